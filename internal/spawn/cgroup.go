@@ -1,0 +1,256 @@
+package spawn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// sweepTimeout bounds the wait for processes that were killed at start or close.
+const sweepTimeout = 5 * time.Second
+
+// unified is the key of the v2 hierarchy, which /proc/self/cgroup lists with no controller.
+const unified = ""
+
+// place is where this process stands in one hierarchy.
+type place struct{ top, own string }
+
+// openCgroups returns the backend of the hierarchy that has the memory
+// controller, or nil if we may not use it. Our cgroups go under one named parent.
+func openCgroups(parent string) backend {
+	places := findPlaces(readText("/proc/self/mountinfo"), readText("/proc/self/cgroup"))
+	if _, ok := places["memory"]; ok {
+		return openV1(places, parent)
+	}
+	if at, ok := places[unified]; ok {
+		return openV2(at, parent)
+	}
+	return nil
+}
+
+// findPlaces maps each mounted controller to our place in its hierarchy.
+func findPlaces(mountinfo, membership string) map[string]place {
+	paths := map[string]string{}
+	for line := range strings.Lines(membership) {
+		if parts := strings.SplitN(strings.TrimSpace(line), ":", 3); len(parts) == 3 {
+			for controller := range strings.SplitSeq(parts[1], ",") {
+				paths[controller] = parts[2]
+			}
+		}
+	}
+	places := map[string]place{}
+	for line := range strings.Lines(mountinfo) {
+		before, after, _ := strings.Cut(line, " - ")
+		mount, source := strings.Fields(before), strings.Fields(after)
+		if len(mount) < 5 || len(source) < 3 || source[0] != "cgroup" && source[0] != "cgroup2" {
+			continue
+		}
+		controllers := []string{unified}
+		if source[0] == "cgroup" {
+			controllers = strings.Split(source[2], ",")
+		}
+		for _, controller := range controllers {
+			if below, err := filepath.Rel(mount[3], paths[controller]); err == nil && filepath.IsLocal(below) {
+				places[controller] = place{top: mount[4], own: filepath.Join(mount[4], below)}
+			}
+		}
+	}
+	return places
+}
+
+// root is this process's own cgroup in one hierarchy, under the cluster's parent.
+// A lock on it tells other processes of the cluster that its owner lives.
+type root struct {
+	dir  string
+	lock *os.File
+}
+
+func lockDir(dir string, how int) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(f.Fd()), how|unix.LOCK_NB); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// claimRoot clears away the roots of dead processes under parent and makes ours.
+func claimRoot(parent string) (*root, error) {
+	var err error
+	// Another process of the cluster may remove the parent, or our root before it is locked.
+	for range 3 {
+		sweep(parent)
+		r := &root{dir: filepath.Join(parent, uniqueName(strconv.Itoa(os.Getpid())))}
+		if err = os.MkdirAll(r.dir, 0o755); err != nil {
+			continue
+		}
+		// Whoever can open the folder can lock it, and pose as its owner. Jobs still read their own limits below it.
+		if err = os.Chmod(r.dir, 0o711); err != nil {
+			continue
+		}
+		if r.lock, err = lockDir(r.dir, unix.LOCK_EX); err == nil {
+			return r, nil
+		}
+	}
+	return nil, err
+}
+
+// sweep kills and removes the roots under parent whose owners are dead.
+func sweep(parent string) {
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		if !entry.IsDir() {
+			continue
+		}
+		dir := filepath.Join(parent, entry.Name())
+		if lock, err := lockDir(dir, unix.LOCK_EX); err == nil {
+			(&root{dir, lock}).destroy()
+		}
+	}
+}
+
+// destroy kills every process under the root, and removes it and, if now unused, its parent.
+func (r *root) destroy() {
+	defer r.lock.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), sweepTimeout)
+	defer cancel()
+	_ = drain(ctx, func() []int { return pidsUnder(r.dir) }, true)
+	_ = removeTree(r.dir) // what is left goes at the next start
+	_ = unix.Rmdir(filepath.Dir(r.dir))
+}
+
+// cgroupsUnder lists dir and the cgroups below it, parents first.
+func cgroupsUnder(dir string) []string {
+	var st unix.Stat_t
+	if unix.Stat(dir, &st) == nil && st.Nlink == 2 {
+		return []string{dir} // as is usual, there are none below
+	}
+	var dirs []string
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			dirs = append(dirs, path)
+		}
+		return nil
+	})
+	return dirs
+}
+
+func pidsUnder(dir string) []int {
+	var pids []int
+	for _, cgroup := range cgroupsUnder(dir) {
+		pids = append(pids, otherPids(readText(cgroup+"/cgroup.procs"))...)
+	}
+	return pids
+}
+
+// removeTree gives dying processes and launch threads a moment to leave.
+func removeTree(dir string) error {
+	for pause := 100 * time.Microsecond; ; pause *= 2 {
+		err := unix.Rmdir(dir)
+		if !errors.Is(err, unix.EBUSY) || pause > 200*time.Millisecond {
+			return err
+		}
+		time.Sleep(pause)
+		for _, cgroup := range slices.Backward(cgroupsUnder(dir)) {
+			_ = unix.Rmdir(cgroup)
+		}
+	}
+}
+
+// remover removes cgroups in order, off the path of a job's end.
+type remover struct {
+	mu      sync.Mutex
+	queue   []string
+	running bool
+}
+
+func (r *remover) add(dirs ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.queue = append(r.queue, dirs...)
+	if !r.running {
+		r.running = true
+		go r.run()
+	}
+}
+
+func (r *remover) run() {
+	for {
+		r.mu.Lock()
+		dirs := r.queue
+		r.queue, r.running = nil, len(dirs) > 0
+		r.mu.Unlock()
+		if len(dirs) == 0 {
+			return
+		}
+		for _, dir := range dirs {
+			_ = removeTree(dir) // one that stays goes with the root
+		}
+	}
+}
+
+// makeCgroup makes dir and applies settings, given as file name and value in turn.
+func makeCgroup(dir string, settings ...string) error {
+	if err := unix.Mkdir(dir, 0o755); err != nil {
+		return &os.PathError{Op: "mkdir", Path: dir, Err: err}
+	}
+	for pair := range slices.Chunk(settings, 2) {
+		if err := writeText(dir+"/"+pair[0], pair[1]); err != nil {
+			_ = unix.Rmdir(dir)
+			return err
+		}
+	}
+	return nil
+}
+
+func cpuList(cpus []int) string {
+	words := make([]string, len(cpus))
+	for i, cpu := range cpus {
+		words[i] = strconv.Itoa(cpu)
+	}
+	return strings.Join(words, ",")
+}
+
+// device is a character device's number.
+type device struct{ major, minor uint32 }
+
+// deviceNumbers resolves device files. A missing one is an error: it could appear later, unfenced.
+func deviceNumbers(paths []string) ([]device, error) {
+	devices := make([]device, len(paths))
+	for i, path := range paths {
+		var st unix.Stat_t
+		if err := unix.Stat(path, &st); err != nil {
+			return nil, &os.PathError{Op: "fencing", Path: path, Err: err}
+		}
+		if st.Mode&unix.S_IFMT != unix.S_IFCHR {
+			return nil, fmt.Errorf("fencing %s: not a character device", path)
+		}
+		devices[i] = device{unix.Major(st.Rdev), unix.Minor(st.Rdev)}
+	}
+	return devices, nil
+}
+
+// describe words a cgroup backend's abilities.
+func describe(version string, fencesCPUs, fencesDevices bool) string {
+	cpus, devices := "CPUs bound by affinity", "GPUs not fenced"
+	if fencesCPUs {
+		cpus = "CPUs fenced"
+	}
+	if fencesDevices {
+		devices = "GPUs fenced"
+	}
+	return fmt.Sprintf("cgroup %s: %s, strays ended, memory limited by the kernel, %s", version, cpus, devices)
+}

@@ -1,0 +1,158 @@
+package spawn
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// v2 contains jobs with cgroups v2: a cgroup per job, and in it one per step.
+type v2 struct {
+	root          *root
+	controllers   string // as written to cgroup.subtree_control
+	fencesCPUs    bool
+	fencesDevices bool
+	limitsSwap    bool
+	remover       remover
+}
+
+// openV2 settles in the nearest cgroup that is ours to divide: our own, or its
+// parent, if delegated; else, for root, the top of the hierarchy.
+func openV2(at place, parent string) backend {
+	var bases []string
+	for _, dir := range []string{at.own, filepath.Dir(at.own)} {
+		if len(dir) > len(at.top) && isDelegated(dir) {
+			bases = append(bases, dir)
+		}
+	}
+	if os.Geteuid() == 0 {
+		bases = append(bases, at.top)
+	}
+	for _, base := range bases {
+		sweep(filepath.Join(base, parent))
+	}
+	for _, base := range bases {
+		if b := settleV2(base, parent); b != nil {
+			return b
+		}
+	}
+	return nil
+}
+
+// isDelegated knows systemd's two signs: it hands an ordinary user the folder, and marks root's.
+func isDelegated(dir string) bool {
+	if os.Geteuid() != 0 {
+		return unix.Access(dir+"/cgroup.procs", unix.W_OK) == nil
+	}
+	return slices.ContainsFunc([]string{"trusted.delegate", "user.delegate"}, func(name string) bool {
+		_, err := unix.Getxattr(dir, name, nil)
+		return err == nil
+	})
+}
+
+func settleV2(base, parent string) *v2 {
+	offered := strings.Fields(readText(base + "/cgroup.controllers"))
+	if !slices.Contains(offered, "memory") {
+		return nil
+	}
+	b := &v2{controllers: "+memory", fencesCPUs: slices.Contains(offered, "cpuset"), fencesDevices: canFilterDevices()}
+	if b.fencesCPUs {
+		b.controllers += " +cpuset"
+	}
+	var err error
+	if b.root, err = claimRoot(filepath.Join(base, parent)); err != nil {
+		return nil
+	}
+	// A cgroup that holds a process cannot share out controllers, so if we are that process we step down.
+	if strings.TrimSpace(readText(base+"/cgroup.procs")) == strconv.Itoa(os.Getpid()) {
+		_ = makeCgroup(filepath.Join(base, uniqueName(parent+".self")), "cgroup.procs", "0")
+	}
+	for _, dir := range []string{base, filepath.Dir(b.root.dir), b.root.dir} {
+		if writeText(dir+"/cgroup.subtree_control", b.controllers) != nil {
+			b.close()
+			return nil
+		}
+	}
+	b.limitsSwap = unix.Access(b.root.dir+"/memory.swap.max", unix.W_OK) == nil
+	return b
+}
+
+func (b *v2) method() string { return describe("v2", b.fencesCPUs, b.fencesDevices) }
+func (b *v2) close()         { b.root.destroy() }
+
+type v2Group struct {
+	backend *v2
+	dir     string
+	fd      int // a step's folder; -1 for a job
+}
+
+func (b *v2) memorySettings(limit int64) []string {
+	if limit == 0 {
+		return nil
+	}
+	settings := []string{"memory.max", strconv.FormatInt(limit, 10)}
+	if b.limitsSwap {
+		settings = append(settings, "memory.swap.max", "0")
+	}
+	return settings
+}
+
+func (b *v2) newJob(name string, limits Limits) (group, error) {
+	g := &v2Group{backend: b, dir: b.root.dir + "/" + name, fd: -1}
+	return g, makeCgroup(g.dir, append(b.memorySettings(limits.Memory), "cgroup.subtree_control", b.controllers)...)
+}
+
+func (g *v2Group) newStep(name string, limits Limits) (group, error) {
+	b := g.backend
+	step := &v2Group{backend: b, dir: g.dir + "/" + name}
+	settings := b.memorySettings(limits.Memory)
+	if b.fencesCPUs && len(limits.CPUs) > 0 {
+		settings = append(settings, "cpuset.cpus", cpuList(limits.CPUs))
+	}
+	if err := makeCgroup(step.dir, settings...); err != nil {
+		return nil, err
+	}
+	var err error
+	step.fd, err = unix.Open(step.dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil && b.fencesDevices && len(limits.HiddenDevices) > 0 {
+		err = hideDevices(step.fd, limits.HiddenDevices)
+	}
+	if err != nil {
+		step.remove()
+		return nil, err
+	}
+	return step, nil
+}
+
+func (g *v2Group) enter(attr *syscall.SysProcAttr) error {
+	attr.UseCgroupFD, attr.CgroupFD = true, g.fd
+	return nil
+}
+
+func (g *v2Group) pids() []int { return pidsUnder(g.dir) }
+
+func (g *v2Group) usage() Usage {
+	u := Usage{PeakMemory: number(readText(g.dir + "/memory.peak"))}
+	if g.fd >= 0 {
+		cpu := readText(g.dir + "/cpu.stat")
+		u.User = time.Duration(numberAfter(cpu, "user_usec ")) * time.Microsecond
+		u.System = time.Duration(numberAfter(cpu, "system_usec ")) * time.Microsecond
+		u.Memory = number(readText(g.dir + "/memory.current"))
+		u.PeakMemory = max(u.PeakMemory, u.Memory) // there is no memory.peak before Linux 5.19
+		u.OOMKills = int(numberAfter(readText(g.dir+"/memory.events"), "oom_kill "))
+	}
+	return u
+}
+
+func (g *v2Group) remove() {
+	if g.fd >= 0 {
+		_ = unix.Close(g.fd)
+	}
+	g.backend.remover.add(g.dir)
+}
