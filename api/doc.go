@@ -1,6 +1,3 @@
 // Package api is the one schema that the commands, the agents, the log and the
 // JSON API share. The Go code is generated from the .proto files by ./generate.
 package api
-
-// WireVersion changes when a peer of the previous version could misread a message.
-const WireVersion = 1

@@ -1,0 +1,84 @@
+// Sluice is a cluster workload manager that takes Slurm's commands. It runs the
+// command that it is linked as, or else the one that its first argument names.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+func main() {
+	command, args := pick(filepath.Base(os.Args[0]), os.Args[1:])
+	os.Exit(cli.Run(context.Background(), command, args))
+}
+
+func commands() []*cli.Command {
+	return slices.Concat(submitting(), inspecting(), stepping(), accounting(), scheduling(), models(), cluster(), configuring(),
+		[]*cli.Command{
+			{Name: "version", Summary: "Print Sluice's version.", Run: version},
+			{Name: "help", Summary: "List the commands, or describe one.", Operands: "[COMMAND]", Run: help},
+		})
+}
+
+func find(name string) *cli.Command {
+	all := commands()
+	if i := slices.IndexFunc(all, func(c *cli.Command) bool { return c.Name == name }); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+func pick(program string, args []string) (*cli.Command, []string) {
+	if command := find(program); command != nil && command.Slurm {
+		return command, args
+	}
+	if len(args) == 0 || args[0] == "-h" {
+		return find("help"), nil
+	}
+	if command := find(strings.TrimPrefix(args[0], "--")); command != nil {
+		return command, args[1:]
+	}
+	return find("help"), []string{"--", args[0]}
+}
+
+func version(_ context.Context, c *cli.Call) error {
+	if _, _, err := c.Scan(nil, c.Args, getopt.Anywhere); err != nil {
+		return err
+	}
+	fmt.Fprintln(c.Out, "sluice", api.Version)
+	return nil
+}
+
+func help(_ context.Context, c *cli.Call) error {
+	_, names, err := c.Scan(nil, c.Args, getopt.Anywhere)
+	if err != nil {
+		return err
+	}
+	listed := slices.DeleteFunc(commands(), func(c *cli.Command) bool { return c.Summary == "" })
+	if len(names) == 0 {
+		fmt.Fprint(c.Out, "Usage: sluice COMMAND [OPTIONS]\nA cluster workload manager that takes Slurm's commands.\n\n")
+		for _, command := range listed {
+			fmt.Fprintf(c.Out, "  %-14s%s\n", command.Name, command.Summary)
+		}
+		return nil
+	}
+	if command := find(names[0]); command != nil {
+		c.Command = command
+		c.Help()
+		return nil
+	}
+	var valid []string
+	for _, command := range listed {
+		valid = append(valid, command.Name)
+	}
+	return fault.Unknown("unknown command; `sluice help` lists them", "command", names[0], valid)
+}

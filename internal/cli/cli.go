@@ -1,0 +1,144 @@
+// Package cli is what every command shares: its description, its output, and
+// the way it reports errors.
+//
+// A command is a package under this one that exports a Command, which
+// cmd/sluice lists. It parses with Parse, makes one call through
+// internal/client, and formats. It holds no policy.
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+// SlurmVersion is the release of Slurm whose commands ours behave as.
+const SlurmVersion = "26.05.3"
+
+// Command is one of Slurm's commands, or one that follows `sluice`.
+type Command struct {
+	Name string
+	// Slurm marks a command that also runs under its own name, through a link.
+	Slurm bool
+	// Summary is one line. If it is empty, `sluice help` leaves the command out.
+	Summary string
+	// Operands follows "[OPTIONS]" in the usage line.
+	Operands string
+	// Details is printed after the options in help.
+	Details string
+	// Options lists the options for help, manual pages and completion. It may be nil.
+	Options func() []getopt.Spec
+	// UsageStatus is the exit status after a mistake in the options, if not 1.
+	UsageStatus Exit
+	// Run returns nil, an Exit, or an error to report before exiting with 1.
+	Run func(context.Context, *Call) error
+}
+
+// Exit ends a command with that status and no further message.
+type Exit int
+
+func (e Exit) Error() string { return "exit status " + strconv.Itoa(int(e)) }
+
+// Call is one run of a command.
+type Call struct {
+	Command *Command
+	Args    []string
+	// Out is standard output. It is flushed before each message, and at the end.
+	Out *bufio.Writer
+	// Err is standard error.
+	Err io.Writer
+}
+
+// Run runs a command and returns its exit status.
+func Run(ctx context.Context, command *Command, args []string) int {
+	c := &Call{Command: command, Args: args, Out: bufio.NewWriterSize(os.Stdout, 32<<10), Err: os.Stderr}
+	err := command.Run(ctx, c)
+	status, reported := errors.AsType[Exit](err)
+	if err != nil && !reported {
+		status = c.Fail("", err)
+	}
+	if err := c.Out.Flush(); err != nil && status == 0 {
+		status = c.Fail("", err)
+	}
+	return int(status)
+}
+
+// Name is how the command's messages begin.
+func (c *Call) Name() string {
+	if c.Command.Slurm {
+		return c.Command.Name
+	}
+	return "sluice"
+}
+
+// Linef writes a line to standard error with no prefix.
+func (c *Call) Linef(format string, args ...any) {
+	_ = c.Out.Flush() // the error sticks, and Run reports it
+	_, _ = fmt.Fprintln(c.Err, Printable(fmt.Sprintf(format, args...)))
+}
+
+// Sayf writes "NAME: text" to standard error.
+func (c *Call) Sayf(format string, args ...any) {
+	for line := range strings.SplitSeq(fmt.Sprintf(format, args...), "\n") {
+		c.Linef("%s: %s", c.Name(), line)
+	}
+}
+
+func (c *Call) tagged(tag, format string, args []any) {
+	for line := range strings.SplitSeq(fmt.Sprintf(format, args...), "\n") {
+		c.Sayf("%s: %s", tag, line)
+	}
+}
+
+// Errorf writes "NAME: error: text".
+func (c *Call) Errorf(format string, args ...any) { c.tagged("error", format, args) }
+
+// Hintf explains the error before it.
+func (c *Call) Hintf(format string, args ...any) { c.tagged("hint", format, args) }
+
+// Notef writes a warning that Slurm would not.
+func (c *Call) Notef(format string, args ...any) { c.tagged("note", format, args) }
+
+// Notes writes the warnings that came with a reply.
+func (c *Call) Notes(notes []string) {
+	for _, note := range notes {
+		c.Notef("%s", note)
+	}
+}
+
+// Hints writes the hints that err carries.
+func (c *Call) Hints(err error) {
+	for _, hint := range fault.From(err).Hints {
+		c.Hintf("%s", hint)
+	}
+}
+
+// Fail writes err's preface, "NAME: error: " with prefix and err, and its hints. It returns Exit(1).
+func (c *Call) Fail(prefix string, err error) Exit {
+	for _, line := range fault.From(err).Preface {
+		c.Errorf("%s", line)
+	}
+	c.Errorf("%s%v", prefix, err)
+	c.Hints(err)
+	return 1
+}
+
+// Printable replaces control characters other than tabs, so that one user's
+// text cannot steer another's terminal.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\t' {
+			return '?'
+		}
+		return r
+	}, text)
+}

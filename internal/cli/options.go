@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/units"
+)
+
+// Option is a row in a command's table of options, which fills in a T.
+type Option[T any] struct {
+	getopt.Spec
+	// Set is given an empty value for an option that has none. If Set is nil,
+	// the option has no effect here, and a note says so.
+	Set func(target *T, value string) error
+}
+
+// Specs returns the descriptions in a table, for Command.Options.
+func Specs[T any](options []Option[T]) []getopt.Spec {
+	specs := make([]getopt.Spec, len(options))
+	for i := range options {
+		specs[i] = options[i].Spec
+	}
+	return specs
+}
+
+// Parse applies the call's options to target and returns its operands. Run should return its error as it is.
+func Parse[T any](c *Call, options []Option[T], target *T, order getopt.Order) ([]string, error) {
+	matches, operands, err := c.Scan(Specs(options), c.Args, order)
+	if err != nil {
+		return nil, err
+	}
+	for _, match := range matches {
+		option := &options[match.Index]
+		if option.Set == nil {
+			c.Notef("--%s has no effect in Sluice", option.Long)
+		} else if err := option.Set(target, match.Value); err != nil {
+			return nil, err
+		}
+	}
+	return operands, nil
+}
+
+// Scan is getopt.Scan with --help, --usage and --version answered, and mistakes reported. Its error is an Exit.
+func (c *Call) Scan(specs []getopt.Spec, args []string, order getopt.Order) ([]getopt.Match, []string, error) {
+	all := c.Command.withStandard(specs)
+	matches, operands, err := getopt.Scan(all, args, order)
+	if mistake, ok := errors.AsType[*getopt.Error](err); ok {
+		return nil, nil, c.misuse(mistake, all)
+	}
+	for _, match := range matches {
+		switch {
+		case match.Index < len(specs):
+			continue
+		case all[match.Index].Long == "version":
+			fmt.Fprintln(c.Out, "slurm", SlurmVersion)
+		default:
+			c.Help()
+		}
+		return nil, nil, Exit(0)
+	}
+	return matches, operands, nil
+}
+
+func (c *Call) misuse(mistake *getopt.Error, specs []getopt.Spec) Exit {
+	c.Sayf("%v", mistake)
+	c.Linef("Try \"%s --help\" for more information", c.Command.Title())
+	if mistake.Unknown != "" {
+		var names []string
+		for _, spec := range specs {
+			names = append(names, spec.Long)
+		}
+		if near := units.Nearest(mistake.Unknown, names); len(near) > 0 {
+			c.Hintf("did you mean --%s?", strings.Join(near, " or --"))
+		}
+	}
+	return max(c.Command.UsageStatus, 1)
+}
+
+// withStandard adds the options that every command has.
+func (c *Command) withStandard(specs []getopt.Spec) []getopt.Spec {
+	help := getopt.Spec{Long: "help", Aliases: []string{"usage"}, Help: "show this help"}
+	if !slices.ContainsFunc(specs, func(spec getopt.Spec) bool { return spec.Short == 'h' }) {
+		help.Short = 'h'
+	}
+	specs = append(slices.Clip(specs), help)
+	if c.Slurm {
+		specs = append(specs, getopt.Spec{Long: "version", Short: 'V', Help: "show the release of Slurm that this behaves as"})
+	}
+	return specs
+}
+
+// Words splits a comma-separated value, leaving out empty items.
+func Words(value string) []string {
+	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' })
+}

@@ -1,0 +1,68 @@
+package job
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+type stateWords struct{ name, code string }
+
+var states = [...]stateWords{
+	api.JobState_PENDING:       {"PENDING", "PD"},
+	api.JobState_RUNNING:       {"RUNNING", "R"},
+	api.JobState_SUSPENDED:     {"SUSPENDED", "S"},
+	api.JobState_COMPLETED:     {"COMPLETED", "CD"},
+	api.JobState_CANCELLED:     {"CANCELLED", "CA"},
+	api.JobState_FAILED:        {"FAILED", "F"},
+	api.JobState_TIMEOUT:       {"TIMEOUT", "TO"},
+	api.JobState_NODE_FAIL:     {"NODE_FAIL", "NF"},
+	api.JobState_PREEMPTED:     {"PREEMPTED", "PR"},
+	api.JobState_BOOT_FAIL:     {"BOOT_FAIL", "BF"},
+	api.JobState_DEADLINE:      {"DEADLINE", "DL"},
+	api.JobState_OUT_OF_MEMORY: {"OUT_OF_MEMORY", "OOM"},
+	api.JobState_REQUEUED:      {"REQUEUED", "RQ"},
+	api.JobState_COMPLETING:    {"COMPLETING", "CG"},
+}
+
+// Tools filter on these states of Slurm's, which no job has here.
+var foreignStates = [...]stateWords{
+	{"CONFIGURING", "CF"}, {"EXPEDITING", "EX"}, {"LAUNCH_FAILED", "LF"}, {"POWER_UP_NODE", "PU"}, {"RECONFIG_FAIL", "RF"},
+	{"REQUEUE_FED", "RF"}, {"REQUEUE_HOLD", "RH"}, {"RESIZING", "RS"}, {"RESV_DEL_HOLD", "RD"}, {"REVOKED", "RV"},
+	{"SIGNALING", "SI"}, {"SPECIAL_EXIT", "SE"}, {"STAGE_OUT", "SO"}, {"STOPPED", "ST"}, {"UPDATE_DB", "UD"},
+}
+
+// noState is what a foreign state parses as. It selects nothing.
+const noState api.JobState = -1
+
+// StateName returns a name such as PENDING.
+func StateName(state api.JobState) string { return wordsFor(state).name }
+
+// StateCode returns a code such as PD.
+func StateCode(state api.JobState) string { return wordsFor(state).code }
+
+func wordsFor(state api.JobState) stateWords {
+	if state < 0 || int(state) >= len(states) {
+		return stateWords{"UNKNOWN", "?"}
+	}
+	return states[state]
+}
+
+// StateNames lists the states that a job can have.
+func StateNames() []string {
+	var names []string
+	for _, words := range states {
+		names = append(names, words.name)
+	}
+	return names
+}
+
+// ParseState reads a state's name or code, in any case, for a filter.
+func ParseState(word string) (api.JobState, bool) {
+	spells := func(w stateWords) bool { return strings.EqualFold(word, w.name) || strings.EqualFold(word, w.code) }
+	if i := slices.IndexFunc(states[:], spells); i >= 0 {
+		return api.JobState(i), true
+	}
+	return noState, slices.ContainsFunc(foreignStates[:], spells)
+}

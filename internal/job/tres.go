@@ -1,0 +1,198 @@
+package job
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/units"
+)
+
+// GPU is the generic resource that the --gpus options name.
+const GPU = "gpu"
+
+// The names of the trackable resources that every cluster has.
+const (
+	TresCPU     = "cpu"
+	TresMemory  = "mem"
+	TresNode    = "node"
+	TresBilling = "billing"
+)
+
+// Amount is so much of a trackable resource: one of the above, with memory in
+// MiB, or one such as "gres/gpu", "gres/gpu:a100" or "license/matlab".
+type Amount struct {
+	Name  string
+	Count int64
+}
+
+// Tres lists amounts in Slurm's order. None is 0.
+type Tres []Amount
+
+// Get returns the amount of one resource.
+func (t Tres) Get(name string) int64 {
+	for _, a := range t {
+		if a.Name == name {
+			return a.Count
+		}
+	}
+	return 0
+}
+
+// Add raises the amount of one resource.
+func (t *Tres) Add(name string, count int64) {
+	if i := slices.IndexFunc(*t, func(a Amount) bool { return a.Name == name }); i >= 0 {
+		(*t)[i].Count += count
+	} else if count != 0 {
+		*t = append(*t, Amount{name, count})
+	}
+}
+
+// AddGres raises a generic resource, under its name and under its type.
+func (t *Tres) AddGres(name, typ string, count uint64) {
+	t.Add("gres/"+name, int64(count))
+	if typ != "" {
+		t.Add("gres/"+name+":"+typ, int64(count))
+	}
+}
+
+// Tracked keeps the resources that every cluster has, and those in extra (AccountingPolicy.tres).
+func (t Tres) Tracked(extra []string) Tres {
+	return slices.DeleteFunc(slices.Clone(t), func(a Amount) bool {
+		return strings.Contains(a.Name, "/") && !slices.Contains(extra, a.Name)
+	})
+}
+
+// String writes the amounts as cpu=2,mem=4G,node=1.
+func (t Tres) String() string {
+	items := make([]string, len(t))
+	for i, a := range t {
+		items[i] = a.Name + "=" + strconv.FormatInt(a.Count, 10)
+		if a.Name == TresMemory {
+			items[i] = a.Name + "=" + units.Memory(a.Count)
+		}
+	}
+	return strings.Join(items, ",")
+}
+
+// CPUs is how many CPUs a share holds.
+func CPUs(share *api.Share) int { return cpuset.Set(share.Cpus).Count() }
+
+// Held is what j was allocated, or nothing if it has not started.
+func Held(j *api.Job) (t Tres) {
+	a := j.Allocation
+	if a == nil {
+		return nil
+	}
+	var cpus, memory int64
+	for _, share := range a.Shares {
+		cpus += int64(CPUs(share))
+		memory += share.MemoryMib
+	}
+	t = basicTres(cpus, memory, int64(len(a.Shares)), int64(a.Billing))
+	for _, share := range a.Shares {
+		for _, g := range share.Gres {
+			t.AddGres(g.Name, g.Type, g.Count)
+		}
+	}
+	return t.withLicenses(j.Resources)
+}
+
+// Requested is the least that a request comes to, before it is rounded up to cores and nodes.
+func Requested(r *api.Resources) Tres {
+	nodes, cpus := int64(MinNodes(r)), int64(MinCPUs(r))
+	var memory int64
+	switch r.GetMemoryBasis() {
+	case api.MemoryBasis_MEMORY_PER_NODE:
+		memory = r.MemoryMib * nodes
+	case api.MemoryBasis_MEMORY_PER_CPU:
+		memory = r.MemoryMib * cpus
+	case api.MemoryBasis_MEMORY_PER_GPU:
+		memory = r.MemoryMib * int64(GPUs(r))
+	}
+	t := basicTres(cpus, memory, nodes, cpus)
+	for _, g := range r.GetGres() {
+		t.AddGres(g.Name, g.Type, gresTotal(r, g))
+	}
+	return t.withLicenses(r)
+}
+
+func basicTres(cpus, memory, nodes, billing int64) Tres {
+	t := make(Tres, 0, 4)
+	t.Add(TresCPU, cpus)
+	t.Add(TresMemory, memory)
+	t.Add(TresNode, nodes)
+	t.Add(TresBilling, billing)
+	return t
+}
+
+func (t Tres) withLicenses(r *api.Resources) Tres {
+	for _, license := range r.GetLicenses() {
+		t.Add("license/"+license.Name, int64(license.Count))
+	}
+	return t
+}
+
+// MinNodes is the fewest nodes that a request spells out.
+func MinNodes(r *api.Resources) int {
+	nodes := max(1, int(r.GetMinNodes()))
+	if r.GetNodes() != "" {
+		names, _ := hostlist.Expand(r.Nodes) // checked at submission
+		slices.Sort(names)
+		nodes = max(nodes, len(slices.Compact(names)))
+	}
+	if per := int(r.GetTasksPerNode()); per > 0 {
+		nodes = max(nodes, (int(r.Tasks)+per-1)/per)
+	}
+	return nodes
+}
+
+// MinTasks is the number of tasks that a request states or implies on its fewest nodes.
+func MinTasks(r *api.Resources) int {
+	if r.GetTasks() > 0 {
+		return int(r.Tasks)
+	}
+	tasks := MinNodes(r) * max(1, int(r.GetTasksPerNode()))
+	for _, g := range r.GetGres() {
+		if g.Name == GPU && g.Basis != api.GresBasis_GRES_PER_TASK {
+			tasks = max(tasks, int(gresTotal(r, g))*int(r.TasksPerGpu))
+		}
+	}
+	return tasks
+}
+
+// MinCPUs is the fewest CPUs that a request needs.
+func MinCPUs(r *api.Resources) int {
+	tasks := MinTasks(r)
+	if r.GetOvercommit() {
+		tasks = MinNodes(r)
+	}
+	return max(tasks*max(1, int(r.GetCpusPerTask())), MinNodes(r)*int(r.GetMinCpusPerNode()), GPUs(r)*int(r.GetCpusPerGpu()))
+}
+
+// GPUs is the fewest GPUs that a request needs.
+func GPUs(r *api.Resources) int {
+	// Options on different bases describe the same GPUs; those on one basis add up.
+	var byBasis [api.GresBasis_GRES_PER_SOCKET + 1]uint64
+	for _, g := range r.GetGres() {
+		if g.Name == GPU && g.Basis >= 0 && int(g.Basis) < len(byBasis) {
+			byBasis[g.Basis] += gresTotal(r, g)
+		}
+	}
+	return int(slices.Max(byBasis[:]))
+}
+
+func gresTotal(r *api.Resources, g *api.GresRequest) uint64 {
+	switch g.Basis {
+	case api.GresBasis_GRES_PER_JOB:
+		return g.Count
+	case api.GresBasis_GRES_PER_TASK:
+		return g.Count * uint64(MinTasks(r))
+	case api.GresBasis_GRES_PER_SOCKET:
+		return g.Count * uint64(MinNodes(r)) * uint64(max(1, r.SocketsPerNode))
+	}
+	return g.Count * uint64(MinNodes(r))
+}
