@@ -1,0 +1,156 @@
+package format
+
+import (
+	"encoding/json"
+	"fmt"
+	"iter"
+	"os"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/users"
+)
+
+// DataParser names the version of Slurm's JSON that we write.
+const DataParser = "v0.0.45"
+
+// JSONSpec describes --json, whose value goes to CheckParser.
+func JSONSpec() getopt.Spec {
+	return getopt.Spec{Long: "json", Value: "PARSER", Optional: true, Help: "write JSON"}
+}
+
+// CheckParser refuses a value of --json that names another version than ours.
+func CheckParser(value string) error {
+	if name := strings.TrimPrefix(value, "data_parser/"); name == "" || name == "latest" || name == DataParser {
+		return nil
+	}
+	return fault.Hintf("unsupported data parser", "--json=%s is not available; Sluice writes %s", value, DataParser)
+}
+
+// Number is a number that may be unset or have no bound.
+type Number struct {
+	Set      bool  `json:"set"`
+	Infinite bool  `json:"infinite"`
+	Number   int64 `json:"number"`
+}
+
+// Set returns a number that is set, even if it is zero.
+func Set[N Integer](n N) Number { return Number{Set: true, Number: int64(n)} }
+
+// Optional returns a number for which zero means unset, and units.Unlimited no bound.
+func Optional[N Integer](n N) Number {
+	if int64(n) == units.Unlimited {
+		return Number{Infinite: true}
+	}
+	return Number{Set: n != 0, Number: int64(n)}
+}
+
+// Minutes is Optional for a duration in seconds, which JSON has in minutes.
+func Minutes(seconds int64) Number {
+	if seconds > 0 {
+		return Set((seconds + 59) / 60)
+	}
+	return Optional(seconds)
+}
+
+// ExitCode is how a job or step ended.
+type ExitCode struct {
+	Status     []string `json:"status"`
+	ReturnCode Number   `json:"return_code"`
+	Signal     struct {
+		ID   Number `json:"id"`
+		Name string `json:"name"`
+	} `json:"signal"`
+}
+
+// Exited describes an exit with a code or, if signal is not zero, by a signal.
+func Exited[N Integer](code, signal N) ExitCode {
+	e := ExitCode{Status: []string{Either(code == 0, "SUCCESS", "ERROR")}, ReturnCode: Set(code)}
+	if signal != 0 {
+		e = ExitCode{Status: []string{"SIGNALED"}}
+		e.Signal.ID, e.Signal.Name = Set(signal), units.SignalName(syscall.Signal(signal))
+	}
+	return e
+}
+
+// List returns items, but never nil, which JSON would have as null.
+func List[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+// Each converts records one at a time, for JSON.
+func Each[T, V any](records []T, convert func(T) V) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		for _, record := range records {
+			if !yield(convert(record)) {
+				return
+			}
+		}
+	}
+}
+
+// JSON writes Slurm's document: the items as a list under key, then meta, errors
+// and warnings. It holds one item in memory at a time.
+func JSON[V any](c *cli.Call, cluster, key string, items iter.Seq[V]) error {
+	fmt.Fprintf(c.Out, "{\n  %q: [", key)
+	separator, end := "\n    ", "]"
+	for item := range items {
+		text, err := json.MarshalIndent(item, "    ", "  ")
+		if err != nil {
+			return err
+		}
+		fmt.Fprint(c.Out, separator, escapeControls(text))
+		separator, end = ",\n    ", "\n  ]"
+	}
+	text, err := json.MarshalIndent(describe(c, cluster), "  ", "  ")
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(c.Out, "%s,\n  \"meta\": %s,\n  \"errors\": [],\n  \"warnings\": []\n}\n", end, text)
+	return nil
+}
+
+// escapeControls escapes the control characters that JSON allows bare, DEL to U+009F.
+func escapeControls(text []byte) string {
+	out := make([]byte, 0, len(text))
+	for _, r := range string(text) {
+		if 0x7f <= r && r <= 0x9f {
+			out = fmt.Appendf(out, `\u%04x`, r)
+		} else {
+			out = utf8.AppendRune(out, r)
+		}
+	}
+	return string(out)
+}
+
+type meta struct {
+	Plugin  map[string]string `json:"plugin"`
+	Client  map[string]string `json:"client"`
+	Command []string          `json:"command"`
+	Slurm   struct {
+		Version map[string]string `json:"version"`
+		Release string            `json:"release"`
+		Cluster string            `json:"cluster"`
+	} `json:"slurm"`
+}
+
+func describe(c *cli.Call, cluster string) meta {
+	user, _ := users.ByID(uint32(os.Getuid()))
+	m := meta{
+		Plugin:  map[string]string{"type": "", "name": "", "data_parser": "data_parser/" + DataParser, "accounting_storage": "accounting_storage/slurmdbd"},
+		Client:  map[string]string{"source": "", "user": user.Name, "group": users.GroupName(uint32(os.Getgid()))},
+		Command: append([]string{c.Name()}, c.Args...),
+	}
+	version := strings.Split(cli.SlurmVersion, ".")
+	m.Slurm.Version = map[string]string{"major": version[0], "minor": version[1], "micro": version[2]}
+	m.Slurm.Release, m.Slurm.Cluster = cli.SlurmVersion, cluster
+	return m
+}
