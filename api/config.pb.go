@@ -444,9 +444,11 @@ type Config struct {
 	Accounting *AccountingPolicy `protobuf:"bytes,13,opt,name=accounting" json:"accounting,omitempty"`
 	Launch     *LaunchPolicy     `protobuf:"bytes,14,opt,name=launch" json:"launch,omitempty"`
 	NodePolicy *NodePolicy       `protobuf:"bytes,15,opt,name=node_policy,json=nodePolicy" json:"node_policy,omitempty"`
-	Topology   *Topology         `protobuf:"bytes,16,opt,name=topology" json:"topology,omitempty"`
+	// The first is the cluster's default; none means a flat network.
+	Topologies []*Topology `protobuf:"bytes,16,rep,name=topologies" json:"topologies,omitempty"`
 	// What `scontrol show config` lists, in order.
 	Settings      []*Setting `protobuf:"bytes,17,rep,name=settings" json:"settings,omitempty"`
+	NodeSets      []*NodeSet `protobuf:"bytes,18,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -586,9 +588,9 @@ func (x *Config) GetNodePolicy() *NodePolicy {
 	return nil
 }
 
-func (x *Config) GetTopology() *Topology {
+func (x *Config) GetTopologies() []*Topology {
 	if x != nil {
-		return x.Topology
+		return x.Topologies
 	}
 	return nil
 }
@@ -598,6 +600,66 @@ func (x *Config) GetSettings() []*Setting {
 		return x.Settings
 	}
 	return nil
+}
+
+func (x *Config) GetNodeSets() []*NodeSet {
+	if x != nil {
+		return x.NodeSets
+	}
+	return nil
+}
+
+// A name that stands for a host list in a partition's Nodes.
+type NodeSet struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Nodes         string                 `protobuf:"bytes,2,opt,name=nodes" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeSet) Reset() {
+	*x = NodeSet{}
+	mi := &file_config_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeSet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeSet) ProtoMessage() {}
+
+func (x *NodeSet) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeSet.ProtoReflect.Descriptor instead.
+func (*NodeSet) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *NodeSet) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NodeSet) GetNodes() string {
+	if x != nil {
+		return x.Nodes
+	}
+	return ""
 }
 
 type Setting struct {
@@ -610,7 +672,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_config_proto_msgTypes[1]
+	mi := &file_config_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +684,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[1]
+	mi := &file_config_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +697,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{1}
+	return file_config_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Setting) GetKey() string {
@@ -664,7 +726,7 @@ type Layout struct {
 
 func (x *Layout) Reset() {
 	*x = Layout{}
-	mi := &file_config_proto_msgTypes[2]
+	mi := &file_config_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +738,7 @@ func (x *Layout) String() string {
 func (*Layout) ProtoMessage() {}
 
 func (x *Layout) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[2]
+	mi := &file_config_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +751,7 @@ func (x *Layout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layout.ProtoReflect.Descriptor instead.
 func (*Layout) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{2}
+	return file_config_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Layout) GetSockets() uint32 {
@@ -729,16 +791,22 @@ type NodeSpec struct {
 	Features          []string `protobuf:"bytes,10,rep,name=features" json:"features,omitempty"`
 	Gres              []*Gres  `protobuf:"bytes,11,rep,name=gres" json:"gres,omitempty"`
 	// The file says State=DOWN or State=DRAIN.
-	Down          bool   `protobuf:"varint,12,opt,name=down" json:"down,omitempty"`
-	Drain         bool   `protobuf:"varint,13,opt,name=drain" json:"drain,omitempty"`
-	Reason        string `protobuf:"bytes,14,opt,name=reason" json:"reason,omitempty"`
+	Down   bool   `protobuf:"varint,12,opt,name=down" json:"down,omitempty"`
+	Drain  bool   `protobuf:"varint,13,opt,name=drain" json:"drain,omitempty"`
+	Reason string `protobuf:"bytes,14,opt,name=reason" json:"reason,omitempty"`
+	// The file is silent on these, so a site takes them from the machine.
+	DetectCpus   bool `protobuf:"varint,15,opt,name=detect_cpus,json=detectCpus" json:"detect_cpus,omitempty"`
+	DetectMemory bool `protobuf:"varint,16,opt,name=detect_memory,json=detectMemory" json:"detect_memory,omitempty"`
+	DetectGpus   bool `protobuf:"varint,17,opt,name=detect_gpus,json=detectGpus" json:"detect_gpus,omitempty"`
+	// config_overrides: the file is believed even where the machine has less.
+	Unchecked     bool `protobuf:"varint,18,opt,name=unchecked" json:"unchecked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeSpec) Reset() {
 	*x = NodeSpec{}
-	mi := &file_config_proto_msgTypes[3]
+	mi := &file_config_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +818,7 @@ func (x *NodeSpec) String() string {
 func (*NodeSpec) ProtoMessage() {}
 
 func (x *NodeSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[3]
+	mi := &file_config_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +831,7 @@ func (x *NodeSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSpec.ProtoReflect.Descriptor instead.
 func (*NodeSpec) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{3}
+	return file_config_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NodeSpec) GetName() string {
@@ -864,6 +932,34 @@ func (x *NodeSpec) GetReason() string {
 	return ""
 }
 
+func (x *NodeSpec) GetDetectCpus() bool {
+	if x != nil {
+		return x.DetectCpus
+	}
+	return false
+}
+
+func (x *NodeSpec) GetDetectMemory() bool {
+	if x != nil {
+		return x.DetectMemory
+	}
+	return false
+}
+
+func (x *NodeSpec) GetDetectGpus() bool {
+	if x != nil {
+		return x.DetectGpus
+	}
+	return false
+}
+
+func (x *NodeSpec) GetUnchecked() bool {
+	if x != nil {
+		return x.Unchecked
+	}
+	return false
+}
+
 // Units of one name are indexed from 0 across a node's entries, in order.
 type Gres struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -878,7 +974,7 @@ type Gres struct {
 
 func (x *Gres) Reset() {
 	*x = Gres{}
-	mi := &file_config_proto_msgTypes[4]
+	mi := &file_config_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +986,7 @@ func (x *Gres) String() string {
 func (*Gres) ProtoMessage() {}
 
 func (x *Gres) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[4]
+	mi := &file_config_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +999,7 @@ func (x *Gres) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gres.ProtoReflect.Descriptor instead.
 func (*Gres) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{4}
+	return file_config_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Gres) GetName() string {
@@ -945,7 +1041,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1053,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1066,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{5}
+	return file_config_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Device) GetFile() string {
@@ -1025,13 +1121,15 @@ type Partition struct {
 	GraceTime           int64       `protobuf:"varint,28,opt,name=grace_time,json=graceTime" json:"grace_time,omitempty"`
 	OverTimeLimit       int64       `protobuf:"varint,29,opt,name=over_time_limit,json=overTimeLimit" json:"over_time_limit,omitempty"`
 	BillingWeights      []*Weight   `protobuf:"bytes,30,rep,name=billing_weights,json=billingWeights" json:"billing_weights,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// Names one of the cluster's topologies; empty for its default.
+	Topology      string `protobuf:"bytes,31,opt,name=topology" json:"topology,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Partition) Reset() {
 	*x = Partition{}
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1141,7 @@ func (x *Partition) String() string {
 func (*Partition) ProtoMessage() {}
 
 func (x *Partition) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1154,7 @@ func (x *Partition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partition.ProtoReflect.Descriptor instead.
 func (*Partition) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{6}
+	return file_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Partition) GetName() string {
@@ -1269,6 +1367,13 @@ func (x *Partition) GetBillingWeights() []*Weight {
 	return nil
 }
 
+func (x *Partition) GetTopology() string {
+	if x != nil {
+		return x.Topology
+	}
+	return ""
+}
+
 // The Def* and Max* keys that the cluster and each partition have; 0 is unset.
 type ResourceDefaults struct {
 	state               protoimpl.MessageState `protogen:"open.v1"`
@@ -1284,7 +1389,7 @@ type ResourceDefaults struct {
 
 func (x *ResourceDefaults) Reset() {
 	*x = ResourceDefaults{}
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1401,7 @@ func (x *ResourceDefaults) String() string {
 func (*ResourceDefaults) ProtoMessage() {}
 
 func (x *ResourceDefaults) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1414,7 @@ func (x *ResourceDefaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceDefaults.ProtoReflect.Descriptor instead.
 func (*ResourceDefaults) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{7}
+	return file_config_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResourceDefaults) GetMemoryPerCpuMib() int64 {
@@ -1365,7 +1470,7 @@ type Weight struct {
 
 func (x *Weight) Reset() {
 	*x = Weight{}
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1482,7 @@ func (x *Weight) String() string {
 func (*Weight) ProtoMessage() {}
 
 func (x *Weight) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1495,7 @@ func (x *Weight) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Weight.ProtoReflect.Descriptor instead.
 func (*Weight) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{8}
+	return file_config_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Weight) GetTres() string {
@@ -1428,7 +1533,7 @@ type JobPolicy struct {
 
 func (x *JobPolicy) Reset() {
 	*x = JobPolicy{}
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1545,7 @@ func (x *JobPolicy) String() string {
 func (*JobPolicy) ProtoMessage() {}
 
 func (x *JobPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1558,7 @@ func (x *JobPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPolicy.ProtoReflect.Descriptor instead.
 func (*JobPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{9}
+	return file_config_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *JobPolicy) GetFirstId() uint32 {
@@ -1556,7 +1661,7 @@ type PrivateData struct {
 
 func (x *PrivateData) Reset() {
 	*x = PrivateData{}
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1673,7 @@ func (x *PrivateData) String() string {
 func (*PrivateData) ProtoMessage() {}
 
 func (x *PrivateData) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1686,7 @@ func (x *PrivateData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrivateData.ProtoReflect.Descriptor instead.
 func (*PrivateData) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{10}
+	return file_config_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PrivateData) GetJobs() bool {
@@ -1654,7 +1759,7 @@ type SchedulingPolicy struct {
 
 func (x *SchedulingPolicy) Reset() {
 	*x = SchedulingPolicy{}
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1666,7 +1771,7 @@ func (x *SchedulingPolicy) String() string {
 func (*SchedulingPolicy) ProtoMessage() {}
 
 func (x *SchedulingPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1784,7 @@ func (x *SchedulingPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchedulingPolicy.ProtoReflect.Descriptor instead.
 func (*SchedulingPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{11}
+	return file_config_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SchedulingPolicy) GetBackfill() bool {
@@ -1778,7 +1883,7 @@ type PriorityPolicy struct {
 
 func (x *PriorityPolicy) Reset() {
 	*x = PriorityPolicy{}
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1790,7 +1895,7 @@ func (x *PriorityPolicy) String() string {
 func (*PriorityPolicy) ProtoMessage() {}
 
 func (x *PriorityPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1803,7 +1908,7 @@ func (x *PriorityPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriorityPolicy.ProtoReflect.Descriptor instead.
 func (*PriorityPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{12}
+	return file_config_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PriorityPolicy) GetType() PriorityType {
@@ -1900,7 +2005,7 @@ type AccountingPolicy struct {
 
 func (x *AccountingPolicy) Reset() {
 	*x = AccountingPolicy{}
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1912,7 +2017,7 @@ func (x *AccountingPolicy) String() string {
 func (*AccountingPolicy) ProtoMessage() {}
 
 func (x *AccountingPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1925,7 +2030,7 @@ func (x *AccountingPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccountingPolicy.ProtoReflect.Descriptor instead.
 func (*AccountingPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{13}
+	return file_config_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AccountingPolicy) GetEnforceAssociations() bool {
@@ -2002,7 +2107,7 @@ type LaunchPolicy struct {
 
 func (x *LaunchPolicy) Reset() {
 	*x = LaunchPolicy{}
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2014,7 +2119,7 @@ func (x *LaunchPolicy) String() string {
 func (*LaunchPolicy) ProtoMessage() {}
 
 func (x *LaunchPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2027,7 +2132,7 @@ func (x *LaunchPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchPolicy.ProtoReflect.Descriptor instead.
 func (*LaunchPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{14}
+	return file_config_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LaunchPolicy) GetKillWait() int64 {
@@ -2153,7 +2258,7 @@ type NodePolicy struct {
 
 func (x *NodePolicy) Reset() {
 	*x = NodePolicy{}
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2165,7 +2270,7 @@ func (x *NodePolicy) String() string {
 func (*NodePolicy) ProtoMessage() {}
 
 func (x *NodePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2178,7 +2283,7 @@ func (x *NodePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePolicy.ProtoReflect.Descriptor instead.
 func (*NodePolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{15}
+	return file_config_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodePolicy) GetTimeout() int64 {
@@ -2195,16 +2300,24 @@ func (x *NodePolicy) GetReturnToService() uint32 {
 	return 0
 }
 
-// The network's shape. With nothing set, any nodes are as near as any others.
+// The network's shape: switches, blocks or toruses. With none of them, any
+// nodes are as near as any others. Host lists may name nodes that do not exist.
 type Topology struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	// Children come before their parents.
+	Switches []*Switch `protobuf:"bytes,2,rep,name=switches" json:"switches,omitempty"`
+	Blocks   []*Block  `protobuf:"bytes,3,rep,name=blocks" json:"blocks,omitempty"`
+	// In nodes, rising; each is the first times a power of two.
+	BlockSizes    []uint32 `protobuf:"varint,4,rep,packed,name=block_sizes,json=blockSizes" json:"block_sizes,omitempty"`
+	Toruses       []*Torus `protobuf:"bytes,5,rep,name=toruses" json:"toruses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Topology) Reset() {
 	*x = Topology{}
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2216,7 +2329,7 @@ func (x *Topology) String() string {
 func (*Topology) ProtoMessage() {}
 
 func (x *Topology) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2229,7 +2342,226 @@ func (x *Topology) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topology.ProtoReflect.Descriptor instead.
 func (*Topology) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{16}
+	return file_config_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Topology) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Topology) GetSwitches() []*Switch {
+	if x != nil {
+		return x.Switches
+	}
+	return nil
+}
+
+func (x *Topology) GetBlocks() []*Block {
+	if x != nil {
+		return x.Blocks
+	}
+	return nil
+}
+
+func (x *Topology) GetBlockSizes() []uint32 {
+	if x != nil {
+		return x.BlockSizes
+	}
+	return nil
+}
+
+func (x *Topology) GetToruses() []*Torus {
+	if x != nil {
+		return x.Toruses
+	}
+	return nil
+}
+
+type Switch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	// A host list.
+	Nodes         string   `protobuf:"bytes,2,opt,name=nodes" json:"nodes,omitempty"`
+	Children      []string `protobuf:"bytes,3,rep,name=children" json:"children,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Switch) Reset() {
+	*x = Switch{}
+	mi := &file_config_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Switch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Switch) ProtoMessage() {}
+
+func (x *Switch) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Switch.ProtoReflect.Descriptor instead.
+func (*Switch) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Switch) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Switch) GetNodes() string {
+	if x != nil {
+		return x.Nodes
+	}
+	return ""
+}
+
+func (x *Switch) GetChildren() []string {
+	if x != nil {
+		return x.Children
+	}
+	return nil
+}
+
+type Block struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	// A host list.
+	Nodes         string `protobuf:"bytes,2,opt,name=nodes" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Block) Reset() {
+	*x = Block{}
+	mi := &file_config_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Block) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Block) ProtoMessage() {}
+
+func (x *Block) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Block.ProtoReflect.Descriptor instead.
+func (*Block) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Block) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Block) GetNodes() string {
+	if x != nil {
+		return x.Nodes
+	}
+	return ""
+}
+
+type Torus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Dims  []uint32               `protobuf:"varint,2,rep,packed,name=dims" json:"dims,omitempty"`
+	// A host list with one name for each position; the first dimension varies fastest.
+	Nodes string `protobuf:"bytes,3,opt,name=nodes" json:"nodes,omitempty"`
+	// A job holds a whole box, so that its traffic crosses no other job's.
+	Isolate       bool `protobuf:"varint,4,opt,name=isolate" json:"isolate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Torus) Reset() {
+	*x = Torus{}
+	mi := &file_config_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Torus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Torus) ProtoMessage() {}
+
+func (x *Torus) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Torus.ProtoReflect.Descriptor instead.
+func (*Torus) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Torus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Torus) GetDims() []uint32 {
+	if x != nil {
+		return x.Dims
+	}
+	return nil
+}
+
+func (x *Torus) GetNodes() string {
+	if x != nil {
+		return x.Nodes
+	}
+	return ""
+}
+
+func (x *Torus) GetIsolate() bool {
+	if x != nil {
+		return x.Isolate
+	}
+	return false
 }
 
 // What a host finds that it has.
@@ -2250,7 +2582,7 @@ type Machine struct {
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2262,7 +2594,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2275,7 +2607,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{17}
+	return file_config_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Machine) GetLayout() *Layout {
@@ -2347,7 +2679,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +2691,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +2704,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{18}
+	return file_config_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Gpu) GetVendor() GpuVendor {
@@ -2407,7 +2739,7 @@ var File_config_proto protoreflect.FileDescriptor
 
 const file_config_proto_rawDesc = "" +
 	"\n" +
-	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\xfe\x05\n" +
+	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\xb3\x06\n" +
 	"\x06Config\x12!\n" +
 	"\fcluster_name\x18\x01 \x01(\tR\vclusterName\x12#\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x0f.sluice.v1.ModeR\x04mode\x12\x1d\n" +
@@ -2434,16 +2766,22 @@ const file_config_proto_rawDesc = "" +
 	"accounting\x12/\n" +
 	"\x06launch\x18\x0e \x01(\v2\x17.sluice.v1.LaunchPolicyR\x06launch\x126\n" +
 	"\vnode_policy\x18\x0f \x01(\v2\x15.sluice.v1.NodePolicyR\n" +
-	"nodePolicy\x12/\n" +
-	"\btopology\x18\x10 \x01(\v2\x13.sluice.v1.TopologyR\btopology\x12.\n" +
-	"\bsettings\x18\x11 \x03(\v2\x12.sluice.v1.SettingR\bsettings\"1\n" +
+	"nodePolicy\x123\n" +
+	"\n" +
+	"topologies\x18\x10 \x03(\v2\x13.sluice.v1.TopologyR\n" +
+	"topologies\x12.\n" +
+	"\bsettings\x18\x11 \x03(\v2\x12.sluice.v1.SettingR\bsettings\x12/\n" +
+	"\tnode_sets\x18\x12 \x03(\v2\x12.sluice.v1.NodeSetR\bnodeSets\"3\n" +
+	"\aNodeSet\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05nodes\x18\x02 \x01(\tR\x05nodes\"1\n" +
 	"\aSetting\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"v\n" +
 	"\x06Layout\x12\x18\n" +
 	"\asockets\x18\x01 \x01(\rR\asockets\x12(\n" +
 	"\x10cores_per_socket\x18\x02 \x01(\rR\x0ecoresPerSocket\x12(\n" +
-	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xa3\x03\n" +
+	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xa8\x04\n" +
 	"\bNodeSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -2461,7 +2799,13 @@ const file_config_proto_rawDesc = "" +
 	"\x04gres\x18\v \x03(\v2\x0f.sluice.v1.GresR\x04gres\x12\x12\n" +
 	"\x04down\x18\f \x01(\bR\x04down\x12\x14\n" +
 	"\x05drain\x18\r \x01(\bR\x05drain\x12\x16\n" +
-	"\x06reason\x18\x0e \x01(\tR\x06reason\"q\n" +
+	"\x06reason\x18\x0e \x01(\tR\x06reason\x12\x1f\n" +
+	"\vdetect_cpus\x18\x0f \x01(\bR\n" +
+	"detectCpus\x12#\n" +
+	"\rdetect_memory\x18\x10 \x01(\bR\fdetectMemory\x12\x1f\n" +
+	"\vdetect_gpus\x18\x11 \x01(\bR\n" +
+	"detectGpus\x12\x1c\n" +
+	"\tunchecked\x18\x12 \x01(\bR\tunchecked\"q\n" +
 	"\x04Gres\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -2469,7 +2813,7 @@ const file_config_proto_rawDesc = "" +
 	"\adevices\x18\x04 \x03(\v2\x11.sluice.v1.DeviceR\adevices\"0\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x12\n" +
-	"\x04cpus\x18\x02 \x03(\x04R\x04cpus\"\xc5\b\n" +
+	"\x04cpus\x18\x02 \x03(\x04R\x04cpus\"\xe1\b\n" +
 	"\tPartition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\x12\x18\n" +
@@ -2503,7 +2847,8 @@ const file_config_proto_rawDesc = "" +
 	"\n" +
 	"grace_time\x18\x1c \x01(\x03R\tgraceTime\x12&\n" +
 	"\x0fover_time_limit\x18\x1d \x01(\x03R\roverTimeLimit\x12:\n" +
-	"\x0fbilling_weights\x18\x1e \x03(\v2\x11.sluice.v1.WeightR\x0ebillingWeights\"\xa7\x02\n" +
+	"\x0fbilling_weights\x18\x1e \x03(\v2\x11.sluice.v1.WeightR\x0ebillingWeights\x12\x1a\n" +
+	"\btopology\x18\x1f \x01(\tR\btopology\"\xa7\x02\n" +
 	"\x10ResourceDefaults\x12+\n" +
 	"\x12memory_per_cpu_mib\x18\x01 \x01(\x03R\x0fmemoryPerCpuMib\x12-\n" +
 	"\x13memory_per_node_mib\x18\x02 \x01(\x03R\x10memoryPerNodeMib\x12+\n" +
@@ -2603,9 +2948,26 @@ const file_config_proto_rawDesc = "" +
 	"\n" +
 	"NodePolicy\x12\x18\n" +
 	"\atimeout\x18\x01 \x01(\x03R\atimeout\x12*\n" +
-	"\x11return_to_service\x18\x02 \x01(\rR\x0freturnToService\"\n" +
-	"\n" +
-	"\bTopology\"\xfa\x01\n" +
+	"\x11return_to_service\x18\x02 \x01(\rR\x0freturnToService\"\xc4\x01\n" +
+	"\bTopology\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
+	"\bswitches\x18\x02 \x03(\v2\x11.sluice.v1.SwitchR\bswitches\x12(\n" +
+	"\x06blocks\x18\x03 \x03(\v2\x10.sluice.v1.BlockR\x06blocks\x12\x1f\n" +
+	"\vblock_sizes\x18\x04 \x03(\rR\n" +
+	"blockSizes\x12*\n" +
+	"\atoruses\x18\x05 \x03(\v2\x10.sluice.v1.TorusR\atoruses\"N\n" +
+	"\x06Switch\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05nodes\x18\x02 \x01(\tR\x05nodes\x12\x1a\n" +
+	"\bchildren\x18\x03 \x03(\tR\bchildren\"1\n" +
+	"\x05Block\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05nodes\x18\x02 \x01(\tR\x05nodes\"_\n" +
+	"\x05Torus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04dims\x18\x02 \x03(\rR\x04dims\x12\x14\n" +
+	"\x05nodes\x18\x03 \x01(\tR\x05nodes\x12\x18\n" +
+	"\aisolate\x18\x04 \x01(\bR\aisolate\"\xfa\x01\n" +
 	"\aMachine\x12)\n" +
 	"\x06layout\x18\x01 \x01(\v2\x11.sluice.v1.LayoutR\x06layout\x12\x17\n" +
 	"\acpu_ids\x18\x02 \x03(\rR\x06cpuIds\x12\x1d\n" +
@@ -2673,7 +3035,7 @@ func file_config_proto_rawDescGZIP() []byte {
 }
 
 var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_config_proto_goTypes = []any{
 	(Mode)(0),                // 0: sluice.v1.Mode
 	(PartitionState)(0),      // 1: sluice.v1.PartitionState
@@ -2684,63 +3046,71 @@ var file_config_proto_goTypes = []any{
 	(PriorityType)(0),        // 6: sluice.v1.PriorityType
 	(GpuVendor)(0),           // 7: sluice.v1.GpuVendor
 	(*Config)(nil),           // 8: sluice.v1.Config
-	(*Setting)(nil),          // 9: sluice.v1.Setting
-	(*Layout)(nil),           // 10: sluice.v1.Layout
-	(*NodeSpec)(nil),         // 11: sluice.v1.NodeSpec
-	(*Gres)(nil),             // 12: sluice.v1.Gres
-	(*Device)(nil),           // 13: sluice.v1.Device
-	(*Partition)(nil),        // 14: sluice.v1.Partition
-	(*ResourceDefaults)(nil), // 15: sluice.v1.ResourceDefaults
-	(*Weight)(nil),           // 16: sluice.v1.Weight
-	(*JobPolicy)(nil),        // 17: sluice.v1.JobPolicy
-	(*PrivateData)(nil),      // 18: sluice.v1.PrivateData
-	(*SchedulingPolicy)(nil), // 19: sluice.v1.SchedulingPolicy
-	(*PriorityPolicy)(nil),   // 20: sluice.v1.PriorityPolicy
-	(*AccountingPolicy)(nil), // 21: sluice.v1.AccountingPolicy
-	(*LaunchPolicy)(nil),     // 22: sluice.v1.LaunchPolicy
-	(*NodePolicy)(nil),       // 23: sluice.v1.NodePolicy
-	(*Topology)(nil),         // 24: sluice.v1.Topology
-	(*Machine)(nil),          // 25: sluice.v1.Machine
-	(*Gpu)(nil),              // 26: sluice.v1.Gpu
-	(*Count)(nil),            // 27: sluice.v1.Count
+	(*NodeSet)(nil),          // 9: sluice.v1.NodeSet
+	(*Setting)(nil),          // 10: sluice.v1.Setting
+	(*Layout)(nil),           // 11: sluice.v1.Layout
+	(*NodeSpec)(nil),         // 12: sluice.v1.NodeSpec
+	(*Gres)(nil),             // 13: sluice.v1.Gres
+	(*Device)(nil),           // 14: sluice.v1.Device
+	(*Partition)(nil),        // 15: sluice.v1.Partition
+	(*ResourceDefaults)(nil), // 16: sluice.v1.ResourceDefaults
+	(*Weight)(nil),           // 17: sluice.v1.Weight
+	(*JobPolicy)(nil),        // 18: sluice.v1.JobPolicy
+	(*PrivateData)(nil),      // 19: sluice.v1.PrivateData
+	(*SchedulingPolicy)(nil), // 20: sluice.v1.SchedulingPolicy
+	(*PriorityPolicy)(nil),   // 21: sluice.v1.PriorityPolicy
+	(*AccountingPolicy)(nil), // 22: sluice.v1.AccountingPolicy
+	(*LaunchPolicy)(nil),     // 23: sluice.v1.LaunchPolicy
+	(*NodePolicy)(nil),       // 24: sluice.v1.NodePolicy
+	(*Topology)(nil),         // 25: sluice.v1.Topology
+	(*Switch)(nil),           // 26: sluice.v1.Switch
+	(*Block)(nil),            // 27: sluice.v1.Block
+	(*Torus)(nil),            // 28: sluice.v1.Torus
+	(*Machine)(nil),          // 29: sluice.v1.Machine
+	(*Gpu)(nil),              // 30: sluice.v1.Gpu
+	(*Count)(nil),            // 31: sluice.v1.Count
 }
 var file_config_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
-	11, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
-	14, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
-	27, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
-	17, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
-	19, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
-	20, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
-	21, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
-	22, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
-	23, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
-	24, // 10: sluice.v1.Config.topology:type_name -> sluice.v1.Topology
-	9,  // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
-	10, // 12: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
-	12, // 13: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
-	13, // 14: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
-	1,  // 15: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
-	15, // 16: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
-	5,  // 17: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
-	16, // 18: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
-	2,  // 19: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
-	15, // 20: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
-	18, // 21: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
-	3,  // 22: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
-	4,  // 23: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
-	5,  // 24: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
-	6,  // 25: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
-	16, // 26: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
-	10, // 27: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
-	26, // 28: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
-	7,  // 29: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
-	13, // 30: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	12, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
+	15, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
+	31, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
+	18, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
+	20, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
+	21, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
+	22, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
+	23, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
+	24, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
+	25, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
+	10, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
+	9,  // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
+	11, // 13: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
+	13, // 14: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
+	14, // 15: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
+	1,  // 16: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
+	16, // 17: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
+	5,  // 18: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
+	17, // 19: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
+	2,  // 20: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
+	16, // 21: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
+	19, // 22: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
+	3,  // 23: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
+	4,  // 24: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
+	5,  // 25: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
+	6,  // 26: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
+	17, // 27: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
+	26, // 28: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
+	27, // 29: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
+	28, // 30: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
+	11, // 31: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
+	30, // 32: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
+	7,  // 33: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
+	14, // 34: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -2755,7 +3125,7 @@ func file_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
 			NumEnums:      8,
-			NumMessages:   19,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

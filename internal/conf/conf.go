@@ -1,0 +1,165 @@
+// Package conf reads a cluster's configuration: slurm.conf, and the gres.conf,
+// topology.conf, topology.yaml and cgroup.conf beside it. It also makes the
+// configurations of personal and emulated clusters.
+//
+// Each kind of line has a table of keys. A key is honoured, or named in a
+// warning, or refused if going without it would let someone in or lift a limit.
+package conf
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+// Position is a line of a file. Line is zero for the file as a whole.
+type Position struct {
+	File string
+	Line int
+}
+
+// String returns "file:line".
+func (p Position) String() string {
+	if p.Line == 0 {
+		return p.File
+	}
+	return fmt.Sprintf("%s:%d", p.File, p.Line)
+}
+
+// Warning names a setting that does not do what it does in Slurm.
+type Warning struct {
+	Position
+	Message string
+	// Routine marks a setting that Sluice has no need of, such as a daemon's
+	// log file. Jobs and users lose nothing by it.
+	Routine bool
+}
+
+// String returns "file:line: message".
+func (w Warning) String() string { return w.Position.String() + ": " + w.Message }
+
+// Notes words warnings for a command that is starting or reconfiguring a
+// cluster: the routine ones are only counted.
+func Notes(warnings []Warning) (notes []string) {
+	for _, w := range warnings {
+		if !w.Routine {
+			notes = append(notes, w.String())
+		}
+	}
+	if routine := len(warnings) - len(notes); routine > 0 {
+		notes = append(notes, fmt.Sprintf("settings that Sluice does not need: %d; `sluice check-config` lists them", routine))
+	}
+	return notes
+}
+
+// Load reads the slurm.conf at path and the files beside it, for a site. Nodes
+// are in host list order and partitions in the file's. The error has a line
+// for each fault, beginning with its position.
+func Load(path string) (*api.Config, []Warning, error) {
+	l := &loader{folder: filepath.Dir(path), config: defaults()}
+	l.config.Mode = api.Mode_SITE
+	l.loadCluster(path)
+	if len(l.faults) == 0 {
+		l.loadGres()
+		l.loadCgroup()
+		l.noteUnreadFiles()
+	}
+	slices.SortStableFunc(l.warnings, func(a, b Warning) int {
+		return cmp.Or(slices.Index(l.files, a.File)-slices.Index(l.files, b.File), a.Line-b.Line)
+	})
+	if len(l.faults) > 0 {
+		return nil, l.warnings, errors.Join(l.faults...)
+	}
+	listSettings(l.config)
+	return l.config, l.warnings, nil
+}
+
+type loader struct {
+	report
+	folder string
+	files  []string // those read, in order
+	config *api.Config
+	// The TopologyPlugin key, which says whether topology.conf is in force.
+	topologyPlugin pair
+	configOverrides bool
+}
+
+func (l *loader) loadCluster(path string) {
+	lines := map[string][]line{}
+	var globals []pair
+	for _, ln := range l.read(path) {
+		switch kind := strings.ToLower(ln[0].key); kind {
+		case "nodename", "nodeset", "downnodes", "partitionname":
+			lines[kind] = append(lines[kind], ln)
+		case "frontendname":
+			l.fail(ln[0].at, "front-end nodes are not supported: run an agent on each node")
+		default:
+			globals = append(globals, ln...)
+		}
+	}
+	l.loadGlobals(globals)
+	l.loadNodes(lines["nodename"])
+	if len(l.faults) > 0 {
+		return // the rest would only complain of the nodes that failed
+	}
+	if len(l.config.Nodes) == 0 {
+		l.warn(Position{File: path}, "no NodeName line: no job can run")
+	}
+	l.loadDownNodes(lines["downnodes"])
+	l.loadNodeSets(lines["nodeset"])
+	l.loadTopology()
+	l.loadPartitions(lines["partitionname"], Position{File: path})
+}
+
+// report gathers warnings and faults, each once: a DEFAULT line is applied many times.
+type report struct {
+	warnings []Warning
+	faults   []error
+	seen     map[Warning]bool
+}
+
+// maxFaults keeps a file that is no configuration at all from filling the screen.
+const maxFaults = 20
+
+func (r *report) isNew(w Warning) bool {
+	if r.seen == nil {
+		r.seen = map[Warning]bool{}
+	}
+	old := r.seen[w]
+	r.seen[w] = true
+	return !old
+}
+
+func (r *report) add(w Warning) {
+	if r.isNew(w) {
+		r.warnings = append(r.warnings, w)
+	}
+}
+
+func (r *report) warn(at Position, format string, args ...any) {
+	r.add(Warning{Position: at, Message: fmt.Sprintf(format, args...)})
+}
+
+func (r *report) fail(at Position, format string, args ...any) {
+	w := Warning{Position: at, Message: fmt.Sprintf(format, args...)}
+	switch {
+	case len(r.faults) >= maxFaults || !r.isNew(w):
+	case at.File == "": // the setting came from scontrol
+		r.faults = append(r.faults, errors.New(w.Message))
+	default:
+		r.faults = append(r.faults, errors.New(w.String()))
+	}
+}
+
+// outcome is the result of changing a running cluster's settings.
+func (r *report) outcome() (notes []string, err error) {
+	for _, w := range r.warnings {
+		notes = append(notes, w.Message)
+	}
+	return notes, errors.Join(r.faults...)
+}

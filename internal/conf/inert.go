@@ -1,0 +1,108 @@
+package conf
+
+import "os"
+
+// Reasons that several keys share.
+const (
+	lacking      = "Sluice does not support it"
+	noPowerSaver = "Sluice does not power nodes up or down"
+	outdated     = "it is outdated, in Slurm too"
+	contained    = "jobs are always bound and contained"
+	recorded     = "history and accounts are built in"
+	joined       = "hosts find each other through `sluice init` and `sluice agent --join`"
+)
+
+// inertKeys are the keys of slurm.conf that Sluice knows and does not honour.
+func inertKeys() []key {
+	return []key{
+		// Guards and limits.
+		{"JobSubmitPlugins", refused("Sluice runs no submit plugin")},
+		{"MCSPlugin", refused("Sluice has no security labels")},
+		{"UsePAM", refused("Sluice does not run jobs through PAM", "0", "no", "false")},
+		{"JobContainerType NamespaceType", refused("Sluice gives jobs no namespace of their own")},
+
+		// What Sluice does in its own way.
+		{"AccountingStorageType", needless(recorded).showing("accounting_storage/slurmdbd")},
+		{"JobAcctGatherType", needless(recorded).showing("jobacct_gather/cgroup")},
+		{"ProctrackType", needless(contained).showing("proctrack/cgroup")},
+		{"TaskPlugin", needless(contained).showing("task/cgroup,task/affinity")},
+		{"MpiDefault", needless("every step is offered PMIx and PMI").showing("pmix")},
+		{"AccountingStorageHost AccountingStorageBackupHost AccountingStoragePort AccountingStorageUser AccountingStoragePass " +
+			"AccountingStorageLoc AccountingStorageParameters AccountingStoreJobComment MaxDBDMsgs JobAcctGatherFrequency " +
+			"DefaultStorageHost DefaultStorageLoc DefaultStoragePass DefaultStoragePort DefaultStorageType DefaultStorageUser", needless(recorded)},
+		{"SlurmctldHost SlurmctldAddr SlurmctldPort SlurmdPort ControlMachine ControlAddr BackupController BackupAddr " +
+			"SlurmctldTimeout SrunPortRange MpiParams CommunicationParameters MessageTimeout TCPTimeout TreeWidth RoutePlugin " +
+			"EioTimeout EpilogMsgTime KeepAliveTime MsgAggregationParams", needless(joined)},
+		{"AuthType AuthInfo AuthAltTypes AuthAltParameters CredType CryptoType HashPlugin TLSType TLSParameters " +
+			"CertgenType CertgenParameters CertmgrType CertmgrParameters JobCredentialPrivateKey JobCredentialPublicCertificate",
+			needless("identity comes from the kernel and the cluster's certificates")},
+		{"SlurmUser SlurmdUser", needless("daemons run as whoever starts them")},
+		{"StateSaveLocation SlurmdSpoolDir SlurmctldPidFile SlurmdPidFile SlurmctldLogFile SlurmdLogFile SlurmSchedLogFile " +
+			"SlurmctldDebug SlurmdDebug SlurmctldSyslogDebug SlurmdSyslogDebug SlurmSchedLogLevel DebugFlags LogTimeFormat",
+			needless("state and logs are kept in the cluster's own folder")},
+		{"PluginDir LaunchType PrEpPlugins PrEpParameters CoreSpecPlugin DataParserParameters HttpParserType UrlParserType", needless("Sluice has no plugins")},
+		{"PriorityCalcPeriod GroupUpdateForce GroupUpdateTime GetEnvTimeout BatchStartTimeout CompleteWait InactiveLimit",
+			needless("Sluice acts on events, not at intervals")},
+		{"FastSchedule CacheGroups SchedulerPort SchedulerAuth SchedulerRootFilter CheckpointType JobCheckpointDir MemLimitEnforce " +
+			"ChosLoc Layouts SallocDefaultCommand ExtSensorsFreq ExtSensorsType PowerParameters PowerPlugin SlurmctldPlugstack SlurmdPlugstack",
+			needless(outdated)},
+
+		// What Sluice lacks.
+		{"SuspendProgram ResumeProgram ResumeFailProgram SuspendTime SuspendTimeout ResumeTimeout SuspendRate ResumeRate " +
+			"SuspendExcNodes SuspendExcParts SuspendExcStates RebootProgram", unsupported(noPowerSaver, "-1", "INFINITE", "NONE")},
+		{"JobCompType JobCompLoc JobCompHost JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompUser", unsupported("sacct is the record of finished jobs")},
+		{"AcctGatherNodeFreq AcctGatherEnergyType AcctGatherInterconnectType AcctGatherInfinibandType AcctGatherFilesystemType " +
+			"AcctGatherProfileType JobAcctGatherParams", unsupported("Sluice records CPU time and memory alone", "0")},
+		{"PrologSlurmctld EpilogSlurmctld SrunProlog SrunEpilog ResvProlog ResvEpilog UnkillableStepProgram " +
+			"SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg CliFilterPlugins CliFilterParameters PlugStackConfig", unsupported("Sluice does not run this hook")},
+		{"PrologTimeout EpilogTimeout HealthCheckTimeout", unsupported("PrologEpilogTimeout bounds every hook")},
+		{"PrologFlags", flags([]key{{"Alloc Contain", needless("the prolog runs, and containment begins, when a job is given its nodes")}}, unsupported(lacking)).unlisted()},
+		{"SlurmctldParameters SlurmstepdParameters", flags([]key{
+			{"enable_configless", needless("agents get their configuration from the controller")},
+			{"enable_stepmgr", needless("steps are always managed on the job's first node")},
+		}, unsupported(lacking)).unlisted()},
+		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
+		{"PriorityUsageResetPeriod", unsupported("usage decays by PriorityDecayHalfLife", "NONE")},
+		{"FairShareDampeningFactor", unsupported(lacking, "1")},
+		{"VSizeFactor", unsupported("jobs are held to their real memory, not their address space", "0")},
+		{"MaxJobId MaxNodeCount MaxStepCount MaxTasksPerNode MaxBatchRequeue", unsupported("Sluice has its own fixed bound")},
+		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef CpuFreqGovernors " +
+			"GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters MetricsType MetricsAuthUsers MetricsParameters " +
+			"NodeFeaturesPlugins PreemptParameters PriorityFlags PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin " +
+			"PropagatePrioProcess ReconfigFlags RequeueExit RequeueExitHold ResvOverRun SchedulerTimeSlice ScronParameters SwitchParameters " +
+			"SwitchType TaskPluginParam TopologyParam TrackWCKey X11Parameters", unsupported(lacking, "0", "no", "none")},
+	}
+}
+
+// unlisted keeps a key out of `scontrol show config`.
+func (v value) unlisted() value { return value{set: v.set} }
+
+// loadCgroup reads cgroup.conf, which can ask for nothing but what is always done.
+func (l *loader) loadCgroup() {
+	keys := []key{
+		{"ConstrainCores ConstrainDevices ConstrainRAMSpace ConstrainSwapSpace", unsupported(contained, "yes", "true", "1")},
+		{"AllowedRAMSpace MaxRAMPercent", unsupported("a job may use exactly the memory that it was given", "100")},
+		{"AllowedSwapSpace MaxSwapPercent MemorySwappiness", unsupported("a job's memory limit includes its swap", "0")},
+		{"CgroupAutomount CgroupMountpoint CgroupPlugin CgroupSlice CgroupReleaseAgentDir CgroupJobIdPaths IgnoreSystemd IgnoreSystemdOnFailure " +
+			"SystemdTimeout EnableControllers EnableExtraControllers SignalChildrenProcesses TaskAffinity MinRAMSpace AllowedDevicesFile",
+			needless("Sluice finds and arranges its cgroups itself")},
+		{"ConstrainKmemSpace AllowedKmemSpace MaxKmemPercent MinKmemSpace", needless(outdated)},
+	}
+	for _, ln := range l.readBeside("cgroup.conf") {
+		l.apply(keys, ln)
+	}
+}
+
+// noteUnreadFiles names the other files of Slurm's that are beside slurm.conf.
+func (l *loader) noteUnreadFiles() {
+	for _, name := range []string{
+		"acct_gather.conf", "burst_buffer.conf", "helpers.conf", "job_container.conf", "mpi.conf",
+		"namespace.yaml", "oci.conf", "plugstack.conf", "resources.yaml", "slurmdbd.conf",
+	} {
+		path, _ := l.beside(name)
+		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+			l.files = append(l.files, path)
+			l.warn(Position{File: path}, "this file has no effect: Sluice does not read it")
+		}
+	}
+}

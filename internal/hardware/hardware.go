@@ -1,0 +1,98 @@
+// Package hardware finds the CPUs, memory and GPUs that this process may use.
+// It reads /proc, /sys and /dev, and runs no program.
+package hardware
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+// Local describes this machine.
+func Local() (*api.Machine, error) { return Detect(os.DirFS("/")) }
+
+// Detect describes the machine whose root folder is root.
+func Detect(root fs.FS) (*api.Machine, error) {
+	f := files{root}
+	m := &api.Machine{
+		BootId:       f.text("proc/sys/kernel/random/boot_id"),
+		BootTime:     number(field(f.text("proc/stat"), "btime ")),
+		Architecture: architecture(),
+		Os:           strings.TrimSpace("Linux " + f.text("proc/sys/kernel/osrelease") + " " + f.text("proc/sys/kernel/version")),
+		MemoryMib:    f.memoryBytes() >> 20,
+	}
+	m.Layout, m.CpuIds = f.cpus()
+	if len(m.CpuIds) == 0 || m.MemoryMib == 0 {
+		return nil, errors.New("cannot find this machine's CPUs and memory: are /proc and /sys mounted?")
+	}
+	m.Gpus = append(f.nvidiaGPUs(m.CpuIds), f.amdGPUs(m.CpuIds)...)
+	return m, nil
+}
+
+// files reads the kernel's files. Which of them exist depends on the kernel,
+// its drivers and any container, so a missing one reads as empty.
+type files struct{ root fs.FS }
+
+func (f files) text(name string) string {
+	data, _ := fs.ReadFile(f.root, name)
+	return strings.TrimSpace(string(data))
+}
+
+func (f files) exists(name string) bool {
+	_, err := fs.Stat(f.root, name)
+	return err == nil
+}
+
+// field returns the rest of the first line that begins with label.
+func field(text, label string) string {
+	for line := range strings.Lines(text) {
+		if rest, ok := strings.CutPrefix(line, label); ok {
+			return strings.TrimSpace(rest)
+		}
+	}
+	return ""
+}
+
+// number returns zero for text that is not a number.
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64)
+	return n
+}
+
+// memoryBytes is the machine's memory or, if less, the lowest limit of this
+// process's cgroup and its ancestors.
+func (f files) memoryBytes() int64 {
+	total := number(strings.TrimSuffix(field(f.text("proc/meminfo"), "MemTotal:"), " kB")) << 10
+	for line := range strings.Lines(f.text("proc/self/cgroup")) {
+		_, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
+		controllers, group, _ := strings.Cut(rest, ":")
+		mount, file := "sys/fs/cgroup", "memory.max"
+		if strings.Contains(","+controllers+",", ",memory,") {
+			mount, file = "sys/fs/cgroup/"+controllers, "memory.limit_in_bytes"
+		} else if controllers != "" {
+			continue
+		}
+		for group = path.Join("/", group); ; group = path.Dir(group) {
+			if limit := number(f.text(path.Join(mount, group, file))); limit > 0 {
+				total = min(total, limit)
+			}
+			if group == "/" {
+				break
+			}
+		}
+	}
+	return total
+}
+
+func architecture() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // it fails only for a bad address
+	return unix.ByteSliceToString(name.Machine[:])
+}
