@@ -85,7 +85,7 @@ type loader struct {
 	files  []string // those read, in order
 	config *api.Config
 	// The TopologyPlugin key, which says whether topology.conf is in force.
-	topologyPlugin pair
+	topologyPlugin  pair
 	configOverrides bool
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cpuset"
 	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/node"
 )
 
 const maxDevices = 1024
@@ -188,19 +189,9 @@ func (l *loader) takeUnits(n *api.NodeSpec, g *api.Gres, free []unit) (described
 		if kind == "" {
 			kind = u.kind
 		}
-		described = appendDevice(described, g.Name, kind, &api.Device{File: u.file, Cpus: l.nearestCPUs(n.Layout, u.gresLine)})
+		described = node.AppendDevice(described, g.Name, kind, &api.Device{File: u.file, Cpus: l.nearestCPUs(n.Layout, u.gresLine)})
 	}
 	return described, left
-}
-
-// appendDevice adds one unit, to the last entry if that is of its kind.
-func appendDevice(all []*api.Gres, name, kind string, device *api.Device) []*api.Gres {
-	if len(all) == 0 || all[len(all)-1].Type != kind {
-		all = append(all, &api.Gres{Name: name, Type: kind})
-	}
-	last := all[len(all)-1]
-	last.Count, last.Devices = last.Count+1, append(last.Devices, device)
-	return all
 }
 
 func (l *loader) nearestCPUs(layout *api.Layout, g *gresLine) cpuset.Set {

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/node"
 )
 
 // Personal returns the configuration of a cluster whose one node is this
@@ -15,17 +16,14 @@ func Personal(machine *api.Machine, hostname string) *api.Config {
 	if checkName(name) != nil {
 		name = "localhost"
 	}
-	node := &api.NodeSpec{
+	spec := &api.NodeSpec{
 		Name: name, Hostname: name, Address: loopback, Boards: 1, Weight: 1,
-		Layout: proto.CloneOf(machine.Layout), MemoryMib: machine.MemoryMib,
-	}
-	for _, gpu := range machine.Gpus {
-		node.Gres = appendDevice(node.Gres, "gpu", gpu.Type, proto.CloneOf(gpu.Device))
+		Layout: proto.CloneOf(machine.Layout), MemoryMib: machine.MemoryMib, Gres: node.DetectedGres(machine),
 	}
 	c := defaults()
 	c.Mode = api.Mode_PERSONAL
-	c.Nodes, c.GresTypes = []*api.NodeSpec{node}, withGresTypes(nil, node.Gres)
-	if len(node.Gres) > 0 {
+	c.Nodes, c.GresTypes = []*api.NodeSpec{spec}, withGresTypes(nil, spec.Gres)
+	if len(spec.Gres) > 0 {
 		c.Accounting.Tres = []string{"gres/gpu"}
 	}
 	c.Accounting.StoreScripts = true
