@@ -1,0 +1,87 @@
+// Package client is how commands call the cluster. It finds this host's agent,
+// starts a personal cluster if there is none, and repeats a call, under one key,
+// until it is answered. Refusals come back as *fault.Error, and an outage as fault.Unreachable.
+package client
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/home"
+)
+
+// URL is the base URL to give a service's constructor.
+const URL = "http://sluice"
+
+// The headers of a call.
+const (
+	// KeyHeader is the same on every attempt at one call.
+	KeyHeader = "Idempotency-Key"
+	// WireHeader holds the caller's api.WireVersion.
+	WireHeader = "Sluice-Wire"
+)
+
+// Client calls one cluster. It holds no connection, and is safe for concurrent use.
+type Client struct {
+	home home.Home
+	// err is why there is no home. Every call returns it.
+	err    error
+	starts bool
+}
+
+// New returns the client of the cluster that the environment names. It starts
+// that cluster by running this program again, so only the sluice binary may use it.
+func New() *Client {
+	h, err := home.Find()
+	return &Client{home: h, err: err, starts: true}
+}
+
+// At returns a client that never starts its cluster.
+func At(h home.Home) *Client { return &Client{home: h} }
+
+// Sluice returns the main service.
+func (c *Client) Sluice() apiconnect.SluiceClient {
+	return apiconnect.NewSluiceClient(c.HTTP(), URL, c.Options())
+}
+
+// HTTP is for the constructor of a service: NewXClient(c.HTTP(), client.URL, c.Options()).
+func (c *Client) HTTP() connect.HTTPClient { return transport{c} }
+
+// Options goes with HTTP.
+func (c *Client) Options() connect.ClientOption {
+	return connect.WithClientOptions(
+		connect.WithAcceptCompression("gzip", nil, nil),
+		connect.WithInterceptors(connect.UnaryInterceptorFunc(repeatUnary)),
+	)
+}
+
+// DialKeeper connects to this host's keeper.
+func (c *Client) DialKeeper() (net.Conn, error) { return c.dial(c.home.KeeperSocket()) }
+
+// DialJob connects to the keeper of a running job's first node.
+func (c *Client) DialJob(_ context.Context, _ uint32) (net.Conn, error) { return c.DialKeeper() }
+
+// dial connects to a socket, and checks that the cluster's owner is who listens there.
+func (c *Client) dial(path string) (net.Conn, error) {
+	if c.err != nil {
+		return nil, c.err
+	}
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: path})
+	if err != nil {
+		return nil, err
+	}
+	peer, err := auth.Peer(conn)
+	if err == nil && peer.Uid != c.home.Owner {
+		err = hopeless(fmt.Errorf("%s is served by uid %d, but the cluster belongs to uid %d", path, peer.Uid, c.home.Owner))
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}

@@ -1,0 +1,260 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+// How long a call is repeated.
+const (
+	// changePatience is well within the ten minutes for which a key is remembered.
+	changePatience = 2 * time.Minute
+	queryPatience  = 10 * time.Second
+)
+
+// purpose decides how long a call is repeated, and what it does to a cluster that was stopped.
+type purpose int
+
+const (
+	// A change is made to the stored state of a stopped cluster.
+	change purpose = iota
+	// A query is answered from that state.
+	query
+	// A submission starts it again.
+	submission
+	// A vigil waits for something else to start it.
+	vigil
+)
+
+var queryVerbs = []string{"Get", "List", "Query", "Explain", "Forecast", "Why", "Report"}
+
+func purposeOf[T any](procedure string, request T) purpose {
+	switch r := any(request).(type) {
+	case *api.SubmitRequest:
+		if r.TestOnly {
+			return query
+		}
+		return submission
+	case *api.AllocateRequest:
+		if r.Submit == nil {
+			return vigil
+		}
+		return submission
+	case *api.WaitRequest, *api.WatchJobsRequest:
+		return vigil
+	}
+	method := path.Base(procedure)
+	if slices.ContainsFunc(queryVerbs, func(verb string) bool { return strings.HasPrefix(method, verb) }) {
+		return query
+	}
+	return change
+}
+
+// call is what the attempts at one request share with the transport.
+type call struct {
+	key     string
+	purpose func(procedure string) purpose
+	// procedure is set by the transport, as a stream's opener does not tell it.
+	procedure string
+	// sent means that some attempt may have arrived.
+	sent bool
+	// broken is why the latest attempt got no whole answer.
+	broken error
+	// failing is when the first attempt failed.
+	failing time.Time
+	backoff Backoff
+}
+
+type callKey struct{}
+
+func newCall[T any](ctx context.Context, request T) (context.Context, *call) {
+	c := &call{
+		key:     fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64()),
+		purpose: func(procedure string) purpose { return purposeOf(procedure, request) },
+	}
+	return context.WithValue(ctx, callKey{}, c), c
+}
+
+// outage is a failure that may pass.
+type outage struct{ error }
+
+func (o outage) Unwrap() error { return o.error }
+
+// Outage returns a fault.Unreachable that Follow tries again after.
+func Outage(cause error) error { return outage{unreachable(cause)} }
+
+func unreachable(cause error) *fault.Error {
+	e := fault.From(cause)
+	if e.Kind == fault.Unreachable {
+		return e
+	}
+	return &fault.Error{Kind: fault.Unreachable, Hints: append([]string{string(e.Kind)}, e.Hints...)}
+}
+
+// final is a failure to reach the cluster that waiting will not mend.
+type final struct{ error }
+
+func (f final) Unwrap() error { return f.error }
+
+func hopeless(cause error) error { return final{unreachable(cause)} }
+
+// Refusal returns the *fault.Error in the error of a connect call.
+func Refusal(err error) *fault.Error {
+	wire, ok := errors.AsType[*connect.Error](err)
+	if !ok {
+		return fault.From(err)
+	}
+	for _, detail := range wire.Details() {
+		if value, err := detail.Value(); err == nil {
+			if f, ok := value.(*api.Fault); ok {
+				return fault.FromProto(f)
+			}
+		}
+	}
+	return fault.New(fault.Kind(wire.Message()))
+}
+
+// Wire undoes Refusal, for a server. With connect.CodeUnavailable, the caller tries again.
+func Wire(code connect.Code, err error) *connect.Error {
+	wire := connect.NewError(code, err)
+	if detail, err := connect.NewErrorDetail(fault.From(err).Proto()); err == nil {
+		wire.AddDetail(detail)
+	}
+	return wire
+}
+
+// explain turns an attempt's error into the one that callers see.
+func (c *call) explain(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if f, ok := errors.AsType[final](c.broken); ok {
+		return f.error
+	}
+	switch {
+	case c.broken != nil:
+		return Outage(c.broken)
+	case connect.CodeOf(err) == connect.CodeUnavailable:
+		return Outage(Refusal(err))
+	}
+	return Refusal(err)
+}
+
+// pause waits for the next attempt, or returns the error that ends the call.
+func (c *call) pause(ctx context.Context, err error) error {
+	err = c.explain(ctx, err)
+	if _, ok := errors.AsType[outage](err); !ok {
+		return err
+	}
+	if c.failing.IsZero() {
+		c.failing = time.Now()
+	}
+	purpose, waited := c.purpose(c.procedure), time.Since(c.failing)
+	switch {
+	case purpose == vigil:
+	case (purpose == query || !c.sent) && waited > queryPatience:
+		return err
+	case waited > changePatience:
+		return unreachable(err).Hintf("the outcome is unknown: the request may have been carried out, so look before you repeat it")
+	}
+	return c.backoff.Wait(ctx)
+}
+
+func repeatUnary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		ctx, call := newCall(ctx, request.Any())
+		for {
+			response, err := next(ctx, request)
+			if err == nil {
+				return response, nil
+			}
+			if err := call.pause(ctx, err); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+// Stream calls a procedure that streams its answer, as in
+//
+//	for page, err := range client.Stream(ctx, c.Sluice().ListJobs, request)
+//
+// The call is repeated only while nothing has been received. An error comes last.
+func Stream[Req, Res any](ctx context.Context, open func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error), request *Req) iter.Seq2[*Res, error] {
+	return func(yield func(*Res, error) bool) {
+		ctx, call := newCall(ctx, request)
+		for {
+			received := false
+			stream, err := open(ctx, request)
+			if err == nil {
+				for stream.Receive() {
+					if received = true; !yield(stream.Msg(), nil) {
+						stream.Close()
+						return
+					}
+				}
+				err = stream.Err()
+				stream.Close()
+			}
+			if err == nil {
+				return
+			}
+			if received {
+				err = call.explain(ctx, err)
+			} else {
+				err = call.pause(ctx, err)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+	}
+}
+
+// Follow runs attempt again, after a pause, for as long as it ends in an outage.
+func Follow(ctx context.Context, attempt func() error) error {
+	var backoff Backoff
+	for {
+		err := attempt()
+		if _, ok := errors.AsType[outage](err); !ok {
+			return err
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// Backoff paces attempts. Its zero value is ready to use.
+type Backoff struct {
+	began, last time.Time
+}
+
+// Wait pauses for about a fifth of the time that attempts have been failing, and at most a
+// second. An attempt that lasted for a while counts as a success.
+func (b *Backoff) Wait(ctx context.Context) error {
+	if time.Since(b.last) > 5*time.Second {
+		b.began = time.Now()
+	}
+	pause := min(2*time.Millisecond+time.Since(b.began)/5, time.Second)
+	select {
+	case <-time.After(pause/2 + rand.N(pause/2)):
+		b.last = time.Now()
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

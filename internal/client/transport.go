@@ -1,0 +1,80 @@
+package client
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+// transport makes each request on a connection of its own, with no goroutine.
+// A command makes one or two, so an http.Transport would only cost it time.
+type transport struct{ client *Client }
+
+func (t transport) Do(request *http.Request) (*http.Response, error) {
+	c, ok := request.Context().Value(callKey{}).(*call)
+	if !ok {
+		_, c = newCall(request.Context(), request)
+	}
+	c.procedure = request.URL.Path
+	request.Header.Set(KeyHeader, c.key)
+	request.Header.Set(WireHeader, strconv.Itoa(api.WireVersion))
+	request.Close = true
+	response, err := t.client.do(request, c)
+	c.broken = err
+	return response, err
+}
+
+func (c *Client) do(request *http.Request, call *call) (*http.Response, error) {
+	conn, err := c.dial(c.home.AgentSocket())
+	if err != nil {
+		return c.revive(request, call, err)
+	}
+	return exchange(conn, request, call)
+}
+
+func exchange(conn net.Conn, request *http.Request, call *call) (*http.Response, error) {
+	b := &body{conn: conn, call: call, stop: context.AfterFunc(request.Context(), func() { conn.Close() })}
+	call.sent = true
+	out := bufio.NewWriterSize(conn, int(min(max(request.ContentLength, 0), 64<<10))+1024)
+	// A server that refuses a request may close before it has read it all, and its answer says more than the write's error.
+	if request.Write(out) == nil {
+		_ = out.Flush()
+	}
+	response, err := http.ReadResponse(bufio.NewReader(conn), request)
+	if err != nil {
+		b.Close()
+		return nil, errLost
+	}
+	b.reader, response.Body = response.Body, b
+	return response, nil
+}
+
+var errLost = errors.New("the connection to this host's agent was lost")
+
+// body is a response's, and owns its connection.
+type body struct {
+	reader io.Reader
+	conn   net.Conn
+	call   *call
+	stop   func() bool
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	n, err := b.reader.Read(p)
+	if err != nil && err != io.EOF {
+		b.call.broken = errLost
+	}
+	return n, err
+}
+
+func (b *body) Close() error {
+	b.stop()
+	b.conn.Close()
+	return nil
+}

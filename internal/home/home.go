@@ -1,0 +1,171 @@
+// Package home owns a cluster's state folder on this host: where it is, what it
+// holds, where its sockets live, and how its processes are started.
+package home
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+)
+
+// Variable names the state folder in the environment.
+const Variable = "SLUICE_HOME"
+
+// System is the state folder of a site's host.
+const System = "/var/lib/sluice"
+
+// Home is a state folder, which need not exist yet.
+type Home struct {
+	Dir string
+	// Owner is the user whose processes serve it.
+	Owner uint32
+	// RunDir holds the sockets. It is short and local, which Dir need not be.
+	RunDir string
+}
+
+// Find returns the folder that SLUICE_HOME names, or else the site's, or else this user's for this host.
+func Find() (Home, error) {
+	if dir := os.Getenv(Variable); dir != "" {
+		return At(dir)
+	}
+	if _, err := os.Stat(filepath.Join(System, settingsFile)); err == nil {
+		return At(System)
+	}
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		user, err := os.UserHomeDir()
+		if err != nil {
+			return Home{}, fmt.Errorf("%w: set it, or %s", err, Variable)
+		}
+		state = filepath.Join(user, ".local", "state")
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return Home{}, err
+	}
+	return At(filepath.Join(state, "sluice", host))
+}
+
+// At returns the home in a folder.
+func At(dir string) (Home, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return Home{}, err
+	}
+	h := Home{Dir: resolve(dir)}
+	switch info, err := os.Stat(h.Dir); {
+	case err == nil && info.IsDir():
+		h.Owner = owner(info)
+	case err == nil:
+		return Home{}, fmt.Errorf("the state folder %s is a file", h.Dir)
+	case errors.Is(err, fs.ErrNotExist):
+		h.Owner = uint32(os.Geteuid())
+	case errors.Is(err, fs.ErrPermission):
+		h.Owner = 0 // only root's clusters admit other users
+	default:
+		return Home{}, err
+	}
+	base := "/run/sluice"
+	if h.Owner != 0 {
+		base = "/tmp/sluice-" + strconv.FormatUint(uint64(h.Owner), 10)
+	}
+	sum := sha256.Sum256([]byte(h.Dir))
+	h.RunDir = filepath.Join(base, hex.EncodeToString(sum[:8]))
+	return h, nil
+}
+
+// resolve follows as many links as it can, so that every spelling of a folder finds the same sockets.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(resolve(parent), filepath.Base(path))
+	}
+	return path
+}
+
+func owner(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
+
+// Mine reports whether this process's user owns the folder.
+func (h Home) Mine() bool { return h.Owner == uint32(os.Geteuid()) }
+
+// Path names something in the state folder.
+func (h Home) Path(name string) string { return filepath.Join(h.Dir, name) }
+
+// AgentSocket is where commands call.
+func (h Home) AgentSocket() string { return filepath.Join(h.RunDir, "agent.sock") }
+
+// KeeperSocket is where the keeper listens.
+func (h Home) KeeperSocket() string { return filepath.Join(h.RunDir, "keeper.sock") }
+
+// KeeperDir holds the keeper's records.
+func (h Home) KeeperDir() string { return h.Path("keeper") }
+
+// BinDir holds links to the commands, for the PATH of jobs.
+func (h Home) BinDir() string { return filepath.Join(h.RunDir, "bin") }
+
+// SiteMark exists on a site's host, where a job's first node may be elsewhere. Any user can see it.
+func (h Home) SiteMark() string { return filepath.Join(h.RunDir, "site") }
+
+// Create makes the state folder if it is missing.
+func (h Home) Create() error {
+	if !h.Mine() {
+		return fmt.Errorf("the state folder %s belongs to another user (uid %d)", h.Dir, h.Owner)
+	}
+	return os.MkdirAll(h.Dir, 0o711)
+}
+
+// CreateRunDir makes the folder for sockets. Other users can enter it only if it is shared.
+func (h Home) CreateRunDir(shared bool) error {
+	mode := fs.FileMode(0o700)
+	if shared {
+		mode = 0o711
+	}
+	if err := h.ownDir(filepath.Dir(h.RunDir), 0o711); err != nil {
+		return err
+	}
+	return h.ownDir(h.RunDir, mode)
+}
+
+// ownDir makes a folder in a place where another user could have put one first.
+func (h Home) ownDir(path string, mode fs.FileMode) error {
+	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	info, err := os.Lstat(path)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() || owner(info) != h.Owner {
+		return fmt.Errorf("%s is not a folder of uid %d, so it cannot hold the cluster's sockets", path, h.Owner)
+	}
+	return os.Chmod(path, mode)
+}
+
+// WriteFile replaces a file whole or not at all, also if the power fails. Only its owner can read it.
+func WriteFile(path string, data []byte) error {
+	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path))
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

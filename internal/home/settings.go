@@ -1,0 +1,87 @@
+package home
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+)
+
+const (
+	settingsFile    = "cluster.json"
+	settingsVersion = 1
+	downFile        = "down"
+)
+
+// Shape is what `sluice up` was asked for.
+type Shape struct {
+	// Config is the path of a slurm.conf. A personal cluster needs none.
+	Config    string `json:"config,omitempty"`
+	Emulate   bool   `json:"emulate,omitempty"`
+	MultiUser bool   `json:"multi_user,omitempty"`
+}
+
+// Settings is what a folder records of how it is run.
+type Settings struct {
+	Version int    `json:"version"`
+	Host    string `json:"host"`
+	Shape
+	// BootID is the boot in which the hardware was last detected.
+	BootID string `json:"boot_id,omitempty"`
+	// Site marks a site's host, whose daemons no command starts.
+	Site bool `json:"site,omitempty"`
+}
+
+// Settings returns what the folder records, or nil if it holds no cluster yet.
+func (h Home) Settings() (*Settings, error) {
+	data, err := os.ReadFile(h.Path(settingsFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var s Settings
+	if err := json.Unmarshal(data, &s); err != nil {
+		return nil, fmt.Errorf("%s: %w", h.Path(settingsFile), err)
+	}
+	if s.Version != settingsVersion {
+		return nil, fmt.Errorf("%s has format %d, and this Sluice reads format %d", h.Dir, s.Version, settingsVersion)
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, err
+	}
+	if s.Host != host {
+		return nil, fmt.Errorf("%s holds the cluster of host %s, and this is %s: give each host its own %s, or if this host was renamed, correct %s",
+			h.Dir, s.Host, host, Variable, h.Path(settingsFile))
+	}
+	return &s, nil
+}
+
+// Save records the settings as this host's.
+func (h Home) Save(s Settings) (err error) {
+	s.Version = settingsVersion
+	if s.Host, err = os.Hostname(); err != nil {
+		return err
+	}
+	data, err := json.MarshalIndent(s, "", "  ")
+	if err != nil {
+		return err
+	}
+	return WriteFile(h.Path(settingsFile), append(data, '\n'))
+}
+
+// IsDown reports whether `sluice down` stopped the cluster, and nothing has started it since.
+func (h Home) IsDown() bool {
+	_, err := os.Stat(h.Path(downFile))
+	return err == nil
+}
+
+// SetDown records whether the cluster was stopped on purpose.
+func (h Home) SetDown(down bool) error {
+	if down {
+		return WriteFile(h.Path(downFile), nil)
+	}
+	return os.RemoveAll(h.Path(downFile))
+}
