@@ -1,0 +1,237 @@
+package wire
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// A receiver acknowledges at least this often, which bounds what the sender keeps.
+const (
+	ackFrames = 64
+	ackBytes  = 256 << 10
+)
+
+// lingerTime is how long a relay waits for the far end to hang up. Closing first could reset the connection and lose its last frames.
+const lingerTime = time.Minute
+
+func linger(done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-time.After(lingerTime):
+	}
+}
+
+// ErrBroken reports a link that was cut and not mended.
+var ErrBroken = errors.New("the connection was lost")
+
+// Link is a stream of messages in each direction that can outlive its connection.
+// Each end keeps what it sent until the other has acknowledged it, so that after
+// Attach every message still arrives once and in order.
+//
+// Send never blocks: users bound what is under way with windows of their own.
+// One goroutine must call Receive until it fails.
+type Link struct {
+	// mend is called by Receive after a break, and reports whether Attach has been called since.
+	mend func() bool
+
+	mu      sync.Mutex
+	changed sync.Cond
+	conn    *Conn
+	// synced is false from a reconnection until the peer has said how much it has.
+	synced bool
+	// kept holds the frames that are not acknowledged; first is the number of kept[0].
+	kept             [][]byte
+	first, written   uint32
+	keptBytes        int
+	received, acked  uint32
+	unackedBytes     int
+	heard            bool
+	finished, closed bool
+}
+
+// NewLink starts a link on conn. If the connection breaks, Receive calls mend, which
+// may be nil. That should call Attach, or wait for another goroutine to, and report success.
+func NewLink(conn *Conn, mend func() bool) *Link {
+	l := &Link{mend: mend, conn: conn, synced: true}
+	l.changed.L = &l.mu
+	go l.write(conn)
+	return l
+}
+
+// Attach moves the link to a new connection.
+func (l *Link) Attach(conn *Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		conn.Close()
+		return
+	}
+	l.conn.Close()
+	l.conn, l.synced = conn, false
+	l.changed.Broadcast()
+	go l.write(conn)
+}
+
+// Send queues a message. It is dropped if the link has ended.
+func (l *Link) Send(message proto.Message) {
+	frame, err := encode(message)
+	if err != nil {
+		l.Close()
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.finished && !l.closed {
+		l.kept = append(l.kept, frame)
+		l.keptBytes += len(frame)
+		l.changed.Broadcast()
+	}
+}
+
+// Backlog is the number of bytes that the peer has not acknowledged.
+func (l *Link) Backlog() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.keptBytes
+}
+
+// Heard reports whether anything has come from the peer.
+func (l *Link) Heard() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.heard
+}
+
+// Finish ends the link once the peer has received all that was sent.
+func (l *Link) Finish() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.finished = true
+	l.changed.Broadcast()
+}
+
+// Close ends the link at once.
+func (l *Link) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed, l.kept, l.keptBytes = true, nil, 0
+	l.conn.Close()
+	l.changed.Broadcast()
+}
+
+// Receive reads the next message. It returns io.EOF once the peer has finished. After any error the link is closed.
+func (l *Link) Receive(message proto.Message) error {
+	err := l.receive(message)
+	if err != nil {
+		l.Close()
+	}
+	return err
+}
+
+func (l *Link) receive(message proto.Message) error {
+	for {
+		conn, closed := l.current()
+		if closed {
+			return ErrBroken
+		}
+		word, frame, err := conn.next()
+		switch now, closed := l.current(); {
+		case now != conn || closed:
+		case errors.Is(err, ErrTooLarge):
+			return err
+		case err != nil:
+			if l.mend == nil || !l.mend() {
+				return ErrBroken
+			}
+		case word == goodbye:
+			return io.EOF
+		case word&controlBit != 0:
+			if !l.acknowledge(conn, word) {
+				return errors.New("the peer acknowledged what was never sent")
+			}
+		case l.count(conn, len(frame)):
+			return proto.Unmarshal(frame[headerSize:], message)
+		}
+	}
+}
+
+func (l *Link) current() (conn *Conn, closed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.conn, l.closed
+}
+
+// count takes note of a frame, unless conn has been replaced: the peer then sends the frame again.
+func (l *Link) count(conn *Conn, size int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conn != conn {
+		return false
+	}
+	l.received++
+	l.unackedBytes += size
+	if l.ackDue() {
+		l.changed.Broadcast()
+	}
+	return true
+}
+
+func (l *Link) ackDue() bool { return l.received-l.acked >= ackFrames || l.unackedBytes >= ackBytes }
+
+func (l *Link) acknowledge(conn *Conn, word uint32) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conn != conn || l.closed {
+		return true
+	}
+	n := (word - l.first) & countMask
+	if n > l.written-l.first {
+		return false
+	}
+	for _, frame := range l.kept[:n] {
+		l.keptBytes -= len(frame)
+	}
+	clear(l.kept[:n])
+	l.kept, l.first, l.heard = l.kept[n:], l.first+n, true
+	if !l.synced {
+		l.synced, l.written = true, l.first
+		l.changed.Broadcast()
+	}
+	return true
+}
+
+// write serves one connection. Every batch begins with an acknowledgement.
+func (l *Link) write(conn *Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.conn == conn && !l.closed {
+		batch := net.Buffers{control(controlBit | l.received&countMask)}
+		l.acked, l.unackedBytes = l.received, 0
+		last := l.synced && l.finished
+		if l.synced {
+			batch = append(batch, l.kept[l.written-l.first:]...)
+			l.written = l.first + uint32(len(l.kept))
+		}
+		if last {
+			batch = append(batch, control(goodbye))
+		}
+		l.mu.Unlock()
+		_, err := batch.WriteTo(conn.Conn)
+		l.mu.Lock()
+		if err != nil || last {
+			return // the reader learns of a break, once it has read all that came before
+		}
+		for l.conn == conn && !l.closed && !l.ackDue() && !l.hasNews() {
+			l.changed.Wait()
+		}
+	}
+}
+
+func (l *Link) hasNews() bool {
+	return l.synced && (l.finished || l.written != l.first+uint32(len(l.kept)))
+}

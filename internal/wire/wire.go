@@ -1,0 +1,141 @@
+// Package wire carries protobuf messages over a stream, as frames.
+//
+// A frame is a big-endian 32-bit length and that many bytes. A length with its
+// top bit set is a control word of a Link, and no bytes follow it.
+package wire
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// MaxFrame is the size of the largest message, in bytes.
+const MaxFrame = 256 << 20
+
+const (
+	headerSize = 4
+	// The low bits of an acknowledgement count the frames received, modulo countMask+1.
+	controlBit = 1 << 31
+	countMask  = 1<<30 - 1
+	goodbye    = 1<<32 - 1
+	// A buffer grows by at most this much ahead of the bytes that fill it, and a larger one is not kept.
+	bufferStep = 1 << 20
+)
+
+// ErrTooLarge reports a message above the limit.
+var ErrTooLarge = errors.New("message too large")
+
+// Conn sends and receives messages. Send is safe for concurrent use; Receive is not.
+type Conn struct {
+	net.Conn
+	// Limit is the size of the largest message that Receive accepts.
+	Limit  int
+	reader *bufio.Reader
+	buffer []byte
+}
+
+// New frames a connection, which must not be read directly afterwards.
+func New(conn net.Conn) *Conn {
+	return &Conn{Conn: conn, Limit: MaxFrame, reader: bufio.NewReaderSize(conn, 16<<10)}
+}
+
+// Send writes one message.
+func (c *Conn) Send(message proto.Message) error {
+	frame, err := encode(message)
+	if err == nil {
+		_, err = c.Write(frame)
+	}
+	return err
+}
+
+// Receive reads one message. It returns io.EOF if the peer hung up between messages.
+func (c *Conn) Receive(message proto.Message) error {
+	word, frame, err := c.next()
+	switch {
+	case err != nil:
+		return err
+	case word == goodbye:
+		return io.EOF
+	case word&controlBit != 0:
+		return errors.New("not a frame")
+	}
+	return proto.Unmarshal(frame[headerSize:], message)
+}
+
+func encode(message proto.Message) ([]byte, error) {
+	size := proto.Size(message)
+	if size > MaxFrame {
+		return nil, fmt.Errorf("%w: %d bytes, above %d", ErrTooLarge, size, MaxFrame)
+	}
+	frame := binary.BigEndian.AppendUint32(make([]byte, 0, headerSize+size), uint32(size))
+	return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(frame, message)
+}
+
+func control(word uint32) []byte { return binary.BigEndian.AppendUint32(nil, word) }
+
+// next reads a frame, header included, which is valid until the next call.
+func (c *Conn) next() (word uint32, frame []byte, err error) {
+	frame = slices.Grow(c.buffer[:0], headerSize)[:headerSize]
+	if _, err := io.ReadFull(c.reader, frame); err != nil {
+		return 0, nil, err
+	}
+	word = binary.BigEndian.Uint32(frame)
+	if word&controlBit != 0 {
+		return word, frame, nil
+	}
+	if int(word) > c.Limit {
+		return 0, nil, fmt.Errorf("%w: %d bytes, above %d", ErrTooLarge, word, c.Limit)
+	}
+	for left := int(word); left > 0; {
+		have, more := len(frame), min(left, bufferStep)
+		frame = slices.Grow(frame, more)[:have+more]
+		if _, err := io.ReadFull(c.reader, frame[have:]); err != nil {
+			return 0, nil, fmt.Errorf("inside a frame: %w", io.ErrUnexpectedEOF)
+		}
+		left -= more
+	}
+	if cap(frame) <= bufferStep {
+		c.buffer = frame
+	}
+	return word, frame, nil
+}
+
+// Relay joins a process on this host to a connection that leads to another host,
+// until either ends, and closes both. When the local process goes away the far
+// end is told so; that is how a Link knows a dead peer from a dead relay.
+func Relay(local net.Conn, remote io.ReadWriteCloser) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		// A local process that has gone may have left frames to read, so only the remote's end stops the relay.
+		_, _ = io.Copy(lossy{local}, remote)
+		local.Close()
+	}()
+	for frames := New(local); ; {
+		_, frame, err := frames.next()
+		if err != nil && !errors.Is(err, net.ErrClosed) {
+			frame = control(goodbye)
+		}
+		if _, failed := remote.Write(frame); failed != nil || err != nil {
+			break
+		}
+	}
+	linger(done)
+	remote.Close()
+	local.Close()
+}
+
+// lossy drops what its writer refuses.
+type lossy struct{ io.Writer }
+
+func (w lossy) Write(data []byte) (int, error) {
+	_, _ = w.Writer.Write(data)
+	return len(data), nil
+}
