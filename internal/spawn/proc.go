@@ -2,6 +2,7 @@ package spawn
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -115,11 +116,12 @@ func readStat(pid int) (procStat, bool) {
 var kernelListsChildren = sync.OnceValue(func() bool { return unix.Access("/proc/thread-self/children", unix.R_OK) == nil })
 
 // family returns a function that lists a process's children. Of our own, it
-// lists at least the orphans that we have adopted.
-func family() func(pid int) []int {
+// lists at least the orphans that we have adopted. Where the kernel keeps no such
+// lists, every process is read unless it is plainly a stranger.
+func family(stranger func(pid int) bool) func(pid int) []int {
 	if !kernelListsChildren() {
 		children := map[int][]int{}
-		for _, pid := range numberedEntries("/proc") {
+		for _, pid := range slices.DeleteFunc(numberedEntries("/proc"), stranger) {
 			if stat, ok := readStat(pid); ok {
 				children[stat.parent] = append(children[stat.parent], pid)
 			}

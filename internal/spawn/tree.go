@@ -21,9 +21,9 @@ import (
 // the soft RLIMIT_LOCKS, which the kernel has not enforced since Linux 2.4. From
 // the top it holds a set bit, 16 bits of the cluster's id, our pid and a serial number.
 type tree struct {
-	prefix   uint64
-	canMark  bool
-	children chan os.Signal
+	prefix                uint64
+	canMark, unprivileged bool
+	children              chan os.Signal
 
 	mu      sync.Mutex // held across every reaping, so a list of children has no gaps
 	steps   map[uint64]*treeGroup
@@ -45,12 +45,13 @@ func openTree(cluster string) (backend, error) {
 	clusterBits := 1<<16 | uint64(crc32.ChecksumIEEE([]byte(cluster))&0xffff)
 	var locks unix.Rlimit
 	t := &tree{
-		prefix:   (clusterBits<<pidBits | uint64(os.Getpid())) << serialBits,
-		canMark:  unix.Getrlimit(unix.RLIMIT_LOCKS, &locks) == nil && locks.Max == unix.RLIM_INFINITY,
-		children: make(chan os.Signal, 1),
-		steps:    map[uint64]*treeGroup{},
-		tasks:    map[int]*treeGroup{},
-		leaders:  map[int]*treeGroup{},
+		prefix:       (clusterBits<<pidBits | uint64(os.Getpid())) << serialBits,
+		canMark:      unix.Getrlimit(unix.RLIMIT_LOCKS, &locks) == nil && locks.Max == unix.RLIM_INFINITY,
+		unprivileged: os.Geteuid() != 0,
+		children:     make(chan os.Signal, 1),
+		steps:        map[uint64]*treeGroup{},
+		tasks:        map[int]*treeGroup{},
+		leaders:      map[int]*treeGroup{},
 	}
 	killMarked(func(mark uint64) bool {
 		if mark>>(serialBits+pidBits) != clusterBits {
@@ -64,7 +65,7 @@ func openTree(cluster string) (backend, error) {
 		for range t.children {
 			time.Sleep(sampleEvery) // one look serves a burst of exits
 			t.mu.Lock()
-			t.orphans(family())
+			t.orphans(family(t.isStranger))
 			t.mu.Unlock()
 		}
 	}()
@@ -106,6 +107,19 @@ func (t *tree) close() {
 }
 
 func (t *tree) isOurMark(mark uint64) bool { return mark>>serialBits == t.prefix>>serialBits }
+
+// isStranger rules a process out by system calls alone: it is in none of our
+// tasks' process groups and has no mark of ours or of a cluster that one of our jobs runs.
+func (t *tree) isStranger(pid int) bool {
+	if group, err := unix.Getpgid(pid); !t.canMark || err == nil && t.leaders[group] != nil {
+		return false
+	}
+	var locks unix.Rlimit
+	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &locks) != nil {
+		return t.unprivileged // another user's
+	}
+	return locks.Cur == unix.RLIM_INFINITY
+}
 
 // orphans reaps the dead orphans of our tasks and returns the living ones. It
 // leaves other children alone: they are os/exec's.
@@ -214,7 +228,7 @@ func (g *treeGroup) pids() []int {
 // members lists a step's processes, parents first.
 func (g *treeGroup) members() []int {
 	for {
-		children := family()
+		children := family(g.tree.isStranger)
 		orphans, reaped := g.tree.orphans(children)
 		pids := orphans[g]
 		if reaped && len(pids) == 0 {

@@ -1,0 +1,155 @@
+// Package pmi lets the tasks of a step find each other as MPI ranks. It owns the
+// PMIx and PMI-1/2 protocols, the exchange of their data between a step's nodes,
+// the variables that MPI libraries read, and their scratch space.
+package pmi
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	// maxStrangers bounds the connections that have not yet said who they are.
+	maxStrangers    = 4096
+	greetingTimeout = time.Minute
+)
+
+// Server answers the tasks of all steps on one loopback port, which it opens for the first step.
+type Server struct {
+	cluster       string
+	scratchPrefix string
+	strangers     chan struct{}
+
+	mu       sync.Mutex
+	listener net.Listener
+	closed   bool
+	lastID   int
+	ranks    map[int]*rank // by the number with which a task introduces itself
+	steps    map[stepName][]*Step
+}
+
+// stepName is a PMIx namespace. Emulated nodes each have a Step under the same one.
+type stepName string
+
+// NewServer removes the scratch folders that dead processes of the same cluster left behind.
+func NewServer(cluster string) *Server {
+	prefix := scratchName + cluster + "."
+	sweepScratch(prefix)
+	return &Server{
+		cluster:       cluster,
+		scratchPrefix: fmt.Sprintf("%s%d.", prefix, os.Getpid()),
+		strangers:     make(chan struct{}, maxStrangers),
+		ranks:         map[int]*rank{},
+		steps:         map[stepName][]*Step{},
+	}
+}
+
+// Close stops listening. Steps are closed by their owners.
+func (s *Server) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	if s.listener != nil {
+		s.listener.Close()
+	}
+}
+
+func (s *Server) register(st *Step) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return net.ErrClosed
+	}
+	if s.listener == nil {
+		listener, err := net.Listen("tcp4", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		s.listener = listener
+		go s.accept()
+	}
+	st.address = s.listener.Addr().String()
+	s.steps[st.name] = append(s.steps[st.name], st)
+	for _, r := range st.ranks {
+		for r.id == 0 || s.ranks[r.id] != nil {
+			s.lastID = s.lastID%math.MaxInt32 + 1
+			r.id = s.lastID
+		}
+		s.ranks[r.id] = r
+	}
+	return nil
+}
+
+func (s *Server) unregister(st *Step) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range st.ranks {
+		delete(s.ranks, r.id)
+	}
+	var others []*Step
+	for _, other := range s.steps[st.name] {
+		if other != st {
+			others = append(others, other)
+		}
+	}
+	if s.steps[st.name] = others; others == nil {
+		delete(s.steps, st.name)
+	}
+}
+
+func (s *Server) rankByID(id int) *rank {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ranks[id]
+}
+
+func (s *Server) rankByName(name stepName, number int) *rank {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, st := range s.steps[name] {
+		if r := st.ranks[number]; r != nil {
+			return r
+		}
+	}
+	return nil
+}
+
+func (s *Server) accept() {
+	for {
+		s.strangers <- struct{}{}
+		conn, err := s.listener.Accept()
+		if err == nil {
+			go s.serve(conn)
+			continue
+		}
+		<-s.strangers
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		time.Sleep(100 * time.Millisecond) // out of descriptors
+	}
+}
+
+// serve learns which rank a connection claims to be, and believes it only of the step's user.
+func (s *Server) serve(conn net.Conn) {
+	defer conn.Close()
+	in := bufio.NewReaderSize(conn, maxLine)
+	_ = conn.SetReadDeadline(time.Now().Add(greetingTimeout))
+	greet := s.greetPMIx
+	if start, _ := in.Peek(4); string(start) == "cmd=" {
+		greet = s.greetPMI
+	}
+	r, converse := greet(in)
+	trusted := r != nil && socketBelongsTo(conn, r.step.uid())
+	<-s.strangers
+	if trusted {
+		_ = conn.SetReadDeadline(time.Time{})
+		r.attend(conn, in, converse)
+	}
+}

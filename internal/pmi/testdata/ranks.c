@@ -1,0 +1,31 @@
+/* Checks that the ranks form one communicator, or fails in the way that its argument names. */
+#include <mpi.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+int main(int argc, char **argv) {
+  const char *mode = argc > 1 ? argv[1] : "";
+  int rank, size, sum, neighbours;
+  MPI_Comm node, children;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (rank == 1 && !strcmp(mode, "abort")) MPI_Abort(MPI_COMM_WORLD, 42);
+  if (rank == 1 && !strcmp(mode, "die")) raise(SIGKILL);
+  if (!strcmp(mode, "spawn"))
+    MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
+  MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+  MPI_Comm_size(node, &neighbours);
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+  MPI_Group group;
+  MPI_Comm again;
+  MPI_Comm_group(MPI_COMM_WORLD, &group);
+  MPI_Comm_create_from_group(group, "again", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &again);
+  MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, again);
+  MPI_Comm_free(&again);
+#endif
+  printf("%d of %d, sum %d, %d here\n", rank, size, sum, neighbours);
+  return MPI_Finalize();
+}
