@@ -57,6 +57,8 @@ func openV1(places map[string]place, parent string) backend {
 
 func (b *v1) method() string { return describe("v1", b.cpuset != nil, b.devices != nil) }
 
+func (b *v1) hidesDevices() bool { return b.devices != nil }
+
 func (b *v1) close() {
 	for _, r := range []*root{b.memory, b.cpuacct} {
 		if r != nil {

@@ -83,8 +83,9 @@ func settleV2(base, parent string) *v2 {
 	return b
 }
 
-func (b *v2) method() string { return describe("v2", b.fencesCPUs, b.fencesDevices) }
-func (b *v2) close()         { b.root.destroy() }
+func (b *v2) method() string     { return describe("v2", b.fencesCPUs, b.fencesDevices) }
+func (b *v2) hidesDevices() bool { return b.fencesDevices }
+func (b *v2) close()             { b.root.destroy() }
 
 type v2Group struct {
 	backend *v2

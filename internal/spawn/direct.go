@@ -73,7 +73,7 @@ func (l *launch) forkTraced(path string) (*Process, error) {
 // adjustStopped waits for the child's stop after exec, then sets its limits and pid variable.
 func (l *launch) adjustStopped(pid int) error {
 	var info unix.Siginfo
-	for unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR { //nolint:errorlint // a bare errno
+	for errors.Is(unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
 	}
 	const trapped = 4 // CLD_TRAPPED
 	if info.Code != trapped {

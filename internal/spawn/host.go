@@ -33,6 +33,7 @@ type Host struct {
 // backend is one way to contain processes.
 type backend interface {
 	method() string
+	hidesDevices() bool
 	newJob(name string, limits Limits) (group, error)
 	close()
 }
@@ -83,6 +84,9 @@ func Open(opts Options) (*Host, error) {
 
 // Method says in one line how jobs are contained.
 func (h *Host) Method() string { return h.backend.method() }
+
+// FencesDevices reports whether Limits.HiddenDevices takes effect.
+func (h *Host) FencesDevices() bool { return h.backend.hidesDevices() }
 
 // NewJob makes a job's container. The name only helps a person who reads the
 // cgroup tree, and need not be unique.

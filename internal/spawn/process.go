@@ -2,6 +2,7 @@ package spawn
 
 import (
 	"context"
+	"errors"
 	"os"
 	"syscall"
 	"time"
@@ -21,10 +22,14 @@ type Process struct {
 	exit  Exit
 }
 
-// Exit is how a task ended, with the CPU time of it and the children that it waited for.
+// Exit is how a task ended, with what it and the children that it waited for used.
 type Exit struct {
 	Status       syscall.WaitStatus
 	User, System time.Duration
+	// MaxRSS is in bytes. It is 0 if too small to be told from the starting process's.
+	MaxRSS                  int64
+	MajorFaults             int64
+	ReadBytes, WrittenBytes int64
 }
 
 // Done is closed when the task has ended.
@@ -53,20 +58,29 @@ func watch(pid, pidfd int, g group) *Process {
 	}
 	go func() {
 		awaitReadable(p.pidfd)
-		status, used := reap(pid)
-		p.exit = Exit{Status: status, User: time.Duration(used.Utime.Nano()), System: time.Duration(used.Stime.Nano())}
+		p.exit = reap(pid)
 		close(p.done)
 		p.pidfd.Close()
 	}()
 	return p
 }
 
-func reapChild(pid int) (status syscall.WaitStatus, used syscall.Rusage) {
+//nolint:unconvert // the fields of Rusage are narrower on some machines
+func reapChild(pid int) (exit Exit) {
+	var used, ours syscall.Rusage
 	for {
-		if _, err := syscall.Wait4(pid, &status, 0, &used); err != syscall.EINTR { //nolint:errorlint // a bare errno
-			return status, used
+		if _, err := syscall.Wait4(pid, &exit.Status, 0, &used); !errors.Is(err, syscall.EINTR) {
+			break
 		}
 	}
+	const block = 512
+	exit.User, exit.System = time.Duration(used.Utime.Nano()), time.Duration(used.Stime.Nano())
+	exit.MajorFaults, exit.ReadBytes, exit.WrittenBytes = int64(used.Majflt), int64(used.Inblock)*block, int64(used.Oublock)*block
+	// A child's peak starts at our own size, so only a larger figure is its own.
+	if syscall.Getrusage(syscall.RUSAGE_SELF, &ours) == nil && used.Maxrss > ours.Maxrss {
+		exit.MaxRSS = int64(used.Maxrss) << 10
+	}
+	return exit
 }
 
 func pollable(pidfd int) *os.File {
@@ -79,7 +93,7 @@ func awaitReadable(pidfd *os.File) {
 	if conn, err := pidfd.SyscallConn(); err == nil {
 		_ = conn.Read(func(fd uintptr) bool {
 			for {
-				if n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); err != unix.EINTR { //nolint:errorlint // a bare errno
+				if n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); !errors.Is(err, unix.EINTR) {
 					return n > 0
 				}
 			}

@@ -95,6 +95,8 @@ func (t *tree) method() string {
 	return "no cgroups: CPUs bound by affinity, strays ended as subreaper, memory limits checked five times a second, GPUs not fenced"
 }
 
+func (t *tree) hidesDevices() bool { return false }
+
 func (t *tree) close() {
 	signal.Stop(t.children)
 	close(t.children)
@@ -200,23 +202,17 @@ func (g *treeGroup) adopt(pid int) {
 	g.started = append(g.started, pid)
 }
 
-func (g *treeGroup) reapTask(pid int) (syscall.WaitStatus, syscall.Rusage) {
+func (g *treeGroup) reapTask(pid int) Exit {
 	g.tree.mu.Lock()
 	defer g.tree.mu.Unlock()
 	delete(g.tree.tasks, pid)
 	return g.reap(pid)
 }
 
-func (g *treeGroup) reap(pid int) (syscall.WaitStatus, syscall.Rusage) {
-	status, used := reapChild(pid)
-	g.used.User += time.Duration(used.Utime.Nano())
-	g.used.System += time.Duration(used.Stime.Nano())
-	// A child's peak starts at our own size, so only a larger figure is its own.
-	var ours syscall.Rusage
-	if syscall.Getrusage(syscall.RUSAGE_SELF, &ours) == nil && used.Maxrss > ours.Maxrss {
-		g.used.PeakMemory = max(g.used.PeakMemory, int64(used.Maxrss)<<10) //nolint:unconvert // narrower on some machines
-	}
-	return status, used
+func (g *treeGroup) reap(pid int) Exit {
+	exit := reapChild(pid)
+	g.used.add(Usage{User: exit.User, System: exit.System, PeakMemory: exit.MaxRSS})
+	return exit
 }
 
 func (g *treeGroup) pids() []int {
