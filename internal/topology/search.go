@@ -1,0 +1,295 @@
+package topology
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+)
+
+// search looks for one job's box on one torus.
+//
+// Trying every box would take size² steps. Instead the anchors at which a shape
+// is free form a bit set, which follows from that of the shape one thinner by a
+// shift and an AND. Shapes are tried from the best down, and each set is worked
+// out when first needed. Searches are pooled for their buffers.
+type search struct {
+	*torus
+	*demand
+	freeCount int
+	// By position: 1 for a suitable node, 1 for a required one, and its capacity.
+	suitable, required, capacity []int
+	suitableCount                int
+
+	known   []bool       // by shape id: whether anchors holds its answer
+	anchors []cpuset.Set // by shape id; nil where the shape is nowhere free
+	ceiling []int        // by shape id: a bound on the suitable nodes in a free box, plus one
+	spare   []cpuset.Set
+	inUse   int // how many of spare
+	sums    [2][]int
+}
+
+// candidate is a shape and the anchors at which it would serve.
+type candidate struct {
+	shape
+	anchors cpuset.Set
+}
+
+func (t *torus) newSearch(d *demand) *search {
+	s, _ := t.searches.Get().(*search)
+	if size := len(t.nodeAt); s == nil {
+		s = &search{torus: t, known: make([]bool, size), anchors: make([]cpuset.Set, size)}
+		for _, buffer := range []*[]int{&s.suitable, &s.required, &s.capacity, &s.ceiling, &s.sums[0], &s.sums[1]} {
+			*buffer = make([]int, size)
+		}
+	}
+	s.demand, s.inUse, s.suitableCount = d, 0, 0
+	clear(s.known)
+	clear(s.ceiling)
+	clear(s.suitable)
+	clear(s.required)
+	clear(s.capacity)
+	free := s.borrow()
+	clear(free)
+	for position, node := range t.nodeAt {
+		if t.isolate && !d.Idle.Has(node) {
+			continue
+		}
+		if free.Add(position); !d.Suitable.Has(node) {
+			continue
+		}
+		s.suitable[position] = 1
+		if s.suitableCount++; d.Required.Has(node) {
+			s.required[position] = 1
+		}
+		if d.Capacity != nil {
+			s.capacity[position] = d.Capacity[node]
+		}
+	}
+	s.known[0], s.anchors[0], s.freeCount = true, free, free.Count()
+	return s
+}
+
+// borrow returns an untrimmed set, of any content, that lasts as long as the search.
+func (s *search) borrow() cpuset.Set {
+	if s.inUse == len(s.spare) {
+		s.spare = append(s.spare, s.newSet())
+	}
+	s.inUse++
+	return s.spare[s.inUse-1]
+}
+
+// freeAnchors returns where a shape holds only free nodes, or nil.
+func (s *search) freeAnchors(id int) cpuset.Set {
+	if s.known[id] {
+		return s.anchors[id]
+	}
+	d := len(s.axes) - 1
+	for id < s.axes[d].stride {
+		d--
+	}
+	a := &s.axes[d]
+	var anchors cpuset.Set
+	if thinner := s.freeAnchors(id - a.stride); thinner != nil {
+		if anchors = s.borrow(); !a.erode(anchors, thinner) {
+			anchors, s.inUse = nil, s.inUse-1
+		}
+	}
+	s.known[id], s.anchors[id] = true, anchors
+	return anchors
+}
+
+// erode sets out to the members of in whose next position along the axis is
+// also in it, and reports whether there are any.
+func (a *axis) erode(out, in cpuset.Set) bool {
+	word := func(i int) uint64 {
+		if uint(i) < uint(len(in)) {
+			return in[i]
+		}
+		return 0
+	}
+	wrap := (a.length - 1) * a.stride
+	aheadWords, aheadBits := a.stride/64, uint(a.stride%64)
+	backWords, backBits := wrap/64, uint(wrap%64)
+	last := a.planes[a.length-1]
+	var union uint64
+	for i, w := range in {
+		if w != 0 {
+			ahead := word(i+aheadWords)>>aheadBits | word(i+aheadWords+1)<<(64-aheadBits)
+			back := word(i-backWords)<<backBits | word(i-backWords-1)>>(64-backBits)
+			w &= ahead&^last[i] | back&last[i]
+		}
+		out[i] = w
+		union |= w
+	}
+	return union != 0
+}
+
+// find returns the job's box.
+func (s *search) find() (box shape, anchor int, ok bool) {
+	if s.suitableCount < s.least {
+		return shape{}, 0, false
+	}
+	first := sort.Search(len(s.shapes), func(i int) bool { return s.shapes[i].volume >= s.least })
+	shapes := s.shapes[first:]
+	if !s.isolate {
+		// Each shape holds the last, so all serve from some one on.
+		i := sort.Search(len(shapes), func(i int) bool { return s.serving(shapes[i], s.anchors[0]) != nil })
+		if i == len(shapes) {
+			return shape{}, 0, false
+		}
+		return shapes[i], s.serving(shapes[i], s.anchors[0]).Min(), true
+	}
+	best := s.bestShapes(shapes)
+	if len(best) == 0 {
+		return shape{}, 0, false
+	}
+	best = s.leaveLargest(best)
+	return best[0].shape, best[0].anchors.Min(), true
+}
+
+// bestShapes returns the free boxes that serve with the least volume, and so
+// the fewest transit nodes, and then the least diameter.
+func (s *search) bestShapes(shapes []shape) (best []candidate) {
+	var reach [][]int
+	if s.suitableCount < s.freeCount {
+		reach = s.reach()
+	}
+	for _, box := range shapes {
+		if box.volume > s.freeCount || (len(best) > 0 && compareShapes(box, best[0].shape) > 0) {
+			break
+		}
+		if reach != nil && s.bound(box, reach) < s.least {
+			continue
+		}
+		if anchors := s.serving(box, s.freeAnchors(box.id)); anchors != nil {
+			best = append(best, candidate{box, anchors})
+		}
+	}
+	return best
+}
+
+// reach gives, by dimension and extent, the most planes with a suitable node that a box can cross.
+func (s *search) reach() [][]int {
+	suitable := s.newSet()
+	for position, is := range s.suitable {
+		suitable[position/64] |= uint64(is) << (position % 64)
+	}
+	reach := make([][]int, len(s.axes))
+	for d, a := range s.axes {
+		reach[d] = make([]int, a.length+1)
+		occupied := a.project(suitable)
+		for start := range a.length {
+			count := 0
+			for extent := 1; extent <= a.length; extent++ {
+				count += occupied[(start+extent-1)%a.length]
+				reach[d][extent] = max(reach[d][extent], count)
+			}
+		}
+	}
+	return reach
+}
+
+// project gives 1 for each coordinate that a set has a position at.
+func (a *axis) project(positions cpuset.Set) []int {
+	occupied := make([]int, a.length)
+	for i, plane := range a.planes {
+		if plane.Overlaps(positions) {
+			occupied[i] = 1
+		}
+	}
+	return occupied
+}
+
+// bound is the most suitable nodes that a free box of a shape could hold,
+// judging by the planes it crosses and by what thinner shapes were found to hold.
+func (s *search) bound(box shape, reach [][]int) int {
+	most := 1
+	for d, extent := range box.extents {
+		most *= reach[d][extent]
+	}
+	for d, extent := range box.extents {
+		if thinner := box.id - s.axes[d].stride; extent > 1 && s.ceiling[thinner] > 0 {
+			most = min(most, s.ceiling[thinner]-1+box.volume/extent)
+		}
+	}
+	s.ceiling[box.id] = most + 1
+	return most
+}
+
+// serving returns a copy of the anchors at which a shape meets the demand, or nil.
+func (s *search) serving(box shape, free cpuset.Set) cpuset.Set {
+	if free == nil {
+		return nil
+	}
+	anchors := slices.Clone(free)
+	if s.suitableCount < s.freeCount {
+		s.ceiling[box.id] = s.keepAtLeast(anchors, box, s.suitable, s.least) + 1
+	}
+	if !s.Required.Empty() && !anchors.Empty() {
+		s.keepAtLeast(anchors, box, s.required, s.Required.Count())
+	}
+	if s.Capacity != nil && !anchors.Empty() {
+		s.keepAtLeast(anchors, box, s.capacity, s.Total)
+	}
+	if s.Capacity != nil && box.volume > s.most { // the job may not take all that is there
+		for anchor := range anchors.All() {
+			if _, ok := s.placement(box, anchor); !ok {
+				anchors.Remove(anchor)
+			}
+		}
+	}
+	if anchors.Empty() {
+		return nil
+	}
+	return anchors
+}
+
+// keepAtLeast drops the anchors whose box sums to less than need, and returns the greatest sum.
+func (s *search) keepAtLeast(anchors cpuset.Set, box shape, values []int, need int) (greatest int) {
+	turn := 0
+	for d, extent := range box.extents {
+		if extent > 1 {
+			s.axes[d].slide(s.sums[turn], values, extent)
+			values, turn = s.sums[turn], 1-turn
+		}
+	}
+	for anchor := range anchors.All() {
+		if greatest = max(greatest, values[anchor]); values[anchor] < need {
+			anchors[anchor/64] &^= 1 << (anchor % 64)
+		}
+	}
+	return greatest
+}
+
+// slide sets each of out to the sum of extent values from there on along the axis.
+func (a *axis) slide(out, in []int, extent int) {
+	ring := a.length * a.stride
+	for base := 0; base < len(in); base += ring {
+		in, out := in[base:base+ring], out[base:base+ring]
+		for i := range a.stride {
+			sum := 0
+			for j := i; j < extent*a.stride; j += a.stride {
+				sum += in[j]
+			}
+			out[i] = sum
+		}
+		entering := extent * a.stride
+		for i := a.stride; i < ring; i, entering = i+1, entering+1 {
+			if entering == ring {
+				entering = 0
+			}
+			out[i] = out[i-a.stride] - in[i-a.stride] + in[entering]
+		}
+	}
+}
+
+func (s *search) placement(box shape, anchor int) (p Placement, ok bool) {
+	nodes := s.nodes(box, anchor)
+	if s.isolate {
+		p.Transit = cpuset.Of(nodes...)
+	}
+	p.Nodes, ok = s.pick(slices.DeleteFunc(nodes, func(node int) bool { return !s.Suitable.Has(node) }))
+	p.Transit = p.Transit.Minus(p.Nodes)
+	return p, ok
+}
