@@ -21,63 +21,391 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A change to accounts, users or QOS, as the log holds it.
-type AccountChange struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
+type AdminLevel int32
 
-func (x *AccountChange) Reset() {
-	*x = AccountChange{}
-	mi := &file_account_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
+const (
+	AdminLevel_LEVEL_NONE          AdminLevel = 0
+	AdminLevel_LEVEL_OPERATOR      AdminLevel = 1
+	AdminLevel_LEVEL_ADMINISTRATOR AdminLevel = 2
+)
 
-func (x *AccountChange) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*AccountChange) ProtoMessage() {}
-
-func (x *AccountChange) ProtoReflect() protoreflect.Message {
-	mi := &file_account_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
+// Enum value maps for AdminLevel.
+var (
+	AdminLevel_name = map[int32]string{
+		0: "LEVEL_NONE",
+		1: "LEVEL_OPERATOR",
+		2: "LEVEL_ADMINISTRATOR",
 	}
-	return mi.MessageOf(x)
+	AdminLevel_value = map[string]int32{
+		"LEVEL_NONE":          0,
+		"LEVEL_OPERATOR":      1,
+		"LEVEL_ADMINISTRATOR": 2,
+	}
+)
+
+func (x AdminLevel) Enum() *AdminLevel {
+	p := new(AdminLevel)
+	*p = x
+	return p
 }
 
-// Deprecated: Use AccountChange.ProtoReflect.Descriptor instead.
-func (*AccountChange) Descriptor() ([]byte, []int) {
+func (x AdminLevel) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AdminLevel) Descriptor() protoreflect.EnumDescriptor {
+	return file_account_proto_enumTypes[0].Descriptor()
+}
+
+func (AdminLevel) Type() protoreflect.EnumType {
+	return &file_account_proto_enumTypes[0]
+}
+
+func (x AdminLevel) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AdminLevel.Descriptor instead.
+func (AdminLevel) EnumDescriptor() ([]byte, []int) {
 	return file_account_proto_rawDescGZIP(), []int{0}
 }
 
-type AccountChangeResult struct {
+type QOSFlag int32
+
+const (
+	QOSFlag_QOS_DENY_ON_LIMIT        QOSFlag = 0
+	QOSFlag_QOS_NO_DECAY             QOSFlag = 1
+	QOSFlag_QOS_OVER_PARTITION_QOS   QOSFlag = 2
+	QOSFlag_QOS_REQUIRES_RESERVATION QOSFlag = 3
+	QOSFlag_QOS_USAGE_FACTOR_SAFE    QOSFlag = 4
+)
+
+// Enum value maps for QOSFlag.
+var (
+	QOSFlag_name = map[int32]string{
+		0: "QOS_DENY_ON_LIMIT",
+		1: "QOS_NO_DECAY",
+		2: "QOS_OVER_PARTITION_QOS",
+		3: "QOS_REQUIRES_RESERVATION",
+		4: "QOS_USAGE_FACTOR_SAFE",
+	}
+	QOSFlag_value = map[string]int32{
+		"QOS_DENY_ON_LIMIT":        0,
+		"QOS_NO_DECAY":             1,
+		"QOS_OVER_PARTITION_QOS":   2,
+		"QOS_REQUIRES_RESERVATION": 3,
+		"QOS_USAGE_FACTOR_SAFE":    4,
+	}
+)
+
+func (x QOSFlag) Enum() *QOSFlag {
+	p := new(QOSFlag)
+	*p = x
+	return p
+}
+
+func (x QOSFlag) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (QOSFlag) Descriptor() protoreflect.EnumDescriptor {
+	return file_account_proto_enumTypes[1].Descriptor()
+}
+
+func (QOSFlag) Type() protoreflect.EnumType {
+	return &file_account_proto_enumTypes[1]
+}
+
+func (x QOSFlag) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use QOSFlag.Descriptor instead.
+func (QOSFlag) EnumDescriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{1}
+}
+
+type LimitKind int32
+
+const (
+	LimitKind_GRP_JOBS          LimitKind = 0
+	LimitKind_GRP_SUBMIT        LimitKind = 1
+	LimitKind_GRP_TRES          LimitKind = 2
+	LimitKind_GRP_TRES_MINS     LimitKind = 3
+	LimitKind_GRP_TRES_RUN_MINS LimitKind = 4
+	LimitKind_GRP_WALL          LimitKind = 5
+	// These four bind each user.
+	LimitKind_MAX_JOBS                      LimitKind = 6
+	LimitKind_MAX_SUBMIT                    LimitKind = 7
+	LimitKind_MAX_TRES_PER_USER             LimitKind = 8
+	LimitKind_MAX_TRES_RUN_MINS_PER_USER    LimitKind = 9
+	LimitKind_MAX_JOBS_PER_ACCOUNT          LimitKind = 10
+	LimitKind_MAX_SUBMIT_PER_ACCOUNT        LimitKind = 11
+	LimitKind_MAX_TRES_PER_ACCOUNT          LimitKind = 12
+	LimitKind_MAX_TRES_RUN_MINS_PER_ACCOUNT LimitKind = 13
+	// The rest bind each job.
+	LimitKind_MAX_TRES          LimitKind = 14
+	LimitKind_MAX_TRES_PER_NODE LimitKind = 15
+	LimitKind_MAX_TRES_MINS     LimitKind = 16
+	LimitKind_MAX_WALL          LimitKind = 17
+	LimitKind_MIN_TRES          LimitKind = 18
+)
+
+// Enum value maps for LimitKind.
+var (
+	LimitKind_name = map[int32]string{
+		0:  "GRP_JOBS",
+		1:  "GRP_SUBMIT",
+		2:  "GRP_TRES",
+		3:  "GRP_TRES_MINS",
+		4:  "GRP_TRES_RUN_MINS",
+		5:  "GRP_WALL",
+		6:  "MAX_JOBS",
+		7:  "MAX_SUBMIT",
+		8:  "MAX_TRES_PER_USER",
+		9:  "MAX_TRES_RUN_MINS_PER_USER",
+		10: "MAX_JOBS_PER_ACCOUNT",
+		11: "MAX_SUBMIT_PER_ACCOUNT",
+		12: "MAX_TRES_PER_ACCOUNT",
+		13: "MAX_TRES_RUN_MINS_PER_ACCOUNT",
+		14: "MAX_TRES",
+		15: "MAX_TRES_PER_NODE",
+		16: "MAX_TRES_MINS",
+		17: "MAX_WALL",
+		18: "MIN_TRES",
+	}
+	LimitKind_value = map[string]int32{
+		"GRP_JOBS":                      0,
+		"GRP_SUBMIT":                    1,
+		"GRP_TRES":                      2,
+		"GRP_TRES_MINS":                 3,
+		"GRP_TRES_RUN_MINS":             4,
+		"GRP_WALL":                      5,
+		"MAX_JOBS":                      6,
+		"MAX_SUBMIT":                    7,
+		"MAX_TRES_PER_USER":             8,
+		"MAX_TRES_RUN_MINS_PER_USER":    9,
+		"MAX_JOBS_PER_ACCOUNT":          10,
+		"MAX_SUBMIT_PER_ACCOUNT":        11,
+		"MAX_TRES_PER_ACCOUNT":          12,
+		"MAX_TRES_RUN_MINS_PER_ACCOUNT": 13,
+		"MAX_TRES":                      14,
+		"MAX_TRES_PER_NODE":             15,
+		"MAX_TRES_MINS":                 16,
+		"MAX_WALL":                      17,
+		"MIN_TRES":                      18,
+	}
+)
+
+func (x LimitKind) Enum() *LimitKind {
+	p := new(LimitKind)
+	*p = x
+	return p
+}
+
+func (x LimitKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LimitKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_account_proto_enumTypes[2].Descriptor()
+}
+
+func (LimitKind) Type() protoreflect.EnumType {
+	return &file_account_proto_enumTypes[2]
+}
+
+func (x LimitKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LimitKind.Descriptor instead.
+func (LimitKind) EnumDescriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{2}
+}
+
+type EditVerb int32
+
+const (
+	EditVerb_EDIT_ADD    EditVerb = 0
+	EditVerb_EDIT_MODIFY EditVerb = 1
+	EditVerb_EDIT_DELETE EditVerb = 2
+	// Add, or modify what is already there.
+	EditVerb_EDIT_ENSURE EditVerb = 3
+)
+
+// Enum value maps for EditVerb.
+var (
+	EditVerb_name = map[int32]string{
+		0: "EDIT_ADD",
+		1: "EDIT_MODIFY",
+		2: "EDIT_DELETE",
+		3: "EDIT_ENSURE",
+	}
+	EditVerb_value = map[string]int32{
+		"EDIT_ADD":    0,
+		"EDIT_MODIFY": 1,
+		"EDIT_DELETE": 2,
+		"EDIT_ENSURE": 3,
+	}
+)
+
+func (x EditVerb) Enum() *EditVerb {
+	p := new(EditVerb)
+	*p = x
+	return p
+}
+
+func (x EditVerb) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EditVerb) Descriptor() protoreflect.EnumDescriptor {
+	return file_account_proto_enumTypes[3].Descriptor()
+}
+
+func (EditVerb) Type() protoreflect.EnumType {
+	return &file_account_proto_enumTypes[3]
+}
+
+func (x EditVerb) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EditVerb.Descriptor instead.
+func (EditVerb) EnumDescriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{3}
+}
+
+type Entity int32
+
+const (
+	Entity_ACCOUNT            Entity = 0
+	Entity_USER               Entity = 1
+	Entity_ASSOCIATION        Entity = 2
+	Entity_QUALITY_OF_SERVICE Entity = 3
+	Entity_COORDINATOR        Entity = 4
+	Entity_CLUSTER            Entity = 5
+)
+
+// Enum value maps for Entity.
+var (
+	Entity_name = map[int32]string{
+		0: "ACCOUNT",
+		1: "USER",
+		2: "ASSOCIATION",
+		3: "QUALITY_OF_SERVICE",
+		4: "COORDINATOR",
+		5: "CLUSTER",
+	}
+	Entity_value = map[string]int32{
+		"ACCOUNT":            0,
+		"USER":               1,
+		"ASSOCIATION":        2,
+		"QUALITY_OF_SERVICE": 3,
+		"COORDINATOR":        4,
+		"CLUSTER":            5,
+	}
+)
+
+func (x Entity) Enum() *Entity {
+	p := new(Entity)
+	*p = x
+	return p
+}
+
+func (x Entity) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Entity) Descriptor() protoreflect.EnumDescriptor {
+	return file_account_proto_enumTypes[4].Descriptor()
+}
+
+func (Entity) Type() protoreflect.EnumType {
+	return &file_account_proto_enumTypes[4]
+}
+
+func (x Entity) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Entity.Descriptor instead.
+func (Entity) EnumDescriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{4}
+}
+
+type GetAccountsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shares        bool                   `protobuf:"varint,1,opt,name=shares" json:"shares,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *AccountChangeResult) Reset() {
-	*x = AccountChangeResult{}
+func (x *GetAccountsRequest) Reset() {
+	*x = GetAccountsRequest{}
+	mi := &file_account_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAccountsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAccountsRequest) ProtoMessage() {}
+
+func (x *GetAccountsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAccountsRequest.ProtoReflect.Descriptor instead.
+func (*GetAccountsRequest) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *GetAccountsRequest) GetShares() bool {
+	if x != nil {
+		return x.Shares
+	}
+	return false
+}
+
+type GetAccountsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without usage.
+	Book *AccountBook `protobuf:"bytes,1,opt,name=book" json:"book,omitempty"`
+	// Depth first, an account's users before its accounts.
+	Standings []*Standing `protobuf:"bytes,2,rep,name=standings" json:"standings,omitempty"`
+	Cluster   string      `protobuf:"bytes,3,opt,name=cluster" json:"cluster,omitempty"`
+	// The names of all the tracked resources.
+	Tres          []string `protobuf:"bytes,4,rep,name=tres" json:"tres,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAccountsResponse) Reset() {
+	*x = GetAccountsResponse{}
 	mi := &file_account_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *AccountChangeResult) String() string {
+func (x *GetAccountsResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*AccountChangeResult) ProtoMessage() {}
+func (*GetAccountsResponse) ProtoMessage() {}
 
-func (x *AccountChangeResult) ProtoReflect() protoreflect.Message {
+func (x *GetAccountsResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_account_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -89,14 +417,51 @@ func (x *AccountChangeResult) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use AccountChangeResult.ProtoReflect.Descriptor instead.
-func (*AccountChangeResult) Descriptor() ([]byte, []int) {
+// Deprecated: Use GetAccountsResponse.ProtoReflect.Descriptor instead.
+func (*GetAccountsResponse) Descriptor() ([]byte, []int) {
 	return file_account_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *GetAccountsResponse) GetBook() *AccountBook {
+	if x != nil {
+		return x.Book
+	}
+	return nil
+}
+
+func (x *GetAccountsResponse) GetStandings() []*Standing {
+	if x != nil {
+		return x.Standings
+	}
+	return nil
+}
+
+func (x *GetAccountsResponse) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *GetAccountsResponse) GetTres() []string {
+	if x != nil {
+		return x.Tres
+	}
+	return nil
 }
 
 // All that a snapshot keeps of accounts and their usage.
 type AccountBook struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Accounts          []*Account             `protobuf:"bytes,1,rep,name=accounts" json:"accounts,omitempty"`
+	Users             []*AccountUser         `protobuf:"bytes,2,rep,name=users" json:"users,omitempty"`
+	Associations      []*Association         `protobuf:"bytes,3,rep,name=associations" json:"associations,omitempty"`
+	Qos               []*QOS                 `protobuf:"bytes,4,rep,name=qos" json:"qos,omitempty"`
+	LastAssociationId uint32                 `protobuf:"varint,5,opt,name=last_association_id,json=lastAssociationId" json:"last_association_id,omitempty"`
+	LastQosId         uint32                 `protobuf:"varint,6,opt,name=last_qos_id,json=lastQosId" json:"last_qos_id,omitempty"`
+	Usage             []*DecayedUsage        `protobuf:"bytes,7,rep,name=usage" json:"usage,omitempty"`
+	// The latest time that the book was told of.
+	Time          int64 `protobuf:"varint,8,opt,name=time" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -131,14 +496,1125 @@ func (*AccountBook) Descriptor() ([]byte, []int) {
 	return file_account_proto_rawDescGZIP(), []int{2}
 }
 
+func (x *AccountBook) GetAccounts() []*Account {
+	if x != nil {
+		return x.Accounts
+	}
+	return nil
+}
+
+func (x *AccountBook) GetUsers() []*AccountUser {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+func (x *AccountBook) GetAssociations() []*Association {
+	if x != nil {
+		return x.Associations
+	}
+	return nil
+}
+
+func (x *AccountBook) GetQos() []*QOS {
+	if x != nil {
+		return x.Qos
+	}
+	return nil
+}
+
+func (x *AccountBook) GetLastAssociationId() uint32 {
+	if x != nil {
+		return x.LastAssociationId
+	}
+	return 0
+}
+
+func (x *AccountBook) GetLastQosId() uint32 {
+	if x != nil {
+		return x.LastQosId
+	}
+	return 0
+}
+
+func (x *AccountBook) GetUsage() []*DecayedUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *AccountBook) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+type Account struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	// Empty for root.
+	Parent        string   `protobuf:"bytes,2,opt,name=parent" json:"parent,omitempty"`
+	Description   string   `protobuf:"bytes,3,opt,name=description" json:"description,omitempty"`
+	Organization  string   `protobuf:"bytes,4,opt,name=organization" json:"organization,omitempty"`
+	Coordinators  []string `protobuf:"bytes,5,rep,name=coordinators" json:"coordinators,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Account) Reset() {
+	*x = Account{}
+	mi := &file_account_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Account) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Account) ProtoMessage() {}
+
+func (x *Account) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Account.ProtoReflect.Descriptor instead.
+func (*Account) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Account) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Account) GetParent() string {
+	if x != nil {
+		return x.Parent
+	}
+	return ""
+}
+
+func (x *Account) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Account) GetOrganization() string {
+	if x != nil {
+		return x.Organization
+	}
+	return ""
+}
+
+func (x *Account) GetCoordinators() []string {
+	if x != nil {
+		return x.Coordinators
+	}
+	return nil
+}
+
+type AccountUser struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Name           string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	DefaultAccount string                 `protobuf:"bytes,2,opt,name=default_account,json=defaultAccount" json:"default_account,omitempty"`
+	Level          AdminLevel             `protobuf:"varint,3,opt,name=level,enum=sluice.v1.AdminLevel" json:"level,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *AccountUser) Reset() {
+	*x = AccountUser{}
+	mi := &file_account_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AccountUser) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AccountUser) ProtoMessage() {}
+
+func (x *AccountUser) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AccountUser.ProtoReflect.Descriptor instead.
+func (*AccountUser) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AccountUser) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AccountUser) GetDefaultAccount() string {
+	if x != nil {
+		return x.DefaultAccount
+	}
+	return ""
+}
+
+func (x *AccountUser) GetLevel() AdminLevel {
+	if x != nil {
+		return x.Level
+	}
+	return AdminLevel_LEVEL_NONE
+}
+
+// The terms of an account, or of a user in it, on one partition or on all.
+type Association struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint32                 `protobuf:"varint,1,opt,name=id" json:"id,omitempty"`
+	Account   string                 `protobuf:"bytes,2,opt,name=account" json:"account,omitempty"`
+	User      string                 `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
+	Partition string                 `protobuf:"bytes,4,opt,name=partition" json:"partition,omitempty"`
+	Shares    uint32                 `protobuf:"varint,5,opt,name=shares" json:"shares,omitempty"`
+	// Fairshare=parent.
+	ParentsShares bool    `protobuf:"varint,6,opt,name=parents_shares,json=parentsShares" json:"parents_shares,omitempty"`
+	Priority      *uint32 `protobuf:"varint,7,opt,name=priority" json:"priority,omitempty"`
+	// Names that replace the parent's list, or +name and -name that amend it.
+	Qos           []string `protobuf:"bytes,8,rep,name=qos" json:"qos,omitempty"`
+	DefaultQos    string   `protobuf:"bytes,9,opt,name=default_qos,json=defaultQos" json:"default_qos,omitempty"`
+	Limits        []*Limit `protobuf:"bytes,10,rep,name=limits" json:"limits,omitempty"`
+	Comment       string   `protobuf:"bytes,11,opt,name=comment" json:"comment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Association) Reset() {
+	*x = Association{}
+	mi := &file_account_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Association) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Association) ProtoMessage() {}
+
+func (x *Association) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Association.ProtoReflect.Descriptor instead.
+func (*Association) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Association) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Association) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *Association) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Association) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
+func (x *Association) GetShares() uint32 {
+	if x != nil {
+		return x.Shares
+	}
+	return 0
+}
+
+func (x *Association) GetParentsShares() bool {
+	if x != nil {
+		return x.ParentsShares
+	}
+	return false
+}
+
+func (x *Association) GetPriority() uint32 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
+}
+
+func (x *Association) GetQos() []string {
+	if x != nil {
+		return x.Qos
+	}
+	return nil
+}
+
+func (x *Association) GetDefaultQos() string {
+	if x != nil {
+		return x.DefaultQos
+	}
+	return ""
+}
+
+func (x *Association) GetLimits() []*Limit {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Association) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+type QOS struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Id          uint32                 `protobuf:"varint,1,opt,name=id" json:"id,omitempty"`
+	Name        string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Description string                 `protobuf:"bytes,3,opt,name=description" json:"description,omitempty"`
+	Priority    uint32                 `protobuf:"varint,4,opt,name=priority" json:"priority,omitempty"`
+	Limits      []*Limit               `protobuf:"bytes,5,rep,name=limits" json:"limits,omitempty"`
+	Flags       []QOSFlag              `protobuf:"varint,6,rep,packed,name=flags,enum=sluice.v1.QOSFlag" json:"flags,omitempty"`
+	// The QOS whose jobs this one's may preempt.
+	Preempt           []string    `protobuf:"bytes,7,rep,name=preempt" json:"preempt,omitempty"`
+	PreemptMode       PreemptMode `protobuf:"varint,8,opt,name=preempt_mode,json=preemptMode,enum=sluice.v1.PreemptMode" json:"preempt_mode,omitempty"`
+	GraceTime         int64       `protobuf:"varint,9,opt,name=grace_time,json=graceTime" json:"grace_time,omitempty"`
+	PreemptExemptTime int64       `protobuf:"varint,10,opt,name=preempt_exempt_time,json=preemptExemptTime" json:"preempt_exempt_time,omitempty"`
+	UsageFactor       float64     `protobuf:"fixed64,11,opt,name=usage_factor,json=usageFactor" json:"usage_factor,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *QOS) Reset() {
+	*x = QOS{}
+	mi := &file_account_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QOS) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QOS) ProtoMessage() {}
+
+func (x *QOS) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QOS.ProtoReflect.Descriptor instead.
+func (*QOS) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *QOS) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *QOS) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *QOS) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *QOS) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *QOS) GetLimits() []*Limit {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *QOS) GetFlags() []QOSFlag {
+	if x != nil {
+		return x.Flags
+	}
+	return nil
+}
+
+func (x *QOS) GetPreempt() []string {
+	if x != nil {
+		return x.Preempt
+	}
+	return nil
+}
+
+func (x *QOS) GetPreemptMode() PreemptMode {
+	if x != nil {
+		return x.PreemptMode
+	}
+	return PreemptMode_PREEMPT_DEFAULT
+}
+
+func (x *QOS) GetGraceTime() int64 {
+	if x != nil {
+		return x.GraceTime
+	}
+	return 0
+}
+
+func (x *QOS) GetPreemptExemptTime() int64 {
+	if x != nil {
+		return x.PreemptExemptTime
+	}
+	return 0
+}
+
+func (x *QOS) GetUsageFactor() float64 {
+	if x != nil {
+		return x.UsageFactor
+	}
+	return 0
+}
+
+type Limit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  LimitKind              `protobuf:"varint,1,opt,name=kind,enum=sluice.v1.LimitKind" json:"kind,omitempty"`
+	// Empty for a limit on jobs or wall time.
+	Tres string `protobuf:"bytes,2,opt,name=tres" json:"tres,omitempty"`
+	// Memory is in MiB and time in minutes.
+	Value         int64 `protobuf:"varint,3,opt,name=value" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limit) Reset() {
+	*x = Limit{}
+	mi := &file_account_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limit) ProtoMessage() {}
+
+func (x *Limit) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limit.ProtoReflect.Descriptor instead.
+func (*Limit) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Limit) GetKind() LimitKind {
+	if x != nil {
+		return x.Kind
+	}
+	return LimitKind_GRP_JOBS
+}
+
+func (x *Limit) GetTres() string {
+	if x != nil {
+		return x.Tres
+	}
+	return ""
+}
+
+func (x *Limit) GetValue() int64 {
+	if x != nil {
+		return x.Value
+	}
+	return 0
+}
+
+// What an association, or else a QOS, had consumed at a time.
+type DecayedUsage struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Account   string                 `protobuf:"bytes,1,opt,name=account" json:"account,omitempty"`
+	User      string                 `protobuf:"bytes,2,opt,name=user" json:"user,omitempty"`
+	Partition string                 `protobuf:"bytes,3,opt,name=partition" json:"partition,omitempty"`
+	Qos       string                 `protobuf:"bytes,4,opt,name=qos" json:"qos,omitempty"`
+	Time      int64                  `protobuf:"varint,5,opt,name=time" json:"time,omitempty"`
+	// Resource-seconds; the empty name stands for wall time.
+	Seconds       []*Weight `protobuf:"bytes,6,rep,name=seconds" json:"seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecayedUsage) Reset() {
+	*x = DecayedUsage{}
+	mi := &file_account_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecayedUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecayedUsage) ProtoMessage() {}
+
+func (x *DecayedUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecayedUsage.ProtoReflect.Descriptor instead.
+func (*DecayedUsage) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *DecayedUsage) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *DecayedUsage) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *DecayedUsage) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
+func (x *DecayedUsage) GetQos() string {
+	if x != nil {
+		return x.Qos
+	}
+	return ""
+}
+
+func (x *DecayedUsage) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *DecayedUsage) GetSeconds() []*Weight {
+	if x != nil {
+		return x.Seconds
+	}
+	return nil
+}
+
+// An association's place in the Fair Tree.
+type Standing struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Association *Association           `protobuf:"bytes,1,opt,name=association" json:"association,omitempty"`
+	Depth       uint32                 `protobuf:"varint,2,opt,name=depth" json:"depth,omitempty"`
+	// Of its siblings' shares and usage.
+	Share          float64 `protobuf:"fixed64,3,opt,name=share" json:"share,omitempty"`
+	EffectiveUsage float64 `protobuf:"fixed64,4,opt,name=effective_usage,json=effectiveUsage" json:"effective_usage,omitempty"`
+	// Billing-seconds, and their part of the cluster's.
+	Usage       float64 `protobuf:"fixed64,5,opt,name=usage" json:"usage,omitempty"`
+	NormalUsage float64 `protobuf:"fixed64,6,opt,name=normal_usage,json=normalUsage" json:"normal_usage,omitempty"`
+	// For users.
+	FairShare float64 `protobuf:"fixed64,7,opt,name=fair_share,json=fairShare" json:"fair_share,omitempty"`
+	// Resource-minutes used, and those that running jobs have left.
+	UsedMinutes    []*Weight `protobuf:"bytes,8,rep,name=used_minutes,json=usedMinutes" json:"used_minutes,omitempty"`
+	RunningMinutes []*Weight `protobuf:"bytes,9,rep,name=running_minutes,json=runningMinutes" json:"running_minutes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Standing) Reset() {
+	*x = Standing{}
+	mi := &file_account_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Standing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Standing) ProtoMessage() {}
+
+func (x *Standing) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
+func (*Standing) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Standing) GetAssociation() *Association {
+	if x != nil {
+		return x.Association
+	}
+	return nil
+}
+
+func (x *Standing) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *Standing) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *Standing) GetEffectiveUsage() float64 {
+	if x != nil {
+		return x.EffectiveUsage
+	}
+	return 0
+}
+
+func (x *Standing) GetUsage() float64 {
+	if x != nil {
+		return x.Usage
+	}
+	return 0
+}
+
+func (x *Standing) GetNormalUsage() float64 {
+	if x != nil {
+		return x.NormalUsage
+	}
+	return 0
+}
+
+func (x *Standing) GetFairShare() float64 {
+	if x != nil {
+		return x.FairShare
+	}
+	return 0
+}
+
+func (x *Standing) GetUsedMinutes() []*Weight {
+	if x != nil {
+		return x.UsedMinutes
+	}
+	return nil
+}
+
+func (x *Standing) GetRunningMinutes() []*Weight {
+	if x != nil {
+		return x.RunningMinutes
+	}
+	return nil
+}
+
+// A change to accounts, users or QOS, as the log holds it. All the edits are made, or none is.
+type AccountChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Edits []*AccountEdit         `protobuf:"bytes,1,rep,name=edits" json:"edits,omitempty"`
+	// Report what would change, and change nothing.
+	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AccountChange) Reset() {
+	*x = AccountChange{}
+	mi := &file_account_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AccountChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AccountChange) ProtoMessage() {}
+
+func (x *AccountChange) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AccountChange.ProtoReflect.Descriptor instead.
+func (*AccountChange) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *AccountChange) GetEdits() []*AccountEdit {
+	if x != nil {
+		return x.Edits
+	}
+	return nil
+}
+
+func (x *AccountChange) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// One sacctmgr command.
+type AccountEdit struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Verb   EditVerb               `protobuf:"varint,1,opt,name=verb,enum=sluice.v1.EditVerb" json:"verb,omitempty"`
+	Entity Entity                 `protobuf:"varint,2,opt,name=entity,enum=sluice.v1.Entity" json:"entity,omitempty"`
+	// Words as sacctmgr takes them: names, and Key=value, Key+=value or Key-=value.
+	Where []string `protobuf:"bytes,3,rep,name=where" json:"where,omitempty"`
+	Set   []string `protobuf:"bytes,4,rep,name=set" json:"set,omitempty"`
+	// The file and line that it comes from, for refusals.
+	Source        string `protobuf:"bytes,5,opt,name=source" json:"source,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AccountEdit) Reset() {
+	*x = AccountEdit{}
+	mi := &file_account_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AccountEdit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AccountEdit) ProtoMessage() {}
+
+func (x *AccountEdit) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AccountEdit.ProtoReflect.Descriptor instead.
+func (*AccountEdit) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *AccountEdit) GetVerb() EditVerb {
+	if x != nil {
+		return x.Verb
+	}
+	return EditVerb_EDIT_ADD
+}
+
+func (x *AccountEdit) GetEntity() Entity {
+	if x != nil {
+		return x.Entity
+	}
+	return Entity_ACCOUNT
+}
+
+func (x *AccountEdit) GetWhere() []string {
+	if x != nil {
+		return x.Where
+	}
+	return nil
+}
+
+func (x *AccountEdit) GetSet() []string {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
+func (x *AccountEdit) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+type AccountChangeResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each edit.
+	Outcomes      []*EditOutcome `protobuf:"bytes,1,rep,name=outcomes" json:"outcomes,omitempty"`
+	Notes         []string       `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
+	Cluster       string         `protobuf:"bytes,3,opt,name=cluster" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AccountChangeResult) Reset() {
+	*x = AccountChangeResult{}
+	mi := &file_account_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AccountChangeResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AccountChangeResult) ProtoMessage() {}
+
+func (x *AccountChangeResult) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AccountChangeResult.ProtoReflect.Descriptor instead.
+func (*AccountChangeResult) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AccountChangeResult) GetOutcomes() []*EditOutcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+func (x *AccountChangeResult) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+func (x *AccountChangeResult) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+// What an edit touched. Nothing, if nothing matched or all was there already.
+type EditOutcome struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Names        []string               `protobuf:"bytes,1,rep,name=names" json:"names,omitempty"`
+	Associations []*Association         `protobuf:"bytes,2,rep,name=associations" json:"associations,omitempty"`
+	// The values given, by their full names.
+	Settings            []*Setting `protobuf:"bytes,3,rep,name=settings" json:"settings,omitempty"`
+	AssociationSettings []*Setting `protobuf:"bytes,4,rep,name=association_settings,json=associationSettings" json:"association_settings,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *EditOutcome) Reset() {
+	*x = EditOutcome{}
+	mi := &file_account_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EditOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EditOutcome) ProtoMessage() {}
+
+func (x *EditOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EditOutcome.ProtoReflect.Descriptor instead.
+func (*EditOutcome) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *EditOutcome) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *EditOutcome) GetAssociations() []*Association {
+	if x != nil {
+		return x.Associations
+	}
+	return nil
+}
+
+func (x *EditOutcome) GetSettings() []*Setting {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *EditOutcome) GetAssociationSettings() []*Setting {
+	if x != nil {
+		return x.AssociationSettings
+	}
+	return nil
+}
+
 var File_account_proto protoreflect.FileDescriptor
 
 const file_account_proto_rawDesc = "" +
 	"\n" +
-	"\raccount.proto\x12\tsluice.v1\"\x0f\n" +
-	"\rAccountChange\"\x15\n" +
-	"\x13AccountChangeResult\"\r\n" +
-	"\vAccountBookB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\raccount.proto\x12\tsluice.v1\x1a\fconfig.proto\",\n" +
+	"\x12GetAccountsRequest\x12\x16\n" +
+	"\x06shares\x18\x01 \x01(\bR\x06shares\"\xa2\x01\n" +
+	"\x13GetAccountsResponse\x12*\n" +
+	"\x04book\x18\x01 \x01(\v2\x16.sluice.v1.AccountBookR\x04book\x121\n" +
+	"\tstandings\x18\x02 \x03(\v2\x13.sluice.v1.StandingR\tstandings\x12\x18\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x12\x12\n" +
+	"\x04tres\x18\x04 \x03(\tR\x04tres\"\xdc\x02\n" +
+	"\vAccountBook\x12.\n" +
+	"\baccounts\x18\x01 \x03(\v2\x12.sluice.v1.AccountR\baccounts\x12,\n" +
+	"\x05users\x18\x02 \x03(\v2\x16.sluice.v1.AccountUserR\x05users\x12:\n" +
+	"\fassociations\x18\x03 \x03(\v2\x16.sluice.v1.AssociationR\fassociations\x12 \n" +
+	"\x03qos\x18\x04 \x03(\v2\x0e.sluice.v1.QOSR\x03qos\x12.\n" +
+	"\x13last_association_id\x18\x05 \x01(\rR\x11lastAssociationId\x12\x1e\n" +
+	"\vlast_qos_id\x18\x06 \x01(\rR\tlastQosId\x12-\n" +
+	"\x05usage\x18\a \x03(\v2\x17.sluice.v1.DecayedUsageR\x05usage\x12\x12\n" +
+	"\x04time\x18\b \x01(\x03R\x04time\"\x9f\x01\n" +
+	"\aAccount\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06parent\x18\x02 \x01(\tR\x06parent\x12 \n" +
+	"\vdescription\x18\x03 \x01(\tR\vdescription\x12\"\n" +
+	"\forganization\x18\x04 \x01(\tR\forganization\x12\"\n" +
+	"\fcoordinators\x18\x05 \x03(\tR\fcoordinators\"w\n" +
+	"\vAccountUser\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x0fdefault_account\x18\x02 \x01(\tR\x0edefaultAccount\x12+\n" +
+	"\x05level\x18\x03 \x01(\x0e2\x15.sluice.v1.AdminLevelR\x05level\"\xc2\x02\n" +
+	"\vAssociation\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
+	"\aaccount\x18\x02 \x01(\tR\aaccount\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1c\n" +
+	"\tpartition\x18\x04 \x01(\tR\tpartition\x12\x16\n" +
+	"\x06shares\x18\x05 \x01(\rR\x06shares\x12%\n" +
+	"\x0eparents_shares\x18\x06 \x01(\bR\rparentsShares\x12!\n" +
+	"\bpriority\x18\a \x01(\rB\x05\xaa\x01\x02\b\x01R\bpriority\x12\x10\n" +
+	"\x03qos\x18\b \x03(\tR\x03qos\x12\x1f\n" +
+	"\vdefault_qos\x18\t \x01(\tR\n" +
+	"defaultQos\x12(\n" +
+	"\x06limits\x18\n" +
+	" \x03(\v2\x10.sluice.v1.LimitR\x06limits\x12\x18\n" +
+	"\acomment\x18\v \x01(\tR\acomment\"\x82\x03\n" +
+	"\x03QOS\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x03 \x01(\tR\vdescription\x12\x1a\n" +
+	"\bpriority\x18\x04 \x01(\rR\bpriority\x12(\n" +
+	"\x06limits\x18\x05 \x03(\v2\x10.sluice.v1.LimitR\x06limits\x12(\n" +
+	"\x05flags\x18\x06 \x03(\x0e2\x12.sluice.v1.QOSFlagR\x05flags\x12\x18\n" +
+	"\apreempt\x18\a \x03(\tR\apreempt\x129\n" +
+	"\fpreempt_mode\x18\b \x01(\x0e2\x16.sluice.v1.PreemptModeR\vpreemptMode\x12\x1d\n" +
+	"\n" +
+	"grace_time\x18\t \x01(\x03R\tgraceTime\x12.\n" +
+	"\x13preempt_exempt_time\x18\n" +
+	" \x01(\x03R\x11preemptExemptTime\x12!\n" +
+	"\fusage_factor\x18\v \x01(\x01R\vusageFactor\"[\n" +
+	"\x05Limit\x12(\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x14.sluice.v1.LimitKindR\x04kind\x12\x12\n" +
+	"\x04tres\x18\x02 \x01(\tR\x04tres\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\x03R\x05value\"\xad\x01\n" +
+	"\fDecayedUsage\x12\x18\n" +
+	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\tR\tpartition\x12\x10\n" +
+	"\x03qos\x18\x04 \x01(\tR\x03qos\x12\x12\n" +
+	"\x04time\x18\x05 \x01(\x03R\x04time\x12+\n" +
+	"\aseconds\x18\x06 \x03(\v2\x11.sluice.v1.WeightR\aseconds\"\xe3\x02\n" +
+	"\bStanding\x128\n" +
+	"\vassociation\x18\x01 \x01(\v2\x16.sluice.v1.AssociationR\vassociation\x12\x14\n" +
+	"\x05depth\x18\x02 \x01(\rR\x05depth\x12\x14\n" +
+	"\x05share\x18\x03 \x01(\x01R\x05share\x12'\n" +
+	"\x0feffective_usage\x18\x04 \x01(\x01R\x0eeffectiveUsage\x12\x14\n" +
+	"\x05usage\x18\x05 \x01(\x01R\x05usage\x12!\n" +
+	"\fnormal_usage\x18\x06 \x01(\x01R\vnormalUsage\x12\x1d\n" +
+	"\n" +
+	"fair_share\x18\a \x01(\x01R\tfairShare\x124\n" +
+	"\fused_minutes\x18\b \x03(\v2\x11.sluice.v1.WeightR\vusedMinutes\x12:\n" +
+	"\x0frunning_minutes\x18\t \x03(\v2\x11.sluice.v1.WeightR\x0erunningMinutes\"V\n" +
+	"\rAccountChange\x12,\n" +
+	"\x05edits\x18\x01 \x03(\v2\x16.sluice.v1.AccountEditR\x05edits\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"\xa1\x01\n" +
+	"\vAccountEdit\x12'\n" +
+	"\x04verb\x18\x01 \x01(\x0e2\x13.sluice.v1.EditVerbR\x04verb\x12)\n" +
+	"\x06entity\x18\x02 \x01(\x0e2\x11.sluice.v1.EntityR\x06entity\x12\x14\n" +
+	"\x05where\x18\x03 \x03(\tR\x05where\x12\x10\n" +
+	"\x03set\x18\x04 \x03(\tR\x03set\x12\x16\n" +
+	"\x06source\x18\x05 \x01(\tR\x06source\"y\n" +
+	"\x13AccountChangeResult\x122\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x16.sluice.v1.EditOutcomeR\boutcomes\x12\x14\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x18\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\"\xd6\x01\n" +
+	"\vEditOutcome\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\x12:\n" +
+	"\fassociations\x18\x02 \x03(\v2\x16.sluice.v1.AssociationR\fassociations\x12.\n" +
+	"\bsettings\x18\x03 \x03(\v2\x12.sluice.v1.SettingR\bsettings\x12E\n" +
+	"\x14association_settings\x18\x04 \x03(\v2\x12.sluice.v1.SettingR\x13associationSettings*I\n" +
+	"\n" +
+	"AdminLevel\x12\x0e\n" +
+	"\n" +
+	"LEVEL_NONE\x10\x00\x12\x12\n" +
+	"\x0eLEVEL_OPERATOR\x10\x01\x12\x17\n" +
+	"\x13LEVEL_ADMINISTRATOR\x10\x02*\x87\x01\n" +
+	"\aQOSFlag\x12\x15\n" +
+	"\x11QOS_DENY_ON_LIMIT\x10\x00\x12\x10\n" +
+	"\fQOS_NO_DECAY\x10\x01\x12\x1a\n" +
+	"\x16QOS_OVER_PARTITION_QOS\x10\x02\x12\x1c\n" +
+	"\x18QOS_REQUIRES_RESERVATION\x10\x03\x12\x19\n" +
+	"\x15QOS_USAGE_FACTOR_SAFE\x10\x04*\x8b\x03\n" +
+	"\tLimitKind\x12\f\n" +
+	"\bGRP_JOBS\x10\x00\x12\x0e\n" +
+	"\n" +
+	"GRP_SUBMIT\x10\x01\x12\f\n" +
+	"\bGRP_TRES\x10\x02\x12\x11\n" +
+	"\rGRP_TRES_MINS\x10\x03\x12\x15\n" +
+	"\x11GRP_TRES_RUN_MINS\x10\x04\x12\f\n" +
+	"\bGRP_WALL\x10\x05\x12\f\n" +
+	"\bMAX_JOBS\x10\x06\x12\x0e\n" +
+	"\n" +
+	"MAX_SUBMIT\x10\a\x12\x15\n" +
+	"\x11MAX_TRES_PER_USER\x10\b\x12\x1e\n" +
+	"\x1aMAX_TRES_RUN_MINS_PER_USER\x10\t\x12\x18\n" +
+	"\x14MAX_JOBS_PER_ACCOUNT\x10\n" +
+	"\x12\x1a\n" +
+	"\x16MAX_SUBMIT_PER_ACCOUNT\x10\v\x12\x18\n" +
+	"\x14MAX_TRES_PER_ACCOUNT\x10\f\x12!\n" +
+	"\x1dMAX_TRES_RUN_MINS_PER_ACCOUNT\x10\r\x12\f\n" +
+	"\bMAX_TRES\x10\x0e\x12\x15\n" +
+	"\x11MAX_TRES_PER_NODE\x10\x0f\x12\x11\n" +
+	"\rMAX_TRES_MINS\x10\x10\x12\f\n" +
+	"\bMAX_WALL\x10\x11\x12\f\n" +
+	"\bMIN_TRES\x10\x12*K\n" +
+	"\bEditVerb\x12\f\n" +
+	"\bEDIT_ADD\x10\x00\x12\x0f\n" +
+	"\vEDIT_MODIFY\x10\x01\x12\x0f\n" +
+	"\vEDIT_DELETE\x10\x02\x12\x0f\n" +
+	"\vEDIT_ENSURE\x10\x03*f\n" +
+	"\x06Entity\x12\v\n" +
+	"\aACCOUNT\x10\x00\x12\b\n" +
+	"\x04USER\x10\x01\x12\x0f\n" +
+	"\vASSOCIATION\x10\x02\x12\x16\n" +
+	"\x12QUALITY_OF_SERVICE\x10\x03\x12\x0f\n" +
+	"\vCOORDINATOR\x10\x04\x12\v\n" +
+	"\aCLUSTER\x10\x052\xa4\x01\n" +
+	"\bAccounts\x12L\n" +
+	"\vGetAccounts\x12\x1d.sluice.v1.GetAccountsRequest\x1a\x1e.sluice.v1.GetAccountsResponse\x12J\n" +
+	"\x0eChangeAccounts\x12\x18.sluice.v1.AccountChange\x1a\x1e.sluice.v1.AccountChangeResultB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_account_proto_rawDescOnce sync.Once
@@ -152,18 +1628,66 @@ func file_account_proto_rawDescGZIP() []byte {
 	return file_account_proto_rawDescData
 }
 
-var file_account_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_account_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_account_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_account_proto_goTypes = []any{
-	(*AccountChange)(nil),       // 0: sluice.v1.AccountChange
-	(*AccountChangeResult)(nil), // 1: sluice.v1.AccountChangeResult
-	(*AccountBook)(nil),         // 2: sluice.v1.AccountBook
+	(AdminLevel)(0),             // 0: sluice.v1.AdminLevel
+	(QOSFlag)(0),                // 1: sluice.v1.QOSFlag
+	(LimitKind)(0),              // 2: sluice.v1.LimitKind
+	(EditVerb)(0),               // 3: sluice.v1.EditVerb
+	(Entity)(0),                 // 4: sluice.v1.Entity
+	(*GetAccountsRequest)(nil),  // 5: sluice.v1.GetAccountsRequest
+	(*GetAccountsResponse)(nil), // 6: sluice.v1.GetAccountsResponse
+	(*AccountBook)(nil),         // 7: sluice.v1.AccountBook
+	(*Account)(nil),             // 8: sluice.v1.Account
+	(*AccountUser)(nil),         // 9: sluice.v1.AccountUser
+	(*Association)(nil),         // 10: sluice.v1.Association
+	(*QOS)(nil),                 // 11: sluice.v1.QOS
+	(*Limit)(nil),               // 12: sluice.v1.Limit
+	(*DecayedUsage)(nil),        // 13: sluice.v1.DecayedUsage
+	(*Standing)(nil),            // 14: sluice.v1.Standing
+	(*AccountChange)(nil),       // 15: sluice.v1.AccountChange
+	(*AccountEdit)(nil),         // 16: sluice.v1.AccountEdit
+	(*AccountChangeResult)(nil), // 17: sluice.v1.AccountChangeResult
+	(*EditOutcome)(nil),         // 18: sluice.v1.EditOutcome
+	(PreemptMode)(0),            // 19: sluice.v1.PreemptMode
+	(*Weight)(nil),              // 20: sluice.v1.Weight
+	(*Setting)(nil),             // 21: sluice.v1.Setting
 }
 var file_account_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	7,  // 0: sluice.v1.GetAccountsResponse.book:type_name -> sluice.v1.AccountBook
+	14, // 1: sluice.v1.GetAccountsResponse.standings:type_name -> sluice.v1.Standing
+	8,  // 2: sluice.v1.AccountBook.accounts:type_name -> sluice.v1.Account
+	9,  // 3: sluice.v1.AccountBook.users:type_name -> sluice.v1.AccountUser
+	10, // 4: sluice.v1.AccountBook.associations:type_name -> sluice.v1.Association
+	11, // 5: sluice.v1.AccountBook.qos:type_name -> sluice.v1.QOS
+	13, // 6: sluice.v1.AccountBook.usage:type_name -> sluice.v1.DecayedUsage
+	0,  // 7: sluice.v1.AccountUser.level:type_name -> sluice.v1.AdminLevel
+	12, // 8: sluice.v1.Association.limits:type_name -> sluice.v1.Limit
+	12, // 9: sluice.v1.QOS.limits:type_name -> sluice.v1.Limit
+	1,  // 10: sluice.v1.QOS.flags:type_name -> sluice.v1.QOSFlag
+	19, // 11: sluice.v1.QOS.preempt_mode:type_name -> sluice.v1.PreemptMode
+	2,  // 12: sluice.v1.Limit.kind:type_name -> sluice.v1.LimitKind
+	20, // 13: sluice.v1.DecayedUsage.seconds:type_name -> sluice.v1.Weight
+	10, // 14: sluice.v1.Standing.association:type_name -> sluice.v1.Association
+	20, // 15: sluice.v1.Standing.used_minutes:type_name -> sluice.v1.Weight
+	20, // 16: sluice.v1.Standing.running_minutes:type_name -> sluice.v1.Weight
+	16, // 17: sluice.v1.AccountChange.edits:type_name -> sluice.v1.AccountEdit
+	3,  // 18: sluice.v1.AccountEdit.verb:type_name -> sluice.v1.EditVerb
+	4,  // 19: sluice.v1.AccountEdit.entity:type_name -> sluice.v1.Entity
+	18, // 20: sluice.v1.AccountChangeResult.outcomes:type_name -> sluice.v1.EditOutcome
+	10, // 21: sluice.v1.EditOutcome.associations:type_name -> sluice.v1.Association
+	21, // 22: sluice.v1.EditOutcome.settings:type_name -> sluice.v1.Setting
+	21, // 23: sluice.v1.EditOutcome.association_settings:type_name -> sluice.v1.Setting
+	5,  // 24: sluice.v1.Accounts.GetAccounts:input_type -> sluice.v1.GetAccountsRequest
+	15, // 25: sluice.v1.Accounts.ChangeAccounts:input_type -> sluice.v1.AccountChange
+	6,  // 26: sluice.v1.Accounts.GetAccounts:output_type -> sluice.v1.GetAccountsResponse
+	17, // 27: sluice.v1.Accounts.ChangeAccounts:output_type -> sluice.v1.AccountChangeResult
+	26, // [26:28] is the sub-list for method output_type
+	24, // [24:26] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_account_proto_init() }
@@ -171,18 +1695,20 @@ func file_account_proto_init() {
 	if File_account_proto != nil {
 		return
 	}
+	file_config_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_account_proto_rawDesc), len(file_account_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   3,
+			NumEnums:      5,
+			NumMessages:   14,
 			NumExtensions: 0,
-			NumServices:   0,
+			NumServices:   1,
 		},
 		GoTypes:           file_account_proto_goTypes,
 		DependencyIndexes: file_account_proto_depIdxs,
+		EnumInfos:         file_account_proto_enumTypes,
 		MessageInfos:      file_account_proto_msgTypes,
 	}.Build()
 	File_account_proto = out.File
