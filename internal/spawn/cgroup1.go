@@ -1,9 +1,12 @@
 package spawn
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,15 +16,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// v1 contains jobs with cgroups v1. Each hierarchy costs every launch, so a step
-// has only a memory cgroup, which also lists its processes, and a cpuacct one. A
-// job has a cgroup only for a memory limit.
+// v1 contains jobs with cgroups v1. Each hierarchy costs every launch, so a job
+// has only a memory cgroup, and a step one inside it, which also lists its
+// processes, and a cpuacct one.
+//
+// Making and removing these costs as much as running a trivial job. Their counters
+// can be reset, so those that end empty and hold next to no memory are used again.
 type v1 struct {
 	memory, cpuacct *root
 	cpuset, devices *fences // nil if unavailable
 	memoryNodes     string
 	limitsSwap      bool
 	remover         remover
+	idle            pool
 }
 
 func openV1(places map[string]place, parent string) backend {
@@ -72,42 +79,66 @@ func (b *v1) close() {
 	}
 }
 
-func (b *v1) makeMemory(dir string, limit int64) error {
-	if limit == 0 {
-		return makeCgroup(dir)
-	}
-	bytes := strconv.FormatInt(limit, 10)
-	if b.limitsSwap {
-		return makeCgroup(dir, "memory.limit_in_bytes", bytes, "memory.memsw.limit_in_bytes", bytes)
-	}
-	return makeCgroup(dir, "memory.limit_in_bytes", bytes, "memory.swappiness", "0")
-}
-
 type v1Group struct {
 	backend         *v1
-	name            string
-	memory, cpuacct string   // empty where the group has none
+	job             *v1Group // nil for a job
+	memory, cpuacct string
+	limit           int64
 	cpuset, devices []string // the settings of a step's fences
+	earlierKills    int      // by the OOM killer, in earlier uses
+	last            Usage
+	idle            pool // a job's steps
+	spoiled         bool // a job, by a step that could not be kept
 }
 
-func (b *v1) newJob(name string, limits Limits) (group, error) {
-	g := &v1Group{backend: b, name: name}
-	if limits.Memory == 0 {
-		return g, nil
+const (
+	maxIdleJobs  = 256
+	maxIdleSteps = 8
+	// maxResidue is the memory that may carry over into the next user's figures.
+	// The kernel's own count is no finer: it charges 256 KiB at a time on each CPU.
+	maxResidue = 1 << 20
+)
+
+// pool holds cgroups that await their next use.
+type pool struct {
+	mu     sync.Mutex
+	groups []*v1Group
+}
+
+func (p *pool) take() *v1Group {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.groups) == 0 {
+		return nil
 	}
-	g.memory = b.memory.dir + "/" + name
-	return g, b.makeMemory(g.memory, limits.Memory)
+	g := p.groups[0] // the one that has had longest to give up its memory
+	p.groups = p.groups[1:]
+	return g
 }
 
-func (g *v1Group) newStep(name string, limits Limits) (group, error) {
+func (p *pool) offer(g *v1Group, most int) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.groups) >= most {
+		return false
+	}
+	p.groups = append(p.groups, g)
+	return true
+}
+
+func (b *v1) newJob(_ string, limits Limits) (group, error) {
+	if g := b.idle.take(); g != nil {
+		return g, g.prepare(g.reset(), limits.Memory)
+	}
+	g := &v1Group{backend: b, memory: b.memory.dir + "/" + uniqueName("job")}
+	return g, g.prepare(makeCgroup(g.memory), limits.Memory)
+}
+
+func (g *v1Group) newStep(_ string, limits Limits) (group, error) {
 	b := g.backend
-	flat := "/" + g.name + "." + name
-	step := &v1Group{backend: b, memory: b.memory.dir + flat, cpuacct: b.cpuacct.dir + flat}
-	if g.memory != "" {
-		step.memory = g.memory + "/" + name
-	}
+	var cpuset, devices []string
 	if b.cpuset != nil && len(limits.CPUs) > 0 && len(limits.CPUs) != runtime.NumCPU() {
-		step.cpuset = []string{"cpuset.cpus", cpuList(limits.CPUs), "cpuset.mems", b.memoryNodes}
+		cpuset = []string{"cpuset.cpus", cpuList(limits.CPUs), "cpuset.mems", b.memoryNodes}
 	}
 	if b.devices != nil {
 		hidden, err := deviceNumbers(limits.HiddenDevices)
@@ -115,17 +146,55 @@ func (g *v1Group) newStep(name string, limits Limits) (group, error) {
 			return nil, err
 		}
 		for _, d := range hidden {
-			step.devices = append(step.devices, "devices.deny", fmt.Sprintf("c %d:%d rwm", d.major, d.minor))
+			devices = append(devices, "devices.deny", fmt.Sprintf("c %d:%d rwm", d.major, d.minor))
 		}
 	}
-	if err := b.makeMemory(step.memory, limits.Memory); err != nil {
-		return nil, err
+	if step := g.idle.take(); step != nil {
+		step.cpuset, step.devices = cpuset, devices
+		return step, step.prepare(step.reset(), limits.Memory)
 	}
-	if err := makeCgroup(step.cpuacct); err != nil {
-		b.remover.add(step.memory)
-		return nil, err
+	name := "/" + uniqueName("step")
+	step := &v1Group{backend: b, job: g, memory: g.memory + name, cpuacct: b.cpuacct.dir + name, cpuset: cpuset, devices: devices}
+	return step, step.prepare(errors.Join(makeCgroup(step.memory), makeCgroup(step.cpuacct)), limits.Memory)
+}
+
+func (g *v1Group) reset() error {
+	if g.job != nil {
+		if err := writeText(g.cpuacct+"/cpuacct.usage", "0"); err != nil {
+			return err
+		}
 	}
-	return step, nil
+	return writeText(g.memory+"/memory.max_usage_in_bytes", "0")
+}
+
+// prepare sets the limit of a group that was made or reset with the given outcome. On failure the group goes.
+func (g *v1Group) prepare(err error, limit int64) error {
+	if err == nil && limit != g.limit {
+		err = g.setLimit(limit)
+	}
+	if err != nil {
+		g.discard()
+	}
+	return err
+}
+
+func (g *v1Group) setLimit(limit int64) error {
+	bytes := strconv.FormatInt(cmp.Or(limit, -1), 10)
+	settings := [][2]string{{"memory.limit_in_bytes", bytes}, {"memory.swappiness", "0"}}
+	if g.backend.limitsSwap {
+		settings[1] = [2]string{"memory.memsw.limit_in_bytes", bytes}
+	}
+	// The limit that includes swap must never be the lower.
+	if limit == 0 || g.limit != 0 && limit > g.limit {
+		slices.Reverse(settings)
+	}
+	g.limit = limit
+	for _, s := range settings {
+		if err := writeText(g.memory+"/"+s[0], s[1]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // enter moves the calling thread alone, which unlike a move of a process takes no system-wide lock.
@@ -144,24 +213,37 @@ func (g *v1Group) enter(*syscall.SysProcAttr) error {
 
 func (g *v1Group) pids() []int { return pidsUnder(g.memory) }
 
-func (g *v1Group) usage() (u Usage) {
-	if g.memory != "" {
-		u.PeakMemory = number(readText(g.memory + "/memory.max_usage_in_bytes"))
+func (g *v1Group) usage() Usage {
+	read := func(path string) int64 { return number(readText(path)) }
+	g.last = Usage{PeakMemory: read(g.memory + "/memory.max_usage_in_bytes")}
+	if g.job != nil {
+		g.last.User = time.Duration(read(g.cpuacct + "/cpuacct.usage_user"))
+		g.last.System = time.Duration(read(g.cpuacct + "/cpuacct.usage_sys"))
+		g.last.Memory = read(g.memory + "/memory.usage_in_bytes")
+		g.last.OOMKills = int(numberAfter(readText(g.memory+"/memory.oom_control"), "oom_kill ")) - g.earlierKills
 	}
-	if g.cpuacct != "" {
-		u.User = time.Duration(number(readText(g.cpuacct + "/cpuacct.usage_user")))
-		u.System = time.Duration(number(readText(g.cpuacct + "/cpuacct.usage_sys")))
-		u.Memory = number(readText(g.memory + "/memory.usage_in_bytes"))
-		u.OOMKills = int(numberAfter(readText(g.memory+"/memory.oom_control"), "oom_kill "))
-	}
-	return u
+	return g.last
 }
 
 func (g *v1Group) remove() {
-	for _, dir := range []string{g.memory, g.cpuacct} {
-		if dir != "" {
-			g.backend.remover.add(dir)
-		}
+	g.earlierKills += g.last.OOMKills
+	if g.job == nil && !g.spoiled && g.backend.idle.offer(g, maxIdleJobs) {
+		return
+	}
+	if g.job != nil && g.last.Memory <= maxResidue && len(g.pids()) == 0 && g.job.idle.offer(g, maxIdleSteps) {
+		return
+	}
+	g.discard()
+}
+
+func (g *v1Group) discard() {
+	for step := g.idle.take(); step != nil; step = g.idle.take() {
+		step.discard()
+	}
+	g.backend.remover.add(g.memory)
+	if g.job != nil {
+		g.job.spoiled = true
+		g.backend.remover.add(g.cpuacct)
 	}
 }
 

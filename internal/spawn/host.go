@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 )
@@ -26,6 +27,7 @@ type Options struct {
 type Host struct {
 	backend backend
 	devNull *os.File
+	closed  sync.Once
 	// The system has refused these once, so they are not tried again.
 	noDirect, noUserNamespace atomic.Bool
 }
@@ -48,7 +50,7 @@ type group interface {
 	pids() []int
 	// usage is complete for a step. For a job it holds what its steps cannot tell.
 	usage() Usage
-	// remove gives the group up without waiting for the kernel.
+	// remove, which follows a last call of usage, gives the group up without waiting for the kernel.
 	remove()
 }
 
@@ -89,7 +91,7 @@ func (h *Host) Method() string { return h.backend.method() }
 func (h *Host) FencesDevices() bool { return h.backend.hidesDevices() }
 
 // NewJob makes a job's container. The name only helps a person who reads the
-// cgroup tree, and need not be unique.
+// tree of cgroups v2, and need not be unique.
 func (h *Host) NewJob(name string, limits Limits) (*Container, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
@@ -105,8 +107,10 @@ func (h *Host) NewJob(name string, limits Limits) (*Container, error) {
 
 // Close kills what still runs and removes our cgroups.
 func (h *Host) Close() {
-	h.backend.close()
-	h.devNull.Close()
+	h.closed.Do(func() {
+		h.backend.close()
+		h.devNull.Close()
+	})
 }
 
 var serial atomic.Uint64

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -302,6 +303,53 @@ func TestUsageIsLiveAndFinal(t *testing.T) {
 			t.Errorf("final usage %+v", u)
 		}
 	})
+}
+
+func TestNextJobStartsFromZero(t *testing.T) {
+	h := openHost(t, Options{})
+	for _, limit := range []int64{16 << 20, 200 << 20, 16 << 20, 0} {
+		step := newStep(t, h, Limits{Memory: limit}, Limits{})
+		if u := step.job.Usage(); u.User+u.System > 0 || u.PeakMemory > 4<<20 || u.OOMKills != 0 {
+			t.Errorf("a new job has used %+v", u)
+		}
+		_, p := output(t, step, shell("exec dd if=/dev/zero of=/dev/null bs=32M count=1"))
+		if killed := limit == 16<<20; p.Wait().Status.Signaled() != killed || (step.job.Close().OOMKills == 1) != killed {
+			t.Errorf("limit %d: exit %+v, usage %+v", limit, p.Wait(), step.Usage())
+		}
+	}
+}
+
+// TestSweep plays both parts: the process that dies with a job running, and the one that starts next.
+func TestSweep(t *testing.T) {
+	const role = "SLUICE_TEST_DYING_HOST"
+	if cluster := os.Getenv(role); cluster != "" {
+		h := openHost(t, Options{Cluster: cluster, NoCgroups: strings.HasPrefix(cluster, "tree")})
+		_, out := start(t, newStep(t, h, Limits{}, Limits{}), shell(strayScript))
+		fmt.Println(readPid(t, out))
+		_, _ = io.ReadAll(os.Stdin)
+		os.Exit(0)
+	}
+	for _, method := range []string{"cgroups", "tree"} {
+		t.Run(method, func(t *testing.T) {
+			opts := Options{Cluster: method + rand.Text(), NoCgroups: method == "tree"}
+			openHost(t, opts).Close()
+			dying := exec.Command("/proc/self/exe", "-test.run=^TestSweep$")
+			dying.Env = []string{role + "=" + opts.Cluster}
+			in, err := dying.StdinPipe()
+			check(t, err)
+			out, err := dying.StdoutPipe()
+			check(t, err)
+			check(t, dying.Start())
+			stray := readPid(t, bufio.NewReader(out))
+			if openHost(t, opts); !alive(stray) {
+				t.Error("the job of a living process was killed")
+			}
+			in.Close()
+			check(t, dying.Wait())
+			openHost(t, opts)
+			eventually(t, "the leftover ends", func() bool { return !alive(stray) })
+		})
+	}
 }
 
 func TestFences(t *testing.T) {
