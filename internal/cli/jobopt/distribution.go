@@ -1,0 +1,56 @@
+package jobopt
+
+import (
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+// distribution reads -m nodes[:sockets[:cores]][,Pack|NoPack].
+func distribution(value string) (*api.Distribution, error) {
+	type w = word[api.DistributionMethod]
+	standard := []w{{"", api.DistributionMethod_DISTRIBUTE_DEFAULT}, {"*", api.DistributionMethod_DISTRIBUTE_DEFAULT},
+		{"block", api.DistributionMethod_DISTRIBUTE_BLOCK}, {"cyclic", api.DistributionMethod_DISTRIBUTE_CYCLIC}}
+	overNodes := oneOf(append(standard[:4:4], w{"arbitrary", api.DistributionMethod_DISTRIBUTE_ARBITRARY},
+		w{"hostfile", api.DistributionMethod_DISTRIBUTE_ARBITRARY}, w{"plane", api.DistributionMethod_DISTRIBUTE_PLANE})...)
+	withinNode := oneOf(append(standard[:4:4], w{"fcyclic", api.DistributionMethod_DISTRIBUTE_FULL_CYCLIC})...)
+
+	d := &api.Distribution{}
+	var err error
+	for item := range strings.SplitSeq(strings.ToLower(value), ",") {
+		switch item {
+		case "pack":
+			d.Pack = api.Choice_YES
+			continue
+		case "nopack":
+			d.Pack = api.Choice_NO
+			continue
+		}
+		levels := append(strings.SplitN(item, ":", 3), "", "")
+		first, size, sized := strings.Cut(levels[0], "=")
+		var errs [3]error
+		d.Nodes, errs[0] = overNodes(first)
+		d.Sockets, errs[1] = withinNode(levels[1])
+		d.Cores, errs[2] = withinNode(levels[2])
+		if err = errors.Join(errs[:]...); err != nil {
+			return nil, err
+		}
+		if d.Nodes != api.DistributionMethod_DISTRIBUTE_PLANE {
+			if sized {
+				return nil, errors.New("only plane takes a size")
+			}
+			continue
+		}
+		if !sized {
+			size = os.Getenv("SLURM_DIST_PLANESIZE")
+		}
+		if d.PlaneSize, err = positive(size); err != nil {
+			m := misusef("Invalid --distribution specification").hintf("write the size too, as in plane=4")
+			m.refusal = m.refusal.After("Invalid plane size or size not specified")
+			return nil, m
+		}
+	}
+	return d, nil
+}

@@ -1,0 +1,217 @@
+// Package jobopt is the one table of job options. It serves sbatch, srun and
+// salloc, #SBATCH and #PBS lines, their input variables, `scontrol update job`,
+// help and completion, and turns what they say into requests.
+//
+// The command line beats the environment, which beats the script. Whether a
+// request suits the cluster is for the controller to say.
+package jobopt
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+)
+
+// Tool is a set of the commands that take job options.
+type Tool uint8
+
+// The commands.
+const (
+	Sbatch Tool = 1 << iota
+	Srun
+	Salloc
+	all = Sbatch | Srun | Salloc
+)
+
+// Source is where an option was given. A higher one wins.
+type Source uint8
+
+// The sources.
+const (
+	Unset Source = iota
+	Script
+	Environment
+	CommandLine
+)
+
+// Shared holds the options that concern a whole command, whichever part of a
+// heterogeneous job they were given in.
+type Shared struct {
+	Quiet, Verbose, TestOnly bool
+	// Immediate is how long to wait for resources; 0 is for ever.
+	Immediate time.Duration
+	X11       bool
+
+	Wrap                      string
+	Parsable, Wait, IgnorePBS bool
+	exportFile                string
+	loginEnvironment          bool
+
+	NoShell, Bell bool
+	// KillCommand is the signal for salloc's command when the allocation is revoked, or 0.
+	KillCommand syscall.Signal
+
+	// JobID names the allocation that srun runs in, or is 0.
+	JobID uint32
+	Launch
+}
+
+// Part is what was asked for a job, or for one part of a heterogeneous job.
+type Part struct {
+	*Shared
+	Spec *api.JobSpec
+	// Step is complete only for srun, which fills in the job of a lone step.
+	Step *api.StepSpec
+	// Operands are the script or command, and its arguments.
+	Operands []string
+
+	request *Request
+	// group is the part of a heterogeneous job that a step runs in.
+	group        int
+	multiProgram bool
+	// given holds the settings in force, weakest first.
+	given []setting
+	// gres holds each option's requests until they are put together.
+	gres     map[string][]*api.GresRequest
+	nodeFile string
+	export   export
+	// limits lists the resource limits that travel with the job.
+	limits []int32
+}
+
+func newPart(r *Request) *Part {
+	return &Part{Shared: &r.Shared, request: r, limits: everyLimit(), export: export{all: true}, Step: &api.StepSpec{},
+		Spec: &api.JobSpec{Resources: &api.Resources{}, Queueing: &api.Queueing{}, Program: &api.Program{}}}
+}
+
+// Given returns where the option with that long name was given, and its value as typed.
+func (p *Part) Given(name string) (Source, string) {
+	for _, s := range slices.Backward(p.given) {
+		if s.option.Long == name {
+			return s.source, s.value
+		}
+	}
+	return Unset, ""
+}
+
+// From returns where the option with that long name was given.
+func (p *Part) From(name string) Source {
+	source, _ := p.Given(name)
+	return source
+}
+
+// option is a row of the table. One with no set has no effect, and says why in a note.
+type option struct {
+	getopt.Spec
+	tools Tool
+	set   setter
+	// absent is the reason why the option has no effect, or is refused.
+	absent  string
+	refused bool
+	// inputs lists the input variables, weakest first. A * stands for SBATCH, SALLOC or, for srun, SLURM.
+	inputs string
+	// output is a variable that passes the value on to the job, as typed.
+	output string
+	// carries marks an option that holds for the later parts of a heterogeneous job too.
+	carries bool
+}
+
+// A setter is given an empty value for an option that has none.
+type setter func(p *Part, value string) error
+
+// setting is one use of an option.
+type setting struct {
+	option *option
+	value  string
+	source Source
+	// where names the script's line or the variable, for hints.
+	where string
+}
+
+// opt starts a row from a form such as "-t --time=MINUTES" or "--nice[=N] --alias".
+func opt(tools Tool, form, help string, set setter) *option {
+	o := &option{tools: tools, set: set}
+	o.Help = help
+	for word := range strings.FieldsSeq(form) {
+		switch long, isLong := strings.CutPrefix(word, "--"); {
+		case !isLong:
+			o.Short = rune(word[1])
+		case o.Long != "":
+			o.Aliases = append(o.Aliases, long)
+		default:
+			o.Long, o.Value, _ = strings.Cut(long, "=")
+			if o.Long, o.Optional = strings.CutSuffix(o.Long, "["); o.Optional {
+				o.Value = strings.TrimSuffix(o.Value, "]")
+			}
+		}
+	}
+	return o
+}
+
+func (o *option) in(inputs string) *option  { o.inputs = inputs; return o }
+func (o *option) out(output string) *option { o.output = output; return o }
+func (o *option) carried() *option          { o.carries = true; return o }
+
+var table = sync.OnceValue(func() []*option {
+	return slices.Concat(resourceOptions(), queueOptions(), programOptions(), commandOptions(), stepOptions(), absentOptions())
+})
+
+func (t Tool) options() []*option {
+	return slices.DeleteFunc(slices.Clone(table()), func(o *option) bool { return o.tools&t == 0 })
+}
+
+func (t Tool) find(name string) *option {
+	return table()[slices.IndexFunc(table(), func(o *option) bool { return o.tools&t != 0 && o.Long == name })]
+}
+
+// Specs describes the tool's options, for cli.Command.Options.
+func (t Tool) Specs() []getopt.Spec {
+	options := t.options()
+	specs := make([]getopt.Spec, len(options))
+	for i, o := range options {
+		specs[i] = o.Spec
+	}
+	return specs
+}
+
+// variables returns the option's input variables for one tool, weakest first.
+func (o *option) variables(t Tool) (names []string) {
+	prefix := "SLURM"
+	switch t {
+	case Sbatch:
+		prefix = "SBATCH"
+	case Salloc:
+		prefix = "SALLOC"
+	}
+	for name := range strings.FieldsSeq(o.inputs) {
+		name = strings.Replace(name, "*", prefix, 1)
+		if strings.HasPrefix(name, prefix) || t == Srun && strings.HasPrefix(name, "SRUN") ||
+			name == "SLURM_HINT" || name == "SLURM_CLUSTERS" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Support says what becomes of one of Slurm's options, for the manual.
+type Support struct {
+	getopt.Spec
+	Variables []string
+	// Absent is empty for an option that is honoured. Otherwise it is the reason.
+	Absent string
+	// Refused tells an absent option that is an error from one that gets a note.
+	Refused bool
+}
+
+// Support lists every option of the tool.
+func (t Tool) Support() (list []Support) {
+	for _, o := range t.options() {
+		list = append(list, Support{o.Spec, o.variables(t), o.absent, o.refused})
+	}
+	return list
+}

@@ -1,0 +1,220 @@
+package jobopt
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/units"
+)
+
+// Launch holds the options that srun itself acts on.
+type Launch struct {
+	Terminal, DisableStatus, QuitOnInterrupt bool
+	Prolog, Epilog                           string
+}
+
+func stepOptions() []*option {
+	return []*option{
+		opt(Srun, "--jobid=ID", "run in that job's allocation", count(func(p *Part) *uint32 { return &p.JobID })).in("SLURM_JOBID SLURM_JOB_ID"),
+		opt(Srun, "--het-group=LIST --pack-group", "parts of a heterogeneous job to run in", granted),
+		opt(Srun, "--exact", "hold only the CPUs that the tasks need", flag(func(p *Part) *bool { return &p.Step.Exact })).in("SLURM_EXACT"),
+		opt(Srun, "--whole", "hold all the job's CPUs on the step's nodes", flag(func(p *Part) *bool { return &p.Step.Whole })).in("SLURM_WHOLE"),
+		opt(Srun, "--overlap", "share resources with other steps", flag(func(p *Part) *bool { return &p.Step.Overlap })).in("SLURM_OVERLAP"),
+		opt(Srun, "-r --relative=N", "start at the job's Nth node", store(natural, func(p *Part) *uint32 { return &p.Step.Relative })),
+		opt(Srun, "--cpu-bind=TYPE --cpu_bind", "cores, threads, sockets, none, map_cpu:LIST or mask_cpu:LIST",
+			store(cpuBinding, func(p *Part) *string { return &p.Step.CpuBind })).in("SLURM_CPU_BIND"),
+		opt(all, "--gpu-bind=TYPE", "closest, single:N, per_task:N, none, map_gpu:LIST or mask_gpu:LIST",
+			store(gpuBinding, func(p *Part) *string { return &p.Step.GpuBind })).in("*_GPU_BIND").out("SLURM_GPU_BIND"),
+		opt(all, "--tres-bind=gres/gpu:TYPE", "", func(p *Part, value string) (err error) {
+			binding, found := strings.CutPrefix(value, "gres/gpu:")
+			if !found {
+				return errors.New("only gres/gpu can be bound")
+			}
+			p.Step.GpuBind, err = gpuBinding(binding)
+			return err
+		}).in("*_TRES_BIND").out("SLURM_TRES_BIND"),
+		opt(Srun, "-l --label", "begin each line with its task's number", flag(func(p *Part) *bool { return &p.Step.Label })).in("SLURM_LABELIO").carried(),
+		opt(Srun, "-u --unbuffered", "pass on output as soon as it is written",
+			flag(func(p *Part) *bool { return &p.Step.Unbuffered })).in("SLURM_UNBUFFEREDIO").carried(),
+		opt(Srun, "--pty[=FD]", "give task 0 a terminal", func(p *Part, value string) error {
+			if p.Terminal = true; value != "" && value != "0" {
+				return errors.New("the terminal must be on standard input")
+			}
+			return nil
+		}),
+		opt(Srun, "--multi-prog", "the command is a file that names a program for each task", flag(func(p *Part) *bool { return &p.multiProgram })),
+		opt(Srun, "--mpi=TYPE", "not needed: PMIx and PMI are always offered, unless this is none", setMPI).in("SLURM_MPI_TYPE").carried(),
+		opt(Srun, "-K --kill-on-bad-exit[=0|1]", "end the step when a task fails",
+			store(toggle, func(p *Part) *api.Choice { return &p.Step.KillOnBadExit })).in("SLURM_KILL_BAD_EXIT").carried(),
+		opt(Srun, "-W --wait=SECONDS", "end the step this long after its first task ends", func(p *Part, value string) error {
+			n, err := natural(value)
+			if p.Step.Wait = int64(n); n == 0 {
+				p.Step.Wait = units.Unlimited
+			}
+			return err
+		}).in("SLURM_WAIT").carried(),
+		opt(Srun, "-E --preserve-env", "keep SLURM_NNODES and SLURM_NTASKS as they are", flag(func(p *Part) *bool { return &p.Step.PreserveEnv })),
+		opt(Srun, "--external-launcher", "start a launcher's daemons, holding no resources",
+			always(api.StepKind_STEP_LAUNCHER, func(p *Part) *api.StepKind { return &p.Step.Kind })).in("SLURM_EXTERNAL_LAUNCHER"),
+		opt(Srun, "--interactive", "", always(api.StepKind_STEP_INTERACTIVE, func(p *Part) *api.StepKind { return &p.Step.Kind })),
+		opt(Srun, "--task-prolog=PROGRAM", "run before each task", text(func(p *Part) *string { return &p.Step.TaskProlog })).in("SLURM_TASK_PROLOG").carried(),
+		opt(Srun, "--task-epilog=PROGRAM", "run after each task", text(func(p *Part) *string { return &p.Step.TaskEpilog })).in("SLURM_TASK_EPILOG").carried(),
+		opt(Srun, "--prolog=PROGRAM", "run here before the step", text(func(p *Part) *string { return &p.Prolog })).in("SLURM_PROLOG"),
+		opt(Srun, "--epilog=PROGRAM", "run here after the step", text(func(p *Part) *string { return &p.Epilog })).in("SLURM_EPILOG"),
+		opt(Srun, "-X --disable-status", "pass Ctrl-C straight to the tasks", flag(func(p *Part) *bool { return &p.DisableStatus })).in("SLURM_DISABLE_STATUS"),
+		opt(Srun, "--quit-on-interrupt", "end the step at the first Ctrl-C", flag(func(p *Part) *bool { return &p.QuitOnInterrupt })),
+	}
+}
+
+func cpuBinding(value string) (string, error) { return value, nil }
+
+func gpuBinding(value string) (string, error) { return value, nil }
+
+func setMPI(p *Part, value string) error {
+	switch p.Step.NoMpi = value == "none"; {
+	case value == "list":
+		return p.answer("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\nspecific pmix plugin versions available: pmix_v4,pmix_v5")
+	case p.Step.NoMpi, value == "pmi2", value == "pmix", strings.HasPrefix(value, "pmix_v"):
+		return nil
+	}
+	return failf("Invalid MPI type '%s', --mpi=list for acceptable types", value)
+}
+
+// spreadGroups gives srun one part for each group that --het-group names. In a
+// heterogeneous job, a part that names none takes the next.
+func (r *Request) spreadGroups() error {
+	size, _ := strconv.Atoi(os.Getenv("SLURM_HET_SIZE"))
+	var typed [][]setting
+	var operands [][]string
+	for i, settings := range r.typed {
+		groups := cpuset.Of(0)
+		if size > 0 && i > 0 {
+			groups = cpuset.Of(r.groups[len(r.groups)-1] + 1)
+		}
+		if source, value := (&Part{given: settings}).Given("het-group"); source != Unset {
+			var err error
+			if groups, err = cpuset.Parse(strings.Trim(value, "[]")); err != nil || groups.Empty() || groups.Max() >= maxParts {
+				return failf("Invalid --het-group value: %s", value)
+			}
+		}
+		if inJob := os.Getenv("SLURM_JOB_ID") != "" && !r.inAnotherJob(); inJob && groups.Max() >= max(size, 1) {
+			return fatalf("Attempt to run a job step with het group value of %d, but the job allocation has maximum value of %d", groups.Max(), max(size, 1)-1)
+		}
+		for group := range groups.All() {
+			typed, operands, r.groups = append(typed, settings), append(operands, r.operands[i]), append(r.groups, group)
+		}
+	}
+	r.typed, r.operands = typed, operands
+	// A part with no command has the next one's.
+	for i := len(operands) - 2; i >= 0; i-- {
+		if len(operands[i]) == 0 {
+			operands[i] = operands[i+1]
+		}
+	}
+	return nil
+}
+
+// inAnotherJob reports whether --jobid leads out of the job that srun runs in.
+func (r *Request) inAnotherJob() bool {
+	source, id := (&Part{given: slices.Concat(r.typed...)}).Given("jobid")
+	current := os.Getenv("SLURM_JOB_ID")
+	return source != Unset && current != "" && id != current
+}
+
+// lookup reads an input variable as it applies to one part of the job that the command runs in.
+func (r *Request) lookup(name string, group int) (string, bool) {
+	value, found := os.LookupEnv(name)
+	if r.tool != Srun || !ofAllocation(name+"=") || name == "SLURM_JOB_ID" || name == "SLURM_JOBID" {
+		return value, found
+	}
+	if own, ok := os.LookupEnv(name + "_HET_GROUP_" + strconv.Itoa(group)); ok {
+		return own, true
+	}
+	if !found {
+		return "", false
+	}
+	_, ofFirst := os.LookupEnv(name + "_HET_GROUP_0")
+	// A step's own binding, as its tasks are told it, means nothing to another step.
+	_, ofStep := os.LookupEnv(name + "_TYPE")
+	return value, !ofFirst && !ofStep && !r.inAnotherJob()
+}
+
+// settleInherited makes what a step inherits from its job give way to its own command line.
+func (p *Part) settleInherited() {
+	if p.JobID == 0 {
+		return
+	}
+	r := p.Spec.Resources
+	inheritsTasks, perNode := p.From("ntasks") == Environment, p.From("ntasks-per-node")
+	if inheritsTasks && (perNode == CommandLine || p.From("ntasks-per-gpu") == CommandLine) {
+		r.Tasks = 0
+	}
+	if perNode == Environment && r.MaxNodes > 0 && uint64(r.Tasks) > uint64(r.TasksPerNode)*uint64(r.MaxNodes) {
+		if inheritsTasks {
+			r.Tasks = 0
+		} else {
+			r.TasksPerNode = 0
+		}
+	}
+}
+
+// jobOnly lists the options that describe an allocation, and mean nothing to a step within one.
+var jobOnly = []string{"account", "begin", "comment", "constraint", "contiguous", "deadline", "dependency", "hold", "licenses",
+	"mail-type", "mail-user", "nice", "partition", "prefer", "priority", "qos", "reservation", "signal", "switches", "time-min", "tmp", "wckey"}
+
+// finishStep completes the step that srun starts.
+func (p *Part) finishStep() (err error) {
+	if p.request.tool != Srun {
+		return nil
+	}
+	if len(p.Operands) == 0 && !p.TestOnly {
+		return fatalf("No command given to execute.")
+	}
+	if err := p.checkPlace(); err != nil {
+		return err
+	}
+	step := p.Step
+	step.Argv, step.Resources, step.Program = p.Operands, p.Spec.Resources, p.Spec.Program
+	if p.JobID != 0 {
+		step.JobId, step.TimeLimit = p.JobID+uint32(p.group), max(p.Spec.Queueing.TimeLimit, 0)
+		step.Exact = step.Exact || p.Spec.Resources.Sharing == api.Sharing_SHARING_EXCLUSIVE
+	}
+	if p.JobID == 0 || p.From("job-name") == CommandLine {
+		step.Name = p.Spec.Name
+	}
+	if p.multiProgram && len(p.Operands) > 0 {
+		table, err := ReadText(p.Operands[0])
+		if err != nil {
+			return failf("Could not open multi_prog config file %s", p.Operands[0]).hintf("%v", err)
+		}
+		if step.MultiProg = string(table); len(table) == 0 {
+			return failf("Configuration file %s is empty", p.Operands[0])
+		}
+	}
+	step.Environment, err = p.Environment()
+	return err
+}
+
+// checkPlace checks the options that make sense only inside a job, or only outside one.
+func (p *Part) checkPlace() error {
+	r := p.Spec.Resources
+	switch relative := p.From("relative") != Unset; {
+	case relative && (r.Nodes != "" || r.ExcludedNodes != ""):
+		return failf("-r,--relative not allowed with -w,--nodelist or -x,--exclude.")
+	case p.JobID == 0 && relative:
+		return fatalf("--relative option invalid for job allocation request")
+	case p.JobID == 0 && p.From("het-group") != Unset:
+		return fatalf("--het-group expected to be used within an HetJob allocation")
+	}
+	for _, s := range p.given {
+		if p.JobID != 0 && !p.TestOnly && s.source == CommandLine && slices.Contains(jobOnly, s.option.Long) {
+			p.request.Notef("--%s has no effect on a step inside job %d", s.option.Long, p.JobID)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+// Package sbatch submits batch scripts.
+package sbatch
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+// Command is sbatch.
+var Command = &cli.Command{
+	Name:     "sbatch",
+	Slurm:    true,
+	Summary:  "Submit a batch script.",
+	Operands: "[: OPTIONS]... [SCRIPT [ARGUMENTS]]",
+	Details: `With no SCRIPT and no --wrap, the script is read from standard input. Its #SBATCH lines, up to the
+first command, hold options too. The command line beats SBATCH_* variables, which beat the script.
+A colon separates the parts of a heterogeneous job.`,
+	Options:     jobopt.Sbatch.Specs,
+	UsageStatus: jobopt.UsageStatus,
+	Run:         run,
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	request, err := prepare(c)
+	if err != nil {
+		return err
+	}
+	cluster := client.New().Sluice()
+	if request.TestOnly {
+		return request.Forecast(ctx, cluster)
+	}
+	reply, err := cluster.Submit(ctx, request.Submission())
+	if fault.Is(err, fault.InvalidGres) {
+		return request.Fail("", err)
+	} else if err != nil {
+		return request.Fail("Batch job submission failed: ", err)
+	}
+	announce(c, request, reply)
+	c.Notes(reply.Notes)
+	if request.Wait {
+		return wait(ctx, c, cluster, reply.Ids[0])
+	}
+	return nil
+}
+
+// prepare reads the options and the script into a complete request.
+func prepare(c *cli.Call) (*jobopt.Request, error) {
+	request, err := jobopt.Scan(c, jobopt.Sbatch)
+	if err != nil {
+		return nil, err
+	}
+	script, err := readScript(request)
+	if err != nil {
+		return nil, request.Fail("", err)
+	}
+	if !script.wrapped {
+		if err := request.ReadScript(script.origin, string(script.text)); err != nil {
+			return nil, err
+		}
+	}
+	if err := request.Finish(); err != nil {
+		return nil, err
+	}
+	for i, part := range request.Parts {
+		if err := script.fill(part, i == 0); err != nil {
+			return nil, request.Fail("", err)
+		}
+	}
+	c.Notes(doubts(request.Parts[0].Spec))
+	return request, nil
+}
+
+// fill completes one part of the job. Only the first runs the script.
+func (s *script) fill(part *jobopt.Part, first bool) (err error) {
+	spec := part.Spec
+	if spec.Name == "" {
+		spec.Name = s.name
+	}
+	spec.Program.Command, spec.Program.Arguments = s.path, s.arguments
+	if s.path != "" && !filepath.IsAbs(s.path) {
+		spec.Program.Command = filepath.Join(spec.Program.SubmitDir, s.path)
+	}
+	spec.Program.LoginEnvironment = part.LoginEnvironment()
+	if spec.Script = s.text; first {
+		spec.Environment, err = part.Environment()
+	}
+	return err
+}
+
+func announce(c *cli.Call, request *jobopt.Request, reply *api.SubmitResponse) {
+	named := request.Parts[0].Spec.Queueing.Cluster != ""
+	switch id := reply.Ids[0]; {
+	case request.Parsable && named:
+		fmt.Fprintf(c.Out, "%d;%s\n", id, reply.Cluster)
+	case request.Parsable:
+		fmt.Fprintln(c.Out, id)
+	case request.Quiet:
+	case named:
+		fmt.Fprintf(c.Out, "Submitted batch job %d on cluster %s\n", id, reply.Cluster)
+	default:
+		fmt.Fprintln(c.Out, "Submitted batch job", id)
+	}
+}
+
+// wait returns the job's exit status when it has ended, however long the controller is away meanwhile.
+func wait(ctx context.Context, c *cli.Call, cluster apiconnect.SluiceClient, id uint32) error {
+	if err := c.Out.Flush(); err != nil {
+		return err
+	}
+	var end *api.WaitResponse
+	err := client.Follow(ctx, func() (err error) {
+		if end, err = cluster.Wait(ctx, &api.WaitRequest{JobId: id}); fault.Is(err, fault.Unreachable) {
+			return client.Outage(err)
+		}
+		return err
+	})
+	switch {
+	case err != nil:
+		return c.Fail(fmt.Sprintf("Job %d no longer found and exit code not found: ", id), err)
+	case end.Exit.GetCode() != 0:
+		return cli.Exit(end.Exit.GetCode())
+	case end.State != api.JobState_COMPLETED:
+		c.Notef("job %d ended as %s", id, strings.ToUpper(end.State.String()))
+		return cli.Exit(1)
+	}
+	return nil
+}
