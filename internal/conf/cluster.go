@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/units"
 )
 
 const week = 7 * 24 * 3600
@@ -241,7 +240,7 @@ func accountingKeys(a *api.AccountingPolicy) []key {
 			{"limits 2", flag(&a.EnforceLimits)},
 			{"qos", flag(&a.EnforceQos)},
 			{"safe", flag(&a.EnforceSafe)},
-			{"all", flag(&all)},
+			{"all", flag(&all).unlisted()},
 			{"wckeys", refused("Sluice does not check wckeys")},
 			{"nojobs nosteps", unsupported("every job and step is recorded")},
 		}, invalid()).then(func() {
@@ -352,12 +351,4 @@ func formatLicenses(licenses []*api.Count) string {
 		items[i] = c.Name + ":" + formatWhole(c.Count)
 	}
 	return orNull(strings.Join(items, ","))
-}
-
-// parseDefaultTime gives zero for NONE.
-func parseDefaultTime(text string) (int64, error) {
-	if strings.EqualFold(text, "NONE") {
-		return 0, nil
-	}
-	return units.ParseLimit(text)
 }

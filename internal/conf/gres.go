@@ -195,16 +195,14 @@ func (l *loader) takeUnits(n *api.NodeSpec, g *api.Gres, free []unit) (described
 }
 
 func (l *loader) nearestCPUs(layout *api.Layout, g *gresLine) cpuset.Set {
-	threads, cores := int(layout.ThreadsPerCore), int(layout.Sockets*layout.CoresPerSocket)
-	if g.cores.Max() >= cores || g.cpus.Max() >= cores*threads {
-		l.warn(g.at, "Cores or CPUs has no effect: a node has only %d cores and %d CPUs, counted from 0", cores, cores*threads)
+	cores, all := node.Cores(layout), node.CPUs(layout)
+	if g.cores.Max() >= cores || g.cpus.Max() >= all {
+		l.warn(g.at, "Cores or CPUs has no effect: a node has only %d cores and %d CPUs, counted from 0", cores, all)
 		return nil
 	}
 	cpus := g.cpus.Clone()
 	for core := range g.cores.All() {
-		for thread := range threads {
-			cpus.Add(core*threads + thread)
-		}
+		cpus = cpus.Union(node.CoreCPUs(layout, core))
 	}
 	return cpus
 }

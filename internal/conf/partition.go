@@ -178,3 +178,11 @@ func (l *loader) checkPartition(p *api.Partition, at Position) {
 		l.warn(at, "MinNodes is more than MaxNodes in partition %s: no job can run there", p.Name)
 	}
 }
+
+// parseDefaultTime gives zero for NONE.
+func parseDefaultTime(text string) (int64, error) {
+	if strings.EqualFold(text, "NONE") {
+		return 0, nil
+	}
+	return units.ParseLimit(text)
+}

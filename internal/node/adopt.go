@@ -27,8 +27,7 @@ func Adopt(spec *api.NodeSpec, m *api.Machine) (actual *api.NodeSpec, shortfall 
 		actual.MemoryMib = m.MemoryMib
 	}
 	missingGPUs := adoptGPUs(actual, m)
-	layout := actual.Layout
-	cpus := int(layout.GetSockets() * layout.GetCoresPerSocket() * layout.GetThreadsPerCore())
+	cpus := CPUs(actual.Layout)
 	switch {
 	case spec.Unchecked:
 	case len(m.CpuIds) < cpus:

@@ -99,32 +99,6 @@ func (s *search) freeAnchors(id int) cpuset.Set {
 	return anchors
 }
 
-// erode sets out to the members of in whose next position along the axis is
-// also in it, and reports whether there are any.
-func (a *axis) erode(out, in cpuset.Set) bool {
-	word := func(i int) uint64 {
-		if uint(i) < uint(len(in)) {
-			return in[i]
-		}
-		return 0
-	}
-	wrap := (a.length - 1) * a.stride
-	aheadWords, aheadBits := a.stride/64, uint(a.stride%64)
-	backWords, backBits := wrap/64, uint(wrap%64)
-	last := a.planes[a.length-1]
-	var union uint64
-	for i, w := range in {
-		if w != 0 {
-			ahead := word(i+aheadWords)>>aheadBits | word(i+aheadWords+1)<<(64-aheadBits)
-			back := word(i-backWords)<<backBits | word(i-backWords-1)>>(64-backBits)
-			w &= ahead&^last[i] | back&last[i]
-		}
-		out[i] = w
-		union |= w
-	}
-	return union != 0
-}
-
 // find returns the job's box.
 func (s *search) find() (box shape, anchor int, ok bool) {
 	if s.suitableCount < s.least {
@@ -151,70 +125,19 @@ func (s *search) find() (box shape, anchor int, ok bool) {
 // bestShapes returns the free boxes that serve with the least volume, and so
 // the fewest transit nodes, and then the least diameter.
 func (s *search) bestShapes(shapes []shape) (best []candidate) {
-	var reach [][]int
+	var spread []spread
 	if s.suitableCount < s.freeCount {
-		reach = s.reach()
+		spread = s.spread()
 	}
 	for _, box := range shapes {
 		if box.volume > s.freeCount || (len(best) > 0 && compareShapes(box, best[0].shape) > 0) {
 			break
 		}
-		if reach != nil && s.bound(box, reach) < s.least {
-			continue
-		}
-		if anchors := s.serving(box, s.freeAnchors(box.id)); anchors != nil {
+		if anchors := s.serving(box, s.promising(box, spread)); anchors != nil {
 			best = append(best, candidate{box, anchors})
 		}
 	}
 	return best
-}
-
-// reach gives, by dimension and extent, the most planes with a suitable node that a box can cross.
-func (s *search) reach() [][]int {
-	suitable := s.newSet()
-	for position, is := range s.suitable {
-		suitable[position/64] |= uint64(is) << (position % 64)
-	}
-	reach := make([][]int, len(s.axes))
-	for d, a := range s.axes {
-		reach[d] = make([]int, a.length+1)
-		occupied := a.project(suitable)
-		for start := range a.length {
-			count := 0
-			for extent := 1; extent <= a.length; extent++ {
-				count += occupied[(start+extent-1)%a.length]
-				reach[d][extent] = max(reach[d][extent], count)
-			}
-		}
-	}
-	return reach
-}
-
-// project gives 1 for each coordinate that a set has a position at.
-func (a *axis) project(positions cpuset.Set) []int {
-	occupied := make([]int, a.length)
-	for i, plane := range a.planes {
-		if plane.Overlaps(positions) {
-			occupied[i] = 1
-		}
-	}
-	return occupied
-}
-
-// bound is the most suitable nodes that a free box of a shape could hold,
-// judging by the planes it crosses and by what thinner shapes were found to hold.
-func (s *search) bound(box shape, reach [][]int) int {
-	most := 1
-	for d, extent := range box.extents {
-		most *= reach[d][extent]
-	}
-	for d, extent := range box.extents {
-		if thinner := box.id - s.axes[d].stride; extent > 1 && s.ceiling[thinner] > 0 {
-			most = min(most, s.ceiling[thinner]-1+box.volume/extent)
-		}
-	}
-	s.ceiling[box.id] = most + 1
-	return most
 }
 
 // serving returns a copy of the anchors at which a shape meets the demand, or nil.
@@ -224,7 +147,10 @@ func (s *search) serving(box shape, free cpuset.Set) cpuset.Set {
 	}
 	anchors := slices.Clone(free)
 	if s.suitableCount < s.freeCount {
-		s.ceiling[box.id] = s.keepAtLeast(anchors, box, s.suitable, s.least) + 1
+		most := s.keepAtLeast(anchors, box, s.suitable, s.least)
+		if free.Equal(s.anchors[box.id]) {
+			s.ceiling[box.id] = most + 1
+		}
 	}
 	if !s.Required.Empty() && !anchors.Empty() {
 		s.keepAtLeast(anchors, box, s.required, s.Required.Count())
@@ -243,45 +169,6 @@ func (s *search) serving(box shape, free cpuset.Set) cpuset.Set {
 		return nil
 	}
 	return anchors
-}
-
-// keepAtLeast drops the anchors whose box sums to less than need, and returns the greatest sum.
-func (s *search) keepAtLeast(anchors cpuset.Set, box shape, values []int, need int) (greatest int) {
-	turn := 0
-	for d, extent := range box.extents {
-		if extent > 1 {
-			s.axes[d].slide(s.sums[turn], values, extent)
-			values, turn = s.sums[turn], 1-turn
-		}
-	}
-	for anchor := range anchors.All() {
-		if greatest = max(greatest, values[anchor]); values[anchor] < need {
-			anchors[anchor/64] &^= 1 << (anchor % 64)
-		}
-	}
-	return greatest
-}
-
-// slide sets each of out to the sum of extent values from there on along the axis.
-func (a *axis) slide(out, in []int, extent int) {
-	ring := a.length * a.stride
-	for base := 0; base < len(in); base += ring {
-		in, out := in[base:base+ring], out[base:base+ring]
-		for i := range a.stride {
-			sum := 0
-			for j := i; j < extent*a.stride; j += a.stride {
-				sum += in[j]
-			}
-			out[i] = sum
-		}
-		entering := extent * a.stride
-		for i := a.stride; i < ring; i, entering = i+1, entering+1 {
-			if entering == ring {
-				entering = 0
-			}
-			out[i] = out[i-a.stride] - in[i-a.stride] + in[entering]
-		}
-	}
 }
 
 func (s *search) placement(box shape, anchor int) (p Placement, ok bool) {

@@ -22,13 +22,6 @@ type torus struct {
 	searches sync.Pool
 }
 
-type axis struct {
-	length, stride int
-	planes         []cpuset.Set // the positions with each coordinate, untrimmed
-}
-
-func (a *axis) coordinate(position int) int { return position / a.stride % a.length }
-
 // shape is a box's extents. Its id is the position whose coordinates are each one less.
 type shape struct {
 	id, volume, diameter int
