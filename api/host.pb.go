@@ -428,6 +428,7 @@ type Hello struct {
 	Host        *Host                  `protobuf:"bytes,2,opt,name=host" json:"host,omitempty"`
 	// Runs whose end has not been acknowledged.
 	Runs          []*RunId `protobuf:"bytes,3,rep,name=runs" json:"runs,omitempty"`
+	Pid           uint32   `protobuf:"varint,4,opt,name=pid" json:"pid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -481,6 +482,13 @@ func (x *Hello) GetRuns() []*RunId {
 		return x.Runs
 	}
 	return nil
+}
+
+func (x *Hello) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
 }
 
 type RunId struct {
@@ -721,11 +729,12 @@ const file_host_proto_rawDesc = "" +
 	"\x05steps\x18\x03 \x03(\v2\x0f.sluice.v1.StepR\x05steps\x12%\n" +
 	"\x04ends\x18\x04 \x03(\v2\x11.sluice.v1.RunEndR\x04ends\x12.\n" +
 	"\btroubles\x18\x05 \x03(\v2\x12.sluice.v1.TroubleR\btroubles\x12)\n" +
-	"\x06vitals\x18\x06 \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\"u\n" +
+	"\x06vitals\x18\x06 \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\"\x87\x01\n" +
 	"\x05Hello\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12#\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.sluice.v1.HostR\x04host\x12$\n" +
-	"\x04runs\x18\x03 \x03(\v2\x10.sluice.v1.RunIdR\x04runs\"0\n" +
+	"\x04runs\x18\x03 \x03(\v2\x10.sluice.v1.RunIdR\x04runs\x12\x10\n" +
+	"\x03pid\x18\x04 \x01(\rR\x03pid\"0\n" +
 	"\x05RunId\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\"\xc2\x01\n" +

@@ -262,9 +262,11 @@ func (*KeeperCall_Launch) isKeeperCall_Purpose() {}
 type RemoteCaller struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A user, or else the keeper of the host.
-	Uid           *uint32 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
-	Operator      bool    `protobuf:"varint,2,opt,name=operator" json:"operator,omitempty"`
-	Host          string  `protobuf:"bytes,3,opt,name=host" json:"host,omitempty"`
+	Uid      *uint32 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
+	Operator bool    `protobuf:"varint,2,opt,name=operator" json:"operator,omitempty"`
+	Host     string  `protobuf:"bytes,3,opt,name=host" json:"host,omitempty"`
+	// The only job that the caller may ask about, if not 0.
+	JobId         uint32 `protobuf:"varint,4,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +320,13 @@ func (x *RemoteCaller) GetHost() string {
 		return x.Host
 	}
 	return ""
+}
+
+func (x *RemoteCaller) GetJobId() uint32 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
 }
 
 type StepRef struct {
@@ -411,7 +420,9 @@ type StepSpec struct {
 	TaskProlog string      `protobuf:"bytes,21,opt,name=task_prolog,json=taskProlog" json:"task_prolog,omitempty"`
 	TaskEpilog string      `protobuf:"bytes,22,opt,name=task_epilog,json=taskEpilog" json:"task_epilog,omitempty"`
 	// --mpi=none.
-	NoMpi         bool   `protobuf:"varint,23,opt,name=no_mpi,json=noMpi" json:"no_mpi,omitempty"`
+	NoMpi bool `protobuf:"varint,23,opt,name=no_mpi,json=noMpi" json:"no_mpi,omitempty"`
+	// --mpi=pmi2: PMI is offered on a descriptor too.
+	Pmi2          bool   `protobuf:"varint,28,opt,name=pmi2" json:"pmi2,omitempty"`
 	KillOnBadExit Choice `protobuf:"varint,24,opt,name=kill_on_bad_exit,json=killOnBadExit,enum=sluice.v1.Choice" json:"kill_on_bad_exit,omitempty"`
 	// --wait: seconds from the first task's exit to the end of the rest; -1 is for ever.
 	Wait int64 `protobuf:"varint,25,opt,name=wait" json:"wait,omitempty"`
@@ -610,6 +621,13 @@ func (x *StepSpec) GetTaskEpilog() string {
 func (x *StepSpec) GetNoMpi() bool {
 	if x != nil {
 		return x.NoMpi
+	}
+	return false
+}
+
+func (x *StepSpec) GetPmi2() bool {
+	if x != nil {
+		return x.Pmi2
 	}
 	return false
 }
@@ -1973,14 +1991,15 @@ const file_step_proto_rawDesc = "" +
 	"\x06launch\x18\a \x01(\v2\x15.sluice.v1.NodeLaunchH\x00R\x06launch\x12\x17\n" +
 	"\alink_id\x18\b \x01(\tR\x06linkId\x12\x16\n" +
 	"\x06resume\x18\t \x01(\bR\x06resumeB\t\n" +
-	"\apurpose\"W\n" +
+	"\apurpose\"n\n" +
 	"\fRemoteCaller\x12\x17\n" +
 	"\x03uid\x18\x01 \x01(\rB\x05\xaa\x01\x02\b\x01R\x03uid\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\bR\boperator\x12\x12\n" +
-	"\x04host\x18\x03 \x01(\tR\x04host\";\n" +
+	"\x04host\x18\x03 \x01(\tR\x04host\x12\x15\n" +
+	"\x06job_id\x18\x04 \x01(\rR\x05jobId\";\n" +
 	"\aStepRef\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x19\n" +
-	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xd2\x06\n" +
+	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xe6\x06\n" +
 	"\bStepSpec\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x122\n" +
@@ -2011,7 +2030,8 @@ const file_step_proto_rawDesc = "" +
 	"taskProlog\x12\x1f\n" +
 	"\vtask_epilog\x18\x16 \x01(\tR\n" +
 	"taskEpilog\x12\x15\n" +
-	"\x06no_mpi\x18\x17 \x01(\bR\x05noMpi\x12:\n" +
+	"\x06no_mpi\x18\x17 \x01(\bR\x05noMpi\x12\x12\n" +
+	"\x04pmi2\x18\x1c \x01(\bR\x04pmi2\x12:\n" +
 	"\x10kill_on_bad_exit\x18\x18 \x01(\x0e2\x11.sluice.v1.ChoiceR\rkillOnBadExit\x12\x12\n" +
 	"\x04wait\x18\x19 \x01(\x03R\x04wait\x12!\n" +
 	"\fpreserve_env\x18\x1a \x01(\bR\vpreserveEnv\x12\x1d\n" +

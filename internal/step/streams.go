@@ -1,0 +1,87 @@
+package step
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+// StdinWindow is how far srun reads its input ahead of the slowest task, in bytes.
+const StdinWindow = 8 << 20
+
+// Route says where one of a step's standard streams leads.
+type Route struct {
+	// Pattern names a file, if the stream is one.
+	Pattern string
+	// OnNodes is set if the file differs by task or node, so that the nodes open it and not srun.
+	OnNodes bool
+	none    bool
+	// only is the one rank that is connected, or -1.
+	only int
+}
+
+// Routes reads --input, --output and --error. Errors go where output does, unless they have a place of their own.
+func Routes(spec *api.StepSpec) (stdin, stdout, stderr Route) {
+	p := spec.Program
+	routes := [3]Route{}
+	for i, text := range [3]string{p.GetStdin(), p.GetStdout(), cmp.Or(p.GetStderr(), p.GetStdout())} {
+		r := Route{only: -1}
+		switch n, err := strconv.ParseUint(text, 10, 31); {
+		case spec.Terminal != nil:
+			r.only = 0
+		case strings.EqualFold(text, "none"), text == "/dev/null":
+			r.none = true
+		case spec.Kind == api.StepKind_STEP_BATCH:
+			r.Pattern, r.OnNodes, r.none = text, true, text == ""
+		case text == "", text == "-", strings.EqualFold(text, "all"):
+		case err == nil:
+			r.only = int(n)
+		default:
+			r.Pattern, r.OnNodes = text, variesByPlace(text)
+		}
+		routes[i] = r
+	}
+	return routes[0], routes[1], routes[2]
+}
+
+func variesByPlace(pattern string) bool {
+	for _, symbol := range strings.Split(strings.ReplaceAll(pattern, "%%", ""), "%")[1:] {
+		if symbol = strings.TrimLeft(symbol, "0123456789"); symbol != "" && strings.Contains("tnN", symbol[:1]) {
+			return true
+		}
+	}
+	return false
+}
+
+// Connects reports whether a task has the stream at all.
+func (r Route) Connects(rank int) bool { return !r.none && (r.only < 0 || r.only == rank) }
+
+// Relayed reports whether the stream passes through srun.
+func (r Route) Relayed() bool { return !r.none && !r.OnNodes }
+
+// Labeller puts a task's rank before each line of one of its streams.
+type Labeller struct {
+	prefix  string
+	midLine bool
+}
+
+// NewLabeller pads the rank to the width of the highest among so many tasks.
+func NewLabeller(rank, tasks int) *Labeller {
+	return &Labeller{prefix: fmt.Sprintf("%*d: ", len(strconv.Itoa(tasks-1)), rank)}
+}
+
+// Append adds data, labelled, to out.
+func (l *Labeller) Append(out, data []byte) []byte {
+	for line := range bytes.Lines(data) {
+		if !l.midLine {
+			out = append(out, l.prefix...)
+		}
+		out = append(out, line...)
+		l.midLine = line[len(line)-1] != '\n'
+	}
+	return out
+}
