@@ -1,0 +1,160 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/ncruces/go-sqlite3"
+)
+
+const (
+	schemaVersion = 1
+	applicationID = 0x536c6369
+	busyTimeout   = 10 * time.Second
+)
+
+// A run's family, task, id and run are its key, in the order of listings.
+const schema = `
+CREATE TABLE progress (applied INTEGER NOT NULL, commits INTEGER NOT NULL);
+INSERT INTO progress VALUES (0, 0);
+CREATE TABLE runs (
+	seq INTEGER PRIMARY KEY, family INTEGER, task INTEGER, id INTEGER, run INTEGER,
+	uid INTEGER, submitted INTEGER, ended INTEGER, log_index INTEGER, script BLOB, record BLOB);
+CREATE UNIQUE INDEX runs_by_key ON runs (family, task, id, run);
+CREATE INDEX runs_by_id ON runs (id) WHERE id != family;
+CREATE INDEX runs_by_end ON runs (ended, submitted);
+CREATE INDEX runs_by_user ON runs (uid, ended, submitted);
+CREATE TABLE steps (
+	id INTEGER, run INTEGER, step INTEGER, log_index INTEGER, record BLOB,
+	PRIMARY KEY (id, run, step)) WITHOUT ROWID;
+CREATE TABLE scripts (hash BLOB PRIMARY KEY, last_used INTEGER, text BLOB);
+CREATE TABLE usage (
+	period INTEGER, tres TEXT, start INTEGER, account TEXT, user TEXT, seconds INTEGER,
+	PRIMARY KEY (period, tres, start, account, user)) WITHOUT ROWID;
+`
+
+// database is a connection that keeps its prepared statements. One goroutine uses it at a time.
+type database struct {
+	*sqlite3.Conn
+	statements map[string]*sqlite3.Stmt
+}
+
+// value is a statement's parameter.
+type value func(s *sqlite3.Stmt, position int) error
+
+func number[N int | int32 | int64 | uint32 | uint64](n N) value {
+	return func(s *sqlite3.Stmt, position int) error { return s.BindInt64(position, int64(n)) }
+}
+
+func text(t string) value {
+	return func(s *sqlite3.Stmt, position int) error { return s.BindText(position, t) }
+}
+
+func blob(b []byte) value {
+	return func(s *sqlite3.Stmt, position int) error { return s.BindBlob(position, b) }
+}
+
+func connect(path, setup string) (*database, error) {
+	// The scripts in it are private, and modeof gives the journal the same mode.
+	conn, err := sqlite3.Open("file:" + (&url.URL{Path: path}).EscapedPath() + "?modeof=" + url.PathEscape(path))
+	if err != nil {
+		return nil, err
+	}
+	db := &database{conn, map[string]*sqlite3.Stmt{}}
+	if err = conn.BusyTimeout(busyTimeout); err == nil {
+		err = conn.Exec(setup)
+	}
+	if err != nil {
+		return nil, errors.Join(err, db.close())
+	}
+	return db, nil
+}
+
+func createPrivate(path string) error {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+func (db *database) close() error {
+	for _, s := range db.statements {
+		_ = s.Close() // it would only repeat the statement's last error
+	}
+	return db.Close()
+}
+
+// each runs a statement and calls row, if it is not nil, for each result.
+func (db *database) each(sql string, row func(*sqlite3.Stmt) error, values ...value) (err error) {
+	s := db.statements[sql]
+	if s == nil {
+		if s, _, err = db.PrepareFlags(sql, sqlite3.PREPARE_PERSISTENT); err != nil {
+			return err
+		}
+		db.statements[sql] = s
+	}
+	for i, bind := range values {
+		if err := bind(s, i+1); err != nil {
+			return err
+		}
+	}
+	for err == nil && s.Step() {
+		if row != nil {
+			err = row(s)
+		}
+	}
+	if failure := s.Reset(); failure != nil {
+		return failure
+	}
+	return err
+}
+
+func (db *database) run(sql string, values ...value) error { return db.each(sql, nil, values...) }
+
+func (db *database) integer(sql string, values ...value) (n int64, err error) {
+	err = db.each(sql, func(s *sqlite3.Stmt) error { n = s.ColumnInt64(0); return nil }, values...)
+	return n, err
+}
+
+func (db *database) transaction(body func() error) error {
+	err := db.run("BEGIN")
+	if err == nil {
+		err = body()
+	}
+	if err == nil {
+		err = db.run("COMMIT")
+	}
+	if err != nil && !db.GetAutocommit() {
+		err = errors.Join(err, db.run("ROLLBACK"))
+	}
+	return err
+}
+
+// prepare makes the tables of a new file, checks those of an old one, and returns the applied index.
+func (db *database) prepare() (uint64, error) {
+	var application, version, tables int64
+	if err := db.each("SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version", func(s *sqlite3.Stmt) error {
+		application, version, tables = s.ColumnInt64(0), s.ColumnInt64(1), s.ColumnInt64(2)
+		return nil
+	}); err != nil {
+		return 0, err
+	}
+	switch {
+	case tables == 0:
+		return 0, db.Exec(fmt.Sprintf("PRAGMA journal_mode=WAL; BEGIN; %s PRAGMA application_id=%d; PRAGMA user_version=%d; COMMIT", schema, applicationID, schemaVersion))
+	case application != applicationID:
+		return 0, errors.New("it is some other program's database")
+	case version != schemaVersion:
+		return 0, fmt.Errorf("it has format %d, and this version of Sluice reads format %d", version, schemaVersion)
+	}
+	// A backup is not in WAL mode.
+	if err := db.Exec("PRAGMA journal_mode=WAL"); err != nil {
+		return 0, err
+	}
+	applied, err := db.integer("SELECT applied FROM progress")
+	return uint64(applied), err
+}
