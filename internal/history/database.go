@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -58,8 +59,9 @@ func blob(b []byte) value {
 }
 
 func connect(path, setup string) (*database, error) {
-	// The scripts in it are private, and modeof gives the journal the same mode.
-	conn, err := sqlite3.Open("file:" + (&url.URL{Path: path}).EscapedPath() + "?modeof=" + url.PathEscape(path))
+	// The scripts in it are private, and modeof gives the write-ahead log the same mode.
+	escaped := strings.ReplaceAll(url.QueryEscape(path), "+", "%20")
+	conn, err := sqlite3.Open("file:" + escaped + "?modeof=" + escaped)
 	if err != nil {
 		return nil, err
 	}

@@ -128,7 +128,7 @@ func TestReplayAddsNothingTwice(t *testing.T) {
 		must(t, s.Sync())
 		want(t, list(t, s, &api.ListRunsRequest{Scripts: true}, Live{}), "1:CD#a 2:CD")
 		want(t, fmt.Sprint(cpuSeconds(t, s, 0, Hour, Live{}), s.Applied()), "400 5")
-		files, _ := filepath.Glob(path + "*")
+		files := []string{path, path + "-wal"}
 		for _, name := range files {
 			if info, err := os.Stat(name); err != nil || info.Mode().Perm() != 0o600 {
 				t.Errorf("%s: %v, %v", name, info.Mode(), err)
