@@ -45,3 +45,35 @@ func Times(c *cli.Call, now time.Time) units.TimeFormat {
 	}
 	return times
 }
+
+// Text returns a field that sorts as it reads.
+func Text[T any](name string, letter byte, header string, text func(T) string) Field[T] {
+	return Field[T]{Name: name, Letter: letter, Header: header, Text: text}
+}
+
+// Quantity returns a field that sorts by a number, which word writes.
+func Quantity[T any](name string, letter byte, header string, number func(T) int64, word func(T, int64) string) Field[T] {
+	return Field[T]{Name: name, Letter: letter, Header: header, Number: number, Text: func(t T) string { return word(t, number(t)) }}
+}
+
+// Count returns a field that is a whole number.
+func Count[T any, N Integer](name string, letter byte, header string, count func(T) N) Field[T] {
+	return Quantity(name, letter, header, func(t T) int64 { return int64(count(t)) }, func(_ T, n int64) string { return Int(n) })
+}
+
+// Fixed returns a field for something that Sluice lacks, which always has Slurm's word for none.
+func Fixed[T any](name string, letter byte, header, text string) Field[T] {
+	return Text(name, letter, header, func(T) string { return text })
+}
+
+// Also returns the field with more names.
+func (f Field[T]) Also(aliases ...string) Field[T] {
+	f.Aliases = aliases
+	return f
+}
+
+// By returns the field sorted by a number.
+func (f Field[T]) By(number func(T) int64) Field[T] {
+	f.Number = number
+	return f
+}

@@ -1,0 +1,358 @@
+package listing
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/units"
+)
+
+// Queue is one answer to ListJobs, and how to word it.
+type Queue struct {
+	Jobs    []Job
+	Steps   []Step
+	Cluster string
+	Now     int64
+	Times   units.TimeFormat
+	// NoConvert keeps sizes in MiB, and Expand fills in the patterns of file names.
+	NoConvert, Expand bool
+
+	tracked []string
+	// longestTasks cuts the list of an array's tasks, unless it is zero.
+	longestTasks int
+}
+
+// Job is a line of a listing.
+type Job struct {
+	*api.Job
+	Queue *Queue
+	// only is one more than the task that the line stands for, of those that wait together.
+	only uint32
+	// within is one more than the index of the partition that the line stands for.
+	within uint32
+}
+
+// Step is a running step and its job.
+type Step struct {
+	*api.Step
+	Job Job
+}
+
+// Jobs fetches the jobs that a request selects, in order of id.
+func Jobs(ctx context.Context, cluster *client.Client, request *api.ListJobsRequest) (*Queue, error) {
+	request.Packed = true
+	q := &Queue{}
+	q.longestTasks, _ = strconv.Atoi(os.Getenv("SLURM_BITSTR_LEN")) // anything else means no limit
+	var steps []*api.Step
+	for page, err := range client.Stream(ctx, cluster.Sluice().ListJobs, request) {
+		if err != nil {
+			return nil, err
+		}
+		jobs, err := job.Unpack(page.Jobs)
+		if err != nil {
+			return nil, err
+		}
+		q.Jobs = slices.Grow(q.Jobs, len(jobs))
+		for _, j := range jobs {
+			q.Jobs = append(q.Jobs, Job{Job: j, Queue: q})
+		}
+		steps = append(steps, page.Steps...)
+		q.Cluster = cmp.Or(q.Cluster, page.Cluster)
+		if len(page.TrackedTres) > 0 {
+			q.tracked = page.TrackedTres
+		}
+	}
+	for _, step := range steps {
+		if i, ok := slices.BinarySearchFunc(q.Jobs, step.JobId, func(j Job, id uint32) int { return cmp.Compare(j.Id, id) }); ok {
+			q.Steps = append(q.Steps, Step{step, q.Jobs[i]})
+		}
+	}
+	q.Now = time.Now().Unix()
+	return q, nil
+}
+
+// SplitArrays gives each waiting task of an array a line of its own.
+func (q *Queue) SplitArrays() {
+	lines := make([]Job, 0, len(q.Jobs))
+	for _, j := range q.Jobs {
+		if len(j.Array.GetWaiting()) == 0 {
+			lines = append(lines, j)
+		}
+		for task := range job.Tasks(j.Array.GetWaiting()).All() {
+			j.only = task + 1
+			lines = append(lines, j)
+		}
+	}
+	q.Jobs = lines
+}
+
+// SplitPartitions gives a waiting job a line for each of its partitions, or for those among wanted.
+func (q *Queue) SplitPartitions(wanted []string) {
+	lines := make([]Job, 0, len(q.Jobs))
+	for _, j := range q.Jobs {
+		for i, name := range job.Partitions(j.Job) {
+			if len(wanted) == 0 || slices.Contains(wanted, name) {
+				j.within = uint32(i) + 1
+				lines = append(lines, j)
+			}
+		}
+	}
+	q.Jobs = lines
+}
+
+// Time writes a point in time, or unset if there is none.
+func (q *Queue) Time(at int64, unset string) string {
+	if at <= 0 {
+		return unset
+	}
+	return q.Times.Format(at)
+}
+
+// Size writes an amount of memory or disk.
+func (q *Queue) Size(mib int64) string {
+	if q.NoConvert && mib != 0 {
+		return format.Int(mib) + "M"
+	}
+	return units.Memory(mib)
+}
+
+// Tres writes the amounts that the cluster tracks.
+func (q *Queue) Tres(t job.Tres) string {
+	text := t.Tracked(q.tracked).String()
+	if memory := t.Get(job.TresMemory); q.NoConvert {
+		text = strings.Replace(text, "mem="+units.Memory(memory), "mem="+q.Size(memory), 1)
+	}
+	return text
+}
+
+// Waiting reports whether j has yet to start.
+func (j Job) Waiting() bool { return j.State == api.JobState_PENDING }
+
+// Label is the id that users know j by.
+func (j Job) Label() string {
+	switch {
+	case j.Array == nil:
+		return job.Label(j.Job)
+	case j.only == 0 && len(j.Array.Waiting) > 0:
+		return format.Int(j.Array.JobId) + "_[" + j.Tasks() + "]"
+	}
+	return format.Int(j.Array.JobId) + "_" + j.Tasks()
+}
+
+// Task is the index of j in its array, or the lowest of those that it stands for.
+func (j Job) Task() uint32 {
+	switch {
+	case j.only > 0:
+		return j.only - 1
+	case len(j.Array.GetWaiting()) > 0:
+		return j.Array.Waiting[0].First
+	}
+	return j.Array.GetTaskId()
+}
+
+// Tasks writes the array indexes that j stands for.
+func (j Job) Tasks() string {
+	switch {
+	case j.Array == nil:
+		return "N/A"
+	case j.only > 0 || len(j.Array.Waiting) == 0:
+		return format.Int(j.Task())
+	}
+	text := job.WaitingTasks(j.Array)
+	if limit := j.Queue.longestTasks; limit > len("...") && len(text) > limit {
+		return text[:limit-len("...")] + "..."
+	}
+	return text
+}
+
+// Place orders jobs by id, with the members of an array or heterogeneous job together.
+func (j Job) Place() int64 {
+	return int64(job.Family(j.Job))<<31 + int64(j.Task()+j.Component.GetOffset())
+}
+
+// Partition is where j runs, or all the partitions that it waits in.
+func (j Job) Partition() string {
+	switch {
+	case j.Allocation != nil:
+		return j.Allocation.Partition
+	case j.within > 0:
+		return j.Queueing.Partitions[j.within-1]
+	}
+	return strings.Join(j.Queueing.Partitions, ",")
+}
+
+// Why is Slurm's word for why j waits or failed.
+func (j Job) Why() string { return cmp.Or(j.Reason, "None") }
+
+// Where is j's nodes or, in brackets, why it has none.
+func (j Job) Where() string {
+	switch job.Shown(j.Job) {
+	case api.JobState_PENDING, api.JobState_FAILED, api.JobState_TIMEOUT, api.JobState_OUT_OF_MEMORY, api.JobState_DEADLINE:
+		return "(" + j.Why() + ")"
+	}
+	return j.Allocation.GetNodes()
+}
+
+// NodeCount is how many nodes j has, or the fewest that it asks for.
+func (j Job) NodeCount() int {
+	if j.Allocation != nil {
+		return len(j.Allocation.Shares)
+	}
+	return job.MinNodes(j.Resources)
+}
+
+// CPUCount is how many CPUs j has, or the fewest that it asks for.
+func (j Job) CPUCount() (n int) {
+	if j.Allocation == nil {
+		return job.MinCPUs(j.Resources)
+	}
+	for _, share := range j.Allocation.Shares {
+		n += job.CPUs(share)
+	}
+	return n
+}
+
+// MinCPUsPerNode is the fewest CPUs that j needs on any node.
+func (j Job) MinCPUsPerNode() uint32 {
+	r := j.Resources
+	return max(r.MinCpusPerNode, max(1, r.CpusPerTask)*max(1, r.TasksPerNode))
+}
+
+// MinMemory is the memory asked for by node or by CPU.
+func (j Job) MinMemory() int64 {
+	if j.Resources.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU {
+		return 0
+	}
+	return j.Resources.MemoryMib
+}
+
+// BatchHost is the node that runs j's script, or nothing.
+func (j Job) BatchHost() string { return job.BatchPlace(j.Job).Node }
+
+// Elapsed is how long j has run.
+func (j Job) Elapsed() int64 { return job.Elapsed(j.Job, j.Queue.Now) }
+
+// Left is the time that j has left, or units.Unlimited.
+func (j Job) Left() int64 {
+	if j.TimeLimit <= 0 {
+		return units.Unlimited
+	}
+	return max(0, j.TimeLimit-j.Elapsed())
+}
+
+// Start is when j started or is expected to, or 0.
+func (j Job) Start() int64 {
+	if j.Waiting() && j.StartTime == 0 && j.Hold == api.Hold_NOT_HELD && j.Queueing.Begin > j.Queue.Now {
+		return j.Queueing.Begin
+	}
+	return j.StartTime
+}
+
+// End is when j ended or will reach its limit, or 0.
+func (j Job) End() int64 {
+	if j.Waiting() || job.Active(j.Job) {
+		return job.Due(j.Job)
+	}
+	return j.EndTime
+}
+
+// Batch reports whether j runs a script.
+func (j Job) Batch() bool { return j.Kind == api.JobKind_BATCH }
+
+// Requeues reports whether j may be requeued.
+func (j Job) Requeues() bool { return j.Queueing.Requeue != api.Choice_NO }
+
+// Components writes the ids of the parts of a heterogeneous job, or nothing.
+func (j Job) Components() string {
+	if j.Component == nil {
+		return ""
+	}
+	return format.Int(j.Component.LeaderId) + "-" + format.Int(j.Component.LeaderId+j.Component.Size-1)
+}
+
+// Exclusive says whom j keeps off its nodes, in Slurm's word.
+func (j Job) Exclusive() string {
+	switch j.Resources.Sharing {
+	case api.Sharing_SHARING_EXCLUSIVE:
+		return "NODE"
+	case api.Sharing_SHARING_EXCLUSIVE_USER:
+		return "USER"
+	}
+	return "NO"
+}
+
+// OverSubscribe says whether j offered to share its CPUs.
+func (j Job) OverSubscribe() string {
+	return format.Either(j.Resources.Sharing == api.Sharing_SHARING_OVERSUBSCRIBE, "YES", "NO")
+}
+
+// Files are the patterns of a batch script's standard input, output and error, made absolute.
+func (j Job) Files() (stdin, stdout, stderr string) {
+	return j.files(func(pattern string) string {
+		if pattern == "" || strings.HasPrefix(pattern, "/") {
+			return pattern
+		}
+		return strings.TrimSuffix(j.Program.WorkDir, "/") + "/" + pattern
+	})
+}
+
+// ExpandedFiles is Files with the patterns filled in.
+func (j Job) ExpandedFiles() (stdin, stdout, stderr string) {
+	record := j.Job
+	if j.only > 0 {
+		record = job.Copy(record)
+		record.Array = job.WithTask(record.Array, j.Task())
+	}
+	return j.files(func(pattern string) string {
+		return job.FileName(pattern, j.Program.WorkDir, record, job.BatchPlace(record))
+	})
+}
+
+func (j Job) files(name func(pattern string) string) (stdin, stdout, stderr string) {
+	if !j.Batch() {
+		return "", "", ""
+	}
+	return name(cmp.Or(j.Program.Stdin, os.DevNull)), name(job.OutputPattern(j.Job)), name(j.Program.Stderr)
+}
+
+// Label is the step's id with its job's.
+func (s Step) Label() string { return s.Job.Label() + "." + job.StepLabel(s.Id) }
+
+// Limit is the step's own time limit, or units.Unlimited.
+func (s Step) Limit() int64 { return cmp.Or(s.TimeLimit, units.Unlimited) }
+
+// Tres is what the step holds.
+func (s Step) Tres() (t job.Tres) {
+	t.Add(job.TresCPU, int64(s.Cpus))
+	for _, g := range s.Gres {
+		t.AddGres(g.Name, g.Type, g.Count)
+	}
+	t.Add(job.TresMemory, s.MemoryMib)
+	t.Add(job.TresNode, int64(s.NodeCount))
+	return t
+}
+
+// Considered is when the scheduler last had j before it: now, if it still waits.
+func (j Job) Considered() int64 {
+	if j.Waiting() {
+		return max(j.SubmitTime, j.Queue.Now)
+	}
+	return cmp.Or(j.StartTime, j.EndTime, j.SubmitTime)
+}
+
+// LicensesHeld writes the licenses that j was given, or nothing.
+func (j Job) LicensesHeld() string {
+	if j.Allocation == nil {
+		return ""
+	}
+	return Join(j.Resources.Licenses, func(c *api.Count) string { return c.Name + ":" + format.Int(c.Count) })
+}

@@ -1,0 +1,82 @@
+package listing
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// Join words each item, and puts commas between them.
+func Join[T any](items []T, word func(T) string) string {
+	return strings.Join(slices.Collect(format.Each(items, word)), ",")
+}
+
+// Licenses writes counts as they are typed: matlab,ansys:3.
+func Licenses(counts []*api.Count) string {
+	return Join(counts, func(c *api.Count) string { return c.Name + format.Either(c.Count == 1, "", ":"+format.Int(c.Count)) })
+}
+
+// GresName writes a resource with its type, if it has one.
+func GresName(name, typ string) string { return name + format.Either(typ == "", "", ":"+typ) }
+
+// GresShare writes what is held of a resource, with the units' indexes if it has any: gpu:a100:2(IDX:0-1).
+func GresShare(g *api.GresShare) string {
+	text := GresName(g.Name, g.Type) + ":" + format.Int(g.Count)
+	if len(g.Indexes) == 0 {
+		return text
+	}
+	var indexes []int
+	for _, index := range g.Indexes {
+		indexes = append(indexes, int(index))
+	}
+	return text + "(IDX:" + cpuset.Of(indexes...).String() + ")"
+}
+
+// TresPer writes what j asks for on one basis, such as gres/gpu:a100:2, or nothing.
+func (j Job) TresPer(basis api.GresBasis) string {
+	var items []string
+	separator := ":"
+	if basis == api.GresBasis_GRES_PER_TASK {
+		separator = "="
+		if cpus := j.Resources.CpusPerTask; cpus > 0 {
+			items = append(items, "cpu="+format.Int(cpus))
+		}
+	}
+	for _, g := range j.Resources.Gres {
+		if g.Basis == basis {
+			items = append(items, "gres/"+GresName(g.Name, g.Type)+separator+format.Int(g.Count))
+		}
+	}
+	return strings.Join(items, ",")
+}
+
+// CPUsPerTres writes --cpus-per-gpu, or nothing.
+func (j Job) CPUsPerTres() string { return perGPU(int64(j.Resources.CpusPerGpu)) }
+
+// MemoryPerTres writes --mem-per-gpu, or nothing.
+func (j Job) MemoryPerTres() string { return perGPU(j.Resources.MemoryMib - j.MinMemory()) }
+
+func perGPU(amount int64) string {
+	return format.Either(amount == 0, "", "gres/"+job.GPU+":"+format.Int(amount))
+}
+
+// MailEvents lists what j's owner is told of, in Slurm's order.
+func (j Job) MailEvents() []string {
+	names := []string{}
+	for _, event := range slices.Compact(slices.Sorted(slices.Values(j.Queueing.MailEvents))) {
+		if event != api.MailEvent_MAIL_NONE {
+			names = append(names, strings.TrimPrefix(event.String(), "MAIL_"))
+		}
+	}
+	return names
+}
+
+// Star writes a count that need not be given.
+func Star(n uint32) string { return format.IntOr(n, "*") }
+
+// Bit writes a yes or no as 1 or 0.
+func Bit(on bool) string { return format.Either(on, "1", "0") }

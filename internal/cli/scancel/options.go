@@ -1,0 +1,126 @@
+package scancel
+
+import (
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/users"
+)
+
+type options struct {
+	call     *cli.Call
+	filter   *api.JobFilter
+	signal   syscall.Signal
+	clusters string
+
+	batch, full, interactive, quiet, verbose bool
+}
+
+var variables = []listing.Variable{
+	{Name: "SCANCEL_ACCOUNT", Option: "account"},
+	{Name: "SCANCEL_BATCH", Option: "batch"},
+	{Name: "SCANCEL_CTLD", Option: "ctld"},
+	{Name: "SCANCEL_FULL", Option: "full"},
+	{Name: "SCANCEL_HURRY", Option: "hurry"},
+	{Name: "SCANCEL_INTERACTIVE", Option: "interactive"},
+	{Name: "SCANCEL_NAME", Option: "name"},
+	{Name: "SCANCEL_PARTITION", Option: "partition"},
+	{Name: "SCANCEL_QOS", Option: "qos"},
+	{Name: "SCANCEL_STATE", Option: "state"},
+	{Name: "SCANCEL_USER", Option: "user"},
+	{Name: "SCANCEL_VERBOSE", Option: "verbose"},
+	{Name: "SCANCEL_WCKEY", Option: "wckey"},
+	{Name: "SLURM_CLUSTERS", Option: "clusters"},
+}
+
+func optionTable() []cli.Option[options] {
+	flag := func(long string, short rune, help string, field func(*options) *bool) cli.Option[options] {
+		return cli.Option[options]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
+	}
+	// Each takes one name, commas and all. An empty one would select jobs that have none.
+	only := func(long string, short rune, help string, field func(*api.JobFilter) *[]string, aliases ...string) cli.Option[options] {
+		spec := getopt.Spec{Long: long, Short: short, Aliases: aliases, Value: "NAME", Help: help}
+		return cli.Option[options]{Spec: spec, Set: func(o *options, value string) error {
+			if value == "" {
+				return fault.New(fault.Kind("--" + long + " is empty"))
+			}
+			*field(o.filter) = []string{value}
+			return nil
+		}}
+	}
+	return []cli.Option[options]{
+		{Spec: getopt.Spec{Long: "signal", Short: 's', Value: "SIGNAL", Help: "send this signal to the steps instead"}, Set: (*options).setSignal},
+		flag("batch", 'b', "signal only the batch script's shell", func(o *options) *bool { return &o.batch }),
+		flag("full", 'f', "signal the batch script and its children too", func(o *options) *bool { return &o.full }),
+		{Spec: getopt.Spec{Long: "user", Short: 'u', Value: "NAME", Help: "only jobs of this user"}, Set: (*options).setUser},
+		{
+			Spec: getopt.Spec{Long: "me", Help: "only your own jobs"},
+			Set:  func(o *options, _ string) error { o.filter.Uids = []uint32{uint32(os.Getuid())}; return nil },
+		},
+		only("name", 'n', "only jobs with this name", func(f *api.JobFilter) *[]string { return &f.Names }, "jobname"),
+		only("partition", 'p', "only jobs in this partition", func(f *api.JobFilter) *[]string { return &f.Partitions }),
+		only("account", 'A', "only jobs of this account", func(f *api.JobFilter) *[]string { return &f.Accounts }),
+		only("qos", 'q', "only jobs with this quality of service", func(f *api.JobFilter) *[]string { return &f.Qos }),
+		only("reservation", 'R', "only jobs in this reservation", func(f *api.JobFilter) *[]string { return &f.Reservations }),
+		only("wckey", 0, "only jobs with this key", func(f *api.JobFilter) *[]string { return &f.Wckeys }),
+		{Spec: getopt.Spec{Long: "state", Short: 't', Value: "STATE", Help: "only jobs that are PENDING, RUNNING or SUSPENDED"}, Set: (*options).setState},
+		{Spec: getopt.Spec{Long: "nodelist", Short: 'w', Value: "NODES", Help: "only jobs on these nodes, or those in a file"}, Set: (*options).setNodes},
+		flag("interactive", 'i', "ask before each job", func(o *options) *bool { return &o.interactive }),
+		flag("quiet", 'Q', "say nothing of jobs that have ended", func(o *options) *bool { return &o.quiet }),
+		flag("verbose", 'v', "name each job", func(o *options) *bool { return &o.verbose }),
+		{
+			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name, or all"},
+			Set:  listing.Text(func(o *options) *string { return &o.clusters }),
+		},
+		{Spec: getopt.Spec{Long: "ctld"}, Set: listing.Accept[options]},
+		{Spec: getopt.Spec{Long: "hurry", Short: 'H'}},
+		{Spec: getopt.Spec{Long: "cron", Short: 'c'}},
+		{Spec: getopt.Spec{Long: "sibling", Value: "CLUSTER"}, Set: listing.Refuse[options]("--sibling", "Sluice has no federation")},
+	}
+}
+
+func (o *options) setSignal(name string) (err error) {
+	if o.signal, err = units.ParseSignal(name); err != nil {
+		o.call.Linef("Unknown job signal: %s", name)
+		return cli.Exit(1)
+	}
+	return nil
+}
+
+func (o *options) setUser(name string) error {
+	user, ok := users.ByName(name)
+	if !ok {
+		return fault.New(fault.Kind("Invalid user name: " + name))
+	}
+	o.filter.Uids = []uint32{user.UID}
+	return nil
+}
+
+func (o *options) setState(word string) error {
+	state, ok := job.ParseState(word)
+	if !ok {
+		o.call.Linef("Invalid job state specified: %s", word)
+		o.call.Linef("Valid job states are PENDING, RUNNING, and SUSPENDED")
+		return cli.Exit(1)
+	}
+	o.filter.States = []api.JobState{state}
+	return nil
+}
+
+func (o *options) setNodes(list string) error {
+	names, err := listing.ReadHosts(list, strings.Contains(list, "/"))
+	if err == nil && len(names) == 0 {
+		return fault.Hintf(fault.InvalidNode, "--nodelist names no node")
+	}
+	o.filter.Nodes = hostlist.Fold(names)
+	return err
+}

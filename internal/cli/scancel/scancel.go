@@ -1,0 +1,183 @@
+// Package scancel cancels or signals jobs and steps.
+package scancel
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// Command is scancel.
+var Command = &cli.Command{
+	Name:     "scancel",
+	Slurm:    true,
+	Summary:  "Cancel jobs or steps, or send them a signal.",
+	Operands: "[JOB[_TASK][.STEP]...]",
+	Details:  "It acts on the jobs that match all that is given.",
+	Options:  func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Run:      run,
+}
+
+// deniedStatus is what Slurm's scancel exits with when the job is someone else's.
+const deniedStatus cli.Exit = 210
+
+func run(ctx context.Context, c *cli.Call) error {
+	o := &options{call: c, filter: &api.JobFilter{}, signal: syscall.SIGKILL}
+	operands, err := listing.Parse(c, optionTable(), variables, o)
+	if err != nil {
+		return err
+	}
+	for _, operand := range operands {
+		refs, err := job.ParseRefs(operand)
+		if err != nil {
+			return err
+		}
+		if len(refs) == 0 { // an unset shell variable must not widen the selection
+			return fault.Hintf("Invalid job id ", "an argument is empty")
+		}
+		o.filter.Jobs = append(o.filter.Jobs, refs...)
+	}
+	if proto.Size(o.filter) == 0 {
+		return fault.New("No job identification provided")
+	}
+	cluster := client.New()
+	if err := listing.ConfirmCluster(ctx, cluster, o.clusters); err != nil {
+		return err
+	}
+	if o.interactive || o.verbose {
+		if proceed, err := o.review(ctx, cluster); !proceed {
+			return err
+		}
+	}
+	results, err := o.send(ctx, cluster)
+	if err != nil {
+		return c.Fail("Kill job error: ", err)
+	}
+	return o.report(results)
+}
+
+func (o *options) cancels() bool { return o.signal == syscall.SIGKILL && (o.full || !o.batch) }
+
+func (o *options) send(ctx context.Context, cluster *client.Client) (*api.JobResults, error) {
+	if o.cancels() {
+		return cluster.Sluice().Cancel(ctx, &api.CancelRequest{Filter: o.filter})
+	}
+	request := &api.SignalJobsRequest{Filter: o.filter, Signal: int32(o.signal)}
+	switch {
+	case o.full:
+		request.Target = api.SignalTarget_TO_EVERYTHING
+	case o.batch:
+		request.Target = api.SignalTarget_TO_BATCH_SHELL
+	}
+	return cluster.Sluice().SignalJobs(ctx, request)
+}
+
+// review tells of each job that is selected or, under --interactive, keeps those that the user confirms.
+func (o *options) review(ctx context.Context, cluster *client.Client) (proceed bool, err error) {
+	q, err := listing.Jobs(ctx, cluster, &api.ListJobsRequest{Filter: o.filter, Hidden: true, Brief: true})
+	if fault.Is(err, fault.InvalidJob) {
+		return true, nil // the request itself reports it
+	} else if err != nil {
+		return false, listing.Report(o.call, "slurm_load_jobs error: ", err)
+	}
+	matcher, err := job.NewMatcher(o.filter)
+	if err != nil {
+		return false, err
+	}
+	input := bufio.NewScanner(os.Stdin)
+	var confirmed []*api.JobRef
+	for _, j := range q.Jobs {
+		for _, ref := range targets(j.Job, matcher.Refs(j.Job)) {
+			if !o.interactive || o.confirm(input, ref, j) {
+				confirmed = append(confirmed, ref)
+				o.announce(ref)
+			}
+		}
+	}
+	if o.interactive {
+		o.filter.Jobs = confirmed
+	}
+	return !o.interactive || len(confirmed) > 0, nil
+}
+
+// targets names j alone, or those of its steps that the references name.
+func targets(j *api.Job, named []*api.JobRef) (refs []*api.JobRef) {
+	alone := func(step *int32) *api.JobRef {
+		switch {
+		case j.Array != nil:
+			return &api.JobRef{Id: j.Array.JobId, Tasks: job.TasksOf(j.Array), Step: step}
+		case j.Component != nil && j.State != api.JobState_PENDING:
+			return &api.JobRef{Id: j.Component.LeaderId, Component: &j.Component.Offset, Step: step}
+		}
+		return &api.JobRef{Id: j.Id, Step: step}
+	}
+	if len(named) == 0 || slices.ContainsFunc(named, func(ref *api.JobRef) bool { return ref.Step == nil }) {
+		return []*api.JobRef{alone(nil)}
+	}
+	for _, ref := range named {
+		refs = append(refs, alone(ref.Step))
+	}
+	return refs
+}
+
+func (o *options) confirm(input *bufio.Scanner, ref *api.JobRef, j listing.Job) bool {
+	for {
+		fmt.Fprintf(o.call.Out, "Cancel %s_id=%s name=%s partition=%s [y/n]? ", noun(ref), job.RefText(ref), cli.Printable(j.Name), j.Partition())
+		if o.call.Out.Flush() != nil || !input.Scan() {
+			return false
+		}
+		if answer := strings.ToLower(strings.TrimSpace(input.Text())); answer != "" && (answer[0] == 'y' || answer[0] == 'n') {
+			return answer[0] == 'y'
+		}
+	}
+}
+
+func noun(ref *api.JobRef) string { return format.Either(ref.Step == nil, "job", "step") }
+
+func (o *options) announce(ref *api.JobRef) {
+	switch {
+	case !o.verbose:
+	case o.cancels():
+		o.call.Sayf("Terminating %s %s", noun(ref), job.RefText(ref))
+	default:
+		o.call.Sayf("Signal %d to %s%s %s", o.signal, format.Either(o.batch, "batch ", ""), noun(ref), job.RefText(ref))
+	}
+}
+
+// report passes over a job to cancel that is already gone, as Slurm does: tools cancel without looking.
+func (o *options) report(results *api.JobResults) error {
+	var status cli.Exit
+	for _, refused := range results.Faults {
+		err, step := fault.FromProto(refused.Fault), strings.Contains(refused.Job, ".")
+		gone := err.Kind == fault.InvalidJob || err.Kind == fault.AlreadyDone || err.Kind == fault.JobFinished
+		harmless := gone && (o.quiet || o.cancels() && !step)
+		if !harmless || o.verbose {
+			o.call.Fail("Kill job error on job "+format.Either(step, "step ", "")+"id "+refused.Job+": ", err)
+		}
+		switch {
+		case err.Kind == fault.AccessDenied:
+			status = deniedStatus
+		case !harmless:
+			status = max(status, 1)
+		}
+	}
+	if o.verbose && results.Changed == 0 && len(results.Faults) == 0 {
+		o.call.Errorf("No active jobs match ALL job filters")
+	}
+	return status
+}

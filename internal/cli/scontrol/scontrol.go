@@ -1,0 +1,167 @@
+// Package scontrol shows and changes jobs, nodes, partitions and reservations.
+package scontrol
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
+)
+
+// Command is scontrol.
+var Command = &cli.Command{
+	Name:     "scontrol",
+	Slurm:    true,
+	Summary:  "Show or change jobs, nodes, partitions and reservations.",
+	Operands: "[COMMAND]",
+	Details: `Commands, which may be abbreviated; with none, they are read from standard input:
+  show job|step|node|partition|reservation|licenses|topology [NAME]
+  show config
+  show hostnames|hostlist|hostlistsorted LIST
+  hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
+  update JobId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...
+  create PartitionName=|ReservationName=NAME KEY=VALUE...
+  delete PartitionName=|ReservationName=NAME
+  write batch_script JOB [FILE]
+  wait_job JOB
+  completing, ping, reconfigure`,
+	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Run:     run,
+}
+
+// session is one run of scontrol, which may take many commands.
+type session struct {
+	*cli.Call
+	cluster  *client.Client
+	clusters string
+
+	all, details, oneLine, quiet, json, done bool
+}
+
+var variables = []listing.Variable{
+	{Name: "SCONTROL_ALL", Option: "all"},
+	{Name: "SCONTROL_FEDERATION", Option: "federation"},
+	{Name: "SCONTROL_FUTURE", Option: "future"},
+	{Name: "SCONTROL_LOCAL", Option: "local"},
+	{Name: "SCONTROL_SIBLING", Option: "sibling"},
+	{Name: "SLURM_CLUSTERS", Option: "clusters"},
+}
+
+func optionTable() []cli.Option[session] {
+	flag := func(long string, short rune, help string, field func(*session) *bool) cli.Option[session] {
+		return cli.Option[session]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
+	}
+	return []cli.Option[session]{
+		flag("all", 'a', "include hidden partitions", func(s *session) *bool { return &s.all }),
+		{
+			Spec: getopt.Spec{Long: "hide", Help: "leave out hidden partitions (the default)"},
+			Set:  func(s *session, _ string) error { s.all = false; return nil },
+		},
+		flag("details", 'd', "show the CPUs, memory and devices that are held", func(s *session) *bool { return &s.details }),
+		flag("oneliner", 'o', "write each record on one line", func(s *session) *bool { return &s.oneLine }),
+		flag("quiet", 'Q', "leave out notes and reports of success", func(s *session) *bool { return &s.quiet }),
+		{Spec: format.JSONSpec(), Set: func(s *session, value string) error { s.json = true; return format.CheckParser(value) }},
+		listing.YAML[session](),
+		{
+			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name"},
+			Set:  listing.Text(func(s *session) *string { return &s.clusters }),
+		},
+		{
+			Spec: getopt.Spec{Long: "uid", Short: 'u', Value: "USER"},
+			Set:  listing.Refuse[session]("--uid", "a command acts as the user who runs it; use sudo -u"),
+		},
+		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
+		{Spec: getopt.Spec{Long: "future", Short: 'F'}},
+		{Spec: getopt.Spec{Long: "local"}, Set: listing.Accept[session]},
+		{Spec: getopt.Spec{Long: "federation"}, Set: listing.Accept[session]},
+		{Spec: getopt.Spec{Long: "sibling"}, Set: listing.Accept[session]},
+	}
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	s := &session{Call: c, cluster: client.New()}
+	words, err := listing.Parse(c, optionTable(), variables, s)
+	if err != nil {
+		return err
+	}
+	if len(words) == 0 {
+		return s.converse(ctx)
+	}
+	return s.execute(ctx, words)
+}
+
+// converse takes commands from standard input. It fails if any of them did.
+func (s *session) converse(ctx context.Context) error {
+	var status cli.Exit
+	var last []string
+	input := bufio.NewScanner(os.Stdin)
+	for !s.done {
+		fmt.Fprint(s.Out, "scontrol: ")
+		if s.Out.Flush() != nil || !input.Scan() {
+			fmt.Fprintln(s.Out)
+			break
+		}
+		words, err := splitWords(input.Text())
+		if len(words) == 1 && words[0] == "!!" {
+			words = last
+		}
+		if len(words) > 0 {
+			err, last = s.execute(ctx, words), words
+		}
+		if exit, reported := errors.AsType[cli.Exit](err); reported {
+			status = max(status, exit)
+		} else if err != nil {
+			status = s.Fail("", err)
+		}
+	}
+	if err := input.Err(); err != nil {
+		return err
+	}
+	return status
+}
+
+// splitWords splits a line at blanks that are outside quotes.
+func splitWords(line string) (words []string, err error) {
+	var word strings.Builder
+	var quote rune
+	for _, r := range strings.TrimPrefix(line, "\ufeff") + " " {
+		switch {
+		case quote != 0 && r == quote:
+			quote = 0
+		case quote == 0 && (r == '"' || r == '\''):
+			quote = r
+		case quote != 0 || r != ' ' && r != '\t':
+			word.WriteRune(r)
+		case word.Len() > 0:
+			words = append(words, word.String())
+			word.Reset()
+		}
+	}
+	if quote != 0 {
+		return nil, fmt.Errorf("the line lacks a closing %c", quote)
+	}
+	return words, nil
+}
+
+// say reports success.
+func (s *session) say(text string, args ...any) {
+	if !s.quiet {
+		fmt.Fprintln(s.Out, cli.Printable(fmt.Sprintf(text, args...)))
+	}
+}
+
+// refuse writes lines with no prefix, as Slurm's scontrol does.
+func (s *session) refuse(lines ...string) cli.Exit {
+	for _, line := range lines {
+		s.Linef("%s", line)
+	}
+	return 1
+}

@@ -1,0 +1,121 @@
+package scontrol
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/units"
+)
+
+type action = func(s *session, ctx context.Context, args []string) error
+
+// keyword is a command, or a thing to show.
+type keyword struct {
+	// name has a | after its shortest abbreviation.
+	name string
+	// least and most bound the arguments.
+	least, most int
+	run         action
+	// instead is the hint for a keyword of Slurm's that has no action here.
+	instead string
+}
+
+const many = 1 << 30
+
+// spells reports whether word is name, in any case, or abbreviates it no further than its |.
+func spells(word, name string) bool {
+	shortest, rest, _ := strings.Cut(name, "|")
+	return len(word) >= len(shortest) && len(word) <= len(shortest+rest) && strings.EqualFold(word, (shortest + rest)[:len(word)])
+}
+
+func (k keyword) String() string { return strings.Replace(k.name, "|", "", 1) }
+
+func verbs() []keyword {
+	setting := func(set func(*session)) action {
+		return func(s *session, _ context.Context, _ []string) error { set(s); return nil }
+	}
+	const logs = "the daemons have one level of logging; `sluice status` names their folder"
+	const reboots = "drain the node, restart it, and resume it"
+	return []keyword{
+		{name: "sho|w", least: 1, most: many, run: (*session).show},
+		{name: "hold", least: 1, most: many, run: control(api.JobAction_HOLD)},
+		{name: "uhold", least: 1, most: many, run: control(api.JobAction_USER_HOLD)},
+		{name: "holdu", least: 1, most: many, run: control(api.JobAction_USER_HOLD)},
+		{name: "rel|ease", least: 1, most: many, run: control(api.JobAction_RELEASE)},
+		{name: "req|ueue", least: 1, most: many, run: control(api.JobAction_REQUEUE)},
+		{name: "requeueh|old", least: 1, most: many, run: control(api.JobAction_REQUEUE_HOLD)},
+		{name: "su|spend", least: 1, most: many, run: control(api.JobAction_SUSPEND)},
+		{name: "res|ume", least: 1, most: many, run: control(api.JobAction_RESUME)},
+		{name: "u|pdate", least: 1, most: many, run: (*session).update},
+		{name: "cr|eate", least: 1, most: many, run: (*session).create},
+		{name: "del|ete", least: 1, most: 2, run: (*session).remove},
+		{name: "wr|ite", least: 1, most: 3, run: (*session).write},
+		{name: "wa|it_job", least: 1, most: 1, run: (*session).waitJob},
+		{name: "rec|onfigure", run: (*session).reconfigure},
+		{name: "pin|g", run: (*session).ping},
+		{name: "co|mpleting", run: (*session).completing},
+		{name: "cl|uster", most: 1, run: func(s *session, ctx context.Context, args []string) error {
+			return listing.ConfirmCluster(ctx, s.cluster, strings.Join(args, ""))
+		}},
+		{name: "al|l", run: setting(func(s *session) { s.all = true })},
+		{name: "hi|de", run: setting(func(s *session) { s.all = false })},
+		{name: "det|ails", run: setting(func(s *session) { s.details = true })},
+		{name: "o|neliner", run: setting(func(s *session) { s.oneLine = true })},
+		{name: "quie|t", run: setting(func(s *session) { s.quiet = true })},
+		{name: "verb|ose", run: setting(func(s *session) { s.quiet = false })},
+		{name: "vers|ion", run: setting(func(s *session) { s.say("slurm %s", cli.SlurmVersion) })},
+		{name: "he|lp", run: setting(func(s *session) { s.Help() })},
+		{name: "quit", run: setting(func(s *session) { s.done = true })},
+		{name: "ex|it", run: setting(func(s *session) { s.done = true })},
+		{name: "shutdown", instead: "`sluice down` stops the cluster"},
+		{name: "abort", instead: "`sluice down` stops the cluster"},
+		{name: "takeover", instead: "the controllers elect a leader by themselves"},
+		{name: "reboot", instead: reboots},
+		{name: "cancel_reboot", instead: reboots},
+		{name: "top", instead: "raise the Nice of your other jobs with `scontrol update`"},
+		{name: "notify", instead: "`scancel --signal` reaches a running job"},
+		{name: "listpids", instead: "a job's processes have SLURM_JOB_ID in their environment"},
+		{name: "pidinfo", instead: "a job's processes have SLURM_JOB_ID in their environment"},
+		{name: "setdebug", instead: logs},
+		{name: "setdebugflags", instead: logs},
+		{name: "schedloglevel", instead: logs},
+		{name: "fsdampeningfactor", instead: "fair share has no damping factor"},
+		{name: "errnumstr", instead: "errors have words and no numbers"},
+		{name: "power", instead: "Sluice has no power saving"},
+	}
+}
+
+func (s *session) execute(ctx context.Context, words []string) error {
+	if err := listing.ConfirmCluster(ctx, s.cluster, s.clusters); err != nil {
+		return err
+	}
+	return s.dispatch(ctx, verbs(), words, "")
+}
+
+// dispatch runs the keyword that the first word spells. Within is the command that the keywords follow, if any.
+func (s *session) dispatch(ctx context.Context, keywords []keyword, words []string, within string) error {
+	i := slices.IndexFunc(keywords, func(k keyword) bool { return spells(words[0], k.name) })
+	if i < 0 {
+		s.refuse(format.Either(within == "", "invalid keyword: "+words[0], "invalid entity:"+words[0]+" for keyword:"+within+" "))
+		if near := units.Nearest(words[0], slices.Collect(format.Each(keywords, keyword.String))); len(near) > 0 {
+			s.Hintf("did you mean %s?", strings.Join(near, " or "))
+		}
+		return cli.Exit(1)
+	}
+	k, args, name := keywords[i], words[1:], format.Either(within == "", words[0], within)
+	switch {
+	case k.run == nil:
+		return fault.Hintf(fault.Kind(strings.TrimSpace(within+" "+k.String())+" is not supported"), "%s", k.instead)
+	case len(args) < k.least:
+		return s.refuse("too few arguments for keyword:" + name)
+	case len(args) > k.most:
+		return s.refuse("too many arguments for keyword:" + name)
+	}
+	return k.run(s, ctx, args)
+}

@@ -1,0 +1,176 @@
+// Package squeue lists jobs and steps.
+package squeue
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
+)
+
+// Command is squeue.
+var Command = &cli.Command{
+	Name:    "squeue",
+	Slurm:   true,
+	Summary: "List the jobs that wait or run.",
+	Details: "--helpformat and --helpFormat list the columns. `sluice why JOB` explains a wait.",
+	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Run:     run,
+}
+
+const (
+	defaultFormat = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+	longFormat    = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+	startFormat   = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
+	stateFormat   = "%.18i %.2t"
+	stepFormat    = "%.15i %.8j %.9P %.8u %.9M %N"
+)
+
+func run(ctx context.Context, c *cli.Call) error {
+	o := &options{call: c, filter: &api.JobFilter{}}
+	operands, err := listing.Parse(c, optionTable(), variables, o)
+	if err != nil {
+		return err
+	}
+	if err := o.takeOperands(operands); err != nil {
+		return err
+	}
+	o.fillDefaults()
+	if o.steps {
+		return list(ctx, o, stepFields(), "job step", func(q *listing.Queue) []listing.Step { return q.Steps })
+	}
+	return list(ctx, o, jobFields(), "job", func(q *listing.Queue) []listing.Job { return q.Jobs })
+}
+
+// takeOperands reads the list that may follow -j or -s after a blank.
+func (o *options) takeOperands(operands []string) error {
+	if o.byID && len(operands) > 0 {
+		if operands[0] == "" {
+			return fault.New("Invalid job id: ")
+		}
+		if err := o.setJobs(operands[0]); err != nil {
+			return err
+		}
+		operands = operands[1:]
+	}
+	if len(operands) > 0 {
+		return fault.Hintf(fault.Kind("Unrecognized option: "+operands[0]), "name jobs with -j, and users with -u")
+	}
+	return nil
+}
+
+func (o *options) fillDefaults() {
+	if o.start && o.filter.States == nil && !o.ended {
+		o.filter.States = []api.JobState{api.JobState_PENDING}
+	}
+	o.Sort = cmp.Or(o.Sort, format.Either(o.steps, "P,i", format.Either(o.start, "S", "P,t,-p")))
+	switch {
+	case o.Format != "":
+	case o.steps:
+		o.Format = stepFormat
+	case o.start:
+		o.Format = startFormat
+	case o.Long:
+		o.Format = longFormat
+	case o.onlyState:
+		o.Format = stateFormat
+	case os.Getenv("SQUEUE_FORMAT") == "" && os.Getenv("SQUEUE_FORMAT2") != "":
+		o.Format, o.Named = os.Getenv("SQUEUE_FORMAT2"), true
+	default:
+		o.Format = cmp.Or(os.Getenv("SQUEUE_FORMAT"), defaultFormat)
+	}
+}
+
+func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun string, rows func(*listing.Queue) []R) error {
+	c, cluster := o.call, client.New()
+	layout, order, err := listing.Arrange(c, &o.Table, fields, noun)
+	if err != nil {
+		return err
+	}
+	if err := o.resolveNodes(ctx, cluster); err != nil {
+		return err
+	}
+	request := &api.ListJobsRequest{Filter: o.filter, Ended: o.ended, Hidden: o.All || len(o.filter.Jobs) > 0, Steps: o.steps}
+	request.Brief = !o.JSON && !slices.ContainsFunc(programFields, func(name string) bool {
+		return layout.Shows(name) || slices.ContainsFunc(order, func(key format.Key[R]) bool { return key.Name == name })
+	})
+	return o.Repeat(ctx, c, func() error {
+		q, err := listing.Jobs(ctx, cluster, request)
+		if err != nil {
+			return listing.Report(c, format.Either(o.steps, "slurm_get_job_steps", "slurm_load_jobs")+" error: ", err)
+		}
+		if err := o.Banner(c, q.Cluster); err != nil {
+			return err
+		}
+		o.shape(q)
+		switch {
+		case o.JSON && o.steps:
+			return q.WriteSteps(c)
+		case o.JSON:
+			return q.WriteJobs(c)
+		}
+		order.Sort(rows(q))
+		layout.Fit(rows(q))
+		layout.Write(c.Out, rows(q), !o.NoHeader)
+		return nil
+	})
+}
+
+// shape applies the options that the controller's filter does not.
+func (o *options) shape(q *listing.Queue) {
+	q.Times, q.NoConvert, q.Expand = format.Times(o.call, time.Now()), o.NoConvert, o.expand
+	if o.notMe || o.over > 0 || o.under > 0 {
+		uid := uint32(os.Getuid())
+		dropped := func(j listing.Job) bool {
+			return o.notMe && j.Owner.Uid == uid || o.over > 0 && j.Elapsed() <= o.over || o.under > 0 && (j.Waiting() || j.Elapsed() >= o.under)
+		}
+		q.Jobs = slices.DeleteFunc(q.Jobs, dropped)
+		q.Steps = slices.DeleteFunc(q.Steps, func(s listing.Step) bool { return dropped(s.Job) })
+	}
+	if o.tasks {
+		q.SplitArrays()
+	}
+	if o.eachPartition {
+		q.SplitPartitions(o.filter.Partitions)
+	}
+}
+
+// resolveNodes checks -w, which may also name nodes by their machines.
+func (o *options) resolveNodes(ctx context.Context, cluster *client.Client) error {
+	if o.filter.Nodes == "" {
+		return nil
+	}
+	names, err := hostlist.Expand(o.filter.Nodes)
+	if err != nil {
+		return fault.Hintf(fault.Kind("Invalid node name "+o.filter.Nodes), "%v", err)
+	}
+	all, err := listing.Nodes(ctx, cluster)
+	if err != nil {
+		return listing.Report(o.call, "slurm_load_node error: ", err)
+	}
+	for i, name := range names {
+		if all.Node(name) != nil {
+			continue
+		}
+		if name == "localhost" {
+			name, _ = os.Hostname() // without one, no node matches
+		}
+		found := slices.IndexFunc(all.Members, func(n *listing.Node) bool { return n.Hostname() == name || n.Host == name })
+		if found < 0 {
+			return fault.Unknown(fault.Kind("Invalid node name "+names[i]), "node", name, listing.NodeNames(all.Members))
+		}
+		names[i] = all.Members[found].Spec.Name
+	}
+	o.filter.Nodes = hostlist.Fold(names)
+	return nil
+}
