@@ -1,0 +1,273 @@
+package sched
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/node"
+)
+
+// machine is the hardware. A set of nodes holds their positions in hosts.
+type machine struct {
+	// hosts are the nodes, in host list order.
+	hosts      []*host
+	byName     map[string]*host
+	partitions map[string]*partition
+	licenses   pool
+	licensed   []*api.Count
+	// open has the nodes with a free CPU, and usable those that take jobs.
+	open, usable cpuset.Set
+	idleCPUs     int64
+	// total is all that is configured.
+	total     job.Tres
+	reachable map[string]bool
+	// served lists the nodes of each keeper's host.
+	served map[string]cpuset.Set
+	// catalogue is nil after a node's hardware has changed.
+	catalogue *catalogue
+	// service goes up whenever usable changes.
+	service uint64
+}
+
+// A host is one node.
+type host struct {
+	pool
+	index  int
+	record *api.Node
+	*kind
+	freeCPUs cpuset.Set
+	// freeDevices has the free units of each of kind.gres.
+	freeDevices []cpuset.Set
+	windows     []*window
+	// guarded counts the holds that admit no other user.
+	guarded int
+	// shared is set while a resumed job may share CPUs with another.
+	shared bool
+}
+
+// A kind is what decides whether a job suits a node.
+type kind struct {
+	spec                         *api.NodeSpec
+	sockets, threads, socketCPUs int
+	capacity                     amounts
+	gres                         []gresKind
+}
+
+type gresKind struct {
+	name, typ string
+	// units is empty for a resource that is only counted.
+	units cpuset.Set
+}
+
+type partition struct {
+	*api.Partition
+	nodes cpuset.Set
+	// factor is PriorityJobFactor over the highest.
+	factor float64
+	// head is the job that waits for resources, as of the last pass.
+	head uint32
+}
+
+// A catalogue groups the nodes by their hardware, so that a request is tested once for each group.
+type catalogue struct {
+	groups   []group
+	features map[string]cpuset.Set
+	// tiers has the nodes of each weight, lowest first.
+	tiers []cpuset.Set
+	// sets lets the many shapes that suit the same nodes share one set.
+	sets map[string]cpuset.Set
+}
+
+type group struct {
+	*kind
+	nodes cpuset.Set
+}
+
+func (m *machine) build(cfg *api.Config) {
+	specs := slices.SortedFunc(slices.Values(cfg.Nodes), func(a, b *api.NodeSpec) int { return hostlist.Compare(a.Name, b.Name) })
+	m.byName, m.partitions = map[string]*host{}, map[string]*partition{}
+	m.reachable, m.served = map[string]bool{}, map[string]cpuset.Set{}
+	m.open, m.usable = make(cpuset.Set, ceilDiv(len(specs), 64)), make(cpuset.Set, ceilDiv(len(specs), 64))
+	for i, spec := range specs {
+		h := &host{index: i, record: &api.Node{Spec: spec}}
+		m.equip(h, spec)
+		m.hosts, m.byName[spec.Name] = append(m.hosts, h), h
+		m.total.Add(job.TresCPU, h.capacity[cpuCount])
+		m.total.Add(job.TresMemory, h.capacity[memoryCount])
+		m.total.Add(job.TresNode, 1)
+		for _, g := range spec.Gres {
+			m.total.AddGres(g.Name, g.Type, g.Count)
+		}
+	}
+	highest := uint32(1)
+	for _, p := range cfg.Partitions {
+		highest = max(highest, p.PriorityJobFactor)
+	}
+	for _, p := range cfg.Partitions {
+		m.partitions[p.Name] = &partition{Partition: p, nodes: m.setOf(p.Nodes), factor: float64(p.PriorityJobFactor) / float64(highest)}
+	}
+	total := make(amounts, firstGres)
+	for _, license := range cfg.Licenses {
+		total = append(total, int64(license.Count))
+		m.total.Add("license/"+license.Name, int64(license.Count))
+	}
+	m.licenses, m.licensed = newPool(total), cfg.Licenses
+}
+
+// equip gives a node that holds nothing its hardware.
+func (m *machine) equip(h *host, spec *api.NodeSpec) {
+	if h.kind != nil {
+		m.idleCPUs -= h.free[cpuCount]
+	}
+	h.kind = kindOf(spec)
+	h.pool = newPool(h.capacity)
+	h.freeCPUs, h.freeDevices = cpuset.Range(0, int(h.capacity[cpuCount])), nil
+	for _, g := range h.gres {
+		h.freeDevices = append(h.freeDevices, g.units.Clone())
+	}
+	m.idleCPUs += h.free[cpuCount]
+	m.open.Add(h.index)
+	m.catalogue = nil
+}
+
+func kindOf(spec *api.NodeSpec) *kind {
+	l := spec.Layout
+	k := &kind{
+		spec: spec, sockets: int(l.GetSockets()), threads: max(1, int(l.GetThreadsPerCore())),
+		socketCPUs: max(1, int(l.GetCoresPerSocket()*l.GetThreadsPerCore())),
+		capacity:   amounts{int64(node.CPUs(l)), max(0, spec.MemoryMib-spec.ReservedMemoryMib)},
+	}
+	next := map[string]int{}
+	for _, g := range spec.Gres {
+		i := k.gresIndex(g.Name, g.Type)
+		if i < 0 {
+			i = len(k.gres)
+			k.gres, k.capacity = append(k.gres, gresKind{name: g.Name, typ: g.Type}), append(k.capacity, 0)
+		}
+		k.capacity[firstGres+i] += int64(g.Count)
+		if (g.Name == job.GPU || len(g.Devices) > 0) && g.Count < cpuset.Limit {
+			first := next[g.Name]
+			next[g.Name] += int(g.Count)
+			k.gres[i].units = k.gres[i].units.Union(cpuset.Range(first, next[g.Name]))
+		}
+	}
+	return k
+}
+
+func (k *kind) gresIndex(name, typ string) int {
+	return slices.IndexFunc(k.gres, func(g gresKind) bool { return g.name == name && g.typ == typ })
+}
+
+// setOf returns the nodes of a host list, without any that are unknown.
+func (m *machine) setOf(list string) (set cpuset.Set) {
+	names, _ := hostlist.Expand(list) // checked where it came in
+	for _, name := range names {
+		if h := m.byName[name]; h != nil {
+			set.Add(h.index)
+		}
+	}
+	return set
+}
+
+func (m *machine) listOf(set cpuset.Set) string {
+	var names []string
+	for i := range set.All() {
+		names = append(names, m.hosts[i].spec.Name)
+	}
+	return hostlist.Fold(names)
+}
+
+// catalogued returns the catalogue, which it makes again if the hardware has changed.
+func (m *machine) catalogued() *catalogue {
+	if m.catalogue != nil {
+		return m.catalogue
+	}
+	c := &catalogue{features: map[string]cpuset.Set{}, sets: map[string]cpuset.Set{}}
+	groups, weights := map[string]int{}, map[uint32]cpuset.Set{}
+	for _, h := range m.hosts {
+		key := fmt.Sprint(h.sockets, h.threads, h.capacity, h.gres, h.spec.TmpDiskMib)
+		if _, ok := groups[key]; !ok {
+			groups[key], c.groups = len(c.groups), append(c.groups, group{kind: h.kind})
+		}
+		c.groups[groups[key]].nodes.Add(h.index)
+		addTo(weights, h.spec.Weight, h.index)
+		for _, feature := range h.spec.Features {
+			addTo(c.features, feature, h.index)
+		}
+	}
+	for _, weight := range slices.Sorted(maps.Keys(weights)) {
+		c.tiers = append(c.tiers, weights[weight])
+	}
+	m.catalogue = c
+	return c
+}
+
+func addTo[K cmp.Ordered](sets map[K]cpuset.Set, key K, member int) {
+	set := sets[key]
+	set.Add(member)
+	sets[key] = set
+}
+
+// SetNode takes note of a node's hardware and state.
+func (s *Scheduler) SetNode(n *api.Node) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.byName[n.GetSpec().GetName()]
+	if h == nil {
+		return
+	}
+	if n.Host != h.record.Host {
+		s.served[h.record.Host].Remove(h.index)
+		addTo(s.served, n.Host, h.index)
+	}
+	h.record = n
+	if n.Spec != h.spec {
+		s.refit(h)
+	}
+	s.updateService(h)
+}
+
+// refit changes a node's hardware under the jobs that run there.
+func (s *Scheduler) refit(h *host) {
+	s.memo.loosen()
+	s.memo.dropPromises(0)
+	var runs []*run
+	for len(h.holds) > 0 {
+		runs = append(runs, h.holds[0].run)
+		s.release(h.holds[0].run)
+	}
+	s.equip(h, h.record.Spec)
+	for _, r := range runs {
+		s.occupy(r)
+	}
+}
+
+// SetReachable says whether the leader can reach a host. Plan uses only such hosts; Fits does not care.
+func (s *Scheduler) SetReachable(host string, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reachable[host] = ok
+	for i := range s.served[host].All() {
+		s.updateService(s.hosts[i])
+	}
+}
+
+func (s *Scheduler) updateService(h *host) {
+	usable := node.InService(h.record) && s.reachable[h.record.Host]
+	if usable == s.usable.Has(h.index) {
+		return
+	}
+	if usable {
+		s.usable.Add(h.index)
+	} else {
+		s.usable.Remove(h.index)
+	}
+	s.service++
+	s.memo.loosen()
+}

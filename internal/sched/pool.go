@@ -1,0 +1,170 @@
+package sched
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+)
+
+// amounts counts CPUs, MiB of memory, and then each generic resource of a pool.
+type amounts []int64
+
+const (
+	cpuCount = iota
+	memoryCount
+	firstGres
+)
+
+func (a amounts) add(b amounts) {
+	for i, n := range b {
+		a[i] += n
+	}
+}
+
+func (a amounts) subtract(b amounts) {
+	for i, n := range b {
+		a[i] -= n
+	}
+}
+
+func (a amounts) covers(b amounts) bool {
+	for i, n := range b {
+		if n > 0 && a[i] < n {
+			return false
+		}
+	}
+	return true
+}
+
+// A span is the time from start up to, but not including, end.
+type span struct{ start, end int64 }
+
+func (s span) has(t int64) bool     { return s.start <= t && t < s.end }
+func (s span) overlaps(o span) bool { return s.start < o.end && o.start < s.end }
+
+// spanFrom is the time that a job may need if it starts at t.
+func spanFrom(t, limit int64) span {
+	if limit <= 0 {
+		return span{t, never}
+	}
+	return span{t, t + limit}
+}
+
+// A pool is the present and future of one node's resources, or of the licences.
+type pool struct {
+	total, free amounts
+	// holds are in order of when they are due.
+	holds  []*hold
+	claims []*claim
+	// after lists what is free once the first 0, 1, 2... holds have ended. It is empty when out of date.
+	after []int64
+	// tightened is the last pass during or after which something was taken.
+	tightened uint64
+}
+
+// A hold is what one running job has in one pool.
+type hold struct {
+	run *run
+	// host is nil for licences.
+	host    *host
+	amounts amounts
+	cpus    cpuset.Set
+	// devices has the units held of each of the node's generic resources.
+	devices []cpuset.Set
+}
+
+// A claim is what a reserved start will need of one pool.
+type claim struct {
+	promise *promise
+	pool    *pool
+	span    span
+	amounts amounts
+}
+
+func newPool(total amounts) pool { return pool{total: total, free: slices.Clone(total)} }
+
+// dueBy is how many holds are due at t or before.
+func (p *pool) dueBy(t int64) int {
+	return sort.Search(len(p.holds), func(i int) bool { return p.holds[i].run.due > t })
+}
+
+func (p *pool) take(h *hold, pass uint64) {
+	p.holds = slices.Insert(p.holds, p.dueBy(h.run.due), h)
+	p.free.subtract(h.amounts)
+	p.after, p.tightened = p.after[:0], pass
+}
+
+func (p *pool) give(h *hold) {
+	i := p.dueBy(h.run.due) - 1
+	for p.holds[i] != h {
+		i--
+	}
+	p.holds = slices.Delete(p.holds, i, i+1)
+	p.free.add(h.amounts)
+	p.after = p.after[:0]
+}
+
+// freeAt is what the running jobs leave at t. One that is overdue is expected to end at once, but not now.
+func (p *pool) freeAt(t, now int64) amounts {
+	if t <= now {
+		return p.free
+	}
+	ended, width := p.dueBy(t), len(p.free)
+	switch ended {
+	case 0:
+		return p.free
+	case len(p.holds):
+		return p.total
+	}
+	if len(p.after) == 0 {
+		p.after = append(p.after, p.free...)
+	}
+	for known := len(p.after)/width - 1; known < ended; known++ {
+		p.after = append(p.after, p.after[known*width:]...)
+		amounts(p.after[(known+1)*width:]).add(p.holds[known].amounts)
+	}
+	return p.after[ended*width : (ended+1)*width]
+}
+
+// available is what is neither held nor claimed at any time in a span. It is written over out.
+func (p *pool) available(out amounts, during span, now int64) amounts {
+	out = append(out[:0], p.freeAt(during.start, now)...)
+	for _, c := range p.claims {
+		if c.promise.active && c.span.has(during.start) {
+			out.subtract(c.amounts)
+		}
+	}
+	// What is free falls only where a claim begins.
+	for _, c := range p.claims {
+		if t := c.span.start; c.promise.active && t > during.start && t < during.end {
+			for i, n := range p.freeAt(t, now) {
+				out[i] = min(out[i], n-p.claimedAt(t, i))
+			}
+		}
+	}
+	return out
+}
+
+func (p *pool) claimedAt(t int64, resource int) (n int64) {
+	for _, c := range p.claims {
+		if c.promise.active && c.span.has(t) {
+			n += c.amounts[resource]
+		}
+	}
+	return n
+}
+
+// nextGain is the first time after t at which a hold or a claim ends.
+func (p *pool) nextGain(t int64) int64 {
+	next := int64(never)
+	if i := p.dueBy(t); i < len(p.holds) {
+		next = p.holds[i].run.due
+	}
+	for _, c := range p.claims {
+		if c.promise.active && c.span.end > t {
+			next = min(next, c.span.end)
+		}
+	}
+	return next
+}

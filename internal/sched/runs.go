@@ -1,0 +1,303 @@
+package sched
+
+import (
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/node"
+)
+
+// A run is a job that holds an allocation, or that the present pass has given one.
+type run struct {
+	job        *api.Job
+	allocation *api.Allocation
+	due        int64
+	// born is the pass that started it. Only later verdicts can rest on it.
+	born      uint64
+	suspended bool
+	holds     []hold
+}
+
+// track follows a job that holds an allocation.
+func (s *Scheduler) track(j *api.Job) {
+	r := &run{job: j, allocation: j.Allocation, due: job.Due(j), born: s.memo.pass, suspended: j.State == api.JobState_SUSPENDED}
+	old := s.runs[j.Id]
+	if old != nil && !job.Active(j) {
+		r.suspended = old.suspended
+	}
+	if r.due == 0 || r.suspended {
+		r.due = j.StartTime + openEnded
+	}
+	switch {
+	case old == nil:
+		s.memo.unseen--
+		s.counters.Starts++
+		if j.Allocation.Backfilled {
+			s.counters.Backfilled++
+		}
+	case old.allocation == r.allocation && old.due == r.due && old.suspended == r.suspended:
+		old.job = j
+		return
+	default:
+		s.forget(j.Id)
+	}
+	s.runs[j.Id] = r
+	s.occupy(r)
+	s.memo.changed = true
+}
+
+func (s *Scheduler) forget(id uint32) {
+	if r := s.runs[id]; r != nil {
+		delete(s.runs, id)
+		s.release(r)
+		s.memo.released(r.born)
+	}
+}
+
+// occupy takes what a run holds. A suspended job keeps all but its CPUs.
+func (s *Scheduler) occupy(r *run) {
+	r.holds = s.holdsOf(r)
+	for i := range r.holds {
+		s.take(&r.holds[i])
+	}
+}
+
+func (s *Scheduler) release(r *run) {
+	for i := range r.holds {
+		s.give(&r.holds[i])
+	}
+}
+
+func (s *Scheduler) holdsOf(r *run) []hold {
+	holds := make([]hold, 0, len(r.allocation.Shares))
+	for _, share := range r.allocation.Shares {
+		if h := s.byName[share.Node]; h != nil {
+			holds = append(holds, s.holdOf(r, h, share))
+		}
+	}
+	if r.allocation.TransitNodes != "" {
+		for i := range s.setOf(r.allocation.TransitNodes).All() {
+			h := s.hosts[i]
+			holds = append(holds, s.holdOf(r, h, &api.Share{Cpus: cpuset.Range(0, int(h.total[cpuCount]))}))
+		}
+	}
+	if need := s.licenseAmounts(r.job.Resources.GetLicenses()); need != nil {
+		holds = append(holds, hold{run: r, amounts: need})
+	}
+	return holds
+}
+
+func (s *Scheduler) holdOf(r *run, h *host, share *api.Share) hold {
+	held := hold{run: r, host: h, amounts: make(amounts, len(h.total))}
+	if !r.suspended {
+		held.cpus = share.Cpus
+		if held.cpus.Max() >= int(h.total[cpuCount]) { // the node has shrunk
+			held.cpus = held.cpus.Intersect(cpuset.Range(0, int(h.total[cpuCount])))
+		}
+		held.amounts[cpuCount] = int64(held.cpus.Count())
+	}
+	if s.cfg.Scheduling.GetCountMemory() {
+		held.amounts[memoryCount] = share.MemoryMib
+	}
+	for _, g := range share.Gres {
+		i := h.gresIndex(g.Name, g.Type)
+		if i < 0 {
+			continue
+		}
+		if held.devices == nil {
+			held.devices = make([]cpuset.Set, len(h.gres))
+		}
+		held.amounts[firstGres+i] += int64(g.Count)
+		for _, unit := range g.Indexes {
+			if h.gres[i].units.Has(int(unit)) {
+				held.devices[i].Add(int(unit))
+			}
+		}
+	}
+	return held
+}
+
+// licenseAmounts counts licences as their pool does. It is nil for none.
+func (m *machine) licenseAmounts(counts []*api.Count) (need amounts) {
+	for _, count := range counts {
+		if i := m.licenseIndex(count.Name); i >= 0 {
+			if need == nil {
+				need = make(amounts, len(m.licenses.total))
+			}
+			need[firstGres+i] += int64(count.Count)
+		}
+	}
+	return need
+}
+
+func (m *machine) licenseIndex(name string) int {
+	return slices.IndexFunc(m.licensed, func(c *api.Count) bool { return c.Name == name })
+}
+
+func (s *Scheduler) take(held *hold) {
+	h := held.host
+	if h == nil {
+		s.licenses.take(held, s.memo.pass)
+		return
+	}
+	h.take(held, s.memo.pass)
+	h.shared = h.shared || !h.freeCPUs.Contains(held.cpus)
+	clearBits(h.freeCPUs, held.cpus)
+	for i, units := range held.devices {
+		clearBits(h.freeDevices[i], units)
+	}
+	s.tally(held, -1)
+}
+
+func (s *Scheduler) give(held *hold) {
+	h := held.host
+	if h == nil {
+		s.licenses.give(held)
+		return
+	}
+	h.give(held)
+	setBits(h.freeCPUs, held.cpus)
+	if h.shared {
+		for _, other := range h.holds {
+			clearBits(h.freeCPUs, other.cpus)
+		}
+		h.shared = len(h.holds) > 1
+	}
+	for i, units := range held.devices {
+		setBits(h.freeDevices[i], units)
+	}
+	s.tally(held, 1)
+}
+
+// tally keeps the indexes up to date after a hold was taken (-1) or given back (1).
+func (s *Scheduler) tally(held *hold, sign int64) {
+	h := held.host
+	// A node that a resumed job has overfilled must not hide the idle CPUs of others.
+	s.idleCPUs += max(0, h.free[cpuCount]) - max(0, h.free[cpuCount]-sign*held.amounts[cpuCount])
+	if h.free[cpuCount] > 0 {
+		s.open.Add(h.index)
+	} else {
+		s.open.Remove(h.index)
+	}
+	if s.guards(held.run) {
+		h.guarded -= int(sign)
+	}
+}
+
+// guards reports whether a run keeps other users off its nodes.
+func (s *Scheduler) guards(r *run) bool {
+	p := s.partitions[r.allocation.Partition]
+	return r.job.Resources.GetSharing() == api.Sharing_SHARING_EXCLUSIVE_USER || p != nil && p.ExclusiveUser
+}
+
+func clearBits(s, t cpuset.Set) {
+	for i := range min(len(s), len(t)) {
+		s[i] &^= t[i]
+	}
+}
+
+func setBits(s, t cpuset.Set) {
+	for i := range min(len(s), len(t)) {
+		s[i] |= t[i]
+	}
+}
+
+// isFree reports whether nothing else has any part of a hold.
+func (s *Scheduler) isFree(held *hold) bool {
+	h := held.host
+	if h == nil {
+		return s.licenses.free.covers(held.amounts)
+	}
+	for i, units := range held.devices {
+		if !h.freeDevices[i].Contains(units) {
+			return false
+		}
+	}
+	return h.free.covers(held.amounts) && h.freeCPUs.Contains(held.cpus)
+}
+
+// Fits reports whether a planned start still holds. Every replica gives the same answer.
+func (s *Scheduler) Fits(j *api.Job, start *api.Start, now int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a := start.GetAllocation()
+	p := s.partitions[a.GetPartition()]
+	if p == nil || !p.schedules() || j.Revision != start.Revision || len(a.Shares) == 0 {
+		return false
+	}
+	for _, share := range a.Shares {
+		h := s.byName[share.Node]
+		if h == nil || h.record.Host != share.Host || !h.matches(share) {
+			return false
+		}
+	}
+	own, during := s.windowNamed(j.Queueing.GetReservation()), spanFrom(now, start.TimeLimit)
+	if j.Queueing.GetReservation() != "" && (own == nil || !own.Flex && !own.at(now).has(now)) {
+		return false
+	}
+	r := &run{job: j, allocation: a}
+	for _, held := range s.holdsOf(r) {
+		if !s.isFree(&held) || held.host != nil && (!node.InService(held.host.record) || held.host.closedTo(own, during)) {
+			return false
+		}
+	}
+	return s.book.NewPass(now).Check(j, p.Name, a, start.TimeLimit) == nil
+}
+
+// matches reports whether a share was made for the hardware that the node has now.
+func (h *host) matches(share *api.Share) bool {
+	return node.CPUs(share.Layout) == int(h.total[cpuCount]) &&
+		!slices.ContainsFunc(share.Gres, func(g *api.GresShare) bool { return h.gresIndex(g.Name, g.Type) < 0 })
+}
+
+func (p *partition) schedules() bool {
+	return p.State == api.PartitionState_PARTITION_UP || p.State == api.PartitionState_PARTITION_DRAIN
+}
+
+// Use says what jobs and reservations hold of a node.
+func (s *Scheduler) Use(name string, now int64) *api.NodeUse {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	use, h := &api.NodeUse{}, s.byName[name]
+	if h == nil {
+		return use
+	}
+	use.Cpus = uint32(int(h.total[cpuCount]) - h.freeCPUs.Count())
+	use.MemoryMib = h.total[memoryCount] - h.free[memoryCount]
+	for _, held := range h.holds {
+		use.Jobs++
+		use.Completing = use.Completing || held.run.job.Completing
+		use.Transit = use.Transit || held.run.allocation.TransitNodes != "" &&
+			!slices.ContainsFunc(held.run.allocation.Shares, func(share *api.Share) bool { return share.Node == name })
+	}
+	for i, g := range h.gres {
+		if n := h.total[firstGres+i] - h.free[firstGres+i]; n > 0 {
+			use.Gres = append(use.Gres, &api.GresShare{Name: g.name, Type: g.typ, Count: uint64(n), Indexes: indexes(g.units.Minus(h.freeDevices[i]))})
+		}
+	}
+	for _, w := range h.windows {
+		if w.at(now).has(now) {
+			use.Reservation, use.Maintenance = w.Name, use.Maintenance || w.Maintenance
+		}
+	}
+	return use
+}
+
+func indexes(set cpuset.Set) (list []uint32) {
+	for i := range set.All() {
+		list = append(list, uint32(i))
+	}
+	return list
+}
+
+// LicensesUsed says how many of each configured licence are in use.
+func (s *Scheduler) LicensesUsed() (used []*api.Count) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for i, license := range s.licensed {
+		used = append(used, &api.Count{Name: license.Name, Count: uint64(s.licenses.total[firstGres+i] - s.licenses.free[firstGres+i])})
+	}
+	return used
+}

@@ -1,0 +1,189 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/node"
+)
+
+// lookAhead bounds the search for a gap between the returns of a recurring reservation.
+const lookAhead = 8 * day
+
+// A window is a reservation that an operator made.
+type window struct {
+	*api.Reservation
+	nodes    cpuset.Set
+	licenses amounts
+}
+
+// SetReservations replaces the reservations.
+func (s *Scheduler) SetReservations(list []*api.Reservation) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range s.windows {
+		for i := range w.nodes.All() {
+			s.hosts[i].windows = nil
+		}
+	}
+	s.windows = nil
+	for _, r := range list {
+		w := &window{Reservation: r, nodes: s.setOf(r.Nodes), licenses: s.licenseAmounts(r.Licenses)}
+		s.windows = append(s.windows, w)
+		for i := range w.nodes.All() {
+			s.hosts[i].windows = append(s.hosts[i].windows, w)
+		}
+	}
+	s.memo.loosen()
+}
+
+func (s *Scheduler) windowNamed(name string) *window {
+	if i := slices.IndexFunc(s.windows, func(w *window) bool { return w.Name == name }); i >= 0 && name != "" {
+		return s.windows[i]
+	}
+	return nil
+}
+
+// Occurrence is the first time that a reservation holds and that is not over at t.
+// For one that does not recur, it is its only time.
+func Occurrence(r *api.Reservation, t int64) (start, end int64) {
+	start, end = r.Start, r.End
+	if end <= 0 {
+		return start, never
+	}
+	period := int64(day)
+	switch r.Recurrence {
+	case api.Recurrence_ONCE:
+		return start, end
+	case api.Recurrence_HOURLY:
+		period = hour
+	case api.Recurrence_WEEKLY:
+		period = 7 * day
+	}
+	if end > t {
+		return start, end
+	}
+	shift := ((t-end)/period + 1) * period
+	for r.Recurrence == api.Recurrence_WEEKDAY && onWeekend(start+shift) || r.Recurrence == api.Recurrence_WEEKEND && !onWeekend(start+shift) {
+		shift += day
+	}
+	return start + shift, end + shift
+}
+
+// onWeekend goes by UTC, on which all replicas agree. Day 0 was a Thursday.
+func onWeekend(t int64) bool { return (t/day+3)%7 >= 5 }
+
+func (w *window) at(t int64) span {
+	start, end := Occurrence(w.Reservation, t)
+	return span{start, end}
+}
+
+// nextEdge is the first time after t at which the window opens or closes.
+func (w *window) nextEdge(t, now int64) int64 {
+	switch at := w.at(t); {
+	case at.end <= t || w.Recurrence != api.Recurrence_ONCE && t > max(now, w.Start)+lookAhead:
+		return never
+	case at.start > t:
+		return at.start
+	default:
+		return at.end
+	}
+}
+
+// closedTo reports whether a reservation other than a job's own needs the node during a span.
+func (h *host) closedTo(own *window, during span) bool { return h.closedBy(own, during) != nil }
+
+func (h *host) closedBy(own *window, during span) *window {
+	for _, w := range h.windows {
+		// Reservations share a node only if one was made to overlap, and then maintenance comes first.
+		shares := own != nil && own.nodes.Has(h.index) && (own.Maintenance || !w.Maintenance)
+		if w != own && !shares && w.at(during.start).overlaps(during) {
+			return w
+		}
+	}
+	return nil
+}
+
+// licensesFree reports whether a query's licences are free, and not reserved for others.
+func (s *Scheduler) licensesFree(q *query) bool {
+	if q.licenses == nil {
+		return true
+	}
+	free := s.licenses.available(nil, q.span, q.now)
+	for _, w := range s.windows {
+		if w == q.own || w.licenses == nil || !w.at(q.start).overlaps(q.span) {
+			continue
+		}
+		unused := slices.Clone(w.licenses)
+		for _, held := range s.licenses.holds {
+			if held.run.job.Queueing.GetReservation() == w.Name && held.run.due > q.start {
+				unused.subtract(held.amounts)
+			}
+		}
+		for i, n := range unused {
+			free[i] -= max(0, n)
+		}
+	}
+	return free.covers(q.licenses)
+}
+
+// admits reports whether a job may use the reservation.
+func (s *Scheduler) admits(w *window, j *api.Job) bool {
+	o := j.Owner
+	return listed(w.Users, func(name string) bool { return name == o.GetUser() }) &&
+		listed(w.Groups, func(name string) bool { return inGroup(o, name) }) &&
+		listed(w.Accounts, func(name string) bool { return s.book.Listed(j.Queueing.GetAccount(), []string{name}) })
+}
+
+func inGroup(o *api.Owner, name string) bool {
+	return name == o.GetGroup() || slices.Contains(o.GetGroups(), name)
+}
+
+// listed reads a list in which "-name" shuts one out. A list that names nobody to admit admits the rest.
+func listed(list []string, is func(string) bool) bool {
+	closed, named := false, false
+	for _, entry := range list {
+		name, out := strings.CutPrefix(entry, "-")
+		if out && is(name) {
+			return false
+		}
+		closed, named = closed || !out, named || !out && is(name)
+	}
+	return named || !closed
+}
+
+// PickNodes chooses nodes for a reservation: those that no other has then, the soonest free first.
+// An empty partition stands for the whole cluster.
+func (s *Scheduler) PickNodes(partition string, count int, start, end int64) ([]string, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	p := s.partitions[partition]
+	if p == nil && partition != "" {
+		return nil, fault.Hintf(fault.InvalidPartition, "there is no partition %q", partition)
+	}
+	during := spanFrom(start, end-start)
+	freeFrom := func(h *host) int64 {
+		if len(h.holds) == 0 {
+			return start
+		}
+		return max(start, h.holds[len(h.holds)-1].run.due)
+	}
+	hosts := slices.DeleteFunc(slices.Clone(s.hosts), func(h *host) bool {
+		return p != nil && !p.nodes.Has(h.index) || !node.InService(h.record) || h.closedTo(nil, during)
+	})
+	if len(hosts) < count {
+		return nil, fault.Hintf(fault.NodesBusy, "%d nodes were asked for, and %d are in service and not reserved then", count, len(hosts))
+	}
+	slices.SortStableFunc(hosts, func(a, b *host) int { return cmp.Compare(freeFrom(a), freeFrom(b)) })
+	hosts = hosts[:max(0, count)]
+	slices.SortFunc(hosts, func(a, b *host) int { return a.index - b.index })
+	names := make([]string, len(hosts))
+	for i, h := range hosts {
+		names[i] = h.spec.Name
+	}
+	return names, nil
+}
