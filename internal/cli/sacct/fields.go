@@ -1,0 +1,219 @@
+package sacct
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/ledger"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/units"
+)
+
+type field = format.Field[row]
+
+// unmeasured lists Slurm's fields that are always empty here, with their widths.
+var unmeasured = [...]struct {
+	name  string
+	width int
+}{
+	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16}, {"ConsumedEnergy", 14}, {"ConsumedEnergyRaw", 17}, {"Container", 19},
+	{"DBIndex", -10}, {"Extra", 14}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
+	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13}, {"ReservationId", 8},
+	{"SegmentSize", 11}, {"SLUID", -14}, {"WCKeyID", 10},
+}
+
+func noteUnmeasured(c *cli.Call, layout *format.Layout[row]) {
+	var names []string
+	for _, f := range unmeasured {
+		if layout.Shows(f.name) {
+			names = append(names, f.name)
+		}
+	}
+	if len(names) > 0 {
+		c.Notef("Sluice does not record %s", strings.Join(names, ", "))
+	}
+}
+
+// fields are in alphabetical order, which decides what an abbreviation means.
+func fields() format.Fields[row] {
+	all := slices.Concat(identityFields(), requestFields(), timeFields(), usageFields())
+	for _, f := range unmeasured {
+		all = append(all, both(f.name, f.width, func(row) string { return "" }))
+	}
+	slices.SortFunc(all, func(a, b field) int {
+		for i := range min(len(a.Name), len(b.Name)) {
+			if c := cmp.Compare(a.Name[i]|' ', b.Name[i]|' '); c != 0 {
+				return c
+			}
+		}
+		return len(a.Name) - len(b.Name)
+	})
+	return all
+}
+
+func both(name string, width int, text func(row) string) field {
+	return ledger.Column(name, width, text)
+}
+
+func when(shown func(row) bool, name string, width int, text func(row) string) field {
+	return both(name, width, func(r row) string {
+		if !shown(r) {
+			return ""
+		}
+		return text(r)
+	})
+}
+
+func ofJob(name string, width int, text func(row) string) field {
+	return when(func(r row) bool { return r.step == nil }, name, width, text)
+}
+
+func ofStep(name string, width int, text func(row) string) field {
+	return when(func(r row) bool { return r.step != nil }, name, width, text)
+}
+
+func identityFields() []field {
+	return []field{
+		both("JobID", -12, row.id),
+		both("JobIDRaw", -12, func(r row) string { return format.Int(r.Job.Id) + r.suffix() }),
+		both("JobName", 10, row.name).Also("Name"),
+		both("Cluster", 10, func(r row) string { return r.cluster }),
+		both("Account", 10, func(r row) string { return r.Job.Queueing.GetAccount() }),
+		both("AssocID", 7, func(r row) string { return format.Int(r.AssociationId) }),
+		ofJob("User", 9, func(r row) string { return r.Job.Owner.GetUser() }),
+		ofJob("UID", 6, func(r row) string { return format.Int(r.Job.Owner.GetUid()) }),
+		ofJob("Group", 9, func(r row) string { return r.Job.Owner.GetGroup() }),
+		ofJob("GID", 6, func(r row) string { return format.Int(r.Job.Owner.GetGid()) }),
+		both("State", 10, row.stateText),
+		both("ExitCode", 8, func(r row) string { return job.ExitText(r.exit()) }),
+		ofJob("DerivedExitCode", 15, func(r row) string { return job.ExitText(r.Job.DerivedExit) }),
+		ofJob("Reason", 22, row.reason),
+		ofJob("SystemComment", 15, func(r row) string { return r.Job.Cause }),
+		ofJob("Flags", 19, row.flag),
+		ofJob("Restarts", 8, func(r row) string { return format.Int(r.Job.Run) }),
+		ofJob("Priority", 10, func(r row) string { return format.Int(r.Job.Priority) }),
+		ofJob("Partition", 10, func(r row) string { return strings.Join(job.Partitions(r.Job), ",") }),
+		both("NodeList", 15, row.nodes),
+		both("AllocCPUS", 10, func(r row) string { return format.Int(r.cpus()) }),
+		both("NCPUS", 10, func(r row) string { return format.Int(r.cpus()) }),
+		both("AllocNodes", 10, func(r row) string { return format.Int(r.held().Get(job.TresNode)) }),
+		both("NNodes", 8, func(r row) string {
+			return format.Int(cmp.Or(r.held().Get(job.TresNode), r.requested().Get(job.TresNode)))
+		}),
+		both("AllocTRES", 10, func(r row) string { return r.tresText(r.held()) }),
+		ofStep("NTasks", 8, func(r row) string { return format.Int(r.step.Tasks) }),
+		ofStep("Layout", 9, row.layout),
+	}
+}
+
+func requestFields() []field {
+	queueing := func(name string, width int, get func(*api.Queueing) string) field {
+		return ofJob(name, width, func(r row) string { return get(r.Job.Queueing) })
+	}
+	return []field{
+		queueing("QOS", 10, (*api.Queueing).GetQos),
+		queueing("QOSREQ", 10, (*api.Queueing).GetQos),
+		ofJob("QOSRAW", 6, func(r row) string { return format.Int(r.QosId) }),
+		queueing("Reservation", 20, (*api.Queueing).GetReservation),
+		queueing("ReqReservation", 20, (*api.Queueing).GetReservation),
+		queueing("Comment", 14, (*api.Queueing).GetComment),
+		queueing("AdminComment", 15, (*api.Queueing).GetAdminComment),
+		queueing("WCKey", 10, (*api.Queueing).GetWckey),
+		ofJob("Constraints", 19, func(r row) string { return r.Job.Resources.GetConstraint() }),
+		ofJob("Licenses", 10, func(r row) string { return listing.Licenses(r.Job.Resources.GetLicenses()) }),
+		both("ReqCPUS", 8, func(r row) string { return format.Int(r.requested().Get(job.TresCPU)) }),
+		both("ReqNodes", 8, func(r row) string { return format.Int(r.requested().Get(job.TresNode)) }),
+		ofJob("ReqMem", 10, func(r row) string { return r.size(r.requested().Get(job.TresMemory), mebibytes) }),
+		ofJob("ReqTRES", 10, func(r row) string { return r.tresText(r.requested()) }),
+		both("SubmitLine", 20, row.submitLine),
+		ofJob("WorkDir", 20, func(r row) string { return r.Job.Program.GetWorkDir() }),
+		ofJob("StdIn", 20, func(r row) string { return r.file(r.Job.Program.GetStdin()) }),
+		ofJob("StdOut", 20, row.stdout),
+		ofJob("StdErr", 20, func(r row) string { return r.file(r.Job.Program.GetStderr()) }),
+	}
+}
+
+func timeFields() []field {
+	plannedCPU := func(r row) int64 { return r.planned() * r.requested().Get(job.TresCPU) }
+	return []field{
+		both("Submit", 19, func(r row) string { return r.times.Format(r.stepOr(r.Job.SubmitTime)) }),
+		both("Eligible", 19, func(r row) string { return r.times.Format(r.stepOr(r.Job.EligibleTime)) }),
+		both("Start", 19, row.startText),
+		both("End", 19, func(r row) string { return r.times.Format(r.end()) }),
+		both("Elapsed", 10, func(r row) string { return units.Clock(r.elapsed()) }),
+		both("ElapsedRaw", 10, func(r row) string { return format.Int(r.elapsed()) }),
+		both("CPUTime", 10, func(r row) string { return units.Clock(r.elapsed() * r.cpus()) }),
+		both("CPUTimeRAW", 10, func(r row) string { return format.Int(r.elapsed() * r.cpus()) }),
+		both("Suspended", 10, func(r row) string { return units.Clock(r.suspended()) }),
+		ofJob("Planned", 10, func(r row) string { return units.Clock(r.planned()) }).Also("Reserved"),
+		ofJob("PlannedCPU", 10, func(r row) string { return units.Clock(plannedCPU(r)) }).Also("ResvCPU"),
+		ofJob("PlannedCPURAW", 13, func(r row) string { return format.Int(plannedCPU(r)) }).Also("ResvCPURAW"),
+		ofJob("Timelimit", 10, func(r row) string { return r.timeLimit(units.Clock) }),
+		ofJob("TimelimitRaw", 10, func(r row) string { return r.timeLimit(func(s int64) string { return format.Int((s + 59) / 60) }) }),
+		both("UserCPU", 10, func(r row) string { user, _ := r.cpuMicros(); return cpuText(user) }),
+		both("SystemCPU", 10, func(r row) string { _, system := r.cpuMicros(); return cpuText(system) }),
+		both("TotalCPU", 10, func(r row) string { user, system := r.cpuMicros(); return cpuText(user + system) }),
+	}
+}
+
+func measured(r row) bool { return r.step.GetUsage() != nil }
+
+// usageFields are measured over a whole step, but for the largest task's memory.
+// The other extremes among tasks are known only for a step of one task.
+func usageFields() (list []field) {
+	usage := func(name string, width int, text func(row, *api.Usage) string) {
+		list = append(list, when(measured, name, width, func(r row) string { return text(r, r.step.Usage) }))
+	}
+	extreme := func(name string, width, whereWidth int, text func(row, *api.Usage) string) {
+		alone := func(r row) bool { return measured(r) && r.step.Tasks <= 1 }
+		list = append(list, when(alone, name, width, func(r row) string { return text(r, r.step.Usage) }),
+			when(alone, name+"Node", whereWidth, func(r row) string { return eachItem(text(r, r.step.Usage), r.nodes()) }),
+			when(alone, name+"Task", whereWidth, func(r row) string { return eachItem(text(r, r.step.Usage), "0") }))
+	}
+	cpu := func(r row, u *api.Usage) string { return units.Clock(r.perTask(u.UserMicros+u.SystemMicros) / 1e6) }
+	read := func(r row, u *api.Usage) string { return r.disk(r.perTask(u.ReadBytes)) }
+	written := func(r row, u *api.Usage) string { return r.disk(r.perTask(u.WrittenBytes)) }
+	pages := func(r row, u *api.Usage) string { return format.Int(r.perTask(u.MajorFaults)) }
+	in := func(r row, u *api.Usage) string { return r.usageIn(u, r.perTask) }
+	out := func(r row, u *api.Usage) string { return "fs/disk=" + format.Int(r.perTask(u.WrittenBytes)) }
+
+	usage("MaxRSS", 10, func(r row, u *api.Usage) string { return r.memory(u.MaxRss) })
+	usage("MaxRSSNode", 10, func(_ row, u *api.Usage) string { return u.MaxRssNode })
+	usage("MaxRSSTask", 10, func(_ row, u *api.Usage) string { return format.Int(u.MaxRssTask) })
+	usage("AveRSS", 10, func(r row, u *api.Usage) string {
+		return r.memory(min(u.MaxRss, r.perTask(max(u.PeakMemory, u.MaxRss))))
+	})
+	usage("AveCPU", 10, cpu)
+	usage("AveDiskRead", 14, read)
+	usage("AveDiskWrite", 14, written)
+	usage("AvePages", 10, pages)
+	usage("TRESUsageInAve", 14, in)
+	usage("TRESUsageInTot", 14, func(r row, u *api.Usage) string { return r.usageIn(u, func(total int64) int64 { return total }) })
+	usage("TRESUsageOutAve", 15, out)
+	usage("TRESUsageOutTot", 15, func(_ row, u *api.Usage) string { return "fs/disk=" + format.Int(u.WrittenBytes) })
+	extreme("MinCPU", 10, 10, cpu)
+	extreme("MaxDiskRead", 12, 15, read)
+	extreme("MaxDiskWrite", 12, 16, written)
+	extreme("MaxPages", 8, 12, pages)
+	extreme("TRESUsageInMax", 14, 18, in)
+	extreme("TRESUsageInMin", 14, 18, in)
+	extreme("TRESUsageOutMax", 15, 19, out)
+	extreme("TRESUsageOutMin", 15, 19, out)
+	return list
+}
+
+func (r row) usageIn(u *api.Usage, share func(total int64) int64) string {
+	return fmt.Sprintf("cpu=%s,fs/disk=%d,mem=%s,pages=%d", units.Clock(share(u.UserMicros+u.SystemMicros)/1e6),
+		share(u.ReadBytes), r.memory(share(max(u.PeakMemory, u.MaxRss))), share(u.MajorFaults))
+}
+
+// eachItem puts one value in place of a lone value, or of each in a list of name=value.
+func eachItem(list, value string) string {
+	return listing.Join(strings.Split(list, ","), func(item string) string { return item[:strings.IndexByte(item, '=')+1] + value })
+}

@@ -1,0 +1,120 @@
+package sacct
+
+import (
+	"iter"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/ledger"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+type object = listing.Object
+
+func (o *options) writeJSON(rows iter.Seq[row]) error {
+	matcher, err := job.NewMatcher(&api.JobFilter{Jobs: o.query.Filter.Jobs})
+	if err != nil {
+		return err
+	}
+	return format.JSON(o.call, o.cluster, "jobs", func(yield func(object) bool) {
+		for r := range rows {
+			if !yield(r.jobJSON(matcher)) {
+				return
+			}
+		}
+	})
+}
+
+func (r row) jobJSON(matcher *job.Matcher) object {
+	j, q := r.Job, r.Job.Queueing
+	steps := []object{}
+	for _, step := range r.Steps {
+		if matcher.MatchesStep(j, step.Id) {
+			steps = append(steps, row{r.view, r.JobRun, step}.stepJSON())
+		}
+	}
+	times := r.timeJSON()
+	times["submission"], times["eligible"], times["start"], times["end"] = j.SubmitTime, j.EligibleTime, r.start(), r.end()
+	times["limit"], times["planned"] = format.Minutes(j.TimeLimit), format.Set(r.planned())
+	array := object{"job_id": j.Array.GetJobId(), "task_id": format.Number{}, "task": "", "limits": object{"max": object{"running": object{"tasks": j.Array.GetMaxRunning()}}}}
+	if len(j.Array.GetWaiting()) > 0 {
+		array["task"] = job.WaitingTasks(j.Array)
+	} else if j.Array != nil {
+		array["task_id"] = format.Set(j.Array.TaskId)
+	}
+	het := object{"job_id": j.Component.GetLeaderId(), "job_offset": format.Number{}}
+	if j.Component != nil {
+		het["job_offset"] = format.Set(j.Component.Offset)
+	}
+	memory := func(basis api.MemoryBasis) format.Number {
+		if j.Resources.GetMemoryBasis() != basis {
+			return format.Number{}
+		}
+		return format.Set(j.Resources.MemoryMib)
+	}
+	partition := strings.Join(job.Partitions(j), ",")
+	return object{
+		"job_id": j.Id, "name": j.Name, "cluster": r.cluster, "user": j.Owner.GetUser(), "group": j.Owner.GetGroup(),
+		"account": q.GetAccount(), "qos": q.GetQos(), "partition": partition, "priority": format.Set(j.Priority),
+		"association": object{"account": q.GetAccount(), "cluster": r.cluster, "partition": "", "user": j.Owner.GetUser(), "id": r.AssociationId},
+		"nodes":       r.nodes(), "allocation_nodes": r.held().Get(job.TresNode), "array": array, "het": het, "time": times, "steps": steps,
+		"state":     object{"current": []string{job.StateName(j.State)}, "reason": r.reason()},
+		"exit_code": r.exitJSON(j.Exit), "derived_exit_code": r.exitJSON(j.DerivedExit), "restart_cnt": j.Run, "hold": j.Hold != api.Hold_NOT_HELD,
+		"comment":     object{"administrator": q.GetAdminComment(), "job": q.GetComment(), "system": j.Cause},
+		"constraints": j.Resources.GetConstraint(), "licenses": listing.Licenses(j.Resources.GetLicenses()),
+		"required": object{
+			"CPUs": r.requested().Get(job.TresCPU), "memory_per_cpu": memory(api.MemoryBasis_MEMORY_PER_CPU), "memory_per_node": memory(api.MemoryBasis_MEMORY_PER_NODE),
+		},
+		"reservation": object{"name": q.GetReservation(), "requested": q.GetReservation()}, "wckey": object{"wckey": q.GetWckey(), "flags": []string{}},
+		"tres":        object{"allocated": r.tresJSON(r.held()), "requested": r.tresJSON(r.requested())},
+		"submit_line": r.submitLine(), "working_directory": j.Program.GetWorkDir(),
+		"stdin": j.Program.GetStdin(), "stdout": r.stdout(), "stderr": j.Program.GetStderr(),
+	}
+}
+
+func (r row) stepJSON() object {
+	s, u := r.step, r.step.Usage
+	times := r.timeJSON()
+	times["start"], times["end"], times["limit"] = format.Set(r.start()), format.Set(r.end()), format.Minutes(s.TimeLimit)
+	nodes, _ := hostlist.Expand(s.Nodes) // the keeper folded it
+	// Slurm counts CPU time here in milliseconds, and memory in bytes.
+	in := func(share func(int64) int64) []ledger.Tres {
+		return ledger.TresJSON(r.tracked, job.Tres{
+			{Name: job.TresCPU, Count: share(u.GetUserMicros()+u.GetSystemMicros()) / 1000},
+			{Name: job.TresMemory, Count: share(max(u.GetPeakMemory(), u.GetMaxRss()))},
+			{Name: "fs/disk", Count: share(u.GetReadBytes())}, {Name: "pages", Count: share(u.GetMajorFaults())},
+		})
+	}
+	disk := func(bytes int64) []ledger.Tres {
+		return ledger.TresJSON(r.tracked, job.Tres{{Name: "fs/disk", Count: bytes}})
+	}
+	return object{
+		"step": object{"id": format.Int(r.Job.Id) + r.suffix(), "name": s.Name}, "state": []string{job.StateName(s.State)},
+		"exit_code": r.exitJSON(s.Exit), "time": times, "submit_line": s.SubmitLine,
+		"nodes": object{"count": s.NodeCount, "range": s.Nodes, "list": format.List(nodes)},
+		"tasks": object{"count": s.Tasks}, "task": object{"distribution": r.layout()},
+		"tres": object{
+			"allocated": r.tresJSON(r.held()),
+			"requested": object{
+				"max":     ledger.TresJSON(r.tracked, job.Tres{{Name: job.TresMemory, Count: u.GetMaxRss()}}),
+				"average": in(r.perTask), "total": in(func(n int64) int64 { return n }),
+			},
+			"consumed": object{"average": disk(r.perTask(u.GetWrittenBytes())), "total": disk(u.GetWrittenBytes())},
+		},
+	}
+}
+
+func (r row) timeJSON() object {
+	split := func(micros int64) object { return object{"seconds": micros / 1e6, "microseconds": micros % 1e6} }
+	user, system := r.cpuMicros()
+	return object{"elapsed": r.elapsed(), "suspended": r.suspended(), "user": split(user), "system": split(system), "total": split(user + system)}
+}
+
+func (r row) exitJSON(e *api.Exit) format.ExitCode { return format.Exited(e.GetCode(), e.GetSignal()) }
+
+func (r row) tresJSON(t job.Tres) []ledger.Tres {
+	return ledger.TresJSON(r.tracked, t.Tracked(r.tracked))
+}

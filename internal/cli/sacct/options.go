@@ -1,0 +1,285 @@
+package sacct
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/ledger"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/users"
+)
+
+const (
+	defaultFormat = "jobid,jobname,partition,account,alloccpus,state,exitcode"
+	briefFormat   = "jobid,state,exitcode"
+	longFormat    = "jobid,jobidraw,jobname,partition,maxvmsize,maxvmsizenode,maxvmsizetask,avevmsize,maxrss,maxrssnode,maxrsstask," +
+		"averss,maxpages,maxpagesnode,maxpagestask,avepages,mincpu,mincpunode,mincputask,avecpu,ntasks,alloccpus,elapsed,state," +
+		"exitcode,avecpufreq,reqcpufreqmin,reqcpufreqmax,reqcpufreqgov,reqmem,consumedenergy,maxdiskread,maxdiskreadnode," +
+		"maxdiskreadtask,avediskread,maxdiskwrite,maxdiskwritenode,maxdiskwritetask,avediskwrite,reqtres,alloctres,tresusageinave," +
+		"tresusageinmax,tresusageinmaxn,tresusageinmaxt,tresusageinmin,tresusageinminn,tresusageinmint,tresusageintot," +
+		"tresusageoutmax,tresusageoutmaxn,tresusageoutmaxt,tresusageoutave,tresusageouttot"
+)
+
+type options struct {
+	ledger.Table
+	view
+	call  *cli.Call
+	clock time.Time
+	query *api.ListRunsRequest
+	// tests are the filters that are applied here rather than by the controller.
+	tests              []func(row) bool
+	formats            []string
+	clusters           string
+	wholeHetjob        api.Choice
+	minLimit, maxLimit int64
+
+	started, ended                                 bool // -S and -E were given
+	allUsers, allocations, json, eachTask, verbose bool
+}
+
+type option = cli.Option[options]
+
+func opt(long string, short rune, value, help string, set func(*options, string) error, aliases ...string) option {
+	return option{Spec: getopt.Spec{Long: long, Short: short, Value: value, Help: help, Aliases: aliases}, Set: set}
+}
+
+// list is the Set of a filter that may be given several times.
+func list(field func(*api.JobFilter) *[]string, fold func(string) string) func(*options, string) error {
+	return func(o *options, value string) error {
+		*field(o.query.Filter) = append(*field(o.query.Filter), strings.Split(fold(value), ",")...)
+		return nil
+	}
+}
+
+func columns(names string) func(*options, string) error {
+	return func(o *options, _ string) error { o.formats = append(o.formats, names); return nil }
+}
+
+func optionTable() []option {
+	return slices.Concat(filterOptions(), viewOptions(), ledger.TableOptions(func(o *options) *ledger.Table { return &o.Table }))
+}
+
+func filterOptions() []option {
+	return []option{
+		opt("jobs", 'j', "IDS", "these jobs or steps, whenever they ran", (*options).setJobs),
+		opt("user", 'u', "USERS", "jobs of these users (default: your own)", (*options).setUsers, "uid", "users"),
+		opt("allusers", 'a', "", "jobs of all users", listing.Flag(func(o *options) *bool { return &o.allUsers })),
+		opt("group", 'g', "GROUPS", "jobs of these groups", (*options).setGroups, "gid"),
+		opt("accounts", 'A', "NAMES", "jobs of these accounts", list(func(f *api.JobFilter) *[]string { return &f.Accounts }, strings.ToLower)),
+		opt("qos", 'q', "NAMES", "jobs with these QOS", list(func(f *api.JobFilter) *[]string { return &f.Qos }, strings.ToLower)),
+		opt("partition", 'r', "NAMES", "jobs in these partitions", list(func(f *api.JobFilter) *[]string { return &f.Partitions }, strings.TrimSpace)),
+		opt("name", 0, "NAMES", "jobs with these names", list(func(f *api.JobFilter) *[]string { return &f.Names }, strings.Clone)),
+		opt("wckeys", 'W', "KEYS", "jobs with these wckeys", list(func(f *api.JobFilter) *[]string { return &f.Wckeys }, strings.Clone)),
+		opt("nodelist", 'N', "NODES", "jobs that ran on any of these nodes", listing.Text(func(o *options) *string { return &o.query.Filter.Nodes })),
+		opt("state", 's', "STATES", "jobs in these states at -S, or from -S to -E", (*options).setStates),
+		opt("starttime", 'S', "TIME", "jobs that ended after this (default: midnight)", func(o *options, value string) (err error) {
+			o.query.Start, err = ledger.ParseTime(o.call, value, o.clock)
+			o.started = true
+			return err
+		}),
+		opt("endtime", 'E', "TIME", "jobs submitted before this", func(o *options, value string) (err error) {
+			o.query.End, err = ledger.ParseTime(o.call, value, o.clock)
+			o.ended = true
+			return err
+		}),
+		opt("duplicates", 'D', "", "every run of a requeued job", listing.Flag(func(o *options) *bool { return &o.query.Duplicates })),
+		opt("nnodes", 'i', "MIN[-MAX]", "jobs with this many nodes", within(job.TresNode)),
+		opt("ncpus", 'I', "MIN[-MAX]", "jobs with this many CPUs", within(job.TresCPU)),
+		opt("timelimit-min", 'k', "TIME", "jobs with this time limit, or from it to -K", limit(func(o *options) *int64 { return &o.minLimit })),
+		opt("timelimit-max", 'K', "TIME", "the longest time limit, with -k", limit(func(o *options) *int64 { return &o.maxLimit })),
+		opt("constraints", 'C', "FEATURES", "jobs that asked for all these features", (*options).setConstraints),
+		opt("reason", 'R', "REASONS", "jobs with these reasons", among(row.reason)),
+		opt("flags", 'F', "FLAGS", "jobs started by SchedMain or SchedBackfill", among(row.flag)),
+		opt("associations", 'x', "IDS", "jobs of these associations", func(o *options, value string) error {
+			o.query.Associations = true
+			return among(func(r row) string { return format.Int(r.AssociationId) })(o, value)
+		}),
+		{Spec: getopt.Spec{Long: "whole-hetjob", Value: "yes|no", Optional: true, Help: "all parts of a heterogeneous job, or only those named"}, Set: (*options).setWholeHetjob},
+		opt("clusters", 'M', "NAMES", "this cluster's name, or all", listing.Text(func(o *options) *string { return &o.clusters }), "cluster"),
+		opt("allclusters", 'L', "", "", listing.Accept[options], "local", "federation"),
+		opt("use-local-uid", 0, "", "", nil),
+		opt("completion", 'c', "", "", nil),
+		opt("file", 'f', "FILE", "", listing.Refuse[options]("--file", "history is in the cluster's own store; leave out --file")),
+	}
+}
+
+func viewOptions() []option {
+	return []option{
+		opt("allocations", 'X', "", "leave out steps", listing.Flag(func(o *options) *bool { return &o.allocations })),
+		opt("format", 'o', "FIELDS", "choose columns, as NAME[%[-]WIDTH],...", func(o *options, value string) error { return columns(value)(o, "") }, "fields"),
+		opt("brief", 'b', "", "show the id, state and exit code", columns(briefFormat)),
+		opt("long", 'l', "", "show all measures of usage", columns(longFormat)),
+		opt("helpformat", 'e', "", "list the fields", func(o *options, _ string) error { return ledger.HelpFields(o.call, fields().Names()) }, "help-fields"),
+		opt("helpstate", 0, "", "list the states", func(o *options, _ string) error { return ledger.HelpFields(o.call, job.StateNames()) }),
+		opt("delimiter", 0, "TEXT", "use this for | with -p and -P", listing.Text(func(o *options) *string { return &o.Delimiter })),
+		opt("units", 0, "K|M|G|T|P", "show sizes in this unit", (*options).setUnit),
+		opt("noconvert", 0, "", "keep sizes in their own units", listing.Flag(func(o *options) *bool { return &o.noConvert })),
+		opt("truncate", 'T', "", "cut start and end times to the window", listing.Flag(func(o *options) *bool { return &o.truncate })),
+		opt("array", 0, "", "one line for each task of an array", listing.Flag(func(o *options) *bool { return &o.eachTask })),
+		opt("expand-patterns", 0, "", "fill in StdIn, StdOut and StdErr", listing.Flag(func(o *options) *bool { return &o.expand })),
+		opt("batch-script", 'B', "", "print the scripts of the jobs in -j", listing.Flag(func(o *options) *bool { return &o.query.Scripts })),
+		opt("env-vars", 0, "", "", listing.Refuse[options]("--env-vars", "history keeps no environments, as they often hold secrets")),
+		{Spec: format.JSONSpec(), Set: func(o *options, value string) error { o.json = true; return format.CheckParser(value) }},
+		{Spec: getopt.Spec{Long: "yaml", Value: "PARSER", Optional: true}, Set: listing.Refuse[options]("--yaml", "use --json, which YAML parsers also read")},
+		opt("verbose", 'v', "", "say which window of time is used", listing.Flag(func(o *options) *bool { return &o.verbose })),
+	}
+}
+
+func (o *options) fatal(text string) error {
+	o.call.Sayf("fatal: %s", text)
+	return cli.Exit(1)
+}
+
+func (o *options) setJobs(value string) error {
+	refs, err := job.ParseRefs(value)
+	if err != nil || len(refs) == 0 {
+		return o.fatal("Bad job/step specified: " + value)
+	}
+	o.query.Filter.Jobs = append(o.query.Filter.Jobs, refs...)
+	return nil
+}
+
+func (o *options) setUsers(value string) error {
+	if value == "-1" {
+		o.allUsers = true
+		return nil
+	}
+	for name := range strings.SplitSeq(value, ",") {
+		user, ok := users.ByName(name)
+		if !ok {
+			return fault.Hintf(fault.Kind("Invalid user id: "+name), "a user who has been removed can be given by number")
+		}
+		o.query.Filter.Uids, o.allUsers = append(o.query.Filter.Uids, user.UID), false
+	}
+	return nil
+}
+
+func (o *options) setGroups(value string) error {
+	for name := range strings.SplitSeq(value, ",") {
+		gid, ok := users.GroupID(name)
+		if !ok {
+			return fault.New(fault.Kind("Invalid group id: " + name))
+		}
+		o.query.Filter.Gids = append(o.query.Filter.Gids, gid)
+	}
+	return nil
+}
+
+func (o *options) setStates(value string) error {
+	for _, word := range cli.Words(value) {
+		state, ok := job.ParseState(word)
+		if !ok {
+			err := o.fatal("unrecognized job state value '" + word + "'")
+			o.call.Hints(fault.Unknown("", "state", word, job.StateNames()))
+			return err
+		}
+		o.query.Filter.States = append(o.query.Filter.States, state)
+	}
+	return nil
+}
+
+func (o *options) setConstraints(value string) error {
+	o.tests = append(o.tests, func(r row) bool {
+		asked := strings.FieldsFunc(r.Job.Resources.GetConstraint(), func(c rune) bool { return strings.ContainsRune("&|,[]()*", c) })
+		return !slices.ContainsFunc(cli.Words(value), func(feature string) bool { return !slices.Contains(asked, feature) })
+	})
+	return nil
+}
+
+func (o *options) setWholeHetjob(value string) error {
+	switch strings.ToLower(value) {
+	case "", "yes", "y":
+		o.wholeHetjob = api.Choice_YES
+	case "no", "n":
+		o.wholeHetjob = api.Choice_NO
+	default:
+		return fault.New(fault.Kind("Invalid --whole-hetjob value \"" + value + "\". Valid values: [yes|no]."))
+	}
+	return nil
+}
+
+func (o *options) setUnit(value string) error {
+	if o.unit = strings.Index(unitLetters, strings.ToUpper(value)); o.unit <= 0 || len(value) != 1 {
+		o.call.Errorf("Invalid unit type '%s'. Possible options are 'KMGTP'", value)
+		return o.fatal("Invalid unit type")
+	}
+	return nil
+}
+
+func among(word func(row) string) func(*options, string) error {
+	return func(o *options, value string) error {
+		o.tests = append(o.tests, func(r row) bool {
+			return slices.ContainsFunc(cli.Words(value), func(wanted string) bool { return strings.EqualFold(wanted, word(r)) })
+		})
+		return nil
+	}
+}
+
+func within(tres string) func(*options, string) error {
+	return func(o *options, value string) error {
+		low, high, ranged := strings.Cut(value, "-")
+		least, lowErr := strconv.ParseInt(low, 10, 64)
+		most, highErr := strconv.ParseInt(format.Either(ranged, high, low), 10, 64)
+		if lowErr != nil || highErr != nil || most < least {
+			return fault.Hintf(fault.Kind("invalid range \""+value+"\""), "write a number, or such as 2-8")
+		}
+		o.tests = append(o.tests, func(r row) bool { n := r.held().Get(tres); return least <= n && n <= most })
+		return nil
+	}
+}
+
+func limit(field func(*options) *int64) func(*options, string) error {
+	return func(o *options, value string) (err error) {
+		*field(o), err = units.ParseLimit(value)
+		return err
+	}
+}
+
+// finish fills in Slurm's defaults, which depend on one another.
+func (o *options) finish() error {
+	q, f := o.query, o.query.Filter
+	switch {
+	case o.allUsers:
+		f.Uids = nil
+	case len(f.Uids) == 0 && len(f.Jobs) == 0 && os.Getuid() != 0:
+		f.Uids = []uint32{uint32(os.Getuid())}
+	}
+	switch {
+	case o.started && !o.ended && len(f.States) > 0:
+		q.End = q.Start
+	case o.started || len(f.Jobs) > 0:
+	case len(f.States) > 0:
+		q.Start = o.clock.Unix()
+	default:
+		q.Start = ledger.Midnight(o.clock).Unix()
+	}
+	var standard units.TimeFormat
+	if o.ended && q.Start > q.End {
+		return fault.New(fault.Kind("Start time (" + standard.Format(q.Start) + ") requested is after end time (" + standard.Format(q.End) + ")."))
+	}
+	if o.verbose {
+		o.call.Sayf("Jobs in the time window from %s to %s", format.Either(q.Start > 0, standard.Format(q.Start), "Epoch 0"), format.Either(q.End > 0, standard.Format(q.End), "now"))
+	}
+	if q.Scripts && len(f.Jobs) == 0 {
+		return o.fatal("When requesting job scripts you must also request specific jobs with the '-j' option.")
+	}
+	if o.minLimit != 0 {
+		// As unsigned numbers, no limit is the longest.
+		least, most := uint64(o.minLimit), max(uint64(o.minLimit), uint64(o.maxLimit))
+		o.tests = append(o.tests, func(r row) bool { return least <= uint64(r.Job.TimeLimit) && uint64(r.Job.TimeLimit) <= most })
+	} else if o.maxLimit != 0 {
+		o.call.Notef("--timelimit-max has no effect without --timelimit-min")
+	}
+	o.from, o.to = q.Start, q.End
+	return nil
+}

@@ -1,0 +1,190 @@
+// Package sacct shows jobs and their steps, past and present.
+package sacct
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/ledger"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// Command is sacct.
+var Command = &cli.Command{
+	Name: "sacct", Slurm: true, Summary: "show what jobs did and used",
+	Details: "With no options, sacct shows your jobs since midnight. SACCT_FORMAT sets the default columns.",
+	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Run:     run,
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	o := &options{call: c, clock: time.Now(), query: &api.ListRunsRequest{Filter: &api.JobFilter{}}, clusters: os.Getenv("SLURM_CLUSTERS")}
+	operands, err := cli.Parse(c, optionTable(), o, getopt.Anywhere)
+	if err != nil {
+		return err
+	}
+	if len(operands) > 0 {
+		c.Errorf("Unknown arguments:")
+		for _, operand := range operands {
+			c.Errorf(" %s", operand)
+		}
+		c.Hintf("name jobs with -j")
+		return cli.Exit(1)
+	}
+	if err := o.finish(); err != nil {
+		return err
+	}
+	o.times = format.Times(c, o.clock)
+	o.longestTasks, _ = strconv.Atoi(os.Getenv("SLURM_BITSTR_LEN")) // anything else means no limit
+	if err := o.resolveHetjobs(ctx); err != nil {
+		return err
+	}
+	switch {
+	case o.query.Scripts:
+		return o.fetch(ctx, o.writeScripts)
+	case o.json:
+		o.query.Steps, o.query.Associations = !o.allocations, true
+		return o.fetch(ctx, o.writeJSON)
+	}
+	return o.table(ctx)
+}
+
+// resolveHetjobs applies --whole-hetjob to the jobs that were named.
+func (o *options) resolveHetjobs(ctx context.Context) error {
+	refs := o.query.Filter.Jobs
+	switch {
+	case len(refs) == 0:
+	case o.wholeHetjob == api.Choice_NO:
+		o.tests = append(o.tests, func(r row) bool {
+			return r.Job.Component == nil || slices.ContainsFunc(refs, func(ref *api.JobRef) bool {
+				return job.Names(ref, r.Job) && (ref.Component != nil || ref.Id == r.Job.Id)
+			})
+		})
+	case o.wholeHetjob == api.Choice_YES:
+		for page, err := range ledger.Runs(ctx, &api.ListRunsRequest{Filter: &api.JobFilter{Jobs: refs}}) {
+			if err != nil {
+				return err
+			}
+			for _, run := range page.Runs {
+				if part := run.Job.Component; part != nil {
+					o.query.Filter.Jobs = append(o.query.Filter.Jobs, &api.JobRef{Id: part.LeaderId})
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// fetch calls write once the cluster has answered, with the jobs' rows as they arrive.
+func (o *options) fetch(ctx context.Context, write func(iter.Seq[row]) error) error {
+	next, stop := iter.Pull2(ledger.Runs(ctx, o.query))
+	defer stop()
+	page, err, more := next()
+	if err != nil {
+		return err
+	}
+	o.cluster, o.tracked, o.now = page.GetCluster(), page.GetTrackedTres(), page.GetNow()
+	if err := listing.CheckCluster(o.clusters, o.cluster); err != nil {
+		return err
+	}
+	failure := write(func(yield func(row) bool) {
+		for ; more && err == nil; page, err, more = next() {
+			for _, run := range page.Runs {
+				if !o.offer(run, yield) {
+					return
+				}
+			}
+		}
+	})
+	return cmp.Or(err, failure)
+}
+
+func (o *options) offer(run *api.JobRun, yield func(row) bool) bool {
+	r := row{view: &o.view, JobRun: run}
+	if slices.ContainsFunc(o.tests, func(test func(row) bool) bool { return !test(r) }) {
+		return true
+	}
+	if !o.eachTask || len(run.Job.Array.GetWaiting()) == 0 {
+		return yield(r)
+	}
+	for id := range job.Tasks(run.Job.Array.Waiting).All() {
+		r.JobRun = &api.JobRun{Job: job.Copy(run.Job), AssociationId: run.AssociationId, QosId: run.QosId}
+		if r.Job.Array = job.WithTask(run.Job.Array, id); !yield(r) {
+			return false
+		}
+	}
+	return true
+}
+
+func (o *options) table(ctx context.Context) error {
+	layout, err := fields().Table(cmp.Or(strings.Join(o.formats, ","), os.Getenv("SACCT_FORMAT"), defaultFormat), o.Style)
+	if err != nil {
+		return err
+	}
+	matcher, err := job.NewMatcher(&api.JobFilter{Jobs: o.query.Filter.Jobs})
+	if err != nil {
+		return err
+	}
+	o.query.Steps = !o.allocations || slices.ContainsFunc([]string{"TotalCPU", "UserCPU", "SystemCPU"}, layout.Shows)
+	o.query.Associations = o.query.Associations || layout.Shows("AssocID") || layout.Shows("QOSRAW")
+	noteUnmeasured(o.call, layout)
+	found := false
+	err = o.fetch(ctx, func(rows iter.Seq[row]) error {
+		layout.Write(o.call.Out, nil, !o.NoHeader)
+		for r := range rows {
+			found = true
+			o.writeRun(layout, matcher, r)
+		}
+		return nil
+	})
+	if f := o.query.Filter; err == nil && !found && !o.ended && len(f.Jobs) == 0 && slices.ContainsFunc(f.States, isOutcome) {
+		o.call.Notef("without -E, --state looks at a single moment; to search a period, add such as -S today -E now")
+	}
+	return err
+}
+
+func isOutcome(state api.JobState) bool {
+	return state != api.JobState_COMPLETING && job.Ended(&api.Job{State: state})
+}
+
+func (o *options) writeRun(layout *format.Layout[row], matcher *job.Matcher, r row) {
+	if o.allocations || len(o.query.Filter.Jobs) == 0 || slices.ContainsFunc(matcher.Refs(r.Job), func(ref *api.JobRef) bool { return ref.Step == nil }) {
+		layout.Row(o.call.Out, r)
+	}
+	for _, r.step = range r.Steps {
+		if !o.allocations && matcher.MatchesStep(r.Job, r.step.Id) {
+			layout.Row(o.call.Out, r)
+		}
+	}
+}
+
+func (o *options) writeScripts(rows iter.Seq[row]) error {
+	for r := range rows {
+		if !o.NoHeader {
+			fmt.Fprintf(o.call.Out, "Batch Script for %s\n%s\n", r.id(), strings.Repeat("-", 80))
+		}
+		for line := range strings.Lines(cmp.Or(string(r.Script), "NONE")) {
+			// An operator reads other people's scripts, which must not steer the terminal.
+			if line = strings.TrimSuffix(line, "\n"); r.Job.Owner.GetUid() != uint32(os.Getuid()) {
+				line = cli.Printable(line)
+			}
+			fmt.Fprintln(o.call.Out, line)
+		}
+		if len(r.Script) == 0 && r.Job.Kind == api.JobKind_BATCH {
+			o.call.Notef("scripts are kept with AccountingStoreFlags=job_script, and shown to their owners and to operators")
+		}
+	}
+	return nil
+}
