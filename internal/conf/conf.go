@@ -92,7 +92,11 @@ type loader struct {
 func (l *loader) loadCluster(path string) {
 	lines := map[string][]line{}
 	var globals []pair
-	for _, ln := range l.read(path) {
+	all := l.read(path)
+	if len(all) == 0 && len(l.faults) == 0 {
+		l.fail(Position{File: path}, "the file has no settings")
+	}
+	for _, ln := range all {
 		switch kind := strings.ToLower(ln[0].key); kind {
 		case "nodename", "nodeset", "downnodes", "partitionname":
 			lines[kind] = append(lines[kind], ln)

@@ -201,6 +201,15 @@ NodeName=t Name=gpu Type=b File=/dev/g1`)
 	}
 }
 
+func TestAnEmptyFileOrANamelessResourceIsRefused(t *testing.T) {
+	if _, _, fault := load(t, map[string]string{"slurm.conf": "# nothing\n"}); fault != "slurm.conf: the file has no settings" {
+		t.Errorf("got %q", fault)
+	}
+	if _, _, fault := loadWith(t, "", "gres.conf", "NodeName=n1 Count=2"); !strings.HasPrefix(fault, "gres.conf:1: the line needs a Name") {
+		t.Errorf("got %q", fault)
+	}
+}
+
 func settings(text string) (all []*api.Setting) {
 	for word := range strings.FieldsSeq(text) {
 		key, value, _ := strings.Cut(word, "=")

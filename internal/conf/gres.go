@@ -50,7 +50,7 @@ func parseGres(item string) (g *api.Gres, err error) {
 	case g.Name == "gpu" && g.Count > maxDevices:
 		return nil, fmt.Errorf("a node has at most %d GPUs", maxDevices)
 	case g.Name == "mps" || g.Name == "shard":
-		return g, &notice{why: "it is counted, but gives a job no share of a GPU"}
+		return g, &notice{why: "jobs may ask for it, but get no share of a GPU"}
 	}
 	return g, err
 }
@@ -101,10 +101,14 @@ func (l *loader) loadGres() {
 	for _, ln := range l.readBeside("gres.conf") {
 		g, list := &gresLine{at: ln[0].at}, ""
 		l.apply(g.keys(&list), ln)
-		if g.name == "" && len(g.files) > 0 {
-			l.fail(g.at, "File needs a Name, such as Name=gpu")
+		if _, detects := ln.find("AutoDetect"); g.name == "" && (!detects || len(g.files) > 0) {
+			l.fail(g.at, "the line needs a Name, such as Name=gpu")
 		}
 		for _, n := range l.gresNodes(g, list) {
+			typed := slices.ContainsFunc(n.Gres, func(have *api.Gres) bool { return strings.EqualFold(have.Type, g.kind) })
+			if len(g.files) == 0 && ((g.kind != "" && !typed) || !g.cores.Empty() || !g.cpus.Empty()) {
+				l.warn(g.at, "Type and Cores have no effect without File: give the type in Gres in slurm.conf")
+			}
 			byNode[n] = append(byNode[n], g)
 		}
 	}

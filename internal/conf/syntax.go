@@ -27,7 +27,7 @@ type (
 	line []pair
 )
 
-// text returns a file's content with plain line ends and no byte-order mark.
+// text returns a file's content with plain line ends and blanks, and no byte-order mark.
 func (l *loader) text(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -46,7 +46,7 @@ func (l *loader) text(path string) (string, error) {
 		return "", fmt.Errorf("%s is past the limit of %d files", path, maxFiles)
 	}
 	l.files = append(l.files, path)
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(data)), nil
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\ufeff", "").Replace(string(data)), nil
 }
 
 // beside returns the path of a file next to slurm.conf, and whether it exists.
