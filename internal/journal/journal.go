@@ -1,0 +1,241 @@
+// Package journal owns the log: it commits entries, on one controller or on a
+// majority of several, and feeds them to a state machine. Consensus is hashicorp/raft's.
+package journal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+// ErrNotLeader means that another controller must be asked. A proposal may still have been committed.
+var ErrNotLeader = errors.New("this controller is not the leader")
+
+// Entry is a committed proposal.
+type Entry struct {
+	Index uint64
+	Data  []byte
+}
+
+// Machine is the state that the log builds. Its methods are called from one goroutine.
+type Machine[R any] interface {
+	// Apply returns one result for each entry.
+	Apply([]Entry) []R
+	// Snapshot takes a view. The function that writes it runs beside later calls of Apply.
+	Snapshot() func(io.Writer) error
+	// Restore replaces the state with a snapshot.
+	Restore(io.Reader) error
+}
+
+// Options says where a journal is kept, and how it reaches its peers.
+type Options struct {
+	Dir string
+	// Self is this controller. Without a Network it may be left out.
+	Self Member
+	// Network is nil for a cluster that can only have one controller.
+	Network raft.StreamLayer
+	// Join makes a new journal wait to be added to a cluster, where it would otherwise found one.
+	Join bool
+	Log  *slog.Logger
+}
+
+// Journal is an open log.
+type Journal[R any] struct {
+	raft    *raft.Raft
+	self    Member
+	store   *store
+	fsm     *fsm[R]
+	log     *slog.Logger
+	network io.Closer
+	// leading is set while a spell of leadership has caught up with the log.
+	leading atomic.Bool
+	changes changes
+	closed  chan struct{}
+	workers sync.WaitGroup
+	close   func() error
+}
+
+// Open loads the latest snapshot into the machine. Later entries follow once there is a leader.
+func Open[R any](o Options, machine Machine[R]) (*Journal[R], error) {
+	o = o.withDefaults()
+	config := o.raftConfig()
+	store, err := openStore(o.Dir, config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	j := &Journal[R]{self: o.Self, store: store, fsm: newFSM(machine), log: o.Log, closed: make(chan struct{})}
+	if err := j.start(o, config); err != nil {
+		store.Close()
+		return nil, fmt.Errorf("%s: %w", o.Dir, err)
+	}
+	j.close = sync.OnceValue(j.shutdown)
+	j.workers.Go(j.snapshotWhenDue)
+	j.observe()
+	return j, nil
+}
+
+func (o Options) withDefaults() Options {
+	o.Self = Member{Name: cmp.Or(o.Self.Name, "local"), Address: cmp.Or(o.Self.Address, "local")}
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	return o
+}
+
+func (o Options) raftConfig() *raft.Config {
+	c := raft.DefaultConfig()
+	c.LocalID = raft.ServerID(o.Self.Name)
+	c.Logger = hclog.FromStandardLogger(slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn), &hclog.LoggerOptions{Name: "raft", Level: hclog.Warn})
+	c.BatchApplyCh, c.MaxAppendEntries = true, 512
+	// snapshotWhenDue decides, by size.
+	c.SnapshotThreshold, c.SnapshotInterval = math.MaxUint64, 24*time.Hour
+	timeout := 2 * time.Second
+	c.TrailingLogs = 0
+	if o.Network != nil {
+		// A follower notices a dead leader within three timeouts.
+		timeout, c.TrailingLogs = 500*time.Millisecond, 8192
+	}
+	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = timeout+1, timeout+1, timeout
+	c.CommitTimeout = 100 * time.Millisecond
+	return c
+}
+
+func (o Options) transport(log hclog.Logger) raft.Transport {
+	if o.Network == nil {
+		_, transport := raft.NewInmemTransport(raft.ServerAddress(o.Self.Address))
+		return transport
+	}
+	return raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: o.Network, Logger: log, MaxPool: 3, Timeout: 5 * time.Second, MsgpackUseNewTimeFormat: true,
+	})
+}
+
+func (j *Journal[R]) start(o Options, config *raft.Config) error {
+	transport := o.transport(config.Logger)
+	j.network = transport.(io.Closer)
+	logs, err := raft.NewLogCache(1024, j.store)
+	if err != nil {
+		return err
+	}
+	if !o.Join {
+		err := raft.BootstrapCluster(config, logs, j.store, j.store.snapshots, transport, o.Self.alone())
+		if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+			return err
+		}
+	}
+	if j.raft, err = raft.NewRaft(config, j.fsm, logs, j.store, j.store.snapshots, transport); err != nil {
+		return err
+	}
+	if !j.alone() {
+		return nil
+	}
+	// A shorter timeout makes a follower look for its leader at once, so a lone voter need not wait to elect itself.
+	hasty := j.raft.ReloadableConfig()
+	hasty.HeartbeatTimeout--
+	return j.raft.ReloadConfig(hasty)
+}
+
+// Propose returns the result of an entry once it is committed and applied. Concurrent proposals share a commit.
+func (j *Journal[R]) Propose(data []byte) (result R, err error) {
+	future := j.raft.Apply(data, 0)
+	if err := j.await(future); err != nil {
+		return result, err
+	}
+	result, _ = future.Response().(R) // a nil result of an interface type has no type to assert
+	return result, nil
+}
+
+// await is future.Error. Raft steps down after any failure, a failed write too.
+func (j *Journal[R]) await(future raft.Future) error {
+	if err := future.Error(); errors.Is(err, raft.ErrNotLeader) {
+		return ErrNotLeader
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", ErrNotLeader, err)
+	}
+	return nil
+}
+
+// Lead runs lead for each spell of leadership, once everything committed has
+// been applied, and cancels its context when the spell ends. It returns when ctx
+// ends or the journal is closed, after lead has. It may be called once.
+func (j *Journal[R]) Lead(ctx context.Context, lead func(context.Context)) {
+	end := func() {}
+	defer func() { end() }()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-j.closed:
+			return
+		case leader := <-j.raft.LeaderCh():
+			end()
+			if leader && j.raft.Barrier(0).Error() == nil {
+				end = j.spell(ctx, lead)
+			}
+		}
+	}
+}
+
+func (j *Journal[R]) spell(ctx context.Context, lead func(context.Context)) (end func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	j.leading.Store(true)
+	running.Go(func() { lead(ctx) })
+	return func() {
+		j.leading.Store(false)
+		cancel()
+		running.Wait()
+	}
+}
+
+// Verify returns nil if the machine holds everything that was acknowledged before the call, and else ErrNotLeader.
+func (j *Journal[R]) Verify() error {
+	if !j.leading.Load() {
+		return ErrNotLeader
+	}
+	if j.alone() {
+		return nil
+	}
+	return j.await(j.raft.VerifyLeader())
+}
+
+func (j *Journal[R]) snapshotWhenDue() {
+	for {
+		select {
+		case <-j.closed:
+			return
+		case <-j.fsm.due:
+			if err := j.snapshot(); err != nil {
+				j.log.Warn("no snapshot was taken, so the log grows", "error", err)
+			}
+		}
+	}
+}
+
+func (j *Journal[R]) snapshot() error {
+	if err := j.raft.Snapshot().Error(); !errors.Is(err, raft.ErrNothingNewToSnapshot) {
+		return err
+	}
+	return nil
+}
+
+// Close takes a snapshot, so that the next start has nothing to replay, and stops.
+func (j *Journal[R]) Close() error { return j.close() }
+
+func (j *Journal[R]) shutdown() error {
+	var err error
+	if j.fsm.replay.Load() > 0 {
+		err = j.snapshot()
+	}
+	close(j.closed)
+	j.workers.Wait()
+	return errors.Join(err, j.raft.Shutdown().Error(), j.network.Close(), j.store.Close())
+}
