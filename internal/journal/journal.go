@@ -60,6 +60,8 @@ type Journal[R any] struct {
 	// leading is set while a spell of leadership has caught up with the log.
 	leading atomic.Bool
 	changes changes
+	// asking keeps Raft running while a request is in its queues, as it never answers those it stops with.
+	asking  sync.RWMutex
 	closed  chan struct{}
 	workers sync.WaitGroup
 	close   func() error
@@ -145,17 +147,24 @@ func (j *Journal[R]) start(o Options, config *raft.Config) error {
 
 // Propose returns the result of an entry once it is committed and applied. Concurrent proposals share a commit.
 func (j *Journal[R]) Propose(data []byte) (result R, err error) {
-	future := j.raft.Apply(data, 0)
-	if err := j.await(future); err != nil {
+	var future raft.ApplyFuture
+	if err := j.await(func() raft.Future { future = j.raft.Apply(data, 0); return future }); err != nil {
 		return result, err
 	}
 	result, _ = future.Response().(R) // a nil result of an interface type has no type to assert
 	return result, nil
 }
 
-// await is future.Error. Raft steps down after any failure, a failed write too.
-func (j *Journal[R]) await(future raft.Future) error {
-	if err := future.Error(); errors.Is(err, raft.ErrNotLeader) {
+// await asks something of Raft, which steps down after any failure, a failed write too.
+func (j *Journal[R]) await(ask func() raft.Future) error {
+	j.asking.RLock()
+	defer j.asking.RUnlock()
+	select {
+	case <-j.closed:
+		return ErrNotLeader
+	default:
+	}
+	if err := ask().Error(); errors.Is(err, raft.ErrNotLeader) {
 		return ErrNotLeader
 	} else if err != nil {
 		return fmt.Errorf("%w: %w", ErrNotLeader, err)
@@ -177,7 +186,7 @@ func (j *Journal[R]) Lead(ctx context.Context, lead func(context.Context)) {
 			return
 		case leader := <-j.raft.LeaderCh():
 			end()
-			if leader && j.raft.Barrier(0).Error() == nil {
+			if leader && j.await(func() raft.Future { return j.raft.Barrier(0) }) == nil {
 				end = j.spell(ctx, lead)
 			}
 		}
@@ -204,7 +213,7 @@ func (j *Journal[R]) Verify() error {
 	if j.alone() {
 		return nil
 	}
-	return j.await(j.raft.VerifyLeader())
+	return j.await(j.raft.VerifyLeader)
 }
 
 func (j *Journal[R]) snapshotWhenDue() {
@@ -231,11 +240,13 @@ func (j *Journal[R]) snapshot() error {
 func (j *Journal[R]) Close() error { return j.close() }
 
 func (j *Journal[R]) shutdown() error {
+	j.asking.Lock()
+	close(j.closed)
+	j.asking.Unlock()
+	j.workers.Wait()
 	var err error
 	if j.fsm.replay.Load() > 0 {
 		err = j.snapshot()
 	}
-	close(j.closed)
-	j.workers.Wait()
 	return errors.Join(err, j.raft.Shutdown().Error(), j.network.Close(), j.store.Close())
 }

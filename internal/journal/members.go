@@ -46,16 +46,16 @@ func (j *Journal[R]) Add(m Member) error {
 	if m.Learner {
 		add = j.raft.AddNonvoter
 	}
-	return j.await(add(raft.ServerID(m.Name), raft.ServerAddress(m.Address), 0, 0))
+	return j.await(func() raft.Future { return add(raft.ServerID(m.Name), raft.ServerAddress(m.Address), 0, 0) })
 }
 
 // Remove takes a controller out of the cluster.
 func (j *Journal[R]) Remove(name string) error {
-	return j.await(j.raft.RemoveServer(raft.ServerID(name), 0, 0))
+	return j.await(func() raft.Future { return j.raft.RemoveServer(raft.ServerID(name), 0, 0) })
 }
 
 // Abdicate hands leadership to another voter, if this controller has it and there is one.
-func (j *Journal[R]) Abdicate() error { return j.await(j.raft.LeadershipTransfer()) }
+func (j *Journal[R]) Abdicate() error { return j.await(j.raft.LeadershipTransfer) }
 
 // Changed returns a channel that is closed when the leader next changes, or, on the leader, the members.
 func (j *Journal[R]) Changed() <-chan struct{} { return j.changes.next() }
