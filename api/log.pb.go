@@ -25,7 +25,8 @@ const (
 type Role int32
 
 const (
-	Role_ROLE_NONE     Role = 0
+	// Someone for whom the calling host cannot vouch.
+	Role_ROLE_GUEST    Role = 0
 	Role_ROLE_USER     Role = 1
 	Role_ROLE_OPERATOR Role = 2
 	Role_ROLE_ADMIN    Role = 3
@@ -34,13 +35,13 @@ const (
 // Enum value maps for Role.
 var (
 	Role_name = map[int32]string{
-		0: "ROLE_NONE",
+		0: "ROLE_GUEST",
 		1: "ROLE_USER",
 		2: "ROLE_OPERATOR",
 		3: "ROLE_ADMIN",
 	}
 	Role_value = map[string]int32{
-		"ROLE_NONE":     0,
+		"ROLE_GUEST":    0,
 		"ROLE_USER":     1,
 		"ROLE_OPERATOR": 2,
 		"ROLE_ADMIN":    3,
@@ -216,7 +217,7 @@ func (x *Command) GetRole() Role {
 	if x != nil {
 		return x.Role
 	}
-	return Role_ROLE_NONE
+	return Role_ROLE_GUEST
 }
 
 func (x *Command) GetKey() string {
@@ -1404,7 +1405,7 @@ const file_log_proto_rawDesc = "" +
 	"\n" +
 	"\tlog.proto\x12\tsluice.v1\x1a\raccount.proto\x1a\fconfig.proto\x1a\n" +
 	"host.proto\x1a\tjob.proto\x1a\n" +
-	"node.proto\x1a\rrequest.proto\x1a\x10scheduling.proto\x1a\rservice.proto\x1a\n" +
+	"node.proto\x1a\x10scheduling.proto\x1a\rservice.proto\x1a\n" +
 	"site.proto\"\xff\a\n" +
 	"\aCommand\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
@@ -1505,9 +1506,10 @@ const file_log_proto_rawDesc = "" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
 	"\x04time\x18\x03 \x01(\x03R\x04time\x12)\n" +
-	"\x06result\x18\x04 \x01(\v2\x11.sluice.v1.ResultR\x06result*G\n" +
-	"\x04Role\x12\r\n" +
-	"\tROLE_NONE\x10\x00\x12\r\n" +
+	"\x06result\x18\x04 \x01(\v2\x11.sluice.v1.ResultR\x06result*H\n" +
+	"\x04Role\x12\x0e\n" +
+	"\n" +
+	"ROLE_GUEST\x10\x00\x12\r\n" +
 	"\tROLE_USER\x10\x01\x12\x11\n" +
 	"\rROLE_OPERATOR\x10\x02\x12\x0e\n" +
 	"\n" +
@@ -1639,7 +1641,6 @@ func file_log_proto_init() {
 	file_host_proto_init()
 	file_job_proto_init()
 	file_node_proto_init()
-	file_request_proto_init()
 	file_scheduling_proto_init()
 	file_service_proto_init()
 	file_site_proto_init()

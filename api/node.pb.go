@@ -494,6 +494,8 @@ type Reservation struct {
 	Recurrence Recurrence `protobuf:"varint,14,opt,name=recurrence,enum=sluice.v1.Recurrence" json:"recurrence,omitempty"`
 	// The nodes were named, not chosen by count.
 	SpecificNodes bool `protobuf:"varint,15,opt,name=specific_nodes,json=specificNodes" json:"specific_nodes,omitempty"`
+	// Seconds east of UTC where it was made, which decides what a weekday is.
+	UtcOffset     int64 `protobuf:"varint,16,opt,name=utc_offset,json=utcOffset" json:"utc_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -633,6 +635,13 @@ func (x *Reservation) GetSpecificNodes() bool {
 	return false
 }
 
+func (x *Reservation) GetUtcOffset() int64 {
+	if x != nil {
+		return x.UtcOffset
+	}
+	return 0
+}
+
 var File_node_proto protoreflect.FileDescriptor
 
 const file_node_proto_rawDesc = "" +
@@ -679,7 +688,7 @@ const file_node_proto_rawDesc = "" +
 	"\x06Vitals\x12\x12\n" +
 	"\x04load\x18\x01 \x01(\x01R\x04load\x12&\n" +
 	"\x0ffree_memory_mib\x18\x02 \x01(\x03R\rfreeMemoryMib\x12\x14\n" +
-	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\xc4\x03\n" +
+	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\xe3\x03\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -699,7 +708,9 @@ const file_node_proto_rawDesc = "" +
 	"\n" +
 	"recurrence\x18\x0e \x01(\x0e2\x15.sluice.v1.RecurrenceR\n" +
 	"recurrence\x12%\n" +
-	"\x0especific_nodes\x18\x0f \x01(\bR\rspecificNodes*S\n" +
+	"\x0especific_nodes\x18\x0f \x01(\bR\rspecificNodes\x12\x1d\n" +
+	"\n" +
+	"utc_offset\x18\x10 \x01(\x03R\tutcOffset*S\n" +
 	"\n" +
 	"Recurrence\x12\b\n" +
 	"\x04ONCE\x10\x00\x12\n" +

@@ -156,3 +156,11 @@ func parseNumber(text string) (uint32, bool) {
 	n, err := strconv.ParseUint(text, 10, 32)
 	return uint32(n), err == nil
 }
+
+// FirstHost is the host that runs a started job's script and manages its steps.
+func FirstHost(j *api.Job) string {
+	if shares := j.Allocation.GetShares(); len(shares) > 0 {
+		return shares[0].Host
+	}
+	return ""
+}

@@ -66,3 +66,8 @@ func ParseState(word string) (api.JobState, bool) {
 	}
 	return noState, slices.ContainsFunc(foreignStates[:], spells)
 }
+
+// Final reports whether a job that is shown in that state has ended.
+func Final(state api.JobState) bool {
+	return state > api.JobState_SUSPENDED && state != api.JobState_COMPLETING
+}

@@ -160,8 +160,13 @@ func (t Tasks) Split(other Tasks) (in, out Tasks) {
 		}
 		return other, t.Without(other[0].First)
 	}
+	return t.Divide(other.Has)
+}
+
+// Divide returns the indexes that pass a test, and the rest.
+func (t Tasks) Divide(test func(uint32) bool) (in, out Tasks) {
 	for id := range t.All() {
-		if other.Has(id) {
+		if test(id) {
 			in = in.extend(id)
 		} else {
 			out = out.extend(id)

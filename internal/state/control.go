@@ -1,0 +1,205 @@
+package state
+
+import (
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// verb is something that a user does to jobs.
+type verb struct {
+	// denied is Slurm's word for touching another user's job, which differs by command.
+	denied fault.Kind
+	// check refuses the change, or returns the function that makes it. That
+	// gets the record as its own to edit, cut down to the tasks that were named.
+	check func(j *api.Job) (change func(record), err error)
+}
+
+// Visit calls act for each job of a filter, and sums up how that went. Of the
+// jobs that one reference names, those that refuse are reported only if all do.
+func (s *State) Visit(filter *api.JobFilter, act func(*api.Job, *job.Matcher) error) (*api.JobResults, error) {
+	selection, err := s.Select(filter, len(filter.GetJobs()) > 0)
+	if err != nil {
+		return nil, err
+	}
+	results := &api.JobResults{}
+	refused, served := map[*api.JobRef]error{}, map[*api.JobRef]bool{}
+	for _, ref := range filter.GetJobs() {
+		if !s.Knows(ref) {
+			refused[ref] = fault.New(fault.InvalidJob)
+		}
+	}
+	for selected := range selection.records {
+		err := act(selected.job, selection.Matcher)
+		if err == nil {
+			results.Changed++
+		}
+		for _, ref := range selection.Matcher.Refs(selected.job) {
+			if served[ref] = served[ref] || err == nil; refused[ref] == nil {
+				refused[ref] = err
+			}
+		}
+	}
+	for _, ref := range filter.GetJobs() {
+		if err := refused[ref]; err != nil && !served[ref] {
+			results.Faults = append(results.Faults, &api.JobFault{Job: job.RefText(ref), Fault: fault.From(err).Proto()})
+		}
+	}
+	return results, nil
+}
+
+// each applies a verb to the jobs of a filter.
+func (s *State) each(by actor, filter *api.JobFilter, v verb) (*api.JobResults, error) {
+	return s.Visit(filter, func(selected *api.Job, matcher *job.Matcher) error {
+		r := s.get(selected.Id)
+		if !by.mayChange(r.job) {
+			return fault.Hintf(v.denied, "job %s belongs to %s", job.Label(r.job), r.job.Owner.User)
+		}
+		if r.job.State != selected.State && r.job.Component != nil {
+			return nil // it went with an earlier part
+		}
+		named := matcher.Narrow(r.job)
+		change, err := v.check(named)
+		switch {
+		case err != nil:
+			return err
+		case named == r.job:
+			change(r.edit())
+		default:
+			part := s.carve(r, job.TasksOf(named.Array))
+			change(part)
+			s.watch(part.job)
+		}
+		return nil
+	})
+}
+
+func (s *State) cancel(by actor, req *api.CancelRequest) (*api.JobResults, error) {
+	e := ending{state: api.JobState_CANCELLED}
+	if by.Owner != nil {
+		e.by = &by.Uid
+	}
+	abandon, stop := func(r record) { s.abandon(r, e) }, func(r record) { s.stop(r, e) }
+	return s.each(by, req.Filter, verb{fault.AccessDenied, func(j *api.Job) (func(record), error) {
+		switch {
+		case j.State == api.JobState_PENDING:
+			return abandon, nil
+		case job.Active(j), j.Completing && s.get(j.Id).run.Sequel != api.Sequel_SEQUEL_END:
+			return stop, nil
+		}
+		return nil, fault.New(fault.AlreadyDone)
+	}})
+}
+
+// release ends an interactive job as its command ended.
+func (s *State) release(by actor, req *api.ReleaseRequest) error {
+	r := s.get(req.JobId)
+	switch {
+	case r.job == nil:
+		return fault.New(fault.InvalidJob)
+	case !by.mayChange(r.job) || r.job.Kind == api.JobKind_BATCH:
+		return fault.New(fault.AccessDenied)
+	case r.pending():
+		s.abandon(r, ending{state: api.JobState_CANCELLED, by: &by.Uid})
+	case job.Active(r.job) && job.Status(req.Exit) == 0:
+		s.stop(r, ending{state: api.JobState_COMPLETED})
+	case job.Active(r.job):
+		s.stop(r, ending{state: api.JobState_FAILED, reason: job.ReasonNonZeroExit, exit: req.Exit})
+	}
+	return nil
+}
+
+func (s *State) control(by actor, req *api.ControlJobsRequest) (*api.JobResults, error) {
+	v := verb{denied: fault.InvalidUser}
+	switch action := req.Action; action {
+	case api.JobAction_HOLD, api.JobAction_USER_HOLD:
+		hold := api.Hold_HELD_BY_USER
+		if action == api.JobAction_HOLD && by.operator() {
+			hold = api.Hold_HELD_BY_ADMIN
+		}
+		v.check = func(j *api.Job) (func(record), error) { return s.checkHold(by, j, hold) }
+	case api.JobAction_RELEASE:
+		v.check = func(j *api.Job) (func(record), error) { return s.checkHold(by, j, api.Hold_NOT_HELD) }
+	case api.JobAction_REQUEUE:
+		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_REQUEUE) }
+	case api.JobAction_REQUEUE_HOLD:
+		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_REQUEUE_HELD) }
+	case api.JobAction_SUSPEND, api.JobAction_RESUME:
+		if !by.operator() {
+			return nil, fault.Hintf(fault.AccessDenied, "only an operator can suspend or resume a job")
+		}
+		v.check = func(j *api.Job) (func(record), error) { return s.checkSuspend(j, action == api.JobAction_SUSPEND) }
+	default:
+		return nil, fault.Hintf(fault.BadRequest, "there is no action %d", action)
+	}
+	return s.each(by, req.Filter, v)
+}
+
+// checkHold holds or releases. A hold on a running job takes effect if it is requeued.
+func (s *State) checkHold(by actor, j *api.Job, hold api.Hold) (func(record), error) {
+	if job.Ended(j) {
+		return nil, fault.New(fault.JobFinished)
+	}
+	if j.Hold == api.Hold_HELD_BY_ADMIN && !by.operator() {
+		return nil, fault.Hintf(fault.AccessDenied, "an operator held job %s, and only an operator can release it", job.Label(j))
+	}
+	return func(r record) {
+		// Releasing a job that is not held vouches that its run on a silent host is over.
+		if hold == api.Hold_NOT_HELD && r.job.Hold == hold && r.pending() {
+			r.run = nil
+		}
+		r.job.Hold = hold
+		s.put(r)
+	}, nil
+}
+
+func (s *State) checkRequeue(j *api.Job, sequel api.Sequel) (func(record), error) {
+	switch {
+	case j.Kind != api.JobKind_BATCH:
+		return nil, fault.New("Only batch jobs are accepted or processed")
+	case !s.requeueable(j):
+		return nil, fault.Hintf(fault.Disabled, "job %s has --no-requeue, or the cluster has JobRequeue=0", job.Label(j))
+	case j.State == api.JobState_PENDING:
+		return nil, fault.New(fault.JobPending)
+	case j.Component != nil && len(s.Components(j)) < int(j.Component.Size):
+		return nil, fault.Hintf(fault.AlreadyDone, "parts of job %d ended too long ago", job.Family(j))
+	case job.Active(j):
+		return func(r record) { s.stop(r, ending{state: api.JobState_REQUEUED, sequel: sequel}) }, nil
+	case j.Completing:
+		return func(r record) {
+			r.editRun().Sequel = sequel
+			s.put(r)
+		}, nil
+	}
+	return func(r record) { s.requeue(r, sequel) }, nil
+}
+
+func (s *State) checkSuspend(j *api.Job, suspend bool) (func(record), error) {
+	switch {
+	case j.State == api.JobState_PENDING:
+		return nil, fault.New(fault.JobPending)
+	case !job.Active(j):
+		return nil, fault.New(fault.AlreadyDone)
+	case suspend && j.State == api.JobState_SUSPENDED:
+		return nil, fault.New("Job is not running")
+	case suspend:
+		return func(r record) { s.suspend(r, "") }, nil
+	case j.State != api.JobState_SUSPENDED:
+		return nil, fault.New("Job is not suspended")
+	}
+	return s.resume, nil
+}
+
+// restoreMargin is how far a restore moves the next job id: past any that was given out after the backup.
+const restoreMargin = 10_000_000
+
+// restore holds every waiting job, since it may have run after the backup was made.
+func (s *State) restore(req *api.Restoration) {
+	s.epoch = max(s.epoch+1, req.Epoch)
+	s.nextID = uint32(min(int(s.nextID)+restoreMargin, lastID))
+	for r := range s.live {
+		r = r.edit()
+		r.job.Hold = api.Hold_HELD_BY_ADMIN
+		s.put(r)
+	}
+}

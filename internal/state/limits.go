@@ -1,0 +1,68 @@
+package state
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+// The limits on one request, checked before it costs the log anything.
+const (
+	MaxJobsPerRequest   = 100_000
+	MaxComponents       = 128
+	MaxScriptBytes      = 4 << 20
+	MaxEnvironmentBytes = 2 << 20
+	MaxNameBytes        = 1024
+	// MaxOptionsBytes bounds the rest of a job: its paths, arguments, lists and comments.
+	MaxOptionsBytes = 4 << 20
+)
+
+// CheckSubmit refuses a request that is malformed or past a limit, whatever the state.
+func CheckSubmit(req *api.SubmitRequest) error {
+	limit := MaxJobsPerRequest
+	if req.GetHeterogeneous() {
+		limit = MaxComponents
+	}
+	if n := len(req.GetJobs()); n == 0 || n > limit {
+		return fault.Hintf(fault.BadRequest, "a request holds from 1 to %d jobs, not %d", limit, n)
+	}
+	for i, spec := range req.Jobs {
+		if err := CheckSizes(spec); err != nil {
+			return err
+		}
+		if spec.GetKind() == api.JobKind_BATCH && len(spec.GetScript()) == 0 && (i == 0 || !req.Heterogeneous) {
+			return fault.Hintf("Job script not specified", "a batch job needs a script")
+		}
+		if spec.Kind == api.JobKind_BATCH && !strings.HasPrefix(spec.Program.GetWorkDir(), "/") {
+			return fault.Hintf(fault.BadRequest, "a batch job needs a working directory that begins with /")
+		}
+	}
+	return nil
+}
+
+// CheckSizes refuses a job, or an update of one, that is past a limit.
+func CheckSizes(spec *api.JobSpec) error {
+	environment := 0
+	for _, variable := range spec.GetEnvironment() {
+		environment += len(variable) + 1
+	}
+	options := proto.Size(spec.GetResources()) + proto.Size(spec.GetQueueing()) + proto.Size(spec.GetProgram()) +
+		len(spec.GetArray()) + len(spec.GetDependency())
+	for _, part := range []struct {
+		name        string
+		size, limit int
+	}{
+		{"script", len(spec.GetScript()), MaxScriptBytes},
+		{"environment", environment, MaxEnvironmentBytes},
+		{"name", len(spec.GetName()), MaxNameBytes},
+		{"command line", options, MaxOptionsBytes},
+	} {
+		if part.size > part.limit {
+			return fault.Hintf(fault.TooLarge, "the job's %s is %d bytes, and the limit is %d", part.name, part.size, part.limit)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,62 @@
+package state
+
+import (
+	"fmt"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// carryOut starts and preempts what the scheduler planned, as far as that is still right.
+func (s *State) carryOut(plan *api.Plan) {
+	for _, p := range plan.Preemptions {
+		s.preempt(p)
+	}
+	for starts := plan.Starts; len(starts) > 0; {
+		size := min(len(starts), max(1, int(s.Job(starts[0].JobId).GetComponent().GetSize())))
+		if group := starts[:size]; s.mayStart(group) {
+			for _, start := range group {
+				s.start(s.get(start.JobId), start)
+			}
+		}
+		starts = starts[size:]
+	}
+}
+
+// mayStart rechecks one job's start, or those of all the parts of a heterogeneous job.
+func (s *State) mayStart(group []*api.Start) bool {
+	for offset, start := range group {
+		j := s.Job(start.JobId)
+		if !offered(j) || j.Revision != start.Revision || !s.sched.Fits(j, start, s.now) {
+			return false
+		}
+		if c := j.Component; c != nil && (int(c.Offset) != offset || int(c.Size) != len(group) || c.LeaderId != group[0].JobId) {
+			return false
+		}
+		if limit := j.Array.GetMaxRunning(); limit > 0 && s.arrays[j.Array.JobId].running >= int(limit) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *State) preempt(p *api.Preemption) {
+	r := s.get(p.JobId)
+	if r.job == nil || r.job.Run != p.Run || r.job.State != api.JobState_RUNNING || r.job.PreemptTime != 0 {
+		return
+	}
+	cause := fmt.Sprintf("preempted by job %d", p.ForJobId)
+	if p.Mode == api.PreemptMode_PREEMPT_SUSPEND {
+		s.suspend(r, cause)
+		return
+	}
+	r = r.edit()
+	r.job.PreemptTime, r.job.Cause = s.now+max(0, p.GraceTime), cause
+	if p.Mode == api.PreemptMode_PREEMPT_REQUEUE {
+		r.editRun().Sequel = s.requeueIfAllowed(r.job)
+	}
+	s.put(r)
+	if job.Active(r.job) {
+		s.agenda.review.Insert(r.job.Id)
+	}
+}

@@ -1,0 +1,152 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// Reservations returns those that have not ended.
+func (s *State) Reservations() []*api.Reservation { return s.reservations }
+
+func (s *State) reservation(name string) *api.Reservation {
+	for _, r := range s.reservations {
+		if r.Name == name {
+			return r
+		}
+	}
+	return nil
+}
+
+func (s *State) setReservations(list []*api.Reservation) {
+	s.reservations = list
+	s.sched.SetReservations(list)
+}
+
+func (s *State) changeReservation(change *api.ReservationChange) (name string, err error) {
+	r := change.Reservation
+	old := s.reservation(r.GetName())
+	switch {
+	case change.Verb == api.ChangeVerb_CREATE && old != nil:
+		return "", fault.Hintf("Duplicate reservation name", "there already is a reservation %q", r.Name)
+	case change.Verb != api.ChangeVerb_CREATE && old == nil:
+		var names []string
+		for _, other := range s.reservations {
+			names = append(names, other.Name)
+		}
+		return "", fault.Unknown(fault.InvalidReservation, "reservation", r.GetName(), names)
+	case change.Verb == api.ChangeVerb_DELETE:
+		for live := range s.live {
+			if live.job.Queueing.Reservation == r.Name {
+				return "", fault.Hintf("Requested reservation is in use", "job %s is in it", job.Label(live.job))
+			}
+		}
+		s.setReservations(without(s.reservations, old))
+		return r.Name, nil
+	}
+	if err := s.checkReservation(r); err != nil {
+		return "", err
+	}
+	if r.Name == "" {
+		r.Name = s.reservationName(r)
+	}
+	list := append(without(s.reservations, old), r)
+	slices.SortFunc(list, func(a, b *api.Reservation) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.Name, b.Name)) })
+	s.setReservations(list)
+	return r.Name, nil
+}
+
+func (s *State) reservationName(r *api.Reservation) string {
+	stem := strings.TrimPrefix(slices.Concat(r.Accounts, r.Users, r.Groups)[0], "-")
+	for n := 1; ; n++ {
+		if name := fmt.Sprintf("%s_%d", stem, n); s.reservation(name) == nil {
+			return name
+		}
+	}
+}
+
+func (s *State) checkReservation(r *api.Reservation) error {
+	switch {
+	case r.End <= max(r.Start, s.now):
+		return fault.Hintf("Invalid time specified", "a reservation must end after it starts, and in the future")
+	case len(r.Users)+len(r.Accounts)+len(r.Groups) == 0:
+		return fault.Hintf(fault.InvalidReservation, "a reservation needs Users, Accounts or Groups")
+	case r.Nodes == "" && len(r.Licenses) == 0:
+		return fault.Hintf(fault.InvalidReservation, "a reservation needs Nodes, NodeCnt or Licenses")
+	}
+	positions, err := s.nodes.find(r.Nodes)
+	if err != nil {
+		return err
+	}
+	r.Nodes = s.nodes.fold(positions)
+	holds := func(i int) bool {
+		_, ok := slices.BinarySearch(positions, i)
+		return ok
+	}
+	for _, other := range s.reservations {
+		if other.Name == r.Name || other.Start >= r.End || r.Start >= other.End || r.Overlap || r.Maintenance || other.Overlap || other.Maintenance {
+			continue
+		}
+		if theirs, _ := s.nodes.find(other.Nodes); slices.ContainsFunc(theirs, holds) {
+			return fault.Hintf("Requested reservation overlaps with another reservation", "%s has some of the nodes then; Flags=OVERLAP allows it", other.Name)
+		}
+	}
+	if r.IgnoreJobs || r.Maintenance {
+		return nil
+	}
+	for _, id := range s.allocatedOn(func(share *api.Share) bool { return holds(s.nodes.position[share.Node]) }) {
+		j := s.Job(id)
+		if due := job.Due(j); job.Active(j) && j.Queueing.Reservation != cmp.Or(r.Name, "-") && (due == 0 || due > r.Start) {
+			return fault.Hintf(fault.NodesBusy, "job %s may still run on %s then; Flags=IGNORE_JOBS allows it", job.Label(j), j.Allocation.Nodes)
+		}
+	}
+	return nil
+}
+
+// expireReservations drops those that have ended, and moves recurring ones to their next time.
+func (s *State) expireReservations() {
+	if !slices.ContainsFunc(s.reservations, func(r *api.Reservation) bool { return r.End <= s.now }) {
+		return
+	}
+	var kept []*api.Reservation
+	for _, r := range s.reservations {
+		if r.End <= s.now && r.Recurrence != api.Recurrence_ONCE {
+			r = s.nextOccurrence(r)
+		}
+		if r.End > s.now {
+			kept = append(kept, r)
+		}
+	}
+	s.setReservations(kept)
+}
+
+// nextOccurrence counts in whole days of 24 hours, at the offset from UTC that the reservation was made in.
+func (s *State) nextOccurrence(r *api.Reservation) *api.Reservation {
+	const hour, day = 3600, 24 * 3600
+	period := int64(day)
+	switch r.Recurrence {
+	case api.Recurrence_HOURLY:
+		period = hour
+	case api.Recurrence_WEEKLY:
+		period = 7 * day
+	}
+	r = proto.CloneOf(r)
+	for {
+		r.Start += period
+		r.End += period
+		weekday := time.Unix(r.Start+r.UtcOffset, 0).UTC().Weekday()
+		weekend := weekday == time.Saturday || weekday == time.Sunday
+		skipped := r.Recurrence == api.Recurrence_WEEKDAY && weekend || r.Recurrence == api.Recurrence_WEEKEND && !weekend
+		if r.End > s.now && !skipped {
+			return r
+		}
+	}
+}
