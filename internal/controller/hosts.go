@@ -1,0 +1,245 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/state"
+)
+
+// reportQueue is how many of a host's reports can wait to share a commit.
+const reportQueue = 1024
+
+// Link carries orders to a host's keeper and its reports back. Whoever made it closes it once ServeHost returns.
+type Link interface {
+	Send(*api.Order) error
+	Recv() (*api.Report, error)
+}
+
+// host is what the leader knows of a host beyond the state.
+type host struct {
+	// session is nil while no link is up.
+	session *session
+	// patience runs out when the host has been silent for too long.
+	patience *time.Timer
+	vitals   *api.Vitals
+}
+
+func (h *host) connected() bool { return h != nil && h.session != nil }
+
+type runID struct{ job, run uint32 }
+
+// session is one link's life.
+type session struct {
+	name  string
+	began time.Time
+	end   context.CancelCauseFunc
+	// outbox holds the orders not yet sent, and due says that there are some.
+	outbox []*api.Order
+	bytes  int
+	due    chan struct{}
+	// strays are runs that the host has and should not. No job starts there until they are gone.
+	strays map[runID]bool
+}
+
+// ServeHost runs the link of the host with that name, until it fails or this controller no longer leads.
+func (c *Controller) ServeHost(ctx context.Context, name string, link Link) error {
+	l, err := c.leader()
+	if err != nil {
+		return err
+	}
+	ctx, end := l.bound(withCaller(ctx, identity{}))
+	defer end(nil)
+	reports := make(chan *api.Report, reportQueue)
+	go func() { end(l.receive(ctx, name, link, reports)) }()
+	var hello *api.Hello
+	select {
+	case first := <-reports:
+		hello = first.Hello
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if hello.GetWireVersion() != api.WireVersion || hello.Host == nil {
+		return fmt.Errorf("the keeper on %s speaks wire version %d, and this controller version %d", name, hello.GetWireVersion(), api.WireVersion)
+	}
+	hello.Host.Name = name
+	if _, err := c.propose(ctx, &api.Command{Action: &api.Command_Hello{Hello: hello}}); err != nil {
+		return err
+	}
+	s := &session{name: name, began: time.Now(), end: end, due: make(chan struct{}, 1), strays: map[runID]bool{}}
+	l.connect(s, hello)
+	defer l.disconnect(s)
+	go func() { end(l.commitReports(ctx, s, reports)) }()
+	return l.transmit(ctx, s, link)
+}
+
+// bound returns a context that also ends with the leadership.
+func (l *leadership) bound(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, end := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(l.ctx, func() { end(context.Cause(l.ctx)) })
+	return ctx, func(cause error) {
+		stop()
+		end(cause)
+	}
+}
+
+func (l *leadership) receive(ctx context.Context, name string, link Link, reports chan<- *api.Report) error {
+	for {
+		report, err := link.Recv()
+		if err != nil {
+			return err
+		}
+		l.mu.Lock()
+		if h := l.expect(name); report.Vitals != nil {
+			h.vitals, report.Vitals = report.Vitals, nil
+			h.vitals.Clock -= time.Now().Unix()
+		}
+		l.mu.Unlock()
+		if report.Hello == nil && report.Sequence == 0 {
+			continue
+		}
+		select {
+		case reports <- report:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// commitReports puts all the reports that have arrived into one command, and acknowledges them.
+func (l *leadership) commitReports(ctx context.Context, s *session, reports <-chan *api.Report) error {
+	for {
+		var batch *api.Report
+		select {
+		case batch = <-reports:
+		case <-ctx.Done():
+			return nil
+		}
+		for range len(reports) {
+			next := <-reports
+			batch.Sequence = next.Sequence
+			batch.Steps, batch.Ends, batch.Troubles = append(batch.Steps, next.Steps...), append(batch.Ends, next.Ends...), append(batch.Troubles, next.Troubles...)
+		}
+		if _, err := l.propose(ctx, &api.Command{Action: &api.Command_Report{Report: &api.HostReport{Host: s.name, Report: batch}}}); err != nil {
+			return err
+		}
+		l.mu.Lock()
+		l.draft(s, 0).Acknowledged = batch.Sequence
+		if len(s.strays) > 0 {
+			for _, end := range batch.Ends {
+				delete(s.strays, runID{end.Id.GetJobId(), end.Id.GetRun()})
+			}
+			l.tellScheduler(s.name)
+		}
+		l.mu.Unlock()
+	}
+}
+
+func (l *leadership) transmit(ctx context.Context, s *session, link Link) error {
+	for {
+		select {
+		case <-s.due:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		l.mu.Lock()
+		orders := s.outbox
+		s.outbox = nil
+		l.mu.Unlock()
+		for _, order := range orders {
+			for _, run := range order.Runs {
+				if l.options.Sign != nil {
+					run.Grant = l.options.Sign(run.Job)
+				}
+			}
+			if err := link.Send(order); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// connect makes s the host's session, and orders all that the host should have.
+func (l *leadership) connect(s *session, hello *api.Hello) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.hangUp(s.name)
+	l.expect(s.name).session = s
+	for _, id := range hello.Runs {
+		s.strays[runID{id.JobId, id.Run}] = true
+	}
+	first := l.draft(s, 0)
+	first.Config, first.Complete = l.configFor(s.name), true
+	var unknown []uint32
+	for _, id := range l.state.AwaitedOn(s.name) {
+		if known := (runID{id, l.state.Job(id).Run}); s.strays[known] {
+			delete(s.strays, known)
+			first.Runs = append(first.Runs, l.state.Run(id, s.name, false))
+		} else {
+			unknown = append(unknown, id)
+		}
+	}
+	for _, id := range unknown {
+		l.sendRun(s, id, true)
+	}
+	l.tellScheduler(s.name)
+	l.announce()
+}
+
+func (l *leadership) disconnect(s *session) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.hosts[s.name].session == s {
+		l.hangUp(s.name)
+	}
+}
+
+// hangUp ends a host's session, if it has one. The host then says hello again.
+func (l *leadership) hangUp(name string) {
+	if h := l.hosts[name]; h.connected() {
+		h.session.end(errors.New("the controller closed the link"))
+		h.session = nil
+		l.tellScheduler(name)
+	}
+}
+
+func (l *leadership) tellScheduler(name string) {
+	if h := l.hosts[name]; l.ctx.Err() == nil {
+		l.state.Scheduler().SetReachable(name, h.connected() && len(h.session.strays) == 0)
+		nudge(l.replan)
+	}
+}
+
+// expect gives a site's host the whole of its timeout from now.
+func (l *leadership) expect(name string) *host {
+	h := l.hosts[name]
+	if h == nil {
+		h = &host{}
+		l.hosts[name] = h
+	}
+	cfg := l.state.Config()
+	timeout := time.Duration(cfg.NodePolicy.GetTimeout()) * time.Second
+	switch {
+	case cfg.Mode != api.Mode_SITE || timeout <= 0:
+		if h.patience != nil {
+			h.patience.Stop()
+		}
+	case h.patience == nil:
+		h.patience = time.AfterFunc(timeout, func() { l.giveUp(name) })
+	default:
+		h.patience.Reset(timeout)
+	}
+	return h
+}
+
+func (l *leadership) giveUp(name string) {
+	var already bool
+	l.Read(func(s *state.State) { already = s.Silent(name) })
+	if !already && l.ctx.Err() == nil {
+		l.log.Warn("a host fell silent", "host", name)
+		l.act(&api.Command{Action: &api.Command_Silence{Silence: name}})
+	}
+}

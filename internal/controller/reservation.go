@@ -1,0 +1,225 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/state"
+	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/users"
+)
+
+// longestReservation is what Duration=UNLIMITED stands for.
+const longestReservation = 365 * 24 * 3600
+
+func (c service) ChangeReservation(ctx context.Context, req *api.ChangeRequest) (*api.ChangeResponse, error) {
+	c.editing.Lock()
+	defer c.editing.Unlock()
+	d := &reservationDraft{Reservation: &api.Reservation{Name: req.Name}, now: time.Now()}
+	var err error
+	c.Read(func(s *state.State) {
+		for _, r := range s.Reservations() {
+			if r.Name == req.Name && req.Verb == api.ChangeVerb_UPDATE {
+				d.Reservation, d.duration = proto.CloneOf(r), r.End-r.Start
+			}
+		}
+		if req.Verb == api.ChangeVerb_CREATE || d.duration > 0 {
+			err = d.fill(s, req.Settings)
+		}
+	})
+	if err := cmp.Or(err, d.checkUsers()); err != nil {
+		return nil, err
+	}
+	result, err := c.propose(ctx, &api.Command{Action: &api.Command_Reservation{Reservation: &api.ReservationChange{Verb: req.Verb, Reservation: d.Reservation}}})
+	return &api.ChangeResponse{Name: result.GetName()}, err
+}
+
+// reservationDraft reads scontrol's settings into a reservation.
+type reservationDraft struct {
+	*api.Reservation
+	now time.Time
+	// duration holds when the start moves, unless an end is given.
+	duration  int64
+	nodeCount int
+}
+
+// edit is how a setting changes a list: by Key=, Key+= or Key-=.
+type edit struct {
+	add, remove bool
+	value       string
+}
+
+func (e edit) apply(list []string) []string {
+	items := strings.FieldsFunc(e.value, func(r rune) bool { return r == ',' })
+	if !e.add && !e.remove {
+		return items
+	}
+	list = slices.DeleteFunc(slices.Clone(list), func(item string) bool { return slices.Contains(items, item) })
+	if e.add {
+		list = append(list, items...)
+	}
+	return list
+}
+
+// reservationKeys can be cut short, down to the first few letters.
+var reservationKeys = []struct {
+	name    string
+	letters int
+	set     func(*reservationDraft, edit) error
+}{
+	{"starttime", 1, func(d *reservationDraft, e edit) error { return d.setTime(&d.Start, e) }},
+	{"endtime", 1, func(d *reservationDraft, e edit) error { d.duration = 0; return d.setTime(&d.End, e) }},
+	{"duration", 1, (*reservationDraft).setDuration},
+	{"nodes", 5, (*reservationDraft).setNodes},
+	{"nodecnt", 5, (*reservationDraft).setNodeCount},
+	{"nodecount", 5, (*reservationDraft).setNodeCount},
+	{"partitionname", 1, func(d *reservationDraft, e edit) error { d.Partition = e.value; return nil }},
+	{"users", 1, func(d *reservationDraft, e edit) error { d.Users = e.apply(d.Users); return nil }},
+	{"accounts", 1, func(d *reservationDraft, e edit) error { d.Accounts = e.apply(d.Accounts); return nil }},
+	{"groups", 1, func(d *reservationDraft, e edit) error { d.Groups = e.apply(d.Groups); return nil }},
+	{"licenses", 1, (*reservationDraft).setLicenses},
+	{"flags", 2, (*reservationDraft).setFlags},
+}
+
+func (d *reservationDraft) fill(s *state.State, settings []*api.Setting) error {
+	for _, setting := range settings {
+		if err := d.set(setting); err != nil {
+			return fault.Hintf(fault.InvalidReservation, "%s=%s: %v", setting.Key, setting.Value, err)
+		}
+	}
+	if d.duration > 0 {
+		d.End = d.Start + d.duration
+	}
+	if d.Start == 0 || d.End == 0 {
+		return fault.Hintf(fault.InvalidReservation, "a reservation needs a StartTime, and an EndTime or a Duration")
+	}
+	_, offset := d.now.Zone()
+	d.UtcOffset = int64(offset)
+	return d.chooseNodes(s)
+}
+
+func (d *reservationDraft) set(setting *api.Setting) error {
+	e := edit{strings.HasSuffix(setting.Key, "+"), strings.HasSuffix(setting.Key, "-"), setting.Value}
+	name := strings.ToLower(strings.TrimRight(setting.Key, "+-"))
+	for _, key := range reservationKeys {
+		if len(name) >= key.letters && strings.HasPrefix(key.name, name) {
+			return key.set(d, e)
+		}
+	}
+	return errors.New("a reservation takes StartTime, EndTime, Duration, Nodes, NodeCnt, PartitionName, Users, Accounts, Groups, Licenses and Flags")
+}
+
+func (d *reservationDraft) chooseNodes(s *state.State) error {
+	var partition *api.Partition
+	for _, p := range s.Config().Partitions {
+		if p.Name == d.Partition || d.Partition == "" && p.Default {
+			partition = p
+		}
+	}
+	switch {
+	case partition == nil && (d.Partition != "" || d.nodeCount > 0):
+		return fault.Hintf(fault.InvalidPartition, "there is no partition %q to take nodes from", cmp.Or(d.Partition, "default"))
+	case d.nodeCount > 0:
+		names, err := s.Scheduler().PickNodes(partition.Name, d.nodeCount, d.Start, d.End)
+		hostlist.Sort(names)
+		d.Nodes, d.Partition, d.SpecificNodes = hostlist.Fold(names), partition.Name, false
+		return err
+	case d.Partition != "" && (strings.EqualFold(d.Nodes, "ALL") || d.Nodes == "" && len(d.Licenses) == 0):
+		d.Nodes = partition.Nodes
+	}
+	return nil
+}
+
+func (d *reservationDraft) setTime(field *int64, e edit) error {
+	t, err := units.ParseTime(e.value, d.now)
+	*field = t.Unix()
+	return err
+}
+
+func (d *reservationDraft) setDuration(e edit) error {
+	seconds, err := units.ParseLimit(e.value)
+	switch {
+	case seconds == units.Unlimited:
+		d.duration = longestReservation
+	case e.add:
+		d.duration += seconds
+	case e.remove && seconds >= d.duration:
+		return errors.New("that leaves no time at all")
+	case e.remove:
+		d.duration -= seconds
+	default:
+		d.duration = seconds
+	}
+	return err
+}
+
+func (d *reservationDraft) setNodes(e edit) error {
+	had, _ := hostlist.Expand(d.Nodes) // it was checked when it was set
+	names, err := hostlist.Expand(e.value)
+	e.value = strings.Join(names, ",")
+	d.Nodes, d.SpecificNodes = hostlist.Fold(e.apply(had)), true
+	return err
+}
+
+func (d *reservationDraft) setNodeCount(e edit) (err error) {
+	if d.nodeCount, err = strconv.Atoi(e.value); err != nil || d.nodeCount <= 0 || e.add || e.remove {
+		return errors.New("not a number of nodes")
+	}
+	return nil
+}
+
+// checkUsers refuses a name that the system does not know. It may be slow, so it is not done under the lock.
+func (d *reservationDraft) checkUsers() error {
+	for i, listed := range d.Users {
+		name := strings.TrimPrefix(listed, "-")
+		entry, ok := users.ByName(name)
+		if !ok {
+			return fault.Hintf(fault.InvalidUser, "there is no user %q", name)
+		}
+		d.Users[i] = strings.TrimSuffix(listed, name) + entry.Name
+	}
+	return nil
+}
+
+func (d *reservationDraft) setLicenses(e edit) error {
+	d.Licenses = nil
+	for _, item := range e.apply(nil) {
+		name, number, _ := strings.Cut(item, ":")
+		count, err := strconv.ParseUint(cmp.Or(number, "1"), 10, 32)
+		if err != nil || e.add || e.remove {
+			return errors.New("give the whole list, as NAME:COUNT")
+		}
+		d.Licenses = append(d.Licenses, &api.Count{Name: name, Count: count})
+	}
+	return nil
+}
+
+func (d *reservationDraft) setFlags(e edit) error {
+	switches := map[string]*bool{"MAINT": &d.Maintenance, "MAINTENANCE": &d.Maintenance, "IGNORE_JOBS": &d.IgnoreJobs, "OVERLAP": &d.Overlap, "FLEX": &d.Flex}
+	for flag := range strings.SplitSeq(strings.ToUpper(e.value), ",") {
+		on := !e.remove && !strings.HasPrefix(flag, "-")
+		flag = strings.TrimLeft(flag, "+-")
+		switch recurrence := api.Recurrence_value[flag]; {
+		case switches[flag] != nil:
+			*switches[flag] = on
+		case recurrence == 0:
+			return fmt.Errorf("the flag %s is not supported; there are MAINT, IGNORE_JOBS, OVERLAP, FLEX, HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
+		case on:
+			d.Recurrence = api.Recurrence(recurrence)
+		default:
+			d.Recurrence = api.Recurrence_ONCE
+		}
+	}
+	return nil
+}
