@@ -148,6 +148,17 @@ func (j Job) Label() string {
 	return format.Int(j.Array.JobId) + "_" + j.Tasks()
 }
 
+// Ref names j and no other job, except that the parts of a heterogeneous job wait as one.
+func (j Job) Ref() *api.JobRef {
+	switch {
+	case j.Array != nil:
+		return &api.JobRef{Id: j.Array.JobId, Tasks: job.TasksOf(j.Array)}
+	case j.Component != nil && !j.Waiting():
+		return &api.JobRef{Id: j.Component.LeaderId, Component: &j.Component.Offset}
+	}
+	return &api.JobRef{Id: job.Family(j.Job)}
+}
+
 // Task is the index of j in its array, or the lowest of those that it stands for.
 func (j Job) Task() uint32 {
 	switch {

@@ -185,7 +185,7 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 		YAML[T](),
 		{
 			Spec: getopt.Spec{Long: "iterate", Short: 'i', Value: "SECONDS", Help: "print again at this interval"},
-			Set:  func(t *T, value string) error { return table(t).setEvery(value) },
+			Set:  func(t *T, value string) (err error) { table(t).Every, err = Interval(value); return err },
 		},
 		{
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all"},
@@ -216,13 +216,13 @@ func (t *Table) setFormat(value string, named bool) error {
 	return nil
 }
 
-func (t *Table) setEvery(value string) error {
+// Interval reads the value of --iterate.
+func Interval(value string) (time.Duration, error) {
 	seconds, err := strconv.ParseUint(value, 10, 31)
 	if err != nil || seconds == 0 {
-		return fault.Hintf(fault.Kind("--iterate="+value), "the interval is a whole number of seconds, at least 1")
+		return 0, fault.Hintf(fault.Kind("--iterate="+value), "the interval is a whole number of seconds, at least 1")
 	}
-	t.Every = time.Duration(seconds) * time.Second
-	return nil
+	return time.Duration(seconds) * time.Second, nil
 }
 
 // Repeat calls show once or, with --iterate, until it fails.

@@ -102,7 +102,7 @@ func (o *options) review(ctx context.Context, cluster *client.Client) (proceed b
 	input := bufio.NewScanner(os.Stdin)
 	var confirmed []*api.JobRef
 	for _, j := range q.Jobs {
-		for _, ref := range targets(j.Job, matcher.Refs(j.Job)) {
+		for _, ref := range targets(j, matcher.Refs(j.Job)) {
 			if !o.interactive || o.confirm(input, ref, j) {
 				confirmed = append(confirmed, ref)
 				o.announce(ref)
@@ -116,21 +116,14 @@ func (o *options) review(ctx context.Context, cluster *client.Client) (proceed b
 }
 
 // targets names j alone, or those of its steps that the references name.
-func targets(j *api.Job, named []*api.JobRef) (refs []*api.JobRef) {
-	alone := func(step *int32) *api.JobRef {
-		switch {
-		case j.Array != nil:
-			return &api.JobRef{Id: j.Array.JobId, Tasks: job.TasksOf(j.Array), Step: step}
-		case j.Component != nil && j.State != api.JobState_PENDING:
-			return &api.JobRef{Id: j.Component.LeaderId, Component: &j.Component.Offset, Step: step}
-		}
-		return &api.JobRef{Id: j.Id, Step: step}
-	}
+func targets(j listing.Job, named []*api.JobRef) (refs []*api.JobRef) {
 	if len(named) == 0 || slices.ContainsFunc(named, func(ref *api.JobRef) bool { return ref.Step == nil }) {
-		return []*api.JobRef{alone(nil)}
+		return []*api.JobRef{j.Ref()}
 	}
 	for _, ref := range named {
-		refs = append(refs, alone(ref.Step))
+		step := j.Ref()
+		step.Step = ref.Step
+		refs = append(refs, step)
 	}
 	return refs
 }

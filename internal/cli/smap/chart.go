@@ -1,0 +1,294 @@
+package smap
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"charm.land/lipgloss/v2"
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+)
+
+// glyph is one character of the map. Each meaning has its own, so that the map reads without colour.
+type glyph struct {
+	char rune
+	// colour is one of the terminal's 256, or plain.
+	colour int
+	chosen bool
+}
+
+const (
+	plain, red, green, yellow, blue, magenta, grey = -1, 1, 2, 3, 4, 5, 244
+
+	letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+	// shades stand for more and more of some nodes' CPUs in use.
+	shades = "▂▄▆█"
+	gap    = 2
+)
+
+var (
+	idle     = glyph{char: '·', colour: grey}
+	down     = glyph{char: '#', colour: red}
+	drained  = glyph{char: '-', colour: yellow}
+	reserved = glyph{char: '=', colour: magenta}
+	transit  = glyph{char: '+', colour: blue}
+	busy     = glyph{char: '█', colour: green}
+	blank    = glyph{char: ' ', colour: plain}
+
+	// jobColours read on both light and dark backgrounds.
+	jobColours = [...]int{33, 166, 35, 170, 136, 37, 204, 99, 70, 173, 31}
+)
+
+func markGlyph(mark int) glyph {
+	return glyph{char: rune(letters[mark%len(letters)]), colour: jobColours[mark%len(jobColours)]}
+}
+
+func tint(colour int) lipgloss.Style {
+	if colour == plain {
+		return lipgloss.NewStyle()
+	}
+	return lipgloss.NewStyle().Foreground(lipgloss.Color(strconv.Itoa(colour)))
+}
+
+// paint styles each run of equal glyphs once.
+func paint(glyphs ...glyph) string {
+	var out strings.Builder
+	for len(glyphs) > 0 {
+		g, n := glyphs[0], 1
+		for n < len(glyphs) && glyphs[n] == g {
+			n++
+		}
+		out.WriteString(tint(g.colour).Reverse(g.chosen).Render(strings.Repeat(string(g.char), n)))
+		glyphs = glyphs[n:]
+	}
+	return out.String()
+}
+
+// zoom is how many characters a node has, or how many nodes a character.
+type zoom struct{ chars, nodes int }
+
+// pitch is the width of a cell and of the space that follows it.
+func (z zoom) pitch() int {
+	if z.chars == 0 {
+		return 1
+	}
+	return z.chars + 1
+}
+
+// box is a section's place on the map.
+type box struct {
+	section
+	cells, columns, width int
+}
+
+func (b box) height() int { return 1 + (b.cells+b.columns-1)/b.columns }
+
+// arrange flows the sections into rows, and returns how many lines they take.
+func arrange(sections []section, z zoom, width int) (rows [][]box, height int) {
+	used, tallest := width, 0
+	for _, s := range sections {
+		b := box{section: s, cells: max(1, (len(s.nodes)+z.nodes-1)/z.nodes)}
+		b.columns = max(1, min(b.cells, width/z.pitch()))
+		if s.columns > 0 && z.nodes == 1 {
+			b.columns = min(b.columns, s.columns)
+		}
+		b.width = min(width, max(b.columns*z.pitch(), ansi.StringWidth(s.title)))
+		if used+b.width > width {
+			rows, used, height, tallest = append(rows, nil), 0, height+tallest, 0
+		}
+		rows[len(rows)-1] = append(rows[len(rows)-1], b)
+		used, tallest = used+b.width+gap, max(tallest, b.height())
+		if s.last && z.nodes == 1 {
+			used = width
+		}
+	}
+	return rows, height + tallest
+}
+
+// fit returns the closest zoom at which the sections fit, or else the closest of those that need least scrolling.
+func fit(sections []section, width, height int) (best zoom) {
+	zooms := []zoom{{16, 1}, {8, 1}, {4, 1}, {2, 1}, {1, 1}}
+	for nodes := 1; nodes <= 1024; nodes *= 2 {
+		zooms = append(zooms, zoom{0, nodes})
+	}
+	least := 0
+	for i, z := range zooms {
+		_, lines := arrange(sections, z, width)
+		if slices.ContainsFunc(sections, func(s section) bool { return z.chars > 0 && s.columns*z.pitch() > width }) {
+			lines = 1 << 30 // a torus's rows must not wrap
+		}
+		if lines <= height {
+			return z
+		}
+		if i == 0 || lines < least {
+			best, least = z, lines
+		}
+	}
+	return best
+}
+
+// chart draws the nodes.
+type chart struct {
+	*snapshot
+	zoom    zoom
+	byState bool
+	// chosen is the selected job, and planned the nodes that it is expected to get.
+	chosen  uint32
+	planned map[*listing.Node]bool
+}
+
+// draw returns the lines of the map from the one at offset on, up to height of them, and how many there are in all.
+func (c *chart) draw(sections []section, width, offset, height int) (lines []string, total int) {
+	c.zoom = fit(sections, width, height)
+	rows, total := arrange(sections, c.zoom, width)
+	offset = max(0, min(offset, total-height))
+	at := 0
+	for _, row := range rows {
+		tallest := slices.MaxFunc(row, func(a, b box) int { return a.height() - b.height() }).height()
+		for y := range tallest {
+			if at++; at <= offset || len(lines) == height {
+				continue
+			}
+			var line strings.Builder
+			for _, b := range row {
+				line.WriteString(pad(c.line(b, y), b.width) + strings.Repeat(" ", gap))
+			}
+			lines = append(lines, line.String())
+		}
+	}
+	return lines, total
+}
+
+// line draws a box's title, or a row of its cells.
+func (c *chart) line(b box, y int) string {
+	if y == 0 {
+		title := lipgloss.NewStyle().Bold(true).Render(clean(b.title))
+		if names := " " + listing.Fold(slices.DeleteFunc(slices.Clone(b.nodes), isHole)); len(b.title)+len(names) <= b.width {
+			title += tint(grey).Render(names)
+		}
+		return title
+	}
+	var glyphs []glyph
+	for cell := (y - 1) * b.columns; cell < y*b.columns && cell*c.zoom.nodes < len(b.nodes); cell++ {
+		nodes := b.nodes[cell*c.zoom.nodes : min(len(b.nodes), (cell+1)*c.zoom.nodes)]
+		if c.zoom.nodes > 1 {
+			glyphs = append(glyphs, c.blend(nodes))
+		} else {
+			glyphs = append(glyphs, c.bar(nodes[0], max(1, c.zoom.chars))...)
+		}
+		if c.zoom.chars > 0 {
+			glyphs = append(glyphs, blank)
+		}
+	}
+	return paint(glyphs...)
+}
+
+func isHole(n *listing.Node) bool { return n == nil }
+
+// vacancy is what the unused part of a node shows.
+func (c *chart) vacancy(n *listing.Node) glyph {
+	g := idle
+	switch state := n.State(); {
+	case state.Has(listing.Transit):
+		g = transit
+		if owner, ok := c.transit[n]; ok && !c.byState {
+			g.colour = markGlyph(c.marks[owner]).colour
+		}
+	case state.Has(listing.Drain):
+		g = drained
+	case state.Unavailable() || state.Has(listing.Silent):
+		g = down
+	case state.Has(listing.Reserved | listing.Maintenance):
+		g = reserved
+	}
+	g.chosen = c.planned[n] || c.chosen != 0 && c.transit[n] == c.chosen
+	return g
+}
+
+// bar draws a node's CPUs in size characters. The chosen job comes first, so that it always shows.
+func (c *chart) bar(n *listing.Node, size int) []glyph {
+	if isHole(n) {
+		return slices.Repeat([]glyph{blank}, size)
+	}
+	if size == 1 && c.byState {
+		return []glyph{c.blend([]*listing.Node{n})}
+	}
+	tenants := slices.Clone(c.tenants[n])
+	if i := slices.IndexFunc(tenants, func(t tenant) bool { return t.job == c.chosen }); i >= size {
+		tenants[0], tenants[i] = tenants[i], tenants[0]
+	}
+	var glyphs []glyph
+	// fill draws up to the character that stands for so many CPUs.
+	fill := func(g glyph, cpus, least int) {
+		end := min(size, max(len(glyphs)+least, (cpus*size+n.CPUs()/2)/n.CPUs()))
+		glyphs = append(glyphs, slices.Repeat([]glyph{g}, end-len(glyphs))...)
+	}
+	used := 0
+	for _, t := range tenants {
+		g := busy
+		if !c.byState {
+			g = markGlyph(c.marks[t.job])
+		}
+		g.chosen, used = t.job == c.chosen || c.planned[n], used+t.cpus
+		if c.byState && g.chosen {
+			g.colour, g.chosen = plain, false // a full block has no reverse
+		}
+		fill(g, used, 1)
+	}
+	if int(n.Use.Cpus) > used { // jobs that the caller may not see
+		fill(busy, int(n.Use.Cpus), 1)
+	}
+	fill(c.vacancy(n), n.CPUs(), 0)
+	return glyphs
+}
+
+// blend draws nodes in one character: how much of them is in use, or what most of them are if they cannot be used.
+func (c *chart) blend(nodes []*listing.Node) glyph {
+	g, used, total, counts, chosen := blank, 0, 0, map[glyph]int{}, false
+	for _, n := range nodes {
+		if isHole(n) {
+			continue
+		}
+		v := c.vacancy(n)
+		chosen = chosen || v.chosen || slices.ContainsFunc(c.tenants[n], func(t tenant) bool { return t.job == c.chosen })
+		v.chosen, used, total = false, used+int(n.Use.Cpus), total+n.CPUs()
+		if counts[v]++; counts[v] > counts[g] {
+			g = v
+		}
+	}
+	if levels := []rune(shades); used > 0 && (g == idle || 2*used >= total) {
+		g = glyph{char: levels[min(used, total)*(len(levels)-1)/total], colour: green}
+	}
+	if mark, holds := c.marks[c.chosen]; chosen && holds {
+		g = markGlyph(mark)
+	}
+	g.chosen = chosen
+	return g
+}
+
+func (c *chart) legend() string {
+	var items []string
+	add := func(g glyph, meaning string) { items = append(items, paint(g)+" "+tint(grey).Render(meaning)) }
+	if c.byState || c.zoom.nodes > 1 {
+		add(busy, "in use")
+	} else {
+		add(markGlyph(0), "job")
+	}
+	add(idle, "idle")
+	shown := map[rune]bool{}
+	for _, n := range c.Members {
+		shown[c.vacancy(n).char] = true
+	}
+	meanings := [...]string{"transit", "reserved", "drained", "down"}
+	for i, g := range [...]glyph{transit, reserved, drained, down} {
+		if shown[g.char] {
+			add(g, meanings[i])
+		}
+	}
+	if c.zoom.nodes > 1 {
+		items = append(items, tint(grey).Render(strconv.Itoa(c.zoom.nodes)+" nodes a cell"))
+	}
+	return strings.Join(items, "  ")
+}

@@ -1,0 +1,183 @@
+package smap
+
+import (
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	tea "charm.land/bubbletea/v2"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// model is what the screen shows.
+type model struct {
+	once     bool
+	interval time.Duration
+	cancel   func(*api.JobRef) error
+
+	now      *snapshot
+	layout   layout
+	sections []section
+	byState  bool
+	filter   string
+	// listed are the jobs that pass the filter; cursor and top are positions among them.
+	listed      []listing.Job
+	cursor, top int
+	// scroll is the map's first line.
+	scroll        int
+	width, height int
+
+	typing, detailed bool
+	// doomed is the job to cancel if the next key is y.
+	doomed *api.JobRef
+	// notice lasts until the next key, and trouble until the next snapshot.
+	notice, trouble string
+}
+
+type (
+	outage struct{ error }
+	notice string
+)
+
+func (m *model) Init() tea.Cmd { return nil }
+
+func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
+	switch message := message.(type) {
+	case *snapshot:
+		m.take(message)
+	case outage:
+		m.trouble = message.Error()
+	case notice:
+		m.notice = string(message)
+	case tea.WindowSizeMsg:
+		m.width, m.height = message.Width, message.Height
+	case tea.KeyPressMsg:
+		return m, m.press(message)
+	}
+	return m, nil
+}
+
+func (m *model) take(s *snapshot) {
+	m.now, m.trouble = s, ""
+	if m.sections = nil; m.layout != "" {
+		m.sections = s.sections(m.layout)
+	}
+	if len(m.sections) == 0 {
+		m.nextLayout()
+	}
+	m.list()
+}
+
+// nextLayout moves on to the next layout that the cluster has.
+func (m *model) nextLayout() {
+	for range layouts {
+		m.layout = layouts[(slices.Index(layouts, m.layout)+1)%len(layouts)]
+		if m.sections, m.scroll = m.now.sections(m.layout), 0; len(m.sections) > 0 {
+			return
+		}
+	}
+}
+
+// list applies the filter, and keeps the cursor on its job.
+func (m *model) list() {
+	was, _ := m.selected()
+	m.listed = m.now.jobs
+	if words := strings.Fields(strings.ToLower(m.filter)); len(words) > 0 {
+		m.listed = slices.DeleteFunc(slices.Clone(m.listed), func(j listing.Job) bool {
+			line := strings.ToLower(j.Label() + " " + j.Name + " " + j.Owner.User + " " + j.Partition() + " " +
+				job.StateName(job.Shown(j.Job)) + " " + j.Where())
+			return slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) })
+		})
+	}
+	if i := slices.IndexFunc(m.listed, func(j listing.Job) bool { return j.Id == was.GetId() }); i >= 0 {
+		m.cursor = i
+	}
+	m.move(0)
+}
+
+func (m *model) selected() (listing.Job, bool) {
+	if m.cursor >= len(m.listed) {
+		return listing.Job{}, false
+	}
+	return m.listed[m.cursor], true
+}
+
+func (m *model) move(by int) { m.cursor = max(0, min(m.cursor+by, len(m.listed)-1)) }
+
+func (m *model) press(key tea.KeyPressMsg) tea.Cmd {
+	name, doomed := key.String(), m.doomed
+	m.notice, m.doomed = "", nil
+	switch {
+	case name == "ctrl+c":
+		return tea.Quit
+	case name == "ctrl+z":
+		return tea.Suspend
+	case doomed != nil && name == "y":
+		return func() tea.Msg {
+			if err := m.cancel(doomed); err != nil {
+				return notice("Job " + job.RefText(doomed) + ": " + err.Error())
+			}
+			return notice("Cancelled job " + job.RefText(doomed))
+		}
+	case doomed != nil:
+	case m.typing:
+		m.edit(name, key.Text)
+	case name == "q":
+		return tea.Quit
+	default:
+		m.steer(name)
+	}
+	return nil
+}
+
+func (m *model) edit(key, text string) {
+	switch key {
+	case "enter":
+		m.typing = false
+	case "esc":
+		m.typing, m.filter = false, ""
+	case "backspace":
+		_, size := utf8.DecodeLastRuneInString(m.filter)
+		m.filter = m.filter[:len(m.filter)-size]
+	default:
+		m.filter += text
+	}
+	m.list()
+}
+
+func (m *model) steer(key string) {
+	page := max(1, m.height/3)
+	moves := map[string]int{
+		"up": -1, "k": -1, "down": 1, "j": 1, "pgup": -page, "pgdown": page,
+		"home": -len(m.listed), "g": -len(m.listed), "end": len(m.listed), "G": len(m.listed),
+	}
+	m.move(moves[key])
+	switch key {
+	case "enter":
+		m.detailed = !m.detailed
+	case "esc":
+		if !m.detailed {
+			m.filter = ""
+		}
+		m.detailed = false
+		m.list()
+	case "/":
+		m.typing, m.detailed = true, false
+	case "v":
+		m.nextLayout()
+	case "c":
+		m.byState = !m.byState
+	case "[":
+		m.scroll = max(0, m.scroll-page)
+	case "]":
+		m.scroll += page
+	case "x":
+		if j, ok := m.selected(); ok {
+			m.doomed = j.Ref()
+		}
+	}
+}

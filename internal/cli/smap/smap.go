@@ -1,0 +1,171 @@
+// Package smap draws a live map of the cluster's nodes, beside its queue.
+package smap
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	tea "charm.land/bubbletea/v2"
+	"github.com/charmbracelet/x/ansi"
+	"golang.org/x/term"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+// Command is smap.
+var Command = &cli.Command{
+	Name:    "smap",
+	Slurm:   true,
+	Summary: "Watch a map of the nodes, beside the queue.",
+	Details: "Keys: up and down select a job, Enter shows its details, x cancels it, / filters the queue,\n" +
+		"v changes the layout, c colours by job or by state, [ and ] scroll the map, and q quits.",
+	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Run:     run,
+}
+
+const (
+	// settle is the least time between two fetches, so that a burst of changes costs few.
+	settle = 250 * time.Millisecond
+	// defaultInterval catches what no job's event tells of: a drained node, and the time that passes.
+	defaultInterval = 5 * time.Second
+	// onceWidth and onceMapHeight shape a frame that goes to no terminal.
+	onceWidth, onceMapHeight = 100, 30
+)
+
+func optionTable() []cli.Option[model] {
+	return []cli.Option[model]{
+		{
+			Spec: getopt.Spec{Long: "once", Short: 'c', Aliases: []string{"commandline"}, Help: "print one plain frame"},
+			Set:  listing.Flag(func(m *model) *bool { return &m.once }),
+		},
+		{
+			Spec: getopt.Spec{Long: "view", Value: "LAYOUT", Help: "lay the nodes out by partition, switch or torus"},
+			Set: func(m *model, value string) error {
+				if m.layout = layout(value); !slices.Contains(layouts, m.layout) {
+					return fault.Unknown("Invalid --view", "layout", value, []string{string(byPartition), string(bySwitch), string(byTorus)})
+				}
+				return nil
+			},
+		},
+		{
+			Spec: getopt.Spec{Long: "state", Help: "colour the nodes by state, not by job"},
+			Set:  listing.Flag(func(m *model) *bool { return &m.byState }),
+		},
+		{
+			Spec: getopt.Spec{Long: "filter", Value: "WORDS", Help: "list only the jobs whose line has all these words"},
+			Set:  listing.Text(func(m *model) *string { return &m.filter }),
+		},
+		{
+			Spec: getopt.Spec{Long: "iterate", Short: 'i', Value: "SECONDS", Help: "refresh this often even if no job changes (default 5)"},
+			Set:  func(m *model, value string) (err error) { m.interval, err = listing.Interval(value); return err },
+		},
+	}
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	cluster := client.New()
+	m := &model{interval: defaultInterval, cancel: func(ref *api.JobRef) error { return cancelJob(ctx, cluster, ref) }}
+	operands, err := cli.Parse(c, optionTable(), m, getopt.Anywhere)
+	if err != nil {
+		return err
+	}
+	if len(operands) > 0 {
+		return fault.Hintf(fault.Kind("Unrecognized option: "+operands[0]), "--filter narrows the queue")
+	}
+	first, err := fetch(ctx, cluster, nil)
+	if err != nil {
+		return err
+	}
+	if m.layout != "" && len(first.sections(m.layout)) == 0 {
+		return fault.Hintf("Invalid --view", "this cluster has no %s", m.layout)
+	}
+	m.take(first)
+	if m.once || !term.IsTerminal(int(os.Stdout.Fd())) {
+		for _, line := range m.still(frameWidth()) {
+			fmt.Fprintln(c.Out, strings.TrimRight(ansi.Strip(line), " "))
+		}
+		return nil
+	}
+	program := tea.NewProgram(m, tea.WithContext(ctx), tea.WithFPS(20))
+	go follow(ctx, cluster, first, m.interval, program.Send)
+	_, err = program.Run()
+	return err
+}
+
+func frameWidth() int {
+	if width, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil && width > 0 {
+		return width
+	}
+	if width, err := strconv.ParseUint(os.Getenv("COLUMNS"), 10, 12); err == nil && width > 0 {
+		return int(width)
+	}
+	return onceWidth
+}
+
+func cancelJob(ctx context.Context, cluster *client.Client, ref *api.JobRef) error {
+	results, err := cluster.Sluice().Cancel(ctx, &api.CancelRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{ref}}})
+	if len(results.GetFaults()) > 0 {
+		return fault.FromProto(results.Faults[0].Fault)
+	}
+	return err
+}
+
+func fetch(ctx context.Context, cluster *client.Client, previous *snapshot) (*snapshot, error) {
+	nodes, err := listing.Nodes(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	queue, err := listing.Jobs(ctx, cluster, &api.ListJobsRequest{Brief: true})
+	if err != nil {
+		return nil, err
+	}
+	return newSnapshot(nodes, queue, previous), nil
+}
+
+// follow sends a snapshot, or an outage, whenever a job changes and at each interval.
+func follow(ctx context.Context, cluster *client.Client, last *snapshot, interval time.Duration, send func(tea.Msg)) {
+	changed := make(chan struct{}, 1)
+	go watch(ctx, cluster, changed)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-time.After(interval):
+		}
+		if next, err := fetch(ctx, cluster, last); err != nil {
+			send(outage{err})
+		} else {
+			last = next
+			send(next)
+		}
+		time.Sleep(settle)
+	}
+}
+
+// watch tells of each change, and of each broken stream, during which it may have missed some.
+func watch(ctx context.Context, cluster *client.Client, changed chan<- struct{}) {
+	for pace := new(client.Backoff); ; {
+		for range client.Stream(ctx, cluster.Sluice().WatchJobs, &api.WatchJobsRequest{}) {
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		}
+		if pace.Wait(ctx) != nil {
+			return
+		}
+	}
+}
