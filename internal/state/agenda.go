@@ -80,7 +80,7 @@ func alarm(r record) (at int64) {
 	switch {
 	case j == nil:
 		return 0
-	case job.Active(j):
+	case j.State == api.JobState_RUNNING:
 		return j.PreemptTime
 	case !r.pending():
 		return 0
@@ -143,8 +143,8 @@ func (s *State) NextAlarm() int64 {
 func (s *State) review(r record) {
 	switch j := r.job; {
 	case j == nil:
-	case job.Active(j) && j.PreemptTime != 0 && j.PreemptTime <= s.now:
-		s.stop(r, ending{state: api.JobState_PREEMPTED, cause: j.Cause, sequel: r.run.Sequel})
+	case j.State == api.JobState_RUNNING && j.PreemptTime != 0 && j.PreemptTime <= s.now:
+		s.conclude(r, s.preempted(r))
 	case r.pending():
 		s.reviewWaiting(r)
 	}

@@ -65,6 +65,8 @@ func (s *State) each(by actor, filter *api.JobFilter, v verb) (*api.JobResults, 
 			return err
 		case named == r.job:
 			change(r.edit())
+		case r.ended && job.Count(named) < job.Count(r.job):
+			return fault.Hintf(fault.AlreadyDone, "the tasks %s ended together before they ran, and can only be requeued together", job.Label(r.job))
 		default:
 			part := s.carve(r, job.TasksOf(named.Array))
 			change(part)
@@ -79,15 +81,12 @@ func (s *State) cancel(by actor, req *api.CancelRequest) (*api.JobResults, error
 	if by.Owner != nil {
 		e.by = &by.Uid
 	}
-	abandon, stop := func(r record) { s.abandon(r, e) }, func(r record) { s.stop(r, e) }
+	conclude := func(r record) { s.conclude(r, e) }
 	return s.each(by, req.Filter, verb{fault.AccessDenied, func(j *api.Job) (func(record), error) {
-		switch {
-		case j.State == api.JobState_PENDING:
-			return abandon, nil
-		case job.Active(j), j.Completing && s.get(j.Id).run.Sequel != api.Sequel_SEQUEL_END:
-			return stop, nil
+		if job.Ended(j) || j.Completing && s.get(j.Id).run.Sequel == api.Sequel_SEQUEL_END {
+			return nil, fault.New(fault.AlreadyDone)
 		}
-		return nil, fault.New(fault.AlreadyDone)
+		return conclude, nil
 	}})
 }
 
@@ -100,11 +99,11 @@ func (s *State) release(by actor, req *api.ReleaseRequest) error {
 	case !by.mayChange(r.job) || r.job.Kind == api.JobKind_BATCH:
 		return fault.New(fault.AccessDenied)
 	case r.pending():
-		s.abandon(r, ending{state: api.JobState_CANCELLED, by: &by.Uid})
+		s.conclude(r, ending{state: api.JobState_CANCELLED, by: &by.Uid})
 	case job.Active(r.job) && job.Status(req.Exit) == 0:
-		s.stop(r, ending{state: api.JobState_COMPLETED})
+		s.conclude(r, ending{state: api.JobState_COMPLETED})
 	case job.Active(r.job):
-		s.stop(r, ending{state: api.JobState_FAILED, reason: job.ReasonNonZeroExit, exit: req.Exit})
+		s.conclude(r, ending{state: api.JobState_FAILED, reason: job.ReasonNonZeroExit, exit: req.Exit})
 	}
 	return nil
 }
@@ -157,21 +156,14 @@ func (s *State) checkRequeue(j *api.Job, sequel api.Sequel) (func(record), error
 	switch {
 	case j.Kind != api.JobKind_BATCH:
 		return nil, fault.New("Only batch jobs are accepted or processed")
+	case len(s.Components(j)) < int(j.Component.GetSize()):
+		return nil, fault.Hintf(fault.AlreadyDone, "parts of job %d ended too long ago", job.Family(j))
 	case !s.requeueable(j):
 		return nil, fault.Hintf(fault.Disabled, "job %s has --no-requeue, or the cluster has JobRequeue=0", job.Label(j))
 	case j.State == api.JobState_PENDING:
 		return nil, fault.New(fault.JobPending)
-	case j.Component != nil && len(s.Components(j)) < int(j.Component.Size):
-		return nil, fault.Hintf(fault.AlreadyDone, "parts of job %d ended too long ago", job.Family(j))
-	case job.Active(j):
-		return func(r record) { s.stop(r, ending{state: api.JobState_REQUEUED, sequel: sequel}) }, nil
-	case j.Completing:
-		return func(r record) {
-			r.editRun().Sequel = sequel
-			s.put(r)
-		}, nil
 	}
-	return func(r record) { s.requeue(r, sequel) }, nil
+	return func(r record) { s.conclude(r, ending{state: api.JobState_REQUEUED, sequel: sequel}) }, nil
 }
 
 func (s *State) checkSuspend(j *api.Job, suspend bool) (func(record), error) {
@@ -182,10 +174,14 @@ func (s *State) checkSuspend(j *api.Job, suspend bool) (func(record), error) {
 		return nil, fault.New(fault.AlreadyDone)
 	case suspend && j.State == api.JobState_SUSPENDED:
 		return nil, fault.New("Job is not running")
+	case suspend && j.PreemptTime != 0:
+		return nil, fault.Hintf(fault.Disabled, "job %s is being preempted", job.Label(j))
 	case suspend:
-		return func(r record) { s.suspend(r, "") }, nil
+		return s.suspend, nil
 	case j.State != api.JobState_SUSPENDED:
 		return nil, fault.New("Job is not suspended")
+	case j.PreemptTime != 0:
+		return nil, fault.Hintf(fault.Disabled, "job %s was %s, and resumes when its CPUs are free", job.Label(j), j.Cause)
 	}
 	return s.resume, nil
 }

@@ -99,10 +99,10 @@ func (s *State) hostDone(r record, host string, e ending) {
 	case job.Active(j) && e.state == api.JobState_NODE_FAIL && survives(j, func(share *api.Share) bool { return share.Host == host }):
 		s.put(r)
 	case job.Active(j):
-		if j.PreemptTime != 0 && e.state != api.JobState_COMPLETED {
-			e.state, e.reason, e.cause, e.sequel = api.JobState_PREEMPTED, "", j.Cause, run.Sequel
+		if j.State == api.JobState_RUNNING && j.PreemptTime != 0 && e.state != api.JobState_COMPLETED {
+			e = s.preempted(r)
 		}
-		s.stop(r, e)
+		s.conclude(r, e)
 	case j.Completing:
 		if j.Exit == nil && j.Kind == api.JobKind_BATCH {
 			j.Exit = e.exit
@@ -156,7 +156,7 @@ func (s *State) silence(host string) {
 	for _, id := range s.jobsOn(host) {
 		switch r := s.get(id); {
 		case job.Active(r.job) && !survives(r.job, func(share *api.Share) bool { return share.Host == host }):
-			s.stop(r, ending{state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: cause, sequel: s.requeueIfAllowed(r.job)})
+			s.conclude(r, ending{state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: cause, sequel: s.requeueIfAllowed(r.job)})
 		case r.job.Completing:
 			s.proceed(r.edit())
 		}

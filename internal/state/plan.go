@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // carryOut starts and preempts what the scheduler planned, as far as that is still right.
@@ -45,18 +44,25 @@ func (s *State) preempt(p *api.Preemption) {
 	if r.job == nil || r.job.Run != p.Run || r.job.State != api.JobState_RUNNING || r.job.PreemptTime != 0 {
 		return
 	}
-	cause := fmt.Sprintf("preempted by job %d", p.ForJobId)
+	r = r.edit()
+	r.job.PreemptTime, r.job.Cause = s.now, fmt.Sprintf("preempted by job %d", p.ForJobId)
 	if p.Mode == api.PreemptMode_PREEMPT_SUSPEND {
-		s.suspend(r, cause)
+		s.suspend(r)
 		return
 	}
-	r = r.edit()
-	r.job.PreemptTime, r.job.Cause = s.now+max(0, p.GraceTime), cause
+	r.job.PreemptTime += max(0, p.GraceTime)
 	if p.Mode == api.PreemptMode_PREEMPT_REQUEUE {
-		r.editRun().Sequel = s.requeueIfAllowed(r.job)
+		r.editRun().Sequel = api.Sequel_SEQUEL_REQUEUE
 	}
 	s.put(r)
-	if job.Active(r.job) {
-		s.agenda.review.Insert(r.job.Id)
+	s.review(r)
+}
+
+// preempted is how a job ends whose grace time has begun.
+func (s *State) preempted(r record) ending {
+	e := ending{state: api.JobState_PREEMPTED, cause: r.job.Cause}
+	if r.run.Sequel != api.Sequel_SEQUEL_END {
+		e.sequel = s.requeueIfAllowed(r.job)
 	}
+	return e
 }

@@ -58,57 +58,59 @@ func (s *State) start(r record, plan *api.Start) {
 	s.put(r)
 }
 
-func (s *State) suspend(r record, cause string) {
-	r = r.edit()
-	r.job.State, r.job.SuspendTime, r.job.Cause = api.JobState_SUSPENDED, s.now, cause
+// suspend takes an edited job.
+func (s *State) suspend(r record) {
+	r.job.State, r.job.SuspendTime = api.JobState_SUSPENDED, s.now
 	s.put(r)
 }
 
 func (s *State) resume(r record) {
 	r = r.edit()
 	r.job.SuspendedFor += s.now - r.job.SuspendTime
-	r.job.State, r.job.SuspendTime, r.job.Cause = api.JobState_RUNNING, s.now, ""
+	r.job.State, r.job.SuspendTime, r.job.Cause, r.job.PreemptTime = api.JobState_RUNNING, s.now, "", 0
 	s.put(r)
 }
 
-// abandon ends a waiting job, and the parts that would have started with it.
-func (s *State) abandon(r record, e ending) {
-	s.abandonPart(r.edit(), e)
-	if r.job.Component == nil {
+// conclude ends a job or its run, or has it wait again, from whatever state it is
+// in. The parts of a heterogeneous job go together, except that one which does
+// not run the script may end early.
+func (s *State) conclude(r record, e ending) {
+	alone := r.job.Component == nil || r.job.Component.Offset > 0 && job.Active(r.job) && e.sequel == api.Sequel_SEQUEL_END
+	s.concludePart(r, e)
+	if alone {
 		return
 	}
+	e.exit = nil
 	for _, part := range s.Components(r.job) {
-		if part.State == api.JobState_PENDING {
-			s.abandonPart(s.get(part.Id).edit(), e)
+		if part.Id != r.job.Id {
+			s.concludePart(s.get(part.Id), e)
 		}
 	}
 }
 
-func (s *State) abandonPart(r record, e ending) {
+func (s *State) concludePart(r record, e ending) {
+	again := e.sequel != api.Sequel_SEQUEL_END
+	switch r = r.edit(); {
+	case job.Active(r.job), r.job.Completing && !again && r.run.Sequel != e.sequel:
+		s.stop(r, e)
+	case r.job.Completing && again:
+		r.editRun().Sequel = e.sequel
+		s.put(r)
+	case r.pending() && !again:
+		s.abandon(r, e)
+	case job.Ended(r.job) && again:
+		s.requeue(r, e.sequel)
+	}
+}
+
+func (s *State) abandon(r record, e ending) {
 	s.record(r.job, e)
 	s.archive(r)
 	s.put(r)
 }
 
-// stop settles the outcome of a run and has its hosts end it. The parts of a
-// heterogeneous job stop with the one that runs the script, and are requeued together.
+// stop settles the outcome of a run, and has its hosts end it.
 func (s *State) stop(r record, e ending) {
-	s.stopPart(r, e)
-	if c := r.job.Component; c == nil || c.Offset > 0 && e.sequel == api.Sequel_SEQUEL_END {
-		return
-	}
-	e.exit = nil
-	for _, part := range s.Components(r.job) {
-		if other := s.get(part.Id); job.Active(other.job) {
-			s.stopPart(other, e)
-		} else if other.ended && e.sequel != api.Sequel_SEQUEL_END {
-			s.requeue(other.edit(), e.sequel)
-		}
-	}
-}
-
-func (s *State) stopPart(r record, e ending) {
-	r = r.edit()
 	if r.job.State == api.JobState_SUSPENDED {
 		r.job.SuspendedFor += max(0, earliest(e.at, s.now)-r.job.SuspendTime)
 	}
@@ -191,7 +193,8 @@ func (s *State) archive(r record) {
 
 // requeueable reports whether j can run again after a run that was cut short.
 func (s *State) requeueable(j *api.Job) bool {
-	return j.Kind == api.JobKind_BATCH && chosen(j.Queueing.Requeue, s.config.Jobs.GetRequeue())
+	return j.Kind == api.JobKind_BATCH && chosen(j.Queueing.Requeue, s.config.Jobs.GetRequeue()) &&
+		len(s.Components(j)) >= int(j.Component.GetSize())
 }
 
 func (s *State) requeueIfAllowed(j *api.Job) api.Sequel {

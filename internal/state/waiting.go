@@ -73,11 +73,11 @@ func lastStart(j *api.Job) int64 {
 
 func (s *State) reviewWaiting(old record) {
 	if last := lastStart(old.job); last != 0 && last <= s.now {
-		s.abandon(old, ending{state: api.JobState_DEADLINE, reason: job.ReasonDeadline, cause: "it could no longer end by its deadline"})
+		s.conclude(old, ending{state: api.JobState_DEADLINE, reason: job.ReasonDeadline, cause: "it could no longer end by its deadline"})
 		return
 	}
 	if s.hopeless(old.job) {
-		s.abandon(old, ending{
+		s.conclude(old, ending{
 			state: api.JobState_CANCELLED, reason: job.ReasonDependencyFailed,
 			cause: "its dependency can never be met: " + job.DependencyText(old.job.Dependency),
 		})

@@ -1,0 +1,116 @@
+package state
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// account follows how many tasks of each family have not ended, and checks each start.
+func (w *world) account(change Change) {
+	old, j := change.Old, change.New
+	if was := old != nil && job.Ended(old); job.Ended(j) && !was {
+		w.accepted[job.Family(j)] -= job.Count(j)
+		if !slices.ContainsFunc(w.effects.Ended, func(run EndedRun) bool { return run.Job.Id == j.Id }) {
+			w.t.Fatalf("job %d ended and was not sent to history", j.Id)
+		}
+	} else if was && !job.Ended(j) {
+		w.accepted[job.Family(j)] += job.Count(j)
+	}
+	if !job.Active(j) || old.GetState() != api.JobState_PENDING {
+		return
+	}
+	if j.Hold != api.Hold_NOT_HELD || j.Dependency != nil || j.Queueing.Begin > w.clock {
+		w.t.Fatalf("job %d started too soon: %v", j.Id, j)
+	}
+	if limit := int(j.Array.GetMaxRunning()); limit > 0 && w.arrays[j.Array.JobId].running > limit {
+		w.t.Fatalf("array %d is over its limit", j.Array.JobId)
+	}
+	for _, k := range w.keepers {
+		for key := range k.live {
+			if key.id == j.Id {
+				w.t.Fatalf("job %d started again while run %d goes on at %s", j.Id, key.run, k.name)
+			}
+		}
+	}
+}
+
+func (w *world) checkNoneLost() {
+	live := map[uint32]int{}
+	for r := range w.live {
+		live[job.Family(r.job)] += job.Count(r.job)
+	}
+	for family, want := range w.accepted {
+		if live[family] != want {
+			w.t.Fatalf("%d tasks of job %d are live, want %d", live[family], family, want)
+		}
+	}
+}
+
+func (w *world) check() {
+	w.checkReplica()
+	taken := map[string]cpuset.Set{}
+	for r := range w.live {
+		j := r.job
+		if job.Allocated(j) != (len(r.run.GetAwaited()) > 0) {
+			w.t.Fatalf("job %v has the run %v", j, r.run)
+		}
+		// A review is owed for every change that matters, so none may be outstanding.
+		if fresh := r.edit(); r.pending() {
+			if w.assess(fresh); fresh.job.Reason != j.Reason || fresh.job.Dependency != j.Dependency || w.agenda.review.Len() > 0 {
+				w.t.Fatalf("job %v should be %v", j, fresh.job)
+			}
+		}
+		if j.State != api.JobState_RUNNING {
+			continue
+		}
+		for _, share := range j.Allocation.Shares {
+			if taken[share.Node].Overlaps(share.Cpus) {
+				w.t.Fatalf("job %d shares CPUs of %s", j.Id, share.Node)
+			}
+			taken[share.Node] = taken[share.Node].Union(share.Cpus)
+		}
+	}
+}
+
+func (w *world) checkReplica() {
+	if w.jobs.Len() != w.replica.jobs.Len() || w.nextID != w.replica.nextID || w.NextAlarm() != w.replica.NextAlarm() {
+		w.t.Fatalf("the replicas differ in size, next id or next alarm")
+	}
+	for _, change := range slices.Concat(w.effects.Changes, w.replica.effects.Changes) {
+		mine, theirs := w.get(change.New.Id), w.replica.get(change.New.Id)
+		if !proto.Equal(mine.job, theirs.job) || !proto.Equal(mine.run, theirs.run) {
+			w.t.Fatalf("the replicas differ:\n%v %v\n%v %v", mine.job, mine.run, theirs.job, theirs.run)
+		}
+	}
+}
+
+// checkStuck allows a job to wait on a whole and idle cluster only for a dependency.
+func (w *world) checkStuck(r record) {
+	for _, part := range w.Components(r.job) {
+		if part.Dependency != nil {
+			return
+		}
+	}
+	w.t.Fatalf("job %v is stuck", Describe(r.job, w.sched.Standings(w.clock)))
+}
+
+func (w *world) checkEmpty() {
+	for _, s := range []*State{w.State, w.replica} {
+		left := s.jobs.Len() + len(s.arrays) + len(s.dependents) + s.names.Len() + s.alarms.set.Len() + s.ended.set.Len() + len(s.results.byKey)
+		for set := range maps.Values(s.onHost) {
+			left += set.Len()
+		}
+		for _, n := range s.nodes.list {
+			left += int(s.sched.Use(n.Spec.Name, w.clock).GetCpus())
+		}
+		if left > 0 {
+			w.t.Fatalf("%d things are left over: %d jobs, %d arrays, %d dependents", left, s.jobs.Len(), len(s.arrays), len(s.dependents))
+		}
+	}
+}

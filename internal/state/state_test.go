@@ -1,0 +1,165 @@
+package state
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+func asArray(text string) func(*api.JobSpec) { return func(s *api.JobSpec) { s.Array = text } }
+func after(text string) func(*api.JobSpec)   { return func(s *api.JobSpec) { s.Dependency = text } }
+func limit(seconds int64) func(*api.JobSpec) {
+	return func(s *api.JobSpec) { s.Queueing.TimeLimit = seconds }
+}
+
+func TestRepeatedRequestActsOnce(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	cmd := submitCommand(1000, batch())
+	cmd.Key = "k"
+	first := c.must(cmd)
+	c.State = reload(t, c.State)
+	if again := c.must(cmd); !slices.Equal(again.Ids, first.Ids) {
+		t.Errorf("the repeat got %v, the first %v", again.Ids, first.Ids)
+	}
+	cmd.Actor = owner(1001)
+	c.must(cmd)
+	c.expect(t, "1 PD", "2 PD")
+}
+
+func TestRefusedRequestQueuesNothing(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	result, _ := c.apply(submitCommand(1000, batch(), batch(after("afterok:99"))))
+	if result.Fault.GetMessage() != string(fault.Dependency) {
+		t.Errorf("got %v", result)
+	}
+	c.expect(t)
+}
+
+func TestRequeueRevivesAFailedChain(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	c.submit(after("afterok:1"))
+	c.schedule()
+	c.end("1", api.JobState_FAILED)
+	c.expect(t, "2 PD DependencyNeverSatisfied")
+	c.must(controlCommand(api.JobAction_REQUEUE, "1"))
+	c.expect(t, "1 PD", "2 PD Dependency")
+	c.schedule()
+	c.end("1", api.JobState_COMPLETED)
+	c.expect(t, "2 PD")
+}
+
+func TestDependencyOnAForgottenJob(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	for _, state := range []api.JobState{api.JobState_COMPLETED, api.JobState_FAILED} {
+		cmd := submitCommand(1000, batch(after("afterok:77")))
+		cmd.Outcomes = []*api.Outcome{{JobId: 77, State: state}}
+		c.must(cmd)
+	}
+	c.expect(t, "1 PD", "2 PD DependencyNeverSatisfied")
+}
+
+func TestCorrespondingTasks(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit(asArray("1-4"))
+	c.schedule()
+	c.end("1_1", api.JobState_COMPLETED)
+	c.end("1_2", api.JobState_FAILED)
+	c.submit(asArray("1-4"), after("aftercorr:1"))
+	c.expect(t, "1_4 R", "1_3 R", "5_[3-4] PD Dependency", "5_[1] PD", "5_[2] PD DependencyNeverSatisfied")
+	c.end("1_4", api.JobState_COMPLETED)
+	c.expect(t, "1_3 R", "5_[3] PD Dependency", "5_[1] PD", "5_[2] PD DependencyNeverSatisfied", "5_4 PD")
+}
+
+func TestSilenceNeverStartsASecondRun(t *testing.T) {
+	for name, clear := range map[string]func(*cluster){
+		"the host confirms": func(c *cluster) { c.must(reportCommand("n0", &api.RunEnd{Id: &api.RunId{JobId: 1}})) },
+		"the host reboots":  func(c *cluster) { c.must(helloCommand("n0", "second")) },
+		"the owner says so": func(c *cluster) { c.must(controlCommand(api.JobAction_RELEASE, "1")) },
+		"the limit passes":  func(c *cluster) { c.clock += 600 + 2 + overMargin; c.must(&api.Command{}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, testConfig(2))
+			c.submit(limit(600))
+			c.schedule()
+			c.must(&api.Command{Action: &api.Command_Silence{Silence: "n0"}})
+			c.schedule()
+			c.expect(t, "1 PD NodeDown")
+			clear(c)
+			c.schedule()
+			c.expect(t, "1 R")
+		})
+	}
+}
+
+func TestLateReportKeepsTheTrueEnd(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	c.schedule()
+	c.clock += 50
+	c.must(reportCommand("n0", &api.RunEnd{Id: &api.RunId{JobId: 1}, State: api.JobState_COMPLETED, Elapsed: 7}))
+	if got := job.Elapsed(c.Job(1), c.clock); got != 7 {
+		t.Errorf("it ran for %d s, want 7", got)
+	}
+}
+
+func TestHostSpeaksOnlyForItsOwnRuns(t *testing.T) {
+	c := newCluster(t, testConfig(2))
+	c.submit(func(s *api.JobSpec) { s.Resources.Nodes = "n0" })
+	c.schedule()
+	c.must(reportCommand("n1", &api.RunEnd{Id: &api.RunId{JobId: 1}, State: api.JobState_FAILED}))
+	c.expect(t, "1 R")
+}
+
+func TestRestoreRunsNothingAgain(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	c.schedule()
+	c.submit()
+	c.must(&api.Command{Action: &api.Command_Restore{Restore: &api.Restoration{}}})
+	c.must(helloCommand("n0", "first"))
+	c.expect(t, "2 PD JobHeldAdmin")
+	if id := c.submit(); id <= restoreMargin {
+		t.Errorf("the next id is %d", id)
+	}
+}
+
+func TestEnvironmentsSurviveSharing(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	environments := [][]string{{"A=1", "B=2", "C=3"}, {"A=1", "C=4"}, {"X=\xff"}, nil}
+	for _, environment := range environments {
+		c.submit(func(s *api.JobSpec) { s.Environment = environment })
+	}
+	c.schedule()
+	c.State = reload(t, c.State)
+	for i, want := range environments {
+		if got := c.Run(uint32(i+1), "n0", true).Environment; !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+			t.Errorf("job %d has %q, want %q", i+1, got, want)
+		}
+	}
+}
+
+func TestDamagedSnapshotIsRefused(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	data := snapshotBytes(t, c.State)
+	for size := range data {
+		if _, err := Load(bytes.NewReader(data[:size])); err == nil {
+			t.Fatalf("the first %d of %d bytes loaded", size, len(data))
+		}
+	}
+	snapshot := c.Snapshot()
+	snapshot.head.Version++
+	var newer bytes.Buffer
+	if err := snapshot.Write(&newer); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Load(&newer); err == nil || !strings.Contains(err.Error(), "version 2") {
+		t.Errorf("a newer snapshot gave %v", err)
+	}
+}
