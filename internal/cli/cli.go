@@ -37,10 +37,18 @@ type Command struct {
 	Details string
 	// Options lists the options for help, manual pages and completion. It may be nil.
 	Options func() []getopt.Spec
+	// Reference lists what else the command knows, for the manual: its fields, say. It may be nil.
+	Reference func() []Terms
 	// UsageStatus is the exit status after a mistake in the options, if not 1.
 	UsageStatus Exit
 	// Run returns nil, an Exit, or an error to report before exiting with 1.
 	Run func(context.Context, *Call) error
+}
+
+// Terms is a titled list of words.
+type Terms struct {
+	Title string
+	Words []string
 }
 
 // Exit ends a command with that status and no further message.

@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
@@ -22,7 +24,9 @@ type Option[T any] struct {
 func Specs[T any](options []Option[T]) []getopt.Spec {
 	specs := make([]getopt.Spec, len(options))
 	for i := range options {
-		specs[i] = options[i].Spec
+		if specs[i] = options[i].Spec; options[i].Set == nil {
+			specs[i].Absent = cmp.Or(specs[i].Absent, "it has no effect")
+		}
 	}
 	return specs
 }
@@ -35,6 +39,9 @@ func Parse[T any](c *Call, options []Option[T], target *T, order getopt.Order) (
 	}
 	for _, match := range matches {
 		option := &options[match.Index]
+		if option.Refused {
+			return nil, fault.Hintf(fault.Kind("--"+option.Long+" is not supported"), "%s", option.Absent)
+		}
 		if option.Set == nil {
 			c.Notef("--%s has no effect in Sluice", option.Long)
 		} else if err := option.Set(target, match.Value); err != nil {

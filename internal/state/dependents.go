@@ -146,30 +146,23 @@ func (s *State) indexName(old, r record) {
 		return
 	}
 	s.names.Delete(from)
-	// The job that now leads may be a singleton, and so may the rest of its family.
-	var family uint32
-	s.eachOfName(from, func(key nameKey) bool {
-		family = cmp.Or(family, key.family)
-		leads := key.waiting && key.family == family && s.Job(key.id).Dependency != nil
-		if leads {
-			s.agenda.review.Insert(key.id)
-		}
-		return leads
-	})
+	// The job that now leads may be a singleton.
+	if first, ok := s.leaderOfName(from); ok && first.waiting && s.Job(first.id).Dependency != nil {
+		s.agenda.review.Insert(first.id)
+	}
 }
 
-func (s *State) eachOfName(of nameKey, visit func(nameKey) bool) {
+func (s *State) leaderOfName(of nameKey) (first nameKey, ok bool) {
 	s.names.Ascend(nameKey{name: of.name, uid: of.uid}, func(key nameKey) bool {
-		return key.name == of.name && key.uid == of.uid && visit(key)
+		first, ok = key, key.name == of.name && key.uid == of.uid
+		return false
 	})
+	return first, ok
 }
 
 // firstOfName reports whether no other job of j's user and name runs or is ahead of it.
 func (s *State) firstOfName(j *api.Job) bool {
-	mine, first := nameKeyOf(j), true
-	s.eachOfName(mine, func(key nameKey) bool {
-		first = key.family == mine.family || mine.less(key)
-		return false
-	})
-	return first
+	mine := nameKeyOf(j)
+	first, ok := s.leaderOfName(mine)
+	return !ok || !first.less(mine)
 }

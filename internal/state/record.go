@@ -42,10 +42,11 @@ func (r record) pending() bool { return r.job.State == api.JobState_PENDING }
 // put stores a record whose job is the caller's own copy. Every change to a job passes through here.
 func (s *State) put(r record) {
 	r.ended = job.Ended(r.job)
+	old, _ := s.jobs.Set(r.job.Id, r)
+	s.indexName(old, r)
 	if r.pending() {
 		s.assess(r)
 	}
-	old, _ := s.jobs.Set(r.job.Id, r)
 	s.reindex(old, r)
 	s.book.Observe(old.job, r.job, s.now)
 	s.sched.Observe(old.job, r.job, s.now)
@@ -63,10 +64,9 @@ func (s *State) forget(id uint32) {
 	}
 }
 
-// reindex moves a job in every index. Either record may be empty.
+// reindex moves a job in the indexes that its assessment bears on. Either record may be empty.
 func (s *State) reindex(old, r record) {
 	s.indexTimes(old, r)
-	s.indexName(old, r)
 	s.indexArray(old, r)
 	if old.run == r.run {
 		return

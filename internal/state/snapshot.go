@@ -20,6 +20,8 @@ import (
 // partSize is how many jobs or results go in one part of a snapshot.
 const partSize = 4096
 
+const bufferSize = 64 << 10
+
 // Snapshot is the state at one moment.
 type Snapshot struct {
 	head    *api.SnapshotHead
@@ -42,7 +44,7 @@ func (s *State) Snapshot() *Snapshot {
 
 // Write writes the snapshot as Load reads it.
 func (v *Snapshot) Write(out io.Writer) error {
-	w := snapshotWriter{out: bufio.NewWriterSize(out, 1<<20), scripts: map[unique.Handle[string]]uint32{}, bases: map[*environment]uint32{}}
+	w := snapshotWriter{out: bufio.NewWriterSize(out, bufferSize), scripts: map[unique.Handle[string]]uint32{}, bases: map[*environment]uint32{}}
 	w.write(v.head)
 	var batch []record
 	v.jobs.Scan(func(_ uint32, r record) bool {
@@ -98,7 +100,7 @@ func (w *snapshotWriter) writeJobs(records []record) {
 
 // Load reads a snapshot.
 func Load(in io.Reader) (*State, error) {
-	l := loader{State: New(), in: bufio.NewReaderSize(in, 1<<20)}
+	l := loader{State: New(), in: bufio.NewReaderSize(in, bufferSize)}
 	head := &api.SnapshotHead{}
 	if err := l.read(head); err != nil {
 		return nil, err
@@ -174,6 +176,7 @@ func (l *loader) loadPart(part *api.SnapshotPart) error {
 			r.payload = &payload{l.scripts[stored.Script-1], l.bases[stored.Environment-1], stored.AddedVariables, stored.DroppedVariables}
 		}
 		l.jobs.Load(j.Id, r)
+		l.indexName(record{}, r)
 		l.reindex(record{}, r)
 	}
 	return nil

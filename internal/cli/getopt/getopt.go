@@ -21,6 +21,11 @@ type Spec struct {
 	Optional bool
 	// Help is one line. If it is empty, the option is not listed.
 	Help string
+	// Variable names an environment variable that stands for the option.
+	Variable string
+	// Absent says why Sluice lacks the option. It then gets a note or, if Refused, an error.
+	Absent  string
+	Refused bool
 }
 
 // Match is one use of the option at Index among the specs.
