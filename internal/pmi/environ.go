@@ -12,6 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// EmulatedVariable is set for every task on an emulated node.
+const EmulatedVariable = "SLUICE_EMULATED"
+
 // Emulated nodes share one host and talk over loopback, which these libraries would skip.
 var emulatedSettings = []string{
 	"OMPI_MCA_btl_tcp_if_include=lo",
@@ -19,6 +22,7 @@ var emulatedSettings = []string{
 	"OMPI_MCA_osc=^ucx", // replaces Debian's list, which leaves no way to do RMA over TCP
 	"UCX_NET_DEVICES=lo",
 	"FI_TCP_IFACE=lo",
+	EmulatedVariable + "=1",
 }
 
 // A rank that spins while it waits starves the rank that it waits for.

@@ -179,7 +179,7 @@ func (st *Step) abortIfStranded() {
 	}
 }
 
-func (id fenceID) key() string { return fmt.Sprint(id.Ranks, id.Name) }
+func (id fenceID) key() string { return fmt.Sprint(id.Ranks) + string(id.Name) }
 
 func (st *Step) fenceFor(id fenceID) *fence {
 	if f := st.fences[id.key()]; f != nil {

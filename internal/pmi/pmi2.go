@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// threadField marks which of a client's threads asks, and is echoed in the reply.
+const threadField = "thrid" //nolint:misspell // the protocol's spelling
+
 // readPMI2 reads a length of six characters and then "key=value;" pairs, in which ";;" is a semicolon.
 func readPMI2(in io.Reader) (fields, error) {
 	var header [6]byte
@@ -54,8 +57,8 @@ func (c *client) conversePMI2() error {
 			continue
 		}
 		head, write := "cmd="+escapePMI2(request["cmd"])+"-response;", c.expectReply()
-		if thread, ok := request["thrid"]; ok {
-			head += "thrid=" + escapePMI2(thread) + ";"
+		if thread, ok := request[threadField]; ok {
+			head += threadField + "=" + escapePMI2(thread) + ";"
 		}
 		err = c.handlePMI2(request, func(reply string) { write(fmt.Appendf(nil, "%6d%s%s", len(head)+len(reply), head, reply)) })
 		if err != nil || request["cmd"] == "finalize" {

@@ -71,7 +71,7 @@ func (l *launch) startWithLauncher() (*Process, error) {
 	// The socket closes without an answer at exec, or if the launcher is killed: then its exit status tells.
 	var failure ExecError
 	if json.NewEncoder(ours).Encode(o) != nil || json.NewDecoder(ours).Decode(&failure) != nil {
-		return p, nil //nolint:nilerr // see above
+		return p, nil
 	}
 	p.Wait()
 	return nil, &failure

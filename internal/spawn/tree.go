@@ -248,14 +248,14 @@ func (g *treeGroup) usage() Usage {
 	if g.job == nil {
 		return g.used
 	}
-	live, _ := g.sample()
+	live := g.sample()
 	live.add(g.used)
 	return live
 }
 
 // sample measures a step's live processes.
-func (g *treeGroup) sample() (live Usage, pids []int) {
-	pids = g.members()
+func (g *treeGroup) sample() (live Usage) {
+	pids := g.members()
 	for _, pid := range pids {
 		stat, _ := readStat(pid)
 		live.add(Usage{User: stat.user, System: stat.system, Memory: stat.resident})
@@ -269,7 +269,7 @@ func (g *treeGroup) sample() (live Usage, pids []int) {
 		}
 	}
 	g.used.PeakMemory = max(g.used.PeakMemory, live.Memory)
-	return live, pids
+	return live
 }
 
 // enforceMemory kills the largest step of a group that is over its limit.
@@ -286,7 +286,7 @@ func (g *treeGroup) enforceMemory() {
 	var total, most int64
 	var largest *treeGroup
 	for _, step := range steps {
-		live, _ := step.sample()
+		live := step.sample()
 		total += live.Memory
 		if live.Memory > most {
 			largest, most = step, live.Memory
