@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -162,6 +164,8 @@ func (s *State) checkRequeue(j *api.Job, sequel api.Sequel) (func(record), error
 		return nil, fault.Hintf(fault.Disabled, "job %s has --no-requeue, or the cluster has JobRequeue=0", job.Label(j))
 	case j.State == api.JobState_PENDING:
 		return nil, fault.New(fault.JobPending)
+	case slices.ContainsFunc(s.Components(j), func(part *api.Job) bool { return part.Dependency != nil }):
+		return nil, fault.Hintf(fault.Dependency, "job %s ended before its dependency was met; submit it again", job.Label(j))
 	}
 	return func(r record) { s.conclude(r, ending{state: api.JobState_REQUEUED, sequel: sequel}) }, nil
 }

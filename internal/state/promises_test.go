@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 
@@ -80,11 +81,16 @@ func (w *world) check() {
 
 func (w *world) checkReplica() {
 	if w.jobs.Len() != w.replica.jobs.Len() || w.nextID != w.replica.nextID || w.NextAlarm() != w.replica.NextAlarm() {
-		w.t.Fatalf("the replicas differ in size, next id or next alarm")
+		w.t.Fatalf("the replicas differ after the changes\n%v\n%v", w.effects.Changes, w.replica.effects.Changes)
 	}
+	var ids []uint32
 	for _, change := range slices.Concat(w.effects.Changes, w.replica.effects.Changes) {
-		mine, theirs := w.get(change.New.Id), w.replica.get(change.New.Id)
-		if !proto.Equal(mine.job, theirs.job) || !proto.Equal(mine.run, theirs.run) {
+		ids = append(ids, change.New.Id)
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		mine, theirs := w.get(id), w.replica.get(id)
+		if !alike(mine.job, theirs.job) || !alike(mine.run, theirs.run) {
 			w.t.Fatalf("the replicas differ:\n%v %v\n%v %v", mine.job, mine.run, theirs.job, theirs.run)
 		}
 	}
@@ -113,4 +119,11 @@ func (w *world) checkEmpty() {
 			w.t.Fatalf("%d things are left over: %d jobs, %d arrays, %d dependents", left, s.jobs.Len(), len(s.arrays), len(s.dependents))
 		}
 	}
+}
+
+// alike is several times quicker than proto.Equal.
+func alike(a, b proto.Message) bool {
+	x, _ := proto.Marshal(a)
+	y, _ := proto.Marshal(b)
+	return bytes.Equal(x, y)
 }

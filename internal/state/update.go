@@ -102,14 +102,20 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Out
 }
 
 func (s *State) storeUpdate(r record, req *api.UpdateJobsRequest, outcomes []*api.Outcome) {
-	if req.MaxRunning != nil {
-		r.job.Array = proto.CloneOf(r.job.Array)
-		r.job.Array.MaxRunning = *req.MaxRunning
-	}
 	if slices.Contains(req.Fields, dependencyField) {
 		s.enqueue(r, outcomes)
 	} else {
 		s.put(r)
+	}
+	if req.MaxRunning == nil || *req.MaxRunning == r.job.Array.MaxRunning {
+		return
+	}
+	// The limit is the whole array's, whichever tasks were named.
+	for _, id := range s.arrays[r.job.Array.JobId].records() {
+		task := s.get(id).edit()
+		task.job.Array = proto.CloneOf(task.job.Array)
+		task.job.Array.MaxRunning = *req.MaxRunning
+		s.put(task)
 	}
 }
 
