@@ -95,6 +95,253 @@ func (*SiteRecord) Descriptor() ([]byte, []int) {
 	return file_site_proto_rawDescGZIP(), []int{1}
 }
 
+type GetAgentRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAgentRequest) Reset() {
+	*x = GetAgentRequest{}
+	mi := &file_site_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAgentRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAgentRequest) ProtoMessage() {}
+
+func (x *GetAgentRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAgentRequest.ProtoReflect.Descriptor instead.
+func (*GetAgentRequest) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{2}
+}
+
+type AgentStatus struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Host      string                 `protobuf:"bytes,1,opt,name=host" json:"host,omitempty"`
+	Version   string                 `protobuf:"bytes,2,opt,name=version" json:"version,omitempty"`
+	Processes []*Daemon              `protobuf:"bytes,3,rep,name=processes" json:"processes,omitempty"`
+	// At a site: the host's roles, and what keeps it from the leader, if anything does.
+	Roles         []string `protobuf:"bytes,4,rep,name=roles" json:"roles,omitempty"`
+	Trouble       string   `protobuf:"bytes,5,opt,name=trouble" json:"trouble,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AgentStatus) Reset() {
+	*x = AgentStatus{}
+	mi := &file_site_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AgentStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AgentStatus) ProtoMessage() {}
+
+func (x *AgentStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AgentStatus.ProtoReflect.Descriptor instead.
+func (*AgentStatus) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AgentStatus) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *AgentStatus) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *AgentStatus) GetProcesses() []*Daemon {
+	if x != nil {
+		return x.Processes
+	}
+	return nil
+}
+
+func (x *AgentStatus) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *AgentStatus) GetTrouble() string {
+	if x != nil {
+		return x.Trouble
+	}
+	return ""
+}
+
+type Daemon struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// controller, agent or keeper.
+	Role          string `protobuf:"bytes,1,opt,name=role" json:"role,omitempty"`
+	Pid           int32  `protobuf:"varint,2,opt,name=pid" json:"pid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Daemon) Reset() {
+	*x = Daemon{}
+	mi := &file_site_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Daemon) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Daemon) ProtoMessage() {}
+
+func (x *Daemon) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Daemon.ProtoReflect.Descriptor instead.
+func (*Daemon) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Daemon) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Daemon) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+type DownRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Cancel the jobs that run, where otherwise they make it a refusal.
+	Cancel        bool `protobuf:"varint,1,opt,name=cancel" json:"cancel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DownRequest) Reset() {
+	*x = DownRequest{}
+	mi := &file_site_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownRequest) ProtoMessage() {}
+
+func (x *DownRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownRequest.ProtoReflect.Descriptor instead.
+func (*DownRequest) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *DownRequest) GetCancel() bool {
+	if x != nil {
+		return x.Cancel
+	}
+	return false
+}
+
+type DownResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DownResponse) Reset() {
+	*x = DownResponse{}
+	mi := &file_site_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownResponse) ProtoMessage() {}
+
+func (x *DownResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownResponse.ProtoReflect.Descriptor instead.
+func (*DownResponse) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{6}
+}
+
 var File_site_proto protoreflect.FileDescriptor
 
 const file_site_proto_rawDesc = "" +
@@ -104,7 +351,23 @@ const file_site_proto_rawDesc = "" +
 	"\n" +
 	"SiteChange\"\f\n" +
 	"\n" +
-	"SiteRecordB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"SiteRecord\"\x11\n" +
+	"\x0fGetAgentRequest\"\x9c\x01\n" +
+	"\vAgentStatus\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\tR\aversion\x12/\n" +
+	"\tprocesses\x18\x03 \x03(\v2\x11.sluice.v1.DaemonR\tprocesses\x12\x14\n" +
+	"\x05roles\x18\x04 \x03(\tR\x05roles\x12\x18\n" +
+	"\atrouble\x18\x05 \x01(\tR\atrouble\".\n" +
+	"\x06Daemon\x12\x12\n" +
+	"\x04role\x18\x01 \x01(\tR\x04role\x12\x10\n" +
+	"\x03pid\x18\x02 \x01(\x05R\x03pid\"%\n" +
+	"\vDownRequest\x12\x16\n" +
+	"\x06cancel\x18\x01 \x01(\bR\x06cancel\"\x0e\n" +
+	"\fDownResponse2\x80\x01\n" +
+	"\x05Agent\x12>\n" +
+	"\bGetAgent\x12\x1a.sluice.v1.GetAgentRequest\x1a\x16.sluice.v1.AgentStatus\x127\n" +
+	"\x04Down\x12\x16.sluice.v1.DownRequest\x1a\x17.sluice.v1.DownResponseB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_site_proto_rawDescOnce sync.Once
@@ -118,17 +381,27 @@ func file_site_proto_rawDescGZIP() []byte {
 	return file_site_proto_rawDescData
 }
 
-var file_site_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_site_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_site_proto_goTypes = []any{
-	(*SiteChange)(nil), // 0: sluice.v1.SiteChange
-	(*SiteRecord)(nil), // 1: sluice.v1.SiteRecord
+	(*SiteChange)(nil),      // 0: sluice.v1.SiteChange
+	(*SiteRecord)(nil),      // 1: sluice.v1.SiteRecord
+	(*GetAgentRequest)(nil), // 2: sluice.v1.GetAgentRequest
+	(*AgentStatus)(nil),     // 3: sluice.v1.AgentStatus
+	(*Daemon)(nil),          // 4: sluice.v1.Daemon
+	(*DownRequest)(nil),     // 5: sluice.v1.DownRequest
+	(*DownResponse)(nil),    // 6: sluice.v1.DownResponse
 }
 var file_site_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	4, // 0: sluice.v1.AgentStatus.processes:type_name -> sluice.v1.Daemon
+	2, // 1: sluice.v1.Agent.GetAgent:input_type -> sluice.v1.GetAgentRequest
+	5, // 2: sluice.v1.Agent.Down:input_type -> sluice.v1.DownRequest
+	3, // 3: sluice.v1.Agent.GetAgent:output_type -> sluice.v1.AgentStatus
+	6, // 4: sluice.v1.Agent.Down:output_type -> sluice.v1.DownResponse
+	3, // [3:5] is the sub-list for method output_type
+	1, // [1:3] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_site_proto_init() }
@@ -142,9 +415,9 @@ func file_site_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_site_proto_rawDesc), len(file_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   7,
 			NumExtensions: 0,
-			NumServices:   0,
+			NumServices:   1,
 		},
 		GoTypes:           file_site_proto_goTypes,
 		DependencyIndexes: file_site_proto_depIdxs,

@@ -1,7 +1,10 @@
 package main
 
-import "github.com/sluice-hpc/sluice/internal/cli"
+import (
+	"github.com/sluice-hpc/sluice/internal/cli"
+	local "github.com/sluice-hpc/sluice/internal/cli/cluster"
+)
 
 func cluster() []*cli.Command {
-	return []*cli.Command{}
+	return []*cli.Command{local.Up, local.Down, local.Status, local.Link(commands), local.Daemon}
 }

@@ -5,8 +5,11 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"syscall"
 
 	"connectrpc.com/connect"
 
@@ -24,6 +27,8 @@ const (
 	KeyHeader = "Idempotency-Key"
 	// WireHeader holds the caller's api.WireVersion.
 	WireHeader = "Sluice-Wire"
+	// LimitHeader says why an agent turned a connection away unread.
+	LimitHeader = "Sluice-Limit"
 )
 
 // Client calls one cluster. It holds no connection, and is safe for concurrent use.
@@ -59,6 +64,25 @@ func (c *Client) Options() connect.ClientOption {
 		connect.WithInterceptors(connect.UnaryInterceptorFunc(repeatUnary)),
 	)
 }
+
+// Answers reports whether an agent is listening now.
+func (c *Client) Answers() bool { return c.listens(c.home.AgentSocket()) }
+
+func (c *Client) listens(path string) bool {
+	conn, err := c.dial(path)
+	if err == nil {
+		conn.Close()
+	}
+	return !absent(err)
+}
+
+// absent reports whether a failure to connect means that nobody listens.
+func absent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
+}
+
+// KeeperAnswers reports whether this host's keeper is listening now.
+func (c *Client) KeeperAnswers() bool { return c.listens(c.home.KeeperSocket()) }
 
 // DialKeeper connects to this host's keeper.
 func (c *Client) DialKeeper() (net.Conn, error) { return c.dial(c.home.KeeperSocket()) }

@@ -70,6 +70,8 @@ type call struct {
 	procedure string
 	// sent means that some attempt may have arrived.
 	sent bool
+	// looked means that a stopped cluster's state was asked.
+	looked bool
 	// broken is why the latest attempt got no whole answer.
 	broken error
 	// failing is when the first attempt failed.

@@ -11,7 +11,9 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+	"time"
 
+	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/home"
 )
@@ -31,9 +33,7 @@ func (c *Client) revive(request *http.Request, call *call, cause error) (*http.R
 	defer lock.Close()
 	conn, err := c.dial(c.home.AgentSocket())
 	if err != nil {
-		if purpose := call.purpose(call.procedure); c.home.IsDown() && purpose == vigil {
-			return nil, errors.New("the cluster was stopped with `sluice down`")
-		} else if c.home.IsDown() && purpose != submission {
+		if c.home.IsDown() && call.purpose(call.procedure) != submission {
 			return c.askStopped(request, call)
 		}
 		if _, err := c.home.Start(); err != nil {
@@ -63,7 +63,7 @@ func (c *Client) mayStart(cause error) error {
 		return hopeless(c.err)
 	case errors.Is(cause, fs.ErrPermission):
 		return final{fault.Hintf(fault.AccessDenied, "the cluster in %s admits only its owner, uid %d", c.home.Dir, c.home.Owner)}
-	case !errors.Is(cause, fs.ErrNotExist) && !errors.Is(cause, syscall.ECONNREFUSED):
+	case !absent(cause):
 		return cause
 	case !c.starts || !c.home.Mine():
 		return silent
@@ -91,6 +91,12 @@ func (c *Client) mayStart(cause error) error {
 // askStopped has a short-lived process answer one request from the stored state. It
 // reads the answer whole, so that a slow reader does not keep the cluster locked.
 func (c *Client) askStopped(request *http.Request, call *call) (*http.Response, error) {
+	waits := call.purpose(call.procedure) == vigil
+	// A vigil looks once, in case its job ended as the cluster stopped.
+	if waits && (call.looked || call.procedure == apiconnect.SluiceWatchJobsProcedure) {
+		return nil, errors.New("the cluster was stopped with `sluice down`")
+	}
+	call.looked = true
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, hopeless(err)
@@ -107,6 +113,9 @@ func (c *Client) askStopped(request *http.Request, call *call) (*http.Response, 
 	if err != nil {
 		conn.Close()
 		return nil, hopeless(err)
+	}
+	if waits {
+		_ = conn.SetDeadline(time.Now().Add(time.Second))
 	}
 	response, err := exchange(conn, request, call)
 	if err == nil {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/fault"
 )
 
 // transport makes each request on a connection of its own, with no goroutine.
@@ -50,6 +51,10 @@ func exchange(conn net.Conn, request *http.Request, call *call) (*http.Response,
 	if err != nil {
 		b.Close()
 		return nil, errLost
+	}
+	if limit := response.Header.Get(LimitHeader); limit != "" {
+		b.Close()
+		return nil, final{fault.Hintf(fault.TooManyJobs, "%s", limit)}
 	}
 	b.reader, response.Body = response.Body, b
 	return response, nil

@@ -125,3 +125,21 @@ func (h Home) Start(args ...string) ([]string, error) {
 	go cmd.Wait() //nolint:errcheck // only so that a long-lived command keeps no zombie
 	return outcome.Notes, nil
 }
+
+// AwaitExit calls end, and if that succeeds, waits until the process has ended. It need not be a child.
+func AwaitExit(pid int, end func() error) error {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if errors.Is(err, unix.ESRCH) {
+		return nil
+	} else if err != nil {
+		return os.NewSyscallError("pidfd_open", err)
+	}
+	defer unix.Close(fd)
+	if err := end(); err != nil {
+		return err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
+	}
+	return err
+}

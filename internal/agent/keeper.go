@@ -1,0 +1,131 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/wire"
+)
+
+const keeperLog = "keeper.log"
+
+// Keeper is the agent's side of the host's keeper, which outlives it.
+type Keeper struct {
+	Home home.Home
+	Host string
+	Log  *slog.Logger
+	// Failed, if set, is told when a keeper gives up by itself.
+	Failed func(error)
+}
+
+// Link is a connection to the keeper that carries orders and reports.
+type Link struct{ conn *wire.Conn }
+
+// Send passes on an order.
+func (l Link) Send(order *api.Order) error { return l.conn.Send(order) }
+
+// Recv waits for a report.
+func (l Link) Recv() (*api.Report, error) {
+	report := &api.Report{}
+	return report, l.conn.Receive(report)
+}
+
+// Run hands serve a new link each time that it returns, until ctx ends. It starts a keeper whenever none answers.
+func (k *Keeper) Run(ctx context.Context, serve func(context.Context, Link) error) {
+	var backoff client.Backoff
+	for last := ""; ; {
+		err := k.link(ctx, serve)
+		if ctx.Err() == nil && err != nil && err.Error() != last {
+			last = err.Error()
+			k.Log.Warn("the link between keeper and leader ended", "error", err)
+		}
+		if backoff.Wait(ctx) != nil {
+			return
+		}
+	}
+}
+
+func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) error) error {
+	if err := k.Start(); err != nil {
+		return err
+	}
+	conn, err := k.dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	frames := wire.New(conn)
+	if err := frames.Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Agent{Agent: true}}); err != nil {
+		return err
+	}
+	return serve(ctx, Link{frames})
+}
+
+func (k *Keeper) dial() (net.Conn, error) { return client.At(k.Home).DialKeeper() }
+
+func (k *Keeper) runs() bool { return client.At(k.Home).KeeperAnswers() }
+
+// Start starts a keeper unless one runs. It can be called as soon as this returns.
+func (k *Keeper) Start() error {
+	if k.runs() {
+		return nil
+	}
+	listener, err := Listen(k.Home.KeeperSocket())
+	if err != nil {
+		return err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	file, err := listener.File()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	cmd, err := k.Home.Spawn(keeperLog, file, "keeper", "--cluster", filepath.Base(k.Home.RunDir), "--host", k.Host)
+	if err != nil {
+		return err
+	}
+	go k.watch(cmd)
+	return os.WriteFile(k.pidFile(), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600)
+}
+
+func (k *Keeper) watch(cmd *exec.Cmd) {
+	if err := cmd.Wait(); err != nil {
+		k.Log.Warn("the keeper ended", "error", err)
+		if cmd.ProcessState.Exited() && k.Failed != nil {
+			k.Failed(fmt.Errorf("the keeper ended with %w; see %s", err, k.Home.Path(keeperLog)))
+		}
+	}
+}
+
+func (k *Keeper) pidFile() string { return filepath.Join(k.Home.RunDir, "keeper.pid") }
+
+// Pid returns the keeper's process, or 0 if none runs.
+func (k *Keeper) Pid() int {
+	if !k.runs() {
+		return 0
+	}
+	data, _ := os.ReadFile(k.pidFile())
+	pid, _ := strconv.Atoi(string(data))
+	return pid
+}
+
+// Stop ends the keeper, and with it whatever it runs. Run must have returned.
+func (k *Keeper) Stop() error {
+	pid := k.Pid()
+	if pid == 0 {
+		return nil
+	}
+	return home.AwaitExit(pid, func() error { return syscall.Kill(pid, syscall.SIGTERM) })
+}

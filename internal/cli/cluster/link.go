@@ -1,0 +1,59 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+)
+
+// Link is `sluice link`, for the commands that all lists.
+func Link(all func() []*cli.Command) *cli.Command {
+	return &cli.Command{
+		Name: "link", Summary: "Make sbatch, srun and the rest in a folder, as links to this program.", Operands: "FOLDER",
+		Run: func(_ context.Context, c *cli.Call) error {
+			_, operands, err := c.Scan(nil, c.Args, getopt.Anywhere)
+			if err != nil {
+				return err
+			}
+			if len(operands) != 1 {
+				return errors.New("name one folder, such as ~/.local/bin")
+			}
+			return link(operands[0], all())
+		},
+	}
+}
+
+// link changes nothing if a name is taken by another program.
+func link(dir string, commands []*cli.Command) error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	var paths []string
+	for _, command := range commands {
+		if !command.Slurm {
+			continue
+		}
+		path := filepath.Join(dir, command.Name)
+		target, _ := os.Readlink(path)
+		if _, err := os.Lstat(path); err == nil && target != program && filepath.Base(target) != "sluice" {
+			return fmt.Errorf("%s is another program; remove it, or choose another folder", path)
+		}
+		paths = append(paths, path)
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	for _, path := range paths {
+		_ = os.Remove(path) // if it stays, Symlink says so
+		if err := os.Symlink(program, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

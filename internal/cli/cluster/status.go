@@ -1,0 +1,176 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/agent"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/home"
+)
+
+const (
+	// statusPatience covers an election.
+	statusPatience = 4 * time.Second
+	// maxSkew is the difference between clocks, in seconds, past which times in listings look wrong.
+	maxSkew = 10
+)
+
+// Status is `sluice status`.
+var Status = &cli.Command{
+	Name: "status", Summary: "Show the cluster's health. It starts nothing.",
+	Details: "The exit status is 0 if the cluster answers, and 1 if it does not.",
+	Options: func() []getopt.Spec { return cli.Specs(statusOptions) }, Run: status,
+}
+
+var statusOptions = []cli.Option[bool]{
+	{Spec: getopt.Spec{Long: "json", Help: "print JSON"}, Set: func(asJSON *bool, _ string) error { *asJSON = true; return nil }},
+}
+
+// health is what status prints.
+type health struct {
+	// State is up, down (on purpose), stopped, or unreachable.
+	State       string    `json:"state"`
+	Home        string    `json:"home"`
+	Cluster     string    `json:"cluster,omitempty"`
+	Mode        string    `json:"mode,omitempty"`
+	Host        string    `json:"host,omitempty"`
+	Roles       []string  `json:"roles,omitempty"`
+	Version     string    `json:"version,omitempty"`
+	Processes   []process `json:"processes"`
+	Leader      string    `json:"leader,omitempty"`
+	Controllers []string  `json:"controllers,omitempty"`
+	Nodes       int       `json:"nodes"`
+	NodesInUse  int       `json:"nodes_in_service"`
+	Containment string    `json:"containment,omitempty"`
+	Warnings    []string  `json:"warnings"`
+}
+
+type process struct {
+	Role string `json:"role"`
+	Pid  int    `json:"pid"`
+}
+
+func status(ctx context.Context, c *cli.Call) error {
+	var asJSON bool
+	h, err := parse(c, statusOptions, &asJSON)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusPatience)
+	defer cancel()
+	report := &health{State: "stopped", Home: h.Dir, Processes: []process{}, Warnings: []string{}}
+	if client.At(h).Answers() {
+		report.ask(ctx, h)
+	} else if pid := (&agent.Keeper{Home: h}).Pid(); pid != 0 {
+		report.Processes = append(report.Processes, process{"keeper", pid})
+	} else if h.IsDown() {
+		report.State = "down"
+	}
+	if asJSON {
+		encoder := json.NewEncoder(c.Out)
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(report)
+	} else {
+		err = report.print(c)
+	}
+	if err == nil && report.State != "up" {
+		return cli.Exit(1)
+	}
+	return err
+}
+
+func (r *health) warnf(format string, args ...any) {
+	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (r *health) warn(ctx context.Context, err error) {
+	if refusal := fault.From(err); ctx.Err() == nil {
+		r.warnf("%s", strings.Join(append([]string{refusal.Error()}, refusal.Hints...), ": "))
+	} else {
+		r.warnf("no answer within %v", statusPatience)
+	}
+}
+
+func (r *health) ask(ctx context.Context, h home.Home) {
+	r.State = "unreachable"
+	self, err := agentOf(h).GetAgent(ctx, &api.GetAgentRequest{})
+	if err != nil {
+		r.warn(ctx, err)
+		return
+	}
+	r.Host, r.Version, r.Roles = self.Host, self.Version, self.Roles
+	for _, p := range self.Processes {
+		r.Processes = append(r.Processes, process{p.Role, int(p.Pid)})
+	}
+	if self.Trouble != "" {
+		r.warnf("%s", self.Trouble)
+		return
+	}
+	cluster, err := client.At(h).Sluice().GetCluster(ctx, &api.GetClusterRequest{Nodes: true})
+	if err != nil {
+		r.warn(ctx, err)
+		return
+	}
+	r.State = "up"
+	r.describe(cluster)
+}
+
+func (r *health) describe(cluster *api.Cluster) {
+	r.Cluster, r.Mode, r.Nodes = cluster.Config.ClusterName, strings.ToLower(cluster.Config.Mode.String()), len(cluster.Nodes)
+	for _, node := range cluster.Nodes {
+		if node.Host != "" && !node.Down && !node.Drain && !node.Silent {
+			r.NodesInUse++
+		}
+	}
+	for _, host := range cluster.Hosts {
+		if host.Name == r.Host {
+			r.Containment = host.Containment
+		}
+		switch skew := host.Vitals.GetClock(); {
+		case skew > maxSkew:
+			r.warnf("the clock of %s is %v ahead of the leader's", host.Name, time.Duration(skew)*time.Second)
+		case skew < -maxSkew:
+			r.warnf("the clock of %s is %v behind the leader's", host.Name, time.Duration(-skew)*time.Second)
+		}
+		if host.Version != api.Version {
+			r.warnf("the keeper of %s is Sluice %s, and this command is %s", host.Name, host.Version, api.Version)
+		}
+	}
+}
+
+func (r *health) print(c *cli.Call) error {
+	out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
+	row := func(label, text string) {
+		if text != "" {
+			fmt.Fprintf(out, "%s\t%s\n", label, cli.Printable(text))
+		}
+	}
+	row("State", r.State)
+	row("Folder", r.Home)
+	row("Host", strings.TrimSpace(r.Host+" "+strings.Join(r.Roles, ",")))
+	var processes []string
+	for _, p := range r.Processes {
+		processes = append(processes, fmt.Sprintf("%s %d", p.Role, p.Pid))
+	}
+	row("Processes", strings.Join(processes, ", "))
+	if r.Cluster != "" {
+		row("Cluster", r.Cluster+" ("+r.Mode+")")
+		row("Nodes", fmt.Sprintf("%d of %d in service", r.NodesInUse, r.Nodes))
+	}
+	row("Leader", r.Leader)
+	row("Controllers", strings.Join(r.Controllers, ", "))
+	row("Containment", r.Containment)
+	for _, warning := range r.Warnings {
+		row("Warning", warning)
+	}
+	return out.Flush()
+}

@@ -1,0 +1,211 @@
+// Package cluster holds the commands that start, stop and describe a cluster on this host.
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/daemon"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/home"
+)
+
+// Up is `sluice up`.
+var Up = &cli.Command{
+	Name: "up", Summary: "Start a personal or emulated cluster in the background.",
+	Details: "With no options, a cluster starts as it was last configured. " + home.Variable + " names its state folder.",
+	Options: func() []getopt.Spec { return cli.Specs(upOptions) }, Run: up,
+}
+
+var upOptions = []cli.Option[home.Shape]{
+	{Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "read this slurm.conf"},
+		Set: func(s *home.Shape, path string) (err error) { s.Config, err = filepath.Abs(path); return err }},
+	{Spec: getopt.Spec{Long: "emulate", Help: "host every node of the file on this machine"},
+		Set: func(s *home.Shape, _ string) error { s.Emulate = true; return nil }},
+	{Spec: getopt.Spec{Long: "multi-user", Help: "admit other users, and run each job as its submitter (needs root)"},
+		Set: func(s *home.Shape, _ string) error { s.MultiUser = true; return nil }},
+}
+
+// parse reads the options of a command that takes no operand, and finds the state folder.
+func parse[T any](c *cli.Call, options []cli.Option[T], target *T) (home.Home, error) {
+	operands, err := cli.Parse(c, options, target, getopt.Anywhere)
+	if err != nil {
+		return home.Home{}, err
+	}
+	if len(operands) > 0 {
+		return home.Home{}, fmt.Errorf("unexpected argument %q", operands[0])
+	}
+	return home.Find()
+}
+
+func up(ctx context.Context, c *cli.Call) error {
+	var shape home.Shape
+	h, err := parse(c, upOptions, &shape)
+	switch {
+	case err != nil:
+		return err
+	case shape.Emulate && shape.Config == "":
+		return errors.New("--emulate needs --config, for the nodes to host")
+	case shape.MultiUser && os.Geteuid() != 0:
+		return errors.New("--multi-user needs root, to run jobs as their submitters")
+	}
+	lock, err := h.LockStart()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	settings, err := h.Settings()
+	if err != nil {
+		return err
+	}
+	if settings != nil && client.At(h).Answers() {
+		return refresh(ctx, c, h, settings.Shape, shape)
+	}
+	if settings != nil && shape == (home.Shape{}) {
+		shape = settings.Shape
+	}
+	encoded, err := json.Marshal(shape)
+	if err != nil {
+		return err
+	}
+	notes, err := h.Start("--shape", string(encoded))
+	c.Notes(notes)
+	if err == nil && shape.MultiUser {
+		noteIfHidden(c)
+	}
+	return err
+}
+
+// refresh is `up` on a cluster that runs.
+func refresh(ctx context.Context, c *cli.Call, h home.Home, running, asked home.Shape) error {
+	if asked == (home.Shape{}) {
+		return nil
+	}
+	if asked != running {
+		return fault.Hintf(fault.Kind("a cluster with other options already runs in "+h.Dir),
+			"stop it with `sluice down`, or set %s to another folder", home.Variable)
+	}
+	response, err := client.At(h).Sluice().Reconfigure(ctx, &api.ReconfigureRequest{})
+	c.Notes(response.GetNotes())
+	return err
+}
+
+// noteIfHidden warns if other users' jobs could not run this program.
+func noteIfHidden(c *cli.Call) {
+	program, _ := os.Executable()
+	for path := program; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && info.Mode()&0o001 == 0 {
+			c.Notef("other users cannot reach %s because of the permissions of %s; install it in a folder such as /usr/local/bin", program, path)
+			return
+		}
+	}
+}
+
+// Down is `sluice down`.
+var Down = &cli.Command{
+	Name: "down", Summary: "Stop every process of Sluice's on this host. The queue is kept.",
+	Options: func() []getopt.Spec { return cli.Specs(downOptions) }, Run: down,
+}
+
+var downOptions = []cli.Option[api.DownRequest]{
+	{Spec: getopt.Spec{Long: "cancel", Help: "cancel the jobs that are running"},
+		Set: func(r *api.DownRequest, _ string) error { r.Cancel = true; return nil }},
+}
+
+func agentOf(h home.Home) apiconnect.AgentClient {
+	c := client.At(h)
+	return apiconnect.NewAgentClient(c.HTTP(), client.URL, c.Options())
+}
+
+func down(ctx context.Context, c *cli.Call) error {
+	request := &api.DownRequest{}
+	h, err := parse(c, downOptions, request)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(h.Dir); h.Mine() && err == nil {
+		lock, err := h.LockStart()
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
+	}
+	if !client.At(h).Answers() {
+		if stopped, err := reviveToStop(h); stopped || err != nil {
+			return err
+		}
+	}
+	status, err := agentOf(h).GetAgent(ctx, &api.GetAgentRequest{})
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(status.Processes, func(p *api.Daemon) bool { return p.Role == "agent" })
+	return home.AwaitExit(int(status.Processes[i].Pid), func() error {
+		_, err := agentOf(h).Down(ctx, request)
+		return err
+	})
+}
+
+// reviveToStop starts a daemon that has died, if it left a keeper, as only the daemon knows whether jobs run there.
+func reviveToStop(h home.Home) (stopped bool, err error) {
+	settings, err := h.Settings()
+	switch {
+	case settings == nil:
+		return true, err
+	case !client.At(h).KeeperAnswers():
+		return true, h.SetDown(true)
+	case settings.Site:
+		return false, errors.New("this host's keeper runs but its agent does not; start the agent first")
+	}
+	_, err = h.Start()
+	return false, err
+}
+
+// Daemon is the process of a personal or emulated cluster. Other commands start it.
+var Daemon = &cli.Command{Name: "daemon", Run: runDaemon}
+
+type daemonFlags struct {
+	shape *home.Shape
+	once  bool
+}
+
+var daemonOptions = []cli.Option[daemonFlags]{
+	{Spec: getopt.Spec{Long: "shape", Value: "JSON"}, Set: func(f *daemonFlags, text string) error { return json.Unmarshal([]byte(text), &f.shape) }},
+	{Spec: getopt.Spec{Long: "once"}, Set: func(f *daemonFlags, _ string) error { f.once = true; return nil }},
+}
+
+func runDaemon(ctx context.Context, c *cli.Call) error {
+	var flags daemonFlags
+	h, err := parse(c, daemonOptions, &flags)
+	if err != nil {
+		return err
+	}
+	starter := home.Inherited()
+	if flags.once {
+		conn, err := net.FileConn(starter)
+		if starter.Close(); err != nil {
+			return err
+		}
+		return daemon.Once(ctx, h, conn)
+	}
+	tell := func(outcome home.Outcome) {
+		_ = json.NewEncoder(starter).Encode(outcome) // it has gone, or has been told
+		starter.Close()
+	}
+	err = daemon.Local(ctx, h, flags.shape, func(notes []string) { tell(home.Outcome{Notes: notes}) })
+	if err != nil {
+		tell(home.Outcome{Refusal: fault.From(err)})
+	}
+	return err
+}

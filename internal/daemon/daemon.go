@@ -1,0 +1,216 @@
+// Package daemon puts an agent, and on some hosts a controller, together into
+// the process that serves a state folder.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/agent"
+	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/controller"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/journal"
+)
+
+const (
+	// lockPatience covers a predecessor that is still writing its snapshot.
+	lockPatience = time.Minute
+	// drainTime lets answers that are on their way leave before the process does.
+	drainTime = 250 * time.Millisecond
+)
+
+// errRunning means that another daemon serves the folder.
+var errRunning = errors.New("Sluice already runs in this state folder")
+
+// errDown is why a daemon ends after `sluice down`.
+var errDown = errors.New("stopped by `sluice down`")
+
+// daemon is what every way of running shares. It answers the agent's own service.
+type daemon struct {
+	home  home.Home
+	host  string
+	roles auth.Roles
+	log   *slog.Logger
+	// ctx ends when the process should.
+	ctx context.Context
+	end context.CancelCauseFunc
+
+	listener   net.Listener
+	controller *controller.Controller
+	keeper     *agent.Keeper
+	// quiesce returns once no job runs here.
+	quiesce func(ctx context.Context, cancel bool) error
+	// describe adds a site's part to the status.
+	describe func(*api.AgentStatus)
+	held     []io.Closer
+}
+
+func newDaemon(ctx context.Context, h home.Home) (*daemon, error) {
+	d := &daemon{home: h, roles: auth.AllRoles, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	// Handling a signal also stops the keeper, and so jobs, from inheriting a shell's choice to ignore it.
+	ctx, _ = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	d.ctx, d.end = context.WithCancelCause(ctx)
+	syscall.Umask(0o022)
+	var err error
+	d.host, err = HostName()
+	return d, err
+}
+
+// HostName is this host's name, without its domain.
+func HostName() (string, error) {
+	name, err := os.Hostname()
+	name, _, _ = strings.Cut(name, ".")
+	return name, err
+}
+
+// lock claims the state folder, waiting for a daemon that is on its way out.
+func (d *daemon) lock() error {
+	ctx, cancel := context.WithTimeout(d.ctx, lockPatience)
+	defer cancel()
+	for backoff := (client.Backoff{}); ; {
+		lock, err := d.home.LockState()
+		switch {
+		case err == nil:
+			d.held = append(d.held, lock)
+			return nil
+		case !errors.Is(err, home.ErrLocked):
+			return err
+		case client.At(d.home).Answers():
+			return errRunning
+		case backoff.Wait(ctx) != nil:
+			return err
+		}
+	}
+}
+
+// listen binds the agent's socket. Callers wait in its queue until serve.
+func (d *daemon) listen(shared bool) error {
+	if err := d.home.CreateRunDir(shared); err != nil {
+		return err
+	}
+	// systemd leaves a folder in /tmp alone while it is locked.
+	dir, err := os.Open(d.home.RunDir)
+	if err != nil {
+		return err
+	}
+	d.held = append(d.held, dir)
+	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
+	listener, err := agent.Listen(d.home.AgentSocket())
+	if err == nil {
+		d.listener = listener
+	}
+	return err
+}
+
+// journalOptions says where a state folder keeps its log.
+func journalOptions(h home.Home, log *slog.Logger) journal.Options {
+	return journal.Options{Dir: h.Path("controller/log"), Log: log}
+}
+
+func (d *daemon) openController(options controller.Options) (err error) {
+	options.Dir, options.Log = d.home.Path("controller"), d.log
+	if err := os.MkdirAll(options.Dir, 0o700); err != nil {
+		return err
+	}
+	d.controller, err = controller.Open(options)
+	return err
+}
+
+// link keeps the keeper running and linked until the function that it returns is called.
+func (d *daemon) link(serve func(context.Context, agent.Link) error) (unlink func()) {
+	ctx, cancel := context.WithCancel(d.ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		d.keeper.Run(ctx, serve)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+func (d *daemon) agent(cluster http.Handler) *agent.Agent {
+	return &agent.Agent{Host: d.host, Roles: d.roles, Cluster: cluster, Self: d, Log: d.log}
+}
+
+func (d *daemon) serve(cluster http.Handler) *http.Server {
+	server := d.agent(cluster).Serve(d.listener)
+	d.held = append(d.held, server)
+	return server
+}
+
+func drain(server *http.Server) {
+	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
+	defer cancel()
+	_ = server.Shutdown(ctx) // whoever still waits will call again
+}
+
+// close stops the controller before it drops any caller, which it would take for the end of their interactive job.
+func (d *daemon) close() error {
+	var errs []error
+	if d.listener != nil {
+		d.listener.Close()
+	}
+	if d.controller != nil {
+		errs = append(errs, d.controller.Close())
+	}
+	if errors.Is(context.Cause(d.ctx), errDown) {
+		if d.keeper != nil {
+			errs = append(errs, d.keeper.Stop())
+		}
+		errs = append(errs, os.RemoveAll(d.home.RunDir))
+	}
+	for i := len(d.held) - 1; i >= 0; i-- {
+		d.held[i].Close()
+	}
+	return errors.Join(errs...)
+}
+
+func (d *daemon) GetAgent(context.Context, *api.GetAgentRequest) (*api.AgentStatus, error) {
+	status := &api.AgentStatus{Host: d.host, Version: api.Version}
+	add := func(role string, pid int) {
+		if pid != 0 {
+			status.Processes = append(status.Processes, &api.Daemon{Role: role, Pid: int32(pid)})
+		}
+	}
+	if d.controller != nil {
+		add("controller", os.Getpid())
+	}
+	add("agent", os.Getpid())
+	if d.keeper != nil {
+		add("keeper", d.keeper.Pid())
+	}
+	if d.describe != nil {
+		d.describe(status)
+	}
+	return status, nil
+}
+
+func (d *daemon) Down(ctx context.Context, request *api.DownRequest) (*api.DownResponse, error) {
+	if caller, _ := auth.CallerFrom(ctx); d.quiesce == nil || caller.UID != d.home.Owner && caller.UID != 0 {
+		return nil, client.Wire(connect.CodePermissionDenied, fault.Hintf(fault.AccessDenied, "only uid %d can stop Sluice here", d.home.Owner))
+	}
+	// If the caller gives up half way, the cluster must not stay up with its queue stopped.
+	if err := d.quiesce(d.ctx, request.Cancel); err != nil {
+		return nil, client.Wire(connect.CodeFailedPrecondition, err)
+	}
+	err := d.home.SetDown(true)
+	d.end(errDown)
+	return &api.DownResponse{}, err
+}

@@ -1,0 +1,176 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/agent"
+	"github.com/sluice-hpc/sluice/internal/conf"
+	"github.com/sluice-hpc/sluice/internal/controller"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/hardware"
+	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/users"
+)
+
+// local is the one daemon of a personal or emulated cluster.
+type local struct {
+	*daemon
+	settings home.Settings
+}
+
+// Local runs a personal or emulated cluster until it is stopped, and calls ready
+// once its nodes are. With no shape, it runs as it was last configured.
+func Local(ctx context.Context, h home.Home, shape *home.Shape, ready func(notes []string)) (err error) {
+	d, err := newDaemon(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.close()) }()
+	if err := d.lock(); errors.Is(err, errRunning) && shape == nil {
+		ready(nil)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	l := &local{daemon: d}
+	notes, err := l.start(shape)
+	if err != nil {
+		return err
+	}
+	starting, fail := context.WithCancelCause(d.ctx)
+	defer fail(nil)
+	d.keeper.Failed = fail
+	defer d.link(func(ctx context.Context, link agent.Link) error { return d.controller.ServeHost(ctx, d.host, link) })()
+	if err := d.controller.Ready(starting, d.host); err != nil {
+		return err
+	}
+	d.quiesce = d.controller.Quiesce
+	server := d.serve(d.controller.Handler())
+	ready(notes)
+	<-d.ctx.Done()
+	drain(server)
+	return nil
+}
+
+// start does all that may refuse a new shape before it records that shape.
+func (l *local) start(shape *home.Shape) (notes []string, err error) {
+	stored, err := l.readSettings()
+	if err != nil {
+		return nil, err
+	}
+	if shape != nil {
+		l.settings.Shape = *shape
+	}
+	// Only `sluice up` reads the file again, so a crash does not put a half-edited one in force.
+	var config *api.Config
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, only `sluice up` sees new hardware
+	if shape != nil || !stored || l.settings.Config == "" && l.settings.BootID != string(boot) {
+		if config, notes, err = l.load(); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.listen(l.settings.MultiUser); err != nil {
+		return nil, err
+	}
+	l.keeper = &agent.Keeper{Home: l.home, Host: l.host, Log: l.log}
+	if !stored {
+		// Any keeper here served a folder that was since deleted.
+		if err := l.keeper.Stop(); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.open(false); err != nil {
+		return nil, err
+	}
+	if config != nil {
+		l.settings.BootID = string(boot)
+		if err := l.controller.Configure(l.ctx, config); err != nil {
+			return nil, err
+		}
+		if err := l.home.Save(l.settings); err != nil {
+			return nil, err
+		}
+	}
+	return notes, l.home.SetDown(false)
+}
+
+func (l *local) readSettings() (stored bool, err error) {
+	settings, err := l.home.Settings()
+	if settings == nil {
+		return false, err
+	}
+	if l.settings = *settings; settings.Site {
+		return false, fmt.Errorf("%s belongs to a site; start it with `sluice controller` or `sluice agent`", l.home.Dir)
+	}
+	return true, nil
+}
+
+// open returns once the controller has replayed its log.
+func (l *local) open(paused bool) error {
+	if err := l.openController(controller.Options{Journal: journalOptions(l.home, l.log), Paused: paused, Reload: l.load}); err != nil {
+		return err
+	}
+	return l.controller.Leading(l.ctx)
+}
+
+// load makes the configuration from the file, or else from the machine.
+func (l *local) load() (config *api.Config, notes []string, err error) {
+	if l.settings.Config == "" {
+		machine, err := hardware.Local()
+		if err != nil {
+			return nil, nil, err
+		}
+		config = conf.Personal(machine, l.host)
+	} else if config, notes, err = l.loadFile(); err != nil {
+		return nil, nil, err
+	}
+	owner, _ := users.ByID(l.home.Owner)
+	config.OwnerUid, config.OwnerName, config.MultiUser = l.home.Owner, owner.Name, l.settings.MultiUser
+	return config, notes, nil
+}
+
+func (l *local) loadFile() (*api.Config, []string, error) {
+	config, warnings, err := conf.Load(l.settings.Config)
+	if err != nil {
+		return nil, nil, err
+	}
+	if l.settings.Emulate {
+		conf.Emulate(config)
+		return config, conf.Notes(warnings), nil
+	}
+	config.Mode = api.Mode_PERSONAL
+	for _, node := range config.Nodes {
+		if len(config.Nodes) > 1 || !slices.Contains([]string{l.host, "localhost"}, node.Hostname) {
+			return nil, nil, fault.Hintf(fault.Kind(l.settings.Config+" has nodes other than this host, "+l.host),
+				"add --emulate to host them all here, or see `sluice init` for a cluster of several hosts")
+		}
+	}
+	return config, conf.Notes(warnings), nil
+}
+
+// Once answers one connection from the state of a cluster that is down. It starts no job and no keeper.
+func Once(ctx context.Context, h home.Home, conn net.Conn) (err error) {
+	d, err := newDaemon(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.close()) }()
+	if err := d.lock(); err != nil {
+		return err
+	}
+	l := &local{daemon: d}
+	if _, err := l.readSettings(); err != nil {
+		return err
+	}
+	if err := l.open(true); err != nil {
+		return err
+	}
+	d.agent(d.controller.Handler()).ServeOne(d.ctx, conn)
+	return nil
+}
