@@ -3,7 +3,6 @@ package account
 import (
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -180,11 +179,7 @@ func (r rule) excess(use, need int64, d demand) string {
 
 func (r rule) block(detail string) *Block {
 	kind := limitKinds[r.Kind]
-	name := kind.name
-	if r.ofQOS && kind.scope == eachUser && !strings.HasSuffix(name, "PerUser") {
-		name += "PerUser"
-	}
-	return &Block{kind.reason(r.ofQOS, r.Tres), fmt.Sprintf("%s has %s=%s; %s", r.whose, name, amountText(r.Limit, r.Value), detail)}
+	return &Block{kind.reason(r.ofQOS, r.Tres), fmt.Sprintf("%s has %s=%s; %s", r.whose, kind.title(r.ofQOS), amountText(r.Limit, r.Value), detail)}
 }
 
 // WallLimit returns the longest that j's QOS and association let it run, or 0.

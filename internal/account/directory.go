@@ -167,6 +167,11 @@ func (d *Directory) find(k Key) *api.Association {
 	return cmp.Or(d.Associations[k], d.Associations[Key{k.Account, k.User, ""}])
 }
 
+// Governing returns the association that a job runs under, or nil.
+func (d *Directory) Governing(j *api.Job) *api.Association {
+	return d.find(Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partitionsOf(j)[0]})
+}
+
 // AllowedQOS returns the names of the QOS that an association may use, sorted.
 func (d *Directory) AllowedQOS(a *api.Association) (list []string) {
 	if a == nil {

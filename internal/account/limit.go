@@ -71,6 +71,13 @@ var limitKinds = [...]limitKind{
 // ofTres reports whether the limit is a list of resources rather than one number.
 func (k limitKind) ofTres() bool { return strings.Contains(k.name, "TRES") }
 
+func (k limitKind) title(ofQOS bool) string {
+	if ofQOS && k.scope == eachUser {
+		return strings.TrimSuffix(k.name, "PerUser") + "PerUser"
+	}
+	return k.name
+}
+
 // reason spells Slurm's word for a wait on one resource, irregular as it is.
 func (k limitKind) reason(ofQOS bool, tres string) string {
 	pattern := k.assocReason
@@ -79,35 +86,23 @@ func (k limitKind) reason(ofQOS bool, tres string) string {
 	}
 	grouped, timed := k.scope == group, k.measure >= minutesUsed
 	class, _, _ := strings.Cut(tres, "/")
-	var word string
+	word := map[string]string{job.TresCPU: "Cpu", job.TresMemory: "Mem", job.TresNode: "Node", job.TresBilling: "Billing", "gres": "GRES", "license": "License"}[class]
 	switch {
 	case class == job.TresCPU && grouped && timed:
 		word = "CPU"
-	case class == job.TresCPU:
-		word = "Cpu"
-	case class == job.TresNode:
-		word = "Node"
-	case class == job.TresMemory && ofQOS && grouped && !timed:
-		word = "Mem"
-	case class == job.TresMemory && ofQOS:
+	case class == job.TresMemory && ofQOS && (!grouped || timed):
 		word = "Memory"
-	case class == job.TresMemory && grouped && !timed:
-		word = "Mem"
-	case class == "":
-	default:
-		pattern = strings.TrimSuffix(strings.TrimSuffix(pattern, "Limit"), "NotSatisfied")
-		if word = strings.ToUpper(class[:1]) + class[1:]; class == "gres" {
-			word = "GRES"
-		}
 	}
-	if word == "Memory" {
+	if !slices.Contains([]string{"", "Cpu", "CPU", "Node"}, word) && (word != "Mem" || !grouped || timed) {
 		pattern = strings.TrimSuffix(strings.TrimSuffix(pattern, "Limit"), "NotSatisfied")
 	}
 	return strings.Replace(pattern, "*", word, 1)
 }
 
-// LimitName is a limit's name in sacctmgr.
-func LimitName(kind api.LimitKind) string { return limitKinds[kind].name }
+// LimitNames lists a limit's names in sacctmgr.
+func LimitNames(kind api.LimitKind) []string {
+	return strings.Fields(limitKinds[kind].name + " " + limitKinds[kind].others)
+}
 
 // LimitText writes the limits of one kind as sacctmgr shows them: 3, 00:10:00 or cpu=8,mem=1G.
 func LimitText(limits []*api.Limit, kind api.LimitKind) string {

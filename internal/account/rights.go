@@ -49,7 +49,7 @@ func (e *editor) withinParent(old, a *api.Association) error {
 	parent := e.Effective(e.Parent(old))
 	for _, l := range a.Limits {
 		if most := findLimit(parent.Limits, l); most != nil && l.Value > most.Value && !proto.Equal(l, findLimit(old.Limits, l)) {
-			return e.denied(fmt.Sprintf("set %s above %s, the limit of %s", LimitName(l.Kind), amountText(most, most.Value), KeyOf(parent)))
+			return e.denied(fmt.Sprintf("set %s above %s, the limit of %s", limitKinds[l.Kind].name, amountText(most, most.Value), KeyOf(parent)))
 		}
 	}
 	for _, name := range e.AllowedQOS(a) {

@@ -63,7 +63,8 @@ func conditionsOf(entity api.Entity) []condition {
 		{"Organizations", func(_ *Selector, r Row) []string { return one(r.Account.GetOrganization()) }},
 		{"DefaultAccount", func(_ *Selector, r Row) []string { return one(r.User.GetDefaultAccount()) }},
 		{"AdminLevel", func(_ *Selector, r Row) []string {
-			return []string{LevelName(r.User.GetLevel()), LevelName(r.User.GetLevel())[:min(5, len(LevelName(r.User.GetLevel())))]}
+			name := LevelName(r.User.GetLevel())
+			return []string{name, strings.TrimSuffix(name, "istrator")}
 		}},
 		{"Ids", func(_ *Selector, r Row) []string { return one(strconv.Itoa(int(r.Association.Id))) }},
 		{"QOSLevel", func(s *Selector, r Row) []string { return s.dir.AllowedQOS(r.Association) }},

@@ -49,7 +49,7 @@ func settingsOf(entity api.Entity) []setting {
 	table := []setting{{names: "Names"}, {names: "Clusters"}}
 	switch entity {
 	case api.Entity_QUALITY_OF_SERVICE:
-		return slices.Concat(table[:1], qosSettings(), limitSettings(true))
+		return slices.Concat(table[:1], qosSettings(), limitSettings(true), inertSettings(ofRecord))
 	case api.Entity_COORDINATOR:
 		return []setting{{names: "Names Users"}, {names: "Accounts"}}
 	case api.Entity_ACCOUNT:
@@ -66,7 +66,19 @@ func settingsOf(entity api.Entity) []setting {
 			setting{names: "AdminLevel", part: ofRecord, apply: setLevel},
 			setting{names: "DefaultAccount", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setText(&r.User.DefaultAccount, strings.ToLower(w.value)) }})
 	}
-	return slices.Concat(table, associationSettings(), limitSettings(false))
+	return slices.Concat(table, associationSettings(), limitSettings(false), inertSettings(ofAssociation))
+}
+
+// inertSettings come with sites' dump files. Going without them lets nobody in and lifts no limit on jobs.
+func inertSettings(p part) (table []setting) {
+	for name := range strings.FieldsSeq("GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePerUser MaxJobsAccruePU MaxJobsAccruePerAccount " +
+		"MaxJobsAccruePA MinPrioThreshold DefaultWCKey WCKeys") {
+		table = append(table, setting{names: name, part: p, apply: func(e *editor, _ Row, _ word) error {
+			e.note(name + " has no effect in Sluice, and is not kept")
+			return nil
+		}})
+	}
+	return table
 }
 
 func associationSettings() []setting {

@@ -1,0 +1,228 @@
+package sacctmgr
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/account"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/ledger"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/users"
+)
+
+// wording is how Slurm reports an edit.
+type wording struct{ verb, nothing, doing string }
+
+var wordings = [...]wording{
+	api.EditVerb_EDIT_ADD:    {"add", " Nothing new added.", "Adding"},
+	api.EditVerb_EDIT_MODIFY: {"modify", "  Nothing modified", "Modified"},
+	api.EditVerb_EDIT_DELETE: {"delete", " Nothing deleted", "Deleting"},
+}
+
+// nouns are an entity's names after "Adding", "Modified" and "Deleting", and before "associations".
+var nouns = [...][4]string{
+	api.Entity_ACCOUNT:            {"Account(s)", "accounts", "accounts", "account "},
+	api.Entity_USER:               {"User(s)", "users", "users", "user "},
+	api.Entity_ASSOCIATION:        {},
+	api.Entity_QUALITY_OF_SERVICE: {"QOS(s)", "qos", "QOS(s)"},
+	api.Entity_COORDINATOR:        {"Coordinator User(s)", "", "coordinators", "coordinator "},
+	api.Entity_CLUSTER:            {"Cluster(s)", "clusters", "clusters", "cluster defaults for "},
+}
+
+func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) error {
+	entity, err := s.readEntity(wordings[verb].verb, words)
+	if err != nil {
+		return err
+	}
+	edit, setting := &api.AccountEdit{Verb: verb, Entity: entity}, false
+	for _, word := range words[1:] {
+		switch {
+		case strings.EqualFold(word, "where"), strings.EqualFold(word, "set"):
+			setting = strings.EqualFold(word, "set")
+		case setting && verb == api.EditVerb_EDIT_DELETE:
+			return fault.Hintf("Unknown condition: set", "delete takes no settings; to clear one, modify it to -1")
+		case setting || verb == api.EditVerb_EDIT_ADD:
+			edit.Set = append(edit.Set, word)
+		default:
+			edit.Where = append(edit.Where, word)
+		}
+	}
+	return s.commit(ctx, []*api.AccountEdit{edit}, func(result *api.AccountChangeResult) error {
+		outcome := result.Outcomes[0]
+		if len(outcome.Names)+len(outcome.Associations) == 0 {
+			fmt.Fprintln(s.Out, wordings[verb].nothing)
+			return cli.Exit(1)
+		}
+		if !s.quiet || !s.immediate {
+			s.report(edit, outcome, result.Cluster)
+		}
+		for _, name := range outcome.Names {
+			if _, known := users.ByName(name); verb == api.EditVerb_EDIT_ADD && entity == api.Entity_USER && !known {
+				s.Notef("this machine knows no user %q", name)
+			}
+		}
+		return nil
+	})
+}
+
+// commit makes a change. Without -i it first reports what would happen, and asks.
+func (s *session) commit(ctx context.Context, edits []*api.AccountEdit, report func(*api.AccountChangeResult) error) error {
+	if s.readOnly {
+		return fault.New("Can't run this command in readonly mode.")
+	}
+	service := ledger.Accounts()
+	result, err := service.ChangeAccounts(ctx, &api.AccountChange{Edits: edits, DryRun: !s.immediate})
+	if err != nil {
+		return err
+	}
+	if err := report(result); err != nil {
+		return err
+	}
+	if s.Notes(result.Notes); s.immediate {
+		return nil
+	}
+	fmt.Fprint(s.Out, "Would you like to commit changes?\n(N/y): ")
+	if err := s.Out.Flush(); err != nil {
+		return err
+	}
+	if answered := s.input.Scan(); !account.Abbreviates(strings.TrimSpace(s.input.Text()), "yes") {
+		if fmt.Fprintln(s.Out, " Changes Discarded"); !answered {
+			s.Hintf("there was no answer; -i makes a change without asking")
+		}
+		return cli.Exit(1)
+	}
+	_, err = service.ChangeAccounts(ctx, &api.AccountChange{Edits: edits})
+	return err
+}
+
+func (s *session) printf(pattern string, args ...any) {
+	fmt.Fprintln(s.Out, cli.Printable(fmt.Sprintf(pattern, args...)))
+}
+
+func (s *session) report(edit *api.AccountEdit, outcome *api.EditOutcome, cluster string) {
+	adds, doing, noun := edit.Verb == api.EditVerb_EDIT_ADD, wordings[edit.Verb].doing, nouns[edit.Entity]
+	title, associations := " "+doing+" "+noun[edit.Verb]+"...", " "+doing+" "+noun[3]+"associations..."
+	if adds {
+		title, associations = strings.TrimSuffix(title, "..."), " Associations ="
+	}
+	settings := func(list []*api.Setting) {
+		if adds && edit.Entity != api.Entity_COORDINATOR {
+			s.printf(" Settings")
+			for _, setting := range list {
+				s.printf("  %-15s = %s", setting.Key, setting.Value)
+			}
+		}
+	}
+	if len(outcome.Names) > 0 {
+		s.printf("%s", title)
+		for _, name := range outcome.Names {
+			s.printf("  %s", name)
+		}
+		for _, setting := range outcome.Settings {
+			if setting.Key == "Description" || setting.Key == "Organization" {
+				setting.Value = strings.ToLower(setting.Value)
+			}
+		}
+		settings(outcome.Settings)
+	}
+	if len(outcome.Associations) > 0 {
+		s.printf("%s", associations)
+		for _, a := range outcome.Associations {
+			s.printf("%s", associationLine(cluster, a))
+		}
+		settings(outcome.AssociationSettings)
+	}
+}
+
+func associationLine(cluster string, a *api.Association) string {
+	line := fmt.Sprintf("  C = %-10s A = %-20s", cluster, a.Account)
+	if a.User != "" {
+		line += fmt.Sprintf(" U = %-9s", a.User)
+	}
+	if a.Partition != "" {
+		line += " P = " + a.Partition
+	}
+	return line
+}
+
+// fileWords reads the operands of dump and load: a bare word, File= and Cluster=.
+func fileWords(words []string) (bare, file, cluster string, err error) {
+	for _, word := range words {
+		if text, ok := value(word, "File"); ok {
+			file = text
+		} else if text, ok := value(word, "Cluster"); ok {
+			cluster = text
+		} else if strings.EqualFold(word, "clean") {
+			return "", "", "", fault.Hintf("clean is not supported", "load adds and modifies; remove what you no longer want with `sacctmgr delete`")
+		} else if bare == "" && !strings.Contains(word, "=") {
+			bare = word
+		} else {
+			return "", "", "", fault.New(fault.Kind("Unknown option: " + word))
+		}
+	}
+	return bare, file, cluster, nil
+}
+
+func (s *session) dump(ctx context.Context, words []string) error {
+	bare, file, cluster, err := fileWords(words)
+	if err != nil {
+		return err
+	}
+	answer, err := ledger.Accounts().GetAccounts(ctx, &api.GetAccountsRequest{})
+	if err != nil {
+		return err
+	}
+	if err := listing.CheckCluster(cmp.Or(cluster, bare), answer.Cluster); err != nil {
+		return err
+	}
+	if file == "" {
+		file = "./" + answer.Cluster + ".cfg"
+		s.Linef(" No filename given, using %s.", file)
+	}
+	return os.WriteFile(file, []byte(account.NewDirectory(answer.Book).Dump(answer.Cluster)), 0o666)
+}
+
+func (s *session) load(ctx context.Context, words []string) error {
+	bare, file, cluster, err := fileWords(words)
+	if err != nil {
+		return err
+	}
+	if file = cmp.Or(file, bare); file == "" {
+		return fault.New("No filename given, specify one with file=''")
+	}
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	edits, err := account.ReadDump(file, string(text), cluster)
+	if err != nil {
+		return err
+	}
+	err = s.commit(ctx, edits, func(result *api.AccountChangeResult) error {
+		if s.quiet && s.immediate {
+			return nil
+		}
+		s.printf("For cluster %s", result.Cluster)
+		for i, outcome := range result.Outcomes {
+			if edits[i].Entity == api.Entity_QUALITY_OF_SERVICE && len(outcome.Names) > 0 {
+				s.printf("  QOS = %s", outcome.Names[0])
+			}
+			for _, a := range outcome.Associations {
+				s.printf("%s%s", associationLine(result.Cluster, a), format.Either(edits[i].Entity == api.Entity_COORDINATOR, " (coordinator)", ""))
+			}
+		}
+		s.printf(" Those are new; the others in the file take its settings.")
+		return nil
+	})
+	if fault.Is(err, fault.InvalidCluster) {
+		return fault.From(err).Hintf("to load another cluster's file, add cluster= and this cluster's name")
+	}
+	return err
+}

@@ -1,0 +1,177 @@
+package sacctmgr
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/account"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/ledger"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/units"
+)
+
+type (
+	row   = account.Row
+	field = format.Field[row]
+)
+
+func (q *query) fields() format.Fields[row] {
+	if q.entity == api.Entity_QUALITY_OF_SERVICE {
+		return slices.Concat(qosFields(), limitFields(true), blankFields())
+	}
+	return slices.Concat(q.recordFields(), q.associationFields(), limitFields(false), blankFields())
+}
+
+func (q *query) recordFields() []field {
+	name := ledger.Column("Account", 10, func(r row) string { return r.Account.GetName() }).Also("Acct")
+	if q.tree {
+		name.Width, name.Text = -20, func(r row) string {
+			depth := len(slices.Collect(q.directory.Lineage(r.Association)))
+			return strings.Repeat(" ", max(0, depth-1)) + r.Account.GetName()
+		}
+	}
+	return []field{
+		name,
+		ledger.Column("User", 10, func(r row) string { return r.User.GetName() }).Also("Users"),
+		ledger.Column("Name", 10, func(r row) string { return format.Either(q.entity == api.Entity_CLUSTER, q.cluster, r.Name(q.entity)) }),
+		ledger.Headed("AdminLevel", "Admin", 9, func(r row) string { return format.Either(r.User == nil, "", account.LevelName(r.User.GetLevel())) }),
+		ledger.Headed("DefaultAccount", "Def Acct", 10, func(r row) string { return r.User.GetDefaultAccount() }),
+		ledger.Headed("Description", "Descr", 20, func(r row) string { return r.Account.GetDescription() }),
+		ledger.Headed("Organization", "Org", 20, func(r row) string { return r.Account.GetOrganization() }),
+		ledger.Column("Cluster", 10, func(r row) string { return format.Either(r.Association == nil, "", q.cluster) }).Also("Clusters"),
+		ledger.Headed("Coordinators", "Coord Accounts", 20, func(r row) string {
+			if q.entity == api.Entity_USER {
+				return strings.Join(q.directory.Coordinated(r.User.Name), ",")
+			}
+			return strings.Join(r.Account.GetCoordinators(), ",")
+		}),
+	}
+}
+
+func (q *query) associationFields() []field {
+	of := func(name, header string, width int, text func(*api.Association) string) field {
+		return ledger.Headed(name, header, width, func(r row) string {
+			if r.Association == nil {
+				return ""
+			}
+			return text(r.Association)
+		})
+	}
+	return []field{
+		of("Partition", "", 10, (*api.Association).GetPartition).Also("Partitions"),
+		of("Share", "", 9, account.SharesText).Also("Shares", "Fairshare"),
+		of("Priority", "", 10, func(a *api.Association) string {
+			return format.Either(a.Priority == nil, "", format.Int(a.GetPriority()))
+		}),
+		of("QOS", "", 20, func(a *api.Association) string { return strings.Join(a.Qos, ",") }).Also("QOSLevel"),
+		of("DefaultQOS", "Def QOS", 9, (*api.Association).GetDefaultQos),
+		of("ID", "", 6, func(a *api.Association) string { return format.Int(a.Id) }),
+		of("ParentName", "", 10, func(a *api.Association) string {
+			return format.Either(a.User == "", q.directory.Parent(a).GetAccount(), "")
+		}),
+		of("ParentID", "", 8, func(a *api.Association) string { return format.Int(q.directory.Parent(a).GetId()) }),
+		of("Comment", "", 20, (*api.Association).GetComment),
+		of("Lineage", "", -20, func(a *api.Association) (path string) {
+			for at := range q.directory.Lineage(a) {
+				if at.User != "" {
+					path = "0-" + at.User + "/" + format.Either(at.Partition == "", "", at.Partition+"/")
+				} else if at.Account != account.Root {
+					path = at.Account + "/" + path
+				}
+			}
+			return "/" + path
+		}),
+	}
+}
+
+func qosFields() []field {
+	of := func(name, header string, width int, text func(*api.QOS) string) field {
+		return ledger.Headed(name, header, width, func(r row) string { return text(r.QOS) })
+	}
+	return []field{
+		of("Name", "", 10, (*api.QOS).GetName),
+		of("Priority", "", 10, func(q *api.QOS) string { return format.Int(q.Priority) }),
+		of("Description", "Descr", 20, (*api.QOS).GetDescription),
+		of("ID", "", 6, func(q *api.QOS) string { return format.Int(q.Id) }),
+		of("Flags", "", 20, account.FlagText),
+		of("GraceTime", "", 10, func(q *api.QOS) string { return units.Clock(q.GraceTime) }),
+		of("Preempt", "", 10, func(q *api.QOS) string { return strings.Join(q.Preempt, ",") }),
+		of("PreemptMode", "", 11, account.PreemptModeText),
+		of("PreemptExemptTime", "", 19, func(q *api.QOS) string {
+			return format.Either(q.PreemptExemptTime == 0, "", units.Clock(q.PreemptExemptTime))
+		}),
+		of("UsageFactor", "", 11, func(q *api.QOS) string { return fmt.Sprintf("%f", q.UsageFactor) }),
+	}
+}
+
+// limitColumn shows a limit, or its part for one resource.
+type limitColumn struct {
+	header  string
+	width   int
+	kind    api.LimitKind
+	tres    string
+	aliases string
+}
+
+var limitColumns = [...]limitColumn{
+	{"GrpJobs", 7, api.LimitKind_GRP_JOBS, "", ""},
+	{"GrpSubmit", 9, api.LimitKind_GRP_SUBMIT, "", ""},
+	{"GrpTRES", 13, api.LimitKind_GRP_TRES, "", ""},
+	{"GrpTRESMins", 13, api.LimitKind_GRP_TRES_MINS, "", ""},
+	{"GrpTRESRunMins", 13, api.LimitKind_GRP_TRES_RUN_MINS, "", ""},
+	{"GrpWall", 11, api.LimitKind_GRP_WALL, "", ""},
+	{"MaxJobs", 7, api.LimitKind_MAX_JOBS, "", ""},
+	{"MaxSubmit", 9, api.LimitKind_MAX_SUBMIT, "", ""},
+	{"MaxTRES", 13, api.LimitKind_MAX_TRES, "", ""},
+	{"MaxTRESPerNode", 14, api.LimitKind_MAX_TRES_PER_NODE, "", ""},
+	{"MaxTRESMins", 13, api.LimitKind_MAX_TRES_MINS, "", ""},
+	{"MaxWall", 11, api.LimitKind_MAX_WALL, "", ""},
+	{"MaxTRESPU", 13, api.LimitKind_MAX_TRES_PER_USER, "", ""},
+	{"MaxTRESRunMinsPU", 16, api.LimitKind_MAX_TRES_RUN_MINS_PER_USER, "", ""},
+	{"MaxJobsPA", 9, api.LimitKind_MAX_JOBS_PER_ACCOUNT, "", ""},
+	{"MaxSubmitPA", 11, api.LimitKind_MAX_SUBMIT_PER_ACCOUNT, "", ""},
+	{"MaxTRESPA", 13, api.LimitKind_MAX_TRES_PER_ACCOUNT, "", ""},
+	{"MaxTRESRunMinsPA", 16, api.LimitKind_MAX_TRES_RUN_MINS_PER_ACCOUNT, "", ""},
+	{"MinTRES", 13, api.LimitKind_MIN_TRES, "", ""},
+	{"GrpCPUs", 8, api.LimitKind_GRP_TRES, job.TresCPU, ""},
+	{"GrpMem", 7, api.LimitKind_GRP_TRES, job.TresMemory, "GrpMemory"},
+	{"GrpNodes", 8, api.LimitKind_GRP_TRES, job.TresNode, ""},
+	{"GrpCPUMins", 11, api.LimitKind_GRP_TRES_MINS, job.TresCPU, ""},
+	{"GrpCPURunMins", 13, api.LimitKind_GRP_TRES_RUN_MINS, job.TresCPU, ""},
+	{"MaxCPUs", 8, api.LimitKind_MAX_TRES, job.TresCPU, "MaxCPUsPerJob"},
+	{"MaxNodes", 8, api.LimitKind_MAX_TRES, job.TresNode, "MaxNodesPerJob"},
+	{"MaxCPUMins", 11, api.LimitKind_MAX_TRES_MINS, job.TresCPU, "MaxCPUMinsPerJob"},
+	{"MaxCPUsPU", 9, api.LimitKind_MAX_TRES_PER_USER, job.TresCPU, "MaxCPUsPerUser"},
+	{"MaxNodesPU", 10, api.LimitKind_MAX_TRES_PER_USER, job.TresNode, "MaxNodesPerUser"},
+	{"MinCPUs", 8, api.LimitKind_MIN_TRES, job.TresCPU, "MinCPUsPerJob"},
+}
+
+func limitFields(ofQOS bool) (list []field) {
+	for _, c := range limitColumns {
+		if ofQOS && (c.kind == api.LimitKind_MAX_JOBS || c.kind == api.LimitKind_MAX_SUBMIT) {
+			c.header, c.width = c.header+"PU", c.width+len("PU")
+		}
+		aliases := strings.Fields(c.aliases)
+		if c.tres == "" {
+			aliases = account.LimitNames(c.kind)
+		}
+		list = append(list, ledger.Column(c.header, c.width, func(r row) string {
+			limits := slices.DeleteFunc(slices.Concat(r.Association.GetLimits(), r.QOS.GetLimits()), func(l *api.Limit) bool { return c.tres != "" && l.Tres != c.tres })
+			return strings.TrimPrefix(account.LimitText(limits, c.kind), c.tres+"=")
+		}).Also(aliases...))
+	}
+	return list
+}
+
+// blankFields are settings that Sluice lacks, which so are never set.
+func blankFields() (list []field) {
+	blank := func(row) string { return "" }
+	list = []field{ledger.Column("ControlHost", 15, blank), ledger.Column("ControlPort", 12, blank), ledger.Column("RPC", 5, blank), ledger.Headed("UsageThreshold", "UsageThres", 10, blank)}
+	for name := range strings.FieldsSeq("GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePA MaxJobsAccruePU MinPrioThreshold LimitFactor DefaultWCKey WCKeys") {
+		list = append(list, ledger.Column(name, len(name), blank))
+	}
+	return list
+}

@@ -1,0 +1,201 @@
+// Package sacctmgr shows and changes accounts, users and QOS.
+package sacctmgr
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+
+	"golang.org/x/term"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/account"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/ledger"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+// Command is sacctmgr.
+var Command = &cli.Command{
+	Name: "sacctmgr", Slurm: true, Summary: "show and change accounts, users and QOS", Operands: "[COMMAND]",
+	Details: `Commands, which are read from standard input if none is given:
+  show account|user|association|qos|cluster|tres [NAME] [KEY=VALUE...] [withassoc] [format=FIELD,...]
+  add account|user|qos|coordinator NAME [KEY=VALUE...]
+  modify account|user|qos|cluster [where] NAME|KEY=VALUE... set KEY=VALUE...
+  delete account|user|qos|coordinator [where] NAME|KEY=VALUE...
+  dump CLUSTER [file=FILE]
+  load FILE [cluster=NAME]
+
+Examples:
+  sacctmgr add account course MaxWall=10 MaxJobs=2
+  sacctmgr add user ada account=course
+  sacctmgr modify account course set GrpTRES=cpu=64,gres/gpu=4 Fairshare=3
+A limit of -1 is no limit.`,
+	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Run:     run,
+}
+
+type session struct {
+	*cli.Call
+	ledger.Table
+	input *bufio.Scanner
+
+	immediate, quiet, readOnly, associations bool
+}
+
+func optionTable() []cli.Option[session] {
+	flag := func(long string, short rune, help string, field func(*session) *bool) cli.Option[session] {
+		return cli.Option[session]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
+	}
+	return append(ledger.TableOptions(func(s *session) *ledger.Table { return &s.Table }),
+		flag("immediate", 'i', "make a change without asking first", func(s *session) *bool { return &s.immediate }),
+		flag("associations", 's', "as withassoc", func(s *session) *bool { return &s.associations }),
+		flag("quiet", 'Q', "do not report a change that is made at once", func(s *session) *bool { return &s.quiet }),
+		flag("readonly", 'r', "refuse changes", func(s *session) *bool { return &s.readOnly }),
+		cli.Option[session]{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
+		cli.Option[session]{Spec: getopt.Spec{Long: "json", Aliases: []string{"yaml"}, Value: "PARSER", Optional: true}, Set: listing.Refuse[session]("--json or --yaml", "use --parsable2")},
+	)
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	s := &session{Call: c, input: bufio.NewScanner(os.Stdin)}
+	words, err := cli.Parse(c, optionTable(), s, getopt.Anywhere)
+	switch {
+	case err != nil:
+		return err
+	case len(words) > 0:
+		return s.execute(ctx, words)
+	}
+	var failure error
+	for s.prompt() && s.input.Scan() {
+		words := splitLine(s.input.Text())
+		if len(words) == 0 || words[0][0] == '#' {
+			continue
+		}
+		if strings.EqualFold(words[0], "exit") || strings.EqualFold(words[0], "quit") {
+			break
+		}
+		if err := s.execute(ctx, words); err != nil {
+			failure = err
+		}
+	}
+	if err := s.input.Err(); err != nil {
+		return err
+	}
+	return failure
+}
+
+func (s *session) prompt() bool {
+	if term.IsTerminal(int(os.Stdin.Fd())) {
+		fmt.Fprint(s.Out, "sacctmgr: ")
+	}
+	return s.Out.Flush() == nil
+}
+
+// splitLine divides a command at blanks outside quotes. The quotes stay, for the reader of each value.
+func splitLine(line string) []string {
+	var quote rune
+	return strings.FieldsFunc(strings.TrimPrefix(line, "\ufeff"), func(r rune) bool {
+		if r == quote {
+			quote = 0
+		} else if quote == 0 && (r == '\'' || r == '"') {
+			quote = r
+		}
+		return quote == 0 && unicode.IsSpace(r)
+	})
+}
+
+type verb struct {
+	names string
+	run   func(*session, context.Context, []string) error
+}
+
+func verbs() []verb {
+	change := func(v api.EditVerb) func(*session, context.Context, []string) error {
+		return func(s *session, ctx context.Context, words []string) error { return s.edit(ctx, v, words) }
+	}
+	return []verb{
+		{"show list", (*session).show},
+		{"add create", change(api.EditVerb_EDIT_ADD)},
+		{"modify update", change(api.EditVerb_EDIT_MODIFY)},
+		{"delete remove", change(api.EditVerb_EDIT_DELETE)},
+		{"dump", (*session).dump},
+		{"load", (*session).load},
+		{"help", func(s *session, _ context.Context, _ []string) error { s.Help(); return nil }},
+		{"quiet", func(s *session, _ context.Context, _ []string) error { s.quiet = true; return nil }},
+		{"version", func(s *session, _ context.Context, _ []string) error {
+			_, err := fmt.Fprintln(s.Out, "slurm", cli.SlurmVersion)
+			return err
+		}},
+		{"archive clear ping reconfigure rollup shutdown", func(*session, context.Context, []string) error {
+			return fault.Hintf("That command is not supported", "Sluice has no database daemon to manage; see `sluice status`")
+		}},
+	}
+}
+
+// execute runs one command and reports its failure.
+func (s *session) execute(ctx context.Context, words []string) error {
+	v, ok := account.Lookup(verbs(), words[0], func(v verb) string { return v.names })
+	if !ok {
+		return listing.Report(s.Call, "", fault.Hintf(fault.Kind("invalid keyword: "+words[0]), "the commands are show, add, modify, delete, dump and load"))
+	}
+	err := v.run(s, ctx, words[1:])
+	if _, reported := errors.AsType[cli.Exit](err); err == nil || reported {
+		return err
+	}
+	switch refusal := fault.From(err); refusal.Kind {
+	case account.NoAccount:
+		fmt.Fprintln(s.Out, strings.Join(append(refusal.Preface, refusal.Error()), "\n"))
+		s.Hints(err)
+		return cli.Exit(1)
+	case fault.Unreachable, fault.AccessDenied:
+		return s.Fail("", err)
+	}
+	return listing.Report(s.Call, " ", err)
+}
+
+type entity struct {
+	names string
+	api.Entity
+}
+
+// The words for what only `show` knows.
+const (
+	tresEntity api.Entity = -1 - iota
+	runawayEntity
+	absentEntity
+)
+
+var entities = [...]entity{
+	{"accounts acct", api.Entity_ACCOUNT}, {"associations", api.Entity_ASSOCIATION}, {"users", api.Entity_USER},
+	{"qos", api.Entity_QUALITY_OF_SERVICE}, {"clusters", api.Entity_CLUSTER}, {"coordinators", api.Entity_COORDINATOR},
+	{"tres", tresEntity}, {"runawayjobs", runawayEntity},
+	{"configuration events federations instances jobs problems reservations resources stats transactions txn wckeys", absentEntity},
+}
+
+// readEntity takes a command's first word.
+func (s *session) readEntity(verb string, words []string) (api.Entity, error) {
+	word := slices.Concat(words, []string{""})[0]
+	e, ok := account.Lookup(entities[:], word, func(e entity) string { return e.names })
+	if ok && (e.Entity >= 0 || verb == "list" && e.Entity != absentEntity) && (verb != "list" || e.Entity != api.Entity_COORDINATOR) {
+		return e.Entity, nil
+	}
+	err := fault.New(fault.Kind("No valid entity in " + verb + " command"))
+	if ok {
+		err.Hintf("Sluice cannot %s %s", verb, word)
+	}
+	return 0, listing.Report(s.Call, "", err.Hintf("the entities are account, user, association, qos, cluster and coordinator (to list those: show account withcoord)"))
+}
+
+// value returns what follows key= in a word. The key may be abbreviated.
+func value(word, key string) (string, bool) {
+	typed, rest, found := strings.Cut(word, "=")
+	return strings.Trim(rest, `'"`), found && account.Abbreviates(typed, key)
+}

@@ -1,0 +1,172 @@
+package sreport
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/account"
+	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/ledger"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+func (r *report) utilization(context.Context) error {
+	rows := r.usage.AllocatedSeconds
+	column := func(name string, seconds func(used, available int64) int64) format.Field[*api.Count] {
+		return amounts(name, 8, rows, func(c *api.Count) string {
+			return r.amount(seconds(int64(c.Count), r.available(c.Name)), r.available(c.Name))
+		})
+	}
+	none := func(_, _ int64) int64 { return 0 }
+	plannedDown := column("PlannedDown", none)
+	plannedDown.Header = "PLND Down"
+	layout, err := format.Fields[*api.Count]{
+		ledger.Column("Cluster", 9, func(*api.Count) string { return r.cluster }),
+		ledger.Headed("TresName", "TRES Name", 14, (*api.Count).GetName),
+		amounts("TresCount", 10, r.usage.Capacity, func(c *api.Count) string { return format.Int(r.usage.Capacity[slices.Index(r.tres, c.Name)].Count) }).Also("Count"),
+		column("Allocated", func(used, _ int64) int64 { return used }),
+		column("Idle", func(used, available int64) int64 { return max(0, available-used) }),
+		column("Overcommitted", func(used, available int64) int64 { return max(0, used-available) }),
+		column("Reported", func(_, available int64) int64 { return available }),
+		column("Down", none), column("Planned", none).Also("Reserved"), plannedDown,
+	}.Table(cmp.Or(r.format, "Cluster"+format.Either(r.namedTres, ",TresName", "")+",Allocated,Down,PlannedDown,Idle,Planned,Reported"), r.Style)
+	if err != nil {
+		return err
+	}
+	r.banner("Cluster Utilization", false, r.usageUnit())
+	layout.Write(r.Out, rows, !r.NoHeader)
+	r.Notef("Reported is for the nodes that the cluster has now, and Idle includes their time down or reserved")
+	return nil
+}
+
+// line is the usage of a user in an account, or of a whole account.
+type line struct {
+	account, user string
+	depth         int
+	seconds       job.Tres
+}
+
+// cell is a line for one resource.
+type cell struct {
+	*line
+	tres string
+}
+
+func (r *report) wants(name, user string) bool {
+	return (len(r.users) == 0 || slices.Contains(r.users, user)) &&
+		(len(r.accounts) == 0 || slices.Contains(r.accounts, name) || r.directory.Listed(name, r.accounts))
+}
+
+// userLines lists users' usage in order of account and name.
+func (r *report) userLines() (lines []*line) {
+	for _, t := range r.usage.Totals {
+		if !r.wants(t.Account, t.User) {
+			continue
+		}
+		if n := len(lines); n == 0 || lines[n-1].account != t.Account || lines[n-1].user != t.User {
+			lines = append(lines, &line{account: t.Account, user: t.User})
+		}
+		lines[len(lines)-1].seconds.Add(t.Tres, t.Seconds)
+	}
+	return lines
+}
+
+func (l *line) add(other *line) {
+	for _, a := range other.seconds {
+		l.seconds.Add(a.Name, a.Count)
+	}
+}
+
+// path lists the accounts from root down to one. An account that is gone counts as one of root's.
+func (r *report) path(name string) []string {
+	path := []string{name}
+	for name != account.Root {
+		name = cmp.Or(r.directory.Accounts[name].GetParent(), account.Root)
+		path = slices.Insert(path, 0, name)
+	}
+	return path
+}
+
+func (r *report) byAccount(context.Context) error {
+	lines, sums := r.userLines(), map[string]*line{}
+	for _, l := range lines {
+		path := r.path(l.account)
+		for depth, name := range path {
+			if len(r.accounts) > 0 && !slices.ContainsFunc(path[:depth+1], func(above string) bool { return slices.Contains(r.accounts, above) }) {
+				continue
+			}
+			if sums[name] == nil {
+				sums[name] = &line{account: name, depth: depth}
+			}
+			sums[name].add(l)
+		}
+		l.depth = len(path)
+	}
+	if len(r.users) == 0 {
+		lines = slices.AppendSeq(lines, maps.Values(sums))
+	}
+	slices.SortFunc(lines, func(a, b *line) int {
+		return cmp.Or(slices.Compare(r.path(a.account), r.path(b.account)), cmp.Compare(a.user, b.user))
+	})
+	return r.writeLines("Cluster/Account/User Utilization", "Cluster,Accounts,Login,Proper", lines)
+}
+
+func (r *report) byUser(context.Context) error {
+	return r.writeLines("Cluster/User/Account Utilization", "Cluster,Login,Proper,Accounts", r.ranked(r.userLines()))
+}
+
+func (r *report) topUsers(context.Context) error {
+	lines := r.userLines()
+	if r.group {
+		byUser := map[string]*line{}
+		for _, l := range lines {
+			if first := byUser[l.user]; first == nil {
+				byUser[l.user] = l
+			} else {
+				first.account += ", " + l.account
+				first.add(l)
+			}
+		}
+		lines = slices.Collect(maps.Values(byUser))
+	}
+	return r.writeLines(fmt.Sprintf("Top %d Users", r.topCount), "Cluster,Login,Proper,Accounts", r.ranked(lines)[:min(len(lines), r.topCount)])
+}
+
+func (r *report) ranked(lines []*line) []*line {
+	slices.SortStableFunc(lines, func(a, b *line) int {
+		return cmp.Or(cmp.Compare(b.seconds.Get(r.tres[0]), a.seconds.Get(r.tres[0])), cmp.Compare(a.user, b.user))
+	})
+	return lines
+}
+
+func (r *report) writeLines(title, columns string, lines []*line) error {
+	var cells []cell
+	for _, l := range lines {
+		for _, tres := range r.tres {
+			cells = append(cells, cell{l, tres})
+		}
+	}
+	name := ledger.Headed("Accounts", "Account", 15, func(c cell) string { return c.account })
+	if r.tree {
+		name.Width, name.Text = -20, func(c cell) string { return strings.Repeat(" ", c.depth) + c.account }
+	}
+	layout, err := format.Fields[cell]{
+		ledger.Column("Cluster", 9, func(cell) string { return r.cluster }), name,
+		ledger.Column("Login", 9, func(c cell) string { return c.user }),
+		ledger.Headed("Proper", "Proper Name", 15, func(cell) string { return "" }),
+		ledger.Headed("TresName", "TRES Name", 14, func(c cell) string { return c.tres }),
+		amounts("Used", 8, cells, func(c cell) string { return r.amount(c.seconds.Get(c.tres), r.available(c.tres)) }),
+		ledger.Column("Energy", 8, func(cell) string { return r.amount(0, 0) }),
+	}.Table(cmp.Or(r.format, columns+format.Either(r.namedTres, ",TresName,Used", ",Used,Energy")), r.Style)
+	if err != nil {
+		return err
+	}
+	r.banner(title, true, r.usageUnit())
+	layout.Write(r.Out, cells, !r.NoHeader)
+	return nil
+}
