@@ -1,0 +1,45 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/account"
+	"github.com/sluice-hpc/sluice/internal/state"
+)
+
+type accountService struct{ *Controller }
+
+func (c accountService) GetAccounts(ctx context.Context, req *api.GetAccountsRequest) (*api.GetAccountsResponse, error) {
+	response := &api.GetAccountsResponse{}
+	var cfg *api.Config
+	var directory *account.Directory
+	c.Read(func(s *state.State) {
+		if cfg, directory = s.Config(), s.Book().Directory(); req.Shares {
+			response.Standings = s.Book().Standings(time.Now().Unix())
+		}
+	})
+	if who, private := caller(ctx), cfg.Jobs.GetPrivate(); who.Role < operator {
+		name := who.Owner.GetUser()
+		directory = directory.SeenBy(name, private)
+		response.Standings = slices.DeleteFunc(response.Standings, func(s *api.Standing) bool {
+			a := s.Association
+			switch {
+			case directory.Oversees(name, a.Account, a.User):
+				return false
+			case a.User != "":
+				return private.GetUsage() || private.GetUsers() || directory.Accounts[a.Account] == nil
+			}
+			return private.GetUsage() || directory.Accounts[a.Account] == nil
+		})
+	}
+	response.Book, response.Cluster, response.Tres = directory.Records(), cfg.ClusterName, account.TresNames(cfg)
+	return response, nil
+}
+
+func (c accountService) ChangeAccounts(ctx context.Context, req *api.AccountChange) (*api.AccountChangeResult, error) {
+	result, err := c.propose(ctx, &api.Command{Action: &api.Command_Accounts{Accounts: req}})
+	return result.GetAccounts(), err
+}
