@@ -30,6 +30,8 @@ func (c *Controller) Handler() http.Handler {
 	)
 	mux := http.NewServeMux()
 	mux.Handle(apiconnect.NewSluiceHandler(service{c}, options))
+	mux.Handle(apiconnect.NewHistoryHandler(historyService{c}, options))
+	mux.Handle(apiconnect.NewAccountsHandler(accountService{c}, options))
 	return mux
 }
 

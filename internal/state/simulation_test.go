@@ -388,7 +388,7 @@ func (w *world) drain() {
 		w.connect(k)
 		w.updateNode(k.name, api.NodeAction_NODE_RESUME)
 	}
-	for quiet := 0; quiet < 3; quiet++ {
+	for quiet := 0; quiet < 6; quiet++ {
 		before := len(w.launched)
 		w.releaseHeld()
 		w.commit(w.planCommand())
