@@ -106,7 +106,7 @@ func associationSettings() []setting {
 
 func qosSettings() []setting {
 	return []setting{
-		{names: "Description", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setText(&r.QOS.Description, strings.ToLower(w.value)) }},
+		{names: "Description", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setText(&r.QOS.Description, w.value) }},
 		{names: "Priority", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setNumber(&r.QOS.Priority, w.value, 0) }},
 		{names: "Flags", part: ofRecord, apply: setFlags, list: true},
 		{names: "Preempt", part: ofRecord, apply: (*editor).setPreempt, list: true},

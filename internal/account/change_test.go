@@ -1,0 +1,176 @@
+package account
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+const faculty = `add qos vip,low; add account sci MaxWall=60; add account phys parent=sci; add account art;
+	add user boss account=sci; add user ada account=phys,art; add user op account=art adminlevel=operator;
+	add user adm account=art adminlevel=admin; add coordinator account=sci names=boss`
+
+func TestRefusalsChangeNothing(t *testing.T) {
+	for _, c := range []struct{ by, commands, want string }{
+		{"root", "add account new; add user x account=nosuch", "No account nosuch"},
+		{"root", "add account new maxjobs=many", `"many" is not a whole number`},
+		{"root", "add account new maxwall=soon", "Bad value: maxwall=soon"},
+		{"root", "add account new GrpTRES=gpus=1", `no resource "gpus"`},
+		{"root", "add account new MaxJobs=-2", "not between"},
+		{"root", "add account new MaxJobz=1", "did you mean MaxJobs"},
+		{"root", "add account new MaxTRESPerUser=cpu=1", "Unknown option"},
+		{"root", "add account new MaxJobs+=1", "not a list"},
+		{"root", "add account a|b", "Bad name"},
+		{"root", "add account new cluster=other", "this cluster is demo"},
+		{"root", "add account new defaultqos=vip", "may not use vip"},
+		{"root", "add qos new flags=NoReserve", "no flag NoReserve"},
+		{"root", "modify account sci set parent=phys", "below itself"},
+		{"root", "modify qos vip set preempt=low; modify qos low set preempt=vip", "preempt itself"},
+		{"root", "modify user ada set defaultaccount=sci", "would not be in"},
+		{"root", "modify user ada set account=sci", "Unknown option"},
+		{"root", "delete account sci", "user ada would not be in"},
+		{"root", "delete account root", "stays"},
+		{"root", "delete user root", "administers the cluster"},
+		{"root", "delete user", "No conditions"},
+		{"root", "delete user nmae=x", "Unknown condition"},
+		{"root", "delete qos normal", "jobs which have no other"},
+		{"root", "modify user ada set qos=vip; delete qos vip", "only one"},
+		{"op", "modify user op set adminlevel=admin", "may not change the level"},
+		{"op", "modify user adm set adminlevel=none", "may not change the level"},
+		{"op", "delete user adm", "may not remove"},
+		{"ada", "add account mine", "takes an operator"},
+		{"ada", "add user ada account=sci", "takes an operator"},
+		{"ada", "add qos mine", "may not"},
+		{"ada", "modify user ada set maxwall=999", "takes an operator"},
+		{"ada", "modify user ada set rawusage=0", "may not"},
+		{"ada", "modify user ada set adminlevel=operator", "may not"},
+		{"ada", "add coordinator account=phys names=ada", "may not"},
+		{"ada", "add cluster demo maxjobs=1", "takes an operator"},
+		{"boss", "modify account sci set maxwall=999", "takes an operator"},
+		{"boss", "modify account phys set maxwall=61", "above 01:00:00"},
+		{"boss", "modify account phys set qos+=vip", "grant QOS vip"},
+		{"boss", "modify account phys set priority=5", "priority above"},
+		{"boss", "modify account phys set parent=art", "move an account"},
+		{"boss", "modify user ada set maxjobs=1", "user ada in account art"},
+		{"boss", "add user x account=phys adminlevel=operator", "may not"},
+		{"boss", "delete account art", "takes an operator"},
+
+		{"ada", "modify user ada set defaultaccount=art", ""},
+		{"op", "add qos new; modify user ada set adminlevel=operator", ""},
+		{"boss", "add account lab parent=phys maxwall=30; add user x account=lab; add coordinator account=lab names=x", ""},
+		{"boss", "modify user ada account=phys set maxjobs=1 fairshare=9", ""},
+	} {
+		t.Run(c.by+" "+c.commands, func(t *testing.T) {
+			b := newBook(t, faculty)
+			before := proto.CloneOf(b.Save())
+			_, err := b.Change(parse(c.commands), &api.Owner{User: c.by}, b.Level(c.by), 0)
+			contains(t, explain(err), c.want)
+			if same := proto.Equal(before, b.Save()); same != (err != nil) {
+				t.Errorf("unchanged = %v, error = %v", same, err)
+			}
+		})
+	}
+}
+
+func TestQOSLists(t *testing.T) {
+	b := newBook(t, faculty)
+	for _, step := range [][2]string{
+		{"modify user ada set qos+=vip", "[normal vip]"},
+		{"modify account sci set qos=low", "[low vip]"},
+		{"modify user ada set qos-=low", "[vip]"},
+		{"modify user ada set qos=normal,vip", "[normal vip]"},
+		{"delete qos vip", "[normal]"},
+		{"modify user ada set qos=", "[low]"},
+	} {
+		change(t, b, step[0])
+		contains(t, fmt.Sprint(b.dir.AllowedQOS(b.dir.Associations[Key{"phys", "ada", ""}])), step[1])
+	}
+}
+
+func TestPrivateData(t *testing.T) {
+	d := newBook(t, faculty).dir
+	for _, c := range []struct {
+		viewer  string
+		private *api.PrivateData
+		want    string
+	}{
+		{"op", &api.PrivateData{Users: true}, "[art phys root sci] [op]"},
+		{"op", &api.PrivateData{Accounts: true}, "[art root] [ada adm op root]"},
+		{"boss", &api.PrivateData{Users: true, Accounts: true}, "[phys root sci] [ada boss]"},
+		{"", &api.PrivateData{Users: true, Accounts: true}, "[] []"},
+	} {
+		seen := NewDirectory(d.SeenBy(c.viewer, c.private).Records())
+		contains(t, fmt.Sprint(names(seen.Accounts), names(seen.Users)), c.want)
+	}
+}
+
+func load(text string) (string, error) {
+	edits, err := ReadDump("f", text, "")
+	if err != nil {
+		return "", err
+	}
+	b := New()
+	b.Configure(config())
+	_, err = b.Change(&api.AccountChange{Edits: edits}, nil, Admin, 0)
+	return b.dir.Dump("demo"), err
+}
+
+func richDump(t testing.TB) string {
+	return newBook(t, faculty+`; modify qos low set flags=NoDecay,DenyOnLimit MaxJobsPU=2 GraceTime=90 PreemptExemptTime=5 preempt=vip preemptmode=requeue;
+		modify account phys set description=it's:#1 fairshare=parent GrpTRES=mem=1536,gres/gpu:a100=2 qos+=vip defaultqos=vip priority=0;
+		add user ada account=art partition=p MaxWall=1-2:3`).dir.Dump("demo")
+}
+
+func TestDumpRoundTrips(t *testing.T) {
+	text := richDump(t)
+	contains(t, text, `Account - 'phys':Description="it's:#1":Organization='sci':Fairshare=parent:Priority=0:GrpTRES='gres/gpu:a100=2,mem=1536':QOS='+vip'`)
+	for _, variant := range []string{text, "\ufeff" + strings.ReplaceAll(text, "\n", " \r\n"), strings.ReplaceAll(strings.TrimSpace(text), " - ", "\t-\t")} {
+		if again, err := load(variant); err != nil || again != text {
+			t.Errorf("%s\n%s\nwant\n%s", explain(err), again, text)
+		}
+	}
+}
+
+func TestHandWrittenDump(t *testing.T) {
+	text, err := load("Cluster - demo:FairShare=1\nParent - root\nAccount - cs-1:MaxTRESPerJob=node=5,gres/gpu:a100=1:MaxWall=01:30:00:Description='A B' # note\n")
+	contains(t, text+explain(err), "Account - 'cs-1':Description='a b':Organization='cs-1':Fairshare=1:MaxTRESPerJob='gres/gpu:a100=1,node=5':MaxWallDurationPerJob=90")
+	for text, want := range map[string]string{
+		"Parent - root\nAccount - 'a":            "f:2: a quote",
+		"Account - a":                            "f:1: a Parent line",
+		"Parent - root\n\nAccount - a:MaxJobs=x": "at f:3",
+		"Parent - root\nAccount - a:b":           "not Key=value",
+		"Acount - a":                             "a line begins",
+		"C\x00l\x00":                             "UTF-8",
+		"# nothing":                              "has no",
+	} {
+		_, err := load(text)
+		contains(t, explain(err), want)
+	}
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add(richDump(f))
+	f.Fuzz(func(t *testing.T, text string) {
+		if dump, err := load(text); err == nil && !strings.Contains(dump, "\nCluster - 'demo'") {
+			t.Errorf("the root is gone:\n%s", dump)
+		}
+	})
+}
+
+func FuzzChange(f *testing.F) {
+	f.Add(uint8(1), uint8(1), "ada account=phys", "qos=+vip,-normal GrpTRES=cpu=1,mem=2G")
+	f.Add(uint8(0), uint8(3), "", "q flags=deny preempt=vip")
+	f.Fuzz(func(t *testing.T, verb, entity uint8, where, set string) {
+		b := newBook(t, faculty)
+		before := proto.CloneOf(b.Save())
+		edit := &api.AccountEdit{Verb: api.EditVerb(verb), Entity: api.Entity(entity), Where: strings.Fields(where), Set: strings.Fields(set)}
+		_, err := b.Change(&api.AccountChange{Edits: []*api.AccountEdit{edit}}, nil, Admin, 0)
+		if err != nil && !proto.Equal(before, b.Save()) || len(b.dir.Tree()) != len(b.dir.Associations) {
+			t.Errorf("%v left the book in disorder", edit)
+		}
+	})
+}
