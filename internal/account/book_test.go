@@ -247,7 +247,9 @@ func TestRestoredBookStaysInStep(t *testing.T) {
 			case old.State == api.JobState_PENDING:
 				next = started(old, fmt.Sprint("n", slot%3), now)
 			}
-			live[slot] = next
+			if live[slot] = next; next == nil {
+				delete(live, slot)
+			}
 			steady.Observe(old, next, now)
 			restored.Observe(old, next, now)
 		}
