@@ -138,10 +138,10 @@ func (b *Book) overSubmitted(c *class, j, old *api.Job, ahead []*api.Job) *Block
 
 // neverFits tests a job as if it were alone. A time limit that it leaves open is taken to be short.
 func (c *class) neverFits(j *api.Job) *Block {
-	if len(c.rules) == 0 {
+	if len(c.rules) == 0 || j.State != api.JobState_PENDING {
 		return nil
 	}
-	d := newDemand(j, j.Allocation, cmp.Or(j.Queueing.GetTimeMin(), j.TimeLimit, j.Queueing.GetTimeLimit(), 1))
+	d := newDemand(j, nil, cmp.Or(j.Queueing.GetTimeMin(), j.TimeLimit, j.Queueing.GetTimeLimit(), 1))
 	for _, r := range c.rules {
 		if block := r.test(0, d); block != nil {
 			return block

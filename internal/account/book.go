@@ -30,6 +30,8 @@ type Book struct {
 	tallies map[tallyKey]*tally
 	now     int64
 	version uint64
+	// busyClasses is how many the last sweep left.
+	busyClasses int
 
 	// Worked out on demand.
 	ranking                ranking

@@ -3,11 +3,15 @@ package account
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 )
+
+// idleClasses is about how many classes with no jobs are kept for the next job.
+const idleClasses = 10_000
 
 type classKey struct {
 	Key
@@ -42,6 +46,10 @@ func (b *Book) class(j *api.Job, partition string) *class {
 	k := classKey{Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partition}, j.Queueing.GetQos()}
 	c := b.classes[k]
 	if c == nil {
+		if len(b.classes) > 2*b.busyClasses+idleClasses {
+			maps.DeleteFunc(b.classes, func(_ classKey, c *class) bool { return c.own.submitted == 0 })
+			b.busyClasses = len(b.classes)
+		}
 		c = b.newClass(k)
 		b.classes[k] = c
 	}

@@ -78,6 +78,7 @@ type Selector struct {
 	Subaccounts bool
 
 	dir        *Directory
+	entity     api.Entity
 	cluster    string
 	conditions []condition
 	wanted     map[string][]string
@@ -85,7 +86,7 @@ type Selector struct {
 
 // NewSelector reads conditions on an entity of a cluster.
 func (d *Directory) NewSelector(entity api.Entity, cluster string, where []string) (*Selector, error) {
-	s := &Selector{dir: d, cluster: cluster, conditions: conditionsOf(entity), wanted: map[string][]string{}}
+	s := &Selector{dir: d, entity: entity, cluster: cluster, conditions: conditionsOf(entity), wanted: map[string][]string{}}
 	spellings := func(c condition) string { return c.names }
 	for _, text := range where {
 		w := parseWord(text)
@@ -114,8 +115,10 @@ func (s *Selector) Matches(r Row) bool {
 		if wanted == nil || s.Subaccounts && c.names == "Accounts Acct" && s.dir.Listed(r.Association.Account, wanted) {
 			continue
 		}
+		// The system tells users apart by case.
+		exact := c.names == "Users" || c.names == "Names" && s.entity == api.Entity_USER
 		if !slices.ContainsFunc(c.values(s, r), func(value string) bool {
-			return slices.ContainsFunc(wanted, func(w string) bool { return strings.EqualFold(w, value) })
+			return slices.ContainsFunc(wanted, func(w string) bool { return w == value || !exact && strings.EqualFold(w, value) })
 		}) {
 			return false
 		}

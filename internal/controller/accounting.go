@@ -5,10 +5,16 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/account"
+	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/state"
 )
+
+// maxUserChangeBytes keeps one user from holding up the state, and fits a class of thousands.
+const maxUserChangeBytes = 64 << 10
 
 type accountService struct{ *Controller }
 
@@ -40,6 +46,9 @@ func (c accountService) GetAccounts(ctx context.Context, req *api.GetAccountsReq
 }
 
 func (c accountService) ChangeAccounts(ctx context.Context, req *api.AccountChange) (*api.AccountChangeResult, error) {
+	if caller(ctx).Role < operator && (len(req.Edits) > 1 || proto.Size(req) > maxUserChangeBytes) {
+		return nil, fault.Hintf(fault.AccessDenied, "only an operator may load a file, or give a command of more than %d KiB", maxUserChangeBytes>>10)
+	}
 	result, err := c.propose(ctx, &api.Command{Action: &api.Command_Accounts{Accounts: req}})
 	return result.GetAccounts(), err
 }

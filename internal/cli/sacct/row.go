@@ -259,10 +259,11 @@ func (v *view) disk(amount int64) string {
 
 // cpuMicros returns a step's CPU time, or the sum over a job's steps.
 func (r row) cpuMicros() (user, system int64) {
+	if r.step != nil {
+		return r.step.Usage.GetUserMicros(), r.step.Usage.GetSystemMicros()
+	}
 	for _, step := range r.Steps {
-		if r.step == nil || r.step == step {
-			user, system = user+step.Usage.GetUserMicros(), system+step.Usage.GetSystemMicros()
-		}
+		user, system = user+step.Usage.GetUserMicros(), system+step.Usage.GetSystemMicros()
 	}
 	return user, system
 }

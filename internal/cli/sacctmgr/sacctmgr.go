@@ -24,7 +24,7 @@ import (
 
 // Command is sacctmgr.
 var Command = &cli.Command{
-	Name: "sacctmgr", Slurm: true, Summary: "show and change accounts, users and QOS", Operands: "[COMMAND]",
+	Name: "sacctmgr", Slurm: true, Summary: "Show and change accounts, users and QOS.", Operands: "[COMMAND]",
 	Details: `Commands, which are read from standard input if none is given:
   show account|user|association|qos|cluster|tres [NAME] [KEY=VALUE...] [withassoc] [format=FIELD,...]
   add account|user|qos|coordinator NAME [KEY=VALUE...]

@@ -20,7 +20,7 @@ import (
 
 // Command is seff.
 var Command = &cli.Command{
-	Name: "seff", Slurm: true, Summary: "show how well a job used its CPUs and memory", Operands: "JOB",
+	Name: "seff", Slurm: true, Summary: "Show how well a job used its CPUs and memory.", Operands: "JOB",
 	Details: "For a job that has ended, a note says what to ask for next time.",
 	Run:     run,
 }

@@ -25,7 +25,7 @@ import (
 
 // Command is sreport.
 var Command = &cli.Command{
-	Name: "sreport", Slurm: true, Summary: "total the usage of users and accounts over a period", Operands: "REPORT [KEY=VALUE...]",
+	Name: "sreport", Slurm: true, Summary: "Total the usage of users and accounts over a period.", Operands: "REPORT [KEY=VALUE...]",
 	Details: `Reports:
   cluster Utilization
   cluster AccountUtilizationByUser [Tree]
