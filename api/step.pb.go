@@ -817,7 +817,11 @@ type StepGrant struct {
 	Label    bool `protobuf:"varint,4,opt,name=label" json:"label,omitempty"`
 	Terminal bool `protobuf:"varint,5,opt,name=terminal" json:"terminal,omitempty"`
 	// The link passes through agents, so a break in it may be mended.
-	Relayed       bool `protobuf:"varint,6,opt,name=relayed" json:"relayed,omitempty"`
+	Relayed bool `protobuf:"varint,6,opt,name=relayed" json:"relayed,omitempty"`
+	// For a step that has started.
+	World *StepWorld `protobuf:"bytes,7,opt,name=world" json:"world,omitempty"`
+	// Seconds.
+	KillWait      int64 `protobuf:"varint,8,opt,name=kill_wait,json=killWait" json:"kill_wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -892,6 +896,20 @@ func (x *StepGrant) GetRelayed() bool {
 		return x.Relayed
 	}
 	return false
+}
+
+func (x *StepGrant) GetWorld() *StepWorld {
+	if x != nil {
+		return x.World
+	}
+	return nil
+}
+
+func (x *StepGrant) GetKillWait() int64 {
+	if x != nil {
+		return x.KillWait
+	}
+	return 0
 }
 
 // All the tasks that start together: one step's, or those of a step in each part of a heterogeneous job.
@@ -1069,6 +1087,7 @@ type StepInput struct {
 	//	*StepInput_Stdin
 	//	*StepInput_Consumed
 	//	*StepInput_Signal
+	//	*StepInput_SignalTasks
 	//	*StepInput_Resize
 	//	*StepInput_Stop
 	//	*StepInput_Pmi
@@ -1158,6 +1177,15 @@ func (x *StepInput) GetSignal() int32 {
 	return 0
 }
 
+func (x *StepInput) GetSignalTasks() int32 {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_SignalTasks); ok {
+			return x.SignalTasks
+		}
+	}
+	return 0
+}
+
 func (x *StepInput) GetResize() *WindowSize {
 	if x != nil {
 		if x, ok := x.Input.(*StepInput_Resize); ok {
@@ -1214,7 +1242,12 @@ type StepInput_Consumed struct {
 }
 
 type StepInput_Signal struct {
+	// For every process, or for the tasks alone.
 	Signal int32 `protobuf:"varint,5,opt,name=signal,oneof"`
+}
+
+type StepInput_SignalTasks struct {
+	SignalTasks int32 `protobuf:"varint,10,opt,name=signal_tasks,json=signalTasks,oneof"`
 }
 
 type StepInput_Resize struct {
@@ -1242,6 +1275,8 @@ func (*StepInput_Consumed) isStepInput_Input() {}
 
 func (*StepInput_Signal) isStepInput_Input() {}
 
+func (*StepInput_SignalTasks) isStepInput_Input() {}
+
 func (*StepInput_Resize) isStepInput_Input() {}
 
 func (*StepInput_Stop) isStepInput_Input() {}
@@ -1261,7 +1296,9 @@ type StepStop struct {
 	// Why, in words.
 	Cause string `protobuf:"bytes,4,opt,name=cause" json:"cause,omitempty"`
 	// Replaces the tasks' own exits, after MPI_Abort.
-	Exit          *Exit `protobuf:"bytes,5,opt,name=exit" json:"exit,omitempty"`
+	Exit *Exit `protobuf:"bytes,5,opt,name=exit" json:"exit,omitempty"`
+	// No such line is written.
+	Silent        bool `protobuf:"varint,6,opt,name=silent" json:"silent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1329,6 +1366,13 @@ func (x *StepStop) GetExit() *Exit {
 		return x.Exit
 	}
 	return nil
+}
+
+func (x *StepStop) GetSilent() bool {
+	if x != nil {
+		return x.Silent
+	}
+	return false
 }
 
 type StepEvent struct {
@@ -2048,14 +2092,16 @@ const file_step_proto_rawDesc = "" +
 	"\tcpu_count\x18\x05 \x01(\rR\bcpuCount\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x06 \x01(\x03R\tmemoryMib\x12(\n" +
-	"\x04gres\x18\a \x03(\v2\x14.sluice.v1.GresShareR\x04gres\"\xcc\x01\n" +
+	"\x04gres\x18\a \x03(\v2\x14.sluice.v1.GresShareR\x04gres\"\x95\x02\n" +
 	"\tStepGrant\x12#\n" +
 	"\x04step\x18\x01 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12,\n" +
 	"\x06shares\x18\x02 \x03(\v2\x14.sluice.v1.StepShareR\x06shares\x12 \n" +
 	"\x03job\x18\x03 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x14\n" +
 	"\x05label\x18\x04 \x01(\bR\x05label\x12\x1a\n" +
 	"\bterminal\x18\x05 \x01(\bR\bterminal\x12\x18\n" +
-	"\arelayed\x18\x06 \x01(\bR\arelayed\"\xb1\x01\n" +
+	"\arelayed\x18\x06 \x01(\bR\arelayed\x12*\n" +
+	"\x05world\x18\a \x01(\v2\x14.sluice.v1.StepWorldR\x05world\x12\x1b\n" +
+	"\tkill_wait\x18\b \x01(\x03R\bkillWait\"\xb1\x01\n" +
 	"\tStepWorld\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\x11R\x06stepId\x12\x14\n" +
@@ -2072,24 +2118,27 @@ const file_step_proto_rawDesc = "" +
 	"\x04step\x18\x02 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12*\n" +
 	"\x05share\x18\x03 \x01(\v2\x14.sluice.v1.StepShareR\x05share\x12*\n" +
 	"\x05world\x18\x04 \x01(\v2\x14.sluice.v1.StepWorldR\x05world\x12\x12\n" +
-	"\x04node\x18\x05 \x01(\rR\x04node\"\xb2\x02\n" +
+	"\x04node\x18\x05 \x01(\rR\x04node\"\xd7\x02\n" +
 	"\tStepInput\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\x05start\x18\x02 \x01(\v2\x14.sluice.v1.StepWorldH\x00R\x05start\x12\x16\n" +
 	"\x05stdin\x18\x03 \x01(\fH\x00R\x05stdin\x12\x1c\n" +
 	"\bconsumed\x18\x04 \x01(\rH\x00R\bconsumed\x12\x18\n" +
-	"\x06signal\x18\x05 \x01(\x05H\x00R\x06signal\x12/\n" +
+	"\x06signal\x18\x05 \x01(\x05H\x00R\x06signal\x12#\n" +
+	"\fsignal_tasks\x18\n" +
+	" \x01(\x05H\x00R\vsignalTasks\x12/\n" +
 	"\x06resize\x18\x06 \x01(\v2\x15.sluice.v1.WindowSizeH\x00R\x06resize\x12)\n" +
 	"\x04stop\x18\a \x01(\v2\x13.sluice.v1.StepStopH\x00R\x04stop\x12\x12\n" +
 	"\x03pmi\x18\b \x01(\fH\x00R\x03pmi\x12\x1a\n" +
 	"\ainspect\x18\t \x01(\bH\x00R\ainspectB\a\n" +
-	"\x05input\"\xa3\x01\n" +
+	"\x05input\"\xbb\x01\n" +
 	"\bStepStop\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x1a\n" +
 	"\bgraceful\x18\x02 \x01(\bR\bgraceful\x12\x15\n" +
 	"\x06due_to\x18\x03 \x01(\tR\x05dueTo\x12\x14\n" +
 	"\x05cause\x18\x04 \x01(\tR\x05cause\x12#\n" +
-	"\x04exit\x18\x05 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\"\x83\x04\n" +
+	"\x04exit\x18\x05 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x16\n" +
+	"\x06silent\x18\x06 \x01(\bR\x06silent\"\x83\x04\n" +
 	"\tStepEvent\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\arefused\x18\x02 \x01(\v2\x10.sluice.v1.FaultH\x00R\arefused\x12,\n" +
@@ -2210,34 +2259,35 @@ var file_step_proto_depIdxs = []int32{
 	22, // 11: sluice.v1.StepGrant.step:type_name -> sluice.v1.Step
 	6,  // 12: sluice.v1.StepGrant.shares:type_name -> sluice.v1.StepShare
 	23, // 13: sluice.v1.StepGrant.job:type_name -> sluice.v1.Job
-	4,  // 14: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
-	22, // 15: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
-	6,  // 16: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
-	8,  // 17: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
-	8,  // 18: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
-	5,  // 19: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
-	11, // 20: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
-	24, // 21: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
-	25, // 22: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
-	26, // 23: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
-	26, // 24: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
-	7,  // 25: sluice.v1.StepEvent.granted:type_name -> sluice.v1.StepGrant
-	13, // 26: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
-	14, // 27: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
-	11, // 28: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
-	16, // 29: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
-	15, // 30: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
-	22, // 31: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
-	25, // 32: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
-	27, // 33: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
-	22, // 34: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
-	27, // 35: sluice.v1.NodeStatus.usage:type_name -> sluice.v1.Usage
-	17, // 36: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	8,  // 14: sluice.v1.StepGrant.world:type_name -> sluice.v1.StepWorld
+	4,  // 15: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
+	22, // 16: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
+	6,  // 17: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
+	8,  // 18: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
+	8,  // 19: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
+	5,  // 20: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
+	11, // 21: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
+	24, // 22: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
+	25, // 23: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
+	26, // 24: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
+	26, // 25: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
+	7,  // 26: sluice.v1.StepEvent.granted:type_name -> sluice.v1.StepGrant
+	13, // 27: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
+	14, // 28: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
+	11, // 29: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
+	16, // 30: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
+	15, // 31: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
+	22, // 32: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
+	25, // 33: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
+	27, // 34: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
+	22, // 35: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
+	27, // 36: sluice.v1.NodeStatus.usage:type_name -> sluice.v1.Usage
+	17, // 37: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_step_proto_init() }
@@ -2260,6 +2310,7 @@ func file_step_proto_init() {
 		(*StepInput_Stdin)(nil),
 		(*StepInput_Consumed)(nil),
 		(*StepInput_Signal)(nil),
+		(*StepInput_SignalTasks)(nil),
 		(*StepInput_Resize)(nil),
 		(*StepInput_Stop)(nil),
 		(*StepInput_Pmi)(nil),

@@ -1,7 +1,10 @@
 package main
 
-import "github.com/sluice-hpc/sluice/internal/cli"
+import (
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/keep"
+)
 
 func stepping() []*cli.Command {
-	return []*cli.Command{}
+	return []*cli.Command{keep.Command(commands)}
 }

@@ -46,6 +46,14 @@ func (e Env) Without(match func(name string) bool) Env {
 	return slices.DeleteFunc(slices.Clone(e), func(entry string) bool { return match(nameOf(entry)) })
 }
 
+// InDirectory corrects PWD, if it is set, for a process that starts in dir.
+func (e Env) InDirectory(dir string) Env {
+	if old, ok := e.Get("PWD"); !ok || old == dir {
+		return e
+	}
+	return e.With(Env{"PWD=" + dir})
+}
+
 func nameOf(entry string) string {
 	name, _, _ := strings.Cut(entry, "=")
 	return name

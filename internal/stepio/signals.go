@@ -1,0 +1,114 @@
+package stepio
+
+import (
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+// signalled acts on a signal as srun does. It returns an exit if the step is not to be waited for.
+func (c *client) signalled(sig syscall.Signal) *api.Exit {
+	switch sig {
+	case syscall.SIGPIPE:
+		// The write that caused it fails too.
+	case syscall.SIGWINCH:
+		if size := windowSize(c.Stdin); size != nil {
+			c.send(&api.StepInput{Input: &api.StepInput_Resize{Resize: size}})
+		}
+	case syscall.SIGINT:
+		return c.interrupt()
+	case syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT:
+		if c.watching || c.killing {
+			return &api.Exit{Signal: uint32(sig)}
+		}
+		c.terminate()
+	default:
+		c.forward(sig)
+	}
+	return nil
+}
+
+func (c *client) forward(sig syscall.Signal) {
+	c.send(&api.StepInput{Input: &api.StepInput_Signal{Signal: int32(sig)}})
+}
+
+func (c *client) terminate() {
+	if c.tally.stop == nil {
+		c.inform("forcing job termination")
+	}
+	c.killing = true
+	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{}}})
+}
+
+func (c *client) interrupt() *api.Exit {
+	again := time.Since(c.interrupted) < time.Second
+	c.interrupted = time.Now()
+	switch {
+	case c.watching || c.killing:
+		return &api.Exit{Signal: uint32(syscall.SIGINT)}
+	case c.tally.stop != nil:
+		c.terminate()
+		c.forward(syscall.SIGKILL)
+	case c.QuitOnInterrupt, again:
+		c.inform("sending Ctrl-C to StepId=%s", label(c.steps[0]))
+		c.forward(syscall.SIGINT)
+		// Tasks that catch it have KillWait to finish in.
+		c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Graceful: true}}})
+	case c.DisableStatus:
+		c.inform("sending Ctrl-C to StepId=%s", label(c.steps[0]))
+		c.forward(syscall.SIGINT)
+	default:
+		c.say("interrupt (one more within 1 sec to abort)")
+		c.reportStates()
+	}
+	return nil
+}
+
+// terminalOf returns the descriptor of a stream that is a terminal.
+func terminalOf(stream io.Reader) (fd int, ok bool) {
+	if file, isFile := stream.(*os.File); isFile {
+		if raw, err := file.SyscallConn(); err == nil {
+			_ = raw.Control(func(descriptor uintptr) { fd, ok = int(descriptor), term.IsTerminal(int(descriptor)) })
+		}
+	}
+	return fd, ok
+}
+
+// windowSize is nil unless the stream is a terminal.
+func windowSize(stream io.Reader) *api.WindowSize {
+	fd, ok := terminalOf(stream)
+	if !ok {
+		return nil
+	}
+	columns, rows, _ := term.GetSize(fd) // a terminal may have no size
+	return &api.WindowSize{Rows: uint32(rows), Columns: uint32(columns)}
+}
+
+// enterRawMode leaves keys such as Ctrl-C to the task's own terminal.
+func (c *client) enterRawMode() (restore func()) {
+	fd, _ := terminalOf(c.Stdin)
+	signal.Notify(c.signals, syscall.SIGWINCH)
+	// The window may have changed while the step waited.
+	c.signalled(syscall.SIGWINCH)
+	before, err := term.MakeRaw(fd)
+	if err != nil {
+		return func() {}
+	}
+	c.raw.Store(true)
+	return func() {
+		c.raw.Store(false)
+		_ = term.Restore(fd, before) // it may have hung up
+	}
+}
+
+func inBackground(fd int) bool {
+	group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+	return err == nil && group != syscall.Getpgrp()
+}
