@@ -36,7 +36,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		{"root", "delete account root", "stays"},
 		{"root", "delete user root", "administers the cluster"},
 		{"root", "delete user", "No conditions"},
-		{"root", "delete user nmae=x", "Unknown condition"},
+		{"root", "delete user login=x", "Unknown condition"},
 		{"root", "delete qos normal", "jobs which have no other"},
 		{"root", "modify user ada set qos=vip; delete qos vip", "only one"},
 		{"op", "modify user op set adminlevel=admin", "may not change the level"},

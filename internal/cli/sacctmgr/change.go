@@ -155,15 +155,18 @@ func associationLine(cluster string, a *api.Association) string {
 // fileWords reads the operands of dump and load: a bare word, File= and Cluster=.
 func fileWords(words []string) (bare, file, cluster string, err error) {
 	for _, word := range words {
-		if text, ok := value(word, "File"); ok {
+		text, isFile := value(word, "File")
+		_, isCluster := value(word, "Cluster")
+		switch {
+		case isFile:
 			file = text
-		} else if text, ok := value(word, "Cluster"); ok {
+		case isCluster:
 			cluster = text
-		} else if strings.EqualFold(word, "clean") {
+		case strings.EqualFold(word, "clean"):
 			return "", "", "", fault.Hintf("clean is not supported", "load adds and modifies; remove what you no longer want with `sacctmgr delete`")
-		} else if bare == "" && !strings.Contains(word, "=") {
+		case bare == "" && !strings.Contains(word, "="):
 			bare = word
-		} else {
+		default:
 			return "", "", "", fault.New(fault.Kind("Unknown option: " + word))
 		}
 	}

@@ -189,7 +189,7 @@ func (s *session) readEntity(verb string, words []string) (api.Entity, error) {
 	}
 	err := fault.New(fault.Kind("No valid entity in " + verb + " command"))
 	if ok {
-		err.Hintf("Sluice cannot %s %s", verb, word)
+		err = err.Hintf("Sluice cannot %s %s", verb, word)
 	}
 	return 0, listing.Report(s.Call, "", err.Hintf("the entities are account, user, association, qos, cluster and coordinator (to list those: show account withcoord)"))
 }
