@@ -8,7 +8,11 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/jobenv"
 )
+
+// arbitraryNodes passes the node of each task from a job to its steps.
+const arbitraryNodes = "SLURM_ARBITRARY_NODELIST"
 
 // export is what --export asks for.
 type export struct {
@@ -76,30 +80,7 @@ func (p *Part) Environment() ([]string, error) {
 			added = append(added, item+"="+value)
 		}
 	}
-	return Override(environment, append(added, p.passedOn()...)), nil
-}
-
-// Override returns base with the NAME=value entries of added in place of its own.
-func Override(base, added []string) []string {
-	last := make(map[string]int, len(added))
-	for i, entry := range added {
-		last[nameOf(entry)] = i
-	}
-	base = slices.DeleteFunc(base, func(entry string) bool {
-		_, replaced := last[nameOf(entry)]
-		return replaced
-	})
-	for i, entry := range added {
-		if last[nameOf(entry)] == i {
-			base = append(base, entry)
-		}
-	}
-	return base
-}
-
-func nameOf(entry string) string {
-	name, _, _ := strings.Cut(entry, "=")
-	return name
+	return jobenv.Env(environment).With(append(added, p.passedOn()...)), nil
 }
 
 // LoginEnvironment reports whether a batch job starts from a login shell's variables.
@@ -110,6 +91,9 @@ func (p *Part) passedOn() (entries []string) {
 		if s.option.output != "" {
 			entries = append(entries, s.option.output+"="+s.value)
 		}
+	}
+	if r := p.Spec.Resources; p.request.tool != Srun && r.Distribution.GetNodes() == api.DistributionMethod_DISTRIBUTE_ARBITRARY {
+		entries = append(entries, arbitraryNodes+"="+r.Nodes)
 	}
 	if p.request.tool != Sbatch {
 		return entries

@@ -92,6 +92,9 @@ func (r *Request) Fail(prefix string, err error) cli.Exit {
 			status = UsageStatus
 		}
 		if m.fatal {
+			for _, line := range m.refusal.Preface {
+				c.Errorf("%s", line)
+			}
 			c.Sayf("fatal: %v", err)
 			c.Hints(err)
 		} else {

@@ -116,6 +116,8 @@ func (p *Part) finishNodes() (err error) {
 	case file != "":
 	case strings.Contains(r.Nodes, "/"):
 		file = r.Nodes
+	case r.Nodes == "" && p.JobID != 0 && p.From("distribution") == Environment && os.Getenv(arbitraryNodes) != "":
+		r.Nodes = os.Getenv(arbitraryNodes)
 	case r.Nodes == "" && os.Getenv("SLURM_HOSTFILE") != "":
 		file = os.Getenv("SLURM_HOSTFILE")
 		if r.Distribution == nil {

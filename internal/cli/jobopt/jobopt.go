@@ -195,7 +195,7 @@ func (o *option) variables(t Tool) (names []string) {
 			names = append(names, name)
 		}
 	}
-	return names
+	return slices.Compact(names)
 }
 
 // Support says what becomes of one of Slurm's options, for the manual.

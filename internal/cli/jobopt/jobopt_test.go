@@ -22,8 +22,8 @@ import (
 
 func TestMain(m *testing.M) {
 	for _, entry := range os.Environ() {
-		if prefix, _, _ := strings.Cut(entry, "_"); slices.Contains([]string{"SLURM", "SBATCH", "SRUN", "SALLOC"}, prefix) {
-			os.Unsetenv(nameOf(entry))
+		if name, _, _ := strings.Cut(entry, "="); mayBeInput(name) {
+			os.Unsetenv(name)
 		}
 	}
 	os.Exit(m.Run())
@@ -133,7 +133,7 @@ func TestMessages(t *testing.T) {
 		{"", "–ntasks=2", 255, "hint: the command line has a typographic dash (U+2013); with plain characters it reads: --ntasks=2"},
 		{"", "--comment=“a”", 0, ""},
 		{"#SBATCH –o out", "", 255, "hint: line 1 of job.sh has a typographic dash (U+2013); with plain characters it reads: -o out"},
-		{"#SBATCH -t\u00a05", "", 255, "a special space (U+00A0)"},
+		{"#SBATCH --time\u00a05", "", 255, "a special space (U+00A0)"},
 		{"#SBATCH -p cpu\u200b", "", 0, "note: line 1 of job.sh has an invisible character (U+200B)"},
 		{"#SBATCH -J “big run”", "", 255, `it reads: -J "big run"`},
 		{"\n#SBATCH -J big run", "", 255, `hint: put a value with blanks in quotes: --job-name="big run"`},
@@ -177,7 +177,7 @@ func TestEnvironment(t *testing.T) {
 	} {
 		environment, err := read(Sbatch, "", args).Parts[0].Environment()
 		environment = slices.DeleteFunc(environment, func(entry string) bool {
-			return !strings.HasPrefix(entry, "SLURM_") && (entry[0] != 'X' || len(nameOf(entry)) != 2)
+			return !strings.HasPrefix(entry, "SLURM_") && (entry[0] != 'X' || entry[2] != '=')
 		})
 		slices.Sort(environment)
 		if got := strings.Join(environment, " "); err != nil || got != want {

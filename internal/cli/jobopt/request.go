@@ -2,6 +2,7 @@ package jobopt
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,8 +21,10 @@ type Request struct {
 	// Parts has one entry, unless the job is heterogeneous.
 	Parts []*Part
 
-	call *cli.Call
-	tool Tool
+	call    *cli.Call
+	tool    Tool
+	options []*option
+	specs   []getopt.Spec
 	// The settings from each source, by part, and the operands.
 	typed, scripted [][]setting
 	groups          []int
@@ -33,7 +36,7 @@ type Request struct {
 // Scan reads the command line and the input variables. Its error is a cli.Exit,
 // as are those of ReadScript and Finish, which follow it.
 func Scan(c *cli.Call, tool Tool) (*Request, error) {
-	r := &Request{call: c, tool: tool}
+	r := &Request{call: c, tool: tool, options: tool.options(), specs: tool.Specs()}
 	err := r.readArguments(c.Args)
 	if err == nil && tool == Srun {
 		err = r.spreadGroups()
@@ -49,11 +52,14 @@ func Scan(c *cli.Call, tool Tool) (*Request, error) {
 
 // scan reads the options at the start of words, and returns the rest.
 func (r *Request) scan(words []string, source Source, where string) ([]setting, []string, error) {
-	options := r.tool.options()
-	matches, rest, err := r.call.Scan(r.tool.Specs(), words, getopt.First)
+	matches, rest, err := getopt.Scan(r.specs, words, getopt.First)
+	if err != nil {
+		// It may be --help or --version, which the call answers. It also words the mistakes.
+		matches, rest, err = r.call.Scan(r.specs, words, getopt.First)
+	}
 	settings := make([]setting, len(matches))
 	for i, match := range matches {
-		settings[i] = setting{options[match.Index], match.Value, source, where}
+		settings[i] = setting{r.options[match.Index], match.Value, source, where}
 	}
 	r.checkPasted(words[:len(words)-max(len(rest)-1, 0)], settings, where)
 	return settings, rest, err
@@ -79,8 +85,16 @@ func (r *Request) readArguments(args []string) error {
 	}
 }
 
+func mayBeInput(entry string) bool {
+	prefix, _, _ := strings.Cut(entry, "_")
+	return prefix == "SLURM" || prefix == "SBATCH" || prefix == "SRUN" || prefix == "SALLOC"
+}
+
 func (r *Request) readVariables(group int) (settings []setting) {
-	for _, o := range r.tool.options() {
+	if !slices.ContainsFunc(os.Environ(), mayBeInput) {
+		return nil
+	}
+	for _, o := range r.options {
 		for _, name := range o.variables(r.tool) {
 			value, found := r.lookup(name, group)
 			if found && o.Value == "" {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/step"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
@@ -71,9 +72,21 @@ func stepOptions() []*option {
 	}
 }
 
-func cpuBinding(value string) (string, error) { return value, nil }
+func cpuBinding(value string) (string, error) {
+	if _, err := step.ParseCPUBind(value); err != nil {
+		m := fatalf("Failed to parse --cpu-bind= values.")
+		m.refusal = m.refusal.After(err.Error())
+		return "", m
+	}
+	return value, nil
+}
 
-func gpuBinding(value string) (string, error) { return value, nil }
+func gpuBinding(value string) (string, error) {
+	if _, err := step.ParseGPUBind(value); err != nil {
+		return "", misusef("Invalid --gpu-bind argument: gpu:%s", value).hintf("%v", err)
+	}
+	return value, nil
+}
 
 func setMPI(p *Part, value string) error {
 	switch p.Step.NoMpi = value == "none"; {
@@ -178,25 +191,25 @@ func (p *Part) finishStep() (err error) {
 	if err := p.checkPlace(); err != nil {
 		return err
 	}
-	step := p.Step
-	step.Argv, step.Resources, step.Program = p.Operands, p.Spec.Resources, p.Spec.Program
+	spec := p.Step
+	spec.Argv, spec.Resources, spec.Program = p.Operands, p.Spec.Resources, p.Spec.Program
 	if p.JobID != 0 {
-		step.JobId, step.TimeLimit = p.JobID+uint32(p.group), max(p.Spec.Queueing.TimeLimit, 0)
-		step.Exact = step.Exact || p.Spec.Resources.Sharing == api.Sharing_SHARING_EXCLUSIVE
+		spec.JobId, spec.TimeLimit = p.JobID+uint32(p.group), max(p.Spec.Queueing.TimeLimit, 0)
+		spec.Exact = spec.Exact || p.Spec.Resources.Sharing == api.Sharing_SHARING_EXCLUSIVE
 	}
 	if p.JobID == 0 || p.From("job-name") == CommandLine {
-		step.Name = p.Spec.Name
+		spec.Name = p.Spec.Name
 	}
 	if p.multiProgram && len(p.Operands) > 0 {
 		table, err := ReadText(p.Operands[0])
 		if err != nil {
 			return failf("Could not open multi_prog config file %s", p.Operands[0]).hintf("%v", err)
 		}
-		if step.MultiProg = string(table); len(table) == 0 {
+		if spec.MultiProg = string(table); len(table) == 0 {
 			return failf("Configuration file %s is empty", p.Operands[0])
 		}
 	}
-	step.Environment, err = p.Environment()
+	spec.Environment, err = p.Environment()
 	return err
 }
 
