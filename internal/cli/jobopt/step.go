@@ -15,8 +15,8 @@ import (
 
 // Launch holds the options that srun itself acts on.
 type Launch struct {
-	Terminal, DisableStatus, QuitOnInterrupt bool
-	Prolog, Epilog                           string
+	Terminal, DisableStatus, QuitOnInterrupt, Traffic bool
+	Prolog, Epilog                                    string
 }
 
 func stepOptions() []*option {
@@ -50,6 +50,7 @@ func stepOptions() []*option {
 		}),
 		opt(Srun, "--multi-prog", "the command is a file that names a program for each task", flag(func(p *Part) *bool { return &p.multiProgram })),
 		opt(Srun, "--mpi=TYPE", "not needed: PMIx and PMI are always offered, unless this is none", setMPI).in("SLURM_MPI_TYPE").carried(),
+		opt(Srun, "--traffic", "count the messages between MPI ranks; see `sluice traffic`", flag(func(p *Part) *bool { return &p.Traffic })),
 		opt(Srun, "-K --kill-on-bad-exit[=0|1]", "end the step when a task fails",
 			store(toggle, func(p *Part) *api.Choice { return &p.Step.KillOnBadExit })).in("SLURM_KILL_BAD_EXIT").carried(),
 		opt(Srun, "-W --wait=SECONDS", "end the step this long after its first task ends", func(p *Part, value string) error {
@@ -89,10 +90,10 @@ func gpuBinding(value string) (string, error) {
 }
 
 func setMPI(p *Part, value string) error {
-	switch p.Step.NoMpi = value == "none"; {
+	switch p.Step.NoMpi, p.Step.Pmi2 = value == "none", value == "pmi2"; {
 	case value == "list":
 		return p.answer("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\nspecific pmix plugin versions available: pmix_v4,pmix_v5")
-	case p.Step.NoMpi, value == "pmi2", value == "pmix", strings.HasPrefix(value, "pmix_v"):
+	case p.Step.NoMpi, p.Step.Pmi2, value == "pmix", strings.HasPrefix(value, "pmix_v"):
 		return nil
 	}
 	return failf("Invalid MPI type '%s', --mpi=list for acceptable types", value)

@@ -1,0 +1,215 @@
+// Package interactive is how srun and salloc obtain a job, hold it and give it back.
+// The job lasts while the command's stream to the controller is open, so it
+// ends with the command however that dies.
+package interactive
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// Allocation is an interactive job that has started.
+type Allocation struct {
+	// Jobs has the job, or the parts of a heterogeneous one, as they were at the start.
+	Jobs   []*api.Job
+	Config *api.Config
+
+	call    *cli.Call
+	request *jobopt.Request
+	cluster apiconnect.SluiceClient
+	updates chan update
+}
+
+// update is a message from the controller, or the reason why there will be no more.
+type update struct {
+	*api.AllocateResponse
+	err error
+}
+
+// Obtain submits the request and waits for it to start. It reports its own
+// errors, with refusal before the controller's words, and returns a cli.Exit.
+func Obtain(ctx context.Context, c *cli.Call, request *jobopt.Request, cluster apiconnect.SluiceClient, refusal string) (*Allocation, error) {
+	a := &Allocation{call: c, request: request, cluster: cluster, updates: make(chan update, 1)}
+	go a.follow(ctx, request.Submission())
+	first := <-a.updates
+	if fault.Is(first.err, fault.InvalidGres) {
+		return nil, request.Fail("", first.err)
+	} else if first.err != nil {
+		return nil, request.Fail(refusal, first.err)
+	}
+	a.Jobs, a.Config = first.Jobs, first.Config
+	c.Notes(first.Notes)
+	if err := a.await(ctx); err != nil {
+		return nil, err
+	}
+	if request.X11 && a.Config.GetMode() == api.Mode_SITE {
+		c.Notef("--x11 passes on DISPLAY=%s, and does not forward it: the nodes must be able to reach that display", os.Getenv("DISPLAY"))
+	}
+	return a, nil
+}
+
+// ID is the job's id, or that of the first part of a heterogeneous job.
+func (a *Allocation) ID() uint32 { return a.Jobs[0].Id }
+
+// Progressf says how things stand, unless --quiet was given.
+func (a *Allocation) Progressf(format string, args ...any) {
+	if !a.request.Quiet {
+		a.call.Sayf(format, args...)
+	}
+}
+
+// follow sends the job's changes to a.updates, and carries on across a restart of the controller.
+func (a *Allocation) follow(ctx context.Context, submit *api.SubmitRequest) {
+	var id uint32
+	var over bool
+	read := func(request *api.AllocateRequest) error {
+		for reply, err := range client.Stream(ctx, a.cluster.Allocate, request) {
+			if err != nil {
+				return err
+			}
+			if len(reply.Jobs) > 0 {
+				id, over = reply.Jobs[0].Id, ended(reply.Jobs[0])
+				a.updates <- update{AllocateResponse: reply}
+			}
+		}
+		if over {
+			return nil
+		}
+		return client.Outage(errors.New("the controller closed the connection"))
+	}
+	err := read(&api.AllocateRequest{Submit: submit})
+	if id != 0 && fault.Is(err, fault.Unreachable) {
+		err = client.Follow(ctx, func() error { return read(&api.AllocateRequest{JobId: id}) })
+	}
+	if err != nil {
+		a.updates <- update{err: err}
+	}
+}
+
+func ended(j *api.Job) bool { return j.State != api.JobState_PENDING && !job.Active(j) }
+
+func (a *Allocation) pending() bool {
+	return slices.ContainsFunc(a.Jobs, func(j *api.Job) bool { return j.State == api.JobState_PENDING })
+}
+
+// await returns when the job runs, or with an error when it never will.
+func (a *Allocation) await(ctx context.Context) error {
+	waited := a.pending()
+	if waited {
+		if err := a.queue(ctx); err != nil {
+			return err
+		}
+	}
+	if i := slices.IndexFunc(a.Jobs, ended); i >= 0 {
+		a.call.Errorf("Job allocation %d has been revoked", a.ID())
+		a.explain(a.Jobs[i])
+		return jobopt.Status("SLURM_EXIT_ERROR")
+	}
+	if waited {
+		a.Progressf("job %d has been allocated resources", a.ID())
+	}
+	return nil
+}
+
+// queue waits while the job is pending.
+func (a *Allocation) queue(ctx context.Context) error {
+	var patience <-chan time.Time
+	switch immediate := a.request.Immediate; {
+	case immediate == time.Second:
+		return a.giveUp(ctx)
+	case immediate > 0:
+		patience = time.After(immediate)
+	}
+	signals := make(chan os.Signal, 1)
+	Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	defer signal.Stop(signals)
+	if a.call.Name() == "salloc" {
+		a.Progressf("Pending job allocation %d", a.ID())
+	}
+	a.Progressf("job %d queued and waiting for resources", a.ID())
+	for a.pending() {
+		select {
+		case next := <-a.updates:
+			if next.err != nil {
+				return a.request.Fail("Unable to allocate resources: ", next.err)
+			}
+			a.Jobs = next.Jobs
+		case <-patience:
+			return a.giveUp(ctx)
+		case <-signals:
+			signal.Stop(signals)
+			a.Cancel(ctx)
+			a.Progressf("Job allocation %d has been revoked", a.ID())
+			a.Progressf("Job aborted due to signal")
+			return jobopt.Status("SLURM_EXIT_ERROR")
+		}
+	}
+	return nil
+}
+
+// Notify is signal.Notify for those of the signals that are not ignored, as under nohup.
+func Notify(to chan<- os.Signal, signals ...os.Signal) {
+	if wanted := slices.DeleteFunc(signals, signal.Ignored); len(wanted) > 0 {
+		signal.Notify(to, wanted...)
+	}
+}
+
+func (a *Allocation) giveUp(ctx context.Context) error {
+	a.Cancel(ctx)
+	a.call.Errorf("Unable to allocate resources: %s", fault.NodesBusy)
+	a.explain(a.Jobs[0])
+	return jobopt.Status("SLURM_EXIT_IMMEDIATE")
+}
+
+func (a *Allocation) explain(j *api.Job) {
+	if j.Cause != "" {
+		a.call.Hintf("%s", j.Cause)
+	} else if ended(j) {
+		a.call.Hintf("job %d ended as %s", j.Id, strings.ToUpper(job.StateName(j.State)))
+	}
+}
+
+// Cancel ends the job as cancelled. Should that fail, the command's exit does the same.
+func (a *Allocation) Cancel(ctx context.Context) {
+	_, _ = a.cluster.Cancel(ctx, &api.CancelRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: a.ID()}}}})
+}
+
+// Revoked returns a channel that gets the job's record if it ends before it is released.
+func (a *Allocation) Revoked() <-chan *api.Job {
+	revoked := make(chan *api.Job, 1)
+	go func() {
+		for next := range a.updates {
+			if next.err != nil {
+				revoked <- &api.Job{Id: a.ID(), State: api.JobState_CANCELLED, Cause: next.err.Error()}
+				return
+			}
+			if ended(next.Jobs[0]) {
+				revoked <- next.Jobs[0]
+				return
+			}
+		}
+	}()
+	return revoked
+}
+
+// Release ends the job with its command's exit.
+func (a *Allocation) Release(ctx context.Context, exit *api.Exit) {
+	_, err := a.cluster.Release(ctx, &api.ReleaseRequest{JobId: a.ID(), Exit: exit})
+	if err != nil && !fault.Is(err, fault.AlreadyDone) && !fault.Is(err, fault.JobFinished) {
+		a.call.Notef("job %d will be recorded as cancelled, since its end could not be reported: %v", a.ID(), err)
+	}
+}

@@ -1,0 +1,110 @@
+package salloc
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli/interactive"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+// grace is how long the command has to end by itself, once salloc is told to.
+const grace = 2 * time.Second
+
+// runHere runs a command on this host. It stays in salloc's process group, so
+// that Ctrl-C and Ctrl-Z reach it as they would any command; a shell sets up its own.
+func (s *salloc) runHere(ctx context.Context, argv, environment []string) (*api.Exit, error) {
+	command := exec.Command(argv[0], argv[1:]...)
+	if errors.Is(command.Err, exec.ErrNotFound) {
+		// The job's PATH has Slurm's commands even if the user's does not.
+		command = exec.Command("/usr/bin/env", argv...)
+	} else if errors.Is(command.Err, exec.ErrDot) {
+		command.Err = nil
+	}
+	command.Env, command.Stdin, command.Stdout, command.Stderr = environment, os.Stdin, os.Stdout, os.Stderr
+	// The signal comes when the starting thread ends, so that thread must last.
+	runtime.LockOSThread()
+	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGHUP}
+
+	signals := make(chan os.Signal, 4)
+	interactive.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	defer signal.Stop(signals)
+	foreground, restore := borrowTerminal()
+	defer restore()
+	if err := command.Start(); err != nil {
+		return nil, fault.Hintf(fault.Kind("Unable to exec command \""+argv[0]+"\""), "%v", err)
+	}
+	return s.supervise(ctx, command, signals, foreground), nil
+}
+
+// supervise passes signals on until the command ends, or is out of time to.
+func (s *salloc) supervise(ctx context.Context, command *exec.Cmd, signals <-chan os.Signal, foreground bool) *api.Exit {
+	done := make(chan struct{})
+	go func() {
+		_ = command.Wait() // the status is read from ProcessState
+		close(done)
+	}()
+	send := func(sig os.Signal) { _ = command.Process.Signal(sig) } // it may have just ended
+	revoked := s.held.Revoked()
+	var overdue <-chan time.Time
+	for {
+		select {
+		case <-done:
+			return exitOf(command.ProcessState.Sys().(syscall.WaitStatus))
+		case j := <-revoked:
+			if s.lose(j); s.request.KillCommand != 0 {
+				send(s.request.KillCommand)
+			}
+		case sig := <-signals:
+			// The terminal has sent the keyboard's signals to the command already.
+			if !foreground || sig != syscall.SIGINT && sig != syscall.SIGQUIT {
+				send(sig)
+			}
+			if overdue == nil && (sig == syscall.SIGHUP || sig == syscall.SIGTERM) {
+				overdue = time.After(grace)
+			}
+		case <-overdue:
+			// An interactive shell ignores SIGTERM.
+			send(syscall.SIGHUP)
+			s.held.Cancel(ctx)
+			return &api.Exit{Signal: uint32(syscall.SIGHUP)}
+		}
+	}
+}
+
+func exitOf(status syscall.WaitStatus) *api.Exit {
+	if status.Signaled() {
+		return &api.Exit{Signal: uint32(status.Signal())}
+	}
+	return &api.Exit{Code: uint32(status.ExitStatus())}
+}
+
+// borrowTerminal reports whether salloc has the terminal, and returns a function
+// that takes it back, with its settings, from a shell that died holding it.
+func borrowTerminal() (foreground bool, restore func()) {
+	fd, group := int(os.Stdin.Fd()), syscall.Getpgrp()
+	holder, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+	if err != nil || holder != group {
+		return false, func() {}
+	}
+	settings, err := term.GetState(fd)
+	return true, func() {
+		now, gone := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+		if err != nil || gone != nil || now == group || syscall.Kill(-now, 0) == nil {
+			return
+		}
+		signal.Ignore(syscall.SIGTTOU)
+		_ = unix.IoctlSetPointerInt(fd, unix.TIOCSPGRP, group) // the terminal may be gone
+		_ = term.Restore(fd, settings)
+	}
+}

@@ -1,0 +1,177 @@
+// Package salloc holds an allocation while a command or a shell runs.
+package salloc
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"golang.org/x/term"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/interactive"
+	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/jobenv"
+	"github.com/sluice-hpc/sluice/internal/stepio"
+	"github.com/sluice-hpc/sluice/internal/users"
+)
+
+// Command is salloc.
+var Command = &cli.Command{
+	Name:     "salloc",
+	Slurm:    true,
+	Summary:  "Hold resources while a command or a shell runs.",
+	Operands: "[: OPTIONS]... [COMMAND [ARGUMENTS]]",
+	Details: `The command, or else your shell, runs on this host, and each srun in it starts a step on the job's
+nodes. Where the site sets use_interactive_step, the shell runs on the first node. The job ends
+when the command does.`,
+	Options:     jobopt.Salloc.Specs,
+	UsageStatus: jobopt.UsageStatus,
+	Run:         run,
+}
+
+type salloc struct {
+	call    *cli.Call
+	request *jobopt.Request
+	client  *client.Client
+	held    *interactive.Allocation
+	// revoked is set once the job has ended without our asking.
+	revoked bool
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	request, err := jobopt.Scan(c, jobopt.Salloc)
+	if err != nil {
+		return err
+	}
+	if err := request.Finish(); err != nil {
+		return err
+	}
+	s := &salloc{call: c, request: request, client: client.New()}
+	if err := s.describe(); err != nil {
+		return request.Fail("", err)
+	}
+	if s.held, err = interactive.Obtain(ctx, c, request, s.client.Sluice(), "Job submit/allocate failed: "); err != nil {
+		return err
+	}
+	s.held.Progressf("Granted job allocation %d", s.held.ID())
+	if request.Bell && term.IsTerminal(int(os.Stderr.Fd())) {
+		fmt.Fprint(c.Err, "\a")
+	}
+	if request.NoShell {
+		return nil
+	}
+	exit := s.occupy(ctx)
+	if !s.revoked {
+		s.held.Progressf("Relinquishing job allocation %d", s.held.ID())
+		s.held.Release(ctx, exit)
+	}
+	return cli.Exit(job.Status(exit))
+}
+
+// describe completes the request, and makes sure of the command before anything is waited for.
+func (s *salloc) describe() error {
+	kind, name := api.JobKind_INTERACTIVE, "interactive"
+	operands := s.request.Operands()
+	if s.request.NoShell {
+		kind, name = api.JobKind_DETACHED, "no-shell"
+		if len(operands) > 0 {
+			s.call.Notef("%s is not run, because of --no-shell", operands[0])
+		}
+		operands = nil
+	}
+	for _, part := range s.request.Parts {
+		part.Spec.Kind, part.Spec.Name = kind, cmp.Or(part.Spec.Name, name)
+		if len(operands) > 0 {
+			part.Spec.Program.Command, part.Spec.Program.Arguments = operands[0], operands[1:]
+		}
+	}
+	// The command is found, and runs, in the working directory.
+	if first := s.request.Parts[0]; first.From("chdir") != jobopt.Unset {
+		return os.Chdir(first.Spec.Program.WorkDir)
+	}
+	return nil
+}
+
+// occupy runs the command or the shell.
+func (s *salloc) occupy(ctx context.Context) *api.Exit {
+	environment, err := s.environment()
+	var exit *api.Exit
+	switch operands := s.request.Operands(); {
+	case err != nil:
+	case len(operands) > 0:
+		exit, err = s.runHere(ctx, operands, environment)
+	case s.held.Config.GetLaunch().GetInteractiveStep():
+		exit, err = s.runOnFirstNode(ctx, environment)
+	default:
+		exit, err = s.runHere(ctx, []string{shell()}, environment)
+	}
+	if err != nil {
+		return &api.Exit{Code: uint32(s.request.Fail("", err))}
+	}
+	return exit
+}
+
+func (s *salloc) environment() ([]string, error) {
+	base, err := s.request.Parts[0].Environment()
+	if err != nil {
+		return nil, err
+	}
+	h, err := home.Find()
+	if err != nil {
+		return nil, err
+	}
+	return jobenv.ForShell(base, s.held.Jobs, jobenv.Cluster{Name: s.held.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()}), nil
+}
+
+func shell() string {
+	if shell := os.Getenv("SHELL"); shell != "" {
+		return shell
+	}
+	user, _ := users.ByID(uint32(os.Getuid()))
+	return cmp.Or(user.Shell, "/bin/sh")
+}
+
+func (s *salloc) runOnFirstNode(ctx context.Context, environment []string) (*api.Exit, error) {
+	s.held.Progressf("Nodes %s are ready for job", s.held.Jobs[0].Allocation.GetNodes())
+	running, abandon := context.WithCancel(ctx)
+	defer abandon()
+	revoked := make(chan *api.Job, 1)
+	go func() {
+		j := <-s.held.Revoked()
+		if revoked <- j; j.State == api.JobState_NODE_FAIL {
+			abandon()
+		}
+	}()
+	exit, err := stepio.Run(running, stepio.Options{
+		Parts: []*api.StepSpec{{
+			JobId: s.held.ID(), Kind: api.StepKind_STEP_INTERACTIVE, Resources: &api.Resources{}, PreserveEnv: true,
+			Argv: []string{shell()}, Environment: environment, Program: s.request.Parts[0].Spec.Program,
+		}},
+		Dial: s.client.DialJob, Name: "srun", Terminal: term.IsTerminal(int(os.Stdin.Fd())), Quiet: s.request.Quiet,
+	})
+	select {
+	case j := <-revoked:
+		s.lose(j)
+	default:
+	}
+	return exit, err
+}
+
+// lose reports that the job ended under the command.
+func (s *salloc) lose(j *api.Job) {
+	s.revoked = true
+	if j.State == api.JobState_TIMEOUT {
+		s.held.Progressf("Job %d has exceeded its time limit and its allocation has been revoked.", j.Id)
+	} else {
+		s.held.Progressf("Job allocation %d has been revoked.", j.Id)
+	}
+	if j.Cause != "" && !s.request.Quiet {
+		s.call.Notef("%s", j.Cause)
+	}
+}

@@ -1,0 +1,137 @@
+// Package srun runs a step: in the job that it is called from, or else in a job of its own.
+package srun
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/interactive"
+	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/stepio"
+	"github.com/sluice-hpc/sluice/internal/traffic"
+)
+
+// Command is srun.
+var Command = &cli.Command{
+	Name:     "srun",
+	Slurm:    true,
+	Summary:  "Run a program, MPI or not, as parallel tasks.",
+	Operands: "PROGRAM [ARGUMENTS] [: OPTIONS PROGRAM [ARGUMENTS]]...",
+	Details: `Inside a job, srun starts a step on that job's resources. Outside one, it waits for a job of its own,
+which ends when srun does. It exits with the highest status of its tasks.`,
+	Options:     jobopt.Srun.Specs,
+	UsageStatus: jobopt.UsageStatus,
+	Run:         run,
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	request, err := jobopt.Scan(c, jobopt.Srun)
+	if err != nil {
+		return err
+	}
+	if err := request.Finish(); err != nil {
+		return err
+	}
+	for _, part := range request.Parts {
+		if err := describe(c, part); err != nil {
+			return request.Fail("", err)
+		}
+	}
+	s := &srun{call: c, request: request, client: client.New()}
+	switch {
+	case request.TestOnly:
+		return request.Forecast(ctx, s.client.Sluice())
+	case request.JobID != 0:
+		return cli.Exit(job.Status(s.step(ctx)))
+	}
+	return s.alone(ctx)
+}
+
+// describe completes a part's step, and the job that it would run in by itself.
+func describe(c *cli.Call, part *jobopt.Part) error {
+	spec := part.Spec
+	spec.Kind = api.JobKind_INTERACTIVE
+	if len(part.Operands) == 0 {
+		return nil
+	}
+	spec.Program.Command, spec.Program.Arguments = part.Operands[0], part.Operands[1:]
+	if spec.Name == "" {
+		spec.Name = filepath.Base(part.Operands[0])
+	}
+	environment, notes, err := traffic.Enable(part.Traffic, part.Operands[0], spec.Program.WorkDir, part.Step.Environment)
+	part.Step.Environment = environment
+	c.Notes(notes)
+	return err
+}
+
+type srun struct {
+	call    *cli.Call
+	request *jobopt.Request
+	client  *client.Client
+}
+
+// alone runs the step in a job made for it.
+func (s *srun) alone(ctx context.Context) error {
+	held, err := interactive.Obtain(ctx, s.call, s.request, s.client.Sluice(), "Unable to allocate resources: ")
+	if err != nil {
+		return err
+	}
+	for i, part := range s.request.Parts {
+		part.Step.JobId, part.Step.OwnJob = held.Jobs[i].Id, true
+	}
+	running, abandon := context.WithCancel(ctx)
+	defer abandon()
+	go func() {
+		// In any other case the keeper ends the step, and the last of its output is still to come.
+		if j := <-held.Revoked(); j.State == api.JobState_NODE_FAIL {
+			abandon()
+		}
+	}()
+	exit := s.step(running)
+	held.Release(ctx, exit)
+	return cli.Exit(job.Status(exit))
+}
+
+// step runs the tasks, and returns the worst of their exits.
+func (s *srun) step(ctx context.Context) *api.Exit {
+	r := s.request
+	options := stepio.Options{
+		Dial: s.client.DialJob, Name: s.call.Name(), Immediate: r.Immediate, Terminal: r.Terminal,
+		Quiet: r.Quiet, Verbose: r.Verbose, DisableStatus: r.DisableStatus, QuitOnInterrupt: r.QuitOnInterrupt,
+	}
+	for _, part := range r.Parts {
+		options.Parts = append(options.Parts, part.Step)
+	}
+	s.hook(r.Prolog)
+	defer s.hook(r.Epilog)
+	exit, err := stepio.Run(ctx, options)
+	if err != nil {
+		status := r.Fail("", err)
+		if strings.HasPrefix(err.Error(), "Unable to confirm allocation") {
+			s.call.Sayf("Check SLURM_JOB_ID environment variable. Expired or invalid job %d", r.JobID)
+		}
+		return &api.Exit{Code: uint32(status)}
+	}
+	return exit
+}
+
+// hook runs --prolog or --epilog, which is given the step's command. As in Slurm, its failure stops nothing.
+func (s *srun) hook(program string) {
+	if program == "" || program == "none" {
+		return
+	}
+	first := s.request.Parts[0]
+	hook := exec.Command(program, first.Operands...)
+	hook.Stdout, hook.Stderr = os.Stdout, os.Stderr
+	hook.Env = append(os.Environ(), "SLURM_JOB_ID="+job.RefText(&api.JobRef{Id: first.Step.JobId}))
+	if err := hook.Run(); err != nil {
+		s.call.Notef("%s: %v", program, err)
+	}
+}
