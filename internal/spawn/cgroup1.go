@@ -67,6 +67,9 @@ func (b *v1) method() string { return describe("v1", b.cpuset != nil, b.devices 
 func (b *v1) hidesDevices() bool { return b.devices != nil }
 
 func (b *v1) close() {
+	for job := b.idle.take(); job != nil; job = b.idle.take() {
+		job.discard()
+	}
 	for _, r := range []*root{b.memory, b.cpuacct} {
 		if r != nil {
 			r.destroy()
@@ -87,6 +90,7 @@ type v1Group struct {
 	cpuset, devices []string // the settings of a step's fences
 	earlierKills    int      // by the OOM killer, in earlier uses
 	last            Usage
+	files           handles
 	idle            pool // a job's steps
 	spoiled         bool // a job, by a step that could not be kept
 }
@@ -160,11 +164,11 @@ func (g *v1Group) newStep(_ string, limits Limits) (group, error) {
 
 func (g *v1Group) reset() error {
 	if g.job != nil {
-		if err := writeText(g.cpuacct+"/cpuacct.usage", "0"); err != nil {
+		if err := g.files.zero(g.cpuacct + "/cpuacct.usage"); err != nil {
 			return err
 		}
 	}
-	return writeText(g.memory+"/memory.max_usage_in_bytes", "0")
+	return g.files.zero(g.memory + "/memory.max_usage_in_bytes")
 }
 
 // prepare sets the limit of a group that was made or reset with the given outcome. On failure the group goes.
@@ -205,22 +209,22 @@ func (g *v1Group) enter(*syscall.SysProcAttr) error {
 	if err := g.backend.devices.enter(g.devices); err != nil {
 		return err
 	}
-	if err := writeText(g.memory+"/tasks", "0"); err != nil {
+	if err := g.files.zero(g.memory + "/tasks"); err != nil {
 		return err
 	}
-	return writeText(g.cpuacct+"/tasks", "0")
+	return g.files.zero(g.cpuacct + "/tasks")
 }
 
 func (g *v1Group) pids() []int { return pidsUnder(g.memory) }
 
 func (g *v1Group) usage() Usage {
-	read := func(path string) int64 { return number(readText(path)) }
-	g.last = Usage{PeakMemory: read(g.memory + "/memory.max_usage_in_bytes")}
+	read := func(path string) int64 { return number(g.files.read(path, unix.O_RDONLY)) }
+	g.last = Usage{PeakMemory: number(g.files.read(g.memory+"/memory.max_usage_in_bytes", unix.O_RDWR))}
 	if g.job != nil {
 		g.last.User = time.Duration(read(g.cpuacct + "/cpuacct.usage_user"))
 		g.last.System = time.Duration(read(g.cpuacct + "/cpuacct.usage_sys"))
 		g.last.Memory = read(g.memory + "/memory.usage_in_bytes")
-		g.last.OOMKills = int(numberAfter(readText(g.memory+"/memory.oom_control"), "oom_kill ")) - g.earlierKills
+		g.last.OOMKills = int(numberAfter(g.files.read(g.memory+"/memory.oom_control", unix.O_RDONLY), "oom_kill ")) - g.earlierKills
 	}
 	return g.last
 }
@@ -240,6 +244,7 @@ func (g *v1Group) discard() {
 	for step := g.idle.take(); step != nil; step = g.idle.take() {
 		step.discard()
 	}
+	g.files.close()
 	g.backend.remover.add(g.memory)
 	if g.job != nil {
 		g.job.spoiled = true
