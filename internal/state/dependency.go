@@ -195,6 +195,7 @@ func conditionRef(c *api.Condition) *api.JobRef {
 // enqueue puts an edited job whose dependency is new. Under aftercorr an array's
 // tasks can have different verdicts already, and each kind gets a record.
 func (s *State) enqueue(r record, outcomes []*api.Outcome) {
+	s.trackNames(r.job)
 	groups := s.byVerdict(r.job, outcomes)
 	for i, tasks := range groups {
 		part := r.edit()

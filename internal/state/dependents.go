@@ -134,7 +134,27 @@ func nameKeyOf(j *api.Job) nameKey {
 	return nameKey{hash.Sum64(), j.Owner.Uid, j.State == api.JobState_PENDING, job.Family(j), j.Id}
 }
 
+func hasSingleton(j *api.Job) bool {
+	return slices.ContainsFunc(j.Dependency.GetConditions(), func(c *api.Condition) bool { return c.Kind == api.ConditionKind_SINGLETON })
+}
+
+// trackNames indexes the names of a user's jobs from now on, if j needs that. Most users never do.
+func (s *State) trackNames(j *api.Job) {
+	if s.namesTracked[j.Owner.Uid] || !hasSingleton(j) {
+		return
+	}
+	s.namesTracked[j.Owner.Uid] = true
+	for r := range s.live {
+		if r.job.Owner.Uid == j.Owner.Uid {
+			s.names.Set(nameKeyOf(r.job))
+		}
+	}
+}
+
 func (s *State) indexName(old, r record) {
+	if !s.namesTracked[r.job.Owner.Uid] {
+		return
+	}
 	from, to := nameKeyOf(old.job), nameKeyOf(r.job)
 	if from == to {
 		return
@@ -147,7 +167,7 @@ func (s *State) indexName(old, r record) {
 	}
 	s.names.Delete(from)
 	// The job that now leads may be a singleton.
-	if first, ok := s.leaderOfName(from); ok && first.waiting && s.Job(first.id).Dependency != nil {
+	if first, ok := s.leaderOfName(from); ok && first.waiting && hasSingleton(s.Job(first.id)) {
 		s.agenda.review.Insert(first.id)
 	}
 }

@@ -81,7 +81,9 @@ func reportCommand(host string, ends ...*api.RunEnd) *api.Command {
 	return &api.Command{Action: &api.Command_Report{Report: &api.HostReport{Host: host, Report: &api.Report{Ends: ends}}}}
 }
 
-type fataler interface{ Fatalf(format string, args ...any) }
+type fataler interface {
+	Fatalf(format string, args ...any)
+}
 
 // cluster drives a state as a leader would.
 type cluster struct {

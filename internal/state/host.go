@@ -107,6 +107,10 @@ func (s *State) hostDone(r record, host string, e ending) {
 		if j.Exit == nil && j.Kind == api.JobKind_BATCH {
 			j.Exit = e.exit
 		}
+		// srun saw only that its task was killed.
+		if e.state == api.JobState_OUT_OF_MEMORY && j.State == api.JobState_FAILED {
+			j.State, j.Reason, j.Cause = e.state, e.reason, e.cause
+		}
 		s.proceed(r)
 	default:
 		if len(run.Unconfirmed) == 0 {

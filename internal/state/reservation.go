@@ -59,7 +59,9 @@ func (s *State) changeReservation(change *api.ReservationChange) (name string, e
 		r.Name = s.reservationName(r)
 	}
 	list := append(without(s.reservations, old), r)
-	slices.SortFunc(list, func(a, b *api.Reservation) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(list, func(a, b *api.Reservation) int {
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.Name, b.Name))
+	})
 	s.setReservations(list)
 	return r.Name, nil
 }

@@ -176,7 +176,6 @@ func (l *loader) loadPart(part *api.SnapshotPart) error {
 			r.payload = &payload{l.scripts[stored.Script-1], l.bases[stored.Environment-1], stored.AddedVariables, stored.DroppedVariables}
 		}
 		l.jobs.Load(j.Id, r)
-		l.indexName(record{}, r)
 		l.reindex(record{}, r)
 	}
 	return nil
@@ -190,6 +189,7 @@ func (l *loader) finish(head *api.SnapshotHead) {
 		}
 	}
 	for r := range l.live {
+		l.trackNames(r.job)
 		l.watch(r.job)
 		l.book.Observe(nil, r.job, l.now)
 	}

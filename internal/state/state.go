@@ -40,6 +40,8 @@ type State struct {
 	arrays     map[uint32]*array
 	dependents map[uint32]*dependents
 	names      *btree.BTreeG[nameKey]
+	// namesTracked holds the users whose jobs are in names.
+	namesTracked map[uint32]bool
 	// onHost holds the jobs with a run that the host has not reported ended.
 	onHost map[string]*btree.Set[uint32]
 	// alarms holds live jobs by when they next need review; ended holds the others by when they ended.
@@ -72,15 +74,16 @@ type EndedRun struct {
 // New returns the state of a cluster that has no configuration yet.
 func New() *State {
 	s := &State{
-		nextID:     1,
-		config:     &api.Config{},
-		hosts:      map[string]*api.Host{},
-		site:       &api.SiteRecord{},
-		book:       account.New(),
-		arrays:     map[uint32]*array{},
-		dependents: map[uint32]*dependents{},
-		names:      btree.NewBTreeGOptions(nameKey.less, btree.Options{NoLocks: true}),
-		onHost:     map[string]*btree.Set[uint32]{},
+		nextID:       1,
+		config:       &api.Config{},
+		hosts:        map[string]*api.Host{},
+		site:         &api.SiteRecord{},
+		book:         account.New(),
+		arrays:       map[uint32]*array{},
+		dependents:   map[uint32]*dependents{},
+		names:        btree.NewBTreeGOptions(nameKey.less, btree.Options{NoLocks: true}),
+		namesTracked: map[uint32]bool{},
+		onHost:       map[string]*btree.Set[uint32]{},
 	}
 	s.sched = sched.New(s.config, s.book)
 	return s
