@@ -196,6 +196,7 @@ func TestFairTree(t *testing.T) {
 		got = append(got, b.FairShare(waiting(k.User, k.Account, 1), "p", 100))
 	}
 	contains(t, fmt.Sprint(got), "[1 0.75 0.5 0.25]")
+	contains(t, fmt.Sprintf("%.3f %.3f", b.Overuse(waiting("s", "small", 1), "p", 100), b.Overuse(waiting("b1", "big", 1), "p", 100)), "1.143 1.000")
 }
 
 func TestUsageDecays(t *testing.T) {

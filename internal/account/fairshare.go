@@ -14,20 +14,35 @@ import (
 const FairSharePeriod = 5
 
 type ranking struct {
-	time    int64
-	factors map[Key]float64
+	time   int64
+	places map[Key]*place
+}
+
+type place struct {
+	*api.Standing
+	overuse float64
+}
+
+func (b *Book) place(j *api.Job, partition string, now int64) *place {
+	k := b.class(j, partition).standing
+	if b.ranking.places[k] == nil || now >= b.ranking.time+FairSharePeriod {
+		b.ranking = ranking{now, map[Key]*place{}}
+		for _, p := range b.rank(now) {
+			b.ranking.places[KeyOf(p.Association)] = p
+		}
+	}
+	return b.ranking.places[k]
 }
 
 // FairShare returns the Fair Tree factor of j's association, above 0 and at most 1.
 func (b *Book) FairShare(j *api.Job, partition string, now int64) float64 {
-	k := b.class(j, partition).standing
-	if _, ranked := b.ranking.factors[k]; !ranked || now >= b.ranking.time+FairSharePeriod {
-		b.ranking = ranking{now, map[Key]float64{}}
-		for _, s := range b.rank(now) {
-			b.ranking.factors[KeyOf(s.Association)] = s.FairShare
-		}
-	}
-	return b.ranking.factors[k]
+	return b.place(j, partition, now).FairShare
+}
+
+// Overuse returns how many times its share j's association, or an account above it, has
+// used, among siblings that have jobs now. It is at least 1, and infinite with no shares.
+func (b *Book) Overuse(j *api.Job, partition string, now int64) float64 {
+	return b.place(j, partition, now).overuse
 }
 
 // QOSFactor returns the priority of j's QOS over the highest.
@@ -48,9 +63,9 @@ func ratio(part, whole float64) float64 {
 }
 
 // Standings lists every association's place, as the tree runs.
-func (b *Book) Standings(now int64) []*api.Standing {
-	list := b.rank(now)
-	for _, s := range list {
+func (b *Book) Standings(now int64) (list []*api.Standing) {
+	for _, s := range b.rank(now) {
+		list = append(list, s.Standing)
 		t := b.tallies[tallyKey{Key: KeyOf(s.Association)}]
 		for _, name := range TresNames(b.cfg) {
 			s.UsedMinutes = append(s.UsedMinutes, &api.Weight{Tres: name, Weight: t.used(name, now) / 60})
@@ -79,24 +94,24 @@ func LevelFairShare(s *api.Standing) float64 {
 
 // fairTree holds, for each account, the associations that compete within it.
 type fairTree struct {
-	rivals       map[string][]*api.Standing
+	rivals       map[string][]*place
 	users, ahead int
 }
 
-func (b *Book) rank(now int64) (list []*api.Standing) {
+func (b *Book) rank(now int64) (list []*place) {
 	all := slices.Collect(maps.Values(b.dir.Associations))
 	for k := range b.tallies {
 		if k.qos == "" && k.Account == Root && b.dir.Associations[k.Key] == nil {
 			all = append(all, &api.Association{Account: Root, User: k.User, Shares: 1})
 		}
 	}
-	children, tree := b.dir.children(slices.Values(all)), fairTree{rivals: map[string][]*api.Standing{}}
+	children, tree := b.dir.children(slices.Values(all)), fairTree{rivals: map[string][]*place{}}
 	total := b.tallies[tallyKey{Key: Key{Account: Root}}].used(job.TresBilling, now)
 	var walk func(parent, arena string, depth uint32)
 	walk = func(parent, arena string, depth uint32) {
 		for _, a := range children[parent] {
 			usage := b.tallies[tallyKey{Key: KeyOf(a)}].used(job.TresBilling, now)
-			s := &api.Standing{Association: a, Depth: depth, Usage: usage, NormalUsage: ratio(usage, total)}
+			s := &place{Standing: &api.Standing{Association: a, Depth: depth, Usage: usage, NormalUsage: ratio(usage, total)}}
 			list = append(list, s)
 			switch {
 			case a.User != "":
@@ -116,10 +131,30 @@ func (b *Book) rank(now int64) (list []*api.Standing) {
 		normalise(rivals)
 	}
 	tree.visit(tree.rivals[Root])
+	b.weigh(tree, Root, 1)
 	return list
 }
 
-func normalise(rivals []*api.Standing) {
+// weigh sets the overuse of those that compete in an account, given the account's own.
+func (b *Book) weigh(tree fairTree, account string, above float64) {
+	var shares, usage float64
+	for _, p := range tree.rivals[account] {
+		if t := b.tallies[tallyKey{Key: KeyOf(p.Association)}]; t != nil && t.submitted > 0 {
+			shares, usage = shares+p.Share, usage+p.Usage
+		}
+	}
+	for _, p := range tree.rivals[account] {
+		// The worst level counts, so that no user escapes an account's excess or hides in its thrift.
+		if p.overuse = above; usage > 0 && p.Usage > 0 && shares > 0 && !p.Association.ParentsShares {
+			p.overuse = max(above, p.Usage/usage*shares/p.Share)
+		}
+		if p.Association.User == "" {
+			b.weigh(tree, p.Association.Account, p.overuse)
+		}
+	}
+}
+
+func normalise(rivals []*place) {
 	var shares, usage float64
 	for _, s := range rivals {
 		if usage += s.Usage; !s.Association.ParentsShares {
@@ -133,12 +168,12 @@ func normalise(rivals []*api.Standing) {
 
 // visit ranks the users under some rivals, the least served first. Users that
 // tie share a rank, and accounts that tie are visited as one.
-func (t *fairTree) visit(rivals []*api.Standing) {
-	slices.SortStableFunc(rivals, func(a, b *api.Standing) int { return cmp.Compare(LevelFairShare(b), LevelFairShare(a)) })
+func (t *fairTree) visit(rivals []*place) {
+	slices.SortStableFunc(rivals, func(a, b *place) int { return cmp.Compare(LevelFairShare(b.Standing), LevelFairShare(a.Standing)) })
 	for len(rivals) > 0 {
-		var below []*api.Standing
-		level, factor, users := LevelFairShare(rivals[0]), t.factor(), 0
-		for ; len(rivals) > 0 && LevelFairShare(rivals[0]) == level; rivals = rivals[1:] {
+		var below []*place
+		level, factor, users := LevelFairShare(rivals[0].Standing), t.factor(), 0
+		for ; len(rivals) > 0 && LevelFairShare(rivals[0].Standing) == level; rivals = rivals[1:] {
 			if s := rivals[0]; s.Association.User == "" {
 				below = append(below, t.rivals[s.Association.Account]...)
 			} else {

@@ -137,7 +137,9 @@ func (s *session) report(edit *api.AccountEdit, outcome *api.EditOutcome, cluste
 		for _, a := range outcome.Associations {
 			s.printf("%s", associationLine(cluster, a))
 		}
-		settings(outcome.AssociationSettings)
+		if edit.Entity != api.Entity_USER || len(outcome.AssociationSettings) > 0 {
+			settings(outcome.AssociationSettings)
+		}
 	}
 }
 
