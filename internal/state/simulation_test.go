@@ -400,7 +400,7 @@ func (w *world) drain() {
 			w.report(k, true)
 		}
 		w.passTime(30)
-		if len(w.launched) > before {
+		if len(w.launched) > before || len(w.effects.Changes) > 0 {
 			quiet = 0
 		}
 	}
