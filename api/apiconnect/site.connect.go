@@ -21,6 +21,10 @@ import (
 const _ = connect.IsAtLeastVersion1_13_0
 
 const (
+	// SiteName is the fully-qualified name of the Site service.
+	SiteName = "sluice.v1.Site"
+	// HostsName is the fully-qualified name of the Hosts service.
+	HostsName = "sluice.v1.Hosts"
 	// AgentName is the fully-qualified name of the Agent service.
 	AgentName = "sluice.v1.Agent"
 )
@@ -33,11 +37,519 @@ const (
 // reflection-formatted method names, remove the leading slash and convert the remaining slash to a
 // period.
 const (
+	// SiteGetSiteProcedure is the fully-qualified name of the Site's GetSite RPC.
+	SiteGetSiteProcedure = "/sluice.v1.Site/GetSite"
+	// SiteGetGrantProcedure is the fully-qualified name of the Site's GetGrant RPC.
+	SiteGetGrantProcedure = "/sluice.v1.Site/GetGrant"
+	// SiteGetConfigSourceProcedure is the fully-qualified name of the Site's GetConfigSource RPC.
+	SiteGetConfigSourceProcedure = "/sluice.v1.Site/GetConfigSource"
+	// SiteGetTokenProcedure is the fully-qualified name of the Site's GetToken RPC.
+	SiteGetTokenProcedure = "/sluice.v1.Site/GetToken"
+	// SiteRevokeProcedure is the fully-qualified name of the Site's Revoke RPC.
+	SiteRevokeProcedure = "/sluice.v1.Site/Revoke"
+	// SiteGetBackupProcedure is the fully-qualified name of the Site's GetBackup RPC.
+	SiteGetBackupProcedure = "/sluice.v1.Site/GetBackup"
+	// HostsJoinProcedure is the fully-qualified name of the Hosts's Join RPC.
+	HostsJoinProcedure = "/sluice.v1.Hosts/Join"
+	// HostsCheckInProcedure is the fully-qualified name of the Hosts's CheckIn RPC.
+	HostsCheckInProcedure = "/sluice.v1.Hosts/CheckIn"
+	// HostsFollowProcedure is the fully-qualified name of the Hosts's Follow RPC.
+	HostsFollowProcedure = "/sluice.v1.Hosts/Follow"
+	// HostsLinkProcedure is the fully-qualified name of the Hosts's Link RPC.
+	HostsLinkProcedure = "/sluice.v1.Hosts/Link"
+	// HostsConfigureProcedure is the fully-qualified name of the Hosts's Configure RPC.
+	HostsConfigureProcedure = "/sluice.v1.Hosts/Configure"
+	// HostsEnlistProcedure is the fully-qualified name of the Hosts's Enlist RPC.
+	HostsEnlistProcedure = "/sluice.v1.Hosts/Enlist"
+	// HostsExportHistoryProcedure is the fully-qualified name of the Hosts's ExportHistory RPC.
+	HostsExportHistoryProcedure = "/sluice.v1.Hosts/ExportHistory"
 	// AgentGetAgentProcedure is the fully-qualified name of the Agent's GetAgent RPC.
 	AgentGetAgentProcedure = "/sluice.v1.Agent/GetAgent"
 	// AgentDownProcedure is the fully-qualified name of the Agent's Down RPC.
 	AgentDownProcedure = "/sluice.v1.Agent/Down"
 )
+
+// SiteClient is a client for the sluice.v1.Site service.
+type SiteClient interface {
+	GetSite(context.Context, *api.GetSiteRequest) (*api.SiteStatus, error)
+	// For the job's owner and operators.
+	GetGrant(context.Context, *api.GetGrantRequest) (*api.GetGrantResponse, error)
+	// Succeeds for those who may reconfigure. It leaves out the files.
+	GetConfigSource(context.Context, *api.GetConfigSourceRequest) (*api.ConfigSource, error)
+	// The rest are for root on an admin host.
+	GetToken(context.Context, *api.GetTokenRequest) (*api.GetTokenResponse, error)
+	Revoke(context.Context, *api.RevokeRequest) (*api.RevokeResponse, error)
+	// Streams a tar archive.
+	GetBackup(context.Context, *api.GetBackupRequest) (*connect.ServerStreamForClient[api.BackupPart], error)
+}
+
+// NewSiteClient constructs a client for the sluice.v1.Site service. By default, it uses the Connect
+// protocol with the binary Protobuf Codec, asks for gzipped responses, and sends uncompressed
+// requests. To use the gRPC or gRPC-Web protocols, supply the connect.WithGRPC() or
+// connect.WithGRPCWeb() options.
+//
+// The URL supplied here should be the base URL for the Connect or gRPC server (for example,
+// http://api.acme.com or https://acme.com/grpc).
+func NewSiteClient(httpClient connect.HTTPClient, baseURL string, opts ...connect.ClientOption) SiteClient {
+	baseURL = strings.TrimRight(baseURL, "/")
+	siteMethods := api.File_site_proto.Services().ByName("Site").Methods()
+	return &siteClient{
+		getSite: connect.NewClient[api.GetSiteRequest, api.SiteStatus](
+			httpClient,
+			baseURL+SiteGetSiteProcedure,
+			connect.WithSchema(siteMethods.ByName("GetSite")),
+			connect.WithClientOptions(opts...),
+		),
+		getGrant: connect.NewClient[api.GetGrantRequest, api.GetGrantResponse](
+			httpClient,
+			baseURL+SiteGetGrantProcedure,
+			connect.WithSchema(siteMethods.ByName("GetGrant")),
+			connect.WithClientOptions(opts...),
+		),
+		getConfigSource: connect.NewClient[api.GetConfigSourceRequest, api.ConfigSource](
+			httpClient,
+			baseURL+SiteGetConfigSourceProcedure,
+			connect.WithSchema(siteMethods.ByName("GetConfigSource")),
+			connect.WithClientOptions(opts...),
+		),
+		getToken: connect.NewClient[api.GetTokenRequest, api.GetTokenResponse](
+			httpClient,
+			baseURL+SiteGetTokenProcedure,
+			connect.WithSchema(siteMethods.ByName("GetToken")),
+			connect.WithClientOptions(opts...),
+		),
+		revoke: connect.NewClient[api.RevokeRequest, api.RevokeResponse](
+			httpClient,
+			baseURL+SiteRevokeProcedure,
+			connect.WithSchema(siteMethods.ByName("Revoke")),
+			connect.WithClientOptions(opts...),
+		),
+		getBackup: connect.NewClient[api.GetBackupRequest, api.BackupPart](
+			httpClient,
+			baseURL+SiteGetBackupProcedure,
+			connect.WithSchema(siteMethods.ByName("GetBackup")),
+			connect.WithClientOptions(opts...),
+		),
+	}
+}
+
+// siteClient implements SiteClient.
+type siteClient struct {
+	getSite         *connect.Client[api.GetSiteRequest, api.SiteStatus]
+	getGrant        *connect.Client[api.GetGrantRequest, api.GetGrantResponse]
+	getConfigSource *connect.Client[api.GetConfigSourceRequest, api.ConfigSource]
+	getToken        *connect.Client[api.GetTokenRequest, api.GetTokenResponse]
+	revoke          *connect.Client[api.RevokeRequest, api.RevokeResponse]
+	getBackup       *connect.Client[api.GetBackupRequest, api.BackupPart]
+}
+
+// GetSite calls sluice.v1.Site.GetSite.
+func (c *siteClient) GetSite(ctx context.Context, req *api.GetSiteRequest) (*api.SiteStatus, error) {
+	response, err := c.getSite.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetGrant calls sluice.v1.Site.GetGrant.
+func (c *siteClient) GetGrant(ctx context.Context, req *api.GetGrantRequest) (*api.GetGrantResponse, error) {
+	response, err := c.getGrant.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetConfigSource calls sluice.v1.Site.GetConfigSource.
+func (c *siteClient) GetConfigSource(ctx context.Context, req *api.GetConfigSourceRequest) (*api.ConfigSource, error) {
+	response, err := c.getConfigSource.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetToken calls sluice.v1.Site.GetToken.
+func (c *siteClient) GetToken(ctx context.Context, req *api.GetTokenRequest) (*api.GetTokenResponse, error) {
+	response, err := c.getToken.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Revoke calls sluice.v1.Site.Revoke.
+func (c *siteClient) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.RevokeResponse, error) {
+	response, err := c.revoke.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetBackup calls sluice.v1.Site.GetBackup.
+func (c *siteClient) GetBackup(ctx context.Context, req *api.GetBackupRequest) (*connect.ServerStreamForClient[api.BackupPart], error) {
+	return c.getBackup.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// SiteHandler is an implementation of the sluice.v1.Site service.
+type SiteHandler interface {
+	GetSite(context.Context, *api.GetSiteRequest) (*api.SiteStatus, error)
+	// For the job's owner and operators.
+	GetGrant(context.Context, *api.GetGrantRequest) (*api.GetGrantResponse, error)
+	// Succeeds for those who may reconfigure. It leaves out the files.
+	GetConfigSource(context.Context, *api.GetConfigSourceRequest) (*api.ConfigSource, error)
+	// The rest are for root on an admin host.
+	GetToken(context.Context, *api.GetTokenRequest) (*api.GetTokenResponse, error)
+	Revoke(context.Context, *api.RevokeRequest) (*api.RevokeResponse, error)
+	// Streams a tar archive.
+	GetBackup(context.Context, *api.GetBackupRequest, *connect.ServerStream[api.BackupPart]) error
+}
+
+// NewSiteHandler builds an HTTP handler from the service implementation. It returns the path on
+// which to mount the handler and the handler itself.
+//
+// By default, handlers support the Connect, gRPC, and gRPC-Web protocols with the binary Protobuf
+// and JSON codecs. They also support gzip compression.
+func NewSiteHandler(svc SiteHandler, opts ...connect.HandlerOption) (string, http.Handler) {
+	siteMethods := api.File_site_proto.Services().ByName("Site").Methods()
+	siteGetSiteHandler := connect.NewUnaryHandlerSimple(
+		SiteGetSiteProcedure,
+		svc.GetSite,
+		connect.WithSchema(siteMethods.ByName("GetSite")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteGetGrantHandler := connect.NewUnaryHandlerSimple(
+		SiteGetGrantProcedure,
+		svc.GetGrant,
+		connect.WithSchema(siteMethods.ByName("GetGrant")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteGetConfigSourceHandler := connect.NewUnaryHandlerSimple(
+		SiteGetConfigSourceProcedure,
+		svc.GetConfigSource,
+		connect.WithSchema(siteMethods.ByName("GetConfigSource")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteGetTokenHandler := connect.NewUnaryHandlerSimple(
+		SiteGetTokenProcedure,
+		svc.GetToken,
+		connect.WithSchema(siteMethods.ByName("GetToken")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteRevokeHandler := connect.NewUnaryHandlerSimple(
+		SiteRevokeProcedure,
+		svc.Revoke,
+		connect.WithSchema(siteMethods.ByName("Revoke")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteGetBackupHandler := connect.NewServerStreamHandlerSimple(
+		SiteGetBackupProcedure,
+		svc.GetBackup,
+		connect.WithSchema(siteMethods.ByName("GetBackup")),
+		connect.WithHandlerOptions(opts...),
+	)
+	return "/sluice.v1.Site/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case SiteGetSiteProcedure:
+			siteGetSiteHandler.ServeHTTP(w, r)
+		case SiteGetGrantProcedure:
+			siteGetGrantHandler.ServeHTTP(w, r)
+		case SiteGetConfigSourceProcedure:
+			siteGetConfigSourceHandler.ServeHTTP(w, r)
+		case SiteGetTokenProcedure:
+			siteGetTokenHandler.ServeHTTP(w, r)
+		case SiteRevokeProcedure:
+			siteRevokeHandler.ServeHTTP(w, r)
+		case SiteGetBackupProcedure:
+			siteGetBackupHandler.ServeHTTP(w, r)
+		default:
+			http.NotFound(w, r)
+		}
+	})
+}
+
+// UnimplementedSiteHandler returns CodeUnimplemented from all methods.
+type UnimplementedSiteHandler struct{}
+
+func (UnimplementedSiteHandler) GetSite(context.Context, *api.GetSiteRequest) (*api.SiteStatus, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.GetSite is not implemented"))
+}
+
+func (UnimplementedSiteHandler) GetGrant(context.Context, *api.GetGrantRequest) (*api.GetGrantResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.GetGrant is not implemented"))
+}
+
+func (UnimplementedSiteHandler) GetConfigSource(context.Context, *api.GetConfigSourceRequest) (*api.ConfigSource, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.GetConfigSource is not implemented"))
+}
+
+func (UnimplementedSiteHandler) GetToken(context.Context, *api.GetTokenRequest) (*api.GetTokenResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.GetToken is not implemented"))
+}
+
+func (UnimplementedSiteHandler) Revoke(context.Context, *api.RevokeRequest) (*api.RevokeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.Revoke is not implemented"))
+}
+
+func (UnimplementedSiteHandler) GetBackup(context.Context, *api.GetBackupRequest, *connect.ServerStream[api.BackupPart]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.GetBackup is not implemented"))
+}
+
+// HostsClient is a client for the sluice.v1.Hosts service.
+type HostsClient interface {
+	// The one call that needs no certificate.
+	Join(context.Context, *api.JoinRequest) (*api.Credentials, error)
+	// Renews the certificate, and notes the host's address.
+	CheckIn(context.Context, *api.CheckInRequest) (*api.Credentials, error)
+	// Any controller answers, and again whenever the answer changes.
+	Follow(context.Context, *api.FollowRequest) (*connect.ServerStreamForClient[api.Roster], error)
+	Link(context.Context) (*connect.BidiStreamForClientSimple[api.Report, api.Order], error)
+	// From an admin host that has read the file.
+	Configure(context.Context, *api.ConfigureRequest) (*api.ConfigureResponse, error)
+	// From a new controller: first to be sent the log, then to vote.
+	Enlist(context.Context, *api.EnlistRequest) (*api.EnlistResponse, error)
+	// From a controller that was sent a snapshot, which has no history in it.
+	ExportHistory(context.Context, *api.ExportHistoryRequest) (*connect.ServerStreamForClient[api.HistoryPage], error)
+}
+
+// NewHostsClient constructs a client for the sluice.v1.Hosts service. By default, it uses the
+// Connect protocol with the binary Protobuf Codec, asks for gzipped responses, and sends
+// uncompressed requests. To use the gRPC or gRPC-Web protocols, supply the connect.WithGRPC() or
+// connect.WithGRPCWeb() options.
+//
+// The URL supplied here should be the base URL for the Connect or gRPC server (for example,
+// http://api.acme.com or https://acme.com/grpc).
+func NewHostsClient(httpClient connect.HTTPClient, baseURL string, opts ...connect.ClientOption) HostsClient {
+	baseURL = strings.TrimRight(baseURL, "/")
+	hostsMethods := api.File_site_proto.Services().ByName("Hosts").Methods()
+	return &hostsClient{
+		join: connect.NewClient[api.JoinRequest, api.Credentials](
+			httpClient,
+			baseURL+HostsJoinProcedure,
+			connect.WithSchema(hostsMethods.ByName("Join")),
+			connect.WithClientOptions(opts...),
+		),
+		checkIn: connect.NewClient[api.CheckInRequest, api.Credentials](
+			httpClient,
+			baseURL+HostsCheckInProcedure,
+			connect.WithSchema(hostsMethods.ByName("CheckIn")),
+			connect.WithClientOptions(opts...),
+		),
+		follow: connect.NewClient[api.FollowRequest, api.Roster](
+			httpClient,
+			baseURL+HostsFollowProcedure,
+			connect.WithSchema(hostsMethods.ByName("Follow")),
+			connect.WithClientOptions(opts...),
+		),
+		link: connect.NewClient[api.Report, api.Order](
+			httpClient,
+			baseURL+HostsLinkProcedure,
+			connect.WithSchema(hostsMethods.ByName("Link")),
+			connect.WithClientOptions(opts...),
+		),
+		configure: connect.NewClient[api.ConfigureRequest, api.ConfigureResponse](
+			httpClient,
+			baseURL+HostsConfigureProcedure,
+			connect.WithSchema(hostsMethods.ByName("Configure")),
+			connect.WithClientOptions(opts...),
+		),
+		enlist: connect.NewClient[api.EnlistRequest, api.EnlistResponse](
+			httpClient,
+			baseURL+HostsEnlistProcedure,
+			connect.WithSchema(hostsMethods.ByName("Enlist")),
+			connect.WithClientOptions(opts...),
+		),
+		exportHistory: connect.NewClient[api.ExportHistoryRequest, api.HistoryPage](
+			httpClient,
+			baseURL+HostsExportHistoryProcedure,
+			connect.WithSchema(hostsMethods.ByName("ExportHistory")),
+			connect.WithClientOptions(opts...),
+		),
+	}
+}
+
+// hostsClient implements HostsClient.
+type hostsClient struct {
+	join          *connect.Client[api.JoinRequest, api.Credentials]
+	checkIn       *connect.Client[api.CheckInRequest, api.Credentials]
+	follow        *connect.Client[api.FollowRequest, api.Roster]
+	link          *connect.Client[api.Report, api.Order]
+	configure     *connect.Client[api.ConfigureRequest, api.ConfigureResponse]
+	enlist        *connect.Client[api.EnlistRequest, api.EnlistResponse]
+	exportHistory *connect.Client[api.ExportHistoryRequest, api.HistoryPage]
+}
+
+// Join calls sluice.v1.Hosts.Join.
+func (c *hostsClient) Join(ctx context.Context, req *api.JoinRequest) (*api.Credentials, error) {
+	response, err := c.join.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CheckIn calls sluice.v1.Hosts.CheckIn.
+func (c *hostsClient) CheckIn(ctx context.Context, req *api.CheckInRequest) (*api.Credentials, error) {
+	response, err := c.checkIn.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Follow calls sluice.v1.Hosts.Follow.
+func (c *hostsClient) Follow(ctx context.Context, req *api.FollowRequest) (*connect.ServerStreamForClient[api.Roster], error) {
+	return c.follow.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// Link calls sluice.v1.Hosts.Link.
+func (c *hostsClient) Link(ctx context.Context) (*connect.BidiStreamForClientSimple[api.Report, api.Order], error) {
+	return c.link.CallBidiStreamSimple(ctx)
+}
+
+// Configure calls sluice.v1.Hosts.Configure.
+func (c *hostsClient) Configure(ctx context.Context, req *api.ConfigureRequest) (*api.ConfigureResponse, error) {
+	response, err := c.configure.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Enlist calls sluice.v1.Hosts.Enlist.
+func (c *hostsClient) Enlist(ctx context.Context, req *api.EnlistRequest) (*api.EnlistResponse, error) {
+	response, err := c.enlist.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ExportHistory calls sluice.v1.Hosts.ExportHistory.
+func (c *hostsClient) ExportHistory(ctx context.Context, req *api.ExportHistoryRequest) (*connect.ServerStreamForClient[api.HistoryPage], error) {
+	return c.exportHistory.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// HostsHandler is an implementation of the sluice.v1.Hosts service.
+type HostsHandler interface {
+	// The one call that needs no certificate.
+	Join(context.Context, *api.JoinRequest) (*api.Credentials, error)
+	// Renews the certificate, and notes the host's address.
+	CheckIn(context.Context, *api.CheckInRequest) (*api.Credentials, error)
+	// Any controller answers, and again whenever the answer changes.
+	Follow(context.Context, *api.FollowRequest, *connect.ServerStream[api.Roster]) error
+	Link(context.Context, *connect.BidiStream[api.Report, api.Order]) error
+	// From an admin host that has read the file.
+	Configure(context.Context, *api.ConfigureRequest) (*api.ConfigureResponse, error)
+	// From a new controller: first to be sent the log, then to vote.
+	Enlist(context.Context, *api.EnlistRequest) (*api.EnlistResponse, error)
+	// From a controller that was sent a snapshot, which has no history in it.
+	ExportHistory(context.Context, *api.ExportHistoryRequest, *connect.ServerStream[api.HistoryPage]) error
+}
+
+// NewHostsHandler builds an HTTP handler from the service implementation. It returns the path on
+// which to mount the handler and the handler itself.
+//
+// By default, handlers support the Connect, gRPC, and gRPC-Web protocols with the binary Protobuf
+// and JSON codecs. They also support gzip compression.
+func NewHostsHandler(svc HostsHandler, opts ...connect.HandlerOption) (string, http.Handler) {
+	hostsMethods := api.File_site_proto.Services().ByName("Hosts").Methods()
+	hostsJoinHandler := connect.NewUnaryHandlerSimple(
+		HostsJoinProcedure,
+		svc.Join,
+		connect.WithSchema(hostsMethods.ByName("Join")),
+		connect.WithHandlerOptions(opts...),
+	)
+	hostsCheckInHandler := connect.NewUnaryHandlerSimple(
+		HostsCheckInProcedure,
+		svc.CheckIn,
+		connect.WithSchema(hostsMethods.ByName("CheckIn")),
+		connect.WithHandlerOptions(opts...),
+	)
+	hostsFollowHandler := connect.NewServerStreamHandlerSimple(
+		HostsFollowProcedure,
+		svc.Follow,
+		connect.WithSchema(hostsMethods.ByName("Follow")),
+		connect.WithHandlerOptions(opts...),
+	)
+	hostsLinkHandler := connect.NewBidiStreamHandler(
+		HostsLinkProcedure,
+		svc.Link,
+		connect.WithSchema(hostsMethods.ByName("Link")),
+		connect.WithHandlerOptions(opts...),
+	)
+	hostsConfigureHandler := connect.NewUnaryHandlerSimple(
+		HostsConfigureProcedure,
+		svc.Configure,
+		connect.WithSchema(hostsMethods.ByName("Configure")),
+		connect.WithHandlerOptions(opts...),
+	)
+	hostsEnlistHandler := connect.NewUnaryHandlerSimple(
+		HostsEnlistProcedure,
+		svc.Enlist,
+		connect.WithSchema(hostsMethods.ByName("Enlist")),
+		connect.WithHandlerOptions(opts...),
+	)
+	hostsExportHistoryHandler := connect.NewServerStreamHandlerSimple(
+		HostsExportHistoryProcedure,
+		svc.ExportHistory,
+		connect.WithSchema(hostsMethods.ByName("ExportHistory")),
+		connect.WithHandlerOptions(opts...),
+	)
+	return "/sluice.v1.Hosts/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case HostsJoinProcedure:
+			hostsJoinHandler.ServeHTTP(w, r)
+		case HostsCheckInProcedure:
+			hostsCheckInHandler.ServeHTTP(w, r)
+		case HostsFollowProcedure:
+			hostsFollowHandler.ServeHTTP(w, r)
+		case HostsLinkProcedure:
+			hostsLinkHandler.ServeHTTP(w, r)
+		case HostsConfigureProcedure:
+			hostsConfigureHandler.ServeHTTP(w, r)
+		case HostsEnlistProcedure:
+			hostsEnlistHandler.ServeHTTP(w, r)
+		case HostsExportHistoryProcedure:
+			hostsExportHistoryHandler.ServeHTTP(w, r)
+		default:
+			http.NotFound(w, r)
+		}
+	})
+}
+
+// UnimplementedHostsHandler returns CodeUnimplemented from all methods.
+type UnimplementedHostsHandler struct{}
+
+func (UnimplementedHostsHandler) Join(context.Context, *api.JoinRequest) (*api.Credentials, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Hosts.Join is not implemented"))
+}
+
+func (UnimplementedHostsHandler) CheckIn(context.Context, *api.CheckInRequest) (*api.Credentials, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Hosts.CheckIn is not implemented"))
+}
+
+func (UnimplementedHostsHandler) Follow(context.Context, *api.FollowRequest, *connect.ServerStream[api.Roster]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Hosts.Follow is not implemented"))
+}
+
+func (UnimplementedHostsHandler) Link(context.Context, *connect.BidiStream[api.Report, api.Order]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Hosts.Link is not implemented"))
+}
+
+func (UnimplementedHostsHandler) Configure(context.Context, *api.ConfigureRequest) (*api.ConfigureResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Hosts.Configure is not implemented"))
+}
+
+func (UnimplementedHostsHandler) Enlist(context.Context, *api.EnlistRequest) (*api.EnlistResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Hosts.Enlist is not implemented"))
+}
+
+func (UnimplementedHostsHandler) ExportHistory(context.Context, *api.ExportHistoryRequest, *connect.ServerStream[api.HistoryPage]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Hosts.ExportHistory is not implemented"))
+}
 
 // AgentClient is a client for the sluice.v1.Agent service.
 type AgentClient interface {

@@ -4,7 +4,6 @@
 package client
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -86,9 +85,6 @@ func (c *Client) KeeperAnswers() bool { return c.listens(c.home.KeeperSocket()) 
 
 // DialKeeper connects to this host's keeper.
 func (c *Client) DialKeeper() (net.Conn, error) { return c.dial(c.home.KeeperSocket()) }
-
-// DialJob connects to the keeper of a running job's first node.
-func (c *Client) DialJob(_ context.Context, _ uint32) (net.Conn, error) { return c.DialKeeper() }
 
 // dial connects to a socket, and checks that the cluster's owner is who listens there.
 func (c *Client) dial(path string) (net.Conn, error) {

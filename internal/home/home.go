@@ -3,10 +3,13 @@
 package home
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -51,6 +54,9 @@ func Find() (Home, error) {
 	}
 	return At(filepath.Join(state, "sluice", host))
 }
+
+// FindSite returns the folder for a site's daemon, which is never a personal one.
+func FindSite() (Home, error) { return At(cmp.Or(os.Getenv(Variable), System)) }
 
 // At returns the home in a folder.
 func At(dir string) (Home, error) {
@@ -111,8 +117,13 @@ func (h Home) KeeperDir() string { return h.Path("keeper") }
 // BinDir holds links to the commands, for the PATH of jobs.
 func (h Home) BinDir() string { return filepath.Join(h.RunDir, "bin") }
 
-// SiteMark exists on a site's host, where a job's first node may be elsewhere. Any user can see it.
-func (h Home) SiteMark() string { return filepath.Join(h.RunDir, "site") }
+// RunsDir exists only on a site's host, where a job's first node may be elsewhere. It holds a note of each run here.
+func (h Home) RunsDir() string { return filepath.Join(h.RunDir, "runs") }
+
+// FirstMark exists while this host of a site has the job's first node. Any user can look for it.
+func (h Home) FirstMark(jobID uint32) string {
+	return filepath.Join(h.RunsDir(), strconv.FormatUint(uint64(jobID), 10)+".first")
+}
 
 // Create makes the state folder if it is missing.
 func (h Home) Create() error {
@@ -150,13 +161,16 @@ func (h Home) ownDir(path string, mode fs.FileMode) error {
 }
 
 // WriteFile replaces a file whole or not at all, also if the power fails. Only its owner can read it.
-func WriteFile(path string, data []byte) error {
+func WriteFile(path string, data []byte) error { return WriteFrom(path, bytes.NewReader(data)) }
+
+// WriteFrom is WriteFile for all that a reader holds.
+func WriteFrom(path string, data io.Reader) error {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path))
 	if err != nil {
 		return err
 	}
 	defer os.Remove(file.Name())
-	_, err = file.Write(data)
+	_, err = io.Copy(file, data)
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ type Settings struct {
 	BootID string `json:"boot_id,omitempty"`
 	// Site marks a site's host, whose daemons no command starts.
 	Site bool `json:"site,omitempty"`
+	// Address is where the site's other hosts call this one. With no host in it, the controllers use the one they see.
+	Address string `json:"address,omitempty"`
 }
 
 // Settings returns what the folder records, or nil if it holds no cluster yet.

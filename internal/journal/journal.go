@@ -59,7 +59,6 @@ type Journal[R any] struct {
 	network io.Closer
 	// leading is set while a spell of leadership has caught up with the log.
 	leading atomic.Bool
-	changes changes
 	// asking keeps Raft running while a request is in its queues, as it never answers those it stops with.
 	asking  sync.RWMutex
 	closed  chan struct{}
@@ -82,7 +81,6 @@ func Open[R any](o Options, machine Machine[R]) (*Journal[R], error) {
 	}
 	j.close = sync.OnceValue(j.shutdown)
 	j.workers.Go(j.snapshotWhenDue)
-	j.observe()
 	return j, nil
 }
 

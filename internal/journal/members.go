@@ -1,10 +1,6 @@
 package journal
 
-import (
-	"sync"
-
-	"github.com/hashicorp/raft"
-)
+import "github.com/hashicorp/raft"
 
 // Member is a controller.
 type Member struct {
@@ -32,13 +28,8 @@ func (j *Journal[R]) alone() bool {
 	return len(servers) == 1 && string(servers[0].ID) == j.self.Name
 }
 
-// Leader returns the name of the leader, or "" if none is known, and its term. A later term outranks an earlier one.
-func (j *Journal[R]) Leader() (name string, term uint64) {
-	// Read first, so that a deposed leader is never named with its successor's term.
-	term = j.raft.CurrentTerm()
-	_, id := j.raft.LeaderWithID()
-	return string(id), term
-}
+// Term rises with each election.
+func (j *Journal[R]) Term() uint64 { return j.raft.CurrentTerm() }
 
 // Add makes a controller a member, or changes its address, or gives a learner its vote.
 func (j *Journal[R]) Add(m Member) error {
@@ -56,40 +47,3 @@ func (j *Journal[R]) Remove(name string) error {
 
 // Abdicate hands leadership to another voter, if this controller has it and there is one.
 func (j *Journal[R]) Abdicate() error { return j.await(j.raft.LeadershipTransfer) }
-
-// Changed returns a channel that is closed when the leader next changes, or, on the leader, the members.
-func (j *Journal[R]) Changed() <-chan struct{} { return j.changes.next() }
-
-func (j *Journal[R]) observe() {
-	// The filter sees every observation, in order, so no channel is needed.
-	j.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
-		switch o.Data.(type) {
-		case raft.LeaderObservation, raft.PeerObservation:
-			j.changes.signal()
-		}
-		return false
-	}))
-}
-
-type changes struct {
-	mu      sync.Mutex
-	waiting chan struct{}
-}
-
-func (c *changes) next() <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.waiting == nil {
-		c.waiting = make(chan struct{})
-	}
-	return c.waiting
-}
-
-func (c *changes) signal() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.waiting != nil {
-		close(c.waiting)
-		c.waiting = nil
-	}
-}

@@ -1,0 +1,179 @@
+package controller
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/history"
+	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/journal"
+	"github.com/sluice-hpc/sluice/internal/state"
+)
+
+// A backup is a tar archive of these, in this order, with the configuration's files after the first.
+const (
+	backupHead   = "sluice-backup"
+	backupConfig = "config/"
+	backupState  = "state"
+	backupFormat = "format 1\nindex %d\n"
+)
+
+// exportPatience is how long a controller may take to reach the index that a peer asks for.
+const exportPatience = 5 * time.Second
+
+func (c siteService) GetBackup(ctx context.Context, _ *api.GetBackupRequest, stream *connect.ServerStream[api.BackupPart]) error {
+	site, err := c.asRoot(ctx)
+	if err != nil {
+		return err
+	}
+	export, err := c.journal.Export()
+	if err != nil {
+		return err
+	}
+	defer export.Close()
+	past, size, err := c.copyHistory(ctx)
+	if err != nil {
+		return err
+	}
+	defer past.Close()
+	out := bufio.NewWriterSize(partWriter{stream}, 1<<20)
+	archive := tar.NewWriter(out)
+	add := func(name string, size int64, data io.Reader) {
+		if err == nil {
+			err = archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: time.Now()})
+		}
+		if err == nil {
+			_, err = io.Copy(archive, data)
+		}
+	}
+	head := fmt.Sprintf(backupFormat, export.Index)
+	add(backupHead, int64(len(head)), strings.NewReader(head))
+	for name, data := range site.Source.GetFiles() {
+		add(backupConfig+name, int64(len(data)), bytes.NewReader(data))
+	}
+	add(backupState, export.Size, export)
+	add(HistoryFile, size, past)
+	return errors.Join(err, archive.Close(), out.Flush())
+}
+
+// copyHistory returns a copy that is gone once it is closed.
+func (c *Controller) copyHistory(ctx context.Context) (*os.File, int64, error) {
+	file, err := os.CreateTemp(c.options.Dir, "backup-")
+	if err != nil {
+		return nil, 0, err
+	}
+	defer os.Remove(file.Name())
+	if err := c.history.Backup(ctx, file.Name()); err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	return file, info.Size(), nil
+}
+
+type partWriter struct {
+	stream *connect.ServerStream[api.BackupPart]
+}
+
+func (w partWriter) Write(data []byte) (int, error) {
+	return len(data), w.stream.Send(&api.BackupPart{Data: data})
+}
+
+// Unpack fills a new controller's folders from a backup, and returns the configuration's files. Open it, and call Restored.
+func Unpack(options Options, backup io.Reader) (files map[string][]byte, err error) {
+	archive := tar.NewReader(backup)
+	var index uint64
+	if head, err := archive.Next(); err != nil || head.Name != backupHead {
+		return nil, errors.New("it is not a backup that `sluice backup` made")
+	}
+	if _, err := fmt.Fscanf(archive, backupFormat, &index); err != nil {
+		return nil, fmt.Errorf("it has a format that Sluice %s does not read", api.Version)
+	}
+	files = map[string][]byte{}
+	for imported := false; ; {
+		entry, err := archive.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil, io.ErrUnexpectedEOF
+		case err != nil:
+		case entry.Name == backupState:
+			imported, err = true, journal.Import(options.Journal, index, archive)
+		case entry.Name == HistoryFile && imported:
+			return files, unpackHistory(filepath.Join(options.Dir, HistoryFile), index, archive)
+		default:
+			files[filepath.Base(entry.Name)], err = io.ReadAll(archive)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func unpackHistory(path string, index uint64, data io.Reader) error {
+	if err := home.WriteFrom(path, data); err != nil {
+		return err
+	}
+	store, err := history.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(store.Rewind(index), store.Close())
+}
+
+// Restored starts a new epoch with self as the only controller. The others are revoked, as their logs are of the old one.
+func (c *Controller) Restored(ctx context.Context, self *api.Member, source *api.ConfigSource) error {
+	change := &api.SiteChange{Admit: self, Source: source}
+	for _, m := range c.site().Members {
+		if m.Name == self.Name {
+			self.Roles |= m.Roles
+		}
+		if m.Name == self.Name || auth.Roles(m.Roles).Has(auth.Controller) {
+			change.Revoke = append(change.Revoke, m.Name)
+		}
+	}
+	if _, err := c.propose(ctx, &api.Command{Action: &api.Command_Restore{Restore: &api.Restoration{Epoch: uint64(time.Now().Unix())}}}); err != nil {
+		return err
+	}
+	return c.ChangeSite(ctx, change)
+}
+
+func (c hostService) ExportHistory(ctx context.Context, req *api.ExportHistoryRequest, stream *connect.ServerStream[api.HistoryPage]) error {
+	waiting, cancel := context.WithTimeout(ctx, exportPatience)
+	defer cancel()
+	if err := c.Await(waiting, func(s *state.State) bool { return max(s.Index(), c.history.Applied()) >= req.UpTo }); err != nil {
+		return onWire(journal.ErrNotLeader)
+	}
+	return onWire(c.history.Export(ctx, req.After, req.UpTo, stream.Send))
+}
+
+// Backfill passes take the pages of another controller's history.
+type Backfill func(request *api.ExportHistoryRequest, take func(*api.HistoryPage) error) error
+
+// fillHistory fetches from a peer what ended between the last entry that was applied here and a snapshot.
+func (c *Controller) fillHistory(backfill Backfill, upTo uint64) error {
+	after := c.history.Applied()
+	if after >= upTo || backfill == nil {
+		return nil
+	}
+	// The last entry may have been added only in part.
+	if err := backfill(&api.ExportHistoryRequest{After: max(after, 1) - 1, UpTo: upTo}, c.history.Import); err != nil {
+		return err
+	}
+	c.history.Add(upTo, nil, nil)
+	return c.history.Sync()
+}
