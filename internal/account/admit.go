@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/units"
 )
 
 // PolicyViolation is the refusal for any limit.
@@ -44,7 +45,7 @@ func (b *Book) admit(j, old *api.Job, ahead []*api.Job) (account, qos string, no
 		if block := b.overSubmitted(c, j, old, ahead); block != nil {
 			return "", "", nil, block.refusal()
 		}
-		if block := c.neverFits(j); block != nil {
+		if block := c.neverFits(j, b.shortestLimit(j, probe, partition)); block != nil {
 			blocks = append(blocks, block)
 		}
 	}
@@ -136,12 +137,23 @@ func (b *Book) overSubmitted(c *class, j, old *api.Job, ahead []*api.Job) *Block
 	return nil
 }
 
-// neverFits tests a job as if it were alone. A time limit that it leaves open is taken to be short.
-func (c *class) neverFits(j *api.Job) *Block {
+// shortestLimit is the least time that j would be given. One left to a default is taken to be short.
+func (b *Book) shortestLimit(j, probe *api.Job, partition string) int64 {
+	if limit := cmp.Or(j.Queueing.GetTimeMin(), j.TimeLimit, j.Queueing.GetTimeLimit()); limit != 0 {
+		return limit
+	}
+	if p := b.partition(partition); p.GetDefaultTime() > 0 || p.GetMaxTime() > 0 || b.WallLimit(probe, partition) > 0 {
+		return 1
+	}
+	return units.Unlimited
+}
+
+// neverFits tests a job as if it were alone.
+func (c *class) neverFits(j *api.Job, timeLimit int64) *Block {
 	if len(c.rules) == 0 || j.State != api.JobState_PENDING {
 		return nil
 	}
-	d := newDemand(j, nil, cmp.Or(j.Queueing.GetTimeMin(), j.TimeLimit, j.Queueing.GetTimeLimit(), 1))
+	d := newDemand(j, nil, timeLimit)
 	for _, r := range c.rules {
 		if block := r.test(0, d); block != nil {
 			return block

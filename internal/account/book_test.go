@@ -183,6 +183,16 @@ func TestAdmit(t *testing.T) {
 	change(t, b, "delete account a")
 }
 
+func TestBudgetNeedsATimeLimit(t *testing.T) {
+	b, j := newBook(t, "modify account root set GrpTRESMins=cpu=100"), waiting(Root, Root, 1)
+	j.TimeLimit = 0
+	_, _, notes, _ := b.Admit(j, 1)
+	contains(t, strings.Join(notes, ""), "give it one with --time")
+	change(t, b, "modify account root set MaxWall=5")
+	_, _, notes, _ = b.Admit(j, 1)
+	contains(t, strings.Join(notes, ""), "")
+}
+
 func TestFairTree(t *testing.T) {
 	b := newBook(t, "add account big fairshare=3; add account small; add user b1,b2 account=big; add user s account=small")
 	use := func(user, account string, cpus uint32) {

@@ -182,12 +182,17 @@ func (r rule) block(detail string) *Block {
 	return &Block{kind.reason(r.ofQOS, r.Tres), fmt.Sprintf("%s has %s=%s; %s", r.whose, kind.title(r.ofQOS), amountText(r.Limit, r.Value), detail)}
 }
 
-// WallLimit returns the longest that j's QOS and association let it run, or 0.
-func (b *Book) WallLimit(j *api.Job, partition string) int64 {
+// JobLimit returns the most of a resource that a limit on each job allows j, or 0 if there is none.
+func (b *Book) JobLimit(j *api.Job, partition string, kind api.LimitKind, tres string) int64 {
 	for _, r := range b.class(j, partition).rules {
-		if r.Kind == api.LimitKind_MAX_WALL {
-			return r.Value * 60
+		if r.Kind == kind && r.Tres == tres {
+			return r.Value
 		}
 	}
 	return 0
+}
+
+// WallLimit returns the longest that j's QOS and association let it run, or 0.
+func (b *Book) WallLimit(j *api.Job, partition string) int64 {
+	return 60 * b.JobLimit(j, partition, api.LimitKind_MAX_WALL, "")
 }

@@ -129,14 +129,16 @@ func (b *Book) newClass(k classKey) *class {
 	return c
 }
 
+func (b *Book) partition(name string) *api.Partition {
+	if i := slices.IndexFunc(b.cfg.Partitions, func(p *api.Partition) bool { return p.Name == name }); i >= 0 {
+		return b.cfg.Partitions[i]
+	}
+	return nil
+}
+
 // governing lists the partition's QOS and the job's, the one whose limits win first.
 func (b *Book) governing(k classKey) []*api.QOS {
-	list := []*api.QOS{nil, b.QOS(k.qos)}
-	for _, p := range b.cfg.Partitions {
-		if p.Name == k.Partition {
-			list[0] = b.QOS(p.Qos)
-		}
-	}
+	list := []*api.QOS{b.QOS(b.partition(k.Partition).GetQos()), b.QOS(k.qos)}
 	if hasFlag(list[1], api.QOSFlag_QOS_OVER_PARTITION_QOS) {
 		slices.Reverse(list)
 	}
