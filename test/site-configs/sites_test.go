@@ -48,8 +48,13 @@ func TestEachSiteMatchesItsTotalsAndRunsAJob(t *testing.T) {
 			if got, want := c.Run(totals), read(t, path); got != want {
 				t.Errorf("got\n%s\nwant\n%s", got, want)
 			}
-			if got := c.Run(`sbatch -Q --wait -o out --wrap 'srun -n1 echo ran' > /dev/null; cat out`); got != "ran" {
-				t.Errorf("the job printed %q", got)
+			got, err := c.Try(`sbatch -Q --wait -o out --wrap 'srun -n1 echo ran' > /dev/null; cat out`)
+			if os.Geteuid() == 0 && strings.Contains(read(t, filepath.Dir(path)+"/slurm.conf"), "\nDisableRootJobs=YES") {
+				if err == nil || !strings.Contains(err.Error(), "DisableRootJobs") {
+					t.Errorf("root's job was not refused: %v", err)
+				}
+			} else if got != "ran" {
+				t.Errorf("the job printed %q: %v", got, err)
 			}
 		})
 	}
