@@ -4,6 +4,7 @@
 package interactive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -21,6 +22,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
+
+// cancelPatience bounds the wait for an absent controller, when the user wants the command gone.
+const cancelPatience = 2 * time.Second
 
 // Allocation is an interactive job that has started.
 type Allocation struct {
@@ -46,14 +50,12 @@ func Obtain(ctx context.Context, c *cli.Call, request *jobopt.Request, cluster a
 	a := &Allocation{call: c, request: request, cluster: cluster, updates: make(chan update, 1)}
 	go a.follow(ctx, request.Submission())
 	first := <-a.updates
-	if fault.Is(first.err, fault.InvalidGres) {
-		return nil, request.Fail("", first.err)
-	} else if first.err != nil {
-		return nil, request.Fail(refusal, first.err)
+	if first.err != nil {
+		return nil, request.Refused(refusal, first.err)
 	}
 	a.Jobs, a.Config = first.Jobs, first.Config
 	c.Notes(first.Notes)
-	if err := a.await(ctx); err != nil {
+	if err := a.await(ctx, refusal); err != nil {
 		return nil, err
 	}
 	if request.X11 && a.Config.GetMode() == api.Mode_SITE {
@@ -107,7 +109,7 @@ func (a *Allocation) pending() bool {
 }
 
 // await returns when the job runs, or with an error when it never will.
-func (a *Allocation) await(ctx context.Context) error {
+func (a *Allocation) await(ctx context.Context, refusal string) error {
 	waited := a.pending()
 	if waited {
 		if err := a.queue(ctx); err != nil {
@@ -115,7 +117,9 @@ func (a *Allocation) await(ctx context.Context) error {
 		}
 	}
 	if i := slices.IndexFunc(a.Jobs, ended); i >= 0 {
-		a.call.Errorf("Job allocation %d has been revoked", a.ID())
+		a.Progressf("Job has been cancelled")
+		a.announceRevoked()
+		a.call.Errorf("%s%s", refusal, fault.AlreadyDone)
 		a.explain(a.Jobs[i])
 		return jobopt.Status("SLURM_EXIT_ERROR")
 	}
@@ -130,14 +134,17 @@ func (a *Allocation) queue(ctx context.Context) error {
 	var patience <-chan time.Time
 	switch immediate := a.request.Immediate; {
 	case immediate == time.Second:
-		return a.giveUp(ctx)
+		return a.giveUp(ctx, cmp.Or(obstacle(a.Jobs[0]), fault.NodesBusy))
 	case immediate > 0:
 		patience = time.After(immediate)
 	}
 	signals := make(chan os.Signal, 1)
 	Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer signal.Stop(signals)
-	if a.call.Name() == "salloc" {
+	if kind := obstacle(a.Jobs[0]); kind != "" {
+		a.Progressf("%s", kind)
+	}
+	if a.isSalloc() {
 		a.Progressf("Pending job allocation %d", a.ID())
 	}
 	a.Progressf("job %d queued and waiting for resources", a.ID())
@@ -149,16 +156,43 @@ func (a *Allocation) queue(ctx context.Context) error {
 			}
 			a.Jobs = next.Jobs
 		case <-patience:
-			return a.giveUp(ctx)
+			if a.isSalloc() {
+				return a.giveUp(ctx, "Connection timed out")
+			}
+			return a.giveUp(ctx, fault.NodesBusy)
 		case <-signals:
-			signal.Stop(signals)
+			signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			a.Cancel(ctx)
-			a.Progressf("Job allocation %d has been revoked", a.ID())
-			a.Progressf("Job aborted due to signal")
+			if a.announceRevoked(); a.isSalloc() {
+				a.Progressf("Job aborted due to signal")
+			} else {
+				a.Progressf("Job allocation %d has been revoked\nForce Terminated JobId=%[1]d", a.ID())
+			}
 			return jobopt.Status("SLURM_EXIT_ERROR")
 		}
 	}
 	return nil
+}
+
+func (a *Allocation) isSalloc() bool { return a.call.Name() == "salloc" }
+
+func (a *Allocation) announceRevoked() {
+	if a.isSalloc() {
+		a.Progressf("Job allocation %d has been revoked.", a.ID())
+	}
+}
+
+// obstacle is Slurm's text for what keeps a job waiting, if that is more than other jobs.
+func obstacle(j *api.Job) fault.Kind {
+	switch {
+	case j.Hold != api.Hold_NOT_HELD:
+		return "Job is in held state, pending scheduler release"
+	case strings.HasPrefix(j.Reason, "Partition"):
+		return "Requested partition configuration not available now"
+	case strings.HasPrefix(j.Reason, "ReqNodeNotAvail"):
+		return "Required node not available (down, drained or reserved)"
+	}
+	return ""
 }
 
 // Notify is signal.Notify for those of the signals that are not ignored, as under nohup.
@@ -168,9 +202,9 @@ func Notify(to chan<- os.Signal, signals ...os.Signal) {
 	}
 }
 
-func (a *Allocation) giveUp(ctx context.Context) error {
+func (a *Allocation) giveUp(ctx context.Context, why fault.Kind) error {
 	a.Cancel(ctx)
-	a.call.Errorf("Unable to allocate resources: %s", fault.NodesBusy)
+	a.call.Errorf("Unable to allocate resources: %s", why)
 	a.explain(a.Jobs[0])
 	return jobopt.Status("SLURM_EXIT_IMMEDIATE")
 }
@@ -179,12 +213,14 @@ func (a *Allocation) explain(j *api.Job) {
 	if j.Cause != "" {
 		a.call.Hintf("%s", j.Cause)
 	} else if ended(j) {
-		a.call.Hintf("job %d ended as %s", j.Id, strings.ToUpper(job.StateName(j.State)))
+		a.call.Hintf("job %d ended as %s", j.Id, job.StateName(j.State))
 	}
 }
 
 // Cancel ends the job as cancelled. Should that fail, the command's exit does the same.
 func (a *Allocation) Cancel(ctx context.Context) {
+	ctx, stop := context.WithTimeout(ctx, cancelPatience)
+	defer stop()
 	_, _ = a.cluster.Cancel(ctx, &api.CancelRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: a.ID()}}}})
 }
 

@@ -75,6 +75,20 @@ func Status(variable string) cli.Exit {
 	return 1
 }
 
+// Refused reports the controller's refusal of the request. Slurm finds some faults before it asks, and gives those no prefix.
+func (r *Request) Refused(prefix string, err error) cli.Exit {
+	refusal := *fault.From(err)
+	switch name := r.Parts[0].Spec.Queueing.Cluster; refusal.Kind {
+	case fault.InvalidGres:
+		prefix = ""
+	case fault.InvalidCluster:
+		prefix, refusal.Preface = "", []string{"No cluster '" + name + "' known by database."}
+		refusal.Kind = fault.Kind("'" + name + "' can't be reached now, or it is an invalid entry for --cluster.  " +
+			"Use 'sacctmgr list clusters' to see available clusters.")
+	}
+	return r.Fail(prefix, &refusal)
+}
+
 // Fail reports err after prefix, unless it is a cli.Exit, and returns the status to exit with.
 func (r *Request) Fail(prefix string, err error) cli.Exit {
 	c := r.call

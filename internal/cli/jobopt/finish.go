@@ -152,7 +152,7 @@ func (p *Part) finishCounts() error {
 	}
 	hostlist.Sort(names)
 	listed := uint32(len(slices.Compact(names)))
-	if arbitrary || listed > 0 && p.From("nodes") == Environment {
+	if arbitrary {
 		r.MinNodes, r.MaxNodes = listed, listed
 	}
 	p.settleInherited()

@@ -16,7 +16,9 @@ import (
 func (r *Request) Forecast(ctx context.Context, cluster apiconnect.SluiceClient) error {
 	c := r.call
 	reply, err := cluster.Submit(ctx, r.Submission())
-	if err != nil {
+	if fault.Is(err, fault.InvalidGres) || fault.Is(err, fault.InvalidCluster) {
+		return r.Refused("", err)
+	} else if err != nil {
 		for _, line := range fault.From(err).Preface {
 			c.Errorf("%s", line)
 		}

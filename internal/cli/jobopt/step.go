@@ -172,6 +172,8 @@ func (p *Part) settleInherited() {
 		if inheritsTasks {
 			r.Tasks = 0
 		} else {
+			p.request.call.Sayf("warning: can't honor --ntasks-per-node set to %d which doesn't match the requested tasks %d "+
+				"with the number of requested nodes %d. Ignoring --ntasks-per-node.", r.TasksPerNode, r.Tasks, r.MaxNodes)
 			r.TasksPerNode = 0
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli/interactive"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/jobenv"
 )
 
 // grace is how long the command has to end by itself, once salloc is told to.
@@ -24,11 +25,12 @@ const grace = 2 * time.Second
 // runHere runs a command on this host. It stays in salloc's process group, so
 // that Ctrl-C and Ctrl-Z reach it as they would any command; a shell sets up its own.
 func (s *salloc) runHere(ctx context.Context, argv, environment []string) (*api.Exit, error) {
+	// The job's PATH has Slurm's commands even if the user's does not.
+	if path, set := jobenv.Env(environment).Get("PATH"); set {
+		_ = os.Setenv("PATH", path) // it came from an environment
+	}
 	command := exec.Command(argv[0], argv[1:]...)
-	if errors.Is(command.Err, exec.ErrNotFound) {
-		// The job's PATH has Slurm's commands even if the user's does not.
-		command = exec.Command("/usr/bin/env", argv...)
-	} else if errors.Is(command.Err, exec.ErrDot) {
+	if errors.Is(command.Err, exec.ErrDot) {
 		command.Err = nil
 	}
 	command.Env, command.Stdin, command.Stdout, command.Stderr = environment, os.Stdin, os.Stdout, os.Stderr
@@ -42,7 +44,7 @@ func (s *salloc) runHere(ctx context.Context, argv, environment []string) (*api.
 	foreground, restore := borrowTerminal()
 	defer restore()
 	if err := command.Start(); err != nil {
-		return nil, fault.Hintf(fault.Kind("Unable to exec command \""+argv[0]+"\""), "%v", err)
+		return nil, fault.Hintf(fault.Kind("Unable to find command \""+argv[0]+"\""), "%v", err)
 	}
 	return s.supervise(ctx, command, signals, foreground), nil
 }
@@ -77,7 +79,7 @@ func (s *salloc) supervise(ctx context.Context, command *exec.Cmd, signals <-cha
 			// An interactive shell ignores SIGTERM.
 			send(syscall.SIGHUP)
 			s.held.Cancel(ctx)
-			return &api.Exit{Signal: uint32(syscall.SIGHUP)}
+			return &api.Exit{Code: 1}
 		}
 	}
 }

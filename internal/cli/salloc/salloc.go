@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
+	"syscall"
 
 	"golang.org/x/term"
 
@@ -15,9 +17,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/jobenv"
 	"github.com/sluice-hpc/sluice/internal/stepio"
+	"github.com/sluice-hpc/sluice/internal/units"
 	"github.com/sluice-hpc/sluice/internal/users"
 )
 
@@ -71,7 +73,20 @@ func run(ctx context.Context, c *cli.Call) error {
 		s.held.Progressf("Relinquishing job allocation %d", s.held.ID())
 		s.held.Release(ctx, exit)
 	}
-	return cli.Exit(job.Status(exit))
+	return s.status(exit)
+}
+
+// status is the command's own. For one that was killed Slurm has 0 if a user would send that signal, and 1 otherwise.
+func (s *salloc) status(exit *api.Exit) cli.Exit {
+	signal := syscall.Signal(exit.GetSignal())
+	if signal == 0 {
+		return cli.Exit(exit.GetCode())
+	}
+	s.call.Notef("the command was killed by SIG%s", units.SignalName(signal))
+	if slices.Contains([]syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGKILL}, signal) {
+		return 0
+	}
+	return 1
 }
 
 // describe completes the request, and makes sure of the command before anything is waited for.

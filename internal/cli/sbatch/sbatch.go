@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
@@ -13,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // Command is sbatch.
@@ -39,10 +39,8 @@ func run(ctx context.Context, c *cli.Call) error {
 		return request.Forecast(ctx, cluster)
 	}
 	reply, err := cluster.Submit(ctx, request.Submission())
-	if fault.Is(err, fault.InvalidGres) {
-		return request.Fail("", err)
-	} else if err != nil {
-		return request.Fail("Batch job submission failed: ", err)
+	if err != nil {
+		return request.Refused("Batch job submission failed: ", err)
 	}
 	announce(c, request, reply)
 	c.Notes(reply.Notes)
@@ -99,11 +97,11 @@ func (s *script) fill(part *jobopt.Part, first bool) (err error) {
 func announce(c *cli.Call, request *jobopt.Request, reply *api.SubmitResponse) {
 	named := request.Parts[0].Spec.Queueing.Cluster != ""
 	switch id := reply.Ids[0]; {
+	case request.Quiet:
 	case request.Parsable && named:
 		fmt.Fprintf(c.Out, "%d;%s\n", id, reply.Cluster)
 	case request.Parsable:
 		fmt.Fprintln(c.Out, id)
-	case request.Quiet:
 	case named:
 		fmt.Fprintf(c.Out, "Submitted batch job %d on cluster %s\n", id, reply.Cluster)
 	default:
@@ -129,7 +127,7 @@ func wait(ctx context.Context, c *cli.Call, cluster apiconnect.SluiceClient, id 
 	case end.Exit.GetCode() != 0:
 		return cli.Exit(end.Exit.GetCode())
 	case end.State != api.JobState_COMPLETED:
-		c.Notef("job %d ended as %s", id, strings.ToUpper(end.State.String()))
+		c.Notef("job %d ended as %s", id, job.StateName(end.State))
 		return cli.Exit(1)
 	}
 	return nil

@@ -3,6 +3,7 @@ package srun
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/interactive"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/stepio"
 	"github.com/sluice-hpc/sluice/internal/traffic"
@@ -113,13 +115,34 @@ func (s *srun) step(ctx context.Context) *api.Exit {
 	defer s.hook(r.Epilog)
 	exit, err := stepio.Run(ctx, options)
 	if err != nil {
-		status := r.Fail("", err)
-		if strings.HasPrefix(err.Error(), "Unable to confirm allocation") {
-			s.call.Sayf("Check SLURM_JOB_ID environment variable. Expired or invalid job %d", r.JobID)
-		}
-		return &api.Exit{Code: uint32(status)}
+		return &api.Exit{Code: uint32(s.refused(ctx, err))}
 	}
 	return exit
+}
+
+// refused reports why no step ran. A keeper knows only that a job is not with it, so the controller is asked why.
+func (s *srun) refused(ctx context.Context, err error) cli.Exit {
+	id := s.request.JobID
+	if id == 0 || !strings.HasSuffix(err.Error(), string(fault.InvalidJob)) && !strings.HasSuffix(err.Error(), string(fault.AlreadyDone)) {
+		return s.request.Fail("", err)
+	}
+	prefix := fmt.Sprintf("Unable to confirm allocation for job %d: ", id)
+	query := &api.ListJobsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: id}}}, Ended: true, Brief: true, Hidden: true}
+	for page, failure := range client.Stream(ctx, s.client.Sluice().ListJobs, query) {
+		switch jobs := page.GetJobs().GetJobs(); {
+		case failure != nil:
+			err = failure
+		case len(jobs) == 0 || job.Active(jobs[0]):
+			return s.request.Fail("", err)
+		case jobs[0].State == api.JobState_PENDING:
+			err = fault.New(fault.JobPending)
+		default:
+			prefix, err = "", fmt.Errorf("Slurm job %d has expired", id)
+		}
+	}
+	status := s.request.Fail(prefix, err)
+	s.call.Sayf("Check SLURM_JOB_ID environment variable. Expired or invalid job %d", id)
+	return status
 }
 
 // hook runs --prolog or --epilog, which is given the step's command. As in Slurm, its failure stops nothing.
@@ -130,7 +153,7 @@ func (s *srun) hook(program string) {
 	first := s.request.Parts[0]
 	hook := exec.Command(program, first.Operands...)
 	hook.Stdout, hook.Stderr = os.Stdout, os.Stderr
-	hook.Env = append(os.Environ(), "SLURM_JOB_ID="+job.RefText(&api.JobRef{Id: first.Step.JobId}))
+	hook.Env = append(os.Environ(), fmt.Sprint("SLURM_JOB_ID=", first.Step.JobId))
 	if err := hook.Run(); err != nil {
 		s.call.Notef("%s: %v", program, err)
 	}
