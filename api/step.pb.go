@@ -1830,12 +1830,11 @@ func (x *NodeEnd) GetCause() string {
 }
 
 type NodeStatus struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Step  *Step                  `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
-	Node  string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
-	// Of this node alone.
-	Usage         *Usage           `protobuf:"bytes,3,opt,name=usage" json:"usage,omitempty"`
-	Processes     []*ProcessStatus `protobuf:"bytes,4,rep,name=processes" json:"processes,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Step          *Step                  `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
+	Node          string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
+	Tasks         []*TaskStatus          `protobuf:"bytes,3,rep,name=tasks" json:"tasks,omitempty"`
+	Processes     []*ProcessStatus       `protobuf:"bytes,4,rep,name=processes" json:"processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1884,9 +1883,9 @@ func (x *NodeStatus) GetNode() string {
 	return ""
 }
 
-func (x *NodeStatus) GetUsage() *Usage {
+func (x *NodeStatus) GetTasks() []*TaskStatus {
 	if x != nil {
-		return x.Usage
+		return x.Tasks
 	}
 	return nil
 }
@@ -1898,6 +1897,108 @@ func (x *NodeStatus) GetProcesses() []*ProcessStatus {
 	return nil
 }
 
+// What a task and its descendants have consumed so far. Sizes are bytes.
+type TaskStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Rank  uint32                 `protobuf:"varint,1,opt,name=rank" json:"rank,omitempty"`
+	// 0 unless it runs.
+	Pid           uint32 `protobuf:"varint,2,opt,name=pid" json:"pid,omitempty"`
+	CpuMicros     int64  `protobuf:"varint,3,opt,name=cpu_micros,json=cpuMicros" json:"cpu_micros,omitempty"`
+	PeakRss       int64  `protobuf:"varint,4,opt,name=peak_rss,json=peakRss" json:"peak_rss,omitempty"`
+	VirtualSize   int64  `protobuf:"varint,5,opt,name=virtual_size,json=virtualSize" json:"virtual_size,omitempty"`
+	MajorFaults   int64  `protobuf:"varint,6,opt,name=major_faults,json=majorFaults" json:"major_faults,omitempty"`
+	ReadBytes     int64  `protobuf:"varint,7,opt,name=read_bytes,json=readBytes" json:"read_bytes,omitempty"`
+	WrittenBytes  int64  `protobuf:"varint,8,opt,name=written_bytes,json=writtenBytes" json:"written_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskStatus) Reset() {
+	*x = TaskStatus{}
+	mi := &file_step_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskStatus) ProtoMessage() {}
+
+func (x *TaskStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
+func (*TaskStatus) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *TaskStatus) GetRank() uint32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetCpuMicros() int64 {
+	if x != nil {
+		return x.CpuMicros
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetPeakRss() int64 {
+	if x != nil {
+		return x.PeakRss
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetVirtualSize() int64 {
+	if x != nil {
+		return x.VirtualSize
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetMajorFaults() int64 {
+	if x != nil {
+		return x.MajorFaults
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetReadBytes() int64 {
+	if x != nil {
+		return x.ReadBytes
+	}
+	return 0
+}
+
+func (x *TaskStatus) GetWrittenBytes() int64 {
+	if x != nil {
+		return x.WrittenBytes
+	}
+	return 0
+}
+
 type ProcessStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pid   uint32                 `protobuf:"varint,1,opt,name=pid" json:"pid,omitempty"`
@@ -1907,20 +2008,16 @@ type ProcessStatus struct {
 	State     string `protobuf:"bytes,3,opt,name=state" json:"state,omitempty"`
 	CpuMicros int64  `protobuf:"varint,4,opt,name=cpu_micros,json=cpuMicros" json:"cpu_micros,omitempty"`
 	// Bytes.
-	Rss         int64  `protobuf:"varint,5,opt,name=rss" json:"rss,omitempty"`
-	PeakRss     int64  `protobuf:"varint,6,opt,name=peak_rss,json=peakRss" json:"peak_rss,omitempty"`
-	VirtualSize int64  `protobuf:"varint,7,opt,name=virtual_size,json=virtualSize" json:"virtual_size,omitempty"`
-	Cpus        string `protobuf:"bytes,8,opt,name=cpus" json:"cpus,omitempty"`
-	Command     string `protobuf:"bytes,9,opt,name=command" json:"command,omitempty"`
-	// It is the task itself.
-	Task          bool `protobuf:"varint,10,opt,name=task" json:"task,omitempty"`
+	Rss           int64  `protobuf:"varint,5,opt,name=rss" json:"rss,omitempty"`
+	Cpus          string `protobuf:"bytes,6,opt,name=cpus" json:"cpus,omitempty"`
+	Command       string `protobuf:"bytes,7,opt,name=command" json:"command,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProcessStatus) Reset() {
 	*x = ProcessStatus{}
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2029,7 @@ func (x *ProcessStatus) String() string {
 func (*ProcessStatus) ProtoMessage() {}
 
 func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2042,7 @@ func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessStatus.ProtoReflect.Descriptor instead.
 func (*ProcessStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{16}
+	return file_step_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ProcessStatus) GetPid() uint32 {
@@ -1983,20 +2080,6 @@ func (x *ProcessStatus) GetRss() int64 {
 	return 0
 }
 
-func (x *ProcessStatus) GetPeakRss() int64 {
-	if x != nil {
-		return x.PeakRss
-	}
-	return 0
-}
-
-func (x *ProcessStatus) GetVirtualSize() int64 {
-	if x != nil {
-		return x.VirtualSize
-	}
-	return 0
-}
-
 func (x *ProcessStatus) GetCpus() string {
 	if x != nil {
 		return x.Cpus
@@ -2009,13 +2092,6 @@ func (x *ProcessStatus) GetCommand() string {
 		return x.Command
 	}
 	return ""
-}
-
-func (x *ProcessStatus) GetTask() bool {
-	if x != nil {
-		return x.Task
-	}
-	return false
 }
 
 var File_step_proto protoreflect.FileDescriptor
@@ -2172,26 +2248,34 @@ const file_step_proto_rawDesc = "" +
 	"\rout_of_memory\x18\x02 \x01(\bR\voutOfMemory\x12#\n" +
 	"\rlaunch_failed\x18\x03 \x01(\bR\flaunchFailed\x12\x12\n" +
 	"\x04lost\x18\x04 \x01(\bR\x04lost\x12\x14\n" +
-	"\x05cause\x18\x05 \x01(\tR\x05cause\"\xa5\x01\n" +
+	"\x05cause\x18\x05 \x01(\tR\x05cause\"\xaa\x01\n" +
 	"\n" +
 	"NodeStatus\x12#\n" +
 	"\x04step\x18\x01 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12\x12\n" +
-	"\x04node\x18\x02 \x01(\tR\x04node\x12&\n" +
-	"\x05usage\x18\x03 \x01(\v2\x10.sluice.v1.UsageR\x05usage\x126\n" +
-	"\tprocesses\x18\x04 \x03(\v2\x18.sluice.v1.ProcessStatusR\tprocesses\"\xfc\x01\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12+\n" +
+	"\x05tasks\x18\x03 \x03(\v2\x15.sluice.v1.TaskStatusR\x05tasks\x126\n" +
+	"\tprocesses\x18\x04 \x03(\v2\x18.sluice.v1.ProcessStatusR\tprocesses\"\xf6\x01\n" +
+	"\n" +
+	"TaskStatus\x12\x12\n" +
+	"\x04rank\x18\x01 \x01(\rR\x04rank\x12\x10\n" +
+	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x1d\n" +
+	"\n" +
+	"cpu_micros\x18\x03 \x01(\x03R\tcpuMicros\x12\x19\n" +
+	"\bpeak_rss\x18\x04 \x01(\x03R\apeakRss\x12!\n" +
+	"\fvirtual_size\x18\x05 \x01(\x03R\vvirtualSize\x12!\n" +
+	"\fmajor_faults\x18\x06 \x01(\x03R\vmajorFaults\x12\x1d\n" +
+	"\n" +
+	"read_bytes\x18\a \x01(\x03R\treadBytes\x12#\n" +
+	"\rwritten_bytes\x18\b \x01(\x03R\fwrittenBytes\"\xaa\x01\n" +
 	"\rProcessStatus\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x12\n" +
 	"\x04rank\x18\x02 \x01(\x11R\x04rank\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x1d\n" +
 	"\n" +
 	"cpu_micros\x18\x04 \x01(\x03R\tcpuMicros\x12\x10\n" +
-	"\x03rss\x18\x05 \x01(\x03R\x03rss\x12\x19\n" +
-	"\bpeak_rss\x18\x06 \x01(\x03R\apeakRss\x12!\n" +
-	"\fvirtual_size\x18\a \x01(\x03R\vvirtualSize\x12\x12\n" +
-	"\x04cpus\x18\b \x01(\tR\x04cpus\x12\x18\n" +
-	"\acommand\x18\t \x01(\tR\acommand\x12\x12\n" +
-	"\x04task\x18\n" +
-	" \x01(\bR\x04task*g\n" +
+	"\x03rss\x18\x05 \x01(\x03R\x03rss\x12\x12\n" +
+	"\x04cpus\x18\x06 \x01(\tR\x04cpus\x12\x18\n" +
+	"\acommand\x18\a \x01(\tR\acommand*g\n" +
 	"\bStepKind\x12\x11\n" +
 	"\rSTEP_ORDINARY\x10\x00\x12\x14\n" +
 	"\x10STEP_INTERACTIVE\x10\x01\x12\x11\n" +
@@ -2213,7 +2297,7 @@ func file_step_proto_rawDescGZIP() []byte {
 }
 
 var file_step_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_step_proto_goTypes = []any{
 	(StepKind)(0),         // 0: sluice.v1.StepKind
 	(*KeeperCall)(nil),    // 1: sluice.v1.KeeperCall
@@ -2232,17 +2316,18 @@ var file_step_proto_goTypes = []any{
 	(*TaskExit)(nil),      // 14: sluice.v1.TaskExit
 	(*NodeEnd)(nil),       // 15: sluice.v1.NodeEnd
 	(*NodeStatus)(nil),    // 16: sluice.v1.NodeStatus
-	(*ProcessStatus)(nil), // 17: sluice.v1.ProcessStatus
-	(*Resources)(nil),     // 18: sluice.v1.Resources
-	(*Program)(nil),       // 19: sluice.v1.Program
-	(Choice)(0),           // 20: sluice.v1.Choice
-	(*GresShare)(nil),     // 21: sluice.v1.GresShare
-	(*Step)(nil),          // 22: sluice.v1.Step
-	(*Job)(nil),           // 23: sluice.v1.Job
-	(JobState)(0),         // 24: sluice.v1.JobState
-	(*Exit)(nil),          // 25: sluice.v1.Exit
-	(*Fault)(nil),         // 26: sluice.v1.Fault
-	(*Usage)(nil),         // 27: sluice.v1.Usage
+	(*TaskStatus)(nil),    // 17: sluice.v1.TaskStatus
+	(*ProcessStatus)(nil), // 18: sluice.v1.ProcessStatus
+	(*Resources)(nil),     // 19: sluice.v1.Resources
+	(*Program)(nil),       // 20: sluice.v1.Program
+	(Choice)(0),           // 21: sluice.v1.Choice
+	(*GresShare)(nil),     // 22: sluice.v1.GresShare
+	(*Step)(nil),          // 23: sluice.v1.Step
+	(*Job)(nil),           // 24: sluice.v1.Job
+	(JobState)(0),         // 25: sluice.v1.JobState
+	(*Exit)(nil),          // 26: sluice.v1.Exit
+	(*Fault)(nil),         // 27: sluice.v1.Fault
+	(*Usage)(nil),         // 28: sluice.v1.Usage
 }
 var file_step_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.KeeperCall.relayed:type_name -> sluice.v1.RemoteCaller
@@ -2250,39 +2335,39 @@ var file_step_proto_depIdxs = []int32{
 	3,  // 2: sluice.v1.KeeperCall.attach:type_name -> sluice.v1.StepRef
 	3,  // 3: sluice.v1.KeeperCall.inspect:type_name -> sluice.v1.StepRef
 	9,  // 4: sluice.v1.KeeperCall.launch:type_name -> sluice.v1.NodeLaunch
-	18, // 5: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
+	19, // 5: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
 	0,  // 6: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
-	19, // 7: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
+	20, // 7: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
 	5,  // 8: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
-	20, // 9: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
-	21, // 10: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
-	22, // 11: sluice.v1.StepGrant.step:type_name -> sluice.v1.Step
+	21, // 9: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
+	22, // 10: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
+	23, // 11: sluice.v1.StepGrant.step:type_name -> sluice.v1.Step
 	6,  // 12: sluice.v1.StepGrant.shares:type_name -> sluice.v1.StepShare
-	23, // 13: sluice.v1.StepGrant.job:type_name -> sluice.v1.Job
+	24, // 13: sluice.v1.StepGrant.job:type_name -> sluice.v1.Job
 	8,  // 14: sluice.v1.StepGrant.world:type_name -> sluice.v1.StepWorld
 	4,  // 15: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
-	22, // 16: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
+	23, // 16: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
 	6,  // 17: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
 	8,  // 18: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
 	8,  // 19: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
 	5,  // 20: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
 	11, // 21: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
-	24, // 22: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
-	25, // 23: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
-	26, // 24: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
-	26, // 25: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
+	25, // 22: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
+	26, // 23: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
+	27, // 24: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
+	27, // 25: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
 	7,  // 26: sluice.v1.StepEvent.granted:type_name -> sluice.v1.StepGrant
 	13, // 27: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
 	14, // 28: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
 	11, // 29: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
 	16, // 30: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
 	15, // 31: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
-	22, // 32: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
-	25, // 33: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
-	27, // 34: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
-	22, // 35: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
-	27, // 36: sluice.v1.NodeStatus.usage:type_name -> sluice.v1.Usage
-	17, // 37: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
+	23, // 32: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
+	26, // 33: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
+	28, // 34: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
+	23, // 35: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
+	17, // 36: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
+	18, // 37: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
 	38, // [38:38] is the sub-list for method output_type
 	38, // [38:38] is the sub-list for method input_type
 	38, // [38:38] is the sub-list for extension type_name
@@ -2335,7 +2420,7 @@ func file_step_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_step_proto_rawDesc), len(file_step_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -69,7 +69,9 @@ type Keeper struct {
 
 // New prepares a keeper, after ending whatever a dead one left running.
 func New(opts Options) (*Keeper, error) {
-	launcher, err := spawn.Open(spawn.Options{Cluster: opts.Cluster})
+	// Several hosts of one cluster may share a kernel.
+	name := opts.Cluster + "-" + opts.Host
+	launcher, err := spawn.Open(spawn.Options{Cluster: name})
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +84,7 @@ func New(opts Options) (*Keeper, error) {
 		return nil, err
 	}
 	k := &Keeper{
-		Options: opts, launcher: launcher, pmi: pmi.NewServer(opts.Cluster), spool: spool, reports: newReporter(),
+		Options: opts, launcher: launcher, pmi: pmi.NewServer(name), spool: spool, reports: newReporter(),
 		host: &api.Host{
 			Name: opts.Host, Incarnation: rand.Text(), Machine: opts.Machine,
 			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: launcher.Method(),

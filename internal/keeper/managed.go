@@ -256,7 +256,7 @@ func (m *managed) taskExited(exit *api.TaskExit) {
 	}
 	policy := m.r.k.site.Load().launch
 	if choice := m.spec.KillOnBadExit; job.Status(exit.GetExit()) != 0 && (choice == api.Choice_YES || choice == api.Choice_UNSTATED && policy.KillOnBadExit) {
-		m.halt(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: fmt.Sprintf("task %d failed, and --kill-on-bad-exit is set", exit.GetRank())})
+		m.halt(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the other tasks were ended because one failed, as --kill-on-bad-exit asks"})
 	} else if wait := cmp.Or(m.spec.Wait, policy.WaitTime); first && wait > 0 {
 		m.after(seconds(wait), func() {
 			m.halt(&api.StepStop{State: api.JobState_CANCELLED, Cause: fmt.Sprintf("the first task exited %ds ago, which is as long as --wait allows", wait)})
@@ -268,7 +268,7 @@ func (m *managed) nodeEnded(n *member, end *api.NodeEnd) {
 	n.ended = true
 	n.answer(nil)
 	m.left--
-	step.AddUsage(&m.usage, end.GetUsage())
+	addUsage(&m.usage, end.GetUsage())
 	if end.GetOutOfMemory() {
 		m.r.starved = end.Cause
 	}

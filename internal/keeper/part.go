@@ -15,7 +15,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/jobenv"
 	"github.com/sluice-hpc/sluice/internal/pmi"
 	"github.com/sluice-hpc/sluice/internal/spawn"
-	"github.com/sluice-hpc/sluice/internal/step"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
@@ -139,7 +138,7 @@ func plural(n int) string {
 }
 
 func (p *part) conclude(used spawn.Usage) *api.NodeEnd {
-	end := &api.NodeEnd{Usage: p.usage(used, nil)}
+	end := &api.NodeEnd{Usage: p.usage(used)}
 	for _, t := range p.tasks {
 		if t.failure != nil {
 			end.LaunchFailed, end.Cause = true, fmt.Sprintf("%s: %v", p.launch.Share.Node, t.failure)
@@ -264,19 +263,15 @@ func (p *part) spawn(t spawn.Task) (*spawn.Process, error) {
 	return p.container.Start(t)
 }
 
-// usage sums up the part. live is the memory of tasks that still run, by their place on the node.
-func (p *part) usage(used spawn.Usage, live []int64) *api.Usage {
+// usage sums up the part.
+func (p *part) usage(used spawn.Usage) *api.Usage {
 	total := &api.Usage{}
 	var user, system time.Duration
-	for i, t := range p.tasks {
+	for _, t := range p.tasks {
 		exit := cmp.Or(t.exit.Load(), &spawn.Exit{})
 		user, system = user+exit.User, system+exit.System
-		rss := exit.MaxRSS
-		if i < len(live) {
-			rss = max(rss, live[i])
-		}
-		step.AddUsage(total, &api.Usage{
-			MaxRss: rss, MaxRssNode: p.launch.Share.Node, MaxRssTask: uint32(t.rank),
+		addUsage(total, &api.Usage{
+			MaxRss: exit.MaxRSS, MaxRssNode: p.launch.Share.Node, MaxRssTask: uint32(t.rank),
 			ReadBytes: exit.ReadBytes, WrittenBytes: exit.WrittenBytes, MajorFaults: exit.MajorFaults,
 		})
 	}
@@ -297,4 +292,17 @@ func (p *part) stopping() bool {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	return p.stopped != nil
+}
+
+// addUsage counts what some of a step's tasks consumed into the total.
+func addUsage(total, part *api.Usage) {
+	total.UserMicros += part.GetUserMicros()
+	total.SystemMicros += part.GetSystemMicros()
+	total.PeakMemory += part.GetPeakMemory()
+	total.ReadBytes += part.GetReadBytes()
+	total.WrittenBytes += part.GetWrittenBytes()
+	total.MajorFaults += part.GetMajorFaults()
+	if part.GetMaxRss() > total.MaxRss || total.MaxRssNode == "" {
+		total.MaxRss, total.MaxRssNode, total.MaxRssTask = part.GetMaxRss(), part.GetMaxRssNode(), part.GetMaxRssTask()
+	}
 }

@@ -6,20 +6,20 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/spawn"
 )
 
-// tick is the unit of the times in /proc, on every Linux.
-const tick = 10 * time.Millisecond
+// tickMicros is the unit of the times in /proc, on every Linux.
+const tickMicros = 10_000
 
 // process is what /proc says of one.
 type process struct {
 	*api.ProcessStatus
 	parent, group int
-	majorFaults   int64
+	// used includes the children that it has waited for.
+	used *api.TaskStatus
 }
 
 // readProcess returns false for a process that has ended.
@@ -32,29 +32,34 @@ func readProcess(pid int) (process, bool) {
 	// The name in parentheses may hold anything.
 	open, end := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
 	fields := strings.Fields(stat[end+1:])
-	if open < 0 || len(fields) < 22 {
+	if open < 0 || len(fields) < 15 {
 		return process{}, false
 	}
 	number := func(text string) int64 {
 		n, _ := strconv.ParseInt(strings.TrimSuffix(text, " kB"), 10, 64) // 0 where a zombie has none
 		return n
 	}
+	own, children := (number(fields[11])+number(fields[12]))*tickMicros, (number(fields[13])+number(fields[14]))*tickMicros
 	p := process{
-		ProcessStatus: &api.ProcessStatus{Pid: uint32(pid), Rank: -1, State: fields[0], Command: "[" + stat[open+1:end] + "]"},
-		parent:        int(number(fields[1])), group: int(number(fields[2])), majorFaults: number(fields[9]) + number(fields[10]),
+		ProcessStatus: &api.ProcessStatus{Pid: uint32(pid), Rank: -1, State: fields[0], CpuMicros: own, Command: "[" + stat[open+1:end] + "]"},
+		parent:        int(number(fields[1])), group: int(number(fields[2])),
+		used: &api.TaskStatus{CpuMicros: own + children, MajorFaults: number(fields[9]) + number(fields[10])},
 	}
-	p.CpuMicros = (time.Duration(number(fields[11])+number(fields[12])) * tick).Microseconds()
-	for line := range strings.Lines(read("status")) {
+	for line := range strings.Lines(read("status") + read("io")) {
 		key, value, _ := strings.Cut(line, ":")
 		switch value = strings.TrimSpace(value); key {
 		case "VmRSS":
 			p.Rss = number(value) << 10
 		case "VmHWM":
-			p.PeakRss = number(value) << 10
+			p.used.PeakRss = number(value) << 10
 		case "VmSize":
-			p.VirtualSize = number(value) << 10
+			p.used.VirtualSize = number(value) << 10
 		case "Cpus_allowed_list":
 			p.Cpus = value
+		case "read_bytes":
+			p.used.ReadBytes = number(value)
+		case "write_bytes":
+			p.used.WrittenBytes = number(value)
 		}
 	}
 	// Reading the arguments of a process that is stuck in the kernel can get stuck too.
@@ -71,9 +76,18 @@ func (p *part) status() *api.NodeStatus {
 	status := &api.NodeStatus{Step: p.launch.Step, Node: p.launch.Share.Node}
 	tasks := map[int]int{}
 	for i, t := range p.tasks {
-		if started := t.process.Load(); started != nil {
-			tasks[started.Pid] = i
+		s := &api.TaskStatus{Rank: uint32(t.rank)}
+		started, exit := t.process.Load(), t.exit.Load()
+		if started != nil {
+			tasks[started.Pid], s.Pid = i, uint32(started.Pid)
 		}
+		if exit != nil {
+			s = &api.TaskStatus{
+				Rank: s.Rank, CpuMicros: (exit.User + exit.System).Microseconds(), PeakRss: exit.MaxRSS,
+				MajorFaults: exit.MajorFaults, ReadBytes: exit.ReadBytes, WrittenBytes: exit.WrittenBytes,
+			}
+		}
+		status.Tasks = append(status.Tasks, s)
 	}
 	pids := p.container.Pids()
 	slices.Sort(pids)
@@ -83,19 +97,20 @@ func (p *part) status() *api.NodeStatus {
 			all[pid], status.Processes = found, append(status.Processes, found.ProcessStatus)
 		}
 	}
-	resident, peaks := make([]int64, len(p.tasks)), make([]int64, len(p.tasks))
-	var faults int64
+	resident := make([]int64, len(p.tasks))
 	for pid, found := range all {
-		faults += found.majorFaults
 		if i, ok := taskOf(pid, all, tasks); ok {
-			_, found.Task = tasks[pid]
-			found.Rank = int32(p.tasks[i].rank)
+			s := status.Tasks[i]
+			found.Rank = int32(s.Rank)
 			resident[i] += found.Rss
-			peaks[i] = max(peaks[i], resident[i], found.PeakRss)
+			s.PeakRss = max(s.PeakRss, resident[i], found.used.PeakRss)
+			s.CpuMicros += found.used.CpuMicros
+			s.VirtualSize += found.used.VirtualSize
+			s.MajorFaults += found.used.MajorFaults
+			s.ReadBytes += found.used.ReadBytes
+			s.WrittenBytes += found.used.WrittenBytes
 		}
 	}
-	status.Usage = p.usage(p.container.Usage(), peaks)
-	status.Usage.MajorFaults += faults
 	return status
 }
 

@@ -76,7 +76,7 @@ func newRequest(j *api.Job, spec *api.StepSpec, pack bool) (*request, error) {
 	choice := want.Distribution.GetPack()
 	r := &request{
 		shape: shapeOf(j, want), job: j, spec: spec, want: want, tasks: int(want.Tasks),
-		exact: (spec.Exact || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,
+		exact: (spec.Exact || want.Sharing == api.Sharing_SHARING_EXCLUSIVE || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,
 		pack:  choice == api.Choice_YES || pack && choice == api.Choice_UNSTATED,
 	}
 	if len(j.Allocation.GetShares()) == 0 {
@@ -135,12 +135,11 @@ func (r *request) findNodes() error {
 		return nil
 	}
 	r.required = setOf(named)
-	barred, missing, hosts := setOf(excluded), setOf(named), map[string]bool{}
+	barred, missing := setOf(excluded), setOf(named)
 	for i, share := range shares {
-		if i < int(r.spec.Relative) || barred[share.Node] || r.spec.Kind == api.StepKind_STEP_HELPER && hosts[share.Host] && len(named) == 0 {
+		if i < int(r.spec.Relative) || barred[share.Node] {
 			continue
 		}
-		hosts[share.Host] = true
 		delete(missing, share.Node)
 		r.candidates = append(r.candidates, share)
 	}
@@ -149,7 +148,20 @@ func (r *request) findNodes() error {
 			return fault.Hintf(fault.NodeConfiguration, "%s is excluded, or not among the job's nodes, %s", name, r.job.Allocation.Nodes)
 		}
 	}
+	if r.spec.Kind == api.StepKind_STEP_HELPER {
+		r.keepOnePerHost()
+	}
 	return nil
+}
+
+func (r *request) keepOnePerHost() {
+	hosts := map[string]bool{}
+	r.candidates = slices.DeleteFunc(r.candidates, func(share *api.Share) bool {
+		skip := hosts[share.Host] || len(r.required) > 0 && !r.required[share.Node]
+		hosts[share.Host] = hosts[share.Host] || !skip
+		return skip
+	})
+	r.required, r.arbitrary = nil, nil
 }
 
 func setOf(names []string) map[string]bool {

@@ -71,11 +71,7 @@ func (c *client) source() (io.Reader, error) {
 }
 
 func openError(stream string, err error) error {
-	why := err
-	if errno := syscall.Errno(0); errors.As(err, &errno) {
-		why = errno
-	}
-	return fault.Hintf(fault.Kind("Could not open "+stream+" file: "+Capitalised(why.Error())), "%v", err)
+	return fault.Hintf(fault.Kind("Could not open "+stream+" file: "+Strerror(err)), "%v", err)
 }
 
 func (c *client) feed(source io.Reader) {

@@ -42,8 +42,15 @@ func (t *tally) worsen(exit *api.Exit) {
 	}
 }
 
-// Capitalised words an error or a signal of Go's as C does.
-func Capitalised(text string) string {
+// Strerror words the system's part of an error as C does.
+func Strerror(err error) string {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno
+	}
+	return capitalised(err.Error())
+}
+
+func capitalised(text string) string {
 	first := min(1, len(text))
 	return strings.ToUpper(text[:first]) + text[first:]
 }
@@ -81,10 +88,10 @@ func (c *client) taskExited(node uint32, e *api.TaskExit) {
 	case e.OutOfMemory:
 		text = "Out Of Memory"
 	case exit.Signal != 0:
-		if text = Capitalised(syscall.Signal(exit.Signal).String()); e.CoreDumped {
+		if text = capitalised(syscall.Signal(exit.Signal).String()); e.CoreDumped {
 			text += " (core dumped)"
 		}
-	case exit.Code != 0:
+	case exit.Code != 0 && c.steps[0].spec.GetKind() != api.StepKind_STEP_HELPER: // a helper has said why itself
 		text = fmt.Sprint("Exited with exit code ", exit.Code)
 	default:
 		return

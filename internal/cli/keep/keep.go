@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/hardware"
 	"github.com/sluice-hpc/sluice/internal/home"
 	"github.com/sluice-hpc/sluice/internal/keeper"
@@ -64,7 +65,7 @@ func serve(ctx context.Context, opts keeper.Options) error {
 	}
 	opts.Machine, opts.Executable = machine, executable
 	opts.Home, opts.Bin, opts.Spool = h.Dir, h.BinDir(), filepath.Join(h.RunDir, "spool")
-	opts.DialNode = func(context.Context, []byte, string) (net.Conn, error) { return nil, errors.ErrUnsupported }
+	opts.DialNode = client.At(h).DialNode
 	k, err := keeper.New(opts)
 	if err != nil {
 		return err
