@@ -885,9 +885,11 @@ func (x *GresRequest) GetBasis() GresBasis {
 }
 
 type Count struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Count         uint64                 `protobuf:"varint,2,opt,name=count" json:"count,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Count uint64                 `protobuf:"varint,2,opt,name=count" json:"count,omitempty"`
+	// The user typed a count of 1, which listings then repeat.
+	TypedOne      bool `protobuf:"varint,3,opt,name=typed_one,json=typedOne" json:"typed_one,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -934,6 +936,13 @@ func (x *Count) GetCount() uint64 {
 		return x.Count
 	}
 	return 0
+}
+
+func (x *Count) GetTypedOne() bool {
+	if x != nil {
+		return x.TypedOne
+	}
+	return false
 }
 
 // How tasks are dealt out over nodes, then sockets, then cores.
@@ -1547,10 +1556,11 @@ const file_request_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x04R\x05count\x12*\n" +
-	"\x05basis\x18\x04 \x01(\x0e2\x14.sluice.v1.GresBasisR\x05basis\"1\n" +
+	"\x05basis\x18\x04 \x01(\x0e2\x14.sluice.v1.GresBasisR\x05basis\"N\n" +
 	"\x05Count\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x04R\x05count\"\xf7\x01\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x1b\n" +
+	"\ttyped_one\x18\x03 \x01(\bR\btypedOne\"\xf7\x01\n" +
 	"\fDistribution\x123\n" +
 	"\x05nodes\x18\x01 \x01(\x0e2\x1d.sluice.v1.DistributionMethodR\x05nodes\x127\n" +
 	"\asockets\x18\x02 \x01(\x0e2\x1d.sluice.v1.DistributionMethodR\asockets\x123\n" +

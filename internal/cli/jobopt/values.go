@@ -231,7 +231,7 @@ func setLicenses(p *Part, value string) error {
 			if err != nil {
 				return failf("Invalid license specification").hintf("%q is not NAME or NAME:COUNT", item)
 			}
-			license.Name, license.Count = item[:i], uint64(n)
+			license.Name, license.Count, license.TypedOne = item[:i], uint64(n), n == 1
 		}
 		r.Licenses = append(r.Licenses, license)
 	}
