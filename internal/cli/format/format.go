@@ -34,6 +34,8 @@ type Field[T any] struct {
 	// Number, or else Compare, orders records where the order of Text is wrong.
 	Number  func(T) int64
 	Compare func(a, b T) int
+	// Spills reports whether a value justified to the right overflows its column and is not cut. It may be nil.
+	Spills func(T) bool
 }
 
 // Fields is the table of a record's fields.
@@ -110,15 +112,21 @@ type Layout[T any] struct {
 
 // Header writes the line of titles.
 func (l *Layout[T]) Header(w *bufio.Writer) {
-	l.line(w, false, func(c *Column[T]) string { return c.Title() })
+	l.line(w, false, func(c *Column[T]) (string, int) { return c.Title(), c.Size })
 	if l.ruled {
-		l.line(w, false, func(c *Column[T]) string { return strings.Repeat("-", c.Size) })
+		l.line(w, false, func(c *Column[T]) (string, int) { return strings.Repeat("-", c.Size), c.Size })
 	}
 }
 
 // Row writes one record.
 func (l *Layout[T]) Row(w *bufio.Writer, record T) {
-	l.line(w, l.ruled, func(c *Column[T]) string { return c.Text(record) })
+	l.line(w, l.ruled, func(c *Column[T]) (string, int) {
+		text := c.Text(record)
+		if c.Right && len(text) > c.Size && c.Spills != nil && c.Spills(record) {
+			return text, 0
+		}
+		return text, c.Size
+	})
 }
 
 // Write writes the header, if asked, and the records.
@@ -131,11 +139,11 @@ func (l *Layout[T]) Write(w *bufio.Writer, records []T, header bool) {
 	}
 }
 
-// Fit widens each column written as %#x to its title and its longest value.
+// Fit widens each column written as %#x, or %#9x with a least width, to its title and its longest value.
 func (l *Layout[T]) Fit(records []T) {
 	for i := range l.Columns {
 		if c := &l.Columns[i]; c.Fit {
-			c.Size = len(c.Title())
+			c.Size = max(c.Size, len(c.Title()))
 			for _, record := range records {
 				c.Size = max(c.Size, utf8.RuneCountInString(c.Text(record)))
 			}
@@ -148,14 +156,15 @@ func (l *Layout[T]) Shows(name string) bool {
 	return slices.ContainsFunc(l.Columns, func(c Column[T]) bool { return c.Name == name })
 }
 
-func (l *Layout[T]) line(w *bufio.Writer, plus bool, text func(*Column[T]) string) {
+func (l *Layout[T]) line(w *bufio.Writer, plus bool, cell func(*Column[T]) (text string, size int)) {
 	if w.Available() < 512 {
 		_ = w.Flush() // so that the line is built in place; the error sticks
 	}
 	out := append(w.AvailableBuffer(), l.Prefix...)
 	for i := range l.Columns {
 		c := &l.Columns[i]
-		out = append(appendCell(out, text(c), c.Size, c.Right, plus), c.Suffix...)
+		text, size := cell(c)
+		out = append(appendCell(out, text, size, c.Right, plus), c.Suffix...)
 	}
 	_, _ = w.Write(append(out, '\n'))
 }

@@ -61,7 +61,7 @@ func (l *Layout[T]) tail() *string {
 	return &l.Columns[len(l.Columns)-1].Suffix
 }
 
-// sized reads the [.][size] or [.]# that begins text.
+// sized reads the [.][#][size] that begins text.
 func sized[T any](text string) (column Column[T], rest string) {
 	rest, column.Right = strings.CutPrefix(text, ".")
 	rest, column.Fit = strings.CutPrefix(rest, "#")
@@ -96,6 +96,7 @@ func (fields Fields[T]) Long(format string) (layout *Layout[T], unknown []string
 		}
 		if column.Field = fields.Named(name); column.Field == nil {
 			unknown = append(unknown, name)
+			*layout.tail() += column.Suffix
 			continue
 		}
 		layout.Columns = append(layout.Columns, column)

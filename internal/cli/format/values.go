@@ -72,6 +72,12 @@ func (f Field[T]) Also(aliases ...string) Field[T] {
 	return f
 }
 
+// Spilling returns the field with Spills set.
+func (f Field[T]) Spilling(when func(T) bool) Field[T] {
+	f.Spills = when
+	return f
+}
+
 // By returns the field sorted by a number.
 func (f Field[T]) By(number func(T) int64) Field[T] {
 	f.Number = number

@@ -24,18 +24,25 @@ import (
 // Variable is an environment variable that stands for the option with a long name.
 type Variable struct{ Name, Option string }
 
-// Parse is cli.Parse, after the variables that are set have been applied.
-func Parse[T any](c *cli.Call, options []cli.Option[T], variables []Variable, target *T) ([]string, error) {
+// WithVariables gives options their variables.
+func WithVariables[T any](variables []Variable, options []cli.Option[T]) []cli.Option[T] {
 	for _, variable := range variables {
-		value := os.Getenv(variable.Name)
-		option := options[slices.IndexFunc(options, func(o cli.Option[T]) bool { return o.Long == variable.Option })]
+		options[slices.IndexFunc(options, func(o cli.Option[T]) bool { return o.Long == variable.Option })].Variable = variable.Name
+	}
+	return options
+}
+
+// Parse is cli.Parse, after the variables that are set have been applied.
+func Parse[T any](c *cli.Call, options []cli.Option[T], target *T) ([]string, error) {
+	for _, option := range options {
+		value := os.Getenv(option.Variable)
 		switch {
 		case value == "" || option.Value == "" && slices.Contains([]string{"0", "f", "false", "no"}, strings.ToLower(value)):
 		case option.Set == nil:
-			c.Notef("%s has no effect in Sluice", variable.Name)
+			c.Notef("%s has no effect in Sluice", option.Variable)
 		default:
 			if err := option.Set(target, value); err != nil {
-				return nil, fault.From(err).Hintf("the value comes from %s", variable.Name)
+				return nil, fault.From(err).Hintf("the value comes from %s", option.Variable)
 			}
 		}
 	}
@@ -69,11 +76,6 @@ func Names[T any](field func(*T) *[]string) func(*T, string) error {
 	}
 }
 
-// Refuse is the Set of an option that Sluice lacks.
-func Refuse[T any](option, hint string) func(*T, string) error {
-	return func(*T, string) error { return fault.Hintf(fault.Kind(option+" is not supported"), "%s", hint) }
-}
-
 // CheckCluster refuses a value of -M that names any cluster but this one.
 func CheckCluster(asked, cluster string) error {
 	for _, name := range cli.Words(asked) {
@@ -100,8 +102,8 @@ func ConfirmCluster(ctx context.Context, cluster *client.Client, asked string) e
 
 // YAML is the option --yaml.
 func YAML[T any]() cli.Option[T] {
-	spec := getopt.Spec{Long: "yaml", Value: "PARSER", Optional: true}
-	return cli.Option[T]{Spec: spec, Set: Refuse[T]("--yaml", "use --json, which YAML parsers also read")}
+	spec := getopt.Spec{Long: "yaml", Value: "PARSER", Optional: true, Absent: "use --json, which YAML parsers also read", Refused: true}
+	return cli.Option[T]{Spec: spec}
 }
 
 // ReadHosts expands a host list, or those in the file that it names.
@@ -257,8 +259,8 @@ func (t *Table) Banner(c *cli.Call, cluster string) error {
 	return nil
 }
 
-// Arrange parses a table's format and sort keys. As in Slurm, an unknown letter
-// is reported and printed as it is, but an unknown name or key is the end.
+// Arrange parses a table's format and sort keys. As in Slurm, an unknown
+// column is only reported, but an unknown key is the end.
 func Arrange[R any](c *cli.Call, t *Table, fields format.Fields[R], noun string) (*format.Layout[R], format.Order[R], error) {
 	parse := fields.Letters
 	if t.Named {
@@ -268,9 +270,10 @@ func Arrange[R any](c *cli.Call, t *Table, fields format.Fields[R], noun string)
 	for _, name := range unknown {
 		kind := fault.Kind("Invalid " + noun + " format specification: " + name)
 		if t.Named {
-			return nil, nil, fault.Unknown(kind, "field", name, fields.Names())
+			c.Fail("", fault.Unknown(kind, "field", name, fields.Names()))
+		} else {
+			c.Errorf("%s", kind)
 		}
-		c.Errorf("%s", kind)
 	}
 	order, unknown := fields.Order(t.Sort)
 	if len(unknown) > 0 {
@@ -295,4 +298,18 @@ func HelpLetters[R any](c *cli.Call, fields format.Fields[R]) error {
 	}
 	slices.Sort(lines)
 	return HelpWords(c, lines)
+}
+
+// Terms lists fields, with their letters, for the manual.
+func Terms[R any](title string, fields format.Fields[R]) cli.Terms {
+	terms := cli.Terms{Title: title}
+	for _, field := range fields {
+		terms.Words = append(terms.Words, field.Name+format.Either(field.Letter == 0, "", " %"+string(field.Letter)))
+	}
+	return terms
+}
+
+// Refuse is the Set of an option that Sluice lacks.
+func Refuse[T any](option, hint string) func(*T, string) error {
+	return func(*T, string) error { return fault.Hintf(fault.Kind(option+" is not supported"), "%s", hint) }
 }

@@ -57,7 +57,7 @@ func optionTable() []cli.Option[options] {
 			return nil
 		}}
 	}
-	return []cli.Option[options]{
+	return listing.WithVariables(variables, []cli.Option[options]{
 		{Spec: getopt.Spec{Long: "signal", Short: 's', Value: "SIGNAL", Help: "send this signal to the steps instead"}, Set: (*options).setSignal},
 		flag("batch", 'b', "signal only the batch script's shell", func(o *options) *bool { return &o.batch }),
 		flag("full", 'f', "signal the batch script and its children too", func(o *options) *bool { return &o.full }),
@@ -82,10 +82,10 @@ func optionTable() []cli.Option[options] {
 			Set:  listing.Text(func(o *options) *string { return &o.clusters }),
 		},
 		{Spec: getopt.Spec{Long: "ctld"}, Set: listing.Accept[options]},
-		{Spec: getopt.Spec{Long: "hurry", Short: 'H'}},
-		{Spec: getopt.Spec{Long: "cron", Short: 'c'}},
-		{Spec: getopt.Spec{Long: "sibling", Value: "CLUSTER"}, Set: listing.Refuse[options]("--sibling", "Sluice has no federation")},
-	}
+		{Spec: getopt.Spec{Long: "hurry", Short: 'H', Absent: "there are no burst buffers"}},
+		{Spec: getopt.Spec{Long: "cron", Short: 'c', Absent: "there is no scrontab"}},
+		{Spec: getopt.Spec{Long: "sibling", Value: "CLUSTER", Absent: "there is no federation", Refused: true}},
+	})
 }
 
 func (o *options) setSignal(name string) (err error) {

@@ -38,7 +38,7 @@ const deniedStatus cli.Exit = 210
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{call: c, filter: &api.JobFilter{}, signal: syscall.SIGKILL}
-	operands, err := listing.Parse(c, optionTable(), variables, o)
+	operands, err := listing.Parse(c, optionTable(), o)
 	if err != nil {
 		return err
 	}

@@ -2,13 +2,16 @@ package scontrol
 
 import (
 	"context"
+	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/units"
@@ -122,21 +125,31 @@ func (s *session) writeScript(ctx context.Context, args []string) error {
 	return err
 }
 
-// waitJob has nothing to wait for once a job runs, as nodes are never powered down.
+// waitJob returns once a job has its nodes, which are then ready, since none is ever powered down.
 func (s *session) waitJob(ctx context.Context, args []string) error {
 	refs, err := s.jobRefs(args[0])
 	if err != nil {
 		return err
 	}
-	q, err := listing.Jobs(ctx, s.cluster, &api.ListJobsRequest{Filter: &api.JobFilter{Jobs: refs}, Ended: true, Hidden: true, Brief: true})
-	switch {
-	case err != nil:
-		return listing.Report(s.Call, "slurm_load_jobs error: ", err)
-	case len(q.Jobs) == 0 || !job.Active(q.Jobs[0].Job):
-		return fault.Hintf(fault.Kind("Job "+args[0]+" no longer running"), "wait_job is for a job that has been given its nodes")
-	}
-	s.Sayf("Nodes are ready for job %s", args[0])
-	return nil
+	filter := &api.JobFilter{Jobs: refs}
+	return client.Follow(ctx, func() error {
+		for _, err := range client.Stream(ctx, s.cluster.Sluice().WatchJobs, &api.WatchJobsRequest{Filter: filter}) {
+			if err != nil {
+				return err
+			}
+			q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: filter, Brief: true})
+			switch {
+			case err != nil:
+				return err
+			case slices.ContainsFunc(q.Jobs, func(j listing.Job) bool { return job.Active(j.Job) }):
+				s.Sayf("Nodes are ready for job %s", args[0])
+				return nil
+			case !slices.ContainsFunc(q.Jobs, listing.Job.Waiting):
+				return fault.New(fault.Kind("Job " + args[0] + " no longer running"))
+			}
+		}
+		return client.Outage(io.ErrUnexpectedEOF)
+	})
 }
 
 func (s *session) completing(ctx context.Context, _ []string) error {

@@ -33,8 +33,9 @@ var Command = &cli.Command{
   write batch_script JOB [FILE]
   wait_job JOB
   completing, ping, reconfigure`,
-	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
-	Run:     run,
+	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Reference: reference,
+	Run:       run,
 }
 
 // session is one run of scontrol, which may take many commands.
@@ -59,7 +60,7 @@ func optionTable() []cli.Option[session] {
 	flag := func(long string, short rune, help string, field func(*session) *bool) cli.Option[session] {
 		return cli.Option[session]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
 	}
-	return []cli.Option[session]{
+	return listing.WithVariables(variables, []cli.Option[session]{
 		flag("all", 'a', "include hidden partitions", func(s *session) *bool { return &s.all }),
 		{
 			Spec: getopt.Spec{Long: "hide", Help: "leave out hidden partitions (the default)"},
@@ -74,21 +75,18 @@ func optionTable() []cli.Option[session] {
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name"},
 			Set:  listing.Text(func(s *session) *string { return &s.clusters }),
 		},
-		{
-			Spec: getopt.Spec{Long: "uid", Short: 'u', Value: "USER"},
-			Set:  listing.Refuse[session]("--uid", "a command acts as the user who runs it; use sudo -u"),
-		},
+		{Spec: getopt.Spec{Long: "uid", Short: 'u', Value: "USER", Absent: "a command acts as the user who runs it; use sudo -u", Refused: true}},
 		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
-		{Spec: getopt.Spec{Long: "future", Short: 'F'}},
+		{Spec: getopt.Spec{Long: "future", Short: 'F', Absent: "no node is in the state FUTURE"}},
 		{Spec: getopt.Spec{Long: "local"}, Set: listing.Accept[session]},
 		{Spec: getopt.Spec{Long: "federation"}, Set: listing.Accept[session]},
 		{Spec: getopt.Spec{Long: "sibling"}, Set: listing.Accept[session]},
-	}
+	})
 }
 
 func run(ctx context.Context, c *cli.Call) error {
 	s := &session{Call: c, cluster: client.New()}
-	words, err := listing.Parse(c, optionTable(), variables, s)
+	words, err := listing.Parse(c, optionTable(), s)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/units"
@@ -89,6 +90,21 @@ func verbs() []keyword {
 		{name: "errnumstr", instead: "errors have words and no numbers"},
 		{name: "power", instead: "Sluice has no power saving"},
 	}
+}
+
+func reference() []cli.Terms {
+	terms := []cli.Terms{{Title: "Commands"}, {Title: "Things to show"}, {Title: "Keys of `update JobId=`", Words: jobopt.UpdateKeys()}, {Title: "Refused"}}
+	for i, keywords := range [][]keyword{verbs(), entities()} {
+		for _, k := range keywords {
+			if k.run != nil {
+				terms[i].Words = append(terms[i].Words, k.String())
+			} else {
+				terms[3].Words = append(terms[3].Words, format.Either(i == 0, "", "show ")+k.String())
+			}
+		}
+	}
+	terms[3].Words = append(terms[3].Words, "write config", "update StepId=", "create NodeName=", "delete NodeName=")
+	return terms
 }
 
 func (s *session) execute(ctx context.Context, words []string) error {

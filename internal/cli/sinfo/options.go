@@ -36,7 +36,7 @@ func optionTable() []cli.Option[options] {
 	flag := func(long string, short rune, help string, field func(*options) *bool) cli.Option[options] {
 		return cli.Option[options]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
 	}
-	return append([]cli.Option[options]{
+	return listing.WithVariables(variables, append([]cli.Option[options]{
 		{
 			Spec: getopt.Spec{Long: "partition", Short: 'p', Aliases: []string{"partitions"}, Value: "NAMES", Help: "only these partitions"},
 			Set:  func(o *options, value string) error { o.partitions = cli.Words(value); return nil },
@@ -62,8 +62,8 @@ func optionTable() []cli.Option[options] {
 			Spec: getopt.Spec{Long: "helpstate", Help: "list the states"},
 			Set:  func(o *options, _ string) error { return listing.HelpWords(o.call, stateNames()) },
 		},
-		{Spec: getopt.Spec{Long: "future", Short: 'F'}},
-	}, listing.TableOptions(func(o *options) *listing.Table { return &o.Table })...)
+		{Spec: getopt.Spec{Long: "future", Short: 'F', Absent: "no node is in the state FUTURE"}},
+	}, listing.TableOptions(func(o *options) *listing.Table { return &o.Table })...))
 }
 
 func (o *options) setNodes(list string) error {
@@ -83,7 +83,7 @@ var stateTests = []struct {
 	words string
 	test  func(listing.State) bool
 }{
-	{"allocated alloc", func(s listing.State) bool { return s.Base() == listing.Allocated }},
+	{"allocated alloc", func(s listing.State) bool { return s.Base() == listing.Allocated || s.Base() == listing.Mixed }},
 	{"mixed mix", func(s listing.State) bool { return s.Base() == listing.Mixed }},
 	{"idle", func(s listing.State) bool { return s.Base() == listing.Idle }},
 	{"down", func(s listing.State) bool { return s.Base() == listing.Down }},

@@ -26,12 +26,19 @@ var Command = &cli.Command{
 	Summary: "Summarise the partitions and their nodes.",
 	Details: "Nodes that agree in the columns shown share a line. --helpformat and --helpFormat list the columns.",
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
-	Run:     run,
+	Reference: func() []cli.Terms {
+		return []cli.Terms{
+			listing.Terms("Fields", fields()),
+			{Title: "States", Words: stateNames()},
+			{Title: "Variable for the default columns", Words: []string{"SINFO_FORMAT"}},
+		}
+	},
+	Run: run,
 }
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{call: c}
-	operands, err := listing.Parse(c, optionTable(), variables, o)
+	operands, err := listing.Parse(c, optionTable(), o)
 	if err != nil {
 		return err
 	}
@@ -79,9 +86,9 @@ func (o *options) fillDefaults() {
 	case o.summary:
 		o.Format = "%#P %.5a %.10l %.16F %N"
 	case o.eachNode && o.Long:
-		o.Format = "%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E"
+		o.Format = "%#9N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E"
 	case o.eachNode:
-		o.Format = "%#N %.6D %.#P %6t"
+		o.Format = "%#9N %.6D %.#P %6t"
 	case o.reasons && o.Long:
 		o.Format = "%20E %12U %19H %6t %N"
 	case o.reasons:

@@ -114,19 +114,25 @@ func fit(sections []section, width, height int) (best zoom) {
 		zooms = append(zooms, zoom{0, nodes})
 	}
 	least := 0
-	for i, z := range zooms {
-		_, lines := arrange(sections, z, width)
-		if slices.ContainsFunc(sections, func(s section) bool { return z.chars > 0 && s.columns*z.pitch() > width }) {
-			lines = 1 << 30 // a torus's rows must not wrap
+	for _, z := range zooms {
+		rows, lines := arrange(sections, z, width)
+		if z.chars > 0 && slices.ContainsFunc(rows, wrapsTorus) {
+			continue
 		}
 		if lines <= height {
 			return z
 		}
-		if i == 0 || lines < least {
+		if least == 0 || lines < least {
 			best, least = z, lines
 		}
 	}
 	return best
+}
+
+// wrapsTorus reports whether a row is too narrow to keep a torus's shape.
+func wrapsTorus(row []box) bool {
+	b := row[len(row)-1]
+	return b.columns < b.section.columns || b.followed
 }
 
 // chart draws the nodes.

@@ -101,8 +101,8 @@ type section struct {
 	nodes []*listing.Node
 	// columns is the length of a row, if that has a meaning.
 	columns int
-	// last ends a row of sections.
-	last bool
+	// Of a torus with four dimensions or more, a section is the last in its row, or is followed by another.
+	last, followed bool
 }
 
 // sections returns none if the cluster lacks what the layout shows.
@@ -148,6 +148,7 @@ func (s *snapshot) slices(torus *api.Torus) (all []section) {
 		}
 		if len(rest) > 0 {
 			slice.last = len(rest) > 1 && (place+1)%int(rest[0]) == 0
+			slice.followed = len(rest) > 1 && !slice.last
 			coordinates := []string{"*", "*"}
 			for _, size := range rest {
 				coordinates, place = append(coordinates, fmt.Sprint(place%int(size))), place/int(size)

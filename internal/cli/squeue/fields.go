@@ -26,6 +26,8 @@ func jobFields() format.Fields[row] {
 	return slices.Concat(identityFields(), progressFields(), requestFields(), scriptFields(), absentFields())
 }
 
+func always[R any](R) bool { return true }
+
 func orNA(text string) string { return cmp.Or(text, "N/A") }
 
 // moment is a point in time. One that is unknown sorts last.
@@ -40,7 +42,7 @@ func duration[R any](name string, letter byte, header string, seconds func(R) in
 			return s
 		}
 		return math.MaxInt64
-	})
+	}).Spilling(always)
 }
 
 func size(name string, letter byte, header string, mib func(row) int64) format.Field[row] {
@@ -48,7 +50,7 @@ func size(name string, letter byte, header string, mib func(row) int64) format.F
 }
 
 func hosts[R any](name string, letter byte, header string, list func(R) string) format.Field[R] {
-	field := format.Text(name, letter, header, list)
+	field := format.Text(name, letter, header, list).Spilling(always)
 	field.Compare = func(a, b R) int { return hostlist.Compare(list(a), list(b)) }
 	return field
 }
@@ -91,7 +93,7 @@ func progressFields() format.Fields[row] {
 		format.Text("StateCompact", 't', "ST", func(j row) string { return job.StateCode(job.Shown(j.Job)) }),
 		format.Text("State", 'T', "STATE", func(j row) string { return job.StateName(job.Shown(j.Job)) }),
 		format.Text("Reason", 'r', "REASON", row.Why),
-		format.Text("ReasonList", 'R', "NODELIST(REASON)", row.Where),
+		format.Text("ReasonList", 'R', "NODELIST(REASON)", row.Where).Spilling(func(j row) bool { return j.Where() == j.Allocation.GetNodes() }),
 		format.Text("Cause", 0, "CAUSE", func(j row) string { return format.Null(j.Cause) }),
 		format.Text("Dependency", 'E', "DEPENDENCY", func(j row) string { return format.Null(job.DependencyText(j.Dependency)) }),
 		format.Count("PriorityLong", 'Q', "PRIORITY", priority),

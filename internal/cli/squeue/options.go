@@ -46,7 +46,8 @@ var variables = []listing.Variable{
 }
 
 func optionTable() []cli.Option[options] {
-	return slices.Concat(filterOptions(), viewOptions(), listing.TableOptions(func(o *options) *listing.Table { return &o.Table }))
+	shared := listing.TableOptions(func(o *options) *listing.Table { return &o.Table })
+	return listing.WithVariables(variables, slices.Concat(filterOptions(), viewOptions(), shared))
 }
 
 func filterOptions() []cli.Option[options] {

@@ -25,7 +25,15 @@ var Command = &cli.Command{
 	Summary: "List the jobs that wait or run.",
 	Details: "--helpformat and --helpFormat list the columns. `sluice why JOB` explains a wait.",
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
-	Run:     run,
+	Reference: func() []cli.Terms {
+		return []cli.Terms{
+			listing.Terms("Fields", slices.Concat(identityFields(), progressFields(), requestFields(), scriptFields())),
+			listing.Terms("Fields that are always unset", absentFields()),
+			listing.Terms("Fields of steps", stepFields()),
+			{Title: "Variables for the default columns", Words: []string{"SQUEUE_FORMAT", "SQUEUE_FORMAT2"}},
+		}
+	},
+	Run: run,
 }
 
 const (
@@ -38,7 +46,7 @@ const (
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{call: c, filter: &api.JobFilter{}}
-	operands, err := listing.Parse(c, optionTable(), variables, o)
+	operands, err := listing.Parse(c, optionTable(), o)
 	if err != nil {
 		return err
 	}
