@@ -25,11 +25,10 @@ type exchange struct {
 	nodeAttributes map[string]string
 	attributeWaits map[string][]func(string)
 
-	// Node 0 learns of the first rank to end on each node, and of each node that
-	// waits at a fence of all ranks. The two together are a fence that cannot end.
-	reportedGone bool
+	// gone is the first rank known to have ended. No fence of all ranks can end after that.
+	// Node 0 spreads the news, which so comes after its release of the last such fence.
 	gone         *int
-	awaited      bool
+	reportedGone bool
 }
 
 // pair is one of PMI's keys. It is bytes because a value need not be UTF-8.
@@ -72,7 +71,6 @@ const messageVersion = 1
 type messageKind string
 
 const (
-	kindWaiting messageKind = "waiting"
 	kindGone    messageKind = "gone"
 	kindArrived messageKind = "arrived"
 	kindRelease messageKind = "release"
@@ -133,12 +131,8 @@ func (st *Step) hasRanks(numbers ...int) bool {
 
 func (st *Step) receive(m message) {
 	switch m.Kind {
-	case kindWaiting:
-		st.awaited = true
-		st.abortIfStranded()
 	case kindGone:
-		st.gone = &m.Rank
-		st.abortIfStranded()
+		st.rankGone(m.Rank)
 	case kindArrived:
 		st.nodeArrived(m)
 	case kindRelease:
@@ -167,14 +161,29 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 }
 
 func (st *Step) reportGone(number int) {
-	if !st.reportedGone {
+	if !st.reportedGone && st.gone == nil {
 		st.reportedGone = true
 		st.send(message{Kind: kindGone, Rank: number}, 0)
 	}
 }
 
+func (st *Step) rankGone(number int) {
+	if st.gone != nil {
+		return
+	}
+	st.gone = &number
+	if st.Node == 0 {
+		others := make([]int, len(st.Nodes)-1)
+		for i := range others {
+			others[i] = i + 1
+		}
+		st.send(message{Kind: kindGone, Rank: number}, others...)
+	}
+	st.abortIfStranded()
+}
+
 func (st *Step) abortIfStranded() {
-	if st.awaited && st.gone != nil {
+	if f := st.fences[fenceID{}.key()]; st.gone != nil && f != nil && len(f.arrived)+len(f.reported) > 0 {
 		go st.abort(*st.gone, 1, "it ended while the other ranks wait for it in MPI")
 	}
 }
@@ -210,9 +219,7 @@ func (r *rank) enterFence(id fenceID, done func(groupID int)) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	f := st.fenceFor(id)
-	if len(id.Ranks) == 0 && len(f.arrived) == 0 {
-		st.send(message{Kind: kindWaiting}, 0)
-	}
+	defer st.abortIfStranded()
 	round := f.arrived.add(r.number, done, f.members)
 	if round == nil {
 		return
@@ -230,9 +237,6 @@ func (st *Step) nodeArrived(m message) {
 	round := f.reports.add(m.From, m.Keys, len(f.nodes))
 	if round == nil {
 		return
-	}
-	if len(m.Fence.Ranks) == 0 {
-		st.awaited = false
 	}
 	st.groups++
 	st.send(message{Kind: kindRelease, Fence: m.Fence, Keys: slices.Concat(round...), GroupID: st.groups*len(st.Nodes) + st.Node}, f.nodes...)

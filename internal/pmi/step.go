@@ -127,8 +127,7 @@ func (st *Step) Exited(number int) (unfinished bool) {
 	return false
 }
 
-// Close drops the ranks' connections and removes their files. Deliver still works
-// afterwards, and must be called for as long as the step runs on any node.
+// Close drops the ranks' connections and removes their files.
 func (st *Step) Close() {
 	st.mu.Lock()
 	if st.closed {
