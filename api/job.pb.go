@@ -259,7 +259,9 @@ type Job struct {
 	// When a preempted job must be gone.
 	PreemptTime int64 `protobuf:"varint,30,opt,name=preempt_time,json=preemptTime" json:"preempt_time,omitempty"`
 	// Goes up when the request changes, which makes earlier plans stale.
-	Revision      uint32 `protobuf:"varint,31,opt,name=revision" json:"revision,omitempty"`
+	Revision uint32 `protobuf:"varint,31,opt,name=revision" json:"revision,omitempty"`
+	// In a listing, the fewest nodes that could hold a waiting job.
+	LeastNodes    uint32 `protobuf:"varint,32,opt,name=least_nodes,json=leastNodes" json:"least_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -507,6 +509,13 @@ func (x *Job) GetPreemptTime() int64 {
 func (x *Job) GetRevision() uint32 {
 	if x != nil {
 		return x.Revision
+	}
+	return 0
+}
+
+func (x *Job) GetLeastNodes() uint32 {
+	if x != nil {
+		return x.LeastNodes
 	}
 	return 0
 }
@@ -1932,7 +1941,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xf4\b\n" +
+	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\x95\t\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -1974,7 +1983,9 @@ const file_job_proto_rawDesc = "" +
 	"\fderived_exit\x18\x1c \x01(\v2\x0f.sluice.v1.ExitR\vderivedExit\x12(\n" +
 	"\fcancelled_by\x18\x1d \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\x12!\n" +
 	"\fpreempt_time\x18\x1e \x01(\x03R\vpreemptTime\x12\x1a\n" +
-	"\brevision\x18\x1f \x01(\rR\brevision\"m\n" +
+	"\brevision\x18\x1f \x01(\rR\brevision\x12\x1f\n" +
+	"\vleast_nodes\x18  \x01(\rR\n" +
+	"leastNodes\"m\n" +
 	"\x05Owner\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x12\n" +

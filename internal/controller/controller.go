@@ -37,7 +37,9 @@ type Options struct {
 	Reload func() (*api.Config, []string, error)
 	// Sign makes the grant of a run. It is nil where there is only one host.
 	Sign func(*api.Job) []byte
-	Log  *slog.Logger
+	// Backfill is nil where there is only one controller.
+	Backfill Backfill
+	Log      *slog.Logger
 }
 
 // Controller is one replica of the cluster's state.
@@ -200,6 +202,7 @@ func (m machine) Snapshot() func(io.Writer) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	snapshot := m.state.Snapshot()
+	m.history.Add(m.state.Index(), nil, nil) // so that a gap before a snapshot shows
 	return func(w io.Writer) error {
 		// The entries before a snapshot are dropped, and history could not be made from them again.
 		if err := m.history.Sync(); err != nil {
@@ -212,6 +215,9 @@ func (m machine) Snapshot() func(io.Writer) error {
 func (m machine) Restore(r io.Reader) error {
 	loaded, err := state.Load(r)
 	if err != nil {
+		return err
+	}
+	if err := m.fillHistory(m.options.Backfill, loaded.Index()); err != nil {
 		return err
 	}
 	m.mu.Lock()

@@ -35,6 +35,8 @@ var rights = []right{
 	{apiconnect.HistoryListRunsProcedure, guest},
 	{apiconnect.HistoryGetUsageProcedure, guest},
 	{apiconnect.AccountsGetAccountsProcedure, guest},
+	{apiconnect.SiteGetSiteProcedure, guest},
+	{apiconnect.SiteGetGrantProcedure, user},
 	{apiconnect.AccountsChangeAccountsProcedure, user},
 	{apiconnect.SluiceSubmitProcedure, user},
 	{apiconnect.SluiceAllocateProcedure, user},
@@ -49,6 +51,10 @@ var rights = []right{
 	{apiconnect.SluiceUpdateNodesProcedure, admin},
 	{apiconnect.SluiceChangePartitionProcedure, admin},
 	{apiconnect.SluiceReconfigureProcedure, admin},
+	{apiconnect.SiteGetConfigSourceProcedure, admin},
+	{apiconnect.SiteGetTokenProcedure, admin},
+	{apiconnect.SiteRevokeProcedure, admin},
+	{apiconnect.SiteGetBackupProcedure, admin},
 }
 
 // identity is who makes a request, and with what rights.

@@ -32,6 +32,7 @@ func (c *Controller) Handler() http.Handler {
 	mux.Handle(apiconnect.NewSluiceHandler(service{c}, options))
 	mux.Handle(apiconnect.NewHistoryHandler(historyService{c}, options))
 	mux.Handle(apiconnect.NewAccountsHandler(accountService{c}, options))
+	mux.Handle(apiconnect.NewSiteHandler(siteService{c}, options))
 	return mux
 }
 
@@ -77,7 +78,9 @@ func (g gate) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.St
 	}
 }
 
-func (gate) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc { return next }
+func (gate) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+	return next
+}
 
 func onWire(err error) error {
 	if _, already := errors.AsType[*connect.Error](err); err == nil || already {

@@ -13,10 +13,10 @@ import (
 	"github.com/sluice-hpc/sluice/internal/users"
 )
 
-// Submissions stop while the disk has less than this free. The rest is for the
+// Submissions stop while the disk has less than this free, or a quarter of a small disk. The rest is for the
 // ends of jobs and for a snapshot, as the log cannot go on after a failed write.
 const (
-	freeSpaceFloor  = 32 << 20
+	freeSpaceFloor  = 256 << 20
 	freeSpacePerJob = 2 << 10
 )
 
@@ -74,7 +74,7 @@ func (c *Controller) checkSpace(records int) error {
 	if err := unix.Statfs(c.options.Dir, &disk); err != nil {
 		return err
 	}
-	free, floor := int64(disk.Bavail)*disk.Bsize, int64(freeSpaceFloor+freeSpacePerJob*records)
+	free, floor := int64(disk.Bavail)*disk.Bsize, min(freeSpaceFloor, int64(disk.Blocks)*disk.Bsize/4)+int64(freeSpacePerJob*records)
 	if free < floor {
 		return fault.Hintf(fault.DiskFull, "the controller's disk has %d MiB free, and takes no jobs below %d MiB; make room in %s",
 			free>>20, floor>>20, c.options.Dir)

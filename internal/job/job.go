@@ -44,7 +44,7 @@ func Copy(j *api.Job) *api.Job {
 		Array: j.Array, Dependency: j.Dependency, Component: j.Component,
 		Allocation: j.Allocation, PlannedNodes: j.PlannedNodes,
 		Exit: j.Exit, DerivedExit: j.DerivedExit, CancelledBy: j.CancelledBy,
-		PreemptTime: j.PreemptTime, Revision: j.Revision,
+		PreemptTime: j.PreemptTime, Revision: j.Revision, LeastNodes: j.LeastNodes,
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 type verb struct {
 	// denied is Slurm's word for touching another user's job, which differs by command.
 	denied fault.Kind
+	// private keeps coordinators out, since a change of file names would act with the owner's rights.
+	private bool
 	// check refuses the change, or returns the function that makes it. That
 	// gets the record as its own to edit, cut down to the tasks that were named.
 	check func(j *api.Job) (change func(record), err error)
@@ -54,7 +56,7 @@ func (s *State) Visit(filter *api.JobFilter, act func(*api.Job, *job.Matcher) er
 func (s *State) each(by actor, filter *api.JobFilter, v verb) (*api.JobResults, error) {
 	return s.Visit(filter, func(selected *api.Job, matcher *job.Matcher) error {
 		r := s.get(selected.Id)
-		if !by.mayChange(r.job) {
+		if !by.mayChange(r.job) && (v.private || !s.coordinates(by, r.job)) {
 			return fault.Hintf(v.denied, "job %s belongs to %s", job.Label(r.job), r.job.Owner.User)
 		}
 		if r.job.State != selected.State && r.job.Component != nil {
@@ -84,7 +86,7 @@ func (s *State) cancel(by actor, req *api.CancelRequest) (*api.JobResults, error
 		e.by = &by.Uid
 	}
 	conclude := func(r record) { s.conclude(r, e) }
-	return s.each(by, req.Filter, verb{fault.AccessDenied, func(j *api.Job) (func(record), error) {
+	return s.each(by, req.Filter, verb{denied: fault.AccessDenied, check: func(j *api.Job) (func(record), error) {
 		if job.Ended(j) || j.Completing && s.get(j.Id).run.Sequel == api.Sequel_SEQUEL_END {
 			return nil, fault.New(fault.AlreadyDone)
 		}

@@ -80,7 +80,7 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Out
 	if err != nil {
 		return nil, err
 	}
-	return s.each(by, req.Filter, verb{fault.InvalidUser, func(j *api.Job) (func(record), error) {
+	return s.each(by, req.Filter, verb{denied: fault.InvalidUser, private: true, check: func(j *api.Job) (func(record), error) {
 		switch pending := j.State == api.JobState_PENDING; {
 		case !pending && !job.Active(j):
 			return nil, fault.New(fault.JobFinished)
