@@ -39,7 +39,7 @@ func (b *Book) FairShare(j *api.Job, partition string, now int64) float64 {
 	return b.place(j, partition, now).FairShare
 }
 
-// Overuse returns how many times its share j's association, or an account above it, has
+// Overuse returns how many times its share j's account, or one above it, has
 // used, among siblings that have jobs now. It is at least 1, and infinite with no shares.
 func (b *Book) Overuse(j *api.Job, partition string, now int64) float64 {
 	return b.place(j, partition, now).overuse
@@ -144,13 +144,14 @@ func (b *Book) weigh(tree fairTree, account string, above float64) {
 		}
 	}
 	for _, p := range tree.rivals[account] {
-		// The worst level counts, so that no user escapes an account's excess or hides in its thrift.
-		if p.overuse = above; usage > 0 && p.Usage > 0 && shares > 0 && !p.Association.ParentsShares {
+		if p.overuse = above; p.Association.User != "" {
+			continue
+		}
+		// The worst level counts, so that no account hides in the thrift of another.
+		if usage > 0 && p.Usage > 0 && shares > 0 {
 			p.overuse = max(above, p.Usage/usage*shares/p.Share)
 		}
-		if p.Association.User == "" {
-			b.weigh(tree, p.Association.Account, p.overuse)
-		}
+		b.weigh(tree, p.Association.Account, p.overuse)
 	}
 }
 
