@@ -57,6 +57,15 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 	}
 }
 
+// PlainOptions returns the options of a command that has only its table to show.
+func PlainOptions[T any](table func(*T) *Table) []cli.Option[T] {
+	const instead = "use --parsable2"
+	return append(TableOptions(table),
+		cli.Option[T]{Spec: getopt.Spec{Long: "verbose", Short: 'v', Absent: "there is nothing more to show"}},
+		cli.Option[T]{Spec: getopt.Spec{Long: "json", Value: "PARSER", Optional: true, Absent: instead, Refused: true}},
+		cli.Option[T]{Spec: getopt.Spec{Long: "yaml", Value: "PARSER", Optional: true, Absent: instead, Refused: true}})
+}
+
 // Column returns a field of a table. A negative width justifies it to the left.
 func Column[T any](name string, width int, text func(T) string) format.Field[T] {
 	return format.Field[T]{Name: name, Width: width, Text: text}

@@ -105,11 +105,14 @@ func filterOptions() []option {
 			return among(func(r row) string { return format.Int(r.AssociationId) })(o, value)
 		}),
 		{Spec: getopt.Spec{Long: "whole-hetjob", Value: "yes|no", Optional: true, Help: "all parts of a heterogeneous job, or only those named"}, Set: (*options).setWholeHetjob},
-		opt("clusters", 'M', "NAMES", "this cluster's name, or all", listing.Text(func(o *options) *string { return &o.clusters }), "cluster"),
+		{
+			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all", Variable: "SLURM_CLUSTERS"},
+			Set:  listing.Text(func(o *options) *string { return &o.clusters }),
+		},
 		opt("allclusters", 'L', "", "", listing.Accept[options], "local", "federation"),
-		opt("use-local-uid", 0, "", "", nil),
-		opt("completion", 'c', "", "", nil),
-		opt("file", 'f', "FILE", "", listing.Refuse[options]("--file", "history is in the cluster's own store; leave out --file")),
+		{Spec: getopt.Spec{Long: "use-local-uid", Absent: "a job keeps the user id that it ran with"}},
+		{Spec: getopt.Spec{Long: "completion", Short: 'c', Absent: "there is one history, which sacct always reads"}},
+		{Spec: getopt.Spec{Long: "file", Short: 'f', Value: "FILE", Absent: "history is in the cluster's own store", Refused: true}},
 	}
 }
 
@@ -128,9 +131,9 @@ func viewOptions() []option {
 		opt("array", 0, "", "one line for each task of an array", listing.Flag(func(o *options) *bool { return &o.eachTask })),
 		opt("expand-patterns", 0, "", "fill in StdIn, StdOut and StdErr", listing.Flag(func(o *options) *bool { return &o.expand })),
 		opt("batch-script", 'B', "", "print the scripts of the jobs in -j", listing.Flag(func(o *options) *bool { return &o.query.Scripts })),
-		opt("env-vars", 0, "", "", listing.Refuse[options]("--env-vars", "history keeps no environments, as they often hold secrets")),
+		{Spec: getopt.Spec{Long: "env-vars", Absent: "history keeps no environments, as they often hold secrets", Refused: true}},
 		{Spec: format.JSONSpec(), Set: func(o *options, value string) error { o.json = true; return format.CheckParser(value) }},
-		{Spec: getopt.Spec{Long: "yaml", Value: "PARSER", Optional: true}, Set: listing.Refuse[options]("--yaml", "use --json, which YAML parsers also read")},
+		listing.YAML[options](),
 		opt("verbose", 'v', "", "say which window of time is used", listing.Flag(func(o *options) *bool { return &o.verbose })),
 	}
 }

@@ -24,14 +24,15 @@ import (
 // Command is sacct.
 var Command = &cli.Command{
 	Name: "sacct", Slurm: true, Summary: "Show what jobs did and used.",
-	Details: "With no options, sacct shows your jobs since midnight. SACCT_FORMAT sets the default columns.",
-	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
-	Run:     run,
+	Details:   "With no options, sacct shows your jobs since midnight. SACCT_FORMAT sets the default columns.",
+	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Reference: func() []cli.Terms { return []cli.Terms{listing.Terms("Fields", fields())} },
+	Run:       run,
 }
 
 func run(ctx context.Context, c *cli.Call) error {
-	o := &options{call: c, clock: time.Now(), query: &api.ListRunsRequest{Filter: &api.JobFilter{}}, clusters: os.Getenv("SLURM_CLUSTERS")}
-	operands, err := cli.Parse(c, optionTable(), o, getopt.Anywhere)
+	o := &options{call: c, clock: time.Now(), query: &api.ListRunsRequest{Filter: &api.JobFilter{}}}
+	operands, err := listing.Parse(c, optionTable(), o)
 	if err != nil {
 		return err
 	}

@@ -39,7 +39,13 @@ Examples:
   sacctmgr modify account course set GrpTRES=cpu=64,gres/gpu=4 Fairshare=3
 A limit of -1 is no limit.`,
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
-	Run:     run,
+	Reference: func() []cli.Terms {
+		return []cli.Terms{
+			listing.Terms("Fields of accounts, users and associations", new(query).fields()),
+			listing.Terms("Fields of a QOS", (&query{entity: api.Entity_QUALITY_OF_SERVICE}).fields()),
+		}
+	},
+	Run: run,
 }
 
 type session struct {
@@ -54,13 +60,11 @@ func optionTable() []cli.Option[session] {
 	flag := func(long string, short rune, help string, field func(*session) *bool) cli.Option[session] {
 		return cli.Option[session]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
 	}
-	return append(ledger.TableOptions(func(s *session) *ledger.Table { return &s.Table }),
+	return append(ledger.PlainOptions(func(s *session) *ledger.Table { return &s.Table }),
 		flag("immediate", 'i', "make a change without asking first", func(s *session) *bool { return &s.immediate }),
 		flag("associations", 's', "as withassoc", func(s *session) *bool { return &s.associations }),
 		flag("quiet", 'Q', "do not report a change that is made at once", func(s *session) *bool { return &s.quiet }),
 		flag("readonly", 'r', "refuse changes", func(s *session) *bool { return &s.readOnly }),
-		cli.Option[session]{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
-		cli.Option[session]{Spec: getopt.Spec{Long: "json", Aliases: []string{"yaml"}, Value: "PARSER", Optional: true}, Set: listing.Refuse[session]("--json or --yaml", "use --parsable2")},
 	)
 }
 

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,7 +69,7 @@ var timeUnits = [...]timeUnit{
 }
 
 func optionTable() []cli.Option[report] {
-	return append(ledger.TableOptions(func(r *report) *ledger.Table { return &r.Table }), []cli.Option[report]{
+	return append(ledger.PlainOptions(func(r *report) *ledger.Table { return &r.Table }), []cli.Option[report]{
 		{Spec: getopt.Spec{Long: "time", Short: 't', Value: "UNIT", Help: "Seconds, Minutes, Hours, Percent, SecPer, MinPer or HourPer"}, Set: func(r *report, value string) error {
 			var ok bool
 			if r.unit, ok = account.Lookup(timeUnits[:], value, func(u timeUnit) string { return u.names }); !ok {
@@ -78,11 +77,10 @@ func optionTable() []cli.Option[report] {
 			}
 			return nil
 		}},
-		{Spec: getopt.Spec{Long: "tres", Short: 'T', Value: "NAMES", Help: "report these resources, or ALL (default: cpu)"}, Set: listing.Names(func(r *report) *[]string { return &r.tres })},
-		{Spec: getopt.Spec{Long: "cluster", Short: 'M', Value: "NAMES", Help: "this cluster's name, or all"}, Set: listing.Text(func(r *report) *string { return &r.clusters })},
+		{Spec: getopt.Spec{Long: "tres", Short: 'T', Value: "NAMES", Help: "report these resources, or ALL (default: cpu)", Variable: "SREPORT_TRES"}, Set: listing.Names(func(r *report) *[]string { return &r.tres })},
+		{Spec: getopt.Spec{Long: "cluster", Short: 'M', Value: "NAMES", Help: "this cluster's name, or all", Variable: "SREPORT_CLUSTER"}, Set: listing.Text(func(r *report) *string { return &r.clusters })},
 		{Spec: getopt.Spec{Long: "all_clusters", Short: 'a', Aliases: []string{"local", "federation"}}, Set: listing.Accept[report]},
 		{Spec: getopt.Spec{Long: "quiet", Short: 'Q'}, Set: listing.Accept[report]},
-		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
 	}...)
 }
 
@@ -104,9 +102,9 @@ func kinds() []kind {
 
 func run(ctx context.Context, c *cli.Call) error {
 	now := time.Now()
-	r := &report{Call: c, unit: timeUnits[0], topCount: 10, tres: cli.Words(os.Getenv("SREPORT_TRES")), clusters: os.Getenv("SREPORT_CLUSTER")}
+	r := &report{Call: c, unit: timeUnits[0], topCount: 10}
 	r.start, r.end = ledger.Midnight(now).AddDate(0, 0, -1).Unix(), ledger.Midnight(now).Unix()
-	words, err := cli.Parse(c, optionTable(), r, getopt.Anywhere)
+	words, err := listing.Parse(c, optionTable(), r)
 	if err != nil {
 		return err
 	}

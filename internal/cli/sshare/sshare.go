@@ -24,9 +24,10 @@ import (
 // Command is sshare.
 var Command = &cli.Command{
 	Name: "sshare", Slurm: true, Summary: "Show shares, usage and fair-share factors.",
-	Details: "FairShare is from 0 to 1: the higher it is, the sooner the user's jobs start.",
-	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
-	Run:     run,
+	Details:   "FairShare is from 0 to 1: the higher it is, the sooner the user's jobs start.",
+	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Reference: func() []cli.Terms { return []cli.Terms{listing.Terms("Fields", new(options).fields())} },
+	Run:       run,
 }
 
 type options struct {
@@ -38,7 +39,7 @@ type options struct {
 }
 
 func optionTable() []cli.Option[options] {
-	return append(ledger.TableOptions(func(o *options) *ledger.Table { return &o.Table }), []cli.Option[options]{
+	return append(ledger.PlainOptions(func(o *options) *ledger.Table { return &o.Table }), []cli.Option[options]{
 		{Spec: getopt.Spec{Long: "all", Short: 'a', Help: "show all users"}, Set: listing.Flag(func(o *options) *bool { return &o.all })},
 		{Spec: getopt.Spec{Long: "accounts", Short: 'A', Value: "NAMES", Help: "show these accounts"}, Set: listing.Names(func(o *options) *[]string { return &o.accounts })},
 		{Spec: getopt.Spec{Long: "users", Short: 'u', Value: "NAMES", Help: "show these users (default: you)"}, Set: listing.Names(func(o *options) *[]string { return &o.users })},
@@ -51,8 +52,6 @@ func optionTable() []cli.Option[options] {
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all"},
 			Set:  listing.Text(func(o *options) *string { return &o.clusters }),
 		},
-		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
-		{Spec: getopt.Spec{Long: "json", Aliases: []string{"yaml"}, Value: "PARSER", Optional: true}, Set: listing.Refuse[options]("--json or --yaml", "use --parsable2")},
 	}...)
 }
 
