@@ -21,11 +21,79 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Hindrance int32
+
+const (
+	// The node has room for a part of the job.
+	Hindrance_HINDRANCE_NONE           Hindrance = 0
+	Hindrance_HINDRANCE_OUT_OF_SERVICE Hindrance = 1
+	Hindrance_HINDRANCE_RESERVED       Hindrance = 2
+	Hindrance_HINDRANCE_CPUS           Hindrance = 3
+	Hindrance_HINDRANCE_MEMORY         Hindrance = 4
+	Hindrance_HINDRANCE_GRES           Hindrance = 5
+	Hindrance_HINDRANCE_OTHER_USER     Hindrance = 6
+	// It is free, but a job that is ahead needs it before this one would end.
+	Hindrance_HINDRANCE_PROMISED Hindrance = 7
+)
+
+// Enum value maps for Hindrance.
+var (
+	Hindrance_name = map[int32]string{
+		0: "HINDRANCE_NONE",
+		1: "HINDRANCE_OUT_OF_SERVICE",
+		2: "HINDRANCE_RESERVED",
+		3: "HINDRANCE_CPUS",
+		4: "HINDRANCE_MEMORY",
+		5: "HINDRANCE_GRES",
+		6: "HINDRANCE_OTHER_USER",
+		7: "HINDRANCE_PROMISED",
+	}
+	Hindrance_value = map[string]int32{
+		"HINDRANCE_NONE":           0,
+		"HINDRANCE_OUT_OF_SERVICE": 1,
+		"HINDRANCE_RESERVED":       2,
+		"HINDRANCE_CPUS":           3,
+		"HINDRANCE_MEMORY":         4,
+		"HINDRANCE_GRES":           5,
+		"HINDRANCE_OTHER_USER":     6,
+		"HINDRANCE_PROMISED":       7,
+	}
+)
+
+func (x Hindrance) Enum() *Hindrance {
+	p := new(Hindrance)
+	*p = x
+	return p
+}
+
+func (x Hindrance) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Hindrance) Descriptor() protoreflect.EnumDescriptor {
+	return file_scheduling_proto_enumTypes[0].Descriptor()
+}
+
+func (Hindrance) Type() protoreflect.EnumType {
+	return &file_scheduling_proto_enumTypes[0]
+}
+
+func (x Hindrance) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Hindrance.Descriptor instead.
+func (Hindrance) EnumDescriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{0}
+}
+
 // What a pass of the scheduler decided. The state checks each item again and drops stale ones.
 type Plan struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Starts        []*Start               `protobuf:"bytes,1,rep,name=starts" json:"starts,omitempty"`
-	Preemptions   []*Preemption          `protobuf:"bytes,2,rep,name=preemptions" json:"preemptions,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Starts      []*Start               `protobuf:"bytes,1,rep,name=starts" json:"starts,omitempty"`
+	Preemptions []*Preemption          `protobuf:"bytes,2,rep,name=preemptions" json:"preemptions,omitempty"`
+	// Jobs that a preemption suspended, and whose CPUs are free again.
+	Resumptions   []uint32 `protobuf:"varint,3,rep,packed,name=resumptions" json:"resumptions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -70,6 +138,13 @@ func (x *Plan) GetStarts() []*Start {
 func (x *Plan) GetPreemptions() []*Preemption {
 	if x != nil {
 		return x.Preemptions
+	}
+	return nil
+}
+
+func (x *Plan) GetResumptions() []uint32 {
+	if x != nil {
+		return x.Resumptions
 	}
 	return nil
 }
@@ -231,7 +306,9 @@ func (x *Preemption) GetForJobId() uint32 {
 
 // What a snapshot keeps of the scheduler, such as what it has learnt of run times.
 type SchedulerMemory struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By user, and for each the most recent first.
+	Habits        []*Habit `protobuf:"bytes,1,rep,name=habits" json:"habits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,14 +343,998 @@ func (*SchedulerMemory) Descriptor() ([]byte, []int) {
 	return file_scheduling_proto_rawDescGZIP(), []int{3}
 }
 
+func (x *SchedulerMemory) GetHabits() []*Habit {
+	if x != nil {
+		return x.Habits
+	}
+	return nil
+}
+
+// Moving averages of how long a user's jobs of one time limit and size ran. A 0 stands for any.
+type Habit struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Uid       uint32                 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
+	TimeLimit int64                  `protobuf:"varint,2,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
+	Cpus      uint32                 `protobuf:"varint,3,opt,name=cpus" json:"cpus,omitempty"`
+	// How many jobs' worth of evidence there is.
+	Weight float64 `protobuf:"fixed64,4,opt,name=weight" json:"weight,omitempty"`
+	// The means of the seconds, of their logarithms and of their inverses.
+	Mean          float64 `protobuf:"fixed64,5,opt,name=mean" json:"mean,omitempty"`
+	MeanLog       float64 `protobuf:"fixed64,6,opt,name=mean_log,json=meanLog" json:"mean_log,omitempty"`
+	MeanInverse   float64 `protobuf:"fixed64,7,opt,name=mean_inverse,json=meanInverse" json:"mean_inverse,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Habit) Reset() {
+	*x = Habit{}
+	mi := &file_scheduling_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Habit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Habit) ProtoMessage() {}
+
+func (x *Habit) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Habit.ProtoReflect.Descriptor instead.
+func (*Habit) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Habit) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *Habit) GetTimeLimit() int64 {
+	if x != nil {
+		return x.TimeLimit
+	}
+	return 0
+}
+
+func (x *Habit) GetCpus() uint32 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Habit) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Habit) GetMean() float64 {
+	if x != nil {
+		return x.Mean
+	}
+	return 0
+}
+
+func (x *Habit) GetMeanLog() float64 {
+	if x != nil {
+		return x.MeanLog
+	}
+	return 0
+}
+
+func (x *Habit) GetMeanInverse() float64 {
+	if x != nil {
+		return x.MeanInverse
+	}
+	return 0
+}
+
+type WhyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhyRequest) Reset() {
+	*x = WhyRequest{}
+	mi := &file_scheduling_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhyRequest) ProtoMessage() {}
+
+func (x *WhyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
+func (*WhyRequest) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *WhyRequest) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+type WhyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each record that the request names, up to a bound.
+	Explanations []*Explanation `protobuf:"bytes,1,rep,name=explanations" json:"explanations,omitempty"`
+	// How many more records there are.
+	Omitted       uint32 `protobuf:"varint,2,opt,name=omitted" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhyResponse) Reset() {
+	*x = WhyResponse{}
+	mi := &file_scheduling_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhyResponse) ProtoMessage() {}
+
+func (x *WhyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhyResponse.ProtoReflect.Descriptor instead.
+func (*WhyResponse) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *WhyResponse) GetExplanations() []*Explanation {
+	if x != nil {
+		return x.Explanations
+	}
+	return nil
+}
+
+func (x *WhyResponse) GetOmitted() uint32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
+type Explanation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As a listing shows it. The rest is set only if it waits for the scheduler.
+	Job *Job `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	// The partition that the rest is about: the one where it would start first.
+	Partition string `protobuf:"bytes,2,opt,name=partition" json:"partition,omitempty"`
+	// By the time limits of the jobs that run and wait; 0 if there is no telling.
+	ExpectedStart int64  `protobuf:"varint,3,opt,name=expected_start,json=expectedStart" json:"expected_start,omitempty"`
+	ExpectedNodes string `protobuf:"bytes,4,opt,name=expected_nodes,json=expectedNodes" json:"expected_nodes,omitempty"`
+	// What the nodes that suit the job are doing. Each is counted once.
+	Nodes []*NodeCount `protobuf:"bytes,5,rep,name=nodes" json:"nodes,omitempty"`
+	// How many jobs wait before it in that partition, and the first few.
+	Ahead      uint64 `protobuf:"varint,6,opt,name=ahead" json:"ahead,omitempty"`
+	FirstAhead []*Job `protobuf:"bytes,7,rep,name=first_ahead,json=firstAhead" json:"first_ahead,omitempty"`
+	// The running jobs that are due to end last on the expected nodes before it starts.
+	WaitsFor []*Job `protobuf:"bytes,8,rep,name=waits_for,json=waitsFor" json:"waits_for,omitempty"`
+	// Each would start it now. The scheduler has tried them.
+	Suggestions   []*Suggestion `protobuf:"bytes,9,rep,name=suggestions" json:"suggestions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Explanation) Reset() {
+	*x = Explanation{}
+	mi := &file_scheduling_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Explanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Explanation) ProtoMessage() {}
+
+func (x *Explanation) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
+func (*Explanation) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Explanation) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *Explanation) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
+func (x *Explanation) GetExpectedStart() int64 {
+	if x != nil {
+		return x.ExpectedStart
+	}
+	return 0
+}
+
+func (x *Explanation) GetExpectedNodes() string {
+	if x != nil {
+		return x.ExpectedNodes
+	}
+	return ""
+}
+
+func (x *Explanation) GetNodes() []*NodeCount {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Explanation) GetAhead() uint64 {
+	if x != nil {
+		return x.Ahead
+	}
+	return 0
+}
+
+func (x *Explanation) GetFirstAhead() []*Job {
+	if x != nil {
+		return x.FirstAhead
+	}
+	return nil
+}
+
+func (x *Explanation) GetWaitsFor() []*Job {
+	if x != nil {
+		return x.WaitsFor
+	}
+	return nil
+}
+
+func (x *Explanation) GetSuggestions() []*Suggestion {
+	if x != nil {
+		return x.Suggestions
+	}
+	return nil
+}
+
+type NodeCount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hindrance     Hindrance              `protobuf:"varint,1,opt,name=hindrance,enum=sluice.v1.Hindrance" json:"hindrance,omitempty"`
+	Count         uint32                 `protobuf:"varint,2,opt,name=count" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeCount) Reset() {
+	*x = NodeCount{}
+	mi := &file_scheduling_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeCount) ProtoMessage() {}
+
+func (x *NodeCount) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeCount.ProtoReflect.Descriptor instead.
+func (*NodeCount) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *NodeCount) GetHindrance() Hindrance {
+	if x != nil {
+		return x.Hindrance
+	}
+	return Hindrance_HINDRANCE_NONE
+}
+
+func (x *NodeCount) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type Suggestion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As sbatch takes it, such as "--time=30:00".
+	Option string `protobuf:"bytes,1,opt,name=option" json:"option,omitempty"`
+	// As `scontrol update` takes it, such as "TimeLimit=30:00".
+	Setting       string `protobuf:"bytes,2,opt,name=setting" json:"setting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Suggestion) Reset() {
+	*x = Suggestion{}
+	mi := &file_scheduling_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Suggestion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Suggestion) ProtoMessage() {}
+
+func (x *Suggestion) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Suggestion.ProtoReflect.Descriptor instead.
+func (*Suggestion) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Suggestion) GetOption() string {
+	if x != nil {
+		return x.Option
+	}
+	return ""
+}
+
+func (x *Suggestion) GetSetting() string {
+	if x != nil {
+		return x.Setting
+	}
+	return ""
+}
+
+type ListPrioritiesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Filter        *JobFilter             `protobuf:"bytes,1,opt,name=filter" json:"filter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPrioritiesRequest) Reset() {
+	*x = ListPrioritiesRequest{}
+	mi := &file_scheduling_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPrioritiesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPrioritiesRequest) ProtoMessage() {}
+
+func (x *ListPrioritiesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPrioritiesRequest.ProtoReflect.Descriptor instead.
+func (*ListPrioritiesRequest) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListPrioritiesRequest) GetFilter() *JobFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+// There is always one response.
+type ListPrioritiesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster" json:"cluster,omitempty"`
+	Weights       *PriorityPolicy        `protobuf:"bytes,2,opt,name=weights" json:"weights,omitempty"`
+	Priorities    []*JobPriority         `protobuf:"bytes,3,rep,name=priorities" json:"priorities,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPrioritiesResponse) Reset() {
+	*x = ListPrioritiesResponse{}
+	mi := &file_scheduling_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPrioritiesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPrioritiesResponse) ProtoMessage() {}
+
+func (x *ListPrioritiesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPrioritiesResponse.ProtoReflect.Descriptor instead.
+func (*ListPrioritiesResponse) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListPrioritiesResponse) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ListPrioritiesResponse) GetWeights() *PriorityPolicy {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
+func (x *ListPrioritiesResponse) GetPriorities() []*JobPriority {
+	if x != nil {
+		return x.Priorities
+	}
+	return nil
+}
+
+// A waiting job's priority in one partition, with its weighted parts.
+type JobPriority struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	Partition     string                 `protobuf:"bytes,2,opt,name=partition" json:"partition,omitempty"`
+	User          string                 `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
+	Account       string                 `protobuf:"bytes,4,opt,name=account" json:"account,omitempty"`
+	Qos           string                 `protobuf:"bytes,5,opt,name=qos" json:"qos,omitempty"`
+	Nice          int32                  `protobuf:"varint,6,opt,name=nice" json:"nice,omitempty"`
+	Priority      uint32                 `protobuf:"varint,7,opt,name=priority" json:"priority,omitempty"`
+	Factors       *Factors               `protobuf:"bytes,8,opt,name=factors" json:"factors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobPriority) Reset() {
+	*x = JobPriority{}
+	mi := &file_scheduling_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobPriority) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobPriority) ProtoMessage() {}
+
+func (x *JobPriority) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobPriority.ProtoReflect.Descriptor instead.
+func (*JobPriority) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *JobPriority) GetJobId() uint32 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
+}
+
+func (x *JobPriority) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
+func (x *JobPriority) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *JobPriority) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *JobPriority) GetQos() string {
+	if x != nil {
+		return x.Qos
+	}
+	return ""
+}
+
+func (x *JobPriority) GetNice() int32 {
+	if x != nil {
+		return x.Nice
+	}
+	return 0
+}
+
+func (x *JobPriority) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *JobPriority) GetFactors() *Factors {
+	if x != nil {
+		return x.Factors
+	}
+	return nil
+}
+
+type Factors struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Age           float64                `protobuf:"fixed64,1,opt,name=age" json:"age,omitempty"`
+	Association   float64                `protobuf:"fixed64,2,opt,name=association" json:"association,omitempty"`
+	FairShare     float64                `protobuf:"fixed64,3,opt,name=fair_share,json=fairShare" json:"fair_share,omitempty"`
+	JobSize       float64                `protobuf:"fixed64,4,opt,name=job_size,json=jobSize" json:"job_size,omitempty"`
+	Partition     float64                `protobuf:"fixed64,5,opt,name=partition" json:"partition,omitempty"`
+	Qos           float64                `protobuf:"fixed64,6,opt,name=qos" json:"qos,omitempty"`
+	Tres          []*Weight              `protobuf:"bytes,7,rep,name=tres" json:"tres,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Factors) Reset() {
+	*x = Factors{}
+	mi := &file_scheduling_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Factors) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Factors) ProtoMessage() {}
+
+func (x *Factors) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Factors.ProtoReflect.Descriptor instead.
+func (*Factors) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Factors) GetAge() float64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
+func (x *Factors) GetAssociation() float64 {
+	if x != nil {
+		return x.Association
+	}
+	return 0
+}
+
+func (x *Factors) GetFairShare() float64 {
+	if x != nil {
+		return x.FairShare
+	}
+	return 0
+}
+
+func (x *Factors) GetJobSize() float64 {
+	if x != nil {
+		return x.JobSize
+	}
+	return 0
+}
+
+func (x *Factors) GetPartition() float64 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Factors) GetQos() float64 {
+	if x != nil {
+		return x.Qos
+	}
+	return 0
+}
+
+func (x *Factors) GetTres() []*Weight {
+	if x != nil {
+		return x.Tres
+	}
+	return nil
+}
+
+type GetDiagnosticsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiagnosticsRequest) Reset() {
+	*x = GetDiagnosticsRequest{}
+	mi := &file_scheduling_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiagnosticsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiagnosticsRequest) ProtoMessage() {}
+
+func (x *GetDiagnosticsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiagnosticsRequest.ProtoReflect.Descriptor instead.
+func (*GetDiagnosticsRequest) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{14}
+}
+
+// What the leader has done since it took the lead.
+type Diagnostics struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Since      int64                  `protobuf:"varint,1,opt,name=since" json:"since,omitempty"`
+	Submitted  int64                  `protobuf:"varint,2,opt,name=submitted" json:"submitted,omitempty"`
+	Started    int64                  `protobuf:"varint,3,opt,name=started" json:"started,omitempty"`
+	Backfilled int64                  `protobuf:"varint,4,opt,name=backfilled" json:"backfilled,omitempty"`
+	Completed  int64                  `protobuf:"varint,5,opt,name=completed" json:"completed,omitempty"`
+	Cancelled  int64                  `protobuf:"varint,6,opt,name=cancelled" json:"cancelled,omitempty"`
+	Failed     int64                  `protobuf:"varint,7,opt,name=failed" json:"failed,omitempty"`
+	Pending    int64                  `protobuf:"varint,8,opt,name=pending" json:"pending,omitempty"`
+	Running    int64                  `protobuf:"varint,9,opt,name=running" json:"running,omitempty"`
+	Passes     *Timing                `protobuf:"bytes,10,opt,name=passes" json:"passes,omitempty"`
+	Commits    *Timing                `protobuf:"bytes,11,opt,name=commits" json:"commits,omitempty"`
+	// The records that may start, the classes that they fall into, how many of
+	// those the last pass tested, and the starts that it reserved.
+	Offered       int64 `protobuf:"varint,12,opt,name=offered" json:"offered,omitempty"`
+	Classes       int64 `protobuf:"varint,13,opt,name=classes" json:"classes,omitempty"`
+	Examined      int64 `protobuf:"varint,14,opt,name=examined" json:"examined,omitempty"`
+	Reserved      int64 `protobuf:"varint,15,opt,name=reserved" json:"reserved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Diagnostics) Reset() {
+	*x = Diagnostics{}
+	mi := &file_scheduling_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Diagnostics) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Diagnostics) ProtoMessage() {}
+
+func (x *Diagnostics) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Diagnostics.ProtoReflect.Descriptor instead.
+func (*Diagnostics) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Diagnostics) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetSubmitted() int64 {
+	if x != nil {
+		return x.Submitted
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetStarted() int64 {
+	if x != nil {
+		return x.Started
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetBackfilled() int64 {
+	if x != nil {
+		return x.Backfilled
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetCompleted() int64 {
+	if x != nil {
+		return x.Completed
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetCancelled() int64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetFailed() int64 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetPending() int64 {
+	if x != nil {
+		return x.Pending
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetRunning() int64 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetPasses() *Timing {
+	if x != nil {
+		return x.Passes
+	}
+	return nil
+}
+
+func (x *Diagnostics) GetCommits() *Timing {
+	if x != nil {
+		return x.Commits
+	}
+	return nil
+}
+
+func (x *Diagnostics) GetOffered() int64 {
+	if x != nil {
+		return x.Offered
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetClasses() int64 {
+	if x != nil {
+		return x.Classes
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetExamined() int64 {
+	if x != nil {
+		return x.Examined
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetReserved() int64 {
+	if x != nil {
+		return x.Reserved
+	}
+	return 0
+}
+
+// In microseconds.
+type Timing struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Count         int64                  `protobuf:"varint,1,opt,name=count" json:"count,omitempty"`
+	Last          int64                  `protobuf:"varint,2,opt,name=last" json:"last,omitempty"`
+	Max           int64                  `protobuf:"varint,3,opt,name=max" json:"max,omitempty"`
+	Total         int64                  `protobuf:"varint,4,opt,name=total" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Timing) Reset() {
+	*x = Timing{}
+	mi := &file_scheduling_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Timing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Timing) ProtoMessage() {}
+
+func (x *Timing) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Timing.ProtoReflect.Descriptor instead.
+func (*Timing) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Timing) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Timing) GetLast() int64 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
+func (x *Timing) GetMax() int64 {
+	if x != nil {
+		return x.Max
+	}
+	return 0
+}
+
+func (x *Timing) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
 var File_scheduling_proto protoreflect.FileDescriptor
 
 const file_scheduling_proto_rawDesc = "" +
 	"\n" +
-	"\x10scheduling.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\"i\n" +
+	"\x10scheduling.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\"\x8b\x01\n" +
 	"\x04Plan\x12(\n" +
 	"\x06starts\x18\x01 \x03(\v2\x10.sluice.v1.StartR\x06starts\x127\n" +
-	"\vpreemptions\x18\x02 \x03(\v2\x15.sluice.v1.PreemptionR\vpreemptions\"\xac\x01\n" +
+	"\vpreemptions\x18\x02 \x03(\v2\x15.sluice.v1.PreemptionR\vpreemptions\x12 \n" +
+	"\vresumptions\x18\x03 \x03(\rR\vresumptions\"\xac\x01\n" +
 	"\x05Start\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x125\n" +
@@ -291,8 +1352,107 @@ const file_scheduling_proto_rawDesc = "" +
 	"\n" +
 	"grace_time\x18\x04 \x01(\x03R\tgraceTime\x12\x1c\n" +
 	"\n" +
-	"for_job_id\x18\x05 \x01(\rR\bforJobId\"\x11\n" +
-	"\x0fSchedulerMemoryB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"for_job_id\x18\x05 \x01(\rR\bforJobId\";\n" +
+	"\x0fSchedulerMemory\x12(\n" +
+	"\x06habits\x18\x01 \x03(\v2\x10.sluice.v1.HabitR\x06habits\"\xb6\x01\n" +
+	"\x05Habit\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x1d\n" +
+	"\n" +
+	"time_limit\x18\x02 \x01(\x03R\ttimeLimit\x12\x12\n" +
+	"\x04cpus\x18\x03 \x01(\rR\x04cpus\x12\x16\n" +
+	"\x06weight\x18\x04 \x01(\x01R\x06weight\x12\x12\n" +
+	"\x04mean\x18\x05 \x01(\x01R\x04mean\x12\x19\n" +
+	"\bmean_log\x18\x06 \x01(\x01R\ameanLog\x12!\n" +
+	"\fmean_inverse\x18\a \x01(\x01R\vmeanInverse\"1\n" +
+	"\n" +
+	"WhyRequest\x12#\n" +
+	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\"c\n" +
+	"\vWhyResponse\x12:\n" +
+	"\fexplanations\x18\x01 \x03(\v2\x16.sluice.v1.ExplanationR\fexplanations\x12\x18\n" +
+	"\aomitted\x18\x02 \x01(\rR\aomitted\"\xf4\x02\n" +
+	"\vExplanation\x12 \n" +
+	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\tR\tpartition\x12%\n" +
+	"\x0eexpected_start\x18\x03 \x01(\x03R\rexpectedStart\x12%\n" +
+	"\x0eexpected_nodes\x18\x04 \x01(\tR\rexpectedNodes\x12*\n" +
+	"\x05nodes\x18\x05 \x03(\v2\x14.sluice.v1.NodeCountR\x05nodes\x12\x14\n" +
+	"\x05ahead\x18\x06 \x01(\x04R\x05ahead\x12/\n" +
+	"\vfirst_ahead\x18\a \x03(\v2\x0e.sluice.v1.JobR\n" +
+	"firstAhead\x12+\n" +
+	"\twaits_for\x18\b \x03(\v2\x0e.sluice.v1.JobR\bwaitsFor\x127\n" +
+	"\vsuggestions\x18\t \x03(\v2\x15.sluice.v1.SuggestionR\vsuggestions\"U\n" +
+	"\tNodeCount\x122\n" +
+	"\thindrance\x18\x01 \x01(\x0e2\x14.sluice.v1.HindranceR\thindrance\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\">\n" +
+	"\n" +
+	"Suggestion\x12\x16\n" +
+	"\x06option\x18\x01 \x01(\tR\x06option\x12\x18\n" +
+	"\asetting\x18\x02 \x01(\tR\asetting\"E\n" +
+	"\x15ListPrioritiesRequest\x12,\n" +
+	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\"\x9f\x01\n" +
+	"\x16ListPrioritiesResponse\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x123\n" +
+	"\aweights\x18\x02 \x01(\v2\x19.sluice.v1.PriorityPolicyR\aweights\x126\n" +
+	"\n" +
+	"priorities\x18\x03 \x03(\v2\x16.sluice.v1.JobPriorityR\n" +
+	"priorities\"\xe0\x01\n" +
+	"\vJobPriority\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\tR\tpartition\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x18\n" +
+	"\aaccount\x18\x04 \x01(\tR\aaccount\x12\x10\n" +
+	"\x03qos\x18\x05 \x01(\tR\x03qos\x12\x12\n" +
+	"\x04nice\x18\x06 \x01(\x05R\x04nice\x12\x1a\n" +
+	"\bpriority\x18\a \x01(\rR\bpriority\x12,\n" +
+	"\afactors\x18\b \x01(\v2\x12.sluice.v1.FactorsR\afactors\"\xce\x01\n" +
+	"\aFactors\x12\x10\n" +
+	"\x03age\x18\x01 \x01(\x01R\x03age\x12 \n" +
+	"\vassociation\x18\x02 \x01(\x01R\vassociation\x12\x1d\n" +
+	"\n" +
+	"fair_share\x18\x03 \x01(\x01R\tfairShare\x12\x19\n" +
+	"\bjob_size\x18\x04 \x01(\x01R\ajobSize\x12\x1c\n" +
+	"\tpartition\x18\x05 \x01(\x01R\tpartition\x12\x10\n" +
+	"\x03qos\x18\x06 \x01(\x01R\x03qos\x12%\n" +
+	"\x04tres\x18\a \x03(\v2\x11.sluice.v1.WeightR\x04tres\"\x17\n" +
+	"\x15GetDiagnosticsRequest\"\xc7\x03\n" +
+	"\vDiagnostics\x12\x14\n" +
+	"\x05since\x18\x01 \x01(\x03R\x05since\x12\x1c\n" +
+	"\tsubmitted\x18\x02 \x01(\x03R\tsubmitted\x12\x18\n" +
+	"\astarted\x18\x03 \x01(\x03R\astarted\x12\x1e\n" +
+	"\n" +
+	"backfilled\x18\x04 \x01(\x03R\n" +
+	"backfilled\x12\x1c\n" +
+	"\tcompleted\x18\x05 \x01(\x03R\tcompleted\x12\x1c\n" +
+	"\tcancelled\x18\x06 \x01(\x03R\tcancelled\x12\x16\n" +
+	"\x06failed\x18\a \x01(\x03R\x06failed\x12\x18\n" +
+	"\apending\x18\b \x01(\x03R\apending\x12\x18\n" +
+	"\arunning\x18\t \x01(\x03R\arunning\x12)\n" +
+	"\x06passes\x18\n" +
+	" \x01(\v2\x11.sluice.v1.TimingR\x06passes\x12+\n" +
+	"\acommits\x18\v \x01(\v2\x11.sluice.v1.TimingR\acommits\x12\x18\n" +
+	"\aoffered\x18\f \x01(\x03R\aoffered\x12\x18\n" +
+	"\aclasses\x18\r \x01(\x03R\aclasses\x12\x1a\n" +
+	"\bexamined\x18\x0e \x01(\x03R\bexamined\x12\x1a\n" +
+	"\breserved\x18\x0f \x01(\x03R\breserved\"Z\n" +
+	"\x06Timing\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x10\n" +
+	"\x03max\x18\x03 \x01(\x03R\x03max\x12\x14\n" +
+	"\x05total\x18\x04 \x01(\x03R\x05total*\xc5\x01\n" +
+	"\tHindrance\x12\x12\n" +
+	"\x0eHINDRANCE_NONE\x10\x00\x12\x1c\n" +
+	"\x18HINDRANCE_OUT_OF_SERVICE\x10\x01\x12\x16\n" +
+	"\x12HINDRANCE_RESERVED\x10\x02\x12\x12\n" +
+	"\x0eHINDRANCE_CPUS\x10\x03\x12\x14\n" +
+	"\x10HINDRANCE_MEMORY\x10\x04\x12\x12\n" +
+	"\x0eHINDRANCE_GRES\x10\x05\x12\x18\n" +
+	"\x14HINDRANCE_OTHER_USER\x10\x06\x12\x16\n" +
+	"\x12HINDRANCE_PROMISED\x10\a2\xe7\x01\n" +
+	"\n" +
+	"Scheduling\x124\n" +
+	"\x03Why\x12\x15.sluice.v1.WhyRequest\x1a\x16.sluice.v1.WhyResponse\x12W\n" +
+	"\x0eListPriorities\x12 .sluice.v1.ListPrioritiesRequest\x1a!.sluice.v1.ListPrioritiesResponse0\x01\x12J\n" +
+	"\x0eGetDiagnostics\x12 .sluice.v1.GetDiagnosticsRequest\x1a\x16.sluice.v1.DiagnosticsB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_scheduling_proto_rawDescOnce sync.Once
@@ -306,25 +1466,67 @@ func file_scheduling_proto_rawDescGZIP() []byte {
 	return file_scheduling_proto_rawDescData
 }
 
-var file_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_scheduling_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_scheduling_proto_goTypes = []any{
-	(*Plan)(nil),            // 0: sluice.v1.Plan
-	(*Start)(nil),           // 1: sluice.v1.Start
-	(*Preemption)(nil),      // 2: sluice.v1.Preemption
-	(*SchedulerMemory)(nil), // 3: sluice.v1.SchedulerMemory
-	(*Allocation)(nil),      // 4: sluice.v1.Allocation
-	(PreemptMode)(0),        // 5: sluice.v1.PreemptMode
+	(Hindrance)(0),                 // 0: sluice.v1.Hindrance
+	(*Plan)(nil),                   // 1: sluice.v1.Plan
+	(*Start)(nil),                  // 2: sluice.v1.Start
+	(*Preemption)(nil),             // 3: sluice.v1.Preemption
+	(*SchedulerMemory)(nil),        // 4: sluice.v1.SchedulerMemory
+	(*Habit)(nil),                  // 5: sluice.v1.Habit
+	(*WhyRequest)(nil),             // 6: sluice.v1.WhyRequest
+	(*WhyResponse)(nil),            // 7: sluice.v1.WhyResponse
+	(*Explanation)(nil),            // 8: sluice.v1.Explanation
+	(*NodeCount)(nil),              // 9: sluice.v1.NodeCount
+	(*Suggestion)(nil),             // 10: sluice.v1.Suggestion
+	(*ListPrioritiesRequest)(nil),  // 11: sluice.v1.ListPrioritiesRequest
+	(*ListPrioritiesResponse)(nil), // 12: sluice.v1.ListPrioritiesResponse
+	(*JobPriority)(nil),            // 13: sluice.v1.JobPriority
+	(*Factors)(nil),                // 14: sluice.v1.Factors
+	(*GetDiagnosticsRequest)(nil),  // 15: sluice.v1.GetDiagnosticsRequest
+	(*Diagnostics)(nil),            // 16: sluice.v1.Diagnostics
+	(*Timing)(nil),                 // 17: sluice.v1.Timing
+	(*Allocation)(nil),             // 18: sluice.v1.Allocation
+	(PreemptMode)(0),               // 19: sluice.v1.PreemptMode
+	(*JobRef)(nil),                 // 20: sluice.v1.JobRef
+	(*Job)(nil),                    // 21: sluice.v1.Job
+	(*JobFilter)(nil),              // 22: sluice.v1.JobFilter
+	(*PriorityPolicy)(nil),         // 23: sluice.v1.PriorityPolicy
+	(*Weight)(nil),                 // 24: sluice.v1.Weight
 }
 var file_scheduling_proto_depIdxs = []int32{
-	1, // 0: sluice.v1.Plan.starts:type_name -> sluice.v1.Start
-	2, // 1: sluice.v1.Plan.preemptions:type_name -> sluice.v1.Preemption
-	4, // 2: sluice.v1.Start.allocation:type_name -> sluice.v1.Allocation
-	5, // 3: sluice.v1.Preemption.mode:type_name -> sluice.v1.PreemptMode
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	2,  // 0: sluice.v1.Plan.starts:type_name -> sluice.v1.Start
+	3,  // 1: sluice.v1.Plan.preemptions:type_name -> sluice.v1.Preemption
+	18, // 2: sluice.v1.Start.allocation:type_name -> sluice.v1.Allocation
+	19, // 3: sluice.v1.Preemption.mode:type_name -> sluice.v1.PreemptMode
+	5,  // 4: sluice.v1.SchedulerMemory.habits:type_name -> sluice.v1.Habit
+	20, // 5: sluice.v1.WhyRequest.job:type_name -> sluice.v1.JobRef
+	8,  // 6: sluice.v1.WhyResponse.explanations:type_name -> sluice.v1.Explanation
+	21, // 7: sluice.v1.Explanation.job:type_name -> sluice.v1.Job
+	9,  // 8: sluice.v1.Explanation.nodes:type_name -> sluice.v1.NodeCount
+	21, // 9: sluice.v1.Explanation.first_ahead:type_name -> sluice.v1.Job
+	21, // 10: sluice.v1.Explanation.waits_for:type_name -> sluice.v1.Job
+	10, // 11: sluice.v1.Explanation.suggestions:type_name -> sluice.v1.Suggestion
+	0,  // 12: sluice.v1.NodeCount.hindrance:type_name -> sluice.v1.Hindrance
+	22, // 13: sluice.v1.ListPrioritiesRequest.filter:type_name -> sluice.v1.JobFilter
+	23, // 14: sluice.v1.ListPrioritiesResponse.weights:type_name -> sluice.v1.PriorityPolicy
+	13, // 15: sluice.v1.ListPrioritiesResponse.priorities:type_name -> sluice.v1.JobPriority
+	14, // 16: sluice.v1.JobPriority.factors:type_name -> sluice.v1.Factors
+	24, // 17: sluice.v1.Factors.tres:type_name -> sluice.v1.Weight
+	17, // 18: sluice.v1.Diagnostics.passes:type_name -> sluice.v1.Timing
+	17, // 19: sluice.v1.Diagnostics.commits:type_name -> sluice.v1.Timing
+	6,  // 20: sluice.v1.Scheduling.Why:input_type -> sluice.v1.WhyRequest
+	11, // 21: sluice.v1.Scheduling.ListPriorities:input_type -> sluice.v1.ListPrioritiesRequest
+	15, // 22: sluice.v1.Scheduling.GetDiagnostics:input_type -> sluice.v1.GetDiagnosticsRequest
+	7,  // 23: sluice.v1.Scheduling.Why:output_type -> sluice.v1.WhyResponse
+	12, // 24: sluice.v1.Scheduling.ListPriorities:output_type -> sluice.v1.ListPrioritiesResponse
+	16, // 25: sluice.v1.Scheduling.GetDiagnostics:output_type -> sluice.v1.Diagnostics
+	23, // [23:26] is the sub-list for method output_type
+	20, // [20:23] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_scheduling_proto_init() }
@@ -339,13 +1541,14 @@ func file_scheduling_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_scheduling_proto_rawDesc), len(file_scheduling_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   4,
+			NumEnums:      1,
+			NumMessages:   17,
 			NumExtensions: 0,
-			NumServices:   0,
+			NumServices:   1,
 		},
 		GoTypes:           file_scheduling_proto_goTypes,
 		DependencyIndexes: file_scheduling_proto_depIdxs,
+		EnumInfos:         file_scheduling_proto_enumTypes,
 		MessageInfos:      file_scheduling_proto_msgTypes,
 	}.Build()
 	File_scheduling_proto = out.File

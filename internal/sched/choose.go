@@ -22,6 +22,8 @@ type query struct {
 	among cpuset.Set
 	// idle takes every node to be free, and unreserved overlooks the operators' reservations.
 	idle, unreserved bool
+	// switches, unless 0, is the most leaf switches to span.
+	switches int
 }
 
 // A seat is a node with its room for a job or, once chosen, its part of the job.
@@ -111,7 +113,7 @@ func (s *Scheduler) strangers(q *query, h *host) bool {
 			return true
 		}
 	}
-	return q.guarded && slices.ContainsFunc(h.claims, func(c *claim) bool { return c.promise.active && c.span.overlaps(q.span) })
+	return q.guarded && slices.ContainsFunc(h.edges, func(e edge) bool { return e.promise.active && e.span.overlaps(q.span) })
 }
 
 // choose finds nodes for a query and deals the job out over them, or returns nil.
@@ -179,6 +181,9 @@ func (s *Scheduler) chooseWithin(q *query, nodes cpuset.Set, quotas []quota) *pl
 	}
 	if seats == nil {
 		return nil
+	}
+	if q.partition.network != nil {
+		return s.nearest(q, fixed, seats, nodes)
 	}
 	return &placement{seats: seats}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/hostlist"
 	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/node"
+	"github.com/sluice-hpc/sluice/internal/topology"
 )
 
 // machine is the hardware. A set of nodes holds their positions in hosts.
@@ -47,7 +48,7 @@ type host struct {
 	windows     []*window
 	// guarded counts the holds that admit no other user.
 	guarded int
-	// shared is set while a resumed job may share CPUs with another.
+	// shared is set while holds may overlap, as a resumed job's can.
 	shared bool
 }
 
@@ -68,10 +69,14 @@ type gresKind struct {
 type partition struct {
 	*api.Partition
 	nodes cpuset.Set
+	// network is nil if any nodes are as near as any others.
+	network *topology.Network
 	// factor is PriorityJobFactor over the highest.
 	factor float64
 	// head is the job that waits for resources, as of the last pass.
 	head uint32
+	// aged says that an overdue job has been promised a start in the present pass.
+	aged bool
 }
 
 // A catalogue groups the nodes by their hardware, so that a request is tested once for each group.
@@ -105,12 +110,18 @@ func (m *machine) build(cfg *api.Config) {
 			m.total.AddGres(g.Name, g.Type, g.Count)
 		}
 	}
+	m.totalCPUs = m.total.Get(job.TresCPU)
 	highest := uint32(1)
 	for _, p := range cfg.Partitions {
 		highest = max(highest, p.PriorityJobFactor)
 	}
+	networks := map[*api.Topology]*topology.Network{nil: nil}
 	for _, p := range cfg.Partitions {
-		m.partitions[p.Name] = &partition{Partition: p, nodes: m.setOf(p.Nodes), factor: float64(p.PriorityJobFactor) / float64(highest)}
+		t := topology.Of(cfg, p)
+		if _, made := networks[t]; !made {
+			networks[t] = topology.New(t, m.names())
+		}
+		m.partitions[p.Name] = &partition{Partition: p, network: networks[t], nodes: m.setOf(p.Nodes), factor: float64(p.PriorityJobFactor) / float64(highest)}
 	}
 	total := make(amounts, firstGres)
 	for _, license := range cfg.Licenses {
@@ -162,6 +173,14 @@ func kindOf(spec *api.NodeSpec) *kind {
 
 func (k *kind) gresIndex(name, typ string) int {
 	return slices.IndexFunc(k.gres, func(g gresKind) bool { return g.name == name && g.typ == typ })
+}
+
+func (m *machine) names() []string {
+	names := make([]string, len(m.hosts))
+	for i, h := range m.hosts {
+		names[i] = h.spec.Name
+	}
+	return names
 }
 
 // setOf returns the nodes of a host list, without any that are unknown.

@@ -49,7 +49,9 @@ type verdict struct {
 	behind int32
 	// explained says that flaw is known. If it is nil, the jobs wait only for their turn.
 	explained bool
-	flaw      *flaw
+	// barred says that the jobs could not start however free the nodes were.
+	barred bool
+	flaw   *flaw
 }
 
 // A pass visits the queue once. What it starts is held on the nodes until it ends.
@@ -74,8 +76,13 @@ type pass struct {
 	blocked      []cursor
 	active, kept int
 	// among has the usable nodes that strict order has not closed.
-	among    cpuset.Set
-	examined int
+	among cpuset.Set
+	// parked are the jobs that a preemption suspended.
+	parked []*run
+	// hopeful are jobs that get a forecast but no promise. There is room for forecasts more.
+	hopeful   []cursor
+	forecasts int
+	tested    int
 }
 
 // A cursor is a job's turn in a lane.
@@ -103,7 +110,7 @@ func (s *Scheduler) begin(now int64) *pass {
 		r.active = false
 	}
 	for _, part := range s.partitions {
-		part.head = 0
+		part.head, part.aged = 0, false
 	}
 	for _, w := range s.windows {
 		m.wake = min(m.wake, w.nextEdge(now, now))
@@ -111,10 +118,18 @@ func (s *Scheduler) begin(now int64) *pass {
 	m.pass, m.at, m.void = m.pass+1, now, math.MaxUint64
 	s.catalogued()
 	s.sort(now)
+	if len(s.preempted) > 0 {
+		p.park()
+	}
 	return p
 }
 
-func (s *Scheduler) depth() int { return max(1, int(s.cfg.Scheduling.GetReservations())) }
+func (s *Scheduler) depth() int {
+	if s.adaptive() {
+		return 1 // see reserves
+	}
+	return max(1, int(s.cfg.Scheduling.GetReservations()))
+}
 
 func (p *pass) walk() {
 	for next := 0; next < len(p.order) || len(p.later) > 0; {
@@ -138,6 +153,7 @@ func (p *pass) walk() {
 
 // end takes back what the pass started: the state has yet to agree.
 func (p *pass) end() {
+	p.resume()
 	for _, r := range p.started {
 		p.release(r)
 	}
@@ -152,16 +168,26 @@ func (p *pass) end() {
 // stillWaits reports whether a lane's verdict stands, so that it needs no turn.
 func (p *pass) stillWaits(l *lane) bool {
 	v := &l.verdict
-	return v.pass != 0 && v.pass < p.void && int(v.behind) <= p.kept && (v.explained || !p.explain) && !p.reserves(l) && p.until == nil
+	return v.pass != 0 && v.pass < p.void && int(v.behind) <= p.kept && (v.explained || !p.explain) && p.until == nil &&
+		(v.barred || p.forecasts == 0 && !p.reserves(cursor{lane: l}))
 }
 
-// reserves reports whether a lane's next job gets a promise if it cannot start.
-func (p *pass) reserves(l *lane) bool {
-	return len(p.blocked) < p.depth || l.terms.partition.head == 0 && l.verdict.flaw == nil
+// reserves reports whether a job gets a promise if it cannot start. The first in each partition does.
+// priority/adaptive's order changes too often for more to help, so it adds only the first that is overdue.
+func (p *pass) reserves(c cursor) bool {
+	part := c.lane.terms.partition
+	return len(p.blocked) < p.depth || part.head == 0 || !part.aged && p.overdue(c)
 }
 
-func (p *pass) rule(l *lane, f *flaw, explained bool, behind int) {
-	l.verdict = verdict{flaw: f, explained: explained, behind: int32(behind)}
+func (p *pass) overdue(c cursor) bool { return p.adaptive() && p.now-c.waiter().since > patience }
+
+// bar rules that a lane's jobs can neither start nor be promised a start.
+func (p *pass) bar(l *lane, f *flaw) {
+	p.rule(l, verdict{flaw: f, explained: true, barred: true, behind: int32(p.active)})
+}
+
+func (p *pass) rule(l *lane, v verdict) {
+	l.verdict = v
 	if p.cfg.Scheduling.GetBackfill() {
 		l.verdict.pass = p.memo.pass
 	}
@@ -180,12 +206,12 @@ func (p *pass) consider(c cursor) {
 		}
 		return
 	}
-	reserves := p.reserves(l)
-	if !reserves && !p.explain && !p.preempts() && p.shapeOfLane(l).fewestCPUs > p.idleCPUs {
-		p.rule(l, nil, false, 0)
+	reserves := p.reserves(c)
+	if !reserves && !p.explain && p.shapeOfLane(l).fewestCPUs > p.idleCPUs {
+		p.rule(l, verdict{})
 		return
 	}
-	p.examined++
+	p.tested++
 	a, f := p.attemptOf(l, w)
 	if f == nil && c.copies == 0 {
 		var started bool
@@ -195,8 +221,19 @@ func (p *pass) consider(c cursor) {
 		}
 	}
 	if f != nil {
-		p.rule(l, f, true, 0)
+		p.bar(l, f)
 		return
+	}
+	if reserves && c.copies == 0 && p.preempts() {
+		if started, coming := p.preempt(a, c.rank.priority); started {
+			p.advance(c)
+			return
+		} else if coming {
+			p.bar(l, &flaw{reason: job.ReasonResources, cause: "jobs are being preempted to make room for it"})
+			p.spend(w)
+			p.advance(c)
+			return
+		}
 	}
 	p.wait(c, a, reserves)
 }
@@ -208,18 +245,24 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	if p.explain || a.licenses != nil {
 		f = p.shortage(a)
 	}
-	p.rule(l, f, p.explain, p.active)
+	p.rule(l, verdict{flaw: f, explained: p.explain, behind: int32(p.active)})
 	if part := l.terms.partition; a.licenses == nil || p.licensesFree(&a.query) {
 		part.head = cmp.Or(part.head, a.waiter.id)
 		if !p.cfg.Scheduling.GetBackfill() && p.among.Overlaps(part.nodes) && a.own == nil {
 			p.among = p.among.Minus(part.nodes)
 		}
 	}
-	if !reserves || len(l.class.lanes) > 1 && c.copies == 0 && slices.ContainsFunc(p.blocked, func(b cursor) bool { return b.waiter() == a.waiter }) {
+	same := func(b cursor) bool { return b.waiter() == a.waiter }
+	switch {
+	case len(l.class.lanes) > 1 && c.copies == 0 && slices.ContainsFunc(p.blocked, same):
 		return
+	case reserves:
+		l.terms.partition.aged = l.terms.partition.aged || p.overdue(c)
+		p.block(c)
+	case p.forecasts > 0:
+		p.hopeful, p.forecasts = append(p.hopeful, c), p.forecasts-1
 	}
-	p.block(c)
-	if len(p.blocked) < p.depth {
+	if len(p.blocked) < p.depth || p.forecasts > 0 {
 		c.copies++
 		p.advance(c)
 	}
@@ -240,164 +283,3 @@ func (p *pass) advance(c cursor) {
 	at := sort.Search(len(p.later), func(i int) bool { return p.later[i].rank.compare(c.rank) < 0 })
 	p.later = slices.Insert(p.later, at, c)
 }
-
-// An attempt is a job's query for a start now.
-type attempt struct {
-	query
-	waiter *waiter
-	// The job takes limit if it can, and as little as shortest. Either may be -1.
-	limit, shortest int64
-}
-
-// attemptOf returns a job's attempt, or what keeps it waiting however free the nodes are.
-func (p *pass) attemptOf(l *lane, w *waiter) (*attempt, *flaw) {
-	c, sh := l.class, p.shapeOfLane(l)
-	p.refresh(l.terms, p.now)
-	if f := p.obstacle(sh, l.terms, &c.wishes); f != nil {
-		return nil, f
-	}
-	if f := p.outage(sh); f != nil {
-		return nil, f
-	}
-	a := p.attemptAt(l, w, p.now)
-	if f := a.untimely(&c.wishes); f != nil {
-		return nil, f
-	}
-	return a, p.limited(w.job, sh.partition, nil, a.limit)
-}
-
-// attemptAt is a job's attempt at a time, cut to its deadline and its reservation.
-func (p *pass) attemptAt(l *lane, w *waiter, t int64) *attempt {
-	c := l.class
-	a := &attempt{waiter: w, limit: l.terms.timeLimit(&c.wishes)}
-	a.query = query{shape: p.shapeOfLane(l), now: p.now, uid: w.job.Owner.GetUid(), own: p.windowNamed(c.reservation), among: p.among}
-	if c.deadline > t && (c.timeMin > 0 || c.limit == 0) {
-		a.limit = shorter(a.limit, c.deadline-t)
-	}
-	if a.own != nil && !a.own.Flex {
-		if at := a.own.at(t); at.end != never && at.end > t {
-			a.limit = shorter(a.limit, at.end-max(t, at.start))
-		}
-		a.among = p.usable
-	}
-	a.shortest, a.span = shorter(a.limit, c.timeMin), spanFrom(t, a.limit)
-	return a
-}
-
-// limited asks the account book whether a job may start.
-func (p *pass) limited(j *api.Job, part *partition, a *api.Allocation, limit int64) *flaw {
-	block := p.limits.Check(j, part.Name, a, limit)
-	if block == nil {
-		return nil
-	}
-	p.memo.wake = min(p.memo.wake, p.now+minute) // usage decays
-	return &flaw{reason: block.Reason, cause: block.Cause}
-}
-
-// fit finds a place for a job now that delays no promise, and sets its time limit to suit.
-func (p *pass) fit(a *attempt) *placement {
-	if a.fewestCPUs > p.idleCPUs {
-		return nil
-	}
-	at := func(limit int64) *placement {
-		a.span = spanFrom(p.now, limit)
-		return p.choose(&a.query)
-	}
-	place := at(a.shortest)
-	// Promises are worked out only when there is a job that might delay them.
-	if place != nil && p.active < len(p.blocked) && p.cfg.Scheduling.GetBackfill() {
-		p.promiseAll()
-		place = at(a.shortest)
-	}
-	if place == nil || a.shortest == a.limit {
-		return place
-	}
-	if place = at(a.limit); place == nil {
-		spare := int((shorter(a.limit, openEnded) - a.shortest) / minute)
-		a.limit = a.shortest + minute*int64(sort.Search(spare, func(n int) bool { return at(a.shortest+minute*int64(n+1)) == nil }))
-		place = at(a.limit)
-	}
-	return place
-}
-
-// start starts a job if it fits. It also returns any limit that its allocation would break.
-func (p *pass) start(a *attempt, priority uint32) (bool, *flaw) {
-	start, f := p.tryStart(a, priority)
-	if start == nil {
-		return false, f
-	}
-	p.commit(a.waiter, start)
-	return true, nil
-}
-
-// tryStart holds a job's allocation on the nodes, without yet adding it to the plan.
-func (p *pass) tryStart(a *attempt, priority uint32) (*api.Start, *flaw) {
-	place := p.fit(a)
-	if place == nil {
-		return nil, nil
-	}
-	j, allocation := a.waiter.job, p.allocate(&a.query, place)
-	if f := p.limited(j, a.partition, allocation, a.limit); f != nil {
-		return nil, f
-	}
-	allocation.Backfilled = a.partition.head != 0
-	r := &run{job: j, allocation: allocation, due: p.now + shorter(a.limit, openEnded), born: p.memo.pass}
-	if a.limit > 0 {
-		r.due = p.now + a.limit
-	}
-	p.occupy(r)
-	p.started = append(p.started, r)
-	return &api.Start{JobId: j.Id, Revision: j.Revision, Allocation: allocation, TimeLimit: a.limit, Priority: priority}, nil
-}
-
-func (p *pass) commit(w *waiter, start *api.Start) {
-	p.limits.Start(w.job, start.Allocation, start.TimeLimit)
-	p.plan.Starts = append(p.plan.Starts, start)
-	w.room--
-	p.spent = append(p.spent, w)
-}
-
-// considerGang starts all the parts of a heterogeneous job, or none.
-func (p *pass) considerGang(c cursor) {
-	gang := p.gangs[c.waiter().job.Component.LeaderId]
-	if slices.ContainsFunc(gang, func(w *waiter) bool { return w == nil || len(w.class.lanes) == 0 }) {
-		p.rule(c.lane, &flaw{reason: job.ReasonDependency, cause: "another part of the job cannot start yet"}, true, 0)
-		return
-	}
-	p.examined++
-	var attempts []*attempt
-	for _, w := range gang {
-		a, f := p.attemptOf(&w.class.lanes[0], w)
-		if f != nil {
-			p.rule(c.lane, f, true, 0)
-			return
-		}
-		attempts = append(attempts, a)
-	}
-	if p.cfg.Scheduling.GetBackfill() {
-		p.promiseAll() // before any part holds nodes that it may give back
-	}
-	mark := len(p.started)
-	var starts []*api.Start
-	for _, a := range attempts {
-		start, f := p.tryStart(a, c.rank.priority)
-		if start != nil {
-			starts = append(starts, start)
-			continue
-		}
-		for _, r := range p.started[mark:] {
-			p.release(r)
-		}
-		if p.started = p.started[:mark]; f != nil {
-			p.rule(c.lane, f, true, 0)
-		} else {
-			p.wait(c, attempts[0], p.reserves(c.lane))
-		}
-		return
-	}
-	for i, start := range starts {
-		p.commit(gang[i], start)
-	}
-}
-
-func (p *pass) preempts() bool { return false }

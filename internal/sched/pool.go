@@ -55,8 +55,9 @@ func spanFrom(t, limit int64) span {
 type pool struct {
 	total, free amounts
 	// holds are in order of when they are due.
-	holds  []*hold
-	claims []*claim
+	holds []*hold
+	// edges are the starts and ends of the claims, in order, with ends first.
+	edges []edge
 	// after lists what is free once the first 0, 1, 2... holds have ended. It is empty when out of date.
 	after []int64
 	// tightened is the last pass during or after which something was taken.
@@ -80,6 +81,20 @@ type claim struct {
 	pool    *pool
 	span    span
 	amounts amounts
+}
+
+type edge struct {
+	*claim
+	at int64
+	// sign is 1 at a claim's start and -1 at its end.
+	sign int64
+}
+
+func (p *pool) stake(c *claim) {
+	for _, e := range [...]edge{{c, c.span.start, 1}, {c, c.span.end, -1}} {
+		i := sort.Search(len(p.edges), func(i int) bool { return p.edges[i].at > e.at || p.edges[i].at == e.at && p.edges[i].sign > e.sign })
+		p.edges = slices.Insert(p.edges, i, e)
+	}
 }
 
 func newPool(total amounts) pool { return pool{total: total, free: slices.Clone(total)} }
@@ -130,29 +145,38 @@ func (p *pool) freeAt(t, now int64) amounts {
 // available is what is neither held nor claimed at any time in a span. It is written over out.
 func (p *pool) available(out amounts, during span, now int64) amounts {
 	out = append(out[:0], p.freeAt(during.start, now)...)
-	for _, c := range p.claims {
-		if c.promise.active && c.span.has(during.start) {
-			out.subtract(c.amounts)
-		}
+	if len(p.edges) == 0 {
+		return out
 	}
-	// What is free falls only where a claim begins.
-	for _, c := range p.claims {
-		if t := c.span.start; c.promise.active && t > during.start && t < during.end {
-			for i, n := range p.freeAt(t, now) {
-				out[i] = min(out[i], n-p.claimedAt(t, i))
+	var buffer [8]int64
+	claimed := append(buffer[:0], out...)
+	clear(claimed)
+	started := false
+	for _, e := range p.edges {
+		if e.at >= during.end {
+			break
+		}
+		if !e.promise.active {
+			continue
+		}
+		if e.at > during.start && !started {
+			out.subtract(claimed)
+			started = true
+		}
+		for i, n := range e.amounts {
+			claimed[i] += e.sign * n
+		}
+		// What is free falls only where a claim begins.
+		if started && e.sign > 0 {
+			for i, n := range p.freeAt(e.at, now) {
+				out[i] = min(out[i], n-claimed[i])
 			}
 		}
 	}
-	return out
-}
-
-func (p *pool) claimedAt(t int64, resource int) (n int64) {
-	for _, c := range p.claims {
-		if c.promise.active && c.span.has(t) {
-			n += c.amounts[resource]
-		}
+	if !started {
+		out.subtract(claimed)
 	}
-	return n
+	return out
 }
 
 // nextGain is the first time after t at which a hold or a claim ends.
@@ -161,9 +185,9 @@ func (p *pool) nextGain(t int64) int64 {
 	if i := p.dueBy(t); i < len(p.holds) {
 		next = p.holds[i].run.due
 	}
-	for _, c := range p.claims {
-		if c.promise.active && c.span.end > t {
-			next = min(next, c.span.end)
+	for _, e := range p.edges {
+		if e.at > t && e.sign < 0 && e.promise.active {
+			return min(next, e.at)
 		}
 	}
 	return next

@@ -11,7 +11,8 @@ import (
 // topPriority is what priority/basic counts down from, as Slurm's does.
 const topPriority = 0xfffeffff
 
-// A rank is a job's place in the queue: by tier, then priority, then id.
+// A rank is a job's place in the queue: by tier, then priority, then id. The tier puts first
+// a job whose QOS preempts, then one with a reservation, then one in a partition of a higher tier.
 type rank struct {
 	tier, priority, id uint32
 	// position tells apart the partitions of one job.
@@ -35,26 +36,34 @@ type size struct {
 	cpus, nodes int32
 	// tres is the sum under PriorityWeightTRES.
 	tres float32
+	// cost is priority/adaptive's, as of so many of the user's lessons.
+	cost    float32
+	lessons uint32
 }
 
 func (s *Scheduler) sizeOf(r *api.Resources) size {
 	z := size{cpus: int32(min(job.MinCPUs(r), plenty)), nodes: int32(min(job.MinNodes(r), plenty))}
-	if weights := s.cfg.Priority.GetWeightTres(); len(weights) > 0 {
-		asked := job.Requested(r)
-		for _, w := range weights {
-			z.tres += float32(w.Weight * min(1, float64(asked.Get(w.Tres))/float64(max(1, s.total.Get(w.Tres)))))
-		}
+	for _, part := range s.tresFactors(r) {
+		z.tres += float32(part.Weight)
 	}
 	return z
 }
 
-// Factors are the weighted parts of a priority, as sprio shows them.
-type Factors struct {
-	Age, Association, FairShare, JobSize, Partition, QOS, Tres float64
+func (s *Scheduler) tresFactors(r *api.Resources) (parts []*api.Weight) {
+	for _, w := range s.cfg.Priority.GetWeightTres() {
+		fraction := float64(job.Requested(r).Get(w.Tres)) / float64(max(1, s.total.Get(w.Tres)))
+		parts = append(parts, &api.Weight{Tres: w.Tres, Weight: w.Weight * min(1, fraction)})
+	}
+	return parts
 }
 
-func (f Factors) sum() float64 {
-	return f.Age + f.Association + f.FairShare + f.JobSize + f.Partition + f.QOS + f.Tres
+// factors are the weighted parts of a priority.
+type factors struct {
+	age, association, fairShare, jobSize, partition, qos, tres float64
+}
+
+func (f factors) sum() float64 {
+	return f.age + f.association + f.fairShare + f.jobSize + f.partition + f.qos + f.tres
 }
 
 // A candidate is all that a priority depends on.
@@ -69,9 +78,13 @@ type candidate struct {
 func (s *Scheduler) rankOf(l *lane, w *waiter, now int64) rank {
 	s.refresh(l.terms, now)
 	c := candidate{l.terms, &l.class.wishes, l.size, w.id, w.since}
-	r := rank{tier: l.terms.partition.PriorityTier, priority: s.priorityOf(c, now), id: w.id, position: l.terms.position}
+	if s.adaptive() && l.size.lessons != c.user.lessons {
+		l.size.cost, l.size.lessons = float32(s.cost(c)), c.user.lessons
+		c.size = l.size
+	}
+	r := rank{tier: l.terms.preemptDepth<<17 | min(l.terms.partition.PriorityTier, 1<<16-1), priority: s.priorityOf(c, now), id: w.id, position: l.terms.position}
 	if l.class.reservation != "" {
-		r.tier += 1 << 16 // above any partition's
+		r.tier |= 1 << 16
 	}
 	return r
 }
@@ -89,28 +102,28 @@ func (s *Scheduler) priorityOf(c candidate, now int64) uint32 {
 	return uint32(max(1, min(math.MaxUint32-2, sum-float64(c.nice))))
 }
 
-func (s *Scheduler) factorsOf(c candidate, now int64) (f Factors) {
+func (s *Scheduler) factorsOf(c candidate, now int64) (f factors) {
 	w := s.cfg.Priority
 	if w.GetType() == api.PriorityType_PRIORITY_BASIC {
 		return f
 	}
 	waited := max(0, now-c.since)
-	f.Association, f.QOS = float64(w.WeightAssociation)*c.association, float64(w.WeightQos)*c.qos
-	f.Partition, f.Tres = float64(w.WeightPartition)*c.partition.factor, float64(c.size.tres)
+	f.association, f.qos = float64(w.WeightAssociation)*c.association, float64(w.WeightQos)*c.qos
+	f.partition, f.tres = float64(w.WeightPartition)*c.partition.factor, float64(c.size.tres)
 	if w.Type == api.PriorityType_PRIORITY_ADAPTIVE {
 		s.adapt(&f, c, waited)
 		return f
 	}
 	if w.MaxAge > 0 {
-		f.Age = float64(w.WeightAge) * min(1, float64(waited)/float64(w.MaxAge))
+		f.age = float64(w.WeightAge) * min(1, float64(waited)/float64(w.MaxAge))
 	}
-	f.FairShare = float64(w.WeightFairShare) * c.fairShare
+	f.fairShare = float64(w.WeightFairShare) * c.fairShare
 	if w.WeightJobSize > 0 {
-		part := min(1, (float64(c.size.cpus)/float64(max(1, s.total.Get(job.TresCPU)))+float64(c.size.nodes)/float64(len(s.hosts)))/2)
+		part := min(1, (s.fraction(int64(c.size.cpus))+float64(c.size.nodes)/float64(len(s.hosts)))/2)
 		if w.FavorSmall {
 			part = 1 - part
 		}
-		f.JobSize = float64(w.WeightJobSize) * part
+		f.jobSize = float64(w.WeightJobSize) * part
 	}
 	return f
 }

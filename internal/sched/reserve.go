@@ -32,7 +32,7 @@ func (m *memo) dropPromises(from int) {
 
 func (r *promise) unclaim() {
 	for _, c := range r.claims {
-		c.pool.claims = slices.DeleteFunc(c.pool.claims, func(c *claim) bool { return c.promise == r })
+		c.pool.edges = slices.DeleteFunc(c.pool.edges, func(e edge) bool { return e.promise == r })
 	}
 	r.claims, r.nodes = nil, nil
 }
@@ -137,13 +137,9 @@ func (p *pass) claim(r *promise, a *attempt, place *placement) {
 		claims = append(claims, claim{r, &p.licenses, during, a.licenses})
 	}
 	for i := range claims {
-		claims[i].pool.claims = append(claims[i].pool.claims, &claims[i])
+		claims[i].pool.stake(&claims[i])
 	}
-	if r.claims == nil {
-		r.claims = claims
-	} else {
-		r.claims = append(r.claims, claims...)
-	}
+	r.claims = append(r.claims, claims...)
 }
 
 // A gain is the next time at which a node may have more room. Its host is nil for licences.

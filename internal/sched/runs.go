@@ -21,37 +21,35 @@ type run struct {
 }
 
 // track follows a job that holds an allocation.
-func (s *Scheduler) track(j *api.Job) {
+func (s *Scheduler) track(j *api.Job, now int64) {
 	r := &run{job: j, allocation: j.Allocation, due: job.Due(j), born: s.memo.pass, suspended: j.State == api.JobState_SUSPENDED}
-	old := s.runs[j.Id]
-	if old != nil && !job.Active(j) {
-		r.suspended = old.suspended
-	}
 	if r.due == 0 || r.suspended {
 		r.due = j.StartTime + openEnded
 	}
-	switch {
+	switch old := s.runs[j.Id]; {
 	case old == nil:
 		s.memo.unseen--
-		s.counters.Starts++
-		if j.Allocation.Backfilled {
-			s.counters.Backfilled++
-		}
-	case old.allocation == r.allocation && old.due == r.due && old.suspended == r.suspended:
+	case old.allocation == r.allocation && old.due == r.due && old.suspended == r.suspended && old.job.PreemptTime == j.PreemptTime:
 		old.job = j
 		return
 	default:
-		s.forget(j.Id)
+		s.forget(j.Id, now)
+	}
+	if r.suspended && j.PreemptTime != 0 {
+		s.preempted[j.Id] = true
 	}
 	s.runs[j.Id] = r
 	s.occupy(r)
+	s.countSmall(r, 1, now)
 	s.memo.changed = true
 }
 
-func (s *Scheduler) forget(id uint32) {
+func (s *Scheduler) forget(id uint32, now int64) {
 	if r := s.runs[id]; r != nil {
 		delete(s.runs, id)
+		delete(s.preempted, id)
 		s.release(r)
+		s.countSmall(r, -1, now)
 		s.memo.released(r.born)
 	}
 }
@@ -143,11 +141,8 @@ func (s *Scheduler) take(held *hold) {
 		return
 	}
 	h.take(held, s.memo.pass)
-	h.shared = h.shared || !h.freeCPUs.Contains(held.cpus)
-	clearBits(h.freeCPUs, held.cpus)
-	for i, units := range held.devices {
-		clearBits(h.freeDevices[i], units)
-	}
+	h.shared = h.shared || !h.unitsFree(held)
+	h.mark(held, clearBits)
 	s.tally(held, -1)
 }
 
@@ -158,17 +153,31 @@ func (s *Scheduler) give(held *hold) {
 		return
 	}
 	h.give(held)
-	setBits(h.freeCPUs, held.cpus)
+	h.mark(held, setBits)
 	if h.shared {
 		for _, other := range h.holds {
-			clearBits(h.freeCPUs, other.cpus)
+			h.mark(other, clearBits)
 		}
 		h.shared = len(h.holds) > 1
 	}
-	for i, units := range held.devices {
-		setBits(h.freeDevices[i], units)
-	}
 	s.tally(held, 1)
+}
+
+// mark changes a hold's CPUs and devices in the node's free sets.
+func (h *host) mark(held *hold, change func(s, t cpuset.Set)) {
+	change(h.freeCPUs, held.cpus)
+	for i, units := range held.devices {
+		change(h.freeDevices[i], units)
+	}
+}
+
+func (h *host) unitsFree(held *hold) bool {
+	for i, units := range held.devices {
+		if !h.freeDevices[i].Contains(units) {
+			return false
+		}
+	}
+	return h.freeCPUs.Contains(held.cpus)
 }
 
 // tally keeps the indexes up to date after a hold was taken (-1) or given back (1).
@@ -210,12 +219,7 @@ func (s *Scheduler) isFree(held *hold) bool {
 	if h == nil {
 		return s.licenses.free.covers(held.amounts)
 	}
-	for i, units := range held.devices {
-		if !h.freeDevices[i].Contains(units) {
-			return false
-		}
-	}
-	return h.free.covers(held.amounts) && h.freeCPUs.Contains(held.cpus)
+	return h.free.covers(held.amounts) && h.unitsFree(held)
 }
 
 // Fits reports whether a planned start still holds. Every replica gives the same answer.

@@ -38,26 +38,19 @@ type Scheduler struct {
 
 	machine
 	queue
-	windows  []*window
-	runs     map[uint32]*run
-	learnt   *predictor
-	memo     memo
-	scratch  scratch
-	counters Counters
-}
-
-// Counters say how much work the scheduler has done.
-type Counters struct {
-	Passes, Starts, Backfilled, Preemptions uint64
-	// Examined is how many classes the last pass had to test afresh.
-	Examined int
-	// Waiting, Classes and Reserved describe the queue as it is now.
-	Waiting, Classes, Reserved int
+	windows []*window
+	runs    map[uint32]*run
+	// preempted has the jobs that a preemption suspended.
+	preempted map[uint32]bool
+	users     map[uint32]*user
+	memo      memo
+	scratch   scratch
+	examined  int
 }
 
 // New returns a scheduler whose nodes are all out of service, with no jobs.
 func New(cfg *api.Config, book *account.Book) *Scheduler {
-	s := &Scheduler{cfg: cfg, book: book, runs: map[uint32]*run{}, learnt: newPredictor()}
+	s := &Scheduler{cfg: cfg, book: book, runs: map[uint32]*run{}, preempted: map[uint32]bool{}, users: map[uint32]*user{}}
 	s.machine.build(cfg)
 	s.queue.init()
 	s.memo.loosen()
@@ -71,7 +64,7 @@ func (s *Scheduler) Observe(old, j *api.Job, now int64) {
 	if j == nil {
 		if old != nil {
 			s.withdraw(old.Id)
-			s.forget(old.Id)
+			s.forget(old.Id, now)
 		}
 		return
 	}
@@ -84,9 +77,9 @@ func (s *Scheduler) Observe(old, j *api.Job, now int64) {
 		s.learn(j, now)
 	}
 	if job.Allocated(j) && j.Allocation != nil {
-		s.track(j)
+		s.track(j, now)
 	} else {
-		s.forget(j.Id)
+		s.forget(j.Id, now)
 	}
 }
 
@@ -98,22 +91,18 @@ func (s *Scheduler) Plan(now int64) (plan *api.Plan, wake int64) {
 	p := s.begin(now)
 	p.walk()
 	p.end()
-	s.counters.Passes++
-	s.counters.Examined = p.examined
-	s.counters.Preemptions += uint64(len(p.plan.Preemptions))
+	s.examined = p.tested
 	if s.memo.wake == never {
 		return p.plan, 0
 	}
 	return p.plan, s.memo.wake
 }
 
-// Counters returns the totals so far.
-func (s *Scheduler) Counters() Counters {
+// Diagnose fills in the figures that describe the queue.
+func (s *Scheduler) Diagnose(d *api.Diagnostics) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	c := s.counters
-	c.Waiting, c.Classes, c.Reserved = len(s.waiters), len(s.classes), len(s.memo.promises)
-	return c
+	d.Offered, d.Classes, d.Examined, d.Reserved = int64(len(s.waiters)), int64(len(s.classes)), int64(s.examined), int64(len(s.memo.promises))
 }
 
 func ceilDiv[N int | int64](a, b N) N { return (a + b - 1) / b }

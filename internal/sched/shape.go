@@ -226,11 +226,7 @@ func (s *Scheduler) lookUp(list string) ([]int, *fault.Error) {
 	for i, name := range names {
 		h := s.byName[name]
 		if h == nil {
-			known := make([]string, len(s.hosts))
-			for i, h := range s.hosts {
-				known[i] = h.spec.Name
-			}
-			return nil, fault.Unknown(fault.InvalidNode, "node", name, known)
+			return nil, fault.Unknown(fault.InvalidNode, "node", name, s.names())
 		}
 		positions[i] = h.index
 	}

@@ -2,14 +2,22 @@ package sched
 
 import (
 	"cmp"
+	"iter"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
-// forecastDepth is how many jobs ahead a forecast allows for.
-const forecastDepth = 256
+// forecastDepth is how many jobs beyond the promised ones a forecast allows for. Each costs a sweep of the nodes.
+func (s *Scheduler) forecastDepth(most int) int { return min(most, most*64/max(1, len(s.hosts))) }
+
+// A listing forecasts fewer jobs than a question about one job does.
+const (
+	listingForecasts = 32
+	singleForecasts  = 128
+)
 
 // Standing is where a waiting job stands.
 type Standing struct {
@@ -41,6 +49,15 @@ func (s *Scheduler) Standings(now int64) *Standings {
 	return &Standings{s: s, now: now, reserved: s.memo.reserved}
 }
 
+// foresee reserves starts for the blocked jobs, and then for the hopeful ones until the result is called.
+func (p *pass) foresee() (undo func()) {
+	p.promiseAll()
+	firm := p.active
+	p.blocked = append(p.blocked, p.hopeful...)
+	p.promiseAll()
+	return func() { p.active = firm }
+}
+
 func (s *Scheduler) explainAll(now int64) {
 	for _, payer := range s.payers {
 		for i := range payer.terms {
@@ -48,10 +65,10 @@ func (s *Scheduler) explainAll(now int64) {
 		}
 	}
 	p := s.begin(now)
-	p.explain = true
+	p.explain, p.forecasts = true, s.forecastDepth(listingForecasts)
 	p.walk()
-	p.promiseAll()
-	p.end()
+	defer p.end()
+	defer p.foresee()()
 	reserved := map[uint32]Standing{}
 	for _, start := range p.plan.Starts {
 		reserved[start.JobId] = Standing{Start: now, Nodes: start.Allocation.Nodes}
@@ -83,7 +100,7 @@ func (v *Standings) Of(j *api.Job) Standing {
 }
 
 // candidaciesOf yields a job once for each of its partitions. It changes nothing.
-func (s *Scheduler) candidaciesOf(j *api.Job, now int64) func(func(candidate) bool) {
+func (s *Scheduler) candidaciesOf(j *api.Job, now int64) iter.Seq[candidate] {
 	return func(yield func(candidate) bool) {
 		if w := s.waiters[j.Id]; w != nil {
 			for i := range w.class.lanes {
@@ -106,10 +123,10 @@ func (s *Scheduler) candidaciesOf(j *api.Job, now int64) func(func(candidate) bo
 func (s *Scheduler) reasonOf(w *waiter) (reason, cause string) {
 	if part := w.job.Component; part != nil && len(s.gangs[part.LeaderId]) > 0 {
 		if w = s.gangs[part.LeaderId][0]; w == nil {
-			return job.ReasonDependency, "another part of the job cannot start yet"
+			return job.ReasonDependency, partWaits
 		}
 	}
-	reason, cause = reasonPartitionConfig, "none of its partitions exists any more"
+	reason, cause = reasonPartitionConfig, noPartition
 	for i := len(w.class.lanes) - 1; i >= 0; i-- {
 		switch l := &w.class.lanes[i]; {
 		case l.verdict.flaw == nil && l.terms.partition.head == w.id:
@@ -123,95 +140,31 @@ func (s *Scheduler) reasonOf(w *waiter) (reason, cause string) {
 	return reason, cause
 }
 
-// Forecast says where and when a job would start if it were submitted now. It leaves the queue as it was.
-func (s *Scheduler) Forecast(j *api.Job, now int64) (*api.Start, int64, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, err := s.admit(j, now); err != nil {
-		return nil, 0, err
+// Priorities returns a waiting job's priority in each of its partitions.
+func (v *Standings) Priorities(j *api.Job) (list []*api.JobPriority) {
+	s := v.s
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for c := range s.candidaciesOf(j, v.now) {
+		f := s.factorsOf(c, v.now)
+		list = append(list, &api.JobPriority{
+			JobId: j.Id, Partition: c.partition.Name, User: j.Owner.GetUser(), Account: j.Queueing.Account, Qos: j.Queueing.Qos,
+			Nice: c.nice, Priority: s.priorityOf(c, v.now),
+			Factors: &api.Factors{
+				Age: f.age, Association: f.association, FairShare: f.fairShare, JobSize: f.jobSize,
+				Partition: f.partition, Qos: f.qos, Tres: s.tresFactors(j.Resources),
+			},
+		})
 	}
-	trial := job.Copy(j)
-	trial.Id, trial.Component, trial.EligibleTime = cmp.Or(j.Id, topPriority), nil, now
-	o := s.outlookOf(trial, now, forecastDepth)
-	if o.start == nil {
-		return nil, 0, fault.Hintf(cmp.Or(o.flaw.kind(), fault.NodesBusy), "%s", o.flaw.text())
-	}
-	o.start.JobId = j.Id
-	return o.start, o.at, nil
+	return list
 }
 
-func (f *flaw) kind() fault.Kind {
-	if f.err == nil {
-		return ""
+// Weights returns the weights of the factors, with those that priority/adaptive sets by itself.
+func Weights(policy *api.PriorityPolicy) *api.PriorityPolicy {
+	if policy.GetType() != api.PriorityType_PRIORITY_ADAPTIVE {
+		return policy
 	}
-	return f.err.Kind
-}
-
-// An outlook is what the scheduler would do with one job.
-type outlook struct {
-	// start is nil if flaw says that no time can be found.
-	start *api.Start
-	at    int64
-	flaw  *flaw
-	// ahead are the first of the jobs that wait before it.
-	ahead []*waiter
-}
-
-// outlookOf tries a record in the place of any that is offered under its id, behind up to depth promises.
-func (s *Scheduler) outlookOf(j *api.Job, now int64, depth int) (best outlook) {
-	if w := s.waiters[j.Id]; w != nil {
-		defer s.offer(w.job, int(w.room))
-	} else {
-		defer s.withdraw(j.Id)
-	}
-	s.offer(j, 1)
-	w := s.waiters[j.Id]
-	best.flaw = &flaw{cause: "none of its partitions exists any more"}
-	for i := range w.class.lanes {
-		o := s.outlookIn(&w.class.lanes[i], w, now, depth)
-		if i == 0 || o.start != nil && (best.start == nil || o.at < best.at) {
-			best = o
-		}
-	}
-	return best
-}
-
-func (s *Scheduler) outlookIn(l *lane, w *waiter, now int64, depth int) (o outlook) {
-	p := s.begin(now)
-	defer p.end()
-	p.until = w
-	p.walk()
-	for _, c := range p.blocked {
-		o.ahead = append(o.ahead, c.waiter())
-	}
-	begin := max(now, w.job.Queueing.GetBegin())
-	a, f := p.attemptOf(l, w)
-	if a == nil && f.reason != reasonReservation {
-		o.flaw = f
-		return o
-	}
-	if f == nil && begin == now {
-		if o.start, f = p.tryStart(a, l.rank.priority); o.start != nil {
-			o.at = now
-			return o
-		}
-	}
-	if o.flaw = f; depth == 0 {
-		return o
-	}
-	if depth > p.depth && len(p.blocked) >= p.depth {
-		p.end()
-		*p = *s.begin(now)
-		p.until, p.depth = w, depth
-		p.walk()
-	}
-	p.promiseAll()
-	a = p.attemptAt(l, w, max(begin, now+1))
-	a.among = s.usable
-	if place := s.earliest(a); place != nil {
-		o.start, o.at = &api.Start{JobId: w.id, Allocation: s.allocate(&a.query, place), TimeLimit: a.limit, Priority: l.rank.priority}, a.start
-	} else if o.flaw == nil {
-		o.flaw = &flaw{cause: "reservations leave no gap that is long enough for it"}
-	}
-	return o
+	policy = proto.CloneOf(policy)
+	policy.WeightAge, policy.WeightJobSize, policy.WeightFairShare = penalty*pointsPerCost, penalty*pointsPerCost, 2*penalty*pointsPerCost
+	return policy
 }

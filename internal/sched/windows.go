@@ -68,13 +68,13 @@ func Occurrence(r *api.Reservation, t int64) (start, end int64) {
 		return start, end
 	}
 	shift := ((t-end)/period + 1) * period
-	for r.Recurrence == api.Recurrence_WEEKDAY && onWeekend(start+shift) || r.Recurrence == api.Recurrence_WEEKEND && !onWeekend(start+shift) {
+	for r.Recurrence == api.Recurrence_WEEKDAY && onWeekend(start+shift+r.UtcOffset) || r.Recurrence == api.Recurrence_WEEKEND && !onWeekend(start+shift+r.UtcOffset) {
 		shift += day
 	}
 	return start + shift, end + shift
 }
 
-// onWeekend goes by UTC, on which all replicas agree. Day 0 was a Thursday.
+// onWeekend counts from day 0, which was a Thursday.
 func onWeekend(t int64) bool { return (t/day+3)%7 >= 5 }
 
 func (w *window) at(t int64) span {
