@@ -27,6 +27,7 @@ type machine struct {
 	idleCPUs     int64
 	// total is all that is configured.
 	total     job.Tres
+	totalCPUs int64
 	reachable map[string]bool
 	// served lists the nodes of each keeper's host.
 	served map[string]cpuset.Set

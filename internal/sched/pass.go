@@ -75,8 +75,9 @@ type pass struct {
 	// blocked are the jobs that are due a promise. The first active have one in force, and the first kept had it before.
 	blocked      []cursor
 	active, kept int
-	// among has the usable nodes that strict order has not closed.
-	among cpuset.Set
+	// among has the usable nodes that strict order has not closed, and closed says that none is left.
+	closed bool
+	among  cpuset.Set
 	// parked are the jobs that a preemption suspended.
 	parked []*run
 	// hopeful are jobs that get a forecast but no promise. There is room for forecasts more.
@@ -147,7 +148,9 @@ func (p *pass) walk() {
 			p.memo.loosen() // the rest have not been looked at
 			return
 		}
-		p.consider(c)
+		if p.consider(c); p.closed && !p.explain && p.until == nil {
+			return
+		}
 	}
 }
 
@@ -250,6 +253,7 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 		part.head = cmp.Or(part.head, a.waiter.id)
 		if !p.cfg.Scheduling.GetBackfill() && p.among.Overlaps(part.nodes) && a.own == nil {
 			p.among = p.among.Minus(part.nodes)
+			p.closed = p.among.Empty() && len(p.windows) == 0
 		}
 	}
 	same := func(b cursor) bool { return b.waiter() == a.waiter }
