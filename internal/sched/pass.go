@@ -12,8 +12,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
-// maxStarts bounds a plan, so that one pass holds nothing else up for long.
-const maxStarts = 1000
+// MaxStarts bounds a plan, so that one pass holds nothing else up for long.
+const MaxStarts = 1000
 
 // memo is what one pass leaves for the next.
 type memo struct {
@@ -144,7 +144,7 @@ func (p *pass) walk() {
 			}
 			c, l.verdict = cursor{rank: l.rank, lane: l}, verdict{}
 		}
-		if c.waiter() == p.until || len(p.plan.Starts) >= maxStarts {
+		if c.waiter() == p.until || len(p.plan.Starts) >= MaxStarts {
 			p.memo.loosen() // the rest have not been looked at
 			return
 		}

@@ -1,0 +1,85 @@
+// Package sdiag shows what the controller and its scheduler have done.
+package sdiag
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+// Command is sdiag.
+var Command = &cli.Command{
+	Name: "sdiag", Slurm: true, Summary: "Show the scheduler's statistics.",
+	Details: "The counts begin when the controller takes the lead. Every pass of the scheduler also backfills.",
+	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Run:     run,
+}
+
+type options struct{ cluster string }
+
+func optionTable() []cli.Option[options] {
+	const noCalls = "Sluice keeps no table of remote calls"
+	return []cli.Option[options]{
+		{Spec: getopt.Spec{Long: "all", Short: 'a', Help: "show all statistics (the default)"}, Set: listing.Accept[options]},
+		{
+			Spec: getopt.Spec{Long: "cluster", Short: 'M', Aliases: []string{"clusters"}, Value: "NAME", Help: "this cluster's name"},
+			Set:  listing.Text(func(o *options) *string { return &o.cluster }),
+		},
+		{Spec: getopt.Spec{Long: "reset", Short: 'r', Absent: "the counts only rise; subtract two readings", Refused: true}},
+		{Spec: getopt.Spec{Long: "json", Value: "PARSER", Optional: true, Absent: "sdiag prints only text", Refused: true}},
+		{Spec: getopt.Spec{Long: "sort-by-id", Short: 'i', Absent: noCalls}},
+		{Spec: getopt.Spec{Long: "sort-by-time", Short: 't', Absent: noCalls}},
+		{Spec: getopt.Spec{Long: "sort-by-time2", Short: 'T', Absent: noCalls}},
+	}
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	o, cluster := &options{}, client.New()
+	operands, err := cli.Parse(c, optionTable(), o, getopt.Anywhere)
+	if err != nil {
+		return err
+	}
+	if len(operands) > 0 {
+		return fault.New(fault.Kind("Unrecognized option: " + operands[0]))
+	}
+	if err := listing.ConfirmCluster(ctx, cluster, o.cluster); err != nil {
+		return err
+	}
+	d, err := apiconnect.NewSchedulingClient(cluster.HTTP(), client.URL, cluster.Options()).GetDiagnostics(ctx, &api.GetDiagnosticsRequest{})
+	if err != nil {
+		return listing.Report(c, "slurm_get_statistics: ", err)
+	}
+	write(c.Out, d, time.Now().Unix())
+	return nil
+}
+
+func write(w io.Writer, d *api.Diagnostics, now int64) {
+	stamp := func(t int64) string { return fmt.Sprintf("%s (%d)", time.Unix(t, 0).Format("Mon Jan 02 15:04:05 2006"), t) }
+	stars := strings.Repeat("*", 55)
+	fmt.Fprintf(w, "%s\nsdiag output at %s\nData since      %s\n%[1]s\n", stars, stamp(now), stamp(d.Since))
+	fmt.Fprintf(w, "Jobs submitted: %d\nJobs started:   %d\nJobs completed: %d\nJobs canceled:  %d\nJobs failed:    %d\n\n",
+		d.Submitted, d.Started, d.Completed, d.Cancelled, d.Failed)
+	fmt.Fprintf(w, "Job states ts:  %s\nJobs pending:   %d\nJobs running:   %d\n\n", stamp(now), d.Pending, d.Running)
+	fmt.Fprintln(w, "Main schedule statistics (microseconds):")
+	writeTiming(w, "cycle", d.Passes)
+	fmt.Fprintf(w, "\tCycles per minute: %d\n\tLast queue length: %d\n\tJob classes: %d\n\tClasses tested in last cycle: %d\n\n",
+		60*d.Passes.GetCount()/max(60, now-d.Since), d.Offered, d.Classes, d.Examined)
+	fmt.Fprintf(w, "Backfilling stats\n\tTotal backfilled jobs (since last slurm start): %d\n\tReserved starts: %d\n\n", d.Backfilled, d.Reserved)
+	fmt.Fprintln(w, "Log statistics (microseconds):")
+	writeTiming(w, "commit", d.Commits)
+}
+
+func writeTiming(w io.Writer, noun string, t *api.Timing) {
+	fmt.Fprintf(w, "\tLast %[1]s:   %[2]d\n\tMax %[1]s:    %[3]d\n\tTotal %[1]ss: %[4]d\n\tMean %[1]s:   %[5]d\n",
+		noun, t.GetLast(), t.GetMax(), t.GetCount(), t.GetTotal()/max(1, t.GetCount()))
+}
