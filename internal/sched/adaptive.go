@@ -154,8 +154,8 @@ func (s *Scheduler) adapt(f *factors, c candidate, waited int64) {
 // penalise works out what a payer's account and user add to the cost of their jobs.
 func (s *Scheduler) penalise(t *terms, now int64) {
 	t.overuse = 0
-	if over := s.book.Overuse(t.who, t.partition.Name, now); over > 1 {
-		t.overuse = min(penalty, overuseWeight*math.Log(over))
+	if len(s.book.Directory().Accounts) > 1 {
+		t.overuse = min(penalty, overuseWeight*math.Log(s.book.Overuse(t.who, t.partition.Name, now)))
 	}
 	t.flood = 0
 	if max(t.user.share, s.fraction(t.user.small)) > floodShare {

@@ -20,8 +20,8 @@ type attempt struct {
 
 // attemptOf returns a job's attempt, or what keeps it waiting however free the nodes are.
 func (p *pass) attemptOf(l *lane, w *waiter) (*attempt, *flaw) {
-	c, sh := l.class, p.shapeOfLane(l)
 	p.refresh(l.terms, p.now)
+	c, sh := l.class, p.shapeOfLane(l)
 	if f := p.obstacle(sh, l.terms, &c.wishes); f != nil {
 		return nil, f
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/cpuset"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/units"
@@ -112,7 +111,7 @@ func (s *Scheduler) flawOf(sh *shape) *flaw {
 	}
 	thrifty := *sh
 	thrifty.greedy = false
-	place := s.choose(&query{shape: &thrifty, among: cpuset.Range(0, len(s.hosts)), idle: true})
+	place := s.choose(&query{shape: &thrifty, among: s.everywhere, idle: true})
 	if place == nil {
 		return &flaw{reason: reasonBadConstraints, err: s.misfit(sh), severity: impossible}
 	}

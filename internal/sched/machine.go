@@ -23,8 +23,8 @@ type machine struct {
 	licenses   pool
 	licensed   []*api.Count
 	// open has the nodes with a free CPU, and usable those that take jobs.
-	open, usable cpuset.Set
-	idleCPUs     int64
+	everywhere, open, usable cpuset.Set
+	idleCPUs                 int64
 	// total is all that is configured.
 	total     job.Tres
 	totalCPUs int64
@@ -100,6 +100,7 @@ func (m *machine) build(cfg *api.Config) {
 	m.byName, m.partitions = map[string]*host{}, map[string]*partition{}
 	m.reachable, m.served = map[string]bool{}, map[string]cpuset.Set{}
 	m.open, m.usable = make(cpuset.Set, ceilDiv(len(specs), 64)), make(cpuset.Set, ceilDiv(len(specs), 64))
+	m.everywhere = cpuset.Range(0, len(specs))
 	for i, spec := range specs {
 		h := &host{index: i, record: &api.Node{Spec: spec}}
 		m.equip(h, spec)

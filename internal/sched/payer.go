@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // A payer is a user with an account, a QOS and a list of partitions.
@@ -29,6 +30,7 @@ type terms struct {
 
 	denial                      *flaw
 	wall                        int64
+	maxNodes, maxNodeCPUs       int64
 	preemptDepth                uint32
 	fairShare, qos, association float64
 	// user, overuse and flood serve priority/adaptive.
@@ -65,6 +67,8 @@ func (s *Scheduler) refresh(t *terms, now int64) {
 		t.version, t.asOf = version, now-1
 		t.denial, t.wall = s.denial(t.partition, t.who.Queueing), s.book.WallLimit(t.who, name)
 		t.user, t.preemptDepth = s.userOf(t.who.Owner.GetUid()), s.preemptDepth(t.who.Queueing.GetQos(), maxPreemptDepth)
+		t.maxNodes = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES, job.TresNode)
+		t.maxNodeCPUs = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES_PER_NODE, job.TresCPU)
 		t.qos, t.association = s.book.QOSFactor(t.who), s.book.AssociationFactor(t.who, name)
 	}
 	if t.asOf != now {

@@ -84,7 +84,9 @@ type lane struct {
 	verdict verdict
 	class   *class
 	terms   *terms
+	// shape is as of a version of the account book.
 	shape   *shape
+	version uint64
 	size    size
 	// listed says that it is in order, and moved that it must be ranked again.
 	listed, moved bool
@@ -277,8 +279,8 @@ func (s *Scheduler) shapeIn(r *request, p *partition) *shape {
 }
 
 func (s *Scheduler) shapeOfLane(l *lane) *shape {
-	if l.shape == nil || l.shape.catalogue != s.catalogue {
-		l.shape = s.shapeIn(l.class.request, l.terms.partition)
+	if t := l.terms; l.shape == nil || l.shape.catalogue != s.catalogue || l.version != t.version {
+		l.shape, l.version = s.narrowed(s.shapeIn(l.class.request, t.partition), t.maxNodes, t.maxNodeCPUs), t.version
 	}
 	return l.shape
 }

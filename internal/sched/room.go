@@ -60,6 +60,9 @@ func (need gresNeed) matches(g gresKind) bool {
 // room is the most of the job that fits in what is free, or nothing if the least does not.
 // It uses free up. It is the inverse of demand.
 func (sh *shape) room(k *kind, free amounts) room {
+	if sh.maxCPUs > 0 {
+		free[cpuCount] = min(free[cpuCount], sh.maxCPUs)
+	}
 	if sh.whole && free[cpuCount] < k.capacity[cpuCount] {
 		return room{}
 	}

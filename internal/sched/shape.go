@@ -33,8 +33,10 @@ type shape struct {
 	least, most                     int
 	cpusPerTask, minCPUs, coreTasks int
 	memory                          int64
-	whole, guarded, countMemory     bool
-	gres                            []gresNeed
+	// maxCPUs, unless 0, is the most that the job may hold on a node.
+	maxCPUs                     int64
+	whole, guarded, countMemory bool
+	gres                        []gresNeed
 	// pooled is how many units the job needs in all, as with --gpus, and unitTasks the tasks that go with each.
 	pooled, unitTasks int
 	licenses          amounts
@@ -96,6 +98,23 @@ func (s *Scheduler) shapeOf(r *api.Resources, p *partition) *shape {
 		sh.fewestCPUs = int64(sh.minNodes)
 	}
 	return sh
+}
+
+// narrowed returns a shape that keeps within an account's limits on nodes and on CPUs per node, of which
+// 0 is none. If it then fits nowhere the shape stays as it is, and the account book gives the reason.
+func (s *Scheduler) narrowed(sh *shape, nodes, cpus int64) *shape {
+	if sh.flaw != nil || cpus <= 0 && (nodes <= 0 || int64(sh.maxNodes) <= nodes) {
+		return sh
+	}
+	narrow := *sh
+	narrow.maxCPUs, narrow.largest, narrow.service = cpus, room{}, s.service-1
+	if nodes > 0 {
+		narrow.maxNodes = int(min(int64(sh.maxNodes), nodes))
+	}
+	if narrow.findSuitable(); s.choose(&query{shape: &narrow, among: s.everywhere, idle: true}) == nil {
+		return sh
+	}
+	return &narrow
 }
 
 func count[N uint32 | uint64](n N) int { return int(min(n, plenty)) }
@@ -234,7 +253,7 @@ func (s *Scheduler) lookUp(list string) ([]int, *fault.Error) {
 }
 
 func (s *Scheduler) readFeatures(sh *shape) *fault.Error {
-	all := sh.catalogue.shared(cpuset.Range(0, len(s.hosts)))
+	all := s.everywhere
 	must, err := parseConstraint(sh.Constraint, sh.catalogue.features, all)
 	if err != nil {
 		return err
