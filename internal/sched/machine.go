@@ -72,6 +72,8 @@ type partition struct {
 	nodes cpuset.Set
 	// network is nil if any nodes are as near as any others.
 	network *topology.Network
+	// mostCPUs is what its largest node has, as of the catalogue.
+	mostCPUs int
 	// factor is PriorityJobFactor over the highest.
 	factor float64
 	// head is the job that waits for resources, as of the last pass.
@@ -224,6 +226,14 @@ func (m *machine) catalogued() *catalogue {
 	}
 	for _, weight := range slices.Sorted(maps.Keys(weights)) {
 		c.tiers = append(c.tiers, weights[weight])
+	}
+	for _, p := range m.partitions {
+		p.mostCPUs = 0
+		for _, g := range c.groups {
+			if g.nodes.Overlaps(p.nodes) {
+				p.mostCPUs = max(p.mostCPUs, int(g.capacity[cpuCount]))
+			}
+		}
 	}
 	m.catalogue = c
 	return c

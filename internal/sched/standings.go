@@ -26,6 +26,8 @@ type Standing struct {
 	Priority      uint32
 	// TimeLimit is the one that it would run under.
 	TimeLimit int64
+	// LeastNodes is how many of its partition's largest nodes its CPUs would fill, or the number that it asks for if that is more.
+	LeastNodes uint32
 	// Start and Nodes are its reserved start, if it has one.
 	Start int64
 	Nodes string
@@ -89,6 +91,9 @@ func (v *Standings) Of(j *api.Job) Standing {
 	standing := v.reserved[j.Id]
 	for c := range s.candidaciesOf(j, v.now) {
 		standing.TimeLimit = cmp.Or(standing.TimeLimit, c.timeLimit(c.wishes))
+		each := max(1, count(j.Resources.GetCpusPerTask()))
+		least := max(int(c.size.nodes), ceilDiv(int(c.size.cpus), max(1, c.partition.mostCPUs/each)*each))
+		standing.LeastNodes = cmp.Or(standing.LeastNodes, uint32(min(least, cmp.Or(count(j.Resources.GetMaxNodes()), plenty))))
 		if j.Hold == api.Hold_NOT_HELD {
 			standing.Priority = max(standing.Priority, s.priorityOf(c, v.now))
 		}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -31,8 +32,6 @@ type options struct {
 	filter              *api.JobFilter
 	byID, norm, weights bool
 }
-
-var variables = []listing.Variable{{Name: "SPRIO_FORMAT", Option: "format"}}
 
 func optionTable() []cli.Option[options] {
 	table := []cli.Option[options]{
@@ -75,7 +74,7 @@ func (o *options) setUsers(list string) error {
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{filter: &api.JobFilter{}}
-	operands, err := listing.Parse(c, optionTable(), variables, o)
+	operands, err := listing.Parse(c, optionTable(), o)
 	if err == nil && o.byID && len(operands) > 0 {
 		err, operands = o.setJobs(operands[0]), operands[1:]
 	}
@@ -102,7 +101,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		fmt.Fprintln(c.Out, "Unable to find jobs matching user/id(s) specified")
 		return nil
 	}
-	o.Format = cmp.Or(o.Format, o.defaultFormat(head.weights))
+	o.Format = cmp.Or(o.Format, os.Getenv("SPRIO_FORMAT"), o.defaultFormat(head.weights))
 	layout, order, err := listing.Arrange(c, &o.Table, fields(), "job")
 	if err != nil {
 		return err
