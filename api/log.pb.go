@@ -1332,11 +1332,12 @@ func (x *RunState) GetEpoch() uint64 {
 }
 
 type StoredResult struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Uid           uint32                 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
-	Key           string                 `protobuf:"bytes,2,opt,name=key" json:"key,omitempty"`
-	Time          int64                  `protobuf:"varint,3,opt,name=time" json:"time,omitempty"`
-	Result        *Result                `protobuf:"bytes,4,opt,name=result" json:"result,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A digest of the user and their idempotency key.
+	Key  []byte `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	Time int64  `protobuf:"varint,2,opt,name=time" json:"time,omitempty"`
+	// A Result.
+	Result        []byte `protobuf:"bytes,3,opt,name=result" json:"result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1371,18 +1372,11 @@ func (*StoredResult) Descriptor() ([]byte, []int) {
 	return file_log_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *StoredResult) GetUid() uint32 {
-	if x != nil {
-		return x.Uid
-	}
-	return 0
-}
-
-func (x *StoredResult) GetKey() string {
+func (x *StoredResult) GetKey() []byte {
 	if x != nil {
 		return x.Key
 	}
-	return ""
+	return nil
 }
 
 func (x *StoredResult) GetTime() int64 {
@@ -1392,7 +1386,7 @@ func (x *StoredResult) GetTime() int64 {
 	return 0
 }
 
-func (x *StoredResult) GetResult() *Result {
+func (x *StoredResult) GetResult() []byte {
 	if x != nil {
 		return x.Result
 	}
@@ -1501,12 +1495,11 @@ const file_log_proto_rawDesc = "" +
 	"surelyOver\x12%\n" +
 	"\x05steps\x18\x05 \x03(\v2\x0f.sluice.v1.StepR\x05steps\x12)\n" +
 	"\x06sequel\x18\x06 \x01(\x0e2\x11.sluice.v1.SequelR\x06sequel\x12\x14\n" +
-	"\x05epoch\x18\a \x01(\x04R\x05epoch\"q\n" +
+	"\x05epoch\x18\a \x01(\x04R\x05epoch\"L\n" +
 	"\fStoredResult\x12\x10\n" +
-	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
-	"\x04time\x18\x03 \x01(\x03R\x04time\x12)\n" +
-	"\x06result\x18\x04 \x01(\v2\x11.sluice.v1.ResultR\x06result*H\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x12\n" +
+	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x16\n" +
+	"\x06result\x18\x03 \x01(\fR\x06result*H\n" +
 	"\x04Role\x12\x0e\n" +
 	"\n" +
 	"ROLE_GUEST\x10\x00\x12\r\n" +
@@ -1623,12 +1616,11 @@ var file_log_proto_depIdxs = []int32{
 	13, // 40: sluice.v1.StoredJob.run:type_name -> sluice.v1.RunState
 	42, // 41: sluice.v1.RunState.steps:type_name -> sluice.v1.Step
 	1,  // 42: sluice.v1.RunState.sequel:type_name -> sluice.v1.Sequel
-	7,  // 43: sluice.v1.StoredResult.result:type_name -> sluice.v1.Result
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_log_proto_init() }

@@ -33,6 +33,7 @@ func (c *Controller) Handler() http.Handler {
 	mux.Handle(apiconnect.NewHistoryHandler(historyService{c}, options))
 	mux.Handle(apiconnect.NewAccountsHandler(accountService{c}, options))
 	mux.Handle(apiconnect.NewSiteHandler(siteService{c}, options))
+	mux.Handle(apiconnect.NewSchedulingHandler(scheduling{c}, options))
 	return mux
 }
 

@@ -38,7 +38,7 @@ func (c *Controller) submit(ctx context.Context, req *api.SubmitRequest) (*api.S
 	c.Read(func(s *state.State) {
 		cfg = s.Config()
 		records, _ = s.Size()
-		repeated = s.Answered(who.Owner.Uid, who.key) != nil
+		repeated = s.Answered(who.Owner.Uid, who.key)
 		needsGroups = slices.ContainsFunc(cfg.Partitions, func(p *api.Partition) bool { return len(p.AllowGroups) > 0 }) ||
 			slices.ContainsFunc(s.Reservations(), func(r *api.Reservation) bool { return len(r.Groups) > 0 })
 	})

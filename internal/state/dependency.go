@@ -1,6 +1,7 @@
 package state
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -226,4 +227,43 @@ func (s *State) byVerdict(j *api.Job, outcomes []*api.Outcome) []job.Tasks {
 		groups = slices.DeleteFunc(finer, func(tasks job.Tasks) bool { return len(tasks) == 0 })
 	}
 	return groups
+}
+
+// DependencyCause says in words why a job's dependency can never be met, if it
+// or one further up its chain has failed. It is empty otherwise.
+func (s *State) DependencyCause(j *api.Job) string {
+	seen := map[uint32]bool{j.Id: true}
+	for chain := []*api.Job{j}; len(chain) > 0; chain = chain[1:] {
+		waiter := chain[0]
+		for _, c := range waiter.Dependency.GetConditions() {
+			if c.Failed && neverMet(waiter.Dependency) {
+				return s.failureText(j, waiter, c)
+			}
+			for _, r := range s.named(conditionRef(c)) {
+				if r.pending() && !seen[r.job.Id] {
+					seen[r.job.Id] = true
+					chain = append(chain, r.job)
+				}
+			}
+		}
+	}
+	return ""
+}
+
+func (s *State) failureText(j, waiter *api.Job, c *api.Condition) string {
+	target := job.ConditionTarget(c)
+	if task, ok := conditionTask(c, waiter); ok && s.arrays[c.JobId] != nil {
+		target = fmt.Sprintf("%d_%d", c.JobId, task)
+	}
+	who, how := "it", "did not succeed"
+	if waiter != j {
+		who = "job " + job.Label(waiter) + ", which it waits for,"
+	}
+	if c.Kind == api.ConditionKind_AFTER_NOT_OK {
+		return fmt.Sprintf("%s needs job %s to fail, and that succeeded", who, target)
+	}
+	if outcome, _ := s.Outcome(c.JobId); outcome != nil {
+		how = fmt.Sprintf("ended %s with exit code %s", job.StateName(outcome.State), job.ExitText(outcome.Exit))
+	}
+	return fmt.Sprintf("%s needs job %s to succeed, and that %s; `scontrol requeue %s` revives the chain", who, target, how, target)
 }

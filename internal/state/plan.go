@@ -11,6 +11,11 @@ func (s *State) carryOut(plan *api.Plan) {
 	for _, p := range plan.Preemptions {
 		s.preempt(p)
 	}
+	for _, id := range plan.Resumptions {
+		if r := s.get(id); r.job.GetState() == api.JobState_SUSPENDED && r.job.PreemptTime != 0 {
+			s.resume(r)
+		}
+	}
 	for starts := plan.Starts; len(starts) > 0; {
 		size := min(len(starts), max(1, int(s.Job(starts[0].JobId).GetComponent().GetSize())))
 		if group := starts[:size]; s.mayStart(group) {

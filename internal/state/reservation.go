@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/sched"
 )
 
 // Reservations returns those that have not ended.
@@ -121,34 +121,12 @@ func (s *State) expireReservations() {
 	var kept []*api.Reservation
 	for _, r := range s.reservations {
 		if r.End <= s.now && r.Recurrence != api.Recurrence_ONCE {
-			r = s.nextOccurrence(r)
+			r = proto.CloneOf(r)
+			r.Start, r.End = sched.Occurrence(r, s.now)
 		}
 		if r.End > s.now {
 			kept = append(kept, r)
 		}
 	}
 	s.setReservations(kept)
-}
-
-// nextOccurrence counts in whole days of 24 hours, at the offset from UTC that the reservation was made in.
-func (s *State) nextOccurrence(r *api.Reservation) *api.Reservation {
-	const hour, day = 3600, 24 * 3600
-	period := int64(day)
-	switch r.Recurrence {
-	case api.Recurrence_HOURLY:
-		period = hour
-	case api.Recurrence_WEEKLY:
-		period = 7 * day
-	}
-	r = proto.CloneOf(r)
-	for {
-		r.Start += period
-		r.End += period
-		weekday := time.Unix(r.Start+r.UtcOffset, 0).UTC().Weekday()
-		weekend := weekday == time.Saturday || weekday == time.Sunday
-		skipped := r.Recurrence == api.Recurrence_WEEKDAY && weekend || r.Recurrence == api.Recurrence_WEEKEND && !weekend
-		if r.End > s.now && !skipped {
-			return r
-		}
-	}
 }

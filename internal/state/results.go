@@ -1,43 +1,76 @@
 package state
 
-import "github.com/sluice-hpc/sluice/api"
+import (
+	"crypto/sha256"
+	"encoding/binary"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+)
 
 // resultLife is how long a request can be repeated without acting twice. Clients retry for a fifth of it.
 const resultLife = 600
 
-type resultKey struct {
-	uid uint32
-	key string
+// resultKey is a digest of a user and their idempotency key. The zero value is no key.
+type resultKey [16]byte
+
+func keyOf(uid uint32, key string) resultKey {
+	if key == "" {
+		return resultKey{}
+	}
+	sum := sha256.Sum256(append(binary.BigEndian.AppendUint32(nil, uid), key...))
+	return resultKey(sum[:len(resultKey{})])
+}
+
+// keptResult is encoded, since there is one for every recent sbatch and few are ever read.
+type keptResult struct {
+	key     resultKey
+	time    int64
+	encoded string
 }
 
 // resultCache remembers the answers to recent requests.
 type resultCache struct {
-	byKey map[resultKey]*api.Result
+	byKey map[resultKey]string
 	// queue is in order of time, and only ever appended to or cut at the front, so snapshots share it.
-	queue []*api.StoredResult
+	queue []keptResult
 }
 
-func (c *resultCache) get(key resultKey) *api.Result { return c.byKey[key] }
+func (c *resultCache) get(key resultKey) *api.Result {
+	encoded, ok := c.byKey[key]
+	if !ok {
+		return nil
+	}
+	result := &api.Result{}
+	_ = proto.Unmarshal([]byte(encoded), result) // keep encoded it
+	return result
+}
 
 func (c *resultCache) keep(key resultKey, now int64, result *api.Result) {
-	if key.key == "" {
-		return
+	if key != (resultKey{}) {
+		encoded, _ := proto.Marshal(result) // a Result has nothing that can fail
+		c.add(keptResult{key, now, string(encoded)})
 	}
+}
+
+func (c *resultCache) add(kept keptResult) {
 	if c.byKey == nil {
-		c.byKey = map[resultKey]*api.Result{}
+		c.byKey = map[resultKey]string{}
 	}
-	c.byKey[key] = result
-	c.queue = append(c.queue, &api.StoredResult{Uid: key.uid, Key: key.key, Time: now, Result: result})
+	c.byKey[kept.key] = kept.encoded
+	c.queue = append(c.queue, kept)
 }
 
 func (c *resultCache) expire(now int64) {
-	for len(c.queue) > 0 && c.queue[0].Time+resultLife <= now {
-		delete(c.byKey, resultKey{c.queue[0].Uid, c.queue[0].Key})
+	for len(c.queue) > 0 && c.queue[0].time+resultLife <= now {
+		delete(c.byKey, c.queue[0].key)
 		c.queue = c.queue[1:]
 	}
 }
 
-// Answered returns the result of a request that was already carried out, or nil.
-func (s *State) Answered(uid uint32, key string) *api.Result {
-	return s.results.get(resultKey{uid, key})
+// Answered reports whether a request was already carried out.
+func (s *State) Answered(uid uint32, key string) bool {
+	_, ok := s.results.byKey[keyOf(uid, key)]
+	return ok
 }

@@ -26,7 +26,7 @@ const bufferSize = 64 << 10
 type Snapshot struct {
 	head    *api.SnapshotHead
 	jobs    *btree.Map[uint32, record]
-	results []*api.StoredResult
+	results []keptResult
 }
 
 // Snapshot takes a view in time that does not grow with the queue.
@@ -56,7 +56,11 @@ func (v *Snapshot) Write(out io.Writer) error {
 	})
 	w.writeJobs(batch)
 	for results := range slices.Chunk(v.results, partSize) {
-		w.write(&api.SnapshotPart{Results: results})
+		part := &api.SnapshotPart{}
+		for _, kept := range results {
+			part.Results = append(part.Results, &api.StoredResult{Key: kept.key[:], Time: kept.time, Result: []byte(kept.encoded)})
+		}
+		w.write(part)
 	}
 	w.write(&api.SnapshotPart{Last: true})
 	return errors.Join(w.err, w.out.Flush())
@@ -150,7 +154,9 @@ func (l *loader) loadHead(head *api.SnapshotHead) {
 
 func (l *loader) loadPart(part *api.SnapshotPart) error {
 	for _, stored := range part.Results {
-		l.results.keep(resultKey{stored.Uid, stored.Key}, stored.Time, stored.Result)
+		kept := keptResult{time: stored.Time, encoded: string(stored.Result)}
+		copy(kept.key[:], stored.Key)
+		l.results.add(kept)
 	}
 	for _, script := range part.Scripts {
 		l.scripts = append(l.scripts, unique.Make(string(script)))

@@ -94,7 +94,7 @@ func (s *State) Apply(index uint64, cmd *api.Command) (*api.Result, *Effects) {
 	s.index = index
 	s.effects = Effects{}
 	s.advance(cmd.Now)
-	key := resultKey{cmd.Actor.GetUid(), cmd.Key}
+	key := keyOf(cmd.Actor.GetUid(), cmd.Key)
 	if result := s.results.get(key); result != nil {
 		return result, &s.effects
 	}
