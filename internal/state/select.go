@@ -110,7 +110,7 @@ func Describe(j *api.Job, standings *sched.Standings) *api.Job {
 		return shown
 	}
 	standing := standings.Of(j)
-	shown.TimeLimit = cmp.Or(j.TimeLimit, standing.TimeLimit)
+	shown.TimeLimit, shown.LeastNodes = cmp.Or(j.TimeLimit, standing.TimeLimit), standing.LeastNodes
 	if j.Hold == api.Hold_NOT_HELD {
 		shown.Priority = standing.Priority
 	}
