@@ -12,7 +12,7 @@ import (
 type verb struct {
 	// denied is Slurm's word for touching another user's job, which differs by command.
 	denied fault.Kind
-	// private keeps coordinators out, since a change of file names would act with the owner's rights.
+	// private keeps coordinators out.
 	private bool
 	// check refuses the change, or returns the function that makes it. That
 	// gets the record as its own to edit, cut down to the tasks that were named.

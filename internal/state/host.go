@@ -188,10 +188,11 @@ func (s *State) AwaitedOn(host string) []uint32 {
 	return slices.DeleteFunc(s.jobsOn(host), func(id uint32) bool { return !slices.Contains(s.Awaited(id), host) })
 }
 
-// HostsJobOf reports whether a host runs a job of the user's.
-func (s *State) HostsJobOf(host string, uid uint32) bool {
+// HostsJobOf reports whether a host runs a job that has this user and group.
+func (s *State) HostsJobOf(host string, uid, gid uint32) bool {
 	return slices.ContainsFunc(s.jobsOn(host), func(id uint32) bool {
-		return s.Job(id).Owner.Uid == uid && slices.Contains(s.Awaited(id), host)
+		owner := s.Job(id).Owner
+		return owner.Uid == uid && owner.Gid == gid && slices.Contains(s.Awaited(id), host)
 	})
 }
 

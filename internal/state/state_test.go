@@ -163,3 +163,17 @@ func TestDamagedSnapshotIsRefused(t *testing.T) {
 		t.Errorf("a newer snapshot gave %v", err)
 	}
 }
+
+func TestOperatorCannotRedirectAnotherUsersOutput(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	update := &api.UpdateJobsRequest{Filter: filterOf("1"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: ".bashrc"}}}
+	c.apply(&api.Command{Actor: owner(7), Role: api.Role_ROLE_OPERATOR, Action: &api.Command_Update{Update: update}})
+	if got := c.Job(1).Program.Stdout; got != "" {
+		t.Errorf("an operator set the output to %q", got)
+	}
+	c.must(&api.Command{Actor: owner(1000), Role: api.Role_ROLE_USER, Action: &api.Command_Update{Update: update}})
+	if got := c.Job(1).Program.Stdout; got != ".bashrc" {
+		t.Errorf("the owner set the output to %q", got)
+	}
+}

@@ -80,12 +80,15 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Out
 	if err != nil {
 		return nil, err
 	}
+	namesFiles := slices.ContainsFunc(req.Fields, func(field string) bool { return strings.HasPrefix(field, "program.") })
 	return s.each(by, req.Filter, verb{denied: fault.InvalidUser, private: true, check: func(j *api.Job) (func(record), error) {
 		switch pending := j.State == api.JobState_PENDING; {
 		case !pending && !job.Active(j):
 			return nil, fault.New(fault.JobFinished)
 		case !pending && waitingOnly:
 			return nil, fault.New(fault.NotPending)
+		case namesFiles && by.Uid != 0 && by.Uid != j.Owner.Uid:
+			return nil, fault.Hintf(fault.AccessDenied, "a job opens its files with its owner's rights, so only they or root can rename them")
 		case req.MaxRunning != nil && j.Array == nil:
 			return nil, fault.Hintf(fault.BadArray, "job %d is not an array", j.Id)
 		}
