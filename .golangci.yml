@@ -87,7 +87,9 @@ linters:
         services:
           files: ["**/internal/**", "!**/internal/cli/**", "!$test"]
           deny:
-            - pkg: github.com/sluice-hpc/sluice/internal/cli
+            - pkg: github.com/sluice-hpc/sluice/internal/cli$
+              desc: only commands import commands
+            - pkg: github.com/sluice-hpc/sluice/internal/cli/
               desc: only commands import commands
         keeper:
           files: ["**/internal/keeper/**", "**/internal/step/**", "**/internal/spawn/**", "**/internal/pmi/**", "!$test"]

@@ -136,7 +136,7 @@ func roleOf(s *state.State, from auth.Caller, name string) (role api.Role, limit
 		return role, ""
 	case from.UID == 0:
 		return guest, from.Host + " is not an admin host, so root can only look from there"
-	case !from.Roles.Has(auth.Login) && !(from.Roles.Has(auth.Compute) && s.HostsJobOf(from.Host, from.UID, from.GID)):
+	case !from.Roles.Has(auth.Login) && (!from.Roles.Has(auth.Compute) || !s.HostsJobOf(from.Host, from.UID, from.GID)):
 		return guest, from.Host + " is not a login host, and " + name + " has no job there"
 	case role > user:
 		return user, from.Host + " is not an admin host, so " + name + " has only a user's rights there"
