@@ -6,5 +6,8 @@ import (
 )
 
 func cluster() []*cli.Command {
-	return []*cli.Command{local.Up, local.Down, local.Status, local.Link(commands), local.Daemon}
+	return []*cli.Command{
+		local.Up, local.Down, local.Status, local.Link(commands), local.Daemon,
+		local.Init, local.Controller, local.Agent, local.Token, local.Hosts, local.Revoke, local.Backup, local.Restore,
+	}
 }

@@ -42,16 +42,22 @@ func (l Link) Recv() (*api.Report, error) {
 
 // Run hands serve a new link each time that it returns, until ctx ends. It starts a keeper whenever none answers.
 func (k *Keeper) Run(ctx context.Context, serve func(context.Context, Link) error) {
+	Relink(ctx, k.Log, func() error { return k.link(ctx, serve) })
+}
+
+// Relink calls link again each time that it returns, until ctx ends, and logs each new reason.
+func Relink(ctx context.Context, log *slog.Logger, link func() error) {
 	var backoff client.Backoff
-	for last := ""; ; {
-		err := k.link(ctx, serve)
-		if ctx.Err() == nil && err != nil && err.Error() != last {
+	for last := ""; ctx.Err() == nil; {
+		err := link()
+		if err == nil || ctx.Err() != nil {
+			continue
+		}
+		if err.Error() != last {
 			last = err.Error()
-			k.Log.Warn("the link between keeper and leader ended", "error", err)
+			log.Warn("the link to the leader ended", "error", err)
 		}
-		if backoff.Wait(ctx) != nil {
-			return
-		}
+		_ = backoff.Wait(ctx)
 	}
 }
 

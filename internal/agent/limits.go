@@ -95,11 +95,11 @@ func (d *door) leave(uid uint32) {
 }
 
 // idlers spend their time waiting, and so take no turn.
-var idlers = []string{apiconnect.SluiceWaitProcedure, apiconnect.SluiceAllocateProcedure, apiconnect.SluiceWatchJobsProcedure}
+var idlers = []string{apiconnect.SluiceWaitProcedure, apiconnect.SluiceAllocateProcedure, apiconnect.SluiceWatchJobsProcedure, client.TunnelPath}
 
 func takeTurns(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodPost && !slices.Contains(idlers, r.URL.Path) {
+		if !slices.Contains(idlers, r.URL.Path) {
 			working := r.Context().Value(userKey{}).(*user).working
 			select {
 			case working <- struct{}{}:

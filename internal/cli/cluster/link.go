@@ -2,13 +2,11 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 )
 
 // Link is `sluice link`, for the commands that all lists.
@@ -16,12 +14,9 @@ func Link(all func() []*cli.Command) *cli.Command {
 	return &cli.Command{
 		Name: "link", Summary: "Make sbatch, srun and the rest in a folder, as links to this program.", Operands: "FOLDER",
 		Run: func(_ context.Context, c *cli.Call) error {
-			_, operands, err := c.Scan(nil, c.Args, getopt.Anywhere)
+			operands, err := parseOperands(c, nil, &struct{}{}, 1)
 			if err != nil {
 				return err
-			}
-			if len(operands) != 1 {
-				return errors.New("name one folder, such as ~/.local/bin")
 			}
 			return link(operands[0], all())
 		},

@@ -13,8 +13,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/site"
 )
 
 const (
@@ -93,8 +93,8 @@ func (r *health) warnf(format string, args ...any) {
 }
 
 func (r *health) warn(ctx context.Context, err error) {
-	if refusal := fault.From(err); ctx.Err() == nil {
-		r.warnf("%s", strings.Join(append([]string{refusal.Error()}, refusal.Hints...), ": "))
+	if ctx.Err() == nil {
+		r.warnf("%s", site.Words(err))
 	} else {
 		r.warnf("no answer within %v", statusPatience)
 	}
@@ -122,6 +122,14 @@ func (r *health) ask(ctx context.Context, h home.Home) {
 	}
 	r.State = "up"
 	r.describe(cluster)
+	if cluster.Config.Mode != api.Mode_SITE {
+		return
+	}
+	if members, err := siteOf(h).GetSite(ctx, &api.GetSiteRequest{}); err != nil {
+		r.warn(ctx, err)
+	} else {
+		r.describeSite(members)
+	}
 }
 
 func (r *health) describe(cluster *api.Cluster) {

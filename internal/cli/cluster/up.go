@@ -39,14 +39,23 @@ var upOptions = []cli.Option[home.Shape]{
 
 // parse reads the options of a command that takes no operand, and finds the state folder.
 func parse[T any](c *cli.Call, options []cli.Option[T], target *T) (home.Home, error) {
-	operands, err := cli.Parse(c, options, target, getopt.Anywhere)
-	if err != nil {
+	if _, err := parseOperands(c, options, target, 0); err != nil {
 		return home.Home{}, err
 	}
-	if len(operands) > 0 {
-		return home.Home{}, fmt.Errorf("unexpected argument %q", operands[0])
-	}
 	return home.Find()
+}
+
+func parseOperands[T any](c *cli.Call, options []cli.Option[T], target *T, count int) ([]string, error) {
+	operands, err := cli.Parse(c, options, target, getopt.Anywhere)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(operands) > count:
+		return nil, fmt.Errorf("unexpected argument %q", operands[count])
+	case len(operands) < count:
+		return nil, fmt.Errorf("%s needs a %s", c.Command.Title(), c.Command.Operands)
+	}
+	return operands, nil
 }
 
 func up(ctx context.Context, c *cli.Call) error {

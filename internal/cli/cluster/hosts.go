@@ -1,0 +1,141 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"text/tabwriter"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/home"
+)
+
+func siteOf(h home.Home) apiconnect.SiteClient {
+	c := client.At(h)
+	return apiconnect.NewSiteClient(c.HTTP(), client.URL, c.Options())
+}
+
+// parseForSite is parse for a command that calls a site, and takes so many operands.
+func parseForSite[T any](c *cli.Call, options []cli.Option[T], target *T, count int) (apiconnect.SiteClient, []string, error) {
+	h, operands, err := parseSite(c, options, target, count)
+	if err != nil {
+		return nil, nil, err
+	}
+	if settings, err := h.Settings(); h.Mine() && err == nil && (settings == nil || !settings.Site) {
+		return nil, nil, fault.Hintf(fault.Kind(h.Dir+" belongs to no site"), "`sluice init` founds one")
+	}
+	return siteOf(h), operands, nil
+}
+
+// Token is `sluice token`.
+var Token = &cli.Command{
+	Name: "token", Summary: "Print a token with which hosts can join.",
+	Details: "The roles are compute, login, admin and controller. Any number of hosts can use a token until it expires or a host is revoked.",
+	Options: func() []getopt.Spec { return cli.Specs(tokenOptions) },
+	Run: func(ctx context.Context, c *cli.Call) error {
+		request := &api.GetTokenRequest{Roles: uint32(auth.Compute), Life: int64(time.Hour.Seconds())}
+		site, _, err := parseForSite(c, tokenOptions, request, 0)
+		if err != nil {
+			return err
+		}
+		response, err := site.GetToken(ctx, request)
+		if err == nil {
+			fmt.Fprintln(c.Out, response.Token)
+		}
+		return err
+	},
+}
+
+var tokenOptions = []cli.Option[api.GetTokenRequest]{
+	{Spec: getopt.Spec{Long: "roles", Value: "LIST", Help: "the roles that it gives (default compute)"},
+		Set: func(r *api.GetTokenRequest, text string) error {
+			roles, err := auth.ParseRoles(text)
+			r.Roles = uint32(roles)
+			return err
+		}},
+	{Spec: getopt.Spec{Long: "expires", Value: "DURATION", Help: "how long it lasts (default 1h)"},
+		Set: func(r *api.GetTokenRequest, text string) error {
+			life, err := duration(text)
+			r.Life = int64(life.Seconds())
+			return err
+		}},
+	{Spec: getopt.Spec{Long: "hosts", Value: "HOSTLIST", Help: "the only hosts that may use it"},
+		Set: func(r *api.GetTokenRequest, hosts string) error { r.Hosts = hosts; return oneWord("hosts", hosts) }},
+}
+
+// Revoke is `sluice revoke`.
+var Revoke = &cli.Command{
+	Name: "revoke", Summary: "Remove a host or a controller from the cluster, and refuse its key from now on.", Operands: "HOST",
+	Run: func(ctx context.Context, c *cli.Call) error {
+		site, operands, err := parseForSite(c, nil, &struct{}{}, 1)
+		if err == nil {
+			_, err = site.Revoke(ctx, &api.RevokeRequest{Host: operands[0]})
+		}
+		return err
+	},
+}
+
+// Hosts is `sluice hosts`.
+var Hosts = &cli.Command{
+	Name: "hosts", Summary: "List the hosts that have joined.",
+	Run: func(ctx context.Context, c *cli.Call) error {
+		site, _, err := parseForSite(c, nil, &struct{}{}, 0)
+		if err != nil {
+			return err
+		}
+		status, err := site.GetSite(ctx, &api.GetSiteRequest{})
+		if err != nil {
+			return err
+		}
+		out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(out, "HOST\tROLES\tADDRESS\tSTATE")
+		for _, m := range status.Members {
+			fmt.Fprintf(out, "%s\t%v\t%s\t%s\n", m.Member.Name, auth.Roles(m.Member.Roles), cli.Printable(m.Member.Address), memberState(status, m))
+		}
+		return out.Flush()
+	},
+}
+
+func memberState(status *api.SiteStatus, m *api.MemberStatus) string {
+	switch {
+	case m.Member.Name == status.Leader:
+		return "leader"
+	case !m.Connected:
+		return "away"
+	case auth.Roles(m.Member.Roles).Has(auth.Controller) && !m.Votes:
+		return "joining"
+	}
+	return "up"
+}
+
+// describeSite adds what an administrator should know of the hosts.
+func (r *health) describeSite(status *api.SiteStatus) {
+	r.Leader = status.Leader
+	voters := 0
+	for _, m := range status.Members {
+		name, roles := m.Member.Name, auth.Roles(m.Member.Roles)
+		if roles.Has(auth.Controller) {
+			r.Controllers = append(r.Controllers, name)
+			if state := memberState(status, m); state == "away" || state == "joining" {
+				r.warnf("controller %s is %s", name, state)
+			}
+		}
+		if m.Votes {
+			voters++
+		}
+		if roles.Has(auth.Compute) && m.Nodes == 0 {
+			r.warnf("%s has joined to compute, but no NodeName line names it", name)
+		} else if !roles.Has(auth.Compute) && m.Nodes > 0 {
+			r.warnf("a NodeName line names %s, which joined without the compute role", name)
+		}
+	}
+	if voters%2 == 0 {
+		r.warnf("%d controllers survive no more failures than %d would", voters, voters-1)
+	}
+}

@@ -1,0 +1,175 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/daemon"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/site"
+)
+
+const (
+	certificateLife = 365 * 24 * time.Hour
+	maxTokenBytes   = 1 << 20
+	inSiteFolder    = "The state folder is " + home.System + ", unless " + home.Variable + " names another."
+)
+
+// Init is `sluice init`.
+var Init = &cli.Command{
+	Name: "init", Summary: "Found a cluster of several hosts, with this one as its first controller.", Details: inSiteFolder,
+	Options: func() []getopt.Spec { return cli.Specs(initOptions) }, Run: initSite,
+}
+
+var initOptions = []cli.Option[daemon.Founding]{
+	{Spec: getopt.Spec{Long: "name", Value: "NAME", Help: "the cluster's name, for the slurm.conf that is written"},
+		Set: func(f *daemon.Founding, name string) error { f.Cluster = name; return oneWord("name", name) }},
+	{Spec: getopt.Spec{Long: "nodes", Value: "HOSTLIST", Help: "its compute hosts, such as n[1-8]"},
+		Set: func(f *daemon.Founding, nodes string) error { f.Nodes = nodes; return oneWord("nodes", nodes) }},
+	{Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "use this slurm.conf, and write none"},
+		Set: func(f *daemon.Founding, path string) (err error) { f.Config, err = filepath.Abs(path); return err }},
+	foundingAddress, foundingRoles,
+	{Spec: getopt.Spec{Long: "certificate-life", Value: "DURATION", Help: "how long a host may be off and still return (default 8760h)"},
+		Set: func(f *daemon.Founding, text string) (err error) { f.CertificateLife, err = duration(text); return err }},
+}
+
+var addressSpec = getopt.Spec{Long: "address", Value: "HOST[:PORT]", Help: "where other hosts call this one; the port is " + site.Port + " by default"}
+
+var foundingAddress = cli.Option[daemon.Founding]{Spec: addressSpec,
+	Set: func(f *daemon.Founding, text string) (err error) { f.Address, err = address(text); return err }}
+
+var foundingRoles = cli.Option[daemon.Founding]{
+	Spec: getopt.Spec{Long: "roles", Value: "LIST", Help: "more roles for this host, such as compute"},
+	Set:  func(f *daemon.Founding, text string) (err error) { f.Roles, err = auth.ParseRoles(text); return err },
+}
+
+func oneWord(option, value string) error {
+	if value == "" || strings.ContainsAny(value, " \t\r\n#=\"") {
+		return fmt.Errorf("--%s takes one word, not %q", option, value)
+	}
+	return nil
+}
+
+func duration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < time.Second {
+		return 0, fmt.Errorf("%q is not a duration of a second or more, such as 30m or 48h", text)
+	}
+	return d, nil
+}
+
+func address(text string) (string, error) {
+	full := site.WithPort(text)
+	host, port, err := net.SplitHostPort(full)
+	number, _ := strconv.ParseUint(port, 10, 32)
+	if err != nil || text == "" || number == 0 || number > 65535 || strings.ContainsAny(host, " /@") {
+		return "", fmt.Errorf("%q is not an address such as head, 10.0.0.1 or head:%s", text, site.Port)
+	}
+	return full, nil
+}
+
+// parseSite is parse for a command that makes or serves a site's folder, and takes so many operands.
+func parseSite[T any](c *cli.Call, options []cli.Option[T], target *T, count int) (home.Home, []string, error) {
+	operands, err := parseOperands(c, options, target, count)
+	if err != nil {
+		return home.Home{}, nil, err
+	}
+	h, err := home.FindSite()
+	return h, operands, err
+}
+
+func initSite(ctx context.Context, c *cli.Call) error {
+	founding := daemon.Founding{CertificateLife: certificateLife}
+	h, _, err := parseSite(c, initOptions, &founding, 0)
+	if err != nil {
+		return err
+	}
+	if founding.Config != "" && founding.Cluster+founding.Nodes != "" {
+		return errors.New("with --config, the name and the nodes come from the file")
+	}
+	founded, err := daemon.Init(ctx, h, founding)
+	if err != nil {
+		return err
+	}
+	c.Notes(founded.Notes)
+	fmt.Fprintf(c.Out, `The cluster is founded. Its configuration is %s.
+Start it here:     sluice controller
+Make a token:      sluice token --roles compute > token
+On each new host:  sluice agent --join %s --token-file token
+`, founded.Config, founded.Address)
+	return nil
+}
+
+// Controller is `sluice controller`.
+var Controller = siteDaemon("controller", "Run a controller, and this host's agent, in the foreground.", true)
+
+// Agent is `sluice agent`.
+var Agent = siteDaemon("agent", "Run the agent of a compute or login host, in the foreground.", false)
+
+type siteFlags struct {
+	daemon.SiteOptions
+	tokenFile string
+}
+
+var siteOptions = []cli.Option[siteFlags]{
+	{Spec: getopt.Spec{Long: "join", Value: "ADDRESS", Help: "a controller of the cluster; needed only the first time"},
+		Set: func(f *siteFlags, list string) error {
+			for text := range strings.SplitSeq(list, ",") {
+				full, err := address(text)
+				if err != nil {
+					return err
+				}
+				f.Join = append(f.Join, full)
+			}
+			return nil
+		}},
+	{Spec: getopt.Spec{Long: "token-file", Value: "FILE", Help: "read the join token here, not from standard input"},
+		Set: func(f *siteFlags, path string) error { f.tokenFile = path; return nil }},
+	{Spec: addressSpec, Set: func(f *siteFlags, text string) (err error) { f.Address, err = address(text); return err }},
+}
+
+func siteDaemon(name, summary string, controller bool) *cli.Command {
+	return &cli.Command{
+		Name: name, Summary: summary, Details: inSiteFolder + " Running jobs outlive the process.",
+		Options: func() []getopt.Spec { return cli.Specs(siteOptions) },
+		Run: func(ctx context.Context, c *cli.Call) error {
+			flags := siteFlags{SiteOptions: daemon.SiteOptions{Controller: controller}}
+			h, _, err := parseSite(c, siteOptions, &flags, 0)
+			if err != nil {
+				return err
+			}
+			flags.Token = func() (string, error) { return readToken(flags.tokenFile) }
+			return daemon.Site(ctx, h, flags.SiteOptions)
+		},
+	}
+}
+
+// readToken takes no token from the command line, which other users can see.
+func readToken(path string) (string, error) {
+	file := os.Stdin
+	if path != "" && path != "-" {
+		var err error
+		if file, err = os.Open(path); err != nil {
+			return "", err
+		}
+		defer file.Close()
+	} else if term.IsTerminal(int(file.Fd())) {
+		return "", fault.Hintf("joining needs a token", "give --token-file, or pipe in what `sluice token` prints on an admin host")
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxTokenBytes))
+	return strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff")), err
+}

@@ -1,0 +1,207 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/agent"
+	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/controller"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/journal"
+	"github.com/sluice-hpc/sluice/internal/site"
+	"github.com/sluice-hpc/sluice/internal/state"
+)
+
+// SiteOptions is what `sluice controller` and `sluice agent` are given.
+type SiteOptions struct {
+	Controller bool
+	// Join lists addresses of controllers.
+	Join []string
+	// Token is called only if the host has not joined yet.
+	Token func() (string, error)
+	// Address is where other hosts call this one, if not where they did before.
+	Address string
+}
+
+// member is the daemon of a site's host.
+type member struct {
+	*daemon
+	settings    *home.Settings
+	id          *site.Identity
+	controllers *site.Controllers
+	// network serves other hosts, and local this host's commands.
+	network, local *http.ServeMux
+}
+
+// Site runs a site's host until it is stopped. Running jobs outlive it.
+func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
+	d, err := newDaemon(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.close()) }()
+	if err := d.lock(); err != nil {
+		return err
+	}
+	m := &member{daemon: d, network: http.NewServeMux(), local: http.NewServeMux()}
+	listener, err := m.identify(options)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(d.listen(true), h.SetDown(false)); err != nil {
+		return err
+	}
+	m.controllers = site.Follow(d.ctx, m.id, options.Join, d.log)
+	if options.Controller {
+		if err := m.control(); err != nil {
+			return err
+		}
+	}
+	runs := site.Runs{Home: h, Host: d.host}
+	if err := runs.Create(); err != nil {
+		return err
+	}
+	m.route(runs)
+	d.held = append(d.held, m.id.Serve(listener, m.network, d.log))
+	go m.controllers.KeepCertified(d.ctx, m.settings.Address)
+	if d.roles.Has(auth.Compute) {
+		d.keeper = &agent.Keeper{Home: h, Host: d.host, Log: d.log}
+		defer d.link(func(ctx context.Context, link agent.Link) error { return m.controllers.Carry(ctx, runs.Watch(link)) })()
+	} else {
+		go m.controllers.Attend(d.ctx)
+	}
+	server := d.serve(m.local)
+	d.log.Info("started", "host", d.host, "roles", d.roles, "address", m.settings.Address, "version", api.Version)
+	<-d.ctx.Done()
+	drain(server)
+	return nil
+}
+
+// identify joins the cluster if need be, and binds the host's port. It does that first, so that a port in use costs no join.
+func (m *member) identify(options SiteOptions) (listener net.Listener, err error) {
+	if m.settings, err = m.home.Settings(); err != nil {
+		return nil, err
+	}
+	joined := m.settings != nil
+	switch {
+	case !joined && len(options.Join) == 0:
+		return nil, fault.Hintf(fault.Kind(m.home.Dir+" belongs to no site yet"), "found one with `sluice init`, or join one with --join ADDRESS and a token")
+	case !joined:
+		m.settings = &home.Settings{Site: true, Address: ":" + site.Port}
+	case !m.settings.Site:
+		return nil, fmt.Errorf("%s holds a personal cluster; set %s to another folder", m.home.Dir, home.Variable)
+	case options.Controller && options.Address != "" && options.Address != m.settings.Address:
+		return nil, fault.Hintf(fault.Kind("this controller's address is "+m.settings.Address), "to move it, revoke it and join again")
+	}
+	if options.Address != "" {
+		m.settings.Address = options.Address
+	}
+	if listener, err = site.Listen(m.ctx, m.settings.Address); err != nil {
+		return nil, err
+	}
+	m.held = append(m.held, listener)
+	if !joined {
+		err = m.join(options)
+	} else if options.Address != "" {
+		err = m.home.Save(*m.settings)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if m.id, err = site.Load(m.home); err != nil {
+		return nil, err
+	}
+	m.host, m.roles = m.id.Name, m.id.Roles
+	if isController := m.roles.Has(auth.Controller); isController && !options.Controller {
+		return nil, errors.New("this host is a controller; start it with `sluice controller`")
+	} else if !isController && options.Controller {
+		return nil, errors.New("this host is not a controller; start it with `sluice agent`")
+	}
+	return listener, nil
+}
+
+func (m *member) join(options SiteOptions) error {
+	token, err := options.Token()
+	if err != nil {
+		return err
+	}
+	key, err := site.Key(m.home)
+	if err != nil {
+		return err
+	}
+	credentials, err := site.Join(m.ctx, options.Join, &api.JoinRequest{
+		Token: token, Controller: options.Controller, Member: &api.Member{Name: m.host, Address: m.settings.Address, Key: key},
+	})
+	if err != nil {
+		return err
+	}
+	if options.Controller {
+		m.settings.Address = credentials.Address
+	}
+	// Any keeper here served a folder that was since emptied.
+	if err := errors.Join((&agent.Keeper{Home: m.home}).Stop(), site.Store(m.home, credentials)); err != nil {
+		return err
+	}
+	return m.home.Save(*m.settings)
+}
+
+func (m *member) control() error {
+	network := site.NewRaftNetwork(m.id, m.settings.Address)
+	log := journalOptions(m.home, m.log)
+	log.Self, log.Network, log.Join = journal.Member{Name: m.host, Address: m.settings.Address}, network, true
+	err := m.openController(controller.Options{
+		Journal: log, Backfill: m.controllers.Backfill,
+		Sign: func(j *api.Job) []byte { return m.controller.Grant(j) },
+		Reload: func() (*api.Config, []string, error) {
+			return nil, nil, errors.New("at a site, an agent reads the file")
+		},
+	})
+	if err != nil {
+		return err
+	}
+	// A controller that was off for longer than its certificate lasts could not ask for another.
+	if credentials, err := m.controller.Credentials(m.host); err == nil && slices.ContainsFunc(credentials.Roster.Controllers, m.isSelf) {
+		if err := m.id.Renew(credentials); err != nil {
+			m.log.Warn("the certificate was not renewed", "error", err)
+		}
+	}
+	m.network.Handle(site.RaftPath, network)
+	m.network.Handle("/", m.controller.NetworkHandler(m.ctx, m.controllers.Learn))
+	if !m.controller.Votes() {
+		go m.controllers.Enlist(m.ctx, func(index uint64) error { //nolint:errcheck // it tries until the daemon ends
+			return m.controller.Await(m.ctx, func(s *state.State) bool { return s.Index() >= index })
+		})
+	}
+	return nil
+}
+
+func (m *member) isSelf(other *api.Member) bool { return slices.Equal(other.Key, m.id.Key) }
+
+func (m *member) route(runs site.Runs) {
+	tunnels := site.Tunnels{Controllers: m.controllers, Runs: runs}
+	m.network.HandleFunc(client.TunnelPath, tunnels.Inbound)
+	m.local.HandleFunc(client.TunnelPath, tunnels.Outbound)
+	m.local.Handle(apiconnect.SluiceReconfigureProcedure, m.controllers.Reconfigure(m.reload))
+	m.local.Handle("/", m.controllers)
+	m.describe = func(status *api.AgentStatus) {
+		status.Roles = m.roles.Names()
+		if err := m.controllers.Trouble(); err != nil {
+			status.Trouble = site.Words(err)
+		}
+	}
+	m.quiesce = func(_ context.Context, cancel bool) error {
+		if jobs := runs.Jobs(); len(jobs) > 0 && !cancel {
+			return fault.Hintf("jobs are still running", "%d of them on this host, such as job %d; drain it and wait, or add --cancel", len(jobs), jobs[0])
+		}
+		return nil
+	}
+}

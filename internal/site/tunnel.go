@@ -1,0 +1,129 @@
+package site
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/wire"
+)
+
+// Tunnels joins a process on one host to the keeper of another, through both
+// agents. The controller signs who may call, and carries none of the traffic.
+type Tunnels struct {
+	Controllers *Controllers
+	Runs        Runs
+}
+
+// Outbound serves this host's processes.
+func (t Tunnels) Outbound(w http.ResponseWriter, r *http.Request) {
+	remote, err := t.dial(w, r)
+	if err != nil {
+		refuse(w, r, connect.CodeOf(err), err)
+		return
+	}
+	defer remote.Close()
+	if local, err := acceptUpgrade(w); err == nil {
+		wire.Relay(local, remote)
+	}
+}
+
+func (t Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
+	id, asked := t.Controllers.id, &api.TunnelRequest{}
+	if err := readUpgrade(w, r, asked); err != nil {
+		return nil, err
+	}
+	request, err := t.vouchFor(r.Context(), asked)
+	if err != nil {
+		return nil, err
+	}
+	grant, err := id.open(request.Grant)
+	if err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(grant.Hosts, func(h *api.GrantHost) bool {
+		return request.Uid != nil || h.Name == asked.Node || slices.Contains(h.Nodes, asked.Node)
+	})
+	if i < 0 {
+		return nil, fault.Hintf(fault.InvalidNode, "job %d has no node %s", grant.JobId, asked.Node)
+	}
+	target := grant.Hosts[i]
+	return id.upgrade(r.Context(), target.Address, func(host *auth.Host) error {
+		if host.Name != target.Name {
+			return fmt.Errorf("%s answers at %s, where %s should", host.Name, target.Address, target.Name)
+		}
+		return nil
+	}, client.TunnelPath, request)
+}
+
+// vouchFor returns what to tell the other agent of the caller.
+func (t Tunnels) vouchFor(ctx context.Context, asked *api.TunnelRequest) (*api.TunnelRequest, error) {
+	caller, _ := auth.CallerFrom(ctx)
+	if asked.JobId == 0 {
+		if caller.UID != t.Runs.Home.Owner {
+			return nil, fault.Hintf(fault.AccessDenied, "only the keeper may call another keeper")
+		}
+		return &api.TunnelRequest{Grant: asked.Grant}, nil
+	}
+	request := &api.TunnelRequest{Uid: &caller.UID, Grant: t.Runs.Grant(asked.JobId)}
+	if grant, err := t.Controllers.id.open(request.Grant); err == nil && grant.Uid == caller.UID {
+		return request, nil
+	}
+	return request, t.Controllers.withLeader(ctx, func(ctx context.Context, leader *remote) error {
+		response, err := leader.site().GetGrant(ctx, &api.GetGrantRequest{JobId: asked.JobId})
+		request.Grant, request.Operator = response.GetGrant(), response.GetOperator()
+		return err
+	})
+}
+
+// Inbound serves other hosts' agents.
+func (t Tunnels) Inbound(w http.ResponseWriter, r *http.Request) {
+	keeper, err := t.admit(w, r)
+	if err != nil {
+		refuse(w, r, connect.CodeOf(err), err)
+		return
+	}
+	defer keeper.Close()
+	if remote, err := acceptUpgrade(w); err == nil {
+		defer context.AfterFunc(r.Context(), func() { remote.Close() })()
+		wire.Relay(keeper, remote)
+	}
+}
+
+func (t Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
+	id, from, request := t.Controllers.id, auth.HostFrom(r.Context()), &api.TunnelRequest{}
+	if _, forUser := auth.CallerFrom(r.Context()); forUser {
+		return nil, fault.Hintf(fault.AccessDenied, "only an agent may open a tunnel")
+	}
+	if err := readUpgrade(w, r, request); err != nil {
+		return nil, err
+	}
+	grant, err := id.open(request.Grant)
+	if err != nil {
+		return nil, err
+	}
+	if err := auth.Admit(grant, request, from, id.Name); err != nil {
+		return nil, err
+	}
+	if known, err := id.open(t.Runs.Grant(grant.JobId)); err == nil && known.Run > grant.Run {
+		return nil, fault.Hintf(fault.AccessDenied, "the grant is for an earlier run of job %d", grant.JobId)
+	}
+	keeper, err := client.At(t.Runs.Home).DialKeeper()
+	if err != nil {
+		return nil, unavailable(fmt.Errorf("the keeper of %s: %w", id.Name, err))
+	}
+	caller := &api.RemoteCaller{Uid: request.Uid, Operator: request.Operator, Host: from.Name, JobId: grant.JobId}
+	if err := wire.New(keeper).Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Relayed{Relayed: caller}}); err != nil {
+		return nil, unavailable(errors.Join(err, keeper.Close()))
+	}
+	return keeper, nil
+}
