@@ -93,16 +93,16 @@ func (o Options) withDefaults() Options {
 func (o Options) raftConfig() *raft.Config {
 	c := raft.DefaultConfig()
 	c.LocalID = raft.ServerID(o.Self.Name)
-	c.Logger = hclog.FromStandardLogger(slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn), &hclog.LoggerOptions{Name: "raft", Level: hclog.Warn})
 	c.BatchApplyCh, c.MaxAppendEntries = true, 512
 	// snapshotWhenDue decides, by size.
 	c.SnapshotThreshold, c.SnapshotInterval = math.MaxUint64, 24*time.Hour
-	timeout := 2 * time.Second
+	timeout, level := 2*time.Second, hclog.Error
 	c.TrailingLogs = 0
 	if o.Network != nil {
 		// A follower notices a dead leader within three timeouts.
-		timeout, c.TrailingLogs = 500*time.Millisecond, 8192
+		timeout, level, c.TrailingLogs = 500*time.Millisecond, hclog.Warn, 8192
 	}
+	c.Logger = hclog.FromStandardLogger(slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn), &hclog.LoggerOptions{Name: "raft", Level: level})
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = timeout+1, timeout+1, timeout
 	c.CommitTimeout = 100 * time.Millisecond
 	return c

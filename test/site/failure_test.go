@@ -1,0 +1,157 @@
+package site
+
+import (
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+func TestLosingTheLeader(t *testing.T) {
+	c := newCluster(t, 3, 1)
+	s := c.stream()
+	long := c.submit("", "touch running; "+until("go"))
+	c.awaitFile("running")
+	for _, way := range []struct {
+		name       string
+		lose, mend func(*host)
+	}{{"killed", (*host).kill, (*host).start}, {"cut off", (*host).cut, (*host).mend}} {
+		// A busy machine can slow any one election.
+		var took []time.Duration
+		for len(took) == 0 || slices.Min(took) > 3*time.Second {
+			if len(took) == 3 {
+				t.Fatalf("with the leader %s, submissions resumed after %v", way.name, took)
+			}
+			leader := c.leader()
+			way.lose(leader)
+			took = append(took, s.flows())
+			way.mend(leader)
+			c.login.await("3", `sluice hosts | grep -cE 'controller.*(up|leader)$'`)
+		}
+		t.Logf("with the leader %s, submissions resumed after %v", way.name, took)
+	}
+	c.Run("touch go")
+	c.awaitEnd(long, "COMPLETED|0:0")
+	s.check()
+}
+
+func TestReplacingEveryController(t *testing.T) {
+	c := newCluster(t, 1, 1)
+	s := c.stream()
+	old := c.submit("", "exit 4")
+	c.awaitEnd(old, "FAILED|4:0")
+	c.c[0].refuses("root", "sluice revoke c1", "no majority")
+	second := c.boot("c2").join(c.c[0], "controller")
+	c.boot("c3").join(second, "controller")
+	second.run("sluice revoke c1")
+	c.c[0].await("1", "sluice status | grep -c 'was revoked' || true")
+	c.c[0].kill()
+	c.boot("c4").join(second, "controller")
+	c.login.expect("c2, c3, c4", "sluice status | sed -n 's/^Controllers *//p'")
+
+	// It knows the new controllers by itself.
+	c.n[0].kill()
+	c.n[0].command = "sluice agent"
+	c.n[0].start()
+	c.leader().kill()
+	c.awaitEnd(old, "FAILED|4:0")
+	s.check()
+}
+
+func TestASilentHostNeverDoublesItsJob(t *testing.T) {
+	c := newCluster(t, 1, 3)
+	c.c[0].configure("SlurmdTimeout=5")
+	s := c.stream()
+	id := c.submit("-x n1", `exec 9>>lock; flock -n 9 || touch overlap; hostname >>runs; [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600`)
+	c.Await("1", "wc -l <runs")
+	silent := c.hosts[c.Run("cat runs")]
+	silent.cut()
+	c.login.await("PENDING", "squeue -h -o %T -j "+id)
+	c.login.await("down*", "sinfo -h -o %T -n "+silent.name)
+	// Jobs that came later have run, so the scheduler has passed this one over.
+	c.login.runAs(alice, "srun -x n1 true")
+	c.login.expect("PENDING 1", "echo $(squeue -h -o %T -j "+id+") $(wc -l <runs)")
+
+	silent.mend()
+	c.awaitEnd(id, "COMPLETED|0:0")
+	c.login.expect("2", "test ! -e overlap; wc -l <runs")
+	c.login.await("idle", "sinfo -h -o %T -n "+silent.name)
+	s.check()
+}
+
+func TestARebootFailsItsJobs(t *testing.T) {
+	c := newCluster(t, 1, 2)
+	s := c.stream()
+	id := c.submit("-w n2", "touch running; exec sleep 600")
+	c.awaitFile("running")
+	n2 := c.n[1]
+	n2.kill()
+	n2.stopKeeper(syscall.SIGKILL)
+	n2.run("cat /proc/sys/kernel/random/uuid >boot_id; mount --bind boot_id /proc/sys/kernel/random/boot_id; rm -r " + n2.folder().RunDir)
+	n2.start()
+	c.login.await("NODE_FAIL", "sacct -a -nXP -o state -j "+id)
+	c.login.expect("n2", "setpriv --reuid=bin srun -w n2 hostname")
+	s.check()
+}
+
+func TestAFullDisk(t *testing.T) {
+	l := newLab(t)
+	first := l.boot("c1")
+	first.run(`mkdir "$SLUICE_HOME"; mount -t tmpfs -o size=64m,mode=711 small "$SLUICE_HOME"`)
+	c := l.around(first.found(""), 1, 1)
+	s := c.stream()
+	running := c.submit("", "touch running; "+until("go")+"exit 5")
+	c.awaitFile("running")
+
+	first.run(`head -c 50m /dev/zero >"$SLUICE_HOME/filler"`)
+	c.login.await("1", "setpriv --reuid=bin sbatch -H --wrap true 2>&1 | grep -c 'error.*"+string(fault.DiskFull)+"' || true")
+	c.Run("touch go")
+	c.awaitEnd(running, "FAILED|5:0")
+
+	// Something else takes the space that was kept.
+	first.run(`cat /dev/zero >>"$SLUICE_HOME/filler" || true`)
+	c.login.refuses(bob, "sbatch --wrap true", string(fault.DiskFull))
+	first.run(`rm "$SLUICE_HOME/filler"`)
+	s.check(fault.DiskFull)
+}
+
+func TestBackupAndRestore(t *testing.T) {
+	c := newCluster(t, 3, 1)
+	s := c.stream()
+	ended := c.submit("", "exit 6")
+	c.awaitEnd(ended, "FAILED|6:0")
+	running := c.submit("", "touch running; "+until("go")+"exit 2")
+	waiting := c.submit("-d afterany:"+running, "touch waited")
+	c.awaitFile("running")
+	s.check()
+	c.c[1].run("sluice backup backup.tar")
+	c.login.expect("600", "stat -c %a backup.tar")
+	forgotten := c.submit("-H", "true")
+
+	for _, controller := range c.c {
+		controller.kill()
+		controller.run(`rm -r "$SLUICE_HOME"`)
+	}
+	heir := c.c[2]
+	heir.refuses("root", "head -c 9000 backup.tar | sluice restore -", "unexpected EOF")
+	heir.run("sluice restore --address " + heir.address + " backup.tar")
+	heir.refuses("root", "sluice restore backup.tar", "already holds a cluster")
+	heir.command = "sluice controller"
+	heir.start()
+	heir.awaitMember("n1", "up")
+	c.c[0].join(heir, "controller")
+	c.c[1].join(heir, "controller")
+
+	c.login.expect(running+" RUNNING None\n"+waiting+" PENDING JobHeldAdmin", "squeue -h -S i -o '%i %T %r'")
+	c.login.run("test " + c.submit("-H", "true") + " -gt " + forgotten)
+	heir.run("scontrol reconfigure; scontrol release " + waiting)
+	// The newcomers were sent a snapshot, so the history that they answer from came from a peer.
+	c.leader().kill()
+	c.Run("touch go")
+	c.awaitEnd(running, "FAILED|2:0")
+	c.awaitEnd(waiting, "COMPLETED|0:0")
+	c.awaitEnd(ended, "FAILED|6:0")
+	s.verify()
+}
