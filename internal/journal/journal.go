@@ -102,10 +102,22 @@ func (o Options) raftConfig() *raft.Config {
 		// A follower notices a dead leader within three timeouts.
 		timeout, level, c.TrailingLogs = 500*time.Millisecond, hclog.Warn, 8192
 	}
-	c.Logger = hclog.FromStandardLogger(slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn), &hclog.LoggerOptions{Name: "raft", Level: level})
+	c.Logger = hclog.FromStandardLogger(slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn), &hclog.LoggerOptions{Name: "raft", Level: level, Exclude: repeats()})
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = timeout+1, timeout+1, timeout
 	c.CommitTimeout = 100 * time.Millisecond
 	return c
+}
+
+// repeats picks out a message that was logged in the last minute, as Raft repeats itself all through an outage.
+func repeats() func(hclog.Level, string, ...any) bool {
+	var logged sync.Map
+	return func(_ hclog.Level, message string, _ ...any) bool {
+		if last, ok := logged.Load(message); ok && time.Since(last.(time.Time)) < time.Minute {
+			return true
+		}
+		logged.Store(message, time.Now())
+		return false
+	}
 }
 
 func (o Options) transport(log hclog.Logger) raft.Transport {

@@ -91,7 +91,7 @@ func (l *lab) boot(name string) *host {
 	return h
 }
 
-const enter = `exec nsenter -t "$1" -n -u -m --wd="$PWD" env SLUICE_HOME="$2" setpriv --reuid="$3" --regid="$3" --init-groups bash -eo pipefail -c "$4"`
+const enter = `exec nsenter -t "$1" -n -u -m env -C "$PWD" SLUICE_HOME="$2" setpriv --reuid="$3" --regid="$3" --init-groups bash -eo pipefail -c "$4"`
 
 func (h *host) tryAs(user, script string) (string, error) {
 	return h.Try(enter, h.holder, h.home, user, script)
