@@ -218,7 +218,7 @@ func (j Job) NodeCount() int {
 	if j.Allocation != nil {
 		return len(j.Allocation.Shares)
 	}
-	return job.MinNodes(j.Resources)
+	return max(int(j.LeastNodes), job.MinNodes(j.Resources))
 }
 
 // CPUCount is how many CPUs j has, or the fewest that it asks for.
@@ -260,9 +260,12 @@ func (j Job) Left() int64 {
 	return max(0, j.TimeLimit-j.Elapsed())
 }
 
-// Start is when j started or is expected to, or 0.
+// Start is when j started or is expected to, or 0. As in Slurm, a job that ended without running started then.
 func (j Job) Start() int64 {
-	if j.Waiting() && j.StartTime == 0 && j.Hold == api.Hold_NOT_HELD && j.Queueing.Begin > j.Queue.Now {
+	switch {
+	case !j.Waiting():
+		return cmp.Or(j.StartTime, j.EndTime)
+	case j.StartTime == 0 && j.Hold == api.Hold_NOT_HELD && j.Queueing.Begin > j.Queue.Now:
 		return j.Queueing.Begin
 	}
 	return j.StartTime
@@ -270,10 +273,15 @@ func (j Job) Start() int64 {
 
 // End is when j ended or will reach its limit, or 0.
 func (j Job) End() int64 {
-	if j.Waiting() || job.Active(j.Job) {
+	switch start := j.Start(); {
+	case job.Active(j.Job):
 		return job.Due(j.Job)
+	case !j.Waiting():
+		return j.EndTime
+	case start > 0 && j.TimeLimit > 0:
+		return start + j.TimeLimit
 	}
-	return j.EndTime
+	return 0
 }
 
 // Batch reports whether j runs a script.
@@ -357,7 +365,7 @@ func (j Job) Considered() int64 {
 	if j.Waiting() {
 		return max(j.SubmitTime, j.Queue.Now)
 	}
-	return cmp.Or(j.StartTime, j.EndTime, j.SubmitTime)
+	return cmp.Or(j.Start(), j.SubmitTime)
 }
 
 // LicensesHeld writes the licenses that j was given, or nothing.

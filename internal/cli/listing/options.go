@@ -308,8 +308,3 @@ func Terms[R any](title string, fields format.Fields[R]) cli.Terms {
 	}
 	return terms
 }
-
-// Refuse is the Set of an option that Sluice lacks.
-func Refuse[T any](option, hint string) func(*T, string) error {
-	return func(*T, string) error { return fault.Hintf(fault.Kind(option+" is not supported"), "%s", hint) }
-}

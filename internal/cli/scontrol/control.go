@@ -87,7 +87,11 @@ func (s *session) jobRefs(list string) ([]*api.JobRef, error) {
 func (s *session) reportJobs(results *api.JobResults) error {
 	for _, refused := range results.Faults {
 		err := fault.FromProto(refused.Fault)
-		s.Linef("%v for job %s", err, refused.Job)
+		if strings.Contains(refused.Job, "_") {
+			s.Linef("%s: %v", refused.Job, err)
+		} else {
+			s.Linef("%v for job %s", err, refused.Job)
+		}
 		s.Hints(err)
 	}
 	if len(results.Faults) > 0 {

@@ -30,10 +30,8 @@ func always[R any](R) bool { return true }
 
 func orNA(text string) string { return cmp.Or(text, "N/A") }
 
-// moment is a point in time. One that is unknown sorts last.
 func moment(name string, letter byte, header string, at func(row) int64) format.Field[row] {
-	return format.Text(name, letter, header, func(j row) string { return j.Queue.Time(at(j), "N/A") }).
-		By(func(j row) int64 { return cmp.Or(at(j), math.MaxInt64) })
+	return format.Quantity(name, letter, header, at, func(j row, at int64) string { return j.Queue.Time(at, "N/A") })
 }
 
 func duration[R any](name string, letter byte, header string, seconds func(R) int64) format.Field[R] {
@@ -113,7 +111,7 @@ func progressFields() format.Fields[row] {
 		moment("EligibleTime", 0, "ELIGIBLE_TIME", func(j row) int64 { return j.EligibleTime }),
 		moment("AccrueTime", 0, "ACCRUE_TIME", func(j row) int64 { return j.EligibleTime }),
 		moment("LastSchedEval", 0, "LAST_SCHED_EVAL", row.Considered),
-		moment("StartTime", 'S', "START_TIME", row.Start),
+		moment("StartTime", 'S', "START_TIME", row.Start).By(func(j row) int64 { return cmp.Or(j.Start(), math.MaxInt64) }),
 		moment("EndTime", 'e', "END_TIME", row.End),
 		moment("Deadline", 0, "DEADLINE", func(j row) int64 { return j.Queueing.Deadline }),
 		moment("PreemptTime", 0, "PREEMPT_TIME", func(j row) int64 { return j.PreemptTime }),
