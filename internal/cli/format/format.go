@@ -36,6 +36,8 @@ type Field[T any] struct {
 	Compare func(a, b T) int
 	// Spills reports whether a value justified to the right overflows its column and is not cut. It may be nil.
 	Spills func(T) bool
+	// TitleSpills is the same for the header.
+	TitleSpills bool
 }
 
 // Fields is the table of a record's fields.
@@ -112,7 +114,12 @@ type Layout[T any] struct {
 
 // Header writes the line of titles.
 func (l *Layout[T]) Header(w *bufio.Writer) {
-	l.line(w, false, func(c *Column[T]) (string, int) { return c.Title(), c.Size })
+	l.line(w, false, func(c *Column[T]) (string, int) {
+		if c.Right && c.TitleSpills {
+			return c.Title(), max(c.Size, len(c.Title()))
+		}
+		return c.Title(), c.Size
+	})
 	if l.ruled {
 		l.line(w, false, func(c *Column[T]) (string, int) { return strings.Repeat("-", c.Size), c.Size })
 	}

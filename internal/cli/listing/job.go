@@ -373,5 +373,5 @@ func (j Job) LicensesHeld() string {
 	if j.Allocation == nil {
 		return ""
 	}
-	return Join(j.Resources.Licenses, func(c *api.Count) string { return c.Name + ":" + format.Int(c.Count) })
+	return Counts(j.Resources.Licenses)
 }

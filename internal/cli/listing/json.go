@@ -177,7 +177,7 @@ func (c *Cluster) PartitionJSON(p *Partition) Object {
 func (c *Cluster) ReservationJSON(r *api.Reservation) Object {
 	return Object{
 		"name": r.Name, "start_time": format.Set(r.Start), "end_time": format.Set(r.End), "flags": ReservationFlags(r),
-		"node_list": r.Nodes, "node_count": len(c.Among(r.Nodes)), "partition": r.Partition, "licenses": Licenses(r.Licenses),
+		"node_list": r.Nodes, "node_count": len(c.Among(r.Nodes)), "partition": r.Partition, "licenses": Counts(r.Licenses),
 		"users": strings.Join(r.Users, ","), "accounts": strings.Join(r.Accounts, ","), "groups": strings.Join(r.Groups, ","),
 	}
 }

@@ -20,6 +20,11 @@ func Licenses(counts []*api.Count) string {
 	return Join(counts, func(c *api.Count) string { return c.Name + format.Either(c.Count == 1 && !c.TypedOne, "", ":"+format.Int(c.Count)) })
 }
 
+// Counts writes each count in full: matlab:1,ansys:3.
+func Counts(counts []*api.Count) string {
+	return Join(counts, func(c *api.Count) string { return c.Name + ":" + format.Int(c.Count) })
+}
+
 // GresName writes a resource with its type, if it has one.
 func GresName(name, typ string) string { return name + format.Either(typ == "", "", ":"+typ) }
 

@@ -211,7 +211,7 @@ func describeReservation(c *listing.Cluster, v *api.Reservation, times units.Tim
 		format.Null(v.Nodes), len(nodes), cores, format.Null(v.Partition), strings.Join(listing.ReservationFlags(v), ","))
 	r.add("TRES=cpu=%d", cpus)
 	r.add("Users=%s Groups=%s Accounts=%s Licenses=%s State=%s BurstBuffer=(null)",
-		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(listing.Licenses(v.Licenses)), listing.ReservationState(v, time.Now().Unix()))
+		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(listing.Counts(v.Licenses)), listing.ReservationState(v, time.Now().Unix()))
 	r.add("MaxStartDelay=(null)")
 	return r
 }

@@ -193,6 +193,14 @@ func (c *chart) line(b box, y int) string {
 
 func isHole(n *listing.Node) bool { return n == nil }
 
+// cpusInUse leaves out those that are held only for traffic.
+func cpusInUse(n *listing.Node) int {
+	if n.Use.Transit {
+		return 0
+	}
+	return int(n.Use.Cpus)
+}
+
 // vacancy is what the unused part of a node shows.
 func (c *chart) vacancy(n *listing.Node) glyph {
 	g := idle
@@ -243,8 +251,8 @@ func (c *chart) bar(n *listing.Node, size int) []glyph {
 		}
 		fill(g, used, 1)
 	}
-	if int(n.Use.Cpus) > used { // jobs that the caller may not see
-		fill(busy, int(n.Use.Cpus), 1)
+	if cpusInUse(n) > used { // jobs that the caller may not see
+		fill(busy, cpusInUse(n), 1)
 	}
 	fill(c.vacancy(n), n.CPUs(), 0)
 	return glyphs
@@ -259,7 +267,7 @@ func (c *chart) blend(nodes []*listing.Node) glyph {
 		}
 		v := c.vacancy(n)
 		chosen = chosen || v.chosen || slices.ContainsFunc(c.tenants[n], func(t tenant) bool { return t.job == c.chosen })
-		v.chosen, used, total = false, used+int(n.Use.Cpus), total+n.CPUs()
+		v.chosen, used, total = false, used+cpusInUse(n), total+n.CPUs()
 		if counts[v]++; counts[v] > counts[g] {
 			g = v
 		}

@@ -91,7 +91,10 @@ func progressFields() format.Fields[row] {
 		format.Text("StateCompact", 't', "ST", func(j row) string { return job.StateCode(job.Shown(j.Job)) }),
 		format.Text("State", 'T', "STATE", func(j row) string { return job.StateName(job.Shown(j.Job)) }),
 		format.Text("Reason", 'r', "REASON", row.Why),
-		format.Text("ReasonList", 'R', "NODELIST(REASON)", row.Where).Spilling(func(j row) bool { return j.Where() == j.Allocation.GetNodes() }),
+		{
+			Name: "ReasonList", Letter: 'R', Header: "NODELIST(REASON)", Text: row.Where,
+			TitleSpills: true, Spills: func(j row) bool { return j.Where() == j.Allocation.GetNodes() },
+		},
 		format.Text("Cause", 0, "CAUSE", func(j row) string { return format.Null(j.Cause) }),
 		format.Text("Dependency", 'E', "DEPENDENCY", func(j row) string { return format.Null(job.DependencyText(j.Dependency)) }),
 		format.Count("PriorityLong", 'Q', "PRIORITY", priority),
