@@ -1993,7 +1993,6 @@ type AccountingPolicy struct {
 	EnforceAssociations bool                   `protobuf:"varint,1,opt,name=enforce_associations,json=enforceAssociations" json:"enforce_associations,omitempty"`
 	EnforceLimits       bool                   `protobuf:"varint,2,opt,name=enforce_limits,json=enforceLimits" json:"enforce_limits,omitempty"`
 	EnforceQos          bool                   `protobuf:"varint,3,opt,name=enforce_qos,json=enforceQos" json:"enforce_qos,omitempty"`
-	EnforceSafe         bool                   `protobuf:"varint,4,opt,name=enforce_safe,json=enforceSafe" json:"enforce_safe,omitempty"`
 	// Tracked beyond CPUs, memory, nodes and billing, such as "gres/gpu".
 	Tres         []string `protobuf:"bytes,5,rep,name=tres" json:"tres,omitempty"`
 	StoreScripts bool     `protobuf:"varint,6,opt,name=store_scripts,json=storeScripts" json:"store_scripts,omitempty"`
@@ -2050,13 +2049,6 @@ func (x *AccountingPolicy) GetEnforceLimits() bool {
 func (x *AccountingPolicy) GetEnforceQos() bool {
 	if x != nil {
 		return x.EnforceQos
-	}
-	return false
-}
-
-func (x *AccountingPolicy) GetEnforceSafe() bool {
-	if x != nil {
-		return x.EnforceSafe
 	}
 	return false
 }
@@ -2915,13 +2907,12 @@ const file_config_proto_rawDesc = "" +
 	"\x0fdecay_half_life\x18\n" +
 	" \x01(\x03R\rdecayHalfLife\x12\x1f\n" +
 	"\vfavor_small\x18\v \x01(\bR\n" +
-	"favorSmall\"\x87\x02\n" +
+	"favorSmall\"\xe4\x01\n" +
 	"\x10AccountingPolicy\x121\n" +
 	"\x14enforce_associations\x18\x01 \x01(\bR\x13enforceAssociations\x12%\n" +
 	"\x0eenforce_limits\x18\x02 \x01(\bR\renforceLimits\x12\x1f\n" +
 	"\venforce_qos\x18\x03 \x01(\bR\n" +
-	"enforceQos\x12!\n" +
-	"\fenforce_safe\x18\x04 \x01(\bR\venforceSafe\x12\x12\n" +
+	"enforceQos\x12\x12\n" +
 	"\x04tres\x18\x05 \x03(\tR\x04tres\x12#\n" +
 	"\rstore_scripts\x18\x06 \x01(\bR\fstoreScripts\x12\x1c\n" +
 	"\tretention\x18\a \x01(\x03R\tretention\"\xce\x04\n" +

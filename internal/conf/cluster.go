@@ -237,15 +237,13 @@ func accountingKeys(a *api.AccountingPolicy) []key {
 	return []key{
 		{"AccountingStorageEnforce", flags([]key{
 			{"associations 1", flag(&a.EnforceAssociations)},
-			{"limits 2", flag(&a.EnforceLimits)},
+			{"limits safe 2", flag(&a.EnforceLimits)}, // limits are always applied as safe asks
 			{"qos", flag(&a.EnforceQos)},
-			{"safe", flag(&a.EnforceSafe)},
 			{"all", flag(&all).unlisted()},
 			{"wckeys", refused("Sluice does not check wckeys")},
 			{"nojobs nosteps", unsupported("every job and step is recorded")},
 		}, invalid()).then(func() {
-			a.EnforceQos, a.EnforceSafe = a.EnforceQos || all, a.EnforceSafe || all
-			a.EnforceLimits = a.EnforceLimits || a.EnforceSafe
+			a.EnforceQos, a.EnforceLimits = a.EnforceQos || all, a.EnforceLimits || all
 			a.EnforceAssociations = a.EnforceAssociations || a.EnforceLimits || a.EnforceQos
 		})},
 		{"AccountingStorageTRES", list(&a.Tres)},
