@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/cli/x11"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -36,6 +37,8 @@ type Allocation struct {
 	request *jobopt.Request
 	cluster apiconnect.SluiceClient
 	updates chan update
+	// closeDisplay is nil unless a display is forwarded.
+	closeDisplay func()
 }
 
 // update is a message from the controller, or the reason why there will be no more.
@@ -58,10 +61,17 @@ func Obtain(ctx context.Context, c *cli.Call, request *jobopt.Request, cluster a
 	if err := a.await(ctx, refusal); err != nil {
 		return nil, err
 	}
-	if request.X11 && a.Config.GetMode() == api.Mode_SITE {
-		c.Notef("--x11 passes on DISPLAY=%s, and does not forward it: the nodes must be able to reach that display", os.Getenv("DISPLAY"))
-	}
 	return a, nil
+}
+
+// Display forwards the user's display to the job if --x11 asks for that, and returns the variables that name it.
+func (a *Allocation) Display() (variables []string, err error) {
+	if !a.request.X11 {
+		return nil, nil
+	}
+	display, stop, err := x11.Forward(a.Jobs)
+	a.closeDisplay = stop
+	return []string{"DISPLAY=" + display}, err
 }
 
 // ID is the job's id, or that of the first part of a heterogeneous job.
@@ -244,6 +254,9 @@ func (a *Allocation) Revoked() <-chan *api.Job {
 
 // Release ends the job with its command's exit.
 func (a *Allocation) Release(ctx context.Context, exit *api.Exit) {
+	if a.closeDisplay != nil {
+		a.closeDisplay()
+	}
 	_, err := a.cluster.Release(ctx, &api.ReleaseRequest{JobId: a.ID(), Exit: exit})
 	if err != nil && !fault.Is(err, fault.AlreadyDone) && !fault.Is(err, fault.JobFinished) {
 		a.call.Notef("job %d will be recorded as cancelled, since its end could not be reported: %v", a.ID(), err)

@@ -181,7 +181,7 @@ func (p *Part) settleInherited() {
 
 // jobOnly lists the options that describe an allocation, and mean nothing to a step within one.
 var jobOnly = []string{"account", "begin", "comment", "constraint", "contiguous", "deadline", "dependency", "hold", "licenses",
-	"mail-type", "mail-user", "nice", "partition", "prefer", "priority", "qos", "reservation", "signal", "switches", "time-min", "tmp", "wckey"}
+	"mail-type", "mail-user", "nice", "partition", "prefer", "priority", "qos", "reservation", "signal", "switches", "time-min", "tmp", "wckey", "x11"}
 
 // finishStep completes the step that srun starts.
 func (p *Part) finishStep() (err error) {

@@ -3,6 +3,7 @@ package jobopt
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -200,7 +201,10 @@ func commandOptions() []*option {
 		}).in("SALLOC_KILL_CMD"),
 		opt(Salloc, "--bell", "ring the terminal's bell when the job starts", flag(bell)).in("SALLOC_BELL"),
 		opt(Salloc, "--no-bell", "do not ring it", always(false, bell)).in("SALLOC_NO_BELL"),
-		opt(Srun|Salloc, "--x11[=NODES]", "let the job open windows on your display", func(p *Part, _ string) error {
+		opt(Srun|Salloc, "--x11[=NODES]", "let the job open windows on your display", func(p *Part, value string) error {
+			if !slices.Contains([]string{"", "all", "first", "last", "batch"}, value) {
+				return errors.New("it takes all, first or last; each opens the display on every node")
+			}
 			if p.X11 = true; os.Getenv("DISPLAY") == "" {
 				return misusef("No DISPLAY variable set, cannot setup x11 forwarding.").hintf("log in with ssh -X")
 			}

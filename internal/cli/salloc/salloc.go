@@ -98,6 +98,9 @@ func (s *salloc) describe() error {
 		if len(operands) > 0 {
 			s.call.Notef("%s is not run, because of --no-shell", operands[0])
 		}
+		if s.request.X11 {
+			s.call.Notef("--x11 has no effect with --no-shell: the display is forwarded only while salloc runs")
+		}
 		operands = nil
 	}
 	for _, part := range s.request.Parts {
@@ -141,7 +144,11 @@ func (s *salloc) environment() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return jobenv.ForShell(base, s.held.Jobs, jobenv.Cluster{Name: s.held.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()}), nil
+	display, err := s.held.Display()
+	if err != nil {
+		return nil, err
+	}
+	return jobenv.ForShell(jobenv.Env(base).With(display), s.held.Jobs, jobenv.Cluster{Name: s.held.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()}), nil
 }
 
 func shell() string {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/jobenv"
 	"github.com/sluice-hpc/sluice/internal/stepio"
 	"github.com/sluice-hpc/sluice/internal/traffic"
 )
@@ -85,7 +86,13 @@ func (s *srun) alone(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	display, err := held.Display()
+	if err != nil {
+		held.Release(ctx, &api.Exit{Code: 1})
+		return err
+	}
 	for i, part := range s.request.Parts {
+		part.Step.Environment = jobenv.Env(part.Step.Environment).With(display)
 		part.Step.JobId, part.Step.OwnJob = held.Jobs[i].Id, true
 	}
 	running, abandon := context.WithCancel(ctx)
