@@ -2,6 +2,7 @@ package jobopt
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -64,7 +65,7 @@ func (r *Request) readDirectives(name, script string) error {
 		}
 	}
 	if len(pbs) > 0 {
-		first := append(pbs, at(r.scripted, 0)...)
+		first := slices.Concat(pbs, at(r.scripted, 0))
 		r.scripted = append([][]setting{first}, r.scripted[min(1, len(r.scripted)):]...)
 	}
 	r.noteLines(name, misspelt, "a directive must begin with exactly #SBATCH, in the first column")
