@@ -230,8 +230,12 @@ func (r *run) haltLocked(stop *api.StepStop, end *api.RunEnd) {
 	if m := r.steps[job.BatchStep]; m != nil {
 		m.halt(stop)
 	}
-	for p := range r.parts {
-		p.inbox.push(stopInput(stop))
+	if r.firstHost != r.k.Host {
+		for p := range r.parts {
+			// The manager may be out of reach, and if not, it must not wait for ranks that are gone.
+			p.inbox.push(stopInput(stop))
+			p.emit(&api.StepEvent{Event: &api.StepEvent_Stopping{Stopping: stop}})
+		}
 	}
 }
 

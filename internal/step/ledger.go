@@ -10,7 +10,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // Slurm's words for a step that can never fit.
@@ -25,6 +24,7 @@ type Ledger struct {
 }
 
 type holder struct {
+	id int32
 	shares []*api.StepShare
 	parent *int32
 	// memory says whether the step's memory is kept from others.
@@ -51,8 +51,9 @@ func (l *Ledger) Admit(j *api.Job, spec *api.StepSpec, pack bool) ([]*api.StepSh
 	}
 	if ancestors := l.ancestors(spec.Parent); len(ancestors) > 0 {
 		if _, err := r.place(ancestors); err != nil {
-			return nil, fault.Hintf(TooManyCPUs, "this srun runs inside step %d.%s, which holds what it needs until it ends; add --overlap to share it",
-				j.Id, job.StepLabel(*spec.Parent))
+			nearest := ancestors[slices.IndexFunc(ancestors, func(h holder) bool { return len(h.shares) > 0 })]
+			return nil, fault.Hintf(TooManyCPUs, "this srun runs inside step %d.%d, which holds what it needs until it ends; add --overlap to share it",
+				j.Id, nearest.id)
 		}
 	}
 	return nil, fault.Hintf(fault.NodesBusy, "what the step needs is held by %s; --overlap shares it, and --exact makes a step hold only the CPUs of its tasks", l.holders(j))
@@ -69,7 +70,7 @@ func (l *Ledger) Hold(id int32, spec *api.StepSpec, shares []*api.StepShare) {
 		}
 		shares = nil // kept for its ancestry alone
 	}
-	l.steps[id] = holder{shares, spec.Parent, spec.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_PER_NODE}
+	l.steps[id] = holder{id, shares, spec.Parent, spec.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_PER_NODE}
 }
 
 // Release frees what a step held.
