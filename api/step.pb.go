@@ -821,7 +821,9 @@ type StepGrant struct {
 	// For a step that has started.
 	World *StepWorld `protobuf:"bytes,7,opt,name=world" json:"world,omitempty"`
 	// Seconds.
-	KillWait      int64 `protobuf:"varint,8,opt,name=kill_wait,json=killWait" json:"kill_wait,omitempty"`
+	KillWait int64 `protobuf:"varint,8,opt,name=kill_wait,json=killWait" json:"kill_wait,omitempty"`
+	// The caller may follow the output, and send nothing.
+	ReadOnly      bool `protobuf:"varint,9,opt,name=read_only,json=readOnly" json:"read_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -910,6 +912,13 @@ func (x *StepGrant) GetKillWait() int64 {
 		return x.KillWait
 	}
 	return 0
+}
+
+func (x *StepGrant) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
 }
 
 // All the tasks that start together: one step's, or those of a step in each part of a heterogeneous job.
@@ -1298,7 +1307,9 @@ type StepStop struct {
 	// Replaces the tasks' own exits, after MPI_Abort.
 	Exit *Exit `protobuf:"bytes,5,opt,name=exit" json:"exit,omitempty"`
 	// No such line is written.
-	Silent        bool `protobuf:"varint,6,opt,name=silent" json:"silent,omitempty"`
+	Silent bool `protobuf:"varint,6,opt,name=silent" json:"silent,omitempty"`
+	// Sent in place of SIGTERM, if not 0.
+	Signal        int32 `protobuf:"varint,7,opt,name=signal" json:"signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1373,6 +1384,13 @@ func (x *StepStop) GetSilent() bool {
 		return x.Silent
 	}
 	return false
+}
+
+func (x *StepStop) GetSignal() int32 {
+	if x != nil {
+		return x.Signal
+	}
+	return 0
 }
 
 type StepEvent struct {
@@ -2168,7 +2186,7 @@ const file_step_proto_rawDesc = "" +
 	"\tcpu_count\x18\x05 \x01(\rR\bcpuCount\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x06 \x01(\x03R\tmemoryMib\x12(\n" +
-	"\x04gres\x18\a \x03(\v2\x14.sluice.v1.GresShareR\x04gres\"\x95\x02\n" +
+	"\x04gres\x18\a \x03(\v2\x14.sluice.v1.GresShareR\x04gres\"\xb2\x02\n" +
 	"\tStepGrant\x12#\n" +
 	"\x04step\x18\x01 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12,\n" +
 	"\x06shares\x18\x02 \x03(\v2\x14.sluice.v1.StepShareR\x06shares\x12 \n" +
@@ -2177,7 +2195,8 @@ const file_step_proto_rawDesc = "" +
 	"\bterminal\x18\x05 \x01(\bR\bterminal\x12\x18\n" +
 	"\arelayed\x18\x06 \x01(\bR\arelayed\x12*\n" +
 	"\x05world\x18\a \x01(\v2\x14.sluice.v1.StepWorldR\x05world\x12\x1b\n" +
-	"\tkill_wait\x18\b \x01(\x03R\bkillWait\"\xb1\x01\n" +
+	"\tkill_wait\x18\b \x01(\x03R\bkillWait\x12\x1b\n" +
+	"\tread_only\x18\t \x01(\bR\breadOnly\"\xb1\x01\n" +
 	"\tStepWorld\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\x11R\x06stepId\x12\x14\n" +
@@ -2207,14 +2226,15 @@ const file_step_proto_rawDesc = "" +
 	"\x04stop\x18\a \x01(\v2\x13.sluice.v1.StepStopH\x00R\x04stop\x12\x12\n" +
 	"\x03pmi\x18\b \x01(\fH\x00R\x03pmi\x12\x1a\n" +
 	"\ainspect\x18\t \x01(\bH\x00R\ainspectB\a\n" +
-	"\x05input\"\xbb\x01\n" +
+	"\x05input\"\xd3\x01\n" +
 	"\bStepStop\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x1a\n" +
 	"\bgraceful\x18\x02 \x01(\bR\bgraceful\x12\x15\n" +
 	"\x06due_to\x18\x03 \x01(\tR\x05dueTo\x12\x14\n" +
 	"\x05cause\x18\x04 \x01(\tR\x05cause\x12#\n" +
 	"\x04exit\x18\x05 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x16\n" +
-	"\x06silent\x18\x06 \x01(\bR\x06silent\"\x83\x04\n" +
+	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x16\n" +
+	"\x06signal\x18\a \x01(\x05R\x06signal\"\x83\x04\n" +
 	"\tStepEvent\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\arefused\x18\x02 \x01(\v2\x10.sluice.v1.FaultH\x00R\arefused\x12,\n" +

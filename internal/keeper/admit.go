@@ -25,6 +25,9 @@ const (
 
 // serveStep runs a step for srun, and ends it if srun goes away.
 func (r *run) serveStep(s *session, spec *api.StepSpec) error {
+	if !r.obeys(s.caller) {
+		return fault.Hintf(fault.AccessDenied, "only its owner and root may start a step in job %d", r.id.job)
+	}
 	if spec.Kind < api.StepKind_STEP_ORDINARY || spec.Kind > api.StepKind_STEP_HELPER || len(spec.Argv) == 0 {
 		return fault.Hintf(fault.BadRequest, "a step needs a command")
 	}

@@ -226,6 +226,11 @@ func (k *Keeper) awaitRun(jobID, atLeast uint32, patience time.Duration) (*run, 
 	}
 }
 
+// obeys reports whether a caller may act as the job's owner. An operator may only look.
+func (r *run) obeys(who caller) bool {
+	return who.uid == r.owner.GetUid() || who.uid == 0 && who.operator
+}
+
 // admits lets a job's owner and operators call on its first node, and that node's keeper on the others.
 func (r *run) admits(who caller) error {
 	switch {

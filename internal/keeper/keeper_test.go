@@ -3,16 +3,21 @@ package keeper
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"os"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/stepio"
+	"github.com/sluice-hpc/sluice/internal/wire"
 )
 
 func TestRunIsLaunchedOnceAndReportedUntilAcknowledged(t *testing.T) {
@@ -178,7 +183,7 @@ func TestStreamsAreWholeAcrossHostsAndAgentRestarts(t *testing.T) {
 	sent, received := sha256.New(), sha256.New()
 	input := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
 	// srun comes before the order for its job.
-	done := g.srun(t.Context(), os.Geteuid(), `[ $SLURMD_NODENAME = a ] || { cat; exit 5; }`, input, &cutter{received, g, size / 5, 0})
+	done := g.srun(t.Context(), user(0, false), `[ $SLURMD_NODENAME = a ] || { cat; exit 5; }`, input, &cutter{received, g, size / 5, 0})
 	j := g.job(api.JobKind_INTERACTIVE, "a", "b")
 	g.run(j, "")
 	if r := <-done; r.err != nil || r.status != 5 || r.stderr != "srun: error: b: task 1: Exited with exit code 5\n" {
@@ -200,7 +205,7 @@ func TestStepEndsWithItsSrun(t *testing.T) {
 	g := newRig(t, nil, "a", "b")
 	g.run(g.job(api.JobKind_INTERACTIVE, "a", "b"), "")
 	ctx, kill := context.WithCancel(t.Context())
-	g.srun(ctx, os.Geteuid(), sleeper, strings.NewReader(""), io.Discard)
+	g.srun(ctx, user(0, false), sleeper, strings.NewReader(""), io.Discard)
 	g.awaitFiles("a.pid", "b.pid")
 	kill()
 	g.await("the tasks' end", func() bool { return g.state("a.pid")+g.state("b.pid") == "" })
@@ -209,7 +214,7 @@ func TestStepEndsWithItsSrun(t *testing.T) {
 func TestStepEndsWhenAHostDropsOut(t *testing.T) {
 	g := newRig(t, nil, "a", "b")
 	g.run(g.job(api.JobKind_INTERACTIVE, "a", "b"), "")
-	done := g.srun(t.Context(), os.Geteuid(), sleeper, strings.NewReader(""), io.Discard)
+	done := g.srun(t.Context(), user(0, false), sleeper, strings.NewReader(""), io.Discard)
 	g.awaitFiles("a.pid", "b.pid")
 	g.hosts["b"].stop()
 	if r := <-done; r.err != nil || r.status == 0 || g.state("a.pid") != "" {
@@ -222,7 +227,7 @@ func TestStalledSrunHoldsBackItsTasksButNotTheJobsEnd(t *testing.T) {
 	j := g.job(api.JobKind_INTERACTIVE, "a", "b")
 	g.run(j, "")
 	from, to := io.Pipe()
-	done := g.srun(t.Context(), os.Geteuid(), `echo $$ >$SLURMD_NODENAME.pid; exec yes`, strings.NewReader(""), to)
+	done := g.srun(t.Context(), user(0, false), `echo $$ >$SLURMD_NODENAME.pid; exec yes`, strings.NewReader(""), to)
 	g.awaitFiles("a.pid", "b.pid")
 	g.await("blocked tasks", func() bool { return g.state("a.pid")+g.state("b.pid") == "SS" })
 	g.change(j, api.JobState_CANCELLED)
@@ -240,9 +245,42 @@ func TestStalledSrunHoldsBackItsTasksButNotTheJobsEnd(t *testing.T) {
 func TestOnlyTheOwnerStartsSteps(t *testing.T) {
 	g := newRig(t, nil, "a")
 	g.run(g.job(api.JobKind_INTERACTIVE, "a"), "")
-	r := <-g.srun(t.Context(), os.Geteuid()+1, "echo ran >file", strings.NewReader(""), io.Discard)
-	if r.err == nil || !strings.HasSuffix(r.err.Error(), string(fault.AccessDenied)) || g.read("file") != "" {
-		t.Errorf("srun ended with %+v", r)
+	elsewhere := user(0, false)
+	elsewhere.JobId = 8
+	for _, who := range []*api.RemoteCaller{user(1, false), user(1, true), elsewhere, {Host: "a"}} {
+		r := <-g.srun(t.Context(), who, "echo ran >file", strings.NewReader(""), io.Discard)
+		if r.err == nil || !strings.HasSuffix(r.err.Error(), string(fault.AccessDenied)) || g.read("file") != "" {
+			t.Errorf("for %v, srun ended with %+v", who, r)
+		}
+	}
+}
+
+func TestOperatorMayOnlyLook(t *testing.T) {
+	g := newRig(t, nil, "a")
+	g.run(g.job(api.JobKind_INTERACTIVE, "a"), "")
+	from, owner := io.Pipe()
+	done := g.srun(t.Context(), user(0, false), "echo >up; cat >typed", from, io.Discard)
+	g.awaitFiles("up")
+	ref := &api.StepRef{JobId: 7}
+	if _, err := stepio.Inspect(t.Context(), g.dialer(user(1, false)), ref); !fault.Is(err, fault.AccessDenied) {
+		t.Errorf("another user's inspection gave %v", err)
+	}
+	if nodes, err := stepio.Inspect(t.Context(), g.dialer(user(1, true)), ref); err != nil || len(nodes) != 1 {
+		t.Errorf("an operator's inspection gave %v, %v", nodes, err)
+	}
+
+	dial := func(context.Context) (net.Conn, error) { return g.tunnel("a", user(1, true)) }
+	link, err := wire.Call(t.Context(), dial, &api.KeeperCall{Purpose: &api.KeeperCall_Attach{Attach: ref}}, func(time.Duration) bool { return false })
+	g.check(err)
+	link.Send(&api.StepInput{Input: &api.StepInput_Stdin{Stdin: []byte("operator")}})
+	link.Send(&api.StepInput{Input: &api.StepInput_Signal{Signal: int32(syscall.SIGKILL)}})
+	link.Finish()
+	for link.Receive(&api.StepEvent{}) == nil { //nolint:revive // the keeper hangs up once it has read all
+	}
+	_, err = io.WriteString(owner, "owner")
+	g.check(errors.Join(err, owner.Close()))
+	if r := <-done; r.err != nil || r.status != 0 || g.read("typed") != "owner" {
+		t.Errorf("the task read %q, and srun ended with %+v", g.read("typed"), r)
 	}
 }
 
@@ -250,7 +288,7 @@ func TestOnlyTheFirstHostLaunchesOnOthers(t *testing.T) {
 	g := newRig(t, nil, "a", "b", "c")
 	g.run(g.job(api.JobKind_INTERACTIVE, "c", "b"), "")
 	g.order("a", &api.Order{Runs: []*api.Run{{Job: g.job(api.JobKind_INTERACTIVE, "a", "b")}}})
-	r := <-g.srun(t.Context(), os.Geteuid(), sleeper, strings.NewReader(""), io.Discard)
+	r := <-g.srun(t.Context(), user(0, false), sleeper, strings.NewReader(""), io.Discard)
 	if r.status == 0 || !strings.Contains(r.stderr, "b refused the step: "+string(fault.AccessDenied)) || g.read("b.pid") != "" {
 		t.Errorf("srun ended with %+v", r)
 	}

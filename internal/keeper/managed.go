@@ -146,7 +146,7 @@ func (m *managed) fromClient(input *api.StepInput) {
 		// A step that is stopping keeps its grace: srun gets the same SIGTERM as the rest of the script.
 		if m.stop == nil {
 			stop := in.Stop
-			m.halt(&api.StepStop{State: api.JobState_CANCELLED, Graceful: stop.GetGraceful(), Silent: stop.GetSilent(), Cause: clip(stop.GetCause())})
+			m.halt(&api.StepStop{State: api.JobState_CANCELLED, Graceful: stop.GetGraceful(), Silent: stop.GetSilent(), Signal: stop.GetSignal(), Cause: clip(stop.GetCause())})
 		}
 	case *api.StepInput_Consumed, *api.StepInput_Pmi:
 		if n := m.member(input.Node); n != nil {

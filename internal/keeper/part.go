@@ -221,7 +221,7 @@ func (p *part) stop(stop *api.StepStop) {
 		go kill()
 		return
 	}
-	p.container.Signal(syscall.SIGTERM)
+	p.container.Signal(cmp.Or(syscall.Signal(stop.Signal), syscall.SIGTERM))
 	p.container.Signal(syscall.SIGCONT)
 	if p.launch.Spec.Terminal != nil {
 		// An interactive shell ignores SIGTERM.

@@ -199,24 +199,31 @@ func (g *rig) awaitFiles(names ...string) {
 	g.await(strings.Join(names, ", "), func() bool { return !slices.ContainsFunc(names, func(name string) bool { return g.read(name) == "" }) })
 }
 
+// user is the job's owner if offset is 0.
+func user(offset uint32, operator bool) *api.RemoteCaller {
+	return &api.RemoteCaller{Uid: new(uint32(os.Geteuid()) + offset), Operator: operator, Host: "login"}
+}
+
+func (g *rig) dialer(who *api.RemoteCaller) stepio.Dialer {
+	return func(context.Context, uint32) (net.Conn, error) { return g.tunnel("a", who) }
+}
+
 type result struct {
 	status int
 	stderr string
 	err    error
 }
 
-// srun starts a shell command on each node of job 7, from a login host, as the given user.
-func (g *rig) srun(ctx context.Context, uid int, command string, stdin io.Reader, stdout io.Writer) <-chan result {
-	done, id := make(chan result, 1), uint32(uid)
+// srun starts a shell command on each node of job 7, from a login host, as the given caller.
+func (g *rig) srun(ctx context.Context, who *api.RemoteCaller, command string, stdin io.Reader, stdout io.Writer) <-chan result {
+	done := make(chan result, 1)
 	go func() {
 		ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the step took too long"))
 		defer cancel()
 		var stderr lockedBuffer
 		exit, err := stepio.Run(ctx, stepio.Options{
 			Parts: []*api.StepSpec{{JobId: 7, OwnJob: true, Argv: []string{"sh", "-c", command}, Program: &api.Program{WorkDir: g.dir}}},
-			Dial: func(context.Context, uint32) (net.Conn, error) {
-				return g.tunnel("a", &api.RemoteCaller{Uid: &id, Host: "login"})
-			},
+			Dial:  g.dialer(who),
 			Stdin: stdin, Stdout: stdout, Stderr: &stderr,
 		})
 		done <- result{job.Status(exit), stderr.String(), err}

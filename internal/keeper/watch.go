@@ -51,7 +51,7 @@ func (r *run) serveWatcher(s *session, id int32) error {
 	}
 	m.watchers[s] = struct{}{}
 	grant := m.grant()
-	grant.Relayed, grant.World = s.caller.relayed, m.world
+	grant.Relayed, grant.World, grant.ReadOnly = s.caller.relayed, m.world, !r.obeys(s.caller)
 	s.Send(&api.StepEvent{Event: &api.StepEvent_Granted{Granted: grant}})
 	for _, event := range m.recent {
 		s.Send(event)
@@ -61,7 +61,9 @@ func (r *run) serveWatcher(s *session, id int32) error {
 	receiveAll(s.Link, func(input *api.StepInput) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		m.fromTerminal(s, input)
+		if !grant.ReadOnly {
+			m.fromTerminal(s, input)
+		}
 	})
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -41,10 +41,14 @@ func Attach(ctx context.Context, a Attachment) (*api.Exit, error) {
 	}
 	signal.Notify(c.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	defer signal.Stop(c.signals)
-	c.Terminal = c.Terminal && s.grant.Terminal && windowSize(c.Stdin) != nil
+	c.Terminal = c.Terminal && !s.grant.ReadOnly && s.grant.Terminal && windowSize(c.Stdin) != nil
 	s.world = s.grant.World
 	s.output = c.plainSink(s, a.Label)
 	s.output.only = [2]int{a.OutputOf, a.ErrorsOf}
+	if s.grant.ReadOnly {
+		c.inform("note: the job is another user's, so its tasks get no input or signals from here")
+		return c.follow(ctx, nil)
+	}
 	return c.follow(ctx, c.Stdin)
 }
 

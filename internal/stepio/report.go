@@ -177,7 +177,7 @@ func (c *client) stopping(s *remote, stop *api.StepStop) {
 	case !stop.Silent:
 		c.inform("Job step aborted: Waiting up to %d seconds for job step to finish.", s.grant.KillWait+2)
 	}
-	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Graceful: stop.Graceful, Silent: stop.Silent}}})
+	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Graceful: stop.Graceful, Silent: stop.Silent, Signal: stop.Signal}}})
 }
 
 func (c *client) nodeEnded(end *api.NodeEnd) {

@@ -58,9 +58,8 @@ func (c *client) interrupt() *api.Exit {
 		c.forward(syscall.SIGKILL)
 	case c.QuitOnInterrupt, again:
 		c.inform("sending Ctrl-C to StepId=%s", label(c.steps[0]))
-		c.forward(syscall.SIGINT)
 		// Tasks that catch it have KillWait to finish in.
-		c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Graceful: true}}})
+		c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Graceful: true, Signal: int32(syscall.SIGINT)}}})
 	case c.DisableStatus:
 		c.inform("sending Ctrl-C to StepId=%s", label(c.steps[0]))
 		c.forward(syscall.SIGINT)
