@@ -22,8 +22,9 @@ const keeperLog = "keeper.log"
 // Keeper is the agent's side of the host's keeper, which outlives it.
 type Keeper struct {
 	Home home.Home
-	Host string
-	Log  *slog.Logger
+	// Cluster is an id that all the cluster's hosts share, and no other cluster has.
+	Cluster, Host string
+	Log           *slog.Logger
 	// Failed, if set, is told when a keeper gives up by itself.
 	Failed func(error)
 }
@@ -98,7 +99,7 @@ func (k *Keeper) Start() error {
 		return err
 	}
 	defer file.Close()
-	cmd, err := k.Home.Spawn(keeperLog, file, "keeper", "--cluster", filepath.Base(k.Home.RunDir), "--host", k.Host)
+	cmd, err := k.Home.Spawn(keeperLog, file, "keeper", "--cluster", k.Cluster, "--host", k.Host)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -78,7 +79,7 @@ func (l *local) start(shape *home.Shape) (notes []string, err error) {
 	if err := l.listen(l.settings.MultiUser); err != nil {
 		return nil, err
 	}
-	l.keeper = &agent.Keeper{Home: l.home, Host: l.host, Log: l.log}
+	l.keeper = &agent.Keeper{Home: l.home, Cluster: filepath.Base(l.home.RunDir), Host: l.host, Log: l.log}
 	if !stored {
 		// Any keeper here served a folder that was since deleted.
 		if err := l.keeper.Stop(); err != nil {

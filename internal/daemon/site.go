@@ -74,7 +74,7 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	d.held = append(d.held, m.id.Serve(listener, m.network, d.log))
 	go m.controllers.KeepCertified(d.ctx, m.settings.Address)
 	if d.roles.Has(auth.Compute) {
-		d.keeper = &agent.Keeper{Home: h, Host: d.host, Log: d.log}
+		d.keeper = &agent.Keeper{Home: h, Cluster: m.id.Cluster(), Host: d.host, Log: d.log}
 		defer d.link(func(ctx context.Context, link agent.Link) error { return m.controllers.Carry(ctx, runs.Watch(link)) })()
 	} else {
 		go m.controllers.Attend(d.ctx)

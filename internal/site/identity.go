@@ -7,8 +7,10 @@ import (
 	"bytes"
 	"context"
 	"crypto/ed25519"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/hex"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -147,6 +149,12 @@ func (id *Identity) Renew(credentials *api.Credentials) error {
 	}
 	_, err := id.loadCertificate()
 	return err
+}
+
+// Cluster returns an id that all the cluster's hosts share.
+func (id *Identity) Cluster() string {
+	sum := sha256.Sum256(id.authority.RawSubjectPublicKeyInfo)
+	return hex.EncodeToString(sum[:8])
 }
 
 // Roster returns the latest that the host has learnt.

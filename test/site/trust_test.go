@@ -133,6 +133,9 @@ func TestAHostHasOnlyItsRoles(t *testing.T) {
 			t.Errorf("the owner's step from %s ran on %q", h.name, got)
 		}
 	}
+	admin.run("sacctmgr -i add account lab; sacctmgr -i add user " + bob + " account=lab adminlevel=operator")
+	admin.runAs(bob, "scontrol update jobid="+id+" comment=seen")
+	admin.refuses(bob, step, "denied")
 	n1.runAs(alice, "sbatch --wait -o /dev/null --wrap true")
 
 	number, err := strconv.ParseUint(id, 10, 32)
