@@ -20,7 +20,7 @@ func absentOptions() []*option {
 		reboots    = "nodes are not rebooted for jobs"
 		segments   = "jobs are not placed in segments; see --switches"
 		reserved   = "no cores are set aside for the system on a job's behalf"
-		copying    = "programs are not copied to the nodes by srun; use sbcast first"
+		copying    = "--bcast copies the program alone, as it is"
 	)
 	return []*option{
 		noted(all, "--acctg-freq=LIST", "usage is measured exactly, not sampled").in("*_ACCTG_FREQ"),
@@ -29,7 +29,6 @@ func absentOptions() []*option {
 		noted(Sbatch, "--batch=FEATURES", "the script runs on the job's first node").in("SBATCH_BATCH"),
 		refused(all, "--bb=SPEC", buffers).in("*_BURST_BUFFER"),
 		refused(all, "--bbf=FILE", buffers),
-		refused(Srun, "--bcast[=PATH]", copying).in("SLURM_BCAST"),
 		noted(Srun, "--bcast-exclude=PATHS", copying).in("SLURM_BCAST_EXCLUDE"),
 		noted(Srun, "--compress[=TYPE]", copying).in("SLURM_COMPRESS"),
 		noted(Srun, "--send-libs[=yes|no]", copying).in("SLURM_SEND_LIBS"),
@@ -46,6 +45,7 @@ func absentOptions() []*option {
 		noted(all, "--reboot", reboots),
 		noted(all, "--extra=TEXT", "it is not kept; use --comment"),
 		noted(Salloc, "--get-user-env[=MODE]", "salloc passes on its own environment"),
+		refused(Srun, "--ignore-signals=LIST", "srun passes signals on; ignore them in the program"),
 		noted(all, "--mcs-label=LABEL", "there are no security labels; see --exclusive=user"),
 		noted(all, "--mem-bind=TYPE --mem_bind", "the kernel takes memory from near the CPUs that a task is bound to").in("*_MEM_BIND"),
 		noted(all, "--mem-update=SPEC", "a running job's memory is not reduced"),

@@ -50,6 +50,7 @@ func stepOptions() []*option {
 		}),
 		opt(Srun, "--multi-prog", "the command is a file that names a program for each task", flag(func(p *Part) *bool { return &p.multiProgram })),
 		opt(Srun, "--mpi=TYPE", "not needed: PMIx and PMI are always offered, unless this is none", setMPI).in("SLURM_MPI_TYPE").carried(),
+		opt(Srun, "--bcast[=PATH]", "copy the program to the nodes first", granted).in("SLURM_BCAST"),
 		opt(Srun, "--traffic", "count the messages between MPI ranks; see `sluice traffic`", flag(func(p *Part) *bool { return &p.Traffic })),
 		opt(Srun, "-K --kill-on-bad-exit[=0|1]", "end the step when a task fails",
 			store(toggle, func(p *Part) *api.Choice { return &p.Step.KillOnBadExit })).in("SLURM_KILL_BAD_EXIT").carried(),

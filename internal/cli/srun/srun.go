@@ -2,7 +2,9 @@
 package srun
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/interactive"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/cli/steps"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -116,6 +119,9 @@ func (s *srun) step(ctx context.Context) *api.Exit {
 		Quiet: r.Quiet, Verbose: r.Verbose, DisableStatus: r.DisableStatus, QuitOnInterrupt: r.QuitOnInterrupt,
 	}
 	for _, part := range r.Parts {
+		if status := s.broadcast(ctx, part); status != 0 {
+			return &api.Exit{Code: uint32(status)}
+		}
 		options.Parts = append(options.Parts, part.Step)
 	}
 	s.hook(r.Prolog)
@@ -125,6 +131,27 @@ func (s *srun) step(ctx context.Context) *api.Exit {
 		return &api.Exit{Code: uint32(s.refused(ctx, err))}
 	}
 	return exit
+}
+
+// broadcast answers --bcast: it copies the part's program to the nodes, and has the step run the copy.
+func (s *srun) broadcast(ctx context.Context, part *jobopt.Part) cli.Exit {
+	source, copied := part.Given("bcast")
+	if source == jobopt.Unset {
+		return 0
+	}
+	program, err := exec.LookPath(part.Operands[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return s.request.Fail("--bcast: ", err)
+	}
+	if copied == "" || strings.HasSuffix(copied, "/") {
+		copied += fmt.Sprintf("slurm_bcast_%d.%d", part.Step.JobId, os.Getpid())
+	}
+	if !filepath.IsAbs(copied) {
+		copied = filepath.Join(part.Spec.Program.WorkDir, copied)
+	}
+	part.Step.Name = cmp.Or(part.Step.Name, filepath.Base(program))
+	part.Step.Argv = append([]string{copied}, part.Operands[1:]...)
+	return cli.Exit(cli.Run(ctx, steps.Sbcast, []string{"--force", fmt.Sprint("--jobid=", part.Step.JobId), "--", program, copied}))
 }
 
 // refused reports why no step ran. A keeper knows only that a job is not with it, so the controller is asked why.
