@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/manual"
 	"github.com/sluice-hpc/sluice/internal/fault"
 )
 
@@ -24,6 +25,7 @@ func main() {
 func commands() []*cli.Command {
 	return slices.Concat(submitting(), inspecting(), stepping(), accounting(), scheduling(), models(), cluster(), configuring(),
 		[]*cli.Command{
+			manual.Completion(commands), manual.Pages(commands),
 			{Name: "version", Summary: "Print Sluice's version.", Run: version},
 			{Name: "help", Summary: "List the commands, or describe one.", Operands: "[COMMAND]", Run: help},
 		})

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -159,6 +160,9 @@ func (s *State) fitToMachine(n *api.Node, spec *api.NodeSpec) {
 	if n.Spec, shortfall = node.Adopt(spec, host.Machine); shortfall != "" && !n.Drain {
 		n.Drain = true
 		s.blame(n, shortfall, nil)
+	}
+	if shortfall == "" && n.Spec.MemoryMib < spec.MemoryMib && n.Comment == "" {
+		n.Comment = fmt.Sprintf("RealMemory is %d MB as found, not %d MB as configured", n.Spec.MemoryMib, spec.MemoryMib)
 	}
 }
 
