@@ -70,8 +70,7 @@ type Keeper struct {
 // New prepares a keeper, after ending whatever a dead one left running.
 func New(opts Options) (*Keeper, error) {
 	// Several hosts of one cluster may share a kernel.
-	name := opts.Cluster + "-" + opts.Host
-	launcher, err := spawn.Open(spawn.Options{Cluster: name})
+	launcher, err := spawn.Open(spawn.Options{Cluster: opts.Cluster + "-" + opts.Host})
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +83,7 @@ func New(opts Options) (*Keeper, error) {
 		return nil, err
 	}
 	k := &Keeper{
-		Options: opts, launcher: launcher, pmi: pmi.NewServer(name), spool: spool, reports: newReporter(),
+		Options: opts, launcher: launcher, pmi: pmi.NewServer(opts.Cluster), spool: spool, reports: newReporter(),
 		host: &api.Host{
 			Name: opts.Host, Incarnation: rand.Text(), Machine: opts.Machine,
 			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: launcher.Method(),

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"syscall"
 	"time"
 
@@ -69,10 +68,7 @@ type member struct {
 func (m *managed) start(world *api.StepWorld) {
 	r := m.r
 	m.world, m.left = world, len(m.shares)
-	hosts := map[string]string{}
-	for _, share := range r.job.Allocation.Shares {
-		hosts[share.Node] = share.Host
-	}
+	hosts := hostsOf(r.job)
 	for i, share := range m.shares {
 		launch := &api.NodeLaunch{Spec: m.spec, Step: m.record, Share: share, World: world, Node: world.FirstNode + uint32(i)}
 		n := &member{name: share.Node}
@@ -298,10 +294,14 @@ func lostEvent(cause string) *api.StepEvent {
 }
 
 // dropNodesOutside follows a job that goes on without a node that failed.
-func (m *managed) dropNodesOutside(a *api.Allocation) {
+func (m *managed) dropNodesOutside(hosts map[string]string) {
 	for i, n := range m.nodes {
-		if n.hangUp != nil && !slices.ContainsFunc(a.GetShares(), func(share *api.Share) bool { return share.Node == n.name }) {
-			m.lose(i, n.name+" is no longer part of the job")
+		if hosts[n.name] != "" || n.ended {
+			continue
+		}
+		cause := n.name + " is no longer part of the job"
+		if m.lose(i, cause); !n.ended {
+			m.halt(&api.StepStop{State: api.JobState_NODE_FAIL, DueTo: dueTo(api.JobState_NODE_FAIL), Cause: cause})
 		}
 	}
 }

@@ -136,6 +136,7 @@ func (r *run) update(ordered *api.Run) {
 		j = job.Copy(j)
 		j.Allocation = r.job.Allocation
 	}
+	shrunk := len(j.Allocation.GetShares()) < len(r.job.Allocation.GetShares())
 	r.job = j
 	if len(ordered.Components) > 0 {
 		r.components = ordered.Components
@@ -156,10 +157,22 @@ func (r *run) update(ordered *api.Run) {
 		r.pauses.push(suspended)
 	}
 	r.setClock(suspended)
-	for _, m := range r.steps {
-		m.dropNodesOutside(j.Allocation)
+	if shrunk {
+		hosts := hostsOf(j)
+		for _, m := range r.steps {
+			m.dropNodesOutside(hosts)
+		}
 	}
 	r.admitWaiting()
+}
+
+// hostsOf maps a job's nodes to their hosts.
+func hostsOf(j *api.Job) map[string]string {
+	hosts := make(map[string]string, len(j.Allocation.GetShares()))
+	for _, share := range j.Allocation.GetShares() {
+		hosts[share.Node] = share.Host
+	}
+	return hosts
 }
 
 func dueTo(state api.JobState) string {

@@ -70,6 +70,10 @@ func interpreter(script []byte) []string {
 // startScript starts the batch step, and returns what gives up the script's file.
 func (r *run) startScript(ordered *api.Run) (release func()) {
 	j := ordered.Job
+	if len(ordered.Script) == 0 {
+		r.halt(&api.StepStop{}, &api.RunEnd{State: api.JobState_NODE_FAIL, Cause: r.k.Host + " was ordered to run the job without its script"})
+		return func() {}
+	}
 	path, err := r.k.spool.add(j, ordered.Script)
 	if err != nil {
 		cause := fmt.Sprintf("%s cannot store the script: %v", r.k.Host, err)
