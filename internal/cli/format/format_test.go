@@ -70,7 +70,7 @@ func TestTable(t *testing.T) {
 			t.Errorf("%+v gives %q, want %q", style, got, want)
 		}
 	}
-	if _, err := fields.Table("nmae", Style{}); err == nil || err.Error() != `Invalid field requested: "nmae"` {
+	if _, err := fields.Table("namex", Style{}); err == nil || err.Error() != `Invalid field requested: "namex"` {
 		t.Errorf("an unknown field gives %v", err)
 	}
 }

@@ -269,10 +269,9 @@ func Arrange[R any](c *cli.Call, t *Table, fields format.Fields[R], noun string)
 	layout, unknown := parse(t.Format)
 	for _, name := range unknown {
 		kind := fault.Kind("Invalid " + noun + " format specification: " + name)
+		c.Errorf("%s", kind)
 		if t.Named {
-			c.Fail("", fault.Unknown(kind, "field", name, fields.Names()))
-		} else {
-			c.Errorf("%s", kind)
+			c.Hints(fault.Unknown(kind, "field", name, fields.Names()))
 		}
 	}
 	order, unknown := fields.Order(t.Sort)

@@ -17,7 +17,9 @@ func Join[T any](items []T, word func(T) string) string {
 
 // Licenses writes counts as they are typed: matlab,ansys:3.
 func Licenses(counts []*api.Count) string {
-	return Join(counts, func(c *api.Count) string { return c.Name + format.Either(c.Count == 1 && !c.TypedOne, "", ":"+format.Int(c.Count)) })
+	return Join(counts, func(c *api.Count) string {
+		return c.Name + format.Either(c.Count == 1 && !c.TypedOne, "", ":"+format.Int(c.Count))
+	})
 }
 
 // Counts writes each count in full: matlab:1,ansys:3.

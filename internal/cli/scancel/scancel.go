@@ -160,7 +160,7 @@ func (o *options) report(results *api.JobResults) error {
 		gone := err.Kind == fault.InvalidJob || err.Kind == fault.AlreadyDone || err.Kind == fault.JobFinished
 		harmless := gone && (o.quiet || o.cancels() && !step)
 		if !harmless || o.verbose {
-			o.call.Fail("Kill job error on job "+format.Either(step, "step ", "")+"id "+refused.Job+": ", err)
+			_ = o.call.Fail("Kill job error on job "+format.Either(step, "step ", "")+"id "+refused.Job+": ", err) // the status is ours to choose
 		}
 		switch {
 		case err.Kind == fault.AccessDenied:

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/fault"
@@ -117,9 +116,9 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 	}
 	request, err := jobopt.Update(words)
 	if err != nil && strings.HasPrefix(err.Error(), string(jobopt.UnsupportedUpdate)) {
-		s.refuse(err.Error(), aborted)
+		status := s.refuse(err.Error(), aborted)
 		s.Hints(err)
-		return cli.Exit(1)
+		return status
 	} else if err != nil {
 		return err
 	}

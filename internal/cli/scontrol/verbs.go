@@ -118,11 +118,11 @@ func (s *session) execute(ctx context.Context, words []string) error {
 func (s *session) dispatch(ctx context.Context, keywords []keyword, words []string, within string) error {
 	i := slices.IndexFunc(keywords, func(k keyword) bool { return spells(words[0], k.name) })
 	if i < 0 {
-		s.refuse(format.Either(within == "", "invalid keyword: "+words[0], "invalid entity:"+words[0]+" for keyword:"+within+" "))
+		status := s.refuse(format.Either(within == "", "invalid keyword: "+words[0], "invalid entity:"+words[0]+" for keyword:"+within+" "))
 		if near := units.Nearest(words[0], slices.Collect(format.Each(keywords, keyword.String))); len(near) > 0 {
 			s.Hintf("did you mean %s?", strings.Join(near, " or "))
 		}
-		return cli.Exit(1)
+		return status
 	}
 	k, args, name := keywords[i], words[1:], format.Either(within == "", words[0], within)
 	switch {

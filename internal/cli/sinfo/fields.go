@@ -217,7 +217,8 @@ func sizeFields() format.Fields[*group] {
 	}
 }
 
-func (g *group) json() listing.Object {
+// json takes the description of each partition, in the order of the configuration.
+func (g *group) json(partitions []listing.Object) listing.Object {
 	span := func(of measure) listing.Object {
 		least, most := g.bounds(of)
 		return listing.Object{"minimum": least, "maximum": most}
@@ -236,7 +237,7 @@ func (g *group) json() listing.Object {
 	cpuInfo["load"] = span(load)
 	memoryInfo["allocated"], memoryInfo["free"] = n.Use.MemoryMib, listing.Object{"minimum": format.Optional(least), "maximum": format.Optional(most)}
 	return listing.Object{
-		"partition": g.PartitionJSON(g.partition), "cluster": g.Config.ClusterName, "node": listing.Object{"state": states},
+		"partition": partitions[g.place], "cluster": g.Config.ClusterName, "node": listing.Object{"state": states},
 		"nodes": counted(listing.Object{"nodes": listing.NodeNames(g.nodes)}, nodeTally), "cpus": cpuInfo, "memory": memoryInfo,
 		"sockets": span(sockets), "cores": span(cores), "threads": span(threads), "disk": span(disk), "weight": span(weight),
 		"features": listing.Object{"total": n.Features(), "active": n.Features()},

@@ -66,7 +66,8 @@ func run(ctx context.Context, c *cli.Call) error {
 		groups := o.groups(v, layout)
 		order.Sort(groups)
 		if o.JSON {
-			return format.JSON(c, all.Config.ClusterName, "sinfo", format.Each(groups, (*group).json))
+			partitions := slices.Collect(format.Each(all.Partitions, all.PartitionJSON))
+			return format.JSON(c, all.Config.ClusterName, "sinfo", format.Each(groups, func(g *group) listing.Object { return g.json(partitions) }))
 		}
 		layout.Fit(groups)
 		layout.Write(c.Out, groups, !o.NoHeader)

@@ -50,7 +50,7 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	case *snapshot:
 		m.take(message)
 	case outage:
-		m.trouble = message.Error()
+		m.trouble, m.notice = message.Error(), ""
 	case notice:
 		m.notice = string(message)
 	case tea.WindowSizeMsg:

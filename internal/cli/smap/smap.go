@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/home"
 )
 
 // Command is smap.
@@ -98,6 +99,11 @@ func run(ctx context.Context, c *cli.Call) error {
 		}
 		return nil
 	}
+	folder, err := home.Find()
+	if err != nil {
+		return err
+	}
+	cluster = client.At(folder) // a map that is left open must not start a cluster that was stopped
 	program := tea.NewProgram(m, tea.WithContext(ctx), tea.WithFPS(20))
 	go follow(ctx, cluster, first, m.interval, program.Send)
 	_, err = program.Run()
@@ -137,7 +143,7 @@ func fetch(ctx context.Context, cluster *client.Client, previous *snapshot) (*sn
 // follow sends a snapshot, or an outage, whenever a job changes and at each interval.
 func follow(ctx context.Context, cluster *client.Client, last *snapshot, interval time.Duration, send func(tea.Msg)) {
 	changed := make(chan struct{}, 1)
-	go watch(ctx, cluster, changed)
+	go watch(ctx, cluster, changed, send)
 	for {
 		select {
 		case <-ctx.Done():
@@ -156,9 +162,12 @@ func follow(ctx context.Context, cluster *client.Client, last *snapshot, interva
 }
 
 // watch tells of each change, and of each broken stream, during which it may have missed some.
-func watch(ctx context.Context, cluster *client.Client, changed chan<- struct{}) {
+func watch(ctx context.Context, cluster *client.Client, changed chan<- struct{}, send func(tea.Msg)) {
 	for pace := new(client.Backoff); ; {
-		for range client.Stream(ctx, cluster.Sluice().WatchJobs, &api.WatchJobsRequest{}) {
+		for _, err := range client.Stream(ctx, cluster.Sluice().WatchJobs, &api.WatchJobsRequest{}) {
+			if fault.Is(err, fault.Unreachable) {
+				send(outage{err})
+			}
 			select {
 			case changed <- struct{}{}:
 			default:

@@ -221,11 +221,12 @@ func (m *model) story() []string {
 	if nodes := j.Allocation.GetTransitNodes(); nodes != "" {
 		text += ", with traffic through " + nodes
 	}
-	if j.Waiting() {
+	switch {
+	case j.Waiting():
 		text = "waits: " + cmp.Or(j.Cause, j.Why())
-	} else if j.Completing || !job.Active(j.Job) {
+	case j.Completing:
 		text = "is ending on " + j.Allocation.GetNodes()
-	} else if j.State == api.JobState_SUSPENDED {
+	case j.State == api.JobState_SUSPENDED:
 		text = "is suspended on " + j.Allocation.GetNodes()
 	}
 	return strings.Split(ansi.Wrap(clean("Job "+j.Label()+" "+text), m.width, ""), "\n")
