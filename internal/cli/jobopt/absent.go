@@ -1,12 +1,14 @@
 package jobopt
 
 func noted(tools Tool, form, reason string) *option {
-	return &option{Spec: opt(tools, form, "", nil).Spec, tools: tools, absent: reason}
+	o := opt(tools, form, "", nil)
+	o.Absent = reason
+	return o
 }
 
 func refused(tools Tool, form, reason string) *option {
 	o := noted(tools, form, reason)
-	o.refused = true
+	o.Refused = true
 	return o
 }
 

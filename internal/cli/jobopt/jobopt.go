@@ -110,9 +110,6 @@ type option struct {
 	getopt.Spec
 	tools Tool
 	set   setter
-	// absent is the reason why the option has no effect, or is refused.
-	absent  string
-	refused bool
 	// inputs lists the input variables, weakest first. A * stands for SBATCH, SALLOC or, for srun, SLURM.
 	inputs string
 	// output is a variable that passes the value on to the job, as typed.
@@ -211,7 +208,7 @@ type Support struct {
 // Support lists every option of the tool.
 func (t Tool) Support() (list []Support) {
 	for _, o := range t.options() {
-		list = append(list, Support{o.Spec, o.variables(t), o.absent, o.refused})
+		list = append(list, Support{o.Spec, o.variables(t), o.Absent, o.Refused})
 	}
 	return list
 }

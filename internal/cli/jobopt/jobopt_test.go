@@ -204,7 +204,7 @@ func TestTableIsUnambiguous(t *testing.T) {
 	for _, tool := range []Tool{Sbatch, Srun, Salloc} {
 		seen := map[string]bool{"-\x00": false}
 		for _, o := range tool.options() {
-			if (o.set == nil) == (o.absent == "") {
+			if (o.set == nil) == (o.Absent == "") {
 				t.Errorf("--%s must be honoured, or else say why not", o.Long)
 			}
 			for _, name := range slices.Concat(o.Aliases, o.variables(tool), []string{o.Long, "-" + string(o.Short)}) {

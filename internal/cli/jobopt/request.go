@@ -149,8 +149,8 @@ func (p *Part) apply() error {
 		return err
 	}
 	for _, s := range p.given {
-		if s.option.refused {
-			return s.explain(misusef("--%s is not supported", s.option.Long).hintf("%s", s.option.absent))
+		if s.option.Refused {
+			return s.explain(misusef("--%s is not supported", s.option.Long).hintf("%s", s.option.Absent))
 		}
 		if s.option.set == nil {
 			continue
@@ -183,7 +183,7 @@ func (r *Request) Finish() error {
 		}
 		for _, s := range p.given {
 			if s.option.set == nil {
-				r.Notef("--%s has no effect: %s", s.option.Long, s.option.absent)
+				r.Notef("--%s has no effect: %s", s.option.Long, s.option.Absent)
 			}
 		}
 	}
