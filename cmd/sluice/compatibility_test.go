@@ -26,7 +26,7 @@ func TestCompatibilityPageIsCurrent(t *testing.T) {
 	}
 	preface, _, _ := strings.Cut(string(page), generatedFromHere)
 	want := preface + generatedFromHere
-	slurm := slices.DeleteFunc(commands(), func(c *cli.Command) bool { return !c.Slurm })
+	slurm := slices.DeleteFunc(commands(), func(c *cli.Command) bool { return !c.Slurm || c.Options == nil })
 	slices.SortFunc(slurm, func(a, b *cli.Command) int { return strings.Compare(a.Name, b.Name) })
 	for _, command := range slurm {
 		want += describeCommand(command)
@@ -44,9 +44,6 @@ func TestCompatibilityPageIsCurrent(t *testing.T) {
 func supportOf(command *cli.Command) (list []jobopt.Support) {
 	if tool, ok := map[string]jobopt.Tool{"sbatch": jobopt.Sbatch, "srun": jobopt.Srun, "salloc": jobopt.Salloc}[command.Name]; ok {
 		return tool.Support()
-	}
-	if command.Options == nil {
-		return nil
 	}
 	for _, spec := range command.Options() {
 		list = append(list, jobopt.Support{Spec: spec, Variables: strings.Fields(spec.Variable), Absent: spec.Absent, Refused: spec.Refused})
