@@ -1,0 +1,121 @@
+package daemon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/gateway"
+	"github.com/sluice-hpc/sluice/internal/metrics"
+	"github.com/sluice-hpc/sluice/internal/site"
+)
+
+// portOff is the value of --api that serves no API.
+const portOff = "off"
+
+// servePorts serves the JSON API and the metrics of a personal or emulated cluster, on those ports of loopback that were asked for.
+func (l *local) servePorts(apiPort, metricsPort string) error {
+	const loopback = "127.0.0.1"
+	for _, port := range []string{apiPort, metricsPort} {
+		if strings.Trim(port, "0123456789") != "" {
+			return fmt.Errorf("%q is not a port number; a personal or emulated cluster listens on loopback alone", port)
+		}
+	}
+	err := l.controller.Advertise("")
+	if apiPort != "" && err == nil {
+		err = l.serveAPI(net.JoinHostPort(loopback, apiPort), l.controller.Handler())
+	}
+	if metricsPort != "" && err == nil {
+		err = l.serveMetrics(net.JoinHostPort(loopback, metricsPort), l.controller.Trouble)
+	}
+	return err
+}
+
+// servePorts serves a site host's metrics if asked, and a controller's JSON API unless told not to. Each address is [HOST:]PORT.
+func (m *member) servePorts(apiAddress, metricsAddress string) error {
+	host, _, _ := net.SplitHostPort(m.settings.Address) // it is bound already
+	full := func(address string) string {
+		if strings.Contains(address, ":") {
+			return address
+		}
+		return net.JoinHostPort(host, address)
+	}
+	if metricsAddress != "" {
+		if err := m.serveMetrics(full(metricsAddress), m.controllers.Trouble); err != nil {
+			return err
+		}
+	}
+	if m.controller == nil {
+		if apiAddress != "" {
+			return errors.New("--api is for a controller")
+		}
+		return nil
+	}
+	if err := m.controller.Advertise(""); err != nil || apiAddress == portOff {
+		return err
+	}
+	err := m.serveAPI(full(cmp.Or(apiAddress, gateway.Port)), m.controllers)
+	if err != nil && apiAddress == "" {
+		m.log.Warn("the JSON API is not served; choose a port with --api", "error", err)
+		return nil
+	}
+	return err
+}
+
+func (d *daemon) serveAPI(address string, cluster http.Handler) error {
+	listener, err := site.Listen(d.ctx, address)
+	if err != nil {
+		return fmt.Errorf("--api: %w", err)
+	}
+	host, _, _ := net.SplitHostPort(address)
+	fullName, _ := os.Hostname()
+	g := &gateway.Gateway{Authority: d.controller.Authority, Cluster: cluster, Log: d.log, Names: []string{host, d.host, fullName, "localhost"}}
+	interfaces, _ := net.InterfaceAddrs() // without them, callers use a name
+	for _, a := range interfaces {
+		if network, ok := a.(*net.IPNet); ok {
+			g.Names = append(g.Names, network.IP.String())
+		}
+	}
+	d.held = append(d.held, g.Serve(listener))
+	return d.controller.Advertise(gateway.URL(cmp.Or(host, d.host), listener))
+}
+
+// serveMetrics has no secret to check, so it binds just the address that it is given.
+func (d *daemon) serveMetrics(address string, trouble func() error) error {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return fmt.Errorf("--metrics: %w", err)
+	}
+	started := time.Now()
+	collect := func(p *metrics.Page) {
+		p.Family("info", metrics.Gauge, "The release and the roles of this host.").Sample(1, "version", api.Version, "roles", d.roles.String())
+		p.Family("start_time_seconds", metrics.Gauge, "When this daemon started.").Sample(float64(started.Unix()))
+		if d.keeper != nil {
+			p.Family("keeper_up", metrics.Gauge, "Whether this host's keeper runs.").Flag(d.keeper.Pid() != 0)
+		}
+		if d.controller != nil {
+			d.controller.Measure(p)
+		}
+	}
+	health := func() error {
+		if err := trouble(); err != nil {
+			return errors.New(site.Words(err))
+		}
+		if d.keeper != nil && d.keeper.Pid() == 0 {
+			return errors.New("this host's keeper does not run")
+		}
+		return nil
+	}
+	const patience = 30 * time.Second
+	server := &http.Server{Handler: metrics.Handler(collect, health), ReadTimeout: patience, WriteTimeout: patience, MaxHeaderBytes: 16 << 10}
+	go server.Serve(listener) //nolint:errcheck // it ends when the server is closed
+	d.held = append(d.held, server)
+	d.log.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
+	return nil
+}
