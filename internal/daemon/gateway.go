@@ -20,7 +20,8 @@ import (
 const portOff = "off"
 
 // servePorts serves the JSON API and the metrics of a personal or emulated cluster, on those ports of loopback that were asked for.
-func (l *local) servePorts(apiPort, metricsPort string) error {
+// If no `sluice up` waits to hear of a port in use, the jobs matter more, and it is only logged.
+func (l *local) servePorts(apiPort, metricsPort string, up bool) error {
 	const loopback = "127.0.0.1"
 	for _, port := range []string{apiPort, metricsPort} {
 		if strings.Trim(port, "0123456789") != "" {
@@ -33,6 +34,10 @@ func (l *local) servePorts(apiPort, metricsPort string) error {
 	}
 	if metricsPort != "" && err == nil {
 		err = l.serveMetrics(net.JoinHostPort(loopback, metricsPort), l.controller.Trouble)
+	}
+	if err != nil && !up {
+		l.log.Warn("a port is not served", "error", err)
+		return nil
 	}
 	return err
 }
