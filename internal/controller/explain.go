@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -51,6 +52,7 @@ func (c scheduling) Why(ctx context.Context, req *api.WhyRequest) (response *api
 		for _, j := range shown {
 			e := s.Scheduler().Explain(j.Id, time.Now().Unix())
 			e.Job, e.FirstAhead, e.WaitsFor = j, v.showAll(e.FirstAhead), v.showAll(e.WaitsFor)
+			j.Cause = cmp.Or(s.DependencyCause(j), j.Cause)
 			response.Explanations = append(response.Explanations, e)
 		}
 	})

@@ -18,11 +18,13 @@ const (
 	// widthWeight is that part, and narrowest the fraction below which all jobs count alike.
 	widthWeight = 0.7
 	narrowest   = 1.0 / 1024
+	// limitWeight is the time limit's part in a prediction, beside three means that each have 1.
+	limitWeight = 0.4
 	// A job that has waited for patience costs at most overdueCost, as a full-width job of
-	// seven minutes does, and dailyRelief less for each further day. So it passes every other in the end.
+	// seven minutes does, and relief less each time that its wait doubles. So it passes every other in the end.
 	patience    = day
 	overdueCost = 6
-	dailyRelief = 2
+	relief      = 2
 	// costliest is above any cost, and penalty more than the range of costs.
 	costliest = 14
 	penalty   = 20
@@ -42,8 +44,8 @@ const (
 	smallJob    = 1.0 / 32
 	floodShare  = 0.6
 	floodMemory = 2 * hour
-	// overuseWeight makes an account yield to all others once it is 7% over its share.
-	overuseWeight = 300
+	// overuseWeight makes an account yield to all others once it is 2% over its share.
+	overuseWeight = 1000
 )
 
 // A user is what priority/adaptive knows of one.
@@ -131,7 +133,8 @@ func (s *Scheduler) cost(c candidate) float64 {
 			inverse += trust * (max(h.MeanInverse, 1/most) - inverse)
 		}
 	}
-	return (math.Log(mean/inverse)+log)/3 + widthWeight*math.Log(min(1, max(narrowest, s.fraction(int64(c.size.cpus)))))
+	seconds := (math.Log(mean/inverse) + log + limitWeight*math.Log(most)) / (3 + limitWeight)
+	return seconds + widthWeight*math.Log(min(1, max(narrowest, s.fraction(int64(c.size.cpus)))))
 }
 
 func (s *Scheduler) fraction(cpus int64) float64 { return float64(cpus) / float64(max(1, s.totalCPUs)) }
@@ -143,7 +146,7 @@ func (s *Scheduler) adapt(f *factors, c candidate, waited int64) {
 	cost := s.cost(c)
 	f.jobSize = pointsPerCost * (costliest - cost)
 	if waited > patience {
-		f.age = pointsPerCost * max(0, cost-overdueCost+dailyRelief*float64(waited-patience)/day)
+		f.age = pointsPerCost * max(0, cost-overdueCost+relief*math.Log2(float64(waited)/patience))
 	}
 	f.fairShare = pointsPerCost * (2*penalty - c.overuse)
 	if s.isSmall(int64(c.size.cpus)) {

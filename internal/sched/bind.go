@@ -126,15 +126,19 @@ func (s *Scheduler) overSockets(q *query, seat seat, cpus int, near cpuset.Set) 
 	return chosen
 }
 
-// socketRoom is how many tasks a node's free CPUs take under --ntasks-per-socket.
-func (sh *shape) socketRoom(h *host) (tasks int) {
-	g := sh.geometry(h.kind)
+// socketRoom is how many tasks the CPUs that running jobs leave on a node take under --ntasks-per-socket.
+func (q *query) socketRoom(h *host) (tasks int) {
+	g := q.geometry(h.kind)
 	if g.taskCPUs > h.socketCPUs/g.threads*g.use {
 		return plenty // a task is larger than a socket
 	}
+	free := cpuset.Range(0, int(h.total[cpuCount]))
+	for held := range q.neighbours(h) {
+		clearBits(free, held.cpus)
+	}
 	for i := range h.sockets {
-		cores := h.freeCPUs.Intersect(node.SocketCPUs(h.spec.Layout, i)).Count() / g.threads
-		tasks += min(int(sh.TasksPerSocket), cores*g.use/g.taskCPUs)
+		cores := free.Intersect(node.SocketCPUs(h.spec.Layout, i)).Count() / g.threads
+		tasks += min(int(q.TasksPerSocket), cores*g.use/g.taskCPUs)
 	}
 	return tasks
 }

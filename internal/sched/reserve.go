@@ -113,6 +113,7 @@ func (p *pass) claim(r *promise, a *attempt, place *placement) {
 	if a.limit <= 0 {
 		during.end = a.start + openEnded
 	}
+	isolated := len(place.seats) > 1 && a.partition.network != nil && a.partition.network.Isolates()
 	claims := make([]claim, 0, len(place.seats)+1)
 	for _, seat := range place.seats {
 		h := seat.host
@@ -120,8 +121,8 @@ func (p *pass) claim(r *promise, a *attempt, place *placement) {
 		if !a.countMemory {
 			need[memoryCount] = 0
 		}
-		// Counts cannot say which user, socket or partition the rest may go to, so these take all that is left.
-		if a.guarded || a.TasksPerSocket > 0 || a.partition.MaxCpusPerNode > 0 {
+		// These jobs need more than counts can say, such as an idle node or a certain socket, so they claim every CPU.
+		if isolated || a.guarded || a.TasksPerSocket > 0 || a.partition.MaxCpusPerNode > 0 {
 			need[cpuCount] = h.available(nil, a.span, p.now)[cpuCount]
 		}
 		claims = append(claims, claim{r, &h.pool, during, need})
