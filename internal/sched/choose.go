@@ -81,7 +81,7 @@ func (s *Scheduler) roomOn(q *query, h *host) room {
 		return room{}
 	}
 	r := q.room(h.kind, s.freeFor(q, h))
-	if q.TasksPerSocket > 0 && !q.idle && !q.whole {
+	if q.TasksPerSocket > 0 && !q.whole {
 		if r.tasks = min(r.tasks, q.socketRoom(h)); r.tasks < q.least {
 			return room{}
 		}

@@ -23,8 +23,9 @@ import (
 // Command is sprio.
 var Command = &cli.Command{
 	Name: "sprio", Slurm: true, Summary: "Show what makes up the priority of each waiting job.",
-	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
-	Run:     run,
+	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
+	Reference: func() []cli.Terms { return []cli.Terms{listing.Terms("Fields", fields())} },
+	Run:       run,
 }
 
 type options struct {
