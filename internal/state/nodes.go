@@ -143,7 +143,9 @@ func (s *State) attachNodes(host *api.Host) {
 	for _, i := range s.nodes.servedBy(host.Name) {
 		s.nodes.lastBusy[i] = cmp.Or(s.nodes.lastBusy[i], s.now)
 		s.editNode(i, func(n *api.Node) {
-			n.Down = n.Down || n.Silent && s.config.NodePolicy.GetReturnToService() == 0
+			if n.Silent && n.Reason == notResponding && s.config.NodePolicy.GetReturnToService() != 0 {
+				n.Down = false
+			}
 			n.Host, n.Silent = host.Name, false
 			s.fitToMachine(n, s.nodes.configured[i])
 		})
@@ -170,6 +172,7 @@ func (s *State) silenceNodes(host string) {
 	for _, i := range s.nodes.servedBy(host) {
 		s.editNode(i, func(n *api.Node) {
 			if n.Silent = true; n.Reason == "" {
+				n.Down = true
 				s.blame(n, notResponding, nil)
 			}
 		})
