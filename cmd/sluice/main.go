@@ -23,7 +23,7 @@ func main() {
 }
 
 func commands() []*cli.Command {
-	return slices.Concat(submitting(), inspecting(), stepping(), accounting(), scheduling(), models(), cluster(), configuring(),
+	return slices.Concat(submitting(), inspecting(), stepping(), accounting(), scheduling(), models(), cluster(), configuring(), serving(),
 		[]*cli.Command{
 			manual.Completion(commands), manual.Pages(commands),
 			{Name: "version", Summary: "Print Sluice's version.", Run: version},

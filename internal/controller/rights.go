@@ -40,6 +40,8 @@ var rights = []right{
 	{apiconnect.SchedulingGetDiagnosticsProcedure, guest},
 	{apiconnect.SchedulingWhyProcedure, user},
 	{apiconnect.SiteGetGrantProcedure, user},
+	{apiconnect.TokensGetEndpointProcedure, guest},
+	{apiconnect.TokensGetUserTokenProcedure, user},
 	{apiconnect.AccountsChangeAccountsProcedure, user},
 	{apiconnect.SluiceSubmitProcedure, user},
 	{apiconnect.SluiceAllocateProcedure, user},

@@ -25,6 +25,7 @@ const (
 func (c *Controller) Handler() http.Handler {
 	options := connect.WithHandlerOptions(
 		connect.WithInterceptors(gate{c}),
+		forPrograms(),
 		connect.WithReadMaxBytes(MaxRequestBytes),
 		connect.WithCompressMinBytes(math.MaxInt),
 	)
@@ -34,7 +35,8 @@ func (c *Controller) Handler() http.Handler {
 	mux.Handle(apiconnect.NewAccountsHandler(accountService{c}, options))
 	mux.Handle(apiconnect.NewSiteHandler(siteService{c}, options))
 	mux.Handle(apiconnect.NewSchedulingHandler(scheduling{c}, options))
-	return mux
+	mux.Handle(apiconnect.NewTokensHandler(tokenService{c}, options))
+	return c.withTokens(mux)
 }
 
 // service is the main service. Its methods are spread over files by subject.
