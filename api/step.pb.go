@@ -812,9 +812,8 @@ type StepGrant struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Step   *Step                  `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
 	Shares []*StepShare           `protobuf:"bytes,2,rep,name=shares" json:"shares,omitempty"`
-	// Without its allocation and program.
+	// Only what file names need, and only for a step that names a file.
 	Job      *Job `protobuf:"bytes,3,opt,name=job" json:"job,omitempty"`
-	Label    bool `protobuf:"varint,4,opt,name=label" json:"label,omitempty"`
 	Terminal bool `protobuf:"varint,5,opt,name=terminal" json:"terminal,omitempty"`
 	// The link passes through agents, so a break in it may be mended.
 	Relayed bool `protobuf:"varint,6,opt,name=relayed" json:"relayed,omitempty"`
@@ -877,13 +876,6 @@ func (x *StepGrant) GetJob() *Job {
 		return x.Job
 	}
 	return nil
-}
-
-func (x *StepGrant) GetLabel() bool {
-	if x != nil {
-		return x.Label
-	}
-	return false
 }
 
 func (x *StepGrant) GetTerminal() bool {
@@ -1016,7 +1008,9 @@ type NodeLaunch struct {
 	Share *StepShare             `protobuf:"bytes,3,opt,name=share" json:"share,omitempty"`
 	World *StepWorld             `protobuf:"bytes,4,opt,name=world" json:"world,omitempty"`
 	// The node's place in world.nodes.
-	Node          uint32 `protobuf:"varint,5,opt,name=node" json:"node,omitempty"`
+	Node uint32 `protobuf:"varint,5,opt,name=node" json:"node,omitempty"`
+	// The IP address of the job's first node.
+	Address       string `protobuf:"bytes,6,opt,name=address" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1084,6 +1078,13 @@ func (x *NodeLaunch) GetNode() uint32 {
 		return x.Node
 	}
 	return 0
+}
+
+func (x *NodeLaunch) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
 }
 
 type StepInput struct {
@@ -2186,12 +2187,11 @@ const file_step_proto_rawDesc = "" +
 	"\tcpu_count\x18\x05 \x01(\rR\bcpuCount\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x06 \x01(\x03R\tmemoryMib\x12(\n" +
-	"\x04gres\x18\a \x03(\v2\x14.sluice.v1.GresShareR\x04gres\"\xb2\x02\n" +
+	"\x04gres\x18\a \x03(\v2\x14.sluice.v1.GresShareR\x04gres\"\x9c\x02\n" +
 	"\tStepGrant\x12#\n" +
 	"\x04step\x18\x01 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12,\n" +
 	"\x06shares\x18\x02 \x03(\v2\x14.sluice.v1.StepShareR\x06shares\x12 \n" +
-	"\x03job\x18\x03 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x14\n" +
-	"\x05label\x18\x04 \x01(\bR\x05label\x12\x1a\n" +
+	"\x03job\x18\x03 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x1a\n" +
 	"\bterminal\x18\x05 \x01(\bR\bterminal\x12\x18\n" +
 	"\arelayed\x18\x06 \x01(\bR\arelayed\x12*\n" +
 	"\x05world\x18\a \x01(\v2\x14.sluice.v1.StepWorldR\x05world\x12\x1b\n" +
@@ -2206,14 +2206,15 @@ const file_step_proto_rawDesc = "" +
 	"\n" +
 	"first_node\x18\x05 \x01(\rR\tfirstNode\x12\x1d\n" +
 	"\n" +
-	"first_rank\x18\x06 \x01(\rR\tfirstRank\"\xc6\x01\n" +
+	"first_rank\x18\x06 \x01(\rR\tfirstRank\"\xe0\x01\n" +
 	"\n" +
 	"NodeLaunch\x12'\n" +
 	"\x04spec\x18\x01 \x01(\v2\x13.sluice.v1.StepSpecR\x04spec\x12#\n" +
 	"\x04step\x18\x02 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12*\n" +
 	"\x05share\x18\x03 \x01(\v2\x14.sluice.v1.StepShareR\x05share\x12*\n" +
 	"\x05world\x18\x04 \x01(\v2\x14.sluice.v1.StepWorldR\x05world\x12\x12\n" +
-	"\x04node\x18\x05 \x01(\rR\x04node\"\xd7\x02\n" +
+	"\x04node\x18\x05 \x01(\rR\x04node\x12\x18\n" +
+	"\aaddress\x18\x06 \x01(\tR\aaddress\"\xd7\x02\n" +
 	"\tStepInput\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\x05start\x18\x02 \x01(\v2\x14.sluice.v1.StepWorldH\x00R\x05start\x12\x16\n" +

@@ -95,6 +95,7 @@ func (n Node) stepVariables() Env {
 	if gpus := step.GPUs(n.Launch.Share.Gres); len(gpus) > 0 {
 		e.set(list(gpus, 0), "SLURM_STEP_GPUS")
 	}
+	e.setAny(n.Launch.Address, "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST")
 	e.set(fmt.Sprintf("%04o", spec.Program.GetUmask()), "SLURM_UMASK")
 	if size := spec.Terminal; size != nil {
 		e.set(number(size.Columns), "SLURM_PTY_WIN_COL")

@@ -167,10 +167,14 @@ func (m *managed) describe(shares []*api.StepShare) *api.Step {
 func clip(text string) string { return text[:min(len(text), maxText)] }
 
 func (m *managed) grant() *api.StepGrant {
-	j := m.r.job
-	return &api.StepGrant{
-		Step: m.record, Shares: m.shares, Label: m.spec.Label, Terminal: m.spec.Terminal != nil,
-		Job:     &api.Job{Id: j.Id, Run: j.Run, Name: j.Name, Owner: j.Owner, Array: j.Array, Component: j.Component},
+	grant := &api.StepGrant{
+		Step: m.record, Shares: m.shares, Terminal: m.spec.Terminal != nil,
 		Relayed: m.client != nil && m.client.caller.relayed, KillWait: m.r.k.site.Load().launch.KillWait,
 	}
+	// Decoding its first job record would slow the start of every srun.
+	if in, out, errs := step.Routes(m.spec); in.Pattern+out.Pattern+errs.Pattern != "" {
+		j := m.r.job
+		grant.Job = &api.Job{Id: j.Id, Run: j.Run, Name: j.Name, Owner: j.Owner, Array: j.Array, Component: j.Component}
+	}
+	return grant
 }

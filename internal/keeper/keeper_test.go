@@ -125,6 +125,24 @@ func TestLaunchFailureNamesItsCause(t *testing.T) {
 	}
 }
 
+func TestJobCannotNameTheKeepersOwnFiles(t *testing.T) {
+	g := newRig(t, nil, "a")
+	file, err := os.Create(g.path("another job's output"))
+	g.check(err)
+	defer file.Close()
+	j := g.job(api.JobKind_BATCH, "a")
+	j.Program.Stdout = fmt.Sprint("/proc/self/fd/", file.Fd())
+	g.run(j, "echo intrusion")
+	if end := g.end("a"); end.State != api.JobState_FAILED || g.read("another job's output") != "" {
+		t.Errorf("the end is %v", end)
+	}
+	j.Id, j.Program.Stdout, j.Program.Stderr = 8, "out", "/dev/stdout"
+	g.run(j, "echo error >&2")
+	if end := g.end("a"); g.read("out") != "error\n" {
+		t.Errorf("the end is %v, and the output %q", end, g.read("out"))
+	}
+}
+
 func (g *rig) hook(name, script string) string {
 	// A fork in a parallel test must not inherit the file while it is open for writing.
 	syscall.ForkLock.Lock()
@@ -275,7 +293,7 @@ func TestOperatorMayOnlyLook(t *testing.T) {
 	link.Send(&api.StepInput{Input: &api.StepInput_Stdin{Stdin: []byte("operator")}})
 	link.Send(&api.StepInput{Input: &api.StepInput_Signal{Signal: int32(syscall.SIGKILL)}})
 	link.Finish()
-	for link.Receive(&api.StepEvent{}) == nil { //nolint:revive // the keeper hangs up once it has read all
+	for link.Receive(&api.StepEvent{}) == nil { // until the keeper has read all and hung up
 	}
 	_, err = io.WriteString(owner, "owner")
 	g.check(errors.Join(err, owner.Close()))

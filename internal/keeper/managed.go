@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"syscall"
 	"time"
 
@@ -68,9 +69,9 @@ type member struct {
 func (m *managed) start(world *api.StepWorld) {
 	r := m.r
 	m.world, m.left = world, len(m.shares)
-	hosts := hostsOf(r.job)
+	hosts, address := hostsOf(r.job), r.k.site.Load().address()
 	for i, share := range m.shares {
-		launch := &api.NodeLaunch{Spec: m.spec, Step: m.record, Share: share, World: world, Node: world.FirstNode + uint32(i)}
+		launch := &api.NodeLaunch{Spec: m.spec, Step: m.record, Share: share, World: world, Node: world.FirstNode + uint32(i), Address: address}
 		n := &member{name: share.Node}
 		m.nodes = append(m.nodes, n)
 		emit := func(event *api.StepEvent) {
@@ -170,7 +171,9 @@ func (m *managed) fromTerminal(s *session, input *api.StepInput) {
 }
 
 func (m *managed) fits(world *api.StepWorld) bool {
-	if !validWorld(world) {
+	// MPI goes by the world's name, which must not be another user's.
+	named := func(j *api.Job) bool { return j.Id == world.GetJobId() }
+	if !validWorld(world) || !named(m.r.job) && !slices.ContainsFunc(m.r.components, named) {
 		return false
 	}
 	for i, share := range m.shares {

@@ -67,6 +67,14 @@ func interpreter(script []byte) []string {
 	return []string{line}
 }
 
+// outputOf is the pattern of a script's output. A job has no /dev/stdout but the one being chosen, so that names the default.
+func outputOf(j *api.Job) string {
+	if name := j.Program.GetStdout(); name == "/dev/stdout" || name == "/dev/stderr" {
+		j = &api.Job{Array: j.Array}
+	}
+	return job.OutputPattern(j)
+}
+
 // startScript starts the batch step, and returns what gives up the script's file.
 func (r *run) startScript(ordered *api.Run) (release func()) {
 	j := ordered.Job
@@ -85,7 +93,7 @@ func (r *run) startScript(ordered *api.Run) (release func()) {
 		JobId: j.Id, Name: "batch", Kind: api.StepKind_STEP_BATCH, Environment: ordered.Environment, NoMpi: true,
 		Argv: slices.Concat(interpreter(ordered.Script), []string{path}, p.Arguments),
 		Program: &api.Program{
-			WorkDir: p.WorkDir, Stdin: p.Stdin, Stdout: job.OutputPattern(j), Stderr: p.Stderr, Append: p.Append,
+			WorkDir: p.WorkDir, Stdin: p.Stdin, Stdout: outputOf(j), Stderr: p.Stderr, Append: p.Append,
 			Umask: p.Umask, Limits: p.Limits, LoginEnvironment: p.LoginEnvironment,
 		},
 	}}

@@ -2,9 +2,11 @@ package keeper
 
 import (
 	"cmp"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -26,6 +28,8 @@ type site struct {
 	emulated bool
 	// fenced says whether a job can be kept from the devices of others.
 	fenced bool
+	// address returns the IP address of this host.
+	address func() string
 }
 
 func (k *Keeper) newSite(config *api.Config) *site {
@@ -38,7 +42,24 @@ func (k *Keeper) newSite(config *api.Config) *site {
 	for _, spec := range config.Nodes {
 		s.nodes[spec.Name] = spec
 	}
+	s.address = sync.OnceValue(s.findAddress)
 	return s
+}
+
+// findAddress takes NodeAddr, or else the first address that other hosts could reach. It asks no name server, which may hang.
+func (s *site) findAddress() string {
+	if s.Mode == api.Mode_SITE {
+		if len(s.Nodes) > 0 && net.ParseIP(s.Nodes[0].Address) != nil {
+			return s.Nodes[0].Address
+		}
+		all, _ := net.InterfaceAddrs() // with none, there is only loopback
+		for _, address := range all {
+			if network, ok := address.(*net.IPNet); ok && network.IP.IsGlobalUnicast() {
+				return network.IP.String()
+			}
+		}
+	}
+	return "127.0.0.1"
 }
 
 // grace is how long j may run past its time limit, or -1 if for ever.

@@ -82,7 +82,7 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 	if route.OnNodes {
 		name := s.fileName(t, route.Pattern)
 		if s.named[name] == nil {
-			file, err := stepio.CreateOutput(name, spec.Program.GetAppend() == api.Choice_YES ||
+			file, err := stepio.CreateOutput(openNamed, name, spec.Program.GetAppend() == api.Choice_YES ||
 				spec.Program.GetAppend() == api.Choice_UNSTATED && s.p.site.launch.AppendOutput, spec.Program.GetUmask())
 			if err != nil {
 				return fmt.Errorf("cannot write the output file %s: %w", name, cause(err))
@@ -106,6 +106,24 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 	// Lines are kept whole where another task's could come between.
 	s.pump(from, o, !spec.Unbuffered && len(s.p.launch.World.NodeOfRank) > 1)
 	return nil
+}
+
+// openNamed opens a path that a user named. It refuses links such as /proc/self/fd/5, which lead to the files of other jobs.
+func openNamed(name string, flags int, mode fs.FileMode) (*os.File, error) {
+	how := &unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC | unix.O_LARGEFILE), Mode: uint64(mode), Resolve: unix.RESOLVE_NO_MAGICLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, name, how)
+	for errors.Is(err, unix.EINTR) {
+		fd, err = unix.Openat2(unix.AT_FDCWD, name, how)
+	}
+	switch {
+	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM): // before Linux 5.6, or under an older seccomp filter
+		return os.OpenFile(name, flags, mode)
+	case err != nil:
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	// O_NONBLOCK was for the opening alone.
+	_ = unix.SetNonblock(fd, false) // fails only for a bad descriptor
+	return os.NewFile(uintptr(fd), name), nil
 }
 
 // cause drops the operation from an error whose path is already being named.
@@ -135,7 +153,7 @@ func (s *streams) openInput(t *task, route step.Route) (err error) {
 	case !route.Connects(t.rank):
 	case route.OnNodes:
 		name := s.fileName(t, route.Pattern)
-		if t.files[0], err = os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0); err != nil {
+		if t.files[0], err = openNamed(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0); err != nil {
 			return fmt.Errorf("cannot read the input file %s: %w", name, cause(err))
 		}
 	default:

@@ -24,7 +24,7 @@ type Ledger struct {
 }
 
 type holder struct {
-	id int32
+	id     int32
 	shares []*api.StepShare
 	parent *int32
 	// memory says whether the step's memory is kept from others.

@@ -13,7 +13,7 @@ func (r *request) place(holders []holder) ([]*api.StepShare, error) {
 	all := r.rooms(holders)
 	chosen := r.choose(all)
 	tasks := r.countTasks(chosen)
-	if len(chosen) < r.minNodes || capacity(chosen) < tasks {
+	if len(chosen) < r.minNodes || r.arbitrary != nil && len(chosen) < len(r.required) || capacity(chosen) < tasks {
 		return nil, r.refusal(all, max(tasks, r.minNodes))
 	}
 	ranks := r.deal(chosen, tasks)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -333,6 +334,35 @@ func TestLabelsSurviveAnySplit(t *testing.T) {
 			t.Errorf("split at %d: %q", at, got)
 		}
 	}
+}
+
+func FuzzSpec(f *testing.F) {
+	for _, text := range []string{
+		`resources {tasks: 4294967295 cpus_per_task: 4294967295 tasks_per_core: 4294967295 overcommit: true}`,
+		`resources {tasks: 2 cpus_per_task: 4294967295 overcommit: true memory_basis: MEMORY_PER_CPU memory_mib: 1} cpu_bind: "cores"`,
+		`resources {nodes: "n1,n0" distribution {nodes: DISTRIBUTE_ARBITRARY} gres {name: "gpu" count: 1 basis: GRES_PER_JOB}} own_job: true`,
+		`resources {tasks_per_gpu: 3 gres {name: "gpu" count: 18446744073709551615 basis: GRES_PER_SOCKET} sockets_per_node: 2} kind: STEP_HELPER`,
+	} {
+		data, _ := proto.Marshal(specOf(text))
+		f.Add(data)
+	}
+	j := jobOn(`gres {name: "gpu" count: 4} memory_basis: MEMORY_PER_CPU memory_mib: 50`, 16, 3)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		spec := &api.StepSpec{}
+		if proto.Unmarshal(data, spec) != nil {
+			return
+		}
+		shares, _ := new(Ledger).Admit(j, spec, false)
+		for _, share := range shares {
+			seat := Seat{Job: j, Spec: spec, Share: share, Layout: layout}
+			if masks, _, err := seat.BindCPUs(); err == nil {
+				_, _, _ = seat.BindGPUs(masks, nearSocket)
+			}
+			if n := len(share.Tasks); n == 0 || n > MaxTasksPerNode || cpuset.Set(share.Usable).Empty() || share.MemoryMib > 1000 {
+				t.Errorf("%v gets %v", spec, share)
+			}
+		}
+	})
 }
 
 func FuzzStepText(f *testing.F) {

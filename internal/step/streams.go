@@ -35,6 +35,8 @@ func Routes(spec *api.StepSpec) (stdin, stdout, stderr Route) {
 			r.only = 0
 		case strings.EqualFold(text, "none"), text == "/dev/null":
 			r.none = true
+		case spec.Kind == api.StepKind_STEP_BATCH && i == 2 && (text == "/dev/stdout" || text == "/dev/stderr"):
+			r = routes[1]
 		case spec.Kind == api.StepKind_STEP_BATCH:
 			r.Pattern, r.OnNodes, r.none = text, true, text == ""
 		case text == "", text == "-", strings.EqualFold(text, "all"):
@@ -50,7 +52,7 @@ func Routes(spec *api.StepSpec) (stdin, stdout, stderr Route) {
 
 func variesByPlace(pattern string) bool {
 	for _, symbol := range strings.Split(strings.ReplaceAll(pattern, "%%", ""), "%")[1:] {
-		if symbol = strings.TrimLeft(symbol, "0123456789"); symbol != "" && strings.Contains("tnN", symbol[:1]) {
+		if symbol = strings.TrimLeft(symbol, "0123456789"); symbol != "" && strings.ContainsAny(symbol[:1], "tnN") {
 			return true
 		}
 	}

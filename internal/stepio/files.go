@@ -10,14 +10,14 @@ import (
 
 // CreateOutput opens a file for a task's output, after making any folders that are missing.
 // Every write goes to its end, so that several writers can share it. umask applies on top of the process's own.
-func CreateOutput(name string, keep bool, umask uint32) (*os.File, error) {
+func CreateOutput(open func(string, int, fs.FileMode) (*os.File, error), name string, keep bool, umask uint32) (*os.File, error) {
 	// Without O_NONBLOCK, a named pipe that nobody reads would hold the caller for ever.
 	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND | syscall.O_NOCTTY | syscall.O_NONBLOCK
 	if !keep {
 		flags |= os.O_TRUNC
 	}
 	mask := fs.FileMode(umask & 0o777)
-	file, err := os.OpenFile(name, flags, 0o666&^mask)
+	file, err := open(name, flags, 0o666&^mask)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return file, err
 	}
@@ -25,5 +25,5 @@ func CreateOutput(name string, keep bool, umask uint32) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o777&^mask); err != nil {
 		return nil, err
 	}
-	return os.OpenFile(name, flags, 0o666&^mask)
+	return open(name, flags, 0o666&^mask)
 }

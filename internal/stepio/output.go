@@ -54,7 +54,7 @@ func (c *client) newSink(s *remote, files outputFiles) (*sink, error) {
 		}
 		name := fileName(s, route.Pattern)
 		if files[name] == nil {
-			file, err := CreateOutput(name, s.spec.Program.Append == api.Choice_YES, 0)
+			file, err := CreateOutput(os.OpenFile, name, s.spec.Program.Append == api.Choice_YES, 0)
 			if err != nil {
 				return nil, openError([2]string{"stdout", "stderr"}[i], err)
 			}
