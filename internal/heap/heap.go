@@ -1,0 +1,31 @@
+// Package heap paces the garbage collector of a process whose heap may be 2 MB or 2 GB.
+package heap
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+)
+
+// The heap may grow between collections by a share of what is live, or by a
+// fixed amount if that is more. Go's default, to double, collects every few
+// milliseconds in a small cluster and wastes a gigabyte in a large one.
+const (
+	minHeadroom     = 12 << 20
+	headroomPercent = 50
+	// Go raises its smallest heap goal, 4 MB, in step with the percentage.
+	maxPercent = 400
+)
+
+// Pace sets the headroom anew after each collection, unless GOGC is set.
+func Pace() {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	live := max(1, sample[0].Value.Uint64())
+	debug.SetGCPercent(int(min(maxPercent, max(headroomPercent, 100*minHeadroom/live))))
+	runtime.AddCleanup(new(*byte), func(struct{}) { Pace() }, struct{}{})
+}
