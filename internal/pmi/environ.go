@@ -22,6 +22,7 @@ var emulatedSettings = []string{
 	"OMPI_MCA_osc=^ucx", // replaces Debian's list, which leaves no way to do RMA over TCP
 	"UCX_NET_DEVICES=lo",
 	"FI_TCP_IFACE=lo",
+	"HYDRA_IFACE=lo", // MPICH's mpirun would otherwise look up the node's name
 	EmulatedVariable + "=1",
 }
 
