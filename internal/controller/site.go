@@ -14,6 +14,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/state"
 )
 
+// peerPatience is how long a controller that is up may take to show it.
+const peerPatience = 5 * time.Second
+
 // Leading returns once this controller leads, and so has applied the whole log.
 func (c *Controller) Leading(ctx context.Context) error {
 	return c.Await(ctx, func(*state.State) bool { return c.lead != nil })
@@ -141,7 +144,7 @@ func (c siteService) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.R
 	c.editing.Lock()
 	defer c.editing.Unlock()
 	if slices.ContainsFunc(c.journal.Members(), func(m journal.Member) bool { return m.Name == req.Host }) {
-		if err := c.dismiss(req.Host); err != nil {
+		if err := c.dismiss(ctx, req.Host); err != nil {
 			return nil, err
 		}
 	}
@@ -149,17 +152,22 @@ func (c siteService) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.R
 }
 
 // dismiss takes a controller out of the log's members, if those that stay can go on without it.
-func (c *Controller) dismiss(name string) error {
+func (c *Controller) dismiss(ctx context.Context, name string) error {
 	staying := slices.DeleteFunc(c.voters(), func(voter string) bool { return voter == name })
 	self, present := c.options.Journal.Self.Name, 0
-	c.Read(func(*state.State) {
+	// A new leader has yet to hear from the others.
+	ctx, cancel := context.WithTimeout(ctx, peerPatience)
+	defer cancel()
+	err := c.Await(ctx, func(*state.State) bool {
+		present = 0
 		for _, voter := range staying {
 			if voter == self || c.lead != nil && c.lead.hosts[voter].connected() {
 				present++
 			}
 		}
+		return len(staying) == 0 || 2*present > len(staying)
 	})
-	if 2*present <= len(staying) {
+	if err != nil || len(staying) == 0 {
 		return fault.Hintf(fault.Disabled, "without %s, %d of %d controllers would be up, which is no majority; add one, or revoke one that is down, first", name, present, len(staying))
 	}
 	if name != self {

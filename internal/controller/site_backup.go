@@ -31,9 +31,6 @@ const (
 	backupFormat = "format 1\nindex %d\n"
 )
 
-// exportPatience is how long a controller may take to reach the index that a peer asks for.
-const exportPatience = 5 * time.Second
-
 func (c siteService) GetBackup(ctx context.Context, _ *api.GetBackupRequest, stream *connect.ServerStream[api.BackupPart]) error {
 	site, err := c.asRoot(ctx)
 	if err != nil {
@@ -153,7 +150,7 @@ func (c *Controller) Restored(ctx context.Context, self *api.Member, source *api
 }
 
 func (c hostService) ExportHistory(ctx context.Context, req *api.ExportHistoryRequest, stream *connect.ServerStream[api.HistoryPage]) error {
-	waiting, cancel := context.WithTimeout(ctx, exportPatience)
+	waiting, cancel := context.WithTimeout(ctx, peerPatience)
 	defer cancel()
 	if err := c.Await(waiting, func(s *state.State) bool { return max(s.Index(), c.history.Applied()) >= req.UpTo }); err != nil {
 		return onWire(journal.ErrNotLeader)

@@ -69,7 +69,7 @@ func TestASilentHostNeverDoublesItsJob(t *testing.T) {
 	silent := c.hosts[c.Run("cat runs")]
 	silent.cut()
 	c.login.await("PENDING", "squeue -h -o %T -j "+id)
-	c.login.await("down*", "sinfo -h -o %T -n "+silent.name)
+	c.login.await(silent.name, "sinfo -h --dead -o %N")
 	// Jobs that came later have run, so the scheduler has passed this one over.
 	c.login.runAs(alice, "srun -x n1 true")
 	c.login.expect("PENDING 1", "echo $(squeue -h -o %T -j "+id+") $(wc -l <runs)")
