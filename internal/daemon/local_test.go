@@ -69,7 +69,7 @@ func TestDownKeepsTheQueueStill(t *testing.T) {
 	expect(t, c, "0", servers)
 	expect(t, c, "2 PENDING", "squeue -h -o '%i %T'")
 	expect(t, c, "CANCELLED", "sacct -nXP -j 1 -o state | cut -d' ' -f1")
-	expect(t, c, "renamed", "squeue -h -o %i | xargs -I{} scontrol update jobid={} name=renamed; sbatch --test-only --wrap true; squeue -h -o %j")
+	expect(t, c, "renamed", "squeue -h -o %i | xargs -I{} scontrol update jobid={} name=renamed; ! sbatch --test-only --wrap true; squeue -h -o %j")
 	expect(t, c, "down", "sluice status | awk '/^State/ {print $2}' || true")
 	expect(t, c, "0", "test ! -e second; "+servers)
 
