@@ -89,6 +89,9 @@ func (l *local) start(shape *home.Shape) (notes []string, err error) {
 	if err := l.open(false); err != nil {
 		return nil, err
 	}
+	if err := l.servePorts(l.settings.API, l.settings.Metrics, shape != nil); err != nil {
+		return nil, err
+	}
 	if config != nil {
 		l.settings.BootID = string(boot)
 		if err := l.controller.Configure(l.ctx, config); err != nil {

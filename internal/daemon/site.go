@@ -30,6 +30,8 @@ type SiteOptions struct {
 	Token func() (string, error)
 	// Address is where other hosts call this one, if not where they did before.
 	Address string
+	// API and Metrics are where to serve those, as [HOST:]PORT.
+	API, Metrics string
 }
 
 // member is the daemon of a site's host.
@@ -78,6 +80,9 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 		defer d.link(func(ctx context.Context, link agent.Link) error { return m.controllers.Carry(ctx, runs.Watch(link)) })()
 	} else {
 		go m.controllers.Attend(d.ctx)
+	}
+	if err := m.servePorts(options.API, options.Metrics); err != nil {
+		return err
 	}
 	server := d.serve(m.local)
 	d.log.Info("started", "host", d.host, "roles", d.roles, "address", m.settings.Address, "version", api.Version)

@@ -20,6 +20,9 @@ type Shape struct {
 	Config    string `json:"config,omitempty"`
 	Emulate   bool   `json:"emulate,omitempty"`
 	MultiUser bool   `json:"multi_user,omitempty"`
+	// API and Metrics are ports of loopback to serve those on.
+	API     string `json:"api,omitempty"`
+	Metrics string `json:"metrics,omitempty"`
 }
 
 // Settings is what a folder records of how it is run.

@@ -139,6 +139,10 @@ var siteOptions = []cli.Option[siteFlags]{
 		}},
 	{Spec: getopt.Spec{Long: "token-file", Value: "FILE", Help: "read the join token here, not from standard input"},
 		Set: func(f *siteFlags, path string) error { f.tokenFile = path; return nil }},
+	{Spec: getopt.Spec{Long: "api", Value: "[HOST:]PORT", Help: "where a controller serves the JSON API (default 7820), or off"},
+		Set: func(f *siteFlags, address string) error { f.API = address; return nil }},
+	{Spec: getopt.Spec{Long: "metrics", Value: "[HOST:]PORT", Help: "serve /metrics and /healthz here"},
+		Set: func(f *siteFlags, address string) error { f.Metrics = address; return nil }},
 	{Spec: addressSpec, Set: func(f *siteFlags, text string) (err error) { f.Address, err = address(text); return err }},
 }
 

@@ -35,6 +35,10 @@ var upOptions = []cli.Option[home.Shape]{
 		Set: func(s *home.Shape, _ string) error { s.Emulate = true; return nil }},
 	{Spec: getopt.Spec{Long: "multi-user", Help: "admit other users, and run each job as its submitter (needs root)"},
 		Set: func(s *home.Shape, _ string) error { s.MultiUser = true; return nil }},
+	{Spec: getopt.Spec{Long: "api", Value: "PORT", Help: "serve the JSON API on this port of loopback; 0 picks one"},
+		Set: func(s *home.Shape, port string) error { s.API = port; return nil }},
+	{Spec: getopt.Spec{Long: "metrics", Value: "PORT", Help: "serve /metrics and /healthz on this port of loopback"},
+		Set: func(s *home.Shape, port string) error { s.Metrics = port; return nil }},
 }
 
 // parse reads the options of a command that takes no operand, and finds the state folder.
@@ -80,6 +84,10 @@ func up(ctx context.Context, c *cli.Call) error {
 	}
 	if settings != nil && client.At(h).Answers() {
 		return refresh(ctx, c, h, settings.Shape, shape)
+	}
+	if settings != nil && shape != (home.Shape{}) && shape == (home.Shape{API: shape.API, Metrics: shape.Metrics}) {
+		// Asking for a port leaves the rest as it was.
+		shape.Config, shape.Emulate, shape.MultiUser = settings.Config, settings.Emulate, settings.MultiUser
 	}
 	if settings != nil && shape == (home.Shape{}) {
 		shape = settings.Shape
