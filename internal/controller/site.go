@@ -22,6 +22,11 @@ func (c *Controller) Leading(ctx context.Context) error {
 	return c.Await(ctx, func(*state.State) bool { return c.lead != nil })
 }
 
+// Abdicate spares the others an election timeout, if this controller leads and is about to stop.
+func (c *Controller) Abdicate() {
+	_ = c.journal.Abdicate() // else they elect a leader by themselves
+}
+
 func (c *Controller) site() (site *api.SiteRecord) {
 	c.Read(func(s *state.State) { site = s.Site() })
 	return site

@@ -41,7 +41,7 @@ var hostRights = []hostRight{
 }
 
 // maxJoinBytes bounds what a stranger may send.
-const maxJoinBytes = 1 << 20
+const maxJoinBytes = 64 << 10
 
 // NetworkHandler serves the auth.Host in each request's context: the API if it speaks for an auth.Caller, and else the hosts' own service.
 // Until ctx ends, it calls tell with each new roster.

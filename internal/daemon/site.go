@@ -87,6 +87,9 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	server := d.serve(m.local)
 	d.log.Info("started", "host", d.host, "roles", d.roles, "address", m.settings.Address, "version", api.Version)
 	<-d.ctx.Done()
+	if options.Controller {
+		m.controller.Abdicate()
+	}
 	drain(server)
 	return nil
 }
@@ -145,7 +148,7 @@ func (m *member) join(options SiteOptions) error {
 	}
 	credentials, err := site.Join(m.ctx, options.Join, &api.JoinRequest{
 		Token: token, Controller: options.Controller, Member: &api.Member{Name: m.host, Address: m.settings.Address, Key: key},
-	})
+	}, m.log)
 	if err != nil {
 		return err
 	}
@@ -192,7 +195,7 @@ func (m *member) control() error {
 func (m *member) isSelf(other *api.Member) bool { return slices.Equal(other.Key, m.id.Key) }
 
 func (m *member) route(runs site.Runs) {
-	tunnels := site.Tunnels{Controllers: m.controllers, Runs: runs}
+	tunnels := &site.Tunnels{Controllers: m.controllers, Runs: runs}
 	m.network.HandleFunc(client.TunnelPath, tunnels.Inbound)
 	m.local.HandleFunc(client.TunnelPath, tunnels.Outbound)
 	m.local.Handle(apiconnect.SluiceReconfigureProcedure, m.controllers.Reconfigure(m.reload))

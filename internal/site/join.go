@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -20,7 +21,7 @@ const joinPatience = time.Minute
 
 // Join redeems a token at whichever controller leads, starting from those at the
 // addresses. The token is shown only to a controller of the cluster that made it.
-func Join(ctx context.Context, addresses []string, request *api.JoinRequest) (*api.Credentials, error) {
+func Join(ctx context.Context, addresses []string, request *api.JoinRequest, log *slog.Logger) (*api.Credentials, error) {
 	token, err := auth.ParseToken(request.Token)
 	if err != nil {
 		return nil, err
@@ -28,7 +29,7 @@ func Join(ctx context.Context, addresses []string, request *api.JoinRequest) (*a
 	ctx, cancel := context.WithTimeout(ctx, joinPatience)
 	defer cancel()
 	failure := errors.New("no controller leads")
-	for backoff := (client.Backoff{}); ; {
+	for backoff, first := (client.Backoff{}), true; ; first = false {
 		for i := 0; i < len(addresses); i++ {
 			r := newRemote(addresses[i], pinned(func(chain []*x509.Certificate) error { return verifyByKey(token.Authority, chain) }))
 			credentials, err := r.hosts.Join(ctx, request)
@@ -46,6 +47,9 @@ func Join(ctx context.Context, addresses []string, request *api.JoinRequest) (*a
 					addresses = append(slices.Clip(addresses), m.Address)
 				}
 			}
+		}
+		if first {
+			log.Info("waiting to join", "for", joinPatience, "cause", failure)
 		}
 		if backoff.Wait(ctx) != nil {
 			return nil, fault.Hintf(fault.Unreachable, "%v", failure)

@@ -48,7 +48,7 @@ func (id *Identity) Serve(listener net.Listener, handler http.Handler, log *slog
 	server := &http.Server{
 		Handler: agent.SameWire(id.authenticate(handler)), ReadHeaderTimeout: strangerPatience, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 1 << 16, SendPingTimeout: 30 * time.Second},
+		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 1 << 14, SendPingTimeout: 30 * time.Second},
 		TLSConfig: &tls.Config{
 			MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 			// The certificate is checked with the first request, as a failed handshake could not say why.

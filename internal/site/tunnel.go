@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"sync"
 
 	"connectrpc.com/connect"
 
@@ -22,10 +23,30 @@ import (
 type Tunnels struct {
 	Controllers *Controllers
 	Runs        Runs
+
+	// lent holds the grants that the leader last gave, for their owners' use while there is no leader.
+	mu   sync.Mutex
+	lent map[uint32][]byte
+}
+
+// maxLent bounds Tunnels.lent, which starts again when it is full.
+const maxLent = 4096
+
+// recall returns a job's last grant, after replacing it with fresh if that is not nil.
+func (t *Tunnels) recall(jobID uint32, fresh []byte) []byte {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if fresh != nil {
+		if t.lent == nil || len(t.lent) == maxLent {
+			t.lent = map[uint32][]byte{}
+		}
+		t.lent[jobID] = fresh
+	}
+	return t.lent[jobID]
 }
 
 // Outbound serves this host's processes.
-func (t Tunnels) Outbound(w http.ResponseWriter, r *http.Request) {
+func (t *Tunnels) Outbound(w http.ResponseWriter, r *http.Request) {
 	remote, err := t.dial(w, r)
 	if err != nil {
 		refuse(w, r, connect.CodeOf(err), err)
@@ -37,7 +58,7 @@ func (t Tunnels) Outbound(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (t Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
+func (t *Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
 	id, asked := t.Controllers.id, &api.TunnelRequest{}
 	if err := readUpgrade(w, r, asked); err != nil {
 		return nil, err
@@ -66,7 +87,7 @@ func (t Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error) 
 }
 
 // vouchFor returns what to tell the other agent of the caller.
-func (t Tunnels) vouchFor(ctx context.Context, asked *api.TunnelRequest) (*api.TunnelRequest, error) {
+func (t *Tunnels) vouchFor(ctx context.Context, asked *api.TunnelRequest) (*api.TunnelRequest, error) {
 	caller, _ := auth.CallerFrom(ctx)
 	if asked.JobId == 0 {
 		if caller.UID != t.Runs.Home.Owner {
@@ -74,19 +95,29 @@ func (t Tunnels) vouchFor(ctx context.Context, asked *api.TunnelRequest) (*api.T
 		}
 		return &api.TunnelRequest{Grant: asked.Grant}, nil
 	}
+	owned := func(signed []byte) bool {
+		grant, err := t.Controllers.id.open(signed)
+		return err == nil && grant.Uid == caller.UID
+	}
 	request := &api.TunnelRequest{Uid: &caller.UID, Grant: t.Runs.Grant(asked.JobId)}
-	if grant, err := t.Controllers.id.open(request.Grant); err == nil && grant.Uid == caller.UID {
+	if owned(request.Grant) {
 		return request, nil
 	}
-	return request, t.Controllers.withLeader(ctx, func(ctx context.Context, leader *remote) error {
+	err := t.Controllers.withLeader(ctx, func(ctx context.Context, leader *remote) error {
 		response, err := leader.site().GetGrant(ctx, &api.GetGrantRequest{JobId: asked.JobId})
-		request.Grant, request.Operator = response.GetGrant(), response.GetOperator()
+		request.Grant, request.Operator = t.recall(asked.JobId, response.GetGrant()), response.GetOperator()
 		return err
 	})
+	if connect.CodeOf(err) == connect.CodeUnavailable {
+		if request.Grant = t.recall(asked.JobId, nil); owned(request.Grant) {
+			return request, nil
+		}
+	}
+	return request, err
 }
 
 // Inbound serves other hosts' agents.
-func (t Tunnels) Inbound(w http.ResponseWriter, r *http.Request) {
+func (t *Tunnels) Inbound(w http.ResponseWriter, r *http.Request) {
 	keeper, err := t.admit(w, r)
 	if err != nil {
 		refuse(w, r, connect.CodeOf(err), err)
@@ -99,7 +130,7 @@ func (t Tunnels) Inbound(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (t Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
+func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
 	id, from, request := t.Controllers.id, auth.HostFrom(r.Context()), &api.TunnelRequest{}
 	if _, forUser := auth.CallerFrom(r.Context()); forUser {
 		return nil, fault.Hintf(fault.AccessDenied, "only an agent may open a tunnel")

@@ -48,13 +48,16 @@ func TestReplacingEveryController(t *testing.T) {
 	second.run("sluice revoke c1")
 	c.c[0].await("1", "sluice status | grep -c 'was revoked' || true")
 	c.c[0].kill()
-	c.boot("c4").join(second, "controller")
-	c.login.expect("c2, c3, c4", "sluice status | sed -n 's/^Controllers *//p'")
+	for _, name := range []string{"c4", "c5", "c6"} {
+		c.boot(name).join(second, "controller")
+	}
+	c.login.expect("c2, c3, c4, c5, c6", "sluice status | sed -n 's/^Controllers *//p'")
 
 	// It knows the new controllers by itself.
 	c.n[0].kill()
 	c.n[0].command = "sluice agent"
 	c.n[0].start()
+	c.leader().stop(syscall.SIGTERM)
 	c.leader().kill()
 	c.awaitEnd(old, "FAILED|4:0")
 	s.check()
@@ -69,7 +72,7 @@ func TestASilentHostNeverDoublesItsJob(t *testing.T) {
 	silent := c.hosts[c.Run("cat runs")]
 	silent.cut()
 	c.login.await("PENDING", "squeue -h -o %T -j "+id)
-	c.login.await(silent.name, "sinfo -h --dead -o %N")
+	c.login.await("down*", "sinfo -h -o %T -n "+silent.name)
 	// Jobs that came later have run, so the scheduler has passed this one over.
 	c.login.runAs(alice, "srun -x n1 true")
 	c.login.expect("PENDING 1", "echo $(squeue -h -o %T -j "+id+") $(wc -l <runs)")

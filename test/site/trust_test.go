@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -157,12 +158,14 @@ func TestAHostHasOnlyItsRoles(t *testing.T) {
 	link, err := n2.call(admin).Link(t.Context())
 	c.must(err)
 	c.must(link.Send(&api.Report{Hello: &api.Hello{WireVersion: api.WireVersion, Host: &api.Host{Name: "n1"}}}))
+	c.must(link.Send(&api.Report{Vitals: &api.Vitals{Clock: time.Now().Unix() + 630}}))
 	c.must(link.Send(&api.Report{Sequence: 1, Ends: []*api.RunEnd{{Id: &api.RunId{JobId: uint32(number)}, State: api.JobState_FAILED}}}))
 	for order := (&api.Order{}); order.Acknowledged == 0; {
 		order, err = link.Receive()
 		c.must(err)
 	}
 	c.login.expect("RUNNING", "squeue -h -o %T -j "+id)
+	c.login.run("sluice status | grep 'the clock of n2 is 10m.* ahead'")
 	c.Run("touch go")
 	c.awaitEnd(id, "COMPLETED|0:0")
 	s.check()

@@ -55,6 +55,7 @@ func TestJobsOutliveTheControllers(t *testing.T) {
 	limited := c.submit("-w n2 -t 5", `trap 'touch ended; exit' TERM; touch limited; sleep 600 & wait`)
 	c.awaitFile("stepper")
 	c.awaitFile("limited")
+	c.login.runAs(alice, "srun --overlap -N1 -n1 --jobid "+stepper+" true")
 	// The commands round a limit up to a minute.
 	id, err := strconv.ParseUint(limited, 10, 32)
 	c.must(err)
@@ -69,6 +70,7 @@ func TestJobsOutliveTheControllers(t *testing.T) {
 		controller.kill()
 	}
 
+	c.login.runAs(alice, "srun --overlap -N1 -n1 --jobid "+stepper+" true")
 	c.Run("touch go")
 	c.awaitFile("stepped")
 	c.login.expect("n1\nn2\nnested", "cat steps.out")

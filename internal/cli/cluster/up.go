@@ -176,12 +176,18 @@ func down(ctx context.Context, c *cli.Call) error {
 
 // reviveToStop starts a daemon that has died, if it left a keeper, as only the daemon knows whether jobs run there.
 func reviveToStop(h home.Home) (stopped bool, err error) {
+	if !h.Mine() {
+		return false, fmt.Errorf("no agent answers for %s, which belongs to uid %d", h.Dir, h.Owner)
+	}
 	settings, err := h.Settings()
 	switch {
 	case settings == nil:
 		return true, err
 	case !client.At(h).KeeperAnswers():
-		return true, h.SetDown(true)
+		if settings.Site {
+			return true, nil
+		}
+		return true, errors.Join(h.SetDown(true), os.RemoveAll(h.RunDir))
 	case settings.Site:
 		return false, errors.New("this host's keeper runs but its agent does not; start the agent first")
 	}
