@@ -747,7 +747,7 @@ func (x *ListJobsRequest) GetBrief() bool {
 	return false
 }
 
-// Jobs come in order of id, a few thousand at a time. There is always one
+// Jobs come in order of id, some hundreds at a time. There is always one
 // response. Naming a single job that does not exist is refused.
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`

@@ -159,7 +159,7 @@ func (c *Controller) allocation(id uint32) (jobs []*api.Job, cfg *api.Config, er
 		}
 		for i, j := range jobs {
 			if j.State == api.JobState_PENDING {
-				jobs[i] = state.Describe(j, s.Scheduler().Standings(time.Now().Unix()))
+				jobs[i] = state.Describe(job.Copy(j), s.Scheduler().Standings(time.Now().Unix()))
 			}
 		}
 	})

@@ -16,7 +16,7 @@ import (
 )
 
 // pageSize is small enough that a command decodes one page while the next is made.
-const pageSize = 1024
+const pageSize = 512
 
 // viewer shows jobs as one caller may see them.
 type viewer struct {
@@ -35,8 +35,11 @@ func newViewer(ctx context.Context, s *state.State) *viewer {
 func (v *viewer) lists(j *api.Job) bool { return !v.cfg.Jobs.GetPrivate().GetJobs() || v.sees(j) }
 
 // show returns the caller's own copy of j.
-func (v *viewer) show(j *api.Job) *api.Job {
-	j = state.Describe(j, v.standings)
+func (v *viewer) show(j *api.Job) *api.Job { return v.dress(job.Copy(j)) }
+
+// dress is show for a record that is already a copy.
+func (v *viewer) dress(j *api.Job) *api.Job {
+	state.Describe(j, v.standings)
 	if v.sees(j) || j.Program == nil {
 		return j
 	}
@@ -79,7 +82,7 @@ func (c service) ListJobs(ctx context.Context, req *api.ListJobsRequest, stream 
 	if err != nil {
 		return err
 	}
-	var jobs []*api.Job
+	var jobs, records []*api.Job
 	var steps []*api.Step
 	send := func() error {
 		list := &api.JobList{Jobs: jobs}
@@ -99,11 +102,16 @@ func (c service) ListJobs(ctx context.Context, req *api.ListJobsRequest, stream 
 				return err
 			}
 		}
-		if req.Brief {
-			entry.Job = job.Copy(entry.Job)
-			entry.Job.Program = nil
+		// The records of a page that was sent are used again.
+		if len(jobs) == len(records) {
+			records = append(records, new(api.Job))
 		}
-		jobs = append(jobs, v.show(entry.Job))
+		j := job.CopyTo(records[len(jobs)], entry.Job)
+		if req.Brief {
+			j.Program = nil
+		}
+		jobs = records[:len(jobs)+1]
+		v.dress(j)
 		for _, step := range entry.Steps {
 			if req.Steps && selection.Matcher.MatchesStep(entry.Job, step.Id) {
 				steps = append(steps, v.showStep(entry.Job, step))

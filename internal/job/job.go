@@ -34,8 +34,11 @@ const (
 )
 
 // Copy returns a record to change that shares j's parts. Replace a part; never change one.
-func Copy(j *api.Job) *api.Job {
-	return &api.Job{
+func Copy(j *api.Job) *api.Job { return CopyTo(new(api.Job), j) }
+
+// CopyTo is Copy into a record that is being reused.
+func CopyTo(to, j *api.Job) *api.Job {
+	*to = api.Job{
 		Id: j.Id, Run: j.Run, Name: j.Name, Kind: j.Kind, Owner: j.Owner,
 		Resources: j.Resources, Queueing: j.Queueing, Program: j.Program,
 		State: j.State, Completing: j.Completing, Hold: j.Hold, Reason: j.Reason, Cause: j.Cause,
@@ -46,6 +49,7 @@ func Copy(j *api.Job) *api.Job {
 		Exit: j.Exit, DerivedExit: j.DerivedExit, CancelledBy: j.CancelledBy,
 		PreemptTime: j.PreemptTime, Revision: j.Revision, LeastNodes: j.LeastNodes,
 	}
+	return to
 }
 
 // Active reports whether j runs or is suspended.

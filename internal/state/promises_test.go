@@ -103,7 +103,7 @@ func (w *world) checkStuck(r record) {
 			return
 		}
 	}
-	w.t.Fatalf("job %v is stuck", Describe(r.job, w.sched.Standings(w.clock)))
+	w.t.Fatalf("job %v is stuck", Describe(r.edit().job, w.sched.Standings(w.clock)))
 }
 
 func (w *world) checkEmpty() {

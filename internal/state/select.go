@@ -103,24 +103,23 @@ func (v *Selection) All() iter.Seq[Entry] {
 	}
 }
 
-// Describe returns a copy of j that says, if it waits, where it stands with the scheduler.
+// Describe writes in the caller's copy of a job, if it waits, where it stands with the scheduler.
 func Describe(j *api.Job, standings *sched.Standings) *api.Job {
-	shown := job.Copy(j)
 	if j.State != api.JobState_PENDING {
-		return shown
+		return j
 	}
 	standing := standings.Of(j)
-	shown.TimeLimit, shown.LeastNodes = cmp.Or(j.TimeLimit, standing.TimeLimit), standing.LeastNodes
+	j.TimeLimit, j.LeastNodes = cmp.Or(j.TimeLimit, standing.TimeLimit), standing.LeastNodes
 	if j.Hold == api.Hold_NOT_HELD {
-		shown.Priority = standing.Priority
+		j.Priority = standing.Priority
 	}
 	switch j.Reason {
 	case "":
-		shown.Reason, shown.Cause, shown.StartTime, shown.PlannedNodes = standing.Reason, standing.Cause, standing.Start, standing.Nodes
+		j.Reason, j.Cause, j.StartTime, j.PlannedNodes = standing.Reason, standing.Cause, standing.Start, standing.Nodes
 	case job.ReasonBeginTime:
-		shown.StartTime = j.Queueing.Begin
+		j.StartTime = j.Queueing.Begin
 	}
-	return shown
+	return j
 }
 
 // Script returns the script of a batch job that the state has.

@@ -45,6 +45,8 @@ func (s *State) Snapshot() *Snapshot {
 // Write writes the snapshot as Load reads it.
 func (v *Snapshot) Write(out io.Writer) error {
 	w := snapshotWriter{out: bufio.NewWriterSize(out, bufferSize), scripts: map[unique.Handle[string]]uint32{}, bases: map[*environment]uint32{}}
+	size := min(partSize, v.jobs.Len())
+	w.copies, w.details = make([]api.Job, size), make([]api.StoredJob, size)
 	w.write(v.head)
 	var batch []record
 	v.jobs.Scan(func(_ uint32, r record) bool {
@@ -71,6 +73,9 @@ type snapshotWriter struct {
 	err     error
 	scripts map[unique.Handle[string]]uint32
 	bases   map[*environment]uint32
+	// These are used again for each part.
+	copies  []api.Job
+	details []api.StoredJob
 }
 
 func (w *snapshotWriter) write(m proto.Message) {
@@ -83,8 +88,9 @@ func (w *snapshotWriter) writeJobs(records []record) {
 	part := &api.SnapshotPart{}
 	jobs := make([]*api.Job, len(records))
 	for i, r := range records {
-		jobs[i] = job.Copy(r.job)
-		stored := &api.StoredJob{Run: r.run}
+		jobs[i] = job.CopyTo(&w.copies[i], r.job)
+		stored := &w.details[i]
+		*stored = api.StoredJob{Run: r.run}
 		if p := r.payload; p != nil {
 			if w.scripts[p.script] == 0 {
 				w.scripts[p.script] = uint32(len(w.scripts) + 1)
