@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/format"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/cli/token"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
@@ -59,6 +60,9 @@ func verbs() []keyword {
 		{name: "wr|ite", least: 1, most: 3, run: (*session).write},
 		{name: "wa|it_job", least: 1, most: 1, run: (*session).waitJob},
 		{name: "rec|onfigure", run: (*session).reconfigure},
+		{name: "tok|en", most: 2, run: func(s *session, ctx context.Context, args []string) error {
+			return token.Print(ctx, s.Call, s.cluster, args)
+		}},
 		{name: "pin|g", run: (*session).ping},
 		{name: "co|mpleting", run: (*session).completing},
 		{name: "cl|uster", most: 1, run: func(s *session, ctx context.Context, args []string) error {
