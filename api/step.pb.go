@@ -428,7 +428,7 @@ type StepSpec struct {
 	Wait int64 `protobuf:"varint,25,opt,name=wait" json:"wait,omitempty"`
 	// --preserve-env: SLURM_NNODES and SLURM_NTASKS stay as they are.
 	PreserveEnv bool `protobuf:"varint,26,opt,name=preserve_env,json=preserveEnv" json:"preserve_env,omitempty"`
-	// The step of the same job in which srun itself runs.
+	// The step of the same job that cannot end before this one, such as the one in which srun itself runs.
 	Parent        *int32 `protobuf:"zigzag32,27,opt,name=parent" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -52,7 +52,7 @@ func (l *Ledger) Admit(j *api.Job, spec *api.StepSpec, pack bool) ([]*api.StepSh
 	if ancestors := l.ancestors(spec.Parent); len(ancestors) > 0 {
 		if _, err := r.place(ancestors); err != nil {
 			nearest := ancestors[slices.IndexFunc(ancestors, func(h holder) bool { return len(h.shares) > 0 })]
-			return nil, fault.Hintf(TooManyCPUs, "this srun runs inside step %d.%d, which holds what it needs until it ends; add --overlap to share it",
+			return nil, fault.Hintf(TooManyCPUs, "step %d.%d holds what this one needs, and cannot end before it does; add --overlap to share it",
 				j.Id, nearest.id)
 		}
 	}

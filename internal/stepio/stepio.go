@@ -121,6 +121,12 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 
 	for _, part := range opts.Parts {
 		spec := c.complete(part)
+		for _, earlier := range c.steps {
+			if earlier.jobID == spec.JobId {
+				// Waiting for that part would be for ever, as for a parent.
+				spec.Parent = &earlier.grant.Step.Id
+			}
+		}
 		s := &remote{jobID: spec.JobId, spec: spec}
 		c.steps = append(c.steps, s)
 		if err := c.open(ctx, s, &api.KeeperCall{Purpose: &api.KeeperCall_Start{Start: spec}}); err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/hardware"
+	"github.com/sluice-hpc/sluice/internal/heap"
 	"github.com/sluice-hpc/sluice/internal/home"
 	"github.com/sluice-hpc/sluice/internal/keeper"
 )
@@ -50,6 +51,7 @@ func serve(ctx context.Context, opts keeper.Options) error {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	// Each job's files get that job's umask.
 	syscall.Umask(0)
+	heap.Pace()
 
 	socket := home.Inherited()
 	listener, err := net.FileListener(socket)
