@@ -23,6 +23,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/controller"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/heap"
 	"github.com/sluice-hpc/sluice/internal/home"
 	"github.com/sluice-hpc/sluice/internal/journal"
 )
@@ -66,6 +67,7 @@ func newDaemon(ctx context.Context, h home.Home) (*daemon, error) {
 	ctx, _ = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	d.ctx, d.end = context.WithCancelCause(ctx)
 	syscall.Umask(0o022)
+	heap.Pace()
 	var err error
 	d.host, err = HostName()
 	return d, err

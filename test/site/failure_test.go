@@ -108,6 +108,7 @@ func TestAFullDisk(t *testing.T) {
 	running := c.submit("", "touch running; "+until("go")+"exit 5")
 	c.awaitFile("running")
 
+	held := c.submit("-H", "true")
 	first.run(`head -c 50m /dev/zero >"$SLUICE_HOME/filler"`)
 	c.login.await("1", "setpriv --reuid=bin sbatch -H --wrap true 2>&1 | grep -c 'error.*"+string(fault.DiskFull)+"' || true")
 	c.Run("touch go")
@@ -116,7 +117,11 @@ func TestAFullDisk(t *testing.T) {
 	// Something else takes the space that was kept.
 	first.run(`cat /dev/zero >>"$SLUICE_HOME/filler" || true`)
 	c.login.refuses(bob, "sbatch --wrap true", string(fault.DiskFull))
+	// A change that is too large for the log's spare pages waits until it can be written.
+	first.run(`(scontrol update jobid=` + held + ` comment=$(printf %0100000d 7) && touch updated) >/dev/null 2>&1 &`)
+	first.await("", "grep -q 'failed to commit logs' "+first.log())
 	first.run(`rm "$SLUICE_HOME/filler"`)
+	c.awaitFile("updated")
 	s.check(fault.DiskFull)
 }
 
@@ -131,6 +136,7 @@ func TestBackupAndRestore(t *testing.T) {
 	s.check()
 	c.c[1].run("sluice backup backup.tar")
 	c.login.expect("600", "stat -c %a backup.tar")
+	c.c[1].run("sluice backup - | tar xO config | grep ClusterName=lab")
 	forgotten := c.submit("-H", "true")
 
 	for _, controller := range c.c {
