@@ -19,7 +19,7 @@ type Link interface {
 // Carry joins a link to the leader until either fails. If there is no leader, it
 // waits for one and returns nil, as the link's hello is by then out of date.
 func (c *Controllers) Carry(ctx context.Context, link Link) error {
-	if c.Trouble() != nil {
+	if led := c.Trouble() == nil; !led {
 		c.awaitLeader(ctx)
 		return nil
 	}
