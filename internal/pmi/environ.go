@@ -26,6 +26,16 @@ var emulatedSettings = []string{
 	EmulatedVariable + "=1",
 }
 
+// An ordinary user's emulated node gives each task a user namespace, for its host
+// name. Such tasks cannot read each other's memory or descriptors.
+var namespacedSettings = []string{
+	"OMPI_MCA_btl_vader_single_copy_mechanism=none",
+	"OMPI_MCA_smsc=^cma",
+	"UCX_TLS=^cma,posix",
+	"MPIR_CVAR_CH4_CMA_ENABLE=0",
+	"FI_SHM_DISABLE_CMA=1",
+}
+
 // A rank that spins while it waits starves the rank that it waits for.
 var oversubscribedSettings = []string{
 	"OMPI_MCA_mpi_yield_when_idle=1",
@@ -63,6 +73,9 @@ func Environ(env []string, emulated, oversubscribed bool) []string {
 	env = slices.DeleteFunc(append(make([]string, 0, len(env)+roomForOurs), env...), isWiring)
 	if emulated {
 		env = withDefaults(env, emulatedSettings...)
+	}
+	if emulated && os.Geteuid() != 0 {
+		env = withDefaults(env, namespacedSettings...)
 	}
 	if oversubscribed {
 		env = withDefaults(env, oversubscribedSettings...)

@@ -3,6 +3,8 @@ package pmi
 import (
 	"bufio"
 	"fmt"
+	"hash/fnv"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -89,6 +91,7 @@ func (c *client) handlePMI1(request fields, reply func(string)) error {
 	case "get_universe_size":
 		reply(fmt.Sprintf("universe_size rc=0 size=%d", len(st.NodeOfRank)))
 	case "get_my_kvsname":
+		st.expectMPICHSegments()
 		reply("my_kvsname rc=0 kvsname=" + string(st.name))
 	case "put":
 		if err := st.putKey(request["key"], request["value"]); err != nil {
@@ -112,6 +115,20 @@ func (c *client) handlePMI1(request fields, reply func(string)) error {
 		return refusal(fmt.Sprintf("the PMI request %q is not supported", command))
 	}
 	return nil
+}
+
+// expectMPICHSegments notes the shared memory that a killed MPICH 5 leaves behind.
+// It is named by a hash of the step's name and by the node's place in the step.
+func (st *Step) expectMPICHSegments() {
+	hash := fnv.New32a()
+	hash.Write([]byte(st.name))
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	for _, kind := range []string{"shm", "vci"} {
+		if path := fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, hash.Sum32(), st.Node); !slices.Contains(st.litter, path) {
+			st.litter = append(st.litter, path)
+		}
+	}
 }
 
 // spend counts a key against the node's allowance. The lock is held.

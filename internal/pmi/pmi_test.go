@@ -222,6 +222,9 @@ func TestEnvironKeepsTheUsersSettings(t *testing.T) {
 	mine := []string{"OMPI_MCA_btl_tcp_if_exclude=eth0", "UCX_NET_DEVICES=ib0", "PMIX_MCA_gds=hash"}
 	inherited := []string{"PMIX_SERVER_URI41=x", "PMI_FD=9", "OMPI_MCA_btl_sm_backing_directory=/dev/shm/" + scratchName + "x"}
 	want := append(slices.Clone(mine), "OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_osc=^ucx", "FI_TCP_IFACE=lo", "HYDRA_IFACE=lo", "SLUICE_EMULATED=1")
+	if os.Geteuid() != 0 {
+		want = append(want, namespacedSettings...)
+	}
 	if got := Environ(slices.Concat(mine, inherited), true, false); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}

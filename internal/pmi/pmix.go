@@ -272,7 +272,7 @@ func (c *pmixClient) registerLitter(u *unpacker) int {
 		}
 		code = statusOK
 		for path := range strings.SplitSeq(in.text, ",") {
-			if !filepath.IsAbs(path) || len(path) > maxLine || len(st.litter) == maxLitter {
+			if !filepath.IsAbs(path) || len(path) > maxLine || len(st.litter) >= maxLitter {
 				return statusBadParameter
 			}
 			if !strings.HasPrefix(path, st.scratch) {

@@ -97,7 +97,7 @@ type v1Group struct {
 
 const (
 	maxIdleJobs  = 256
-	maxIdleSteps = 8
+	maxIdleSteps = 2
 	// maxResidue is the memory that may carry over into the next user's figures.
 	// The kernel's own count is no finer: it charges 256 KiB at a time on each CPU.
 	maxResidue = 1 << 20
@@ -131,8 +131,8 @@ func (p *pool) offer(g *v1Group, most int) bool {
 }
 
 func (b *v1) newJob(_ string, limits Limits) (group, error) {
-	if g := b.idle.take(); g != nil {
-		return g, g.prepare(g.reset(), limits.Memory)
+	if g := b.idle.take(); g != nil && g.prepare(g.reset(), limits.Memory) == nil {
+		return g, nil
 	}
 	g := &v1Group{backend: b, memory: b.memory.dir + "/" + uniqueName("job")}
 	return g, g.prepare(makeCgroup(g.memory), limits.Memory)
@@ -153,9 +153,9 @@ func (g *v1Group) newStep(_ string, limits Limits) (group, error) {
 			devices = append(devices, "devices.deny", fmt.Sprintf("c %d:%d rwm", d.major, d.minor))
 		}
 	}
-	if step := g.idle.take(); step != nil {
+	if step := g.idle.take(); step != nil && step.prepare(step.reset(), limits.Memory) == nil {
 		step.cpuset, step.devices = cpuset, devices
-		return step, step.prepare(step.reset(), limits.Memory)
+		return step, nil
 	}
 	name := "/" + uniqueName("step")
 	step := &v1Group{backend: b, job: g, memory: g.memory + name, cpuacct: b.cpuacct.dir + name, cpuset: cpuset, devices: devices}

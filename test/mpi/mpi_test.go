@@ -20,13 +20,12 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // have a network of their own, because some libraries look up names or probe other hosts.
 func cluster(t testing.TB, env ...string) *harness.Cluster {
 	c, up := harness.New(t), `sluice up --emulate --config "$0"`
-	config := filepath.Join(harness.Root(), "test/site-configs/zumbi/slurm.conf")
 	if os.Geteuid() == 0 {
 		// Open MPI 5's mpirun needs an interface besides loopback. This one leads nowhere.
 		const network = "ip link set lo up && ip link add own type veth peer name end && ip address add 192.0.2.1/32 dev own && ip link set own up && "
-		c.Run(`unshare --net sh -c "$1" "$2"`, network+up, config)
+		c.Run(`unshare --net sh -c "$1" "$2"`, network+up, zumbi())
 	} else {
-		c.Run(`sh -c "$1" "$2"`, up, config)
+		c.Run(`sh -c "$1" "$2"`, up, zumbi())
 	}
 	c.Env = slices.Concat(c.Env, env, []string{
 		"XDG_CACHE_HOME=" + t.TempDir(), "EXAMPLES=" + filepath.Join(harness.Root(), "examples"),
@@ -34,6 +33,10 @@ func cluster(t testing.TB, env ...string) *harness.Cluster {
 	})
 	return c
 }
+
+func zumbi() string { return filepath.Join(harness.Root(), "test/site-configs/zumbi/slurm.conf") }
+
+func ranksSource() string { return filepath.Join(harness.Root(), "internal/pmi/testdata/ranks.c") }
 
 func example(name string) string { return filepath.Join(harness.Root(), "examples/mpi", name) }
 
@@ -65,10 +68,24 @@ func TestSrunStartsOneProgram(t *testing.T) {
 	})
 }
 
+// An ordinary user's tasks have no cgroups, and get their nodes' names through user namespaces.
+func TestAnOrdinaryUsersRanks(t *testing.T) {
+	harness.NeedRoot(t)
+	mpitest.Each(t, func(t *testing.T, lib mpitest.Library) {
+		c := harness.New(t)
+		c.Env = append(c.Env, lib.Env...)
+		expect(t, c, "0 of 3, sum 3, 2 here\n1 of 3, sum 3, 2 here\n2 of 3, sum 3, 1 here", `
+			cp "$1" "$2" .
+			HOME=$PWD SLUICE_HOME=$PWD/home setpriv --reuid=65534 --regid=65534 --clear-groups sh -c '
+				sluice up --emulate --config slurm.conf 2>/dev/null; timeout 60 srun -N2 -n3 ./ranks 2>&1 | sort; sluice down --cancel >/dev/null'`,
+			lib.Build(t, ranksSource()), zumbi())
+	})
+}
+
 func TestAFailedRankEndsTheStep(t *testing.T) {
 	mpitest.Each(t, func(t *testing.T, lib mpitest.Library) {
 		c := cluster(t, lib.Env...)
-		ranks := lib.Build(t, filepath.Join(harness.Root(), "internal/pmi/testdata/ranks.c"))
+		ranks := lib.Build(t, ranksSource())
 		for _, failure := range []struct{ command, status, cause string }{
 			{`"$1" abort`, "42", "42"},
 			{`"$1" die`, "137", "task 1"},

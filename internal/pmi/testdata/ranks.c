@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+static char large[1 << 20]; /* which libraries copy straight between processes, if they may */
+
 int main(int argc, char **argv) {
   const char *mode = argc > 1 ? argv[1] : "";
   int rank, size, sum, neighbours;
@@ -16,6 +18,7 @@ int main(int argc, char **argv) {
   if (!strcmp(mode, "spawn"))
     MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
   MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  MPI_Bcast(large, sizeof large, MPI_CHAR, 0, MPI_COMM_WORLD);
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
   MPI_Comm_size(node, &neighbours);
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
