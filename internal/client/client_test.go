@@ -128,8 +128,11 @@ func TestPatience(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), forEver)
 			defer cancel()
-			call, began := &call{purpose: func(string) purpose { return c.purpose }, sent: c.sent, broken: errLost}, time.Now()
+			call, began := &call{purpose: func(string) purpose { return c.purpose }, broken: errLost}, time.Now()
 			var err error
+			if c.sent {
+				err = call.send()
+			}
 			for err == nil {
 				err = call.pause(ctx, errLost)
 			}
@@ -138,6 +141,16 @@ func TestPatience(t *testing.T) {
 				t.Errorf("%+v: gave up after %v with %+v", c, took, fault.From(err))
 			}
 		})
+	}
+}
+
+func TestAChangeIsNotRepeatedOnceItsKeyMayBeForgotten(t *testing.T) {
+	c, service := serve(t)
+	ctx, call := newCall(t.Context(), &api.SubmitRequest{})
+	call.sent = time.Now().Add(-keyLife - time.Second)
+	_, err := apiconnect.NewSluiceClient(c.HTTP(), URL).Submit(ctx, &api.SubmitRequest{})
+	if hints := fault.From(call.pause(ctx, err)).Hints; len(service.keys) > 0 || !strings.Contains(strings.Join(hints, " "), "outcome is unknown") {
+		t.Errorf("got %q after %d calls", hints, len(service.keys))
 	}
 }
 

@@ -19,9 +19,10 @@ import (
 
 // How long a call is repeated.
 const (
-	// changePatience is well within the ten minutes for which a key is remembered.
 	changePatience = 2 * time.Minute
 	queryPatience  = 10 * time.Second
+	// keyLife is well within the ten minutes for which the cluster remembers a key.
+	keyLife = 5 * time.Minute
 )
 
 // purpose decides how long a call is repeated, and what it does to a cluster that was stopped.
@@ -68,8 +69,8 @@ type call struct {
 	purpose func(procedure string) purpose
 	// procedure is set by the transport, as a stream's opener does not tell it.
 	procedure string
-	// sent means that some attempt may have arrived.
-	sent bool
+	// sent is when an attempt may first have arrived.
+	sent time.Time
 	// looked means that a stopped cluster's state was asked.
 	looked bool
 	// broken is why the latest attempt got no whole answer.
@@ -166,12 +167,30 @@ func (c *call) pause(ctx context.Context, err error) error {
 	purpose, waited := c.purpose(c.procedure), time.Since(c.failing)
 	switch {
 	case purpose == vigil:
-	case (purpose == query || !c.sent) && waited > queryPatience:
+	case (purpose == query || c.sent.IsZero()) && waited > queryPatience:
 		return err
 	case waited > changePatience:
-		return unreachable(err).Hintf("the outcome is unknown: the request may have been carried out, so look before you repeat it")
+		return unknownOutcome(err)
 	}
 	return c.backoff.Wait(ctx)
+}
+
+func unknownOutcome(cause error) error {
+	return unreachable(cause).Hintf("the outcome is unknown: the request may have been carried out, so look before you repeat it")
+}
+
+// send notes an attempt. It refuses one that could be carried out a second time, because
+// the first was so long ago: its answer hung, or this process was stopped, or the machine slept.
+func (c *call) send() error {
+	if c.sent.IsZero() {
+		c.sent = time.Now()
+	}
+	// Only the wall clock runs during sleep, and only the other cannot be set back.
+	age := max(time.Since(c.sent), time.Since(c.sent.Round(0)))
+	if purpose := c.purpose(c.procedure); age > keyLife && (purpose == change || purpose == submission) {
+		return final{unknownOutcome(errLost)}
+	}
+	return nil
 }
 
 func repeatUnary(next connect.UnaryFunc) connect.UnaryFunc {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -40,12 +41,16 @@ func (c *Client) do(request *http.Request, call *call) (*http.Response, error) {
 }
 
 func exchange(conn net.Conn, request *http.Request, call *call) (*http.Response, error) {
+	if err := call.send(); err != nil {
+		conn.Close()
+		return nil, err
+	}
 	b := &body{conn: conn, call: call, stop: context.AfterFunc(request.Context(), func() { conn.Close() })}
-	call.sent = true
-	out := bufio.NewWriterSize(conn, int(min(max(request.ContentLength, 0), 64<<10))+1024)
+	// One write wakes the agent once.
+	out := bytes.NewBuffer(make([]byte, 0, max(request.ContentLength, 0)+1024))
 	// A server that refuses a request may close before it has read it all, and its answer says more than the write's error.
 	if request.Write(out) == nil {
-		_ = out.Flush()
+		_, _ = out.WriteTo(conn)
 	}
 	response, err := http.ReadResponse(bufio.NewReader(conn), request)
 	if err != nil {
