@@ -66,7 +66,7 @@ func (p *pass) limited(j *api.Job, part *partition, a *api.Allocation, limit int
 
 // fit finds a place for a job now that delays no promise, and sets its time limit to suit.
 func (p *pass) fit(a *attempt) *placement {
-	if a.fewestCPUs > p.idleCPUs {
+	if a.own == nil && p.hopeless(a.shape, a.shortest) {
 		return nil
 	}
 	at := func(limit int64) *placement {
@@ -78,6 +78,9 @@ func (p *pass) fit(a *attempt) *placement {
 	if place != nil && p.active < len(p.blocked) && p.cfg.Scheduling.GetBackfill() {
 		p.promiseAll()
 		place = at(a.shortest)
+	}
+	if place == nil {
+		p.noteFailure(a)
 	}
 	if place == nil || a.shortest == a.limit {
 		return place
@@ -116,7 +119,8 @@ func (p *pass) tryStart(a *attempt, priority uint32) (*api.Start, *flaw) {
 }
 
 func (p *pass) hold(a *attempt, allocation *api.Allocation) {
-	r := &run{job: a.waiter.job, allocation: allocation, due: p.now + a.limit, born: p.memo.pass}
+	p.memo.tick++
+	r := &run{job: a.waiter.job, allocation: allocation, due: p.now + a.limit, born: p.memo.tick}
 	if a.limit <= 0 {
 		r.due = p.now + openEnded
 	}
@@ -166,6 +170,7 @@ func (p *pass) considerGang(c cursor) {
 		for _, r := range p.started[mark:] {
 			p.release(r)
 		}
+		p.forgetGaps()
 		if p.started = p.started[:mark]; f != nil {
 			p.bar(c.lane, f)
 		} else {

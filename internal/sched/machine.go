@@ -25,6 +25,8 @@ type machine struct {
 	// open has the nodes with a free CPU, and usable those that take jobs.
 	everywhere, open, usable cpuset.Set
 	idleCPUs                 int64
+	// guardedHolds is the sum of the nodes' guarded.
+	guardedHolds int
 	// total is all that is configured.
 	total     job.Tres
 	totalCPUs int64

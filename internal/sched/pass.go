@@ -17,16 +17,16 @@ const MaxStarts = 1000
 
 // memo is what one pass leaves for the next.
 type memo struct {
-	// pass counts the passes, and at is the time of the last.
-	pass uint64
+	// tick goes up with each pass and each start that one plans. at is the time of the last pass.
+	tick uint64
 	at   int64
-	// The verdicts and promises of pass void and later no longer hold.
+	// The verdicts and promises of tick void and later no longer hold.
 	void     uint64
 	promises []*promise
 	// reserved has the expected starts by job, as of the last pass that explained. It is never changed.
 	reserved map[uint32]Standing
-	// unseen is how many starts of the last pass have not been observed.
-	unseen int
+	// unseen has the ticks of the last pass's starts that have not been observed.
+	unseen []uint64
 	// wake is when time alone may let a job start.
 	wake int64
 	// version is the account book's.
@@ -38,13 +38,13 @@ type memo struct {
 // loosen voids every verdict.
 func (m *memo) loosen() { m.released(0) }
 
-// released voids the verdicts that may rest on a run that pass born started.
+// released voids the verdicts that may rest on a run that began at tick born.
 func (m *memo) released(born uint64) { m.void, m.changed = min(m.void, born), true }
 
 // A verdict is why the jobs of a lane do not start.
 type verdict struct {
-	// pass is when it was reached, or 0 if it must be reached again.
-	pass uint64
+	// tick is when it was reached, or 0 if it must be reached again.
+	tick uint64
 	// behind is how many promises it rests on.
 	behind int32
 	// explained says that flaw is known. If it is nil, the jobs wait only for their turn.
@@ -83,6 +83,7 @@ type pass struct {
 	// hopeful are jobs that get a forecast but no promise. There is room for forecasts more.
 	hopeful   []cursor
 	forecasts int
+	gaps      gaps
 	tested    int
 }
 
@@ -99,12 +100,12 @@ func (c cursor) waiter() *waiter { return c.lane.class.waiters[c.index] }
 
 func (s *Scheduler) begin(now int64) *pass {
 	m := &s.memo
-	if version := s.book.Version(); m.unseen > 0 || now >= m.wake || now < m.at || m.version != version {
+	if version := s.book.Version(); len(m.unseen) > 0 || now >= m.wake || now < m.at || m.version != version {
 		m.loosen()
 		m.version, m.wake = version, never
 	}
 	p := &pass{Scheduler: s, now: now, limits: s.book.NewPass(now), plan: &api.Plan{}, void: m.void, among: s.usable, depth: s.depth()}
-	if i := slices.IndexFunc(m.promises, func(r *promise) bool { return r.pass >= m.void }); i >= 0 {
+	if i := slices.IndexFunc(m.promises, func(r *promise) bool { return r.tick >= m.void }); i >= 0 {
 		m.dropPromises(i)
 	}
 	for _, r := range m.promises {
@@ -116,8 +117,9 @@ func (s *Scheduler) begin(now int64) *pass {
 	for _, w := range s.windows {
 		m.wake = min(m.wake, w.nextEdge(now, now))
 	}
-	m.pass, m.at, m.void = m.pass+1, now, math.MaxUint64
+	m.tick, m.at, m.void = m.tick+1, now, math.MaxUint64
 	s.catalogued()
+	p.forgetGaps()
 	s.sort(now)
 	if len(s.preempted) > 0 {
 		p.park()
@@ -165,14 +167,17 @@ func (p *pass) end() {
 	}
 	m := &p.memo
 	m.dropPromises(p.active)
-	m.unseen, m.changed, m.explained = len(p.started), false, p.explain
+	m.unseen, m.changed, m.explained = m.unseen[:0], false, p.explain
+	for _, r := range p.started {
+		m.unseen = append(m.unseen, r.born)
+	}
 }
 
 // stillWaits reports whether a lane's verdict stands, so that it needs no turn.
 func (p *pass) stillWaits(l *lane) bool {
 	v := &l.verdict
-	return v.pass != 0 && v.pass < p.void && int(v.behind) <= p.kept && (v.explained || !p.explain) && p.until == nil &&
-		(v.barred || p.forecasts == 0 && !p.reserves(cursor{lane: l}))
+	return v.tick != 0 && v.tick < p.void && int(v.behind) <= p.kept && (v.explained || !p.explain) && p.until == nil &&
+		(v.barred || p.forecasts == 0 && !p.reserves(cursor{rank: l.rank, lane: l}))
 }
 
 // reserves reports whether a job gets a promise if it cannot start. The first in each partition does.
@@ -182,7 +187,7 @@ func (p *pass) reserves(c cursor) bool {
 	return len(p.blocked) < p.depth || part.head == 0 || !part.aged && p.overdue(c)
 }
 
-func (p *pass) overdue(c cursor) bool { return p.adaptive() && p.now-c.waiter().since > patience }
+func (p *pass) overdue(c cursor) bool { return p.adaptive() && p.now-c.rank.since > patience }
 
 // bar rules that a lane's jobs can neither start nor be promised a start.
 func (p *pass) bar(l *lane, f *flaw) {
@@ -192,7 +197,7 @@ func (p *pass) bar(l *lane, f *flaw) {
 func (p *pass) rule(l *lane, v verdict) {
 	l.verdict = v
 	if p.cfg.Scheduling.GetBackfill() {
-		l.verdict.pass = p.memo.pass
+		l.verdict.tick = p.memo.tick
 	}
 }
 
@@ -210,9 +215,11 @@ func (p *pass) consider(c cursor) {
 		return
 	}
 	reserves := p.reserves(c)
-	if !reserves && !p.explain && p.shapeOfLane(l).fewestCPUs > p.idleCPUs {
-		p.rule(l, verdict{})
-		return
+	if !reserves && !p.explain {
+		if hopeless, behind := p.hopelessLane(l); hopeless {
+			p.rule(l, verdict{behind: int32(behind)})
+			return
+		}
 	}
 	p.tested++
 	a, f := p.attemptOf(l, w)

@@ -54,13 +54,14 @@ func spanFrom(t, limit int64) span {
 // A pool is the present and future of one node's resources, or of the licences.
 type pool struct {
 	total, free amounts
-	// holds are in order of when they are due.
+	// holds are in order of when they are due, and dues has those times.
+	dues  []int64
 	holds []*hold
 	// edges are the starts and ends of the claims, in order, with ends first.
 	edges []edge
 	// after lists what is free once the first 0, 1, 2... holds have ended. It is empty when out of date.
 	after []int64
-	// tightened is the last pass during or after which something was taken.
+	// tightened is the last tick at which something was taken.
 	tightened uint64
 }
 
@@ -101,13 +102,14 @@ func newPool(total amounts) pool { return pool{total: total, free: slices.Clone(
 
 // dueBy is how many holds are due at t or before.
 func (p *pool) dueBy(t int64) int {
-	return sort.Search(len(p.holds), func(i int) bool { return p.holds[i].run.due > t })
+	return sort.Search(len(p.dues), func(i int) bool { return p.dues[i] > t })
 }
 
-func (p *pool) take(h *hold, pass uint64) {
-	p.holds = slices.Insert(p.holds, p.dueBy(h.run.due), h)
+func (p *pool) take(h *hold, tick uint64) {
+	i := p.dueBy(h.run.due)
+	p.holds, p.dues = slices.Insert(p.holds, i, h), slices.Insert(p.dues, i, h.run.due)
 	p.free.subtract(h.amounts)
-	p.after, p.tightened = p.after[:0], pass
+	p.after, p.tightened = p.after[:0], tick
 }
 
 func (p *pool) give(h *hold) {
@@ -115,7 +117,7 @@ func (p *pool) give(h *hold) {
 	for p.holds[i] != h {
 		i--
 	}
-	p.holds = slices.Delete(p.holds, i, i+1)
+	p.holds, p.dues = slices.Delete(p.holds, i, i+1), slices.Delete(p.dues, i, i+1)
 	p.free.add(h.amounts)
 	p.after = p.after[:0]
 }
@@ -183,7 +185,7 @@ func (p *pool) available(out amounts, during span, now int64) amounts {
 func (p *pool) nextGain(t int64) int64 {
 	next := int64(never)
 	if i := p.dueBy(t); i < len(p.holds) {
-		next = p.holds[i].run.due
+		next = p.dues[i]
 	}
 	for _, e := range p.edges {
 		if e.at > t && e.sign < 0 && e.promise.active {

@@ -7,7 +7,6 @@ import (
 	"sort"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // maxPreemptDepth bounds a chain of QOS that preempt one another.
@@ -116,6 +115,7 @@ func (p *pass) setAside(v victim, aside bool) {
 
 func (p *pass) setSuspended(r *run, suspended bool) {
 	p.release(r)
+	p.forgetGaps()
 	r.suspended = suspended
 	p.occupy(r)
 }
@@ -201,14 +201,22 @@ func (p *pass) resume() {
 		p.setSuspended(r, true)
 	}
 	for _, r := range p.parked {
-		free := !slices.ContainsFunc(r.allocation.Shares, func(share *api.Share) bool {
-			h := p.byName[share.Node]
-			return h != nil && !h.freeCPUs.Contains(share.Cpus)
-		})
-		if free && job.Active(r.job) {
+		if p.resumable(r) {
 			p.plan.Resumptions = append(p.plan.Resumptions, r.job.Id)
 			p.setSuspended(r, false)
 			defer p.setSuspended(r, true)
 		}
 	}
+}
+
+func (s *Scheduler) resumable(r *run) bool {
+	taken := func(held hold) bool { return held.host != nil && !held.host.freeCPUs.Contains(held.cpus) }
+	return !slices.ContainsFunc(s.holdsOf(&run{job: r.job, allocation: r.allocation}), taken)
+}
+
+// Resumable reports whether a suspended job's CPUs are free. Every replica gives the same answer.
+func (s *Scheduler) Resumable(id uint32) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.runs[id] != nil && s.resumable(s.runs[id])
 }

@@ -17,6 +17,8 @@ type rank struct {
 	tier, priority, id uint32
 	// position tells apart the partitions of one job.
 	position uint16
+	// since is when the job became eligible. It plays no part in the order.
+	since int64
 }
 
 func (a rank) compare(b rank) int {
@@ -82,7 +84,7 @@ func (s *Scheduler) rankOf(l *lane, w *waiter, now int64) rank {
 		l.size.cost, l.size.lessons = float32(s.cost(c)), c.user.lessons
 		c.size = l.size
 	}
-	r := rank{tier: l.terms.preemptDepth<<17 | min(l.terms.partition.PriorityTier, 1<<16-1), priority: s.priorityOf(c, now), id: w.id, position: l.terms.position}
+	r := rank{tier: l.terms.preemptDepth<<17 | min(l.terms.partition.PriorityTier, 1<<16-1), priority: s.priorityOf(c, now), id: w.id, position: l.terms.position, since: w.since}
 	if l.class.reservation != "" {
 		r.tier |= 1 << 16
 	}

@@ -17,8 +17,8 @@ type promise struct {
 	start  int64
 	nodes  cpuset.Set
 	claims []claim
-	// pass made it, and checked last found that it holds.
-	pass, checked uint64
+	// It was made at tick, and last found to hold at checked.
+	tick, checked uint64
 	// active says that the present pass has reached its job.
 	active bool
 }
@@ -45,7 +45,7 @@ func (p *pass) block(c cursor) {
 		return
 	}
 	if r := m.promises[p.kept]; r.waiter == c.waiter() && r.lane == c.lane && p.holds(r) {
-		r.active, r.checked = true, m.pass
+		r.active, r.checked = true, m.tick
 		p.kept++
 		p.active++
 	} else {
@@ -77,7 +77,7 @@ func (p *pass) promiseAll() {
 
 // promise finds the first time at which all the parts of a job fit, and claims their nodes.
 func (p *pass) promise(c cursor) *promise {
-	r := &promise{waiter: c.waiter(), lane: c.lane, pass: p.memo.pass, checked: p.memo.pass, active: true}
+	r := &promise{waiter: c.waiter(), lane: c.lane, tick: p.memo.tick, checked: p.memo.tick, active: true}
 	parts := []*waiter{r.waiter}
 	if part := r.waiter.job.Component; part != nil {
 		parts = p.gangs[part.LeaderId]
@@ -199,6 +199,12 @@ func (s *Scheduler) nextGain(q *query, h *host) int64 {
 		pool, windows = &h.pool, h.windows
 	} else if q.licenses == nil {
 		return never
+	}
+	// While a claim on every CPU is in the way, no job's end makes any room.
+	for _, e := range slices.Backward(pool.edges) {
+		if h != nil && e.sign < 0 && e.promise.active && e.amounts[cpuCount] == h.total[cpuCount] && e.span.overlaps(q.span) {
+			return e.at
+		}
 	}
 	next := pool.nextGain(q.start)
 	if q.own != nil {

@@ -14,7 +14,7 @@ type run struct {
 	job        *api.Job
 	allocation *api.Allocation
 	due        int64
-	// born is the pass that started it. Only later verdicts can rest on it.
+	// born is the tick at which it was planned. No earlier verdict rests on it.
 	born      uint64
 	suspended bool
 	holds     []hold
@@ -22,13 +22,15 @@ type run struct {
 
 // track follows a job that holds an allocation.
 func (s *Scheduler) track(j *api.Job, now int64) {
-	r := &run{job: j, allocation: j.Allocation, due: job.Due(j), born: s.memo.pass, suspended: j.State == api.JobState_SUSPENDED}
+	r := &run{job: j, allocation: j.Allocation, due: job.Due(j), born: s.memo.tick + 1, suspended: j.State == api.JobState_SUSPENDED}
 	if r.due == 0 || r.suspended {
 		r.due = j.StartTime + openEnded
 	}
 	switch old := s.runs[j.Id]; {
 	case old == nil:
-		s.memo.unseen--
+		if m := &s.memo; len(m.unseen) > 0 {
+			r.born, m.unseen = m.unseen[0], m.unseen[1:]
+		}
 	case old.allocation == r.allocation && old.due == r.due && old.suspended == r.suspended && old.job.PreemptTime == j.PreemptTime:
 		old.job = j
 		return
@@ -137,10 +139,10 @@ func (m *machine) licenseIndex(name string) int {
 func (s *Scheduler) take(held *hold) {
 	h := held.host
 	if h == nil {
-		s.licenses.take(held, s.memo.pass)
+		s.licenses.take(held, s.memo.tick)
 		return
 	}
-	h.take(held, s.memo.pass)
+	h.take(held, s.memo.tick)
 	h.shared = h.shared || !h.unitsFree(held)
 	h.mark(held, clearBits)
 	s.tally(held, -1)
@@ -192,6 +194,7 @@ func (s *Scheduler) tally(held *hold, sign int64) {
 	}
 	if s.guards(held.run) {
 		h.guarded -= int(sign)
+		s.guardedHolds -= int(sign)
 	}
 }
 

@@ -45,7 +45,9 @@ type Scheduler struct {
 	users     map[uint32]*user
 	memo      memo
 	scratch   scratch
-	examined  int
+	// rounds counts the stretches of passes in which nothing was freed.
+	rounds   uint64
+	examined int
 }
 
 // New returns a scheduler whose nodes are all out of service, with no jobs.

@@ -52,6 +52,8 @@ type shape struct {
 	largest room
 	// fewestCPUs is a lower bound for the whole job.
 	fewestCPUs int64
+	// failed is the last search that found it no place.
+	failed failure
 	// flaw says why the partition cannot run it.
 	flaw *flaw
 	// service is the machine's count at which outage was worked out.
@@ -107,7 +109,7 @@ func (s *Scheduler) narrowed(sh *shape, nodes, cpus int64) *shape {
 		return sh
 	}
 	narrow := *sh
-	narrow.maxCPUs, narrow.largest, narrow.service = cpus, room{}, s.service-1
+	narrow.maxCPUs, narrow.largest, narrow.service, narrow.failed = cpus, room{}, s.service-1, failure{}
 	if nodes > 0 {
 		narrow.maxNodes = int(min(int64(sh.maxNodes), nodes))
 	}

@@ -153,7 +153,7 @@ func (w *world) plan() (plan *api.Plan) {
 	}
 	for _, start := range plan.Starts {
 		if !w.Fits(w.jobs[start.JobId], start, w.now) {
-			w.t.Fatalf("a start that was just planned does not fit: %v", start)
+			w.t.Fatalf("a start that was just planned does not fit: %v", plan)
 		}
 		w.change(start.JobId, func(j *api.Job) {
 			j.State, j.Allocation, j.StartTime, j.TimeLimit = api.JobState_RUNNING, start.Allocation, w.now, start.TimeLimit

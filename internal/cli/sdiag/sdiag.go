@@ -74,7 +74,9 @@ func write(w io.Writer, d *api.Diagnostics, now int64) {
 	writeTiming(w, "cycle", d.Passes)
 	fmt.Fprintf(w, "\tCycles per minute: %d\n\tLast queue length: %d\n\tJob classes: %d\n\tClasses tested in last cycle: %d\n\n",
 		60*d.Passes.GetCount()/max(60, now-d.Since), d.Offered, d.Classes, d.Examined)
-	fmt.Fprintf(w, "Backfilling stats\n\tTotal backfilled jobs (since last slurm start): %d\n\tReserved starts: %d\n\n", d.Backfilled, d.Reserved)
+	fmt.Fprintf(w, "Backfilling stats\n\tTotal backfilled jobs (since last slurm start): %d\n\tTotal backfilled jobs (since last stats cycle start): %[1]d\n", d.Backfilled)
+	writeTiming(w, "cycle", d.Passes)
+	fmt.Fprintf(w, "\tLast queue length: %d\n\tReserved starts: %d\n\n", d.Offered, d.Reserved)
 	fmt.Fprintln(w, "Log statistics (microseconds):")
 	writeTiming(w, "commit", d.Commits)
 }
