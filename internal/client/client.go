@@ -12,7 +12,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/auth"
 	"github.com/sluice-hpc/sluice/internal/home"
 )
@@ -47,11 +46,6 @@ func New() *Client {
 
 // At returns a client that never starts its cluster.
 func At(h home.Home) *Client { return &Client{home: h} }
-
-// Sluice returns the main service.
-func (c *Client) Sluice() apiconnect.SluiceClient {
-	return apiconnect.NewSluiceClient(c.HTTP(), URL, c.Options())
-}
 
 // HTTP is for the constructor of a service: NewXClient(c.HTTP(), client.URL, c.Options()).
 func (c *Client) HTTP() connect.HTTPClient { return transport{c} }

@@ -153,9 +153,3 @@ func TestAChangeIsNotRepeatedOnceItsKeyMayBeForgotten(t *testing.T) {
 		t.Errorf("got %q after %d calls", hints, len(service.keys))
 	}
 }
-
-func BenchmarkNewService(b *testing.B) {
-	for b.Loop() {
-		New().Sluice()
-	}
-}

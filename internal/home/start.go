@@ -130,7 +130,7 @@ func (h Home) Start(args ...string) ([]string, error) {
 func AwaitExit(pid int, end func() error) error {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if errors.Is(err, unix.ESRCH) {
-		return nil
+		return end() // it has gone, or is in another PID namespace
 	} else if err != nil {
 		return os.NewSyscallError("pidfd_open", err)
 	}
