@@ -1,12 +1,15 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/auth"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/state"
@@ -47,6 +50,9 @@ func (c *Controller) submit(ctx context.Context, req *api.SubmitRequest) (*api.S
 			who.Owner.Groups = append(who.Owner.Groups, users.GroupName(gid))
 		}
 	}
+	if from, _ := auth.CallerFrom(ctx); cfg.Mode == api.Mode_SITE {
+		vouchForHost(req, from.Host)
+	}
 	outcomes, err := c.outcomes(req.Jobs...)
 	if err != nil {
 		return nil, err
@@ -67,6 +73,16 @@ func (c *Controller) submit(ctx context.Context, req *api.SubmitRequest) (*api.S
 	}
 	response.Ids, response.Notes = result.Ids, slices.Concat(result.Notes, mailNotes(cfg, req.Jobs[0].Queueing))
 	return response, nil
+}
+
+// vouchForHost replaces a claim to come from another host, since AllocNodes rests on it.
+func vouchForHost(req *api.SubmitRequest, host string) {
+	for _, spec := range req.Jobs {
+		spec.Program = cmp.Or(spec.Program, &api.Program{})
+		if claimed, _, _ := strings.Cut(spec.Program.SubmitHost, "."); claimed != host {
+			spec.Program.SubmitHost = host
+		}
+	}
 }
 
 func (c *Controller) checkSpace(records int) error {

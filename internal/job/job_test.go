@@ -73,7 +73,9 @@ func TestTasksAgreeWithPlainLists(t *testing.T) {
 		in, out := a.Split(b)
 		check(in, slices.DeleteFunc(slices.Clone(listA), func(id uint32) bool { return !slices.Contains(listB, id) }))
 		check(out, slices.DeleteFunc(slices.Clone(listA), func(id uint32) bool { return slices.Contains(listB, id) }))
-		check(a.Without(listB[0]), slices.DeleteFunc(slices.Clone(listA), func(id uint32) bool { return id == listB[0] }))
+		if a.Overlaps(b) != (len(in) > 0) {
+			t.Fatalf("%v and %v have %v in common", a, b, in)
+		}
 		check(a, listA)
 	})
 }

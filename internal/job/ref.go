@@ -111,14 +111,7 @@ func Family(j *api.Job) uint32 {
 func Names(ref *api.JobRef, j *api.Job) bool {
 	switch {
 	case len(ref.Tasks) > 0:
-		if j.Array.GetJobId() != ref.Id {
-			return false
-		}
-		if len(j.Array.Waiting) == 0 {
-			return Tasks(ref.Tasks).Has(j.Array.TaskId)
-		}
-		in, _ := Tasks(j.Array.Waiting).Split(ref.Tasks)
-		return len(in) > 0
+		return j.Array.GetJobId() == ref.Id && TasksOf(j.Array).Overlaps(ref.Tasks)
 	case ref.Component != nil:
 		return j.Component.GetLeaderId() == ref.Id && j.Component.Offset == *ref.Component
 	}

@@ -13,6 +13,9 @@ import (
 // MaxTaskID is the highest index that an array may have, whatever MaxArraySize says.
 const MaxTaskID = 4_000_000
 
+// maxNamedTasks bounds the indexes that one array or one filter spells out, repeats included.
+const maxNamedTasks = 2 * MaxTaskID
+
 // maxSpeltTasks is the most indexes with a step that are written out one by one.
 const maxSpeltTasks = 64
 
@@ -39,18 +42,22 @@ func ParseArray(text string) (tasks Tasks, maxRunning uint32, err error) {
 		return tasks, maxRunning, nil
 	}
 	// Ranges may overlap, so their sum bounds the work of merging them.
-	if tasks.Count() > 2*MaxTaskID {
-		return nil, 0, fmt.Errorf("the ranges name more than %d tasks", MaxTaskID)
+	if tasks.Count() > maxNamedTasks {
+		return nil, 0, fmt.Errorf("the ranges name more than %d tasks", maxNamedTasks)
 	}
+	return tasks.merged(), maxRunning, nil
+}
+
+// merged makes a set of ranges that may overlap or be out of order.
+func (t Tasks) merged() (merged Tasks) {
 	var set cpuset.Set
-	for id := range tasks.All() {
+	for id := range t.All() {
 		set.Add(int(id))
 	}
-	var merged Tasks
 	for id := range set.All() {
 		merged = merged.extend(uint32(id))
 	}
-	return merged, maxRunning, nil
+	return merged
 }
 
 func parseRange(item string) (*api.TaskRange, error) {
@@ -93,7 +100,8 @@ func OneTask(id uint32) Tasks { return Tasks(nil).extend(id) }
 // Valid reports whether ranges that came over the wire are as Tasks needs them.
 func (t Tasks) Valid() bool {
 	for i, r := range t {
-		if r == nil || r.Step == 0 || r.Step > MaxTaskID || r.First > r.Last || r.Last > MaxTaskID || i > 0 && t[i-1].Last >= r.First {
+		if r == nil || r.Step == 0 || r.Step > MaxTaskID || r.First > r.Last || r.Last > MaxTaskID || (r.Last-r.First)%r.Step != 0 ||
+			i > 0 && t[i-1].Last >= r.First {
 			return false
 		}
 	}
@@ -121,46 +129,59 @@ func (t Tasks) All() iter.Seq[uint32] {
 	}
 }
 
-func (t Tasks) find(id uint32) (int, bool) {
-	i, _ := slices.BinarySearchFunc(t, id, func(r *api.TaskRange, id uint32) int { return int(r.Last) - int(id) })
-	return i, i < len(t) && id >= t[i].First && (id-t[i].First)%t[i].Step == 0
-}
-
 // Has reports whether id is in the set.
 func (t Tasks) Has(id uint32) bool {
-	_, ok := t.find(id)
-	return ok
+	i, _ := slices.BinarySearchFunc(t, id, func(r *api.TaskRange, id uint32) int { return int(r.Last) - int(id) })
+	return i < len(t) && id >= t[i].First && (id-t[i].First)%t[i].Step == 0
 }
 
-// Without returns the set less one index.
-func (t Tasks) Without(id uint32) Tasks {
-	i, ok := t.find(id)
-	if !ok {
-		return t
+// Overlaps reports whether the sets have an index in common.
+func (t Tasks) Overlaps(other Tasks) bool {
+	if t.Count() > other.Count() {
+		t, other = other, t
 	}
-	var pieces Tasks
-	r := t[i]
-	if id > r.First {
-		pieces = append(pieces, &api.TaskRange{First: r.First, Last: id - r.Step, Step: r.Step})
-	}
-	if id < r.Last {
-		pieces = append(pieces, &api.TaskRange{First: id + r.Step, Last: r.Last, Step: r.Step})
-	}
-	if i == 0 && len(pieces) == 0 {
-		return t[1:]
-	}
-	return slices.Concat(t[:i], pieces, t[i+1:])
-}
-
-// Split returns the indexes that are also in other, and the rest.
-func (t Tasks) Split(other Tasks) (in, out Tasks) {
-	if len(other) == 1 && other[0].First == other[0].Last {
-		if !t.Has(other[0].First) {
-			return nil, t
+	for id := range t.All() {
+		if other.Has(id) {
+			return true
 		}
-		return other, t.Without(other[0].First)
 	}
-	return t.Divide(other.Has)
+	return false
+}
+
+// Split returns the indexes that are also in other, and the rest. Its time grows with the smaller set.
+func (t Tasks) Split(other Tasks) (in, out Tasks) {
+	if t.Count() <= other.Count() {
+		return t.Divide(other.Has)
+	}
+	in, _ = other.Divide(t.Has)
+	// next is where the range that is being cut, t[0], goes on.
+	next := t[0].First
+	keep := func(last uint32) {
+		if r := t[0]; next == r.First && last == r.Last {
+			out = append(out, r)
+		} else if next <= last {
+			out = append(out, &api.TaskRange{First: next, Last: last, Step: r.Step})
+		}
+	}
+	advance := func() {
+		keep(t[0].Last)
+		if t = t[1:]; len(t) > 0 {
+			next = t[0].First
+		}
+	}
+	for id := range in.All() {
+		for id > t[0].Last {
+			advance()
+		}
+		if id > next {
+			keep(id - t[0].Step)
+		}
+		next = id + t[0].Step
+	}
+	for len(t) > 0 {
+		advance()
+	}
+	return in, out
 }
 
 // Divide returns the indexes that pass a test, and the rest.

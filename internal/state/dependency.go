@@ -10,8 +10,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
-// maxConditions bounds one job's dependency.
-const maxConditions = 100_000
+// These bound one job's dependency. Each aftercorr costs a look at every task.
+const (
+	maxConditions    = 100_000
+	maxCorresponding = 16
+)
 
 // progress is how far the target of a condition has come.
 type progress struct {
@@ -140,7 +143,13 @@ func (s *State) readDependency(text string, outcomes []*api.Outcome) (*api.Depen
 		return nil, fault.Hintf(fault.Dependency, "it has %d conditions, and the limit is %d", n, maxConditions)
 	}
 	var kept []*api.Condition
+	corresponding := 0
 	for _, c := range d.GetConditions() {
+		if c.Kind == api.ConditionKind_AFTER_CORRESPONDING {
+			if corresponding++; corresponding > maxCorresponding {
+				return nil, fault.Hintf(fault.Dependency, "a job may have %d aftercorr conditions", maxCorresponding)
+			}
+		}
 		c.WholeArray = c.TaskId == nil && s.arrays[c.JobId] != nil
 		switch {
 		case c.Kind == api.ConditionKind_SINGLETON || s.exists(c, outcomes):

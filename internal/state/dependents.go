@@ -167,8 +167,12 @@ func (s *State) indexName(old, r record) {
 	}
 	s.names.Delete(from)
 	// The job that now leads may be a singleton.
-	if first, ok := s.leaderOfName(from); ok && first.waiting && hasSingleton(s.Job(first.id)) {
-		s.agenda.review.Insert(first.id)
+	if first, ok := s.leaderOfName(from); ok {
+		for _, part := range s.Components(s.Job(first.id)) {
+			if hasSingleton(part) {
+				s.agenda.review.Insert(part.Id)
+			}
+		}
 	}
 }
 
@@ -184,5 +188,5 @@ func (s *State) leaderOfName(of nameKey) (first nameKey, ok bool) {
 func (s *State) firstOfName(j *api.Job) bool {
 	mine := nameKeyOf(j)
 	first, ok := s.leaderOfName(mine)
-	return !ok || !first.less(mine)
+	return !ok || !first.less(mine) || j.Component != nil && first.family == mine.family
 }

@@ -15,7 +15,9 @@ const (
 	MaxComponents       = 128
 	MaxScriptBytes      = 4 << 20
 	MaxEnvironmentBytes = 2 << 20
-	MaxNameBytes        = 1024
+	// maxMemoryMiB keeps any product with a number of CPUs or nodes within 64 bits.
+	maxMemoryMiB = 1 << 31
+	MaxNameBytes = 1024
 	// MaxOptionsBytes bounds the rest of a job: its paths, arguments, lists and comments.
 	MaxOptionsBytes = 4 << 20
 )
@@ -45,6 +47,9 @@ func CheckSubmit(req *api.SubmitRequest) error {
 
 // CheckSizes refuses a job, or an update of one, that is past a limit.
 func CheckSizes(spec *api.JobSpec) error {
+	if r := spec.GetResources(); r.GetMemoryMib() < 0 || r.GetTmpDiskMib() < 0 || r.GetMemoryMib() > maxMemoryMiB {
+		return fault.Hintf(fault.BadRequest, "memory and disk space must be from 0 to %d MiB", maxMemoryMiB)
+	}
 	environment := 0
 	for _, variable := range spec.GetEnvironment() {
 		environment += len(variable) + 1

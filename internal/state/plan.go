@@ -12,7 +12,7 @@ func (s *State) carryOut(plan *api.Plan) {
 		s.preempt(p)
 	}
 	for _, id := range plan.Resumptions {
-		if r := s.get(id); r.job.GetState() == api.JobState_SUSPENDED && r.job.PreemptTime != 0 {
+		if r := s.get(id); r.job.GetState() == api.JobState_SUSPENDED && r.job.PreemptTime != 0 && s.sched.Resumable(id) {
 			s.resume(r)
 		}
 	}

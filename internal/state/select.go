@@ -41,7 +41,9 @@ func (s *State) named(ref *api.JobRef) (records []record) {
 }
 
 // Knows reports whether a reference names any job that the state has.
-func (s *State) Knows(ref *api.JobRef) bool { return len(s.named(ref)) > 0 }
+func (s *State) Knows(ref *api.JobRef) bool {
+	return len(ref.Tasks) == 0 && s.arrays[ref.Id] != nil || len(s.named(ref)) > 0
+}
 
 // Selection is the jobs that matched a filter at one moment.
 type Selection struct {
@@ -72,7 +74,15 @@ func (s *State) Select(filter *api.JobFilter, ended bool) (*Selection, error) {
 		v.all = s.jobs.Copy()
 		return v, nil
 	}
+	whole := map[uint32]bool{}
 	for _, ref := range filter.Jobs {
+		// Naming a large array many times must not gather it many times.
+		if a := s.arrays[ref.Id]; a != nil && (len(ref.Tasks) == 0 || job.Tasks(ref.Tasks).Count() >= len(a.byTask)) {
+			if whole[ref.Id] {
+				continue
+			}
+			whole[ref.Id], ref = true, &api.JobRef{Id: ref.Id}
+		}
 		v.named = append(v.named, s.named(ref)...)
 	}
 	slices.SortFunc(v.named, func(a, b record) int { return cmp.Compare(a.job.Id, b.job.Id) })

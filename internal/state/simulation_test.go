@@ -265,6 +265,7 @@ func (w *world) submitSome() {
 		req.Jobs[0].Array = pick(w, "0-3", "0-5%2", "1", "0-4:2%1")
 	case 3:
 		second := batch()
+		second.Name, second.Dependency = req.Jobs[0].Name, req.Jobs[0].Dependency
 		second.Queueing = proto.CloneOf(req.Jobs[0].Queueing)
 		req.Jobs[0].Resources = &api.Resources{}
 		req.Jobs, req.Heterogeneous = append(req.Jobs, second), true

@@ -177,3 +177,30 @@ func TestOperatorCannotRedirectAnotherUsersOutput(t *testing.T) {
 		t.Errorf("the owner set the output to %q", got)
 	}
 }
+
+func TestSingletonIsNotBlockedByItsOwnParts(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	cmd := submitCommand(1000, batch(after("singleton")), batch(after("singleton")))
+	cmd.GetSubmit().Heterogeneous = true
+	c.must(cmd)
+	c.schedule()
+	c.expect(t, "1+0 R", "1+1 R")
+}
+
+func TestOwnerCannotUndoAnOperatorsHold(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	c.schedule()
+	c.must(controlCommand(api.JobAction_HOLD, "1"))
+	requeue := controlCommand(api.JobAction_REQUEUE_HOLD, "1")
+	requeue.Actor, requeue.Role = owner(1000), api.Role_ROLE_USER
+	c.must(requeue)
+	c.end("1", api.JobState_CANCELLED)
+	c.expect(t, "1 PD JobHeldAdmin")
+}
+
+func TestNegativeMemoryIsRefused(t *testing.T) {
+	if err := CheckSizes(batch(func(s *api.JobSpec) { s.Resources.MemoryMib = -1 })); !fault.Is(err, fault.BadRequest) {
+		t.Errorf("got %v", err)
+	}
+}

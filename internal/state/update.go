@@ -15,6 +15,7 @@ import (
 const (
 	timeLimitField  = "queueing.time_limit"
 	dependencyField = "dependency"
+	maxFields       = 200
 )
 
 // updatable lists what `scontrol update` can change. The first entry that begins a field's path decides.
@@ -41,6 +42,9 @@ var updatable = []struct {
 
 // checkFields refuses fields that the actor cannot change, and reports whether the job must still be waiting.
 func checkFields(by actor, fields []string) (waitingOnly bool, err error) {
+	if len(fields) > maxFields {
+		return false, fault.Hintf(fault.TooLarge, "an update may change %d fields", maxFields)
+	}
 next:
 	for _, field := range fields {
 		for _, rule := range updatable {
