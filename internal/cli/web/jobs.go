@@ -1,0 +1,174 @@
+package web
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/internal/fault"
+)
+
+const (
+	pageRows  = 50
+	hour      = 3600
+	day       = 24 * hour
+	maxWindow = 366 * day
+)
+
+// jobPage is one page of the queue, the history or the timeline.
+type jobPage struct {
+	Rows  []row `json:"rows"`
+	Total int   `json:"total"`
+	// Page counts from 1.
+	Page int   `json:"page"`
+	Size int   `json:"size"`
+	Now  int64 `json:"now"`
+	// States counts the jobs that match all but the choice of state.
+	States     map[string]int `json:"states"`
+	Partitions []string       `json:"partitions"`
+}
+
+// sortKey is what a row is sorted by. Copying it out of the row keeps a sort within the cache.
+type sortKey struct {
+	number int64
+	text   string
+}
+
+func sortKeys(now int64) map[string]func(*row) sortKey {
+	return map[string]func(*row) sortKey{
+		"id":        func(r *row) sortKey { return sortKey{number: r.place} },
+		"name":      func(r *row) sortKey { return sortKey{text: r.Name} },
+		"user":      func(r *row) sortKey { return sortKey{text: r.User} },
+		"partition": func(r *row) sortKey { return sortKey{text: r.Partition} },
+		"state":     func(r *row) sortKey { return sortKey{text: r.State} },
+		"nodes":     func(r *row) sortKey { return sortKey{number: r.Nodes} },
+		"cpus":      func(r *row) sortKey { return sortKey{number: r.CPUs} },
+		"gpus":      func(r *row) sortKey { return sortKey{number: r.GPUs} },
+		"elapsed":   func(r *row) sortKey { return sortKey{number: r.at(now).Elapsed} },
+		"start":     func(r *row) sortKey { return sortKey{number: cmp.Or(r.Start, math.MaxInt64)} },
+		"end":       func(r *row) sortKey { return sortKey{number: r.End} },
+		// Those that hold nodes, then the others by priority.
+		"turn": func(r *row) sortKey {
+			if r.holder != nil {
+				return sortKey{number: math.MinInt64}
+			}
+			return sortKey{number: -int64(r.Priority)}
+		},
+	}
+}
+
+func (p *pages) jobs(r *http.Request) (*jobPage, error) {
+	query, now := r.URL.Query(), time.Now().Unix()
+	window, err := number(r, "window", day, 1, maxWindow)
+	if err != nil {
+		return nil, err
+	}
+	wanted, err := number(r, "page", 1, 1, math.MaxInt32)
+	if err != nil {
+		return nil, err
+	}
+	by, descending := strings.CutPrefix(cmp.Or(query.Get("sort"), "turn"), "-")
+	keys := sortKeys(now)
+	if keys[by] == nil {
+		return nil, fault.Unknown(fault.BadRequest, "column", by, slices.Sorted(maps.Keys(keys)))
+	}
+	var rows []*row
+	if query.Get("view") == "history" {
+		rows, err = p.history(r.Context(), now-window)
+	} else if rows, err = p.queue(r.Context()); query.Get("view") == "timeline" {
+		rows = slices.DeleteFunc(rows, func(r *row) bool { return r.Start == 0 })
+	}
+	if err != nil {
+		return nil, err
+	}
+	page := &jobPage{Rows: []row{}, Size: pageRows, Now: now}
+	f := filter{strings.Fields(strings.ToLower(query.Get("q"))), query.Get("user"), query.Get("partition"), query.Get("node"), query.Get("state")}
+	rows = f.apply(rows, page)
+	page.Total, page.Page = len(rows), min(int(wanted), max(1, (len(rows)+pageRows-1)/pageRows))
+	for _, r := range sorted(rows, keys[by], descending)[(page.Page-1)*pageRows : min(len(rows), page.Page*pageRows)] {
+		page.Rows = append(page.Rows, r.at(now))
+	}
+	return page, nil
+}
+
+// filter keeps the rows that match each of its parts that is not empty.
+type filter struct {
+	words                        []string
+	user, partition, node, state string
+}
+
+// apply also notes on the page what there is to choose from.
+func (f filter) apply(rows []*row, page *jobPage) []*row {
+	page.States = map[string]int{}
+	lists := map[string]bool{}
+	rows = slices.DeleteFunc(rows, func(r *row) bool {
+		if lists[r.Partition] = true; !f.matches(r) {
+			return true
+		}
+		page.States[r.State] += r.Tasks
+		return f.state != "" && r.State != f.state
+	})
+	for list := range lists {
+		page.Partitions = append(page.Partitions, strings.Split(list, ",")...)
+	}
+	slices.Sort(page.Partitions)
+	page.Partitions = slices.Compact(page.Partitions)
+	return rows
+}
+
+func (f filter) matches(r *row) bool {
+	if f.user != "" && r.User != f.user || f.partition != "" && !r.inPartition(f.partition) || f.node != "" && !r.runsOn(f.node) {
+		return false
+	}
+	for _, word := range f.words {
+		has := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
+		if !strings.HasPrefix(r.Label, word) && !slices.ContainsFunc([]string{r.Name, r.User, r.Account, r.Partition, r.Reason, r.Where}, has) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *row) runsOn(node string) bool {
+	for _, share := range r.holder.GetAllocation().GetShares() {
+		if share.Node == node {
+			return true
+		}
+	}
+	return false
+}
+
+// sorted breaks ties by id, so that pages do not overlap.
+func sorted(rows []*row, key func(*row) sortKey, descending bool) []*row {
+	type entry struct {
+		sortKey
+		place int64
+		row   *row
+	}
+	entries := make([]entry, len(rows))
+	for i, r := range rows {
+		entries[i] = entry{key(r), r.place, r}
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		switch {
+		case a.number != b.number:
+			return cmp.Compare(a.number, b.number)
+		case a.text != b.text:
+			return strings.Compare(a.text, b.text)
+		case a.place != b.place:
+			return cmp.Compare(a.place, b.place)
+		}
+		return cmp.Compare(a.row.key.run, b.row.key.run)
+	})
+	for i := range entries {
+		rows[i] = entries[i].row
+	}
+	if descending {
+		slices.Reverse(rows)
+	}
+	return rows
+}

@@ -1,0 +1,178 @@
+// Package web is `sluice web`. It turns what the cluster tells its user into the data of the pages.
+package web
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"html"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/web"
+)
+
+// Command is `sluice web`.
+var Command = &cli.Command{
+	Name: "web", Summary: "Show the cluster in a browser.",
+	Details: "It serves on loopback, with your rights alone, until `sluice down` or an hour with no page open.\n" +
+		"The link works once. From another machine, forward the port with ssh -L.",
+	Options: func() []getopt.Spec { return cli.Specs(options()) },
+	Run:     run,
+}
+
+// Server is the process that `sluice web --print` leaves. It inherits the listener, and reads the secret.
+var Server = &cli.Command{Name: "web-server", Run: runServer}
+
+const idleLife = time.Hour
+
+type settings struct {
+	print bool
+	port  uint64
+}
+
+func options() []cli.Option[settings] {
+	return []cli.Option[settings]{
+		{Spec: getopt.Spec{Long: "print", Help: "print the link, leave the server running, and return"}, Set: listing.Flag(func(s *settings) *bool { return &s.print })},
+		{Spec: getopt.Spec{Long: "port", Short: 'p', Value: "PORT", Help: "listen on this port, not on any free one"}, Set: func(s *settings, value string) (err error) {
+			if s.port, err = strconv.ParseUint(value, 10, 16); err != nil {
+				return fmt.Errorf("%q is not a port number", value)
+			}
+			return nil
+		}},
+	}
+}
+
+func run(ctx context.Context, c *cli.Call) error {
+	var s settings
+	if operands, err := cli.Parse(c, options(), &s, getopt.Anywhere); err != nil {
+		return err
+	} else if len(operands) > 0 {
+		return fmt.Errorf("unexpected argument %q", operands[0])
+	}
+	cluster, err := client.New().Sluice().GetCluster(ctx, &api.GetClusterRequest{})
+	if err != nil {
+		return err
+	}
+	h, err := home.Find()
+	if err != nil {
+		return err
+	} else if h.IsDown() {
+		return fault.Hintf("the cluster was stopped with `sluice down`", "`sluice up` starts it again")
+	}
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(s.port)})
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	secret, name := web.NewSecret(), cluster.Config.ClusterName
+	link := web.Link(listener.Addr(), secret)
+	if s.print {
+		if err := detach(h, listener, secret, name); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintln(c.Out, link)
+	if os.Getenv("SSH_CONNECTION") != "" {
+		host, _ := os.Hostname()
+		c.Notef("on your own machine, first run: ssh -N -L %d:%s %s", listener.Addr().(*net.TCPAddr).Port, listener.Addr(), host)
+	}
+	if s.print {
+		return nil
+	}
+	c.Sayf("serving until you press Ctrl-C")
+	defer openBrowser(c, link)()
+	return serve(ctx, h, listener, secret, name)
+}
+
+// openBrowser passes the link in a private file, since any user can read a command line.
+func openBrowser(c *cli.Call, link string) (tidy func()) {
+	if os.Getenv("DISPLAY")+os.Getenv("WAYLAND_DISPLAY")+os.Getenv("BROWSER") == "" {
+		return func() {}
+	}
+	file, err := os.CreateTemp("", "sluice-*.html")
+	if err != nil {
+		c.Notef("open the link yourself: %v", err)
+		return func() {}
+	}
+	fmt.Fprintf(file, `<!doctype html><meta http-equiv="refresh" content="0;url=%s">`, html.EscapeString(link))
+	opener := exec.Command("xdg-open", file.Name())
+	opener.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is not for the browser
+	if err := errors.Join(file.Close(), opener.Start()); err != nil {
+		c.Notef("open the link yourself: %v", err)
+	} else {
+		go opener.Wait() //nolint:errcheck // the link is printed too
+	}
+	return func() { _ = os.Remove(file.Name()) }
+}
+
+func detach(h home.Home, listener *net.TCPListener, secret, cluster string) error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	socket, err := listener.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	server := &exec.Cmd{
+		Path: program, Args: []string{"sluice", Server.Name, cluster}, Dir: "/", Env: append(os.Environ(), home.Variable+"="+h.Dir),
+		ExtraFiles: []*os.File{socket}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	input, err := server.StdinPipe()
+	if err != nil {
+		return err
+	}
+	defer input.Close()
+	if err := server.Start(); err != nil {
+		return err
+	}
+	_, err = io.WriteString(input, secret)
+	return err
+}
+
+func runServer(ctx context.Context, c *cli.Call) error {
+	socket := home.Inherited()
+	listener, err := net.FileListener(socket)
+	if socket.Close(); err != nil {
+		return fault.Hintf("this command is for `sluice web --print` to start", "%v", err)
+	}
+	secret, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		return err
+	}
+	h, err := home.Find()
+	if err != nil {
+		return err
+	}
+	return serve(ctx, h, listener, string(secret), strings.Join(c.Args, " "))
+}
+
+func serve(ctx context.Context, h home.Home, listener net.Listener, secret, cluster string) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	// Looking on is no reason to start a cluster that has stopped.
+	m := newMirror(client.At(h))
+	server := &http.Server{Handler: web.NewDoor(secret, (&pages{m}).handler(cluster), idleLife, stop), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	defer server.Close()
+	go server.Serve(listener) //nolint:errcheck // it ends when the server is closed
+	go m.refresh(ctx)
+	m.follow(ctx, h.IsDown)
+	return nil
+}

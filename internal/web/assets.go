@@ -1,0 +1,25 @@
+package web
+
+import (
+	"embed"
+	"fmt"
+	"html"
+	"net/http"
+	"strings"
+)
+
+//go:embed assets
+var assets embed.FS
+
+//go:embed index.html
+var index string
+
+// Mount adds the page of a user on a cluster, and its files.
+func Mount(mux *http.ServeMux, cluster, user string) {
+	mux.Handle("GET /assets/", http.FileServerFS(assets))
+	page := strings.NewReplacer("{{cluster}}", html.EscapeString(cluster), "{{user}}", html.EscapeString(user)).Replace(index)
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		fmt.Fprint(w, page)
+	})
+}

@@ -1,0 +1,80 @@
+package web
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// tailBytes is the most of a file that is sent at a time. What comes before it is passed over.
+	tailBytes = 256 << 10
+	// tailPace keeps a job that floods its log from flooding the browser.
+	tailPace = 100 * time.Millisecond
+	// remoteWrites is how often a file is looked at, as the kernel does not hear of another host's writes.
+	remoteWrites = time.Second
+)
+
+// Tail sends the end of a file and what is added to it, until the file is cut or replaced or the browser
+// leaves. The file is opened with this process's rights. It returns an error only if it has sent nothing.
+func Tail(w http.ResponseWriter, r *http.Request, path string) error {
+	// Opening a pipe would otherwise wait for a writer.
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	opened, err := file.Stat()
+	if err != nil {
+		return err
+	} else if !opened.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", path)
+	}
+	wait, stop := watchWrites(r.Context(), path)
+	defer stop()
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	offset := max(0, opened.Size()-tailBytes)
+	w.Header().Set("Skipped-Bytes", strconv.FormatInt(offset, 10))
+	for ; r.Context().Err() == nil; wait() {
+		now, _ := os.Stat(path)
+		if now == nil || !os.SameFile(opened, now) || now.Size() < offset {
+			break
+		}
+		if behind := now.Size() - offset - tailBytes; behind > 0 {
+			offset += behind
+			fmt.Fprintf(w, "\n[%d bytes not shown]\n", behind)
+		}
+		sent, err := io.Copy(w, io.NewSectionReader(file, offset, now.Size()-offset))
+		if offset += sent; errors.Join(err, http.NewResponseController(w).Flush()) != nil {
+			break
+		}
+	}
+	return nil
+}
+
+// watchWrites returns a function that waits until the file may have changed.
+func watchWrites(ctx context.Context, path string) (wait, stop func()) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return func() { time.Sleep(remoteWrites) }, func() {}
+	}
+	events := os.NewFile(uintptr(fd), "inotify")
+	_, _ = unix.InotifyAddWatch(fd, path, unix.IN_MODIFY) // without it, the deadline serves
+	unhook, buffer := context.AfterFunc(ctx, func() { events.Close() }), make([]byte, 4096)
+	wait = func() {
+		time.Sleep(tailPace)
+		_ = events.SetReadDeadline(time.Now().Add(remoteWrites))
+		_, _ = events.Read(buffer)
+	}
+	return wait, func() {
+		unhook()
+		events.Close()
+	}
+}
