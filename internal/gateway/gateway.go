@@ -77,7 +77,7 @@ func (g *Gateway) currentCertificate(*tls.ClientHelloInfo) (*tls.Certificate, er
 }
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/json") {
+	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/json") && r.Header.Get("Connect-Protocol-Version") == "" {
 		servePlain(w, r, g.admit)
 		return
 	}

@@ -11,11 +11,13 @@ import (
 	"net/http"
 	"strings"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/access"
 )
 
 const (
@@ -119,7 +121,7 @@ func (w *plainWriter) line(message []byte) error {
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
-// refusal is connect's error, whose other fields connect's own clients read, with the hints of its Fault.
+// refusal is connect's error, with the hints of its Fault in place of its details.
 type refusal struct {
 	Code    string   `json:"code"`
 	Message string   `json:"message"`
@@ -143,6 +145,9 @@ func (w *plainWriter) refuse(body []byte) {
 		if f := (&api.Fault{}); proto.Unmarshal(data, f) == nil {
 			r.Hints = append(r.Hints, f.Hints...)
 		}
+	}
+	if r.Details = nil; r.Message == string(access.Refused) {
+		r.Code = connect.CodeUnauthenticated.String() // a stream outlived its token
 	}
 	body, _ = json.Marshal(r) // it is all text
 	if w.begun {

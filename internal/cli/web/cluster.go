@@ -128,7 +128,7 @@ func newGroup(nodes []*listing.Node) (g group) {
 func newTile(n *listing.Node) tile {
 	_, word := n.State().Words()
 	t := tile{Name: n.Spec.Name, State: strings.TrimRight(word, "$"), Reason: n.Reason, CPUs: n.CPUs(), UsedCPUs: n.Use.Cpus, Jobs: n.Use.Jobs}
-	if n.Use.Transit {
+	if n.Use.Transit && !n.State().Unavailable() {
 		t.State = "transit"
 	}
 	t.GPUs, t.UsedGPUs = gpus(n)

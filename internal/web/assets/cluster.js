@@ -36,7 +36,8 @@ export const cluster = {
   ],
 };
 
-const free = (name, tally) => stat(name, count(tally.Idle), `of ${count(tally.Total)}`, meter(tally.Allocated, tally.Total, tally.Other));
+const free = (name, tally) => stat(name, count(tally.Idle), `of ${count(tally.Total)}`,
+  h('.gauge.whole', meter(tally.Allocated, tally.Total, tally.Other), h('span.muted', `${percent(tally.Allocated, tally.Total)} in use`)));
 
 const jobs = (name, n, state) => stat(name, count(n), n === 1 ? 'job' : 'jobs', h('a.more', {href: href('queue', {state})}, 'Show in the queue'));
 

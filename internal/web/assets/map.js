@@ -41,9 +41,16 @@ const shorten = name => name.length > 8 ? name.split(/[-_.]/).pop().slice(-8) : 
 
 const tiles = (nodes, columns) => h('.tiles', {style: columns ? `display:grid;grid-template-columns:repeat(${columns},auto)` : null}, nodes.map(tile));
 
+/** Jobs with nearby ids get different blues, so that the shape of each shows. */
+function shadeOf(node) {
+  if (node.jobs !== 1 || !node.job) return '';
+  const id = parseInt(node.job);
+  return `--shade:${(id % 3 - 1.3) * 0.08};--turn:${(id * 2 % 5 - 2) * 9}`;
+}
+
 function tile(node) {
   if (!node) return h('span.tile.gap');
-  const props = {href: target(node), class: kindOf(node) + (node.mine ? ' mine' : ''), style: `--used:${share(node.usedCpus ?? 0, node.cpus)}%`};
+  const props = {href: target(node), class: kindOf(node) + (node.mine ? ' mine' : ''), style: `--used:${share(node.usedCpus ?? 0, node.cpus)}%;${shadeOf(node)}`};
   return h('a.tile', {...props, 'aria-label': describe(node).filter(Boolean).join(', '), ...tipped(() => describe(node))},
     h('b', shorten(node.name)), h('small', node.job ? (node.jobs > 1 ? `${node.jobs} jobs` : `#${node.job}`) : kinds[kindOf(node)].toLowerCase()),
     node.gpus > 0 && h('.pips', Array.from({length: Math.min(node.gpus, 16)}, (_, i) => h('i', {class: i < node.usedGpus && 'on'}))));
