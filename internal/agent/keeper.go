@@ -8,7 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -88,6 +90,10 @@ func (k *Keeper) Start() error {
 	if k.runs() {
 		return nil
 	}
+	// One that has lost its socket must not go on running jobs that its successor reports as lost.
+	if err := k.Stop(); err != nil {
+		return err
+	}
 	listener, err := Listen(k.Home.KeeperSocket())
 	if err != nil {
 		return err
@@ -104,7 +110,12 @@ func (k *Keeper) Start() error {
 		return err
 	}
 	go k.watch(cmd)
-	return os.WriteFile(k.pidFile(), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600)
+	for _, path := range k.pidFiles() {
+		if err := os.WriteFile(path, []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (k *Keeper) watch(cmd *exec.Cmd) {
@@ -116,23 +127,32 @@ func (k *Keeper) watch(cmd *exec.Cmd) {
 	}
 }
 
-func (k *Keeper) pidFile() string { return filepath.Join(k.Home.RunDir, "keeper.pid") }
+// pidFiles are two, so that the keeper can be found when either folder has been deleted.
+func (k *Keeper) pidFiles() []string {
+	return []string{filepath.Join(k.Home.RunDir, "keeper.pid"), k.Home.Path("keeper.pid")}
+}
 
 // Pid returns the keeper's process, or 0 if none runs.
 func (k *Keeper) Pid() int {
-	if !k.runs() {
-		return 0
+	for _, path := range k.pidFiles() {
+		data, _ := os.ReadFile(path)
+		pid, _ := strconv.Atoi(string(data))
+		has := func(file, word string) bool {
+			words, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+			return slices.Contains(strings.Split(string(words), "\x00"), word)
+		}
+		// The number may have passed to another process.
+		if has("cmdline", "keeper") && has("cmdline", "--cluster") && has("environ", home.Variable+"="+k.Home.Dir) {
+			return pid
+		}
 	}
-	data, _ := os.ReadFile(k.pidFile())
-	pid, _ := strconv.Atoi(string(data))
-	return pid
+	return 0
 }
 
-// Stop ends the keeper, and with it whatever it runs. Run must have returned.
+// Stop ends the keeper, and with it whatever it runs.
 func (k *Keeper) Stop() error {
-	pid := k.Pid()
-	if pid == 0 {
-		return nil
+	if pid := k.Pid(); pid != 0 {
+		return home.End(pid, syscall.SIGTERM)
 	}
-	return home.AwaitExit(pid, func() error { return syscall.Kill(pid, syscall.SIGTERM) })
+	return nil
 }

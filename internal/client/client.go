@@ -77,6 +77,9 @@ func absent(err error) bool {
 // KeeperAnswers reports whether this host's keeper is listening now.
 func (c *Client) KeeperAnswers() bool { return c.listens(c.home.KeeperSocket()) }
 
+// DialAgent connects to this host's agent, and starts nothing.
+func (c *Client) DialAgent() (net.Conn, error) { return c.dial(c.home.AgentSocket()) }
+
 // DialKeeper connects to this host's keeper.
 func (c *Client) DialKeeper() (net.Conn, error) { return c.dial(c.home.KeeperSocket()) }
 

@@ -22,6 +22,21 @@ func (c *Controller) Leading(ctx context.Context) error {
 	return c.Await(ctx, func(*state.State) bool { return c.lead != nil })
 }
 
+// ReplaceKeeper stops jobs from starting, calls stop once none runs, and returns when the host has a new keeper. Call Resume then.
+func (c *Controller) ReplaceKeeper(ctx context.Context, hostName string, stop func() error) error {
+	c.setPaused(true)
+	began := time.Now()
+	if err := c.Await(ctx, func(s *state.State) bool { return len(s.Allocated()) == 0 }); err != nil {
+		return err
+	}
+	if err := stop(); err != nil {
+		return err
+	}
+	return c.Await(ctx, func(*state.State) bool {
+		return c.lead != nil && c.lead.hosts[hostName].connected() && c.lead.hosts[hostName].session.began.After(began)
+	})
+}
+
 // Abdicate spares the others an election timeout, if this controller leads and is about to stop.
 func (c *Controller) Abdicate() {
 	_ = c.journal.Abdicate() // else they elect a leader by themselves

@@ -5,6 +5,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -30,7 +32,7 @@ import (
 
 const (
 	// lockPatience covers a predecessor that is still writing its snapshot.
-	lockPatience = time.Minute
+	lockPatience = 20 * time.Second
 	// drainTime lets answers that are on their way leave before the process does.
 	drainTime = 250 * time.Millisecond
 )
@@ -51,7 +53,10 @@ type daemon struct {
 	ctx context.Context
 	end context.CancelCauseFunc
 
-	listener   net.Listener
+	stateLock home.Lock
+	// stopping is held through a Down.
+	stopping   sync.Mutex
+	listener   *net.UnixListener
 	controller *controller.Controller
 	keeper     *agent.Keeper
 	// quiesce returns once no job runs here.
@@ -88,21 +93,21 @@ func (d *daemon) lock() error {
 		lock, err := d.home.LockState()
 		switch {
 		case err == nil:
-			d.held = append(d.held, lock)
+			d.stateLock, d.held = lock, append(d.held, lock)
 			return nil
 		case !errors.Is(err, home.ErrLocked):
 			return err
 		case client.At(d.home).Answers():
 			return errRunning
 		case backoff.Wait(ctx) != nil:
-			return err
+			return fmt.Errorf("%w, but its socket %s cannot be seen from here; end it, or use the session that started it", err, d.home.AgentSocket())
 		}
 	}
 }
 
 // listen binds the agent's socket. Callers wait in its queue until serve.
 func (d *daemon) listen(shared bool) error {
-	if err := d.home.CreateRunDir(shared); err != nil {
+	if err := errors.Join(d.evict(), d.home.CreateRunDir(shared)); err != nil {
 		return err
 	}
 	// systemd leaves a folder in /tmp alone while it is locked.
@@ -169,7 +174,8 @@ func (d *daemon) close() error {
 	if d.listener != nil {
 		d.listener.Close()
 	}
-	if d.controller != nil {
+	// A snapshot would bring a deleted folder back, or land in its successor.
+	if d.controller != nil && !errors.Is(context.Cause(d.ctx), errGone) {
 		errs = append(errs, d.controller.Close())
 	}
 	if errors.Is(context.Cause(d.ctx), errDown) {
@@ -208,6 +214,8 @@ func (d *daemon) Down(ctx context.Context, request *api.DownRequest) (*api.DownR
 	if caller, _ := auth.CallerFrom(ctx); d.quiesce == nil || caller.UID != d.home.Owner && caller.UID != 0 {
 		return nil, client.Wire(connect.CodePermissionDenied, fault.Hintf(fault.AccessDenied, "only uid %d can stop Sluice here", d.home.Owner))
 	}
+	d.stopping.Lock()
+	defer d.stopping.Unlock()
 	// If the caller gives up half way, the cluster must not stay up with its queue stopped.
 	if err := d.quiesce(d.ctx, request.Cancel); err != nil {
 		return nil, client.Wire(connect.CodeFailedPrecondition, err)

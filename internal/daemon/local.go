@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/agent"
@@ -23,6 +24,8 @@ import (
 type local struct {
 	*daemon
 	settings home.Settings
+	// mending is held while the keeper is being replaced.
+	mending sync.Mutex
 }
 
 // Local runs a personal or emulated cluster until it is stopped, and calls ready
@@ -54,7 +57,9 @@ func Local(ctx context.Context, h home.Home, shape *home.Shape, ready func(notes
 	d.quiesce = d.controller.Quiesce
 	server := d.serve(d.controller.Handler())
 	ready(notes)
-	<-d.ctx.Done()
+	if err := d.guard(l.mend); err != nil {
+		return err
+	}
 	drain(server)
 	return nil
 }

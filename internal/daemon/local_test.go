@@ -43,7 +43,7 @@ func kill(t *testing.T, pid int) {
 	if pid == 0 {
 		t.Fatal("there is no such process")
 	}
-	if err := home.AwaitExit(pid, func() error { return syscall.Kill(pid, syscall.SIGKILL) }); err != nil {
+	if err := home.End(pid, syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -102,6 +102,35 @@ func TestACrashedClusterReturnsAsItWasConfigured(t *testing.T) {
 	refused(t, c, "slurm.conf:3", "sluice up")
 	expect(t, c, "0", "sinfo >/dev/null; "+servers)
 	expect(t, c, "n[1-3]", "sed -i s/many/2/ slurm.conf; sluice up; sinfo -h -o %N")
+}
+
+func TestDeletingTheStateFolderStartsAfresh(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	for _, next := range []string{"sluice up", "! sluice down; sluice down --cancel"} {
+		c.Run(`rm -f pid; sbatch --wrap 'echo $$ >p; mv p pid; exec sleep 600'`)
+		c.Await("", "test -e pid")
+		c.Run(`mv "$SLUICE_HOME" old; rm -r old`)
+		c.Await("1", servers)
+		expect(t, c, "1", next+"; sbatch --parsable --wait --wrap true")
+		expect(t, c, "2", "test ! -e /proc/$(cat pid); "+servers)
+	}
+	expect(t, c, "1", `rm -r "$SLUICE_HOME"; sluice up; sbatch --parsable --wait --wrap true`)
+}
+
+func TestDeletingTheSocketsLosesNoJob(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	h, err := home.At(c.Home)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.Run(`sbatch --wrap 'touch running; until [ -e go ]; do sleep 0.05; done'`)
+	c.Await("", "test -e running")
+	expect(t, c, "RUNNING", `rm -r "$1"; squeue -h -o %T`, h.RunDir)
+	c.Run("sbatch --wait --wrap 'srun true' & touch go; wait $!")
+	expect(t, c, "COMPLETED\nCOMPLETED", "sacct -nXP -o state")
+	expect(t, c, "2", servers)
 }
 
 func TestWhereNoClusterMayStart(t *testing.T) {

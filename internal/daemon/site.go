@@ -86,7 +86,9 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	}
 	server := d.serve(m.local)
 	d.log.Info("started", "host", d.host, "roles", d.roles, "address", m.settings.Address, "version", api.Version)
-	<-d.ctx.Done()
+	if err := d.guard(func() error { return fmt.Errorf("%s was deleted", h.AgentSocket()) }); err != nil {
+		return err
+	}
 	if options.Controller {
 		m.controller.Abdicate()
 	}

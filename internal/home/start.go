@@ -1,10 +1,10 @@
 package home
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"strconv"
@@ -24,31 +24,54 @@ const maxLog = 16 << 20
 // ErrLocked means that another process serves the folder.
 var ErrLocked = errors.New("another process is using the state folder")
 
-// LockStart waits until no other command is starting or stopping the cluster. Closing the result lets the next go on.
-func (h Home) LockStart() (io.Closer, error) { return h.lock("start.lock", unix.LOCK_EX) }
+// Lock is held until it is closed, or the process ends.
+type Lock struct{ *os.File }
+
+// Holds reports whether the lock still guards its folder, which may have been deleted or moved.
+func (l Lock) Holds() bool {
+	held, _ := l.Stat()
+	named, err := os.Stat(l.Name())
+	if err != nil {
+		return !errors.Is(err, os.ErrNotExist)
+	}
+	return os.SameFile(held, named)
+}
+
+// LockStart waits until no other command is starting or stopping the cluster.
+func (h Home) LockStart() (Lock, error) { return h.lock("start.lock", unix.LOCK_EX) }
 
 // LockState claims the folder for a daemon, or returns ErrLocked.
-func (h Home) LockState() (io.Closer, error) { return h.lock("state.lock", unix.LOCK_EX|unix.LOCK_NB) }
+func (h Home) LockState() (Lock, error) {
+	const name = "state.lock"
+	lock, err := h.lock(name, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, ErrLocked) {
+		pid, _ := os.ReadFile(h.Path(name))
+		return lock, fmt.Errorf("%w (pid %s)", err, bytes.TrimSpace(pid))
+	} else if err == nil {
+		_, _ = fmt.Fprintf(lock, "%-10d", os.Getpid()) // it only improves that message
+	}
+	return lock, err
+}
 
-func (h Home) lock(name string, how int) (io.Closer, error) {
+func (h Home) lock(name string, how int) (Lock, error) {
 	if err := h.Create(); err != nil {
-		return nil, err
+		return Lock{}, err
 	}
 	file, err := os.OpenFile(h.Path(name), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
-		return nil, err
+		return Lock{}, err
 	}
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		err = unix.Flock(int(file.Fd()), how)
 	}
 	if err == nil {
-		return file, nil
+		return Lock{file}, nil
 	}
 	file.Close()
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		err = ErrLocked
 	}
-	return nil, fmt.Errorf("%s: %w", h.Dir, err)
+	return Lock{}, fmt.Errorf("%s: %w", h.Dir, err)
 }
 
 // Spawn starts one of this program's commands in a session of its own, with a
@@ -140,6 +163,15 @@ func AwaitExit(pid int, end func() error) error {
 	}
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
+	}
+	return err
+}
+
+// End sends a process a signal, and waits until it has ended.
+func End(pid int, signal syscall.Signal) error {
+	err := AwaitExit(pid, func() error { return syscall.Kill(pid, signal) })
+	if errors.Is(err, unix.ESRCH) {
+		return nil
 	}
 	return err
 }

@@ -173,7 +173,7 @@ func (h *host) status() (s status) {
 func (h *host) stopKeeper(signal syscall.Signal) {
 	for _, p := range h.status().Processes {
 		if p.Role == "keeper" {
-			h.must(home.AwaitExit(p.Pid, func() error { return syscall.Kill(p.Pid, signal) }))
+			h.must(home.End(p.Pid, signal))
 		}
 	}
 }

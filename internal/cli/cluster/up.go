@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/agent"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/client"
@@ -159,7 +160,7 @@ func down(ctx context.Context, c *cli.Call) error {
 		defer lock.Close()
 	}
 	if !client.At(h).Answers() {
-		if stopped, err := reviveToStop(h); stopped || err != nil {
+		if stopped, err := reviveToStop(h, request.Cancel); stopped || err != nil {
 			return err
 		}
 	}
@@ -175,21 +176,28 @@ func down(ctx context.Context, c *cli.Call) error {
 }
 
 // reviveToStop starts a daemon that has died, if it left a keeper, as only the daemon knows whether jobs run there.
-func reviveToStop(h home.Home) (stopped bool, err error) {
+func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
 	if !h.Mine() {
 		return false, fmt.Errorf("no agent answers for %s, which belongs to uid %d", h.Dir, h.Owner)
 	}
+	keeper := &agent.Keeper{Home: h}
 	settings, err := h.Settings()
-	switch {
+	switch kept := keeper.Pid() != 0; {
+	case err != nil:
+		return false, err
+	case settings == nil && kept && !cancel:
+		return false, fault.Hintf("the state folder is gone, but its keeper may still run jobs", "add --cancel to end them")
 	case settings == nil:
-		return true, err
-	case !client.At(h).KeeperAnswers():
-		if settings.Site {
-			return true, nil
-		}
-		return true, errors.Join(h.SetDown(true), os.RemoveAll(h.RunDir))
-	case settings.Site:
+		return true, errors.Join(keeper.Stop(), os.RemoveAll(h.RunDir))
+	case settings.Site && kept:
 		return false, errors.New("this host's keeper runs but its agent does not; start the agent first")
+	case !kept:
+		if lock, err := h.LockState(); err == nil {
+			defer lock.Close()
+			return true, errors.Join(h.SetDown(true), os.RemoveAll(h.RunDir))
+		} else if settings.Site {
+			return false, err
+		}
 	}
 	_, err = h.Start()
 	return false, err
