@@ -1461,9 +1461,11 @@ func (x *ResourceDefaults) GetMaxMemoryPerNodeMib() int64 {
 
 // The weight of one unit of a trackable resource: "cpu", "mem" (a MiB), "gres/gpu".
 type Weight struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tres          string                 `protobuf:"bytes,1,opt,name=tres" json:"tres,omitempty"`
-	Weight        float64                `protobuf:"fixed64,2,opt,name=weight" json:"weight,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tres   string                 `protobuf:"bytes,1,opt,name=tres" json:"tres,omitempty"`
+	Weight float64                `protobuf:"fixed64,2,opt,name=weight" json:"weight,omitempty"`
+	// As the configuration has it, such as Mem=0.25G.
+	Text          string `protobuf:"bytes,3,opt,name=text" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1510,6 +1512,13 @@ func (x *Weight) GetWeight() float64 {
 		return x.Weight
 	}
 	return 0
+}
+
+func (x *Weight) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
 }
 
 type JobPolicy struct {
@@ -2848,10 +2857,11 @@ const file_config_proto_rawDesc = "" +
 	"\fcpus_per_gpu\x18\x04 \x01(\rR\n" +
 	"cpusPerGpu\x122\n" +
 	"\x16max_memory_per_cpu_mib\x18\x05 \x01(\x03R\x12maxMemoryPerCpuMib\x124\n" +
-	"\x17max_memory_per_node_mib\x18\x06 \x01(\x03R\x13maxMemoryPerNodeMib\"4\n" +
+	"\x17max_memory_per_node_mib\x18\x06 \x01(\x03R\x13maxMemoryPerNodeMib\"H\n" +
 	"\x06Weight\x12\x12\n" +
 	"\x04tres\x18\x01 \x01(\tR\x04tres\x12\x16\n" +
-	"\x06weight\x18\x02 \x01(\x01R\x06weight\"\x86\x04\n" +
+	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"\x86\x04\n" +
 	"\tJobPolicy\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\rR\afirstId\x12\x1b\n" +
 	"\tmax_count\x18\x02 \x01(\rR\bmaxCount\x12$\n" +

@@ -60,8 +60,20 @@ func Notes(warnings []Warning) (notes []string) {
 // Load reads the slurm.conf at path and the files beside it, for a site. Nodes
 // are in host list order and partitions in the file's. The error has a line
 // for each fault, beginning with its position.
-func Load(path string) (*api.Config, []Warning, error) {
-	l := &loader{folder: filepath.Dir(path), config: defaults()}
+func Load(path string) (*api.Config, []Warning, error) { return loadFolder(path, false) }
+
+// LoadEmulated is Load for a cluster whose nodes are all hosted here. A guard
+// that Sluice cannot keep is only a warning, since no site is behind it.
+func LoadEmulated(path string) (*api.Config, []Warning, error) {
+	c, warnings, err := loadFolder(path, true)
+	if err == nil {
+		Emulate(c)
+	}
+	return c, warnings, err
+}
+
+func loadFolder(path string, emulated bool) (*api.Config, []Warning, error) {
+	l := &loader{report: report{emulated: emulated}, folder: filepath.Dir(path), config: defaults()}
 	l.config.Mode = api.Mode_SITE
 	l.loadCluster(path)
 	if len(l.faults) == 0 {
@@ -125,6 +137,7 @@ type report struct {
 	warnings []Warning
 	faults   []error
 	seen     map[Warning]bool
+	emulated bool
 }
 
 // maxFaults keeps a file that is no configuration at all from filling the screen.
@@ -150,11 +163,12 @@ func (r *report) warn(at Position, format string, args ...any) {
 }
 
 func (r *report) fail(at Position, format string, args ...any) {
-	w := Warning{Position: at, Message: fmt.Sprintf(format, args...)}
+	fault := fmt.Errorf(format, args...)
+	w := Warning{Position: at, Message: fault.Error()}
 	switch {
 	case len(r.faults) >= maxFaults || !r.isNew(w):
 	case at.File == "": // the setting came from scontrol
-		r.faults = append(r.faults, errors.New(w.Message))
+		r.faults = append(r.faults, fault)
 	default:
 		r.faults = append(r.faults, errors.New(w.String()))
 	}

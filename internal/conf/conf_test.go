@@ -80,6 +80,7 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 		"KillWait=soon":                          `KillWait: "soon" is not a whole number`,
 		"KillWiat=3":                             `unknown key "KillWiat": did you mean KillWait?`,
 		"PrivateData=jbos":                       "PrivateData: jbos: there is no such value",
+		"MaxStepCount=100":                       "MaxStepCount: Sluice does not limit the steps of a job, and ignoring it",
 		"JobSubmitPlugins=lua":                   "JobSubmitPlugins: Sluice runs no submit plugin, and ignoring it could let someone in",
 		"AccountingStorageEnforce=wckeys":        "AccountingStorageEnforce: wckeys: Sluice does not check",
 		"PartitionName=q AllowUsers=ann":         `unknown key "AllowUsers"`,
@@ -258,6 +259,20 @@ func TestNoKeyIsInATableTwice(t *testing.T) {
 }
 
 // FuzzLoad mutates one file of a site at a time.
+func TestEmulationWarnsOfGuards(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "slurm.conf")
+	if err := os.WriteFile(path, []byte(small+"JobSubmitPlugins=lua\nUsePAM=1\nAccountingStorageEnforce=qos,wckeys\nMaxTasksPerNode=8"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, _, err := Load(path); err == nil || strings.Count(err.Error(), "lift a limit") != 4 {
+		t.Errorf("a site got %v", err)
+	}
+	c, warnings, err := LoadEmulated(path)
+	if err != nil || len(warnings) != 4 || c.Mode != api.Mode_EMULATED || !c.Accounting.EnforceQos {
+		t.Errorf("an emulation got %v, %v", warnings, err)
+	}
+}
+
 func FuzzLoad(f *testing.F) {
 	base := map[string]string{"slurm.conf": small + "TopologyPlugin=topology/tree", "gres.conf": "", "topology.conf": "", "topology.yaml": ""}
 	names := slices.Sorted(maps.Keys(base))

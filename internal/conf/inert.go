@@ -17,6 +17,8 @@ func inertKeys() []key {
 	return []key{
 		// Guards and limits.
 		{"JobSubmitPlugins", refused("Sluice runs no submit plugin")},
+		{"MaxStepCount", ceiling("Sluice does not limit the steps of a job", 40_000)},
+		{"MaxTasksPerNode", ceiling("Sluice limits the tasks on a node by its CPUs", 512)},
 		{"MCSPlugin", refused("Sluice has no security labels")},
 		{"UsePAM", refused("Sluice does not run jobs through PAM", "0", "no", "false")},
 		{"JobContainerType NamespaceType", refused("Sluice gives jobs no namespace of their own")},
@@ -65,7 +67,8 @@ func inertKeys() []key {
 		{"PriorityUsageResetPeriod", unsupported("usage decays by PriorityDecayHalfLife", "NONE")},
 		{"FairShareDampeningFactor", unsupported(lacking, "1")},
 		{"VSizeFactor", unsupported("jobs are held to their real memory, not their address space", "0")},
-		{"MaxJobId MaxNodeCount MaxStepCount MaxTasksPerNode MaxBatchRequeue", unsupported("Sluice has its own fixed bound")},
+		{"MaxJobId", unsupported("job ids never wrap around")},
+		{"MaxNodeCount MaxBatchRequeue", unsupported("Sluice has its own fixed bound")},
 		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef CpuFreqGovernors " +
 			"GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters MetricsType MetricsAuthUsers MetricsParameters " +
 			"NodeFeaturesPlugins PreemptParameters PriorityFlags PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin " +

@@ -2,7 +2,6 @@ package conf
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -27,6 +26,8 @@ type value struct {
 type notice struct {
 	part, why string // part is the item of a list, or empty for the whole value
 	routine   bool
+	// guards makes it an error after all, unless the cluster is emulated.
+	guards bool
 }
 
 func (n *notice) Error() string { return n.why }
@@ -44,7 +45,18 @@ func needless(why string) value {
 
 // refused is unsupported for a key that guards access or sets a limit.
 func refused(why string, off ...string) value {
-	return inert(fmt.Errorf("%s, and ignoring it could let someone in or lift a limit: remove it to run without", why), off)
+	return inert(&notice{why: why, guards: true}, off)
+}
+
+// ceiling is the value of a limit that Sluice lacks. One below Slurm's default is the site's own rule, and so is refused.
+func ceiling(why string, usual uint32) value {
+	return value{set: func(text string) error {
+		n, err := parseWhole(text)
+		if err != nil {
+			return err
+		}
+		return &notice{why: why, guards: n < usual}
+	}}
 }
 
 func inert(result error, off []string) value {
@@ -89,7 +101,9 @@ func (r *report) record(p pair, err error) {
 		}
 		return
 	}
-	if n, ok := errors.AsType[*notice](err); ok {
+	if n, ok := errors.AsType[*notice](err); ok && n.guards && !r.emulated {
+		r.fail(p.at, "%s: %s, and ignoring it could let someone in or lift a limit: remove it to run without", p.key, strings.TrimPrefix(n.part+": "+n.why, ": "))
+	} else if ok {
 		name, verdict := p.key, " has no effect: "
 		if n.part != "" {
 			name += "=" + n.part
@@ -99,7 +113,7 @@ func (r *report) record(p pair, err error) {
 		}
 		r.add(Warning{Position: p.at, Message: name + verdict + n.why, Routine: n.routine})
 	} else if err != nil {
-		r.fail(p.at, "%s: %v", p.key, err)
+		r.fail(p.at, "%s: %w", p.key, err)
 	}
 }
 
@@ -117,7 +131,7 @@ func (r *report) unknown(keys []key, p pair) {
 	switch hint := suggest(p.key, names); {
 	case hint != "" || p.at.File == "":
 		r.fail(p.at, "unknown key %.40q%s", p.key, hint)
-	case guards:
+	case guards && !r.emulated:
 		r.fail(p.at, "unknown key %.40q, which may guard access or set a limit: correct it or remove it", p.key)
 	default:
 		r.warn(p.at, "%.40s has no effect: Sluice does not know this key", p.key)

@@ -226,7 +226,7 @@ func resolveNodes(c *api.Config, list string) ([]string, error) {
 		}
 	}
 	if len(missing) > 0 {
-		return nil, fmt.Errorf("no NodeName or NodeSet line defines %.200s", hostlist.Fold(missing))
+		return nil, fmt.Errorf("%w %.200s", ErrNoNode, hostlist.Fold(missing))
 	}
 	hostlist.Sort(names)
 	return slices.Compact(names), nil

@@ -12,6 +12,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
+// ErrNoNode is wrapped by the error for a name that is neither a node nor a set of them.
+var ErrNoNode = errors.New("no NodeName or NodeSet line defines")
+
 // NewPartition returns a partition of c with no nodes and every default.
 func NewPartition(c *api.Config, name string) (*api.Partition, error) {
 	err := checkName(name)

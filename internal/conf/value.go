@@ -237,7 +237,7 @@ func flags(items []key, other value) value {
 
 func aboutItem(word string, err error) error {
 	if n, ok := errors.AsType[*notice](err); ok {
-		return &notice{part: word, why: n.why, routine: n.routine}
+		return &notice{part: word, why: n.why, routine: n.routine, guards: n.guards}
 	}
 	if err != nil {
 		return fmt.Errorf("%.40s: %w", word, err)
@@ -301,13 +301,13 @@ func weights(field *[]*api.Weight) value {
 			if weight /= float64(per); tres == "mem" && per > 1 {
 				weight *= 1 << 20
 			}
-			all = append(all, &api.Weight{Tres: tres, Weight: weight})
+			all = append(all, &api.Weight{Tres: tres, Weight: weight, Text: item})
 		}
 		return all, nil
 	}, func(all []*api.Weight) string {
 		items := make([]string, len(all))
 		for i, w := range all {
-			items[i] = w.Tres + "=" + strconv.FormatFloat(w.Weight, 'f', -1, 64)
+			items[i] = w.Text
 		}
 		return orNull(strings.Join(items, ","))
 	})
