@@ -1,12 +1,15 @@
 package format
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"iter"
+	"math"
 	"os"
 	"strings"
 	"syscall"
+	"time"
 	"unicode/utf8"
 
 	"github.com/sluice-hpc/sluice/internal/cli"
@@ -48,6 +51,24 @@ func Optional[N Integer](n N) Number {
 		return Number{Infinite: true}
 	}
 	return Number{Set: n != 0, Number: int64(n)}
+}
+
+// Bound returns a limit for which zero means no bound.
+func Bound[N Integer](n N) Number { return Optional(cmp.Or(int64(n), units.Unlimited)) }
+
+// Real is a Number that need not be whole.
+type Real struct {
+	Set      bool    `json:"set"`
+	Infinite bool    `json:"infinite"`
+	Number   float64 `json:"number"`
+}
+
+// SetReal returns a number that is set, unless it is infinite.
+func SetReal(n float64) Real {
+	if math.IsInf(n, 0) {
+		return Real{Infinite: true}
+	}
+	return Real{Set: true, Number: n}
 }
 
 // Minutes is Optional for a duration in seconds, which JSON has in minutes.
@@ -97,9 +118,9 @@ func Each[T, V any](records []T, convert func(T) V) iter.Seq[V] {
 	}
 }
 
-// JSON writes Slurm's document: the items as a list under key, then meta, errors
-// and warnings. It holds one item in memory at a time.
-func JSON[V any](c *cli.Call, cluster, key string, items iter.Seq[V]) error {
+// JSON writes Slurm's document: the items as a list under key, the present time
+// under each of stamps, then meta, errors and warnings. It holds one item in memory at a time.
+func JSON[V any](c *cli.Call, cluster, key string, items iter.Seq[V], stamps ...string) error {
 	fmt.Fprintf(c.Out, "{\n  %q: [", key)
 	separator, end := "\n    ", "]"
 	for item := range items {
@@ -110,12 +131,31 @@ func JSON[V any](c *cli.Call, cluster, key string, items iter.Seq[V]) error {
 		fmt.Fprint(c.Out, separator, escapeControls(text))
 		separator, end = ",\n    ", "\n  ]"
 	}
-	text, err := json.MarshalIndent(describe(c, cluster), "  ", "  ")
-	if err != nil {
-		return err
+	fmt.Fprint(c.Out, end, ",")
+	for _, stamp := range stamps {
+		if err := writeMember(c, stamp, Set(time.Now().Unix())); err != nil {
+			return err
+		}
 	}
-	fmt.Fprintf(c.Out, "%s,\n  \"meta\": %s,\n  \"errors\": [],\n  \"warnings\": []\n}\n", end, text)
-	return nil
+	return finishJSON(c, cluster)
+}
+
+// JSONValue writes Slurm's document with one value under key.
+func JSONValue[V any](c *cli.Call, cluster, key string, value V) error {
+	fmt.Fprint(c.Out, "{")
+	return cmp.Or(writeMember(c, key, value), finishJSON(c, cluster))
+}
+
+func writeMember[V any](c *cli.Call, key string, value V) error {
+	text, err := json.MarshalIndent(value, "  ", "  ")
+	fmt.Fprintf(c.Out, "\n  %q: %s,", key, escapeControls(text))
+	return err
+}
+
+func finishJSON(c *cli.Call, cluster string) error {
+	err := writeMember(c, "meta", describe(c, cluster))
+	fmt.Fprint(c.Out, "\n  \"errors\": [],\n  \"warnings\": []\n}\n")
+	return err
 }
 
 // escapeControls escapes the control characters that JSON allows bare, DEL to U+009F.

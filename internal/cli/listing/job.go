@@ -252,6 +252,14 @@ func (j Job) BatchHost() string { return job.BatchPlace(j.Job).Node }
 // Elapsed is how long j has run.
 func (j Job) Elapsed() int64 { return job.Elapsed(j.Job, j.Queue.Now) }
 
+// BeforeSuspension is how long j had run when it was last suspended or resumed.
+func (j Job) BeforeSuspension() int64 {
+	if j.SuspendTime == 0 {
+		return 0
+	}
+	return max(0, j.SuspendTime-j.StartTime-j.SuspendedFor)
+}
+
 // Left is the time that j has left, or units.Unlimited.
 func (j Job) Left() int64 {
 	if j.TimeLimit <= 0 {

@@ -9,21 +9,47 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
 	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/node"
 )
 
 // Object is a JSON object with the keys of Slurm's schema. It is only ever written.
 type Object = map[string]any
 
+// Fill gives one value to keys, which blanks separate. It serves those of the schema that never vary in Sluice.
+func Fill[V any](o Object, value V, keys string) Object {
+	for key := range strings.FieldsSeq(keys) {
+		o[key] = value
+	}
+	return o
+}
+
+// Flags lists the names that are not empty.
+func Flags(names ...string) []string {
+	return slices.DeleteFunc(format.List(names), func(name string) bool { return name == "" })
+}
+
 // WriteJobs writes the queue's jobs as JSON.
 func (q *Queue) WriteJobs(c *cli.Call) error {
+	constant := constantJobJSON()
 	return format.JSON(c, q.Cluster, "jobs", format.Each(q.Jobs, func(j Job) Object {
-		o := j.identityJSON()
+		o := maps.Clone(constant)
+		maps.Copy(o, j.identityJSON())
 		maps.Copy(o, j.requestJSON())
 		maps.Copy(o, j.progressJSON())
 		return o
-	}))
+	}), "last_backfill", "last_update")
+}
+
+func constantJobJSON() Object {
+	o := Object{"reboot": false, "power": Object{"flags": Flags()}, "profile": Flags("NOT_SET")}
+	Fill(o, "", "batch_features burst_buffer burst_buffer_state cluster_features container container_id cron extra failed_node "+
+		"federation_origin federation_siblings_active federation_siblings_viable mcs_label network selinux_context system_comment tres_bind tres_freq")
+	Fill(o, 0, "core_spec segment_size sockets_per_board")
+	Fill(o, Flags(), "job_size_str priority_by_partition")
+	Fill(o, format.Number{}, "cpu_frequency_governor cpu_frequency_maximum cpu_frequency_minimum")
+	return Fill(o, format.Set(0), "delay_boot max_cpus preemptable_time resize_time tasks_per_board")
 }
 
 func (j Job) identityJSON() Object {
@@ -40,7 +66,7 @@ func (j Job) identityJSON() Object {
 		"job_id": j.Id, "name": j.Name, "cluster": j.Queue.Cluster, "partition": j.Partition(),
 		"user_id": j.Owner.Uid, "user_name": j.Owner.User, "group_id": j.Owner.Gid, "group_name": j.Owner.Group,
 		"account": q.Account, "qos": q.Qos, "resv_name": q.Reservation, "wckey": q.Wckey,
-		"comment": q.Comment, "admin_comment": q.AdminComment, "mail_user": q.MailUser, "mail_type": j.MailEvents(),
+		"comment": q.Comment, "admin_comment": q.AdminComment, "mail_user": cmp.Or(q.MailUser, j.Owner.User), "mail_type": j.MailEvents(),
 		"array_job_id": format.Set(j.Array.GetJobId()), "array_task_id": task, "array_task_string": tasks,
 		"array_max_tasks": format.Set(j.Array.GetMaxRunning()), "het_job_id_set": j.Components(),
 		"het_job_id": format.Set(j.Component.GetLeaderId()), "het_job_offset": format.Set(j.Component.GetOffset()),
@@ -53,20 +79,21 @@ func (j Job) identityJSON() Object {
 
 func (j Job) requestJSON() Object {
 	r, q := j.Resources, j.Queueing
-	memory := func(basis api.MemoryBasis) format.Number {
-		if r.MemoryBasis != basis {
-			return format.Number{}
-		}
-		return format.Set(r.MemoryMib)
-	}
+	sharing := map[api.Sharing]string{api.Sharing_SHARING_EXCLUSIVE: "none", api.Sharing_SHARING_EXCLUSIVE_USER: "user", api.Sharing_SHARING_OVERSUBSCRIBE: "oversubscribe"}
 	return Object{
+		"shared": Flags(sharing[r.Sharing]), "tasks_per_tres": format.Set(r.TasksPerGpu),
+		"flags": Flags(
+			format.Either(q.KillOnInvalidDependency == api.Choice_YES, "KILL_INVALID_DEPENDENCY", ""),
+			format.Either(q.KillOnInvalidDependency == api.Choice_NO, "NO_KILL_INVALID_DEPENDENCY", ""),
+			format.Either(r.Tasks > 0, "EXACT_TASK_COUNT_REQUESTED", ""), format.Either(r.CpusPerTask > 0, "EXACT_CPU_COUNT_REQUESTED", ""),
+			format.Either(j.Allocation != nil, "JOB_WAS_RUNNING", ""), format.Either(j.Dependency != nil, "DEPENDENT", "")),
 		"cpus": format.Set(j.CPUCount()), "node_count": format.Set(j.NodeCount()), "max_nodes": format.Set(r.MaxNodes),
 		"tasks": format.Set(job.MinTasks(r)), "cpus_per_task": format.Set(max(1, r.CpusPerTask)),
-		"tasks_per_node": format.Set(r.TasksPerNode), "tasks_per_socket": format.Optional(r.TasksPerSocket),
-		"tasks_per_core": format.Optional(r.TasksPerCore), "sockets_per_node": format.Optional(r.SocketsPerNode),
+		"tasks_per_node": format.Set(r.TasksPerNode), "tasks_per_socket": format.Bound(r.TasksPerSocket),
+		"tasks_per_core": format.Bound(r.TasksPerCore), "sockets_per_node": format.Optional(r.SocketsPerNode),
 		"cores_per_socket": format.Optional(r.CoresPerSocket), "threads_per_core": format.Optional(r.ThreadsPerCore),
 		"minimum_cpus_per_node": format.Set(j.MinCPUsPerNode()), "minimum_tmp_disk_per_node": format.Set(r.TmpDiskMib),
-		"memory_per_node": memory(api.MemoryBasis_MEMORY_PER_NODE), "memory_per_cpu": memory(api.MemoryBasis_MEMORY_PER_CPU),
+		"memory_per_node": MemoryJSON(r, api.MemoryBasis_MEMORY_PER_NODE), "memory_per_cpu": MemoryJSON(r, api.MemoryBasis_MEMORY_PER_CPU),
 		"memory_per_tres": j.MemoryPerTres(), "cpus_per_tres": j.CPUsPerTres(), "tres_req_str": j.Queue.Tres(job.Requested(r)),
 		"tres_per_job": j.TresPer(api.GresBasis_GRES_PER_JOB), "tres_per_node": j.TresPer(api.GresBasis_GRES_PER_NODE),
 		"tres_per_socket": j.TresPer(api.GresBasis_GRES_PER_SOCKET), "tres_per_task": j.TresPer(api.GresBasis_GRES_PER_TASK),
@@ -76,6 +103,14 @@ func (j Job) requestJSON() Object {
 		"time_limit": format.Minutes(j.TimeLimit), "time_minimum": format.Set(q.TimeMin / 60), "deadline": format.Set(q.Deadline),
 		"nice": q.Nice, "requeue": j.Requeues(), "dependency": job.DependencyText(j.Dependency),
 	}
+}
+
+// MemoryJSON is the memory that a job asks for on one basis.
+func MemoryJSON(r *api.Resources, basis api.MemoryBasis) format.Number {
+	if r.GetMemoryBasis() != basis {
+		return format.Number{}
+	}
+	return format.Set(r.MemoryMib)
 }
 
 func (j Job) progressJSON() Object {
@@ -89,7 +124,13 @@ func (j Job) progressJSON() Object {
 			gres = append(gres, Join(share.Gres, GresShare))
 		}
 	}
+	var billing format.Real
+	if j.Allocation != nil {
+		billing = format.SetReal(float64(j.Allocation.Billing))
+	}
 	return Object{
+		"billable_tres": billing, "licenses_allocated": j.LicensesHeld(),
+		"last_sched_evaluation": format.Set(j.Considered()), "pre_sus_time": format.Set(j.BeforeSuspension()),
 		"job_state": states, "state_reason": j.Why(), "state_description": j.Cause, "hold": j.Hold != api.Hold_NOT_HELD,
 		"priority": format.Set(j.Priority), "restart_cnt": j.Run,
 		"submit_time": format.Set(j.SubmitTime), "eligible_time": format.Set(j.EligibleTime), "accrue_time": format.Set(j.EligibleTime),
@@ -109,9 +150,33 @@ func (j Job) allocationJSON() Object {
 	}
 	shares := make([]Object, len(a.Shares))
 	for i, share := range a.Shares {
-		shares[i] = Object{"index": i, "name": share.Node, "cpus": Object{"count": job.CPUs(share)}, "memory": Object{"allocated": share.MemoryMib}}
+		shares[i] = Object{
+			"index": i, "name": share.Node, "sockets": socketsJSON(share),
+			"cpus": Object{"count": job.CPUs(share), "used": 0}, "memory": Object{"allocated": share.MemoryMib, "used": 0},
+		}
 	}
-	return Object{"cpus": j.CPUCount(), "nodes": Object{"count": len(shares), "list": a.Nodes, "allocation": shares}}
+	return Object{
+		"cpus": j.CPUCount(), "threads_per_core": format.Optional(j.Resources.ThreadsPerCore),
+		"nodes": Object{"count": len(shares), "list": a.Nodes, "whole": a.Shares[0].Whole, "allocation": shares},
+	}
+}
+
+// socketsJSON marks the cores of a node on which a job holds a CPU.
+func socketsJSON(share *api.Share) []Object {
+	layout := share.Layout
+	held := make([]bool, node.Cores(layout))
+	for cpu := range cpuset.Set(share.Cpus).All() {
+		held[node.CoreOf(layout, cpu)] = true
+	}
+	sockets := []Object{}
+	for socket := range slices.Chunk(held, int(layout.CoresPerSocket)) {
+		cores := make([]Object, len(socket))
+		for i, taken := range socket {
+			cores[i] = Object{"index": i, "status": Flags(format.Either(taken, "ALLOCATED", "UNALLOCATED"))}
+		}
+		sockets = append(sockets, Object{"index": len(sockets), "cores": cores})
+	}
+	return sockets
 }
 
 // WriteSteps writes the queue's steps as JSON.
@@ -128,7 +193,8 @@ func (q *Queue) WriteSteps(c *cli.Call) error {
 // NodeJSON describes a node.
 func (c *Cluster) NodeJSON(n *Node) Object {
 	spec, machine, vitals := n.Spec, n.Machine.GetMachine(), n.Machine.GetVitals()
-	return Object{
+	o := Object{
+		"gres_drained": "N/A", "next_state_after_reboot": Flags("INVALID"), "resume_after": format.Set(0),
 		"name": spec.Name, "hostname": n.Hostname(), "address": n.Address(), "state": n.State().Names(),
 		"architecture": machine.GetArchitecture(), "operating_system": machine.GetOs(), "version": cli.SlurmVersion,
 		"boards": max(1, spec.Boards), "sockets": spec.Layout.Sockets, "cores": spec.Layout.CoresPerSocket,
@@ -143,18 +209,23 @@ func (c *Cluster) NodeJSON(n *Node) Object {
 		"boot_time": format.Set(machine.GetBootTime()), "slurmd_start_time": format.Set(n.Machine.GetKeeperStart()),
 		"last_busy": format.Set(n.LastBusy),
 	}
+	Fill(o, 0, "cpu_binding port specialized_cores")
+	return Fill(o, "", "burstbuffer_network_address cluster_name extra gpu_spec instance_id instance_type mcs_label owner specialized_cpus topology")
 }
 
 // PartitionJSON describes a partition.
 func (c *Cluster) PartitionJSON(p *Partition) Object {
 	list := func(names []string) string { return strings.Join(names, ",") }
-	limit := func(n uint32) format.Number { return format.Optional(cmp.Or(int64(n), units.Unlimited)) }
-	tres, d := c.Tres(p.Members, p), p.Defaults
+	tres, d, jobsPerCPU := c.Tres(p.Members, p), p.Defaults, 1
+	if p.Exclusive {
+		jobsPerCPU = 0
+	}
 	return Object{
+		"alternate": "", "node_sets": "", "topology": p.Topology,
 		"name": p.Name, "cluster": c.Config.ClusterName, "partition": Object{"state": []string{p.Status()}}, "grace_time": p.GraceTime,
 		"nodes":    Object{"configured": Fold(p.Members), "total": len(p.Members), "allowed_allocation": p.AllocNodes},
 		"cpus":     Object{"total": tres.Get(job.TresCPU)},
-		"tres":     Object{"configured": tres.String()},
+		"tres":     Object{"configured": tres.String(), "billing_weights": Join(p.BillingWeights, (*api.Weight).GetText)},
 		"accounts": Object{"allowed": list(p.AllowAccounts), "deny": list(p.DenyAccounts)},
 		"groups":   Object{"allowed": list(p.AllowGroups)},
 		"qos":      Object{"allowed": list(p.AllowQos), "deny": list(p.DenyQos), "assigned": p.Qos},
@@ -166,7 +237,9 @@ func (c *Cluster) PartitionJSON(p *Partition) Object {
 			"partition_memory_per_node": format.Optional(d.GetMemoryPerNodeMib()),
 		},
 		"maximums": Object{
-			"time": format.Minutes(p.MaxTime), "nodes": limit(p.MaxNodes), "cpus_per_node": limit(p.MaxCpusPerNode),
+			"time": format.Minutes(p.MaxTime), "nodes": format.Bound(p.MaxNodes), "cpus_per_node": format.Bound(p.MaxCpusPerNode),
+			"cpus_per_socket": format.Bound(0), "over_time_limit": format.Minutes(p.OverTimeLimit),
+			"oversubscribe":             Object{"jobs": jobsPerCPU, "flags": Flags()},
 			"partition_memory_per_cpu":  format.Optional(d.GetMaxMemoryPerCpuMib()),
 			"partition_memory_per_node": format.Optional(d.GetMaxMemoryPerNodeMib()),
 		},
@@ -175,7 +248,9 @@ func (c *Cluster) PartitionJSON(p *Partition) Object {
 
 // ReservationJSON describes a reservation.
 func (c *Cluster) ReservationJSON(r *api.Reservation) Object {
+	cores, tres := c.Reserved(r)
 	return Object{
+		"core_count": cores, "tres": tres.String(), "features": "", "burst_buffer": "", "max_start_delay": 0,
 		"name": r.Name, "start_time": format.Set(r.Start), "end_time": format.Set(r.End), "flags": ReservationFlags(r),
 		"node_list": r.Nodes, "node_count": len(c.Among(r.Nodes)), "partition": r.Partition, "licenses": Counts(r.Licenses),
 		"users": strings.Join(r.Users, ","), "accounts": strings.Join(r.Accounts, ","), "groups": strings.Join(r.Groups, ","),
@@ -184,11 +259,11 @@ func (c *Cluster) ReservationJSON(r *api.Reservation) Object {
 
 // ReservationFlags lists a reservation's flags in Slurm's order.
 func ReservationFlags(r *api.Reservation) []string {
-	return slices.DeleteFunc([]string{
+	return Flags(
 		format.Either(r.Maintenance, "MAINT", ""), format.Either(r.Flex, "FLEX", ""),
 		format.Either(r.Overlap, "OVERLAP", ""), format.Either(r.IgnoreJobs, "IGNORE_JOBS", ""),
 		format.Either(r.Recurrence != api.Recurrence_ONCE, r.Recurrence.String(), ""), format.Either(r.SpecificNodes, "SPEC_NODES", ""),
-	}, func(flag string) bool { return flag == "" })
+	)
 }
 
 // ReservationState is ACTIVE or INACTIVE.

@@ -139,6 +139,15 @@ func (c *Cluster) TresUsed(n *Node) (t job.Tres) {
 	return t.Tracked(c.Config.Accounting.GetTres())
 }
 
+// Reserved adds up what a reservation holds.
+func (c *Cluster) Reserved(r *api.Reservation) (cores int, tres job.Tres) {
+	for _, n := range c.Among(r.Nodes) {
+		cores += node.Cores(n.Spec.Layout)
+		tres.Add(job.TresCPU, int64(n.CPUs()))
+	}
+	return cores, tres
+}
+
 // Fold writes nodes as a host list.
 func Fold(nodes []*Node) string { return hostlist.Fold(NodeNames(nodes)) }
 

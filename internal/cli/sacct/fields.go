@@ -201,6 +201,7 @@ func usageFields() (list []field) {
 	extreme("MaxDiskRead", 12, 15, read)
 	extreme("MaxDiskWrite", 12, 16, written)
 	extreme("MaxPages", 8, 12, pages)
+	list[len(list)-1].Width = 14 // Slurm's MaxPagesTask is wider than its MaxPagesNode
 	extreme("TRESUsageInMax", 14, 18, in)
 	extreme("TRESUsageInMin", 14, 18, in)
 	extreme("TRESUsageOutMax", 15, 19, out)

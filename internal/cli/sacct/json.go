@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/hostlist"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/users"
 )
 
 type object = listing.Object
@@ -49,30 +50,36 @@ func (r row) jobJSON(matcher *job.Matcher) object {
 	if j.Component != nil {
 		het["job_offset"] = format.Set(j.Component.Offset)
 	}
-	memory := func(basis api.MemoryBasis) format.Number {
-		if j.Resources.GetMemoryBasis() != basis {
-			return format.Number{}
-		}
-		return format.Set(j.Resources.MemoryMib)
+	var killer string
+	if j.CancelledBy != nil {
+		user, _ := users.ByID(*j.CancelledBy)
+		killer = user.Name
+	}
+	flags := listing.Flags()
+	if j.Allocation != nil {
+		flags = listing.Flags(format.Either(j.Allocation.Backfilled, "STARTED_ON_BACKFILL", "STARTED_ON_SCHEDULE"), "START_RECEIVED")
 	}
 	partition := strings.Join(job.Partitions(j), ",")
-	return object{
+	return listing.Fill(object{
+		"kill_request_user": killer, "flags": flags, "mcs": object{"label": ""}, "qosreq": q.GetQos(),
 		"job_id": j.Id, "name": j.Name, "cluster": r.cluster, "user": j.Owner.GetUser(), "group": j.Owner.GetGroup(),
 		"account": q.GetAccount(), "qos": q.GetQos(), "partition": partition, "priority": format.Set(j.Priority),
 		"association": object{"account": q.GetAccount(), "cluster": r.cluster, "partition": "", "user": j.Owner.GetUser(), "id": r.AssociationId},
 		"nodes":       r.nodes(), "allocation_nodes": r.held().Get(job.TresNode), "array": array, "het": het, "time": times, "steps": steps,
 		"state":     object{"current": []string{job.StateName(j.State)}, "reason": r.reason()},
-		"exit_code": r.exitJSON(j.Exit), "derived_exit_code": r.exitJSON(j.DerivedExit), "restart_cnt": j.Run, "hold": j.Hold != api.Hold_NOT_HELD,
+		"exit_code": r.exitJSON(r.exit()), "derived_exit_code": r.exitJSON(j.DerivedExit), "restart_cnt": j.Run, "hold": j.Hold != api.Hold_NOT_HELD,
 		"comment":     object{"administrator": q.GetAdminComment(), "job": q.GetComment(), "system": j.Cause},
 		"constraints": j.Resources.GetConstraint(), "licenses": listing.Licenses(j.Resources.GetLicenses()),
 		"required": object{
-			"CPUs": r.requested().Get(job.TresCPU), "memory_per_cpu": memory(api.MemoryBasis_MEMORY_PER_CPU), "memory_per_node": memory(api.MemoryBasis_MEMORY_PER_NODE),
+			"CPUs": r.requested().Get(job.TresCPU), "memory_per_cpu": listing.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_CPU),
+			"memory_per_node": listing.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_NODE),
 		},
 		"reservation": object{"name": q.GetReservation(), "requested": q.GetReservation()}, "wckey": object{"wckey": q.GetWckey(), "flags": []string{}},
 		"tres":        object{"allocated": r.tresJSON(r.held()), "requested": r.tresJSON(r.requested())},
 		"submit_line": r.submitLine(), "working_directory": j.Program.GetWorkDir(),
 		"stdin": j.Program.GetStdin(), "stdout": r.stdout(), "stderr": j.Program.GetStderr(),
-	}
+		"stdin_expanded": r.expanded(j.Program.GetStdin()), "stdout_expanded": r.expanded(r.stdout()), "stderr_expanded": r.expanded(j.Program.GetStderr()),
+	}, "", "block container extra failed_node script used_gres")
 }
 
 func (r row) stepJSON() object {
@@ -92,7 +99,7 @@ func (r row) stepJSON() object {
 		return ledger.TresJSON(r.tracked, job.Tres{{Name: "fs/disk", Count: bytes}})
 	}
 	return object{
-		"step": object{"id": format.Int(r.Job.Id) + r.suffix(), "name": s.Name}, "state": []string{job.StateName(s.State)},
+		"step": object{"id": format.Int(r.Job.Id) + r.suffix(), "name": s.Name}, "state": []string{job.StateName(r.state())},
 		"exit_code": r.exitJSON(s.Exit), "time": times, "submit_line": s.SubmitLine,
 		"nodes": object{"count": s.NodeCount, "range": s.Nodes, "list": format.List(nodes)},
 		"tasks": object{"count": s.Tasks}, "task": object{"distribution": r.layout()},

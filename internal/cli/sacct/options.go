@@ -1,6 +1,7 @@
 package sacct
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strconv"
@@ -267,8 +268,8 @@ func (o *options) finish() error {
 		q.Start = ledger.Midnight(o.clock).Unix()
 	}
 	var standard units.TimeFormat
-	if o.ended && q.Start > q.End {
-		return fault.New(fault.Kind("Start time (" + standard.Format(q.Start) + ") requested is after end time (" + standard.Format(q.End) + ")."))
+	if end := cmp.Or(q.End, o.clock.Unix()); q.Start > end {
+		return fault.New(fault.Kind("Start time (" + standard.Format(q.Start) + ") requested is after end time (" + standard.Format(end) + ")."))
 	}
 	if o.verbose {
 		o.call.Sayf("Jobs in the time window from %s to %s", format.Either(q.Start > 0, standard.Format(q.Start), "Epoch 0"), format.Either(q.End > 0, standard.Format(q.End), "now"))

@@ -66,7 +66,7 @@ func (r row) name() string {
 }
 
 func (r row) state() api.JobState {
-	if r.step != nil {
+	if r.step != nil && (r.step.State != api.JobState_RUNNING || r.Job.State != api.JobState_SUSPENDED) {
 		return r.step.State
 	}
 	return r.Job.State
@@ -79,14 +79,22 @@ func (r row) stateText() string {
 	return job.StateName(r.state())
 }
 
+// exit is nothing for a job that was stopped from outside: as in Slurm, only its steps show the signal.
 func (r row) exit() *api.Exit {
 	if r.step != nil {
 		return r.step.Exit
 	}
+	switch r.Job.State {
+	case api.JobState_CANCELLED, api.JobState_TIMEOUT, api.JobState_NODE_FAIL, api.JobState_PREEMPTED, api.JobState_REQUEUED:
+		return nil
+	}
 	return r.Job.Exit
 }
 
-func (r row) reason() string { return cmp.Or(r.Job.Reason, "None") }
+// reason is why the job waits, or never started.
+func (r row) reason() string {
+	return format.Either(r.Job.Allocation == nil && r.Job.Reason != "", r.Job.Reason, "None")
+}
 
 func (r row) flag() string {
 	if r.Job.Allocation == nil {
@@ -279,7 +287,11 @@ func cpuText(micros int64) string {
 func (r row) perTask(total int64) int64 { return total / int64(max(1, r.step.Tasks)) }
 
 func (r row) file(pattern string) string {
-	if r.Job.Kind != api.JobKind_BATCH || !r.expand || pattern == "" {
+	return format.Either(r.expand, r.expanded(pattern), pattern)
+}
+
+func (r row) expanded(pattern string) string {
+	if r.Job.Kind != api.JobKind_BATCH || pattern == "" {
 		return pattern
 	}
 	return job.FileName(pattern, r.Job.Program.GetWorkDir(), r.Job, job.BatchPlace(r.Job))

@@ -90,10 +90,6 @@ func (r *record) describeJob(j listing.Job) {
 
 func (r *record) describeTimes(j listing.Job) {
 	q, at := j.Queueing, j.Queue.Times.Format
-	var beforeSuspend int64
-	if j.SuspendTime > 0 {
-		beforeSuspend = max(0, j.SuspendTime-j.StartTime-j.SuspendedFor)
-	}
 	r.add("RunTime=%s TimeLimit=%s TimeMin=%s",
 		units.Clock(j.Elapsed()), units.Clock(cmp.Or(j.TimeLimit, units.Unlimited)), format.Either(q.TimeMin == 0, "N/A", units.Clock(q.TimeMin)))
 	r.add("SubmitTime=%s EligibleTime=%s", at(j.SubmitTime), at(j.EligibleTime))
@@ -103,7 +99,7 @@ func (r *record) describeTimes(j listing.Job) {
 		r.add("PreemptEligibleTime=%s PreemptTime=%s", at(j.StartTime), at(j.PreemptTime))
 	}
 	r.add("SuspendTime=%s SecsPreSuspend=%d LastSchedEval=%s Scheduler=%s",
-		j.Queue.Time(j.SuspendTime, "None"), beforeSuspend, at(j.Considered()), format.Either(j.Allocation.GetBackfilled(), "Backfill", "Main"))
+		j.Queue.Time(j.SuspendTime, "None"), j.BeforeSuspension(), at(j.Considered()), format.Either(j.Allocation.GetBackfilled(), "Backfill", "Main"))
 }
 
 func (r *record) describePlace(j listing.Job, details bool) {

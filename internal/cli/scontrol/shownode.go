@@ -15,7 +15,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/hostlist"
 	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/node"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
@@ -41,7 +40,7 @@ func (f family[T]) show(ctx context.Context, s *session, names []string) error {
 		things, absent = f.pick(all, names)
 	}
 	if s.json {
-		err = format.JSON(s.Call, c.Config.ClusterName, plural, format.Each(things, func(t T) listing.Object { return f.json(c, t) }))
+		err = format.JSON(s.Call, c.Config.ClusterName, plural, format.Each(things, func(t T) listing.Object { return f.json(c, t) }), "last_update")
 		s.quiet = s.quiet || absent != "" // the line about it would spoil the JSON
 	} else {
 		times := format.Times(s.Call, time.Now())
@@ -186,7 +185,7 @@ func describePartition(c *listing.Cluster, p *listing.Partition, _ units.TimeFor
 	r.add("%s %s", memoryLimit("Def", d.GetMemoryPerCpuMib(), d.GetMemoryPerNodeMib()),
 		memoryLimit("Max", d.GetMaxMemoryPerCpuMib(), d.GetMaxMemoryPerNodeMib()))
 	r.add("TRES=%s", format.Null(tres.String()))
-	r.addIf("TRESBillingWeights", listing.Join(p.BillingWeights, func(w *api.Weight) string { return fmt.Sprintf("%s=%g", w.Tres, w.Weight) }))
+	r.addIf("TRESBillingWeights", listing.Join(p.BillingWeights, (*api.Weight).GetText))
 	return r
 }
 
@@ -201,15 +200,12 @@ func (s *session) showReservations(ctx context.Context, names []string) error {
 }
 
 func describeReservation(c *listing.Cluster, v *api.Reservation, times units.TimeFormat) (r record) {
-	nodes, cores, cpus := c.Among(v.Nodes), 0, 0
-	for _, n := range nodes {
-		cores, cpus = cores+node.Cores(n.Spec.Layout), cpus+n.CPUs()
-	}
+	cores, tres := c.Reserved(v)
 	list := func(names []string) string { return format.Null(strings.Join(names, ",")) }
 	r.add("ReservationName=%s StartTime=%s EndTime=%s Duration=%s", v.Name, times.Format(v.Start), times.Format(v.End), units.Clock(v.End-v.Start))
 	r.add("Nodes=%s NodeCnt=%d CoreCnt=%d Features=(null) PartitionName=%s Flags=%s",
-		format.Null(v.Nodes), len(nodes), cores, format.Null(v.Partition), strings.Join(listing.ReservationFlags(v), ","))
-	r.add("TRES=cpu=%d", cpus)
+		format.Null(v.Nodes), len(c.Among(v.Nodes)), cores, format.Null(v.Partition), strings.Join(listing.ReservationFlags(v), ","))
+	r.add("TRES=%s", format.Null(tres.String()))
 	r.add("Users=%s Groups=%s Accounts=%s Licenses=%s State=%s BurstBuffer=(null)",
 		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(listing.Counts(v.Licenses)), listing.ReservationState(v, time.Now().Unix()))
 	r.add("MaxStartDelay=(null)")

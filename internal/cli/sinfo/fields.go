@@ -243,6 +243,6 @@ func (g *group) json(partitions []listing.Object) listing.Object {
 		"features": listing.Object{"total": n.Features(), "active": n.Features()},
 		"gres":     listing.Object{"total": n.Gres(), "used": n.GresUsed()},
 		"reason":   listing.Object{"description": n.Reason, "time": n.ReasonTime, "user": n.ReasonUser},
-		"comment":  n.Comment, "reservation": n.Use.Reservation,
+		"extra":    "", "port": 0, "comment": n.Comment, "reservation": n.Use.Reservation,
 	}
 }

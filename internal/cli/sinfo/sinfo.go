@@ -118,7 +118,7 @@ func (o *options) listReservations(v *view) error {
 		format.Text("", 't', "STATE", func(r row) string { return listing.ReservationState(r, now) }),
 		format.Text("", 'S', "START_TIME", func(r row) string { return v.times.Format(r.Start) }),
 		format.Text("", 'e', "END_TIME", func(r row) string { return v.times.Format(r.End) }),
-		format.Text("", 'd', "DURATION", func(r row) string { return units.Clock(r.End - r.Start) }),
+		format.Text("", 'd', "DURATION", func(r row) string { return units.Clock(r.End - r.Start) }).Spilling(func(row) bool { return true }),
 		format.Text("", 'N', "NODELIST", func(r row) string { return format.Null(r.Nodes) }),
 	}.Letters("%#n  %.8t  %.19S  %.19e  %.11d  %N")
 	layout.Fit(v.Reservations)
