@@ -105,7 +105,7 @@ func (s *Scheduler) outlookIn(l *lane, w *waiter, now int64) outlook {
 func (p *pass) census(a *attempt) (counts []*api.NodeCount) {
 	a.span = spanFrom(p.now, a.shortest)
 	nodes := a.required
-	if nodes.Count() < a.maxNodes {
+	if n := nodes.Count(); !a.metBy(tally{n, n * a.largest.tasks, n * a.largest.units}) {
 		nodes = a.allowed().Intersect(a.suitable)
 	}
 	var by [api.Hindrance_HINDRANCE_PROMISED + 1]uint32

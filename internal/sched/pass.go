@@ -15,6 +15,9 @@ import (
 // MaxStarts bounds a plan, so that one pass holds nothing else up for long.
 const MaxStarts = 1000
 
+// noJob heads a partition whose jobs all wait behind another partition's.
+const noJob = math.MaxUint32
+
 // memo is what one pass leaves for the next.
 type memo struct {
 	// tick goes up with each pass and each start that one plans. at is the time of the last pass.
@@ -256,12 +259,11 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 		f = p.shortage(a)
 	}
 	p.rule(l, verdict{flaw: f, explained: p.explain, behind: int32(p.active)})
-	if part := l.terms.partition; a.licenses == nil || p.licensesFree(&a.query) {
+	switch part := l.terms.partition; {
+	case !p.cfg.Scheduling.GetBackfill():
+		p.closeBehind(a)
+	case p.licensesFree(&a.query):
 		part.head = cmp.Or(part.head, a.waiter.id)
-		if !p.cfg.Scheduling.GetBackfill() && p.among.Overlaps(part.nodes) && a.own == nil {
-			p.among = p.among.Minus(part.nodes)
-			p.closed = p.among.Empty() && len(p.windows) == 0
-		}
 	}
 	same := func(b cursor) bool { return b.waiter() == a.waiter }
 	switch {
@@ -276,6 +278,22 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	if len(p.blocked) < p.depth || p.forecasts > 0 {
 		c.copies++
 		p.advance(c)
+	}
+}
+
+// closeBehind keeps strict order: no job behind one that waits for busy nodes may start in its partition's.
+func (p *pass) closeBehind(a *attempt) {
+	part := a.partition
+	switch {
+	case !p.among.Overlaps(part.nodes):
+		part.head = cmp.Or(part.head, noJob)
+	case a.own == nil && p.shortage(a) == nil:
+		q := a.query
+		if q.among = p.usable; !p.among.Equal(p.usable) && p.choose(&q) != nil {
+			part.head = noJob // only another partition's job holds it back
+		}
+		part.head, p.among = cmp.Or(part.head, a.waiter.id), p.among.Minus(part.nodes)
+		p.closed = p.among.Empty() && len(p.windows) == 0
 	}
 }
 

@@ -150,10 +150,12 @@ func TestAPassTestsOnlyWhatChanged(t *testing.T) {
 func TestStrictOrder(t *testing.T) {
 	cfg := cluster(2)
 	cfg.Scheduling.Backfill = false
+	cfg.Partitions = append(cfg.Partitions, &api.Partition{Name: "part", Nodes: "n2"})
 	w := newWorld(t, cfg)
 	w.submit(whole(1), hour)
 	w.want(w.submit(whole(2), hour), "Resources")
 	w.want(w.submit(whole(1), minute), "Priority")
+	w.want(w.submit(whole(1), minute, inPartition("part")), "Priority")
 }
 
 func TestTimeMinAndDeadline(t *testing.T) {
