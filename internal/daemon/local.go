@@ -145,13 +145,13 @@ func (l *local) load() (config *api.Config, notes []string, err error) {
 }
 
 func (l *local) loadFile() (*api.Config, []string, error) {
+	if l.settings.Emulate {
+		config, warnings, err := conf.LoadEmulated(l.settings.Config)
+		return config, conf.Notes(warnings), err
+	}
 	config, warnings, err := conf.Load(l.settings.Config)
 	if err != nil {
 		return nil, nil, err
-	}
-	if l.settings.Emulate {
-		conf.Emulate(config)
-		return config, conf.Notes(warnings), nil
 	}
 	config.Mode = api.Mode_PERSONAL
 	for _, node := range config.Nodes {
