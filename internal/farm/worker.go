@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,6 +53,8 @@ func Work(in io.Reader, out io.Writer) error {
 	if err := w.open(); err != nil {
 		return err
 	}
+	// With processors to spare, Go's monitor leaves the slots alone while they wait, and saves a tenth of a short task's cost.
+	runtime.GOMAXPROCS(w.Node.Slots + 2)
 	for slot := range w.Node.Slots {
 		go func() { w.failed <- w.serve(slot) }()
 	}
