@@ -5,12 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -110,12 +105,7 @@ func (k *Keeper) Start() error {
 		return err
 	}
 	go k.watch(cmd)
-	for _, path := range k.pidFiles() {
-		if err := os.WriteFile(path, []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
-			return err
-		}
-	}
-	return nil
+	return k.Home.NoteKeeper(cmd.Process.Pid)
 }
 
 func (k *Keeper) watch(cmd *exec.Cmd) {
@@ -127,27 +117,8 @@ func (k *Keeper) watch(cmd *exec.Cmd) {
 	}
 }
 
-// pidFiles are two, so that the keeper can be found when either folder has been deleted.
-func (k *Keeper) pidFiles() []string {
-	return []string{filepath.Join(k.Home.RunDir, "keeper.pid"), k.Home.Path("keeper.pid")}
-}
-
 // Pid returns the keeper's process, or 0 if none runs.
-func (k *Keeper) Pid() int {
-	for _, path := range k.pidFiles() {
-		data, _ := os.ReadFile(path)
-		pid, _ := strconv.Atoi(string(data))
-		has := func(file, word string) bool {
-			words, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
-			return slices.Contains(strings.Split(string(words), "\x00"), word)
-		}
-		// The number may have passed to another process.
-		if has("cmdline", "keeper") && has("cmdline", "--cluster") && has("environ", home.Variable+"="+k.Home.Dir) {
-			return pid
-		}
-	}
-	return 0
-}
+func (k *Keeper) Pid() int { return k.Home.KeeperPid() }
 
 // Stop ends the keeper, and with it whatever it runs.
 func (k *Keeper) Stop() error {

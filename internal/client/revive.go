@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -21,6 +22,9 @@ import (
 // siteConfig shows that this host is part of a cluster that somebody administers.
 const siteConfig = "/etc/slurm/slurm.conf"
 
+// keeperPatience is how long a keeper has to start the cluster, before a command does so itself and learns why it fails.
+const keeperPatience = 5 * time.Second
+
 // revive makes a request after the agent's socket failed with cause, starting the cluster if it may.
 func (c *Client) revive(request *http.Request, call *call, cause error) (*http.Response, error) {
 	if err := c.mayStart(cause); err != nil {
@@ -36,18 +40,31 @@ func (c *Client) revive(request *http.Request, call *call, cause error) (*http.R
 		if c.home.IsDown() && call.purpose(call.procedure) != submission {
 			return c.askStopped(request, call)
 		}
-		if _, err := c.home.Start(); err != nil {
-			if killed(err) {
-				return nil, err
-			}
-			return nil, hopeless(err)
-		}
-		if conn, err = c.dial(c.home.AgentSocket()); err != nil {
+		if conn, err = c.start(request.Context()); err != nil {
 			return nil, err
 		}
 	}
 	lock.Close()
 	return exchange(conn, request, call)
+}
+
+// start starts the cluster, and connects to it.
+func (c *Client) start(ctx context.Context) (net.Conn, error) {
+	if os.Getenv("SLURM_JOB_ID") != "" && c.home.AskKeeperToStart() {
+		ctx, cancel := context.WithTimeout(ctx, keeperPatience)
+		defer cancel()
+		for backoff := (Backoff{}); backoff.Wait(ctx) == nil; {
+			if conn, err := c.DialAgent(); err == nil {
+				return conn, nil
+			}
+		}
+	}
+	if _, err := c.home.Start(); killed(err) {
+		return nil, err
+	} else if err != nil {
+		return nil, hopeless(err)
+	}
+	return c.DialAgent()
 }
 
 func killed(err error) bool {
