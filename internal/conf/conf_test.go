@@ -50,7 +50,7 @@ func TestSettingsInForce(t *testing.T) {
 		"AccountingStorageEnforce=safe":         "AccountingStorageEnforce=associations,limits",
 		"AccountingStorageEnforce=all":          "AccountingStorageEnforce=associations,limits,qos",
 		"PreemptMode=suspend,gang":              "PreemptMode=SUSPEND",
-		"PriorityWeightTRES= Mem=2G,GRES/gpu=3": "PriorityWeightTRES=mem=0.001953125,gres/gpu=3",
+		"PriorityWeightTRES= Mem=2G,GRES/gpu=3": "PriorityWeightTRES=Mem=2G,GRES/gpu=3",
 		"PropagateResourceLimitsExcept=MEMLOCK": "PropagateResourceLimitsExcept=MEMLOCK",
 		"PurgeJobAfter=2days":                   "PurgeJobAfter=48hours",
 		"SelectTypeParameters=CR_CPU,cr_lln":    "SelectTypeParameters=CR_CPU,CR_LLN",
@@ -300,4 +300,11 @@ func FuzzLoad(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestWeightsArePerUnit(t *testing.T) {
+	w := mustLoad(t, "PriorityWeightTRES=Mem=2G,GRES/gpu=3").Priority.WeightTres
+	if w[0].Tres != "mem" || w[0].Weight != 2.0/1024 || w[1].Tres != "gres/gpu" || w[1].Weight != 3 {
+		t.Error(w)
+	}
 }
