@@ -16,10 +16,12 @@ import (
 )
 
 const (
-	// quick is how long a task may take to count as short, and how long its result may be held back.
+	// quick is how long a task may take to count as short.
 	quick = 20 * time.Millisecond
+	// batch is how long a result may be held back while there is work in reserve.
+	batch = 50 * time.Millisecond
 	// patience is how long tasks may wait on a node before they go back for another to take.
-	patience = 100 * time.Millisecond
+	patience = 150 * time.Millisecond
 )
 
 // worker runs one node's tasks. To keep its slots busy with short tasks it holds
@@ -93,7 +95,7 @@ func (w *worker) open() (err error) {
 		return name == "SLURM_STEP_ID" || name == "SLURM_STEPID" || name == lineVariable
 	})
 	w.arrived = sync.NewCond(&w.mu)
-	w.flush = time.AfterFunc(quick, func() { w.locked(w.report) })
+	w.flush = time.AfterFunc(batch, func() { w.locked(w.report) })
 	w.stalled = time.AfterFunc(patience, func() { w.locked(w.giveBack) })
 	w.stdin, err = os.Open(os.DevNull)
 	return err
@@ -150,7 +152,7 @@ func (w *worker) ended(r Result) {
 	if len(w.queue) == 0 {
 		w.report()
 	} else if len(w.news.Ended) == 1 {
-		w.flush.Reset(quick)
+		w.flush.Reset(batch)
 	}
 }
 
