@@ -6,7 +6,6 @@ import (
 	"io"
 	"os/signal"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
@@ -39,7 +38,7 @@ func Attach(ctx context.Context, a Attachment) (*api.Exit, error) {
 		a.Layout(s.grant)
 		return &api.Exit{}, nil
 	}
-	signal.Notify(c.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	c.catchSignals()
 	defer signal.Stop(c.signals)
 	c.Terminal = c.Terminal && !s.grant.ReadOnly && s.grant.Terminal && windowSize(c.Stdin) != nil
 	s.world = s.grant.World

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/heap"
 	"github.com/sluice-hpc/sluice/internal/step"
 )
 
@@ -84,7 +85,9 @@ func (c *client) feed(source io.Reader) {
 	for sent := uint64(0); ; {
 		n, err := source.Read(buffer)
 		if n > 0 {
-			sent += uint64(n)
+			if sent += uint64(n); sent > inputPiece {
+				c.bulk.Do(heap.Pace)
+			}
 			for _, s := range c.steps {
 				c.input.await(s, sent)
 			}

@@ -13,6 +13,13 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 )
 
+func (c *client) catchSignals() {
+	signal.Notify(c.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGPIPE)
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(c.signals, syscall.SIGHUP)
+	}
+}
+
 // signalled acts on a signal as srun does. It returns an exit if the step is not to be waited for.
 func (c *client) signalled(sig syscall.Signal) *api.Exit {
 	switch sig {

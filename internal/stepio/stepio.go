@@ -67,6 +67,8 @@ type client struct {
 	writing sync.Mutex
 	input   feeder
 	tally   tally
+	// bulk eases the garbage collector once a stream turns out to be large.
+	bulk sync.Once
 
 	interrupted time.Time
 	killing     bool
@@ -113,11 +115,15 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c := newClient(opts)
-	signal.Notify(c.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGPIPE)
-	if !signal.Ignored(syscall.SIGHUP) {
-		signal.Notify(c.signals, syscall.SIGHUP)
-	}
-	defer signal.Stop(c.signals)
+	// Each signal takes a round trip to another thread to catch or to release, which need not delay the step.
+	var catching sync.WaitGroup
+	catching.Go(c.catchSignals)
+	defer func() {
+		go func() {
+			catching.Wait()
+			signal.Stop(c.signals)
+		}()
+	}()
 
 	for _, part := range opts.Parts {
 		spec := c.complete(part)
@@ -151,6 +157,7 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 	if err != nil {
 		return nil, err
 	}
+	catching.Wait()
 	for _, s := range c.steps {
 		s.link.Send(&api.StepInput{Input: &api.StepInput_Start{Start: s.world}})
 		if c.Verbose {
