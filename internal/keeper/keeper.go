@@ -133,6 +133,7 @@ func (k *Keeper) close() {
 	for _, r := range k.runs {
 		cause := fmt.Sprintf("the keeper of %s was stopped", k.Host)
 		r.halt(&api.StepStop{State: api.JobState_CANCELLED, DueTo: "DUE TO NODE FAILURE", Cause: cause}, &api.RunEnd{State: api.JobState_NODE_FAIL, Cause: cause})
+		r.abandonPeers(cause)
 	}
 	k.mu.Unlock()
 	if !within(5*time.Second, k.running.Wait) {

@@ -260,6 +260,29 @@ func TestStalledSrunHoldsBackItsTasksButNotTheJobsEnd(t *testing.T) {
 	}
 }
 
+func TestPipeThatNobodyReadsDoesNotHoldTheJob(t *testing.T) {
+	for _, label := range []bool{false, true} {
+		t.Run(fmt.Sprint("label=", label), func(t *testing.T) {
+			g := newRig(t, nil, "a")
+			g.check(syscall.Mkfifo(g.path("pipe0"), 0o600))
+			reader, err := os.OpenFile(g.path("pipe0"), os.O_RDWR, 0)
+			g.check(err)
+			defer reader.Close()
+			j := g.job(api.JobKind_INTERACTIVE, "a")
+			g.run(j, "")
+			done := g.srun(t.Context(), user(0, false), `echo $$ >pid; exec yes`, strings.NewReader(""), io.Discard,
+				func(spec *api.StepSpec) { spec.Label, spec.Program.Stdout = label, "pipe%t" })
+			g.awaitFiles("pid")
+			g.await("a blocked task", func() bool { return g.state("pid") == "S" })
+			g.change(j, api.JobState_CANCELLED)
+			g.end("a")
+			if r := <-done; r.status != 128+int(syscall.SIGTERM) && r.status != 128+int(syscall.SIGKILL) {
+				t.Errorf("srun ended with %+v", r)
+			}
+		})
+	}
+}
+
 func TestOnlyTheOwnerStartsSteps(t *testing.T) {
 	g := newRig(t, nil, "a")
 	g.run(g.job(api.JobKind_INTERACTIVE, "a"), "")

@@ -54,7 +54,8 @@ func (o *outlet) notice(text string) {
 	switch {
 	case text == "" || o.s == nil:
 	case o.file != nil:
-		_, _ = o.file.WriteString(text) // there is nowhere else to say it
+		// Once, without waiting for room in a pipe. There is nowhere else to say it.
+		control(o.file, func(fd int) { _, _ = syscall.Write(fd, []byte(text)) })
 	default:
 		o.send([]byte(text), true)
 	}

@@ -206,6 +206,9 @@ func (p *part) stop(stop *api.StepStop) {
 		}
 	}
 	p.mu.Unlock()
+	if first {
+		p.streams.giveUpAt(time.Now().Add(p.site.killWait()))
+	}
 	if done || !first && stop.Graceful {
 		return
 	}
@@ -214,7 +217,7 @@ func (p *part) stop(stop *api.StepStop) {
 		time.AfterFunc(p.site.killWait(), kill)
 	}
 	if first && !stop.Silent && p.launch.Node == p.launch.World.FirstNode {
-		// The output may be a pipe that nobody reads.
+		// The output may be on a disk that hangs.
 		within(time.Second, func() { p.notify(p.cancelled(stop), "") })
 	}
 	if !stop.Graceful {

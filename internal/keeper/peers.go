@@ -59,6 +59,17 @@ func (r *run) callPart(launch *api.NodeLaunch, emit func(*api.StepEvent)) (inbox
 	return inbox, hangUp
 }
 
+// abandonPeers stops waiting for other hosts, which end their parts when the links close.
+func (r *run) abandonPeers(cause string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, m := range r.steps {
+		for i := range m.nodes {
+			m.lose(i, cause)
+		}
+	}
+}
+
 // servePart runs a part for the keeper that manages its step, and kills it if that keeper goes away.
 func (r *run) servePart(s *session, launch *api.NodeLaunch) error {
 	r.mu.Lock()

@@ -215,14 +215,18 @@ type result struct {
 }
 
 // srun starts a shell command on each node of job 7, from a login host, as the given caller.
-func (g *rig) srun(ctx context.Context, who *api.RemoteCaller, command string, stdin io.Reader, stdout io.Writer) <-chan result {
+func (g *rig) srun(ctx context.Context, who *api.RemoteCaller, command string, stdin io.Reader, stdout io.Writer, changes ...func(*api.StepSpec)) <-chan result {
+	spec := &api.StepSpec{JobId: 7, OwnJob: true, Argv: []string{"sh", "-c", command}, Program: &api.Program{WorkDir: g.dir}}
+	for _, change := range changes {
+		change(spec)
+	}
 	done := make(chan result, 1)
 	go func() {
 		ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the step took too long"))
 		defer cancel()
 		var stderr lockedBuffer
 		exit, err := stepio.Run(ctx, stepio.Options{
-			Parts: []*api.StepSpec{{JobId: 7, OwnJob: true, Argv: []string{"sh", "-c", command}, Program: &api.Program{WorkDir: g.dir}}},
+			Parts: []*api.StepSpec{spec},
 			Dial:  g.dialer(who),
 			Stdin: stdin, Stdout: stdout, Stderr: &stderr,
 		})

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -29,7 +30,7 @@ type streams struct {
 	p      *part
 	credit credit
 	// named holds the output files by name, as tasks may share one.
-	named map[string]*os.File
+	named map[string]outputFile
 	// sources are the keeper's ends of the output pipes, and inlets those of the input pipes.
 	sources  []*os.File
 	inlets   []*inlet
@@ -81,19 +82,12 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 	}
 	if route.OnNodes {
 		name := s.fileName(t, route.Pattern)
-		if s.named[name] == nil {
-			file, err := stepio.CreateOutput(openNamed, name, spec.Program.GetAppend() == api.Choice_YES ||
-				spec.Program.GetAppend() == api.Choice_UNSTATED && s.p.site.launch.AppendOutput, spec.Program.GetUmask())
-			if err != nil {
-				return fmt.Errorf("cannot write the output file %s: %w", name, cause(err))
-			}
-			if s.named == nil {
-				s.named = map[string]*os.File{}
-			}
-			s.named[name] = file
+		out, err := s.outputFile(name)
+		if err != nil {
+			return fmt.Errorf("cannot write the output file %s: %w", name, cause(err))
 		}
-		if o.file = s.named[name]; !spec.Label {
-			t.files[stream+1] = o.file
+		if o.file = out.own; !spec.Label {
+			t.files[stream+1], t.shared[stream+1] = out.tasks, true
 			return nil
 		}
 		o.labels = step.NewLabeller(t.rank, len(s.p.launch.World.NodeOfRank))
@@ -106,6 +100,44 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 	// Lines are kept whole where another task's could come between.
 	s.pump(from, o, !spec.Unbuffered && len(s.p.launch.World.NodeOfRank) > 1)
 	return nil
+}
+
+// outputFile is a file as the keeper writes it, and as tasks do. They differ for a
+// pipe or a device, whose reader may make tasks wait but must not hold up the keeper.
+type outputFile struct{ own, tasks *os.File }
+
+func (s *streams) outputFile(name string) (out outputFile, err error) {
+	if out, ok := s.named[name]; ok {
+		return out, nil
+	}
+	program := s.p.launch.Spec.Program
+	keep := program.GetAppend() == api.Choice_YES || program.GetAppend() == api.Choice_UNSTATED && s.p.site.launch.AppendOutput
+	if out.own, err = stepio.CreateOutput(openNamed, name, keep, program.GetUmask()); err != nil {
+		return out, err
+	}
+	out.tasks = out.own
+	if info, statErr := out.own.Stat(); statErr != nil || !info.Mode().IsRegular() {
+		if out.tasks, err = stepio.CreateOutput(openNamed, name, true, program.GetUmask()); err != nil {
+			out.own.Close()
+			return out, err
+		}
+	}
+	block(out.tasks)
+	if s.named == nil {
+		s.named = map[string]outputFile{}
+	}
+	s.named[name] = out
+	return out, nil
+}
+
+// block undoes O_NONBLOCK, which programs do not expect of their streams.
+func block(f *os.File) { control(f, func(fd int) { _ = unix.SetNonblock(fd, false) }) }
+
+// giveUpAt bounds the wait for the readers of output files that are pipes.
+func (s *streams) giveUpAt(deadline time.Time) {
+	for _, out := range s.named {
+		_ = out.own.SetWriteDeadline(deadline) // a regular file has no reader to wait for
+	}
 }
 
 // openNamed opens a path that a user named. It refuses links such as /proc/self/fd/5, which lead to the files of other jobs.
@@ -121,8 +153,6 @@ func openNamed(name string, flags int, mode fs.FileMode) (*os.File, error) {
 	case err != nil:
 		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
 	}
-	// O_NONBLOCK was for the opening alone.
-	_ = unix.SetNonblock(fd, false) // fails only for a bad descriptor
 	return os.NewFile(uintptr(fd), name), nil
 }
 
@@ -156,6 +186,7 @@ func (s *streams) openInput(t *task, route step.Route) (err error) {
 		if t.files[0], err = openNamed(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0); err != nil {
 			return fmt.Errorf("cannot read the input file %s: %w", name, cause(err))
 		}
+		block(t.files[0])
 	default:
 		var to *os.File
 		if t.files[0], to, err = os.Pipe(); err == nil {
@@ -192,7 +223,7 @@ func (s *streams) openTerminal(t *task) error {
 	return nil
 }
 
-// control runs fn on a file's descriptor, unless it is closed, and leaves it non-blocking.
+// control runs fn on a file's descriptor, unless it is closed, and leaves its mode alone.
 func control(f *os.File, fn func(fd int)) {
 	if raw, err := f.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { fn(int(fd)) })
@@ -210,7 +241,7 @@ func (s *streams) resize(size *api.WindowSize) {
 // started closes the keeper's copies of a task's own ends.
 func (s *streams) started(t *task) {
 	for i, file := range t.files {
-		if file != nil && (i == 0 || file != t.out[i-1].file) {
+		if file != nil && !t.shared[i] {
 			file.Close()
 		}
 	}
@@ -236,8 +267,9 @@ func (s *streams) close() {
 	for _, t := range s.p.tasks {
 		s.started(t)
 	}
-	for _, file := range s.named {
-		file.Close()
+	for _, out := range s.named {
+		out.own.Close()
+		out.tasks.Close()
 	}
 	for _, from := range s.sources {
 		from.Close()

@@ -42,6 +42,8 @@ type task struct {
 	// files are the task's own ends of its streams, and out reaches where the two outputs lead.
 	files [3]*os.File
 	out   [2]outlet
+	// shared marks the files that other tasks may have too.
+	shared [3]bool
 
 	process atomic.Pointer[spawn.Process]
 	exit    atomic.Pointer[spawn.Exit]

@@ -68,6 +68,7 @@ func serve(ctx context.Context, opts keeper.Options) error {
 	opts.Machine, opts.Executable = machine, executable
 	opts.Home, opts.Bin, opts.Spool = h.Dir, h.BinDir(), filepath.Join(h.RunDir, "spool")
 	opts.DialNode = client.At(h).DialNode
+	h.StartWhenAsked()
 	k, err := keeper.New(opts)
 	if err != nil {
 		return err
