@@ -786,7 +786,9 @@ type Outcome struct {
 	FirstTask uint32 `protobuf:"varint,6,opt,name=first_task,json=firstTask" json:"first_task,omitempty"`
 	LastTask  uint32 `protobuf:"varint,7,opt,name=last_task,json=lastTask" json:"last_task,omitempty"`
 	// A bit set.
-	FailedTasks   []uint64 `protobuf:"varint,8,rep,packed,name=failed_tasks,json=failedTasks" json:"failed_tasks,omitempty"`
+	FailedTasks []uint64 `protobuf:"varint,8,rep,packed,name=failed_tasks,json=failedTasks" json:"failed_tasks,omitempty"`
+	// Of its owner.
+	Uid           uint32 `protobuf:"varint,9,opt,name=uid" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -875,6 +877,13 @@ func (x *Outcome) GetFailedTasks() []uint64 {
 		return x.FailedTasks
 	}
 	return nil
+}
+
+func (x *Outcome) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
 }
 
 // A snapshot is a SnapshotHead and then SnapshotParts, each behind its length.
@@ -1444,7 +1453,7 @@ const file_log_proto_rawDesc = "" +
 	"\x05notes\x18\x03 \x03(\tR\x05notes\x12)\n" +
 	"\x04jobs\x18\x04 \x01(\v2\x15.sluice.v1.JobResultsR\x04jobs\x12:\n" +
 	"\baccounts\x18\x05 \x01(\v2\x1e.sluice.v1.AccountChangeResultR\baccounts\x12\x12\n" +
-	"\x04name\x18\x06 \x01(\tR\x04name\"\x84\x02\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\"\x96\x02\n" +
 	"\aOutcome\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12#\n" +
@@ -1455,7 +1464,8 @@ const file_log_proto_rawDesc = "" +
 	"\n" +
 	"first_task\x18\x06 \x01(\rR\tfirstTask\x12\x1b\n" +
 	"\tlast_task\x18\a \x01(\rR\blastTask\x12!\n" +
-	"\ffailed_tasks\x18\b \x03(\x04R\vfailedTasks\"\x9e\x04\n" +
+	"\ffailed_tasks\x18\b \x03(\x04R\vfailedTasks\x12\x10\n" +
+	"\x03uid\x18\t \x01(\rR\x03uid\"\x9e\x04\n" +
 	"\fSnapshotHead\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x14\n" +

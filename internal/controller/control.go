@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -52,6 +53,9 @@ func (c service) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (*a
 	if err := state.CheckSizes(req.Spec); err != nil {
 		return nil, err
 	}
+	if strings.Contains(strings.ToLower(req.Spec.GetDependency()), "aftercorr") && len(req.Filter.GetJobs()) != 1 {
+		return nil, fault.Hintf(fault.Dependency, "aftercorr is set for one array at a time")
+	}
 	outcomes, err := c.outcomes(req.Spec)
 	if err != nil {
 		return nil, err
@@ -73,7 +77,7 @@ func (c service) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (re
 		results, err = s.Visit(req.Filter, func(j *api.Job, matcher *job.Matcher) error {
 			switch {
 			case !who.sees(j):
-				return fault.Hintf(fault.AccessDenied, "job %s belongs to %s", job.Label(j), j.Owner.User)
+				return fault.Hintf(fault.AccessDenied, "job %s belongs to another user", job.Label(j))
 			case j.State == api.JobState_PENDING:
 				return fault.New(fault.JobPending)
 			case !job.Active(j):

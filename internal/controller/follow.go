@@ -76,11 +76,13 @@ func (c service) Wait(ctx context.Context, req *api.WaitRequest) (*api.WaitRespo
 	defer end(nil)
 	changed, stop := l.follow(req.JobId)
 	defer stop()
+	who, private := caller(ctx), false
+	c.Read(func(s *state.State) { private = s.Config().Jobs.GetPrivate().GetJobs() })
 	for {
 		switch outcome, known, err := c.outcome(req.JobId); {
 		case err != nil:
 			return nil, err
-		case !known:
+		case !known, outcome != nil && private && who.Role < operator && who.Owner.Uid != outcome.Uid:
 			return nil, fault.New(fault.InvalidJob)
 		case outcome != nil:
 			return &api.WaitResponse{State: outcome.State, Exit: outcome.Exit}, nil

@@ -25,6 +25,7 @@ type leadership struct {
 	feeds     map[*feed]bool
 	tethers   map[uint32]*tether
 	mail      chan letter
+	reminders map[uint32]*time.Timer
 	// replan asks for a pass of the scheduler; planned is the log index that the latest one saw.
 	replan  chan struct{}
 	planned uint64
@@ -37,7 +38,8 @@ func (c *Controller) leadUntilDeposed(spell context.Context) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	l := &leadership{
 		Controller: c, ctx: ctx, hosts: map[string]*host{}, followers: map[uint32][]chan struct{}{},
-		feeds: map[*feed]bool{}, tethers: map[uint32]*tether{}, mail: make(chan letter, mailQueue), replan: make(chan struct{}, 1),
+		reminders: map[uint32]*time.Timer{},
+		feeds:     map[*feed]bool{}, tethers: map[uint32]*tether{}, mail: make(chan letter, mailQueue), replan: make(chan struct{}, 1),
 	}
 	l.alarm = time.AfterFunc(time.Hour, l.ring)
 	l.alarm.Stop()

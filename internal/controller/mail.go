@@ -57,13 +57,13 @@ func wants(j *api.Job, events ...api.MailEvent) bool {
 // writeMail queues what a change calls for. mailed holds the arrays whose end this command has already announced.
 func (l *leadership) writeMail(change state.Change, mailed map[uint32]bool) {
 	old, j := change.Old, change.New
+	l.remindOfLimit(j)
 	if len(j.Queueing.MailEvents) == 0 || j.Component.GetOffset() > 0 {
 		return
 	}
 	eachTask := j.Array == nil || wants(j, api.MailEvent_MAIL_ARRAY_TASKS)
 	switch {
 	case started(change):
-		l.remindOfLimit(j)
 		if wants(j, api.MailEvent_MAIL_BEGIN) && (eachTask || j.Array.TaskId == j.Array.First) {
 			l.queueMail(j, "Began", ", Queued time "+units.Clock(j.StartTime-j.SubmitTime))
 		}
@@ -96,23 +96,36 @@ func (l *leadership) mailEnd(j *api.Job, eachTask bool, mailed map[uint32]bool) 
 	}
 }
 
-// remindOfLimit sets the timers for mail about a share of the time limit.
+var limitReminders = []struct {
+	event   api.MailEvent
+	percent int64
+}{{api.MailEvent_MAIL_TIME_LIMIT_50, 50}, {api.MailEvent_MAIL_TIME_LIMIT_80, 80}, {api.MailEvent_MAIL_TIME_LIMIT_90, 90}}
+
+// remindOfLimit sets, or clears, the timer for a job's next mail about a share of its time limit.
 func (l *leadership) remindOfLimit(j *api.Job) {
-	if len(j.Queueing.MailEvents) == 0 || !job.Active(j) || j.TimeLimit <= 0 {
+	if timer := l.reminders[j.Id]; timer != nil {
+		timer.Stop()
+		delete(l.reminders, j.Id)
+	}
+	if j.State != api.JobState_RUNNING || j.TimeLimit <= 0 || l.ctx.Err() != nil {
 		return
 	}
-	for event, percent := range map[api.MailEvent]int64{
-		api.MailEvent_MAIL_TIME_LIMIT_50: 50, api.MailEvent_MAIL_TIME_LIMIT_80: 80, api.MailEvent_MAIL_TIME_LIMIT_90: 90,
-	} {
-		if wait := j.TimeLimit*percent/100 - job.Elapsed(j, time.Now().Unix()); wait > 0 && wants(j, event) {
-			time.AfterFunc(time.Duration(wait)*time.Second, func() {
-				l.Read(func(s *state.State) {
-					if now := s.Job(j.Id); now != nil && now.Run == j.Run && job.Active(now) {
-						l.queueMail(now, fmt.Sprintf("Reached %d%% of time limit", percent), ", Run time "+units.Clock(job.Elapsed(now, time.Now().Unix())))
-					}
-				})
-			})
+	for _, r := range limitReminders {
+		wait := j.TimeLimit*r.percent/100 - job.Elapsed(j, time.Now().Unix())
+		if wait <= 0 || !wants(j, r.event) {
+			continue
 		}
+		var timer *time.Timer
+		timer = time.AfterFunc(time.Duration(wait)*time.Second, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			if l.reminders[j.Id] == timer {
+				l.queueMail(j, fmt.Sprintf("Reached %d%% of time limit", r.percent), ", Run time "+units.Clock(job.Elapsed(j, time.Now().Unix())))
+				l.remindOfLimit(j)
+			}
+		})
+		l.reminders[j.Id] = timer
+		return
 	}
 }
 

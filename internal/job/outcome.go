@@ -9,6 +9,7 @@ import (
 func OutcomeOf(id uint32, jobs []*api.Job) *api.Outcome {
 	o := &api.Outcome{JobId: id, State: api.JobState_COMPLETED}
 	for _, j := range jobs {
+		o.Uid = j.Owner.GetUid()
 		if j.Array.GetJobId() == id {
 			o.Array, o.FirstTask, o.LastTask = true, j.Array.First, j.Array.Last
 			Tally(o, j)

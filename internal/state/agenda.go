@@ -11,7 +11,8 @@ const (
 	// maxEnded bounds the ended jobs that are kept for squeue, however young. History has them all.
 	maxEnded = 50_000
 	// purgeSlack lets one timer forget many jobs.
-	purgeSlack = 5
+	purgeSlack     = 5
+	clockTolerance = 3600
 )
 
 // agenda holds the consequences of a command that are yet to be drawn. Working
@@ -103,9 +104,12 @@ func earliest(a, b int64) int64 {
 	return a
 }
 
-// advance moves the clock, which never runs backwards, and lets time have its effects.
+// advance moves the clock and lets time have its effects. The clock goes back
+// only by more than leaders plausibly differ: when one that was wrong is set right.
 func (s *State) advance(now int64) {
-	s.now = max(s.now, now)
+	if now > s.now || now < s.now-clockTolerance {
+		s.now = now
+	}
 	s.results.expire(s.now)
 	s.expireReservations()
 	s.alarms.set.Scan(func(key uint64) bool {

@@ -46,8 +46,11 @@ func (s *State) indexArray(old, r record) {
 	a := s.arrays[part.JobId]
 	if a == nil {
 		a = &array{
-			outcome: &api.Outcome{JobId: part.JobId, Array: true, FirstTask: part.First, LastTask: part.Last, State: api.JobState_COMPLETED},
-			byTask:  map[uint32]uint32{},
+			outcome: &api.Outcome{
+				JobId: part.JobId, Array: true, FirstTask: part.First, LastTask: part.Last, State: api.JobState_COMPLETED,
+				Uid: r.job.Owner.Uid,
+			},
+			byTask: map[uint32]uint32{},
 		}
 		s.arrays[part.JobId] = a
 	}
@@ -194,7 +197,7 @@ func (s *State) Outcome(id uint32) (outcome *api.Outcome, known bool) {
 
 func cloneOutcome(o *api.Outcome) *api.Outcome {
 	return &api.Outcome{
-		JobId: o.JobId, State: o.State, Exit: o.Exit, StartTime: o.StartTime, Array: o.Array,
+		JobId: o.JobId, State: o.State, Exit: o.Exit, StartTime: o.StartTime, Array: o.Array, Uid: o.Uid,
 		FirstTask: o.FirstTask, LastTask: o.LastTask, FailedTasks: cpuset.Set(o.FailedTasks).Clone(),
 	}
 }

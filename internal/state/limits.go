@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // The limits on one request, checked before it costs the log anything.
@@ -31,9 +32,16 @@ func CheckSubmit(req *api.SubmitRequest) error {
 	if n := len(req.GetJobs()); n == 0 || n > limit {
 		return fault.Hintf(fault.BadRequest, "a request holds from 1 to %d jobs, not %d", limit, n)
 	}
+	tasks := 0
 	for i, spec := range req.Jobs {
 		if err := CheckSizes(spec); err != nil {
 			return err
+		}
+		if spec.GetArray() != "" && len(req.Jobs) > 1 {
+			array, _, _ := job.ParseArray(spec.Array) // the state refuses a bad one
+			if tasks += array.Count(); tasks > job.MaxTaskID {
+				return fault.Hintf(fault.BadArray, "the arrays of one request may have %d tasks in all", job.MaxTaskID)
+			}
 		}
 		if spec.GetKind() == api.JobKind_BATCH && len(spec.GetScript()) == 0 && (i == 0 || !req.Heterogeneous) {
 			return fault.Hintf("Job script not specified", "a batch job needs a script")

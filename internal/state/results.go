@@ -63,7 +63,7 @@ func (c *resultCache) add(kept keptResult) {
 }
 
 func (c *resultCache) expire(now int64) {
-	for len(c.queue) > 0 && c.queue[0].time+resultLife <= now {
+	for len(c.queue) > 0 && (c.queue[0].time+resultLife <= now || c.queue[0].time > now) {
 		delete(c.byKey, c.queue[0].key)
 		c.queue = c.queue[1:]
 	}

@@ -204,3 +204,12 @@ func TestNegativeMemoryIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestClockThatWasWrongIsSetRight(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.clock += 365 * 24 * 3600
+	c.must(&api.Command{})
+	c.clock = epoch0
+	c.submit(func(s *api.JobSpec) { s.Queueing.Begin = epoch0 + 3600 })
+	c.expect(t, "1 PD BeginTime")
+}
