@@ -8,6 +8,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -84,8 +86,7 @@ func repeat(next connect.UnaryFunc) connect.UnaryFunc {
 		for began := time.Now(); ; {
 			response, err := next(ctx, request)
 			waited := time.Since(began)
-			_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
-			if connect.CodeOf(err) != connect.CodeUnavailable || distrusted || waited > patience && !waits {
+			if !mayPass(err) || waited > patience && !waits {
 				return response, err
 			}
 			select {
@@ -95,6 +96,13 @@ func repeat(next connect.UnaryFunc) connect.UnaryFunc {
 			}
 		}
 	}
+}
+
+// mayPass reports whether an error is an outage or a lost connection.
+func mayPass(err error) bool {
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, lost := errors.AsType[net.Error](err)
+	return !distrusted && (lost || errors.Is(err, io.ErrUnexpectedEOF) || connect.CodeOf(err) == connect.CodeUnavailable)
 }
 
 // Hints returns the lines that explain why the cluster refused a call.

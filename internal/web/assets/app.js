@@ -48,7 +48,7 @@ async function refresh() {
     again = false;
     const began = performance.now(), address = location.hash;
     await fetchPage().catch(reportError);
-    if (address === location.hash) nextLoad = performance.now() + Math.max(200, performance.now() - began);
+    if (address === location.hash) nextLoad = performance.now() + Math.max(400, performance.now() - began);
   }
   loading = false;
 }

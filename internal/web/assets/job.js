@@ -14,6 +14,8 @@ export const job = {
     const key = [data.ref, data.run, data.traffic].join();
     if (data.traffic && heat.key !== key) heat = {key, ...await get('traffic', {job: data.ref}).catch(error => ({error}))};
     if (data.logs && route().params.job === params.job && !document.hidden) followLog(data.ref, data.run, params.file ?? 0);
+    // The log and the first steps come a moment after the start, and no event tells of them.
+    if (data.state === 'RUNNING' && data.elapsed < 3) setTimeout(refresh, 500);
     return data;
   },
   leave: stopLog,
@@ -50,10 +52,8 @@ function confirmed(...texts) {
   return new Promise(resolve => { dialog.onclose = () => resolve(dialog.returnValue === 'yes'); });
 }
 
-const sentence = text => text[0].toUpperCase() + text.slice(1);
-
 function explanation(data) {
-  const text = data.why?.[0] ?? (data.cause && sentence(data.cause));
+  const text = data.why?.[0] ?? (data.cause && `${title(data.state)}: ${data.cause}`);
   return [text ? h('p.callout', {class: tone(data.state), id: 'cause'}, text) : null,
     data.use?.advice && h('p.callout.done', 'Next time, try ', h('code', data.use.advice.join(' ')))];
 }

@@ -45,7 +45,7 @@ const tiles = (nodes, columns) => h('.tiles', {style: columns ? `display:grid;gr
 function shadeOf(node) {
   if (node.jobs !== 1 || !node.job) return '';
   const id = parseInt(node.job);
-  return `--shade:${(id % 3 - 1.3) * 0.08};--turn:${(id * 2 % 5 - 2) * 9}`;
+  return `--shade:${(id % 3 - 1.3) * 0.08};--turn:${(id * 2 % 5 - 2.5) * 8}`;
 }
 
 function tile(node) {

@@ -47,7 +47,7 @@ export const card = (name, aside, ...body) => h('section.card', h('header', h('h
 
 export const empty = (headline, ...advice) => h('.empty', h('h3', headline), h('p.muted', advice));
 
-export const stat = (name, value, note, ...rest) => h('section.card.stat', h('h2', name), h('p', h('b', value), h('span.muted', note)), rest);
+export const stat = (name, value, note, ...rest) => h('section.card.stat', h('h2', name), h('p', h('b', value), ' ', h('span.muted', note)), rest);
 
 export const meter = (part, whole, other = 0) => h('.meter', {'aria-hidden': true},
   h('i', {style: `width:${share(part, whole)}%`}), h('i.other', {style: `width:${share(other, whole)}%`}));
