@@ -69,7 +69,7 @@ func TestDownKeepsTheQueueStill(t *testing.T) {
 	expect(t, c, "0", servers)
 	expect(t, c, "2 PENDING", "squeue -h -o '%i %T'")
 	expect(t, c, "CANCELLED", "sacct -nXP -j 1 -o state | cut -d' ' -f1")
-	expect(t, c, "renamed", "squeue -h -o %i | xargs -I{} scontrol update jobid={} name=renamed; ! sbatch --test-only --wrap true; squeue -h -o %j")
+	expect(t, c, "renamed", "squeue -h -o %i | xargs -I{} scontrol update jobid={} name=renamed; sbatch --test-only --wrap true || true; squeue -h -o %j")
 	expect(t, c, "down", "sluice status | awk '/^State/ {print $2}' || true")
 	expect(t, c, "0", "test ! -e second; "+servers)
 
@@ -107,7 +107,7 @@ func TestACrashedClusterReturnsAsItWasConfigured(t *testing.T) {
 func TestDeletingTheStateFolderStartsAfresh(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	for _, next := range []string{"sluice up", "! sluice down; sluice down --cancel"} {
+	for _, next := range []string{"sluice up", "sluice down && exit 1; sluice down --cancel"} {
 		c.Run(`rm -f pid; sbatch --wrap 'echo $$ >p; mv p pid; exec sleep 600'`)
 		c.Await("", "test -e pid")
 		c.Run(`mv "$SLUICE_HOME" old; rm -r old`)
@@ -133,11 +133,21 @@ func TestDeletingTheSocketsLosesNoJob(t *testing.T) {
 	expect(t, c, "2", servers)
 }
 
+func TestAClusterStartedFromInsideAJobOutlivesIt(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	c.Run(`sbatch --wrap 'touch running; until [ -e go ]; do sleep 0.05; done; squeue'; sbatch -d afterok:1 --wrap 'touch second'`)
+	c.Await("", "test -e running")
+	kill(t, c.Pid("controller"))
+	c.Run("touch go")
+	c.Await("", "test -e second")
+}
+
 func TestWhereNoClusterMayStart(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	refused(t, c, "Unable to contact slurm controller", "SLURM_CONF=/etc/site.conf sbatch --wrap true")
-	c.Run(`sluice down; ! sluice status; test ! -e "$SLUICE_HOME"`)
+	c.Run(`sluice down; ! sluice status && test ! -e "$SLUICE_HOME"`)
 
 	c.Run(`sluice up; sluice down; sed -i 's/"host": "/&other-/' "$SLUICE_HOME/cluster.json"`)
 	refused(t, c, "holds the cluster of host other-", "sbatch --wrap true")
