@@ -129,7 +129,7 @@ func (s *Scheduler) refuse(j *api.Job, f *flaw, now int64) *fault.Error {
 		}
 	}
 	if len(others) > 0 {
-		e.Hintf("it would fit in partition %s", strings.Join(others, " or "))
+		return e.Hintf("it would fit in partition %s", strings.Join(others, " or "))
 	}
 	return e
 }

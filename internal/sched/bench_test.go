@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -85,6 +86,12 @@ func BenchmarkCrowded(b *testing.B) {
 					w.Explain(500_000, w.now)
 				}
 			})
+			began := time.Now()
+			for id := range w.lastID + 1 {
+				w.Offer(&api.Job{Id: id}, 0)
+			}
+			w.plan()
+			b.Logf("%v to withdraw them all", time.Since(began))
 		})
 	}
 }

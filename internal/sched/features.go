@@ -116,13 +116,11 @@ func (p *featureParser) bracket() cpuset.Set {
 	}
 	quotas := len(p.quotas)
 	choices := []cpuset.Set{p.term()}
-	for last := 0; ; {
-		if p.accept("&,") {
-			choices[last] = choices[last].Intersect(p.term())
-		} else if p.accept("|") {
-			choices, last = append(choices, p.term()), last+1
+	for either := p.accept("|"); either || p.accept("&,"); either = p.accept("|") {
+		if last := len(choices) - 1; either {
+			choices = append(choices, p.term())
 		} else {
-			break
+			choices[last] = choices[last].Intersect(p.term())
 		}
 	}
 	if !p.accept("]") {

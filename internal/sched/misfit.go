@@ -73,13 +73,13 @@ func (s *Scheduler) nodeMisfit(e *fault.Error, sh *shape, allowed cpuset.Set, wh
 		g := sh.geometry(k)
 		return sh.capped(k.capacity, 0)[cpuCount] / int64(g.threads) * int64(g.use)
 	}); cpus > have {
-		e.After("CPU count per node can not be satisfied").Hintf("the job needs %d CPUs on a node, and the most %s is %d", cpus, where, have)
+		e = e.After("CPU count per node can not be satisfied").Hintf("the job needs %d CPUs on a node, and the most %s is %d", cpus, where, have)
 	} else if have := most(func(k *kind) int64 { return k.capacity[memoryCount] }); memory > have {
-		e.After("Memory specification can not be satisfied").Hintf("the job needs %s of memory on a node, and the most %s is %s", units.Memory(memory), where, units.Memory(have))
+		e = e.After("Memory specification can not be satisfied").Hintf("the job needs %s of memory on a node, and the most %s is %s", units.Memory(memory), where, units.Memory(have))
 	}
 	for _, need := range sh.gres {
 		if have := most(func(k *kind) int64 { return need.within(k, k.capacity) }); need.count(least) > have {
-			e.Hintf("the job needs %d of %s on a node, and the most %s is %d", need.count(least), need, where, have)
+			e = e.Hintf("the job needs %d of %s on a node, and the most %s is %d", need.count(least), need, where, have)
 			if types := s.gresTypes(need.name); need.typ != "" && !slices.Contains(types, need.typ) {
 				e.Hints = append(e.Hints, fault.Unknown("", need.name+" type", need.typ, types).Hints...)
 			}
@@ -96,11 +96,11 @@ func (s *Scheduler) nodeMisfit(e *fault.Error, sh *shape, allowed cpuset.Set, wh
 		{"MiB of temporary disk", sh.TmpDiskMib, func(k *kind) int64 { return k.spec.TmpDiskMib }},
 	} {
 		if have := most(part.of); part.asked > have {
-			e.Hintf("the job needs %d %s, and the most %s is %d", part.asked, part.noun, where, have)
+			e = e.Hintf("the job needs %d %s, and the most %s is %d", part.asked, part.noun, where, have)
 		}
 	}
 	if len(e.Hints) == 0 && !sh.suitable.Overlaps(allowed) {
-		e.Hintf("no node %s has the job's CPUs, memory and generic resources together, with CPUs counted in whole cores", where)
+		e = e.Hintf("no node %s has the job's CPUs, memory and generic resources together, with CPUs counted in whole cores", where)
 	}
 	return len(e.Hints) > 0
 }

@@ -103,7 +103,10 @@ func (c cursor) waiter() *waiter { return c.lane.class.waiters[c.index] }
 
 func (s *Scheduler) begin(now int64) *pass {
 	m := &s.memo
-	if version := s.book.Version(); len(m.unseen) > 0 || now >= m.wake || now < m.at || m.version != version {
+	if len(m.unseen) > 0 {
+		m.released(m.unseen[0]) // it was planned, but did not start
+	}
+	if version := s.book.Version(); now >= m.wake || now < m.at || m.version != version {
 		m.loosen()
 		m.version, m.wake = version, never
 	}
@@ -149,7 +152,7 @@ func (p *pass) walk() {
 			}
 			c, l.verdict = cursor{rank: l.rank, lane: l}, verdict{}
 		}
-		if c.waiter() == p.until || len(p.plan.Starts) >= MaxStarts {
+		if c.waiter() == p.until || len(p.started) >= MaxStarts {
 			p.memo.loosen() // the rest have not been looked at
 			return
 		}
@@ -254,6 +257,9 @@ func (p *pass) consider(c cursor) {
 // wait deals with a job that could run but does not fit now.
 func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	l := c.lane
+	if a.licenses != nil && p.cfg.Scheduling.GetBackfill() {
+		p.promiseAll() // a licence that is promised is not free
+	}
 	var f *flaw
 	if p.explain || a.licenses != nil {
 		f = p.shortage(a)

@@ -102,6 +102,13 @@ func (w *world) live(t *rapid.T, disturb bool, before, after func()) {
 		case event == 6 && disturb:
 			start := w.now + pick[int64](t, "opens", 0, 900)
 			w.reserve(&api.Reservation{Name: "repair", Nodes: "n1", Start: start, End: start + 600, Maintenance: true})
+		case event == 7 && disturb:
+			// A plan that is never carried out, and then a question, must leave no trace.
+			j := w.newJob(drawResources(t), minute, func(j *api.Job) { j.Queueing.Priority = topPriority + 1 })
+			w.Offer(j, 2)
+			w.Plan(w.now)
+			w.Offer(j, 0)
+			w.Explain(j.Id-pick[uint32](t, "asked about", 0, 1, 2), w.now)
 		case event == 7:
 			w.Standings(w.now)
 		default:

@@ -27,6 +27,8 @@ type queue struct {
 	order    []*lane
 	moved    []*lane
 	rankedAt int64
+	// movedKept is how many of moved were left when it was last cleared out.
+	movedKept int
 
 	requests map[string]*request
 	// recent saves encoding a request that many jobs point to.
@@ -198,8 +200,9 @@ func (s *Scheduler) withdraw(id uint32) {
 		c.request.classes--
 	}
 	// A follower never plans, so nothing else would clear out its finished classes.
-	if len(s.moved) > 2*len(s.classes)*len(c.lanes)+spareRequests {
+	if len(s.moved) > 2*s.movedKept+spareRequests {
 		s.moved = slices.DeleteFunc(s.moved, func(l *lane) bool { return !l.listed && len(l.class.waiters) == 0 })
+		s.movedKept = len(s.moved)
 	}
 }
 
@@ -217,7 +220,7 @@ func (s *Scheduler) sort(now int64) {
 	byRank := func(a, b *lane) int { return a.rank.compare(b.rank) }
 	// Under priority/basic, time changes no rank.
 	afresh := s.cfg.Priority.GetType() != api.PriorityType_PRIORITY_BASIC && now-s.rankedAt >= int64(len(s.order)/ranksPerSecond)
-	if afresh || len(s.moved) > 64 {
+	if afresh || len(s.moved) > ranksPerSecond {
 		s.order = slices.DeleteFunc(s.order, func(l *lane) bool { return len(l.class.waiters) == 0 })
 		for _, l := range s.moved {
 			if l.moved = false; !l.listed && len(l.class.waiters) > 0 {
@@ -243,7 +246,7 @@ func (s *Scheduler) sort(now int64) {
 		}
 	}
 	clear(s.moved)
-	s.moved = s.moved[:0]
+	s.moved, s.movedKept = s.moved[:0], 0
 }
 
 func (q *queue) requestOf(r *api.Resources) *request {

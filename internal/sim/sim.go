@@ -173,7 +173,7 @@ func (r *replay) submit(index int) {
 	}
 	notes, err := r.scheduler.Admit(j, r.now)
 	if err != nil {
-		notes = append(fault.From(err).Hints, err.Error())
+		notes = slices.Concat(fault.From(err).Hints, []string{err.Error()})
 	}
 	if len(notes) > 0 {
 		r.Excuse = cmp.Or(r.Excuse, notes[0])

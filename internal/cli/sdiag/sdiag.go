@@ -64,7 +64,9 @@ func run(ctx context.Context, c *cli.Call) error {
 }
 
 func write(w io.Writer, d *api.Diagnostics, now int64) {
-	stamp := func(t int64) string { return fmt.Sprintf("%s (%d)", time.Unix(t, 0).Format("Mon Jan 02 15:04:05 2006"), t) }
+	stamp := func(t int64) string {
+		return fmt.Sprintf("%s (%d)", time.Unix(t, 0).Format("Mon Jan 02 15:04:05 2006"), t)
+	}
 	stars := strings.Repeat("*", 55)
 	fmt.Fprintf(w, "%s\nsdiag output at %s\nData since      %s\n%[1]s\n", stars, stamp(now), stamp(d.Since))
 	fmt.Fprintf(w, "Jobs submitted: %d\nJobs started:   %d\nJobs completed: %d\nJobs canceled:  %d\nJobs failed:    %d\n\n",

@@ -42,7 +42,10 @@ func optionTable() []cli.Option[options] {
 	return []cli.Option[options]{
 		{
 			Spec: getopt.Spec{Long: "policy", Value: "NAMES", Help: "the policies to run, separated by commas"},
-			Set:  func(o *options, value string) error { o.policies = append(o.policies, strings.Split(value, ",")...); return nil },
+			Set: func(o *options, value string) error {
+				o.policies = append(o.policies, strings.Split(value, ",")...)
+				return nil
+			},
 		},
 		{
 			Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "replay on the nodes and partitions of this slurm.conf"},

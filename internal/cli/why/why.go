@@ -203,4 +203,6 @@ func (w *writer) jobs(jobs []*api.Job) string {
 	return strings.Join(parts, ", ")
 }
 
-func counted(n uint64, noun string) string { return fmt.Sprintf("%d %s%s", n, noun, format.Either(n == 1, "", "s")) }
+func counted(n uint64, noun string) string {
+	return fmt.Sprintf("%d %s%s", n, noun, format.Either(n == 1, "", "s"))
+}
