@@ -253,7 +253,7 @@ func TestNothingIsOverAllocatedAndEveryJobStarts(t *testing.T) {
 func TestBackfillDelaysNoReservedStart(t *testing.T) {
 	check(t, func(t *rapid.T) {
 		cfg := drawConfig(t, rapid.IntRange(1, 6).Draw(t, "size"))
-		cfg.Priority.Type = api.PriorityType_PRIORITY_BASIC
+		cfg.Priority.Type, cfg.Scheduling.Backfill = api.PriorityType_PRIORITY_BASIC, true
 		w := newWorld(t, cfg)
 		// Nothing can come before the first job that waits, so its promise is final.
 		promised := map[uint32]int64{}
