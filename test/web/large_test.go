@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/client"
 	"github.com/sluice-hpc/sluice/test/harness"
@@ -80,4 +82,13 @@ func BenchmarkLargeCluster(b *testing.B) {
 		tab.shows("tbody tr:first-child", c.Run("sbatch --parsable -c4 --wrap true"))
 		return float64(time.Since(began).Milliseconds())
 	})
+	// A new server first reads the queue, and then the day's history.
+	for _, first := range [][2]string{{"first-page", "canvas"}, {"first-history", ".chart"}} {
+		median(first[0], func(*testing.B) float64 {
+			began := time.Now()
+			tab.do(chromedp.Navigate(c.Run("sluice web --print")))
+			tab.until(`document.querySelector(%q)`, first[1])
+			return float64(time.Since(began).Milliseconds())
+		})
+	}
 }

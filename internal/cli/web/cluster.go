@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/cli/smap"
+	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
@@ -176,8 +177,12 @@ type curve struct {
 
 // utilisation covers the last day, or as much of it as had jobs.
 func (p *pages) utilisation(r *http.Request) (*curve, error) {
-	now := time.Now().Unix()
-	past, err := p.history(r.Context(), now-day)
+	window := int64(day)
+	past, err := p.history(r.Context(), window)
+	if fault.Is(err, tooMany) {
+		window = hour
+		past, err = p.history(r.Context(), window)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -185,18 +190,18 @@ func (p *pages) utilisation(r *http.Request) (*curve, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newCurve(append(past, live...), now), nil
+	return newCurve(append(past, live...), time.Now().Unix(), window), nil
 }
 
-func newCurve(rows []*row, now int64) *curve {
+func newCurve(rows []*row, now, longest int64) *curve {
 	rows = slices.DeleteFunc(rows, func(r *row) bool { return r.waits() || r.Where == "" })
 	earliest := now
 	for _, r := range rows {
 		earliest = min(earliest, r.Start)
 	}
-	c := &curve{From: now - day, To: now}
+	c := &curve{From: now - longest, To: now}
 	for _, window := range [...]int64{6 * hour, hour, 600, 120} {
-		if now-window <= earliest {
+		if window < longest && now-window <= earliest {
 			c.From = now - window
 		}
 	}

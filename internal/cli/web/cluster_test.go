@@ -19,7 +19,7 @@ func TestTheCurveHoldsEveryCPUSecondOfTheLastDay(t *testing.T) {
 			r := &row{state: api.JobState_RUNNING, Where: "n1", CPUs: rapid.Int64Range(1, 64).Draw(t, "cpus"), Start: start, End: start + rapid.Int64Range(0, day).Draw(t, "length")}
 			rows, want = append(rows, r), want+r.CPUs*max(0, min(now, r.End)-max(now-day, start))
 		}
-		c, got := newCurve(append(rows, &row{state: api.JobState_PENDING, Where: "n1", CPUs: 1, Start: now - 1}), now), 0.0
+		c, got := newCurve(append(rows, &row{state: api.JobState_PENDING, Where: "n1", CPUs: 1, Start: now - 1}), now, day), 0.0
 		for _, mean := range c.CPUs {
 			got += mean * float64(c.To-c.From) / curvePoints
 		}

@@ -43,8 +43,6 @@ type detail struct {
 	MemoryMiB int64  `json:"memoryMib"`
 	// Logs holds the paths of its output and, if that is apart, its errors.
 	Logs []string `json:"logs"`
-	// Why is what `sluice why` says, while it waits.
-	Why []string `json:"why"`
 	// Steps are the last of StepCount.
 	Steps     []stepRow `json:"steps"`
 	StepCount int       `json:"stepCount"`
@@ -72,12 +70,19 @@ func viewer() uint32 { return uint32(os.Getuid()) }
 // opensFiles reports whether the pages read j's files. Most output is readable by all without its owner having meant that.
 func opensFiles(j *api.Job) bool { return viewer() == 0 || viewer() == j.Owner.GetUid() }
 
+func namedJob(r *http.Request) (*api.JobRef, error) {
+	ref, err := job.ParseRef(r.URL.Query().Get("job"))
+	if err != nil {
+		return nil, fault.Hintf(fault.InvalidJob, "%q is not a job's id", r.URL.Query().Get("job"))
+	}
+	return ref, nil
+}
+
 // find returns the last run of the first job that the request names.
 func (p *pages) find(r *http.Request, steps bool) (*api.JobRun, error) {
-	text := r.URL.Query().Get("job")
-	ref, err := job.ParseRef(text)
+	ref, err := namedJob(r)
 	if err != nil {
-		return nil, fault.Hintf(fault.InvalidJob, "%q is not a job's id", text)
+		return nil, err
 	}
 	request := &api.ListRunsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{ref}}, Steps: steps}
 	for page, err := range client.Stream(r.Context(), p.historyService().ListRuns, request) {
@@ -87,7 +92,7 @@ func (p *pages) find(r *http.Request, steps bool) (*api.JobRun, error) {
 			return page.Runs[0], nil
 		}
 	}
-	return nil, fault.Hintf(fault.InvalidJob, "neither the queue nor the history has job %s", text)
+	return nil, fault.Hintf(fault.InvalidJob, "neither the queue nor the history has job %s", job.RefText(ref))
 }
 
 func (p *pages) job(r *http.Request) (*detail, error) {
@@ -102,9 +107,6 @@ func (p *pages) job(r *http.Request) (*detail, error) {
 		Command: cmp.Or(program.GetSubmitLine(), program.GetCommand()), WorkDir: program.GetWorkDir(), Transit: j.Allocation.GetTransitNodes(),
 		Array: j.Array.GetJobId(), MemoryMiB: cmp.Or(job.Held(j).Get(job.TresMemory), job.Requested(j.Resources).Get(job.TresMemory)),
 		Logs: logs(j), StepCount: len(run.Steps), Traffic: lastTraffic(run), Actions: actionsFor(j),
-	}
-	if d.waits() {
-		d.Why = p.why(r.Context(), j, now)
 	}
 	if j.Allocation != nil && (!job.Active(j) || p.addLiveUsage(r.Context(), run)) {
 		d.Use = new(seff.Summarise(run, d.Now))
@@ -122,14 +124,18 @@ func (p *pages) job(r *http.Request) (*detail, error) {
 	return d, nil
 }
 
-// why is empty if the scheduler will not say, and the page then shows the record's own cause.
-func (p *pages) why(ctx context.Context, j *api.Job, now time.Time) []string {
-	service := apiconnect.NewSchedulingClient(p.cluster.HTTP(), client.URL, p.cluster.Options())
-	answer, _ := service.Why(ctx, &api.WhyRequest{Job: listing.Job{Job: j}.Ref()})
-	if len(answer.GetExplanations()) == 0 {
-		return nil
+// why is what `sluice why` says. The scheduler tries changes to the job for it, so the page asks for it apart, and seldom.
+func (p *pages) why(r *http.Request) ([]string, error) {
+	ref, err := namedJob(r)
+	if err != nil {
+		return nil, err
 	}
-	return why.Lines(answer.Explanations[0], now)
+	service := apiconnect.NewSchedulingClient(p.cluster.HTTP(), client.URL, p.cluster.Options())
+	answer, err := service.Why(r.Context(), &api.WhyRequest{Job: ref})
+	if len(answer.GetExplanations()) == 0 {
+		return nil, err
+	}
+	return why.Lines(answer.Explanations[0], time.Now()), nil
 }
 
 // addLiveUsage asks the job's nodes what its running steps have used so far, and reports whether they said.
@@ -200,9 +206,9 @@ func actionsFor(j *api.Job) (names []string) {
 }
 
 func (p *pages) act(r *http.Request) (*api.JobResults, error) {
-	ref, err := job.ParseRef(r.URL.Query().Get("job"))
+	ref, err := namedJob(r)
 	if err != nil {
-		return nil, fault.Hintf(fault.InvalidJob, "%v", err)
+		return nil, err
 	}
 	filter := &api.JobFilter{Jobs: []*api.JobRef{ref}}
 	var results *api.JobResults

@@ -48,7 +48,7 @@ func sortKeys(now int64) map[string]func(*row) sortKey {
 		"nodes":     func(r *row) sortKey { return sortKey{number: r.Nodes} },
 		"cpus":      func(r *row) sortKey { return sortKey{number: r.CPUs} },
 		"gpus":      func(r *row) sortKey { return sortKey{number: r.GPUs} },
-		"elapsed":   func(r *row) sortKey { return sortKey{number: r.at(now).Elapsed} },
+		"elapsed":   func(r *row) sortKey { return sortKey{number: r.elapsed(now)} },
 		"start":     func(r *row) sortKey { return sortKey{number: cmp.Or(r.Start, math.MaxInt64)} },
 		"end":       func(r *row) sortKey { return sortKey{number: r.End} },
 		// Those that hold nodes, then the others by priority.
@@ -78,7 +78,7 @@ func (p *pages) jobs(r *http.Request) (*jobPage, error) {
 	}
 	var rows []*row
 	if query.Get("view") == "history" {
-		rows, err = p.history(r.Context(), now-window)
+		rows, err = p.history(r.Context(), window)
 	} else if rows, err = p.queue(r.Context()); query.Get("view") == "timeline" {
 		rows = slices.DeleteFunc(rows, func(r *row) bool { return r.Start == 0 })
 	}
@@ -89,8 +89,8 @@ func (p *pages) jobs(r *http.Request) (*jobPage, error) {
 	f := filter{strings.Fields(strings.ToLower(query.Get("q"))), query.Get("user"), query.Get("partition"), query.Get("node"), query.Get("state")}
 	rows = f.apply(rows, page)
 	page.Total, page.Page = len(rows), min(int(wanted), max(1, (len(rows)+pageRows-1)/pageRows))
-	for _, r := range sorted(rows, keys[by], descending)[(page.Page-1)*pageRows : min(len(rows), page.Page*pageRows)] {
-		page.Rows = append(page.Rows, r.at(now))
+	for _, e := range leading(rows, page.Page*pageRows, keys[by], descending)[(page.Page-1)*pageRows:] {
+		page.Rows = append(page.Rows, e.row.at(now))
 	}
 	return page, nil
 }
@@ -142,33 +142,43 @@ func (r *row) runsOn(node string) bool {
 	return false
 }
 
-// sorted breaks ties by id, so that pages do not overlap.
-func sorted(rows []*row, key func(*row) sortKey, descending bool) []*row {
-	type entry struct {
-		sortKey
-		place int64
-		row   *row
+// entry is a row with all that orders it.
+type entry struct {
+	sortKey
+	place int64
+	row   *row
+}
+
+// compare breaks ties by id, so that pages do not overlap.
+func (a entry) compare(b entry) int {
+	switch {
+	case a.number != b.number:
+		return cmp.Compare(a.number, b.number)
+	case a.text != b.text:
+		return strings.Compare(a.text, b.text)
+	case a.place != b.place:
+		return cmp.Compare(a.place, b.place)
 	}
-	entries := make([]entry, len(rows))
-	for i, r := range rows {
-		entries[i] = entry{key(r), r.place, r}
-	}
-	slices.SortFunc(entries, func(a, b entry) int {
-		switch {
-		case a.number != b.number:
-			return cmp.Compare(a.number, b.number)
-		case a.text != b.text:
-			return strings.Compare(a.text, b.text)
-		case a.place != b.place:
-			return cmp.Compare(a.place, b.place)
-		}
-		return cmp.Compare(a.row.key.run, b.row.key.run)
-	})
-	for i := range entries {
-		rows[i] = entries[i].row
-	}
+	return cmp.Compare(a.row.key.run, b.row.key.run)
+}
+
+// leading returns the first n rows in order. It passes over a row that follows n others, so an early page costs no sort of them all.
+func leading(rows []*row, n int, key func(*row) sortKey, descending bool) []entry {
+	order := entry.compare
 	if descending {
-		slices.Reverse(rows)
+		order = func(a, b entry) int { return b.compare(a) }
 	}
-	return rows
+	var kept []entry
+	trimmed := false
+	for _, r := range rows {
+		if e := (entry{key(r), r.place, r}); !trimmed || order(e, kept[n-1]) < 0 {
+			kept = append(kept, e)
+		}
+		if len(kept) == 4*n {
+			slices.SortFunc(kept, order)
+			kept, trimmed = kept[:n], true
+		}
+	}
+	slices.SortFunc(kept, order)
+	return kept[:min(n, len(kept))]
 }

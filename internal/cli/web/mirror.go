@@ -33,6 +33,8 @@ type mirror struct {
 	stale   chan struct{}
 	// loading is held while history is read.
 	loading sync.Mutex
+	// tooLong, which it guards, is the shortest window that was found to hold more than maxPast, or 0.
+	tooLong int64
 
 	mu sync.Mutex
 	// live is nil until the queue has been listed.
@@ -218,13 +220,17 @@ func (m *mirror) queue(ctx context.Context) ([]*row, error) {
 	}
 }
 
-// history returns the runs that ended after a time, in no order.
-func (m *mirror) history(ctx context.Context, from int64) (rows []*row, err error) {
+// history returns the runs that ended in the last so many seconds, in no order.
+func (m *mirror) history(ctx context.Context, window int64) (rows []*row, err error) {
 	if _, err := m.queue(ctx); err != nil { // so that the stream has begun
 		return nil, err
 	}
 	m.loading.Lock()
 	defer m.loading.Unlock()
+	if m.tooLong != 0 && window >= m.tooLong {
+		return nil, tooManyRuns()
+	}
+	from := time.Now().Unix() - window
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if breaks := m.breaks; m.pastFrom == 0 || from < m.pastFrom {
@@ -232,6 +238,9 @@ func (m *mirror) history(ctx context.Context, from int64) (rows []*row, err erro
 		// A page that has moved on will soon ask again.
 		rows, err = m.load(context.WithoutCancel(ctx), from)
 		m.mu.Lock()
+		if fault.Is(err, tooMany) {
+			m.tooLong = window
+		}
 		if err != nil || breaks != m.breaks {
 			return rows, err
 		}
@@ -246,6 +255,12 @@ func (m *mirror) history(ctx context.Context, from int64) (rows []*row, err erro
 		}
 	}
 	return rows, nil
+}
+
+const tooMany fault.Kind = "Too many jobs ended in that time"
+
+func tooManyRuns() error {
+	return fault.Hintf(tooMany, "the pages hold %d; choose a shorter time, or use sacct", maxPast)
 }
 
 func (m *mirror) historyService() apiconnect.HistoryClient {
@@ -268,7 +283,7 @@ func (m *mirror) load(ctx context.Context, from int64) (rows []*row, err error) 
 			}
 		}
 		if len(rows) > maxPast {
-			return nil, fault.Hintf("Too many jobs ended in that time", "this page holds %d; choose a shorter time, or use sacct", maxPast)
+			return nil, tooManyRuns()
 		}
 	}
 	return rows, nil

@@ -35,6 +35,7 @@ func (p *pages) handler(cluster string) http.Handler {
 	mux.Handle("GET /data/jobs", answer(p, p.jobs))
 	mux.Handle("GET /data/usage", answer(p, p.usage))
 	mux.Handle("GET /data/job", answer(p, p.job))
+	mux.Handle("GET /data/why", answer(p, p.why))
 	mux.Handle("GET /data/traffic", answer(p, p.traffic))
 	mux.Handle("POST /data/act", answer(p, p.act))
 	mux.HandleFunc("GET /data/log", func(w http.ResponseWriter, r *http.Request) {

@@ -68,10 +68,15 @@ func newRow(record *api.Job, q *listing.Queue) *row {
 // at returns the row as it reads at a later time.
 func (r *row) at(now int64) row {
 	shown := *r
-	if r.holder != nil {
-		shown.Elapsed = job.Elapsed(r.holder, now)
-	}
+	shown.Elapsed = r.elapsed(now)
 	return shown
+}
+
+func (r *row) elapsed(now int64) int64 {
+	if r.holder == nil {
+		return r.Elapsed
+	}
+	return job.Elapsed(r.holder, now)
 }
 
 func (r *row) waits() bool { return r.state == api.JobState_PENDING }

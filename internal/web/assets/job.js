@@ -3,16 +3,29 @@
 import {h} from './dom.js';
 import {bytes, count, duration, limit, moment, percent, plural, title} from './format.js';
 import {followLog, logView, stopLog} from './log.js';
-import {badge, card, choices, get, href, meter, refresh, route, stat, table, tipped, tone, words} from './parts.js';
+import {badge, card, choices, get, href, meter, redraw, refresh, route, stat, table, tipped, tone, words} from './parts.js';
 
 /** The heat map of the step that key names. */
 let heat = {};
+
+/** The scheduler's explanation of the wait that key names. It is asked again when the wait changes, and every few seconds. */
+let reasons = {};
+
+async function loadReasons(data) {
+  const key = [data.ref, data.reason, data.cause].join();
+  if (reasons.key === key && (reasons.asking || Date.now() - reasons.at < 4000)) return;
+  const mine = reasons = {key, asking: true, lines: reasons.key === key ? reasons.lines : null};
+  mine.lines = await get('why', {job: data.ref}).catch(error => ['', words(error)]);
+  Object.assign(mine, {asking: false, at: Date.now()});
+  redraw();
+}
 
 export const job = {
   async load(params) {
     const data = await get('job', {job: params.job});
     const key = [data.ref, data.run, data.traffic].join();
     if (data.traffic && heat.key !== key) heat = {key, ...await get('traffic', {job: data.ref}).catch(error => ({error}))};
+    if (data.state === 'PENDING') loadReasons(data);
     if (data.logs && route().params.job === params.job && !document.hidden) followLog(data.ref, data.run, params.file ?? 0);
     // The log and the first steps come a moment after the start, and no event tells of them.
     if (data.state === 'RUNNING' && data.elapsed < 3) setTimeout(refresh, 500);
@@ -24,7 +37,7 @@ export const job = {
       h('.buttons', data.actions?.map(action => h('button', {key: action, id: action, class: action === 'cancel' && 'danger', onclick: () => act(data, action)}, action === 'cancel' ? 'Cancel job' : title(action))))),
     h('.column', explanation(data), use(data)),
     h('.pair.lean',
-      h('.column', data.logs && card('Log', logChoice(data, params), logView()), steps(data), data.state === 'PENDING' && why(data),
+      h('.column', data.logs && card('Log', logChoice(data, params), logView()), steps(data), data.state === 'PENDING' && why(),
         !data.logs && !data.steps && data.state !== 'PENDING' && card('Log', null, h('p.note.muted', 'This job has written no log.'))),
       h('.column', card('Details', null, facts(data)), data.traffic && traffic(data))),
   ],
@@ -53,19 +66,20 @@ function confirmed(...texts) {
 }
 
 function explanation(data) {
-  const text = data.why?.[0] ?? (data.cause && `${title(data.state)}: ${data.cause}`);
+  const text = data.state === 'PENDING' ? data.reason && `Waits (${data.reason})${data.cause && `: ${data.cause}`}` : data.cause && `${title(data.state)}: ${data.cause}`;
   return [text ? h('p.callout', {class: tone(data.state), id: 'cause'}, text) : null,
     data.use?.advice && h('p.callout.done', 'Next time, try ', h('code', data.use.advice.join(' ')))];
 }
 
 /** `sluice why` indents a label or an option, then a gap, then what it says of it. */
-function why(data) {
-  const lines = (data.why ?? []).slice(1).map(line => {
+function why() {
+  if (!reasons.lines) return card('Why it waits', null, h('p.note.muted', 'Asking the scheduler…'));
+  const lines = reasons.lines.slice(1).map(line => {
     const [, label, text] = line.match(/^ {2}(\S+) {2,}(.*)/) ?? [];
     if (!label) return h('dt.whole', line);
     return label.endsWith(':') ? [h('dt', label.slice(0, -1)), h('dd', text)] : [h('dt', h('code', label)), h('dd', h('code', text))];
   });
-  return card('Why it waits', null, lines.length ? h('dl.facts', lines) : h('p.note.muted', 'The scheduler will consider it once that changes.'));
+  return card('Why it waits', null, lines.length ? h('dl.facts', lines) : h('p.note.muted', 'The scheduler has nothing to add.'));
 }
 
 function use({use, elapsed, limit: allowed, state}) {

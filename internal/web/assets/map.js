@@ -71,8 +71,12 @@ function canvas(nodes, columns, cells) {
       pen.scale(devicePixelRatio, devicePixelRatio);
       nodes.forEach((node, i) => {
         if (!node) return;
-        pen.fillStyle = colours[node.mine ? 'mine' : kindOf(node)];
-        pen.fillRect(i % across * pitch, Math.floor(i / across) * pitch, pitch - 1, pitch - 1);
+        const square = (kind, inset) => {
+          pen.fillStyle = colours[kind];
+          pen.fillRect(i % across * pitch + inset, Math.floor(i / across) * pitch + inset, pitch - 1 - 2 * inset, pitch - 1 - 2 * inset);
+        };
+        square(kindOf(node), 0);
+        if (node.mine) square('mine', pitch / 2 - 2);
       });
     },
   });
