@@ -1,0 +1,21 @@
+name: sluice
+version: ${VERSION}
+arch: ${ARCH}
+section: admin
+maintainer: The Sluice maintainers
+description: A cluster workload manager that takes Slurm's commands
+license: Apache-2.0
+contents:
+  - {src: "dist/sluice_${VERSION}_linux_${ARCH}", dst: /usr/bin/sluice, expand: true}
+  - {src: packaging/sluice-agent.service, dst: /usr/lib/systemd/system/sluice-agent.service}
+  - {src: packaging/sluice-controller.service, dst: /usr/lib/systemd/system/sluice-controller.service}
+  - {src: dist/share/man/*, dst: /usr/share/man/man1/}
+  - {src: dist/share/completion.bash, dst: /usr/share/bash-completion/completions/sluice}
+  - {src: dist/share/completion.zsh, dst: /usr/share/zsh/vendor-completions/_sluice, packager: deb}
+  - {src: dist/share/completion.zsh, dst: /usr/share/zsh/site-functions/_sluice, packager: rpm}
+  - {src: dist/share/completion.fish, dst: /usr/share/fish/vendor_completions.d/sluice.fish}
+  - {src: docs/*, dst: /usr/share/doc/sluice/}
+  - {src: LICENSE, dst: /usr/share/doc/sluice/copyright}
+scripts:
+  postinstall: packaging/postinstall
+  preremove: packaging/preremove
