@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -76,7 +77,7 @@ func (jsonCodec) Unmarshal(data []byte, value any) error {
 func encodeScripts(data []byte) []byte {
 	var request map[string]json.RawMessage
 	var jobs []map[string]json.RawMessage
-	if json.Unmarshal(data, &request) != nil || json.Unmarshal(request["jobs"], &jobs) != nil {
+	if !utf8.Valid(data) || json.Unmarshal(data, &request) != nil || json.Unmarshal(request["jobs"], &jobs) != nil {
 		return data
 	}
 	for _, spec := range jobs {

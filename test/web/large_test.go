@@ -82,13 +82,14 @@ func BenchmarkLargeCluster(b *testing.B) {
 		tab.shows("tbody tr:first-child", c.Run("sbatch --parsable -c4 --wrap true"))
 		return float64(time.Since(began).Milliseconds())
 	})
-	// A new server first reads the queue, and then the day's history.
-	for _, first := range [][2]string{{"first-page", "canvas"}, {"first-history", ".chart"}} {
-		median(first[0], func(*testing.B) float64 {
-			began := time.Now()
-			tab.do(chromedp.Navigate(c.Run("sluice web --print")))
-			tab.until(`document.querySelector(%q)`, first[1])
-			return float64(time.Since(began).Milliseconds())
-		})
-	}
+	// A new server first reads the queue, and then the day's history. Once is enough, as each server stays.
+	b.Run("first", func(b *testing.B) {
+		began := time.Now()
+		tab.do(chromedp.Navigate(c.Run("sluice web --print")))
+		b.ReportMetric(0, "ns/op")
+		for _, part := range [][2]string{{"canvas", "page-ms"}, {".chart", "history-ms"}} {
+			tab.until(`document.querySelector(%q)`, part[0])
+			b.ReportMetric(float64(time.Since(began).Milliseconds()), part[1])
+		}
+	})
 }
