@@ -1404,8 +1404,12 @@ type EditOutcome struct {
 	// The values given, by their full names.
 	Settings            []*Setting `protobuf:"bytes,3,rep,name=settings" json:"settings,omitempty"`
 	AssociationSettings []*Setting `protobuf:"bytes,4,rep,name=association_settings,json=associationSettings" json:"association_settings,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// After a modification, one for each association: the parent that its account had.
+	Parents []string `protobuf:"bytes,5,rep,name=parents" json:"parents,omitempty"`
+	// Those who lost their last association.
+	DroppedUsers  []string `protobuf:"bytes,6,rep,name=dropped_users,json=droppedUsers" json:"dropped_users,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EditOutcome) Reset() {
@@ -1462,6 +1466,20 @@ func (x *EditOutcome) GetSettings() []*Setting {
 func (x *EditOutcome) GetAssociationSettings() []*Setting {
 	if x != nil {
 		return x.AssociationSettings
+	}
+	return nil
+}
+
+func (x *EditOutcome) GetParents() []string {
+	if x != nil {
+		return x.Parents
+	}
+	return nil
+}
+
+func (x *EditOutcome) GetDroppedUsers() []string {
+	if x != nil {
+		return x.DroppedUsers
 	}
 	return nil
 }
@@ -1559,12 +1577,14 @@ const file_account_proto_rawDesc = "" +
 	"\x13AccountChangeResult\x122\n" +
 	"\boutcomes\x18\x01 \x03(\v2\x16.sluice.v1.EditOutcomeR\boutcomes\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x18\n" +
-	"\acluster\x18\x03 \x01(\tR\acluster\"\xd6\x01\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\"\x95\x02\n" +
 	"\vEditOutcome\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12:\n" +
 	"\fassociations\x18\x02 \x03(\v2\x16.sluice.v1.AssociationR\fassociations\x12.\n" +
 	"\bsettings\x18\x03 \x03(\v2\x12.sluice.v1.SettingR\bsettings\x12E\n" +
-	"\x14association_settings\x18\x04 \x03(\v2\x12.sluice.v1.SettingR\x13associationSettings*I\n" +
+	"\x14association_settings\x18\x04 \x03(\v2\x12.sluice.v1.SettingR\x13associationSettings\x12\x18\n" +
+	"\aparents\x18\x05 \x03(\tR\aparents\x12#\n" +
+	"\rdropped_users\x18\x06 \x03(\tR\fdroppedUsers*I\n" +
 	"\n" +
 	"AdminLevel\x12\x0e\n" +
 	"\n" +

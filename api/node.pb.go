@@ -495,7 +495,11 @@ type Reservation struct {
 	// The nodes were named, not chosen by count.
 	SpecificNodes bool `protobuf:"varint,15,opt,name=specific_nodes,json=specificNodes" json:"specific_nodes,omitempty"`
 	// Seconds east of UTC where it was made, which decides what a weekday is.
-	UtcOffset     int64 `protobuf:"varint,16,opt,name=utc_offset,json=utcOffset" json:"utc_offset,omitempty"`
+	UtcOffset int64 `protobuf:"varint,16,opt,name=utc_offset,json=utcOffset" json:"utc_offset,omitempty"`
+	// It was made with Nodes=ALL.
+	AllNodes bool `protobuf:"varint,17,opt,name=all_nodes,json=allNodes" json:"all_nodes,omitempty"`
+	// It holds licenses alone, and its jobs run anywhere.
+	AnyNodes      bool `protobuf:"varint,18,opt,name=any_nodes,json=anyNodes" json:"any_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -642,6 +646,20 @@ func (x *Reservation) GetUtcOffset() int64 {
 	return 0
 }
 
+func (x *Reservation) GetAllNodes() bool {
+	if x != nil {
+		return x.AllNodes
+	}
+	return false
+}
+
+func (x *Reservation) GetAnyNodes() bool {
+	if x != nil {
+		return x.AnyNodes
+	}
+	return false
+}
+
 var File_node_proto protoreflect.FileDescriptor
 
 const file_node_proto_rawDesc = "" +
@@ -688,7 +706,7 @@ const file_node_proto_rawDesc = "" +
 	"\x06Vitals\x12\x12\n" +
 	"\x04load\x18\x01 \x01(\x01R\x04load\x12&\n" +
 	"\x0ffree_memory_mib\x18\x02 \x01(\x03R\rfreeMemoryMib\x12\x14\n" +
-	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\xe3\x03\n" +
+	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\x9d\x04\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -710,7 +728,9 @@ const file_node_proto_rawDesc = "" +
 	"recurrence\x12%\n" +
 	"\x0especific_nodes\x18\x0f \x01(\bR\rspecificNodes\x12\x1d\n" +
 	"\n" +
-	"utc_offset\x18\x10 \x01(\x03R\tutcOffset*S\n" +
+	"utc_offset\x18\x10 \x01(\x03R\tutcOffset\x12\x1b\n" +
+	"\tall_nodes\x18\x11 \x01(\bR\ballNodes\x12\x1b\n" +
+	"\tany_nodes\x18\x12 \x01(\bR\banyNodes*S\n" +
 	"\n" +
 	"Recurrence\x12\b\n" +
 	"\x04ONCE\x10\x00\x12\n" +

@@ -94,6 +94,8 @@ const (
 	NodeAction_NODE_DOWN    NodeAction = 2
 	NodeAction_NODE_RESUME  NodeAction = 3
 	NodeAction_NODE_UNDRAIN NodeAction = 4
+	// NODE_RESUME, but no mistake for a node that is in service.
+	NodeAction_NODE_IDLE NodeAction = 5
 )
 
 // Enum value maps for NodeAction.
@@ -104,6 +106,7 @@ var (
 		2: "NODE_DOWN",
 		3: "NODE_RESUME",
 		4: "NODE_UNDRAIN",
+		5: "NODE_IDLE",
 	}
 	NodeAction_value = map[string]int32{
 		"NODE_KEEP":    0,
@@ -111,6 +114,7 @@ var (
 		"NODE_DOWN":    2,
 		"NODE_RESUME":  3,
 		"NODE_UNDRAIN": 4,
+		"NODE_IDLE":    5,
 	}
 )
 
@@ -1116,7 +1120,9 @@ type UpdateJobsRequest struct {
 	Fields          []string `protobuf:"bytes,3,rep,name=fields" json:"fields,omitempty"`
 	TimeLimitChange int64    `protobuf:"varint,4,opt,name=time_limit_change,json=timeLimitChange" json:"time_limit_change,omitempty"`
 	// ArrayTaskThrottle.
-	MaxRunning    *uint32 `protobuf:"varint,5,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
+	MaxRunning *uint32 `protobuf:"varint,5,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
+	// Sets the time limit of a running job by when it is to end.
+	EndTime       int64 `protobuf:"varint,6,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1186,11 +1192,19 @@ func (x *UpdateJobsRequest) GetMaxRunning() uint32 {
 	return 0
 }
 
+func (x *UpdateJobsRequest) GetEndTime() int64 {
+	if x != nil {
+		return x.EndTime
+	}
+	return 0
+}
+
 type JobResults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many records were acted on.
 	Changed uint32 `protobuf:"varint,1,opt,name=changed" json:"changed,omitempty"`
-	// One for each job that was named and refused. Jobs that only match the other lists are passed over.
+	// One for each job that was named and refused, or for the tasks of an array that were refused alike.
+	// Jobs that only match the other lists are passed over.
 	Faults        []*JobFault `protobuf:"bytes,2,rep,name=faults" json:"faults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1728,14 +1742,15 @@ const file_service_proto_rawDesc = "" +
 	"\x06target\x18\x03 \x01(\x0e2\x17.sluice.v1.SignalTargetR\x06target\"p\n" +
 	"\x12ControlJobsRequest\x12,\n" +
 	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\x12,\n" +
-	"\x06action\x18\x02 \x01(\x0e2\x14.sluice.v1.JobActionR\x06action\"\xd5\x01\n" +
+	"\x06action\x18\x02 \x01(\x0e2\x14.sluice.v1.JobActionR\x06action\"\xf0\x01\n" +
 	"\x11UpdateJobsRequest\x12,\n" +
 	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.sluice.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06fields\x18\x03 \x03(\tR\x06fields\x12*\n" +
 	"\x11time_limit_change\x18\x04 \x01(\x03R\x0ftimeLimitChange\x12&\n" +
 	"\vmax_running\x18\x05 \x01(\rB\x05\xaa\x01\x02\b\x01R\n" +
-	"maxRunning\"S\n" +
+	"maxRunning\x12\x19\n" +
+	"\bend_time\x18\x06 \x01(\x03R\aendTime\"S\n" +
 	"\n" +
 	"JobResults\x12\x18\n" +
 	"\achanged\x18\x01 \x01(\rR\achanged\x12+\n" +
@@ -1778,7 +1793,7 @@ const file_service_proto_rawDesc = "" +
 	"\fREQUEUE_HOLD\x10\x05\x12\v\n" +
 	"\aSUSPEND\x10\x06\x12\n" +
 	"\n" +
-	"\x06RESUME\x10\a*]\n" +
+	"\x06RESUME\x10\a*l\n" +
 	"\n" +
 	"NodeAction\x12\r\n" +
 	"\tNODE_KEEP\x10\x00\x12\x0e\n" +
@@ -1786,7 +1801,8 @@ const file_service_proto_rawDesc = "" +
 	"NODE_DRAIN\x10\x01\x12\r\n" +
 	"\tNODE_DOWN\x10\x02\x12\x0f\n" +
 	"\vNODE_RESUME\x10\x03\x12\x10\n" +
-	"\fNODE_UNDRAIN\x10\x04*0\n" +
+	"\fNODE_UNDRAIN\x10\x04\x12\r\n" +
+	"\tNODE_IDLE\x10\x05*0\n" +
 	"\n" +
 	"ChangeVerb\x12\n" +
 	"\n" +

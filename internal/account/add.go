@@ -113,7 +113,7 @@ func (e *editor) addUser(name string) error {
 		accounts = one(first)
 	}
 	if len(accounts) == 0 {
-		return fault.Hintf("Need name of account to add user to", "write such as: sacctmgr add user %s account=physics", name)
+		return fault.Hintf("Need name of account to add user to.", "write such as: sacctmgr add user %s account=physics", name)
 	}
 	if len(partitions) == 0 {
 		partitions = one("")

@@ -220,6 +220,7 @@ func (e *editor) modify() error {
 			e.touched(r.Name(e.edit.Entity))
 		}
 		if e.sets(ofAssociation) {
+			e.outcome.Parents = append(e.outcome.Parents, r.Account.Parent)
 			e.outcome.Associations = append(e.outcome.Associations, r.Association)
 		}
 	}

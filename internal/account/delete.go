@@ -27,8 +27,10 @@ func (e *editor) delete() error {
 	}
 	for _, r := range rows {
 		k := KeyOf(r.Association)
-		if k == (Key{Account: Root}) || r.User == nil && e.edit.Entity != api.Entity_ACCOUNT {
-			return fault.Hintf(cannotRemove, "%s stays; other accounts go with `sacctmgr delete account`", Key{Account: Root})
+		if k == (Key{Account: Root}) {
+			return fault.New("You are not allowed to remove the root account.")
+		} else if r.User == nil && e.edit.Entity != api.Entity_ACCOUNT {
+			return fault.Hintf(cannotRemove, "an account's own association goes with `sacctmgr delete account`")
 		}
 		delete(e.Associations, k)
 		if r.User == nil {
@@ -72,7 +74,9 @@ func (e *editor) dropUnassociated() error {
 		case u.Level > e.level:
 			return e.denied("remove " + u.Name + ", whose level is " + LevelName(u.Level))
 		}
-		delete(e.Users, u.Name)
+		if delete(e.Users, u.Name); len(e.outcome.Associations) > 0 {
+			e.outcome.DroppedUsers = append(e.outcome.DroppedUsers, u.Name)
+		}
 	}
 	for name, a := range e.Accounts {
 		if kept := slices.DeleteFunc(slices.Clone(a.Coordinators), func(user string) bool { return !member[user] }); len(kept) < len(a.Coordinators) {

@@ -106,7 +106,12 @@ func associationSettings() []setting {
 
 func qosSettings() []setting {
 	return []setting{
-		{names: "Description", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setText(&r.QOS.Description, w.value) }},
+		{names: "Description", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+			if w.value == r.QOS.Description { // as a dump has that of the first QOS, with its capitals
+				return nil
+			}
+			return setText(&r.QOS.Description, strings.ToLower(w.value))
+		}},
 		{names: "Priority", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setNumber(&r.QOS.Priority, w.value, 0) }},
 		{names: "Flags", part: ofRecord, apply: setFlags, list: true},
 		{names: "Preempt", part: ofRecord, apply: (*editor).setPreempt, list: true},
@@ -286,11 +291,17 @@ func setPreemptMode(_ *editor, r Row, w word) error {
 	return nil
 }
 
-func setFlags(_ *editor, r Row, w word) error {
+// inertFlags would let a QOS's jobs past a partition's limits, or keep no nodes for them. Going without them lifts no limit.
+var inertFlags = []string{"NoReserve", "PartitionMaxNodes", "PartitionMinNodes", "PartitionTimeLimit"}
+
+func setFlags(e *editor, r Row, w word) error {
 	var flags []api.QOSFlag
 	for _, item := range without(items(w.value), unset) {
 		i := slices.IndexFunc(flagNames[:], func(name string) bool { return Abbreviates(item, name) })
-		if i < 0 {
+		if i < 0 && slices.ContainsFunc(inertFlags, func(name string) bool { return strings.EqualFold(item, name) }) {
+			e.note("the flag " + item + " has no effect in Sluice, and is not kept")
+			continue
+		} else if i < 0 {
 			return fmt.Errorf("Sluice has no flag %s; it has %s", item, strings.Join(flagNames[:], ", "))
 		}
 		flags = append(flags, api.QOSFlag(i))

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -70,9 +71,17 @@ func (c service) ChangePartition(ctx context.Context, req *api.ChangeRequest) (*
 	if i := slices.IndexFunc(cfg.Partitions, func(p *api.Partition) bool { return p.Name == req.Name }); i >= 0 {
 		p = proto.CloneOf(cfg.Partitions[i])
 	}
+	formerQOS := p.Qos
 	notes, err := conf.SetPartition(cfg, p, req.Settings)
-	if err != nil {
+	var knownQOS bool
+	c.Read(func(s *state.State) { knownQOS = s.Book().QOS(p.Qos) != nil })
+	switch {
+	case errors.Is(err, conf.ErrNoNode):
+		return nil, fault.Hintf(fault.InvalidNode, "%v", err)
+	case err != nil:
 		return nil, err
+	case p.Qos != formerQOS && p.Qos != "" && !knownQOS:
+		return nil, fault.Hintf(fault.InvalidQOS, "there is no QOS %q", p.Qos)
 	}
 	_, err = c.propose(ctx, &api.Command{Action: &api.Command_Partition{Partition: &api.PartitionChange{Verb: req.Verb, Partition: p}}})
 	return &api.ChangeResponse{Notes: notes}, err

@@ -89,6 +89,7 @@ var reservationKeys = []struct {
 	{"accounts", 1, func(d *reservationDraft, e edit) error { d.Accounts = e.apply(d.Accounts); return nil }},
 	{"groups", 1, func(d *reservationDraft, e edit) error { d.Groups = e.apply(d.Groups); return nil }},
 	{"licenses", 1, (*reservationDraft).setLicenses},
+	{"tres", 1, (*reservationDraft).setTres},
 	{"flags", 2, (*reservationDraft).setFlags},
 }
 
@@ -104,6 +105,14 @@ func (d *reservationDraft) fill(s *state.State, settings []*api.Setting) error {
 	if d.Start == 0 || d.End == 0 {
 		return fault.Hintf(fault.InvalidReservation, "a reservation needs a StartTime, and an EndTime or a Duration")
 	}
+	for _, name := range d.Accounts {
+		if name = strings.TrimPrefix(name, "-"); s.Config().Accounting.GetEnforceAssociations() && s.Book().Directory().Accounts[strings.ToLower(name)] == nil {
+			return fault.Hintf(fault.InvalidAccount, "there is no account %q", name)
+		}
+	}
+	if d.AnyNodes && (d.Nodes != "" || d.nodeCount > 0) {
+		return fault.Hintf(fault.InvalidReservation, "ANY_NODES is for a reservation of licenses alone")
+	}
 	_, offset := d.now.Zone()
 	d.UtcOffset = int64(offset)
 	return d.chooseNodes(s)
@@ -117,7 +126,7 @@ func (d *reservationDraft) set(setting *api.Setting) error {
 			return key.set(d, e)
 		}
 	}
-	return errors.New("a reservation takes StartTime, EndTime, Duration, Nodes, NodeCnt, PartitionName, Users, Accounts, Groups, Licenses and Flags")
+	return errors.New("a reservation takes StartTime, EndTime, Duration, Nodes, NodeCnt, PartitionName, Users, Accounts, Groups, Licenses, TRES and Flags")
 }
 
 func (d *reservationDraft) chooseNodes(s *state.State) error {
@@ -169,6 +178,7 @@ func (d *reservationDraft) setNodes(e edit) error {
 	names, err := hostlist.Expand(e.value)
 	e.value = strings.Join(names, ",")
 	d.Nodes, d.SpecificNodes = hostlist.Fold(e.apply(had)), true
+	d.AllNodes = strings.EqualFold(d.Nodes, "ALL")
 	return err
 }
 
@@ -177,6 +187,15 @@ func (d *reservationDraft) setNodeCount(e edit) (err error) {
 		return errors.New("not a number of nodes")
 	}
 	return nil
+}
+
+func (d *reservationDraft) setTres(e edit) error {
+	count, ok := strings.CutPrefix(strings.ToLower(e.value), "node=")
+	if !ok {
+		return errors.New("only node=COUNT is supported: a reservation holds whole nodes, and Licenses= names licenses")
+	}
+	e.value = count
+	return d.setNodeCount(e)
 }
 
 // checkUsers refuses a name that the system does not know. It may be slow, so it is not done under the lock.
@@ -206,7 +225,10 @@ func (d *reservationDraft) setLicenses(e edit) error {
 }
 
 func (d *reservationDraft) setFlags(e edit) error {
-	switches := map[string]*bool{"MAINT": &d.Maintenance, "MAINTENANCE": &d.Maintenance, "IGNORE_JOBS": &d.IgnoreJobs, "OVERLAP": &d.Overlap, "FLEX": &d.Flex}
+	switches := map[string]*bool{
+		"MAINT": &d.Maintenance, "MAINTENANCE": &d.Maintenance, "IGNORE_JOBS": &d.IgnoreJobs, "OVERLAP": &d.Overlap, "FLEX": &d.Flex,
+		"ANY_NODES": &d.AnyNodes, "LICENSE_ONLY": &d.AnyNodes,
+	}
 	for flag := range strings.SplitSeq(strings.ToUpper(e.value), ",") {
 		on := !e.remove && !strings.HasPrefix(flag, "-")
 		flag = strings.TrimLeft(flag, "+-")
@@ -214,7 +236,7 @@ func (d *reservationDraft) setFlags(e edit) error {
 		case switches[flag] != nil:
 			*switches[flag] = on
 		case recurrence == 0:
-			return fmt.Errorf("the flag %s is not supported; there are MAINT, IGNORE_JOBS, OVERLAP, FLEX, HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
+			return fmt.Errorf("the flag %s is not supported; there are MAINT, IGNORE_JOBS, OVERLAP, FLEX, ANY_NODES, HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
 		case on:
 			d.Recurrence = api.Recurrence(recurrence)
 		default:

@@ -23,6 +23,10 @@ func ParseDependency(text string) (*api.Dependency, error) {
 	if text == "" || text == "0" {
 		return nil, nil
 	}
+	text, err := spellTasks(text)
+	if err != nil {
+		return nil, err
+	}
 	d, separator := &api.Dependency{Any: strings.Contains(text, "?")}, ","
 	if d.Any {
 		if strings.Contains(text, ",") {
@@ -30,8 +34,9 @@ func ParseDependency(text string) (*api.Dependency, error) {
 		}
 		separator = "?"
 	}
-	kind := api.ConditionKind_AFTER_ANY
+	seen := map[string]bool{}
 	for item := range strings.SplitSeq(text, separator) {
+		kind := api.ConditionKind_AFTER_ANY
 		// What `squeue -o %E` prints can be given back.
 		item = strings.TrimSuffix(strings.TrimSuffix(item, "(unfulfilled)"), "(failed)")
 		name, jobs, _ := strings.Cut(item, ":")
@@ -55,10 +60,42 @@ func ParseDependency(text string) (*api.Dependency, error) {
 			if !ok {
 				return nil, fmt.Errorf("%q in %q is not a job id", word, item)
 			}
-			d.Conditions = append(d.Conditions, c)
+			if key := conditionNames[kind] + word; !seen[key] {
+				seen[key], d.Conditions = true, append(d.Conditions, c)
+			}
 		}
 	}
 	return d, nil
+}
+
+// maxListedTasks bounds the tasks that a dependency names in brackets.
+const maxListedTasks = 100_000
+
+// spellTasks rewrites each 7_[1-2] as 7_1:7_2.
+func spellTasks(text string) (string, error) {
+	var out strings.Builder
+	for listed := 0; ; {
+		before, rest, found := strings.Cut(text, "_[")
+		list, after, closed := strings.Cut(rest, "]")
+		if !found || !closed {
+			return out.String() + text, nil
+		}
+		tasks, _, err := ParseArray(list)
+		if err != nil {
+			return "", err
+		}
+		start := len(strings.TrimRight(before, "0123456789"))
+		id, ok := parseNumber(before[start:])
+		if listed += tasks.Count(); !ok || listed > maxListedTasks {
+			return "", fmt.Errorf("brackets follow a job id, and name at most %d tasks", maxListedTasks)
+		}
+		separator := before[:start]
+		for task := range tasks.All() {
+			out.WriteString(separator + number(id) + "_" + number(task))
+			separator = ":"
+		}
+		text = after
+	}
 }
 
 func parseCondition(kind api.ConditionKind, word string) (*api.Condition, bool) {

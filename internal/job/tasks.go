@@ -31,7 +31,7 @@ func ParseArray(text string) (tasks Tasks, maxRunning uint32, err error) {
 			return nil, 0, fmt.Errorf("%q after %% is not a number of tasks", limit)
 		}
 	}
-	for item := range strings.SplitSeq(list, ",") {
+	for item := range strings.SplitSeq(strings.TrimSuffix(list, ","), ",") {
 		r, err := parseRange(strings.TrimSpace(item))
 		if err != nil {
 			return nil, 0, err
@@ -198,7 +198,8 @@ func (t Tasks) Divide(test func(uint32) bool) (in, out Tasks) {
 
 // String writes the set as squeue does.
 func (t Tasks) String() string {
-	spelt := t.Count() <= maxSpeltTasks
+	// Slurm keeps the step of a lone range only if that has more than five indexes and spans more than ten.
+	spelt := t.Count() <= maxSpeltTasks && (len(t) != 1 || t.Count() <= 5 || t[0].Last-t[0].First <= 10)
 	var items []string
 	for _, r := range t {
 		switch {

@@ -1,9 +1,11 @@
 package state
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
@@ -14,6 +16,8 @@ type verb struct {
 	denied fault.Kind
 	// private keeps coordinators out.
 	private bool
+	// itemises reports the live tasks of a named array that refuse, even if others do not.
+	itemises bool
 	// check refuses the change, or returns the function that makes it. That
 	// gets the record as its own to edit, cut down to the tasks that were named.
 	check func(j *api.Job) (change func(record), err error)
@@ -54,7 +58,8 @@ func (s *State) Visit(filter *api.JobFilter, act func(*api.Job, *job.Matcher) er
 
 // each applies a verb to the jobs of a filter.
 func (s *State) each(by actor, filter *api.JobFilter, v verb) (*api.JobResults, error) {
-	return s.Visit(filter, func(selected *api.Job, matcher *job.Matcher) error {
+	var refused refusedTasks
+	results, err := s.Visit(filter, func(selected *api.Job, matcher *job.Matcher) error {
 		r := s.get(selected.Id)
 		if !by.mayChange(r.job) && (v.private || !s.coordinates(by, r.job)) {
 			return fault.Hintf(v.denied, "job %s belongs to %s", job.Label(r.job), r.job.Owner.User)
@@ -65,6 +70,8 @@ func (s *State) each(by actor, filter *api.JobFilter, v verb) (*api.JobResults, 
 		named := matcher.Narrow(r.job)
 		change, err := v.check(named)
 		switch {
+		case err != nil && v.itemises && named.Array != nil && !r.ended && len(filter.Jobs) > 0:
+			refused.add(named, fault.From(err))
 		case err != nil:
 			return err
 		case named == r.job:
@@ -78,6 +85,39 @@ func (s *State) each(by actor, filter *api.JobFilter, v verb) (*api.JobResults, 
 		}
 		return nil
 	})
+	if err == nil {
+		refused.report(results)
+	}
+	return results, err
+}
+
+// refusedTasks gathers the tasks of arrays by why they were refused.
+type refusedTasks struct {
+	records uint32
+	groups  []*refusedGroup
+}
+
+type refusedGroup struct {
+	array uint32
+	err   *fault.Error
+	tasks cpuset.Set
+}
+
+func (t *refusedTasks) add(j *api.Job, err *fault.Error) {
+	i := slices.IndexFunc(t.groups, func(g *refusedGroup) bool { return g.array == j.Array.JobId && g.err.Kind == err.Kind })
+	if t.records++; i < 0 {
+		i, t.groups = len(t.groups), append(t.groups, &refusedGroup{array: j.Array.JobId, err: err})
+	}
+	for task := range job.TasksOf(j.Array).All() {
+		t.groups[i].tasks.Add(int(task))
+	}
+}
+
+func (t *refusedTasks) report(results *api.JobResults) {
+	results.Changed -= t.records
+	for _, g := range t.groups {
+		results.Faults = append(results.Faults, &api.JobFault{Job: fmt.Sprintf("%d_%s", g.array, g.tasks), Fault: g.err.Proto()})
+	}
 }
 
 func (s *State) cancel(by actor, req *api.CancelRequest) (*api.JobResults, error) {
@@ -89,6 +129,9 @@ func (s *State) cancel(by actor, req *api.CancelRequest) (*api.JobResults, error
 	return s.each(by, req.Filter, verb{denied: fault.AccessDenied, check: func(j *api.Job) (func(record), error) {
 		if job.Ended(j) || j.Completing && s.get(j.Id).run.Sequel == api.Sequel_SEQUEL_END {
 			return nil, fault.New(fault.AlreadyDone)
+		}
+		if j.State == api.JobState_PENDING && j.Component.GetOffset() > 0 && len(req.Filter.Jobs) > 0 {
+			return nil, fault.Hintf(job.NotOnePart, "the parts wait as one; `scancel %d` cancels them all", job.Family(j))
 		}
 		return conclude, nil
 	}})
@@ -113,25 +156,24 @@ func (s *State) release(by actor, req *api.ReleaseRequest) error {
 }
 
 func (s *State) control(by actor, req *api.ControlJobsRequest) (*api.JobResults, error) {
-	v := verb{denied: fault.InvalidUser}
+	v := verb{denied: fault.AccessDenied, itemises: true}
 	switch action := req.Action; action {
 	case api.JobAction_HOLD, api.JobAction_USER_HOLD:
 		hold := api.Hold_HELD_BY_USER
 		if action == api.JobAction_HOLD && by.operator() {
 			hold = api.Hold_HELD_BY_ADMIN
 		}
+		v.denied = fault.InvalidUser
 		v.check = func(j *api.Job) (func(record), error) { return s.checkHold(by, j, hold) }
 	case api.JobAction_RELEASE:
+		v.denied = fault.InvalidUser
 		v.check = func(j *api.Job) (func(record), error) { return s.checkHold(by, j, api.Hold_NOT_HELD) }
 	case api.JobAction_REQUEUE:
 		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_REQUEUE) }
 	case api.JobAction_REQUEUE_HOLD:
 		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_REQUEUE_HELD) }
 	case api.JobAction_SUSPEND, api.JobAction_RESUME:
-		if !by.operator() {
-			return nil, fault.Hintf(fault.AccessDenied, "only an operator can suspend or resume a job")
-		}
-		v.check = func(j *api.Job) (func(record), error) { return s.checkSuspend(j, action == api.JobAction_SUSPEND) }
+		v.check = func(j *api.Job) (func(record), error) { return s.checkSuspend(by, j, action == api.JobAction_SUSPEND) }
 	default:
 		return nil, fault.Hintf(fault.BadRequest, "there is no action %d", action)
 	}
@@ -172,8 +214,10 @@ func (s *State) checkRequeue(j *api.Job, sequel api.Sequel) (func(record), error
 	return func(r record) { s.conclude(r, ending{state: api.JobState_REQUEUED, sequel: sequel}) }, nil
 }
 
-func (s *State) checkSuspend(j *api.Job, suspend bool) (func(record), error) {
+func (s *State) checkSuspend(by actor, j *api.Job, suspend bool) (func(record), error) {
 	switch {
+	case !by.operator():
+		return nil, fault.Hintf(fault.AccessDenied, "only an operator can suspend or resume a job")
 	case j.State == api.JobState_PENDING:
 		return nil, fault.New(fault.JobPending)
 	case !job.Active(j):

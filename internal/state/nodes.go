@@ -204,7 +204,7 @@ func (s *State) updateNodes(by actor, req *api.UpdateNodesRequest) error {
 		return fault.New("You must specify a reason when DOWNING or DRAINING a node. Request denied")
 	}
 	inService := func(i int) bool { return !s.nodes.list[i].Down && !s.nodes.list[i].Drain }
-	if !takesOut && req.Action != api.NodeAction_NODE_KEEP && !slices.ContainsFunc(positions, func(i int) bool { return !inService(i) }) {
+	if req.Action == api.NodeAction_NODE_RESUME && !slices.ContainsFunc(positions, func(i int) bool { return !inService(i) }) {
 		return fault.Hintf("Invalid node state specified", "%s is neither down nor drained", s.nodes.fold(positions))
 	}
 	for _, i := range positions {
@@ -227,7 +227,7 @@ func applyNodeUpdate(n *api.Node, req *api.UpdateNodesRequest) {
 		n.Drain = true
 	case api.NodeAction_NODE_DOWN:
 		n.Down = true
-	case api.NodeAction_NODE_RESUME:
+	case api.NodeAction_NODE_RESUME, api.NodeAction_NODE_IDLE:
 		n.Down, n.Drain = false, false
 	case api.NodeAction_NODE_UNDRAIN:
 		n.Drain = false

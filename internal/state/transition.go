@@ -182,7 +182,7 @@ func (s *State) requeue(r record, sequel api.Sequel) {
 	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0
 	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
 	if sequel == api.Sequel_SEQUEL_REQUEUE_HELD {
-		j.Hold = max(j.Hold, api.Hold_HELD_BY_USER)
+		j.Hold, j.Cause = max(j.Hold, api.Hold_HELD_BY_USER), job.RequeuedHeld
 	}
 	s.put(r)
 }

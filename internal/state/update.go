@@ -14,6 +14,7 @@ import (
 
 const (
 	timeLimitField  = "queueing.time_limit"
+	priorityField   = "queueing.priority"
 	dependencyField = "dependency"
 	maxFields       = 200
 )
@@ -33,7 +34,7 @@ var updatable = []struct {
 	{prefix: "queueing.requeue", anyTime: true},
 	{prefix: "queueing.nice", anyTime: true},
 	{prefix: "queueing.wckey", anyTime: true},
-	{prefix: "queueing.priority", anyTime: true, operator: true},
+	{prefix: priorityField, anyTime: true, operator: true},
 	{prefix: "queueing."},
 	{prefix: "resources."},
 	{prefix: "program.std"},
@@ -80,13 +81,15 @@ func copyField(dst, src protoreflect.Message, path string) error {
 }
 
 func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Outcome) (*api.JobResults, error) {
-	waitingOnly, err := checkFields(by, req.Fields)
-	if err != nil {
-		return nil, err
+	waitingOnly, forbidden := checkFields(by, req.Fields)
+	if forbidden != nil && !fault.Is(forbidden, fault.AccessDenied) {
+		return nil, forbidden
 	}
 	namesFiles := slices.ContainsFunc(req.Fields, func(field string) bool { return strings.HasPrefix(field, "program.") })
-	return s.each(by, req.Filter, verb{denied: fault.InvalidUser, private: true, check: func(j *api.Job) (func(record), error) {
+	return s.each(by, req.Filter, verb{denied: fault.InvalidUser, private: true, itemises: true, check: func(j *api.Job) (func(record), error) {
 		switch pending := j.State == api.JobState_PENDING; {
+		case forbidden != nil:
+			return nil, forbidden
 		case !pending && !job.Active(j):
 			return nil, fault.New(fault.JobFinished)
 		case !pending && waitingOnly:
@@ -143,6 +146,14 @@ func (s *State) updated(by actor, old *api.Job, req *api.UpdateJobsRequest, outc
 	if err := s.updateTimeLimit(by, j, req); err != nil {
 		return nil, err
 	}
+	if r := j.Resources; r.MaxNodes == 0 && old.Resources.MaxNodes > 0 {
+		r.MaxNodes = max(r.MinNodes, old.Resources.MaxNodes)
+	}
+	if slices.Contains(req.Fields, priorityField) && j.Queueing.Priority == 0 {
+		j.Hold = api.Hold_HELD_BY_ADMIN
+	} else if slices.Contains(req.Fields, priorityField) && j.Hold != api.Hold_NOT_HELD {
+		return nil, fault.Hintf(job.IsHeld, "release it first: scontrol release %s", job.Label(j))
+	}
 	if slices.Contains(req.Fields, dependencyField) {
 		if j.Dependency, err = s.readDependency(spec.Dependency, outcomes); err != nil {
 			return nil, err
@@ -161,12 +172,18 @@ func (s *State) updated(by actor, old *api.Job, req *api.UpdateJobsRequest, outc
 func (s *State) updateTimeLimit(by actor, j *api.Job, req *api.UpdateJobsRequest) error {
 	was, q := j.TimeLimit, j.Queueing
 	switch {
+	case req.EndTime != 0 && (!job.Active(j) || req.EndTime <= s.now):
+		return fault.Hintf(fault.InvalidTimeLimit, "EndTime is for a job that has started, and must be in the future")
+	case req.EndTime != 0:
+		q.TimeLimit = job.Elapsed(j, s.now) + req.EndTime - s.now
 	case req.TimeLimitChange != 0 && was <= 0:
 		return fault.Hintf(fault.InvalidTimeLimit, "job %s has no time limit of its own to add to or take from", job.Label(j))
 	case req.TimeLimitChange != 0:
 		if q.TimeLimit = was + req.TimeLimitChange; q.TimeLimit <= 0 {
 			return fault.Hintf(fault.InvalidTimeLimit, "that would leave job %s no time at all", job.Label(j))
 		}
+	case slices.Contains(req.Fields, "queueing.time_min") && q.TimeLimit > 0 && q.TimeMin > q.TimeLimit:
+		return fault.New("Invalid time-min specification (exceeds job's time or other limits)")
 	case !slices.Contains(req.Fields, timeLimitField):
 		return nil
 	}

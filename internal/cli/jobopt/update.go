@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
@@ -70,6 +71,7 @@ func updateKeys() []updateKey {
 		{"WCKey", "wckey", "queueing.wckey", nil},
 		{"WorkDir", "chdir", "program.work_dir", nil},
 		{"ArrayTaskThrottle", "", "", nil},
+		{"EndTime", "", "", nil},
 	}
 }
 
@@ -110,16 +112,17 @@ func Update(words []string) (*api.UpdateJobsRequest, error) {
 	update := &api.UpdateJobsRequest{Spec: p.Spec}
 	for _, word := range words {
 		name, value, _ := strings.Cut(word, "=")
-		if bare := strings.TrimRight(name, "+-"); bare != name {
-			name, value = bare, name[len(bare):]+value
+		sign := name[len(strings.TrimRight(name, "+-")):]
+		key, found := findKey(strings.TrimSuffix(name, sign))
+		if found && sign != "" && key.option != "time" {
+			return nil, fault.Hintf(fault.Kind(string(UnsupportedUpdate)+": "+word), "only TimeLimit takes += and -=")
 		}
-		key, found := findKey(name)
 		if !found {
 			refusal := fault.Unknown(UnsupportedUpdate, "job setting", name, UpdateKeys())
 			refusal.Kind += fault.Kind(": " + word)
 			return nil, refusal
 		}
-		if err := p.update(update, key, value); err != nil {
+		if err := p.update(update, key, sign, value); err != nil {
 			title := strings.Fields(key.names)[0]
 			if errors.Is(err, errNumber) {
 				return nil, fault.New(fault.Kind("Invalid " + title + " value: " + value))
@@ -135,13 +138,20 @@ func Update(words []string) (*api.UpdateJobsRequest, error) {
 	return update, nil
 }
 
-func (p *Part) update(update *api.UpdateJobsRequest, key updateKey, value string) error {
-	if key.names == "ArrayTaskThrottle" {
+func (p *Part) update(update *api.UpdateJobsRequest, key updateKey, sign, value string) error {
+	switch value = sign + value; {
+	case key.names == "ArrayTaskThrottle":
 		n, err := natural(value)
 		update.MaxRunning = &n
 		return err
-	}
-	if key.option == "time" && value != "-1" && strings.IndexAny(value, "+-") == 0 {
+	case key.names == "EndTime":
+		end, err := units.ParseTime(value, time.Now())
+		update.EndTime = end.Unix()
+		return err
+	case key.option == "nodes" && !strings.Contains(value, "-"):
+		// A lone number is the least, and the job keeps the most that it had.
+		defer func() { p.Spec.Resources.MaxNodes = 0 }()
+	case key.option == "time" && (sign != "" || value != "-1") && strings.IndexAny(value, "+-") == 0:
 		change, err := units.ParseLimit(value[1:])
 		if update.TimeLimitChange = max(change, 0); value[0] == '-' {
 			update.TimeLimitChange *= -1

@@ -39,7 +39,7 @@ func Runs(ctx context.Context, q *api.ListRunsRequest) iter.Seq2[*api.ListRunsRe
 // Table holds -n, -p and -P.
 type Table struct {
 	format.Style
-	NoHeader bool
+	NoHeader, JSON bool
 }
 
 // TableOptions returns the options that fill in a Table.
@@ -59,11 +59,18 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 
 // PlainOptions returns the options of a command that has only its table to show.
 func PlainOptions[T any](table func(*T) *Table) []cli.Option[T] {
-	const instead = "use --parsable2"
-	return append(TableOptions(table),
-		cli.Option[T]{Spec: getopt.Spec{Long: "verbose", Short: 'v', Absent: "there is nothing more to show"}},
-		cli.Option[T]{Spec: getopt.Spec{Long: "json", Value: "PARSER", Optional: true, Absent: instead, Refused: true}},
-		cli.Option[T]{Spec: getopt.Spec{Long: "yaml", Value: "PARSER", Optional: true, Absent: instead, Refused: true}})
+	return append(TableOptions(table), cli.Option[T]{Spec: getopt.Spec{Long: "verbose", Short: 'v', Absent: "there is nothing more to show"}})
+}
+
+// JSONOptions returns --json, and --yaml to refuse it.
+func JSONOptions[T any](table func(*T) *Table) []cli.Option[T] {
+	set := func(t *T, value string) error { table(t).JSON = true; return format.CheckParser(value) }
+	return []cli.Option[T]{{Spec: format.JSONSpec(), Set: set}, listing.YAML[T]()}
+}
+
+// AssociationJSON names an association.
+func AssociationJSON(cluster string, a *api.Association) listing.Object {
+	return listing.Object{"id": a.Id, "cluster": cluster, "account": a.Account, "user": a.User, "partition": a.Partition}
 }
 
 // Column returns a field of a table. A negative width justifies it to the left.

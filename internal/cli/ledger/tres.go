@@ -20,6 +20,17 @@ var builtinTres = [...]string{job.TresCPU, job.TresMemory, "energy", job.TresNod
 
 const firstSiteTres = 1001
 
+// AllTres lists Slurm's own resources, and then the others that a cluster tracks.
+func AllTres(tracked []string) []Tres {
+	var all job.Tres
+	for _, name := range slices.Concat(builtinTres[:], tracked) {
+		if !slices.ContainsFunc(all, func(a job.Amount) bool { return a.Name == name }) {
+			all = append(all, job.Amount{Name: name})
+		}
+	}
+	return TresJSON(tracked, all)
+}
+
 // TresJSON describes amounts on a cluster that tracks the given resources.
 func TresJSON(tracked []string, amounts job.Tres) []Tres {
 	list := make([]Tres, len(amounts))

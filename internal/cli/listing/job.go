@@ -202,7 +202,12 @@ func (j Job) Partition() string {
 }
 
 // Why is Slurm's word for why j waits or failed.
-func (j Job) Why() string { return cmp.Or(j.Reason, "None") }
+func (j Job) Why() string {
+	if j.Waiting() && j.Cause == job.RequeuedHeld {
+		return j.Cause
+	}
+	return cmp.Or(j.Reason, "None")
+}
 
 // Where is j's nodes or, in brackets, why it has none.
 func (j Job) Where() string {

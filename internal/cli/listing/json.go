@@ -131,7 +131,7 @@ func (j Job) progressJSON() Object {
 	return Object{
 		"billable_tres": billing, "licenses_allocated": j.LicensesHeld(),
 		"last_sched_evaluation": format.Set(j.Considered()), "pre_sus_time": format.Set(j.BeforeSuspension()),
-		"job_state": states, "state_reason": j.Why(), "state_description": j.Cause, "hold": j.Hold != api.Hold_NOT_HELD,
+		"job_state": states, "state_reason": cmp.Or(j.Reason, "None"), "state_description": j.Cause, "hold": j.Hold != api.Hold_NOT_HELD,
 		"priority": format.Set(j.Priority), "restart_cnt": j.Run,
 		"submit_time": format.Set(j.SubmitTime), "eligible_time": format.Set(j.EligibleTime), "accrue_time": format.Set(j.EligibleTime),
 		"start_time": format.Set(j.Start()), "end_time": format.Set(j.End()),
@@ -263,6 +263,7 @@ func ReservationFlags(r *api.Reservation) []string {
 		format.Either(r.Maintenance, "MAINT", ""), format.Either(r.Flex, "FLEX", ""),
 		format.Either(r.Overlap, "OVERLAP", ""), format.Either(r.IgnoreJobs, "IGNORE_JOBS", ""),
 		format.Either(r.Recurrence != api.Recurrence_ONCE, r.Recurrence.String(), ""), format.Either(r.SpecificNodes, "SPEC_NODES", ""),
+		format.Either(r.AllNodes, "ALL_NODES", ""), format.Either(r.AnyNodes, "ANY_NODES", ""),
 	)
 }
 

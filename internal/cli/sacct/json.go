@@ -64,7 +64,7 @@ func (r row) jobJSON(matcher *job.Matcher) object {
 		"kill_request_user": killer, "flags": flags, "mcs": object{"label": ""}, "qosreq": q.GetQos(),
 		"job_id": j.Id, "name": j.Name, "cluster": r.cluster, "user": j.Owner.GetUser(), "group": j.Owner.GetGroup(),
 		"account": q.GetAccount(), "qos": q.GetQos(), "partition": partition, "priority": format.Set(j.Priority),
-		"association": object{"account": q.GetAccount(), "cluster": r.cluster, "partition": "", "user": j.Owner.GetUser(), "id": r.AssociationId},
+		"association": ledger.AssociationJSON(r.cluster, &api.Association{Id: r.AssociationId, Account: q.GetAccount(), User: j.Owner.GetUser()}),
 		"nodes":       r.nodes(), "allocation_nodes": r.held().Get(job.TresNode), "array": array, "het": het, "time": times, "steps": steps,
 		"state":     object{"current": []string{job.StateName(j.State)}, "reason": r.reason()},
 		"exit_code": r.exitJSON(r.exit()), "derived_exit_code": r.exitJSON(j.DerivedExit), "restart_cnt": j.Run, "hold": j.Hold != api.Hold_NOT_HELD,

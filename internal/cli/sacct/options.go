@@ -44,8 +44,8 @@ type options struct {
 	wholeHetjob        api.Choice
 	minLimit, maxLimit int64
 
-	started, ended                                 bool // -S and -E were given
-	allUsers, allocations, json, eachTask, verbose bool
+	started, ended                           bool // -S and -E were given
+	allUsers, allocations, eachTask, verbose bool
 }
 
 type option = cli.Option[options]
@@ -67,7 +67,8 @@ func columns(names string) func(*options, string) error {
 }
 
 func optionTable() []option {
-	return slices.Concat(filterOptions(), viewOptions(), ledger.TableOptions(func(o *options) *ledger.Table { return &o.Table }))
+	table := func(o *options) *ledger.Table { return &o.Table }
+	return slices.Concat(filterOptions(), viewOptions(), ledger.TableOptions(table), ledger.JSONOptions(table))
 }
 
 func filterOptions() []option {
@@ -133,8 +134,6 @@ func viewOptions() []option {
 		opt("expand-patterns", 0, "", "fill in StdIn, StdOut and StdErr", listing.Flag(func(o *options) *bool { return &o.expand })),
 		opt("batch-script", 'B', "", "print the scripts of the jobs in -j", listing.Flag(func(o *options) *bool { return &o.query.Scripts })),
 		{Spec: getopt.Spec{Long: "env-vars", Absent: "history keeps no environments, as they often hold secrets", Refused: true}},
-		{Spec: format.JSONSpec(), Set: func(o *options, value string) error { o.json = true; return format.CheckParser(value) }},
-		listing.YAML[options](),
 		opt("verbose", 'v', "", "say which window of time is used", listing.Flag(func(o *options) *bool { return &o.verbose })),
 	}
 }

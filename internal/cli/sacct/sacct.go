@@ -55,7 +55,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	switch {
 	case o.query.Scripts:
 		return o.fetch(ctx, o.writeScripts)
-	case o.json:
+	case o.JSON:
 		o.query.Steps, o.query.Associations = !o.allocations, true
 		return o.fetch(ctx, o.writeJSON)
 	}

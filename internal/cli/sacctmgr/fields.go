@@ -42,13 +42,31 @@ func (q *query) recordFields() []field {
 		ledger.Headed("Description", "Descr", 20, func(r row) string { return r.Account.GetDescription() }),
 		ledger.Headed("Organization", "Org", 20, func(r row) string { return r.Account.GetOrganization() }),
 		ledger.Column("Cluster", 10, func(r row) string { return format.Either(r.Association == nil, "", q.cluster) }).Also("Clusters"),
-		ledger.Headed("Coordinators", "Coord Accounts", 20, func(r row) string {
-			if q.entity == api.Entity_USER {
-				return strings.Join(q.directory.Coordinated(r.User.Name), ",")
-			}
-			return strings.Join(r.Account.GetCoordinators(), ",")
-		}),
+		ledger.Headed("Coordinators", "Coord Accounts", 20, func(r row) string { return strings.Join(q.coordinators(r), ",") }),
 	}
+}
+
+// coordinators lists those of an account or, for a user, the accounts that they coordinate.
+func (q *query) coordinators(r row) []string {
+	if q.entity == api.Entity_USER {
+		return q.directory.Coordinated(r.User.Name)
+	}
+	return r.Account.GetCoordinators()
+}
+
+func (q *query) parentName(a *api.Association) string {
+	return format.Either(a.User == "", q.directory.Parent(a).GetAccount(), "")
+}
+
+func (q *query) lineage(a *api.Association) (path string) {
+	for at := range q.directory.Lineage(a) {
+		if at.User != "" {
+			path = "0-" + at.User + "/" + format.Either(at.Partition == "", "", at.Partition+"/")
+		} else if at.Account != account.Root {
+			path = at.Account + "/" + path
+		}
+	}
+	return "/" + path
 }
 
 func (q *query) associationFields() []field {
@@ -69,21 +87,10 @@ func (q *query) associationFields() []field {
 		of("QOS", "", 20, func(a *api.Association) string { return strings.Join(a.Qos, ",") }).Also("QOSLevel"),
 		of("DefaultQOS", "Def QOS", 9, (*api.Association).GetDefaultQos),
 		of("ID", "", 6, func(a *api.Association) string { return format.Int(a.Id) }),
-		of("ParentName", "", 10, func(a *api.Association) string {
-			return format.Either(a.User == "", q.directory.Parent(a).GetAccount(), "")
-		}),
+		of("ParentName", "", 10, q.parentName),
 		of("ParentID", "", 8, func(a *api.Association) string { return format.Int(q.directory.Parent(a).GetId()) }),
 		of("Comment", "", 20, (*api.Association).GetComment),
-		of("Lineage", "", -20, func(a *api.Association) (path string) {
-			for at := range q.directory.Lineage(a) {
-				if at.User != "" {
-					path = "0-" + at.User + "/" + format.Either(at.Partition == "", "", at.Partition+"/")
-				} else if at.Account != account.Root {
-					path = at.Account + "/" + path
-				}
-			}
-			return "/" + path
-		}),
+		of("Lineage", "", -20, q.lineage),
 	}
 }
 
@@ -151,9 +158,6 @@ var limitColumns = [...]limitColumn{
 
 func limitFields(ofQOS bool) (list []field) {
 	for _, c := range limitColumns {
-		if ofQOS && (c.kind == api.LimitKind_MAX_JOBS || c.kind == api.LimitKind_MAX_SUBMIT) {
-			c.header, c.width = c.header+"PU", c.width+len("PU")
-		}
 		aliases := strings.Fields(c.aliases)
 		if c.tres == "" {
 			aliases = account.LimitNames(c.kind)
@@ -162,6 +166,13 @@ func limitFields(ofQOS bool) (list []field) {
 			limits := slices.DeleteFunc(slices.Concat(r.Association.GetLimits(), r.QOS.GetLimits()), func(l *api.Limit) bool { return c.tres != "" && l.Tres != c.tres })
 			return strings.TrimPrefix(account.LimitText(limits, c.kind), c.tres+"=")
 		}).Also(aliases...))
+		if ofQOS && (c.kind == api.LimitKind_MAX_JOBS || c.kind == api.LimitKind_MAX_SUBMIT) {
+			// The header follows the name that was typed.
+			plain := &list[len(list)-1]
+			perUser := *plain
+			perUser.Name, perUser.Width, plain.Aliases = c.header+"PU", c.width+len("PU"), nil
+			list = append(list, perUser)
+		}
 	}
 	return list
 }

@@ -60,7 +60,8 @@ func optionTable() []cli.Option[session] {
 	flag := func(long string, short rune, help string, field func(*session) *bool) cli.Option[session] {
 		return cli.Option[session]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
 	}
-	return append(ledger.PlainOptions(func(s *session) *ledger.Table { return &s.Table }),
+	table := func(s *session) *ledger.Table { return &s.Table }
+	return append(slices.Concat(ledger.PlainOptions(table), ledger.JSONOptions(table)),
 		flag("immediate", 'i', "make a change without asking first", func(s *session) *bool { return &s.immediate }),
 		flag("associations", 's', "as withassoc", func(s *session) *bool { return &s.associations }),
 		flag("quiet", 'Q', "do not report a change that is made at once", func(s *session) *bool { return &s.quiet }),

@@ -13,7 +13,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/ledger"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // query is one `show` command.
@@ -23,6 +22,7 @@ type query struct {
 	formats   []string
 	directory *account.Directory
 	cluster   string
+	tres      []string
 
 	withAssociations, withCoordinators, withSubaccounts  bool
 	tree, onlyDefaults, ownLimits, noLimits, withDeleted bool
@@ -40,8 +40,10 @@ func (q *query) read(words []string) {
 		{"WOPLimits", &q.ownLimits}, {"WOPInfo", &q.ownLimits}, {"WOLimits", &q.noLimits}, {"Tree", &q.tree},
 	}
 	for _, word := range words {
-		// Five letters tell keywords from each other, and from most names.
-		i := slices.IndexFunc(keywords, func(k keyword) bool { return len(word) >= min(5, len(k.name)) && account.Abbreviates(word, k.name) })
+		// Four letters tell keywords from each other, and from most names.
+		i := slices.IndexFunc(keywords, func(k keyword) bool {
+			return len(word) >= min(4, len(k.name)) && !strings.EqualFold(word, "with") && account.Abbreviates(word, k.name)
+		})
 		if text, ok := value(word, "Format"); ok {
 			q.formats = append(q.formats, text)
 		} else if i >= 0 {
@@ -65,17 +67,20 @@ func (s *session) show(ctx context.Context, words []string) error {
 	if err != nil {
 		return err
 	}
-	q.directory, q.cluster = account.NewDirectory(answer.Book), answer.Cluster
+	q.directory, q.cluster, q.tres = account.NewDirectory(answer.Book), answer.Cluster, answer.Tres
 	switch entity {
 	case runawayEntity:
 		s.printf("Runaway Jobs: No runaway jobs found on cluster %s", q.cluster)
 		return nil
 	case tresEntity:
-		return s.showTres(q, answer.Tres)
+		return s.showTres(q)
 	}
 	rows, err := q.rows()
 	if err != nil {
 		return err
+	}
+	if s.JSON {
+		return q.writeJSON(s.Call, rows)
 	}
 	return write(s, q.fields(), cmp.Or(strings.Join(q.formats, ","), q.defaultFormat()), rows)
 }
@@ -97,19 +102,19 @@ func write[T any](s *session, fields format.Fields[T], columns string, rows []T)
 	return err
 }
 
-func (s *session) showTres(q *query, names []string) error {
+func (s *session) showTres(q *query) error {
 	if len(q.where) > 0 {
 		return fault.Hintf(fault.Kind("Unknown condition: "+q.where[0]), "show tres takes only format=")
 	}
-	var all job.Tres
-	for _, name := range names {
-		all.Add(name, 1)
+	all := ledger.AllTres(q.tres)
+	if s.JSON {
+		return format.JSON(s.Call, q.cluster, "TRES", slices.Values(all))
 	}
 	return write(s, format.Fields[ledger.Tres]{
 		ledger.Column("Type", 8, func(t ledger.Tres) string { return t.Type }),
 		ledger.Column("Name", 15, func(t ledger.Tres) string { return t.Name }),
 		ledger.Column("ID", 6, func(t ledger.Tres) string { return format.Int(t.ID) }),
-	}, cmp.Or(strings.Join(q.formats, ","), "Type,Name,ID"), ledger.TresJSON(names, all))
+	}, cmp.Or(strings.Join(q.formats, ","), "Type,Name,ID"), all)
 }
 
 func (q *query) defaultFormat() string {
@@ -117,7 +122,7 @@ func (q *query) defaultFormat() string {
 	var base, terms string
 	switch q.entity {
 	case api.Entity_QUALITY_OF_SERVICE:
-		return "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags,UsageThreshold,UsageFactor,GrpTRES,GrpTRESMins," +
+		return "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags%40,UsageThreshold,UsageFactor,GrpTRES,GrpTRESMins," +
 			"GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,MaxSubmitPU," +
 			"MaxTRESPA,MaxTRESRunMinsPA,MaxTRESRunMinsPU,MaxJobsPA,MaxSubmitPA,MinTRES"
 	case api.Entity_CLUSTER:

@@ -33,8 +33,11 @@ var Command = &cli.Command{
 	Run:      run,
 }
 
-// deniedStatus is what Slurm's scancel exits with when the job is someone else's.
-const deniedStatus cli.Exit = 210
+// What Slurm's scancel exits with when the job is someone else's, and when it is one part of a waiting job.
+const (
+	deniedStatus  cli.Exit = 210
+	onePartStatus cli.Exit = 60
+)
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{call: c, filter: &api.JobFilter{}, signal: syscall.SIGKILL}
@@ -165,6 +168,8 @@ func (o *options) report(results *api.JobResults) error {
 		switch {
 		case err.Kind == fault.AccessDenied:
 			status = deniedStatus
+		case err.Kind == job.NotOnePart:
+			status = onePartStatus
 		case !harmless:
 			status = max(status, 1)
 		}

@@ -69,7 +69,7 @@ func (s *session) update(ctx context.Context, words []string) error {
 	if name, rest, ok := take(words, partitionKey); ok {
 		return s.changePartition(ctx, api.ChangeVerb_UPDATE, name, rest)
 	}
-	return s.refuse("No valid entity in update command", `Input line must include "NodeName", "PartitionName", "Reservation", or "JobId"`)
+	return s.refuse("No valid entity in update command", `Input line must include "NodeName", "PartitionName", "Reservation", "JobId", or "SlurmctldDebug"`)
 }
 
 func (s *session) create(ctx context.Context, words []string) error {
@@ -85,7 +85,7 @@ func (s *session) create(ctx context.Context, words []string) error {
 		}
 		return s.changePartition(ctx, api.ChangeVerb_CREATE, name, rest)
 	}
-	return noEntity("creation", words)
+	return s.noEntity("creation", words)
 }
 
 func (s *session) remove(ctx context.Context, words []string) error {
@@ -95,12 +95,12 @@ func (s *session) remove(ctx context.Context, words []string) error {
 	if name, rest, ok := take(words, partitionKey); ok && len(rest) == 0 {
 		return s.changePartition(ctx, api.ChangeVerb_DELETE, name, nil)
 	}
-	return noEntity("deletion", words)
+	return s.noEntity("deletion", words)
 }
 
-func noEntity(noun string, words []string) error {
-	return fault.Hintf(fault.Kind("Invalid "+noun+" entity: "+words[0]),
-		"name one partition or reservation; nodes come and go with slurm.conf and `scontrol reconfigure`")
+func (s *session) noEntity(noun string, words []string) error {
+	return listing.Report(s.Call, "", fault.Hintf(fault.Kind("Invalid "+noun+" entity: "+words[0]),
+		"name one partition or reservation; nodes come and go with slurm.conf and `scontrol reconfigure`"))
 }
 
 func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words []string) error {
@@ -113,6 +113,9 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 	}
 	if len(words) == 0 {
 		return s.refuse("No changes specified")
+	}
+	if i := slices.IndexFunc(words, func(word string) bool { return !strings.Contains(word, "=") }); i >= 0 {
+		return s.refuse("Invalid input: "+words[i], aborted)
 	}
 	request, err := jobopt.Update(words)
 	if err != nil && strings.HasPrefix(err.Error(), string(jobopt.UnsupportedUpdate)) {
@@ -128,6 +131,9 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 		return listing.Report(s.Call, updateFailed, err)
 	}
 	if results.Changed == 0 && len(results.Faults) == 0 {
+		if len(filter.Names) > 0 {
+			return fault.New(fault.Kind("No jobs with name '" + filter.Names[0] + "'"))
+		}
 		return listing.Report(s.Call, updateFailed, fault.Hintf(fault.InvalidJob, "no job matches"))
 	}
 	return s.reportJobs(results)
@@ -139,7 +145,7 @@ var nodeActions = []struct {
 }{
 	{"dra|in", api.NodeAction_NODE_DRAIN}, {"drained", api.NodeAction_NODE_DRAIN}, {"draining", api.NodeAction_NODE_DRAIN},
 	{"fail", api.NodeAction_NODE_DRAIN}, {"down", api.NodeAction_NODE_DOWN}, {"res|ume", api.NodeAction_NODE_RESUME},
-	{"idle", api.NodeAction_NODE_RESUME}, {"und|rain", api.NodeAction_NODE_UNDRAIN},
+	{"idle", api.NodeAction_NODE_IDLE}, {"und|rain", api.NodeAction_NODE_UNDRAIN},
 }
 
 func (s *session) updateNodes(ctx context.Context, nodes string, words []string) error {
@@ -179,6 +185,9 @@ func (s *session) setNode(request *api.UpdateNodesRequest, word string) error {
 	case spells(key, "c|omment"):
 		request.Comment = &value
 	case spells(key, "f|eatures"), spells(key, "av|ailablefeatures"), spells(key, "ac|tivefeatures"):
+		if request.Features != nil && *request.Features != value {
+			return fault.Hintf(fault.InvalidFeature, "all of a node's features are active, so the two lists must be the same")
+		}
 		request.Features = &value
 	case spells(key, "w|eight"):
 		weight, err := strconv.ParseUint(value, 10, 32)
@@ -211,6 +220,9 @@ func (s *session) change(words []string, failed string, call func([]*api.Setting
 }
 
 func (s *session) changePartition(ctx context.Context, verb api.ChangeVerb, name string, words []string) error {
+	if verb == api.ChangeVerb_UPDATE && len(words) == 0 {
+		return fault.New("No changes specified")
+	}
 	failed := [...]string{"Error creating the partition: ", updateFailed, "delete_partition PartitionName=" + name + ": "}[verb]
 	_, err := s.change(words, failed, func(settings []*api.Setting) (*api.ChangeResponse, error) {
 		return s.cluster.Sluice().ChangePartition(ctx, &api.ChangeRequest{Verb: verb, Name: name, Settings: settings})
@@ -218,7 +230,26 @@ func (s *session) changePartition(ctx context.Context, verb api.ChangeVerb, name
 	return err
 }
 
+// reservationNeeds are what a new reservation must have, each by any of some keys.
+var reservationNeeds = [...]struct{ keys, lacking string }{
+	{"s|tarttime", "A start time must be given."},
+	{"e|ndtime d|uration", "An end time or duration must be given."},
+	{"u|sers a|ccounts g|roups", "Either Users/Groups and/or Accounts must be specified."},
+}
+
+func checkNewReservation(words []string) error {
+	for _, need := range reservationNeeds {
+		if !slices.ContainsFunc(strings.Fields(need.keys), func(key string) bool { _, _, found := take(words, key); return found }) {
+			return fault.New(fault.Kind(need.lacking + "  No reservation created."))
+		}
+	}
+	return nil
+}
+
 func (s *session) changeReservation(ctx context.Context, verb api.ChangeVerb, name string, words []string) error {
+	if err := checkNewReservation(words); err != nil && verb == api.ChangeVerb_CREATE {
+		return err
+	}
 	failed := [...]string{
 		"Error creating the reservation: ", "Error updating the reservation: ", "delete_reservation ReservationName=" + name + ": ",
 	}[verb]

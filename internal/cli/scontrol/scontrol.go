@@ -31,7 +31,7 @@ var Command = &cli.Command{
   create PartitionName=|ReservationName=NAME KEY=VALUE...
   delete PartitionName=|ReservationName=NAME
   write batch_script JOB [FILE]
-  wait_job JOB
+  top JOBS, wait_job JOB, listpids [JOB[.STEP] [NODE]]
   completing, ping, reconfigure`,
 	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
 	Reference: reference,

@@ -39,12 +39,17 @@ func entities() []keyword {
 		{name: "as|soc_mgr", instead: "`sacctmgr show associations` has the limits, and `sshare` the usage"},
 		{name: "d|aemons", instead: "`sluice status` lists the processes"},
 		{name: "sl|urmd", instead: "`sluice status` lists the processes"},
-		{name: "fe|deration", instead: "Sluice has no federation"},
-		{name: "fr|ontend", instead: "Sluice has no front-end nodes"},
-		{name: "b|urstbuffer", instead: buffers},
+		{name: "fe|deration", run: none("Sluice has no federation")},
+		{name: "fr|ontend", run: none("Sluice has no front-end nodes")},
+		{name: "b|urstbuffer", run: none(buffers)},
 		{name: "bbstat", instead: buffers},
 		{name: "dwstat", instead: buffers},
 	}
+}
+
+// none shows a kind of thing of which there never is one.
+func none(why string) action {
+	return func(s *session, _ context.Context, _ []string) error { s.Notef("%s", why); return nil }
 }
 
 func (s *session) show(ctx context.Context, args []string) error {

@@ -54,6 +54,8 @@ func verbs() []keyword {
 		{name: "requeueh|old", least: 1, most: many, run: control(api.JobAction_REQUEUE_HOLD)},
 		{name: "su|spend", least: 1, most: many, run: control(api.JobAction_SUSPEND)},
 		{name: "res|ume", least: 1, most: many, run: control(api.JobAction_RESUME)},
+		{name: "top", least: 1, most: 1, run: (*session).top},
+		{name: "listp|ids", most: 2, run: (*session).listPids},
 		{name: "u|pdate", least: 1, most: many, run: (*session).update},
 		{name: "cr|eate", least: 1, most: many, run: (*session).create},
 		{name: "del|ete", least: 1, most: 2, run: (*session).remove},
@@ -83,10 +85,8 @@ func verbs() []keyword {
 		{name: "takeover", instead: "the controllers elect a leader by themselves"},
 		{name: "reboot", instead: reboots},
 		{name: "cancel_reboot", instead: reboots},
-		{name: "top", instead: "raise the Nice of your other jobs with `scontrol update`"},
 		{name: "notify", instead: "`scancel --signal` reaches a running job"},
-		{name: "listpids", instead: "a job's processes have SLURM_JOB_ID in their environment"},
-		{name: "pidinfo", instead: "a job's processes have SLURM_JOB_ID in their environment"},
+		{name: "pidinfo", instead: "`scontrol listpids` and `sluice ps` list the processes of jobs"},
 		{name: "setdebug", instead: logs},
 		{name: "setdebugflags", instead: logs},
 		{name: "schedloglevel", instead: logs},
@@ -132,6 +132,8 @@ func (s *session) dispatch(ctx context.Context, keywords []keyword, words []stri
 	switch {
 	case k.run == nil:
 		return fault.Hintf(fault.Kind(strings.TrimSpace(within+" "+k.String())+" is not supported"), "%s", k.instead)
+	case len(args) < k.least && slices.Contains([]string{"update", "create", "delete"}, k.String()):
+		return s.refuse("too few arguments for " + name + " keyword")
 	case len(args) < k.least:
 		return s.refuse("too few arguments for keyword:" + name)
 	case len(args) > k.most:

@@ -34,12 +34,15 @@ type options struct {
 	ledger.Table
 	accounts, users           []string
 	format, clusters, cluster string
+	// margins are by the ids of associations.
+	margins map[uint32]int
 
 	all, onlyUsers, long, partitions, help bool
 }
 
 func optionTable() []cli.Option[options] {
-	return append(ledger.PlainOptions(func(o *options) *ledger.Table { return &o.Table }), []cli.Option[options]{
+	table := func(o *options) *ledger.Table { return &o.Table }
+	return slices.Concat(ledger.PlainOptions(table), ledger.JSONOptions(table), []cli.Option[options]{
 		{Spec: getopt.Spec{Long: "all", Short: 'a', Help: "show all users"}, Set: listing.Flag(func(o *options) *bool { return &o.all })},
 		{Spec: getopt.Spec{Long: "accounts", Short: 'A', Value: "NAMES", Help: "show these accounts"}, Set: listing.Names(func(o *options) *[]string { return &o.accounts })},
 		{Spec: getopt.Spec{Long: "users", Short: 'u', Value: "NAMES", Help: "show these users (default: you)"}, Set: listing.Names(func(o *options) *[]string { return &o.users })},
@@ -52,7 +55,7 @@ func optionTable() []cli.Option[options] {
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all"},
 			Set:  listing.Text(func(o *options) *string { return &o.clusters }),
 		},
-	}...)
+	})
 }
 
 func run(ctx context.Context, c *cli.Call) error {
@@ -79,15 +82,47 @@ func run(ctx context.Context, c *cli.Call) error {
 	if err := listing.CheckCluster(o.clusters, answer.Cluster); err != nil {
 		return err
 	}
-	if o.cluster = answer.Cluster; o.clusters != "" && !o.NoHeader {
+	if o.cluster = answer.Cluster; o.clusters != "" && !o.NoHeader && !o.JSON {
 		fmt.Fprintln(c.Out, "CLUSTER:", o.cluster)
 	}
 	if len(o.users) == 0 {
 		me, _ := users.ByID(uint32(os.Getuid()))
 		o.users = []string{me.Name}
 	}
-	layout.Write(c.Out, slices.DeleteFunc(answer.Standings, o.hides), !o.NoHeader)
+	standings := slices.DeleteFunc(answer.Standings, o.hides)
+	if o.JSON {
+		return o.writeJSON(c, account.NewDirectory(answer.Book), standings)
+	}
+	o.indent(account.NewDirectory(answer.Book), standings)
+	layout.Write(c.Out, standings, !o.NoHeader)
 	return nil
+}
+
+// indent sets each line in by the accounts above it that are shown.
+func (o *options) indent(d *account.Directory, standings []*api.Standing) {
+	o.margins = map[uint32]int{}
+	for _, s := range standings {
+		o.margins[s.Association.Id] = 0
+		if above, shown := o.margins[d.Parent(s.Association).GetId()]; shown {
+			o.margins[s.Association.Id] = above + 1
+		}
+	}
+}
+
+func (o *options) writeJSON(c *cli.Call, d *account.Directory, standings []*api.Standing) error {
+	shares, total := make([]listing.Object, len(standings)), uint64(0)
+	for i, s := range standings {
+		a := s.Association
+		total += uint64(a.Shares)
+		shares[i] = listing.Object{
+			"id": a.Id, "cluster": o.cluster, "name": cmp.Or(a.User, a.Account), "parent": d.Parent(a).GetAccount(), "partition": a.Partition,
+			"type":   listing.Flags(format.Either(a.User == "", "ASSOCIATION", "USER")),
+			"shares": format.Set(a.Shares), "shares_normalized": format.SetReal(s.Share),
+			"usage": int64(s.Usage), "usage_normalized": format.SetReal(s.NormalUsage), "effective_usage": format.SetReal(s.EffectiveUsage),
+			"fairshare": listing.Object{"factor": format.SetReal(s.FairShare), "level": format.SetReal(account.LevelFairShare(s))},
+		}
+	}
+	return format.JSONValue(c, o.cluster, "shares", listing.Object{"shares": shares, "total_shares": total})
 }
 
 func (o *options) hides(s *api.Standing) bool {
@@ -112,7 +147,7 @@ func (o *options) fields() format.Fields[*api.Standing] {
 	below := func(s *api.Standing, text string) string { return format.Either(s.Depth > 0, text, "") }
 	return format.Fields[*api.Standing]{
 		ledger.Column("Account", -20, func(s *api.Standing) string {
-			return format.Either(o.onlyUsers, "", strings.Repeat(" ", int(s.Depth))) + s.Association.Account
+			return strings.Repeat(" ", o.margins[s.Association.Id]) + s.Association.Account
 		}),
 		ledger.Column("Cluster", 10, func(*api.Standing) string { return o.cluster }),
 		ledger.Column("EffectvUsage", 13, func(s *api.Standing) string { return decimal(s.EffectiveUsage) }),

@@ -1,0 +1,69 @@
+package scontrol
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
+)
+
+// top moves jobs, in the order given, ahead of their owner's others in the same
+// partition, account and QOS. It only raises those others' Nice, so any user may do it.
+func (s *session) top(ctx context.Context, args []string) error {
+	refs, err := s.jobRefs(args[0])
+	if err != nil {
+		return err
+	}
+	for _, ref := range slices.Backward(refs) {
+		q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{ref}}, Brief: true, Ended: true})
+		switch {
+		case err != nil:
+		case len(q.Jobs) == 0:
+			err = fault.New(fault.InvalidJob)
+		case !slices.ContainsFunc(q.Jobs, listing.Job.Waiting):
+			err = fault.New(fault.NotPending)
+		default:
+			err = s.lowerRivals(ctx, q.Jobs[slices.IndexFunc(q.Jobs, listing.Job.Waiting)])
+		}
+		if err != nil {
+			s.Linef("%v for job %s", err, args[0])
+			s.Hints(err)
+			return s.refuse()
+		}
+	}
+	return nil
+}
+
+func (s *session) lowerRivals(ctx context.Context, chosen listing.Job) error {
+	if chosen.Hold != api.Hold_NOT_HELD {
+		return fault.New(job.IsHeld)
+	}
+	q, err := s.jobs(ctx, &api.ListJobsRequest{Brief: true, Filter: &api.JobFilter{
+		States: []api.JobState{api.JobState_PENDING}, Uids: []uint32{chosen.Owner.Uid}, Partitions: chosen.Queueing.Partitions,
+	}})
+	if err != nil {
+		return err
+	}
+	byNice := map[int32][]*api.JobRef{}
+	for _, j := range q.Jobs {
+		if j.Id != chosen.Id && j.Priority >= chosen.Priority && j.Queueing.Account == chosen.Queueing.Account && j.Queueing.Qos == chosen.Queueing.Qos {
+			nice := j.Queueing.Nice + int32(j.Priority-chosen.Priority) + 1
+			byNice[nice] = append(byNice[nice], j.Ref())
+		}
+	}
+	for nice, rivals := range byNice {
+		results, err := s.cluster.Sluice().UpdateJobs(ctx, &api.UpdateJobsRequest{
+			Filter: &api.JobFilter{Jobs: rivals}, Fields: []string{"queueing.nice"}, Spec: &api.JobSpec{Queueing: &api.Queueing{Nice: nice}},
+		})
+		if err != nil {
+			return err
+		}
+		if results.Changed == 0 && len(results.Faults) > 0 {
+			return fault.FromProto(results.Faults[0].Fault)
+		}
+	}
+	return nil
+}

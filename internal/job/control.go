@@ -1,0 +1,11 @@
+package job
+
+// Slurm's words about jobs that were acted on, which both the state and the commands know.
+const (
+	// RequeuedHeld is the cause of a job that waits after `scontrol requeuehold`. It is shown in place of the reason.
+	RequeuedHeld = "job requeued in held state"
+	// IsHeld refuses to change the priority of a held job.
+	IsHeld = "Job is in held state, pending scheduler release"
+	// NotOnePart refuses to cancel one part of a heterogeneous job that waits.
+	NotOnePart = "Operation not permitted on individual component of heterogeneous job"
+)
