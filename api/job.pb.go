@@ -1124,7 +1124,9 @@ type Share struct {
 	MemoryMib int64        `protobuf:"varint,7,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	Gres      []*GresShare `protobuf:"bytes,8,rep,name=gres" json:"gres,omitempty"`
 	// No other job may use the node.
-	Whole         bool `protobuf:"varint,9,opt,name=whole" json:"whole,omitempty"`
+	Whole bool `protobuf:"varint,9,opt,name=whole" json:"whole,omitempty"`
+	// The node failed, and the job goes on without it.
+	Lost          bool `protobuf:"varint,10,opt,name=lost" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1218,6 +1220,13 @@ func (x *Share) GetGres() []*GresShare {
 func (x *Share) GetWhole() bool {
 	if x != nil {
 		return x.Whole
+	}
+	return false
+}
+
+func (x *Share) GetLost() bool {
+	if x != nil {
+		return x.Lost
 	}
 	return false
 }
@@ -2037,7 +2046,7 @@ const file_job_proto_rawDesc = "" +
 	"\abilling\x18\x05 \x01(\x04R\abilling\x12\x1e\n" +
 	"\n" +
 	"backfilled\x18\x06 \x01(\bR\n" +
-	"backfilled\"\x84\x02\n" +
+	"backfilled\"\x98\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12)\n" +
@@ -2049,7 +2058,9 @@ const file_job_proto_rawDesc = "" +
 	"\n" +
 	"memory_mib\x18\a \x01(\x03R\tmemoryMib\x12(\n" +
 	"\x04gres\x18\b \x03(\v2\x14.sluice.v1.GresShareR\x04gres\x12\x14\n" +
-	"\x05whole\x18\t \x01(\bR\x05whole\"c\n" +
+	"\x05whole\x18\t \x01(\bR\x05whole\x12\x12\n" +
+	"\x04lost\x18\n" +
+	" \x01(\bR\x04lost\"c\n" +
 	"\tGresShare\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
