@@ -61,9 +61,9 @@ var limitKinds = [...]limitKind{
 	api.LimitKind_MAX_TRES_PER_ACCOUNT:          {"MaxTRESPerAccount", "MaxTRESPA", eachAccount, held, "", "Max*PerAccount"},
 	api.LimitKind_MAX_TRES_RUN_MINS_PER_ACCOUNT: {"MaxTRESRunMinsPerAccount", "MaxTRESRunMinsPA", eachAccount, minutesLeft, "", "MaxTRESRunMinsPerAccount"},
 
-	api.LimitKind_MAX_TRES:          {"MaxTRESPerJob", "MaxTRES", eachJob, held, "AssocMax*PerJobLimit", "QOSMax*PerJobLimit"},
+	api.LimitKind_MAX_TRES:          {"MaxTRESPerJob", "MaxTRES MaxTRESPJ", eachJob, held, "AssocMax*PerJobLimit", "QOSMax*PerJobLimit"},
 	api.LimitKind_MAX_TRES_PER_NODE: {"MaxTRESPerNode", "MaxTRESPN", eachJob, heldPerNode, "AssocMax*PerNode", "QOSMax*PerNode"},
-	api.LimitKind_MAX_TRES_MINS:     {"MaxTRESMinsPerJob", "MaxTRESMins", eachJob, minutesLeft, "AssocMax*MinutesPerJobLimit", "QOSMax*MinutesPerJobLimit"},
+	api.LimitKind_MAX_TRES_MINS:     {"MaxTRESMinsPerJob", "MaxTRESMins MaxTRESMinsPJ", eachJob, minutesLeft, "AssocMax*MinutesPerJobLimit", "QOSMax*MinutesPerJobLimit"},
 	api.LimitKind_MAX_WALL:          {"MaxWallDurationPerJob", "MaxWall", eachJob, minutesLeft, "AssocMaxWallDurationPerJobLimit", "QOSMaxWallDurationPerJobLimit"},
 	api.LimitKind_MIN_TRES:          {"MinTRESPerJob", "MinTRES", eachJob, leastHeld, "", "QOSMin*NotSatisfied"},
 }

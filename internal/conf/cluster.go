@@ -248,8 +248,8 @@ func accountingKeys(a *api.AccountingPolicy) []key {
 		})},
 		{"AccountingStorageTRES", list(&a.Tres)},
 		{"AccountingStoreFlags", flags([]key{
+			{"job_comment", value{set: func(string) error { return nil }}.showing(flagPresent)}, // always kept
 			{"job_script", flag(&a.StoreScripts)},
-			{"job_comment", value{set: func(string) error { return nil }}}, // always kept
 		}, unsupported(lacking))},
 		{"PurgeJobAfter", parsed(&a.Retention, parseRetention, func(n int64) string {
 			if n == 0 {

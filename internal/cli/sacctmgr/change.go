@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -25,16 +24,6 @@ var wordings = [...]wording{
 	api.EditVerb_EDIT_ADD:    {"add", " Nothing new added.", "Adding"},
 	api.EditVerb_EDIT_MODIFY: {"modify", "  Nothing modified", "Modified"},
 	api.EditVerb_EDIT_DELETE: {"delete", " Nothing deleted", "Deleting"},
-}
-
-// nouns are an entity's names after "Adding", "Modified" and "Deleting", and before "associations".
-var nouns = [...][4]string{
-	api.Entity_ACCOUNT:            {"Account(s)", "accounts", "accounts", "account "},
-	api.Entity_USER:               {"User(s)", "users", "users", "user "},
-	api.Entity_ASSOCIATION:        {},
-	api.Entity_QUALITY_OF_SERVICE: {"QOS(s)", "qos", "QOS(s)"},
-	api.Entity_COORDINATOR:        {"", "", "coordinators", "coordinator "},
-	api.Entity_CLUSTER:            {"Cluster(s)", "clusters", "clusters", "cluster defaults for "},
 }
 
 func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) error {
@@ -103,84 +92,6 @@ func (s *session) commit(ctx context.Context, edits []*api.AccountEdit, report f
 	return err
 }
 
-func (s *session) printf(pattern string, args ...any) {
-	fmt.Fprintln(s.Out, cli.Printable(fmt.Sprintf(pattern, args...)))
-}
-
-func (s *session) report(edit *api.AccountEdit, outcome *api.EditOutcome, cluster string) {
-	if edit.Entity == api.Entity_COORDINATOR && edit.Verb == api.EditVerb_EDIT_ADD {
-		s.list(" Adding Coordinator User(s)", outcome.Names)
-		s.list(" To Account(s) and all sub-accounts", slices.Compact(slices.Collect(format.Each(outcome.Associations, (*api.Association).GetAccount))))
-		return
-	}
-	adds, doing, noun := edit.Verb == api.EditVerb_EDIT_ADD, wordings[edit.Verb].doing, nouns[edit.Entity]
-	title, associations := " "+doing+" "+noun[edit.Verb]+"...", " "+doing+" "+noun[3]+"associations..."
-	if adds {
-		title, associations = strings.TrimSuffix(title, "..."), " Associations ="
-	}
-	settings := func(list []*api.Setting) {
-		if adds {
-			s.printf(" Settings")
-			for _, setting := range list {
-				s.printf("  %-15s = %s", setting.Key, setting.Value)
-			}
-		}
-	}
-	if len(outcome.Names) > 0 {
-		s.list(title, outcome.Names)
-		for _, setting := range outcome.Settings {
-			if setting.Key == "Description" || setting.Key == "Organization" {
-				setting.Value = strings.ToLower(setting.Value)
-			}
-		}
-		settings(outcome.Settings)
-	}
-	if len(outcome.Associations) > 0 {
-		s.printf("%s", associations)
-		for i := range outcome.Associations {
-			s.printf("%s", editedLine(edit.Verb, cluster, outcome, i))
-		}
-		if edit.Entity != api.Entity_USER || len(outcome.AssociationSettings) > 0 {
-			settings(outcome.AssociationSettings)
-		}
-	}
-	if len(outcome.DroppedUsers) > 0 {
-		s.list(" Deleting users (No Associations)...", outcome.DroppedUsers)
-	}
-}
-
-func (s *session) list(title string, names []string) {
-	s.printf("%s", title)
-	for _, name := range names {
-		s.printf("  %s", name)
-	}
-}
-
-// editedLine names an association as Slurm does after each verb.
-func editedLine(verb api.EditVerb, cluster string, outcome *api.EditOutcome, i int) string {
-	a := outcome.Associations[i]
-	switch {
-	case verb == api.EditVerb_EDIT_MODIFY && a.User == "":
-		return fmt.Sprintf("  C = %-10s A = %s", cluster, a.Account) + strings.TrimSuffix(" of "+outcome.Parents[i], " of ")
-	case verb == api.EditVerb_EDIT_DELETE:
-		return associationLine(cluster, a, 10)
-	}
-	return associationLine(cluster, a, accountWidth)
-}
-
-const accountWidth = 20
-
-func associationLine(cluster string, a *api.Association, width int) string {
-	line := fmt.Sprintf("  C = %-10s A = %-*s", cluster, width, a.Account)
-	if a.User != "" {
-		line += fmt.Sprintf(" U = %-9s", a.User)
-	}
-	if a.Partition != "" {
-		line += " P = " + a.Partition
-	}
-	return line
-}
-
 // fileWords reads the operands of dump and load: a bare word, File= and Cluster=.
 func fileWords(words []string) (bare, file, cluster string, err error) {
 	for _, word := range words {
@@ -247,7 +158,7 @@ func (s *session) load(ctx context.Context, words []string) error {
 				s.printf("  QOS = %s", outcome.Names[0])
 			}
 			for _, a := range outcome.Associations {
-				s.printf("%s%s", associationLine(result.Cluster, a, accountWidth), format.Either(edits[i].Entity == api.Entity_COORDINATOR, " (coordinator)", ""))
+				s.printf("  %s%s", associationLine(result.Cluster, a, accountWidth), format.Either(edits[i].Entity == api.Entity_COORDINATOR, " (coordinator)", ""))
 			}
 		}
 		s.printf(" Those are new; the others in the file take its settings.")

@@ -130,7 +130,8 @@ func (s *session) showConfig(ctx context.Context, args []string) error {
 	if err != nil {
 		return listing.Report(s.Call, "slurm_load_ctl_conf error: ", err)
 	}
-	settings := slices.DeleteFunc(answer.Config.Settings, func(setting *api.Setting) bool {
+	all := slices.Concat(answer.Config.Settings, []*api.Setting{{Key: "SLURM_VERSION", Value: cli.SlurmVersion}})
+	settings := slices.DeleteFunc(all, func(setting *api.Setting) bool {
 		return len(args) > 0 && !strings.EqualFold(setting.Key, args[0])
 	})
 	if s.json {
