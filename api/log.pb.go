@@ -888,21 +888,23 @@ func (x *Outcome) GetUid() uint32 {
 
 // A snapshot is a SnapshotHead and then SnapshotParts, each behind its length.
 type SnapshotHead struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint32                 `protobuf:"varint,1,opt,name=version" json:"version,omitempty"`
-	Index         uint64                 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
-	Epoch         uint64                 `protobuf:"varint,3,opt,name=epoch" json:"epoch,omitempty"`
-	Now           int64                  `protobuf:"varint,4,opt,name=now" json:"now,omitempty"`
-	NextId        uint32                 `protobuf:"varint,5,opt,name=next_id,json=nextId" json:"next_id,omitempty"`
-	Config        *Config                `protobuf:"bytes,6,opt,name=config" json:"config,omitempty"`
-	ConfigDigest  []byte                 `protobuf:"bytes,7,opt,name=config_digest,json=configDigest" json:"config_digest,omitempty"`
-	Nodes         []*Node                `protobuf:"bytes,8,rep,name=nodes" json:"nodes,omitempty"`
-	Hosts         []*Host                `protobuf:"bytes,9,rep,name=hosts" json:"hosts,omitempty"`
-	Reservations  []*Reservation         `protobuf:"bytes,10,rep,name=reservations" json:"reservations,omitempty"`
-	Accounts      *AccountBook           `protobuf:"bytes,11,opt,name=accounts" json:"accounts,omitempty"`
-	Scheduler     *SchedulerMemory       `protobuf:"bytes,12,opt,name=scheduler" json:"scheduler,omitempty"`
-	Site          *SiteRecord            `protobuf:"bytes,13,opt,name=site" json:"site,omitempty"`
-	Arrays        []*Outcome             `protobuf:"bytes,14,rep,name=arrays" json:"arrays,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Version      uint32                 `protobuf:"varint,1,opt,name=version" json:"version,omitempty"`
+	Index        uint64                 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
+	Epoch        uint64                 `protobuf:"varint,3,opt,name=epoch" json:"epoch,omitempty"`
+	Now          int64                  `protobuf:"varint,4,opt,name=now" json:"now,omitempty"`
+	NextId       uint32                 `protobuf:"varint,5,opt,name=next_id,json=nextId" json:"next_id,omitempty"`
+	Config       *Config                `protobuf:"bytes,6,opt,name=config" json:"config,omitempty"`
+	ConfigDigest []byte                 `protobuf:"bytes,7,opt,name=config_digest,json=configDigest" json:"config_digest,omitempty"`
+	Nodes        []*Node                `protobuf:"bytes,8,rep,name=nodes" json:"nodes,omitempty"`
+	Hosts        []*Host                `protobuf:"bytes,9,rep,name=hosts" json:"hosts,omitempty"`
+	Reservations []*Reservation         `protobuf:"bytes,10,rep,name=reservations" json:"reservations,omitempty"`
+	Accounts     *AccountBook           `protobuf:"bytes,11,opt,name=accounts" json:"accounts,omitempty"`
+	Scheduler    *SchedulerMemory       `protobuf:"bytes,12,opt,name=scheduler" json:"scheduler,omitempty"`
+	Site         *SiteRecord            `protobuf:"bytes,13,opt,name=site" json:"site,omitempty"`
+	Arrays       []*Outcome             `protobuf:"bytes,14,rep,name=arrays" json:"arrays,omitempty"`
+	// What StoredResult.time is read on.
+	ResultClock   int64 `protobuf:"varint,15,opt,name=result_clock,json=resultClock" json:"result_clock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1033,6 +1035,13 @@ func (x *SnapshotHead) GetArrays() []*Outcome {
 		return x.Arrays
 	}
 	return nil
+}
+
+func (x *SnapshotHead) GetResultClock() int64 {
+	if x != nil {
+		return x.ResultClock
+	}
+	return 0
 }
 
 type SnapshotPart struct {
@@ -1465,7 +1474,7 @@ const file_log_proto_rawDesc = "" +
 	"first_task\x18\x06 \x01(\rR\tfirstTask\x12\x1b\n" +
 	"\tlast_task\x18\a \x01(\rR\blastTask\x12!\n" +
 	"\ffailed_tasks\x18\b \x03(\x04R\vfailedTasks\x12\x10\n" +
-	"\x03uid\x18\t \x01(\rR\x03uid\"\x9e\x04\n" +
+	"\x03uid\x18\t \x01(\rR\x03uid\"\xc1\x04\n" +
 	"\fSnapshotHead\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x14\n" +
@@ -1481,7 +1490,8 @@ const file_log_proto_rawDesc = "" +
 	"\baccounts\x18\v \x01(\v2\x16.sluice.v1.AccountBookR\baccounts\x128\n" +
 	"\tscheduler\x18\f \x01(\v2\x1a.sluice.v1.SchedulerMemoryR\tscheduler\x12)\n" +
 	"\x04site\x18\r \x01(\v2\x15.sluice.v1.SiteRecordR\x04site\x12*\n" +
-	"\x06arrays\x18\x0e \x03(\v2\x12.sluice.v1.OutcomeR\x06arrays\"\x81\x02\n" +
+	"\x06arrays\x18\x0e \x03(\v2\x12.sluice.v1.OutcomeR\x06arrays\x12!\n" +
+	"\fresult_clock\x18\x0f \x01(\x03R\vresultClock\"\x81\x02\n" +
 	"\fSnapshotPart\x12&\n" +
 	"\x04jobs\x18\x01 \x01(\v2\x12.sluice.v1.JobListR\x04jobs\x12.\n" +
 	"\adetails\x18\x02 \x03(\v2\x14.sluice.v1.StoredJobR\adetails\x12\x18\n" +

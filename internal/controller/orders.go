@@ -34,7 +34,8 @@ func (l *leadership) sendRun(s *session, id uint32, launch bool) {
 func (l *leadership) order(change state.Change) {
 	old, j := change.Old, change.New
 	launch := started(change)
-	if !launch && (!job.Allocated(j) || old.State == j.State && old.Revision == j.Revision && old.PreemptTime == j.PreemptTime) {
+	if !launch && (!job.Allocated(j) || old.State == j.State && old.Revision == j.Revision && old.PreemptTime == j.PreemptTime &&
+		old.Allocation == j.Allocation) {
 		return
 	}
 	for _, name := range l.state.Awaited(j.Id) {

@@ -107,10 +107,10 @@ func earliest(a, b int64) int64 {
 // advance moves the clock and lets time have its effects. The clock goes back
 // only by more than leaders plausibly differ: when one that was wrong is set right.
 func (s *State) advance(now int64) {
+	s.results.age(now - s.now)
 	if now > s.now || now < s.now-clockTolerance {
 		s.now = now
 	}
-	s.results.expire(s.now)
 	s.expireReservations()
 	s.alarms.set.Scan(func(key uint64) bool {
 		due := int64(key>>32) <= s.now

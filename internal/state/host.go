@@ -96,8 +96,8 @@ func (s *State) hostDone(r record, host string, e ending) {
 	run := r.editRun()
 	run.Awaited, run.Unconfirmed = without(run.Awaited, host), without(run.Unconfirmed, host)
 	switch j := r.job; {
-	case job.Active(j) && e.state == api.JobState_NODE_FAIL && survives(j, func(share *api.Share) bool { return share.Host == host }):
-		s.put(r)
+	case job.Active(j) && e.state == api.JobState_NODE_FAIL:
+		s.lose(r, servedBy(host), e)
 	case job.Active(j):
 		if j.State == api.JobState_RUNNING && j.PreemptTime != 0 && e.state != api.JobState_COMPLETED {
 			e = s.preempted(r)
@@ -118,6 +118,29 @@ func (s *State) hostDone(r record, host string, e ending) {
 		}
 		s.put(r)
 	}
+}
+
+func servedBy(host string) func(*api.Share) bool {
+	return func(share *api.Share) bool { return share.Host == host }
+}
+
+// nodeFailure is how a job ends whose node was taken from it.
+func (s *State) nodeFailure(j *api.Job, cause string) ending {
+	return ending{state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: cause, sequel: s.requeueIfAllowed(j)}
+}
+
+// lose takes failed nodes from an active job. That ends it as e says, unless it has --no-kill and keeps its first node.
+func (s *State) lose(r record, lost func(*api.Share) bool, e ending) {
+	if !r.job.Queueing.NoKill || lost(r.job.Allocation.Shares[0]) {
+		s.conclude(r, e)
+		return
+	}
+	r = r.edit()
+	r.job.Allocation = proto.CloneOf(r.job.Allocation)
+	for _, share := range r.job.Allocation.Shares {
+		share.Lost = share.Lost || lost(share)
+	}
+	s.put(r)
 }
 
 // survives reports whether j goes on after losing some of its nodes.
@@ -159,8 +182,8 @@ func (s *State) silence(host string) {
 	cause := fmt.Sprintf("%s stopped answering", host)
 	for _, id := range s.jobsOn(host) {
 		switch r := s.get(id); {
-		case job.Active(r.job) && !survives(r.job, func(share *api.Share) bool { return share.Host == host }):
-			s.conclude(r, ending{state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: cause, sequel: s.requeueIfAllowed(r.job)})
+		case job.Active(r.job):
+			s.lose(r, servedBy(host), s.nodeFailure(r.job, cause))
 		case r.job.Completing:
 			s.proceed(r.edit())
 		}

@@ -12,6 +12,8 @@ import (
 // resultLife is how long a request can be repeated without acting twice. Clients retry for a fifth of it.
 const resultLife = 600
 
+const maxTick = 60
+
 // resultKey is a digest of a user and their idempotency key. The zero value is no key.
 type resultKey [16]byte
 
@@ -35,6 +37,8 @@ type resultCache struct {
 	byKey map[resultKey]string
 	// queue is in order of time, and only ever appended to or cut at the front, so snapshots share it.
 	queue []keptResult
+	// clock follows the cluster's in steps of at most maxTick, so that a new leader's wrong clock expires nothing early.
+	clock int64
 }
 
 func (c *resultCache) get(key resultKey) *api.Result {
@@ -47,10 +51,10 @@ func (c *resultCache) get(key resultKey) *api.Result {
 	return result
 }
 
-func (c *resultCache) keep(key resultKey, now int64, result *api.Result) {
+func (c *resultCache) keep(key resultKey, result *api.Result) {
 	if key != (resultKey{}) {
 		encoded, _ := proto.Marshal(result) // a Result has nothing that can fail
-		c.add(keptResult{key, now, string(encoded)})
+		c.add(keptResult{key, c.clock, string(encoded)})
 	}
 }
 
@@ -62,8 +66,9 @@ func (c *resultCache) add(kept keptResult) {
 	c.queue = append(c.queue, kept)
 }
 
-func (c *resultCache) expire(now int64) {
-	for len(c.queue) > 0 && (c.queue[0].time+resultLife <= now || c.queue[0].time > now) {
+func (c *resultCache) age(seconds int64) {
+	c.clock += min(max(seconds, 0), maxTick)
+	for len(c.queue) > 0 && c.queue[0].time+resultLife <= c.clock {
 		delete(c.byKey, c.queue[0].key)
 		c.queue = c.queue[1:]
 	}

@@ -410,6 +410,8 @@ func (w *world) drain() {
 		w.checkStuck(r)
 	}
 	w.request(byAdmin(&api.Command{Action: &api.Command_Cancel{Cancel: &api.CancelRequest{Filter: &api.JobFilter{Uids: []uint32{1000, 1001}}}}}))
-	w.passTime(1000)
+	for range 2 * resultLife / maxTick {
+		w.passTime(maxTick)
+	}
 	w.checkEmpty()
 }

@@ -32,7 +32,7 @@ type Snapshot struct {
 // Snapshot takes a view in time that does not grow with the queue.
 func (s *State) Snapshot() *Snapshot {
 	head := &api.SnapshotHead{
-		Version: Version, Index: s.index, Epoch: s.epoch, Now: s.now, NextId: s.nextID,
+		Version: Version, Index: s.index, Epoch: s.epoch, Now: s.now, NextId: s.nextID, ResultClock: s.results.clock,
 		Config: s.config, ConfigDigest: s.configDigest, Nodes: s.nodes.copies(), Hosts: s.Hosts(),
 		Reservations: s.reservations, Accounts: s.book.Save(), Scheduler: s.sched.Memory(), Site: s.site,
 	}
@@ -148,6 +148,7 @@ func (l *loader) read(m proto.Message) error {
 
 func (l *loader) loadHead(head *api.SnapshotHead) {
 	l.index, l.epoch, l.now, l.nextID = head.Index, head.Epoch, head.Now, head.NextId
+	l.results.clock = head.ResultClock
 	l.setConfig(own(head.Config))
 	l.configDigest, l.reservations, l.site = head.ConfigDigest, head.Reservations, own(head.Site)
 	l.nodes = newNodeTable(l.config, head.Nodes)

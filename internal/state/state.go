@@ -103,7 +103,7 @@ func (s *State) Apply(index uint64, cmd *api.Command) (*api.Result, *Effects) {
 		result = &api.Result{Fault: fault.From(err).Proto()}
 	}
 	s.settle()
-	s.results.keep(key, s.now, result)
+	s.results.keep(key, result)
 	return result, &s.effects
 }
 

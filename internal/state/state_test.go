@@ -23,6 +23,7 @@ func TestRepeatedRequestActsOnce(t *testing.T) {
 	cmd.Key = "k"
 	first := c.must(cmd)
 	c.State = reload(t, c.State)
+	c.clock += 2 * resultLife // a new leader's clock is ahead
 	if again := c.must(cmd); !slices.Equal(again.Ids, first.Ids) {
 		t.Errorf("the repeat got %v, the first %v", again.Ids, first.Ids)
 	}
