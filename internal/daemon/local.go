@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/hardware"
 	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/journal"
 	"github.com/sluice-hpc/sluice/internal/users"
 )
 
@@ -116,6 +117,10 @@ func (l *local) readSettings() (stored bool, err error) {
 	}
 	if l.settings = *settings; settings.Site {
 		return false, fmt.Errorf("%s belongs to a site; start it with `sluice controller` or `sluice agent`", l.home.Dir)
+	}
+	// A new log beside the old history would give out job ids again.
+	if dir := journalOptions(l.home, l.log).Dir; !journal.Exists(dir) {
+		return false, fmt.Errorf("the queue's log in %s is missing; put it back, or delete the whole of %s to start afresh", dir, l.home.Dir)
 	}
 	return true, nil
 }

@@ -143,6 +143,9 @@ func (j *Journal[R]) start(o Options, config *raft.Config) error {
 			return err
 		}
 	}
+	if err := j.store.checkWhole(o.Join); err != nil {
+		return err
+	}
 	if j.raft, err = raft.NewRaft(config, j.fsm, logs, j.store, j.store.snapshots, transport); err != nil {
 		return err
 	}

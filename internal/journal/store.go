@@ -21,6 +21,8 @@ import (
 // format changes when an older Sluice could misread the folder.
 const format = "1"
 
+const logFile = "raft.db"
+
 // store is a journal's folder.
 type store struct {
 	*raftboltdb.BoltStore
@@ -35,7 +37,7 @@ func openStore(dir string, log hclog.Logger) (*store, error) {
 		return nil, err
 	}
 	bolt, err := raftboltdb.New(raftboltdb.Options{
-		Path:                    filepath.Join(dir, "raft.db"),
+		Path:                    filepath.Join(dir, logFile),
 		MsgpackUseNewTimeFormat: true,
 		BoltOptions:             &bbolt.Options{Timeout: 5 * time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
 	})
@@ -54,6 +56,25 @@ func openStore(dir string, log hclog.Logger) (*store, error) {
 		return nil, err
 	}
 	return &store{bolt, snapshots}, nil
+}
+
+// checkWhole refuses a log that has lost the snapshot of its dropped entries. Only a newcomer may have neither.
+func (s *store) checkWhole(joining bool) error {
+	first, err := s.FirstIndex()
+	snapshots, listErr := s.snapshots.List()
+	if err := errors.Join(err, listErr); err != nil {
+		return err
+	}
+	if len(snapshots) == 0 && (first > 1 || first == 0 && !joining) {
+		return errors.New("the log has lost its snapshot; put the folder snapshots back")
+	}
+	return nil
+}
+
+// Exists reports whether a folder holds a log.
+func Exists(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, logFile))
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func checkFormat(path string) error {
