@@ -261,8 +261,8 @@ func (s *State) allocatedOn(test func(*api.Share) bool) (ids []uint32) {
 
 func (s *State) failJobs(lost func(*api.Share) bool, cause string) {
 	for _, id := range s.allocatedOn(lost) {
-		if r := s.get(id); job.Active(r.job) && !survives(r.job, lost) {
-			s.conclude(r, ending{state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: cause, sequel: s.requeueIfAllowed(r.job)})
+		if r := s.get(id); job.Active(r.job) {
+			s.lose(r, lost, s.nodeFailure(r.job, cause))
 		}
 	}
 }

@@ -80,7 +80,9 @@ func (s *State) conclude(r record, e ending) {
 	if alone {
 		return
 	}
-	e.exit = nil
+	if e.state != api.JobState_FAILED { // the script's failure is that of every part
+		e.exit = nil
+	}
 	for _, part := range s.Components(r.job) {
 		if part.Id != r.job.Id {
 			s.concludePart(s.get(part.Id), e)

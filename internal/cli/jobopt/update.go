@@ -42,7 +42,7 @@ func updateKeys() []updateKey {
 		{"MinMemoryNode", "mem", memoryFields, nil},
 		{"MinTmpDiskNode", "tmp", "resources.tmp_disk_mib", nil},
 		{"Nice", "nice", "queueing.nice", nil},
-		{"NumNodes ReqNodes", "nodes", "resources.min_nodes resources.max_nodes", nil},
+		{"NumNodes ReqNodes", "", "resources.min_nodes resources.max_nodes", updateNodeCount},
 		{"NumTasks NumCPUs ReqProcs", "ntasks", "resources.tasks", nil},
 		{"OverSubscribe Shared", "", "resources.sharing", func(p *Part, value string) error {
 			shared, err := onUnlessOff(value)
@@ -73,6 +73,15 @@ func updateKeys() []updateKey {
 		{"ArrayTaskThrottle", "", "", nil},
 		{"EndTime", "", "", nil},
 	}
+}
+
+// updateNodeCount takes a lone number as the least. The job then keeps the most that it had.
+func updateNodeCount(p *Part, value string) error {
+	err := Sbatch.find("nodes").set(p, value)
+	if !strings.Contains(value, "-") {
+		p.Spec.Resources.MaxNodes = 0
+	}
+	return err
 }
 
 // UpdateKeys lists the keys that Update takes.
@@ -148,9 +157,6 @@ func (p *Part) update(update *api.UpdateJobsRequest, key updateKey, sign, value 
 		end, err := units.ParseTime(value, time.Now())
 		update.EndTime = end.Unix()
 		return err
-	case key.option == "nodes" && !strings.Contains(value, "-"):
-		// A lone number is the least, and the job keeps the most that it had.
-		defer func() { p.Spec.Resources.MaxNodes = 0 }()
 	case key.option == "time" && (sign != "" || value != "-1") && strings.IndexAny(value, "+-") == 0:
 		change, err := units.ParseLimit(value[1:])
 		if update.TimeLimitChange = max(change, 0); value[0] == '-' {
