@@ -79,7 +79,7 @@ func (m *managed) start(world *api.StepWorld) {
 			defer r.mu.Unlock()
 			m.fromNode(n, launch.Node, event)
 		}
-		if hosts[share.Node] == r.k.Host {
+		if host := hosts[share.Node]; host == r.k.Host || host == "" { // a part on a node that was just lost fails to start
 			n.inbox = &r.startPart(launch, emit).inbox
 		} else {
 			n.inbox, n.hangUp = r.callPart(launch, emit)

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -99,7 +102,7 @@ func (r *run) serve(ordered *api.Run, launch bool) {
 		c.Close()
 	}
 	if launch {
-		r.epilog(j)
+		r.epilog(ordered.Job)
 	}
 	end.Id, end.Exit = r.id.proto(), cmp.Or(script.GetExit(), end.Exit)
 	r.k.reports.end(end, script)
@@ -136,6 +139,7 @@ func (r *run) update(ordered *api.Run) {
 		j = job.Copy(j)
 		j.Allocation = r.job.Allocation
 	}
+	j = withoutLostNodes(j)
 	shrunk := len(j.Allocation.GetShares()) < len(r.job.Allocation.GetShares())
 	r.job = j
 	if len(ordered.Components) > 0 {
@@ -162,8 +166,25 @@ func (r *run) update(ordered *api.Run) {
 		for _, m := range r.steps {
 			m.dropNodesOutside(hosts)
 		}
+		for p := range r.parts {
+			// Its manager may have given it up without being able to say so.
+			if hosts[p.launch.Share.Node] == "" {
+				p.inbox.push(stopInput(&api.StepStop{Silent: true}))
+			}
+		}
 	}
 	r.admitWaiting()
+}
+
+// withoutLostNodes leaves out the nodes that a job has outlived, so that no step goes to them.
+func withoutLostNodes(j *api.Job) *api.Job {
+	if !slices.ContainsFunc(j.Allocation.GetShares(), (*api.Share).GetLost) {
+		return j
+	}
+	j = job.Copy(j)
+	j.Allocation = proto.CloneOf(j.Allocation)
+	j.Allocation.Shares = slices.DeleteFunc(j.Allocation.Shares, (*api.Share).GetLost)
+	return j
 }
 
 // hostsOf maps a job's nodes to their hosts.

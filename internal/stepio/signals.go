@@ -32,7 +32,7 @@ func (c *client) signalled(sig syscall.Signal) *api.Exit {
 	case syscall.SIGINT:
 		return c.interrupt()
 	case syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT:
-		if c.watching || c.killing {
+		if c.abandons() {
 			return &api.Exit{Signal: uint32(sig)}
 		}
 		c.terminate()
@@ -46,11 +46,19 @@ func (c *client) forward(sig syscall.Signal) {
 	c.send(&api.StepInput{Input: &api.StepInput_Signal{Signal: int32(sig)}})
 }
 
+// abandons reports whether one more signal should end the wait for the step. Tools such as timeout send theirs twice at once.
+func (c *client) abandons() bool {
+	return c.watching || !c.killed.IsZero() && time.Since(c.killed) > time.Second
+}
+
 func (c *client) terminate() {
+	if !c.killed.IsZero() {
+		return
+	}
 	if c.tally.stop == nil {
 		c.inform("forcing job termination")
 	}
-	c.killing = true
+	c.killed = time.Now()
 	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{}}})
 }
 
@@ -58,7 +66,7 @@ func (c *client) interrupt() *api.Exit {
 	again := time.Since(c.interrupted) < time.Second
 	c.interrupted = time.Now()
 	switch {
-	case c.watching || c.killing:
+	case c.abandons():
 		return &api.Exit{Signal: uint32(syscall.SIGINT)}
 	case c.tally.stop != nil:
 		c.terminate()

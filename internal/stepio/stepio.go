@@ -70,8 +70,8 @@ type client struct {
 	// bulk eases the garbage collector once a stream turns out to be large.
 	bulk sync.Once
 
-	interrupted time.Time
-	killing     bool
+	// interrupted is the time of the last Ctrl-C, and killed that of the first signal to end the step.
+	interrupted, killed time.Time
 }
 
 // remote is one step, and the link to its manager.
