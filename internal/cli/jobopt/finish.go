@@ -23,6 +23,13 @@ func memoryTie() *mistake {
 	return fatalf("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.")
 }
 
+// replaces reports whether o is the other option, or excludes it.
+func (o *option) replaces(other *option) bool {
+	return o == other || slices.ContainsFunc(rivalries, func(r rivalry) bool {
+		return r.first == o.Long && r.second == other.Long || r.first == other.Long && r.second == o.Long
+	})
+}
+
 var rivalries = []rivalry{
 	{"mem", "mem-per-cpu", memoryTie},
 	{"mem", "mem-per-gpu", memoryTie},

@@ -124,7 +124,7 @@ func (r *Request) apply() error {
 		p.Operands, p.group = at(r.operands, i), at(r.groups, i)
 		own := slices.Concat(at(r.scripted, i), r.readVariables(p.group), at(r.typed, i))
 		carried = slices.DeleteFunc(carried, func(s setting) bool {
-			return slices.ContainsFunc(own, func(t setting) bool { return t.option == s.option && t.source != Environment })
+			return slices.ContainsFunc(own, func(t setting) bool { return t.option.replaces(s.option) && t.source != Environment })
 		})
 		p.given = slices.Concat(carried, own)
 		slices.SortStableFunc(p.given, func(a, b setting) int { return int(a.source) - int(b.source) })

@@ -38,7 +38,7 @@ func resourceOptions() []*option {
 		opt(all, "-B --extra-node-info=S[:C[:T]]", "the last three options together", setNodeInfo),
 		opt(all, "--hint=TYPE", "nomultithread, multithread, compute_bound or memory_bound", setHint).in("SLURM_HINT *_HINT").out("SLURM_HINT"),
 		opt(all, "--mincpus=N", "fewest CPUs on each node", count(func(p *Part) *uint32 { return &p.Spec.Resources.MinCpusPerNode })),
-		opt(all, "--mem=SIZE", "memory on each node, such as 4G; 0 is all of it", memory(api.MemoryBasis_MEMORY_PER_NODE)).in("*_MEM_PER_NODE"),
+		opt(all, "--mem=SIZE", "memory on each node, such as 4G; 0 is all of it", memory(api.MemoryBasis_MEMORY_PER_NODE)).in("*_MEM_PER_NODE").carried(),
 		opt(all, "--mem-per-cpu=SIZE", "memory for each CPU", memory(api.MemoryBasis_MEMORY_PER_CPU)).in("*_MEM_PER_CPU"),
 		opt(all, "--mem-per-gpu=SIZE", "memory for each GPU", memory(api.MemoryBasis_MEMORY_PER_GPU)).in("*_MEM_PER_GPU"),
 		opt(all, "--tmp=SIZE", "least temporary disk on each node",
@@ -103,7 +103,7 @@ func queueOptions() []*option {
 			return nil
 		}).in("SBATCH_ARRAY_INX"),
 		opt(all, "-d --dependency=LIST", "wait for other jobs, such as afterok:7",
-			text(func(p *Part) *string { return &p.Spec.Dependency })).in("SLURM_DEPENDENCY").carried(),
+			text(func(p *Part) *string { return &p.Spec.Dependency })).in("SLURM_DEPENDENCY").out("SLURM_JOB_DEPENDENCY").carried(),
 		opt(Sbatch, "--kill-on-invalid-dep=yes|no", "cancel the job if its dependency cannot be met",
 			store(yesOrNo, func(p *Part) *api.Choice { return &p.Spec.Queueing.KillOnInvalidDependency })).carried(),
 		opt(all, "-b --begin=TIME", "start no sooner than this", store(moment, func(p *Part) *int64 { return &p.Spec.Queueing.Begin })).carried(),
