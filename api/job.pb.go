@@ -1305,22 +1305,24 @@ type Step struct {
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	Run   uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
 	// Counts from 0; see job.BatchStep for the negative ones.
-	Id            int32         `protobuf:"zigzag32,3,opt,name=id" json:"id,omitempty"`
-	Name          string        `protobuf:"bytes,4,opt,name=name" json:"name,omitempty"`
-	State         JobState      `protobuf:"varint,5,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
-	Nodes         string        `protobuf:"bytes,6,opt,name=nodes" json:"nodes,omitempty"`
-	NodeCount     uint32        `protobuf:"varint,7,opt,name=node_count,json=nodeCount" json:"node_count,omitempty"`
-	Tasks         uint32        `protobuf:"varint,8,opt,name=tasks" json:"tasks,omitempty"`
-	Cpus          uint32        `protobuf:"varint,9,opt,name=cpus" json:"cpus,omitempty"`
-	MemoryMib     int64         `protobuf:"varint,10,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
-	Gres          []*GresShare  `protobuf:"bytes,11,rep,name=gres" json:"gres,omitempty"`
-	StartTime     int64         `protobuf:"varint,12,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
-	EndTime       int64         `protobuf:"varint,13,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
-	TimeLimit     int64         `protobuf:"varint,14,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
-	Exit          *Exit         `protobuf:"bytes,15,opt,name=exit" json:"exit,omitempty"`
-	Usage         *Usage        `protobuf:"bytes,16,opt,name=usage" json:"usage,omitempty"`
-	Distribution  *Distribution `protobuf:"bytes,17,opt,name=distribution" json:"distribution,omitempty"`
-	SubmitLine    string        `protobuf:"bytes,18,opt,name=submit_line,json=submitLine" json:"submit_line,omitempty"`
+	Id           int32         `protobuf:"zigzag32,3,opt,name=id" json:"id,omitempty"`
+	Name         string        `protobuf:"bytes,4,opt,name=name" json:"name,omitempty"`
+	State        JobState      `protobuf:"varint,5,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
+	Nodes        string        `protobuf:"bytes,6,opt,name=nodes" json:"nodes,omitempty"`
+	NodeCount    uint32        `protobuf:"varint,7,opt,name=node_count,json=nodeCount" json:"node_count,omitempty"`
+	Tasks        uint32        `protobuf:"varint,8,opt,name=tasks" json:"tasks,omitempty"`
+	Cpus         uint32        `protobuf:"varint,9,opt,name=cpus" json:"cpus,omitempty"`
+	MemoryMib    int64         `protobuf:"varint,10,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	Gres         []*GresShare  `protobuf:"bytes,11,rep,name=gres" json:"gres,omitempty"`
+	StartTime    int64         `protobuf:"varint,12,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
+	EndTime      int64         `protobuf:"varint,13,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
+	TimeLimit    int64         `protobuf:"varint,14,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
+	Exit         *Exit         `protobuf:"bytes,15,opt,name=exit" json:"exit,omitempty"`
+	Usage        *Usage        `protobuf:"bytes,16,opt,name=usage" json:"usage,omitempty"`
+	Distribution *Distribution `protobuf:"bytes,17,opt,name=distribution" json:"distribution,omitempty"`
+	SubmitLine   string        `protobuf:"bytes,18,opt,name=submit_line,json=submitLine" json:"submit_line,omitempty"`
+	// Set if scancel named this step.
+	CancelledBy   *uint32 `protobuf:"varint,19,opt,name=cancelled_by,json=cancelledBy" json:"cancelled_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1479,6 +1481,13 @@ func (x *Step) GetSubmitLine() string {
 		return x.SubmitLine
 	}
 	return ""
+}
+
+func (x *Step) GetCancelledBy() uint32 {
+	if x != nil && x.CancelledBy != nil {
+		return *x.CancelledBy
+	}
+	return 0
 }
 
 // What a step's tasks consumed.
@@ -2065,7 +2074,7 @@ const file_job_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x04R\x05count\x12\x18\n" +
-	"\aindexes\x18\x04 \x03(\rR\aindexes\"\xaa\x04\n" +
+	"\aindexes\x18\x04 \x03(\rR\aindexes\"\xd4\x04\n" +
 	"\x04Step\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x0e\n" +
@@ -2090,7 +2099,8 @@ const file_job_proto_rawDesc = "" +
 	"\x05usage\x18\x10 \x01(\v2\x10.sluice.v1.UsageR\x05usage\x12;\n" +
 	"\fdistribution\x18\x11 \x01(\v2\x17.sluice.v1.DistributionR\fdistribution\x12\x1f\n" +
 	"\vsubmit_line\x18\x12 \x01(\tR\n" +
-	"submitLine\"\xb2\x02\n" +
+	"submitLine\x12(\n" +
+	"\fcancelled_by\x18\x13 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\"\xb2\x02\n" +
 	"\x05Usage\x12\x1f\n" +
 	"\vuser_micros\x18\x01 \x01(\x03R\n" +
 	"userMicros\x12#\n" +

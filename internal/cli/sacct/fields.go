@@ -170,11 +170,11 @@ func usageFields() (list []field) {
 	usage := func(name string, width int, text func(row, *api.Usage) string) {
 		list = append(list, when(measured, name, width, func(r row) string { return text(r, r.step.Usage) }))
 	}
-	extreme := func(name string, width, whereWidth int, text func(row, *api.Usage) string) {
+	extreme := func(name string, width, nodeWidth, taskWidth int, text func(row, *api.Usage) string) {
 		alone := func(r row) bool { return measured(r) && r.step.Tasks <= 1 }
 		list = append(list, when(alone, name, width, func(r row) string { return text(r, r.step.Usage) }),
-			when(alone, name+"Node", whereWidth, func(r row) string { return eachItem(text(r, r.step.Usage), r.nodes()) }),
-			when(alone, name+"Task", whereWidth, func(r row) string { return eachItem(text(r, r.step.Usage), "0") }))
+			when(alone, name+"Node", nodeWidth, func(r row) string { return eachItem(text(r, r.step.Usage), r.nodes()) }),
+			when(alone, name+"Task", taskWidth, func(r row) string { return eachItem(text(r, r.step.Usage), "0") }))
 	}
 	cpu := func(r row, u *api.Usage) string { return units.Clock(r.perTask(u.UserMicros+u.SystemMicros) / 1e6) }
 	read := func(r row, u *api.Usage) string { return r.disk(r.perTask(u.ReadBytes)) }
@@ -197,15 +197,14 @@ func usageFields() (list []field) {
 	usage("TRESUsageInTot", 14, func(r row, u *api.Usage) string { return r.usageIn(u, func(total int64) int64 { return total }) })
 	usage("TRESUsageOutAve", 15, out)
 	usage("TRESUsageOutTot", 15, func(_ row, u *api.Usage) string { return "fs/disk=" + format.Int(u.WrittenBytes) })
-	extreme("MinCPU", 10, 10, cpu)
-	extreme("MaxDiskRead", 12, 15, read)
-	extreme("MaxDiskWrite", 12, 16, written)
-	extreme("MaxPages", 8, 12, pages)
-	list[len(list)-1].Width = 14 // Slurm's MaxPagesTask is wider than its MaxPagesNode
-	extreme("TRESUsageInMax", 14, 18, in)
-	extreme("TRESUsageInMin", 14, 18, in)
-	extreme("TRESUsageOutMax", 15, 19, out)
-	extreme("TRESUsageOutMin", 15, 19, out)
+	extreme("MinCPU", 10, 10, 10, cpu)
+	extreme("MaxDiskRead", 12, 15, 15, read)
+	extreme("MaxDiskWrite", 12, 16, 16, written)
+	extreme("MaxPages", 8, 12, 14, pages)
+	extreme("TRESUsageInMax", 14, 18, 18, in)
+	extreme("TRESUsageInMin", 14, 18, 18, in)
+	extreme("TRESUsageOutMax", 15, 19, 19, out)
+	extreme("TRESUsageOutMin", 15, 19, 19, out)
 	return list
 }
 

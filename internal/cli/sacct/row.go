@@ -73,8 +73,12 @@ func (r row) state() api.JobState {
 }
 
 func (r row) stateText() string {
-	if r.step == nil && r.Job.State == api.JobState_CANCELLED && r.Job.CancelledBy != nil {
-		return "CANCELLED by " + format.Int(*r.Job.CancelledBy)
+	by := r.Job.CancelledBy
+	if r.step != nil {
+		by = r.step.CancelledBy
+	}
+	if r.state() == api.JobState_CANCELLED && by != nil {
+		return "CANCELLED by " + format.Int(*by)
 	}
 	return job.StateName(r.state())
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
@@ -29,12 +30,9 @@ func (s *session) listPids(ctx context.Context, args []string) error {
 	if err != nil {
 		return listing.Report(s.Call, "slurm_load_jobs error: ", err)
 	}
-	host, _ := os.Hostname() // without one, no node matches
 	var lines []string
 	for _, j := range q.Jobs {
-		here := slices.DeleteFunc(slices.Clone(j.Allocation.Shares), func(share *api.Share) bool {
-			return len(args) > 1 && share.Node != args[1] || len(args) <= 1 && share.Host != host
-		})
+		here := nodesHere(j.Allocation, args)
 		if len(here) == 0 {
 			continue
 		}
@@ -43,7 +41,7 @@ func (s *session) listPids(ctx context.Context, args []string) error {
 			return err
 		}
 		for _, n := range nodes {
-			if matcher.MatchesStep(j.Job, n.Step.Id) && slices.ContainsFunc(here, func(share *api.Share) bool { return share.Node == n.Node }) {
+			if matcher.MatchesStep(j.Job, n.Step.Id) && slices.Contains(here, n.Node) {
 				lines = append(lines, pidLines(j.Id, n)...)
 			}
 		}
@@ -57,12 +55,25 @@ func (s *session) listPids(ctx context.Context, args []string) error {
 	return nil
 }
 
+// nodesHere lists those of a job's nodes that the second argument names or, without one, that this machine hosts.
+func nodesHere(a *api.Allocation, args []string) (names []string) {
+	host, _ := os.Hostname() // without one, no node matches
+	host, _, _ = strings.Cut(host, ".")
+	for _, share := range a.Shares {
+		if len(args) > 1 && share.Node == args[1] || len(args) <= 1 && share.Host == host {
+			names = append(names, share.Node)
+		}
+	}
+	return names
+}
+
 func pidLines(id uint32, n *api.NodeStatus) (lines []string) {
-	tasks := 0
+	// A task's children have its rank too, and come after it.
+	tasks := map[int32]bool{}
 	for _, p := range n.Processes {
 		local, global := "-", "-"
-		if p.Rank >= 0 {
-			local, global, tasks = format.Int(tasks), format.Int(p.Rank), tasks+1
+		if p.Rank >= 0 && !tasks[p.Rank] {
+			local, global, tasks[p.Rank] = format.Int(len(tasks)), format.Int(p.Rank), true
 		}
 		lines = append(lines, fmt.Sprintf("%-8d %-8d %-8s %-7s %-8s", p.Pid, id, job.StepLabel(n.Step.Id), local, global))
 	}

@@ -29,9 +29,7 @@ func (s *session) top(ctx context.Context, args []string) error {
 			err = s.lowerRivals(ctx, q.Jobs[slices.IndexFunc(q.Jobs, listing.Job.Waiting)])
 		}
 		if err != nil {
-			s.Linef("%v for job %s", err, args[0])
-			s.Hints(err)
-			return s.refuse()
+			return s.reportJobs(&api.JobResults{Faults: []*api.JobFault{{Job: job.RefText(ref), Fault: fault.From(err).Proto()}}})
 		}
 	}
 	return nil
