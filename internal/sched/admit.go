@@ -35,7 +35,8 @@ func (s *Scheduler) admit(j *api.Job, now int64) (notes []string, err error) {
 			accepted, clean = true, true
 		case f.severity == invalid || f.severity != passing && enforce == api.LimitEnforcement_ENFORCE_ALL:
 			return nil, s.refuse(j, f, now)
-		case f.severity == passing || f.severity == overLimit && enforce == api.LimitEnforcement_ENFORCE_NO:
+		case f.severity == passing || f.severity == overLimit && enforce == api.LimitEnforcement_ENFORCE_NO,
+			j.Hold != api.Hold_NOT_HELD && f.err.Kind == fault.NodeConfiguration: // as in Slurm, it can be updated before its release
 			accepted, notes = true, append(notes, "the job cannot start as things stand: "+f.text())
 		case refusal == nil:
 			refusal = f

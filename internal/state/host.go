@@ -143,11 +143,6 @@ func (s *State) lose(r record, lost func(*api.Share) bool, e ending) {
 	s.put(r)
 }
 
-// survives reports whether j goes on after losing some of its nodes.
-func survives(j *api.Job, lost func(*api.Share) bool) bool {
-	return j.Queueing.NoKill && !lost(j.Allocation.Shares[0])
-}
-
 func (s *State) noteStep(r record, host string, step *api.Step) {
 	if !job.Allocated(r.job) || host != job.FirstHost(r.job) {
 		return

@@ -132,7 +132,9 @@ func (s *State) admit(j, old *api.Job, ahead []*api.Job) (notes []string, err er
 	}
 	fillResources(j.Resources, s.partitions[q.Partitions[0]].Defaults)
 	fillResources(j.Resources, s.config.Jobs.GetDefaults())
-	j.TimeLimit = q.TimeLimit
+	if j.TimeLimit = q.TimeLimit; q.TimeLimit > 0 && q.TimeMin > q.TimeLimit {
+		return nil, fault.New("Invalid time-min specification (exceeds job's time or other limits)")
+	}
 	if old == nil {
 		q.Account, q.Qos, notes, err = s.book.Admit(j, s.now, ahead...)
 	} else {

@@ -182,14 +182,14 @@ func (s *State) updateTimeLimit(by actor, j *api.Job, req *api.UpdateJobsRequest
 		if q.TimeLimit = was + req.TimeLimitChange; q.TimeLimit <= 0 {
 			return fault.Hintf(fault.InvalidTimeLimit, "that would leave job %s no time at all", job.Label(j))
 		}
-	case slices.Contains(req.Fields, "queueing.time_min") && q.TimeLimit > 0 && q.TimeMin > q.TimeLimit:
-		return fault.New("Invalid time-min specification (exceeds job's time or other limits)")
 	case !slices.Contains(req.Fields, timeLimitField):
 		return nil
 	}
 	if job.Active(j) && was > 0 && (q.TimeLimit > was || q.TimeLimit <= 0) && !by.operator() {
 		return fault.Hintf(fault.AccessDenied, "only an operator can raise the time limit of a running job")
 	}
-	j.TimeLimit = q.TimeLimit
+	if j.TimeLimit = q.TimeLimit; q.TimeLimit > 0 {
+		q.TimeMin = min(q.TimeMin, q.TimeLimit)
+	}
 	return nil
 }
