@@ -3,12 +3,12 @@
 #include <stdio.h>
 
 int main(int argc, char **argv) {
-  const int trips = 20000;
+  const int trips = 500;
   int rank;
   double ball = 0, best = 1e9;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  for (int round = 0; round < 30; round++) {
+  for (int round = 0; round < 400; round++) {
     double start = MPI_Wtime();
     for (int i = 0; i < trips; i++) {
       if (rank == 0) MPI_Send(&ball, 1, MPI_DOUBLE, 1, 0, MPI_COMM_WORLD);
