@@ -261,9 +261,11 @@ type Signal struct {
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	Run   uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
 	// 0 cancels the step.
-	Signal        int32        `protobuf:"varint,3,opt,name=signal" json:"signal,omitempty"`
-	Target        SignalTarget `protobuf:"varint,4,opt,name=target,enum=sluice.v1.SignalTarget" json:"target,omitempty"`
-	Step          int32        `protobuf:"zigzag32,5,opt,name=step" json:"step,omitempty"`
+	Signal int32        `protobuf:"varint,3,opt,name=signal" json:"signal,omitempty"`
+	Target SignalTarget `protobuf:"varint,4,opt,name=target,enum=sluice.v1.SignalTarget" json:"target,omitempty"`
+	Step   int32        `protobuf:"zigzag32,5,opt,name=step" json:"step,omitempty"`
+	// Who named the step.
+	By            *uint32 `protobuf:"varint,6,opt,name=by" json:"by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -329,6 +331,13 @@ func (x *Signal) GetTarget() SignalTarget {
 func (x *Signal) GetStep() int32 {
 	if x != nil {
 		return x.Step
+	}
+	return 0
+}
+
+func (x *Signal) GetBy() uint32 {
+	if x != nil && x.By != nil {
+		return *x.By
 	}
 	return 0
 }
@@ -716,13 +725,14 @@ const file_host_proto_rawDesc = "" +
 	"\n" +
 	"components\x18\x04 \x03(\v2\x0e.sluice.v1.JobR\n" +
 	"components\x12\x14\n" +
-	"\x05grant\x18\x05 \x01(\fR\x05grant\"\x8e\x01\n" +
+	"\x05grant\x18\x05 \x01(\fR\x05grant\"\xa5\x01\n" +
 	"\x06Signal\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x16\n" +
 	"\x06signal\x18\x03 \x01(\x05R\x06signal\x12/\n" +
 	"\x06target\x18\x04 \x01(\x0e2\x17.sluice.v1.SignalTargetR\x06target\x12\x12\n" +
-	"\x04step\x18\x05 \x01(\x11R\x04step\"\xf5\x01\n" +
+	"\x04step\x18\x05 \x01(\x11R\x04step\x12\x15\n" +
+	"\x02by\x18\x06 \x01(\rB\x05\xaa\x01\x02\b\x01R\x02by\"\xf5\x01\n" +
 	"\x06Report\x12&\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.sluice.v1.HelloR\x05hello\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12%\n" +

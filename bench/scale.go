@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -81,7 +82,7 @@ func fill(state string) error {
 		for i := first; i < first+jobsPerCall; i++ {
 			req.Jobs = append(req.Jobs, &api.JobSpec{
 				Name: fmt.Sprint("sweep-", i%5000), Script: []byte("#!/bin/sh\ntrue\n"),
-				Environment: append(environment[:len(environment):len(environment)], fmt.Sprint("SAMPLE=", i)),
+				Environment: slices.Concat(environment, []string{fmt.Sprint("SAMPLE=", i)}),
 				Resources: &api.Resources{
 					Tasks: uint32(1 + i%7*3), CpusPerTask: 2, MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU, MemoryMib: int64(100 * (1 + i%5)),
 				},

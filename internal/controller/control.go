@@ -83,7 +83,7 @@ func (c service) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (re
 			case !job.Active(j):
 				return fault.New(fault.AlreadyDone)
 			}
-			for _, signal := range signalsFor(req, matcher.Refs(j)) {
+			for _, signal := range signalsFor(req, matcher.Refs(j), who.Owner.GetUid()) {
 				if !l.signal(j, signal) {
 					return fault.Hintf("Communication connection failure", "%s, which runs job %s, is not connected", job.FirstHost(j), job.Label(j))
 				}
@@ -95,10 +95,10 @@ func (c service) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (re
 }
 
 // signalsFor makes one signal for each step that is named, or else one for the job.
-func signalsFor(req *api.SignalJobsRequest, refs []*api.JobRef) (signals []*api.Signal) {
+func signalsFor(req *api.SignalJobsRequest, refs []*api.JobRef, by uint32) (signals []*api.Signal) {
 	for _, ref := range refs {
 		if ref.Step != nil {
-			signals = append(signals, &api.Signal{Signal: req.Signal, Target: api.SignalTarget_TO_ONE_STEP, Step: *ref.Step})
+			signals = append(signals, &api.Signal{Signal: req.Signal, Target: api.SignalTarget_TO_ONE_STEP, Step: *ref.Step, By: &by})
 		}
 	}
 	if len(signals) == 0 {

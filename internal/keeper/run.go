@@ -312,6 +312,8 @@ func (r *run) signalLocked(s *api.Signal) {
 			s.Target == api.SignalTarget_TO_BATCH_SHELL && id != job.BatchStep,
 			s.Target == api.SignalTarget_TO_ONE_STEP && id != s.Step:
 		case s.Signal == 0 && s.Target == api.SignalTarget_TO_ONE_STEP, s.Signal == int32(syscall.SIGKILL):
+			m.record = proto.CloneOf(m.record) // a report may share it
+			m.record.CancelledBy = s.By
 			m.halt(&api.StepStop{State: api.JobState_CANCELLED})
 		default:
 			m.broadcast(input)

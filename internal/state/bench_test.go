@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,7 +30,7 @@ func mixedJob(i int, environment []string) *api.JobSpec {
 		s.Resources = &api.Resources{Tasks: uint32(2 + i%7*3), MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU, MemoryMib: int64(100 * (1 + i%5))}
 		s.Queueing.TimeLimit = int64(3600 * (1 + i%11))
 		s.Program.Arguments = []string{fmt.Sprint(i)}
-		s.Environment = append(environment[:len(environment):len(environment)], fmt.Sprint("SAMPLE=", i))
+		s.Environment = slices.Concat(environment, []string{fmt.Sprint("SAMPLE=", i)})
 	})
 }
 
