@@ -3,6 +3,7 @@ package harness
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -33,7 +34,7 @@ func Script(t *testing.T, dir string) {
 				WorkdirRoot: c.Dir,
 				Deadline:    time.Now().Add(3 * Patience),
 				Setup: func(env *testscript.Env) error {
-					env.Vars = append(c.Env, "WORK="+env.WorkDir, "REPO="+Root(), "$=$")
+					env.Vars = slices.Concat(c.Env, []string{"WORK=" + env.WorkDir, "REPO=" + Root(), "$=$"})
 					return nil
 				},
 				Condition: func(name string) (bool, error) {
