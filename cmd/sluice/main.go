@@ -13,22 +13,12 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
-	"github.com/sluice-hpc/sluice/internal/cli/manual"
 	"github.com/sluice-hpc/sluice/internal/fault"
 )
 
 func main() {
 	command, args := pick(filepath.Base(os.Args[0]), os.Args[1:])
 	os.Exit(cli.Run(context.Background(), command, args))
-}
-
-func commands() []*cli.Command {
-	return slices.Concat(submitting(), inspecting(), stepping(), accounting(), scheduling(), models(), cluster(), configuring(), serving(),
-		[]*cli.Command{
-			manual.Completion(commands), manual.Pages(commands),
-			{Name: "version", Summary: "Print Sluice's version.", Run: version},
-			{Name: "help", Summary: "List the commands, or describe one.", Operands: "[COMMAND]", Run: help},
-		})
 }
 
 func find(name string) *cli.Command {
