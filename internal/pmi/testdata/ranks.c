@@ -13,6 +13,8 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
+  /* A rank that is still in MPI_Init when its peer goes aborts with a code of its own. */
+  if (!strcmp(mode, "abort") || !strcmp(mode, "die")) MPI_Barrier(MPI_COMM_WORLD);
   if (rank == 1 && !strcmp(mode, "abort")) MPI_Abort(MPI_COMM_WORLD, 42);
   if (rank == 1 && !strcmp(mode, "die")) raise(SIGKILL);
   if (!strcmp(mode, "spawn"))
