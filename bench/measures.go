@@ -97,9 +97,12 @@ func launch(samples int, args ...string) func(*system) float64 {
 func inAllocation(take func(*system) float64) func(*system) float64 {
 	return func(s *system) float64 {
 		s.output("salloc", "--no-shell", "-n1")
-		env := s.env
-		s.env = append(slices.Clip(env), "SLURM_JOB_ID="+s.output("squeue", "-h", "-t", "R", "-o", "%i"))
-		defer func() { s.env = env }()
+		env, id := s.env, s.output("squeue", "-h", "-t", "R", "-o", "%i")
+		s.env = append(slices.Clip(env), "SLURM_JOB_ID="+id)
+		defer func() {
+			s.env = env
+			s.output("scancel", id)
+		}()
 		return take(s)
 	}
 }
@@ -179,9 +182,9 @@ func broadcast(s *system) float64 {
 	return repeated(3, "sbcast", "-f", source, filepath.Join(s.dir, "copy"))(s)
 }
 
-// memoryPerJob is how much the controller's own memory grows as the queue goes from 5,000 jobs to 20,000.
+// memoryPerJob is how much the controller's own memory grows as the queue goes from 5,000 jobs to 15,000.
 func memoryPerJob(s *system) float64 {
 	before := s.memory("RssAnon")
-	s.prepare(4 * queuedJobs)
-	return (s.memory("RssAnon") - before) / (3 * queuedJobs)
+	s.prepare(3 * queuedJobs)
+	return (s.memory("RssAnon") - before) / (2 * queuedJobs)
 }
