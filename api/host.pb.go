@@ -185,7 +185,9 @@ type Run struct {
 	// All the parts of a heterogeneous job, in order.
 	Components []*Job `protobuf:"bytes,4,rep,name=components" json:"components,omitempty"`
 	// Signed by the controller: lets the run's hosts call one another.
-	Grant         []byte `protobuf:"bytes,5,opt,name=grant" json:"grant,omitempty"`
+	Grant []byte `protobuf:"bytes,5,opt,name=grant" json:"grant,omitempty"`
+	// Goes with script.
+	Limits        []*ResourceLimit `protobuf:"bytes,6,rep,name=limits" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,6 +253,13 @@ func (x *Run) GetComponents() []*Job {
 func (x *Run) GetGrant() []byte {
 	if x != nil {
 		return x.Grant
+	}
+	return nil
+}
+
+func (x *Run) GetLimits() []*ResourceLimit {
+	if x != nil {
+		return x.Limits
 	}
 	return nil
 }
@@ -709,7 +718,7 @@ const file_host_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
 	"host.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
-	"node.proto\"\xef\x01\n" +
+	"node.proto\x1a\rrequest.proto\"\xef\x01\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12)\n" +
@@ -717,7 +726,7 @@ const file_host_proto_rawDesc = "" +
 	"\x04runs\x18\x04 \x03(\v2\x0e.sluice.v1.RunR\x04runs\x12\x1a\n" +
 	"\bcomplete\x18\x05 \x01(\bR\bcomplete\x12+\n" +
 	"\asignals\x18\x06 \x03(\v2\x11.sluice.v1.SignalR\asignals\x12\"\n" +
-	"\facknowledged\x18\a \x01(\x04R\facknowledged\"\xa7\x01\n" +
+	"\facknowledged\x18\a \x01(\x04R\facknowledged\"\xd9\x01\n" +
 	"\x03Run\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12 \n" +
@@ -725,7 +734,8 @@ const file_host_proto_rawDesc = "" +
 	"\n" +
 	"components\x18\x04 \x03(\v2\x0e.sluice.v1.JobR\n" +
 	"components\x12\x14\n" +
-	"\x05grant\x18\x05 \x01(\fR\x05grant\"\xa5\x01\n" +
+	"\x05grant\x18\x05 \x01(\fR\x05grant\x120\n" +
+	"\x06limits\x18\x06 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\xa5\x01\n" +
 	"\x06Signal\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x16\n" +
@@ -780,22 +790,23 @@ func file_host_proto_rawDescGZIP() []byte {
 var file_host_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_host_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_host_proto_goTypes = []any{
-	(SignalTarget)(0), // 0: sluice.v1.SignalTarget
-	(*Order)(nil),     // 1: sluice.v1.Order
-	(*Run)(nil),       // 2: sluice.v1.Run
-	(*Signal)(nil),    // 3: sluice.v1.Signal
-	(*Report)(nil),    // 4: sluice.v1.Report
-	(*Hello)(nil),     // 5: sluice.v1.Hello
-	(*RunId)(nil),     // 6: sluice.v1.RunId
-	(*RunEnd)(nil),    // 7: sluice.v1.RunEnd
-	(*Trouble)(nil),   // 8: sluice.v1.Trouble
-	(*Config)(nil),    // 9: sluice.v1.Config
-	(*Job)(nil),       // 10: sluice.v1.Job
-	(*Step)(nil),      // 11: sluice.v1.Step
-	(*Vitals)(nil),    // 12: sluice.v1.Vitals
-	(*Host)(nil),      // 13: sluice.v1.Host
-	(JobState)(0),     // 14: sluice.v1.JobState
-	(*Exit)(nil),      // 15: sluice.v1.Exit
+	(SignalTarget)(0),     // 0: sluice.v1.SignalTarget
+	(*Order)(nil),         // 1: sluice.v1.Order
+	(*Run)(nil),           // 2: sluice.v1.Run
+	(*Signal)(nil),        // 3: sluice.v1.Signal
+	(*Report)(nil),        // 4: sluice.v1.Report
+	(*Hello)(nil),         // 5: sluice.v1.Hello
+	(*RunId)(nil),         // 6: sluice.v1.RunId
+	(*RunEnd)(nil),        // 7: sluice.v1.RunEnd
+	(*Trouble)(nil),       // 8: sluice.v1.Trouble
+	(*Config)(nil),        // 9: sluice.v1.Config
+	(*Job)(nil),           // 10: sluice.v1.Job
+	(*ResourceLimit)(nil), // 11: sluice.v1.ResourceLimit
+	(*Step)(nil),          // 12: sluice.v1.Step
+	(*Vitals)(nil),        // 13: sluice.v1.Vitals
+	(*Host)(nil),          // 14: sluice.v1.Host
+	(JobState)(0),         // 15: sluice.v1.JobState
+	(*Exit)(nil),          // 16: sluice.v1.Exit
 }
 var file_host_proto_depIdxs = []int32{
 	9,  // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
@@ -803,22 +814,23 @@ var file_host_proto_depIdxs = []int32{
 	3,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
 	10, // 3: sluice.v1.Run.job:type_name -> sluice.v1.Job
 	10, // 4: sluice.v1.Run.components:type_name -> sluice.v1.Job
-	0,  // 5: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
-	5,  // 6: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
-	11, // 7: sluice.v1.Report.steps:type_name -> sluice.v1.Step
-	7,  // 8: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
-	8,  // 9: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
-	12, // 10: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
-	13, // 11: sluice.v1.Hello.host:type_name -> sluice.v1.Host
-	6,  // 12: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
-	6,  // 13: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
-	14, // 14: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
-	15, // 15: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	11, // 5: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
+	0,  // 6: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
+	5,  // 7: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
+	12, // 8: sluice.v1.Report.steps:type_name -> sluice.v1.Step
+	7,  // 9: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
+	8,  // 10: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
+	13, // 11: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
+	14, // 12: sluice.v1.Hello.host:type_name -> sluice.v1.Host
+	6,  // 13: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
+	6,  // 14: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
+	15, // 15: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
+	16, // 16: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_host_proto_init() }
@@ -829,6 +841,7 @@ func file_host_proto_init() {
 	file_config_proto_init()
 	file_job_proto_init()
 	file_node_proto_init()
+	file_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1134,6 +1134,7 @@ func (x *SnapshotPart) GetLast() bool {
 type Variables struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Variables     []string               `protobuf:"bytes,1,rep,name=variables" json:"variables,omitempty"`
+	Limits        []*ResourceLimit       `protobuf:"bytes,2,rep,name=limits" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1171,6 +1172,13 @@ func (*Variables) Descriptor() ([]byte, []int) {
 func (x *Variables) GetVariables() []string {
 	if x != nil {
 		return x.Variables
+	}
+	return nil
+}
+
+func (x *Variables) GetLimits() []*ResourceLimit {
+	if x != nil {
+		return x.Limits
 	}
 	return nil
 }
@@ -1417,7 +1425,7 @@ const file_log_proto_rawDesc = "" +
 	"\n" +
 	"\tlog.proto\x12\tsluice.v1\x1a\raccount.proto\x1a\fconfig.proto\x1a\n" +
 	"host.proto\x1a\tjob.proto\x1a\n" +
-	"node.proto\x1a\x10scheduling.proto\x1a\rservice.proto\x1a\n" +
+	"node.proto\x1a\rrequest.proto\x1a\x10scheduling.proto\x1a\rservice.proto\x1a\n" +
 	"site.proto\"\xff\a\n" +
 	"\aCommand\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
@@ -1498,9 +1506,10 @@ const file_log_proto_rawDesc = "" +
 	"\ascripts\x18\x03 \x03(\fR\ascripts\x128\n" +
 	"\fenvironments\x18\x04 \x03(\v2\x14.sluice.v1.VariablesR\fenvironments\x121\n" +
 	"\aresults\x18\x05 \x03(\v2\x17.sluice.v1.StoredResultR\aresults\x12\x12\n" +
-	"\x04last\x18\x06 \x01(\bR\x04last\")\n" +
+	"\x04last\x18\x06 \x01(\bR\x04last\"[\n" +
 	"\tVariables\x12\x1c\n" +
-	"\tvariables\x18\x01 \x03(\tR\tvariables\"\xc2\x01\n" +
+	"\tvariables\x18\x01 \x03(\tR\tvariables\x120\n" +
+	"\x06limits\x18\x02 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\xc2\x01\n" +
 	"\tStoredJob\x12\x16\n" +
 	"\x06script\x18\x01 \x01(\rR\x06script\x12 \n" +
 	"\venvironment\x18\x02 \x01(\rR\venvironment\x12'\n" +
@@ -1590,7 +1599,8 @@ var file_log_proto_goTypes = []any{
 	(*SchedulerMemory)(nil),     // 39: sluice.v1.SchedulerMemory
 	(*SiteRecord)(nil),          // 40: sluice.v1.SiteRecord
 	(*JobList)(nil),             // 41: sluice.v1.JobList
-	(*Step)(nil),                // 42: sluice.v1.Step
+	(*ResourceLimit)(nil),       // 42: sluice.v1.ResourceLimit
+	(*Step)(nil),                // 43: sluice.v1.Step
 }
 var file_log_proto_depIdxs = []int32{
 	15, // 0: sluice.v1.Command.actor:type_name -> sluice.v1.Owner
@@ -1633,14 +1643,15 @@ var file_log_proto_depIdxs = []int32{
 	12, // 37: sluice.v1.SnapshotPart.details:type_name -> sluice.v1.StoredJob
 	11, // 38: sluice.v1.SnapshotPart.environments:type_name -> sluice.v1.Variables
 	14, // 39: sluice.v1.SnapshotPart.results:type_name -> sluice.v1.StoredResult
-	13, // 40: sluice.v1.StoredJob.run:type_name -> sluice.v1.RunState
-	42, // 41: sluice.v1.RunState.steps:type_name -> sluice.v1.Step
-	1,  // 42: sluice.v1.RunState.sequel:type_name -> sluice.v1.Sequel
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	42, // 40: sluice.v1.Variables.limits:type_name -> sluice.v1.ResourceLimit
+	13, // 41: sluice.v1.StoredJob.run:type_name -> sluice.v1.RunState
+	43, // 42: sluice.v1.RunState.steps:type_name -> sluice.v1.Step
+	1,  // 43: sluice.v1.RunState.sequel:type_name -> sluice.v1.Sequel
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_log_proto_init() }
@@ -1653,6 +1664,7 @@ func file_log_proto_init() {
 	file_host_proto_init()
 	file_job_proto_init()
 	file_node_proto_init()
+	file_request_proto_init()
 	file_scheduling_proto_init()
 	file_service_proto_init()
 	file_site_proto_init()

@@ -1294,10 +1294,11 @@ type Program struct {
 	Stderr string `protobuf:"bytes,4,opt,name=stderr" json:"stderr,omitempty"`
 	Append Choice `protobuf:"varint,5,opt,name=append,enum=sluice.v1.Choice" json:"append,omitempty"`
 	// The script's own path, or srun's program; empty for --wrap and standard input.
-	Command   string           `protobuf:"bytes,6,opt,name=command" json:"command,omitempty"`
-	Arguments []string         `protobuf:"bytes,7,rep,name=arguments" json:"arguments,omitempty"`
-	Umask     uint32           `protobuf:"varint,8,opt,name=umask" json:"umask,omitempty"`
-	Limits    []*ResourceLimit `protobuf:"bytes,9,rep,name=limits" json:"limits,omitempty"`
+	Command   string   `protobuf:"bytes,6,opt,name=command" json:"command,omitempty"`
+	Arguments []string `protobuf:"bytes,7,rep,name=arguments" json:"arguments,omitempty"`
+	Umask     uint32   `protobuf:"varint,8,opt,name=umask" json:"umask,omitempty"`
+	// A job's record leaves these out: they travel with its environment.
+	Limits []*ResourceLimit `protobuf:"bytes,9,rep,name=limits" json:"limits,omitempty"`
 	// Start from the user's login environment, as --export=NONE and --get-user-env do.
 	LoginEnvironment bool `protobuf:"varint,10,opt,name=login_environment,json=loginEnvironment" json:"login_environment,omitempty"`
 	// Shown to the owner and operators alone, like arguments.

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync"
 )
 
 // The heap may grow between collections by a share of what is live, or by a
@@ -18,14 +19,19 @@ const (
 	maxPercent = 400
 )
 
-// Pace sets the headroom anew after each collection, unless GOGC is set.
-func Pace() {
+// Pace sets the headroom for a small heap, and anew after each collection, unless GOGC is set.
+func Pace() { pacing.Do(func() { setPercent(maxPercent) }) }
+
+var pacing sync.Once
+
+func setPercent(percent uint64) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(sample)
-	live := max(1, sample[0].Value.Uint64())
-	debug.SetGCPercent(int(min(maxPercent, max(headroomPercent, 100*minHeadroom/live))))
-	runtime.AddCleanup(new(*byte), func(struct{}) { Pace() }, struct{}{})
+	debug.SetGCPercent(int(percent))
+	runtime.AddCleanup(new(*byte), func(struct{}) {
+		live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(live)
+		setPercent(min(maxPercent, max(headroomPercent, 100*minHeadroom/max(1, live[0].Value.Uint64()))))
+	}, struct{}{})
 }

@@ -94,7 +94,7 @@ func (r *run) startScript(ordered *api.Run) (release func()) {
 		Argv: slices.Concat(interpreter(ordered.Script), []string{path}, p.Arguments),
 		Program: &api.Program{
 			WorkDir: p.WorkDir, Stdin: p.Stdin, Stdout: outputOf(j), Stderr: p.Stderr, Append: p.Append,
-			Umask: p.Umask, Limits: p.Limits, LoginEnvironment: p.LoginEnvironment,
+			Umask: p.Umask, Limits: ordered.Limits, LoginEnvironment: p.LoginEnvironment,
 		},
 	}}
 	r.mu.Lock()

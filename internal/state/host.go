@@ -196,7 +196,7 @@ func (s *State) Run(id uint32, host string, launch bool) *api.Run {
 		run.Components = s.Components(r.job)
 	}
 	if launch && r.payload != nil && job.Active(r.job) && host == job.FirstHost(r.job) {
-		run.Script, run.Environment = []byte(r.payload.scriptText()), r.payload.variables()
+		run.Script, run.Environment, run.Limits = []byte(r.payload.scriptText()), r.payload.variables(), r.payload.base.limits
 	}
 	return run
 }

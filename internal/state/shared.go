@@ -75,14 +75,21 @@ func (p *sharedParts) program(part *api.Program) *api.Program {
 	part, isNew := share(&p.programs, part, &p.key)
 	if isNew {
 		// Programs often differ in their arguments alone.
-		like, _ := share(&p.shells, &api.Program{Limits: part.Limits, WorkDir: part.WorkDir, SubmitDir: part.SubmitDir, SubmitHost: part.SubmitHost}, &p.key)
-		part.Limits, part.WorkDir, part.SubmitDir, part.SubmitHost = like.Limits, like.WorkDir, like.SubmitDir, like.SubmitHost
+		like, _ := share(&p.shells, &api.Program{WorkDir: part.WorkDir, SubmitDir: part.SubmitDir, SubmitHost: part.SubmitHost}, &p.key)
+		part.WorkDir, part.SubmitDir, part.SubmitHost = like.WorkDir, like.SubmitDir, like.SubmitHost
 	}
 	return part
 }
 
-// environment is a sorted list of variables that many jobs start from.
-type environment struct{ variables []string }
+// environment is what many jobs start from: sorted variables, and resource limits.
+type environment struct {
+	variables []string
+	limits    []*api.ResourceLimit
+}
+
+func sameLimit(a, b *api.ResourceLimit) bool {
+	return a.GetResource() == b.GetResource() && a.GetSoft() == b.GetSoft()
+}
 
 // payload is what a batch job needs to start and nobody else needs to see.
 type payload struct {
@@ -110,9 +117,13 @@ func (p *payload) variables() []string {
 }
 
 // payload stores an environment as its difference from one of the user's recent ones, if that is small.
-func (p *sharedParts) payload(uid uint32, script []byte, variables []string) *payload {
-	stored := &payload{script: unique.Make(string(script))}
+func (p *sharedParts) payload(uid uint32, spec *api.JobSpec) *payload {
+	variables, limits := spec.Environment, spec.Program.GetLimits()
+	stored := &payload{script: unique.Make(string(spec.Script))}
 	for _, base := range p.bases[uid] {
+		if !slices.EqualFunc(base.limits, limits, sameLimit) {
+			continue
+		}
 		var kept cpuset.Set
 		var added []string
 		for _, variable := range variables {
@@ -133,7 +144,7 @@ func (p *sharedParts) payload(uid uint32, script []byte, variables []string) *pa
 	if p.bases == nil {
 		p.bases = map[uint32][]*environment{}
 	}
-	stored.base = &environment{slices.Sorted(slices.Values(variables))}
+	stored.base = &environment{slices.Sorted(slices.Values(variables)), limits}
 	recent := p.bases[uid]
 	p.bases[uid] = append([]*environment{stored.base}, recent[:min(len(recent), basesPerUser-1)]...)
 	return stored

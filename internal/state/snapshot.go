@@ -98,7 +98,7 @@ func (w *snapshotWriter) writeJobs(records []record) {
 			}
 			if w.bases[p.base] == 0 {
 				w.bases[p.base] = uint32(len(w.bases) + 1)
-				part.Environments = append(part.Environments, &api.Variables{Variables: p.base.variables})
+				part.Environments = append(part.Environments, &api.Variables{Variables: p.base.variables, Limits: p.base.limits})
 			}
 			stored.Script, stored.Environment, stored.AddedVariables, stored.DroppedVariables = w.scripts[p.script], w.bases[p.base], p.added, p.dropped
 		}
@@ -169,7 +169,7 @@ func (l *loader) loadPart(part *api.SnapshotPart) error {
 		l.scripts = append(l.scripts, unique.Make(string(script)))
 	}
 	for _, variables := range part.Environments {
-		l.bases = append(l.bases, &environment{variables.Variables})
+		l.bases = append(l.bases, &environment{variables.Variables, variables.Limits})
 	}
 	l.shared.adoptLists(part.Jobs)
 	jobs, err := job.Unpack(part.Jobs)

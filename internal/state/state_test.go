@@ -133,14 +133,19 @@ func TestRestoreRunsNothingAgain(t *testing.T) {
 func TestEnvironmentsSurviveSharing(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	environments := [][]string{{"A=1", "B=2", "C=3"}, {"A=1", "C=4"}, {"X=\xff"}, nil}
-	for _, environment := range environments {
-		c.submit(func(s *api.JobSpec) { s.Environment = environment })
+	for i, environment := range environments {
+		c.submit(func(s *api.JobSpec) {
+			s.Environment, s.Program.Limits = environment, []*api.ResourceLimit{{Soft: uint64(i / 3)}}
+		})
 	}
 	c.schedule()
 	c.State = reload(t, c.State)
 	for i, want := range environments {
 		if got := c.Run(uint32(i+1), "n0", true).Environment; !slices.Equal(slices.Sorted(slices.Values(got)), want) {
 			t.Errorf("job %d has %q, want %q", i+1, got, want)
+		}
+		if got := c.Run(uint32(i+1), "n0", true).Limits; len(got) != 1 || got[0].Soft != uint64(i/3) {
+			t.Errorf("job %d has the limits %v", i+1, got)
 		}
 	}
 }

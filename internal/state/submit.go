@@ -24,7 +24,7 @@ func (s *State) submit(by actor, req *api.SubmitRequest, outcomes []*api.Outcome
 	for i, j := range jobs {
 		r := record{job: j}
 		if j.Kind == api.JobKind_BATCH && j.Component.GetOffset() == 0 {
-			r.payload = s.shared.payload(j.Owner.Uid, req.Jobs[i].Script, req.Jobs[i].Environment)
+			r.payload = s.shared.payload(j.Owner.Uid, req.Jobs[i])
 		}
 		s.enqueue(r, outcomes)
 		ids = append(ids, j.Id)
@@ -87,6 +87,7 @@ func (s *State) prepare(by actor, spec *api.JobSpec, ahead []*api.Job, outcomes 
 		Id: id, Name: spec.Name, Kind: spec.Kind, Owner: by.Owner, SubmitTime: s.now,
 		Resources: own(spec.Resources), Queueing: own(spec.Queueing), Program: own(spec.Program),
 	}
+	j.Program.Limits = nil // the payload has them
 	if spec.Hold {
 		j.Hold = api.Hold_HELD_BY_USER
 	}

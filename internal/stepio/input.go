@@ -86,7 +86,7 @@ func (c *client) feed(source io.Reader) {
 		n, err := source.Read(buffer)
 		if n > 0 {
 			if sent += uint64(n); sent > inputPiece {
-				c.bulk.Do(heap.Pace)
+				heap.Pace()
 			}
 			for _, s := range c.steps {
 				c.input.await(s, sent)

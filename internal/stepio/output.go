@@ -93,7 +93,7 @@ func (k *sink) write(node uint32, out *api.TaskOutput) (err error) {
 	}
 	if !out.Notice && !k.c.watching {
 		if k.owed[node] += uint32(len(out.Data)); k.owed[node] >= creditBatch {
-			k.c.bulk.Do(heap.Pace)
+			heap.Pace()
 			k.s.link.Send(&api.StepInput{Node: node, Input: &api.StepInput_Consumed{Consumed: k.owed[node]}})
 			k.owed[node] = 0
 		}

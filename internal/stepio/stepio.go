@@ -67,8 +67,6 @@ type client struct {
 	writing sync.Mutex
 	input   feeder
 	tally   tally
-	// bulk eases the garbage collector once a stream turns out to be large.
-	bulk sync.Once
 
 	// interrupted is the time of the last Ctrl-C, and killed that of the first signal to end the step.
 	interrupted, killed time.Time

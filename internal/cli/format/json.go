@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -160,6 +161,10 @@ func finishJSON(c *cli.Call, cluster string) error {
 
 // escapeControls escapes the control characters that JSON allows bare, DEL to U+009F.
 func escapeControls(text []byte) string {
+	// In UTF-8 all but DEL begin with 0xc2.
+	if bytes.IndexByte(text, 0x7f) < 0 && bytes.IndexByte(text, 0xc2) < 0 {
+		return string(text)
+	}
 	out := make([]byte, 0, len(text))
 	for _, r := range string(text) {
 		if 0x7f <= r && r <= 0x9f {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/heap"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
@@ -33,6 +34,7 @@ func History() apiconnect.HistoryClient {
 
 // Runs streams the answer to a query. An error comes last.
 func Runs(ctx context.Context, q *api.ListRunsRequest) iter.Seq2[*api.ListRunsResponse, error] {
+	heap.Pace()
 	return client.Stream(ctx, History().ListRuns, q)
 }
 

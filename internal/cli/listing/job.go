@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/heap"
 	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
@@ -49,6 +50,7 @@ type Step struct {
 
 // Jobs fetches the jobs that a request selects, in order of id.
 func Jobs(ctx context.Context, cluster *client.Client, request *api.ListJobsRequest) (*Queue, error) {
+	heap.Pace()
 	request.Packed = true
 	q := &Queue{}
 	q.longestTasks, _ = strconv.Atoi(os.Getenv("SLURM_BITSTR_LEN")) // anything else means no limit

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -55,9 +54,6 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	o.fillDefaults()
-	if !o.JSON {
-		debug.SetGCPercent(400) // nearly all that a table allocates stays in use, so collecting early only costs time
-	}
 	if o.steps {
 		return list(ctx, o, stepFields(), "job step", func(q *listing.Queue) []listing.Step { return q.Steps })
 	}
