@@ -68,7 +68,7 @@ func slurm(top string, lean bool) *system {
 	s.bin, s.dir, s.env = filepath.Join(state, "bin"), filepath.Join(top, s.name), []string{"SLURM_CONF=" + filepath.Join(state, "etc/slurm.conf")}
 	reference := func(args ...string) error {
 		cmd := exec.Command("bench/reference-slurm", args...)
-		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+		cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), s.env[1:]...), os.Stderr, os.Stderr
 		return cmd.Run()
 	}
 	s.up = func() error {

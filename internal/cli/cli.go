@@ -143,10 +143,14 @@ func (c *Call) Fail(prefix string, err error) Exit {
 // Printable replaces control characters other than tabs, so that one user's
 // text cannot steer another's terminal.
 func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
+	plain := 0
+	for plain < len(text) && ' ' <= text[plain] && text[plain] <= '~' {
+		plain++
+	}
+	return text[:plain] + strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\t' {
 			return '?'
 		}
 		return r
-	}, text)
+	}, text[plain:])
 }
