@@ -14,7 +14,7 @@ import (
 // milliseconds in a small cluster and wastes a gigabyte in a large one.
 const (
 	minHeadroom     = 12 << 20
-	headroomPercent = 50
+	headroomPercent = 30
 	// Go raises its smallest heap goal, 4 MB, in step with the percentage.
 	maxPercent = 400
 )
