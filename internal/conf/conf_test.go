@@ -232,9 +232,6 @@ func TestChangingAPartitionOrNode(t *testing.T) {
 			t.Errorf("%s gave %v, %v", bad, p, err)
 		}
 	}
-	if _, err := SetNode(c.Nodes[0], settings("Features=a,b Weight=7")); err != nil || c.Nodes[0].Weight != 7 || len(c.Nodes[0].Features) != 2 {
-		t.Errorf("got %v, %v", c.Nodes[0], err)
-	}
 }
 
 func TestPersonal(t *testing.T) {

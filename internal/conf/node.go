@@ -31,30 +31,18 @@ func checkName(name string) error {
 	return nil
 }
 
-// SetNode applies Key=Value settings, as on a NodeName line, to what may change
-// in a running node: NodeAddr, NodeHostname, Features, Gres and Weight. On an
-// error the node is as it was.
-func SetNode(node *api.NodeSpec, settings []*api.Setting) (notes []string, err error) {
-	return change(node, settings, changeableNodeKeys)
-}
-
-func changeableNodeKeys(n *api.NodeSpec) []key {
-	return []key{
-		{"NodeAddr", words(&n.Address)},
-		{"NodeHostname", words(&n.Hostname)},
-		{"Features Feature AvailableFeatures", list(&n.Features)},
-		{"Gres", gresList(&n.Gres)},
-		{"Weight", whole(&n.Weight)},
-	}
-}
-
 // cpuCounts are a node's numbers as written; zero is not given.
 type cpuCounts struct {
 	cpus, boards, sockets, socketsPerBoard, cores, threads uint32
 }
 
 func nodeKeys(n *api.NodeSpec, c *cpuCounts) []key {
-	return append(changeableNodeKeys(n), []key{
+	return []key{
+		{"NodeAddr", words(&n.Address)},
+		{"NodeHostname", words(&n.Hostname)},
+		{"Features Feature AvailableFeatures", list(&n.Features)},
+		{"Gres", gresList(&n.Gres)},
+		{"Weight", whole(&n.Weight)},
 		{"CPUs Procs", between(&c.cpus, 1, maxCPUs)},
 		{"Boards", between(&c.boards, 1, maxCPUs)},
 		{"Sockets", between(&c.sockets, 1, maxCPUs).then(func() { c.socketsPerBoard = 0 })},
@@ -67,7 +55,7 @@ func nodeKeys(n *api.NodeSpec, c *cpuCounts) []key {
 		{"Port BcastAddr", needless("agents connect to the controller")},
 		{"CoreSpecCount CpuSpecList RestrictedCoresPerGPU", unsupported("jobs may use every CPU that the agent may", "0")},
 		{"CpuBind Parameters Topology Comment Extra", unsupported(lacking, "none")},
-	}...)
+	}
 }
 
 func stateKeys(n *api.NodeSpec) []key {
