@@ -2,9 +2,23 @@
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static char large[1 << 20]; /* which libraries copy straight between processes, if they may */
+
+/* A rank that is inside MPI when its peer goes may abort first, with a code of its own.
+   So the others leave a file and sleep, and only the launcher can end them. */
+static void park_all_but_rank_1(int rank, int size) {
+  char name[256];
+  for (int other = 0; other < size; other++) {
+    snprintf(name, sizeof name, "parked.%s.%d", getenv("PMIX_NAMESPACE"), other);
+    if (rank != 1 && other == rank) fclose(fopen(name, "w"));
+    while (rank == 1 && other != 1 && unlink(name)) usleep(1000);
+  }
+  while (rank != 1) pause();
+}
 
 int main(int argc, char **argv) {
   const char *mode = argc > 1 ? argv[1] : "";
@@ -13,8 +27,7 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  /* A rank that is still in MPI_Init when its peer goes aborts with a code of its own. */
-  if (!strcmp(mode, "abort") || !strcmp(mode, "die")) MPI_Barrier(MPI_COMM_WORLD);
+  if (!strcmp(mode, "abort") || !strcmp(mode, "die")) park_all_but_rank_1(rank, size);
   if (rank == 1 && !strcmp(mode, "abort")) MPI_Abort(MPI_COMM_WORLD, 42);
   if (rank == 1 && !strcmp(mode, "die")) raise(SIGKILL);
   if (!strcmp(mode, "spawn"))
