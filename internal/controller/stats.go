@@ -35,6 +35,10 @@ func (s *Stats) count(changes []state.Change) {
 		case old == nil && j.Id == job.Family(j):
 			s.Submitted++
 		case started(change):
+			s.Started++
+			if j.Allocation.Backfilled {
+				s.Backfilled++
+			}
 		case !job.Ended(j) || old != nil && job.Ended(old):
 		case j.State == api.JobState_COMPLETED:
 			s.Completed++
@@ -42,12 +46,6 @@ func (s *Stats) count(changes []state.Change) {
 			s.Cancelled += int64(job.Count(j))
 		default:
 			s.Failed++
-		}
-		if started(change) {
-			s.Started++
-			if j.Allocation.Backfilled {
-				s.Backfilled++
-			}
 		}
 	}
 }

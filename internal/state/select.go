@@ -47,8 +47,6 @@ func (s *State) Knows(ref *api.JobRef) bool {
 
 // Selection is the jobs that matched a filter at one moment.
 type Selection struct {
-	// Config is the configuration at that moment.
-	Config  *api.Config
 	Matcher *job.Matcher
 	// The candidates are named, if the filter names jobs, and else all.
 	named []record
@@ -69,7 +67,7 @@ func (s *State) Select(filter *api.JobFilter, ended bool) (*Selection, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &Selection{Config: s.config, Matcher: matcher, ended: ended || slices.ContainsFunc(filter.GetStates(), job.Final)}
+	v := &Selection{Matcher: matcher, ended: ended || slices.ContainsFunc(filter.GetStates(), job.Final)}
 	if len(filter.GetJobs()) == 0 {
 		v.all = s.jobs.Copy()
 		return v, nil
