@@ -456,6 +456,130 @@ func (x *UsageTotal) GetSeconds() int64 {
 	return 0
 }
 
+// The last period ends now.
+type GetLoadRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Periods       uint32                 `protobuf:"varint,1,opt,name=periods" json:"periods,omitempty"`
+	PeriodSeconds uint32                 `protobuf:"varint,2,opt,name=period_seconds,json=periodSeconds" json:"period_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLoadRequest) Reset() {
+	*x = GetLoadRequest{}
+	mi := &file_history_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLoadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLoadRequest) ProtoMessage() {}
+
+func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLoadRequest.ProtoReflect.Descriptor instead.
+func (*GetLoadRequest) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetLoadRequest) GetPeriods() uint32 {
+	if x != nil {
+		return x.Periods
+	}
+	return 0
+}
+
+func (x *GetLoadRequest) GetPeriodSeconds() uint32 {
+	if x != nil {
+		return x.PeriodSeconds
+	}
+	return 0
+}
+
+type GetLoadResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the first period.
+	Start int64 `protobuf:"varint,1,opt,name=start" json:"start,omitempty"`
+	// One for each period.
+	CpuSeconds []int64 `protobuf:"varint,2,rep,packed,name=cpu_seconds,json=cpuSeconds" json:"cpu_seconds,omitempty"`
+	GpuSeconds []int64 `protobuf:"varint,3,rep,packed,name=gpu_seconds,json=gpuSeconds" json:"gpu_seconds,omitempty"`
+	// Nothing was held from start until then.
+	IdleUntil     int64 `protobuf:"varint,4,opt,name=idle_until,json=idleUntil" json:"idle_until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLoadResponse) Reset() {
+	*x = GetLoadResponse{}
+	mi := &file_history_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLoadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLoadResponse) ProtoMessage() {}
+
+func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLoadResponse.ProtoReflect.Descriptor instead.
+func (*GetLoadResponse) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetLoadResponse) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *GetLoadResponse) GetCpuSeconds() []int64 {
+	if x != nil {
+		return x.CpuSeconds
+	}
+	return nil
+}
+
+func (x *GetLoadResponse) GetGpuSeconds() []int64 {
+	if x != nil {
+		return x.GpuSeconds
+	}
+	return nil
+}
+
+func (x *GetLoadResponse) GetIdleUntil() int64 {
+	if x != nil {
+		return x.IdleUntil
+	}
+	return 0
+}
+
 // Part of one controller's history, on its way to another's.
 type HistoryPage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -466,7 +590,7 @@ type HistoryPage struct {
 
 func (x *HistoryPage) Reset() {
 	*x = HistoryPage{}
-	mi := &file_history_proto_msgTypes[6]
+	mi := &file_history_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +602,7 @@ func (x *HistoryPage) String() string {
 func (*HistoryPage) ProtoMessage() {}
 
 func (x *HistoryPage) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[6]
+	mi := &file_history_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +615,7 @@ func (x *HistoryPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage.ProtoReflect.Descriptor instead.
 func (*HistoryPage) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{6}
+	return file_history_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *HistoryPage) GetEntries() []*HistoryEntry {
@@ -514,7 +638,7 @@ type HistoryEntry struct {
 
 func (x *HistoryEntry) Reset() {
 	*x = HistoryEntry{}
-	mi := &file_history_proto_msgTypes[7]
+	mi := &file_history_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +650,7 @@ func (x *HistoryEntry) String() string {
 func (*HistoryEntry) ProtoMessage() {}
 
 func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[7]
+	mi := &file_history_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +663,7 @@ func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
 func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{7}
+	return file_history_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HistoryEntry) GetIndex() uint64 {
@@ -609,17 +733,29 @@ const file_history_proto_rawDesc = "" +
 	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n" +
 	"\x04tres\x18\x03 \x01(\tR\x04tres\x12\x18\n" +
-	"\aseconds\x18\x04 \x01(\x03R\aseconds\"@\n" +
+	"\aseconds\x18\x04 \x01(\x03R\aseconds\"Q\n" +
+	"\x0eGetLoadRequest\x12\x18\n" +
+	"\aperiods\x18\x01 \x01(\rR\aperiods\x12%\n" +
+	"\x0eperiod_seconds\x18\x02 \x01(\rR\rperiodSeconds\"\x88\x01\n" +
+	"\x0fGetLoadResponse\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x1f\n" +
+	"\vcpu_seconds\x18\x02 \x03(\x03R\n" +
+	"cpuSeconds\x12\x1f\n" +
+	"\vgpu_seconds\x18\x03 \x03(\x03R\n" +
+	"gpuSeconds\x12\x1d\n" +
+	"\n" +
+	"idle_until\x18\x04 \x01(\x03R\tidleUntil\"@\n" +
 	"\vHistoryPage\x121\n" +
 	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\x83\x01\n" +
 	"\fHistoryEntry\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12 \n" +
 	"\x03job\x18\x02 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x03 \x01(\fR\x06script\x12#\n" +
-	"\x04step\x18\x04 \x01(\v2\x0f.sluice.v1.StepR\x04step2\x95\x01\n" +
+	"\x04step\x18\x04 \x01(\v2\x0f.sluice.v1.StepR\x04step2\xd7\x01\n" +
 	"\aHistory\x12E\n" +
 	"\bListRuns\x12\x1a.sluice.v1.ListRunsRequest\x1a\x1b.sluice.v1.ListRunsResponse0\x01\x12C\n" +
-	"\bGetUsage\x12\x1a.sluice.v1.GetUsageRequest\x1a\x1b.sluice.v1.GetUsageResponseB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\bGetUsage\x12\x1a.sluice.v1.GetUsageRequest\x1a\x1b.sluice.v1.GetUsageResponse\x12@\n" +
+	"\aGetLoad\x12\x19.sluice.v1.GetLoadRequest\x1a\x1a.sluice.v1.GetLoadResponseB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_history_proto_rawDescOnce sync.Once
@@ -633,7 +769,7 @@ func file_history_proto_rawDescGZIP() []byte {
 	return file_history_proto_rawDescData
 }
 
-var file_history_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_history_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_history_proto_goTypes = []any{
 	(*ListRunsRequest)(nil),  // 0: sluice.v1.ListRunsRequest
 	(*ListRunsResponse)(nil), // 1: sluice.v1.ListRunsResponse
@@ -641,30 +777,34 @@ var file_history_proto_goTypes = []any{
 	(*GetUsageRequest)(nil),  // 3: sluice.v1.GetUsageRequest
 	(*GetUsageResponse)(nil), // 4: sluice.v1.GetUsageResponse
 	(*UsageTotal)(nil),       // 5: sluice.v1.UsageTotal
-	(*HistoryPage)(nil),      // 6: sluice.v1.HistoryPage
-	(*HistoryEntry)(nil),     // 7: sluice.v1.HistoryEntry
-	(*JobFilter)(nil),        // 8: sluice.v1.JobFilter
-	(*Job)(nil),              // 9: sluice.v1.Job
-	(*Step)(nil),             // 10: sluice.v1.Step
-	(*Count)(nil),            // 11: sluice.v1.Count
+	(*GetLoadRequest)(nil),   // 6: sluice.v1.GetLoadRequest
+	(*GetLoadResponse)(nil),  // 7: sluice.v1.GetLoadResponse
+	(*HistoryPage)(nil),      // 8: sluice.v1.HistoryPage
+	(*HistoryEntry)(nil),     // 9: sluice.v1.HistoryEntry
+	(*JobFilter)(nil),        // 10: sluice.v1.JobFilter
+	(*Job)(nil),              // 11: sluice.v1.Job
+	(*Step)(nil),             // 12: sluice.v1.Step
+	(*Count)(nil),            // 13: sluice.v1.Count
 }
 var file_history_proto_depIdxs = []int32{
-	8,  // 0: sluice.v1.ListRunsRequest.filter:type_name -> sluice.v1.JobFilter
+	10, // 0: sluice.v1.ListRunsRequest.filter:type_name -> sluice.v1.JobFilter
 	2,  // 1: sluice.v1.ListRunsResponse.runs:type_name -> sluice.v1.JobRun
-	9,  // 2: sluice.v1.JobRun.job:type_name -> sluice.v1.Job
-	10, // 3: sluice.v1.JobRun.steps:type_name -> sluice.v1.Step
+	11, // 2: sluice.v1.JobRun.job:type_name -> sluice.v1.Job
+	12, // 3: sluice.v1.JobRun.steps:type_name -> sluice.v1.Step
 	5,  // 4: sluice.v1.GetUsageResponse.totals:type_name -> sluice.v1.UsageTotal
-	11, // 5: sluice.v1.GetUsageResponse.capacity:type_name -> sluice.v1.Count
-	11, // 6: sluice.v1.GetUsageResponse.allocated_seconds:type_name -> sluice.v1.Count
-	7,  // 7: sluice.v1.HistoryPage.entries:type_name -> sluice.v1.HistoryEntry
-	9,  // 8: sluice.v1.HistoryEntry.job:type_name -> sluice.v1.Job
-	10, // 9: sluice.v1.HistoryEntry.step:type_name -> sluice.v1.Step
+	13, // 5: sluice.v1.GetUsageResponse.capacity:type_name -> sluice.v1.Count
+	13, // 6: sluice.v1.GetUsageResponse.allocated_seconds:type_name -> sluice.v1.Count
+	9,  // 7: sluice.v1.HistoryPage.entries:type_name -> sluice.v1.HistoryEntry
+	11, // 8: sluice.v1.HistoryEntry.job:type_name -> sluice.v1.Job
+	12, // 9: sluice.v1.HistoryEntry.step:type_name -> sluice.v1.Step
 	0,  // 10: sluice.v1.History.ListRuns:input_type -> sluice.v1.ListRunsRequest
 	3,  // 11: sluice.v1.History.GetUsage:input_type -> sluice.v1.GetUsageRequest
-	1,  // 12: sluice.v1.History.ListRuns:output_type -> sluice.v1.ListRunsResponse
-	4,  // 13: sluice.v1.History.GetUsage:output_type -> sluice.v1.GetUsageResponse
-	12, // [12:14] is the sub-list for method output_type
-	10, // [10:12] is the sub-list for method input_type
+	6,  // 12: sluice.v1.History.GetLoad:input_type -> sluice.v1.GetLoadRequest
+	1,  // 13: sluice.v1.History.ListRuns:output_type -> sluice.v1.ListRunsResponse
+	4,  // 14: sluice.v1.History.GetUsage:output_type -> sluice.v1.GetUsageResponse
+	7,  // 15: sluice.v1.History.GetLoad:output_type -> sluice.v1.GetLoadResponse
+	13, // [13:16] is the sub-list for method output_type
+	10, // [10:13] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -683,7 +823,7 @@ func file_history_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_history_proto_rawDesc), len(file_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -867,6 +867,95 @@ func (x *WatchJobsRequest) GetFilter() *JobFilter {
 	return nil
 }
 
+type GetJobCountsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Filter        *JobFilter             `protobuf:"bytes,1,opt,name=filter" json:"filter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetJobCountsRequest) Reset() {
+	*x = GetJobCountsRequest{}
+	mi := &file_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetJobCountsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetJobCountsRequest) ProtoMessage() {}
+
+func (x *GetJobCountsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetJobCountsRequest.ProtoReflect.Descriptor instead.
+func (*GetJobCountsRequest) Descriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *GetJobCountsRequest) GetFilter() *JobFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+type GetJobCountsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By the partition that jobs run in, or the list of those that they wait in. Each task of an array counts.
+	Counts        []*Count `protobuf:"bytes,1,rep,name=counts" json:"counts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetJobCountsResponse) Reset() {
+	*x = GetJobCountsResponse{}
+	mi := &file_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetJobCountsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetJobCountsResponse) ProtoMessage() {}
+
+func (x *GetJobCountsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetJobCountsResponse.ProtoReflect.Descriptor instead.
+func (*GetJobCountsResponse) Descriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GetJobCountsResponse) GetCounts() []*Count {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
 type GetScriptRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
@@ -876,7 +965,7 @@ type GetScriptRequest struct {
 
 func (x *GetScriptRequest) Reset() {
 	*x = GetScriptRequest{}
-	mi := &file_service_proto_msgTypes[12]
+	mi := &file_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +977,7 @@ func (x *GetScriptRequest) String() string {
 func (*GetScriptRequest) ProtoMessage() {}
 
 func (x *GetScriptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[12]
+	mi := &file_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +990,7 @@ func (x *GetScriptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScriptRequest.ProtoReflect.Descriptor instead.
 func (*GetScriptRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{12}
+	return file_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetScriptRequest) GetJob() *JobRef {
@@ -920,7 +1009,7 @@ type GetScriptResponse struct {
 
 func (x *GetScriptResponse) Reset() {
 	*x = GetScriptResponse{}
-	mi := &file_service_proto_msgTypes[13]
+	mi := &file_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1021,7 @@ func (x *GetScriptResponse) String() string {
 func (*GetScriptResponse) ProtoMessage() {}
 
 func (x *GetScriptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[13]
+	mi := &file_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1034,7 @@ func (x *GetScriptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScriptResponse.ProtoReflect.Descriptor instead.
 func (*GetScriptResponse) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{13}
+	return file_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetScriptResponse) GetScript() []byte {
@@ -965,7 +1054,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_service_proto_msgTypes[14]
+	mi := &file_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1066,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[14]
+	mi := &file_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1079,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{14}
+	return file_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CancelRequest) GetFilter() *JobFilter {
@@ -1011,7 +1100,7 @@ type SignalJobsRequest struct {
 
 func (x *SignalJobsRequest) Reset() {
 	*x = SignalJobsRequest{}
-	mi := &file_service_proto_msgTypes[15]
+	mi := &file_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1112,7 @@ func (x *SignalJobsRequest) String() string {
 func (*SignalJobsRequest) ProtoMessage() {}
 
 func (x *SignalJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[15]
+	mi := &file_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1125,7 @@ func (x *SignalJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalJobsRequest.ProtoReflect.Descriptor instead.
 func (*SignalJobsRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{15}
+	return file_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SignalJobsRequest) GetFilter() *JobFilter {
@@ -1070,7 +1159,7 @@ type ControlJobsRequest struct {
 
 func (x *ControlJobsRequest) Reset() {
 	*x = ControlJobsRequest{}
-	mi := &file_service_proto_msgTypes[16]
+	mi := &file_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1171,7 @@ func (x *ControlJobsRequest) String() string {
 func (*ControlJobsRequest) ProtoMessage() {}
 
 func (x *ControlJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[16]
+	mi := &file_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1184,7 @@ func (x *ControlJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControlJobsRequest.ProtoReflect.Descriptor instead.
 func (*ControlJobsRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{16}
+	return file_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ControlJobsRequest) GetFilter() *JobFilter {
@@ -1129,7 +1218,7 @@ type UpdateJobsRequest struct {
 
 func (x *UpdateJobsRequest) Reset() {
 	*x = UpdateJobsRequest{}
-	mi := &file_service_proto_msgTypes[17]
+	mi := &file_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1230,7 @@ func (x *UpdateJobsRequest) String() string {
 func (*UpdateJobsRequest) ProtoMessage() {}
 
 func (x *UpdateJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[17]
+	mi := &file_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1243,7 @@ func (x *UpdateJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobsRequest.ProtoReflect.Descriptor instead.
 func (*UpdateJobsRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{17}
+	return file_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UpdateJobsRequest) GetFilter() *JobFilter {
@@ -1212,7 +1301,7 @@ type JobResults struct {
 
 func (x *JobResults) Reset() {
 	*x = JobResults{}
-	mi := &file_service_proto_msgTypes[18]
+	mi := &file_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1313,7 @@ func (x *JobResults) String() string {
 func (*JobResults) ProtoMessage() {}
 
 func (x *JobResults) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[18]
+	mi := &file_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1326,7 @@ func (x *JobResults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobResults.ProtoReflect.Descriptor instead.
 func (*JobResults) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{18}
+	return file_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *JobResults) GetChanged() uint32 {
@@ -1265,7 +1354,7 @@ type JobFault struct {
 
 func (x *JobFault) Reset() {
 	*x = JobFault{}
-	mi := &file_service_proto_msgTypes[19]
+	mi := &file_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1366,7 @@ func (x *JobFault) String() string {
 func (*JobFault) ProtoMessage() {}
 
 func (x *JobFault) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[19]
+	mi := &file_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1379,7 @@ func (x *JobFault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFault.ProtoReflect.Descriptor instead.
 func (*JobFault) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{19}
+	return file_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *JobFault) GetJob() string {
@@ -1320,7 +1409,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_service_proto_msgTypes[20]
+	mi := &file_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1421,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[20]
+	mi := &file_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1434,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{20}
+	return file_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetClusterRequest) GetNodes() bool {
@@ -1384,7 +1473,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_service_proto_msgTypes[21]
+	mi := &file_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1485,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[21]
+	mi := &file_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1498,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{21}
+	return file_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Cluster) GetConfig() *Config {
@@ -1447,6 +1536,78 @@ func (x *Cluster) GetLicensesUsed() []*Count {
 	return nil
 }
 
+type WatchClusterRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchClusterRequest) Reset() {
+	*x = WatchClusterRequest{}
+	mi := &file_service_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchClusterRequest) ProtoMessage() {}
+
+func (x *WatchClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_service_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchClusterRequest.ProtoReflect.Descriptor instead.
+func (*WatchClusterRequest) Descriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{24}
+}
+
+type ClusterChanged struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterChanged) Reset() {
+	*x = ClusterChanged{}
+	mi := &file_service_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterChanged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterChanged) ProtoMessage() {}
+
+func (x *ClusterChanged) ProtoReflect() protoreflect.Message {
+	mi := &file_service_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterChanged.ProtoReflect.Descriptor instead.
+func (*ClusterChanged) Descriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{25}
+}
+
 type UpdateNodesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A host list, or ALL.
@@ -1463,7 +1624,7 @@ type UpdateNodesRequest struct {
 
 func (x *UpdateNodesRequest) Reset() {
 	*x = UpdateNodesRequest{}
-	mi := &file_service_proto_msgTypes[22]
+	mi := &file_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1636,7 @@ func (x *UpdateNodesRequest) String() string {
 func (*UpdateNodesRequest) ProtoMessage() {}
 
 func (x *UpdateNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[22]
+	mi := &file_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1649,7 @@ func (x *UpdateNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodesRequest.ProtoReflect.Descriptor instead.
 func (*UpdateNodesRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{22}
+	return file_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *UpdateNodesRequest) GetNodes() string {
@@ -1545,7 +1706,7 @@ type ChangeRequest struct {
 
 func (x *ChangeRequest) Reset() {
 	*x = ChangeRequest{}
-	mi := &file_service_proto_msgTypes[23]
+	mi := &file_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +1718,7 @@ func (x *ChangeRequest) String() string {
 func (*ChangeRequest) ProtoMessage() {}
 
 func (x *ChangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[23]
+	mi := &file_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +1731,7 @@ func (x *ChangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeRequest.ProtoReflect.Descriptor instead.
 func (*ChangeRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{23}
+	return file_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ChangeRequest) GetVerb() ChangeVerb {
@@ -1605,7 +1766,7 @@ type ChangeResponse struct {
 
 func (x *ChangeResponse) Reset() {
 	*x = ChangeResponse{}
-	mi := &file_service_proto_msgTypes[24]
+	mi := &file_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1778,7 @@ func (x *ChangeResponse) String() string {
 func (*ChangeResponse) ProtoMessage() {}
 
 func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[24]
+	mi := &file_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1791,7 @@ func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeResponse.ProtoReflect.Descriptor instead.
 func (*ChangeResponse) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{24}
+	return file_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ChangeResponse) GetName() string {
@@ -1655,7 +1816,7 @@ type ReconfigureRequest struct {
 
 func (x *ReconfigureRequest) Reset() {
 	*x = ReconfigureRequest{}
-	mi := &file_service_proto_msgTypes[25]
+	mi := &file_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1828,7 @@ func (x *ReconfigureRequest) String() string {
 func (*ReconfigureRequest) ProtoMessage() {}
 
 func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[25]
+	mi := &file_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1841,7 @@ func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReconfigureRequest.ProtoReflect.Descriptor instead.
 func (*ReconfigureRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{25}
+	return file_service_proto_rawDescGZIP(), []int{29}
 }
 
 var File_service_proto protoreflect.FileDescriptor
@@ -1729,7 +1890,11 @@ const file_service_proto_rawDesc = "" +
 	"\acluster\x18\x03 \x01(\tR\acluster\x12!\n" +
 	"\ftracked_tres\x18\x04 \x03(\tR\vtrackedTres\"@\n" +
 	"\x10WatchJobsRequest\x12,\n" +
-	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\"7\n" +
+	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\"C\n" +
+	"\x13GetJobCountsRequest\x12,\n" +
+	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\"@\n" +
+	"\x14GetJobCountsResponse\x12(\n" +
+	"\x06counts\x18\x01 \x03(\v2\x10.sluice.v1.CountR\x06counts\"7\n" +
 	"\x10GetScriptRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\"+\n" +
 	"\x11GetScriptResponse\x12\x16\n" +
@@ -1768,7 +1933,9 @@ const file_service_proto_rawDesc = "" +
 	"\x05nodes\x18\x02 \x03(\v2\x0f.sluice.v1.NodeR\x05nodes\x12%\n" +
 	"\x05hosts\x18\x03 \x03(\v2\x0f.sluice.v1.HostR\x05hosts\x12:\n" +
 	"\freservations\x18\x04 \x03(\v2\x16.sluice.v1.ReservationR\freservations\x125\n" +
-	"\rlicenses_used\x18\x05 \x03(\v2\x10.sluice.v1.CountR\flicensesUsed\"\xd4\x01\n" +
+	"\rlicenses_used\x18\x05 \x03(\v2\x10.sluice.v1.CountR\flicensesUsed\"\x15\n" +
+	"\x13WatchClusterRequest\"\x10\n" +
+	"\x0eClusterChanged\"\xd4\x01\n" +
 	"\x12UpdateNodesRequest\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\tR\x05nodes\x12-\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x15.sluice.v1.NodeActionR\x06action\x12\x16\n" +
@@ -1810,14 +1977,15 @@ const file_service_proto_rawDesc = "" +
 	"\n" +
 	"\x06UPDATE\x10\x01\x12\n" +
 	"\n" +
-	"\x06DELETE\x10\x022\xb8\b\n" +
+	"\x06DELETE\x10\x022\xd6\t\n" +
 	"\x06Sluice\x12=\n" +
 	"\x06Submit\x12\x18.sluice.v1.SubmitRequest\x1a\x19.sluice.v1.SubmitResponse\x12E\n" +
 	"\bAllocate\x12\x1a.sluice.v1.AllocateRequest\x1a\x1b.sluice.v1.AllocateResponse0\x01\x12@\n" +
 	"\aRelease\x12\x19.sluice.v1.ReleaseRequest\x1a\x1a.sluice.v1.ReleaseResponse\x127\n" +
 	"\x04Wait\x12\x16.sluice.v1.WaitRequest\x1a\x17.sluice.v1.WaitResponse\x12E\n" +
 	"\bListJobs\x12\x1a.sluice.v1.ListJobsRequest\x1a\x1b.sluice.v1.ListJobsResponse0\x01\x12>\n" +
-	"\tWatchJobs\x12\x1b.sluice.v1.WatchJobsRequest\x1a\x12.sluice.v1.JobList0\x01\x12F\n" +
+	"\tWatchJobs\x12\x1b.sluice.v1.WatchJobsRequest\x1a\x12.sluice.v1.JobList0\x01\x12O\n" +
+	"\fGetJobCounts\x12\x1e.sluice.v1.GetJobCountsRequest\x1a\x1f.sluice.v1.GetJobCountsResponse\x12F\n" +
 	"\tGetScript\x12\x1b.sluice.v1.GetScriptRequest\x1a\x1c.sluice.v1.GetScriptResponse\x129\n" +
 	"\x06Cancel\x12\x18.sluice.v1.CancelRequest\x1a\x15.sluice.v1.JobResults\x12A\n" +
 	"\n" +
@@ -1826,7 +1994,8 @@ const file_service_proto_rawDesc = "" +
 	"\n" +
 	"UpdateJobs\x12\x1c.sluice.v1.UpdateJobsRequest\x1a\x15.sluice.v1.JobResults\x12>\n" +
 	"\n" +
-	"GetCluster\x12\x1c.sluice.v1.GetClusterRequest\x1a\x12.sluice.v1.Cluster\x12=\n" +
+	"GetCluster\x12\x1c.sluice.v1.GetClusterRequest\x1a\x12.sluice.v1.Cluster\x12K\n" +
+	"\fWatchCluster\x12\x1e.sluice.v1.WatchClusterRequest\x1a\x19.sluice.v1.ClusterChanged0\x01\x12=\n" +
 	"\vUpdateNodes\x12\x1d.sluice.v1.UpdateNodesRequest\x1a\x0f.sluice.v1.Done\x12F\n" +
 	"\x0fChangePartition\x12\x18.sluice.v1.ChangeRequest\x1a\x19.sluice.v1.ChangeResponse\x12H\n" +
 	"\x11ChangeReservation\x12\x18.sluice.v1.ChangeRequest\x1a\x19.sluice.v1.ChangeResponse\x12G\n" +
@@ -1845,122 +2014,132 @@ func file_service_proto_rawDescGZIP() []byte {
 }
 
 var file_service_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_service_proto_goTypes = []any{
-	(JobAction)(0),             // 0: sluice.v1.JobAction
-	(NodeAction)(0),            // 1: sluice.v1.NodeAction
-	(ChangeVerb)(0),            // 2: sluice.v1.ChangeVerb
-	(*Done)(nil),               // 3: sluice.v1.Done
-	(*SubmitRequest)(nil),      // 4: sluice.v1.SubmitRequest
-	(*SubmitResponse)(nil),     // 5: sluice.v1.SubmitResponse
-	(*AllocateRequest)(nil),    // 6: sluice.v1.AllocateRequest
-	(*AllocateResponse)(nil),   // 7: sluice.v1.AllocateResponse
-	(*ReleaseRequest)(nil),     // 8: sluice.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),    // 9: sluice.v1.ReleaseResponse
-	(*WaitRequest)(nil),        // 10: sluice.v1.WaitRequest
-	(*WaitResponse)(nil),       // 11: sluice.v1.WaitResponse
-	(*ListJobsRequest)(nil),    // 12: sluice.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),   // 13: sluice.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),   // 14: sluice.v1.WatchJobsRequest
-	(*GetScriptRequest)(nil),   // 15: sluice.v1.GetScriptRequest
-	(*GetScriptResponse)(nil),  // 16: sluice.v1.GetScriptResponse
-	(*CancelRequest)(nil),      // 17: sluice.v1.CancelRequest
-	(*SignalJobsRequest)(nil),  // 18: sluice.v1.SignalJobsRequest
-	(*ControlJobsRequest)(nil), // 19: sluice.v1.ControlJobsRequest
-	(*UpdateJobsRequest)(nil),  // 20: sluice.v1.UpdateJobsRequest
-	(*JobResults)(nil),         // 21: sluice.v1.JobResults
-	(*JobFault)(nil),           // 22: sluice.v1.JobFault
-	(*GetClusterRequest)(nil),  // 23: sluice.v1.GetClusterRequest
-	(*Cluster)(nil),            // 24: sluice.v1.Cluster
-	(*UpdateNodesRequest)(nil), // 25: sluice.v1.UpdateNodesRequest
-	(*ChangeRequest)(nil),      // 26: sluice.v1.ChangeRequest
-	(*ChangeResponse)(nil),     // 27: sluice.v1.ChangeResponse
-	(*ReconfigureRequest)(nil), // 28: sluice.v1.ReconfigureRequest
-	(*JobSpec)(nil),            // 29: sluice.v1.JobSpec
-	(*Job)(nil),                // 30: sluice.v1.Job
-	(*Config)(nil),             // 31: sluice.v1.Config
-	(*Exit)(nil),               // 32: sluice.v1.Exit
-	(JobState)(0),              // 33: sluice.v1.JobState
-	(*JobFilter)(nil),          // 34: sluice.v1.JobFilter
-	(*JobList)(nil),            // 35: sluice.v1.JobList
-	(*Step)(nil),               // 36: sluice.v1.Step
-	(*JobRef)(nil),             // 37: sluice.v1.JobRef
-	(SignalTarget)(0),          // 38: sluice.v1.SignalTarget
-	(*Fault)(nil),              // 39: sluice.v1.Fault
-	(*Node)(nil),               // 40: sluice.v1.Node
-	(*Host)(nil),               // 41: sluice.v1.Host
-	(*Reservation)(nil),        // 42: sluice.v1.Reservation
-	(*Count)(nil),              // 43: sluice.v1.Count
-	(*Setting)(nil),            // 44: sluice.v1.Setting
+	(JobAction)(0),               // 0: sluice.v1.JobAction
+	(NodeAction)(0),              // 1: sluice.v1.NodeAction
+	(ChangeVerb)(0),              // 2: sluice.v1.ChangeVerb
+	(*Done)(nil),                 // 3: sluice.v1.Done
+	(*SubmitRequest)(nil),        // 4: sluice.v1.SubmitRequest
+	(*SubmitResponse)(nil),       // 5: sluice.v1.SubmitResponse
+	(*AllocateRequest)(nil),      // 6: sluice.v1.AllocateRequest
+	(*AllocateResponse)(nil),     // 7: sluice.v1.AllocateResponse
+	(*ReleaseRequest)(nil),       // 8: sluice.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),      // 9: sluice.v1.ReleaseResponse
+	(*WaitRequest)(nil),          // 10: sluice.v1.WaitRequest
+	(*WaitResponse)(nil),         // 11: sluice.v1.WaitResponse
+	(*ListJobsRequest)(nil),      // 12: sluice.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),     // 13: sluice.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),     // 14: sluice.v1.WatchJobsRequest
+	(*GetJobCountsRequest)(nil),  // 15: sluice.v1.GetJobCountsRequest
+	(*GetJobCountsResponse)(nil), // 16: sluice.v1.GetJobCountsResponse
+	(*GetScriptRequest)(nil),     // 17: sluice.v1.GetScriptRequest
+	(*GetScriptResponse)(nil),    // 18: sluice.v1.GetScriptResponse
+	(*CancelRequest)(nil),        // 19: sluice.v1.CancelRequest
+	(*SignalJobsRequest)(nil),    // 20: sluice.v1.SignalJobsRequest
+	(*ControlJobsRequest)(nil),   // 21: sluice.v1.ControlJobsRequest
+	(*UpdateJobsRequest)(nil),    // 22: sluice.v1.UpdateJobsRequest
+	(*JobResults)(nil),           // 23: sluice.v1.JobResults
+	(*JobFault)(nil),             // 24: sluice.v1.JobFault
+	(*GetClusterRequest)(nil),    // 25: sluice.v1.GetClusterRequest
+	(*Cluster)(nil),              // 26: sluice.v1.Cluster
+	(*WatchClusterRequest)(nil),  // 27: sluice.v1.WatchClusterRequest
+	(*ClusterChanged)(nil),       // 28: sluice.v1.ClusterChanged
+	(*UpdateNodesRequest)(nil),   // 29: sluice.v1.UpdateNodesRequest
+	(*ChangeRequest)(nil),        // 30: sluice.v1.ChangeRequest
+	(*ChangeResponse)(nil),       // 31: sluice.v1.ChangeResponse
+	(*ReconfigureRequest)(nil),   // 32: sluice.v1.ReconfigureRequest
+	(*JobSpec)(nil),              // 33: sluice.v1.JobSpec
+	(*Job)(nil),                  // 34: sluice.v1.Job
+	(*Config)(nil),               // 35: sluice.v1.Config
+	(*Exit)(nil),                 // 36: sluice.v1.Exit
+	(JobState)(0),                // 37: sluice.v1.JobState
+	(*JobFilter)(nil),            // 38: sluice.v1.JobFilter
+	(*JobList)(nil),              // 39: sluice.v1.JobList
+	(*Step)(nil),                 // 40: sluice.v1.Step
+	(*Count)(nil),                // 41: sluice.v1.Count
+	(*JobRef)(nil),               // 42: sluice.v1.JobRef
+	(SignalTarget)(0),            // 43: sluice.v1.SignalTarget
+	(*Fault)(nil),                // 44: sluice.v1.Fault
+	(*Node)(nil),                 // 45: sluice.v1.Node
+	(*Host)(nil),                 // 46: sluice.v1.Host
+	(*Reservation)(nil),          // 47: sluice.v1.Reservation
+	(*Setting)(nil),              // 48: sluice.v1.Setting
 }
 var file_service_proto_depIdxs = []int32{
-	29, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
-	30, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
+	33, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
+	34, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
 	4,  // 2: sluice.v1.AllocateRequest.submit:type_name -> sluice.v1.SubmitRequest
-	30, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
-	31, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
-	32, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
-	33, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
-	32, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
-	34, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	35, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
-	36, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
-	34, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	37, // 12: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
-	34, // 13: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
-	34, // 14: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	38, // 15: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
-	34, // 16: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	0,  // 17: sluice.v1.ControlJobsRequest.action:type_name -> sluice.v1.JobAction
-	34, // 18: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	29, // 19: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
-	22, // 20: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
-	39, // 21: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
-	31, // 22: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
-	40, // 23: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
-	41, // 24: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
-	42, // 25: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
-	43, // 26: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
-	1,  // 27: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
-	2,  // 28: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
-	44, // 29: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
-	4,  // 30: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
-	6,  // 31: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
-	8,  // 32: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
-	10, // 33: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
-	12, // 34: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
-	14, // 35: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
-	15, // 36: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
-	17, // 37: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
-	18, // 38: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
-	19, // 39: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
-	20, // 40: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
-	23, // 41: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
-	25, // 42: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
-	26, // 43: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
-	26, // 44: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
-	28, // 45: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
-	5,  // 46: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
-	7,  // 47: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
-	9,  // 48: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
-	11, // 49: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
-	13, // 50: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
-	35, // 51: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
-	16, // 52: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
-	21, // 53: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
-	21, // 54: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
-	21, // 55: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
-	21, // 56: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
-	24, // 57: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
-	3,  // 58: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
-	27, // 59: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
-	27, // 60: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
-	27, // 61: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
-	46, // [46:62] is the sub-list for method output_type
-	30, // [30:46] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	34, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
+	35, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
+	36, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
+	37, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
+	36, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
+	38, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	39, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
+	40, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
+	38, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	38, // 12: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
+	41, // 13: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
+	42, // 14: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
+	38, // 15: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
+	38, // 16: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	43, // 17: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
+	38, // 18: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	0,  // 19: sluice.v1.ControlJobsRequest.action:type_name -> sluice.v1.JobAction
+	38, // 20: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	33, // 21: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
+	24, // 22: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
+	44, // 23: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
+	35, // 24: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
+	45, // 25: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
+	46, // 26: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
+	47, // 27: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
+	41, // 28: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
+	1,  // 29: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
+	2,  // 30: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
+	48, // 31: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
+	4,  // 32: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
+	6,  // 33: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
+	8,  // 34: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
+	10, // 35: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
+	12, // 36: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
+	14, // 37: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
+	15, // 38: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
+	17, // 39: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
+	19, // 40: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
+	20, // 41: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
+	21, // 42: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
+	22, // 43: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
+	25, // 44: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
+	27, // 45: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
+	29, // 46: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
+	30, // 47: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
+	30, // 48: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
+	32, // 49: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
+	5,  // 50: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
+	7,  // 51: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
+	9,  // 52: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
+	11, // 53: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
+	13, // 54: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
+	39, // 55: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
+	16, // 56: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
+	18, // 57: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
+	23, // 58: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
+	23, // 59: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
+	23, // 60: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
+	23, // 61: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
+	26, // 62: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
+	28, // 63: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
+	3,  // 64: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
+	31, // 65: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
+	31, // 66: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
+	31, // 67: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
+	50, // [50:68] is the sub-list for method output_type
+	32, // [32:50] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_service_proto_init() }
@@ -1979,7 +2158,7 @@ func file_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_service_proto_rawDesc), len(file_service_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   26,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -37,6 +37,8 @@ const (
 	HistoryListRunsProcedure = "/sluice.v1.History/ListRuns"
 	// HistoryGetUsageProcedure is the fully-qualified name of the History's GetUsage RPC.
 	HistoryGetUsageProcedure = "/sluice.v1.History/GetUsage"
+	// HistoryGetLoadProcedure is the fully-qualified name of the History's GetLoad RPC.
+	HistoryGetLoadProcedure = "/sluice.v1.History/GetLoad"
 )
 
 // HistoryClient is a client for the sluice.v1.History service.
@@ -44,6 +46,8 @@ type HistoryClient interface {
 	// Runs come in order of job, task and run. There is always one response.
 	ListRuns(context.Context, *api.ListRunsRequest) (*connect.ServerStreamForClient[api.ListRunsResponse], error)
 	GetUsage(context.Context, *api.GetUsageRequest) (*api.GetUsageResponse, error)
+	// What all jobs together held, over the last day or less.
+	GetLoad(context.Context, *api.GetLoadRequest) (*api.GetLoadResponse, error)
 }
 
 // NewHistoryClient constructs a client for the sluice.v1.History service. By default, it uses the
@@ -69,6 +73,12 @@ func NewHistoryClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(historyMethods.ByName("GetUsage")),
 			connect.WithClientOptions(opts...),
 		),
+		getLoad: connect.NewClient[api.GetLoadRequest, api.GetLoadResponse](
+			httpClient,
+			baseURL+HistoryGetLoadProcedure,
+			connect.WithSchema(historyMethods.ByName("GetLoad")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -76,6 +86,7 @@ func NewHistoryClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 type historyClient struct {
 	listRuns *connect.Client[api.ListRunsRequest, api.ListRunsResponse]
 	getUsage *connect.Client[api.GetUsageRequest, api.GetUsageResponse]
+	getLoad  *connect.Client[api.GetLoadRequest, api.GetLoadResponse]
 }
 
 // ListRuns calls sluice.v1.History.ListRuns.
@@ -92,11 +103,22 @@ func (c *historyClient) GetUsage(ctx context.Context, req *api.GetUsageRequest) 
 	return nil, err
 }
 
+// GetLoad calls sluice.v1.History.GetLoad.
+func (c *historyClient) GetLoad(ctx context.Context, req *api.GetLoadRequest) (*api.GetLoadResponse, error) {
+	response, err := c.getLoad.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // HistoryHandler is an implementation of the sluice.v1.History service.
 type HistoryHandler interface {
 	// Runs come in order of job, task and run. There is always one response.
 	ListRuns(context.Context, *api.ListRunsRequest, *connect.ServerStream[api.ListRunsResponse]) error
 	GetUsage(context.Context, *api.GetUsageRequest) (*api.GetUsageResponse, error)
+	// What all jobs together held, over the last day or less.
+	GetLoad(context.Context, *api.GetLoadRequest) (*api.GetLoadResponse, error)
 }
 
 // NewHistoryHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -118,12 +140,20 @@ func NewHistoryHandler(svc HistoryHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(historyMethods.ByName("GetUsage")),
 		connect.WithHandlerOptions(opts...),
 	)
+	historyGetLoadHandler := connect.NewUnaryHandlerSimple(
+		HistoryGetLoadProcedure,
+		svc.GetLoad,
+		connect.WithSchema(historyMethods.ByName("GetLoad")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/sluice.v1.History/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case HistoryListRunsProcedure:
 			historyListRunsHandler.ServeHTTP(w, r)
 		case HistoryGetUsageProcedure:
 			historyGetUsageHandler.ServeHTTP(w, r)
+		case HistoryGetLoadProcedure:
+			historyGetLoadHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -139,4 +169,8 @@ func (UnimplementedHistoryHandler) ListRuns(context.Context, *api.ListRunsReques
 
 func (UnimplementedHistoryHandler) GetUsage(context.Context, *api.GetUsageRequest) (*api.GetUsageResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.History.GetUsage is not implemented"))
+}
+
+func (UnimplementedHistoryHandler) GetLoad(context.Context, *api.GetLoadRequest) (*api.GetLoadResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.History.GetLoad is not implemented"))
 }

@@ -45,6 +45,8 @@ const (
 	SluiceListJobsProcedure = "/sluice.v1.Sluice/ListJobs"
 	// SluiceWatchJobsProcedure is the fully-qualified name of the Sluice's WatchJobs RPC.
 	SluiceWatchJobsProcedure = "/sluice.v1.Sluice/WatchJobs"
+	// SluiceGetJobCountsProcedure is the fully-qualified name of the Sluice's GetJobCounts RPC.
+	SluiceGetJobCountsProcedure = "/sluice.v1.Sluice/GetJobCounts"
 	// SluiceGetScriptProcedure is the fully-qualified name of the Sluice's GetScript RPC.
 	SluiceGetScriptProcedure = "/sluice.v1.Sluice/GetScript"
 	// SluiceCancelProcedure is the fully-qualified name of the Sluice's Cancel RPC.
@@ -57,6 +59,8 @@ const (
 	SluiceUpdateJobsProcedure = "/sluice.v1.Sluice/UpdateJobs"
 	// SluiceGetClusterProcedure is the fully-qualified name of the Sluice's GetCluster RPC.
 	SluiceGetClusterProcedure = "/sluice.v1.Sluice/GetCluster"
+	// SluiceWatchClusterProcedure is the fully-qualified name of the Sluice's WatchCluster RPC.
+	SluiceWatchClusterProcedure = "/sluice.v1.Sluice/WatchCluster"
 	// SluiceUpdateNodesProcedure is the fully-qualified name of the Sluice's UpdateNodes RPC.
 	SluiceUpdateNodesProcedure = "/sluice.v1.Sluice/UpdateNodes"
 	// SluiceChangePartitionProcedure is the fully-qualified name of the Sluice's ChangePartition RPC.
@@ -80,12 +84,17 @@ type SluiceClient interface {
 	ListJobs(context.Context, *api.ListJobsRequest) (*connect.ServerStreamForClient[api.ListJobsResponse], error)
 	// Follows changes to jobs from now on.
 	WatchJobs(context.Context, *api.WatchJobsRequest) (*connect.ServerStreamForClient[api.JobList], error)
+	// Counts what ListJobs would list, with hidden partitions.
+	GetJobCounts(context.Context, *api.GetJobCountsRequest) (*api.GetJobCountsResponse, error)
 	GetScript(context.Context, *api.GetScriptRequest) (*api.GetScriptResponse, error)
 	Cancel(context.Context, *api.CancelRequest) (*api.JobResults, error)
 	SignalJobs(context.Context, *api.SignalJobsRequest) (*api.JobResults, error)
 	ControlJobs(context.Context, *api.ControlJobsRequest) (*api.JobResults, error)
 	UpdateJobs(context.Context, *api.UpdateJobsRequest) (*api.JobResults, error)
 	GetCluster(context.Context, *api.GetClusterRequest) (*api.Cluster, error)
+	// Sends a message at once, and then whenever a listing may have changed: of nodes, partitions,
+	// reservations, jobs, steps or the scheduler's plans. At most ten come in a second.
+	WatchCluster(context.Context, *api.WatchClusterRequest) (*connect.ServerStreamForClient[api.ClusterChanged], error)
 	UpdateNodes(context.Context, *api.UpdateNodesRequest) (*api.Done, error)
 	ChangePartition(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
 	ChangeReservation(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
@@ -140,6 +149,12 @@ func NewSluiceClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			connect.WithSchema(sluiceMethods.ByName("WatchJobs")),
 			connect.WithClientOptions(opts...),
 		),
+		getJobCounts: connect.NewClient[api.GetJobCountsRequest, api.GetJobCountsResponse](
+			httpClient,
+			baseURL+SluiceGetJobCountsProcedure,
+			connect.WithSchema(sluiceMethods.ByName("GetJobCounts")),
+			connect.WithClientOptions(opts...),
+		),
 		getScript: connect.NewClient[api.GetScriptRequest, api.GetScriptResponse](
 			httpClient,
 			baseURL+SluiceGetScriptProcedure,
@@ -174,6 +189,12 @@ func NewSluiceClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			httpClient,
 			baseURL+SluiceGetClusterProcedure,
 			connect.WithSchema(sluiceMethods.ByName("GetCluster")),
+			connect.WithClientOptions(opts...),
+		),
+		watchCluster: connect.NewClient[api.WatchClusterRequest, api.ClusterChanged](
+			httpClient,
+			baseURL+SluiceWatchClusterProcedure,
+			connect.WithSchema(sluiceMethods.ByName("WatchCluster")),
 			connect.WithClientOptions(opts...),
 		),
 		updateNodes: connect.NewClient[api.UpdateNodesRequest, api.Done](
@@ -211,12 +232,14 @@ type sluiceClient struct {
 	wait              *connect.Client[api.WaitRequest, api.WaitResponse]
 	listJobs          *connect.Client[api.ListJobsRequest, api.ListJobsResponse]
 	watchJobs         *connect.Client[api.WatchJobsRequest, api.JobList]
+	getJobCounts      *connect.Client[api.GetJobCountsRequest, api.GetJobCountsResponse]
 	getScript         *connect.Client[api.GetScriptRequest, api.GetScriptResponse]
 	cancel            *connect.Client[api.CancelRequest, api.JobResults]
 	signalJobs        *connect.Client[api.SignalJobsRequest, api.JobResults]
 	controlJobs       *connect.Client[api.ControlJobsRequest, api.JobResults]
 	updateJobs        *connect.Client[api.UpdateJobsRequest, api.JobResults]
 	getCluster        *connect.Client[api.GetClusterRequest, api.Cluster]
+	watchCluster      *connect.Client[api.WatchClusterRequest, api.ClusterChanged]
 	updateNodes       *connect.Client[api.UpdateNodesRequest, api.Done]
 	changePartition   *connect.Client[api.ChangeRequest, api.ChangeResponse]
 	changeReservation *connect.Client[api.ChangeRequest, api.ChangeResponse]
@@ -263,6 +286,15 @@ func (c *sluiceClient) ListJobs(ctx context.Context, req *api.ListJobsRequest) (
 // WatchJobs calls sluice.v1.Sluice.WatchJobs.
 func (c *sluiceClient) WatchJobs(ctx context.Context, req *api.WatchJobsRequest) (*connect.ServerStreamForClient[api.JobList], error) {
 	return c.watchJobs.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// GetJobCounts calls sluice.v1.Sluice.GetJobCounts.
+func (c *sluiceClient) GetJobCounts(ctx context.Context, req *api.GetJobCountsRequest) (*api.GetJobCountsResponse, error) {
+	response, err := c.getJobCounts.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // GetScript calls sluice.v1.Sluice.GetScript.
@@ -319,6 +351,11 @@ func (c *sluiceClient) GetCluster(ctx context.Context, req *api.GetClusterReques
 	return nil, err
 }
 
+// WatchCluster calls sluice.v1.Sluice.WatchCluster.
+func (c *sluiceClient) WatchCluster(ctx context.Context, req *api.WatchClusterRequest) (*connect.ServerStreamForClient[api.ClusterChanged], error) {
+	return c.watchCluster.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // UpdateNodes calls sluice.v1.Sluice.UpdateNodes.
 func (c *sluiceClient) UpdateNodes(ctx context.Context, req *api.UpdateNodesRequest) (*api.Done, error) {
 	response, err := c.updateNodes.CallUnary(ctx, connect.NewRequest(req))
@@ -367,12 +404,17 @@ type SluiceHandler interface {
 	ListJobs(context.Context, *api.ListJobsRequest, *connect.ServerStream[api.ListJobsResponse]) error
 	// Follows changes to jobs from now on.
 	WatchJobs(context.Context, *api.WatchJobsRequest, *connect.ServerStream[api.JobList]) error
+	// Counts what ListJobs would list, with hidden partitions.
+	GetJobCounts(context.Context, *api.GetJobCountsRequest) (*api.GetJobCountsResponse, error)
 	GetScript(context.Context, *api.GetScriptRequest) (*api.GetScriptResponse, error)
 	Cancel(context.Context, *api.CancelRequest) (*api.JobResults, error)
 	SignalJobs(context.Context, *api.SignalJobsRequest) (*api.JobResults, error)
 	ControlJobs(context.Context, *api.ControlJobsRequest) (*api.JobResults, error)
 	UpdateJobs(context.Context, *api.UpdateJobsRequest) (*api.JobResults, error)
 	GetCluster(context.Context, *api.GetClusterRequest) (*api.Cluster, error)
+	// Sends a message at once, and then whenever a listing may have changed: of nodes, partitions,
+	// reservations, jobs, steps or the scheduler's plans. At most ten come in a second.
+	WatchCluster(context.Context, *api.WatchClusterRequest, *connect.ServerStream[api.ClusterChanged]) error
 	UpdateNodes(context.Context, *api.UpdateNodesRequest) (*api.Done, error)
 	ChangePartition(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
 	ChangeReservation(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
@@ -423,6 +465,12 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 		connect.WithSchema(sluiceMethods.ByName("WatchJobs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	sluiceGetJobCountsHandler := connect.NewUnaryHandlerSimple(
+		SluiceGetJobCountsProcedure,
+		svc.GetJobCounts,
+		connect.WithSchema(sluiceMethods.ByName("GetJobCounts")),
+		connect.WithHandlerOptions(opts...),
+	)
 	sluiceGetScriptHandler := connect.NewUnaryHandlerSimple(
 		SluiceGetScriptProcedure,
 		svc.GetScript,
@@ -457,6 +505,12 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 		SluiceGetClusterProcedure,
 		svc.GetCluster,
 		connect.WithSchema(sluiceMethods.ByName("GetCluster")),
+		connect.WithHandlerOptions(opts...),
+	)
+	sluiceWatchClusterHandler := connect.NewServerStreamHandlerSimple(
+		SluiceWatchClusterProcedure,
+		svc.WatchCluster,
+		connect.WithSchema(sluiceMethods.ByName("WatchCluster")),
 		connect.WithHandlerOptions(opts...),
 	)
 	sluiceUpdateNodesHandler := connect.NewUnaryHandlerSimple(
@@ -497,6 +551,8 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 			sluiceListJobsHandler.ServeHTTP(w, r)
 		case SluiceWatchJobsProcedure:
 			sluiceWatchJobsHandler.ServeHTTP(w, r)
+		case SluiceGetJobCountsProcedure:
+			sluiceGetJobCountsHandler.ServeHTTP(w, r)
 		case SluiceGetScriptProcedure:
 			sluiceGetScriptHandler.ServeHTTP(w, r)
 		case SluiceCancelProcedure:
@@ -509,6 +565,8 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 			sluiceUpdateJobsHandler.ServeHTTP(w, r)
 		case SluiceGetClusterProcedure:
 			sluiceGetClusterHandler.ServeHTTP(w, r)
+		case SluiceWatchClusterProcedure:
+			sluiceWatchClusterHandler.ServeHTTP(w, r)
 		case SluiceUpdateNodesProcedure:
 			sluiceUpdateNodesHandler.ServeHTTP(w, r)
 		case SluiceChangePartitionProcedure:
@@ -550,6 +608,10 @@ func (UnimplementedSluiceHandler) WatchJobs(context.Context, *api.WatchJobsReque
 	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.WatchJobs is not implemented"))
 }
 
+func (UnimplementedSluiceHandler) GetJobCounts(context.Context, *api.GetJobCountsRequest) (*api.GetJobCountsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.GetJobCounts is not implemented"))
+}
+
 func (UnimplementedSluiceHandler) GetScript(context.Context, *api.GetScriptRequest) (*api.GetScriptResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.GetScript is not implemented"))
 }
@@ -572,6 +634,10 @@ func (UnimplementedSluiceHandler) UpdateJobs(context.Context, *api.UpdateJobsReq
 
 func (UnimplementedSluiceHandler) GetCluster(context.Context, *api.GetClusterRequest) (*api.Cluster, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.GetCluster is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) WatchCluster(context.Context, *api.WatchClusterRequest, *connect.ServerStream[api.ClusterChanged]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.WatchCluster is not implemented"))
 }
 
 func (UnimplementedSluiceHandler) UpdateNodes(context.Context, *api.UpdateNodesRequest) (*api.Done, error) {

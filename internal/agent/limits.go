@@ -95,7 +95,7 @@ func (d *door) leave(uid uint32) {
 }
 
 // idlers spend their time waiting, and so take no turn.
-var idlers = []string{apiconnect.SluiceWaitProcedure, apiconnect.SluiceAllocateProcedure, apiconnect.SluiceWatchJobsProcedure, client.TunnelPath}
+var idlers = []string{apiconnect.SluiceWaitProcedure, apiconnect.SluiceAllocateProcedure, apiconnect.SluiceWatchJobsProcedure, apiconnect.SluiceWatchClusterProcedure, client.TunnelPath}
 
 func takeTurns(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

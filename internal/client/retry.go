@@ -53,7 +53,7 @@ func purposeOf[T any](procedure string, request T) purpose {
 			return vigil
 		}
 		return submission
-	case *api.WaitRequest, *api.WatchJobsRequest:
+	case *api.WaitRequest, *api.WatchJobsRequest, *api.WatchClusterRequest:
 		return vigil
 	}
 	method := path.Base(procedure)

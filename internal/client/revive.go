@@ -110,7 +110,7 @@ func (c *Client) mayStart(cause error) error {
 func (c *Client) askStopped(request *http.Request, call *call) (*http.Response, error) {
 	waits := call.purpose(call.procedure) == vigil
 	// A vigil looks once, in case its job ended as the cluster stopped.
-	if waits && (call.looked || call.procedure == apiconnect.SluiceWatchJobsProcedure) {
+	if waits && (call.looked || call.procedure == apiconnect.SluiceWatchJobsProcedure || call.procedure == apiconnect.SluiceWatchClusterProcedure) {
 		return nil, errors.New("the cluster was stopped with `sluice down`")
 	}
 	call.looked = true

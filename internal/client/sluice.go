@@ -52,6 +52,10 @@ func (s sluice) WatchJobs(ctx context.Context, r *api.WatchJobsRequest) (*connec
 	return streaming[api.JobList](ctx, s, apiconnect.SluiceWatchJobsProcedure, r)
 }
 
+func (s sluice) GetJobCounts(ctx context.Context, r *api.GetJobCountsRequest) (*api.GetJobCountsResponse, error) {
+	return unary[api.GetJobCountsResponse](ctx, s, apiconnect.SluiceGetJobCountsProcedure, r)
+}
+
 func (s sluice) GetScript(ctx context.Context, r *api.GetScriptRequest) (*api.GetScriptResponse, error) {
 	return unary[api.GetScriptResponse](ctx, s, apiconnect.SluiceGetScriptProcedure, r)
 }
@@ -74,6 +78,10 @@ func (s sluice) UpdateJobs(ctx context.Context, r *api.UpdateJobsRequest) (*api.
 
 func (s sluice) GetCluster(ctx context.Context, r *api.GetClusterRequest) (*api.Cluster, error) {
 	return unary[api.Cluster](ctx, s, apiconnect.SluiceGetClusterProcedure, r)
+}
+
+func (s sluice) WatchCluster(ctx context.Context, r *api.WatchClusterRequest) (*connect.ServerStreamForClient[api.ClusterChanged], error) {
+	return streaming[api.ClusterChanged](ctx, s, apiconnect.SluiceWatchClusterProcedure, r)
 }
 
 func (s sluice) UpdateNodes(ctx context.Context, r *api.UpdateNodesRequest) (*api.Done, error) {

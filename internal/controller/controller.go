@@ -104,10 +104,7 @@ func (c *Controller) Await(ctx context.Context, holds func(*state.State) bool) e
 	for {
 		c.mu.Lock()
 		done := holds(c.state)
-		if !done && c.changed == nil {
-			c.changed = make(chan struct{})
-		}
-		changed := c.changed
+		changed := c.nextChange()
 		c.mu.Unlock()
 		if done {
 			return nil
@@ -118,6 +115,14 @@ func (c *Controller) Await(ctx context.Context, holds func(*state.State) bool) e
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// nextChange returns a channel that the next announce closes. The lock is held.
+func (c *Controller) nextChange() <-chan struct{} {
+	if c.changed == nil {
+		c.changed = make(chan struct{})
+	}
+	return c.changed
 }
 
 // announce wakes those who Await.

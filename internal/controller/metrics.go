@@ -94,7 +94,7 @@ func measureNodes(p *metrics.Page, nodes []*api.Node) {
 	for _, r := range [...]struct {
 		name, tres, noun string
 		unit             int64
-	}{{"cpus", job.TresCPU, "CPUs", 1}, {"gpus", "gres/" + job.GPU, "GPUs", 1}, {"memory_bytes", job.TresMemory, "Memory", 1 << 20}} {
+	}{{"cpus", job.TresCPU, "CPUs", 1}, {"gpus", job.TresGPU, "GPUs", 1}, {"memory_bytes", job.TresMemory, "Memory", 1 << 20}} {
 		p.Family(r.name, metrics.Gauge, r.noun+" of all nodes.").Sample(float64(r.unit * all.Get(r.tres)))
 		p.Family("allocated_"+r.name, metrics.Gauge, r.noun+" that jobs hold.").Sample(float64(r.unit * held.Get(r.tres)))
 	}

@@ -31,7 +31,10 @@ const (
 var rights = []right{
 	{apiconnect.SluiceListJobsProcedure, guest},
 	{apiconnect.SluiceWatchJobsProcedure, guest},
+	{apiconnect.SluiceGetJobCountsProcedure, guest},
 	{apiconnect.SluiceGetClusterProcedure, guest},
+	{apiconnect.SluiceWatchClusterProcedure, guest},
+	{apiconnect.HistoryGetLoadProcedure, guest},
 	{apiconnect.HistoryListRunsProcedure, guest},
 	{apiconnect.HistoryGetUsageProcedure, guest},
 	{apiconnect.AccountsGetAccountsProcedure, guest},

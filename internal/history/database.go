@@ -35,6 +35,7 @@ CREATE TABLE scripts (hash BLOB PRIMARY KEY, last_used INTEGER, text BLOB);
 CREATE TABLE usage (
 	period INTEGER, tres TEXT, start INTEGER, account TEXT, user TEXT, seconds INTEGER,
 	PRIMARY KEY (period, tres, start, account, user)) WITHOUT ROWID;
+CREATE TABLE load (at INTEGER PRIMARY KEY, cpus INTEGER, gpus INTEGER);
 `
 
 // database is a connection that keeps its prepared statements. One goroutine uses it at a time.

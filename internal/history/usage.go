@@ -93,15 +93,21 @@ func (db *database) sumLive(sums map[consumer]int64, tres []string, from, to int
 		if seconds <= 0 {
 			continue
 		}
-		ended, err := db.integer("SELECT count(*) FROM runs WHERE (family, task, id, run) = (?, ?, ?, ?)", keyOf(j).values()...)
+		ended, err := db.has(j)
 		if err != nil {
 			return err
 		}
 		for _, a := range job.Held(j) {
-			if ended == 0 && slices.Contains(tres, a.Name) {
+			if !ended && slices.Contains(tres, a.Name) {
 				sums[consumer{a.Name, j.Queueing.GetAccount(), j.Owner.GetUser()}] += a.Count * seconds
 			}
 		}
 	}
 	return nil
+}
+
+// has reports whether a run that was live has ended since.
+func (db *database) has(j *api.Job) (bool, error) {
+	n, err := db.integer("SELECT count(*) FROM runs WHERE (family, task, id, run) = (?, ?, ?, ?)", keyOf(j).values()...)
+	return n > 0, err
 }

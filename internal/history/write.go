@@ -55,6 +55,7 @@ type batch struct {
 	record  []byte
 	scripts map[*byte]*script
 	usage   map[bucket]int64
+	load    load
 }
 
 type script struct {
@@ -64,7 +65,7 @@ type script struct {
 }
 
 func (db *database) insert(entries []entry) error {
-	b := batch{database: db, scripts: map[*byte]*script{}, usage: map[bucket]int64{}}
+	b := batch{database: db, scripts: map[*byte]*script{}, usage: map[bucket]int64{}, load: load{}}
 	for _, e := range entries {
 		insert := b.insertRun
 		if e.step != nil {
@@ -79,6 +80,9 @@ func (db *database) insert(entries []entry) error {
 			blob(s.hash[:]), number(s.lastUsed), blob(s.text)); err != nil {
 			return err
 		}
+	}
+	if err := db.addLoad(b.load); err != nil {
+		return err
 	}
 	return db.addUsage(b.usage)
 }
@@ -106,6 +110,7 @@ func (b *batch) insertRun(e entry) error {
 		number(j.SubmitTime), number(j.EndTime), number(e.index), blob(b.keep(e.Script, j.EndTime)), blob(b.record))
 	if err == nil && b.Changes() > 0 {
 		spread(j, b.usage)
+		b.load.add(j, j.EndTime)
 	}
 	return err
 }

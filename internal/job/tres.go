@@ -20,6 +20,7 @@ const (
 	TresMemory  = "mem"
 	TresNode    = "node"
 	TresBilling = "billing"
+	TresGPU     = "gres/" + GPU
 )
 
 // Amount is so much of a trackable resource: one of the above, with memory in
