@@ -41,6 +41,21 @@ func (w *world) account(change Change) {
 	}
 }
 
+// checkEachTask holds the verdict on a record of many tasks against that on each of them.
+func (w *world) checkEachTask(change Change) {
+	old, j := change.Old, change.New
+	if old.GetDependency() == nil || j.State != api.JobState_PENDING || w.Job(j.Id) != j {
+		return
+	}
+	for task := range job.Tasks(j.Array.GetWaiting()).All() {
+		one := job.Copy(old)
+		one.Array = job.WithTask(j.Array, task)
+		if left := w.unmet(one, nil); !alike(left, j.Dependency) {
+			w.t.Fatalf("task %d of %v should wait for %v", task, j, left)
+		}
+	}
+}
+
 func (w *world) checkNoneLost() {
 	live := map[uint32]int{}
 	for r := range w.live {

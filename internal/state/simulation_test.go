@@ -108,6 +108,9 @@ func (w *world) commit(cmd *api.Command) *api.Result {
 	}
 	for _, change := range effects.Changes {
 		w.account(change)
+		if cmd.GetUpdate() == nil {
+			w.checkEachTask(change)
+		}
 	}
 	w.check()
 	for _, change := range effects.Changes {
@@ -263,6 +266,11 @@ func (w *world) submitSome() {
 	switch w.random.IntN(8) {
 	case 0, 1, 2:
 		req.Jobs[0].Array = pick(w, "0-3", "0-5%2", "1", "0-4:2%1")
+	case 4: // the next stage of a pipeline
+		req.Jobs[0].Array, req.Jobs[0].Resources = "0-3", &api.Resources{}
+		if len(w.ids) > 0 {
+			req.Jobs[0].Dependency = fmt.Sprint("aftercorr:", w.ids[len(w.ids)-1])
+		}
 	case 3:
 		second := batch()
 		second.Name, second.Dependency = req.Jobs[0].Name, req.Jobs[0].Dependency

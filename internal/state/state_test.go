@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -75,6 +76,32 @@ func TestCorrespondingTasks(t *testing.T) {
 	c.expect(t, "1_4 R", "1_3 R", "5_[3-4] PD Dependency", "5_[1] PD", "5_[2] PD DependencyNeverSatisfied")
 	c.end("1_4", api.JobState_COMPLETED)
 	c.expect(t, "1_3 R", "5_[3] PD Dependency", "5_[1] PD", "5_[2] PD DependencyNeverSatisfied", "5_4 PD")
+}
+
+// One report can end many tasks, in any order, and each has its own consequence.
+func TestCorrespondingTasksThatEndTogether(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 200 {
+		c := newCluster(t, testConfig(1))
+		c.submit(asArray("0-3"))
+		waiter := c.submit(asArray("0-3"), after("aftercorr:1"))
+		c.schedule()
+		want := slices.Repeat([]string{job.ReasonDependency}, 4)
+		var ends []*api.RunEnd
+		for _, task := range random.Perm(4)[random.IntN(3):] {
+			end := &api.RunEnd{Id: &api.RunId{JobId: c.taskRecord(c.arrays[1], uint32(task)).job.Id}, State: api.JobState_COMPLETED}
+			if want[task] = ""; random.IntN(3) == 0 {
+				end.State, want[task] = api.JobState_FAILED, job.ReasonDependencyFailed
+			}
+			ends = append(ends, end)
+		}
+		c.must(reportCommand("n0", ends...))
+		for task, reason := range want {
+			if got := c.taskRecord(c.arrays[waiter], uint32(task)).job.Reason; got != reason {
+				t.Fatalf("after %v, task %d waits for %q, want %q", ends, task, got, reason)
+			}
+		}
+	}
 }
 
 func TestSilenceNeverStartsASecondRun(t *testing.T) {

@@ -11,7 +11,12 @@ import (
 // assess writes in a waiting job what keeps it from the scheduler. With no reason, nothing does.
 func (s *State) assess(r record) {
 	j := r.job
-	j.Dependency = s.unmet(j, nil)
+	if len(s.agenda.turned) > 0 && j.Dependency != nil && job.Count(j) > 1 {
+		// Its tasks may have different verdicts, and are yet to be told apart.
+		s.agenda.review.Insert(j.Id)
+	} else {
+		j.Dependency = s.unmet(j, nil)
+	}
 	j.Reason, j.Cause = s.obstacle(r)
 	switch j.Reason {
 	case job.ReasonBeginTime:
