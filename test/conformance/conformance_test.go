@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -12,6 +13,8 @@ import (
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
+
+var passedLine = regexp.MustCompile(`(?m)^ok .*\n`)
 
 // TestCases runs each topic on a cluster of its own, since the runner resets the cluster after every case.
 func TestCases(t *testing.T) {
@@ -28,7 +31,7 @@ func TestCases(t *testing.T) {
 			runner := filepath.Join(harness.Root(), "test/conformance/run")
 			out, err := c.Command(context.Background(), `"$@"`, runner, topic.Name()).CombinedOutput()
 			if err != nil || !strings.HasSuffix(string(out), " passed, 0 failed\n") {
-				t.Errorf("%v\n%s", err, out)
+				t.Errorf("%v\n%s", err, passedLine.ReplaceAll(out, nil))
 			}
 		})
 	}
