@@ -215,18 +215,19 @@ func (ConditionKind) EnumDescriptor() ([]byte, []int) {
 // One job, one started task of an array, or all the waiting tasks of an array.
 // A record is never changed once others can see it, so its parts are shared.
 // Times are Unix seconds, 0 if unknown; durations are seconds, -1 if unlimited.
+// Fields of 32 bits stand in pairs, which keeps the Go struct small.
 type Job struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint32                 `protobuf:"varint,1,opt,name=id" json:"id,omitempty"`
 	// Counts from 0, and goes up at each requeue.
-	Run   uint32  `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
-	Name  string  `protobuf:"bytes,3,opt,name=name" json:"name,omitempty"`
-	Kind  JobKind `protobuf:"varint,4,opt,name=kind,enum=sluice.v1.JobKind" json:"kind,omitempty"`
-	Owner *Owner  `protobuf:"bytes,5,opt,name=owner" json:"owner,omitempty"`
+	Run   uint32 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
+	Name  string `protobuf:"bytes,3,opt,name=name" json:"name,omitempty"`
+	Owner *Owner `protobuf:"bytes,5,opt,name=owner" json:"owner,omitempty"`
 	// As asked for, with the site's defaults filled in.
 	Resources *Resources `protobuf:"bytes,6,opt,name=resources" json:"resources,omitempty"`
 	Queueing  *Queueing  `protobuf:"bytes,7,opt,name=queueing" json:"queueing,omitempty"`
 	Program   *Program   `protobuf:"bytes,8,opt,name=program" json:"program,omitempty"`
+	Kind      JobKind    `protobuf:"varint,4,opt,name=kind,enum=sluice.v1.JobKind" json:"kind,omitempty"`
 	State     JobState   `protobuf:"varint,9,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
 	// The outcome is in state, but processes remain and the allocation is held.
 	Completing bool `protobuf:"varint,10,opt,name=completing" json:"completing,omitempty"`
@@ -317,13 +318,6 @@ func (x *Job) GetName() string {
 	return ""
 }
 
-func (x *Job) GetKind() JobKind {
-	if x != nil {
-		return x.Kind
-	}
-	return JobKind_BATCH
-}
-
 func (x *Job) GetOwner() *Owner {
 	if x != nil {
 		return x.Owner
@@ -350,6 +344,13 @@ func (x *Job) GetProgram() *Program {
 		return x.Program
 	}
 	return nil
+}
+
+func (x *Job) GetKind() JobKind {
+	if x != nil {
+		return x.Kind
+	}
+	return JobKind_BATCH
 }
 
 func (x *Job) GetState() JobState {
@@ -1964,11 +1965,11 @@ const file_job_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12&\n" +
-	"\x04kind\x18\x04 \x01(\x0e2\x12.sluice.v1.JobKindR\x04kind\x12&\n" +
 	"\x05owner\x18\x05 \x01(\v2\x10.sluice.v1.OwnerR\x05owner\x122\n" +
 	"\tresources\x18\x06 \x01(\v2\x14.sluice.v1.ResourcesR\tresources\x12/\n" +
 	"\bqueueing\x18\a \x01(\v2\x13.sluice.v1.QueueingR\bqueueing\x12,\n" +
-	"\aprogram\x18\b \x01(\v2\x12.sluice.v1.ProgramR\aprogram\x12)\n" +
+	"\aprogram\x18\b \x01(\v2\x12.sluice.v1.ProgramR\aprogram\x12&\n" +
+	"\x04kind\x18\x04 \x01(\x0e2\x12.sluice.v1.JobKindR\x04kind\x12)\n" +
 	"\x05state\x18\t \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x1e\n" +
 	"\n" +
 	"completing\x18\n" +
@@ -2213,19 +2214,19 @@ var file_job_proto_goTypes = []any{
 	(*JobFilter)(nil),    // 17: sluice.v1.JobFilter
 	(*JobList)(nil),      // 18: sluice.v1.JobList
 	(*Fault)(nil),        // 19: sluice.v1.Fault
-	(JobKind)(0),         // 20: sluice.v1.JobKind
-	(*Resources)(nil),    // 21: sluice.v1.Resources
-	(*Queueing)(nil),     // 22: sluice.v1.Queueing
-	(*Program)(nil),      // 23: sluice.v1.Program
+	(*Resources)(nil),    // 20: sluice.v1.Resources
+	(*Queueing)(nil),     // 21: sluice.v1.Queueing
+	(*Program)(nil),      // 22: sluice.v1.Program
+	(JobKind)(0),         // 23: sluice.v1.JobKind
 	(*Layout)(nil),       // 24: sluice.v1.Layout
 	(*Distribution)(nil), // 25: sluice.v1.Distribution
 }
 var file_job_proto_depIdxs = []int32{
-	20, // 0: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
-	4,  // 1: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
-	21, // 2: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
-	22, // 3: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
-	23, // 4: sluice.v1.Job.program:type_name -> sluice.v1.Program
+	4,  // 0: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
+	20, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
+	21, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
+	22, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
+	23, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
 	0,  // 5: sluice.v1.Job.state:type_name -> sluice.v1.JobState
 	1,  // 6: sluice.v1.Job.hold:type_name -> sluice.v1.Hold
 	6,  // 7: sluice.v1.Job.array:type_name -> sluice.v1.ArrayPart
@@ -2250,9 +2251,9 @@ var file_job_proto_depIdxs = []int32{
 	0,  // 26: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
 	3,  // 27: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
 	4,  // 28: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
-	21, // 29: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
-	22, // 30: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
-	23, // 31: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
+	20, // 29: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
+	21, // 30: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
+	22, // 31: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
 	32, // [32:32] is the sub-list for method output_type
 	32, // [32:32] is the sub-list for method input_type
 	32, // [32:32] is the sub-list for extension type_name

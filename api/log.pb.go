@@ -1185,15 +1185,14 @@ func (x *Variables) GetLimits() []*ResourceLimit {
 
 // What the state keeps of a job beyond its record.
 type StoredJob struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	Script         uint32                 `protobuf:"varint,1,opt,name=script" json:"script,omitempty"`
-	Environment    uint32                 `protobuf:"varint,2,opt,name=environment" json:"environment,omitempty"`
-	AddedVariables []string               `protobuf:"bytes,3,rep,name=added_variables,json=addedVariables" json:"added_variables,omitempty"`
-	// A bit set of positions in the shared environment.
-	DroppedVariables []uint64  `protobuf:"varint,4,rep,packed,name=dropped_variables,json=droppedVariables" json:"dropped_variables,omitempty"`
-	Run              *RunState `protobuf:"bytes,5,opt,name=run" json:"run,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Script      uint32                 `protobuf:"varint,1,opt,name=script" json:"script,omitempty"`
+	Environment uint32                 `protobuf:"varint,2,opt,name=environment" json:"environment,omitempty"`
+	// A Particulars.
+	Particulars   []byte    `protobuf:"bytes,3,opt,name=particulars" json:"particulars,omitempty"`
+	Run           *RunState `protobuf:"bytes,5,opt,name=run" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StoredJob) Reset() {
@@ -1240,16 +1239,9 @@ func (x *StoredJob) GetEnvironment() uint32 {
 	return 0
 }
 
-func (x *StoredJob) GetAddedVariables() []string {
+func (x *StoredJob) GetParticulars() []byte {
 	if x != nil {
-		return x.AddedVariables
-	}
-	return nil
-}
-
-func (x *StoredJob) GetDroppedVariables() []uint64 {
-	if x != nil {
-		return x.DroppedVariables
+		return x.Particulars
 	}
 	return nil
 }
@@ -1259,6 +1251,77 @@ func (x *StoredJob) GetRun() *RunState {
 		return x.Run
 	}
 	return nil
+}
+
+// What sets a batch job apart from the others of a sweep.
+type Particulars struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	AddedVariables []string               `protobuf:"bytes,1,rep,name=added_variables,json=addedVariables" json:"added_variables,omitempty"`
+	// A bit set of positions in the shared environment.
+	DroppedVariables []uint64 `protobuf:"varint,2,rep,packed,name=dropped_variables,json=droppedVariables" json:"dropped_variables,omitempty"`
+	// Of its Program, which lacks them until the job starts or ends.
+	Arguments     []string `protobuf:"bytes,3,rep,name=arguments" json:"arguments,omitempty"`
+	SubmitLine    string   `protobuf:"bytes,4,opt,name=submit_line,json=submitLine" json:"submit_line,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Particulars) Reset() {
+	*x = Particulars{}
+	mi := &file_log_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Particulars) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Particulars) ProtoMessage() {}
+
+func (x *Particulars) ProtoReflect() protoreflect.Message {
+	mi := &file_log_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Particulars.ProtoReflect.Descriptor instead.
+func (*Particulars) Descriptor() ([]byte, []int) {
+	return file_log_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Particulars) GetAddedVariables() []string {
+	if x != nil {
+		return x.AddedVariables
+	}
+	return nil
+}
+
+func (x *Particulars) GetDroppedVariables() []uint64 {
+	if x != nil {
+		return x.DroppedVariables
+	}
+	return nil
+}
+
+func (x *Particulars) GetArguments() []string {
+	if x != nil {
+		return x.Arguments
+	}
+	return nil
+}
+
+func (x *Particulars) GetSubmitLine() string {
+	if x != nil {
+		return x.SubmitLine
+	}
+	return ""
 }
 
 // What is still open about a job's latest run.
@@ -1280,7 +1343,7 @@ type RunState struct {
 
 func (x *RunState) Reset() {
 	*x = RunState{}
-	mi := &file_log_proto_msgTypes[11]
+	mi := &file_log_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1355,7 @@ func (x *RunState) String() string {
 func (*RunState) ProtoMessage() {}
 
 func (x *RunState) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[11]
+	mi := &file_log_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1368,7 @@ func (x *RunState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunState.ProtoReflect.Descriptor instead.
 func (*RunState) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{11}
+	return file_log_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RunState) GetRun() uint32 {
@@ -1370,7 +1433,7 @@ type StoredResult struct {
 
 func (x *StoredResult) Reset() {
 	*x = StoredResult{}
-	mi := &file_log_proto_msgTypes[12]
+	mi := &file_log_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1445,7 @@ func (x *StoredResult) String() string {
 func (*StoredResult) ProtoMessage() {}
 
 func (x *StoredResult) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[12]
+	mi := &file_log_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1458,7 @@ func (x *StoredResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredResult.ProtoReflect.Descriptor instead.
 func (*StoredResult) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{12}
+	return file_log_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StoredResult) GetKey() []byte {
@@ -1509,13 +1572,18 @@ const file_log_proto_rawDesc = "" +
 	"\x04last\x18\x06 \x01(\bR\x04last\"[\n" +
 	"\tVariables\x12\x1c\n" +
 	"\tvariables\x18\x01 \x03(\tR\tvariables\x120\n" +
-	"\x06limits\x18\x02 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\xc2\x01\n" +
+	"\x06limits\x18\x02 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\x8e\x01\n" +
 	"\tStoredJob\x12\x16\n" +
 	"\x06script\x18\x01 \x01(\rR\x06script\x12 \n" +
-	"\venvironment\x18\x02 \x01(\rR\venvironment\x12'\n" +
-	"\x0fadded_variables\x18\x03 \x03(\tR\x0eaddedVariables\x12+\n" +
-	"\x11dropped_variables\x18\x04 \x03(\x04R\x10droppedVariables\x12%\n" +
-	"\x03run\x18\x05 \x01(\v2\x13.sluice.v1.RunStateR\x03run\"\xe1\x01\n" +
+	"\venvironment\x18\x02 \x01(\rR\venvironment\x12 \n" +
+	"\vparticulars\x18\x03 \x01(\fR\vparticulars\x12%\n" +
+	"\x03run\x18\x05 \x01(\v2\x13.sluice.v1.RunStateR\x03run\"\xa2\x01\n" +
+	"\vParticulars\x12'\n" +
+	"\x0fadded_variables\x18\x01 \x03(\tR\x0eaddedVariables\x12+\n" +
+	"\x11dropped_variables\x18\x02 \x03(\x04R\x10droppedVariables\x12\x1c\n" +
+	"\targuments\x18\x03 \x03(\tR\targuments\x12\x1f\n" +
+	"\vsubmit_line\x18\x04 \x01(\tR\n" +
+	"submitLine\"\xe1\x01\n" +
 	"\bRunState\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\rR\x03run\x12\x18\n" +
 	"\aawaited\x18\x02 \x03(\tR\aawaited\x12 \n" +
@@ -1555,7 +1623,7 @@ func file_log_proto_rawDescGZIP() []byte {
 }
 
 var file_log_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_log_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_log_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_log_proto_goTypes = []any{
 	(Role)(0),                   // 0: sluice.v1.Role
 	(Sequel)(0),                 // 1: sluice.v1.Sequel
@@ -1570,82 +1638,83 @@ var file_log_proto_goTypes = []any{
 	(*SnapshotPart)(nil),        // 10: sluice.v1.SnapshotPart
 	(*Variables)(nil),           // 11: sluice.v1.Variables
 	(*StoredJob)(nil),           // 12: sluice.v1.StoredJob
-	(*RunState)(nil),            // 13: sluice.v1.RunState
-	(*StoredResult)(nil),        // 14: sluice.v1.StoredResult
-	(*Owner)(nil),               // 15: sluice.v1.Owner
-	(*SubmitRequest)(nil),       // 16: sluice.v1.SubmitRequest
-	(*Plan)(nil),                // 17: sluice.v1.Plan
-	(*CancelRequest)(nil),       // 18: sluice.v1.CancelRequest
-	(*ControlJobsRequest)(nil),  // 19: sluice.v1.ControlJobsRequest
-	(*UpdateJobsRequest)(nil),   // 20: sluice.v1.UpdateJobsRequest
-	(*ReleaseRequest)(nil),      // 21: sluice.v1.ReleaseRequest
-	(*Hello)(nil),               // 22: sluice.v1.Hello
-	(*UpdateNodesRequest)(nil),  // 23: sluice.v1.UpdateNodesRequest
-	(*Config)(nil),              // 24: sluice.v1.Config
-	(*AccountChange)(nil),       // 25: sluice.v1.AccountChange
-	(*SiteChange)(nil),          // 26: sluice.v1.SiteChange
-	(*Report)(nil),              // 27: sluice.v1.Report
-	(ChangeVerb)(0),             // 28: sluice.v1.ChangeVerb
-	(*Partition)(nil),           // 29: sluice.v1.Partition
-	(*Reservation)(nil),         // 30: sluice.v1.Reservation
-	(*Fault)(nil),               // 31: sluice.v1.Fault
-	(*JobResults)(nil),          // 32: sluice.v1.JobResults
-	(*AccountChangeResult)(nil), // 33: sluice.v1.AccountChangeResult
-	(JobState)(0),               // 34: sluice.v1.JobState
-	(*Exit)(nil),                // 35: sluice.v1.Exit
-	(*Node)(nil),                // 36: sluice.v1.Node
-	(*Host)(nil),                // 37: sluice.v1.Host
-	(*AccountBook)(nil),         // 38: sluice.v1.AccountBook
-	(*SchedulerMemory)(nil),     // 39: sluice.v1.SchedulerMemory
-	(*SiteRecord)(nil),          // 40: sluice.v1.SiteRecord
-	(*JobList)(nil),             // 41: sluice.v1.JobList
-	(*ResourceLimit)(nil),       // 42: sluice.v1.ResourceLimit
-	(*Step)(nil),                // 43: sluice.v1.Step
+	(*Particulars)(nil),         // 13: sluice.v1.Particulars
+	(*RunState)(nil),            // 14: sluice.v1.RunState
+	(*StoredResult)(nil),        // 15: sluice.v1.StoredResult
+	(*Owner)(nil),               // 16: sluice.v1.Owner
+	(*SubmitRequest)(nil),       // 17: sluice.v1.SubmitRequest
+	(*Plan)(nil),                // 18: sluice.v1.Plan
+	(*CancelRequest)(nil),       // 19: sluice.v1.CancelRequest
+	(*ControlJobsRequest)(nil),  // 20: sluice.v1.ControlJobsRequest
+	(*UpdateJobsRequest)(nil),   // 21: sluice.v1.UpdateJobsRequest
+	(*ReleaseRequest)(nil),      // 22: sluice.v1.ReleaseRequest
+	(*Hello)(nil),               // 23: sluice.v1.Hello
+	(*UpdateNodesRequest)(nil),  // 24: sluice.v1.UpdateNodesRequest
+	(*Config)(nil),              // 25: sluice.v1.Config
+	(*AccountChange)(nil),       // 26: sluice.v1.AccountChange
+	(*SiteChange)(nil),          // 27: sluice.v1.SiteChange
+	(*Report)(nil),              // 28: sluice.v1.Report
+	(ChangeVerb)(0),             // 29: sluice.v1.ChangeVerb
+	(*Partition)(nil),           // 30: sluice.v1.Partition
+	(*Reservation)(nil),         // 31: sluice.v1.Reservation
+	(*Fault)(nil),               // 32: sluice.v1.Fault
+	(*JobResults)(nil),          // 33: sluice.v1.JobResults
+	(*AccountChangeResult)(nil), // 34: sluice.v1.AccountChangeResult
+	(JobState)(0),               // 35: sluice.v1.JobState
+	(*Exit)(nil),                // 36: sluice.v1.Exit
+	(*Node)(nil),                // 37: sluice.v1.Node
+	(*Host)(nil),                // 38: sluice.v1.Host
+	(*AccountBook)(nil),         // 39: sluice.v1.AccountBook
+	(*SchedulerMemory)(nil),     // 40: sluice.v1.SchedulerMemory
+	(*SiteRecord)(nil),          // 41: sluice.v1.SiteRecord
+	(*JobList)(nil),             // 42: sluice.v1.JobList
+	(*ResourceLimit)(nil),       // 43: sluice.v1.ResourceLimit
+	(*Step)(nil),                // 44: sluice.v1.Step
 }
 var file_log_proto_depIdxs = []int32{
-	15, // 0: sluice.v1.Command.actor:type_name -> sluice.v1.Owner
+	16, // 0: sluice.v1.Command.actor:type_name -> sluice.v1.Owner
 	0,  // 1: sluice.v1.Command.role:type_name -> sluice.v1.Role
 	8,  // 2: sluice.v1.Command.outcomes:type_name -> sluice.v1.Outcome
-	16, // 3: sluice.v1.Command.submit:type_name -> sluice.v1.SubmitRequest
-	17, // 4: sluice.v1.Command.plan:type_name -> sluice.v1.Plan
-	18, // 5: sluice.v1.Command.cancel:type_name -> sluice.v1.CancelRequest
-	19, // 6: sluice.v1.Command.control:type_name -> sluice.v1.ControlJobsRequest
-	20, // 7: sluice.v1.Command.update:type_name -> sluice.v1.UpdateJobsRequest
-	21, // 8: sluice.v1.Command.release:type_name -> sluice.v1.ReleaseRequest
-	22, // 9: sluice.v1.Command.hello:type_name -> sluice.v1.Hello
+	17, // 3: sluice.v1.Command.submit:type_name -> sluice.v1.SubmitRequest
+	18, // 4: sluice.v1.Command.plan:type_name -> sluice.v1.Plan
+	19, // 5: sluice.v1.Command.cancel:type_name -> sluice.v1.CancelRequest
+	20, // 6: sluice.v1.Command.control:type_name -> sluice.v1.ControlJobsRequest
+	21, // 7: sluice.v1.Command.update:type_name -> sluice.v1.UpdateJobsRequest
+	22, // 8: sluice.v1.Command.release:type_name -> sluice.v1.ReleaseRequest
+	23, // 9: sluice.v1.Command.hello:type_name -> sluice.v1.Hello
 	3,  // 10: sluice.v1.Command.report:type_name -> sluice.v1.HostReport
-	23, // 11: sluice.v1.Command.nodes:type_name -> sluice.v1.UpdateNodesRequest
+	24, // 11: sluice.v1.Command.nodes:type_name -> sluice.v1.UpdateNodesRequest
 	4,  // 12: sluice.v1.Command.partition:type_name -> sluice.v1.PartitionChange
 	5,  // 13: sluice.v1.Command.reservation:type_name -> sluice.v1.ReservationChange
-	24, // 14: sluice.v1.Command.configure:type_name -> sluice.v1.Config
-	25, // 15: sluice.v1.Command.accounts:type_name -> sluice.v1.AccountChange
-	26, // 16: sluice.v1.Command.site:type_name -> sluice.v1.SiteChange
+	25, // 14: sluice.v1.Command.configure:type_name -> sluice.v1.Config
+	26, // 15: sluice.v1.Command.accounts:type_name -> sluice.v1.AccountChange
+	27, // 16: sluice.v1.Command.site:type_name -> sluice.v1.SiteChange
 	6,  // 17: sluice.v1.Command.restore:type_name -> sluice.v1.Restoration
-	27, // 18: sluice.v1.HostReport.report:type_name -> sluice.v1.Report
-	28, // 19: sluice.v1.PartitionChange.verb:type_name -> sluice.v1.ChangeVerb
-	29, // 20: sluice.v1.PartitionChange.partition:type_name -> sluice.v1.Partition
-	28, // 21: sluice.v1.ReservationChange.verb:type_name -> sluice.v1.ChangeVerb
-	30, // 22: sluice.v1.ReservationChange.reservation:type_name -> sluice.v1.Reservation
-	31, // 23: sluice.v1.Result.fault:type_name -> sluice.v1.Fault
-	32, // 24: sluice.v1.Result.jobs:type_name -> sluice.v1.JobResults
-	33, // 25: sluice.v1.Result.accounts:type_name -> sluice.v1.AccountChangeResult
-	34, // 26: sluice.v1.Outcome.state:type_name -> sluice.v1.JobState
-	35, // 27: sluice.v1.Outcome.exit:type_name -> sluice.v1.Exit
-	24, // 28: sluice.v1.SnapshotHead.config:type_name -> sluice.v1.Config
-	36, // 29: sluice.v1.SnapshotHead.nodes:type_name -> sluice.v1.Node
-	37, // 30: sluice.v1.SnapshotHead.hosts:type_name -> sluice.v1.Host
-	30, // 31: sluice.v1.SnapshotHead.reservations:type_name -> sluice.v1.Reservation
-	38, // 32: sluice.v1.SnapshotHead.accounts:type_name -> sluice.v1.AccountBook
-	39, // 33: sluice.v1.SnapshotHead.scheduler:type_name -> sluice.v1.SchedulerMemory
-	40, // 34: sluice.v1.SnapshotHead.site:type_name -> sluice.v1.SiteRecord
+	28, // 18: sluice.v1.HostReport.report:type_name -> sluice.v1.Report
+	29, // 19: sluice.v1.PartitionChange.verb:type_name -> sluice.v1.ChangeVerb
+	30, // 20: sluice.v1.PartitionChange.partition:type_name -> sluice.v1.Partition
+	29, // 21: sluice.v1.ReservationChange.verb:type_name -> sluice.v1.ChangeVerb
+	31, // 22: sluice.v1.ReservationChange.reservation:type_name -> sluice.v1.Reservation
+	32, // 23: sluice.v1.Result.fault:type_name -> sluice.v1.Fault
+	33, // 24: sluice.v1.Result.jobs:type_name -> sluice.v1.JobResults
+	34, // 25: sluice.v1.Result.accounts:type_name -> sluice.v1.AccountChangeResult
+	35, // 26: sluice.v1.Outcome.state:type_name -> sluice.v1.JobState
+	36, // 27: sluice.v1.Outcome.exit:type_name -> sluice.v1.Exit
+	25, // 28: sluice.v1.SnapshotHead.config:type_name -> sluice.v1.Config
+	37, // 29: sluice.v1.SnapshotHead.nodes:type_name -> sluice.v1.Node
+	38, // 30: sluice.v1.SnapshotHead.hosts:type_name -> sluice.v1.Host
+	31, // 31: sluice.v1.SnapshotHead.reservations:type_name -> sluice.v1.Reservation
+	39, // 32: sluice.v1.SnapshotHead.accounts:type_name -> sluice.v1.AccountBook
+	40, // 33: sluice.v1.SnapshotHead.scheduler:type_name -> sluice.v1.SchedulerMemory
+	41, // 34: sluice.v1.SnapshotHead.site:type_name -> sluice.v1.SiteRecord
 	8,  // 35: sluice.v1.SnapshotHead.arrays:type_name -> sluice.v1.Outcome
-	41, // 36: sluice.v1.SnapshotPart.jobs:type_name -> sluice.v1.JobList
+	42, // 36: sluice.v1.SnapshotPart.jobs:type_name -> sluice.v1.JobList
 	12, // 37: sluice.v1.SnapshotPart.details:type_name -> sluice.v1.StoredJob
 	11, // 38: sluice.v1.SnapshotPart.environments:type_name -> sluice.v1.Variables
-	14, // 39: sluice.v1.SnapshotPart.results:type_name -> sluice.v1.StoredResult
-	42, // 40: sluice.v1.Variables.limits:type_name -> sluice.v1.ResourceLimit
-	13, // 41: sluice.v1.StoredJob.run:type_name -> sluice.v1.RunState
-	43, // 42: sluice.v1.RunState.steps:type_name -> sluice.v1.Step
+	15, // 39: sluice.v1.SnapshotPart.results:type_name -> sluice.v1.StoredResult
+	43, // 40: sluice.v1.Variables.limits:type_name -> sluice.v1.ResourceLimit
+	14, // 41: sluice.v1.StoredJob.run:type_name -> sluice.v1.RunState
+	44, // 42: sluice.v1.RunState.steps:type_name -> sluice.v1.Step
 	1,  // 43: sluice.v1.RunState.sequel:type_name -> sluice.v1.Sequel
 	44, // [44:44] is the sub-list for method output_type
 	44, // [44:44] is the sub-list for method input_type
@@ -1692,7 +1761,7 @@ func file_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_log_proto_rawDesc), len(file_log_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

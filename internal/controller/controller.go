@@ -184,13 +184,7 @@ func (m machine) apply(index uint64, cmd *api.Command) *api.Result {
 	defer m.mu.Unlock()
 	result, effects := m.state.Apply(index, cmd)
 	if len(effects.Ended)+len(effects.Steps) > 0 {
-		runs := make([]history.Run, len(effects.Ended))
-		for i, ended := range effects.Ended {
-			if runs[i].Job = ended.Job; m.state.Config().Accounting.GetStoreScripts() {
-				runs[i].Script = []byte(ended.Script)
-			}
-		}
-		m.history.Add(index, runs, effects.Steps)
+		m.history.Add(index, forHistory(effects.Ended, m.state.Config().Accounting.GetStoreScripts()), effects.Steps)
 	}
 	if effects.Configured {
 		m.history.Retain(m.state.Config().Accounting.GetRetention())
@@ -201,6 +195,18 @@ func (m machine) apply(index uint64, cmd *api.Command) *api.Result {
 	}
 	m.announce()
 	return result
+}
+
+// forHistory copies a script once, however many of the runs have it.
+func forHistory(ended []state.EndedRun, withScripts bool) []history.Run {
+	runs, scripts := make([]history.Run, len(ended)), map[*string][]byte{}
+	for i, run := range ended {
+		if withScripts && run.Script != nil && scripts[run.Script] == nil {
+			scripts[run.Script] = []byte(*run.Script)
+		}
+		runs[i] = history.Run{Job: run.Job, Script: scripts[run.Script]}
+	}
+	return runs
 }
 
 func (m machine) Snapshot() func(io.Writer) error {

@@ -37,7 +37,7 @@ func (c scheduling) Why(ctx context.Context, req *api.WhyRequest) (response *api
 			switch j := entry.Job; {
 			case !v.lists(j):
 			case j.State == api.JobState_PENDING && len(waiting) < maxExplained:
-				waiting = append(waiting, j)
+				waiting = append(waiting, entry.Whole())
 			case j.State != api.JobState_PENDING && len(others) < maxExplained:
 				others = append(others, j)
 			default:

@@ -52,7 +52,7 @@ func (l *leadership) notify(change state.Change) {
 	}
 	for f := range l.feeds {
 		if f.lost = f.lost || len(f.jobs) >= feedQueue; !f.lost {
-			f.jobs = append(f.jobs, j)
+			f.jobs = append(f.jobs, l.state.Whole(j))
 		}
 		nudge(f.due)
 	}

@@ -54,7 +54,7 @@ func (c historyService) ListRuns(ctx context.Context, req *api.ListRunsRequest, 
 	}
 	live := history.Live{Now: time.Now().Unix()}
 	for entry := range selection.All() {
-		live.Jobs, live.Steps = append(live.Jobs, entry.Job), append(live.Steps, entry.Steps...)
+		live.Jobs, live.Steps = append(live.Jobs, entry.Whole()), append(live.Steps, entry.Steps...)
 	}
 	page, size := &api.ListRunsResponse{Cluster: l.cfg.ClusterName, TrackedTres: l.cfg.Accounting.GetTres(), Now: live.Now}, 0
 	err = c.history.Runs(ctx, req, live, func(run *api.JobRun) error {

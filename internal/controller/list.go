@@ -109,6 +109,8 @@ func (c service) ListJobs(ctx context.Context, req *api.ListJobsRequest, stream 
 		j := job.CopyTo(records[len(jobs)], entry.Job)
 		if req.Brief {
 			j.Program = nil
+		} else if v.sees(j) {
+			j.Program = entry.Program()
 		}
 		jobs = records[:len(jobs)+1]
 		v.dress(j)

@@ -56,9 +56,20 @@ type Selection struct {
 
 // Entry is a job with its running steps.
 type Entry struct {
-	Job   *api.Job
-	Steps []*api.Step
+	// Job lacks the command line of a batch job that waits.
+	Job     *api.Job
+	Steps   []*api.Step
+	payload *payload
 }
+
+// Program is the job's, with its command line.
+func (e Entry) Program() *api.Program { return e.payload.program(e.Job) }
+
+// Whole is the job with its command line.
+func (e Entry) Whole() *api.Job { return e.payload.whole(e.Job) }
+
+// Whole returns a record that the state has just put, with its command line.
+func (s *State) Whole(j *api.Job) *api.Job { return s.get(j.Id).payload.whole(j) }
 
 // Select finds jobs, in time that does not grow with the queue. With no states
 // in the filter, jobs that have ended count only if ended is set.
@@ -104,7 +115,7 @@ func (v *Selection) records(yield func(record) bool) {
 func (v *Selection) All() iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		for r := range v.records {
-			if !yield(Entry{v.Matcher.Narrow(r.job), r.run.GetSteps()}) {
+			if !yield(Entry{v.Matcher.Narrow(r.job), r.run.GetSteps(), r.payload}) {
 				return
 			}
 		}

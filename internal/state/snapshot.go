@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"unique"
 
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/encoding/protodelim"
@@ -44,7 +43,7 @@ func (s *State) Snapshot() *Snapshot {
 
 // Write writes the snapshot as Load reads it.
 func (v *Snapshot) Write(out io.Writer) error {
-	w := snapshotWriter{out: bufio.NewWriterSize(out, bufferSize), scripts: map[unique.Handle[string]]uint32{}, bases: map[*environment]uint32{}}
+	w := snapshotWriter{out: bufio.NewWriterSize(out, bufferSize), scripts: map[*string]uint32{}, bases: map[*environment]uint32{}}
 	size := min(partSize, v.jobs.Len())
 	w.copies, w.details = make([]api.Job, size), make([]api.StoredJob, size)
 	w.write(v.head)
@@ -71,7 +70,7 @@ func (v *Snapshot) Write(out io.Writer) error {
 type snapshotWriter struct {
 	out     *bufio.Writer
 	err     error
-	scripts map[unique.Handle[string]]uint32
+	scripts map[*string]uint32
 	bases   map[*environment]uint32
 	// These are used again for each part.
 	copies  []api.Job
@@ -94,13 +93,13 @@ func (w *snapshotWriter) writeJobs(records []record) {
 		if p := r.payload; p != nil {
 			if w.scripts[p.script] == 0 {
 				w.scripts[p.script] = uint32(len(w.scripts) + 1)
-				part.Scripts = append(part.Scripts, []byte(p.script.Value()))
+				part.Scripts = append(part.Scripts, []byte(*p.script))
 			}
 			if w.bases[p.base] == 0 {
 				w.bases[p.base] = uint32(len(w.bases) + 1)
 				part.Environments = append(part.Environments, &api.Variables{Variables: p.base.variables, Limits: p.base.limits})
 			}
-			stored.Script, stored.Environment, stored.AddedVariables, stored.DroppedVariables = w.scripts[p.script], w.bases[p.base], p.added, p.dropped
+			stored.Script, stored.Environment, stored.Particulars = w.scripts[p.script], w.bases[p.base], []byte(p.encoded)
 		}
 		part.Details = append(part.Details, stored)
 	}
@@ -135,7 +134,7 @@ func Load(in io.Reader) (*State, error) {
 type loader struct {
 	*State
 	in      *bufio.Reader
-	scripts []unique.Handle[string]
+	scripts []*string
 	bases   []*environment
 }
 
@@ -166,7 +165,7 @@ func (l *loader) loadPart(part *api.SnapshotPart) error {
 		l.results.add(kept)
 	}
 	for _, script := range part.Scripts {
-		l.scripts = append(l.scripts, unique.Make(string(script)))
+		l.scripts = append(l.scripts, l.shared.script(script))
 	}
 	for _, variables := range part.Environments {
 		l.bases = append(l.bases, &environment{variables.Variables, variables.Limits})
@@ -186,7 +185,7 @@ func (l *loader) loadPart(part *api.SnapshotPart) error {
 			return fmt.Errorf("job %d has lost its script or environment", j.Id)
 		}
 		if stored.Script > 0 {
-			r.payload = &payload{l.scripts[stored.Script-1], l.bases[stored.Environment-1], stored.AddedVariables, stored.DroppedVariables}
+			r.payload = &payload{l.scripts[stored.Script-1], l.bases[stored.Environment-1], string(stored.Particulars)}
 		}
 		l.jobs.Load(j.Id, r)
 		l.reindex(record{}, r)

@@ -67,8 +67,9 @@ type Change struct{ Old, New *api.Job }
 
 // EndedRun is a run that is over, or a job that ended without one.
 type EndedRun struct {
-	Job    *api.Job
-	Script string
+	Job *api.Job
+	// Script is shared between jobs, and nil for one that has none.
+	Script *string
 }
 
 // New returns the state of a cluster that has no configuration yet.

@@ -246,3 +246,31 @@ func TestClockThatWasWrongIsSetRight(t *testing.T) {
 	c.submit(func(s *api.JobSpec) { s.Queueing.Begin = epoch0 + 3600 })
 	c.expect(t, "1 PD BeginTime")
 }
+
+func TestCommandLinesSurviveSharing(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	for _, word := range []string{"started", "cancelled", "held"} {
+		c.submit(func(s *api.JobSpec) {
+			s.Program.Arguments, s.Program.SubmitLine, s.Hold = []string{word}, "sbatch x "+word, word != "started"
+		})
+	}
+	if c.Job(1).Program != c.Job(3).Program {
+		t.Error("the waiting jobs do not share a program")
+	}
+	check := func(j *api.Job, word string) {
+		t.Helper()
+		if !slices.Equal(j.Program.Arguments, []string{word}) || j.Program.SubmitLine != "sbatch x "+word {
+			t.Errorf("the job that was %s has %v", word, j.Program)
+		}
+	}
+	c.must(byAdmin(&api.Command{Action: &api.Command_Update{Update: &api.UpdateJobsRequest{
+		Filter: filterOf("1,2,3"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: "out"}},
+	}}}))
+	c.State = reload(t, c.State)
+	c.sched.SetReachable("n0", true)
+	c.schedule()
+	check(c.Run(1, "n0", true).Job, "started")
+	c.must(cancelCommand("2"))
+	check(c.effects.Ended[0].Job, "cancelled")
+	check(c.Whole(c.Job(3)), "held")
+}

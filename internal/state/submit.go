@@ -24,8 +24,9 @@ func (s *State) submit(by actor, req *api.SubmitRequest, outcomes []*api.Outcome
 	for i, j := range jobs {
 		r := record{job: j}
 		if j.Kind == api.JobKind_BATCH && j.Component.GetOffset() == 0 {
-			r.payload = s.shared.payload(j.Owner.Uid, req.Jobs[i])
+			r.payload = s.shared.pack(j, req.Jobs[i])
 		}
+		j.Program = s.shared.program(j.Program)
 		s.enqueue(r, outcomes)
 		ids = append(ids, j.Id)
 	}

@@ -47,6 +47,7 @@ func (s *State) start(r record, plan *api.Start) {
 		r = r.edit()
 	}
 	j := r.job
+	j.Program = r.payload.program(j)
 	j.State, j.StartTime, j.Reason, j.Cause = api.JobState_RUNNING, s.now, "", ""
 	j.Allocation, j.TimeLimit, j.Priority = plan.Allocation, plan.TimeLimit, plan.Priority
 	var hosts []string
@@ -106,6 +107,7 @@ func (s *State) concludePart(r record, e ending) {
 }
 
 func (s *State) abandon(r record, e ending) {
+	r.job.Program = r.payload.program(r.job)
 	s.record(r.job, e)
 	s.archive(r)
 	s.put(r)
@@ -190,7 +192,11 @@ func (s *State) requeue(r record, sequel api.Sequel) {
 }
 
 func (s *State) archive(r record) {
-	s.effects.Ended = append(s.effects.Ended, EndedRun{r.job, r.payload.scriptText()})
+	run := EndedRun{Job: r.job}
+	if r.payload != nil {
+		run.Script = r.payload.script
+	}
+	s.effects.Ended = append(s.effects.Ended, run)
 }
 
 // requeueable reports whether j can run again after a run that was cut short.

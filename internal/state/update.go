@@ -162,7 +162,7 @@ func (s *State) updated(by actor, old *api.Job, req *api.UpdateJobsRequest, outc
 			return nil, fault.New(fault.CircularDependency)
 		}
 	}
-	if j.State != api.JobState_PENDING {
+	if j.Program = s.shared.program(j.Program); j.State != api.JobState_PENDING {
 		return j, nil
 	}
 	_, err = s.admit(j, old, nil)
