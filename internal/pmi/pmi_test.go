@@ -215,6 +215,9 @@ func TestOnlyTheStepsUserIsServed(t *testing.T) {
 		if got, _ := p.in.ReadString('\n'); got != want {
 			t.Errorf("step of %v: got %q, want %q", user, got, want)
 		}
+		if len(ts.aborts) > 0 {
+			t.Errorf("a stranger ended the step of %v: %s", user, <-ts.aborts)
+		}
 	}
 }
 

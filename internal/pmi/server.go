@@ -146,10 +146,15 @@ func (s *Server) serve(conn net.Conn) {
 		greet = s.greetPMI
 	}
 	r, converse := greet(in)
-	trusted := r != nil && socketBelongsTo(conn, r.step.uid())
+	trusted := r != nil && belongsTo(conn, r.step.uid())
 	<-s.strangers
 	if trusted {
 		_ = conn.SetReadDeadline(time.Time{})
 		r.attend(conn, in, converse)
+	} else if r != nil {
+		// If not even the listener is found, no rank will ever be, and its library could not say why.
+		if _, err := findSocket(s.listener.Addr().(*net.TCPAddr), &net.TCPAddr{}); err != nil {
+			r.step.abort(r.number, 1, "MPI needs the kernel's tcp_diag module, to tell whose a connection is: "+err.Error())
+		}
 	}
 }
