@@ -106,16 +106,23 @@ func completeSubmissions(next connect.UnaryFunc) connect.UnaryFunc {
 				return nil, err.Hintf("that is jobs[%d] of the request", i)
 			}
 		}
-		response, err := next(ctx, request)
-		if err == nil && slices.ContainsFunc(submission.Jobs, hasDirectives) {
-			answer := response.Any().(*api.SubmitResponse)
-			answer.Notes = append(answer.Notes, "#SBATCH lines have no effect here, as sbatch is what reads them; put the options in the request")
-		}
-		return response, err
+		return next(ctx, request)
 	}
 }
 
-func hasDirectives(spec *api.JobSpec) bool { return bytes.Contains(spec.Script, []byte("\n#SBATCH")) }
+// firstDirective returns the number of the first line from which sbatch would take options, or 0.
+func firstDirective(script []byte) (number int) {
+	for line := range bytes.Lines(script) {
+		number++
+		if bytes.HasPrefix(line, []byte("#SBATCH")) || bytes.HasPrefix(line, []byte("#PBS")) {
+			return number
+		}
+		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' {
+			break
+		}
+	}
+	return 0
+}
 
 func completeSpec(spec *api.JobSpec) *fault.Error {
 	spec.Script = bytes.TrimPrefix(spec.Script, []byte("\ufeff"))
@@ -124,6 +131,11 @@ func completeSpec(spec *api.JobSpec) *fault.Error {
 	}
 	if len(spec.Script) > 0 && !bytes.HasPrefix(spec.Script, []byte("#!")) {
 		return fault.Hintf(fault.BadRequest, "a script begins with #! and its interpreter, such as #!/bin/sh")
+	}
+	// Options can name files and variables of the host where sbatch runs, so the controller cannot read them in its place.
+	if line := firstDirective(spec.Script); line > 0 {
+		return fault.Hintf(fault.BadRequest, "line %d of the script holds options for sbatch, which the API does not read", line).
+			Hintf("put them in the fields of the request, and remove each such line or begin it with ##")
 	}
 	if slices.ContainsFunc(spec.Environment, func(entry string) bool { return strings.Index(entry, "=") < 1 || strings.Contains(entry, "\x00") }) {
 		return fault.Hintf(fault.BadRequest, "each entry of the environment is NAME=value")

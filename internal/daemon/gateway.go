@@ -119,6 +119,7 @@ func (d *daemon) serveMetrics(address string, trouble func() error) error {
 	}
 	const patience = 30 * time.Second
 	server := &http.Server{Handler: metrics.Handler(collect, health), ReadTimeout: patience, WriteTimeout: patience, MaxHeaderBytes: 16 << 10}
+	gateway.LimitConnections(server)
 	go server.Serve(listener) //nolint:errcheck // it ends when the server is closed
 	d.held = append(d.held, server)
 	d.log.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")

@@ -56,6 +56,7 @@ func (g *Gateway) Serve(listener net.Listener) *http.Server {
 		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: g.currentCertificate},
 		ErrorLog:  slog.NewLogLogger(g.Log.Handler(), slog.LevelDebug),
 	}
+	LimitConnections(server)
 	go server.ServeTLS(listener, "", "") //nolint:errcheck // it ends when the server is closed
 	return server
 }
@@ -98,6 +99,7 @@ func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
 	token, err := authority.Check(r.Header.Get("Authorization"), time.Now())
 	if err != nil {
 		w.Header().Set("WWW-Authenticate", "Bearer")
+		w.Header().Set("Connection", "close") // a stranger keeps no place among the connections
 		refuse(connect.CodeUnauthenticated, err)
 		return
 	}

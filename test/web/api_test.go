@@ -57,8 +57,9 @@ func TestJSONCalls(t *testing.T) {
 	for _, test := range []struct{ name, script, want string }{
 		{"text that is not UTF-8", `call Sluice/ListJobs {} | jq -r '.jobs.jobs[0] | .name, .queueing.comment'`, "caf\ufffd\n\ufffd"},
 		{"a job runs as the token's user, with a login's variables", "become username=daemon; " +
-			submit("\ufeff#!/bin/sh\r\n#SBATCH -N2\r\necho $(id -un) $USER $(umask) $A $SLURM_NNODES\r\n", `, "environment": ["A=b"]`) +
-			` | jq -r '.notes[0][:28]'; call Sluice/Wait '{"jobId": 2}' >/dev/null; cat slurm-2.out`, "#SBATCH lines have no effect\ndaemon daemon 0022 b 1"},
+			submit("\ufeff#!/bin/sh\r\n##SBATCH -N2\r\necho $(id -un) $USER $(umask) $A $SLURM_NNODES\r\n#SBATCH -N3\r\n", `, "environment": ["A=b"]`) +
+			`; call Sluice/Wait '{"jobId": 2}' >/dev/null; cat slurm-2.out`, "daemon daemon 0022 b 1"},
+		{"options in a script", submit("#!/bin/sh\n\n# big\n#SBATCH -N2\ntrue\n", "") + " 2>/dev/null | jq -r '.hints[0]' || true", "line 4 of the script holds options for sbatch"},
 		{"and has that user's rights", `become username=daemon; status Sluice/UpdateNodes '{"nodes": "a01"}'; status Sluice/GetScript '{"job": {"id": 1}}'`, "403 403"},
 		{"only root names another user", "! " + as("daemon") + "scontrol token username=root 2>&1", "only root can"},
 		{"no token", `SLURM_JWT=; status Sluice/GetCluster {}; status Sluice/ListJobs {}`, "401 401"},
