@@ -222,6 +222,9 @@ func (m *managed) fromNode(n *member, place uint32, event *api.StepEvent) {
 	case *api.StepEvent_Stopping:
 		if m.stop == nil && e.Stopping != nil {
 			m.halt(e.Stopping)
+		} else if step.Overrules(e.Stopping, m.stop) {
+			m.stop = e.Stopping
+			m.tell(event)
 		}
 	case *api.StepEvent_Status:
 		n.answer(e.Status)

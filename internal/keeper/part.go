@@ -212,6 +212,12 @@ func (p *part) stop(stop *api.StepStop) {
 	if done || !first && stop.Graceful {
 		return
 	}
+	if first && stop.Exit != nil {
+		for _, t := range p.tasks {
+			process := t.process.Load()
+			t.survivor.Store(process != nil && !process.Ending())
+		}
+	}
 	kill := func() { _ = p.container.Kill(context.Background()) }
 	if stop.Graceful {
 		time.AfterFunc(p.site.killWait(), kill)

@@ -47,6 +47,8 @@ type task struct {
 
 	process atomic.Pointer[spawn.Process]
 	exit    atomic.Pointer[spawn.Exit]
+	// survivor marks a task that still ran when the step was aborted, and so is not the cause.
+	survivor atomic.Bool
 	// failure is set if the task could not start, through no fault of its program.
 	failure error
 }
@@ -67,7 +69,7 @@ func (t *task) run(turns chan struct{}) {
 		result.OutOfMemory = result.Exit.Signal == uint32(syscall.SIGKILL) && p.container.Usage().OOMKills > 0
 	}
 	p.emit(&api.StepEvent{Event: &api.StepEvent_Exit{Exit: result}})
-	if p.mpi != nil && p.mpi.Exited(t.rank) && len(p.launch.World.NodeOfRank) > 1 {
+	if p.mpi != nil && p.mpi.Exited(t.rank) && !t.survivor.Load() {
 		exit := result.Exit
 		if job.Status(exit) == 0 {
 			exit = &api.Exit{Code: 1}

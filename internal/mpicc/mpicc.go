@@ -93,7 +93,7 @@ func buildCounter(compiler string) (string, error) {
 	}
 	resolved, _ := filepath.EvalSymlinks(compiler)
 	return cached("traffic-%x.so", fmt.Append(nil, folder, compiler, resolved, info.ModTime().UnixNano()), func(path string) error {
-		out, err := exec.Command(compiler, "-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread", "-o", path, folder+"/traffic.c").CombinedOutput()
+		out, err := exec.Command(compiler, "-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread", "-o", path, folder+"/traffic.c", "-ldl").CombinedOutput()
 		if err != nil {
 			return fmt.Errorf("building the message counter with %s: %w\n%s", compiler, err, bytes.TrimSpace(out))
 		}

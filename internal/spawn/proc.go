@@ -87,7 +87,7 @@ func numberedEntries(dir string) []int {
 
 // procStat is the part of /proc/PID/stat that we use.
 type procStat struct {
-	dead          bool
+	dead, exiting bool
 	parent, group int
 	user, system  time.Duration // with the children that it has waited for
 	resident      int64
@@ -101,8 +101,9 @@ func readStat(pid int) (procStat, bool) {
 		return procStat{}, false
 	}
 	field := func(n int) int64 { return number(fields[n-3]) } // numbered as in proc(5)
-	const tick = 10 * time.Millisecond
+	const tick, flagExiting = 10 * time.Millisecond, 4
 	return procStat{
+		exiting:    field(9)&flagExiting != 0,
 		dead:       fields[0] == "Z" && field(20) <= 1, // a main thread can end before the others
 		parent:     int(field(4)),
 		group:      int(field(5)),

@@ -41,6 +41,17 @@ func (p *Process) Wait() Exit {
 	return p.exit
 }
 
+// Ending reports whether the task has begun to exit. That is before any other process can tell, by a closed socket for one.
+func (p *Process) Ending() bool {
+	stat, found := readStat(p.Pid)
+	select {
+	case <-p.done:
+		return true
+	default:
+		return !found || stat.exiting
+	}
+}
+
 // Signal sends sig to the task alone, unless it has ended.
 func (p *Process) Signal(sig syscall.Signal) {
 	if conn, err := p.pidfd.SyscallConn(); err == nil {

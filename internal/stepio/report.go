@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/step"
 )
 
 // gatherTime is how long a task's failure waits for others like it, to share their line.
@@ -165,7 +166,7 @@ func (c *client) reportStates() {
 // stopping reports that a step is being ended, and ends the steps that started with it.
 func (c *client) stopping(s *remote, stop *api.StepStop) {
 	t := &c.tally
-	if t.stop != nil {
+	if t.stop != nil && !step.Overrules(stop, t.stop) {
 		return
 	}
 	t.stop = stop

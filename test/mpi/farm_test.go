@@ -40,6 +40,18 @@ func TestFarmHandsOnALostNodesTasks(t *testing.T) {
 	expect(t, c, c.Run(`seq 20`), `sort -n done`)
 }
 
+func TestFarmOutlivesANodeThatIsSetDown(t *testing.T) {
+	c := cluster(t)
+	// The second node ends its first task and hangs in the next, with the rest of its share still to come.
+	c.Run(`seq -f 'if [ $SLURMD_NODENAME = n02 ] && ! mkdir once; then touch stuck; sleep 100; fi; echo %g >>done' 20 >tasks
+		sbatch --no-kill -N2 -n2 -o log --wrap 'sluice farm --balance=round-robin tasks'`)
+	c.Await("stuck", `ls stuck`)
+	c.Run(`scontrol update NodeName=n02 State=DOWN Reason=test`)
+	c.Await("COMPLETED", `sacct -nXP -j 1 -o state`)
+	expect(t, c, c.Run(`seq 20`), `sort -n done`)
+	expect(t, c, "19 n01 1 n02", `grep -q 'lost the worker on n02' log; sluice farm --status tasks | awk 'NR > 1 { print $6 }' | sort | uniq -c | xargs`)
+}
+
 func TestFarmResumes(t *testing.T) {
 	c := cluster(t)
 	c.Run(`printf '%s\n' 'echo 1 >>done' 'echo 2 >>done; false' 'test -e resumed || { touch waiting; sleep 100; }; echo 3 >>done' 'echo 4 >>done' >tasks

@@ -89,6 +89,7 @@ func TestAFailedRankEndsTheStep(t *testing.T) {
 		for _, failure := range []struct{ command, status, cause string }{
 			{`"$1" abort`, "42", "42"},
 			{`"$1" die`, "137", "task 1"},
+			{`"$1" outrun`, "137", "task 1 ended without"},
 			{`"$1" spawn`, `\d+`, "MPI_Comm_spawn"}, // MPICH gives up by itself, with a code of its own
 			{`sh -c '[ $SLURM_PROCID = 0 ] || exec "$0"' "$1"`, "1", "task 0"},
 		} {
@@ -161,4 +162,16 @@ func TestTrafficOfAnUnchangedProgram(t *testing.T) {
 	if _, err := c.Try(`sluice traffic 1.7`); err == nil || !strings.Contains(err.Error(), "no message statistics for 1.7") {
 		t.Errorf("a step that was not counted: %v", err)
 	}
+}
+
+func TestTrafficOfFortran(t *testing.T) {
+	mpitest.Need(t, "gfortran")
+	mpitest.Each(t, func(t *testing.T, lib mpitest.Library) {
+		c := cluster(t, lib.Env...)
+		for i, binding := range []string{"mpi", "mpi_f08"} {
+			program := lib.BuildWith(t, lib.Tool(t, "mpif90"), "testdata/ring.F90", "-DBINDING="+binding)
+			expect(t, c, "0 8\n16 0\n0 1 0 1 1 8 calls of MPI_Barrier: 1",
+				`srun --traffic -N2 "$1"; sluice traffic $2; sluice traffic $2 --format table | sed -n 3,5p | xargs`, program, fmt.Sprint(i+1))
+		}
+	})
 }

@@ -1,9 +1,12 @@
 /* Counts an MPI program's messages through the profiling interface, for `srun --traffic`.
    Rank 0 writes all counts to one file, which package traffic reads and draws. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fnmatch.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <search.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -101,18 +104,34 @@ static void started(int n, MPI_Request *requests) {
   pthread_mutex_unlock(&lock);
 }
 
-int MPI_Request_free(MPI_Request *request) {
+static void forget(MPI_Request *request) {
   pthread_mutex_lock(&lock);
   persistent **found = tfind(request, &persistents, by_request), *p = found ? *found : NULL;
   if (p) tdelete(p, &persistents, by_request);
   pthread_mutex_unlock(&lock);
   free(p);
-  return PMPI_Request_free(request);
 }
 
+/* Fortran's bindings call PMPI_ directly. So does the library itself, for messages that are not the program's. */
+static int in_fortran(void *caller) {
+  static __thread struct { void *caller; int verdict; } seen[251];
+  Dl_info object;
+  size_t i = (uintptr_t)caller % 251;
+  if (seen[i].caller != caller) {
+    seen[i].caller = caller;
+    seen[i].verdict = dladdr(caller, &object) && !fnmatch("libmpi*@(mpifh|mpif08|fort)*", basename(object.dli_fname), FNM_EXTMATCH);
+  }
+  return seen[i].verdict;
+}
+
+#define REAL(name) (real_##name ? real_##name : (real_##name = dlsym(RTLD_NEXT, "PMPI_" #name)))
+#define AROUND(name, before, after, params, args) \
+  static int (*real_##name) params; \
+  static int counted_##name params { before; int rc = REAL(name) args; if (rc == MPI_SUCCESS) { after; } return rc; } \
+  int MPI_##name params __attribute__((alias("counted_" #name))); \
+  int PMPI_##name params { return (in_fortran(__builtin_return_address(0)) ? counted_##name : REAL(name)) args; }
 /* Counting follows the call, so that the message is on its way meanwhile. */
-#define WRAP(name, count, params, args) \
-  int MPI_##name params { int rc = PMPI_##name args; if (rc == MPI_SUCCESS) { count; } return rc; }
+#define WRAP(name, count, params, args) AROUND(name, , count, params, args)
 #define OPEN(...) __VA_ARGS__
 #define WITH_REQUEST(name, count, params, args) WRAP(name, count, (OPEN params, MPI_Request *req), (OPEN args, req))
 #define BOTH(name, later, count, params, args) WRAP(name, count, params, args) WITH_REQUEST(later, count, params, args)
@@ -144,6 +163,7 @@ PAIRWISE(, int)
 WRAP(Fetch_and_op, if (op != MPI_NO_OP) { PUT(1, t); } GOT(1, t), (const void *b, void *r, TYPE t, int to, MPI_Aint at, MPI_Op op, MPI_Win w),
      (b, r, t, to, at, op, w))
 WRAP(Compare_and_swap, PUT(2, t); GOT(1, t), (const void *b, const void *e, void *r, TYPE t, int to, MPI_Aint at, MPI_Win w), (b, e, r, t, to, at, w))
+AROUND(Request_free, forget(req), , (MPI_Request *req), (req))
 WRAP(Start, started(1, req), (MPI_Request *req), (req))
 WRAP(Startall, started(n, req), (int n, MPI_Request req[]), (n, req))
 #if MPI_VERSION >= 4
@@ -233,19 +253,15 @@ static void save(int print) {
 }
 
 /* The levels are those of amfch_statistics.h. */
-int MPI_Pcontrol(const int level, ...) {
-  if (!sent) return MPI_SUCCESS;
+static void control(int level) {
+  if (!sent) return;
   if (level == 0 || level == 1) counting = level;
   if (level == 101) {
     memset(sent, 0, 2 * size * sizeof *sent);
     for (collective *c = collectives; c; c = c->next) c->calls = 0;
   }
   if (level == 102) save(1);
-  return MPI_SUCCESS;
 }
 
-int MPI_Finalize(void) {
-  counting = 0;
-  if (sent) save(getenv("AMFCH_STATISTICS_PRINT_MODE") != NULL);
-  return PMPI_Finalize();
-}
+WRAP(Pcontrol, control(level), (const int level, ...), (level))
+AROUND(Finalize, counting = 0; if (sent) save(getenv("AMFCH_STATISTICS_PRINT_MODE") != NULL), , (void), ())

@@ -1,23 +1,26 @@
 /* Checks that the ranks form one communicator, or fails in the way that its argument names. */
 #include <mpi.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static char large[1 << 20]; /* which libraries copy straight between processes, if they may */
 
-/* A rank that is inside MPI when its peer goes may abort first, with a code of its own.
-   So the others leave a file and sleep, and only the launcher can end them. */
-static void park_all_but_rank_1(int rank, int size) {
-  char name[256];
-  for (int other = 0; other < size; other++) {
-    snprintf(name, sizeof name, "parked.%s.%d", getenv("PMIX_NAMESPACE"), other);
-    if (rank != 1 && other == rank) fclose(fopen(name, "w"));
-    while (rank == 1 && other != 1 && unlink(name)) usleep(1000);
-  }
-  while (rank != 1) pause();
+/* Rank 0 aborts as soon as rank 1 has begun to die, which its memory makes slow. */
+static void outrun_a_death(int rank) {
+  const size_t size = 256 << 20;
+  int pid = getpid();
+  char path[64];
+  if (rank == 1) mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  MPI_Bcast(&pid, 1, MPI_INT, 1, MPI_COMM_WORLD);
+  if (rank != 0) pause();
+  kill(pid, SIGKILL);
+  snprintf(path, sizeof path, "/proc/%d/exe", pid);
+  while (!access(path, F_OK)) sched_yield();
+  MPI_Abort(MPI_COMM_WORLD, 9);
 }
 
 int main(int argc, char **argv) {
@@ -27,7 +30,8 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  if (!strcmp(mode, "abort") || !strcmp(mode, "die")) park_all_but_rank_1(rank, size);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (!strcmp(mode, "outrun")) outrun_a_death(rank);
   if (rank == 1 && !strcmp(mode, "abort")) MPI_Abort(MPI_COMM_WORLD, 42);
   if (rank == 1 && !strcmp(mode, "die")) raise(SIGKILL);
   if (!strcmp(mode, "spawn"))
