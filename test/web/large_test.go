@@ -1,7 +1,9 @@
 package web
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -33,6 +35,13 @@ const timeToDraw = `(async () => {
 	return performance.now() - began;
 })()`
 
+// drawn waits for the frame after two things appear.
+const drawn = `(async () => {
+	while (!document.querySelector(%q) || !document.querySelector(%q)) await new Promise(requestAnimationFrame);
+	await new Promise(requestAnimationFrame);
+	return true;
+})()`
+
 // BenchmarkLargeCluster times the pages in the browser, with 10,000 nodes, 100,000 waiting jobs and 100,000 in history.
 func BenchmarkLargeCluster(b *testing.B) {
 	c := harness.New(b)
@@ -55,7 +64,9 @@ func BenchmarkLargeCluster(b *testing.B) {
 		}
 	}
 	tab := browse(b, c.Run("sluice web --print"))
-	tab.until(`document.querySelector('.chart')`)
+	for _, list := range []string{"queue", "history"} {
+		evaluate[float64](tab, fmt.Sprintf(timeToDraw, "#/"+list, "tbody tr"))
+	}
 	median := func(name string, measure func(*testing.B) float64) {
 		b.Run(name, func(b *testing.B) {
 			var times []float64
@@ -82,14 +93,32 @@ func BenchmarkLargeCluster(b *testing.B) {
 		tab.shows("tbody tr:first-child", c.Run("sbatch --parsable -c4 --wrap true"))
 		return float64(time.Since(began).Milliseconds())
 	})
-	// A new server first reads the queue, and then the day's history. Once is enough, as each server stays.
-	b.Run("first", func(b *testing.B) {
+	tab.visit("cluster")
+	drained := 0
+	median("node", func(*testing.B) float64 {
+		drained++
 		began := time.Now()
-		tab.do(chromedp.Navigate(c.Run("sluice web --print")))
-		b.ReportMetric(0, "ns/op")
-		for _, part := range [][2]string{{"canvas", "page-ms"}, {".chart", "history-ms"}} {
-			tab.until(`document.querySelector(%q)`, part[0])
-			b.ReportMetric(float64(time.Since(began).Milliseconds()), part[1])
-		}
+		c.Run(fmt.Sprintf("scontrol update NodeName=n%05d State=DRAIN Reason=test", drained))
+		tab.shows(".legend", fmt.Sprint("Drained ", drained))
+		return float64(time.Since(began).Milliseconds())
 	})
+	// From typing `sluice web`. The link opens the cluster's page; the lists need the server to read all their jobs first.
+	for _, page := range [][4]string{{"first", "", "canvas", ".chart"}, {"first-queue", "queue", "tbody tr", "footer"}, {"first-history", "history", "tbody tr", "footer"}} {
+		median(page[0], func(b *testing.B) float64 {
+			tab.do(chromedp.Navigate("about:blank"))
+			server := c.Command(b.Context(), "unset DISPLAY WAYLAND_DISPLAY BROWSER; exec sluice web")
+			out, err := server.StdoutPipe()
+			began, link := time.Now(), ""
+			if err := errors.Join(err, server.Start()); err != nil {
+				b.Fatal(err)
+			}
+			defer func() { _, _ = server.Process.Signal(os.Interrupt), server.Wait() }()
+			if _, err := fmt.Fscanln(out, &link); err != nil {
+				b.Fatal(err)
+			}
+			tab.do(chromedp.Navigate(link + "#/" + page[1]))
+			evaluate[bool](tab, fmt.Sprintf(drawn, page[2], page[3]))
+			return float64(time.Since(began).Milliseconds())
+		})
+	}
 }

@@ -73,6 +73,21 @@ func Link(answer *api.Cluster) *Cluster {
 // Node returns the node with a name, or nil.
 func (c *Cluster) Node(name string) *Node { return c.byName[name] }
 
+// GPUs returns how many n has, and how many of them jobs hold.
+func (n *Node) GPUs() (all, used int) {
+	for _, g := range n.Spec.Gres {
+		if g.Name == job.GPU {
+			all += int(g.Count)
+		}
+	}
+	for _, g := range n.Use.Gres {
+		if g.Name == job.GPU {
+			used += int(g.Count)
+		}
+	}
+	return all, used
+}
+
 // Among returns the nodes in a host list that the controller made, in order.
 func (c *Cluster) Among(list string) (nodes []*Node) {
 	names, _ := hostlist.Expand(list)

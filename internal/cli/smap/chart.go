@@ -79,22 +79,22 @@ func (z zoom) pitch() int {
 
 // box is a section's place on the map.
 type box struct {
-	section
+	Section
 	cells, columns, width int
 }
 
 func (b box) height() int { return 1 + (b.cells+b.columns-1)/b.columns }
 
 // arrange flows the sections into rows, and returns how many lines they take.
-func arrange(sections []section, z zoom, width int) (rows [][]box, height int) {
+func arrange(sections []Section, z zoom, width int) (rows [][]box, height int) {
 	used, tallest := width, 0
 	for _, s := range sections {
-		b := box{section: s, cells: max(1, (len(s.nodes)+z.nodes-1)/z.nodes)}
+		b := box{Section: s, cells: max(1, (len(s.Nodes)+z.nodes-1)/z.nodes)}
 		b.columns = max(1, min(b.cells, width/z.pitch()))
-		if s.columns > 0 && z.nodes == 1 {
-			b.columns = min(b.columns, s.columns)
+		if s.Columns > 0 && z.nodes == 1 {
+			b.columns = min(b.columns, s.Columns)
 		}
-		b.width = min(width, max(b.columns*z.pitch(), ansi.StringWidth(s.title)))
+		b.width = min(width, max(b.columns*z.pitch(), ansi.StringWidth(s.Title)))
 		if used+b.width > width {
 			rows, used, height, tallest = append(rows, nil), 0, height+tallest, 0
 		}
@@ -108,7 +108,7 @@ func arrange(sections []section, z zoom, width int) (rows [][]box, height int) {
 }
 
 // fit returns the closest zoom at which the sections fit, or else the closest of those that need least scrolling.
-func fit(sections []section, width, height int) (best zoom) {
+func fit(sections []Section, width, height int) (best zoom) {
 	zooms := []zoom{{16, 1}, {8, 1}, {4, 1}, {2, 1}, {1, 1}}
 	for nodes := 1; nodes <= 1024; nodes *= 2 {
 		zooms = append(zooms, zoom{0, nodes})
@@ -132,7 +132,7 @@ func fit(sections []section, width, height int) (best zoom) {
 // wrapsTorus reports whether a row is too narrow to keep a torus's shape.
 func wrapsTorus(row []box) bool {
 	b := row[len(row)-1]
-	return b.columns < b.section.columns || b.followed
+	return b.columns < b.Columns || b.followed
 }
 
 // chart draws the nodes.
@@ -146,7 +146,7 @@ type chart struct {
 }
 
 // draw returns the lines of the map from the one at offset on, up to height of them, and how many there are in all.
-func (c *chart) draw(sections []section, width, offset, height int) (lines []string, total int) {
+func (c *chart) draw(sections []Section, width, offset, height int) (lines []string, total int) {
 	c.zoom = fit(sections, width, height)
 	rows, total := arrange(sections, c.zoom, width)
 	offset = max(0, min(offset, total-height))
@@ -170,15 +170,15 @@ func (c *chart) draw(sections []section, width, offset, height int) (lines []str
 // line draws a box's title, or a row of its cells.
 func (c *chart) line(b box, y int) string {
 	if y == 0 {
-		title := lipgloss.NewStyle().Bold(true).Render(clean(b.title))
-		if names := " " + listing.Fold(slices.DeleteFunc(slices.Clone(b.nodes), isHole)); len(b.title)+len(names) <= b.width {
+		title := lipgloss.NewStyle().Bold(true).Render(clean(b.Title))
+		if names := " " + listing.Fold(slices.DeleteFunc(slices.Clone(b.Nodes), isHole)); len(b.Title)+len(names) <= b.width {
 			title += tint(grey).Render(names)
 		}
 		return title
 	}
 	var glyphs []glyph
-	for cell := (y - 1) * b.columns; cell < y*b.columns && cell*c.zoom.nodes < len(b.nodes); cell++ {
-		nodes := b.nodes[cell*c.zoom.nodes : min(len(b.nodes), (cell+1)*c.zoom.nodes)]
+	for cell := (y - 1) * b.columns; cell < y*b.columns && cell*c.zoom.nodes < len(b.Nodes); cell++ {
+		nodes := b.Nodes[cell*c.zoom.nodes : min(len(b.Nodes), (cell+1)*c.zoom.nodes)]
 		if c.zoom.nodes > 1 {
 			glyphs = append(glyphs, c.blend(nodes))
 		} else {

@@ -21,7 +21,7 @@ type model struct {
 
 	now      *snapshot
 	layout   layout
-	sections []section
+	sections []Section
 	byState  bool
 	filter   string
 	// listed are the jobs that pass the filter; cursor and top are positions among them.
@@ -43,7 +43,11 @@ type (
 	notice string
 )
 
-func (m *model) Init() tea.Cmd { return nil }
+func (m *model) Init() tea.Cmd { return m.tick() }
+
+func (m *model) tick() tea.Cmd {
+	return tea.Tick(m.interval, func(now time.Time) tea.Msg { return now })
+}
 
 func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	switch message := message.(type) {
@@ -51,6 +55,11 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 		m.take(message)
 	case outage:
 		m.trouble, m.notice = message.Error(), ""
+	case time.Time:
+		if m.trouble == "" {
+			m.now.advance(message)
+		}
+		return m, m.tick()
 	case notice:
 		m.notice = string(message)
 	case tea.WindowSizeMsg:
@@ -64,7 +73,7 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 func (m *model) take(s *snapshot) {
 	m.now, m.trouble = s, ""
 	if m.sections = nil; m.layout != "" {
-		m.sections = s.sections(m.layout)
+		m.sections = divide(s.Cluster, m.layout)
 	}
 	if len(m.sections) == 0 {
 		m.nextLayout()
@@ -76,7 +85,7 @@ func (m *model) take(s *snapshot) {
 func (m *model) nextLayout() {
 	for range layouts {
 		m.layout = layouts[(slices.Index(layouts, m.layout)+1)%len(layouts)]
-		if m.sections, m.scroll = m.now.sections(m.layout), 0; len(m.sections) > 0 {
+		if m.sections, m.scroll = divide(m.now.Cluster, m.layout), 0; len(m.sections) > 0 {
 			return
 		}
 	}

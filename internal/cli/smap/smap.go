@@ -35,9 +35,9 @@ var Command = &cli.Command{
 }
 
 const (
-	// settle is the least time between two fetches, so that a burst of changes costs few.
+	// settle is the least time between two fetches, so that a burst of changes costs few. A slow fetch is followed by as long a rest.
 	settle = 250 * time.Millisecond
-	// defaultInterval catches what no job's event tells of: a drained node, and the time that passes.
+	// defaultInterval is how often the jobs' times are brought up to date.
 	defaultInterval = 5 * time.Second
 	// onceWidth and onceMapHeight shape a frame that goes to no terminal.
 	onceWidth, onceMapHeight = 100, 30
@@ -67,7 +67,7 @@ func optionTable() []cli.Option[model] {
 			Set:  listing.Text(func(m *model) *string { return &m.filter }),
 		},
 		{
-			Spec: getopt.Spec{Long: "iterate", Short: 'i', Value: "SECONDS", Help: "refresh this often even if no job changes (default 5)"},
+			Spec: getopt.Spec{Long: "iterate", Short: 'i', Value: "SECONDS", Help: "bring the jobs' times up to date this often (default 5)"},
 			Set:  func(m *model, value string) (err error) { m.interval, err = listing.Interval(value); return err },
 		},
 	}
@@ -89,7 +89,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
-	if m.layout != "" && len(first.sections(m.layout)) == 0 {
+	if m.layout != "" && len(divide(first.Cluster, m.layout)) == 0 {
 		return fault.Hintf("Invalid --view", "this cluster has no %s", m.layout)
 	}
 	m.take(first)
@@ -105,7 +105,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	}
 	cluster = client.At(folder) // a map that is left open must not start a cluster that was stopped
 	program := tea.NewProgram(m, tea.WithContext(ctx), tea.WithFPS(20))
-	go follow(ctx, cluster, first, m.interval, program.Send)
+	go follow(ctx, cluster, first, program.Send)
 	_, err = program.Run()
 	return err
 }
@@ -140,8 +140,8 @@ func fetch(ctx context.Context, cluster *client.Client, previous *snapshot) (*sn
 	return newSnapshot(nodes, queue, previous), nil
 }
 
-// follow sends a snapshot, or an outage, whenever a job changes and at each interval.
-func follow(ctx context.Context, cluster *client.Client, last *snapshot, interval time.Duration, send func(tea.Msg)) {
+// follow sends a snapshot, or an outage, whenever the cluster changes.
+func follow(ctx context.Context, cluster *client.Client, last *snapshot, send func(tea.Msg)) {
 	changed := make(chan struct{}, 1)
 	go watch(ctx, cluster, changed, send)
 	for {
@@ -149,22 +149,22 @@ func follow(ctx context.Context, cluster *client.Client, last *snapshot, interva
 		case <-ctx.Done():
 			return
 		case <-changed:
-		case <-time.After(interval):
 		}
+		began := time.Now()
 		if next, err := fetch(ctx, cluster, last); err != nil {
 			send(outage{err})
 		} else {
 			last = next
 			send(next)
 		}
-		time.Sleep(settle)
+		time.Sleep(max(settle, time.Since(began)))
 	}
 }
 
 // watch tells of each change, and of each broken stream, during which it may have missed some.
 func watch(ctx context.Context, cluster *client.Client, changed chan<- struct{}, send func(tea.Msg)) {
 	for pace := new(client.Backoff); ; {
-		for _, err := range client.Stream(ctx, cluster.Sluice().WatchJobs, &api.WatchJobsRequest{}) {
+		for _, err := range client.Stream(ctx, cluster.Sluice().WatchCluster, &api.WatchClusterRequest{}) {
 			if fault.Is(err, fault.Unreachable) {
 				send(outage{err})
 			}

@@ -83,18 +83,10 @@ func (m *model) still(width int) []string {
 
 func (m *model) header(width int) string {
 	nodes, cpus := listing.Count(m.now.Members)
-	var gpus, gpusUsed uint64
+	var gpus, gpusUsed int
 	for _, n := range m.now.Members {
-		for _, g := range n.Spec.Gres {
-			if g.Name == job.GPU {
-				gpus += g.Count
-			}
-		}
-		for _, g := range n.Use.Gres {
-			if g.Name == job.GPU {
-				gpusUsed += g.Count
-			}
-		}
+		all, used := n.GPUs()
+		gpus, gpusUsed = gpus+all, gpusUsed+used
 	}
 	items := []string{
 		lipgloss.NewStyle().Bold(true).Render(clean(m.now.Config.ClusterName)),

@@ -1,16 +1,15 @@
 package web
 
 import (
-	"cmp"
 	"net/http"
 	"slices"
 	"strings"
-	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/cli/smap"
-	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
@@ -61,13 +60,26 @@ type block struct {
 	Nodes   []int  `json:"nodes"`
 }
 
+// overview leaves the mirror alone, so that a new server's first page need not wait for a long queue.
 func (p *pages) overview(r *http.Request) (*overview, error) {
-	cluster, err := listing.Nodes(r.Context(), p.cluster)
-	if err != nil {
-		return nil, err
-	}
-	rows, err := p.queue(r.Context())
-	if err != nil {
+	var cluster *listing.Cluster
+	var holders *listing.Queue
+	var waiting *api.GetJobCountsResponse
+	calls, ctx := errgroup.WithContext(r.Context())
+	calls.Go(func() (err error) {
+		cluster, err = listing.Nodes(ctx, p.cluster)
+		return err
+	})
+	calls.Go(func() (err error) {
+		filter := &api.JobFilter{States: []api.JobState{api.JobState_RUNNING, api.JobState_SUSPENDED, api.JobState_COMPLETING}}
+		holders, err = listing.Jobs(ctx, p.cluster, &api.ListJobsRequest{Filter: filter, Hidden: true, Brief: true})
+		return err
+	})
+	calls.Go(func() (err error) {
+		waiting, err = p.cluster.Sluice().GetJobCounts(ctx, &api.GetJobCountsRequest{Filter: &api.JobFilter{States: []api.JobState{api.JobState_PENDING}}})
+		return err
+	})
+	if err := calls.Wait(); err != nil {
 		return nil, err
 	}
 	o := &overview{Whole: newGroup(cluster.Members), Partitions: []group{}, Nodes: make([]tile, len(cluster.Members)), Sections: []block{}}
@@ -82,7 +94,10 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 	for i, n := range cluster.Members {
 		o.Nodes[i], places[n.Spec.Name] = newTile(n), i
 	}
-	o.addJobs(rows, places)
+	o.addHolders(holders.Jobs, places)
+	for _, count := range waiting.Counts {
+		o.tally(count.Name, func(g *group) { g.Waiting += int(count.Count) })
+	}
 	var sections []smap.Section
 	sections, o.Layout, o.Layouts = smap.Sections(cluster, r.URL.Query().Get("layout"))
 	for _, s := range sections {
@@ -97,24 +112,10 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 	return o, nil
 }
 
-func gpus(n *listing.Node) (all, used int) {
-	for _, g := range n.Spec.Gres {
-		if g.Name == job.GPU {
-			all += int(g.Count)
-		}
-	}
-	for _, g := range n.Use.Gres {
-		if g.Name == job.GPU {
-			used += int(g.Count)
-		}
-	}
-	return all, used
-}
-
 func newGroup(nodes []*listing.Node) (g group) {
 	g.Nodes, g.CPUs = listing.Count(nodes)
 	for _, n := range nodes {
-		all, used := gpus(n)
+		all, used := n.GPUs()
 		g.GPUs.Total, g.GPUs.Allocated = g.GPUs.Total+all, g.GPUs.Allocated+used
 		// A GPU is of no use without a CPU beside it.
 		if state := n.State(); state.Unavailable() || state.Base() == listing.Allocated {
@@ -132,35 +133,29 @@ func newTile(n *listing.Node) tile {
 	if n.Use.Transit && !n.State().Unavailable() {
 		t.State = "transit"
 	}
-	t.GPUs, t.UsedGPUs = gpus(n)
+	t.GPUs, t.UsedGPUs = n.GPUs()
 	return t
 }
 
-func (o *overview) addJobs(rows []*row, places map[string]int) {
-	type tally struct{ running, waiting int }
-	byList, latest, me := map[string]tally{}, make([]int64, len(o.Nodes)), viewer()
-	for _, r := range rows {
-		t := byList[r.Partition]
-		if r.waits() {
-			t.waiting += r.Tasks
-		} else {
-			t.running++
-		}
-		byList[r.Partition] = t
-		for _, share := range r.holder.GetAllocation().GetShares() {
+func (o *overview) addHolders(jobs []listing.Job, places map[string]int) {
+	me := viewer()
+	for _, j := range jobs {
+		o.tally(j.Partition(), func(g *group) { g.Running++ })
+		ref := job.RefText(j.Ref())
+		for _, share := range j.Allocation.GetShares() {
 			if i, shown := places[share.Node]; shown {
-				if o.Nodes[i].Mine = o.Nodes[i].Mine || r.holder.Owner.GetUid() == me; r.place > latest[i] {
-					o.Nodes[i].Job, latest[i] = r.Ref, r.place
-				}
+				o.Nodes[i].Job, o.Nodes[i].Mine = ref, o.Nodes[i].Mine || j.Owner.GetUid() == me
 			}
 		}
 	}
-	for list, t := range byList {
-		o.Whole.Running, o.Whole.Waiting = o.Whole.Running+t.running, o.Whole.Waiting+t.waiting
-		for i := range o.Partitions {
-			if g := &o.Partitions[i]; slices.Contains(strings.Split(list, ","), g.Name) {
-				g.Running, g.Waiting = g.Running+t.running, g.Waiting+t.waiting
-			}
+}
+
+// tally counts in the whole cluster, and in each of a list of partitions.
+func (o *overview) tally(list string, count func(*group)) {
+	count(&o.Whole)
+	for i := range o.Partitions {
+		if g := &o.Partitions[i]; listed(list, g.Name) {
+			count(g)
 		}
 	}
 }
@@ -177,45 +172,27 @@ type curve struct {
 
 // utilisation covers the last day, or as much of it as had jobs.
 func (p *pages) utilisation(r *http.Request) (*curve, error) {
+	ask := func(window int64) (*api.GetLoadResponse, error) {
+		return p.historyService().GetLoad(r.Context(), &api.GetLoadRequest{Periods: curvePoints, PeriodSeconds: uint32(window / curvePoints)})
+	}
 	window := int64(day)
-	past, err := p.history(r.Context(), window)
-	if fault.Is(err, tooMany) {
-		window = hour
-		past, err = p.history(r.Context(), window)
-	}
+	load, err := ask(window)
 	if err != nil {
 		return nil, err
 	}
-	live, err := p.queue(r.Context())
-	if err != nil {
-		return nil, err
-	}
-	return newCurve(append(past, live...), time.Now().Unix(), window), nil
-}
-
-func newCurve(rows []*row, now, longest int64) *curve {
-	rows = slices.DeleteFunc(rows, func(r *row) bool { return r.waits() || r.Where == "" })
-	earliest := now
-	for _, r := range rows {
-		earliest = min(earliest, r.Start)
-	}
-	c := &curve{From: now - longest, To: now}
-	for _, window := range [...]int64{6 * hour, hour, 600, 120} {
-		if window < longest && now-window <= earliest {
-			c.From = now - window
+	for _, shorter := range [...]int64{6 * hour, hour, 600, 120} {
+		if load.Start+day-shorter <= load.IdleUntil {
+			window = shorter
 		}
 	}
-	width := (c.To - c.From) / curvePoints
-	for _, r := range rows {
-		from, to := max(r.Start, c.From), min(now, cmp.Or(r.End, now))
-		if r.state == api.JobState_SUSPENDED {
-			to = min(now, r.holder.SuspendTime)
-		}
-		for i := (from - c.From) / width; from < to; i++ {
-			end := min(to, c.From+(i+1)*width)
-			part := float64(end-from) / float64(width)
-			c.CPUs[i], c.GPUs[i], from = c.CPUs[i]+part*float64(r.CPUs), c.GPUs[i]+part*float64(r.GPUs), end
+	if window < day {
+		if load, err = ask(window); err != nil {
+			return nil, err
 		}
 	}
-	return c
+	c, width := &curve{From: load.Start, To: load.Start + window}, float64(window)/curvePoints
+	for i := range curvePoints {
+		c.CPUs[i], c.GPUs[i] = float64(load.CpuSeconds[i])/width, float64(load.GpuSeconds[i])/width
+	}
+	return c, nil
 }

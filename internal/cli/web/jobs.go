@@ -121,7 +121,7 @@ func (f filter) apply(rows []*row, page *jobPage) []*row {
 }
 
 func (f filter) matches(r *row) bool {
-	if f.user != "" && r.User != f.user || f.partition != "" && !r.inPartition(f.partition) || f.node != "" && !r.runsOn(f.node) {
+	if f.user != "" && r.User != f.user || f.partition != "" && !listed(r.Partition, f.partition) || f.node != "" && !r.runsOn(f.node) {
 		return false
 	}
 	for _, word := range f.words {

@@ -9,6 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"connectrpc.com/connect"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
@@ -18,16 +21,16 @@ import (
 )
 
 const (
-	// settle lets the scheduler see a change before the queue is listed again.
-	settle = 200 * time.Millisecond
 	// restFactor keeps listing to a tenth of the time, however long the queue is.
 	restFactor = 9
+	// clockSlack is how many seconds this host's clock may be ahead of the controller's.
+	clockSlack = 300
 	// maxPast bounds the ended runs that are held.
 	maxPast = 500_000
 )
 
 // mirror is a copy of the jobs that its user may see, kept current by the stream of changes.
-// Reasons and forecasts move with no change to a job, so while a page is open each burst of changes also lists the queue again.
+// Reasons and forecasts move with no change to a job, so a page that reads an outdated queue also has it listed again.
 type mirror struct {
 	cluster *client.Client
 	stale   chan struct{}
@@ -42,12 +45,16 @@ type mirror struct {
 	// past has every run that ended after pastFrom, unless that is 0. It is never nil.
 	past     map[runKey]*row
 	pastFrom int64
+	// gapFrom, unless 0, is when past began to lack some.
+	gapFrom int64
 	// missed, unless nil, collects the changes that come during a listing.
 	missed []*row
-	// trouble is why the stream is broken, and breaks counts how often it was.
-	trouble error
-	breaks  int
-	viewers int
+	// watching is set while both streams are open. trouble is why they broke, and breaks counts how often they did.
+	watching bool
+	trouble  error
+	breaks   int
+	// outdated means that the cluster has changed since the last listing began.
+	outdated bool
 	// changed is closed and replaced at each change.
 	changed chan struct{}
 }
@@ -81,6 +88,7 @@ func (m *mirror) follow(ctx context.Context, stopped func() bool) {
 		}
 		m.change(func() {
 			m.trouble, m.live, m.past, m.pastFrom = client.Outage(client.Refusal(err)), nil, map[runKey]*row{}, 0
+			m.watching = false
 			m.breaks++
 		})
 		if pace.Wait(ctx) != nil {
@@ -89,25 +97,40 @@ func (m *mirror) follow(ctx context.Context, stopped func() bool) {
 	}
 }
 
-// watch does not use client.Stream, which would hide an outage by waiting it out.
+// watch follows the jobs and the cluster, until either stream breaks.
 func (m *mirror) watch(ctx context.Context) error {
-	stream, err := m.cluster.Sluice().WatchJobs(ctx, &api.WatchJobsRequest{})
+	streams, ctx := errgroup.WithContext(ctx)
+	followCluster := sync.OnceFunc(func() {
+		streams.Go(func() error {
+			return receive(ctx, m.cluster.Sluice().WatchCluster, func(*api.ClusterChanged) {
+				m.change(func() { m.watching, m.outdated, m.trouble = true, true, nil })
+			})
+		})
+	})
+	streams.Go(func() error {
+		return receive(ctx, m.cluster.Sluice().WatchJobs, func(list *api.JobList) {
+			followCluster()
+			q := &listing.Queue{Now: time.Now().Unix()}
+			m.change(func() {
+				for _, j := range list.Jobs {
+					j.Program = nil
+					m.apply(newRow(j, q), q.Now)
+				}
+			})
+		})
+	})
+	return streams.Wait()
+}
+
+// receive is not client.Stream, which would hide an outage by waiting it out.
+func receive[Req, Res any](ctx context.Context, open func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error), take func(*Res)) error {
+	stream, err := open(ctx, new(Req))
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	for stream.Receive() {
-		q := &listing.Queue{Now: time.Now().Unix()}
-		m.change(func() {
-			m.trouble = nil
-			for _, j := range stream.Msg().Jobs {
-				j.Program = nil
-				m.apply(newRow(j, q), q.Now)
-			}
-			if m.viewers > 0 || m.live == nil {
-				m.relistSoon()
-			}
-		})
+		take(stream.Msg())
 	}
 	return cmp.Or(stream.Err(), errors.New("the stream of changes ended"))
 }
@@ -116,10 +139,9 @@ func (m *mirror) apply(r *row, now int64) {
 	if m.missed != nil {
 		m.missed = append(m.missed, r)
 	}
-	if old := m.live[r.key.id]; old != nil && old.holder != nil && old.key.run < r.key.run {
-		requeued := old.at(now)
-		requeued.state, requeued.State, requeued.End, requeued.holder = api.JobState_REQUEUED, job.StateName(api.JobState_REQUEUED), now, nil
-		m.past[old.key] = &requeued
+	// The stream does not carry the run that a requeue ends, so history is asked for it.
+	if r.key.run > 0 && m.past[runKey{r.key.id, r.key.run - 1}] == nil {
+		m.gapFrom = cmp.Or(m.gapFrom, now-clockSlack)
 	}
 	if r.holder == nil && !r.waits() {
 		if delete(m.live, r.key.id); len(m.past) >= 2*maxPast {
@@ -131,20 +153,16 @@ func (m *mirror) apply(r *row, now int64) {
 	}
 }
 
-// refresh lists the queue whenever it is stale, until ctx ends.
+// refresh lists the queue whenever that is asked for, until ctx ends.
 func (m *mirror) refresh(ctx context.Context) {
-	for first := true; ; first = false {
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-m.stale:
 		}
-		if !first {
-			time.Sleep(settle)
-		}
 		began := time.Now()
 		if err := m.relist(ctx); err != nil {
-			m.relistSoon()
 			time.Sleep(time.Second)
 		} else {
 			time.Sleep(restFactor * time.Since(began))
@@ -154,45 +172,34 @@ func (m *mirror) refresh(ctx context.Context) {
 
 func (m *mirror) relist(ctx context.Context) error {
 	m.mu.Lock()
-	breaks, trouble := m.breaks, m.trouble
-	if trouble == nil {
-		m.missed = []*row{}
+	breaks, due := m.breaks, m.watching && m.outdated
+	if due {
+		m.missed, m.outdated = []*row{}, false
 	}
 	m.mu.Unlock()
-	if trouble != nil {
-		return nil //nolint:nilerr // the stream asks again when it is back
+	if !due {
+		return nil
 	}
 	q, err := listing.Jobs(ctx, m.cluster, &api.ListJobsRequest{Hidden: true, Brief: true})
-	live := map[uint32]*row{}
+	var live map[uint32]*row
 	if err == nil {
+		live = make(map[uint32]*row, len(q.Jobs))
 		for _, j := range q.Jobs {
 			live[j.Id] = newRow(j.Job, q)
 		}
 	}
 	m.change(func() {
 		missed := m.missed
-		if m.missed = nil; err == nil && breaks == m.breaks {
-			m.live = live
-			for _, r := range missed {
-				m.apply(r, q.Now)
-			}
+		if m.missed = nil; err != nil || breaks != m.breaks {
+			m.outdated = true
+			return
+		}
+		m.live = live
+		for _, r := range missed {
+			m.apply(r, q.Now)
 		}
 	})
 	return err
-}
-
-// view counts a viewer until leave is called.
-func (m *mirror) view() (leave func()) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.viewers++; m.live != nil {
-		m.relistSoon()
-	}
-	return func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.viewers--
-	}
 }
 
 // status returns what keeps the mirror from being current, and a channel that closes at the next change.
@@ -202,27 +209,38 @@ func (m *mirror) status() (changed <-chan struct{}, trouble error) {
 	return m.changed, m.trouble
 }
 
-// queue returns the jobs that wait or hold nodes, in no order.
-func (m *mirror) queue(ctx context.Context) ([]*row, error) {
+// await returns once ready, which is called under the lock, holds. It gives up in an outage.
+func (m *mirror) await(ctx context.Context, ready func() bool) error {
 	for {
 		m.mu.Lock()
-		listed, changed, trouble := m.live != nil, m.changed, m.trouble
-		rows := slices.AppendSeq(make([]*row, 0, len(m.live)), maps.Values(m.live))
+		done, changed, trouble := m.watching && ready(), m.changed, m.trouble
 		m.mu.Unlock()
-		if listed || trouble != nil {
-			return rows, trouble
+		if done || trouble != nil {
+			return trouble
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return ctx.Err()
 		}
 	}
 }
 
+// queue returns the jobs that wait or hold nodes, in no order.
+func (m *mirror) queue(ctx context.Context) (rows []*row, err error) {
+	err = m.await(ctx, func() bool {
+		if m.outdated {
+			m.relistSoon()
+		}
+		rows = slices.AppendSeq(make([]*row, 0, len(m.live)), maps.Values(m.live))
+		return m.live != nil
+	})
+	return rows, err
+}
+
 // history returns the runs that ended in the last so many seconds, in no order.
 func (m *mirror) history(ctx context.Context, window int64) (rows []*row, err error) {
-	if _, err := m.queue(ctx); err != nil { // so that the stream has begun
+	if err := m.await(ctx, func() bool { return true }); err != nil {
 		return nil, err
 	}
 	m.loading.Lock()
@@ -233,21 +251,30 @@ func (m *mirror) history(ctx context.Context, window int64) (rows []*row, err er
 	from := time.Now().Unix() - window
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if breaks := m.breaks; m.pastFrom == 0 || from < m.pastFrom {
+	lacks := m.gapFrom
+	if m.pastFrom == 0 || from < m.pastFrom {
+		lacks = min(from, cmp.Or(lacks, from))
+	}
+	if breaks := m.breaks; lacks != 0 {
+		m.gapFrom = 0
 		m.mu.Unlock()
 		// A page that has moved on will soon ask again.
-		rows, err = m.load(context.WithoutCancel(ctx), from)
+		loaded, err := m.load(context.WithoutCancel(ctx), lacks)
 		m.mu.Lock()
 		if fault.Is(err, tooMany) {
 			m.tooLong = window
 		}
-		if err != nil || breaks != m.breaks {
-			return rows, err
+		if err == nil && breaks != m.breaks {
+			err = client.Outage(errors.New("the stream of changes broke"))
 		}
-		for _, r := range rows {
+		if err != nil {
+			m.pastFrom = 0
+			return nil, err
+		}
+		for _, r := range loaded {
 			m.past[r.key] = r
 		}
-		m.pastFrom, rows = from, rows[:0]
+		m.pastFrom = min(from, cmp.Or(m.pastFrom, from))
 	}
 	for _, r := range m.past {
 		if r.End >= from {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"os"
 	"strconv"
 	"time"
 
@@ -15,19 +14,15 @@ import (
 	"github.com/sluice-hpc/sluice/internal/web"
 )
 
-const (
-	// eventPace joins a burst of changes into one event.
-	eventPace = 100 * time.Millisecond
-	// tick is when pages are redrawn for what no job's change tells of: time that passes, and a drained node.
-	tick = 5 * time.Second
-)
+// eventPace joins a burst of changes into one event.
+const eventPace = 100 * time.Millisecond
 
 // pages answers the browser. Its methods are spread over files by page.
 type pages struct{ *mirror }
 
 func (p *pages) handler(cluster string) http.Handler {
 	mux := http.NewServeMux()
-	me, _ := users.ByID(uint32(os.Getuid()))
+	me, _ := users.ByID(viewer())
 	web.Mount(mux, cluster, me.Name)
 	mux.HandleFunc("GET /data/events", p.events)
 	mux.Handle("GET /data/cluster", answer(p, p.overview))
@@ -80,7 +75,6 @@ func refuse(w http.ResponseWriter, err error) {
 
 // events tells a page when to fetch its data again, and whether the controller answers.
 func (p *pages) events(w http.ResponseWriter, r *http.Request) {
-	defer p.view()()
 	w.Header().Set("Content-Type", "text/event-stream")
 	for {
 		changed, trouble := p.status()
@@ -91,7 +85,6 @@ func (p *pages) events(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(eventPace)
 		select {
 		case <-changed:
-		case <-time.After(tick):
 		case <-r.Context().Done():
 			return
 		}

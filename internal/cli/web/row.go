@@ -8,8 +8,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
-const tresGPU = "gres/" + job.GPU
-
 // row is what lists show of a job. It does not change once it is made.
 type row struct {
 	// Ref names the job in links and actions.
@@ -55,7 +53,7 @@ func newRow(record *api.Job, q *listing.Queue) *row {
 		key: runKey{j.Id, j.Run}, place: j.Place(), state: job.Shown(record),
 	}
 	if j.Allocation != nil {
-		r.Where, r.GPUs = j.Allocation.Nodes, job.Held(record).Get(tresGPU)
+		r.Where, r.GPUs = j.Allocation.Nodes, job.Held(record).Get(job.TresGPU)
 	}
 	if job.Allocated(record) {
 		r.holder = record
@@ -81,8 +79,9 @@ func (r *row) elapsed(now int64) int64 {
 
 func (r *row) waits() bool { return r.state == api.JobState_PENDING }
 
-func (r *row) inPartition(name string) bool {
-	for partition := range strings.SplitSeq(r.Partition, ",") {
+// listed reports whether a list of partitions has one.
+func listed(list, name string) bool {
+	for partition := range strings.SplitSeq(list, ",") {
 		if partition == name {
 			return true
 		}

@@ -48,7 +48,7 @@ func (p *pages) usage(r *http.Request) (*spender, error) {
 	}
 	now := time.Now().Unix()
 	// The end is rounded down to the hour, and this hour counts.
-	used, err := p.historyService().GetUsage(r.Context(), &api.GetUsageRequest{Start: now - window, End: now + hour, Tres: []string{job.TresCPU, tresGPU}})
+	used, err := p.historyService().GetUsage(r.Context(), &api.GetUsageRequest{Start: now - window, End: now + hour, Tres: []string{job.TresCPU, job.TresGPU}})
 	if err != nil {
 		return nil, err
 	}

@@ -1,9 +1,9 @@
 // Picks the page, keeps it current, and takes the keys.
 //
-// A page has load(params), view(data, params) and perhaps leave().
+// A page has load(params), view(data, params), and perhaps leave() and tick(data), for what the passing of time changes.
 
 import {h, patch} from './dom.js';
-import {empty, href, route, showTip, words} from './parts.js';
+import {empty, get, href, route, showTip, words} from './parts.js';
 import {cluster} from './cluster.js';
 import {history, queue, timeline} from './jobs.js';
 import {job} from './job.js';
@@ -129,5 +129,8 @@ addEventListener('refresh', refresh);
 addEventListener('redraw', draw);
 addEventListener('resize', draw);
 document.addEventListener('visibilitychange', listen);
+setInterval(() => document.hidden || !shown.data || pages.get(shown.name).tick?.(shown.data), 5000);
+// The server reads a long queue and history once, which it can do while the first page is looked at.
+setTimeout(() => get('jobs', {view: 'queue'}).then(() => get('jobs', {view: 'history'})).catch(() => {}), 500);
 navigate();
 listen();

@@ -5,14 +5,15 @@ import {count, limit, moment, percent, share, title} from './format.js';
 import {nodeMap, legend} from './map.js';
 import {card, choices, empty, get, heading, href, meter, redraw, stat, table, tipped, words} from './parts.js';
 
-/** The curve needs the day's history, so it comes when it can and holds nothing up. */
+/** The curve moves with time, so it is fetched apart, once a point of it has passed. */
 let curve, curveError, fetching = false;
 
 async function loadCurve() {
-  if (fetching || Date.now() / 1000 - curve?.to < 2) return;
+  if (fetching || performance.now() < curve?.due) return;
   fetching = true;
   try {
     [curve, curveError] = [await get('load'), null];
+    curve.due = performance.now() + 1000 * Math.min(60, (curve.to - curve.from) / curve.cpus.length);
   } catch (error) {
     curveError = error;
   }
@@ -21,11 +22,11 @@ async function loadCurve() {
 }
 
 export const cluster = {
-  async load({layout}) {
-    const data = await get('cluster', {layout});
+  load({layout}) {
     loadCurve();
-    return data;
+    return get('cluster', {layout});
   },
+  tick: loadCurve,
   view: data => [
     heading(document.body.dataset.cluster),
     h('.stats', free('Free CPUs', data.whole.cpus), data.whole.gpus.Total > 0 && free('Free GPUs', data.whole.gpus), free('Idle nodes', data.whole.nodes),

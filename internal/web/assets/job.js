@@ -8,7 +8,7 @@ import {badge, card, choices, get, href, meter, redraw, refresh, route, stat, ta
 /** The heat map of the step that key names. */
 let heat = {};
 
-/** The scheduler's explanation of the wait that key names. It is asked again when the wait changes, and every few seconds. */
+/** The scheduler's explanation of the wait that key names. It is asked again when the wait changes, and else at most every few seconds. */
 let reasons = {};
 
 async function loadReasons(data) {
@@ -27,11 +27,12 @@ export const job = {
     if (data.traffic && heat.key !== key) heat = {key, ...await get('traffic', {job: data.ref}).catch(error => ({error}))};
     if (data.state === 'PENDING') loadReasons(data);
     if (data.logs && route().params.job === params.job && !document.hidden) followLog(data.ref, data.run, params.file ?? 0);
-    // The log and the first steps come a moment after the start, and no event tells of them.
+    // The log comes a moment after the start, and no event tells of it.
     if (data.state === 'RUNNING' && data.elapsed < 3) setTimeout(refresh, 500);
     return data;
   },
   leave: stopLog,
+  tick: data => data.exit || refresh(),
   view: (data, params) => [
     h('.heading', h('h1', h('span.muted', data.label), h('span.clip', {id: 'name', title: data.name}, data.name), h('span', {id: 'state'}, badge(data.state))),
       h('.buttons', data.actions?.map(action => h('button', {key: action, id: action, class: action === 'cancel' && 'danger', onclick: () => act(data, action)}, action === 'cancel' ? 'Cancel job' : title(action))))),

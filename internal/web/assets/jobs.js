@@ -2,7 +2,7 @@
 
 import {h} from './dom.js';
 import {count, duration, limit, moment, plural, share, title} from './format.js';
-import {badge, changed, choices, empty, get, heading, href, jobLink, me, meter, route, table, tipped, tone} from './parts.js';
+import {badge, changed, choices, empty, get, heading, href, jobLink, me, meter, refresh, route, table, tipped, tone} from './parts.js';
 
 const optional = n => n ? count(n) : h('span.muted', '–');
 const clipped = text => h('span.clip', {title: text}, text);
@@ -36,6 +36,7 @@ const windows = [[3600, 'Hour'], [86400, 'Day'], [604800, 'Week'], [2592000, '30
 function list({view, sort, body, extra, nothing}) {
   return {
     load: params => get('jobs', {sort, ...params, view}),
+    tick: data => data.rows.some(row => row.state === 'RUNNING') && refresh(),
     view: (data, params) => [
       heading(title(view), extra?.(params)),
       h('section.card', toolbar(data, params), data.total ? [body(data, params.sort ?? sort), pager(data)] : emptiness(params, nothing)),
