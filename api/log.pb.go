@@ -135,7 +135,7 @@ type Command struct {
 	Role  Role   `protobuf:"varint,4,opt,name=role,enum=sluice.v1.Role" json:"role,omitempty"`
 	// The actor's idempotency key.
 	Key string `protobuf:"bytes,5,opt,name=key" json:"key,omitempty"`
-	// Of jobs that dependencies name and that the state may have forgotten.
+	// Of jobs that dependencies name and that the state may have forgotten, in order of id.
 	Outcomes []*Outcome `protobuf:"bytes,6,rep,name=outcomes" json:"outcomes,omitempty"`
 	// With none, only the time moves on.
 	//

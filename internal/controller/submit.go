@@ -117,6 +117,7 @@ func (c *Controller) outcomes(specs ...*api.JobSpec) (outcomes []*api.Outcome, e
 			}
 		}
 	}
+	slices.SortFunc(outcomes, func(a, b *api.Outcome) int { return cmp.Compare(a.JobId, b.JobId) })
 	return outcomes, nil
 }
 

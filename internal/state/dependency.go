@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -49,11 +50,9 @@ func (s *State) target(id, task uint32, oneTask bool, outcomes []*api.Outcome) p
 		if r := s.get(id); r.job != nil {
 			return progressOf(r)
 		}
-		i := slices.IndexFunc(outcomes, func(o *api.Outcome) bool { return o.JobId == id })
-		if i < 0 {
+		if a = (&array{outcome: outcomeOf(id, outcomes)}); a.outcome == nil {
 			return progress{}
 		}
-		a = &array{outcome: outcomes[i]}
 	}
 	p := progress{known: true, started: true, ended: true, startTime: a.outcome.StartTime, failed: a.outcome.State != api.JobState_COMPLETED}
 	if !oneTask || !a.outcome.Array {
@@ -170,12 +169,19 @@ func (s *State) exists(c *api.Condition, outcomes []*api.Outcome) bool {
 	if c.TaskId == nil {
 		return s.target(c.JobId, 0, false, outcomes).known
 	}
+	o := outcomeOf(c.JobId, outcomes)
 	if a := s.arrays[c.JobId]; a != nil {
-		outcomes = []*api.Outcome{a.outcome}
+		o = a.outcome
 	}
-	return slices.ContainsFunc(outcomes, func(o *api.Outcome) bool {
-		return o.JobId == c.JobId && o.Array && o.FirstTask <= *c.TaskId && *c.TaskId <= o.LastTask
-	})
+	return o.GetArray() && o.FirstTask <= *c.TaskId && *c.TaskId <= o.LastTask
+}
+
+// outcomeOf finds a job among a command's outcomes, or returns nil.
+func outcomeOf(id uint32, outcomes []*api.Outcome) *api.Outcome {
+	if i, ok := slices.BinarySearchFunc(outcomes, id, func(o *api.Outcome, id uint32) int { return cmp.Compare(o.JobId, id) }); ok {
+		return outcomes[i]
+	}
+	return nil
 }
 
 // circular reports whether d leads back to j.

@@ -111,7 +111,7 @@ func (s *State) hostDone(r record, host string, e ending) {
 		if e.state == api.JobState_OUT_OF_MEMORY && j.State == api.JobState_FAILED {
 			j.State, j.Reason, j.Cause = e.state, e.reason, e.cause
 		}
-		s.proceed(r)
+		s.complete(r)
 	default:
 		if len(run.Unconfirmed) == 0 {
 			r.run = nil

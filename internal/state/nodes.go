@@ -158,8 +158,13 @@ func (s *State) fitToMachine(n *api.Node, spec *api.NodeSpec) {
 	if s.config.Mode != api.Mode_SITE || host.GetMachine() == nil {
 		return
 	}
-	var shortfall string
-	if n.Spec, shortfall = node.Adopt(spec, host.Machine); shortfall != "" && !n.Drain {
+	actual, shortfall := node.Adopt(spec, host.Machine)
+	actual.Weight, actual.Features = n.Spec.Weight, n.Spec.Features // scontrol may have changed them
+	// New hardware makes the scheduler work out every request again, and most hosts come back as they were.
+	if !proto.Equal(actual, n.Spec) {
+		n.Spec = actual
+	}
+	if shortfall != "" && !n.Drain {
 		n.Drain = true
 		s.blame(n, shortfall, nil)
 	}
@@ -249,14 +254,13 @@ func applyNodeUpdate(n *api.Node, req *api.UpdateNodesRequest) {
 // allocatedOn lists the jobs that hold a share which passes a test, in order of id.
 func (s *State) allocatedOn(test func(*api.Share) bool) (ids []uint32) {
 	for host := range s.onHost {
-		for _, id := range s.jobsOn(host) {
-			if j := s.Job(id); job.Allocated(j) && slices.ContainsFunc(j.Allocation.Shares, test) {
-				ids = append(ids, id)
-			}
-		}
+		ids = append(ids, s.jobsOn(host)...)
 	}
 	slices.Sort(ids)
-	return slices.Compact(ids)
+	return slices.DeleteFunc(slices.Compact(ids), func(id uint32) bool {
+		j := s.Job(id)
+		return !job.Allocated(j) || !slices.ContainsFunc(j.Allocation.Shares, test)
+	})
 }
 
 func (s *State) failJobs(lost func(*api.Share) bool, cause string) {

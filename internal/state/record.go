@@ -35,7 +35,16 @@ func (r *record) editRun() *api.RunState {
 	return r.run
 }
 
-func (r record) hosts() []string { return slices.Concat(r.run.GetAwaited(), r.run.GetUnconfirmed()) }
+// differing trims what two lists begin and end with alike.
+func differing(a, b []string) (_, _ []string) {
+	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return a, b
+}
 
 func (r record) pending() bool { return r.job.State == api.JobState_PENDING }
 
@@ -71,10 +80,13 @@ func (s *State) reindex(old, r record) {
 	if old.run == r.run {
 		return
 	}
-	for _, host := range old.hosts() {
+	// The thousands of hosts of a wide job report its end one by one.
+	confirmed, awaited := differing(old.run.GetAwaited(), r.run.GetAwaited())
+	cleared, unconfirmed := differing(old.run.GetUnconfirmed(), r.run.GetUnconfirmed())
+	for _, host := range slices.Concat(confirmed, cleared) {
 		s.onHost[host].Delete(old.job.Id)
 	}
-	for _, host := range r.hosts() {
+	for _, host := range slices.Concat(awaited, unconfirmed) {
 		if s.onHost[host] == nil {
 			s.onHost[host] = &btree.Set[uint32]{}
 		}

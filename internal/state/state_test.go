@@ -274,3 +274,14 @@ func TestCommandLinesSurviveSharing(t *testing.T) {
 	check(c.effects.Ended[0].Job, "cancelled")
 	check(c.Whole(c.Job(3)), "held")
 }
+
+func TestNodeKeepsItsUpdatesWhenItsHostReturns(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	hello := helloCommand("n0", "first")
+	hello.GetHello().Host.Machine = &api.Machine{CpuIds: []uint32{0, 1, 2, 3}, MemoryMib: 4000}
+	c.must(byAdmin(&api.Command{Action: &api.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n0", Weight: new(uint32(7)), Features: new("fast")}}}))
+	c.must(hello)
+	if spec := c.NodesOf("n0")[0]; spec.Weight != 7 || !slices.Equal(spec.Features, []string{"fast"}) {
+		t.Errorf("the node is %v", spec)
+	}
+}

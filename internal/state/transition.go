@@ -132,7 +132,12 @@ func (s *State) proceed(r record) {
 			run.Awaited, run.Unconfirmed = without(run.Awaited, host), append(slices.Clip(run.Unconfirmed), host)
 		}
 	}
-	if len(run.Awaited) > 0 {
+	s.complete(r)
+}
+
+// complete is proceed for a job whose silent hosts are already set apart.
+func (s *State) complete(r record) {
+	if len(r.run.Awaited) > 0 {
 		s.put(r)
 		return
 	}
