@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/history"
 	"github.com/sluice-hpc/sluice/internal/journal"
+	"github.com/sluice-hpc/sluice/internal/sched"
 	"github.com/sluice-hpc/sluice/internal/state"
 )
 
@@ -55,6 +56,13 @@ type Controller struct {
 	planning sync.Mutex
 	// editing is held while a record is read, changed and proposed whole.
 	editing sync.Mutex
+	// looking is held by a listing that brings standings up to date, and guards them and their ration.
+	looking    sync.Mutex
+	standings  *sched.Standings
+	explaining ration
+	// asking is held for one turn of a Why, and guards the ration of those.
+	asking    sync.Mutex
+	answering ration
 
 	// mu guards the rest, and all that lead points to.
 	mu     sync.Mutex

@@ -21,45 +21,62 @@ const maxExplained = 4
 // scheduling is the service that explains the scheduler.
 type scheduling struct{ *Controller }
 
-func (c scheduling) Why(ctx context.Context, req *api.WhyRequest) (response *api.WhyResponse, err error) {
+func (c scheduling) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyResponse, error) {
 	if req.Job == nil {
 		return nil, fault.New(fault.InvalidJob)
 	}
-	response = &api.WhyResponse{}
-	c.Read(func(s *state.State) {
+	response := &api.WhyResponse{}
+	var v *viewer
+	var shown []*api.Job
+	var err error
+	c.look(ctx, func(s *state.State, viewer *viewer) {
 		var selection *state.Selection
 		if selection, err = s.Select(&api.JobFilter{Jobs: []*api.JobRef{req.Job}}, true); err != nil {
 			return
 		}
-		v := newViewer(ctx, s)
-		var waiting, others []*api.Job
-		for entry := range selection.All() {
-			switch j := entry.Job; {
-			case !v.lists(j):
-			case j.State == api.JobState_PENDING && len(waiting) < maxExplained:
-				waiting = append(waiting, entry.Whole())
-			case j.State != api.JobState_PENDING && len(others) < maxExplained:
-				others = append(others, j)
-			default:
-				response.Omitted++
-			}
-		}
-		if len(waiting) > 0 {
-			response.Omitted, others = response.Omitted+uint32(len(others)), nil
-		}
-		// Explaining disturbs the verdicts that show reads, so it comes second.
-		shown := v.showAll(append(waiting, others...))
+		v = viewer
+		shown, response.Omitted = v.toExplain(selection)
 		for _, j := range shown {
-			e := s.Scheduler().Explain(j.Id, time.Now().Unix())
-			e.Job, e.FirstAhead, e.WaitsFor = j, v.showAll(e.FirstAhead), v.showAll(e.WaitsFor)
 			j.Cause = cmp.Or(s.DependencyCause(j), j.Cause)
-			response.Explanations = append(response.Explanations, e)
 		}
 	})
-	if err == nil && len(response.Explanations) == 0 {
-		err = fault.New(fault.InvalidJob)
+	if len(shown) == 0 {
+		return nil, cmp.Or[error](err, fault.New(fault.InvalidJob))
 	}
-	return response, err
+	for _, j := range shown {
+		e := sched.Explain(j.Id, c.lendScheduler)
+		e.Job, e.FirstAhead, e.WaitsFor = j, v.showAll(e.FirstAhead), v.showAll(e.WaitsFor)
+		response.Explanations = append(response.Explanations, e)
+	}
+	return response, nil
+}
+
+// lendScheduler is a sched.Turn. Those who ask take turns, so that together they keep to one ration.
+func (c *Controller) lendScheduler(use func(*sched.Scheduler, int64)) {
+	c.asking.Lock()
+	defer c.asking.Unlock()
+	c.answering.rest()
+	c.Read(func(s *state.State) { c.answering.spend(func() { use(s.Scheduler(), time.Now().Unix()) }) })
+}
+
+// toExplain shows the first few records that wait, or if none does the first few others.
+func (v *viewer) toExplain(selection *state.Selection) (shown []*api.Job, omitted uint32) {
+	var waiting, others []*api.Job
+	for entry := range selection.All() {
+		switch j := entry.Job; {
+		case !v.lists(j):
+		case j.State == api.JobState_PENDING && len(waiting) < maxExplained:
+			waiting = append(waiting, entry.Whole())
+		case j.State != api.JobState_PENDING && len(others) < maxExplained:
+			others = append(others, j)
+		default:
+			omitted++
+		}
+	}
+	if len(waiting) > 0 {
+		return v.showAll(waiting), omitted + uint32(len(others))
+	}
+	return v.showAll(others), omitted
 }
 
 func (v *viewer) showAll(jobs []*api.Job) (shown []*api.Job) {
@@ -75,8 +92,8 @@ func (c scheduling) ListPriorities(ctx context.Context, req *api.ListPrioritiesR
 	var selection *state.Selection
 	var v *viewer
 	var err error
-	c.Read(func(s *state.State) {
-		v = newViewer(ctx, s)
+	c.look(ctx, func(s *state.State, viewer *viewer) {
+		v = viewer
 		selection, err = s.Select(req.Filter, false)
 	})
 	if err != nil {

@@ -212,7 +212,7 @@ func (c *Controller) drain(ctx context.Context, f *feed, matcher *job.Matcher) (
 	var jobs []*api.Job
 	var lost bool
 	var v *viewer
-	c.Read(func(s *state.State) { jobs, f.jobs, lost, v = f.jobs, nil, f.lost, newViewer(ctx, s) })
+	c.look(ctx, func(_ *state.State, viewer *viewer) { jobs, f.jobs, lost, v = f.jobs, nil, f.lost, viewer })
 	if lost {
 		return nil, fault.Hintf(fault.TooManyJobs, "the watcher fell %d changes behind; list the jobs and watch again", feedQueue)
 	}

@@ -41,8 +41,8 @@ func (c historyService) ListRuns(ctx context.Context, req *api.ListRunsRequest, 
 	l := runLister{query: req, scripts: map[uint32]string{}}
 	var selection *state.Selection
 	var err error
-	c.Read(func(s *state.State) {
-		l.viewer, l.directory = newViewer(ctx, s), s.Book().Directory()
+	c.look(ctx, func(s *state.State, v *viewer) {
+		l.viewer, l.directory = v, s.Book().Directory()
 		if selection, err = s.Select(filter, false); err == nil && req.Scripts && len(filter.Jobs) > 0 {
 			for entry := range selection.All() {
 				l.scripts[entry.Job.Id], _ = s.Script(entry.Job.Id)

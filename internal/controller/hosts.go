@@ -25,6 +25,7 @@ type host struct {
 	session *session
 	// patience runs out when the host has been silent for too long.
 	patience *time.Timer
+	deadline time.Time
 	vitals   *api.Vitals
 }
 
@@ -39,8 +40,10 @@ type session struct {
 	end   context.CancelCauseFunc
 	// outbox holds the orders not yet sent, and due says that there are some.
 	outbox []*api.Order
-	bytes  int
-	due    chan struct{}
+	// unsigned holds what puts the grants in them, which is too slow to do under the lock.
+	unsigned []func()
+	bytes    int
+	due      chan struct{}
 	// strays are runs that the host has and should not. No job starts there until they are gone.
 	strays map[runID]bool
 }
@@ -70,7 +73,9 @@ func (c *Controller) ServeHost(ctx context.Context, name string, link Link) erro
 		return err
 	}
 	s := &session{name: name, began: time.Now(), end: end, due: make(chan struct{}, 1), strays: map[runID]bool{}}
-	l.connect(s, hello)
+	if err := l.connect(s, hello); err != nil {
+		return err
+	}
 	defer l.disconnect(s)
 	go func() { end(l.commitReports(ctx, s, reports)) }()
 	return l.transmit(ctx, s, link)
@@ -146,15 +151,13 @@ func (l *leadership) transmit(ctx context.Context, s *session, link Link) error 
 			return context.Cause(ctx)
 		}
 		l.mu.Lock()
-		orders := s.outbox
-		s.outbox = nil
+		orders, unsigned := s.outbox, s.unsigned
+		s.outbox, s.unsigned = nil, nil
 		l.mu.Unlock()
+		for _, sign := range unsigned {
+			sign()
+		}
 		for _, order := range orders {
-			for _, run := range order.Runs {
-				if l.options.Sign != nil {
-					run.Grant = l.options.Sign(run.Job)
-				}
-			}
 			if err := link.Send(order); err != nil {
 				return err
 			}
@@ -163,9 +166,12 @@ func (l *leadership) transmit(ctx context.Context, s *session, link Link) error 
 }
 
 // connect makes s the host's session, and orders all that the host should have.
-func (l *leadership) connect(s *session, hello *api.Hello) {
+func (l *leadership) connect(s *session, hello *api.Hello) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.state.Silent(s.name) {
+		return errors.New("the controller gave up on this host just after its hello") // and only another ends the silence
+	}
 	l.hangUp(s.name)
 	l.expect(s.name).session = s
 	for _, id := range hello.Runs {
@@ -177,7 +183,7 @@ func (l *leadership) connect(s *session, hello *api.Hello) {
 	for _, id := range l.state.AwaitedOn(s.name) {
 		if known := (runID{id, l.state.Job(id).Run}); s.strays[known] {
 			delete(s.strays, known)
-			first.Runs = append(first.Runs, l.state.Run(id, s.name, false))
+			first.Runs = append(first.Runs, l.runFor(s, id, false))
 		} else {
 			unknown = append(unknown, id)
 		}
@@ -187,6 +193,7 @@ func (l *leadership) connect(s *session, hello *api.Hello) {
 	}
 	l.tellScheduler(s.name)
 	l.announce()
+	return nil
 }
 
 func (l *leadership) disconnect(s *session) {
@@ -222,7 +229,7 @@ func (l *leadership) expect(name string) *host {
 	}
 	cfg := l.state.Config()
 	timeout := time.Duration(cfg.NodePolicy.GetTimeout()) * time.Second
-	switch {
+	switch h.deadline = time.Now().Add(timeout); {
 	case cfg.Mode != api.Mode_SITE || timeout <= 0:
 		if h.patience != nil {
 			h.patience.Stop()
@@ -236,9 +243,10 @@ func (l *leadership) expect(name string) *host {
 }
 
 func (l *leadership) giveUp(name string) {
-	var already bool
-	l.Read(func(s *state.State) { already = s.Silent(name) })
-	if !already && l.ctx.Err() == nil {
+	var overdue bool
+	// The host may have been heard while this waited for the lock.
+	l.Read(func(s *state.State) { overdue = !s.Silent(name) && !time.Now().Before(l.hosts[name].deadline) })
+	if overdue && l.ctx.Err() == nil {
 		l.log.Warn("a host fell silent", "host", name)
 		l.act(&api.Command{Action: &api.Command_Silence{Silence: name}})
 	}

@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -24,11 +22,15 @@ type leadership struct {
 	followers map[uint32][]chan struct{}
 	feeds     map[*feed]bool
 	tethers   map[uint32]*tether
+	// grants holds those of the running jobs, as of the site's record grantsFor.
+	grants    map[uint32]grant
+	grantsFor *api.SiteRecord
 	mail      chan letter
 	reminders map[uint32]*time.Timer
 	// replan asks for a pass of the scheduler; planned is the log index that the latest one saw.
 	replan  chan struct{}
 	planned uint64
+	passes  ration
 	// alarm proposes an empty command at alarmAt.
 	alarm   *time.Timer
 	alarmAt int64
@@ -163,6 +165,7 @@ func (l *leadership) schedule() {
 		case <-l.replan:
 		case <-timer.C:
 		}
+		l.passes.rest()
 		resetTimer(timer, l.pass())
 	}
 }
@@ -175,11 +178,11 @@ func (l *leadership) pass() (wake int64) {
 	l.mu.Lock()
 	began, seen := time.Now(), l.state.Index()
 	if !l.paused {
-		plan, wake = l.state.Scheduler().Plan(began.Unix())
-		l.stats.Passes.add(time.Since(began))
+		l.passes.spend(func() { plan, wake = l.state.Scheduler().Plan(began.Unix()) })
+		l.stats.Passes.add(l.passes.took)
 	}
 	l.mu.Unlock()
-	if proto.Size(plan) > 0 {
+	if len(plan.GetStarts())+len(plan.GetPreemptions())+len(plan.GetResumptions()) > 0 {
 		l.act(&api.Command{Action: &api.Command_Plan{Plan: plan}})
 		// A plan that was wholly stale changes nothing, and so asks for no further pass.
 		wake = began.Unix() + 1

@@ -27,8 +27,21 @@ type viewer struct {
 	public map[*api.Program]*api.Program
 }
 
-func newViewer(ctx context.Context, s *state.State) *viewer {
-	return &viewer{caller(ctx), s.Config(), s.Scheduler().Standings(time.Now().Unix()), map[*api.Program]*api.Program{}}
+// look is Read with a viewer for the caller. Where it takes long to work out why jobs wait, the callers who came meanwhile share the answer.
+func (c *Controller) look(ctx context.Context, f func(*state.State, *viewer)) {
+	arrived := time.Now()
+	c.looking.Lock()
+	defer c.looking.Unlock()
+	shared := c.explaining.took > brief && c.explaining.began.After(arrived)
+	if !shared {
+		c.explaining.rest()
+	}
+	c.Read(func(s *state.State) {
+		if !shared {
+			c.explaining.spend(func() { c.standings = s.Scheduler().Standings(time.Now().Unix()) })
+		}
+		f(s, &viewer{caller(ctx), s.Config(), c.standings, map[*api.Program]*api.Program{}})
+	})
 }
 
 // lists reports whether the caller may know of j at all.
@@ -72,8 +85,8 @@ func (c service) ListJobs(ctx context.Context, req *api.ListJobsRequest, stream 
 	var selection *state.Selection
 	var v *viewer
 	var err error
-	c.Read(func(s *state.State) {
-		v = newViewer(ctx, s)
+	c.look(ctx, func(s *state.State, viewer *viewer) {
+		v = viewer
 		selection, err = s.Select(req.Filter, req.Ended)
 		if err == nil && len(refs) == 1 && !s.Knows(&api.JobRef{Id: refs[0].Id}) {
 			err = fault.New(fault.InvalidJob)

@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"sync"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/state"
@@ -20,8 +22,33 @@ func (l *leadership) draft(s *session, size int) *api.Order {
 	return order
 }
 
-func (l *leadership) sendRun(s *session, id uint32, launch bool) {
+// grant is signed once for all the hosts of a run.
+type grant struct {
+	allocation *api.Allocation
+	signed     func() []byte
+}
+
+// runFor returns a run to put in a host's order.
+func (l *leadership) runFor(s *session, id uint32, launch bool) *api.Run {
 	run := l.state.Run(id, s.name, launch)
+	if l.options.Sign == nil {
+		return run
+	}
+	// A grant has the hosts' addresses, so all are dropped when one of those may have changed.
+	if site := l.state.Site(); site != l.grantsFor {
+		l.grants, l.grantsFor = map[uint32]grant{}, site
+	}
+	g, j := l.grants[id], run.Job
+	if g.allocation != j.Allocation {
+		g = grant{j.Allocation, sync.OnceValue(func() []byte { return l.options.Sign(j) })}
+		l.grants[id] = g
+	}
+	s.unsigned = append(s.unsigned, func() { run.Grant = g.signed() })
+	return run
+}
+
+func (l *leadership) sendRun(s *session, id uint32, launch bool) {
+	run := l.runFor(s, id, launch)
 	size := 1000 + len(run.Script) + 100*len(run.Job.Allocation.Shares)
 	for _, variable := range run.Environment {
 		size += len(variable)
@@ -34,6 +61,9 @@ func (l *leadership) sendRun(s *session, id uint32, launch bool) {
 func (l *leadership) order(change state.Change) {
 	old, j := change.Old, change.New
 	launch := started(change)
+	if !job.Allocated(j) {
+		delete(l.grants, j.Id)
+	}
 	if !launch && (!job.Allocated(j) || old.State == j.State && old.Revision == j.Revision && old.PreemptTime == j.PreemptTime &&
 		old.Allocation == j.Allocation) {
 		return

@@ -48,8 +48,8 @@ func (c service) GetJobCounts(ctx context.Context, req *api.GetJobCountsRequest)
 	var selection *state.Selection
 	var v *viewer
 	var err error
-	c.Read(func(s *state.State) {
-		v = newViewer(ctx, s)
+	c.look(ctx, func(s *state.State, viewer *viewer) {
+		v = viewer
 		selection, err = s.Select(req.Filter, false)
 	})
 	if err != nil {

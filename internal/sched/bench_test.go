@@ -82,9 +82,15 @@ func BenchmarkCrowded(b *testing.B) {
 				}
 			})
 			b.Run("why", func(b *testing.B) {
+				var longest time.Duration
 				for b.Loop() {
-					w.Explain(500_000, w.now)
+					Explain(500_000, func(use func(*Scheduler, int64)) {
+						began := time.Now()
+						w.turn(use)
+						longest = max(longest, time.Since(began))
+					})
 				}
+				b.ReportMetric(longest.Seconds()*1000, "ms/longest-turn")
 			})
 			began := time.Now()
 			for id := range w.lastID + 1 {

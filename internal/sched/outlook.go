@@ -158,17 +158,33 @@ func (s *Scheduler) hindrance(q *query, h *host) api.Hindrance {
 	return api.Hindrance_HINDRANCE_NONE
 }
 
+// A Turn lends the scheduler of the moment, under the lock that guards it.
+type Turn func(use func(s *Scheduler, now int64))
+
 // Explain says what an offered job waits for, and what would start it now. Of any other job it knows nothing.
-func (s *Scheduler) Explain(id uint32, now int64) *api.Explanation {
+// That takes dozens of passes, each in a turn of its own, so that the cluster goes on meanwhile.
+func Explain(id uint32, turn Turn) (e *api.Explanation) {
+	var q *inquiry
+	turn(func(s *Scheduler, now int64) { e, q = s.explain(id, now) })
+	if q != nil {
+		for _, r := range q.remedies(turn) {
+			e.Suggestions = append(e.Suggestions, r.Suggestion)
+		}
+	}
+	return e
+}
+
+// explain returns no inquiry if there is nothing to remedy.
+func (s *Scheduler) explain(id uint32, now int64) (*api.Explanation, *inquiry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e, w := &api.Explanation{}, s.waiters[id]
 	if w == nil || w.job.Component != nil {
-		return e
+		return e, nil
 	}
 	o := s.outlookOf(w, now)
 	if o.lane == nil {
-		return e
+		return e, nil
 	}
 	e.Partition, e.Nodes = o.lane.terms.partition.Name, o.nodes
 	if o.flaw == nil && o.at > now {
@@ -180,10 +196,11 @@ func (s *Scheduler) Explain(id uint32, now int64) *api.Explanation {
 			e.ExpectedStart, e.ExpectedNodes = o.at, o.start.Allocation.Nodes
 		}
 	}
-	if o.at != now {
-		e.Suggestions = s.suggest(w.job, o.lane.terms.timeLimit(&w.class.wishes), now)
+	if o.at == now {
+		return e, nil
 	}
-	return e
+	first := &w.class.payer.terms[0]
+	return e, &inquiry{w.job, o.lane.terms.timeLimit(&w.class.wishes), shorter(first.partition.MaxTime, first.wall), s.otherPartitions(w.job)}
 }
 
 // aheadOf counts the jobs that are before one in its partition and could run there, and names the first.

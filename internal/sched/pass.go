@@ -28,8 +28,8 @@ type memo struct {
 	promises []*promise
 	// reserved has the expected starts by job, as of the last pass that explained. It is never changed.
 	reserved map[uint32]Standing
-	// unseen has the ticks of the last pass's starts that have not been observed.
-	unseen []uint64
+	// unseen has the last pass's starts that have not been observed.
+	unseen []*run
 	// wake is when time alone may let a job start.
 	wake int64
 	// version is the account book's.
@@ -104,7 +104,7 @@ func (c cursor) waiter() *waiter { return c.lane.class.waiters[c.index] }
 func (s *Scheduler) begin(now int64) *pass {
 	m := &s.memo
 	if len(m.unseen) > 0 {
-		m.released(m.unseen[0]) // it was planned, but did not start
+		m.released(m.unseen[0].born) // it was planned, but did not start
 	}
 	if version := s.book.Version(); now >= m.wake || now < m.at || m.version != version {
 		m.loosen()
@@ -153,7 +153,7 @@ func (p *pass) walk() {
 			c, l.verdict = cursor{rank: l.rank, lane: l}, verdict{}
 		}
 		if c.waiter() == p.until || len(p.started) >= MaxStarts {
-			p.memo.loosen() // the rest have not been looked at
+			p.memo.released(p.void) // the rest have not been looked at
 			return
 		}
 		if p.consider(c); p.closed && !p.explain && p.until == nil {
@@ -173,17 +173,19 @@ func (p *pass) end() {
 	}
 	m := &p.memo
 	m.dropPromises(p.active)
-	m.unseen, m.changed, m.explained = m.unseen[:0], false, p.explain
-	for _, r := range p.started {
-		m.unseen = append(m.unseen, r.born)
-	}
+	m.unseen, m.changed, m.explained = p.started, false, p.explain
 }
 
 // stillWaits reports whether a lane's verdict stands, so that it needs no turn.
 func (p *pass) stillWaits(l *lane) bool {
 	v := &l.verdict
-	return v.tick != 0 && v.tick < p.void && int(v.behind) <= p.kept && (v.explained || !p.explain) && p.until == nil &&
+	return v.tick != 0 && v.tick < p.void && p.keeps(v) && (v.explained || !p.explain) && (p.until == nil || p.until.class != l.class) &&
 		(v.barred || p.forecasts == 0 && !p.reserves(cursor{rank: l.rank, lane: l}))
+}
+
+// keeps reports whether the promises that a verdict rests on are in force.
+func (p *pass) keeps(v *verdict) bool {
+	return v.behind == 0 || int(v.behind) <= p.kept && p.memo.promises[v.behind-1].tick <= v.tick
 }
 
 // reserves reports whether a job gets a promise if it cannot start. The first in each partition does.
@@ -229,7 +231,8 @@ func (p *pass) consider(c cursor) {
 	}
 	p.tested++
 	a, f := p.attemptOf(l, w)
-	if f == nil && c.copies == 0 {
+	// A job did not fit when it got its promise, which lasts only until something is freed.
+	if f == nil && c.copies == 0 && (p.promised(c) == nil || !p.cfg.Scheduling.GetBackfill()) {
 		var started bool
 		if started, f = p.start(a, c.rank.priority); started {
 			p.advance(c)

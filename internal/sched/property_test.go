@@ -108,7 +108,9 @@ func (w *world) live(t *rapid.T, disturb bool, before, after func()) {
 			w.Offer(j, 2)
 			w.Plan(w.now)
 			w.Offer(j, 0)
-			w.Explain(j.Id-pick[uint32](t, "asked about", 0, 1, 2), w.now)
+			Explain(j.Id-pick[uint32](t, "asked about", 0, 1, 2), w.turn)
+		case event == 8 && disturb:
+			w.planPartly(t)
 		case event == 7:
 			w.Standings(w.now)
 		default:
@@ -118,6 +120,22 @@ func (w *world) live(t *rapid.T, disturb bool, before, after func()) {
 		w.plan()
 		after()
 	}
+}
+
+// planPartly has a job cancelled, and perhaps a question asked, while a plan is on its way to the log.
+func (w *world) planPartly(t *rapid.T) {
+	for range 4 {
+		w.submitRandom(t, true)
+	}
+	plan, _ := w.Plan(w.now)
+	if len(plan.Starts) == 0 {
+		return
+	}
+	w.end(plan.Starts[0].JobId)
+	if rapid.Bool().Draw(t, "asked") {
+		Explain(w.lastID, w.turn)
+	}
+	w.carryOut(&api.Plan{Starts: slices.DeleteFunc(plan.Starts[1:], func(start *api.Start) bool { return !w.Fits(w.jobs[start.JobId], start, w.now) })})
 }
 
 func (w *world) submitRandom(t *rapid.T, varied bool) {
@@ -306,8 +324,11 @@ func TestFollowingASuggestionStartsTheJob(t *testing.T) {
 			return
 		}
 		j := waiting[rapid.IntRange(0, len(waiting)-1).Draw(t, "job")]
-		w.Explain(j.Id, w.now)
-		remedies := w.remedies(j, j.TimeLimit, w.now)
+		_, q := w.explain(j.Id, w.now)
+		if q == nil {
+			return
+		}
+		remedies := q.remedies(w.turn)
 		if len(remedies) == 0 {
 			return
 		}

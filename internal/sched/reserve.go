@@ -37,20 +37,26 @@ func (r *promise) unclaim() {
 	r.claims, r.nodes = nil, nil
 }
 
+// promised returns the promise that a job had, if it is next in line and those before it were kept.
+func (p *pass) promised(c cursor) *promise {
+	if p.kept == len(p.blocked) && p.kept < len(p.memo.promises) {
+		if r := p.memo.promises[p.kept]; r.waiter == c.waiter() && r.lane == c.lane {
+			return r
+		}
+	}
+	return nil
+}
+
 // block makes a job due a promise, and puts the one that it had back in force if that still holds.
 func (p *pass) block(c cursor) {
-	p.blocked = append(p.blocked, c)
-	m := &p.memo
-	if p.kept != len(p.blocked)-1 || p.kept >= len(m.promises) {
-		return
-	}
-	if r := m.promises[p.kept]; r.waiter == c.waiter() && r.lane == c.lane && p.holds(r) {
-		r.active, r.checked = true, m.tick
+	if r := p.promised(c); r != nil && p.holds(r) {
+		r.active, r.checked = true, p.memo.tick
 		p.kept++
 		p.active++
-	} else {
-		m.dropPromises(p.kept)
+	} else if p.kept == len(p.blocked) {
+		p.memo.dropPromises(p.kept)
 	}
+	p.blocked = append(p.blocked, c)
 }
 
 // holds reports whether a promise is still ahead, and no job that started since is in its way.

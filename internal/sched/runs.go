@@ -3,6 +3,8 @@ package sched
 import (
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cpuset"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -28,8 +30,8 @@ func (s *Scheduler) track(j *api.Job, now int64) {
 	}
 	switch old := s.runs[j.Id]; {
 	case old == nil:
-		if m := &s.memo; len(m.unseen) > 0 {
-			r.born, m.unseen = m.unseen[0], m.unseen[1:]
+		if m := &s.memo; len(m.unseen) > 0 && r.fulfils(m.unseen[0]) {
+			r.born, m.unseen = m.unseen[0].born, m.unseen[1:]
 		}
 	case old.allocation == r.allocation && old.due == r.due && old.suspended == r.suspended && old.job.PreemptTime == j.PreemptTime:
 		old.job = j
@@ -44,6 +46,12 @@ func (s *Scheduler) track(j *api.Job, now int64) {
 	s.occupy(r)
 	s.countSmall(r, 1, now)
 	s.memo.changed = true
+}
+
+// fulfils reports whether a run holds all that a planned one would. The state drops stale starts, and a listing's pass may plan others.
+func (r *run) fulfils(planned *run) bool {
+	return job.Family(r.job) == job.Family(planned.job) && r.job.Resources == planned.job.Resources &&
+		r.due >= planned.due && proto.Equal(r.allocation, planned.allocation)
 }
 
 func (s *Scheduler) forget(id uint32, now int64) {

@@ -225,7 +225,7 @@ func TestReservations(t *testing.T) {
 	long, endless, pupil := w.submit(whole(1), 3*hour), w.submit(whole(1), 2*day), w.submit(whole(1), 0, inClass)
 	w.want(long, "ReqNodeNotAvail, May be reserved for other job")
 	w.want(pupil, "Reservation")
-	if e := w.Explain(long, w.now); len(e.Suggestions) != 1 || e.Suggestions[0].Option != "--time=59:00" || e.ExpectedStart != class.End {
+	if e := Explain(long, w.turn); len(e.Suggestions) != 1 || e.Suggestions[0].Option != "--time=59:00" || e.ExpectedStart != class.End {
 		t.Errorf("got %v", e)
 	}
 	w.sleep(hour)
@@ -384,4 +384,22 @@ func TestAdaptiveStarvesNoJob(t *testing.T) {
 	if waited := flood(adaptiveWorld(t, 1), 100, 10*minute); waited > 4*day {
 		t.Errorf("behind many users' small jobs, a job waited %d hours", waited/hour)
 	}
+}
+
+func TestRoomOfADroppedStartIsUsed(t *testing.T) {
+	cfg := cluster(4)
+	cfg.Scheduling.Reservations = 1
+	w := newWorld(t, cfg)
+	w.submit(whole(1), hour)
+	w.submit(whole(4), hour)
+	dropped, waits, small := w.newJob(whole(2), minute), w.newJob(whole(2), 2*minute), w.newJob(whole(1), minute)
+	for _, j := range []*api.Job{dropped, waits, small} {
+		w.put(j)
+	}
+	plan, _ := w.Plan(w.now)
+	w.end(dropped.Id)
+	w.carryOut(&api.Plan{Starts: plan.Starts[1:]})
+	w.plan()
+	w.want(small.Id, "n4")
+	w.want(waits.Id, "n[2-3]")
 }

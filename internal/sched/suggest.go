@@ -48,35 +48,42 @@ type remedy struct {
 	job *api.Job
 }
 
-// suggest returns the smallest change of each kind that would start a job now.
-func (s *Scheduler) suggest(j *api.Job, limit, now int64) (list []*api.Suggestion) {
-	for _, r := range s.remedies(j, limit, now) {
-		list = append(list, r.Suggestion)
-	}
-	return list
+// An inquiry asks what would start a job.
+type inquiry struct {
+	job *api.Job
+	// limit is the time limit that it would run under, and longest the most that its first partition and its account allow.
+	limit, longest int64
+	// others are the partitions that it could move to.
+	others []string
 }
 
-func (s *Scheduler) remedies(j *api.Job, limit, now int64) (list []remedy) {
+// remedies returns the smallest change of each kind that would start the job now.
+func (q *inquiry) remedies(turn Turn) (list []remedy) {
+	j := q.job
+	startsNow := func(trial *api.Job) (starts bool) {
+		turn(func(s *Scheduler, now int64) { starts = s.startsNow(trial, now) })
+		return starts
+	}
 	try := func(option, setting string, trial *api.Job) {
-		if s.startsNow(trial, now) {
+		if startsNow(trial) {
 			list = append(list, remedy{&api.Suggestion{Option: option, Setting: setting}, trial})
 		}
 	}
 	// largest finds the highest value below a bound that starts the job, or 0.
 	largest := func(below int64, with func(int64) *api.Job) int64 {
-		if below <= 1 || !s.startsNow(with(1), now) {
+		if below <= 1 || !startsNow(with(1)) {
 			return 0
 		}
-		return 1 + int64(sort.Search(int(below-2), func(i int) bool { return !s.startsNow(with(int64(i)+2), now) }))
+		return 1 + int64(sort.Search(int(below-2), func(i int) bool { return !startsNow(with(int64(i) + 2)) }))
 	}
 	lasting := func(minutes int64) *api.Job {
 		trial := withQueueing(j, func(q *api.Queueing) { q.TimeLimit = minutes * minute })
 		trial.TimeLimit = minutes * minute
 		return trial
 	}
-	if n := largest(ceilDiv(shorter(limit, openEnded/2), minute), lasting); n > 0 {
+	if n := largest(ceilDiv(shorter(q.limit, openEnded/2), minute), lasting); n > 0 {
 		// Whoever follows the advice needs a moment to do so.
-		if n*minute != s.longestAllowed(j) && n > 2 {
+		if n*minute != q.longest && n > 2 {
 			n--
 		}
 		try("--time="+units.Compact(n*minute), "TimeLimit="+units.Compact(n*minute), lasting(n))
@@ -93,16 +100,10 @@ func (s *Scheduler) remedies(j *api.Job, limit, now int64) (list []remedy) {
 	if j.Resources.Nodes != "" {
 		try("no --nodelist", "ReqNodeList=", withResources(j, func(r *api.Resources) { r.Nodes = "" }))
 	}
-	for _, name := range s.otherPartitions(j) {
+	for _, name := range q.others {
 		try("--partition="+name, "Partition="+name, withQueueing(j, func(q *api.Queueing) { q.Partitions = []string{name} }))
 	}
 	return list
-}
-
-// longestAllowed is the time limit that a job's first partition and its account allow.
-func (s *Scheduler) longestAllowed(j *api.Job) int64 {
-	t := &s.payers[payerKeyOf(j)].terms[0]
-	return shorter(t.partition.MaxTime, t.wall)
 }
 
 func withResources(j *api.Job, change func(*api.Resources)) *api.Job {
@@ -121,10 +122,16 @@ func withQueueing(j *api.Job, change func(*api.Queueing)) *api.Job {
 
 // startsNow reports whether a changed job would be accepted, and started by a pass like any other.
 func (s *Scheduler) startsNow(trial *api.Job, now int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w := s.waiters[trial.Id]
+	if w == nil || w.job.Revision != trial.Revision {
+		return false // it has started or changed since the question
+	}
 	if _, err := s.admit(trial, now); err != nil {
 		return false
 	}
-	if _, _, _, err := s.book.Readmit(s.waiters[trial.Id].job, trial, now); err != nil {
+	if _, _, _, err := s.book.Readmit(w.job, trial, now); err != nil {
 		return false
 	}
 	defer s.tryOut(trial)()

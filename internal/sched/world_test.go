@@ -139,6 +139,12 @@ func (w *world) reserve(list ...*api.Reservation) {
 func (w *world) plan() (plan *api.Plan) {
 	w.t.Helper()
 	plan, w.wake = w.Plan(w.now)
+	w.carryOut(plan)
+	return plan
+}
+
+func (w *world) carryOut(plan *api.Plan) {
+	w.t.Helper()
 	for _, p := range plan.Preemptions {
 		w.change(p.JobId, func(j *api.Job) {
 			if j.PreemptTime = w.now + p.GraceTime; p.Mode == api.PreemptMode_PREEMPT_SUSPEND {
@@ -159,7 +165,6 @@ func (w *world) plan() (plan *api.Plan) {
 			j.State, j.Allocation, j.StartTime, j.TimeLimit = api.JobState_RUNNING, start.Allocation, w.now, start.TimeLimit
 		})
 	}
-	return plan
 }
 
 // endOf is when a running job is out of time or of grace.
@@ -195,6 +200,8 @@ func (w *world) sleep(seconds int64) {
 		w.step(until)
 	}
 }
+
+func (w *world) turn(use func(*Scheduler, int64)) { use(w.Scheduler, w.now) }
 
 func (w *world) standing(id uint32) Standing { return w.Standings(w.now).Of(w.jobs[id]) }
 
