@@ -60,7 +60,7 @@ func ParseDependency(text string) (*api.Dependency, error) {
 			if !ok {
 				return nil, fmt.Errorf("%q in %q is not a job id", word, item)
 			}
-			if key := conditionNames[kind] + word; !seen[key] {
+			if key := conditionText(c); !seen[key] {
 				seen[key], d.Conditions = true, append(d.Conditions, c)
 			}
 		}
@@ -132,21 +132,25 @@ func ConditionTarget(c *api.Condition) string {
 	return number(c.JobId)
 }
 
+func conditionText(c *api.Condition) string {
+	text := conditionNames[c.Kind]
+	if c.Kind != api.ConditionKind_SINGLETON {
+		text += ":" + ConditionTarget(c)
+	}
+	if c.Delay > 0 {
+		text += "+" + strconv.FormatInt(c.Delay/60, 10)
+	}
+	return text
+}
+
 // DependencyText writes what a job still waits for, or nothing.
 func DependencyText(d *api.Dependency) string {
 	var items []string
 	for _, c := range d.GetConditions() {
-		item := conditionNames[c.Kind]
-		if c.Kind != api.ConditionKind_SINGLETON {
-			item += ":" + ConditionTarget(c)
-		}
-		if c.Delay > 0 {
-			item += "+" + strconv.FormatInt(c.Delay/60, 10)
-		}
 		if c.Failed {
-			items = append(items, item+"(failed)")
+			items = append(items, conditionText(c)+"(failed)")
 		} else {
-			items = append(items, item+"(unfulfilled)")
+			items = append(items, conditionText(c)+"(unfulfilled)")
 		}
 	}
 	if d.GetAny() {

@@ -123,6 +123,7 @@ func FuzzParseRefs(f *testing.F) {
 func FuzzParseDependency(f *testing.F) {
 	f.Add("afterok:1:2_3,after:4+10,singleton")
 	f.Add("5?aftercorr:6_*")
+	f.Add("1,1+00,01")
 	f.Fuzz(func(t *testing.T, text string) {
 		d, _ := ParseDependency(text)
 		if again, err := ParseDependency(DependencyText(d)); err != nil || DependencyText(again) != DependencyText(d) {
