@@ -78,6 +78,10 @@ const (
 	QOSFlag_QOS_OVER_PARTITION_QOS   QOSFlag = 2
 	QOSFlag_QOS_REQUIRES_RESERVATION QOSFlag = 3
 	QOSFlag_QOS_USAGE_FACTOR_SAFE    QOSFlag = 4
+	QOSFlag_QOS_NO_RESERVE           QOSFlag = 5
+	QOSFlag_QOS_PARTITION_MAX_NODES  QOSFlag = 6
+	QOSFlag_QOS_PARTITION_MIN_NODES  QOSFlag = 7
+	QOSFlag_QOS_PARTITION_TIME_LIMIT QOSFlag = 8
 )
 
 // Enum value maps for QOSFlag.
@@ -88,6 +92,10 @@ var (
 		2: "QOS_OVER_PARTITION_QOS",
 		3: "QOS_REQUIRES_RESERVATION",
 		4: "QOS_USAGE_FACTOR_SAFE",
+		5: "QOS_NO_RESERVE",
+		6: "QOS_PARTITION_MAX_NODES",
+		7: "QOS_PARTITION_MIN_NODES",
+		8: "QOS_PARTITION_TIME_LIMIT",
 	}
 	QOSFlag_value = map[string]int32{
 		"QOS_DENY_ON_LIMIT":        0,
@@ -95,6 +103,10 @@ var (
 		"QOS_OVER_PARTITION_QOS":   2,
 		"QOS_REQUIRES_RESERVATION": 3,
 		"QOS_USAGE_FACTOR_SAFE":    4,
+		"QOS_NO_RESERVE":           5,
+		"QOS_PARTITION_MAX_NODES":  6,
+		"QOS_PARTITION_MIN_NODES":  7,
+		"QOS_PARTITION_TIME_LIMIT": 8,
 	}
 )
 
@@ -830,8 +842,10 @@ type QOS struct {
 	GraceTime         int64       `protobuf:"varint,9,opt,name=grace_time,json=graceTime" json:"grace_time,omitempty"`
 	PreemptExemptTime int64       `protobuf:"varint,10,opt,name=preempt_exempt_time,json=preemptExemptTime" json:"preempt_exempt_time,omitempty"`
 	UsageFactor       float64     `protobuf:"fixed64,11,opt,name=usage_factor,json=usageFactor" json:"usage_factor,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Scales an association's GrpTRES and MaxTRES; 0 if unset.
+	LimitFactor   float64 `protobuf:"fixed64,12,opt,name=limit_factor,json=limitFactor" json:"limit_factor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QOS) Reset() {
@@ -937,6 +951,13 @@ func (x *QOS) GetPreemptExemptTime() int64 {
 func (x *QOS) GetUsageFactor() float64 {
 	if x != nil {
 		return x.UsageFactor
+	}
+	return 0
+}
+
+func (x *QOS) GetLimitFactor() float64 {
+	if x != nil {
+		return x.LimitFactor
 	}
 	return 0
 }
@@ -1207,7 +1228,9 @@ type AccountChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Edits []*AccountEdit         `protobuf:"bytes,1,rep,name=edits" json:"edits,omitempty"`
 	// Report what would change, and change nothing.
-	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun" json:"dry_run,omitempty"`
+	// Of these entities, nothing stays but what the edits say, and the administrators' own associations.
+	Replace       []Entity `protobuf:"varint,3,rep,packed,name=replace,enum=sluice.v1.Entity" json:"replace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1254,6 +1277,13 @@ func (x *AccountChange) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *AccountChange) GetReplace() []Entity {
+	if x != nil {
+		return x.Replace
+	}
+	return nil
 }
 
 // One sacctmgr command.
@@ -1338,9 +1368,11 @@ func (x *AccountEdit) GetSource() string {
 type AccountChangeResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One for each edit.
-	Outcomes      []*EditOutcome `protobuf:"bytes,1,rep,name=outcomes" json:"outcomes,omitempty"`
-	Notes         []string       `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
-	Cluster       string         `protobuf:"bytes,3,opt,name=cluster" json:"cluster,omitempty"`
+	Outcomes []*EditOutcome `protobuf:"bytes,1,rep,name=outcomes" json:"outcomes,omitempty"`
+	Notes    []string       `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
+	Cluster  string         `protobuf:"bytes,3,opt,name=cluster" json:"cluster,omitempty"`
+	// What was replaced by nothing.
+	Removed       *EditOutcome `protobuf:"bytes,4,opt,name=removed" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1394,6 +1426,13 @@ func (x *AccountChangeResult) GetCluster() string {
 		return x.Cluster
 	}
 	return ""
+}
+
+func (x *AccountChangeResult) GetRemoved() *EditOutcome {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
 }
 
 // What an edit touched. Nothing, if nothing matched or all was there already.
@@ -1528,7 +1567,7 @@ const file_account_proto_rawDesc = "" +
 	"defaultQos\x12(\n" +
 	"\x06limits\x18\n" +
 	" \x03(\v2\x10.sluice.v1.LimitR\x06limits\x12\x18\n" +
-	"\acomment\x18\v \x01(\tR\acomment\"\x82\x03\n" +
+	"\acomment\x18\v \x01(\tR\acomment\"\xa5\x03\n" +
 	"\x03QOS\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
@@ -1542,7 +1581,8 @@ const file_account_proto_rawDesc = "" +
 	"grace_time\x18\t \x01(\x03R\tgraceTime\x12.\n" +
 	"\x13preempt_exempt_time\x18\n" +
 	" \x01(\x03R\x11preemptExemptTime\x12!\n" +
-	"\fusage_factor\x18\v \x01(\x01R\vusageFactor\"[\n" +
+	"\fusage_factor\x18\v \x01(\x01R\vusageFactor\x12!\n" +
+	"\flimit_factor\x18\f \x01(\x01R\vlimitFactor\"[\n" +
 	"\x05Limit\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.sluice.v1.LimitKindR\x04kind\x12\x12\n" +
 	"\x04tres\x18\x02 \x01(\tR\x04tres\x12\x14\n" +
@@ -1564,20 +1604,22 @@ const file_account_proto_rawDesc = "" +
 	"\n" +
 	"fair_share\x18\a \x01(\x01R\tfairShare\x124\n" +
 	"\fused_minutes\x18\b \x03(\v2\x11.sluice.v1.WeightR\vusedMinutes\x12:\n" +
-	"\x0frunning_minutes\x18\t \x03(\v2\x11.sluice.v1.WeightR\x0erunningMinutes\"V\n" +
+	"\x0frunning_minutes\x18\t \x03(\v2\x11.sluice.v1.WeightR\x0erunningMinutes\"\x83\x01\n" +
 	"\rAccountChange\x12,\n" +
 	"\x05edits\x18\x01 \x03(\v2\x16.sluice.v1.AccountEditR\x05edits\x12\x17\n" +
-	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"\xa1\x01\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12+\n" +
+	"\areplace\x18\x03 \x03(\x0e2\x11.sluice.v1.EntityR\areplace\"\xa1\x01\n" +
 	"\vAccountEdit\x12'\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x13.sluice.v1.EditVerbR\x04verb\x12)\n" +
 	"\x06entity\x18\x02 \x01(\x0e2\x11.sluice.v1.EntityR\x06entity\x12\x14\n" +
 	"\x05where\x18\x03 \x03(\tR\x05where\x12\x10\n" +
 	"\x03set\x18\x04 \x03(\tR\x03set\x12\x16\n" +
-	"\x06source\x18\x05 \x01(\tR\x06source\"y\n" +
+	"\x06source\x18\x05 \x01(\tR\x06source\"\xab\x01\n" +
 	"\x13AccountChangeResult\x122\n" +
 	"\boutcomes\x18\x01 \x03(\v2\x16.sluice.v1.EditOutcomeR\boutcomes\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x18\n" +
-	"\acluster\x18\x03 \x01(\tR\acluster\"\x95\x02\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x120\n" +
+	"\aremoved\x18\x04 \x01(\v2\x16.sluice.v1.EditOutcomeR\aremoved\"\x95\x02\n" +
 	"\vEditOutcome\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12:\n" +
 	"\fassociations\x18\x02 \x03(\v2\x16.sluice.v1.AssociationR\fassociations\x12.\n" +
@@ -1590,13 +1632,17 @@ const file_account_proto_rawDesc = "" +
 	"\n" +
 	"LEVEL_NONE\x10\x00\x12\x12\n" +
 	"\x0eLEVEL_OPERATOR\x10\x01\x12\x17\n" +
-	"\x13LEVEL_ADMINISTRATOR\x10\x02*\x87\x01\n" +
+	"\x13LEVEL_ADMINISTRATOR\x10\x02*\xf3\x01\n" +
 	"\aQOSFlag\x12\x15\n" +
 	"\x11QOS_DENY_ON_LIMIT\x10\x00\x12\x10\n" +
 	"\fQOS_NO_DECAY\x10\x01\x12\x1a\n" +
 	"\x16QOS_OVER_PARTITION_QOS\x10\x02\x12\x1c\n" +
 	"\x18QOS_REQUIRES_RESERVATION\x10\x03\x12\x19\n" +
-	"\x15QOS_USAGE_FACTOR_SAFE\x10\x04*\x8b\x03\n" +
+	"\x15QOS_USAGE_FACTOR_SAFE\x10\x04\x12\x12\n" +
+	"\x0eQOS_NO_RESERVE\x10\x05\x12\x1b\n" +
+	"\x17QOS_PARTITION_MAX_NODES\x10\x06\x12\x1b\n" +
+	"\x17QOS_PARTITION_MIN_NODES\x10\a\x12\x1c\n" +
+	"\x18QOS_PARTITION_TIME_LIMIT\x10\b*\x8b\x03\n" +
 	"\tLimitKind\x12\f\n" +
 	"\bGRP_JOBS\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1693,21 +1739,23 @@ var file_account_proto_depIdxs = []int32{
 	20, // 15: sluice.v1.Standing.used_minutes:type_name -> sluice.v1.Weight
 	20, // 16: sluice.v1.Standing.running_minutes:type_name -> sluice.v1.Weight
 	16, // 17: sluice.v1.AccountChange.edits:type_name -> sluice.v1.AccountEdit
-	3,  // 18: sluice.v1.AccountEdit.verb:type_name -> sluice.v1.EditVerb
-	4,  // 19: sluice.v1.AccountEdit.entity:type_name -> sluice.v1.Entity
-	18, // 20: sluice.v1.AccountChangeResult.outcomes:type_name -> sluice.v1.EditOutcome
-	10, // 21: sluice.v1.EditOutcome.associations:type_name -> sluice.v1.Association
-	21, // 22: sluice.v1.EditOutcome.settings:type_name -> sluice.v1.Setting
-	21, // 23: sluice.v1.EditOutcome.association_settings:type_name -> sluice.v1.Setting
-	5,  // 24: sluice.v1.Accounts.GetAccounts:input_type -> sluice.v1.GetAccountsRequest
-	15, // 25: sluice.v1.Accounts.ChangeAccounts:input_type -> sluice.v1.AccountChange
-	6,  // 26: sluice.v1.Accounts.GetAccounts:output_type -> sluice.v1.GetAccountsResponse
-	17, // 27: sluice.v1.Accounts.ChangeAccounts:output_type -> sluice.v1.AccountChangeResult
-	26, // [26:28] is the sub-list for method output_type
-	24, // [24:26] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	4,  // 18: sluice.v1.AccountChange.replace:type_name -> sluice.v1.Entity
+	3,  // 19: sluice.v1.AccountEdit.verb:type_name -> sluice.v1.EditVerb
+	4,  // 20: sluice.v1.AccountEdit.entity:type_name -> sluice.v1.Entity
+	18, // 21: sluice.v1.AccountChangeResult.outcomes:type_name -> sluice.v1.EditOutcome
+	18, // 22: sluice.v1.AccountChangeResult.removed:type_name -> sluice.v1.EditOutcome
+	10, // 23: sluice.v1.EditOutcome.associations:type_name -> sluice.v1.Association
+	21, // 24: sluice.v1.EditOutcome.settings:type_name -> sluice.v1.Setting
+	21, // 25: sluice.v1.EditOutcome.association_settings:type_name -> sluice.v1.Setting
+	5,  // 26: sluice.v1.Accounts.GetAccounts:input_type -> sluice.v1.GetAccountsRequest
+	15, // 27: sluice.v1.Accounts.ChangeAccounts:input_type -> sluice.v1.AccountChange
+	6,  // 28: sluice.v1.Accounts.GetAccounts:output_type -> sluice.v1.GetAccountsResponse
+	17, // 29: sluice.v1.Accounts.ChangeAccounts:output_type -> sluice.v1.AccountChangeResult
+	28, // [28:30] is the sub-list for method output_type
+	26, // [26:28] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_account_proto_init() }

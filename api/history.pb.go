@@ -329,12 +329,10 @@ func (x *GetUsageRequest) GetTres() []string {
 type GetUsageResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Totals []*UsageTotal          `protobuf:"bytes,1,rep,name=totals" json:"totals,omitempty"`
-	// What the cluster has now of each resource asked for.
-	Capacity []*Count `protobuf:"bytes,2,rep,name=capacity" json:"capacity,omitempty"`
-	// Over all users, whether or not the caller may see them.
-	AllocatedSeconds []*Count `protobuf:"bytes,3,rep,name=allocated_seconds,json=allocatedSeconds" json:"allocated_seconds,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// One for each resource asked for, over all users, whether or not the caller may see them.
+	Supplies      []*Supply `protobuf:"bytes,2,rep,name=supplies" json:"supplies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetUsageResponse) Reset() {
@@ -374,18 +372,89 @@ func (x *GetUsageResponse) GetTotals() []*UsageTotal {
 	return nil
 }
 
-func (x *GetUsageResponse) GetCapacity() []*Count {
+func (x *GetUsageResponse) GetSupplies() []*Supply {
 	if x != nil {
-		return x.Capacity
+		return x.Supplies
 	}
 	return nil
 }
 
-func (x *GetUsageResponse) GetAllocatedSeconds() []*Count {
+type Supply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tres  string                 `protobuf:"bytes,1,opt,name=tres" json:"tres,omitempty"`
+	// What the cluster had at the end of the period.
+	Count int64 `protobuf:"varint,2,opt,name=count" json:"count,omitempty"`
+	// What it had during the period, and the parts of that which jobs held and which were out of service.
+	Seconds          int64 `protobuf:"varint,3,opt,name=seconds" json:"seconds,omitempty"`
+	AllocatedSeconds int64 `protobuf:"varint,4,opt,name=allocated_seconds,json=allocatedSeconds" json:"allocated_seconds,omitempty"`
+	DownSeconds      int64 `protobuf:"varint,5,opt,name=down_seconds,json=downSeconds" json:"down_seconds,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Supply) Reset() {
+	*x = Supply{}
+	mi := &file_history_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Supply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Supply) ProtoMessage() {}
+
+func (x *Supply) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Supply.ProtoReflect.Descriptor instead.
+func (*Supply) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Supply) GetTres() string {
+	if x != nil {
+		return x.Tres
+	}
+	return ""
+}
+
+func (x *Supply) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Supply) GetSeconds() int64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
+func (x *Supply) GetAllocatedSeconds() int64 {
 	if x != nil {
 		return x.AllocatedSeconds
 	}
-	return nil
+	return 0
+}
+
+func (x *Supply) GetDownSeconds() int64 {
+	if x != nil {
+		return x.DownSeconds
+	}
+	return 0
 }
 
 type UsageTotal struct {
@@ -400,7 +469,7 @@ type UsageTotal struct {
 
 func (x *UsageTotal) Reset() {
 	*x = UsageTotal{}
-	mi := &file_history_proto_msgTypes[5]
+	mi := &file_history_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -412,7 +481,7 @@ func (x *UsageTotal) String() string {
 func (*UsageTotal) ProtoMessage() {}
 
 func (x *UsageTotal) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[5]
+	mi := &file_history_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -425,7 +494,7 @@ func (x *UsageTotal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageTotal.ProtoReflect.Descriptor instead.
 func (*UsageTotal) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{5}
+	return file_history_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *UsageTotal) GetAccount() string {
@@ -467,7 +536,7 @@ type GetLoadRequest struct {
 
 func (x *GetLoadRequest) Reset() {
 	*x = GetLoadRequest{}
-	mi := &file_history_proto_msgTypes[6]
+	mi := &file_history_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +548,7 @@ func (x *GetLoadRequest) String() string {
 func (*GetLoadRequest) ProtoMessage() {}
 
 func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[6]
+	mi := &file_history_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +561,7 @@ func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadRequest.ProtoReflect.Descriptor instead.
 func (*GetLoadRequest) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{6}
+	return file_history_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetLoadRequest) GetPeriods() uint32 {
@@ -524,7 +593,7 @@ type GetLoadResponse struct {
 
 func (x *GetLoadResponse) Reset() {
 	*x = GetLoadResponse{}
-	mi := &file_history_proto_msgTypes[7]
+	mi := &file_history_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +605,7 @@ func (x *GetLoadResponse) String() string {
 func (*GetLoadResponse) ProtoMessage() {}
 
 func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[7]
+	mi := &file_history_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +618,7 @@ func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadResponse.ProtoReflect.Descriptor instead.
 func (*GetLoadResponse) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{7}
+	return file_history_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetLoadResponse) GetStart() int64 {
@@ -580,6 +649,267 @@ func (x *GetLoadResponse) GetIdleUntil() int64 {
 	return 0
 }
 
+type ListOutagesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The window, in Unix seconds; an end of 0 leaves it open.
+	Start         int64 `protobuf:"varint,1,opt,name=start" json:"start,omitempty"`
+	End           int64 `protobuf:"varint,2,opt,name=end" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOutagesRequest) Reset() {
+	*x = ListOutagesRequest{}
+	mi := &file_history_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOutagesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOutagesRequest) ProtoMessage() {}
+
+func (x *ListOutagesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOutagesRequest.ProtoReflect.Descriptor instead.
+func (*ListOutagesRequest) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListOutagesRequest) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *ListOutagesRequest) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+type ListOutagesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Events        []*NodeEvent           `protobuf:"bytes,1,rep,name=events" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListOutagesResponse) Reset() {
+	*x = ListOutagesResponse{}
+	mi := &file_history_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListOutagesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListOutagesResponse) ProtoMessage() {}
+
+func (x *ListOutagesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListOutagesResponse.ProtoReflect.Descriptor instead.
+func (*ListOutagesResponse) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListOutagesResponse) GetEvents() []*NodeEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+// How a node stands from some time on.
+type NodeEvent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	Start int64                  `protobuf:"varint,2,opt,name=start" json:"start,omitempty"`
+	// Only in listings; 0 if it still holds.
+	End int64 `protobuf:"varint,3,opt,name=end" json:"end,omitempty"`
+	// Nothing, once the node has left the cluster.
+	Tres []*Count `protobuf:"bytes,4,rep,name=tres" json:"tres,omitempty"`
+	// Unset while it is in service.
+	Outage        *Outage `protobuf:"bytes,5,opt,name=outage" json:"outage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeEvent) Reset() {
+	*x = NodeEvent{}
+	mi := &file_history_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeEvent) ProtoMessage() {}
+
+func (x *NodeEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeEvent.ProtoReflect.Descriptor instead.
+func (*NodeEvent) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *NodeEvent) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *NodeEvent) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *NodeEvent) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *NodeEvent) GetTres() []*Count {
+	if x != nil {
+		return x.Tres
+	}
+	return nil
+}
+
+func (x *NodeEvent) GetOutage() *Outage {
+	if x != nil {
+		return x.Outage
+	}
+	return nil
+}
+
+type Outage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Down          bool                   `protobuf:"varint,1,opt,name=down" json:"down,omitempty"`
+	Drain         bool                   `protobuf:"varint,2,opt,name=drain" json:"drain,omitempty"`
+	Silent        bool                   `protobuf:"varint,3,opt,name=silent" json:"silent,omitempty"`
+	Reason        string                 `protobuf:"bytes,4,opt,name=reason" json:"reason,omitempty"`
+	User          string                 `protobuf:"bytes,5,opt,name=user" json:"user,omitempty"`
+	Uid           uint32                 `protobuf:"varint,6,opt,name=uid" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outage) Reset() {
+	*x = Outage{}
+	mi := &file_history_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outage) ProtoMessage() {}
+
+func (x *Outage) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outage.ProtoReflect.Descriptor instead.
+func (*Outage) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Outage) GetDown() bool {
+	if x != nil {
+		return x.Down
+	}
+	return false
+}
+
+func (x *Outage) GetDrain() bool {
+	if x != nil {
+		return x.Drain
+	}
+	return false
+}
+
+func (x *Outage) GetSilent() bool {
+	if x != nil {
+		return x.Silent
+	}
+	return false
+}
+
+func (x *Outage) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Outage) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Outage) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
 // Part of one controller's history, on its way to another's.
 type HistoryPage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -590,7 +920,7 @@ type HistoryPage struct {
 
 func (x *HistoryPage) Reset() {
 	*x = HistoryPage{}
-	mi := &file_history_proto_msgTypes[8]
+	mi := &file_history_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +932,7 @@ func (x *HistoryPage) String() string {
 func (*HistoryPage) ProtoMessage() {}
 
 func (x *HistoryPage) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[8]
+	mi := &file_history_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +945,7 @@ func (x *HistoryPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage.ProtoReflect.Descriptor instead.
 func (*HistoryPage) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{8}
+	return file_history_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *HistoryPage) GetEntries() []*HistoryEntry {
@@ -625,20 +955,21 @@ func (x *HistoryPage) GetEntries() []*HistoryEntry {
 	return nil
 }
 
-// An ended run or step, with the place in the log that ended it.
+// An ended run or step or a node's event, with the place in the log that brought it.
 type HistoryEntry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Index         uint64                 `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
 	Job           *Job                   `protobuf:"bytes,2,opt,name=job" json:"job,omitempty"`
 	Script        []byte                 `protobuf:"bytes,3,opt,name=script" json:"script,omitempty"`
 	Step          *Step                  `protobuf:"bytes,4,opt,name=step" json:"step,omitempty"`
+	Event         *NodeEvent             `protobuf:"bytes,5,opt,name=event" json:"event,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HistoryEntry) Reset() {
 	*x = HistoryEntry{}
-	mi := &file_history_proto_msgTypes[9]
+	mi := &file_history_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +981,7 @@ func (x *HistoryEntry) String() string {
 func (*HistoryEntry) ProtoMessage() {}
 
 func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[9]
+	mi := &file_history_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +994,7 @@ func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
 func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{9}
+	return file_history_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *HistoryEntry) GetIndex() uint64 {
@@ -690,6 +1021,13 @@ func (x *HistoryEntry) GetScript() []byte {
 func (x *HistoryEntry) GetStep() *Step {
 	if x != nil {
 		return x.Step
+	}
+	return nil
+}
+
+func (x *HistoryEntry) GetEvent() *NodeEvent {
+	if x != nil {
+		return x.Event
 	}
 	return nil
 }
@@ -723,11 +1061,16 @@ const file_history_proto_rawDesc = "" +
 	"\x0fGetUsageRequest\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x12\n" +
-	"\x04tres\x18\x03 \x03(\tR\x04tres\"\xae\x01\n" +
+	"\x04tres\x18\x03 \x03(\tR\x04tres\"p\n" +
 	"\x10GetUsageResponse\x12-\n" +
-	"\x06totals\x18\x01 \x03(\v2\x15.sluice.v1.UsageTotalR\x06totals\x12,\n" +
-	"\bcapacity\x18\x02 \x03(\v2\x10.sluice.v1.CountR\bcapacity\x12=\n" +
-	"\x11allocated_seconds\x18\x03 \x03(\v2\x10.sluice.v1.CountR\x10allocatedSeconds\"h\n" +
+	"\x06totals\x18\x01 \x03(\v2\x15.sluice.v1.UsageTotalR\x06totals\x12-\n" +
+	"\bsupplies\x18\x02 \x03(\v2\x11.sluice.v1.SupplyR\bsupplies\"\x9c\x01\n" +
+	"\x06Supply\x12\x12\n" +
+	"\x04tres\x18\x01 \x01(\tR\x04tres\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x03R\x05count\x12\x18\n" +
+	"\aseconds\x18\x03 \x01(\x03R\aseconds\x12+\n" +
+	"\x11allocated_seconds\x18\x04 \x01(\x03R\x10allocatedSeconds\x12!\n" +
+	"\fdown_seconds\x18\x05 \x01(\x03R\vdownSeconds\"h\n" +
 	"\n" +
 	"UsageTotal\x12\x18\n" +
 	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x12\n" +
@@ -744,18 +1087,38 @@ const file_history_proto_rawDesc = "" +
 	"\vgpu_seconds\x18\x03 \x03(\x03R\n" +
 	"gpuSeconds\x12\x1d\n" +
 	"\n" +
-	"idle_until\x18\x04 \x01(\x03R\tidleUntil\"@\n" +
+	"idle_until\x18\x04 \x01(\x03R\tidleUntil\"<\n" +
+	"\x12ListOutagesRequest\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\"C\n" +
+	"\x13ListOutagesResponse\x12,\n" +
+	"\x06events\x18\x01 \x03(\v2\x14.sluice.v1.NodeEventR\x06events\"\x98\x01\n" +
+	"\tNodeEvent\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\x12$\n" +
+	"\x04tres\x18\x04 \x03(\v2\x10.sluice.v1.CountR\x04tres\x12)\n" +
+	"\x06outage\x18\x05 \x01(\v2\x11.sluice.v1.OutageR\x06outage\"\x88\x01\n" +
+	"\x06Outage\x12\x12\n" +
+	"\x04down\x18\x01 \x01(\bR\x04down\x12\x14\n" +
+	"\x05drain\x18\x02 \x01(\bR\x05drain\x12\x16\n" +
+	"\x06silent\x18\x03 \x01(\bR\x06silent\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12\x10\n" +
+	"\x03uid\x18\x06 \x01(\rR\x03uid\"@\n" +
 	"\vHistoryPage\x121\n" +
-	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\x83\x01\n" +
+	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\xaf\x01\n" +
 	"\fHistoryEntry\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12 \n" +
 	"\x03job\x18\x02 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x03 \x01(\fR\x06script\x12#\n" +
-	"\x04step\x18\x04 \x01(\v2\x0f.sluice.v1.StepR\x04step2\xd7\x01\n" +
+	"\x04step\x18\x04 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12*\n" +
+	"\x05event\x18\x05 \x01(\v2\x14.sluice.v1.NodeEventR\x05event2\xa7\x02\n" +
 	"\aHistory\x12E\n" +
 	"\bListRuns\x12\x1a.sluice.v1.ListRunsRequest\x1a\x1b.sluice.v1.ListRunsResponse0\x01\x12C\n" +
 	"\bGetUsage\x12\x1a.sluice.v1.GetUsageRequest\x1a\x1b.sluice.v1.GetUsageResponse\x12@\n" +
-	"\aGetLoad\x12\x19.sluice.v1.GetLoadRequest\x1a\x1a.sluice.v1.GetLoadResponseB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\aGetLoad\x12\x19.sluice.v1.GetLoadRequest\x1a\x1a.sluice.v1.GetLoadResponse\x12N\n" +
+	"\vListOutages\x12\x1d.sluice.v1.ListOutagesRequest\x1a\x1e.sluice.v1.ListOutagesResponse0\x01B)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_history_proto_rawDescOnce sync.Once
@@ -769,45 +1132,55 @@ func file_history_proto_rawDescGZIP() []byte {
 	return file_history_proto_rawDescData
 }
 
-var file_history_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_history_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_history_proto_goTypes = []any{
-	(*ListRunsRequest)(nil),  // 0: sluice.v1.ListRunsRequest
-	(*ListRunsResponse)(nil), // 1: sluice.v1.ListRunsResponse
-	(*JobRun)(nil),           // 2: sluice.v1.JobRun
-	(*GetUsageRequest)(nil),  // 3: sluice.v1.GetUsageRequest
-	(*GetUsageResponse)(nil), // 4: sluice.v1.GetUsageResponse
-	(*UsageTotal)(nil),       // 5: sluice.v1.UsageTotal
-	(*GetLoadRequest)(nil),   // 6: sluice.v1.GetLoadRequest
-	(*GetLoadResponse)(nil),  // 7: sluice.v1.GetLoadResponse
-	(*HistoryPage)(nil),      // 8: sluice.v1.HistoryPage
-	(*HistoryEntry)(nil),     // 9: sluice.v1.HistoryEntry
-	(*JobFilter)(nil),        // 10: sluice.v1.JobFilter
-	(*Job)(nil),              // 11: sluice.v1.Job
-	(*Step)(nil),             // 12: sluice.v1.Step
-	(*Count)(nil),            // 13: sluice.v1.Count
+	(*ListRunsRequest)(nil),     // 0: sluice.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),    // 1: sluice.v1.ListRunsResponse
+	(*JobRun)(nil),              // 2: sluice.v1.JobRun
+	(*GetUsageRequest)(nil),     // 3: sluice.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),    // 4: sluice.v1.GetUsageResponse
+	(*Supply)(nil),              // 5: sluice.v1.Supply
+	(*UsageTotal)(nil),          // 6: sluice.v1.UsageTotal
+	(*GetLoadRequest)(nil),      // 7: sluice.v1.GetLoadRequest
+	(*GetLoadResponse)(nil),     // 8: sluice.v1.GetLoadResponse
+	(*ListOutagesRequest)(nil),  // 9: sluice.v1.ListOutagesRequest
+	(*ListOutagesResponse)(nil), // 10: sluice.v1.ListOutagesResponse
+	(*NodeEvent)(nil),           // 11: sluice.v1.NodeEvent
+	(*Outage)(nil),              // 12: sluice.v1.Outage
+	(*HistoryPage)(nil),         // 13: sluice.v1.HistoryPage
+	(*HistoryEntry)(nil),        // 14: sluice.v1.HistoryEntry
+	(*JobFilter)(nil),           // 15: sluice.v1.JobFilter
+	(*Job)(nil),                 // 16: sluice.v1.Job
+	(*Step)(nil),                // 17: sluice.v1.Step
+	(*Count)(nil),               // 18: sluice.v1.Count
 }
 var file_history_proto_depIdxs = []int32{
-	10, // 0: sluice.v1.ListRunsRequest.filter:type_name -> sluice.v1.JobFilter
+	15, // 0: sluice.v1.ListRunsRequest.filter:type_name -> sluice.v1.JobFilter
 	2,  // 1: sluice.v1.ListRunsResponse.runs:type_name -> sluice.v1.JobRun
-	11, // 2: sluice.v1.JobRun.job:type_name -> sluice.v1.Job
-	12, // 3: sluice.v1.JobRun.steps:type_name -> sluice.v1.Step
-	5,  // 4: sluice.v1.GetUsageResponse.totals:type_name -> sluice.v1.UsageTotal
-	13, // 5: sluice.v1.GetUsageResponse.capacity:type_name -> sluice.v1.Count
-	13, // 6: sluice.v1.GetUsageResponse.allocated_seconds:type_name -> sluice.v1.Count
-	9,  // 7: sluice.v1.HistoryPage.entries:type_name -> sluice.v1.HistoryEntry
-	11, // 8: sluice.v1.HistoryEntry.job:type_name -> sluice.v1.Job
-	12, // 9: sluice.v1.HistoryEntry.step:type_name -> sluice.v1.Step
-	0,  // 10: sluice.v1.History.ListRuns:input_type -> sluice.v1.ListRunsRequest
-	3,  // 11: sluice.v1.History.GetUsage:input_type -> sluice.v1.GetUsageRequest
-	6,  // 12: sluice.v1.History.GetLoad:input_type -> sluice.v1.GetLoadRequest
-	1,  // 13: sluice.v1.History.ListRuns:output_type -> sluice.v1.ListRunsResponse
-	4,  // 14: sluice.v1.History.GetUsage:output_type -> sluice.v1.GetUsageResponse
-	7,  // 15: sluice.v1.History.GetLoad:output_type -> sluice.v1.GetLoadResponse
-	13, // [13:16] is the sub-list for method output_type
-	10, // [10:13] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	16, // 2: sluice.v1.JobRun.job:type_name -> sluice.v1.Job
+	17, // 3: sluice.v1.JobRun.steps:type_name -> sluice.v1.Step
+	6,  // 4: sluice.v1.GetUsageResponse.totals:type_name -> sluice.v1.UsageTotal
+	5,  // 5: sluice.v1.GetUsageResponse.supplies:type_name -> sluice.v1.Supply
+	11, // 6: sluice.v1.ListOutagesResponse.events:type_name -> sluice.v1.NodeEvent
+	18, // 7: sluice.v1.NodeEvent.tres:type_name -> sluice.v1.Count
+	12, // 8: sluice.v1.NodeEvent.outage:type_name -> sluice.v1.Outage
+	14, // 9: sluice.v1.HistoryPage.entries:type_name -> sluice.v1.HistoryEntry
+	16, // 10: sluice.v1.HistoryEntry.job:type_name -> sluice.v1.Job
+	17, // 11: sluice.v1.HistoryEntry.step:type_name -> sluice.v1.Step
+	11, // 12: sluice.v1.HistoryEntry.event:type_name -> sluice.v1.NodeEvent
+	0,  // 13: sluice.v1.History.ListRuns:input_type -> sluice.v1.ListRunsRequest
+	3,  // 14: sluice.v1.History.GetUsage:input_type -> sluice.v1.GetUsageRequest
+	7,  // 15: sluice.v1.History.GetLoad:input_type -> sluice.v1.GetLoadRequest
+	9,  // 16: sluice.v1.History.ListOutages:input_type -> sluice.v1.ListOutagesRequest
+	1,  // 17: sluice.v1.History.ListRuns:output_type -> sluice.v1.ListRunsResponse
+	4,  // 18: sluice.v1.History.GetUsage:output_type -> sluice.v1.GetUsageResponse
+	8,  // 19: sluice.v1.History.GetLoad:output_type -> sluice.v1.GetLoadResponse
+	10, // 20: sluice.v1.History.ListOutages:output_type -> sluice.v1.ListOutagesResponse
+	17, // [17:21] is the sub-list for method output_type
+	13, // [13:17] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_history_proto_init() }
@@ -823,7 +1196,7 @@ func file_history_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_history_proto_rawDesc), len(file_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

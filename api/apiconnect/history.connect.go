@@ -39,6 +39,8 @@ const (
 	HistoryGetUsageProcedure = "/sluice.v1.History/GetUsage"
 	// HistoryGetLoadProcedure is the fully-qualified name of the History's GetLoad RPC.
 	HistoryGetLoadProcedure = "/sluice.v1.History/GetLoad"
+	// HistoryListOutagesProcedure is the fully-qualified name of the History's ListOutages RPC.
+	HistoryListOutagesProcedure = "/sluice.v1.History/ListOutages"
 )
 
 // HistoryClient is a client for the sluice.v1.History service.
@@ -48,6 +50,8 @@ type HistoryClient interface {
 	GetUsage(context.Context, *api.GetUsageRequest) (*api.GetUsageResponse, error)
 	// What all jobs together held, over the last day or less.
 	GetLoad(context.Context, *api.GetLoadRequest) (*api.GetLoadResponse, error)
+	// When nodes were out of service, by node and then time.
+	ListOutages(context.Context, *api.ListOutagesRequest) (*connect.ServerStreamForClient[api.ListOutagesResponse], error)
 }
 
 // NewHistoryClient constructs a client for the sluice.v1.History service. By default, it uses the
@@ -79,14 +83,21 @@ func NewHistoryClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(historyMethods.ByName("GetLoad")),
 			connect.WithClientOptions(opts...),
 		),
+		listOutages: connect.NewClient[api.ListOutagesRequest, api.ListOutagesResponse](
+			httpClient,
+			baseURL+HistoryListOutagesProcedure,
+			connect.WithSchema(historyMethods.ByName("ListOutages")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // historyClient implements HistoryClient.
 type historyClient struct {
-	listRuns *connect.Client[api.ListRunsRequest, api.ListRunsResponse]
-	getUsage *connect.Client[api.GetUsageRequest, api.GetUsageResponse]
-	getLoad  *connect.Client[api.GetLoadRequest, api.GetLoadResponse]
+	listRuns    *connect.Client[api.ListRunsRequest, api.ListRunsResponse]
+	getUsage    *connect.Client[api.GetUsageRequest, api.GetUsageResponse]
+	getLoad     *connect.Client[api.GetLoadRequest, api.GetLoadResponse]
+	listOutages *connect.Client[api.ListOutagesRequest, api.ListOutagesResponse]
 }
 
 // ListRuns calls sluice.v1.History.ListRuns.
@@ -112,6 +123,11 @@ func (c *historyClient) GetLoad(ctx context.Context, req *api.GetLoadRequest) (*
 	return nil, err
 }
 
+// ListOutages calls sluice.v1.History.ListOutages.
+func (c *historyClient) ListOutages(ctx context.Context, req *api.ListOutagesRequest) (*connect.ServerStreamForClient[api.ListOutagesResponse], error) {
+	return c.listOutages.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // HistoryHandler is an implementation of the sluice.v1.History service.
 type HistoryHandler interface {
 	// Runs come in order of job, task and run. There is always one response.
@@ -119,6 +135,8 @@ type HistoryHandler interface {
 	GetUsage(context.Context, *api.GetUsageRequest) (*api.GetUsageResponse, error)
 	// What all jobs together held, over the last day or less.
 	GetLoad(context.Context, *api.GetLoadRequest) (*api.GetLoadResponse, error)
+	// When nodes were out of service, by node and then time.
+	ListOutages(context.Context, *api.ListOutagesRequest, *connect.ServerStream[api.ListOutagesResponse]) error
 }
 
 // NewHistoryHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -146,6 +164,12 @@ func NewHistoryHandler(svc HistoryHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(historyMethods.ByName("GetLoad")),
 		connect.WithHandlerOptions(opts...),
 	)
+	historyListOutagesHandler := connect.NewServerStreamHandlerSimple(
+		HistoryListOutagesProcedure,
+		svc.ListOutages,
+		connect.WithSchema(historyMethods.ByName("ListOutages")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/sluice.v1.History/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case HistoryListRunsProcedure:
@@ -154,6 +178,8 @@ func NewHistoryHandler(svc HistoryHandler, opts ...connect.HandlerOption) (strin
 			historyGetUsageHandler.ServeHTTP(w, r)
 		case HistoryGetLoadProcedure:
 			historyGetLoadHandler.ServeHTTP(w, r)
+		case HistoryListOutagesProcedure:
+			historyListOutagesHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -173,4 +199,8 @@ func (UnimplementedHistoryHandler) GetUsage(context.Context, *api.GetUsageReques
 
 func (UnimplementedHistoryHandler) GetLoad(context.Context, *api.GetLoadRequest) (*api.GetLoadResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.History.GetLoad is not implemented"))
+}
+
+func (UnimplementedHistoryHandler) ListOutages(context.Context, *api.ListOutagesRequest, *connect.ServerStream[api.ListOutagesResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.History.ListOutages is not implemented"))
 }

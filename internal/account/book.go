@@ -36,6 +36,7 @@ type Book struct {
 	// Worked out on demand.
 	ranking                ranking
 	topQOS, topAssociation uint32
+	divided                bool
 }
 
 // tallyKey is an association, or a QOS alone or with one user or account.
@@ -165,6 +166,11 @@ func (b *Book) decay(k tallyKey) float64 {
 		return 0
 	}
 	return math.Ln2 / float64(halfLife)
+}
+
+// Flagged reports whether a job's QOS has a flag.
+func (b *Book) Flagged(j *api.Job, flag api.QOSFlag) bool {
+	return hasFlag(b.QOS(j.Queueing.GetQos()), flag)
 }
 
 func hasFlag(q *api.QOS, flag api.QOSFlag) bool { return slices.Contains(q.GetFlags(), flag) }

@@ -20,6 +20,8 @@ type editor struct {
 	owner  string
 	resets []tallyKey
 	notes  []string
+	// stale holds the associations and QOS that go unless an edit names them.
+	stale map[tallyKey]bool
 
 	// Of the edit in hand.
 	edit    *api.AccountEdit
@@ -38,6 +40,9 @@ type assignment struct {
 func (b *Book) Change(c *api.AccountChange, by *api.Owner, level Level, now int64) (*api.AccountChangeResult, error) {
 	e := &editor{Directory: b.dir.clone(), cfg: b.cfg, user: by.GetUser(), level: level, owner: b.owner(), tables: map[api.Entity][]setting{}}
 	result := &api.AccountChangeResult{Cluster: b.cfg.ClusterName}
+	if err := e.beginReplacing(c.GetReplace()); err != nil {
+		return nil, err
+	}
 	for _, edit := range c.GetEdits() {
 		if err := e.run(edit); err != nil {
 			if edit.GetSource() != "" {
@@ -47,6 +52,11 @@ func (b *Book) Change(c *api.AccountChange, by *api.Owner, level Level, now int6
 		}
 		result.Outcomes = append(result.Outcomes, e.outcome)
 	}
+	e.outcome = &api.EditOutcome{}
+	if err := e.dropStale(); err != nil {
+		return nil, err
+	}
+	result.Removed = e.outcome
 	if err := e.checkDefaults(b.dir); err != nil {
 		return nil, err
 	}
@@ -171,8 +181,10 @@ func (e *editor) update(old Row) error {
 	}
 	if r.QOS != nil {
 		e.QOS[r.QOS.Name] = r.QOS
+		delete(e.stale, tallyKey{qos: r.QOS.Name})
 		return nil
 	}
+	delete(e.stale, tallyKey{Key: KeyOf(r.Association)})
 	if err := e.mayUpdate(old, r); err != nil {
 		return err
 	}
@@ -186,7 +198,11 @@ func (e *editor) update(old Row) error {
 // selected returns the rows that a modification or deletion names.
 func (e *editor) selected() (*Selector, []Row, error) {
 	entity := e.edit.Entity
-	s, err := e.NewSelector(entity, e.cfg.ClusterName, e.edit.Where)
+	seen := e.Directory
+	if e.level == None { // a refusal would name what PrivateData hides
+		seen = e.SeenBy(e.user, e.cfg.Jobs.GetPrivate())
+	}
+	s, err := seen.NewSelector(entity, e.cfg.ClusterName, e.edit.Where)
 	switch {
 	case err != nil:
 		return nil, nil, err

@@ -87,11 +87,12 @@ func (p *Pass) Start(j *api.Job, a *api.Allocation, timeLimit int64) {
 	}
 	d := newDemand(j, a, timeLimit)
 	meters := runMeters(d.tres, p.now+d.timeLimit, false)
-	for _, t := range p.book.class(j, a.GetPartition()).feeds {
+	c := p.book.class(j, a.GetPartition())
+	for _, t := range c.feeds {
 		if p.planned[t] == nil {
 			p.planned[t] = &tally{}
 		}
-		p.planned[t].add(meters, 1, 0, 0)
+		p.planned[t].add(meters, 1, c.rate, 0)
 		p.planned[t].addShares(d.shares, 1)
 	}
 }
@@ -154,7 +155,11 @@ func (r rule) test(use int64, d demand) *Block {
 	case heldPerNode:
 		need = d.mostOnANode(r.Tres)
 	case minutesUsed, minutesLeft:
-		need = int64(min(math.Ceil(float64(need)*float64(d.timeLimit)/60), maxLimit+1))
+		seconds := float64(need) * float64(d.timeLimit)
+		if r.counted != nil {
+			seconds = seconds * float64(r.rate) / fullRate
+		}
+		need = int64(min(math.Ceil(seconds/60), maxLimit+1))
 	}
 	if need == 0 || use+need <= r.Value {
 		return nil

@@ -40,6 +40,8 @@ type rule struct {
 	whose string
 	// counted is nil for a limit on each job.
 	counted *tally
+	// rate is what the jobs are charged, which only counted minutes go by.
+	rate int64
 }
 
 func (b *Book) class(j *api.Job, partition string) *class {
@@ -59,12 +61,13 @@ func (b *Book) class(j *api.Job, partition string) *class {
 // relink counts the live jobs again under a new directory or configuration.
 func (b *Book) relink() {
 	b.version++
-	b.ranking, b.topQOS, b.topAssociation = ranking{}, 0, 0
+	b.ranking, b.topQOS, b.topAssociation, b.divided = ranking{}, 0, 0, len(b.dir.Accounts) > 1
 	for _, q := range b.dir.QOS {
 		b.topQOS = max(b.topQOS, q.Priority)
 	}
 	for _, a := range b.dir.Associations {
 		b.topAssociation = max(b.topAssociation, a.GetPriority())
+		b.divided = b.divided || a.Shares != 1
 	}
 	for k, c := range b.classes {
 		if c.own.submitted == 0 {
@@ -111,6 +114,10 @@ func (b *Book) newClass(k classKey) *class {
 		c.feeds = append(c.feeds, t)
 		for _, l := range a.Limits {
 			r := rule{Limit: l, whose: KeyOf(a).String()}
+			if factor := b.QOS(k.qos).GetLimitFactor(); factor > 0 && (l.Kind == api.LimitKind_GRP_TRES || l.Kind == api.LimitKind_MAX_TRES) {
+				r.Limit = &api.Limit{Kind: l.Kind, Tres: l.Tres, Value: int64(float64(l.Value) * factor)}
+				r.whose += ", with the LimitFactor of QOS " + k.qos + ","
+			}
 			switch limitKinds[l.Kind].scope {
 			case group:
 				r.counted = t
@@ -125,6 +132,9 @@ func (b *Book) newClass(k classKey) *class {
 	}
 	if !b.cfg.Accounting.GetEnforceLimits() {
 		c.rules = nil
+	}
+	for i := range c.rules {
+		c.rules[i].rate = c.rate
 	}
 	return c
 }

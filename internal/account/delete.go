@@ -69,7 +69,7 @@ func (e *editor) dropUnassociated() error {
 		switch {
 		case member[u.Name]:
 			continue
-		case u.Name == Root || u.Name == e.owner:
+		case e.founder(u.Name):
 			return fault.Hintf(cannotRemove, "user %s administers the cluster, and keeps an account", u.Name)
 		case u.Level > e.level:
 			return e.denied("remove " + u.Name + ", whose level is " + LevelName(u.Level))

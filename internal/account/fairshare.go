@@ -39,11 +39,14 @@ func (b *Book) FairShare(j *api.Job, partition string, now int64) float64 {
 	return b.place(j, partition, now).FairShare
 }
 
-// Overuse returns how many times its share j's account, or one above it, has
+// Overuse returns how many times its share j's association, or one above it, has
 // used, among siblings that have jobs now. It is at least 1, and infinite with no shares.
 func (b *Book) Overuse(j *api.Job, partition string, now int64) float64 {
 	return b.place(j, partition, now).overuse
 }
+
+// Divided reports whether there are accounts, or users with shares of their own, for Overuse to tell apart.
+func (b *Book) Divided() bool { return b.divided }
 
 // QOSFactor returns the priority of j's QOS over the highest.
 func (b *Book) QOSFactor(j *api.Job) float64 {
@@ -139,19 +142,25 @@ func (b *Book) rank(now int64) (list []*place) {
 func (b *Book) weigh(tree fairTree, account string, above float64) {
 	var shares, usage float64
 	for _, p := range tree.rivals[account] {
-		if t := b.tallies[tallyKey{Key: KeyOf(p.Association)}]; t != nil && t.submitted > 0 {
+		if t := b.tallies[tallyKey{Key: KeyOf(p.Association)}]; t != nil && t.submitted > 0 && !p.Association.ParentsShares {
 			shares, usage = shares+p.Share, usage+p.Usage
 		}
 	}
+	// Holding every user to an equal part would undo the order by run time, so users count only where shares were dealt out.
+	dealt := slices.ContainsFunc(tree.rivals[account], func(p *place) bool { return p.Association.User != "" && p.Association.Shares != 1 })
 	for _, p := range tree.rivals[account] {
-		if p.overuse = above; p.Association.User != "" {
-			continue
-		}
-		// The worst level counts, so that no account hides in the thrift of another.
+		a := p.Association
+		own := 1.0
 		if usage > 0 && p.Usage > 0 && shares > 0 {
-			p.overuse = max(above, p.Usage/usage*shares/p.Share)
+			own = max(1, p.Usage/usage*shares/p.Share)
 		}
-		b.weigh(tree, p.Association.Account, p.overuse)
+		if p.overuse = above; a.User == "" {
+			// The worst level counts, so that no account hides in the thrift of another.
+			p.overuse = max(above, own)
+			b.weigh(tree, a.Account, p.overuse)
+		} else if dealt && !a.ParentsShares {
+			p.overuse *= own
+		}
 	}
 }
 

@@ -88,6 +88,9 @@ func (d *Directory) Dump(cluster string) string {
 		l.text("Description", q.Description)
 		l.number("Priority", strconv.Itoa(int(q.Priority)))
 		l.number("UsageFactor", strconv.FormatFloat(q.UsageFactor, 'f', -1, 64))
+		if q.LimitFactor > 0 {
+			l.number("LimitFactor", strconv.FormatFloat(q.LimitFactor, 'f', -1, 64))
+		}
 		l.text("Flags", FlagText(q))
 		l.text("Preempt", strings.Join(q.Preempt, ","))
 		l.text("PreemptMode", PreemptModeText(q))

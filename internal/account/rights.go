@@ -24,7 +24,7 @@ func (e *editor) mayManage(a *api.Association) error {
 
 func (e *editor) mayUpdate(old, r Row) error {
 	if from, to := old.User.GetLevel(), r.User.GetLevel(); from != to {
-		if max(from, to) > e.level || r.User.Name == Root || r.User.Name == e.owner {
+		if max(from, to) > e.level || e.founder(r.User.Name) {
 			return e.denied(fmt.Sprintf("change the level of %s from %s to %s", r.User.Name, LevelName(from), LevelName(to)))
 		}
 	}

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	maxLimit       = 1 << 50
-	maxText        = 1024
-	maxUsageFactor = 1000
+	maxLimit  = 1 << 50
+	maxText   = 1024
+	maxFactor = 1000
 	// unset clears a number.
 	unset = "-1"
 )
@@ -123,7 +123,14 @@ func qosSettings() []setting {
 			}
 			return setSeconds(&r.QOS.GraceTime, w.value)
 		}},
-		{names: "UsageFactor", part: ofRecord, apply: setUsageFactor},
+		{names: "UsageFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setFactor(&r.QOS.UsageFactor, w.value, 1) }},
+		{names: "LimitFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setFactor(&r.QOS.LimitFactor, w.value, 0) }},
+		{names: "UsageThreshold", part: ofRecord, apply: func(_ *editor, _ Row, w word) error {
+			if w.value == unset {
+				return nil
+			}
+			return errors.New("Sluice has no UsageThreshold; GrpTRESMins stops an account that has used too much")
+		}},
 		{names: "RawUsage", part: ofRecord, apply: (*editor).resetUsage},
 	}
 }
@@ -182,15 +189,16 @@ func (e *editor) setLimits(limits *[]*api.Limit, kind api.LimitKind, text string
 		}
 	}
 	for _, item := range list {
-		tres, amount, _ := strings.Cut(item, "=")
-		l := &api.Limit{Kind: kind, Tres: tres}
-		*limits = slices.DeleteFunc(*limits, func(o *api.Limit) bool { return compareLimits(o, l) == 0 })
-		if units.IsUnlimited(amount) {
+		w := parseWord(item)
+		l := &api.Limit{Kind: kind, Tres: w.key}
+		old := findLimit(*limits, l)
+		if *limits = without(*limits, old); w.op == assign && units.IsUnlimited(w.value) {
 			continue
 		}
-		if err := e.readLimit(l, amount); err != nil {
+		if err := e.readLimit(l, w.value); err != nil {
 			return err
 		}
+		l.Value = [...]int64{assign: l.Value, extend: min(maxLimit, old.GetValue()+l.Value), reduce: max(0, old.GetValue()-l.Value)}[w.op]
 		*limits = append(*limits, l)
 		if !e.cfg.Accounting.GetEnforceLimits() {
 			e.note("limits take effect only with AccountingStorageEnforce=limits in slurm.conf")
@@ -271,14 +279,14 @@ func setLevel(_ *editor, r Row, w word) error {
 	return nil
 }
 
-func setUsageFactor(_ *editor, r Row, w word) (err error) {
-	if w.value == unset {
-		w.value = "1"
-	}
-	if r.QOS.UsageFactor, err = strconv.ParseFloat(w.value, 64); err == nil && r.QOS.UsageFactor >= 0 && r.QOS.UsageFactor <= maxUsageFactor {
+func setFactor(field *float64, text string, cleared float64) (err error) {
+	if *field = cleared; text == unset {
 		return nil
 	}
-	return fmt.Errorf("%q is not a number between 0 and %d", w.value, maxUsageFactor)
+	if *field, err = strconv.ParseFloat(text, 64); err == nil && *field >= 0 && *field <= maxFactor {
+		return nil
+	}
+	return fmt.Errorf("%q is not a number between 0 and %d", text, maxFactor)
 }
 
 func setPreemptMode(_ *editor, r Row, w word) error {
@@ -291,17 +299,11 @@ func setPreemptMode(_ *editor, r Row, w word) error {
 	return nil
 }
 
-// inertFlags would let a QOS's jobs past a partition's limits, or keep no nodes for them. Going without them lifts no limit.
-var inertFlags = []string{"NoReserve", "PartitionMaxNodes", "PartitionMinNodes", "PartitionTimeLimit"}
-
 func setFlags(e *editor, r Row, w word) error {
 	var flags []api.QOSFlag
 	for _, item := range without(items(w.value), unset) {
 		i := slices.IndexFunc(flagNames[:], func(name string) bool { return Abbreviates(item, name) })
-		if i < 0 && slices.ContainsFunc(inertFlags, func(name string) bool { return strings.EqualFold(item, name) }) {
-			e.note("the flag " + item + " has no effect in Sluice, and is not kept")
-			continue
-		} else if i < 0 {
+		if i < 0 {
 			return fmt.Errorf("Sluice has no flag %s; it has %s", item, strings.Join(flagNames[:], ", "))
 		}
 		flags = append(flags, api.QOSFlag(i))

@@ -2,6 +2,7 @@ package account
 
 import (
 	"math"
+	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -26,10 +27,17 @@ type meter struct {
 	used float64
 }
 
+// A debt is the part of a meter that is charged at one rate. Rates stay apart, as a product with due would overflow.
+type debt struct {
+	name            string
+	rate, held, due int64
+}
+
 // tally adds up a set of jobs.
 type tally struct {
 	submitted int64
 	meters    []meter
+	debts     []debt
 	// nodes counts the jobs on each node, since a shared node counts once against a limit.
 	nodes map[string]int64
 	// decay is the part of usage that fades each second.
@@ -83,6 +91,12 @@ func (t *tally) add(meters []meter, sign, rate, now int64) {
 		m.held += sign * from.held
 		m.rate += sign * from.rate * rate
 		m.due += sign * from.due
+		i := slices.IndexFunc(t.debts, func(d debt) bool { return d.rate == rate && d.name == from.name })
+		if i < 0 {
+			i, t.debts = len(t.debts), append(t.debts, debt{name: from.name, rate: rate})
+		}
+		t.debts[i].held += sign * from.held
+		t.debts[i].due += sign * from.due
 	}
 }
 
@@ -135,10 +149,17 @@ func (t *tally) used(name string, now int64) float64 {
 	return t.get(name).after(t.fade(now))
 }
 
-// left returns the resource-seconds that running jobs may still take.
-func (t *tally) left(name string, now int64) float64 {
-	m := t.get(name)
-	return float64(max(0, m.due-m.held*now))
+// left returns the resource-seconds that running jobs may still be charged.
+func (t *tally) left(name string, now int64) (seconds float64) {
+	if t == nil {
+		return 0
+	}
+	for _, d := range t.debts {
+		if d.name == name {
+			seconds += float64(max(0, d.due-d.held*now)) * float64(d.rate) / fullRate
+		}
+	}
+	return seconds
 }
 
 func (t *tally) forget(now int64) {

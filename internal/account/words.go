@@ -103,6 +103,10 @@ var flagNames = [...]string{
 	api.QOSFlag_QOS_OVER_PARTITION_QOS:   "OverPartQOS",
 	api.QOSFlag_QOS_REQUIRES_RESERVATION: "RequiresReservation",
 	api.QOSFlag_QOS_USAGE_FACTOR_SAFE:    "UsageFactorSafe",
+	api.QOSFlag_QOS_NO_RESERVE:           "NoReserve",
+	api.QOSFlag_QOS_PARTITION_MAX_NODES:  "PartitionMaxNodes",
+	api.QOSFlag_QOS_PARTITION_MIN_NODES:  "PartitionMinNodes",
+	api.QOSFlag_QOS_PARTITION_TIME_LIMIT: "PartitionTimeLimit",
 }
 
 // FlagText lists a QOS's flags.
@@ -111,6 +115,7 @@ func FlagText(q *api.QOS) string {
 	for _, flag := range q.Flags {
 		list = append(list, flagNames[flag])
 	}
+	slices.Sort(list)
 	return strings.Join(list, ",")
 }
 

@@ -191,8 +191,8 @@ func (m machine) apply(index uint64, cmd *api.Command) *api.Result {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	result, effects := m.state.Apply(index, cmd)
-	if len(effects.Ended)+len(effects.Steps) > 0 {
-		m.history.Add(index, forHistory(effects.Ended, m.state.Config().Accounting.GetStoreScripts()), effects.Steps)
+	if len(effects.Ended)+len(effects.Steps)+len(effects.Events) > 0 {
+		m.history.Add(index, forHistory(effects.Ended, m.state.Config().Accounting.GetStoreScripts()), effects.Steps, effects.Events...)
 	}
 	if effects.Configured {
 		m.history.Retain(m.state.Config().Accounting.GetRetention())

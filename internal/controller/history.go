@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -14,14 +15,14 @@ import (
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/history"
 	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/node"
 	"github.com/sluice-hpc/sluice/internal/state"
 )
 
 const (
 	// runPageBytes ends a page of runs.
-	runPageBytes = 128 << 10
-	maxUsageTres = 256
+	runPageBytes   = 128 << 10
+	maxUsageTres   = 256
+	outagesPerPage = 1000
 )
 
 type historyService struct{ *Controller }
@@ -106,14 +107,16 @@ func (c historyService) GetUsage(ctx context.Context, req *api.GetUsageRequest) 
 	if err != nil {
 		return nil, err
 	}
-	var allocated job.Tres
-	for _, t := range totals {
-		allocated.Add(t.Tres, t.Seconds)
+	response := &api.GetUsageResponse{Totals: totals}
+	if response.Supplies, err = c.supplies(ctx, req, cfg.Licenses, live.Now); err != nil {
+		return nil, err
 	}
-	response, all := &api.GetUsageResponse{Totals: totals}, capacity(cfg)
-	for _, name := range req.Tres {
-		response.Capacity = append(response.Capacity, &api.Count{Name: name, Count: uint64(all.Get(name))})
-		response.AllocatedSeconds = append(response.AllocatedSeconds, &api.Count{Name: name, Count: uint64(allocated.Get(name))})
+	for _, supply := range response.Supplies {
+		for _, t := range totals {
+			if t.Tres == supply.Tres {
+				supply.AllocatedSeconds += t.Seconds
+			}
+		}
 	}
 	if who := caller(ctx); who.Role < operator && cfg.Jobs.GetPrivate().GetUsage() {
 		response.Totals = slices.DeleteFunc(totals, func(t *api.UsageTotal) bool { return !directory.Oversees(who.Owner.GetUser(), t.Account, t.User) })
@@ -121,18 +124,49 @@ func (c historyService) GetUsage(ctx context.Context, req *api.GetUsageRequest) 
 	return response, nil
 }
 
-func capacity(cfg *api.Config) (t job.Tres) {
-	for _, spec := range cfg.Nodes {
-		t.Add(job.TresCPU, int64(node.CPUs(spec.Layout)))
-		t.Add(job.TresBilling, int64(node.CPUs(spec.Layout)))
-		t.Add(job.TresMemory, spec.MemoryMib)
-		t.Add(job.TresNode, 1)
-		for _, g := range spec.Gres {
-			t.AddGres(g.Name, g.Type, g.Count)
+// supplies totals what the nodes offered in a period. Licences count as they are now.
+func (c historyService) supplies(ctx context.Context, req *api.GetUsageRequest, licenses []*api.Count, now int64) (list []*api.Supply, err error) {
+	from, to := req.Start-req.Start%history.Hour, min(now, req.End-req.End%history.Hour)
+	var count, seconds, down job.Tres
+	add := func(name string, amount *api.Count, e *api.NodeEvent) {
+		n := int64(amount.Count)
+		offered := n * max(0, min(to, cmp.Or(e.End, to))-max(from, e.Start))
+		if seconds.Add(name, offered); e.Outage != nil {
+			down.Add(name, offered)
+		}
+		if e.End == 0 || e.End > to {
+			count.Add(name, n)
 		}
 	}
-	for _, license := range cfg.Licenses {
-		t.Add("license/"+license.Name, int64(license.Count))
+	for _, license := range licenses {
+		add("license/"+license.Name, license, &api.NodeEvent{})
 	}
-	return t
+	err = c.history.Events(ctx, from, to, func(e *api.NodeEvent) {
+		for _, amount := range e.Tres {
+			add(amount.Name, amount, e)
+		}
+	})
+	for _, name := range req.Tres {
+		list = append(list, &api.Supply{Tres: name, Count: count.Get(name), Seconds: seconds.Get(name), DownSeconds: down.Get(name)})
+	}
+	return list, err
+}
+
+func (c historyService) ListOutages(ctx context.Context, req *api.ListOutagesRequest, stream *connect.ServerStream[api.ListOutagesResponse]) error {
+	var private bool
+	if c.Read(func(s *state.State) { private = s.Config().Jobs.GetPrivate().GetNodes() }); private && caller(ctx).Role < operator {
+		return fault.Hintf(fault.AccessDenied, "PrivateData keeps nodes and their events for operators")
+	}
+	var outages []*api.NodeEvent
+	err := c.history.Events(ctx, req.Start, cmp.Or(req.End, math.MaxInt64), func(e *api.NodeEvent) {
+		if e.Outage != nil {
+			outages = append(outages, e)
+		}
+	})
+	for page := range slices.Chunk(outages, outagesPerPage) {
+		if err == nil {
+			err = stream.Send(&api.ListOutagesResponse{Events: page})
+		}
+	}
+	return err
 }

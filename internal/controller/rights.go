@@ -37,6 +37,7 @@ var rights = []right{
 	{apiconnect.HistoryGetLoadProcedure, guest},
 	{apiconnect.HistoryListRunsProcedure, guest},
 	{apiconnect.HistoryGetUsageProcedure, guest},
+	{apiconnect.HistoryListOutagesProcedure, guest},
 	{apiconnect.AccountsGetAccountsProcedure, guest},
 	{apiconnect.SiteGetSiteProcedure, guest},
 	{apiconnect.SchedulingListPrioritiesProcedure, guest},

@@ -35,6 +35,7 @@ CREATE TABLE scripts (hash BLOB PRIMARY KEY, last_used INTEGER, text BLOB);
 CREATE TABLE usage (
 	period INTEGER, tres TEXT, start INTEGER, account TEXT, user TEXT, seconds INTEGER,
 	PRIMARY KEY (period, tres, start, account, user)) WITHOUT ROWID;
+CREATE TABLE events (node TEXT, at INTEGER, log_index INTEGER, record BLOB, PRIMARY KEY (node, at, log_index)) WITHOUT ROWID;
 CREATE TABLE load (at INTEGER PRIMARY KEY, cpus INTEGER, gpus INTEGER);
 `
 

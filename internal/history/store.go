@@ -1,6 +1,6 @@
 // Package history keeps what has ended, in SQLite: each run of a job, its steps
-// and script, and hourly and daily totals of usage. It is derived from the log
-// and written in batches, off the path of submissions.
+// and script, hourly and daily totals of usage, and how nodes stood. It is derived
+// from the log and written in batches, off the path of submissions.
 package history
 
 import (
@@ -32,11 +32,12 @@ type Run struct {
 	Script []byte
 }
 
-// entry is a run or a step.
+// entry is a run, a step or a node's event.
 type entry struct {
 	index uint64
 	Run
-	step *api.Step
+	step  *api.Step
+	event *api.NodeEvent
 }
 
 // Store is one controller's history. It is safe for concurrent use.
@@ -92,7 +93,7 @@ func (s *Store) named(err error) error {
 
 // Add takes what a log entry ended, in log order. It never waits for the disk,
 // and ignores what the store already holds.
-func (s *Store) Add(index uint64, runs []Run, steps []*api.Step) {
+func (s *Store) Add(index uint64, runs []Run, steps []*api.Step, events ...*api.NodeEvent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// The last index may have been added only in part; writing a row twice does nothing.
@@ -102,6 +103,9 @@ func (s *Store) Add(index uint64, runs []Run, steps []*api.Step) {
 	s.applied = index
 	for _, step := range steps {
 		s.queue = append(s.queue, entry{index: index, step: step})
+	}
+	for _, event := range events {
+		s.queue = append(s.queue, entry{index: index, event: event})
 	}
 	for _, run := range runs {
 		s.queue = append(s.queue, entry{index: index, Run: run})

@@ -50,7 +50,7 @@ func (s *Store) purgeAfter(delay time.Duration) {
 	})
 }
 
-// Purge deletes the runs that ended before a time, with their steps and scripts. Totals of usage stay.
+// Purge deletes the runs that ended before a time, with their steps and scripts. Totals of usage and nodes' events stay.
 func (s *Store) Purge(before int64) error {
 	const oldest = "FROM runs INDEXED BY runs_by_end WHERE ended < ? ORDER BY ended, submitted, seq LIMIT ?"
 	err := s.flush(false)
@@ -97,6 +97,19 @@ func (s *Store) Export(ctx context.Context, after, upTo uint64, yield func(*api.
 		if err != nil {
 			return err
 		}
+		var event struct {
+			node      string
+			at, index int64
+		}
+		err = db.export("SELECT log_index, record, node, at FROM events"+inRange+"(node, at, log_index) > (?, ?, ?) ORDER BY node, at, log_index",
+			func() []value { return append(window, text(event.node), number(event.at), number(event.index)) },
+			func(s *sqlite3.Stmt, e *api.HistoryEntry) proto.Message {
+				event.node, event.at, event.index, e.Event = s.ColumnText(2), s.ColumnInt64(3), s.ColumnInt64(0), &api.NodeEvent{}
+				return e.Event
+			}, yield)
+		if err != nil {
+			return err
+		}
 		var seq int64
 		return db.export("SELECT log_index, record, seq, text FROM runs LEFT JOIN scripts ON hash = script"+inRange+"seq > ? ORDER BY seq",
 			func() []value { return append(window, number(seq)) },
@@ -134,8 +147,8 @@ func (db *database) export(sql string, values func() []value, begin func(*sqlite
 func (s *Store) Import(page *api.HistoryPage) error {
 	var entries []entry
 	for _, e := range page.GetEntries() {
-		if e.GetJob() != nil || e.GetStep() != nil {
-			entries = append(entries, entry{e.Index, Run{e.Job, e.Script}, e.Step})
+		if e.GetJob() != nil || e.GetStep() != nil || e.GetEvent() != nil {
+			entries = append(entries, entry{e.Index, Run{e.Job, e.Script}, e.Step, e.Event})
 		}
 	}
 	return s.write(func(db *database) error {

@@ -70,6 +70,8 @@ func (db *database) insert(entries []entry) error {
 		insert := b.insertRun
 		if e.step != nil {
 			insert = b.insertStep
+		} else if e.event != nil {
+			insert = b.insertEvent
 		}
 		if err := insert(e); err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cpuset"
 	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/node"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
@@ -100,6 +101,16 @@ func Held(j *api.Job) (t Tres) {
 		}
 	}
 	return t.withLicenses(j.Resources)
+}
+
+// Offered is what a node adds to the cluster.
+func Offered(spec *api.NodeSpec) Tres {
+	cpus := int64(node.CPUs(spec.Layout))
+	t := basicTres(cpus, spec.MemoryMib, 1, cpus)
+	for _, g := range spec.Gres {
+		t.AddGres(g.Name, g.Type, g.Count)
+	}
+	return t
 }
 
 // Requested is the least that a request comes to, before it is rounded up to cores and nodes.

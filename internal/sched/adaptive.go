@@ -157,7 +157,7 @@ func (s *Scheduler) adapt(f *factors, c candidate, waited int64) {
 // penalise works out what a payer's account and user add to the cost of their jobs.
 func (s *Scheduler) penalise(t *terms, now int64) {
 	t.overuse = 0
-	if len(s.book.Directory().Accounts) > 1 {
+	if s.book.Divided() {
 		t.overuse = min(penalty, overuseWeight*math.Log(s.book.Overuse(t.who, t.partition.Name, now)))
 	}
 	t.flood = 0

@@ -59,6 +59,9 @@ func (s *State) configure(cfg *api.Config) error {
 			s.hostDone(s.get(id), host, ending{state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: "the machine's hardware changed"})
 		}
 	}
+	for _, n := range slices.Concat(s.nodes.list, next.list) {
+		s.watchNode(n.Spec.Name)
+	}
 	known := s.nodes.copies()
 	s.nodes = newNodeTable(cfg, known)
 	s.setConfig(cfg)

@@ -243,6 +243,9 @@ const restoreMargin = 10_000_000
 func (s *State) restore(req *api.Restoration) {
 	s.epoch = max(s.epoch+1, req.Epoch)
 	s.nextID = uint32(min(int(s.nextID)+restoreMargin, lastID))
+	for name := range s.nodes.position {
+		s.watched[name] = nil // history may be ahead of the state that was saved with it
+	}
 	for r := range s.live {
 		r = r.edit()
 		r.job.Hold = api.Hold_HELD_BY_ADMIN

@@ -120,6 +120,7 @@ func (t *nodeTable) fold(positions []int) string {
 
 func (s *State) editNode(i int, edit func(*api.Node)) {
 	n := node.Copy(s.nodes.list[i])
+	s.watchNode(n.Spec.Name)
 	edit(n)
 	if !n.Down && !n.Drain && !n.Silent {
 		n.Reason, n.ReasonUser, n.ReasonUid, n.ReasonTime = "", "", 0, 0

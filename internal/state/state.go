@@ -48,16 +48,19 @@ type State struct {
 	alarms, ended timeline
 	shared        sharedParts
 
-	agenda  agenda
+	agenda agenda
+	// watched has how some nodes stood before the command in hand.
+	watched map[string]*api.NodeEvent
 	effects Effects
 }
 
 // Effects is what one command asks of the world outside the state.
 type Effects struct {
 	Changes []Change
-	// Ended and Steps are for history.
-	Ended []EndedRun
-	Steps []*api.Step
+	// Ended, Steps and Events are for history.
+	Ended  []EndedRun
+	Steps  []*api.Step
+	Events []*api.NodeEvent
 	// Configured is set when the configuration changed.
 	Configured bool
 }
@@ -84,6 +87,7 @@ func New() *State {
 		dependents:   map[uint32]*dependents{},
 		names:        btree.NewBTreeGOptions(nameKey.less, btree.Options{NoLocks: true}),
 		namesTracked: map[uint32]bool{},
+		watched:      map[string]*api.NodeEvent{},
 		onHost:       map[string]*btree.Set[uint32]{},
 	}
 	s.sched = sched.New(s.config, s.book)
@@ -94,6 +98,7 @@ func New() *State {
 func (s *State) Apply(index uint64, cmd *api.Command) (*api.Result, *Effects) {
 	s.index = index
 	s.effects = Effects{}
+	defer s.reportNodes()
 	s.advance(cmd.Now)
 	key := keyOf(cmd.Actor.GetUid(), cmd.Key)
 	if result := s.results.get(key); result != nil {

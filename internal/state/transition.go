@@ -152,7 +152,7 @@ func (s *State) finish(r record) {
 		s.effects.Steps = append(s.effects.Steps, cutShort(step, j))
 	}
 	for _, share := range j.Allocation.Shares {
-		s.nodes.touch(share.Node, s.now)
+		s.leaveNode(share.Node)
 	}
 	r.run = nil
 	if len(run.Unconfirmed) > 0 {

@@ -44,7 +44,7 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 			edit.Where = append(edit.Where, word)
 		}
 	}
-	return s.commit(ctx, []*api.AccountEdit{edit}, func(result *api.AccountChangeResult) error {
+	return s.commit(ctx, &api.AccountChange{Edits: []*api.AccountEdit{edit}}, func(result *api.AccountChangeResult) error {
 		outcome := result.Outcomes[0]
 		if len(outcome.Names)+len(outcome.Associations) == 0 {
 			fmt.Fprintln(s.Out, wordings[verb].nothing)
@@ -63,12 +63,13 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 }
 
 // commit makes a change. Without -i it first reports what would happen, and asks.
-func (s *session) commit(ctx context.Context, edits []*api.AccountEdit, report func(*api.AccountChangeResult) error) error {
+func (s *session) commit(ctx context.Context, change *api.AccountChange, report func(*api.AccountChangeResult) error) error {
 	if s.readOnly {
 		return fault.New("Can't run this command in readonly mode.")
 	}
 	service := ledger.Accounts()
-	result, err := service.ChangeAccounts(ctx, &api.AccountChange{Edits: edits, DryRun: !s.immediate})
+	change.DryRun = !s.immediate
+	result, err := service.ChangeAccounts(ctx, change)
 	if err != nil {
 		return err
 	}
@@ -88,7 +89,8 @@ func (s *session) commit(ctx context.Context, edits []*api.AccountEdit, report f
 		}
 		return cli.Exit(1)
 	}
-	_, err = service.ChangeAccounts(ctx, &api.AccountChange{Edits: edits})
+	change.DryRun = false
+	_, err = service.ChangeAccounts(ctx, change)
 	return err
 }
 
@@ -102,8 +104,6 @@ func fileWords(words []string) (bare, file, cluster string, err error) {
 			file = text
 		case isCluster:
 			cluster = text
-		case strings.EqualFold(word, "clean"):
-			return "", "", "", fault.Hintf("clean is not supported", "load adds and modifies; remove what you no longer want with `sacctmgr delete`")
 		case bare == "" && !strings.Contains(word, "="):
 			bare = word
 		default:
@@ -132,7 +132,31 @@ func (s *session) dump(ctx context.Context, words []string) error {
 	return os.WriteFile(file, []byte(account.NewDirectory(answer.Book).Dump(answer.Cluster)), 0o666)
 }
 
+// cleanWords takes clean and clean=ENTITIES out of load's operands, and returns what they have the file replace.
+func cleanWords(words []string) (rest []string, replace []api.Entity, err error) {
+	for _, word := range words {
+		key, list, _ := strings.Cut(word, "=")
+		if !strings.EqualFold(key, "clean") {
+			rest = append(rest, word)
+			continue
+		}
+		replace = append(replace, api.Entity_ASSOCIATION)
+		for _, name := range cli.Words(list) {
+			e, ok := account.Lookup(entities[:], name, func(e entity) string { return e.names })
+			if !ok || e.Entity < 0 || e.Entity > api.Entity_QUALITY_OF_SERVICE {
+				return nil, nil, fault.Hintf(fault.Kind("Unknown option: "+word), "clean takes account, qos and user")
+			}
+			replace = append(replace, e.Entity)
+		}
+	}
+	return rest, replace, nil
+}
+
 func (s *session) load(ctx context.Context, words []string) error {
+	words, replace, err := cleanWords(words)
+	if err != nil {
+		return err
+	}
 	bare, file, cluster, err := fileWords(words)
 	if err != nil {
 		return err
@@ -148,7 +172,7 @@ func (s *session) load(ctx context.Context, words []string) error {
 	if err != nil {
 		return err
 	}
-	err = s.commit(ctx, edits, func(result *api.AccountChangeResult) error {
+	err = s.commit(ctx, &api.AccountChange{Edits: edits, Replace: replace}, func(result *api.AccountChangeResult) error {
 		if s.quiet && s.immediate {
 			return nil
 		}
@@ -162,6 +186,8 @@ func (s *session) load(ctx context.Context, words []string) error {
 			}
 		}
 		s.printf(" Those are new; the others in the file take its settings.")
+		s.list(" Deleting QOS(s)...", result.Removed.GetNames())
+		s.list(" Deleting associations...", associationLines(result.Cluster, result.Removed.GetAssociations()))
 		return nil
 	})
 	if fault.Is(err, fault.InvalidCluster) {

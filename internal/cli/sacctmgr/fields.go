@@ -111,6 +111,9 @@ func qosFields() []field {
 			return format.Either(q.PreemptExemptTime == 0, "", units.Clock(q.PreemptExemptTime))
 		}),
 		of("UsageFactor", "", 11, func(q *api.QOS) string { return fmt.Sprintf("%f", q.UsageFactor) }),
+		of("LimitFactor", "", 11, func(q *api.QOS) string {
+			return format.Either(q.LimitFactor == 0, "", fmt.Sprintf("%f", q.LimitFactor))
+		}),
 	}
 }
 
@@ -181,7 +184,7 @@ func limitFields(ofQOS bool) (list []field) {
 func blankFields() (list []field) {
 	blank := func(row) string { return "" }
 	list = []field{ledger.Column("ControlHost", 15, blank), ledger.Column("ControlPort", 12, blank), ledger.Column("RPC", 5, blank), ledger.Headed("UsageThreshold", "UsageThres", 10, blank)}
-	for name := range strings.FieldsSeq("GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePA MaxJobsAccruePU MinPrioThreshold LimitFactor DefaultWCKey WCKeys") {
+	for name := range strings.FieldsSeq("GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePA MaxJobsAccruePU MinPrioThreshold DefaultWCKey WCKeys") {
 		list = append(list, ledger.Column(name, len(name), blank))
 	}
 	return list

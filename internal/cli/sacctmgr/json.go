@@ -1,6 +1,8 @@
 package sacctmgr
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"strings"
 
@@ -41,6 +43,8 @@ var limitPaths = [...]struct{ association, qos string }{
 var qosFlagKeys = [...]string{
 	api.QOSFlag_QOS_DENY_ON_LIMIT: "DENY_LIMIT", api.QOSFlag_QOS_NO_DECAY: "NO_DECAY", api.QOSFlag_QOS_OVER_PARTITION_QOS: "OVERRIDE_PARTITION_QOS",
 	api.QOSFlag_QOS_REQUIRES_RESERVATION: "REQUIRED_RESERVATION", api.QOSFlag_QOS_USAGE_FACTOR_SAFE: "USAGE_FACTOR_SAFE",
+	api.QOSFlag_QOS_NO_RESERVE: "NO_RESERVE", api.QOSFlag_QOS_PARTITION_MAX_NODES: "PARTITION_MAXIMUM_NODE",
+	api.QOSFlag_QOS_PARTITION_MIN_NODES: "PARTITION_MINIMUM_NODE", api.QOSFlag_QOS_PARTITION_TIME_LIMIT: "PARTITION_TIME_LIMIT",
 }
 
 func (q *query) writeJSON(c *cli.Call, rows []row) error {
@@ -93,7 +97,7 @@ func (q *query) associationJSON(r row) object {
 
 func (q *query) qosJSON(r row) object {
 	qos, limits := r.QOS, q.limitsJSON(r.QOS.Limits, true)
-	limits["grace_time"] = qos.GraceTime
+	limits["grace_time"], limits["factor"] = qos.GraceTime, format.SetReal(cmp.Or(qos.LimitFactor, math.Inf(1)))
 	mode := strings.ToUpper(account.PreemptModeText(qos))
 	return object{
 		"id": qos.Id, "name": qos.Name, "description": qos.Description, "priority": format.Set(qos.Priority),

@@ -73,9 +73,7 @@ func (s *session) reportAddition(entity api.Entity, outcome *api.EditOutcome, cl
 	if len(outcome.Names) > 0 {
 		s.reportRecord(entity, outcome)
 	}
-	s.list(" Associations =", slices.Collect(format.Each(outcome.Associations, func(a *api.Association) string {
-		return associationLine(cluster, a, accountWidth)
-	})))
+	s.list(" Associations =", associationLines(cluster, outcome.Associations))
 	if len(outcome.Associations) > 0 && (entity != api.Entity_USER || len(outcome.AssociationSettings) > 0) {
 		s.printf(" Settings")
 		s.settings(outcome.AssociationSettings, 13)
@@ -110,6 +108,10 @@ func (s *session) settings(list []*api.Setting, width int) {
 	for _, setting := range slices.SortedStableFunc(slices.Values(list), func(a, b *api.Setting) int { return cmp.Compare(a.Key, b.Key) }) {
 		s.printf("  %-*s = %s", width, strings.TrimSuffix(setting.Key, "DurationPerJob"), setting.Value)
 	}
+}
+
+func associationLines(cluster string, list []*api.Association) []string {
+	return slices.Collect(format.Each(list, func(a *api.Association) string { return associationLine(cluster, a, accountWidth) }))
 }
 
 func associationLine(cluster string, a *api.Association, width int) string {

@@ -27,11 +27,12 @@ var Command = &cli.Command{
 	Name: "sacctmgr", Slurm: true, Summary: "Show and change accounts, users and QOS.", Operands: "[COMMAND]",
 	Details: `Commands, which are read from standard input if none is given:
   show account|user|association|qos|cluster|tres [NAME] [KEY=VALUE...] [withassoc] [format=FIELD,...]
+  show event [Nodes=NAMES] [Start=TIME] [End=TIME] [All_Time] [format=FIELD,...]
   add account|user|qos|coordinator NAME [KEY=VALUE...]
   modify account|user|qos|cluster [where] NAME|KEY=VALUE... set KEY=VALUE...
   delete account|user|qos|coordinator [where] NAME|KEY=VALUE...
   dump CLUSTER [file=FILE]
-  load FILE [cluster=NAME]
+  load FILE [cluster=NAME] [clean[=account,qos,user]]
 
 Examples:
   sacctmgr add account course MaxWall=10 MaxJobs=2
@@ -175,14 +176,15 @@ type entity struct {
 const (
 	tresEntity api.Entity = -1 - iota
 	runawayEntity
+	eventEntity
 	absentEntity
 )
 
 var entities = [...]entity{
 	{"accounts acct", api.Entity_ACCOUNT}, {"associations", api.Entity_ASSOCIATION}, {"users", api.Entity_USER},
 	{"qos", api.Entity_QUALITY_OF_SERVICE}, {"clusters", api.Entity_CLUSTER}, {"coordinators", api.Entity_COORDINATOR},
-	{"tres", tresEntity}, {"runawayjobs", runawayEntity},
-	{"configuration events federations instances jobs problems reservations resources stats transactions txn wckeys", absentEntity},
+	{"tres", tresEntity}, {"runawayjobs", runawayEntity}, {"events", eventEntity},
+	{"configuration federations instances jobs problems reservations resources stats transactions txn wckeys", absentEntity},
 }
 
 // readEntity takes a command's first word.

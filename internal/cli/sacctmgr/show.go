@@ -74,6 +74,8 @@ func (s *session) show(ctx context.Context, words []string) error {
 		return nil
 	case tresEntity:
 		return s.showTres(q)
+	case eventEntity:
+		return s.showEvents(ctx, q)
 	}
 	rows, err := q.rows()
 	if err != nil {

@@ -183,16 +183,16 @@ func (r *report) fetch(ctx context.Context) error {
 		return err
 	}
 	for i, name := range r.tres {
-		if !slices.Contains(answer.Tres, name) && r.usage.Capacity[i].Count+r.usage.AllocatedSeconds[i].Count == 0 {
+		if !slices.Contains(answer.Tres, name) && r.usage.Supplies[i].Count+r.usage.Supplies[i].AllocatedSeconds == 0 {
 			return fault.Unknown("No valid TRES given", "resource", name, answer.Tres)
 		}
 	}
 	return nil
 }
 
-// available is the resource-seconds that the cluster, as it is now, had in the period so far.
+// available is the resource-seconds that the cluster had in the period so far.
 func (r *report) available(tres string) int64 {
-	return int64(r.usage.Capacity[slices.Index(r.tres, tres)].Count) * (min(r.end, time.Now().Unix()) - r.start)
+	return r.usage.Supplies[slices.Index(r.tres, tres)].Seconds
 }
 
 func percent(part, whole int64) string {

@@ -16,31 +16,29 @@ import (
 )
 
 func (r *report) utilization(context.Context) error {
-	rows := r.usage.AllocatedSeconds
-	column := func(name string, seconds func(used, available int64) int64) format.Field[*api.Count] {
-		return amounts(name, 8, rows, func(c *api.Count) string {
-			return r.amount(seconds(int64(c.Count), r.available(c.Name)), r.available(c.Name))
-		})
+	rows := r.usage.Supplies
+	column := func(name string, seconds func(*api.Supply) int64) format.Field[*api.Supply] {
+		return amounts(name, 8, rows, func(s *api.Supply) string { return r.amount(seconds(s), s.Seconds) })
 	}
-	none := func(_, _ int64) int64 { return 0 }
+	none := func(*api.Supply) int64 { return 0 }
+	spare := func(s *api.Supply) int64 { return s.Seconds - s.DownSeconds - s.AllocatedSeconds }
 	plannedDown := column("PlannedDown", none)
 	plannedDown.Header = "PLND Down"
-	layout, err := format.Fields[*api.Count]{
-		ledger.Column("Cluster", 9, func(*api.Count) string { return r.cluster }),
-		ledger.Headed("TresName", "TRES Name", 14, (*api.Count).GetName),
-		amounts("TresCount", 10, r.usage.Capacity, func(c *api.Count) string { return format.Int(r.usage.Capacity[slices.Index(r.tres, c.Name)].Count) }).Also("Count"),
-		column("Allocated", func(used, _ int64) int64 { return used }),
-		column("Idle", func(used, available int64) int64 { return max(0, available-used) }),
-		column("Overcommitted", func(used, available int64) int64 { return max(0, used-available) }),
-		column("Reported", func(_, available int64) int64 { return available }),
-		column("Down", none), column("Planned", none).Also("Reserved"), plannedDown,
+	layout, err := format.Fields[*api.Supply]{
+		ledger.Column("Cluster", 9, func(*api.Supply) string { return r.cluster }),
+		ledger.Headed("TresName", "TRES Name", 14, (*api.Supply).GetTres),
+		amounts("TresCount", 10, rows, func(s *api.Supply) string { return format.Int(s.Count) }).Also("Count"),
+		column("Allocated", (*api.Supply).GetAllocatedSeconds),
+		column("Idle", func(s *api.Supply) int64 { return max(0, spare(s)) }),
+		column("Overcommitted", func(s *api.Supply) int64 { return max(0, -spare(s)) }),
+		column("Reported", (*api.Supply).GetSeconds),
+		column("Down", (*api.Supply).GetDownSeconds), column("Planned", none).Also("Reserved"), plannedDown,
 	}.Table(cmp.Or(r.format, "Cluster"+format.Either(r.namedTres, ",TresName", "")+",Allocated,Down,PlannedDown,Idle,Planned,Reported"), r.Style)
 	if err != nil {
 		return err
 	}
 	r.banner("Cluster Utilization", false, r.usageUnit())
 	layout.Write(r.Out, rows, !r.NoHeader)
-	r.Notef("Reported is for the nodes that the cluster has now, and Idle includes their time down or reserved")
 	return nil
 }
 

@@ -53,8 +53,8 @@ func (p *pages) usage(r *http.Request) (*spender, error) {
 		return nil, err
 	}
 	all := &spender{Parts: []*spender{}}
-	for _, total := range used.AllocatedSeconds {
-		all.add(total.Name, int64(total.Count))
+	for _, total := range used.Supplies {
+		all.add(total.Tres, total.AllocatedSeconds)
 	}
 	for _, total := range used.Totals {
 		account := all.part(total.Account)
