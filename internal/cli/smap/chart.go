@@ -301,6 +301,9 @@ func (c *chart) legend() string {
 			add(g, meanings[i])
 		}
 	}
+	if len(c.planned) > 0 {
+		add(glyph{char: ' ', colour: grey, chosen: true}, "planned for the job")
+	}
 	if c.zoom.nodes > 1 {
 		items = append(items, tint(grey).Render(strconv.Itoa(c.zoom.nodes)+" nodes a cell"))
 	}

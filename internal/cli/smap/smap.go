@@ -35,8 +35,10 @@ var Command = &cli.Command{
 }
 
 const (
-	// settle is the least time between two fetches, so that a burst of changes costs few. A slow fetch is followed by as long a rest.
+	// settle is the least time between two fetches, so that a burst of changes costs few.
 	settle = 250 * time.Millisecond
+	// restFactor keeps fetching to a fifth of the time, however long the queue is.
+	restFactor = 4
 	// defaultInterval is how often the jobs' times are brought up to date.
 	defaultInterval = 5 * time.Second
 	// onceWidth and onceMapHeight shape a frame that goes to no terminal.
@@ -157,7 +159,7 @@ func follow(ctx context.Context, cluster *client.Client, last *snapshot, send fu
 			last = next
 			send(next)
 		}
-		time.Sleep(max(settle, time.Since(began)))
+		time.Sleep(max(settle, restFactor*time.Since(began)))
 	}
 }
 

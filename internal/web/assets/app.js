@@ -15,7 +15,7 @@ const links = [...document.querySelectorAll('nav a')];
 
 /** What is on the screen: {name, params, data} or {name, error}. */
 let shown = {};
-let loading = false, again = false, nextLoad = 0;
+let loading = false, again = false, nextLoad = 0, searching = false;
 
 function draw() {
   let body = h('.loading', {'aria-busy': true, 'aria-label': 'Loading'}, h('i'), h('i'), h('i'));
@@ -37,6 +37,8 @@ async function fetchPage() {
   if (address !== location.hash) return;
   shown = result;
   draw();
+  if (searching) element('search')?.focus();
+  searching = false;
 }
 
 /** One load runs at a time, and a busy cluster gets a rest between them. */
@@ -48,7 +50,7 @@ async function refresh() {
     again = false;
     const began = performance.now(), address = location.hash;
     await fetchPage().catch(reportError);
-    if (address === location.hash) nextLoad = performance.now() + Math.max(400, performance.now() - began);
+    if (address === location.hash) nextLoad = performance.now() + Math.max(250, performance.now() - began);
   }
   loading = false;
 }
@@ -101,9 +103,9 @@ function step(by) {
 }
 
 function search() {
-  const box = element('search');
-  if (box) box.focus();
-  else location.hash = href('queue');
+  searching = !element('search');
+  if (searching) location.hash = href('queue');
+  else element('search').focus();
 }
 
 const keys = {

@@ -38,9 +38,9 @@ export const job = {
       h('.buttons', data.actions?.map(action => h('button', {key: action, id: action, class: action === 'cancel' && 'danger', onclick: () => act(data, action)}, action === 'cancel' ? 'Cancel job' : title(action))))),
     h('.column', explanation(data), use(data)),
     h('.pair.lean',
-      h('.column', data.logs && card('Log', logChoice(data, params), logView()), steps(data), data.state === 'PENDING' && why(),
+      h('.column', data.logs && card('Log', logChoice(data, params), logView()), steps(data), data.traffic && traffic(data), data.state === 'PENDING' && why(),
         !data.logs && !data.steps && data.state !== 'PENDING' && card('Log', null, h('p.note.muted', 'This job has written no log.'))),
-      h('.column', card('Details', null, facts(data)), data.traffic && traffic(data))),
+      card('Details', null, facts(data))),
   ],
 };
 

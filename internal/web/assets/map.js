@@ -64,20 +64,23 @@ function canvas(nodes, columns, cells) {
     role: 'img', 'aria-label': plural(nodes.length, 'node'), ...tipped(event => describe(under(event))),
     onclick: event => under(event) && (location.hash = target(under(event))),
     draw(element) {
-      const across = width(element), size = [across * pitch, Math.ceil(nodes.length / across) * pitch];
+      const across = width(element), colours = palette(), shown = nodes.map(node => node && kindOf(node)), mine = nodes.map(node => node?.mine && 'mine');
+      const picture = [across, pitch, devicePixelRatio, colours.idle, shown, mine].join();
+      if (element.picture === picture) return;
+      element.picture = picture;
+      const size = [across * pitch, Math.ceil(nodes.length / across) * pitch];
       [element.width, element.height] = size.map(n => n * devicePixelRatio);
       element.style.width = `${size[0]}px`;
-      const pen = element.getContext('2d'), colours = palette();
+      const pen = element.getContext('2d');
       pen.scale(devicePixelRatio, devicePixelRatio);
-      nodes.forEach((node, i) => {
-        if (!node) return;
-        const square = (kind, inset) => {
-          pen.fillStyle = colours[kind];
-          pen.fillRect(i % across * pitch + inset, Math.floor(i / across) * pitch + inset, pitch - 1 - 2 * inset, pitch - 1 - 2 * inset);
-        };
-        square(kindOf(node), 0);
-        if (node.mine) square('mine', pitch / 2 - 2);
-      });
+      // Changing the pen's colour costs more than a square.
+      for (const [kind, colour] of Object.entries(colours)) {
+        const inset = kind === 'mine' ? pitch / 2 - 2 : 0, side = pitch - 1 - 2 * inset;
+        pen.fillStyle = colour;
+        (kind === 'mine' ? mine : shown).forEach((its, i) => {
+          if (its === kind) pen.fillRect(i % across * pitch + inset, Math.floor(i / across) * pitch + inset, side, side);
+        });
+      }
     },
   });
 }
