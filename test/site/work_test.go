@@ -42,6 +42,8 @@ func TestJobsSpanHosts(t *testing.T) {
 		t.Errorf("srun --pty printed %q", got)
 	}
 
+	// The file that `sluice init` writes refuses a job that its partition could never run.
+	c.login.refuses(alice, "sbatch -N4 --wrap true", "Node count specification invalid")
 	c.c[0].refuses("root", `echo NodeName=n4 CPUs=many >>"$SLUICE_HOME/slurm.conf"; scontrol reconfigure`, "the old one stays in force")
 	c.c[1].refuses("root", "scontrol reconfigure", "slurm.conf on c1")
 	s.check()
