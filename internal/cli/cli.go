@@ -64,6 +64,9 @@ type Call struct {
 	Out *bufio.Writer
 	// Err is standard error.
 	Err io.Writer
+
+	// given has the long names of the options that Parse applied.
+	given []string
 }
 
 // Run runs a command and returns its exit status.

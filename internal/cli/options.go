@@ -42,7 +42,7 @@ func Parse[T any](c *Call, options []Option[T], target *T, order getopt.Order) (
 		if option.Refused {
 			return nil, fault.Hintf(fault.Kind("--"+option.Long+" is not supported"), "%s", option.Absent)
 		}
-		if option.Set == nil {
+		if c.given = append(c.given, option.Long); option.Set == nil {
 			c.Notef("--%s has no effect in Sluice", option.Long)
 		} else if err := option.Set(target, match.Value); err != nil {
 			return nil, err
@@ -50,6 +50,9 @@ func Parse[T any](c *Call, options []Option[T], target *T, order getopt.Order) (
 	}
 	return operands, nil
 }
+
+// Given reports whether Parse met the option with that long name.
+func (c *Call) Given(long string) bool { return slices.Contains(c.given, long) }
 
 // Scan is getopt.Scan with --help, --usage and --version answered, and mistakes reported. Its error is an Exit.
 func (c *Call) Scan(specs []getopt.Spec, args []string, order getopt.Order) ([]getopt.Match, []string, error) {

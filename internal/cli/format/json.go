@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"io"
 	"iter"
 	"math"
 	"os"
@@ -12,6 +13,8 @@ import (
 	"syscall"
 	"time"
 	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
@@ -23,17 +26,19 @@ import (
 // DataParser names the version of Slurm's JSON that we write.
 const DataParser = "v0.0.45"
 
-// JSONSpec describes --json, whose value goes to CheckParser.
-func JSONSpec() getopt.Spec {
-	return getopt.Spec{Long: "json", Value: "PARSER", Optional: true, Help: "write JSON"}
-}
-
-// CheckParser refuses a value of --json that names another version than ours.
-func CheckParser(value string) error {
-	if name := strings.TrimPrefix(value, "data_parser/"); name == "" || name == "latest" || name == DataParser {
-		return nil
+// DataOptions returns --json and --yaml. Both switch on the same field; JSON and JSONValue tell them apart.
+func DataOptions[T any](on func(*T) *bool) (options []cli.Option[T]) {
+	for _, language := range []string{"json", "yaml"} {
+		spec := getopt.Spec{Long: language, Value: "PARSER", Optional: true, Help: "write " + strings.ToUpper(language)}
+		options = append(options, cli.Option[T]{Spec: spec, Set: func(target *T, value string) error {
+			*on(target) = true
+			if name := strings.TrimPrefix(value, "data_parser/"); name != "" && name != "latest" && name != DataParser {
+				return fault.Hintf("unsupported data parser", "--%s=%s is not available; Sluice writes %s", language, value, DataParser)
+			}
+			return nil
+		}})
 	}
-	return fault.Hintf("unsupported data parser", "--json=%s is not available; Sluice writes %s", value, DataParser)
+	return options
 }
 
 // Number is a number that may be unset or have no bound.
@@ -120,43 +125,70 @@ func Each[T, V any](records []T, convert func(T) V) iter.Seq[V] {
 }
 
 // JSON writes Slurm's document: the items as a list under key, the present time
-// under each of stamps, then meta, errors and warnings. It holds one item in memory at a time.
+// under each of stamps, then meta, errors and warnings. Unless --yaml was given, it holds one item in memory at a time.
 func JSON[V any](c *cli.Call, cluster, key string, items iter.Seq[V], stamps ...string) error {
-	fmt.Fprintf(c.Out, "{\n  %q: [", key)
-	separator, end := "\n    ", "]"
-	for item := range items {
-		text, err := json.MarshalIndent(item, "    ", "  ")
-		if err != nil {
-			return err
+	return document(c, cluster, func(w io.Writer) error {
+		fmt.Fprintf(w, "\n  %q: [", key)
+		separator, end := "\n    ", "]"
+		for item := range items {
+			text, err := json.MarshalIndent(item, "    ", "  ")
+			if err != nil {
+				return err
+			}
+			fmt.Fprint(w, separator, escapeControls(text))
+			separator, end = ",\n    ", "\n  ]"
 		}
-		fmt.Fprint(c.Out, separator, escapeControls(text))
-		separator, end = ",\n    ", "\n  ]"
-	}
-	fmt.Fprint(c.Out, end, ",")
-	for _, stamp := range stamps {
-		if err := writeMember(c, stamp, Set(time.Now().Unix())); err != nil {
-			return err
+		fmt.Fprint(w, end, ",")
+		for _, stamp := range stamps {
+			if err := writeMember(w, stamp, Set(time.Now().Unix())); err != nil {
+				return err
+			}
 		}
-	}
-	return finishJSON(c, cluster)
+		return nil
+	})
 }
 
 // JSONValue writes Slurm's document with one value under key.
 func JSONValue[V any](c *cli.Call, cluster, key string, value V) error {
-	fmt.Fprint(c.Out, "{")
-	return cmp.Or(writeMember(c, key, value), finishJSON(c, cluster))
+	return document(c, cluster, func(w io.Writer) error { return writeMember(w, key, value) })
 }
 
-func writeMember[V any](c *cli.Call, key string, value V) error {
+func writeMember[V any](w io.Writer, key string, value V) error {
 	text, err := json.MarshalIndent(value, "  ", "  ")
-	fmt.Fprintf(c.Out, "\n  %q: %s,", key, escapeControls(text))
+	fmt.Fprintf(w, "\n  %q: %s,", key, escapeControls(text))
 	return err
 }
 
-func finishJSON(c *cli.Call, cluster string) error {
-	err := writeMember(c, "meta", describe(c, cluster))
-	fmt.Fprint(c.Out, "\n  \"errors\": [],\n  \"warnings\": []\n}\n")
-	return err
+// document writes the members, then those that every document has.
+func document(c *cli.Call, cluster string, members func(io.Writer) error) error {
+	write := func(w io.Writer) error {
+		fmt.Fprint(w, "{")
+		err := cmp.Or(members(w), writeMember(w, "meta", describe(c, cluster)))
+		fmt.Fprint(w, "\n  \"errors\": [],\n  \"warnings\": []\n}\n")
+		return err
+	}
+	if !c.Given("yaml") {
+		return write(c.Out)
+	}
+	var text bytes.Buffer
+	var root yaml.Node
+	if err := cmp.Or(write(&text), yaml.Unmarshal(text.Bytes(), &root)); err != nil {
+		return err
+	}
+	unfold(&root)
+	encoder := yaml.NewEncoder(c.Out)
+	encoder.SetIndent(2)
+	return cmp.Or(encoder.Encode(&root), encoder.Close())
+}
+
+// unfold turns JSON's brackets into indented blocks. Values keep their quotes, or older parsers would read NO as false.
+func unfold(n *yaml.Node) {
+	n.Style &^= yaml.FlowStyle
+	for i, child := range n.Content {
+		if unfold(child); n.Kind == yaml.MappingNode && i%2 == 0 {
+			child.Style = 0
+		}
+	}
 }
 
 // escapeControls escapes the control characters that JSON allows bare, DEL to U+009F.

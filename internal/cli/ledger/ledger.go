@@ -64,10 +64,9 @@ func PlainOptions[T any](table func(*T) *Table) []cli.Option[T] {
 	return append(TableOptions(table), cli.Option[T]{Spec: getopt.Spec{Long: "verbose", Short: 'v', Absent: "there is nothing more to show"}})
 }
 
-// JSONOptions returns --json, and --yaml to refuse it.
+// JSONOptions returns --json and --yaml.
 func JSONOptions[T any](table func(*T) *Table) []cli.Option[T] {
-	set := func(t *T, value string) error { table(t).JSON = true; return format.CheckParser(value) }
-	return []cli.Option[T]{{Spec: format.JSONSpec(), Set: set}, listing.YAML[T]()}
+	return format.DataOptions(func(t *T) *bool { return &table(t).JSON })
 }
 
 // AssociationJSON names an association.

@@ -100,12 +100,6 @@ func ConfirmCluster(ctx context.Context, cluster *client.Client, asked string) e
 	return CheckCluster(asked, answer.Config.ClusterName)
 }
 
-// YAML is the option --yaml.
-func YAML[T any]() cli.Option[T] {
-	spec := getopt.Spec{Long: "yaml", Value: "PARSER", Optional: true, Absent: "use --json, which YAML parsers also read", Refused: true}
-	return cli.Option[T]{Spec: spec}
-}
-
 // ReadHosts expands a host list, or those in the file that it names.
 func ReadHosts(list string, file bool) ([]string, error) {
 	if file {
@@ -147,7 +141,7 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 	flag := func(field func(*Table) *bool) func(*T, string) error {
 		return Flag(func(t *T) *bool { return field(table(t)) })
 	}
-	return []cli.Option[T]{
+	return append([]cli.Option[T]{
 		{
 			Spec: getopt.Spec{Long: "all", Short: 'a', Help: "include hidden partitions"},
 			Set:  flag(func(t *Table) *bool { return &t.All }),
@@ -181,11 +175,6 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 			Set:  flag(func(t *Table) *bool { return &t.NoConvert }),
 		},
 		{
-			Spec: format.JSONSpec(),
-			Set:  func(t *T, value string) error { table(t).JSON = true; return format.CheckParser(value) },
-		},
-		YAML[T](),
-		{
 			Spec: getopt.Spec{Long: "iterate", Short: 'i', Value: "SECONDS", Help: "print again at this interval"},
 			Set:  func(t *T, value string) (err error) { table(t).Every, err = Interval(value); return err },
 		},
@@ -199,7 +188,7 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 		},
 		{Spec: getopt.Spec{Long: "local"}, Set: Accept[T]},
 		{Spec: getopt.Spec{Long: "federation"}, Set: Accept[T]},
-	}
+	}, format.DataOptions(func(t *T) *bool { return &table(t).JSON })...)
 }
 
 func (t *Table) setFormat(value string, named bool) error {

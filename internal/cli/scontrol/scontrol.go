@@ -60,7 +60,7 @@ func optionTable() []cli.Option[session] {
 	flag := func(long string, short rune, help string, field func(*session) *bool) cli.Option[session] {
 		return cli.Option[session]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
 	}
-	return listing.WithVariables(variables, []cli.Option[session]{
+	return listing.WithVariables(variables, append([]cli.Option[session]{
 		flag("all", 'a', "include hidden partitions", func(s *session) *bool { return &s.all }),
 		{
 			Spec: getopt.Spec{Long: "hide", Help: "leave out hidden partitions (the default)"},
@@ -69,8 +69,6 @@ func optionTable() []cli.Option[session] {
 		flag("details", 'd', "show the CPUs, memory and devices that are held", func(s *session) *bool { return &s.details }),
 		flag("oneliner", 'o', "write each record on one line", func(s *session) *bool { return &s.oneLine }),
 		flag("quiet", 'Q', "leave out notes and reports of success", func(s *session) *bool { return &s.quiet }),
-		{Spec: format.JSONSpec(), Set: func(s *session, value string) error { s.json = true; return format.CheckParser(value) }},
-		listing.YAML[session](),
 		{
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name"},
 			Set:  listing.Text(func(s *session) *string { return &s.clusters }),
@@ -81,7 +79,7 @@ func optionTable() []cli.Option[session] {
 		{Spec: getopt.Spec{Long: "local"}, Set: listing.Accept[session]},
 		{Spec: getopt.Spec{Long: "federation"}, Set: listing.Accept[session]},
 		{Spec: getopt.Spec{Long: "sibling"}, Set: listing.Accept[session]},
-	})
+	}, format.DataOptions(func(s *session) *bool { return &s.json })...))
 }
 
 func run(ctx context.Context, c *cli.Call) error {
