@@ -178,13 +178,14 @@ func (x *Order) GetAcknowledged() uint64 {
 
 type Run struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Job   *Job                   `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	// The order to end a run leaves out its allocation.
+	Job *Job `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
 	// Only for the first node's host, and not in updates.
 	Script      []byte   `protobuf:"bytes,2,opt,name=script" json:"script,omitempty"`
 	Environment []string `protobuf:"bytes,3,rep,name=environment" json:"environment,omitempty"`
 	// All the parts of a heterogeneous job, in order.
 	Components []*Job `protobuf:"bytes,4,rep,name=components" json:"components,omitempty"`
-	// Signed by the controller: lets the run's hosts call one another.
+	// Signed by the controller: lets the run's hosts call one another. A first run on one host has none.
 	Grant []byte `protobuf:"bytes,5,opt,name=grant" json:"grant,omitempty"`
 	// Goes with script.
 	Limits        []*ResourceLimit `protobuf:"bytes,6,rep,name=limits" json:"limits,omitempty"`

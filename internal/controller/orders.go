@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -8,8 +9,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/state"
 )
 
-// orderBytes is about the size at which an order is full.
-const orderBytes = 1 << 20
+// An order is full at about orderBytes, and a run takes about runBytes beside its script, environment and shares.
+const (
+	orderBytes = 1 << 20
+	runBytes   = 1000
+)
 
 // draft returns the order that goes to a host next, with room for so many more bytes.
 func (l *leadership) draft(s *session, size int) *api.Order {
@@ -28,10 +32,16 @@ type grant struct {
 	signed     func() []byte
 }
 
+// needsGrant reports whether a run has hosts that call one another, or an earlier run whose grant they
+// must refuse. Other callers get theirs from the leader. Signing would be the largest cost of a small job.
+func needsGrant(j *api.Job) bool {
+	return j.Run > 0 || slices.ContainsFunc(j.Allocation.GetShares(), func(share *api.Share) bool { return share.Host != job.FirstHost(j) })
+}
+
 // runFor returns a run to put in a host's order.
 func (l *leadership) runFor(s *session, id uint32, launch bool) *api.Run {
 	run := l.state.Run(id, s.name, launch)
-	if l.options.Sign == nil {
+	if l.options.Sign == nil || !needsGrant(run.Job) {
 		return run
 	}
 	// A grant has the hosts' addresses, so all are dropped when one of those may have changed.
@@ -49,7 +59,7 @@ func (l *leadership) runFor(s *session, id uint32, launch bool) *api.Run {
 
 func (l *leadership) sendRun(s *session, id uint32, launch bool) {
 	run := l.runFor(s, id, launch)
-	size := 1000 + len(run.Script) + 100*len(run.Job.Allocation.Shares)
+	size := runBytes + len(run.Script) + 100*len(run.Job.Allocation.Shares)
 	for _, variable := range run.Environment {
 		size += len(variable)
 	}
@@ -68,8 +78,19 @@ func (l *leadership) order(change state.Change) {
 		old.Allocation == j.Allocation) {
 		return
 	}
+	var ending *api.Run
+	if j.Completing {
+		// Each host has the allocation already, and a wide job's is large.
+		ending = &api.Run{Job: job.Copy(j)}
+		ending.Job.Allocation = nil
+	}
 	for _, name := range l.state.Awaited(j.Id) {
-		if h := l.hosts[name]; h.connected() {
+		switch h := l.hosts[name]; {
+		case !h.connected():
+		case ending != nil:
+			order := l.draft(h.session, runBytes)
+			order.Runs = append(order.Runs, ending)
+		default:
 			l.sendRun(h.session, j.Id, launch)
 		}
 	}
