@@ -9,11 +9,12 @@ import (
 	"sync"
 )
 
-// The heap may grow between collections by a share of what is live, or by a
-// fixed amount if that is more. Go's default, to double, collects every few
-// milliseconds in a small cluster and wastes a gigabyte in a large one.
+// Go lets the heap double between collections, which collects every few milliseconds in a small
+// cluster and wastes a gigabyte in a large one. Here it grows by at least minHeadroom, and by
+// at most maxHeadroom or a share of what is live, whichever is more.
 const (
 	minHeadroom     = 12 << 20
+	maxHeadroom     = 128 << 20
 	headroomPercent = 30
 	// Go raises its smallest heap goal, 4 MB, in step with the percentage.
 	maxPercent = 400
@@ -32,6 +33,11 @@ func setPercent(percent uint64) {
 	runtime.AddCleanup(new(*byte), func(struct{}) {
 		live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 		metrics.Read(live)
-		setPercent(min(maxPercent, max(headroomPercent, 100*minHeadroom/max(1, live[0].Value.Uint64()))))
+		setPercent(percentFor(live[0].Value.Uint64()))
 	}, struct{}{})
+}
+
+func percentFor(live uint64) uint64 {
+	headroom := min(maxHeadroom, max(minHeadroom, live))
+	return min(maxPercent, max(headroomPercent, 100*headroom/max(1, live)))
 }

@@ -25,7 +25,13 @@ func TestPaceFollowsTheLiveHeap(t *testing.T) {
 	Pace()
 	awaitPercent(t, maxPercent)
 	large := make([]byte, 4*minHeadroom)
-	awaitPercent(t, headroomPercent)
+	awaitPercent(t, 100)
 	runtime.KeepAlive(large)
 	awaitPercent(t, maxPercent)
+}
+
+func TestALargeHeapGetsAShare(t *testing.T) {
+	if got := percentFor(1 << 30); got != headroomPercent {
+		t.Errorf("a gigabyte may grow by %d%%", got)
+	}
 }
