@@ -2,7 +2,7 @@
 // a real Slurm's beside them. Run it from the top of the repository on an idle machine:
 //
 //	go run ./bench [-slurm] [-only REGEXP]
-//	go run ./bench -scale
+//	go run ./bench -scale [-only REGEXP]
 package main
 
 import (
@@ -20,7 +20,7 @@ import (
 func main() {
 	withSlurm := flag.Bool("slurm", false, "also time a real Slurm, with accounting and lean; needs root (see bench/reference-slurm)")
 	only := flag.String("only", "", "take only the measures that match this regular expression")
-	scale := flag.Bool("scale", false, "measure a million waiting jobs on 10,000 nodes instead")
+	scale := flag.Bool("scale", false, "measure Sluice alone instead: a million jobs, thousands of agents, throughput, churn and idling")
 	flag.Parse()
 	log.SetFlags(0)
 	if err := run(*withSlurm, *only, *scale); err != nil {
@@ -43,7 +43,7 @@ func run(withSlurm bool, only string, scale bool) error {
 		return err
 	}
 	if scale {
-		return measureScale(dir, bin)
+		return measureScale(dir, bin, pattern)
 	}
 	systems := []*system{sluice(dir, bin, "bench/bench.conf")}
 	if withSlurm {

@@ -202,8 +202,11 @@ func (s *system) prepare(queued int) {
 }
 
 // memory returns a field of the controller's /proc/PID/status, in bytes.
-func (s *system) memory(field string) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.controller()))
+func (s *system) memory(field string) float64 { return s.kilobytes(s.controller(), "status", field) }
+
+// kilobytes reads a field in that unit from a file of /proc/PID, and returns it in bytes.
+func (s *system) kilobytes(pid int, file, field string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
 	s.check(err)
 	_, rest, _ := strings.Cut(string(status), field+":")
 	var kilobytes float64
