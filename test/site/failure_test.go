@@ -2,6 +2,7 @@ package site
 
 import (
 	"slices"
+	"strconv"
 	"syscall"
 	"testing"
 	"time"
@@ -9,28 +10,49 @@ import (
 	"github.com/sluice-hpc/sluice/internal/fault"
 )
 
+// losses are the ways to lose a leader.
+var losses = []struct {
+	name string
+	lose func(*host) (mend func())
+}{{"killed", func(h *host) func() { return restart(h) }}, {"cut off", isolate}}
+
+func (c *cluster) awaitControllers() {
+	c.t.Helper()
+	c.login.await(strconv.Itoa(len(c.c)), `sluice hosts | grep -cE 'controller.*(up|leader)$'`)
+}
+
+// BenchmarkFailover times how long it takes, from the loss of the leader, until a new submission is accepted.
+func BenchmarkFailover(b *testing.B) {
+	c := newCluster(b, 3, 1)
+	s := c.stream()
+	for _, loss := range losses {
+		b.Run(loss.name, func(b *testing.B) {
+			var took []time.Duration
+			for b.Loop() {
+				mend := loss.lose(c.leader())
+				took = append(took, s.flows())
+				mend()
+				c.awaitControllers()
+			}
+			slices.Sort(took)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(took[len(took)/2].Seconds(), "median-s")
+			b.ReportMetric(slices.Max(took).Seconds(), "worst-s")
+		})
+	}
+	s.check()
+}
+
 func TestLosingTheLeader(t *testing.T) {
 	c := newCluster(t, 3, 1)
 	s := c.stream()
 	long := c.submit("", "touch running; "+until("go"))
 	c.awaitFile("running")
-	for _, way := range []struct {
-		name       string
-		lose, mend func(*host)
-	}{{"killed", (*host).kill, (*host).start}, {"cut off", (*host).cut, (*host).mend}} {
-		// A busy machine can slow any one election.
-		var took []time.Duration
-		for len(took) == 0 || slices.Min(took) > 3*time.Second {
-			if len(took) == 3 {
-				t.Fatalf("with the leader %s, submissions resumed after %v", way.name, took)
-			}
-			leader := c.leader()
-			way.lose(leader)
-			took = append(took, s.flows())
-			way.mend(leader)
-			c.login.await("3", `sluice hosts | grep -cE 'controller.*(up|leader)$'`)
-		}
-		t.Logf("with the leader %s, submissions resumed after %v", way.name, took)
+	for _, loss := range losses {
+		mend := loss.lose(c.leader())
+		s.flows()
+		mend()
+		c.awaitControllers()
 	}
 	c.Run("touch go")
 	c.awaitEnd(long, "COMPLETED|0:0")

@@ -26,7 +26,7 @@ const alice, bob = "daemon", "bin"
 // lab is a network of hosts that share a working directory.
 type lab struct {
 	*harness.Cluster
-	t *testing.T
+	t testing.TB
 	// hub is the process whose namespace holds the switch.
 	hub   string
 	hosts map[string]*host
@@ -43,7 +43,7 @@ type host struct {
 	ended   chan struct{}
 }
 
-func newLab(t *testing.T) *lab {
+func newLab(t testing.TB) *lab {
 	t.Helper()
 	harness.NeedRoot(t)
 	harness.NeedPrograms(t, "ip", "nsenter", "setpriv")
@@ -149,12 +149,23 @@ func (h *host) start() {
 func (h *host) stop(signal os.Signal) {
 	if h.daemon != nil {
 		_ = h.daemon.Signal(signal)
+		_ = h.daemon.Signal(syscall.SIGCONT)
 		<-h.ended
 		h.daemon = nil
 	}
 }
 
 func (h *host) kill() { h.stop(syscall.SIGKILL) }
+
+// freeze stalls the daemon, as swapping or a paused virtual machine would.
+func (h *host) freeze() (thaw func()) {
+	daemon := h.daemon
+	if daemon == nil {
+		return func() {}
+	}
+	_ = daemon.Signal(syscall.SIGSTOP)
+	return func() { _ = daemon.Signal(syscall.SIGCONT) }
+}
 
 type status struct {
 	Leader    string
@@ -171,10 +182,8 @@ func (h *host) status() (s status) {
 }
 
 func (h *host) stopKeeper(signal syscall.Signal) {
-	for _, p := range h.status().Processes {
-		if p.Role == "keeper" {
-			h.must(home.End(p.Pid, signal))
-		}
+	if pid := h.folder().KeeperPid(); pid != 0 {
+		h.must(home.End(pid, signal))
 	}
 }
 
@@ -197,6 +206,17 @@ func (h *host) shutDown() {
 // cut pulls the host's cable at the switch, so that what it sends is lost in silence.
 func (h *host) cut()  { h.switchRun("ip link set " + h.name + " nomaster") }
 func (h *host) mend() { h.switchRun("ip link set " + h.name + " master hub") }
+
+// mute loses what the host sends to others, by sending it to a card that does not exist. It still hears them.
+func (h *host) mute(others ...*host) (mend func()) {
+	var lose, find string
+	for _, other := range others {
+		lose += "ip neighbour replace " + other.address + " dev eth0 lladdr 02:00:00:00:00:01; "
+		find += "ip neighbour flush to " + other.address + " dev eth0 nud all; "
+	}
+	h.run(lose)
+	return func() { h.run(find) }
+}
 
 // join starts the host with a new token from an admin host, and waits until it is a full member.
 func (h *host) join(admin *host, roles string) *host {
@@ -243,7 +263,7 @@ type cluster struct {
 	login *host
 }
 
-func newCluster(t *testing.T, controllers, computers int) *cluster {
+func newCluster(t testing.TB, controllers, computers int) *cluster {
 	t.Helper()
 	l := newLab(t)
 	return l.around(l.boot("c1").found(""), controllers, computers)
