@@ -92,6 +92,7 @@ type KeeperCall struct {
 	//	*KeeperCall_Attach
 	//	*KeeperCall_Inspect
 	//	*KeeperCall_Launch
+	//	*KeeperCall_Successor
 	Purpose isKeeperCall_Purpose `protobuf_oneof:"purpose"`
 	// Chosen at random by the caller, who repeats the call to mend a broken link.
 	LinkId string `protobuf:"bytes,8,opt,name=link_id,json=linkId" json:"link_id,omitempty"`
@@ -199,6 +200,15 @@ func (x *KeeperCall) GetLaunch() *NodeLaunch {
 	return nil
 }
 
+func (x *KeeperCall) GetSuccessor() bool {
+	if x != nil {
+		if x, ok := x.Purpose.(*KeeperCall_Successor); ok {
+			return x.Successor
+		}
+	}
+	return false
+}
+
 func (x *KeeperCall) GetLinkId() string {
 	if x != nil {
 		return x.LinkId
@@ -246,6 +256,11 @@ type KeeperCall_Launch struct {
 	Launch *NodeLaunch `protobuf:"bytes,7,opt,name=launch,oneof"`
 }
 
+type KeeperCall_Successor struct {
+	// From the keeper that takes over after an upgrade. The link goes on as the agent's would.
+	Successor bool `protobuf:"varint,10,opt,name=successor,oneof"`
+}
+
 func (*KeeperCall_Agent) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_Relayed) isKeeperCall_Purpose() {}
@@ -258,6 +273,8 @@ func (*KeeperCall_Inspect) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_Launch) isKeeperCall_Purpose() {}
 
+func (*KeeperCall_Successor) isKeeperCall_Purpose() {}
+
 // Who calls from another host, as the agent has established.
 type RemoteCaller struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -266,7 +283,9 @@ type RemoteCaller struct {
 	Operator bool    `protobuf:"varint,2,opt,name=operator" json:"operator,omitempty"`
 	Host     string  `protobuf:"bytes,3,opt,name=host" json:"host,omitempty"`
 	// The only job that the caller may ask about, if not 0.
-	JobId         uint32 `protobuf:"varint,4,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	JobId uint32 `protobuf:"varint,4,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	// The caller is on this host after all, and its call comes through the keeper's successor.
+	Local         bool `protobuf:"varint,5,opt,name=local" json:"local,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,6 +346,13 @@ func (x *RemoteCaller) GetJobId() uint32 {
 		return x.JobId
 	}
 	return 0
+}
+
+func (x *RemoteCaller) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
 }
 
 type StepRef struct {
@@ -2118,7 +2144,7 @@ var File_step_proto protoreflect.FileDescriptor
 const file_step_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"step.proto\x12\tsluice.v1\x1a\tjob.proto\x1a\rrequest.proto\"\xf4\x02\n" +
+	"step.proto\x12\tsluice.v1\x1a\tjob.proto\x1a\rrequest.proto\"\x94\x03\n" +
 	"\n" +
 	"KeeperCall\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12\x16\n" +
@@ -2127,15 +2153,18 @@ const file_step_proto_rawDesc = "" +
 	"\x05start\x18\x04 \x01(\v2\x13.sluice.v1.StepSpecH\x00R\x05start\x12,\n" +
 	"\x06attach\x18\x05 \x01(\v2\x12.sluice.v1.StepRefH\x00R\x06attach\x12.\n" +
 	"\ainspect\x18\x06 \x01(\v2\x12.sluice.v1.StepRefH\x00R\ainspect\x12/\n" +
-	"\x06launch\x18\a \x01(\v2\x15.sluice.v1.NodeLaunchH\x00R\x06launch\x12\x17\n" +
+	"\x06launch\x18\a \x01(\v2\x15.sluice.v1.NodeLaunchH\x00R\x06launch\x12\x1e\n" +
+	"\tsuccessor\x18\n" +
+	" \x01(\bH\x00R\tsuccessor\x12\x17\n" +
 	"\alink_id\x18\b \x01(\tR\x06linkId\x12\x16\n" +
 	"\x06resume\x18\t \x01(\bR\x06resumeB\t\n" +
-	"\apurpose\"n\n" +
+	"\apurpose\"\x84\x01\n" +
 	"\fRemoteCaller\x12\x17\n" +
 	"\x03uid\x18\x01 \x01(\rB\x05\xaa\x01\x02\b\x01R\x03uid\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\bR\boperator\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x15\n" +
-	"\x06job_id\x18\x04 \x01(\rR\x05jobId\";\n" +
+	"\x06job_id\x18\x04 \x01(\rR\x05jobId\x12\x14\n" +
+	"\x05local\x18\x05 \x01(\bR\x05local\";\n" +
 	"\aStepRef\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x19\n" +
 	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xe6\x06\n" +
@@ -2410,6 +2439,7 @@ func file_step_proto_init() {
 		(*KeeperCall_Attach)(nil),
 		(*KeeperCall_Inspect)(nil),
 		(*KeeperCall_Launch)(nil),
+		(*KeeperCall_Successor)(nil),
 	}
 	file_step_proto_msgTypes[9].OneofWrappers = []any{
 		(*StepInput_Start)(nil),

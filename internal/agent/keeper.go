@@ -2,9 +2,11 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"os/exec"
 	"syscall"
 
@@ -40,6 +42,9 @@ func (l Link) Recv() (*api.Report, error) {
 
 // Run hands serve a new link each time that it returns, until ctx ends. It starts a keeper whenever none answers.
 func (k *Keeper) Run(ctx context.Context, serve func(context.Context, Link) error) {
+	if err := k.upgrade(); err != nil {
+		k.Log.Warn("the keeper goes on with its old program", "error", err)
+	}
 	Relink(ctx, k.Log, func() error { return k.link(ctx, serve) })
 }
 
@@ -89,30 +94,47 @@ func (k *Keeper) Start() error {
 	if err := k.Stop(); err != nil {
 		return err
 	}
-	listener, err := Listen(k.Home.KeeperSocket())
+	cmd, err := k.spawn(k.Home.KeeperSocket())
 	if err != nil {
 		return err
+	}
+	go k.watch(cmd, k.Failed)
+	return k.Home.NoteKeeper(cmd.Process.Pid)
+}
+
+// upgrade starts a successor to a keeper that runs another program. The successor
+// takes the socket over by itself, so the old keeper goes on if it fails, and it goes on if we do.
+func (k *Keeper) upgrade() error {
+	if !k.runs() || !home.RunsAnotherProgram(k.Pid()) {
+		return nil
+	}
+	cmd, err := k.spawn(fmt.Sprintf("%s.%d", k.Home.KeeperSocket(), os.Getpid()), "--succeed")
+	if err == nil {
+		go k.watch(cmd, nil)
+	}
+	return err
+}
+
+func (k *Keeper) spawn(socket string, flags ...string) (*exec.Cmd, error) {
+	listener, err := Listen(socket)
+	if err != nil {
+		return nil, err
 	}
 	listener.SetUnlinkOnClose(false)
 	defer listener.Close()
 	file, err := listener.File()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer file.Close()
-	cmd, err := k.Home.Spawn(keeperLog, file, "keeper", "--cluster", k.Cluster, "--host", k.Host)
-	if err != nil {
-		return err
-	}
-	go k.watch(cmd)
-	return k.Home.NoteKeeper(cmd.Process.Pid)
+	return k.Home.Spawn(keeperLog, file, append([]string{"keeper", "--cluster", k.Cluster, "--host", k.Host}, flags...)...)
 }
 
-func (k *Keeper) watch(cmd *exec.Cmd) {
+func (k *Keeper) watch(cmd *exec.Cmd, failed func(error)) {
 	if err := cmd.Wait(); err != nil {
 		k.Log.Warn("the keeper ended", "error", err)
-		if cmd.ProcessState.Exited() && k.Failed != nil {
-			k.Failed(fmt.Errorf("the keeper ended with %w; see %s", err, k.Home.Path(keeperLog)))
+		if cmd.ProcessState.Exited() && failed != nil {
+			failed(fmt.Errorf("the keeper ended with %w; see %s", err, k.Home.Path(keeperLog)))
 		}
 	}
 }
@@ -120,10 +142,10 @@ func (k *Keeper) watch(cmd *exec.Cmd) {
 // Pid returns the keeper's process, or 0 if none runs.
 func (k *Keeper) Pid() int { return k.Home.KeeperPid() }
 
-// Stop ends the keeper, and with it whatever it runs.
-func (k *Keeper) Stop() error {
-	if pid := k.Pid(); pid != 0 {
-		return home.End(pid, syscall.SIGTERM)
+// Stop ends the keeper and any that still drain, and with them whatever they run.
+func (k *Keeper) Stop() (err error) {
+	for _, pid := range k.Home.KeeperPids() {
+		err = errors.Join(err, home.End(pid, syscall.SIGTERM))
 	}
-	return nil
+	return err
 }

@@ -202,7 +202,9 @@ func (d *daemon) GetAgent(context.Context, *api.GetAgentRequest) (*api.AgentStat
 	}
 	add("agent", os.Getpid())
 	if d.keeper != nil {
-		add("keeper", d.keeper.Pid())
+		for _, pid := range d.home.KeeperPids() {
+			add("keeper", pid)
+		}
 	}
 	if d.describe != nil {
 		d.describe(status)

@@ -111,9 +111,6 @@ func (h Home) AgentSocket() string { return filepath.Join(h.RunDir, "agent.sock"
 // KeeperSocket is where the keeper listens.
 func (h Home) KeeperSocket() string { return filepath.Join(h.RunDir, "keeper.sock") }
 
-// KeeperDir holds the keeper's records.
-func (h Home) KeeperDir() string { return h.Path("keeper") }
-
 // BinDir holds links to the commands, for the PATH of jobs.
 func (h Home) BinDir() string { return filepath.Join(h.RunDir, "bin") }
 

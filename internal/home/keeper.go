@@ -1,6 +1,7 @@
 package home
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
@@ -17,31 +18,50 @@ func (h Home) keeperPidFiles() []string {
 	return []string{filepath.Join(h.RunDir, "keeper.pid"), h.Path("keeper.pid")}
 }
 
-// NoteKeeper records the keeper's process.
+// NoteKeeper records the process of a new keeper, ahead of those that still drain.
 func (h Home) NoteKeeper(pid int) error {
+	list := strconv.Itoa(pid)
+	for _, older := range h.KeeperPids() {
+		list += " " + strconv.Itoa(older)
+	}
 	for _, path := range h.keeperPidFiles() {
-		if err := os.WriteFile(path, []byte(strconv.Itoa(pid)), 0o600); err != nil {
+		if err := os.WriteFile(path, []byte(list), 0o600); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// KeeperPid returns the keeper's process, or 0 if none runs.
-func (h Home) KeeperPid() int {
+// KeeperPids returns the keeper's process, and then those of any older keepers that still drain after an upgrade.
+func (h Home) KeeperPids() (pids []int) {
 	for _, path := range h.keeperPidFiles() {
 		data, _ := os.ReadFile(path)
-		pid, _ := strconv.Atoi(string(data))
-		has := func(file, word string) bool {
-			words, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
-			return slices.Contains(strings.Split(string(words), "\x00"), word)
-		}
-		// The number may have passed to another process.
-		if has("cmdline", "keeper") && has("cmdline", "--cluster") && has("environ", Variable+"="+h.Dir) {
-			return pid
+		for word := range strings.FieldsSeq(string(data)) {
+			if pid, _ := strconv.Atoi(word); !slices.Contains(pids, pid) && h.isKeeper(pid) {
+				pids = append(pids, pid)
+			}
 		}
 	}
-	return 0
+	return pids
+}
+
+// isKeeper makes sure that a number has not passed to another process.
+func (h Home) isKeeper(pid int) bool {
+	has := func(file, word string) bool {
+		words, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+		return slices.Contains(strings.Split(string(words), "\x00"), word)
+	}
+	return has("cmdline", "keeper") && has("cmdline", "--cluster") && has("environ", Variable+"="+h.Dir)
+}
+
+// KeeperPid returns the newest keeper's process, or 0 if none runs.
+func (h Home) KeeperPid() int { return cmp.Or(h.KeeperPids()...) }
+
+// RunsAnotherProgram reports whether a process was started from another file than this one was, as after an upgrade.
+func RunsAnotherProgram(pid int) bool {
+	theirs, errTheirs := os.Stat(fmt.Sprintf("/proc/%d/exe", pid))
+	ours, errOurs := os.Stat("/proc/self/exe")
+	return errTheirs == nil && errOurs == nil && !os.SameFile(theirs, ours)
 }
 
 // AskKeeperToStart is Start for a command inside a job, whose own child would be

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"net"
 	"os"
 	"time"
@@ -35,6 +36,20 @@ type caller struct {
 	relayed bool
 	// job, if not 0, is the only one that the caller may ask about.
 	job uint32
+}
+
+func callerOf(remote *api.RemoteCaller) caller {
+	if remote.Uid == nil {
+		return caller{uid: ^uint32(0), peer: remote.Host, relayed: true, job: remote.JobId}
+	}
+	return caller{uid: *remote.Uid, operator: remote.Operator, relayed: !remote.Local, job: remote.JobId}
+}
+
+func (c caller) proto() *api.RemoteCaller {
+	if c.peer != "" {
+		return &api.RemoteCaller{Host: c.peer, JobId: c.job}
+	}
+	return &api.RemoteCaller{Uid: &c.uid, Operator: c.operator, Local: !c.relayed, JobId: c.job}
 }
 
 type linkID struct {
@@ -86,10 +101,7 @@ func (k *Keeper) answer(raw net.Conn) {
 	call := &api.KeeperCall{}
 	err = conn.Receive(call)
 	if remote := call.GetRelayed(); remote != nil && own {
-		who = caller{uid: remote.GetUid(), operator: remote.Operator, relayed: true, job: remote.JobId}
-		if remote.Uid == nil {
-			who = caller{uid: ^uint32(0), peer: remote.Host, relayed: true, job: remote.JobId}
-		}
+		who, own = callerOf(remote), false
 		err = conn.Receive(call)
 	}
 	switch {
@@ -98,13 +110,15 @@ func (k *Keeper) answer(raw net.Conn) {
 	case call.WireVersion != api.WireVersion:
 		refuse(wire.NewLink(conn, nil), fault.Hintf("Incompatible versions of client and server code",
 			"the keeper of %s speaks version %d, and the caller %d", k.Host, api.WireVersion, call.WireVersion))
-	case call.GetAgent() && own && !who.relayed:
+	case own && (call.GetAgent() || call.GetSuccessor()):
 		_ = conn.SetReadDeadline(time.Time{})
-		k.serveAgent(conn)
+		k.serveAgent(conn, call.GetSuccessor())
 	default:
 		_ = conn.SetReadDeadline(time.Time{})
 		conn.Limit = maxMessage
-		k.serveLink(conn, who, call)
+		if at := k.locate(who, call); at.elsewhere == nil || !putThrough(at.elsewhere, conn, who, call) {
+			k.serveLink(conn, who, call, at)
+		}
 	}
 }
 
@@ -112,10 +126,12 @@ func (k *Keeper) count(uid uint32, change int) int {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.connections[uid] += change
+	k.calls += change
+	k.exitIfDrained()
 	return k.connections[uid]
 }
 
-func (k *Keeper) serveLink(conn *wire.Conn, who caller, call *api.KeeperCall) {
+func (k *Keeper) serveLink(conn *wire.Conn, who caller, call *api.KeeperCall, at whereabouts) {
 	id := linkID{who, call.LinkId}
 	k.mu.Lock()
 	s := k.links[id]
@@ -135,7 +151,7 @@ func (k *Keeper) serveLink(conn *wire.Conn, who caller, call *api.KeeperCall) {
 		}()
 	}
 	k.mu.Unlock()
-	if err := k.carryOut(s, call); err != nil {
+	if err := at.carryOut(s, call); err != nil {
 		refuse(s.Link, err)
 	}
 }
@@ -174,55 +190,69 @@ func receiveAll(link *wire.Link, handle func(*api.StepInput)) {
 	}
 }
 
-// carryOut returns when the link has ended, or with a refusal to send on it.
-func (k *Keeper) carryOut(s *session, call *api.KeeperCall) error {
-	jobID, runNumber, patience := uint32(0), uint32(0), shortPatience
-	var serve func(*run) error
-	switch purpose := call.Purpose.(type) {
-	case *api.KeeperCall_Start:
-		jobID, serve = purpose.Start.GetJobId(), func(r *run) error { return r.serveStep(s, purpose.Start) }
-		if purpose.Start.GetOwnJob() {
-			patience = longPatience
-		}
-	case *api.KeeperCall_Attach:
-		jobID, serve = purpose.Attach.GetJobId(), func(r *run) error { return r.serveWatcher(s, purpose.Attach.GetStep()) }
-	case *api.KeeperCall_Inspect:
-		jobID, serve = purpose.Inspect.GetJobId(), func(r *run) error { return r.serveInspection(s, purpose.Inspect) }
-	case *api.KeeperCall_Launch:
-		jobID, runNumber, patience = purpose.Launch.GetStep().GetJobId(), purpose.Launch.GetStep().GetRun(), longPatience
-		serve = func(r *run) error { return r.servePart(s, purpose.Launch) }
-	}
-	fromPeer := s.caller.peer != ""
-	if serve == nil || fromPeer != (call.GetLaunch() != nil) || s.caller.job != 0 && s.caller.job != jobID {
-		return fault.New(fault.AccessDenied)
-	}
-	r, err := k.awaitRun(jobID, runNumber, patience)
-	if err != nil {
-		return err
-	}
-	if err := r.admits(s.caller); err != nil {
-		return err
-	}
-	return serve(r)
+// whereabouts is the run that a call is about, or else why it is refused here.
+type whereabouts struct {
+	run     *run
+	refusal error
+	// elsewhere, if set, reaches another keeper of this host, which is to be asked first.
+	elsewhere func() (net.Conn, error)
 }
 
-// awaitRun returns a job's latest run, which must have at least the given number.
-func (k *Keeper) awaitRun(jobID, atLeast uint32, patience time.Duration) (*run, error) {
+// locate waits for the job's latest run, which for another keeper's call must be at least the one that it names.
+func (k *Keeper) locate(who caller, call *api.KeeperCall) whereabouts {
+	launch, patience := call.GetLaunch(), shortPatience
+	jobID := cmp.Or(call.GetStart().GetJobId(), call.GetAttach().GetJobId(), call.GetInspect().GetJobId(), launch.GetStep().GetJobId())
+	atLeast := launch.GetStep().GetRun()
+	switch {
+	case jobID == 0, (who.peer != "") != (launch != nil), who.job != 0 && who.job != jobID:
+		return whereabouts{refusal: fault.New(fault.AccessDenied)}
+	case call.Resume:
+		patience = 0
+	case launch != nil, call.GetStart().GetOwnJob():
+		patience = longPatience
+	}
+	unknown := func() error { return fault.Hintf(fault.InvalidJob, "job %d is not running on %s", jobID, k.Host) }
 	for timeout := time.After(patience); ; {
 		k.mu.Lock()
-		r, end, arrival := k.latest[jobID], k.ended(jobID), k.arrival
+		r, end, arrival, stage := k.latest[jobID], k.ended(jobID), k.arrival, k.stage
+		inherited, below := k.inheritance.jobs[jobID]
 		k.mu.Unlock()
-		if r != nil && r.id.run >= atLeast {
-			return r, nil
-		}
-		if end != nil && end.Id.Run >= atLeast {
-			return nil, fault.New(fault.AlreadyDone)
+		switch {
+		case r != nil && r.id.run >= atLeast:
+			return whereabouts{run: r}
+		case below && inherited >= atLeast:
+			return whereabouts{refusal: fault.New(fault.AlreadyDone), elsewhere: k.Predecessor.Dial}
+		case end != nil && end.Id.Run >= atLeast:
+			return whereabouts{refusal: fault.New(fault.AlreadyDone)}
+		case stage == draining:
+			return whereabouts{refusal: unknown(), elsewhere: k.DialSuccessor}
 		}
 		select {
 		case <-arrival:
 		case <-timeout:
-			return nil, fault.Hintf(fault.InvalidJob, "job %d is not running on %s", jobID, k.Host)
+			return whereabouts{refusal: unknown()}
 		}
+	}
+}
+
+// carryOut returns when the link has ended, or with a refusal to send on it.
+func (at whereabouts) carryOut(s *session, call *api.KeeperCall) error {
+	r := at.run
+	if r == nil {
+		return at.refusal
+	}
+	if err := r.admits(s.caller); err != nil {
+		return err
+	}
+	switch purpose := call.Purpose.(type) {
+	case *api.KeeperCall_Start:
+		return r.serveStep(s, purpose.Start)
+	case *api.KeeperCall_Attach:
+		return r.serveWatcher(s, purpose.Attach.GetStep())
+	case *api.KeeperCall_Inspect:
+		return r.serveInspection(s, purpose.Inspect)
+	default:
+		return r.servePart(s, call.GetLaunch())
 	}
 }
 

@@ -33,19 +33,22 @@ type Options struct {
 	// Cluster is the cluster's id, and Host this host's name in it.
 	Cluster, Host string
 	Machine       *api.Machine
-	// Home is the state folder that jobs are told of. Bin and Spool are made anew, where job owners can reach them.
+	// Home is the state folder that jobs are told of. Bin and Spool are made where job owners can reach them.
 	Home, Bin, Spool string
 	// Commands are linked into Bin, to Executable.
 	Commands   []string
 	Executable string
 	// DialNode reaches the keeper of another host's node.
 	DialNode func(ctx context.Context, grant []byte, node string) (net.Conn, error)
+	// DialSuccessor reaches whichever keeper has the host's socket, for a call about a run that came too late for this one.
+	DialSuccessor func() (net.Conn, error)
+	// Predecessor is nil unless this keeper takes over from one that still runs.
+	Predecessor *Predecessor
 }
 
 // Keeper serves one host.
 type Keeper struct {
 	Options
-	host     *api.Host
 	launcher *spawn.Host
 	pmi      *pmi.Server
 	spool    *spool
@@ -53,7 +56,11 @@ type Keeper struct {
 	site     atomic.Pointer[site]
 	running  sync.WaitGroup
 
+	// exit ends Serve.
+	exit context.CancelFunc
+
 	mu   sync.Mutex
+	host *api.Host
 	runs map[runID]*run
 	// latest holds each job's newest run. arrival is closed, and replaced, when that changes.
 	latest  map[uint32]*run
@@ -63,18 +70,20 @@ type Keeper struct {
 	epoch, index uint64
 	links        map[linkID]*session
 	connections  map[uint32]int
+	calls        int
 	stopHealth   context.CancelFunc
+	inheritance  inheritance
+	stage        stage
 	closing      bool
 }
 
 // New prepares a keeper, after ending whatever a dead one left running.
 func New(opts Options) (*Keeper, error) {
-	// Several hosts of one cluster may share a kernel.
-	launcher, err := spawn.Open(spawn.Options{Cluster: opts.Cluster + "-" + opts.Host})
+	launcher, err := spawn.Open(opts.containment())
 	if err != nil {
 		return nil, err
 	}
-	spool, err := newSpool(opts.Spool)
+	spool, err := newSpool(opts.Spool, opts.Predecessor == nil)
 	if err == nil {
 		err = linkCommands(opts)
 	}
@@ -93,24 +102,39 @@ func New(opts Options) (*Keeper, error) {
 		stopHealth: func() {},
 	}
 	k.site.Store(k.newSite(&api.Config{}))
+	if opts.Predecessor != nil {
+		if err := k.inherit(); err != nil {
+			k.close()
+			return nil, err
+		}
+	}
 	return k, nil
 }
 
+// containment names the host too, as several hosts of one cluster may share a kernel.
+func (o Options) containment() spawn.Options { return spawn.Options{Cluster: o.Cluster + "-" + o.Host} }
+
+// linkCommands replaces each link at a stroke, as a predecessor's jobs are using them.
 func linkCommands(opts Options) error {
-	if err := errors.Join(os.RemoveAll(opts.Bin), os.MkdirAll(opts.Bin, 0o755)); err != nil {
+	if err := os.MkdirAll(opts.Bin, 0o755); err != nil {
 		return err
 	}
+	draft := filepath.Join(opts.Bin, "."+rand.Text())
 	for _, name := range opts.Commands {
-		if err := os.Symlink(opts.Executable, filepath.Join(opts.Bin, name)); err != nil {
+		if err := errors.Join(os.Symlink(opts.Executable, draft), os.Rename(draft, filepath.Join(opts.Bin, name))); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Serve answers calls until ctx ends. It then kills every run, and returns once they are gone.
+// Serve answers calls until ctx ends, or a successor has let it drain. It then kills every run, and returns once they are gone.
 func (k *Keeper) Serve(ctx context.Context, listener net.Listener) {
+	ctx, k.exit = context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { listener.Close() })
+	if k.Predecessor != nil {
+		go k.attend()
+	}
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -142,7 +166,7 @@ func (k *Keeper) close() {
 	k.reports.detach(nil)
 	k.pmi.Close()
 	k.launcher.Close()
-	_ = os.RemoveAll(k.Spool) // the next keeper clears it too
+	_ = os.RemoveAll(k.spool.dir) // the next keeper clears it too
 }
 
 // within reports whether fn returns in time. If not, it goes on in the background.

@@ -21,12 +21,28 @@ const (
 	idleHeartbeat = time.Minute
 )
 
-// serveAgent takes orders from a link to the controller until it breaks or is replaced.
-func (k *Keeper) serveAgent(conn *wire.Conn) {
+// serveAgent takes orders from a link to the controller until it breaks or is replaced. A successor's link is never replaced.
+func (k *Keeper) serveAgent(conn *wire.Conn, successor bool) {
 	conn.Limit = wire.MaxFrame
-	hello := &api.Hello{WireVersion: api.WireVersion, Host: k.host, Pid: uint32(os.Getpid())}
 	k.mu.Lock()
+	if k.stage != serving {
+		k.mu.Unlock()
+		conn.Close()
+		return
+	}
+	if successor {
+		k.stage = yielding
+		defer func() {
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			k.stage = serving
+		}()
+	}
+	hello := &api.Hello{WireVersion: api.WireVersion, Host: k.host, Pid: uint32(os.Getpid())}
 	for id := range k.runs {
+		hello.Runs = append(hello.Runs, id.proto())
+	}
+	for id := range k.inheritance.runs {
 		hello.Runs = append(hello.Runs, id.proto())
 	}
 	k.reports.attach(conn, hello)
@@ -84,6 +100,14 @@ func (k *Keeper) obey(conn *wire.Conn, order *api.Order) bool {
 		}
 		k.epoch, k.index = order.Epoch, order.Index
 	}
+	if k.stage == yielding {
+		k.stage = draining
+		k.stopHealth()
+		k.wakeCallers()
+	}
+	if k.Predecessor != nil {
+		k.passDown(order)
+	}
 	if order.Config != nil {
 		k.configure(order.Config)
 	}
@@ -101,13 +125,14 @@ func (k *Keeper) obey(conn *wire.Conn, order *api.Order) bool {
 	for _, end := range k.reports.acknowledge(order.Acknowledged) {
 		k.forget(end)
 	}
+	k.exitIfDrained()
 	return true
 }
 
 func (k *Keeper) configure(config *api.Config) {
 	s := k.newSite(config)
 	old := k.site.Swap(s)
-	if !proto.Equal(old.launch, s.launch) {
+	if k.stage == serving && !proto.Equal(old.launch, s.launch) {
 		k.stopHealth()
 		k.stopHealth = every(seconds(max(0, s.launch.HealthCheckInterval)), k.checkHealth)
 	}
@@ -127,11 +152,16 @@ func (k *Keeper) follow(ordered *api.Run) {
 	}
 	r := newRun(k, ordered)
 	k.runs[id], k.latest[id.job] = r, r
-	close(k.arrival)
-	k.arrival = make(chan struct{})
+	delete(k.inheritance.jobs, id.job)
+	k.wakeCallers()
 	r.update(ordered)
 	launch := job.Active(j) && !j.Completing
 	k.running.Go(func() { r.serve(ordered, launch) })
+}
+
+func (k *Keeper) wakeCallers() {
+	close(k.arrival)
+	k.arrival = make(chan struct{})
 }
 
 func (k *Keeper) endOthers(runs []*api.Run) {
@@ -150,14 +180,16 @@ func (k *Keeper) endOthers(runs []*api.Run) {
 func (k *Keeper) forget(end *api.RunEnd) {
 	id := runID{end.Id.JobId, end.Id.Run}
 	r := k.runs[id]
-	if r == nil {
+	if r == nil && !k.inherited(id) {
 		return
 	}
 	delete(k.runs, id)
+	delete(k.inheritance.runs, id)
 	if k.latest[id.job] == r {
 		delete(k.latest, id.job)
 	}
-	if len(k.past[0]) >= pastSize {
+	// One that drains must know every run that its successor may send a caller for.
+	if len(k.past[0]) >= pastSize && k.stage == serving {
 		k.past = [2]map[uint32]*api.RunEnd{{}, k.past[0]}
 	}
 	k.past[0][id.job] = end

@@ -106,6 +106,16 @@ func (r *reporter) trouble(t *api.Trouble) {
 	r.add(func(report *api.Report) { report.Troubles = append(report.Troubles, t) })
 }
 
+// adopt takes the records of another keeper's report.
+func (r *reporter) adopt(other *api.Report) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.add(func(report *api.Report) {
+		report.Steps, report.Ends = append(report.Steps, other.Steps...), append(report.Ends, other.Ends...)
+		report.Troubles = append(report.Troubles, other.Troubles...)
+	})
+}
+
 func (r *reporter) beat() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -3,11 +3,11 @@ package keeper
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -23,8 +23,15 @@ type spool struct {
 	users map[string]int
 }
 
-func newSpool(dir string) (*spool, error) {
-	return &spool{dir: dir, users: map[string]int{}}, errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o711))
+// newSpool makes this keeper's folder under top. If it is alone, the others there are those of dead keepers.
+func newSpool(top string, alone bool) (*spool, error) {
+	if alone {
+		if err := os.RemoveAll(top); err != nil {
+			return nil, err
+		}
+	}
+	dir := filepath.Join(top, strconv.Itoa(os.Getpid()))
+	return &spool{dir: dir, users: map[string]int{}}, os.MkdirAll(dir, 0o711)
 }
 
 func (s *spool) add(j *api.Job, script []byte) (path string, err error) {

@@ -84,6 +84,15 @@ func Open(opts Options) (*Host, error) {
 	return h, nil
 }
 
+// Sweep does only the clearing away of Open.
+func Sweep(opts Options) error {
+	h, err := Open(opts)
+	if err == nil {
+		h.Close()
+	}
+	return err
+}
+
 // Method says in one line how jobs are contained.
 func (h *Host) Method() string { return h.backend.method() }
 

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -130,6 +131,22 @@ func Relay(local net.Conn, remote io.ReadWriteCloser) {
 	linger(done)
 	remote.Close()
 	local.Close()
+}
+
+// Splice joins two connections on this host byte for byte, until both have ended, and closes them.
+func Splice(a, b *Conn) {
+	pass := func(to, from *Conn) {
+		_, _ = io.Copy(lossy{to.Conn}, from.reader)
+		if half, ok := to.Conn.(*net.UnixConn); ok {
+			_ = half.CloseWrite()
+		}
+	}
+	var back sync.WaitGroup
+	back.Go(func() { pass(a, b) })
+	pass(b, a)
+	back.Wait()
+	a.Close()
+	b.Close()
 }
 
 // lossy drops what its writer refuses.

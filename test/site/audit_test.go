@@ -3,11 +3,11 @@ package site
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/sluice-hpc/sluice/internal/fault"
@@ -138,7 +138,7 @@ func (c *campaign) checkReplicas() {
 		c.awaitControllers()
 		leader := c.leader()
 		answers[leader.name] = c.login.run(listHistory + "jobidraw,restarts,jobname,state,exitcode,start,end | cksum")
-		leader.stop(syscall.SIGTERM)
+		leader.kill()
 		c.leader()
 		leader.start()
 	}
@@ -147,14 +147,17 @@ func (c *campaign) checkReplicas() {
 	}
 }
 
-// holdings counts the descriptors of each daemon and keeper.
+// holdings counts the descriptors of each daemon and keeper, but for those of cgroups that are kept for the next job.
 func (c *campaign) holdings() map[string]int {
 	held := map[string]int{}
 	for _, h := range c.all() {
 		for _, p := range h.status().Processes {
-			descriptors, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.Pid))
-			c.must(err)
-			held[h.name+" "+p.Role] = len(descriptors)
+			descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", p.Pid))
+			held[h.name+" "+p.Role] = len(slices.DeleteFunc(descriptors, func(path string) bool {
+				target, _ := os.Readlink(path)
+				_, gone := os.Stat(target)
+				return strings.HasPrefix(target, "/sys/fs/cgroup/") && gone == nil
+			}))
 		}
 	}
 	return held
@@ -167,7 +170,8 @@ func (c *campaign) checkForLeaks(before map[string]int) {
 	c.Await("", `find /proc/[0-9]*/cwd -maxdepth 0 -lname "$PWD" -printf '%h\n' 2>/dev/null |
 		xargs -I{} grep -lsz ^SLURM_JOB_ID= {}/environ || true`)
 	for _, h := range c.n {
-		h.await("", fmt.Sprintf("cd %s; find runs spool -mindepth 1", h.folder().RunDir))
+		h.awaitKeepers(1)
+		h.await("", fmt.Sprintf("cd %s; find runs spool -type f; find . -name 'keeper.sock.*'", h.folder().RunDir))
 		// Only the live keeper has cgroups, and no more than its pool for four CPUs.
 		cgroups := fmt.Sprintf(`keeper=%d; find /sys/fs/cgroup -type d -path "*/sluice-$(xargs -0 </proc/$keeper/cmdline | cut -d' ' -f4)-%s/*" 2>/dev/null |
 			awk -v own="/$keeper-" '!index($0, own) || NR > 64' || true`, h.folder().KeeperPid(), h.name)

@@ -51,6 +51,10 @@ var breakages = []breakage{
 	{"freeze the leader", 2, func(c *campaign) func() { return c.presumedLeader().freeze() }},
 	{"kill an agent", 3, func(c *campaign) func() { return restart(c.pick(c.n)) }},
 	{"kill the login host's agent", 2, func(c *campaign) func() { return restart(c.login) }},
+	{"upgrade a node", 2, func(c *campaign) func() {
+		c.pick(c.n).reinstall()
+		return func() {}
+	}},
 	// n1 is spared, so that its jobs have no excuse.
 	{"kill a keeper", 1, func(c *campaign) func() { return c.killKeeper(c.pick(c.n[1:]), false) }},
 	{"kill a keeper and its agent", 1, func(c *campaign) func() { return c.killKeeper(c.pick(c.n[1:]), true) }},
@@ -150,7 +154,7 @@ func (c *campaign) killKeeper(h *host, withAgent bool) (mend func()) {
 	if withAgent {
 		revive = restart(h)
 	}
-	h.stopKeeper(syscall.SIGKILL)
+	h.killKeeper()
 	return func() {
 		revive()
 		// Until the leader hears of the death, it may send more runs there.

@@ -113,7 +113,7 @@ func TestARebootFailsItsJobs(t *testing.T) {
 	c.awaitFile("running")
 	n2 := c.n[1]
 	n2.kill()
-	n2.stopKeeper(syscall.SIGKILL)
+	n2.killKeeper()
 	n2.run("cat /proc/sys/kernel/random/uuid >boot_id; mount --bind boot_id /proc/sys/kernel/random/boot_id; rm -r " + n2.folder().RunDir)
 	n2.start()
 	c.login.await("NODE_FAIL", "sacct -a -nXP -o state -j "+id)

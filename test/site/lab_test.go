@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/sluice-hpc/sluice/internal/agent"
 	"github.com/sluice-hpc/sluice/internal/home"
 	"github.com/sluice-hpc/sluice/test/harness"
 )
@@ -157,6 +158,16 @@ func (h *host) stop(signal os.Signal) {
 
 func (h *host) kill() { h.stop(syscall.SIGKILL) }
 
+// reinstall puts a new file in the place of the host's own copy of the program, as a package manager would, and restarts the daemon.
+func (h *host) reinstall() {
+	h.t.Helper()
+	program := h.home + ".bin/sluice"
+	h.Run(`install -D "$(command -v sluice)" "$1"`, program)
+	h.command = program + " " + strings.Fields(h.command)[1]
+	h.stop(syscall.SIGTERM)
+	h.start()
+}
+
 // freeze stalls the daemon, as swapping or a paused virtual machine would.
 func (h *host) freeze() (thaw func()) {
 	daemon := h.daemon
@@ -181,9 +192,9 @@ func (h *host) status() (s status) {
 	return s
 }
 
-func (h *host) stopKeeper(signal syscall.Signal) {
+func (h *host) killKeeper() {
 	if pid := h.folder().KeeperPid(); pid != 0 {
-		h.must(home.End(pid, signal))
+		h.must(home.End(pid, syscall.SIGKILL))
 	}
 }
 
@@ -195,7 +206,7 @@ func (h *host) folder() home.Home {
 
 func (h *host) shutDown() {
 	h.kill()
-	h.stopKeeper(syscall.SIGTERM)
+	h.must((&agent.Keeper{Home: h.folder()}).Stop())
 	if h.t.Failed() {
 		out, _ := h.tryAs("root", "tail -n 25 "+h.log()+` "$SLUICE_HOME"/*.log`)
 		h.t.Log(out)

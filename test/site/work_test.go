@@ -102,9 +102,8 @@ func TestJobsOutliveTheirAgents(t *testing.T) {
 	c.n[0].kill()
 	c.n[1].stop(syscall.SIGTERM)
 	c.login.kill()
-	c.Run("touch go; mkdir newer; cp $(command -v sluice) newer")
+	c.Run("touch go")
 	for _, h := range []*host{c.n[0], c.n[1], c.login} {
-		h.command = "newer/sluice agent"
 		h.start()
 	}
 

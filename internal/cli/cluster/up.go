@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
@@ -25,7 +26,7 @@ import (
 // Up is `sluice up`.
 var Up = &cli.Command{
 	Name: "up", Summary: "Start a personal or emulated cluster in the background.",
-	Details: "With no options, a cluster starts as it was last configured. " + home.Variable + " names its state folder.",
+	Details: "With no options, a cluster starts as it was last configured. One that runs another copy of Sluice changes to this one. " + home.Variable + " names its state folder.",
 	Options: func() []getopt.Spec { return cli.Specs(upOptions) }, Run: up,
 }
 
@@ -84,7 +85,7 @@ func up(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	if settings != nil && client.At(h).Answers() {
-		return refresh(ctx, c, h, settings.Shape, shape)
+		return refresh(ctx, c, h, settings, shape)
 	}
 	if settings != nil && shape != (home.Shape{}) && shape == (home.Shape{API: shape.API, Metrics: shape.Metrics}) {
 		// Asking for a port leaves the rest as it was.
@@ -106,11 +107,20 @@ func up(ctx context.Context, c *cli.Call) error {
 }
 
 // refresh is `up` on a cluster that runs.
-func refresh(ctx context.Context, c *cli.Call, h home.Home, running, asked home.Shape) error {
+func refresh(ctx context.Context, c *cli.Call, h home.Home, running *home.Settings, asked home.Shape) error {
+	if pid, err := agentPid(ctx, h); err == nil && !running.Site && home.RunsAnotherProgram(pid) {
+		c.Notef("the cluster ran another copy of Sluice, and goes on with this one; running jobs are not disturbed")
+		if err := home.End(pid, syscall.SIGTERM); err != nil {
+			return err
+		}
+		if _, err := h.Start(); err != nil {
+			return err
+		}
+	}
 	if asked == (home.Shape{}) {
 		return nil
 	}
-	if asked != running {
+	if asked != running.Shape {
 		return fault.Hintf(fault.Kind("a cluster with other options already runs in "+h.Dir),
 			"stop it with `sluice down`, or set %s to another folder", home.Variable)
 	}
@@ -146,6 +156,15 @@ func agentOf(h home.Home) apiconnect.AgentClient {
 	return apiconnect.NewAgentClient(c.HTTP(), client.URL, c.Options())
 }
 
+func agentPid(ctx context.Context, h home.Home) (int, error) {
+	status, err := agentOf(h).GetAgent(ctx, &api.GetAgentRequest{})
+	if err != nil {
+		return 0, err
+	}
+	i := slices.IndexFunc(status.Processes, func(p *api.Daemon) bool { return p.Role == "agent" })
+	return int(status.Processes[i].Pid), nil
+}
+
 func down(ctx context.Context, c *cli.Call) error {
 	request := &api.DownRequest{}
 	h, err := parse(c, downOptions, request)
@@ -164,12 +183,11 @@ func down(ctx context.Context, c *cli.Call) error {
 			return err
 		}
 	}
-	status, err := agentOf(h).GetAgent(ctx, &api.GetAgentRequest{})
+	pid, err := agentPid(ctx, h)
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(status.Processes, func(p *api.Daemon) bool { return p.Role == "agent" })
-	return home.AwaitExit(int(status.Processes[i].Pid), func() error {
+	return home.AwaitExit(pid, func() error {
 		_, err := agentOf(h).Down(ctx, request)
 		return err
 	})

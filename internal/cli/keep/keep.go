@@ -24,7 +24,7 @@ import (
 // as descriptor 3. Jobs find Slurm's commands among all on their PATH.
 func Command(all func() []*cli.Command) *cli.Command {
 	return &cli.Command{Name: "keeper", Run: func(ctx context.Context, c *cli.Call) error {
-		opts := keeper.Options{Commands: []string{"sluice"}}
+		opts := flags{Options: keeper.Options{Commands: []string{"sluice"}}}
 		for _, command := range all() {
 			if command.Slurm {
 				opts.Commands = append(opts.Commands, command.Name)
@@ -37,14 +37,20 @@ func Command(all func() []*cli.Command) *cli.Command {
 	}}
 }
 
-func options() []cli.Option[keeper.Options] {
-	return []cli.Option[keeper.Options]{
-		{Spec: getopt.Spec{Long: "cluster", Value: "ID"}, Set: func(o *keeper.Options, value string) error { o.Cluster = value; return nil }},
-		{Spec: getopt.Spec{Long: "host", Value: "NAME"}, Set: func(o *keeper.Options, value string) error { o.Host = value; return nil }},
+type flags struct {
+	keeper.Options
+	succeed bool
+}
+
+func options() []cli.Option[flags] {
+	return []cli.Option[flags]{
+		{Spec: getopt.Spec{Long: "cluster", Value: "ID"}, Set: func(f *flags, value string) error { f.Cluster = value; return nil }},
+		{Spec: getopt.Spec{Long: "host", Value: "NAME"}, Set: func(f *flags, value string) error { f.Host = value; return nil }},
+		{Spec: getopt.Spec{Long: "succeed"}, Set: func(f *flags, _ string) error { f.succeed = true; return nil }},
 	}
 }
 
-func serve(ctx context.Context, opts keeper.Options) error {
+func serve(ctx context.Context, opts flags) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	// Tasks inherit a signal that is ignored, but not one that is handled.
@@ -67,12 +73,41 @@ func serve(ctx context.Context, opts keeper.Options) error {
 	}
 	opts.Machine, opts.Executable = machine, executable
 	opts.Home, opts.Bin, opts.Spool = h.Dir, h.BinDir(), filepath.Join(h.RunDir, "spool")
-	opts.DialNode = client.At(h).DialNode
+	opts.DialNode, opts.DialSuccessor = client.At(h).DialNode, client.At(h).DialKeeper
 	h.StartWhenAsked()
-	k, err := keeper.New(opts)
+	var k *keeper.Keeper
+	if opts.succeed {
+		k, err = succeed(h, opts.Options, listener.Addr().String())
+	} else {
+		k, err = keeper.New(opts.Options)
+	}
 	if err != nil {
 		return err
 	}
 	k.Serve(ctx, listener)
 	return nil
+}
+
+// succeed makes the successor of the running keeper, and then puts its socket in the place of that one's.
+func succeed(h home.Home, opts keeper.Options, socket string) (k *keeper.Keeper, err error) {
+	aside := socket + ".old"
+	defer func() {
+		if err != nil {
+			_, _ = os.Remove(socket), os.Remove(aside)
+		}
+	}()
+	if err := os.Link(h.KeeperSocket(), aside); err != nil {
+		return nil, err
+	}
+	opts.Predecessor = &keeper.Predecessor{
+		Dial: func() (net.Conn, error) { return net.Dial("unix", aside) },
+		Bury: func(pid int) { _ = home.AwaitExit(pid, func() error { _ = os.Remove(aside); return nil }) },
+	}
+	if k, err = keeper.New(opts); err != nil {
+		return nil, err
+	}
+	if err := h.NoteKeeper(os.Getpid()); err != nil {
+		return nil, err
+	}
+	return k, os.Rename(socket, h.KeeperSocket())
 }
