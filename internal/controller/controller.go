@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -80,12 +82,17 @@ func Open(options Options) (*Controller, error) {
 		options: options, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		state: state.New(), paused: options.Paused, stats: Stats{Since: time.Now()},
 	}
-	var err error
-	if c.history, err = history.Open(filepath.Join(options.Dir, HistoryFile)); err != nil {
+	path := filepath.Join(options.Dir, HistoryFile)
+	info, err := os.Stat(path)
+	if err == nil && info.Size() == 0 && journal.Exists(options.Journal.Dir) {
+		return nil, fmt.Errorf("job history %s: it has been emptied", path) // SQLite would take it for a new one
+	}
+	if c.history, err = history.Open(path); err != nil {
 		return nil, err
 	}
+	options.Journal.Reached, options.Journal.Readable = c.history.Applied(), readable
 	if c.journal, err = journal.Open(options.Journal, journal.Machine[*api.Result](machine{c})); err != nil {
-		return nil, errors.Join(err, c.history.Close())
+		return nil, errors.Join(err, c.history.Abandon())
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
@@ -168,6 +175,16 @@ func stamp(ctx context.Context, cmd *api.Command) {
 	cmd.Version, cmd.Now, cmd.Actor, cmd.Role, cmd.Key = state.Version, time.Now().Unix(), who.Owner, who.Role, who.key
 }
 
+// readable refuses a command of another release. It reads only the version, which is encoded first.
+func readable(data []byte) error {
+	_, _, size := protowire.ConsumeField(data)
+	head := &api.Command{}
+	if err := proto.Unmarshal(data[:max(0, size)], head); err != nil || head.Version != state.Version {
+		return fmt.Errorf("it has format %d, and this Sluice reads format %d", head.Version, state.Version)
+	}
+	return nil
+}
+
 // machine is the controller as the log sees it.
 type machine struct{ *Controller }
 
@@ -176,11 +193,8 @@ func (m machine) Apply(entries []journal.Entry) []*api.Result {
 	for i, entry := range entries {
 		cmd := &api.Command{}
 		// Going on without an entry would lose or double jobs.
-		if err := proto.Unmarshal(entry.Data, cmd); err != nil {
-			panic(fmt.Sprintf("entry %d of the log is damaged: %v", entry.Index, err))
-		}
-		if cmd.Version != state.Version {
-			panic(fmt.Sprintf("entry %d of the log has format version %d, and this release reads version %d", entry.Index, cmd.Version, state.Version))
+		if err := errors.Join(readable(entry.Data), proto.Unmarshal(entry.Data, cmd)); err != nil {
+			panic(fmt.Sprintf("entry %d of the log: %v", entry.Index, err))
 		}
 		results[i] = m.apply(entry.Index, cmd)
 	}

@@ -5,8 +5,10 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"os"
 	"path/filepath"
@@ -23,12 +25,18 @@ import (
 	"github.com/sluice-hpc/sluice/internal/state"
 )
 
-// A backup is a tar archive of these, in this order, with the configuration's files after the first.
+// A backup is a tar archive of these, in this order, with the configuration's files after the first, and the history before the last.
 const (
 	backupHead   = "sluice-backup"
 	backupConfig = "config/"
 	backupState  = "state"
-	backupFormat = "format 1\nindex %d\n"
+	// backupSum holds the SHA-256 of the name and contents of every other.
+	backupSum = "sha256"
+)
+
+const (
+	backupVersion = 1
+	backupHeading = "format %d\nindex %d\n"
 )
 
 func (c siteService) GetBackup(ctx context.Context, _ *api.GetBackupRequest, stream *connect.ServerStream[api.BackupPart]) error {
@@ -47,23 +55,29 @@ func (c siteService) GetBackup(ctx context.Context, _ *api.GetBackupRequest, str
 	}
 	defer past.Close()
 	out := bufio.NewWriterSize(partWriter{stream}, 1<<20)
-	archive := tar.NewWriter(out)
+	archive, sum := tar.NewWriter(out), sha256.New()
 	add := func(name string, size int64, data io.Reader) {
 		if err == nil {
 			err = archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: time.Now()})
 		}
 		if err == nil {
-			_, err = io.Copy(archive, data)
+			_, err = io.Copy(archive, summed(sum, name, data))
 		}
 	}
-	head := fmt.Sprintf(backupFormat, export.Index)
+	head := fmt.Sprintf(backupHeading, backupVersion, export.Index)
 	add(backupHead, int64(len(head)), strings.NewReader(head))
 	for name, data := range site.Source.GetFiles() {
 		add(backupConfig+name, int64(len(data)), bytes.NewReader(data))
 	}
 	add(backupState, export.Size, export)
 	add(HistoryFile, size, past)
+	add(backupSum, sha256.Size, bytes.NewReader(sum.Sum(nil)))
 	return errors.Join(err, archive.Close(), out.Flush())
+}
+
+func summed(sum hash.Hash, name string, data io.Reader) io.Reader {
+	sum.Write([]byte(name))
+	return io.TeeReader(data, sum)
 }
 
 // copyHistory returns a copy that is gone once it is closed.
@@ -93,27 +107,34 @@ func (w partWriter) Write(data []byte) (int, error) {
 
 // Unpack fills a new controller's folders from a backup, and returns the configuration's files. Open it, and call Restored.
 func Unpack(options Options, backup io.Reader) (files map[string][]byte, err error) {
-	archive := tar.NewReader(backup)
-	var index uint64
+	archive, sum := tar.NewReader(backup), sha256.New()
 	if head, err := archive.Next(); err != nil || head.Name != backupHead {
 		return nil, errors.New("it is not a backup that `sluice backup` made")
 	}
-	if _, err := fmt.Fscanf(archive, backupFormat, &index); err != nil {
-		return nil, fmt.Errorf("it has a format that Sluice %s does not read", api.Version)
+	var version, index uint64
+	if _, err := fmt.Fscanf(summed(sum, backupHead, archive), backupHeading, &version, &index); version != backupVersion {
+		return nil, fmt.Errorf("it has format %d, and this Sluice reads format %d", version, backupVersion)
+	} else if err != nil {
+		return nil, fmt.Errorf("it is damaged: %w", err)
 	}
 	files = map[string][]byte{}
-	for imported := false; ; {
+	for path := filepath.Join(options.Dir, HistoryFile); ; {
 		entry, err := archive.Next()
 		switch {
 		case errors.Is(err, io.EOF):
 			return nil, io.ErrUnexpectedEOF
 		case err != nil:
 		case entry.Name == backupState:
-			imported, err = true, journal.Import(options.Journal, index, archive)
-		case entry.Name == HistoryFile && imported:
-			return files, unpackHistory(filepath.Join(options.Dir, HistoryFile), index, archive)
+			err = journal.Import(options.Journal, index, summed(sum, entry.Name, archive))
+		case entry.Name == HistoryFile:
+			err = home.WriteFrom(path, summed(sum, entry.Name, archive))
+		case entry.Name == backupSum:
+			if stored, _ := io.ReadAll(archive); !bytes.Equal(stored, sum.Sum(nil)) {
+				return nil, errors.New("it is damaged: its checksum is wrong")
+			}
+			return files, rewindHistory(path, index)
 		default:
-			files[filepath.Base(entry.Name)], err = io.ReadAll(archive)
+			files[filepath.Base(entry.Name)], err = io.ReadAll(summed(sum, entry.Name, archive))
 		}
 		if err != nil {
 			return nil, err
@@ -121,10 +142,7 @@ func Unpack(options Options, backup io.Reader) (files map[string][]byte, err err
 	}
 }
 
-func unpackHistory(path string, index uint64, data io.Reader) error {
-	if err := home.WriteFrom(path, data); err != nil {
-		return err
-	}
+func rewindHistory(path string, index uint64) error {
 	store, err := history.Open(path)
 	if err != nil {
 		return err
@@ -164,7 +182,11 @@ type Backfill func(request *api.ExportHistoryRequest, take func(*api.HistoryPage
 // fillHistory fetches from a peer what ended between the last entry that was applied here and a snapshot.
 func (c *Controller) fillHistory(backfill Backfill, upTo uint64) error {
 	after := c.history.Applied()
-	if after >= upTo || backfill == nil {
+	if after >= upTo {
+		return nil
+	}
+	if backfill == nil {
+		c.log.Warn("some history is missing, as "+HistoryFile+" is older than the log", "after", after, "up_to", upTo)
 		return nil
 	}
 	// The last entry may have been added only in part.

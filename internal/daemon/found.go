@@ -155,11 +155,11 @@ func Init(ctx context.Context, h home.Home, o Founding) (*Founded, error) {
 }
 
 // Restore is Init from a backup.
-func Restore(ctx context.Context, h home.Home, o Founding, backup io.Reader) (*Founded, error) {
+func Restore(ctx context.Context, h home.Home, o Founding, name string, backup io.Reader) (*Founded, error) {
 	return found(ctx, h, o, func(f *founder) error {
 		files, err := controller.Unpack(f.options, backup)
 		if err != nil {
-			return fmt.Errorf("reading the backup: %w", err)
+			return fmt.Errorf("reading the backup %s: %w", name, err)
 		}
 		for _, name := range append([]string{configFile}, companions...) {
 			if data, ok := files[name]; ok {

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/agent"
@@ -179,12 +182,15 @@ func Once(ctx context.Context, h home.Home, conn net.Conn) (err error) {
 		return err
 	}
 	l := &local{daemon: d}
-	if _, err := l.readSettings(); err != nil {
-		return err
+	if _, err = l.readSettings(); err == nil {
+		err = l.open(true)
 	}
-	if err := l.open(true); err != nil {
-		return err
+	var cluster http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		agent.Refuse(w, r, connect.CodeFailedPrecondition, err)
+	})
+	if err == nil {
+		cluster = d.controller.Handler()
 	}
-	d.agent(d.controller.Handler()).ServeOne(d.ctx, conn)
-	return nil
+	d.agent(cluster).ServeOne(d.ctx, conn)
+	return err
 }

@@ -40,6 +40,8 @@ type member struct {
 	settings    *home.Settings
 	id          *site.Identity
 	controllers *site.Controllers
+	// newcomer is set if this process joined the host to the cluster.
+	newcomer bool
 	// network serves other hosts, and local this host's commands.
 	network, local *http.ServeMux
 }
@@ -119,7 +121,7 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 		return nil, err
 	}
 	m.held = append(m.held, listener)
-	if !joined {
+	if m.newcomer = !joined; m.newcomer {
 		err = m.join(options)
 	} else if options.Address != "" {
 		err = m.home.Save(*m.settings)
@@ -167,6 +169,10 @@ func (m *member) join(options SiteOptions) error {
 func (m *member) control() error {
 	network := site.NewRaftNetwork(m.id, m.settings.Address)
 	log := journalOptions(m.home, m.log)
+	// A voter that had forgotten what it acknowledged could elect a leader that lacks it.
+	if !m.newcomer && !journal.Exists(log.Dir) {
+		return fault.Hintf(fault.Kind("the log in "+log.Dir+" is missing"), "put it back, or revoke this host, empty its state folder and join again")
+	}
 	log.Self, log.Network, log.Join = journal.Member{Name: m.host, Address: m.settings.Address}, network, true
 	err := m.openController(controller.Options{
 		Journal: log, Backfill: m.controllers.Backfill,

@@ -60,10 +60,14 @@ func blob(b []byte) value {
 	return func(s *sqlite3.Stmt, position int) error { return s.BindBlob(position, b) }
 }
 
-func connect(path, setup string) (*database, error) {
-	// The scripts in it are private, and modeof gives the write-ahead log the same mode.
+// uri gives the write-ahead log the file's own mode, as the scripts in it are private.
+func uri(path string) string {
 	escaped := strings.ReplaceAll(url.QueryEscape(path), "+", "%20")
-	conn, err := sqlite3.Open("file:" + escaped + "?modeof=" + escaped)
+	return "file:" + escaped + "?modeof=" + escaped
+}
+
+func connect(path, setup string) (*database, error) {
+	conn, err := sqlite3.Open(uri(path))
 	if err != nil {
 		return nil, err
 	}
@@ -149,13 +153,16 @@ func (db *database) prepare() (uint64, error) {
 	}
 	switch {
 	case tables == 0:
+		if err := db.EnableChecksums("main"); err != nil {
+			return 0, err
+		}
 		return 0, db.Exec(fmt.Sprintf("PRAGMA journal_mode=WAL; BEGIN; %s PRAGMA application_id=%d; PRAGMA user_version=%d; COMMIT", schema, applicationID, schemaVersion))
 	case application != applicationID:
 		return 0, errors.New("it is some other program's database")
 	case version != schemaVersion:
 		return 0, fmt.Errorf("it has format %d, and this version of Sluice reads format %d", version, schemaVersion)
 	}
-	// A backup is not in WAL mode.
+	// A copy that another program made may not be in WAL mode.
 	if err := db.Exec("PRAGMA journal_mode=WAL"); err != nil {
 		return 0, err
 	}

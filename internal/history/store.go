@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ncruces/go-sqlite3"
+
 	"github.com/sluice-hpc/sluice/api"
 )
 
@@ -79,7 +81,7 @@ func (s *Store) open() (err error) {
 		return err
 	}
 	if s.applied, err = s.writer.prepare(); err != nil {
-		return errors.Join(err, s.writer.close())
+		return errors.Join(err, s.Abandon())
 	}
 	return nil
 }
@@ -211,6 +213,12 @@ func (s *Store) takeReader() (*database, error) {
 	}
 	s.mu.Unlock()
 	return connect(s.path, readerSetup)
+}
+
+// Abandon closes a store that has not been used, and leaves its files as they were found.
+func (s *Store) Abandon() error {
+	_, err := s.writer.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true)
+	return errors.Join(err, s.Close())
 }
 
 // Close writes what is left and closes the file.

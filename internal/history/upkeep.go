@@ -77,7 +77,15 @@ func (s *Store) Backup(ctx context.Context, path string) error {
 	if err := createPrivate(path); err != nil {
 		return err
 	}
-	return s.read(ctx, func(db *database) error { return db.run("VACUUM INTO ?", text(path)) })
+	// Pages get checksums only in a file whose header asks for them already, which rules out VACUUM INTO.
+	target, err := connect(path, "")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(target.EnableChecksums("main"), target.close()); err != nil {
+		return err
+	}
+	return s.read(ctx, func(db *database) error { return db.Backup("main", uri(path)) })
 }
 
 var errPageFull = errors.New("the page is full")

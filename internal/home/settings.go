@@ -48,10 +48,10 @@ func (h Home) Settings() (*Settings, error) {
 	}
 	var s Settings
 	if err := json.Unmarshal(data, &s); err != nil {
-		return nil, fmt.Errorf("%s: %w", h.Path(settingsFile), err)
+		return nil, fmt.Errorf("%s is damaged: %w", h.Path(settingsFile), err)
 	}
 	if s.Version != settingsVersion {
-		return nil, fmt.Errorf("%s has format %d, and this Sluice reads format %d", h.Dir, s.Version, settingsVersion)
+		return nil, fmt.Errorf("%s has format %d, and this Sluice reads format %d", h.Path(settingsFile), s.Version, settingsVersion)
 	}
 	host, err := os.Hostname()
 	if err != nil {

@@ -46,7 +46,10 @@ type Options struct {
 	Network raft.StreamLayer
 	// Join makes a new journal wait to be added to a cluster, where it would otherwise found one.
 	Join bool
-	Log  *slog.Logger
+	// Reached is an entry that the log is known to have held. Readable, if set, may refuse a stored entry at the start.
+	Reached  uint64
+	Readable func(data []byte) error
+	Log      *slog.Logger
 }
 
 // Journal is an open log.
@@ -70,11 +73,12 @@ type Journal[R any] struct {
 func Open[R any](o Options, machine Machine[R]) (*Journal[R], error) {
 	o = o.withDefaults()
 	config := o.raftConfig()
-	store, err := openStore(o.Dir, config.Logger)
+	fsm := newFSM(machine)
+	store, err := openStore(o, config.Logger, fsm.Restore)
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal[R]{self: o.Self, store: store, fsm: newFSM(machine), log: o.Log, closed: make(chan struct{})}
+	j := &Journal[R]{self: o.Self, store: store, fsm: fsm, log: o.Log, closed: make(chan struct{})}
 	if err := j.start(o, config); err != nil {
 		store.Close()
 		return nil, fmt.Errorf("%s: %w", o.Dir, err)
@@ -104,6 +108,7 @@ func (o Options) raftConfig() *raft.Config {
 	}
 	c.Logger = hclog.FromStandardLogger(slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn), &hclog.LoggerOptions{Name: "raft", Level: level, Exclude: repeats()})
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = timeout+1, timeout+1, timeout
+	c.NoSnapshotRestoreOnStart = true // openStore does that, as Raft would not say why it failed
 	c.CommitTimeout = 100 * time.Millisecond
 	return c
 }
@@ -143,7 +148,7 @@ func (j *Journal[R]) start(o Options, config *raft.Config) error {
 			return err
 		}
 	}
-	if err := j.store.checkWhole(o.Join); err != nil {
+	if err := mark(o.Dir); err != nil {
 		return err
 	}
 	if j.raft, err = raft.NewRaft(config, j.fsm, logs, j.store, j.store.snapshots, transport); err != nil {

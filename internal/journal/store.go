@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -18,74 +17,74 @@ import (
 	"github.com/sluice-hpc/sluice/internal/home"
 )
 
-// format changes when an older Sluice could misread the folder.
-const format = "1"
-
-const logFile = "raft.db"
+// What a journal's folder holds.
+const (
+	formatFile  = "format"
+	logFile     = "raft.db"
+	snapshotDir = "snapshots"
+)
 
 // store is a journal's folder.
 type store struct {
-	*raftboltdb.BoltStore
+	checked
 	snapshots *raft.FileSnapshotStore
 }
 
-func openStore(dir string, log hclog.Logger) (*store, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+// openStore passes the latest snapshot, if there is one, to restore. If anything is refused, nothing has been written.
+func openStore(o Options, log hclog.Logger, restore func(io.ReadCloser) error) (*store, error) {
+	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	if err := checkFormat(filepath.Join(dir, "format")); err != nil {
-		return nil, err
-	}
-	bolt, err := raftboltdb.New(raftboltdb.Options{
-		Path:                    filepath.Join(dir, logFile),
-		MsgpackUseNewTimeFormat: true,
-		BoltOptions:             &bbolt.Options{Timeout: 5 * time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
-	})
+	// An older snapshot is of no use, as the entries after it are gone.
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(o.Dir, 1, log)
 	if err != nil {
-		return nil, fmt.Errorf("opening the log in %s: %w", dir, err)
+		return nil, err
+	}
+	latest, err := inspect(o, snapshots)
+	if err != nil {
+		return nil, err
+	}
+	if latest != nil {
+		_, data, err := snapshots.Open(latest.ID)
+		if err == nil {
+			err = errors.Join(restore(data), data.Close())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s cannot be loaded: %w", filepath.Join(o.Dir, snapshotDir, latest.ID, "state.bin"), err)
+		}
 	}
 	// A snapshot that a crash cut short would keep its space for ever.
-	unfinished, _ := filepath.Glob(filepath.Join(dir, "snapshots", "*.tmp"))
+	unfinished, _ := filepath.Glob(filepath.Join(o.Dir, snapshotDir, "*.tmp"))
 	for _, path := range unfinished {
 		_ = os.RemoveAll(path)
 	}
-	// An older snapshot is of no use, as the entries after it are gone.
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, 1, log)
-	if err != nil {
-		bolt.Close()
-		return nil, err
-	}
-	return &store{bolt, snapshots}, nil
+	bolt, err := openBolt(filepath.Join(o.Dir, logFile), false)
+	return &store{bolt, snapshots}, err
 }
 
-// checkWhole refuses a log that has lost the snapshot of its dropped entries. Only a newcomer may have neither.
-func (s *store) checkWhole(joining bool) error {
-	first, err := s.FirstIndex()
-	snapshots, listErr := s.snapshots.List()
-	if err := errors.Join(err, listErr); err != nil {
+func openBolt(path string, readOnly bool) (checked, error) {
+	bolt, err := raftboltdb.New(raftboltdb.Options{
+		Path: path, MsgpackUseNewTimeFormat: true,
+		BoltOptions: &bbolt.Options{ReadOnly: readOnly, Timeout: 5 * time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+	})
+	if err != nil {
+		return checked{}, fmt.Errorf("%s cannot be opened: %w", path, err)
+	}
+	return checked{bolt}, nil
+}
+
+// mark records the folder's format once its log exists, so that a marked folder with no log is known to have lost it.
+func mark(dir string) error {
+	if marked, err := checkFormat(dir); marked {
 		return err
 	}
-	if len(snapshots) == 0 && (first > 1 || first == 0 && !joining) {
-		return errors.New("the log has lost its snapshot; put the folder snapshots back")
-	}
-	return nil
+	return home.WriteFile(filepath.Join(dir, formatFile), []byte(format+"\n"))
 }
 
 // Exists reports whether a folder holds a log.
 func Exists(dir string) bool {
 	_, err := os.Stat(filepath.Join(dir, logFile))
 	return !errors.Is(err, fs.ErrNotExist)
-}
-
-func checkFormat(path string) error {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return home.WriteFile(path, []byte(format+"\n"))
-	}
-	if found := strings.TrimSpace(string(data)); err == nil && found != format {
-		return fmt.Errorf("%s has format %q, and this Sluice reads format %s", filepath.Dir(path), found, format)
-	}
-	return err
 }
 
 // Export is a snapshot that can found another journal.
@@ -115,14 +114,14 @@ func (j *Journal[R]) Export() (Export, error) {
 // Import founds a journal in an empty folder from an export, with o.Self as its only member.
 func Import(o Options, index uint64, data io.Reader) error {
 	o = o.withDefaults()
-	store, err := openStore(o.Dir, o.raftConfig().Logger)
+	if Exists(o.Dir) {
+		return fmt.Errorf("%s already holds a log", o.Dir)
+	}
+	store, err := openStore(o, o.raftConfig().Logger, io.ReadCloser.Close)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	if used, err := raft.HasExistingState(store, store, store.snapshots); err != nil || used {
-		return errors.Join(fmt.Errorf("%s already holds a log", o.Dir), err)
-	}
 	_, transport := raft.NewInmemTransport("")
 	sink, err := store.snapshots.Create(raft.SnapshotVersionMax, index, 1, o.Self.alone(), index, transport)
 	if err != nil {

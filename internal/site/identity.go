@@ -136,7 +136,7 @@ func Load(h home.Home) (*Identity, error) {
 func (id *Identity) loadCertificate() (*tls.Certificate, error) {
 	pair, err := tls.LoadX509KeyPair(id.home.Path(certificateFile), id.home.Path(keyFile))
 	if err != nil {
-		return nil, fmt.Errorf("this host's certificate: %w", err)
+		return nil, fmt.Errorf("%s and %s: %w", id.home.Path(certificateFile), id.home.Path(keyFile), err)
 	}
 	id.certificate.Store(&pair)
 	return &pair, nil

@@ -16,6 +16,9 @@ func (s *State) register(hello *api.Hello) {
 	host, was := hello.Host, s.hosts[hello.Host.Name]
 	s.hosts[host.Name] = host
 	s.attachNodes(host)
+	if s.config.Mode != api.Mode_SITE && was == nil {
+		s.forgetFormerHosts(host.Name)
+	}
 	has := map[uint32]uint32{}
 	for _, id := range hello.Runs {
 		has[id.JobId] = max(has[id.JobId], id.Run+1)
@@ -41,6 +44,21 @@ func (s *State) register(hello *api.Hello) {
 			continue // the order never arrived, and is about to
 		}
 		s.hostDone(r, host.Name, e)
+	}
+}
+
+// forgetFormerHosts ends the runs of a one-host cluster whose host has a new name, as nobody will report on them.
+func (s *State) forgetFormerHosts(name string) {
+	for _, former := range s.Hosts() {
+		if former.Name == name {
+			continue
+		}
+		for _, id := range s.jobsOn(former.Name) {
+			s.hostDone(s.get(id), former.Name, ending{
+				state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: "the cluster moved from " + former.Name + " to " + name + " while the job ran",
+			})
+		}
+		delete(s.hosts, former.Name)
 	}
 }
 

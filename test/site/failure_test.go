@@ -85,6 +85,12 @@ func TestReplacingEveryController(t *testing.T) {
 	s.check()
 }
 
+func TestAControllerThatLostItsLogMayNotVote(t *testing.T) {
+	c := newCluster(t, 1, 0)
+	c.c[0].kill()
+	c.c[0].refuses("root", `rm -r "$SLUICE_HOME/controller"; sluice controller`, "controller/log is missing")
+}
+
 func TestASilentHostNeverDoublesItsJob(t *testing.T) {
 	c := newCluster(t, 1, 3)
 	c.c[0].configure("SlurmdTimeout=5")

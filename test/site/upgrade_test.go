@@ -14,7 +14,7 @@ func (h *host) awaitKeepers(count int) {
 	h.await(strconv.Itoa(count), `sluice status --json | grep -c '"keeper"'`)
 }
 
-// TestARollingUpgrade follows docs/site.md.
+// TestARollingUpgrade follows docs/upgrading.md.
 func TestARollingUpgrade(t *testing.T) {
 	c := newCluster(t, 3, 2)
 	s := c.stream()
@@ -40,7 +40,7 @@ func TestARollingUpgrade(t *testing.T) {
 	after := strconv.Itoa(c.n[0].folder().KeeperPid())
 	c.login.await(after, "setpriv --reuid=bin srun -w n1 sh -c 'echo $PPID'")
 	c.n[0].reinstall()
-	c.n[0].await("", "sluice status | grep -w keeper | grep -vw "+after+" >/dev/null")
+	c.login.await("", "test $(setpriv --reuid=bin srun -w n1 sh -c 'echo $PPID') != "+after)
 
 	c.login.runAs(alice, "scancel -b -s USR1 "+signalled+"; scancel "+cancelled)
 	c.awaitEnd(signalled, "FAILED|4:0")

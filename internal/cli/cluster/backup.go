@@ -74,7 +74,7 @@ func restore(ctx context.Context, c *cli.Call) error {
 		}
 		defer file.Close()
 	}
-	founded, err := daemon.Restore(ctx, h, founding, bufio.NewReader(file))
+	founded, err := daemon.Restore(ctx, h, founding, file.Name(), bufio.NewReader(file))
 	if err != nil {
 		return err
 	}
