@@ -103,7 +103,7 @@ func churn(s *stage) {
 		if cgroup == "" {
 			cgroups = 0
 		}
-		other := survey(h.RunDir, h.KeeperDir())
+		other := survey(h.RunDir)
 		c.say(fmt.Sprint(i*4040), "%s, %s, %d, %d, %d, %s", size.format(c.kilobytes(controller, "status", "RssAnon")), size.format(c.kilobytes(keeper, "status", "RssAnon")),
 			descriptors, cgroups, other.files+other.folders, size.format(survey(h.Path("controller/log")).bytes))
 	}

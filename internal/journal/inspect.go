@@ -95,7 +95,7 @@ func inspect(o Options, snapshots raft.SnapshotStore) (*raft.SnapshotMeta, error
 }
 
 func errNoSnapshot(dir string) error {
-	return fmt.Errorf("the log has lost its snapshot; put %s back", filepath.Join(dir, snapshotDir))
+	return fmt.Errorf("%s has lost its snapshot; put %s back", filepath.Join(dir, logFile), filepath.Join(dir, snapshotDir))
 }
 
 func latestSnapshot(dir string, snapshots raft.SnapshotStore) (*raft.SnapshotMeta, error) {

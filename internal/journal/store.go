@@ -65,7 +65,10 @@ func openStore(o Options, log hclog.Logger, restore func(io.ReadCloser) error) (
 func openBolt(path string, readOnly bool) (checked, error) {
 	bolt, err := raftboltdb.New(raftboltdb.Options{
 		Path: path, MsgpackUseNewTimeFormat: true,
-		BoltOptions: &bbolt.Options{ReadOnly: readOnly, Timeout: 5 * time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
+		BoltOptions: &bbolt.Options{
+			ReadOnly: readOnly, Timeout: 5 * time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
+			PreLoadFreelist: true, // this checks the tree, also for inspect
+		},
 	})
 	if err != nil {
 		return checked{}, fmt.Errorf("%s cannot be opened: %w", path, err)
