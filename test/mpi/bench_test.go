@@ -5,31 +5,47 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice-hpc/sluice/test/harness"
 	"github.com/sluice-hpc/sluice/test/mpi/mpitest"
 )
 
-// race times each named script.
+// race times the named scripts in turn, and reports the median of each.
 func race(b *testing.B, c *harness.Cluster, scripts [][2]string, args ...string) {
-	for _, script := range scripts {
-		b.Run(script[0], func(b *testing.B) {
-			for b.Loop() {
-				c.Run(script[1], args...)
+	times := make([][]time.Duration, len(scripts))
+	for b.Loop() {
+		for i, script := range scripts {
+			began := time.Now()
+			// Run would not wait long enough for xargs.
+			if out, err := c.Command(b.Context(), script[1], args...).CombinedOutput(); err != nil {
+				b.Fatalf("%s: %v\n%s", script[1], err, out)
 			}
-		})
+			times[i] = append(times[i], time.Since(began))
+		}
+	}
+	for i, script := range scripts {
+		slices.Sort(times[i])
+		b.ReportMetric(float64(times[i][len(times[i])/2].Milliseconds()), script[0]+"-ms")
 	}
 }
 
+// BenchmarkStartToExit runs a rank for each CPU. Those of an emulated node cannot be bound to one.
 func BenchmarkStartToExit(b *testing.B) {
+	harness.NeedRoot(b) // to run mpirun in the jobs' network
 	for _, lib := range []mpitest.Library{mpitest.OpenMPI4(), mpitest.OpenMPI5(), mpitest.MPICH()} {
-		b.Run(lib.Name, func(b *testing.B) {
-			c := cluster(b, append(lib.Env, "OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe")...)
-			race(b, c, [][2]string{{"srun", `srun -n 4 "$2"`}, {"mpirun", `"$1" -n 4 "$2"`}}, lib.Tool(b, "mpirun"), lib.Build(b, example("hello.c")))
-		})
+		for kind, flags := range map[string][]string{"real": nil, "emulated": emulated()} {
+			b.Run(lib.Name+"/"+kind, func(b *testing.B) {
+				c := up(b, flags, append(lib.Env, "OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"))
+				enter := fmt.Sprintf("nsenter --net --target=%d ", c.Pid("keeper"))
+				race(b, c, [][2]string{{"srun", enter + `srun -n $3 "$2"`}, {"mpirun", enter + `"$1" -n $3 "$2"`}},
+					lib.Tool(b, "mpirun"), lib.Build(b, example("hello.c")), strconv.Itoa(runtime.NumCPU()))
+			})
+		}
 	}
 }
 
@@ -80,7 +96,13 @@ func BenchmarkFarmUneven(b *testing.B) {
 			for b.Loop() {
 				c.Run(`rm -rf tasks.farm; salloc -w n01,n02 -N2 -n8 sluice farm --balance=$1 tasks`, balance)
 			}
-			b.ReportMetric(b.Elapsed().Seconds()/float64(b.N)/(total/8), "x-ideal")
+			took := b.Elapsed().Seconds() / float64(b.N)
+			ran, err := strconv.ParseFloat(c.Run(`sluice farm --status tasks | awk '{ sum += $5 } END { print sum }'`), 64)
+			if err != nil {
+				b.Fatal(err)
+			}
+			b.ReportMetric(took/(total/8), "x-sleeps")
+			b.ReportMetric(took/(ran/8), "x-run-times")
 		})
 	}
 }

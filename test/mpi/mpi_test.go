@@ -16,16 +16,20 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// cluster has four emulated nodes of 32 CPUs, n01 to n04. For root, its jobs
-// have a network of their own, because some libraries look up names or probe other hosts.
-func cluster(t testing.TB, env ...string) *harness.Cluster {
-	c, up := harness.New(t), `sluice up --emulate --config "$0"`
+// cluster has four emulated nodes of 32 CPUs, n01 to n04.
+func cluster(t testing.TB, env ...string) *harness.Cluster { return up(t, emulated(), env) }
+
+func emulated() []string { return []string{"--emulate", "--config", zumbi()} }
+
+// up starts a cluster. For root, its jobs have a network of their own, because some libraries look up names or probe other hosts.
+func up(t testing.TB, flags, env []string) *harness.Cluster {
+	c := harness.New(t)
 	if os.Geteuid() == 0 {
 		// Open MPI 5's mpirun needs an interface besides loopback. This one leads nowhere.
-		const network = "ip link set lo up && ip link add own type veth peer name end && ip address add 192.0.2.1/32 dev own && ip link set own up && "
-		c.Run(`unshare --net sh -c "$1" "$2"`, network+up, zumbi())
+		const network = "ip link set lo up && ip link add own type veth peer name end && ip address add 192.0.2.1/32 dev own && ip link set own up"
+		c.Run(`unshare --net sh -c '`+network+` && sluice up "$@"' sh "$@"`, flags...)
 	} else {
-		c.Run(`sh -c "$1" "$2"`, up, zumbi())
+		c.Run(`sluice up "$@"`, flags...)
 	}
 	c.Env = slices.Concat(c.Env, env, []string{
 		"XDG_CACHE_HOME=" + t.TempDir(), "EXAMPLES=" + filepath.Join(harness.Root(), "examples"),

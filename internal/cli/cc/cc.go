@@ -16,7 +16,7 @@ import (
 // Command is `sluice cc`.
 var Command = &cli.Command{
 	Name:     "cc",
-	Summary:  "Compile an MPI program that uses afapi.h or amfch_statistics.h.",
+	Summary:  "Compile an MPI program that uses afapi.h or amfch.h.",
 	Operands: "FILE...",
 	Details:  "All arguments go to mpicc, or to the compiler that MPICC names.",
 	Run:      run,

@@ -252,7 +252,7 @@ static void save(int print) {
   PMPI_Comm_free(&comm);
 }
 
-/* The levels are those of amfch_statistics.h. */
+/* The levels are those of amfch.h. */
 static void control(int level) {
   if (!sent) return;
   if (level == 0 || level == 1) counting = level;

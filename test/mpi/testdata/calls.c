@@ -2,7 +2,7 @@
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
-#include "amfch_statistics.h"
+#include "amfch.h"
 
 static int rank;
 

@@ -1,6 +1,6 @@
 /* Steers the counters of `srun --traffic`. Without that option the calls do nothing. */
-#ifndef SLUICE_AMFCH_STATISTICS_H
-#define SLUICE_AMFCH_STATISTICS_H
+#ifndef SLUICE_AMFCH_H
+#define SLUICE_AMFCH_H
 
 #include <mpi.h>
 #include <stdlib.h>
