@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/internal/auth"
 	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/wire"
 )
 
 // URL is the base URL to give a service's constructor.
@@ -53,6 +54,7 @@ func (c *Client) HTTP() connect.HTTPClient { return transport{c} }
 // Options goes with HTTP.
 func (c *Client) Options() connect.ClientOption {
 	return connect.WithClientOptions(
+		connect.WithCodec(wire.Codec{FromDaemon: true}),
 		connect.WithAcceptCompression("gzip", nil, nil),
 		connect.WithInterceptors(connect.UnaryInterceptorFunc(repeatUnary)),
 	)

@@ -11,7 +11,6 @@ import (
 	"strconv"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
@@ -57,7 +56,7 @@ func (c *Client) tunnel(ctx context.Context, request *api.TunnelRequest) (net.Co
 
 // Upgrade makes a request after which the connection is the caller's own, and the
 // caller speaks first. If it fails, the connection is closed, and the error is as Wire makes them.
-func Upgrade(ctx context.Context, conn net.Conn, path string, message proto.Message) error {
+func Upgrade(ctx context.Context, conn net.Conn, path string, message api.Message) error {
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stop()
 	err := upgrade(conn, path, message)
@@ -67,8 +66,8 @@ func Upgrade(ctx context.Context, conn net.Conn, path string, message proto.Mess
 	return err
 }
 
-func upgrade(conn net.Conn, path string, message proto.Message) error {
-	data, err := proto.Marshal(message)
+func upgrade(conn net.Conn, path string, message api.Message) error {
+	data, err := message.MarshalVT()
 	if err != nil {
 		return err
 	}
@@ -90,7 +89,7 @@ func upgrade(conn net.Conn, path string, message proto.Message) error {
 	if response.StatusCode == http.StatusServiceUnavailable {
 		code = connect.CodeUnavailable
 	}
-	if data, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20)); proto.Unmarshal(data, refusal) != nil || refusal.Message == "" {
+	if data, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20)); refusal.UnmarshalVT(data) != nil || refusal.Message == "" {
 		refusal = &api.Fault{Message: response.Status, Hints: response.Header.Values(LimitHeader)}
 	}
 	return Wire(code, fault.FromProto(refusal))

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/journal"
+	"github.com/sluice-hpc/sluice/internal/wire"
 )
 
 const (
@@ -26,6 +27,7 @@ func (c *Controller) Handler() http.Handler {
 	options := connect.WithHandlerOptions(
 		connect.WithInterceptors(gate{c}),
 		forPrograms(),
+		connect.WithCodec(wire.Codec{}),
 		connect.WithReadMaxBytes(MaxRequestBytes),
 		connect.WithCompressMinBytes(math.MaxInt),
 	)

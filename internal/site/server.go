@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/agent"
+	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/auth"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
@@ -145,7 +146,7 @@ func acceptUpgrade(w http.ResponseWriter) (net.Conn, error) {
 }
 
 // upgrade makes a client.Upgrade at another host.
-func (id *Identity) upgrade(ctx context.Context, address string, fits func(*auth.Host) error, path string, message proto.Message) (net.Conn, error) {
+func (id *Identity) upgrade(ctx context.Context, address string, fits func(*auth.Host) error, path string, message api.Message) (net.Conn, error) {
 	conn, err := (&tls.Dialer{NetDialer: dialer(), Config: id.clientTLS(fits)}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, client.Wire(connect.CodeUnavailable, err)

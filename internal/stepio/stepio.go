@@ -17,8 +17,6 @@ import (
 	"syscall"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -34,7 +32,7 @@ type Dialer func(ctx context.Context, jobID uint32) (net.Conn, error)
 
 // Options describes one run of srun.
 type Options struct {
-	// Parts is one step, or one for each part of a heterogeneous job. Ranks run through them all.
+	// Parts is one step, or one for each part of a heterogeneous job. Ranks run through them all. Run changes them.
 	Parts []*api.StepSpec
 	Dial  Dialer
 	// Name begins each message.
@@ -123,8 +121,8 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 		}()
 	}()
 
-	for _, part := range opts.Parts {
-		spec := c.complete(part)
+	for _, spec := range opts.Parts {
+		c.complete(spec)
 		for _, earlier := range c.steps {
 			if earlier.jobID == spec.JobId {
 				// Waiting for that part would be for ever, as for a parent.
@@ -166,8 +164,7 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 }
 
 // complete adds to a spec what only this process knows.
-func (c *client) complete(part *api.StepSpec) *api.StepSpec {
-	spec := proto.CloneOf(part)
+func (c *client) complete(spec *api.StepSpec) {
 	spec.Program = cmp.Or(spec.Program, &api.Program{})
 	if id, ok := job.ParseStep(os.Getenv("SLURM_STEP_ID")); ok && os.Getenv("SLURM_JOB_ID") == strconv.Itoa(int(spec.JobId)) {
 		spec.Parent = &id
@@ -181,7 +178,6 @@ func (c *client) complete(part *api.StepSpec) *api.StepSpec {
 	if in, _, _ := step.Routes(spec); in.Relayed() && in.Pattern == "" && isNull(c.Stdin) {
 		spec.Program.Stdin = "none"
 	}
-	return spec
 }
 
 func refusal(jobID uint32, err error) error {

@@ -22,6 +22,7 @@ func Call(ctx context.Context, dial func(context.Context) (net.Conn, error), cal
 			return nil, err
 		}
 		conn := New(raw)
+		conn.codec.FromDaemon = true
 		if err := conn.Send(call); err != nil {
 			conn.Close()
 			return nil, err

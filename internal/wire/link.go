@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
+	"github.com/sluice-hpc/sluice/api"
 )
 
 // A receiver acknowledges at least this often, which bounds what the sender keeps.
@@ -78,7 +78,7 @@ func (l *Link) Attach(conn *Conn) {
 }
 
 // Send queues a message. It is dropped if the link has ended.
-func (l *Link) Send(message proto.Message) {
+func (l *Link) Send(message api.Message) {
 	frame, err := encode(message)
 	if err != nil {
 		l.Close()
@@ -125,7 +125,7 @@ func (l *Link) Close() {
 }
 
 // Receive reads the next message. It returns io.EOF once the peer has finished. After any error the link is closed.
-func (l *Link) Receive(message proto.Message) error {
+func (l *Link) Receive(message api.Message) error {
 	err := l.receive(message)
 	if err != nil {
 		l.Close()
@@ -133,7 +133,7 @@ func (l *Link) Receive(message proto.Message) error {
 	return err
 }
 
-func (l *Link) receive(message proto.Message) error {
+func (l *Link) receive(message api.Message) error {
 	for {
 		conn, closed := l.current()
 		if closed {
@@ -155,7 +155,7 @@ func (l *Link) receive(message proto.Message) error {
 				return errors.New("the peer acknowledged what was never sent")
 			}
 		case l.count(conn, len(frame)):
-			return proto.Unmarshal(frame[headerSize:], message)
+			return conn.codec.Decode(frame[headerSize:], message)
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"sync"
 
-	"google.golang.org/protobuf/proto"
+	"github.com/sluice-hpc/sluice/api"
 )
 
 // MaxFrame is the size of the largest message, in bytes.
@@ -38,6 +38,7 @@ type Conn struct {
 	net.Conn
 	// Limit is the size of the largest message that Receive accepts.
 	Limit  int
+	codec  Codec
 	reader *bufio.Reader
 	buffer []byte
 }
@@ -48,7 +49,7 @@ func New(conn net.Conn) *Conn {
 }
 
 // Send writes one message.
-func (c *Conn) Send(message proto.Message) error {
+func (c *Conn) Send(message api.Message) error {
 	frame, err := encode(message)
 	if err == nil {
 		_, err = c.Write(frame)
@@ -57,7 +58,7 @@ func (c *Conn) Send(message proto.Message) error {
 }
 
 // Receive reads one message. It returns io.EOF if the peer hung up between messages.
-func (c *Conn) Receive(message proto.Message) error {
+func (c *Conn) Receive(message api.Message) error {
 	word, frame, err := c.next()
 	switch {
 	case err != nil:
@@ -67,16 +68,17 @@ func (c *Conn) Receive(message proto.Message) error {
 	case word&controlBit != 0:
 		return errors.New("not a frame")
 	}
-	return proto.Unmarshal(frame[headerSize:], message)
+	return c.codec.Decode(frame[headerSize:], message)
 }
 
-func encode(message proto.Message) ([]byte, error) {
-	size := proto.Size(message)
+func encode(message api.Message) ([]byte, error) {
+	frame, err := Append(make([]byte, headerSize), message)
+	size := len(frame) - headerSize
 	if size > MaxFrame {
 		return nil, fmt.Errorf("%w: %d bytes, above %d", ErrTooLarge, size, MaxFrame)
 	}
-	frame := binary.BigEndian.AppendUint32(make([]byte, 0, headerSize+size), uint32(size))
-	return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(frame, message)
+	binary.BigEndian.PutUint32(frame, uint32(size))
+	return frame, err
 }
 
 func control(word uint32) []byte { return binary.BigEndian.AppendUint32(nil, word) }

@@ -10,8 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"google.golang.org/protobuf/types/known/wrapperspb"
 	"pgregory.net/rapid"
+
+	"github.com/sluice-hpc/sluice/api"
 )
 
 func pair(t interface{ Fatal(...any) }) (ends [2]net.Conn) {
@@ -36,12 +37,12 @@ func TestMessageAboveLimitIsRefused(t *testing.T) {
 	defer to.Close()
 	to.Limit = 100
 	for _, size := range []int{0, 98, 99} {
-		if err := from.Send(wrapperspb.Bytes(make([]byte, size))); err != nil {
+		if err := from.Send(&api.Signed{Message: make([]byte, size)}); err != nil {
 			t.Fatal(err)
 		}
-		got := &wrapperspb.BytesValue{}
-		if err := to.Receive(got); errors.Is(err, ErrTooLarge) != (size == 99) || err == nil && len(got.Value) != size {
-			t.Errorf("a value of %d bytes came as %d, with %v", size, len(got.Value), err)
+		got := &api.Signed{}
+		if err := to.Receive(got); errors.Is(err, ErrTooLarge) != (size == 99) || err == nil && len(got.Message) != size {
+			t.Errorf("a value of %d bytes came as %d, with %v", size, len(got.Message), err)
 		}
 	}
 }
@@ -87,7 +88,7 @@ func TestLinkDeliversOnceAndInOrderAcrossBreaks(t *testing.T) {
 		echo = NewLink(far, func() bool { _, ok := <-mended; return ok })
 		var echoing sync.WaitGroup
 		echoing.Go(func() {
-			for message := (&wrapperspb.BytesValue{}); echo.Receive(message) == nil; {
+			for message := (&api.Signed{}); echo.Receive(message) == nil; {
 				echo.Send(message)
 			}
 		})
@@ -95,12 +96,12 @@ func TestLinkDeliversOnceAndInOrderAcrossBreaks(t *testing.T) {
 		defer close(mended)
 		defer caller.Close()
 		for i, size := range sizes {
-			caller.Send(wrapperspb.Bytes(bytes.Repeat([]byte{byte(i)}, size)))
+			caller.Send(&api.Signed{Message: bytes.Repeat([]byte{byte(i)}, size)})
 		}
 		for i, size := range sizes {
-			got := &wrapperspb.BytesValue{}
-			if err := caller.Receive(got); err != nil || !bytes.Equal(got.Value, bytes.Repeat([]byte{byte(i)}, size)) {
-				t.Fatalf("message %d has %d bytes, not %d: %v", i, len(got.Value), size, err)
+			got := &api.Signed{}
+			if err := caller.Receive(got); err != nil || !bytes.Equal(got.Message, bytes.Repeat([]byte{byte(i)}, size)) {
+				t.Fatalf("message %d has %d bytes, not %d: %v", i, len(got.Message), size, err)
 			}
 		}
 	})
@@ -112,12 +113,12 @@ func TestRelayTellsADeadProcessFromADeadRelay(t *testing.T) {
 		go Relay(process[1], middle[0])
 		go Relay(peer[1], middle[1])
 		link := NewLink(New(peer[0]), nil)
-		if err := New(process[0]).Send(wrapperspb.String("last words")); err != nil {
+		if err := New(process[0]).Send(&api.Fault{Message: "last words"}); err != nil {
 			t.Fatal(err)
 		}
-		got := &wrapperspb.StringValue{}
-		if err := link.Receive(got); err != nil || got.Value != "last words" {
-			t.Fatalf("got %q, %v", got.Value, err)
+		got := &api.Fault{}
+		if err := link.Receive(got); err != nil || got.Message != "last words" {
+			t.Fatalf("got %q, %v", got.Message, err)
 		}
 		// Half a frame must not hide what follows it.
 		if _, err := process[0].Write([]byte{0, 0, 1, 0, 'x'}); err != nil {
@@ -141,7 +142,7 @@ func FuzzLink(f *testing.F) {
 			ends[0].Close()
 		}()
 		link := NewLink(New(ends[1]), nil)
-		for messages := 0; link.Receive(&wrapperspb.BytesValue{}) == nil; {
+		for messages := 0; link.Receive(&api.Signed{}) == nil; {
 			if messages++; messages*headerSize > len(data) {
 				t.Fatalf("%d messages in %d bytes", messages, len(data))
 			}

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
@@ -55,7 +53,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		}
 		o.filter.Jobs = append(o.filter.Jobs, refs...)
 	}
-	if proto.Size(o.filter) == 0 {
+	if o.filter.SizeVT() == 0 {
 		return fault.New("No job identification provided")
 	}
 	cluster := client.New()

@@ -1,0 +1,46 @@
+package wire
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+// Append adds a message's encoding to a buffer.
+func Append(buffer []byte, message api.Message) ([]byte, error) {
+	have, size := len(buffer), message.SizeVT()
+	buffer = slices.Grow(buffer, size)[:have+size]
+	_, err := message.MarshalToSizedBufferVT(buffer[have:])
+	return buffer, err
+}
+
+// Codec encodes binary messages, also for connect.
+type Codec struct {
+	// FromDaemon spares a command the checks, and so the tables, of package proto.
+	FromDaemon bool
+}
+
+// Decode replaces a message with the one in data, which it does not keep.
+func (c Codec) Decode(data []byte, message api.Message) error {
+	if !c.FromDaemon {
+		return proto.Unmarshal(data, message)
+	}
+	message.Reset()
+	return message.UnmarshalVT(data)
+}
+
+// Name is that of the codec that it replaces.
+func (Codec) Name() string { return "proto" }
+
+// Marshal implements connect.Codec.
+func (c Codec) Marshal(message any) ([]byte, error) { return c.MarshalAppend(nil, message) }
+
+// MarshalAppend lets connect reuse its buffers.
+func (Codec) MarshalAppend(buffer []byte, message any) ([]byte, error) {
+	return Append(buffer, message.(api.Message))
+}
+
+// Unmarshal implements connect.Codec.
+func (c Codec) Unmarshal(data []byte, message any) error { return c.Decode(data, message.(api.Message)) }
