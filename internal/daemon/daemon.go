@@ -73,6 +73,7 @@ func newDaemon(ctx context.Context, h home.Home) (*daemon, error) {
 	d.ctx, d.end = context.WithCancelCause(ctx)
 	syscall.Umask(0o022)
 	heap.Pace()
+	time.AfterFunc(gatherDelay, gatherProgram)
 	var err error
 	d.host, err = HostName()
 	return d, err
