@@ -61,7 +61,8 @@ type Journal[R any] struct {
 	log     *slog.Logger
 	network io.Closer
 	// leading is set while a spell of leadership has caught up with the log.
-	leading atomic.Bool
+	leading  atomic.Bool
+	verified verification
 	// asking keeps Raft running while a request is in its queues, as it never answers those it stops with.
 	asking  sync.RWMutex
 	closed  chan struct{}
@@ -231,7 +232,22 @@ func (j *Journal[R]) Verify() error {
 	if j.alone() {
 		return nil
 	}
-	return j.await(j.raft.VerifyLeader)
+	// Raft takes each request in a turn of its own, between syncs, so those who came during one round share the next.
+	v := &j.verified
+	arrived := v.rounds.Load()
+	v.Lock()
+	defer v.Unlock()
+	if v.rounds.CompareAndSwap(arrived, arrived+1) {
+		v.err = j.await(j.raft.VerifyLeader)
+	}
+	return v.err
+}
+
+// verification is the outcome of the latest round of Verify. rounds counts those that have begun.
+type verification struct {
+	sync.Mutex
+	rounds atomic.Uint64
+	err    error
 }
 
 func (j *Journal[R]) snapshotWhenDue() {
