@@ -7,11 +7,13 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/state"
 )
 
 // reportQueue is how many of a host's reports can wait to share a commit.
 const reportQueue = 1024
+
+// stall is how late a timer is when the controller was not running, as in a paused virtual machine, and so could hear nobody.
+const stall = 2 * time.Second
 
 // Link carries orders to a host's keeper and its reports back. Whoever made it closes it once ServeHost returns.
 type Link interface {
@@ -243,11 +245,24 @@ func (l *leadership) expect(name string) *host {
 }
 
 func (l *leadership) giveUp(name string) {
-	var overdue bool
-	// The host may have been heard while this waited for the lock.
-	l.Read(func(s *state.State) { overdue = !s.Silent(name) && !time.Now().Before(l.hosts[name].deadline) })
-	if overdue && l.ctx.Err() == nil {
+	if l.overdue(name) && l.ctx.Err() == nil {
 		l.log.Warn("a host fell silent", "host", name)
 		l.act(&api.Command{Action: &api.Command_Silence{Silence: name}})
 	}
+}
+
+// overdue reports whether a host whose patience ran out is to blame for its silence.
+func (l *leadership) overdue(name string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	late := time.Since(l.hosts[name].deadline)
+	if late > stall {
+		l.log.Warn("this controller stood still, so every host gets its whole timeout again", "for_at_least", late)
+		for other := range l.hosts {
+			l.expect(other)
+		}
+		return false
+	}
+	// The host may have been heard while this waited for the lock.
+	return late >= 0 && !l.state.Silent(name)
 }
