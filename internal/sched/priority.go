@@ -11,10 +11,11 @@ import (
 // topPriority is what priority/basic counts down from, as Slurm's does.
 const topPriority = 0xfffeffff
 
-// A rank is a job's place in the queue: by tier, then priority, then id. The tier puts first
+// A rank is a job's place in the queue: by tier, then priority, then seniority. The tier puts first
 // a job whose QOS preempts, then one with a reservation, then one in a partition of a higher tier.
 type rank struct {
-	tier, priority, id uint32
+	tier, priority uint32
+	seniority      seniority
 	// position tells apart the partitions of one job.
 	position uint16
 	// since is when the job became eligible. It plays no part in the order.
@@ -27,10 +28,21 @@ func (a rank) compare(b rank) int {
 		return cmp.Compare(b.tier, a.tier)
 	case a.priority != b.priority:
 		return cmp.Compare(b.priority, a.priority)
-	case a.id != b.id:
-		return cmp.Compare(a.id, b.id)
+	case a.seniority != b.seniority:
+		return a.seniority.compare(b.seniority)
 	}
 	return cmp.Compare(a.position, b.position)
+}
+
+// seniority is the order of submission. A task that has its own record, as after a requeue,
+// keeps its array's place, ahead of the tasks that still wait under the array's id.
+type seniority struct{ submission, id uint32 }
+
+func seniorityOf(j *api.Job) seniority { return seniority{cmp.Or(j.Array.GetJobId(), j.Id), j.Id} }
+
+func (a seniority) compare(b seniority) int {
+	// The array's own id wraps round to the highest.
+	return cmp.Or(cmp.Compare(a.submission, b.submission), cmp.Compare(a.id-a.submission-1, b.id-b.submission-1))
 }
 
 // size is what a request adds to its priority.
@@ -72,19 +84,19 @@ func (f factors) sum() float64 {
 type candidate struct {
 	*terms
 	*wishes
-	size  size
-	id    uint32
-	since int64
+	size       size
+	submission uint32
+	since      int64
 }
 
 func (s *Scheduler) rankOf(l *lane, w *waiter, now int64) rank {
 	s.refresh(l.terms, now)
-	c := candidate{l.terms, &l.class.wishes, l.size, w.id, w.since}
+	c := candidate{l.terms, &l.class.wishes, l.size, w.submission, w.since}
 	if s.adaptive() && l.size.lessons != c.user.lessons {
 		l.size.cost, l.size.lessons = float32(s.cost(c)), c.user.lessons
 		c.size = l.size
 	}
-	r := rank{tier: l.terms.preemptDepth<<17 | min(l.terms.partition.PriorityTier, 1<<16-1), priority: s.priorityOf(c, now), id: w.id, position: l.terms.position, since: w.since}
+	r := rank{tier: l.terms.preemptDepth<<17 | min(l.terms.partition.PriorityTier, 1<<16-1), priority: s.priorityOf(c, now), seniority: w.seniority, position: l.terms.position, since: w.since}
 	if l.class.reservation != "" {
 		r.tier |= 1 << 16
 	}
@@ -97,7 +109,7 @@ func (s *Scheduler) priorityOf(c candidate, now int64) uint32 {
 	}
 	var sum float64
 	if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_BASIC {
-		sum = topPriority - float64(c.id) + float64(min(c.id, s.cfg.Jobs.GetFirstId()))
+		sum = topPriority - float64(c.submission) + float64(min(c.submission, s.cfg.Jobs.GetFirstId()))
 	} else {
 		sum = s.factorsOf(c, now).sum()
 	}

@@ -43,7 +43,7 @@ type waiter struct {
 	class *class
 	// since is when it became eligible.
 	since int64
-	id    uint32
+	seniority
 	// room is how many copies may still start.
 	room int32
 }
@@ -131,7 +131,7 @@ func (s *Scheduler) offer(j *api.Job, room int) {
 	if c == nil {
 		c = s.newClass(key)
 	}
-	w := &waiter{job: j, class: c, since: since, id: j.Id, room: int32(min(room, plenty))}
+	w := &waiter{job: j, class: c, since: since, seniority: seniorityOf(j), room: int32(min(room, plenty))}
 	s.waiters[j.Id] = w
 	at := len(c.waiters)
 	if at > 0 && s.older(w, c.waiters[at-1]) < 0 {
@@ -153,7 +153,7 @@ func (s *Scheduler) offer(j *api.Job, room int) {
 // older orders the jobs of a class as their priorities do.
 func (s *Scheduler) older(a, b *waiter) int {
 	if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_BASIC || a.since == b.since {
-		return cmp.Compare(a.id, b.id)
+		return a.compare(b.seniority)
 	}
 	return cmp.Compare(a.since, b.since)
 }

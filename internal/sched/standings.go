@@ -109,14 +109,14 @@ func (s *Scheduler) candidaciesOf(j *api.Job, now int64) iter.Seq[candidate] {
 	return func(yield func(candidate) bool) {
 		if w := s.waiters[j.Id]; w != nil {
 			for i := range w.class.lanes {
-				if l := &w.class.lanes[i]; !yield(candidate{l.terms, &w.class.wishes, l.size, w.id, w.since}) {
+				if l := &w.class.lanes[i]; !yield(candidate{l.terms, &w.class.wishes, l.size, w.submission, w.since}) {
 					return
 				}
 			}
 		} else if payer := s.payers[payerKeyOf(j)]; payer != nil {
 			wishes, size := wishesOf(j), s.sizeOf(j.Resources)
 			for i := range payer.terms {
-				if !yield(candidate{&payer.terms[i], &wishes, size, j.Id, now}) {
+				if !yield(candidate{&payer.terms[i], &wishes, size, seniorityOf(j).submission, now}) {
 					return
 				}
 			}

@@ -23,6 +23,8 @@ type agenda struct {
 	// throttled holds arrays whose share of running tasks must be dealt out again.
 	throttled btree.Set[uint32]
 	turned    []turnedTasks
+	// moved holds the jobs and arrays, of those that others wait for, that have changed.
+	moved map[uint32]bool
 }
 
 func (s *State) settle() {
@@ -37,6 +39,7 @@ func (s *State) settle() {
 		} else if id, ok := s.agenda.throttled.PopMin(); ok {
 			s.dealRoom(id)
 		} else {
+			s.agenda.moved = nil
 			return
 		}
 	}

@@ -95,3 +95,30 @@ func BenchmarkMillionWaiting(b *testing.B) {
 		}
 	})
 }
+
+// BenchmarkShapes times the jobs for which many small reports each touch one long list.
+func BenchmarkShapes(b *testing.B) {
+	b.Run("end of a job on every host", func(b *testing.B) {
+		c := newCluster(b, testConfig(benchNodes))
+		for b.Loop() {
+			id := c.submit(func(s *api.JobSpec) { s.Resources.MinNodes = benchNodes })
+			c.schedule()
+			c.end(fmt.Sprint(id), api.JobState_COMPLETED)
+		}
+	})
+	b.Run("job after 10,000 others", func(b *testing.B) {
+		c := newCluster(b, testConfig(10))
+		for b.Loop() {
+			dependency := "afterok"
+			for range 10_000 {
+				dependency += fmt.Sprint(":", c.submit())
+			}
+			c.submit(func(s *api.JobSpec) { s.Dependency = dependency })
+			for c.schedule(); len(c.Allocated()) > 0; c.schedule() {
+				for _, j := range c.Allocated() {
+					c.end(fmt.Sprint(j.Id), api.JobState_COMPLETED)
+				}
+			}
+		}
+	})
+}

@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -102,28 +103,34 @@ func (s *State) judge(c *api.Condition, j *api.Job, outcomes []*api.Outcome) *ap
 	return &api.Condition{Kind: c.Kind, JobId: c.JobId, TaskId: c.TaskId, WholeArray: c.WholeArray, Delay: c.Delay, Failed: failed, MetAt: metAt}
 }
 
-// unmet returns what j still waits for: the same value if nothing changed, and nil if nothing is left.
-func (s *State) unmet(j *api.Job, outcomes []*api.Outcome) *api.Dependency {
+// unmet judges some of j's conditions, and returns what it still waits for: the same value if nothing changed, and nil if nothing is left.
+func (s *State) unmet(j *api.Job, which func(*api.Condition) bool, outcomes []*api.Outcome) *api.Dependency {
 	d := j.Dependency
-	if d == nil {
-		return nil
-	}
 	var left []*api.Condition
-	for _, c := range d.Conditions {
-		if c = s.judge(c, j, outcomes); c != nil {
-			left = append(left, c)
-		} else if d.Any {
+	for i, c := range d.GetConditions() {
+		if !which(c) {
+			continue
+		}
+		switch judged := s.judge(c, j, outcomes); {
+		case judged == nil && d.Any:
 			return nil
+		case judged != c:
+			if left == nil {
+				left = slices.Clone(d.Conditions)
+			}
+			left[i] = judged
 		}
 	}
-	switch {
-	case len(left) == 0:
-		return nil
-	case slices.Equal(left, d.Conditions):
+	if left == nil {
 		return d
+	}
+	if left = slices.DeleteFunc(left, func(c *api.Condition) bool { return c == nil }); len(left) == 0 {
+		return nil
 	}
 	return &api.Dependency{Any: d.Any, Conditions: left}
 }
+
+func everyCondition(*api.Condition) bool { return true }
 
 func neverMet(d *api.Dependency) bool {
 	if d.GetAny() {
@@ -184,18 +191,35 @@ func outcomeOf(id uint32, outcomes []*api.Outcome) *api.Outcome {
 	return nil
 }
 
-// circular reports whether d leads back to j.
-func (s *State) circular(j *api.Job, d *api.Dependency) bool {
-	seen := map[uint32]bool{}
-	for queue := slices.Clone(d.GetConditions()); len(queue) > 0; queue = queue[1:] {
-		for _, r := range s.named(conditionRef(queue[0])) {
-			if r.job.Id == j.Id {
-				return true
+// upstream yields, nearest first and each once, the waiting jobs that a dependency leads to.
+func (s *State) upstream(d *api.Dependency) iter.Seq[*api.Job] {
+	return func(yield func(*api.Job) bool) {
+		seen, gathered := map[uint32]bool{}, map[uint32]bool{}
+		for queue := slices.Clone(d.GetConditions()); len(queue) > 0; queue = queue[1:] {
+			c := queue[0]
+			// Thousands of jobs may name one large array.
+			if gathered[c.JobId] {
+				continue
 			}
-			if !seen[r.job.Id] {
-				seen[r.job.Id] = true
+			gathered[c.JobId] = c.TaskId == nil
+			for _, r := range s.named(conditionRef(c)) {
+				if !r.pending() || seen[r.job.Id] {
+					continue
+				}
+				if seen[r.job.Id] = true; !yield(r.job) {
+					return
+				}
 				queue = append(queue, r.job.Dependency.GetConditions()...)
 			}
+		}
+	}
+}
+
+// circular reports whether d leads back to a waiting job.
+func (s *State) circular(j *api.Job, d *api.Dependency) bool {
+	for other := range s.upstream(d) {
+		if other.Id == j.Id {
+			return true
 		}
 	}
 	return false
@@ -221,7 +245,7 @@ func (s *State) enqueue(r record, outcomes []*api.Outcome) {
 		if len(groups) > 1 {
 			part.job.Array = job.WithTasks(r.job.Array, tasks)
 		}
-		part.job.Dependency = s.unmet(part.job, outcomes)
+		part.job.Dependency = s.unmet(part.job, everyCondition, outcomes)
 		s.put(part)
 		s.watch(part.job)
 	}
@@ -247,25 +271,20 @@ func (s *State) byVerdict(j *api.Job, outcomes []*api.Outcome) []job.Tasks {
 // DependencyCause says in words why a job's dependency can never be met, if it
 // or one further up its chain has failed. It is empty otherwise.
 func (s *State) DependencyCause(j *api.Job) string {
-	seen := map[uint32]bool{j.Id: true}
-	for chain := []*api.Job{j}; len(chain) > 0; chain = chain[1:] {
-		waiter := chain[0]
-		for _, c := range waiter.Dependency.GetConditions() {
-			if c.Failed && neverMet(waiter.Dependency) {
-				return s.failureText(j, waiter, c)
-			}
-			for _, r := range s.named(conditionRef(c)) {
-				if r.pending() && !seen[r.job.Id] {
-					seen[r.job.Id] = true
-					chain = append(chain, r.job)
-				}
-			}
+	if neverMet(j.Dependency) {
+		return s.failureText(j, j)
+	}
+	for waiter := range s.upstream(j.Dependency) {
+		if neverMet(waiter.Dependency) {
+			return s.failureText(j, waiter)
 		}
 	}
 	return ""
 }
 
-func (s *State) failureText(j, waiter *api.Job, c *api.Condition) string {
+func (s *State) failureText(j, waiter *api.Job) string {
+	conditions := waiter.Dependency.Conditions
+	c := conditions[slices.IndexFunc(conditions, (*api.Condition).GetFailed)]
 	target := job.ConditionTarget(c)
 	if task, ok := conditionTask(c, waiter); ok && s.arrays[c.JobId] != nil {
 		target = fmt.Sprintf("%d_%d", c.JobId, task)

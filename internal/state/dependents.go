@@ -53,7 +53,26 @@ func (s *State) reviewAll(ids []uint32) {
 	}
 }
 
+// mayHaveMoved reports whether a condition that was judged before this command needs judging again.
+// A job may wait for thousands of others, and is reviewed as each of them ends.
+func (s *State) mayHaveMoved(c *api.Condition) bool {
+	switch c.Kind {
+	case api.ConditionKind_AFTER, api.ConditionKind_SINGLETON, api.ConditionKind_AFTER_CORRESPONDING:
+		return true
+	}
+	return s.agenda.moved[c.JobId]
+}
+
 func (s *State) wakeDependents(old, j *api.Job) {
+	for _, id := range [...]uint32{j.Id, j.Array.GetJobId()} {
+		if s.dependents[id] == nil {
+			continue
+		}
+		if s.agenda.moved == nil {
+			s.agenda.moved = map[uint32]bool{}
+		}
+		s.agenda.moved[id] = true
+	}
 	if old == nil && j.State == api.JobState_PENDING {
 		return
 	}

@@ -50,7 +50,7 @@ func (w *world) checkEachTask(change Change) {
 	for task := range job.Tasks(j.Array.GetWaiting()).All() {
 		one := job.Copy(old)
 		one.Array = job.WithTask(j.Array, task)
-		if left := w.unmet(one, nil); !alike(left, j.Dependency) {
+		if left := w.unmet(one, everyCondition, nil); !alike(left, j.Dependency) {
 			w.t.Fatalf("task %d of %v should wait for %v", task, j, left)
 		}
 	}
@@ -78,6 +78,7 @@ func (w *world) check() {
 		}
 		// A review is owed for every change that matters, so none may be outstanding.
 		if fresh := r.edit(); r.pending() {
+			fresh.job.Dependency = w.unmet(j, everyCondition, nil)
 			if w.assess(fresh); fresh.job.Reason != j.Reason || fresh.job.Dependency != j.Dependency || w.agenda.review.Len() > 0 {
 				w.t.Fatalf("job %v should be %v", j, fresh.job)
 			}

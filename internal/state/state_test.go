@@ -285,3 +285,15 @@ func TestNodeKeepsItsUpdatesWhenItsHostReturns(t *testing.T) {
 		t.Errorf("the node is %v", spec)
 	}
 }
+
+func TestRequeuedTaskKeepsItsArraysPlace(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	wholeNode := func(s *api.JobSpec) { s.Resources.Tasks = 4 }
+	c.submit(wholeNode, func(s *api.JobSpec) { s.Array = "1-3" })
+	c.submit(wholeNode)
+	c.schedule()
+	c.must(controlCommand(api.JobAction_REQUEUE, "1_1"))
+	c.end("1_1", api.JobState_CANCELLED)
+	c.schedule()
+	c.expect(t, "1_[2-3] PD", "2 PD", "1_1 R")
+}

@@ -15,7 +15,7 @@ func (s *State) assess(r record) {
 		// Its tasks may have different verdicts, and are yet to be told apart.
 		s.agenda.review.Insert(j.Id)
 	} else {
-		j.Dependency = s.unmet(j, nil)
+		j.Dependency = s.unmet(j, s.mayHaveMoved, nil)
 	}
 	j.Reason, j.Cause = s.obstacle(r)
 	switch j.Reason {
