@@ -8,9 +8,7 @@ package main
 import (
 	"errors"
 	"flag"
-	"fmt"
 	"log"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -49,16 +47,7 @@ func run(withSlurm bool, only string, scale bool) error {
 	if withSlurm {
 		systems = append(systems, slurm(dir, false), slurm(dir, true))
 	}
-	var figures []map[string]float64
-	for _, s := range systems {
-		taken, err := s.measure(pattern)
-		if err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
-		}
-		figures = append(figures, taken)
-	}
-	report(figures)
-	return nil
+	return compare(systems, pattern)
 }
 
 func build(bin string) error {
@@ -69,26 +58,4 @@ func build(bin string) error {
 		return err
 	}
 	return exec.Command(binary, "link", bin).Run()
-}
-
-// report prints a Markdown table. The first figures are Sluice's, and Slurm is given its better one.
-func report(figures []map[string]float64) {
-	fmt.Println("| Measure | Sluice | Slurm | Ratio |\n|---|---:|---:|---:|")
-	for _, m := range measures {
-		ours, taken := figures[0][m.name]
-		if !taken {
-			continue
-		}
-		best := math.Inf(1)
-		for _, theirs := range figures[1:] {
-			if figure, ok := theirs[m.name]; ok {
-				best = min(best, figure)
-			}
-		}
-		if math.IsInf(best, 1) {
-			fmt.Printf("| %s | %s | | |\n", m.name, m.unit.format(ours))
-		} else {
-			fmt.Printf("| %s | %s | %s | %.1fx |\n", m.name, m.unit.format(ours), m.unit.format(best), best/ours)
-		}
-	}
 }

@@ -1,15 +1,19 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/creack/pty"
 )
 
 type unit int
@@ -37,9 +41,9 @@ type measure struct {
 	// queued is how many jobs wait meanwhile.
 	queued     int
 	accounting bool
-	// newSlurm marks what the Slurm of reference-slurm cannot do.
-	newSlurm bool
-	take     func(*system) float64
+	// rounds is how often the systems take turns at it, if more than once.
+	rounds int
+	take   func(*system) float64
 }
 
 const (
@@ -51,24 +55,27 @@ const (
 // measures run in this order: history has 6,000 jobs once the array has run and the queue is full.
 var measures = []measure{
 	{name: "array of 1,000 trivial jobs, per job", take: array},
-	{name: "`squeue` of 5,000 jobs", queued: queuedJobs, take: repeated(21, "squeue")},
-	{name: "`squeue --json` of 5,000 jobs", queued: queuedJobs, take: repeated(5, "squeue", "--json"), newSlurm: true},
-	{name: "`scontrol show job` of 5,000 jobs", queued: queuedJobs, take: repeated(5, "scontrol", "show", "job")},
+	{name: "`squeue` of 5,000 jobs", queued: queuedJobs, rounds: 5, take: repeated(5, "squeue")},
+	{name: "`squeue --json` of 5,000 jobs", queued: queuedJobs, take: repeated(3, "squeue", "--json")},
+	{name: "`scontrol show job` of 5,000 jobs", queued: queuedJobs, rounds: 3, take: repeated(3, "scontrol", "show", "job")},
 	{name: "`scancel --me` of 5,000 jobs", queued: queuedJobs, take: repeated(1, "scancel", "--me")},
-	{name: "`sacct` of 6,000 jobs", accounting: true, take: history},
+	{name: "`sacct` of 6,000 jobs", accounting: true, take: history()},
+	{name: "`sacct --json` of 6,000 jobs", accounting: true, take: history("--json")},
 	{name: "`sbatch` until the job's first command runs", take: firstCommand},
-	{name: "`srun true`", take: launch(41, "true")},
-	{name: "`srun true` inside an allocation", take: inAllocation(repeated(41, "srun", "true"))},
-	{name: "`srun -N4 -n32 true`", take: launch(21, "-N4", "-n32", "true")},
+	{name: "`srun true`", rounds: 5, take: launch(9, "true")},
+	{name: "`srun true` inside an allocation", rounds: 5, take: inAllocation(repeated(9, "srun", "true"))},
+	{name: "`srun -N4 -n32 true`", rounds: 3, take: launch(5, "-N4", "-n32", "true")},
 	{name: "a link of an `afterok` chain", take: chain},
-	{name: "one `sinfo`", take: repeated(201, "sinfo")},
-	{name: "one `sbatch`", take: repeated(201, "sbatch", "--hold", "--wrap", "true")},
-	{name: "`scontrol show node`", take: repeated(51, "scontrol", "show", "node")},
-	{name: "`sacctmgr show assoc`", accounting: true, take: repeated(21, "sacctmgr", "show", "assoc")},
-	{name: "`sreport cluster utilization`", accounting: true, take: repeated(21, "sreport", "cluster", "utilization")},
-	{name: "a step of 1,000 tasks", take: launch(3, "-N8", "-n1000", "--overcommit", "true")},
-	{name: "1 GB through `srun`'s output", take: launch(3, "head", "-c", "1000000000", "/dev/zero")},
-	{name: "`sbcast` of 100 MB", take: inAllocation(broadcast)},
+	{name: "one `sinfo`", rounds: 15, take: repeated(15, "sinfo")},
+	{name: "one `sbatch`", rounds: 15, take: repeated(15, "sbatch", "--hold", "--wrap", "true")},
+	{name: "`scontrol show node`", rounds: 9, take: repeated(15, "scontrol", "show", "node")},
+	{name: "`sacctmgr show assoc`", accounting: true, take: repeated(11, "sacctmgr", "show", "assoc")},
+	{name: "`sshare -a`", accounting: true, rounds: 9, take: repeated(9, "sshare", "-a")},
+	{name: "`sreport cluster utilization`", accounting: true, take: repeated(11, "sreport", "cluster", "utilization")},
+	{name: "a step of 1,000 tasks", rounds: 3, take: launch(1, "-N8", "-n1000", "--overcommit", "true")},
+	{name: "1 GB through `srun`'s output", take: launch(1, "head", "-c", "1000000000", "/dev/zero")},
+	{name: "a key's echo under `srun --pty`", rounds: 3, take: echo},
+	{name: "`sbcast` of 100 MB", rounds: 3, take: inAllocation(broadcast)},
 	{name: "controller memory per waiting job", unit: size, queued: queuedJobs, take: memoryPerJob},
 }
 
@@ -77,9 +84,10 @@ func median(samples int, take func() float64) float64 {
 	for i := range figures {
 		figures[i] = take()
 	}
-	slices.Sort(figures)
-	return figures[samples/2]
+	return middle(figures)
 }
+
+func middle(figures []float64) float64 { return slices.Sorted(slices.Values(figures))[len(figures)/2] }
 
 func repeated(samples int, name string, args ...string) func(*system) float64 {
 	return func(s *system) float64 { return median(samples, func() float64 { return s.time(name, args...) }) }
@@ -139,7 +147,11 @@ func (sig signal) after(jobs int, act func()) float64 {
 func firstCommand(s *system) float64 {
 	sig := newSignal(s)
 	defer sig.Close()
-	return median(21, func() float64 { return sig.after(1, func() { s.submit("--wrap", sendSignal) }) })
+	return median(15, func() float64 {
+		// Slurm starts batch jobs on a tick, and a sample straight after the last would always just miss it.
+		time.Sleep(rand.N(time.Second))
+		return sig.after(1, func() { s.submit("--wrap", sendSignal) })
+	})
 }
 
 func array(s *system) float64 {
@@ -162,24 +174,51 @@ func chain(s *system) float64 {
 	return sig.after(chainLinks, func() {}) / chainLinks
 }
 
-func history(s *system) float64 {
-	list := []string{"-nX", "-S", "now-1day", "-E", "now+2days", "-o", "State"}
-	// Slurm's database is written in the background.
-	for was := ""; s.err == nil; time.Sleep(time.Second) {
-		now := s.output("sacct", list...)
-		if now == was {
-			log.Printf("%s: history has %d jobs", s.name, strings.Count(now, "\n")+1)
-			break
+func history(options ...string) func(*system) float64 {
+	period := []string{"-S", "now-1day", "-E", "now+2days"}
+	return func(s *system) float64 {
+		// Slurm's database is written in the background.
+		for was := ""; s.err == nil; time.Sleep(time.Second) {
+			now := s.output("sacct", append(period, "-nX", "-o", "State")...)
+			if now == was {
+				log.Printf("%s: history has %d jobs", s.name, strings.Count(now, "\n")+1)
+				break
+			}
+			was = now
 		}
-		was = now
+		return repeated(5, "sacct", append(period, options...)...)(s)
 	}
-	return repeated(11, "sacct", "-S", "now-1day", "-E", "now+2days")(s)
+}
+
+// echo times a key from the user's terminal to the task and back.
+func echo(s *system) float64 {
+	defer s.settle()
+	cmd := s.command("srun", "--pty", "sh", "-c", "stty raw -echo; printf @; exec dd bs=1 count=201 status=none")
+	terminal, err := pty.Start(cmd)
+	if s.check(err); err != nil {
+		return 0
+	}
+	defer terminal.Close()
+	key := []byte{0}
+	for key[0] != '@' && s.err == nil {
+		_, err = terminal.Read(key)
+		s.check(err)
+	}
+	figure := median(201, func() float64 {
+		began := time.Now()
+		_, err1 := terminal.Write(key)
+		_, err2 := terminal.Read(key)
+		s.check(errors.Join(err1, err2))
+		return time.Since(began).Seconds()
+	})
+	s.check(cmd.Wait())
+	return figure
 }
 
 func broadcast(s *system) float64 {
 	source := filepath.Join(s.dir, "source")
 	s.check(os.WriteFile(source, make([]byte, 100_000_000), 0o600))
-	return repeated(3, "sbcast", "-f", source, filepath.Join(s.dir, "copy"))(s)
+	return repeated(1, "sbcast", "-f", source, filepath.Join(s.dir, "copy"))(s)
 }
 
 // memoryPerJob is how much the controller's own memory grows as the queue goes from 5,000 jobs to 15,000.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,9 +23,9 @@ type system struct {
 	env      []string
 	up, down func() error
 	// controller returns the pid of the process that holds the queue.
-	controller          func() int
-	accounting, isSlurm bool
-	err                 error
+	controller func() int
+	accounting bool
+	err        error
 }
 
 func sluice(top, bin, config string) *system {
@@ -60,7 +59,7 @@ func sluice(top, bin, config string) *system {
 const leanSettings = "PriorityType=priority/basic\nMinJobAge=2\nProctrackType=proctrack/pgid\n"
 
 func slurm(top string, lean bool) *system {
-	s := &system{name: "Slurm", isSlurm: true, accounting: !lean}
+	s := &system{name: "Slurm", accounting: !lean}
 	if lean {
 		s.name = "lean"
 	}
@@ -111,27 +110,6 @@ func (s *system) start() error {
 		return err
 	}
 	return s.up()
-}
-
-func (s *system) measure(only *regexp.Regexp) (figures map[string]float64, err error) {
-	if err := s.start(); err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, s.down()) }()
-	figures = map[string]float64{}
-	for _, m := range measures {
-		if !only.MatchString(m.name) || m.accounting && !s.accounting || m.newSlurm && s.isSlurm {
-			continue
-		}
-		s.prepare(m.queued)
-		figure := m.take(s)
-		if s.err != nil {
-			return nil, fmt.Errorf("%s: %w", m.name, s.err)
-		}
-		figures[m.name] = figure
-		log.Printf("%s: %s: %s", s.name, m.name, m.unit.format(figure))
-	}
-	return figures, nil
 }
 
 func (s *system) check(err error) {
