@@ -567,11 +567,15 @@ type Resources struct {
 	Nodes         string `protobuf:"bytes,24,opt,name=nodes" json:"nodes,omitempty"`
 	ExcludedNodes string `protobuf:"bytes,25,opt,name=excluded_nodes,json=excludedNodes" json:"excluded_nodes,omitempty"`
 	// Feature expressions.
-	Constraint    string        `protobuf:"bytes,26,opt,name=constraint" json:"constraint,omitempty"`
-	Prefer        string        `protobuf:"bytes,27,opt,name=prefer" json:"prefer,omitempty"`
-	Switches      uint32        `protobuf:"varint,28,opt,name=switches" json:"switches,omitempty"`
-	SwitchWait    int64         `protobuf:"varint,29,opt,name=switch_wait,json=switchWait" json:"switch_wait,omitempty"`
-	Distribution  *Distribution `protobuf:"bytes,30,opt,name=distribution" json:"distribution,omitempty"`
+	Constraint   string        `protobuf:"bytes,26,opt,name=constraint" json:"constraint,omitempty"`
+	Prefer       string        `protobuf:"bytes,27,opt,name=prefer" json:"prefer,omitempty"`
+	Switches     uint32        `protobuf:"varint,28,opt,name=switches" json:"switches,omitempty"`
+	SwitchWait   int64         `protobuf:"varint,29,opt,name=switch_wait,json=switchWait" json:"switch_wait,omitempty"`
+	Distribution *Distribution `protobuf:"bytes,30,opt,name=distribution" json:"distribution,omitempty"`
+	// Unless empty, the only numbers of nodes that will do, in rising order.
+	NodeCounts []uint32 `protobuf:"varint,31,rep,packed,name=node_counts,json=nodeCounts" json:"node_counts,omitempty"`
+	// --gpu-bind, for the job's steps.
+	GpuBind       string `protobuf:"bytes,32,opt,name=gpu_bind,json=gpuBind" json:"gpu_bind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -816,6 +820,20 @@ func (x *Resources) GetDistribution() *Distribution {
 	return nil
 }
 
+func (x *Resources) GetNodeCounts() []uint32 {
+	if x != nil {
+		return x.NodeCounts
+	}
+	return nil
+}
+
+func (x *Resources) GetGpuBind() string {
+	if x != nil {
+		return x.GpuBind
+	}
+	return ""
+}
+
 type GresRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -1048,7 +1066,9 @@ type Queueing struct {
 	MailEvents   []MailEvent    `protobuf:"varint,18,rep,packed,name=mail_events,json=mailEvents,enum=sluice.v1.MailEvent" json:"mail_events,omitempty"`
 	Warning      *WarningSignal `protobuf:"bytes,19,opt,name=warning" json:"warning,omitempty"`
 	// The name that -M gave, which must be this cluster's.
-	Cluster       string `protobuf:"bytes,20,opt,name=cluster" json:"cluster,omitempty"`
+	Cluster string `protobuf:"bytes,20,opt,name=cluster" json:"cluster,omitempty"`
+	// Text that is only kept, as comment is.
+	Extra         string `protobuf:"bytes,21,opt,name=extra" json:"extra,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1219,6 +1239,13 @@ func (x *Queueing) GetWarning() *WarningSignal {
 func (x *Queueing) GetCluster() string {
 	if x != nil {
 		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Queueing) GetExtra() string {
+	if x != nil {
+		return x.Extra
 	}
 	return ""
 }
@@ -1510,7 +1537,7 @@ const file_request_proto_rawDesc = "" +
 	"dependency\x18\t \x01(\tR\n" +
 	"dependency\x12\x12\n" +
 	"\x04hold\x18\n" +
-	" \x01(\bR\x04hold\"\xd3\b\n" +
+	" \x01(\bR\x04hold\"\x8f\t\n" +
 	"\tResources\x12\x1b\n" +
 	"\tmin_nodes\x18\x01 \x01(\rR\bminNodes\x12\x1b\n" +
 	"\tmax_nodes\x18\x02 \x01(\rR\bmaxNodes\x12\x14\n" +
@@ -1552,7 +1579,10 @@ const file_request_proto_rawDesc = "" +
 	"\bswitches\x18\x1c \x01(\rR\bswitches\x12\x1f\n" +
 	"\vswitch_wait\x18\x1d \x01(\x03R\n" +
 	"switchWait\x12;\n" +
-	"\fdistribution\x18\x1e \x01(\v2\x17.sluice.v1.DistributionR\fdistribution\"w\n" +
+	"\fdistribution\x18\x1e \x01(\v2\x17.sluice.v1.DistributionR\fdistribution\x12\x1f\n" +
+	"\vnode_counts\x18\x1f \x03(\rR\n" +
+	"nodeCounts\x12\x19\n" +
+	"\bgpu_bind\x18  \x01(\tR\agpuBind\"w\n" +
 	"\vGresRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -1568,7 +1598,7 @@ const file_request_proto_rawDesc = "" +
 	"\x05cores\x18\x03 \x01(\x0e2\x1d.sluice.v1.DistributionMethodR\x05cores\x12\x1d\n" +
 	"\n" +
 	"plane_size\x18\x04 \x01(\rR\tplaneSize\x12%\n" +
-	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xa1\x05\n" +
+	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xb7\x05\n" +
 	"\bQueueing\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\tR\n" +
@@ -1594,7 +1624,8 @@ const file_request_proto_rawDesc = "" +
 	"\vmail_events\x18\x12 \x03(\x0e2\x14.sluice.v1.MailEventR\n" +
 	"mailEvents\x122\n" +
 	"\awarning\x18\x13 \x01(\v2\x18.sluice.v1.WarningSignalR\awarning\x12\x18\n" +
-	"\acluster\x18\x14 \x01(\tR\acluster\"m\n" +
+	"\acluster\x18\x14 \x01(\tR\acluster\x12\x14\n" +
+	"\x05extra\x18\x15 \x01(\tR\x05extra\"m\n" +
 	"\rWarningSignal\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\x05R\x06signal\x12%\n" +
 	"\x0eseconds_before\x18\x02 \x01(\x03R\rsecondsBefore\x12\x1d\n" +

@@ -428,9 +428,8 @@ type StepSpec struct {
 	Relative uint32 `protobuf:"varint,10,opt,name=relative" json:"relative,omitempty"`
 	// Seconds.
 	TimeLimit int64 `protobuf:"varint,11,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
-	// As typed; see step.ParseCPUBind and step.ParseGPUBind.
+	// As typed; see step.ParseCPUBind.
 	CpuBind string   `protobuf:"bytes,12,opt,name=cpu_bind,json=cpuBind" json:"cpu_bind,omitempty"`
-	GpuBind string   `protobuf:"bytes,13,opt,name=gpu_bind,json=gpuBind" json:"gpu_bind,omitempty"`
 	Argv    []string `protobuf:"bytes,14,rep,name=argv" json:"argv,omitempty"`
 	// The text of the --multi-prog file. argv is then the file's name and the arguments to append.
 	MultiProg string `protobuf:"bytes,15,opt,name=multi_prog,json=multiProg" json:"multi_prog,omitempty"`
@@ -570,13 +569,6 @@ func (x *StepSpec) GetTimeLimit() int64 {
 func (x *StepSpec) GetCpuBind() string {
 	if x != nil {
 		return x.CpuBind
-	}
-	return ""
-}
-
-func (x *StepSpec) GetGpuBind() string {
-	if x != nil {
-		return x.GpuBind
 	}
 	return ""
 }
@@ -2167,7 +2159,7 @@ const file_step_proto_rawDesc = "" +
 	"\x05local\x18\x05 \x01(\bR\x05local\";\n" +
 	"\aStepRef\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x19\n" +
-	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xe6\x06\n" +
+	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xcb\x06\n" +
 	"\bStepSpec\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x122\n" +
@@ -2182,8 +2174,7 @@ const file_step_proto_rawDesc = "" +
 	" \x01(\rR\brelative\x12\x1d\n" +
 	"\n" +
 	"time_limit\x18\v \x01(\x03R\ttimeLimit\x12\x19\n" +
-	"\bcpu_bind\x18\f \x01(\tR\acpuBind\x12\x19\n" +
-	"\bgpu_bind\x18\r \x01(\tR\agpuBind\x12\x12\n" +
+	"\bcpu_bind\x18\f \x01(\tR\acpuBind\x12\x12\n" +
 	"\x04argv\x18\x0e \x03(\tR\x04argv\x12\x1d\n" +
 	"\n" +
 	"multi_prog\x18\x0f \x01(\tR\tmultiProg\x12 \n" +

@@ -4,8 +4,10 @@ package job
 
 import (
 	"strconv"
+	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/units"
 )
 
 // The ids of the steps that have a name instead of a number.
@@ -26,12 +28,19 @@ const (
 	ReasonHeldByUser       = "JobHeldUser"
 	ReasonLaunchFailure    = "JobLaunchFailure"
 	ReasonNodeDown         = "NodeDown"
-	ReasonNonZeroExit      = "NonZeroExitCode"
 	ReasonOutOfMemory      = "OutOfMemory"
 	ReasonPriority         = "Priority"
 	ReasonResources        = "Resources"
 	ReasonTimeLimit        = "TimeLimit"
 )
+
+// FailureReason is Slurm's word for why a job that exited so has failed.
+func FailureReason(exit *api.Exit) string {
+	if signal := exit.GetSignal(); signal != 0 {
+		return "RaisedSignal:" + number(signal) + "(" + units.SignalText(syscall.Signal(signal)) + ")"
+	}
+	return "NonZeroExitCode"
+}
 
 // Copy returns a record to change that shares j's parts. Replace a part; never change one.
 func Copy(j *api.Job) *api.Job { return CopyTo(new(api.Job), j) }

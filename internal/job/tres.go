@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cpuset"
-	"github.com/sluice-hpc/sluice/internal/hostlist"
 	"github.com/sluice-hpc/sluice/internal/node"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
@@ -126,7 +125,7 @@ func Requested(r *api.Resources) Tres {
 		memory = r.MemoryMib * int64(GPUs(r))
 	}
 	t := basicTres(cpus, memory, nodes, cpus)
-	for _, g := range r.GetGres() {
+	for _, g := range Gres(r) {
 		t.AddGres(g.Name, g.Type, gresTotal(r, g))
 	}
 	return t.withLicenses(r)
@@ -146,65 +145,4 @@ func (t Tres) withLicenses(r *api.Resources) Tres {
 		t.Add("license/"+license.Name, int64(license.Count))
 	}
 	return t
-}
-
-// MinNodes is the fewest nodes that a request spells out.
-func MinNodes(r *api.Resources) int {
-	nodes := max(1, int(r.GetMinNodes()))
-	if r.GetNodes() != "" {
-		names, _ := hostlist.Expand(r.Nodes) // checked at submission
-		slices.Sort(names)
-		nodes = max(nodes, len(slices.Compact(names)))
-	}
-	if per := int(r.GetTasksPerNode()); per > 0 {
-		nodes = max(nodes, (int(r.Tasks)+per-1)/per)
-	}
-	return nodes
-}
-
-// MinTasks is the number of tasks that a request states or implies on its fewest nodes.
-func MinTasks(r *api.Resources) int {
-	if r.GetTasks() > 0 {
-		return int(r.Tasks)
-	}
-	tasks := MinNodes(r) * max(1, int(r.GetTasksPerNode()))
-	for _, g := range r.GetGres() {
-		if g.Name == GPU && g.Basis != api.GresBasis_GRES_PER_TASK {
-			tasks = max(tasks, int(gresTotal(r, g))*int(r.TasksPerGpu))
-		}
-	}
-	return tasks
-}
-
-// MinCPUs is the fewest CPUs that a request needs.
-func MinCPUs(r *api.Resources) int {
-	tasks := MinTasks(r)
-	if r.GetOvercommit() {
-		tasks = MinNodes(r)
-	}
-	return max(tasks*max(1, int(r.GetCpusPerTask())), MinNodes(r)*int(r.GetMinCpusPerNode()), GPUs(r)*int(r.GetCpusPerGpu()))
-}
-
-// GPUs is the fewest GPUs that a request needs.
-func GPUs(r *api.Resources) int {
-	// Options on different bases describe the same GPUs; those on one basis add up.
-	var byBasis [api.GresBasis_GRES_PER_SOCKET + 1]uint64
-	for _, g := range r.GetGres() {
-		if g.Name == GPU && g.Basis >= 0 && int(g.Basis) < len(byBasis) {
-			byBasis[g.Basis] += gresTotal(r, g)
-		}
-	}
-	return int(slices.Max(byBasis[:]))
-}
-
-func gresTotal(r *api.Resources, g *api.GresRequest) uint64 {
-	switch g.Basis {
-	case api.GresBasis_GRES_PER_JOB:
-		return g.Count
-	case api.GresBasis_GRES_PER_TASK:
-		return g.Count * uint64(MinTasks(r))
-	case api.GresBasis_GRES_PER_SOCKET:
-		return g.Count * uint64(MinNodes(r)) * uint64(max(1, r.SocketsPerNode))
-	}
-	return g.Count * uint64(MinNodes(r))
 }

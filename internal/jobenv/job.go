@@ -35,7 +35,7 @@ func (c Cluster) variables(inherited Env) (e Env) {
 var allocationPrefixes = [...]string{
 	"SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_DIST", "SLURM_GPUS", "SLURM_HET_", "SLURM_JOB", "SLURM_MEM_PER_", "SLURM_NNODES",
 	"SLURM_NODELIST", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_OVERCOMMIT", "SLURM_RESTART_COUNT", "SLURM_TASKS_PER_NODE",
-	"SLURM_THREADS_PER_CORE", "SLURM_TRES_PER_TASK", "SLUICE_SCRIPT_PATH",
+	"SLURM_THREADS_PER_CORE", "SLURM_TRES_", "SLUICE_SCRIPT_PATH",
 }
 
 // The same for a step or a task.
@@ -69,6 +69,7 @@ func ForShell(env []string, jobs []*api.Job, c Cluster) []string {
 // allocation is what a script or a shell is told: all that srun needs to start the job's tasks.
 func allocation(j *api.Job, components []*api.Job) Env {
 	e := slices.Concat(identity(j), size(j), request(j.Resources))
+	e.setAny(job.GPUBinding(j.Resources), "SLURM_TRES_BIND")
 	if len(components) > 1 {
 		e.set(number(len(components)), "SLURM_HET_SIZE")
 		for i, part := range components {
@@ -102,11 +103,7 @@ func identity(j *api.Job) Env {
 	}
 	e.set(repeats(cpus), "SLURM_JOB_CPUS_PER_NODE")
 	e.set(number(len(cpus)), "SLURM_JOB_NUM_NODES")
-	var licenses []string
-	for _, license := range j.Resources.GetLicenses() {
-		licenses = append(licenses, license.Name+":"+number(license.Count))
-	}
-	e.setAny(strings.Join(licenses, ","), "SLURM_JOB_LICENSES")
+	e.setAny(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 	if a := j.Array; a != nil {
 		e.set(number(a.JobId), "SLURM_ARRAY_JOB_ID")
 		e.set(number(a.TaskId), "SLURM_ARRAY_TASK_ID")
@@ -188,8 +185,12 @@ func word[E ~int32](words []string, value E) string {
 var methods = [...]string{"*", "block", "cyclic", "fcyclic", "plane", "arbitrary"}
 
 func distribution(d *api.Distribution) string {
-	text := word(methods[:], d.GetNodes()) + ":" + word(methods[:], d.GetSockets()) + ":" + word(methods[:], d.GetCores())
-	return strings.TrimRight(text, ":*")
+	if d == nil {
+		return ""
+	}
+	nodes := cmp.Or(d.Nodes, api.DistributionMethod_DISTRIBUTE_BLOCK)
+	text := word(methods[:], nodes) + ":" + word(methods[:], d.Sockets) + ":" + word(methods[:], d.Cores)
+	return strings.TrimRight(text, ":*") + word([]string{api.Choice_YES: ",pack", api.Choice_NO: ",nopack"}, d.Pack)
 }
 
 // ForHook returns the whole environment of a Prolog, an Epilog or, if j is nil, a health check.

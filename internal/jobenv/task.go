@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/step"
 )
 
@@ -43,6 +44,8 @@ func (n Node) Shared(env Env) Env {
 	}
 	if spec.Kind == api.StepKind_STEP_BATCH {
 		e.set("BATCH", "ENVIRONMENT")
+		e.set(job.Exclusive(n.Job.Resources), "SLURM_JOB_EXCLUSIVE")
+		e.set(job.OverSubscribe(n.Job.Resources), "SLURM_JOB_OVERSUBSCRIBE")
 		e.setAny(n.Job.Program.GetCommand(), "SLUICE_SCRIPT_PATH")
 	}
 	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == api.StepKind_STEP_BATCH {
@@ -58,7 +61,7 @@ func (n Node) Shared(env Env) Env {
 	e.set(number(share.CpuCount), "SLURM_CPUS_ON_NODE")
 	e.set(list(share.Tasks, n.Launch.World.FirstRank), "SLURM_GTIDS")
 	e.setAny(number(len(step.GPUs(share.Gres))), "SLURM_GPUS_ON_NODE")
-	if len(n.JobGPUs) > 0 {
+	if len(n.JobGPUs) > 0 && !spec.OwnJob {
 		e.set(list(n.JobGPUs, 0), "SLURM_JOB_GPUS")
 	}
 	return env.Without(selectsGPUs).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), e))
@@ -71,9 +74,7 @@ func selectsGPUs(name string) bool {
 func (n Node) stepVariables() Env {
 	spec, world := n.Launch.Spec, n.Launch.World
 	e := identity(n.Job)
-	if spec.OwnJob {
-		e = append(e, request(n.Job.Resources)...)
-	}
+	e.set(n.Job.Owner.GetGroup(), "SLURM_JOB_GROUP")
 	e = append(e, request(spec.Resources)...)
 	counts := make([]int, len(world.Nodes))
 	for _, node := range world.NodeOfRank {

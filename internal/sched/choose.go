@@ -121,6 +121,27 @@ func (s *Scheduler) choose(q *query) *placement {
 	if q.minNodes > q.maxNodes || q.largest.tasks == 0 || !q.idle && !s.licensesFree(q) {
 		return nil
 	}
+	if len(q.NodeCounts) == 0 {
+		return s.chooseInRange(q)
+	}
+	counts := slices.Backward(q.NodeCounts)
+	if !q.greedy {
+		counts = slices.All(q.NodeCounts)
+	}
+	sized, narrow := *q, *q.shape
+	sized.shape = &narrow
+	for _, n := range counts {
+		if narrow.minNodes, narrow.maxNodes = count(n), count(n); count(n) < q.minNodes || count(n) > q.maxNodes {
+			continue
+		}
+		if p := s.chooseInRange(&sized); p != nil {
+			return p
+		}
+	}
+	return nil
+}
+
+func (s *Scheduler) chooseInRange(q *query) *placement {
 	for _, c := range q.constraints {
 		for _, nodes := range c.choices {
 			if p := s.chooseWithin(q, nodes, c.quotas); p != nil {

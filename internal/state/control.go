@@ -150,7 +150,7 @@ func (s *State) release(by actor, req *api.ReleaseRequest) error {
 	case job.Active(r.job) && job.Status(req.Exit) == 0:
 		s.conclude(r, ending{state: api.JobState_COMPLETED})
 	case job.Active(r.job):
-		s.conclude(r, ending{state: api.JobState_FAILED, reason: job.ReasonNonZeroExit, exit: req.Exit})
+		s.conclude(r, ending{state: api.JobState_FAILED, reason: job.FailureReason(req.Exit), exit: req.Exit})
 	}
 	return nil
 }

@@ -84,7 +84,6 @@ func (s *State) has(host string, r record, run uint32) bool {
 }
 
 var endReasons = map[api.JobState]string{
-	api.JobState_FAILED:        job.ReasonNonZeroExit,
 	api.JobState_TIMEOUT:       job.ReasonTimeLimit,
 	api.JobState_OUT_OF_MEMORY: job.ReasonOutOfMemory,
 	api.JobState_NODE_FAIL:     job.ReasonNodeDown,
@@ -94,6 +93,9 @@ func (s *State) endingOf(j *api.Job, host string, end *api.RunEnd) ending {
 	e := ending{state: end.State, reason: cmp.Or(end.Reason, endReasons[end.State]), cause: end.Cause}
 	if !job.Final(e.state) || e.state == api.JobState_REQUEUED {
 		e.state = api.JobState_FAILED
+	}
+	if e.state == api.JobState_FAILED {
+		e.reason = cmp.Or(e.reason, job.FailureReason(end.Exit))
 	}
 	if e.state == api.JobState_NODE_FAIL {
 		e.sequel = s.requeueIfAllowed(j)

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -57,6 +58,9 @@ func CheckSubmit(req *api.SubmitRequest) error {
 func CheckSizes(spec *api.JobSpec) error {
 	if r := spec.GetResources(); r.GetMemoryMib() < 0 || r.GetTmpDiskMib() < 0 || r.GetMemoryMib() > maxMemoryMiB {
 		return fault.Hintf(fault.BadRequest, "memory and disk space must be from 0 to %d MiB", maxMemoryMiB)
+	}
+	if counts := spec.GetResources().GetNodeCounts(); len(counts) > job.MaxNodeCounts || !slices.IsSorted(counts) {
+		return fault.Hintf(fault.BadRequest, "a choice of node counts has up to %d sizes, in rising order", job.MaxNodeCounts)
 	}
 	environment := 0
 	for _, variable := range spec.GetEnvironment() {

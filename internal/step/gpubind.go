@@ -58,7 +58,7 @@ func ParseGPUBind(text string) (b GPUBind, err error) {
 // BindGPUs returns the GPUs of each of the node's tasks, by the node's numbers. cpus is
 // what BindCPUs returned, and near the CPUs next to a GPU, or none if that is unknown.
 func (s Seat) BindGPUs(cpus []cpuset.Set, near func(gpu int) cpuset.Set) ([][]int, GPUBind, error) {
-	b, err := ParseGPUBind(s.Spec.GpuBind)
+	b, err := ParseGPUBind(s.Spec.Resources.GetGpuBind())
 	all := GPUs(s.Share.Gres)
 	bound := make([][]int, len(cpus))
 	if err != nil || len(all) == 0 {

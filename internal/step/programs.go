@@ -3,6 +3,7 @@ package step
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,11 +28,7 @@ func NewPrograms(spec *api.StepSpec, tasks int) (*Programs, error) {
 		return &Programs{argv: spec.Argv}, nil
 	}
 	p := &Programs{argv: spec.Argv[1:], lines: make([][]string, tasks), offsets: make([]int, tasks)}
-	text := strings.NewReplacer("\ufeff", "", "\\\r\n", " ", "\\\n", " ").Replace(spec.MultiProg)
-	for number, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
-			continue
-		}
+	for number, line := range programLines(spec.MultiProg) {
 		if err := p.addLine(line); err != nil {
 			return nil, fmt.Errorf("Line %d of configuration file %s invalid: %w", number+1, spec.Argv[0], err)
 		}
@@ -40,6 +37,30 @@ func NewPrograms(spec *api.StepSpec, tasks int) (*Programs, error) {
 		return nil, fmt.Errorf("Configuration file %s invalid, no record for task id %d", spec.Argv[0], task)
 	}
 	return p, nil
+}
+
+// programLines yields the lines of a --multi-prog file that name a program, each with its index.
+func programLines(table string) iter.Seq2[int, string] {
+	text := strings.NewReplacer("\ufeff", "", "\\\r\n", " ", "\\\n", " ").Replace(table)
+	return func(yield func(int, string) bool) {
+		for number, line := range strings.Split(text, "\n") {
+			if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !yield(number, line) {
+				return
+			}
+		}
+	}
+}
+
+// ListedTasks is one more than the highest task that a --multi-prog file names, or 0 if it names none.
+func ListedTasks(table string) (tasks uint32) {
+	for _, line := range programLines(table) {
+		for word := range strings.FieldsFuncSeq(strings.Fields(line)[0], func(c rune) bool { return c == ',' || c == '-' }) {
+			if task, err := strconv.ParseUint(word, 10, 30); err == nil {
+				tasks = max(tasks, uint32(task)+1)
+			}
+		}
+	}
+	return tasks
 }
 
 func (p *Programs) addLine(line string) error {

@@ -76,7 +76,7 @@ func newRequest(j *api.Job, spec *api.StepSpec, pack bool) (*request, error) {
 	choice := want.Distribution.GetPack()
 	r := &request{
 		shape: shapeOf(j, want), job: j, spec: spec, want: want, tasks: int(want.Tasks),
-		exact: (spec.Exact || want.Sharing == api.Sharing_SHARING_EXCLUSIVE || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,
+		exact: (spec.Exact || want.Sharing == api.Sharing_SHARING_EXCLUSIVE && !spec.OwnJob || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,
 		pack:  choice == api.Choice_YES || pack && choice == api.Choice_UNSTATED,
 	}
 	if len(j.Allocation.GetShares()) == 0 {
@@ -99,13 +99,14 @@ func gresNeeds(j *api.Job, spec *api.StepSpec) (needs []gresNeed) {
 	if spec.NoGres {
 		return nil
 	}
-	asked := spec.Resources.GetGres()
-	if len(asked) == 0 {
-		asked = j.Resources.GetGres()
+	held := job.Gres(j.Resources)
+	asked := held
+	if len(spec.Resources.GetGres()) > 0 {
+		asked = job.Gres(spec.Resources)
 	}
 	for _, g := range asked {
 		// The job's own total, which reaches srun through SLURM_GPUS, must not bar a step on fewer nodes.
-		inherited := slices.ContainsFunc(j.Resources.GetGres(), func(own *api.GresRequest) bool { return proto.Equal(own, g) })
+		inherited := slices.ContainsFunc(held, func(own *api.GresRequest) bool { return proto.Equal(own, g) })
 		if g.Count > 0 {
 			needs = append(needs, gresNeed{g, inherited && (g.Basis == api.GresBasis_GRES_PER_JOB || g.Basis == api.GresBasis_GRES_PER_SOCKET)})
 		}

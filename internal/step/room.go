@@ -180,7 +180,7 @@ func (r *request) take(m *room, tasks []uint32, gres []*api.GresShare) *api.Step
 	layout := m.share.Layout
 	s := &api.StepShare{Node: m.share.Node, Tasks: tasks, Cpus: m.share.Cpus, Gres: gres, MemoryMib: m.share.MemoryMib}
 	if r.spec.Kind != api.StepKind_STEP_ORDINARY {
-		s.Usable, s.CpuCount, s.Gres = firstThreads(layout, s.Cpus, r.threadsPerCore), uint32(job.CPUs(m.share)), m.share.Gres
+		s.Usable, s.CpuCount, s.Gres = firstThreads(layout, s.Cpus, r.threadsPerCore), cmp.Or(m.share.UsableCpus, uint32(job.CPUs(m.share))), m.share.Gres
 		return s
 	}
 	gpus := len(GPUs(gres))

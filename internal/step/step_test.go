@@ -139,6 +139,7 @@ func drawSpec(t *rapid.T) *api.StepSpec {
 		Tasks: small("tasks", 12), MinNodes: small("nodes", 3), CpusPerTask: small("cpus", 5), TasksPerNode: small("per node", 6),
 		TasksPerCore: small("per core", 2), TasksPerSocket: small("per socket", 3), ThreadsPerCore: small("threads", 2), TasksPerGpu: small("per gpu", 2),
 		Overcommit:   small("overcommit", 3) == 1,
+		GpuBind:      rapid.SampledFrom([]string{"", "closest", "single:2", "per_task:2"}).Draw(t, "gpu bind"),
 		Distribution: &api.Distribution{Nodes: method("over nodes"), Sockets: method("over sockets"), Cores: method("over cores"), PlaneSize: small("plane", 3)},
 	}
 	if count := small("gpus", 3); count > 0 {
@@ -147,7 +148,6 @@ func drawSpec(t *rapid.T) *api.StepSpec {
 	return &api.StepSpec{
 		Resources: r, Exact: rapid.Bool().Draw(t, "exact"), NoGres: r.Gres == nil, Relative: small("relative", 1),
 		CpuBind: rapid.SampledFrom([]string{"", "none", "threads", "cores", "sockets", "rank", "rank_ldom"}).Draw(t, "cpu bind"),
-		GpuBind: rapid.SampledFrom([]string{"", "closest", "single:2", "per_task:2"}).Draw(t, "gpu bind"),
 	}
 }
 
@@ -274,7 +274,7 @@ func TestGPUBinding(t *testing.T) {
 		{"tasks: 2", "mask_gpu:0x3,c", "[[2 3] [4 5]]"},
 		{"tasks: 1", "map_gpu:4", "--gpu-bind names GPU 4, but the step has 4 on n0, numbered from 0"},
 	} {
-		seat := seatOf(t, jobOn(`gres {name: "gpu" count: 4}`, 16), fmt.Sprintf(`resources {%s} gpu_bind: %q cpu_bind: "cores"`, test.resources, test.bind))
+		seat := seatOf(t, jobOn(`gres {name: "gpu" count: 4}`, 16), fmt.Sprintf(`resources {%s gpu_bind: %q} cpu_bind: "cores"`, test.resources, test.bind))
 		masks, _, _ := seat.BindCPUs()
 		gpus, _, err := seat.BindGPUs(masks, nearSocket)
 		got := fmt.Sprint(gpus)
@@ -373,7 +373,7 @@ func FuzzStepText(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		seat := seatOf(t, j, "resources {tasks: 3}")
 		all, _, _ := seat.BindCPUs()
-		seat.Spec.CpuBind, seat.Spec.GpuBind = text, text
+		seat.Spec.CpuBind, seat.Spec.Resources.GpuBind = text, text
 		if masks, _, err := seat.BindCPUs(); err == nil && slices.ContainsFunc(masks, cpuset.Set.Empty) {
 			t.Errorf("a task has no CPU: %v", masks)
 		}

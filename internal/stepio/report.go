@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/step"
+	"github.com/sluice-hpc/sluice/internal/units"
 )
 
 // gatherTime is how long a task's failure waits for others like it, to share their line.
@@ -89,7 +90,7 @@ func (c *client) taskExited(node uint32, e *api.TaskExit) {
 	case e.OutOfMemory:
 		text = "Out Of Memory"
 	case exit.Signal != 0:
-		if text = capitalised(syscall.Signal(exit.Signal).String()); e.CoreDumped {
+		if text = units.SignalText(syscall.Signal(exit.Signal)); e.CoreDumped {
 			text += " (core dumped)"
 		}
 	case exit.Code != 0 && c.steps[0].spec.GetKind() != api.StepKind_STEP_HELPER: // a helper has said why itself

@@ -31,3 +31,9 @@ func SignalName(signal syscall.Signal) string {
 	}
 	return strconv.Itoa(int(signal))
 }
+
+// SignalText describes a signal as C's strsignal does.
+func SignalText(signal syscall.Signal) string {
+	text := signal.String()
+	return strings.ToUpper(text[:1]) + text[1:]
+}

@@ -122,7 +122,7 @@ func (a *Allocation) pending() bool {
 func (a *Allocation) await(ctx context.Context, refusal string) error {
 	waited := a.pending()
 	if waited {
-		if err := a.queue(ctx); err != nil {
+		if err := a.queue(ctx, refusal); err != nil {
 			return err
 		}
 	}
@@ -140,10 +140,13 @@ func (a *Allocation) await(ctx context.Context, refusal string) error {
 }
 
 // queue waits while the job is pending.
-func (a *Allocation) queue(ctx context.Context) error {
+func (a *Allocation) queue(ctx context.Context, refusal string) error {
 	var patience <-chan time.Time
 	switch immediate := a.request.Immediate; {
 	case immediate == time.Second:
+		if j := a.Jobs[0]; j.Hold != api.Hold_NOT_HELD || j.Dependency != nil || j.Reason == job.ReasonBeginTime {
+			return a.refuseAtOnce(ctx, refusal, fault.Dependency)
+		}
 		return a.giveUp(ctx, cmp.Or(obstacle(a.Jobs[0]), fault.NodesBusy))
 	case immediate > 0:
 		patience = time.After(immediate)
@@ -217,6 +220,15 @@ func (a *Allocation) giveUp(ctx context.Context, why fault.Kind) error {
 	a.call.Errorf("Unable to allocate resources: %s", why)
 	a.explain(a.Jobs[0])
 	return jobopt.Status("SLURM_EXIT_IMMEDIATE")
+}
+
+// refuseAtOnce answers --immediate for a job that free nodes would not start.
+func (a *Allocation) refuseAtOnce(ctx context.Context, refusal string, why fault.Kind) error {
+	a.Cancel(ctx)
+	a.call.Errorf("%s%s", refusal, why)
+	a.announceRevoked()
+	a.call.Hintf("--immediate cannot wait for a hold, a dependency or --begin")
+	return jobopt.Status("SLURM_EXIT_ERROR")
 }
 
 func (a *Allocation) explain(j *api.Job) {

@@ -45,7 +45,6 @@ func absentOptions() []*option {
 		noted(all, "--power=FLAGS", "power is not managed").in("*_POWER"),
 		noted(all, "--delay-boot=MINUTES", reboots).in("*_DELAY_BOOT"),
 		noted(all, "--reboot", reboots),
-		noted(all, "--extra=TEXT", "it is not kept; use --comment"),
 		noted(Salloc, "--get-user-env[=MODE]", "salloc passes on its own environment"),
 		refused(Srun, "--ignore-signals=LIST", "srun passes signals on; ignore them in the program"),
 		noted(all, "--mcs-label=LABEL", "there are no security labels; see --exclusive=user"),

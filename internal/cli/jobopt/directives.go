@@ -18,7 +18,7 @@ const (
 	maxLinesNamed = 8
 )
 
-// ReadScript adds the options in a script's #SBATCH and #PBS lines, which end at its first command.
+// ReadScript adds the options in a script's #SBATCH, #PBS and #BSUB lines, which end at its first command.
 func (r *Request) ReadScript(name, script string) error {
 	err := r.readDirectives(name, script)
 	if err == nil && len(r.scripted) > 0 {
@@ -32,7 +32,7 @@ func (r *Request) ReadScript(name, script string) error {
 
 func (r *Request) readDirectives(name, script string) error {
 	var late, misspelt []int
-	var pbs []setting
+	var foreign []setting
 	number, directives, inHeader := 0, 0, true
 	for line := range strings.Lines(script) {
 		number++
@@ -48,7 +48,10 @@ func (r *Request) readDirectives(name, script string) error {
 			err = r.readDirective(name, number, line[len(directiveMark):])
 		case strings.HasPrefix(line, pbsMark) && !r.IgnorePBS:
 			directives++
-			pbs, err = r.readPBS(pbs, name, number, line[len(pbsMark):])
+			foreign, err = r.readPBS(foreign, name, number, line[len(pbsMark):])
+		case strings.HasPrefix(line, bsubMark) && !r.IgnorePBS:
+			directives++
+			foreign, err = r.readBSUB(foreign, name, number, line[len(bsubMark):])
 		case resemblesDirective(trimmed):
 			misspelt = append(misspelt, number)
 		}
@@ -64,8 +67,8 @@ func (r *Request) readDirectives(name, script string) error {
 			break
 		}
 	}
-	if len(pbs) > 0 {
-		first := slices.Concat(pbs, at(r.scripted, 0))
+	if len(foreign) > 0 {
+		first := slices.Concat(foreign, at(r.scripted, 0))
 		r.scripted = append([][]setting{first}, r.scripted[min(1, len(r.scripted)):]...)
 	}
 	r.noteLines(name, misspelt, "a directive must begin with exactly #SBATCH, in the first column")

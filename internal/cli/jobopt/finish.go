@@ -39,6 +39,10 @@ var rivalries = []rivalry{
 	}},
 	{"gpus-per-task", "ntasks-per-gpu", func() *mistake { return fatalf("--gpus-per-task is mutually exclusive with --ntasks-per-gpu") }},
 	{"gpus-per-socket", "ntasks-per-gpu", func() *mistake { return fatalf("--gpus-per-socket is mutually exclusive with --ntasks-per-gpu") }},
+	{"ntasks-per-node", "ntasks-per-gpu", func() *mistake {
+		return fatalf("--ntasks-per-node is mutually exclusive with --ntasks-per-gpu and SLURM_NTASKS_PER_GPU")
+	}},
+	{"exclusive", "oversubscribe", func() *mistake { return fatalf("--exclusive and --oversubscribe options are mutually exclusive") }},
 	{"exclusive", "overlap", func() *mistake { return failf("--exclusive and --overlap are mutually exclusive") }},
 	{"hint", "threads-per-core", nil},
 	{"hint", "ntasks-per-core", nil},
@@ -74,7 +78,7 @@ func (p *Part) settleRivals() error {
 }
 
 func (p *Part) finish() error {
-	for _, step := range []func() error{p.finishGres, p.finishNodes, p.finishCounts, p.finishProgram, p.finishStep} {
+	for _, step := range []func() error{p.finishGres, p.finishNodes, p.finishTasks, p.finishCounts, p.finishGPUs, p.finishProgram, p.finishStep} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -169,7 +173,10 @@ func (p *Part) finishCounts() error {
 	}
 	if r.Tasks > 0 && r.Tasks < nodes {
 		p.request.call.Sayf("warning: can't run %d processes on %d nodes, setting nnodes to %d", r.Tasks, nodes, r.Tasks)
-		r.MinNodes, r.MaxNodes = r.Tasks, r.Tasks
+		r.MinNodes, r.MaxNodes, r.NodeCounts = r.Tasks, r.Tasks, nil
+	}
+	if plane := uint64(r.Distribution.GetPlaneSize()); p.JobID == 0 && r.Tasks > 0 && r.MinNodes > 1 && uint64(r.MinNodes-1)*plane >= uint64(r.Tasks) {
+		return failf("Too few processes for the requested {plane,node} distribution").hintf("%d tasks in blocks of %d do not reach %d nodes", r.Tasks, plane, r.MinNodes)
 	}
 	return nil
 }

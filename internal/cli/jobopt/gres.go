@@ -14,6 +14,8 @@ func badGres(format string, args ...any) *mistake {
 	return failf("%s", fault.InvalidGres).hintf(format, args...)
 }
 
+func isGPU(g *api.GresRequest) bool { return g.Name == job.GPU }
+
 // gresRequest reads name[:type][:count], where = may stand before the count.
 func gresRequest(item string, basis api.GresBasis) (*api.GresRequest, error) {
 	bare := strings.TrimPrefix(strings.TrimPrefix(item, "gres/"), "gres:")
@@ -78,6 +80,9 @@ func setTresPerTask(p *Part, value string) error {
 			if err != nil {
 				return err
 			}
+			if source := p.From("tres-per-task"); source != Environment && source == p.From("cpus-per-task") && n != p.Spec.Resources.CpusPerTask {
+				return fatalf("You can not have --tres-per-task=cpu= and --cpus-per-task please use one or the other")
+			}
 			if p.From("tres-per-task") > max(p.From("cpus-per-task"), p.From("cpus-per-gpu")) {
 				p.Spec.Resources.CpusPerTask = n
 			} else if p.From("tres-per-task") == CommandLine && n != p.Spec.Resources.CpusPerTask {
@@ -86,7 +91,7 @@ func setTresPerTask(p *Part, value string) error {
 		case strings.HasPrefix(name, "gres"):
 			items = append(items, item)
 		default:
-			return failf("Invalid --tres-per-task specification").hintf("%q is not cpu=COUNT or gres/NAME[:TYPE]=COUNT", item)
+			return fatalf("Invalid TRES for --tres-per-task: %s", name).hintf("%q is not cpu=COUNT or gres/NAME[:TYPE]=COUNT", item)
 		}
 	}
 	if len(items) == 0 {
@@ -101,7 +106,7 @@ func setGresFlags(p *Part, value string) error {
 		w{"enforce-binding", false}, w{"one-task-per-sharing", false})
 	for _, item := range cli.Words(value) {
 		if done, err := usual(item); err != nil {
-			return err
+			return misusef("Invalid --gres-flags specification: %s", item).hintf("%v", err)
 		} else if !done {
 			p.request.Notef("--gres-flags=%s has no effect: a job may get CPUs that are not the nearest to its GPUs", item)
 		}
@@ -119,6 +124,9 @@ func (p *Part) finishGres() error {
 		// A step that names its own takes nothing over from its job's variables.
 		options = slices.DeleteFunc(options, func(option string) bool { return !typed(option) })
 	}
+	if source := p.From("gpus-per-node"); source != Environment && source == p.From("gres") && slices.ContainsFunc(p.gres["gres"], isGPU) && source != Unset {
+		return fatalf("--gpus-per-node and --gres=gpu are mutually exclusive.")
+	}
 	slices.SortStableFunc(options, func(a, b string) int { return int(p.From(a)) - int(p.From(b)) })
 	for _, option := range options {
 		for _, request := range p.gres[option] {
@@ -131,10 +139,5 @@ func (p *Part) finishGres() error {
 		}
 	}
 	p.Step.NoGres = len(r.Gres) == 0 && len(p.gres) > 0
-	if len(p.gres["gpus-per-socket"]) > 0 && r.SocketsPerNode == 0 && p.JobID == 0 {
-		m := failf("%s", fault.InvalidGres)
-		m.refusal = m.refusal.After("--gpus-per-socket option requires --sockets-per-node specification")
-		return m
-	}
 	return nil
 }

@@ -75,9 +75,9 @@ func TestResources(t *testing.T) {
 		{"", "", "-N3 -n2", "min_nodes:2 max_nodes:2 tasks:2"},
 		{"", "", "-B 2:*:1 --mem=2G", "sockets_per_node:2 threads_per_core:1 memory_basis:MEMORY_PER_NODE memory_mib:2048"},
 		{"", "", "--hint=nomultithread --exclusive=user", "threads_per_core:1 sharing:SHARING_EXCLUSIVE_USER"},
-		{"", "", "--gres=gpu:a100:2,mps:1k -G3", `gres:{name:"gpu" count:3 basis:GRES_PER_JOB} gres:{name:"gpu" type:"a100" count:2} gres:{name:"mps" count:1024}`},
+		{"", "", "--gres=gpu:a100:2,mps:1k -G4", `min_nodes:2 max_nodes:2 gres:{name:"gpu" count:4 basis:GRES_PER_JOB} gres:{name:"gpu" type:"a100" count:2} gres:{name:"mps" count:1024}`},
 		{"", "", "--gres=gpu:0 -L a,b:3", `licenses:{name:"a" count:1} licenses:{name:"b" count:3}`},
-		{"", "", "--tres-per-task=cpu=4,gres/gpu:v100=1", `cpus_per_task:4 gres:{name:"gpu" type:"v100" count:1 basis:GRES_PER_TASK}`},
+		{"", "", "-n1 --tres-per-task=cpu=4,gres/gpu:v100=1", `tasks:1 cpus_per_task:4 gres:{name:"gpu" type:"v100" count:1 basis:GRES_PER_TASK}`},
 		{"", "", "-m *:fcyclic,NoPack --switches=2@5", "distribution:{sockets:DISTRIBUTE_FULL_CYCLIC pack:NO} switches:2 switch_wait:300"},
 		{"", "", "-m arbitrary -w b,a,b", `min_nodes:2 max_nodes:2 tasks:3 nodes:"b,a,b" distribution:{nodes:DISTRIBUTE_ARBITRARY}`},
 		{"", "#SBATCH --mem=1G", "--mem-per-cpu=3", "memory_basis:MEMORY_PER_CPU memory_mib:3"},
@@ -101,7 +101,8 @@ func TestStepsInherit(t *testing.T) {
 	const inJob = "SLURM_JOB_ID=7 SLURM_JOB_NAME=outer SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=8 SLURM_NTASKS_PER_NODE=4 "
 	for _, c := range []struct{ env, args, want string }{
 		{"", "", "min_nodes:2 max_nodes:2 tasks:8 tasks_per_node:4"},
-		{"", "--ntasks-per-node=1", "min_nodes:2 max_nodes:2 tasks_per_node:1"},
+		{"", "--ntasks-per-node=1", "min_nodes:2 max_nodes:2 tasks:8"},
+		{"", "-N2 --ntasks-per-node=1", "min_nodes:2 max_nodes:2 tasks_per_node:1"},
 		{"", "-N1 -n6", "min_nodes:1 max_nodes:1 tasks:6"},
 		{"", "--jobid=9", ""},
 		{"SLURM_TRES_PER_TASK=cpu=4 SRUN_CPUS_PER_TASK=2", "", "min_nodes:2 max_nodes:2 tasks:8 tasks_per_node:4 cpus_per_task:2"},
@@ -192,7 +193,7 @@ func TestUpdate(t *testing.T) {
 		t.Fatal(err)
 	}
 	same(t, got, `spec:{name:"x" resources:{min_nodes:2 max_nodes:3 gres:{name:"gpu" count:1}} queueing:{} program:{}}
-		fields:["name","resources.gres","resources.max_nodes","resources.min_nodes"] time_limit_change:-120 max_running:0`)
+		fields:["name","resources.gres","resources.max_nodes","resources.min_nodes","resources.node_counts"] time_limit_change:-120 max_running:0`)
 	for word, want := range map[string]string{"Foo=1": "Update of this parameter is not supported: Foo=1", "TimeLimit=x": "Invalid TimeLimit value"} {
 		if _, err := Update([]string{word}); err == nil || err.Error() != want {
 			t.Errorf("%s: got %v, want %s", word, err, want)

@@ -8,12 +8,15 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 )
 
-// pbsOptions maps the letters of qsub to sbatch's options. Those with no name need more than a new name.
-var pbsOptions = []struct {
+// foreignOption maps a letter of another scheduler's to an option of sbatch. One with no name needs more than a new name.
+type foreignOption struct {
 	letter rune
 	valued bool
 	name   string
-}{
+}
+
+// pbsOptions are those of qsub.
+var pbsOptions = []foreignOption{
 	{'A', true, "account"}, {'d', true, "chdir"}, {'e', true, "error"}, {'h', false, "hold"}, {'J', true, "array"},
 	{'M', true, "mail-user"}, {'N', true, "job-name"}, {'o', true, "output"}, {'q', true, "partition"}, {'t', true, "array"},
 	{'w', true, "chdir"}, {'a', true, ""}, {'c', true, ""}, {'C', true, ""}, {'I', false, ""}, {'j', true, ""}, {'k', true, ""},
@@ -30,30 +33,35 @@ var pbsResources = []word[string]{
 	{"gpus", "gpus-per-node"}, {"ngpus", "gpus-per-node"}, {"naccelerators", "gpus-per-node"},
 }
 
-// pbsLine turns one #PBS line into sbatch's settings.
-type pbsLine struct {
+// foreignLine turns one #PBS or #BSUB line into sbatch's settings.
+type foreignLine struct {
 	request  *Request
 	where    string
 	settings []setting
 }
 
-func (r *Request) readPBS(settings []setting, name string, number int, line string) ([]setting, error) {
+func (l *foreignLine) scan(options []foreignOption, name string, number int, mark, line string) ([]getopt.Match, error) {
 	words, err := splitDirective(name, number, line)
 	if err != nil {
 		return nil, err
 	}
-	specs := make([]getopt.Spec, len(pbsOptions))
-	for i, o := range pbsOptions {
+	specs := make([]getopt.Spec, len(options))
+	for i, o := range options {
 		if specs[i].Short = o.letter; o.valued {
 			specs[i].Value = "VALUE"
 		}
 	}
-	l := pbsLine{r, lineName(name, number), settings}
-	r.checkPasted(words, nil, l.where)
+	l.request.checkPasted(words, nil, l.where)
 	matches, rest, err := getopt.Scan(specs, words, getopt.Anywhere)
 	if err != nil || len(rest) > 0 {
-		return nil, misusef("Invalid directive found in batch script: %s%s", pbsMark, line).hintf("correct %s, or use --ignore-pbs", l.where)
+		return nil, misusef("Invalid directive found in batch script: %s%s", mark, line).hintf("correct %s, or use --ignore-pbs", l.where)
 	}
+	return matches, nil
+}
+
+func (r *Request) readPBS(settings []setting, name string, number int, line string) ([]setting, error) {
+	l := foreignLine{r, lineName(name, number), settings}
+	matches, err := l.scan(pbsOptions, name, number, pbsMark, line)
 	for _, match := range matches {
 		if o := pbsOptions[match.Index]; o.name != "" {
 			l.set(o.name, match.Value)
@@ -61,18 +69,18 @@ func (r *Request) readPBS(settings []setting, name string, number int, line stri
 			l.translate(o.letter, match.Value)
 		}
 	}
-	return l.settings, nil
+	return l.settings, err
 }
 
-func (l *pbsLine) set(name, value string) {
+func (l *foreignLine) set(name, value string) {
 	l.settings = append(l.settings, setting{Sbatch.find(name), value, Script, l.where})
 }
 
-func (l *pbsLine) skip(letter rune, value string) {
+func (l *foreignLine) skip(letter rune, value string) {
 	l.request.Notef("%s: #PBS -%c %s has no effect", l.where, letter, value)
 }
 
-func (l *pbsLine) translate(letter rune, value string) {
+func (l *foreignLine) translate(letter rune, value string) {
 	switch depend, isDependency := strings.CutPrefix(value, "depend="); {
 	case letter == 'l':
 		for _, item := range cli.Words(value) {
@@ -100,7 +108,7 @@ func (l *pbsLine) translate(letter rune, value string) {
 }
 
 // resources reads one item of -l, such as walltime=1:00:00 or nodes=2:ppn=4.
-func (l *pbsLine) resources(item string) {
+func (l *foreignLine) resources(item string) {
 	chunks := []string{item}
 	if strings.HasPrefix(item, "nodes=") || strings.HasPrefix(item, "select=") {
 		chunks = strings.Split(item, ":")

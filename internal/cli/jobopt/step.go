@@ -30,15 +30,15 @@ func stepOptions() []*option {
 		opt(Srun, "--cpu-bind=TYPE --cpu_bind", "cores, threads, sockets, none, map_cpu:LIST or mask_cpu:LIST",
 			store(cpuBinding, func(p *Part) *string { return &p.Step.CpuBind })).in("SLURM_CPU_BIND"),
 		opt(all, "--gpu-bind=TYPE", "closest, single:N, per_task:N, none, map_gpu:LIST or mask_gpu:LIST",
-			store(gpuBinding, func(p *Part) *string { return &p.Step.GpuBind })).in("*_GPU_BIND").out("SLURM_GPU_BIND"),
+			store(gpuBinding, func(p *Part) *string { return &p.Spec.Resources.GpuBind })).in("*_GPU_BIND"),
 		opt(all, "--tres-bind=gres/gpu:TYPE", "", func(p *Part, value string) (err error) {
 			binding, found := strings.CutPrefix(value, "gres/gpu:")
 			if !found {
 				return errors.New("only gres/gpu can be bound")
 			}
-			p.Step.GpuBind, err = gpuBinding(binding)
+			p.Spec.Resources.GpuBind, err = gpuBinding(binding)
 			return err
-		}).in("*_TRES_BIND").out("SLURM_TRES_BIND"),
+		}).in("*_TRES_BIND"),
 		opt(Srun, "-l --label", "begin each line with its task's number", flag(func(p *Part) *bool { return &p.Step.Label })).in("SLURM_LABELIO").carried(),
 		opt(Srun, "-u --unbuffered", "pass on output as soon as it is written",
 			flag(func(p *Part) *bool { return &p.Step.Unbuffered })).in("SLURM_UNBUFFEREDIO").carried(),
@@ -85,7 +85,7 @@ func cpuBinding(value string) (string, error) {
 
 func gpuBinding(value string) (string, error) {
 	if _, err := step.ParseGPUBind(value); err != nil {
-		return "", misusef("Invalid --gpu-bind argument: gpu:%s", value).hintf("%v", err)
+		return "", misusef("Invalid --gpu-bind argument: %s", value).hintf("%v", err)
 	}
 	return value, nil
 }
@@ -166,16 +166,18 @@ func (p *Part) settleInherited() {
 	}
 	r := p.Spec.Resources
 	inheritsTasks, perNode := p.From("ntasks") == Environment, p.From("ntasks-per-node")
-	if inheritsTasks && (perNode == CommandLine || p.From("ntasks-per-gpu") == CommandLine) {
+	if inheritsTasks && p.From("ntasks-per-gpu") == CommandLine {
 		r.Tasks = 0
 	}
-	if perNode == Environment && r.MaxNodes > 0 && uint64(r.Tasks) > uint64(r.TasksPerNode)*uint64(r.MaxNodes) {
-		if inheritsTasks {
-			r.Tasks = 0
-		} else {
-			p.request.call.Sayf("warning: can't honor --ntasks-per-node set to %d which doesn't match the requested tasks %d "+
-				"with the number of requested nodes %d. Ignoring --ntasks-per-node.", r.TasksPerNode, r.Tasks, r.MaxNodes)
-			r.TasksPerNode = 0
+	switch most := uint64(r.TasksPerNode) * uint64(r.MaxNodes); {
+	case most == 0 || uint64(r.Tasks) <= most:
+	case inheritsTasks && (perNode == Environment || p.From("nodes") == CommandLine):
+		r.Tasks = 0
+	case inheritsTasks || perNode == Environment:
+		p.request.call.Sayf("warning: can't honor --ntasks-per-node set to %d which doesn't match the requested tasks %d "+
+			"with the maximum number of requested nodes %d. Ignoring --ntasks-per-node.", r.TasksPerNode, r.Tasks, r.MaxNodes)
+		if r.TasksPerNode = 0; inheritsTasks {
+			p.request.Notef("the step has the job's %d tasks; give --ntasks or --nodes too for fewer", r.Tasks)
 		}
 	}
 }
@@ -183,6 +185,24 @@ func (p *Part) settleInherited() {
 // jobOnly lists the options that describe an allocation, and mean nothing to a step within one.
 var jobOnly = []string{"account", "begin", "comment", "constraint", "contiguous", "deadline", "dependency", "hold", "licenses",
 	"mail-type", "mail-user", "nice", "partition", "prefer", "priority", "qos", "reservation", "signal", "switches", "time-min", "tmp", "wckey", "x11"}
+
+// finishTasks reads the file of --multi-prog, which counts the tasks if no option does.
+func (p *Part) finishTasks() error {
+	if !p.multiProgram || len(p.Operands) == 0 {
+		return nil
+	}
+	table, err := ReadText(p.Operands[0])
+	if err != nil {
+		return failf("Could not open multi_prog config file %s", p.Operands[0]).hintf("%v", err)
+	}
+	if p.Step.MultiProg = string(table); len(table) == 0 {
+		return failf("Configuration file %s is empty", p.Operands[0])
+	}
+	if r := p.Spec.Resources; !step.StatesTasks(r) {
+		r.Tasks = step.ListedTasks(p.Step.MultiProg)
+	}
+	return nil
+}
 
 // finishStep completes the step that srun starts.
 func (p *Part) finishStep() (err error) {
@@ -201,17 +221,12 @@ func (p *Part) finishStep() (err error) {
 		spec.JobId, spec.TimeLimit = p.JobID+uint32(p.group), max(p.Spec.Queueing.TimeLimit, 0)
 		spec.Exact = spec.Exact || p.Spec.Resources.Sharing == api.Sharing_SHARING_EXCLUSIVE
 	}
+	if spec.Whole && p.From("cpus-per-task") == CommandLine {
+		p.request.call.Sayf("Ignoring --whole since -c/--cpus-per-task used")
+		spec.Whole = false
+	}
 	if p.JobID == 0 || p.From("job-name") == CommandLine {
 		spec.Name = p.Spec.Name
-	}
-	if p.multiProgram && len(p.Operands) > 0 {
-		table, err := ReadText(p.Operands[0])
-		if err != nil {
-			return failf("Could not open multi_prog config file %s", p.Operands[0]).hintf("%v", err)
-		}
-		if spec.MultiProg = string(table); len(table) == 0 {
-			return failf("Configuration file %s is empty", p.Operands[0])
-		}
 	}
 	spec.Environment, err = p.Environment()
 	return err

@@ -14,9 +14,8 @@ import (
 )
 
 func resourceOptions() []*option {
-	type sharing = word[api.Sharing]
 	return []*option{
-		opt(all, "-N --nodes=MIN[-MAX]", "number of nodes", setNodes).in("SLURM_NNODES SLURM_JOB_NUM_NODES"),
+		opt(all, "-N --nodes=MIN[-MAX]", "number of nodes, or a choice such as 2,4,8 or 1-9:2", setNodes).in("SLURM_NNODES SLURM_JOB_NUM_NODES"),
 		opt(all, "-n --ntasks=N", "number of tasks",
 			count(func(p *Part) *uint32 { return &p.Spec.Resources.Tasks })).in("SLURM_NPROCS SLURM_NTASKS"),
 		opt(all, "-c --cpus-per-task=N", "CPUs for each task",
@@ -56,10 +55,7 @@ func resourceOptions() []*option {
 		opt(all, "--tres-per-task=LIST", "such as cpu=4,gres/gpu=1", setTresPerTask).in("*_TRES_PER_TASK"),
 		opt(all, "--gres-flags=LIST", "", setGresFlags).in("*_GRES_FLAGS"),
 		opt(all, "-L --licenses=NAME[:N]", "licenses to hold", setLicenses),
-		opt(all, "--exclusive[=user]", "share the nodes with no other job, or no other user",
-			store(oneOf(sharing{"", api.Sharing_SHARING_EXCLUSIVE}, sharing{"exclusive", api.Sharing_SHARING_EXCLUSIVE},
-				sharing{"user", api.Sharing_SHARING_EXCLUSIVE_USER}, sharing{"oversubscribe", api.Sharing_SHARING_OVERSUBSCRIBE}),
-				func(p *Part) *api.Sharing { return &p.Spec.Resources.Sharing })).in("*_EXCLUSIVE"),
+		opt(all, "--exclusive[=user]", "share the nodes with no other job, or no other user", setExclusive).in("*_EXCLUSIVE"),
 		opt(all, "-s --oversubscribe", "allow other jobs on the same nodes",
 			always(api.Sharing_SHARING_OVERSUBSCRIBE, func(p *Part) *api.Sharing { return &p.Spec.Resources.Sharing })),
 		opt(all, "-O --overcommit", "allow more tasks than CPUs", flag(func(p *Part) *bool { return &p.Spec.Resources.Overcommit })).in("*_OVERCOMMIT"),
@@ -113,8 +109,10 @@ func queueOptions() []*option {
 		opt(all, "--nice[=N]", "lower the priority by N, or 100", setNice).carried(),
 		opt(all, "--priority=N", "fix the priority (operators only)", store(priority, func(p *Part) *uint32 { return &p.Spec.Queueing.Priority })).carried(),
 		opt(Sbatch, "--requeue[=expedited]", "run again after a node fails or a preemption", func(p *Part, value string) error {
-			if value != "" && !strings.EqualFold(value, "yes") && value != "1" {
+			if strings.HasPrefix(strings.ToLower(value), "expedite") {
 				p.request.Notef("--requeue=%s is taken as --requeue", value)
+			} else if value != "" && !strings.EqualFold(value, "yes") && value != "1" {
+				return errors.New("its only value is expedited")
 			}
 			*requeue(p) = api.Choice_YES
 			return nil
@@ -126,6 +124,7 @@ func queueOptions() []*option {
 		opt(all, "--mail-type=EVENTS", "send mail at BEGIN, END, FAIL, ALL and so on", addMailEvents),
 		opt(all, "--mail-user=ADDRESS", "where to send it", text(func(p *Part) *string { return &p.Spec.Queueing.MailUser })).carried(),
 		opt(all, "--comment=TEXT", "text to keep with the job", text(func(p *Part) *string { return &p.Spec.Queueing.Comment })).carried(),
+		opt(all, "--extra=TEXT", "more text to keep", text(func(p *Part) *string { return &p.Spec.Queueing.Extra })).carried(),
 		opt(all, "--wckey=KEY", "workload key", text(func(p *Part) *string { return &p.Spec.Queueing.Wckey })).in("*_WCKEY").carried(),
 		opt(all, "-M --clusters=NAME --cluster", "this cluster's name, or all",
 			text(func(p *Part) *string { return &p.Spec.Queueing.Cluster })).in("SLURM_CLUSTERS *_CLUSTERS").carried(),
@@ -189,7 +188,7 @@ func commandOptions() []*option {
 		opt(Sbatch, "--wrap=COMMAND", "run a shell command in place of a script", text(func(p *Part) *string { return &p.Wrap })),
 		opt(Sbatch, "-W --wait", "wait for the job, and exit with its status", flag(func(p *Part) *bool { return &p.Wait })).in("SBATCH_WAIT"),
 		opt(Sbatch, "--parsable", "print only the job id", flag(func(p *Part) *bool { return &p.Parsable })),
-		opt(Sbatch, "--ignore-pbs", "skip #PBS lines", flag(func(p *Part) *bool { return &p.IgnorePBS })).in("SBATCH_IGNORE_PBS"),
+		opt(Sbatch, "--ignore-pbs", "skip #PBS and #BSUB lines", flag(func(p *Part) *bool { return &p.IgnorePBS })).in("SBATCH_IGNORE_PBS"),
 		opt(Sbatch|Srun, "--test-only", "say when the job would start, and submit nothing", flag(func(p *Part) *bool { return &p.TestOnly })),
 		opt(Srun|Salloc, "-I --immediate[=SECONDS]", "give up if the resources are not free by then", setImmediate).in("*_IMMEDIATE"),
 		opt(Salloc, "--no-shell", "exit at once, and leave the allocation for `srun --jobid`", flag(func(p *Part) *bool { return &p.NoShell })),
@@ -214,7 +213,7 @@ func commandOptions() []*option {
 		opt(all, "-v --verbose", "list the options in force", flag(func(p *Part) *bool { return &p.Verbose })).in("*_DEBUG"),
 		// A job starts only on nodes that are up, and its steps are always managed on its first node.
 		opt(Sbatch|Salloc, "--wait-all-nodes=0|1", "", func(_ *Part, value string) error {
-			_, err := natural(value)
+			_, err := oneOf(word[bool]{"0", false}, word[bool]{"1", true})(value)
 			return err
 		}).in("*_WAIT_ALL_NODES"),
 		opt(all, "--stepmgr", "", granted),

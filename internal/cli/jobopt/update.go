@@ -42,7 +42,7 @@ func updateKeys() []updateKey {
 		{"MinMemoryNode", "mem", memoryFields, nil},
 		{"MinTmpDiskNode", "tmp", "resources.tmp_disk_mib", nil},
 		{"Nice", "nice", "queueing.nice", nil},
-		{"NumNodes ReqNodes", "", "resources.min_nodes resources.max_nodes", updateNodeCount},
+		{"NumNodes ReqNodes", "", "resources.min_nodes resources.max_nodes resources.node_counts", updateNodeCount},
 		{"NumTasks NumCPUs ReqProcs", "ntasks", "resources.tasks", nil},
 		{"OverSubscribe Shared", "", "resources.sharing", func(p *Part, value string) error {
 			shared, err := onUnlessOff(value)
@@ -78,7 +78,7 @@ func updateKeys() []updateKey {
 // updateNodeCount takes a lone number as the least. The job then keeps the most that it had.
 func updateNodeCount(p *Part, value string) error {
 	err := Sbatch.find("nodes").set(p, value)
-	if !strings.Contains(value, "-") {
+	if !strings.ContainsAny(value, "-,") {
 		p.Spec.Resources.MaxNodes = 0
 	}
 	return err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/job"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
@@ -125,8 +126,8 @@ func nodeCount(value string) (uint32, error) {
 
 func setNodes(p *Part, value string) (err error) {
 	r := p.Spec.Resources
-	if strings.ContainsAny(value, ",:") && value[0] >= '0' && value[0] <= '9' {
-		return misusef("\"%s\" is not a valid node count", value).hintf("give one count or a range such as 2-8; lists and strides are not supported")
+	if r.NodeCounts = nil; strings.ContainsAny(value, ",:") {
+		return setNodeCounts(r, value)
 	}
 	low, high, ranged := strings.Cut(value, "-")
 	if !ranged || low == "" {
@@ -148,6 +149,31 @@ func setNodes(p *Part, value string) (err error) {
 		return failf("invalid number of nodes (-N %s)", value).hintf("a job needs at least one node")
 	}
 	return nil
+}
+
+// setNodeCounts reads a choice of sizes, which is written as an array's indexes are.
+func setNodeCounts(r *api.Resources, value string) error {
+	counts, limit, err := job.ParseArray(value)
+	if err != nil || limit != 0 || counts[0].First == 0 || counts.Count() > job.MaxNodeCounts {
+		return misusef("\"%s\" is not a valid node count", value).hintf("a choice such as 2,4,8 or 1-9:2 has up to %d sizes", job.MaxNodeCounts)
+	}
+	r.NodeCounts = slices.Collect(counts.All())
+	r.MinNodes, r.MaxNodes = r.NodeCounts[0], r.NodeCounts[len(r.NodeCounts)-1]
+	return nil
+}
+
+func setExclusive(p *Part, value string) (err error) {
+	type w = word[api.Sharing]
+	p.Spec.Resources.Sharing, err = oneOf(w{"", api.Sharing_SHARING_EXCLUSIVE}, w{"exclusive", api.Sharing_SHARING_EXCLUSIVE},
+		w{"user", api.Sharing_SHARING_EXCLUSIVE_USER}, w{"oversubscribe", api.Sharing_SHARING_OVERSUBSCRIBE},
+		w{"mcs", api.Sharing_SHARING_EXCLUSIVE_USER}, w{"topo", api.Sharing_SHARING_EXCLUSIVE})(value)
+	switch strings.ToLower(value) {
+	case "mcs":
+		p.request.Notef("--exclusive=mcs is taken as --exclusive=user: there are no security labels")
+	case "topo":
+		p.request.Notef("--exclusive=topo is taken as --exclusive: other jobs may use the same switch")
+	}
+	return err
 }
 
 func memory(basis api.MemoryBasis) setter {
@@ -243,8 +269,10 @@ func setNice(p *Part, value string) error {
 		value = "100"
 	}
 	n, err := strconv.ParseInt(value, 10, 32)
-	if err != nil || max(n, -n) > math.MaxInt32-2 {
-		return errors.New("it takes a whole number between -2147483645 and 2147483645")
+	if errors.Is(err, strconv.ErrSyntax) {
+		return errors.New("it takes a whole number")
+	} else if max(n, -n) > math.MaxInt32-2 {
+		return misusef("Invalid --nice value, out of range (+/- %d)", math.MaxInt32-2)
 	}
 	p.Spec.Queueing.Nice = int32(n)
 	return nil
@@ -253,6 +281,9 @@ func setNice(p *Part, value string) error {
 func priority(value string) (uint32, error) {
 	if strings.EqualFold(value, "TOP") {
 		return math.MaxUint32 - 2, nil
+	}
+	if strings.HasPrefix(value, "-") {
+		return 0, misusef("Priority must be >= 0")
 	}
 	n, err := strconv.ParseUint(value, 10, 32)
 	if err != nil {

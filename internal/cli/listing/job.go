@@ -245,14 +245,6 @@ func (j Job) MinCPUsPerNode() uint32 {
 	return max(r.MinCpusPerNode, max(1, r.CpusPerTask)*max(1, r.TasksPerNode))
 }
 
-// MinMemory is the memory asked for by node or by CPU.
-func (j Job) MinMemory() int64 {
-	if j.Resources.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU {
-		return 0
-	}
-	return j.Resources.MemoryMib
-}
-
 // BatchHost is the node that runs j's script, or nothing.
 func (j Job) BatchHost() string { return job.BatchPlace(j.Job).Node }
 
@@ -313,26 +305,10 @@ func (j Job) Components() string {
 	return format.Int(j.Component.LeaderId) + "-" + format.Int(j.Component.LeaderId+j.Component.Size-1)
 }
 
-// Exclusive says whom j keeps off its nodes, in Slurm's word.
-func (j Job) Exclusive() string {
-	switch j.Resources.Sharing {
-	case api.Sharing_SHARING_EXCLUSIVE:
-		return "NODE"
-	case api.Sharing_SHARING_EXCLUSIVE_USER:
-		return "USER"
-	}
-	return "NO"
-}
-
-// OverSubscribe says whether j offered to share its CPUs.
-func (j Job) OverSubscribe() string {
-	return format.Either(j.Resources.Sharing == api.Sharing_SHARING_OVERSUBSCRIBE, "YES", "NO")
-}
-
-// Files are the patterns of a batch script's standard input, output and error, made absolute.
+// Files are the patterns of a batch script's standard input, output and error. Those that were given are made absolute.
 func (j Job) Files() (stdin, stdout, stderr string) {
 	return j.files(func(pattern string) string {
-		if pattern == "" || strings.HasPrefix(pattern, "/") {
+		if pattern == "" || j.Program.Stdout == "" && pattern == job.OutputPattern(j.Job) || strings.HasPrefix(pattern, "/") {
 			return pattern
 		}
 		return strings.TrimSuffix(j.Program.WorkDir, "/") + "/" + pattern

@@ -43,11 +43,11 @@ func (q *Queue) WriteJobs(c *cli.Call) error {
 }
 
 func constantJobJSON() Object {
-	o := Object{"reboot": false, "power": Object{"flags": Flags()}, "profile": Flags("NOT_SET")}
-	Fill(o, "", "batch_features burst_buffer burst_buffer_state cluster_features container container_id cron extra failed_node "+
-		"federation_origin federation_siblings_active federation_siblings_viable mcs_label network selinux_context system_comment tres_bind tres_freq")
-	Fill(o, 0, "core_spec segment_size sockets_per_board")
-	Fill(o, Flags(), "job_size_str priority_by_partition")
+	o := Object{"reboot": false, "profile": Flags("NOT_SET")}
+	Fill(o, "", "batch_features burst_buffer burst_buffer_state cluster_features container container_id container_type cron failed_node "+
+		"federation_origin federation_siblings_active federation_siblings_viable mcs_label network selinux_context system_comment tres_freq")
+	Fill(o, 0, "core_spec memory_update_delay memory_update_margin segment_size sockets_per_board")
+	Fill(o, Flags(), "priority_by_partition")
 	Fill(o, format.Number{}, "cpu_frequency_governor cpu_frequency_maximum cpu_frequency_minimum")
 	return Fill(o, format.Set(0), "delay_boot max_cpus preemptable_time resize_time tasks_per_board")
 }
@@ -66,7 +66,7 @@ func (j Job) identityJSON() Object {
 		"job_id": j.Id, "name": j.Name, "cluster": j.Queue.Cluster, "partition": j.Partition(),
 		"user_id": j.Owner.Uid, "user_name": j.Owner.User, "group_id": j.Owner.Gid, "group_name": j.Owner.Group,
 		"account": q.Account, "qos": q.Qos, "resv_name": q.Reservation, "wckey": q.Wckey,
-		"comment": q.Comment, "admin_comment": q.AdminComment, "mail_user": cmp.Or(q.MailUser, j.Owner.User), "mail_type": j.MailEvents(),
+		"comment": q.Comment, "extra": q.Extra, "admin_comment": q.AdminComment, "mail_user": cmp.Or(q.MailUser, j.Owner.User), "mail_type": j.MailEvents(),
 		"array_job_id": format.Set(j.Array.GetJobId()), "array_task_id": task, "array_task_string": tasks,
 		"array_max_tasks": format.Set(j.Array.GetMaxRunning()), "het_job_id_set": j.Components(),
 		"het_job_id": format.Set(j.Component.GetLeaderId()), "het_job_offset": format.Set(j.Component.GetOffset()),
@@ -86,6 +86,7 @@ func (j Job) requestJSON() Object {
 			format.Either(q.KillOnInvalidDependency == api.Choice_YES, "KILL_INVALID_DEPENDENCY", ""),
 			format.Either(q.KillOnInvalidDependency == api.Choice_NO, "NO_KILL_INVALID_DEPENDENCY", ""),
 			format.Either(r.Tasks > 0, "EXACT_TASK_COUNT_REQUESTED", ""), format.Either(r.CpusPerTask > 0, "EXACT_CPU_COUNT_REQUESTED", ""),
+			format.Either(r.Spread, "SPREAD_JOB", ""), format.Either(r.UseMinNodes, "PREFER_MINIMUM_NODE_COUNT", ""),
 			format.Either(j.Allocation != nil, "JOB_WAS_RUNNING", ""), format.Either(j.Dependency != nil, "DEPENDENT", "")),
 		"cpus": format.Set(j.CPUCount()), "node_count": format.Set(j.NodeCount()), "max_nodes": format.Set(r.MaxNodes),
 		"tasks": format.Set(job.MinTasks(r)), "cpus_per_task": format.Set(max(1, r.CpusPerTask)),
@@ -97,8 +98,8 @@ func (j Job) requestJSON() Object {
 		"memory_per_tres": j.MemoryPerTres(), "cpus_per_tres": j.CPUsPerTres(), "tres_req_str": j.Queue.Tres(job.Requested(r)),
 		"tres_per_job": j.TresPer(api.GresBasis_GRES_PER_JOB), "tres_per_node": j.TresPer(api.GresBasis_GRES_PER_NODE),
 		"tres_per_socket": j.TresPer(api.GresBasis_GRES_PER_SOCKET), "tres_per_task": j.TresPer(api.GresBasis_GRES_PER_TASK),
-		"features": r.Constraint, "prefer": r.Prefer, "licenses": Licenses(r.Licenses), "contiguous": r.Contiguous,
-		"required_nodes": r.Nodes, "excluded_nodes": r.ExcludedNodes,
+		"features": r.Constraint, "prefer": r.Prefer, "licenses": job.LicensesText(r.Licenses), "contiguous": r.Contiguous,
+		"required_nodes": Folded(r.Nodes), "excluded_nodes": Folded(r.ExcludedNodes), "job_size_str": j.nodeCounts(), "tres_bind": job.GPUBinding(r),
 		"required_switches": r.Switches, "maximum_switch_wait_time": r.SwitchWait,
 		"time_limit": format.Minutes(j.TimeLimit), "time_minimum": format.Set(q.TimeMin / 60), "deadline": format.Set(q.Deadline),
 		"nice": q.Nice, "requeue": j.Requeues(), "dependency": job.DependencyText(j.Dependency),
@@ -146,7 +147,7 @@ func (j Job) progressJSON() Object {
 func (j Job) allocationJSON() Object {
 	a := j.Allocation
 	if a == nil {
-		return Object{}
+		return nil
 	}
 	shares := make([]Object, len(a.Shares))
 	for i, share := range a.Shares {
@@ -182,12 +183,14 @@ func socketsJSON(share *api.Share) []Object {
 // WriteSteps writes the queue's steps as JSON.
 func (q *Queue) WriteSteps(c *cli.Call) error {
 	return format.JSON(c, q.Cluster, "steps", format.Each(q.Steps, func(s Step) Object {
-		return Object{
-			"id": s.Label(), "name": s.Name, "state": []string{job.StateName(s.State)}, "partition": s.Job.Partition(),
-			"user_id": s.Job.Owner.Uid, "user_name": s.Job.Owner.User, "nodes": s.Nodes, "number_cpus": s.Cpus, "number_tasks": s.Tasks,
-			"start_time": format.Set(s.StartTime), "time_limit": format.Minutes(s.Limit()), "tres_alloc_str": q.Tres(s.Tres()),
+		o := Object{
+			"id": s.Label(), "name": s.Name, "state": []string{job.StateName(s.State)}, "partition": s.Job.Partition(), "cluster": q.Cluster,
+			"user": s.Job.Owner.User, "nodes": s.Nodes, "number_cpus": s.Cpus, "number_tasks": s.Tasks, "submit_line": s.SubmitLine,
+			"array": Object{"job_id": s.Job.Array.GetJobId(), "task_id": s.Job.Task()}, "tres": Object{"allocation": q.Tres(s.Tres())},
+			"time": Object{"start": format.Set(s.StartTime), "limit": format.Minutes(s.Limit()), "running": format.Set(max(0, q.Now-s.StartTime))},
 		}
-	}))
+		return Fill(o, "", "container container_id container_type network reserved_ports")
+	}), "last_update")
 }
 
 // NodeJSON describes a node.
@@ -222,7 +225,11 @@ func (c *Cluster) PartitionJSON(p *Partition) Object {
 	}
 	return Object{
 		"alternate": "", "node_sets": "", "topology": p.Topology,
-		"name": p.Name, "cluster": c.Config.ClusterName, "partition": Object{"state": []string{p.Status()}}, "grace_time": p.GraceTime,
+		"name": p.Name, "cluster": c.Config.ClusterName, "grace_time": p.GraceTime, "preempt_mode": Flags(c.Preemption(p)),
+		"partition": Object{"state": []string{p.Status()}, "exclusive": p.Exclusivity(), "oversubscribe": p.OverSubscribe()},
+		"flags": Flags(
+			format.Either(p.Default, "DEFAULT", ""), format.Either(p.Hidden, "HIDDEN", ""), format.Either(p.DisableRootJobs, "NO_ROOT", ""),
+			format.Either(p.RootOnly, "ROOT_ONLY", ""), format.Either(p.RequiresReservation, "REQ_RESV", ""), format.Either(p.LeastLoaded, "LLN", "")),
 		"nodes":    Object{"configured": Fold(p.Members), "total": len(p.Members), "allowed_allocation": p.AllocNodes},
 		"cpus":     Object{"total": tres.Get(job.TresCPU)},
 		"tres":     Object{"configured": tres.String(), "billing_weights": Join(p.BillingWeights, (*api.Weight).GetText)},

@@ -216,3 +216,8 @@ func (n *Node) GresUsed() string {
 		return GresShare(used) + format.Either(used.Count == 0 && kind.Name == job.GPU, "(IDX:N/A)", "")
 	})
 }
+
+// Exclusivity says whom the partition's jobs keep off their nodes, in Slurm's word.
+func (p *Partition) Exclusivity() string {
+	return format.Either(p.Exclusive, "NODE", format.Either(p.ExclusiveUser, "USER", "NO"))
+}

@@ -5,21 +5,16 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
 	"github.com/sluice-hpc/sluice/internal/cpuset"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // Join words each item, and puts commas between them.
 func Join[T any](items []T, word func(T) string) string {
 	return strings.Join(slices.Collect(format.Each(items, word)), ",")
-}
-
-// Licenses writes counts as they are typed: matlab,ansys:3.
-func Licenses(counts []*api.Count) string {
-	return Join(counts, func(c *api.Count) string {
-		return c.Name + format.Either(c.Count == 1 && !c.TypedOne, "", ":"+format.Int(c.Count))
-	})
 }
 
 // Counts writes each count in full: matlab:1,ansys:3.
@@ -65,7 +60,44 @@ func (j Job) TresPer(basis api.GresBasis) string {
 func (j Job) CPUsPerTres() string { return perGPU(int64(j.Resources.CpusPerGpu)) }
 
 // MemoryPerTres writes --mem-per-gpu, or nothing.
-func (j Job) MemoryPerTres() string { return perGPU(j.Resources.MemoryMib - j.MinMemory()) }
+func (j Job) MemoryPerTres() string {
+	return format.Either(j.Resources.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU, perGPU(j.Resources.MemoryMib), "")
+}
+
+// NodeRange writes how many nodes j has or, while it waits, may have.
+func (j Job) NodeRange() string {
+	r, least := j.Resources, j.NodeCount()
+	switch most := int(r.MaxNodes); {
+	case j.Allocation != nil, most == 0 && r.Tasks == 0 && r.CpusPerTask > 0:
+		return format.Int(least)
+	case len(r.NodeCounts) > 0:
+		return strings.Join(j.nodeCounts(), ",")
+	case most > 0:
+		return format.Int(least) + "-" + format.Int(max(least, most))
+	case r.TasksPerNode > 0:
+		return format.Int(least) + "-" + format.Int(least)
+	}
+	return format.Int(least) + "-" + format.Int(max(least, job.MinTasks(r)))
+}
+
+// nodeCounts lists the runs in a choice of sizes, such as 1-2 and 4.
+func (j Job) nodeCounts() []string {
+	var counts cpuset.Set
+	for _, n := range j.Resources.NodeCounts {
+		counts.Add(int(n))
+	}
+	return format.List(cli.Words(counts.String()))
+}
+
+// Folded writes a host list as briefly as it can be.
+func Folded(list string) string {
+	names, err := hostlist.Expand(list)
+	if err != nil {
+		return list
+	}
+	hostlist.Sort(names)
+	return hostlist.Fold(slices.Compact(names))
+}
 
 func perGPU(amount int64) string {
 	return format.Either(amount == 0, "", "gres/"+job.GPU+":"+format.Int(amount))

@@ -23,7 +23,7 @@ var unmeasured = [...]struct {
 	width int
 }{
 	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16}, {"ConsumedEnergy", 14}, {"ConsumedEnergyRaw", 17}, {"Container", 19},
-	{"DBIndex", -10}, {"Extra", 14}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
+	{"DBIndex", -10}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
 	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13}, {"ReservationId", 8},
 	{"SegmentSize", 11}, {"SLUID", -14}, {"WCKeyID", 10},
 }
@@ -124,9 +124,10 @@ func requestFields() []field {
 		queueing("ReqReservation", 20, (*api.Queueing).GetReservation),
 		queueing("Comment", 14, (*api.Queueing).GetComment),
 		queueing("AdminComment", 15, (*api.Queueing).GetAdminComment),
+		queueing("Extra", 14, (*api.Queueing).GetExtra),
 		queueing("WCKey", 10, (*api.Queueing).GetWckey),
 		ofJob("Constraints", 19, func(r row) string { return r.Job.Resources.GetConstraint() }),
-		ofJob("Licenses", 10, func(r row) string { return listing.Licenses(r.Job.Resources.GetLicenses()) }),
+		ofJob("Licenses", 10, func(r row) string { return job.LicensesText(r.Job.Resources.GetLicenses()) }),
 		both("ReqCPUS", 8, func(r row) string { return format.Int(r.requested().Get(job.TresCPU)) }),
 		both("ReqNodes", 8, func(r row) string { return format.Int(r.requested().Get(job.TresNode)) }),
 		ofJob("ReqMem", 10, func(r row) string { return r.size(r.requested().Get(job.TresMemory), mebibytes) }),

@@ -69,7 +69,7 @@ func (r row) jobJSON(matcher *job.Matcher) object {
 		"state":     object{"current": []string{job.StateName(j.State)}, "reason": r.reason()},
 		"exit_code": r.exitJSON(r.exit()), "derived_exit_code": r.exitJSON(j.DerivedExit), "restart_cnt": j.Run, "hold": j.Hold != api.Hold_NOT_HELD,
 		"comment":     object{"administrator": q.GetAdminComment(), "job": q.GetComment(), "system": j.Cause},
-		"constraints": j.Resources.GetConstraint(), "licenses": listing.Licenses(j.Resources.GetLicenses()),
+		"constraints": j.Resources.GetConstraint(), "licenses": job.LicensesText(j.Resources.GetLicenses()),
 		"required": object{
 			"CPUs": r.requested().Get(job.TresCPU), "memory_per_cpu": listing.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_CPU),
 			"memory_per_node": listing.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_NODE),

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/term"
@@ -148,7 +149,12 @@ func (s *salloc) environment() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return jobenv.ForShell(jobenv.Env(base).With(display), s.held.Jobs, jobenv.Cluster{Name: s.held.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()}), nil
+	env := jobenv.ForShell(jobenv.Env(base).With(display), s.held.Jobs, jobenv.Cluster{Name: s.held.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()})
+	// Unlike a batch script, the command is not told of the site's default memory.
+	if len(s.held.Jobs) == 1 && s.request.Parts[0].Spec.Resources.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED {
+		env = jobenv.Env(env).Without(func(name string) bool { return strings.HasPrefix(name, "SLURM_MEM_PER_") })
+	}
+	return env, nil
 }
 
 func shell() string {

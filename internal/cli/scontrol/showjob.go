@@ -103,17 +103,14 @@ func (r *record) describeTimes(j listing.Job) {
 }
 
 func (r *record) describePlace(j listing.Job, details bool) {
-	asked, nodes := j.Resources, format.Int(j.NodeCount())
-	if j.Allocation == nil && asked.MaxNodes > 0 {
-		nodes += "-" + format.Int(asked.MaxNodes)
-	}
+	asked := j.Resources
 	r.add("Partition=%s AllocNode:Sid=%s:%d", j.Partition(), j.Program.SubmitHost, j.Program.SessionId)
-	r.add("ReqNodeList=%s ExcNodeList=%s", format.Null(asked.Nodes), format.Null(asked.ExcludedNodes))
+	r.add("ReqNodeList=%s ExcNodeList=%s", format.Null(listing.Folded(asked.Nodes)), format.Null(listing.Folded(asked.ExcludedNodes)))
 	r.add("NodeList=%s%s", j.Allocation.GetNodes(), pair("SchedNodeList", j.PlannedNodes))
 	r.addIf("TransitNodeList", j.Allocation.GetTransitNodes())
 	r.addIf("BatchHost", j.BatchHost())
-	r.add("NumNodes=%s NumCPUs=%d NumTasks=%d CPUs/Task=%d ReqB:S:C:T=0:%d:%s:%s", nodes, j.CPUCount(), job.MinTasks(asked),
-		max(1, asked.CpusPerTask), asked.SocketsPerNode, listing.Star(asked.CoresPerSocket), listing.Star(asked.ThreadsPerCore))
+	r.add("NumNodes=%s NumCPUs=%d NumTasks=%d CPUs/Task=%d ReqB:S:C:T=0:0:%s:%s", j.NodeRange(), j.CPUCount(), job.MinTasks(asked),
+		max(1, asked.CpusPerTask), listing.Star(asked.CoresPerSocket), listing.Star(asked.ThreadsPerCore))
 	r.add("ReqTRES=%s", j.Queue.Tres(job.Requested(asked)))
 	r.add("AllocTRES=%s", format.Null(j.Queue.Tres(job.Held(j.Job))))
 	r.add("Socks/Node=%s NtasksPerN:B:S:C=%d:0:%s:%s CoreSpec=*",
@@ -147,21 +144,19 @@ func (r *record) describeShares(j listing.Job) {
 
 func (r *record) describeRequest(j listing.Job) {
 	asked, q, p := j.Resources, j.Queueing, j.Program
-	r.add("MinCPUsNode=%d MinMemory%s=%s MinTmpDiskNode=%s", j.MinCPUsPerNode(),
-		format.Either(asked.MemoryBasis == api.MemoryBasis_MEMORY_PER_CPU, "CPU", "Node"), units.Memory(j.MinMemory()), units.Memory(asked.TmpDiskMib))
-	r.add("Features=%s%s DelayBoot=00:00:00", format.Null(asked.Constraint), pair("Prefer", asked.Prefer))
+	basis := map[api.MemoryBasis]string{api.MemoryBasis_MEMORY_PER_CPU: "CPU", api.MemoryBasis_MEMORY_PER_GPU: "TRES"}[asked.MemoryBasis]
+	r.add("MinCPUsNode=%d MinMemory%s=%s MinTmpDiskNode=%s", j.MinCPUsPerNode(), cmp.Or(basis, "Node"), units.Memory(asked.MemoryMib), units.Memory(asked.TmpDiskMib))
+	r.add("Features=%s DelayBoot=00:00:00", format.Null(asked.Constraint))
+	r.addIf("Prefer", asked.Prefer)
 	r.addIf("Reservation", q.Reservation)
 	r.add("OverSubscribe=%s Exclusive=%s Contiguous=%s Licenses=%s LicensesAlloc=%s Network=(null)",
-		j.OverSubscribe(), j.Exclusive(), listing.Bit(asked.Contiguous), format.Null(listing.Licenses(asked.Licenses)), format.Null(j.LicensesHeld()))
+		job.OverSubscribe(asked), job.Exclusive(asked), listing.Bit(asked.Contiguous), format.Null(job.LicensesText(asked.Licenses)), format.Null(j.LicensesHeld()))
 	r.add("Command=%s", format.Null(p.Command))
 	r.addIf("SubmitLine", p.SubmitLine)
 	r.add("WorkDir=%s", p.WorkDir)
-	if q.AdminComment != "" {
-		r.add("AdminComment=%s ", q.AdminComment)
-	}
-	if q.Comment != "" {
-		r.add("Comment=%s ", q.Comment)
-	}
+	r.addIf("AdminComment", q.AdminComment)
+	r.addIf("Comment", q.Comment)
+	r.addIf("Extra", q.Extra)
 	if j.Batch() {
 		stdin, stdout, stderr := j.ExpandedFiles()
 		r.add("StdErr=%s", stderr)
@@ -171,11 +166,13 @@ func (r *record) describeRequest(j listing.Job) {
 	if asked.Switches > 0 {
 		r.add("Switches=%d@%s", asked.Switches, units.Clock(asked.SwitchWait))
 	}
-	if q.KillOnInvalidDependency != api.Choice_UNSTATED {
-		r.add("KillOInInvalidDependent=%s", format.Either(q.KillOnInvalidDependency == api.Choice_YES, "Yes", "No"))
+	killed := map[api.Choice]string{api.Choice_YES: "Yes", api.Choice_NO: "No"}[q.KillOnInvalidDependency]
+	if flags := pair("KillOnInvalidDependent", killed) + pair("SpreadJob", format.Either(asked.Spread, "Yes", "")); flags != "" {
+		r.add("%s", flags[1:])
 	}
 	r.addIf("CpusPerTres", j.CPUsPerTres())
 	r.addIf("MemPerTres", j.MemoryPerTres())
+	r.addIf("TresBind", job.GPUBinding(asked))
 	r.addIf("TresPerJob", j.TresPer(api.GresBasis_GRES_PER_JOB))
 	r.addIf("TresPerNode", j.TresPer(api.GresBasis_GRES_PER_NODE))
 	r.addIf("TresPerSocket", j.TresPer(api.GresBasis_GRES_PER_SOCKET))
@@ -183,6 +180,7 @@ func (r *record) describeRequest(j listing.Job) {
 	if events := j.MailEvents(); len(events) > 0 {
 		r.add("MailUser=%s MailType=%s", cmp.Or(q.MailUser, j.Owner.User), strings.Join(events, ","))
 	}
+	r.addIf("NtasksPerTRES", format.IntOr(asked.TasksPerGpu, ""))
 }
 
 func (s *session) showSteps(ctx context.Context, args []string) error {

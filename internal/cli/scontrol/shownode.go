@@ -166,14 +166,13 @@ func memoryLimit(key string, perCPU, perNode int64) string {
 
 func describePartition(c *listing.Cluster, p *listing.Partition, _ units.TimeFormat) (r record) {
 	tres, d := c.Tres(p.Members, p), p.Defaults
-	exclusive := format.Either(p.Exclusive, "NODE", format.Either(p.ExclusiveUser, "USER", "NO"))
 	overTime := format.Either(p.OverTimeLimit == units.Unlimited, "UNLIMITED", format.IntOr(p.OverTimeLimit/60, "NONE"))
 	gpus := strings.Fields(pair("DefCpuPerGPU", format.IntOr(d.GetCpusPerGpu(), "")) + pair("DefMemPerGPU", format.IntOr(d.GetMemoryPerGpuMib(), "")))
 	r.add("PartitionName=%s", p.Name)
 	r.add("%s %s %s", access("Groups", p.AllowGroups, nil), access("Accounts", p.AllowAccounts, p.DenyAccounts), access("Qos", p.AllowQos, p.DenyQos))
 	r.add("AllocNodes=%s Default=%s QoS=%s", cmp.Or(p.AllocNodes, "ALL"), yes(p.Default), cmp.Or(p.Qos, "N/A"))
 	r.add("DefaultTime=%s DisableRootJobs=%s Exclusive=%s GraceTime=%d Hidden=%s",
-		format.Either(p.DefaultTime == 0, "NONE", units.Clock(p.DefaultTime)), yes(p.DisableRootJobs), exclusive, p.GraceTime, yes(p.Hidden))
+		format.Either(p.DefaultTime == 0, "NONE", units.Clock(p.DefaultTime)), yes(p.DisableRootJobs), p.Exclusivity(), p.GraceTime, yes(p.Hidden))
 	r.add("MaxNodes=%s MaxTime=%s MinNodes=%d LLN=%s MaxCPUsPerNode=%s MaxCPUsPerSocket=UNLIMITED",
 		format.IntOr(p.MaxNodes, "UNLIMITED"), units.Clock(p.MaxTime), p.MinNodes, yes(p.LeastLoaded), format.IntOr(p.MaxCpusPerNode, "UNLIMITED"))
 	r.add("Nodes=%s", format.Null(listing.Fold(p.Members)))

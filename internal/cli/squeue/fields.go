@@ -137,8 +137,8 @@ func requestFields() format.Fields[row] {
 		format.Count("MaxNodes", 0, "MAX_NODES", func(j row) int { return max(int(j.Resources.MaxNodes), j.NodeCount()) }),
 		format.Count("MaxCPUs", 0, "MAX_CPUS", row.CPUCount),
 		format.Count("MinCpus", 'c', "MIN_CPUS", row.MinCPUsPerNode),
-		format.Count("cpus-per-task", 0, "CPUS_PER_TASK", func(j row) uint32 { return max(1, j.Resources.CpusPerTask) }),
-		size("MinMemory", 'm', "MIN_MEMORY", row.MinMemory),
+		format.Count("cpus-per-task", 0, "CPUS_PER_TASK", func(j row) uint32 { return max(1, j.Resources.CpusPerTask) }).Also("CPUsPerTask"),
+		size("MinMemory", 'm', "MIN_MEMORY", func(j row) int64 { return j.Resources.MemoryMib }),
 		size("MinTmpDisk", 'd', "MIN_TMP_DISK", func(j row) int64 { return j.Resources.TmpDiskMib }),
 		optional("Sockets", 'H', "SOCKETS_PER_NODE", "*", func(j row) uint32 { return j.Resources.SocketsPerNode }),
 		optional("Cores", 'I', "CORES_PER_SOCKET", "*", func(j row) uint32 { return j.Resources.CoresPerSocket }),
@@ -152,13 +152,13 @@ func requestFields() format.Fields[row] {
 		optional("NTPerCore", 0, "NTASKS_PER_CORE", "N/A", func(j row) uint32 { return j.Resources.TasksPerCore }),
 		format.Text("Feature", 'f', "FEATURES", func(j row) string { return format.Null(j.Resources.Constraint) }),
 		format.Text("Prefer", 0, "PREFER", func(j row) string { return format.Null(j.Resources.Prefer) }),
-		format.Text("Licenses", 'W', "LICENSES", func(j row) string { return format.Null(listing.Licenses(j.Resources.Licenses)) }),
+		format.Text("Licenses", 'W', "LICENSES", func(j row) string { return format.Null(job.LicensesText(j.Resources.Licenses)) }),
 		format.Text("LicensesAlloc", 0, "LICENSES_ALLOC", func(j row) string { return format.Null(j.LicensesHeld()) }),
-		hosts("ReqNodes", 'n', "REQ_NODES", func(j row) string { return j.Resources.Nodes }),
-		hosts("ExcNodes", 'x', "EXC_NODES", func(j row) string { return j.Resources.ExcludedNodes }),
+		hosts("ReqNodes", 'n', "REQ_NODES", func(j row) string { return listing.Folded(j.Resources.Nodes) }),
+		hosts("ExcNodes", 'x', "EXC_NODES", func(j row) string { return listing.Folded(j.Resources.ExcludedNodes) }),
 		format.Text("Contiguous", 'O', "CONTIGUOUS", func(j row) string { return listing.Bit(j.Resources.Contiguous) }),
-		format.Text("OverSubscribe", 'h', "OVER_SUBSCRIBE", row.OverSubscribe),
-		format.Text("Exclusive", 0, "EXCLUSIVE", row.Exclusive),
+		format.Text("OverSubscribe", 'h', "OVER_SUBSCRIBE", func(j row) string { return job.OverSubscribe(j.Resources) }),
+		format.Text("Exclusive", 0, "EXCLUSIVE", func(j row) string { return job.Exclusive(j.Resources) }),
 		format.Count("ReqSwitch", 0, "REQ_SWITCH", func(j row) uint32 { return j.Resources.Switches }),
 		duration("Wait4Switch", 0, "WAIT4SWITCH", func(j row) int64 { return j.Resources.SwitchWait }),
 		format.Text("tres-alloc", 0, "TRES_ALLOC", func(j row) string {
@@ -171,6 +171,7 @@ func requestFields() format.Fields[row] {
 		per("tres-per-node", 'b', "TRES_PER_NODE", api.GresBasis_GRES_PER_NODE).Also("gres"),
 		per("tres-per-socket", 0, "TRES_PER_SOCKET", api.GresBasis_GRES_PER_SOCKET),
 		per("tres-per-task", 0, "TRES_PER_TASK", api.GresBasis_GRES_PER_TASK),
+		format.Text("tres-bind", 0, "TRES_BIND", func(j row) string { return orNA(job.GPUBinding(j.Resources)) }),
 		format.Text("cpus-per-tres", 0, "CPUS_PER_TRES", func(j row) string { return orNA(j.CPUsPerTres()) }),
 		format.Text("mem-per-tres", 0, "MEM_PER_TRES", func(j row) string { return orNA(j.MemoryPerTres()) }),
 	}
@@ -184,7 +185,7 @@ func scriptFields() format.Fields[row] {
 				files = j.ExpandedFiles
 			}
 			stdin, stdout, stderr := files()
-			return [...]string{stdin, stdout, stderr}[descriptor]
+			return format.Null([...]string{stdin, stdout, stderr}[descriptor])
 		})
 	}
 	return format.Fields[row]{
@@ -207,7 +208,8 @@ func absentFields() format.Fields[row] {
 		fixed("BurstBufferState", 0, "BURST_BUFFER_STATE", "(null)"),
 		fixed("ClusterFeature", 0, "CLUSTER_FEATURES", "(null)"),
 		fixed("Container", 0, "CONTAINER", "(null)"),
-		fixed("ContainerID", 0, "CONTAINER_ID", "(null)"),
+		fixed("ContainerID", 0, "CONTAINERID", "(null)"),
+		fixed("ContainerType", 0, "CONTAINER_TYPE", "(null)"),
 		fixed("CoreSpec", 'X', "CORE_SPEC", "N/A"),
 		fixed("CronJob", 0, "CRON_JOB", "No"),
 		fixed("DelayBoot", 0, "DELAY_BOOT", "0:00"),
@@ -219,14 +221,13 @@ func absentFields() format.Fields[row] {
 		fixed("Profile", 0, "PROFILE", "NotSet"),
 		fixed("Reboot", 0, "REBOOT", "0"),
 		fixed("ResizeTime", 0, "RESIZE_TIME", "N/A"),
-		fixed("SegmentSize", 0, "SEGMENT_SIZE", "0"),
+		fixed("SegmentSize", 0, "SEGMENT_SIZE", "N/A"),
 		fixed("SiblingsActive", 0, "ACTIVE_SIBLINGS", "NA"),
 		fixed("SiblingsActiveRaw", 0, "ACTIVE_SIBLINGS_RAW", "NA"),
 		fixed("SiblingsViable", 0, "VIABLE_SIBLINGS", "NA"),
 		fixed("SiblingsViableRaw", 0, "VIABLE_SIBLINGS_RAW", "NA"),
 		fixed("SPerBoard", 0, "SOCKETS_PER_BOARD", "0"),
 		fixed("system_comment", 0, "SYSTEM_COMMENT", "(null)"),
-		fixed("tres-bind", 0, "TRES_BIND", "N/A"),
 		fixed("tres-freq", 0, "TRES_FREQ", "N/A"),
 	}
 }
