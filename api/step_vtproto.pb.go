@@ -504,13 +504,6 @@ func (m *StepSpec) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x72
 		}
 	}
-	if len(m.GpuBind) > 0 {
-		i -= len(m.GpuBind)
-		copy(dAtA[i:], m.GpuBind)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.GpuBind)))
-		i--
-		dAtA[i] = 0x6a
-	}
 	if len(m.CpuBind) > 0 {
 		i -= len(m.CpuBind)
 		copy(dAtA[i:], m.CpuBind)
@@ -2188,10 +2181,6 @@ func (m *StepSpec) SizeVT() (n int) {
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	l = len(m.GpuBind)
-	if l > 0 {
-		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
-	}
 	if len(m.Argv) > 0 {
 		for _, s := range m.Argv {
 			l = len(s)
@@ -3805,38 +3794,6 @@ func (m *StepSpec) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			m.CpuBind = string(dAtA[iNdEx:postIndex])
-			iNdEx = postIndex
-		case 13:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field GpuBind", wireType)
-			}
-			var stringLen uint64
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				stringLen |= uint64(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			intStringLen := int(stringLen)
-			if intStringLen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + intStringLen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			m.GpuBind = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		case 14:
 			if wireType != 2 {
