@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/journal"
 	"github.com/sluice-hpc/sluice/internal/state"
+	"github.com/sluice-hpc/sluice/internal/wire"
 )
 
 // hostRight is the roles, any one of which lets a host call a procedure.
@@ -49,7 +50,7 @@ func (c *Controller) NetworkHandler(ctx context.Context, tell func(*api.Roster))
 	users, service := c.Handler(), hostService{c, &board{}}
 	service.board.post(c.Roster())
 	go c.watchRoster(ctx, service.board, tell)
-	_, hosts := apiconnect.NewHostsHandler(service, connect.WithReadMaxBytes(MaxRequestBytes), connect.WithCompressMinBytes(math.MaxInt))
+	_, hosts := apiconnect.NewHostsHandler(service, connect.WithCodec(wire.Codec{}), connect.WithReadMaxBytes(MaxRequestBytes), connect.WithCompressMinBytes(math.MaxInt))
 	_, strangers := apiconnect.NewHostsHandler(service, connect.WithReadMaxBytes(maxJoinBytes))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var err error

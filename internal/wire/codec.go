@@ -25,7 +25,8 @@ type Codec struct {
 // Decode replaces a message with the one in data, which it does not keep.
 func (c Codec) Decode(data []byte, message api.Message) error {
 	if !c.FromDaemon {
-		return proto.Unmarshal(data, message)
+		// A field of the wrong type would be kept as unknown, and then fail every command that was sent it.
+		return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, message)
 	}
 	message.Reset()
 	return message.UnmarshalVT(data)
