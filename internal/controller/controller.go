@@ -151,7 +151,7 @@ func (c *Controller) announce() {
 // propose commits a command on behalf of the context's caller, if it has one. A refusal is its error.
 func (c *Controller) propose(ctx context.Context, cmd *api.Command) (*api.Result, error) {
 	stamp(ctx, cmd)
-	data, err := proto.Marshal(cmd)
+	data, err := cmd.MarshalVT()
 	if err != nil {
 		return nil, err
 	}

@@ -5,10 +5,9 @@ import (
 	"crypto/sha256"
 	"errors"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/wire"
 )
 
 // manyTasks is added to the first task of a record that stands for several, which are listed last.
@@ -89,8 +88,8 @@ func (db *database) insert(entries []entry) error {
 	return db.addUsage(b.usage)
 }
 
-func (b *batch) encode(m proto.Message) (err error) {
-	b.record, err = proto.MarshalOptions{}.MarshalAppend(b.record[:0], m)
+func (b *batch) encode(m api.Message) (err error) {
+	b.record, err = wire.Append(b.record[:0], m)
 	return err
 }
 

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -66,7 +64,7 @@ func CheckSizes(spec *api.JobSpec) error {
 	for _, variable := range spec.GetEnvironment() {
 		environment += len(variable) + 1
 	}
-	options := proto.Size(spec.GetResources()) + proto.Size(spec.GetQueueing()) + proto.Size(spec.GetProgram()) +
+	options := spec.GetResources().SizeVT() + spec.GetQueueing().SizeVT() + spec.GetProgram().SizeVT() +
 		len(spec.GetArray()) + len(spec.GetDependency())
 	for _, part := range []struct {
 		name        string

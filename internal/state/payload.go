@@ -38,7 +38,7 @@ func (p *sharedParts) pack(j *api.Job, spec *api.JobSpec) *payload {
 	if program := j.Program; j.Array == nil {
 		own.Arguments, own.SubmitLine, program.Arguments, program.SubmitLine = program.Arguments, program.SubmitLine, nil, ""
 	}
-	encoded, _ := proto.Marshal(own) // Particulars has nothing that can fail
+	encoded, _ := own.MarshalVT() // Particulars has nothing that can fail
 	return &payload{p.script(spec.Script), base, string(encoded)}
 }
 
@@ -75,7 +75,7 @@ func (p *sharedParts) difference(uid uint32, variables []string, limits []*api.R
 
 func (p *payload) particulars() *api.Particulars {
 	own := &api.Particulars{}
-	_ = proto.Unmarshal([]byte(p.encoded), own) // pack encoded it
+	_ = own.UnmarshalVT([]byte(p.encoded)) // pack encoded it
 	return own
 }
 

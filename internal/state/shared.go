@@ -1,7 +1,7 @@
 package state
 
 import (
-	"google.golang.org/protobuf/proto"
+	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 )
@@ -38,9 +38,10 @@ func (p *pool[T]) add(key string, value T) {
 }
 
 // share returns an earlier value equal to part, or else part.
-func share[T proto.Message](p *pool[T], part T, buffer *[]byte) T {
-	key, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend((*buffer)[:0], part)
-	if err != nil {
+func share[T api.Message](p *pool[T], part T, buffer *[]byte) T {
+	size := part.SizeVT()
+	key := slices.Grow((*buffer)[:0], size)[:size]
+	if _, err := part.MarshalToSizedBufferVT(key); err != nil {
 		return part
 	}
 	*buffer = key
@@ -78,7 +79,7 @@ func (p *sharedParts) adoptLists(list *api.JobList) {
 	}
 }
 
-func shareAll[T proto.Message](p *pool[T], parts []T, buffer *[]byte) {
+func shareAll[T api.Message](p *pool[T], parts []T, buffer *[]byte) {
 	for i, part := range parts {
 		parts[i] = share(p, part, buffer)
 	}
