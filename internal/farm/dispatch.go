@@ -25,6 +25,22 @@ type Node struct {
 	Slots int
 }
 
+// Limit deals at most so many slots to the nodes in turn, and leaves out those that get none.
+func Limit(nodes []Node, slots int) (dealt []Node) {
+	for _, n := range nodes[:min(len(nodes), slots)] {
+		dealt = append(dealt, Node{Name: n.Name})
+	}
+	for before := 0; slots != before; {
+		before = slots
+		for i := range dealt {
+			if slots > 0 && dealt[i].Slots < nodes[i].Slots {
+				dealt[i].Slots, slots = dealt[i].Slots+1, slots-1
+			}
+		}
+	}
+	return dealt
+}
+
 // report is what a worker says. The first, which is empty, says that it is ready.
 type report struct {
 	Ended []Result `json:",omitempty"`

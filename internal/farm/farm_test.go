@@ -134,6 +134,15 @@ func TestEveryTaskSucceedsOnceOrUsesItsRetries(t *testing.T) {
 	})
 }
 
+func TestLimit(t *testing.T) {
+	nodes := []Node{{"a", 4}, {"b", 1}, {"c", 4}}
+	for slots, want := range map[int][]Node{2: {{"a", 1}, {"b", 1}}, 6: {{"a", 3}, {"b", 1}, {"c", 2}}, 99: nodes} {
+		if got := Limit(nodes, slots); !slices.Equal(got, want) {
+			t.Errorf("%d slots: got %v", slots, got)
+		}
+	}
+}
+
 func TestStaticShares(t *testing.T) {
 	for balance, want := range map[Balance][2]int{Weighted: {2, 6}, RoundRobin: {4, 4}} {
 		d := newDispatcher(numbered(8), Tally{}, []Node{{"a", 1}, {"b", 3}}, balance, 0)

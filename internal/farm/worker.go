@@ -92,7 +92,7 @@ func (w *worker) open() (err error) {
 	// Open MPI refuses to start on its own where it sees a step.
 	w.env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return name == "SLURM_STEP_ID" || name == "SLURM_STEPID" || name == lineVariable
+		return name == "SLURM_STEP_ID" || name == "SLURM_STEPID" || name == lineVariable || name == slotVariable
 	})
 	w.arrived = sync.NewCond(&w.mu)
 	w.flush = time.AfterFunc(batch, func() { w.locked(w.report) })
@@ -101,7 +101,7 @@ func (w *worker) open() (err error) {
 	return err
 }
 
-const lineVariable = "SLUICE_FARM_LINE"
+const lineVariable, slotVariable = "SLUICE_FARM_LINE", "SLUICE_FARM_SLOT"
 
 func (w *worker) locked(fn func()) {
 	w.mu.Lock()
@@ -171,7 +171,7 @@ func (w *worker) serve(slot int) (err error) {
 				return err
 			}
 		}
-		result, err := w.run(t, output)
+		result, err := w.run(t, slot, output)
 		if err != nil {
 			return fmt.Errorf("starting line %d: %w", t.Line, err)
 		}
@@ -190,10 +190,10 @@ func (w *worker) serve(slot int) (err error) {
 	}
 }
 
-func (w *worker) run(t Task, output *os.File) (Result, error) {
+func (w *worker) run(t Task, slot int, output *os.File) (Result, error) {
 	start := time.Now()
 	pid, err := syscall.ForkExec("/bin/sh", []string{"sh", "-c", "--", string(t.Command)}, &syscall.ProcAttr{
-		Env:   append(slices.Clip(w.env), lineVariable+"="+strconv.Itoa(t.Line)),
+		Env:   append(slices.Clip(w.env), lineVariable+"="+strconv.Itoa(t.Line), slotVariable+"="+strconv.Itoa(slot)),
 		Files: []uintptr{w.stdin.Fd(), output.Fd(), output.Fd()},
 		Sys:   &syscall.SysProcAttr{Setpgid: true},
 	})

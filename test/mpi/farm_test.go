@@ -3,6 +3,8 @@ package mpi
 import (
 	"strings"
 	"testing"
+
+	"github.com/sluice-hpc/sluice/test/harness"
 )
 
 func TestFarmKeepsResultsAndRetries(t *testing.T) {
@@ -18,6 +20,14 @@ func TestFarmKeepsResultsAndRetries(t *testing.T) {
 	if _, err := c.Try(`sed -i '1i date' tasks; sluice farm tasks`); err == nil || !strings.Contains(err.Error(), "line 1 has changed") {
 		t.Errorf("moved lines: %v", err)
 	}
+}
+
+func TestFarmTasksCanEachTakeAGPU(t *testing.T) {
+	c := harness.Emulated(t, "test/site-configs/upb/slurm.conf")
+	// No task ends until all three run. The job holds four CPUs, as cores have two.
+	expect(t, c, "0 of 0,1,2\n1 of 0,1,2\n2 of 0,1,2", `
+		seq -f 'touch began%g; until [ $(ls began* | wc -l) = 3 ]; do sleep 0.05; done; echo $SLUICE_FARM_SLOT of $CUDA_VISIBLE_DEVICES' 3 >tasks
+		sluice farm -p dgxa100 -N1 -n3 --gres=gpu:3 tasks; sort tasks.farm/*.out`)
 }
 
 func TestFarmBalances(t *testing.T) {

@@ -20,6 +20,13 @@ func TestPVM(t *testing.T) {
 	expect(t, c, "status 3", `salloc --nodes=2 sh -c 'sluice pvm sh -c "echo \$PVM_TMP >folder; exit 3"; echo status $?; squeue -hs; ls -d $(cat folder) || true'`)
 }
 
+func TestOpenSHMEMAloneWithThreads(t *testing.T) {
+	lib := mpitest.OpenMPI4()
+	c := cluster(t, append(lib.Env, "OMPI_MCA_memory=^patcher")...)
+	expect(t, c, "0 has 20 21\n1 has 0 1\n2 has 10 11", `srun --nodes=2 --ntasks=3 --cpus-per-task=2 "$1" | sort`,
+		lib.BuildWith(t, mpitest.Need(t, "oshcc"), "testdata/shmem.c", "-fopenmp"))
+}
+
 func TestModules(t *testing.T) {
 	for name, setup := range map[string]string{
 		"environment-modules": "/usr/share/modules/init/bash",

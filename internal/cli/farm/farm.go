@@ -41,6 +41,7 @@ var Worker = &cli.Command{
 type settings struct {
 	balance       farm.Balance
 	retries, cpus int
+	atOnce        int // 0 for as many as the CPUs allow
 	results       string
 	status        bool
 	request       []string // for salloc
@@ -78,11 +79,16 @@ func options() []option {
 			Spec: getopt.Spec{Long: "status", Help: "list each task's result, and run nothing"},
 			Set:  func(s *settings, _ string) error { s.status = true; return nil },
 		},
-		forSalloc("ntasks", 'n', "N", "how many tasks to run at once"),
+		{
+			Spec: getopt.Spec{Long: "ntasks", Short: 'n', Value: "N", Help: "run at most N tasks at once; outside a job, ask for their CPUs"},
+			Set:  func(s *settings, v string) error { return setNumber(&s.atOnce, v, 1) },
+		},
 		forSalloc("nodes", 'N', "N", "how many nodes to take"),
 		forSalloc("time", 't', "MINUTES", "the time limit"),
 		forSalloc("partition", 'p', "NAME", "the partition"),
 		forSalloc("account", 'A', "NAME", "the account"),
+		forSalloc("qos", 'q', "NAME", "the quality of service"),
+		forSalloc("gres", 0, "LIST", "GPUs and other resources on each node, as in gpu:4"),
 		forSalloc("mem-per-cpu", 0, "MB", "memory for each CPU"),
 	}
 }
@@ -157,14 +163,16 @@ func readTasks(path string) ([]farm.Task, error) {
 // allocate becomes a salloc that runs the farm.
 func (s *settings) allocate(file string) error {
 	request := append([]string{"sluice", "salloc", "--job-name=farm", "--no-kill"}, s.request...)
-	if !slices.ContainsFunc(s.request, func(o string) bool { return strings.HasPrefix(o, "--ntasks=") }) {
+	inside := []string{allocation.Self(), "farm", "--balance=" + string(s.balance), "--retries=" + strconv.Itoa(s.retries), "--results=" + s.results}
+	if tasks := "--ntasks=" + strconv.Itoa(s.atOnce); s.atOnce > 0 {
+		request, inside = append(request, tasks), append(inside, tasks)
+	} else {
 		request = append(request, "--exclusive")
 	}
 	if s.cpus > 0 {
 		request = append(request, "--cpus-per-task="+strconv.Itoa(s.cpus))
 	}
-	return syscall.Exec(allocation.Self(), append(request, allocation.Self(), "farm",
-		"--balance="+string(s.balance), "--retries="+strconv.Itoa(s.retries), "--results="+s.results, "--", file), os.Environ())
+	return syscall.Exec(allocation.Self(), slices.Concat(request, inside, []string{"--", file}), os.Environ())
 }
 
 func (s *settings) nodes() ([]farm.Node, error) {
@@ -186,6 +194,9 @@ func (s *settings) nodes() ([]farm.Node, error) {
 	}
 	if len(nodes) == 0 {
 		return nil, fmt.Errorf("a task needs %d CPUs, and the job has at most %d on a node", each, slices.Max(cpus))
+	}
+	if s.atOnce > 0 {
+		nodes = farm.Limit(nodes, s.atOnce)
 	}
 	return nodes, nil
 }
