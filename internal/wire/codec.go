@@ -44,4 +44,6 @@ func (Codec) MarshalAppend(buffer []byte, message any) ([]byte, error) {
 }
 
 // Unmarshal implements connect.Codec.
-func (c Codec) Unmarshal(data []byte, message any) error { return c.Decode(data, message.(api.Message)) }
+func (c Codec) Unmarshal(data []byte, message any) error {
+	return c.Decode(data, message.(api.Message))
+}
