@@ -226,7 +226,7 @@ func forHistory(ended []state.EndedRun, withScripts bool) []history.Run {
 		if withScripts && run.Script != nil && scripts[run.Script] == nil {
 			scripts[run.Script] = []byte(*run.Script)
 		}
-		runs[i] = history.Run{Job: run.Job, Script: scripts[run.Script]}
+		runs[i] = history.Run{Job: run.Job, Script: scripts[run.Script], Whole: run.Whole}
 	}
 	return runs
 }

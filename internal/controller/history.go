@@ -55,13 +55,14 @@ func (c historyService) ListRuns(ctx context.Context, req *api.ListRunsRequest, 
 	}
 	live := history.Live{Now: time.Now().Unix()}
 	for entry := range selection.All() {
-		live.Jobs, live.Steps = append(live.Jobs, entry.Whole()), append(live.Steps, entry.Steps...)
+		live.Jobs, live.Steps = append(live.Jobs, entry.Job), append(live.Steps, entry.Steps...)
 	}
 	page, size := &api.ListRunsResponse{Cluster: l.cfg.ClusterName, TrackedTres: l.cfg.Accounting.GetTres(), Now: live.Now}, 0
 	err = c.history.Runs(ctx, req, live, func(run *api.JobRun) error {
 		if !l.lists(run.Job) {
 			return nil
 		}
+		run.Job = selection.Whole(run.Job)
 		page.Runs = append(page.Runs, l.showRun(run))
 		if size += proto.Size(run); size < runPageBytes {
 			return nil

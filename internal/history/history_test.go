@@ -123,7 +123,7 @@ func TestReplayAddsNothingTwice(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "history.db")
 	for range 2 {
 		s := openAt(t, path)
-		s.Add(4, []Run{{ran(1, 1, 100, 200), []byte("#a")}}, nil)
+		s.Add(4, []Run{{Job: ran(1, 1, 100, 200), Script: []byte("#a")}}, nil)
 		s.Add(5, runs(ran(2, 1, 100, 200)), nil)
 		must(t, s.Sync())
 		want(t, list(t, s, &api.ListRunsRequest{Scripts: true}, Live{}), "1:CD#a 2:CD")
@@ -144,7 +144,7 @@ func TestFailedWriteIsKept(t *testing.T) {
 		must(t, s.write(func(db *database) error { return db.Exec(fmt.Sprint("PRAGMA max_page_count=", pages)) }))
 	}
 	limit(1)
-	s.Add(1, []Run{{ran(1, 1, 100, 200), make([]byte, 1<<20)}}, nil)
+	s.Add(1, []Run{{Job: ran(1, 1, 100, 200), Script: make([]byte, 1<<20)}}, nil)
 	if err := s.Sync(); err == nil || !strings.Contains(err.Error(), "full") {
 		t.Fatalf("Sync on a full disk: %v", err)
 	}
@@ -201,7 +201,7 @@ func TestCopiesAndPurge(t *testing.T) {
 	for id := uint32(1); id <= n; id++ {
 		j := changed(ran(id, 1, 100, 100+int64(id)), func(j *api.Job) { j.Name = strings.Repeat("x", 500) })
 		for _, store := range []*Store{s, peer}[:1+min(1, 10/id)] {
-			store.Add(uint64(id), []Run{{j, fmt.Append(nil, "#", id%3)}}, []*api.Step{{JobId: id, Name: j.Name}})
+			store.Add(uint64(id), []Run{{Job: j, Script: fmt.Append(nil, "#", id%3)}}, []*api.Step{{JobId: id, Name: j.Name}})
 		}
 	}
 	expected := list(t, s, all, Live{})
@@ -224,7 +224,7 @@ func TestCopiesAndPurge(t *testing.T) {
 func BenchmarkAdd(b *testing.B) {
 	s, script := open(b), []byte("#!/bin/sh\ntrue\n")
 	for id := uint32(1); b.Loop(); id++ {
-		s.Add(uint64(id), []Run{{ran(id, id%50, int64(id/1000+100), int64(id/1000+101)), script}}, []*api.Step{{JobId: id, Id: job.BatchStep}})
+		s.Add(uint64(id), []Run{{Job: ran(id, id%50, int64(id/1000+100), int64(id/1000+101)), Script: script}}, []*api.Step{{JobId: id, Id: job.BatchStep}})
 		if id%250 == 0 {
 			must(b, s.flush(false))
 		}

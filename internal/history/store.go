@@ -32,6 +32,8 @@ var errClosed = errors.New("it is closed")
 type Run struct {
 	Job    *api.Job
 	Script []byte
+	// Whole, if not nil, completes Job as it is written, so that a million need not be whole at once.
+	Whole func(*api.Job) *api.Job
 }
 
 // entry is a run, a step or a node's event.

@@ -156,7 +156,7 @@ func (s *Store) Import(page *api.HistoryPage) error {
 	var entries []entry
 	for _, e := range page.GetEntries() {
 		if e.GetJob() != nil || e.GetStep() != nil || e.GetEvent() != nil {
-			entries = append(entries, entry{e.Index, Run{e.Job, e.Script}, e.Step, e.Event})
+			entries = append(entries, entry{e.Index, Run{Job: e.Job, Script: e.Script}, e.Step, e.Event})
 		}
 	}
 	return s.write(func(db *database) error {

@@ -103,6 +103,9 @@ func (b *batch) insertStep(e entry) error {
 
 func (b *batch) insertRun(e entry) error {
 	j, k := e.Job, keyOf(e.Job)
+	if e.Whole != nil {
+		j = e.Whole(j)
+	}
 	if err := b.encode(j); err != nil {
 		return err
 	}

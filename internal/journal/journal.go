@@ -139,7 +139,12 @@ func (o Options) transport(log hclog.Logger) raft.Transport {
 func (j *Journal[R]) start(o Options, config *raft.Config) error {
 	transport := o.transport(config.Logger)
 	j.network = transport.(io.Closer)
-	logs, err := raft.NewLogCache(1024, j.store)
+	// Entries may be megabytes each, and only a follower, or its leader, reads one back.
+	cached := 1
+	if o.Network != nil {
+		cached = 1024
+	}
+	logs, err := raft.NewLogCache(cached, j.store)
 	if err != nil {
 		return err
 	}

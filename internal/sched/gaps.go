@@ -8,6 +8,8 @@ import "slices"
 // gaps bound the room that the promises leave.
 type gaps struct {
 	round uint64
+	// widest is the most CPUs that one node has free. It is plenty until a search has failed.
+	widest int64
 	// starts are those of the promises in force, in order.
 	starts []int64
 	// cpus[i] is how many are free until starts[i], or for ever if i is len(starts). It is -1 if not known.
@@ -22,7 +24,7 @@ type failure struct {
 
 func (p *pass) forgetGaps() {
 	p.rounds++
-	p.gaps = gaps{round: p.rounds}
+	p.gaps = gaps{round: p.rounds, widest: plenty}
 }
 
 // hopelessLane reports whether a lane's jobs are sure not to fit now, and how many promises that rests on.
@@ -38,7 +40,7 @@ func (p *pass) hopelessLane(l *lane) (hopeless bool, behind int) {
 // hopeless reports whether a job that has no reservation is sure not to fit now.
 func (p *pass) hopeless(sh *shape, limit int64) bool {
 	end := spanFrom(p.now, limit).end
-	if sh.fewestCPUs > p.idleCPUs || sh.failed.round == p.gaps.round && end >= sh.failed.end {
+	if sh.fewestCPUs > p.idleCPUs || sh.nodeCPUs > p.gaps.widest || sh.failed.round == p.gaps.round && end >= sh.failed.end {
 		return true
 	}
 	g := &p.gaps
@@ -56,6 +58,12 @@ func (p *pass) noteFailure(a *attempt) {
 		a.failed = failure{p.gaps.round, a.end}
 	}
 	g := &p.gaps
+	if g.widest == plenty {
+		g.widest = 0
+		for n := range p.open.Intersect(p.usable).All() {
+			g.widest = max(g.widest, p.hosts[n].free[cpuCount])
+		}
+	}
 	if p.active == 0 || len(p.blocked) < p.depth {
 		return // more promises are to come
 	}

@@ -50,8 +50,8 @@ type shape struct {
 	placed map[int]int
 	// largest is the most that one suitable node can take.
 	largest room
-	// fewestCPUs is a lower bound for the whole job.
-	fewestCPUs int64
+	// These are lower bounds on the free CPUs that it needs in all, and on one node.
+	fewestCPUs, nodeCPUs int64
 	// failed is the last search that found it no place.
 	failed failure
 	// flaw says why the partition cannot run it.
@@ -96,10 +96,24 @@ func (s *Scheduler) shapeOf(r *api.Resources, p *partition) *shape {
 	sh.maxNodes = min(sh.maxNodes, cmp.Or(count(p.MaxNodes), plenty))
 	sh.minNodes = max(sh.minNodes, min(sh.maxNodes, count(p.MinNodes)))
 	sh.fewestCPUs = int64(max(sh.tasks, sh.minNodes*sh.least)) * int64(sh.cpusPerTask)
+	sh.nodeCPUs = max(int64(sh.minCPUs), int64(sh.least)*int64(sh.cpusPerTask))
 	if r.Overcommit {
-		sh.fewestCPUs = int64(sh.minNodes)
+		sh.fewestCPUs, sh.nodeCPUs = int64(sh.minNodes), 1
+	}
+	if sh.whole {
+		sh.nodeCPUs = max(sh.nodeCPUs, sh.smallestNode())
 	}
 	return sh
+}
+
+func (sh *shape) smallestNode() int64 {
+	cpus := int64(plenty)
+	for _, g := range sh.catalogue.groups {
+		if g.nodes.Overlaps(sh.suitable) {
+			cpus = min(cpus, g.capacity[cpuCount])
+		}
+	}
+	return cpus
 }
 
 // narrowed returns a shape that keeps within an account's limits on nodes and on CPUs per node, of which

@@ -99,7 +99,7 @@ func (p *payload) variables() []string {
 
 // program returns a job's Program with any command line that pack took from it.
 func (p *payload) program(j *api.Job) *api.Program {
-	if p == nil || j.State != api.JobState_PENDING || j.Array != nil {
+	if p == nil || j.Allocation != nil || j.Array != nil {
 		return j.Program
 	}
 	own, program := p.particulars(), proto.CloneOf(j.Program)

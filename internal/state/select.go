@@ -56,7 +56,7 @@ type Selection struct {
 
 // Entry is a job with its running steps.
 type Entry struct {
-	// Job lacks the command line of a batch job that waits.
+	// Job lacks the command line of a batch job that has not started.
 	Job     *api.Job
 	Steps   []*api.Step
 	payload *payload
@@ -70,6 +70,17 @@ func (e Entry) Whole() *api.Job { return e.payload.whole(e.Job) }
 
 // Whole returns a record that the state has just put, with its command line.
 func (s *State) Whole(j *api.Job) *api.Job { return s.get(j.Id).payload.whole(j) }
+
+// Whole returns one of the selected jobs with its command line, and any other job as it is.
+func (v *Selection) Whole(j *api.Job) *api.Job {
+	var r record
+	if v.all != nil {
+		r, _ = v.all.Get(j.Id)
+	} else if i, ok := slices.BinarySearchFunc(v.named, j.Id, func(r record, id uint32) int { return cmp.Compare(r.job.Id, id) }); ok {
+		r = v.named[i]
+	}
+	return r.payload.whole(j)
+}
 
 // Select finds jobs, in time that does not grow with the queue. With no states
 // in the filter, jobs that have ended count only if ended is set.

@@ -73,6 +73,8 @@ type EndedRun struct {
 	Job *api.Job
 	// Script is shared between jobs, and nil for one that has none.
 	Script *string
+	// Whole, if not nil, gives Job the command line that it lacks if it never ran. It needs no lock.
+	Whole func(*api.Job) *api.Job
 }
 
 // New returns the state of a cluster that has no configuration yet.

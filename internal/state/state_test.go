@@ -271,8 +271,12 @@ func TestCommandLinesSurviveSharing(t *testing.T) {
 	c.schedule()
 	check(c.Run(1, "n0", true).Job, "started")
 	c.must(cancelCommand("2"))
-	check(c.effects.Ended[0].Job, "cancelled")
-	check(c.Whole(c.Job(3)), "held")
+	check(c.effects.Ended[0].Whole(c.effects.Ended[0].Job), "cancelled")
+	check(c.Whole(c.effects.Ended[0].Job), "cancelled")
+	for _, filter := range []*api.JobFilter{nil, filterOf("1,3")} {
+		selection, _ := c.Select(filter, false)
+		check(selection.Whole(c.Job(3)), "held")
+	}
 }
 
 func TestNodeKeepsItsUpdatesWhenItsHostReturns(t *testing.T) {

@@ -107,7 +107,6 @@ func (s *State) concludePart(r record, e ending) {
 }
 
 func (s *State) abandon(r record, e ending) {
-	r.job.Program = r.payload.program(r.job)
 	s.record(r.job, e)
 	s.archive(r)
 	s.put(r)
@@ -199,7 +198,7 @@ func (s *State) requeue(r record, sequel api.Sequel) {
 func (s *State) archive(r record) {
 	run := EndedRun{Job: r.job}
 	if r.payload != nil {
-		run.Script = r.payload.script
+		run.Script, run.Whole = r.payload.script, r.payload.whole
 	}
 	s.effects.Ended = append(s.effects.Ended, run)
 }
