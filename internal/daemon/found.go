@@ -31,6 +31,9 @@ var companions = []string{"gres.conf", "cgroup.conf", "topology.conf", "topology
 const starter = `# The cluster's configuration. After a change, run: scontrol reconfigure
 ClusterName=%s
 
+# Small, short work goes first, and every job ages. For order of arrival, use priority/basic.
+PriorityType=priority/adaptive
+
 # A job that its partition could never run is refused at once.
 EnforcePartLimits=ALL
 
