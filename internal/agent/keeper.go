@@ -2,13 +2,11 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"os"
 	"os/exec"
-	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/client"
@@ -143,9 +141,4 @@ func (k *Keeper) watch(cmd *exec.Cmd, failed func(error)) {
 func (k *Keeper) Pid() int { return k.Home.KeeperPid() }
 
 // Stop ends the keeper and any that still drain, and with them whatever they run.
-func (k *Keeper) Stop() (err error) {
-	for _, pid := range k.Home.KeeperPids() {
-		err = errors.Join(err, home.End(pid, syscall.SIGTERM))
-	}
-	return err
-}
+func (k *Keeper) Stop() error { return k.Home.EndKeepers(k.Home.KeeperPids()) }

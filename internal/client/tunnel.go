@@ -14,18 +14,23 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/wire"
 )
 
 // TunnelPath is where an agent takes an api.TunnelRequest.
 const TunnelPath = "/sluice.v1.Stream/GetTunnel"
 
 // DialJob connects to the keeper of a running job's first node. If that is on
-// another host, the connection passes through both agents, and breaks when either restarts.
+// another host, the connection is a wire.Tunnel.
 func (c *Client) DialJob(ctx context.Context, jobID uint32) (net.Conn, error) {
 	if !exists(c.home.RunsDir()) || exists(c.home.FirstMark(jobID)) {
 		return c.DialKeeper()
 	}
-	return c.tunnel(ctx, &api.TunnelRequest{JobId: jobID})
+	conn, err := c.tunnel(ctx, &api.TunnelRequest{JobId: jobID})
+	if err != nil {
+		return nil, err
+	}
+	return wire.Tunnel{Conn: conn}, nil
 }
 
 // DialNode connects a keeper to the keeper of another node, or host, of the run that the grant is for.

@@ -2,8 +2,10 @@ package home
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -56,6 +58,25 @@ func (h Home) isKeeper(pid int) bool {
 
 // KeeperPid returns the newest keeper's process, or 0 if none runs.
 func (h Home) KeeperPid() int { return cmp.Or(h.KeeperPids()...) }
+
+// AsideSuffix ends the name that a keeper's socket keeps once a successor has the usual one.
+const AsideSuffix = ".old"
+
+// EndKeepers ends keepers, and with them whatever they run, and removes the sockets that dead ones had aside.
+func (h Home) EndKeepers(pids []int) (err error) {
+	for _, pid := range pids {
+		err = errors.Join(err, End(pid, syscall.SIGTERM))
+	}
+	sockets, _ := filepath.Glob(h.KeeperSocket() + ".*" + AsideSuffix)
+	for _, socket := range sockets {
+		if conn, err := net.Dial("unix", socket); err == nil {
+			conn.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			_ = os.Remove(socket)
+		}
+	}
+	return err
+}
 
 // RunsAnotherProgram reports whether a process was started from another file than this one was, as after an upgrade.
 func RunsAnotherProgram(pid int) bool {

@@ -22,7 +22,7 @@ import (
 // Predecessor is the keeper that served the host until now.
 type Predecessor struct {
 	Dial func() (net.Conn, error)
-	// Bury returns once its process has gone.
+	// Bury returns once its process has gone, and those of any keepers before it.
 	Bury func(pid int)
 }
 

@@ -195,7 +195,15 @@ func call(ctx context.Context, dial Dialer, jobID uint32, call *api.KeeperCall, 
 
 // open makes a call, and waits for its grant.
 func (c *client) open(ctx context.Context, s *remote, what *api.KeeperCall) (err error) {
-	if s.link, err = call(ctx, c.Dial, s.jobID, what, &s.relayed); err != nil {
+	dial := func(ctx context.Context, jobID uint32) (net.Conn, error) {
+		conn, err := c.Dial(ctx, jobID)
+		if tunnel, ok := conn.(wire.Tunnel); ok {
+			s.relayed.Store(true) // an agent may restart before the grant says so
+			conn = tunnel.Conn
+		}
+		return conn, err
+	}
+	if s.link, err = call(ctx, dial, s.jobID, what, &s.relayed); err != nil {
 		return err
 	}
 	answers := make(chan *api.StepEvent, 2)

@@ -12,6 +12,9 @@ import (
 // redialPause is the wait before each attempt to mend a link.
 const redialPause = 200 * time.Millisecond
 
+// Tunnel marks a connection that passes through agents, and so breaks when one restarts.
+type Tunnel struct{ net.Conn }
+
 // Call opens a link to a keeper. After a break it dials again for as long as
 // persist, which is told how long the link has been down, allows. The link is closed when ctx ends.
 func Call(ctx context.Context, dial func(context.Context) (net.Conn, error), call *api.KeeperCall, persist func(down time.Duration) bool) (*Link, error) {

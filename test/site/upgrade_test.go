@@ -72,26 +72,30 @@ func TestAKeeperDiesAfterAnUpgrade(t *testing.T) {
 		c.login.await("NODE_FAIL", "sacct -a -nXPD -o state -j "+id)
 		c.Run(`! grep -qs '^State:.[^Z]' /proc/$(cat "$1")/status`, name)
 	}
-	upgrade := func() []int {
+	upgrade := func(keepers int) []int {
 		oldest := n1.folder().KeeperPid()
 		n1.reinstall()
-		n1.awaitKeepers(2)
+		n1.awaitKeepers(keepers)
 		c.login.await("", "test $(setpriv --reuid=bin srun sh -c 'echo $PPID') != "+strconv.Itoa(oldest))
 		return n1.folder().KeeperPids()
 	}
 
 	first := start("first")
-	keepers := upgrade()
+	upgrade(2)
+	middle := start("middle")
+	keepers := upgrade(3)
 	second := start("second")
 	c.must(home.End(keepers[1], syscall.SIGKILL))
 	lost(first, "first")
+	lost(middle, "middle")
 	c.login.expect("RUNNING", "squeue -h -o %T -j "+second)
 
 	// The old keeper's jobs can be reached only through the new one.
-	keepers = upgrade()
+	keepers = upgrade(2)
 	c.must(home.End(keepers[0], syscall.SIGKILL))
 	lost(second, "second")
 	if left := n1.folder().KeeperPids(); len(left) != 1 || slices.Contains(keepers, left[0]) {
 		t.Errorf("the keepers were %v, and are %v", keepers, left)
 	}
+	n1.await("", "find "+n1.folder().RunDir+" -name '*"+home.AsideSuffix+"'")
 }

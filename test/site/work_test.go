@@ -115,6 +115,17 @@ func TestJobsOutliveTheirAgents(t *testing.T) {
 	s.check()
 }
 
+func TestAWaitingStepOutlivesAnAgent(t *testing.T) {
+	c := newCluster(t, 1, 1)
+	id := c.submit("", "srun sh -c 'touch running; "+until("go")+"'; exec sleep 600")
+	c.awaitFile("running")
+	c.login.runAs(alice, "srun --jobid "+id+" echo ran >out 2>err &")
+	c.Await("1", "grep -c 'step creation temporarily disabled' err")
+	restart(c.n[0])()
+	c.Run("touch go")
+	c.Await("ran", "cat out")
+}
+
 func TestKillingSrunEndsItsJob(t *testing.T) {
 	c := newCluster(t, 1, 1)
 	c.login.runAs(alice, "srun sh -c 'touch up; exec sleep 600' >/dev/null 2>&1 & "+until("up")+"kill -9 $!")

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/sluice-hpc/sluice/internal/cli"
@@ -90,7 +92,7 @@ func serve(ctx context.Context, opts flags) error {
 
 // succeed makes the successor of the running keeper, and then puts its socket in the place of that one's.
 func succeed(h home.Home, opts keeper.Options, socket string) (k *keeper.Keeper, err error) {
-	aside := socket + ".old"
+	aside := socket + home.AsideSuffix
 	defer func() {
 		if err != nil {
 			_, _ = os.Remove(socket), os.Remove(aside)
@@ -101,7 +103,14 @@ func succeed(h home.Home, opts keeper.Options, socket string) (k *keeper.Keeper,
 	}
 	opts.Predecessor = &keeper.Predecessor{
 		Dial: func() (net.Conn, error) { return net.Dial("unix", aside) },
-		Bury: func(pid int) { _ = home.AwaitExit(pid, func() error { _ = os.Remove(aside); return nil }) },
+		Bury: func(pid int) {
+			_ = home.AwaitExit(pid, func() error { return nil })
+			// Any that is older still could be reached only through that one.
+			pids := h.KeeperPids()
+			if err := h.EndKeepers(pids[slices.Index(pids, os.Getpid())+1:]); err != nil {
+				slog.Warn("an old keeper was not ended", "error", err)
+			}
+		},
 	}
 	if k, err = keeper.New(opts); err != nil {
 		return nil, err
