@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -16,7 +15,13 @@ const (
 	jobsPerCall = 1000
 )
 
-var environment = os.Environ()
+// environment is 2 kB, as after loading a few modules.
+var environment = func() (variables []string) {
+	for i := range 40 {
+		variables = append(variables, fmt.Sprintf("VARIABLE_%d=/some/path/that/a/module/has/added/%d", i, i))
+	}
+	return variables
+}()
 
 // mixedJob is one of some hundreds of shapes, with its own arguments and one variable of its own.
 func mixedJob(i int) *api.JobSpec {
@@ -45,16 +50,20 @@ func arrayJobs(call int) []*api.JobSpec {
 	return []*api.JobSpec{spec}
 }
 
+func (s *system) fill(count int, jobs func(call int) []*api.JobSpec) {
+	for call := 0; call < count/jobsPerCall && s.err == nil; call++ {
+		_, err := s.client().Sluice().Submit(context.Background(), &api.SubmitRequest{Jobs: jobs(call)})
+		s.check(err)
+	}
+}
+
 // million compares a cluster of 10,000 nodes and a million waiting jobs with a small idle one.
 func million(s *stage, jobs func(call int) []*api.JobSpec) {
 	large, small := s.emulate(emulated(10_000)), s.emulate(emulated(8))
 	// One job leaves a CPU of each node free for a day, and all that wait need more than that.
 	large.output("salloc", "--no-shell", "-N10000", "--ntasks-per-node=15", "--mem=1000", "-t", "1-0")
-	before, began, service := large.memory("RssAnon"), time.Now(), large.client().Sluice()
-	for call := 0; call < scaleJobs/jobsPerCall && large.err == nil; call++ {
-		_, err := service.Submit(context.Background(), &api.SubmitRequest{Jobs: jobs(call)})
-		large.check(err)
-	}
+	before, began := large.memory("RssAnon"), time.Now()
+	large.fill(scaleJobs, jobs)
 	timed := func(name string, figure float64) { large.say(name, "%s", seconds.format(figure)) }
 	timed("submitting them, 1,000 a call", time.Since(began).Seconds())
 	large.say("memory per waiting job", "%.0f B", (large.memory("RssAnon")-before)/scaleJobs)

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/api"
 )
 
 // squeueLoops times an array with and without fifty loops of squeue. The loops have half
@@ -30,30 +32,42 @@ func squeueLoops(s *stage) {
 	half := runtime.NumCPU() / 2
 	cluster, login := fmt.Sprint("0-", half-1), fmt.Sprint(half, "-", runtime.NumCPU()-1)
 	c.check(pinned(cluster, "sluice", "up", "--emulate", "--config", c.path("slurm.conf")).Run())
-	c.prepare(queuedJobs)
+	c.fill(queuedJobs, func(call int) []*api.JobSpec {
+		specs := separateJobs(call)
+		for _, spec := range specs {
+			spec.Queueing.Begin = time.Now().Add(24 * time.Hour).Unix()
+		}
+		return specs
+	})
 	rate := func() float64 { return 1 / median(3, func() float64 { return array(c) }) }
-	alone := rate()
-	c.say("starts with nobody asking", "%.0f a second", alone)
-
-	ctx, stop := context.WithCancel(context.Background())
-	var loops sync.WaitGroup
-	var answered, failed atomic.Int64
-	began := time.Now()
-	for range 50 {
-		loops.Go(func() {
-			for ctx.Err() == nil {
-				if pinned(login, "squeue").Run() != nil {
-					failed.Add(1)
+	c.say("starts with nobody asking", "%.0f a second", rate())
+	beside := func(name string, args ...string) (starts, commands float64) {
+		ctx, stop := context.WithCancel(context.Background())
+		var loops sync.WaitGroup
+		var done, failed atomic.Int64
+		began := time.Now()
+		for range 50 {
+			loops.Go(func() {
+				for ; ctx.Err() == nil; done.Add(1) {
+					if pinned(login, name, args...).Run() != nil {
+						failed.Add(1)
+					}
 				}
-				answered.Add(1)
-			}
-		})
+			})
+		}
+		starts = rate()
+		stop()
+		loops.Wait()
+		if failed.Load() > 0 {
+			c.check(fmt.Errorf("%s failed %d times", name, failed.Load()))
+		}
+		return starts, float64(done.Load()) / time.Since(began).Seconds()
 	}
-	loaded := rate()
-	stop()
-	loops.Wait()
-	c.say("with fifty loops of squeue", "%.0f a second: %.2fx", loaded, loaded/alone)
-	c.say("listings of 5,000 jobs meanwhile", "%.0f a second, and %d failed", float64(answered.Load())/time.Since(began).Seconds(), failed.Load())
+	// Loops that ask nothing show what sharing a kernel costs.
+	starts, _ := beside("sluice", "version")
+	c.say("with fifty loops of sluice version", "%.0f a second", starts)
+	starts, listings := beside("squeue")
+	c.say("with fifty loops of squeue", "%.0f a second, and %.0f listings of 5,000 jobs", starts, listings)
 }
 
 // round is some 4,000 jobs that end in every usual way, with the questions that people ask about them.
