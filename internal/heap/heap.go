@@ -10,8 +10,8 @@ import (
 )
 
 // Go lets the heap double between collections, which collects every few milliseconds in a small
-// cluster and wastes a gigabyte in a large one. Here it grows by at least minHeadroom, and by
-// at most maxHeadroom or a share of what is live, whichever is more.
+// cluster and wastes a gigabyte in a large one. Here it grows by half, but by at least minHeadroom,
+// and by at most maxHeadroom or headroomPercent, whichever is more.
 const (
 	minHeadroom     = 12 << 20
 	maxHeadroom     = 128 << 20
@@ -38,6 +38,6 @@ func setPercent(percent uint64) {
 }
 
 func percentFor(live uint64) uint64 {
-	headroom := min(maxHeadroom, max(minHeadroom, live))
-	return min(maxPercent, max(headroomPercent, 100*headroom/max(1, live)))
+	headroom := min(maxHeadroom, max(minHeadroom, live/2))
+	return min(maxPercent, max(headroomPercent, (100*headroom+live/2)/max(1, live)))
 }

@@ -25,7 +25,7 @@ func TestPaceFollowsTheLiveHeap(t *testing.T) {
 	Pace()
 	awaitPercent(t, maxPercent)
 	large := make([]byte, 4*minHeadroom)
-	awaitPercent(t, 100)
+	awaitPercent(t, 50)
 	runtime.KeepAlive(large)
 	awaitPercent(t, maxPercent)
 }
