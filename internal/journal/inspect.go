@@ -113,19 +113,24 @@ func latestSnapshot(dir string, snapshots raft.SnapshotStore) (*raft.SnapshotMet
 	return nil, nil
 }
 
+// survive, when deferred, turns bbolt's panic at a bad page into an error.
+func survive(path string, err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%s is damaged or cut short (reading it ended in: %.200s)", path, fmt.Sprint(cause))
+	}
+}
+
 // inspectEntries returns the index of the last entry. Those that a snapshot covers may have gaps.
+// It reads every page, as opening the file for writing does that in a goroutine whose panic nobody can catch.
 func inspectEntries(o Options, path string, covered uint64) (last uint64, err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // a short file faults in its mapping
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%s is damaged or cut short (reading it ended in: %v)", path, cause)
-		}
-	}()
+	defer survive(path, &err)
 	log, err := openBolt(path, true)
 	if err != nil {
 		return 0, err
 	}
 	defer log.Close()
+	_, _ = log.Get([]byte("CurrentTerm")) // a new log has none
 	first, errFirst := log.FirstIndex()
 	last, errLast := log.LastIndex()
 	if err := errors.Join(errFirst, errLast); err != nil {

@@ -62,13 +62,11 @@ func openStore(o Options, log hclog.Logger, restore func(io.ReadCloser) error) (
 	return &store{bolt, snapshots}, err
 }
 
-func openBolt(path string, readOnly bool) (checked, error) {
+func openBolt(path string, readOnly bool) (_ checked, err error) {
+	defer survive(path, &err)
 	bolt, err := raftboltdb.New(raftboltdb.Options{
 		Path: path, MsgpackUseNewTimeFormat: true,
-		BoltOptions: &bbolt.Options{
-			ReadOnly: readOnly, Timeout: 5 * time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
-			PreLoadFreelist: true, // this checks the tree, also for inspect
-		},
+		BoltOptions: &bbolt.Options{ReadOnly: readOnly, Timeout: 5 * time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
 	})
 	if err != nil {
 		return checked{}, fmt.Errorf("%s cannot be opened: %w", path, err)

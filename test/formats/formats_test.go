@@ -6,8 +6,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/sluice-hpc/sluice/internal/home"
 	"github.com/sluice-hpc/sluice/test/harness"
 )
 
@@ -111,6 +113,21 @@ func TestGarbledHistoryIsNamedAndCanBeSetAside(t *testing.T) {
 	if got := c.Run(`mv "$1" .; squeue -h -o %i`, path); got != queue {
 		t.Errorf("the queue was %q, and is %q", queue, got)
 	}
+}
+
+func TestJobsCanBeEndedThoughTheStateIsRefused(t *testing.T) {
+	c := harness.New(t)
+	c.Run(`sbatch --wrap 'echo $$ >pid; exec sleep 600'`)
+	c.Await("1", "wc -l <pid")
+	if err := home.End(c.Pid("controller"), syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	const alive = `grep -qs '^State:.[^Z]' /proc/$(cat pid)/status`
+	if _, err := c.Try(`echo 99 >"$SLUICE_HOME/controller/log/format"; sluice down`); err == nil || !strings.Contains(err.Error(), "add --cancel") {
+		t.Errorf("got %v", err)
+	}
+	c.Run(alive + "; sluice down --cancel")
+	c.Await("", "! "+alive)
 }
 
 func TestADamagedOrNewerBackupIsRefused(t *testing.T) {

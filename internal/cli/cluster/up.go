@@ -200,25 +200,32 @@ func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
 	}
 	keeper := &agent.Keeper{Home: h}
 	settings, err := h.Settings()
-	switch kept := keeper.Pid() != 0; {
+	stop := func() error { return errors.Join(keeper.Stop(), h.SetDown(true), os.RemoveAll(h.RunDir)) }
+	kept := keeper.Pid() != 0
+	switch {
 	case err != nil:
 		return false, err
 	case settings == nil && kept && !cancel:
 		return false, fault.Hintf("the state folder is gone, but its keeper may still run jobs", "add --cancel to end them")
 	case settings == nil:
 		return true, errors.Join(keeper.Stop(), os.RemoveAll(h.RunDir))
-	case settings.Site && kept:
-		return false, errors.New("this host's keeper runs but its agent does not; start the agent first")
-	case !kept:
+	case settings.Site && kept && !cancel:
+		return false, fault.Hintf("this host's keeper runs but its agent does not", "start the agent first, or add --cancel to end any jobs here")
+	case !kept, settings.Site:
 		if lock, err := h.LockState(); err == nil {
 			defer lock.Close()
-			return true, errors.Join(h.SetDown(true), os.RemoveAll(h.RunDir))
+			return true, stop()
 		} else if settings.Site {
 			return false, err
 		}
 	}
-	_, err = h.Start()
-	return false, err
+	if _, err = h.Start(); err == nil || !kept {
+		return false, err
+	}
+	if !cancel {
+		return false, fault.From(err).Hintf("the keeper may still run jobs; add --cancel to end them")
+	}
+	return true, stop()
 }
 
 // Daemon is the process of a personal or emulated cluster. Other commands start it.
