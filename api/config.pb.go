@@ -799,7 +799,9 @@ type NodeSpec struct {
 	DetectMemory bool `protobuf:"varint,16,opt,name=detect_memory,json=detectMemory" json:"detect_memory,omitempty"`
 	DetectGpus   bool `protobuf:"varint,17,opt,name=detect_gpus,json=detectGpus" json:"detect_gpus,omitempty"`
 	// config_overrides: the file is believed even where the machine has less.
-	Unchecked     bool `protobuf:"varint,18,opt,name=unchecked" json:"unchecked,omitempty"`
+	Unchecked bool `protobuf:"varint,18,opt,name=unchecked" json:"unchecked,omitempty"`
+	// CoreSpecCount: so many of the last cores are kept for the system.
+	ReservedCores uint32 `protobuf:"varint,19,opt,name=reserved_cores,json=reservedCores" json:"reserved_cores,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -958,6 +960,13 @@ func (x *NodeSpec) GetUnchecked() bool {
 		return x.Unchecked
 	}
 	return false
+}
+
+func (x *NodeSpec) GetReservedCores() uint32 {
+	if x != nil {
+		return x.ReservedCores
+	}
+	return 0
 }
 
 // Units of one name are indexed from 0 across a node's entries, in order.
@@ -1122,7 +1131,9 @@ type Partition struct {
 	OverTimeLimit       int64       `protobuf:"varint,29,opt,name=over_time_limit,json=overTimeLimit" json:"over_time_limit,omitempty"`
 	BillingWeights      []*Weight   `protobuf:"bytes,30,rep,name=billing_weights,json=billingWeights" json:"billing_weights,omitempty"`
 	// Names one of the cluster's topologies; empty for its default.
-	Topology      string `protobuf:"bytes,31,opt,name=topology" json:"topology,omitempty"`
+	Topology string `protobuf:"bytes,31,opt,name=topology" json:"topology,omitempty"`
+	// Takes the jobs that this one does not, while it is drained or inactive.
+	Alternate     string `protobuf:"bytes,32,opt,name=alternate" json:"alternate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1374,6 +1385,13 @@ func (x *Partition) GetTopology() string {
 	return ""
 }
 
+func (x *Partition) GetAlternate() string {
+	if x != nil {
+		return x.Alternate
+	}
+	return ""
+}
+
 // The Def* and Max* keys that the cluster and each partition have; 0 is unset.
 type ResourceDefaults struct {
 	state               protoimpl.MessageState `protogen:"open.v1"`
@@ -1536,8 +1554,13 @@ type JobPolicy struct {
 	MailProgram            string            `protobuf:"bytes,10,opt,name=mail_program,json=mailProgram" json:"mail_program,omitempty"`
 	MailDomain             string            `protobuf:"bytes,11,opt,name=mail_domain,json=mailDomain" json:"mail_domain,omitempty"`
 	Private                *PrivateData      `protobuf:"bytes,12,opt,name=private" json:"private,omitempty"`
-	unknownFields          protoimpl.UnknownFields
-	sizeCache              protoimpl.SizeCache
+	// A batch job that exits with one of these codes is requeued, or requeued and held.
+	RequeueExits     []uint32 `protobuf:"varint,13,rep,packed,name=requeue_exits,json=requeueExits" json:"requeue_exits,omitempty"`
+	RequeueHoldExits []uint32 `protobuf:"varint,14,rep,packed,name=requeue_hold_exits,json=requeueHoldExits" json:"requeue_hold_exits,omitempty"`
+	// MaxBatchRequeue: a job that has run again so often is held if a node fails to start it. 0 is no bound.
+	MaxRequeues   uint32 `protobuf:"varint,15,opt,name=max_requeues,json=maxRequeues" json:"max_requeues,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobPolicy) Reset() {
@@ -1652,6 +1675,27 @@ func (x *JobPolicy) GetPrivate() *PrivateData {
 		return x.Private
 	}
 	return nil
+}
+
+func (x *JobPolicy) GetRequeueExits() []uint32 {
+	if x != nil {
+		return x.RequeueExits
+	}
+	return nil
+}
+
+func (x *JobPolicy) GetRequeueHoldExits() []uint32 {
+	if x != nil {
+		return x.RequeueHoldExits
+	}
+	return nil
+}
+
+func (x *JobPolicy) GetMaxRequeues() uint32 {
+	if x != nil {
+		return x.MaxRequeues
+	}
+	return 0
 }
 
 // What ordinary users may see only of themselves, or not at all.
@@ -2102,8 +2146,10 @@ type LaunchPolicy struct {
 	UnpropagatedLimits []int32 `protobuf:"varint,14,rep,packed,name=unpropagated_limits,json=unpropagatedLimits" json:"unpropagated_limits,omitempty"`
 	TmpDir             string  `protobuf:"bytes,15,opt,name=tmp_dir,json=tmpDir" json:"tmp_dir,omitempty"`
 	AppendOutput       bool    `protobuf:"varint,16,opt,name=append_output,json=appendOutput" json:"append_output,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// VSizeFactor: a task's address space, in percent of its step's memory on the node. 0 is no limit.
+	AddressSpacePercent uint32 `protobuf:"varint,17,opt,name=address_space_percent,json=addressSpacePercent" json:"address_space_percent,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *LaunchPolicy) Reset() {
@@ -2246,6 +2292,13 @@ func (x *LaunchPolicy) GetAppendOutput() bool {
 		return x.AppendOutput
 	}
 	return false
+}
+
+func (x *LaunchPolicy) GetAddressSpacePercent() uint32 {
+	if x != nil {
+		return x.AddressSpacePercent
+	}
+	return 0
 }
 
 type NodePolicy struct {
@@ -2782,7 +2835,7 @@ const file_config_proto_rawDesc = "" +
 	"\x06Layout\x12\x18\n" +
 	"\asockets\x18\x01 \x01(\rR\asockets\x12(\n" +
 	"\x10cores_per_socket\x18\x02 \x01(\rR\x0ecoresPerSocket\x12(\n" +
-	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xa8\x04\n" +
+	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xcf\x04\n" +
 	"\bNodeSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -2806,7 +2859,8 @@ const file_config_proto_rawDesc = "" +
 	"\rdetect_memory\x18\x10 \x01(\bR\fdetectMemory\x12\x1f\n" +
 	"\vdetect_gpus\x18\x11 \x01(\bR\n" +
 	"detectGpus\x12\x1c\n" +
-	"\tunchecked\x18\x12 \x01(\bR\tunchecked\"q\n" +
+	"\tunchecked\x18\x12 \x01(\bR\tunchecked\x12%\n" +
+	"\x0ereserved_cores\x18\x13 \x01(\rR\rreservedCores\"q\n" +
 	"\x04Gres\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -2814,7 +2868,7 @@ const file_config_proto_rawDesc = "" +
 	"\adevices\x18\x04 \x03(\v2\x11.sluice.v1.DeviceR\adevices\"0\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x12\n" +
-	"\x04cpus\x18\x02 \x03(\x04R\x04cpus\"\xe1\b\n" +
+	"\x04cpus\x18\x02 \x03(\x04R\x04cpus\"\xff\b\n" +
 	"\tPartition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\x12\x18\n" +
@@ -2849,7 +2903,8 @@ const file_config_proto_rawDesc = "" +
 	"grace_time\x18\x1c \x01(\x03R\tgraceTime\x12&\n" +
 	"\x0fover_time_limit\x18\x1d \x01(\x03R\roverTimeLimit\x12:\n" +
 	"\x0fbilling_weights\x18\x1e \x03(\v2\x11.sluice.v1.WeightR\x0ebillingWeights\x12\x1a\n" +
-	"\btopology\x18\x1f \x01(\tR\btopology\"\xa7\x02\n" +
+	"\btopology\x18\x1f \x01(\tR\btopology\x12\x1c\n" +
+	"\talternate\x18  \x01(\tR\talternate\"\xa7\x02\n" +
 	"\x10ResourceDefaults\x12+\n" +
 	"\x12memory_per_cpu_mib\x18\x01 \x01(\x03R\x0fmemoryPerCpuMib\x12-\n" +
 	"\x13memory_per_node_mib\x18\x02 \x01(\x03R\x10memoryPerNodeMib\x12+\n" +
@@ -2861,7 +2916,7 @@ const file_config_proto_rawDesc = "" +
 	"\x06Weight\x12\x12\n" +
 	"\x04tres\x18\x01 \x01(\tR\x04tres\x12\x16\n" +
 	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x12\n" +
-	"\x04text\x18\x03 \x01(\tR\x04text\"\x86\x04\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"\xfc\x04\n" +
 	"\tJobPolicy\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\rR\afirstId\x12\x1b\n" +
 	"\tmax_count\x18\x02 \x01(\rR\bmaxCount\x12$\n" +
@@ -2876,7 +2931,10 @@ const file_config_proto_rawDesc = "" +
 	" \x01(\tR\vmailProgram\x12\x1f\n" +
 	"\vmail_domain\x18\v \x01(\tR\n" +
 	"mailDomain\x120\n" +
-	"\aprivate\x18\f \x01(\v2\x16.sluice.v1.PrivateDataR\aprivate\"\xc3\x01\n" +
+	"\aprivate\x18\f \x01(\v2\x16.sluice.v1.PrivateDataR\aprivate\x12#\n" +
+	"\rrequeue_exits\x18\r \x03(\rR\frequeueExits\x12,\n" +
+	"\x12requeue_hold_exits\x18\x0e \x03(\rR\x10requeueHoldExits\x12!\n" +
+	"\fmax_requeues\x18\x0f \x01(\rR\vmaxRequeues\"\xc3\x01\n" +
 	"\vPrivateData\x12\x12\n" +
 	"\x04jobs\x18\x01 \x01(\bR\x04jobs\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\bR\x05nodes\x12\x1e\n" +
@@ -2925,7 +2983,7 @@ const file_config_proto_rawDesc = "" +
 	"enforceQos\x12\x12\n" +
 	"\x04tres\x18\x05 \x03(\tR\x04tres\x12#\n" +
 	"\rstore_scripts\x18\x06 \x01(\bR\fstoreScripts\x12\x1c\n" +
-	"\tretention\x18\a \x01(\x03R\tretention\"\xce\x04\n" +
+	"\tretention\x18\a \x01(\x03R\tretention\"\x82\x05\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +
@@ -2945,7 +3003,8 @@ const file_config_proto_rawDesc = "" +
 	"\x12unkillable_timeout\x18\r \x01(\x03R\x11unkillableTimeout\x12/\n" +
 	"\x13unpropagated_limits\x18\x0e \x03(\x05R\x12unpropagatedLimits\x12\x17\n" +
 	"\atmp_dir\x18\x0f \x01(\tR\x06tmpDir\x12#\n" +
-	"\rappend_output\x18\x10 \x01(\bR\fappendOutput\"R\n" +
+	"\rappend_output\x18\x10 \x01(\bR\fappendOutput\x122\n" +
+	"\x15address_space_percent\x18\x11 \x01(\rR\x13addressSpacePercent\"R\n" +
 	"\n" +
 	"NodePolicy\x12\x18\n" +
 	"\atimeout\x18\x01 \x01(\x03R\atimeout\x12*\n" +

@@ -275,7 +275,11 @@ type Signal struct {
 	Target SignalTarget `protobuf:"varint,4,opt,name=target,enum=sluice.v1.SignalTarget" json:"target,omitempty"`
 	Step   int32        `protobuf:"zigzag32,5,opt,name=step" json:"step,omitempty"`
 	// Who named the step.
-	By            *uint32 `protobuf:"varint,6,opt,name=by" json:"by,omitempty"`
+	By *uint32 `protobuf:"varint,6,opt,name=by" json:"by,omitempty"`
+	// Either of these is passed on in place of a signal: text for the job's standard
+	// error, or a new limit for the step, in seconds or -1.
+	Message       string `protobuf:"bytes,7,opt,name=message" json:"message,omitempty"`
+	StepTimeLimit int64  `protobuf:"varint,8,opt,name=step_time_limit,json=stepTimeLimit" json:"step_time_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -348,6 +352,20 @@ func (x *Signal) GetStep() int32 {
 func (x *Signal) GetBy() uint32 {
 	if x != nil && x.By != nil {
 		return *x.By
+	}
+	return 0
+}
+
+func (x *Signal) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Signal) GetStepTimeLimit() int64 {
+	if x != nil {
+		return x.StepTimeLimit
 	}
 	return 0
 }
@@ -736,14 +754,16 @@ const file_host_proto_rawDesc = "" +
 	"components\x18\x04 \x03(\v2\x0e.sluice.v1.JobR\n" +
 	"components\x12\x14\n" +
 	"\x05grant\x18\x05 \x01(\fR\x05grant\x120\n" +
-	"\x06limits\x18\x06 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\xa5\x01\n" +
+	"\x06limits\x18\x06 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\xe7\x01\n" +
 	"\x06Signal\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x16\n" +
 	"\x06signal\x18\x03 \x01(\x05R\x06signal\x12/\n" +
 	"\x06target\x18\x04 \x01(\x0e2\x17.sluice.v1.SignalTargetR\x06target\x12\x12\n" +
 	"\x04step\x18\x05 \x01(\x11R\x04step\x12\x15\n" +
-	"\x02by\x18\x06 \x01(\rB\x05\xaa\x01\x02\b\x01R\x02by\"\xf5\x01\n" +
+	"\x02by\x18\x06 \x01(\rB\x05\xaa\x01\x02\b\x01R\x02by\x12\x18\n" +
+	"\amessage\x18\a \x01(\tR\amessage\x12&\n" +
+	"\x0fstep_time_limit\x18\b \x01(\x03R\rstepTimeLimit\"\xf5\x01\n" +
 	"\x06Report\x12&\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.sluice.v1.HelloR\x05hello\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12%\n" +

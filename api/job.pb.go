@@ -40,6 +40,8 @@ const (
 	JobState_REQUEUED JobState = 12
 	// Only shown and filtered on: a record keeps its outcome and sets completing.
 	JobState_COMPLETING JobState = 13
+	// Likewise: a job that is pending and held, with the cause job.SpecialExit.
+	JobState_SPECIAL_EXIT JobState = 14
 )
 
 // Enum value maps for JobState.
@@ -59,6 +61,7 @@ var (
 		11: "OUT_OF_MEMORY",
 		12: "REQUEUED",
 		13: "COMPLETING",
+		14: "SPECIAL_EXIT",
 	}
 	JobState_value = map[string]int32{
 		"PENDING":       0,
@@ -75,6 +78,7 @@ var (
 		"OUT_OF_MEMORY": 11,
 		"REQUEUED":      12,
 		"COMPLETING":    13,
+		"SPECIAL_EXIT":  14,
 	}
 )
 
@@ -2148,7 +2152,7 @@ const file_job_proto_rawDesc = "" +
 	"\x05Fault\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x18\n" +
 	"\apreface\x18\x02 \x03(\tR\apreface\x12\x14\n" +
-	"\x05hints\x18\x03 \x03(\tR\x05hints*\xd6\x01\n" +
+	"\x05hints\x18\x03 \x03(\tR\x05hints*\xe8\x01\n" +
 	"\bJobState\x12\v\n" +
 	"\aPENDING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -2166,7 +2170,8 @@ const file_job_proto_rawDesc = "" +
 	"\rOUT_OF_MEMORY\x10\v\x12\f\n" +
 	"\bREQUEUED\x10\f\x12\x0e\n" +
 	"\n" +
-	"COMPLETING\x10\r*9\n" +
+	"COMPLETING\x10\r\x12\x10\n" +
+	"\fSPECIAL_EXIT\x10\x0e*9\n" +
 	"\x04Hold\x12\f\n" +
 	"\bNOT_HELD\x10\x00\x12\x10\n" +
 	"\fHELD_BY_USER\x10\x01\x12\x11\n" +

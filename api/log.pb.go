@@ -82,6 +82,7 @@ const (
 	Sequel_SEQUEL_END          Sequel = 0
 	Sequel_SEQUEL_REQUEUE      Sequel = 1
 	Sequel_SEQUEL_REQUEUE_HELD Sequel = 2
+	Sequel_SEQUEL_SPECIAL_EXIT Sequel = 3
 )
 
 // Enum value maps for Sequel.
@@ -90,11 +91,13 @@ var (
 		0: "SEQUEL_END",
 		1: "SEQUEL_REQUEUE",
 		2: "SEQUEL_REQUEUE_HELD",
+		3: "SEQUEL_SPECIAL_EXIT",
 	}
 	Sequel_value = map[string]int32{
 		"SEQUEL_END":          0,
 		"SEQUEL_REQUEUE":      1,
 		"SEQUEL_REQUEUE_HELD": 2,
+		"SEQUEL_SPECIAL_EXIT": 3,
 	}
 )
 
@@ -1603,12 +1606,13 @@ const file_log_proto_rawDesc = "" +
 	"\tROLE_USER\x10\x01\x12\x11\n" +
 	"\rROLE_OPERATOR\x10\x02\x12\x0e\n" +
 	"\n" +
-	"ROLE_ADMIN\x10\x03*E\n" +
+	"ROLE_ADMIN\x10\x03*^\n" +
 	"\x06Sequel\x12\x0e\n" +
 	"\n" +
 	"SEQUEL_END\x10\x00\x12\x12\n" +
 	"\x0eSEQUEL_REQUEUE\x10\x01\x12\x17\n" +
-	"\x13SEQUEL_REQUEUE_HELD\x10\x02B)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x13SEQUEL_REQUEUE_HELD\x10\x02\x12\x17\n" +
+	"\x13SEQUEL_SPECIAL_EXIT\x10\x03B)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_log_proto_rawDescOnce sync.Once

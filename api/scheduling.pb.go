@@ -1114,12 +1114,20 @@ type Diagnostics struct {
 	Commits    *Timing                `protobuf:"bytes,11,opt,name=commits" json:"commits,omitempty"`
 	// The records that may start, the classes that they fall into, how many of
 	// those the last pass tested, and the starts that it reserved.
-	Offered       int64 `protobuf:"varint,12,opt,name=offered" json:"offered,omitempty"`
-	Classes       int64 `protobuf:"varint,13,opt,name=classes" json:"classes,omitempty"`
-	Examined      int64 `protobuf:"varint,14,opt,name=examined" json:"examined,omitempty"`
-	Reserved      int64 `protobuf:"varint,15,opt,name=reserved" json:"reserved,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Offered  int64 `protobuf:"varint,12,opt,name=offered" json:"offered,omitempty"`
+	Classes  int64 `protobuf:"varint,13,opt,name=classes" json:"classes,omitempty"`
+	Examined int64 `protobuf:"varint,14,opt,name=examined" json:"examined,omitempty"`
+	Reserved int64 `protobuf:"varint,15,opt,name=reserved" json:"reserved,omitempty"`
+	// The classes that all passes have tested.
+	ExaminedInAll int64 `protobuf:"varint,16,opt,name=examined_in_all,json=examinedInAll" json:"examined_in_all,omitempty"`
+	// The parts of heterogeneous jobs among backfilled.
+	BackfilledParts int64 `protobuf:"varint,17,opt,name=backfilled_parts,json=backfilledParts" json:"backfilled_parts,omitempty"`
+	Goroutines      int64 `protobuf:"varint,18,opt,name=goroutines" json:"goroutines,omitempty"`
+	// What waits to go to the hosts, and to history.
+	UnsentOrders     int64 `protobuf:"varint,19,opt,name=unsent_orders,json=unsentOrders" json:"unsent_orders,omitempty"`
+	UnwrittenHistory int64 `protobuf:"varint,20,opt,name=unwritten_history,json=unwrittenHistory" json:"unwritten_history,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Diagnostics) Reset() {
@@ -1253,6 +1261,41 @@ func (x *Diagnostics) GetExamined() int64 {
 func (x *Diagnostics) GetReserved() int64 {
 	if x != nil {
 		return x.Reserved
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetExaminedInAll() int64 {
+	if x != nil {
+		return x.ExaminedInAll
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetBackfilledParts() int64 {
+	if x != nil {
+		return x.BackfilledParts
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetGoroutines() int64 {
+	if x != nil {
+		return x.Goroutines
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetUnsentOrders() int64 {
+	if x != nil {
+		return x.UnsentOrders
+	}
+	return 0
+}
+
+func (x *Diagnostics) GetUnwrittenHistory() int64 {
+	if x != nil {
+		return x.UnwrittenHistory
 	}
 	return 0
 }
@@ -1414,7 +1457,7 @@ const file_scheduling_proto_rawDesc = "" +
 	"\tpartition\x18\x05 \x01(\x01R\tpartition\x12\x10\n" +
 	"\x03qos\x18\x06 \x01(\x01R\x03qos\x12%\n" +
 	"\x04tres\x18\a \x03(\v2\x11.sluice.v1.WeightR\x04tres\"\x17\n" +
-	"\x15GetDiagnosticsRequest\"\xc7\x03\n" +
+	"\x15GetDiagnosticsRequest\"\x8c\x05\n" +
 	"\vDiagnostics\x12\x14\n" +
 	"\x05since\x18\x01 \x01(\x03R\x05since\x12\x1c\n" +
 	"\tsubmitted\x18\x02 \x01(\x03R\tsubmitted\x12\x18\n" +
@@ -1433,7 +1476,14 @@ const file_scheduling_proto_rawDesc = "" +
 	"\aoffered\x18\f \x01(\x03R\aoffered\x12\x18\n" +
 	"\aclasses\x18\r \x01(\x03R\aclasses\x12\x1a\n" +
 	"\bexamined\x18\x0e \x01(\x03R\bexamined\x12\x1a\n" +
-	"\breserved\x18\x0f \x01(\x03R\breserved\"Z\n" +
+	"\breserved\x18\x0f \x01(\x03R\breserved\x12&\n" +
+	"\x0fexamined_in_all\x18\x10 \x01(\x03R\rexaminedInAll\x12)\n" +
+	"\x10backfilled_parts\x18\x11 \x01(\x03R\x0fbackfilledParts\x12\x1e\n" +
+	"\n" +
+	"goroutines\x18\x12 \x01(\x03R\n" +
+	"goroutines\x12#\n" +
+	"\runsent_orders\x18\x13 \x01(\x03R\funsentOrders\x12+\n" +
+	"\x11unwritten_history\x18\x14 \x01(\x03R\x10unwrittenHistory\"Z\n" +
 	"\x06Timing\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x10\n" +

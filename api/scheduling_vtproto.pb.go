@@ -968,6 +968,41 @@ func (m *Diagnostics) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.UnwrittenHistory != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UnwrittenHistory))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa0
+	}
+	if m.UnsentOrders != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UnsentOrders))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x98
+	}
+	if m.Goroutines != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Goroutines))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x90
+	}
+	if m.BackfilledParts != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.BackfilledParts))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x88
+	}
+	if m.ExaminedInAll != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ExaminedInAll))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
+	}
 	if m.Reserved != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Reserved))
 		i--
@@ -1528,6 +1563,21 @@ func (m *Diagnostics) SizeVT() (n int) {
 	}
 	if m.Reserved != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Reserved))
+	}
+	if m.ExaminedInAll != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.ExaminedInAll))
+	}
+	if m.BackfilledParts != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.BackfilledParts))
+	}
+	if m.Goroutines != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.Goroutines))
+	}
+	if m.UnsentOrders != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.UnsentOrders))
+	}
+	if m.UnwrittenHistory != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.UnwrittenHistory))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4074,6 +4124,101 @@ func (m *Diagnostics) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Reserved |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ExaminedInAll", wireType)
+			}
+			m.ExaminedInAll = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ExaminedInAll |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field BackfilledParts", wireType)
+			}
+			m.BackfilledParts = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.BackfilledParts |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 18:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Goroutines", wireType)
+			}
+			m.Goroutines = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Goroutines |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UnsentOrders", wireType)
+			}
+			m.UnsentOrders = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UnsentOrders |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UnwrittenHistory", wireType)
+			}
+			m.UnwrittenHistory = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UnwrittenHistory |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

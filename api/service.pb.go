@@ -33,6 +33,8 @@ const (
 	JobAction_REQUEUE_HOLD JobAction = 5
 	JobAction_SUSPEND      JobAction = 6
 	JobAction_RESUME       JobAction = 7
+	// REQUEUE_HOLD, after which the job is shown as SPECIAL_EXIT.
+	JobAction_REQUEUE_SPECIAL JobAction = 8
 )
 
 // Enum value maps for JobAction.
@@ -46,6 +48,7 @@ var (
 		5: "REQUEUE_HOLD",
 		6: "SUSPEND",
 		7: "RESUME",
+		8: "REQUEUE_SPECIAL",
 	}
 	JobAction_value = map[string]int32{
 		"ACTION_UNSPECIFIED": 0,
@@ -56,6 +59,7 @@ var (
 		"REQUEUE_HOLD":       5,
 		"SUSPEND":            6,
 		"RESUME":             7,
+		"REQUEUE_SPECIAL":    8,
 	}
 )
 
@@ -1090,10 +1094,14 @@ func (x *CancelRequest) GetFilter() *JobFilter {
 }
 
 type SignalJobsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Filter        *JobFilter             `protobuf:"bytes,1,opt,name=filter" json:"filter,omitempty"`
-	Signal        int32                  `protobuf:"varint,2,opt,name=signal" json:"signal,omitempty"`
-	Target        SignalTarget           `protobuf:"varint,3,opt,name=target,enum=sluice.v1.SignalTarget" json:"target,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Filter *JobFilter             `protobuf:"bytes,1,opt,name=filter" json:"filter,omitempty"`
+	Signal int32                  `protobuf:"varint,2,opt,name=signal" json:"signal,omitempty"`
+	Target SignalTarget           `protobuf:"varint,3,opt,name=target,enum=sluice.v1.SignalTarget" json:"target,omitempty"`
+	// Either of these is passed on in place of a signal: text for the job's standard
+	// error, or a new limit for the step, in seconds or -1.
+	Message       string `protobuf:"bytes,4,opt,name=message" json:"message,omitempty"`
+	StepTimeLimit int64  `protobuf:"varint,5,opt,name=step_time_limit,json=stepTimeLimit" json:"step_time_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1147,6 +1155,20 @@ func (x *SignalJobsRequest) GetTarget() SignalTarget {
 		return x.Target
 	}
 	return SignalTarget_TO_STEPS
+}
+
+func (x *SignalJobsRequest) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *SignalJobsRequest) GetStepTimeLimit() int64 {
+	if x != nil {
+		return x.StepTimeLimit
+	}
+	return 0
 }
 
 type ControlJobsRequest struct {
@@ -1900,11 +1922,13 @@ const file_service_proto_rawDesc = "" +
 	"\x11GetScriptResponse\x12\x16\n" +
 	"\x06script\x18\x01 \x01(\fR\x06script\"=\n" +
 	"\rCancelRequest\x12,\n" +
-	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\"\x8a\x01\n" +
+	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\"\xcc\x01\n" +
 	"\x11SignalJobsRequest\x12,\n" +
 	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\x05R\x06signal\x12/\n" +
-	"\x06target\x18\x03 \x01(\x0e2\x17.sluice.v1.SignalTargetR\x06target\"p\n" +
+	"\x06target\x18\x03 \x01(\x0e2\x17.sluice.v1.SignalTargetR\x06target\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12&\n" +
+	"\x0fstep_time_limit\x18\x05 \x01(\x03R\rstepTimeLimit\"p\n" +
 	"\x12ControlJobsRequest\x12,\n" +
 	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\x12,\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x14.sluice.v1.JobActionR\x06action\"\xf0\x01\n" +
@@ -1950,7 +1974,7 @@ const file_service_proto_rawDesc = "" +
 	"\x0eChangeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\"\x14\n" +
-	"\x12ReconfigureRequest*\x81\x01\n" +
+	"\x12ReconfigureRequest*\x96\x01\n" +
 	"\tJobAction\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\b\n" +
 	"\x04HOLD\x10\x01\x12\r\n" +
@@ -1960,7 +1984,8 @@ const file_service_proto_rawDesc = "" +
 	"\fREQUEUE_HOLD\x10\x05\x12\v\n" +
 	"\aSUSPEND\x10\x06\x12\n" +
 	"\n" +
-	"\x06RESUME\x10\a*l\n" +
+	"\x06RESUME\x10\a\x12\x13\n" +
+	"\x0fREQUEUE_SPECIAL\x10\b*l\n" +
 	"\n" +
 	"NodeAction\x12\r\n" +
 	"\tNODE_KEEP\x10\x00\x12\x0e\n" +

@@ -1120,6 +1120,7 @@ type StepInput struct {
 	//	*StepInput_Stop
 	//	*StepInput_Pmi
 	//	*StepInput_Inspect
+	//	*StepInput_Notice
 	Input         isStepInput_Input `protobuf_oneof:"input"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1250,6 +1251,15 @@ func (x *StepInput) GetInspect() bool {
 	return false
 }
 
+func (x *StepInput) GetNotice() string {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_Notice); ok {
+			return x.Notice
+		}
+	}
+	return ""
+}
+
 type isStepInput_Input interface {
 	isStepInput_Input()
 }
@@ -1295,6 +1305,11 @@ type StepInput_Inspect struct {
 	Inspect bool `protobuf:"varint,9,opt,name=inspect,oneof"`
 }
 
+type StepInput_Notice struct {
+	// A line for the first task's standard error.
+	Notice string `protobuf:"bytes,11,opt,name=notice,oneof"`
+}
+
 func (*StepInput_Start) isStepInput_Input() {}
 
 func (*StepInput_Stdin) isStepInput_Input() {}
@@ -1312,6 +1327,8 @@ func (*StepInput_Stop) isStepInput_Input() {}
 func (*StepInput_Pmi) isStepInput_Input() {}
 
 func (*StepInput_Inspect) isStepInput_Input() {}
+
+func (*StepInput_Notice) isStepInput_Input() {}
 
 // Ends a step before its tasks do.
 type StepStop struct {
@@ -2234,7 +2251,7 @@ const file_step_proto_rawDesc = "" +
 	"\x05share\x18\x03 \x01(\v2\x14.sluice.v1.StepShareR\x05share\x12*\n" +
 	"\x05world\x18\x04 \x01(\v2\x14.sluice.v1.StepWorldR\x05world\x12\x12\n" +
 	"\x04node\x18\x05 \x01(\rR\x04node\x12\x18\n" +
-	"\aaddress\x18\x06 \x01(\tR\aaddress\"\xd7\x02\n" +
+	"\aaddress\x18\x06 \x01(\tR\aaddress\"\xf1\x02\n" +
 	"\tStepInput\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\x05start\x18\x02 \x01(\v2\x14.sluice.v1.StepWorldH\x00R\x05start\x12\x16\n" +
@@ -2246,7 +2263,8 @@ const file_step_proto_rawDesc = "" +
 	"\x06resize\x18\x06 \x01(\v2\x15.sluice.v1.WindowSizeH\x00R\x06resize\x12)\n" +
 	"\x04stop\x18\a \x01(\v2\x13.sluice.v1.StepStopH\x00R\x04stop\x12\x12\n" +
 	"\x03pmi\x18\b \x01(\fH\x00R\x03pmi\x12\x1a\n" +
-	"\ainspect\x18\t \x01(\bH\x00R\ainspectB\a\n" +
+	"\ainspect\x18\t \x01(\bH\x00R\ainspect\x12\x18\n" +
+	"\x06notice\x18\v \x01(\tH\x00R\x06noticeB\a\n" +
 	"\x05input\"\xd3\x01\n" +
 	"\bStepStop\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x1a\n" +
@@ -2442,6 +2460,7 @@ func file_step_proto_init() {
 		(*StepInput_Stop)(nil),
 		(*StepInput_Pmi)(nil),
 		(*StepInput_Inspect)(nil),
+		(*StepInput_Notice)(nil),
 	}
 	file_step_proto_msgTypes[11].OneofWrappers = []any{
 		(*StepEvent_Refused)(nil),

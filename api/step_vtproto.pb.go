@@ -1228,6 +1228,20 @@ func (m *StepInput_SignalTasks) MarshalToSizedBufferVT(dAtA []byte) (int, error)
 	dAtA[i] = 0x50
 	return len(dAtA) - i, nil
 }
+func (m *StepInput_Notice) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *StepInput_Notice) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	i := len(dAtA)
+	i -= len(m.Notice)
+	copy(dAtA[i:], m.Notice)
+	i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Notice)))
+	i--
+	dAtA[i] = 0x5a
+	return len(dAtA) - i, nil
+}
 func (m *StepStop) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
@@ -2518,6 +2532,16 @@ func (m *StepInput_SignalTasks) SizeVT() (n int) {
 	var l int
 	_ = l
 	n += 1 + protohelpers.SizeOfVarint(uint64(m.SignalTasks))
+	return n
+}
+func (m *StepInput_Notice) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	l = len(m.Notice)
+	n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	return n
 }
 func (m *StepStop) SizeVT() (n int) {
@@ -5753,6 +5777,38 @@ func (m *StepInput) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Input = &StepInput_SignalTasks{SignalTasks: v}
+		case 11:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Notice", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Input = &StepInput_Notice{Notice: string(dAtA[iNdEx:postIndex])}
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

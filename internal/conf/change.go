@@ -24,6 +24,10 @@ func change[T proto.Message](target T, settings []*api.Setting, table func(draft
 				r.record(p, err)
 			}
 		}
+		if k, ok := lookup(keys, s.Key); ok && strings.EqualFold(s.Key, "Nodes") && strings.IndexAny(s.Value, "+-") == 0 {
+			p.value, err = editSigned(k.show(), s.Value)
+			r.record(p, err)
+		}
 		r.apply(keys, []pair{p})
 	}
 	if notes, err = r.outcome(); err == nil {
@@ -31,6 +35,16 @@ func change[T proto.Message](target T, settings []*api.Setting, table func(draft
 		proto.Merge(target, draft)
 	}
 	return notes, err
+}
+
+// editSigned serves Nodes=+a,-b.
+func editSigned(current, edits string) (_ string, err error) {
+	for edit := range strings.SplitSeq(strings.NewReplacer(",+", "\n+", ",-", "\n-").Replace(edits), "\n") {
+		if current, err = editList(current, strings.TrimLeft(edit, "+-"), strings.HasPrefix(edit, "+")); err != nil {
+			return "", err
+		}
+	}
+	return current, nil
 }
 
 // editList serves Key+=Value and Key-=Value.

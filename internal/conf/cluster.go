@@ -2,12 +2,14 @@ package conf
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
 )
 
 const week = 7 * 24 * 3600
@@ -86,6 +88,9 @@ func jobKeys(j *api.JobPolicy) []key {
 		{"MaxArraySize", between(&j.MaxArraySize, 0, 4_000_001)},
 		{"MinJobAge", seconds(&j.MinAge)},
 		{"JobRequeue", boolean(&j.Requeue, "0", "1")},
+		{"RequeueExit", exitCodes(&j.RequeueExits)},
+		{"RequeueExitHold", exitCodes(&j.RequeueHoldExits)},
+		{"MaxBatchRequeue", whole(&j.MaxRequeues)},
 		{"DisableRootJobs", yesNo(&j.DisableRootJobs)},
 		{"MailProg", words(&j.MailProgram)},
 		{"MailDomain", words(&j.MailDomain)},
@@ -106,6 +111,26 @@ func jobKeys(j *api.JobPolicy) []key {
 			{"cloud events", needless("Sluice keeps no such records")},
 		}, invalid())},
 	}
+}
+
+// exitCodes reads a list such as 1-9,18.
+func exitCodes(field *[]uint32) value {
+	return parsed(field, func(text string) (codes []uint32, _ error) {
+		set, err := cpuset.Parse(text)
+		if err != nil || set.Has(0) || !set.Empty() && set.Max() > math.MaxUint8 {
+			return nil, fmt.Errorf("%+.40q is not a list of exit codes from 1 to 255, such as 1-9,18", text)
+		}
+		for code := range set.All() {
+			codes = append(codes, uint32(code))
+		}
+		return codes, nil
+	}, func(codes []uint32) string {
+		var set cpuset.Set
+		for _, code := range codes {
+			set.Add(int(code))
+		}
+		return orNull(set.String())
+	})
 }
 
 // resourceKeys serve the cluster and each partition. An amount for each CPU
@@ -291,6 +316,7 @@ func launchKeys(p *api.LaunchPolicy) []key {
 		{"UnkillableStepTimeout", seconds(&p.UnkillableTimeout)},
 		{"PropagateResourceLimits", resourceLimits(&p.UnpropagatedLimits, false).unlisted()},
 		{"PropagateResourceLimitsExcept", resourceLimits(&p.UnpropagatedLimits, true)},
+		{"VSizeFactor", between(&p.AddressSpacePercent, 0, math.MaxUint16)},
 		{"TmpFS", words(&p.TmpDir)},
 		{"JobFileAppend", boolean(&p.AppendOutput, "0", "1")},
 	}

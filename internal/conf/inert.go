@@ -66,13 +66,12 @@ func inertKeys() []key {
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
 		{"PriorityUsageResetPeriod", unsupported("usage decays by PriorityDecayHalfLife", "NONE")},
 		{"FairShareDampeningFactor", unsupported(lacking, "1")},
-		{"VSizeFactor", unsupported("jobs are held to their real memory, not their address space", "0")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
-		{"MaxNodeCount MaxBatchRequeue", unsupported("Sluice has its own fixed bound")},
+		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
 		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef CpuFreqGovernors " +
 			"GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters MetricsType MetricsAuthUsers MetricsParameters " +
 			"NodeFeaturesPlugins PreemptParameters PriorityFlags PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin " +
-			"PropagatePrioProcess ReconfigFlags RequeueExit RequeueExitHold ResvOverRun SchedulerTimeSlice ScronParameters SwitchParameters " +
+			"PropagatePrioProcess ReconfigFlags ResvOverRun SchedulerTimeSlice ScronParameters SwitchParameters " +
 			"SwitchType TaskPluginParam TopologyParam TrackWCKey X11Parameters", unsupported(lacking, "0", "no", "none")},
 	}
 }

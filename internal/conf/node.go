@@ -53,7 +53,8 @@ func nodeKeys(n *api.NodeSpec, c *cpuCounts) []key {
 		{"MemSpecLimit", memory(&n.ReservedMemoryMib)},
 		{"TmpDisk", memory(&n.TmpDiskMib)},
 		{"Port BcastAddr", needless("agents connect to the controller")},
-		{"CoreSpecCount CpuSpecList RestrictedCoresPerGPU", unsupported("jobs may use every CPU that the agent may", "0")},
+		{"CoreSpecCount", whole(&n.ReservedCores)},
+		{"CpuSpecList RestrictedCoresPerGPU", unsupported("only CoreSpecCount keeps cores from jobs", "0")},
 		{"CpuBind Parameters Topology Comment Extra", unsupported(lacking, "none")},
 	}
 }
@@ -136,6 +137,9 @@ func (l *loader) nodesOf(ln, inherited line) ([]*api.NodeSpec, error) {
 		model.MemoryMib = model.ReservedMemoryMib + 1
 	} else if model.ReservedMemoryMib >= model.MemoryMib {
 		return nil, fmt.Errorf("RealMemory=%d leaves nothing for jobs after MemSpecLimit=%d", model.MemoryMib, model.ReservedMemoryMib)
+	}
+	if cores := layout.GetSockets() * layout.GetCoresPerSocket(); !model.DetectCpus && cores > 0 && model.ReservedCores >= cores {
+		return nil, fmt.Errorf("CoreSpecCount=%d leaves none of %d cores for jobs", model.ReservedCores, cores)
 	}
 	l.config.GresTypes = withGresTypes(l.config.GresTypes, model.Gres)
 

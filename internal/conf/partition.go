@@ -42,6 +42,8 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 	return append(resourceKeys(p.Defaults), []key{
 		{"Nodes", nodeList(c, &p.Nodes)},
 		{"Default", yesNo(&p.Default)},
+		{"Alternate", words(&p.Alternate)},
+		{"JobDefaults", value{set: func(text string) error { return setJobDefaults(p.Defaults, text) }}},
 		{"Hidden", yesNo(&p.Hidden)},
 		{"State", oneOf(&p.State, []option[api.PartitionState]{
 			{"UP", api.PartitionState_PARTITION_UP},
@@ -84,8 +86,14 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 		{"MaxCPUsPerSocket", refused("Sluice has no limit for each socket", "UNLIMITED", "INFINITE", "-1")},
 		{"ExclusiveTopo", refused("Sluice cannot keep a whole switch for one job", "no", "false", "0")},
 		{"SuspendTime SuspendTimeout ResumeTimeout PowerDownOnIdle", unsupported(noPowerSaver, "-1", "INFINITE", "no")},
-		{"Alternate CpuBind SelectTypeParameters", unsupported(lacking, "none")},
+		{"CpuBind SelectTypeParameters", unsupported(lacking, "none")},
 	}...)
+}
+
+// setJobDefaults reads the form in which scontrol shows DefCpuPerGPU and DefMemPerGPU.
+func setJobDefaults(d *api.ResourceDefaults, text string) error {
+	d.CpusPerGpu, d.MemoryPerGpuMib = 0, 0
+	return flags([]key{{"DefCpuPerGPU", whole(&d.CpusPerGpu)}, {"DefMemPerGPU", memory(&d.MemoryPerGpuMib)}}, invalid()).set(text)
 }
 
 // lower writes the names of accounts and QOS as the accounting records do.

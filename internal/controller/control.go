@@ -63,10 +63,16 @@ func (c service) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (*a
 	return c.changeJobs(ctx, req.Filter, &api.Command{Outcomes: outcomes, Action: &api.Command_Update{Update: req}})
 }
 
+// maxMessageBytes bounds the text of `scontrol notify`.
+const maxMessageBytes = 4096
+
 // SignalJobs changes no state, so it goes straight to the hosts.
 func (c service) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (results *api.JobResults, err error) {
 	if err := checkFilter(req.Filter); err != nil {
 		return nil, err
+	}
+	if len(req.Message) > maxMessageBytes {
+		return nil, fault.Hintf(fault.TooLarge, "a message may have %d bytes", maxMessageBytes)
 	}
 	l, err := c.leader()
 	if err != nil {
@@ -103,6 +109,9 @@ func signalsFor(req *api.SignalJobsRequest, refs []*api.JobRef, by uint32) (sign
 	}
 	if len(signals) == 0 {
 		signals = append(signals, &api.Signal{Signal: req.Signal, Target: req.Target})
+	}
+	for _, signal := range signals {
+		signal.Message, signal.StepTimeLimit = req.Message, req.StepTimeLimit
 	}
 	return signals
 }

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 	"time"
 
@@ -125,7 +126,8 @@ func (c scheduling) GetDiagnostics(context.Context, *api.GetDiagnosticsRequest) 
 	d = &api.Diagnostics{
 		Since: stats.Since.Unix(), Submitted: stats.Submitted, Started: stats.Started, Backfilled: stats.Backfilled,
 		Completed: stats.Completed, Cancelled: stats.Cancelled, Failed: stats.Failed,
-		Passes: stats.Passes.proto(), Commits: stats.Commits.proto(),
+		Passes: stats.Passes.proto(), Commits: stats.Commits.proto(), BackfilledParts: stats.BackfilledParts,
+		Goroutines: int64(runtime.NumGoroutine()), UnwrittenHistory: int64(c.history.Unwritten()), UnsentOrders: c.unsentOrders(),
 	}
 	var selection *state.Selection
 	c.Read(func(s *state.State) {
@@ -144,6 +146,21 @@ func (c scheduling) GetDiagnostics(context.Context, *api.GetDiagnosticsRequest) 
 		}
 	}
 	return d, nil
+}
+
+func (c *Controller) unsentOrders() (n int64) {
+	l, err := c.leader()
+	if err != nil {
+		return 0
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, h := range l.hosts {
+		if h.connected() {
+			n += int64(len(h.session.outbox))
+		}
+	}
+	return n
 }
 
 func (t Timing) proto() *api.Timing {

@@ -13,9 +13,10 @@ type Stats struct {
 	Since              time.Time
 	Commits, Passes    Timing
 	Submitted, Started int64
-	Backfilled         int64
-	Completed, Failed  int64
-	Cancelled          int64
+	// BackfilledParts are those of Backfilled that are parts of heterogeneous jobs.
+	Backfilled, BackfilledParts int64
+	Completed, Failed           int64
+	Cancelled                   int64
 }
 
 // Timing sums up how long something took.
@@ -38,6 +39,9 @@ func (s *Stats) count(changes []state.Change) {
 			s.Started++
 			if j.Allocation.Backfilled {
 				s.Backfilled++
+			}
+			if j.Allocation.Backfilled && j.Component != nil {
+				s.BackfilledParts++
 			}
 		case !job.Ended(j) || old != nil && job.Ended(old):
 		case j.State == api.JobState_COMPLETED:

@@ -130,6 +130,13 @@ func (s *Store) writeAfter(delay time.Duration) {
 	})
 }
 
+// Unwritten counts the runs and steps that wait to be written.
+func (s *Store) Unwritten() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.queue)
+}
+
 // Applied returns the highest index that was Added.
 func (s *Store) Applied() uint64 {
 	s.mu.Lock()

@@ -74,8 +74,11 @@ func Ended(j *api.Job) bool { return j.State != api.JobState_PENDING && !Allocat
 
 // Shown is the state that listings show.
 func Shown(j *api.Job) api.JobState {
-	if j.Completing {
+	switch {
+	case j.Completing:
 		return api.JobState_COMPLETING
+	case j.Hold != api.Hold_NOT_HELD && j.Cause == SpecialExit:
+		return api.JobState_SPECIAL_EXIT
 	}
 	return j.State
 }

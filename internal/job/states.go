@@ -24,13 +24,14 @@ var states = [...]stateWords{
 	api.JobState_OUT_OF_MEMORY: {"OUT_OF_MEMORY", "OOM"},
 	api.JobState_REQUEUED:      {"REQUEUED", "RQ"},
 	api.JobState_COMPLETING:    {"COMPLETING", "CG"},
+	api.JobState_SPECIAL_EXIT:  {"SPECIAL_EXIT", "SE"},
 }
 
 // Tools filter on these states of Slurm's, which no job has here.
 var foreignStates = [...]stateWords{
 	{"CONFIGURING", "CF"}, {"EXPEDITING", "EX"}, {"LAUNCH_FAILED", "LF"}, {"POWER_UP_NODE", "PU"}, {"RECONFIG_FAIL", "RF"},
 	{"REQUEUE_FED", "RF"}, {"REQUEUE_HOLD", "RH"}, {"RESIZING", "RS"}, {"RESV_DEL_HOLD", "RD"}, {"REVOKED", "RV"},
-	{"SIGNALING", "SI"}, {"SPECIAL_EXIT", "SE"}, {"STAGE_OUT", "SO"}, {"STOPPED", "ST"}, {"UPDATE_DB", "UD"},
+	{"SIGNALING", "SI"}, {"STAGE_OUT", "SO"}, {"STOPPED", "ST"}, {"UPDATE_DB", "UD"},
 }
 
 // noState is what a foreign state parses as. It selects nothing.
@@ -69,5 +70,5 @@ func ParseState(word string) (api.JobState, bool) {
 
 // Final reports whether a job that is shown in that state has ended.
 func Final(state api.JobState) bool {
-	return state > api.JobState_SUSPENDED && state != api.JobState_COMPLETING
+	return state > api.JobState_SUSPENDED && state != api.JobState_COMPLETING && state != api.JobState_SPECIAL_EXIT
 }

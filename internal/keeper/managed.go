@@ -39,6 +39,7 @@ type managed struct {
 	nodes  []*member
 	left   int
 	over   bool
+	began  time.Time
 
 	stop    *api.StepStop
 	timers  []*time.Timer
@@ -85,14 +86,31 @@ func (m *managed) start(world *api.StepWorld) {
 			n.inbox, n.hangUp = r.callPart(launch, emit)
 		}
 	}
-	if limit := m.spec.TimeLimit; limit > 0 {
-		m.after(seconds(limit), func() {
+	m.began = time.Now()
+	m.armLimit()
+}
+
+// armLimit ends the step at its time limit, unless that has changed by then.
+func (m *managed) armLimit() {
+	limit := m.record.TimeLimit
+	if limit <= 0 || m.world == nil {
+		return
+	}
+	m.after(seconds(limit)-time.Since(m.began), func() {
+		if m.record.TimeLimit == limit && m.stop == nil {
 			m.halt(&api.StepStop{
 				State: api.JobState_TIMEOUT, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT),
 				Cause: "the step reached its time limit of " + units.Clock(limit),
 			})
-		})
-	}
+		}
+	})
+}
+
+func (m *managed) changeLimit(limit int64) {
+	m.record = proto.CloneOf(m.record) // a report may share it
+	m.record.TimeLimit = limit
+	m.r.k.reports.step(m.record)
+	m.armLimit()
 }
 
 // after calls fn under the lock, unless the step ends first.

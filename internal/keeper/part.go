@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
+	"unicode"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -191,9 +193,20 @@ func (p *part) handle(input *api.StepInput) {
 				p.abort(&api.Exit{Code: 1}, fmt.Sprintf("%s got a bad MPI message from another node: %v", p.launch.Share.Node, err))
 			}
 		}
+	case *api.StepInput_Notice:
+		// The output may be on a disk that hangs.
+		within(time.Second, func() { p.notify(strings.Map(plain, in.Notice), "") })
 	case *api.StepInput_Inspect:
 		p.emit(&api.StepEvent{Event: &api.StepEvent_Status{Status: p.status()}})
 	}
+}
+
+// plain keeps an operator's message from steering the terminal that shows it.
+func plain(c rune) rune {
+	if unicode.IsControl(c) {
+		return '?'
+	}
+	return c
 }
 
 func (p *part) stop(stop *api.StepStop) {

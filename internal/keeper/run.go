@@ -298,7 +298,23 @@ func (r *run) scriptEnded(record *api.Step, failure *api.NodeEnd) {
 func (r *run) signal(s *api.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.signalLocked(s)
+	switch {
+	case s.Message != "":
+		r.notify(s.Message)
+	case s.StepTimeLimit == 0:
+		r.signalLocked(s)
+	case s.Target == api.SignalTarget_TO_ONE_STEP && s.Step >= 0 && r.steps[s.Step] != nil:
+		r.steps[s.Step].changeLimit(s.StepTimeLimit)
+	}
+}
+
+// notify writes a message to the script's standard error or, in a job that has no script, to that of each step.
+func (r *run) notify(message string) {
+	for id, m := range r.steps {
+		if (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != api.StepKind_STEP_HELPER && len(m.nodes) > 0 && !m.nodes[0].ended {
+			m.nodes[0].inbox.push(&api.StepInput{Input: &api.StepInput_Notice{Notice: message}})
+		}
+	}
 }
 
 func (r *run) signalLocked(s *api.Signal) {

@@ -133,6 +133,9 @@ func (t *task) describe() spawn.Task {
 			spec.Rlimits = append(spec.Rlimits, spawn.Rlimit{Resource: int(limit.Resource), Soft: limit.Soft})
 		}
 	}
+	if percent := p.site.launch.AddressSpacePercent; percent > 0 && p.memoryLimit > 0 && p.kind() != api.StepKind_STEP_HELPER {
+		spec.Rlimits = append(spec.Rlimits, spawn.Rlimit{Resource: syscall.RLIMIT_AS, Soft: uint64(p.memoryLimit) << 20 / 100 * uint64(percent)})
+	}
 	return spec
 }
 

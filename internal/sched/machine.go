@@ -158,7 +158,7 @@ func kindOf(spec *api.NodeSpec) *kind {
 	k := &kind{
 		spec: spec, sockets: int(l.GetSockets()), threads: max(1, int(l.GetThreadsPerCore())),
 		socketCPUs: max(1, int(l.GetCoresPerSocket()*l.GetThreadsPerCore())),
-		capacity:   amounts{int64(node.CPUs(l)), max(0, spec.MemoryMib-spec.ReservedMemoryMib)},
+		capacity:   amounts{int64(node.JobCPUs(spec)), max(0, spec.MemoryMib-spec.ReservedMemoryMib)},
 	}
 	next := map[string]int{}
 	for _, g := range spec.Gres {
@@ -216,7 +216,7 @@ func (m *machine) catalogued() *catalogue {
 	c := &catalogue{features: map[string]cpuset.Set{}, sets: map[string]cpuset.Set{}}
 	groups, weights := map[string]int{}, map[uint32]cpuset.Set{}
 	for _, h := range m.hosts {
-		key := fmt.Sprint(h.sockets, h.threads, h.capacity, h.gres, h.spec.TmpDiskMib)
+		key := fmt.Sprint(h.sockets, h.socketCPUs, h.threads, h.capacity, h.gres, h.spec.TmpDiskMib)
 		if _, ok := groups[key]; !ok {
 			groups[key], c.groups = len(c.groups), append(c.groups, group{kind: h.kind})
 		}

@@ -263,7 +263,7 @@ func (s *Scheduler) Fits(j *api.Job, start *api.Start, now int64) bool {
 
 // matches reports whether a share was made for the hardware that the node has now.
 func (h *host) matches(share *api.Share) bool {
-	return node.CPUs(share.Layout) == int(h.total[cpuCount]) &&
+	return node.CPUs(share.Layout) == node.CPUs(h.spec.Layout) && cpuset.Set(share.Cpus).Max() < int(h.total[cpuCount]) &&
 		!slices.ContainsFunc(share.Gres, func(g *api.GresShare) bool { return h.gresIndex(g.Name, g.Type) < 0 })
 }
 

@@ -46,8 +46,8 @@ type Scheduler struct {
 	memo      memo
 	scratch   scratch
 	// rounds counts the stretches of passes in which nothing was freed.
-	rounds   uint64
-	examined int
+	rounds                  uint64
+	examined, examinedInAll int
 }
 
 // New returns a scheduler whose nodes are all out of service, with no jobs.
@@ -93,7 +93,7 @@ func (s *Scheduler) Plan(now int64) (plan *api.Plan, wake int64) {
 	p := s.begin(now)
 	p.walk()
 	p.end()
-	s.examined = p.tested
+	s.examined, s.examinedInAll = p.tested, s.examinedInAll+p.tested
 	if s.memo.wake == never {
 		return p.plan, 0
 	}
@@ -104,6 +104,7 @@ func (s *Scheduler) Plan(now int64) (plan *api.Plan, wake int64) {
 func (s *Scheduler) Diagnose(d *api.Diagnostics) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
+	d.ExaminedInAll = int64(s.examinedInAll)
 	d.Offered, d.Classes, d.Examined, d.Reserved = int64(len(s.waiters)), int64(len(s.classes)), int64(s.examined), int64(len(s.memo.promises))
 }
 

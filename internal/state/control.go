@@ -172,6 +172,8 @@ func (s *State) control(by actor, req *api.ControlJobsRequest) (*api.JobResults,
 		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_REQUEUE) }
 	case api.JobAction_REQUEUE_HOLD:
 		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_REQUEUE_HELD) }
+	case api.JobAction_REQUEUE_SPECIAL:
+		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_SPECIAL_EXIT) }
 	case api.JobAction_SUSPEND, api.JobAction_RESUME:
 		v.check = func(j *api.Job) (func(record), error) { return s.checkSuspend(by, j, action == api.JobAction_SUSPEND) }
 	default:

@@ -97,9 +97,7 @@ func (s *State) endingOf(j *api.Job, host string, end *api.RunEnd) ending {
 	if e.state == api.JobState_FAILED {
 		e.reason = cmp.Or(e.reason, job.FailureReason(end.Exit))
 	}
-	if e.state == api.JobState_NODE_FAIL {
-		e.sequel = s.requeueIfAllowed(j)
-	}
+	e.sequel = s.sequelOf(j, e.state, end.Exit)
 	if host == job.FirstHost(j) {
 		e.exit = end.Exit
 		// A report that waited for a controller still has the true end. One second is lost to rounding.
@@ -108,6 +106,20 @@ func (s *State) endingOf(j *api.Job, host string, end *api.RunEnd) ending {
 		}
 	}
 	return e
+}
+
+// sequelOf is what follows a run that its host has ended.
+func (s *State) sequelOf(j *api.Job, state api.JobState, exit *api.Exit) api.Sequel {
+	switch policy := s.config.Jobs; {
+	case !s.requeueable(j):
+	case state == api.JobState_NODE_FAIL && policy.GetMaxRequeues() > 0 && j.Run >= policy.MaxRequeues:
+		return api.Sequel_SEQUEL_REQUEUE_HELD
+	case state == api.JobState_NODE_FAIL, state == api.JobState_FAILED && slices.Contains(policy.GetRequeueExits(), exit.GetCode()):
+		return api.Sequel_SEQUEL_REQUEUE
+	case state == api.JobState_FAILED && slices.Contains(policy.GetRequeueHoldExits(), exit.GetCode()):
+		return api.Sequel_SEQUEL_SPECIAL_EXIT
+	}
+	return api.Sequel_SEQUEL_END
 }
 
 // hostDone notes that nothing of a run is left on a host. If the run was going on, e is how it ends.

@@ -211,7 +211,7 @@ func (s *State) updateNodes(by actor, req *api.UpdateNodesRequest) error {
 	}
 	inService := func(i int) bool { return !s.nodes.list[i].Down && !s.nodes.list[i].Drain }
 	if req.Action == api.NodeAction_NODE_RESUME && !slices.ContainsFunc(positions, func(i int) bool { return !inService(i) }) {
-		return fault.Hintf("Invalid node state specified", "%s is neither down nor drained", s.nodes.fold(positions))
+		return fault.Hintf("Invalid node state transition", "%s is neither down nor drained", s.nodes.fold(positions))
 	}
 	for _, i := range positions {
 		s.editNode(i, func(n *api.Node) {

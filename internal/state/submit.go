@@ -162,12 +162,27 @@ func (s *State) fillPartitions(q *api.Queueing) error {
 	if len(q.Partitions) == 0 {
 		return fault.Hintf("No partition specified or system default partition", "name one with -p: %s", strings.Join(s.partitionNames(), ", "))
 	}
+	if len(q.Partitions) == 1 {
+		q.Partitions = []string{s.alternate(q.Partitions[0])}
+	}
 	for _, name := range q.Partitions {
 		if s.partitions[name] == nil {
 			return fault.Unknown(fault.InvalidPartition, "partition", name, s.partitionNames()).After("invalid partition specified: " + name)
 		}
 	}
 	return nil
+}
+
+// alternate is the first partition that takes jobs in the chain of alternates from name, or else name.
+func (s *State) alternate(name string) string {
+	p := s.partitions[name]
+	for range s.config.Partitions { // the chain may loop
+		if state := p.GetState(); p != nil && state != api.PartitionState_PARTITION_DRAIN && state != api.PartitionState_PARTITION_INACTIVE {
+			return p.Name
+		}
+		p = s.partitions[p.GetAlternate()]
+	}
+	return name
 }
 
 func fillResources(r *api.Resources, d *api.ResourceDefaults) {

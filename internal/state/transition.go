@@ -189,8 +189,11 @@ func (s *State) requeue(r record, sequel api.Sequel) {
 	j.SubmitTime, j.EligibleTime, j.StartTime, j.EndTime = s.now, 0, 0, 0
 	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0
 	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
-	if sequel == api.Sequel_SEQUEL_REQUEUE_HELD {
+	switch sequel {
+	case api.Sequel_SEQUEL_REQUEUE_HELD:
 		j.Hold, j.Cause = max(j.Hold, api.Hold_HELD_BY_USER), job.RequeuedHeld
+	case api.Sequel_SEQUEL_SPECIAL_EXIT:
+		j.Hold, j.Cause = max(j.Hold, api.Hold_HELD_BY_USER), job.SpecialExit
 	}
 	s.put(r)
 }

@@ -29,6 +29,7 @@ var updatable = []struct {
 	{prefix: dependencyField},
 	{prefix: timeLimitField, anyTime: true},
 	{prefix: "queueing.comment", anyTime: true},
+	{prefix: "queueing.extra", anyTime: true},
 	{prefix: "queueing.admin_comment", anyTime: true, operator: true},
 	{prefix: "queueing.mail_", anyTime: true},
 	{prefix: "queueing.requeue", anyTime: true},

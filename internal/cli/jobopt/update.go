@@ -31,6 +31,7 @@ func updateKeys() []updateKey {
 		{"Deadline", "deadline", "queueing.deadline", nil},
 		{"Dependency", "dependency", "dependency", nil},
 		{"ExcNodeList", "exclude", "resources.excluded_nodes", nil},
+		{"Extra", "extra", "queueing.extra", nil},
 		{"Features", "constraint", "resources.constraint", nil},
 		{"Gres TresPerNode", "gres", "resources.gres", nil},
 		{"JobName Name", "job-name", "name", nil},
@@ -43,7 +44,12 @@ func updateKeys() []updateKey {
 		{"MinTmpDiskNode", "tmp", "resources.tmp_disk_mib", nil},
 		{"Nice", "nice", "queueing.nice", nil},
 		{"NumNodes ReqNodes", "", "resources.min_nodes resources.max_nodes resources.node_counts", updateNodeCount},
-		{"NumTasks NumCPUs ReqProcs", "ntasks", "resources.tasks", nil},
+		{"NumTasks ReqProcs", "ntasks", "resources.tasks", nil},
+		{"NumCPUs", "", "resources.tasks resources.cpus_per_task", func(p *Part, value string) (err error) {
+			least, _, _ := strings.Cut(value, "-")
+			p.Spec.Resources.Tasks, err = positive(least)
+			return err
+		}},
 		{"OverSubscribe Shared", "", "resources.sharing", func(p *Part, value string) error {
 			shared, err := onUnlessOff(value)
 			if shared {
@@ -55,7 +61,7 @@ func updateKeys() []updateKey {
 		{"Prefer", "prefer", "resources.prefer", nil},
 		{"Priority", "priority", "queueing.priority", nil},
 		{"QOS", "qos", "queueing.qos", nil},
-		{"ReqNodeList", "nodelist", "resources.nodes", nil},
+		{"ReqNodeList NodeList", "nodelist", "resources.nodes", nil},
 		{"ReqSockets SocketsPerNode", "sockets-per-node", "resources.sockets_per_node", nil},
 		{"ReqThreads ThreadsPerCore", "threads-per-core", "resources.threads_per_core", nil},
 		{"Requeue", "", "queueing.requeue", store(yesOrNo, func(p *Part) *api.Choice { return &p.Spec.Queueing.Requeue })},
@@ -64,7 +70,17 @@ func updateKeys() []updateKey {
 		{"StdErr", "error", "program.stderr", nil},
 		{"StdIn", "input", "program.stdin", nil},
 		{"StdOut", "output", "program.stdout", nil},
-		{"Switches", "switches", "resources.switches resources.switch_wait", nil},
+		{"Switches", "", "resources.switches resources.switch_wait", func(p *Part, value string) error {
+			if value == "0" {
+				return nil
+			}
+			return setSwitches(p, value)
+		}},
+		{"wait-for-switch", "", "resources.switch_wait", func(p *Part, value string) error {
+			n, err := natural(value)
+			p.Spec.Resources.SwitchWait = int64(n)
+			return err
+		}},
 		{"TasksPerNode", "ntasks-per-node", "resources.tasks_per_node", nil},
 		{"TimeLimit", "time", "queueing.time_limit", nil},
 		{"TimeMin", "time-min", "queueing.time_min", nil},
@@ -135,6 +151,9 @@ func Update(words []string) (*api.UpdateJobsRequest, error) {
 			title := strings.Fields(key.names)[0]
 			if errors.Is(err, errNumber) {
 				return nil, fault.New(fault.Kind("Invalid " + title + " value: " + value))
+			}
+			if key.option != "time" && key.option != "time-min" {
+				return nil, fault.Hintf(fault.Kind("Invalid "+title+" value: "+value), "%v", err)
 			}
 			return nil, fault.Hintf(fault.Kind("Invalid "+title+" value"), "%v", err)
 		}

@@ -205,8 +205,8 @@ func (j Job) Partition() string {
 
 // Why is Slurm's word for why j waits or failed.
 func (j Job) Why() string {
-	if j.Waiting() && j.Cause == job.RequeuedHeld {
-		return j.Cause
+	if j.Waiting() && (j.Cause == job.RequeuedHeld || j.Cause == job.SpecialExit) {
+		return job.RequeuedHeld
 	}
 	return cmp.Or(j.Reason, "None")
 }
@@ -214,7 +214,7 @@ func (j Job) Why() string {
 // Where is j's nodes or, in brackets, why it has none.
 func (j Job) Where() string {
 	switch job.Shown(j.Job) {
-	case api.JobState_PENDING, api.JobState_FAILED, api.JobState_TIMEOUT, api.JobState_OUT_OF_MEMORY, api.JobState_DEADLINE:
+	case api.JobState_PENDING, api.JobState_SPECIAL_EXIT, api.JobState_FAILED, api.JobState_TIMEOUT, api.JobState_OUT_OF_MEMORY, api.JobState_DEADLINE:
 		return "(" + j.Why() + ")"
 	}
 	return j.Allocation.GetNodes()

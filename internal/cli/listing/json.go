@@ -201,7 +201,7 @@ func (c *Cluster) NodeJSON(n *Node) Object {
 		"name": spec.Name, "hostname": n.Hostname(), "address": n.Address(), "state": n.State().Names(),
 		"architecture": machine.GetArchitecture(), "operating_system": machine.GetOs(), "version": cli.SlurmVersion,
 		"boards": max(1, spec.Boards), "sockets": spec.Layout.Sockets, "cores": spec.Layout.CoresPerSocket,
-		"threads": spec.Layout.ThreadsPerCore, "cpus": n.CPUs(), "effective_cpus": n.CPUs(), "cpu_load": int(vitals.GetLoad() * 100),
+		"threads": spec.Layout.ThreadsPerCore, "specialized_cores": spec.ReservedCores, "cpus": node.CPUs(spec.Layout), "effective_cpus": n.CPUs(), "cpu_load": int(vitals.GetLoad() * 100),
 		"real_memory": spec.MemoryMib, "specialized_memory": spec.ReservedMemoryMib, "free_mem": format.Optional(vitals.GetFreeMemoryMib()),
 		"temporary_disk": spec.TmpDiskMib, "weight": spec.Weight,
 		"alloc_cpus": n.Use.Cpus, "alloc_idle_cpus": n.CPUs() - int(n.Use.Cpus), "alloc_memory": n.Use.MemoryMib,
@@ -212,7 +212,7 @@ func (c *Cluster) NodeJSON(n *Node) Object {
 		"boot_time": format.Set(machine.GetBootTime()), "slurmd_start_time": format.Set(n.Machine.GetKeeperStart()),
 		"last_busy": format.Set(n.LastBusy),
 	}
-	Fill(o, 0, "cpu_binding port specialized_cores")
+	Fill(o, 0, "cpu_binding port")
 	return Fill(o, "", "burstbuffer_network_address cluster_name extra gpu_spec instance_id instance_type mcs_label owner specialized_cpus topology")
 }
 
@@ -224,7 +224,7 @@ func (c *Cluster) PartitionJSON(p *Partition) Object {
 		jobsPerCPU = 0
 	}
 	return Object{
-		"alternate": "", "node_sets": "", "topology": p.Topology,
+		"alternate": p.Alternate, "node_sets": "", "topology": p.Topology,
 		"name": p.Name, "cluster": c.Config.ClusterName, "grace_time": p.GraceTime, "preempt_mode": Flags(c.Preemption(p)),
 		"partition": Object{"state": []string{p.Status()}, "exclusive": p.Exclusivity(), "oversubscribe": p.OverSubscribe()},
 		"flags": Flags(

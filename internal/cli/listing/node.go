@@ -176,7 +176,7 @@ func NodeNames(nodes []*Node) []string {
 }
 
 // CPUs is how many CPUs n has.
-func (n *Node) CPUs() int { return node.CPUs(n.Spec.Layout) }
+func (n *Node) CPUs() int { return node.JobCPUs(n.Spec) }
 
 // Hostname is the name of n's machine.
 func (n *Node) Hostname() string { return cmp.Or(n.Spec.Hostname, n.Spec.Name) }

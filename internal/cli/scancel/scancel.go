@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/stepio"
 )
 
 // Command is scancel.
@@ -31,11 +32,18 @@ var Command = &cli.Command{
 	Run:      run,
 }
 
-// What Slurm's scancel exits with when the job is someone else's, and when it is one part of a waiting job.
+// What Slurm's scancel exits with.
 const (
-	deniedStatus  cli.Exit = 210
+	deniedStatus cli.Exit = 210
+	// onePartStatus is for one part of a heterogeneous job that waits.
 	onePartStatus cli.Exit = 60
+	noStepStatus  cli.Exit = 225
+	// tooSoonStatus is for a signal to a job that waits.
+	tooSoonStatus cli.Exit = 228
 )
+
+// tooSoon refuses that signal.
+const tooSoon fault.Kind = "Job can not be altered now, try again later"
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{call: c, filter: &api.JobFilter{}, signal: syscall.SIGKILL}
@@ -65,11 +73,12 @@ func run(ctx context.Context, c *cli.Call) error {
 			return err
 		}
 	}
+	missing := o.reportMissingSteps(ctx, cluster)
 	results, err := o.send(ctx, cluster)
 	if err != nil {
 		return c.Fail("Kill job error: ", err)
 	}
-	return o.report(results)
+	return max(missing, o.report(results))
 }
 
 func (o *options) cancels() bool { return o.signal == syscall.SIGKILL && (o.full || !o.batch) }
@@ -86,6 +95,26 @@ func (o *options) send(ctx context.Context, cluster *client.Client) (*api.JobRes
 		request.Target = api.SignalTarget_TO_BATCH_SHELL
 	}
 	return cluster.Sluice().SignalJobs(ctx, request)
+}
+
+// reportMissingSteps names the steps to cancel that running jobs do not have. Only a job's keeper knows for sure.
+func (o *options) reportMissingSteps(ctx context.Context, cluster *client.Client) (status cli.Exit) {
+	for _, ref := range o.filter.Jobs {
+		if ref.Step == nil || !o.cancels() || o.quiet {
+			continue
+		}
+		filter := &api.JobFilter{Jobs: []*api.JobRef{ref}, States: []api.JobState{api.JobState_RUNNING}}
+		q, err := listing.Jobs(ctx, cluster, &api.ListJobsRequest{Filter: filter, Hidden: true, Brief: true})
+		if err != nil || len(q.Jobs) != 1 {
+			continue // the request itself reports it
+		}
+		nodes, err := stepio.Inspect(ctx, cluster.DialJob, &api.StepRef{JobId: q.Jobs[0].Id})
+		if err == nil && !slices.ContainsFunc(nodes, func(n *api.NodeStatus) bool { return n.Step.GetId() == *ref.Step }) {
+			_ = o.call.Fail(fmt.Sprintf("Kill job error on job step id %d: ", q.Jobs[0].Id), fault.Hintf(fault.InvalidJob, "no step %s is running", job.RefText(ref)))
+			status = noStepStatus
+		}
+	}
+	return status
 }
 
 // review tells of each job that is selected or, under --interactive, keeps those that the user confirms.
@@ -154,12 +183,17 @@ func (o *options) announce(ref *api.JobRef) {
 }
 
 // report passes over a job to cancel that is already gone, as Slurm does: tools cancel without looking.
-func (o *options) report(results *api.JobResults) error {
+func (o *options) report(results *api.JobResults) cli.Exit {
 	var status cli.Exit
 	for _, refused := range results.Faults {
 		err, step := fault.FromProto(refused.Fault), strings.Contains(refused.Job, ".")
 		gone := err.Kind == fault.InvalidJob || err.Kind == fault.AlreadyDone || err.Kind == fault.JobFinished
-		harmless := gone && (o.quiet || o.cancels() && !step)
+		harmless := gone && (o.quiet || o.cancels() && !step) || err.Kind == fault.JobPending && o.cancels()
+		if err.Kind == fault.JobPending {
+			err = fault.Hintf(tooSoon, "the job has not started")
+		} else if gone && !o.cancels() {
+			err = fault.New(fault.InvalidJob)
+		}
 		if !harmless || o.verbose {
 			_ = o.call.Fail("Kill job error on job "+format.Either(step, "step ", "")+"id "+refused.Job+": ", err) // the status is ours to choose
 		}
@@ -168,6 +202,8 @@ func (o *options) report(results *api.JobResults) error {
 			status = deniedStatus
 		case err.Kind == job.NotOnePart:
 			status = onePartStatus
+		case !harmless && err.Kind == tooSoon:
+			status = tooSoonStatus
 		case !harmless:
 			status = max(status, 1)
 		}

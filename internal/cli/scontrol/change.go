@@ -57,8 +57,8 @@ func (s *session) update(ctx context.Context, words []string) error {
 	if name, rest, ok := take(words, jobNameKey); ok {
 		return s.updateJobs(ctx, &api.JobFilter{Names: []string{name}}, rest)
 	}
-	if _, _, ok := take(words, stepKey); ok {
-		return fault.Hintf("update of a step is not supported", "a step's limit is set by srun --time; the job's can be changed")
+	if id, rest, ok := take(words, stepKey); ok {
+		return s.updateSteps(ctx, id, rest)
 	}
 	if name, rest, ok := take(words, reservationKey); ok {
 		return s.changeReservation(ctx, api.ChangeVerb_UPDATE, name, rest)
@@ -99,8 +99,8 @@ func (s *session) remove(ctx context.Context, words []string) error {
 }
 
 func (s *session) noEntity(noun string, words []string) error {
-	return listing.Report(s.Call, "", fault.Hintf(fault.Kind("Invalid "+noun+" entity: "+words[0]),
-		"name one partition or reservation; nodes come and go with slurm.conf and `scontrol reconfigure`"))
+	return fault.Hintf(fault.Kind("Invalid "+noun+" entity: "+words[0]),
+		"name one partition or reservation; nodes come and go with slurm.conf and `scontrol reconfigure`")
 }
 
 func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words []string) error {
@@ -114,7 +114,7 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 	if len(words) == 0 {
 		return s.refuse("No changes specified")
 	}
-	if i := slices.IndexFunc(words, func(word string) bool { return !strings.Contains(word, "=") }); i >= 0 {
+	if i := slices.IndexFunc(words, func(word string) bool { return !strings.Contains(word, "=") && !strings.EqualFold(word, "nice") }); i >= 0 {
 		return s.refuse("Invalid input: "+words[i], aborted)
 	}
 	request, err := jobopt.Update(words)
@@ -192,7 +192,7 @@ func (s *session) setNode(request *api.UpdateNodesRequest, word string) error {
 	case spells(key, "w|eight"):
 		weight, err := strconv.ParseUint(value, 10, 32)
 		if err != nil {
-			return fault.New(fault.Kind("Invalid value (" + value + ") for Weight"))
+			return fault.New(fault.Kind("Invalid value " + word + " for Weight"))
 		}
 		request.Weight = new(uint32(weight))
 	default:

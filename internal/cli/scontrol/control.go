@@ -21,6 +21,13 @@ import (
 func control(verb api.JobAction) action {
 	holding := verb == api.JobAction_HOLD || verb == api.JobAction_USER_HOLD || verb == api.JobAction_RELEASE
 	return func(s *session, ctx context.Context, args []string) error {
+		verb := verb
+		special := func(arg string) bool {
+			return strings.EqualFold(arg, "State=SpecialExit") || strings.EqualFold(arg, "State=SE")
+		}
+		if verb == api.JobAction_REQUEUE_HOLD && slices.ContainsFunc(args, special) {
+			verb, args = api.JobAction_REQUEUE_SPECIAL, slices.DeleteFunc(slices.Clone(args), special)
+		}
 		filters, err := s.selectJobs(args)
 		if err != nil {
 			return err
@@ -54,7 +61,7 @@ func (s *session) selectJobs(args []string) (filters []*api.JobFilter, err error
 		case keyed && (spells(key, "name") || spells(key, "jobn|ame")):
 			byName.Names = append(byName.Names, value)
 		case keyed && spells(key, "state"):
-			return nil, fault.Hintf(fault.Kind(arg+" is not supported"), "requeuehold without it holds the job too")
+			return nil, fault.Hintf(fault.Kind(arg+" is not supported"), "the only state is SpecialExit, for requeuehold")
 		default:
 			refs, err := s.jobRefs(format.Either(keyed && spells(key, "job|id"), value, arg))
 			if err != nil {

@@ -15,56 +15,103 @@ import (
 	"github.com/sluice-hpc/sluice/internal/stepio"
 )
 
-// listPids lists the processes of jobs on one node, by default on those that this machine hosts.
-func (s *session) listPids(ctx context.Context, args []string) error {
-	filter, err := named(slices.DeleteFunc(slices.Clone(args[:min(1, len(args))]), func(arg string) bool { return arg == "*" }))
-	if err != nil {
-		return err
-	}
+// localStep is a step's part on a node.
+type localStep struct {
+	job listing.Job
+	*api.NodeStatus
+}
+
+// localSteps finds the steps of a filter on one node or, if that is empty, on those that this machine hosts.
+func (s *session) localSteps(ctx context.Context, filter *api.JobFilter, node string) (steps []localStep, _ error) {
 	matcher, err := job.NewMatcher(filter)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	filter.States = []api.JobState{api.JobState_RUNNING, api.JobState_SUSPENDED}
 	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: filter, Brief: true})
 	if err != nil {
-		return listing.Report(s.Call, "slurm_load_jobs error: ", err)
+		return nil, listing.Report(s.Call, "slurm_load_jobs error: ", err)
 	}
-	var lines []string
 	for _, j := range q.Jobs {
-		here := nodesHere(j.Allocation, args)
+		here := nodesHere(j.Allocation, node)
 		if len(here) == 0 {
 			continue
 		}
 		nodes, err := stepio.Inspect(ctx, s.cluster.DialJob, &api.StepRef{JobId: j.Id})
 		if err != nil && !fault.Is(err, fault.AlreadyDone) && (len(filter.Jobs) > 0 || !fault.Is(err, fault.AccessDenied)) {
-			return err
+			return nil, err
 		}
 		for _, n := range nodes {
 			if matcher.MatchesStep(j.Job, n.Step.Id) && slices.Contains(here, n.Node) {
-				lines = append(lines, pidLines(j.Id, n)...)
+				steps = append(steps, localStep{j, n})
 			}
 		}
 	}
-	if len(lines) == 0 {
-		return s.refuse("No job steps exist on this node.")
-	}
-	for _, line := range slices.Insert(lines, 0, "PID      JOBID    STEPID   LOCALID GLOBALID") {
-		fmt.Fprintln(s.Out, line)
-	}
-	return nil
+	return steps, nil
 }
 
-// nodesHere lists those of a job's nodes that the second argument names or, without one, that this machine hosts.
-func nodesHere(a *api.Allocation, args []string) (names []string) {
+func nodesHere(a *api.Allocation, node string) (names []string) {
 	host, _ := os.Hostname() // without one, no node matches
 	host, _, _ = strings.Cut(host, ".")
 	for _, share := range a.Shares {
-		if len(args) > 1 && share.Node == args[1] || len(args) <= 1 && share.Host == host {
+		if share.Node == node || node == "" && share.Host == host {
 			names = append(names, share.Node)
 		}
 	}
 	return names
+}
+
+// listLocal prints the distinct lines of the steps on a node.
+func (s *session) listLocal(ctx context.Context, filter *api.JobFilter, node []string, header string, describe func(localStep) []string) error {
+	steps, err := s.localSteps(ctx, filter, strings.Join(node, ""))
+	if err != nil {
+		return err
+	}
+	var lines []string
+	for _, step := range steps {
+		lines = append(lines, describe(step)...)
+	}
+	if len(lines) == 0 {
+		return s.refuse("No job steps exist on this node.")
+	}
+	fmt.Fprintln(s.Out, header+"\n"+strings.Join(slices.Compact(lines), "\n"))
+	return nil
+}
+
+func (s *session) listJobs(ctx context.Context, args []string) error {
+	return s.listLocal(ctx, &api.JobFilter{}, args, "JOBID", func(step localStep) []string { return []string{fmt.Sprintf("%-8d", step.job.Id)} })
+}
+
+func (s *session) listSteps(ctx context.Context, args []string) error {
+	return s.listLocal(ctx, &api.JobFilter{}, args, "JOBID    STEPID  ", func(step localStep) []string {
+		return []string{fmt.Sprintf("%-8d %-8s", step.job.Id, job.StepLabel(step.Step.Id))}
+	})
+}
+
+func (s *session) listPids(ctx context.Context, args []string) error {
+	id, node := args[:min(1, len(args))], args[min(1, len(args)):]
+	filter, err := named(slices.DeleteFunc(slices.Clone(id), func(arg string) bool { return arg == "*" }))
+	if err != nil {
+		return err
+	}
+	return s.listLocal(ctx, filter, node, "PID      JOBID    STEPID   LOCALID GLOBALID", func(step localStep) []string { return pidLines(step.job.Id, step.NodeStatus) })
+}
+
+// pidInfo names the job that a process of this machine belongs to.
+func (s *session) pidInfo(ctx context.Context, args []string) error {
+	steps, err := s.localSteps(ctx, &api.JobFilter{}, "")
+	if err != nil {
+		return err
+	}
+	for _, step := range steps {
+		for _, p := range step.Processes {
+			if j := step.job; format.Int(p.Pid) == args[0] {
+				s.say("Slurm JobId=%d ends at %s", j.Id, j.Queue.Times.Format(j.End()))
+				return nil
+			}
+		}
+	}
+	return s.refuse("Failed to locate job for requested pid")
 }
 
 func pidLines(id uint32, n *api.NodeStatus) (lines []string) {

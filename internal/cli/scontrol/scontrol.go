@@ -27,11 +27,12 @@ var Command = &cli.Command{
   show config
   show hostnames|hostlist|hostlistsorted LIST
   hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
-  update JobId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...
+  update JobId=|StepId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...
   create PartitionName=|ReservationName=NAME KEY=VALUE...
   delete PartitionName=|ReservationName=NAME
   write batch_script JOB [FILE]
-  top JOBS, wait_job JOB, listpids [JOB[.STEP] [NODE]]
+  top JOBS, wait_job JOB, notify JOB MESSAGE
+  listpids [JOB[.STEP] [NODE]], listjobs [NODE], liststeps [NODE], pidinfo PID
   completing, ping, reconfigure`,
 	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
 	Reference: reference,

@@ -40,7 +40,6 @@ func entities() []keyword {
 		{name: "d|aemons", instead: "`sluice status` lists the processes"},
 		{name: "sl|urmd", instead: "`sluice status` lists the processes"},
 		{name: "fe|deration", run: none("Sluice has no federation")},
-		{name: "fr|ontend", run: none("Sluice has no front-end nodes")},
 		{name: "b|urstbuffer", run: none(buffers)},
 		{name: "bbstat", instead: buffers},
 		{name: "dwstat", instead: buffers},
@@ -113,7 +112,8 @@ func (s *session) showHostnames(_ context.Context, args []string) error {
 
 func fold(sorted bool) action {
 	return func(s *session, _ context.Context, args []string) error {
-		names, err := listing.ReadHosts(args[0], strings.HasPrefix(args[0], "/"))
+		list := format.Either(args[0] == "-", os.Stdin.Name(), args[0])
+		names, err := listing.ReadHosts(list, strings.HasPrefix(list, "/"))
 		if err != nil {
 			return err
 		}
@@ -170,6 +170,7 @@ func (s *session) ping(ctx context.Context, _ []string) error {
 	if s.json {
 		result := listing.Object{
 			"hostname": name, "pinged": state, "responding": err == nil, "latency": time.Since(start).Microseconds(), "mode": "primary", "primary": true,
+			"status": format.Either(err == nil, "No error", string(fault.Unreachable)),
 		}
 		if err := format.JSON(s.Call, answer.GetConfig().GetClusterName(), "pings", slices.Values([]listing.Object{result})); err != nil {
 			return err
@@ -206,7 +207,9 @@ func (s *session) showLicenses(ctx context.Context, args []string) error {
 			return listing.Object{"LicenseName": l.Name, "Total": l.Count, "Used": used, "Free": free, "Reserved": reserved, "Remote": false}
 		}))
 	}
-	if len(licenses) == 0 && len(args) == 0 {
+	if len(licenses) == 0 && len(args) > 0 {
+		return fault.New(fault.Kind(`query "` + args[0] + `" matched zero licenses.`))
+	} else if len(licenses) == 0 {
 		s.say("No licenses configured in Slurm.")
 	}
 	for _, l := range licenses {

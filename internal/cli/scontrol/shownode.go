@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/hostlist"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/node"
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
@@ -89,7 +90,7 @@ func (s *session) showNodes(ctx context.Context, args []string) error {
 func (s *session) describeNode(c *listing.Cluster, n *listing.Node, times units.TimeFormat) (r record) {
 	spec, machine, vitals := n.Spec, n.Machine.GetMachine(), n.Machine.GetVitals()
 	r.add("NodeName=%s%s CoresPerSocket=%d ", spec.Name, pair("Arch", machine.GetArchitecture()), spec.Layout.CoresPerSocket)
-	r.add("CPUAlloc=%d CPUEfctv=%d CPUTot=%[2]d CPULoad=%.2f", n.Use.Cpus, n.CPUs(), vitals.GetLoad())
+	r.add("CPUAlloc=%d CPUEfctv=%d CPUTot=%d CPULoad=%.2f", n.Use.Cpus, n.CPUs(), node.CPUs(spec.Layout), vitals.GetLoad())
 	r.add("AvailableFeatures=%s", format.Null(n.Features()))
 	r.add("ActiveFeatures=%s", format.Null(n.Features()))
 	r.add("Gres=%s", format.Null(n.Gres()))
@@ -101,7 +102,9 @@ func (s *session) describeNode(c *listing.Cluster, n *listing.Node, times units.
 	r.addIf("OS", machine.GetOs())
 	r.add("RealMemory=%d AllocMem=%d FreeMem=%s Sockets=%d Boards=%d",
 		spec.MemoryMib, n.Use.MemoryMib, format.IntOr(vitals.GetFreeMemoryMib(), "N/A"), spec.Layout.Sockets, max(1, spec.Boards))
-	r.addIf("MemSpecLimit", format.IntOr(spec.ReservedMemoryMib, ""))
+	if kept := pair("CoreSpecCount", format.IntOr(spec.ReservedCores, "")) + pair("MemSpecLimit", format.IntOr(spec.ReservedMemoryMib, "")); kept != "" {
+		r.add("%s", kept[1:])
+	}
 	r.add("State=%s ThreadsPerCore=%d TmpDisk=%d Weight=%d Owner=N/A MCS_label=N/A",
 		strings.Join(n.State().Names(), "+"), spec.Layout.ThreadsPerCore, spec.TmpDiskMib, spec.Weight)
 	if len(n.Partitions) > 0 {
@@ -170,7 +173,7 @@ func describePartition(c *listing.Cluster, p *listing.Partition, _ units.TimeFor
 	gpus := strings.Fields(pair("DefCpuPerGPU", format.IntOr(d.GetCpusPerGpu(), "")) + pair("DefMemPerGPU", format.IntOr(d.GetMemoryPerGpuMib(), "")))
 	r.add("PartitionName=%s", p.Name)
 	r.add("%s %s %s", access("Groups", p.AllowGroups, nil), access("Accounts", p.AllowAccounts, p.DenyAccounts), access("Qos", p.AllowQos, p.DenyQos))
-	r.add("AllocNodes=%s Default=%s QoS=%s", cmp.Or(p.AllocNodes, "ALL"), yes(p.Default), cmp.Or(p.Qos, "N/A"))
+	r.add("AllocNodes=%s%s Default=%s QoS=%s", cmp.Or(p.AllocNodes, "ALL"), pair("Alternate", p.Alternate), yes(p.Default), cmp.Or(p.Qos, "N/A"))
 	r.add("DefaultTime=%s DisableRootJobs=%s Exclusive=%s GraceTime=%d Hidden=%s",
 		format.Either(p.DefaultTime == 0, "NONE", units.Clock(p.DefaultTime)), yes(p.DisableRootJobs), p.Exclusivity(), p.GraceTime, yes(p.Hidden))
 	r.add("MaxNodes=%s MaxTime=%s MinNodes=%d LLN=%s MaxCPUsPerNode=%s MaxCPUsPerSocket=UNLIMITED",

@@ -56,6 +56,10 @@ func verbs() []keyword {
 		{name: "res|ume", least: 1, most: many, run: control(api.JobAction_RESUME)},
 		{name: "top", least: 1, most: 1, run: (*session).top},
 		{name: "listp|ids", most: 2, run: (*session).listPids},
+		{name: "listj|obs", most: 1, run: (*session).listJobs},
+		{name: "lists|teps", most: 1, run: (*session).listSteps},
+		{name: "pid|info", least: 1, most: 1, run: (*session).pidInfo},
+		{name: "n|otify", least: 2, most: many, run: (*session).notify},
 		{name: "u|pdate", least: 1, most: many, run: (*session).update},
 		{name: "cr|eate", least: 1, most: many, run: (*session).create},
 		{name: "del|ete", least: 1, most: 2, run: (*session).remove},
@@ -85,8 +89,6 @@ func verbs() []keyword {
 		{name: "takeover", instead: "the controllers elect a leader by themselves"},
 		{name: "reboot", instead: reboots},
 		{name: "cancel_reboot", instead: reboots},
-		{name: "notify", instead: "`scancel --signal` reaches a running job"},
-		{name: "pidinfo", instead: "`scontrol listpids` and `sluice ps` list the processes of jobs"},
 		{name: "setdebug", instead: logs},
 		{name: "setdebugflags", instead: logs},
 		{name: "schedloglevel", instead: logs},
@@ -107,7 +109,7 @@ func reference() []cli.Terms {
 			}
 		}
 	}
-	terms[3].Words = append(terms[3].Words, "write config", "update StepId=", "create NodeName=", "delete NodeName=")
+	terms[3].Words = append(terms[3].Words, "write config", "create NodeName=", "delete NodeName=")
 	return terms
 }
 
@@ -122,7 +124,7 @@ func (s *session) execute(ctx context.Context, words []string) error {
 func (s *session) dispatch(ctx context.Context, keywords []keyword, words []string, within string) error {
 	i := slices.IndexFunc(keywords, func(k keyword) bool { return spells(words[0], k.name) })
 	if i < 0 {
-		status := s.refuse(format.Either(within == "", "invalid keyword: "+words[0], "invalid entity:"+words[0]+" for keyword:"+within+" "))
+		status := s.refuse(format.Either(within == "", "invalid keyword: "+words[0], "invalid entity:"+words[0]+" for keyword:"+within))
 		if near := units.Nearest(words[0], slices.Collect(format.Each(keywords, keyword.String))); len(near) > 0 {
 			s.Hintf("did you mean %s?", strings.Join(near, " or "))
 		}

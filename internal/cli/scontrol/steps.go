@@ -1,0 +1,100 @@
+package scontrol
+
+import (
+	"context"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/units"
+)
+
+// tell passes a request to the keeper of a running job, and reports a refusal after failed.
+func (s *session) tell(ctx context.Context, failed string, ref *api.JobRef, request *api.SignalJobsRequest) error {
+	request.Filter = &api.JobFilter{Jobs: []*api.JobRef{ref}}
+	results, err := s.cluster.Sluice().SignalJobs(ctx, request)
+	if err == nil && len(results.Faults) > 0 {
+		err = fault.FromProto(results.Faults[0].Fault)
+	}
+	switch {
+	case fault.Is(err, fault.JobPending):
+		return listing.Report(s.Call, failed, fault.Hintf(fault.Disabled, "job %s has not started", job.RefText(ref)))
+	case fault.Is(err, fault.AccessDenied):
+		return listing.Report(s.Call, failed, fault.Hintf(fault.InvalidUser, "job %s belongs to another user", job.RefText(ref)))
+	case err != nil:
+		return listing.Report(s.Call, failed, err)
+	}
+	return nil
+}
+
+// notify writes a message where a job writes its errors.
+func (s *session) notify(ctx context.Context, args []string) error {
+	const failed = "job notify failure: "
+	ref, err := job.ParseRef(args[0])
+	message := strings.Join(args[1:], " ")
+	if err != nil {
+		return s.refuse(failed + string(fault.InvalidJob))
+	} else if message == "" {
+		return s.refuse(failed + "the message is empty")
+	}
+	return s.tell(ctx, failed, ref, &api.SignalJobsRequest{Message: message})
+}
+
+// updateSteps sets the time limit of one step, or of all that a job runs.
+func (s *session) updateSteps(ctx context.Context, id string, words []string) error {
+	update, err := s.readStepUpdate(words)
+	if err != nil {
+		return err
+	}
+	filter, err := named([]string{id})
+	if err != nil {
+		return listing.Report(s.Call, updateFailed, err)
+	}
+	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: filter, Steps: true, Brief: true})
+	if err != nil {
+		return listing.Report(s.Call, updateFailed, err)
+	}
+	var status error = fault.Hintf(fault.InvalidJob, "%s names no running step that srun started", id)
+	for _, step := range q.Steps {
+		if step.Id < 0 {
+			continue
+		}
+		limit := update.Spec.Queueing.TimeLimit
+		if change := update.TimeLimitChange; change != 0 {
+			if limit = step.Limit() + change; step.Limit() == units.Unlimited || limit <= 0 {
+				return listing.Report(s.Call, updateFailed, fault.Hintf(fault.InvalidTimeLimit, "step %s has a limit of %s", step.Label(), units.Clock(step.Limit())))
+			}
+		}
+		ref := step.Job.Ref()
+		ref.Step = &step.Id
+		if status = s.tell(ctx, updateFailed, ref, &api.SignalJobsRequest{StepTimeLimit: limit}); status != nil {
+			return status
+		}
+	}
+	if status != nil {
+		return listing.Report(s.Call, updateFailed, status)
+	}
+	return nil
+}
+
+func (s *session) readStepUpdate(words []string) (*api.UpdateJobsRequest, error) {
+	if len(words) == 0 {
+		return nil, s.refuse("No changes specified")
+	}
+	for i, word := range words {
+		key, _, _ := strings.Cut(word, "=")
+		name := strings.TrimRight(key, "+-")
+		if !spells(name, "t|imelimit") {
+			return nil, s.refuse(string(jobopt.UnsupportedUpdate)+": "+word, aborted)
+		}
+		words[i] = "TimeLimit" + word[len(name):]
+	}
+	update, err := jobopt.Update(words)
+	if err == nil && update.TimeLimitChange == 0 && update.Spec.Queueing.TimeLimit == 0 {
+		err = fault.New("Invalid TimeLimit value")
+	}
+	return update, err
+}
