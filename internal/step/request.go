@@ -76,7 +76,7 @@ func newRequest(j *api.Job, spec *api.StepSpec, pack bool) (*request, error) {
 	choice := want.Distribution.GetPack()
 	r := &request{
 		shape: shapeOf(j, want), job: j, spec: spec, want: want, tasks: int(want.Tasks),
-		exact: (spec.Exact || want.Sharing == api.Sharing_SHARING_EXCLUSIVE && !spec.OwnJob || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,
+		exact: (spec.Exact || want.Sharing == api.Sharing_SHARING_EXCLUSIVE && (!spec.OwnJob || want.Tasks > 0) || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,
 		pack:  choice == api.Choice_YES || pack && choice == api.Choice_UNSTATED,
 	}
 	if len(j.Allocation.GetShares()) == 0 {
