@@ -3,6 +3,8 @@ ARCHES := amd64 arm64
 NFPM := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.46.3
 
 export CGO_ENABLED := 0
+# The packages hold Go's own HTTP and TLS code, so they need its latest security fixes.
+export GOTOOLCHAIN := go1.26.10
 
 .PHONY: dist manual $(ARCHES)
 

@@ -67,6 +67,7 @@ func (l Library) Build(t testing.TB, source string, flags ...string) string {
 // BuildWith is Build with another compiler.
 func (l Library) BuildWith(t testing.TB, compiler, source string, flags ...string) string {
 	t.Helper()
+	Need(t, "gcc")
 	program := filepath.Join(t.TempDir(), strings.TrimSuffix(filepath.Base(source), filepath.Ext(source)))
 	cmd := exec.Command(compiler, append([]string{"-o", program, source}, flags...)...)
 	cmd.Env = append(os.Environ(), l.Env...)
