@@ -133,6 +133,8 @@ func (o Options) transport(log hclog.Logger) raft.Transport {
 	}
 	return raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: o.Network, Logger: log, MaxPool: 3, Timeout: 5 * time.Second, MsgpackUseNewTimeFormat: true,
+		// Raft's pipeline stops reading answers at a refusal, and a send that is under way then waits for ever.
+		MaxRPCsInFlight: 1,
 	})
 }
 
