@@ -25,6 +25,7 @@ var Command = &cli.Command{
 	Details: `Commands, which may be abbreviated; with none, they are read from standard input:
   show job|step|node|partition|reservation|licenses|topology [NAME]
   show config
+  show assoc_mgr [users=|accounts=|qos=|flags=LIST]...
   show hostnames|hostlist|hostlistsorted LIST
   hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
   update JobId=|StepId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...

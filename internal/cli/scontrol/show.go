@@ -36,7 +36,7 @@ func entities() []keyword {
 		{name: "hostl|ist", least: 1, most: 1, run: fold(false)},
 		{name: "hostlists|orted", least: 1, most: 1, run: fold(true)},
 		{name: "al|iases", most: 1, run: (*session).showAliases},
-		{name: "as|soc_mgr", instead: "`sacctmgr show associations` has the limits, and `sshare` the usage"},
+		{name: "as|soc_mgr", most: many, run: (*session).showAssociations},
 		{name: "d|aemons", instead: "`sluice status` lists the processes"},
 		{name: "sl|urmd", instead: "`sluice status` lists the processes"},
 		{name: "fe|deration", run: none("Sluice has no federation")},
