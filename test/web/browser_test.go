@@ -106,6 +106,13 @@ func (b *tab) press(keys string) {
 	b.do(chromedp.KeyEvent(keys))
 }
 
+// search presses the slash. Unlike a keyboard, press would also type a key that the page has taken.
+func (b *tab) search() {
+	b.t.Helper()
+	evaluate[bool](b, `document.activeElement.dispatchEvent(new KeyboardEvent('keydown', {key: '/', bubbles: true}))`)
+	b.until(`document.activeElement.id === 'search'`)
+}
+
 func (b *tab) visit(page string) {
 	b.t.Helper()
 	evaluate[string](b, fmt.Sprintf("location.hash = %q", "#/"+page))

@@ -83,8 +83,7 @@ func TestListsAndOutages(t *testing.T) {
 	c.Run(`for i in $(seq 60); do sbatch -H -J "run-$i" -N $((i % 7 + 1)) --wrap true; done; sbatch -J busy -p B --wrap 'sleep 600'`)
 	link := c.Run("sluice web --print")
 	b := browse(t, link)
-	b.press("/")
-	b.until(`document.activeElement.id === 'search'`)
+	b.search()
 	b.press("\x1b")
 	b.shows("footer", "1–50 of 61")
 	b.shows("tbody tr:first-child", "61 busy")
@@ -93,9 +92,7 @@ func TestListsAndOutages(t *testing.T) {
 	b.click(`th a[href*="sort=nodes"]`)
 	b.click(`th a[href*="sort=-nodes"]`)
 	b.shows("tbody tr:first-child", "55 run-55")
-	b.press("/")
-	// Unlike a keyboard, chromedp types a key that the page has taken.
-	b.until(`document.activeElement.id === 'search' && !document.activeElement.select()`)
+	b.search()
 	b.press("RUN-4")
 	b.shows("footer", "1–11 of 11")
 	b.press("x")
@@ -108,9 +105,20 @@ func TestListsAndOutages(t *testing.T) {
 
 	b.press("2")
 	b.shows("footer", "of 61")
-	if err := syscall.Kill(c.Pid("controller"), syscall.SIGKILL); err != nil {
-		t.Fatal(err)
+	controller := c.Pid("controller")
+	signal := func(s syscall.Signal) {
+		if err := syscall.Kill(controller, s); err != nil {
+			t.Fatal(err)
+		}
 	}
+	// A page that hangs says so, and does not hold up the next.
+	signal(syscall.SIGSTOP)
+	t.Cleanup(func() { _ = syscall.Kill(controller, syscall.SIGCONT) })
+	b.press("5")
+	b.shows("#banner", "The controller is slow to answer")
+	b.press("2")
+	b.shows("footer", "of 61")
+	signal(syscall.SIGKILL)
 	b.shows("#banner", "The controller does not answer")
 	b.shows("footer", "of 61")
 	c.Run("scancel -t PD")

@@ -132,7 +132,7 @@ func fit(sections []Section, width, height int) (best zoom) {
 // wrapsTorus reports whether a row is too narrow to keep a torus's shape.
 func wrapsTorus(row []box) bool {
 	b := row[len(row)-1]
-	return b.columns < b.Columns || b.followed
+	return b.columns < b.Columns || b.Followed
 }
 
 // chart draws the nodes.

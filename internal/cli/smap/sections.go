@@ -28,8 +28,8 @@ type Section struct {
 	Nodes []*listing.Node
 	// Columns is the length of a row, if that has a meaning.
 	Columns int
-	// Of a torus with four dimensions or more, a section is the last in its row, or is followed by another.
-	last, followed bool
+	// Of a torus with four dimensions or more, a section is Followed by another in its row, or is the last.
+	Followed, last bool
 }
 
 // divide returns none if the cluster lacks what the layout shows.
@@ -75,7 +75,7 @@ func planes(c *listing.Cluster, torus *api.Torus) (all []Section) {
 		}
 		if len(rest) > 0 {
 			slice.last = len(rest) > 1 && (place+1)%int(rest[0]) == 0
-			slice.followed = len(rest) > 1 && !slice.last
+			slice.Followed = len(rest) > 1 && !slice.last
 			coordinates := []string{"*", "*"}
 			for _, size := range rest {
 				coordinates, place = append(coordinates, fmt.Sprint(place%int(size))), place/int(size)

@@ -58,6 +58,8 @@ type block struct {
 	Title   string `json:"title"`
 	Columns int    `json:"columns"`
 	Nodes   []int  `json:"nodes"`
+	// Followed keeps the next block beside it.
+	Followed bool `json:"followed,omitempty"`
 }
 
 // overview leaves the mirror alone, so that a new server's first page need not wait for a long queue.
@@ -101,7 +103,7 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 	var sections []smap.Section
 	sections, o.Layout, o.Layouts = smap.Sections(cluster, r.URL.Query().Get("layout"))
 	for _, s := range sections {
-		b := block{s.Title, s.Columns, slices.Repeat([]int{-1}, len(s.Nodes))}
+		b := block{s.Title, s.Columns, slices.Repeat([]int{-1}, len(s.Nodes)), s.Followed}
 		for i, n := range s.Nodes {
 			if n != nil {
 				b.Nodes[i] = places[n.Spec.Name]

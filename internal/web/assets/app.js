@@ -15,7 +15,10 @@ const links = [...document.querySelectorAll('nav a')];
 
 /** What is on the screen: {name, params, data} or {name, error}. */
 let shown = {};
-let loading = false, again = false, nextLoad = 0, searching = false;
+let loading = false, again = false, loads = 0, nextLoad = 0, searching = false, abandon;
+
+/** After so many milliseconds, a page says that it still waits. */
+const patience = 5000;
 
 function draw() {
   let body = h('.loading', {'aria-busy': true, 'aria-label': 'Loading'}, h('i'), h('i'), h('i'));
@@ -25,7 +28,7 @@ function draw() {
 }
 
 async function fetchPage() {
-  const address = location.hash, {name, params} = route();
+  const address = location.hash, {name, params} = route(), turn = ++loads;
   let result;
   try {
     if (!pages.has(name)) throw new Error('There is no such page.');
@@ -34,22 +37,24 @@ async function fetchPage() {
     // In an outage the last picture is better than none, and the banner says that it is old.
     result = shown.data && (error.status ?? 503) === 503 ? shown : {name, error};
   }
-  if (address !== location.hash) return;
+  if (address !== location.hash || turn !== loads) return;
   shown = result;
   draw();
   if (searching) element('search')?.focus();
   searching = false;
 }
 
-/** One load runs at a time, and a busy cluster gets a rest between them. */
+/** One load runs at a time, and a busy cluster gets a rest between them. Going to another page abandons it. */
 async function refresh() {
   again = true;
   if (loading) return;
   for (loading = true; again;) {
     while (performance.now() < nextLoad) await new Promise(resolve => setTimeout(resolve, 30));
     again = false;
-    const began = performance.now(), address = location.hash;
-    await fetchPage().catch(reportError);
+    const began = performance.now(), address = location.hash, alarm = setTimeout(report, patience, {slow: true});
+    await new Promise(resolve => fetchPage().catch(reportError).then(abandon = resolve));
+    clearTimeout(alarm);
+    report({slow: false});
     if (address === location.hash) nextLoad = performance.now() + Math.max(250, performance.now() - began);
   }
   loading = false;
@@ -68,12 +73,24 @@ function navigate() {
   document.title = `${params.job ? `Job ${params.job}` : links.find(link => link.hash === href(name))?.text ?? 'Sluice'} · ${document.body.dataset.cluster}`;
   showTip();
   nextLoad = 0;
+  abandon?.();
   refresh();
 }
 
-function report(state, label, warning) {
-  Object.assign(element('link'), {className: `link ${state}`, textContent: label});
-  Object.assign(element('banner'), {hidden: !warning, textContent: warning ?? ''});
+const conditions = {
+  connecting: ['', 'Connecting'],
+  live: ['good', 'Live'],
+  slow: ['wait', 'Waiting', 'The controller is slow to answer. This page will catch up when it does.'],
+  down: ['bad', 'Controller down', 'The controller does not answer. Running jobs go on, and this page will catch up when it is back.'],
+  lost: ['bad', 'Disconnected', 'The connection to sluice web is lost. If it has stopped, run it again for a new link.'],
+};
+const health = {stream: 'connecting', slow: false};
+
+function report(change) {
+  const {stream, slow} = Object.assign(health, change), [tone, label, warning] = conditions[stream === 'live' && slow ? 'slow' : stream];
+  if (element('link').textContent === label) return;
+  Object.assign(element('link'), {className: `link ${tone}`, textContent: label});
+  Object.assign(element('banner'), {className: `banner ${tone}`, hidden: !warning, textContent: warning ?? ''});
   element('page').classList.toggle('stale', Boolean(warning));
 }
 
@@ -83,10 +100,9 @@ function listen() {
   events?.close();
   if (document.hidden) return pages.get(shown.name)?.leave?.();
   events = new EventSource('data/events');
-  events.onerror = () => report('bad', 'Disconnected', 'The connection to sluice web is lost. If it has stopped, run it again for a new link.');
+  events.onerror = () => report({stream: 'lost'});
   events.onmessage = ({data}) => {
-    if (JSON.parse(data).up) report('good', 'Live');
-    else report('bad', 'Controller down', 'The controller does not answer. Running jobs go on, and this page will catch up when it is back.');
+    report({stream: JSON.parse(data).up ? 'live' : 'down'});
     refresh();
   };
 }

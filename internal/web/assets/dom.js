@@ -1,7 +1,7 @@
 // Describes elements, and changes the document to match, so that focus, scrolling and selections survive an update.
 // Text only ever becomes a text node.
 
-const svgTags = new Set(['svg', 'path', 'line', 'rect']);
+const svgTags = new Set(['svg', 'path', 'line', 'rect', 'text']);
 
 /** h('a.big.quiet', {href}, ...children). The attributes are optional; false and null children are left out. */
 export function h(selector, ...children) {

@@ -124,13 +124,15 @@ function traffic(data) {
   if (!heat.bytes) return card(name, null, h('p.note.muted', heat.error && words(heat.error)));
   const {bytes: cells, span, ranks} = heat, side = cells.length, most = Math.max(1, ...cells.flat());
   const who = i => span > 1 ? `ranks ${i * span}–${Math.min(ranks, (i + 1) * span) - 1}` : `rank ${i}`;
-  const tip = event => {
-    const box = event.currentTarget.getBoundingClientRect();
-    const [from, to] = [event.clientY - box.top, event.clientX - box.left].map(n => Math.max(0, Math.min(side - 1, Math.floor(side * n / box.width))));
-    return [`From ${who(from)} to ${who(to)}`, bytes(cells[from][to])];
+  const tip = ({target}) => {
+    const [from, to] = [target.props.y, target.props.x];
+    return target.localName === 'rect' && [`From ${who(from)} to ${who(to)}`, bytes(cells[from][to])];
   };
+  // The margin and the labels keep their size, however many cells there are.
+  const margin = side / 8, every = Math.ceil(side / 8), marks = [...cells.keys()].filter(i => i % every === 0);
   return card(name, h('span.muted', plural(ranks, 'rank')), h('.heat',
-    h('svg', {id: 'heat', viewBox: `0 0 ${side} ${side}`, role: 'img', 'aria-label': 'Bytes sent between ranks', ...tipped(tip)},
-      cells.map((row, y) => row.map((n, x) => n > 0 && h('rect', {x, y, width: 1, height: 1, opacity: 0.12 + 0.88 * n / most})))),
+    h('svg', {id: 'heat', viewBox: `${-margin} ${-margin / 2} ${side + margin} ${side + margin / 2}`, 'font-size': side / 28, role: 'img', 'aria-label': 'Bytes sent between ranks', ...tipped(tip)},
+      marks.map(i => [h('text', {x: i + 0.5, y: -margin / 4}, i * span), h('text', {x: -margin / 2, y: i + 0.5}, i * span)]),
+      cells.map((row, y) => row.map((n, x) => h('rect', {x, y, width: 0.95, height: 0.95, class: !n && 'none', opacity: n ? 0.25 + 0.75 * n / most : 1})))),
     h('p.muted', `Rows send and columns receive. The strongest colour is ${bytes(most)}.`)));
 }

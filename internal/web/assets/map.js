@@ -32,8 +32,11 @@ const target = node => node.job && node.jobs === 1 ? href('job', {job: node.job}
 export function nodeMap({nodes, sections}) {
   const cells = sections.reduce((sum, section) => sum + section.nodes.length, 0);
   const draw = cells > mostTiles ? canvas : tiles;
-  return h('.map', sections.map(section => h('figure', {class: cells > mostTiles && !section.columns && section.nodes.length > 256 && 'wide'},
-    h('figcaption', section.title), draw(section.nodes.map(i => nodes[i]), section.columns, cells))));
+  const figure = section => h('figure', {class: cells > mostTiles && !section.columns && section.nodes.length > 256 && 'wide'},
+    h('figcaption', section.title), draw(section.nodes.map(i => nodes[i]), section.columns, cells));
+  const rows = [];
+  sections.forEach((section, i) => sections[i - 1]?.followed ? rows.at(-1).push(figure(section)) : rows.push([figure(section)]));
+  return h('.map', rows.map(row => row.length > 1 ? h('.planes', row) : row));
 }
 
 /** A long name keeps its last part, as the caption says the rest. */
