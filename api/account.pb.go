@@ -73,40 +73,41 @@ func (AdminLevel) EnumDescriptor() ([]byte, []int) {
 type QOSFlag int32
 
 const (
+	// In the order in which sacctmgr lists them.
 	QOSFlag_QOS_DENY_ON_LIMIT        QOSFlag = 0
-	QOSFlag_QOS_NO_DECAY             QOSFlag = 1
-	QOSFlag_QOS_OVER_PARTITION_QOS   QOSFlag = 2
-	QOSFlag_QOS_REQUIRES_RESERVATION QOSFlag = 3
-	QOSFlag_QOS_USAGE_FACTOR_SAFE    QOSFlag = 4
-	QOSFlag_QOS_NO_RESERVE           QOSFlag = 5
-	QOSFlag_QOS_PARTITION_MAX_NODES  QOSFlag = 6
-	QOSFlag_QOS_PARTITION_MIN_NODES  QOSFlag = 7
-	QOSFlag_QOS_PARTITION_TIME_LIMIT QOSFlag = 8
+	QOSFlag_QOS_PARTITION_MIN_NODES  QOSFlag = 1
+	QOSFlag_QOS_PARTITION_MAX_NODES  QOSFlag = 2
+	QOSFlag_QOS_PARTITION_TIME_LIMIT QOSFlag = 3
+	QOSFlag_QOS_REQUIRES_RESERVATION QOSFlag = 4
+	QOSFlag_QOS_OVER_PARTITION_QOS   QOSFlag = 5
+	QOSFlag_QOS_NO_RESERVE           QOSFlag = 6
+	QOSFlag_QOS_NO_DECAY             QOSFlag = 7
+	QOSFlag_QOS_USAGE_FACTOR_SAFE    QOSFlag = 8
 )
 
 // Enum value maps for QOSFlag.
 var (
 	QOSFlag_name = map[int32]string{
 		0: "QOS_DENY_ON_LIMIT",
-		1: "QOS_NO_DECAY",
-		2: "QOS_OVER_PARTITION_QOS",
-		3: "QOS_REQUIRES_RESERVATION",
-		4: "QOS_USAGE_FACTOR_SAFE",
-		5: "QOS_NO_RESERVE",
-		6: "QOS_PARTITION_MAX_NODES",
-		7: "QOS_PARTITION_MIN_NODES",
-		8: "QOS_PARTITION_TIME_LIMIT",
+		1: "QOS_PARTITION_MIN_NODES",
+		2: "QOS_PARTITION_MAX_NODES",
+		3: "QOS_PARTITION_TIME_LIMIT",
+		4: "QOS_REQUIRES_RESERVATION",
+		5: "QOS_OVER_PARTITION_QOS",
+		6: "QOS_NO_RESERVE",
+		7: "QOS_NO_DECAY",
+		8: "QOS_USAGE_FACTOR_SAFE",
 	}
 	QOSFlag_value = map[string]int32{
 		"QOS_DENY_ON_LIMIT":        0,
-		"QOS_NO_DECAY":             1,
-		"QOS_OVER_PARTITION_QOS":   2,
-		"QOS_REQUIRES_RESERVATION": 3,
-		"QOS_USAGE_FACTOR_SAFE":    4,
-		"QOS_NO_RESERVE":           5,
-		"QOS_PARTITION_MAX_NODES":  6,
-		"QOS_PARTITION_MIN_NODES":  7,
-		"QOS_PARTITION_TIME_LIMIT": 8,
+		"QOS_PARTITION_MIN_NODES":  1,
+		"QOS_PARTITION_MAX_NODES":  2,
+		"QOS_PARTITION_TIME_LIMIT": 3,
+		"QOS_REQUIRES_RESERVATION": 4,
+		"QOS_OVER_PARTITION_QOS":   5,
+		"QOS_NO_RESERVE":           6,
+		"QOS_NO_DECAY":             7,
+		"QOS_USAGE_FACTOR_SAFE":    8,
 	}
 )
 
@@ -1446,7 +1447,9 @@ type EditOutcome struct {
 	// After a modification, one for each association: the parent that its account had.
 	Parents []string `protobuf:"bytes,5,rep,name=parents" json:"parents,omitempty"`
 	// Those who lost their last association.
-	DroppedUsers  []string `protobuf:"bytes,6,rep,name=dropped_users,json=droppedUsers" json:"dropped_users,omitempty"`
+	DroppedUsers []string `protobuf:"bytes,6,rep,name=dropped_users,json=droppedUsers" json:"dropped_users,omitempty"`
+	// The accounts that an addition found to be there already.
+	Existing      []string `protobuf:"bytes,7,rep,name=existing" json:"existing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1519,6 +1522,13 @@ func (x *EditOutcome) GetParents() []string {
 func (x *EditOutcome) GetDroppedUsers() []string {
 	if x != nil {
 		return x.DroppedUsers
+	}
+	return nil
+}
+
+func (x *EditOutcome) GetExisting() []string {
+	if x != nil {
+		return x.Existing
 	}
 	return nil
 }
@@ -1619,14 +1629,15 @@ const file_account_proto_rawDesc = "" +
 	"\boutcomes\x18\x01 \x03(\v2\x16.sluice.v1.EditOutcomeR\boutcomes\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\tR\acluster\x120\n" +
-	"\aremoved\x18\x04 \x01(\v2\x16.sluice.v1.EditOutcomeR\aremoved\"\x95\x02\n" +
+	"\aremoved\x18\x04 \x01(\v2\x16.sluice.v1.EditOutcomeR\aremoved\"\xb1\x02\n" +
 	"\vEditOutcome\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12:\n" +
 	"\fassociations\x18\x02 \x03(\v2\x16.sluice.v1.AssociationR\fassociations\x12.\n" +
 	"\bsettings\x18\x03 \x03(\v2\x12.sluice.v1.SettingR\bsettings\x12E\n" +
 	"\x14association_settings\x18\x04 \x03(\v2\x12.sluice.v1.SettingR\x13associationSettings\x12\x18\n" +
 	"\aparents\x18\x05 \x03(\tR\aparents\x12#\n" +
-	"\rdropped_users\x18\x06 \x03(\tR\fdroppedUsers*I\n" +
+	"\rdropped_users\x18\x06 \x03(\tR\fdroppedUsers\x12\x1a\n" +
+	"\bexisting\x18\a \x03(\tR\bexisting*I\n" +
 	"\n" +
 	"AdminLevel\x12\x0e\n" +
 	"\n" +
@@ -1634,15 +1645,15 @@ const file_account_proto_rawDesc = "" +
 	"\x0eLEVEL_OPERATOR\x10\x01\x12\x17\n" +
 	"\x13LEVEL_ADMINISTRATOR\x10\x02*\xf3\x01\n" +
 	"\aQOSFlag\x12\x15\n" +
-	"\x11QOS_DENY_ON_LIMIT\x10\x00\x12\x10\n" +
-	"\fQOS_NO_DECAY\x10\x01\x12\x1a\n" +
-	"\x16QOS_OVER_PARTITION_QOS\x10\x02\x12\x1c\n" +
-	"\x18QOS_REQUIRES_RESERVATION\x10\x03\x12\x19\n" +
-	"\x15QOS_USAGE_FACTOR_SAFE\x10\x04\x12\x12\n" +
-	"\x0eQOS_NO_RESERVE\x10\x05\x12\x1b\n" +
-	"\x17QOS_PARTITION_MAX_NODES\x10\x06\x12\x1b\n" +
-	"\x17QOS_PARTITION_MIN_NODES\x10\a\x12\x1c\n" +
-	"\x18QOS_PARTITION_TIME_LIMIT\x10\b*\x8b\x03\n" +
+	"\x11QOS_DENY_ON_LIMIT\x10\x00\x12\x1b\n" +
+	"\x17QOS_PARTITION_MIN_NODES\x10\x01\x12\x1b\n" +
+	"\x17QOS_PARTITION_MAX_NODES\x10\x02\x12\x1c\n" +
+	"\x18QOS_PARTITION_TIME_LIMIT\x10\x03\x12\x1c\n" +
+	"\x18QOS_REQUIRES_RESERVATION\x10\x04\x12\x1a\n" +
+	"\x16QOS_OVER_PARTITION_QOS\x10\x05\x12\x12\n" +
+	"\x0eQOS_NO_RESERVE\x10\x06\x12\x10\n" +
+	"\fQOS_NO_DECAY\x10\a\x12\x19\n" +
+	"\x15QOS_USAGE_FACTOR_SAFE\x10\b*\x8b\x03\n" +
 	"\tLimitKind\x12\f\n" +
 	"\bGRP_JOBS\x10\x00\x12\x0e\n" +
 	"\n" +

@@ -1034,9 +1034,11 @@ type Allocation struct {
 	// In host list order. The first node runs the script and manages the steps.
 	Shares []*Share `protobuf:"bytes,3,rep,name=shares" json:"shares,omitempty"`
 	// Held so that no other job's traffic crosses this one's.
-	TransitNodes  string `protobuf:"bytes,4,opt,name=transit_nodes,json=transitNodes" json:"transit_nodes,omitempty"`
-	Billing       uint64 `protobuf:"varint,5,opt,name=billing" json:"billing,omitempty"`
-	Backfilled    bool   `protobuf:"varint,6,opt,name=backfilled" json:"backfilled,omitempty"`
+	TransitNodes string `protobuf:"bytes,4,opt,name=transit_nodes,json=transitNodes" json:"transit_nodes,omitempty"`
+	Billing      uint64 `protobuf:"varint,5,opt,name=billing" json:"billing,omitempty"`
+	Backfilled   bool   `protobuf:"varint,6,opt,name=backfilled" json:"backfilled,omitempty"`
+	// The magnetic reservation that drew the job in.
+	Reservation   string `protobuf:"bytes,7,opt,name=reservation" json:"reservation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1111,6 +1113,13 @@ func (x *Allocation) GetBackfilled() bool {
 		return x.Backfilled
 	}
 	return false
+}
+
+func (x *Allocation) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
 }
 
 // What a job holds on one node.
@@ -2050,7 +2059,7 @@ const file_job_proto_rawDesc = "" +
 	"wholeArray\x12\x14\n" +
 	"\x05delay\x18\x05 \x01(\x03R\x05delay\x12\x16\n" +
 	"\x06failed\x18\x06 \x01(\bR\x06failed\x12\x15\n" +
-	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xc9\x01\n" +
+	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xeb\x01\n" +
 	"\n" +
 	"Allocation\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x14\n" +
@@ -2060,7 +2069,8 @@ const file_job_proto_rawDesc = "" +
 	"\abilling\x18\x05 \x01(\x04R\abilling\x12\x1e\n" +
 	"\n" +
 	"backfilled\x18\x06 \x01(\bR\n" +
-	"backfilled\"\x98\x02\n" +
+	"backfilled\x12 \n" +
+	"\vreservation\x18\a \x01(\tR\vreservation\"\x98\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12)\n" +

@@ -499,7 +499,18 @@ type Reservation struct {
 	// It was made with Nodes=ALL.
 	AllNodes bool `protobuf:"varint,17,opt,name=all_nodes,json=allNodes" json:"all_nodes,omitempty"`
 	// It holds licenses alone, and its jobs run anywhere.
-	AnyNodes      bool `protobuf:"varint,18,opt,name=any_nodes,json=anyNodes" json:"any_nodes,omitempty"`
+	AnyNodes bool     `protobuf:"varint,18,opt,name=any_nodes,json=anyNodes" json:"any_nodes,omitempty"`
+	Qos      []string `protobuf:"bytes,19,rep,name=qos" json:"qos,omitempty"`
+	// What nodes that are chosen by count must have, as for --constraint.
+	Features string `protobuf:"bytes,20,opt,name=features" json:"features,omitempty"`
+	// It takes the jobs that it admits, though they do not name it.
+	Magnetic bool `protobuf:"varint,21,opt,name=magnetic" json:"magnetic,omitempty"`
+	// A node that was chosen by count stays when it goes out of service.
+	Static bool `protobuf:"varint,22,opt,name=static" json:"static,omitempty"`
+	// Its nodes follow its partition's.
+	PartitionNodes bool `protobuf:"varint,23,opt,name=partition_nodes,json=partitionNodes" json:"partition_nodes,omitempty"`
+	// Jobs that still wait when it ends go on without it.
+	FreesJobs     bool `protobuf:"varint,24,opt,name=frees_jobs,json=freesJobs" json:"frees_jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -660,6 +671,48 @@ func (x *Reservation) GetAnyNodes() bool {
 	return false
 }
 
+func (x *Reservation) GetQos() []string {
+	if x != nil {
+		return x.Qos
+	}
+	return nil
+}
+
+func (x *Reservation) GetFeatures() string {
+	if x != nil {
+		return x.Features
+	}
+	return ""
+}
+
+func (x *Reservation) GetMagnetic() bool {
+	if x != nil {
+		return x.Magnetic
+	}
+	return false
+}
+
+func (x *Reservation) GetStatic() bool {
+	if x != nil {
+		return x.Static
+	}
+	return false
+}
+
+func (x *Reservation) GetPartitionNodes() bool {
+	if x != nil {
+		return x.PartitionNodes
+	}
+	return false
+}
+
+func (x *Reservation) GetFreesJobs() bool {
+	if x != nil {
+		return x.FreesJobs
+	}
+	return false
+}
+
 var File_node_proto protoreflect.FileDescriptor
 
 const file_node_proto_rawDesc = "" +
@@ -706,7 +759,7 @@ const file_node_proto_rawDesc = "" +
 	"\x06Vitals\x12\x12\n" +
 	"\x04load\x18\x01 \x01(\x01R\x04load\x12&\n" +
 	"\x0ffree_memory_mib\x18\x02 \x01(\x03R\rfreeMemoryMib\x12\x14\n" +
-	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\x9d\x04\n" +
+	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\xc7\x05\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -730,7 +783,14 @@ const file_node_proto_rawDesc = "" +
 	"\n" +
 	"utc_offset\x18\x10 \x01(\x03R\tutcOffset\x12\x1b\n" +
 	"\tall_nodes\x18\x11 \x01(\bR\ballNodes\x12\x1b\n" +
-	"\tany_nodes\x18\x12 \x01(\bR\banyNodes*S\n" +
+	"\tany_nodes\x18\x12 \x01(\bR\banyNodes\x12\x10\n" +
+	"\x03qos\x18\x13 \x03(\tR\x03qos\x12\x1a\n" +
+	"\bfeatures\x18\x14 \x01(\tR\bfeatures\x12\x1a\n" +
+	"\bmagnetic\x18\x15 \x01(\bR\bmagnetic\x12\x16\n" +
+	"\x06static\x18\x16 \x01(\bR\x06static\x12'\n" +
+	"\x0fpartition_nodes\x18\x17 \x01(\bR\x0epartitionNodes\x12\x1d\n" +
+	"\n" +
+	"frees_jobs\x18\x18 \x01(\bR\tfreesJobs*S\n" +
 	"\n" +
 	"Recurrence\x12\b\n" +
 	"\x04ONCE\x10\x00\x12\n" +

@@ -3,6 +3,7 @@
 //
 //	go run ./bench [-slurm] [-only REGEXP]
 //	go run ./bench -scale [-only REGEXP]
+//	go run ./bench -history FILE
 package main
 
 import (
@@ -19,14 +20,15 @@ func main() {
 	withSlurm := flag.Bool("slurm", false, "also time a real Slurm, with accounting and lean; needs root (see bench/reference-slurm)")
 	only := flag.String("only", "", "take only the measures that match this regular expression")
 	scale := flag.Bool("scale", false, "measure Sluice alone instead: a million jobs, thousands of agents, throughput, churn and idling")
+	year := flag.String("history", "", "measure a history of five million jobs instead, which is kept in this `file`")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := run(*withSlurm, *only, *scale); err != nil {
+	if err := run(*withSlurm, *only, *scale, *year); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(withSlurm bool, only string, scale bool) error {
+func run(withSlurm bool, only string, scale bool, year string) error {
 	pattern, err := regexp.Compile(only)
 	if err != nil {
 		return err
@@ -42,6 +44,9 @@ func run(withSlurm bool, only string, scale bool) error {
 	}
 	if scale {
 		return measureScale(dir, bin, pattern)
+	}
+	if year != "" {
+		return measureYear(dir, bin, year)
 	}
 	systems := []*system{sluice(dir, bin, "bench/bench.conf")}
 	if withSlurm {

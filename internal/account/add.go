@@ -103,6 +103,8 @@ func (e *editor) addAccount(name string) error {
 			e.Accounts[name].Organization = parent.Name
 		}
 		e.touched(name)
+	} else {
+		e.outcome.Existing = append(e.outcome.Existing, name)
 	}
 	return e.associate(Key{Account: name})
 }
@@ -185,8 +187,8 @@ func (e *editor) appoint(a *api.Account, users []string, dismiss bool) error {
 		users = a.Coordinators
 	}
 	for _, user := range users {
-		switch is := slices.Contains(a.Coordinators, user); {
-		case is != dismiss:
+		switch {
+		case dismiss && !slices.Contains(a.Coordinators, user):
 			continue
 		case dismiss:
 			a.Coordinators = without(a.Coordinators, user)

@@ -28,6 +28,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		{"root", "add account new cluster=other", "this cluster is demo"},
 		{"root", "add account new defaultqos=vip", "may not use vip"},
 		{"root", "add qos new flags=EnforceUsageThreshold", "no flag EnforceUsageThreshold"},
+		{"root", "add qos new UsageThreshold=0.5", "has no UsageThreshold"},
 		{"root", "modify account sci set parent=phys", "below itself"},
 		{"root", "modify qos vip set preempt=low; modify qos low set preempt=vip", "preempt itself"},
 		{"root", "modify user ada set defaultaccount=sci", "would not be in"},
@@ -108,6 +109,38 @@ func TestPrivateData(t *testing.T) {
 	}
 }
 
+func TestRefusalsNameNothingPrivate(t *testing.T) {
+	b := newBook(t, faculty)
+	b.cfg.Jobs = &api.JobPolicy{Private: &api.PrivateData{Users: true}}
+	result, err := b.Change(parse("delete user account=sci"), &api.Owner{User: "ada"}, None, 0)
+	if err != nil || len(result.Outcomes[0].Associations) > 0 || b.dir.Users["boss"] == nil {
+		t.Errorf("got %v, %s", result, explain(err))
+	}
+}
+
+func TestReplacing(t *testing.T) {
+	const file = "Cluster - demo\nParent - root\nAccount - sci\nParent - sci\nAccount - phys\nParent - phys\nUser - ada:DefaultAccount=phys:MaxJobs=2"
+	edits, _ := ReadDump("f", file, "")
+	b, j := newBook(t, faculty), started(waiting("ada", "phys", 1), "n", 1)
+	replace := func(level Level, entities ...api.Entity) string {
+		_, err := b.Change(&api.AccountChange{Edits: edits, Replace: entities}, nil, level, 2)
+		return explain(err)
+	}
+	other, id := waiting("ada", "art", 1), b.dir.Governing(j).Id
+	b.Observe(nil, j, 1)
+	b.Observe(nil, other, 1)
+	contains(t, replace(Operator, api.Entity_ASSOCIATION), "takes an administrator")
+	contains(t, replace(Admin, api.Entity_ASSOCIATION), "user ada in account art has 1 waiting or running")
+	b.Observe(other, nil, 1)
+	contains(t, replace(Admin, api.Entity_ASSOCIATION), "")
+	contains(t, fmt.Sprint(names(b.dir.Accounts), names(b.dir.Users), names(b.dir.QOS), b.WallLimit(j, "p")), "[phys root sci] [ada root] [low normal vip] 0")
+	contains(t, replace(Admin, api.Entity_ASSOCIATION, api.Entity_ACCOUNT, api.Entity_USER, api.Entity_QUALITY_OF_SERVICE), "")
+	contains(t, fmt.Sprint(names(b.dir.QOS), b.Level(Root)), "[normal] LEVEL_ADMINISTRATOR")
+	if last := b.Standings(2)[4]; last.Association.Id != id || last.Usage == 0 || len(last.Association.Limits) != 1 {
+		t.Errorf("ada's association became %v", last)
+	}
+}
+
 func load(text string) (string, error) {
 	edits, err := ReadDump("f", text, "")
 	if err != nil {
@@ -120,7 +153,7 @@ func load(text string) (string, error) {
 }
 
 func richDump(t testing.TB) string {
-	return newBook(t, faculty+`; modify qos low set flags=NoDecay,DenyOnLimit MaxJobsPU=2 GraceTime=90 PreemptExemptTime=5 preempt=vip preemptmode=requeue;
+	return newBook(t, faculty+`; modify qos low set flags=NoDecay,DenyOnLimit MaxJobsPU=2 GraceTime=90 LimitFactor=1.5 PreemptExemptTime=5 preempt=vip preemptmode=requeue;
 		modify account phys set description=it's:#1 fairshare=parent GrpTRES=mem=1536,gres/gpu:a100=2 qos+=vip defaultqos=vip priority=0;
 		add user ada account=art partition=p MaxWall=1-2:3`).dir.Dump("demo")
 }

@@ -122,7 +122,7 @@ func amountText(l *api.Limit, value int64) string {
 		return units.Clock(value * 60)
 	case l.Tres == "":
 		return strconv.FormatInt(value, 10)
-	case l.Tres == job.TresMemory && !timed:
+	case l.Tres == job.TresMemory:
 		return l.Tres + "=" + units.Memory(value)
 	}
 	return l.Tres + "=" + strconv.FormatInt(value, 10)

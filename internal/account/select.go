@@ -58,7 +58,12 @@ func conditionsOf(entity api.Entity) []condition {
 		{"Accounts Acct", func(_ *Selector, r Row) []string { return one(r.Association.Account) }},
 		{"Users", func(_ *Selector, r Row) []string { return one(r.Association.User) }},
 		{"Partitions", func(_ *Selector, r Row) []string { return one(r.Association.Partition) }},
-		{"Parents", func(_ *Selector, r Row) []string { return one(r.Account.GetParent()) }},
+		{"Parents", func(_ *Selector, r Row) []string {
+			if r.User != nil {
+				return nil
+			}
+			return one(r.Account.GetParent())
+		}},
 		{"Descriptions", func(_ *Selector, r Row) []string { return one(r.Account.GetDescription()) }},
 		{"Organizations", func(_ *Selector, r Row) []string { return one(r.Account.GetOrganization()) }},
 		{"DefaultAccount", func(_ *Selector, r Row) []string { return one(r.User.GetDefaultAccount()) }},

@@ -115,7 +115,6 @@ func FlagText(q *api.QOS) string {
 	for _, flag := range q.Flags {
 		list = append(list, flagNames[flag])
 	}
-	slices.Sort(list)
 	return strings.Join(list, ",")
 }
 

@@ -88,12 +88,24 @@ var reservationKeys = []struct {
 	{"users", 1, func(d *reservationDraft, e edit) error { d.Users = e.apply(d.Users); return nil }},
 	{"accounts", 1, func(d *reservationDraft, e edit) error { d.Accounts = e.apply(d.Accounts); return nil }},
 	{"groups", 1, func(d *reservationDraft, e edit) error { d.Groups = e.apply(d.Groups); return nil }},
+	{"qos", 1, func(d *reservationDraft, e edit) error {
+		e.value = strings.ToLower(e.value)
+		d.Qos = e.apply(d.Qos)
+		return nil
+	}},
+	{"features", 2, func(d *reservationDraft, e edit) error { d.Features = e.value; return nil }},
+	{"corecnt", 4, wholeNodes}, {"corecount", 4, wholeNodes}, {"trespernode", 5, wholeNodes},
 	{"licenses", 1, (*reservationDraft).setLicenses},
 	{"tres", 1, (*reservationDraft).setTres},
 	{"flags", 2, (*reservationDraft).setFlags},
 }
 
+func wholeNodes(*reservationDraft, edit) error {
+	return errors.New("that is not supported: a reservation holds whole nodes, by Nodes or NodeCnt, and Licenses")
+}
+
 func (d *reservationDraft) fill(s *state.State, settings []*api.Setting) error {
+	features := d.Features
 	for _, setting := range settings {
 		if err := d.set(setting); err != nil {
 			return fault.Hintf(fault.InvalidReservation, "%s=%s: %v", setting.Key, setting.Value, err)
@@ -110,12 +122,20 @@ func (d *reservationDraft) fill(s *state.State, settings []*api.Setting) error {
 			return fault.Hintf(fault.InvalidAccount, "there is no account %q", name)
 		}
 	}
+	for _, name := range d.Qos {
+		if name = strings.TrimPrefix(name, "-"); s.Book().QOS(name) == nil {
+			return fault.Hintf(fault.InvalidQOS, "there is no QOS %q", name)
+		}
+	}
+	if d.PartitionNodes && d.Partition == "" {
+		return fault.Hintf(fault.InvalidReservation, "PART_NODES needs a PartitionName")
+	}
 	if d.AnyNodes && (d.Nodes != "" || d.nodeCount > 0) {
 		return fault.Hintf(fault.InvalidReservation, "ANY_NODES is for a reservation of licenses alone")
 	}
 	_, offset := d.now.Zone()
 	d.UtcOffset = int64(offset)
-	return d.chooseNodes(s)
+	return d.chooseNodes(s, features)
 }
 
 func (d *reservationDraft) set(setting *api.Setting) error {
@@ -126,10 +146,11 @@ func (d *reservationDraft) set(setting *api.Setting) error {
 			return key.set(d, e)
 		}
 	}
-	return errors.New("a reservation takes StartTime, EndTime, Duration, Nodes, NodeCnt, PartitionName, Users, Accounts, Groups, Licenses, TRES and Flags")
+	return errors.New("a reservation takes StartTime, EndTime, Duration, Nodes, NodeCnt, Features, PartitionName, Users, Accounts, Groups, QOS, Licenses, TRES and Flags")
 }
 
-func (d *reservationDraft) chooseNodes(s *state.State) error {
+// chooseNodes is given the features that the reservation had before.
+func (d *reservationDraft) chooseNodes(s *state.State, features string) (err error) {
 	var partition *api.Partition
 	for _, p := range s.Config().Partitions {
 		if p.Name == d.Partition || d.Partition == "" && p.Default {
@@ -140,14 +161,14 @@ func (d *reservationDraft) chooseNodes(s *state.State) error {
 	case partition == nil && (d.Partition != "" || d.nodeCount > 0):
 		return fault.Hintf(fault.InvalidPartition, "there is no partition %q to take nodes from", cmp.Or(d.Partition, "default"))
 	case d.nodeCount > 0:
-		names, err := s.Scheduler().PickNodes(partition.Name, d.nodeCount, d.Start, d.End)
-		hostlist.Sort(names)
-		d.Nodes, d.Partition, d.SpecificNodes = hostlist.Fold(names), partition.Name, false
-		return err
-	case d.Partition != "" && (strings.EqualFold(d.Nodes, "ALL") || d.Nodes == "" && len(d.Licenses) == 0):
-		d.Nodes = partition.Nodes
+		d.Partition, d.SpecificNodes = partition.Name, false
+		d.Nodes, err = s.Scheduler().PickNodes(d.Reservation, d.nodeCount)
+	case d.Features != features && d.Features != "":
+		return fault.Hintf(fault.InvalidReservation, "Features choose among nodes, so they need NodeCnt")
+	case d.PartitionNodes || d.Partition != "" && (strings.EqualFold(d.Nodes, "ALL") || d.Nodes == "" && len(d.Licenses) == 0):
+		d.Nodes, d.AllNodes = partition.Nodes, false
 	}
-	return nil
+	return err
 }
 
 func (d *reservationDraft) setTime(field *int64, e edit) error {
@@ -192,7 +213,7 @@ func (d *reservationDraft) setNodeCount(e edit) (err error) {
 func (d *reservationDraft) setTres(e edit) error {
 	count, ok := strings.CutPrefix(strings.ToLower(e.value), "node=")
 	if !ok {
-		return errors.New("only node=COUNT is supported: a reservation holds whole nodes, and Licenses= names licenses")
+		return wholeNodes(d, e)
 	}
 	e.value = count
 	return d.setNodeCount(e)
@@ -227,7 +248,8 @@ func (d *reservationDraft) setLicenses(e edit) error {
 func (d *reservationDraft) setFlags(e edit) error {
 	switches := map[string]*bool{
 		"MAINT": &d.Maintenance, "MAINTENANCE": &d.Maintenance, "IGNORE_JOBS": &d.IgnoreJobs, "OVERLAP": &d.Overlap, "FLEX": &d.Flex,
-		"ANY_NODES": &d.AnyNodes, "LICENSE_ONLY": &d.AnyNodes,
+		"ANY_NODES": &d.AnyNodes, "LICENSE_ONLY": &d.AnyNodes, "MAGNETIC": &d.Magnetic, "PART_NODES": &d.PartitionNodes,
+		"STATIC": &d.Static, "STATIC_ALLOC": &d.Static, "NO_HOLD_JOBS_AFTER": &d.FreesJobs, "NO_HOLD_JOBS_AFTER_END": &d.FreesJobs,
 	}
 	for flag := range strings.SplitSeq(strings.ToUpper(e.value), ",") {
 		on := !e.remove && !strings.HasPrefix(flag, "-")
@@ -235,8 +257,11 @@ func (d *reservationDraft) setFlags(e edit) error {
 		switch recurrence := api.Recurrence_value[flag]; {
 		case switches[flag] != nil:
 			*switches[flag] = on
+		case flag == "REPLACE_DOWN":
+			d.Static = !on
 		case recurrence == 0:
-			return fmt.Errorf("the flag %s is not supported; there are MAINT, IGNORE_JOBS, OVERLAP, FLEX, ANY_NODES, HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
+			return fmt.Errorf("the flag %s is not supported; there are MAINT, IGNORE_JOBS, OVERLAP, FLEX, MAGNETIC, ANY_NODES, PART_NODES, "+
+				"STATIC_ALLOC, REPLACE_DOWN, NO_HOLD_JOBS_AFTER, HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
 		case on:
 			d.Recurrence = api.Recurrence(recurrence)
 		default:

@@ -195,6 +195,19 @@ func TestUsageEqualsOverlap(t *testing.T) {
 	})
 }
 
+func TestEventsLastUntilTheNext(t *testing.T) {
+	s, peer := open(t), open(t)
+	for i, at := range []int64{100, 200, 200, 300} {
+		s.Add(uint64(i+1), nil, nil, &api.NodeEvent{Node: "a", Start: at}, &api.NodeEvent{Node: "b", Start: at / 100})
+	}
+	must(t, s.Export(t.Context(), 0, 4, peer.Import))
+	for _, store := range []*Store{s, peer} {
+		var spans []string
+		must(t, store.Events(t.Context(), 150, 250, func(e *api.NodeEvent) { spans = append(spans, fmt.Sprint(e.Node, e.Start, "-", e.End)) }))
+		want(t, strings.Join(spans, " "), "a100-200 a200-200 a200-300 b3-0")
+	}
+}
+
 func TestCopiesAndPurge(t *testing.T) {
 	const n = 2*purgeRows + 500
 	s, peer, all := open(t), open(t), &api.ListRunsRequest{Steps: true, Scripts: true}

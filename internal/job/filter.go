@@ -96,7 +96,7 @@ func (m *Matcher) Matches(j *api.Job) bool {
 		allows(f.Uids, j.Owner.GetUid()) && allows(f.Gids, j.Owner.GetGid()) &&
 		allows(f.Names, j.Name) && allows(f.States, Shown(j)) &&
 		allows(f.Accounts, q.GetAccount()) && allows(f.Qos, q.GetQos()) &&
-		allows(f.Reservations, q.GetReservation()) && allows(f.Wckeys, q.GetWckey()) &&
+		allows(f.Reservations, Reservation(j)) && allows(f.Wckeys, q.GetWckey()) &&
 		(len(f.Partitions) == 0 || slices.ContainsFunc(Partitions(j), func(p string) bool { return allows(f.Partitions, p) })) &&
 		(len(f.Licenses) == 0 || slices.ContainsFunc(j.Resources.GetLicenses(), func(l *api.Count) bool { return allows(f.Licenses, l.Name) })) &&
 		(len(m.nodes) == 0 || slices.ContainsFunc(j.Allocation.GetShares(), func(s *api.Share) bool { return m.nodes[s.Node] }))

@@ -3,6 +3,7 @@
 package job
 
 import (
+	"cmp"
 	"strconv"
 	"syscall"
 
@@ -179,4 +180,9 @@ func FirstHost(j *api.Job) string {
 		return shares[0].Host
 	}
 	return ""
+}
+
+// Reservation is the one that a job named, or that drew its run in.
+func Reservation(j *api.Job) string {
+	return cmp.Or(j.Queueing.GetReservation(), j.Allocation.GetReservation())
 }

@@ -67,6 +67,11 @@ func (t Tres) Tracked(extra []string) Tres {
 	})
 }
 
+// Sorted returns the amounts in order of name, as accounting lists them.
+func (t Tres) Sorted() Tres {
+	return slices.SortedFunc(slices.Values(t), func(a, b Amount) int { return strings.Compare(a.Name, b.Name) })
+}
+
 // String writes the amounts as cpu=2,mem=4G,node=1.
 func (t Tres) String() string {
 	items := make([]string, len(t))
@@ -100,6 +105,15 @@ func Held(j *api.Job) (t Tres) {
 		}
 	}
 	return t.withLicenses(j.Resources)
+}
+
+// HeldByStep is a step's part of its job's allocation.
+func HeldByStep(step *api.Step) Tres {
+	t := basicTres(int64(step.Cpus), step.MemoryMib, int64(step.NodeCount), 0)
+	for _, g := range step.Gres {
+		t.AddGres(g.Name, g.Type, g.Count)
+	}
+	return t
 }
 
 // Offered is what a node adds to the cluster.

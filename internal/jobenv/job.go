@@ -90,7 +90,7 @@ func identity(j *api.Job) Env {
 	e.set(j.Allocation.GetPartition(), "SLURM_JOB_PARTITION")
 	e.setAny(j.Queueing.GetAccount(), "SLURM_JOB_ACCOUNT")
 	e.setAny(j.Queueing.GetQos(), "SLURM_JOB_QOS")
-	e.setAny(j.Queueing.GetReservation(), "SLURM_JOB_RESERVATION")
+	e.setAny(job.Reservation(j), "SLURM_JOB_RESERVATION")
 	e.setAny(j.Program.GetSubmitDir(), "SLURM_SUBMIT_DIR")
 	e.setAny(j.Program.GetSubmitHost(), "SLURM_SUBMIT_HOST")
 	e.setAny(number(j.Run), "SLURM_RESTART_COUNT")

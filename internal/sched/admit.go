@@ -57,7 +57,7 @@ func (s *Scheduler) flawAtSubmission(j *api.Job, r *request, t *terms, w *wishes
 	if err := s.barred(j, p); err != nil {
 		return &flaw{err: err, severity: impossible}
 	}
-	sh := s.shapeIn(r, p)
+	sh := s.shapeIn(r, t)
 	if f := s.obstacle(sh, t, w); f != nil {
 		return f
 	}
@@ -111,7 +111,7 @@ func (s *Scheduler) admitToReservation(j *api.Job, now int64) *fault.Error {
 	case w.at(now).end <= now:
 		return fault.Hintf(fault.InvalidReservation, "reservation %s is over", name)
 	case !s.admits(w, j):
-		return fault.Hintf(reservationDenied, "reservation %s does not admit user %s with account %q", name, j.Owner.GetUser(), j.Queueing.Account)
+		return fault.Hintf(reservationDenied, "reservation %s does not admit user %s with account %q and QOS %s", name, j.Owner.GetUser(), j.Queueing.Account, j.Queueing.Qos)
 	}
 	return nil
 }

@@ -95,12 +95,30 @@ func (p *pass) fit(a *attempt) *placement {
 
 // start starts a job if it fits. It also returns any limit that its allocation would break.
 func (p *pass) start(a *attempt, priority uint32) (bool, *flaw) {
-	start, f := p.tryStart(a, priority)
+	start, f := p.tryMagnet(a, priority), (*flaw)(nil)
+	if start == nil {
+		start, f = p.tryStart(a, priority)
+	}
 	if start == nil {
 		return false, f
 	}
 	p.commit(a.waiter, start)
 	return true, nil
+}
+
+// tryMagnet is tryStart inside a magnetic reservation, for a job that names none.
+func (p *pass) tryMagnet(a *attempt, priority uint32) *api.Start {
+	w := p.magnetFor(a.waiter.job, spanFrom(p.now, a.limit))
+	if w == nil || a.own != nil {
+		return nil
+	}
+	inside := *a
+	inside.own, inside.among = w, p.usable
+	start, _ := p.tryStart(&inside, priority) // the try outside gives the reason
+	if start != nil {
+		start.Allocation.Reservation = w.Name
+	}
+	return start
 }
 
 // tryStart holds a job's allocation on the nodes, without yet adding it to the plan.

@@ -75,7 +75,7 @@ func (s *Scheduler) obstacle(sh *shape, t *terms, w *wishes) *flaw {
 	if f := cmp.Or(sh.flaw, t.denial); f != nil {
 		return f
 	}
-	if limit := t.timeLimit(w); p.MaxTime > 0 && shorter(limit, p.MaxTime) != limit {
+	if limit := t.timeLimit(w); t.maxTime > 0 && shorter(limit, t.maxTime) != limit {
 		return limitFlaw(reasonTimeLimit, fault.InvalidTimeLimit, "the time limit of %s is over partition %s's maximum of %s",
 			units.Compact(limit), p.Name, units.Compact(p.MaxTime))
 	}
@@ -119,9 +119,9 @@ func (s *Scheduler) flawOf(sh *shape) *flaw {
 	first := place.seats[0]
 	memory := sh.demand(first.host.kind, slices.Clone(first.host.total), first.room)[memoryCount]
 	switch nodes := len(place.seats); {
-	case p.MaxNodes > 0 && nodes > int(p.MaxNodes):
+	case sh.bounds.most > 0 && nodes > sh.bounds.most:
 		return limitFlaw(reasonNodeLimit, badNodeCount, "the job needs %d nodes, and partition %s allows a job %d", nodes, p.Name, p.MaxNodes)
-	case sh.maxNodes < int(p.MinNodes):
+	case sh.maxNodes < sh.bounds.least:
 		return limitFlaw(reasonNodeLimit, badNodeCount, "the job can use %s, and partition %s takes jobs of %d or more", plural(sh.maxNodes, "node"), p.Name, p.MinNodes)
 	case most > 0 && memory > most && sh.MemoryBasis != api.MemoryBasis_MEMORY_UNSTATED:
 		f := limitFlaw(reasonMemoryLimit, badMemory, "the job needs %s of memory on a node, and partition %s allows %s", units.Memory(memory), p.Name, units.Memory(most))

@@ -33,7 +33,8 @@ func (p *pass) hopelessLane(l *lane) (hopeless bool, behind int) {
 	if sh.fewestCPUs > p.idleCPUs {
 		return true, 0
 	}
-	return w.reservation == "" && w.deadline == 0 && l.terms.version == p.memo.version &&
+	return w.reservation == "" && w.deadline == 0 && p.magnetFor(l.class.waiters[0].job, spanFrom(p.now, 1)) == nil &&
+		l.terms.version == p.memo.version &&
 		p.hopeless(sh, shorter(l.terms.timeLimit(w), w.timeMin)), p.active
 }
 

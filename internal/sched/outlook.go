@@ -200,7 +200,7 @@ func (s *Scheduler) explain(id uint32, now int64) (*api.Explanation, *inquiry) {
 		return e, nil
 	}
 	first := &w.class.payer.terms[0]
-	return e, &inquiry{w.job, o.lane.terms.timeLimit(&w.class.wishes), shorter(first.partition.MaxTime, first.wall), s.otherPartitions(w.job)}
+	return e, &inquiry{w.job, o.lane.terms.timeLimit(&w.class.wishes), first.longest(), s.otherPartitions(w.job)}
 }
 
 // aheadOf counts the jobs that are before one in its partition and could run there, and names the first.

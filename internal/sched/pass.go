@@ -192,7 +192,7 @@ func (p *pass) keeps(v *verdict) bool {
 // priority/adaptive's order changes too often for more to help, so it adds only the first that is overdue.
 func (p *pass) reserves(c cursor) bool {
 	part := c.lane.terms.partition
-	return len(p.blocked) < p.depth || part.head == 0 || !part.aged && p.overdue(c)
+	return !c.lane.terms.noReserve && (len(p.blocked) < p.depth || part.head == 0 || !part.aged && p.overdue(c))
 }
 
 func (p *pass) overdue(c cursor) bool { return p.adaptive() && p.now-c.rank.since > patience }
@@ -223,7 +223,8 @@ func (p *pass) consider(c cursor) {
 		return
 	}
 	reserves := p.reserves(c)
-	if !reserves && !p.explain {
+	preempts := (reserves || l.terms.noReserve) && p.preempts()
+	if !reserves && !preempts && !p.explain {
 		if hopeless, behind := p.hopelessLane(l); hopeless {
 			p.rule(l, verdict{behind: int32(behind)})
 			return
@@ -243,7 +244,7 @@ func (p *pass) consider(c cursor) {
 		p.bar(l, f)
 		return
 	}
-	if reserves && c.copies == 0 && p.preempts() {
+	if preempts && c.copies == 0 {
 		if started, coming := p.preempt(a, c.rank.priority); started {
 			p.advance(c)
 			return
@@ -271,7 +272,7 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	switch part := l.terms.partition; {
 	case !p.cfg.Scheduling.GetBackfill():
 		p.closeBehind(a)
-	case p.licensesFree(&a.query):
+	case !l.terms.noReserve && p.licensesFree(&a.query):
 		part.head = cmp.Or(part.head, a.waiter.id)
 	}
 	same := func(b cursor) bool { return b.waiter() == a.waiter }
@@ -284,7 +285,7 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	case p.forecasts > 0:
 		p.hopeful, p.forecasts = append(p.hopeful, c), p.forecasts-1
 	}
-	if len(p.blocked) < p.depth || p.forecasts > 0 {
+	if len(p.blocked) < p.depth && !l.terms.noReserve || p.forecasts > 0 {
 		c.copies++
 		p.advance(c)
 	}

@@ -28,10 +28,14 @@ type terms struct {
 	version uint64
 	asOf    int64
 
-	denial                      *flaw
-	wall                        int64
-	maxNodes, maxNodeCPUs       int64
-	preemptDepth                uint32
+	denial                *flaw
+	wall                  int64
+	maxNodes, maxNodeCPUs int64
+	preemptDepth          uint32
+	// maxTime and nodeBounds are the partition's, unless the QOS lifts them.
+	maxTime                     int64
+	nodeBounds                  nodeBounds
+	noReserve                   bool
 	fairShare, qos, association float64
 	// user, overuse and flood serve priority/adaptive.
 	user           *user
@@ -69,6 +73,7 @@ func (s *Scheduler) refresh(t *terms, now int64) {
 		t.user, t.preemptDepth = s.userOf(t.who.Owner.GetUid()), s.preemptDepth(t.who.Queueing.GetQos(), maxPreemptDepth)
 		t.maxNodes = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES, job.TresNode)
 		t.maxNodeCPUs = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES_PER_NODE, job.TresCPU)
+		t.readFlags(func(flag api.QOSFlag) bool { return s.book.Flagged(t.who, flag) })
 		t.qos, t.association = s.book.QOSFactor(t.who), s.book.AssociationFactor(t.who, name)
 	}
 	if t.asOf != now {
@@ -81,11 +86,32 @@ func (s *Scheduler) refresh(t *terms, now int64) {
 	}
 }
 
+// nodeBounds are the fewest and the most nodes that a job may have, of which 0 is none.
+type nodeBounds struct{ least, most int }
+
+func (t *terms) readFlags(has func(api.QOSFlag) bool) {
+	p := t.partition
+	t.maxTime, t.nodeBounds, t.noReserve = p.MaxTime, nodeBounds{count(p.MinNodes), count(p.MaxNodes)}, has(api.QOSFlag_QOS_NO_RESERVE)
+	if has(api.QOSFlag_QOS_PARTITION_TIME_LIMIT) {
+		t.maxTime = -1
+	}
+	if has(api.QOSFlag_QOS_PARTITION_MIN_NODES) {
+		t.nodeBounds.least = 0
+	}
+	if has(api.QOSFlag_QOS_PARTITION_MAX_NODES) {
+		t.nodeBounds.most = 0
+	}
+}
+
+// longest is the highest time limit that a job may have, or -1.
+func (t *terms) longest() int64 { return shorter(t.maxTime, t.wall) }
+
 // timeLimit is the limit that a job would run under, or -1.
 func (t *terms) timeLimit(w *wishes) int64 {
-	p := t.partition
-	most := shorter(p.MaxTime, t.wall)
+	p, most := t.partition, t.longest()
 	switch {
+	case w.limit == 0 && p.DefaultTime == 0 && most > 0:
+		return most
 	case w.limit == 0:
 		return shorter(cmp.Or(p.DefaultTime, p.MaxTime), t.wall)
 	case w.timeMin > 0 && shorter(w.timeMin, most) == w.timeMin:

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/job"
 )
 
 // maxPreemptDepth bounds a chain of QOS that preempt one another.
@@ -41,7 +42,7 @@ func (s *Scheduler) preemptDepth(name string, left int) (depth uint32) {
 // victimOf says how an attempt may preempt a run, if it may.
 func (p *pass) victimOf(a *attempt, r *run) (victim, bool) {
 	policy, part, j := p.cfg.Scheduling, p.partitions[r.allocation.Partition], r.job
-	if part == nil || j.Component != nil || j.Queueing.GetReservation() != a.own.name() {
+	if part == nil || j.Component != nil || job.Reservation(j) != a.own.name() {
 		return victim{}, false
 	}
 	v, exempt := victim{run: r, mode: part.PreemptMode, grace: part.GraceTime}, policy.PreemptExemptTime

@@ -271,19 +271,20 @@ func (q *queue) requestOf(r *api.Resources) *request {
 }
 
 // shapeIn returns a request's shape in a partition, for the hardware as it is.
-func (s *Scheduler) shapeIn(r *request, p *partition) *shape {
-	i := slices.IndexFunc(r.shapes, func(sh *shape) bool { return sh.partition == p })
+func (s *Scheduler) shapeIn(r *request, t *terms) *shape {
+	p := t.partition
+	i := slices.IndexFunc(r.shapes, func(sh *shape) bool { return sh.partition == p && sh.bounds == t.nodeBounds })
 	if i < 0 {
-		i, r.shapes = len(r.shapes), append(r.shapes, s.shapeOf(r.Resources, p))
+		i, r.shapes = len(r.shapes), append(r.shapes, s.shapeOf(r.Resources, p, t.nodeBounds))
 	} else if r.shapes[i].catalogue != s.catalogue {
-		r.shapes[i] = s.shapeOf(r.Resources, p)
+		r.shapes[i] = s.shapeOf(r.Resources, p, t.nodeBounds)
 	}
 	return r.shapes[i]
 }
 
 func (s *Scheduler) shapeOfLane(l *lane) *shape {
 	if t := l.terms; l.shape == nil || l.shape.catalogue != s.catalogue || l.version != t.version {
-		l.shape, l.version = s.narrowed(s.shapeIn(l.class.request, t.partition), t.maxNodes, t.maxNodeCPUs), t.version
+		l.shape, l.version = s.narrowed(s.shapeIn(l.class.request, t), t.maxNodes, t.maxNodeCPUs), t.version
 	}
 	return l.shape
 }

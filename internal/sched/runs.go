@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -248,8 +249,9 @@ func (s *Scheduler) Fits(j *api.Job, start *api.Start, now int64) bool {
 			return false
 		}
 	}
-	own, during := s.windowNamed(j.Queueing.GetReservation()), spanFrom(now, start.TimeLimit)
-	if j.Queueing.GetReservation() != "" && (own == nil || !own.Flex && !own.at(now).has(now)) {
+	reservation := cmp.Or(j.Queueing.GetReservation(), a.Reservation)
+	own, during := s.windowNamed(reservation), spanFrom(now, start.TimeLimit)
+	if reservation != "" && (own == nil || !own.Flex && !own.at(now).has(now)) {
 		return false
 	}
 	r := &run{job: j, allocation: a}

@@ -39,6 +39,8 @@ type Scheduler struct {
 	machine
 	queue
 	windows []*window
+	// magnets are the magnetic windows.
+	magnets []*window
 	runs    map[uint32]*run
 	// preempted has the jobs that a preemption suspended.
 	preempted map[uint32]bool

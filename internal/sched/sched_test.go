@@ -295,6 +295,29 @@ func TestPreemptionByQOSAfterExemptTime(t *testing.T) {
 	w.want(urgent, "n1")
 }
 
+func TestNoReserveHoldsNobodyBack(t *testing.T) {
+	w := newWorld(t, cluster(2))
+	w.edit(account.Add(api.Entity_QUALITY_OF_SERVICE, "standby", "Flags=NoReserve"))
+	w.submit(whole(1), hour)
+	wide := w.submit(whole(2), hour, func(j *api.Job) { j.Queueing.Qos = "standby" })
+	long := w.submit(whole(1), day)
+	w.want(long, "n2")
+	w.end(long)
+	w.sleep(hour)
+	w.want(wide, "n[1-2]")
+}
+
+func TestAMagneticReservationTakesWhatItAdmits(t *testing.T) {
+	w := newWorld(t, cluster(2))
+	w.reserve(&api.Reservation{Name: "class", Nodes: "n2", Users: []string{"ann"}, Start: w.now + hour, End: w.now + 3*hour, Magnetic: true})
+	w.want(w.submit(whole(1), day), "n1")
+	stranger, tooLong, pupil := w.submit(whole(1), 90*minute, ownedBy(2)), w.submit(whole(1), 3*hour), w.submit(whole(1), 90*minute)
+	w.sleep(hour)
+	if w.want(pupil, "n2"); job.Reservation(w.jobs[pupil]) != "class" || job.Active(w.jobs[stranger]) || job.Active(w.jobs[tooLong]) {
+		t.Errorf("got %v", w.all())
+	}
+}
+
 func TestARangeOfNodesKeepsWithinTheAccountsLimit(t *testing.T) {
 	cfg := cluster(4)
 	cfg.Accounting = &api.AccountingPolicy{EnforceAssociations: true, EnforceLimits: true}

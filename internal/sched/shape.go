@@ -20,6 +20,7 @@ const plenty = math.MaxInt32
 type shape struct {
 	*api.Resources
 	partition *partition
+	bounds    nodeBounds
 	// catalogue is the hardware that it was worked out for.
 	catalogue *catalogue
 	unit      api.AllocationUnit
@@ -69,10 +70,10 @@ type gresNeed struct {
 }
 
 // shapeOf works a request out for a partition.
-func (s *Scheduler) shapeOf(r *api.Resources, p *partition) *shape {
+func (s *Scheduler) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *shape {
 	policy := s.cfg.Scheduling
 	sh := &shape{
-		Resources: r, partition: p, catalogue: s.catalogued(), unit: policy.GetUnit(), service: s.service - 1,
+		Resources: r, partition: p, bounds: bounds, catalogue: s.catalogued(), unit: policy.GetUnit(), service: s.service - 1,
 		tasks: count(r.Tasks), least: 1, most: plenty, memory: r.MemoryMib, countMemory: policy.GetCountMemory(),
 		cpusPerTask: max(1, count(r.CpusPerTask)), minCPUs: count(r.MinCpusPerNode), coreTasks: count(r.TasksPerCore),
 		whole:    r.Sharing == api.Sharing_SHARING_EXCLUSIVE || p.Exclusive || policy.GetUnit() == api.AllocationUnit_BY_NODE,
@@ -93,8 +94,8 @@ func (s *Scheduler) shapeOf(r *api.Resources, p *partition) *shape {
 	sh.findSuitable()
 	sh.flaw = s.flawOf(sh)
 	// The partition's bounds apply once the request is known to be sound without them.
-	sh.maxNodes = min(sh.maxNodes, cmp.Or(count(p.MaxNodes), plenty))
-	sh.minNodes = max(sh.minNodes, min(sh.maxNodes, count(p.MinNodes)))
+	sh.maxNodes = min(sh.maxNodes, cmp.Or(bounds.most, plenty))
+	sh.minNodes = max(sh.minNodes, min(sh.maxNodes, bounds.least))
 	sh.fewestCPUs = int64(max(sh.tasks, sh.minNodes*sh.least)) * int64(sh.cpusPerTask)
 	sh.nodeCPUs = max(int64(sh.minCPUs), int64(sh.least)*int64(sh.cpusPerTask))
 	if r.Overcommit {

@@ -30,10 +30,12 @@ func (s *Scheduler) SetReservations(list []*api.Reservation) {
 			s.hosts[i].windows = nil
 		}
 	}
-	s.windows = nil
+	s.windows, s.magnets = nil, nil
 	for _, r := range list {
 		w := &window{Reservation: r, nodes: s.setOf(r.Nodes), licenses: s.licenseAmounts(r.Licenses)}
-		s.windows = append(s.windows, w)
+		if s.windows = append(s.windows, w); r.Magnetic {
+			s.magnets = append(s.magnets, w)
+		}
 		for i := range w.nodes.All() {
 			s.hosts[i].windows = append(s.hosts[i].windows, w)
 		}
@@ -120,7 +122,7 @@ func (s *Scheduler) licensesFree(q *query) bool {
 		}
 		unused := slices.Clone(w.licenses)
 		for _, held := range s.licenses.holds {
-			if held.run.job.Queueing.GetReservation() == w.Name && held.run.due > q.start {
+			if cmp.Or(held.run.job.Queueing.GetReservation(), held.run.allocation.Reservation) == w.Name && held.run.due > q.start {
 				unused.subtract(held.amounts)
 			}
 		}
@@ -134,9 +136,20 @@ func (s *Scheduler) licensesFree(q *query) bool {
 // admits reports whether a job may use the reservation.
 func (s *Scheduler) admits(w *window, j *api.Job) bool {
 	o := j.Owner
-	return listed(w.Users, func(name string) bool { return name == o.GetUser() }) &&
+	return o.GetUid() == 0 || listed(w.Qos, func(name string) bool { return name == j.Queueing.GetQos() }) &&
+		listed(w.Users, func(name string) bool { return name == o.GetUser() }) &&
 		listed(w.Groups, func(name string) bool { return inGroup(o, name) }) &&
 		listed(w.Accounts, func(name string) bool { return s.book.Listed(j.Queueing.GetAccount(), []string{name}) })
+}
+
+// magnetFor returns a reservation that takes a job now, though the job does not name it.
+func (s *Scheduler) magnetFor(j *api.Job, during span) *window {
+	for _, w := range s.magnets {
+		if at := w.at(during.start); at.has(during.start) && (w.Flex || during.end <= at.end) && s.admits(w, j) {
+			return w
+		}
+	}
+	return nil
 }
 
 func inGroup(o *api.Owner, name string) bool {
@@ -156,34 +169,42 @@ func listed(list []string, is func(string) bool) bool {
 	return named || !closed
 }
 
-// PickNodes chooses nodes for a reservation: those that no other has then, the soonest free first.
-// An empty partition stands for the whole cluster.
-func (s *Scheduler) PickNodes(partition string, count int, start, end int64) ([]string, error) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	p := s.partitions[partition]
-	if p == nil && partition != "" {
-		return nil, fault.Hintf(fault.InvalidPartition, "there is no partition %q", partition)
+// PickNodes chooses nodes of its partition for a reservation, among those that no other has then:
+// first those that it has already, then the soonest free.
+func (s *Scheduler) PickNodes(r *api.Reservation, count int) (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.partitions[r.Partition]
+	if p == nil {
+		return "", fault.Hintf(fault.InvalidPartition, "there is no partition %q to take nodes from", r.Partition)
 	}
-	during := spanFrom(start, end-start)
+	wanted, err := parseConstraint(r.Features, s.catalogued().features, p.nodes)
+	if err != nil {
+		return "", err
+	} else if len(wanted.choices) > 1 || len(wanted.quotas) > 0 {
+		return "", fault.Hintf(fault.InvalidFeature, "a reservation's features may be joined by & and |, without counts or [ ]")
+	}
+	start, during, had := r.Start, spanFrom(r.Start, r.End-r.Start), s.setOf(r.Nodes)
+	taken := func(w *window) bool { return w.Name != r.Name && w.at(start).overlaps(during) }
 	freeFrom := func(h *host) int64 {
-		if len(h.holds) == 0 {
+		if had.Has(h.index) {
+			return 0
+		} else if len(h.holds) == 0 {
 			return start
 		}
 		return max(start, h.holds[len(h.holds)-1].run.due)
 	}
 	hosts := slices.DeleteFunc(slices.Clone(s.hosts), func(h *host) bool {
-		return p != nil && !p.nodes.Has(h.index) || !node.InService(h.record) || h.closedTo(nil, during)
+		return !wanted.choices[0].Has(h.index) || !node.InService(h.record) || slices.ContainsFunc(h.windows, taken)
 	})
 	if len(hosts) < count {
-		return nil, fault.Hintf(fault.NodesBusy, "%d nodes were asked for, and %d are in service and not reserved then", count, len(hosts))
+		return "", fault.Hintf(fault.NodeConfiguration, "%d nodes were asked for, and partition %s has %d that suit, are in service and are not reserved then",
+			count, p.Name, len(hosts))
 	}
 	slices.SortStableFunc(hosts, func(a, b *host) int { return cmp.Compare(freeFrom(a), freeFrom(b)) })
-	hosts = hosts[:max(0, count)]
-	slices.SortFunc(hosts, func(a, b *host) int { return a.index - b.index })
-	names := make([]string, len(hosts))
-	for i, h := range hosts {
-		names[i] = h.spec.Name
+	var chosen cpuset.Set
+	for _, h := range hosts[:count] {
+		chosen = chosen.Union(cpuset.Range(h.index, h.index+1))
 	}
-	return names, nil
+	return s.listOf(chosen), nil
 }

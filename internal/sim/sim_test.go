@@ -112,8 +112,8 @@ func TestAdaptiveBeatsEasy(t *testing.T) {
 	}
 }
 
-// sharedWorkload has two accounts with shares of 3 and 1. Each offers the whole machine's worth of work.
-func sharedWorkload(t *testing.T, priority api.PriorityType, widest [2]uint32, seconds int64) *Workload {
+// sharedWorkload has two accounts, or two users in one, with shares of 3 and 1. Each offers the whole machine's worth of work.
+func sharedWorkload(t *testing.T, priority api.PriorityType, ofUsers bool, widest [2]uint32, seconds int64) *Workload {
 	cfg, _ := (&Trace{Processors: 64}).Machine()
 	cfg.Scheduling = &api.SchedulingPolicy{Backfill: true, Reservations: 16}
 	cfg.Priority = &api.PriorityPolicy{Type: priority, WeightFairShare: 10000, WeightAge: 1000, MaxAge: 7 * 86400, DecayHalfLife: 7 * 86400}
@@ -122,11 +122,15 @@ func sharedWorkload(t *testing.T, priority api.PriorityType, widest [2]uint32, s
 	book.Configure(cfg)
 	w, random := &Workload{Config: cfg}, rand.New(rand.NewPCG(1, 1))
 	for i, name := range []string{"three", "one"} {
-		edits := []*api.AccountEdit{account.Add(api.Entity_ACCOUNT, name, fmt.Sprint("Fairshare=", 3-2*i)), account.Add(api.Entity_USER, name, "Account="+name)}
+		shares, payer := fmt.Sprint("Fairshare=", 3-2*i), name
+		edits := []*api.AccountEdit{account.Add(api.Entity_ACCOUNT, name, shares), account.Add(api.Entity_USER, name, "Account="+name)}
+		if ofUsers {
+			payer, edits = account.Root, []*api.AccountEdit{account.Add(api.Entity_USER, name, "Account=root", shares)}
+		}
 		if _, err := book.Change(&api.AccountChange{Edits: edits}, &api.Owner{User: "root"}, account.Admin, 0); err != nil {
 			t.Fatal(err)
 		}
-		owner, queueing := &api.Owner{Uid: uint32(i + 1), User: name}, &api.Queueing{Partitions: []string{"all"}, Account: name, Qos: account.DefaultQOS}
+		owner, queueing := &api.Owner{Uid: uint32(i + 1), User: name}, &api.Queueing{Partitions: []string{"all"}, Account: payer, Qos: account.DefaultQOS}
 		for work := int64(0); work < 64*seconds; {
 			width, limit := widest[i]-random.Uint32N(widest[i]*7/8), 3600*(2+random.Int64N(3))
 			run := limit/2 + random.Int64N(limit/2)
@@ -142,13 +146,16 @@ func sharedWorkload(t *testing.T, priority api.PriorityType, widest [2]uint32, s
 func TestAccountsGetTheirShares(t *testing.T) {
 	const seconds = 14 * 86400
 	for _, priority := range []api.PriorityType{api.PriorityType_PRIORITY_MULTIFACTOR, api.PriorityType_PRIORITY_ADAPTIVE} {
-		for _, widest := range [][2]uint32{{32, 32}, {32, 2}, {2, 32}} {
-			w, used := sharedWorkload(t, priority, widest, seconds), map[string]float64{}
+		for _, c := range []struct {
+			ofUsers bool
+			widest  [2]uint32
+		}{{false, [2]uint32{32, 32}}, {false, [2]uint32{32, 2}}, {false, [2]uint32{2, 32}}, {true, [2]uint32{32, 2}}} {
+			w, used := sharedWorkload(t, priority, c.ofUsers, c.widest, seconds), map[string]float64{}
 			for i, o := range mustReplay(t, w, Current).Outcomes {
-				used[w.Jobs[i].Queueing.Account] += float64(o.CPUs * (min(o.End, seconds) - min(o.Start, seconds)))
+				used[w.Jobs[i].Owner.User] += float64(o.CPUs * (min(o.End, seconds) - min(o.Start, seconds)))
 			}
 			ratio := used["three"] / used["one"]
-			if t.Logf("%v, widths %v: %.3f to 1", priority, widest, ratio); math.Abs(ratio/3-1) > 0.05 {
+			if t.Logf("%v, %+v: %.3f to 1", priority, c, ratio); math.Abs(ratio/3-1) > 0.05 {
 				t.Error("that is not within 5% of 3 to 1")
 			}
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/node"
 )
 
 // watchNode notes how a node stands before the command in hand changes that.
@@ -49,7 +48,7 @@ func (s *State) nodeEvent(name string) *api.NodeEvent {
 // leaveNode notes that a run is about to free a node.
 func (s *State) leaveNode(name string) {
 	s.nodes.touch(name, s.now)
-	if n := s.nodes.get(name); n != nil && !node.InService(n) {
+	if s.outOfService(name) {
 		s.watchNode(name)
 	}
 }

@@ -10,7 +10,9 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
 	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/node"
 	"github.com/sluice-hpc/sluice/internal/sched"
 )
 
@@ -45,7 +47,7 @@ func (s *State) changeReservation(change *api.ReservationChange) (name string, e
 		return "", fault.Unknown(fault.InvalidReservation, "reservation", r.GetName(), names)
 	case change.Verb == api.ChangeVerb_DELETE:
 		for live := range s.live {
-			if live.job.Queueing.Reservation == r.Name {
+			if job.Reservation(live.job) == r.Name {
 				return "", fault.Hintf("Requested reservation is in use", "job %s is in it", job.Label(live.job))
 			}
 		}
@@ -67,7 +69,7 @@ func (s *State) changeReservation(change *api.ReservationChange) (name string, e
 }
 
 func (s *State) reservationName(r *api.Reservation) string {
-	stem := strings.TrimPrefix(slices.Concat(r.Accounts, r.Users, r.Groups)[0], "-")
+	stem := strings.TrimPrefix(slices.Concat(r.Accounts, r.Users, r.Groups, r.Qos)[0], "-")
 	for n := 1; ; n++ {
 		if name := fmt.Sprintf("%s_%d", stem, n); s.reservation(name) == nil {
 			return name
@@ -79,8 +81,8 @@ func (s *State) checkReservation(r *api.Reservation) error {
 	switch {
 	case r.End <= max(r.Start, s.now):
 		return fault.Hintf("Invalid time specified", "a reservation must end after it starts, and in the future")
-	case len(r.Users)+len(r.Accounts)+len(r.Groups) == 0:
-		return fault.Hintf(fault.InvalidReservation, "a reservation needs Users, Accounts or Groups")
+	case len(r.Users)+len(r.Accounts)+len(r.Groups)+len(r.Qos) == 0:
+		return fault.Hintf(fault.InvalidReservation, "a reservation needs Users, Accounts, Groups or QOS")
 	case r.Nodes == "" && len(r.Licenses) == 0:
 		return fault.Hintf(fault.InvalidReservation, "a reservation needs Nodes, NodeCnt or Licenses")
 	}
@@ -106,7 +108,7 @@ func (s *State) checkReservation(r *api.Reservation) error {
 	}
 	for _, id := range s.allocatedOn(func(share *api.Share) bool { return holds(s.nodes.position[share.Node]) }) {
 		j := s.Job(id)
-		if due := job.Due(j); job.Active(j) && j.Queueing.Reservation != cmp.Or(r.Name, "-") && (due == 0 || due > r.Start) {
+		if due := job.Due(j); job.Active(j) && job.Reservation(j) != cmp.Or(r.Name, "-") && (due == 0 || due > r.Start) {
 			return fault.Hintf(fault.NodesBusy, "job %s may still run on %s then; Flags=IGNORE_JOBS allows it", job.Label(j), j.Allocation.Nodes)
 		}
 	}
@@ -126,7 +128,53 @@ func (s *State) expireReservations() {
 		}
 		if r.End > s.now {
 			kept = append(kept, r)
+		} else if r.FreesJobs {
+			s.freeFrom(r)
 		}
 	}
 	s.setReservations(kept)
+}
+
+// freeFrom lets the jobs that wait for a reservation run without it.
+func (s *State) freeFrom(over *api.Reservation) {
+	for r := range s.live {
+		if r.pending() && r.job.Queueing.Reservation == over.Name {
+			r = r.edit()
+			r.job.Queueing = own(r.job.Queueing)
+			r.job.Queueing.Reservation = ""
+			r.job.Revision++
+			s.shared.adopt(r.job)
+			s.put(r)
+		}
+	}
+}
+
+// tendReservations follows a change to nodes or partitions. A reservation of a
+// number of nodes swaps those that are out of service, if there are enough others.
+func (s *State) tendReservations() {
+	for i, r := range s.reservations {
+		nodes := r.Nodes
+		if p := s.partitions[r.Partition]; r.PartitionNodes && p != nil {
+			nodes = p.Nodes
+		} else if !r.SpecificNodes && !r.Static && !r.Maintenance && r.Nodes != "" {
+			names, _ := hostlist.Expand(r.Nodes) // it was checked when it was set
+			if !slices.ContainsFunc(names, s.outOfService) {
+				continue
+			}
+			if picked, err := s.sched.PickNodes(r, len(names)); err == nil {
+				nodes = picked
+			}
+		}
+		if nodes != r.Nodes {
+			list := slices.Clone(s.reservations)
+			list[i] = proto.CloneOf(r)
+			list[i].Nodes = nodes
+			s.setReservations(list)
+		}
+	}
+}
+
+func (s *State) outOfService(name string) bool {
+	n := s.nodes.get(name)
+	return n == nil || !node.InService(n)
 }

@@ -110,7 +110,9 @@ func (s *State) Apply(index uint64, cmd *api.Command) (*api.Result, *Effects) {
 	if err := s.dispatch(cmd, result); err != nil {
 		result = &api.Result{Fault: fault.From(err).Proto()}
 	}
-	s.settle()
+	if s.settle(); len(s.watched) > 0 || s.effects.Configured {
+		s.tendReservations()
+	}
 	s.results.keep(key, result)
 	return result, &s.effects
 }

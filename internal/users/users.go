@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,8 +15,9 @@ import (
 )
 
 const (
-	lookupTimeout = 10 * time.Second
-	cacheLife     = time.Minute
+	lookupTimeout  = 10 * time.Second
+	cacheLife      = time.Minute
+	namesPerLookup = 500
 )
 
 // User is an entry of the password database.
@@ -41,6 +43,19 @@ func ByName(name string) (User, bool) {
 		return user, true
 	}
 	return passwd(name, 0)
+}
+
+// FullNames returns the real names of those users whom the system knows, in few lookups.
+func FullNames(names []string) map[string]string {
+	full := map[string]string{}
+	for some := range slices.Chunk(names, namesPerLookup) {
+		for line := range strings.Lines(run("getent", append([]string{"--", "passwd"}, some...)...)) {
+			if fields := strings.Split(line, ":"); len(fields) > 4 {
+				full[fields[0]], _, _ = strings.Cut(fields[4], ",")
+			}
+		}
+	}
+	return full
 }
 
 // GroupName returns a group's name, or its number if it has none.

@@ -65,7 +65,7 @@ func (j Job) identityJSON() Object {
 	return Object{
 		"job_id": j.Id, "name": j.Name, "cluster": j.Queue.Cluster, "partition": j.Partition(),
 		"user_id": j.Owner.Uid, "user_name": j.Owner.User, "group_id": j.Owner.Gid, "group_name": j.Owner.Group,
-		"account": q.Account, "qos": q.Qos, "resv_name": q.Reservation, "wckey": q.Wckey,
+		"account": q.Account, "qos": q.Qos, "resv_name": job.Reservation(j.Job), "wckey": q.Wckey,
 		"comment": q.Comment, "extra": q.Extra, "admin_comment": q.AdminComment, "mail_user": cmp.Or(q.MailUser, j.Owner.User), "mail_type": j.MailEvents(),
 		"array_job_id": format.Set(j.Array.GetJobId()), "array_task_id": task, "array_task_string": tasks,
 		"array_max_tasks": format.Set(j.Array.GetMaxRunning()), "het_job_id_set": j.Components(),
@@ -257,7 +257,7 @@ func (c *Cluster) PartitionJSON(p *Partition) Object {
 func (c *Cluster) ReservationJSON(r *api.Reservation) Object {
 	cores, tres := c.Reserved(r)
 	return Object{
-		"core_count": cores, "tres": tres.String(), "features": "", "burst_buffer": "", "max_start_delay": 0,
+		"core_count": cores, "tres": tres.String(), "features": r.Features, "burst_buffer": "", "max_start_delay": 0,
 		"name": r.Name, "start_time": format.Set(r.Start), "end_time": format.Set(r.End), "flags": ReservationFlags(r),
 		"node_list": r.Nodes, "node_count": len(c.Among(r.Nodes)), "partition": r.Partition, "licenses": Counts(r.Licenses),
 		"users": strings.Join(r.Users, ","), "accounts": strings.Join(r.Accounts, ","), "groups": strings.Join(r.Groups, ","),
@@ -271,6 +271,8 @@ func ReservationFlags(r *api.Reservation) []string {
 		format.Either(r.Overlap, "OVERLAP", ""), format.Either(r.IgnoreJobs, "IGNORE_JOBS", ""),
 		format.Either(r.Recurrence != api.Recurrence_ONCE, r.Recurrence.String(), ""), format.Either(r.SpecificNodes, "SPEC_NODES", ""),
 		format.Either(r.AllNodes, "ALL_NODES", ""), format.Either(r.AnyNodes, "ANY_NODES", ""),
+		format.Either(r.Static, "STATIC", ""), format.Either(r.PartitionNodes, "PART_NODES", ""),
+		format.Either(r.FreesJobs, "NO_HOLD_JOBS_AFTER_END", ""), format.Either(r.Magnetic, "MAGNETIC", ""),
 	)
 }
 

@@ -3,6 +3,7 @@ package sacct
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -25,7 +26,7 @@ var unmeasured = [...]struct {
 	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16}, {"ConsumedEnergy", 14}, {"ConsumedEnergyRaw", 17}, {"Container", 19},
 	{"DBIndex", -10}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
 	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13}, {"ReservationId", 8},
-	{"SegmentSize", 11}, {"SLUID", -14}, {"WCKeyID", 10},
+	{"OriginalSLUID", 14}, {"SegmentSize", 11}, {"SLUID", -14}, {"WCKeyID", 10},
 }
 
 func noteUnmeasured(c *cli.Call, layout *format.Layout[row]) {
@@ -120,13 +121,15 @@ func requestFields() []field {
 		queueing("QOS", 10, (*api.Queueing).GetQos),
 		queueing("QOSREQ", 10, (*api.Queueing).GetQos),
 		ofJob("QOSRAW", 6, func(r row) string { return format.Int(r.QosId) }),
-		queueing("Reservation", 20, (*api.Queueing).GetReservation),
+		ofJob("Reservation", 20, func(r row) string { return job.Reservation(r.Job) }),
 		queueing("ReqReservation", 20, (*api.Queueing).GetReservation),
 		queueing("Comment", 14, (*api.Queueing).GetComment),
 		queueing("AdminComment", 15, (*api.Queueing).GetAdminComment),
 		queueing("Extra", 14, (*api.Queueing).GetExtra),
 		queueing("WCKey", 10, (*api.Queueing).GetWckey),
 		ofJob("Constraints", 19, func(r row) string { return r.Job.Resources.GetConstraint() }),
+		ofJob("Exclusive", 14, func(r row) string { return job.Exclusive(r.Job.Resources) }),
+		ofJob("OverSubscribe", 14, func(r row) string { return job.OverSubscribe(r.Job.Resources) }),
 		ofJob("Licenses", 10, func(r row) string { return job.LicensesText(r.Job.Resources.GetLicenses()) }),
 		both("ReqCPUS", 8, func(r row) string { return format.Int(r.requested().Get(job.TresCPU)) }),
 		both("ReqNodes", 8, func(r row) string { return format.Int(r.requested().Get(job.TresNode)) }),
@@ -134,7 +137,9 @@ func requestFields() []field {
 		ofJob("ReqTRES", 10, func(r row) string { return r.tresText(r.requested()) }),
 		both("SubmitLine", 20, row.submitLine),
 		ofJob("WorkDir", 20, func(r row) string { return r.Job.Program.GetWorkDir() }),
-		ofJob("StdIn", 20, func(r row) string { return r.file(r.Job.Program.GetStdin()) }),
+		ofJob("StdIn", 20, func(r row) string {
+			return r.file(cmp.Or(r.Job.Program.GetStdin(), format.Either(r.Job.Kind == api.JobKind_BATCH, os.DevNull, "")))
+		}),
 		ofJob("StdOut", 20, row.stdout),
 		ofJob("StdErr", 20, func(r row) string { return r.file(r.Job.Program.GetStderr()) }),
 	}

@@ -74,7 +74,7 @@ func (r row) jobJSON(matcher *job.Matcher) object {
 			"CPUs": r.requested().Get(job.TresCPU), "memory_per_cpu": listing.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_CPU),
 			"memory_per_node": listing.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_NODE),
 		},
-		"reservation": object{"name": q.GetReservation(), "requested": q.GetReservation()}, "wckey": object{"wckey": q.GetWckey(), "flags": []string{}},
+		"reservation": object{"name": job.Reservation(r.Job), "requested": q.GetReservation()}, "wckey": object{"wckey": q.GetWckey(), "flags": []string{}},
 		"tres":        object{"allocated": r.tresJSON(r.held()), "requested": r.tresJSON(r.requested())},
 		"submit_line": r.submitLine(), "working_directory": j.Program.GetWorkDir(),
 		"stdin": j.Program.GetStdin(), "stdout": r.stdout(), "stderr": j.Program.GetStderr(),

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -199,14 +198,7 @@ func (r row) held() job.Tres {
 	if r.step == nil {
 		return job.Held(r.Job)
 	}
-	var t job.Tres
-	t.Add(job.TresCPU, int64(r.step.Cpus))
-	t.Add(job.TresMemory, r.step.MemoryMib)
-	t.Add(job.TresNode, int64(r.step.NodeCount))
-	for _, g := range r.step.Gres {
-		t.AddGres(g.Name, g.Type, g.Count)
-	}
-	return t
+	return job.HeldByStep(r.step)
 }
 
 // requested counts, for a job that named no memory, what it was given.
@@ -224,8 +216,7 @@ func (r row) requested() job.Tres {
 func (r row) cpus() int64 { return r.held().Get(job.TresCPU) }
 
 func (r row) tresText(t job.Tres) string {
-	t = t.Tracked(r.tracked)
-	slices.SortFunc(t, func(a, b job.Amount) int { return cmp.Compare(a.Name, b.Name) })
+	t = t.Tracked(r.tracked).Sorted()
 	items := make([]string, len(t))
 	for i, a := range t {
 		if items[i] = a.Name + "=" + format.Int(a.Count); a.Name == job.TresMemory {

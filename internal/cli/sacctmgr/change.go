@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -47,7 +48,7 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 	return s.commit(ctx, &api.AccountChange{Edits: []*api.AccountEdit{edit}}, func(result *api.AccountChangeResult) error {
 		outcome := result.Outcomes[0]
 		if len(outcome.Names)+len(outcome.Associations) == 0 {
-			fmt.Fprintln(s.Out, wordings[verb].nothing)
+			fmt.Fprintln(s.Out, nothingDone(edit, outcome, result.Cluster))
 			return cli.Exit(1)
 		}
 		if !s.quiet || !s.immediate {
@@ -60,6 +61,18 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 		}
 		return nil
 	})
+}
+
+// nothingDone is Slurm's report of an edit with no effect, which set-up scripts look for.
+func nothingDone(edit *api.AccountEdit, outcome *api.EditOutcome, cluster string) string {
+	switch {
+	case len(outcome.Existing) > 0:
+		lines := format.Each(outcome.Existing, func(name string) string { return "Already existing account " + name + " on cluster " + cluster })
+		return " " + strings.Join(slices.Collect(lines), "\n")
+	case edit.Verb == api.EditVerb_EDIT_ADD && edit.Entity == api.Entity_USER:
+		return "Request didn't affect anything\nNothing added.\n" + string(account.NoAccount)
+	}
+	return wordings[edit.Verb].nothing
 }
 
 // commit makes a change. Without -i it first reports what would happen, and asks.

@@ -124,7 +124,7 @@ func eventFields(q *query, times units.TimeFormat, now int64) format.Fields[even
 			for _, amount := range e.Tres {
 				tres.Add(amount.Name, int64(amount.Count))
 			}
-			return tres.Tracked(q.tres).String()
+			return tres.Tracked(q.tres).Sorted().String()
 		}),
 	}
 }

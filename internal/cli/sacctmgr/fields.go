@@ -46,12 +46,21 @@ func (q *query) recordFields() []field {
 	}
 }
 
-// coordinators lists those of an account or, for a user, the accounts that they coordinate.
-func (q *query) coordinators(r row) []string {
+// coordinators lists those of an account or, for a user, the accounts that they coordinate. The right runs down the tree.
+func (q *query) coordinators(r row) (names []string) {
 	if q.entity == api.Entity_USER {
-		return q.directory.Coordinated(r.User.Name)
+		for name := range q.directory.Accounts {
+			if q.directory.Coordinates(r.User.Name, name) {
+				names = append(names, name)
+			}
+		}
+	} else {
+		for a := r.Account; a != nil; a = q.directory.Accounts[a.Parent] {
+			names = append(names, a.Coordinators...)
+		}
 	}
-	return r.Account.GetCoordinators()
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (q *query) parentName(a *api.Association) string {

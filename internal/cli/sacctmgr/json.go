@@ -74,7 +74,11 @@ func (q *query) writeJSON(c *cli.Call, rows []row) error {
 func (q *query) recordJSON(r row) object {
 	coordinators := []object{}
 	for _, name := range q.coordinators(r) {
-		coordinators = append(coordinators, object{"name": name, "direct": true})
+		direct := slices.Contains(r.Account.GetCoordinators(), name)
+		if q.entity == api.Entity_USER {
+			direct = slices.Contains(q.directory.Accounts[name].Coordinators, r.User.Name)
+		}
+		coordinators = append(coordinators, object{"name": name, "direct": direct})
 	}
 	o := object{"name": r.Name(q.entity), "associations": []object{}, "coordinators": coordinators, "flags": listing.Flags()}
 	if q.entity == api.Entity_USER {

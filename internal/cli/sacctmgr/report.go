@@ -75,7 +75,7 @@ func (s *session) reportAddition(entity api.Entity, outcome *api.EditOutcome, cl
 	}
 	s.list(" Associations =", associationLines(cluster, outcome.Associations))
 	if len(outcome.Associations) > 0 && (entity != api.Entity_USER || len(outcome.AssociationSettings) > 0) {
-		s.printf(" Settings")
+		s.printf("%s", format.Either(entity == api.Entity_USER, " Non Default Settings", " Settings"))
 		s.settings(outcome.AssociationSettings, 13)
 	}
 }
@@ -106,7 +106,7 @@ func (s *session) reportRecord(entity api.Entity, outcome *api.EditOutcome) {
 
 func (s *session) settings(list []*api.Setting, width int) {
 	for _, setting := range slices.SortedStableFunc(slices.Values(list), func(a, b *api.Setting) int { return cmp.Compare(a.Key, b.Key) }) {
-		s.printf("  %-*s = %s", width, strings.TrimSuffix(setting.Key, "DurationPerJob"), setting.Value)
+		s.printf("  %-*s = %s", width, strings.NewReplacer("DurationPerJob", "", "DefaultAccount", "Default Account").Replace(setting.Key), setting.Value)
 	}
 }
 

@@ -234,7 +234,7 @@ func (s *session) changePartition(ctx context.Context, verb api.ChangeVerb, name
 var reservationNeeds = [...]struct{ keys, lacking string }{
 	{"s|tarttime", "A start time must be given."},
 	{"e|ndtime d|uration", "An end time or duration must be given."},
-	{"u|sers a|ccounts g|roups", "Either Users/Groups and/or Accounts must be specified."},
+	{"u|sers a|ccounts g|roups q|os", "Either Users/Groups, AllowedPartitions, QOS and/or Accounts must be specified."},
 }
 
 func checkNewReservation(words []string) error {

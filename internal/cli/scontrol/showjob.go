@@ -148,7 +148,7 @@ func (r *record) describeRequest(j listing.Job) {
 	r.add("MinCPUsNode=%d MinMemory%s=%s MinTmpDiskNode=%s", j.MinCPUsPerNode(), cmp.Or(basis, "Node"), units.Memory(asked.MemoryMib), units.Memory(asked.TmpDiskMib))
 	r.add("Features=%s DelayBoot=00:00:00", format.Null(asked.Constraint))
 	r.addIf("Prefer", asked.Prefer)
-	r.addIf("Reservation", q.Reservation)
+	r.addIf("Reservation", job.Reservation(j.Job))
 	r.add("OverSubscribe=%s Exclusive=%s Contiguous=%s Licenses=%s LicensesAlloc=%s Network=(null)",
 		job.OverSubscribe(asked), job.Exclusive(asked), listing.Bit(asked.Contiguous), format.Null(job.LicensesText(asked.Licenses)), format.Null(j.LicensesHeld()))
 	r.add("Command=%s", format.Null(p.Command))

@@ -205,9 +205,10 @@ func describeReservation(c *listing.Cluster, v *api.Reservation, times units.Tim
 	cores, tres := c.Reserved(v)
 	list := func(names []string) string { return format.Null(strings.Join(names, ",")) }
 	r.add("ReservationName=%s StartTime=%s EndTime=%s Duration=%s", v.Name, times.Format(v.Start), times.Format(v.End), units.Clock(v.End-v.Start))
-	r.add("Nodes=%s NodeCnt=%d CoreCnt=%d Features=(null) PartitionName=%s Flags=%s",
-		format.Null(v.Nodes), len(c.Among(v.Nodes)), cores, format.Null(v.Partition), strings.Join(listing.ReservationFlags(v), ","))
+	r.add("Nodes=%s NodeCnt=%d CoreCnt=%d Features=%s PartitionName=%s Flags=%s",
+		format.Null(v.Nodes), len(c.Among(v.Nodes)), cores, format.Null(v.Features), format.Null(v.Partition), strings.Join(listing.ReservationFlags(v), ","))
 	r.add("TRES=%s", format.Null(tres.String()))
+	r.add("AllowedPartitions=(null) QOS=%s", list(v.Qos))
 	r.add("Users=%s Groups=%s Accounts=%s Licenses=%s State=%s BurstBuffer=(null)",
 		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(listing.Counts(v.Licenses)), listing.ReservationState(v, time.Now().Unix()))
 	r.add("MaxStartDelay=(null)")

@@ -16,11 +16,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
-// sizeLine is an account's usage by size of job, and in all.
+// sizeLine is an account's usage, or its count of jobs, by size of job, and in all.
 type sizeLine struct {
 	account string
 	bySize  []int64
-	seconds int64
+	total   int64
 }
 
 func (r *report) sizes(ctx context.Context) error {
@@ -41,24 +41,24 @@ func (r *report) sizes(ctx context.Context) error {
 	}
 	var total int64
 	for _, l := range lines {
-		total += l.seconds
+		total += l.total
 	}
+	text := func(n, whole int64) string { return format.Either(r.jobCount, format.Int(n), r.amount(n, whole)) }
 	fields := format.Fields[*sizeLine]{
 		ledger.Column("Cluster", 9, func(*sizeLine) string { return r.cluster }),
 		ledger.Column("Account", 9, func(l *sizeLine) string { return l.account }),
-		ledger.Headed("Share", "% of cluster", 12, func(l *sizeLine) string { return percent(l.seconds, total) }),
+		ledger.Headed("Share", "% of cluster", 12, func(l *sizeLine) string { return percent(l.total, total) }),
+		amounts("Total Count", 11, lines, func(l *sizeLine) string { return text(l.total, total) }).Also("Total"),
 	}
 	columns, noun, low := cmp.Or(r.format, "Cluster,Account"), format.Either(r.namedTres, "TRES", "CPUs"), int64(0)
 	for i := range len(bounds) + 1 {
-		f := amounts(fmt.Sprint("size", i), 13, lines, func(l *sizeLine) string {
-			return format.Either(r.jobCount, format.Int(l.bySize[i]), r.amount(l.bySize[i], l.seconds))
-		})
+		f := amounts(fmt.Sprint("size", i), 13, lines, func(l *sizeLine) string { return text(l.bySize[i], l.total) })
 		if f.Header = fmt.Sprintf(">= %d %s", low, noun); i < len(bounds) {
 			f.Header, low = fmt.Sprintf("%d-%d %s", low, bounds[i]-1, noun), bounds[i]
 		}
 		fields, columns = append(fields, f), columns+","+f.Name
 	}
-	layout, err := fields.Table(columns+",Share", r.Style)
+	layout, err := fields.Table(columns+",Total,Share", r.Style)
 	if err != nil {
 		return err
 	}
@@ -86,9 +86,10 @@ func (r *report) sizeLines(ctx context.Context, bounds []int64) ([]*sizeLine, er
 			size := job.Held(j).Get(r.tres[0])
 			seconds := size * max(0, min(r.end, j.StartTime+job.Elapsed(j, page.Now))-max(r.start, j.StartTime))
 			column, _ := slices.BinarySearch(bounds, size+1)
-			if lines[name].seconds += seconds; r.jobCount {
+			if r.jobCount {
 				seconds = 1
 			}
+			lines[name].total += seconds
 			lines[name].bySize[column] += seconds
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/units"
 )
 
-const defaultStatFormat = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS," +
+const defaultStatFormat = "JobID,AllocTRES,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS," +
 	"MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq," +
 	"ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,AveDiskRead," +
 	"MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite," +
@@ -92,6 +92,7 @@ func statFields() format.Fields[statRow] {
 		ledger.Column("JobID", -12, func(r statRow) string { return fmt.Sprintf("%d.%s", r.step.JobId, job.StepLabel(r.step.Id)) }),
 		ledger.Column("NTasks", 8, func(r statRow) string { _, tasks := r.sum(cpu); return format.Int(tasks) }),
 		ledger.Column("Nodelist", 20, statRow.nodeList),
+		ledger.Column("AllocTRES", 10, func(r statRow) string { return job.HeldByStep(r.step).Sorted().String() }),
 		ledger.Column("Pids", 20, statRow.pids),
 	}
 	// A statistic of several metrics is a list of name=value.

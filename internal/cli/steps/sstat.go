@@ -77,12 +77,12 @@ func stat(ctx context.Context, c *cli.Call) error {
 		case fault.Is(err, fault.AccessDenied), fault.Is(err, fault.Unreachable):
 			return err
 		case err != nil:
-			c.Errorf("couldn't get steps for job %d", ref.Id)
+			c.Errorf("couldn't get steps for JobId=%d", ref.Id)
 			c.Hints(err)
 		case len(rows) == 0 && ref.Step != nil:
 			c.Errorf("StepId=%s not found running.", job.RefText(ref))
 		case len(rows) == 0:
-			c.Errorf("no steps running for job %d", ref.Id)
+			c.Errorf("No steps running for JobId=%d", ref.Id)
 		}
 		layout.Write(c.Out, rows, false)
 	}

@@ -1,0 +1,39 @@
+package state
+
+import (
+	"testing"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+func (c *cluster) reserve(r *api.Reservation) {
+	r.Users, r.Start, r.End = []string{"u1000"}, c.clock, c.clock+100
+	c.must(byAdmin(&api.Command{Action: &api.Command_Reservation{Reservation: &api.ReservationChange{Verb: api.ChangeVerb_CREATE, Reservation: r}}}))
+}
+
+func TestJobsOutliveTheirReservationOnlyIfItSaysSo(t *testing.T) {
+	c := newCluster(t, testConfig(2))
+	c.reserve(&api.Reservation{Name: "keeps", Nodes: "n0"})
+	c.reserve(&api.Reservation{Name: "frees", Nodes: "n1", FreesJobs: true})
+	for _, name := range []string{"keeps", "frees"} {
+		c.submit(func(s *api.JobSpec) { s.Queueing = &api.Queueing{Reservation: name} })
+	}
+	c.clock += 100
+	c.must(&api.Command{})
+	c.schedule()
+	c.expect(t, "1 PD", "2 R")
+}
+
+func TestReservationsFollowNodesAndPartitions(t *testing.T) {
+	c := newCluster(t, testConfig(4))
+	c.reserve(&api.Reservation{Name: "counted", Nodes: "n0", Partition: "all"})
+	c.reserve(&api.Reservation{Name: "static", Nodes: "n1", Partition: "all", Static: true})
+	c.must(byAdmin(&api.Command{Action: &api.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n[0-1]", Action: api.NodeAction_NODE_DRAIN, Reason: "fan"}}}))
+	c.reserve(&api.Reservation{Name: "whole", Nodes: "n[0-3]", Partition: "all", PartitionNodes: true, Overlap: true})
+	c.must(&api.Command{Action: &api.Command_Configure{Configure: testConfig(5)}})
+	for name, want := range map[string]string{"counted": "n2", "static": "n1", "whole": "n[0-4]"} {
+		if got := c.reservation(name).Nodes; got != want {
+			t.Errorf("%s has %s, want %s", name, got, want)
+		}
+	}
+}
