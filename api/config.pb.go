@@ -328,6 +328,66 @@ func (PreemptMode) EnumDescriptor() ([]byte, []int) {
 	return file_config_proto_rawDescGZIP(), []int{5}
 }
 
+// When usage starts again from nothing, at midnight UTC.
+type ResetPeriod int32
+
+const (
+	ResetPeriod_RESET_NEVER ResetPeriod = 0
+	ResetPeriod_RESET_DAILY ResetPeriod = 1
+	// On Sundays.
+	ResetPeriod_RESET_WEEKLY    ResetPeriod = 2
+	ResetPeriod_RESET_MONTHLY   ResetPeriod = 3
+	ResetPeriod_RESET_QUARTERLY ResetPeriod = 4
+	ResetPeriod_RESET_YEARLY    ResetPeriod = 5
+)
+
+// Enum value maps for ResetPeriod.
+var (
+	ResetPeriod_name = map[int32]string{
+		0: "RESET_NEVER",
+		1: "RESET_DAILY",
+		2: "RESET_WEEKLY",
+		3: "RESET_MONTHLY",
+		4: "RESET_QUARTERLY",
+		5: "RESET_YEARLY",
+	}
+	ResetPeriod_value = map[string]int32{
+		"RESET_NEVER":     0,
+		"RESET_DAILY":     1,
+		"RESET_WEEKLY":    2,
+		"RESET_MONTHLY":   3,
+		"RESET_QUARTERLY": 4,
+		"RESET_YEARLY":    5,
+	}
+)
+
+func (x ResetPeriod) Enum() *ResetPeriod {
+	p := new(ResetPeriod)
+	*p = x
+	return p
+}
+
+func (x ResetPeriod) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ResetPeriod) Descriptor() protoreflect.EnumDescriptor {
+	return file_config_proto_enumTypes[6].Descriptor()
+}
+
+func (ResetPeriod) Type() protoreflect.EnumType {
+	return &file_config_proto_enumTypes[6]
+}
+
+func (x ResetPeriod) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ResetPeriod.Descriptor instead.
+func (ResetPeriod) EnumDescriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{6}
+}
+
 type PriorityType int32
 
 const (
@@ -361,11 +421,11 @@ func (x PriorityType) String() string {
 }
 
 func (PriorityType) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[6].Descriptor()
+	return file_config_proto_enumTypes[7].Descriptor()
 }
 
 func (PriorityType) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[6]
+	return &file_config_proto_enumTypes[7]
 }
 
 func (x PriorityType) Number() protoreflect.EnumNumber {
@@ -374,7 +434,7 @@ func (x PriorityType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PriorityType.Descriptor instead.
 func (PriorityType) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{6}
+	return file_config_proto_rawDescGZIP(), []int{7}
 }
 
 type GpuVendor int32
@@ -407,11 +467,11 @@ func (x GpuVendor) String() string {
 }
 
 func (GpuVendor) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[7].Descriptor()
+	return file_config_proto_enumTypes[8].Descriptor()
 }
 
 func (GpuVendor) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[7]
+	return &file_config_proto_enumTypes[8]
 }
 
 func (x GpuVendor) Number() protoreflect.EnumNumber {
@@ -420,7 +480,7 @@ func (x GpuVendor) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GpuVendor.Descriptor instead.
 func (GpuVendor) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{7}
+	return file_config_proto_rawDescGZIP(), []int{8}
 }
 
 // A cluster's configuration, with every default filled in. Durations are
@@ -1930,8 +1990,12 @@ type PriorityPolicy struct {
 	MaxAge            int64                  `protobuf:"varint,9,opt,name=max_age,json=maxAge" json:"max_age,omitempty"`
 	DecayHalfLife     int64                  `protobuf:"varint,10,opt,name=decay_half_life,json=decayHalfLife" json:"decay_half_life,omitempty"`
 	FavorSmall        bool                   `protobuf:"varint,11,opt,name=favor_small,json=favorSmall" json:"favor_small,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Of what a job holds on nodes, only the costliest resource is billed; with the second, generic resources are billed besides.
+	MaxTres       bool        `protobuf:"varint,12,opt,name=max_tres,json=maxTres" json:"max_tres,omitempty"`
+	MaxTresGres   bool        `protobuf:"varint,13,opt,name=max_tres_gres,json=maxTresGres" json:"max_tres_gres,omitempty"`
+	UsageReset    ResetPeriod `protobuf:"varint,14,opt,name=usage_reset,json=usageReset,enum=sluice.v1.ResetPeriod" json:"usage_reset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PriorityPolicy) Reset() {
@@ -2039,6 +2103,27 @@ func (x *PriorityPolicy) GetFavorSmall() bool {
 		return x.FavorSmall
 	}
 	return false
+}
+
+func (x *PriorityPolicy) GetMaxTres() bool {
+	if x != nil {
+		return x.MaxTres
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetMaxTresGres() bool {
+	if x != nil {
+		return x.MaxTresGres
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetUsageReset() ResetPeriod {
+	if x != nil {
+		return x.UsageReset
+	}
+	return ResetPeriod_RESET_NEVER
 }
 
 type AccountingPolicy struct {
@@ -2958,7 +3043,7 @@ const file_config_proto_rawDesc = "" +
 	"\fpreempt_type\x18\t \x01(\x0e2\x16.sluice.v1.PreemptTypeR\vpreemptType\x129\n" +
 	"\fpreempt_mode\x18\n" +
 	" \x01(\x0e2\x16.sluice.v1.PreemptModeR\vpreemptMode\x12.\n" +
-	"\x13preempt_exempt_time\x18\v \x01(\x03R\x11preemptExemptTime\"\xbf\x03\n" +
+	"\x13preempt_exempt_time\x18\v \x01(\x03R\x11preemptExemptTime\"\xb7\x04\n" +
 	"\x0ePriorityPolicy\x12+\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.sluice.v1.PriorityTypeR\x04type\x12\x1d\n" +
 	"\n" +
@@ -2975,7 +3060,11 @@ const file_config_proto_rawDesc = "" +
 	"\x0fdecay_half_life\x18\n" +
 	" \x01(\x03R\rdecayHalfLife\x12\x1f\n" +
 	"\vfavor_small\x18\v \x01(\bR\n" +
-	"favorSmall\"\xe4\x01\n" +
+	"favorSmall\x12\x19\n" +
+	"\bmax_tres\x18\f \x01(\bR\amaxTres\x12\"\n" +
+	"\rmax_tres_gres\x18\r \x01(\bR\vmaxTresGres\x127\n" +
+	"\vusage_reset\x18\x0e \x01(\x0e2\x16.sluice.v1.ResetPeriodR\n" +
+	"usageReset\"\xe4\x01\n" +
 	"\x10AccountingPolicy\x121\n" +
 	"\x14enforce_associations\x18\x01 \x01(\bR\x13enforceAssociations\x12%\n" +
 	"\x0eenforce_limits\x18\x02 \x01(\bR\renforceLimits\x12\x1f\n" +
@@ -3072,7 +3161,14 @@ const file_config_proto_rawDesc = "" +
 	"\vPREEMPT_OFF\x10\x01\x12\x13\n" +
 	"\x0fPREEMPT_REQUEUE\x10\x02\x12\x12\n" +
 	"\x0ePREEMPT_CANCEL\x10\x03\x12\x13\n" +
-	"\x0fPREEMPT_SUSPEND\x10\x04*S\n" +
+	"\x0fPREEMPT_SUSPEND\x10\x04*{\n" +
+	"\vResetPeriod\x12\x0f\n" +
+	"\vRESET_NEVER\x10\x00\x12\x0f\n" +
+	"\vRESET_DAILY\x10\x01\x12\x10\n" +
+	"\fRESET_WEEKLY\x10\x02\x12\x11\n" +
+	"\rRESET_MONTHLY\x10\x03\x12\x13\n" +
+	"\x0fRESET_QUARTERLY\x10\x04\x12\x10\n" +
+	"\fRESET_YEARLY\x10\x05*S\n" +
 	"\fPriorityType\x12\x12\n" +
 	"\x0ePRIORITY_BASIC\x10\x00\x12\x18\n" +
 	"\x14PRIORITY_MULTIFACTOR\x10\x01\x12\x15\n" +
@@ -3094,7 +3190,7 @@ func file_config_proto_rawDescGZIP() []byte {
 	return file_config_proto_rawDescData
 }
 
-var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
+var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
 var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_config_proto_goTypes = []any{
 	(Mode)(0),                // 0: sluice.v1.Mode
@@ -3103,74 +3199,76 @@ var file_config_proto_goTypes = []any{
 	(AllocationUnit)(0),      // 3: sluice.v1.AllocationUnit
 	(PreemptType)(0),         // 4: sluice.v1.PreemptType
 	(PreemptMode)(0),         // 5: sluice.v1.PreemptMode
-	(PriorityType)(0),        // 6: sluice.v1.PriorityType
-	(GpuVendor)(0),           // 7: sluice.v1.GpuVendor
-	(*Config)(nil),           // 8: sluice.v1.Config
-	(*NodeSet)(nil),          // 9: sluice.v1.NodeSet
-	(*Setting)(nil),          // 10: sluice.v1.Setting
-	(*Layout)(nil),           // 11: sluice.v1.Layout
-	(*NodeSpec)(nil),         // 12: sluice.v1.NodeSpec
-	(*Gres)(nil),             // 13: sluice.v1.Gres
-	(*Device)(nil),           // 14: sluice.v1.Device
-	(*Partition)(nil),        // 15: sluice.v1.Partition
-	(*ResourceDefaults)(nil), // 16: sluice.v1.ResourceDefaults
-	(*Weight)(nil),           // 17: sluice.v1.Weight
-	(*JobPolicy)(nil),        // 18: sluice.v1.JobPolicy
-	(*PrivateData)(nil),      // 19: sluice.v1.PrivateData
-	(*SchedulingPolicy)(nil), // 20: sluice.v1.SchedulingPolicy
-	(*PriorityPolicy)(nil),   // 21: sluice.v1.PriorityPolicy
-	(*AccountingPolicy)(nil), // 22: sluice.v1.AccountingPolicy
-	(*LaunchPolicy)(nil),     // 23: sluice.v1.LaunchPolicy
-	(*NodePolicy)(nil),       // 24: sluice.v1.NodePolicy
-	(*Topology)(nil),         // 25: sluice.v1.Topology
-	(*Switch)(nil),           // 26: sluice.v1.Switch
-	(*Block)(nil),            // 27: sluice.v1.Block
-	(*Torus)(nil),            // 28: sluice.v1.Torus
-	(*Machine)(nil),          // 29: sluice.v1.Machine
-	(*Gpu)(nil),              // 30: sluice.v1.Gpu
-	(*Count)(nil),            // 31: sluice.v1.Count
+	(ResetPeriod)(0),         // 6: sluice.v1.ResetPeriod
+	(PriorityType)(0),        // 7: sluice.v1.PriorityType
+	(GpuVendor)(0),           // 8: sluice.v1.GpuVendor
+	(*Config)(nil),           // 9: sluice.v1.Config
+	(*NodeSet)(nil),          // 10: sluice.v1.NodeSet
+	(*Setting)(nil),          // 11: sluice.v1.Setting
+	(*Layout)(nil),           // 12: sluice.v1.Layout
+	(*NodeSpec)(nil),         // 13: sluice.v1.NodeSpec
+	(*Gres)(nil),             // 14: sluice.v1.Gres
+	(*Device)(nil),           // 15: sluice.v1.Device
+	(*Partition)(nil),        // 16: sluice.v1.Partition
+	(*ResourceDefaults)(nil), // 17: sluice.v1.ResourceDefaults
+	(*Weight)(nil),           // 18: sluice.v1.Weight
+	(*JobPolicy)(nil),        // 19: sluice.v1.JobPolicy
+	(*PrivateData)(nil),      // 20: sluice.v1.PrivateData
+	(*SchedulingPolicy)(nil), // 21: sluice.v1.SchedulingPolicy
+	(*PriorityPolicy)(nil),   // 22: sluice.v1.PriorityPolicy
+	(*AccountingPolicy)(nil), // 23: sluice.v1.AccountingPolicy
+	(*LaunchPolicy)(nil),     // 24: sluice.v1.LaunchPolicy
+	(*NodePolicy)(nil),       // 25: sluice.v1.NodePolicy
+	(*Topology)(nil),         // 26: sluice.v1.Topology
+	(*Switch)(nil),           // 27: sluice.v1.Switch
+	(*Block)(nil),            // 28: sluice.v1.Block
+	(*Torus)(nil),            // 29: sluice.v1.Torus
+	(*Machine)(nil),          // 30: sluice.v1.Machine
+	(*Gpu)(nil),              // 31: sluice.v1.Gpu
+	(*Count)(nil),            // 32: sluice.v1.Count
 }
 var file_config_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
-	12, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
-	15, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
-	31, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
-	18, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
-	20, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
-	21, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
-	22, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
-	23, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
-	24, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
-	25, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
-	10, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
-	9,  // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
-	11, // 13: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
-	13, // 14: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
-	14, // 15: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
+	13, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
+	16, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
+	32, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
+	19, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
+	21, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
+	22, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
+	23, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
+	24, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
+	25, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
+	26, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
+	11, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
+	10, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
+	12, // 13: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
+	14, // 14: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
+	15, // 15: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
 	1,  // 16: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
-	16, // 17: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
+	17, // 17: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
 	5,  // 18: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
-	17, // 19: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
+	18, // 19: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
 	2,  // 20: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
-	16, // 21: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
-	19, // 22: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
+	17, // 21: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
+	20, // 22: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
 	3,  // 23: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
 	4,  // 24: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
 	5,  // 25: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
-	6,  // 26: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
-	17, // 27: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
-	26, // 28: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
-	27, // 29: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
-	28, // 30: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
-	11, // 31: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
-	30, // 32: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
-	7,  // 33: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
-	14, // 34: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	7,  // 26: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
+	18, // 27: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
+	6,  // 28: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
+	27, // 29: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
+	28, // 30: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
+	29, // 31: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
+	12, // 32: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
+	31, // 33: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
+	8,  // 34: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
+	15, // 35: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -3184,7 +3282,7 @@ func file_config_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
-			NumEnums:      8,
+			NumEnums:      9,
 			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -1535,6 +1535,31 @@ func (m *PriorityPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.UsageReset != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.UsageReset))
+		i--
+		dAtA[i] = 0x70
+	}
+	if m.MaxTresGres {
+		i--
+		if m.MaxTresGres {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x68
+	}
+	if m.MaxTres {
+		i--
+		if m.MaxTres {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x60
+	}
 	if m.FavorSmall {
 		i--
 		if m.FavorSmall {
@@ -2980,6 +3005,15 @@ func (m *PriorityPolicy) SizeVT() (n int) {
 	}
 	if m.FavorSmall {
 		n += 2
+	}
+	if m.MaxTres {
+		n += 2
+	}
+	if m.MaxTresGres {
+		n += 2
+	}
+	if m.UsageReset != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.UsageReset))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -7444,6 +7478,65 @@ func (m *PriorityPolicy) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.FavorSmall = bool(v != 0)
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MaxTres", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.MaxTres = bool(v != 0)
+		case 13:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MaxTresGres", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.MaxTresGres = bool(v != 0)
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UsageReset", wireType)
+			}
+			m.UsageReset = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.UsageReset |= ResetPeriod(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -153,7 +153,7 @@ func (c *class) neverFits(j *api.Job, timeLimit int64) *Block {
 	if len(c.rules) == 0 || j.State != api.JobState_PENDING {
 		return nil
 	}
-	d := newDemand(j, nil, timeLimit)
+	d := c.demand(j, nil, timeLimit)
 	for _, r := range c.rules {
 		if block := r.test(0, d); block != nil {
 			return block

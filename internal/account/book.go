@@ -155,17 +155,20 @@ func (b *Book) Load(saved *api.AccountBook) {
 
 func (b *Book) tally(k tallyKey) *tally {
 	if b.tallies[k] == nil {
-		b.tallies[k] = &tally{decay: b.decay(k)}
+		b.tallies[k] = &tally{fading: b.fading(k)}
 	}
 	return b.tallies[k]
 }
 
-func (b *Book) decay(k tallyKey) float64 {
-	halfLife := b.cfg.Priority.GetDecayHalfLife()
-	if halfLife <= 0 || hasFlag(b.QOS(k.qos), api.QOSFlag_QOS_NO_DECAY) {
-		return 0
+func (b *Book) fading(k tallyKey) (f fading) {
+	if hasFlag(b.QOS(k.qos), api.QOSFlag_QOS_NO_DECAY) {
+		return f
 	}
-	return math.Ln2 / float64(halfLife)
+	if halfLife := b.cfg.Priority.GetDecayHalfLife(); halfLife > 0 {
+		f.decay = math.Ln2 / float64(halfLife)
+	}
+	f.reset = b.cfg.Priority.GetUsageReset()
+	return f
 }
 
 // Flagged reports whether a job's QOS has a flag.

@@ -225,6 +225,35 @@ func TestUsageDecays(t *testing.T) {
 	contains(t, fmt.Sprint("=", b.Standings(12)[1].Usage, "="), "=0=")
 }
 
+func TestUsageStartsAgainEachPeriod(t *testing.T) {
+	const day, july = 86400, 1782864000 // Wednesday, 1 July 2026
+	// A job of one CPU has run for 200 days when it is 10 July.
+	for period, days := range map[api.ResetPeriod]float64{
+		api.ResetPeriod_RESET_NEVER: 200, api.ResetPeriod_RESET_DAILY: 0, api.ResetPeriod_RESET_WEEKLY: 5,
+		api.ResetPeriod_RESET_MONTHLY: 9, api.ResetPeriod_RESET_QUARTERLY: 9, api.ResetPeriod_RESET_YEARLY: 190,
+	} {
+		b, now := New(), int64(july+9*day)
+		b.Configure(&api.Config{Priority: &api.PriorityPolicy{UsageReset: period}})
+		b.Observe(nil, started(waiting(Root, Root, 1), "n", now-200*day), now)
+		if got := b.Standings(now)[1].Usage / day; got != days {
+			t.Errorf("%v: %v days of usage, want %v", period, got, days)
+		}
+	}
+}
+
+func TestBillingIsCheckedAtSubmission(t *testing.T) {
+	b, j := newBook(t, "modify qos normal set MaxTRES=billing=9 Flags=DenyOnLimit"), waiting(Root, Root, 4)
+	j.Resources.MemoryBasis, j.Resources.MemoryMib = api.MemoryBasis_MEMORY_PER_NODE, 6
+	j.Resources.Gres = []*api.GresRequest{{Name: job.GPU, Count: 1}}
+	for policy, want := range map[*api.PriorityPolicy]string{{}: "needs billing=15", {MaxTres: true}: "", {MaxTresGres: true}: "needs billing=11"} {
+		cfg := config()
+		cfg.Priority, cfg.Partitions[0].BillingWeights = policy, []*api.Weight{{Tres: "cpu", Weight: 1}, {Tres: "mem", Weight: 1}, {Tres: "gres/gpu", Weight: 5}}
+		b.Configure(cfg)
+		_, _, _, err := b.Admit(j, 1)
+		contains(t, explain(err), want)
+	}
+}
+
 func TestUsersWithoutAccountsTakeTurns(t *testing.T) {
 	b := New()
 	b.Configure(&api.Config{OwnerName: "ada"})

@@ -29,7 +29,7 @@ type demand struct {
 	timeLimit int64
 }
 
-func newDemand(j *api.Job, a *api.Allocation, timeLimit int64) demand {
+func (c *class) demand(j *api.Job, a *api.Allocation, timeLimit int64) demand {
 	d := demand{shares: a.GetShares(), request: j.Resources, timeLimit: timeLimit}
 	if timeLimit <= 0 {
 		d.timeLimit = unlimitedRun
@@ -37,7 +37,9 @@ func newDemand(j *api.Job, a *api.Allocation, timeLimit int64) demand {
 	if a != nil {
 		d.tres = job.Held(&api.Job{Allocation: a, Resources: j.Resources})
 	} else {
-		d.tres = job.Requested(j.Resources)
+		if d.tres = job.Requested(j.Resources); len(c.weights) > 0 {
+			d.tres.Add(job.TresBilling, d.tres.Billing(c.weights, c.policy)-d.tres.Get(job.TresBilling))
+		}
 	}
 	return d
 }
@@ -71,7 +73,7 @@ func (p *Pass) Check(j *api.Job, partition string, a *api.Allocation, timeLimit 
 	if c.barred != nil || len(c.rules) == 0 {
 		return c.barred
 	}
-	d := newDemand(j, a, timeLimit)
+	d := c.demand(j, a, timeLimit)
 	for _, r := range c.rules {
 		if block := r.test(p.use(r, d), d); block != nil {
 			return block
@@ -85,9 +87,9 @@ func (p *Pass) Start(j *api.Job, a *api.Allocation, timeLimit int64) {
 	if p.planned == nil {
 		p.planned = map[*tally]*tally{}
 	}
-	d := newDemand(j, a, timeLimit)
-	meters := runMeters(d.tres, p.now+d.timeLimit, false)
 	c := p.book.class(j, a.GetPartition())
+	d := c.demand(j, a, timeLimit)
+	meters := runMeters(d.tres, p.now+d.timeLimit, false)
 	for _, t := range c.feeds {
 		if p.planned[t] == nil {
 			p.planned[t] = &tally{}
@@ -140,8 +142,8 @@ func otherNodes(running, planned *tally, d demand) int64 {
 // test applies a rule to a start, given what other jobs use.
 func (r rule) test(use int64, d demand) *Block {
 	kind, need := limitKinds[r.Kind], d.amount(r.Tres)
-	if d.shares == nil && r.Tres == job.TresBilling {
-		return nil // billing is known only once the job is placed
+	if d.shares == nil && r.Tres == job.TresBilling && (kind.measure == leastHeld || kind.measure == heldPerNode) {
+		return nil // until the job is placed, only the least that it will be billed in all is known
 	}
 	switch kind.measure {
 	case submitted:

@@ -31,6 +31,9 @@ type class struct {
 	rate        int64
 	rules       []rule
 	barred      *Block
+	// weights and policy say how its jobs are billed.
+	weights []*api.Weight
+	policy  *api.PriorityPolicy
 }
 
 // rule is a limit in force.
@@ -81,7 +84,7 @@ func (b *Book) relink() {
 		c.feed(1, b.now)
 	}
 	for k, t := range b.tallies {
-		t.decay = b.decay(k)
+		t.fading = b.fading(k)
 	}
 }
 
@@ -99,7 +102,7 @@ func (c *class) feed(sign, now int64) {
 }
 
 func (b *Book) newClass(k classKey) *class {
-	c := &class{association: b.dir.find(k.Key), rate: fullRate, barred: b.bar(k)}
+	c := &class{association: b.dir.find(k.Key), rate: fullRate, barred: b.bar(k), weights: b.partition(k.Partition).GetBillingWeights(), policy: b.cfg.Priority}
 	if q := b.QOS(k.qos); q != nil {
 		c.rate = int64(math.Round(q.UsageFactor * fullRate))
 	}

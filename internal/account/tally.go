@@ -3,6 +3,7 @@ package account
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
@@ -40,9 +41,35 @@ type tally struct {
 	debts     []debt
 	// nodes counts the jobs on each node, since a shared node counts once against a limit.
 	nodes map[string]int64
-	// decay is the part of usage that fades each second.
+	fading
+	time int64
+}
+
+// fading is how past usage is forgotten.
+type fading struct {
+	// decay is the part that fades each second.
 	decay float64
-	time  int64
+	reset api.ResetPeriod
+}
+
+// lastReset is when the period that holds now began, or 0.
+func (f fading) lastReset(now int64) int64 {
+	if f.reset == api.ResetPeriod_RESET_NEVER {
+		return 0
+	}
+	t := time.Unix(now, 0).UTC()
+	year, month, day := t.Date()
+	switch f.reset {
+	case api.ResetPeriod_RESET_WEEKLY:
+		day -= int(t.Weekday())
+	case api.ResetPeriod_RESET_MONTHLY:
+		day = 1
+	case api.ResetPeriod_RESET_QUARTERLY:
+		month, day = month-(month-1)%3, 1
+	case api.ResetPeriod_RESET_YEARLY:
+		month, day = time.January, 1
+	}
+	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Unix()
 }
 
 // runMeters describes one job that holds t until due.
@@ -117,12 +144,16 @@ func (t *tally) addNode(name string, jobs int64) {
 
 // fade returns the part of old usage that is left at now, and what a steady charge has added up to.
 func (t *tally) fade(now int64) (kept, seconds float64) {
-	elapsed := float64(max(0, now-t.time))
+	from := t.time
+	if kept = 1; t.lastReset(now) > from {
+		kept, from = 0, t.lastReset(now)
+	}
+	elapsed := float64(max(0, now-from))
 	if t.decay == 0 {
-		return 1, elapsed
+		return kept, elapsed
 	}
 	lost := -math.Expm1(-t.decay * elapsed)
-	return 1 - lost, lost / t.decay
+	return kept * (1 - lost), lost / t.decay
 }
 
 // The conversions forbid fused arithmetic, whose rounding differs between processors.

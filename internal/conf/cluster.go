@@ -254,6 +254,15 @@ func priorityKeys(p *api.PriorityPolicy) []key {
 		{"PriorityMaxAge", period(&p.MaxAge)},
 		{"PriorityDecayHalfLife", period(&p.DecayHalfLife)},
 		{"PriorityFavorSmall", yesNo(&p.FavorSmall)},
+		{"PriorityFlags", flags([]key{
+			{"MAX_TRES", flag(&p.MaxTres)},
+			{"MAX_TRES_GRES", flag(&p.MaxTresGres)},
+			{"FAIR_TREE", needless("fair share is always by Fair Tree")},
+		}, unsupported(lacking))},
+		{"PriorityUsageResetPeriod", oneOf(&p.UsageReset, []option[api.ResetPeriod]{
+			{"NONE", api.ResetPeriod_RESET_NEVER}, {"DAILY", api.ResetPeriod_RESET_DAILY}, {"WEEKLY", api.ResetPeriod_RESET_WEEKLY},
+			{"MONTHLY", api.ResetPeriod_RESET_MONTHLY}, {"QUARTERLY", api.ResetPeriod_RESET_QUARTERLY}, {"YEARLY", api.ResetPeriod_RESET_YEARLY},
+		})},
 	}
 }
 

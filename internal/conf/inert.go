@@ -64,13 +64,12 @@ func inertKeys() []key {
 			{"enable_stepmgr", needless("steps are always managed on the job's first node")},
 		}, unsupported(lacking)).unlisted()},
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
-		{"PriorityUsageResetPeriod", unsupported("usage decays by PriorityDecayHalfLife", "NONE")},
 		{"FairShareDampeningFactor", unsupported(lacking, "1")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
 		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
 		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef CpuFreqGovernors " +
 			"GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters MetricsType MetricsAuthUsers MetricsParameters " +
-			"NodeFeaturesPlugins PreemptParameters PriorityFlags PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin " +
+			"NodeFeaturesPlugins PreemptParameters PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin " +
 			"PropagatePrioProcess ReconfigFlags ResvOverRun SchedulerTimeSlice ScronParameters SwitchParameters " +
 			"SwitchType TaskPluginParam TopologyParam TrackWCKey X11Parameters", unsupported(lacking, "0", "no", "none")},
 	}

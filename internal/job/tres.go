@@ -67,6 +67,22 @@ func (t Tres) Tracked(extra []string) Tres {
 	})
 }
 
+// Billing weighs the amounts by a partition's TRESBillingWeights.
+func (t Tres) Billing(weights []*api.Weight, policy *api.PriorityPolicy) int64 {
+	var sum, costliest float64
+	for _, w := range weights {
+		cost := float64(w.Weight * float64(t.Get(w.Tres)))
+		rivals := policy.GetMaxTres() || policy.GetMaxTresGres()
+		if rivals && !strings.HasPrefix(w.Tres, "license/") && (!policy.MaxTresGres || !strings.HasPrefix(w.Tres, "gres/")) {
+			costliest = max(costliest, cost)
+		} else {
+			sum += cost
+		}
+	}
+	// A weight for a GiB, divided down to a MiB, must still add up to a whole number.
+	return int64(sum + costliest + 1e-6)
+}
+
 // Sorted returns the amounts in order of name, as accounting lists them.
 func (t Tres) Sorted() Tres {
 	return slices.SortedFunc(slices.Values(t), func(a, b Amount) int { return strings.Compare(a.Name, b.Name) })

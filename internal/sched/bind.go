@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"math"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -24,7 +23,7 @@ func (s *Scheduler) allocate(q *query, p *placement) *api.Allocation {
 	if len(p.transit) > 0 {
 		a.TransitNodes = s.listOf(p.transit)
 	}
-	a.Billing = billing(q.shape, a)
+	a.Billing = billing(q.shape, a, s.cfg.Priority)
 	return a
 }
 
@@ -144,7 +143,7 @@ func (q *query) socketRoom(h *host) (tasks int) {
 }
 
 // billing weighs an allocation by TRESBillingWeights, or counts its CPUs.
-func billing(sh *shape, a *api.Allocation) uint64 {
+func billing(sh *shape, a *api.Allocation, policy *api.PriorityPolicy) uint64 {
 	weights := sh.partition.BillingWeights
 	if len(weights) == 0 {
 		cpus := 0
@@ -153,10 +152,5 @@ func billing(sh *shape, a *api.Allocation) uint64 {
 		}
 		return uint64(cpus)
 	}
-	held, sum := job.Held(&api.Job{Allocation: a, Resources: sh.Resources}), 0.0
-	for _, w := range weights {
-		sum += w.Weight * float64(held.Get(w.Tres))
-	}
-	// A weight for a GiB, divided down to a MiB, must still add up to a whole number.
-	return uint64(math.Floor(sum + 1e-6))
+	return uint64(job.Held(&api.Job{Allocation: a, Resources: sh.Resources}).Billing(weights, policy))
 }
