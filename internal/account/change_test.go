@@ -168,6 +168,11 @@ func TestDumpRoundTrips(t *testing.T) {
 	}
 }
 
+func TestSlurmsUnitsInADump(t *testing.T) {
+	text, err := load("QOS - 'low':MaxTRESPerUser=gres/gpu=1,mem=1.50G:PreemptExemptTime=30")
+	contains(t, text+explain(err), "PreemptExemptTime='0:30':MaxTRESPerUser=gres/gpu=1,mem=1536")
+}
+
 func TestHandWrittenDump(t *testing.T) {
 	text, err := load("Cluster - demo:FairShare=1\nParent - root\nAccount - cs-1:MaxTRESPerJob=node=5,gres/gpu:a100=1:MaxWall=01:30:00:Description='A B' # note\n")
 	contains(t, text+explain(err), "Account - 'cs-1':Description='a b':Organization='cs-1':Fairshare=1:MaxTRESPerJob='gres/gpu:a100=1,node=5':MaxWallDurationPerJob=90")

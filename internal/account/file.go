@@ -173,6 +173,11 @@ func (r *dumpReader) read(line, cluster string) (problem string) {
 	}
 	switch title = strings.ToLower(strings.TrimSpace(title)); {
 	case title == "qos":
+		for i, text := range words { // a bare number is minutes on the command line, but Slurm dumps seconds
+			if w := parseWord(text); strings.EqualFold(w.key, "PreemptExemptTime") && !strings.ContainsAny(w.value, ":-") {
+				words[i] = w.key + "=0:" + w.value
+			}
+		}
 		r.first = append(r.first, r.edit(api.Entity_QUALITY_OF_SERVICE, words[0]))
 		r.edits = append(r.edits, r.edit(api.Entity_QUALITY_OF_SERVICE, words...))
 	case title == "cluster" || title == "machine":

@@ -1,6 +1,7 @@
 package account
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -218,7 +219,7 @@ func (e *editor) readLimit(l *api.Limit, text string) (err error) {
 		l.Value, err = units.ParseSeconds(text)
 		l.Value = (l.Value + 59) / 60
 	case l.Tres == job.TresMemory:
-		l.Value, err = units.ParseMemory(text)
+		l.Value, err = parseMemory(text)
 	default:
 		if l.Value, err = strconv.ParseInt(text, 10, 64); err != nil {
 			err = fmt.Errorf("%q is not a whole number", text)
@@ -228,6 +229,21 @@ func (e *editor) readLimit(l *api.Limit, text string) (err error) {
 		return fmt.Errorf("%s is not between 0 and %d; -1 clears a limit", text, maxLimit)
 	}
 	return err
+}
+
+// parseMemory also reads the halves that sacctmgr writes, as in 1.50G.
+func parseMemory(text string) (int64, error) {
+	whole, unit, half := strings.Cut(text, ".5")
+	if !half {
+		return units.ParseMemory(text)
+	}
+	unit = strings.TrimLeft(unit, "0")
+	if len(unit) != 1 || !unicode.IsLetter(rune(unit[0])) {
+		return 0, fmt.Errorf("%q is not a size: write such as 1536M or 1.5G", text)
+	}
+	mib, err := units.ParseMemory(whole + unit)
+	one, unitErr := units.ParseMemory("1" + unit)
+	return mib + one/2, cmp.Or(err, unitErr)
 }
 
 func knowsTres(cfg *api.Config, tres string) bool {
