@@ -13,10 +13,12 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -35,6 +37,12 @@ func Main(m *testing.M) {
 		os.Exit(1)
 	}
 	binDir = dir
+	// Under nohup, or in a shell's background, commands would inherit these as ignored, and tests send them.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 	status := m.Run()
 	_ = os.RemoveAll(dir)
 	os.Exit(status)
