@@ -137,6 +137,7 @@ func New(t testing.TB) *Cluster {
 		if out, err := c.Try("sluice down --cancel"); err != nil {
 			t.Errorf("sluice down: %v\n%s", err, out)
 		}
+		checkLogs(t, top)
 		if t.Failed() {
 			out, _ := c.Try(`find "$SLUICE_HOME" -name '*.log' -exec tail -n 40 {} +`)
 			t.Log(out)
@@ -144,6 +145,14 @@ func New(t testing.TB) *Cluster {
 		_ = os.RemoveAll(top)
 	})
 	return c
+}
+
+// checkLogs fails a test if a daemon's log under dir shows a crash or a data race, which a restart would otherwise hide.
+func checkLogs(t testing.TB, dir string) {
+	t.Helper()
+	if out, _ := exec.Command("grep", "-rsE", "-A60", "-m1", "--include=*.log", "^(panic: |fatal error: |WARNING: DATA RACE)", dir).Output(); len(out) > 0 {
+		t.Errorf("%s", out)
+	}
 }
 
 // Emulated returns a running cluster made from a slurm.conf, whose path is relative to Root.
