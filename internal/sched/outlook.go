@@ -91,7 +91,7 @@ func (s *Scheduler) outlookIn(l *lane, w *waiter, now int64) outlook {
 		o.nodes = p.census(a)
 	}
 	defer p.foresee()()
-	a = p.attemptAt(l, w, max(begin, now+1))
+	a = p.attemptAt(l, w, max(begin, p.soonest(l)))
 	a.among = s.usable
 	if place := s.earliest(a); place != nil {
 		o.start, o.at = &api.Start{JobId: w.id, Allocation: s.allocate(&a.query, place), TimeLimit: a.limit, Priority: l.rank.priority}, a.start

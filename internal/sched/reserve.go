@@ -81,6 +81,22 @@ func (p *pass) promiseAll() {
 	}
 }
 
+// soonest is the first time to try for a job that does not start now. In strict
+// order that is once those ahead, whose partitions have all of its nodes, have started.
+func (p *pass) soonest(l *lane) int64 {
+	at := p.now + 1
+	if p.cfg.Scheduling.GetBackfill() || l.class.reservation != "" {
+		return at
+	}
+	for _, r := range p.memo.promises[:p.active] {
+		ahead := r.lane
+		if ahead.class.reservation == "" && len(ahead.class.request.Licenses) == 0 && ahead.terms.partition.nodes.Contains(p.shapeOfLane(l).suitable) {
+			at = max(at, r.start)
+		}
+	}
+	return at
+}
+
 // promise finds the first time at which all the parts of a job fit, and claims their nodes.
 func (p *pass) promise(c cursor) *promise {
 	r := &promise{waiter: c.waiter(), lane: c.lane, tick: p.memo.tick, checked: p.memo.tick, active: true}
@@ -88,7 +104,7 @@ func (p *pass) promise(c cursor) *promise {
 	if part := r.waiter.job.Component; part != nil {
 		parts = p.gangs[part.LeaderId]
 	}
-	r.start = p.now + 1
+	r.start = p.soonest(c.lane)
 	for i, tries := 0, 0; i < len(parts); {
 		l := c.lane
 		if i > 0 {

@@ -158,6 +158,18 @@ func TestStrictOrder(t *testing.T) {
 	w.want(w.submit(whole(1), minute, inPartition("part")), "Priority")
 }
 
+func TestStrictOrderForecastsNoJobBeforeItsTurn(t *testing.T) {
+	cfg := cluster(3)
+	cfg.Scheduling.Backfill = false
+	w := newWorld(t, cfg)
+	w.submit(whole(2), hour)
+	w.submit(whole(2), hour)
+	small := w.submit(whole(1), minute)
+	if listed, asked := w.standing(small).Start, Explain(small, w.turn).ExpectedStart; listed != w.now+hour || asked != listed {
+		t.Errorf("it is expected in %d s and in %d s, and its turn is in an hour", listed-w.now, asked-w.now)
+	}
+}
+
 func TestTimeMinAndDeadline(t *testing.T) {
 	w := newWorld(t, cluster(3))
 	w.submit(whole(1), hour)
