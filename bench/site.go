@@ -48,7 +48,10 @@ func (s *stage) found(controllers, agents int, wrapper []string) *benchSite {
 	ctx, cancel := context.WithCancel(context.Background())
 	b.ctx, b.address = ctx, b.freeAddress()
 	b.down = func() (err error) {
-		cancel()
+		if cancel(); b.err != nil {
+			log, _ := os.ReadFile(b.path("controllers.log")) // there may be none
+			err = fmt.Errorf("the controllers' log ends:\n%s", log[max(0, len(log)-4000):])
+		}
 		for name := range b.controllers {
 			b.stop(name)
 			err = errors.Join(err, os.RemoveAll(b.home(name).RunDir))
@@ -59,15 +62,13 @@ func (s *stage) found(controllers, agents int, wrapper []string) *benchSite {
 	b.run("home")
 	b.await("the first controller", func() bool { return b.command("sluice", "hosts").Run() == nil })
 	for i := 1; i < controllers; i++ {
-		name, address := fmt.Sprint("controller", i), b.freeAddress()
-		h, err := b.join(name, address, b.output("sluice", "token", "--roles", "controller"), true)
-		b.check(errors.Join(err, h.Save(home.Settings{Site: true, Address: address})))
-		b.run(name)
+		b.check(os.WriteFile(b.path("token"), []byte(b.output("sluice", "token", "--roles", "controller")), 0o600))
+		name := fmt.Sprint("controller", i)
+		b.run(name, "--join", b.address, "--token-file", b.path("token"), "--address", b.freeAddress())
+		b.await(name+"'s vote", func() bool {
+			return slices.ContainsFunc(b.status().GetMembers(), func(m *api.MemberStatus) bool { return m.Member.Name == name && m.Votes })
+		})
 	}
-	b.await("the controllers' votes", func() bool {
-		status := b.status()
-		return len(slices.DeleteFunc(status.GetMembers(), func(m *api.MemberStatus) bool { return !m.Votes })) == controllers
-	})
 	token := b.output("sluice", "token", "--roles", "compute")
 	b.keepers = make([]*standIn, agents)
 	b.inParallel(16, agents, func(i int) (err error) {
@@ -87,13 +88,21 @@ func (b *benchSite) freeAddress() string {
 	return listener.Addr().String()
 }
 
-func (b *benchSite) run(name string) {
+func (b *benchSite) run(name string, args ...string) {
 	if b.err != nil {
 		return
 	}
-	line := slices.Concat(b.wrapper, []string{filepath.Join(b.bin, "sluice"), "controller", "--api", "off"})
+	line := slices.Concat(b.wrapper, []string{filepath.Join(b.bin, "sluice"), "controller", "--api", "off"}, args)
+	if len(args) > 0 {
+		// A host joins under its host name, and keeps that.
+		line = append([]string{"unshare", "--uts", "sh", "-c", `hostname "$0" && exec "$@"`, name}, line...)
+	}
 	cmd := exec.Command(line[0], line[1:]...)
 	cmd.Env = append(os.Environ(), home.Variable+"="+b.path(name))
+	log, err := os.OpenFile(b.path("controllers.log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
+	b.check(err)
+	defer log.Close()
+	cmd.Stderr = log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if b.check(cmd.Start()); b.err == nil {
 		b.controllers[name] = cmd
@@ -109,27 +118,22 @@ func (b *benchSite) stop(name string) {
 	}
 }
 
-// join makes a state folder for a host, which so need not have this machine's name.
-func (b *benchSite) join(name, address, token string, controller bool) (home.Home, error) {
+// attach joins an agent, and keeps it linked.
+func (b *benchSite) attach(name, token string) (*standIn, error) {
 	h, err := home.At(b.path(name))
 	if err != nil {
-		return h, err
+		return nil, err
 	}
 	key, err := site.Key(h)
 	if err != nil {
-		return h, err
+		return nil, err
 	}
-	request := &api.JoinRequest{Token: token, Controller: controller, Member: &api.Member{Name: name, Address: address, Key: key}}
-	credentials, err := site.Join(b.ctx, []string{b.address}, request, silent)
+	self := &api.Member{Name: name, Address: "127.0.0.1:0", Key: key} // nothing calls an agent that runs no step
+	credentials, err := site.Join(b.ctx, []string{b.address}, &api.JoinRequest{Token: token, Member: self}, silent)
 	if err != nil {
-		return h, err
+		return nil, err
 	}
-	return h, site.Store(h, credentials)
-}
-
-func (b *benchSite) attach(name, token string) (*standIn, error) {
-	h, err := b.join(name, "127.0.0.1:0", token, false) // nothing calls an agent that runs no step
-	if err != nil {
+	if err := site.Store(h, credentials); err != nil {
 		return nil, err
 	}
 	id, err := site.Load(h)
@@ -231,8 +235,7 @@ func reconnection(s *stage, controllers, agents int) {
 // throughput times jobs from submission to history, on 200 hosts whose jobs end as they start.
 func throughput(s *stage, controllers int, wrapper []string) {
 	b := s.found(controllers, 200, wrapper)
-	service, scheduling := b.client().Sluice(), apiconnect.NewSchedulingClient(b.client().HTTP(), client.URL, b.client().Options())
-	total := 0
+	service, total := b.client().Sluice(), 0
 	for _, load := range []struct{ jobs, perCall, callers int }{{100_000, jobsPerCall, 4}, {5000, 1, 100}} {
 		request := &api.SubmitRequest{}
 		for range load.perCall {
@@ -245,9 +248,9 @@ func throughput(s *stage, controllers int, wrapper []string) {
 		})
 		total += load.jobs
 		b.await("the jobs' ends", func() bool {
-			d, err := scheduling.GetDiagnostics(b.ctx, &api.GetDiagnosticsRequest{})
+			live, err := service.GetJobCounts(b.ctx, &api.GetJobCountsRequest{})
 			b.check(err)
-			return d.GetCompleted() == int64(total)
+			return len(live.GetCounts()) == 0
 		})
 		b.output("sacct", "-j", "1") // history writes all that it has been given before it answers
 		b.say(fmt.Sprintf("%d jobs a call, from %d callers", load.perCall, load.callers), "%.0f jobs a second", float64(load.jobs)/time.Since(began).Seconds())
