@@ -61,8 +61,7 @@ type Journal[R any] struct {
 	log     *slog.Logger
 	network io.Closer
 	// leading is set while a spell of leadership has caught up with the log.
-	leading  atomic.Bool
-	verified verification
+	leading atomic.Bool
 	// asking keeps Raft running while a request is in its queues, as it never answers those it stops with.
 	asking  sync.RWMutex
 	closed  chan struct{}
@@ -239,22 +238,7 @@ func (j *Journal[R]) Verify() error {
 	if j.alone() {
 		return nil
 	}
-	// Raft takes each request in a turn of its own, between syncs, so those who came during one round share the next.
-	v := &j.verified
-	arrived := v.rounds.Load()
-	v.Lock()
-	defer v.Unlock()
-	if v.rounds.CompareAndSwap(arrived, arrived+1) {
-		v.err = j.await(j.raft.VerifyLeader)
-	}
-	return v.err
-}
-
-// verification is the outcome of the latest round of Verify. rounds counts those that have begun.
-type verification struct {
-	sync.Mutex
-	rounds atomic.Uint64
-	err    error
+	return j.await(j.raft.VerifyLeader)
 }
 
 func (j *Journal[R]) snapshotWhenDue() {
