@@ -125,6 +125,7 @@ func Relay(local net.Conn, remote io.ReadWriteCloser) {
 		_, frame, err := frames.next()
 		if err != nil && !errors.Is(err, net.ErrClosed) {
 			frame = control(goodbye)
+			local.Close() // else a keeper that passes the call on could not exit until the lingering is over
 		}
 		if _, failed := remote.Write(frame); failed != nil || err != nil {
 			break
