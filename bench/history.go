@@ -36,7 +36,7 @@ func measureYear(dir, bin, file string) (err error) {
 		return fillYear(file)
 	}
 	config := filepath.Join(dir, "year.conf")
-	s, linked := sluice(dir, bin, config), filepath.Join(dir, "home", "history.db")
+	s, linked := sluice(dir, bin, config), filepath.Join(dir, "home", "controller", "history.db")
 	if err := errors.Join(os.WriteFile(config, []byte(yearCluster), 0o644), s.start(), s.down(), os.Remove(linked), os.Symlink(file, linked), s.up()); err != nil {
 		return err
 	}

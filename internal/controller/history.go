@@ -64,7 +64,7 @@ func (c historyService) ListRuns(ctx context.Context, req *api.ListRunsRequest, 
 		}
 		run.Job = selection.Whole(run.Job)
 		page.Runs = append(page.Runs, l.showRun(run))
-		if size += proto.Size(run); size < runPageBytes {
+		if size += run.SizeVT(); size < runPageBytes {
 			return nil
 		}
 		err := stream.Send(page)

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/ncruces/go-sqlite3"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 )
@@ -25,7 +24,7 @@ func (s *Store) Events(ctx context.Context, start, end int64, visit func(*api.No
 	return s.read(ctx, func(db *database) error {
 		return db.each(spans, func(s *sqlite3.Stmt) error {
 			event := &api.NodeEvent{}
-			if err := proto.Unmarshal(s.ColumnRawBlob(0), event); err != nil {
+			if err := event.UnmarshalVT(s.ColumnRawBlob(0)); err != nil {
 				return err
 			}
 			event.End = s.ColumnInt64(1)

@@ -153,7 +153,7 @@ func (l *listing) page(after key) (jobs []*api.Job, err error) {
 	err = l.each(`SELECT record FROM hits h CROSS JOIN runs USING (seq) WHERE (h.family, h.task, h.id, h.run) > (?, ?, ?, ?)
 		ORDER BY h.family, h.task, h.id, h.run LIMIT ?`, func(s *sqlite3.Stmt) error {
 		jobs = append(jobs, &api.Job{})
-		return proto.Unmarshal(s.ColumnRawBlob(0), jobs[len(jobs)-1])
+		return jobs[len(jobs)-1].UnmarshalVT(s.ColumnRawBlob(0))
 	}, append(after.values(), number(pageRows))...)
 	return jobs, err
 }
@@ -211,7 +211,7 @@ func (l *listing) addSteps(run *api.JobRun) error {
 	}
 	err := l.each("SELECT record FROM steps WHERE id = ? AND run = ?", func(s *sqlite3.Stmt) error {
 		run.Steps = append(run.Steps, &api.Step{})
-		return proto.Unmarshal(s.ColumnRawBlob(0), run.Steps[len(run.Steps)-1])
+		return run.Steps[len(run.Steps)-1].UnmarshalVT(s.ColumnRawBlob(0))
 	}, number(j.Id), number(j.Run))
 	for _, step := range l.steps[j.Id] {
 		if step.Run == j.Run {
