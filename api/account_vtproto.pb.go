@@ -1079,6 +1079,15 @@ func (m *EditOutcome) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.Existing) > 0 {
+		for iNdEx := len(m.Existing) - 1; iNdEx >= 0; iNdEx-- {
+			i -= len(m.Existing[iNdEx])
+			copy(dAtA[i:], m.Existing[iNdEx])
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Existing[iNdEx])))
+			i--
+			dAtA[i] = 0x3a
+		}
+	}
 	if len(m.DroppedUsers) > 0 {
 		for iNdEx := len(m.DroppedUsers) - 1; iNdEx >= 0; iNdEx-- {
 			i -= len(m.DroppedUsers[iNdEx])
@@ -1627,6 +1636,12 @@ func (m *EditOutcome) SizeVT() (n int) {
 	}
 	if len(m.DroppedUsers) > 0 {
 		for _, s := range m.DroppedUsers {
+			l = len(s)
+			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+		}
+	}
+	if len(m.Existing) > 0 {
+		for _, s := range m.Existing {
 			l = len(s)
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -4588,6 +4603,38 @@ func (m *EditOutcome) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			m.DroppedUsers = append(m.DroppedUsers, string(dAtA[iNdEx:postIndex]))
+			iNdEx = postIndex
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Existing", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.Existing = append(m.Existing, string(dAtA[iNdEx:postIndex]))
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

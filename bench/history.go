@@ -35,6 +35,14 @@ func measureYear(dir, bin, file string) (err error) {
 		log.Printf("filling %s; run this again to measure", file)
 		return fillYear(file)
 	}
+	h, err := store.Open(file)
+	if err != nil {
+		return err
+	}
+	// An earlier run has left its place in a log that is gone.
+	if err := errors.Join(h.Rewind(0), h.Close()); err != nil {
+		return err
+	}
 	config := filepath.Join(dir, "year.conf")
 	s, linked := sluice(dir, bin, config), filepath.Join(dir, "home", "controller", "history.db")
 	if err := errors.Join(os.WriteFile(config, []byte(yearCluster), 0o644), s.start(), s.down(), os.Remove(linked), os.Symlink(file, linked), s.up()); err != nil {
@@ -43,6 +51,9 @@ func measureYear(dir, bin, file string) (err error) {
 	defer func() { err = errors.Join(err, s.err, s.down()) }()
 	fmt.Println("| Measure | Figure |\n|---|---:|")
 	row := func(name string, u unit, figure float64) { fmt.Printf("| %s | %s |\n", name, u.format(figure)) }
+	if rows := s.output("sacct", "-nP", "-o", "jobid", "-j", "4321000"); s.err == nil && rows != "4321000\n4321000.batch" {
+		return fmt.Errorf("%s is not a history that this benchmark filled: sacct lists %q", file, rows)
+	}
 	row("`sacct -V`, which asks nothing", seconds, repeated(201, "sacct", "-V")(s))
 	row("`sacct -j ID`, a different job each time", seconds, median(201, func() float64 { return s.time("sacct", "-j", fmt.Sprint(1+rand.N(yearJobs))) }))
 	row("`sacct -u USER -S now-1day`, a different user each time", seconds,

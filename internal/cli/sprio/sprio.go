@@ -4,6 +4,7 @@ package sprio
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"strings"
 
@@ -97,6 +98,9 @@ func run(ctx context.Context, c *cli.Call) error {
 		return cli.Exit(1)
 	case o.weights:
 		rows = []row{head}
+	case len(rows) == 0 && (len(o.filter.Jobs) > 0 || len(o.filter.Uids) > 0):
+		fmt.Fprintln(c.Out, "Unable to find jobs matching user/id(s) specified")
+		return nil
 	}
 	o.Format = cmp.Or(o.Format, os.Getenv("SPRIO_FORMAT"), o.defaultFormat(head.weights))
 	layout, order, err := listing.Arrange(c, &o.Table, fields(), "job")

@@ -134,8 +134,7 @@ func (r *report) topUsers(context.Context) error {
 		}
 		lines = slices.Collect(maps.Values(byUser))
 	}
-	return r.writeLines(fmt.Sprintf("Top %d Users", r.topCount), "Cluster,Login,Proper,Accounts"+format.Either(r.group, "", ",Partition"),
-		r.ranked(lines)[:min(len(lines), r.topCount)])
+	return r.writeLines(fmt.Sprintf("Top %d Users", r.topCount), "Cluster,Login,Proper,Accounts", r.ranked(lines)[:min(len(lines), r.topCount)])
 }
 
 func (r *report) ranked(lines []*line) []*line {
@@ -164,7 +163,6 @@ func (r *report) writeLines(title, columns string, lines []*line) error {
 		ledger.Column("Cluster", 9, func(cell) string { return r.cluster }), name,
 		ledger.Column("Login", 9, func(c cell) string { return c.user }),
 		ledger.Headed("Proper", "Proper Name", 15, func(c cell) string { return fullNames()[c.user] }),
-		ledger.Column("Partition", 15, func(cell) string { return "" }), // usage is totalled over all of them
 		ledger.Headed("TresName", "TRES Name", 14, func(c cell) string { return c.tres }),
 		amounts("Used", 8, cells, func(c cell) string { return r.amount(c.seconds.Get(c.tres), r.available(c.tres)) }),
 		ledger.Column("Energy", 8, func(cell) string { return r.amount(0, 0) }),
