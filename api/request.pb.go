@@ -835,11 +835,13 @@ func (x *Resources) GetGpuBind() string {
 }
 
 type GresRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Type          string                 `protobuf:"bytes,2,opt,name=type" json:"type,omitempty"`
-	Count         uint64                 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
-	Basis         GresBasis              `protobuf:"varint,4,opt,name=basis,enum=sluice.v1.GresBasis" json:"basis,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Type  string                 `protobuf:"bytes,2,opt,name=type" json:"type,omitempty"`
+	Count uint64                 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
+	Basis GresBasis              `protobuf:"varint,4,opt,name=basis,enum=sluice.v1.GresBasis" json:"basis,omitempty"`
+	// The user typed no count, so listings leave it out.
+	Uncounted     bool `protobuf:"varint,5,opt,name=uncounted" json:"uncounted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -900,6 +902,13 @@ func (x *GresRequest) GetBasis() GresBasis {
 		return x.Basis
 	}
 	return GresBasis_GRES_PER_NODE
+}
+
+func (x *GresRequest) GetUncounted() bool {
+	if x != nil {
+		return x.Uncounted
+	}
+	return false
 }
 
 type Count struct {
@@ -1582,12 +1591,13 @@ const file_request_proto_rawDesc = "" +
 	"\fdistribution\x18\x1e \x01(\v2\x17.sluice.v1.DistributionR\fdistribution\x12\x1f\n" +
 	"\vnode_counts\x18\x1f \x03(\rR\n" +
 	"nodeCounts\x12\x19\n" +
-	"\bgpu_bind\x18  \x01(\tR\agpuBind\"w\n" +
+	"\bgpu_bind\x18  \x01(\tR\agpuBind\"\x95\x01\n" +
 	"\vGresRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x04R\x05count\x12*\n" +
-	"\x05basis\x18\x04 \x01(\x0e2\x14.sluice.v1.GresBasisR\x05basis\"N\n" +
+	"\x05basis\x18\x04 \x01(\x0e2\x14.sluice.v1.GresBasisR\x05basis\x12\x1c\n" +
+	"\tuncounted\x18\x05 \x01(\bR\tuncounted\"N\n" +
 	"\x05Count\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x1b\n" +

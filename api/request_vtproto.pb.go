@@ -454,6 +454,16 @@ func (m *GresRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Uncounted {
+		i--
+		if m.Uncounted {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x28
+	}
 	if m.Basis != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Basis))
 		i--
@@ -1214,6 +1224,9 @@ func (m *GresRequest) SizeVT() (n int) {
 	}
 	if m.Basis != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Basis))
+	}
+	if m.Uncounted {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2778,6 +2791,26 @@ func (m *GresRequest) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Uncounted", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Uncounted = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -5,6 +5,7 @@ import (
 	"sort"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
@@ -177,26 +178,41 @@ func (p *pass) considerGang(c cursor) {
 	if p.cfg.Scheduling.GetBackfill() {
 		p.promiseAll() // before any part holds nodes that it may give back
 	}
-	mark := len(p.started)
-	var starts []*api.Start
-	for _, a := range attempts {
-		start, f := p.tryStart(a, c.rank.priority)
-		if start != nil {
-			starts = append(starts, start)
-			continue
-		}
-		for _, r := range p.started[mark:] {
-			p.release(r)
-		}
-		p.forgetGaps()
-		if p.started = p.started[:mark]; f != nil {
-			p.bar(c.lane, f)
-		} else {
-			p.wait(c, attempts[0], p.reserves(c))
-		}
-		return
+	starts, f := p.tryGang(attempts, c.rank.priority, true)
+	if starts == nil {
+		starts, f = p.tryGang(attempts, c.rank.priority, false)
+	}
+	if f != nil {
+		p.bar(c.lane, f)
+	} else if starts == nil {
+		p.wait(c, attempts[0], p.reserves(c))
 	}
 	for i, start := range starts {
 		p.commit(gang[i], start)
 	}
+}
+
+// tryGang holds an allocation for every part or for none. With apart, no two share a node, as in Slurm.
+func (p *pass) tryGang(attempts []*attempt, priority uint32, apart bool) (starts []*api.Start, _ *flaw) {
+	mark := len(p.started)
+	var taken cpuset.Set
+	for _, a := range attempts {
+		if apart {
+			// The copy keeps a failure among fewer nodes out of the shape's memory.
+			narrow, sh := *a, *a.shape
+			narrow.shape, narrow.among = &sh, a.among.Minus(taken)
+			a = &narrow
+		}
+		start, f := p.tryStart(a, priority)
+		if start == nil {
+			for _, r := range p.started[mark:] {
+				p.release(r)
+			}
+			p.forgetGaps()
+			p.started = p.started[:mark]
+			return nil, f
+		}
+		starts, taken = append(starts, start), taken.Union(p.setOf(start.Allocation.Nodes))
+	}
+	return starts, nil
 }

@@ -279,6 +279,7 @@ func (s *Scheduler) readFeatures(sh *shape) *fault.Error {
 		// Slurm lets a preference stand in for the constraint.
 		preferred, err := parseConstraint(sh.Prefer, sh.catalogue.features, all)
 		if err != nil {
+			err.Kind = "Invalid preferred feature specification"
 			return err
 		}
 		sh.constraints = append(sh.constraints, preferred)

@@ -212,6 +212,8 @@ func (s *State) checkRequeue(j *api.Job, sequel api.Sequel) (func(record), error
 		return nil, fault.New(fault.JobPending)
 	case slices.ContainsFunc(s.Components(j), func(part *api.Job) bool { return part.Dependency != nil }):
 		return nil, fault.Hintf(fault.Dependency, "job %s ended before its dependency was met; submit it again", job.Label(j))
+	case j.State == api.JobState_SUSPENDED && sequel == api.Sequel_SEQUEL_REQUEUE:
+		sequel = api.Sequel_SEQUEL_REQUEUE_HELD // it was not to run, and still is not
 	}
 	return func(r record) { s.conclude(r, ending{state: api.JobState_REQUEUED, sequel: sequel}) }, nil
 }

@@ -133,8 +133,14 @@ func (v *Selection) All() iter.Seq[Entry] {
 	}
 }
 
-// Describe writes in the caller's copy of a job, if it waits, where it stands with the scheduler.
+// Describe writes in the caller's copy of a job where it stands with the scheduler.
 func Describe(j *api.Job, standings *sched.Standings) *api.Job {
+	if job.Active(j) && j.Hold != api.Hold_NOT_HELD {
+		j.Priority, j.Reason = 0, job.ReasonHeldByUser
+		if j.Hold == api.Hold_HELD_BY_ADMIN {
+			j.Reason = job.ReasonHeldByAdmin
+		}
+	}
 	if j.State != api.JobState_PENDING {
 		return j
 	}

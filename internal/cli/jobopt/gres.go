@@ -20,9 +20,9 @@ func isGPU(g *api.GresRequest) bool { return g.Name == job.GPU }
 func gresRequest(item string, basis api.GresBasis) (*api.GresRequest, error) {
 	bare := strings.TrimPrefix(strings.TrimPrefix(item, "gres/"), "gres:")
 	fields := strings.Split(strings.Replace(bare, "=", ":", 1), ":")
-	request := &api.GresRequest{Name: fields[0], Count: 1, Basis: basis}
+	request := &api.GresRequest{Name: fields[0], Count: 1, Basis: basis, Uncounted: true}
 	if n, ok := scaled(fields[len(fields)-1]); ok && len(fields) > 1 {
-		request.Count, fields = n, fields[:len(fields)-1]
+		request.Count, request.Uncounted, fields = n, false, fields[:len(fields)-1]
 	}
 	if len(fields) > 2 || slices.Contains(fields, "") {
 		return nil, badGres("%q is not NAME[:TYPE][:COUNT]", item)

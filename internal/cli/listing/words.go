@@ -50,7 +50,7 @@ func (j Job) TresPer(basis api.GresBasis) string {
 	}
 	for _, g := range j.Resources.Gres {
 		if g.Basis == basis {
-			items = append(items, "gres/"+GresName(g.Name, g.Type)+separator+format.Int(g.Count))
+			items = append(items, "gres/"+GresName(g.Name, g.Type)+format.Either(g.Uncounted, "", separator+format.Int(g.Count)))
 		}
 	}
 	return strings.Join(items, ",")

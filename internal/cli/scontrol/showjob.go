@@ -45,6 +45,9 @@ func (s *session) showJobs(ctx context.Context, args []string) error {
 	if err == nil && len(q.Jobs) == 0 && len(args) > 0 {
 		err = fault.New(fault.InvalidJob)
 	}
+	if fault.Is(err, fault.InvalidJob) && s.hasArray(ctx, filter) {
+		return s.refuse("Job " + args[0] + " not found")
+	}
 	switch {
 	case err != nil:
 		return listing.Report(s.Call, "slurm_load_jobs error: ", err)
@@ -69,6 +72,15 @@ func (s *session) showJobs(ctx context.Context, args []string) error {
 		s.Notef("%s", q.Jobs[0].Cause)
 	}
 	return nil
+}
+
+// hasArray reports whether a filter names tasks of one array, which exists. Slurm words a missing task apart.
+func (s *session) hasArray(ctx context.Context, filter *api.JobFilter) bool {
+	if len(filter.Jobs) != 1 || len(filter.Jobs[0].Tasks) == 0 {
+		return false
+	}
+	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: filter.Jobs[0].Id}}}, Ended: true, Brief: true})
+	return err == nil && len(q.Jobs) > 0
 }
 
 func (r *record) describeJob(j listing.Job) {

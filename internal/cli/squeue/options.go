@@ -181,7 +181,7 @@ func (o *options) setStates(list string) error {
 		}
 		state, ok := job.ParseState(word)
 		if !ok {
-			return fault.New(fault.Kind("Valid job states include: " + strings.Join(job.StateNames(), ","))).
+			return fault.New(fault.Kind("Valid job states include: " + strings.ToLower(strings.Join(job.StateNames(), ",")))).
 				After("Invalid job state specified: " + word)
 		}
 		o.filter.States = append(o.filter.States, state)
