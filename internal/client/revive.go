@@ -78,6 +78,8 @@ func (c *Client) mayStart(cause error) error {
 	switch {
 	case c.err != nil:
 		return hopeless(c.err)
+	case errors.Is(cause, fs.ErrPermission) && exists(c.home.AgentSocket()):
+		return silent // its folder admits us, so the agent is about to open it to everybody
 	case errors.Is(cause, fs.ErrPermission):
 		return final{fault.Hintf(fault.AccessDenied, "the cluster in %s admits only its owner, uid %d", c.home.Dir, c.home.Owner)}
 	case !absent(cause):

@@ -59,15 +59,12 @@ func (h Home) isKeeper(pid int) bool {
 // KeeperPid returns the newest keeper's process, or 0 if none runs.
 func (h Home) KeeperPid() int { return cmp.Or(h.KeeperPids()...) }
 
-// AsideSuffix ends the name that a keeper's socket keeps once a successor has the usual one.
-const AsideSuffix = ".old"
-
-// EndKeepers ends keepers, and with them whatever they run, and removes the sockets that dead ones had aside.
+// EndKeepers ends keepers, and with them whatever they run, and removes the sockets that upgrades left behind.
 func (h Home) EndKeepers(pids []int) (err error) {
 	for _, pid := range pids {
 		err = errors.Join(err, End(pid, syscall.SIGTERM))
 	}
-	sockets, _ := filepath.Glob(h.KeeperSocket() + ".*" + AsideSuffix)
+	sockets, _ := filepath.Glob(h.KeeperSocket() + ".*")
 	for _, socket := range sockets {
 		if conn, err := net.Dial("unix", socket); err == nil {
 			conn.Close()

@@ -62,6 +62,8 @@ type session struct {
 	*wire.Link
 	caller caller
 	mended chan struct{}
+	// called is when the connection that the link is on arrived. Keeper.mu guards it.
+	called time.Time
 	// patient reports whether a broken link is worth more than mendTimeout. Only the receiving goroutine uses it.
 	patient func() bool
 }
@@ -81,7 +83,7 @@ func (s *session) awaitMend() bool {
 }
 
 func (k *Keeper) answer(raw net.Conn) {
-	conn := wire.New(raw)
+	conn, called := wire.New(raw), time.Now()
 	conn.Limit = maxCall
 	peer, err := auth.Peer(raw)
 	if err != nil {
@@ -117,7 +119,7 @@ func (k *Keeper) answer(raw net.Conn) {
 		_ = conn.SetReadDeadline(time.Time{})
 		conn.Limit = maxMessage
 		if at := k.locate(who, call); at.elsewhere == nil || !putThrough(at.elsewhere, conn, who, call) {
-			k.serveLink(conn, who, call, at)
+			k.serveLink(conn, called, who, call, at)
 		}
 	}
 }
@@ -131,16 +133,25 @@ func (k *Keeper) count(uid uint32, change int) int {
 	return k.connections[uid]
 }
 
-func (k *Keeper) serveLink(conn *wire.Conn, who caller, call *api.KeeperCall, at whereabouts) {
+func (k *Keeper) serveLink(conn *wire.Conn, called time.Time, who caller, call *api.KeeperCall, at whereabouts) {
 	id := linkID{who, call.LinkId}
 	k.mu.Lock()
 	s := k.links[id]
+	if s != nil && called.Before(s.called) {
+		// It broke while it waited for its run, and the caller's next has overtaken it.
+		k.mu.Unlock()
+		conn.Close()
+		return
+	}
+	if s != nil {
+		s.called = called
+	}
 	if s != nil || call.Resume {
 		k.mu.Unlock()
 		resume(s, conn)
 		return
 	}
-	s = &session{caller: who, mended: make(chan struct{}, 1)}
+	s = &session{caller: who, called: called, mended: make(chan struct{}, 1)}
 	s.Link = wire.NewLink(conn, s.awaitMend)
 	if who.relayed {
 		k.links[id] = s

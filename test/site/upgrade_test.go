@@ -97,5 +97,5 @@ func TestAKeeperDiesAfterAnUpgrade(t *testing.T) {
 	if left := n1.folder().KeeperPids(); len(left) != 1 || slices.Contains(keepers, left[0]) {
 		t.Errorf("the keepers were %v, and are %v", keepers, left)
 	}
-	n1.await("", "find "+n1.folder().RunDir+" -name '*"+home.AsideSuffix+"'")
+	n1.await("", "find "+n1.folder().RunDir+" -name 'keeper.sock.*'")
 }

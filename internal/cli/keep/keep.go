@@ -92,7 +92,7 @@ func serve(ctx context.Context, opts flags) error {
 
 // succeed makes the successor of the running keeper, and then puts its socket in the place of that one's.
 func succeed(h home.Home, opts keeper.Options, socket string) (k *keeper.Keeper, err error) {
-	aside := socket + home.AsideSuffix
+	aside := socket + ".old"
 	defer func() {
 		if err != nil {
 			_, _ = os.Remove(socket), os.Remove(aside)
