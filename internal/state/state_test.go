@@ -56,6 +56,18 @@ func TestRequeueRevivesAFailedChain(t *testing.T) {
 	c.expect(t, "2 PD")
 }
 
+func TestAJobThatNodesKeepFailingIsHeld(t *testing.T) {
+	cfg := testConfig(1)
+	cfg.Jobs.MaxRequeues = 1
+	c := newCluster(t, cfg)
+	c.submit()
+	for _, want := range []string{"1 PD", "1 PD JobHeldUser"} {
+		c.schedule()
+		c.end("1", api.JobState_NODE_FAIL)
+		c.expect(t, want)
+	}
+}
+
 func TestDependencyOnAForgottenJob(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	for _, state := range []api.JobState{api.JobState_COMPLETED, api.JobState_FAILED} {
