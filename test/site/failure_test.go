@@ -181,7 +181,8 @@ func TestBackupAndRestore(t *testing.T) {
 	c.c[0].join(heir, "controller")
 	c.c[1].join(heir, "controller")
 
-	c.login.expect(running+" RUNNING None\n"+waiting+" PENDING JobHeldAdmin", "squeue -h -S i -o '%i %T %r'")
+	// The running job is held too, in case it is requeued.
+	c.login.expect(running+" RUNNING JobHeldAdmin\n"+waiting+" PENDING JobHeldAdmin", "squeue -h -S i -o '%i %T %r'")
 	c.login.run("test " + c.submit("-H", "true") + " -gt " + forgotten)
 	heir.run("scontrol reconfigure; scontrol release " + waiting)
 	// The newcomers were sent a snapshot, so the history that they answer from came from a peer.
