@@ -126,6 +126,21 @@ func TestAWaitingStepOutlivesAnAgent(t *testing.T) {
 	c.Await("ran", "cat out")
 }
 
+func TestAStepThatIsAheadOfItsOrderOutlivesAnAgent(t *testing.T) {
+	c := newCluster(t, 1, 2)
+	n1, n2 := c.n[0], c.n[1]
+	mend := c.c[0].mute(n2)
+	id := c.submit("-N2", "srun true")
+	calls := "ss -Htn state established dst " + n1.address + " | wc -l"
+	n2.await("1", calls)
+	n1.kill()
+	n2.await("0", calls)
+	n1.start()
+	n2.await("1", calls)
+	mend()
+	c.awaitEnd(id, "COMPLETED|0:0")
+}
+
 func TestKillingSrunEndsItsJob(t *testing.T) {
 	c := newCluster(t, 1, 1)
 	c.login.runAs(alice, "srun sh -c 'touch up; exec sleep 600' >/dev/null 2>&1 & "+until("up")+"kill -9 $!")
