@@ -67,7 +67,12 @@ func (t *timeline) first() (at int64, id uint32, ok bool) {
 
 func (s *State) indexTimes(old, r record) {
 	id := max(old.job.GetId(), r.job.GetId())
-	s.alarms.move(id, alarm(old), alarm(r))
+	at := alarm(r)
+	s.alarms.move(id, alarm(old), at)
+	// Tasks that are split from an array inherit an alarm that may already have rung.
+	if old.job == nil && at != 0 && at <= s.now {
+		s.agenda.review.Insert(id)
+	}
 	s.ended.move(id, endTime(old), endTime(r))
 }
 

@@ -70,7 +70,6 @@ func (w *world) checkNoneLost() {
 
 func (w *world) check() {
 	w.checkReplica()
-	taken := map[string]cpuset.Set{}
 	for r := range w.live {
 		j := r.job
 		if job.Allocated(j) != (len(r.run.GetAwaited()) > 0) {
@@ -83,14 +82,24 @@ func (w *world) check() {
 				w.t.Fatalf("job %v should be %v", j, fresh.job)
 			}
 		}
-		if j.State != api.JobState_RUNNING {
-			continue
-		}
-		for _, share := range j.Allocation.Shares {
-			if taken[share.Node].Overlaps(share.Cpus) {
-				w.t.Fatalf("job %d shares CPUs of %s", j.Id, share.Node)
+	}
+}
+
+// checkCPUs holds that a job which starts or resumes has its CPUs to itself.
+func (w *world) checkCPUs(change Change) {
+	j := w.Job(change.New.Id)
+	if j.GetState() != api.JobState_RUNNING || change.Old.GetState() == j.State {
+		return
+	}
+	own := map[string]cpuset.Set{}
+	for _, share := range j.Allocation.Shares {
+		own[share.Node] = share.Cpus
+	}
+	for r := range w.live {
+		for _, share := range r.job.Allocation.GetShares() {
+			if r.job.Id != j.Id && r.job.State == j.State && own[share.Node].Overlaps(share.Cpus) {
+				w.t.Fatalf("jobs %d and %d share CPUs of %s", j.Id, r.job.Id, share.Node)
 			}
-			taken[share.Node] = taken[share.Node].Union(share.Cpus)
 		}
 	}
 }

@@ -111,6 +111,10 @@ func (w *world) commit(cmd *api.Command) *api.Result {
 		if cmd.GetUpdate() == nil {
 			w.checkEachTask(change)
 		}
+		// As in Slurm, an operator may resume a job whose CPUs have been given to another.
+		if cmd.GetControl().GetAction() != api.JobAction_RESUME {
+			w.checkCPUs(change)
+		}
 	}
 	w.check()
 	for _, change := range effects.Changes {

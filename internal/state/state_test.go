@@ -116,6 +116,20 @@ func TestCorrespondingTasksThatEndTogether(t *testing.T) {
 	}
 }
 
+// An array's tasks are told apart in the very second that their deadline passes.
+func TestSplitTasksKeepTheirDeadline(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	deadline := func(spec *api.JobSpec) { spec.Queueing.Deadline = c.clock + 100 }
+	c.submit(asArray("0-3"), deadline)
+	c.submit(asArray("0-3"), after("aftercorr:1"), deadline)
+	c.must(controlCommand(api.JobAction_HOLD, "1_1"))
+	c.clock += 200
+	c.must(&api.Command{})
+	for r := range c.live {
+		t.Errorf("job %s still waits", job.Label(r.job))
+	}
+}
+
 func TestSilenceNeverStartsASecondRun(t *testing.T) {
 	for name, clear := range map[string]func(*cluster){
 		"the host confirms": func(c *cluster) { c.must(reportCommand("n0", &api.RunEnd{Id: &api.RunId{JobId: 1}})) },
