@@ -494,8 +494,10 @@ type Reservation struct {
 	Recurrence Recurrence `protobuf:"varint,14,opt,name=recurrence,enum=sluice.v1.Recurrence" json:"recurrence,omitempty"`
 	// The nodes were named, not chosen by count.
 	SpecificNodes bool `protobuf:"varint,15,opt,name=specific_nodes,json=specificNodes" json:"specific_nodes,omitempty"`
-	// Seconds east of UTC where it was made, which decides what a weekday is.
-	UtcOffset int64 `protobuf:"varint,16,opt,name=utc_offset,json=utcOffset" json:"utc_offset,omitempty"`
+	// The time zone where one that recurs by days was made, written out so that every replica has the same.
+	Zone []*ZoneOffset `protobuf:"bytes,25,rep,name=zone" json:"zone,omitempty"`
+	// Its first start on that zone's clock, as seconds since 1970.
+	LocalStart int64 `protobuf:"varint,16,opt,name=local_start,json=localStart" json:"local_start,omitempty"`
 	// It was made with Nodes=ALL.
 	AllNodes bool `protobuf:"varint,17,opt,name=all_nodes,json=allNodes" json:"all_nodes,omitempty"`
 	// It holds licenses alone, and its jobs run anywhere.
@@ -650,9 +652,16 @@ func (x *Reservation) GetSpecificNodes() bool {
 	return false
 }
 
-func (x *Reservation) GetUtcOffset() int64 {
+func (x *Reservation) GetZone() []*ZoneOffset {
 	if x != nil {
-		return x.UtcOffset
+		return x.Zone
+	}
+	return nil
+}
+
+func (x *Reservation) GetLocalStart() int64 {
+	if x != nil {
+		return x.LocalStart
 	}
 	return 0
 }
@@ -713,6 +722,59 @@ func (x *Reservation) GetFreesJobs() bool {
 	return false
 }
 
+// Seconds east of UTC, from a time until the next entry's.
+type ZoneOffset struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	From          int64                  `protobuf:"varint,1,opt,name=from" json:"from,omitempty"`
+	Seconds       int64                  `protobuf:"varint,2,opt,name=seconds" json:"seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ZoneOffset) Reset() {
+	*x = ZoneOffset{}
+	mi := &file_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ZoneOffset) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ZoneOffset) ProtoMessage() {}
+
+func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ZoneOffset.ProtoReflect.Descriptor instead.
+func (*ZoneOffset) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ZoneOffset) GetFrom() int64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *ZoneOffset) GetSeconds() int64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
 var File_node_proto protoreflect.FileDescriptor
 
 const file_node_proto_rawDesc = "" +
@@ -759,7 +821,7 @@ const file_node_proto_rawDesc = "" +
 	"\x06Vitals\x12\x12\n" +
 	"\x04load\x18\x01 \x01(\x01R\x04load\x12&\n" +
 	"\x0ffree_memory_mib\x18\x02 \x01(\x03R\rfreeMemoryMib\x12\x14\n" +
-	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\xc7\x05\n" +
+	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\xf4\x05\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -779,9 +841,10 @@ const file_node_proto_rawDesc = "" +
 	"\n" +
 	"recurrence\x18\x0e \x01(\x0e2\x15.sluice.v1.RecurrenceR\n" +
 	"recurrence\x12%\n" +
-	"\x0especific_nodes\x18\x0f \x01(\bR\rspecificNodes\x12\x1d\n" +
-	"\n" +
-	"utc_offset\x18\x10 \x01(\x03R\tutcOffset\x12\x1b\n" +
+	"\x0especific_nodes\x18\x0f \x01(\bR\rspecificNodes\x12)\n" +
+	"\x04zone\x18\x19 \x03(\v2\x15.sluice.v1.ZoneOffsetR\x04zone\x12\x1f\n" +
+	"\vlocal_start\x18\x10 \x01(\x03R\n" +
+	"localStart\x12\x1b\n" +
 	"\tall_nodes\x18\x11 \x01(\bR\ballNodes\x12\x1b\n" +
 	"\tany_nodes\x18\x12 \x01(\bR\banyNodes\x12\x10\n" +
 	"\x03qos\x18\x13 \x03(\tR\x03qos\x12\x1a\n" +
@@ -790,7 +853,11 @@ const file_node_proto_rawDesc = "" +
 	"\x06static\x18\x16 \x01(\bR\x06static\x12'\n" +
 	"\x0fpartition_nodes\x18\x17 \x01(\bR\x0epartitionNodes\x12\x1d\n" +
 	"\n" +
-	"frees_jobs\x18\x18 \x01(\bR\tfreesJobs*S\n" +
+	"frees_jobs\x18\x18 \x01(\bR\tfreesJobs\":\n" +
+	"\n" +
+	"ZoneOffset\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\x03R\x04from\x12\x18\n" +
+	"\aseconds\x18\x02 \x01(\x03R\aseconds*S\n" +
 	"\n" +
 	"Recurrence\x12\b\n" +
 	"\x04ONCE\x10\x00\x12\n" +
@@ -815,7 +882,7 @@ func file_node_proto_rawDescGZIP() []byte {
 }
 
 var file_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_node_proto_goTypes = []any{
 	(Recurrence)(0),     // 0: sluice.v1.Recurrence
 	(*Node)(nil),        // 1: sluice.v1.Node
@@ -823,24 +890,26 @@ var file_node_proto_goTypes = []any{
 	(*Host)(nil),        // 3: sluice.v1.Host
 	(*Vitals)(nil),      // 4: sluice.v1.Vitals
 	(*Reservation)(nil), // 5: sluice.v1.Reservation
-	(*NodeSpec)(nil),    // 6: sluice.v1.NodeSpec
-	(*GresShare)(nil),   // 7: sluice.v1.GresShare
-	(*Machine)(nil),     // 8: sluice.v1.Machine
-	(*Count)(nil),       // 9: sluice.v1.Count
+	(*ZoneOffset)(nil),  // 6: sluice.v1.ZoneOffset
+	(*NodeSpec)(nil),    // 7: sluice.v1.NodeSpec
+	(*GresShare)(nil),   // 8: sluice.v1.GresShare
+	(*Machine)(nil),     // 9: sluice.v1.Machine
+	(*Count)(nil),       // 10: sluice.v1.Count
 }
 var file_node_proto_depIdxs = []int32{
-	6, // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
-	2, // 1: sluice.v1.Node.use:type_name -> sluice.v1.NodeUse
-	7, // 2: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
-	8, // 3: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
-	4, // 4: sluice.v1.Host.vitals:type_name -> sluice.v1.Vitals
-	9, // 5: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
-	0, // 6: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	7,  // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
+	2,  // 1: sluice.v1.Node.use:type_name -> sluice.v1.NodeUse
+	8,  // 2: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
+	9,  // 3: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
+	4,  // 4: sluice.v1.Host.vitals:type_name -> sluice.v1.Vitals
+	10, // 5: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
+	0,  // 6: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
+	6,  // 7: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_node_proto_init() }
@@ -857,7 +926,7 @@ func file_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_proto_rawDesc), len(file_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

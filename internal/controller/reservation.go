@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/sched"
 	"github.com/sluice-hpc/sluice/internal/state"
 	"github.com/sluice-hpc/sluice/internal/units"
 	"github.com/sluice-hpc/sluice/internal/users"
@@ -133,8 +134,7 @@ func (d *reservationDraft) fill(s *state.State, settings []*api.Setting) error {
 	if d.AnyNodes && (d.Nodes != "" || d.nodeCount > 0) {
 		return fault.Hintf(fault.InvalidReservation, "ANY_NODES is for a reservation of licenses alone")
 	}
-	_, offset := d.now.Zone()
-	d.UtcOffset = int64(offset)
+	sched.SetZone(d.Reservation, d.now.Location())
 	return d.chooseNodes(s, features)
 }
 

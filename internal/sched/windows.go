@@ -50,35 +50,6 @@ func (s *Scheduler) windowNamed(name string) *window {
 	return nil
 }
 
-// Occurrence is the first time that a reservation holds and that is not over at t.
-// For one that does not recur, it is its only time.
-func Occurrence(r *api.Reservation, t int64) (start, end int64) {
-	start, end = r.Start, r.End
-	if end <= 0 {
-		return start, never
-	}
-	period := int64(day)
-	switch r.Recurrence {
-	case api.Recurrence_ONCE:
-		return start, end
-	case api.Recurrence_HOURLY:
-		period = hour
-	case api.Recurrence_WEEKLY:
-		period = 7 * day
-	}
-	if end > t {
-		return start, end
-	}
-	shift := ((t-end)/period + 1) * period
-	for r.Recurrence == api.Recurrence_WEEKDAY && onWeekend(start+shift+r.UtcOffset) || r.Recurrence == api.Recurrence_WEEKEND && !onWeekend(start+shift+r.UtcOffset) {
-		shift += day
-	}
-	return start + shift, end + shift
-}
-
-// onWeekend counts from day 0, which was a Thursday.
-func onWeekend(t int64) bool { return (t/day+3)%7 >= 5 }
-
 func (w *window) at(t int64) span {
 	start, end := Occurrence(w.Reservation, t)
 	return span{start, end}
