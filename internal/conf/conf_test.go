@@ -80,7 +80,7 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 		"KillWait=soon":                          `KillWait: "soon" is not a whole number`,
 		"KillWiat=3":                             `unknown key "KillWiat": did you mean KillWait?`,
 		"PrivateData=jbos":                       "PrivateData: jbos: there is no such value",
-		"MaxStepCount=100":                       "MaxStepCount: Sluice does not limit the steps of a job, and ignoring it",
+		"MaxStepCount=100":                       "MaxStepCount: Sluice allows every job ten million steps, and ignoring it",
 		"JobSubmitPlugins=lua":                   "JobSubmitPlugins: Sluice runs no submit plugin, and ignoring it could let someone in",
 		"AccountingStorageEnforce=wckeys":        "AccountingStorageEnforce: wckeys: Sluice does not check",
 		"PartitionName=q AllowUsers=ann":         `unknown key "AllowUsers"`,

@@ -17,7 +17,7 @@ func inertKeys() []key {
 	return []key{
 		// Guards and limits.
 		{"JobSubmitPlugins", refused("Sluice runs no submit plugin")},
-		{"MaxStepCount", ceiling("Sluice does not limit the steps of a job", 40_000)},
+		{"MaxStepCount", ceiling("Sluice allows every job ten million steps", 40_000)},
 		{"MaxTasksPerNode", ceiling("Sluice limits the tasks on a node by its CPUs", 512)},
 		{"MCSPlugin", refused("Sluice has no security labels")},
 		{"UsePAM", refused("Sluice does not run jobs through PAM", "0", "no", "false")},
