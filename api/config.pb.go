@@ -1768,6 +1768,7 @@ type PrivateData struct {
 	Accounts      bool                   `protobuf:"varint,5,opt,name=accounts" json:"accounts,omitempty"`
 	Users         bool                   `protobuf:"varint,6,opt,name=users" json:"users,omitempty"`
 	Usage         bool                   `protobuf:"varint,7,opt,name=usage" json:"usage,omitempty"`
+	Events        bool                   `protobuf:"varint,8,opt,name=events" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1847,6 +1848,13 @@ func (x *PrivateData) GetUsers() bool {
 func (x *PrivateData) GetUsage() bool {
 	if x != nil {
 		return x.Usage
+	}
+	return false
+}
+
+func (x *PrivateData) GetEvents() bool {
+	if x != nil {
+		return x.Events
 	}
 	return false
 }
@@ -3019,7 +3027,7 @@ const file_config_proto_rawDesc = "" +
 	"\aprivate\x18\f \x01(\v2\x16.sluice.v1.PrivateDataR\aprivate\x12#\n" +
 	"\rrequeue_exits\x18\r \x03(\rR\frequeueExits\x12,\n" +
 	"\x12requeue_hold_exits\x18\x0e \x03(\rR\x10requeueHoldExits\x12!\n" +
-	"\fmax_requeues\x18\x0f \x01(\rR\vmaxRequeues\"\xc3\x01\n" +
+	"\fmax_requeues\x18\x0f \x01(\rR\vmaxRequeues\"\xdb\x01\n" +
 	"\vPrivateData\x12\x12\n" +
 	"\x04jobs\x18\x01 \x01(\bR\x04jobs\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\bR\x05nodes\x12\x1e\n" +
@@ -3029,7 +3037,8 @@ const file_config_proto_rawDesc = "" +
 	"\freservations\x18\x04 \x01(\bR\freservations\x12\x1a\n" +
 	"\baccounts\x18\x05 \x01(\bR\baccounts\x12\x14\n" +
 	"\x05users\x18\x06 \x01(\bR\x05users\x12\x14\n" +
-	"\x05usage\x18\a \x01(\bR\x05usage\"\xdc\x03\n" +
+	"\x05usage\x18\a \x01(\bR\x05usage\x12\x16\n" +
+	"\x06events\x18\b \x01(\bR\x06events\"\xdc\x03\n" +
 	"\x10SchedulingPolicy\x12\x1a\n" +
 	"\bbackfill\x18\x01 \x01(\bR\bbackfill\x12\"\n" +
 	"\freservations\x18\x02 \x01(\rR\freservations\x12-\n" +

@@ -1314,6 +1314,16 @@ func (m *PrivateData) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Events {
+		i--
+		if m.Events {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x40
+	}
 	if m.Usage {
 		i--
 		if m.Usage {
@@ -2915,6 +2925,9 @@ func (m *PrivateData) SizeVT() (n int) {
 		n += 2
 	}
 	if m.Usage {
+		n += 2
+	}
+	if m.Events {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -6936,6 +6949,26 @@ func (m *PrivateData) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Usage = bool(v != 0)
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Events", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Events = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

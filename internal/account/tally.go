@@ -1,6 +1,7 @@
 package account
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -118,9 +119,11 @@ func (t *tally) add(meters []meter, sign, rate, now int64) {
 		m.held += sign * from.held
 		m.rate += sign * from.rate * rate
 		m.due += sign * from.due
-		i := slices.IndexFunc(t.debts, func(d debt) bool { return d.rate == rate && d.name == from.name })
-		if i < 0 {
-			i, t.debts = len(t.debts), append(t.debts, debt{name: from.name, rate: rate})
+		// They are kept in order, so that every replica rounds their sum alike.
+		own := debt{name: from.name, rate: rate}
+		i, found := slices.BinarySearchFunc(t.debts, own, func(a, b debt) int { return cmp.Or(cmp.Compare(a.rate, b.rate), cmp.Compare(a.name, b.name)) })
+		if !found {
+			t.debts = slices.Insert(t.debts, i, own)
 		}
 		t.debts[i].held += sign * from.held
 		t.debts[i].due += sign * from.due
@@ -187,7 +190,7 @@ func (t *tally) left(name string, now int64) (seconds float64) {
 	}
 	for _, d := range t.debts {
 		if d.name == name {
-			seconds += float64(max(0, d.due-d.held*now)) * float64(d.rate) / fullRate
+			seconds += float64(float64(max(0, d.due-d.held*now)) * float64(d.rate) / fullRate)
 		}
 	}
 	return seconds

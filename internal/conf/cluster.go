@@ -108,7 +108,8 @@ func jobKeys(j *api.JobPolicy) []key {
 			{"reservations reservation", flag(&private.Reservations)},
 			{"usage", flag(&private.Usage)},
 			{"users user", flag(&private.Users)},
-			{"cloud events", needless("Sluice keeps no such records")},
+			{"events", flag(&private.Events)},
+			{"cloud", needless("Sluice keeps no such records")},
 		}, invalid())},
 	}
 }

@@ -100,10 +100,10 @@ func (c service) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (re
 	return results, err
 }
 
-// signalsFor makes one signal for each step that is named, or else one for the job.
+// signalsFor makes one signal for each step that is named, or else one for the job, which is where a message goes.
 func signalsFor(req *api.SignalJobsRequest, refs []*api.JobRef, by uint32) (signals []*api.Signal) {
 	for _, ref := range refs {
-		if ref.Step != nil {
+		if ref.Step != nil && req.Message == "" {
 			signals = append(signals, &api.Signal{Signal: req.Signal, Target: api.SignalTarget_TO_ONE_STEP, Step: *ref.Step, By: &by})
 		}
 	}

@@ -154,9 +154,10 @@ func (c historyService) supplies(ctx context.Context, req *api.GetUsageRequest, 
 }
 
 func (c historyService) ListOutages(ctx context.Context, req *api.ListOutagesRequest, stream *connect.ServerStream[api.ListOutagesResponse]) error {
-	var private bool
-	if c.Read(func(s *state.State) { private = s.Config().Jobs.GetPrivate().GetNodes() }); private && caller(ctx).Role < operator {
-		return fault.Hintf(fault.AccessDenied, "PrivateData keeps nodes and their events for operators")
+	var private *api.PrivateData
+	c.Read(func(s *state.State) { private = s.Config().Jobs.GetPrivate() })
+	if (private.GetNodes() || private.GetEvents()) && caller(ctx).Role < operator {
+		return fault.Hintf(fault.AccessDenied, "PrivateData keeps the events of nodes for operators")
 	}
 	var outages []*api.NodeEvent
 	err := c.history.Events(ctx, req.Start, cmp.Or(req.End, math.MaxInt64), func(e *api.NodeEvent) {

@@ -101,7 +101,7 @@ func (l *leadership) signal(j *api.Job, signal *api.Signal) bool {
 	h := l.hosts[job.FirstHost(j)]
 	if h.connected() {
 		signal.JobId, signal.Run = j.Id, j.Run
-		order := l.draft(h.session, 32)
+		order := l.draft(h.session, signal.SizeVT())
 		order.Signals = append(order.Signals, signal)
 	}
 	return h.connected()

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/cpuset"
 	"github.com/sluice-hpc/sluice/internal/fault"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
@@ -57,8 +58,9 @@ func CheckSizes(spec *api.JobSpec) error {
 	if r := spec.GetResources(); r.GetMemoryMib() < 0 || r.GetTmpDiskMib() < 0 || r.GetMemoryMib() > maxMemoryMiB {
 		return fault.Hintf(fault.BadRequest, "memory and disk space must be from 0 to %d MiB", maxMemoryMiB)
 	}
-	if counts := spec.GetResources().GetNodeCounts(); len(counts) > job.MaxNodeCounts || !slices.IsSorted(counts) {
-		return fault.Hintf(fault.BadRequest, "a choice of node counts has up to %d sizes, in rising order", job.MaxNodeCounts)
+	counts := spec.GetResources().GetNodeCounts()
+	if len(counts) > job.MaxNodeCounts || !slices.IsSorted(counts) || len(counts) > 0 && counts[len(counts)-1] > cpuset.Limit {
+		return fault.Hintf(fault.BadRequest, "a choice of node counts has up to %d sizes, in rising order and at most %d", job.MaxNodeCounts, cpuset.Limit)
 	}
 	environment := 0
 	for _, variable := range spec.GetEnvironment() {

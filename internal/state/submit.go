@@ -129,7 +129,7 @@ func (s *State) admit(j, old *api.Job, ahead []*api.Job) (notes []string, err er
 	if names := strings.Split(q.Cluster, ","); q.Cluster != "" && !slices.Contains(names, "all") && !slices.Contains(names, s.config.ClusterName) {
 		return nil, fault.Unknown(fault.InvalidCluster, "cluster", q.Cluster, []string{s.config.ClusterName})
 	}
-	if err := s.fillPartitions(q); err != nil {
+	if err := s.fillPartitions(q, old.GetQueueing()); err != nil {
 		return nil, err
 	}
 	fillResources(j.Resources, s.partitions[q.Partitions[0]].Defaults)
@@ -150,7 +150,7 @@ func (s *State) admit(j, old *api.Job, ahead []*api.Job) (notes []string, err er
 	return append(notes, more...), err
 }
 
-func (s *State) fillPartitions(q *api.Queueing) error {
+func (s *State) fillPartitions(q, old *api.Queueing) error {
 	if r := s.reservation(q.Reservation); len(q.Partitions) == 0 && s.partitions[r.GetPartition()] != nil {
 		q.Partitions = []string{r.Partition}
 	}
@@ -162,7 +162,8 @@ func (s *State) fillPartitions(q *api.Queueing) error {
 	if len(q.Partitions) == 0 {
 		return fault.Hintf("No partition specified or system default partition", "name one with -p: %s", strings.Join(s.partitionNames(), ", "))
 	}
-	if len(q.Partitions) == 1 {
+	// A job that already waits in a partition stays there.
+	if len(q.Partitions) == 1 && !slices.Equal(q.Partitions, old.GetPartitions()) {
 		q.Partitions = []string{s.alternate(q.Partitions[0])}
 	}
 	for _, name := range q.Partitions {

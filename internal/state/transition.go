@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/hostlist"
 	"github.com/sluice-hpc/sluice/internal/job"
 )
 
@@ -152,6 +153,10 @@ func (s *State) finish(r record) {
 	}
 	for _, share := range j.Allocation.Shares {
 		s.leaveNode(share.Node)
+	}
+	transit, _ := hostlist.Expand(j.Allocation.TransitNodes) // the scheduler wrote it
+	for _, name := range transit {
+		s.leaveNode(name)
 	}
 	r.run = nil
 	if len(run.Unconfirmed) > 0 {

@@ -78,7 +78,8 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 		return err
 	})
 	calls.Go(func() (err error) {
-		waiting, err = p.cluster.Sluice().GetJobCounts(ctx, &api.GetJobCountsRequest{Filter: &api.JobFilter{States: []api.JobState{api.JobState_PENDING}}})
+		filter := &api.JobFilter{States: []api.JobState{api.JobState_PENDING, api.JobState_SPECIAL_EXIT}}
+		waiting, err = p.cluster.Sluice().GetJobCounts(ctx, &api.GetJobCountsRequest{Filter: filter})
 		return err
 	})
 	if err := calls.Wait(); err != nil {

@@ -77,7 +77,9 @@ func (r *row) elapsed(now int64) int64 {
 	return job.Elapsed(r.holder, now)
 }
 
-func (r *row) waits() bool { return r.state == api.JobState_PENDING }
+func (r *row) waits() bool {
+	return r.state == api.JobState_PENDING || r.state == api.JobState_SPECIAL_EXIT
+}
 
 // listed reports whether a list of partitions has one.
 func listed(list, name string) bool {
