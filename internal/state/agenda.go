@@ -69,8 +69,8 @@ func (s *State) indexTimes(old, r record) {
 	id := max(old.job.GetId(), r.job.GetId())
 	at := alarm(r)
 	s.alarms.move(id, alarm(old), at)
-	// Tasks that are split from an array inherit an alarm that may already have rung.
-	if old.job == nil && at != 0 && at <= s.now {
+	// A job that is requeued, or split from an array, may have an alarm that has already rung.
+	if at != 0 && at <= s.now {
 		s.agenda.review.Insert(id)
 	}
 	s.ended.move(id, endTime(old), endTime(r))

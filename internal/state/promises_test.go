@@ -70,6 +70,9 @@ func (w *world) checkNoneLost() {
 
 func (w *world) check() {
 	w.checkReplica()
+	if at, id, ok := w.alarms.first(); ok && at <= w.now {
+		w.t.Fatalf("job %d was due for review at %d, and it is %d", id, at, w.now)
+	}
 	for r := range w.live {
 		j := r.job
 		if job.Allocated(j) != (len(r.run.GetAwaited()) > 0) {

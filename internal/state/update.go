@@ -87,7 +87,8 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Out
 		return nil, forbidden
 	}
 	namesFiles := slices.ContainsFunc(req.Fields, func(field string) bool { return strings.HasPrefix(field, "program.") })
-	return s.each(by, req.Filter, verb{denied: fault.InvalidUser, private: true, itemises: true, check: func(j *api.Job) (func(record), error) {
+	var refusal *api.JobFault
+	results, err := s.each(by, req.Filter, verb{denied: fault.InvalidUser, private: true, itemises: true, check: func(j *api.Job) (func(record), error) {
 		switch pending := j.State == api.JobState_PENDING; {
 		case forbidden != nil:
 			return nil, forbidden
@@ -102,6 +103,7 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Out
 		}
 		updated, err := s.updated(by, j, req, outcomes)
 		if err != nil {
+			refusal = &api.JobFault{Job: job.Label(j), Fault: fault.From(err).Proto()}
 			return nil, err
 		}
 		return func(r record) {
@@ -110,6 +112,11 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Out
 			s.storeUpdate(r, req, outcomes)
 		}, nil
 	}})
+	// Jobs that were chosen by name have no reference to report their refusal under.
+	if err == nil && refusal != nil && len(req.Filter.GetJobs()) == 0 {
+		results.Faults = append(results.Faults, refusal)
+	}
+	return results, err
 }
 
 func (s *State) storeUpdate(r record, req *api.UpdateJobsRequest, outcomes []*api.Outcome) {
