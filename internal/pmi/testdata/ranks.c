@@ -18,8 +18,9 @@ static void outrun_a_death(int rank) {
   MPI_Bcast(&pid, 1, MPI_INT, 1, MPI_COMM_WORLD);
   if (rank != 0) pause();
   kill(pid, SIGKILL);
-  snprintf(path, sizeof path, "/proc/%d/exe", pid);
-  while (!access(path, F_OK)) sched_yield();
+  snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
+  FILE *line = fopen(path, "r");
+  while (line && pread(fileno(line), path, 1, 0) > 0) sched_yield();
   MPI_Abort(MPI_COMM_WORLD, 9);
 }
 
