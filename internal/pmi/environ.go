@@ -31,7 +31,7 @@ var emulatedSettings = []string{
 var namespacedSettings = []string{
 	"OMPI_MCA_btl_vader_single_copy_mechanism=none",
 	"OMPI_MCA_smsc=^cma",
-	"UCX_TLS=^cma,posix",
+	"UCX_TLS=^cma,posix,tcp", // TCP would stand in for those, and MPICH 4.0 can hang on it in MPI_Finalize
 	"MPIR_CVAR_CH4_CMA_ENABLE=0",
 	"FI_SHM_DISABLE_CMA=1",
 }
