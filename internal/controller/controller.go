@@ -179,8 +179,12 @@ func stamp(ctx context.Context, cmd *api.Command) {
 func readable(data []byte) error {
 	_, _, size := protowire.ConsumeField(data)
 	head := &api.Command{}
-	if err := proto.Unmarshal(data[:max(0, size)], head); err != nil || head.Version != state.Version {
-		return fmt.Errorf("it has format %d, and this Sluice reads format %d", head.Version, state.Version)
+	return cmp.Or(proto.Unmarshal(data[:max(0, size)], head), checkVersion(head))
+}
+
+func checkVersion(cmd *api.Command) error {
+	if cmd.Version != state.Version {
+		return fmt.Errorf("it has format %d, and this Sluice reads format %d", cmd.Version, state.Version)
 	}
 	return nil
 }
@@ -193,7 +197,7 @@ func (m machine) Apply(entries []journal.Entry) []*api.Result {
 	for i, entry := range entries {
 		cmd := &api.Command{}
 		// Going on without an entry would lose or double jobs.
-		if err := errors.Join(readable(entry.Data), proto.Unmarshal(entry.Data, cmd)); err != nil {
+		if err := errors.Join(proto.Unmarshal(entry.Data, cmd), checkVersion(cmd)); err != nil {
 			panic(fmt.Sprintf("entry %d of the log: %v", entry.Index, err))
 		}
 		results[i] = m.apply(entry.Index, cmd)

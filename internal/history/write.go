@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/wire"
 )
 
 // manyTasks is added to the first task of a record that stands for several, which are listed last.
@@ -89,7 +88,7 @@ func (db *database) insert(entries []entry) error {
 }
 
 func (b *batch) encode(m api.Message) (err error) {
-	b.record, err = wire.Append(b.record[:0], m)
+	b.record, err = api.Append(b.record[:0], m)
 	return err
 }
 

@@ -84,6 +84,9 @@ func Shown(j *api.Job) api.JobState {
 	return j.State
 }
 
+// HeldAtRequeue reports whether j's cause is that it was requeued into a hold.
+func HeldAtRequeue(j *api.Job) bool { return j.Cause == RequeuedHeld || j.Cause == SpecialExit }
+
 // Count is how many jobs the record stands for: more than one for an array's waiting tasks.
 func Count(j *api.Job) int { return max(1, Tasks(j.Array.GetWaiting()).Count()) }
 

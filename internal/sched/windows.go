@@ -175,7 +175,7 @@ func (s *Scheduler) PickNodes(r *api.Reservation, count int) (string, error) {
 	slices.SortStableFunc(hosts, func(a, b *host) int { return cmp.Compare(freeFrom(a), freeFrom(b)) })
 	var chosen cpuset.Set
 	for _, h := range hosts[:count] {
-		chosen = chosen.Union(cpuset.Range(h.index, h.index+1))
+		chosen.Add(h.index)
 	}
 	return s.listOf(chosen), nil
 }

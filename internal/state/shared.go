@@ -1,8 +1,6 @@
 package state
 
 import (
-	"slices"
-
 	"github.com/sluice-hpc/sluice/api"
 )
 
@@ -39,9 +37,8 @@ func (p *pool[T]) add(key string, value T) {
 
 // share returns an earlier value equal to part, or else part.
 func share[T api.Message](p *pool[T], part T, buffer *[]byte) T {
-	size := part.SizeVT()
-	key := slices.Grow((*buffer)[:0], size)[:size]
-	if _, err := part.MarshalToSizedBufferVT(key); err != nil {
+	key, err := api.Append((*buffer)[:0], part)
+	if err != nil {
 		return part
 	}
 	*buffer = key

@@ -35,7 +35,7 @@ func (s *State) assess(r record) {
 
 func (s *State) obstacle(r record) (reason, cause string) {
 	switch j := r.job; {
-	case j.Hold == api.Hold_HELD_BY_USER && (j.Cause == job.RequeuedHeld || j.Cause == job.SpecialExit):
+	case j.Hold == api.Hold_HELD_BY_USER && job.HeldAtRequeue(j):
 		return job.ReasonHeldByUser, j.Cause
 	case j.Hold == api.Hold_HELD_BY_USER:
 		return job.ReasonHeldByUser, ""

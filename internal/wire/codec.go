@@ -1,20 +1,10 @@
 package wire
 
 import (
-	"slices"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 )
-
-// Append adds a message's encoding to a buffer.
-func Append(buffer []byte, message api.Message) ([]byte, error) {
-	have, size := len(buffer), message.SizeVT()
-	buffer = slices.Grow(buffer, size)[:have+size]
-	_, err := message.MarshalToSizedBufferVT(buffer[have:])
-	return buffer, err
-}
 
 // Codec encodes binary messages, also for connect.
 type Codec struct {
@@ -40,7 +30,7 @@ func (c Codec) Marshal(message any) ([]byte, error) { return c.MarshalAppend(nil
 
 // MarshalAppend lets connect reuse its buffers.
 func (Codec) MarshalAppend(buffer []byte, message any) ([]byte, error) {
-	return Append(buffer, message.(api.Message))
+	return api.Append(buffer, message.(api.Message))
 }
 
 // Unmarshal implements connect.Codec.

@@ -14,7 +14,7 @@ func TestAMistypedFieldDoesNotReachOtherCommands(t *testing.T) {
 	if err := (Codec{}).Decode(sent, kept); err != nil {
 		t.Fatal(err)
 	}
-	listed, _ := Append(nil, kept)
+	listed, _ := api.Append(nil, kept)
 	if err := (Codec{FromDaemon: true}).Decode(listed, &api.Resources{}); err != nil {
 		t.Error(err)
 	}

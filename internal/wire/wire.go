@@ -72,7 +72,7 @@ func (c *Conn) Receive(message api.Message) error {
 }
 
 func encode(message api.Message) ([]byte, error) {
-	frame, err := Append(make([]byte, headerSize), message)
+	frame, err := api.Append(make([]byte, headerSize), message)
 	size := len(frame) - headerSize
 	if size > MaxFrame {
 		return nil, fmt.Errorf("%w: %d bytes, above %d", ErrTooLarge, size, MaxFrame)

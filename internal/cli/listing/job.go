@@ -205,7 +205,7 @@ func (j Job) Partition() string {
 
 // Why is Slurm's word for why j waits or failed.
 func (j Job) Why() string {
-	if j.Waiting() && (j.Cause == job.RequeuedHeld || j.Cause == job.SpecialExit) {
+	if j.Waiting() && job.HeldAtRequeue(j.Job) {
 		return job.RequeuedHeld
 	}
 	return cmp.Or(j.Reason, "None")
