@@ -50,35 +50,35 @@ linters:
     depguard:
       rules:
         vocabulary:
-          files: ["**/internal/hostlist/*.go", "**/internal/units/*.go", "**/internal/cpuset/*.go", "!$test"]
+          files: ["**/internal/base/hostlist/*.go", "**/internal/base/units/*.go", "**/internal/base/bitset/*.go", "!$test"]
           deny:
             - pkg: github.com/sluice-hpc/sluice
               desc: the vocabulary imports nothing of ours
         core:
           list-mode: strict
           files:
-            - "**/internal/job/*.go"
-            - "**/internal/node/*.go"
-            - "**/internal/account/*.go"
-            - "**/internal/topology/*.go"
-            - "**/internal/sched/**/*.go"
-            - "**/internal/sched/*.go"
-            - "**/internal/state/*.go"
+            - "**/internal/model/job/*.go"
+            - "**/internal/model/node/*.go"
+            - "**/internal/core/account/*.go"
+            - "**/internal/core/topology/*.go"
+            - "**/internal/core/sched/**/*.go"
+            - "**/internal/core/sched/*.go"
+            - "**/internal/core/state/*.go"
             - "!$test"
           allow:
             - $gostd
             - github.com/tidwall/btree
             - google.golang.org/protobuf
             - github.com/sluice-hpc/sluice/api$
-            - github.com/sluice-hpc/sluice/internal/account
-            - github.com/sluice-hpc/sluice/internal/cpuset
-            - github.com/sluice-hpc/sluice/internal/fault
-            - github.com/sluice-hpc/sluice/internal/hostlist
-            - github.com/sluice-hpc/sluice/internal/job
-            - github.com/sluice-hpc/sluice/internal/node
-            - github.com/sluice-hpc/sluice/internal/sched
-            - github.com/sluice-hpc/sluice/internal/topology
-            - github.com/sluice-hpc/sluice/internal/units
+            - github.com/sluice-hpc/sluice/internal/core/account
+            - github.com/sluice-hpc/sluice/internal/base/bitset
+            - github.com/sluice-hpc/sluice/internal/base/fault
+            - github.com/sluice-hpc/sluice/internal/base/hostlist
+            - github.com/sluice-hpc/sluice/internal/model/job
+            - github.com/sluice-hpc/sluice/internal/model/node
+            - github.com/sluice-hpc/sluice/internal/core/sched
+            - github.com/sluice-hpc/sluice/internal/core/topology
+            - github.com/sluice-hpc/sluice/internal/base/units
           deny:
             - pkg: os
               desc: the model and the core do no I/O
@@ -92,11 +92,11 @@ linters:
             - pkg: github.com/sluice-hpc/sluice/internal/cli/
               desc: only commands import commands
         keeper:
-          files: ["**/internal/keeper/**", "**/internal/step/**", "**/internal/spawn/**", "**/internal/pmi/**", "!$test"]
+          files: ["**/internal/host/keeper/**", "**/internal/model/step/**", "**/internal/host/spawn/**", "**/internal/host/pmi/**", "!$test"]
           deny:
-            - pkg: github.com/sluice-hpc/sluice/internal/controller
+            - pkg: github.com/sluice-hpc/sluice/internal/control/controller
               desc: running work does not depend on the controller
-            - pkg: github.com/sluice-hpc/sluice/internal/state
+            - pkg: github.com/sluice-hpc/sluice/internal/core/state
               desc: running work does not depend on the controller
   exclusions:
     generated: strict

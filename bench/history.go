@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	store "github.com/sluice-hpc/sluice/internal/history"
-	"github.com/sluice-hpc/sluice/internal/job"
+	store "github.com/sluice-hpc/sluice/internal/control/history"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"regexp"
 
+	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/home"
 )
 
 // scenarios are the measures of Sluice alone. Each prints its own lines.

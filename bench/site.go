@@ -18,10 +18,10 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
-	"github.com/sluice-hpc/sluice/internal/agent"
+	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/site"
+	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/net/mesh"
 )
 
 // slowDisk runs a controller with 5 ms added to each of its syncs.
@@ -124,23 +124,23 @@ func (b *benchSite) attach(name, token string) (*standIn, error) {
 	if err != nil {
 		return nil, err
 	}
-	key, err := site.Key(h)
+	key, err := mesh.Key(h)
 	if err != nil {
 		return nil, err
 	}
 	self := &api.Member{Name: name, Address: "127.0.0.1:0", Key: key} // nothing calls an agent that runs no step
-	credentials, err := site.Join(b.ctx, []string{b.address}, &api.JoinRequest{Token: token, Member: self}, silent)
+	credentials, err := mesh.Join(b.ctx, []string{b.address}, &api.JoinRequest{Token: token, Member: self}, silent)
 	if err != nil {
 		return nil, err
 	}
-	if err := site.Store(h, credentials); err != nil {
+	if err := mesh.Store(h, credentials); err != nil {
 		return nil, err
 	}
-	id, err := site.Load(h)
+	id, err := mesh.Load(h)
 	if err != nil {
 		return nil, err
 	}
-	keeper, controllers := newStandIn(), site.Follow(b.ctx, id, nil, silent)
+	keeper, controllers := newStandIn(), mesh.Follow(b.ctx, id, nil, silent)
 	go agent.Relink(b.ctx, silent, func() error {
 		ctx, cancel := context.WithCancel(b.ctx)
 		defer cancel()

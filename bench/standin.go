@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // lasting names the jobs that run on a stand-in until they are cancelled. Others end as they start.

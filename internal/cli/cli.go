@@ -17,8 +17,8 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
-	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // SlurmVersion is the release of Slurm whose commands ours behave as.

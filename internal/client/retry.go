@@ -14,7 +14,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 )
 
 // How long a call is repeated.

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api/apiconnect"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/home"
 )
 
 // siteConfig shows that this host is part of a cluster that somebody administers.

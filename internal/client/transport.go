@@ -11,7 +11,7 @@ import (
 	"strconv"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 )
 
 // transport makes each request on a connection of its own, with no goroutine.

@@ -13,13 +13,13 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/auth"
-	"github.com/sluice-hpc/sluice/internal/conf"
-	"github.com/sluice-hpc/sluice/internal/controller"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/journal"
-	"github.com/sluice-hpc/sluice/internal/site"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/control/controller"
+	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 )
 
 // configFile is the name of a site's configuration in the state folder.
@@ -98,12 +98,12 @@ func found(ctx context.Context, h home.Home, o Founding, fill func(*founder) err
 	if _, err := os.Lstat(h.Path(configFile)); err != nil {
 		made = append(made, configFile)
 	}
-	host, port, _ := net.SplitHostPort(site.WithPort(o.Address))
+	host, port, _ := net.SplitHostPort(mesh.WithPort(o.Address))
 	f := &founder{daemon: d, settings: home.Settings{Site: true, Address: net.JoinHostPort(cmp.Or(host, d.host), port)}}
 	f.self = &api.Member{Name: d.host, Address: f.settings.Address, Roles: uint32(o.Roles | auth.Controller | auth.Admin)}
 	f.options = controller.Options{Dir: h.Path("controller"), Journal: journalOptions(h, d.log), Paused: true}
 	f.options.Journal.Self = journal.Member{Name: f.self.Name, Address: f.self.Address}
-	if f.self.Key, err = site.Key(h); err != nil {
+	if f.self.Key, err = mesh.Key(h); err != nil {
 		return nil, err
 	}
 	if err := fill(f); err != nil {
@@ -113,7 +113,7 @@ func found(ctx context.Context, h home.Home, o Founding, fill func(*founder) err
 	if err != nil {
 		return nil, err
 	}
-	if err := site.Store(h, credentials); err != nil {
+	if err := mesh.Store(h, credentials); err != nil {
 		return nil, err
 	}
 	return &Founded{Config: f.settings.Config, Address: f.settings.Address, Notes: f.notes}, h.Save(f.settings)

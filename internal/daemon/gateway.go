@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/gateway"
-	"github.com/sluice-hpc/sluice/internal/metrics"
-	"github.com/sluice-hpc/sluice/internal/site"
+	"github.com/sluice-hpc/sluice/internal/net/gateway"
+	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/net/metrics"
 )
 
 // portOff is the value of --api that serves no API.
@@ -74,7 +74,7 @@ func (m *member) servePorts(apiAddress, metricsAddress string) error {
 }
 
 func (d *daemon) serveAPI(address string, cluster http.Handler) error {
-	listener, err := site.Listen(d.ctx, address)
+	listener, err := mesh.Listen(d.ctx, address)
 	if err != nil {
 		return fmt.Errorf("--api: %w", err)
 	}
@@ -110,7 +110,7 @@ func (d *daemon) serveMetrics(address string, trouble func() error) error {
 	}
 	health := func() error {
 		if err := trouble(); err != nil {
-			return errors.New(site.Words(err))
+			return errors.New(mesh.Words(err))
 		}
 		if d.keeper != nil && d.keeper.Pid() == 0 {
 			return errors.New("this host's keeper does not run")

@@ -14,14 +14,14 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/agent"
-	"github.com/sluice-hpc/sluice/internal/conf"
-	"github.com/sluice-hpc/sluice/internal/controller"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/hardware"
-	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/journal"
-	"github.com/sluice-hpc/sluice/internal/users"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/control/controller"
+	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/host/hardware"
+	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 )
 
 // local is the one daemon of a personal or emulated cluster.

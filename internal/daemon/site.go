@@ -10,15 +10,15 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
-	"github.com/sluice-hpc/sluice/internal/agent"
-	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/controller"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/journal"
-	"github.com/sluice-hpc/sluice/internal/site"
-	"github.com/sluice-hpc/sluice/internal/state"
+	"github.com/sluice-hpc/sluice/internal/control/controller"
+	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/mesh"
 )
 
 // SiteOptions is what `sluice controller` and `sluice agent` are given.
@@ -38,8 +38,8 @@ type SiteOptions struct {
 type member struct {
 	*daemon
 	settings    *home.Settings
-	id          *site.Identity
-	controllers *site.Controllers
+	id          *mesh.Identity
+	controllers *mesh.Controllers
 	// newcomer is set if this process joined the host to the cluster.
 	newcomer bool
 	// network serves other hosts, and local this host's commands.
@@ -64,13 +64,13 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	if err := errors.Join(d.listen(true), h.SetDown(false)); err != nil {
 		return err
 	}
-	m.controllers = site.Follow(d.ctx, m.id, options.Join, d.log)
+	m.controllers = mesh.Follow(d.ctx, m.id, options.Join, d.log)
 	if options.Controller {
 		if err := m.control(); err != nil {
 			return err
 		}
 	}
-	runs := site.Runs{Home: h, Host: d.host}
+	runs := mesh.Runs{Home: h, Host: d.host}
 	if err := runs.Create(); err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 	case !joined && len(options.Join) == 0:
 		return nil, fault.Hintf(fault.Kind(m.home.Dir+" belongs to no site yet"), "found one with `sluice init`, or join one with --join ADDRESS and a token")
 	case !joined:
-		m.settings = &home.Settings{Site: true, Address: ":" + site.Port}
+		m.settings = &home.Settings{Site: true, Address: ":" + mesh.Port}
 	case !m.settings.Site:
 		return nil, fmt.Errorf("%s holds a personal cluster; set %s to another folder", m.home.Dir, home.Variable)
 	case options.Controller && options.Address != "" && options.Address != m.settings.Address:
@@ -117,7 +117,7 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 	if options.Address != "" {
 		m.settings.Address = options.Address
 	}
-	if listener, err = site.Listen(m.ctx, m.settings.Address); err != nil {
+	if listener, err = mesh.Listen(m.ctx, m.settings.Address); err != nil {
 		return nil, err
 	}
 	m.held = append(m.held, listener)
@@ -129,7 +129,7 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 	if err != nil {
 		return nil, err
 	}
-	if m.id, err = site.Load(m.home); err != nil {
+	if m.id, err = mesh.Load(m.home); err != nil {
 		return nil, err
 	}
 	m.host, m.roles = m.id.Name, m.id.Roles
@@ -146,11 +146,11 @@ func (m *member) join(options SiteOptions) error {
 	if err != nil {
 		return err
 	}
-	key, err := site.Key(m.home)
+	key, err := mesh.Key(m.home)
 	if err != nil {
 		return err
 	}
-	credentials, err := site.Join(m.ctx, options.Join, &api.JoinRequest{
+	credentials, err := mesh.Join(m.ctx, options.Join, &api.JoinRequest{
 		Token: token, Controller: options.Controller, Member: &api.Member{Name: m.host, Address: m.settings.Address, Key: key},
 	}, m.log)
 	if err != nil {
@@ -160,14 +160,14 @@ func (m *member) join(options SiteOptions) error {
 		m.settings.Address = credentials.Address
 	}
 	// Any keeper here served a folder that was since emptied.
-	if err := errors.Join((&agent.Keeper{Home: m.home}).Stop(), site.Store(m.home, credentials)); err != nil {
+	if err := errors.Join((&agent.Keeper{Home: m.home}).Stop(), mesh.Store(m.home, credentials)); err != nil {
 		return err
 	}
 	return m.home.Save(*m.settings)
 }
 
 func (m *member) control() error {
-	network := site.NewRaftNetwork(m.id, m.settings.Address)
+	network := mesh.NewRaftNetwork(m.id, m.settings.Address)
 	log := journalOptions(m.home, m.log)
 	// A voter that had forgotten what it acknowledged could elect a leader that lacks it.
 	if !m.newcomer && !journal.Exists(log.Dir) {
@@ -190,7 +190,7 @@ func (m *member) control() error {
 			m.log.Warn("the certificate was not renewed", "error", err)
 		}
 	}
-	m.network.Handle(site.RaftPath, network)
+	m.network.Handle(mesh.RaftPath, network)
 	m.network.Handle("/", m.controller.NetworkHandler(m.ctx, m.controllers.Learn))
 	if !m.controller.Votes() {
 		go m.controllers.Enlist(m.ctx, func(index uint64) error { //nolint:errcheck // it tries until the daemon ends
@@ -202,8 +202,8 @@ func (m *member) control() error {
 
 func (m *member) isSelf(other *api.Member) bool { return slices.Equal(other.Key, m.id.Key) }
 
-func (m *member) route(runs site.Runs) {
-	tunnels := &site.Tunnels{Controllers: m.controllers, Runs: runs}
+func (m *member) route(runs mesh.Runs) {
+	tunnels := &mesh.Tunnels{Controllers: m.controllers, Runs: runs}
 	m.network.HandleFunc(client.TunnelPath, tunnels.Inbound)
 	m.local.HandleFunc(client.TunnelPath, tunnels.Outbound)
 	m.local.Handle(apiconnect.SluiceReconfigureProcedure, m.controllers.Reconfigure(m.reload))
@@ -211,7 +211,7 @@ func (m *member) route(runs site.Runs) {
 	m.describe = func(status *api.AgentStatus) {
 		status.Roles = m.roles.Names()
 		if err := m.controllers.Trouble(); err != nil {
-			status.Trouble = site.Words(err)
+			status.Trouble = mesh.Words(err)
 		}
 	}
 	m.quiesce = func(_ context.Context, cancel bool) error {

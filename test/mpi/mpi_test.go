@@ -40,7 +40,7 @@ func up(t testing.TB, flags, env []string) *harness.Cluster {
 
 func zumbi() string { return filepath.Join(harness.Root(), "test/site-configs/zumbi/slurm.conf") }
 
-func ranksSource() string { return filepath.Join(harness.Root(), "internal/pmi/testdata/ranks.c") }
+func ranksSource() string { return filepath.Join(harness.Root(), "internal/host/pmi/testdata/ranks.c") }
 
 func example(name string) string { return filepath.Join(harness.Root(), "examples/mpi", name) }
 

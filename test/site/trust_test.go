@@ -18,7 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/site"
+	"github.com/sluice-hpc/sluice/internal/net/mesh"
 )
 
 // dial connects from inside the host's network.
@@ -53,11 +53,11 @@ func (h *host) credentials() *tls.Config {
 func (h *host) call(controller *host) apiconnect.HostsClient {
 	transport := &http.Transport{DialContext: h.dial, TLSClientConfig: h.credentials(), ForceAttemptHTTP2: true}
 	h.t.Cleanup(transport.CloseIdleConnections)
-	return apiconnect.NewHostsClient(&http.Client{Transport: transport}, "https://"+site.WithPort(controller.address))
+	return apiconnect.NewHostsClient(&http.Client{Transport: transport}, "https://"+mesh.WithPort(controller.address))
 }
 
 func (h *host) upgrade(to *host, path string, request *api.TunnelRequest) error {
-	conn, err := h.dial(h.t.Context(), "tcp", site.WithPort(to.address))
+	conn, err := h.dial(h.t.Context(), "tcp", mesh.WithPort(to.address))
 	h.must(err)
 	defer conn.Close()
 	return client.Upgrade(h.t.Context(), tls.Client(conn, h.credentials()), path, request)
@@ -65,7 +65,7 @@ func (h *host) upgrade(to *host, path string, request *api.TunnelRequest) error 
 
 func wantRefusal(t *testing.T, err error, why string) {
 	t.Helper()
-	if err == nil || !strings.Contains(site.Words(err), why) {
+	if err == nil || !strings.Contains(mesh.Words(err), why) {
 		t.Errorf("want a refusal with %q, got %v", why, err)
 	}
 }
@@ -148,7 +148,7 @@ func TestAHostHasOnlyItsRoles(t *testing.T) {
 	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &api.TunnelRequest{Grant: signed.Grant}), "has no node on n2")
 	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &api.TunnelRequest{Grant: signed.Grant, Uid: &owner}), "cannot speak for the owner")
 	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &api.TunnelRequest{Grant: signed.Grant[:len(signed.Grant)-1]}), "not signed")
-	wantRefusal(t, n2.upgrade(admin, site.RaftPath, nil), "only a controller")
+	wantRefusal(t, n2.upgrade(admin, mesh.RaftPath, nil), "only a controller")
 	_, err = n2.call(admin).Enlist(t.Context(), &api.EnlistRequest{Vote: true})
 	wantRefusal(t, err, "takes a host with the role controller")
 	_, err = n2.call(admin).Configure(t.Context(), &api.ConfigureRequest{})

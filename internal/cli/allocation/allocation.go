@@ -12,7 +12,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 )
 
 // Inside reports whether this process belongs to a job.

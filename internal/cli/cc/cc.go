@@ -8,9 +8,9 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/mpicc"
+	"github.com/sluice-hpc/sluice/internal/tools/mpicc"
 )
 
 // Command is `sluice cc`.

@@ -14,12 +14,12 @@ import (
 	"text/tabwriter"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
-	"github.com/sluice-hpc/sluice/internal/conf"
-	"github.com/sluice-hpc/sluice/internal/hostlist"
-	"github.com/sluice-hpc/sluice/internal/node"
-	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/slurm/conf"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // Command is `sluice check-config`.

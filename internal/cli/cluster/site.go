@@ -14,13 +14,13 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/sluice-hpc/sluice/internal/auth"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/daemon"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/site"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 const (
@@ -47,7 +47,7 @@ var initOptions = []cli.Option[daemon.Founding]{
 		Set: func(f *daemon.Founding, text string) (err error) { f.CertificateLife, err = duration(text); return err }},
 }
 
-var addressSpec = getopt.Spec{Long: "address", Value: "HOST[:PORT]", Help: "where other hosts call this one; the port is " + site.Port + " by default"}
+var addressSpec = getopt.Spec{Long: "address", Value: "HOST[:PORT]", Help: "where other hosts call this one; the port is " + mesh.Port + " by default"}
 
 var foundingAddress = cli.Option[daemon.Founding]{Spec: addressSpec,
 	Set: func(f *daemon.Founding, text string) (err error) { f.Address, err = address(text); return err }}
@@ -73,11 +73,11 @@ func duration(text string) (time.Duration, error) {
 }
 
 func address(text string) (string, error) {
-	full := site.WithPort(text)
+	full := mesh.WithPort(text)
 	host, port, err := net.SplitHostPort(full)
 	number, _ := strconv.ParseUint(port, 10, 32)
 	if err != nil || text == "" || number == 0 || number > 65535 || strings.ContainsAny(host, " /@") {
-		return "", fmt.Errorf("%q is not an address such as head, 10.0.0.1 or head:%s", text, site.Port)
+		return "", fmt.Errorf("%q is not an address such as head, 10.0.0.1 or head:%s", text, mesh.Port)
 	}
 	return full, nil
 }

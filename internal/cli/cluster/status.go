@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/agent"
+	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/site"
+	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 const (
@@ -94,7 +94,7 @@ func (r *health) warnf(format string, args ...any) {
 
 func (r *health) warn(ctx context.Context, err error) {
 	if ctx.Err() == nil {
-		r.warnf("%s", site.Words(err))
+		r.warnf("%s", mesh.Words(err))
 	} else {
 		r.warnf("no answer within %v", statusPatience)
 	}

@@ -14,13 +14,13 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
-	"github.com/sluice-hpc/sluice/internal/agent"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/daemon"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/home"
+	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // Up is `sluice up`.

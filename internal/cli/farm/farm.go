@@ -14,11 +14,11 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/allocation"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
-	"github.com/sluice-hpc/sluice/internal/farm"
-	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/tools/farm"
 )
 
 // Command is `sluice farm`.

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/farm"
-	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/tools/farm"
 )
 
 // meter shows progress: in place on a terminal, and as an occasional line in a log.

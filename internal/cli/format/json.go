@@ -16,11 +16,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/units"
-	"github.com/sluice-hpc/sluice/internal/users"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // DataParser names the version of Slurm's JSON that we write.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/units"
 )
 
 // Integer is any whole number that a record holds.

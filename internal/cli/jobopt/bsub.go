@@ -3,7 +3,7 @@ package jobopt
 import (
 	"strings"
 
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 const bsubMark = "#BSUB"

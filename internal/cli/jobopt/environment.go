@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/jobenv"
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 )
 
 // arbitraryNodes passes the node of each task from a job to its steps.

@@ -6,9 +6,9 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/units"
 )
 
 // UsageStatus is the exit status after most mistakes in options.

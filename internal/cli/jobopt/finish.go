@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 )
 
 // rivalry is a pair of options that exclude each other. The one from the higher source wins.

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // The beginnings of Slurm's lines about GPU counts that disagree.

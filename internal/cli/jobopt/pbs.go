@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // foreignOption maps a letter of another scheduler's to an option of sbatch. One with no name needs more than a new name.

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/cpuset"
-	"github.com/sluice-hpc/sluice/internal/step"
-	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/step"
 )
 
 // Launch holds the options that srun itself acts on.
@@ -107,13 +107,13 @@ func (r *Request) spreadGroups() error {
 	var typed [][]setting
 	var operands [][]string
 	for i, settings := range r.typed {
-		groups := cpuset.Of(0)
+		groups := bitset.Of(0)
 		if size > 0 && i > 0 {
-			groups = cpuset.Of(r.groups[len(r.groups)-1] + 1)
+			groups = bitset.Of(r.groups[len(r.groups)-1] + 1)
 		}
 		if source, value := (&Part{given: settings}).Given("het-group"); source != Unset {
 			var err error
-			if groups, err = cpuset.Parse(strings.Trim(value, "[]")); err != nil || groups.Empty() || groups.Max() >= maxParts {
+			if groups, err = bitset.Parse(strings.Trim(value, "[]")); err != nil || groups.Empty() || groups.Max() >= maxParts {
 				return failf("Invalid --het-group value: %s", value)
 			}
 		}

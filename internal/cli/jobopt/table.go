@@ -8,9 +8,9 @@ import (
 	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/units"
-	"github.com/sluice-hpc/sluice/internal/users"
 )
 
 func resourceOptions() []*option {

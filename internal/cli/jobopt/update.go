@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 )
 
 // updateKey is a key of `scontrol update job`. It is read as the option of that name is, unless it has a setter.

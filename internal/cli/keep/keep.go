@@ -13,13 +13,13 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/sluice-hpc/sluice/internal/base/heap"
+	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/hardware"
-	"github.com/sluice-hpc/sluice/internal/heap"
-	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/keeper"
+	"github.com/sluice-hpc/sluice/internal/host/hardware"
+	"github.com/sluice-hpc/sluice/internal/host/keeper"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // Command returns `sluice keeper`, which the agent starts with a listening socket

@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cpuset"
-	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/node"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
 // Object is a JSON object with the keys of Slurm's schema. It is only ever written.
@@ -166,7 +166,7 @@ func (j Job) allocationJSON() Object {
 func socketsJSON(share *api.Share) []Object {
 	layout := share.Layout
 	held := make([]bool, node.Cores(layout))
-	for cpu := range cpuset.Set(share.Cpus).All() {
+	for cpu := range bitset.Set(share.Cpus).All() {
 		held[node.CoreOf(layout, cpu)] = true
 	}
 	sockets := []Object{}

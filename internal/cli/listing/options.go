@@ -13,12 +13,12 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/hostlist"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // Variable is an environment variable that stands for the option with a long name.

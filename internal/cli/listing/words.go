@@ -5,11 +5,11 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cpuset"
-	"github.com/sluice-hpc/sluice/internal/hostlist"
-	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // Join words each item, and puts commas between them.
@@ -35,7 +35,7 @@ func GresShare(g *api.GresShare) string {
 	for _, index := range g.Indexes {
 		indexes = append(indexes, int(index))
 	}
-	return text + "(IDX:" + cpuset.Of(indexes...).String() + ")"
+	return text + "(IDX:" + bitset.Of(indexes...).String() + ")"
 }
 
 // TresPer writes what j asks for on one basis, such as gres/gpu:a100:2, or nothing.
@@ -82,7 +82,7 @@ func (j Job) NodeRange() string {
 
 // nodeCounts lists the runs in a choice of sizes, such as 1-2 and 4.
 func (j Job) nodeCounts() []string {
-	var counts cpuset.Set
+	var counts bitset.Set
 	for _, n := range j.Resources.NodeCounts {
 		counts.Add(int(n))
 	}

@@ -6,8 +6,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/fault"
 )
 
 // Completion returns the command that prints a shell's completion for the commands.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // Pages returns the command that writes a manual page for each of the commands.

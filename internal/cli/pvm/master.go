@@ -15,10 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/allocation"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/pmi"
+	"github.com/sluice-hpc/sluice/internal/host/pmi"
 )
 
 // host is a node, and the name or address at which its daemon listens.

@@ -13,10 +13,10 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/allocation"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
-	"github.com/sluice-hpc/sluice/internal/fault"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
 // Command is `sluice pvm`.

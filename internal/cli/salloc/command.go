@@ -14,9 +14,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli/interactive"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/jobenv"
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 )
 
 // grace is how long the command has to end by itself, once salloc is told to.

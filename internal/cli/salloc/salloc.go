@@ -13,15 +13,15 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/interactive"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/home"
-	"github.com/sluice-hpc/sluice/internal/jobenv"
-	"github.com/sluice-hpc/sluice/internal/stepio"
-	"github.com/sluice-hpc/sluice/internal/units"
-	"github.com/sluice-hpc/sluice/internal/users"
+	"github.com/sluice-hpc/sluice/internal/client/stepio"
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 )
 
 // Command is salloc.

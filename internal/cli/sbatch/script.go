@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
-	"github.com/sluice-hpc/sluice/internal/fault"
 )
 
 const notAScript fault.Kind = `This does not look like a batch script.  The first

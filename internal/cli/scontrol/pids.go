@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/stepio"
+	"github.com/sluice-hpc/sluice/internal/client/stepio"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // localStep is a step's part on a node.

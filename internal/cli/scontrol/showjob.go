@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
-	"github.com/sluice-hpc/sluice/internal/cpuset"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/hostlist"
-	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 func (s *session) jobs(ctx context.Context, request *api.ListJobsRequest) (*listing.Queue, error) {
@@ -138,7 +138,7 @@ func (r *record) describeShares(j listing.Job) {
 	var lines record
 	var nodes []string
 	held := func(share *api.Share) string {
-		return fmt.Sprintf("CPU_IDs=%s Mem=%d GRES=%s", cpuset.Set(share.Cpus), share.MemoryMib, listing.Join(share.Gres, listing.GresShare))
+		return fmt.Sprintf("CPU_IDs=%s Mem=%d GRES=%s", bitset.Set(share.Cpus), share.MemoryMib, listing.Join(share.Gres, listing.GresShare))
 	}
 	shares := j.Allocation.Shares
 	for i, share := range shares {

@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/ledger"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/conf"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/sim"
+	"github.com/sluice-hpc/sluice/internal/core/sim"
+	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 )
 
 func (o *options) load(ctx context.Context, c *cli.Call, operands []string) (w *sim.Workload, err error) {

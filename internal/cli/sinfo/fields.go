@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/format"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
-	"github.com/sluice-hpc/sluice/internal/hostlist"
-	"github.com/sluice-hpc/sluice/internal/units"
 )
 
 type view struct {

@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
-	"github.com/sluice-hpc/sluice/internal/cpuset"
 )
 
 // loaded returns a torus with jobs of a hostile name. The first ones hold half of a node each.
@@ -38,7 +38,7 @@ func loaded(dims []uint32, running, waiting int) *snapshot {
 		if i < min(running, count) {
 			n := cluster.Nodes[i]
 			n.Use, j.State = &api.NodeUse{Cpus: 4}, api.JobState_RUNNING
-			j.Allocation = &api.Allocation{Partition: "all", Nodes: n.Spec.Name, Shares: []*api.Share{{Node: n.Spec.Name, Cpus: cpuset.Range(0, 4)}}}
+			j.Allocation = &api.Allocation{Partition: "all", Nodes: n.Spec.Name, Shares: []*api.Share{{Node: n.Spec.Name, Cpus: bitset.Range(0, 4)}}}
 		}
 		queue.Jobs = append(queue.Jobs, listing.Job{Job: j, Queue: queue})
 	}

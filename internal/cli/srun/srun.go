@@ -12,16 +12,16 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/interactive"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/cli/steps"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/job"
-	"github.com/sluice-hpc/sluice/internal/jobenv"
-	"github.com/sluice-hpc/sluice/internal/stepio"
-	"github.com/sluice-hpc/sluice/internal/traffic"
+	"github.com/sluice-hpc/sluice/internal/client/stepio"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/tools/traffic"
 )
 
 // Command is srun.

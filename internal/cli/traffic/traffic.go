@@ -12,10 +12,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/getopt"
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/traffic"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/tools/traffic"
 )
 
 // Command is `sluice traffic`.

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sluice-hpc/sluice/internal/fault"
-	"github.com/sluice-hpc/sluice/internal/users"
-	"github.com/sluice-hpc/sluice/internal/web"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/tools/web"
 )
 
 // eventPace joins a burst of changes into one event.

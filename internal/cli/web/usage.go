@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/job"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // spender is the cluster, an account or a user in an account, with the seconds that its jobs held.

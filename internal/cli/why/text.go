@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/units"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 )
 
 // Lines is what `sluice why` prints of one explanation.

@@ -25,10 +25,10 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/auth"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/stepio"
+	"github.com/sluice-hpc/sluice/internal/client/stepio"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
 )
 
 // Tunnel is the user's end. It is a process of its own, out of reach of the keyboard's signals.

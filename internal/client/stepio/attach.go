@@ -1,0 +1,75 @@
+package stepio
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os/signal"
+	"sync/atomic"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+)
+
+// Attachment describes one run of sattach.
+type Attachment struct {
+	// Parts is not used. Terminal is heeded only if the step has one.
+	Options
+	JobID  uint32
+	StepID int32
+	Label  bool
+	// OutputOf and ErrorsOf name the one task whose stream is shown, or are -1.
+	OutputOf, ErrorsOf int
+	// Layout, if set, is given the step's placement, and nothing is attached.
+	Layout func(*api.StepGrant)
+}
+
+// Attach follows a running step until it ends or the caller is interrupted. The step goes on without it.
+func Attach(ctx context.Context, a Attachment) (*api.Exit, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c := newClient(a.Options)
+	s := &remote{jobID: a.JobID}
+	c.watching, c.steps = true, []*remote{s}
+	if err := c.open(ctx, s, &api.KeeperCall{Purpose: &api.KeeperCall_Attach{Attach: &api.StepRef{JobId: a.JobID, Step: &a.StepID}}}); err != nil {
+		return nil, err
+	}
+	if a.Layout != nil {
+		a.Layout(s.grant)
+		return &api.Exit{}, nil
+	}
+	c.catchSignals()
+	defer signal.Stop(c.signals)
+	c.Terminal = c.Terminal && !s.grant.ReadOnly && s.grant.Terminal && windowSize(c.Stdin) != nil
+	s.world = s.grant.World
+	s.output = c.plainSink(s, a.Label)
+	s.output.only = [2]int{a.OutputOf, a.ErrorsOf}
+	if s.grant.ReadOnly {
+		c.inform("note: the job is another user's, so its tasks get no input or signals from here")
+		return c.follow(ctx, nil)
+	}
+	return c.follow(ctx, c.Stdin)
+}
+
+// Inspect returns the status of each node of a job's running steps, in the order of the steps.
+func Inspect(ctx context.Context, dial Dialer, ref *api.StepRef) (statuses []*api.NodeStatus, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	link, err := call(ctx, dial, ref.JobId, &api.KeeperCall{Purpose: &api.KeeperCall_Inspect{Inspect: ref}}, &atomic.Bool{})
+	if err != nil {
+		return nil, err
+	}
+	for {
+		event := &api.StepEvent{}
+		switch err := link.Receive(event); {
+		case errors.Is(err, io.EOF):
+			return statuses, nil
+		case err != nil:
+			return statuses, errLost
+		case event.GetRefused() != nil:
+			return statuses, fault.FromProto(event.GetRefused())
+		case event.GetStatus() != nil:
+			statuses = append(statuses, event.GetStatus())
+		}
+	}
+}

@@ -1,0 +1,218 @@
+package stepio
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/step"
+)
+
+// gatherTime is how long a task's failure waits for others like it, to share their line.
+const gatherTime = 100 * time.Millisecond
+
+// tally is how the tasks have ended so far.
+type tally struct {
+	// ended holds the exit of each task that has one.
+	ended map[int]*api.Exit
+	// failures are not reported yet, and due fires when they must be.
+	failures []failure
+	due      <-chan time.Time
+	worst    *api.Exit
+	// verdict, if set, stands for the whole step whatever its tasks did.
+	verdict *api.Exit
+	stop    *api.StepStop
+}
+
+type failure struct {
+	node, rank int
+	text       string
+}
+
+func (t *tally) worsen(exit *api.Exit) {
+	if t.worst == nil || job.Status(exit) > job.Status(t.worst) {
+		t.worst = exit
+	}
+}
+
+// Strerror words the system's part of an error as C does.
+func Strerror(err error) string {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno
+	}
+	return capitalised(err.Error())
+}
+
+func capitalised(text string) string {
+	first := min(1, len(text))
+	return strings.ToUpper(text[:first]) + text[first:]
+}
+
+func (c *client) say(format string, args ...any) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	_, _ = io.WriteString(c.Stderr, c.lines(c.Name+": "+fmt.Sprintf(format, args...)+"\n")) // there is nowhere else to say it
+}
+
+func (c *client) inform(format string, args ...any) {
+	if !c.Quiet {
+		c.say(format, args...)
+	}
+}
+
+// lines makes text fit for a terminal in raw mode.
+func (c *client) lines(text string) string {
+	if c.raw.Load() {
+		return strings.ReplaceAll(text, "\n", "\r\n")
+	}
+	return text
+}
+
+func (c *client) taskExited(node uint32, e *api.TaskExit) {
+	t := &c.tally
+	if t.ended == nil {
+		t.ended = map[int]*api.Exit{}
+	}
+	exit := cmp.Or(e.Exit, &api.Exit{})
+	t.ended[int(e.Rank)] = exit
+	t.worsen(exit)
+	var text string
+	switch {
+	case e.OutOfMemory:
+		text = "Out Of Memory"
+	case exit.Signal != 0:
+		if text = units.SignalText(syscall.Signal(exit.Signal)); e.CoreDumped {
+			text += " (core dumped)"
+		}
+	case exit.Code != 0 && c.steps[0].spec.GetKind() != api.StepKind_STEP_HELPER: // a helper has said why itself
+		text = fmt.Sprint("Exited with exit code ", exit.Code)
+	default:
+		return
+	}
+	if t.failures = append(t.failures, failure{int(node), int(e.Rank), text}); t.due == nil {
+		t.due = time.After(gatherTime)
+	}
+}
+
+func (c *client) reportExits() {
+	t := &c.tally
+	slices.SortFunc(t.failures, func(a, b failure) int { return a.rank - b.rank })
+	var order []failure
+	groups := map[failure][]int{}
+	for _, f := range t.failures {
+		key := failure{node: f.node, text: f.text}
+		if groups[key] == nil {
+			order = append(order, key)
+		}
+		groups[key] = append(groups[key], f.rank)
+	}
+	for _, key := range order {
+		if key.node < len(c.world.Nodes) {
+			c.say("error: %s: %s: %s", c.world.Nodes[key.node], taskList(groups[key]), key.text)
+		}
+	}
+	t.failures, t.due = nil, nil
+}
+
+// taskList names rising ranks, such as "task 3" or "tasks 0-2,5".
+func taskList(ranks []int) string {
+	if len(ranks) == 1 {
+		return "task " + strconv.Itoa(ranks[0])
+	}
+	var ranges []string
+	for len(ranks) > 0 {
+		n := 1
+		for n < len(ranks) && ranks[n] == ranks[0]+n {
+			n++
+		}
+		text := strconv.Itoa(ranks[0])
+		if n > 1 {
+			text += "-" + strconv.Itoa(ranks[n-1])
+		}
+		ranges, ranks = append(ranges, text), ranks[n:]
+	}
+	return "tasks " + strings.Join(ranges, ",")
+}
+
+func (c *client) reportStates() {
+	for _, s := range c.steps {
+		var running, failed, exited []int
+		for task := range int(s.grant.Step.Tasks) {
+			switch rank := int(s.world.FirstRank) + task; {
+			case c.tally.ended[rank] == nil:
+				running = append(running, rank)
+			case job.Status(c.tally.ended[rank]) != 0:
+				failed = append(failed, rank)
+			default:
+				exited = append(exited, rank)
+			}
+		}
+		for i, ranks := range [...][]int{running, failed, exited} {
+			if len(ranks) > 0 {
+				c.say("StepId=%s %s: %s", label(s), taskList(ranks), [...]string{"running", "exited abnormally", "exited"}[i])
+			}
+		}
+	}
+}
+
+// stopping reports that a step is being ended, and ends the steps that started with it.
+func (c *client) stopping(s *remote, stop *api.StepStop) {
+	t := &c.tally
+	if t.stop != nil && !step.Overrules(stop, t.stop) {
+		return
+	}
+	t.stop = stop
+	c.reportExits()
+	switch {
+	case stop.Exit != nil:
+		t.verdict = stop.Exit
+		c.say("error: %s", stop.Cause)
+	case !stop.Silent:
+		c.inform("Job step aborted: Waiting up to %d seconds for job step to finish.", s.grant.KillWait+2)
+	}
+	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Graceful: stop.Graceful, Silent: stop.Silent, Signal: stop.Signal}}})
+}
+
+func (c *client) nodeEnded(end *api.NodeEnd) {
+	c.reportExits()
+	switch {
+	case end.OutOfMemory:
+	case end.LaunchFailed:
+		c.say("error: Task launch failed on %s", end.Cause)
+	case end.Lost:
+		c.say("error: Node failure: %s", end.Cause)
+	default:
+		return
+	}
+	c.tally.verdict = cmp.Or(c.tally.verdict, &api.Exit{Code: 1})
+}
+
+// outputFailed ends a step whose output has nowhere to go.
+func (c *client) outputFailed(err error) {
+	if errors.Is(err, syscall.EPIPE) {
+		c.tally.verdict = &api.Exit{Signal: uint32(syscall.SIGPIPE)}
+	} else {
+		c.tally.verdict = &api.Exit{Code: 1}
+		c.say("error: the step's output is incomplete: %v", err)
+	}
+	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Silent: true}}})
+}
+
+func (c *client) conclude() *api.Exit {
+	t := &c.tally
+	c.reportExits()
+	exit := cmp.Or(t.verdict, t.worst, &api.Exit{})
+	if cause := t.stop.GetCause(); cause != "" && t.stop.Exit == nil && job.Status(exit) != 0 {
+		c.say("hint: %s", cause)
+	}
+	return exit
+}

@@ -1,0 +1,353 @@
+// Package stepio is the user's end of a running step. It asks a keeper for the
+// step, carries its input, output and signals, and reports how its tasks ended in Slurm's words.
+package stepio
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/net/wire"
+)
+
+// mendTimeout is how long a link through agents may be down.
+const mendTimeout = 5 * time.Minute
+
+// Dialer connects to the keeper of a job's first node.
+type Dialer func(ctx context.Context, jobID uint32) (net.Conn, error)
+
+// Options describes one run of srun.
+type Options struct {
+	// Parts is one step, or one for each part of a heterogeneous job. Ranks run through them all. Run changes them.
+	Parts []*api.StepSpec
+	Dial  Dialer
+	// Name begins each message.
+	Name string
+	// Immediate, if not 0, is how long to wait for resources that other steps hold.
+	Immediate time.Duration
+	// Terminal gives task 0 a terminal like the caller's.
+	Terminal       bool
+	Quiet, Verbose bool
+	// DisableStatus passes Ctrl-C straight to the tasks, and QuitOnInterrupt ends the step at the first.
+	DisableStatus, QuitOnInterrupt bool
+	// The streams are the process's own where these are nil.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// client follows the steps of one run.
+type client struct {
+	Options
+	steps   []*remote
+	events  chan delivery
+	signals chan os.Signal
+	// world is set once all the steps have started.
+	world *api.StepWorld
+	// watching is set for sattach, which the step does not wait for.
+	watching bool
+	// raw is set while the caller's terminal is in raw mode.
+	raw atomic.Bool
+	// writing keeps the lines of different steps, and our own, apart.
+	writing sync.Mutex
+	input   feeder
+	tally   tally
+
+	// interrupted is the time of the last Ctrl-C, and killed that of the first signal to end the step.
+	interrupted, killed time.Time
+}
+
+// remote is one step, and the link to its manager.
+type remote struct {
+	jobID   uint32
+	spec    *api.StepSpec
+	link    *wire.Link
+	grant   *api.StepGrant
+	world   *api.StepWorld
+	relayed atomic.Bool
+	output  *sink
+	// taken is guarded by the feeder's lock.
+	taken uint64
+}
+
+// delivery is an event, or else the error that ended a link or its output.
+type delivery struct {
+	from  *remote
+	event *api.StepEvent
+	err   error
+}
+
+func newClient(opts Options) *client {
+	c := &client{Options: opts, events: make(chan delivery, 64), signals: make(chan os.Signal, 16)}
+	if c.Stdin == nil {
+		c.Stdin = os.Stdin
+	}
+	if c.Stdout == nil {
+		c.Stdout = os.Stdout
+	}
+	if c.Stderr == nil {
+		c.Stderr = os.Stderr
+	}
+	c.Name = cmp.Or(c.Name, "srun")
+	c.input.changed.L = &c.input.mu
+	return c
+}
+
+// Run runs a step to its end, and returns its worst exit. An error means that it did not start, or was lost sight of.
+func Run(ctx context.Context, opts Options) (*api.Exit, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c := newClient(opts)
+	// Each signal takes a round trip to another thread to catch or to release, which need not delay the step.
+	var catching sync.WaitGroup
+	catching.Go(c.catchSignals)
+	defer func() {
+		go func() {
+			catching.Wait()
+			signal.Stop(c.signals)
+		}()
+	}()
+
+	for _, spec := range opts.Parts {
+		c.complete(spec)
+		for _, earlier := range c.steps {
+			if earlier.jobID == spec.JobId {
+				// Waiting for that part would be for ever, as for a parent.
+				spec.Parent = &earlier.grant.Step.Id
+			}
+		}
+		s := &remote{jobID: spec.JobId, spec: spec}
+		c.steps = append(c.steps, s)
+		if err := c.open(ctx, s, &api.KeeperCall{Purpose: &api.KeeperCall_Start{Start: spec}}); err != nil {
+			return nil, refusal(s.jobID, err)
+		}
+	}
+	grants := make([]*api.StepGrant, len(c.steps))
+	for i, s := range c.steps {
+		grants[i] = s.grant
+	}
+	worlds := step.World(grants)
+	files := outputFiles{}
+	defer files.close()
+	for i, s := range c.steps {
+		s.world = worlds[i]
+		var err error
+		if s.output, err = c.newSink(s, files); err != nil {
+			return nil, err
+		}
+	}
+	source, err := c.source()
+	if err != nil {
+		return nil, err
+	}
+	catching.Wait()
+	for _, s := range c.steps {
+		s.link.Send(&api.StepInput{Input: &api.StepInput_Start{Start: s.world}})
+		if c.Verbose {
+			c.say("launching StepId=%s on %s, %d tasks", label(s), s.grant.Step.Nodes, s.grant.Step.Tasks)
+		}
+	}
+	return c.follow(ctx, source)
+}
+
+// complete adds to a spec what only this process knows.
+func (c *client) complete(spec *api.StepSpec) {
+	spec.Program = cmp.Or(spec.Program, &api.Program{})
+	if id, ok := job.ParseStep(os.Getenv("SLURM_STEP_ID")); ok && os.Getenv("SLURM_JOB_ID") == strconv.Itoa(int(spec.JobId)) {
+		spec.Parent = &id
+	}
+	if c.Terminal {
+		if spec.Terminal = windowSize(c.Stdin); spec.Terminal == nil {
+			c.Terminal = false
+			c.say("error: Not using a pseudo-terminal, disregarding --pty option")
+		}
+	}
+	if in, _, _ := step.Routes(spec); in.Relayed() && in.Pattern == "" && isNull(c.Stdin) {
+		spec.Program.Stdin = "none"
+	}
+}
+
+func refusal(jobID uint32, err error) error {
+	f := fault.From(err)
+	if step.TooFewNodes(err) {
+		return f
+	}
+	return &fault.Error{Kind: fault.Kind(fmt.Sprintf("Unable to create step for job %d: %s", jobID, f.Kind)), Hints: f.Hints}
+}
+
+func call(ctx context.Context, dial Dialer, jobID uint32, call *api.KeeperCall, relayed *atomic.Bool) (*wire.Link, error) {
+	return wire.Call(ctx, func(ctx context.Context) (net.Conn, error) { return dial(ctx, jobID) }, call,
+		func(down time.Duration) bool { return relayed.Load() && down < mendTimeout })
+}
+
+// open makes a call, and waits for its grant.
+func (c *client) open(ctx context.Context, s *remote, what *api.KeeperCall) (err error) {
+	dial := func(ctx context.Context, jobID uint32) (net.Conn, error) {
+		conn, err := c.Dial(ctx, jobID)
+		if tunnel, ok := conn.(wire.Tunnel); ok {
+			s.relayed.Store(true) // an agent may restart before the grant says so
+			conn = tunnel.Conn
+		}
+		return conn, err
+	}
+	if s.link, err = call(ctx, dial, s.jobID, what, &s.relayed); err != nil {
+		return err
+	}
+	answers := make(chan *api.StepEvent, 2)
+	go func() {
+		defer close(answers)
+		for event := (&api.StepEvent{}); s.link.Receive(event) == nil; event = (&api.StepEvent{}) {
+			if answers <- event; event.GetWaiting() == nil {
+				return
+			}
+		}
+	}()
+	var busy *fault.Error
+	var giveUp <-chan time.Time
+	for {
+		select {
+		case event := <-answers:
+			switch e := event.GetEvent().(type) {
+			case *api.StepEvent_Granted:
+				s.grant = e.Granted
+				s.relayed.Store(s.grant.Relayed)
+				if busy != nil && c.Immediate == 0 {
+					c.inform("Step created for StepId=%s", label(s))
+				}
+				return nil
+			case *api.StepEvent_Refused:
+				return fault.FromProto(e.Refused)
+			case *api.StepEvent_Waiting:
+				busy, giveUp = fault.FromProto(e.Waiting), c.announceWait(s.jobID, e.Waiting)
+			default:
+				return errLost
+			}
+		case <-giveUp:
+			return busy
+		case sig := <-c.signals:
+			if sig != syscall.SIGPIPE && sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 && sig != syscall.SIGALRM {
+				c.inform("Cancelled pending job step with signal %d", sig)
+				return fault.New(fault.AlreadyDone)
+			}
+		}
+	}
+}
+
+var errLost = errors.New("the connection to the keeper of the job's first node was lost")
+
+// announceWait returns a channel that fires when the wait has been too long.
+func (c *client) announceWait(jobID uint32, why *api.Fault) <-chan time.Time {
+	if c.Immediate > 0 {
+		return time.After(c.Immediate)
+	}
+	c.inform("Job %d step creation temporarily disabled, retrying (%s)", jobID, why.Message)
+	for _, hint := range why.Hints {
+		c.inform("note: %s", hint)
+	}
+	return nil
+}
+
+func label(s *remote) string {
+	return fmt.Sprintf("%d.%s", s.jobID, job.StepLabel(s.grant.Step.Id))
+}
+
+// follow serves the running steps until all have ended.
+func (c *client) follow(ctx context.Context, source io.Reader) (*api.Exit, error) {
+	c.world = c.steps[0].world
+	if c.Terminal {
+		defer c.enterRawMode()()
+	}
+	for _, s := range c.steps {
+		go c.receive(ctx, s)
+	}
+	if source != nil {
+		go c.feed(source)
+	}
+	for running := len(c.steps); running > 0; {
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case sig := <-c.signals:
+			if exit := c.signalled(sig.(syscall.Signal)); exit != nil {
+				return exit, nil
+			}
+		case <-c.tally.due:
+			c.reportExits()
+		case d := <-c.events:
+			if errors.Is(d.err, errLost) {
+				c.reportExits()
+				return nil, fmt.Errorf("step %s: %w", label(d.from), d.err)
+			}
+			if c.handle(d); d.event.GetEnd() != nil {
+				running--
+			}
+		}
+	}
+	return c.conclude(), nil
+}
+
+// receive writes a step's output itself, and passes the other events on in their order.
+func (c *client) receive(ctx context.Context, s *remote) {
+	for {
+		d := delivery{from: s, event: &api.StepEvent{}}
+		if s.link.Receive(d.event) != nil {
+			d.event, d.err = nil, errLost
+		} else if out := d.event.GetOutput(); out != nil {
+			if d.err = s.output.write(d.event.Node, out); d.err == nil {
+				continue
+			}
+		}
+		select {
+		case c.events <- d:
+		case <-ctx.Done():
+			return
+		}
+		if d.event == nil || d.event.GetEnd() != nil {
+			return
+		}
+	}
+}
+
+func (c *client) handle(d delivery) {
+	if d.err != nil {
+		c.outputFailed(d.err)
+		return
+	}
+	switch e := d.event.Event.(type) {
+	case *api.StepEvent_Exit:
+		c.taskExited(d.event.Node, e.Exit)
+	case *api.StepEvent_StdinTaken:
+		c.input.advance(d.from, e.StdinTaken)
+	case *api.StepEvent_Pmi:
+		// Each manager takes only what is for its own nodes.
+		c.send(&api.StepInput{Node: d.event.Node, Input: &api.StepInput_Pmi{Pmi: e.Pmi}})
+	case *api.StepEvent_Stopping:
+		c.stopping(d.from, e.Stopping)
+	case *api.StepEvent_NodeEnd:
+		c.nodeEnded(e.NodeEnd)
+	case *api.StepEvent_End:
+		c.input.advance(d.from, 1<<62)
+		if c.watching || c.tally.worst == nil {
+			c.tally.worsen(e.End.Exit)
+		}
+	}
+}
+
+func (c *client) send(input *api.StepInput) {
+	for _, s := range c.steps {
+		s.link.Send(input)
+	}
+}

@@ -1,0 +1,115 @@
+package controller
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/net/metrics"
+)
+
+// Trouble returns nil if this controller leads.
+func (c *Controller) Trouble() error { return c.journal.Verify() }
+
+// Measure adds this controller's metrics. Only the leader reports the queue and the nodes, so that sums over controllers are right.
+func (c *Controller) Measure(p *metrics.Page) {
+	var leads bool
+	var index uint64
+	var nodes []*api.Node
+	var cfg *api.Config
+	var selection *state.Selection
+	c.Read(func(s *state.State) {
+		if leads, index, cfg = c.lead != nil, s.Index(), s.Config(); leads {
+			// Neither can fail, as they select everything.
+			nodes, _ = s.Nodes("", time.Now().Unix())
+			selection, _ = s.Select(nil, false)
+		}
+	})
+	p.Family("leader", metrics.Gauge, "Whether this controller leads.").Flag(leads)
+	p.Family("log_index", metrics.Gauge, "The last entry of the log that this controller has applied.").Sample(float64(index))
+	c.Stats().measure(p)
+	if leads {
+		measureQueue(p, cfg, selection)
+		measureNodes(p, nodes)
+	}
+}
+
+func (s Stats) measure(p *metrics.Page) {
+	p.Family("jobs_submitted_total", metrics.Counter, "Jobs accepted; an array counts once.").Sample(float64(s.Submitted))
+	p.Family("jobs_started_total", metrics.Counter, "Jobs started.").Sample(float64(s.Started))
+	p.Family("jobs_backfilled_total", metrics.Counter, "Jobs started ahead of their turn.").Sample(float64(s.Backfilled))
+	p.Family("jobs_ended_total", metrics.Counter, "Jobs ended, by outcome.")
+	p.Sample(float64(s.Completed), "outcome", "completed")
+	p.Sample(float64(s.Failed), "outcome", "failed")
+	p.Sample(float64(s.Cancelled), "outcome", "cancelled")
+	p.Family("commit_seconds", metrics.Summary, "Time to commit a change to the log.").Observed(s.Commits.Count, s.Commits.Total.Seconds())
+	p.Family("scheduler_pass_seconds", metrics.Summary, "Time of a scheduler's pass.").Observed(s.Passes.Count, s.Passes.Total.Seconds())
+}
+
+func measureQueue(p *metrics.Page, cfg *api.Config, selection *state.Selection) {
+	type class struct {
+		partition string
+		state     api.JobState
+	}
+	counts := map[class]int{}
+	for entry := range selection.All() {
+		// A job that waits in several partitions counts in the first, so that sums are right.
+		if partitions := job.Partitions(entry.Job); len(partitions) > 0 {
+			counts[class{partitions[0], job.Shown(entry.Job)}] += job.Count(entry.Job)
+		}
+	}
+	p.Family("jobs", metrics.Gauge, "Jobs in the queue; each task of an array counts.")
+	for _, partition := range cfg.Partitions {
+		for _, s := range [...]api.JobState{api.JobState_PENDING, api.JobState_RUNNING, api.JobState_SUSPENDED, api.JobState_COMPLETING} {
+			p.Sample(float64(counts[class{partition.Name, s}]), "partition", partition.Name, "state", strings.ToLower(s.String()))
+		}
+	}
+}
+
+func measureNodes(p *metrics.Page, nodes []*api.Node) {
+	states := map[string]int{"down": 0, "drain": 0, "idle": 0, "mixed": 0, "allocated": 0}
+	var all, held job.Tres
+	for _, n := range nodes {
+		states[condition(n)]++
+		all.Add(job.TresCPU, int64(node.CPUs(n.Spec.Layout)))
+		all.Add(job.TresMemory, n.Spec.MemoryMib)
+		held.Add(job.TresCPU, int64(n.Use.GetCpus()))
+		held.Add(job.TresMemory, n.Use.GetMemoryMib())
+		for _, g := range n.Spec.Gres {
+			all.AddGres(g.Name, "", g.Count)
+		}
+		for _, g := range n.Use.GetGres() {
+			held.AddGres(g.Name, "", g.Count)
+		}
+	}
+	p.Family("nodes", metrics.Gauge, "Nodes, by state.")
+	for _, name := range slices.Sorted(maps.Keys(states)) {
+		p.Sample(float64(states[name]), "state", name)
+	}
+	for _, r := range [...]struct {
+		name, tres, noun string
+		unit             int64
+	}{{"cpus", job.TresCPU, "CPUs", 1}, {"gpus", job.TresGPU, "GPUs", 1}, {"memory_bytes", job.TresMemory, "Memory", 1 << 20}} {
+		p.Family(r.name, metrics.Gauge, r.noun+" of all nodes.").Sample(float64(r.unit * all.Get(r.tres)))
+		p.Family("allocated_"+r.name, metrics.Gauge, r.noun+" that jobs hold.").Sample(float64(r.unit * held.Get(r.tres)))
+	}
+}
+
+func condition(n *api.Node) string {
+	switch cpus := int(n.Use.GetCpus()); {
+	case n.Down || n.Silent || n.Host == "":
+		return "down"
+	case n.Drain:
+		return "drain"
+	case cpus >= node.CPUs(n.Spec.Layout) || n.Use.GetTransit():
+		return "allocated"
+	case cpus > 0:
+		return "mixed"
+	}
+	return "idle"
+}

@@ -1,0 +1,151 @@
+package controller
+
+import (
+	"context"
+	"math"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+// right is the least role that may call a procedure.
+type right struct {
+	procedure string
+	role      api.Role
+}
+
+const (
+	guest    = api.Role_ROLE_GUEST
+	user     = api.Role_ROLE_USER
+	operator = api.Role_ROLE_OPERATOR
+	admin    = api.Role_ROLE_ADMIN
+)
+
+// rights says who may call what. A procedure that is not here is refused to
+// everyone. Below operator, the handlers also keep callers to their own jobs.
+var rights = []right{
+	{apiconnect.SluiceListJobsProcedure, guest},
+	{apiconnect.SluiceWatchJobsProcedure, guest},
+	{apiconnect.SluiceGetJobCountsProcedure, guest},
+	{apiconnect.SluiceGetClusterProcedure, guest},
+	{apiconnect.SluiceWatchClusterProcedure, guest},
+	{apiconnect.HistoryGetLoadProcedure, guest},
+	{apiconnect.HistoryListRunsProcedure, guest},
+	{apiconnect.HistoryGetUsageProcedure, guest},
+	{apiconnect.HistoryListOutagesProcedure, guest},
+	{apiconnect.AccountsGetAccountsProcedure, guest},
+	{apiconnect.SiteGetSiteProcedure, guest},
+	{apiconnect.SchedulingListPrioritiesProcedure, guest},
+	{apiconnect.SchedulingGetDiagnosticsProcedure, guest},
+	{apiconnect.SchedulingWhyProcedure, user},
+	{apiconnect.SiteGetGrantProcedure, user},
+	{apiconnect.TokensGetEndpointProcedure, guest},
+	{apiconnect.TokensGetUserTokenProcedure, user},
+	{apiconnect.AccountsChangeAccountsProcedure, user},
+	{apiconnect.SluiceSubmitProcedure, user},
+	{apiconnect.SluiceAllocateProcedure, user},
+	{apiconnect.SluiceReleaseProcedure, user},
+	{apiconnect.SluiceWaitProcedure, user},
+	{apiconnect.SluiceGetScriptProcedure, user},
+	{apiconnect.SluiceCancelProcedure, user},
+	{apiconnect.SluiceSignalJobsProcedure, user},
+	{apiconnect.SluiceControlJobsProcedure, user},
+	{apiconnect.SluiceUpdateJobsProcedure, user},
+	{apiconnect.SluiceChangeReservationProcedure, operator},
+	{apiconnect.SluiceUpdateNodesProcedure, admin},
+	{apiconnect.SluiceChangePartitionProcedure, admin},
+	{apiconnect.SluiceReconfigureProcedure, admin},
+	{apiconnect.SiteGetConfigSourceProcedure, admin},
+	{apiconnect.SiteGetTokenProcedure, admin},
+	{apiconnect.SiteRevokeProcedure, admin},
+	{apiconnect.SiteGetBackupProcedure, admin},
+}
+
+// identity is who makes a request, and with what rights.
+type identity struct {
+	// Owner is nil when the cluster acts by itself.
+	Owner *api.Owner
+	Role  api.Role
+	// key is the request's idempotency key.
+	key string
+}
+
+// sees reports whether the caller may see what is private to a job's owner.
+func (i identity) sees(j *api.Job) bool { return i.Role >= operator || i.Owner.GetUid() == j.Owner.Uid }
+
+type identityKey struct{}
+
+func withCaller(ctx context.Context, who identity) context.Context {
+	return context.WithValue(ctx, identityKey{}, who)
+}
+
+// asCluster makes the cluster itself the caller.
+func asCluster(ctx context.Context) context.Context { return withCaller(ctx, identity{Role: admin}) }
+
+// caller returns who makes the request.
+func caller(ctx context.Context) identity {
+	who, _ := ctx.Value(identityKey{}).(identity)
+	return who
+}
+
+// nobody stands in for a guest, and owns no job.
+const nobody = math.MaxUint32
+
+// authorize names the caller and refuses a procedure that their role does not allow.
+func (c *Controller) authorize(from auth.Caller, procedure string) (identity, error) {
+	entry, _ := users.ByID(from.UID)
+	who := identity{Owner: &api.Owner{Uid: from.UID, Gid: from.GID, User: entry.Name, Group: users.GroupName(from.GID)}}
+	var limit string
+	var cfg *api.Config
+	c.Read(func(s *state.State) {
+		cfg = s.Config()
+		who.Role, limit = roleOf(s, from, entry.Name)
+	})
+	if cfg.Mode != api.Mode_SITE && !cfg.MultiUser && from.UID != cfg.OwnerUid {
+		return who, fault.Hintf(fault.AccessDenied, "this cluster is for %s alone; root can share one with `sluice up --multi-user`", cfg.OwnerName)
+	}
+	if who.Role == guest {
+		who.Owner = &api.Owner{Uid: nobody, Gid: nobody}
+	}
+	for _, r := range rights {
+		switch {
+		case r.procedure != procedure:
+		case who.Role >= r.role:
+			return who, nil
+		case limit != "":
+			return who, fault.Hintf(fault.InvalidUser, "%s", limit)
+		default:
+			return who, fault.Hintf(fault.InvalidUser, "that takes %s, which %s is not", roleNames[r.role], entry.Name)
+		}
+	}
+	return who, fault.Hintf(fault.AccessDenied, "no role may call %s", procedure)
+}
+
+var roleNames = [...]string{user: "a user", operator: "an operator", admin: "an administrator"}
+
+// roleOf returns a caller's role. If their host cannot vouch for all that they are, limit says why.
+func roleOf(s *state.State, from auth.Caller, name string) (role api.Role, limit string) {
+	role = user
+	switch level := s.Book().Level(name); {
+	case from.UID == 0, level == account.Admin:
+		role = admin
+	case level == account.Operator:
+		role = operator
+	}
+	switch {
+	case from.Roles.Has(auth.Admin):
+		return role, ""
+	case from.UID == 0:
+		return guest, from.Host + " is not an admin host, so root can only look from there"
+	case !from.Roles.Has(auth.Login) && (!from.Roles.Has(auth.Compute) || !s.HostsJobOf(from.Host, from.UID, from.GID)):
+		return guest, from.Host + " is not a login host, and " + name + " has no job there"
+	case role > user:
+		return user, from.Host + " is not an admin host, so " + name + " has only a user's rights there"
+	}
+	return user, ""
+}

@@ -1,0 +1,167 @@
+package controller
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/control/history"
+	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+// A backup is a tar archive of these, in this order, with the configuration's files after the first, and the history before the last.
+const (
+	backupHead   = "sluice-backup"
+	backupConfig = "config/"
+	backupState  = "state"
+	// backupSum holds the SHA-256 of the name and contents of every other.
+	backupSum = "sha256"
+)
+
+const (
+	backupVersion = 1
+	backupHeading = "format %d\nindex %d\n"
+)
+
+func (c siteService) GetBackup(ctx context.Context, _ *api.GetBackupRequest, stream *connect.ServerStream[api.BackupPart]) error {
+	site, err := c.asRoot(ctx)
+	if err != nil {
+		return err
+	}
+	export, err := c.journal.Export()
+	if err != nil {
+		return err
+	}
+	defer export.Close()
+	past, size, err := c.copyHistory(ctx)
+	if err != nil {
+		return err
+	}
+	defer past.Close()
+	out := bufio.NewWriterSize(partWriter{stream}, 1<<20)
+	archive, sum := tar.NewWriter(out), sha256.New()
+	add := func(name string, size int64, data io.Reader) {
+		if err == nil {
+			err = archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o600, ModTime: time.Now()})
+		}
+		if err == nil {
+			_, err = io.Copy(archive, summed(sum, name, data))
+		}
+	}
+	head := fmt.Sprintf(backupHeading, backupVersion, export.Index)
+	add(backupHead, int64(len(head)), strings.NewReader(head))
+	for name, data := range site.Source.GetFiles() {
+		add(backupConfig+name, int64(len(data)), bytes.NewReader(data))
+	}
+	add(backupState, export.Size, export)
+	add(HistoryFile, size, past)
+	add(backupSum, sha256.Size, bytes.NewReader(sum.Sum(nil)))
+	return errors.Join(err, archive.Close(), out.Flush())
+}
+
+func summed(sum hash.Hash, name string, data io.Reader) io.Reader {
+	sum.Write([]byte(name))
+	return io.TeeReader(data, sum)
+}
+
+// copyHistory returns a copy that is gone once it is closed.
+func (c *Controller) copyHistory(ctx context.Context) (*os.File, int64, error) {
+	file, err := os.CreateTemp(c.options.Dir, "backup-")
+	if err != nil {
+		return nil, 0, err
+	}
+	defer os.Remove(file.Name())
+	if err := c.history.Backup(ctx, file.Name()); err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	return file, info.Size(), nil
+}
+
+type partWriter struct {
+	stream *connect.ServerStream[api.BackupPart]
+}
+
+func (w partWriter) Write(data []byte) (int, error) {
+	return len(data), w.stream.Send(&api.BackupPart{Data: data})
+}
+
+// Unpack fills a new controller's folders from a backup, and returns the configuration's files. Open it, and call Restored.
+func Unpack(options Options, backup io.Reader) (files map[string][]byte, err error) {
+	archive, sum := tar.NewReader(backup), sha256.New()
+	if head, err := archive.Next(); err != nil || head.Name != backupHead {
+		return nil, errors.New("it is not a backup that `sluice backup` made")
+	}
+	var version, index uint64
+	if _, err := fmt.Fscanf(summed(sum, backupHead, archive), backupHeading, &version, &index); version != backupVersion {
+		return nil, fmt.Errorf("it has format %d, and this Sluice reads format %d", version, backupVersion)
+	} else if err != nil {
+		return nil, fmt.Errorf("it is damaged: %w", err)
+	}
+	files = map[string][]byte{}
+	for path := filepath.Join(options.Dir, HistoryFile); ; {
+		entry, err := archive.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil, io.ErrUnexpectedEOF
+		case err != nil:
+		case entry.Name == backupState:
+			err = journal.Import(options.Journal, index, summed(sum, entry.Name, archive))
+		case entry.Name == HistoryFile:
+			err = home.WriteFrom(path, summed(sum, entry.Name, archive))
+		case entry.Name == backupSum:
+			if stored, _ := io.ReadAll(archive); !bytes.Equal(stored, sum.Sum(nil)) {
+				return nil, errors.New("it is damaged: its checksum is wrong")
+			}
+			return files, rewindHistory(path, index)
+		default:
+			files[filepath.Base(entry.Name)], err = io.ReadAll(summed(sum, entry.Name, archive))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func rewindHistory(path string, index uint64) error {
+	store, err := history.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(store.Rewind(index), store.Close())
+}
+
+// Restored starts a new epoch with self as the only controller. The others are revoked, as their logs are of the old one.
+func (c *Controller) Restored(ctx context.Context, self *api.Member, source *api.ConfigSource) error {
+	change := &api.SiteChange{Admit: self, Source: source}
+	for _, m := range c.site().Members {
+		if m.Name == self.Name {
+			self.Roles |= m.Roles
+		}
+		if m.Name == self.Name || auth.Roles(m.Roles).Has(auth.Controller) {
+			change.Revoke = append(change.Revoke, m.Name)
+		}
+	}
+	if _, err := c.propose(ctx, &api.Command{Action: &api.Command_Restore{Restore: &api.Restoration{Epoch: uint64(time.Now().Unix())}}}); err != nil {
+		return err
+	}
+	return c.ChangeSite(ctx, change)
+}

@@ -1,0 +1,199 @@
+package account
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+// FairSharePeriod is how many seconds a ranking of the users is kept.
+const FairSharePeriod = 5
+
+type ranking struct {
+	time   int64
+	places map[Key]*place
+}
+
+type place struct {
+	*api.Standing
+	overuse float64
+}
+
+func (b *Book) place(j *api.Job, partition string, now int64) *place {
+	k := b.class(j, partition).standing
+	if b.ranking.places[k] == nil || now >= b.ranking.time+FairSharePeriod {
+		b.ranking = ranking{now, map[Key]*place{}}
+		for _, p := range b.rank(now) {
+			b.ranking.places[KeyOf(p.Association)] = p
+		}
+	}
+	return b.ranking.places[k]
+}
+
+// FairShare returns the Fair Tree factor of j's association, above 0 and at most 1.
+func (b *Book) FairShare(j *api.Job, partition string, now int64) float64 {
+	return b.place(j, partition, now).FairShare
+}
+
+// Overuse returns how many times its share j's association, or one above it, has
+// used, among siblings that have jobs now. It is at least 1, and infinite with no shares.
+func (b *Book) Overuse(j *api.Job, partition string, now int64) float64 {
+	return b.place(j, partition, now).overuse
+}
+
+// Divided reports whether there are accounts, or users with shares of their own, for Overuse to tell apart.
+func (b *Book) Divided() bool { return b.divided }
+
+// QOSFactor returns the priority of j's QOS over the highest.
+func (b *Book) QOSFactor(j *api.Job) float64 {
+	return ratio(float64(b.QOS(j.Queueing.GetQos()).GetPriority()), float64(b.topQOS))
+}
+
+// AssociationFactor returns the priority of j's association over the highest.
+func (b *Book) AssociationFactor(j *api.Job, partition string) float64 {
+	return ratio(float64(b.class(j, partition).priority), float64(b.topAssociation))
+}
+
+func ratio(part, whole float64) float64 {
+	if whole == 0 {
+		return 0
+	}
+	return part / whole
+}
+
+// Standings lists every association's place, as the tree runs.
+func (b *Book) Standings(now int64) (list []*api.Standing) {
+	for _, s := range b.rank(now) {
+		list = append(list, s.Standing)
+		t := b.tallies[tallyKey{Key: KeyOf(s.Association)}]
+		for _, name := range TresNames(b.cfg) {
+			s.UsedMinutes = append(s.UsedMinutes, &api.Weight{Tres: name, Weight: t.used(name, now) / 60})
+			s.RunningMinutes = append(s.RunningMinutes, &api.Weight{Tres: name, Weight: t.left(name, now) / 60})
+		}
+	}
+	return list
+}
+
+// TresNames lists the resources that a cluster tracks.
+func TresNames(cfg *api.Config) []string {
+	basic := []string{job.TresCPU, job.TresMemory, job.TresNode, job.TresBilling}
+	return append(basic, without(cfg.GetAccounting().GetTres(), basic...)...)
+}
+
+// LevelFairShare is an association's shares over its usage, among its siblings.
+func LevelFairShare(s *api.Standing) float64 {
+	switch {
+	case s.Association.ParentsShares || s.Share > 0 && s.EffectiveUsage == 0:
+		return math.Inf(1)
+	case s.Share == 0:
+		return 0
+	}
+	return s.Share / s.EffectiveUsage
+}
+
+// fairTree holds, for each account, the associations that compete within it.
+type fairTree struct {
+	rivals       map[string][]*place
+	users, ahead int
+}
+
+func (b *Book) rank(now int64) (list []*place) {
+	all := slices.Collect(maps.Values(b.dir.Associations))
+	for k := range b.tallies {
+		if k.qos == "" && k.Account == Root && b.dir.Associations[k.Key] == nil {
+			all = append(all, &api.Association{Account: Root, User: k.User, Shares: 1})
+		}
+	}
+	children, tree := b.dir.children(slices.Values(all)), fairTree{rivals: map[string][]*place{}}
+	total := b.tallies[tallyKey{Key: Key{Account: Root}}].used(job.TresBilling, now)
+	var walk func(parent, arena string, depth uint32)
+	walk = func(parent, arena string, depth uint32) {
+		for _, a := range children[parent] {
+			usage := b.tallies[tallyKey{Key: KeyOf(a)}].used(job.TresBilling, now)
+			s := &place{Standing: &api.Standing{Association: a, Depth: depth, Usage: usage, NormalUsage: ratio(usage, total)}}
+			list = append(list, s)
+			switch {
+			case a.User != "":
+				tree.users++
+				tree.rivals[arena] = append(tree.rivals[arena], s)
+			case a.ParentsShares && parent != "":
+				// Such an account only groups: its members compete in the one above.
+				walk(a.Account, arena, depth+1)
+			default:
+				tree.rivals[arena] = append(tree.rivals[arena], s)
+				walk(a.Account, a.Account, depth+1)
+			}
+		}
+	}
+	walk("", "", 0)
+	for _, rivals := range tree.rivals {
+		normalise(rivals)
+	}
+	tree.visit(tree.rivals[Root])
+	b.weigh(tree, Root, 1)
+	return list
+}
+
+// weigh sets the overuse of those that compete in an account, given the account's own.
+func (b *Book) weigh(tree fairTree, account string, above float64) {
+	var shares, usage float64
+	for _, p := range tree.rivals[account] {
+		if t := b.tallies[tallyKey{Key: KeyOf(p.Association)}]; t != nil && t.submitted > 0 && !p.Association.ParentsShares {
+			shares, usage = shares+p.Share, usage+p.Usage
+		}
+	}
+	// Holding every user to an equal part would undo the order by run time, so users count only where shares were dealt out.
+	dealt := slices.ContainsFunc(tree.rivals[account], func(p *place) bool { return p.Association.User != "" && p.Association.Shares != 1 })
+	for _, p := range tree.rivals[account] {
+		a := p.Association
+		own := 1.0
+		if usage > 0 && p.Usage > 0 && shares > 0 {
+			own = max(1, p.Usage/usage*shares/p.Share)
+		}
+		if p.overuse = above; a.User == "" {
+			// The worst level counts, so that no account hides in the thrift of another.
+			p.overuse = max(above, own)
+			b.weigh(tree, a.Account, p.overuse)
+		} else if dealt && !a.ParentsShares {
+			p.overuse *= own
+		}
+	}
+}
+
+func normalise(rivals []*place) {
+	var shares, usage float64
+	for _, s := range rivals {
+		if usage += s.Usage; !s.Association.ParentsShares {
+			shares += float64(s.Association.Shares)
+		}
+	}
+	for _, s := range rivals {
+		s.Share, s.EffectiveUsage = ratio(float64(s.Association.Shares), shares), ratio(s.Usage, usage)
+	}
+}
+
+// visit ranks the users under some rivals, the least served first. Users that
+// tie share a rank, and accounts that tie are visited as one.
+func (t *fairTree) visit(rivals []*place) {
+	slices.SortStableFunc(rivals, func(a, b *place) int { return cmp.Compare(LevelFairShare(b.Standing), LevelFairShare(a.Standing)) })
+	for len(rivals) > 0 {
+		var below []*place
+		level, factor, users := LevelFairShare(rivals[0].Standing), t.factor(), 0
+		for ; len(rivals) > 0 && LevelFairShare(rivals[0].Standing) == level; rivals = rivals[1:] {
+			if s := rivals[0]; s.Association.User == "" {
+				below = append(below, t.rivals[s.Association.Account]...)
+			} else {
+				s.FairShare = factor
+				users++
+			}
+		}
+		t.visit(below)
+		t.ahead += users
+	}
+}
+
+func (t *fairTree) factor() float64 { return ratio(float64(t.users-t.ahead), float64(t.users)) }

@@ -1,0 +1,241 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+const (
+	noPartition = "none of its partitions exists any more"
+	// namedJobs is how many other jobs an explanation names for each cause.
+	namedJobs = 3
+)
+
+// An outlook is what the scheduler would do with one job in one partition.
+type outlook struct {
+	lane *lane
+	// start is nil if no time can be found, and flaw then says why.
+	start *api.Start
+	at    int64
+	flaw  *flaw
+	nodes []*api.NodeCount
+}
+
+// Forecast says where and when a job would start if it were submitted now. It leaves the queue as it was.
+func (s *Scheduler) Forecast(j *api.Job, now int64) (*api.Start, int64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, err := s.admit(j, now); err != nil {
+		return nil, 0, err
+	}
+	trial := job.Copy(j)
+	trial.Id, trial.Component, trial.EligibleTime = cmp.Or(j.Id, topPriority), nil, now
+	defer s.tryOut(trial)()
+	o := s.outlookOf(s.waiters[trial.Id], now)
+	if o.start != nil {
+		o.start.JobId = j.Id
+		return o.start, o.at, nil
+	}
+	kind := fault.NodesBusy
+	if o.flaw.err != nil {
+		kind = o.flaw.err.Kind
+	}
+	return nil, 0, fault.Hintf(kind, "%s", o.flaw.text())
+}
+
+// tryOut offers a record in the place of any that has its id, until the result is called.
+func (s *Scheduler) tryOut(j *api.Job) (undo func()) {
+	undo = func() { s.withdraw(j.Id) }
+	if w := s.waiters[j.Id]; w != nil {
+		old, room := w.job, int(w.room)
+		undo = func() { s.offer(old, room) }
+	}
+	s.offer(j, 1)
+	return undo
+}
+
+// outlookOf is the outlook in the partition where a job would start first.
+func (s *Scheduler) outlookOf(w *waiter, now int64) outlook {
+	best := outlook{flaw: &flaw{cause: noPartition}}
+	for i := range w.class.lanes {
+		o := s.outlookIn(&w.class.lanes[i], w, now)
+		if i == 0 || o.start != nil && (best.start == nil || o.at < best.at) {
+			best = o
+		}
+	}
+	return best
+}
+
+func (s *Scheduler) outlookIn(l *lane, w *waiter, now int64) outlook {
+	p := s.begin(now)
+	p.until, p.forecasts = w, s.forecastDepth(singleForecasts)
+	p.walk()
+	defer p.end()
+	begin := max(now, w.job.Queueing.GetBegin())
+	a, f := p.attemptOf(l, w)
+	o := outlook{lane: l, flaw: f}
+	if a == nil && f.reason != reasonReservation {
+		return o
+	}
+	if f == nil && begin == now {
+		if o.start, o.flaw = p.tryStart(a, l.rank.priority); o.start != nil {
+			o.at = now
+			return o
+		}
+		p.promiseAll()
+		o.nodes = p.census(a)
+	}
+	defer p.foresee()()
+	a = p.attemptAt(l, w, max(begin, p.soonest(l)))
+	a.among = s.usable
+	if place := s.earliest(a); place != nil {
+		o.start, o.at = &api.Start{JobId: w.id, Allocation: s.allocate(&a.query, place), TimeLimit: a.limit, Priority: l.rank.priority}, a.start
+	} else if o.flaw == nil {
+		o.flaw = &flaw{cause: "reservations leave no gap that is long enough for it"}
+	}
+	return o
+}
+
+// census counts the nodes that suit an attempt by what keeps it off them.
+func (p *pass) census(a *attempt) (counts []*api.NodeCount) {
+	a.span = spanFrom(p.now, a.shortest)
+	nodes := a.required
+	if n := nodes.Count(); !a.metBy(tally{n, n * a.largest.tasks, n * a.largest.units}) {
+		nodes = a.allowed().Intersect(a.suitable)
+	}
+	var by [api.Hindrance_HINDRANCE_PROMISED + 1]uint32
+	for i := range nodes.All() {
+		by[p.hindrance(&a.query, p.hosts[i])]++
+	}
+	for hindrance, n := range by {
+		if n > 0 {
+			counts = append(counts, &api.NodeCount{Hindrance: api.Hindrance(hindrance), Count: n})
+		}
+	}
+	return counts
+}
+
+// allowed has the nodes whose features the job accepts.
+func (sh *shape) allowed() (nodes bitset.Set) {
+	for _, choice := range sh.constraints[len(sh.constraints)-1].choices {
+		nodes = nodes.Union(choice)
+	}
+	return nodes
+}
+
+// hindrance finds which resource keeps a query off a node by giving it the rest in full.
+func (s *Scheduler) hindrance(q *query, h *host) api.Hindrance {
+	// On a job's only node, all of it must fit.
+	need := room{1, 0}
+	if q.maxNodes == 1 || q.tasks <= q.largest.tasks && q.pooled <= q.largest.units && q.minNodes == 1 && !q.greedy {
+		need = room{max(1, q.tasks), q.pooled}
+	}
+	enough := func(r room) bool { return r.tasks >= need.tasks && r.units >= need.units }
+	fitsWith := func(scarce int) bool {
+		return enough(q.room(h.kind, append(slices.Clone(h.free[:scarce]), h.total[scarce:]...)))
+	}
+	switch {
+	case !s.usable.Has(h.index):
+		return api.Hindrance_HINDRANCE_OUT_OF_SERVICE
+	case q.shutOut(h):
+		return api.Hindrance_HINDRANCE_RESERVED
+	case !fitsWith(cpuCount + 1):
+		return api.Hindrance_HINDRANCE_CPUS
+	case !fitsWith(memoryCount + 1):
+		return api.Hindrance_HINDRANCE_MEMORY
+	case !fitsWith(len(h.free)):
+		return api.Hindrance_HINDRANCE_GRES
+	case s.strangers(q, h):
+		return api.Hindrance_HINDRANCE_OTHER_USER
+	case !q.among.Has(h.index) || !enough(s.roomOn(q, h)):
+		return api.Hindrance_HINDRANCE_PROMISED
+	}
+	return api.Hindrance_HINDRANCE_NONE
+}
+
+// A Turn lends the scheduler of the moment, under the lock that guards it.
+type Turn func(use func(s *Scheduler, now int64))
+
+// Explain says what an offered job waits for, and what would start it now. Of any other job it knows nothing.
+// That takes dozens of passes, each in a turn of its own, so that the cluster goes on meanwhile.
+func Explain(id uint32, turn Turn) (e *api.Explanation) {
+	var q *inquiry
+	turn(func(s *Scheduler, now int64) { e, q = s.explain(id, now) })
+	if q != nil {
+		for _, r := range q.remedies(turn) {
+			e.Suggestions = append(e.Suggestions, r.Suggestion)
+		}
+	}
+	return e
+}
+
+// explain returns no inquiry if there is nothing to remedy.
+func (s *Scheduler) explain(id uint32, now int64) (*api.Explanation, *inquiry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e, w := &api.Explanation{}, s.waiters[id]
+	if w == nil || w.job.Component != nil {
+		return e, nil
+	}
+	o := s.outlookOf(w, now)
+	if o.lane == nil {
+		return e, nil
+	}
+	e.Partition, e.Nodes = o.lane.terms.partition.Name, o.nodes
+	if o.flaw == nil && o.at > now {
+		e.Ahead, e.FirstAhead = s.aheadOf(o.lane, w, now)
+		e.WaitsFor = s.awaited(o.start.Allocation, o.at)
+	}
+	if o.flaw == nil || o.flaw.reason == reasonReservation {
+		if o.start != nil && o.at < now+openEnded/2 {
+			e.ExpectedStart, e.ExpectedNodes = o.at, o.start.Allocation.Nodes
+		}
+	}
+	if o.at == now {
+		return e, nil
+	}
+	first := &w.class.payer.terms[0]
+	return e, &inquiry{w.job, o.lane.terms.timeLimit(&w.class.wishes), first.longest(), s.otherPartitions(w.job)}
+}
+
+// aheadOf counts the jobs that are before one in its partition and could run there, and names the first.
+func (s *Scheduler) aheadOf(own *lane, w *waiter, now int64) (n uint64, first []*api.Job) {
+	mine := s.rankOf(own, w, now)
+	for _, l := range s.order {
+		if l.terms.partition != own.terms.partition || l.verdict.barred {
+			continue
+		}
+		ahead, _ := slices.BinarySearchFunc(l.class.waiters, mine, func(other *waiter, mine rank) int { return s.rankOf(l, other, now).compare(mine) })
+		for _, other := range l.class.waiters[:ahead] {
+			if other.job == nil {
+				continue
+			}
+			if n += uint64(job.Count(other.job)); len(first) < namedJobs {
+				first = append(first, other.job)
+			}
+		}
+	}
+	return n, first
+}
+
+// awaited returns the running jobs on an allocation's nodes that are due last, but by a time.
+func (s *Scheduler) awaited(a *api.Allocation, by int64) (jobs []*api.Job) {
+	var runs []*run
+	for _, share := range a.Shares {
+		h := s.byName[share.Node]
+		for _, held := range h.holds[:h.dueBy(by)] {
+			runs = append(runs, held.run)
+		}
+	}
+	slices.SortFunc(runs, func(a, b *run) int { return cmp.Or(cmp.Compare(b.due, a.due), cmp.Compare(a.job.Id, b.job.Id)) })
+	runs = slices.Compact(runs)
+	for _, r := range runs[:min(len(runs), namedJobs)] {
+		jobs = append(jobs, r.job)
+	}
+	return jobs
+}

@@ -1,0 +1,132 @@
+package sched
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+// A payer is a user with an account, a QOS and a list of partitions.
+type payer struct{ terms []terms }
+
+type payerKey struct {
+	uid                      uint32
+	account, qos, partitions string
+}
+
+// terms are what the account book and the configuration say of a payer in one partition.
+// They are copied here so that Standings need not read the book.
+type terms struct {
+	partition *partition
+	// who is a job with only an owner, an account and a QOS.
+	who *api.Job
+	// position is the partition's place in the job's list.
+	position uint16
+	// version and asOf say when they were copied.
+	version uint64
+	asOf    int64
+
+	denial                *flaw
+	wall                  int64
+	maxNodes, maxNodeCPUs int64
+	preemptDepth          uint32
+	// maxTime and nodeBounds are the partition's, unless the QOS lifts them.
+	maxTime                     int64
+	nodeBounds                  nodeBounds
+	noReserve                   bool
+	fairShare, qos, association float64
+	// user, overuse and flood serve priority/adaptive.
+	user           *user
+	overuse, flood float64
+}
+
+func payerKeyOf(j *api.Job) payerKey {
+	q := j.Queueing
+	return payerKey{j.Owner.GetUid(), q.GetAccount(), q.GetQos(), strings.Join(q.GetPartitions(), ",")}
+}
+
+func (s *Scheduler) payerOf(j *api.Job, now int64) *payer {
+	key := payerKeyOf(j)
+	p := s.payers[key]
+	if p != nil {
+		return p
+	}
+	p = &payer{}
+	who := &api.Job{Owner: j.Owner, Queueing: &api.Queueing{Account: key.account, Qos: key.qos}}
+	for i, name := range j.Queueing.GetPartitions() {
+		if part := s.partitions[name]; part != nil {
+			p.terms = append(p.terms, terms{partition: part, who: who, position: uint16(i), version: s.book.Version() - 1})
+			s.refresh(&p.terms[len(p.terms)-1], now)
+		}
+	}
+	s.payers[key] = p
+	return p
+}
+
+func (s *Scheduler) refresh(t *terms, now int64) {
+	name := t.partition.Name
+	if version := s.book.Version(); t.version != version {
+		t.version, t.asOf = version, now-1
+		t.denial, t.wall = s.denial(t.partition, t.who.Queueing), s.book.WallLimit(t.who, name)
+		t.user, t.preemptDepth = s.userOf(t.who.Owner.GetUid()), s.preemptDepth(t.who.Queueing.GetQos(), maxPreemptDepth)
+		t.maxNodes = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES, job.TresNode)
+		t.maxNodeCPUs = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES_PER_NODE, job.TresCPU)
+		t.readFlags(func(flag api.QOSFlag) bool { return s.book.Flagged(t.who, flag) })
+		t.qos, t.association = s.book.QOSFactor(t.who), s.book.AssociationFactor(t.who, name)
+	}
+	if t.asOf != now {
+		t.asOf = now
+		if s.adaptive() {
+			s.penalise(t, now)
+		} else if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_MULTIFACTOR && s.cfg.Priority.WeightFairShare > 0 {
+			t.fairShare = s.book.FairShare(t.who, name, now)
+		}
+	}
+}
+
+// nodeBounds are the fewest and the most nodes that a job may have, of which 0 is none.
+type nodeBounds struct{ least, most int }
+
+func (t *terms) readFlags(has func(api.QOSFlag) bool) {
+	p := t.partition
+	t.maxTime, t.nodeBounds, t.noReserve = p.MaxTime, nodeBounds{count(p.MinNodes), count(p.MaxNodes)}, has(api.QOSFlag_QOS_NO_RESERVE)
+	if has(api.QOSFlag_QOS_PARTITION_TIME_LIMIT) {
+		t.maxTime = -1
+	}
+	if has(api.QOSFlag_QOS_PARTITION_MIN_NODES) {
+		t.nodeBounds.least = 0
+	}
+	if has(api.QOSFlag_QOS_PARTITION_MAX_NODES) {
+		t.nodeBounds.most = 0
+	}
+}
+
+// longest is the highest time limit that a job may have, or -1.
+func (t *terms) longest() int64 { return shorter(t.maxTime, t.wall) }
+
+// timeLimit is the limit that a job would run under, or -1.
+func (t *terms) timeLimit(w *wishes) int64 {
+	p, most := t.partition, t.longest()
+	switch {
+	case w.limit == 0 && p.DefaultTime == 0 && most > 0:
+		return most
+	case w.limit == 0:
+		return shorter(cmp.Or(p.DefaultTime, p.MaxTime), t.wall)
+	case w.timeMin > 0 && shorter(w.timeMin, most) == w.timeMin:
+		return shorter(w.limit, most)
+	}
+	return w.limit
+}
+
+// shorter returns the lesser of two limits, of which 0 and -1 are none.
+func shorter(a, b int64) int64 {
+	switch {
+	case a <= 0 && b <= 0:
+		return -1
+	case a <= 0 || b > 0 && b < a:
+		return b
+	}
+	return a
+}

@@ -1,0 +1,113 @@
+// Package sched decides which waiting jobs start, where, and why the others wait.
+// It has no clock, disk or network: the live cluster, the forecasts and the
+// simulator all drive this same code.
+//
+// Waiting jobs that differ only in age form a class (queue.go). A pass (pass.go)
+// visits the classes in order of priority, starts what fits, reserves a start for
+// the first few jobs that do not (reserve.go), and lets the rest start only where
+// they delay none of those. A verdict or a reserved start is kept until something
+// that it rested on changes, so a pass repeats little of the one before.
+package sched
+
+import (
+	"math"
+	"sync"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+const (
+	minute = 60
+	hour   = 60 * minute
+	day    = 24 * hour
+	// openEnded is how long a job with no time limit is expected to run.
+	openEnded = 365 * day
+	// never is later than any real time.
+	never = math.MaxInt64 / 2
+)
+
+// Scheduler holds a view of the nodes, the running jobs and the waiting jobs.
+// It reads the account book, so the caller guards the two with one lock.
+type Scheduler struct {
+	// mu lets Standings read the queue without the caller's lock.
+	mu   sync.RWMutex
+	cfg  *api.Config
+	book *account.Book
+
+	machine
+	queue
+	windows []*window
+	// magnets are the magnetic windows.
+	magnets []*window
+	runs    map[uint32]*run
+	// preempted has the jobs that a preemption suspended.
+	preempted map[uint32]bool
+	users     map[uint32]*user
+	memo      memo
+	scratch   scratch
+	// rounds counts the stretches of passes in which nothing was freed.
+	rounds                  uint64
+	examined, examinedInAll int
+}
+
+// New returns a scheduler whose nodes are all out of service, with no jobs.
+func New(cfg *api.Config, book *account.Book) *Scheduler {
+	s := &Scheduler{cfg: cfg, book: book, runs: map[uint32]*run{}, preempted: map[uint32]bool{}, users: map[uint32]*user{}}
+	s.machine.build(cfg)
+	s.queue.init()
+	s.memo.loosen()
+	return s
+}
+
+// Observe takes note of a change to a job's record. Either record may be nil.
+func (s *Scheduler) Observe(old, j *api.Job, now int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if j == nil {
+		if old != nil {
+			s.withdraw(old.Id)
+			s.forget(old.Id, now)
+		}
+		return
+	}
+	if j.State == api.JobState_PENDING {
+		s.payerOf(j, now)
+	} else {
+		s.withdraw(j.Id)
+	}
+	if old != nil && job.Active(old) && !job.Active(j) {
+		s.learn(j, now)
+	}
+	if job.Allocated(j) && j.Allocation != nil {
+		s.track(j, now)
+	} else {
+		s.forget(j.Id, now)
+	}
+}
+
+// Plan decides what starts now. It also says when to plan again though nothing
+// has changed, or 0.
+func (s *Scheduler) Plan(now int64) (plan *api.Plan, wake int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.begin(now)
+	p.walk()
+	p.end()
+	s.examined, s.examinedInAll = p.tested, s.examinedInAll+p.tested
+	if s.memo.wake == never {
+		return p.plan, 0
+	}
+	return p.plan, s.memo.wake
+}
+
+// Diagnose fills in the figures that describe the queue.
+func (s *Scheduler) Diagnose(d *api.Diagnostics) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	d.ExaminedInAll = int64(s.examinedInAll)
+	d.Offered, d.Classes, d.Examined, d.Reserved = int64(len(s.waiters)), int64(len(s.classes)), int64(s.examined), int64(len(s.memo.promises))
+}
+
+func ceilDiv[N int | int64](a, b N) N { return (a + b - 1) / b }

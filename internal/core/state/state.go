@@ -1,0 +1,176 @@
+// Package state is the cluster's deterministic machine. Apply takes a committed
+// command and returns its result and what the outside world must now do; it
+// reads no clock, disk or network, so every replica and every replay agree.
+//
+// A State is not safe for concurrent use. Its records are immutable, so a
+// Selection or a Snapshot taken under the caller's lock is read without it.
+package state
+
+import (
+	"github.com/tidwall/btree"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/sched"
+)
+
+// Version is the format of the log's commands and of snapshots.
+const Version = 1
+
+// State is all that a cluster remembers, other than its history.
+type State struct {
+	index, epoch uint64
+	now          int64
+	nextID       uint32
+
+	config       *api.Config
+	configDigest []byte
+	partitions   map[string]*api.Partition
+	nodes        nodeTable
+	hosts        map[string]*api.Host
+	reservations []*api.Reservation
+	site         *api.SiteRecord
+	book         *account.Book
+	sched        *sched.Scheduler
+	results      resultCache
+
+	jobs btree.Map[uint32, record]
+	// The rest follows from the jobs, and put keeps it so.
+	arrays     map[uint32]*array
+	dependents map[uint32]*dependents
+	names      *btree.BTreeG[nameKey]
+	// namesTracked holds the users whose jobs are in names.
+	namesTracked map[uint32]bool
+	// onHost holds the jobs with a run that the host has not reported ended.
+	onHost map[string]*btree.Set[uint32]
+	// alarms holds live jobs by when they next need review; ended holds the others by when they ended.
+	alarms, ended timeline
+	shared        sharedParts
+
+	agenda agenda
+	// watched has how some nodes stood before the command in hand.
+	watched map[string]*api.NodeEvent
+	effects Effects
+}
+
+// Effects is what one command asks of the world outside the state.
+type Effects struct {
+	Changes []Change
+	// Ended, Steps and Events are for history.
+	Ended  []EndedRun
+	Steps  []*api.Step
+	Events []*api.NodeEvent
+	// Configured is set when the configuration changed.
+	Configured bool
+}
+
+// Change is a job's record before and after. Old is nil for a new record.
+type Change struct{ Old, New *api.Job }
+
+// EndedRun is a run that is over, or a job that ended without one.
+type EndedRun struct {
+	Job *api.Job
+	// Script is shared between jobs, and nil for one that has none.
+	Script *string
+	// Whole, if not nil, gives Job the command line that it lacks if it never ran. It needs no lock.
+	Whole func(*api.Job) *api.Job
+}
+
+// New returns the state of a cluster that has no configuration yet.
+func New() *State {
+	s := &State{
+		nextID:       1,
+		config:       &api.Config{},
+		hosts:        map[string]*api.Host{},
+		site:         &api.SiteRecord{},
+		book:         account.New(),
+		arrays:       map[uint32]*array{},
+		dependents:   map[uint32]*dependents{},
+		names:        btree.NewBTreeGOptions(nameKey.less, btree.Options{NoLocks: true}),
+		namesTracked: map[uint32]bool{},
+		watched:      map[string]*api.NodeEvent{},
+		onHost:       map[string]*btree.Set[uint32]{},
+	}
+	s.sched = sched.New(s.config, s.book)
+	return s
+}
+
+// Apply carries out the command at a log index. The effects are valid until the next call.
+func (s *State) Apply(index uint64, cmd *api.Command) (*api.Result, *Effects) {
+	s.index = index
+	s.effects = Effects{}
+	defer s.reportNodes()
+	s.advance(cmd.Now)
+	key := keyOf(cmd.Actor.GetUid(), cmd.Key)
+	if result := s.results.get(key); result != nil {
+		return result, &s.effects
+	}
+	result := &api.Result{}
+	if err := s.dispatch(cmd, result); err != nil {
+		result = &api.Result{Fault: fault.From(err).Proto()}
+	}
+	if s.settle(); len(s.watched) > 0 || s.effects.Configured {
+		s.tendReservations()
+	}
+	s.results.keep(key, result)
+	return result, &s.effects
+}
+
+// dispatch runs a command's action. One that returns an error has changed nothing.
+func (s *State) dispatch(cmd *api.Command, result *api.Result) (err error) {
+	by := actor{cmd.Actor, cmd.Role}
+	switch action := cmd.Action.(type) {
+	case *api.Command_Submit:
+		result.Ids, result.Notes, err = s.submit(by, action.Submit, cmd.Outcomes)
+	case *api.Command_Plan:
+		s.carryOut(action.Plan)
+	case *api.Command_Cancel:
+		result.Jobs, err = s.cancel(by, action.Cancel)
+	case *api.Command_Control:
+		result.Jobs, err = s.control(by, action.Control)
+	case *api.Command_Update:
+		result.Jobs, err = s.update(by, action.Update, cmd.Outcomes)
+	case *api.Command_Release:
+		err = s.release(by, action.Release)
+	case *api.Command_Hello:
+		s.register(action.Hello)
+	case *api.Command_Report:
+		s.report(action.Report.Host, action.Report.Report)
+	case *api.Command_Silence:
+		s.silence(action.Silence)
+	case *api.Command_Nodes:
+		err = s.updateNodes(by, action.Nodes)
+	case *api.Command_Partition:
+		err = s.changePartition(action.Partition)
+	case *api.Command_Reservation:
+		result.Name, err = s.changeReservation(action.Reservation)
+	case *api.Command_Configure:
+		err = s.configure(action.Configure)
+	case *api.Command_Accounts:
+		result.Accounts, err = s.book.Change(action.Accounts, cmd.Actor, by.level(), s.now)
+	case *api.Command_Site:
+		err = s.changeSite(action.Site)
+	case *api.Command_Restore:
+		s.restore(action.Restore)
+	}
+	return err
+}
+
+// Index is the log index of the latest command.
+func (s *State) Index() uint64 { return s.index }
+
+// Epoch changes when the cluster is restored from a backup.
+func (s *State) Epoch() uint64 { return s.epoch }
+
+// Config is the configuration in force.
+func (s *State) Config() *api.Config { return s.config }
+
+// Book is the accounts, for reading.
+func (s *State) Book() *account.Book { return s.book }
+
+// Scheduler is for planning and explaining; only the state tells it what happened.
+func (s *State) Scheduler() *sched.Scheduler { return s.sched }
+
+// Site is the record of hosts, tokens and controllers.
+func (s *State) Site() *api.SiteRecord { return s.site }

@@ -1,0 +1,335 @@
+package state
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+func asArray(text string) func(*api.JobSpec) { return func(s *api.JobSpec) { s.Array = text } }
+func after(text string) func(*api.JobSpec)   { return func(s *api.JobSpec) { s.Dependency = text } }
+func limit(seconds int64) func(*api.JobSpec) {
+	return func(s *api.JobSpec) { s.Queueing.TimeLimit = seconds }
+}
+
+func TestRepeatedRequestActsOnce(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	cmd := submitCommand(1000, batch())
+	cmd.Key = "k"
+	first := c.must(cmd)
+	c.State = reload(t, c.State)
+	c.clock += 2 * resultLife // a new leader's clock is ahead
+	if again := c.must(cmd); !slices.Equal(again.Ids, first.Ids) {
+		t.Errorf("the repeat got %v, the first %v", again.Ids, first.Ids)
+	}
+	cmd.Actor = owner(1001)
+	c.must(cmd)
+	c.expect(t, "1 PD", "2 PD")
+}
+
+func TestRefusedRequestQueuesNothing(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	result, _ := c.apply(submitCommand(1000, batch(), batch(after("afterok:99"))))
+	if result.Fault.GetMessage() != string(fault.Dependency) {
+		t.Errorf("got %v", result)
+	}
+	c.expect(t)
+}
+
+func TestRequeueRevivesAFailedChain(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	c.submit(after("afterok:1"))
+	c.schedule()
+	c.end("1", api.JobState_FAILED)
+	c.expect(t, "2 PD DependencyNeverSatisfied")
+	c.must(controlCommand(api.JobAction_REQUEUE, "1"))
+	c.expect(t, "1 PD", "2 PD Dependency")
+	c.schedule()
+	c.end("1", api.JobState_COMPLETED)
+	c.expect(t, "2 PD")
+}
+
+func TestAJobThatNodesKeepFailingIsHeld(t *testing.T) {
+	cfg := testConfig(1)
+	cfg.Jobs.MaxRequeues = 1
+	c := newCluster(t, cfg)
+	c.submit()
+	for _, want := range []string{"1 PD", "1 PD JobHeldUser"} {
+		c.schedule()
+		c.end("1", api.JobState_NODE_FAIL)
+		c.expect(t, want)
+	}
+}
+
+func TestDependencyOnAForgottenJob(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	for _, state := range []api.JobState{api.JobState_COMPLETED, api.JobState_FAILED} {
+		cmd := submitCommand(1000, batch(after("afterok:77")))
+		cmd.Outcomes = []*api.Outcome{{JobId: 77, State: state}}
+		c.must(cmd)
+	}
+	c.expect(t, "1 PD", "2 PD DependencyNeverSatisfied")
+}
+
+func TestCorrespondingTasks(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit(asArray("1-4"))
+	c.schedule()
+	c.end("1_1", api.JobState_COMPLETED)
+	c.end("1_2", api.JobState_FAILED)
+	c.submit(asArray("1-4"), after("aftercorr:1"))
+	c.expect(t, "1_4 R", "1_3 R", "5_[3-4] PD Dependency", "5_[1] PD", "5_[2] PD DependencyNeverSatisfied")
+	c.end("1_4", api.JobState_COMPLETED)
+	c.expect(t, "1_3 R", "5_[3] PD Dependency", "5_[1] PD", "5_[2] PD DependencyNeverSatisfied", "5_4 PD")
+}
+
+// One report can end many tasks, in any order, and each has its own consequence.
+func TestCorrespondingTasksThatEndTogether(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 200 {
+		c := newCluster(t, testConfig(1))
+		c.submit(asArray("0-3"))
+		waiter := c.submit(asArray("0-3"), after("aftercorr:1"))
+		c.schedule()
+		want := slices.Repeat([]string{job.ReasonDependency}, 4)
+		var ends []*api.RunEnd
+		for _, task := range random.Perm(4)[random.IntN(3):] {
+			end := &api.RunEnd{Id: &api.RunId{JobId: c.taskRecord(c.arrays[1], uint32(task)).job.Id}, State: api.JobState_COMPLETED}
+			if want[task] = ""; random.IntN(3) == 0 {
+				end.State, want[task] = api.JobState_FAILED, job.ReasonDependencyFailed
+			}
+			ends = append(ends, end)
+		}
+		c.must(reportCommand("n0", ends...))
+		for task, reason := range want {
+			if got := c.taskRecord(c.arrays[waiter], uint32(task)).job.Reason; got != reason {
+				t.Fatalf("after %v, task %d waits for %q, want %q", ends, task, got, reason)
+			}
+		}
+	}
+}
+
+// An array's tasks are told apart in the very second that their deadline passes.
+func TestSplitTasksKeepTheirDeadline(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	deadline := func(spec *api.JobSpec) { spec.Queueing.Deadline = c.clock + 100 }
+	c.submit(asArray("0-3"), deadline)
+	c.submit(asArray("0-3"), after("aftercorr:1"), deadline)
+	c.must(controlCommand(api.JobAction_HOLD, "1_1"))
+	c.clock += 200
+	c.must(&api.Command{})
+	for r := range c.live {
+		t.Errorf("job %s still waits", job.Label(r.job))
+	}
+}
+
+func TestSilenceNeverStartsASecondRun(t *testing.T) {
+	for name, clear := range map[string]func(*cluster){
+		"the host confirms": func(c *cluster) { c.must(reportCommand("n0", &api.RunEnd{Id: &api.RunId{JobId: 1}})) },
+		"the host reboots":  func(c *cluster) { c.must(helloCommand("n0", "second")) },
+		"the owner says so": func(c *cluster) { c.must(controlCommand(api.JobAction_RELEASE, "1")) },
+		"the limit passes":  func(c *cluster) { c.clock += 600 + 2 + overMargin; c.must(&api.Command{}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, testConfig(2))
+			c.submit(limit(600))
+			c.schedule()
+			c.must(&api.Command{Action: &api.Command_Silence{Silence: "n0"}})
+			c.schedule()
+			c.expect(t, "1 PD NodeDown")
+			clear(c)
+			c.schedule()
+			c.expect(t, "1 R")
+		})
+	}
+}
+
+func TestLateReportKeepsTheTrueEnd(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	c.schedule()
+	c.clock += 50
+	c.must(reportCommand("n0", &api.RunEnd{Id: &api.RunId{JobId: 1}, State: api.JobState_COMPLETED, Elapsed: 7}))
+	if got := job.Elapsed(c.Job(1), c.clock); got != 7 {
+		t.Errorf("it ran for %d s, want 7", got)
+	}
+}
+
+func TestHostSpeaksOnlyForItsOwnRuns(t *testing.T) {
+	c := newCluster(t, testConfig(2))
+	c.submit(func(s *api.JobSpec) { s.Resources.Nodes = "n0" })
+	c.schedule()
+	c.must(reportCommand("n1", &api.RunEnd{Id: &api.RunId{JobId: 1}, State: api.JobState_FAILED}))
+	c.expect(t, "1 R")
+}
+
+func TestRestoreRunsNothingAgain(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	c.schedule()
+	c.submit()
+	c.must(&api.Command{Action: &api.Command_Restore{Restore: &api.Restoration{}}})
+	c.must(helloCommand("n0", "first"))
+	c.expect(t, "2 PD JobHeldAdmin")
+	if id := c.submit(); id <= restoreMargin {
+		t.Errorf("the next id is %d", id)
+	}
+}
+
+func TestEnvironmentsSurviveSharing(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	environments := [][]string{{"A=1", "B=2", "C=3"}, {"A=1", "C=4"}, {"X=\xff"}, nil}
+	for i, environment := range environments {
+		c.submit(func(s *api.JobSpec) {
+			s.Environment, s.Program.Limits = environment, []*api.ResourceLimit{{Soft: uint64(i / 3)}}
+		})
+	}
+	c.schedule()
+	c.State = reload(t, c.State)
+	for i, want := range environments {
+		if got := c.Run(uint32(i+1), "n0", true).Environment; !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+			t.Errorf("job %d has %q, want %q", i+1, got, want)
+		}
+		if got := c.Run(uint32(i+1), "n0", true).Limits; len(got) != 1 || got[0].Soft != uint64(i/3) {
+			t.Errorf("job %d has the limits %v", i+1, got)
+		}
+	}
+}
+
+func TestDamagedSnapshotIsRefused(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	data := snapshotBytes(t, c.State)
+	for size := range data {
+		if _, err := Load(bytes.NewReader(data[:size])); err == nil {
+			t.Fatalf("the first %d of %d bytes loaded", size, len(data))
+		}
+	}
+	snapshot := c.Snapshot()
+	snapshot.head.Version++
+	var newer bytes.Buffer
+	if err := snapshot.Write(&newer); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Load(&newer); err == nil || !strings.Contains(err.Error(), "version 2") {
+		t.Errorf("a newer snapshot gave %v", err)
+	}
+}
+
+func TestOperatorCannotRedirectAnotherUsersOutput(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	update := &api.UpdateJobsRequest{Filter: filterOf("1"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: ".bashrc"}}}
+	c.apply(&api.Command{Actor: owner(7), Role: api.Role_ROLE_OPERATOR, Action: &api.Command_Update{Update: update}})
+	if got := c.Job(1).Program.Stdout; got != "" {
+		t.Errorf("an operator set the output to %q", got)
+	}
+	c.must(&api.Command{Actor: owner(1000), Role: api.Role_ROLE_USER, Action: &api.Command_Update{Update: update}})
+	if got := c.Job(1).Program.Stdout; got != ".bashrc" {
+		t.Errorf("the owner set the output to %q", got)
+	}
+}
+
+func TestSingletonIsNotBlockedByItsOwnParts(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	cmd := submitCommand(1000, batch(after("singleton")), batch(after("singleton")))
+	cmd.GetSubmit().Heterogeneous = true
+	c.must(cmd)
+	c.schedule()
+	c.expect(t, "1+0 R", "1+1 R")
+}
+
+func TestOwnerCannotUndoAnOperatorsHold(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.submit()
+	c.schedule()
+	c.must(controlCommand(api.JobAction_HOLD, "1"))
+	requeue := controlCommand(api.JobAction_REQUEUE_HOLD, "1")
+	requeue.Actor, requeue.Role = owner(1000), api.Role_ROLE_USER
+	c.must(requeue)
+	c.end("1", api.JobState_CANCELLED)
+	c.expect(t, "1 PD JobHeldAdmin")
+}
+
+func TestHugeNodeCountIsRefused(t *testing.T) {
+	if CheckSizes(&api.JobSpec{Resources: &api.Resources{MinNodes: 1, NodeCounts: []uint32{1, 1<<32 - 1}}}) == nil {
+		t.Error("it was taken, and listing it would need half a gigabyte")
+	}
+}
+
+func TestNegativeMemoryIsRefused(t *testing.T) {
+	if err := CheckSizes(batch(func(s *api.JobSpec) { s.Resources.MemoryMib = -1 })); !fault.Is(err, fault.BadRequest) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestClockThatWasWrongIsSetRight(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	c.clock += 365 * 24 * 3600
+	c.must(&api.Command{})
+	c.clock = epoch0
+	c.submit(func(s *api.JobSpec) { s.Queueing.Begin = epoch0 + 3600 })
+	c.expect(t, "1 PD BeginTime")
+}
+
+func TestCommandLinesSurviveSharing(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	for _, word := range []string{"started", "cancelled", "held"} {
+		c.submit(func(s *api.JobSpec) {
+			s.Program.Arguments, s.Program.SubmitLine, s.Hold = []string{word}, "sbatch x "+word, word != "started"
+		})
+	}
+	if c.Job(1).Program != c.Job(3).Program {
+		t.Error("the waiting jobs do not share a program")
+	}
+	check := func(j *api.Job, word string) {
+		t.Helper()
+		if !slices.Equal(j.Program.Arguments, []string{word}) || j.Program.SubmitLine != "sbatch x "+word {
+			t.Errorf("the job that was %s has %v", word, j.Program)
+		}
+	}
+	c.must(byAdmin(&api.Command{Action: &api.Command_Update{Update: &api.UpdateJobsRequest{
+		Filter: filterOf("1,2,3"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: "out"}},
+	}}}))
+	c.State = reload(t, c.State)
+	c.sched.SetReachable("n0", true)
+	c.schedule()
+	check(c.Run(1, "n0", true).Job, "started")
+	c.must(cancelCommand("2"))
+	check(c.effects.Ended[0].Whole(c.effects.Ended[0].Job), "cancelled")
+	check(c.Whole(c.effects.Ended[0].Job), "cancelled")
+	for _, filter := range []*api.JobFilter{nil, filterOf("1,3")} {
+		selection, _ := c.Select(filter, false)
+		check(selection.Whole(c.Job(3)), "held")
+	}
+}
+
+func TestNodeKeepsItsUpdatesWhenItsHostReturns(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	hello := helloCommand("n0", "first")
+	hello.GetHello().Host.Machine = &api.Machine{CpuIds: []uint32{0, 1, 2, 3}, MemoryMib: 4000}
+	c.must(byAdmin(&api.Command{Action: &api.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n0", Weight: new(uint32(7)), Features: new("fast")}}}))
+	c.must(hello)
+	if spec := c.NodesOf("n0")[0]; spec.Weight != 7 || !slices.Equal(spec.Features, []string{"fast"}) {
+		t.Errorf("the node is %v", spec)
+	}
+}
+
+func TestRequeuedTaskKeepsItsArraysPlace(t *testing.T) {
+	c := newCluster(t, testConfig(1))
+	wholeNode := func(s *api.JobSpec) { s.Resources.Tasks = 4 }
+	c.submit(wholeNode, func(s *api.JobSpec) { s.Array = "1-3" })
+	c.submit(wholeNode)
+	c.schedule()
+	c.must(controlCommand(api.JobAction_REQUEUE, "1_1"))
+	c.end("1_1", api.JobState_CANCELLED)
+	c.schedule()
+	c.expect(t, "1_[2-3] PD", "2 PD", "1_1 R")
+}

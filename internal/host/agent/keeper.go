@@ -1,0 +1,144 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/net/wire"
+)
+
+const keeperLog = "keeper.log"
+
+// Keeper is the agent's side of the host's keeper, which outlives it.
+type Keeper struct {
+	Home home.Home
+	// Cluster is an id that all the cluster's hosts share, and no other cluster has.
+	Cluster, Host string
+	Log           *slog.Logger
+	// Failed, if set, is told when a keeper gives up by itself.
+	Failed func(error)
+}
+
+// Link is a connection to the keeper that carries orders and reports.
+type Link struct{ conn *wire.Conn }
+
+// Send passes on an order.
+func (l Link) Send(order *api.Order) error { return l.conn.Send(order) }
+
+// Recv waits for a report.
+func (l Link) Recv() (*api.Report, error) {
+	report := &api.Report{}
+	return report, l.conn.Receive(report)
+}
+
+// Run hands serve a new link each time that it returns, until ctx ends. It starts a keeper whenever none answers.
+func (k *Keeper) Run(ctx context.Context, serve func(context.Context, Link) error) {
+	if err := k.upgrade(); err != nil {
+		k.Log.Warn("the keeper goes on with its old program", "error", err)
+	}
+	Relink(ctx, k.Log, func() error { return k.link(ctx, serve) })
+}
+
+// Relink calls link again each time that it returns, until ctx ends, and logs each new reason.
+func Relink(ctx context.Context, log *slog.Logger, link func() error) {
+	var backoff client.Backoff
+	for last := ""; ctx.Err() == nil; {
+		err := link()
+		if err == nil || ctx.Err() != nil {
+			continue
+		}
+		if err.Error() != last {
+			last = err.Error()
+			log.Warn("the link to the leader ended", "error", err)
+		}
+		_ = backoff.Wait(ctx)
+	}
+}
+
+func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) error) error {
+	if err := k.Start(); err != nil {
+		return err
+	}
+	conn, err := k.dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	frames := wire.New(conn)
+	if err := frames.Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Agent{Agent: true}}); err != nil {
+		return err
+	}
+	return serve(ctx, Link{frames})
+}
+
+func (k *Keeper) dial() (net.Conn, error) { return client.At(k.Home).DialKeeper() }
+
+func (k *Keeper) runs() bool { return client.At(k.Home).KeeperAnswers() }
+
+// Start starts a keeper unless one runs. It can be called as soon as this returns.
+func (k *Keeper) Start() error {
+	if k.runs() {
+		return nil
+	}
+	// One that has lost its socket must not go on running jobs that its successor reports as lost.
+	if err := k.Stop(); err != nil {
+		return err
+	}
+	cmd, err := k.spawn(k.Home.KeeperSocket())
+	if err != nil {
+		return err
+	}
+	go k.watch(cmd, k.Failed)
+	return k.Home.NoteKeeper(cmd.Process.Pid)
+}
+
+// upgrade starts a successor to a keeper that runs another program. The successor
+// takes the socket over by itself, so the old keeper goes on if it fails, and it goes on if we do.
+func (k *Keeper) upgrade() error {
+	if !k.runs() || !home.RunsAnotherProgram(k.Pid()) {
+		return nil
+	}
+	cmd, err := k.spawn(fmt.Sprintf("%s.%d", k.Home.KeeperSocket(), os.Getpid()), "--succeed")
+	if err == nil {
+		go k.watch(cmd, nil)
+	}
+	return err
+}
+
+func (k *Keeper) spawn(socket string, flags ...string) (*exec.Cmd, error) {
+	listener, err := Listen(socket)
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	defer listener.Close()
+	file, err := listener.File()
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return k.Home.Spawn(keeperLog, file, append([]string{"keeper", "--cluster", k.Cluster, "--host", k.Host}, flags...)...)
+}
+
+func (k *Keeper) watch(cmd *exec.Cmd, failed func(error)) {
+	if err := cmd.Wait(); err != nil {
+		k.Log.Warn("the keeper ended", "error", err)
+		if cmd.ProcessState.Exited() && failed != nil {
+			failed(fmt.Errorf("the keeper ended with %w; see %s", err, k.Home.Path(keeperLog)))
+		}
+	}
+}
+
+// Pid returns the keeper's process, or 0 if none runs.
+func (k *Keeper) Pid() int { return k.Home.KeeperPid() }
+
+// Stop ends the keeper and any that still drain, and with them whatever they run.
+func (k *Keeper) Stop() error { return k.Home.EndKeepers(k.Home.KeeperPids()) }

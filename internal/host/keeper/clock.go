@@ -1,0 +1,75 @@
+package keeper
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+// clock measures a run on this host alone, as the controller's clock may differ or be out of reach.
+type clock struct {
+	// ran is the time before since, without suspensions.
+	ran    time.Duration
+	since  time.Time
+	paused bool
+	warned bool
+	timers []*time.Timer
+}
+
+func (c *clock) elapsed() time.Duration {
+	if c.paused || c.since.IsZero() {
+		return c.ran
+	}
+	return c.ran + time.Since(c.since)
+}
+
+func (c *clock) stop() {
+	for _, t := range c.timers {
+		t.Stop()
+	}
+	c.timers = nil
+}
+
+// setClock arms the time limit and its warning anew.
+func (r *run) setClock(paused bool) {
+	c := &r.clock
+	c.stop()
+	c.ran, c.since, c.paused = c.elapsed(), time.Now(), paused
+	limit := r.job.TimeLimit
+	if paused || limit <= 0 {
+		return
+	}
+	if w := r.job.Queueing.GetWarning(); w.GetSignal() != 0 && !c.warned {
+		// A warning that is due from the start leaves the script a moment to set its trap.
+		r.at(max(time.Second, seconds(limit-w.SecondsBefore)), func() {
+			c.warned = true
+			target := api.SignalTarget_TO_STEPS
+			if w.BatchOnly {
+				target = api.SignalTarget_TO_BATCH_SHELL
+			}
+			r.signalLocked(&api.Signal{Signal: w.Signal, Target: target})
+		})
+	}
+	if grace := r.k.site.Load().grace(r.job); grace >= 0 {
+		r.at(seconds(limit+grace), func() {
+			cause := fmt.Sprintf("the job reached its time limit of %s", units.Clock(limit))
+			r.haltLocked(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT), Cause: cause},
+				&api.RunEnd{State: api.JobState_TIMEOUT, Reason: job.ReasonTimeLimit, Cause: cause})
+		})
+	}
+}
+
+// at calls fn under the lock when the run has lasted so long, unless the clock is set again first.
+func (r *run) at(elapsed time.Duration, fn func()) {
+	since := r.clock.since
+	r.clock.timers = append(r.clock.timers, time.AfterFunc(elapsed-r.clock.ran, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.end == nil && r.clock.since.Equal(since) {
+			fn()
+		}
+	}))
+}

@@ -1,0 +1,190 @@
+// Package keeper runs the jobs of one host, and owns whatever must outlive the
+// agent and the controller: tasks, their streams, each job's table of steps, time
+// limits, and reports until they are acknowledged.
+//
+// A run is one job's stay on this host. On the job's first node the run also
+// manages the steps: a managed step talks to srun on one side and to a part on each
+// of its nodes on the other. A part starts that node's tasks. The two exchange the same
+// messages whether they are in one keeper or in two. The batch script is a step too.
+//
+// Locks are taken in this order: Keeper.mu, run.mu, then those of queues, links and the reporter.
+package keeper
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/host/pmi"
+	"github.com/sluice-hpc/sluice/internal/host/spawn"
+)
+
+// Options is what a keeper is told at its start. The rest comes in orders.
+type Options struct {
+	// Cluster is the cluster's id, and Host this host's name in it.
+	Cluster, Host string
+	Machine       *api.Machine
+	// Home is the state folder that jobs are told of. Bin and Spool are made where job owners can reach them.
+	Home, Bin, Spool string
+	// Commands are linked into Bin, to Executable.
+	Commands   []string
+	Executable string
+	// DialNode reaches the keeper of another host's node.
+	DialNode func(ctx context.Context, grant []byte, node string) (net.Conn, error)
+	// DialSuccessor reaches whichever keeper has the host's socket, for a call about a run that came too late for this one.
+	DialSuccessor func() (net.Conn, error)
+	// Predecessor is nil unless this keeper takes over from one that still runs.
+	Predecessor *Predecessor
+}
+
+// Keeper serves one host.
+type Keeper struct {
+	Options
+	launcher *spawn.Host
+	pmi      *pmi.Server
+	spool    *spool
+	reports  *reporter
+	site     atomic.Pointer[site]
+	running  sync.WaitGroup
+
+	// exit ends Serve.
+	exit context.CancelFunc
+
+	mu   sync.Mutex
+	host *api.Host
+	runs map[runID]*run
+	// latest holds each job's newest run. arrival is closed, and replaced, when that changes.
+	latest  map[uint32]*run
+	arrival chan struct{}
+	// past holds the latest acknowledged ends, in two generations, so that a stale order starts nothing.
+	past         [2]map[uint32]*api.RunEnd
+	epoch, index uint64
+	links        map[linkID]*session
+	connections  map[uint32]int
+	calls        int
+	stopHealth   context.CancelFunc
+	inheritance  inheritance
+	stage        stage
+	closing      bool
+}
+
+// New prepares a keeper, after ending whatever a dead one left running.
+func New(opts Options) (*Keeper, error) {
+	launcher, err := spawn.Open(opts.containment())
+	if err != nil {
+		return nil, err
+	}
+	spool, err := newSpool(opts.Spool, opts.Predecessor == nil)
+	if err == nil {
+		err = linkCommands(opts)
+	}
+	if err != nil {
+		launcher.Close()
+		return nil, err
+	}
+	k := &Keeper{
+		Options: opts, launcher: launcher, pmi: pmi.NewServer(opts.Cluster), spool: spool, reports: newReporter(),
+		host: &api.Host{
+			Name: opts.Host, Incarnation: rand.Text(), Machine: opts.Machine,
+			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: launcher.Method(),
+		},
+		runs: map[runID]*run{}, latest: map[uint32]*run{}, arrival: make(chan struct{}),
+		past: [2]map[uint32]*api.RunEnd{{}, {}}, links: map[linkID]*session{}, connections: map[uint32]int{},
+		stopHealth: func() {},
+	}
+	k.site.Store(k.newSite(&api.Config{}))
+	if opts.Predecessor != nil {
+		if err := k.inherit(); err != nil {
+			k.close()
+			return nil, err
+		}
+	}
+	return k, nil
+}
+
+// containment names the host too, as several hosts of one cluster may share a kernel.
+func (o Options) containment() spawn.Options { return spawn.Options{Cluster: o.Cluster + "-" + o.Host} }
+
+// linkCommands replaces each link at a stroke, as a predecessor's jobs are using them.
+func linkCommands(opts Options) error {
+	if err := os.MkdirAll(opts.Bin, 0o755); err != nil {
+		return err
+	}
+	draft := filepath.Join(opts.Bin, "."+rand.Text())
+	for _, name := range opts.Commands {
+		if err := errors.Join(os.Symlink(opts.Executable, draft), os.Rename(draft, filepath.Join(opts.Bin, name))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Serve answers calls until ctx ends, or a successor has let it drain. It then kills every run, and returns once they are gone.
+func (k *Keeper) Serve(ctx context.Context, listener net.Listener) {
+	ctx, k.exit = context.WithCancel(ctx)
+	context.AfterFunc(ctx, func() { listener.Close() })
+	if k.Predecessor != nil {
+		go k.attend()
+	}
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			break
+		}
+		if err != nil {
+			slog.Warn("cannot accept a call", "error", err)
+			time.Sleep(100 * time.Millisecond) // out of descriptors, until a task ends
+			continue
+		}
+		go k.answer(conn)
+	}
+	k.close()
+}
+
+func (k *Keeper) close() {
+	k.mu.Lock()
+	k.closing = true
+	k.stopHealth()
+	for _, r := range k.runs {
+		cause := fmt.Sprintf("the keeper of %s was stopped", k.Host)
+		r.halt(&api.StepStop{State: api.JobState_CANCELLED, DueTo: "DUE TO NODE FAILURE", Cause: cause}, &api.RunEnd{State: api.JobState_NODE_FAIL, Cause: cause})
+		r.abandonPeers(cause)
+	}
+	k.mu.Unlock()
+	if !within(5*time.Second, k.running.Wait) {
+		slog.Warn("stopping before every job has ended")
+	}
+	k.reports.detach(nil)
+	k.pmi.Close()
+	k.launcher.Close()
+	_ = os.RemoveAll(k.spool.dir) // the next keeper clears it too
+}
+
+// within reports whether fn returns in time. If not, it goes on in the background.
+func within(limit time.Duration, fn func()) bool {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		fn()
+	}()
+	select {
+	case <-done:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
+func seconds(n int64) time.Duration {
+	const century = 100 * 365 * 24 * 3600
+	return time.Duration(min(n, century)) * time.Second
+}

@@ -1,0 +1,362 @@
+package keeper
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/step"
+)
+
+type runID struct{ job, run uint32 }
+
+func (id runID) proto() *api.RunId { return &api.RunId{JobId: id.job, Run: id.run} }
+
+// run is one job's stay on this host, from the order that starts it to the report of its end.
+type run struct {
+	k         *Keeper
+	id        runID
+	owner     *api.Owner
+	firstHost string
+	// user is nil if the job runs as the keeper does.
+	user func() *spawn.User
+	// ready is closed once the prolog has run, and halted once the run must end.
+	ready, halted chan struct{}
+	// work counts the managed steps and the parts. It is raised only under mu, before the run is halted.
+	work sync.WaitGroup
+	// pauses freezes and thaws the containers, in order and outside any lock.
+	pauses queue[bool]
+
+	mu         sync.Mutex
+	job        *api.Job
+	components []*api.Job
+	grant      []byte
+	clock      clock
+	containers map[string]*spawn.Container
+	parts      map[*part]struct{}
+	// end is set when the run is halted.
+	end *api.RunEnd
+	// script is the final record of the batch step, and starved says which step ran out of memory.
+	script  *api.Step
+	starved string
+
+	steps              map[int32]*managed
+	waiting            []*managed
+	ledger             step.Ledger
+	nextStep, nextHelp int32
+}
+
+func newRun(k *Keeper, ordered *api.Run) *run {
+	j := ordered.Job
+	r := &run{
+		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j,
+		ready: make(chan struct{}), halted: make(chan struct{}), nextHelp: firstHelper,
+		containers: map[string]*spawn.Container{}, parts: map[*part]struct{}{}, steps: map[int32]*managed{},
+	}
+	if shares := j.GetAllocation().GetShares(); len(shares) > 0 {
+		r.firstHost = shares[0].Host
+	}
+	r.user = sync.OnceValue(func() *spawn.User {
+		uid, gid := r.owner.GetUid(), r.owner.GetGid()
+		if own := uint32(os.Geteuid()); uid == own && (own != 0 || gid == uint32(os.Getegid())) {
+			return nil
+		}
+		return &spawn.User{UID: uid, GID: gid, Groups: users.Groups(uid)}
+	})
+	r.pauses.serve(r.pause)
+	return r
+}
+
+// serve sees the run through. If it is not to be launched, only its end is reported.
+func (r *run) serve(ordered *api.Run, launch bool) {
+	j := ordered.Job
+	prepared := launch && r.prolog(j)
+	release := func() {}
+	if prepared && j.Kind == api.JobKind_BATCH && j.Component.GetOffset() == 0 && r.firstHost == r.k.Host {
+		release = r.startScript(ordered)
+	}
+	close(r.ready)
+	<-r.halted
+	r.awaitWork()
+	release()
+
+	r.mu.Lock()
+	j, end, script, containers := r.job, r.end, r.script, r.containers
+	r.containers = nil
+	if end.State == api.JobState_CANCELLED && r.starved != "" && j.State == api.JobState_FAILED {
+		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.starved
+	}
+	r.mu.Unlock()
+	for _, c := range containers {
+		c.Close()
+	}
+	if launch {
+		r.epilog(ordered.Job)
+	}
+	end.Id, end.Exit = r.id.proto(), cmp.Or(script.GetExit(), end.Exit)
+	r.k.reports.end(end, script)
+}
+
+// awaitWork returns when every step has ended. Nodes drain for as long as a process is slow to die.
+func (r *run) awaitWork() {
+	s := r.k.site.Load()
+	if within(s.killWait()+seconds(cmp.Or(max(0, s.launch.UnkillableTimeout), 60)), r.work.Wait) {
+		return
+	}
+	r.mu.Lock()
+	var troubles []*api.Trouble
+	for p := range r.parts {
+		node := p.launch.Share.Node
+		troubles = append(troubles, &api.Trouble{Node: node, Reason: fmt.Sprintf("Kill task failed: job %d, %s", r.id.job, survivor(r.containers[node]))})
+	}
+	r.mu.Unlock()
+	for _, t := range troubles {
+		r.k.reports.trouble(t)
+	}
+	r.work.Wait()
+	for _, t := range troubles {
+		r.k.reports.trouble(&api.Trouble{Node: t.Node, Reason: t.Reason, Over: true})
+	}
+}
+
+// update follows the controller's record of the job.
+func (r *run) update(ordered *api.Run) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	j := ordered.Job
+	if j.Allocation == nil {
+		j = job.Copy(j)
+		j.Allocation = r.job.Allocation
+	}
+	j = withoutLostNodes(j)
+	shrunk := len(j.Allocation.GetShares()) < len(r.job.Allocation.GetShares())
+	r.job = j
+	if len(ordered.Components) > 0 {
+		r.components = ordered.Components
+	}
+	if len(ordered.Grant) > 0 {
+		r.grant = ordered.Grant
+	}
+	if j.Completing || !job.Active(j) {
+		// A job whose script or command has ended leaves no message in the steps that it abandons.
+		over := j.State == api.JobState_COMPLETED || j.State == api.JobState_FAILED
+		r.haltLocked(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(j.State), Cause: j.Cause, Silent: over}, &api.RunEnd{State: api.JobState_CANCELLED})
+	}
+	if r.end != nil {
+		return
+	}
+	suspended := j.State == api.JobState_SUSPENDED
+	if suspended != r.clock.paused {
+		r.pauses.push(suspended)
+	}
+	r.setClock(suspended)
+	if shrunk {
+		hosts := hostsOf(j)
+		for _, m := range r.steps {
+			m.dropNodesOutside(hosts)
+		}
+		for p := range r.parts {
+			// Its manager may have given it up without being able to say so.
+			if hosts[p.launch.Share.Node] == "" {
+				p.inbox.push(stopInput(&api.StepStop{Silent: true}))
+			}
+		}
+	}
+	r.admitWaiting()
+}
+
+// withoutLostNodes leaves out the nodes that a job has outlived, so that no step goes to them.
+func withoutLostNodes(j *api.Job) *api.Job {
+	if !slices.ContainsFunc(j.Allocation.GetShares(), (*api.Share).GetLost) {
+		return j
+	}
+	j = job.Copy(j)
+	j.Allocation = proto.CloneOf(j.Allocation)
+	j.Allocation.Shares = slices.DeleteFunc(j.Allocation.Shares, (*api.Share).GetLost)
+	return j
+}
+
+// hostsOf maps a job's nodes to their hosts.
+func hostsOf(j *api.Job) map[string]string {
+	hosts := make(map[string]string, len(j.Allocation.GetShares()))
+	for _, share := range j.Allocation.GetShares() {
+		hosts[share.Node] = share.Host
+	}
+	return hosts
+}
+
+func dueTo(state api.JobState) string {
+	switch state {
+	case api.JobState_TIMEOUT, api.JobState_DEADLINE:
+		return "DUE TO TIME LIMIT"
+	case api.JobState_PREEMPTED:
+		return "DUE TO PREEMPTION"
+	case api.JobState_NODE_FAIL:
+		return "DUE TO NODE FAILURE"
+	case api.JobState_PENDING, api.JobState_REQUEUED:
+		return "DUE TO JOB REQUEUE"
+	}
+	return ""
+}
+
+func (r *run) pause(frozen bool) {
+	r.mu.Lock()
+	var containers []*spawn.Container
+	for _, c := range r.containers {
+		containers = append(containers, c)
+	}
+	r.mu.Unlock()
+	for _, c := range containers {
+		if frozen {
+			c.Freeze()
+		} else {
+			c.Thaw()
+		}
+	}
+}
+
+// refreeze catches tasks that started as the job was suspended.
+func (r *run) refreeze() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.clock.paused && r.end == nil {
+		r.pauses.push(true)
+	}
+}
+
+func (r *run) halt(stop *api.StepStop, end *api.RunEnd) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.haltLocked(stop, end)
+}
+
+// haltLocked ends the run. The first cause is the one that is reported; a later one can only cut its grace short.
+func (r *run) haltLocked(stop *api.StepStop, end *api.RunEnd) {
+	if r.end != nil && stop.Graceful {
+		return
+	}
+	if r.end == nil {
+		r.end, end.Elapsed = end, int64(r.clock.elapsed()/time.Second)
+		r.clock.stop()
+		if r.clock.paused {
+			r.pauses.push(false)
+		}
+		close(r.halted)
+	}
+	r.admitWaiting()
+	// The script goes last: its sruns must find their steps already stopping, or they would kill them outright.
+	for id, m := range r.steps {
+		if id != job.BatchStep {
+			m.halt(stop)
+		}
+	}
+	if m := r.steps[job.BatchStep]; m != nil {
+		m.halt(stop)
+	}
+	if r.firstHost != r.k.Host {
+		for p := range r.parts {
+			// The manager may be out of reach, and if not, it must not wait for ranks that are gone.
+			p.inbox.push(stopInput(stop))
+			p.emit(&api.StepEvent{Event: &api.StepEvent_Stopping{Stopping: stop}})
+		}
+	}
+}
+
+func stopInput(stop *api.StepStop) *api.StepInput {
+	return &api.StepInput{Input: &api.StepInput_Stop{Stop: stop}}
+}
+
+// scriptEnded ends the run with its batch step.
+func (r *run) scriptEnded(record *api.Step, failure *api.NodeEnd) {
+	r.script = record
+	end := &api.RunEnd{State: api.JobState_COMPLETED}
+	switch failed := job.Status(record.Exit) != 0; {
+	case failure.GetLaunchFailed():
+		end.State, end.Reason, end.Cause = api.JobState_FAILED, job.ReasonLaunchFailure, failure.Cause
+	case record.State == api.JobState_OUT_OF_MEMORY, failed && r.starved != "":
+		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.starved
+	case failed:
+		end.State = api.JobState_FAILED
+		if signal := record.Exit.Signal; signal != 0 {
+			end.Cause = "the script was killed by SIG" + units.SignalName(syscall.Signal(signal))
+		}
+	}
+	r.haltLocked(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the job's script has ended"}, end)
+}
+
+func (r *run) signal(s *api.Signal) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case s.Message != "":
+		r.notify(s.Message)
+	case s.StepTimeLimit == 0:
+		r.signalLocked(s)
+	case s.Target == api.SignalTarget_TO_ONE_STEP && s.Step >= 0 && r.steps[s.Step] != nil:
+		r.steps[s.Step].changeLimit(s.StepTimeLimit)
+	}
+}
+
+// notify writes a message to the script's standard error or, in a job that has no script, to that of each step.
+func (r *run) notify(message string) {
+	for id, m := range r.steps {
+		if (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != api.StepKind_STEP_HELPER && len(m.nodes) > 0 && !m.nodes[0].ended {
+			m.nodes[0].inbox.push(&api.StepInput{Input: &api.StepInput_Notice{Notice: message}})
+		}
+	}
+}
+
+func (r *run) signalLocked(s *api.Signal) {
+	input := &api.StepInput{Input: &api.StepInput_Signal{Signal: s.Signal}}
+	if s.Target == api.SignalTarget_TO_BATCH_SHELL {
+		input.Input = &api.StepInput_SignalTasks{SignalTasks: s.Signal}
+	}
+	for id, m := range r.steps {
+		switch shell := id == job.BatchStep || id == job.InteractiveStep; {
+		case s.Target == api.SignalTarget_TO_STEPS && shell,
+			s.Target == api.SignalTarget_TO_BATCH_SHELL && id != job.BatchStep,
+			s.Target == api.SignalTarget_TO_ONE_STEP && id != s.Step:
+		case s.Signal == 0 && s.Target == api.SignalTarget_TO_ONE_STEP, s.Signal == int32(syscall.SIGKILL):
+			m.record = proto.CloneOf(m.record) // a report may share it
+			m.record.CancelledBy = s.By
+			m.halt(&api.StepStop{State: api.JobState_CANCELLED})
+		default:
+			m.broadcast(input)
+		}
+	}
+}
+
+// share returns what the job holds of one of this host's nodes, or nil.
+func (r *run) share(j *api.Job, node string) *api.Share {
+	for _, share := range j.Allocation.GetShares() {
+		if share.Node == node && share.Host == r.k.Host {
+			return share
+		}
+	}
+	return nil
+}
+
+// container returns the job's container on a node, which the first step there makes.
+func (r *run) container(s *site, j *api.Job, share *api.Share) (*spawn.Container, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c := r.containers[share.Node]; c != nil {
+		return c, nil
+	}
+	c, err := r.k.launcher.NewJob(fmt.Sprint(r.id.job), s.jobLimits(j, share))
+	if err == nil {
+		r.containers[share.Node] = c
+	}
+	return c, err
+}

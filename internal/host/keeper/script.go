@@ -1,0 +1,117 @@
+package keeper
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/step"
+)
+
+// spool holds the scripts of running jobs, each readable by its owner alone. The tasks of an array share one file.
+type spool struct {
+	dir   string
+	mu    sync.Mutex
+	users map[string]int
+}
+
+// newSpool makes this keeper's folder under top. If it is alone, the others there are those of dead keepers.
+func newSpool(top string, alone bool) (*spool, error) {
+	if alone {
+		if err := os.RemoveAll(top); err != nil {
+			return nil, err
+		}
+	}
+	dir := filepath.Join(top, strconv.Itoa(os.Getpid()))
+	return &spool{dir: dir, users: map[string]int{}}, os.MkdirAll(dir, 0o711)
+}
+
+func (s *spool) add(j *api.Job, script []byte) (path string, err error) {
+	path = filepath.Join(s.dir, fmt.Sprintf("job%d-slurm_script", job.Family(j)))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.users[path] == 0 {
+		err = os.WriteFile(path, script, 0o500)
+		if uid := int(j.Owner.GetUid()); err == nil && uid != os.Geteuid() {
+			err = os.Chown(path, uid, -1)
+		}
+		if err != nil {
+			_ = os.Remove(path) // it may not exist
+			return "", err
+		}
+	}
+	s.users[path]++
+	return path, nil
+}
+
+func (s *spool) remove(path string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.users[path]--; s.users[path] == 0 {
+		delete(s.users, path)
+		_ = os.Remove(path) // the next keeper clears what is left
+	}
+}
+
+// interpreter reads a script's first line as the kernel would, which a spool on a noexec mount would refuse to.
+func interpreter(script []byte) []string {
+	first, _, _ := bytes.Cut(script, []byte("\n"))
+	line, ok := strings.CutPrefix(string(first), "#!")
+	if line = strings.TrimSpace(line); !ok || line == "" {
+		return []string{"/bin/sh"}
+	}
+	if i := strings.IndexAny(line, " \t"); i >= 0 {
+		return []string{line[:i], strings.TrimSpace(line[i:])}
+	}
+	return []string{line}
+}
+
+// outputOf is the pattern of a script's output. A job has no /dev/stdout but the one being chosen, so that names the default.
+func outputOf(j *api.Job) string {
+	if name := j.Program.GetStdout(); name == "/dev/stdout" || name == "/dev/stderr" {
+		j = &api.Job{Array: j.Array}
+	}
+	return job.OutputPattern(j)
+}
+
+// startScript starts the batch step, and returns what gives up the script's file.
+func (r *run) startScript(ordered *api.Run) (release func()) {
+	j := ordered.Job
+	if len(ordered.Script) == 0 {
+		r.halt(&api.StepStop{}, &api.RunEnd{State: api.JobState_NODE_FAIL, Cause: r.k.Host + " was ordered to run the job without its script"})
+		return func() {}
+	}
+	path, err := r.k.spool.add(j, ordered.Script)
+	if err != nil {
+		cause := fmt.Sprintf("%s cannot store the script: %v", r.k.Host, err)
+		r.halt(&api.StepStop{}, &api.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: cause})
+		return func() {}
+	}
+	p := cmp.Or(j.Program, &api.Program{})
+	m := &managed{r: r, spec: &api.StepSpec{
+		JobId: j.Id, Name: "batch", Kind: api.StepKind_STEP_BATCH, Environment: ordered.Environment, NoMpi: true,
+		Argv: slices.Concat(interpreter(ordered.Script), []string{path}, p.Arguments),
+		Program: &api.Program{
+			WorkDir: p.WorkDir, Stdin: p.Stdin, Stdout: outputOf(j), Stderr: p.Stderr, Append: p.Append,
+			Umask: p.Umask, Limits: ordered.Limits, LoginEnvironment: p.LoginEnvironment,
+		},
+	}}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.end == nil {
+		if err := m.admit(); err != nil {
+			r.haltLocked(&api.StepStop{}, &api.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: err.Error()})
+		} else {
+			m.start(step.World([]*api.StepGrant{m.grant()})[0])
+		}
+	}
+	return func() { r.k.spool.remove(path) }
+}

@@ -1,0 +1,162 @@
+package keeper
+
+import (
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/net/wire"
+)
+
+// A keeper cannot hand over its tasks, as only their parent learns how they end. So after
+// an upgrade two run side by side. The successor takes the socket and every new run. It stands
+// in for the agent toward its predecessor, and passes on the orders, reports and calls for the
+// old runs, so everybody else still sees one keeper. The predecessor exits after its last run.
+
+// Predecessor is the keeper that served the host until now.
+type Predecessor struct {
+	Dial func() (net.Conn, error)
+	// Bury returns once its process has gone, and those of any keepers before it.
+	Bury func(pid int)
+}
+
+// inheritance is what a successor knows of its predecessor. Keeper.mu guards it.
+type inheritance struct {
+	link   *wire.Conn
+	pid    int
+	orders queue[*api.Order]
+	// jobs holds the number of each job's run there, for as long as the predecessor lives.
+	jobs map[uint32]uint32
+	// runs holds those whose end the controller has not acknowledged, and whether that end has been reported.
+	runs map[runID]bool
+}
+
+// inherit takes the agent's place at the predecessor, and its incarnation, so that the controller takes no run for lost.
+func (k *Keeper) inherit() error {
+	raw, err := k.Predecessor.Dial()
+	if err != nil {
+		return err
+	}
+	link, first := wire.New(raw), &api.Report{}
+	call := &api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Successor{Successor: true}}
+	defer time.AfterFunc(callTimeout, func() { link.Close() }).Stop()
+	if err := errors.Join(link.Send(call), link.Receive(first)); err != nil || first.Hello.GetHost() == nil {
+		return errors.Join(errors.New("the running keeper takes no successor"), err, link.Close())
+	}
+	old := &k.inheritance
+	old.link, old.pid, old.jobs, old.runs = link, int(first.Hello.Pid), map[uint32]uint32{}, map[runID]bool{}
+	for _, id := range first.Hello.Runs {
+		old.jobs[id.JobId], old.runs[runID{id.JobId, id.Run}] = max(old.jobs[id.JobId], id.Run), false
+	}
+	k.host.Incarnation = first.Hello.Host.Incarnation
+	return nil
+}
+
+// attend takes over the predecessor's reports until it has gone.
+func (k *Keeper) attend() {
+	old := &k.inheritance
+	link := old.link
+	old.orders.serve(func(order *api.Order) { _ = link.Send(order) }) // Receive fails too
+	old.orders.push(&api.Order{})
+	for report := (&api.Report{}); link.Receive(report) == nil; report = (&api.Report{}) {
+		if report.Sequence == 0 {
+			continue
+		}
+		k.mu.Lock()
+		for _, end := range report.Ends {
+			if id := (runID{end.Id.GetJobId(), end.Id.GetRun()}); k.inherited(id) {
+				old.runs[id] = true
+			}
+		}
+		k.reports.adopt(report)
+		k.mu.Unlock()
+		old.orders.push(&api.Order{Acknowledged: report.Sequence})
+	}
+	link.Close()
+	k.Predecessor.Bury(old.pid)
+	if err := spawn.Sweep(k.containment()); err != nil {
+		slog.Warn("what the old keeper left was not cleared away", "error", err)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	old.link, old.jobs = nil, nil
+	for id, ended := range old.runs {
+		if !ended {
+			// It died. A new incarnation that says hello without the run tells the controller so.
+			delete(old.runs, id)
+			k.host = proto.CloneOf(k.host)
+			k.host.Incarnation = rand.Text()
+			k.reports.detach(nil)
+			if k.stage != serving {
+				k.exit() // a successor knows no other way to hear of it
+			}
+		}
+	}
+	k.exitIfDrained()
+}
+
+func (k *Keeper) inherited(id runID) bool {
+	_, ok := k.inheritance.runs[id]
+	return ok
+}
+
+// passDown gives the predecessor its share of an order, and leaves the runs that are ours.
+func (k *Keeper) passDown(order *api.Order) {
+	share := &api.Order{Config: order.Config, Complete: order.Complete}
+	var ours []*api.Run
+	for _, ordered := range order.Runs {
+		if k.inherited(runID{ordered.Job.GetId(), ordered.Job.GetRun()}) {
+			share.Runs = append(share.Runs, ordered)
+		} else {
+			ours = append(ours, ordered)
+		}
+	}
+	order.Runs = ours
+	for _, signal := range order.Signals {
+		if k.inherited(runID{signal.JobId, signal.Run}) {
+			share.Signals = append(share.Signals, signal)
+		}
+	}
+	if k.inheritance.link != nil && proto.Size(share) > 0 {
+		k.inheritance.orders.push(share)
+	}
+}
+
+// putThrough joins a caller to another keeper until either hangs up. It reports whether that keeper was still there.
+func putThrough(dial func() (net.Conn, error), conn *wire.Conn, who caller, call *api.KeeperCall) bool {
+	raw, err := dial()
+	if err != nil {
+		return false
+	}
+	other := wire.New(raw)
+	if other.Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Relayed{Relayed: who.proto()}}) != nil || other.Send(call) != nil {
+		other.Close()
+		return false
+	}
+	wire.Splice(conn, other)
+	return true
+}
+
+// stage is how far a keeper is on its way out.
+type stage int
+
+const (
+	serving stage = iota
+	// A successor is linked, and is about to take the socket.
+	yielding
+	// It has done so.
+	draining
+)
+
+// exitIfDrained ends a keeper that has nothing left but its successor's link. It needs mu.
+func (k *Keeper) exitIfDrained() {
+	if k.stage == draining && len(k.runs)+len(k.inheritance.runs) == 0 && k.inheritance.link == nil && k.calls == 1 {
+		k.exit()
+	}
+}

@@ -1,0 +1,217 @@
+package jobenv
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/step"
+)
+
+// DefaultPath is the PATH of a job or a hook that has no other.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Cluster is how a job finds the cluster that it runs on.
+type Cluster struct {
+	Name string
+	// Home is the state folder, and Bin a folder of links to our commands. Either may be empty.
+	Home, Bin string
+}
+
+func (c Cluster) variables(inherited Env) (e Env) {
+	e.setAny(c.Name, "SLURM_CLUSTER_NAME")
+	e.setAny(c.Home, "SLUICE_HOME")
+	path, _ := inherited.Get("PATH")
+	if c.Bin != "" && !slices.Contains(strings.Split(path, ":"), c.Bin) {
+		// First, or a Slurm that is also installed would answer.
+		e.set(c.Bin+":"+cmp.Or(path, DefaultPath), "PATH")
+	}
+	return e
+}
+
+// The variables that describe an allocation, by prefix. A job that is submitted from inside another must not inherit them.
+var allocationPrefixes = [...]string{
+	"SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_DIST", "SLURM_GPUS", "SLURM_HET_", "SLURM_JOB", "SLURM_MEM_PER_", "SLURM_NNODES",
+	"SLURM_NODELIST", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_OVERCOMMIT", "SLURM_RESTART_COUNT", "SLURM_TASKS_PER_NODE",
+	"SLURM_THREADS_PER_CORE", "SLURM_TRES_", "SLUICE_SCRIPT_PATH",
+}
+
+// The same for a step or a task.
+var stepPrefixes = [...]string{
+	"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_CPU_BIND_", "SLURM_GPUS_ON_NODE", "SLURM_GTIDS", "SLURM_JOB_GPUS", "SLURM_LOCALID",
+	"SLURM_NODEID", "SLURM_PROCID", "SLURM_PTY_", "SLURM_STEP", "SLURM_TASK_PID", "SLURM_TOPOLOGY_", "SLURM_UMASK",
+}
+
+func hasPrefix(name string, prefixes []string) bool {
+	return strings.HasPrefix(name, "SLU") && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// fresh drops what env says of an enclosing job. Outside any, such variables are the user's own settings for srun.
+func fresh(env Env) Env {
+	if _, inJob := env.Get("SLURM_JOB_ID"); !inJob {
+		return env
+	}
+	return outsideStep(env).Without(func(name string) bool { return hasPrefix(name, allocationPrefixes[:]) })
+}
+
+func outsideStep(env Env) Env {
+	_, bound := env.Get("SLURM_CPU_BIND_TYPE")
+	return env.Without(func(name string) bool { return hasPrefix(name, stepPrefixes[:]) || bound && name == "SLURM_CPU_BIND" })
+}
+
+// ForShell returns the environment of salloc's command. jobs is the job, or the parts of a heterogeneous one.
+func ForShell(env []string, jobs []*api.Job, c Cluster) []string {
+	return fresh(env).With(slices.Concat(c.variables(env), allocation(jobs[0], jobs)))
+}
+
+// allocation is what a script or a shell is told: all that srun needs to start the job's tasks.
+func allocation(j *api.Job, components []*api.Job) Env {
+	e := slices.Concat(identity(j), size(j), request(j.Resources))
+	e.setAny(job.GPUBinding(j.Resources), "SLURM_TRES_BIND")
+	if len(components) > 1 {
+		e.set(number(len(components)), "SLURM_HET_SIZE")
+		for i, part := range components {
+			for _, entry := range slices.Concat(identity(part), size(part), request(part.Resources)) {
+				name, value, _ := strings.Cut(entry, "=")
+				e.set(value, name+"_HET_GROUP_"+number(i))
+			}
+		}
+	}
+	return e
+}
+
+func identity(j *api.Job) Env {
+	e := make(Env, 0, 32)
+	e.set(number(j.Id), "SLURM_JOB_ID", "SLURM_JOBID")
+	e.set(j.Name, "SLURM_JOB_NAME")
+	e.set(j.Allocation.GetNodes(), "SLURM_JOB_NODELIST", "SLURM_NODELIST")
+	e.set(j.Allocation.GetPartition(), "SLURM_JOB_PARTITION")
+	e.setAny(j.Queueing.GetAccount(), "SLURM_JOB_ACCOUNT")
+	e.setAny(j.Queueing.GetQos(), "SLURM_JOB_QOS")
+	e.setAny(job.Reservation(j), "SLURM_JOB_RESERVATION")
+	e.setAny(j.Program.GetSubmitDir(), "SLURM_SUBMIT_DIR")
+	e.setAny(j.Program.GetSubmitHost(), "SLURM_SUBMIT_HOST")
+	e.setAny(number(j.Run), "SLURM_RESTART_COUNT")
+	e.set(number(j.StartTime), "SLURM_JOB_START_TIME")
+	// Slurm gives a job with no limit a year.
+	e.set(number(cmp.Or(job.Due(j), j.StartTime+365*24*3600)), "SLURM_JOB_END_TIME")
+	var cpus []int
+	for _, share := range j.Allocation.GetShares() {
+		cpus = append(cpus, cmp.Or(int(share.UsableCpus), job.CPUs(share)))
+	}
+	e.set(repeats(cpus), "SLURM_JOB_CPUS_PER_NODE")
+	e.set(number(len(cpus)), "SLURM_JOB_NUM_NODES")
+	e.setAny(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
+	if a := j.Array; a != nil {
+		e.set(number(a.JobId), "SLURM_ARRAY_JOB_ID")
+		e.set(number(a.TaskId), "SLURM_ARRAY_TASK_ID")
+		e.set(number(a.First), "SLURM_ARRAY_TASK_MIN")
+		e.set(number(a.Last), "SLURM_ARRAY_TASK_MAX")
+		e.set(number(max(1, a.Step)), "SLURM_ARRAY_TASK_STEP")
+		e.set(number(a.Count), "SLURM_ARRAY_TASK_COUNT")
+	}
+	return e
+}
+
+func size(j *api.Job) (e Env) {
+	counts, tasks := step.TasksPerNode(j), 0
+	for _, n := range counts {
+		tasks += n
+	}
+	e.set(number(len(counts)), "SLURM_NNODES")
+	e.set(repeats(counts), "SLURM_TASKS_PER_NODE")
+	if step.StatesTasks(j.Resources) {
+		e.set(number(tasks), "SLURM_NTASKS", "SLURM_NPROCS")
+	}
+	return e
+}
+
+var memoryNames = [...]string{
+	api.MemoryBasis_MEMORY_PER_NODE: "SLURM_MEM_PER_NODE", api.MemoryBasis_MEMORY_PER_CPU: "SLURM_MEM_PER_CPU",
+	api.MemoryBasis_MEMORY_PER_GPU: "SLURM_MEM_PER_GPU",
+}
+
+var gpuNames = [...]string{
+	api.GresBasis_GRES_PER_JOB: "SLURM_GPUS", api.GresBasis_GRES_PER_TASK: "SLURM_GPUS_PER_TASK",
+	api.GresBasis_GRES_PER_SOCKET: "SLURM_GPUS_PER_SOCKET",
+}
+
+// request repeats the options that were given.
+func request(r *api.Resources) (e Env) {
+	if r == nil {
+		return nil
+	}
+	e.setAny(number(r.CpusPerTask), "SLURM_CPUS_PER_TASK")
+	e.setAny(number(r.CpusPerGpu), "SLURM_CPUS_PER_GPU")
+	e.setAny(number(r.TasksPerNode), "SLURM_NTASKS_PER_NODE")
+	e.setAny(number(r.TasksPerSocket), "SLURM_NTASKS_PER_SOCKET")
+	e.setAny(number(r.TasksPerCore), "SLURM_NTASKS_PER_CORE")
+	e.setAny(number(r.TasksPerGpu), "SLURM_NTASKS_PER_GPU")
+	e.setAny(number(r.ThreadsPerCore), "SLURM_THREADS_PER_CORE")
+	e.setAny(distribution(r.Distribution), "SLURM_DISTRIBUTION")
+	e.setAny(number(r.Distribution.GetPlaneSize()), "SLURM_DIST_PLANESIZE")
+	if r.Overcommit {
+		e.set("1", "SLURM_OVERCOMMIT")
+	}
+	if name := word(memoryNames[:], r.MemoryBasis); name != "" {
+		e.setAny(number(r.MemoryMib), name)
+	}
+	var perTask []string
+	if r.CpusPerTask > 0 {
+		perTask = append(perTask, "cpu="+number(r.CpusPerTask))
+	}
+	for _, g := range r.Gres {
+		if name := word(gpuNames[:], g.Basis); name != "" && g.Name == job.GPU {
+			e.set(strings.TrimPrefix(g.Type+":", ":")+number(g.Count), name)
+		}
+		if g.Basis == api.GresBasis_GRES_PER_TASK {
+			perTask = append(perTask, "gres/"+strings.TrimSuffix(g.Name+":"+g.Type, ":")+"="+number(g.Count))
+		}
+	}
+	e.setAny(strings.Join(perTask, ","), "SLURM_TRES_PER_TASK")
+	return e
+}
+
+// word looks up an enum that may have come from a newer peer.
+func word[E ~int32](words []string, value E) string {
+	if value < 0 || int(value) >= len(words) {
+		return ""
+	}
+	return words[value]
+}
+
+var methods = [...]string{"*", "block", "cyclic", "fcyclic", "plane", "arbitrary"}
+
+func distribution(d *api.Distribution) string {
+	if d == nil {
+		return ""
+	}
+	nodes := cmp.Or(d.Nodes, api.DistributionMethod_DISTRIBUTE_BLOCK)
+	text := word(methods[:], nodes) + ":" + word(methods[:], d.Sockets) + ":" + word(methods[:], d.Cores)
+	return strings.TrimRight(text, ":*") + word([]string{api.Choice_YES: ",pack", api.Choice_NO: ",nopack"}, d.Pack)
+}
+
+// ForHook returns the whole environment of a Prolog, an Epilog or, if j is nil, a health check.
+func ForHook(c Cluster, j *api.Job, node string, gpus []int, context string) []string {
+	e := Env{"PATH=" + DefaultPath}
+	e.set(node, "SLURMD_NODENAME")
+	e.set(context, "SLURM_SCRIPT_CONTEXT")
+	if j != nil {
+		e = slices.Concat(e, identity(j), owner(j))
+		e.set(j.Program.GetWorkDir(), "SLURM_JOB_WORK_DIR")
+		e.set(number(j.Owner.GetUid()), "SLURM_UID")
+		if len(gpus) > 0 {
+			e.set(list(gpus, 0), "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES")
+		}
+	}
+	return e.With(c.variables(e))
+}
+
+func owner(j *api.Job) (e Env) {
+	e.set(j.Owner.GetUser(), "SLURM_JOB_USER")
+	e.set(number(j.Owner.GetUid()), "SLURM_JOB_UID")
+	e.set(number(j.Owner.GetGid()), "SLURM_JOB_GID")
+	return e
+}

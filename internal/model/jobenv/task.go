@@ -1,0 +1,132 @@
+package jobenv
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/step"
+)
+
+// PidVariable holds a task's own process id, which only the launcher can fill in.
+const PidVariable = "SLURM_TASK_PID"
+
+// Node is a step's part on one node.
+type Node struct {
+	Cluster    Cluster
+	Job        *api.Job
+	Components []*api.Job
+	Launch     *api.NodeLaunch
+	// JobGPUs are the node's numbers for the job's GPUs.
+	JobGPUs []int
+	TmpDir  string
+}
+
+// Shared returns what all the node's tasks get, on top of env.
+func (n Node) Shared(env Env) Env {
+	spec, share := n.Launch.Spec, n.Launch.Share
+	var e Env
+	if spec.Kind == api.StepKind_STEP_BATCH || spec.Kind == api.StepKind_STEP_INTERACTIVE {
+		env, e = fresh(env), allocation(n.Job, n.Components)
+	} else {
+		if spec.OwnJob {
+			env = fresh(env)
+		}
+		env = outsideStep(env)
+		if spec.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
+			env = env.Without(func(name string) bool { return strings.HasPrefix(name, "SLURM_MEM_PER_") })
+		}
+		e = n.stepVariables()
+	}
+	if spec.Kind == api.StepKind_STEP_BATCH {
+		e.set("BATCH", "ENVIRONMENT")
+		e.set(job.Exclusive(n.Job.Resources), "SLURM_JOB_EXCLUSIVE")
+		e.set(job.OverSubscribe(n.Job.Resources), "SLURM_JOB_OVERSUBSCRIBE")
+		e.setAny(n.Job.Program.GetCommand(), "SLUICE_SCRIPT_PATH")
+	}
+	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == api.StepKind_STEP_BATCH {
+		e.set(share.Node, "HOSTNAME")
+	}
+	if _, ok := env.Get("TMPDIR"); !ok {
+		e.set(cmp.Or(n.TmpDir, "/tmp"), "TMPDIR")
+	}
+	e.set(share.Node, "SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR")
+	e.set("node", "SLURM_TOPOLOGY_ADDR_PATTERN")
+	e.set("0", "SLURM_PRIO_PROCESS")
+	e.set(number(n.Launch.Node), "SLURM_NODEID")
+	e.set(number(share.CpuCount), "SLURM_CPUS_ON_NODE")
+	e.set(list(share.Tasks, n.Launch.World.FirstRank), "SLURM_GTIDS")
+	e.setAny(number(len(step.GPUs(share.Gres))), "SLURM_GPUS_ON_NODE")
+	if len(n.JobGPUs) > 0 && !spec.OwnJob {
+		e.set(list(n.JobGPUs, 0), "SLURM_JOB_GPUS")
+	}
+	return env.Without(selectsGPUs).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), e))
+}
+
+func selectsGPUs(name string) bool {
+	return name == "CUDA_VISIBLE_DEVICES" || name == "ROCR_VISIBLE_DEVICES" || name == "GPU_DEVICE_ORDINAL" || name == "ZE_AFFINITY_MASK"
+}
+
+func (n Node) stepVariables() Env {
+	spec, world := n.Launch.Spec, n.Launch.World
+	e := identity(n.Job)
+	e.set(n.Job.Owner.GetGroup(), "SLURM_JOB_GROUP")
+	e = append(e, request(spec.Resources)...)
+	counts := make([]int, len(world.Nodes))
+	for _, node := range world.NodeOfRank {
+		counts[node]++
+	}
+	e.set(number(max(0, n.Launch.Step.Id)), "SLURM_STEP_ID", "SLURM_STEPID")
+	e.set(hostlist.Fold(world.Nodes), "SLURM_STEP_NODELIST")
+	e.set(number(len(world.Nodes)), "SLURM_STEP_NUM_NODES")
+	e.set(number(len(world.NodeOfRank)), "SLURM_STEP_NUM_TASKS")
+	e.set(repeats(counts), "SLURM_STEP_TASKS_PER_NODE")
+	if !spec.PreserveEnv {
+		e.set(number(len(world.Nodes)), "SLURM_NNODES")
+		e.set(number(len(world.NodeOfRank)), "SLURM_NTASKS", "SLURM_NPROCS")
+		e.set(repeats(counts), "SLURM_TASKS_PER_NODE")
+	}
+	if len(n.Components) > 1 {
+		e.set(number(len(n.Components)), "SLURM_HET_SIZE")
+	}
+	if gpus := step.GPUs(n.Launch.Share.Gres); len(gpus) > 0 {
+		e.set(list(gpus, 0), "SLURM_STEP_GPUS")
+	}
+	e.setAny(n.Launch.Address, "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST")
+	e.set(fmt.Sprintf("%04o", spec.Program.GetUmask()), "SLURM_UMASK")
+	if size := spec.Terminal; size != nil {
+		e.set(number(size.Columns), "SLURM_PTY_WIN_COL")
+		e.set(number(size.Rows), "SLURM_PTY_WIN_ROW")
+	}
+	return e
+}
+
+// Task returns the variables of the task that is local-th on its node.
+func (n Node) Task(local int) (e Env) {
+	e.set(number(n.Launch.World.FirstRank+n.Launch.Share.Tasks[local]), "SLURM_PROCID")
+	e.set(number(local), "SLURM_LOCALID")
+	return e
+}
+
+// Binding describes how a node's tasks are bound. masks are theirs, in hexadecimal.
+func Binding(b step.CPUBind, masks []string) (e Env) {
+	verbosity, kind, list := "quiet", "mask_cpu:", strings.Join(masks, ",")
+	if b.Verbose {
+		verbosity = "verbose"
+	}
+	switch {
+	case b.Type == step.BindNone:
+		kind, list = b.Type, ""
+	case b.List != "":
+		kind, list = b.Type+":", b.List
+	}
+	e.set(verbosity+","+kind+list, "SLURM_CPU_BIND")
+	e.set(verbosity, "SLURM_CPU_BIND_VERBOSE")
+	e.set(kind, "SLURM_CPU_BIND_TYPE")
+	e.set(list, "SLURM_CPU_BIND_LIST")
+	return e
+}

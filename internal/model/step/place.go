@@ -1,0 +1,218 @@
+package step
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+// place lays the step out in what the holders leave.
+func (r *request) place(holders []holder) ([]*api.StepShare, error) {
+	all := r.rooms(holders)
+	chosen := r.choose(all)
+	tasks := r.countTasks(chosen)
+	if len(chosen) < r.minNodes || r.arbitrary != nil && len(chosen) < len(r.required) || capacity(chosen) < tasks {
+		return nil, r.refusal(all, max(tasks, r.minNodes))
+	}
+	ranks := r.deal(chosen, tasks)
+	gres := make([][]*api.GresShare, len(chosen))
+	for _, need := range r.gres {
+		counts, ok := r.spreadGres(need, chosen, ranks)
+		if !ok {
+			return nil, r.gresRefusal(all)
+		}
+		for i, m := range chosen {
+			gres[i] = append(gres[i], m.takeGres(need, uint64(counts[i]))...)
+		}
+	}
+	shares := make([]*api.StepShare, len(chosen))
+	for i, m := range chosen {
+		if len(ranks[i]) > m.capacity {
+			return nil, r.refusal(chosen, tasks)
+		}
+		shares[i] = r.take(m, ranks[i], gres[i])
+	}
+	return shares, nil
+}
+
+// choose picks the step's nodes: those required, then idle ones, or failing that the roomiest.
+func (r *request) choose(all []*room) []*room {
+	var open []*room
+	// A list of more nodes than the step may have is a choice among them.
+	among := len(r.required) > r.maxNodes
+	for _, m := range all {
+		required := r.required[m.share.Node]
+		if m.capacity == 0 && required && !among {
+			return nil
+		}
+		if m.capacity > 0 && (required || !among) {
+			open = append(open, m)
+		}
+	}
+	best := func(merit func(*room) int) []*room {
+		slices.SortFunc(open, func(a, b *room) int {
+			return cmp.Or(rank(r.required[b.share.Node])-rank(r.required[a.share.Node]), merit(b)-merit(a), a.order-b.order)
+		})
+		return open[:min(len(open), r.maxNodes)]
+	}
+	chosen := best(func(m *room) int { return rank(m.idle) })
+	if capacity(chosen) < r.countTasks(chosen) {
+		chosen = best(func(m *room) int { return m.capacity })
+	}
+	if need, ok := r.gpuNeed(); ok && need.Basis == api.GresBasis_GRES_PER_JOB && !need.all && freeGres(chosen, need) < need.Count {
+		chosen = best(func(m *room) int { return int(countGres(m.gres, need)) })
+	}
+	slices.SortFunc(chosen, func(a, b *room) int { return a.order - b.order })
+	return chosen
+}
+
+func rank(yes bool) int {
+	if yes {
+		return 1
+	}
+	return 0
+}
+
+func capacity(rooms []*room) (tasks int) {
+	for _, m := range rooms {
+		tasks += m.capacity
+	}
+	return tasks
+}
+
+func freeGres(rooms []*room, need gresNeed) (n uint64) {
+	for _, m := range rooms {
+		n += countGres(m.gres, need)
+	}
+	return n
+}
+
+func (r *request) countTasks(chosen []*room) int {
+	need, gpus := r.gpuNeed()
+	switch {
+	case r.tasks > 0:
+		return r.tasks
+	case r.want.TasksPerNode > 0:
+		return len(chosen) * int(r.want.TasksPerNode)
+	case r.want.TasksPerGpu > 0 && gpus:
+		total := 0
+		for _, m := range chosen {
+			total += r.gresOn(m, need, 1)
+		}
+		if need.Basis == api.GresBasis_GRES_PER_JOB && !need.all {
+			total = int(min(need.Count, MaxTasksPerNode*uint64(len(chosen))))
+		}
+		return max(len(chosen), total*int(min(r.want.TasksPerGpu, MaxTasksPerNode)))
+	}
+	return len(chosen)
+}
+
+// spread raises counts one at a time in turn, each up to its limit, until they add up to total.
+func spread(counts []int, total int, limit func(i int) int) (short int) {
+	var open []int
+	for i, n := range counts {
+		total -= n
+		open = append(open, i)
+	}
+	for total > 0 && len(open) > 0 {
+		open = slices.DeleteFunc(open, func(i int) bool { return counts[i] >= limit(i) })
+		for _, i := range open[:min(total, len(open))] {
+			counts[i]++
+			total--
+		}
+	}
+	return total
+}
+
+// deal gives each node its tasks' numbers.
+func (r *request) deal(chosen []*room, tasks int) [][]uint32 {
+	ranks := make([][]uint32, len(chosen))
+	if r.arbitrary != nil {
+		index := map[string]int{}
+		for i, m := range chosen {
+			index[m.share.Node] = i
+		}
+		for task, name := range r.arbitrary {
+			ranks[index[name]] = append(ranks[index[name]], uint32(task))
+		}
+		return ranks
+	}
+	block := tasks
+	switch d := r.want.Distribution; d.GetNodes() {
+	case api.DistributionMethod_DISTRIBUTE_CYCLIC:
+		block = 1
+	case api.DistributionMethod_DISTRIBUTE_PLANE:
+		block = int(max(1, d.PlaneSize))
+	}
+	counts := slices.Repeat([]int{1}, len(chosen))
+	easy := func(i int) int { return min(chosen[i].comfortable, chosen[i].capacity) }
+	if r.pack && block == tasks {
+		for i, left := 0, tasks-len(chosen); i < len(chosen); i++ {
+			more := max(0, min(left, easy(i)-1))
+			counts[i], left = 1+more, left-more
+		}
+	}
+	spread(counts, tasks, easy)
+	spread(counts, tasks, func(i int) int { return chosen[i].capacity })
+	for next := 0; next < tasks; {
+		for i := range chosen {
+			for range min(block, counts[i]-len(ranks[i])) {
+				ranks[i] = append(ranks[i], uint32(next))
+				next++
+			}
+		}
+	}
+	return ranks
+}
+
+// spreadGres says how many units each node supplies, and whether they all can.
+func (r *request) spreadGres(need gresNeed, chosen []*room, ranks [][]uint32) (counts []int, ok bool) {
+	free := func(i int) int { return int(countGres(chosen[i].gres, need)) }
+	for i, m := range chosen {
+		counts = append(counts, r.gresOn(m, need, len(ranks[i])))
+		if counts[i] > free(i) {
+			return nil, false
+		}
+	}
+	if need.Basis != api.GresBasis_GRES_PER_JOB || need.all {
+		return counts, true
+	}
+	return counts, need.Count <= freeGres(chosen, need) && spread(counts, int(need.Count), free) <= 0
+}
+
+// GPUs lists the node's numbers for the GPUs among gres, in rising order.
+func GPUs(gres []*api.GresShare) (indexes []int) {
+	for _, g := range gres {
+		if g.Name == job.GPU {
+			for _, i := range g.Indexes {
+				indexes = append(indexes, int(i))
+			}
+		}
+	}
+	slices.Sort(indexes)
+	return indexes
+}
+
+// World joins the steps that start together, and returns it as each of them sees it.
+func World(grants []*api.StepGrant) []*api.StepWorld {
+	var nodes []string
+	var nodeOfRank []uint32
+	worlds := make([]*api.StepWorld, len(grants))
+	for i, grant := range grants {
+		first := len(nodeOfRank)
+		worlds[i] = &api.StepWorld{JobId: grants[0].Step.JobId, StepId: grants[0].Step.Id, FirstNode: uint32(len(nodes)), FirstRank: uint32(first)}
+		nodeOfRank = append(nodeOfRank, make([]uint32, grant.Step.Tasks)...)
+		for _, share := range grant.Shares {
+			for _, task := range share.Tasks {
+				nodeOfRank[first+int(task)] = uint32(len(nodes))
+			}
+			nodes = append(nodes, share.Node)
+		}
+	}
+	for _, world := range worlds {
+		world.Nodes, world.NodeOfRank = nodes, nodeOfRank
+	}
+	return worlds
+}

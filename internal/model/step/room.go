@@ -1,0 +1,312 @@
+package step
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+)
+
+// room is what is left of a job's share of one node.
+type room struct {
+	share *api.Share
+	// order is the node's place in the job.
+	order  int
+	cpus   bitset.Set
+	memory int64
+	gres   []*api.GresShare
+	idle   bool
+	// capacity is how many of the step's tasks fit, and limit what keeps out one more.
+	capacity int
+	limit    limit
+	// comfortable is how many fit without overcommitting.
+	comfortable int
+}
+
+type limit int
+
+const (
+	byCPUs limit = iota
+	byMemory
+	byGres
+)
+
+func (r *request) rooms(holders []holder) []*room {
+	rooms := make([]*room, len(r.candidates))
+	byName := make(map[string]*room, len(rooms))
+	for i, share := range r.candidates {
+		rooms[i] = &room{share: share, order: i, cpus: share.Cpus, memory: share.MemoryMib, idle: true}
+		for _, g := range share.Gres {
+			rooms[i].gres = append(rooms[i].gres, &api.GresShare{Name: g.Name, Type: g.Type, Count: g.Count, Indexes: slices.Clone(g.Indexes)})
+		}
+		byName[share.Node] = rooms[i]
+	}
+	for _, h := range holders {
+		for _, held := range h.shares {
+			if m := byName[held.Node]; m != nil {
+				m.remove(held, h.memory)
+			}
+		}
+	}
+	for _, m := range rooms {
+		r.measure(m)
+	}
+	return rooms
+}
+
+func (m *room) remove(held *api.StepShare, memory bool) {
+	m.cpus, m.idle = m.cpus.Minus(held.Cpus), false
+	// A step that names all the job's memory has only inherited SLURM_MEM_PER_NODE.
+	if memory && held.MemoryMib < m.share.MemoryMib {
+		m.memory -= held.MemoryMib
+	}
+	for _, taken := range held.Gres {
+		for _, g := range m.gres {
+			if g.Name == taken.Name && g.Type == taken.Type {
+				g.Count -= min(g.Count, taken.Count)
+				g.Indexes = slices.DeleteFunc(g.Indexes, func(i uint32) bool { return slices.Contains(taken.Indexes, i) })
+			}
+		}
+	}
+}
+
+func (m *room) lower(tasks int, by limit) {
+	if tasks < m.capacity {
+		m.capacity, m.limit = tasks, by
+	}
+}
+
+func (r *request) measure(m *room) {
+	m.capacity = int(min(cmp.Or(r.want.TasksPerNode, MaxTasksPerNode), MaxTasksPerNode))
+	m.comfortable = r.taskThreads(m.share.Layout, m.cpus).Count() / r.cpusPerTask
+	if r.spec.Kind != api.StepKind_STEP_ORDINARY {
+		return
+	}
+	switch {
+	case m.cpus.Empty(), !r.exact && !m.idle:
+		m.lower(0, byCPUs)
+	case !r.want.Overcommit:
+		m.lower(m.comfortable, byCPUs)
+	}
+	if r.tasksPerSocket > 0 {
+		m.lower(r.tasksPerSocket*int(m.share.Layout.Sockets), byCPUs)
+	}
+	r.measureMemory(m)
+	for _, need := range r.gres {
+		free, wanted := countGres(m.gres, need), uint64(r.gresOn(m, need, 1))
+		switch {
+		case free < wanted:
+			m.lower(0, byGres)
+		case need.Basis == api.GresBasis_GRES_PER_TASK:
+			m.lower(int(min(free/need.Count, MaxTasksPerNode)), byGres)
+		case need.Name == job.GPU && r.want.TasksPerGpu > 0:
+			if need.Basis == api.GresBasis_GRES_PER_JOB {
+				wanted = free
+			}
+			m.lower(int(wanted)*int(r.want.TasksPerGpu), byGres)
+		}
+	}
+}
+
+func (r *request) measureMemory(m *room) {
+	asked := r.want.MemoryMib
+	if asked <= 0 || r.spec.OwnJob || r.job.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_UNSTATED {
+		return
+	}
+	switch r.want.MemoryBasis {
+	case api.MemoryBasis_MEMORY_PER_NODE:
+		if asked > m.memory && asked != m.share.MemoryMib {
+			m.lower(0, byMemory)
+		}
+	case api.MemoryBasis_MEMORY_PER_CPU:
+		if fit := int(m.share.MemoryMib/asked) / r.cpusPerTask; fit == 0 || !r.want.Overcommit {
+			m.lower(fit, byMemory)
+		}
+	case api.MemoryBasis_MEMORY_PER_GPU:
+		if asked > m.share.MemoryMib {
+			m.lower(0, byMemory)
+		}
+	}
+}
+
+// gresOn is how many units a node must supply for so many tasks. Of a total for the step, that is at least one.
+func (r *request) gresOn(m *room, need gresNeed, tasks int) int {
+	count := int(min(need.Count, math.MaxInt64/(MaxTasksPerNode+1)))
+	switch {
+	case need.all:
+		return int(countGres(m.share.Gres, need))
+	case need.Basis == api.GresBasis_GRES_PER_TASK:
+		return count * tasks
+	case need.Basis == api.GresBasis_GRES_PER_JOB:
+		return 1
+	case need.Basis == api.GresBasis_GRES_PER_SOCKET:
+		return count * int(max(1, min(r.want.SocketsPerNode, m.share.Layout.Sockets)))
+	}
+	return count
+}
+
+func (need gresNeed) matches(g *api.GresShare) bool {
+	return g.Name == need.Name && (need.Type == "" || need.Type == g.Type)
+}
+
+func countGres(shares []*api.GresShare, need gresNeed) (n uint64) {
+	for _, g := range shares {
+		if need.matches(g) {
+			n += g.Count
+		}
+	}
+	return n
+}
+
+func (m *room) takeGres(need gresNeed, count uint64) (taken []*api.GresShare) {
+	for _, g := range m.gres {
+		if n := min(count, g.Count); n > 0 && need.matches(g) {
+			indexed := min(n, uint64(len(g.Indexes)))
+			taken = append(taken, &api.GresShare{Name: g.Name, Type: g.Type, Count: n, Indexes: g.Indexes[:indexed]})
+			g.Count, g.Indexes, count = g.Count-n, g.Indexes[indexed:], count-n
+		}
+	}
+	return taken
+}
+
+// take makes the step's share of a node, given its tasks and the generic resources that it has taken.
+func (r *request) take(m *room, tasks []uint32, gres []*api.GresShare) *api.StepShare {
+	layout := m.share.Layout
+	s := &api.StepShare{Node: m.share.Node, Tasks: tasks, Cpus: m.share.Cpus, Gres: gres, MemoryMib: m.share.MemoryMib}
+	if r.spec.Kind != api.StepKind_STEP_ORDINARY {
+		s.Usable, s.CpuCount, s.Gres = firstThreads(layout, s.Cpus, r.threadsPerCore), cmp.Or(m.share.UsableCpus, uint32(job.CPUs(m.share))), m.share.Gres
+		return s
+	}
+	gpus := len(GPUs(gres))
+	if r.exact {
+		s.Cpus = r.pick(layout, m.cpus, max(len(tasks)*r.cpusPerTask, gpus*int(r.want.CpusPerGpu)))
+	}
+	s.Usable = firstThreads(layout, s.Cpus, r.threadsPerCore)
+	cores := wholeCores(layout, s.Cpus, m.share.Cpus)
+	s.CpuCount = uint32(cores.Count())
+
+	basis, each := r.want.MemoryBasis, r.want.MemoryMib
+	if basis == api.MemoryBasis_MEMORY_UNSTATED && r.job.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_PER_CPU && r.exact {
+		basis, each = r.job.Resources.MemoryBasis, r.job.Resources.MemoryMib
+	}
+	switch basis {
+	case api.MemoryBasis_MEMORY_PER_CPU:
+		each *= int64(firstThreads(layout, cores, r.threadsPerCore).Count())
+	case api.MemoryBasis_MEMORY_PER_GPU:
+		each *= int64(gpus)
+	}
+	if each > 0 && !r.spec.OwnJob && (each < s.MemoryMib || r.job.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_UNSTATED) {
+		s.MemoryMib = each
+	}
+	return s
+}
+
+// pick chooses count CPUs on as few cores as it can, with each task's cores on one socket.
+func (s shape) pick(layout *api.Layout, free bitset.Set, count int) (picked bitset.Set) {
+	threads := s.taskThreads(layout, free)
+	var intact bitset.Set
+	for cpu := range threads.All() {
+		if free.Contains(node.CoreCPUs(layout, node.CoreOf(layout, cpu))) {
+			intact.Add(cpu)
+		}
+	}
+	for _, from := range []bitset.Set{intact, threads.Minus(intact)} {
+		pool := newPool(s, layout, from)
+		for count > 0 && pool.left > 0 {
+			some := pool.deal(min(s.cpusPerTask, count, pool.left), true).First(count)
+			picked, count = picked.Union(some), count-some.Count()
+		}
+	}
+	if !threads.Equal(free) {
+		// The threads that tasks must leave alone go with their cores.
+		return wholeCores(layout, picked, free)
+	}
+	return picked
+}
+
+// taskThreads is the part of cpus that tasks are counted against.
+func (s shape) taskThreads(layout *api.Layout, cpus bitset.Set) bitset.Set {
+	return firstThreads(layout, firstThreads(layout, cpus, s.threadsPerCore), s.tasksPerCore*s.cpusPerTask)
+}
+
+// firstThreads keeps at most perCore CPUs of each core, or all if perCore is 0.
+func firstThreads(layout *api.Layout, cpus bitset.Set, perCore int) (kept bitset.Set) {
+	if perCore <= 0 || perCore >= int(layout.ThreadsPerCore) {
+		return cpus
+	}
+	core, seen := -1, 0
+	for cpu := range cpus.All() {
+		if c := node.CoreOf(layout, cpu); c != core {
+			core, seen = c, 0
+		}
+		if seen++; seen <= perCore {
+			kept.Add(cpu)
+		}
+	}
+	return kept
+}
+
+// wholeCores adds to cpus those of within that share a core with them.
+func wholeCores(layout *api.Layout, cpus, within bitset.Set) (cores bitset.Set) {
+	threads := int(layout.ThreadsPerCore)
+	for cpu := range cpus.All() {
+		for thread := range threads {
+			cores.Add(cpu - cpu%threads + thread)
+		}
+	}
+	return cores.Intersect(within)
+}
+
+// refusal says why the rooms cannot take the step, by what limits the tightest.
+func (r *request) refusal(rooms []*room, tasks int) *fault.Error {
+	if len(rooms) < r.minNodes {
+		return fault.Hintf(fault.NodeConfiguration, "the step needs %d nodes, and --exclude or --relative leaves %d of the job's", r.minNodes, len(rooms))
+	}
+	m := slices.MinFunc(rooms, func(a, b *room) int { return a.capacity - b.capacity })
+	switch m.limit {
+	case byMemory:
+		return fault.Hintf(TooMuchMemory, "the step asks for %s %s, and the job has %s on %s",
+			units.Memory(r.want.MemoryMib), memoryBases[r.want.MemoryBasis], units.Memory(m.share.MemoryMib), m.share.Node)
+	case byGres:
+		return r.gresRefusal(rooms)
+	}
+	cpus, fit := 0, 0
+	for _, m := range rooms {
+		cpus, fit = cpus+r.taskThreads(m.share.Layout, m.share.Cpus).Count(), fit+m.capacity
+	}
+	err := fault.Hintf(TooManyCPUs, "the step needs %d CPUs, for %d tasks of %d each; the job has %d on %d nodes",
+		tasks*r.cpusPerTask, tasks, r.cpusPerTask, cpus, len(rooms))
+	if cpus >= tasks*r.cpusPerTask {
+		return err.Hintf("the step may use at most %d nodes, and %s has room for %d of its tasks", r.maxNodes, m.share.Node, m.capacity)
+	}
+	return err
+}
+
+var memoryBases = [...]string{api.MemoryBasis_MEMORY_PER_NODE: "a node", api.MemoryBasis_MEMORY_PER_CPU: "a CPU", api.MemoryBasis_MEMORY_PER_GPU: "a GPU"}
+
+var gresBases = [...]string{
+	api.GresBasis_GRES_PER_NODE: "a node", api.GresBasis_GRES_PER_JOB: "in all",
+	api.GresBasis_GRES_PER_TASK: "a task", api.GresBasis_GRES_PER_SOCKET: "a socket",
+}
+
+func (r *request) gresRefusal(rooms []*room) *fault.Error {
+	err := fault.New(fault.InvalidGres)
+	for _, need := range r.gres {
+		var have uint64
+		for _, m := range rooms {
+			have += countGres(m.share.Gres, need)
+		}
+		name := need.Name
+		if need.Type != "" {
+			name += ":" + need.Type
+		}
+		err = err.Hintf("the step needs %d of %s %s; the job has %d on %d nodes", need.Count, name, gresBases[uint(need.Basis)%uint(len(gresBases))], have, len(rooms))
+	}
+	return err
+}

@@ -1,0 +1,74 @@
+// Package apitoken owns what the JSON API and its callers know each other by:
+// users' tokens, and the certificates that controllers serve it with.
+package apitoken
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"encoding/base64"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+// MaxLife is the longest that a token lasts.
+const MaxLife = 30 * 24 * time.Hour
+
+// Refused is the refusal of a request whose token is missing or bad.
+const Refused fault.Kind = "Authentication failure"
+
+const tokenPrefix = "sluice-user1."
+
+// Authority signs tokens and certificates. Its key is not the one that hosts
+// trust, so neither a host nor the API can pass for the other.
+type Authority struct {
+	key     *api.Authority
+	revoked [][]byte
+}
+
+// NewAuthority derives the authority from a secret that every controller of the cluster has. revoked holds hosts' keys.
+func NewAuthority(secret []byte, revoked [][]byte) *Authority {
+	seed := sha256.Sum256(slices.Concat([]byte("sluice JSON API\x00"), secret))
+	return &Authority{&api.Authority{Seed: seed[:]}, revoked}
+}
+
+func (a *Authority) private() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(a.key.Seed) }
+
+// Token signs a token, and writes it as one word.
+func (a *Authority) Token(token *api.UserToken) string {
+	return tokenPrefix + base64.RawURLEncoding.EncodeToString(auth.Sign(a.key, token))
+}
+
+// Check returns the token in an Authorization header, if it is this cluster's and still good.
+func (a *Authority) Check(header string, now time.Time) (*api.UserToken, error) {
+	scheme, text, _ := strings.Cut(header, " ")
+	encoded, ours := strings.CutPrefix(strings.TrimSpace(text), tokenPrefix)
+	if !ours || !strings.EqualFold(scheme, "Bearer") {
+		return nil, fault.Hintf(Refused, "send the header \"Authorization: Bearer TOKEN\", with what follows SLURM_JWT= in the output of `scontrol token`")
+	}
+	token := &api.UserToken{}
+	switch data, err := base64.RawURLEncoding.DecodeString(encoded); {
+	case err != nil, auth.Open(auth.PublicKey(a.key), data, token) != nil:
+		return nil, fault.Hintf(Refused, "the token is cut short, altered, or from another cluster")
+	case now.Unix() >= token.Expiry:
+		return nil, Expired(token)
+	case slices.ContainsFunc(a.revoked, func(key []byte) bool { return bytes.Equal(key, token.HostKey) }):
+		return nil, fault.Hintf(Refused, "the token was made on %s, which has been revoked", token.Host)
+	}
+	return token, nil
+}
+
+// Expired is the refusal of a token that has run out.
+func Expired(token *api.UserToken) error {
+	return fault.Hintf(Refused, "the token expired at %s; `scontrol token` makes another", time.Unix(token.Expiry, 0).UTC().Format(time.RFC3339))
+}
+
+// Caller is who a token speaks for.
+func Caller(token *api.UserToken) auth.Caller {
+	return auth.Caller{UID: token.Uid, GID: token.Gid, Host: token.Host, Roles: auth.Roles(token.Roles)}
+}

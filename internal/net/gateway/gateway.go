@@ -1,0 +1,132 @@
+// Package gateway is the port of the JSON API. It speaks TLS, admits the
+// holders of tokens, and passes their calls on to the leader.
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/net/apitoken"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+// Port is where a controller serves the API unless told otherwise.
+const Port = "7820"
+
+// maxCalls bounds the calls that one user has open, waits and streams included.
+const maxCalls = 256
+
+// services are those that a token reaches. The others hand out the cluster's keys.
+var services = []string{apiconnect.SluiceName, apiconnect.HistoryName, apiconnect.AccountsName, apiconnect.SchedulingName}
+
+// Gateway serves the API.
+type Gateway struct {
+	Authority func() (*apitoken.Authority, error)
+	// Names are the host names and IP addresses that callers know this host by.
+	Names []string
+	// Cluster takes each admitted call, with an auth.Caller in its context.
+	Cluster http.Handler
+	Log     *slog.Logger
+
+	mu          sync.Mutex
+	certificate *tls.Certificate
+	issued      time.Time
+	calls       map[uint32]int
+}
+
+// Serve answers in the background, until the server is closed.
+func (g *Gateway) Serve(listener net.Listener) *http.Server {
+	g.calls = map[uint32]int{}
+	server := &http.Server{
+		Handler: g, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+		TLSConfig: &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: g.currentCertificate},
+		ErrorLog:  slog.NewLogLogger(g.Log.Handler(), slog.LevelDebug),
+	}
+	LimitConnections(server)
+	go server.ServeTLS(listener, "", "") //nolint:errcheck // it ends when the server is closed
+	return server
+}
+
+func (g *Gateway) currentCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if time.Since(g.issued) < 24*time.Hour {
+		return g.certificate, nil
+	}
+	authority, err := g.Authority()
+	if err != nil {
+		return nil, err
+	}
+	if g.certificate, err = authority.Issue(g.Names, time.Now()); err == nil {
+		g.issued = time.Now()
+	}
+	return g.certificate, err
+}
+
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/json") && r.Header.Get("Connect-Protocol-Version") == "" {
+		servePlain(w, r, g.admit)
+		return
+	}
+	g.admit(w, r)
+}
+
+func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
+	refuse := func(code connect.Code, err error) {
+		// The body is unread, and a stranger may never finish it.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
+		_ = connect.NewErrorWriter().Write(w, r, client.Wire(code, err)) // the caller has gone
+	}
+	authority, err := g.Authority()
+	if err != nil {
+		refuse(connect.CodeUnavailable, err)
+		return
+	}
+	token, err := authority.Check(r.Header.Get("Authorization"), time.Now())
+	if err != nil {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		w.Header().Set("Connection", "close") // a stranger keeps no place among the connections
+		refuse(connect.CodeUnauthenticated, err)
+		return
+	}
+	if service, _ := path.Split(r.URL.Path); !slices.Contains(services, strings.Trim(service, "/")) {
+		refuse(connect.CodeNotFound, fault.Hintf("No such procedure", "a path is /SERVICE/PROCEDURE, and the services are %s", strings.Join(services, ", ")))
+		return
+	}
+	defer g.count(token.Uid, -1)
+	if g.count(token.Uid, 1) > maxCalls {
+		refuse(connect.CodeResourceExhausted, fault.Hintf(fault.TooManyJobs, "a user may have %d calls open at once", maxCalls))
+		return
+	}
+	// The leader reads the token from this header, so no caller may have a relay drop it as hop-by-hop.
+	r.Header.Del("Connection")
+	ctx, cancel := context.WithDeadlineCause(auth.WithCaller(r.Context(), apitoken.Caller(token)), time.Unix(token.Expiry, 0), apitoken.Expired(token))
+	defer cancel()
+	g.Cluster.ServeHTTP(w, r.WithContext(ctx))
+}
+
+func (g *Gateway) count(uid uint32, change int) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.calls[uid] += change
+	return g.calls[uid]
+}
+
+// URL is where callers find a listener on the host with that name.
+func URL(host string, listener net.Listener) string {
+	return "https://" + net.JoinHostPort(host, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port))
+}

@@ -1,0 +1,71 @@
+package mesh
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+// joinPatience covers controllers that are being started at the same time.
+const joinPatience = time.Minute
+
+// Join redeems a token at whichever controller leads, starting from those at the
+// addresses. The token is shown only to a controller of the cluster that made it.
+func Join(ctx context.Context, addresses []string, request *api.JoinRequest, log *slog.Logger) (*api.Credentials, error) {
+	token, err := auth.ParseToken(request.Token)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, joinPatience)
+	defer cancel()
+	failure := errors.New("no controller leads")
+	for backoff, first := (client.Backoff{}), true; ; first = false {
+		for i := 0; i < len(addresses); i++ {
+			r := newRemote(addresses[i], pinned(func(chain []*x509.Certificate) error { return verifyByKey(token.Authority, chain) }))
+			credentials, err := r.hosts.Join(ctx, request)
+			r.transport.CloseIdleConnections()
+			switch {
+			case len(credentials.GetCertificate()) > 0:
+				return credentials, nil
+			case isRefusal(err):
+				return nil, refusalIn(err)
+			case err != nil && ctx.Err() == nil:
+				failure = fmt.Errorf("%s: %s", addresses[i], Words(err))
+			}
+			for _, m := range credentials.GetRoster().GetControllers() {
+				if !slices.Contains(addresses, m.Address) {
+					addresses = append(slices.Clip(addresses), m.Address)
+				}
+			}
+		}
+		if first {
+			log.Info("waiting to join", "for", joinPatience, "cause", failure)
+		}
+		if backoff.Wait(ctx) != nil {
+			return nil, fault.Hintf(fault.Unreachable, "%v", failure)
+		}
+	}
+}
+
+// verifyByKey checks a controller's chain, of whose authority only the key is known.
+func verifyByKey(key ed25519.PublicKey, chain []*x509.Certificate) error {
+	authority := chain[len(chain)-1]
+	if !key.Equal(authority.PublicKey) {
+		return fault.Hintf(auth.Mismatch, "%s belongs to another cluster (named %s) than the token does", chain[0].Subject.CommonName, chain[0].Issuer.CommonName)
+	}
+	host, err := auth.Verify(authority, chain, time.Now())
+	if err != nil {
+		return err
+	}
+	return isController(host)
+}

@@ -1,0 +1,93 @@
+package mesh
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"sync"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+// ServeHTTP passes the request of the context's auth.Caller to the leader.
+func (c *Controllers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	err := c.withLeader(r.Context(), func(ctx context.Context, leader *remote) (failure error) {
+		proxy := httputil.ReverseProxy{
+			Transport: leader.transport, BufferPool: &buffers, ErrorLog: log.New(io.Discard, "", 0),
+			Rewrite: func(p *httputil.ProxyRequest) {
+				p.Out.URL.Scheme, p.Out.URL.Host = "https", leader.address
+				p.Out.Header.Del("Upgrade")
+				p.Out.Header.Del("Connection")
+				vouch(p.Out)
+			},
+			ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+		}
+		proxy.ServeHTTP(w, r.WithContext(ctx))
+		return failure
+	})
+	if err != nil {
+		refuse(w, r, connect.CodeOf(err), client.Refusal(err))
+	}
+}
+
+// vouch names the caller, whatever the request said.
+func vouch(r *http.Request) {
+	caller, _ := auth.CallerFrom(r.Context())
+	r.Header.Set(userHeader, fmt.Sprintf("%d:%d", caller.UID, caller.GID))
+}
+
+type bufferPool struct{ pool sync.Pool }
+
+var buffers bufferPool
+
+func (b *bufferPool) Get() []byte {
+	if buffer, ok := b.pool.Get().(*[]byte); ok {
+		return *buffer
+	}
+	return make([]byte, 32<<10)
+}
+
+func (b *bufferPool) Put(buffer []byte) { b.pool.Put(&buffer) }
+
+// forUser calls a controller for the auth.Caller in a call's context.
+type forUser struct{ *remote }
+
+func (u forUser) Do(request *http.Request) (*http.Response, error) {
+	vouch(request)
+	return u.remote.Do(request)
+}
+
+func (r *remote) site() apiconnect.SiteClient {
+	return apiconnect.NewSiteClient(forUser{r}, "https://"+r.address)
+}
+
+// Reconfigure serves `scontrol reconfigure`. The file is read here, on the host
+// where the command is typed, since the leader may be any controller. load is told where it was last read.
+func (c *Controllers) Reconfigure(load func(last *api.ConfigSource) (*api.ConfigureRequest, []string, error)) http.Handler {
+	return connect.NewUnaryHandlerSimple(apiconnect.SluiceReconfigureProcedure,
+		func(ctx context.Context, _ *api.ReconfigureRequest) (*api.ChangeResponse, error) {
+			var last *api.ConfigSource
+			if err := c.withLeader(ctx, func(ctx context.Context, r *remote) (err error) {
+				last, err = r.site().GetConfigSource(ctx, &api.GetConfigSourceRequest{})
+				return err
+			}); err != nil {
+				return nil, err
+			}
+			request, notes, err := load(last)
+			if err != nil {
+				return nil, client.Wire(connect.CodeFailedPrecondition, err)
+			}
+			return &api.ChangeResponse{Notes: notes}, c.withLeader(ctx, func(ctx context.Context, r *remote) error {
+				_, err := r.hosts.Configure(ctx, request)
+				return err
+			})
+		}, connect.WithReadMaxBytes(1<<10))
+}

@@ -1,0 +1,160 @@
+package mesh
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+// userHeader holds the uid and gid of the user for whom an agent calls.
+const userHeader = "Sluice-User"
+
+const (
+	maxUpgradeBytes = 4 << 20
+	// strangerPatience is how long a caller with no certificate may take over a request.
+	strangerPatience = 10 * time.Second
+)
+
+// Listen binds the port of a host's address, on every interface unless the address is a loopback one.
+func Listen(ctx context.Context, address string) (net.Listener, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	if !net.ParseIP(host).IsLoopback() && host != "localhost" {
+		host = ""
+	}
+	return (&net.ListenConfig{KeepAliveConfig: keepAlive}).Listen(ctx, "tcp", net.JoinHostPort(host, port))
+}
+
+// Serve answers other hosts in the background, until the server is closed. The
+// handler finds an auth.Host in each context, and an auth.Caller if the call is a user's.
+func (id *Identity) Serve(listener net.Listener, handler http.Handler, log *slog.Logger) *http.Server {
+	server := &http.Server{
+		Handler: agent.SameWire(id.authenticate(handler)), ReadHeaderTimeout: strangerPatience, IdleTimeout: time.Minute,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 1 << 14, SendPingTimeout: 30 * time.Second},
+		TLSConfig: &tls.Config{
+			MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
+			// The certificate is checked with the first request, as a failed handshake could not say why.
+			ClientAuth:     tls.RequestClientCert,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return id.certificate.Load(), nil },
+		},
+		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
+			return context.WithValue(ctx, peerKey{}, &peer{})
+		},
+	}
+	go server.ServeTLS(listener, "", "") //nolint:errcheck // it ends when the server is closed
+	return server
+}
+
+// peer is who is at the other end of a connection.
+type peer struct {
+	once    sync.Once
+	host    *auth.Host
+	trusted context.Context
+	err     error
+}
+
+type peerKey struct{}
+
+func (id *Identity) authenticate(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		user := r.Header.Get(userHeader)
+		if r.URL.Path == apiconnect.HostsJoinProcedure && user == "" {
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(strangerPatience))
+			next.ServeHTTP(w, r)
+			return
+		}
+		p := r.Context().Value(peerKey{}).(*peer)
+		p.once.Do(func() { p.host, p.trusted, p.err = id.verify(r.TLS.PeerCertificates) })
+		err := p.err
+		if err == nil && p.trusted.Err() != nil {
+			err = revoked(p.host)
+		}
+		if err != nil {
+			w.Header().Set("Connection", "close")
+			refuse(w, r, connect.CodePermissionDenied, err)
+			return
+		}
+		ctx, cancel := context.WithCancel(auth.WithHost(r.Context(), p.host))
+		defer cancel()
+		defer context.AfterFunc(p.trusted, cancel)()
+		if user != "" {
+			caller := auth.Caller{Host: p.host.Name, Roles: p.host.Roles, Relayed: true}
+			if _, err := fmt.Sscanf(user, "%d:%d", &caller.UID, &caller.GID); err != nil {
+				refuse(w, r, connect.CodeInvalidArgument, fault.Hintf(fault.BadRequest, "%s is UID:GID", userHeader))
+				return
+			}
+			ctx = auth.WithCaller(ctx, caller)
+		}
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+// refuse is agent.Refuse that also answers client.Upgrade.
+func refuse(w http.ResponseWriter, r *http.Request, code connect.Code, err error) {
+	if r.URL.Path != client.TunnelPath && r.URL.Path != RaftPath {
+		agent.Refuse(w, r, code, err)
+		return
+	}
+	status := http.StatusForbidden
+	if code == connect.CodeUnavailable {
+		status = http.StatusServiceUnavailable
+	}
+	data, _ := proto.Marshal(client.Refusal(err).Proto()) // a Fault has nothing that can fail
+	w.WriteHeader(status)
+	_, _ = w.Write(data)
+}
+
+// readUpgrade reads the message of a client.Upgrade.
+func readUpgrade(w http.ResponseWriter, r *http.Request, message proto.Message) error {
+	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxUpgradeBytes))
+	if err == nil {
+		err = proto.Unmarshal(data, message)
+	}
+	return err
+}
+
+// acceptUpgrade takes over the connection of a client.Upgrade.
+func acceptUpgrade(w http.ResponseWriter) (net.Conn, error) {
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\n\r\n"); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// upgrade makes a client.Upgrade at another host.
+func (id *Identity) upgrade(ctx context.Context, address string, fits func(*auth.Host) error, path string, message api.Message) (net.Conn, error) {
+	conn, err := (&tls.Dialer{NetDialer: dialer(), Config: id.clientTLS(fits)}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, client.Wire(connect.CodeUnavailable, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*dialTimeout)
+	defer cancel()
+	if err := client.Upgrade(ctx, conn, path, message); err != nil {
+		return nil, err
+	}
+	return conn, nil
+}

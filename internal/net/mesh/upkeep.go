@@ -1,0 +1,104 @@
+package mesh
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/client"
+)
+
+// persist repeats a call to the leader until it succeeds or ctx ends.
+func (c *Controllers) persist(ctx context.Context, what string, call func(context.Context, *remote) error) error {
+	for backoff, told := (client.Backoff{}), false; c.awaitLeader(ctx) != nil; {
+		err := c.withLeader(ctx, call)
+		if err == nil {
+			return nil
+		}
+		if !told && isRefusal(err) {
+			told = true
+			c.log.Warn(what, "error", Words(err))
+		}
+		if backoff.Wait(ctx) != nil {
+			break
+		}
+	}
+	return ctx.Err()
+}
+
+// KeepCertified checks in with the leader now, and again each time that about a third of the certificate's life has passed.
+func (c *Controllers) KeepCertified(ctx context.Context, address string) {
+	for {
+		_ = c.persist(ctx, "the certificate was not renewed", func(ctx context.Context, r *remote) error {
+			credentials, err := r.hosts.CheckIn(ctx, &api.CheckInRequest{Address: address})
+			if err == nil {
+				err = c.id.Renew(credentials)
+			}
+			return err
+		}) // only the end of ctx stops it
+		select {
+		case <-time.After(c.id.Life/4 + rand.N(c.id.Life/8+1)):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Enlist has a new controller sent the log, and gives it a vote once caughtUp has returned.
+func (c *Controllers) Enlist(ctx context.Context, caughtUp func(index uint64) error) error {
+	var index uint64
+	enlist := func(vote bool) error {
+		return c.persist(ctx, "this controller was not added", func(ctx context.Context, r *remote) error {
+			response, err := r.hosts.Enlist(ctx, &api.EnlistRequest{Vote: vote})
+			index = response.GetIndex()
+			return err
+		})
+	}
+	if err := enlist(false); err != nil {
+		return err
+	}
+	if err := caughtUp(index); err != nil {
+		return err
+	}
+	return enlist(true)
+}
+
+// Backfill fetches history from any other controller, and keeps trying for as long as there is one.
+func (c *Controllers) Backfill(request *api.ExportHistoryRequest, take func(*api.HistoryPage) error) error {
+	for backoff, told := (client.Backoff{}), false; ; told = true {
+		others := slices.DeleteFunc(slices.Clone(c.id.Roster().Controllers), func(m *api.Member) bool { return m.Name == c.id.Name })
+		if len(others) == 0 {
+			c.log.Warn("some history is missing, and no other controller can supply it", "after", request.After, "up_to", request.UpTo)
+			return nil
+		}
+		for _, m := range others {
+			err := c.fetchHistory(m.Address, request, take)
+			if err == nil {
+				return nil
+			} else if !told {
+				c.log.Warn("waiting for history", "from", m.Name, "error", Words(err))
+			}
+		}
+		if err := backoff.Wait(c.ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *Controllers) fetchHistory(address string, request *api.ExportHistoryRequest, take func(*api.HistoryPage) error) error {
+	r := newRemote(address, c.id.clientTLS(isController))
+	defer r.transport.CloseIdleConnections()
+	stream, err := r.hosts.ExportHistory(c.ctx, request)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	for stream.Receive() {
+		if err := take(stream.Msg()); err != nil {
+			return err
+		}
+	}
+	return stream.Err()
+}

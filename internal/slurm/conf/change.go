@@ -1,0 +1,66 @@
+package conf
+
+import (
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+)
+
+// change applies scontrol's settings to a draft of target, and to target only if all are good.
+func change[T proto.Message](target T, settings []*api.Setting, table func(draft T) []key) (notes []string, err error) {
+	var r report
+	draft := proto.CloneOf(target)
+	keys := table(draft)
+	for _, s := range settings {
+		p := pair{key: s.Key, value: s.Value}
+		if name := strings.TrimRight(s.Key, "+-"); name != s.Key {
+			if k, ok := lookup(keys, name); ok && k.show != nil {
+				p.key = name
+				p.value, err = editList(k.show(), s.Value, strings.HasSuffix(s.Key, "+"))
+				r.record(p, err)
+			}
+		}
+		if k, ok := lookup(keys, s.Key); ok && strings.EqualFold(s.Key, "Nodes") && strings.IndexAny(s.Value, "+-") == 0 {
+			p.value, err = editSigned(k.show(), s.Value)
+			r.record(p, err)
+		}
+		r.apply(keys, []pair{p})
+	}
+	if notes, err = r.outcome(); err == nil {
+		proto.Reset(target)
+		proto.Merge(target, draft)
+	}
+	return notes, err
+}
+
+// editSigned serves Nodes=+a,-b.
+func editSigned(current, edits string) (_ string, err error) {
+	for edit := range strings.SplitSeq(strings.NewReplacer(",+", "\n+", ",-", "\n-").Replace(edits), "\n") {
+		if current, err = editList(current, strings.TrimLeft(edit, "+-"), strings.HasPrefix(edit, "+")); err != nil {
+			return "", err
+		}
+	}
+	return current, nil
+}
+
+// editList serves Key+=Value and Key-=Value.
+func editList(current, edit string, add bool) (string, error) {
+	items, err := hostlist.Expand(strings.TrimSuffix(current, null))
+	if err != nil {
+		return "", err
+	}
+	edits, err := hostlist.Expand(edit)
+	slices.Sort(edits)
+	items = slices.DeleteFunc(items, func(item string) bool {
+		_, found := slices.BinarySearch(edits, item)
+		return found
+	})
+	if add {
+		items = append(items, edits...)
+	}
+	return strings.Join(items, ","), err
+}

@@ -1,0 +1,212 @@
+package conf
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+)
+
+const maxDevices = 1024
+
+// gresList reads a node's "name[:type][:no_consume][:count],...".
+func gresList(field *[]*api.Gres) value {
+	return value{set: func(text string) error {
+		var all []*api.Gres
+		var errs []error
+		for _, item := range splitList(text) {
+			g, err := parseGres(item)
+			if errs = append(errs, aboutItem(item, err)); g.GetCount() > 0 {
+				all = append(all, g)
+			}
+		}
+		*field = all
+		return errors.Join(errs...)
+	}}
+}
+
+func parseGres(item string) (g *api.Gres, err error) {
+	parts := strings.Split(item, ":")
+	g, parts = &api.Gres{Name: parts[0], Count: 1}, parts[1:]
+	if len(parts) > 0 {
+		if count, err := parseCount(parts[len(parts)-1]); err == nil {
+			g.Count, parts = count, parts[:len(parts)-1]
+		}
+	}
+	if i := slices.Index(parts, "no_consume"); i >= 0 {
+		parts, err = slices.Delete(parts, i, i+1), &notice{why: "no_consume is not supported, so jobs use it up"}
+	}
+	if len(parts) > 0 {
+		g.Type = parts[0]
+	}
+	switch {
+	case len(parts) > 1 || checkName(g.Name) != nil || (len(parts) == 1 && checkName(g.Type) != nil):
+		return nil, errors.New("write name[:type][:count]")
+	case g.Name == "gpu" && g.Count > maxDevices:
+		return nil, fmt.Errorf("a node has at most %d GPUs", maxDevices)
+	case g.Name == "mps" || g.Name == "shard":
+		return g, &notice{why: "jobs may ask for it, but get no share of a GPU"}
+	}
+	return g, err
+}
+
+func withGresTypes(types []string, gres []*api.Gres) []string {
+	for _, g := range gres {
+		if !slices.Contains(types, g.Name) {
+			types = append(types, g.Name)
+		}
+	}
+	return types
+}
+
+// gresLine is a line of gres.conf.
+type gresLine struct {
+	at          Position
+	name, kind  string
+	files       []string
+	cores, cpus bitset.Set
+}
+
+func (g *gresLine) keys(nodes *string) []key {
+	return []key{
+		{"NodeName", words(nodes)},
+		{"Name", words(&g.name)},
+		{"Type", words(&g.kind)},
+		{"File", parsed(&g.files, func(list string) ([]string, error) {
+			if n, _ := hostlist.Count(list); n > maxDevices {
+				return nil, fmt.Errorf("a line names at most %d files", maxDevices)
+			}
+			return hostlist.Expand(list)
+		}, nil)},
+		{"Cores", parsed(&g.cores, bitset.Parse, nil)},
+		{"CPUs", parsed(&g.cpus, bitset.Parse, nil)},
+		{"Count", needless("counts come from Gres in slurm.conf")},
+		{"AutoDetect", needless("GPUs are detected wherever no File names them")},
+		{"MultipleFiles", refused("Sluice fences one file for each device")},
+		{"Flags", flags([]key{
+			{"nvidia_gpu_env amd_gpu_env CountOnly", needless("it follows from the devices that are found")},
+		}, unsupported(lacking))},
+		{"Links", unsupported(lacking)},
+	}
+}
+
+// loadGres gives the nodes' resources the types, files and cores in gres.conf.
+func (l *loader) loadGres() {
+	byNode := map[*api.NodeSpec][]*gresLine{}
+	for _, ln := range l.readBeside("gres.conf") {
+		g, list := &gresLine{at: ln[0].at}, ""
+		l.apply(g.keys(&list), ln)
+		if _, detects := ln.find("AutoDetect"); g.name == "" && (!detects || len(g.files) > 0) {
+			l.fail(g.at, "the line needs a Name, such as Name=gpu")
+		}
+		for _, n := range l.gresNodes(g, list) {
+			typed := slices.ContainsFunc(n.Gres, func(have *api.Gres) bool { return strings.EqualFold(have.Type, g.kind) })
+			if len(g.files) == 0 && ((g.kind != "" && !typed) || !g.cores.Empty() || !g.cpus.Empty()) {
+				l.warn(g.at, "Type and Cores have no effect without File: give the type in Gres in slurm.conf")
+			}
+			byNode[n] = append(byNode[n], g)
+		}
+	}
+	for _, n := range l.config.Nodes {
+		if lines := byNode[n]; len(lines) > 0 {
+			n.Gres = l.describeGres(n, lines)
+		}
+	}
+}
+
+// gresNodes returns the nodes that a line describes: those listed, or all, that have its resource.
+func (l *loader) gresNodes(g *gresLine, list string) (nodes []*api.NodeSpec) {
+	names, err := hostlist.Expand(list)
+	l.record(pair{key: "NodeName", at: g.at}, err)
+	if list == "" {
+		nodes = slices.Clone(l.config.Nodes)
+	}
+	for _, name := range names {
+		nodes = append(nodes, findNode(l.config.Nodes, name))
+	}
+	nodes = slices.DeleteFunc(nodes, func(n *api.NodeSpec) bool {
+		return !slices.ContainsFunc(n.GetGres(), func(have *api.Gres) bool { return have.Name == g.name })
+	})
+	if g.name != "" && len(nodes) == 0 {
+		l.warn(g.at, "this line has no effect: slurm.conf gives none of its nodes Gres=%s", g.name)
+	}
+	return nodes
+}
+
+// unit is one file of a line.
+type unit struct {
+	*gresLine
+	file string
+}
+
+// describeGres pairs the resources in slurm.conf with files. Those with a type
+// choose first; one with none takes its types from the files that are left.
+func (l *loader) describeGres(n *api.NodeSpec, lines []*gresLine) []*api.Gres {
+	var free []unit
+	for _, g := range lines {
+		for _, file := range g.files {
+			if g.name == "mps" || g.name == "shard" {
+				continue // these name the files of GPUs
+			}
+			if slices.ContainsFunc(free, func(u unit) bool { return u.file == file }) {
+				l.fail(g.at, "%s is named twice for one node", file)
+			}
+			free = append(free, unit{g, file})
+		}
+	}
+	described := make([][]*api.Gres, len(n.Gres))
+	for _, typed := range []bool{true, false} {
+		for i, g := range n.Gres {
+			if (g.Type != "") == typed {
+				described[i], free = l.takeUnits(n, g, free)
+			}
+		}
+	}
+	for _, u := range free {
+		l.warn(u.at, "a file on this line has no effect: slurm.conf gives a node fewer %s, or another type", u.name)
+	}
+	return slices.Concat(described...)
+}
+
+func (l *loader) takeUnits(n *api.NodeSpec, g *api.Gres, free []unit) (described []*api.Gres, left []unit) {
+	var taken []unit
+	for _, u := range free {
+		if u.name == g.Name && uint64(len(taken)) < g.Count && (g.Type == "" || u.kind == "" || strings.EqualFold(u.kind, g.Type)) {
+			taken = append(taken, u)
+		} else {
+			left = append(left, u)
+		}
+	}
+	if uint64(len(taken)) < g.Count {
+		if len(taken) > 0 {
+			l.warn(taken[0].at, "File has no effect: it names %d of the %d %s that slurm.conf gives a node", len(taken), g.Count, g.Name)
+		}
+		return []*api.Gres{g}, left
+	}
+	for _, u := range taken {
+		kind := g.Type
+		if kind == "" {
+			kind = u.kind
+		}
+		described = node.AppendDevice(described, g.Name, kind, &api.Device{File: u.file, Cpus: l.nearestCPUs(n.Layout, u.gresLine)})
+	}
+	return described, left
+}
+
+func (l *loader) nearestCPUs(layout *api.Layout, g *gresLine) bitset.Set {
+	cores, all := node.Cores(layout), node.CPUs(layout)
+	if g.cores.Max() >= cores || g.cpus.Max() >= all {
+		l.warn(g.at, "Cores or CPUs has no effect: a node has only %d cores and %d CPUs, counted from 0", cores, all)
+		return nil
+	}
+	cpus := g.cpus.Clone()
+	for core := range g.cores.All() {
+		cpus = cpus.Union(node.CoreCPUs(layout, core))
+	}
+	return cpus
+}

@@ -1,0 +1,64 @@
+package conf
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+)
+
+// Personal returns the configuration of a cluster whose one node is this
+// machine, named after its host. The caller sets the owner.
+func Personal(machine *api.Machine, hostname string) *api.Config {
+	name, _, _ := strings.Cut(hostname, ".")
+	if checkName(name) != nil {
+		name = "localhost"
+	}
+	spec := &api.NodeSpec{
+		Name: name, Hostname: name, Address: loopback, Boards: 1, Weight: 1,
+		Layout: proto.CloneOf(machine.Layout), MemoryMib: machine.MemoryMib, Gres: node.DetectedGres(machine),
+	}
+	c := defaults()
+	c.Mode = api.Mode_PERSONAL
+	c.Nodes, c.GresTypes = []*api.NodeSpec{spec}, withGresTypes(nil, spec.Gres)
+	if len(spec.Gres) > 0 {
+		c.Accounting.Tres = []string{"gres/gpu"}
+	}
+	c.Accounting.StoreScripts = true
+	c.Priority.Type = api.PriorityType_PRIORITY_BASIC
+	c.NodePolicy.ReturnToService = 2
+	partition, _ := NewPartition(c, "main") // the name is good
+	partition.Nodes, partition.Default = name, true
+	c.Partitions = []*api.Partition{partition}
+	listSettings(c)
+	return c
+}
+
+const loopback = "127.0.0.1"
+
+// Emulate turns a site's configuration into one whose nodes are all hosted
+// here: it names no other host, no program, and no device or folder of the
+// site's. The caller sets the owner.
+func Emulate(c *api.Config) {
+	c.Mode = api.Mode_EMULATED
+	for _, n := range c.Nodes {
+		n.Address, n.Hostname = loopback, n.Name
+		n.DetectCpus, n.DetectMemory, n.DetectGpus, n.Unchecked = false, false, false, true
+		for _, g := range n.Gres {
+			for _, d := range g.Devices {
+				d.File = ""
+			}
+		}
+	}
+	for _, p := range c.Partitions {
+		p.AllocNodes = "" // every job is submitted from this host
+	}
+	launch := c.Launch
+	launch.Prolog, launch.Epilog, launch.TaskProlog, launch.TaskEpilog, launch.HealthCheck = "", "", "", "", ""
+	launch.HealthCheckInterval, launch.TmpDir = 0, defaults().Launch.TmpDir
+	c.Jobs.MailProgram = ""
+	c.NodePolicy.ReturnToService = 2
+	listSettings(c)
+}

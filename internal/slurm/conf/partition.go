@@ -1,0 +1,199 @@
+package conf
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+)
+
+// ErrNoNode is wrapped by the error for a name that is neither a node nor a set of them.
+var ErrNoNode = errors.New("no NodeName or NodeSet line defines")
+
+// NewPartition returns a partition of c with no nodes and every default.
+func NewPartition(c *api.Config, name string) (*api.Partition, error) {
+	err := checkName(name)
+	if strings.EqualFold(name, "DEFAULT") {
+		err = errors.New("a partition cannot be named DEFAULT")
+	}
+	return &api.Partition{
+		Name: name, MaxTime: units.Unlimited, PriorityTier: 1, PriorityJobFactor: 1,
+		Defaults: &api.ResourceDefaults{}, DisableRootJobs: c.GetJobs().GetDisableRootJobs(),
+	}, err
+}
+
+// SetPartition applies Key=Value settings, as on a PartitionName line, to p. A
+// key that ends in + or - edits a list. Names are looked up in c's nodes, node
+// sets and topologies; c is not changed, so the caller sees to it that only one
+// partition is the default. On an error p is as it was.
+func SetPartition(c *api.Config, p *api.Partition, settings []*api.Setting) (notes []string, err error) {
+	return change(p, settings, func(draft *api.Partition) []key { return partitionKeys(c, draft) })
+}
+
+func partitionKeys(c *api.Config, p *api.Partition) []key {
+	if p.Defaults == nil {
+		p.Defaults = &api.ResourceDefaults{}
+	}
+	return append(resourceKeys(p.Defaults), []key{
+		{"Nodes", nodeList(c, &p.Nodes)},
+		{"Default", yesNo(&p.Default)},
+		{"Alternate", words(&p.Alternate)},
+		{"JobDefaults", value{set: func(text string) error { return setJobDefaults(p.Defaults, text) }}},
+		{"Hidden", yesNo(&p.Hidden)},
+		{"State", oneOf(&p.State, []option[api.PartitionState]{
+			{"UP", api.PartitionState_PARTITION_UP},
+			{"DOWN", api.PartitionState_PARTITION_DOWN},
+			{"DRAIN", api.PartitionState_PARTITION_DRAIN},
+			{"INACTIVE", api.PartitionState_PARTITION_INACTIVE},
+		})},
+		{"MaxTime", parsed(&p.MaxTime, units.ParseLimit, units.Clock)},
+		{"DefaultTime", parsed(&p.DefaultTime, parseDefaultTime, units.Clock)},
+		{"MinNodes", whole(&p.MinNodes)},
+		{"MaxNodes", maximum(&p.MaxNodes)},
+		{"MaxCPUsPerNode", maximum(&p.MaxCpusPerNode)},
+		{"Priority", between(&p.PriorityTier, 0, math.MaxUint16).then(func() { p.PriorityJobFactor = p.PriorityTier })},
+		{"PriorityTier", between(&p.PriorityTier, 0, math.MaxUint16)},
+		{"PriorityJobFactor", between(&p.PriorityJobFactor, 0, math.MaxUint16)},
+		{"OverSubscribe Shared", overSubscribe(p)},
+		{"Exclusive", exclusive(p)},
+		{"ExclusiveUser", yesNo(&p.ExclusiveUser)},
+		{"AllowGroups", allowList(&p.AllowGroups)},
+		{"AllowAccounts", allowList(&p.AllowAccounts).then(func() { lower(p.AllowAccounts) })},
+		{"DenyAccounts", list(&p.DenyAccounts).then(func() { lower(p.DenyAccounts) })},
+		{"AllowQos", allowList(&p.AllowQos).then(func() { lower(p.AllowQos) })},
+		{"DenyQos", list(&p.DenyQos).then(func() { lower(p.DenyQos) })},
+		{"AllocNodes", parsed(&p.AllocNodes, parseAllocNodes, orNull)},
+		{"QOS", words(&p.Qos).then(func() { p.Qos = strings.ToLower(p.Qos) })},
+		{"RootOnly", yesNo(&p.RootOnly)},
+		{"DisableRootJobs", yesNo(&p.DisableRootJobs)},
+		{"ReqResv", yesNo(&p.RequiresReservation)},
+		{"LLN", yesNo(&p.LeastLoaded)},
+		{"PreemptMode", preemptMode(&p.PreemptMode)},
+		{"GraceTime", seconds(&p.GraceTime)},
+		{"OverTimeLimit", partitionOverTime(&p.OverTimeLimit)},
+		{"TRESBillingWeights", weights(&p.BillingWeights)},
+		{"Topology", parsed(&p.Topology, func(name string) (string, error) {
+			if name != "" && !slices.ContainsFunc(c.Topologies, func(t *api.Topology) bool { return t.Name == name }) {
+				return "", fmt.Errorf("topology.yaml does not define %+.40q", name)
+			}
+			return name, nil
+		}, orNull)},
+		{"MaxCPUsPerSocket", refused("Sluice has no limit for each socket", "UNLIMITED", "INFINITE", "-1")},
+		{"ExclusiveTopo", refused("Sluice cannot keep a whole switch for one job", "no", "false", "0")},
+		{"SuspendTime SuspendTimeout ResumeTimeout PowerDownOnIdle", unsupported(noPowerSaver, "-1", "INFINITE", "no")},
+		{"CpuBind SelectTypeParameters", unsupported(lacking, "none")},
+	}...)
+}
+
+// setJobDefaults reads the form in which scontrol shows DefCpuPerGPU and DefMemPerGPU.
+func setJobDefaults(d *api.ResourceDefaults, text string) error {
+	d.CpusPerGpu, d.MemoryPerGpuMib = 0, 0
+	return flags([]key{{"DefCpuPerGPU", whole(&d.CpusPerGpu)}, {"DefMemPerGPU", memory(&d.MemoryPerGpuMib)}}, invalid()).set(text)
+}
+
+// lower writes the names of accounts and QOS as the accounting records do.
+func lower(names []string) {
+	for i, name := range names {
+		names[i] = strings.ToLower(name)
+	}
+}
+
+func parseAllocNodes(list string) (string, error) {
+	if strings.EqualFold(list, "ALL") {
+		return "", nil
+	}
+	_, err := hostlist.Count(list)
+	return list, err
+}
+
+// partitionOverTime stores an explicit 0 as one second, since a field of zero
+// means that the partition follows the cluster.
+func partitionOverTime(field *int64) value {
+	v := minutes(field).then(func() {
+		if *field == 0 {
+			*field = 1
+		}
+	})
+	return value{show: v.show, set: func(text string) error {
+		if strings.EqualFold(text, "NONE") {
+			*field = 0
+			return nil
+		}
+		return v.set(text)
+	}}
+}
+
+func overSubscribe(p *api.Partition) value {
+	mode := oneOf(&p.Exclusive, []option[bool]{{"NO YES FORCE", false}, {"EXCLUSIVE", true}})
+	return value{show: mode.show, set: func(text string) error {
+		name, share, _ := strings.Cut(text, ":")
+		if err := mode.set(name); err != nil || p.Exclusive || share == "1" || strings.EqualFold(name, "NO") {
+			return err
+		}
+		return &notice{part: text, why: "jobs share nodes, but never a CPU"}
+	}}
+}
+
+func exclusive(p *api.Partition) value {
+	var kind string
+	return oneOf(&kind, []option[string]{{"NO", ""}, {"NODE", "node"}, {"USER", "user"}}).then(func() {
+		p.Exclusive, p.ExclusiveUser = kind == "node", kind == "user"
+	})
+}
+
+func (l *loader) loadPartitions(lines []line, file Position) {
+	var inherited line
+	var chosen *api.Partition
+	defined := map[string]Position{}
+	for _, ln := range lines {
+		at := ln[0].at
+		p, err := NewPartition(l.config, ln[0].value)
+		keys := partitionKeys(l.config, p)
+		l.noteRepeats(keys, ln[1:])
+		pairs := inherit(inherited, ln[1:])
+		if l.apply(keys, pairs); strings.EqualFold(p.Name, "DEFAULT") {
+			inherited = pairs
+			continue
+		}
+		l.record(ln[0], err)
+		if first, repeated := defined[p.Name]; repeated {
+			l.fail(at, "partition %s is already defined at %s", p.Name, first)
+		}
+		defined[p.Name] = at
+		l.checkPartition(p, at)
+		if p.Default && chosen != nil {
+			chosen.Default = false
+			l.warn(defined[chosen.Name], "Default=YES has no effect on %s: %s is the default, from %s", chosen.Name, p.Name, at)
+		}
+		if p.Default {
+			chosen = p
+		}
+		l.config.Partitions = append(l.config.Partitions, p)
+	}
+	if chosen == nil {
+		l.warn(file, "no partition has Default=YES: every job must name one")
+	}
+}
+
+func (l *loader) checkPartition(p *api.Partition, at Position) {
+	if p.MaxTime != units.Unlimited && (p.DefaultTime > p.MaxTime || p.DefaultTime == units.Unlimited) {
+		l.warn(at, "DefaultTime is longer than MaxTime in partition %s: using %s", p.Name, units.Clock(p.MaxTime))
+		p.DefaultTime = p.MaxTime
+	}
+	if p.MaxNodes != 0 && p.MinNodes > p.MaxNodes {
+		l.warn(at, "MinNodes is more than MaxNodes in partition %s: no job can run there", p.Name)
+	}
+}
+
+// parseDefaultTime gives zero for NONE.
+func parseDefaultTime(text string) (int64, error) {
+	if strings.EqualFold(text, "NONE") {
+		return 0, nil
+	}
+	return units.ParseLimit(text)
+}
