@@ -46,58 +46,145 @@ linters:
         - name: superfluous-else
         - name: unreachable-code
         - name: var-naming
-    # Imports point one way: from the edges toward the model.
+    # One rule for each folder of internal/: what it may import of ours. docs/architecture.md gives the reasons.
     depguard:
       rules:
-        vocabulary:
-          files: ["**/internal/base/hostlist/*.go", "**/internal/base/units/*.go", "**/internal/base/bitset/*.go", "!$test"]
-          deny:
-            - pkg: github.com/sluice-hpc/sluice
-              desc: the vocabulary imports nothing of ours
-        core:
-          list-mode: strict
-          files:
-            - "**/internal/model/job/*.go"
-            - "**/internal/model/node/*.go"
-            - "**/internal/core/account/*.go"
-            - "**/internal/core/topology/*.go"
-            - "**/internal/core/sched/**/*.go"
-            - "**/internal/core/sched/*.go"
-            - "**/internal/core/state/*.go"
-            - "!$test"
+        pb:
+          list-mode: lax
+          files: ["**/internal/pb/**", "!$test"]
           allow:
-            - $gostd
-            - github.com/tidwall/btree
-            - google.golang.org/protobuf
+            - github.com/sluice-hpc/sluice/api
+            - github.com/sluice-hpc/sluice/internal/pb
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: the schemas import only each other}
+        base:
+          list-mode: lax
+          files: ["**/internal/base/**", "!$test"]
+          allow:
             - github.com/sluice-hpc/sluice/api$
-            - github.com/sluice-hpc/sluice/internal/core/account
-            - github.com/sluice-hpc/sluice/internal/base/bitset
-            - github.com/sluice-hpc/sluice/internal/base/fault
-            - github.com/sluice-hpc/sluice/internal/base/hostlist
-            - github.com/sluice-hpc/sluice/internal/model/job
-            - github.com/sluice-hpc/sluice/internal/model/node
-            - github.com/sluice-hpc/sluice/internal/core/sched
-            - github.com/sluice-hpc/sluice/internal/core/topology
-            - github.com/sluice-hpc/sluice/internal/base/units
+            - github.com/sluice-hpc/sluice/internal/base
           deny:
-            - pkg: os
-              desc: the model and the core do no I/O
-            - pkg: net
-              desc: the model and the core do no I/O
-        services:
-          files: ["**/internal/**", "!**/internal/cli/**", "!$test"]
+            - {pkg: github.com/sluice-hpc/sluice, desc: base knows nothing of jobs}
+        model:
+          list-mode: lax
+          files: ["**/internal/model/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api$
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
           deny:
-            - pkg: github.com/sluice-hpc/sluice/internal/cli$
-              desc: only commands import commands
-            - pkg: github.com/sluice-hpc/sluice/internal/cli/
-              desc: only commands import commands
-        keeper:
-          files: ["**/internal/host/keeper/**", "**/internal/model/step/**", "**/internal/host/spawn/**", "**/internal/host/pmi/**", "!$test"]
+            - {pkg: github.com/sluice-hpc/sluice, desc: the model rests on base alone}
+            - {pkg: os, desc: it does no I/O}
+            - {pkg: net, desc: it does no I/O}
+        slurm:
+          list-mode: lax
+          files: ["**/internal/slurm/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/slurm
           deny:
-            - pkg: github.com/sluice-hpc/sluice/internal/control/controller
-              desc: running work does not depend on the controller
-            - pkg: github.com/sluice-hpc/sluice/internal/core/state
-              desc: running work does not depend on the controller
+            - {pkg: github.com/sluice-hpc/sluice, desc: Slurm's languages serve commands and servers alike}
+        core:
+          list-mode: lax
+          files: ["**/internal/core/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api$
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/core
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: the core rests on the model alone}
+            - {pkg: os, desc: it does no I/O}
+            - {pkg: net, desc: it does no I/O}
+        net:
+          list-mode: lax
+          files: ["**/internal/net/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/net
+            - github.com/sluice-hpc/sluice/internal/client
+            - github.com/sluice-hpc/sluice/internal/host/agent
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: transports know nothing of what they carry}
+        client:
+          list-mode: lax
+          files: ["**/internal/client/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/net
+            - github.com/sluice-hpc/sluice/internal/client
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: the client imports no server}
+        host:
+          list-mode: lax
+          files: ["**/internal/host/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/net
+            - github.com/sluice-hpc/sluice/internal/client
+            - github.com/sluice-hpc/sluice/internal/host
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: running work does not depend on the controller}
+        control:
+          list-mode: lax
+          files: ["**/internal/control/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/slurm
+            - github.com/sluice-hpc/sluice/internal/core
+            - github.com/sluice-hpc/sluice/internal/net
+            - github.com/sluice-hpc/sluice/internal/client
+            - github.com/sluice-hpc/sluice/internal/control
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: a controller imports no host code and no command}
+        tools:
+          list-mode: lax
+          files: ["**/internal/tools/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/slurm
+            - github.com/sluice-hpc/sluice/internal/net
+            - github.com/sluice-hpc/sluice/internal/client
+            - github.com/sluice-hpc/sluice/internal/tools
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: tools use the cluster as any client does}
+        upgrade:
+          list-mode: lax
+          files: ["**/internal/upgrade/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/core
+            - github.com/sluice-hpc/sluice/internal/control
+            - github.com/sluice-hpc/sluice/internal/upgrade
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: an upgrade only rewrites stored state}
+        daemon:
+          files: ["**/internal/daemon/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice/internal/cli, desc: only commands import commands}
   exclusions:
     generated: strict
     presets: [std-error-handling]

@@ -1,3 +1,3 @@
-// Package api is the one schema that the commands, the agents, the log and the
-// JSON API share. The Go code is generated from the .proto files by ./generate.
+// Package api is Sluice's public schema: what the commands and the JSON API send and receive.
+// The Go code is generated from the .proto files by internal/pb/generate.
 package api

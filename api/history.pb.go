@@ -910,128 +910,6 @@ func (x *Outage) GetUid() uint32 {
 	return 0
 }
 
-// Part of one controller's history, on its way to another's.
-type HistoryPage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Entries       []*HistoryEntry        `protobuf:"bytes,1,rep,name=entries" json:"entries,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *HistoryPage) Reset() {
-	*x = HistoryPage{}
-	mi := &file_history_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *HistoryPage) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*HistoryPage) ProtoMessage() {}
-
-func (x *HistoryPage) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use HistoryPage.ProtoReflect.Descriptor instead.
-func (*HistoryPage) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *HistoryPage) GetEntries() []*HistoryEntry {
-	if x != nil {
-		return x.Entries
-	}
-	return nil
-}
-
-// An ended run or step or a node's event, with the place in the log that brought it.
-type HistoryEntry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Index         uint64                 `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
-	Job           *Job                   `protobuf:"bytes,2,opt,name=job" json:"job,omitempty"`
-	Script        []byte                 `protobuf:"bytes,3,opt,name=script" json:"script,omitempty"`
-	Step          *Step                  `protobuf:"bytes,4,opt,name=step" json:"step,omitempty"`
-	Event         *NodeEvent             `protobuf:"bytes,5,opt,name=event" json:"event,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *HistoryEntry) Reset() {
-	*x = HistoryEntry{}
-	mi := &file_history_proto_msgTypes[14]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *HistoryEntry) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*HistoryEntry) ProtoMessage() {}
-
-func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_history_proto_msgTypes[14]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
-func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_history_proto_rawDescGZIP(), []int{14}
-}
-
-func (x *HistoryEntry) GetIndex() uint64 {
-	if x != nil {
-		return x.Index
-	}
-	return 0
-}
-
-func (x *HistoryEntry) GetJob() *Job {
-	if x != nil {
-		return x.Job
-	}
-	return nil
-}
-
-func (x *HistoryEntry) GetScript() []byte {
-	if x != nil {
-		return x.Script
-	}
-	return nil
-}
-
-func (x *HistoryEntry) GetStep() *Step {
-	if x != nil {
-		return x.Step
-	}
-	return nil
-}
-
-func (x *HistoryEntry) GetEvent() *NodeEvent {
-	if x != nil {
-		return x.Event
-	}
-	return nil
-}
-
 var File_history_proto protoreflect.FileDescriptor
 
 const file_history_proto_rawDesc = "" +
@@ -1105,15 +983,7 @@ const file_history_proto_rawDesc = "" +
 	"\x06silent\x18\x03 \x01(\bR\x06silent\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x10\n" +
-	"\x03uid\x18\x06 \x01(\rR\x03uid\"@\n" +
-	"\vHistoryPage\x121\n" +
-	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\xaf\x01\n" +
-	"\fHistoryEntry\x12\x14\n" +
-	"\x05index\x18\x01 \x01(\x04R\x05index\x12 \n" +
-	"\x03job\x18\x02 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
-	"\x06script\x18\x03 \x01(\fR\x06script\x12#\n" +
-	"\x04step\x18\x04 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12*\n" +
-	"\x05event\x18\x05 \x01(\v2\x14.sluice.v1.NodeEventR\x05event2\xa7\x02\n" +
+	"\x03uid\x18\x06 \x01(\rR\x03uid2\xa7\x02\n" +
 	"\aHistory\x12E\n" +
 	"\bListRuns\x12\x1a.sluice.v1.ListRunsRequest\x1a\x1b.sluice.v1.ListRunsResponse0\x01\x12C\n" +
 	"\bGetUsage\x12\x1a.sluice.v1.GetUsageRequest\x1a\x1b.sluice.v1.GetUsageResponse\x12@\n" +
@@ -1132,7 +1002,7 @@ func file_history_proto_rawDescGZIP() []byte {
 	return file_history_proto_rawDescData
 }
 
-var file_history_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_history_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_history_proto_goTypes = []any{
 	(*ListRunsRequest)(nil),     // 0: sluice.v1.ListRunsRequest
 	(*ListRunsResponse)(nil),    // 1: sluice.v1.ListRunsResponse
@@ -1147,40 +1017,34 @@ var file_history_proto_goTypes = []any{
 	(*ListOutagesResponse)(nil), // 10: sluice.v1.ListOutagesResponse
 	(*NodeEvent)(nil),           // 11: sluice.v1.NodeEvent
 	(*Outage)(nil),              // 12: sluice.v1.Outage
-	(*HistoryPage)(nil),         // 13: sluice.v1.HistoryPage
-	(*HistoryEntry)(nil),        // 14: sluice.v1.HistoryEntry
-	(*JobFilter)(nil),           // 15: sluice.v1.JobFilter
-	(*Job)(nil),                 // 16: sluice.v1.Job
-	(*Step)(nil),                // 17: sluice.v1.Step
-	(*Count)(nil),               // 18: sluice.v1.Count
+	(*JobFilter)(nil),           // 13: sluice.v1.JobFilter
+	(*Job)(nil),                 // 14: sluice.v1.Job
+	(*Step)(nil),                // 15: sluice.v1.Step
+	(*Count)(nil),               // 16: sluice.v1.Count
 }
 var file_history_proto_depIdxs = []int32{
-	15, // 0: sluice.v1.ListRunsRequest.filter:type_name -> sluice.v1.JobFilter
+	13, // 0: sluice.v1.ListRunsRequest.filter:type_name -> sluice.v1.JobFilter
 	2,  // 1: sluice.v1.ListRunsResponse.runs:type_name -> sluice.v1.JobRun
-	16, // 2: sluice.v1.JobRun.job:type_name -> sluice.v1.Job
-	17, // 3: sluice.v1.JobRun.steps:type_name -> sluice.v1.Step
+	14, // 2: sluice.v1.JobRun.job:type_name -> sluice.v1.Job
+	15, // 3: sluice.v1.JobRun.steps:type_name -> sluice.v1.Step
 	6,  // 4: sluice.v1.GetUsageResponse.totals:type_name -> sluice.v1.UsageTotal
 	5,  // 5: sluice.v1.GetUsageResponse.supplies:type_name -> sluice.v1.Supply
 	11, // 6: sluice.v1.ListOutagesResponse.events:type_name -> sluice.v1.NodeEvent
-	18, // 7: sluice.v1.NodeEvent.tres:type_name -> sluice.v1.Count
+	16, // 7: sluice.v1.NodeEvent.tres:type_name -> sluice.v1.Count
 	12, // 8: sluice.v1.NodeEvent.outage:type_name -> sluice.v1.Outage
-	14, // 9: sluice.v1.HistoryPage.entries:type_name -> sluice.v1.HistoryEntry
-	16, // 10: sluice.v1.HistoryEntry.job:type_name -> sluice.v1.Job
-	17, // 11: sluice.v1.HistoryEntry.step:type_name -> sluice.v1.Step
-	11, // 12: sluice.v1.HistoryEntry.event:type_name -> sluice.v1.NodeEvent
-	0,  // 13: sluice.v1.History.ListRuns:input_type -> sluice.v1.ListRunsRequest
-	3,  // 14: sluice.v1.History.GetUsage:input_type -> sluice.v1.GetUsageRequest
-	7,  // 15: sluice.v1.History.GetLoad:input_type -> sluice.v1.GetLoadRequest
-	9,  // 16: sluice.v1.History.ListOutages:input_type -> sluice.v1.ListOutagesRequest
-	1,  // 17: sluice.v1.History.ListRuns:output_type -> sluice.v1.ListRunsResponse
-	4,  // 18: sluice.v1.History.GetUsage:output_type -> sluice.v1.GetUsageResponse
-	8,  // 19: sluice.v1.History.GetLoad:output_type -> sluice.v1.GetLoadResponse
-	10, // 20: sluice.v1.History.ListOutages:output_type -> sluice.v1.ListOutagesResponse
-	17, // [17:21] is the sub-list for method output_type
-	13, // [13:17] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	0,  // 9: sluice.v1.History.ListRuns:input_type -> sluice.v1.ListRunsRequest
+	3,  // 10: sluice.v1.History.GetUsage:input_type -> sluice.v1.GetUsageRequest
+	7,  // 11: sluice.v1.History.GetLoad:input_type -> sluice.v1.GetLoadRequest
+	9,  // 12: sluice.v1.History.ListOutages:input_type -> sluice.v1.ListOutagesRequest
+	1,  // 13: sluice.v1.History.ListRuns:output_type -> sluice.v1.ListRunsResponse
+	4,  // 14: sluice.v1.History.GetUsage:output_type -> sluice.v1.GetUsageResponse
+	8,  // 15: sluice.v1.History.GetLoad:output_type -> sluice.v1.GetLoadResponse
+	10, // 16: sluice.v1.History.ListOutages:output_type -> sluice.v1.ListOutagesResponse
+	13, // [13:17] is the sub-list for method output_type
+	9,  // [9:13] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_history_proto_init() }
@@ -1196,7 +1060,7 @@ func file_history_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_history_proto_rawDesc), len(file_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -87,364 +87,6 @@ func (Hindrance) EnumDescriptor() ([]byte, []int) {
 	return file_scheduling_proto_rawDescGZIP(), []int{0}
 }
 
-// What a pass of the scheduler decided. The state checks each item again and drops stale ones.
-type Plan struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Starts      []*Start               `protobuf:"bytes,1,rep,name=starts" json:"starts,omitempty"`
-	Preemptions []*Preemption          `protobuf:"bytes,2,rep,name=preemptions" json:"preemptions,omitempty"`
-	// Jobs that a preemption suspended, and whose CPUs are free again.
-	Resumptions   []uint32 `protobuf:"varint,3,rep,packed,name=resumptions" json:"resumptions,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Plan) Reset() {
-	*x = Plan{}
-	mi := &file_scheduling_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Plan) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Plan) ProtoMessage() {}
-
-func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Plan.ProtoReflect.Descriptor instead.
-func (*Plan) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *Plan) GetStarts() []*Start {
-	if x != nil {
-		return x.Starts
-	}
-	return nil
-}
-
-func (x *Plan) GetPreemptions() []*Preemption {
-	if x != nil {
-		return x.Preemptions
-	}
-	return nil
-}
-
-func (x *Plan) GetResumptions() []uint32 {
-	if x != nil {
-		return x.Resumptions
-	}
-	return nil
-}
-
-// Starts a job, or the lowest waiting task of an array. The parts of a
-// heterogeneous job follow one another, and start together or not at all.
-type Start struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
-	// Job.revision when it was planned.
-	Revision      uint32      `protobuf:"varint,2,opt,name=revision" json:"revision,omitempty"`
-	Allocation    *Allocation `protobuf:"bytes,3,opt,name=allocation" json:"allocation,omitempty"`
-	TimeLimit     int64       `protobuf:"varint,4,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
-	Priority      uint32      `protobuf:"varint,5,opt,name=priority" json:"priority,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Start) Reset() {
-	*x = Start{}
-	mi := &file_scheduling_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Start) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Start) ProtoMessage() {}
-
-func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Start.ProtoReflect.Descriptor instead.
-func (*Start) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Start) GetJobId() uint32 {
-	if x != nil {
-		return x.JobId
-	}
-	return 0
-}
-
-func (x *Start) GetRevision() uint32 {
-	if x != nil {
-		return x.Revision
-	}
-	return 0
-}
-
-func (x *Start) GetAllocation() *Allocation {
-	if x != nil {
-		return x.Allocation
-	}
-	return nil
-}
-
-func (x *Start) GetTimeLimit() int64 {
-	if x != nil {
-		return x.TimeLimit
-	}
-	return 0
-}
-
-func (x *Start) GetPriority() uint32 {
-	if x != nil {
-		return x.Priority
-	}
-	return 0
-}
-
-type Preemption struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	JobId         uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
-	Run           uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
-	Mode          PreemptMode            `protobuf:"varint,3,opt,name=mode,enum=sluice.v1.PreemptMode" json:"mode,omitempty"`
-	GraceTime     int64                  `protobuf:"varint,4,opt,name=grace_time,json=graceTime" json:"grace_time,omitempty"`
-	ForJobId      uint32                 `protobuf:"varint,5,opt,name=for_job_id,json=forJobId" json:"for_job_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Preemption) Reset() {
-	*x = Preemption{}
-	mi := &file_scheduling_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Preemption) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Preemption) ProtoMessage() {}
-
-func (x *Preemption) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Preemption.ProtoReflect.Descriptor instead.
-func (*Preemption) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Preemption) GetJobId() uint32 {
-	if x != nil {
-		return x.JobId
-	}
-	return 0
-}
-
-func (x *Preemption) GetRun() uint32 {
-	if x != nil {
-		return x.Run
-	}
-	return 0
-}
-
-func (x *Preemption) GetMode() PreemptMode {
-	if x != nil {
-		return x.Mode
-	}
-	return PreemptMode_PREEMPT_DEFAULT
-}
-
-func (x *Preemption) GetGraceTime() int64 {
-	if x != nil {
-		return x.GraceTime
-	}
-	return 0
-}
-
-func (x *Preemption) GetForJobId() uint32 {
-	if x != nil {
-		return x.ForJobId
-	}
-	return 0
-}
-
-// What a snapshot keeps of the scheduler, such as what it has learnt of run times.
-type SchedulerMemory struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// By user, and for each the most recent first.
-	Habits        []*Habit `protobuf:"bytes,1,rep,name=habits" json:"habits,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SchedulerMemory) Reset() {
-	*x = SchedulerMemory{}
-	mi := &file_scheduling_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SchedulerMemory) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SchedulerMemory) ProtoMessage() {}
-
-func (x *SchedulerMemory) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SchedulerMemory.ProtoReflect.Descriptor instead.
-func (*SchedulerMemory) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *SchedulerMemory) GetHabits() []*Habit {
-	if x != nil {
-		return x.Habits
-	}
-	return nil
-}
-
-// Moving averages of how long a user's jobs of one time limit and size ran. A 0 stands for any.
-type Habit struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Uid       uint32                 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
-	TimeLimit int64                  `protobuf:"varint,2,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
-	Cpus      uint32                 `protobuf:"varint,3,opt,name=cpus" json:"cpus,omitempty"`
-	// How many jobs' worth of evidence there is.
-	Weight float64 `protobuf:"fixed64,4,opt,name=weight" json:"weight,omitempty"`
-	// The means of the seconds, of their logarithms and of their inverses.
-	Mean          float64 `protobuf:"fixed64,5,opt,name=mean" json:"mean,omitempty"`
-	MeanLog       float64 `protobuf:"fixed64,6,opt,name=mean_log,json=meanLog" json:"mean_log,omitempty"`
-	MeanInverse   float64 `protobuf:"fixed64,7,opt,name=mean_inverse,json=meanInverse" json:"mean_inverse,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Habit) Reset() {
-	*x = Habit{}
-	mi := &file_scheduling_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Habit) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Habit) ProtoMessage() {}
-
-func (x *Habit) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Habit.ProtoReflect.Descriptor instead.
-func (*Habit) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Habit) GetUid() uint32 {
-	if x != nil {
-		return x.Uid
-	}
-	return 0
-}
-
-func (x *Habit) GetTimeLimit() int64 {
-	if x != nil {
-		return x.TimeLimit
-	}
-	return 0
-}
-
-func (x *Habit) GetCpus() uint32 {
-	if x != nil {
-		return x.Cpus
-	}
-	return 0
-}
-
-func (x *Habit) GetWeight() float64 {
-	if x != nil {
-		return x.Weight
-	}
-	return 0
-}
-
-func (x *Habit) GetMean() float64 {
-	if x != nil {
-		return x.Mean
-	}
-	return 0
-}
-
-func (x *Habit) GetMeanLog() float64 {
-	if x != nil {
-		return x.MeanLog
-	}
-	return 0
-}
-
-func (x *Habit) GetMeanInverse() float64 {
-	if x != nil {
-		return x.MeanInverse
-	}
-	return 0
-}
-
 type WhyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
@@ -454,7 +96,7 @@ type WhyRequest struct {
 
 func (x *WhyRequest) Reset() {
 	*x = WhyRequest{}
-	mi := &file_scheduling_proto_msgTypes[5]
+	mi := &file_scheduling_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -466,7 +108,7 @@ func (x *WhyRequest) String() string {
 func (*WhyRequest) ProtoMessage() {}
 
 func (x *WhyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[5]
+	mi := &file_scheduling_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -479,7 +121,7 @@ func (x *WhyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
 func (*WhyRequest) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{5}
+	return file_scheduling_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *WhyRequest) GetJob() *JobRef {
@@ -501,7 +143,7 @@ type WhyResponse struct {
 
 func (x *WhyResponse) Reset() {
 	*x = WhyResponse{}
-	mi := &file_scheduling_proto_msgTypes[6]
+	mi := &file_scheduling_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -513,7 +155,7 @@ func (x *WhyResponse) String() string {
 func (*WhyResponse) ProtoMessage() {}
 
 func (x *WhyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[6]
+	mi := &file_scheduling_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -526,7 +168,7 @@ func (x *WhyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WhyResponse.ProtoReflect.Descriptor instead.
 func (*WhyResponse) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{6}
+	return file_scheduling_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *WhyResponse) GetExplanations() []*Explanation {
@@ -567,7 +209,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_scheduling_proto_msgTypes[7]
+	mi := &file_scheduling_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +221,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[7]
+	mi := &file_scheduling_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +234,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{7}
+	return file_scheduling_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Explanation) GetJob() *Job {
@@ -668,7 +310,7 @@ type NodeCount struct {
 
 func (x *NodeCount) Reset() {
 	*x = NodeCount{}
-	mi := &file_scheduling_proto_msgTypes[8]
+	mi := &file_scheduling_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +322,7 @@ func (x *NodeCount) String() string {
 func (*NodeCount) ProtoMessage() {}
 
 func (x *NodeCount) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[8]
+	mi := &file_scheduling_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +335,7 @@ func (x *NodeCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeCount.ProtoReflect.Descriptor instead.
 func (*NodeCount) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{8}
+	return file_scheduling_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *NodeCount) GetHindrance() Hindrance {
@@ -722,7 +364,7 @@ type Suggestion struct {
 
 func (x *Suggestion) Reset() {
 	*x = Suggestion{}
-	mi := &file_scheduling_proto_msgTypes[9]
+	mi := &file_scheduling_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +376,7 @@ func (x *Suggestion) String() string {
 func (*Suggestion) ProtoMessage() {}
 
 func (x *Suggestion) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[9]
+	mi := &file_scheduling_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +389,7 @@ func (x *Suggestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suggestion.ProtoReflect.Descriptor instead.
 func (*Suggestion) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{9}
+	return file_scheduling_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Suggestion) GetOption() string {
@@ -773,7 +415,7 @@ type ListPrioritiesRequest struct {
 
 func (x *ListPrioritiesRequest) Reset() {
 	*x = ListPrioritiesRequest{}
-	mi := &file_scheduling_proto_msgTypes[10]
+	mi := &file_scheduling_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -785,7 +427,7 @@ func (x *ListPrioritiesRequest) String() string {
 func (*ListPrioritiesRequest) ProtoMessage() {}
 
 func (x *ListPrioritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[10]
+	mi := &file_scheduling_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -798,7 +440,7 @@ func (x *ListPrioritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPrioritiesRequest.ProtoReflect.Descriptor instead.
 func (*ListPrioritiesRequest) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{10}
+	return file_scheduling_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListPrioritiesRequest) GetFilter() *JobFilter {
@@ -820,7 +462,7 @@ type ListPrioritiesResponse struct {
 
 func (x *ListPrioritiesResponse) Reset() {
 	*x = ListPrioritiesResponse{}
-	mi := &file_scheduling_proto_msgTypes[11]
+	mi := &file_scheduling_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +474,7 @@ func (x *ListPrioritiesResponse) String() string {
 func (*ListPrioritiesResponse) ProtoMessage() {}
 
 func (x *ListPrioritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[11]
+	mi := &file_scheduling_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +487,7 @@ func (x *ListPrioritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPrioritiesResponse.ProtoReflect.Descriptor instead.
 func (*ListPrioritiesResponse) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{11}
+	return file_scheduling_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListPrioritiesResponse) GetCluster() string {
@@ -886,7 +528,7 @@ type JobPriority struct {
 
 func (x *JobPriority) Reset() {
 	*x = JobPriority{}
-	mi := &file_scheduling_proto_msgTypes[12]
+	mi := &file_scheduling_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +540,7 @@ func (x *JobPriority) String() string {
 func (*JobPriority) ProtoMessage() {}
 
 func (x *JobPriority) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[12]
+	mi := &file_scheduling_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +553,7 @@ func (x *JobPriority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPriority.ProtoReflect.Descriptor instead.
 func (*JobPriority) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{12}
+	return file_scheduling_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *JobPriority) GetJobId() uint32 {
@@ -985,7 +627,7 @@ type Factors struct {
 
 func (x *Factors) Reset() {
 	*x = Factors{}
-	mi := &file_scheduling_proto_msgTypes[13]
+	mi := &file_scheduling_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +639,7 @@ func (x *Factors) String() string {
 func (*Factors) ProtoMessage() {}
 
 func (x *Factors) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[13]
+	mi := &file_scheduling_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +652,7 @@ func (x *Factors) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Factors.ProtoReflect.Descriptor instead.
 func (*Factors) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{13}
+	return file_scheduling_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Factors) GetAge() float64 {
@@ -1070,7 +712,7 @@ type GetDiagnosticsRequest struct {
 
 func (x *GetDiagnosticsRequest) Reset() {
 	*x = GetDiagnosticsRequest{}
-	mi := &file_scheduling_proto_msgTypes[14]
+	mi := &file_scheduling_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +724,7 @@ func (x *GetDiagnosticsRequest) String() string {
 func (*GetDiagnosticsRequest) ProtoMessage() {}
 
 func (x *GetDiagnosticsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[14]
+	mi := &file_scheduling_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +737,7 @@ func (x *GetDiagnosticsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiagnosticsRequest.ProtoReflect.Descriptor instead.
 func (*GetDiagnosticsRequest) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{14}
+	return file_scheduling_proto_rawDescGZIP(), []int{9}
 }
 
 // What the leader has done since it took the lead.
@@ -1132,7 +774,7 @@ type Diagnostics struct {
 
 func (x *Diagnostics) Reset() {
 	*x = Diagnostics{}
-	mi := &file_scheduling_proto_msgTypes[15]
+	mi := &file_scheduling_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +786,7 @@ func (x *Diagnostics) String() string {
 func (*Diagnostics) ProtoMessage() {}
 
 func (x *Diagnostics) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[15]
+	mi := &file_scheduling_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +799,7 @@ func (x *Diagnostics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diagnostics.ProtoReflect.Descriptor instead.
 func (*Diagnostics) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{15}
+	return file_scheduling_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Diagnostics) GetSince() int64 {
@@ -1313,7 +955,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_scheduling_proto_msgTypes[16]
+	mi := &file_scheduling_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +967,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[16]
+	mi := &file_scheduling_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +980,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{16}
+	return file_scheduling_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Timing) GetCount() int64 {
@@ -1373,40 +1015,7 @@ var File_scheduling_proto protoreflect.FileDescriptor
 
 const file_scheduling_proto_rawDesc = "" +
 	"\n" +
-	"\x10scheduling.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\"\x8b\x01\n" +
-	"\x04Plan\x12(\n" +
-	"\x06starts\x18\x01 \x03(\v2\x10.sluice.v1.StartR\x06starts\x127\n" +
-	"\vpreemptions\x18\x02 \x03(\v2\x15.sluice.v1.PreemptionR\vpreemptions\x12 \n" +
-	"\vresumptions\x18\x03 \x03(\rR\vresumptions\"\xac\x01\n" +
-	"\x05Start\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\rR\brevision\x125\n" +
-	"\n" +
-	"allocation\x18\x03 \x01(\v2\x15.sluice.v1.AllocationR\n" +
-	"allocation\x12\x1d\n" +
-	"\n" +
-	"time_limit\x18\x04 \x01(\x03R\ttimeLimit\x12\x1a\n" +
-	"\bpriority\x18\x05 \x01(\rR\bpriority\"\x9e\x01\n" +
-	"\n" +
-	"Preemption\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
-	"\x03run\x18\x02 \x01(\rR\x03run\x12*\n" +
-	"\x04mode\x18\x03 \x01(\x0e2\x16.sluice.v1.PreemptModeR\x04mode\x12\x1d\n" +
-	"\n" +
-	"grace_time\x18\x04 \x01(\x03R\tgraceTime\x12\x1c\n" +
-	"\n" +
-	"for_job_id\x18\x05 \x01(\rR\bforJobId\";\n" +
-	"\x0fSchedulerMemory\x12(\n" +
-	"\x06habits\x18\x01 \x03(\v2\x10.sluice.v1.HabitR\x06habits\"\xb6\x01\n" +
-	"\x05Habit\x12\x10\n" +
-	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x1d\n" +
-	"\n" +
-	"time_limit\x18\x02 \x01(\x03R\ttimeLimit\x12\x12\n" +
-	"\x04cpus\x18\x03 \x01(\rR\x04cpus\x12\x16\n" +
-	"\x06weight\x18\x04 \x01(\x01R\x06weight\x12\x12\n" +
-	"\x04mean\x18\x05 \x01(\x01R\x04mean\x12\x19\n" +
-	"\bmean_log\x18\x06 \x01(\x01R\ameanLog\x12!\n" +
-	"\fmean_inverse\x18\a \x01(\x01R\vmeanInverse\"1\n" +
+	"\x10scheduling.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\"1\n" +
 	"\n" +
 	"WhyRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\"c\n" +
@@ -1517,66 +1126,54 @@ func file_scheduling_proto_rawDescGZIP() []byte {
 }
 
 var file_scheduling_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_scheduling_proto_goTypes = []any{
 	(Hindrance)(0),                 // 0: sluice.v1.Hindrance
-	(*Plan)(nil),                   // 1: sluice.v1.Plan
-	(*Start)(nil),                  // 2: sluice.v1.Start
-	(*Preemption)(nil),             // 3: sluice.v1.Preemption
-	(*SchedulerMemory)(nil),        // 4: sluice.v1.SchedulerMemory
-	(*Habit)(nil),                  // 5: sluice.v1.Habit
-	(*WhyRequest)(nil),             // 6: sluice.v1.WhyRequest
-	(*WhyResponse)(nil),            // 7: sluice.v1.WhyResponse
-	(*Explanation)(nil),            // 8: sluice.v1.Explanation
-	(*NodeCount)(nil),              // 9: sluice.v1.NodeCount
-	(*Suggestion)(nil),             // 10: sluice.v1.Suggestion
-	(*ListPrioritiesRequest)(nil),  // 11: sluice.v1.ListPrioritiesRequest
-	(*ListPrioritiesResponse)(nil), // 12: sluice.v1.ListPrioritiesResponse
-	(*JobPriority)(nil),            // 13: sluice.v1.JobPriority
-	(*Factors)(nil),                // 14: sluice.v1.Factors
-	(*GetDiagnosticsRequest)(nil),  // 15: sluice.v1.GetDiagnosticsRequest
-	(*Diagnostics)(nil),            // 16: sluice.v1.Diagnostics
-	(*Timing)(nil),                 // 17: sluice.v1.Timing
-	(*Allocation)(nil),             // 18: sluice.v1.Allocation
-	(PreemptMode)(0),               // 19: sluice.v1.PreemptMode
-	(*JobRef)(nil),                 // 20: sluice.v1.JobRef
-	(*Job)(nil),                    // 21: sluice.v1.Job
-	(*JobFilter)(nil),              // 22: sluice.v1.JobFilter
-	(*PriorityPolicy)(nil),         // 23: sluice.v1.PriorityPolicy
-	(*Weight)(nil),                 // 24: sluice.v1.Weight
+	(*WhyRequest)(nil),             // 1: sluice.v1.WhyRequest
+	(*WhyResponse)(nil),            // 2: sluice.v1.WhyResponse
+	(*Explanation)(nil),            // 3: sluice.v1.Explanation
+	(*NodeCount)(nil),              // 4: sluice.v1.NodeCount
+	(*Suggestion)(nil),             // 5: sluice.v1.Suggestion
+	(*ListPrioritiesRequest)(nil),  // 6: sluice.v1.ListPrioritiesRequest
+	(*ListPrioritiesResponse)(nil), // 7: sluice.v1.ListPrioritiesResponse
+	(*JobPriority)(nil),            // 8: sluice.v1.JobPriority
+	(*Factors)(nil),                // 9: sluice.v1.Factors
+	(*GetDiagnosticsRequest)(nil),  // 10: sluice.v1.GetDiagnosticsRequest
+	(*Diagnostics)(nil),            // 11: sluice.v1.Diagnostics
+	(*Timing)(nil),                 // 12: sluice.v1.Timing
+	(*JobRef)(nil),                 // 13: sluice.v1.JobRef
+	(*Job)(nil),                    // 14: sluice.v1.Job
+	(*JobFilter)(nil),              // 15: sluice.v1.JobFilter
+	(*PriorityPolicy)(nil),         // 16: sluice.v1.PriorityPolicy
+	(*Weight)(nil),                 // 17: sluice.v1.Weight
 }
 var file_scheduling_proto_depIdxs = []int32{
-	2,  // 0: sluice.v1.Plan.starts:type_name -> sluice.v1.Start
-	3,  // 1: sluice.v1.Plan.preemptions:type_name -> sluice.v1.Preemption
-	18, // 2: sluice.v1.Start.allocation:type_name -> sluice.v1.Allocation
-	19, // 3: sluice.v1.Preemption.mode:type_name -> sluice.v1.PreemptMode
-	5,  // 4: sluice.v1.SchedulerMemory.habits:type_name -> sluice.v1.Habit
-	20, // 5: sluice.v1.WhyRequest.job:type_name -> sluice.v1.JobRef
-	8,  // 6: sluice.v1.WhyResponse.explanations:type_name -> sluice.v1.Explanation
-	21, // 7: sluice.v1.Explanation.job:type_name -> sluice.v1.Job
-	9,  // 8: sluice.v1.Explanation.nodes:type_name -> sluice.v1.NodeCount
-	21, // 9: sluice.v1.Explanation.first_ahead:type_name -> sluice.v1.Job
-	21, // 10: sluice.v1.Explanation.waits_for:type_name -> sluice.v1.Job
-	10, // 11: sluice.v1.Explanation.suggestions:type_name -> sluice.v1.Suggestion
-	0,  // 12: sluice.v1.NodeCount.hindrance:type_name -> sluice.v1.Hindrance
-	22, // 13: sluice.v1.ListPrioritiesRequest.filter:type_name -> sluice.v1.JobFilter
-	23, // 14: sluice.v1.ListPrioritiesResponse.weights:type_name -> sluice.v1.PriorityPolicy
-	13, // 15: sluice.v1.ListPrioritiesResponse.priorities:type_name -> sluice.v1.JobPriority
-	14, // 16: sluice.v1.JobPriority.factors:type_name -> sluice.v1.Factors
-	24, // 17: sluice.v1.Factors.tres:type_name -> sluice.v1.Weight
-	17, // 18: sluice.v1.Diagnostics.passes:type_name -> sluice.v1.Timing
-	17, // 19: sluice.v1.Diagnostics.commits:type_name -> sluice.v1.Timing
-	6,  // 20: sluice.v1.Scheduling.Why:input_type -> sluice.v1.WhyRequest
-	11, // 21: sluice.v1.Scheduling.ListPriorities:input_type -> sluice.v1.ListPrioritiesRequest
-	15, // 22: sluice.v1.Scheduling.GetDiagnostics:input_type -> sluice.v1.GetDiagnosticsRequest
-	7,  // 23: sluice.v1.Scheduling.Why:output_type -> sluice.v1.WhyResponse
-	12, // 24: sluice.v1.Scheduling.ListPriorities:output_type -> sluice.v1.ListPrioritiesResponse
-	16, // 25: sluice.v1.Scheduling.GetDiagnostics:output_type -> sluice.v1.Diagnostics
-	23, // [23:26] is the sub-list for method output_type
-	20, // [20:23] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	13, // 0: sluice.v1.WhyRequest.job:type_name -> sluice.v1.JobRef
+	3,  // 1: sluice.v1.WhyResponse.explanations:type_name -> sluice.v1.Explanation
+	14, // 2: sluice.v1.Explanation.job:type_name -> sluice.v1.Job
+	4,  // 3: sluice.v1.Explanation.nodes:type_name -> sluice.v1.NodeCount
+	14, // 4: sluice.v1.Explanation.first_ahead:type_name -> sluice.v1.Job
+	14, // 5: sluice.v1.Explanation.waits_for:type_name -> sluice.v1.Job
+	5,  // 6: sluice.v1.Explanation.suggestions:type_name -> sluice.v1.Suggestion
+	0,  // 7: sluice.v1.NodeCount.hindrance:type_name -> sluice.v1.Hindrance
+	15, // 8: sluice.v1.ListPrioritiesRequest.filter:type_name -> sluice.v1.JobFilter
+	16, // 9: sluice.v1.ListPrioritiesResponse.weights:type_name -> sluice.v1.PriorityPolicy
+	8,  // 10: sluice.v1.ListPrioritiesResponse.priorities:type_name -> sluice.v1.JobPriority
+	9,  // 11: sluice.v1.JobPriority.factors:type_name -> sluice.v1.Factors
+	17, // 12: sluice.v1.Factors.tres:type_name -> sluice.v1.Weight
+	12, // 13: sluice.v1.Diagnostics.passes:type_name -> sluice.v1.Timing
+	12, // 14: sluice.v1.Diagnostics.commits:type_name -> sluice.v1.Timing
+	1,  // 15: sluice.v1.Scheduling.Why:input_type -> sluice.v1.WhyRequest
+	6,  // 16: sluice.v1.Scheduling.ListPriorities:input_type -> sluice.v1.ListPrioritiesRequest
+	10, // 17: sluice.v1.Scheduling.GetDiagnostics:input_type -> sluice.v1.GetDiagnosticsRequest
+	2,  // 18: sluice.v1.Scheduling.Why:output_type -> sluice.v1.WhyResponse
+	7,  // 19: sluice.v1.Scheduling.ListPriorities:output_type -> sluice.v1.ListPrioritiesResponse
+	11, // 20: sluice.v1.Scheduling.GetDiagnostics:output_type -> sluice.v1.Diagnostics
+	18, // [18:21] is the sub-list for method output_type
+	15, // [15:18] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_scheduling_proto_init() }
@@ -1592,7 +1189,7 @@ func file_scheduling_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_scheduling_proto_rawDesc), len(file_scheduling_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

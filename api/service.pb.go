@@ -198,6 +198,60 @@ func (ChangeVerb) EnumDescriptor() ([]byte, []int) {
 	return file_service_proto_rawDescGZIP(), []int{2}
 }
 
+type SignalTarget int32
+
+const (
+	// Every step but the batch script.
+	SignalTarget_TO_STEPS       SignalTarget = 0
+	SignalTarget_TO_BATCH_SHELL SignalTarget = 1
+	// The steps, the script and its children.
+	SignalTarget_TO_EVERYTHING SignalTarget = 2
+	SignalTarget_TO_ONE_STEP   SignalTarget = 3
+)
+
+// Enum value maps for SignalTarget.
+var (
+	SignalTarget_name = map[int32]string{
+		0: "TO_STEPS",
+		1: "TO_BATCH_SHELL",
+		2: "TO_EVERYTHING",
+		3: "TO_ONE_STEP",
+	}
+	SignalTarget_value = map[string]int32{
+		"TO_STEPS":       0,
+		"TO_BATCH_SHELL": 1,
+		"TO_EVERYTHING":  2,
+		"TO_ONE_STEP":    3,
+	}
+)
+
+func (x SignalTarget) Enum() *SignalTarget {
+	p := new(SignalTarget)
+	*p = x
+	return p
+}
+
+func (x SignalTarget) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SignalTarget) Descriptor() protoreflect.EnumDescriptor {
+	return file_service_proto_enumTypes[3].Descriptor()
+}
+
+func (SignalTarget) Type() protoreflect.EnumType {
+	return &file_service_proto_enumTypes[3]
+}
+
+func (x SignalTarget) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SignalTarget.Descriptor instead.
+func (SignalTarget) EnumDescriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{3}
+}
+
 type Done struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1870,8 +1924,7 @@ var File_service_proto protoreflect.FileDescriptor
 
 const file_service_proto_rawDesc = "" +
 	"\n" +
-	"\rservice.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\n" +
-	"host.proto\x1a\tjob.proto\x1a\n" +
+	"\rservice.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
 	"node.proto\x1a\rrequest.proto\"\x06\n" +
 	"\x04Done\"z\n" +
 	"\rSubmitRequest\x12&\n" +
@@ -2002,7 +2055,12 @@ const file_service_proto_rawDesc = "" +
 	"\n" +
 	"\x06UPDATE\x10\x01\x12\n" +
 	"\n" +
-	"\x06DELETE\x10\x022\xd6\t\n" +
+	"\x06DELETE\x10\x02*T\n" +
+	"\fSignalTarget\x12\f\n" +
+	"\bTO_STEPS\x10\x00\x12\x12\n" +
+	"\x0eTO_BATCH_SHELL\x10\x01\x12\x11\n" +
+	"\rTO_EVERYTHING\x10\x02\x12\x0f\n" +
+	"\vTO_ONE_STEP\x10\x032\xd6\t\n" +
 	"\x06Sluice\x12=\n" +
 	"\x06Submit\x12\x18.sluice.v1.SubmitRequest\x1a\x19.sluice.v1.SubmitResponse\x12E\n" +
 	"\bAllocate\x12\x1a.sluice.v1.AllocateRequest\x1a\x1b.sluice.v1.AllocateResponse0\x01\x12@\n" +
@@ -2038,53 +2096,53 @@ func file_service_proto_rawDescGZIP() []byte {
 	return file_service_proto_rawDescData
 }
 
-var file_service_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_service_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_service_proto_goTypes = []any{
 	(JobAction)(0),               // 0: sluice.v1.JobAction
 	(NodeAction)(0),              // 1: sluice.v1.NodeAction
 	(ChangeVerb)(0),              // 2: sluice.v1.ChangeVerb
-	(*Done)(nil),                 // 3: sluice.v1.Done
-	(*SubmitRequest)(nil),        // 4: sluice.v1.SubmitRequest
-	(*SubmitResponse)(nil),       // 5: sluice.v1.SubmitResponse
-	(*AllocateRequest)(nil),      // 6: sluice.v1.AllocateRequest
-	(*AllocateResponse)(nil),     // 7: sluice.v1.AllocateResponse
-	(*ReleaseRequest)(nil),       // 8: sluice.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),      // 9: sluice.v1.ReleaseResponse
-	(*WaitRequest)(nil),          // 10: sluice.v1.WaitRequest
-	(*WaitResponse)(nil),         // 11: sluice.v1.WaitResponse
-	(*ListJobsRequest)(nil),      // 12: sluice.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),     // 13: sluice.v1.ListJobsResponse
-	(*WatchJobsRequest)(nil),     // 14: sluice.v1.WatchJobsRequest
-	(*GetJobCountsRequest)(nil),  // 15: sluice.v1.GetJobCountsRequest
-	(*GetJobCountsResponse)(nil), // 16: sluice.v1.GetJobCountsResponse
-	(*GetScriptRequest)(nil),     // 17: sluice.v1.GetScriptRequest
-	(*GetScriptResponse)(nil),    // 18: sluice.v1.GetScriptResponse
-	(*CancelRequest)(nil),        // 19: sluice.v1.CancelRequest
-	(*SignalJobsRequest)(nil),    // 20: sluice.v1.SignalJobsRequest
-	(*ControlJobsRequest)(nil),   // 21: sluice.v1.ControlJobsRequest
-	(*UpdateJobsRequest)(nil),    // 22: sluice.v1.UpdateJobsRequest
-	(*JobResults)(nil),           // 23: sluice.v1.JobResults
-	(*JobFault)(nil),             // 24: sluice.v1.JobFault
-	(*GetClusterRequest)(nil),    // 25: sluice.v1.GetClusterRequest
-	(*Cluster)(nil),              // 26: sluice.v1.Cluster
-	(*WatchClusterRequest)(nil),  // 27: sluice.v1.WatchClusterRequest
-	(*ClusterChanged)(nil),       // 28: sluice.v1.ClusterChanged
-	(*UpdateNodesRequest)(nil),   // 29: sluice.v1.UpdateNodesRequest
-	(*ChangeRequest)(nil),        // 30: sluice.v1.ChangeRequest
-	(*ChangeResponse)(nil),       // 31: sluice.v1.ChangeResponse
-	(*ReconfigureRequest)(nil),   // 32: sluice.v1.ReconfigureRequest
-	(*JobSpec)(nil),              // 33: sluice.v1.JobSpec
-	(*Job)(nil),                  // 34: sluice.v1.Job
-	(*Config)(nil),               // 35: sluice.v1.Config
-	(*Exit)(nil),                 // 36: sluice.v1.Exit
-	(JobState)(0),                // 37: sluice.v1.JobState
-	(*JobFilter)(nil),            // 38: sluice.v1.JobFilter
-	(*JobList)(nil),              // 39: sluice.v1.JobList
-	(*Step)(nil),                 // 40: sluice.v1.Step
-	(*Count)(nil),                // 41: sluice.v1.Count
-	(*JobRef)(nil),               // 42: sluice.v1.JobRef
-	(SignalTarget)(0),            // 43: sluice.v1.SignalTarget
+	(SignalTarget)(0),            // 3: sluice.v1.SignalTarget
+	(*Done)(nil),                 // 4: sluice.v1.Done
+	(*SubmitRequest)(nil),        // 5: sluice.v1.SubmitRequest
+	(*SubmitResponse)(nil),       // 6: sluice.v1.SubmitResponse
+	(*AllocateRequest)(nil),      // 7: sluice.v1.AllocateRequest
+	(*AllocateResponse)(nil),     // 8: sluice.v1.AllocateResponse
+	(*ReleaseRequest)(nil),       // 9: sluice.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),      // 10: sluice.v1.ReleaseResponse
+	(*WaitRequest)(nil),          // 11: sluice.v1.WaitRequest
+	(*WaitResponse)(nil),         // 12: sluice.v1.WaitResponse
+	(*ListJobsRequest)(nil),      // 13: sluice.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),     // 14: sluice.v1.ListJobsResponse
+	(*WatchJobsRequest)(nil),     // 15: sluice.v1.WatchJobsRequest
+	(*GetJobCountsRequest)(nil),  // 16: sluice.v1.GetJobCountsRequest
+	(*GetJobCountsResponse)(nil), // 17: sluice.v1.GetJobCountsResponse
+	(*GetScriptRequest)(nil),     // 18: sluice.v1.GetScriptRequest
+	(*GetScriptResponse)(nil),    // 19: sluice.v1.GetScriptResponse
+	(*CancelRequest)(nil),        // 20: sluice.v1.CancelRequest
+	(*SignalJobsRequest)(nil),    // 21: sluice.v1.SignalJobsRequest
+	(*ControlJobsRequest)(nil),   // 22: sluice.v1.ControlJobsRequest
+	(*UpdateJobsRequest)(nil),    // 23: sluice.v1.UpdateJobsRequest
+	(*JobResults)(nil),           // 24: sluice.v1.JobResults
+	(*JobFault)(nil),             // 25: sluice.v1.JobFault
+	(*GetClusterRequest)(nil),    // 26: sluice.v1.GetClusterRequest
+	(*Cluster)(nil),              // 27: sluice.v1.Cluster
+	(*WatchClusterRequest)(nil),  // 28: sluice.v1.WatchClusterRequest
+	(*ClusterChanged)(nil),       // 29: sluice.v1.ClusterChanged
+	(*UpdateNodesRequest)(nil),   // 30: sluice.v1.UpdateNodesRequest
+	(*ChangeRequest)(nil),        // 31: sluice.v1.ChangeRequest
+	(*ChangeResponse)(nil),       // 32: sluice.v1.ChangeResponse
+	(*ReconfigureRequest)(nil),   // 33: sluice.v1.ReconfigureRequest
+	(*JobSpec)(nil),              // 34: sluice.v1.JobSpec
+	(*Job)(nil),                  // 35: sluice.v1.Job
+	(*Config)(nil),               // 36: sluice.v1.Config
+	(*Exit)(nil),                 // 37: sluice.v1.Exit
+	(JobState)(0),                // 38: sluice.v1.JobState
+	(*JobFilter)(nil),            // 39: sluice.v1.JobFilter
+	(*JobList)(nil),              // 40: sluice.v1.JobList
+	(*Step)(nil),                 // 41: sluice.v1.Step
+	(*Count)(nil),                // 42: sluice.v1.Count
+	(*JobRef)(nil),               // 43: sluice.v1.JobRef
 	(*Fault)(nil),                // 44: sluice.v1.Fault
 	(*Node)(nil),                 // 45: sluice.v1.Node
 	(*Host)(nil),                 // 46: sluice.v1.Host
@@ -2092,74 +2150,74 @@ var file_service_proto_goTypes = []any{
 	(*Setting)(nil),              // 48: sluice.v1.Setting
 }
 var file_service_proto_depIdxs = []int32{
-	33, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
-	34, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
-	4,  // 2: sluice.v1.AllocateRequest.submit:type_name -> sluice.v1.SubmitRequest
-	34, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
-	35, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
-	36, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
-	37, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
-	36, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
-	38, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	39, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
-	40, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
-	38, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	38, // 12: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
-	41, // 13: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
-	42, // 14: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
-	38, // 15: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
-	38, // 16: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	43, // 17: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
-	38, // 18: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	34, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
+	35, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
+	5,  // 2: sluice.v1.AllocateRequest.submit:type_name -> sluice.v1.SubmitRequest
+	35, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
+	36, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
+	37, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
+	38, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
+	37, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
+	39, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	40, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
+	41, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
+	39, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	39, // 12: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
+	42, // 13: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
+	43, // 14: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
+	39, // 15: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
+	39, // 16: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	3,  // 17: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
+	39, // 18: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
 	0,  // 19: sluice.v1.ControlJobsRequest.action:type_name -> sluice.v1.JobAction
-	38, // 20: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	33, // 21: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
-	24, // 22: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
+	39, // 20: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	34, // 21: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
+	25, // 22: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
 	44, // 23: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
-	35, // 24: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
+	36, // 24: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
 	45, // 25: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
 	46, // 26: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
 	47, // 27: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
-	41, // 28: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
+	42, // 28: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
 	1,  // 29: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
 	2,  // 30: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
 	48, // 31: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
-	4,  // 32: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
-	6,  // 33: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
-	8,  // 34: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
-	10, // 35: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
-	12, // 36: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
-	14, // 37: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
-	15, // 38: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
-	17, // 39: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
-	19, // 40: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
-	20, // 41: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
-	21, // 42: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
-	22, // 43: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
-	25, // 44: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
-	27, // 45: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
-	29, // 46: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
-	30, // 47: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
-	30, // 48: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
-	32, // 49: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
-	5,  // 50: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
-	7,  // 51: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
-	9,  // 52: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
-	11, // 53: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
-	13, // 54: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
-	39, // 55: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
-	16, // 56: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
-	18, // 57: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
-	23, // 58: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
-	23, // 59: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
-	23, // 60: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
-	23, // 61: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
-	26, // 62: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
-	28, // 63: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
-	3,  // 64: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
-	31, // 65: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
-	31, // 66: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
-	31, // 67: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
+	5,  // 32: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
+	7,  // 33: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
+	9,  // 34: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
+	11, // 35: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
+	13, // 36: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
+	15, // 37: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
+	16, // 38: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
+	18, // 39: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
+	20, // 40: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
+	21, // 41: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
+	22, // 42: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
+	23, // 43: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
+	26, // 44: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
+	28, // 45: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
+	30, // 46: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
+	31, // 47: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
+	31, // 48: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
+	33, // 49: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
+	6,  // 50: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
+	8,  // 51: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
+	10, // 52: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
+	12, // 53: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
+	14, // 54: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
+	40, // 55: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
+	17, // 56: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
+	19, // 57: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
+	24, // 58: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
+	24, // 59: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
+	24, // 60: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
+	24, // 61: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
+	27, // 62: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
+	29, // 63: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
+	4,  // 64: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
+	32, // 65: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
+	32, // 66: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
+	32, // 67: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
 	50, // [50:68] is the sub-list for method output_type
 	32, // [32:50] is the sub-list for method input_type
 	32, // [32:32] is the sub-list for extension type_name
@@ -2173,7 +2231,6 @@ func file_service_proto_init() {
 		return
 	}
 	file_config_proto_init()
-	file_host_proto_init()
 	file_job_proto_init()
 	file_node_proto_init()
 	file_request_proto_init()
@@ -2182,7 +2239,7 @@ func file_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_service_proto_rawDesc), len(file_service_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -21,149 +21,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// All that the state keeps of a site.
-type SiteRecord struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Rises with each change.
-	Version   uint64     `protobuf:"varint,1,opt,name=version" json:"version,omitempty"`
-	Authority *Authority `protobuf:"bytes,2,opt,name=authority" json:"authority,omitempty"`
-	// In order of name.
-	Members []*Member `protobuf:"bytes,3,rep,name=members" json:"members,omitempty"`
-	// The public keys of hosts that were revoked.
-	Revoked       [][]byte      `protobuf:"bytes,4,rep,name=revoked" json:"revoked,omitempty"`
-	Source        *ConfigSource `protobuf:"bytes,5,opt,name=source" json:"source,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SiteRecord) Reset() {
-	*x = SiteRecord{}
-	mi := &file_site_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SiteRecord) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SiteRecord) ProtoMessage() {}
-
-func (x *SiteRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SiteRecord.ProtoReflect.Descriptor instead.
-func (*SiteRecord) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *SiteRecord) GetVersion() uint64 {
-	if x != nil {
-		return x.Version
-	}
-	return 0
-}
-
-func (x *SiteRecord) GetAuthority() *Authority {
-	if x != nil {
-		return x.Authority
-	}
-	return nil
-}
-
-func (x *SiteRecord) GetMembers() []*Member {
-	if x != nil {
-		return x.Members
-	}
-	return nil
-}
-
-func (x *SiteRecord) GetRevoked() [][]byte {
-	if x != nil {
-		return x.Revoked
-	}
-	return nil
-}
-
-func (x *SiteRecord) GetSource() *ConfigSource {
-	if x != nil {
-		return x.Source
-	}
-	return nil
-}
-
-// The cluster's certificate authority.
-type Authority struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	Certificate []byte                 `protobuf:"bytes,1,opt,name=certificate" json:"certificate,omitempty"`
-	// The seed of its Ed25519 key.
-	Seed []byte `protobuf:"bytes,2,opt,name=seed" json:"seed,omitempty"`
-	// How long a host's certificate lasts, in seconds.
-	CertificateLife int64 `protobuf:"varint,3,opt,name=certificate_life,json=certificateLife" json:"certificate_life,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
-}
-
-func (x *Authority) Reset() {
-	*x = Authority{}
-	mi := &file_site_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Authority) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Authority) ProtoMessage() {}
-
-func (x *Authority) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Authority.ProtoReflect.Descriptor instead.
-func (*Authority) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Authority) GetCertificate() []byte {
-	if x != nil {
-		return x.Certificate
-	}
-	return nil
-}
-
-func (x *Authority) GetSeed() []byte {
-	if x != nil {
-		return x.Seed
-	}
-	return nil
-}
-
-func (x *Authority) GetCertificateLife() int64 {
-	if x != nil {
-		return x.CertificateLife
-	}
-	return 0
-}
-
 // A host that has joined.
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -180,7 +37,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_site_proto_msgTypes[2]
+	mi := &file_site_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -192,7 +49,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[2]
+	mi := &file_site_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -205,7 +62,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{2}
+	return file_site_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Member) GetName() string {
@@ -248,7 +105,7 @@ type ConfigSource struct {
 
 func (x *ConfigSource) Reset() {
 	*x = ConfigSource{}
-	mi := &file_site_proto_msgTypes[3]
+	mi := &file_site_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -260,7 +117,7 @@ func (x *ConfigSource) String() string {
 func (*ConfigSource) ProtoMessage() {}
 
 func (x *ConfigSource) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[3]
+	mi := &file_site_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -273,7 +130,7 @@ func (x *ConfigSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigSource.ProtoReflect.Descriptor instead.
 func (*ConfigSource) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{3}
+	return file_site_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *ConfigSource) GetHost() string {
@@ -297,419 +154,6 @@ func (x *ConfigSource) GetFiles() map[string][]byte {
 	return nil
 }
 
-// A change to the site, as the log holds it. Its parts apply in this order.
-type SiteChange struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Authority *Authority             `protobuf:"bytes,1,opt,name=authority" json:"authority,omitempty"`
-	// Names of members.
-	Revoke []string `protobuf:"bytes,2,rep,name=revoke" json:"revoke,omitempty"`
-	// A new member, or a new address for one.
-	Admit         *Member       `protobuf:"bytes,3,opt,name=admit" json:"admit,omitempty"`
-	Source        *ConfigSource `protobuf:"bytes,4,opt,name=source" json:"source,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *SiteChange) Reset() {
-	*x = SiteChange{}
-	mi := &file_site_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *SiteChange) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*SiteChange) ProtoMessage() {}
-
-func (x *SiteChange) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use SiteChange.ProtoReflect.Descriptor instead.
-func (*SiteChange) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *SiteChange) GetAuthority() *Authority {
-	if x != nil {
-		return x.Authority
-	}
-	return nil
-}
-
-func (x *SiteChange) GetRevoke() []string {
-	if x != nil {
-		return x.Revoke
-	}
-	return nil
-}
-
-func (x *SiteChange) GetAdmit() *Member {
-	if x != nil {
-		return x.Admit
-	}
-	return nil
-}
-
-func (x *SiteChange) GetSource() *ConfigSource {
-	if x != nil {
-		return x.Source
-	}
-	return nil
-}
-
-// A message with the authority's signature.
-type Signed struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Message       []byte                 `protobuf:"bytes,1,opt,name=message" json:"message,omitempty"`
-	Signature     []byte                 `protobuf:"bytes,2,opt,name=signature" json:"signature,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Signed) Reset() {
-	*x = Signed{}
-	mi := &file_site_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Signed) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Signed) ProtoMessage() {}
-
-func (x *Signed) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Signed.ProtoReflect.Descriptor instead.
-func (*Signed) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Signed) GetMessage() []byte {
-	if x != nil {
-		return x.Message
-	}
-	return nil
-}
-
-func (x *Signed) GetSignature() []byte {
-	if x != nil {
-		return x.Signature
-	}
-	return nil
-}
-
-// What a join token allows.
-type Token struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The authority's public key, by which the newcomer knows the cluster.
-	Authority []byte `protobuf:"bytes,1,opt,name=authority" json:"authority,omitempty"`
-	Roles     uint32 `protobuf:"varint,2,opt,name=roles" json:"roles,omitempty"`
-	Expiry    int64  `protobuf:"varint,3,opt,name=expiry" json:"expiry,omitempty"`
-	// A host list of the names that may use it; any if empty.
-	Hosts string `protobuf:"bytes,4,opt,name=hosts" json:"hosts,omitempty"`
-	// How many hosts had been revoked. One more makes it void, as that host may hold it.
-	Revocations   uint32 `protobuf:"varint,5,opt,name=revocations" json:"revocations,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Token) Reset() {
-	*x = Token{}
-	mi := &file_site_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Token) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Token) ProtoMessage() {}
-
-func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Token.ProtoReflect.Descriptor instead.
-func (*Token) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Token) GetAuthority() []byte {
-	if x != nil {
-		return x.Authority
-	}
-	return nil
-}
-
-func (x *Token) GetRoles() uint32 {
-	if x != nil {
-		return x.Roles
-	}
-	return 0
-}
-
-func (x *Token) GetExpiry() int64 {
-	if x != nil {
-		return x.Expiry
-	}
-	return 0
-}
-
-func (x *Token) GetHosts() string {
-	if x != nil {
-		return x.Hosts
-	}
-	return ""
-}
-
-func (x *Token) GetRevocations() uint32 {
-	if x != nil {
-		return x.Revocations
-	}
-	return 0
-}
-
-// Lets a run's hosts, and its owner, call its keepers.
-type Grant struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
-	Run   uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
-	Uid   uint32                 `protobuf:"varint,3,opt,name=uid" json:"uid,omitempty"`
-	// The first node's host is first.
-	Hosts         []*GrantHost `protobuf:"bytes,4,rep,name=hosts" json:"hosts,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Grant) Reset() {
-	*x = Grant{}
-	mi := &file_site_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Grant) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Grant) ProtoMessage() {}
-
-func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
-func (*Grant) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *Grant) GetJobId() uint32 {
-	if x != nil {
-		return x.JobId
-	}
-	return 0
-}
-
-func (x *Grant) GetRun() uint32 {
-	if x != nil {
-		return x.Run
-	}
-	return 0
-}
-
-func (x *Grant) GetUid() uint32 {
-	if x != nil {
-		return x.Uid
-	}
-	return 0
-}
-
-func (x *Grant) GetHosts() []*GrantHost {
-	if x != nil {
-		return x.Hosts
-	}
-	return nil
-}
-
-type GrantHost struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Address       string                 `protobuf:"bytes,2,opt,name=address" json:"address,omitempty"`
-	Nodes         []string               `protobuf:"bytes,3,rep,name=nodes" json:"nodes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GrantHost) Reset() {
-	*x = GrantHost{}
-	mi := &file_site_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GrantHost) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GrantHost) ProtoMessage() {}
-
-func (x *GrantHost) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GrantHost.ProtoReflect.Descriptor instead.
-func (*GrantHost) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *GrantHost) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *GrantHost) GetAddress() string {
-	if x != nil {
-		return x.Address
-	}
-	return ""
-}
-
-func (x *GrantHost) GetNodes() []string {
-	if x != nil {
-		return x.Nodes
-	}
-	return nil
-}
-
-// Asks an agent for a connection to a job's keeper.
-type TunnelRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// A user names the job. A keeper gives its signed Grant, and the node to call.
-	JobId uint32 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
-	Grant []byte `protobuf:"bytes,2,opt,name=grant" json:"grant,omitempty"`
-	Node  string `protobuf:"bytes,3,opt,name=node" json:"node,omitempty"`
-	// Between agents: the user who calls, or else it is the keeper.
-	Uid           *uint32 `protobuf:"varint,4,opt,name=uid" json:"uid,omitempty"`
-	Operator      bool    `protobuf:"varint,5,opt,name=operator" json:"operator,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *TunnelRequest) Reset() {
-	*x = TunnelRequest{}
-	mi := &file_site_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *TunnelRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*TunnelRequest) ProtoMessage() {}
-
-func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use TunnelRequest.ProtoReflect.Descriptor instead.
-func (*TunnelRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *TunnelRequest) GetJobId() uint32 {
-	if x != nil {
-		return x.JobId
-	}
-	return 0
-}
-
-func (x *TunnelRequest) GetGrant() []byte {
-	if x != nil {
-		return x.Grant
-	}
-	return nil
-}
-
-func (x *TunnelRequest) GetNode() string {
-	if x != nil {
-		return x.Node
-	}
-	return ""
-}
-
-func (x *TunnelRequest) GetUid() uint32 {
-	if x != nil && x.Uid != nil {
-		return *x.Uid
-	}
-	return 0
-}
-
-func (x *TunnelRequest) GetOperator() bool {
-	if x != nil {
-		return x.Operator
-	}
-	return false
-}
-
 type GetSiteRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -718,7 +162,7 @@ type GetSiteRequest struct {
 
 func (x *GetSiteRequest) Reset() {
 	*x = GetSiteRequest{}
-	mi := &file_site_proto_msgTypes[10]
+	mi := &file_site_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +174,7 @@ func (x *GetSiteRequest) String() string {
 func (*GetSiteRequest) ProtoMessage() {}
 
 func (x *GetSiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[10]
+	mi := &file_site_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +187,7 @@ func (x *GetSiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSiteRequest.ProtoReflect.Descriptor instead.
 func (*GetSiteRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{10}
+	return file_site_proto_rawDescGZIP(), []int{2}
 }
 
 type SiteStatus struct {
@@ -756,7 +200,7 @@ type SiteStatus struct {
 
 func (x *SiteStatus) Reset() {
 	*x = SiteStatus{}
-	mi := &file_site_proto_msgTypes[11]
+	mi := &file_site_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +212,7 @@ func (x *SiteStatus) String() string {
 func (*SiteStatus) ProtoMessage() {}
 
 func (x *SiteStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[11]
+	mi := &file_site_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +225,7 @@ func (x *SiteStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SiteStatus.ProtoReflect.Descriptor instead.
 func (*SiteStatus) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{11}
+	return file_site_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SiteStatus) GetLeader() string {
@@ -813,7 +257,7 @@ type MemberStatus struct {
 
 func (x *MemberStatus) Reset() {
 	*x = MemberStatus{}
-	mi := &file_site_proto_msgTypes[12]
+	mi := &file_site_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +269,7 @@ func (x *MemberStatus) String() string {
 func (*MemberStatus) ProtoMessage() {}
 
 func (x *MemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[12]
+	mi := &file_site_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +282,7 @@ func (x *MemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberStatus.ProtoReflect.Descriptor instead.
 func (*MemberStatus) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{12}
+	return file_site_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *MemberStatus) GetMember() *Member {
@@ -878,7 +322,7 @@ type GetGrantRequest struct {
 
 func (x *GetGrantRequest) Reset() {
 	*x = GetGrantRequest{}
-	mi := &file_site_proto_msgTypes[13]
+	mi := &file_site_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +334,7 @@ func (x *GetGrantRequest) String() string {
 func (*GetGrantRequest) ProtoMessage() {}
 
 func (x *GetGrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[13]
+	mi := &file_site_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +347,7 @@ func (x *GetGrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGrantRequest.ProtoReflect.Descriptor instead.
 func (*GetGrantRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{13}
+	return file_site_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetGrantRequest) GetJobId() uint32 {
@@ -923,7 +367,7 @@ type GetGrantResponse struct {
 
 func (x *GetGrantResponse) Reset() {
 	*x = GetGrantResponse{}
-	mi := &file_site_proto_msgTypes[14]
+	mi := &file_site_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +379,7 @@ func (x *GetGrantResponse) String() string {
 func (*GetGrantResponse) ProtoMessage() {}
 
 func (x *GetGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[14]
+	mi := &file_site_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +392,7 @@ func (x *GetGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGrantResponse.ProtoReflect.Descriptor instead.
 func (*GetGrantResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{14}
+	return file_site_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetGrantResponse) GetGrant() []byte {
@@ -973,7 +417,7 @@ type GetConfigSourceRequest struct {
 
 func (x *GetConfigSourceRequest) Reset() {
 	*x = GetConfigSourceRequest{}
-	mi := &file_site_proto_msgTypes[15]
+	mi := &file_site_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -985,7 +429,7 @@ func (x *GetConfigSourceRequest) String() string {
 func (*GetConfigSourceRequest) ProtoMessage() {}
 
 func (x *GetConfigSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[15]
+	mi := &file_site_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -998,7 +442,7 @@ func (x *GetConfigSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigSourceRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigSourceRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{15}
+	return file_site_proto_rawDescGZIP(), []int{7}
 }
 
 type GetTokenRequest struct {
@@ -1013,7 +457,7 @@ type GetTokenRequest struct {
 
 func (x *GetTokenRequest) Reset() {
 	*x = GetTokenRequest{}
-	mi := &file_site_proto_msgTypes[16]
+	mi := &file_site_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +469,7 @@ func (x *GetTokenRequest) String() string {
 func (*GetTokenRequest) ProtoMessage() {}
 
 func (x *GetTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[16]
+	mi := &file_site_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +482,7 @@ func (x *GetTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTokenRequest.ProtoReflect.Descriptor instead.
 func (*GetTokenRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{16}
+	return file_site_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetTokenRequest) GetRoles() uint32 {
@@ -1071,7 +515,7 @@ type GetTokenResponse struct {
 
 func (x *GetTokenResponse) Reset() {
 	*x = GetTokenResponse{}
-	mi := &file_site_proto_msgTypes[17]
+	mi := &file_site_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1083,7 +527,7 @@ func (x *GetTokenResponse) String() string {
 func (*GetTokenResponse) ProtoMessage() {}
 
 func (x *GetTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[17]
+	mi := &file_site_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1096,7 +540,7 @@ func (x *GetTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTokenResponse.ProtoReflect.Descriptor instead.
 func (*GetTokenResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{17}
+	return file_site_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetTokenResponse) GetToken() string {
@@ -1115,7 +559,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_site_proto_msgTypes[18]
+	mi := &file_site_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +571,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[18]
+	mi := &file_site_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +584,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{18}
+	return file_site_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RevokeRequest) GetHost() string {
@@ -1158,7 +602,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_site_proto_msgTypes[19]
+	mi := &file_site_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +614,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[19]
+	mi := &file_site_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +627,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{19}
+	return file_site_proto_rawDescGZIP(), []int{11}
 }
 
 type GetBackupRequest struct {
@@ -1194,7 +638,7 @@ type GetBackupRequest struct {
 
 func (x *GetBackupRequest) Reset() {
 	*x = GetBackupRequest{}
-	mi := &file_site_proto_msgTypes[20]
+	mi := &file_site_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +650,7 @@ func (x *GetBackupRequest) String() string {
 func (*GetBackupRequest) ProtoMessage() {}
 
 func (x *GetBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[20]
+	mi := &file_site_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +663,7 @@ func (x *GetBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBackupRequest.ProtoReflect.Descriptor instead.
 func (*GetBackupRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{20}
+	return file_site_proto_rawDescGZIP(), []int{12}
 }
 
 type BackupPart struct {
@@ -1231,7 +675,7 @@ type BackupPart struct {
 
 func (x *BackupPart) Reset() {
 	*x = BackupPart{}
-	mi := &file_site_proto_msgTypes[21]
+	mi := &file_site_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +687,7 @@ func (x *BackupPart) String() string {
 func (*BackupPart) ProtoMessage() {}
 
 func (x *BackupPart) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[21]
+	mi := &file_site_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +700,7 @@ func (x *BackupPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPart.ProtoReflect.Descriptor instead.
 func (*BackupPart) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{21}
+	return file_site_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BackupPart) GetData() []byte {
@@ -1264,525 +708,6 @@ func (x *BackupPart) GetData() []byte {
 		return x.Data
 	}
 	return nil
-}
-
-type JoinRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Token string                 `protobuf:"bytes,1,opt,name=token" json:"token,omitempty"`
-	// Without roles. An address with no host stands for the one that the call comes from.
-	Member *Member `protobuf:"bytes,2,opt,name=member" json:"member,omitempty"`
-	// The newcomer means to be a controller.
-	Controller    bool `protobuf:"varint,3,opt,name=controller" json:"controller,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *JoinRequest) Reset() {
-	*x = JoinRequest{}
-	mi := &file_site_proto_msgTypes[22]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *JoinRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*JoinRequest) ProtoMessage() {}
-
-func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[22]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
-func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{22}
-}
-
-func (x *JoinRequest) GetToken() string {
-	if x != nil {
-		return x.Token
-	}
-	return ""
-}
-
-func (x *JoinRequest) GetMember() *Member {
-	if x != nil {
-		return x.Member
-	}
-	return nil
-}
-
-func (x *JoinRequest) GetController() bool {
-	if x != nil {
-		return x.Controller
-	}
-	return false
-}
-
-type CheckInRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Address       string                 `protobuf:"bytes,1,opt,name=address" json:"address,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *CheckInRequest) Reset() {
-	*x = CheckInRequest{}
-	mi := &file_site_proto_msgTypes[23]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *CheckInRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*CheckInRequest) ProtoMessage() {}
-
-func (x *CheckInRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[23]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use CheckInRequest.ProtoReflect.Descriptor instead.
-func (*CheckInRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{23}
-}
-
-func (x *CheckInRequest) GetAddress() string {
-	if x != nil {
-		return x.Address
-	}
-	return ""
-}
-
-// A controller that does not lead answers Join with the roster alone.
-type Credentials struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Certificate   []byte                 `protobuf:"bytes,1,opt,name=certificate" json:"certificate,omitempty"`
-	Authority     []byte                 `protobuf:"bytes,2,opt,name=authority" json:"authority,omitempty"`
-	Address       string                 `protobuf:"bytes,3,opt,name=address" json:"address,omitempty"`
-	Roster        *Roster                `protobuf:"bytes,4,opt,name=roster" json:"roster,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Credentials) Reset() {
-	*x = Credentials{}
-	mi := &file_site_proto_msgTypes[24]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Credentials) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Credentials) ProtoMessage() {}
-
-func (x *Credentials) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[24]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Credentials.ProtoReflect.Descriptor instead.
-func (*Credentials) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{24}
-}
-
-func (x *Credentials) GetCertificate() []byte {
-	if x != nil {
-		return x.Certificate
-	}
-	return nil
-}
-
-func (x *Credentials) GetAuthority() []byte {
-	if x != nil {
-		return x.Authority
-	}
-	return nil
-}
-
-func (x *Credentials) GetAddress() string {
-	if x != nil {
-		return x.Address
-	}
-	return ""
-}
-
-func (x *Credentials) GetRoster() *Roster {
-	if x != nil {
-		return x.Roster
-	}
-	return nil
-}
-
-type FollowRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *FollowRequest) Reset() {
-	*x = FollowRequest{}
-	mi := &file_site_proto_msgTypes[25]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *FollowRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*FollowRequest) ProtoMessage() {}
-
-func (x *FollowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[25]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use FollowRequest.ProtoReflect.Descriptor instead.
-func (*FollowRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{25}
-}
-
-// What every host must know of the site.
-type Roster struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of two rosters, that with the later epoch, and then version, holds.
-	Epoch       uint64    `protobuf:"varint,1,opt,name=epoch" json:"epoch,omitempty"`
-	Version     uint64    `protobuf:"varint,2,opt,name=version" json:"version,omitempty"`
-	Controllers []*Member `protobuf:"bytes,3,rep,name=controllers" json:"controllers,omitempty"`
-	Revoked     [][]byte  `protobuf:"bytes,4,rep,name=revoked" json:"revoked,omitempty"`
-	// The term in which the sender leads, or 0 if it does not.
-	Term          uint64 `protobuf:"varint,5,opt,name=term" json:"term,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Roster) Reset() {
-	*x = Roster{}
-	mi := &file_site_proto_msgTypes[26]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Roster) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Roster) ProtoMessage() {}
-
-func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[26]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Roster.ProtoReflect.Descriptor instead.
-func (*Roster) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{26}
-}
-
-func (x *Roster) GetEpoch() uint64 {
-	if x != nil {
-		return x.Epoch
-	}
-	return 0
-}
-
-func (x *Roster) GetVersion() uint64 {
-	if x != nil {
-		return x.Version
-	}
-	return 0
-}
-
-func (x *Roster) GetControllers() []*Member {
-	if x != nil {
-		return x.Controllers
-	}
-	return nil
-}
-
-func (x *Roster) GetRevoked() [][]byte {
-	if x != nil {
-		return x.Revoked
-	}
-	return nil
-}
-
-func (x *Roster) GetTerm() uint64 {
-	if x != nil {
-		return x.Term
-	}
-	return 0
-}
-
-type ConfigureRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Config        *Config                `protobuf:"bytes,1,opt,name=config" json:"config,omitempty"`
-	Source        *ConfigSource          `protobuf:"bytes,2,opt,name=source" json:"source,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ConfigureRequest) Reset() {
-	*x = ConfigureRequest{}
-	mi := &file_site_proto_msgTypes[27]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ConfigureRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ConfigureRequest) ProtoMessage() {}
-
-func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[27]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ConfigureRequest.ProtoReflect.Descriptor instead.
-func (*ConfigureRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{27}
-}
-
-func (x *ConfigureRequest) GetConfig() *Config {
-	if x != nil {
-		return x.Config
-	}
-	return nil
-}
-
-func (x *ConfigureRequest) GetSource() *ConfigSource {
-	if x != nil {
-		return x.Source
-	}
-	return nil
-}
-
-type ConfigureResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ConfigureResponse) Reset() {
-	*x = ConfigureResponse{}
-	mi := &file_site_proto_msgTypes[28]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ConfigureResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ConfigureResponse) ProtoMessage() {}
-
-func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[28]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ConfigureResponse.ProtoReflect.Descriptor instead.
-func (*ConfigureResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{28}
-}
-
-type EnlistRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Vote          bool                   `protobuf:"varint,1,opt,name=vote" json:"vote,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *EnlistRequest) Reset() {
-	*x = EnlistRequest{}
-	mi := &file_site_proto_msgTypes[29]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *EnlistRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*EnlistRequest) ProtoMessage() {}
-
-func (x *EnlistRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[29]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use EnlistRequest.ProtoReflect.Descriptor instead.
-func (*EnlistRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{29}
-}
-
-func (x *EnlistRequest) GetVote() bool {
-	if x != nil {
-		return x.Vote
-	}
-	return false
-}
-
-type EnlistResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The log index that the leader has applied.
-	Index         uint64 `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *EnlistResponse) Reset() {
-	*x = EnlistResponse{}
-	mi := &file_site_proto_msgTypes[30]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *EnlistResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*EnlistResponse) ProtoMessage() {}
-
-func (x *EnlistResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[30]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use EnlistResponse.ProtoReflect.Descriptor instead.
-func (*EnlistResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{30}
-}
-
-func (x *EnlistResponse) GetIndex() uint64 {
-	if x != nil {
-		return x.Index
-	}
-	return 0
-}
-
-type ExportHistoryRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	After         uint64                 `protobuf:"varint,1,opt,name=after" json:"after,omitempty"`
-	UpTo          uint64                 `protobuf:"varint,2,opt,name=up_to,json=upTo" json:"up_to,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ExportHistoryRequest) Reset() {
-	*x = ExportHistoryRequest{}
-	mi := &file_site_proto_msgTypes[31]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ExportHistoryRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ExportHistoryRequest) ProtoMessage() {}
-
-func (x *ExportHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[31]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ExportHistoryRequest.ProtoReflect.Descriptor instead.
-func (*ExportHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{31}
-}
-
-func (x *ExportHistoryRequest) GetAfter() uint64 {
-	if x != nil {
-		return x.After
-	}
-	return 0
-}
-
-func (x *ExportHistoryRequest) GetUpTo() uint64 {
-	if x != nil {
-		return x.UpTo
-	}
-	return 0
 }
 
 type GetAgentRequest struct {
@@ -1793,7 +718,7 @@ type GetAgentRequest struct {
 
 func (x *GetAgentRequest) Reset() {
 	*x = GetAgentRequest{}
-	mi := &file_site_proto_msgTypes[32]
+	mi := &file_site_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1805,7 +730,7 @@ func (x *GetAgentRequest) String() string {
 func (*GetAgentRequest) ProtoMessage() {}
 
 func (x *GetAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[32]
+	mi := &file_site_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1818,7 +743,7 @@ func (x *GetAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAgentRequest.ProtoReflect.Descriptor instead.
 func (*GetAgentRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{32}
+	return file_site_proto_rawDescGZIP(), []int{14}
 }
 
 type AgentStatus struct {
@@ -1835,7 +760,7 @@ type AgentStatus struct {
 
 func (x *AgentStatus) Reset() {
 	*x = AgentStatus{}
-	mi := &file_site_proto_msgTypes[33]
+	mi := &file_site_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1847,7 +772,7 @@ func (x *AgentStatus) String() string {
 func (*AgentStatus) ProtoMessage() {}
 
 func (x *AgentStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[33]
+	mi := &file_site_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1860,7 +785,7 @@ func (x *AgentStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentStatus.ProtoReflect.Descriptor instead.
 func (*AgentStatus) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{33}
+	return file_site_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AgentStatus) GetHost() string {
@@ -1909,7 +834,7 @@ type Daemon struct {
 
 func (x *Daemon) Reset() {
 	*x = Daemon{}
-	mi := &file_site_proto_msgTypes[34]
+	mi := &file_site_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +846,7 @@ func (x *Daemon) String() string {
 func (*Daemon) ProtoMessage() {}
 
 func (x *Daemon) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[34]
+	mi := &file_site_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +859,7 @@ func (x *Daemon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Daemon.ProtoReflect.Descriptor instead.
 func (*Daemon) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{34}
+	return file_site_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Daemon) GetRole() string {
@@ -1961,7 +886,7 @@ type DownRequest struct {
 
 func (x *DownRequest) Reset() {
 	*x = DownRequest{}
-	mi := &file_site_proto_msgTypes[35]
+	mi := &file_site_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1973,7 +898,7 @@ func (x *DownRequest) String() string {
 func (*DownRequest) ProtoMessage() {}
 
 func (x *DownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[35]
+	mi := &file_site_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1986,7 +911,7 @@ func (x *DownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownRequest.ProtoReflect.Descriptor instead.
 func (*DownRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{35}
+	return file_site_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DownRequest) GetCancel() bool {
@@ -2004,7 +929,7 @@ type DownResponse struct {
 
 func (x *DownResponse) Reset() {
 	*x = DownResponse{}
-	mi := &file_site_proto_msgTypes[36]
+	mi := &file_site_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +941,7 @@ func (x *DownResponse) String() string {
 func (*DownResponse) ProtoMessage() {}
 
 func (x *DownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[36]
+	mi := &file_site_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +954,7 @@ func (x *DownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownResponse.ProtoReflect.Descriptor instead.
 func (*DownResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{36}
+	return file_site_proto_rawDescGZIP(), []int{18}
 }
 
 var File_site_proto protoreflect.FileDescriptor
@@ -2037,19 +962,7 @@ var File_site_proto protoreflect.FileDescriptor
 const file_site_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"site.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rhistory.proto\x1a\n" +
-	"host.proto\"\xd2\x01\n" +
-	"\n" +
-	"SiteRecord\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x04R\aversion\x122\n" +
-	"\tauthority\x18\x02 \x01(\v2\x14.sluice.v1.AuthorityR\tauthority\x12+\n" +
-	"\amembers\x18\x03 \x03(\v2\x11.sluice.v1.MemberR\amembers\x12\x18\n" +
-	"\arevoked\x18\x04 \x03(\fR\arevoked\x12/\n" +
-	"\x06source\x18\x05 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\"l\n" +
-	"\tAuthority\x12 \n" +
-	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
-	"\x04seed\x18\x02 \x01(\fR\x04seed\x12)\n" +
-	"\x10certificate_life\x18\x03 \x01(\x03R\x0fcertificateLife\"^\n" +
+	"site.proto\x12\tsluice.v1\"^\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -2062,37 +975,7 @@ const file_site_proto_rawDesc = "" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xb2\x01\n" +
-	"\n" +
-	"SiteChange\x122\n" +
-	"\tauthority\x18\x01 \x01(\v2\x14.sluice.v1.AuthorityR\tauthority\x12\x16\n" +
-	"\x06revoke\x18\x02 \x03(\tR\x06revoke\x12'\n" +
-	"\x05admit\x18\x03 \x01(\v2\x11.sluice.v1.MemberR\x05admit\x12/\n" +
-	"\x06source\x18\x04 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\"@\n" +
-	"\x06Signed\x12\x18\n" +
-	"\amessage\x18\x01 \x01(\fR\amessage\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\x8b\x01\n" +
-	"\x05Token\x12\x1c\n" +
-	"\tauthority\x18\x01 \x01(\fR\tauthority\x12\x14\n" +
-	"\x05roles\x18\x02 \x01(\rR\x05roles\x12\x16\n" +
-	"\x06expiry\x18\x03 \x01(\x03R\x06expiry\x12\x14\n" +
-	"\x05hosts\x18\x04 \x01(\tR\x05hosts\x12 \n" +
-	"\vrevocations\x18\x05 \x01(\rR\vrevocations\"n\n" +
-	"\x05Grant\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
-	"\x03run\x18\x02 \x01(\rR\x03run\x12\x10\n" +
-	"\x03uid\x18\x03 \x01(\rR\x03uid\x12*\n" +
-	"\x05hosts\x18\x04 \x03(\v2\x14.sluice.v1.GrantHostR\x05hosts\"O\n" +
-	"\tGrantHost\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
-	"\x05nodes\x18\x03 \x03(\tR\x05nodes\"\x85\x01\n" +
-	"\rTunnelRequest\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x14\n" +
-	"\x05grant\x18\x02 \x01(\fR\x05grant\x12\x12\n" +
-	"\x04node\x18\x03 \x01(\tR\x04node\x12\x17\n" +
-	"\x03uid\x18\x04 \x01(\rB\x05\xaa\x01\x02\b\x01R\x03uid\x12\x1a\n" +
-	"\boperator\x18\x05 \x01(\bR\boperator\"\x10\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x10\n" +
 	"\x0eGetSiteRequest\"W\n" +
 	"\n" +
 	"SiteStatus\x12\x16\n" +
@@ -2121,38 +1004,7 @@ const file_site_proto_rawDesc = "" +
 	"\x10GetBackupRequest\" \n" +
 	"\n" +
 	"BackupPart\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"n\n" +
-	"\vJoinRequest\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\x12)\n" +
-	"\x06member\x18\x02 \x01(\v2\x11.sluice.v1.MemberR\x06member\x12\x1e\n" +
-	"\n" +
-	"controller\x18\x03 \x01(\bR\n" +
-	"controller\"*\n" +
-	"\x0eCheckInRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x92\x01\n" +
-	"\vCredentials\x12 \n" +
-	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x1c\n" +
-	"\tauthority\x18\x02 \x01(\fR\tauthority\x12\x18\n" +
-	"\aaddress\x18\x03 \x01(\tR\aaddress\x12)\n" +
-	"\x06roster\x18\x04 \x01(\v2\x11.sluice.v1.RosterR\x06roster\"\x0f\n" +
-	"\rFollowRequest\"\x9b\x01\n" +
-	"\x06Roster\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x04R\aversion\x123\n" +
-	"\vcontrollers\x18\x03 \x03(\v2\x11.sluice.v1.MemberR\vcontrollers\x12\x18\n" +
-	"\arevoked\x18\x04 \x03(\fR\arevoked\x12\x12\n" +
-	"\x04term\x18\x05 \x01(\x04R\x04term\"n\n" +
-	"\x10ConfigureRequest\x12)\n" +
-	"\x06config\x18\x01 \x01(\v2\x11.sluice.v1.ConfigR\x06config\x12/\n" +
-	"\x06source\x18\x02 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\"\x13\n" +
-	"\x11ConfigureResponse\"#\n" +
-	"\rEnlistRequest\x12\x12\n" +
-	"\x04vote\x18\x01 \x01(\bR\x04vote\"&\n" +
-	"\x0eEnlistResponse\x12\x14\n" +
-	"\x05index\x18\x01 \x01(\x04R\x05index\"A\n" +
-	"\x14ExportHistoryRequest\x12\x14\n" +
-	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x13\n" +
-	"\x05up_to\x18\x02 \x01(\x04R\x04upTo\"\x11\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x11\n" +
 	"\x0fGetAgentRequest\"\x9c\x01\n" +
 	"\vAgentStatus\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x18\n" +
@@ -2172,15 +1024,7 @@ const file_site_proto_rawDesc = "" +
 	"\x0fGetConfigSource\x12!.sluice.v1.GetConfigSourceRequest\x1a\x17.sluice.v1.ConfigSource\x12C\n" +
 	"\bGetToken\x12\x1a.sluice.v1.GetTokenRequest\x1a\x1b.sluice.v1.GetTokenResponse\x12=\n" +
 	"\x06Revoke\x12\x18.sluice.v1.RevokeRequest\x1a\x19.sluice.v1.RevokeResponse\x12A\n" +
-	"\tGetBackup\x12\x1b.sluice.v1.GetBackupRequest\x1a\x15.sluice.v1.BackupPart0\x012\xba\x03\n" +
-	"\x05Hosts\x126\n" +
-	"\x04Join\x12\x16.sluice.v1.JoinRequest\x1a\x16.sluice.v1.Credentials\x12<\n" +
-	"\aCheckIn\x12\x19.sluice.v1.CheckInRequest\x1a\x16.sluice.v1.Credentials\x127\n" +
-	"\x06Follow\x12\x18.sluice.v1.FollowRequest\x1a\x11.sluice.v1.Roster0\x01\x12/\n" +
-	"\x04Link\x12\x11.sluice.v1.Report\x1a\x10.sluice.v1.Order(\x010\x01\x12F\n" +
-	"\tConfigure\x12\x1b.sluice.v1.ConfigureRequest\x1a\x1c.sluice.v1.ConfigureResponse\x12=\n" +
-	"\x06Enlist\x12\x18.sluice.v1.EnlistRequest\x1a\x19.sluice.v1.EnlistResponse\x12J\n" +
-	"\rExportHistory\x12\x1f.sluice.v1.ExportHistoryRequest\x1a\x16.sluice.v1.HistoryPage0\x012\x80\x01\n" +
+	"\tGetBackup\x12\x1b.sluice.v1.GetBackupRequest\x1a\x15.sluice.v1.BackupPart0\x012\x80\x01\n" +
 	"\x05Agent\x12>\n" +
 	"\bGetAgent\x12\x1a.sluice.v1.GetAgentRequest\x1a\x16.sluice.v1.AgentStatus\x127\n" +
 	"\x04Down\x12\x16.sluice.v1.DownRequest\x1a\x17.sluice.v1.DownResponseB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
@@ -2197,103 +1041,55 @@ func file_site_proto_rawDescGZIP() []byte {
 	return file_site_proto_rawDescData
 }
 
-var file_site_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_site_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_site_proto_goTypes = []any{
-	(*SiteRecord)(nil),             // 0: sluice.v1.SiteRecord
-	(*Authority)(nil),              // 1: sluice.v1.Authority
-	(*Member)(nil),                 // 2: sluice.v1.Member
-	(*ConfigSource)(nil),           // 3: sluice.v1.ConfigSource
-	(*SiteChange)(nil),             // 4: sluice.v1.SiteChange
-	(*Signed)(nil),                 // 5: sluice.v1.Signed
-	(*Token)(nil),                  // 6: sluice.v1.Token
-	(*Grant)(nil),                  // 7: sluice.v1.Grant
-	(*GrantHost)(nil),              // 8: sluice.v1.GrantHost
-	(*TunnelRequest)(nil),          // 9: sluice.v1.TunnelRequest
-	(*GetSiteRequest)(nil),         // 10: sluice.v1.GetSiteRequest
-	(*SiteStatus)(nil),             // 11: sluice.v1.SiteStatus
-	(*MemberStatus)(nil),           // 12: sluice.v1.MemberStatus
-	(*GetGrantRequest)(nil),        // 13: sluice.v1.GetGrantRequest
-	(*GetGrantResponse)(nil),       // 14: sluice.v1.GetGrantResponse
-	(*GetConfigSourceRequest)(nil), // 15: sluice.v1.GetConfigSourceRequest
-	(*GetTokenRequest)(nil),        // 16: sluice.v1.GetTokenRequest
-	(*GetTokenResponse)(nil),       // 17: sluice.v1.GetTokenResponse
-	(*RevokeRequest)(nil),          // 18: sluice.v1.RevokeRequest
-	(*RevokeResponse)(nil),         // 19: sluice.v1.RevokeResponse
-	(*GetBackupRequest)(nil),       // 20: sluice.v1.GetBackupRequest
-	(*BackupPart)(nil),             // 21: sluice.v1.BackupPart
-	(*JoinRequest)(nil),            // 22: sluice.v1.JoinRequest
-	(*CheckInRequest)(nil),         // 23: sluice.v1.CheckInRequest
-	(*Credentials)(nil),            // 24: sluice.v1.Credentials
-	(*FollowRequest)(nil),          // 25: sluice.v1.FollowRequest
-	(*Roster)(nil),                 // 26: sluice.v1.Roster
-	(*ConfigureRequest)(nil),       // 27: sluice.v1.ConfigureRequest
-	(*ConfigureResponse)(nil),      // 28: sluice.v1.ConfigureResponse
-	(*EnlistRequest)(nil),          // 29: sluice.v1.EnlistRequest
-	(*EnlistResponse)(nil),         // 30: sluice.v1.EnlistResponse
-	(*ExportHistoryRequest)(nil),   // 31: sluice.v1.ExportHistoryRequest
-	(*GetAgentRequest)(nil),        // 32: sluice.v1.GetAgentRequest
-	(*AgentStatus)(nil),            // 33: sluice.v1.AgentStatus
-	(*Daemon)(nil),                 // 34: sluice.v1.Daemon
-	(*DownRequest)(nil),            // 35: sluice.v1.DownRequest
-	(*DownResponse)(nil),           // 36: sluice.v1.DownResponse
-	nil,                            // 37: sluice.v1.ConfigSource.FilesEntry
-	(*Config)(nil),                 // 38: sluice.v1.Config
-	(*Report)(nil),                 // 39: sluice.v1.Report
-	(*Order)(nil),                  // 40: sluice.v1.Order
-	(*HistoryPage)(nil),            // 41: sluice.v1.HistoryPage
+	(*Member)(nil),                 // 0: sluice.v1.Member
+	(*ConfigSource)(nil),           // 1: sluice.v1.ConfigSource
+	(*GetSiteRequest)(nil),         // 2: sluice.v1.GetSiteRequest
+	(*SiteStatus)(nil),             // 3: sluice.v1.SiteStatus
+	(*MemberStatus)(nil),           // 4: sluice.v1.MemberStatus
+	(*GetGrantRequest)(nil),        // 5: sluice.v1.GetGrantRequest
+	(*GetGrantResponse)(nil),       // 6: sluice.v1.GetGrantResponse
+	(*GetConfigSourceRequest)(nil), // 7: sluice.v1.GetConfigSourceRequest
+	(*GetTokenRequest)(nil),        // 8: sluice.v1.GetTokenRequest
+	(*GetTokenResponse)(nil),       // 9: sluice.v1.GetTokenResponse
+	(*RevokeRequest)(nil),          // 10: sluice.v1.RevokeRequest
+	(*RevokeResponse)(nil),         // 11: sluice.v1.RevokeResponse
+	(*GetBackupRequest)(nil),       // 12: sluice.v1.GetBackupRequest
+	(*BackupPart)(nil),             // 13: sluice.v1.BackupPart
+	(*GetAgentRequest)(nil),        // 14: sluice.v1.GetAgentRequest
+	(*AgentStatus)(nil),            // 15: sluice.v1.AgentStatus
+	(*Daemon)(nil),                 // 16: sluice.v1.Daemon
+	(*DownRequest)(nil),            // 17: sluice.v1.DownRequest
+	(*DownResponse)(nil),           // 18: sluice.v1.DownResponse
+	nil,                            // 19: sluice.v1.ConfigSource.FilesEntry
 }
 var file_site_proto_depIdxs = []int32{
-	1,  // 0: sluice.v1.SiteRecord.authority:type_name -> sluice.v1.Authority
-	2,  // 1: sluice.v1.SiteRecord.members:type_name -> sluice.v1.Member
-	3,  // 2: sluice.v1.SiteRecord.source:type_name -> sluice.v1.ConfigSource
-	37, // 3: sluice.v1.ConfigSource.files:type_name -> sluice.v1.ConfigSource.FilesEntry
-	1,  // 4: sluice.v1.SiteChange.authority:type_name -> sluice.v1.Authority
-	2,  // 5: sluice.v1.SiteChange.admit:type_name -> sluice.v1.Member
-	3,  // 6: sluice.v1.SiteChange.source:type_name -> sluice.v1.ConfigSource
-	8,  // 7: sluice.v1.Grant.hosts:type_name -> sluice.v1.GrantHost
-	12, // 8: sluice.v1.SiteStatus.members:type_name -> sluice.v1.MemberStatus
-	2,  // 9: sluice.v1.MemberStatus.member:type_name -> sluice.v1.Member
-	2,  // 10: sluice.v1.JoinRequest.member:type_name -> sluice.v1.Member
-	26, // 11: sluice.v1.Credentials.roster:type_name -> sluice.v1.Roster
-	2,  // 12: sluice.v1.Roster.controllers:type_name -> sluice.v1.Member
-	38, // 13: sluice.v1.ConfigureRequest.config:type_name -> sluice.v1.Config
-	3,  // 14: sluice.v1.ConfigureRequest.source:type_name -> sluice.v1.ConfigSource
-	34, // 15: sluice.v1.AgentStatus.processes:type_name -> sluice.v1.Daemon
-	10, // 16: sluice.v1.Site.GetSite:input_type -> sluice.v1.GetSiteRequest
-	13, // 17: sluice.v1.Site.GetGrant:input_type -> sluice.v1.GetGrantRequest
-	15, // 18: sluice.v1.Site.GetConfigSource:input_type -> sluice.v1.GetConfigSourceRequest
-	16, // 19: sluice.v1.Site.GetToken:input_type -> sluice.v1.GetTokenRequest
-	18, // 20: sluice.v1.Site.Revoke:input_type -> sluice.v1.RevokeRequest
-	20, // 21: sluice.v1.Site.GetBackup:input_type -> sluice.v1.GetBackupRequest
-	22, // 22: sluice.v1.Hosts.Join:input_type -> sluice.v1.JoinRequest
-	23, // 23: sluice.v1.Hosts.CheckIn:input_type -> sluice.v1.CheckInRequest
-	25, // 24: sluice.v1.Hosts.Follow:input_type -> sluice.v1.FollowRequest
-	39, // 25: sluice.v1.Hosts.Link:input_type -> sluice.v1.Report
-	27, // 26: sluice.v1.Hosts.Configure:input_type -> sluice.v1.ConfigureRequest
-	29, // 27: sluice.v1.Hosts.Enlist:input_type -> sluice.v1.EnlistRequest
-	31, // 28: sluice.v1.Hosts.ExportHistory:input_type -> sluice.v1.ExportHistoryRequest
-	32, // 29: sluice.v1.Agent.GetAgent:input_type -> sluice.v1.GetAgentRequest
-	35, // 30: sluice.v1.Agent.Down:input_type -> sluice.v1.DownRequest
-	11, // 31: sluice.v1.Site.GetSite:output_type -> sluice.v1.SiteStatus
-	14, // 32: sluice.v1.Site.GetGrant:output_type -> sluice.v1.GetGrantResponse
-	3,  // 33: sluice.v1.Site.GetConfigSource:output_type -> sluice.v1.ConfigSource
-	17, // 34: sluice.v1.Site.GetToken:output_type -> sluice.v1.GetTokenResponse
-	19, // 35: sluice.v1.Site.Revoke:output_type -> sluice.v1.RevokeResponse
-	21, // 36: sluice.v1.Site.GetBackup:output_type -> sluice.v1.BackupPart
-	24, // 37: sluice.v1.Hosts.Join:output_type -> sluice.v1.Credentials
-	24, // 38: sluice.v1.Hosts.CheckIn:output_type -> sluice.v1.Credentials
-	26, // 39: sluice.v1.Hosts.Follow:output_type -> sluice.v1.Roster
-	40, // 40: sluice.v1.Hosts.Link:output_type -> sluice.v1.Order
-	28, // 41: sluice.v1.Hosts.Configure:output_type -> sluice.v1.ConfigureResponse
-	30, // 42: sluice.v1.Hosts.Enlist:output_type -> sluice.v1.EnlistResponse
-	41, // 43: sluice.v1.Hosts.ExportHistory:output_type -> sluice.v1.HistoryPage
-	33, // 44: sluice.v1.Agent.GetAgent:output_type -> sluice.v1.AgentStatus
-	36, // 45: sluice.v1.Agent.Down:output_type -> sluice.v1.DownResponse
-	31, // [31:46] is the sub-list for method output_type
-	16, // [16:31] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	19, // 0: sluice.v1.ConfigSource.files:type_name -> sluice.v1.ConfigSource.FilesEntry
+	4,  // 1: sluice.v1.SiteStatus.members:type_name -> sluice.v1.MemberStatus
+	0,  // 2: sluice.v1.MemberStatus.member:type_name -> sluice.v1.Member
+	16, // 3: sluice.v1.AgentStatus.processes:type_name -> sluice.v1.Daemon
+	2,  // 4: sluice.v1.Site.GetSite:input_type -> sluice.v1.GetSiteRequest
+	5,  // 5: sluice.v1.Site.GetGrant:input_type -> sluice.v1.GetGrantRequest
+	7,  // 6: sluice.v1.Site.GetConfigSource:input_type -> sluice.v1.GetConfigSourceRequest
+	8,  // 7: sluice.v1.Site.GetToken:input_type -> sluice.v1.GetTokenRequest
+	10, // 8: sluice.v1.Site.Revoke:input_type -> sluice.v1.RevokeRequest
+	12, // 9: sluice.v1.Site.GetBackup:input_type -> sluice.v1.GetBackupRequest
+	14, // 10: sluice.v1.Agent.GetAgent:input_type -> sluice.v1.GetAgentRequest
+	17, // 11: sluice.v1.Agent.Down:input_type -> sluice.v1.DownRequest
+	3,  // 12: sluice.v1.Site.GetSite:output_type -> sluice.v1.SiteStatus
+	6,  // 13: sluice.v1.Site.GetGrant:output_type -> sluice.v1.GetGrantResponse
+	1,  // 14: sluice.v1.Site.GetConfigSource:output_type -> sluice.v1.ConfigSource
+	9,  // 15: sluice.v1.Site.GetToken:output_type -> sluice.v1.GetTokenResponse
+	11, // 16: sluice.v1.Site.Revoke:output_type -> sluice.v1.RevokeResponse
+	13, // 17: sluice.v1.Site.GetBackup:output_type -> sluice.v1.BackupPart
+	15, // 18: sluice.v1.Agent.GetAgent:output_type -> sluice.v1.AgentStatus
+	18, // 19: sluice.v1.Agent.Down:output_type -> sluice.v1.DownResponse
+	12, // [12:20] is the sub-list for method output_type
+	4,  // [4:12] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_site_proto_init() }
@@ -2301,18 +1097,15 @@ func file_site_proto_init() {
 	if File_site_proto != nil {
 		return
 	}
-	file_config_proto_init()
-	file_history_proto_init()
-	file_host_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_site_proto_rawDesc), len(file_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   20,
 			NumExtensions: 0,
-			NumServices:   3,
+			NumServices:   2,
 		},
 		GoTypes:           file_site_proto_goTypes,
 		DependencyIndexes: file_site_proto_depIdxs,

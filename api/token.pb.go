@@ -217,92 +217,6 @@ func (x *Endpoint) GetCertificate() string {
 	return ""
 }
 
-// What a user's token says.
-type UserToken struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Uid    uint32                 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
-	Gid    uint32                 `protobuf:"varint,2,opt,name=gid" json:"gid,omitempty"`
-	Expiry int64                  `protobuf:"varint,3,opt,name=expiry" json:"expiry,omitempty"`
-	// The host that vouched for the user, its roles, and at a site its key. The token ends if the host is revoked.
-	Host          string `protobuf:"bytes,4,opt,name=host" json:"host,omitempty"`
-	Roles         uint32 `protobuf:"varint,5,opt,name=roles" json:"roles,omitempty"`
-	HostKey       []byte `protobuf:"bytes,6,opt,name=host_key,json=hostKey" json:"host_key,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *UserToken) Reset() {
-	*x = UserToken{}
-	mi := &file_token_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *UserToken) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*UserToken) ProtoMessage() {}
-
-func (x *UserToken) ProtoReflect() protoreflect.Message {
-	mi := &file_token_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use UserToken.ProtoReflect.Descriptor instead.
-func (*UserToken) Descriptor() ([]byte, []int) {
-	return file_token_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *UserToken) GetUid() uint32 {
-	if x != nil {
-		return x.Uid
-	}
-	return 0
-}
-
-func (x *UserToken) GetGid() uint32 {
-	if x != nil {
-		return x.Gid
-	}
-	return 0
-}
-
-func (x *UserToken) GetExpiry() int64 {
-	if x != nil {
-		return x.Expiry
-	}
-	return 0
-}
-
-func (x *UserToken) GetHost() string {
-	if x != nil {
-		return x.Host
-	}
-	return ""
-}
-
-func (x *UserToken) GetRoles() uint32 {
-	if x != nil {
-		return x.Roles
-	}
-	return 0
-}
-
-func (x *UserToken) GetHostKey() []byte {
-	if x != nil {
-		return x.HostKey
-	}
-	return nil
-}
-
 var File_token_proto protoreflect.FileDescriptor
 
 const file_token_proto_rawDesc = "" +
@@ -317,14 +231,7 @@ const file_token_proto_rawDesc = "" +
 	"\x12GetEndpointRequest\">\n" +
 	"\bEndpoint\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12 \n" +
-	"\vcertificate\x18\x02 \x01(\tR\vcertificate\"\x8c\x01\n" +
-	"\tUserToken\x12\x10\n" +
-	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
-	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +
-	"\x06expiry\x18\x03 \x01(\x03R\x06expiry\x12\x12\n" +
-	"\x04host\x18\x04 \x01(\tR\x04host\x12\x14\n" +
-	"\x05roles\x18\x05 \x01(\rR\x05roles\x12\x19\n" +
-	"\bhost_key\x18\x06 \x01(\fR\ahostKey2\x9c\x01\n" +
+	"\vcertificate\x18\x02 \x01(\tR\vcertificate2\x9c\x01\n" +
 	"\x06Tokens\x12O\n" +
 	"\fGetUserToken\x12\x1e.sluice.v1.GetUserTokenRequest\x1a\x1f.sluice.v1.GetUserTokenResponse\x12A\n" +
 	"\vGetEndpoint\x12\x1d.sluice.v1.GetEndpointRequest\x1a\x13.sluice.v1.EndpointB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
@@ -341,13 +248,12 @@ func file_token_proto_rawDescGZIP() []byte {
 	return file_token_proto_rawDescData
 }
 
-var file_token_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_token_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_token_proto_goTypes = []any{
 	(*GetUserTokenRequest)(nil),  // 0: sluice.v1.GetUserTokenRequest
 	(*GetUserTokenResponse)(nil), // 1: sluice.v1.GetUserTokenResponse
 	(*GetEndpointRequest)(nil),   // 2: sluice.v1.GetEndpointRequest
 	(*Endpoint)(nil),             // 3: sluice.v1.Endpoint
-	(*UserToken)(nil),            // 4: sluice.v1.UserToken
 }
 var file_token_proto_depIdxs = []int32{
 	0, // 0: sluice.v1.Tokens.GetUserToken:input_type -> sluice.v1.GetUserTokenRequest
@@ -372,7 +278,7 @@ func file_token_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_token_proto_rawDesc), len(file_token_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

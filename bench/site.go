@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // slowDisk runs a controller with 5 ms added to each of its syncs.
@@ -129,7 +130,7 @@ func (b *benchSite) attach(name, token string) (*standIn, error) {
 		return nil, err
 	}
 	self := &api.Member{Name: name, Address: "127.0.0.1:0", Key: key} // nothing calls an agent that runs no step
-	credentials, err := mesh.Join(b.ctx, []string{b.address}, &api.JoinRequest{Token: token, Member: self}, silent)
+	credentials, err := mesh.Join(b.ctx, []string{b.address}, &hostpb.JoinRequest{Token: token, Member: self}, silent)
 	if err != nil {
 		return nil, err
 	}

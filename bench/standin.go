@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // lasting names the jobs that run on a stand-in until they are cancelled. Others end as they start.
@@ -17,13 +18,13 @@ const heartbeat = 30 * time.Second / 4
 
 var standInHost = &api.Host{Incarnation: "only", Machine: &api.Machine{CpuIds: make([]uint32, 16), MemoryMib: 64000}}
 
-// standIn keeps a keeper's side of api/host.proto, and launches nothing.
+// standIn keeps a keeper's side of hostpb/link.proto, and launches nothing.
 type standIn struct {
 	mu sync.Mutex
 	// runs holds the run's number by job, until its end is acknowledged.
 	runs map[uint32]uint32
 	// kept are the reports not yet acknowledged.
-	kept     []*api.Report
+	kept     []*hostpb.Report
 	sequence uint64
 	answered time.Time
 }
@@ -48,13 +49,13 @@ func (k *standIn) link(ctx context.Context) *standInLink {
 	return &standInLink{standIn: k, ctx: ctx, due: make(chan struct{}, 1)}
 }
 
-func (l *standInLink) Send(order *api.Order) error {
+func (l *standInLink) Send(order *hostpb.Order) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if order.Complete {
 		l.answered = time.Now()
 	}
-	report := &api.Report{Sequence: l.sequence + 1}
+	report := &hostpb.Report{Sequence: l.sequence + 1}
 	for _, run := range order.Runs {
 		j := run.Job
 		if _, known := l.runs[j.Id]; known && j.Name != lasting {
@@ -62,7 +63,7 @@ func (l *standInLink) Send(order *api.Order) error {
 		}
 		if l.runs[j.Id] = j.Run; j.Name != lasting || j.Completing {
 			report.Steps = append(report.Steps, &api.Step{JobId: j.Id, Run: j.Run, Id: job.BatchStep, State: api.JobState_COMPLETED, EndTime: j.StartTime})
-			report.Ends = append(report.Ends, &api.RunEnd{Id: &api.RunId{JobId: j.Id, Run: j.Run}, State: api.JobState_COMPLETED})
+			report.Ends = append(report.Ends, &hostpb.RunEnd{Id: &hostpb.RunId{JobId: j.Id, Run: j.Run}, State: api.JobState_COMPLETED})
 		}
 	}
 	for ; len(l.kept) > 0 && l.kept[0].Sequence <= order.Acknowledged; l.kept = l.kept[1:] {
@@ -80,7 +81,7 @@ func (l *standInLink) Send(order *api.Order) error {
 	return nil
 }
 
-func (l *standInLink) Recv() (*api.Report, error) {
+func (l *standInLink) Recv() (*hostpb.Report, error) {
 	for {
 		if report := l.next(); report != nil {
 			return report, nil
@@ -88,23 +89,23 @@ func (l *standInLink) Recv() (*api.Report, error) {
 		select {
 		case <-l.due:
 		case <-time.After(heartbeat):
-			return &api.Report{Vitals: &api.Vitals{Clock: time.Now().Unix()}}, nil
+			return &hostpb.Report{Vitals: &api.Vitals{Clock: time.Now().Unix()}}, nil
 		case <-l.ctx.Done():
 			return nil, l.ctx.Err()
 		}
 	}
 }
 
-func (l *standInLink) next() *api.Report {
+func (l *standInLink) next() *hostpb.Report {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.greeted {
 		l.greeted = true
-		hello := &api.Hello{WireVersion: api.WireVersion, Host: standInHost}
+		hello := &hostpb.Hello{WireVersion: api.WireVersion, Host: standInHost}
 		for id, run := range l.runs {
-			hello.Runs = append(hello.Runs, &api.RunId{JobId: id, Run: run})
+			hello.Runs = append(hello.Runs, &hostpb.RunId{JobId: id, Run: run})
 		}
-		return &api.Report{Hello: hello}
+		return &hostpb.Report{Hello: hello}
 	}
 	for _, report := range l.kept {
 		if report.Sequence > l.sent {

@@ -15,9 +15,10 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// TunnelPath is where an agent takes an api.TunnelRequest.
+// TunnelPath is where an agent takes an hostpb.TunnelRequest.
 const TunnelPath = "/sluice.v1.Stream/GetTunnel"
 
 // DialJob connects to the keeper of a running job's first node. If that is on
@@ -26,7 +27,7 @@ func (c *Client) DialJob(ctx context.Context, jobID uint32) (net.Conn, error) {
 	if !exists(c.home.RunsDir()) || exists(c.home.FirstMark(jobID)) {
 		return c.DialKeeper()
 	}
-	conn, err := c.tunnel(ctx, &api.TunnelRequest{JobId: jobID})
+	conn, err := c.tunnel(ctx, &hostpb.TunnelRequest{JobId: jobID})
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +36,7 @@ func (c *Client) DialJob(ctx context.Context, jobID uint32) (net.Conn, error) {
 
 // DialNode connects a keeper to the keeper of another node, or host, of the run that the grant is for.
 func (c *Client) DialNode(ctx context.Context, grant []byte, node string) (net.Conn, error) {
-	return c.tunnel(ctx, &api.TunnelRequest{Grant: grant, Node: node})
+	return c.tunnel(ctx, &hostpb.TunnelRequest{Grant: grant, Node: node})
 }
 
 func exists(path string) bool {
@@ -43,7 +44,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func (c *Client) tunnel(ctx context.Context, request *api.TunnelRequest) (net.Conn, error) {
+func (c *Client) tunnel(ctx context.Context, request *hostpb.TunnelRequest) (net.Conn, error) {
 	_, call := newCall(ctx, request)
 	call.procedure = TunnelPath
 	for {

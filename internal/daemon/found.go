@@ -19,6 +19,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 )
 
@@ -153,7 +155,7 @@ func Init(ctx context.Context, h home.Home, o Founding) (*Founded, error) {
 		if err := f.controller.Configure(f.ctx, request.Config); err != nil {
 			return err
 		}
-		return f.controller.ChangeSite(f.ctx, &api.SiteChange{Authority: authority, Admit: f.self, Source: request.Source})
+		return f.controller.ChangeSite(f.ctx, &storepb.SiteChange{Authority: authority, Admit: f.self, Source: request.Source})
 	})
 }
 
@@ -191,7 +193,7 @@ func writeNew(path string, data []byte) error {
 }
 
 // readSite loads a site's configuration, with the files for backups to hold.
-func readSite(host, path string) (*api.ConfigureRequest, []string, error) {
+func readSite(host, path string) (*hostpb.ConfigureRequest, []string, error) {
 	config, warnings, err := conf.Load(path)
 	if err != nil {
 		return nil, nil, err
@@ -206,11 +208,11 @@ func readSite(host, path string) (*api.ConfigureRequest, []string, error) {
 			source.Files[name] = data
 		}
 	}
-	return &api.ConfigureRequest{Config: config, Source: source}, conf.Notes(warnings), nil
+	return &hostpb.ConfigureRequest{Config: config, Source: source}, conf.Notes(warnings), nil
 }
 
 // reload reads this host's file for `scontrol reconfigure`.
-func (m *member) reload(last *api.ConfigSource) (*api.ConfigureRequest, []string, error) {
+func (m *member) reload(last *api.ConfigSource) (*hostpb.ConfigureRequest, []string, error) {
 	const refused = "Invalid configuration; the old one stays in force"
 	path := cmp.Or(m.settings.Config, m.home.Path(configFile))
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // SiteOptions is what `sluice controller` and `sluice agent` are given.
@@ -150,7 +151,7 @@ func (m *member) join(options SiteOptions) error {
 	if err != nil {
 		return err
 	}
-	credentials, err := mesh.Join(m.ctx, options.Join, &api.JoinRequest{
+	credentials, err := mesh.Join(m.ctx, options.Join, &hostpb.JoinRequest{
 		Token: token, Controller: options.Controller, Member: &api.Member{Name: m.host, Address: m.settings.Address, Key: key},
 	}, m.log)
 	if err != nil {

@@ -19,6 +19,8 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
 )
 
 // dial connects from inside the host's network.
@@ -50,13 +52,13 @@ func (h *host) credentials() *tls.Config {
 }
 
 // call speaks to a controller as the host's agent would.
-func (h *host) call(controller *host) apiconnect.HostsClient {
+func (h *host) call(controller *host) hostpbconnect.HostsClient {
 	transport := &http.Transport{DialContext: h.dial, TLSClientConfig: h.credentials(), ForceAttemptHTTP2: true}
 	h.t.Cleanup(transport.CloseIdleConnections)
-	return apiconnect.NewHostsClient(&http.Client{Transport: transport}, "https://"+mesh.WithPort(controller.address))
+	return hostpbconnect.NewHostsClient(&http.Client{Transport: transport}, "https://"+mesh.WithPort(controller.address))
 }
 
-func (h *host) upgrade(to *host, path string, request *api.TunnelRequest) error {
+func (h *host) upgrade(to *host, path string, request *hostpb.TunnelRequest) error {
 	conn, err := h.dial(h.t.Context(), "tcp", mesh.WithPort(to.address))
 	h.must(err)
 	defer conn.Close()
@@ -76,7 +78,7 @@ func TestStrangersAreToldWhy(t *testing.T) {
 	admin, stranger := c.c[0], c.boot("n3")
 	join := "sluice agent --join " + admin.address
 	checkIn := func(h *host) error {
-		_, err := h.call(admin).CheckIn(t.Context(), &api.CheckInRequest{Address: ":1"})
+		_, err := h.call(admin).CheckIn(t.Context(), &hostpb.CheckInRequest{Address: ":1"})
 		return err
 	}
 	admin.run("sluice token --expires 1s >brief; sluice token >early; sluice token --hosts n9 >other; sluice token --roles login >login")
@@ -145,22 +147,22 @@ func TestAHostHasOnlyItsRoles(t *testing.T) {
 	signed, err := apiconnect.NewSiteClient(root.HTTP(), client.URL, root.Options()).GetGrant(t.Context(), &api.GetGrantRequest{JobId: uint32(number)})
 	c.must(err)
 	owner := uint32(1)
-	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &api.TunnelRequest{Grant: signed.Grant}), "has no node on n2")
-	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &api.TunnelRequest{Grant: signed.Grant, Uid: &owner}), "cannot speak for the owner")
-	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &api.TunnelRequest{Grant: signed.Grant[:len(signed.Grant)-1]}), "not signed")
+	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant}), "has no node on n2")
+	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant, Uid: &owner}), "cannot speak for the owner")
+	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant[:len(signed.Grant)-1]}), "not signed")
 	wantRefusal(t, n2.upgrade(admin, mesh.RaftPath, nil), "only a controller")
-	_, err = n2.call(admin).Enlist(t.Context(), &api.EnlistRequest{Vote: true})
+	_, err = n2.call(admin).Enlist(t.Context(), &hostpb.EnlistRequest{Vote: true})
 	wantRefusal(t, err, "takes a host with the role controller")
-	_, err = n2.call(admin).Configure(t.Context(), &api.ConfigureRequest{})
+	_, err = n2.call(admin).Configure(t.Context(), &hostpb.ConfigureRequest{})
 	wantRefusal(t, err, "takes a host with the role admin")
 
 	n2.kill()
 	link, err := n2.call(admin).Link(t.Context())
 	c.must(err)
-	c.must(link.Send(&api.Report{Hello: &api.Hello{WireVersion: api.WireVersion, Host: &api.Host{Name: "n1"}}}))
-	c.must(link.Send(&api.Report{Vitals: &api.Vitals{Clock: time.Now().Unix() + 630}}))
-	c.must(link.Send(&api.Report{Sequence: 1, Ends: []*api.RunEnd{{Id: &api.RunId{JobId: uint32(number)}, State: api.JobState_FAILED}}}))
-	for order := (&api.Order{}); order.Acknowledged == 0; {
+	c.must(link.Send(&hostpb.Report{Hello: &hostpb.Hello{WireVersion: api.WireVersion, Host: &api.Host{Name: "n1"}}}))
+	c.must(link.Send(&hostpb.Report{Vitals: &api.Vitals{Clock: time.Now().Unix() + 630}}))
+	c.must(link.Send(&hostpb.Report{Sequence: 1, Ends: []*hostpb.RunEnd{{Id: &hostpb.RunId{JobId: uint32(number)}, State: api.JobState_FAILED}}}))
+	for order := (&hostpb.Order{}); order.Acknowledged == 0; {
 		order, err = link.Receive()
 		c.must(err)
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -66,7 +67,7 @@ type Part struct {
 	*Shared
 	Spec *api.JobSpec
 	// Step is complete only for srun, which fills in the job of a lone step.
-	Step *api.StepSpec
+	Step *hostpb.StepSpec
 	// Operands are the script or command, and its arguments.
 	Operands []string
 
@@ -85,7 +86,7 @@ type Part struct {
 }
 
 func newPart(r *Request) *Part {
-	return &Part{Shared: &r.Shared, request: r, limits: everyLimit(), export: export{all: true}, Step: &api.StepSpec{},
+	return &Part{Shared: &r.Shared, request: r, limits: everyLimit(), export: export{all: true}, Step: &hostpb.StepSpec{},
 		Spec: &api.JobSpec{Resources: &api.Resources{}, Queueing: &api.Queueing{}, Program: &api.Program{}}}
 }
 

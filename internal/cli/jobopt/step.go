@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Launch holds the options that srun itself acts on.
@@ -63,8 +64,8 @@ func stepOptions() []*option {
 		}).in("SLURM_WAIT").carried(),
 		opt(Srun, "-E --preserve-env", "keep SLURM_NNODES and SLURM_NTASKS as they are", flag(func(p *Part) *bool { return &p.Step.PreserveEnv })),
 		opt(Srun, "--external-launcher", "start a launcher's daemons, holding no resources",
-			always(api.StepKind_STEP_LAUNCHER, func(p *Part) *api.StepKind { return &p.Step.Kind })).in("SLURM_EXTERNAL_LAUNCHER"),
-		opt(Srun, "--interactive", "", always(api.StepKind_STEP_INTERACTIVE, func(p *Part) *api.StepKind { return &p.Step.Kind })),
+			always(hostpb.StepKind_STEP_LAUNCHER, func(p *Part) *hostpb.StepKind { return &p.Step.Kind })).in("SLURM_EXTERNAL_LAUNCHER"),
+		opt(Srun, "--interactive", "", always(hostpb.StepKind_STEP_INTERACTIVE, func(p *Part) *hostpb.StepKind { return &p.Step.Kind })),
 		opt(Srun, "--task-prolog=PROGRAM", "run before each task", text(func(p *Part) *string { return &p.Step.TaskProlog })).in("SLURM_TASK_PROLOG").carried(),
 		opt(Srun, "--task-epilog=PROGRAM", "run after each task", text(func(p *Part) *string { return &p.Step.TaskEpilog })).in("SLURM_TASK_EPILOG").carried(),
 		opt(Srun, "--prolog=PROGRAM", "run here before the step", text(func(p *Part) *string { return &p.Prolog })).in("SLURM_PROLOG"),

@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Command is salloc.
@@ -177,8 +178,8 @@ func (s *salloc) runOnFirstNode(ctx context.Context, environment []string) (*api
 		}
 	}()
 	exit, err := stepio.Run(running, stepio.Options{
-		Parts: []*api.StepSpec{{
-			JobId: s.held.ID(), Kind: api.StepKind_STEP_INTERACTIVE, Resources: &api.Resources{}, PreserveEnv: true,
+		Parts: []*hostpb.StepSpec{{
+			JobId: s.held.ID(), Kind: hostpb.StepKind_STEP_INTERACTIVE, Resources: &api.Resources{}, PreserveEnv: true,
 			Argv: []string{shell()}, Environment: environment, Program: s.request.Parts[0].Spec.Program,
 		}},
 		Dial: s.client.DialJob, Name: "srun", Terminal: term.IsTerminal(int(os.Stdin.Fd())), Quiet: s.request.Quiet,

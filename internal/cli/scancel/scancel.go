@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -108,8 +109,8 @@ func (o *options) reportMissingSteps(ctx context.Context, cluster *client.Client
 		if err != nil || len(q.Jobs) != 1 {
 			continue // the request itself reports it
 		}
-		nodes, err := stepio.Inspect(ctx, cluster.DialJob, &api.StepRef{JobId: q.Jobs[0].Id})
-		if err == nil && !slices.ContainsFunc(nodes, func(n *api.NodeStatus) bool { return n.Step.GetId() == *ref.Step }) {
+		nodes, err := stepio.Inspect(ctx, cluster.DialJob, &hostpb.StepRef{JobId: q.Jobs[0].Id})
+		if err == nil && !slices.ContainsFunc(nodes, func(n *hostpb.NodeStatus) bool { return n.Step.GetId() == *ref.Step }) {
 			_ = o.call.Fail(fmt.Sprintf("Kill job error on job step id %d: ", q.Jobs[0].Id), fault.Hintf(fault.InvalidJob, "no step %s is running", job.RefText(ref)))
 			status = noStepStatus
 		}

@@ -13,12 +13,13 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // localStep is a step's part on a node.
 type localStep struct {
 	job listing.Job
-	*api.NodeStatus
+	*hostpb.NodeStatus
 }
 
 // localSteps finds the steps of a filter on one node or, if that is empty, on those that this machine hosts.
@@ -37,7 +38,7 @@ func (s *session) localSteps(ctx context.Context, filter *api.JobFilter, node st
 		if len(here) == 0 {
 			continue
 		}
-		nodes, err := stepio.Inspect(ctx, s.cluster.DialJob, &api.StepRef{JobId: j.Id})
+		nodes, err := stepio.Inspect(ctx, s.cluster.DialJob, &hostpb.StepRef{JobId: j.Id})
 		if err != nil && !fault.Is(err, fault.AlreadyDone) && (len(filter.Jobs) > 0 || !fault.Is(err, fault.AccessDenied)) {
 			return nil, err
 		}
@@ -114,7 +115,7 @@ func (s *session) pidInfo(ctx context.Context, args []string) error {
 	return s.refuse("Failed to locate job for requested pid")
 }
 
-func pidLines(id uint32, n *api.NodeStatus) (lines []string) {
+func pidLines(id uint32, n *hostpb.NodeStatus) (lines []string) {
 	// A task's children have its rank too, and come after it.
 	tasks := map[int32]bool{}
 	for _, p := range n.Processes {

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/ledger"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const defaultStatFormat = "JobID,AllocTRES,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS," +
@@ -23,14 +24,14 @@ const defaultStatFormat = "JobID,AllocTRES,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask
 // statRow is a step, or its part on one node.
 type statRow struct {
 	step  *api.Step
-	nodes []*api.NodeStatus
+	nodes []*hostpb.NodeStatus
 	bytes bool
 }
 
 // metric is one thing that is measured of each task.
 type metric struct {
 	tres  string
-	value func(*api.TaskStatus) int64
+	value func(*hostpb.TaskStatus) int64
 	text  func(statRow, int64) string
 }
 
@@ -58,7 +59,7 @@ func average(r statRow, m metric) string {
 
 // extreme returns the statistics of the highest task, or with a sign of -1 the lowest: its value, node and rank.
 func extreme(sign int64) [3]statistic {
-	find := func(r statRow, m metric) (node string, best *api.TaskStatus) {
+	find := func(r statRow, m metric) (node string, best *hostpb.TaskStatus) {
 		for _, n := range r.nodes {
 			for _, t := range n.Tasks {
 				if best == nil || sign*m.value(t) > sign*m.value(best) {
@@ -81,12 +82,12 @@ func statFields() format.Fields[statRow] {
 		return format.Either(r.bytes || n == 0, format.Int(n), format.Int(n>>10)+"K")
 	}
 	var (
-		cpu     = metric{"cpu", (*api.TaskStatus).GetCpuMicros, func(_ statRow, micros int64) string { return units.Clock(micros / 1e6) }}
-		read    = metric{"fs/disk", (*api.TaskStatus).GetReadBytes, count}
-		written = metric{"fs/disk", (*api.TaskStatus).GetWrittenBytes, count}
-		rss     = metric{"mem", (*api.TaskStatus).GetPeakRss, size}
-		pages   = metric{"pages", (*api.TaskStatus).GetMajorFaults, count}
-		virtual = metric{"vmem", (*api.TaskStatus).GetVirtualSize, size}
+		cpu     = metric{"cpu", (*hostpb.TaskStatus).GetCpuMicros, func(_ statRow, micros int64) string { return units.Clock(micros / 1e6) }}
+		read    = metric{"fs/disk", (*hostpb.TaskStatus).GetReadBytes, count}
+		written = metric{"fs/disk", (*hostpb.TaskStatus).GetWrittenBytes, count}
+		rss     = metric{"mem", (*hostpb.TaskStatus).GetPeakRss, size}
+		pages   = metric{"pages", (*hostpb.TaskStatus).GetMajorFaults, count}
+		virtual = metric{"vmem", (*hostpb.TaskStatus).GetVirtualSize, size}
 	)
 	fields := format.Fields[statRow]{
 		ledger.Column("JobID", -12, func(r statRow) string { return fmt.Sprintf("%d.%s", r.step.JobId, job.StepLabel(r.step.Id)) }),
@@ -143,7 +144,7 @@ func (r statRow) nodeList() string {
 }
 
 func (r statRow) pids() string {
-	return listing.Join(r.nodes, func(n *api.NodeStatus) string {
-		return listing.Join(n.Processes, func(p *api.ProcessStatus) string { return format.Int(p.Pid) })
+	return listing.Join(r.nodes, func(n *hostpb.NodeStatus) string {
+		return listing.Join(n.Processes, func(p *hostpb.ProcessStatus) string { return format.Int(p.Pid) })
 	})
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -62,8 +63,8 @@ func psOptions() []cli.Option[psRequest] {
 
 type psRow struct {
 	job  listing.Job
-	node *api.NodeStatus
-	*api.ProcessStatus
+	node *hostpb.NodeStatus
+	*hostpb.ProcessStatus
 }
 
 func psFields() format.Fields[psRow] {
@@ -99,12 +100,12 @@ func ps(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
-	statuses, failures := make([][]*api.NodeStatus, len(jobs)), make([]error, len(jobs))
+	statuses, failures := make([][]*hostpb.NodeStatus, len(jobs)), make([]error, len(jobs))
 	var group errgroup.Group
 	group.SetLimit(parallelJobs)
 	for i, j := range jobs {
 		group.Go(func() error {
-			statuses[i], failures[i] = stepio.Inspect(ctx, cluster.DialJob, &api.StepRef{JobId: j.Id})
+			statuses[i], failures[i] = stepio.Inspect(ctx, cluster.DialJob, &hostpb.StepRef{JobId: j.Id})
 			return nil
 		})
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -67,7 +68,7 @@ func attach(ctx context.Context, c *cli.Call) error {
 	cluster := client.New()
 	a.Name, a.Dial, a.StepID = c.Name(), cluster.DialJob, *ref.Step
 	if a.layout {
-		a.Layout = func(grant *api.StepGrant) { writeLayout(c, grant) }
+		a.Layout = func(grant *hostpb.StepGrant) { writeLayout(c, grant) }
 	}
 	var exit *api.Exit
 	if a.JobID, err = jobID(ctx, cluster, ref); err == nil {
@@ -79,7 +80,7 @@ func attach(ctx context.Context, c *cli.Call) error {
 	return cli.Exit(job.Status(exit))
 }
 
-func writeLayout(c *cli.Call, grant *api.StepGrant) {
+func writeLayout(c *cli.Call, grant *hostpb.StepGrant) {
 	fmt.Fprintf(c.Out, "Job step layout:\n\t%d tasks, %d nodes (%s)\n\n", grant.Step.Tasks, grant.Step.NodeCount, grant.Step.Nodes)
 	for i, share := range grant.Shares {
 		fmt.Fprintf(c.Out, "\tNode %d (%s), %d task(s): ", i, share.Node, len(share.Tasks))

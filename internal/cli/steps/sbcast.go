@@ -21,6 +21,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -89,7 +90,7 @@ func broadcast(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	exit, err := stepio.Run(ctx, stepio.Options{
-		Parts: []*api.StepSpec{spec}, Dial: cluster.DialJob, Name: c.Name(), Stdin: io.LimitReader(source, t.Size),
+		Parts: []*hostpb.StepSpec{spec}, Dial: cluster.DialJob, Name: c.Name(), Stdin: io.LimitReader(source, t.Size),
 		QuitOnInterrupt: true, Verbose: t.verbose,
 	})
 	if err != nil {
@@ -117,7 +118,7 @@ func (t *transfer) open(source, dest string) (*os.File, error) {
 	return os.Open(source)
 }
 
-func (t *transfer) step(ctx context.Context, cluster *client.Client) (*api.StepSpec, error) {
+func (t *transfer) step(ctx context.Context, cluster *client.Client) (*hostpb.StepSpec, error) {
 	ref, err := job.ParseRef(t.job)
 	if err != nil {
 		return nil, err
@@ -126,11 +127,11 @@ func (t *transfer) step(ctx context.Context, cluster *client.Client) (*api.StepS
 	if err != nil {
 		return nil, err
 	}
-	spec := &api.StepSpec{Kind: api.StepKind_STEP_HELPER, Argv: []string{Receive.Name, string(details)}, Program: &api.Program{WorkDir: "/"}}
+	spec := &hostpb.StepSpec{Kind: hostpb.StepKind_STEP_HELPER, Argv: []string{Receive.Name, string(details)}, Program: &api.Program{WorkDir: "/"}}
 	if spec.JobId, err = jobID(ctx, cluster, ref); err != nil || ref.Step == nil {
 		return spec, err
 	}
-	nodes, err := stepio.Inspect(ctx, cluster.DialJob, &api.StepRef{JobId: spec.JobId, Step: ref.Step})
+	nodes, err := stepio.Inspect(ctx, cluster.DialJob, &hostpb.StepRef{JobId: spec.JobId, Step: ref.Step})
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -94,13 +95,13 @@ func (r *statRequest) rows(ctx context.Context, cluster *client.Client, ref *api
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := stepio.Inspect(ctx, cluster.DialJob, &api.StepRef{JobId: id, Step: ref.Step})
+	nodes, err := stepio.Inspect(ctx, cluster.DialJob, &hostpb.StepRef{JobId: id, Step: ref.Step})
 	if err != nil || len(nodes) == 0 {
 		return nil, err
 	}
 	if !r.all {
-		shown := nodes[max(0, slices.IndexFunc(nodes, func(n *api.NodeStatus) bool { return n.Step.Id >= 0 }))].Step.Id
-		nodes = slices.DeleteFunc(nodes, func(n *api.NodeStatus) bool { return n.Step.Id != shown })
+		shown := nodes[max(0, slices.IndexFunc(nodes, func(n *hostpb.NodeStatus) bool { return n.Step.Id >= 0 }))].Step.Id
+		nodes = slices.DeleteFunc(nodes, func(n *hostpb.NodeStatus) bool { return n.Step.Id != shown })
 	}
 	for i, n := range nodes {
 		if r.pids || i == 0 || n.Step.Id != nodes[i-1].Step.Id {

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/tools/web"
 )
 
@@ -142,7 +143,7 @@ func (p *pages) why(r *http.Request) ([]string, error) {
 func (p *pages) addLiveUsage(ctx context.Context, run *api.JobRun) bool {
 	ctx, cancel := context.WithTimeout(ctx, inspectPatience)
 	defer cancel()
-	nodes, err := stepio.Inspect(ctx, p.cluster.DialJob, &api.StepRef{JobId: run.Job.Id})
+	nodes, err := stepio.Inspect(ctx, p.cluster.DialJob, &hostpb.StepRef{JobId: run.Job.Id})
 	used := map[int32]*api.Usage{}
 	for _, n := range nodes {
 		u := cmp.Or(used[n.Step.Id], &api.Usage{})

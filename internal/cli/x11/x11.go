@@ -29,6 +29,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Tunnel is the user's end. It is a process of its own, out of reach of the keyboard's signals.
@@ -147,8 +148,8 @@ func reach(ctx context.Context, number, place string) (net.Listener, error) {
 	go func() {
 		defer far.Close()
 		_, err := stepio.Run(ctx, stepio.Options{
-			Parts: []*api.StepSpec{{
-				JobId: uint32(id), Kind: api.StepKind_STEP_HELPER, Argv: []string{Listen.Name, number}, Unbuffered: true,
+			Parts: []*hostpb.StepSpec{{
+				JobId: uint32(id), Kind: hostpb.StepKind_STEP_HELPER, Argv: []string{Listen.Name, number}, Unbuffered: true,
 				Resources: &api.Resources{Nodes: node}, Program: &api.Program{WorkDir: "/"},
 			}},
 			Dial: client.New().DialJob, Name: "x11", Stdin: far, Stdout: far, Quiet: true,

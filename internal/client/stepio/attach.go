@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Attachment describes one run of sattach.
@@ -21,7 +22,7 @@ type Attachment struct {
 	// OutputOf and ErrorsOf name the one task whose stream is shown, or are -1.
 	OutputOf, ErrorsOf int
 	// Layout, if set, is given the step's placement, and nothing is attached.
-	Layout func(*api.StepGrant)
+	Layout func(*hostpb.StepGrant)
 }
 
 // Attach follows a running step until it ends or the caller is interrupted. The step goes on without it.
@@ -31,7 +32,7 @@ func Attach(ctx context.Context, a Attachment) (*api.Exit, error) {
 	c := newClient(a.Options)
 	s := &remote{jobID: a.JobID}
 	c.watching, c.steps = true, []*remote{s}
-	if err := c.open(ctx, s, &api.KeeperCall{Purpose: &api.KeeperCall_Attach{Attach: &api.StepRef{JobId: a.JobID, Step: &a.StepID}}}); err != nil {
+	if err := c.open(ctx, s, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Attach{Attach: &hostpb.StepRef{JobId: a.JobID, Step: &a.StepID}}}); err != nil {
 		return nil, err
 	}
 	if a.Layout != nil {
@@ -52,15 +53,15 @@ func Attach(ctx context.Context, a Attachment) (*api.Exit, error) {
 }
 
 // Inspect returns the status of each node of a job's running steps, in the order of the steps.
-func Inspect(ctx context.Context, dial Dialer, ref *api.StepRef) (statuses []*api.NodeStatus, err error) {
+func Inspect(ctx context.Context, dial Dialer, ref *hostpb.StepRef) (statuses []*hostpb.NodeStatus, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	link, err := call(ctx, dial, ref.JobId, &api.KeeperCall{Purpose: &api.KeeperCall_Inspect{Inspect: ref}}, &atomic.Bool{})
+	link, err := call(ctx, dial, ref.JobId, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Inspect{Inspect: ref}}, &atomic.Bool{})
 	if err != nil {
 		return nil, err
 	}
 	for {
-		event := &api.StepEvent{}
+		event := &hostpb.StepEvent{}
 		switch err := link.Receive(event); {
 		case errors.Is(err, io.EOF):
 			return statuses, nil

@@ -9,10 +9,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/heap"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -91,7 +91,7 @@ func (c *client) feed(source io.Reader) {
 			for _, s := range c.steps {
 				c.input.await(s, sent)
 			}
-			c.send(&api.StepInput{Input: &api.StepInput_Stdin{Stdin: buffer[:n]}})
+			c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stdin{Stdin: buffer[:n]}})
 		}
 		switch {
 		case err == nil:
@@ -103,7 +103,7 @@ func (c *client) feed(source io.Reader) {
 			c.say("error: the step's input is incomplete: %v", err)
 		}
 		if !c.watching {
-			c.send(&api.StepInput{Input: &api.StepInput_Stdin{Stdin: []byte{}}})
+			c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stdin{Stdin: []byte{}}})
 		}
 		return
 	}

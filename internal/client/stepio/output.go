@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/heap"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // creditBatch is how much of a node's output is written before the node is told. It is below any node's window.
@@ -67,7 +68,7 @@ func (c *client) newSink(s *remote, files outputFiles) (*sink, error) {
 }
 
 // write returns an error once for a stream that fails, and drops what follows.
-func (k *sink) write(node uint32, out *api.TaskOutput) (err error) {
+func (k *sink) write(node uint32, out *hostpb.TaskOutput) (err error) {
 	stream, data := uint32(0), out.Data
 	if out.Stderr {
 		stream = 1
@@ -94,7 +95,7 @@ func (k *sink) write(node uint32, out *api.TaskOutput) (err error) {
 	if !out.Notice && !k.c.watching {
 		if k.owed[node] += uint32(len(out.Data)); k.owed[node] >= creditBatch {
 			heap.Pace()
-			k.s.link.Send(&api.StepInput{Node: node, Input: &api.StepInput_Consumed{Consumed: k.owed[node]}})
+			k.s.link.Send(&hostpb.StepInput{Node: node, Input: &hostpb.StepInput_Consumed{Consumed: k.owed[node]}})
 			k.owed[node] = 0
 		}
 	}

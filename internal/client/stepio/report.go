@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // gatherTime is how long a task's failure waits for others like it, to share their line.
@@ -30,7 +31,7 @@ type tally struct {
 	worst    *api.Exit
 	// verdict, if set, stands for the whole step whatever its tasks did.
 	verdict *api.Exit
-	stop    *api.StepStop
+	stop    *hostpb.StepStop
 }
 
 type failure struct {
@@ -77,7 +78,7 @@ func (c *client) lines(text string) string {
 	return text
 }
 
-func (c *client) taskExited(node uint32, e *api.TaskExit) {
+func (c *client) taskExited(node uint32, e *hostpb.TaskExit) {
 	t := &c.tally
 	if t.ended == nil {
 		t.ended = map[int]*api.Exit{}
@@ -93,7 +94,7 @@ func (c *client) taskExited(node uint32, e *api.TaskExit) {
 		if text = units.SignalText(syscall.Signal(exit.Signal)); e.CoreDumped {
 			text += " (core dumped)"
 		}
-	case exit.Code != 0 && c.steps[0].spec.GetKind() != api.StepKind_STEP_HELPER: // a helper has said why itself
+	case exit.Code != 0 && c.steps[0].spec.GetKind() != hostpb.StepKind_STEP_HELPER: // a helper has said why itself
 		text = fmt.Sprint("Exited with exit code ", exit.Code)
 	default:
 		return
@@ -165,7 +166,7 @@ func (c *client) reportStates() {
 }
 
 // stopping reports that a step is being ended, and ends the steps that started with it.
-func (c *client) stopping(s *remote, stop *api.StepStop) {
+func (c *client) stopping(s *remote, stop *hostpb.StepStop) {
 	t := &c.tally
 	if t.stop != nil && !step.Overrules(stop, t.stop) {
 		return
@@ -179,10 +180,10 @@ func (c *client) stopping(s *remote, stop *api.StepStop) {
 	case !stop.Silent:
 		c.inform("Job step aborted: Waiting up to %d seconds for job step to finish.", s.grant.KillWait+2)
 	}
-	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Graceful: stop.Graceful, Silent: stop.Silent, Signal: stop.Signal}}})
+	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: &hostpb.StepStop{Graceful: stop.Graceful, Silent: stop.Silent, Signal: stop.Signal}}})
 }
 
-func (c *client) nodeEnded(end *api.NodeEnd) {
+func (c *client) nodeEnded(end *hostpb.NodeEnd) {
 	c.reportExits()
 	switch {
 	case end.OutOfMemory:
@@ -204,7 +205,7 @@ func (c *client) outputFailed(err error) {
 		c.tally.verdict = &api.Exit{Code: 1}
 		c.say("error: the step's output is incomplete: %v", err)
 	}
-	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Silent: true}}})
+	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: &hostpb.StepStop{Silent: true}}})
 }
 
 func (c *client) conclude() *api.Exit {

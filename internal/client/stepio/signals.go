@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 func (c *client) catchSignals() {
@@ -27,7 +28,7 @@ func (c *client) signalled(sig syscall.Signal) *api.Exit {
 		// The write that caused it fails too.
 	case syscall.SIGWINCH:
 		if size := windowSize(c.Stdin); size != nil {
-			c.send(&api.StepInput{Input: &api.StepInput_Resize{Resize: size}})
+			c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Resize{Resize: size}})
 		}
 	case syscall.SIGINT:
 		return c.interrupt()
@@ -43,7 +44,7 @@ func (c *client) signalled(sig syscall.Signal) *api.Exit {
 }
 
 func (c *client) forward(sig syscall.Signal) {
-	c.send(&api.StepInput{Input: &api.StepInput_Signal{Signal: int32(sig)}})
+	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Signal{Signal: int32(sig)}})
 }
 
 // abandons reports whether one more signal should end the wait for the step. Tools such as timeout send theirs twice at once.
@@ -59,7 +60,7 @@ func (c *client) terminate() {
 		c.inform("forcing job termination")
 	}
 	c.killed = time.Now()
-	c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{}}})
+	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: &hostpb.StepStop{}}})
 }
 
 func (c *client) interrupt() *api.Exit {
@@ -74,7 +75,7 @@ func (c *client) interrupt() *api.Exit {
 	case c.QuitOnInterrupt, again:
 		c.inform("sending Ctrl-C to StepId=%s", label(c.steps[0]))
 		// Tasks that catch it have KillWait to finish in.
-		c.send(&api.StepInput{Input: &api.StepInput_Stop{Stop: &api.StepStop{Graceful: true, Signal: int32(syscall.SIGINT)}}})
+		c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: &hostpb.StepStop{Graceful: true, Signal: int32(syscall.SIGINT)}}})
 	case c.DisableStatus:
 		c.inform("sending Ctrl-C to StepId=%s", label(c.steps[0]))
 		c.forward(syscall.SIGINT)
@@ -96,13 +97,13 @@ func terminalOf(stream io.Reader) (fd int, ok bool) {
 }
 
 // windowSize is nil unless the stream is a terminal.
-func windowSize(stream io.Reader) *api.WindowSize {
+func windowSize(stream io.Reader) *hostpb.WindowSize {
 	fd, ok := terminalOf(stream)
 	if !ok {
 		return nil
 	}
 	columns, rows, _ := term.GetSize(fd) // a terminal may have no size
-	return &api.WindowSize{Rows: uint32(rows), Columns: uint32(columns)}
+	return &hostpb.WindowSize{Rows: uint32(rows), Columns: uint32(columns)}
 }
 
 // enterRawMode leaves keys such as Ctrl-C to the task's own terminal.

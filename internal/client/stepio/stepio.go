@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // mendTimeout is how long a link through agents may be down.
@@ -33,7 +34,7 @@ type Dialer func(ctx context.Context, jobID uint32) (net.Conn, error)
 // Options describes one run of srun.
 type Options struct {
 	// Parts is one step, or one for each part of a heterogeneous job. Ranks run through them all. Run changes them.
-	Parts []*api.StepSpec
+	Parts []*hostpb.StepSpec
 	Dial  Dialer
 	// Name begins each message.
 	Name string
@@ -56,7 +57,7 @@ type client struct {
 	events  chan delivery
 	signals chan os.Signal
 	// world is set once all the steps have started.
-	world *api.StepWorld
+	world *hostpb.StepWorld
 	// watching is set for sattach, which the step does not wait for.
 	watching bool
 	// raw is set while the caller's terminal is in raw mode.
@@ -73,10 +74,10 @@ type client struct {
 // remote is one step, and the link to its manager.
 type remote struct {
 	jobID   uint32
-	spec    *api.StepSpec
+	spec    *hostpb.StepSpec
 	link    *wire.Link
-	grant   *api.StepGrant
-	world   *api.StepWorld
+	grant   *hostpb.StepGrant
+	world   *hostpb.StepWorld
 	relayed atomic.Bool
 	output  *sink
 	// taken is guarded by the feeder's lock.
@@ -86,7 +87,7 @@ type remote struct {
 // delivery is an event, or else the error that ended a link or its output.
 type delivery struct {
 	from  *remote
-	event *api.StepEvent
+	event *hostpb.StepEvent
 	err   error
 }
 
@@ -131,11 +132,11 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 		}
 		s := &remote{jobID: spec.JobId, spec: spec}
 		c.steps = append(c.steps, s)
-		if err := c.open(ctx, s, &api.KeeperCall{Purpose: &api.KeeperCall_Start{Start: spec}}); err != nil {
+		if err := c.open(ctx, s, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Start{Start: spec}}); err != nil {
 			return nil, refusal(s.jobID, err)
 		}
 	}
-	grants := make([]*api.StepGrant, len(c.steps))
+	grants := make([]*hostpb.StepGrant, len(c.steps))
 	for i, s := range c.steps {
 		grants[i] = s.grant
 	}
@@ -155,7 +156,7 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 	}
 	catching.Wait()
 	for _, s := range c.steps {
-		s.link.Send(&api.StepInput{Input: &api.StepInput_Start{Start: s.world}})
+		s.link.Send(&hostpb.StepInput{Input: &hostpb.StepInput_Start{Start: s.world}})
 		if c.Verbose {
 			c.say("launching StepId=%s on %s, %d tasks", label(s), s.grant.Step.Nodes, s.grant.Step.Tasks)
 		}
@@ -164,7 +165,7 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 }
 
 // complete adds to a spec what only this process knows.
-func (c *client) complete(spec *api.StepSpec) {
+func (c *client) complete(spec *hostpb.StepSpec) {
 	spec.Program = cmp.Or(spec.Program, &api.Program{})
 	if id, ok := job.ParseStep(os.Getenv("SLURM_STEP_ID")); ok && os.Getenv("SLURM_JOB_ID") == strconv.Itoa(int(spec.JobId)) {
 		spec.Parent = &id
@@ -188,13 +189,13 @@ func refusal(jobID uint32, err error) error {
 	return &fault.Error{Kind: fault.Kind(fmt.Sprintf("Unable to create step for job %d: %s", jobID, f.Kind)), Hints: f.Hints}
 }
 
-func call(ctx context.Context, dial Dialer, jobID uint32, call *api.KeeperCall, relayed *atomic.Bool) (*wire.Link, error) {
+func call(ctx context.Context, dial Dialer, jobID uint32, call *hostpb.KeeperCall, relayed *atomic.Bool) (*wire.Link, error) {
 	return wire.Call(ctx, func(ctx context.Context) (net.Conn, error) { return dial(ctx, jobID) }, call,
 		func(down time.Duration) bool { return relayed.Load() && down < mendTimeout })
 }
 
 // open makes a call, and waits for its grant.
-func (c *client) open(ctx context.Context, s *remote, what *api.KeeperCall) (err error) {
+func (c *client) open(ctx context.Context, s *remote, what *hostpb.KeeperCall) (err error) {
 	dial := func(ctx context.Context, jobID uint32) (net.Conn, error) {
 		conn, err := c.Dial(ctx, jobID)
 		if tunnel, ok := conn.(wire.Tunnel); ok {
@@ -206,10 +207,10 @@ func (c *client) open(ctx context.Context, s *remote, what *api.KeeperCall) (err
 	if s.link, err = call(ctx, dial, s.jobID, what, &s.relayed); err != nil {
 		return err
 	}
-	answers := make(chan *api.StepEvent, 2)
+	answers := make(chan *hostpb.StepEvent, 2)
 	go func() {
 		defer close(answers)
-		for event := (&api.StepEvent{}); s.link.Receive(event) == nil; event = (&api.StepEvent{}) {
+		for event := (&hostpb.StepEvent{}); s.link.Receive(event) == nil; event = (&hostpb.StepEvent{}) {
 			if answers <- event; event.GetWaiting() == nil {
 				return
 			}
@@ -221,16 +222,16 @@ func (c *client) open(ctx context.Context, s *remote, what *api.KeeperCall) (err
 		select {
 		case event := <-answers:
 			switch e := event.GetEvent().(type) {
-			case *api.StepEvent_Granted:
+			case *hostpb.StepEvent_Granted:
 				s.grant = e.Granted
 				s.relayed.Store(s.grant.Relayed)
 				if busy != nil && c.Immediate == 0 {
 					c.inform("Step created for StepId=%s", label(s))
 				}
 				return nil
-			case *api.StepEvent_Refused:
+			case *hostpb.StepEvent_Refused:
 				return fault.FromProto(e.Refused)
-			case *api.StepEvent_Waiting:
+			case *hostpb.StepEvent_Waiting:
 				busy, giveUp = fault.FromProto(e.Waiting), c.announceWait(s.jobID, e.Waiting)
 			default:
 				return errLost
@@ -302,7 +303,7 @@ func (c *client) follow(ctx context.Context, source io.Reader) (*api.Exit, error
 // receive writes a step's output itself, and passes the other events on in their order.
 func (c *client) receive(ctx context.Context, s *remote) {
 	for {
-		d := delivery{from: s, event: &api.StepEvent{}}
+		d := delivery{from: s, event: &hostpb.StepEvent{}}
 		if s.link.Receive(d.event) != nil {
 			d.event, d.err = nil, errLost
 		} else if out := d.event.GetOutput(); out != nil {
@@ -327,18 +328,18 @@ func (c *client) handle(d delivery) {
 		return
 	}
 	switch e := d.event.Event.(type) {
-	case *api.StepEvent_Exit:
+	case *hostpb.StepEvent_Exit:
 		c.taskExited(d.event.Node, e.Exit)
-	case *api.StepEvent_StdinTaken:
+	case *hostpb.StepEvent_StdinTaken:
 		c.input.advance(d.from, e.StdinTaken)
-	case *api.StepEvent_Pmi:
+	case *hostpb.StepEvent_Pmi:
 		// Each manager takes only what is for its own nodes.
-		c.send(&api.StepInput{Node: d.event.Node, Input: &api.StepInput_Pmi{Pmi: e.Pmi}})
-	case *api.StepEvent_Stopping:
+		c.send(&hostpb.StepInput{Node: d.event.Node, Input: &hostpb.StepInput_Pmi{Pmi: e.Pmi}})
+	case *hostpb.StepEvent_Stopping:
 		c.stopping(d.from, e.Stopping)
-	case *api.StepEvent_NodeEnd:
+	case *hostpb.StepEvent_NodeEnd:
 		c.nodeEnded(e.NodeEnd)
-	case *api.StepEvent_End:
+	case *hostpb.StepEvent_End:
 		c.input.advance(d.from, 1<<62)
 		if c.watching || c.tally.worst == nil {
 			c.tally.worsen(e.End.Exit)
@@ -346,7 +347,7 @@ func (c *client) handle(d delivery) {
 	}
 }
 
-func (c *client) send(input *api.StepInput) {
+func (c *client) send(input *hostpb.StepInput) {
 	for _, s := range c.steps {
 		s.link.Send(input)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // maxUserChangeBytes keeps one user from holding up the state, and fits a class of thousands.
@@ -49,6 +50,6 @@ func (c accountService) ChangeAccounts(ctx context.Context, req *api.AccountChan
 	if caller(ctx).Role < operator && (len(req.Edits) > 1 || proto.Size(req) > maxUserChangeBytes) {
 		return nil, fault.Hintf(fault.AccessDenied, "only an operator may load a file, or give a command of more than %d KiB", maxUserChangeBytes>>10)
 	}
-	result, err := c.propose(ctx, &api.Command{Action: &api.Command_Accounts{Accounts: req}})
+	result, err := c.propose(ctx, &storepb.Command{Action: &storepb.Command_Accounts{Accounts: req}})
 	return result.GetAccounts(), err
 }

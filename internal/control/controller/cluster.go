@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 )
 
@@ -55,7 +56,7 @@ func (c *Controller) withVitals(hosts []*api.Host) []*api.Host {
 }
 
 func (c service) UpdateNodes(ctx context.Context, req *api.UpdateNodesRequest) (*api.Done, error) {
-	_, err := c.propose(ctx, &api.Command{Action: &api.Command_Nodes{Nodes: req}})
+	_, err := c.propose(ctx, &storepb.Command{Action: &storepb.Command_Nodes{Nodes: req}})
 	return &api.Done{}, err
 }
 
@@ -83,7 +84,7 @@ func (c service) ChangePartition(ctx context.Context, req *api.ChangeRequest) (*
 	case p.Qos != formerQOS && p.Qos != "" && !knownQOS:
 		return nil, fault.Hintf(fault.InvalidQOS, "there is no QOS %q", p.Qos)
 	}
-	_, err = c.propose(ctx, &api.Command{Action: &api.Command_Partition{Partition: &api.PartitionChange{Verb: req.Verb, Partition: p}}})
+	_, err = c.propose(ctx, &storepb.Command{Action: &storepb.Command_Partition{Partition: &storepb.PartitionChange{Verb: req.Verb, Partition: p}}})
 	return &api.ChangeResponse{Notes: notes}, err
 }
 
@@ -94,6 +95,6 @@ func (c service) Reconfigure(ctx context.Context, _ *api.ReconfigureRequest) (*a
 	if err != nil {
 		return nil, fault.Hintf("Invalid configuration; the old one stays in force", "%v", err)
 	}
-	_, err = c.propose(ctx, &api.Command{Action: &api.Command_Configure{Configure: cfg}})
+	_, err = c.propose(ctx, &storepb.Command{Action: &storepb.Command_Configure{Configure: cfg}})
 	return &api.ChangeResponse{Notes: notes}, err
 }

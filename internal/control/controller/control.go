@@ -11,6 +11,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // checkFilter keeps a request that names nothing from acting on everything.
@@ -21,7 +23,7 @@ func checkFilter(filter *api.JobFilter) error {
 	return nil
 }
 
-func (c service) changeJobs(ctx context.Context, filter *api.JobFilter, cmd *api.Command) (*api.JobResults, error) {
+func (c service) changeJobs(ctx context.Context, filter *api.JobFilter, cmd *storepb.Command) (*api.JobResults, error) {
 	if err := checkFilter(filter); err != nil {
 		return nil, err
 	}
@@ -46,7 +48,7 @@ func (c service) Cancel(ctx context.Context, req *api.CancelRequest) (*api.JobRe
 }
 
 func (c service) ControlJobs(ctx context.Context, req *api.ControlJobsRequest) (*api.JobResults, error) {
-	return c.changeJobs(ctx, req.Filter, &api.Command{Action: &api.Command_Control{Control: req}})
+	return c.changeJobs(ctx, req.Filter, &storepb.Command{Action: &storepb.Command_Control{Control: req}})
 }
 
 func (c service) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (*api.JobResults, error) {
@@ -60,7 +62,7 @@ func (c service) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (*a
 	if err != nil {
 		return nil, err
 	}
-	return c.changeJobs(ctx, req.Filter, &api.Command{Outcomes: outcomes, Action: &api.Command_Update{Update: req}})
+	return c.changeJobs(ctx, req.Filter, &storepb.Command{Outcomes: outcomes, Action: &storepb.Command_Update{Update: req}})
 }
 
 // maxMessageBytes bounds the text of `scontrol notify`.
@@ -101,14 +103,14 @@ func (c service) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (re
 }
 
 // signalsFor makes one signal for each step that is named, or else one for the job, which is where a message goes.
-func signalsFor(req *api.SignalJobsRequest, refs []*api.JobRef, by uint32) (signals []*api.Signal) {
+func signalsFor(req *api.SignalJobsRequest, refs []*api.JobRef, by uint32) (signals []*hostpb.Signal) {
 	for _, ref := range refs {
 		if ref.Step != nil && req.Message == "" {
-			signals = append(signals, &api.Signal{Signal: req.Signal, Target: api.SignalTarget_TO_ONE_STEP, Step: *ref.Step, By: &by})
+			signals = append(signals, &hostpb.Signal{Signal: req.Signal, Target: api.SignalTarget_TO_ONE_STEP, Step: *ref.Step, By: &by})
 		}
 	}
 	if len(signals) == 0 {
-		signals = append(signals, &api.Signal{Signal: req.Signal, Target: req.Target})
+		signals = append(signals, &hostpb.Signal{Signal: req.Signal, Target: req.Target})
 	}
 	for _, signal := range signals {
 		signal.Message, signal.StepTimeLimit = req.Message, req.StepTimeLimit

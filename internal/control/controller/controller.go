@@ -24,6 +24,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // HistoryFile is the name of the history database in Options.Dir.
@@ -49,7 +50,7 @@ type Options struct {
 type Controller struct {
 	options Options
 	log     *slog.Logger
-	journal *journal.Journal[*api.Result]
+	journal *journal.Journal[*storepb.Result]
 	history *history.Store
 	stop    context.CancelFunc
 	stopped sync.WaitGroup
@@ -91,7 +92,7 @@ func Open(options Options) (*Controller, error) {
 		return nil, err
 	}
 	options.Journal.Reached, options.Journal.Readable = c.history.Applied(), readable
-	if c.journal, err = journal.Open(options.Journal, journal.Machine[*api.Result](machine{c})); err != nil {
+	if c.journal, err = journal.Open(options.Journal, journal.Machine[*storepb.Result](machine{c})); err != nil {
 		return nil, errors.Join(err, c.history.Abandon())
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -149,7 +150,7 @@ func (c *Controller) announce() {
 }
 
 // propose commits a command on behalf of the context's caller, if it has one. A refusal is its error.
-func (c *Controller) propose(ctx context.Context, cmd *api.Command) (*api.Result, error) {
+func (c *Controller) propose(ctx context.Context, cmd *storepb.Command) (*storepb.Result, error) {
 	stamp(ctx, cmd)
 	data, err := cmd.MarshalVT()
 	if err != nil {
@@ -170,7 +171,7 @@ func (c *Controller) propose(ctx context.Context, cmd *api.Command) (*api.Result
 }
 
 // stamp puts in a command the facts that the state cannot look up.
-func stamp(ctx context.Context, cmd *api.Command) {
+func stamp(ctx context.Context, cmd *storepb.Command) {
 	who := caller(ctx)
 	cmd.Version, cmd.Now, cmd.Actor, cmd.Role, cmd.Key = state.Version, time.Now().Unix(), who.Owner, who.Role, who.key
 }
@@ -178,11 +179,11 @@ func stamp(ctx context.Context, cmd *api.Command) {
 // readable refuses a command of another release. It reads only the version, which is encoded first.
 func readable(data []byte) error {
 	_, _, size := protowire.ConsumeField(data)
-	head := &api.Command{}
+	head := &storepb.Command{}
 	return cmp.Or(proto.Unmarshal(data[:max(0, size)], head), checkVersion(head))
 }
 
-func checkVersion(cmd *api.Command) error {
+func checkVersion(cmd *storepb.Command) error {
 	if cmd.Version != state.Version {
 		return fmt.Errorf("it has format %d, and this Sluice reads format %d", cmd.Version, state.Version)
 	}
@@ -192,10 +193,10 @@ func checkVersion(cmd *api.Command) error {
 // machine is the controller as the log sees it.
 type machine struct{ *Controller }
 
-func (m machine) Apply(entries []journal.Entry) []*api.Result {
-	results := make([]*api.Result, len(entries))
+func (m machine) Apply(entries []journal.Entry) []*storepb.Result {
+	results := make([]*storepb.Result, len(entries))
 	for i, entry := range entries {
-		cmd := &api.Command{}
+		cmd := &storepb.Command{}
 		// Going on without an entry would lose or double jobs.
 		if err := errors.Join(proto.Unmarshal(entry.Data, cmd), checkVersion(cmd)); err != nil {
 			panic(fmt.Sprintf("entry %d of the log: %v", entry.Index, err))
@@ -205,7 +206,7 @@ func (m machine) Apply(entries []journal.Entry) []*api.Result {
 	return results
 }
 
-func (m machine) apply(index uint64, cmd *api.Command) *api.Result {
+func (m machine) apply(index uint64, cmd *storepb.Command) *storepb.Result {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	result, effects := m.state.Apply(index, cmd)

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const (
@@ -173,7 +174,7 @@ func (c *Controller) allocation(id uint32) (jobs []*api.Job, cfg *api.Config, er
 }
 
 func (c service) Release(ctx context.Context, req *api.ReleaseRequest) (*api.ReleaseResponse, error) {
-	_, err := c.propose(ctx, &api.Command{Action: &api.Command_Release{Release: req}})
+	_, err := c.propose(ctx, &storepb.Command{Action: &storepb.Command_Release{Release: req}})
 	return &api.ReleaseResponse{}, err
 }
 

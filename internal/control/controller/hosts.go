@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // reportQueue is how many of a host's reports can wait to share a commit.
@@ -17,8 +19,8 @@ const stall = 2 * time.Second
 
 // Link carries orders to a host's keeper and its reports back. Whoever made it closes it once ServeHost returns.
 type Link interface {
-	Send(*api.Order) error
-	Recv() (*api.Report, error)
+	Send(*hostpb.Order) error
+	Recv() (*hostpb.Report, error)
 }
 
 // host is what the leader knows of a host beyond the state.
@@ -41,7 +43,7 @@ type session struct {
 	began time.Time
 	end   context.CancelCauseFunc
 	// outbox holds the orders not yet sent, and due says that there are some.
-	outbox []*api.Order
+	outbox []*hostpb.Order
 	// unsigned holds what puts the grants in them, which is too slow to do under the lock.
 	unsigned []func()
 	bytes    int
@@ -58,9 +60,9 @@ func (c *Controller) ServeHost(ctx context.Context, name string, link Link) erro
 	}
 	ctx, end := l.bound(withCaller(ctx, identity{}))
 	defer end(nil)
-	reports := make(chan *api.Report, reportQueue)
+	reports := make(chan *hostpb.Report, reportQueue)
 	go func() { end(l.receive(ctx, name, link, reports)) }()
-	var hello *api.Hello
+	var hello *hostpb.Hello
 	select {
 	case first := <-reports:
 		hello = first.Hello
@@ -71,7 +73,7 @@ func (c *Controller) ServeHost(ctx context.Context, name string, link Link) erro
 		return fmt.Errorf("the keeper on %s speaks wire version %d, and this controller version %d", name, hello.GetWireVersion(), api.WireVersion)
 	}
 	hello.Host.Name = name
-	if _, err := c.propose(ctx, &api.Command{Action: &api.Command_Hello{Hello: hello}}); err != nil {
+	if _, err := c.propose(ctx, &storepb.Command{Action: &storepb.Command_Hello{Hello: hello}}); err != nil {
 		return err
 	}
 	s := &session{name: name, began: time.Now(), end: end, due: make(chan struct{}, 1), strays: map[runID]bool{}}
@@ -93,7 +95,7 @@ func (l *leadership) bound(ctx context.Context) (context.Context, context.Cancel
 	}
 }
 
-func (l *leadership) receive(ctx context.Context, name string, link Link, reports chan<- *api.Report) error {
+func (l *leadership) receive(ctx context.Context, name string, link Link, reports chan<- *hostpb.Report) error {
 	for {
 		report, err := link.Recv()
 		if err != nil {
@@ -117,9 +119,9 @@ func (l *leadership) receive(ctx context.Context, name string, link Link, report
 }
 
 // commitReports puts all the reports that have arrived into one command, and acknowledges them.
-func (l *leadership) commitReports(ctx context.Context, s *session, reports <-chan *api.Report) error {
+func (l *leadership) commitReports(ctx context.Context, s *session, reports <-chan *hostpb.Report) error {
 	for {
-		var batch *api.Report
+		var batch *hostpb.Report
 		select {
 		case batch = <-reports:
 		case <-ctx.Done():
@@ -130,7 +132,7 @@ func (l *leadership) commitReports(ctx context.Context, s *session, reports <-ch
 			batch.Sequence = next.Sequence
 			batch.Steps, batch.Ends, batch.Troubles = append(batch.Steps, next.Steps...), append(batch.Ends, next.Ends...), append(batch.Troubles, next.Troubles...)
 		}
-		if _, err := l.propose(ctx, &api.Command{Action: &api.Command_Report{Report: &api.HostReport{Host: s.name, Report: batch}}}); err != nil {
+		if _, err := l.propose(ctx, &storepb.Command{Action: &storepb.Command_Report{Report: &storepb.HostReport{Host: s.name, Report: batch}}}); err != nil {
 			return err
 		}
 		l.mu.Lock()
@@ -168,7 +170,7 @@ func (l *leadership) transmit(ctx context.Context, s *session, link Link) error 
 }
 
 // connect makes s the host's session, and orders all that the host should have.
-func (l *leadership) connect(s *session, hello *api.Hello) error {
+func (l *leadership) connect(s *session, hello *hostpb.Hello) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.state.Silent(s.name) {
@@ -247,7 +249,7 @@ func (l *leadership) expect(name string) *host {
 func (l *leadership) giveUp(name string) {
 	if l.overdue(name) && l.ctx.Err() == nil {
 		l.log.Warn("a host fell silent", "host", name)
-		l.act(&api.Command{Action: &api.Command_Silence{Silence: name}})
+		l.act(&storepb.Command{Action: &storepb.Command_Silence{Silence: name}})
 	}
 }
 

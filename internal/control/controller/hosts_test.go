@@ -8,12 +8,13 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 func TestNoHostIsBlamedForTheControllersStall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := &leadership{Controller: &Controller{state: state.New(), log: slog.New(slog.DiscardHandler)}, ctx: t.Context()}
-		l.state.Apply(1, &api.Command{Action: &api.Command_Configure{Configure: &api.Config{Mode: api.Mode_SITE, NodePolicy: &api.NodePolicy{Timeout: 300}}}})
+		l.state.Apply(1, &storepb.Command{Action: &storepb.Command_Configure{Configure: &api.Config{Mode: api.Mode_SITE, NodePolicy: &api.NodePolicy{Timeout: 300}}}})
 		now := time.Now()
 		l.hosts = map[string]*host{"silent": {deadline: now}, "heard": {deadline: now.Add(time.Second)}, "unheard": {deadline: now.Add(-time.Minute)}}
 		if !l.overdue("silent") || l.overdue("heard") {

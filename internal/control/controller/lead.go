@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // leadership is what a controller knows only while it leads. None of it needs to survive.
@@ -24,7 +25,7 @@ type leadership struct {
 	tethers   map[uint32]*tether
 	// grants holds those of the running jobs, as of the site's record grantsFor.
 	grants    map[uint32]grant
-	grantsFor *api.SiteRecord
+	grantsFor *storepb.SiteRecord
 	mail      chan letter
 	reminders map[uint32]*time.Timer
 	// replan asks for a pass of the scheduler; planned is the log index that the latest one saw.
@@ -91,7 +92,7 @@ func (c *Controller) leader() (*leadership, error) {
 }
 
 // react does what a command that was just applied calls for.
-func (l *leadership) react(cmd *api.Command, effects *state.Effects) {
+func (l *leadership) react(cmd *storepb.Command, effects *state.Effects) {
 	if effects.Configured {
 		l.reconfigured()
 	}
@@ -141,11 +142,11 @@ func (l *leadership) ring() {
 	l.mu.Lock()
 	l.alarmAt = 0
 	l.mu.Unlock()
-	l.act(&api.Command{})
+	l.act(&storepb.Command{})
 }
 
 // act commits a command of the cluster's own. If that fails, the next leader will see the need again.
-func (l *leadership) act(cmd *api.Command) {
+func (l *leadership) act(cmd *storepb.Command) {
 	if l.ctx.Err() != nil {
 		return
 	}
@@ -174,7 +175,7 @@ func (l *leadership) schedule() {
 func (l *leadership) pass() (wake int64) {
 	l.planning.Lock()
 	defer l.planning.Unlock()
-	var plan *api.Plan
+	var plan *storepb.Plan
 	l.mu.Lock()
 	began, seen := time.Now(), l.state.Index()
 	if !l.paused {
@@ -183,7 +184,7 @@ func (l *leadership) pass() (wake int64) {
 	}
 	l.mu.Unlock()
 	if len(plan.GetStarts())+len(plan.GetPreemptions())+len(plan.GetResumptions()) > 0 {
-		l.act(&api.Command{Action: &api.Command_Plan{Plan: plan}})
+		l.act(&storepb.Command{Action: &storepb.Command_Plan{Plan: plan}})
 		// A plan that was wholly stale changes nothing, and so asks for no further pass.
 		wake = began.Unix() + 1
 	}
@@ -202,7 +203,7 @@ func (c *Controller) Configure(ctx context.Context, cfg *api.Config) error {
 		return c.lead != nil
 	})
 	if err == nil && !loaded {
-		_, err = c.propose(ctx, &api.Command{Action: &api.Command_Configure{Configure: cfg}})
+		_, err = c.propose(ctx, &storepb.Command{Action: &storepb.Command_Configure{Configure: cfg}})
 	}
 	return err
 }
@@ -262,6 +263,6 @@ func exactly(j *api.Job) *api.JobRef {
 	return &api.JobRef{Id: j.Id}
 }
 
-func cancelCommand(filter *api.JobFilter) *api.Command {
-	return &api.Command{Action: &api.Command_Cancel{Cancel: &api.CancelRequest{Filter: filter}}}
+func cancelCommand(filter *api.JobFilter) *storepb.Command {
+	return &storepb.Command{Action: &storepb.Command_Cancel{Cancel: &api.CancelRequest{Filter: filter}}}
 }

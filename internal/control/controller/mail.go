@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const (
@@ -77,7 +78,7 @@ func (l *leadership) writeMail(change state.Change, mailed map[uint32]bool) {
 }
 
 func (l *leadership) mailEnd(j *api.Job, eachTask bool, mailed map[uint32]bool) {
-	outcome := &api.Outcome{State: j.State, Exit: j.Exit}
+	outcome := &storepb.Outcome{State: j.State, Exit: j.Exit}
 	if !eachTask {
 		// The whole array gets one message, when its last task ends.
 		if outcome, _ = l.state.Outcome(j.Array.JobId); outcome == nil || mailed[j.Array.JobId] {

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // An order is full at about orderBytes, and a run takes about runBytes beside its script, environment and shares.
@@ -16,9 +17,9 @@ const (
 )
 
 // draft returns the order that goes to a host next, with room for so many more bytes.
-func (l *leadership) draft(s *session, size int) *api.Order {
+func (l *leadership) draft(s *session, size int) *hostpb.Order {
 	if s.bytes += size; len(s.outbox) == 0 || s.bytes > orderBytes {
-		s.outbox, s.bytes = append(s.outbox, &api.Order{}), size
+		s.outbox, s.bytes = append(s.outbox, &hostpb.Order{}), size
 	}
 	order := s.outbox[len(s.outbox)-1]
 	order.Epoch, order.Index = l.state.Epoch(), l.state.Index()
@@ -39,7 +40,7 @@ func needsGrant(j *api.Job) bool {
 }
 
 // runFor returns a run to put in a host's order.
-func (l *leadership) runFor(s *session, id uint32, launch bool) *api.Run {
+func (l *leadership) runFor(s *session, id uint32, launch bool) *hostpb.Run {
 	run := l.state.Run(id, s.name, launch)
 	if l.options.Sign == nil || !needsGrant(run.Job) {
 		return run
@@ -78,10 +79,10 @@ func (l *leadership) order(change state.Change) {
 		old.Allocation == j.Allocation) {
 		return
 	}
-	var ending *api.Run
+	var ending *hostpb.Run
 	if j.Completing {
 		// Each host has the allocation already, and a wide job's is large.
-		ending = &api.Run{Job: job.Copy(j)}
+		ending = &hostpb.Run{Job: job.Copy(j)}
 		ending.Job.Allocation = nil
 	}
 	for _, name := range l.state.Awaited(j.Id) {
@@ -97,7 +98,7 @@ func (l *leadership) order(change state.Change) {
 }
 
 // signal passes a signal to a running job's first host, and reports whether that is connected.
-func (l *leadership) signal(j *api.Job, signal *api.Signal) bool {
+func (l *leadership) signal(j *api.Job, signal *hostpb.Signal) bool {
 	h := l.hosts[job.FirstHost(j)]
 	if h.connected() {
 		signal.JobId, signal.Run = j.Id, j.Run

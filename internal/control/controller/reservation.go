@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // longestReservation is what Duration=UNLIMITED stands for.
@@ -42,7 +43,7 @@ func (c service) ChangeReservation(ctx context.Context, req *api.ChangeRequest) 
 	if err := cmp.Or(err, d.checkUsers()); err != nil {
 		return nil, err
 	}
-	result, err := c.propose(ctx, &api.Command{Action: &api.Command_Reservation{Reservation: &api.ReservationChange{Verb: req.Verb, Reservation: d.Reservation}}})
+	result, err := c.propose(ctx, &storepb.Command{Action: &storepb.Command_Reservation{Reservation: &storepb.ReservationChange{Verb: req.Verb, Reservation: d.Reservation}}})
 	return &api.ChangeResponse{Name: result.GetName()}, err
 }
 

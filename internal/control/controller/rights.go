@@ -11,19 +11,20 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // right is the least role that may call a procedure.
 type right struct {
 	procedure string
-	role      api.Role
+	role      storepb.Role
 }
 
 const (
-	guest    = api.Role_ROLE_GUEST
-	user     = api.Role_ROLE_USER
-	operator = api.Role_ROLE_OPERATOR
-	admin    = api.Role_ROLE_ADMIN
+	guest    = storepb.Role_ROLE_GUEST
+	user     = storepb.Role_ROLE_USER
+	operator = storepb.Role_ROLE_OPERATOR
+	admin    = storepb.Role_ROLE_ADMIN
 )
 
 // rights says who may call what. A procedure that is not here is refused to
@@ -70,7 +71,7 @@ var rights = []right{
 type identity struct {
 	// Owner is nil when the cluster acts by itself.
 	Owner *api.Owner
-	Role  api.Role
+	Role  storepb.Role
 	// key is the request's idempotency key.
 	key string
 }
@@ -129,7 +130,7 @@ func (c *Controller) authorize(from auth.Caller, procedure string) (identity, er
 var roleNames = [...]string{user: "a user", operator: "an operator", admin: "an administrator"}
 
 // roleOf returns a caller's role. If their host cannot vouch for all that they are, limit says why.
-func roleOf(s *state.State, from auth.Caller, name string) (role api.Role, limit string) {
+func roleOf(s *state.State, from auth.Caller, name string) (role storepb.Role, limit string) {
 	role = user
 	switch level := s.Book().Level(name); {
 	case from.UID == 0, level == account.Admin:

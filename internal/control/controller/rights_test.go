@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // The system's first few users stand in for an operator and an ordinary user.
@@ -23,9 +24,9 @@ const (
 func withState(t *testing.T, cfg *api.Config) *Controller {
 	t.Helper()
 	s := state.New()
-	for i, cmd := range []*api.Command{
-		{Action: &api.Command_Configure{Configure: cfg}},
-		{Actor: &api.Owner{User: "root"}, Role: admin, Action: &api.Command_Accounts{Accounts: &api.AccountChange{
+	for i, cmd := range []*storepb.Command{
+		{Action: &storepb.Command_Configure{Configure: cfg}},
+		{Actor: &api.Owner{User: "root"}, Role: admin, Action: &storepb.Command_Accounts{Accounts: &api.AccountChange{
 			Edits: []*api.AccountEdit{account.Add(api.Entity_USER, "daemon", "Account=root", "AdminLevel=Operator")},
 		}}},
 	} {
@@ -42,7 +43,7 @@ func TestRights(t *testing.T) {
 	for _, test := range []struct {
 		uid   uint32
 		roles auth.Roles
-		want  api.Role
+		want  storepb.Role
 	}{
 		{0, auth.Admin, admin}, {operatorUID, auth.Admin, operator}, {userUID, auth.Admin, user},
 		{0, auth.Login, guest}, {operatorUID, auth.Login, user}, {userUID, auth.Login, user},

@@ -12,6 +12,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // peerPatience is how long a controller that is up may take to show it.
@@ -42,27 +44,27 @@ func (c *Controller) Abdicate() {
 	_ = c.journal.Abdicate() // else they elect a leader by themselves
 }
 
-func (c *Controller) site() (site *api.SiteRecord) {
+func (c *Controller) site() (site *storepb.SiteRecord) {
 	c.Read(func(s *state.State) { site = s.Site() })
 	return site
 }
 
 // ChangeSite commits a change to the record of the site.
-func (c *Controller) ChangeSite(ctx context.Context, change *api.SiteChange) error {
-	_, err := c.propose(ctx, &api.Command{Action: &api.Command_Site{Site: change}})
+func (c *Controller) ChangeSite(ctx context.Context, change *storepb.SiteChange) error {
+	_, err := c.propose(ctx, &storepb.Command{Action: &storepb.Command_Site{Site: change}})
 	return err
 }
 
 // Grant signs the grant of a job's run.
 func (c *Controller) Grant(j *api.Job) []byte {
-	grant := &api.Grant{JobId: j.Id, Run: j.Run, Uid: j.Owner.Uid}
-	var authority *api.Authority
+	grant := &hostpb.Grant{JobId: j.Id, Run: j.Run, Uid: j.Owner.Uid}
+	var authority *storepb.Authority
 	c.Read(func(s *state.State) {
 		authority = s.Site().Authority
-		hosts := map[string]*api.GrantHost{}
+		hosts := map[string]*hostpb.GrantHost{}
 		for _, share := range j.Allocation.GetShares() {
 			if hosts[share.Host] == nil {
-				hosts[share.Host] = &api.GrantHost{Name: share.Host, Address: s.Member(share.Host).GetAddress()}
+				hosts[share.Host] = &hostpb.GrantHost{Name: share.Host, Address: s.Member(share.Host).GetAddress()}
 				grant.Hosts = append(grant.Hosts, hosts[share.Host])
 			}
 			hosts[share.Host].Nodes = append(hosts[share.Host].Nodes, share.Node)
@@ -75,7 +77,7 @@ func (c *Controller) Grant(j *api.Job) []byte {
 type siteService struct{ *Controller }
 
 // record refuses a cluster that is not a site.
-func (c siteService) record() (*api.SiteRecord, error) {
+func (c siteService) record() (*storepb.SiteRecord, error) {
 	if site := c.site(); site.GetAuthority() != nil {
 		return site, nil
 	}
@@ -83,7 +85,7 @@ func (c siteService) record() (*api.SiteRecord, error) {
 }
 
 // asRoot is record for what amounts to root on every host, which an administrator of accounts is not.
-func (c siteService) asRoot(ctx context.Context) (*api.SiteRecord, error) {
+func (c siteService) asRoot(ctx context.Context) (*storepb.SiteRecord, error) {
 	site, err := c.record()
 	if err == nil && caller(ctx).Owner.GetUid() != 0 {
 		return nil, fault.Hintf(fault.AccessDenied, "that takes root")
@@ -153,7 +155,7 @@ func (c siteService) GetToken(ctx context.Context, req *api.GetTokenRequest) (*a
 	if _, err := hostlist.Expand(req.Hosts); err != nil {
 		return nil, fault.Hintf(fault.InvalidNode, "%v", err)
 	}
-	token := &api.Token{Roles: req.Roles, Expiry: time.Now().Unix() + req.Life, Hosts: req.Hosts, Revocations: uint32(len(site.Revoked))}
+	token := &hostpb.Token{Roles: req.Roles, Expiry: time.Now().Unix() + req.Life, Hosts: req.Hosts, Revocations: uint32(len(site.Revoked))}
 	return &api.GetTokenResponse{Token: auth.TokenText(site.Authority, token)}, nil
 }
 
@@ -168,7 +170,7 @@ func (c siteService) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.R
 			return nil, err
 		}
 	}
-	return &api.RevokeResponse{}, c.ChangeSite(ctx, &api.SiteChange{Revoke: []string{req.Host}})
+	return &api.RevokeResponse{}, c.ChangeSite(ctx, &storepb.SiteChange{Revoke: []string{req.Host}})
 }
 
 // dismiss takes a controller out of the log's members, if those that stay can go on without it.

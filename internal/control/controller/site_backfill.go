@@ -5,12 +5,12 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-func (c hostService) ExportHistory(ctx context.Context, req *api.ExportHistoryRequest, stream *connect.ServerStream[api.HistoryPage]) error {
+func (c hostService) ExportHistory(ctx context.Context, req *hostpb.ExportHistoryRequest, stream *connect.ServerStream[hostpb.HistoryPage]) error {
 	waiting, cancel := context.WithTimeout(ctx, peerPatience)
 	defer cancel()
 	if err := c.Await(waiting, func(s *state.State) bool { return max(s.Index(), c.history.Applied()) >= req.UpTo }); err != nil {
@@ -20,7 +20,7 @@ func (c hostService) ExportHistory(ctx context.Context, req *api.ExportHistoryRe
 }
 
 // Backfill passes take the pages of another controller's history.
-type Backfill func(request *api.ExportHistoryRequest, take func(*api.HistoryPage) error) error
+type Backfill func(request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error
 
 // fillHistory fetches from a peer what ended between the last entry that was applied here and a snapshot.
 func (c *Controller) fillHistory(backfill Backfill, upTo uint64) error {
@@ -33,7 +33,7 @@ func (c *Controller) fillHistory(backfill Backfill, upTo uint64) error {
 		return nil
 	}
 	// The last entry may have been added only in part.
-	if err := backfill(&api.ExportHistoryRequest{After: max(after, 1) - 1, UpTo: upTo}, c.history.Import); err != nil {
+	if err := backfill(&hostpb.ExportHistoryRequest{After: max(after, 1) - 1, UpTo: upTo}, c.history.Import); err != nil {
 		return err
 	}
 	c.history.Add(upTo, nil, nil)

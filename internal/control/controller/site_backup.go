@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/history"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // A backup is a tar archive of these, in this order, with the configuration's files after the first, and the history before the last.
@@ -151,7 +152,7 @@ func rewindHistory(path string, index uint64) error {
 
 // Restored starts a new epoch with self as the only controller. The others are revoked, as their logs are of the old one.
 func (c *Controller) Restored(ctx context.Context, self *api.Member, source *api.ConfigSource) error {
-	change := &api.SiteChange{Admit: self, Source: source}
+	change := &storepb.SiteChange{Admit: self, Source: source}
 	for _, m := range c.site().Members {
 		if m.Name == self.Name {
 			self.Roles |= m.Roles
@@ -160,7 +161,7 @@ func (c *Controller) Restored(ctx context.Context, self *api.Member, source *api
 			change.Revoke = append(change.Revoke, m.Name)
 		}
 	}
-	if _, err := c.propose(ctx, &api.Command{Action: &api.Command_Restore{Restore: &api.Restoration{Epoch: uint64(time.Now().Unix())}}}); err != nil {
+	if _, err := c.propose(ctx, &storepb.Command{Action: &storepb.Command_Restore{Restore: &storepb.Restoration{Epoch: uint64(time.Now().Unix())}}}); err != nil {
 		return err
 	}
 	return c.ChangeSite(ctx, change)

@@ -15,12 +15,14 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // hostRight is the roles, any one of which lets a host call a procedure.
@@ -33,12 +35,12 @@ type hostRight struct {
 
 // hostRights is rights for the calls that hosts make for themselves. Only Join is open to strangers.
 var hostRights = []hostRight{
-	{apiconnect.HostsFollowProcedure, auth.AllRoles, true},
-	{apiconnect.HostsCheckInProcedure, auth.AllRoles, false},
-	{apiconnect.HostsLinkProcedure, auth.AllRoles, false},
-	{apiconnect.HostsConfigureProcedure, auth.Admin, false},
-	{apiconnect.HostsEnlistProcedure, auth.Controller, false},
-	{apiconnect.HostsExportHistoryProcedure, auth.Controller, true},
+	{hostpbconnect.HostsFollowProcedure, auth.AllRoles, true},
+	{hostpbconnect.HostsCheckInProcedure, auth.AllRoles, false},
+	{hostpbconnect.HostsLinkProcedure, auth.AllRoles, false},
+	{hostpbconnect.HostsConfigureProcedure, auth.Admin, false},
+	{hostpbconnect.HostsEnlistProcedure, auth.Controller, false},
+	{hostpbconnect.HostsExportHistoryProcedure, auth.Controller, true},
 }
 
 // maxJoinBytes bounds what a stranger may send.
@@ -46,18 +48,18 @@ const maxJoinBytes = 64 << 10
 
 // NetworkHandler serves the auth.Host in each request's context: the API if it speaks for an auth.Caller, and else the hosts' own service.
 // Until ctx ends, it calls tell with each new roster.
-func (c *Controller) NetworkHandler(ctx context.Context, tell func(*api.Roster)) http.Handler {
+func (c *Controller) NetworkHandler(ctx context.Context, tell func(*hostpb.Roster)) http.Handler {
 	users, service := c.Handler(), hostService{c, &board{}}
 	service.board.post(c.Roster())
 	go c.watchRoster(ctx, service.board, tell)
-	_, hosts := apiconnect.NewHostsHandler(service, connect.WithCodec(wire.Codec{}), connect.WithReadMaxBytes(MaxRequestBytes), connect.WithCompressMinBytes(math.MaxInt))
-	_, strangers := apiconnect.NewHostsHandler(service, connect.WithReadMaxBytes(maxJoinBytes))
+	_, hosts := hostpbconnect.NewHostsHandler(service, connect.WithCodec(wire.Codec{}), connect.WithReadMaxBytes(MaxRequestBytes), connect.WithCompressMinBytes(math.MaxInt))
+	_, strangers := hostpbconnect.NewHostsHandler(service, connect.WithReadMaxBytes(maxJoinBytes))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var err error
 		next, host := hosts, auth.HostFrom(r.Context())
 		if _, forUser := auth.CallerFrom(r.Context()); forUser {
 			next, err = users, c.recognise(host)
-		} else if r.URL.Path == apiconnect.HostsJoinProcedure {
+		} else if r.URL.Path == hostpbconnect.HostsJoinProcedure {
 			next = strangers
 		} else {
 			err = c.authorizeHost(host, r.URL.Path)
@@ -101,12 +103,12 @@ type hostService struct {
 	board *board
 }
 
-func (c hostService) Join(ctx context.Context, req *api.JoinRequest) (*api.Credentials, error) {
+func (c hostService) Join(ctx context.Context, req *hostpb.JoinRequest) (*hostpb.Credentials, error) {
 	credentials, err := c.join(ctx, req)
 	return credentials, onWire(err)
 }
 
-func (c hostService) join(ctx context.Context, req *api.JoinRequest) (*api.Credentials, error) {
+func (c hostService) join(ctx context.Context, req *hostpb.JoinRequest) (*hostpb.Credentials, error) {
 	site, m := c.site(), req.Member
 	if site.GetAuthority() == nil {
 		return nil, journal.ErrNotLeader
@@ -118,7 +120,7 @@ func (c hostService) join(ctx context.Context, req *api.JoinRequest) (*api.Crede
 	roles, err := auth.Redeem(c.site(), req.Token, m.Name, time.Now())
 	switch {
 	case !leads:
-		return &api.Credentials{Roster: &api.Roster{Controllers: c.Roster().Controllers}}, nil
+		return &hostpb.Credentials{Roster: &hostpb.Roster{Controllers: c.Roster().Controllers}}, nil
 	case err != nil:
 		return nil, err
 	case req.Controller && !roles.Has(auth.Controller):
@@ -130,7 +132,7 @@ func (c hostService) join(ctx context.Context, req *api.JoinRequest) (*api.Crede
 	if m.Address, err = seenAt(ctx, m.Address); err != nil {
 		return nil, err
 	}
-	if err := c.ChangeSite(ctx, &api.SiteChange{Admit: m}); err != nil {
+	if err := c.ChangeSite(ctx, &storepb.SiteChange{Admit: m}); err != nil {
 		return nil, err
 	}
 	c.log.Info("a host joined", "host", m.Name, "roles", roles, "address", m.Address)
@@ -155,18 +157,18 @@ func seenAt(ctx context.Context, address string) (string, error) {
 }
 
 // Credentials makes a member a new certificate.
-func (c *Controller) Credentials(name string) (*api.Credentials, error) {
+func (c *Controller) Credentials(name string) (*hostpb.Credentials, error) {
 	var m *api.Member
-	var authority *api.Authority
+	var authority *storepb.Authority
 	c.Read(func(s *state.State) { m, authority = s.Member(name), s.Site().GetAuthority() })
 	if m == nil {
 		return nil, fault.New(auth.NoCertificate)
 	}
 	certificate, err := auth.Issue(authority, m, time.Now())
-	return &api.Credentials{Certificate: certificate, Authority: authority.Certificate, Address: m.Address, Roster: c.Roster()}, err
+	return &hostpb.Credentials{Certificate: certificate, Authority: authority.Certificate, Address: m.Address, Roster: c.Roster()}, err
 }
 
-func (c hostService) CheckIn(ctx context.Context, req *api.CheckInRequest) (*api.Credentials, error) {
+func (c hostService) CheckIn(ctx context.Context, req *hostpb.CheckInRequest) (*hostpb.Credentials, error) {
 	host := auth.HostFrom(ctx)
 	address, err := seenAt(ctx, req.Address)
 	if err != nil {
@@ -175,15 +177,15 @@ func (c hostService) CheckIn(ctx context.Context, req *api.CheckInRequest) (*api
 	credentials, err := c.Credentials(host.Name)
 	if err == nil && address != credentials.Address && !host.Roles.Has(auth.Controller) {
 		credentials.Address = address
-		err = c.ChangeSite(ctx, &api.SiteChange{Admit: &api.Member{Name: host.Name, Address: address, Roles: uint32(host.Roles), Key: host.Key}})
+		err = c.ChangeSite(ctx, &storepb.SiteChange{Admit: &api.Member{Name: host.Name, Address: address, Roles: uint32(host.Roles), Key: host.Key}})
 	}
 	return credentials, onWire(err)
 }
 
 // Roster returns what every host must know, as this controller has it.
-func (c *Controller) Roster() (roster *api.Roster) {
+func (c *Controller) Roster() (roster *hostpb.Roster) {
 	c.Read(func(s *state.State) {
-		roster = &api.Roster{Epoch: s.Epoch(), Version: s.Site().GetVersion(), Revoked: s.Site().GetRevoked()}
+		roster = &hostpb.Roster{Epoch: s.Epoch(), Version: s.Site().GetVersion(), Revoked: s.Site().GetRevoked()}
 		for _, m := range s.Site().GetMembers() {
 			if auth.Roles(m.Roles).Has(auth.Controller) {
 				roster.Controllers = append(roster.Controllers, m)
@@ -196,14 +198,14 @@ func (c *Controller) Roster() (roster *api.Roster) {
 	return roster
 }
 
-func (c hostService) Link(ctx context.Context, stream *connect.BidiStream[api.Report, api.Order]) error {
+func (c hostService) Link(ctx context.Context, stream *connect.BidiStream[hostpb.Report, hostpb.Order]) error {
 	host := auth.HostFrom(ctx)
 	return onWire(c.ServeHost(ctx, host.Name, &hostLink{stream, host, c.Controller}))
 }
 
 // hostLink keeps jobs from a host that is not trusted with them, even if the configuration has a node of its name.
 type hostLink struct {
-	stream     *connect.BidiStream[api.Report, api.Order]
+	stream     *connect.BidiStream[hostpb.Report, hostpb.Order]
 	host       *auth.Host
 	controller *Controller
 }
@@ -219,38 +221,38 @@ func (l *hostLink) check() (err error) {
 	return err
 }
 
-func (l *hostLink) Send(order *api.Order) error {
+func (l *hostLink) Send(order *hostpb.Order) error {
 	if err := l.check(); err != nil {
 		return err
 	}
 	return l.stream.Send(order)
 }
 
-func (l *hostLink) Recv() (*api.Report, error) {
+func (l *hostLink) Recv() (*hostpb.Report, error) {
 	if err := l.check(); err != nil {
 		return nil, err
 	}
 	return l.stream.Receive()
 }
 
-func (c hostService) Configure(ctx context.Context, req *api.ConfigureRequest) (*api.ConfigureResponse, error) {
+func (c hostService) Configure(ctx context.Context, req *hostpb.ConfigureRequest) (*hostpb.ConfigureResponse, error) {
 	if req.Config.GetMode() != api.Mode_SITE {
 		return nil, onWire(fault.Hintf(fault.BadRequest, "that is not a site's configuration"))
 	}
 	c.editing.Lock()
 	defer c.editing.Unlock()
-	_, err := c.propose(ctx, &api.Command{Action: &api.Command_Configure{Configure: req.Config}})
+	_, err := c.propose(ctx, &storepb.Command{Action: &storepb.Command_Configure{Configure: req.Config}})
 	if err == nil {
-		err = c.ChangeSite(ctx, &api.SiteChange{Source: req.Source})
+		err = c.ChangeSite(ctx, &storepb.SiteChange{Source: req.Source})
 	}
-	return &api.ConfigureResponse{}, onWire(err)
+	return &hostpb.ConfigureResponse{}, onWire(err)
 }
 
-func (c hostService) Enlist(ctx context.Context, req *api.EnlistRequest) (*api.EnlistResponse, error) {
+func (c hostService) Enlist(ctx context.Context, req *hostpb.EnlistRequest) (*hostpb.EnlistResponse, error) {
 	c.editing.Lock()
 	defer c.editing.Unlock()
 	var m *api.Member
-	response := &api.EnlistResponse{}
+	response := &hostpb.EnlistResponse{}
 	c.Read(func(s *state.State) { m, response.Index = s.Member(auth.HostFrom(ctx).Name), s.Index() })
 	if m == nil {
 		return nil, onWire(fault.New(auth.Revoked))

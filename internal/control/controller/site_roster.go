@@ -7,29 +7,30 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // board holds the latest roster, so that thousands of hosts can wait for the next without being woken by every commit.
 type board struct {
 	mu      sync.Mutex
-	roster  *api.Roster
+	roster  *hostpb.Roster
 	changed chan struct{}
 }
 
-func (b *board) latest() (*api.Roster, <-chan struct{}) {
+func (b *board) latest() (*hostpb.Roster, <-chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.roster, b.changed
 }
 
 // post leaves the hosts alone if only the version differs, as it does whenever one of them joins.
-func (b *board) post(roster *api.Roster) {
+func (b *board) post(roster *hostpb.Roster) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if old := b.roster; old != nil {
-		if proto.Equal(roster, &api.Roster{Epoch: old.Epoch, Version: roster.Version, Controllers: old.Controllers, Revoked: old.Revoked, Term: old.Term}) {
+		if proto.Equal(roster, &hostpb.Roster{Epoch: old.Epoch, Version: roster.Version, Controllers: old.Controllers, Revoked: old.Revoked, Term: old.Term}) {
 			return
 		}
 		close(b.changed)
@@ -38,8 +39,8 @@ func (b *board) post(roster *api.Roster) {
 }
 
 // watchRoster posts each roster, and tells the caller of it, until ctx ends.
-func (c *Controller) watchRoster(ctx context.Context, b *board, tell func(*api.Roster)) {
-	var site *api.SiteRecord
+func (c *Controller) watchRoster(ctx context.Context, b *board, tell func(*hostpb.Roster)) {
+	var site *storepb.SiteRecord
 	var lead *leadership
 	for {
 		err := c.Await(ctx, func(s *state.State) bool {
@@ -56,7 +57,7 @@ func (c *Controller) watchRoster(ctx context.Context, b *board, tell func(*api.R
 	}
 }
 
-func (c hostService) Follow(ctx context.Context, _ *api.FollowRequest, stream *connect.ServerStream[api.Roster]) error {
+func (c hostService) Follow(ctx context.Context, _ *hostpb.FollowRequest, stream *connect.ServerStream[hostpb.Roster]) error {
 	for {
 		roster, changed := c.board.latest()
 		if err := stream.Send(roster); err != nil {

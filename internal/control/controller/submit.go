@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // Submissions stop while the disk has less than this free, or a quarter of a small disk. The rest is for the
@@ -57,7 +58,7 @@ func (c *Controller) submit(ctx context.Context, req *api.SubmitRequest) (*api.S
 	if err != nil {
 		return nil, err
 	}
-	cmd := &api.Command{Outcomes: outcomes, Action: &api.Command_Submit{Submit: req}}
+	cmd := &storepb.Command{Outcomes: outcomes, Action: &storepb.Command_Submit{Submit: req}}
 	response := &api.SubmitResponse{Cluster: cfg.ClusterName}
 	if req.TestOnly {
 		stamp(ctx, cmd)
@@ -99,7 +100,7 @@ func (c *Controller) checkSpace(records int) error {
 }
 
 // outcomes looks up the ended jobs that dependencies name, since the state may have forgotten them.
-func (c *Controller) outcomes(specs ...*api.JobSpec) (outcomes []*api.Outcome, err error) {
+func (c *Controller) outcomes(specs ...*api.JobSpec) (outcomes []*storepb.Outcome, err error) {
 	seen := map[uint32]bool{0: true}
 	for _, spec := range specs {
 		dependency, _ := job.ParseDependency(spec.GetDependency()) // the state refuses a bad one
@@ -117,12 +118,12 @@ func (c *Controller) outcomes(specs ...*api.JobSpec) (outcomes []*api.Outcome, e
 			}
 		}
 	}
-	slices.SortFunc(outcomes, func(a, b *api.Outcome) int { return cmp.Compare(a.JobId, b.JobId) })
+	slices.SortFunc(outcomes, func(a, b *storepb.Outcome) int { return cmp.Compare(a.JobId, b.JobId) })
 	return outcomes, nil
 }
 
 // outcome is state.Outcome, with history behind it.
-func (c *Controller) outcome(id uint32) (outcome *api.Outcome, known bool, err error) {
+func (c *Controller) outcome(id uint32) (outcome *storepb.Outcome, known bool, err error) {
 	c.Read(func(s *state.State) { outcome, known = s.Outcome(id) })
 	if known {
 		return outcome, true, nil

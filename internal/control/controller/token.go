@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/apitoken"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Files in Options.Dir.
@@ -75,7 +76,7 @@ func (c *Controller) withTokens(next http.Handler) http.Handler {
 			return
 		}
 		authority, err := c.Authority()
-		var token *api.UserToken
+		var token *hostpb.UserToken
 		if err == nil {
 			token, err = authority.Check(header, time.Now())
 		}
@@ -103,7 +104,7 @@ func (c tokenService) GetUserToken(ctx context.Context, req *api.GetUserTokenReq
 	case req.Life < 1 || req.Life > longest:
 		return nil, fault.Hintf(fault.BadRequest, "a token lasts from 1 to %d seconds", longest)
 	}
-	token := &api.UserToken{Uid: from.UID, Gid: from.GID, Expiry: time.Now().Unix() + req.Life, Host: from.Host, Roles: uint32(from.Roles & (auth.Login | auth.Admin))}
+	token := &hostpb.UserToken{Uid: from.UID, Gid: from.GID, Expiry: time.Now().Unix() + req.Life, Host: from.Host, Roles: uint32(from.Roles & (auth.Login | auth.Admin))}
 	if req.User != "" && req.User != caller(ctx).Owner.User {
 		other, known := users.ByName(req.User)
 		if from.UID != 0 {

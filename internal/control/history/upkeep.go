@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -91,14 +92,14 @@ func (s *Store) Backup(ctx context.Context, path string) error {
 var errPageFull = errors.New("the page is full")
 
 // Export yields what the log ended after one index and up to another, for a peer to Import.
-func (s *Store) Export(ctx context.Context, after, upTo uint64, yield func(*api.HistoryPage) error) error {
+func (s *Store) Export(ctx context.Context, after, upTo uint64, yield func(*hostpb.HistoryPage) error) error {
 	const inRange = " WHERE log_index > ? AND log_index <= ? AND "
 	window := []value{number(min(after, math.MaxInt64)), number(min(upTo, math.MaxInt64))}
 	return s.read(ctx, func(db *database) error {
 		var step struct{ id, run, step int64 }
 		err := db.export("SELECT log_index, record, id, run, step FROM steps"+inRange+"(id, run, step) > (?, ?, ?) ORDER BY id, run, step",
 			func() []value { return append(window, number(step.id), number(step.run), number(step.step)) },
-			func(s *sqlite3.Stmt, e *api.HistoryEntry) proto.Message {
+			func(s *sqlite3.Stmt, e *hostpb.HistoryEntry) proto.Message {
 				step.id, step.run, step.step, e.Step = s.ColumnInt64(2), s.ColumnInt64(3), s.ColumnInt64(4), &api.Step{}
 				return e.Step
 			}, yield)
@@ -111,7 +112,7 @@ func (s *Store) Export(ctx context.Context, after, upTo uint64, yield func(*api.
 		}
 		err = db.export("SELECT log_index, record, node, at FROM events"+inRange+"(node, at, log_index) > (?, ?, ?) ORDER BY node, at, log_index",
 			func() []value { return append(window, text(event.node), number(event.at), number(event.index)) },
-			func(s *sqlite3.Stmt, e *api.HistoryEntry) proto.Message {
+			func(s *sqlite3.Stmt, e *hostpb.HistoryEntry) proto.Message {
 				event.node, event.at, event.index, e.Event = s.ColumnText(2), s.ColumnInt64(3), s.ColumnInt64(0), &api.NodeEvent{}
 				return e.Event
 			}, yield)
@@ -121,7 +122,7 @@ func (s *Store) Export(ctx context.Context, after, upTo uint64, yield func(*api.
 		var seq int64
 		return db.export("SELECT log_index, record, seq, text FROM runs LEFT JOIN scripts ON hash = script"+inRange+"seq > ? ORDER BY seq",
 			func() []value { return append(window, number(seq)) },
-			func(s *sqlite3.Stmt, e *api.HistoryEntry) proto.Message {
+			func(s *sqlite3.Stmt, e *hostpb.HistoryEntry) proto.Message {
 				seq, e.Script, e.Job = s.ColumnInt64(2), s.ColumnBlob(3, nil), &api.Job{}
 				return e.Job
 			}, yield)
@@ -129,14 +130,14 @@ func (s *Store) Export(ctx context.Context, after, upTo uint64, yield func(*api.
 }
 
 // export runs a statement again for each page. begin notes how far it got, and returns the record to fill.
-func (db *database) export(sql string, values func() []value, begin func(*sqlite3.Stmt, *api.HistoryEntry) proto.Message, yield func(*api.HistoryPage) error) error {
+func (db *database) export(sql string, values func() []value, begin func(*sqlite3.Stmt, *hostpb.HistoryEntry) proto.Message, yield func(*hostpb.HistoryPage) error) error {
 	for {
-		page, size := &api.HistoryPage{}, 0
+		page, size := &hostpb.HistoryPage{}, 0
 		err := db.each(sql, func(s *sqlite3.Stmt) error {
 			if size > pageBytes {
 				return errPageFull
 			}
-			e := &api.HistoryEntry{Index: uint64(s.ColumnInt64(0))}
+			e := &hostpb.HistoryEntry{Index: uint64(s.ColumnInt64(0))}
 			record := begin(s, e)
 			page.Entries, size = append(page.Entries, e), size+len(s.ColumnRawBlob(1))+len(e.Script)
 			return proto.Unmarshal(s.ColumnRawBlob(1), record)
@@ -152,7 +153,7 @@ func (db *database) export(sql string, values func() []value, begin func(*sqlite
 
 // Import writes a page of a peer's Export, skipping what the store holds. It
 // leaves the applied index alone: Add the gap's last index once it is filled.
-func (s *Store) Import(page *api.HistoryPage) error {
+func (s *Store) Import(page *hostpb.HistoryPage) error {
 	var entries []entry
 	for _, e := range page.GetEntries() {
 		if e.GetJob() != nil || e.GetStep() != nil || e.GetEvent() != nil {

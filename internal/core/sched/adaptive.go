@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // priority/adaptive orders jobs by cost, lowest first. A cost is a natural
@@ -51,7 +52,7 @@ const (
 // A user is what priority/adaptive knows of one.
 type user struct {
 	// habits are the most recent first.
-	habits []*api.Habit
+	habits []*storepb.Habit
 	// lessons counts the changes to habits.
 	lessons uint32
 	// small is the CPUs that their small jobs hold, and share the average fraction of the machine as of asOf.
@@ -74,7 +75,7 @@ func (s *Scheduler) userOf(uid uint32) *user {
 }
 
 func (u *user) find(limit int64, cpus int32) int {
-	return slices.IndexFunc(u.habits, func(h *api.Habit) bool { return h.TimeLimit == limit && h.Cpus == uint32(cpus) })
+	return slices.IndexFunc(u.habits, func(h *storepb.Habit) bool { return h.TimeLimit == limit && h.Cpus == uint32(cpus) })
 }
 
 // A likeness is a set of a user's jobs that a prediction draws on.
@@ -102,7 +103,7 @@ func (s *Scheduler) learn(j *api.Job, now int64) {
 		i := u.find(like.limit, like.cpus)
 		if i < 0 {
 			i = min(len(u.habits), maxHabits-1)
-			u.habits = append(u.habits[:i], &api.Habit{Uid: j.Owner.GetUid(), TimeLimit: like.limit, Cpus: uint32(like.cpus)})
+			u.habits = append(u.habits[:i], &storepb.Habit{Uid: j.Owner.GetUid(), TimeLimit: like.limit, Cpus: uint32(like.cpus)})
 		}
 		h := u.habits[i]
 		copy(u.habits[1:], u.habits[:i])
@@ -184,10 +185,10 @@ func (s *Scheduler) countSmall(r *run, sign, now int64) {
 }
 
 // Memory returns what the scheduler has learnt.
-func (s *Scheduler) Memory() *api.SchedulerMemory {
+func (s *Scheduler) Memory() *storepb.SchedulerMemory {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	m := &api.SchedulerMemory{}
+	m := &storepb.SchedulerMemory{}
 	for _, uid := range slices.Sorted(maps.Keys(s.users)) {
 		for _, h := range s.users[uid].habits {
 			m.Habits = append(m.Habits, proto.CloneOf(h))
@@ -197,7 +198,7 @@ func (s *Scheduler) Memory() *api.SchedulerMemory {
 }
 
 // Remember gives a new scheduler what Memory returned.
-func (s *Scheduler) Remember(m *api.SchedulerMemory) {
+func (s *Scheduler) Remember(m *storepb.SchedulerMemory) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, h := range m.GetHabits() {

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const partWaits = "another part of the job cannot start yet"
@@ -108,7 +109,7 @@ func (p *pass) start(a *attempt, priority uint32) (bool, *flaw) {
 }
 
 // tryMagnet is tryStart inside a magnetic reservation, for a job that names none.
-func (p *pass) tryMagnet(a *attempt, priority uint32) *api.Start {
+func (p *pass) tryMagnet(a *attempt, priority uint32) *storepb.Start {
 	w := p.magnetFor(a.waiter.job, spanFrom(p.now, a.limit))
 	if w == nil || a.own != nil {
 		return nil
@@ -123,7 +124,7 @@ func (p *pass) tryMagnet(a *attempt, priority uint32) *api.Start {
 }
 
 // tryStart holds a job's allocation on the nodes, without yet adding it to the plan.
-func (p *pass) tryStart(a *attempt, priority uint32) (*api.Start, *flaw) {
+func (p *pass) tryStart(a *attempt, priority uint32) (*storepb.Start, *flaw) {
 	place := p.fit(a)
 	if place == nil {
 		return nil, nil
@@ -134,7 +135,7 @@ func (p *pass) tryStart(a *attempt, priority uint32) (*api.Start, *flaw) {
 	}
 	allocation.Backfilled = a.partition.head != 0
 	p.hold(a, allocation)
-	return &api.Start{JobId: j.Id, Revision: j.Revision, Allocation: allocation, TimeLimit: a.limit, Priority: priority}, nil
+	return &storepb.Start{JobId: j.Id, Revision: j.Revision, Allocation: allocation, TimeLimit: a.limit, Priority: priority}, nil
 }
 
 func (p *pass) hold(a *attempt, allocation *api.Allocation) {
@@ -147,7 +148,7 @@ func (p *pass) hold(a *attempt, allocation *api.Allocation) {
 	p.started = append(p.started, r)
 }
 
-func (p *pass) commit(w *waiter, start *api.Start) {
+func (p *pass) commit(w *waiter, start *storepb.Start) {
 	p.limits.Start(w.job, start.Allocation, start.TimeLimit)
 	p.plan.Starts = append(p.plan.Starts, start)
 	p.spend(w)
@@ -193,7 +194,7 @@ func (p *pass) considerGang(c cursor) {
 }
 
 // tryGang holds an allocation for every part or for none. With apart, no two share a node, as in Slurm.
-func (p *pass) tryGang(attempts []*attempt, priority uint32, apart bool) (starts []*api.Start, _ *flaw) {
+func (p *pass) tryGang(attempts []*attempt, priority uint32, apart bool) (starts []*storepb.Start, _ *flaw) {
 	mark := len(p.started)
 	var taken bitset.Set
 	for _, a := range attempts {

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const (
@@ -20,14 +21,14 @@ const (
 type outlook struct {
 	lane *lane
 	// start is nil if no time can be found, and flaw then says why.
-	start *api.Start
+	start *storepb.Start
 	at    int64
 	flaw  *flaw
 	nodes []*api.NodeCount
 }
 
 // Forecast says where and when a job would start if it were submitted now. It leaves the queue as it was.
-func (s *Scheduler) Forecast(j *api.Job, now int64) (*api.Start, int64, error) {
+func (s *Scheduler) Forecast(j *api.Job, now int64) (*storepb.Start, int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, err := s.admit(j, now); err != nil {
@@ -94,7 +95,7 @@ func (s *Scheduler) outlookIn(l *lane, w *waiter, now int64) outlook {
 	a = p.attemptAt(l, w, max(begin, p.soonest(l)))
 	a.among = s.usable
 	if place := s.earliest(a); place != nil {
-		o.start, o.at = &api.Start{JobId: w.id, Allocation: s.allocate(&a.query, place), TimeLimit: a.limit, Priority: l.rank.priority}, a.start
+		o.start, o.at = &storepb.Start{JobId: w.id, Allocation: s.allocate(&a.query, place), TimeLimit: a.limit, Priority: l.rank.priority}, a.start
 	} else if o.flaw == nil {
 		o.flaw = &flaw{cause: "reservations leave no gap that is long enough for it"}
 	}

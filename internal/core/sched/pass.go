@@ -6,10 +6,10 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // MaxStarts bounds a plan, so that one pass holds nothing else up for long.
@@ -62,7 +62,7 @@ type pass struct {
 	*Scheduler
 	now    int64
 	limits *account.Pass
-	plan   *api.Plan
+	plan   *storepb.Plan
 	// depth is how many jobs get a promise, beyond the first of each partition.
 	depth int
 	// explain works out every reason, even for jobs that plainly do not fit.
@@ -110,7 +110,7 @@ func (s *Scheduler) begin(now int64) *pass {
 		m.loosen()
 		m.version, m.wake = version, never
 	}
-	p := &pass{Scheduler: s, now: now, limits: s.book.NewPass(now), plan: &api.Plan{}, void: m.void, among: s.usable, depth: s.depth()}
+	p := &pass{Scheduler: s, now: now, limits: s.book.NewPass(now), plan: &storepb.Plan{}, void: m.void, among: s.usable, depth: s.depth()}
 	if i := slices.IndexFunc(m.promises, func(r *promise) bool { return r.tick >= m.void }); i >= 0 {
 		m.dropPromises(i)
 	}

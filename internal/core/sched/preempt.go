@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // maxPreemptDepth bounds a chain of QOS that preempt one another.
@@ -166,7 +167,7 @@ func (p *pass) preempt(a *attempt, priority uint32) (started, coming bool) {
 	for _, v := range needed {
 		if p.setAside(v, false); coming && !v.leaving {
 			p.plan.Preemptions = append(p.plan.Preemptions,
-				&api.Preemption{JobId: v.job.Id, Run: v.job.Run, Mode: v.mode, GraceTime: v.grace, ForJobId: a.waiter.id})
+				&storepb.Preemption{JobId: v.job.Id, Run: v.job.Run, Mode: v.mode, GraceTime: v.grace, ForJobId: a.waiter.id})
 		}
 	}
 	return false, coming

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // check runs a property on the same cases every time, unless -rapid.seed names others.
@@ -135,7 +136,7 @@ func (w *world) planPartly(t *rapid.T) {
 	if rapid.Bool().Draw(t, "asked") {
 		Explain(w.lastID, w.turn)
 	}
-	w.carryOut(&api.Plan{Starts: slices.DeleteFunc(plan.Starts[1:], func(start *api.Start) bool { return !w.Fits(w.jobs[start.JobId], start, w.now) })})
+	w.carryOut(&storepb.Plan{Starts: slices.DeleteFunc(plan.Starts[1:], func(start *storepb.Start) bool { return !w.Fits(w.jobs[start.JobId], start, w.now) })})
 }
 
 func (w *world) submitRandom(t *rapid.T, varied bool) {
@@ -300,7 +301,7 @@ func TestKeptVerdictsChangeNoPlan(t *testing.T) {
 		if w.adaptive() {
 			w.cfg.Priority.Type = api.PriorityType_PRIORITY_MULTIFACTOR // a new scheduler has seen no flood
 		}
-		var want *api.Plan
+		var want *storepb.Plan
 		w.live(t, true, func() { want, _ = w.rebuilt(w.cfg, w.book).Plan(w.now) }, func() {
 			for _, start := range want.Starts {
 				if !proto.Equal(w.jobs[start.JobId].Allocation, start.Allocation) {

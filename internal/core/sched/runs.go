@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // A run is a job that holds an allocation, or that the present pass has given one.
@@ -235,7 +236,7 @@ func (s *Scheduler) isFree(held *hold) bool {
 }
 
 // Fits reports whether a planned start still holds. Every replica gives the same answer.
-func (s *Scheduler) Fits(j *api.Job, start *api.Start, now int64) bool {
+func (s *Scheduler) Fits(j *api.Job, start *storepb.Start, now int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a := start.GetAllocation()

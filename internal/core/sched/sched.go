@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const (
@@ -89,7 +90,7 @@ func (s *Scheduler) Observe(old, j *api.Job, now int64) {
 
 // Plan decides what starts now. It also says when to plan again though nothing
 // has changed, or 0.
-func (s *Scheduler) Plan(now int64) (plan *api.Plan, wake int64) {
+func (s *Scheduler) Plan(now int64) (plan *storepb.Plan, wake int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.begin(now)

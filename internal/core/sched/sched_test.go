@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 func gpus(count uint64, typ string, basis api.GresBasis) []*api.GresRequest {
@@ -433,7 +434,7 @@ func TestRoomOfADroppedStartIsUsed(t *testing.T) {
 	}
 	plan, _ := w.Plan(w.now)
 	w.end(dropped.Id)
-	w.carryOut(&api.Plan{Starts: plan.Starts[1:]})
+	w.carryOut(&storepb.Plan{Starts: plan.Starts[1:]})
 	w.plan()
 	w.want(small.Id, "n4")
 	w.want(waits.Id, "n[2-3]")

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // A lever is a number in a request that its owner could lower.
@@ -138,5 +139,5 @@ func (s *Scheduler) startsNow(trial *api.Job, now int64) bool {
 	p := s.begin(now)
 	p.walk()
 	p.end()
-	return slices.ContainsFunc(p.plan.Starts, func(start *api.Start) bool { return start.JobId == trial.Id })
+	return slices.ContainsFunc(p.plan.Starts, func(start *storepb.Start) bool { return start.JobId == trial.Id })
 }

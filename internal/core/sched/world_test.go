@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const beginning = 1_800_000_000
@@ -136,14 +137,14 @@ func (w *world) reserve(list ...*api.Reservation) {
 }
 
 // plan carries out one plan.
-func (w *world) plan() (plan *api.Plan) {
+func (w *world) plan() (plan *storepb.Plan) {
 	w.t.Helper()
 	plan, w.wake = w.Plan(w.now)
 	w.carryOut(plan)
 	return plan
 }
 
-func (w *world) carryOut(plan *api.Plan) {
+func (w *world) carryOut(plan *storepb.Plan) {
 	w.t.Helper()
 	for _, p := range plan.Preemptions {
 		w.change(p.JobId, func(j *api.Job) {

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const (
@@ -188,7 +189,7 @@ func (r *replay) submit(index int) {
 // plan starts all that can start, and returns when to plan again.
 func (r *replay) plan() (wake int64) {
 	for more := len(r.waiting) > 0; more; {
-		var plan *api.Plan
+		var plan *storepb.Plan
 		plan, wake = r.scheduler.Plan(r.now)
 		for _, start := range plan.Starts {
 			r.start(start)
@@ -198,7 +199,7 @@ func (r *replay) plan() (wake int64) {
 	return wake
 }
 
-func (r *replay) start(start *api.Start) {
+func (r *replay) start(start *storepb.Start) {
 	old := r.waiting[start.JobId]
 	delete(r.waiting, old.Id)
 	j, run := job.Copy(old), r.Workload.Jobs[old.Id-1].Run

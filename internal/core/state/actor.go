@@ -3,15 +3,16 @@ package state
 import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // actor is who gave a command.
 type actor struct {
 	*api.Owner
-	role api.Role
+	role storepb.Role
 }
 
-func (a actor) operator() bool { return a.role >= api.Role_ROLE_OPERATOR }
+func (a actor) operator() bool { return a.role >= storepb.Role_ROLE_OPERATOR }
 
 func (a actor) mayChange(j *api.Job) bool { return a.operator() || a.GetUid() == j.Owner.Uid }
 
@@ -22,9 +23,9 @@ func (s *State) coordinates(a actor, j *api.Job) bool {
 
 func (a actor) level() account.Level {
 	switch a.role {
-	case api.Role_ROLE_ADMIN:
+	case storepb.Role_ROLE_ADMIN:
 		return account.Admin
-	case api.Role_ROLE_OPERATOR:
+	case storepb.Role_ROLE_OPERATOR:
 		return account.Operator
 	}
 	return account.None

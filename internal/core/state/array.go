@@ -9,13 +9,14 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // array ties together the records of one job array. Tasks wait in one record,
 // and get their own when they start or are treated differently from the rest.
 type array struct {
 	// outcome covers the tasks that have ended, also those since forgotten.
-	outcome *api.Outcome
+	outcome *storepb.Outcome
 	// byTask holds the records that stand for one task, and bulk the others.
 	byTask map[uint32]uint32
 	bulk   btree.Set[uint32]
@@ -46,7 +47,7 @@ func (s *State) indexArray(old, r record) {
 	a := s.arrays[part.JobId]
 	if a == nil {
 		a = &array{
-			outcome: &api.Outcome{
+			outcome: &storepb.Outcome{
 				JobId: part.JobId, Array: true, FirstTask: part.First, LastTask: part.Last, State: api.JobState_COMPLETED,
 				Uid: r.job.Owner.Uid,
 			},
@@ -181,7 +182,7 @@ func (s *State) taskRecord(a *array, task uint32) (found record) {
 
 // Outcome reports how a job or a whole array ended. It is nil while any of it is
 // live, and known is false if the state has no such job.
-func (s *State) Outcome(id uint32) (outcome *api.Outcome, known bool) {
+func (s *State) Outcome(id uint32) (outcome *storepb.Outcome, known bool) {
 	if a := s.arrays[id]; a != nil {
 		if a.live() > 0 {
 			return nil, true
@@ -195,8 +196,8 @@ func (s *State) Outcome(id uint32) (outcome *api.Outcome, known bool) {
 	return job.OutcomeOf(id, []*api.Job{r.job}), true
 }
 
-func cloneOutcome(o *api.Outcome) *api.Outcome {
-	return &api.Outcome{
+func cloneOutcome(o *storepb.Outcome) *storepb.Outcome {
+	return &storepb.Outcome{
 		JobId: o.JobId, State: o.State, Exit: o.Exit, StartTime: o.StartTime, Array: o.Array, Uid: o.Uid,
 		FirstTask: o.FirstTask, LastTask: o.LastTask, FailedTasks: bitset.Set(o.FailedTasks).Clone(),
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const (
@@ -86,7 +87,7 @@ func BenchmarkMillionWaiting(b *testing.B) {
 		}
 	})
 	b.Run("cancel all", func(b *testing.B) {
-		all := byAdmin(&api.Command{Action: &api.Command_Cancel{Cancel: &api.CancelRequest{Filter: &api.JobFilter{Partitions: []string{"all"}}}}})
+		all := byAdmin(&storepb.Command{Action: &storepb.Command_Cancel{Cancel: &api.CancelRequest{Filter: &api.JobFilter{Partitions: []string{"all"}}}}})
 		for b.Loop() {
 			b.StopTimer()
 			fresh := &cluster{State: reload(b, c.State), t: b, clock: c.clock}

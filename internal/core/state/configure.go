@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 func digest(cfg *api.Config) []byte {
@@ -92,7 +93,7 @@ func (s *State) setConfig(cfg *api.Config) {
 }
 
 // rebuildScheduler makes a scheduler for the configuration in force and tells it everything.
-func (s *State) rebuildScheduler(memory *api.SchedulerMemory) {
+func (s *State) rebuildScheduler(memory *storepb.SchedulerMemory) {
 	s.sched = sched.New(s.config, s.book)
 	s.sched.Remember(memory)
 	for _, n := range s.nodes.list {
@@ -112,7 +113,7 @@ func (s *State) partitionNames() (names []string) {
 	return names
 }
 
-func (s *State) changePartition(change *api.PartitionChange) error {
+func (s *State) changePartition(change *storepb.PartitionChange) error {
 	p := change.Partition
 	if err := s.checkPartition(change.Verb, p); err != nil {
 		return err

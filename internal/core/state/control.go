@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // verb is something that a user does to jobs.
@@ -127,7 +128,7 @@ func (s *State) cancel(by actor, req *api.CancelRequest) (*api.JobResults, error
 	}
 	conclude := func(r record) { s.conclude(r, e) }
 	return s.each(by, req.Filter, verb{denied: fault.AccessDenied, check: func(j *api.Job) (func(record), error) {
-		if job.Ended(j) || j.Completing && s.get(j.Id).run.Sequel == api.Sequel_SEQUEL_END {
+		if job.Ended(j) || j.Completing && s.get(j.Id).run.Sequel == storepb.Sequel_SEQUEL_END {
 			return nil, fault.New(fault.AlreadyDone)
 		}
 		if j.State == api.JobState_PENDING && j.Component.GetOffset() > 0 && len(req.Filter.Jobs) > 0 {
@@ -169,11 +170,11 @@ func (s *State) control(by actor, req *api.ControlJobsRequest) (*api.JobResults,
 		v.denied = fault.InvalidUser
 		v.check = func(j *api.Job) (func(record), error) { return s.checkHold(by, j, api.Hold_NOT_HELD) }
 	case api.JobAction_REQUEUE:
-		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_REQUEUE) }
+		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, storepb.Sequel_SEQUEL_REQUEUE) }
 	case api.JobAction_REQUEUE_HOLD:
-		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_REQUEUE_HELD) }
+		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, storepb.Sequel_SEQUEL_REQUEUE_HELD) }
 	case api.JobAction_REQUEUE_SPECIAL:
-		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, api.Sequel_SEQUEL_SPECIAL_EXIT) }
+		v.check = func(j *api.Job) (func(record), error) { return s.checkRequeue(j, storepb.Sequel_SEQUEL_SPECIAL_EXIT) }
 	case api.JobAction_SUSPEND, api.JobAction_RESUME:
 		v.check = func(j *api.Job) (func(record), error) { return s.checkSuspend(by, j, action == api.JobAction_SUSPEND) }
 	default:
@@ -200,7 +201,7 @@ func (s *State) checkHold(by actor, j *api.Job, hold api.Hold) (func(record), er
 	}, nil
 }
 
-func (s *State) checkRequeue(j *api.Job, sequel api.Sequel) (func(record), error) {
+func (s *State) checkRequeue(j *api.Job, sequel storepb.Sequel) (func(record), error) {
 	switch {
 	case j.Kind != api.JobKind_BATCH:
 		return nil, fault.New("Only batch jobs are accepted or processed")
@@ -212,8 +213,8 @@ func (s *State) checkRequeue(j *api.Job, sequel api.Sequel) (func(record), error
 		return nil, fault.New(fault.JobPending)
 	case slices.ContainsFunc(s.Components(j), func(part *api.Job) bool { return part.Dependency != nil }):
 		return nil, fault.Hintf(fault.Dependency, "job %s ended before its dependency was met; submit it again", job.Label(j))
-	case j.State == api.JobState_SUSPENDED && sequel == api.Sequel_SEQUEL_REQUEUE:
-		sequel = api.Sequel_SEQUEL_REQUEUE_HELD // it was not to run, and still is not
+	case j.State == api.JobState_SUSPENDED && sequel == storepb.Sequel_SEQUEL_REQUEUE:
+		sequel = storepb.Sequel_SEQUEL_REQUEUE_HELD // it was not to run, and still is not
 	}
 	return func(r record) { s.conclude(r, ending{state: api.JobState_REQUEUED, sequel: sequel}) }, nil
 }
@@ -244,7 +245,7 @@ func (s *State) checkSuspend(by actor, j *api.Job, suspend bool) (func(record), 
 const restoreMargin = 10_000_000
 
 // restore holds every waiting job, since it may have run after the backup was made.
-func (s *State) restore(req *api.Restoration) {
+func (s *State) restore(req *storepb.Restoration) {
 	s.epoch = max(s.epoch+1, req.Epoch)
 	s.nextID = uint32(min(int(s.nextID)+restoreMargin, lastID))
 	for name := range s.nodes.position {

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // These bound one job's dependency. Each aftercorr costs a look at every task.
@@ -45,7 +46,7 @@ func conditionTask(c *api.Condition, j *api.Job) (task uint32, ok bool) {
 }
 
 // target finds what a condition waits for: in the state, or else among the outcomes that came with the command.
-func (s *State) target(id, task uint32, oneTask bool, outcomes []*api.Outcome) progress {
+func (s *State) target(id, task uint32, oneTask bool, outcomes []*storepb.Outcome) progress {
 	a := s.arrays[id]
 	if a == nil {
 		if r := s.get(id); r.job != nil {
@@ -71,7 +72,7 @@ func (s *State) target(id, task uint32, oneTask bool, outcomes []*api.Outcome) p
 }
 
 // judge returns nil if a condition is met, and otherwise the condition as it now stands.
-func (s *State) judge(c *api.Condition, j *api.Job, outcomes []*api.Outcome) *api.Condition {
+func (s *State) judge(c *api.Condition, j *api.Job, outcomes []*storepb.Outcome) *api.Condition {
 	if c.Kind == api.ConditionKind_SINGLETON {
 		if s.firstOfName(j) {
 			return nil
@@ -104,7 +105,7 @@ func (s *State) judge(c *api.Condition, j *api.Job, outcomes []*api.Outcome) *ap
 }
 
 // unmet judges some of j's conditions, and returns what it still waits for: the same value if nothing changed, and nil if nothing is left.
-func (s *State) unmet(j *api.Job, which func(*api.Condition) bool, outcomes []*api.Outcome) *api.Dependency {
+func (s *State) unmet(j *api.Job, which func(*api.Condition) bool, outcomes []*storepb.Outcome) *api.Dependency {
 	d := j.Dependency
 	var left []*api.Condition
 	for i, c := range d.GetConditions() {
@@ -140,7 +141,7 @@ func neverMet(d *api.Dependency) bool {
 }
 
 // readDependency parses a dependency and checks the jobs that it names.
-func (s *State) readDependency(text string, outcomes []*api.Outcome) (*api.Dependency, error) {
+func (s *State) readDependency(text string, outcomes []*storepb.Outcome) (*api.Dependency, error) {
 	d, err := job.ParseDependency(text)
 	if err != nil {
 		return nil, fault.Hintf(fault.Dependency, "%v", err)
@@ -172,7 +173,7 @@ func (s *State) readDependency(text string, outcomes []*api.Outcome) (*api.Depen
 	return &api.Dependency{Any: d.Any, Conditions: kept}, nil
 }
 
-func (s *State) exists(c *api.Condition, outcomes []*api.Outcome) bool {
+func (s *State) exists(c *api.Condition, outcomes []*storepb.Outcome) bool {
 	if c.TaskId == nil {
 		return s.target(c.JobId, 0, false, outcomes).known
 	}
@@ -184,8 +185,8 @@ func (s *State) exists(c *api.Condition, outcomes []*api.Outcome) bool {
 }
 
 // outcomeOf finds a job among a command's outcomes, or returns nil.
-func outcomeOf(id uint32, outcomes []*api.Outcome) *api.Outcome {
-	if i, ok := slices.BinarySearchFunc(outcomes, id, func(o *api.Outcome, id uint32) int { return cmp.Compare(o.JobId, id) }); ok {
+func outcomeOf(id uint32, outcomes []*storepb.Outcome) *storepb.Outcome {
+	if i, ok := slices.BinarySearchFunc(outcomes, id, func(o *storepb.Outcome, id uint32) int { return cmp.Compare(o.JobId, id) }); ok {
 		return outcomes[i]
 	}
 	return nil
@@ -234,7 +235,7 @@ func conditionRef(c *api.Condition) *api.JobRef {
 
 // enqueue puts an edited job whose dependency is new. Under aftercorr an array's
 // tasks can have different verdicts already, and each kind gets a record.
-func (s *State) enqueue(r record, outcomes []*api.Outcome) {
+func (s *State) enqueue(r record, outcomes []*storepb.Outcome) {
 	s.trackNames(r.job)
 	groups := s.byVerdict(r.job, outcomes)
 	for i, tasks := range groups {
@@ -251,7 +252,7 @@ func (s *State) enqueue(r record, outcomes []*api.Outcome) {
 	}
 }
 
-func (s *State) byVerdict(j *api.Job, outcomes []*api.Outcome) []job.Tasks {
+func (s *State) byVerdict(j *api.Job, outcomes []*storepb.Outcome) []job.Tasks {
 	groups := []job.Tasks{j.Array.GetWaiting()}
 	for _, c := range j.Dependency.GetConditions() {
 		if c.Kind != api.ConditionKind_AFTER_CORRESPONDING || c.TaskId != nil || len(groups[0]) == 0 {

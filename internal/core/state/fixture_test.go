@@ -9,6 +9,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // epoch0 is when every test begins.
@@ -48,12 +50,12 @@ func batch(edits ...func(*api.JobSpec)) *api.JobSpec {
 
 func owner(uid uint32) *api.Owner { return &api.Owner{Uid: uid, Gid: uid, User: fmt.Sprint("u", uid)} }
 
-func submitCommand(uid uint32, specs ...*api.JobSpec) *api.Command {
-	return &api.Command{Actor: owner(uid), Role: api.Role_ROLE_USER, Action: &api.Command_Submit{Submit: &api.SubmitRequest{Jobs: specs}}}
+func submitCommand(uid uint32, specs ...*api.JobSpec) *storepb.Command {
+	return &storepb.Command{Actor: owner(uid), Role: storepb.Role_ROLE_USER, Action: &storepb.Command_Submit{Submit: &api.SubmitRequest{Jobs: specs}}}
 }
 
-func byAdmin(cmd *api.Command) *api.Command {
-	cmd.Actor, cmd.Role = &api.Owner{User: "root"}, api.Role_ROLE_ADMIN
+func byAdmin(cmd *storepb.Command) *storepb.Command {
+	cmd.Actor, cmd.Role = &api.Owner{User: "root"}, storepb.Role_ROLE_ADMIN
 	return cmd
 }
 
@@ -65,20 +67,20 @@ func filterOf(refs string) *api.JobFilter {
 	return &api.JobFilter{Jobs: parsed}
 }
 
-func cancelCommand(refs string) *api.Command {
-	return byAdmin(&api.Command{Action: &api.Command_Cancel{Cancel: &api.CancelRequest{Filter: filterOf(refs)}}})
+func cancelCommand(refs string) *storepb.Command {
+	return byAdmin(&storepb.Command{Action: &storepb.Command_Cancel{Cancel: &api.CancelRequest{Filter: filterOf(refs)}}})
 }
 
-func controlCommand(action api.JobAction, refs string) *api.Command {
-	return byAdmin(&api.Command{Action: &api.Command_Control{Control: &api.ControlJobsRequest{Filter: filterOf(refs), Action: action}}})
+func controlCommand(action api.JobAction, refs string) *storepb.Command {
+	return byAdmin(&storepb.Command{Action: &storepb.Command_Control{Control: &api.ControlJobsRequest{Filter: filterOf(refs), Action: action}}})
 }
 
-func helloCommand(host, incarnation string, runs ...*api.RunId) *api.Command {
-	return &api.Command{Action: &api.Command_Hello{Hello: &api.Hello{Host: &api.Host{Name: host, Incarnation: incarnation}, Runs: runs}}}
+func helloCommand(host, incarnation string, runs ...*hostpb.RunId) *storepb.Command {
+	return &storepb.Command{Action: &storepb.Command_Hello{Hello: &hostpb.Hello{Host: &api.Host{Name: host, Incarnation: incarnation}, Runs: runs}}}
 }
 
-func reportCommand(host string, ends ...*api.RunEnd) *api.Command {
-	return &api.Command{Action: &api.Command_Report{Report: &api.HostReport{Host: host, Report: &api.Report{Ends: ends}}}}
+func reportCommand(host string, ends ...*hostpb.RunEnd) *storepb.Command {
+	return &storepb.Command{Action: &storepb.Command_Report{Report: &storepb.HostReport{Host: host, Report: &hostpb.Report{Ends: ends}}}}
 }
 
 type fataler interface {
@@ -94,7 +96,7 @@ type cluster struct {
 
 func newCluster(t fataler, cfg *api.Config) *cluster {
 	c := &cluster{State: New(), t: t, clock: epoch0}
-	c.must(&api.Command{Action: &api.Command_Configure{Configure: cfg}})
+	c.must(&storepb.Command{Action: &storepb.Command_Configure{Configure: cfg}})
 	for _, spec := range cfg.Nodes {
 		c.must(helloCommand(spec.Name, "first"))
 		c.sched.SetReachable(spec.Name, true)
@@ -103,12 +105,12 @@ func newCluster(t fataler, cfg *api.Config) *cluster {
 }
 
 // apply gives the state a copy, as the log would.
-func (c *cluster) apply(cmd *api.Command) (*api.Result, *Effects) {
+func (c *cluster) apply(cmd *storepb.Command) (*storepb.Result, *Effects) {
 	cmd.Version, cmd.Now = Version, c.clock
 	return c.Apply(c.index+1, proto.CloneOf(cmd))
 }
 
-func (c *cluster) must(cmd *api.Command) *api.Result {
+func (c *cluster) must(cmd *storepb.Command) *storepb.Result {
 	result, _ := c.apply(cmd)
 	if result.Fault != nil || len(result.Jobs.GetFaults()) > 0 {
 		c.t.Fatalf("%v was refused: %v", cmd, result)
@@ -120,9 +122,9 @@ func (c *cluster) submit(edits ...func(*api.JobSpec)) uint32 {
 	return c.must(submitCommand(1000, batch(edits...))).Ids[0]
 }
 
-func (c *cluster) planCommand() *api.Command {
+func (c *cluster) planCommand() *storepb.Command {
 	plan, _ := c.sched.Plan(c.clock)
-	return &api.Command{Action: &api.Command_Plan{Plan: plan}}
+	return &storepb.Command{Action: &storepb.Command_Plan{Plan: plan}}
 }
 
 func (c *cluster) schedule() { c.must(c.planCommand()) }
@@ -132,7 +134,7 @@ func (c *cluster) end(refs string, state api.JobState) {
 	for _, ref := range filterOf(refs).Jobs {
 		for _, r := range c.named(ref) {
 			for _, host := range r.run.GetAwaited() {
-				c.must(reportCommand(host, &api.RunEnd{Id: &api.RunId{JobId: r.job.Id, Run: r.job.Run}, State: state, Elapsed: c.clock}))
+				c.must(reportCommand(host, &hostpb.RunEnd{Id: &hostpb.RunId{JobId: r.job.Id, Run: r.job.Run}, State: state, Elapsed: c.clock}))
 			}
 		}
 	}

@@ -9,10 +9,12 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // register takes note of a keeper that has just connected, and of the runs that it does not have.
-func (s *State) register(hello *api.Hello) {
+func (s *State) register(hello *hostpb.Hello) {
 	host, was := hello.Host, s.hosts[hello.Host.Name]
 	s.hosts[host.Name] = host
 	s.attachNodes(host)
@@ -63,7 +65,7 @@ func (s *State) forgetFormerHosts(name string) {
 }
 
 // report applies what a keeper saw. A host speaks only for runs that it has, so a repeat changes nothing.
-func (s *State) report(host string, report *api.Report) {
+func (s *State) report(host string, report *hostpb.Report) {
 	for _, step := range report.Steps {
 		if r := s.get(step.JobId); s.has(host, r, step.Run) {
 			s.noteStep(r, host, step)
@@ -89,7 +91,7 @@ var endReasons = map[api.JobState]string{
 	api.JobState_NODE_FAIL:     job.ReasonNodeDown,
 }
 
-func (s *State) endingOf(j *api.Job, host string, end *api.RunEnd) ending {
+func (s *State) endingOf(j *api.Job, host string, end *hostpb.RunEnd) ending {
 	e := ending{state: end.State, reason: cmp.Or(end.Reason, endReasons[end.State]), cause: end.Cause}
 	if !job.Final(e.state) || e.state == api.JobState_REQUEUED {
 		e.state = api.JobState_FAILED
@@ -109,17 +111,17 @@ func (s *State) endingOf(j *api.Job, host string, end *api.RunEnd) ending {
 }
 
 // sequelOf is what follows a run that its host has ended.
-func (s *State) sequelOf(j *api.Job, state api.JobState, exit *api.Exit) api.Sequel {
+func (s *State) sequelOf(j *api.Job, state api.JobState, exit *api.Exit) storepb.Sequel {
 	switch policy := s.config.Jobs; {
 	case !s.requeueable(j):
 	case state == api.JobState_NODE_FAIL && policy.GetMaxRequeues() > 0 && j.Run >= policy.MaxRequeues:
-		return api.Sequel_SEQUEL_REQUEUE_HELD
+		return storepb.Sequel_SEQUEL_REQUEUE_HELD
 	case state == api.JobState_NODE_FAIL, state == api.JobState_FAILED && slices.Contains(policy.GetRequeueExits(), exit.GetCode()):
-		return api.Sequel_SEQUEL_REQUEUE
+		return storepb.Sequel_SEQUEL_REQUEUE
 	case state == api.JobState_FAILED && slices.Contains(policy.GetRequeueHoldExits(), exit.GetCode()):
-		return api.Sequel_SEQUEL_SPECIAL_EXIT
+		return storepb.Sequel_SEQUEL_SPECIAL_EXIT
 	}
-	return api.Sequel_SEQUEL_END
+	return storepb.Sequel_SEQUEL_END
 }
 
 // hostDone notes that nothing of a run is left on a host. If the run was going on, e is how it ends.
@@ -221,9 +223,9 @@ func (s *State) silence(host string) {
 func (s *State) Awaited(id uint32) []string { return s.get(id).run.GetAwaited() }
 
 // Run returns a job's run as a host is to be told of it. Only an order to launch has the script and environment.
-func (s *State) Run(id uint32, host string, launch bool) *api.Run {
+func (s *State) Run(id uint32, host string, launch bool) *hostpb.Run {
 	r := s.get(id)
-	run := &api.Run{Job: r.job}
+	run := &hostpb.Run{Job: r.job}
 	if r.job.Component != nil {
 		run.Components = s.Components(r.job)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const notResponding = "Not responding"
@@ -185,7 +186,7 @@ func (s *State) silenceNodes(host string) {
 	}
 }
 
-func (s *State) noteTrouble(host string, trouble *api.Trouble) {
+func (s *State) noteTrouble(host string, trouble *hostpb.Trouble) {
 	n := s.nodes.get(trouble.Node)
 	if n.GetHost() != host {
 		return

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // basesPerUser is how many recent environments a user's next one is compared with.
@@ -27,7 +28,7 @@ func sameLimit(a, b *api.ResourceLimit) bool {
 type payload struct {
 	script *string
 	base   *environment
-	// encoded is an api.Particulars, which takes a tenth of the memory so.
+	// encoded is an storepb.Particulars, which takes a tenth of the memory so.
 	encoded string
 }
 
@@ -43,14 +44,14 @@ func (p *sharedParts) pack(j *api.Job, spec *api.JobSpec) *payload {
 }
 
 // difference finds a recent environment of the user's that is nearly this one, or else makes this one such.
-func (p *sharedParts) difference(uid uint32, variables []string, limits []*api.ResourceLimit) (*environment, *api.Particulars) {
+func (p *sharedParts) difference(uid uint32, variables []string, limits []*api.ResourceLimit) (*environment, *storepb.Particulars) {
 	recent := p.bases[uid]
 	for _, base := range recent {
 		if !slices.EqualFunc(base.limits, limits, sameLimit) {
 			continue
 		}
 		var kept bitset.Set
-		own := &api.Particulars{}
+		own := &storepb.Particulars{}
 		for _, variable := range variables {
 			if i, ok := slices.BinarySearch(base.variables, variable); ok {
 				kept.Add(i)
@@ -70,11 +71,11 @@ func (p *sharedParts) difference(uid uint32, variables []string, limits []*api.R
 	}
 	base := &environment{slices.Sorted(slices.Values(variables)), limits}
 	p.bases[uid] = append([]*environment{base}, recent[:min(len(recent), basesPerUser-1)]...)
-	return base, &api.Particulars{}
+	return base, &storepb.Particulars{}
 }
 
-func (p *payload) particulars() *api.Particulars {
-	own := &api.Particulars{}
+func (p *payload) particulars() *storepb.Particulars {
+	own := &storepb.Particulars{}
 	_ = own.UnmarshalVT([]byte(p.encoded)) // pack encoded it
 	return own
 }

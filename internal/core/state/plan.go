@@ -4,10 +4,11 @@ import (
 	"fmt"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // carryOut starts and preempts what the scheduler planned, as far as that is still right.
-func (s *State) carryOut(plan *api.Plan) {
+func (s *State) carryOut(plan *storepb.Plan) {
 	for _, p := range plan.Preemptions {
 		s.preempt(p)
 	}
@@ -28,7 +29,7 @@ func (s *State) carryOut(plan *api.Plan) {
 }
 
 // mayStart rechecks one job's start, or those of all the parts of a heterogeneous job.
-func (s *State) mayStart(group []*api.Start) bool {
+func (s *State) mayStart(group []*storepb.Start) bool {
 	for offset, start := range group {
 		j := s.Job(start.JobId)
 		if !offered(j) || j.Revision != start.Revision || !s.sched.Fits(j, start, s.now) {
@@ -44,7 +45,7 @@ func (s *State) mayStart(group []*api.Start) bool {
 	return true
 }
 
-func (s *State) preempt(p *api.Preemption) {
+func (s *State) preempt(p *storepb.Preemption) {
 	r := s.get(p.JobId)
 	if r.job == nil || r.job.Run != p.Run || r.job.State != api.JobState_RUNNING || r.job.PreemptTime != 0 {
 		return
@@ -57,7 +58,7 @@ func (s *State) preempt(p *api.Preemption) {
 	}
 	r.job.PreemptTime += max(0, p.GraceTime)
 	if p.Mode == api.PreemptMode_PREEMPT_REQUEUE {
-		r.editRun().Sequel = api.Sequel_SEQUEL_REQUEUE
+		r.editRun().Sequel = storepb.Sequel_SEQUEL_REQUEUE
 	}
 	s.put(r)
 	s.review(r)
@@ -66,7 +67,7 @@ func (s *State) preempt(p *api.Preemption) {
 // preempted is how a job ends whose grace time has begun.
 func (s *State) preempted(r record) ending {
 	e := ending{state: api.JobState_PREEMPTED, cause: r.job.Cause}
-	if r.run.Sequel != api.Sequel_SEQUEL_END {
+	if r.run.Sequel != storepb.Sequel_SEQUEL_END {
 		e.sequel = s.requeueIfAllowed(r.job)
 	}
 	return e

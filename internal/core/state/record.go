@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // record is a job with what only the state needs. What it points to is never changed once it is put.
@@ -14,7 +15,7 @@ type record struct {
 	job     *api.Job
 	payload *payload
 	// run is nil unless a host may still have the job's processes.
-	run *api.RunState
+	run *storepb.RunState
 	// ended saves listings from looking at each job.
 	ended bool
 }
@@ -26,9 +27,9 @@ func (r record) edit() record {
 }
 
 // editRun gives the record a run state of its own to change. Its slices are still shared.
-func (r *record) editRun() *api.RunState {
+func (r *record) editRun() *storepb.RunState {
 	old := r.run
-	r.run = &api.RunState{
+	r.run = &storepb.RunState{
 		Run: old.Run, Awaited: old.Awaited, Unconfirmed: old.Unconfirmed,
 		SurelyOver: old.SurelyOver, Steps: old.Steps, Sequel: old.Sequel, Epoch: old.Epoch,
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // Reservations returns those that have not ended.
@@ -33,7 +34,7 @@ func (s *State) setReservations(list []*api.Reservation) {
 	s.sched.SetReservations(list)
 }
 
-func (s *State) changeReservation(change *api.ReservationChange) (name string, err error) {
+func (s *State) changeReservation(change *storepb.ReservationChange) (name string, err error) {
 	r := change.Reservation
 	old := s.reservation(r.GetName())
 	switch {

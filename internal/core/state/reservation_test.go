@@ -4,11 +4,12 @@ import (
 	"testing"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 func (c *cluster) reserve(r *api.Reservation) {
 	r.Users, r.Start, r.End = []string{"u1000"}, c.clock, c.clock+100
-	c.must(byAdmin(&api.Command{Action: &api.Command_Reservation{Reservation: &api.ReservationChange{Verb: api.ChangeVerb_CREATE, Reservation: r}}}))
+	c.must(byAdmin(&storepb.Command{Action: &storepb.Command_Reservation{Reservation: &storepb.ReservationChange{Verb: api.ChangeVerb_CREATE, Reservation: r}}}))
 }
 
 func TestJobsOutliveTheirReservationOnlyIfItSaysSo(t *testing.T) {
@@ -19,7 +20,7 @@ func TestJobsOutliveTheirReservationOnlyIfItSaysSo(t *testing.T) {
 		c.submit(func(s *api.JobSpec) { s.Queueing = &api.Queueing{Reservation: name} })
 	}
 	c.clock += 100
-	c.must(&api.Command{})
+	c.must(&storepb.Command{})
 	c.schedule()
 	c.expect(t, "1 PD", "2 R")
 }
@@ -28,9 +29,9 @@ func TestReservationsFollowNodesAndPartitions(t *testing.T) {
 	c := newCluster(t, testConfig(4))
 	c.reserve(&api.Reservation{Name: "counted", Nodes: "n0", Partition: "all"})
 	c.reserve(&api.Reservation{Name: "static", Nodes: "n1", Partition: "all", Static: true})
-	c.must(byAdmin(&api.Command{Action: &api.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n[0-1]", Action: api.NodeAction_NODE_DRAIN, Reason: "fan"}}}))
+	c.must(byAdmin(&storepb.Command{Action: &storepb.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n[0-1]", Action: api.NodeAction_NODE_DRAIN, Reason: "fan"}}}))
 	c.reserve(&api.Reservation{Name: "whole", Nodes: "n[0-3]", Partition: "all", PartitionNodes: true, Overlap: true})
-	c.must(&api.Command{Action: &api.Command_Configure{Configure: testConfig(5)}})
+	c.must(&storepb.Command{Action: &storepb.Command_Configure{Configure: testConfig(5)}})
 	for name, want := range map[string]string{"counted": "n2", "static": "n1", "whole": "n[0-4]"} {
 		if got := c.reservation(name).Nodes; got != want {
 			t.Errorf("%s has %s, want %s", name, got, want)

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // resultLife is how long a request can be repeated without acting twice. Clients retry for a fifth of it.
@@ -41,17 +41,17 @@ type resultCache struct {
 	clock int64
 }
 
-func (c *resultCache) get(key resultKey) *api.Result {
+func (c *resultCache) get(key resultKey) *storepb.Result {
 	encoded, ok := c.byKey[key]
 	if !ok {
 		return nil
 	}
-	result := &api.Result{}
+	result := &storepb.Result{}
 	_ = proto.Unmarshal([]byte(encoded), result) // keep encoded it
 	return result
 }
 
-func (c *resultCache) keep(key resultKey, result *api.Result) {
+func (c *resultCache) keep(key resultKey, result *storepb.Result) {
 	if key != (resultKey{}) {
 		encoded, _ := proto.Marshal(result) // a Result has nothing that can fail
 		c.add(keptResult{key, c.clock, string(encoded)})

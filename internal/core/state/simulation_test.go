@@ -12,6 +12,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 var (
@@ -48,7 +50,7 @@ func (s seeded) Fatalf(format string, args ...any) {
 
 type runKey struct{ id, run uint32 }
 
-// keeper is a host as the protocol of api/host.proto describes it.
+// keeper is a host as the protocol of hostpb/link.proto describes it.
 type keeper struct {
 	name        string
 	incarnation int
@@ -65,8 +67,8 @@ type world struct {
 	replica *State
 	keepers []*keeper
 	// log holds earlier commands, to repeat late.
-	log  []*api.Command
-	plan *api.Command
+	log  []*storepb.Command
+	plan *storepb.Command
 
 	// accepted counts, for each acknowledged job or array, the tasks that have not ended.
 	accepted map[uint32]int
@@ -101,7 +103,7 @@ func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(ch
 func (w *world) chance(oneIn int) bool { return w.random.IntN(oneIn) == 0 }
 
 // commit applies a command to both replicas, checks them, and sends its orders.
-func (w *world) commit(cmd *api.Command) *api.Result {
+func (w *world) commit(cmd *storepb.Command) *storepb.Result {
 	result, effects := w.apply(cmd)
 	if other, _ := w.replica.Apply(w.index, proto.CloneOf(cmd)); !proto.Equal(result, other) {
 		w.t.Fatalf("the replicas answer %v and %v", result, other)
@@ -128,7 +130,7 @@ func (w *world) commit(cmd *api.Command) *api.Result {
 }
 
 // request commits a user's command under a new key.
-func (w *world) request(cmd *api.Command) *api.Result {
+func (w *world) request(cmd *storepb.Command) *storepb.Result {
 	cmd.Key = fmt.Sprint("key", w.index)
 	w.log = append(w.log, cmd)
 	return w.commit(cmd)
@@ -160,9 +162,9 @@ func sortedKeys[V any](m map[runKey]V) []runKey {
 }
 
 func (w *world) connect(k *keeper) {
-	var runs []*api.RunId
+	var runs []*hostpb.RunId
 	for _, key := range slices.Concat(sortedKeys(k.live), sortedKeys(k.unreported)) {
-		runs = append(runs, &api.RunId{JobId: key.id, Run: key.run})
+		runs = append(runs, &hostpb.RunId{JobId: key.id, Run: key.run})
 	}
 	w.commit(helloCommand(k.name, fmt.Sprint(k.incarnation), runs...))
 	k.connected = true
@@ -193,9 +195,9 @@ func (w *world) report(k *keeper, acknowledged bool) {
 			k.exit(key, api.JobState_CANCELLED)
 		}
 	}
-	var ends []*api.RunEnd
+	var ends []*hostpb.RunEnd
 	for _, key := range sortedKeys(k.unreported) {
-		ends = append(ends, &api.RunEnd{Id: &api.RunId{JobId: key.id, Run: key.run}, State: k.unreported[key], Elapsed: w.clock})
+		ends = append(ends, &hostpb.RunEnd{Id: &hostpb.RunId{JobId: key.id, Run: key.run}, State: k.unreported[key], Elapsed: w.clock})
 	}
 	cmd := reportCommand(k.name, ends...)
 	w.log = append(w.log, cmd)
@@ -217,7 +219,7 @@ func (w *world) passTime(seconds int64) {
 			}
 		}
 	}
-	w.commit(&api.Command{})
+	w.commit(&storepb.Command{})
 	if at := w.NextAlarm(); at != 0 && at <= w.clock {
 		w.t.Fatalf("the alarm for %d would ring for ever at %d", at, w.clock)
 	}
@@ -305,7 +307,7 @@ func (w *world) updateSome() {
 	case 3:
 		req.MaxRunning = new(pick[uint32](w, 0, 1, 3))
 	}
-	w.request(byAdmin(&api.Command{Action: &api.Command_Update{Update: req}}))
+	w.request(byAdmin(&storepb.Command{Action: &storepb.Command_Update{Update: req}}))
 }
 
 func (w *world) exitSome() {
@@ -323,7 +325,7 @@ func (w *world) breakHost() {
 	w.disconnect(k)
 	switch w.random.IntN(3) {
 	case 0:
-		w.commit(&api.Command{Action: &api.Command_Silence{Silence: k.name}})
+		w.commit(&storepb.Command{Action: &storepb.Command_Silence{Silence: k.name}})
 	case 1:
 		k.incarnation++
 		clear(k.live)
@@ -332,7 +334,7 @@ func (w *world) breakHost() {
 }
 
 func (w *world) updateNode(name string, action api.NodeAction) {
-	w.request(byAdmin(&api.Command{Action: &api.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: name, Action: action, Reason: "test"}}}))
+	w.request(byAdmin(&storepb.Command{Action: &storepb.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: name, Action: action, Reason: "test"}}}))
 }
 
 var events = []func(*world){
@@ -388,7 +390,7 @@ func (w *world) repeat() {
 	if cmd.Now+resultLife/2 < w.clock {
 		return
 	}
-	w.commit(&api.Command{})
+	w.commit(&storepb.Command{})
 	w.commit(cmd)
 	if n := len(w.effects.Changes); n > 0 {
 		w.t.Fatalf("repeating %v made %d changes", cmd, n)
@@ -421,7 +423,7 @@ func (w *world) drain() {
 	for r := range w.live {
 		w.checkStuck(r)
 	}
-	w.request(byAdmin(&api.Command{Action: &api.Command_Cancel{Cancel: &api.CancelRequest{Filter: &api.JobFilter{Uids: []uint32{1000, 1001}}}}}))
+	w.request(byAdmin(&storepb.Command{Action: &storepb.Command_Cancel{Cancel: &api.CancelRequest{Filter: &api.JobFilter{Uids: []uint32{1000, 1001}}}}}))
 	for range 2 * resultLife / maxTick {
 		w.passTime(maxTick)
 	}

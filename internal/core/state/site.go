@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 func findMember(members []*api.Member, name string) (int, bool) {
@@ -23,8 +24,8 @@ func (s *State) Member(name string) *api.Member {
 }
 
 // changeSite applies a change to the record of the site's hosts.
-func (s *State) changeSite(change *api.SiteChange) error {
-	site := &api.SiteRecord{
+func (s *State) changeSite(change *storepb.SiteChange) error {
+	site := &storepb.SiteRecord{
 		Version: s.site.GetVersion() + 1, Authority: cmp.Or(change.Authority, s.site.GetAuthority()), Source: cmp.Or(change.Source, s.site.GetSource()),
 		Members: slices.Clone(s.site.GetMembers()), Revoked: slices.Clip(s.site.GetRevoked()),
 	}
@@ -46,7 +47,7 @@ func (s *State) changeSite(change *api.SiteChange) error {
 }
 
 // admitMember never lets one host take another's name, and with it that host's jobs.
-func admitMember(site *api.SiteRecord, m *api.Member) error {
+func admitMember(site *storepb.SiteRecord, m *api.Member) error {
 	same := func(key []byte) bool { return bytes.Equal(key, m.Key) }
 	i, named := findMember(site.Members, m.Name)
 	switch {

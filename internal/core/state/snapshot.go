@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // partSize is how many jobs or results go in one part of a snapshot.
@@ -23,14 +24,14 @@ const bufferSize = 64 << 10
 
 // Snapshot is the state at one moment.
 type Snapshot struct {
-	head    *api.SnapshotHead
+	head    *storepb.SnapshotHead
 	jobs    *btree.Map[uint32, record]
 	results []keptResult
 }
 
 // Snapshot takes a view in time that does not grow with the queue.
 func (s *State) Snapshot() *Snapshot {
-	head := &api.SnapshotHead{
+	head := &storepb.SnapshotHead{
 		Version: Version, Index: s.index, Epoch: s.epoch, Now: s.now, NextId: s.nextID, ResultClock: s.results.clock,
 		Config: s.config, ConfigDigest: s.configDigest, Nodes: s.nodes.copies(), Hosts: s.Hosts(),
 		Reservations: s.reservations, Accounts: s.book.Save(), Scheduler: s.sched.Memory(), Site: s.site,
@@ -45,7 +46,7 @@ func (s *State) Snapshot() *Snapshot {
 func (v *Snapshot) Write(out io.Writer) error {
 	w := snapshotWriter{out: bufio.NewWriterSize(out, bufferSize), scripts: map[*string]uint32{}, bases: map[*environment]uint32{}}
 	size := min(partSize, v.jobs.Len())
-	w.copies, w.details = make([]api.Job, size), make([]api.StoredJob, size)
+	w.copies, w.details = make([]api.Job, size), make([]storepb.StoredJob, size)
 	w.write(v.head)
 	var batch []record
 	v.jobs.Scan(func(_ uint32, r record) bool {
@@ -57,13 +58,13 @@ func (v *Snapshot) Write(out io.Writer) error {
 	})
 	w.writeJobs(batch)
 	for results := range slices.Chunk(v.results, partSize) {
-		part := &api.SnapshotPart{}
+		part := &storepb.SnapshotPart{}
 		for _, kept := range results {
-			part.Results = append(part.Results, &api.StoredResult{Key: kept.key[:], Time: kept.time, Result: []byte(kept.encoded)})
+			part.Results = append(part.Results, &storepb.StoredResult{Key: kept.key[:], Time: kept.time, Result: []byte(kept.encoded)})
 		}
 		w.write(part)
 	}
-	w.write(&api.SnapshotPart{Last: true})
+	w.write(&storepb.SnapshotPart{Last: true})
 	return errors.Join(w.err, w.out.Flush())
 }
 
@@ -74,7 +75,7 @@ type snapshotWriter struct {
 	bases   map[*environment]uint32
 	// These are used again for each part.
 	copies  []api.Job
-	details []api.StoredJob
+	details []storepb.StoredJob
 }
 
 func (w *snapshotWriter) write(m proto.Message) {
@@ -84,12 +85,12 @@ func (w *snapshotWriter) write(m proto.Message) {
 }
 
 func (w *snapshotWriter) writeJobs(records []record) {
-	part := &api.SnapshotPart{}
+	part := &storepb.SnapshotPart{}
 	jobs := make([]*api.Job, len(records))
 	for i, r := range records {
 		jobs[i] = job.CopyTo(&w.copies[i], r.job)
 		stored := &w.details[i]
-		*stored = api.StoredJob{Run: r.run}
+		*stored = storepb.StoredJob{Run: r.run}
 		if p := r.payload; p != nil {
 			if w.scripts[p.script] == 0 {
 				w.scripts[p.script] = uint32(len(w.scripts) + 1)
@@ -97,7 +98,7 @@ func (w *snapshotWriter) writeJobs(records []record) {
 			}
 			if w.bases[p.base] == 0 {
 				w.bases[p.base] = uint32(len(w.bases) + 1)
-				part.Environments = append(part.Environments, &api.Variables{Variables: p.base.variables, Limits: p.base.limits})
+				part.Environments = append(part.Environments, &storepb.Variables{Variables: p.base.variables, Limits: p.base.limits})
 			}
 			stored.Script, stored.Environment, stored.Particulars = w.scripts[p.script], w.bases[p.base], []byte(p.encoded)
 		}
@@ -110,7 +111,7 @@ func (w *snapshotWriter) writeJobs(records []record) {
 // Load reads a snapshot.
 func Load(in io.Reader) (*State, error) {
 	l := loader{State: New(), in: bufio.NewReaderSize(in, bufferSize)}
-	head := &api.SnapshotHead{}
+	head := &storepb.SnapshotHead{}
 	if err := l.read(head); err != nil {
 		return nil, err
 	}
@@ -118,8 +119,8 @@ func Load(in io.Reader) (*State, error) {
 		return nil, fmt.Errorf("the snapshot has format version %d, and this release reads version %d", head.Version, Version)
 	}
 	l.loadHead(head)
-	for part := (&api.SnapshotPart{}); !part.Last; {
-		part = &api.SnapshotPart{}
+	for part := (&storepb.SnapshotPart{}); !part.Last; {
+		part = &storepb.SnapshotPart{}
 		if err := l.read(part); err != nil {
 			return nil, err
 		}
@@ -145,7 +146,7 @@ func (l *loader) read(m proto.Message) error {
 	return nil
 }
 
-func (l *loader) loadHead(head *api.SnapshotHead) {
+func (l *loader) loadHead(head *storepb.SnapshotHead) {
 	l.index, l.epoch, l.now, l.nextID = head.Index, head.Epoch, head.Now, head.NextId
 	l.results.clock = head.ResultClock
 	l.setConfig(own(head.Config))
@@ -158,7 +159,7 @@ func (l *loader) loadHead(head *api.SnapshotHead) {
 	l.book.Configure(l.config)
 }
 
-func (l *loader) loadPart(part *api.SnapshotPart) error {
+func (l *loader) loadPart(part *storepb.SnapshotPart) error {
 	for _, stored := range part.Results {
 		kept := keptResult{time: stored.Time, encoded: string(stored.Result)}
 		copy(kept.key[:], stored.Key)
@@ -194,7 +195,7 @@ func (l *loader) loadPart(part *api.SnapshotPart) error {
 }
 
 // finish rebuilds what follows from the jobs, once they are all there.
-func (l *loader) finish(head *api.SnapshotHead) {
+func (l *loader) finish(head *storepb.SnapshotHead) {
 	for _, outcome := range head.Arrays {
 		if a := l.arrays[outcome.JobId]; a != nil {
 			a.outcome, a.room = outcome, l.deal(a)

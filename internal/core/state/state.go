@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // Version is the format of the log's commands and of snapshots.
@@ -30,7 +31,7 @@ type State struct {
 	nodes        nodeTable
 	hosts        map[string]*api.Host
 	reservations []*api.Reservation
-	site         *api.SiteRecord
+	site         *storepb.SiteRecord
 	book         *account.Book
 	sched        *sched.Scheduler
 	results      resultCache
@@ -83,7 +84,7 @@ func New() *State {
 		nextID:       1,
 		config:       &api.Config{},
 		hosts:        map[string]*api.Host{},
-		site:         &api.SiteRecord{},
+		site:         &storepb.SiteRecord{},
 		book:         account.New(),
 		arrays:       map[uint32]*array{},
 		dependents:   map[uint32]*dependents{},
@@ -97,7 +98,7 @@ func New() *State {
 }
 
 // Apply carries out the command at a log index. The effects are valid until the next call.
-func (s *State) Apply(index uint64, cmd *api.Command) (*api.Result, *Effects) {
+func (s *State) Apply(index uint64, cmd *storepb.Command) (*storepb.Result, *Effects) {
 	s.index = index
 	s.effects = Effects{}
 	defer s.reportNodes()
@@ -106,9 +107,9 @@ func (s *State) Apply(index uint64, cmd *api.Command) (*api.Result, *Effects) {
 	if result := s.results.get(key); result != nil {
 		return result, &s.effects
 	}
-	result := &api.Result{}
+	result := &storepb.Result{}
 	if err := s.dispatch(cmd, result); err != nil {
-		result = &api.Result{Fault: fault.From(err).Proto()}
+		result = &storepb.Result{Fault: fault.From(err).Proto()}
 	}
 	if s.settle(); len(s.watched) > 0 || s.effects.Configured {
 		s.tendReservations()
@@ -118,40 +119,40 @@ func (s *State) Apply(index uint64, cmd *api.Command) (*api.Result, *Effects) {
 }
 
 // dispatch runs a command's action. One that returns an error has changed nothing.
-func (s *State) dispatch(cmd *api.Command, result *api.Result) (err error) {
+func (s *State) dispatch(cmd *storepb.Command, result *storepb.Result) (err error) {
 	by := actor{cmd.Actor, cmd.Role}
 	switch action := cmd.Action.(type) {
-	case *api.Command_Submit:
+	case *storepb.Command_Submit:
 		result.Ids, result.Notes, err = s.submit(by, action.Submit, cmd.Outcomes)
-	case *api.Command_Plan:
+	case *storepb.Command_Plan:
 		s.carryOut(action.Plan)
-	case *api.Command_Cancel:
+	case *storepb.Command_Cancel:
 		result.Jobs, err = s.cancel(by, action.Cancel)
-	case *api.Command_Control:
+	case *storepb.Command_Control:
 		result.Jobs, err = s.control(by, action.Control)
-	case *api.Command_Update:
+	case *storepb.Command_Update:
 		result.Jobs, err = s.update(by, action.Update, cmd.Outcomes)
-	case *api.Command_Release:
+	case *storepb.Command_Release:
 		err = s.release(by, action.Release)
-	case *api.Command_Hello:
+	case *storepb.Command_Hello:
 		s.register(action.Hello)
-	case *api.Command_Report:
+	case *storepb.Command_Report:
 		s.report(action.Report.Host, action.Report.Report)
-	case *api.Command_Silence:
+	case *storepb.Command_Silence:
 		s.silence(action.Silence)
-	case *api.Command_Nodes:
+	case *storepb.Command_Nodes:
 		err = s.updateNodes(by, action.Nodes)
-	case *api.Command_Partition:
+	case *storepb.Command_Partition:
 		err = s.changePartition(action.Partition)
-	case *api.Command_Reservation:
+	case *storepb.Command_Reservation:
 		result.Name, err = s.changeReservation(action.Reservation)
-	case *api.Command_Configure:
+	case *storepb.Command_Configure:
 		err = s.configure(action.Configure)
-	case *api.Command_Accounts:
+	case *storepb.Command_Accounts:
 		result.Accounts, err = s.book.Change(action.Accounts, cmd.Actor, by.level(), s.now)
-	case *api.Command_Site:
+	case *storepb.Command_Site:
 		err = s.changeSite(action.Site)
-	case *api.Command_Restore:
+	case *storepb.Command_Restore:
 		s.restore(action.Restore)
 	}
 	return err
@@ -173,4 +174,4 @@ func (s *State) Book() *account.Book { return s.book }
 func (s *State) Scheduler() *sched.Scheduler { return s.sched }
 
 // Site is the record of hosts, tokens and controllers.
-func (s *State) Site() *api.SiteRecord { return s.site }
+func (s *State) Site() *storepb.SiteRecord { return s.site }

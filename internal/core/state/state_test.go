@@ -10,6 +10,8 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 func asArray(text string) func(*api.JobSpec) { return func(s *api.JobSpec) { s.Array = text } }
@@ -72,7 +74,7 @@ func TestDependencyOnAForgottenJob(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	for _, state := range []api.JobState{api.JobState_COMPLETED, api.JobState_FAILED} {
 		cmd := submitCommand(1000, batch(after("afterok:77")))
-		cmd.Outcomes = []*api.Outcome{{JobId: 77, State: state}}
+		cmd.Outcomes = []*storepb.Outcome{{JobId: 77, State: state}}
 		c.must(cmd)
 	}
 	c.expect(t, "1 PD", "2 PD DependencyNeverSatisfied")
@@ -99,9 +101,9 @@ func TestCorrespondingTasksThatEndTogether(t *testing.T) {
 		waiter := c.submit(asArray("0-3"), after("aftercorr:1"))
 		c.schedule()
 		want := slices.Repeat([]string{job.ReasonDependency}, 4)
-		var ends []*api.RunEnd
+		var ends []*hostpb.RunEnd
 		for _, task := range random.Perm(4)[random.IntN(3):] {
-			end := &api.RunEnd{Id: &api.RunId{JobId: c.taskRecord(c.arrays[1], uint32(task)).job.Id}, State: api.JobState_COMPLETED}
+			end := &hostpb.RunEnd{Id: &hostpb.RunId{JobId: c.taskRecord(c.arrays[1], uint32(task)).job.Id}, State: api.JobState_COMPLETED}
 			if want[task] = ""; random.IntN(3) == 0 {
 				end.State, want[task] = api.JobState_FAILED, job.ReasonDependencyFailed
 			}
@@ -124,7 +126,7 @@ func TestSplitTasksKeepTheirDeadline(t *testing.T) {
 	c.submit(asArray("0-3"), after("aftercorr:1"), deadline)
 	c.must(controlCommand(api.JobAction_HOLD, "1_1"))
 	c.clock += 200
-	c.must(&api.Command{})
+	c.must(&storepb.Command{})
 	for r := range c.live {
 		t.Errorf("job %s still waits", job.Label(r.job))
 	}
@@ -132,16 +134,16 @@ func TestSplitTasksKeepTheirDeadline(t *testing.T) {
 
 func TestSilenceNeverStartsASecondRun(t *testing.T) {
 	for name, clear := range map[string]func(*cluster){
-		"the host confirms": func(c *cluster) { c.must(reportCommand("n0", &api.RunEnd{Id: &api.RunId{JobId: 1}})) },
+		"the host confirms": func(c *cluster) { c.must(reportCommand("n0", &hostpb.RunEnd{Id: &hostpb.RunId{JobId: 1}})) },
 		"the host reboots":  func(c *cluster) { c.must(helloCommand("n0", "second")) },
 		"the owner says so": func(c *cluster) { c.must(controlCommand(api.JobAction_RELEASE, "1")) },
-		"the limit passes":  func(c *cluster) { c.clock += 600 + 2 + overMargin; c.must(&api.Command{}) },
+		"the limit passes":  func(c *cluster) { c.clock += 600 + 2 + overMargin; c.must(&storepb.Command{}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, testConfig(2))
 			c.submit(limit(600))
 			c.schedule()
-			c.must(&api.Command{Action: &api.Command_Silence{Silence: "n0"}})
+			c.must(&storepb.Command{Action: &storepb.Command_Silence{Silence: "n0"}})
 			c.schedule()
 			c.expect(t, "1 PD NodeDown")
 			clear(c)
@@ -156,7 +158,7 @@ func TestLateReportKeepsTheTrueEnd(t *testing.T) {
 	c.submit()
 	c.schedule()
 	c.clock += 50
-	c.must(reportCommand("n0", &api.RunEnd{Id: &api.RunId{JobId: 1}, State: api.JobState_COMPLETED, Elapsed: 7}))
+	c.must(reportCommand("n0", &hostpb.RunEnd{Id: &hostpb.RunId{JobId: 1}, State: api.JobState_COMPLETED, Elapsed: 7}))
 	if got := job.Elapsed(c.Job(1), c.clock); got != 7 {
 		t.Errorf("it ran for %d s, want 7", got)
 	}
@@ -166,7 +168,7 @@ func TestHostSpeaksOnlyForItsOwnRuns(t *testing.T) {
 	c := newCluster(t, testConfig(2))
 	c.submit(func(s *api.JobSpec) { s.Resources.Nodes = "n0" })
 	c.schedule()
-	c.must(reportCommand("n1", &api.RunEnd{Id: &api.RunId{JobId: 1}, State: api.JobState_FAILED}))
+	c.must(reportCommand("n1", &hostpb.RunEnd{Id: &hostpb.RunId{JobId: 1}, State: api.JobState_FAILED}))
 	c.expect(t, "1 R")
 }
 
@@ -175,7 +177,7 @@ func TestRestoreRunsNothingAgain(t *testing.T) {
 	c.submit()
 	c.schedule()
 	c.submit()
-	c.must(&api.Command{Action: &api.Command_Restore{Restore: &api.Restoration{}}})
+	c.must(&storepb.Command{Action: &storepb.Command_Restore{Restore: &storepb.Restoration{}}})
 	c.must(helloCommand("n0", "first"))
 	c.expect(t, "2 PD JobHeldAdmin")
 	if id := c.submit(); id <= restoreMargin {
@@ -227,11 +229,11 @@ func TestOperatorCannotRedirectAnotherUsersOutput(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	c.submit()
 	update := &api.UpdateJobsRequest{Filter: filterOf("1"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: ".bashrc"}}}
-	c.apply(&api.Command{Actor: owner(7), Role: api.Role_ROLE_OPERATOR, Action: &api.Command_Update{Update: update}})
+	c.apply(&storepb.Command{Actor: owner(7), Role: storepb.Role_ROLE_OPERATOR, Action: &storepb.Command_Update{Update: update}})
 	if got := c.Job(1).Program.Stdout; got != "" {
 		t.Errorf("an operator set the output to %q", got)
 	}
-	c.must(&api.Command{Actor: owner(1000), Role: api.Role_ROLE_USER, Action: &api.Command_Update{Update: update}})
+	c.must(&storepb.Command{Actor: owner(1000), Role: storepb.Role_ROLE_USER, Action: &storepb.Command_Update{Update: update}})
 	if got := c.Job(1).Program.Stdout; got != ".bashrc" {
 		t.Errorf("the owner set the output to %q", got)
 	}
@@ -252,7 +254,7 @@ func TestOwnerCannotUndoAnOperatorsHold(t *testing.T) {
 	c.schedule()
 	c.must(controlCommand(api.JobAction_HOLD, "1"))
 	requeue := controlCommand(api.JobAction_REQUEUE_HOLD, "1")
-	requeue.Actor, requeue.Role = owner(1000), api.Role_ROLE_USER
+	requeue.Actor, requeue.Role = owner(1000), storepb.Role_ROLE_USER
 	c.must(requeue)
 	c.end("1", api.JobState_CANCELLED)
 	c.expect(t, "1 PD JobHeldAdmin")
@@ -273,7 +275,7 @@ func TestNegativeMemoryIsRefused(t *testing.T) {
 func TestClockThatWasWrongIsSetRight(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	c.clock += 365 * 24 * 3600
-	c.must(&api.Command{})
+	c.must(&storepb.Command{})
 	c.clock = epoch0
 	c.submit(func(s *api.JobSpec) { s.Queueing.Begin = epoch0 + 3600 })
 	c.expect(t, "1 PD BeginTime")
@@ -295,7 +297,7 @@ func TestCommandLinesSurviveSharing(t *testing.T) {
 			t.Errorf("the job that was %s has %v", word, j.Program)
 		}
 	}
-	c.must(byAdmin(&api.Command{Action: &api.Command_Update{Update: &api.UpdateJobsRequest{
+	c.must(byAdmin(&storepb.Command{Action: &storepb.Command_Update{Update: &api.UpdateJobsRequest{
 		Filter: filterOf("1,2,3"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: "out"}},
 	}}}))
 	c.State = reload(t, c.State)
@@ -315,7 +317,7 @@ func TestNodeKeepsItsUpdatesWhenItsHostReturns(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	hello := helloCommand("n0", "first")
 	hello.GetHello().Host.Machine = &api.Machine{CpuIds: []uint32{0, 1, 2, 3}, MemoryMib: 4000}
-	c.must(byAdmin(&api.Command{Action: &api.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n0", Weight: new(uint32(7)), Features: new("fast")}}}))
+	c.must(byAdmin(&storepb.Command{Action: &storepb.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n0", Weight: new(uint32(7)), Features: new("fast")}}}))
 	c.must(hello)
 	if spec := c.NodesOf("n0")[0]; spec.Weight != 7 || !slices.Equal(spec.Features, []string{"fast"}) {
 		t.Errorf("the node is %v", spec)

@@ -10,12 +10,13 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // lastID leaves room above it for the tasks of arrays that are already waiting.
 const lastID = math.MaxUint32 - 100*job.MaxTaskID
 
-func (s *State) submit(by actor, req *api.SubmitRequest, outcomes []*api.Outcome) (ids []uint32, notes []string, err error) {
+func (s *State) submit(by actor, req *api.SubmitRequest, outcomes []*storepb.Outcome) (ids []uint32, notes []string, err error) {
 	jobs, notes, err := s.prepareAll(by, req, outcomes)
 	if err != nil {
 		return nil, nil, err
@@ -34,7 +35,7 @@ func (s *State) submit(by actor, req *api.SubmitRequest, outcomes []*api.Outcome
 }
 
 // Trial checks a request as submitting it would, and returns its jobs with their forecasts. It queues nothing.
-func (s *State) Trial(cmd *api.Command) (jobs []*api.Job, notes []string, err error) {
+func (s *State) Trial(cmd *storepb.Command) (jobs []*api.Job, notes []string, err error) {
 	jobs, notes, err = s.prepareAll(actor{cmd.Actor, cmd.Role}, cmd.GetSubmit(), cmd.Outcomes)
 	if err != nil {
 		return nil, nil, err
@@ -50,7 +51,7 @@ func (s *State) Trial(cmd *api.Command) (jobs []*api.Job, notes []string, err er
 }
 
 // prepareAll makes the records of a request, with the ids that they would get.
-func (s *State) prepareAll(by actor, req *api.SubmitRequest, outcomes []*api.Outcome) (jobs []*api.Job, notes []string, err error) {
+func (s *State) prepareAll(by actor, req *api.SubmitRequest, outcomes []*storepb.Outcome) (jobs []*api.Job, notes []string, err error) {
 	_, live := s.Size()
 	if limit := int(s.config.Jobs.GetMaxCount()); limit > 0 && live+len(req.Jobs) > limit {
 		return nil, nil, fault.Hintf(fault.TooManyJobs, "the queue holds %d jobs, and MaxJobCount is %d", live, limit)
@@ -82,7 +83,7 @@ func (s *State) prepareAll(by actor, req *api.SubmitRequest, outcomes []*api.Out
 const maxNotes = 20
 
 // prepare makes the record of a job that follows those ahead in its request.
-func (s *State) prepare(by actor, spec *api.JobSpec, ahead []*api.Job, outcomes []*api.Outcome) (j *api.Job, notes []string, err error) {
+func (s *State) prepare(by actor, spec *api.JobSpec, ahead []*api.Job, outcomes []*storepb.Outcome) (j *api.Job, notes []string, err error) {
 	id := s.nextID + uint32(len(ahead))
 	j = &api.Job{
 		Id: id, Name: spec.Name, Kind: spec.Kind, Owner: by.Owner, SubmitTime: s.now,

@@ -6,6 +6,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // Every change of a job's state is in this file:
@@ -27,7 +28,7 @@ type ending struct {
 	// at is when it ended, if that was before now.
 	at     int64
 	by     *uint32
-	sequel api.Sequel
+	sequel storepb.Sequel
 }
 
 func (s *State) record(j *api.Job, e ending) {
@@ -41,7 +42,7 @@ func (s *State) record(j *api.Job, e ending) {
 }
 
 // start runs a job, or the lowest of an array's waiting tasks.
-func (s *State) start(r record, plan *api.Start) {
+func (s *State) start(r record, plan *storepb.Start) {
 	if waiting := job.Tasks(r.job.Array.GetWaiting()); len(waiting) > 0 {
 		r = s.carve(r, job.OneTask(waiting[0].First))
 	} else {
@@ -56,7 +57,7 @@ func (s *State) start(r record, plan *api.Start) {
 		hosts = append(hosts, share.Host)
 	}
 	slices.Sort(hosts)
-	r.run = &api.RunState{Run: j.Run, Awaited: slices.Compact(hosts), Epoch: s.epoch}
+	r.run = &storepb.RunState{Run: j.Run, Awaited: slices.Compact(hosts), Epoch: s.epoch}
 	s.put(r)
 }
 
@@ -77,7 +78,7 @@ func (s *State) resume(r record) {
 // in. The parts of a heterogeneous job go together, except that one which does
 // not run the script may end early.
 func (s *State) conclude(r record, e ending) {
-	alone := r.job.Component == nil || r.job.Component.Offset > 0 && job.Active(r.job) && e.sequel == api.Sequel_SEQUEL_END
+	alone := r.job.Component == nil || r.job.Component.Offset > 0 && job.Active(r.job) && e.sequel == storepb.Sequel_SEQUEL_END
 	s.concludePart(r, e)
 	if alone {
 		return
@@ -93,7 +94,7 @@ func (s *State) conclude(r record, e ending) {
 }
 
 func (s *State) concludePart(r record, e ending) {
-	again := e.sequel != api.Sequel_SEQUEL_END
+	again := e.sequel != storepb.Sequel_SEQUEL_END
 	switch r = r.edit(); {
 	case job.Active(r.job), r.job.Completing && !again && r.run.Sequel != e.sequel:
 		s.stop(r, e)
@@ -160,10 +161,10 @@ func (s *State) finish(r record) {
 	}
 	r.run = nil
 	if len(run.Unconfirmed) > 0 {
-		r.run = &api.RunState{Run: run.Run, Unconfirmed: run.Unconfirmed, Epoch: run.Epoch, SurelyOver: s.surelyOver(j)}
+		r.run = &storepb.RunState{Run: run.Run, Unconfirmed: run.Unconfirmed, Epoch: run.Epoch, SurelyOver: s.surelyOver(j)}
 	}
 	s.archive(r)
-	if run.Sequel == api.Sequel_SEQUEL_END {
+	if run.Sequel == storepb.Sequel_SEQUEL_END {
 		s.put(r)
 		return
 	}
@@ -186,7 +187,7 @@ func (s *State) surelyOver(j *api.Job) int64 {
 }
 
 // requeue makes an edited job whose run is over wait again.
-func (s *State) requeue(r record, sequel api.Sequel) {
+func (s *State) requeue(r record, sequel storepb.Sequel) {
 	j := r.job
 	j.Run++
 	j.Revision++
@@ -195,9 +196,9 @@ func (s *State) requeue(r record, sequel api.Sequel) {
 	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0
 	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
 	switch sequel {
-	case api.Sequel_SEQUEL_REQUEUE_HELD:
+	case storepb.Sequel_SEQUEL_REQUEUE_HELD:
 		j.Hold, j.Cause = max(j.Hold, api.Hold_HELD_BY_USER), job.RequeuedHeld
-	case api.Sequel_SEQUEL_SPECIAL_EXIT:
+	case storepb.Sequel_SEQUEL_SPECIAL_EXIT:
 		j.Hold, j.Cause = max(j.Hold, api.Hold_HELD_BY_USER), job.SpecialExit
 	}
 	s.put(r)
@@ -217,9 +218,9 @@ func (s *State) requeueable(j *api.Job) bool {
 		len(s.Components(j)) >= int(j.Component.GetSize())
 }
 
-func (s *State) requeueIfAllowed(j *api.Job) api.Sequel {
+func (s *State) requeueIfAllowed(j *api.Job) storepb.Sequel {
 	if s.requeueable(j) {
-		return api.Sequel_SEQUEL_REQUEUE
+		return storepb.Sequel_SEQUEL_REQUEUE
 	}
-	return api.Sequel_SEQUEL_END
+	return storepb.Sequel_SEQUEL_END
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const (
@@ -81,7 +82,7 @@ func copyField(dst, src protoreflect.Message, path string) error {
 	return nil
 }
 
-func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Outcome) (*api.JobResults, error) {
+func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*storepb.Outcome) (*api.JobResults, error) {
 	waitingOnly, forbidden := checkFields(by, req.Fields)
 	if forbidden != nil && !fault.Is(forbidden, fault.AccessDenied) {
 		return nil, forbidden
@@ -119,7 +120,7 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*api.Out
 	return results, err
 }
 
-func (s *State) storeUpdate(r record, req *api.UpdateJobsRequest, outcomes []*api.Outcome) {
+func (s *State) storeUpdate(r record, req *api.UpdateJobsRequest, outcomes []*storepb.Outcome) {
 	if slices.Contains(req.Fields, dependencyField) {
 		s.enqueue(r, outcomes)
 	} else {
@@ -138,7 +139,7 @@ func (s *State) storeUpdate(r record, req *api.UpdateJobsRequest, outcomes []*ap
 }
 
 // updated returns j as the request would leave it.
-func (s *State) updated(by actor, old *api.Job, req *api.UpdateJobsRequest, outcomes []*api.Outcome) (j *api.Job, err error) {
+func (s *State) updated(by actor, old *api.Job, req *api.UpdateJobsRequest, outcomes []*storepb.Outcome) (j *api.Job, err error) {
 	spec := &api.JobSpec{Name: old.Name, Resources: own(old.Resources), Queueing: own(old.Queueing), Program: own(old.Program)}
 	for _, field := range req.Fields {
 		if err := copyField(spec.ProtoReflect(), req.Spec.ProtoReflect(), field); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const keeperLog = "keeper.log"
@@ -30,11 +31,11 @@ type Keeper struct {
 type Link struct{ conn *wire.Conn }
 
 // Send passes on an order.
-func (l Link) Send(order *api.Order) error { return l.conn.Send(order) }
+func (l Link) Send(order *hostpb.Order) error { return l.conn.Send(order) }
 
 // Recv waits for a report.
-func (l Link) Recv() (*api.Report, error) {
-	report := &api.Report{}
+func (l Link) Recv() (*hostpb.Report, error) {
+	report := &hostpb.Report{}
 	return report, l.conn.Receive(report)
 }
 
@@ -73,7 +74,7 @@ func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) err
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	frames := wire.New(conn)
-	if err := frames.Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Agent{Agent: true}}); err != nil {
+	if err := frames.Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Agent{Agent: true}}); err != nil {
 		return err
 	}
 	return serve(ctx, Link{frames})

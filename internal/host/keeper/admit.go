@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -24,11 +25,11 @@ const (
 )
 
 // serveStep runs a step for srun, and ends it if srun goes away.
-func (r *run) serveStep(s *session, spec *api.StepSpec) error {
+func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
 	if !r.obeys(s.caller) {
 		return fault.Hintf(fault.AccessDenied, "only its owner and root may start a step in job %d", r.id.job)
 	}
-	if spec.Kind < api.StepKind_STEP_ORDINARY || spec.Kind > api.StepKind_STEP_HELPER || len(spec.Argv) == 0 {
+	if spec.Kind < hostpb.StepKind_STEP_ORDINARY || spec.Kind > hostpb.StepKind_STEP_HELPER || len(spec.Argv) == 0 {
 		return fault.Hintf(fault.BadRequest, "a step needs a command")
 	}
 	<-r.ready
@@ -40,7 +41,7 @@ func (r *run) serveStep(s *session, spec *api.StepSpec) error {
 	}
 	r.mu.Unlock()
 
-	receiveAll(s.Link, func(input *api.StepInput) {
+	receiveAll(s.Link, func(input *hostpb.StepInput) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		m.fromClient(input)
@@ -86,13 +87,13 @@ func (m *managed) try() (answered bool) {
 	}
 	switch {
 	case err == nil:
-		m.client.Send(&api.StepEvent{Event: &api.StepEvent_Granted{Granted: m.grant()}})
+		m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Granted{Granted: m.grant()}})
 	case !fault.Is(err, fault.NodesBusy):
-		m.client.Send(&api.StepEvent{Event: &api.StepEvent_Refused{Refused: fault.From(err).Proto()}})
+		m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Refused{Refused: fault.From(err).Proto()}})
 		m.client.Finish()
 	default:
 		if m.need == "" {
-			m.client.Send(&api.StepEvent{Event: &api.StepEvent_Waiting{Waiting: fault.From(err).Proto()}})
+			m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Waiting{Waiting: fault.From(err).Proto()}})
 		}
 		return false
 	}
@@ -111,13 +112,13 @@ func (m *managed) admit() error {
 		return err
 	}
 	switch spec.Kind {
-	case api.StepKind_STEP_BATCH:
+	case hostpb.StepKind_STEP_BATCH:
 		record.Id = job.BatchStep
-	case api.StepKind_STEP_INTERACTIVE:
+	case hostpb.StepKind_STEP_INTERACTIVE:
 		if record.Id, record.Name = job.InteractiveStep, "interactive"; r.steps[record.Id] != nil {
 			return fault.Hintf("Duplicate job step id", "job %d has an interactive step already", r.id.job)
 		}
-	case api.StepKind_STEP_HELPER:
+	case hostpb.StepKind_STEP_HELPER:
 		record.Id = r.nextHelp
 		r.nextHelp--
 	default:
@@ -131,15 +132,15 @@ func (m *managed) admit() error {
 	r.ledger.Hold(record.Id, spec, shares)
 	r.work.Add(1)
 	switch {
-	case spec.Kind == api.StepKind_STEP_BATCH && r.job.Array != nil:
+	case spec.Kind == hostpb.StepKind_STEP_BATCH && r.job.Array != nil:
 		r.k.reports.lazyStep(record)
-	case spec.Kind != api.StepKind_STEP_HELPER:
+	case spec.Kind != hostpb.StepKind_STEP_HELPER:
 		r.k.reports.step(record)
 	}
 	return nil
 }
 
-func (m *managed) describe(shares []*api.StepShare) *api.Step {
+func (m *managed) describe(shares []*hostpb.StepShare) *api.Step {
 	spec := m.spec
 	record := &api.Step{
 		JobId: m.r.id.job, Run: m.r.id.run, Name: clip(cmp.Or(spec.Name, path.Base(spec.Argv[0]))), State: api.JobState_RUNNING,
@@ -166,8 +167,8 @@ func (m *managed) describe(shares []*api.StepShare) *api.Step {
 
 func clip(text string) string { return text[:min(len(text), maxText)] }
 
-func (m *managed) grant() *api.StepGrant {
-	grant := &api.StepGrant{
+func (m *managed) grant() *hostpb.StepGrant {
+	grant := &hostpb.StepGrant{
 		Step: m.record, Shares: m.shares, Terminal: m.spec.Terminal != nil,
 		Relayed: m.client != nil && m.client.caller.relayed, KillWait: m.r.k.site.Load().launch.KillWait,
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -38,18 +39,18 @@ type caller struct {
 	job uint32
 }
 
-func callerOf(remote *api.RemoteCaller) caller {
+func callerOf(remote *hostpb.RemoteCaller) caller {
 	if remote.Uid == nil {
 		return caller{uid: ^uint32(0), peer: remote.Host, relayed: true, job: remote.JobId}
 	}
 	return caller{uid: *remote.Uid, operator: remote.Operator, relayed: !remote.Local, job: remote.JobId}
 }
 
-func (c caller) proto() *api.RemoteCaller {
+func (c caller) proto() *hostpb.RemoteCaller {
 	if c.peer != "" {
-		return &api.RemoteCaller{Host: c.peer, JobId: c.job}
+		return &hostpb.RemoteCaller{Host: c.peer, JobId: c.job}
 	}
-	return &api.RemoteCaller{Uid: &c.uid, Operator: c.operator, Local: !c.relayed, JobId: c.job}
+	return &hostpb.RemoteCaller{Uid: &c.uid, Operator: c.operator, Local: !c.relayed, JobId: c.job}
 }
 
 type linkID struct {
@@ -100,7 +101,7 @@ func (k *Keeper) answer(raw net.Conn) {
 	}
 
 	_ = conn.SetReadDeadline(time.Now().Add(callTimeout)) // a closed connection fails below
-	call := &api.KeeperCall{}
+	call := &hostpb.KeeperCall{}
 	err = conn.Receive(call)
 	if remote := call.GetRelayed(); remote != nil && own {
 		who, own = callerOf(remote), false
@@ -133,7 +134,7 @@ func (k *Keeper) count(uid uint32, change int) int {
 	return k.connections[uid]
 }
 
-func (k *Keeper) serveLink(conn *wire.Conn, called time.Time, who caller, call *api.KeeperCall, at whereabouts) {
+func (k *Keeper) serveLink(conn *wire.Conn, called time.Time, who caller, call *hostpb.KeeperCall, at whereabouts) {
 	id := linkID{who, call.LinkId}
 	k.mu.Lock()
 	s := k.links[id]
@@ -180,7 +181,7 @@ func resume(s *session, conn *wire.Conn) {
 }
 
 func refuse(link *wire.Link, err error) {
-	link.Send(&api.StepEvent{Event: &api.StepEvent_Refused{Refused: fault.From(err).Proto()}})
+	link.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Refused{Refused: fault.From(err).Proto()}})
 	finish(link)
 }
 
@@ -188,12 +189,12 @@ func refuse(link *wire.Link, err error) {
 func finish(link *wire.Link) {
 	link.Finish()
 	defer time.AfterFunc(mendTimeout, link.Close).Stop()
-	receiveAll(link, func(*api.StepInput) {})
+	receiveAll(link, func(*hostpb.StepInput) {})
 }
 
-func receiveAll(link *wire.Link, handle func(*api.StepInput)) {
+func receiveAll(link *wire.Link, handle func(*hostpb.StepInput)) {
 	for {
-		input := &api.StepInput{}
+		input := &hostpb.StepInput{}
 		if link.Receive(input) != nil {
 			return
 		}
@@ -210,7 +211,7 @@ type whereabouts struct {
 }
 
 // locate waits for the job's latest run, which for another keeper's call must be at least the one that it names.
-func (k *Keeper) locate(who caller, call *api.KeeperCall) whereabouts {
+func (k *Keeper) locate(who caller, call *hostpb.KeeperCall) whereabouts {
 	launch, patience := call.GetLaunch(), shortPatience
 	jobID := cmp.Or(call.GetStart().GetJobId(), call.GetAttach().GetJobId(), call.GetInspect().GetJobId(), launch.GetStep().GetJobId())
 	atLeast := launch.GetStep().GetRun()
@@ -247,7 +248,7 @@ func (k *Keeper) locate(who caller, call *api.KeeperCall) whereabouts {
 }
 
 // carryOut returns when the link has ended, or with a refusal to send on it.
-func (at whereabouts) carryOut(s *session, call *api.KeeperCall) error {
+func (at whereabouts) carryOut(s *session, call *hostpb.KeeperCall) error {
 	r := at.run
 	if r == nil {
 		return at.refusal
@@ -256,11 +257,11 @@ func (at whereabouts) carryOut(s *session, call *api.KeeperCall) error {
 		return err
 	}
 	switch purpose := call.Purpose.(type) {
-	case *api.KeeperCall_Start:
+	case *hostpb.KeeperCall_Start:
 		return r.serveStep(s, purpose.Start)
-	case *api.KeeperCall_Attach:
+	case *hostpb.KeeperCall_Attach:
 		return r.serveWatcher(s, purpose.Attach.GetStep())
-	case *api.KeeperCall_Inspect:
+	case *hostpb.KeeperCall_Inspect:
 		return r.serveInspection(s, purpose.Inspect)
 	default:
 		return r.servePart(s, call.GetLaunch())

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // clock measures a run on this host alone, as the controller's clock may differ or be out of reach.
@@ -50,14 +51,14 @@ func (r *run) setClock(paused bool) {
 			if w.BatchOnly {
 				target = api.SignalTarget_TO_BATCH_SHELL
 			}
-			r.signalLocked(&api.Signal{Signal: w.Signal, Target: target})
+			r.signalLocked(&hostpb.Signal{Signal: w.Signal, Target: target})
 		})
 	}
 	if grace := r.k.site.Load().grace(r.job); grace >= 0 {
 		r.at(seconds(limit+grace), func() {
 			cause := fmt.Sprintf("the job reached its time limit of %s", units.Clock(limit))
-			r.haltLocked(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT), Cause: cause},
-				&api.RunEnd{State: api.JobState_TIMEOUT, Reason: job.ReasonTimeLimit, Cause: cause})
+			r.haltLocked(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT), Cause: cause},
+				&hostpb.RunEnd{State: api.JobState_TIMEOUT, Reason: job.ReasonTimeLimit, Cause: cause})
 		})
 	}
 }

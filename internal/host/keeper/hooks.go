@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // defaultHookTimeout applies where the site sets no limit, in seconds.
@@ -59,7 +60,7 @@ func (r *run) jobHook(s *site, j *api.Job, pattern, name, when string) (failure 
 		if err := s.runHook(context.Background(), pattern, jobenv.ForHook(s.cluster, j, share.Node, step.GPUs(share.Gres), when)); err != nil {
 			failure = fmt.Sprintf("%s error on %s, for job %d: %v", name, share.Node, j.Id, err)
 			slog.Warn(failure)
-			r.k.reports.trouble(&api.Trouble{Node: share.Node, Reason: fmt.Sprintf("%s error: job %d: %v", name, j.Id, err)})
+			r.k.reports.trouble(&hostpb.Trouble{Node: share.Node, Reason: fmt.Sprintf("%s error: job %d: %v", name, j.Id, err)})
 		}
 	}
 	return failure
@@ -70,7 +71,7 @@ func (r *run) prolog(j *api.Job) bool {
 	s := r.k.site.Load()
 	failure := r.jobHook(s, j, s.launch.Prolog, "Prolog", "prolog_slurmd")
 	if failure != "" {
-		r.halt(&api.StepStop{State: api.JobState_CANCELLED, Cause: failure}, &api.RunEnd{State: api.JobState_NODE_FAIL, Cause: failure})
+		r.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, Cause: failure}, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: failure})
 	}
 	return failure == ""
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/host/pmi"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Options is what a keeper is told at its start. The rest comes in orders.
@@ -66,7 +67,7 @@ type Keeper struct {
 	latest  map[uint32]*run
 	arrival chan struct{}
 	// past holds the latest acknowledged ends, in two generations, so that a stale order starts nothing.
-	past         [2]map[uint32]*api.RunEnd
+	past         [2]map[uint32]*hostpb.RunEnd
 	epoch, index uint64
 	links        map[linkID]*session
 	connections  map[uint32]int
@@ -98,7 +99,7 @@ func New(opts Options) (*Keeper, error) {
 			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: launcher.Method(),
 		},
 		runs: map[runID]*run{}, latest: map[uint32]*run{}, arrival: make(chan struct{}),
-		past: [2]map[uint32]*api.RunEnd{{}, {}}, links: map[linkID]*session{}, connections: map[uint32]int{},
+		past: [2]map[uint32]*hostpb.RunEnd{{}, {}}, links: map[linkID]*session{}, connections: map[uint32]int{},
 		stopHealth: func() {},
 	}
 	k.site.Store(k.newSite(&api.Config{}))
@@ -156,7 +157,7 @@ func (k *Keeper) close() {
 	k.stopHealth()
 	for _, r := range k.runs {
 		cause := fmt.Sprintf("the keeper of %s was stopped", k.Host)
-		r.halt(&api.StepStop{State: api.JobState_CANCELLED, DueTo: "DUE TO NODE FAILURE", Cause: cause}, &api.RunEnd{State: api.JobState_NODE_FAIL, Cause: cause})
+		r.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, DueTo: "DUE TO NODE FAILURE", Cause: cause}, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: cause})
 		r.abandonPeers(cause)
 	}
 	k.mu.Unlock()

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 func TestRunIsLaunchedOnceAndReportedUntilAcknowledged(t *testing.T) {
@@ -37,7 +38,7 @@ func TestRunIsLaunchedOnceAndReportedUntilAcknowledged(t *testing.T) {
 		g.run(j, script)
 	}
 	g.end("a")
-	g.order("a", &api.Order{Acknowledged: g.hosts["a"].seen.Sequence})
+	g.order("a", &hostpb.Order{Acknowledged: g.hosts["a"].seen.Sequence})
 	g.run(j, script)
 	if end := g.end("a"); end.Exit.Code != 3 || g.read("count") != "ran\n" {
 		t.Errorf("a stale order gave %v, and the script wrote %q", end, g.read("count"))
@@ -57,11 +58,11 @@ func TestRunThatIsAlreadyEndingIsNotLaunched(t *testing.T) {
 
 func TestControllerThatIsBehindIsDropped(t *testing.T) {
 	g := newRig(t, nil, "a")
-	g.order("a", &api.Order{Epoch: 2, Index: 5})
-	g.order("a", &api.Order{Epoch: 1, Index: 9, Complete: true})
+	g.order("a", &hostpb.Order{Epoch: 2, Index: 5})
+	g.order("a", &hostpb.Order{Epoch: 1, Index: 9, Complete: true})
 	var err error
 	for err == nil {
-		err = g.hosts["a"].conn.Receive(&api.Report{})
+		err = g.hosts["a"].conn.Receive(&hostpb.Report{})
 	}
 	if os.IsTimeout(err) {
 		t.Error("the link stays open")
@@ -72,7 +73,7 @@ func TestUnwantedRunLosesEveryProcess(t *testing.T) {
 	g := newRig(t, &api.LaunchPolicy{KillWait: 1}, "a")
 	g.run(g.job(api.JobKind_BATCH, "a"), `setsid sh -c 'trap "" TERM; echo $$ >stray; exec sleep 600' & wait`)
 	g.awaitFiles("stray")
-	g.order("a", &api.Order{Complete: true})
+	g.order("a", &hostpb.Order{Complete: true})
 	if end := g.end("a"); end.State != api.JobState_CANCELLED || g.state("stray") != "" {
 		t.Errorf("the end is %v, and the stray is in state %q", end, g.state("stray"))
 	}
@@ -271,7 +272,7 @@ func TestPipeThatNobodyReadsDoesNotHoldTheJob(t *testing.T) {
 			j := g.job(api.JobKind_INTERACTIVE, "a")
 			g.run(j, "")
 			done := g.srun(t.Context(), user(0, false), `echo $$ >pid; exec yes`, strings.NewReader(""), io.Discard,
-				func(spec *api.StepSpec) { spec.Label, spec.Program.Stdout = label, "pipe%t" })
+				func(spec *hostpb.StepSpec) { spec.Label, spec.Program.Stdout = label, "pipe%t" })
 			g.awaitFiles("pid")
 			g.await("a blocked task", func() bool { return g.state("pid") == "S" })
 			g.change(j, api.JobState_CANCELLED)
@@ -288,7 +289,7 @@ func TestOnlyTheOwnerStartsSteps(t *testing.T) {
 	g.run(g.job(api.JobKind_INTERACTIVE, "a"), "")
 	elsewhere := user(0, false)
 	elsewhere.JobId = 8
-	for _, who := range []*api.RemoteCaller{user(1, false), user(1, true), elsewhere, {Host: "a"}} {
+	for _, who := range []*hostpb.RemoteCaller{user(1, false), user(1, true), elsewhere, {Host: "a"}} {
 		r := <-g.srun(t.Context(), who, "echo ran >file", strings.NewReader(""), io.Discard)
 		if r.err == nil || !strings.HasSuffix(r.err.Error(), string(fault.AccessDenied)) || g.read("file") != "" {
 			t.Errorf("for %v, srun ended with %+v", who, r)
@@ -302,7 +303,7 @@ func TestOperatorMayOnlyLook(t *testing.T) {
 	from, owner := io.Pipe()
 	done := g.srun(t.Context(), user(0, false), "echo >up; cat >typed", from, io.Discard)
 	g.awaitFiles("up")
-	ref := &api.StepRef{JobId: 7}
+	ref := &hostpb.StepRef{JobId: 7}
 	if _, err := stepio.Inspect(t.Context(), g.dialer(user(1, false)), ref); !fault.Is(err, fault.AccessDenied) {
 		t.Errorf("another user's inspection gave %v", err)
 	}
@@ -311,12 +312,12 @@ func TestOperatorMayOnlyLook(t *testing.T) {
 	}
 
 	dial := func(context.Context) (net.Conn, error) { return g.tunnel("a", user(1, true)) }
-	link, err := wire.Call(t.Context(), dial, &api.KeeperCall{Purpose: &api.KeeperCall_Attach{Attach: ref}}, func(time.Duration) bool { return false })
+	link, err := wire.Call(t.Context(), dial, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Attach{Attach: ref}}, func(time.Duration) bool { return false })
 	g.check(err)
-	link.Send(&api.StepInput{Input: &api.StepInput_Stdin{Stdin: []byte("operator")}})
-	link.Send(&api.StepInput{Input: &api.StepInput_Signal{Signal: int32(syscall.SIGKILL)}})
+	link.Send(&hostpb.StepInput{Input: &hostpb.StepInput_Stdin{Stdin: []byte("operator")}})
+	link.Send(&hostpb.StepInput{Input: &hostpb.StepInput_Signal{Signal: int32(syscall.SIGKILL)}})
 	link.Finish()
-	for link.Receive(&api.StepEvent{}) == nil { // until the keeper has read all and hung up
+	for link.Receive(&hostpb.StepEvent{}) == nil { // until the keeper has read all and hung up
 	}
 	_, err = io.WriteString(owner, "owner")
 	g.check(errors.Join(err, owner.Close()))
@@ -328,7 +329,7 @@ func TestOperatorMayOnlyLook(t *testing.T) {
 func TestOnlyTheFirstHostLaunchesOnOthers(t *testing.T) {
 	g := newRig(t, nil, "a", "b", "c")
 	g.run(g.job(api.JobKind_INTERACTIVE, "c", "b"), "")
-	g.order("a", &api.Order{Runs: []*api.Run{{Job: g.job(api.JobKind_INTERACTIVE, "a", "b")}}})
+	g.order("a", &hostpb.Order{Runs: []*hostpb.Run{{Job: g.job(api.JobKind_INTERACTIVE, "a", "b")}}})
 	r := <-g.srun(t.Context(), user(0, false), sleeper, strings.NewReader(""), io.Discard)
 	if r.status == 0 || !strings.Contains(r.stderr, "b refused the step: "+string(fault.AccessDenied)) || g.read("b.pid") != "" {
 		t.Errorf("srun ended with %+v", r)

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 // managed is a step as its job's first node sees it. All of it is guarded by the run's lock.
 type managed struct {
 	r    *run
-	spec *api.StepSpec
+	spec *hostpb.StepSpec
 	// client is srun, or nil for the script and once srun has gone.
 	client *session
 	// need is the same for waiting steps that fit or wait alike.
@@ -34,48 +35,48 @@ type managed struct {
 
 	// record is nil until the step is admitted, and world until it starts.
 	record *api.Step
-	shares []*api.StepShare
-	world  *api.StepWorld
+	shares []*hostpb.StepShare
+	world  *hostpb.StepWorld
 	nodes  []*member
 	left   int
 	over   bool
 	began  time.Time
 
-	stop    *api.StepStop
+	stop    *hostpb.StepStop
 	timers  []*time.Timer
 	exited  bool
 	exit    *api.Exit
 	usage   api.Usage
-	failure *api.NodeEnd
+	failure *hostpb.NodeEnd
 	// fed counts the bytes of input sent to the nodes, and taken those that all have taken.
 	fed, taken uint64
 
 	watchers map[*session]struct{}
-	recent   []*api.StepEvent
+	recent   []*hostpb.StepEvent
 }
 
 // member is one node of a managed step.
 type member struct {
 	name  string
-	inbox *queue[*api.StepInput]
+	inbox *queue[*hostpb.StepInput]
 	// hangUp is nil for a node of this host.
 	hangUp func()
 	ended  bool
 	taken  uint64
 	// askers wait for the node's status.
-	askers []chan *api.NodeStatus
+	askers []chan *hostpb.NodeStatus
 }
 
 // start launches the step's parts.
-func (m *managed) start(world *api.StepWorld) {
+func (m *managed) start(world *hostpb.StepWorld) {
 	r := m.r
 	m.world, m.left = world, len(m.shares)
 	hosts, address := hostsOf(r.job), r.k.site.Load().address()
 	for i, share := range m.shares {
-		launch := &api.NodeLaunch{Spec: m.spec, Step: m.record, Share: share, World: world, Node: world.FirstNode + uint32(i), Address: address}
+		launch := &hostpb.NodeLaunch{Spec: m.spec, Step: m.record, Share: share, World: world, Node: world.FirstNode + uint32(i), Address: address}
 		n := &member{name: share.Node}
 		m.nodes = append(m.nodes, n)
-		emit := func(event *api.StepEvent) {
+		emit := func(event *hostpb.StepEvent) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			m.fromNode(n, launch.Node, event)
@@ -98,7 +99,7 @@ func (m *managed) armLimit() {
 	}
 	m.after(seconds(limit)-time.Since(m.began), func() {
 		if m.record.TimeLimit == limit && m.stop == nil {
-			m.halt(&api.StepStop{
+			m.halt(&hostpb.StepStop{
 				State: api.JobState_TIMEOUT, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT),
 				Cause: "the step reached its time limit of " + units.Clock(limit),
 			})
@@ -124,7 +125,7 @@ func (m *managed) after(delay time.Duration, fn func()) {
 	}))
 }
 
-func (m *managed) broadcast(input *api.StepInput) {
+func (m *managed) broadcast(input *hostpb.StepInput) {
 	for _, n := range m.nodes {
 		if !n.ended {
 			n.inbox.push(input)
@@ -140,30 +141,30 @@ func (m *managed) member(place uint32) *member {
 	return nil
 }
 
-func (m *managed) tell(event *api.StepEvent) {
+func (m *managed) tell(event *hostpb.StepEvent) {
 	if m.client != nil {
 		m.client.Send(event)
 	}
 }
 
-func (m *managed) fromClient(input *api.StepInput) {
+func (m *managed) fromClient(input *hostpb.StepInput) {
 	if m.record == nil || m.over {
 		return
 	}
 	switch in := input.Input.(type) {
-	case *api.StepInput_Start:
+	case *hostpb.StepInput_Start:
 		if m.world != nil || !m.fits(in.Start) {
 			m.client.Close()
 			return
 		}
 		m.start(in.Start)
-	case *api.StepInput_Stop:
+	case *hostpb.StepInput_Stop:
 		// A step that is stopping keeps its grace: srun gets the same SIGTERM as the rest of the script.
 		if m.stop == nil {
 			stop := in.Stop
-			m.halt(&api.StepStop{State: api.JobState_CANCELLED, Graceful: stop.GetGraceful(), Silent: stop.GetSilent(), Signal: stop.GetSignal(), Cause: clip(stop.GetCause())})
+			m.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: stop.GetGraceful(), Silent: stop.GetSilent(), Signal: stop.GetSignal(), Cause: clip(stop.GetCause())})
 		}
-	case *api.StepInput_Consumed, *api.StepInput_Pmi:
+	case *hostpb.StepInput_Consumed, *hostpb.StepInput_Pmi:
 		if n := m.member(input.Node); n != nil {
 			n.inbox.push(input)
 			if !n.ended && m.client.Backlog() > maxBacklog {
@@ -176,19 +177,19 @@ func (m *managed) fromClient(input *api.StepInput) {
 }
 
 // fromTerminal takes what both srun and sattach may send.
-func (m *managed) fromTerminal(s *session, input *api.StepInput) {
+func (m *managed) fromTerminal(s *session, input *hostpb.StepInput) {
 	switch in := input.Input.(type) {
-	case *api.StepInput_Stdin:
+	case *hostpb.StepInput_Stdin:
 		if m.fed += uint64(len(in.Stdin)); m.fed-m.taken > 2*step.StdinWindow {
 			s.Close()
 		}
 		m.broadcast(input)
-	case *api.StepInput_Signal, *api.StepInput_Resize:
+	case *hostpb.StepInput_Signal, *hostpb.StepInput_Resize:
 		m.broadcast(input)
 	}
 }
 
-func (m *managed) fits(world *api.StepWorld) bool {
+func (m *managed) fits(world *hostpb.StepWorld) bool {
 	// MPI goes by the world's name, which must not be another user's.
 	named := func(j *api.Job) bool { return j.Id == world.GetJobId() }
 	if !validWorld(world) || !named(m.r.job) && !slices.ContainsFunc(m.r.components, named) {
@@ -207,16 +208,16 @@ func (m *managed) clientGone() {
 	if m.over {
 		return
 	}
-	m.broadcast(&api.StepInput{Input: &api.StepInput_Consumed{Consumed: math.MaxUint32}})
+	m.broadcast(&hostpb.StepInput{Input: &hostpb.StepInput_Consumed{Consumed: math.MaxUint32}})
 	if m.stop == nil {
-		m.halt(&api.StepStop{State: api.JobState_CANCELLED, Cause: "srun went away"})
+		m.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, Cause: "srun went away"})
 	}
 }
 
-func (m *managed) fromNode(n *member, place uint32, event *api.StepEvent) {
-	if pmi, ok := event.Event.(*api.StepEvent_Pmi); ok {
+func (m *managed) fromNode(n *member, place uint32, event *hostpb.StepEvent) {
+	if pmi, ok := event.Event.(*hostpb.StepEvent_Pmi); ok {
 		if to := m.member(event.Node); to != nil {
-			to.inbox.push(&api.StepInput{Input: &api.StepInput_Pmi{Pmi: pmi.Pmi}})
+			to.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Pmi{Pmi: pmi.Pmi}})
 		} else {
 			m.tell(event)
 		}
@@ -227,26 +228,26 @@ func (m *managed) fromNode(n *member, place uint32, event *api.StepEvent) {
 	}
 	event.Node = place
 	switch e := event.Event.(type) {
-	case *api.StepEvent_Output:
+	case *hostpb.StepEvent_Output:
 		m.tell(event)
 		m.show(event)
-	case *api.StepEvent_Exit:
+	case *hostpb.StepEvent_Exit:
 		m.tell(event)
 		m.show(event)
 		m.taskExited(e.Exit)
-	case *api.StepEvent_StdinTaken:
+	case *hostpb.StepEvent_StdinTaken:
 		n.taken = e.StdinTaken
 		m.countTaken()
-	case *api.StepEvent_Stopping:
+	case *hostpb.StepEvent_Stopping:
 		if m.stop == nil && e.Stopping != nil {
 			m.halt(e.Stopping)
 		} else if step.Overrules(e.Stopping, m.stop) {
 			m.stop = e.Stopping
 			m.tell(event)
 		}
-	case *api.StepEvent_Status:
+	case *hostpb.StepEvent_Status:
 		n.answer(e.Status)
-	case *api.StepEvent_NodeEnd:
+	case *hostpb.StepEvent_NodeEnd:
 		m.tell(event)
 		m.nodeEnded(n, e.NodeEnd)
 	}
@@ -261,13 +262,13 @@ func (m *managed) countTaken() {
 	}
 	if taken > m.taken {
 		m.taken = taken
-		event := &api.StepEvent{Event: &api.StepEvent_StdinTaken{StdinTaken: taken}}
+		event := &hostpb.StepEvent{Event: &hostpb.StepEvent_StdinTaken{StdinTaken: taken}}
 		m.tell(event)
 		m.show(event)
 	}
 }
 
-func (m *managed) taskExited(exit *api.TaskExit) {
+func (m *managed) taskExited(exit *hostpb.TaskExit) {
 	m.exit = job.Worse(m.exit, exit.GetExit())
 	first := !m.exited
 	m.exited = true
@@ -276,15 +277,15 @@ func (m *managed) taskExited(exit *api.TaskExit) {
 	}
 	policy := m.r.k.site.Load().launch
 	if choice := m.spec.KillOnBadExit; job.Status(exit.GetExit()) != 0 && (choice == api.Choice_YES || choice == api.Choice_UNSTATED && policy.KillOnBadExit) {
-		m.halt(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the other tasks were ended because one failed, as --kill-on-bad-exit asks"})
+		m.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the other tasks were ended because one failed, as --kill-on-bad-exit asks"})
 	} else if wait := cmp.Or(m.spec.Wait, policy.WaitTime); first && wait > 0 {
 		m.after(seconds(wait), func() {
-			m.halt(&api.StepStop{State: api.JobState_CANCELLED, Cause: fmt.Sprintf("the first task exited %ds ago, which is as long as --wait allows", wait)})
+			m.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, Cause: fmt.Sprintf("the first task exited %ds ago, which is as long as --wait allows", wait)})
 		})
 	}
 }
 
-func (m *managed) nodeEnded(n *member, end *api.NodeEnd) {
+func (m *managed) nodeEnded(n *member, end *hostpb.NodeEnd) {
 	n.ended = true
 	n.answer(nil)
 	m.left--
@@ -299,7 +300,7 @@ func (m *managed) nodeEnded(n *member, end *api.NodeEnd) {
 	case m.left == 0:
 		m.finish()
 	case m.stop == nil && (end.GetLost() || end.GetLaunchFailed()):
-		m.halt(&api.StepStop{State: api.JobState_FAILED, Silent: true})
+		m.halt(&hostpb.StepStop{State: api.JobState_FAILED, Silent: true})
 	default:
 		m.countTaken()
 	}
@@ -313,8 +314,8 @@ func (m *managed) lose(i int, cause string) {
 	}
 }
 
-func lostEvent(cause string) *api.StepEvent {
-	return &api.StepEvent{Event: &api.StepEvent_NodeEnd{NodeEnd: &api.NodeEnd{Lost: true, Cause: cause}}}
+func lostEvent(cause string) *hostpb.StepEvent {
+	return &hostpb.StepEvent{Event: &hostpb.StepEvent_NodeEnd{NodeEnd: &hostpb.NodeEnd{Lost: true, Cause: cause}}}
 }
 
 // dropNodesOutside follows a job that goes on without a node that failed.
@@ -325,16 +326,16 @@ func (m *managed) dropNodesOutside(hosts map[string]string) {
 		}
 		cause := n.name + " is no longer part of the job"
 		if m.lose(i, cause); !n.ended {
-			m.halt(&api.StepStop{State: api.JobState_NODE_FAIL, DueTo: dueTo(api.JobState_NODE_FAIL), Cause: cause})
+			m.halt(&hostpb.StepStop{State: api.JobState_NODE_FAIL, DueTo: dueTo(api.JobState_NODE_FAIL), Cause: cause})
 		}
 	}
 }
 
 // halt ends the step before its tasks do.
-func (m *managed) halt(stop *api.StepStop) {
+func (m *managed) halt(stop *hostpb.StepStop) {
 	if m.stop == nil {
 		m.stop = stop
-		m.tell(&api.StepEvent{Event: &api.StepEvent_Stopping{Stopping: stop}})
+		m.tell(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: stop}})
 		m.after(m.r.k.site.Load().killWait()+abandonDelay, func() {
 			for i, n := range m.nodes {
 				m.lose(i, "the keeper of "+n.name+" does not answer")
@@ -361,13 +362,13 @@ func (m *managed) finish() {
 	delete(r.steps, record.Id)
 	r.ledger.Release(record.Id)
 	switch m.spec.Kind {
-	case api.StepKind_STEP_BATCH:
+	case hostpb.StepKind_STEP_BATCH:
 		r.scriptEnded(record, m.failure)
-	case api.StepKind_STEP_HELPER:
+	case hostpb.StepKind_STEP_HELPER:
 	default:
 		r.k.reports.step(record)
 	}
-	last := &api.StepEvent{Event: &api.StepEvent_End{End: record}}
+	last := &hostpb.StepEvent{Event: &hostpb.StepEvent_End{End: record}}
 	if m.client != nil {
 		m.client.Send(last)
 		m.client.Finish()

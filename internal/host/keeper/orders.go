@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -38,7 +39,7 @@ func (k *Keeper) serveAgent(conn *wire.Conn, successor bool) {
 			k.stage = serving
 		}()
 	}
-	hello := &api.Hello{WireVersion: api.WireVersion, Host: k.host, Pid: uint32(os.Getpid())}
+	hello := &hostpb.Hello{WireVersion: api.WireVersion, Host: k.host, Pid: uint32(os.Getpid())}
 	for id := range k.runs {
 		hello.Runs = append(hello.Runs, id.proto())
 	}
@@ -52,7 +53,7 @@ func (k *Keeper) serveAgent(conn *wire.Conn, successor bool) {
 	stopBeats := func() {}
 	defer func() { stopBeats() }()
 	for {
-		order := &api.Order{}
+		order := &hostpb.Order{}
 		if conn.Receive(order) != nil || !k.obey(conn, order) {
 			return
 		}
@@ -87,7 +88,7 @@ func every(interval time.Duration, fn func(context.Context)) (stop context.Cance
 }
 
 // obey carries out an order, and reports whether its link is still to be trusted.
-func (k *Keeper) obey(conn *wire.Conn, order *api.Order) bool {
+func (k *Keeper) obey(conn *wire.Conn, order *hostpb.Order) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.closing || !k.reports.attached(conn) {
@@ -139,7 +140,7 @@ func (k *Keeper) configure(config *api.Config) {
 }
 
 // follow starts a run that is new, and passes on a change to one that is not.
-func (k *Keeper) follow(ordered *api.Run) {
+func (k *Keeper) follow(ordered *hostpb.Run) {
 	j := ordered.Job
 	id := runID{j.GetId(), j.GetRun()}
 	if r := k.runs[id]; r != nil {
@@ -147,7 +148,7 @@ func (k *Keeper) follow(ordered *api.Run) {
 		return
 	}
 	if end := k.ended(id.job); end != nil && end.Id.Run >= id.run {
-		k.reports.end(&api.RunEnd{Id: id.proto(), State: end.State, Exit: end.Exit, Reason: end.Reason, Cause: end.Cause, Elapsed: end.Elapsed}, nil)
+		k.reports.end(&hostpb.RunEnd{Id: id.proto(), State: end.State, Exit: end.Exit, Reason: end.Reason, Cause: end.Cause, Elapsed: end.Elapsed}, nil)
 		return
 	}
 	r := newRun(k, ordered)
@@ -164,7 +165,7 @@ func (k *Keeper) wakeCallers() {
 	k.arrival = make(chan struct{})
 }
 
-func (k *Keeper) endOthers(runs []*api.Run) {
+func (k *Keeper) endOthers(runs []*hostpb.Run) {
 	wanted := make(map[runID]bool, len(runs))
 	for _, ordered := range runs {
 		wanted[runID{ordered.Job.GetId(), ordered.Job.GetRun()}] = true
@@ -172,12 +173,12 @@ func (k *Keeper) endOthers(runs []*api.Run) {
 	for id, r := range k.runs {
 		if !wanted[id] {
 			cause := "the controller no longer has this run on " + k.Host
-			r.halt(&api.StepStop{State: api.JobState_CANCELLED, Cause: cause}, &api.RunEnd{State: api.JobState_CANCELLED, Cause: cause})
+			r.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, Cause: cause}, &hostpb.RunEnd{State: api.JobState_CANCELLED, Cause: cause})
 		}
 	}
 }
 
-func (k *Keeper) forget(end *api.RunEnd) {
+func (k *Keeper) forget(end *hostpb.RunEnd) {
 	id := runID{end.Id.JobId, end.Id.Run}
 	r := k.runs[id]
 	if r == nil && !k.inherited(id) {
@@ -190,9 +191,11 @@ func (k *Keeper) forget(end *api.RunEnd) {
 	}
 	// One that drains must know every run that its successor may send a caller for.
 	if len(k.past[0]) >= pastSize && k.stage == serving {
-		k.past = [2]map[uint32]*api.RunEnd{{}, k.past[0]}
+		k.past = [2]map[uint32]*hostpb.RunEnd{{}, k.past[0]}
 	}
 	k.past[0][id.job] = end
 }
 
-func (k *Keeper) ended(jobID uint32) *api.RunEnd { return cmp.Or(k.past[0][jobID], k.past[1][jobID]) }
+func (k *Keeper) ended(jobID uint32) *hostpb.RunEnd {
+	return cmp.Or(k.past[0][jobID], k.past[1][jobID])
+}

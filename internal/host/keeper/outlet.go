@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -68,7 +69,7 @@ func (o *outlet) send(data []byte, notice bool) {
 	if !notice {
 		o.s.credit.spend(int64(len(data)))
 	}
-	o.s.p.emit(&api.StepEvent{Event: &api.StepEvent_Output{Output: &api.TaskOutput{Rank: uint32(o.rank), Stderr: o.stderr, Data: data, Notice: notice}}})
+	o.s.p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Output{Output: &hostpb.TaskOutput{Rank: uint32(o.rank), Stderr: o.stderr, Data: data, Notice: notice}}})
 }
 
 // credit is how many more bytes of output a node may send.

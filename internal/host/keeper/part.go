@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // part is a step's tasks on one node.
@@ -25,12 +26,12 @@ type part struct {
 	r      *run
 	site   *site
 	job    *api.Job
-	launch *api.NodeLaunch
+	launch *hostpb.NodeLaunch
 	vars   jobenv.Node
 	// emit sends to the step's manager. It is done with the event when it returns.
-	emit func(*api.StepEvent)
+	emit func(*hostpb.StepEvent)
 	// inbox holds what the manager sends until the part is prepared.
-	inbox queue[*api.StepInput]
+	inbox queue[*hostpb.StepInput]
 
 	// These are set by prepare.
 	container *spawn.Container
@@ -48,14 +49,14 @@ type part struct {
 
 	// mu is read-held while a process starts, so that none slips past a stop.
 	mu      sync.RWMutex
-	stopped *api.StepStop
+	stopped *hostpb.StepStop
 	// graceEnds is when a graceful stop turns to SIGKILL.
 	graceEnds time.Time
 	done      bool
 }
 
 // startPart is called with the run's lock held.
-func (r *run) startPart(launch *api.NodeLaunch, emit func(*api.StepEvent)) *part {
+func (r *run) startPart(launch *hostpb.NodeLaunch, emit func(*hostpb.StepEvent)) *part {
 	s := r.k.site.Load()
 	p := &part{r: r, site: s, job: r.job, launch: launch, emit: emit}
 	p.vars = jobenv.Node{Cluster: s.cluster, Job: r.job, Components: r.components, Launch: launch, TmpDir: s.launch.TmpDir}
@@ -70,19 +71,19 @@ func (r *run) startPart(launch *api.NodeLaunch, emit func(*api.StepEvent)) *part
 			r.starved = end.Cause
 		}
 		r.mu.Unlock()
-		emit(&api.StepEvent{Event: &api.StepEvent_NodeEnd{NodeEnd: end}})
+		emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_NodeEnd{NodeEnd: end}})
 	}()
 	return p
 }
 
 // run returns when the part has no process left, and all its output has been sent.
-func (p *part) run() *api.NodeEnd {
+func (p *part) run() *hostpb.NodeEnd {
 	<-p.r.ready
 	if err := p.prepare(); err != nil {
 		slog.Warn("cannot start a step", "step", p.label(), "error", err)
 		p.cleanUp()
-		p.inbox.serve(func(*api.StepInput) {})
-		return &api.NodeEnd{LaunchFailed: true, Cause: fmt.Sprintf("%s: %v", p.launch.Share.Node, err)}
+		p.inbox.serve(func(*hostpb.StepInput) {})
+		return &hostpb.NodeEnd{LaunchFailed: true, Cause: fmt.Sprintf("%s: %v", p.launch.Share.Node, err)}
 	}
 	p.starting.Add(len(p.tasks))
 	p.signals.serve(func(send func()) {
@@ -139,8 +140,8 @@ func plural(n int) string {
 	return "s"
 }
 
-func (p *part) conclude(used spawn.Usage) *api.NodeEnd {
-	end := &api.NodeEnd{Usage: p.usage(used)}
+func (p *part) conclude(used spawn.Usage) *hostpb.NodeEnd {
+	end := &hostpb.NodeEnd{Usage: p.usage(used)}
 	for _, t := range p.tasks {
 		if t.failure != nil {
 			end.LaunchFailed, end.Cause = true, fmt.Sprintf("%s: %v", p.launch.Share.Node, t.failure)
@@ -163,41 +164,41 @@ func (p *part) starvation(used spawn.Usage) string {
 
 func (p *part) label() string { return fmt.Sprintf("%d.%s", p.job.Id, job.StepLabel(p.launch.Step.Id)) }
 
-func (p *part) kind() api.StepKind { return p.launch.Spec.Kind }
+func (p *part) kind() hostpb.StepKind { return p.launch.Spec.Kind }
 
-func (p *part) handle(input *api.StepInput) {
+func (p *part) handle(input *hostpb.StepInput) {
 	switch in := input.Input.(type) {
-	case *api.StepInput_Stdin:
+	case *hostpb.StepInput_Stdin:
 		p.streams.feed(in.Stdin)
-	case *api.StepInput_Consumed:
+	case *hostpb.StepInput_Consumed:
 		p.streams.credit.add(int64(in.Consumed))
-	case *api.StepInput_Resize:
+	case *hostpb.StepInput_Resize:
 		p.streams.resize(in.Resize)
-	case *api.StepInput_Signal:
+	case *hostpb.StepInput_Signal:
 		if signal := syscall.Signal(in.Signal); signal == syscall.SIGKILL {
-			p.stop(&api.StepStop{Silent: true})
+			p.stop(&hostpb.StepStop{Silent: true})
 		} else {
 			p.signals.push(func() { p.container.Signal(signal) })
 		}
-	case *api.StepInput_SignalTasks:
+	case *hostpb.StepInput_SignalTasks:
 		p.signals.push(func() {
 			for _, t := range p.tasks {
 				t.signal(syscall.Signal(in.SignalTasks))
 			}
 		})
-	case *api.StepInput_Stop:
-		p.stop(cmp.Or(in.Stop, &api.StepStop{}))
-	case *api.StepInput_Pmi:
+	case *hostpb.StepInput_Stop:
+		p.stop(cmp.Or(in.Stop, &hostpb.StepStop{}))
+	case *hostpb.StepInput_Pmi:
 		if p.mpi != nil {
 			if err := p.mpi.Deliver(in.Pmi); err != nil {
 				p.abort(&api.Exit{Code: 1}, fmt.Sprintf("%s got a bad MPI message from another node: %v", p.launch.Share.Node, err))
 			}
 		}
-	case *api.StepInput_Notice:
+	case *hostpb.StepInput_Notice:
 		// The output may be on a disk that hangs.
 		within(time.Second, func() { p.notify(strings.Map(plain, in.Notice), "") })
-	case *api.StepInput_Inspect:
-		p.emit(&api.StepEvent{Event: &api.StepEvent_Status{Status: p.status()}})
+	case *hostpb.StepInput_Inspect:
+		p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: p.status()}})
 	}
 }
 
@@ -209,7 +210,7 @@ func plain(c rune) rune {
 	return c
 }
 
-func (p *part) stop(stop *api.StepStop) {
+func (p *part) stop(stop *hostpb.StepStop) {
 	p.mu.Lock()
 	first, done := p.stopped == nil, p.done
 	if first {
@@ -251,9 +252,9 @@ func (p *part) stop(stop *api.StepStop) {
 	}
 }
 
-func (p *part) cancelled(stop *api.StepStop) string {
+func (p *part) cancelled(stop *hostpb.StepStop) string {
 	what := "STEP " + p.label()
-	if p.kind() == api.StepKind_STEP_BATCH {
+	if p.kind() == hostpb.StepKind_STEP_BATCH {
 		what = fmt.Sprint("JOB ", p.job.Id)
 	}
 	when := time.Now().Format("2006-01-02T15:04:05")
@@ -265,7 +266,7 @@ func (p *part) cancelled(stop *api.StepStop) string {
 
 // abort asks the manager to kill the whole step, and to end it with exit.
 func (p *part) abort(exit *api.Exit, cause string) {
-	p.emit(&api.StepEvent{Event: &api.StepEvent_Stopping{Stopping: &api.StepStop{State: api.JobState_FAILED, Exit: exit, Cause: cause}}})
+	p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: &hostpb.StepStop{State: api.JobState_FAILED, Exit: exit, Cause: cause}}})
 }
 
 // notify writes an error of Slurm's, and perhaps a hint of ours, where the node's first task writes its own.

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -52,7 +53,7 @@ func (p *part) prepare() error {
 	if p.job.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
 		p.memoryLimit = min(share.MemoryMib, own.MemoryMib)
 	}
-	if p.kind() == api.StepKind_STEP_ORDINARY {
+	if p.kind() == hostpb.StepKind_STEP_ORDINARY {
 		limits.HiddenDevices = p.site.hidden(own.Node, own.Gres)
 		if !bitset.Set(own.Cpus).Equal(share.Cpus) && p.launch.Spec.CpuBind == "" {
 			limits.CPUs = realCPUs(seat.KernelCPUs, own.Cpus)
@@ -87,13 +88,13 @@ func (p *part) makeTasks(seat step.Seat) error {
 		masks[i] = seat.Kernel(cpus[i]).Hex(node.CPUs(seat.Layout))
 	}
 	var binding jobenv.Env
-	if p.kind() == api.StepKind_STEP_ORDINARY && (spec.CpuBind != "" || seat.KernelCPUs != nil && cpuBind.Type != step.BindNone) {
+	if p.kind() == hostpb.StepKind_STEP_ORDINARY && (spec.CpuBind != "" || seat.KernelCPUs != nil && cpuBind.Type != step.BindNone) {
 		binding = jobenv.Binding(cpuBind, masks)
 	}
 	for i, number := range own.Tasks {
 		t := &task{p: p, rank: int(p.launch.World.FirstRank + number), argv: programs.Argv(int(number)), cpus: realCPUs(seat.KernelCPUs, cpus[i])}
 		t.env = slices.Concat(p.vars.Task(i), binding, p.site.gpuVariables(own, gpus[i]))
-		if p.kind() == api.StepKind_STEP_HELPER {
+		if p.kind() == hostpb.StepKind_STEP_HELPER {
 			t.argv = append([]string{p.r.k.Executable}, t.argv...)
 		}
 		if cpuBind.Verbose {
@@ -121,7 +122,7 @@ func (p *part) oversubscribed() bool {
 	if p.site.emulated {
 		ranks = len(p.launch.World.NodeOfRank)
 	}
-	if p.kind() != api.StepKind_STEP_ORDINARY {
+	if p.kind() != hostpb.StepKind_STEP_ORDINARY {
 		ranks = 0
 		for _, share := range p.job.Allocation.GetShares() {
 			if share.Host == p.r.k.Host {
@@ -134,7 +135,7 @@ func (p *part) oversubscribed() bool {
 
 func (p *part) offerMPI() (err error) {
 	world := p.launch.World
-	if p.launch.Spec.NoMpi || p.kind() != api.StepKind_STEP_ORDINARY {
+	if p.launch.Spec.NoMpi || p.kind() != hostpb.StepKind_STEP_ORDINARY {
 		return nil
 	}
 	nodeOfRank := make([]int, len(world.NodeOfRank))
@@ -146,7 +147,7 @@ func (p *part) offerMPI() (err error) {
 		Nodes: world.Nodes, NodeOfRank: nodeOfRank, Node: int(p.launch.Node),
 		Emulated: p.site.emulated, Oversubscribed: p.oversubscribed(), Descriptor: p.launch.Spec.Pmi2,
 		Send: func(to int, message []byte) {
-			p.emit(&api.StepEvent{Node: uint32(to), Event: &api.StepEvent_Pmi{Pmi: message}})
+			p.emit(&hostpb.StepEvent{Node: uint32(to), Event: &hostpb.StepEvent_Pmi{Pmi: message}})
 		},
 		Abort: func(rank, code int, message string) {
 			p.abort(&api.Exit{Code: uint32(code)}, fmt.Sprintf("task %d aborted the step: %s", rank, clip(cmp.Or(message, "MPI_Abort"))))

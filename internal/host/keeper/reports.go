@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -24,8 +25,8 @@ type reporter struct {
 	changed sync.Cond
 	conn    *wire.Conn
 	// open gathers records until the link is ready for them. kept are numbered and not acknowledged.
-	open     *api.Report
-	kept     []*api.Report
+	open     *hostpb.Report
+	kept     []*hostpb.Report
 	sequence uint64
 	// sent is the last sequence number written to conn.
 	sent      uint64
@@ -40,12 +41,12 @@ func newReporter() *reporter {
 	return r
 }
 
-func (r *reporter) add(change func(*api.Report)) {
+func (r *reporter) add(change func(*hostpb.Report)) {
 	if r.open != nil && len(r.open.Steps)+len(r.open.Ends) >= maxRecords {
 		r.seal()
 	}
 	if r.open == nil {
-		r.open = &api.Report{}
+		r.open = &hostpb.Report{}
 	}
 	change(r.open)
 	r.changed.Broadcast()
@@ -64,7 +65,7 @@ func (r *reporter) step(s *api.Step) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.release(runID{s.JobId, s.Run})
-	r.add(func(report *api.Report) { report.Steps = append(report.Steps, s) })
+	r.add(func(report *hostpb.Report) { report.Steps = append(report.Steps, s) })
 }
 
 // lazyStep reports the start of a script only if it does not end first, which halves the records of an array of short jobs.
@@ -83,16 +84,16 @@ func (r *reporter) lazyStep(s *api.Step) {
 func (r *reporter) release(id runID) {
 	if s := r.lazy[id]; s != nil {
 		delete(r.lazy, id)
-		r.add(func(report *api.Report) { report.Steps = append(report.Steps, s) })
+		r.add(func(report *hostpb.Report) { report.Steps = append(report.Steps, s) })
 	}
 }
 
 // end reports the end of a run, with the record of its script if it had one.
-func (r *reporter) end(end *api.RunEnd, script *api.Step) {
+func (r *reporter) end(end *hostpb.RunEnd, script *api.Step) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.lazy, runID{end.Id.JobId, end.Id.Run})
-	r.add(func(report *api.Report) {
+	r.add(func(report *hostpb.Report) {
 		if script != nil {
 			report.Steps = append(report.Steps, script)
 		}
@@ -100,17 +101,17 @@ func (r *reporter) end(end *api.RunEnd, script *api.Step) {
 	})
 }
 
-func (r *reporter) trouble(t *api.Trouble) {
+func (r *reporter) trouble(t *hostpb.Trouble) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.add(func(report *api.Report) { report.Troubles = append(report.Troubles, t) })
+	r.add(func(report *hostpb.Report) { report.Troubles = append(report.Troubles, t) })
 }
 
 // adopt takes the records of another keeper's report.
-func (r *reporter) adopt(other *api.Report) {
+func (r *reporter) adopt(other *hostpb.Report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.add(func(report *api.Report) {
+	r.add(func(report *hostpb.Report) {
 		report.Steps, report.Ends = append(report.Steps, other.Steps...), append(report.Ends, other.Ends...)
 		report.Troubles = append(report.Troubles, other.Troubles...)
 	})
@@ -124,7 +125,7 @@ func (r *reporter) beat() {
 }
 
 // acknowledge forgets the reports up to a number, and returns the ends that were in them.
-func (r *reporter) acknowledge(sequence uint64) (ends []*api.RunEnd) {
+func (r *reporter) acknowledge(sequence uint64) (ends []*hostpb.RunEnd) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for len(r.kept) > 0 && r.kept[0].Sequence <= sequence {
@@ -135,7 +136,7 @@ func (r *reporter) acknowledge(sequence uint64) (ends []*api.RunEnd) {
 }
 
 // attach makes conn the link, in place of any other.
-func (r *reporter) attach(conn *wire.Conn, hello *api.Hello) {
+func (r *reporter) attach(conn *wire.Conn, hello *hostpb.Hello) {
 	r.detach(nil)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -160,9 +161,9 @@ func (r *reporter) attached(conn *wire.Conn) bool {
 	return r.conn == conn
 }
 
-func (r *reporter) write(conn *wire.Conn, hello *api.Hello) {
+func (r *reporter) write(conn *wire.Conn, hello *hostpb.Hello) {
 	defer r.detach(conn)
-	for batch := []*api.Report{{Hello: hello}}; len(batch) > 0; batch = r.next(conn) {
+	for batch := []*hostpb.Report{{Hello: hello}}; len(batch) > 0; batch = r.next(conn) {
 		for _, report := range batch {
 			if conn.Send(report) != nil {
 				return
@@ -172,7 +173,7 @@ func (r *reporter) write(conn *wire.Conn, hello *api.Hello) {
 }
 
 // next waits for something to send on conn. It returns nothing once conn has been replaced.
-func (r *reporter) next(conn *wire.Conn) (batch []*api.Report) {
+func (r *reporter) next(conn *wire.Conn) (batch []*hostpb.Report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for r.conn == conn {
@@ -181,7 +182,7 @@ func (r *reporter) next(conn *wire.Conn) (batch []*api.Report) {
 			batch = slices.Clone(r.kept[len(r.kept)-int(unsent):])
 		}
 		if r.heartbeat {
-			batch = append(batch, &api.Report{Vitals: vitals()})
+			batch = append(batch, &hostpb.Report{Vitals: vitals()})
 		}
 		r.sent, r.heartbeat = r.sequence, false
 		if len(batch) > 0 {

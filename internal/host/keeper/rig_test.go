@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const patience = time.Minute
@@ -39,9 +40,9 @@ type testHost struct {
 	socket string
 	stop   func()
 	conn   *wire.Conn
-	hello  *api.Hello
+	hello  *hostpb.Hello
 	// seen gathers what has been reported on this link.
-	seen *api.Report
+	seen *hostpb.Report
 }
 
 func newRig(t *testing.T, policy *api.LaunchPolicy, names ...string) *rig {
@@ -55,7 +56,7 @@ func newRig(t *testing.T, policy *api.LaunchPolicy, names ...string) *rig {
 		k, err := New(Options{
 			Cluster: "test" + rand.Text(), Host: name, Machine: machine, Bin: g.path(name + "/bin"), Spool: g.path(name + "/spool"),
 			DialNode: func(_ context.Context, _ []byte, node string) (net.Conn, error) {
-				return g.tunnel(node, &api.RemoteCaller{Host: name})
+				return g.tunnel(node, &hostpb.RemoteCaller{Host: name})
 			},
 		})
 		if err != nil {
@@ -94,21 +95,21 @@ func (g *rig) connect(name string) {
 	raw, err := net.Dial("unix", h.socket)
 	g.check(err)
 	g.check(raw.SetDeadline(time.Now().Add(patience)))
-	h.conn, h.seen = wire.New(raw), &api.Report{}
-	g.check(h.conn.Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Agent{Agent: true}}))
-	first := &api.Report{}
+	h.conn, h.seen = wire.New(raw), &hostpb.Report{}
+	g.check(h.conn.Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Agent{Agent: true}}))
+	first := &hostpb.Report{}
 	g.check(h.conn.Receive(first))
 	h.hello = first.Hello
-	g.order(name, &api.Order{Config: g.config})
+	g.order(name, &hostpb.Order{Config: g.config})
 }
 
 // tunnel joins a caller to a host's keeper through two relays.
-func (g *rig) tunnel(host string, who *api.RemoteCaller) (net.Conn, error) {
+func (g *rig) tunnel(host string, who *hostpb.RemoteCaller) (net.Conn, error) {
 	far, err := net.Dial("unix", g.hosts[host].socket)
 	if err != nil {
 		return nil, err
 	}
-	if err := wire.New(far).Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Relayed{Relayed: who}}); err != nil {
+	if err := wire.New(far).Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: who}}); err != nil {
 		return nil, err
 	}
 	own, near := net.Pipe()
@@ -131,7 +132,7 @@ func (g *rig) cutTunnels() {
 	g.tunnels = nil
 }
 
-func (g *rig) order(host string, order *api.Order) {
+func (g *rig) order(host string, order *hostpb.Order) {
 	g.Helper()
 	g.check(g.hosts[host].conn.Send(order))
 }
@@ -153,7 +154,7 @@ func (g *rig) job(kind api.JobKind, hosts ...string) *api.Job {
 func (g *rig) run(j *api.Job, script string) {
 	g.Helper()
 	for _, share := range j.Allocation.Shares {
-		g.order(share.Host, &api.Order{Runs: []*api.Run{{Job: j, Script: []byte("#!/bin/sh\n" + script), Environment: []string{"PATH=/usr/bin:/bin"}}}})
+		g.order(share.Host, &hostpb.Order{Runs: []*hostpb.Run{{Job: j, Script: []byte("#!/bin/sh\n" + script), Environment: []string{"PATH=/usr/bin:/bin"}}}})
 	}
 }
 
@@ -167,10 +168,10 @@ func (g *rig) change(j *api.Job, state api.JobState) {
 }
 
 // end reads a host's reports up to the next end of a run.
-func (g *rig) end(host string) *api.RunEnd {
+func (g *rig) end(host string) *hostpb.RunEnd {
 	g.Helper()
 	for h := g.hosts[host]; ; {
-		report := &api.Report{}
+		report := &hostpb.Report{}
 		g.check(h.conn.Receive(report))
 		h.seen.Sequence = max(h.seen.Sequence, report.Sequence)
 		h.seen.Steps, h.seen.Troubles = append(h.seen.Steps, report.Steps...), append(h.seen.Troubles, report.Troubles...)
@@ -200,11 +201,11 @@ func (g *rig) awaitFiles(names ...string) {
 }
 
 // user is the job's owner if offset is 0.
-func user(offset uint32, operator bool) *api.RemoteCaller {
-	return &api.RemoteCaller{Uid: new(uint32(os.Geteuid()) + offset), Operator: operator, Host: "login"}
+func user(offset uint32, operator bool) *hostpb.RemoteCaller {
+	return &hostpb.RemoteCaller{Uid: new(uint32(os.Geteuid()) + offset), Operator: operator, Host: "login"}
 }
 
-func (g *rig) dialer(who *api.RemoteCaller) stepio.Dialer {
+func (g *rig) dialer(who *hostpb.RemoteCaller) stepio.Dialer {
 	return func(context.Context, uint32) (net.Conn, error) { return g.tunnel("a", who) }
 }
 
@@ -215,8 +216,8 @@ type result struct {
 }
 
 // srun starts a shell command on each node of job 7, from a login host, as the given caller.
-func (g *rig) srun(ctx context.Context, who *api.RemoteCaller, command string, stdin io.Reader, stdout io.Writer, changes ...func(*api.StepSpec)) <-chan result {
-	spec := &api.StepSpec{JobId: 7, OwnJob: true, Argv: []string{"sh", "-c", command}, Program: &api.Program{WorkDir: g.dir}}
+func (g *rig) srun(ctx context.Context, who *hostpb.RemoteCaller, command string, stdin io.Reader, stdout io.Writer, changes ...func(*hostpb.StepSpec)) <-chan result {
+	spec := &hostpb.StepSpec{JobId: 7, OwnJob: true, Argv: []string{"sh", "-c", command}, Program: &api.Program{WorkDir: g.dir}}
 	for _, change := range changes {
 		change(spec)
 	}
@@ -226,7 +227,7 @@ func (g *rig) srun(ctx context.Context, who *api.RemoteCaller, command string, s
 		defer cancel()
 		var stderr lockedBuffer
 		exit, err := stepio.Run(ctx, stepio.Options{
-			Parts: []*api.StepSpec{spec},
+			Parts: []*hostpb.StepSpec{spec},
 			Dial:  g.dialer(who),
 			Stdin: stdin, Stdout: stdout, Stderr: &stderr,
 		})

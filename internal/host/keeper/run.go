@@ -17,11 +17,12 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 type runID struct{ job, run uint32 }
 
-func (id runID) proto() *api.RunId { return &api.RunId{JobId: id.job, Run: id.run} }
+func (id runID) proto() *hostpb.RunId { return &hostpb.RunId{JobId: id.job, Run: id.run} }
 
 // run is one job's stay on this host, from the order that starts it to the report of its end.
 type run struct {
@@ -46,7 +47,7 @@ type run struct {
 	containers map[string]*spawn.Container
 	parts      map[*part]struct{}
 	// end is set when the run is halted.
-	end *api.RunEnd
+	end *hostpb.RunEnd
 	// script is the final record of the batch step, and starved says which step ran out of memory.
 	script  *api.Step
 	starved string
@@ -57,7 +58,7 @@ type run struct {
 	nextStep, nextHelp int32
 }
 
-func newRun(k *Keeper, ordered *api.Run) *run {
+func newRun(k *Keeper, ordered *hostpb.Run) *run {
 	j := ordered.Job
 	r := &run{
 		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j,
@@ -79,7 +80,7 @@ func newRun(k *Keeper, ordered *api.Run) *run {
 }
 
 // serve sees the run through. If it is not to be launched, only its end is reported.
-func (r *run) serve(ordered *api.Run, launch bool) {
+func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	j := ordered.Job
 	prepared := launch && r.prolog(j)
 	release := func() {}
@@ -115,10 +116,10 @@ func (r *run) awaitWork() {
 		return
 	}
 	r.mu.Lock()
-	var troubles []*api.Trouble
+	var troubles []*hostpb.Trouble
 	for p := range r.parts {
 		node := p.launch.Share.Node
-		troubles = append(troubles, &api.Trouble{Node: node, Reason: fmt.Sprintf("Kill task failed: job %d, %s", r.id.job, survivor(r.containers[node]))})
+		troubles = append(troubles, &hostpb.Trouble{Node: node, Reason: fmt.Sprintf("Kill task failed: job %d, %s", r.id.job, survivor(r.containers[node]))})
 	}
 	r.mu.Unlock()
 	for _, t := range troubles {
@@ -126,12 +127,12 @@ func (r *run) awaitWork() {
 	}
 	r.work.Wait()
 	for _, t := range troubles {
-		r.k.reports.trouble(&api.Trouble{Node: t.Node, Reason: t.Reason, Over: true})
+		r.k.reports.trouble(&hostpb.Trouble{Node: t.Node, Reason: t.Reason, Over: true})
 	}
 }
 
 // update follows the controller's record of the job.
-func (r *run) update(ordered *api.Run) {
+func (r *run) update(ordered *hostpb.Run) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	j := ordered.Job
@@ -151,7 +152,7 @@ func (r *run) update(ordered *api.Run) {
 	if j.Completing || !job.Active(j) {
 		// A job whose script or command has ended leaves no message in the steps that it abandons.
 		over := j.State == api.JobState_COMPLETED || j.State == api.JobState_FAILED
-		r.haltLocked(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(j.State), Cause: j.Cause, Silent: over}, &api.RunEnd{State: api.JobState_CANCELLED})
+		r.haltLocked(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(j.State), Cause: j.Cause, Silent: over}, &hostpb.RunEnd{State: api.JobState_CANCELLED})
 	}
 	if r.end != nil {
 		return
@@ -169,7 +170,7 @@ func (r *run) update(ordered *api.Run) {
 		for p := range r.parts {
 			// Its manager may have given it up without being able to say so.
 			if hosts[p.launch.Share.Node] == "" {
-				p.inbox.push(stopInput(&api.StepStop{Silent: true}))
+				p.inbox.push(stopInput(&hostpb.StepStop{Silent: true}))
 			}
 		}
 	}
@@ -235,14 +236,14 @@ func (r *run) refreeze() {
 	}
 }
 
-func (r *run) halt(stop *api.StepStop, end *api.RunEnd) {
+func (r *run) halt(stop *hostpb.StepStop, end *hostpb.RunEnd) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.haltLocked(stop, end)
 }
 
 // haltLocked ends the run. The first cause is the one that is reported; a later one can only cut its grace short.
-func (r *run) haltLocked(stop *api.StepStop, end *api.RunEnd) {
+func (r *run) haltLocked(stop *hostpb.StepStop, end *hostpb.RunEnd) {
 	if r.end != nil && stop.Graceful {
 		return
 	}
@@ -268,19 +269,19 @@ func (r *run) haltLocked(stop *api.StepStop, end *api.RunEnd) {
 		for p := range r.parts {
 			// The manager may be out of reach, and if not, it must not wait for ranks that are gone.
 			p.inbox.push(stopInput(stop))
-			p.emit(&api.StepEvent{Event: &api.StepEvent_Stopping{Stopping: stop}})
+			p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: stop}})
 		}
 	}
 }
 
-func stopInput(stop *api.StepStop) *api.StepInput {
-	return &api.StepInput{Input: &api.StepInput_Stop{Stop: stop}}
+func stopInput(stop *hostpb.StepStop) *hostpb.StepInput {
+	return &hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: stop}}
 }
 
 // scriptEnded ends the run with its batch step.
-func (r *run) scriptEnded(record *api.Step, failure *api.NodeEnd) {
+func (r *run) scriptEnded(record *api.Step, failure *hostpb.NodeEnd) {
 	r.script = record
-	end := &api.RunEnd{State: api.JobState_COMPLETED}
+	end := &hostpb.RunEnd{State: api.JobState_COMPLETED}
 	switch failed := job.Status(record.Exit) != 0; {
 	case failure.GetLaunchFailed():
 		end.State, end.Reason, end.Cause = api.JobState_FAILED, job.ReasonLaunchFailure, failure.Cause
@@ -292,10 +293,10 @@ func (r *run) scriptEnded(record *api.Step, failure *api.NodeEnd) {
 			end.Cause = "the script was killed by SIG" + units.SignalName(syscall.Signal(signal))
 		}
 	}
-	r.haltLocked(&api.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the job's script has ended"}, end)
+	r.haltLocked(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the job's script has ended"}, end)
 }
 
-func (r *run) signal(s *api.Signal) {
+func (r *run) signal(s *hostpb.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -311,16 +312,16 @@ func (r *run) signal(s *api.Signal) {
 // notify writes a message to the script's standard error or, in a job that has no script, to that of each step.
 func (r *run) notify(message string) {
 	for id, m := range r.steps {
-		if (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != api.StepKind_STEP_HELPER && len(m.nodes) > 0 && !m.nodes[0].ended {
-			m.nodes[0].inbox.push(&api.StepInput{Input: &api.StepInput_Notice{Notice: message}})
+		if (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != hostpb.StepKind_STEP_HELPER && len(m.nodes) > 0 && !m.nodes[0].ended {
+			m.nodes[0].inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Notice{Notice: message}})
 		}
 	}
 }
 
-func (r *run) signalLocked(s *api.Signal) {
-	input := &api.StepInput{Input: &api.StepInput_Signal{Signal: s.Signal}}
+func (r *run) signalLocked(s *hostpb.Signal) {
+	input := &hostpb.StepInput{Input: &hostpb.StepInput_Signal{Signal: s.Signal}}
 	if s.Target == api.SignalTarget_TO_BATCH_SHELL {
-		input.Input = &api.StepInput_SignalTasks{SignalTasks: s.Signal}
+		input.Input = &hostpb.StepInput_SignalTasks{SignalTasks: s.Signal}
 	}
 	for id, m := range r.steps {
 		switch shell := id == job.BatchStep || id == job.InteractiveStep; {
@@ -330,7 +331,7 @@ func (r *run) signalLocked(s *api.Signal) {
 		case s.Signal == 0 && s.Target == api.SignalTarget_TO_ONE_STEP, s.Signal == int32(syscall.SIGKILL):
 			m.record = proto.CloneOf(m.record) // a report may share it
 			m.record.CancelledBy = s.By
-			m.halt(&api.StepStop{State: api.JobState_CANCELLED})
+			m.halt(&hostpb.StepStop{State: api.JobState_CANCELLED})
 		default:
 			m.broadcast(input)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // spool holds the scripts of running jobs, each readable by its owner alone. The tasks of an array share one file.
@@ -83,21 +84,21 @@ func outputOf(j *api.Job) string {
 }
 
 // startScript starts the batch step, and returns what gives up the script's file.
-func (r *run) startScript(ordered *api.Run) (release func()) {
+func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 	j := ordered.Job
 	if len(ordered.Script) == 0 {
-		r.halt(&api.StepStop{}, &api.RunEnd{State: api.JobState_NODE_FAIL, Cause: r.k.Host + " was ordered to run the job without its script"})
+		r.halt(&hostpb.StepStop{}, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: r.k.Host + " was ordered to run the job without its script"})
 		return func() {}
 	}
 	path, err := r.k.spool.add(j, ordered.Script)
 	if err != nil {
 		cause := fmt.Sprintf("%s cannot store the script: %v", r.k.Host, err)
-		r.halt(&api.StepStop{}, &api.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: cause})
+		r.halt(&hostpb.StepStop{}, &hostpb.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: cause})
 		return func() {}
 	}
 	p := cmp.Or(j.Program, &api.Program{})
-	m := &managed{r: r, spec: &api.StepSpec{
-		JobId: j.Id, Name: "batch", Kind: api.StepKind_STEP_BATCH, Environment: ordered.Environment, NoMpi: true,
+	m := &managed{r: r, spec: &hostpb.StepSpec{
+		JobId: j.Id, Name: "batch", Kind: hostpb.StepKind_STEP_BATCH, Environment: ordered.Environment, NoMpi: true,
 		Argv: slices.Concat(interpreter(ordered.Script), []string{path}, p.Arguments),
 		Program: &api.Program{
 			WorkDir: p.WorkDir, Stdin: p.Stdin, Stdout: outputOf(j), Stderr: p.Stderr, Append: p.Append,
@@ -108,9 +109,9 @@ func (r *run) startScript(ordered *api.Run) (release func()) {
 	defer r.mu.Unlock()
 	if r.end == nil {
 		if err := m.admit(); err != nil {
-			r.haltLocked(&api.StepStop{}, &api.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: err.Error()})
+			r.haltLocked(&hostpb.StepStop{}, &hostpb.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: err.Error()})
 		} else {
-			m.start(step.World([]*api.StepGrant{m.grant()})[0])
+			m.start(step.World([]*hostpb.StepGrant{m.grant()})[0])
 		}
 	}
 	return func() { r.k.spool.remove(path) }

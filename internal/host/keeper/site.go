@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // site is the cluster's configuration, and how its nodes lie on this machine. It never changes.
@@ -156,7 +157,7 @@ func (s *site) jobLimits(j *api.Job, share *api.Share) spawn.Limits {
 }
 
 // gpuVariables names a task's GPUs, given by the node's numbers, as the vendors' libraries count them in its step.
-func (s *site) gpuVariables(share *api.StepShare, gpus []int) jobenv.Env {
+func (s *site) gpuVariables(share *hostpb.StepShare, gpus []int) jobenv.Env {
 	cards := s.machine.GetGpus()
 	if s.emulated {
 		cards = nil
@@ -211,7 +212,7 @@ func ordinal(cards []*api.Gpu, at int) string {
 	return strconv.Itoa(n)
 }
 
-func (s *site) seat(j *api.Job, launch *api.NodeLaunch, layout *api.Layout) step.Seat {
+func (s *site) seat(j *api.Job, launch *hostpb.NodeLaunch, layout *api.Layout) step.Seat {
 	return step.Seat{
 		Job: j, Spec: launch.Spec, Share: launch.Share, Layout: layout,
 		KernelCPUs: s.kernelCPUs(layout), BlockSockets: s.Scheduling.GetBlockSockets(),

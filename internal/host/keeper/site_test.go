@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 func TestNodeCPUsMapOntoTheMachine(t *testing.T) {
@@ -31,7 +32,7 @@ func TestGPUsAreNamedAsTheTaskCountsThem(t *testing.T) {
 			{Name: "gpu", Type: "mi300", Count: 1, Devices: []*api.Device{device("renderD128")}},
 		}}},
 	}
-	share := &api.StepShare{Node: "n", Gres: []*api.GresShare{{Name: "gpu", Indexes: []uint32{1, 2, 3}}}}
+	share := &hostpb.StepShare{Node: "n", Gres: []*api.GresShare{{Name: "gpu", Indexes: []uint32{1, 2, 3}}}}
 	if got := fmt.Sprint(s.hidden("n", share.Gres)); got != "[nvidia0]" {
 		t.Errorf("hidden are %s", got)
 	}

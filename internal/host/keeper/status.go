@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // tickMicros is the unit of the times in /proc, on every Linux.
@@ -16,10 +16,10 @@ const tickMicros = 10_000
 
 // process is what /proc says of one.
 type process struct {
-	*api.ProcessStatus
+	*hostpb.ProcessStatus
 	parent, group int
 	// used includes the children that it has waited for.
-	used *api.TaskStatus
+	used *hostpb.TaskStatus
 }
 
 // readProcess returns false for a process that has ended.
@@ -41,9 +41,9 @@ func readProcess(pid int) (process, bool) {
 	}
 	own, children := (number(fields[11])+number(fields[12]))*tickMicros, (number(fields[13])+number(fields[14]))*tickMicros
 	p := process{
-		ProcessStatus: &api.ProcessStatus{Pid: uint32(pid), Rank: -1, State: fields[0], CpuMicros: own, Command: "[" + stat[open+1:end] + "]"},
+		ProcessStatus: &hostpb.ProcessStatus{Pid: uint32(pid), Rank: -1, State: fields[0], CpuMicros: own, Command: "[" + stat[open+1:end] + "]"},
 		parent:        int(number(fields[1])), group: int(number(fields[2])),
-		used: &api.TaskStatus{CpuMicros: own + children, MajorFaults: number(fields[9]) + number(fields[10])},
+		used: &hostpb.TaskStatus{CpuMicros: own + children, MajorFaults: number(fields[9]) + number(fields[10])},
 	}
 	for line := range strings.Lines(read("status") + read("io")) {
 		key, value, _ := strings.Cut(line, ":")
@@ -72,17 +72,17 @@ func readProcess(pid int) (process, bool) {
 }
 
 // status looks at the part's processes.
-func (p *part) status() *api.NodeStatus {
-	status := &api.NodeStatus{Step: p.launch.Step, Node: p.launch.Share.Node}
+func (p *part) status() *hostpb.NodeStatus {
+	status := &hostpb.NodeStatus{Step: p.launch.Step, Node: p.launch.Share.Node}
 	tasks := map[int]int{}
 	for i, t := range p.tasks {
-		s := &api.TaskStatus{Rank: uint32(t.rank)}
+		s := &hostpb.TaskStatus{Rank: uint32(t.rank)}
 		started, exit := t.process.Load(), t.exit.Load()
 		if started != nil {
 			tasks[started.Pid], s.Pid = i, uint32(started.Pid)
 		}
 		if exit != nil {
-			s = &api.TaskStatus{
+			s = &hostpb.TaskStatus{
 				Rank: s.Rank, CpuMicros: (exit.User + exit.System).Microseconds(), PeakRss: exit.MaxRSS,
 				MajorFaults: exit.MajorFaults, ReadBytes: exit.ReadBytes, WrittenBytes: exit.WrittenBytes,
 			}

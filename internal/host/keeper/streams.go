@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -230,7 +231,7 @@ func control(f *os.File, fn func(fd int)) {
 	}
 }
 
-func (s *streams) resize(size *api.WindowSize) {
+func (s *streams) resize(size *hostpb.WindowSize) {
 	if s.terminal != nil {
 		control(s.terminal, func(fd int) {
 			_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(size.GetRows()), Col: uint16(size.GetColumns())})
@@ -317,6 +318,6 @@ func (s *streams) feed(data []byte) {
 
 func (s *streams) taken(p *piece) {
 	if p.readers.Add(-1) == 0 && len(p.data) > 0 {
-		s.p.emit(&api.StepEvent{Event: &api.StepEvent_StdinTaken{StdinTaken: p.end}})
+		s.p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_StdinTaken{StdinTaken: p.end}})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // A keeper cannot hand over its tasks, as only their parent learns how they end. So after
@@ -30,7 +31,7 @@ type Predecessor struct {
 type inheritance struct {
 	link   *wire.Conn
 	pid    int
-	orders queue[*api.Order]
+	orders queue[*hostpb.Order]
 	// jobs holds the number of each job's run there, for as long as the predecessor lives.
 	jobs map[uint32]uint32
 	// runs holds those whose end the controller has not acknowledged, and whether that end has been reported.
@@ -43,8 +44,8 @@ func (k *Keeper) inherit() error {
 	if err != nil {
 		return err
 	}
-	link, first := wire.New(raw), &api.Report{}
-	call := &api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Successor{Successor: true}}
+	link, first := wire.New(raw), &hostpb.Report{}
+	call := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Successor{Successor: true}}
 	defer time.AfterFunc(callTimeout, func() { link.Close() }).Stop()
 	if err := errors.Join(link.Send(call), link.Receive(first)); err != nil || first.Hello.GetHost() == nil {
 		return errors.Join(errors.New("the running keeper takes no successor"), err, link.Close())
@@ -62,9 +63,9 @@ func (k *Keeper) inherit() error {
 func (k *Keeper) attend() {
 	old := &k.inheritance
 	link := old.link
-	old.orders.serve(func(order *api.Order) { _ = link.Send(order) }) // Receive fails too
-	old.orders.push(&api.Order{})
-	for report := (&api.Report{}); link.Receive(report) == nil; report = (&api.Report{}) {
+	old.orders.serve(func(order *hostpb.Order) { _ = link.Send(order) }) // Receive fails too
+	old.orders.push(&hostpb.Order{})
+	for report := (&hostpb.Report{}); link.Receive(report) == nil; report = (&hostpb.Report{}) {
 		if report.Sequence == 0 {
 			continue
 		}
@@ -76,7 +77,7 @@ func (k *Keeper) attend() {
 		}
 		k.reports.adopt(report)
 		k.mu.Unlock()
-		old.orders.push(&api.Order{Acknowledged: report.Sequence})
+		old.orders.push(&hostpb.Order{Acknowledged: report.Sequence})
 	}
 	link.Close()
 	k.Predecessor.Bury(old.pid)
@@ -107,9 +108,9 @@ func (k *Keeper) inherited(id runID) bool {
 }
 
 // passDown gives the predecessor its share of an order, and leaves the runs that are ours.
-func (k *Keeper) passDown(order *api.Order) {
-	share := &api.Order{Config: order.Config, Complete: order.Complete}
-	var ours []*api.Run
+func (k *Keeper) passDown(order *hostpb.Order) {
+	share := &hostpb.Order{Config: order.Config, Complete: order.Complete}
+	var ours []*hostpb.Run
 	for _, ordered := range order.Runs {
 		if k.inherited(runID{ordered.Job.GetId(), ordered.Job.GetRun()}) {
 			share.Runs = append(share.Runs, ordered)
@@ -129,13 +130,13 @@ func (k *Keeper) passDown(order *api.Order) {
 }
 
 // putThrough joins a caller to another keeper until either hangs up. It reports whether that keeper was still there.
-func putThrough(dial func() (net.Conn, error), conn *wire.Conn, who caller, call *api.KeeperCall) bool {
+func putThrough(dial func() (net.Conn, error), conn *wire.Conn, who caller, call *hostpb.KeeperCall) bool {
 	raw, err := dial()
 	if err != nil {
 		return false
 	}
 	other := wire.New(raw)
-	if other.Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Relayed{Relayed: who.proto()}}) != nil || other.Send(call) != nil {
+	if other.Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: who.proto()}}) != nil || other.Send(call) != nil {
 		other.Close()
 		return false
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -58,7 +59,7 @@ func (t *task) run(turns chan struct{}) {
 	spec, process, err := t.start(turns)
 	p.streams.started(t)
 	p.starting.Done()
-	result := &api.TaskExit{Rank: uint32(t.rank)}
+	result := &hostpb.TaskExit{Rank: uint32(t.rank)}
 	if err != nil {
 		result.Exit = t.notStarted(err)
 	} else {
@@ -68,7 +69,7 @@ func (t *task) run(turns chan struct{}) {
 		result.Exit, result.CoreDumped = exitOf(exit.Status), exit.Status.CoreDump()
 		result.OutOfMemory = result.Exit.Signal == uint32(syscall.SIGKILL) && p.container.Usage().OOMKills > 0
 	}
-	p.emit(&api.StepEvent{Event: &api.StepEvent_Exit{Exit: result}})
+	p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Exit{Exit: result}})
 	if p.mpi != nil && p.mpi.Exited(t.rank) && !t.survivor.Load() {
 		exit := result.Exit
 		if job.Status(exit) == 0 {
@@ -133,7 +134,7 @@ func (t *task) describe() spawn.Task {
 			spec.Rlimits = append(spec.Rlimits, spawn.Rlimit{Resource: int(limit.Resource), Soft: limit.Soft})
 		}
 	}
-	if percent := p.site.launch.AddressSpacePercent; percent > 0 && p.memoryLimit > 0 && p.kind() != api.StepKind_STEP_HELPER {
+	if percent := p.site.launch.AddressSpacePercent; percent > 0 && p.memoryLimit > 0 && p.kind() != hostpb.StepKind_STEP_HELPER {
 		spec.Rlimits = append(spec.Rlimits, spawn.Rlimit{Resource: syscall.RLIMIT_AS, Soft: uint64(p.memoryLimit) << 20 / 100 * uint64(percent)})
 	}
 	return spec
@@ -167,7 +168,7 @@ func (t *task) notStarted(err error) *api.Exit {
 		if strings.Contains(path, "/") && !strings.HasPrefix(path, "/") {
 			path = t.p.launch.Spec.Program.GetWorkDir() + "/" + path
 		}
-		if t.p.kind() == api.StepKind_STEP_BATCH {
+		if t.p.kind() == hostpb.StepKind_STEP_BATCH {
 			hint = "the script's first line names " + path
 			t.failure = fmt.Errorf("cannot run %s, which the script's first line names: %w", path, failed.Errno)
 		}
@@ -175,7 +176,7 @@ func (t *task) notStarted(err error) *api.Exit {
 		return &api.Exit{Code: uint32(failed.Errno)}
 	}
 	t.failure = err
-	if t.p.kind() == api.StepKind_STEP_BATCH {
+	if t.p.kind() == hostpb.StepKind_STEP_BATCH {
 		t.notify(err.Error(), "")
 	}
 	return &api.Exit{Code: 1}
@@ -197,7 +198,7 @@ func (t *task) notify(message, hint string) {
 
 // hook describes a task prolog or epilog, or returns false if there is none to run.
 func (t *task) hook(spec spawn.Task, program, context string) (spawn.Task, bool) {
-	if program == "" || strings.EqualFold(program, "none") || t.p.kind() == api.StepKind_STEP_HELPER {
+	if program == "" || strings.EqualFold(program, "none") || t.p.kind() == hostpb.StepKind_STEP_HELPER {
 		return spec, false
 	}
 	spec.Argv, spec.Files, spec.Terminal = []string{program}, nil, false

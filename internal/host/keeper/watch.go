@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 )
 
 // show passes an event to those who have attached, and remembers output for those who will.
-func (m *managed) show(event *api.StepEvent) {
+func (m *managed) show(event *hostpb.StepEvent) {
 	for s := range m.watchers {
 		if s.Send(event); s.Backlog() > maxWatcherBacklog {
 			s.Close()
@@ -33,8 +33,8 @@ func (m *managed) show(event *api.StepEvent) {
 		if len(tail) < len(out.Data) {
 			tail = tail[bytes.IndexByte(tail, '\n')+1:]
 		}
-		kept := &api.TaskOutput{Rank: out.Rank, Stderr: out.Stderr, Notice: out.Notice, Data: bytes.Clone(tail)}
-		m.recent = append(m.recent[max(0, len(m.recent)+1-recentPieces):], &api.StepEvent{Node: event.Node, Event: &api.StepEvent_Output{Output: kept}})
+		kept := &hostpb.TaskOutput{Rank: out.Rank, Stderr: out.Stderr, Notice: out.Notice, Data: bytes.Clone(tail)}
+		m.recent = append(m.recent[max(0, len(m.recent)+1-recentPieces):], &hostpb.StepEvent{Node: event.Node, Event: &hostpb.StepEvent_Output{Output: kept}})
 	}
 }
 
@@ -52,13 +52,13 @@ func (r *run) serveWatcher(s *session, id int32) error {
 	m.watchers[s] = struct{}{}
 	grant := m.grant()
 	grant.Relayed, grant.World, grant.ReadOnly = s.caller.relayed, m.world, !r.obeys(s.caller)
-	s.Send(&api.StepEvent{Event: &api.StepEvent_Granted{Granted: grant}})
+	s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Granted{Granted: grant}})
 	for _, event := range m.recent {
 		s.Send(event)
 	}
 	r.mu.Unlock()
 
-	receiveAll(s.Link, func(input *api.StepInput) {
+	receiveAll(s.Link, func(input *hostpb.StepInput) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if !grant.ReadOnly {
@@ -72,8 +72,8 @@ func (r *run) serveWatcher(s *session, id int32) error {
 }
 
 // serveInspection sends the status of each node of the running steps, in order.
-func (r *run) serveInspection(s *session, ref *api.StepRef) error {
-	var answers []chan *api.NodeStatus
+func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
+	var answers []chan *hostpb.NodeStatus
 	r.mu.Lock()
 	for _, id := range slices.Sorted(maps.Keys(r.steps)) {
 		if ref.Step != nil && id != *ref.Step || id <= firstHelper {
@@ -81,9 +81,9 @@ func (r *run) serveInspection(s *session, ref *api.StepRef) error {
 		}
 		for _, n := range r.steps[id].nodes {
 			if !n.ended {
-				answer := make(chan *api.NodeStatus, 1)
+				answer := make(chan *hostpb.NodeStatus, 1)
 				answers, n.askers = append(answers, answer), append(n.askers, answer)
-				n.inbox.push(&api.StepInput{Input: &api.StepInput_Inspect{Inspect: true}})
+				n.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Inspect{Inspect: true}})
 			}
 		}
 	}
@@ -93,7 +93,7 @@ func (r *run) serveInspection(s *session, ref *api.StepRef) error {
 		select {
 		case status := <-answer:
 			if status != nil {
-				s.Send(&api.StepEvent{Event: &api.StepEvent_Status{Status: status}})
+				s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: status}})
 			}
 		case <-timeout:
 			return fault.Hintf("Socket timed out on send/recv operation", "a node of job %d did not answer within %v", r.id.job, inspectTimeout)
@@ -103,7 +103,7 @@ func (r *run) serveInspection(s *session, ref *api.StepRef) error {
 	return nil
 }
 
-func (n *member) answer(status *api.NodeStatus) {
+func (n *member) answer(status *hostpb.NodeStatus) {
 	for _, asker := range n.askers {
 		asker <- status
 	}

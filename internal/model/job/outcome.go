@@ -3,11 +3,12 @@ package job
 import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // OutcomeOf sums up the ended job that id names, or the ended tasks of the array that it names.
-func OutcomeOf(id uint32, jobs []*api.Job) *api.Outcome {
-	o := &api.Outcome{JobId: id, State: api.JobState_COMPLETED}
+func OutcomeOf(id uint32, jobs []*api.Job) *storepb.Outcome {
+	o := &storepb.Outcome{JobId: id, State: api.JobState_COMPLETED}
 	for _, j := range jobs {
 		o.Uid = j.Owner.GetUid()
 		if j.Array.GetJobId() == id {
@@ -21,7 +22,7 @@ func OutcomeOf(id uint32, jobs []*api.Job) *api.Outcome {
 }
 
 // Tally counts in an array's outcome that the tasks of j have ended, or have been requeued since.
-func Tally(o *api.Outcome, j *api.Job) {
+func Tally(o *storepb.Outcome, j *api.Job) {
 	failed := (*bitset.Set)(&o.FailedTasks)
 	o.StartTime = max(o.StartTime, j.StartTime)
 	switch {

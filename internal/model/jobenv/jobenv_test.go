@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 func testJob(r *api.Resources) *api.Job {
@@ -48,18 +49,18 @@ func TestNewJobIsFreeOfItsParent(t *testing.T) {
 		"SLURM_JOB_ID=7", "SLURM_STEP_ID=3", "SLURM_NTASKS=64", "SLURM_MEM_PER_CPU=9", "SLURM_CPUS_PER_TASK=4", "SLURM_ARRAY_TASK_ID=2",
 		"SLURM_CPU_BIND=quiet,mask_cpu:0xF0", "SLURM_CPU_BIND_TYPE=mask_cpu:", "CUDA_VISIBLE_DEVICES=3", "SLURM_TIME_FORMAT=relative", "TMPDIR=/scratch",
 	}
-	n := Node{Job: testJob(nil), Launch: &api.NodeLaunch{
-		Spec: &api.StepSpec{Kind: api.StepKind_STEP_BATCH}, Share: &api.StepShare{Node: "n0", Tasks: []uint32{0}}, World: &api.StepWorld{},
+	n := Node{Job: testJob(nil), Launch: &hostpb.NodeLaunch{
+		Spec: &hostpb.StepSpec{Kind: hostpb.StepKind_STEP_BATCH}, Share: &hostpb.StepShare{Node: "n0", Tasks: []uint32{0}}, World: &hostpb.StepWorld{},
 	}}
 	expect(t, n.Shared(parent), "SLURM_JOB_ID=8", "SLURM_STEP_ID", "SLURM_NTASKS", "SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK", "SLURM_ARRAY_TASK_ID",
 		"SLURM_CPU_BIND", "SLURM_CPU_BIND_TYPE", "CUDA_VISIBLE_DEVICES", "SLURM_TIME_FORMAT=relative", "TMPDIR=/scratch")
 }
 
 func TestRanksRunThroughTheWorld(t *testing.T) {
-	n := Node{Job: testJob(nil), Launch: &api.NodeLaunch{
-		Spec: &api.StepSpec{Resources: &api.Resources{MemoryBasis: api.MemoryBasis_MEMORY_PER_NODE, MemoryMib: 5}},
-		Step: &api.Step{Id: 2}, Share: &api.StepShare{Node: "n1", Tasks: []uint32{0, 2}}, Node: 1,
-		World: &api.StepWorld{Nodes: []string{"g1", "n1", "n2"}, NodeOfRank: []uint32{0, 1, 2, 1}, FirstNode: 1, FirstRank: 1},
+	n := Node{Job: testJob(nil), Launch: &hostpb.NodeLaunch{
+		Spec: &hostpb.StepSpec{Resources: &api.Resources{MemoryBasis: api.MemoryBasis_MEMORY_PER_NODE, MemoryMib: 5}},
+		Step: &api.Step{Id: 2}, Share: &hostpb.StepShare{Node: "n1", Tasks: []uint32{0, 2}}, Node: 1,
+		World: &hostpb.StepWorld{Nodes: []string{"g1", "n1", "n2"}, NodeOfRank: []uint32{0, 1, 2, 1}, FirstNode: 1, FirstRank: 1},
 	}}
 	inherited := Env{"SLURM_JOB_ID=8", "SLURM_NTASKS=9", "SLURM_MEM_PER_CPU=9"}
 	expect(t, n.Shared(inherited).With(n.Task(1)), "SLURM_PROCID=3", "SLURM_LOCALID=1", "SLURM_NODEID=1", "SLURM_GTIDS=1,3", "SLURM_NTASKS=4",

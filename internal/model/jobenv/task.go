@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // PidVariable holds a task's own process id, which only the launcher can fill in.
@@ -20,7 +21,7 @@ type Node struct {
 	Cluster    Cluster
 	Job        *api.Job
 	Components []*api.Job
-	Launch     *api.NodeLaunch
+	Launch     *hostpb.NodeLaunch
 	// JobGPUs are the node's numbers for the job's GPUs.
 	JobGPUs []int
 	TmpDir  string
@@ -30,7 +31,7 @@ type Node struct {
 func (n Node) Shared(env Env) Env {
 	spec, share := n.Launch.Spec, n.Launch.Share
 	var e Env
-	if spec.Kind == api.StepKind_STEP_BATCH || spec.Kind == api.StepKind_STEP_INTERACTIVE {
+	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE {
 		env, e = fresh(env), allocation(n.Job, n.Components)
 	} else {
 		if spec.OwnJob {
@@ -42,13 +43,13 @@ func (n Node) Shared(env Env) Env {
 		}
 		e = n.stepVariables()
 	}
-	if spec.Kind == api.StepKind_STEP_BATCH {
+	if spec.Kind == hostpb.StepKind_STEP_BATCH {
 		e.set("BATCH", "ENVIRONMENT")
 		e.set(job.Exclusive(n.Job.Resources), "SLURM_JOB_EXCLUSIVE")
 		e.set(job.OverSubscribe(n.Job.Resources), "SLURM_JOB_OVERSUBSCRIBE")
 		e.setAny(n.Job.Program.GetCommand(), "SLUICE_SCRIPT_PATH")
 	}
-	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == api.StepKind_STEP_BATCH {
+	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == hostpb.StepKind_STEP_BATCH {
 		e.set(share.Node, "HOSTNAME")
 	}
 	if _, ok := env.Get("TMPDIR"); !ok {

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // The types of CPU binding. A NUMA domain (ldom) is taken to be a socket.
@@ -126,8 +127,8 @@ func parseSet(value string, mask bool) (bitset.Set, error) {
 // Seat is a step's place on one node, for which tasks are bound.
 type Seat struct {
 	Job    *api.Job
-	Spec   *api.StepSpec
-	Share  *api.StepShare
+	Spec   *hostpb.StepSpec
+	Share  *hostpb.StepShare
 	Layout *api.Layout
 	// KernelCPUs gives the kernel's number for each CPU of the layout. If nil, they are the same.
 	KernelCPUs []int
@@ -158,7 +159,7 @@ func (s Seat) BindCPUs() ([]bitset.Set, CPUBind, error) {
 	}
 	usable := bitset.Set(s.Share.Usable)
 	sockets := s.sockets(usable)
-	if s.Spec.Kind != api.StepKind_STEP_ORDINARY {
+	if s.Spec.Kind != hostpb.StepKind_STEP_ORDINARY {
 		b.Type = BindNone
 	} else if b.Type == "" {
 		b.Type = s.automatic(shape, usable, len(sockets))

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // The types of GPU binding, beside BindNone.
@@ -64,7 +65,7 @@ func (s Seat) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][]in
 	if err != nil || len(all) == 0 {
 		return bound, b, err
 	}
-	if b.kind == "" && s.Spec.Kind == api.StepKind_STEP_ORDINARY {
+	if b.kind == "" && s.Spec.Kind == hostpb.StepKind_STEP_ORDINARY {
 		b.kind, b.count = s.impliedGPUBind()
 	}
 	load := map[int]int{}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Slurm's words for a step that can never fit.
@@ -25,7 +26,7 @@ type Ledger struct {
 
 type holder struct {
 	id     int32
-	shares []*api.StepShare
+	shares []*hostpb.StepShare
 	parent *int32
 	// memory says whether the step's memory is kept from others.
 	memory bool
@@ -34,7 +35,7 @@ type holder struct {
 // Admit places a step in what is free. It refuses with fault.NodesBusy a step
 // that will fit once others have ended, and in other words one that never will.
 // pack is the site's default for filling nodes in turn.
-func (l *Ledger) Admit(j *api.Job, spec *api.StepSpec, pack bool) ([]*api.StepShare, error) {
+func (l *Ledger) Admit(j *api.Job, spec *hostpb.StepSpec, pack bool) ([]*hostpb.StepShare, error) {
 	r, err := newRequest(j, spec, pack)
 	if err != nil {
 		return nil, err
@@ -60,7 +61,7 @@ func (l *Ledger) Admit(j *api.Job, spec *api.StepSpec, pack bool) ([]*api.StepSh
 }
 
 // Hold keeps an admitted step's shares from other steps until Release.
-func (l *Ledger) Hold(id int32, spec *api.StepSpec, shares []*api.StepShare) {
+func (l *Ledger) Hold(id int32, spec *hostpb.StepSpec, shares []*hostpb.StepShare) {
 	if l.steps == nil {
 		l.steps = map[int32]holder{}
 	}
@@ -76,7 +77,9 @@ func (l *Ledger) Hold(id int32, spec *api.StepSpec, shares []*api.StepShare) {
 // Release frees what a step held.
 func (l *Ledger) Release(id int32) { delete(l.steps, id) }
 
-func holds(spec *api.StepSpec) bool { return spec.Kind == api.StepKind_STEP_ORDINARY && !spec.Overlap }
+func holds(spec *hostpb.StepSpec) bool {
+	return spec.Kind == hostpb.StepKind_STEP_ORDINARY && !spec.Overlap
+}
 
 func (l *Ledger) ancestors(parent *int32) (found []holder) {
 	// A parent is only a claim, so the chain may loop.
@@ -119,7 +122,7 @@ func TasksPerNode(j *api.Job) []int {
 		}
 	}
 	if len(shares) > 1 && StatesTasks(j.Resources) {
-		placed, _ := new(Ledger).Admit(j, &api.StepSpec{OwnJob: true, Resources: j.Resources}, false)
+		placed, _ := new(Ledger).Admit(j, &hostpb.StepSpec{OwnJob: true, Resources: j.Resources}, false)
 		if len(placed) == len(counts) {
 			for i, share := range placed {
 				counts[i] = len(share.Tasks)

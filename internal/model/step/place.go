@@ -6,10 +6,11 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // place lays the step out in what the holders leave.
-func (r *request) place(holders []holder) ([]*api.StepShare, error) {
+func (r *request) place(holders []holder) ([]*hostpb.StepShare, error) {
 	all := r.rooms(holders)
 	chosen := r.choose(all)
 	tasks := r.countTasks(chosen)
@@ -27,7 +28,7 @@ func (r *request) place(holders []holder) ([]*api.StepShare, error) {
 			gres[i] = append(gres[i], m.takeGres(need, uint64(counts[i]))...)
 		}
 	}
-	shares := make([]*api.StepShare, len(chosen))
+	shares := make([]*hostpb.StepShare, len(chosen))
 	for i, m := range chosen {
 		if len(ranks[i]) > m.capacity {
 			return nil, r.refusal(chosen, tasks)
@@ -196,13 +197,13 @@ func GPUs(gres []*api.GresShare) (indexes []int) {
 }
 
 // World joins the steps that start together, and returns it as each of them sees it.
-func World(grants []*api.StepGrant) []*api.StepWorld {
+func World(grants []*hostpb.StepGrant) []*hostpb.StepWorld {
 	var nodes []string
 	var nodeOfRank []uint32
-	worlds := make([]*api.StepWorld, len(grants))
+	worlds := make([]*hostpb.StepWorld, len(grants))
 	for i, grant := range grants {
 		first := len(nodeOfRank)
-		worlds[i] = &api.StepWorld{JobId: grants[0].Step.JobId, StepId: grants[0].Step.Id, FirstNode: uint32(len(nodes)), FirstRank: uint32(first)}
+		worlds[i] = &hostpb.StepWorld{JobId: grants[0].Step.JobId, StepId: grants[0].Step.Id, FirstNode: uint32(len(nodes)), FirstRank: uint32(first)}
 		nodeOfRank = append(nodeOfRank, make([]uint32, grant.Step.Tasks)...)
 		for _, share := range grant.Shares {
 			for _, task := range share.Tasks {

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Programs gives each of a step's tasks its command line.
@@ -20,7 +20,7 @@ type Programs struct {
 }
 
 // NewPrograms reads a step's command, or its --multi-prog file, which must cover all the tasks.
-func NewPrograms(spec *api.StepSpec, tasks int) (*Programs, error) {
+func NewPrograms(spec *hostpb.StepSpec, tasks int) (*Programs, error) {
 	if len(spec.Argv) == 0 {
 		return nil, errors.New("No command given to execute")
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // MaxTasksPerNode bounds a step that overcommits its CPUs.
@@ -20,7 +21,7 @@ const MaxTasksPerNode = 4096
 type request struct {
 	shape
 	job  *api.Job
-	spec *api.StepSpec
+	spec *hostpb.StepSpec
 	want *api.Resources
 	// candidates are the job's shares that the step may use, and required the nodes that it must.
 	candidates []*api.Share
@@ -68,9 +69,9 @@ func TooFewNodes(err error) bool {
 
 const tooFewNodes = "Only allocated %d nodes asked for %d"
 
-func newRequest(j *api.Job, spec *api.StepSpec, pack bool) (*request, error) {
+func newRequest(j *api.Job, spec *hostpb.StepSpec, pack bool) (*request, error) {
 	want := cmp.Or(spec.Resources, &api.Resources{})
-	if spec.Kind == api.StepKind_STEP_BATCH || spec.Kind == api.StepKind_STEP_INTERACTIVE {
+	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE {
 		want = &api.Resources{MinNodes: 1, Tasks: 1}
 	}
 	choice := want.Distribution.GetPack()
@@ -82,7 +83,7 @@ func newRequest(j *api.Job, spec *api.StepSpec, pack bool) (*request, error) {
 	if len(j.Allocation.GetShares()) == 0 {
 		return nil, fault.New(fault.JobPending)
 	}
-	if spec.Kind == api.StepKind_STEP_ORDINARY {
+	if spec.Kind == hostpb.StepKind_STEP_ORDINARY {
 		r.gres = gresNeeds(j, spec)
 	}
 	if err := r.findNodes(); err != nil {
@@ -95,7 +96,7 @@ func newRequest(j *api.Job, spec *api.StepSpec, pack bool) (*request, error) {
 	return r, nil
 }
 
-func gresNeeds(j *api.Job, spec *api.StepSpec) (needs []gresNeed) {
+func gresNeeds(j *api.Job, spec *hostpb.StepSpec) (needs []gresNeed) {
 	if spec.NoGres {
 		return nil
 	}
@@ -149,7 +150,7 @@ func (r *request) findNodes() error {
 			return fault.Hintf(fault.NodeConfiguration, "%s is excluded, or not among the job's nodes, %s", name, r.job.Allocation.Nodes)
 		}
 	}
-	if r.spec.Kind == api.StepKind_STEP_HELPER {
+	if r.spec.Kind == hostpb.StepKind_STEP_HELPER {
 		r.keepOnePerHost()
 	}
 	return nil

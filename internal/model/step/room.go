@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // room is what is left of a job's share of one node.
@@ -60,7 +61,7 @@ func (r *request) rooms(holders []holder) []*room {
 	return rooms
 }
 
-func (m *room) remove(held *api.StepShare, memory bool) {
+func (m *room) remove(held *hostpb.StepShare, memory bool) {
 	m.cpus, m.idle = m.cpus.Minus(held.Cpus), false
 	// A step that names all the job's memory has only inherited SLURM_MEM_PER_NODE.
 	if memory && held.MemoryMib < m.share.MemoryMib {
@@ -85,7 +86,7 @@ func (m *room) lower(tasks int, by limit) {
 func (r *request) measure(m *room) {
 	m.capacity = int(min(cmp.Or(r.want.TasksPerNode, MaxTasksPerNode), MaxTasksPerNode))
 	m.comfortable = r.taskThreads(m.share.Layout, m.cpus).Count() / r.cpusPerTask
-	if r.spec.Kind != api.StepKind_STEP_ORDINARY {
+	if r.spec.Kind != hostpb.StepKind_STEP_ORDINARY {
 		return
 	}
 	switch {
@@ -176,10 +177,10 @@ func (m *room) takeGres(need gresNeed, count uint64) (taken []*api.GresShare) {
 }
 
 // take makes the step's share of a node, given its tasks and the generic resources that it has taken.
-func (r *request) take(m *room, tasks []uint32, gres []*api.GresShare) *api.StepShare {
+func (r *request) take(m *room, tasks []uint32, gres []*api.GresShare) *hostpb.StepShare {
 	layout := m.share.Layout
-	s := &api.StepShare{Node: m.share.Node, Tasks: tasks, Cpus: m.share.Cpus, Gres: gres, MemoryMib: m.share.MemoryMib}
-	if r.spec.Kind != api.StepKind_STEP_ORDINARY {
+	s := &hostpb.StepShare{Node: m.share.Node, Tasks: tasks, Cpus: m.share.Cpus, Gres: gres, MemoryMib: m.share.MemoryMib}
+	if r.spec.Kind != hostpb.StepKind_STEP_ORDINARY {
 		s.Usable, s.CpuCount, s.Gres = firstThreads(layout, s.Cpus, r.threadsPerCore), cmp.Or(m.share.UsableCpus, uint32(job.CPUs(m.share))), m.share.Gres
 		return s
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // layout numbers socket 0's CPUs 0-7 and socket 1's 8-15, with the threads of a core side by side.
@@ -31,15 +32,15 @@ func jobOn(resources string, cpus ...int) *api.Job {
 	return j
 }
 
-func specOf(text string) *api.StepSpec {
-	spec := &api.StepSpec{}
+func specOf(text string) *hostpb.StepSpec {
+	spec := &hostpb.StepSpec{}
 	if err := prototext.Unmarshal([]byte(text), spec); err != nil {
 		panic(err)
 	}
 	return spec
 }
 
-func outcome(shares []*api.StepShare, err error) string {
+func outcome(shares []*hostpb.StepShare, err error) string {
 	if err != nil {
 		return err.Error()
 	}
@@ -127,7 +128,7 @@ func TestStepsWaitForEachOther(t *testing.T) {
 	}
 }
 
-func drawSpec(t *rapid.T) *api.StepSpec {
+func drawSpec(t *rapid.T) *hostpb.StepSpec {
 	small := func(name string, most uint32) uint32 {
 		if rapid.Bool().Draw(t, "has "+name) {
 			return rapid.Uint32Range(0, most).Draw(t, name)
@@ -145,7 +146,7 @@ func drawSpec(t *rapid.T) *api.StepSpec {
 	if count := small("gpus", 3); count > 0 {
 		r.Gres = []*api.GresRequest{{Name: "gpu", Count: uint64(count), Basis: api.GresBasis(small("basis", 3))}}
 	}
-	return &api.StepSpec{
+	return &hostpb.StepSpec{
 		Resources: r, Exact: rapid.Bool().Draw(t, "exact"), NoGres: r.Gres == nil, Relative: small("relative", 1),
 		CpuBind: rapid.SampledFrom([]string{"", "none", "threads", "cores", "sockets", "rank", "rank_ldom"}).Draw(t, "cpu bind"),
 	}
@@ -313,7 +314,7 @@ func TestPrograms(t *testing.T) {
 		"0-3 echo it's": "Line 1 of configuration file f invalid: it ends inside a quotation",
 	} {
 		got := ""
-		if p, err := NewPrograms(&api.StepSpec{Argv: []string{"f", "extra"}, MultiProg: text}, 4); err != nil {
+		if p, err := NewPrograms(&hostpb.StepSpec{Argv: []string{"f", "extra"}, MultiProg: text}, 4); err != nil {
 			got = err.Error()
 		} else {
 			for task := range 4 {
@@ -348,7 +349,7 @@ func FuzzSpec(f *testing.F) {
 	}
 	j := jobOn(`gres {name: "gpu" count: 4} memory_basis: MEMORY_PER_CPU memory_mib: 50`, 16, 3)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		spec := &api.StepSpec{}
+		spec := &hostpb.StepSpec{}
 		if proto.Unmarshal(data, spec) != nil {
 			return
 		}
@@ -380,7 +381,7 @@ func FuzzStepText(f *testing.F) {
 		if gpus, _, err := seat.BindGPUs(all, nearSocket); err == nil && len(gpus[2]) == 0 {
 			t.Errorf("a task has no GPU: %v", gpus)
 		}
-		if p, err := NewPrograms(&api.StepSpec{Argv: []string{"f"}, MultiProg: text}, 3); err == nil && len(p.Argv(2)) == 0 {
+		if p, err := NewPrograms(&hostpb.StepSpec{Argv: []string{"f"}, MultiProg: text}, 3); err == nil && len(p.Argv(2)) == 0 {
 			t.Error("a task has no program")
 		}
 	})

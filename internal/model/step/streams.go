@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // StdinWindow is how far srun reads its input ahead of the slowest task, in bytes.
@@ -25,7 +25,7 @@ type Route struct {
 }
 
 // Routes reads --input, --output and --error. Errors go where output does, unless they have a place of their own.
-func Routes(spec *api.StepSpec) (stdin, stdout, stderr Route) {
+func Routes(spec *hostpb.StepSpec) (stdin, stdout, stderr Route) {
 	p := spec.Program
 	routes := [3]Route{}
 	for i, text := range [3]string{p.GetStdin(), p.GetStdout(), cmp.Or(p.GetStderr(), p.GetStdout())} {
@@ -35,9 +35,9 @@ func Routes(spec *api.StepSpec) (stdin, stdout, stderr Route) {
 			r.only = 0
 		case strings.EqualFold(text, "none"), text == "/dev/null":
 			r.none = true
-		case spec.Kind == api.StepKind_STEP_BATCH && i == 2 && (text == "/dev/stdout" || text == "/dev/stderr"):
+		case spec.Kind == hostpb.StepKind_STEP_BATCH && i == 2 && (text == "/dev/stdout" || text == "/dev/stderr"):
 			r = routes[1]
-		case spec.Kind == api.StepKind_STEP_BATCH:
+		case spec.Kind == hostpb.StepKind_STEP_BATCH:
 			r.Pattern, r.OnNodes, r.none = text, true, text == ""
 		case text == "", text == "-", strings.EqualFold(text, "all"):
 		case err == nil:

@@ -6,19 +6,19 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // FuzzCheck holds that no header passes for any token but the one that was made.
 func FuzzCheck(f *testing.F) {
-	authority, made := NewAuthority([]byte("ours"), [][]byte{{9}}), &api.UserToken{Uid: 7, Expiry: 100}
+	authority, made := NewAuthority([]byte("ours"), [][]byte{{9}}), &hostpb.UserToken{Uid: 7, Expiry: 100}
 	good := "bearer  " + authority.Token(made)
 	for _, header := range []string{
 		good, good[:len(good)-2], "", "Bearer " + tokenPrefix,
-		"Bearer " + NewAuthority([]byte("theirs"), nil).Token(&api.UserToken{Expiry: 100}),
-		"Bearer " + authority.Token(&api.UserToken{Expiry: 99}),
-		"Bearer " + authority.Token(&api.UserToken{Expiry: 100, HostKey: []byte{9}}),
+		"Bearer " + NewAuthority([]byte("theirs"), nil).Token(&hostpb.UserToken{Expiry: 100}),
+		"Bearer " + authority.Token(&hostpb.UserToken{Expiry: 99}),
+		"Bearer " + authority.Token(&hostpb.UserToken{Expiry: 100, HostKey: []byte{9}}),
 	} {
 		f.Add(header)
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 func must[T any](value T, err error) T {
@@ -23,7 +25,7 @@ func TestVerifySaysWhy(t *testing.T) {
 	ours, theirs := must(NewAuthority("same", time.Hour)), must(NewAuthority("same", time.Hour))
 	key, _, _ := ed25519.GenerateKey(nil)
 	now, root := time.Now(), must(x509.ParseCertificate(ours.Certificate))
-	chain := func(a *api.Authority) []*x509.Certificate {
+	chain := func(a *storepb.Authority) []*x509.Certificate {
 		return []*x509.Certificate{must(x509.ParseCertificate(must(Issue(a, &api.Member{Name: "n1", Roles: uint32(Compute | Login), Key: key}, now))))}
 	}
 	for _, skew := range []time.Duration{0, -3 * time.Hour, 30 * time.Minute} {
@@ -44,10 +46,10 @@ func TestVerifySaysWhy(t *testing.T) {
 }
 
 func TestRedeem(t *testing.T) {
-	site := &api.SiteRecord{Authority: must(NewAuthority("a", time.Hour)), Revoked: [][]byte{{1}}}
+	site := &storepb.SiteRecord{Authority: must(NewAuthority("a", time.Hour)), Revoked: [][]byte{{1}}}
 	now := time.Unix(1000, 0)
-	token := func(a *api.Authority, expiry int64, hosts string, revocations uint32) string {
-		return TokenText(a, &api.Token{Roles: uint32(Login), Expiry: expiry, Hosts: hosts, Revocations: revocations})
+	token := func(a *storepb.Authority, expiry int64, hosts string, revocations uint32) string {
+		return TokenText(a, &hostpb.Token{Roles: uint32(Login), Expiry: expiry, Hosts: hosts, Revocations: revocations})
 	}
 	if roles, err := Redeem(site, token(site.Authority, 1001, "n[1-2]", 1), "n2", now); roles != Login || err != nil {
 		t.Errorf("got %v, %v", roles, err)
@@ -67,17 +69,17 @@ func TestRedeem(t *testing.T) {
 
 func TestASignatureCoversEveryByteAndTheType(t *testing.T) {
 	a := must(NewAuthority("a", time.Hour))
-	signed := Sign(a, &api.Grant{JobId: 7, Uid: 1000, Hosts: []*api.GrantHost{{Name: "n1"}}})
-	if grant := (&api.Grant{}); Open(PublicKey(a), signed, grant) != nil || grant.JobId != 7 {
+	signed := Sign(a, &hostpb.Grant{JobId: 7, Uid: 1000, Hosts: []*hostpb.GrantHost{{Name: "n1"}}})
+	if grant := (&hostpb.Grant{}); Open(PublicKey(a), signed, grant) != nil || grant.JobId != 7 {
 		t.Fatal("a good grant was refused")
 	}
-	if Open(PublicKey(a), signed, &api.Token{}) == nil {
+	if Open(PublicKey(a), signed, &hostpb.Token{}) == nil {
 		t.Error("a grant passed for a token")
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		altered := append([]byte(nil), signed...)
 		altered[rapid.IntRange(0, len(signed)-1).Draw(t, "at")] ^= rapid.ByteMin(1).Draw(t, "bits")
-		if Open(PublicKey(a), altered, &api.Grant{}) == nil {
+		if Open(PublicKey(a), altered, &hostpb.Grant{}) == nil {
 			t.Fatal("an altered grant passed")
 		}
 	})
@@ -110,8 +112,8 @@ func TestAdmit(t *testing.T) {
 		{"head", Admin, other, false, owner, false},
 		{"head", Admin, other, true, owner, true},
 	} {
-		grant := &api.Grant{Uid: c.jobOf, Hosts: []*api.GrantHost{{Name: "n1"}, {Name: "n2"}}}
-		request, from := &api.TunnelRequest{Operator: c.operator}, &Host{Name: c.from, Roles: c.roles}
+		grant := &hostpb.Grant{Uid: c.jobOf, Hosts: []*hostpb.GrantHost{{Name: "n1"}, {Name: "n2"}}}
+		request, from := &hostpb.TunnelRequest{Operator: c.operator}, &Host{Name: c.from, Roles: c.roles}
 		if c.uid != keeper {
 			request.Uid = new(uint32(c.uid))
 		}
@@ -125,7 +127,7 @@ func TestAdmit(t *testing.T) {
 }
 
 func FuzzParseToken(f *testing.F) {
-	f.Add(TokenText(must(NewAuthority("a", time.Hour)), &api.Token{Roles: 1, Hosts: "n[1-3]"}))
+	f.Add(TokenText(must(NewAuthority("a", time.Hour)), &hostpb.Token{Roles: 1, Hosts: "n[1-3]"}))
 	f.Add(tokenPrefix)
 	f.Fuzz(func(t *testing.T, text string) {
 		token, err := ParseToken(text)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // backdate lets a host whose clock is behind accept a new certificate.
@@ -44,7 +45,7 @@ func ParseRoles(text string) (roles Roles, err error) {
 }
 
 // NewAuthority makes a cluster's certificate authority, whose hosts' certificates last for life.
-func NewAuthority(cluster string, life time.Duration) (*api.Authority, error) {
+func NewAuthority(cluster string, life time.Duration) (*storepb.Authority, error) {
 	public, key, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
@@ -54,16 +55,16 @@ func NewAuthority(cluster string, life time.Duration) (*api.Authority, error) {
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
-	return &api.Authority{Certificate: certificate, Seed: key.Seed(), CertificateLife: int64(life.Seconds())}, err
+	return &storepb.Authority{Certificate: certificate, Seed: key.Seed(), CertificateLife: int64(life.Seconds())}, err
 }
 
-func keyOf(a *api.Authority) ed25519.PrivateKey { return ed25519.NewKeyFromSeed(a.Seed) }
+func keyOf(a *storepb.Authority) ed25519.PrivateKey { return ed25519.NewKeyFromSeed(a.Seed) }
 
 // PublicKey returns the key that checks an authority's signatures.
-func PublicKey(a *api.Authority) ed25519.PublicKey { return keyOf(a).Public().(ed25519.PublicKey) }
+func PublicKey(a *storepb.Authority) ed25519.PublicKey { return keyOf(a).Public().(ed25519.PublicKey) }
 
 // Issue makes a member's certificate.
-func Issue(a *api.Authority, m *api.Member, now time.Time) ([]byte, error) {
+func Issue(a *storepb.Authority, m *api.Member, now time.Time) ([]byte, error) {
 	parent, err := x509.ParseCertificate(a.Certificate)
 	if err != nil {
 		return nil, err

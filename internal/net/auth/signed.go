@@ -10,9 +10,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 const tokenPrefix = "sluice1."
@@ -24,16 +25,16 @@ func covered(message proto.Message, data []byte) []byte {
 	return slices.Concat([]byte(proto.MessageName(message)), []byte{0}, data)
 }
 
-// Sign returns an encoded api.Signed.
-func Sign(a *api.Authority, message proto.Message) []byte {
+// Sign returns an encoded hostpb.Signed.
+func Sign(a *storepb.Authority, message proto.Message) []byte {
 	data, _ := proto.Marshal(message) // our messages have nothing that can fail
-	signed, _ := proto.Marshal(&api.Signed{Message: data, Signature: ed25519.Sign(keyOf(a), covered(message, data))})
+	signed, _ := proto.Marshal(&hostpb.Signed{Message: data, Signature: ed25519.Sign(keyOf(a), covered(message, data))})
 	return signed
 }
 
 // Open undoes Sign, if the signature is the authority's.
 func Open(authority ed25519.PublicKey, data []byte, message proto.Message) error {
-	signed := &api.Signed{}
+	signed := &hostpb.Signed{}
 	if proto.Unmarshal(data, signed) != nil || len(authority) != ed25519.PublicKeySize ||
 		!ed25519.Verify(authority, covered(message, signed.Message), signed.Signature) {
 		return errForged
@@ -42,18 +43,18 @@ func Open(authority ed25519.PublicKey, data []byte, message proto.Message) error
 }
 
 // TokenText signs a token, and writes it as one word.
-func TokenText(a *api.Authority, token *api.Token) string {
+func TokenText(a *storepb.Authority, token *hostpb.Token) string {
 	token.Authority = PublicKey(a)
 	return tokenPrefix + base64.RawURLEncoding.EncodeToString(Sign(a, token))
 }
 
 // ParseToken reads a token and checks that it is whole. Whether its authority is the right one is for the caller to say.
-func ParseToken(text string) (*api.Token, error) {
+func ParseToken(text string) (*hostpb.Token, error) {
 	encoded, ok := strings.CutPrefix(text, tokenPrefix)
 	if !ok {
 		return nil, fault.Hintf(BadToken, "a token is one word that begins with %q; `sluice token` makes one", tokenPrefix)
 	}
-	signed, token := &api.Signed{}, &api.Token{}
+	signed, token := &hostpb.Signed{}, &hostpb.Token{}
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	if err != nil || proto.Unmarshal(data, signed) != nil || proto.Unmarshal(signed.Message, token) != nil || Open(token.Authority, data, token) != nil {
 		return nil, fault.Hintf(BadToken, "it is cut short or altered")
@@ -62,7 +63,7 @@ func ParseToken(text string) (*api.Token, error) {
 }
 
 // Redeem returns the roles that a token gives the host with that name.
-func Redeem(site *api.SiteRecord, text, name string, now time.Time) (Roles, error) {
+func Redeem(site *storepb.SiteRecord, text, name string, now time.Time) (Roles, error) {
 	token, err := ParseToken(text)
 	switch {
 	case err != nil:
@@ -81,9 +82,9 @@ func Redeem(site *api.SiteRecord, text, name string, now time.Time) (Roles, erro
 }
 
 // Admit says whether the host here takes a call to its keeper, under a grant, from another host.
-func Admit(grant *api.Grant, request *api.TunnelRequest, from *Host, here string) error {
+func Admit(grant *hostpb.Grant, request *hostpb.TunnelRequest, from *Host, here string) error {
 	runs := func(name string) bool {
-		return slices.ContainsFunc(grant.Hosts, func(h *api.GrantHost) bool { return h.Name == name })
+		return slices.ContainsFunc(grant.Hosts, func(h *hostpb.GrantHost) bool { return h.Name == name })
 	}
 	shares := from.Roles.Has(Compute) && runs(from.Name)
 	switch {

@@ -18,10 +18,11 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
 )
 
 // leaderPatience is how long a call waits here for an election, before its client is told to try again.
@@ -49,10 +50,10 @@ type Controllers struct {
 type remote struct {
 	address   string
 	transport *http.Transport
-	hosts     apiconnect.HostsClient
+	hosts     hostpbconnect.HostsClient
 	drop      context.CancelFunc
 	// roster is what it last said on a stream that is still open, or else failure is why there is none.
-	roster  *api.Roster
+	roster  *hostpb.Roster
 	failure error
 }
 
@@ -71,7 +72,7 @@ func Follow(ctx context.Context, id *Identity, seeds []string, log *slog.Logger)
 }
 
 // Learn takes a roster into account.
-func (c *Controllers) Learn(roster *api.Roster) {
+func (c *Controllers) Learn(roster *hostpb.Roster) {
 	if err := c.id.learn(roster); err != nil {
 		c.log.Warn("the list of controllers was not saved", "error", err)
 	}
@@ -104,7 +105,7 @@ func newRemote(address string, config *tls.Config) *remote {
 		ForceAttemptHTTP2: true, DisableCompression: true,
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second},
 	}}
-	r.hosts = apiconnect.NewHostsClient(r, "https://"+address, connect.WithAcceptCompression("gzip", nil, nil))
+	r.hosts = hostpbconnect.NewHostsClient(r, "https://"+address, connect.WithAcceptCompression("gzip", nil, nil))
 	return r
 }
 
@@ -116,7 +117,7 @@ func (r *remote) Do(request *http.Request) (*http.Response, error) {
 func (c *Controllers) follow(ctx context.Context, r *remote) {
 	defer r.transport.CloseIdleConnections()
 	for backoff := (client.Backoff{}); ; {
-		stream, err := r.hosts.Follow(ctx, &api.FollowRequest{})
+		stream, err := r.hosts.Follow(ctx, &hostpb.FollowRequest{})
 		if err == nil {
 			for stream.Receive() {
 				c.heard(r, stream.Msg(), nil)
@@ -135,7 +136,7 @@ func (c *Controllers) follow(ctx context.Context, r *remote) {
 	}
 }
 
-func (c *Controllers) heard(r *remote, roster *api.Roster, failure error) {
+func (c *Controllers) heard(r *remote, roster *hostpb.Roster, failure error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if failure != nil && (r.failure == nil || isRefusal(failure) != isRefusal(r.failure)) {

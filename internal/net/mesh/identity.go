@@ -25,10 +25,10 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Port is where a host listens unless told otherwise.
@@ -51,7 +51,7 @@ type Identity struct {
 	certificate atomic.Pointer[tls.Certificate]
 
 	mu     sync.Mutex
-	roster *api.Roster
+	roster *hostpb.Roster
 	// trusted holds a context for each key that has called, which ends if it is revoked.
 	trusted map[string]trust
 }
@@ -91,16 +91,16 @@ func newKey(path string) (ed25519.PublicKey, error) {
 }
 
 // Store keeps the credentials that were issued for Key.
-func Store(h home.Home, credentials *api.Credentials) error {
+func Store(h home.Home, credentials *hostpb.Credentials) error {
 	return errors.Join(storeCertificate(h, credentials), storeRoster(h, credentials.Roster))
 }
 
-func storeCertificate(h home.Home, credentials *api.Credentials) error {
+func storeCertificate(h home.Home, credentials *hostpb.Credentials) error {
 	encode := func(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}) }
 	return home.WriteFile(h.Path(certificateFile), slices.Concat(encode(credentials.Certificate), encode(credentials.Authority)))
 }
 
-func storeRoster(h home.Home, roster *api.Roster) error {
+func storeRoster(h home.Home, roster *hostpb.Roster) error {
 	data, err := protojson.MarshalOptions{Multiline: true}.Marshal(roster)
 	if err != nil {
 		return err
@@ -110,7 +110,7 @@ func storeRoster(h home.Home, roster *api.Roster) error {
 
 // Load reads what Store kept.
 func Load(h home.Home) (*Identity, error) {
-	id := &Identity{home: h, roster: &api.Roster{}, trusted: map[string]trust{}}
+	id := &Identity{home: h, roster: &hostpb.Roster{}, trusted: map[string]trust{}}
 	pair, err := id.loadCertificate()
 	if err != nil {
 		return nil, err
@@ -143,7 +143,7 @@ func (id *Identity) loadCertificate() (*tls.Certificate, error) {
 }
 
 // Renew puts a new certificate in use.
-func (id *Identity) Renew(credentials *api.Credentials) error {
+func (id *Identity) Renew(credentials *hostpb.Credentials) error {
 	if err := storeCertificate(id.home, credentials); err != nil {
 		return err
 	}
@@ -158,14 +158,14 @@ func (id *Identity) Cluster() string {
 }
 
 // Roster returns the latest that the host has learnt.
-func (id *Identity) Roster() *api.Roster {
+func (id *Identity) Roster() *hostpb.Roster {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	return id.roster
 }
 
 // learn keeps a roster if it is later than the last, and cuts off the hosts that it revokes.
-func (id *Identity) learn(roster *api.Roster) error {
+func (id *Identity) learn(roster *hostpb.Roster) error {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	if roster.Epoch < id.roster.Epoch || roster.Epoch == id.roster.Epoch && roster.Version <= id.roster.Version {
@@ -205,8 +205,8 @@ func revoked(host *auth.Host) error {
 }
 
 // open checks a signed grant.
-func (id *Identity) open(signed []byte) (*api.Grant, error) {
-	grant := &api.Grant{}
+func (id *Identity) open(signed []byte) (*hostpb.Grant, error) {
+	grant := &hostpb.Grant{}
 	key, _ := id.authority.PublicKey.(ed25519.PublicKey)
 	if err := auth.Open(key, signed, grant); err != nil {
 		return nil, fault.Hintf(fault.AccessDenied, "the job's grant is refused: %v", err)

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // joinPatience covers controllers that are being started at the same time.
@@ -21,7 +21,7 @@ const joinPatience = time.Minute
 
 // Join redeems a token at whichever controller leads, starting from those at the
 // addresses. The token is shown only to a controller of the cluster that made it.
-func Join(ctx context.Context, addresses []string, request *api.JoinRequest, log *slog.Logger) (*api.Credentials, error) {
+func Join(ctx context.Context, addresses []string, request *hostpb.JoinRequest, log *slog.Logger) (*hostpb.Credentials, error) {
 	token, err := auth.ParseToken(request.Token)
 	if err != nil {
 		return nil, err

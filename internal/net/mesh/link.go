@@ -8,12 +8,13 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// Link is the host's end of what api/host.proto describes.
+// Link is the host's end of what hostpb/link.proto describes.
 type Link interface {
-	Send(*api.Order) error
-	Recv() (*api.Report, error)
+	Send(*hostpb.Order) error
+	Recv() (*hostpb.Report, error)
 }
 
 // Carry joins a link to the leader until either fails. If there is no leader, it
@@ -78,16 +79,16 @@ type attendance struct {
 	sent int
 }
 
-func (a *attendance) Send(order *api.Order) error {
+func (a *attendance) Send(order *hostpb.Order) error {
 	if timeout := order.Config.GetNodePolicy().GetTimeout(); timeout > 0 {
 		a.beat.Reset(time.Duration(timeout) * time.Second / 4)
 	}
 	return nil
 }
 
-func (a *attendance) Recv() (*api.Report, error) {
+func (a *attendance) Recv() (*hostpb.Report, error) {
 	if a.sent++; a.sent == 1 {
-		return &api.Report{Hello: &api.Hello{WireVersion: api.WireVersion, Host: &api.Host{Version: api.Version}}}, nil
+		return &hostpb.Report{Hello: &hostpb.Hello{WireVersion: api.WireVersion, Host: &api.Host{Version: api.Version}}}, nil
 	}
 	if a.sent > 2 {
 		select {
@@ -96,5 +97,5 @@ func (a *attendance) Recv() (*api.Report, error) {
 			return nil, io.EOF
 		}
 	}
-	return &api.Report{Vitals: &api.Vitals{Clock: time.Now().Unix()}}, nil
+	return &hostpb.Report{Vitals: &api.Vitals{Clock: time.Now().Unix()}}, nil
 }

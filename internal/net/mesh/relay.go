@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // ServeHTTP passes the request of the context's auth.Caller to the leader.
@@ -71,7 +72,7 @@ func (r *remote) site() apiconnect.SiteClient {
 
 // Reconfigure serves `scontrol reconfigure`. The file is read here, on the host
 // where the command is typed, since the leader may be any controller. load is told where it was last read.
-func (c *Controllers) Reconfigure(load func(last *api.ConfigSource) (*api.ConfigureRequest, []string, error)) http.Handler {
+func (c *Controllers) Reconfigure(load func(last *api.ConfigSource) (*hostpb.ConfigureRequest, []string, error)) http.Handler {
 	return connect.NewUnaryHandlerSimple(apiconnect.SluiceReconfigureProcedure,
 		func(ctx context.Context, _ *api.ReconfigureRequest) (*api.ChangeResponse, error) {
 			var last *api.ConfigSource

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Runs keeps a note of each run on this host, beside the sockets, so that steps
@@ -51,7 +51,7 @@ func (r Runs) Jobs() (ids []uint32) {
 	return ids
 }
 
-func (r Runs) note(run *api.Run) error {
+func (r Runs) note(run *hostpb.Run) error {
 	path, stale := r.paths(run.Job.Id)
 	if job.FirstHost(run.Job) != r.Host {
 		path, stale = stale, path
@@ -74,7 +74,7 @@ type watched struct {
 	runs Runs
 }
 
-func (w watched) Send(order *api.Order) error {
+func (w watched) Send(order *hostpb.Order) error {
 	if order.Complete {
 		ordered := map[uint32]bool{}
 		for _, run := range order.Runs {
@@ -93,7 +93,7 @@ func (w watched) Send(order *api.Order) error {
 	return w.Link.Send(order)
 }
 
-func (w watched) Recv() (*api.Report, error) {
+func (w watched) Recv() (*hostpb.Report, error) {
 	report, err := w.Link.Recv()
 	for _, end := range report.GetEnds() {
 		w.runs.forget(end.Id.GetJobId())

@@ -15,11 +15,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
 )
 
 // userHeader holds the uid and gid of the user for whom an agent calls.
@@ -77,7 +77,7 @@ type peerKey struct{}
 func (id *Identity) authenticate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		user := r.Header.Get(userHeader)
-		if r.URL.Path == apiconnect.HostsJoinProcedure && user == "" {
+		if r.URL.Path == hostpbconnect.HostsJoinProcedure && user == "" {
 			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(strangerPatience))
 			next.ServeHTTP(w, r)
 			return

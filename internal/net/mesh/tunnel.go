@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Tunnels joins a process on one host to the keeper of another, through both
@@ -59,7 +60,7 @@ func (t *Tunnels) Outbound(w http.ResponseWriter, r *http.Request) {
 }
 
 func (t *Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
-	id, asked := t.Controllers.id, &api.TunnelRequest{}
+	id, asked := t.Controllers.id, &hostpb.TunnelRequest{}
 	if err := readUpgrade(w, r, asked); err != nil {
 		return nil, err
 	}
@@ -71,7 +72,7 @@ func (t *Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error)
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(grant.Hosts, func(h *api.GrantHost) bool {
+	i := slices.IndexFunc(grant.Hosts, func(h *hostpb.GrantHost) bool {
 		return request.Uid != nil || h.Name == asked.Node || slices.Contains(h.Nodes, asked.Node)
 	})
 	if i < 0 {
@@ -87,19 +88,19 @@ func (t *Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error)
 }
 
 // vouchFor returns what to tell the other agent of the caller.
-func (t *Tunnels) vouchFor(ctx context.Context, asked *api.TunnelRequest) (*api.TunnelRequest, error) {
+func (t *Tunnels) vouchFor(ctx context.Context, asked *hostpb.TunnelRequest) (*hostpb.TunnelRequest, error) {
 	caller, _ := auth.CallerFrom(ctx)
 	if asked.JobId == 0 {
 		if caller.UID != t.Runs.Home.Owner {
 			return nil, fault.Hintf(fault.AccessDenied, "only the keeper may call another keeper")
 		}
-		return &api.TunnelRequest{Grant: asked.Grant}, nil
+		return &hostpb.TunnelRequest{Grant: asked.Grant}, nil
 	}
 	owned := func(signed []byte) bool {
 		grant, err := t.Controllers.id.open(signed)
 		return err == nil && grant.Uid == caller.UID
 	}
-	request := &api.TunnelRequest{Uid: &caller.UID, Grant: t.Runs.Grant(asked.JobId)}
+	request := &hostpb.TunnelRequest{Uid: &caller.UID, Grant: t.Runs.Grant(asked.JobId)}
 	if owned(request.Grant) {
 		return request, nil
 	}
@@ -131,7 +132,7 @@ func (t *Tunnels) Inbound(w http.ResponseWriter, r *http.Request) {
 }
 
 func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
-	id, from, request := t.Controllers.id, auth.HostFrom(r.Context()), &api.TunnelRequest{}
+	id, from, request := t.Controllers.id, auth.HostFrom(r.Context()), &hostpb.TunnelRequest{}
 	if _, forUser := auth.CallerFrom(r.Context()); forUser {
 		return nil, fault.Hintf(fault.AccessDenied, "only an agent may open a tunnel")
 	}
@@ -152,8 +153,8 @@ func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error
 	if err != nil {
 		return nil, unavailable(fmt.Errorf("the keeper of %s: %w", id.Name, err))
 	}
-	caller := &api.RemoteCaller{Uid: request.Uid, Operator: request.Operator, Host: from.Name, JobId: grant.JobId}
-	if err := wire.New(keeper).Send(&api.KeeperCall{WireVersion: api.WireVersion, Purpose: &api.KeeperCall_Relayed{Relayed: caller}}); err != nil {
+	caller := &hostpb.RemoteCaller{Uid: request.Uid, Operator: request.Operator, Host: from.Name, JobId: grant.JobId}
+	if err := wire.New(keeper).Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: caller}}); err != nil {
 		return nil, unavailable(errors.Join(err, keeper.Close()))
 	}
 	return keeper, nil

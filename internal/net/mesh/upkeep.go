@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // persist repeats a call to the leader until it succeeds or ctx ends.
@@ -32,7 +33,7 @@ func (c *Controllers) persist(ctx context.Context, what string, call func(contex
 func (c *Controllers) KeepCertified(ctx context.Context, address string) {
 	for {
 		_ = c.persist(ctx, "the certificate was not renewed", func(ctx context.Context, r *remote) error {
-			credentials, err := r.hosts.CheckIn(ctx, &api.CheckInRequest{Address: address})
+			credentials, err := r.hosts.CheckIn(ctx, &hostpb.CheckInRequest{Address: address})
 			if err == nil {
 				err = c.id.Renew(credentials)
 			}
@@ -51,7 +52,7 @@ func (c *Controllers) Enlist(ctx context.Context, caughtUp func(index uint64) er
 	var index uint64
 	enlist := func(vote bool) error {
 		return c.persist(ctx, "this controller was not added", func(ctx context.Context, r *remote) error {
-			response, err := r.hosts.Enlist(ctx, &api.EnlistRequest{Vote: vote})
+			response, err := r.hosts.Enlist(ctx, &hostpb.EnlistRequest{Vote: vote})
 			index = response.GetIndex()
 			return err
 		})
@@ -66,7 +67,7 @@ func (c *Controllers) Enlist(ctx context.Context, caughtUp func(index uint64) er
 }
 
 // Backfill fetches history from any other controller, and keeps trying for as long as there is one.
-func (c *Controllers) Backfill(request *api.ExportHistoryRequest, take func(*api.HistoryPage) error) error {
+func (c *Controllers) Backfill(request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
 	for backoff, told := (client.Backoff{}), false; ; told = true {
 		others := slices.DeleteFunc(slices.Clone(c.id.Roster().Controllers), func(m *api.Member) bool { return m.Name == c.id.Name })
 		if len(others) == 0 {
@@ -87,7 +88,7 @@ func (c *Controllers) Backfill(request *api.ExportHistoryRequest, take func(*api
 	}
 }
 
-func (c *Controllers) fetchHistory(address string, request *api.ExportHistoryRequest, take func(*api.HistoryPage) error) error {
+func (c *Controllers) fetchHistory(address string, request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
 	r := newRemote(address, c.id.clientTLS(isController))
 	defer r.transport.CloseIdleConnections()
 	stream, err := r.hosts.ExportHistory(c.ctx, request)

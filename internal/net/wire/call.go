@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // redialPause is the wait before each attempt to mend a link.
@@ -17,7 +18,7 @@ type Tunnel struct{ net.Conn }
 
 // Call opens a link to a keeper. After a break it dials again for as long as
 // persist, which is told how long the link has been down, allows. The link is closed when ctx ends.
-func Call(ctx context.Context, dial func(context.Context) (net.Conn, error), call *api.KeeperCall, persist func(down time.Duration) bool) (*Link, error) {
+func Call(ctx context.Context, dial func(context.Context) (net.Conn, error), call *hostpb.KeeperCall, persist func(down time.Duration) bool) (*Link, error) {
 	call.WireVersion, call.LinkId = api.WireVersion, rand.Text()
 	connect := func() (*Conn, error) {
 		raw, err := dial(ctx)

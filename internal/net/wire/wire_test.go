@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 func pair(t interface{ Fatal(...any) }) (ends [2]net.Conn) {
@@ -37,10 +38,10 @@ func TestMessageAboveLimitIsRefused(t *testing.T) {
 	defer to.Close()
 	to.Limit = 100
 	for _, size := range []int{0, 98, 99} {
-		if err := from.Send(&api.Signed{Message: make([]byte, size)}); err != nil {
+		if err := from.Send(&hostpb.Signed{Message: make([]byte, size)}); err != nil {
 			t.Fatal(err)
 		}
-		got := &api.Signed{}
+		got := &hostpb.Signed{}
 		if err := to.Receive(got); errors.Is(err, ErrTooLarge) != (size == 99) || err == nil && len(got.Message) != size {
 			t.Errorf("a value of %d bytes came as %d, with %v", size, len(got.Message), err)
 		}
@@ -88,7 +89,7 @@ func TestLinkDeliversOnceAndInOrderAcrossBreaks(t *testing.T) {
 		echo = NewLink(far, func() bool { _, ok := <-mended; return ok })
 		var echoing sync.WaitGroup
 		echoing.Go(func() {
-			for message := (&api.Signed{}); echo.Receive(message) == nil; {
+			for message := (&hostpb.Signed{}); echo.Receive(message) == nil; {
 				echo.Send(message)
 			}
 		})
@@ -96,10 +97,10 @@ func TestLinkDeliversOnceAndInOrderAcrossBreaks(t *testing.T) {
 		defer close(mended)
 		defer caller.Close()
 		for i, size := range sizes {
-			caller.Send(&api.Signed{Message: bytes.Repeat([]byte{byte(i)}, size)})
+			caller.Send(&hostpb.Signed{Message: bytes.Repeat([]byte{byte(i)}, size)})
 		}
 		for i, size := range sizes {
-			got := &api.Signed{}
+			got := &hostpb.Signed{}
 			if err := caller.Receive(got); err != nil || !bytes.Equal(got.Message, bytes.Repeat([]byte{byte(i)}, size)) {
 				t.Fatalf("message %d has %d bytes, not %d: %v", i, len(got.Message), size, err)
 			}
@@ -142,7 +143,7 @@ func FuzzLink(f *testing.F) {
 			ends[0].Close()
 		}()
 		link := NewLink(New(ends[1]), nil)
-		for messages := 0; link.Receive(&api.Signed{}) == nil; {
+		for messages := 0; link.Receive(&hostpb.Signed{}) == nil; {
 			if messages++; messages*headerSize > len(data) {
 				t.Fatalf("%d messages in %d bytes", messages, len(data))
 			}

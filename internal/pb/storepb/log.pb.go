@@ -4,9 +4,11 @@
 // 	protoc        v7.35.1
 // source: log.proto
 
-package api
+package storepb
 
 import (
+	api "github.com/sluice-hpc/sluice/api"
+	hostpb "github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -134,8 +136,8 @@ type Command struct {
 	Version uint32                 `protobuf:"varint,1,opt,name=version" json:"version,omitempty"`
 	Now     int64                  `protobuf:"varint,2,opt,name=now" json:"now,omitempty"`
 	// Unset for what the cluster does by itself.
-	Actor *Owner `protobuf:"bytes,3,opt,name=actor" json:"actor,omitempty"`
-	Role  Role   `protobuf:"varint,4,opt,name=role,enum=sluice.v1.Role" json:"role,omitempty"`
+	Actor *api.Owner `protobuf:"bytes,3,opt,name=actor" json:"actor,omitempty"`
+	Role  Role       `protobuf:"varint,4,opt,name=role,enum=sluice.v1.Role" json:"role,omitempty"`
 	// The actor's idempotency key.
 	Key string `protobuf:"bytes,5,opt,name=key" json:"key,omitempty"`
 	// Of jobs that dependencies name and that the state may have forgotten, in order of id.
@@ -209,7 +211,7 @@ func (x *Command) GetNow() int64 {
 	return 0
 }
 
-func (x *Command) GetActor() *Owner {
+func (x *Command) GetActor() *api.Owner {
 	if x != nil {
 		return x.Actor
 	}
@@ -244,7 +246,7 @@ func (x *Command) GetAction() isCommand_Action {
 	return nil
 }
 
-func (x *Command) GetSubmit() *SubmitRequest {
+func (x *Command) GetSubmit() *api.SubmitRequest {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Submit); ok {
 			return x.Submit
@@ -262,7 +264,7 @@ func (x *Command) GetPlan() *Plan {
 	return nil
 }
 
-func (x *Command) GetCancel() *CancelRequest {
+func (x *Command) GetCancel() *api.CancelRequest {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Cancel); ok {
 			return x.Cancel
@@ -271,7 +273,7 @@ func (x *Command) GetCancel() *CancelRequest {
 	return nil
 }
 
-func (x *Command) GetControl() *ControlJobsRequest {
+func (x *Command) GetControl() *api.ControlJobsRequest {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Control); ok {
 			return x.Control
@@ -280,7 +282,7 @@ func (x *Command) GetControl() *ControlJobsRequest {
 	return nil
 }
 
-func (x *Command) GetUpdate() *UpdateJobsRequest {
+func (x *Command) GetUpdate() *api.UpdateJobsRequest {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Update); ok {
 			return x.Update
@@ -289,7 +291,7 @@ func (x *Command) GetUpdate() *UpdateJobsRequest {
 	return nil
 }
 
-func (x *Command) GetRelease() *ReleaseRequest {
+func (x *Command) GetRelease() *api.ReleaseRequest {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Release); ok {
 			return x.Release
@@ -298,7 +300,7 @@ func (x *Command) GetRelease() *ReleaseRequest {
 	return nil
 }
 
-func (x *Command) GetHello() *Hello {
+func (x *Command) GetHello() *hostpb.Hello {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Hello); ok {
 			return x.Hello
@@ -325,7 +327,7 @@ func (x *Command) GetSilence() string {
 	return ""
 }
 
-func (x *Command) GetNodes() *UpdateNodesRequest {
+func (x *Command) GetNodes() *api.UpdateNodesRequest {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Nodes); ok {
 			return x.Nodes
@@ -352,7 +354,7 @@ func (x *Command) GetReservation() *ReservationChange {
 	return nil
 }
 
-func (x *Command) GetConfigure() *Config {
+func (x *Command) GetConfigure() *api.Config {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Configure); ok {
 			return x.Configure
@@ -361,7 +363,7 @@ func (x *Command) GetConfigure() *Config {
 	return nil
 }
 
-func (x *Command) GetAccounts() *AccountChange {
+func (x *Command) GetAccounts() *api.AccountChange {
 	if x != nil {
 		if x, ok := x.Action.(*Command_Accounts); ok {
 			return x.Accounts
@@ -393,7 +395,7 @@ type isCommand_Action interface {
 }
 
 type Command_Submit struct {
-	Submit *SubmitRequest `protobuf:"bytes,10,opt,name=submit,oneof"`
+	Submit *api.SubmitRequest `protobuf:"bytes,10,opt,name=submit,oneof"`
 }
 
 type Command_Plan struct {
@@ -401,23 +403,23 @@ type Command_Plan struct {
 }
 
 type Command_Cancel struct {
-	Cancel *CancelRequest `protobuf:"bytes,12,opt,name=cancel,oneof"`
+	Cancel *api.CancelRequest `protobuf:"bytes,12,opt,name=cancel,oneof"`
 }
 
 type Command_Control struct {
-	Control *ControlJobsRequest `protobuf:"bytes,13,opt,name=control,oneof"`
+	Control *api.ControlJobsRequest `protobuf:"bytes,13,opt,name=control,oneof"`
 }
 
 type Command_Update struct {
-	Update *UpdateJobsRequest `protobuf:"bytes,14,opt,name=update,oneof"`
+	Update *api.UpdateJobsRequest `protobuf:"bytes,14,opt,name=update,oneof"`
 }
 
 type Command_Release struct {
-	Release *ReleaseRequest `protobuf:"bytes,15,opt,name=release,oneof"`
+	Release *api.ReleaseRequest `protobuf:"bytes,15,opt,name=release,oneof"`
 }
 
 type Command_Hello struct {
-	Hello *Hello `protobuf:"bytes,16,opt,name=hello,oneof"`
+	Hello *hostpb.Hello `protobuf:"bytes,16,opt,name=hello,oneof"`
 }
 
 type Command_Report struct {
@@ -430,7 +432,7 @@ type Command_Silence struct {
 }
 
 type Command_Nodes struct {
-	Nodes *UpdateNodesRequest `protobuf:"bytes,19,opt,name=nodes,oneof"`
+	Nodes *api.UpdateNodesRequest `protobuf:"bytes,19,opt,name=nodes,oneof"`
 }
 
 type Command_Partition struct {
@@ -442,11 +444,11 @@ type Command_Reservation struct {
 }
 
 type Command_Configure struct {
-	Configure *Config `protobuf:"bytes,22,opt,name=configure,oneof"`
+	Configure *api.Config `protobuf:"bytes,22,opt,name=configure,oneof"`
 }
 
 type Command_Accounts struct {
-	Accounts *AccountChange `protobuf:"bytes,23,opt,name=accounts,oneof"`
+	Accounts *api.AccountChange `protobuf:"bytes,23,opt,name=accounts,oneof"`
 }
 
 type Command_Site struct {
@@ -492,7 +494,7 @@ func (*Command_Restore) isCommand_Action() {}
 type HostReport struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Host          string                 `protobuf:"bytes,1,opt,name=host" json:"host,omitempty"`
-	Report        *Report                `protobuf:"bytes,2,opt,name=report" json:"report,omitempty"`
+	Report        *hostpb.Report         `protobuf:"bytes,2,opt,name=report" json:"report,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -534,7 +536,7 @@ func (x *HostReport) GetHost() string {
 	return ""
 }
 
-func (x *HostReport) GetReport() *Report {
+func (x *HostReport) GetReport() *hostpb.Report {
 	if x != nil {
 		return x.Report
 	}
@@ -543,8 +545,8 @@ func (x *HostReport) GetReport() *Report {
 
 type PartitionChange struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Verb          ChangeVerb             `protobuf:"varint,1,opt,name=verb,enum=sluice.v1.ChangeVerb" json:"verb,omitempty"`
-	Partition     *Partition             `protobuf:"bytes,2,opt,name=partition" json:"partition,omitempty"`
+	Verb          api.ChangeVerb         `protobuf:"varint,1,opt,name=verb,enum=sluice.v1.ChangeVerb" json:"verb,omitempty"`
+	Partition     *api.Partition         `protobuf:"bytes,2,opt,name=partition" json:"partition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -579,14 +581,14 @@ func (*PartitionChange) Descriptor() ([]byte, []int) {
 	return file_log_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *PartitionChange) GetVerb() ChangeVerb {
+func (x *PartitionChange) GetVerb() api.ChangeVerb {
 	if x != nil {
 		return x.Verb
 	}
-	return ChangeVerb_CREATE
+	return api.ChangeVerb(0)
 }
 
-func (x *PartitionChange) GetPartition() *Partition {
+func (x *PartitionChange) GetPartition() *api.Partition {
 	if x != nil {
 		return x.Partition
 	}
@@ -595,8 +597,8 @@ func (x *PartitionChange) GetPartition() *Partition {
 
 type ReservationChange struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Verb          ChangeVerb             `protobuf:"varint,1,opt,name=verb,enum=sluice.v1.ChangeVerb" json:"verb,omitempty"`
-	Reservation   *Reservation           `protobuf:"bytes,2,opt,name=reservation" json:"reservation,omitempty"`
+	Verb          api.ChangeVerb         `protobuf:"varint,1,opt,name=verb,enum=sluice.v1.ChangeVerb" json:"verb,omitempty"`
+	Reservation   *api.Reservation       `protobuf:"bytes,2,opt,name=reservation" json:"reservation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -631,14 +633,14 @@ func (*ReservationChange) Descriptor() ([]byte, []int) {
 	return file_log_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *ReservationChange) GetVerb() ChangeVerb {
+func (x *ReservationChange) GetVerb() api.ChangeVerb {
 	if x != nil {
 		return x.Verb
 	}
-	return ChangeVerb_CREATE
+	return api.ChangeVerb(0)
 }
 
-func (x *ReservationChange) GetReservation() *Reservation {
+func (x *ReservationChange) GetReservation() *api.Reservation {
 	if x != nil {
 		return x.Reservation
 	}
@@ -692,12 +694,12 @@ func (x *Restoration) GetEpoch() uint64 {
 }
 
 type Result struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Fault    *Fault                 `protobuf:"bytes,1,opt,name=fault" json:"fault,omitempty"`
-	Ids      []uint32               `protobuf:"varint,2,rep,packed,name=ids" json:"ids,omitempty"`
-	Notes    []string               `protobuf:"bytes,3,rep,name=notes" json:"notes,omitempty"`
-	Jobs     *JobResults            `protobuf:"bytes,4,opt,name=jobs" json:"jobs,omitempty"`
-	Accounts *AccountChangeResult   `protobuf:"bytes,5,opt,name=accounts" json:"accounts,omitempty"`
+	state    protoimpl.MessageState   `protogen:"open.v1"`
+	Fault    *api.Fault               `protobuf:"bytes,1,opt,name=fault" json:"fault,omitempty"`
+	Ids      []uint32                 `protobuf:"varint,2,rep,packed,name=ids" json:"ids,omitempty"`
+	Notes    []string                 `protobuf:"bytes,3,rep,name=notes" json:"notes,omitempty"`
+	Jobs     *api.JobResults          `protobuf:"bytes,4,opt,name=jobs" json:"jobs,omitempty"`
+	Accounts *api.AccountChangeResult `protobuf:"bytes,5,opt,name=accounts" json:"accounts,omitempty"`
 	// Of a new reservation.
 	Name          string `protobuf:"bytes,6,opt,name=name" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -734,7 +736,7 @@ func (*Result) Descriptor() ([]byte, []int) {
 	return file_log_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Result) GetFault() *Fault {
+func (x *Result) GetFault() *api.Fault {
 	if x != nil {
 		return x.Fault
 	}
@@ -755,14 +757,14 @@ func (x *Result) GetNotes() []string {
 	return nil
 }
 
-func (x *Result) GetJobs() *JobResults {
+func (x *Result) GetJobs() *api.JobResults {
 	if x != nil {
 		return x.Jobs
 	}
 	return nil
 }
 
-func (x *Result) GetAccounts() *AccountChangeResult {
+func (x *Result) GetAccounts() *api.AccountChangeResult {
 	if x != nil {
 		return x.Accounts
 	}
@@ -781,8 +783,8 @@ type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	// For an array, of its worst task.
-	State JobState `protobuf:"varint,2,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
-	Exit  *Exit    `protobuf:"bytes,3,opt,name=exit" json:"exit,omitempty"`
+	State api.JobState `protobuf:"varint,2,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
+	Exit  *api.Exit    `protobuf:"bytes,3,opt,name=exit" json:"exit,omitempty"`
 	// The latest start.
 	StartTime int64  `protobuf:"varint,4,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
 	Array     bool   `protobuf:"varint,5,opt,name=array" json:"array,omitempty"`
@@ -833,14 +835,14 @@ func (x *Outcome) GetJobId() uint32 {
 	return 0
 }
 
-func (x *Outcome) GetState() JobState {
+func (x *Outcome) GetState() api.JobState {
 	if x != nil {
 		return x.State
 	}
-	return JobState_PENDING
+	return api.JobState(0)
 }
 
-func (x *Outcome) GetExit() *Exit {
+func (x *Outcome) GetExit() *api.Exit {
 	if x != nil {
 		return x.Exit
 	}
@@ -897,12 +899,12 @@ type SnapshotHead struct {
 	Epoch        uint64                 `protobuf:"varint,3,opt,name=epoch" json:"epoch,omitempty"`
 	Now          int64                  `protobuf:"varint,4,opt,name=now" json:"now,omitempty"`
 	NextId       uint32                 `protobuf:"varint,5,opt,name=next_id,json=nextId" json:"next_id,omitempty"`
-	Config       *Config                `protobuf:"bytes,6,opt,name=config" json:"config,omitempty"`
+	Config       *api.Config            `protobuf:"bytes,6,opt,name=config" json:"config,omitempty"`
 	ConfigDigest []byte                 `protobuf:"bytes,7,opt,name=config_digest,json=configDigest" json:"config_digest,omitempty"`
-	Nodes        []*Node                `protobuf:"bytes,8,rep,name=nodes" json:"nodes,omitempty"`
-	Hosts        []*Host                `protobuf:"bytes,9,rep,name=hosts" json:"hosts,omitempty"`
-	Reservations []*Reservation         `protobuf:"bytes,10,rep,name=reservations" json:"reservations,omitempty"`
-	Accounts     *AccountBook           `protobuf:"bytes,11,opt,name=accounts" json:"accounts,omitempty"`
+	Nodes        []*api.Node            `protobuf:"bytes,8,rep,name=nodes" json:"nodes,omitempty"`
+	Hosts        []*api.Host            `protobuf:"bytes,9,rep,name=hosts" json:"hosts,omitempty"`
+	Reservations []*api.Reservation     `protobuf:"bytes,10,rep,name=reservations" json:"reservations,omitempty"`
+	Accounts     *api.AccountBook       `protobuf:"bytes,11,opt,name=accounts" json:"accounts,omitempty"`
 	Scheduler    *SchedulerMemory       `protobuf:"bytes,12,opt,name=scheduler" json:"scheduler,omitempty"`
 	Site         *SiteRecord            `protobuf:"bytes,13,opt,name=site" json:"site,omitempty"`
 	Arrays       []*Outcome             `protobuf:"bytes,14,rep,name=arrays" json:"arrays,omitempty"`
@@ -977,7 +979,7 @@ func (x *SnapshotHead) GetNextId() uint32 {
 	return 0
 }
 
-func (x *SnapshotHead) GetConfig() *Config {
+func (x *SnapshotHead) GetConfig() *api.Config {
 	if x != nil {
 		return x.Config
 	}
@@ -991,28 +993,28 @@ func (x *SnapshotHead) GetConfigDigest() []byte {
 	return nil
 }
 
-func (x *SnapshotHead) GetNodes() []*Node {
+func (x *SnapshotHead) GetNodes() []*api.Node {
 	if x != nil {
 		return x.Nodes
 	}
 	return nil
 }
 
-func (x *SnapshotHead) GetHosts() []*Host {
+func (x *SnapshotHead) GetHosts() []*api.Host {
 	if x != nil {
 		return x.Hosts
 	}
 	return nil
 }
 
-func (x *SnapshotHead) GetReservations() []*Reservation {
+func (x *SnapshotHead) GetReservations() []*api.Reservation {
 	if x != nil {
 		return x.Reservations
 	}
 	return nil
 }
 
-func (x *SnapshotHead) GetAccounts() *AccountBook {
+func (x *SnapshotHead) GetAccounts() *api.AccountBook {
 	if x != nil {
 		return x.Accounts
 	}
@@ -1049,7 +1051,7 @@ func (x *SnapshotHead) GetResultClock() int64 {
 
 type SnapshotPart struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Jobs  *JobList               `protobuf:"bytes,1,opt,name=jobs" json:"jobs,omitempty"`
+	Jobs  *api.JobList           `protobuf:"bytes,1,opt,name=jobs" json:"jobs,omitempty"`
 	// One for each job.
 	Details []*StoredJob `protobuf:"bytes,2,rep,name=details" json:"details,omitempty"`
 	// Numbered from 1 across the parts, each before its first use.
@@ -1092,7 +1094,7 @@ func (*SnapshotPart) Descriptor() ([]byte, []int) {
 	return file_log_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *SnapshotPart) GetJobs() *JobList {
+func (x *SnapshotPart) GetJobs() *api.JobList {
 	if x != nil {
 		return x.Jobs
 	}
@@ -1137,7 +1139,7 @@ func (x *SnapshotPart) GetLast() bool {
 type Variables struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Variables     []string               `protobuf:"bytes,1,rep,name=variables" json:"variables,omitempty"`
-	Limits        []*ResourceLimit       `protobuf:"bytes,2,rep,name=limits" json:"limits,omitempty"`
+	Limits        []*api.ResourceLimit   `protobuf:"bytes,2,rep,name=limits" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1179,7 +1181,7 @@ func (x *Variables) GetVariables() []string {
 	return nil
 }
 
-func (x *Variables) GetLimits() []*ResourceLimit {
+func (x *Variables) GetLimits() []*api.ResourceLimit {
 	if x != nil {
 		return x.Limits
 	}
@@ -1336,10 +1338,10 @@ type RunState struct {
 	// Hosts that fell silent, where it may still be running. The job does not start again meanwhile.
 	Unconfirmed []string `protobuf:"bytes,3,rep,name=unconfirmed" json:"unconfirmed,omitempty"`
 	// When the run must be over even there; 0 if it has no limit.
-	SurelyOver    int64   `protobuf:"varint,4,opt,name=surely_over,json=surelyOver" json:"surely_over,omitempty"`
-	Steps         []*Step `protobuf:"bytes,5,rep,name=steps" json:"steps,omitempty"`
-	Sequel        Sequel  `protobuf:"varint,6,opt,name=sequel,enum=sluice.v1.Sequel" json:"sequel,omitempty"`
-	Epoch         uint64  `protobuf:"varint,7,opt,name=epoch" json:"epoch,omitempty"`
+	SurelyOver    int64       `protobuf:"varint,4,opt,name=surely_over,json=surelyOver" json:"surely_over,omitempty"`
+	Steps         []*api.Step `protobuf:"bytes,5,rep,name=steps" json:"steps,omitempty"`
+	Sequel        Sequel      `protobuf:"varint,6,opt,name=sequel,enum=sluice.v1.Sequel" json:"sequel,omitempty"`
+	Epoch         uint64      `protobuf:"varint,7,opt,name=epoch" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1402,7 +1404,7 @@ func (x *RunState) GetSurelyOver() int64 {
 	return 0
 }
 
-func (x *RunState) GetSteps() []*Step {
+func (x *RunState) GetSteps() []*api.Step {
 	if x != nil {
 		return x.Steps
 	}
@@ -1489,10 +1491,10 @@ var File_log_proto protoreflect.FileDescriptor
 
 const file_log_proto_rawDesc = "" +
 	"\n" +
-	"\tlog.proto\x12\tsluice.v1\x1a\raccount.proto\x1a\fconfig.proto\x1a\n" +
-	"host.proto\x1a\tjob.proto\x1a\n" +
-	"node.proto\x1a\rrequest.proto\x1a\x10scheduling.proto\x1a\rservice.proto\x1a\n" +
-	"site.proto\"\xff\a\n" +
+	"\tlog.proto\x12\tsluice.v1\x1a\raccount.proto\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
+	"link.proto\x1a\x10membership.proto\x1a\n" +
+	"node.proto\x1a\n" +
+	"plan.proto\x1a\rrequest.proto\x1a\rservice.proto\"\xff\a\n" +
 	"\aCommand\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03now\x18\x02 \x01(\x03R\x03now\x12&\n" +
@@ -1612,7 +1614,7 @@ const file_log_proto_rawDesc = "" +
 	"SEQUEL_END\x10\x00\x12\x12\n" +
 	"\x0eSEQUEL_REQUEUE\x10\x01\x12\x17\n" +
 	"\x13SEQUEL_REQUEUE_HELD\x10\x02\x12\x17\n" +
-	"\x13SEQUEL_SPECIAL_EXIT\x10\x03B)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x13SEQUEL_SPECIAL_EXIT\x10\x03B9Z0github.com/sluice-hpc/sluice/internal/pb/storepb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_log_proto_rawDescOnce sync.Once
@@ -1629,51 +1631,51 @@ func file_log_proto_rawDescGZIP() []byte {
 var file_log_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_log_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_log_proto_goTypes = []any{
-	(Role)(0),                   // 0: sluice.v1.Role
-	(Sequel)(0),                 // 1: sluice.v1.Sequel
-	(*Command)(nil),             // 2: sluice.v1.Command
-	(*HostReport)(nil),          // 3: sluice.v1.HostReport
-	(*PartitionChange)(nil),     // 4: sluice.v1.PartitionChange
-	(*ReservationChange)(nil),   // 5: sluice.v1.ReservationChange
-	(*Restoration)(nil),         // 6: sluice.v1.Restoration
-	(*Result)(nil),              // 7: sluice.v1.Result
-	(*Outcome)(nil),             // 8: sluice.v1.Outcome
-	(*SnapshotHead)(nil),        // 9: sluice.v1.SnapshotHead
-	(*SnapshotPart)(nil),        // 10: sluice.v1.SnapshotPart
-	(*Variables)(nil),           // 11: sluice.v1.Variables
-	(*StoredJob)(nil),           // 12: sluice.v1.StoredJob
-	(*Particulars)(nil),         // 13: sluice.v1.Particulars
-	(*RunState)(nil),            // 14: sluice.v1.RunState
-	(*StoredResult)(nil),        // 15: sluice.v1.StoredResult
-	(*Owner)(nil),               // 16: sluice.v1.Owner
-	(*SubmitRequest)(nil),       // 17: sluice.v1.SubmitRequest
-	(*Plan)(nil),                // 18: sluice.v1.Plan
-	(*CancelRequest)(nil),       // 19: sluice.v1.CancelRequest
-	(*ControlJobsRequest)(nil),  // 20: sluice.v1.ControlJobsRequest
-	(*UpdateJobsRequest)(nil),   // 21: sluice.v1.UpdateJobsRequest
-	(*ReleaseRequest)(nil),      // 22: sluice.v1.ReleaseRequest
-	(*Hello)(nil),               // 23: sluice.v1.Hello
-	(*UpdateNodesRequest)(nil),  // 24: sluice.v1.UpdateNodesRequest
-	(*Config)(nil),              // 25: sluice.v1.Config
-	(*AccountChange)(nil),       // 26: sluice.v1.AccountChange
-	(*SiteChange)(nil),          // 27: sluice.v1.SiteChange
-	(*Report)(nil),              // 28: sluice.v1.Report
-	(ChangeVerb)(0),             // 29: sluice.v1.ChangeVerb
-	(*Partition)(nil),           // 30: sluice.v1.Partition
-	(*Reservation)(nil),         // 31: sluice.v1.Reservation
-	(*Fault)(nil),               // 32: sluice.v1.Fault
-	(*JobResults)(nil),          // 33: sluice.v1.JobResults
-	(*AccountChangeResult)(nil), // 34: sluice.v1.AccountChangeResult
-	(JobState)(0),               // 35: sluice.v1.JobState
-	(*Exit)(nil),                // 36: sluice.v1.Exit
-	(*Node)(nil),                // 37: sluice.v1.Node
-	(*Host)(nil),                // 38: sluice.v1.Host
-	(*AccountBook)(nil),         // 39: sluice.v1.AccountBook
-	(*SchedulerMemory)(nil),     // 40: sluice.v1.SchedulerMemory
-	(*SiteRecord)(nil),          // 41: sluice.v1.SiteRecord
-	(*JobList)(nil),             // 42: sluice.v1.JobList
-	(*ResourceLimit)(nil),       // 43: sluice.v1.ResourceLimit
-	(*Step)(nil),                // 44: sluice.v1.Step
+	(Role)(0),                       // 0: sluice.v1.Role
+	(Sequel)(0),                     // 1: sluice.v1.Sequel
+	(*Command)(nil),                 // 2: sluice.v1.Command
+	(*HostReport)(nil),              // 3: sluice.v1.HostReport
+	(*PartitionChange)(nil),         // 4: sluice.v1.PartitionChange
+	(*ReservationChange)(nil),       // 5: sluice.v1.ReservationChange
+	(*Restoration)(nil),             // 6: sluice.v1.Restoration
+	(*Result)(nil),                  // 7: sluice.v1.Result
+	(*Outcome)(nil),                 // 8: sluice.v1.Outcome
+	(*SnapshotHead)(nil),            // 9: sluice.v1.SnapshotHead
+	(*SnapshotPart)(nil),            // 10: sluice.v1.SnapshotPart
+	(*Variables)(nil),               // 11: sluice.v1.Variables
+	(*StoredJob)(nil),               // 12: sluice.v1.StoredJob
+	(*Particulars)(nil),             // 13: sluice.v1.Particulars
+	(*RunState)(nil),                // 14: sluice.v1.RunState
+	(*StoredResult)(nil),            // 15: sluice.v1.StoredResult
+	(*api.Owner)(nil),               // 16: sluice.v1.Owner
+	(*api.SubmitRequest)(nil),       // 17: sluice.v1.SubmitRequest
+	(*Plan)(nil),                    // 18: sluice.v1.Plan
+	(*api.CancelRequest)(nil),       // 19: sluice.v1.CancelRequest
+	(*api.ControlJobsRequest)(nil),  // 20: sluice.v1.ControlJobsRequest
+	(*api.UpdateJobsRequest)(nil),   // 21: sluice.v1.UpdateJobsRequest
+	(*api.ReleaseRequest)(nil),      // 22: sluice.v1.ReleaseRequest
+	(*hostpb.Hello)(nil),            // 23: sluice.v1.Hello
+	(*api.UpdateNodesRequest)(nil),  // 24: sluice.v1.UpdateNodesRequest
+	(*api.Config)(nil),              // 25: sluice.v1.Config
+	(*api.AccountChange)(nil),       // 26: sluice.v1.AccountChange
+	(*SiteChange)(nil),              // 27: sluice.v1.SiteChange
+	(*hostpb.Report)(nil),           // 28: sluice.v1.Report
+	(api.ChangeVerb)(0),             // 29: sluice.v1.ChangeVerb
+	(*api.Partition)(nil),           // 30: sluice.v1.Partition
+	(*api.Reservation)(nil),         // 31: sluice.v1.Reservation
+	(*api.Fault)(nil),               // 32: sluice.v1.Fault
+	(*api.JobResults)(nil),          // 33: sluice.v1.JobResults
+	(*api.AccountChangeResult)(nil), // 34: sluice.v1.AccountChangeResult
+	(api.JobState)(0),               // 35: sluice.v1.JobState
+	(*api.Exit)(nil),                // 36: sluice.v1.Exit
+	(*api.Node)(nil),                // 37: sluice.v1.Node
+	(*api.Host)(nil),                // 38: sluice.v1.Host
+	(*api.AccountBook)(nil),         // 39: sluice.v1.AccountBook
+	(*SchedulerMemory)(nil),         // 40: sluice.v1.SchedulerMemory
+	(*SiteRecord)(nil),              // 41: sluice.v1.SiteRecord
+	(*api.JobList)(nil),             // 42: sluice.v1.JobList
+	(*api.ResourceLimit)(nil),       // 43: sluice.v1.ResourceLimit
+	(*api.Step)(nil),                // 44: sluice.v1.Step
 }
 var file_log_proto_depIdxs = []int32{
 	16, // 0: sluice.v1.Command.actor:type_name -> sluice.v1.Owner
@@ -1732,15 +1734,8 @@ func file_log_proto_init() {
 	if File_log_proto != nil {
 		return
 	}
-	file_account_proto_init()
-	file_config_proto_init()
-	file_host_proto_init()
-	file_job_proto_init()
-	file_node_proto_init()
-	file_request_proto_init()
-	file_scheduling_proto_init()
-	file_service_proto_init()
-	file_site_proto_init()
+	file_membership_proto_init()
+	file_plan_proto_init()
 	file_log_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_Submit)(nil),
 		(*Command_Plan)(nil),

@@ -2,11 +2,12 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        v7.35.1
-// source: host.proto
+// source: link.proto
 
-package api
+package hostpb
 
 import (
+	api "github.com/sluice-hpc/sluice/api"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -21,60 +22,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type SignalTarget int32
-
-const (
-	// Every step but the batch script.
-	SignalTarget_TO_STEPS       SignalTarget = 0
-	SignalTarget_TO_BATCH_SHELL SignalTarget = 1
-	// The steps, the script and its children.
-	SignalTarget_TO_EVERYTHING SignalTarget = 2
-	SignalTarget_TO_ONE_STEP   SignalTarget = 3
-)
-
-// Enum value maps for SignalTarget.
-var (
-	SignalTarget_name = map[int32]string{
-		0: "TO_STEPS",
-		1: "TO_BATCH_SHELL",
-		2: "TO_EVERYTHING",
-		3: "TO_ONE_STEP",
-	}
-	SignalTarget_value = map[string]int32{
-		"TO_STEPS":       0,
-		"TO_BATCH_SHELL": 1,
-		"TO_EVERYTHING":  2,
-		"TO_ONE_STEP":    3,
-	}
-)
-
-func (x SignalTarget) Enum() *SignalTarget {
-	p := new(SignalTarget)
-	*p = x
-	return p
-}
-
-func (x SignalTarget) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (SignalTarget) Descriptor() protoreflect.EnumDescriptor {
-	return file_host_proto_enumTypes[0].Descriptor()
-}
-
-func (SignalTarget) Type() protoreflect.EnumType {
-	return &file_host_proto_enumTypes[0]
-}
-
-func (x SignalTarget) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use SignalTarget.Descriptor instead.
-func (SignalTarget) EnumDescriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{0}
-}
-
 // From the leader. The first on a link answers Hello and has config and complete set.
 type Order struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -83,7 +30,7 @@ type Order struct {
 	Epoch uint64 `protobuf:"varint,1,opt,name=epoch" json:"epoch,omitempty"`
 	Index uint64 `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
 	// With this host's nodes alone. Sent again when it changes.
-	Config *Config `protobuf:"bytes,3,opt,name=config" json:"config,omitempty"`
+	Config *api.Config `protobuf:"bytes,3,opt,name=config" json:"config,omitempty"`
 	// Runs that are new or changed. The keeper launches one that it does not
 	// know, follows its time limit, suspends or resumes it, and ends it once it is
 	// completing; it reports the end even of a run that it never launched.
@@ -99,7 +46,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_host_proto_msgTypes[0]
+	mi := &file_link_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -111,7 +58,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[0]
+	mi := &file_link_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -124,7 +71,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{0}
+	return file_link_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Order) GetEpoch() uint64 {
@@ -141,7 +88,7 @@ func (x *Order) GetIndex() uint64 {
 	return 0
 }
 
-func (x *Order) GetConfig() *Config {
+func (x *Order) GetConfig() *api.Config {
 	if x != nil {
 		return x.Config
 	}
@@ -179,23 +126,23 @@ func (x *Order) GetAcknowledged() uint64 {
 type Run struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The order to end a run leaves out its allocation.
-	Job *Job `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	Job *api.Job `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
 	// Only for the first node's host, and not in updates.
 	Script      []byte   `protobuf:"bytes,2,opt,name=script" json:"script,omitempty"`
 	Environment []string `protobuf:"bytes,3,rep,name=environment" json:"environment,omitempty"`
 	// All the parts of a heterogeneous job, in order.
-	Components []*Job `protobuf:"bytes,4,rep,name=components" json:"components,omitempty"`
+	Components []*api.Job `protobuf:"bytes,4,rep,name=components" json:"components,omitempty"`
 	// Signed by the controller: lets the run's hosts call one another. A first run on one host has none.
 	Grant []byte `protobuf:"bytes,5,opt,name=grant" json:"grant,omitempty"`
 	// Goes with script.
-	Limits        []*ResourceLimit `protobuf:"bytes,6,rep,name=limits" json:"limits,omitempty"`
+	Limits        []*api.ResourceLimit `protobuf:"bytes,6,rep,name=limits" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Run) Reset() {
 	*x = Run{}
-	mi := &file_host_proto_msgTypes[1]
+	mi := &file_link_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -207,7 +154,7 @@ func (x *Run) String() string {
 func (*Run) ProtoMessage() {}
 
 func (x *Run) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[1]
+	mi := &file_link_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -220,10 +167,10 @@ func (x *Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Run.ProtoReflect.Descriptor instead.
 func (*Run) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{1}
+	return file_link_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Run) GetJob() *Job {
+func (x *Run) GetJob() *api.Job {
 	if x != nil {
 		return x.Job
 	}
@@ -244,7 +191,7 @@ func (x *Run) GetEnvironment() []string {
 	return nil
 }
 
-func (x *Run) GetComponents() []*Job {
+func (x *Run) GetComponents() []*api.Job {
 	if x != nil {
 		return x.Components
 	}
@@ -258,7 +205,7 @@ func (x *Run) GetGrant() []byte {
 	return nil
 }
 
-func (x *Run) GetLimits() []*ResourceLimit {
+func (x *Run) GetLimits() []*api.ResourceLimit {
 	if x != nil {
 		return x.Limits
 	}
@@ -271,9 +218,9 @@ type Signal struct {
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	Run   uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
 	// 0 cancels the step.
-	Signal int32        `protobuf:"varint,3,opt,name=signal" json:"signal,omitempty"`
-	Target SignalTarget `protobuf:"varint,4,opt,name=target,enum=sluice.v1.SignalTarget" json:"target,omitempty"`
-	Step   int32        `protobuf:"zigzag32,5,opt,name=step" json:"step,omitempty"`
+	Signal int32            `protobuf:"varint,3,opt,name=signal" json:"signal,omitempty"`
+	Target api.SignalTarget `protobuf:"varint,4,opt,name=target,enum=sluice.v1.SignalTarget" json:"target,omitempty"`
+	Step   int32            `protobuf:"zigzag32,5,opt,name=step" json:"step,omitempty"`
 	// Who named the step.
 	By *uint32 `protobuf:"varint,6,opt,name=by" json:"by,omitempty"`
 	// Either of these is passed on in place of a signal: text for the job's standard
@@ -286,7 +233,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_host_proto_msgTypes[2]
+	mi := &file_link_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -298,7 +245,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[2]
+	mi := &file_link_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -311,7 +258,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{2}
+	return file_link_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Signal) GetJobId() uint32 {
@@ -335,11 +282,11 @@ func (x *Signal) GetSignal() int32 {
 	return 0
 }
 
-func (x *Signal) GetTarget() SignalTarget {
+func (x *Signal) GetTarget() api.SignalTarget {
 	if x != nil {
 		return x.Target
 	}
-	return SignalTarget_TO_STEPS
+	return api.SignalTarget(0)
 }
 
 func (x *Signal) GetStep() int32 {
@@ -378,18 +325,18 @@ type Report struct {
 	// Rises with each report that holds steps, ends or troubles; else 0.
 	Sequence uint64 `protobuf:"varint,2,opt,name=sequence" json:"sequence,omitempty"`
 	// A record when a step starts and one when it ends, from the first node's host, before the run's end.
-	Steps    []*Step    `protobuf:"bytes,3,rep,name=steps" json:"steps,omitempty"`
-	Ends     []*RunEnd  `protobuf:"bytes,4,rep,name=ends" json:"ends,omitempty"`
-	Troubles []*Trouble `protobuf:"bytes,5,rep,name=troubles" json:"troubles,omitempty"`
+	Steps    []*api.Step `protobuf:"bytes,3,rep,name=steps" json:"steps,omitempty"`
+	Ends     []*RunEnd   `protobuf:"bytes,4,rep,name=ends" json:"ends,omitempty"`
+	Troubles []*Trouble  `protobuf:"bytes,5,rep,name=troubles" json:"troubles,omitempty"`
 	// A heartbeat. At a site, one is sent at least three times per NodePolicy.timeout.
-	Vitals        *Vitals `protobuf:"bytes,6,opt,name=vitals" json:"vitals,omitempty"`
+	Vitals        *api.Vitals `protobuf:"bytes,6,opt,name=vitals" json:"vitals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_host_proto_msgTypes[3]
+	mi := &file_link_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +348,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[3]
+	mi := &file_link_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +361,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{3}
+	return file_link_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Report) GetHello() *Hello {
@@ -431,7 +378,7 @@ func (x *Report) GetSequence() uint64 {
 	return 0
 }
 
-func (x *Report) GetSteps() []*Step {
+func (x *Report) GetSteps() []*api.Step {
 	if x != nil {
 		return x.Steps
 	}
@@ -452,7 +399,7 @@ func (x *Report) GetTroubles() []*Trouble {
 	return nil
 }
 
-func (x *Report) GetVitals() *Vitals {
+func (x *Report) GetVitals() *api.Vitals {
 	if x != nil {
 		return x.Vitals
 	}
@@ -462,7 +409,7 @@ func (x *Report) GetVitals() *Vitals {
 type Hello struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	WireVersion uint32                 `protobuf:"varint,1,opt,name=wire_version,json=wireVersion" json:"wire_version,omitempty"`
-	Host        *Host                  `protobuf:"bytes,2,opt,name=host" json:"host,omitempty"`
+	Host        *api.Host              `protobuf:"bytes,2,opt,name=host" json:"host,omitempty"`
 	// Runs whose end has not been acknowledged.
 	Runs          []*RunId `protobuf:"bytes,3,rep,name=runs" json:"runs,omitempty"`
 	Pid           uint32   `protobuf:"varint,4,opt,name=pid" json:"pid,omitempty"`
@@ -472,7 +419,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_host_proto_msgTypes[4]
+	mi := &file_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +431,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[4]
+	mi := &file_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +444,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{4}
+	return file_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Hello) GetWireVersion() uint32 {
@@ -507,7 +454,7 @@ func (x *Hello) GetWireVersion() uint32 {
 	return 0
 }
 
-func (x *Hello) GetHost() *Host {
+func (x *Hello) GetHost() *api.Host {
 	if x != nil {
 		return x.Host
 	}
@@ -538,7 +485,7 @@ type RunId struct {
 
 func (x *RunId) Reset() {
 	*x = RunId{}
-	mi := &file_host_proto_msgTypes[5]
+	mi := &file_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -550,7 +497,7 @@ func (x *RunId) String() string {
 func (*RunId) ProtoMessage() {}
 
 func (x *RunId) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[5]
+	mi := &file_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -563,7 +510,7 @@ func (x *RunId) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunId.ProtoReflect.Descriptor instead.
 func (*RunId) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{5}
+	return file_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RunId) GetJobId() uint32 {
@@ -586,9 +533,9 @@ type RunEnd struct {
 	Id    *RunId                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
 	// COMPLETED, FAILED, TIMEOUT or OUT_OF_MEMORY, where the keeper ended the run
 	// itself; NODE_FAIL if its prolog failed; CANCELLED if it was ordered to.
-	State JobState `protobuf:"varint,2,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
+	State api.JobState `protobuf:"varint,2,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
 	// Of the batch script.
-	Exit *Exit `protobuf:"bytes,3,opt,name=exit" json:"exit,omitempty"`
+	Exit *api.Exit `protobuf:"bytes,3,opt,name=exit" json:"exit,omitempty"`
 	// The reason word, if more than the state implies.
 	Reason string `protobuf:"bytes,4,opt,name=reason" json:"reason,omitempty"`
 	Cause  string `protobuf:"bytes,5,opt,name=cause" json:"cause,omitempty"`
@@ -600,7 +547,7 @@ type RunEnd struct {
 
 func (x *RunEnd) Reset() {
 	*x = RunEnd{}
-	mi := &file_host_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +559,7 @@ func (x *RunEnd) String() string {
 func (*RunEnd) ProtoMessage() {}
 
 func (x *RunEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +572,7 @@ func (x *RunEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunEnd.ProtoReflect.Descriptor instead.
 func (*RunEnd) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{6}
+	return file_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunEnd) GetId() *RunId {
@@ -635,14 +582,14 @@ func (x *RunEnd) GetId() *RunId {
 	return nil
 }
 
-func (x *RunEnd) GetState() JobState {
+func (x *RunEnd) GetState() api.JobState {
 	if x != nil {
 		return x.State
 	}
-	return JobState_PENDING
+	return api.JobState(0)
 }
 
-func (x *RunEnd) GetExit() *Exit {
+func (x *RunEnd) GetExit() *api.Exit {
 	if x != nil {
 		return x.Exit
 	}
@@ -682,7 +629,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_host_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -694,7 +641,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_host_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -707,7 +654,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_host_proto_rawDescGZIP(), []int{7}
+	return file_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Trouble) GetNode() string {
@@ -731,13 +678,13 @@ func (x *Trouble) GetOver() bool {
 	return false
 }
 
-var File_host_proto protoreflect.FileDescriptor
+var File_link_proto protoreflect.FileDescriptor
 
-const file_host_proto_rawDesc = "" +
+const file_link_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"host.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
-	"node.proto\x1a\rrequest.proto\"\xef\x01\n" +
+	"link.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
+	"node.proto\x1a\rrequest.proto\x1a\rservice.proto\"\xef\x01\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12)\n" +
@@ -789,62 +736,56 @@ const file_host_proto_rawDesc = "" +
 	"\aTrouble\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
-	"\x04over\x18\x03 \x01(\bR\x04over*T\n" +
-	"\fSignalTarget\x12\f\n" +
-	"\bTO_STEPS\x10\x00\x12\x12\n" +
-	"\x0eTO_BATCH_SHELL\x10\x01\x12\x11\n" +
-	"\rTO_EVERYTHING\x10\x02\x12\x0f\n" +
-	"\vTO_ONE_STEP\x10\x03B)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x04over\x18\x03 \x01(\bR\x04overB8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
-	file_host_proto_rawDescOnce sync.Once
-	file_host_proto_rawDescData []byte
+	file_link_proto_rawDescOnce sync.Once
+	file_link_proto_rawDescData []byte
 )
 
-func file_host_proto_rawDescGZIP() []byte {
-	file_host_proto_rawDescOnce.Do(func() {
-		file_host_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_host_proto_rawDesc), len(file_host_proto_rawDesc)))
+func file_link_proto_rawDescGZIP() []byte {
+	file_link_proto_rawDescOnce.Do(func() {
+		file_link_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)))
 	})
-	return file_host_proto_rawDescData
+	return file_link_proto_rawDescData
 }
 
-var file_host_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_host_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
-var file_host_proto_goTypes = []any{
-	(SignalTarget)(0),     // 0: sluice.v1.SignalTarget
-	(*Order)(nil),         // 1: sluice.v1.Order
-	(*Run)(nil),           // 2: sluice.v1.Run
-	(*Signal)(nil),        // 3: sluice.v1.Signal
-	(*Report)(nil),        // 4: sluice.v1.Report
-	(*Hello)(nil),         // 5: sluice.v1.Hello
-	(*RunId)(nil),         // 6: sluice.v1.RunId
-	(*RunEnd)(nil),        // 7: sluice.v1.RunEnd
-	(*Trouble)(nil),       // 8: sluice.v1.Trouble
-	(*Config)(nil),        // 9: sluice.v1.Config
-	(*Job)(nil),           // 10: sluice.v1.Job
-	(*ResourceLimit)(nil), // 11: sluice.v1.ResourceLimit
-	(*Step)(nil),          // 12: sluice.v1.Step
-	(*Vitals)(nil),        // 13: sluice.v1.Vitals
-	(*Host)(nil),          // 14: sluice.v1.Host
-	(JobState)(0),         // 15: sluice.v1.JobState
-	(*Exit)(nil),          // 16: sluice.v1.Exit
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_link_proto_goTypes = []any{
+	(*Order)(nil),             // 0: sluice.v1.Order
+	(*Run)(nil),               // 1: sluice.v1.Run
+	(*Signal)(nil),            // 2: sluice.v1.Signal
+	(*Report)(nil),            // 3: sluice.v1.Report
+	(*Hello)(nil),             // 4: sluice.v1.Hello
+	(*RunId)(nil),             // 5: sluice.v1.RunId
+	(*RunEnd)(nil),            // 6: sluice.v1.RunEnd
+	(*Trouble)(nil),           // 7: sluice.v1.Trouble
+	(*api.Config)(nil),        // 8: sluice.v1.Config
+	(*api.Job)(nil),           // 9: sluice.v1.Job
+	(*api.ResourceLimit)(nil), // 10: sluice.v1.ResourceLimit
+	(api.SignalTarget)(0),     // 11: sluice.v1.SignalTarget
+	(*api.Step)(nil),          // 12: sluice.v1.Step
+	(*api.Vitals)(nil),        // 13: sluice.v1.Vitals
+	(*api.Host)(nil),          // 14: sluice.v1.Host
+	(api.JobState)(0),         // 15: sluice.v1.JobState
+	(*api.Exit)(nil),          // 16: sluice.v1.Exit
 }
-var file_host_proto_depIdxs = []int32{
-	9,  // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
-	2,  // 1: sluice.v1.Order.runs:type_name -> sluice.v1.Run
-	3,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
-	10, // 3: sluice.v1.Run.job:type_name -> sluice.v1.Job
-	10, // 4: sluice.v1.Run.components:type_name -> sluice.v1.Job
-	11, // 5: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
-	0,  // 6: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
-	5,  // 7: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
+var file_link_proto_depIdxs = []int32{
+	8,  // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
+	1,  // 1: sluice.v1.Order.runs:type_name -> sluice.v1.Run
+	2,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
+	9,  // 3: sluice.v1.Run.job:type_name -> sluice.v1.Job
+	9,  // 4: sluice.v1.Run.components:type_name -> sluice.v1.Job
+	10, // 5: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
+	11, // 6: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
+	4,  // 7: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
 	12, // 8: sluice.v1.Report.steps:type_name -> sluice.v1.Step
-	7,  // 9: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
-	8,  // 10: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
+	6,  // 9: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
+	7,  // 10: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
 	13, // 11: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
 	14, // 12: sluice.v1.Hello.host:type_name -> sluice.v1.Host
-	6,  // 13: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
-	6,  // 14: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
+	5,  // 13: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
+	5,  // 14: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
 	15, // 15: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
 	16, // 16: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
 	17, // [17:17] is the sub-list for method output_type
@@ -854,31 +795,26 @@ var file_host_proto_depIdxs = []int32{
 	0,  // [0:17] is the sub-list for field type_name
 }
 
-func init() { file_host_proto_init() }
-func file_host_proto_init() {
-	if File_host_proto != nil {
+func init() { file_link_proto_init() }
+func file_link_proto_init() {
+	if File_link_proto != nil {
 		return
 	}
-	file_config_proto_init()
-	file_job_proto_init()
-	file_node_proto_init()
-	file_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_host_proto_rawDesc), len(file_host_proto_rawDesc)),
-			NumEnums:      1,
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
+			NumEnums:      0,
 			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_host_proto_goTypes,
-		DependencyIndexes: file_host_proto_depIdxs,
-		EnumInfos:         file_host_proto_enumTypes,
-		MessageInfos:      file_host_proto_msgTypes,
+		GoTypes:           file_link_proto_goTypes,
+		DependencyIndexes: file_link_proto_depIdxs,
+		MessageInfos:      file_link_proto_msgTypes,
 	}.Build()
-	File_host_proto = out.File
-	file_host_proto_goTypes = nil
-	file_host_proto_depIdxs = nil
+	File_link_proto = out.File
+	file_link_proto_goTypes = nil
+	file_link_proto_depIdxs = nil
 }

@@ -4,9 +4,10 @@
 // 	protoc        v7.35.1
 // source: step.proto
 
-package api
+package hostpb
 
 import (
+	api "github.com/sluice-hpc/sluice/api"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -415,8 +416,8 @@ type StepSpec struct {
 	// The program's base name if empty.
 	Name string `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
 	// With no gres, the step has what the job asked for.
-	Resources *Resources `protobuf:"bytes,3,opt,name=resources" json:"resources,omitempty"`
-	Kind      StepKind   `protobuf:"varint,4,opt,name=kind,enum=sluice.v1.StepKind" json:"kind,omitempty"`
+	Resources *api.Resources `protobuf:"bytes,3,opt,name=resources" json:"resources,omitempty"`
+	Kind      StepKind       `protobuf:"varint,4,opt,name=kind,enum=sluice.v1.StepKind" json:"kind,omitempty"`
 	// The job was made for this step from the same resources, so the step spans all its nodes.
 	OwnJob bool `protobuf:"varint,5,opt,name=own_job,json=ownJob" json:"own_job,omitempty"`
 	// --exact, or --exclusive. cpus_per_task implies it, unless whole is set.
@@ -437,9 +438,9 @@ type StepSpec struct {
 	Environment []string `protobuf:"bytes,16,rep,name=environment" json:"environment,omitempty"`
 	// work_dir (absolute), umask, limits, append, submit_line, submit_host, and the three
 	// streams as typed: "all", "none", a task's number or a file name pattern.
-	Program    *Program `protobuf:"bytes,17,opt,name=program" json:"program,omitempty"`
-	Label      bool     `protobuf:"varint,18,opt,name=label" json:"label,omitempty"`
-	Unbuffered bool     `protobuf:"varint,19,opt,name=unbuffered" json:"unbuffered,omitempty"`
+	Program    *api.Program `protobuf:"bytes,17,opt,name=program" json:"program,omitempty"`
+	Label      bool         `protobuf:"varint,18,opt,name=label" json:"label,omitempty"`
+	Unbuffered bool         `protobuf:"varint,19,opt,name=unbuffered" json:"unbuffered,omitempty"`
 	// Task 0 gets a terminal of this size.
 	Terminal   *WindowSize `protobuf:"bytes,20,opt,name=terminal" json:"terminal,omitempty"`
 	TaskProlog string      `protobuf:"bytes,21,opt,name=task_prolog,json=taskProlog" json:"task_prolog,omitempty"`
@@ -447,8 +448,8 @@ type StepSpec struct {
 	// --mpi=none.
 	NoMpi bool `protobuf:"varint,23,opt,name=no_mpi,json=noMpi" json:"no_mpi,omitempty"`
 	// --mpi=pmi2: PMI is offered on a descriptor too.
-	Pmi2          bool   `protobuf:"varint,28,opt,name=pmi2" json:"pmi2,omitempty"`
-	KillOnBadExit Choice `protobuf:"varint,24,opt,name=kill_on_bad_exit,json=killOnBadExit,enum=sluice.v1.Choice" json:"kill_on_bad_exit,omitempty"`
+	Pmi2          bool       `protobuf:"varint,28,opt,name=pmi2" json:"pmi2,omitempty"`
+	KillOnBadExit api.Choice `protobuf:"varint,24,opt,name=kill_on_bad_exit,json=killOnBadExit,enum=sluice.v1.Choice" json:"kill_on_bad_exit,omitempty"`
 	// --wait: seconds from the first task's exit to the end of the rest; -1 is for ever.
 	Wait int64 `protobuf:"varint,25,opt,name=wait" json:"wait,omitempty"`
 	// --preserve-env: SLURM_NNODES and SLURM_NTASKS stay as they are.
@@ -503,7 +504,7 @@ func (x *StepSpec) GetName() string {
 	return ""
 }
 
-func (x *StepSpec) GetResources() *Resources {
+func (x *StepSpec) GetResources() *api.Resources {
 	if x != nil {
 		return x.Resources
 	}
@@ -594,7 +595,7 @@ func (x *StepSpec) GetEnvironment() []string {
 	return nil
 }
 
-func (x *StepSpec) GetProgram() *Program {
+func (x *StepSpec) GetProgram() *api.Program {
 	if x != nil {
 		return x.Program
 	}
@@ -650,11 +651,11 @@ func (x *StepSpec) GetPmi2() bool {
 	return false
 }
 
-func (x *StepSpec) GetKillOnBadExit() Choice {
+func (x *StepSpec) GetKillOnBadExit() api.Choice {
 	if x != nil {
 		return x.KillOnBadExit
 	}
-	return Choice_UNSTATED
+	return api.Choice(0)
 }
 
 func (x *StepSpec) GetWait() int64 {
@@ -740,9 +741,9 @@ type StepShare struct {
 	Cpus   []uint64 `protobuf:"varint,3,rep,packed,name=cpus" json:"cpus,omitempty"`
 	Usable []uint64 `protobuf:"varint,4,rep,packed,name=usable" json:"usable,omitempty"`
 	// The CPUs that it is counted for, in whole cores.
-	CpuCount      uint32       `protobuf:"varint,5,opt,name=cpu_count,json=cpuCount" json:"cpu_count,omitempty"`
-	MemoryMib     int64        `protobuf:"varint,6,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
-	Gres          []*GresShare `protobuf:"bytes,7,rep,name=gres" json:"gres,omitempty"`
+	CpuCount      uint32           `protobuf:"varint,5,opt,name=cpu_count,json=cpuCount" json:"cpu_count,omitempty"`
+	MemoryMib     int64            `protobuf:"varint,6,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	Gres          []*api.GresShare `protobuf:"bytes,7,rep,name=gres" json:"gres,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -819,7 +820,7 @@ func (x *StepShare) GetMemoryMib() int64 {
 	return 0
 }
 
-func (x *StepShare) GetGres() []*GresShare {
+func (x *StepShare) GetGres() []*api.GresShare {
 	if x != nil {
 		return x.Gres
 	}
@@ -828,11 +829,11 @@ func (x *StepShare) GetGres() []*GresShare {
 
 type StepGrant struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
-	Step   *Step                  `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
+	Step   *api.Step              `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
 	Shares []*StepShare           `protobuf:"bytes,2,rep,name=shares" json:"shares,omitempty"`
 	// Only what file names need, and only for a step that names a file.
-	Job      *Job `protobuf:"bytes,3,opt,name=job" json:"job,omitempty"`
-	Terminal bool `protobuf:"varint,5,opt,name=terminal" json:"terminal,omitempty"`
+	Job      *api.Job `protobuf:"bytes,3,opt,name=job" json:"job,omitempty"`
+	Terminal bool     `protobuf:"varint,5,opt,name=terminal" json:"terminal,omitempty"`
 	// The link passes through agents, so a break in it may be mended.
 	Relayed bool `protobuf:"varint,6,opt,name=relayed" json:"relayed,omitempty"`
 	// For a step that has started.
@@ -875,7 +876,7 @@ func (*StepGrant) Descriptor() ([]byte, []int) {
 	return file_step_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *StepGrant) GetStep() *Step {
+func (x *StepGrant) GetStep() *api.Step {
 	if x != nil {
 		return x.Step
 	}
@@ -889,7 +890,7 @@ func (x *StepGrant) GetShares() []*StepShare {
 	return nil
 }
 
-func (x *StepGrant) GetJob() *Job {
+func (x *StepGrant) GetJob() *api.Job {
 	if x != nil {
 		return x.Job
 	}
@@ -1022,7 +1023,7 @@ func (x *StepWorld) GetFirstRank() uint32 {
 type NodeLaunch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *StepSpec              `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
-	Step  *Step                  `protobuf:"bytes,2,opt,name=step" json:"step,omitempty"`
+	Step  *api.Step              `protobuf:"bytes,2,opt,name=step" json:"step,omitempty"`
 	Share *StepShare             `protobuf:"bytes,3,opt,name=share" json:"share,omitempty"`
 	World *StepWorld             `protobuf:"bytes,4,opt,name=world" json:"world,omitempty"`
 	// The node's place in world.nodes.
@@ -1070,7 +1071,7 @@ func (x *NodeLaunch) GetSpec() *StepSpec {
 	return nil
 }
 
-func (x *NodeLaunch) GetStep() *Step {
+func (x *NodeLaunch) GetStep() *api.Step {
 	if x != nil {
 		return x.Step
 	}
@@ -1333,7 +1334,7 @@ func (*StepInput_Notice) isStepInput_Input() {}
 // Ends a step before its tasks do.
 type StepStop struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	State JobState               `protobuf:"varint,1,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
+	State api.JobState           `protobuf:"varint,1,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
 	// SIGTERM, and SIGKILL only after KillWait.
 	Graceful bool `protobuf:"varint,2,opt,name=graceful" json:"graceful,omitempty"`
 	// Ends Slurm's "CANCELLED AT" line, such as "DUE TO TIME LIMIT".
@@ -1341,7 +1342,7 @@ type StepStop struct {
 	// Why, in words.
 	Cause string `protobuf:"bytes,4,opt,name=cause" json:"cause,omitempty"`
 	// Replaces the tasks' own exits, after MPI_Abort.
-	Exit *Exit `protobuf:"bytes,5,opt,name=exit" json:"exit,omitempty"`
+	Exit *api.Exit `protobuf:"bytes,5,opt,name=exit" json:"exit,omitempty"`
 	// No such line is written.
 	Silent bool `protobuf:"varint,6,opt,name=silent" json:"silent,omitempty"`
 	// Sent in place of SIGTERM, if not 0.
@@ -1380,11 +1381,11 @@ func (*StepStop) Descriptor() ([]byte, []int) {
 	return file_step_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *StepStop) GetState() JobState {
+func (x *StepStop) GetState() api.JobState {
 	if x != nil {
 		return x.State
 	}
-	return JobState_PENDING
+	return api.JobState(0)
 }
 
 func (x *StepStop) GetGraceful() bool {
@@ -1408,7 +1409,7 @@ func (x *StepStop) GetCause() string {
 	return ""
 }
 
-func (x *StepStop) GetExit() *Exit {
+func (x *StepStop) GetExit() *api.Exit {
 	if x != nil {
 		return x.Exit
 	}
@@ -1495,7 +1496,7 @@ func (x *StepEvent) GetEvent() isStepEvent_Event {
 	return nil
 }
 
-func (x *StepEvent) GetRefused() *Fault {
+func (x *StepEvent) GetRefused() *api.Fault {
 	if x != nil {
 		if x, ok := x.Event.(*StepEvent_Refused); ok {
 			return x.Refused
@@ -1504,7 +1505,7 @@ func (x *StepEvent) GetRefused() *Fault {
 	return nil
 }
 
-func (x *StepEvent) GetWaiting() *Fault {
+func (x *StepEvent) GetWaiting() *api.Fault {
 	if x != nil {
 		if x, ok := x.Event.(*StepEvent_Waiting); ok {
 			return x.Waiting
@@ -1585,7 +1586,7 @@ func (x *StepEvent) GetNodeEnd() *NodeEnd {
 	return nil
 }
 
-func (x *StepEvent) GetEnd() *Step {
+func (x *StepEvent) GetEnd() *api.Step {
 	if x != nil {
 		if x, ok := x.Event.(*StepEvent_End); ok {
 			return x.End
@@ -1599,12 +1600,12 @@ type isStepEvent_Event interface {
 }
 
 type StepEvent_Refused struct {
-	Refused *Fault `protobuf:"bytes,2,opt,name=refused,oneof"`
+	Refused *api.Fault `protobuf:"bytes,2,opt,name=refused,oneof"`
 }
 
 type StepEvent_Waiting struct {
 	// The resources are busy; a grant or a refusal follows.
-	Waiting *Fault `protobuf:"bytes,3,opt,name=waiting,oneof"`
+	Waiting *api.Fault `protobuf:"bytes,3,opt,name=waiting,oneof"`
 }
 
 type StepEvent_Granted struct {
@@ -1643,7 +1644,7 @@ type StepEvent_NodeEnd struct {
 
 type StepEvent_End struct {
 	// The step's last event.
-	End *Step `protobuf:"bytes,12,opt,name=end,oneof"`
+	End *api.Step `protobuf:"bytes,12,opt,name=end,oneof"`
 }
 
 func (*StepEvent_Refused) isStepEvent_Event() {}
@@ -1740,7 +1741,7 @@ func (x *TaskOutput) GetNotice() bool {
 type TaskExit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Rank          uint32                 `protobuf:"varint,1,opt,name=rank" json:"rank,omitempty"`
-	Exit          *Exit                  `protobuf:"bytes,2,opt,name=exit" json:"exit,omitempty"`
+	Exit          *api.Exit              `protobuf:"bytes,2,opt,name=exit" json:"exit,omitempty"`
 	CoreDumped    bool                   `protobuf:"varint,3,opt,name=core_dumped,json=coreDumped" json:"core_dumped,omitempty"`
 	OutOfMemory   bool                   `protobuf:"varint,4,opt,name=out_of_memory,json=outOfMemory" json:"out_of_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1784,7 +1785,7 @@ func (x *TaskExit) GetRank() uint32 {
 	return 0
 }
 
-func (x *TaskExit) GetExit() *Exit {
+func (x *TaskExit) GetExit() *api.Exit {
 	if x != nil {
 		return x.Exit
 	}
@@ -1807,7 +1808,7 @@ func (x *TaskExit) GetOutOfMemory() bool {
 
 type NodeEnd struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
-	Usage       *Usage                 `protobuf:"bytes,1,opt,name=usage" json:"usage,omitempty"`
+	Usage       *api.Usage             `protobuf:"bytes,1,opt,name=usage" json:"usage,omitempty"`
 	OutOfMemory bool                   `protobuf:"varint,2,opt,name=out_of_memory,json=outOfMemory" json:"out_of_memory,omitempty"`
 	// A task could not be started.
 	LaunchFailed bool `protobuf:"varint,3,opt,name=launch_failed,json=launchFailed" json:"launch_failed,omitempty"`
@@ -1848,7 +1849,7 @@ func (*NodeEnd) Descriptor() ([]byte, []int) {
 	return file_step_proto_rawDescGZIP(), []int{14}
 }
 
-func (x *NodeEnd) GetUsage() *Usage {
+func (x *NodeEnd) GetUsage() *api.Usage {
 	if x != nil {
 		return x.Usage
 	}
@@ -1885,7 +1886,7 @@ func (x *NodeEnd) GetCause() string {
 
 type NodeStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Step          *Step                  `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
+	Step          *api.Step              `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
 	Node          string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
 	Tasks         []*TaskStatus          `protobuf:"bytes,3,rep,name=tasks" json:"tasks,omitempty"`
 	Processes     []*ProcessStatus       `protobuf:"bytes,4,rep,name=processes" json:"processes,omitempty"`
@@ -1923,7 +1924,7 @@ func (*NodeStatus) Descriptor() ([]byte, []int) {
 	return file_step_proto_rawDescGZIP(), []int{15}
 }
 
-func (x *NodeStatus) GetStep() *Step {
+func (x *NodeStatus) GetStep() *api.Step {
 	if x != nil {
 		return x.Step
 	}
@@ -2341,7 +2342,7 @@ const file_step_proto_rawDesc = "" +
 	"\rSTEP_LAUNCHER\x10\x02\x12\x0f\n" +
 	"\vSTEP_HELPER\x10\x03\x12\x0e\n" +
 	"\n" +
-	"STEP_BATCH\x10\x04B)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"STEP_BATCH\x10\x04B8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_step_proto_rawDescOnce sync.Once
@@ -2377,16 +2378,16 @@ var file_step_proto_goTypes = []any{
 	(*NodeStatus)(nil),    // 16: sluice.v1.NodeStatus
 	(*TaskStatus)(nil),    // 17: sluice.v1.TaskStatus
 	(*ProcessStatus)(nil), // 18: sluice.v1.ProcessStatus
-	(*Resources)(nil),     // 19: sluice.v1.Resources
-	(*Program)(nil),       // 20: sluice.v1.Program
-	(Choice)(0),           // 21: sluice.v1.Choice
-	(*GresShare)(nil),     // 22: sluice.v1.GresShare
-	(*Step)(nil),          // 23: sluice.v1.Step
-	(*Job)(nil),           // 24: sluice.v1.Job
-	(JobState)(0),         // 25: sluice.v1.JobState
-	(*Exit)(nil),          // 26: sluice.v1.Exit
-	(*Fault)(nil),         // 27: sluice.v1.Fault
-	(*Usage)(nil),         // 28: sluice.v1.Usage
+	(*api.Resources)(nil), // 19: sluice.v1.Resources
+	(*api.Program)(nil),   // 20: sluice.v1.Program
+	(api.Choice)(0),       // 21: sluice.v1.Choice
+	(*api.GresShare)(nil), // 22: sluice.v1.GresShare
+	(*api.Step)(nil),      // 23: sluice.v1.Step
+	(*api.Job)(nil),       // 24: sluice.v1.Job
+	(api.JobState)(0),     // 25: sluice.v1.JobState
+	(*api.Exit)(nil),      // 26: sluice.v1.Exit
+	(*api.Fault)(nil),     // 27: sluice.v1.Fault
+	(*api.Usage)(nil),     // 28: sluice.v1.Usage
 }
 var file_step_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.KeeperCall.relayed:type_name -> sluice.v1.RemoteCaller
@@ -2439,8 +2440,6 @@ func file_step_proto_init() {
 	if File_step_proto != nil {
 		return
 	}
-	file_job_proto_init()
-	file_request_proto_init()
 	file_step_proto_msgTypes[0].OneofWrappers = []any{
 		(*KeeperCall_Agent)(nil),
 		(*KeeperCall_Relayed)(nil),

@@ -1,4 +1,4 @@
-package api
+package pb
 
 import (
 	"math/rand/v2"
@@ -8,17 +8,20 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/sluice-hpc/sluice/api"
+	_ "github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // schema returns a new message of each type, in order of name.
-func schema() (all []Message) {
+func schema() (all []api.Message) {
 	protoregistry.GlobalTypes.RangeMessages(func(t protoreflect.MessageType) bool {
-		if t.Descriptor().ParentFile().Package() == File_job_proto.Package() {
-			all = append(all, t.New().Interface().(Message))
+		if t.Descriptor().ParentFile().Package() == api.File_job_proto.Package() {
+			all = append(all, t.New().Interface().(api.Message))
 		}
 		return true
 	})
-	slices.SortFunc(all, func(a, b Message) int {
+	slices.SortFunc(all, func(a, b api.Message) int {
 		return slices.Compare([]byte(proto.MessageName(a)), []byte(proto.MessageName(b)))
 	})
 	return all
@@ -83,7 +86,7 @@ func (f filler) value(field protoreflect.FieldDescriptor, empty func() protorefl
 	return protoreflect.ValueOf(n)
 }
 
-func blank(like Message) Message { return like.ProtoReflect().New().Interface().(Message) }
+func blank(like api.Message) api.Message { return like.ProtoReflect().New().Interface().(api.Message) }
 
 // This fails when a .proto file has changed and only one of its two Go files has.
 func TestGeneratedMethodsAgreeWithPackageProto(t *testing.T) {
@@ -93,11 +96,11 @@ func TestGeneratedMethodsAgreeWithPackageProto(t *testing.T) {
 			read, written := blank(want), blank(want)
 			data, err := proto.Marshal(want)
 			if err != nil || read.UnmarshalVT(data) != nil || !proto.Equal(read, want) {
-				t.Fatalf("%T is misread; run api/generate (%v)", want, err)
+				t.Fatalf("%T is misread; run internal/pb/generate (%v)", want, err)
 			}
 			data, err = want.MarshalVT()
 			if err != nil || proto.Unmarshal(data, written) != nil || !proto.Equal(written, want) {
-				t.Fatalf("%T is miswritten; run api/generate (%v)", want, err)
+				t.Fatalf("%T is miswritten; run internal/pb/generate (%v)", want, err)
 			}
 		}
 	}

@@ -2,11 +2,13 @@
 // protoc-gen-go-vtproto version: v0.6.0
 // source: log.proto
 
-package api
+package storepb
 
 import (
 	fmt "fmt"
 	protohelpers "github.com/planetscale/vtprotobuf/protohelpers"
+	api "github.com/sluice-hpc/sluice/api"
+	hostpb "github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	io "io"
 )
@@ -2114,7 +2116,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Actor == nil {
-				m.Actor = &Owner{}
+				m.Actor = &api.Owner{}
 			}
 			if err := m.Actor.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -2239,7 +2241,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &SubmitRequest{}
+				v := &api.SubmitRequest{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2321,7 +2323,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &CancelRequest{}
+				v := &api.CancelRequest{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2362,7 +2364,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &ControlJobsRequest{}
+				v := &api.ControlJobsRequest{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2403,7 +2405,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &UpdateJobsRequest{}
+				v := &api.UpdateJobsRequest{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2444,7 +2446,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &ReleaseRequest{}
+				v := &api.ReleaseRequest{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2485,7 +2487,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &Hello{}
+				v := &hostpb.Hello{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2599,7 +2601,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &UpdateNodesRequest{}
+				v := &api.UpdateNodesRequest{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2722,7 +2724,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &Config{}
+				v := &api.Config{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2763,7 +2765,7 @@ func (m *Command) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &AccountChange{}
+				v := &api.AccountChange{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -2965,7 +2967,7 @@ func (m *HostReport) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Report == nil {
-				m.Report = &Report{}
+				m.Report = &hostpb.Report{}
 			}
 			if err := m.Report.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -3036,7 +3038,7 @@ func (m *PartitionChange) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Verb |= ChangeVerb(b&0x7F) << shift
+				m.Verb |= api.ChangeVerb(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3071,7 +3073,7 @@ func (m *PartitionChange) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Partition == nil {
-				m.Partition = &Partition{}
+				m.Partition = &api.Partition{}
 			}
 			if err := m.Partition.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -3142,7 +3144,7 @@ func (m *ReservationChange) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Verb |= ChangeVerb(b&0x7F) << shift
+				m.Verb |= api.ChangeVerb(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3177,7 +3179,7 @@ func (m *ReservationChange) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Reservation == nil {
-				m.Reservation = &Reservation{}
+				m.Reservation = &api.Reservation{}
 			}
 			if err := m.Reservation.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -3334,7 +3336,7 @@ func (m *Result) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Fault == nil {
-				m.Fault = &Fault{}
+				m.Fault = &api.Fault{}
 			}
 			if err := m.Fault.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -3478,7 +3480,7 @@ func (m *Result) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Jobs == nil {
-				m.Jobs = &JobResults{}
+				m.Jobs = &api.JobResults{}
 			}
 			if err := m.Jobs.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -3514,7 +3516,7 @@ func (m *Result) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Accounts == nil {
-				m.Accounts = &AccountChangeResult{}
+				m.Accounts = &api.AccountChangeResult{}
 			}
 			if err := m.Accounts.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -3636,7 +3638,7 @@ func (m *Outcome) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.State |= JobState(b&0x7F) << shift
+				m.State |= api.JobState(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -3671,7 +3673,7 @@ func (m *Outcome) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Exit == nil {
-				m.Exit = &Exit{}
+				m.Exit = &api.Exit{}
 			}
 			if err := m.Exit.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -4025,7 +4027,7 @@ func (m *SnapshotHead) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Config == nil {
-				m.Config = &Config{}
+				m.Config = &api.Config{}
 			}
 			if err := m.Config.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -4094,7 +4096,7 @@ func (m *SnapshotHead) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Nodes = append(m.Nodes, &Node{})
+			m.Nodes = append(m.Nodes, &api.Node{})
 			if err := m.Nodes[len(m.Nodes)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -4128,7 +4130,7 @@ func (m *SnapshotHead) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Hosts = append(m.Hosts, &Host{})
+			m.Hosts = append(m.Hosts, &api.Host{})
 			if err := m.Hosts[len(m.Hosts)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -4162,7 +4164,7 @@ func (m *SnapshotHead) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Reservations = append(m.Reservations, &Reservation{})
+			m.Reservations = append(m.Reservations, &api.Reservation{})
 			if err := m.Reservations[len(m.Reservations)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -4197,7 +4199,7 @@ func (m *SnapshotHead) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Accounts == nil {
-				m.Accounts = &AccountBook{}
+				m.Accounts = &api.AccountBook{}
 			}
 			if err := m.Accounts.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -4409,7 +4411,7 @@ func (m *SnapshotPart) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Jobs == nil {
-				m.Jobs = &JobList{}
+				m.Jobs = &api.JobList{}
 			}
 			if err := m.Jobs.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -4681,7 +4683,7 @@ func (m *Variables) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Limits = append(m.Limits, &ResourceLimit{})
+			m.Limits = append(m.Limits, &api.ResourceLimit{})
 			if err := m.Limits[len(m.Limits)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -5250,7 +5252,7 @@ func (m *RunState) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Steps = append(m.Steps, &Step{})
+			m.Steps = append(m.Steps, &api.Step{})
 			if err := m.Steps[len(m.Steps)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}

@@ -2,11 +2,12 @@
 // protoc-gen-go-vtproto version: v0.6.0
 // source: step.proto
 
-package api
+package hostpb
 
 import (
 	fmt "fmt"
 	protohelpers "github.com/planetscale/vtprotobuf/protohelpers"
+	api "github.com/sluice-hpc/sluice/api"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	io "io"
 )
@@ -3624,7 +3625,7 @@ func (m *StepSpec) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Resources == nil {
-				m.Resources = &Resources{}
+				m.Resources = &api.Resources{}
 			}
 			if err := m.Resources.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -3945,7 +3946,7 @@ func (m *StepSpec) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Program == nil {
-				m.Program = &Program{}
+				m.Program = &api.Program{}
 			}
 			if err := m.Program.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -4125,7 +4126,7 @@ func (m *StepSpec) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.KillOnBadExit |= Choice(b&0x7F) << shift
+				m.KillOnBadExit |= api.Choice(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -4677,7 +4678,7 @@ func (m *StepShare) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Gres = append(m.Gres, &GresShare{})
+			m.Gres = append(m.Gres, &api.GresShare{})
 			if err := m.Gres[len(m.Gres)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -4763,7 +4764,7 @@ func (m *StepGrant) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Step == nil {
-				m.Step = &Step{}
+				m.Step = &api.Step{}
 			}
 			if err := m.Step.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -4833,7 +4834,7 @@ func (m *StepGrant) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Job == nil {
-				m.Job = &Job{}
+				m.Job = &api.Job{}
 			}
 			if err := m.Job.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -5308,7 +5309,7 @@ func (m *NodeLaunch) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Step == nil {
-				m.Step = &Step{}
+				m.Step = &api.Step{}
 			}
 			if err := m.Step.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -5874,7 +5875,7 @@ func (m *StepStop) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.State |= JobState(b&0x7F) << shift
+				m.State |= api.JobState(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5993,7 +5994,7 @@ func (m *StepStop) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Exit == nil {
-				m.Exit = &Exit{}
+				m.Exit = &api.Exit{}
 			}
 			if err := m.Exit.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -6142,7 +6143,7 @@ func (m *StepEvent) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &Fault{}
+				v := &api.Fault{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -6183,7 +6184,7 @@ func (m *StepEvent) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &Fault{}
+				v := &api.Fault{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -6523,7 +6524,7 @@ func (m *StepEvent) UnmarshalVT(dAtA []byte) error {
 					return err
 				}
 			} else {
-				v := &Step{}
+				v := &api.Step{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
@@ -6774,7 +6775,7 @@ func (m *TaskExit) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Exit == nil {
-				m.Exit = &Exit{}
+				m.Exit = &api.Exit{}
 			}
 			if err := m.Exit.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -6901,7 +6902,7 @@ func (m *NodeEnd) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Usage == nil {
-				m.Usage = &Usage{}
+				m.Usage = &api.Usage{}
 			}
 			if err := m.Usage.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
@@ -7080,7 +7081,7 @@ func (m *NodeStatus) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			if m.Step == nil {
-				m.Step = &Step{}
+				m.Step = &api.Step{}
 			}
 			if err := m.Step.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
