@@ -54,7 +54,7 @@ func (r *run) setClock(paused bool) {
 			r.signalLocked(&hostpb.Signal{Signal: w.Signal, Target: target})
 		})
 	}
-	if grace := r.k.site.Load().grace(r.job); grace >= 0 {
+	if grace := job.OverTime(r.k.site.Load().Config, r.job.Allocation.GetPartition()); grace >= 0 {
 		r.at(seconds(limit+grace), func() {
 			cause := fmt.Sprintf("the job reached its time limit of %s", units.Clock(limit))
 			r.haltLocked(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT), Cause: cause},

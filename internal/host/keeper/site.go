@@ -63,16 +63,6 @@ func (s *site) findAddress() string {
 	return "127.0.0.1"
 }
 
-// grace is how long j may run past its time limit, or -1 if for ever.
-func (s *site) grace(j *api.Job) int64 {
-	for _, p := range s.Partitions {
-		if p.Name == j.Allocation.GetPartition() && p.OverTimeLimit != 0 {
-			return p.OverTimeLimit
-		}
-	}
-	return s.launch.OverTimeLimit
-}
-
 func (s *site) killWait() time.Duration { return seconds(s.launch.KillWait) }
 
 // kernelCPUs gives the kernel's number for each CPU of a node, or nil if those CPUs are made up.
