@@ -110,8 +110,6 @@ linters:
             - github.com/sluice-hpc/sluice/internal/base
             - github.com/sluice-hpc/sluice/internal/model
             - github.com/sluice-hpc/sluice/internal/net
-            - github.com/sluice-hpc/sluice/internal/client
-            - github.com/sluice-hpc/sluice/internal/host/agent
           deny:
             - {pkg: github.com/sluice-hpc/sluice, desc: transports know nothing of what they carry}
         client:
@@ -135,7 +133,6 @@ linters:
             - github.com/sluice-hpc/sluice/internal/base
             - github.com/sluice-hpc/sluice/internal/model
             - github.com/sluice-hpc/sluice/internal/net
-            - github.com/sluice-hpc/sluice/internal/client
             - github.com/sluice-hpc/sluice/internal/host
           deny:
             - {pkg: github.com/sluice-hpc/sluice, desc: running work does not depend on the controller}

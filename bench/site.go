@@ -20,8 +20,8 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -142,7 +142,7 @@ func (b *benchSite) attach(name, token string) (*standIn, error) {
 		return nil, err
 	}
 	keeper, controllers := newStandIn(), mesh.Follow(b.ctx, id, nil, silent)
-	go agent.Relink(b.ctx, silent, func() error {
+	go rpc.Relink(b.ctx, silent, func() error {
 		ctx, cancel := context.WithCancel(b.ctx)
 		defer cancel()
 		return controllers.Carry(ctx, keeper.link(ctx))

@@ -5,30 +5,23 @@ package client
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"net"
-	"syscall"
 
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/internal/base/home"
-	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 )
 
 // URL is the base URL to give a service's constructor.
-const URL = "http://sluice"
+const URL = rpc.URL
 
-// The headers of a call.
-const (
-	// KeyHeader is the same on every attempt at one call.
-	KeyHeader = "Idempotency-Key"
-	// WireHeader holds the caller's api.WireVersion.
-	WireHeader = "Sluice-Wire"
-	// LimitHeader says why an agent turned a connection away unread.
-	LimitHeader = "Sluice-Limit"
-)
+// KeyHeader is rpc.KeyHeader.
+const KeyHeader = rpc.KeyHeader
+
+// Wire is rpc.EncodeError.
+var Wire = rpc.EncodeError
 
 // Client calls one cluster. It holds no connection, and is safe for concurrent use.
 type Client struct {
@@ -61,46 +54,21 @@ func (c *Client) Options() connect.ClientOption {
 }
 
 // Answers reports whether an agent is listening now.
-func (c *Client) Answers() bool { return c.listens(c.home.AgentSocket()) }
-
-func (c *Client) listens(path string) bool {
-	conn, err := c.dial(path)
-	if err == nil {
-		conn.Close()
-	}
-	return !absent(err)
-}
-
-// absent reports whether a failure to connect means that nobody listens.
-func absent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
-}
-
-// KeeperAnswers reports whether this host's keeper is listening now.
-func (c *Client) KeeperAnswers() bool { return c.listens(c.home.KeeperSocket()) }
+func (c *Client) Answers() bool { return c.err != nil || rpc.Agent(c.home).Answers() }
 
 // DialAgent connects to this host's agent, and starts nothing.
-func (c *Client) DialAgent() (net.Conn, error) { return c.dial(c.home.AgentSocket()) }
+func (c *Client) DialAgent() (net.Conn, error) { return c.dial(rpc.Agent(c.home)) }
 
 // DialKeeper connects to this host's keeper.
-func (c *Client) DialKeeper() (net.Conn, error) { return c.dial(c.home.KeeperSocket()) }
+func (c *Client) DialKeeper() (net.Conn, error) { return c.dial(rpc.Keeper(c.home)) }
 
-// dial connects to a socket, and checks that the cluster's owner is who listens there.
-func (c *Client) dial(path string) (net.Conn, error) {
+func (c *Client) dial(socket rpc.Socket) (net.Conn, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: path})
-	if err != nil {
-		return nil, err
+	conn, err := socket.Dial()
+	if _, wrong := errors.AsType[rpc.WrongOwnerError](err); wrong {
+		return nil, hopeless(err)
 	}
-	peer, err := auth.Peer(conn)
-	if err == nil && peer.Uid != c.home.Owner {
-		err = hopeless(fmt.Errorf("%s is served by uid %d, but the cluster belongs to uid %d", path, peer.Uid, c.home.Owner))
-	}
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return conn, nil
+	return conn, err
 }

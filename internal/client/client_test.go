@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // flaky loses its first reply, is busy for the second call, and then answers.
@@ -32,11 +33,11 @@ func (f *flaky) attempt(ctx context.Context) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	info, _ := connect.CallInfoForHandlerContext(ctx)
-	switch f.keys = append(f.keys, info.RequestHeader().Get(KeyHeader)); len(f.keys) {
+	switch f.keys = append(f.keys, info.RequestHeader().Get(rpc.KeyHeader)); len(f.keys) {
 	case 1:
 		panic(http.ErrAbortHandler)
 	case 2:
-		return Wire(connect.CodeUnavailable, errors.New("busy"))
+		return rpc.EncodeError(connect.CodeUnavailable, errors.New("busy"))
 	}
 	return nil
 }
@@ -54,7 +55,7 @@ func (f *flaky) ListJobs(ctx context.Context, _ *api.ListJobsRequest, stream *co
 }
 
 func (*flaky) Cancel(context.Context, *api.CancelRequest) (*api.JobResults, error) {
-	return nil, Wire(connect.CodeNotFound, fault.Hintf(fault.InvalidJob, "a hint").After("a preface"))
+	return nil, rpc.EncodeError(connect.CodeNotFound, fault.Hintf(fault.InvalidJob, "a hint").After("a preface"))
 }
 
 func serve(t *testing.T) (*Client, *flaky) {
@@ -128,13 +129,13 @@ func TestPatience(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), forEver)
 			defer cancel()
-			call, began := &call{purpose: func(string) purpose { return c.purpose }, broken: errLost}, time.Now()
+			call, began := &call{purpose: func(string) purpose { return c.purpose }, broken: rpc.ErrLost}, time.Now()
 			var err error
 			if c.sent {
 				err = call.send()
 			}
 			for err == nil {
-				err = call.pause(ctx, errLost)
+				err = call.pause(ctx, rpc.ErrLost)
 			}
 			unknown := strings.Contains(strings.Join(fault.From(err).Hints, " "), "outcome is unknown")
 			if took := time.Since(began); took < c.want || took > c.want+time.Second || unknown != c.unknown {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // How long a call is repeated.
@@ -77,7 +78,7 @@ type call struct {
 	broken error
 	// failing is when the first attempt failed.
 	failing time.Time
-	backoff Backoff
+	backoff rpc.Backoff
 }
 
 type callKey struct{}
@@ -113,31 +114,6 @@ func (f final) Unwrap() error { return f.error }
 
 func hopeless(cause error) error { return final{unreachable(cause)} }
 
-// Refusal returns the *fault.Error in the error of a connect call.
-func Refusal(err error) *fault.Error {
-	wire, ok := errors.AsType[*connect.Error](err)
-	if !ok {
-		return fault.From(err)
-	}
-	for _, detail := range wire.Details() {
-		if value, err := detail.Value(); err == nil {
-			if f, ok := value.(*api.Fault); ok {
-				return fault.FromProto(f)
-			}
-		}
-	}
-	return fault.New(fault.Kind(wire.Message()))
-}
-
-// Wire undoes Refusal, for a server. With connect.CodeUnavailable, the caller tries again.
-func Wire(code connect.Code, err error) *connect.Error {
-	wire := connect.NewError(code, err)
-	if detail, err := connect.NewErrorDetail(fault.From(err).Proto()); err == nil {
-		wire.AddDetail(detail)
-	}
-	return wire
-}
-
 // explain turns an attempt's error into the one that callers see.
 func (c *call) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
@@ -150,9 +126,9 @@ func (c *call) explain(ctx context.Context, err error) error {
 	case c.broken != nil:
 		return Outage(c.broken)
 	case connect.CodeOf(err) == connect.CodeUnavailable:
-		return Outage(Refusal(err))
+		return Outage(rpc.DecodeError(err))
 	}
-	return Refusal(err)
+	return rpc.DecodeError(err)
 }
 
 // pause waits for the next attempt, or returns the error that ends the call.
@@ -188,7 +164,7 @@ func (c *call) send() error {
 	// Only the wall clock runs during sleep, and only the other cannot be set back.
 	age := max(time.Since(c.sent), time.Since(c.sent.Round(0)))
 	if purpose := c.purpose(c.procedure); age > keyLife && (purpose == change || purpose == submission) {
-		return final{unknownOutcome(errLost)}
+		return final{unknownOutcome(rpc.ErrLost)}
 	}
 	return nil
 }
@@ -247,7 +223,7 @@ func Stream[Req, Res any](ctx context.Context, open func(context.Context, *Req) 
 
 // Follow runs attempt again, after a pause, for as long as it ends in an outage.
 func Follow(ctx context.Context, attempt func() error) error {
-	var backoff Backoff
+	var backoff rpc.Backoff
 	for {
 		err := attempt()
 		if _, ok := errors.AsType[outage](err); !ok {
@@ -256,26 +232,5 @@ func Follow(ctx context.Context, attempt func() error) error {
 		if err := backoff.Wait(ctx); err != nil {
 			return err
 		}
-	}
-}
-
-// Backoff paces attempts. Its zero value is ready to use.
-type Backoff struct {
-	began, last time.Time
-}
-
-// Wait pauses for about a fifth of the time that attempts have been failing, and at most a
-// second. An attempt that lasted for a while counts as a success.
-func (b *Backoff) Wait(ctx context.Context) error {
-	if time.Since(b.last) > 5*time.Second {
-		b.began = time.Now()
-	}
-	pause := min(2*time.Millisecond+time.Since(b.began)/5, time.Second)
-	select {
-	case <-time.After(pause/2 + rand.N(pause/2)):
-		b.last = time.Now()
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

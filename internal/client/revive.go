@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // siteConfig shows that this host is part of a cluster that somebody administers.
@@ -35,7 +36,7 @@ func (c *Client) revive(request *http.Request, call *call, cause error) (*http.R
 		return nil, hopeless(err)
 	}
 	defer lock.Close()
-	conn, err := c.dial(c.home.AgentSocket())
+	conn, err := c.DialAgent()
 	if err != nil {
 		if c.home.IsDown() && call.purpose(call.procedure) != submission {
 			return c.askStopped(request, call)
@@ -53,7 +54,7 @@ func (c *Client) start(ctx context.Context) (net.Conn, error) {
 	if os.Getenv("SLURM_JOB_ID") != "" && c.home.AskKeeperToStart() {
 		ctx, cancel := context.WithTimeout(ctx, keeperPatience)
 		defer cancel()
-		for backoff := (Backoff{}); backoff.Wait(ctx) == nil; {
+		for backoff := (rpc.Backoff{}); backoff.Wait(ctx) == nil; {
 			if conn, err := c.DialAgent(); err == nil {
 				return conn, nil
 			}
@@ -82,7 +83,7 @@ func (c *Client) mayStart(cause error) error {
 		return silent // its folder admits us, so the agent is about to open it to everybody
 	case errors.Is(cause, fs.ErrPermission):
 		return final{fault.Hintf(fault.AccessDenied, "the cluster in %s admits only its owner, uid %d", c.home.Dir, c.home.Owner)}
-	case !absent(cause):
+	case !rpc.NobodyListens(cause):
 		return cause
 	case !c.starts || !c.home.Mine():
 		return silent

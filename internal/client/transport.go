@@ -4,14 +4,12 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"errors"
 	"io"
 	"net"
 	"net/http"
-	"strconv"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // transport makes each request on a connection of its own, with no goroutine.
@@ -24,8 +22,8 @@ func (t transport) Do(request *http.Request) (*http.Response, error) {
 		_, c = newCall(request.Context(), request)
 	}
 	c.procedure = request.URL.Path
-	request.Header.Set(KeyHeader, c.key)
-	request.Header.Set(WireHeader, strconv.Itoa(api.WireVersion))
+	request.Header.Set(rpc.KeyHeader, c.key)
+	rpc.SetWireVersion(request)
 	request.Close = true
 	response, err := t.client.do(request, c)
 	c.broken = err
@@ -33,7 +31,7 @@ func (t transport) Do(request *http.Request) (*http.Response, error) {
 }
 
 func (c *Client) do(request *http.Request, call *call) (*http.Response, error) {
-	conn, err := c.dial(c.home.AgentSocket())
+	conn, err := c.DialAgent()
 	if err != nil {
 		return c.revive(request, call, err)
 	}
@@ -55,17 +53,15 @@ func exchange(conn net.Conn, request *http.Request, call *call) (*http.Response,
 	response, err := http.ReadResponse(bufio.NewReader(conn), request)
 	if err != nil {
 		b.Close()
-		return nil, errLost
+		return nil, rpc.ErrLost
 	}
-	if limit := response.Header.Get(LimitHeader); limit != "" {
+	if limit := response.Header.Get(rpc.LimitHeader); limit != "" {
 		b.Close()
 		return nil, final{fault.Hintf(fault.TooManyJobs, "%s", limit)}
 	}
 	b.reader, response.Body = response.Body, b
 	return response, nil
 }
-
-var errLost = errors.New("the connection to this host's agent was lost")
 
 // body is a response's, and owns its connection.
 type body struct {
@@ -78,7 +74,7 @@ type body struct {
 func (b *body) Read(p []byte) (int, error) {
 	n, err := b.reader.Read(p)
 	if err != nil && err != io.EOF {
-		b.call.broken = errLost
+		b.call.broken = rpc.ErrLost
 	}
 	return n, err
 }

@@ -1,25 +1,14 @@
 package client
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"io"
 	"net"
-	"net/http"
 	"os"
-	"strconv"
 
-	"connectrpc.com/connect"
-
-	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
-
-// TunnelPath is where an agent takes an hostpb.TunnelRequest.
-const TunnelPath = "/sluice.v1.Stream/GetTunnel"
 
 // DialJob connects to the keeper of a running job's first node. If that is on
 // another host, the connection is a wire.Tunnel.
@@ -46,11 +35,11 @@ func exists(path string) bool {
 
 func (c *Client) tunnel(ctx context.Context, request *hostpb.TunnelRequest) (net.Conn, error) {
 	_, call := newCall(ctx, request)
-	call.procedure = TunnelPath
+	call.procedure = rpc.TunnelPath
 	for {
-		conn, err := c.dial(c.home.AgentSocket())
+		conn, err := c.DialAgent()
 		if call.broken = err; err == nil {
-			if err = Upgrade(ctx, conn, TunnelPath, request); err == nil {
+			if err = rpc.Upgrade(ctx, conn, rpc.TunnelPath, request); err == nil {
 				return conn, nil
 			}
 		}
@@ -58,45 +47,4 @@ func (c *Client) tunnel(ctx context.Context, request *hostpb.TunnelRequest) (net
 			return nil, err
 		}
 	}
-}
-
-// Upgrade makes a request after which the connection is the caller's own, and the
-// caller speaks first. If it fails, the connection is closed, and the error is as Wire makes them.
-func Upgrade(ctx context.Context, conn net.Conn, path string, message api.Message) error {
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	defer stop()
-	err := upgrade(conn, path, message)
-	if err != nil {
-		conn.Close()
-	}
-	return err
-}
-
-func upgrade(conn net.Conn, path string, message api.Message) error {
-	data, err := message.MarshalVT()
-	if err != nil {
-		return err
-	}
-	request, err := http.NewRequest(http.MethodPost, URL+path, bytes.NewReader(data))
-	if err != nil {
-		return err
-	}
-	request.Header.Set(WireHeader, strconv.Itoa(api.WireVersion))
-	_ = request.Write(conn) // the answer says more
-	response, err := http.ReadResponse(bufio.NewReader(conn), request)
-	if err != nil {
-		return Wire(connect.CodeUnavailable, errLost)
-	}
-	defer response.Body.Close()
-	if response.StatusCode == http.StatusSwitchingProtocols {
-		return nil
-	}
-	code, refusal := connect.CodePermissionDenied, &api.Fault{}
-	if response.StatusCode == http.StatusServiceUnavailable {
-		code = connect.CodeUnavailable
-	}
-	if data, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20)); refusal.UnmarshalVT(data) != nil || refusal.Message == "" {
-		refusal = &api.Fault{Message: response.Status, Hints: response.Header.Values(LimitHeader)}
-	}
-	return Wire(code, fault.FromProto(refusal))
 }

@@ -23,11 +23,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/heap"
 	"github.com/sluice-hpc/sluice/internal/base/home"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 const (
@@ -90,7 +90,7 @@ func HostName() (string, error) {
 func (d *daemon) lock() error {
 	ctx, cancel := context.WithTimeout(d.ctx, lockPatience)
 	defer cancel()
-	for backoff := (client.Backoff{}); ; {
+	for backoff := (rpc.Backoff{}); ; {
 		lock, err := d.home.LockState()
 		switch {
 		case err == nil:
@@ -98,7 +98,7 @@ func (d *daemon) lock() error {
 			return nil
 		case !errors.Is(err, home.ErrLocked):
 			return err
-		case client.At(d.home).Answers():
+		case rpc.Agent(d.home).Answers():
 			return errRunning
 		case backoff.Wait(ctx) != nil:
 			return fmt.Errorf("%w, but its socket %s cannot be seen from here; end it, or use the session that started it", err, d.home.AgentSocket())
@@ -118,7 +118,7 @@ func (d *daemon) listen(shared bool) error {
 	}
 	d.held = append(d.held, dir)
 	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
-	listener, err := agent.Listen(d.home.AgentSocket())
+	listener, err := rpc.Listen(d.home.AgentSocket())
 	if err == nil {
 		d.listener = listener
 	}
@@ -215,13 +215,13 @@ func (d *daemon) GetAgent(context.Context, *api.GetAgentRequest) (*api.AgentStat
 
 func (d *daemon) Down(ctx context.Context, request *api.DownRequest) (*api.DownResponse, error) {
 	if caller, _ := auth.CallerFrom(ctx); d.quiesce == nil || caller.UID != d.home.Owner && caller.UID != 0 {
-		return nil, client.Wire(connect.CodePermissionDenied, fault.Hintf(fault.AccessDenied, "only uid %d can stop Sluice here", d.home.Owner))
+		return nil, rpc.EncodeError(connect.CodePermissionDenied, fault.Hintf(fault.AccessDenied, "only uid %d can stop Sluice here", d.home.Owner))
 	}
 	d.stopping.Lock()
 	defer d.stopping.Unlock()
 	// If the caller gives up half way, the cluster must not stay up with its queue stopped.
 	if err := d.quiesce(d.ctx, request.Cancel); err != nil {
-		return nil, client.Wire(connect.CodeFailedPrecondition, err)
+		return nil, rpc.EncodeError(connect.CodeFailedPrecondition, err)
 	}
 	err := d.home.SetDown(true)
 	d.end(errDown)

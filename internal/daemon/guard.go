@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/internal/base/home"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // errGone is why a daemon ends when its state has been taken from under it.
@@ -54,7 +54,7 @@ func (d *daemon) guard(mend func() error) error {
 
 // evict ends a daemon that still answers on our socket. As we hold the lock, it serves a folder that has been deleted.
 func (d *daemon) evict() error {
-	conn, err := client.At(d.home).DialAgent()
+	conn, err := rpc.Agent(d.home).Dial()
 	if err != nil {
 		return nil //nolint:nilerr // nobody is there
 	}
@@ -78,7 +78,7 @@ func (l *local) mend() error {
 	go func() {
 		l.mending.Lock()
 		defer l.mending.Unlock()
-		if client.At(l.home).KeeperAnswers() {
+		if rpc.Keeper(l.home).Answers() {
 			return
 		}
 		err := l.controller.ReplaceKeeper(l.ctx, l.host, l.keeper.Stop)

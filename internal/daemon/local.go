@@ -21,6 +21,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 )
 
@@ -186,7 +187,7 @@ func Once(ctx context.Context, h home.Home, conn net.Conn) (err error) {
 		err = l.open(true)
 	}
 	var cluster http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		agent.Refuse(w, r, connect.CodeFailedPrecondition, err)
+		rpc.Refuse(w, r, connect.CodeFailedPrecondition, err)
 	})
 	if err == nil {
 		cluster = d.controller.Handler()

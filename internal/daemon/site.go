@@ -12,13 +12,13 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -191,7 +191,7 @@ func (m *member) control() error {
 			m.log.Warn("the certificate was not renewed", "error", err)
 		}
 	}
-	m.network.Handle(mesh.RaftPath, network)
+	m.network.Handle(rpc.RaftPath, network)
 	m.network.Handle("/", m.controller.NetworkHandler(m.ctx, m.controllers.Learn))
 	if !m.controller.Votes() {
 		go m.controllers.Enlist(m.ctx, func(index uint64) error { //nolint:errcheck // it tries until the daemon ends
@@ -205,8 +205,8 @@ func (m *member) isSelf(other *api.Member) bool { return slices.Equal(other.Key,
 
 func (m *member) route(runs mesh.Runs) {
 	tunnels := &mesh.Tunnels{Controllers: m.controllers, Runs: runs}
-	m.network.HandleFunc(client.TunnelPath, tunnels.Inbound)
-	m.local.HandleFunc(client.TunnelPath, tunnels.Outbound)
+	m.network.HandleFunc(rpc.TunnelPath, tunnels.Inbound)
+	m.local.HandleFunc(rpc.TunnelPath, tunnels.Outbound)
 	m.local.Handle(apiconnect.SluiceReconfigureProcedure, m.controllers.Reconfigure(m.reload))
 	m.local.Handle("/", m.controllers)
 	m.describe = func(status *api.AgentStatus) {

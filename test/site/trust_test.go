@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
 )
@@ -62,7 +63,7 @@ func (h *host) upgrade(to *host, path string, request *hostpb.TunnelRequest) err
 	conn, err := h.dial(h.t.Context(), "tcp", mesh.WithPort(to.address))
 	h.must(err)
 	defer conn.Close()
-	return client.Upgrade(h.t.Context(), tls.Client(conn, h.credentials()), path, request)
+	return rpc.Upgrade(h.t.Context(), tls.Client(conn, h.credentials()), path, request)
 }
 
 func wantRefusal(t *testing.T, err error, why string) {
@@ -147,10 +148,10 @@ func TestAHostHasOnlyItsRoles(t *testing.T) {
 	signed, err := apiconnect.NewSiteClient(root.HTTP(), client.URL, root.Options()).GetGrant(t.Context(), &api.GetGrantRequest{JobId: uint32(number)})
 	c.must(err)
 	owner := uint32(1)
-	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant}), "has no node on n2")
-	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant, Uid: &owner}), "cannot speak for the owner")
-	wantRefusal(t, n2.upgrade(n1, client.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant[:len(signed.Grant)-1]}), "not signed")
-	wantRefusal(t, n2.upgrade(admin, mesh.RaftPath, nil), "only a controller")
+	wantRefusal(t, n2.upgrade(n1, rpc.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant}), "has no node on n2")
+	wantRefusal(t, n2.upgrade(n1, rpc.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant, Uid: &owner}), "cannot speak for the owner")
+	wantRefusal(t, n2.upgrade(n1, rpc.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant[:len(signed.Grant)-1]}), "not signed")
+	wantRefusal(t, n2.upgrade(admin, rpc.RaftPath, nil), "only a controller")
 	_, err = n2.call(admin).Enlist(t.Context(), &hostpb.EnlistRequest{Vote: true})
 	wantRefusal(t, err, "takes a host with the role controller")
 	_, err = n2.call(admin).Configure(t.Context(), &hostpb.ConfigureRequest{})

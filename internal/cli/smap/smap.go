@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -165,7 +166,7 @@ func follow(ctx context.Context, cluster *client.Client, last *snapshot, send fu
 
 // watch tells of each change, and of each broken stream, during which it may have missed some.
 func watch(ctx context.Context, cluster *client.Client, changed chan<- struct{}, send func(tea.Msg)) {
-	for pace := new(client.Backoff); ; {
+	for pace := new(rpc.Backoff); ; {
 		for _, err := range client.Stream(ctx, cluster.Sluice().WatchCluster, &api.WatchClusterRequest{}) {
 			if fault.Is(err, fault.Unreachable) {
 				send(outage{err})

@@ -81,7 +81,7 @@ func broadcast(ctx context.Context, c *cli.Call) error {
 	}
 	source, err := t.open(operands[0], operands[1])
 	if err != nil {
-		return fmt.Errorf("Can't open `%s`: %s", operands[0], stepio.Strerror(err))
+		return fmt.Errorf("Can't open `%s`: %s", operands[0], fault.Strerror(err))
 	}
 	defer source.Close()
 	cluster := client.New()
@@ -151,7 +151,7 @@ func receive(_ context.Context, c *cli.Call) error {
 	if err == nil {
 		return nil
 	}
-	c.Linef("sbcast: error: REQUEST_FILE_BCAST(%s): %s", os.Getenv("SLURMD_NODENAME"), stepio.Strerror(err))
+	c.Linef("sbcast: error: REQUEST_FILE_BCAST(%s): %s", os.Getenv("SLURMD_NODENAME"), fault.Strerror(err))
 	errno, _ := errors.AsType[syscall.Errno](err)
 	if errno == syscall.EEXIST {
 		c.Linef("sbcast: hint: --force replaces %s", t.Dest)

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 const (
@@ -81,13 +82,13 @@ func (m *mirror) relistSoon() {
 
 // follow takes in changes until ctx ends or the cluster is stopped.
 func (m *mirror) follow(ctx context.Context, stopped func() bool) {
-	for pace := new(client.Backoff); ; {
+	for pace := new(rpc.Backoff); ; {
 		err := m.watch(ctx)
 		if stopped() {
 			return
 		}
 		m.change(func() {
-			m.trouble, m.live, m.past, m.pastFrom = client.Outage(client.Refusal(err)), nil, map[runKey]*row{}, 0
+			m.trouble, m.live, m.past, m.pastFrom = client.Outage(rpc.DecodeError(err)), nil, map[runKey]*row{}, 0
 			m.watching = false
 			m.breaks++
 		})

@@ -72,7 +72,7 @@ func (c *client) source() (io.Reader, error) {
 }
 
 func openError(stream string, err error) error {
-	return fault.Hintf(fault.Kind("Could not open "+stream+" file: "+Strerror(err)), "%v", err)
+	return fault.Hintf(fault.Kind("Could not open "+stream+" file: "+fault.Strerror(err)), "%v", err)
 }
 
 func (c *client) feed(source io.Reader) {

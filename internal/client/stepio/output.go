@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/heap"
+	"github.com/sluice-hpc/sluice/internal/base/outfile"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -56,7 +57,7 @@ func (c *client) newSink(s *remote, files outputFiles) (*sink, error) {
 		}
 		name := fileName(s, route.Pattern)
 		if files[name] == nil {
-			file, err := CreateOutput(os.OpenFile, name, s.spec.Program.Append == api.Choice_YES, 0)
+			file, err := outfile.Create(os.OpenFile, name, s.spec.Program.Append == api.Choice_YES, 0)
 			if err != nil {
 				return nil, openError([2]string{"stdout", "stderr"}[i], err)
 			}

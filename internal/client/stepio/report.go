@@ -45,19 +45,6 @@ func (t *tally) worsen(exit *api.Exit) {
 	}
 }
 
-// Strerror words the system's part of an error as C does.
-func Strerror(err error) string {
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		err = errno
-	}
-	return capitalised(err.Error())
-}
-
-func capitalised(text string) string {
-	first := min(1, len(text))
-	return strings.ToUpper(text[:first]) + text[first:]
-}
-
 func (c *client) say(format string, args ...any) {
 	c.writing.Lock()
 	defer c.writing.Unlock()

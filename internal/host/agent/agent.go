@@ -5,22 +5,16 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"strconv"
 	"time"
 
 	"connectrpc.com/connect"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
-	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // Agent serves the commands of one host.
@@ -32,21 +26,6 @@ type Agent struct {
 	// Self answers those that are.
 	Self apiconnect.AgentHandler
 	Log  *slog.Logger
-}
-
-// Listen binds a unix socket in place of any that a dead process left. The folder that holds it decides who may connect.
-func Listen(path string) (*net.UnixListener, error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(path, 0o666); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return listener, nil
 }
 
 // Serve answers the listener's callers in the background, until the server that it returns is closed.
@@ -89,7 +68,7 @@ func (a *Agent) server() *http.Server {
 	mux.Handle(selfPath, self)
 	mux.Handle("/", takeTurns(a.Cluster))
 	return &http.Server{
-		Handler: SameWire(mux), ReadHeaderTimeout: time.Minute, MaxHeaderBytes: 1 << 20,
+		Handler: rpc.CheckWireVersion(mux), ReadHeaderTimeout: time.Minute, MaxHeaderBytes: 1 << 20,
 		ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelWarn),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			c := conn.(*userConn)
@@ -97,22 +76,4 @@ func (a *Agent) server() *http.Server {
 			return auth.WithCaller(ctx, auth.Caller{UID: c.peer.Uid, GID: c.peer.Gid, Host: a.Host, Roles: a.Roles})
 		},
 	}
-}
-
-// SameWire refuses a caller that says it speaks another version.
-func SameWire(next http.Handler) http.Handler {
-	ours := strconv.Itoa(api.WireVersion)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if theirs := r.Header.Get(client.WireHeader); theirs != "" && theirs != ours {
-			Refuse(w, r, connect.CodeFailedPrecondition, fault.Hintf("Incompatible versions of client and server code",
-				"the caller speaks wire version %s, and Sluice %s, which it called, version %s", theirs, api.Version, ours))
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-// Refuse answers a request with an error, in the form that its caller expects.
-func Refuse(w http.ResponseWriter, r *http.Request, code connect.Code, err error) {
-	_ = connect.NewErrorWriter().Write(w, r, client.Wire(code, err)) // the caller has gone
 }

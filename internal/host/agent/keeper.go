@@ -4,13 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"os/exec"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/home"
-	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -44,30 +43,14 @@ func (k *Keeper) Run(ctx context.Context, serve func(context.Context, Link) erro
 	if err := k.upgrade(); err != nil {
 		k.Log.Warn("the keeper goes on with its old program", "error", err)
 	}
-	Relink(ctx, k.Log, func() error { return k.link(ctx, serve) })
-}
-
-// Relink calls link again each time that it returns, until ctx ends, and logs each new reason.
-func Relink(ctx context.Context, log *slog.Logger, link func() error) {
-	var backoff client.Backoff
-	for last := ""; ctx.Err() == nil; {
-		err := link()
-		if err == nil || ctx.Err() != nil {
-			continue
-		}
-		if err.Error() != last {
-			last = err.Error()
-			log.Warn("the link to the leader ended", "error", err)
-		}
-		_ = backoff.Wait(ctx)
-	}
+	rpc.Relink(ctx, k.Log, func() error { return k.link(ctx, serve) })
 }
 
 func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) error) error {
 	if err := k.Start(); err != nil {
 		return err
 	}
-	conn, err := k.dial()
+	conn, err := rpc.Keeper(k.Home).Dial()
 	if err != nil {
 		return err
 	}
@@ -80,13 +63,9 @@ func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) err
 	return serve(ctx, Link{frames})
 }
 
-func (k *Keeper) dial() (net.Conn, error) { return client.At(k.Home).DialKeeper() }
-
-func (k *Keeper) runs() bool { return client.At(k.Home).KeeperAnswers() }
-
 // Start starts a keeper unless one runs. It can be called as soon as this returns.
 func (k *Keeper) Start() error {
-	if k.runs() {
+	if rpc.Keeper(k.Home).Answers() {
 		return nil
 	}
 	// One that has lost its socket must not go on running jobs that its successor reports as lost.
@@ -104,7 +83,7 @@ func (k *Keeper) Start() error {
 // upgrade starts a successor to a keeper that runs another program. The successor
 // takes the socket over by itself, so the old keeper goes on if it fails, and it goes on if we do.
 func (k *Keeper) upgrade() error {
-	if !k.runs() || !home.RunsAnotherProgram(k.Pid()) {
+	if !rpc.Keeper(k.Home).Answers() || !home.RunsAnotherProgram(k.Pid()) {
 		return nil
 	}
 	cmd, err := k.spawn(fmt.Sprintf("%s.%d", k.Home.KeeperSocket(), os.Getpid()), "--succeed")
@@ -115,7 +94,7 @@ func (k *Keeper) upgrade() error {
 }
 
 func (k *Keeper) spawn(socket string, flags ...string) (*exec.Cmd, error) {
-	listener, err := Listen(socket)
+	listener, err := rpc.Listen(socket)
 	if err != nil {
 		return nil, err
 	}

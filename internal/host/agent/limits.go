@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api/apiconnect"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // What one user may ask of one host at a time, so that a flood slows that user alone.
@@ -62,7 +62,7 @@ func (d *door) Accept() (net.Conn, error) {
 			}
 			// This fits in an empty socket, so it cannot block.
 			fmt.Fprintf(conn, "HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\n%s: you have %d connections to this host's agent, the most that one user may\r\n\r\n",
-				client.LimitHeader, d.limit)
+				rpc.LimitHeader, d.limit)
 		}
 		conn.Close()
 	}
@@ -95,7 +95,7 @@ func (d *door) leave(uid uint32) {
 }
 
 // idlers spend their time waiting, and so take no turn.
-var idlers = []string{apiconnect.SluiceWaitProcedure, apiconnect.SluiceAllocateProcedure, apiconnect.SluiceWatchJobsProcedure, apiconnect.SluiceWatchClusterProcedure, client.TunnelPath}
+var idlers = []string{apiconnect.SluiceWaitProcedure, apiconnect.SluiceAllocateProcedure, apiconnect.SluiceWatchJobsProcedure, apiconnect.SluiceWatchClusterProcedure, rpc.TunnelPath}
 
 func takeTurns(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

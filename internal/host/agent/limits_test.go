@@ -16,12 +16,13 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 func TestTooManyConnectionsAreRefusedWithTheLimit(t *testing.T) {
 	t.Chdir(t.TempDir()) // as the path may be too long for a socket
 	h := home.Home{Owner: uint32(os.Geteuid()), RunDir: "."}
-	listener, err := Listen(h.AgentSocket())
+	listener, err := rpc.Listen(h.AgentSocket())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/client/stepio"
+	"github.com/sluice-hpc/sluice/internal/base/outfile"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
@@ -113,12 +113,12 @@ func (s *streams) outputFile(name string) (out outputFile, err error) {
 	}
 	program := s.p.launch.Spec.Program
 	keep := program.GetAppend() == api.Choice_YES || program.GetAppend() == api.Choice_UNSTATED && s.p.site.launch.AppendOutput
-	if out.own, err = stepio.CreateOutput(openNamed, name, keep, program.GetUmask()); err != nil {
+	if out.own, err = outfile.Create(openNamed, name, keep, program.GetUmask()); err != nil {
 		return out, err
 	}
 	out.tasks = out.own
 	if info, statErr := out.own.Stat(); statErr != nil || !info.Mode().IsRegular() {
-		if out.tasks, err = stepio.CreateOutput(openNamed, name, true, program.GetUmask()); err != nil {
+		if out.tasks, err = outfile.Create(openNamed, name, true, program.GetUmask()); err != nil {
 			out.own.Close()
 			return out, err
 		}

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/client/stepio"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
@@ -146,7 +146,7 @@ func (t *task) spawn(spec spawn.Task) (*spawn.Process, error) {
 	process, err := t.p.spawn(spec)
 	if failed := (*spawn.ExecError)(nil); errors.As(err, &failed) && failed.Op == spawn.OpChdir {
 		t.p.warnOnce.Do(func() {
-			t.notify(fmt.Sprintf("couldn't chdir to `%s': %s: going to /tmp instead", spec.Dir, stepio.Strerror(failed.Errno)), "")
+			t.notify(fmt.Sprintf("couldn't chdir to `%s': %s: going to /tmp instead", spec.Dir, fault.Strerror(failed.Errno)), "")
 		})
 		spec.Dir, spec.Env = "/tmp", jobenv.Env(spec.Env).InDirectory("/tmp")
 		return t.p.spawn(spec)
@@ -172,7 +172,7 @@ func (t *task) notStarted(err error) *api.Exit {
 			hint = "the script's first line names " + path
 			t.failure = fmt.Errorf("cannot run %s, which the script's first line names: %w", path, failed.Errno)
 		}
-		t.notify(fmt.Sprintf("execve(): %s: %s", path, stepio.Strerror(failed.Errno)), hint)
+		t.notify(fmt.Sprintf("execve(): %s: %s", path, fault.Strerror(failed.Errno)), hint)
 		return &api.Exit{Code: uint32(failed.Errno)}
 	}
 	t.failure = err

@@ -19,9 +19,9 @@ import (
 
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/apitoken"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // Port is where a controller serves the API unless told otherwise.
@@ -89,7 +89,7 @@ func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
 	refuse := func(code connect.Code, err error) {
 		// The body is unread, and a stranger may never finish it.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
-		_ = connect.NewErrorWriter().Write(w, r, client.Wire(code, err)) // the caller has gone
+		rpc.Refuse(w, r, code, err)
 	}
 	authority, err := g.Authority()
 	if err != nil {

@@ -10,17 +10,15 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"connectrpc.com/connect"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
 )
@@ -110,13 +108,13 @@ func newRemote(address string, config *tls.Config) *remote {
 }
 
 func (r *remote) Do(request *http.Request) (*http.Response, error) {
-	request.Header.Set(client.WireHeader, strconv.Itoa(api.WireVersion))
+	rpc.SetWireVersion(request)
 	return r.transport.RoundTrip(request)
 }
 
 func (c *Controllers) follow(ctx context.Context, r *remote) {
 	defer r.transport.CloseIdleConnections()
-	for backoff := (client.Backoff{}); ; {
+	for backoff := (rpc.Backoff{}); ; {
 		stream, err := r.hosts.Follow(ctx, &hostpb.FollowRequest{})
 		if err == nil {
 			for stream.Receive() {
@@ -192,7 +190,7 @@ func (c *Controllers) awaitLeader(ctx context.Context) *reign {
 	}
 }
 
-// withLeader makes one attempt at a call, whose context ends if the leader changes. Its errors are as client.Wire makes them.
+// withLeader makes one attempt at a call, whose context ends if the leader changes. Its errors are as rpc.EncodeError makes them.
 func (c *Controllers) withLeader(ctx context.Context, call func(context.Context, *remote) error) error {
 	waiting, cancel := context.WithTimeout(ctx, leaderPatience)
 	leader := c.awaitLeader(waiting)
@@ -211,7 +209,7 @@ func (c *Controllers) withLeader(ctx context.Context, call func(context.Context,
 }
 
 func unavailable(cause error) error {
-	return client.Wire(connect.CodeUnavailable, fault.Hintf(fault.Unreachable, "%v", cause))
+	return rpc.EncodeError(connect.CodeUnavailable, fault.Hintf(fault.Unreachable, "%v", cause))
 }
 
 // isRefusal reports whether a controller turned this host away, or this host the controller, so that waiting will not help.
@@ -223,7 +221,7 @@ func refusalIn(err error) *fault.Error {
 	if refusal, ok := errors.AsType[*fault.Error](err); ok {
 		return refusal
 	}
-	return client.Refusal(err)
+	return rpc.DecodeError(err)
 }
 
 // Words writes an error and its hints on one line.
@@ -254,7 +252,7 @@ func (c *Controllers) Trouble() error {
 		}
 	}
 	if refused != nil && !heard {
-		return client.Wire(connect.CodePermissionDenied, refusalIn(refused))
+		return rpc.EncodeError(connect.CodePermissionDenied, refusalIn(refused))
 	}
-	return client.Wire(connect.CodeUnavailable, outage)
+	return rpc.EncodeError(connect.CodeUnavailable, outage)
 }

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -29,7 +29,7 @@ func Join(ctx context.Context, addresses []string, request *hostpb.JoinRequest, 
 	ctx, cancel := context.WithTimeout(ctx, joinPatience)
 	defer cancel()
 	failure := errors.New("no controller leads")
-	for backoff, first := (client.Backoff{}), true; ; first = false {
+	for backoff, first := (rpc.Backoff{}), true; ; first = false {
 		for i := 0; i < len(addresses); i++ {
 			r := newRemote(addresses[i], pinned(func(chain []*x509.Certificate) error { return verifyByKey(token.Authority, chain) }))
 			credentials, err := r.hosts.Join(ctx, request)

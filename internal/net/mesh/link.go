@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -63,7 +63,7 @@ func (c *Controllers) Carry(ctx context.Context, link Link) error {
 
 // Attend keeps a link up for a host with no keeper, so that the leader knows its agent is alive.
 func (c *Controllers) Attend(ctx context.Context) {
-	agent.Relink(ctx, c.log, func() error {
+	rpc.Relink(ctx, c.log, func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		link := &attendance{ctx: ctx, beat: time.NewTicker(time.Hour)}

@@ -12,10 +12,8 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
-
-// RaftPath is where a controller takes another's connection for the log.
-const RaftPath = "/sluice.v1.Stream/Raft"
 
 // RaftNetwork carries the log between controllers, on the port that serves everything else.
 type RaftNetwork struct {
@@ -31,7 +29,7 @@ type address string
 func (address) Network() string  { return "tcp" }
 func (a address) String() string { return string(a) }
 
-// NewRaftNetwork returns the network of the controller at an address. Mount it at RaftPath.
+// NewRaftNetwork returns the network of the controller at an address. Mount it at rpc.RaftPath.
 func NewRaftNetwork(id *Identity, at string) *RaftNetwork {
 	ctx, end := context.WithCancel(context.Background())
 	return &RaftNetwork{id: id, address: address(at), incoming: make(chan net.Conn), ctx: ctx, end: end}
@@ -43,7 +41,7 @@ func (n *RaftNetwork) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, connect.CodePermissionDenied, fault.Hintf(fault.AccessDenied, "only a controller may take part in the log"))
 		return
 	}
-	conn, err := acceptUpgrade(w)
+	conn, err := rpc.AcceptUpgrade(w)
 	if err != nil {
 		return
 	}
@@ -81,7 +79,7 @@ func (n *RaftNetwork) Accept() (net.Conn, error) {
 func (n *RaftNetwork) Dial(to raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(n.ctx, timeout)
 	defer cancel()
-	return n.id.upgrade(ctx, string(to), isController, RaftPath, &api.Done{})
+	return n.id.upgrade(ctx, string(to), isController, rpc.RaftPath, &api.Done{})
 }
 
 // Addr is where others call this controller.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -35,7 +35,7 @@ func (c *Controllers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return failure
 	})
 	if err != nil {
-		refuse(w, r, connect.CodeOf(err), client.Refusal(err))
+		refuse(w, r, connect.CodeOf(err), rpc.DecodeError(err))
 	}
 }
 
@@ -84,7 +84,7 @@ func (c *Controllers) Reconfigure(load func(last *api.ConfigSource) (*hostpb.Con
 			}
 			request, notes, err := load(last)
 			if err != nil {
-				return nil, client.Wire(connect.CodeFailedPrecondition, err)
+				return nil, rpc.EncodeError(connect.CodeFailedPrecondition, err)
 			}
 			return &api.ChangeResponse{Notes: notes}, c.withLeader(ctx, func(ctx context.Context, r *remote) error {
 				_, err := r.hosts.Configure(ctx, request)

@@ -16,9 +16,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
 )
 
@@ -47,7 +46,7 @@ func Listen(ctx context.Context, address string) (net.Listener, error) {
 // handler finds an auth.Host in each context, and an auth.Caller if the call is a user's.
 func (id *Identity) Serve(listener net.Listener, handler http.Handler, log *slog.Logger) *http.Server {
 	server := &http.Server{
-		Handler: agent.SameWire(id.authenticate(handler)), ReadHeaderTimeout: strangerPatience, IdleTimeout: time.Minute,
+		Handler: rpc.CheckWireVersion(id.authenticate(handler)), ReadHeaderTimeout: strangerPatience, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 1 << 14, SendPingTimeout: 30 * time.Second},
 		TLSConfig: &tls.Config{
@@ -108,22 +107,16 @@ func (id *Identity) authenticate(next http.Handler) http.Handler {
 	})
 }
 
-// refuse is agent.Refuse that also answers client.Upgrade.
+// refuse answers a request with an error, in the form that its caller expects.
 func refuse(w http.ResponseWriter, r *http.Request, code connect.Code, err error) {
-	if r.URL.Path != client.TunnelPath && r.URL.Path != RaftPath {
-		agent.Refuse(w, r, code, err)
-		return
+	if r.URL.Path == rpc.TunnelPath || r.URL.Path == rpc.RaftPath {
+		rpc.RefuseUpgrade(w, code, err)
+	} else {
+		rpc.Refuse(w, r, code, err)
 	}
-	status := http.StatusForbidden
-	if code == connect.CodeUnavailable {
-		status = http.StatusServiceUnavailable
-	}
-	data, _ := proto.Marshal(client.Refusal(err).Proto()) // a Fault has nothing that can fail
-	w.WriteHeader(status)
-	_, _ = w.Write(data)
 }
 
-// readUpgrade reads the message of a client.Upgrade.
+// readUpgrade reads the message of a rpc.Upgrade.
 func readUpgrade(w http.ResponseWriter, r *http.Request, message proto.Message) error {
 	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxUpgradeBytes))
 	if err == nil {
@@ -132,28 +125,15 @@ func readUpgrade(w http.ResponseWriter, r *http.Request, message proto.Message) 
 	return err
 }
 
-// acceptUpgrade takes over the connection of a client.Upgrade.
-func acceptUpgrade(w http.ResponseWriter) (net.Conn, error) {
-	conn, _, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		return nil, err
-	}
-	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\n\r\n"); err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return conn, nil
-}
-
-// upgrade makes a client.Upgrade at another host.
+// upgrade makes a rpc.Upgrade at another host.
 func (id *Identity) upgrade(ctx context.Context, address string, fits func(*auth.Host) error, path string, message api.Message) (net.Conn, error) {
 	conn, err := (&tls.Dialer{NetDialer: dialer(), Config: id.clientTLS(fits)}).DialContext(ctx, "tcp", address)
 	if err != nil {
-		return nil, client.Wire(connect.CodeUnavailable, err)
+		return nil, rpc.EncodeError(connect.CodeUnavailable, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*dialTimeout)
 	defer cancel()
-	if err := client.Upgrade(ctx, conn, path, message); err != nil {
+	if err := rpc.Upgrade(ctx, conn, path, message); err != nil {
 		return nil, err
 	}
 	return conn, nil

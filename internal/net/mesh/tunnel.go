@@ -13,8 +13,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -54,7 +54,7 @@ func (t *Tunnels) Outbound(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer remote.Close()
-	if local, err := acceptUpgrade(w); err == nil {
+	if local, err := rpc.AcceptUpgrade(w); err == nil {
 		wire.Relay(local, remote)
 	}
 }
@@ -84,7 +84,7 @@ func (t *Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error)
 			return fmt.Errorf("%s answers at %s, where %s should", host.Name, target.Address, target.Name)
 		}
 		return nil
-	}, client.TunnelPath, request)
+	}, rpc.TunnelPath, request)
 }
 
 // vouchFor returns what to tell the other agent of the caller.
@@ -125,7 +125,7 @@ func (t *Tunnels) Inbound(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer keeper.Close()
-	if remote, err := acceptUpgrade(w); err == nil {
+	if remote, err := rpc.AcceptUpgrade(w); err == nil {
 		defer context.AfterFunc(r.Context(), func() { remote.Close() })()
 		wire.Relay(keeper, remote)
 	}
@@ -149,7 +149,7 @@ func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error
 	if known, err := id.open(t.Runs.Grant(grant.JobId)); err == nil && known.Run > grant.Run {
 		return nil, fault.Hintf(fault.AccessDenied, "the grant is for an earlier run of job %d", grant.JobId)
 	}
-	keeper, err := client.At(t.Runs.Home).DialKeeper()
+	keeper, err := rpc.Keeper(t.Runs.Home).Dial()
 	if err != nil {
 		return nil, unavailable(fmt.Errorf("the keeper of %s: %w", id.Name, err))
 	}

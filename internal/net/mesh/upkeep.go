@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // persist repeats a call to the leader until it succeeds or ctx ends.
 func (c *Controllers) persist(ctx context.Context, what string, call func(context.Context, *remote) error) error {
-	for backoff, told := (client.Backoff{}), false; c.awaitLeader(ctx) != nil; {
+	for backoff, told := (rpc.Backoff{}), false; c.awaitLeader(ctx) != nil; {
 		err := c.withLeader(ctx, call)
 		if err == nil {
 			return nil
@@ -68,7 +68,7 @@ func (c *Controllers) Enlist(ctx context.Context, caughtUp func(index uint64) er
 
 // Backfill fetches history from any other controller, and keeps trying for as long as there is one.
 func (c *Controllers) Backfill(request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
-	for backoff, told := (client.Backoff{}), false; ; told = true {
+	for backoff, told := (rpc.Backoff{}), false; ; told = true {
 		others := slices.DeleteFunc(slices.Clone(c.id.Roster().Controllers), func(m *api.Member) bool { return m.Name == c.id.Name })
 		if len(others) == 0 {
 			c.log.Warn("some history is missing, and no other controller can supply it", "after", request.After, "up_to", request.UpTo)

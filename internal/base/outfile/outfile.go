@@ -1,4 +1,5 @@
-package stepio
+// Package outfile opens the files that tasks write to, which srun and the keeper must do alike.
+package outfile
 
 import (
 	"errors"
@@ -8,9 +9,9 @@ import (
 	"syscall"
 )
 
-// CreateOutput opens a file for a task's output, after making any folders that are missing.
+// Create opens a file with open, after making any folders that are missing. Unless keep is set, it empties the file.
 // Every write goes to its end, so that several writers can share it. umask applies on top of the process's own.
-func CreateOutput(open func(string, int, fs.FileMode) (*os.File, error), name string, keep bool, umask uint32) (*os.File, error) {
+func Create(open func(string, int, fs.FileMode) (*os.File, error), name string, keep bool, umask uint32) (*os.File, error) {
 	// Without O_NONBLOCK, a named pipe that nobody reads would hold the caller for ever.
 	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND | syscall.O_NOCTTY | syscall.O_NONBLOCK
 	if !keep {
