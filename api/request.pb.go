@@ -575,7 +575,10 @@ type Resources struct {
 	// Unless empty, the only numbers of nodes that will do, in rising order.
 	NodeCounts []uint32 `protobuf:"varint,31,rep,packed,name=node_counts,json=nodeCounts" json:"node_counts,omitempty"`
 	// --gpu-bind, for the job's steps.
-	GpuBind       string `protobuf:"bytes,32,opt,name=gpu_bind,json=gpuBind" json:"gpu_bind,omitempty"`
+	GpuBind string `protobuf:"bytes,32,opt,name=gpu_bind,json=gpuBind" json:"gpu_bind,omitempty"`
+	// In a job, the request before defaults and implied counts were filled in, if that differs.
+	// An update starts again from it. It is ignored in a request.
+	Stated        *Resources `protobuf:"bytes,33,opt,name=stated" json:"stated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -832,6 +835,13 @@ func (x *Resources) GetGpuBind() string {
 		return x.GpuBind
 	}
 	return ""
+}
+
+func (x *Resources) GetStated() *Resources {
+	if x != nil {
+		return x.Stated
+	}
+	return nil
 }
 
 type GresRequest struct {
@@ -1546,7 +1556,7 @@ const file_request_proto_rawDesc = "" +
 	"dependency\x18\t \x01(\tR\n" +
 	"dependency\x12\x12\n" +
 	"\x04hold\x18\n" +
-	" \x01(\bR\x04hold\"\x8f\t\n" +
+	" \x01(\bR\x04hold\"\xbd\t\n" +
 	"\tResources\x12\x1b\n" +
 	"\tmin_nodes\x18\x01 \x01(\rR\bminNodes\x12\x1b\n" +
 	"\tmax_nodes\x18\x02 \x01(\rR\bmaxNodes\x12\x14\n" +
@@ -1591,7 +1601,8 @@ const file_request_proto_rawDesc = "" +
 	"\fdistribution\x18\x1e \x01(\v2\x17.sluice.v1.DistributionR\fdistribution\x12\x1f\n" +
 	"\vnode_counts\x18\x1f \x03(\rR\n" +
 	"nodeCounts\x12\x19\n" +
-	"\bgpu_bind\x18  \x01(\tR\agpuBind\"\x95\x01\n" +
+	"\bgpu_bind\x18  \x01(\tR\agpuBind\x12,\n" +
+	"\x06stated\x18! \x01(\v2\x14.sluice.v1.ResourcesR\x06stated\"\x95\x01\n" +
 	"\vGresRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -1752,22 +1763,23 @@ var file_request_proto_depIdxs = []int32{
 	10, // 6: sluice.v1.Resources.licenses:type_name -> sluice.v1.Count
 	3,  // 7: sluice.v1.Resources.sharing:type_name -> sluice.v1.Sharing
 	11, // 8: sluice.v1.Resources.distribution:type_name -> sluice.v1.Distribution
-	2,  // 9: sluice.v1.GresRequest.basis:type_name -> sluice.v1.GresBasis
-	4,  // 10: sluice.v1.Distribution.nodes:type_name -> sluice.v1.DistributionMethod
-	4,  // 11: sluice.v1.Distribution.sockets:type_name -> sluice.v1.DistributionMethod
-	4,  // 12: sluice.v1.Distribution.cores:type_name -> sluice.v1.DistributionMethod
-	5,  // 13: sluice.v1.Distribution.pack:type_name -> sluice.v1.Choice
-	5,  // 14: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
-	5,  // 15: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
-	6,  // 16: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
-	13, // 17: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
-	5,  // 18: sluice.v1.Program.append:type_name -> sluice.v1.Choice
-	15, // 19: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	8,  // 9: sluice.v1.Resources.stated:type_name -> sluice.v1.Resources
+	2,  // 10: sluice.v1.GresRequest.basis:type_name -> sluice.v1.GresBasis
+	4,  // 11: sluice.v1.Distribution.nodes:type_name -> sluice.v1.DistributionMethod
+	4,  // 12: sluice.v1.Distribution.sockets:type_name -> sluice.v1.DistributionMethod
+	4,  // 13: sluice.v1.Distribution.cores:type_name -> sluice.v1.DistributionMethod
+	5,  // 14: sluice.v1.Distribution.pack:type_name -> sluice.v1.Choice
+	5,  // 15: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
+	5,  // 16: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
+	6,  // 17: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
+	13, // 18: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
+	5,  // 19: sluice.v1.Program.append:type_name -> sluice.v1.Choice
+	15, // 20: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_request_proto_init() }

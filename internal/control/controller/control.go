@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -52,11 +52,9 @@ func (c service) ControlJobs(ctx context.Context, req *api.ControlJobsRequest) (
 }
 
 func (c service) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (*api.JobResults, error) {
-	if err := state.CheckSizes(req.Spec); err != nil {
+	// A lack of rights is reported under each job, as in Slurm.
+	if err := jobspec.CheckUpdate(req, jobspec.Caller{}); err != nil && !fault.Is(err, fault.AccessDenied) {
 		return nil, err
-	}
-	if strings.Contains(strings.ToLower(req.Spec.GetDependency()), "aftercorr") && len(req.Filter.GetJobs()) != 1 {
-		return nil, fault.Hintf(fault.Dependency, "aftercorr is set for one array at a time")
 	}
 	outcomes, err := c.outcomes(req.Spec)
 	if err != nil {

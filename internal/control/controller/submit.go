@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -32,7 +33,7 @@ func (c service) Submit(ctx context.Context, req *api.SubmitRequest) (*api.Submi
 }
 
 func (c *Controller) submit(ctx context.Context, req *api.SubmitRequest) (*api.SubmitResponse, error) {
-	if err := state.CheckSubmit(req); err != nil {
+	if err := jobspec.CheckRequest(req); err != nil {
 		return nil, err
 	}
 	who := caller(ctx)

@@ -3,6 +3,7 @@ package state
 import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -13,6 +14,8 @@ type actor struct {
 }
 
 func (a actor) operator() bool { return a.role >= storepb.Role_ROLE_OPERATOR }
+
+func (a actor) caller() jobspec.Caller { return jobspec.Caller{Owner: a.Owner, Operator: a.operator()} }
 
 func (a actor) mayChange(j *api.Job) bool { return a.operator() || a.GetUid() == j.Owner.Uid }
 

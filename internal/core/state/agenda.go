@@ -94,7 +94,7 @@ func alarm(r record) (at int64) {
 	case !r.pending():
 		return 0
 	}
-	at = earliest(lastStart(j), r.run.GetSurelyOver())
+	at = earliest(job.LastStart(j.Queueing), r.run.GetSurelyOver())
 	if j.Reason == job.ReasonBeginTime {
 		at = earliest(at, j.Queueing.Begin)
 	}

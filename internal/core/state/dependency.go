@@ -13,12 +13,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// These bound one job's dependency. Each aftercorr costs a look at every task.
-const (
-	maxConditions    = 100_000
-	maxCorresponding = 16
-)
-
 // progress is how far the target of a condition has come.
 type progress struct {
 	// known is false for a job that was never there, or has been forgotten.
@@ -140,23 +134,10 @@ func neverMet(d *api.Dependency) bool {
 	return slices.ContainsFunc(d.GetConditions(), (*api.Condition).GetFailed)
 }
 
-// readDependency parses a dependency and checks the jobs that it names.
-func (s *State) readDependency(text string, outcomes []*storepb.Outcome) (*api.Dependency, error) {
-	d, err := job.ParseDependency(text)
-	if err != nil {
-		return nil, fault.Hintf(fault.Dependency, "%v", err)
-	}
-	if n := len(d.GetConditions()); n > maxConditions {
-		return nil, fault.Hintf(fault.Dependency, "it has %d conditions, and the limit is %d", n, maxConditions)
-	}
+// findTargets checks the jobs that a parsed dependency names, and returns the conditions that concern them.
+func (s *State) findTargets(d *api.Dependency, outcomes []*storepb.Outcome) (*api.Dependency, error) {
 	var kept []*api.Condition
-	corresponding := 0
 	for _, c := range d.GetConditions() {
-		if c.Kind == api.ConditionKind_AFTER_CORRESPONDING {
-			if corresponding++; corresponding > maxCorresponding {
-				return nil, fault.Hintf(fault.Dependency, "a job may have %d aftercorr conditions", maxCorresponding)
-			}
-		}
 		c.WholeArray = c.TaskId == nil && s.arrays[c.JobId] != nil
 		switch {
 		case c.Kind == api.ConditionKind_SINGLETON || s.exists(c, outcomes):

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -35,7 +36,7 @@ type payload struct {
 // pack makes a batch job's payload. It moves the command line there, so that
 // the jobs of a sweep share one Program while they wait. An array's tasks do anyway.
 func (p *sharedParts) pack(j *api.Job, spec *api.JobSpec) *payload {
-	base, own := p.difference(j.Owner.Uid, spec.Environment, spec.Program.GetLimits())
+	base, own := p.difference(j.Owner.Uid, jobspec.Environment(spec), spec.Program.GetLimits())
 	if program := j.Program; j.Array == nil {
 		own.Arguments, own.SubmitLine, program.Arguments, program.SubmitLine = program.Arguments, program.SubmitLine, nil, ""
 	}

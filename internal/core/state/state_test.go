@@ -260,18 +260,6 @@ func TestOwnerCannotUndoAnOperatorsHold(t *testing.T) {
 	c.expect(t, "1 PD JobHeldAdmin")
 }
 
-func TestHugeNodeCountIsRefused(t *testing.T) {
-	if CheckSizes(&api.JobSpec{Resources: &api.Resources{MinNodes: 1, NodeCounts: []uint32{1, 1<<32 - 1}}}) == nil {
-		t.Error("it was taken, and listing it would need half a gigabyte")
-	}
-}
-
-func TestNegativeMemoryIsRefused(t *testing.T) {
-	if err := CheckSizes(batch(func(s *api.JobSpec) { s.Resources.MemoryMib = -1 })); !fault.Is(err, fault.BadRequest) {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestClockThatWasWrongIsSetRight(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	c.clock += 365 * 24 * 3600

@@ -65,21 +65,8 @@ func chosen(choice api.Choice, otherwise bool) bool {
 	return choice == api.Choice_YES || choice == api.Choice_UNSTATED && otherwise
 }
 
-// lastStart is the first second at which j could no longer meet its deadline, or 0.
-func lastStart(j *api.Job) int64 {
-	q := j.Queueing
-	if q.Deadline == 0 {
-		return 0
-	}
-	need := q.TimeMin
-	if need <= 0 {
-		need = max(0, q.TimeLimit)
-	}
-	return max(1, q.Deadline-need+1)
-}
-
 func (s *State) reviewWaiting(old record) {
-	if last := lastStart(old.job); last != 0 && last <= s.now {
+	if last := job.LastStart(old.job.Queueing); last != 0 && last <= s.now {
 		s.conclude(old, ending{state: api.JobState_DEADLINE, reason: job.ReasonDeadline, cause: "it could no longer end by its deadline"})
 		return
 	}

@@ -23,6 +23,9 @@ func ParseDependency(text string) (*api.Dependency, error) {
 	if text == "" || text == "0" {
 		return nil, nil
 	}
+	if n := CountConditions(text); n > MaxConditions {
+		return nil, fmt.Errorf("it has %d conditions, and the limit is %d", n, MaxConditions)
+	}
 	text, err := spellTasks(text)
 	if err != nil {
 		return nil, err
@@ -68,13 +71,30 @@ func ParseDependency(text string) (*api.Dependency, error) {
 	return d, nil
 }
 
-// maxListedTasks bounds the tasks that a dependency names in brackets.
-const maxListedTasks = 100_000
+// MaxConditions bounds the conditions of one dependency, as typed: repeats count.
+const MaxConditions = 100_000
+
+// CountConditions returns how many conditions a dependency spells out, without expanding its ranges of tasks.
+func CountConditions(text string) (n int) {
+	for text != "" {
+		plain, rest, _ := strings.Cut(text, "_[")
+		for word := range strings.FieldsFuncSeq(plain, func(c rune) bool { return c == ',' || c == '?' || c == ':' }) {
+			namesJob := '0' <= word[0] && word[0] <= '9'
+			if namesJob || word[0] == 's' || word[0] == 'S' { // the only kind that begins so is singleton
+				n++
+			}
+		}
+		var tasks string
+		tasks, text, _ = strings.Cut(rest, "]")
+		n += max(0, CountTasks(tasks)-1) // the job's id was counted
+	}
+	return n
+}
 
 // spellTasks rewrites each 7_[1-2] as 7_1:7_2.
 func spellTasks(text string) (string, error) {
 	var out strings.Builder
-	for listed := 0; ; {
+	for {
 		before, rest, found := strings.Cut(text, "_[")
 		list, after, closed := strings.Cut(rest, "]")
 		if !found || !closed {
@@ -86,8 +106,8 @@ func spellTasks(text string) (string, error) {
 		}
 		start := len(strings.TrimRight(before, "0123456789"))
 		id, ok := parseNumber(before[start:])
-		if listed += tasks.Count(); !ok || listed > maxListedTasks {
-			return "", fmt.Errorf("brackets follow a job id, and name at most %d tasks", maxListedTasks)
+		if !ok {
+			return "", fmt.Errorf("the brackets around %.40s must follow a job id", list)
 		}
 		separator := before[:start]
 		for task := range tasks.All() {

@@ -119,6 +119,18 @@ func Due(j *api.Job) int64 {
 	return j.StartTime + j.SuspendedFor + j.TimeLimit
 }
 
+// LastStart is the first second at which a job could no longer start and still meet its deadline, or 0 if it has none.
+func LastStart(q *api.Queueing) int64 {
+	if q.Deadline == 0 {
+		return 0
+	}
+	need := q.TimeMin
+	if need <= 0 {
+		need = max(0, q.TimeLimit)
+	}
+	return max(1, q.Deadline-need+1)
+}
+
 // Label is j's id as listings show it: 7, 7_3, 7_[1-9%2] or 7+1.
 func Label(j *api.Job) string {
 	switch a := j.Array; {

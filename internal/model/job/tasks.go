@@ -22,9 +22,19 @@ const maxSpeltTasks = 64
 // Tasks is a set of array indexes, as ranges in rising order. It is never changed in place.
 type Tasks []*api.TaskRange
 
-// ParseArray reads --array: indexes, and after % the most that may run at once.
-func ParseArray(text string) (tasks Tasks, maxRunning uint32, err error) {
-	list, limit, limited := strings.Cut(strings.NewReplacer("[", "", "]", "").Replace(text), "%")
+// CountTasks returns how many indexes the text of --array spells out, repeats included, or 0 if it is malformed.
+// Unlike ParseArray, it takes no longer for wide ranges.
+func CountTasks(text string) int {
+	if text == "" {
+		return 0
+	}
+	ranges, _, _ := parseRanges(text)
+	return ranges.Count()
+}
+
+// parseRanges reads --array as it is typed, so the ranges may overlap or be out of order.
+func parseRanges(text string) (ranges Tasks, maxRunning uint32, err error) {
+	list, limit, limited := strings.Cut(withoutBrackets.Replace(text), "%")
 	if limited {
 		var ok bool
 		if maxRunning, ok = parseNumber(limit); !ok {
@@ -36,7 +46,18 @@ func ParseArray(text string) (tasks Tasks, maxRunning uint32, err error) {
 		if err != nil {
 			return nil, 0, err
 		}
-		tasks = append(tasks, r)
+		ranges = append(ranges, r)
+	}
+	return ranges, maxRunning, nil
+}
+
+var withoutBrackets = strings.NewReplacer("[", "", "]", "")
+
+// ParseArray reads --array: indexes, and after % the most that may run at once.
+func ParseArray(text string) (tasks Tasks, maxRunning uint32, err error) {
+	tasks, maxRunning, err = parseRanges(text)
+	if err != nil {
+		return nil, 0, err
 	}
 	if len(tasks) == 1 {
 		return tasks, maxRunning, nil

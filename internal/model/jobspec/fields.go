@@ -1,0 +1,188 @@
+package jobspec
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+)
+
+// access says when, and by whom, a field may be set.
+type access uint8
+
+const (
+	// anyTime fields may change until the job ends.
+	anyTime access = 0
+	// whileWaiting fields may change until the job starts.
+	whileWaiting access = 1 << iota
+	// operatorOnly fields may be set by nobody else, in a new job either.
+	operatorOnly
+	// ownerOnly fields name files. The job opens them with its owner's rights, so not even an operator may change them.
+	ownerOnly
+)
+
+// The paths of the fields that have rules of their own.
+const (
+	// DependencyField is the one field that Update leaves to its caller.
+	DependencyField = "dependency"
+
+	timeLimitField = "queueing.time_limit"
+	priorityField  = "queueing.priority"
+	workDirField   = "program.work_dir"
+)
+
+// updatable lists the fields of a JobSpec that an update may set. A field that is added to the schema is fixed until
+// it is listed here, and a test asks for the choice to be made.
+var updatable = map[string]access{
+	"name":          anyTime,
+	DependencyField: whileWaiting,
+
+	"queueing.account":                    whileWaiting,
+	"queueing.admin_comment":              anyTime | operatorOnly,
+	"queueing.begin":                      whileWaiting,
+	"queueing.cluster":                    whileWaiting,
+	"queueing.comment":                    anyTime,
+	"queueing.deadline":                   whileWaiting,
+	"queueing.extra":                      anyTime,
+	"queueing.kill_on_invalid_dependency": whileWaiting,
+	"queueing.mail_events":                anyTime,
+	"queueing.mail_user":                  anyTime,
+	"queueing.nice":                       anyTime,
+	"queueing.no_kill":                    whileWaiting,
+	"queueing.partitions":                 whileWaiting,
+	priorityField:                         anyTime | operatorOnly,
+	"queueing.qos":                        whileWaiting,
+	"queueing.requeue":                    anyTime,
+	"queueing.reservation":                whileWaiting,
+	timeLimitField:                        anyTime,
+	"queueing.time_min":                   whileWaiting,
+	"queueing.warning":                    whileWaiting,
+	"queueing.wckey":                      anyTime,
+
+	"resources.constraint":        whileWaiting,
+	"resources.contiguous":        whileWaiting,
+	"resources.cores_per_socket":  whileWaiting,
+	"resources.cpus_per_gpu":      whileWaiting,
+	"resources.cpus_per_task":     whileWaiting,
+	"resources.distribution":      whileWaiting,
+	"resources.excluded_nodes":    whileWaiting,
+	"resources.gpu_bind":          whileWaiting,
+	"resources.gres":              whileWaiting,
+	"resources.licenses":          whileWaiting,
+	"resources.max_nodes":         whileWaiting,
+	"resources.memory_basis":      whileWaiting,
+	"resources.memory_mib":        whileWaiting,
+	"resources.min_cpus_per_node": whileWaiting,
+	"resources.min_nodes":         whileWaiting,
+	"resources.node_counts":       whileWaiting,
+	"resources.nodes":             whileWaiting,
+	"resources.overcommit":        whileWaiting,
+	"resources.prefer":            whileWaiting,
+	"resources.sharing":           whileWaiting,
+	"resources.sockets_per_node":  whileWaiting,
+	"resources.spread":            whileWaiting,
+	"resources.switch_wait":       whileWaiting,
+	"resources.switches":          whileWaiting,
+	"resources.tasks":             whileWaiting,
+	"resources.tasks_per_core":    whileWaiting,
+	"resources.tasks_per_gpu":     whileWaiting,
+	"resources.tasks_per_node":    whileWaiting,
+	"resources.tasks_per_socket":  whileWaiting,
+	"resources.threads_per_core":  whileWaiting,
+	"resources.tmp_disk_mib":      whileWaiting,
+	"resources.use_min_nodes":     whileWaiting,
+
+	"program.stderr": whileWaiting | ownerOnly,
+	"program.stdin":  whileWaiting | ownerOnly,
+	"program.stdout": whileWaiting | ownerOnly,
+	workDirField:     whileWaiting | ownerOnly,
+}
+
+// accessTo returns all the conditions on changing the fields at these paths. It refuses a field that is unknown or
+// fixed, and after that one that is for operators if the caller is none.
+func accessTo(paths []string, by Caller) (all access, denied error) {
+	for _, path := range paths {
+		if _, err := fieldsAlong(path); err != nil {
+			return 0, err
+		}
+		rule, listed := updatable[path]
+		if !listed && strings.Count(path, ".") == 2 { // such as queueing.warning.signal
+			rule, listed = updatable[path[:strings.LastIndex(path, ".")]]
+		}
+		if !listed {
+			return 0, fault.Hintf(fault.BadRequest, "%s cannot be changed", path)
+		}
+		if rule&operatorOnly != 0 && !by.Operator && denied == nil {
+			denied = fault.Hintf(fault.AccessDenied, "only an operator can change %s", path)
+		}
+		all |= rule
+	}
+	return all, denied
+}
+
+// operatorFields holds the way to each field that is operatorOnly.
+var operatorFields = func() (fields [][]protoreflect.FieldDescriptor) {
+	for path, rule := range updatable {
+		if rule&operatorOnly != 0 {
+			way, _ := fieldsAlong(path) // a test checks the table's paths
+			fields = append(fields, way)
+		}
+	}
+	return fields
+}()
+
+// checkRightsToSet refuses a new job that sets what only an operator may.
+func checkRightsToSet(spec *api.JobSpec, by Caller) error {
+	if by.Operator {
+		return nil
+	}
+	denied := spec.GetQueueing().GetNice() < 0
+	for _, way := range operatorFields {
+		denied = denied || isSet(spec.ProtoReflect(), way)
+	}
+	if denied {
+		return fault.Hintf(fault.AccessDenied, "only an operator can set a priority, a negative nice value or an admin comment")
+	}
+	return nil
+}
+
+// fieldsAlong returns the fields that lead from a JobSpec down a dotted path.
+func fieldsAlong(path string) (way []protoreflect.FieldDescriptor, err error) {
+	message := (*api.JobSpec)(nil).ProtoReflect().Descriptor()
+	for name := range strings.SplitSeq(path, ".") {
+		var field protoreflect.FieldDescriptor
+		if message != nil {
+			field = message.Fields().ByName(protoreflect.Name(name))
+		}
+		if field == nil {
+			return nil, fault.Hintf(fault.BadRequest, "a job has no field %.80q", path)
+		}
+		way = append(way, field)
+		message = field.Message()
+		if field.IsList() {
+			message = nil
+		}
+	}
+	return way, nil
+}
+
+func isSet(m protoreflect.Message, way []protoreflect.FieldDescriptor) bool {
+	if len(way) == 1 {
+		return m.Has(way[0])
+	}
+	return isSet(m.Get(way[0]).Message(), way[1:])
+}
+
+// copyField sets one field of dst to its value in src. They then share that value, if it is a list or a message.
+func copyField(dst, src protoreflect.Message, way []protoreflect.FieldDescriptor) {
+	switch field := way[0]; {
+	case len(way) > 1:
+		copyField(dst.Mutable(field).Message(), src.Get(field).Message(), way[1:])
+	case src.Has(field):
+		dst.Set(field, src.Get(field))
+	default:
+		dst.Clear(field)
+	}
+}

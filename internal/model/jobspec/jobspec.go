@@ -1,0 +1,192 @@
+// Package jobspec says what a job request means and whether it is valid. Every way to make or change a job ends here:
+// sbatch, srun, salloc, scontrol update and both APIs.
+//
+// The package is pure. It reads only its arguments and changes none of them, so it needs no lock. What needs more
+// than the configuration is left to the caller: looking up the jobs that a dependency names, the accounts' limits,
+// and whether any nodes could hold the job.
+//
+// A submission goes through CheckRequest once, and then each of its jobs through New. The script of a batch job
+// starts with the variables that Environment returns. An update goes through CheckUpdate and Dependency once,
+// CheckUpdateCost when its jobs are known, and then each job through Update.
+package jobspec
+
+import (
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+// Caller is who makes a request.
+type Caller struct {
+	Owner *api.Owner
+	// Operator is also true of an administrator.
+	Operator bool
+}
+
+// Cluster is all that a job's meaning may depend on.
+type Cluster struct {
+	Config       *api.Config
+	Reservations []*api.Reservation
+	// Now is in Unix seconds.
+	Now int64
+}
+
+// New returns the job that spec describes, with notes for the user. The job has no id, nor has its array, and the
+// targets of its dependency have not been looked up. Its parts are new, so the caller may still change them.
+func New(spec *api.JobSpec, by Caller, c Cluster) (j *api.Job, notes []string, err error) {
+	if err := checkValues(spec); err != nil {
+		return nil, nil, err
+	}
+	j = &api.Job{
+		Name: spec.Name, Kind: spec.Kind, Owner: by.Owner, SubmitTime: c.Now,
+		Resources: clone(spec.Resources), Queueing: clone(spec.Queueing), Program: clone(spec.Program),
+	}
+	j.Resources.Stated = nil
+	j.Program.Limits = nil // they are stored with the environment
+	j.TimeLimit = j.Queueing.TimeLimit
+	if spec.Hold {
+		j.Hold = api.Hold_HELD_BY_USER
+	}
+	if err := checkRightsToSet(spec, by); err != nil {
+		return nil, nil, err
+	}
+	if j.Array, err = array(spec, c); err != nil {
+		return nil, nil, err
+	}
+	if j.Dependency, err = Dependency(spec.Dependency); err != nil {
+		return nil, nil, err
+	}
+	if notes, err = complete(j, nil, c); err != nil {
+		return nil, nil, err
+	}
+	return j, notes, nil
+}
+
+// complete checks a waiting job as a whole, and fills in what its owner left open. The job is new if old is nil, and
+// otherwise an update of old. A part that j still shares with old was completed before, and is not written to.
+func complete(j, old *api.Job, c Cluster) (notes []string, err error) {
+	if j.Owner.GetUid() == 0 && c.Config.GetJobs().GetDisableRootJobs() {
+		return nil, fault.Hintf(fault.InvalidUser, "this cluster runs no jobs as root (DisableRootJobs)")
+	}
+	if j.Queueing != old.GetQueueing() {
+		if err := completeQueueing(j.Queueing, old.GetQueueing(), c); err != nil {
+			return nil, err
+		}
+	}
+	if old != nil && j.Resources == old.Resources {
+		if slices.Equal(j.Queueing.Partitions, old.Queueing.Partitions) {
+			return nil, nil
+		}
+		j.Resources = clone(stated(old.Resources)) // the new partition has its own defaults
+	}
+	j.Resources, notes, err = completeResources(j.Resources, c.partition(j.Queueing.Partitions[0]), c)
+	if old != nil && proto.Equal(j.Resources, old.Resources) {
+		j.Resources = old.Resources
+	}
+	return notes, err
+}
+
+// completeQueueing checks where and when a job is to run. In an update, old is what q was before.
+func completeQueueing(q, old *api.Queueing, c Cluster) error {
+	ours := c.Config.GetClusterName()
+	if names := strings.Split(q.Cluster, ","); q.Cluster != "" && !slices.Contains(names, "all") && !slices.Contains(names, ours) {
+		return fault.Unknown(fault.InvalidCluster, "cluster", q.Cluster, []string{ours})
+	}
+	if last := job.LastStart(q); last != 0 && last <= max(c.Now, q.Begin) {
+		return fault.Hintf(fault.InvalidTimeLimit, "the job cannot run for its time limit and still end by its deadline")
+	}
+	if err := choosePartitions(q, old, c); err != nil {
+		return err
+	}
+	if q.TimeLimit > 0 && q.TimeMin > q.TimeLimit {
+		return fault.New("Invalid time-min specification (exceeds job's time or other limits)")
+	}
+	slices.Sort(q.MailEvents)
+	q.MailEvents = slices.Compact(q.MailEvents)
+	return nil
+}
+
+func array(spec *api.JobSpec, c Cluster) (*api.ArrayPart, error) {
+	if spec.Array == "" {
+		return nil, nil
+	}
+	if spec.Kind != api.JobKind_BATCH {
+		return nil, fault.Hintf(fault.BadArray, "only a batch job can be an array")
+	}
+	tasks, maxRunning, err := job.ParseArray(spec.Array)
+	if err != nil {
+		return nil, fault.Hintf(fault.BadArray, "%v", err)
+	}
+	part := &api.ArrayPart{
+		Waiting: tasks, MaxRunning: maxRunning,
+		First: tasks[0].First, Last: tasks[len(tasks)-1].Last, Step: tasks[0].Step, Count: uint32(tasks.Count()),
+	}
+	if size := c.Config.GetJobs().GetMaxArraySize(); part.Last >= size {
+		return nil, fault.Hintf(fault.BadArray,
+			"the index %d is too high: MaxArraySize is %d, so the highest is %d", part.Last, size, int(size)-1)
+	}
+	return part, nil
+}
+
+// Dependency parses the text of --dependency, and refuses one that is past a limit. It returns nil if there is no
+// condition. It does not know whether the jobs named exist.
+func Dependency(text string) (*api.Dependency, error) {
+	d, err := job.ParseDependency(text)
+	if err != nil {
+		return nil, fault.Hintf(fault.Dependency, "%v", err)
+	}
+	corresponding := 0
+	for _, condition := range d.GetConditions() {
+		if condition.Kind == api.ConditionKind_AFTER_CORRESPONDING {
+			corresponding++
+		}
+	}
+	if corresponding > maxCorresponding {
+		return nil, fault.Hintf(fault.Dependency, "a job may have %d aftercorr conditions", maxCorresponding)
+	}
+	return d, nil
+}
+
+// Environment returns a job's variables with each name once. Where spec repeats a name the last value wins, as in a
+// shell. The result may be spec's own slice.
+func Environment(spec *api.JobSpec) []string {
+	variables := spec.GetEnvironment()
+	if len(variables) < 2 {
+		return variables
+	}
+	last := make(map[string]int, len(variables))
+	for i, variable := range variables {
+		last[variableName(variable)] = i
+	}
+	if len(last) == len(variables) {
+		return variables
+	}
+	kept := make([]string, 0, len(last))
+	for i, variable := range variables {
+		if last[variableName(variable)] == i {
+			kept = append(kept, variable)
+		}
+	}
+	return kept
+}
+
+func variableName(variable string) string {
+	name, _, _ := strings.Cut(variable, "=")
+	return name
+}
+
+// clone returns a deep copy of a part of a job, or an empty part in place of nil.
+func clone[T any, P interface {
+	*T
+	proto.Message
+}](part P) P {
+	if part == nil {
+		return new(T)
+	}
+	return proto.CloneOf(part)
+}
