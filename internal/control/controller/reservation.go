@@ -17,8 +17,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/base/users"
-	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -135,7 +135,7 @@ func (d *reservationDraft) fill(s *state.State, settings []*api.Setting) error {
 	if d.AnyNodes && (d.Nodes != "" || d.nodeCount > 0) {
 		return fault.Hintf(fault.InvalidReservation, "ANY_NODES is for a reservation of licenses alone")
 	}
-	sched.SetZone(d.Reservation, d.now.Location())
+	reservation.SetZone(d.Reservation, d.now.Location())
 	return d.chooseNodes(s, features)
 }
 
@@ -163,7 +163,7 @@ func (d *reservationDraft) chooseNodes(s *state.State, features string) (err err
 		return fault.Hintf(fault.InvalidPartition, "there is no partition %q to take nodes from", cmp.Or(d.Partition, "default"))
 	case d.nodeCount > 0:
 		d.Partition, d.SpecificNodes = partition.Name, false
-		d.Nodes, err = s.Scheduler().PickNodes(d.Reservation, d.nodeCount)
+		d.Nodes, err = s.PickNodes(d.Reservation, d.nodeCount)
 	case d.Features != features && d.Features != "":
 		return fault.Hintf(fault.InvalidReservation, "Features choose among nodes, so they need NodeCnt")
 	case d.PartitionNodes || d.Partition != "" && (strings.EqualFold(d.Nodes, "ALL") || d.Nodes == "" && len(d.Licenses) == 0):

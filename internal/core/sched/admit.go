@@ -1,42 +1,58 @@
 package sched
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
-// Admit refuses a job that could never run here. Its notes say why one that is accepted cannot start as things stand.
-func (s *Scheduler) Admit(j *api.Job, now int64) (notes []string, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.admit(j, now)
-}
+// The bound on the work of one Admit. A usual job takes a few steps for each node of each of its partitions.
+const (
+	admitSteps        = 1_000_000
+	admitStepsPerNode = 64
+)
 
-func (s *Scheduler) admit(j *api.Job, now int64) (notes []string, err error) {
-	request, payer, wishes := s.requestOf(j.Resources), s.payerOf(j, now), wishesOf(j)
-	if len(payer.terms) == 0 {
+// Admit refuses a job that could never run here. Its notes say why one that is accepted cannot start as things stand.
+func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
+	outer := s.stepLimit
+	defer func() { s.stepLimit = outer }()
+	s.LimitSteps(admitSteps + admitStepsPerNode*int64(len(s.hosts)))
+
+	var partitions []*partition
+	for _, name := range j.Queueing.GetPartitions() {
+		if p := s.partitions[name]; p != nil {
+			partitions = append(partitions, p)
+		}
+	}
+	if len(partitions) == 0 {
 		return nil, fault.New(fault.InvalidPartition)
 	}
 	if err := s.admitToReservation(j, now); err != nil {
 		return nil, err
 	}
+	request := encodeResources(j.Resources)
 	enforce := s.cfg.Jobs.GetEnforcePartitionLimits()
 	var refusal *flaw
 	accepted, clean := false, false
-	for i := range payer.terms {
-		f := s.flawAtSubmission(j, request, &payer.terms[i], &wishes, now)
+	for _, p := range partitions {
+		f := s.flawAtSubmission(j, request, p)
 		switch {
+		case s.Exhausted():
+			return nil, fault.Hintf(fault.TooLarge, "the request has too many alternatives to try in the limit of %d steps; "+
+				"name fewer partitions, features or node counts", admitSteps+admitStepsPerNode*len(s.hosts))
 		case f == nil:
 			accepted, clean = true, true
 		case f.severity == invalid || f.severity != passing && enforce == api.LimitEnforcement_ENFORCE_ALL:
-			return nil, s.refuse(j, f, now)
+			return nil, s.refuse(j, request, f)
 		case f.severity == passing || f.severity == overLimit && enforce == api.LimitEnforcement_ENFORCE_NO,
-			j.Hold != api.Hold_NOT_HELD && f.err.Kind == fault.NodeConfiguration: // as in Slurm, it can be updated before its release
+			// As in Slurm, a held job can be updated before its release.
+			j.Hold != api.Hold_NOT_HELD && f.err.Kind == fault.NodeConfiguration:
 			accepted, notes = true, append(notes, "the job cannot start as things stand: "+f.text())
 		case refusal == nil:
 			refusal = f
@@ -44,24 +60,27 @@ func (s *Scheduler) admit(j *api.Job, now int64) (notes []string, err error) {
 	}
 	switch {
 	case !accepted:
-		return nil, s.refuse(j, refusal, now)
+		return nil, s.refuse(j, request, refusal)
 	case clean:
 		return nil, nil
 	}
 	return notes, nil
 }
 
-func (s *Scheduler) flawAtSubmission(j *api.Job, r *request, t *terms, w *wishes, now int64) *flaw {
-	s.refresh(t, now)
-	p := t.partition
+func (s *placer) flawAtSubmission(j *api.Job, request string, p *partition) *flaw {
+	s.charge(shapeSteps + len(request)/256)
 	if err := s.barred(j, p); err != nil {
 		return &flaw{err: err, severity: impossible}
 	}
-	sh := s.shapeIn(r, t)
-	if f := s.obstacle(sh, t, w); f != nil {
+	t, w := terms{partition: p, who: j}, wishesOf(j)
+	s.readBook(&t)
+	sh := s.cachedShape(j.Resources, shapeKey{request, p, t.nodeBounds})
+	if f := s.obstacle(sh, &t, &w); f != nil {
 		return f
 	}
-	if own := s.windowNamed(w.reservation); own != nil && own.Nodes != "" && !own.Flex && s.choose(&query{shape: sh, among: own.nodes, idle: true}) == nil {
+	own := s.windowNamed(w.reservation)
+	confined := own != nil && own.Nodes != "" && !own.Flex
+	if confined && s.choose(&query{shape: sh, among: own.nodes, idle: true}) == nil {
 		return &flaw{severity: impossible, err: fault.Hintf(fault.NodeConfiguration,
 			"the job does not fit on the nodes of reservation %s (%s) that are in partition %s", own.Name, own.Nodes, p.Name)}
 	}
@@ -74,7 +93,7 @@ func (s *Scheduler) flawAtSubmission(j *api.Job, r *request, t *terms, w *wishes
 }
 
 // barred is why a partition takes no job from this user, host or at all.
-func (s *Scheduler) barred(j *api.Job, p *partition) *fault.Error {
+func (s *placer) barred(j *api.Job, p *partition) *fault.Error {
 	root := j.Owner.GetUid() == 0
 	switch {
 	case p.State == api.PartitionState_PARTITION_DRAIN || p.State == api.PartitionState_PARTITION_INACTIVE:
@@ -89,14 +108,18 @@ func (s *Scheduler) barred(j *api.Job, p *partition) *fault.Error {
 		return fault.Hintf(badGroup, "partition %s admits only the groups %s", p.Name, strings.Join(p.AllowGroups, ","))
 	case p.AllocNodes != "":
 		from, _, _ := strings.Cut(j.Program.GetSubmitHost(), ".")
-		if hosts, _ := hostlist.Expand(p.AllocNodes); !slices.Contains(hosts, from) && !slices.Contains(hosts, j.Program.GetSubmitHost()) {
+		if p.submitHosts == nil {
+			p.submitHosts = map[string]bool{}
+			addNames(p.submitHosts, p.AllocNodes)
+		}
+		if !p.submitHosts[from] && !p.submitHosts[j.Program.GetSubmitHost()] {
 			return fault.Hintf(fault.AccessDenied, "partition %s takes jobs only from %s", p.Name, p.AllocNodes)
 		}
 	}
 	return nil
 }
 
-func (s *Scheduler) admitToReservation(j *api.Job, now int64) *fault.Error {
+func (s *placer) admitToReservation(j *api.Job, now int64) *fault.Error {
 	name := j.Queueing.GetReservation()
 	switch w := s.windowNamed(name); {
 	case name == "":
@@ -117,15 +140,18 @@ func (s *Scheduler) admitToReservation(j *api.Job, now int64) *fault.Error {
 }
 
 // refuse copies a flaw's error, which other jobs share, and names the partitions that would take the job.
-func (s *Scheduler) refuse(j *api.Job, f *flaw, now int64) *fault.Error {
+func (s *placer) refuse(j *api.Job, request string, f *flaw) *fault.Error {
 	e := &fault.Error{Kind: f.err.Kind, Preface: slices.Clone(f.err.Preface), Hints: slices.Clone(f.err.Hints)}
 	if f.severity == invalid {
 		return e
 	}
 	var others []string
 	for _, name := range s.otherPartitions(j) {
-		t := terms{partition: s.partitions[name], who: j, version: s.book.Version() - 1}
-		if w := wishesOf(j); s.flawAtSubmission(j, s.requestOf(j.Resources), &t, &w, now) == nil {
+		f := s.flawAtSubmission(j, request, s.partitions[name])
+		if s.Exhausted() {
+			break
+		}
+		if f == nil {
 			others = append(others, name)
 		}
 	}
@@ -136,11 +162,68 @@ func (s *Scheduler) refuse(j *api.Job, f *flaw, now int64) *fault.Error {
 }
 
 // otherPartitions lists those that a job does not name and that its owner can see.
-func (s *Scheduler) otherPartitions(j *api.Job) (names []string) {
+func (s *placer) otherPartitions(j *api.Job) (names []string) {
 	for _, p := range s.cfg.Partitions {
 		if !p.Hidden && !s.cfg.Jobs.GetPrivate().GetPartitions() && !slices.Contains(j.Queueing.GetPartitions(), p.Name) {
 			names = append(names, p.Name)
 		}
 	}
 	return names
+}
+
+// maxCachedBytes bounds a shapeCache.
+const maxCachedBytes = 16 << 20
+
+// A shapeCache saves working out the same request again for each job of a burst.
+type shapeCache struct {
+	shapes map[shapeKey]costedShape
+	bytes  int
+	// catalogue is the hardware that the shapes are for.
+	catalogue *catalogue
+}
+
+type shapeKey struct {
+	// request is the encoded Resources.
+	request   string
+	partition *partition
+	bounds    nodeBounds
+}
+
+type costedShape struct {
+	*shape
+	steps int
+}
+
+// cachedShape is shapeOf. A shape from the cache is charged what it first cost, so that no verdict depends on the cache.
+func (s *placer) cachedShape(r *api.Resources, key shapeKey) *shape {
+	c := &s.admitted
+	if c.catalogue != s.catalogued() || c.bytes > maxCachedBytes {
+		*c = shapeCache{shapes: map[shapeKey]costedShape{}, catalogue: s.catalogue}
+	}
+	if known, ok := c.shapes[key]; ok {
+		s.charge(known.steps)
+		return known.shape
+	}
+	before := s.steps
+	sh := s.shapeOf(proto.CloneOf(cmp.Or(r, &api.Resources{})), key.partition, key.bounds)
+	if !s.Exhausted() {
+		c.shapes[key] = costedShape{sh, int(s.steps - before)}
+		c.bytes += 2*len(key.request) + sh.bytes()
+	}
+	return sh
+}
+
+// bytes is about how much memory a shape holds, apart from its request.
+func (sh *shape) bytes() int {
+	sets := 3
+	for _, c := range sh.constraints {
+		sets += len(c.choices) + len(c.quotas)
+	}
+	return 1024 + sets*8*(3+len(sh.partition.nodes)) + 32*len(sh.placed) + 8*len(sh.licenses)
+}
+
+// encodeResources returns a key that equal requests share.
+func encodeResources(r *api.Resources) string {
+	key, _ := proto.MarshalOptions{Deterministic: true}.Marshal(r) // Resources has nothing that can fail
+	return string(key)
 }

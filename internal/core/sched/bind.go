@@ -11,7 +11,7 @@ import (
 )
 
 // allocate names the CPUs and devices of a placement. For a later start, only their counts mean anything.
-func (s *Scheduler) allocate(q *query, p *placement) *api.Allocation {
+func (s *placer) allocate(q *query, p *placement) *api.Allocation {
 	a := &api.Allocation{Partition: q.partition.Name, Shares: make([]*api.Share, len(p.seats))}
 	names := make([]string, len(p.seats))
 	for i, seat := range p.seats {
@@ -27,7 +27,7 @@ func (s *Scheduler) allocate(q *query, p *placement) *api.Allocation {
 	return a
 }
 
-func (s *Scheduler) share(q *query, seat seat) *api.Share {
+func (s *placer) share(q *query, seat seat) *api.Share {
 	h := seat.host
 	need, g := q.demand(h.kind, s.freeFor(q, h), seat.room), q.geometry(h.kind)
 	cpus := int(need[cpuCount])
@@ -73,7 +73,7 @@ func (k *kind) cpusNear(name string, units bitset.Set) (near bitset.Set) {
 
 // overSockets picks CPUs a task at a time. Each task stays on one socket where it can: the
 // next in turn or, under a block distribution, the first with room. Sockets beside the job's GPUs come first.
-func (s *Scheduler) overSockets(q *query, seat seat, cpus int, near bitset.Set) bitset.Set {
+func (s *placer) overSockets(q *query, seat seat, cpus int, near bitset.Set) bitset.Set {
 	h, g := seat.host, q.geometry(seat.host.kind)
 	type socket struct {
 		free        bitset.Set

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 )
 
 // A query asks where a shape fits during a span of time.
@@ -44,10 +45,11 @@ type scratch struct {
 	candidates []seat
 	rooms      []room
 	gains      []gain
+	lookups    [2]lookup
 }
 
 // freeFor is what a query may use of a node. The next call overwrites it.
-func (s *Scheduler) freeFor(q *query, h *host) amounts {
+func (s *placer) freeFor(q *query, h *host) amounts {
 	if q.idle {
 		s.scratch.free = append(s.scratch.free[:0], h.total...)
 	} else {
@@ -76,8 +78,9 @@ func (q *query) neighbours(h *host) iter.Seq[*hold] {
 	return slices.Values(h.holds)
 }
 
-func (s *Scheduler) roomOn(q *query, h *host) room {
-	if !q.idle && (q.shutOut(h) || (q.guarded || h.guarded > 0) && s.strangers(q, h)) {
+func (s *placer) roomOn(q *query, h *host) room {
+	s.charge(1 + len(q.gres))
+	if !q.idle && (s.shutOut(q, h) || (q.guarded || h.guarded > 0) && s.strangers(q, h)) {
 		return room{}
 	}
 	r := q.room(h.kind, s.freeFor(q, h))
@@ -96,18 +99,21 @@ func (s *Scheduler) roomOn(q *query, h *host) room {
 }
 
 // shutOut reports whether reservations keep the query off a node.
-func (q *query) shutOut(h *host) bool {
+func (s *placer) shutOut(q *query, h *host) bool {
 	if q.unreserved {
 		return false
 	}
-	if w := q.own; w != nil && !w.Flex && (!w.at(q.start).has(q.start) || w.Nodes != "" && !w.nodes.Has(h.index)) {
-		return true
+	if own := q.own; own != nil {
+		outside := !own.Flex && own.Nodes != "" && !own.nodes.Has(h.index)
+		if outside || !reservation.OpenAt(own.Reservation, q.start) {
+			return true
+		}
 	}
-	return len(h.windows) > 0 && h.closedTo(q.own, q.span)
+	return len(s.windows) > 0 && s.calendarOf(h, q.own).closedBy(q.span) != nil
 }
 
 // strangers reports whether --exclusive=user keeps the query and another user's job apart.
-func (s *Scheduler) strangers(q *query, h *host) bool {
+func (s *placer) strangers(q *query, h *host) bool {
 	for held := range q.neighbours(h) {
 		if held.run.job.Owner.GetUid() != q.uid && (q.guarded || s.guards(held.run)) {
 			return true
@@ -117,10 +123,15 @@ func (s *Scheduler) strangers(q *query, h *host) bool {
 }
 
 // choose finds nodes for a query and deals the job out over them, or returns nil.
-func (s *Scheduler) choose(q *query) *placement {
-	if q.minNodes > q.maxNodes || q.largest.tasks == 0 || !q.idle && !s.licensesFree(q) {
+//
+// A request can multiply its alternatives: 256 node counts, each with hundreds of choices of features. They are tried in
+// order only until the search has cost as much as a few dozen looks at every node. The job then waits for one of those.
+func (s *placer) choose(q *query) *placement {
+	s.charge(1)
+	if q.minNodes > q.maxNodes || q.largest.tasks == 0 || s.Exhausted() || !q.idle && !s.licensesFree(q) {
 		return nil
 	}
+	s.searchEnd = s.steps + searchSteps + searchStepsPerNode*int64(len(s.hosts))
 	if len(q.NodeCounts) == 0 {
 		return s.chooseInRange(q)
 	}
@@ -128,20 +139,34 @@ func (s *Scheduler) choose(q *query) *placement {
 	if !q.greedy {
 		counts = slices.All(q.NodeCounts)
 	}
+	most := 0
+	for range s.candidates(q, q.suitable, q.suitable) {
+		most++
+	}
 	sized, narrow := *q, *q.shape
 	sized.shape = &narrow
-	for _, n := range counts {
-		if narrow.minNodes, narrow.maxNodes = count(n), count(n); count(n) < q.minNodes || count(n) > q.maxNodes {
+	for _, listed := range counts {
+		n := count(listed)
+		if n < q.minNodes || n > min(most, q.maxNodes) {
 			continue
 		}
-		if p := s.chooseInRange(&sized); p != nil {
+		narrow.minNodes, narrow.maxNodes = n, n
+		if p := s.chooseInRange(&sized); p != nil || s.searchedEnough() {
 			return p
 		}
 	}
 	return nil
 }
 
-func (s *Scheduler) chooseInRange(q *query) *placement {
+// The bound on one search's alternatives.
+const (
+	searchSteps        = 100_000
+	searchStepsPerNode = 32
+)
+
+func (s *placer) searchedEnough() bool { return s.steps >= s.searchEnd || s.Exhausted() }
+
+func (s *placer) chooseInRange(q *query) *placement {
 	for _, c := range q.constraints {
 		for _, nodes := range c.choices {
 			if p := s.chooseWithin(q, nodes, c.quotas); p != nil {
@@ -149,14 +174,18 @@ func (s *Scheduler) chooseInRange(q *query) *placement {
 				q.deal(p.seats)
 				return p
 			}
+			if s.searchedEnough() {
+				break // but a job with --prefer still has its --constraint tried
+			}
 		}
 	}
 	return nil
 }
 
 // candidates yields the nodes in both sets that have room for a part of the job.
-func (s *Scheduler) candidates(q *query, a, b bitset.Set) iter.Seq[seat] {
+func (s *placer) candidates(q *query, a, b bitset.Set) iter.Seq[seat] {
 	return func(yield func(seat) bool) {
+		s.charge(1 + len(b)/32)
 		for w := range min(len(a), len(b), len(q.suitable), len(q.among)) {
 			word := a[w] & b[w] & q.suitable[w] & q.among[w]
 			if q.start == q.now && !q.idle {
@@ -172,7 +201,7 @@ func (s *Scheduler) candidates(q *query, a, b bitset.Set) iter.Seq[seat] {
 	}
 }
 
-func (s *Scheduler) chooseWithin(q *query, nodes bitset.Set, quotas []quota) *placement {
+func (s *placer) chooseWithin(q *query, nodes bitset.Set, quotas []quota) *placement {
 	var fixed []seat
 	if len(q.required) > 0 {
 		if fixed = slices.Collect(s.candidates(q, nodes, q.required)); len(fixed) < q.required.Count() {
@@ -181,6 +210,10 @@ func (s *Scheduler) chooseWithin(q *query, nodes bitset.Set, quotas []quota) *pl
 		nodes = nodes.Minus(q.required)
 	}
 	for _, quota := range quotas {
+		if s.searchedEnough() {
+			return nil
+		}
+		s.charge(len(fixed) / 8)
 		missing := quota.count
 		for _, chosen := range fixed {
 			if quota.nodes.Has(chosen.host.index) {
@@ -239,7 +272,7 @@ func (sh *shape) metBy(t tally) bool {
 }
 
 // fewest completes a choice with as few nodes as will do, of the lowest weights that will do.
-func (s *Scheduler) fewest(q *query, fixed []seat, nodes bitset.Set) []seat {
+func (s *placer) fewest(q *query, fixed []seat, nodes bitset.Set) []seat {
 	have := tallyOf(fixed)
 	tasks, units := max(0, q.tasks-have.tasks), max(0, q.pooled-have.units)
 	wanted := max(q.minNodes-have.nodes, ceilDiv(tasks, q.largest.tasks), ceilDiv(units, max(1, q.largest.units)))
@@ -269,9 +302,11 @@ func (s *Scheduler) fewest(q *query, fixed []seat, nodes bitset.Set) []seat {
 				return append(fixed, slices.DeleteFunc(found, func(c seat) bool { return !isAmple(c) })...)
 			}
 		}
-		if !q.metBy(all) || q.greedy && len(found) < wanted && i < len(q.catalogue.tiers)-1 {
+		moreTiers := i < len(q.catalogue.tiers)-1
+		if !q.metBy(all) || moreTiers && (q.greedy && len(found) < wanted || s.searchedEnough()) {
 			continue
 		}
+		s.charge(len(found))
 		if leastLoaded {
 			slices.SortStableFunc(found, func(a, b seat) int { return cmp.Compare(b.host.free[cpuCount], a.host.free[cpuCount]) })
 		}
@@ -302,7 +337,7 @@ func (sh *shape) roomiest(fixed, found []seat) []seat {
 }
 
 // consecutive finds the first run of neighbouring nodes that holds the job and the fixed nodes.
-func (s *Scheduler) consecutive(q *query, fixed []seat, nodes bitset.Set) []seat {
+func (s *placer) consecutive(q *query, fixed []seat, nodes bitset.Set) []seat {
 	found := slices.AppendSeq(slices.Clone(fixed), s.candidates(q, nodes, nodes))
 	slices.SortFunc(found, func(a, b seat) int { return a.host.index - b.host.index })
 	needed := nodesOf(fixed)
@@ -325,7 +360,7 @@ func (s *Scheduler) consecutive(q *query, fixed []seat, nodes bitset.Set) []seat
 			}
 			have = shorter
 		}
-		if nodesOf(found[first : last+1]).Contains(needed) {
+		if needed.Empty() || found[first].host.index <= needed.Min() {
 			return found[first : last+1]
 		}
 	}

@@ -10,7 +10,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 )
 
-const maxFeatureDepth = 16
+// The bounds on one expression.
+const (
+	maxFeatureDepth = 16
+	maxFeatureNames = 1024
+)
 
 // A constraint is a feature expression, worked out for this cluster's nodes.
 type constraint struct {
@@ -27,10 +31,10 @@ type quota struct {
 
 // featureParser reads an expression. As in Slurm, & and | bind equally, from the left.
 type featureParser struct {
-	text, rest string
-	features   map[string]bitset.Set
-	all        bitset.Set
-	depth      int
+	text, rest   string
+	features     map[string]bitset.Set
+	all          bitset.Set
+	depth, names int
 	constraint
 	err *fault.Error
 }
@@ -151,6 +155,10 @@ func (p *featureParser) word() string {
 }
 
 func (p *featureParser) feature() bitset.Set {
+	p.names++
+	if p.names > maxFeatureNames && p.err == nil {
+		p.err, p.rest = fault.Hintf(fault.InvalidFeature, "an expression may name features %d times", maxFeatureNames), ""
+	}
 	name := p.word()
 	nodes, ok := p.features[name]
 	if name == "" {

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 )
 
 // Slurm's words for why a job waits.
@@ -70,7 +71,7 @@ func limitFlaw(reason string, kind fault.Kind, format string, args ...any) *flaw
 }
 
 // obstacle is what the configuration has against a job in one partition.
-func (s *Scheduler) obstacle(sh *shape, t *terms, w *wishes) *flaw {
+func (s *placer) obstacle(sh *shape, t *terms, w *wishes) *flaw {
 	p := t.partition
 	if f := cmp.Or(sh.flaw, t.denial); f != nil {
 		return f
@@ -89,7 +90,7 @@ func (s *Scheduler) obstacle(sh *shape, t *terms, w *wishes) *flaw {
 }
 
 // denial is what a partition's lists have against an account or a QOS.
-func (s *Scheduler) denial(p *partition, q *api.Queueing) *flaw {
+func (s *placer) denial(p *partition, q *api.Queueing) *flaw {
 	switch {
 	case len(p.AllowAccounts) > 0 && !s.book.Listed(q.Account, p.AllowAccounts):
 		return limitFlaw(reasonPartitionConfig, fault.InvalidAccount, "partition %s admits only the accounts %s, not %q", p.Name, strings.Join(p.AllowAccounts, ","), q.Account)
@@ -104,7 +105,7 @@ func (s *Scheduler) denial(p *partition, q *api.Queueing) *flaw {
 }
 
 // flawOf says why a shape could not run in its partition even if that were idle.
-func (s *Scheduler) flawOf(sh *shape) *flaw {
+func (s *placer) flawOf(sh *shape) *flaw {
 	p, size := sh.partition, sh.partition.nodes.Count()
 	if sh.largest.tasks > 0 && count(sh.MinNodes) > size && sh.minNodes > size {
 		return limitFlaw(reasonPartitionConfig, badNodeCount, "the job asks for %d nodes, and partition %s has %d", sh.minNodes, p.Name, size)
@@ -139,7 +140,7 @@ func plural(n int, noun string) string {
 }
 
 // outage says whether a shape needs nodes that are out of service.
-func (s *Scheduler) outage(sh *shape) *flaw {
+func (s *placer) outage(sh *shape) *flaw {
 	if sh.service == s.service {
 		return sh.outage
 	}
@@ -164,7 +165,7 @@ func (a *attempt) untimely(w *wishes) *flaw {
 		return nil
 	case a.own == nil:
 		return &flaw{reason: "ReservationDeleted", cause: "reservation " + w.reservation + " is gone"}
-	case a.own.Flex || a.own.at(a.start).has(a.start):
+	case reservation.OpenAt(a.own.Reservation, a.start):
 		return nil
 	case a.own.at(a.start).end <= a.start:
 		return &flaw{reason: reasonReservation, cause: "reservation " + w.reservation + " is over"}
@@ -176,7 +177,7 @@ func (a *attempt) untimely(w *wishes) *flaw {
 func clock(t int64) string { return time.Unix(t, 0).Format("2006-01-02T15:04:05") }
 
 // shortage names what a job that does not fit lacks, if that is not simply busy nodes.
-func (s *Scheduler) shortage(a *attempt) *flaw {
+func (s *placer) shortage(a *attempt) *flaw {
 	if !s.licensesFree(&a.query) {
 		for i, license := range s.licensed {
 			if need, free := a.licenses[firstGres+i], s.licenses.free[firstGres+i]; need > free {
@@ -195,7 +196,7 @@ func (s *Scheduler) shortage(a *attempt) *flaw {
 		return nil
 	}
 	for _, seat := range place.seats {
-		if w := seat.host.closedBy(nil, q.span); w != nil {
+		if w := s.calendarOf(seat.host, nil).closedBy(q.span); w != nil {
 			return closure(w, q.start)
 		}
 	}

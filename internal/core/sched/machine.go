@@ -2,9 +2,12 @@ package sched
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
@@ -17,11 +20,12 @@ import (
 // machine is the hardware. A set of nodes holds their positions in hosts.
 type machine struct {
 	// hosts are the nodes, in host list order.
-	hosts      []*host
-	byName     map[string]*host
-	partitions map[string]*partition
-	licenses   pool
-	licensed   []*api.Count
+	hosts         []*host
+	byName        map[string]*host
+	partitions    map[string]*partition
+	licenses      pool
+	licensed      []*api.Count
+	licenseByName map[string]int
 	// open has the nodes with a free CPU, and usable those that take jobs.
 	everywhere, open, usable bitset.Set
 	idleCPUs                 int64
@@ -30,7 +34,9 @@ type machine struct {
 	// total is all that is configured.
 	total     job.Tres
 	totalCPUs int64
-	reachable map[string]bool
+	// declaredGres is GresTypes.
+	declaredGres []string
+	reachable    map[string]bool
 	// served lists the nodes of each keeper's host.
 	served map[string]bitset.Set
 	// catalogue is nil after a node's hardware has changed.
@@ -48,7 +54,6 @@ type host struct {
 	freeCPUs bitset.Set
 	// freeDevices has the free units of each of kind.gres.
 	freeDevices []bitset.Set
-	windows     []*window
 	// guarded counts the holds that admit no other user.
 	guarded int
 	// shared is set while holds may overlap, as a resumed job's can.
@@ -82,12 +87,16 @@ type partition struct {
 	head uint32
 	// aged says that an overdue job has been promised a start in the present pass.
 	aged bool
+	// submitHosts is AllocNodes, once it has been needed.
+	submitHosts map[string]bool
 }
 
 // A catalogue groups the nodes by their hardware, so that a request is tested once for each group.
 type catalogue struct {
 	groups   []group
 	features map[string]bitset.Set
+	// gresNames are the generic resources that a job may ask for, sorted.
+	gresNames []string
 	// tiers has the nodes of each weight, lowest first.
 	tiers []bitset.Set
 	// sets lets the many shapes that suit the same nodes share one set.
@@ -101,10 +110,10 @@ type group struct {
 
 func (m *machine) build(cfg *api.Config) {
 	specs := slices.SortedFunc(slices.Values(cfg.Nodes), func(a, b *api.NodeSpec) int { return hostlist.Compare(a.Name, b.Name) })
-	m.byName, m.partitions = map[string]*host{}, map[string]*partition{}
+	m.byName, m.partitions = make(map[string]*host, len(specs)), map[string]*partition{}
 	m.reachable, m.served = map[string]bool{}, map[string]bitset.Set{}
 	m.open, m.usable = make(bitset.Set, ceilDiv(len(specs), 64)), make(bitset.Set, ceilDiv(len(specs), 64))
-	m.everywhere = bitset.Range(0, len(specs))
+	m.everywhere, m.declaredGres = bitset.Range(0, len(specs)), cfg.GresTypes
 	for i, spec := range specs {
 		h := &host{index: i, record: &api.Node{Spec: spec}}
 		m.equip(h, spec)
@@ -122,14 +131,24 @@ func (m *machine) build(cfg *api.Config) {
 		highest = max(highest, p.PriorityJobFactor)
 	}
 	networks := map[*api.Topology]*topology.Network{nil: nil}
+	sets := map[string]bitset.Set{} // many partitions have the same nodes
 	for _, p := range cfg.Partitions {
+		if _, known := sets[p.Nodes]; !known {
+			sets[p.Nodes] = m.setOf(p.Nodes)
+		}
 		t := topology.Of(cfg, p)
 		if _, made := networks[t]; !made {
 			networks[t] = topology.New(t, m.names())
 		}
-		m.partitions[p.Name] = &partition{Partition: p, network: networks[t], nodes: m.setOf(p.Nodes), factor: float64(p.PriorityJobFactor) / float64(highest)}
+		m.partitions[p.Name] = &partition{
+			Partition: p, network: networks[t], nodes: sets[p.Nodes], factor: float64(p.PriorityJobFactor) / float64(highest),
+		}
 	}
 	total := make(amounts, firstGres)
+	m.licenseByName = map[string]int{}
+	for i, license := range slices.Backward(cfg.Licenses) {
+		m.licenseByName[license.Name] = i
+	}
 	for _, license := range cfg.Licenses {
 		total = append(total, int64(license.Count))
 		m.total.Add("license/"+license.Name, int64(license.Count))
@@ -177,6 +196,23 @@ func kindOf(spec *api.NodeSpec) *kind {
 	return k
 }
 
+// appendKey writes all that tells one kind from another.
+func (k *kind) appendKey(key []byte) []byte {
+	for _, n := range [...]int64{int64(k.sockets), int64(k.socketCPUs), int64(k.threads), k.spec.TmpDiskMib, int64(len(k.gres))} {
+		key = binary.AppendVarint(key, n)
+	}
+	for _, n := range k.capacity {
+		key = binary.AppendVarint(key, n)
+	}
+	for _, g := range k.gres {
+		key = fmt.Appendf(key, "%q%q%s;", g.name, g.typ, g.units.Hex(0))
+	}
+	return key
+}
+
+// differs reports whether a node's description has changed. An equal copy must not throw the catalogue away.
+func (k *kind) differs(spec *api.NodeSpec) bool { return spec != k.spec && !proto.Equal(spec, k.spec) }
+
 func (k *kind) gresIndex(name, typ string) int {
 	return slices.IndexFunc(k.gres, func(g gresKind) bool { return g.name == name && g.typ == typ })
 }
@@ -215,17 +251,26 @@ func (m *machine) catalogued() *catalogue {
 	}
 	c := &catalogue{features: map[string]bitset.Set{}, sets: map[string]bitset.Set{}}
 	groups, weights := map[string]int{}, map[uint32]bitset.Set{}
+	gresNames := map[string]bool{job.GPU: true}
+	for _, name := range m.declaredGres {
+		gresNames[name] = true
+	}
+	var key []byte
 	for _, h := range m.hosts {
-		key := fmt.Sprint(h.sockets, h.socketCPUs, h.threads, h.capacity, h.gres, h.spec.TmpDiskMib)
-		if _, ok := groups[key]; !ok {
-			groups[key], c.groups = len(c.groups), append(c.groups, group{kind: h.kind})
+		key = h.appendKey(key[:0])
+		if _, ok := groups[string(key)]; !ok {
+			groups[string(key)], c.groups = len(c.groups), append(c.groups, group{kind: h.kind})
+			for _, g := range h.gres {
+				gresNames[g.name] = true
+			}
 		}
-		c.groups[groups[key]].nodes.Add(h.index)
+		c.groups[groups[string(key)]].nodes.Add(h.index)
 		addTo(weights, h.spec.Weight, h.index)
 		for _, feature := range h.spec.Features {
 			addTo(c.features, feature, h.index)
 		}
 	}
+	c.gresNames = slices.Sorted(maps.Keys(gresNames))
 	for _, weight := range slices.Sorted(maps.Keys(weights)) {
 		c.tiers = append(c.tiers, weights[weight])
 	}
@@ -260,7 +305,7 @@ func (s *Scheduler) SetNode(n *api.Node) {
 		addTo(s.served, n.Host, h.index)
 	}
 	h.record = n
-	if n.Spec != h.spec {
+	if h.differs(n.Spec) {
 		s.refit(h)
 	}
 	s.updateService(h)

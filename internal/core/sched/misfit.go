@@ -9,7 +9,7 @@ import (
 )
 
 // misfit says which part of a request no node or set of nodes can meet.
-func (s *Scheduler) misfit(sh *shape) *fault.Error {
+func (s *placer) misfit(sh *shape) *fault.Error {
 	e, p := fault.New(fault.NodeConfiguration), sh.partition
 	if outside := sh.required.Minus(p.nodes); !outside.Empty() {
 		return e.Hintf("%s is not in partition %s, whose nodes are %s", s.listOf(outside), p.Name, p.Nodes)
@@ -19,7 +19,7 @@ func (s *Scheduler) misfit(sh *shape) *fault.Error {
 	if sh.Constraint != "" {
 		where += " with the features " + sh.Constraint
 	}
-	if allowed = allowed.Intersect(p.nodes).Minus(s.setOf(sh.ExcludedNodes)); allowed.Empty() {
+	if allowed = allowed.Intersect(p.nodes).Minus(sh.excluded); allowed.Empty() {
 		return e.Hintf("there is no node to use %s", where)
 	}
 	if lacking := sh.required.Minus(allowed); !lacking.Empty() {
@@ -53,7 +53,7 @@ func (s *Scheduler) misfit(sh *shape) *fault.Error {
 }
 
 // nodeMisfit adds a hint if the least that a node must have is more than any has.
-func (s *Scheduler) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where string) bool {
+func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where string) bool {
 	most := func(of func(*kind) int64) (n int64) {
 		for _, g := range sh.catalogue.groups {
 			if g.nodes.Overlaps(allowed) {
@@ -105,7 +105,7 @@ func (s *Scheduler) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, wh
 	return len(e.Hints) > 0
 }
 
-func (s *Scheduler) gresTypes(name string) (types []string) {
+func (s *placer) gresTypes(name string) (types []string) {
 	for _, group := range s.catalogued().groups {
 		for _, g := range group.gres {
 			if g.name == name && g.typ != "" && !slices.Contains(types, g.typ) {

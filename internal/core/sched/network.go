@@ -11,6 +11,9 @@ import (
 // defaultSwitchWait is how long --switches holds a job back when it names no time, as in Slurm.
 const defaultSwitchWait = 5 * minute
 
+// networkSteps bounds one search of a network. A job that it does not place waits, as it would for busy nodes.
+const networkSteps = 1_000_000
+
 // limitSwitches holds an attempt to --switches until it has waited long enough.
 func (p *pass) limitSwitches(a *attempt) {
 	if a.Switches == 0 || a.partition.network == nil {
@@ -26,7 +29,7 @@ func (p *pass) limitSwitches(a *attempt) {
 }
 
 // nearest lets the network choose among the nodes with room. plain is the choice that was made without it.
-func (s *Scheduler) nearest(q *query, fixed, plain []seat, nodes bitset.Set) *placement {
+func (s *placer) nearest(q *query, fixed, plain []seat, nodes bitset.Set) *placement {
 	network := q.partition.network
 	if len(plain) == 1 && !network.Isolates() {
 		return &placement{seats: plain}
@@ -39,13 +42,21 @@ func (s *Scheduler) nearest(q *query, fixed, plain []seat, nodes bitset.Set) *pl
 	if q.Contiguous {
 		found, request.Required, nodes = plain, nodesOf(plain), nil
 	}
-	for _, tier := range q.catalogue.tiers {
-		found = slices.AppendSeq(found, s.candidates(q, nodes, tier))
-		if !q.metBy(tallyOf(found)) || q.greedy && len(found) < len(plain) {
+	have := tallyOf(found)
+	for i, tier := range q.catalogue.tiers {
+		for c := range s.candidates(q, nodes, tier) {
+			found = append(found, c)
+			have.add(c.room, 1)
+		}
+		moreTiers := i < len(q.catalogue.tiers)-1
+		if !q.metBy(have) || q.greedy && len(found) < len(plain) || moreTiers && s.searchedEnough() {
 			continue
 		}
 		for _, r := range s.requestsFor(q, request, found, len(plain)) {
+			effort := topology.Effort{Limit: networkSteps}
+			r.Effort = &effort
 			chosen, ok := network.Place(r)
+			s.charge(len(found) + effort.Steps)
 			if !ok {
 				continue
 			}
@@ -60,7 +71,7 @@ func (s *Scheduler) nearest(q *query, fixed, plain []seat, nodes bitset.Set) *pl
 
 // requestsFor returns the ways to put a query to the network, best first. The network weighs one
 // amount, so a job that counts both tasks and GPUs falls back on nodes that each take an even part.
-func (s *Scheduler) requestsFor(q *query, r topology.Request, found []seat, nodes int) (list []topology.Request) {
+func (s *placer) requestsFor(q *query, r topology.Request, found []seat, nodes int) (list []topology.Request) {
 	r.Suitable = nodesOf(found)
 	if q.greedy {
 		list = append(list, r)
@@ -86,13 +97,14 @@ func (s *Scheduler) requestsFor(q *query, r topology.Request, found []seat, node
 }
 
 // idleFor returns the nodes that nothing else needs during a query.
-func (s *Scheduler) idleFor(q *query) (idle bitset.Set) {
+func (s *placer) idleFor(q *query) (idle bitset.Set) {
 	if q.idle {
 		return q.among
 	}
+	s.charge(len(s.hosts))
 	for i := range q.among.All() {
 		h := s.hosts[i]
-		if s.scratch.free = h.available(s.scratch.free, q.span, q.now); s.scratch.free[cpuCount] == h.total[cpuCount] && !q.shutOut(h) {
+		if s.scratch.free = h.available(s.scratch.free, q.span, q.now); s.scratch.free[cpuCount] == h.total[cpuCount] && !s.shutOut(q, h) {
 			idle.Add(i)
 		}
 	}

@@ -31,7 +31,7 @@ type outlook struct {
 func (s *Scheduler) Forecast(j *api.Job, now int64) (*storepb.Start, int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, err := s.admit(j, now); err != nil {
+	if _, err := s.Admit(j, now); err != nil {
 		return nil, 0, err
 	}
 	trial := job.Copy(j)
@@ -143,7 +143,7 @@ func (s *Scheduler) hindrance(q *query, h *host) api.Hindrance {
 	switch {
 	case !s.usable.Has(h.index):
 		return api.Hindrance_HINDRANCE_OUT_OF_SERVICE
-	case q.shutOut(h):
+	case s.shutOut(q, h):
 		return api.Hindrance_HINDRANCE_RESERVED
 	case !fitsWith(cpuCount + 1):
 		return api.Hindrance_HINDRANCE_CPUS

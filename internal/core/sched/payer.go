@@ -65,24 +65,34 @@ func (s *Scheduler) payerOf(j *api.Job, now int64) *payer {
 	return p
 }
 
+// readBook copies what the account book and the partition's lists say.
+func (s *placer) readBook(t *terms) {
+	name := t.partition.Name
+	t.version = s.book.Version()
+	t.denial, t.wall = s.denial(t.partition, t.who.Queueing), s.book.WallLimit(t.who, name)
+	t.maxNodes = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES, job.TresNode)
+	t.maxNodeCPUs = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES_PER_NODE, job.TresCPU)
+	t.readFlags(func(flag api.QOSFlag) bool { return s.book.Flagged(t.who, flag) })
+}
+
+// refresh brings terms up to date, with the factors of priority.
 func (s *Scheduler) refresh(t *terms, now int64) {
 	name := t.partition.Name
-	if version := s.book.Version(); t.version != version {
-		t.version, t.asOf = version, now-1
-		t.denial, t.wall = s.denial(t.partition, t.who.Queueing), s.book.WallLimit(t.who, name)
+	if t.version != s.book.Version() {
+		s.charge(shapeSteps)
+		s.readBook(t)
+		t.asOf = now - 1
 		t.user, t.preemptDepth = s.userOf(t.who.Owner.GetUid()), s.preemptDepth(t.who.Queueing.GetQos(), maxPreemptDepth)
-		t.maxNodes = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES, job.TresNode)
-		t.maxNodeCPUs = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES_PER_NODE, job.TresCPU)
-		t.readFlags(func(flag api.QOSFlag) bool { return s.book.Flagged(t.who, flag) })
 		t.qos, t.association = s.book.QOSFactor(t.who), s.book.AssociationFactor(t.who, name)
 	}
-	if t.asOf != now {
-		t.asOf = now
-		if s.adaptive() {
-			s.penalise(t, now)
-		} else if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_MULTIFACTOR && s.cfg.Priority.WeightFairShare > 0 {
-			t.fairShare = s.book.FairShare(t.who, name, now)
-		}
+	if t.asOf == now {
+		return
+	}
+	t.asOf = now
+	if s.adaptive() {
+		s.penalise(t, now)
+	} else if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_MULTIFACTOR && s.cfg.Priority.WeightFairShare > 0 {
+		t.fairShare = s.book.FairShare(t.who, name, now)
 	}
 }
 

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sluice-hpc/sluice/api"
 )
 
@@ -260,11 +258,11 @@ func (q *queue) requestOf(r *api.Resources) *request {
 		maps.DeleteFunc(q.requests, func(_ string, r *request) bool { return r.classes == 0 })
 		clear(q.recent)
 	}
-	key, _ := proto.MarshalOptions{Deterministic: true}.Marshal(r) // Resources has nothing that can fail
-	known := q.requests[string(key)]
+	key := encodeResources(r)
+	known := q.requests[key]
 	if known == nil {
 		known = &request{Resources: cmp.Or(r, &api.Resources{})}
-		q.requests[string(key)] = known
+		q.requests[key] = known
 	}
 	q.recent[r] = known
 	return known

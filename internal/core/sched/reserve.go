@@ -193,7 +193,7 @@ func (s *Scheduler) earliest(a *attempt) *placement {
 		siftDown(gains, i)
 	}
 	for tries, skip := 0, 0; ; skip-- {
-		last := gains[0].at == never
+		last := gains[0].at >= never || s.Exhausted()
 		if q.metBy(sum) && (skip <= 0 || last) {
 			if place := s.choose(q); place != nil {
 				return place
@@ -215,27 +215,31 @@ func (s *Scheduler) earliest(a *attempt) *placement {
 	}
 }
 
+// nextGain is the next time at which it is worth looking again at a node or, if h is nil, at the licences.
 func (s *Scheduler) nextGain(q *query, h *host) int64 {
-	pool, windows := &s.licenses, s.windows
-	if h != nil {
-		pool, windows = &h.pool, h.windows
-	} else if q.licenses == nil {
+	if h == nil && q.licenses == nil {
 		return never
 	}
+	next := int64(never)
+	if q.own != nil {
+		next = q.own.nextEdge(q.start, q.now)
+	}
+	if h == nil {
+		return min(next, s.licenses.nextGain(q.start), s.licenseCalendar.nextEnd(q.start, q.now))
+	}
 	// While a claim on every CPU is in the way, no job's end makes any room.
-	for _, e := range slices.Backward(pool.edges) {
-		if h != nil && e.sign < 0 && e.promise.active && e.amounts[cpuCount] == h.total[cpuCount] && e.span.overlaps(q.span) {
+	for _, e := range slices.Backward(h.edges) {
+		if e.sign < 0 && e.promise.active && e.amounts[cpuCount] == h.total[cpuCount] && e.span.overlaps(q.span) {
 			return e.at
 		}
 	}
-	next := pool.nextGain(q.start)
-	if q.own != nil {
-		next = min(next, q.own.nextEdge(q.start, q.now))
+	if calendar := s.calendarOf(h, q.own); calendar != nil {
+		if calendar.closedBy(q.span) != nil {
+			return calendar.firstGap(q.span)
+		}
+		next = min(next, calendar.nextStart(q.start, q.now))
 	}
-	for _, w := range windows {
-		next = min(next, w.nextEdge(q.start, q.now))
-	}
-	return next
+	return min(next, h.nextGain(q.start))
 }
 
 // siftDown restores a heap with the earliest gain first. container/heap would cost a call for each comparison.

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -24,12 +25,18 @@ type run struct {
 	holds     []hold
 }
 
+// expectedEnd is when a job that has started must be assumed to give its nodes back.
+func expectedEnd(j *api.Job) int64 {
+	if due := job.Due(j); due != 0 && j.State != api.JobState_SUSPENDED {
+		return due
+	}
+	return j.StartTime + openEnded
+}
+
 // track follows a job that holds an allocation.
 func (s *Scheduler) track(j *api.Job, now int64) {
-	r := &run{job: j, allocation: j.Allocation, due: job.Due(j), born: s.memo.tick + 1, suspended: j.State == api.JobState_SUSPENDED}
-	if r.due == 0 || r.suspended {
-		r.due = j.StartTime + openEnded
-	}
+	r := &run{job: j, allocation: j.Allocation, due: expectedEnd(j), born: s.memo.tick + 1}
+	r.suspended = j.State == api.JobState_SUSPENDED
 	switch old := s.runs[j.Id]; {
 	case old == nil:
 		if m := &s.memo; len(m.unseen) > 0 && r.fulfils(m.unseen[0]) {
@@ -142,8 +149,12 @@ func (m *machine) licenseAmounts(counts []*api.Count) (need amounts) {
 	return need
 }
 
+// licenseIndex is a licence's position in licensed, or -1.
 func (m *machine) licenseIndex(name string) int {
-	return slices.IndexFunc(m.licensed, func(c *api.Count) bool { return c.Name == name })
+	if i, ok := m.licenseByName[name]; ok {
+		return i
+	}
+	return -1
 }
 
 func (s *Scheduler) take(held *hold) {
@@ -209,7 +220,7 @@ func (s *Scheduler) tally(held *hold, sign int64) {
 }
 
 // guards reports whether a run keeps other users off its nodes.
-func (s *Scheduler) guards(r *run) bool {
+func (s *placer) guards(r *run) bool {
 	p := s.partitions[r.allocation.Partition]
 	return r.job.Resources.GetSharing() == api.Sharing_SHARING_EXCLUSIVE_USER || p != nil && p.ExclusiveUser
 }
@@ -250,14 +261,14 @@ func (s *Scheduler) Fits(j *api.Job, start *storepb.Start, now int64) bool {
 			return false
 		}
 	}
-	reservation := cmp.Or(j.Queueing.GetReservation(), a.Reservation)
-	own, during := s.windowNamed(reservation), spanFrom(now, start.TimeLimit)
-	if reservation != "" && (own == nil || !own.Flex && !own.at(now).has(now)) {
+	name := cmp.Or(j.Queueing.GetReservation(), a.Reservation)
+	own, during := s.windowNamed(name), spanFrom(now, start.TimeLimit)
+	if name != "" && (own == nil || !reservation.OpenAt(own.Reservation, now)) {
 		return false
 	}
 	r := &run{job: j, allocation: a}
 	for _, held := range s.holdsOf(r) {
-		if !s.isFree(&held) || held.host != nil && (!node.InService(held.host.record) || held.host.closedTo(own, during)) {
+		if !s.isFree(&held) || held.host != nil && (!node.InService(held.host.record) || s.calendarOf(held.host, own).closedBy(during) != nil) {
 			return false
 		}
 	}
@@ -295,10 +306,8 @@ func (s *Scheduler) Use(name string, now int64) *api.NodeUse {
 			use.Gres = append(use.Gres, &api.GresShare{Name: g.name, Type: g.typ, Count: uint64(n), Indexes: indexes(g.units.Minus(h.freeDevices[i]))})
 		}
 	}
-	for _, w := range h.windows {
-		if w.at(now).has(now) {
-			use.Reservation, use.Maintenance = w.Name, use.Maintenance || w.Maintenance
-		}
+	for w := range s.calendarOf(h, nil).during(spanFrom(now, 1)) {
+		use.Reservation, use.Maintenance = w.Name, use.Maintenance || w.Maintenance
 	}
 	return use
 }

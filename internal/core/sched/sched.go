@@ -10,12 +10,12 @@
 package sched
 
 import (
-	"math"
 	"sync"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -26,28 +26,21 @@ const (
 	// openEnded is how long a job with no time limit is expected to run.
 	openEnded = 365 * day
 	// never is later than any real time.
-	never = math.MaxInt64 / 2
+	never = reservation.Forever
 )
 
 // Scheduler holds a view of the nodes, the running jobs and the waiting jobs.
 // It reads the account book, so the caller guards the two with one lock.
 type Scheduler struct {
 	// mu lets Standings read the queue without the caller's lock.
-	mu   sync.RWMutex
-	cfg  *api.Config
-	book *account.Book
-
-	machine
+	mu sync.RWMutex
+	placer
 	queue
-	windows []*window
-	// magnets are the magnetic windows.
-	magnets []*window
-	runs    map[uint32]*run
+	runs map[uint32]*run
 	// preempted has the jobs that a preemption suspended.
 	preempted map[uint32]bool
 	users     map[uint32]*user
 	memo      memo
-	scratch   scratch
 	// rounds counts the stretches of passes in which nothing was freed.
 	rounds                  uint64
 	examined, examinedInAll int
@@ -55,8 +48,8 @@ type Scheduler struct {
 
 // New returns a scheduler whose nodes are all out of service, with no jobs.
 func New(cfg *api.Config, book *account.Book) *Scheduler {
-	s := &Scheduler{cfg: cfg, book: book, runs: map[uint32]*run{}, preempted: map[uint32]bool{}, users: map[uint32]*user{}}
-	s.machine.build(cfg)
+	s := &Scheduler{runs: map[uint32]*run{}, preempted: map[uint32]bool{}, users: map[uint32]*user{}}
+	s.placer.init(cfg, book)
 	s.queue.init()
 	s.memo.loosen()
 	return s

@@ -16,6 +16,9 @@ import (
 // plenty stands for no bound on a count of nodes, tasks or units.
 const plenty = math.MaxInt32
 
+// maxGresKinds bounds the generic resources of one job, as each is counted on every node that is tried.
+const maxGresKinds = 64
+
 // A shape is a request for resources as one partition reads it.
 type shape struct {
 	*api.Resources
@@ -45,8 +48,8 @@ type shape struct {
 	// suitable has the nodes that could hold a part of the job.
 	suitable bitset.Set
 	// constraints are tried in order: first with --prefer, then without.
-	constraints []constraint
-	required    bitset.Set
+	constraints        []constraint
+	required, excluded bitset.Set
 	// placed has each node's tasks, under an arbitrary distribution.
 	placed map[int]int
 	// largest is the most that one suitable node can take.
@@ -69,8 +72,12 @@ type gresNeed struct {
 	pooled           bool
 }
 
+// shapeSteps is the least that it costs to work out a shape.
+const shapeSteps = 50
+
 // shapeOf works a request out for a partition.
-func (s *Scheduler) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *shape {
+func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *shape {
+	s.charge(shapeSteps + len(r.Licenses) + len(s.catalogued().groups)*(1+len(r.Gres)) + len(s.hosts)/64)
 	policy := s.cfg.Scheduling
 	sh := &shape{
 		Resources: r, partition: p, bounds: bounds, catalogue: s.catalogued(), unit: policy.GetUnit(), service: s.service - 1,
@@ -119,7 +126,7 @@ func (sh *shape) smallestNode() int64 {
 
 // narrowed returns a shape that keeps within an account's limits on nodes and on CPUs per node, of which
 // 0 is none. If it then fits nowhere the shape stays as it is, and the account book gives the reason.
-func (s *Scheduler) narrowed(sh *shape, nodes, cpus int64) *shape {
+func (s *placer) narrowed(sh *shape, nodes, cpus int64) *shape {
 	if sh.flaw != nil || cpus <= 0 && (nodes <= 0 || int64(sh.maxNodes) <= nodes) {
 		return sh
 	}
@@ -136,7 +143,7 @@ func (s *Scheduler) narrowed(sh *shape, nodes, cpus int64) *shape {
 
 func count[N uint32 | uint64](n N) int { return int(min(n, plenty)) }
 
-func (s *Scheduler) checkLicenses(r *api.Resources) *fault.Error {
+func (s *placer) checkLicenses(r *api.Resources) *fault.Error {
 	need := s.licenseAmounts(r.Licenses)
 	for _, license := range r.Licenses {
 		i := s.licenseIndex(license.Name)
@@ -155,10 +162,13 @@ func (s *Scheduler) checkLicenses(r *api.Resources) *fault.Error {
 }
 
 // readGres turns the GPU options and --gres into needs.
-func (s *Scheduler) readGres(sh *shape) *fault.Error {
+func (s *placer) readGres(sh *shape) *fault.Error {
+	if len(sh.Gres) > maxGresKinds {
+		return fault.Hintf(fault.InvalidGres, "a job may ask for %d generic resources, not %d", maxGresKinds, len(sh.Gres))
+	}
 	var pooled *api.GresRequest
 	for _, g := range sh.Gres {
-		if known := s.gresNames(); !slices.Contains(known, g.Name) {
+		if known := sh.catalogue.gresNames; !slices.Contains(known, g.Name) {
 			return fault.Unknown(fault.InvalidGres, "generic resource", g.Name, known)
 		}
 		need, n := gresNeed{name: g.Name, typ: g.Type}, int64(min(g.Count, 1<<46))
@@ -212,26 +222,17 @@ func (sh *shape) pool(g *api.GresRequest) {
 	}
 }
 
-func (s *Scheduler) gresNames() []string {
-	names := append([]string{job.GPU}, s.cfg.GresTypes...)
-	for _, group := range s.catalogued().groups {
-		for _, g := range group.gres {
-			names = append(names, g.name)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
 // readNodes reads the options that name nodes or their features.
-func (s *Scheduler) readNodes(sh *shape) *fault.Error {
+func (s *placer) readNodes(sh *shape) *fault.Error {
 	required, err := s.lookUp(sh.Nodes)
 	excluded, err2 := s.lookUp(sh.ExcludedNodes)
 	if err = cmp.Or(err, err2); err != nil {
 		return err
 	}
-	sh.required, sh.suitable = bitset.Of(required...), sh.partition.nodes.Minus(bitset.Of(excluded...))
-	if both := sh.required.Intersect(bitset.Of(excluded...)); !both.Empty() {
+	s.charge((len(required) + len(excluded)) / 8)
+	sh.excluded = bitset.Of(excluded...)
+	sh.required, sh.suitable = bitset.Of(required...), sh.partition.nodes.Minus(sh.excluded)
+	if both := sh.required.Intersect(sh.excluded); !both.Empty() {
 		return fault.Hintf(fault.InvalidNode, "%s is in both --nodelist and --exclude", s.listOf(both))
 	}
 	named := sh.required.Count()
@@ -239,8 +240,16 @@ func (s *Scheduler) readNodes(sh *shape) *fault.Error {
 	case named > 0 && sh.Distribution.GetNodes() == api.DistributionMethod_DISTRIBUTE_ARBITRARY:
 		sh.placed = map[int]int{}
 		sh.tasks = cmp.Or(sh.tasks, len(required))
-		for task := range min(sh.tasks, hostlist.MaxHosts) {
-			sh.placed[required[task%len(required)]]++
+		// The tasks go round the list.
+		tasks := min(sh.tasks, hostlist.MaxHosts)
+		perNode := make([]int, len(s.hosts))
+		for i, position := range required[:min(tasks, len(required))] {
+			perNode[position] += ceilDiv(tasks-i, len(required))
+		}
+		for position := range sh.required.All() {
+			if perNode[position] > 0 {
+				sh.placed[position] = perNode[position]
+			}
 		}
 		sh.required = bitset.Of(required[:min(sh.tasks, len(required))]...)
 		sh.minNodes, sh.maxNodes = len(sh.placed), len(sh.placed)
@@ -253,7 +262,39 @@ func (s *Scheduler) readNodes(sh *shape) *fault.Error {
 	return s.readFeatures(sh)
 }
 
-func (s *Scheduler) lookUp(list string) ([]int, *fault.Error) {
+// spareNames is how far a job's host list may exceed the cluster's number of CPUs.
+const spareNames = 1 << 16
+
+// A lookup is a host list with the positions of its nodes, or with what is wrong with it.
+type lookup struct {
+	list      string
+	positions []int
+	err       *fault.Error
+}
+
+// lookUp returns the positions of a host list's nodes. It remembers the last two lists,
+// so that a job's --nodelist and --exclude are read once however many partitions it names.
+func (s *placer) lookUp(list string) ([]int, *fault.Error) {
+	if list == "" {
+		return nil, nil
+	}
+	recent := &s.scratch.lookups
+	if recent[0].list != list {
+		recent[0], recent[1] = recent[1], recent[0]
+	}
+	if recent[0].list != list {
+		recent[0].list = list
+		recent[0].positions, recent[0].err = s.positionsOf(list)
+	}
+	return recent[0].positions, recent[0].err
+}
+
+func (s *placer) positionsOf(list string) ([]int, *fault.Error) {
+	// A few bytes can stand for a million names. Only a list of one name for each task is longer than the cluster.
+	most := s.totalCPUs + spareNames
+	if n, _ := hostlist.Count(list); int64(n) > most {
+		return nil, fault.Hintf(fault.InvalidNode, "the host list has %d names, and on this cluster a job's may have %d", n, most)
+	}
 	names, err := hostlist.Expand(list)
 	if err != nil {
 		return nil, fault.Hintf(fault.InvalidNode, "%v", err)
@@ -269,8 +310,9 @@ func (s *Scheduler) lookUp(list string) ([]int, *fault.Error) {
 	return positions, nil
 }
 
-func (s *Scheduler) readFeatures(sh *shape) *fault.Error {
+func (s *placer) readFeatures(sh *shape) *fault.Error {
 	all := s.everywhere
+	s.charge((len(sh.Constraint) + len(sh.Prefer)) * (1 + len(all)/32))
 	must, err := parseConstraint(sh.Constraint, sh.catalogue.features, all)
 	if err != nil {
 		return err
@@ -332,13 +374,13 @@ func (sh *shape) capMemoryPerCPU(most int64) {
 }
 
 func (sh *shape) findSuitable() {
-	var able bitset.Set
+	able := make(bitset.Set, len(sh.suitable))
 	for _, g := range sh.catalogue.groups {
 		if !g.nodes.Overlaps(sh.suitable) || !sh.suits(g.kind) {
 			continue
 		}
 		if r := sh.room(g.kind, sh.capped(g.capacity, 0)); r.tasks > 0 {
-			able = able.Union(g.nodes)
+			setBits(able, g.nodes)
 			sh.largest = room{max(sh.largest.tasks, r.tasks), max(sh.largest.units, r.units)}
 		}
 	}

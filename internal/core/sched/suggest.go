@@ -129,7 +129,7 @@ func (s *Scheduler) startsNow(trial *api.Job, now int64) bool {
 	if w == nil || w.job.Revision != trial.Revision {
 		return false // it has started or changed since the question
 	}
-	if _, err := s.admit(trial, now); err != nil {
+	if _, err := s.Admit(trial, now); err != nil {
 		return false
 	}
 	if _, _, _, err := s.book.Readmit(w.job, trial, now); err != nil {

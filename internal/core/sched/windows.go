@@ -7,12 +7,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
-	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 )
-
-// lookAhead bounds the search for a gap between the returns of a recurring reservation.
-const lookAhead = 8 * day
 
 // A window is a reservation that an operator made.
 type window struct {
@@ -21,37 +17,126 @@ type window struct {
 	licenses amounts
 }
 
+// reservationIndex has the advance reservations. What is worked out from them is done when it is first needed.
+type reservationIndex struct {
+	windows      []*window
+	windowByName map[string]*window
+	// calendars is nil until calendarsOf fills it in, by node.
+	calendars []*nodeCalendars
+	// licenseCalendar is that of the reservations that have licences, and magnetCalendar that of the magnetic ones.
+	licenseCalendar, magnetCalendar *calendar
+}
+
+// nodeCalendars has the reservations of some nodes that all have the same ones.
+// It is a chain: last, and those of earlier.
+type nodeCalendars struct {
+	last    *window
+	earlier *nodeCalendars
+	// all and maintenance are nil until they are needed.
+	all, maintenance *calendar
+}
+
 // SetReservations replaces the reservations.
 func (s *Scheduler) SetReservations(list []*api.Reservation) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, w := range s.windows {
-		for i := range w.nodes.All() {
-			s.hosts[i].windows = nil
-		}
-	}
-	s.windows, s.magnets = nil, nil
-	for _, r := range list {
-		w := &window{Reservation: r, nodes: s.setOf(r.Nodes), licenses: s.licenseAmounts(r.Licenses)}
-		if s.windows = append(s.windows, w); r.Magnetic {
-			s.magnets = append(s.magnets, w)
-		}
-		for i := range w.nodes.All() {
-			s.hosts[i].windows = append(s.hosts[i].windows, w)
-		}
-	}
+	s.setReservations(list)
 	s.memo.loosen()
 }
 
-func (s *Scheduler) windowNamed(name string) *window {
-	if i := slices.IndexFunc(s.windows, func(w *window) bool { return w.Name == name }); i >= 0 && name != "" {
-		return s.windows[i]
+func (s *placer) setReservations(list []*api.Reservation) {
+	// Most of the list is as it was, and a host list is slow to read.
+	known := map[string]bitset.Set{}
+	for _, w := range s.windows {
+		known[w.Nodes] = w.nodes
+	}
+	s.reservationIndex = reservationIndex{windowByName: make(map[string]*window, len(list))}
+	var licensed, magnetic []*window
+	for _, r := range list {
+		if _, ok := known[r.Nodes]; !ok {
+			known[r.Nodes] = s.setOf(r.Nodes)
+		}
+		w := &window{Reservation: r, nodes: known[r.Nodes], licenses: s.licenseAmounts(r.Licenses)}
+		s.windows, s.windowByName[r.Name] = append(s.windows, w), w
+		if w.licenses != nil {
+			licensed = append(licensed, w)
+		}
+		if r.Magnetic {
+			magnetic = append(magnetic, w)
+		}
+	}
+	s.licenseCalendar, s.magnetCalendar = newCalendar(licensed, &s.workMeter), newCalendar(magnetic, &s.workMeter)
+}
+
+// groupByReservations gives the nodes that have the same reservations the same chain.
+func (s *placer) groupByReservations() {
+	s.calendars = make([]*nodeCalendars, len(s.hosts))
+	longer := map[*nodeCalendars]*nodeCalendars{}
+	for _, w := range s.windows {
+		clear(longer)
+		var from, to *nodeCalendars
+		for i := range w.nodes.All() {
+			if to == nil || s.calendars[i] != from {
+				from = s.calendars[i]
+				if longer[from] == nil {
+					longer[from] = &nodeCalendars{last: w, earlier: from}
+				}
+				to = longer[from]
+			}
+			s.calendars[i] = to
+		}
+	}
+}
+
+// calendarOf has the reservations that keep a job off a node. own is the job's reservation, or nil.
+func (s *placer) calendarOf(h *host, own *window) *calendar {
+	if len(s.windows) == 0 {
+		return nil
+	}
+	if s.calendars == nil {
+		s.groupByReservations()
+	}
+	c := s.calendars[h.index]
+	if c == nil {
+		return nil
+	}
+	if c.all == nil {
+		c.build(&s.workMeter)
+	}
+	switch here := own.on(h); {
+	case reservation.Binds(false, here):
+		return c.all
+	case reservation.Binds(true, here):
+		return c.maintenance
 	}
 	return nil
 }
 
+func (c *nodeCalendars) build(meter *workMeter) {
+	var list []*window
+	for link := c; link != nil; link = link.earlier {
+		list = append(list, link.last)
+	}
+	slices.Reverse(list)
+	c.all = newCalendar(list, meter)
+	c.maintenance = newCalendar(slices.DeleteFunc(list, func(w *window) bool { return !w.Maintenance }), meter)
+}
+
+// on returns the reservation if it has a node, and otherwise nil.
+func (w *window) on(h *host) *api.Reservation {
+	if w == nil || !w.nodes.Has(h.index) {
+		return nil
+	}
+	return w.Reservation
+}
+
+func (s *placer) windowNamed(name string) *window {
+	if name == "" {
+		return nil
+	}
+	return s.windowByName[name]
+}
+
 func (w *window) at(t int64) span {
-	start, end := Occurrence(w.Reservation, t)
+	start, end := reservation.Occurrence(w.Reservation, t)
 	return span{start, end}
 }
 
@@ -67,37 +152,30 @@ func (w *window) nextEdge(t, now int64) int64 {
 	}
 }
 
-// closedTo reports whether a reservation other than a job's own needs the node during a span.
-func (h *host) closedTo(own *window, during span) bool { return h.closedBy(own, during) != nil }
-
-func (h *host) closedBy(own *window, during span) *window {
-	for _, w := range h.windows {
-		// Reservations share a node only if one was made to overlap, and then maintenance comes first.
-		shares := own != nil && own.nodes.Has(h.index) && (own.Maintenance || !w.Maintenance)
-		if w != own && !shares && w.at(during.start).overlaps(during) {
-			return w
-		}
-	}
-	return nil
-}
-
 // licensesFree reports whether a query's licences are free, and not reserved for others.
-func (s *Scheduler) licensesFree(q *query) bool {
+func (s *placer) licensesFree(q *query) bool {
 	if q.licenses == nil {
 		return true
 	}
 	free := s.licenses.available(nil, q.span, q.now)
-	for _, w := range s.windows {
-		if w == q.own || w.licenses == nil || !w.at(q.start).overlaps(q.span) {
-			continue
+	// A reservation keeps from others what its own jobs do not use.
+	unused := map[string]amounts{}
+	for w := range s.licenseCalendar.during(q.span) {
+		if w != q.own {
+			unused[w.Name] = slices.Clone(w.licenses)
 		}
-		unused := slices.Clone(w.licenses)
-		for _, held := range s.licenses.holds {
-			if cmp.Or(held.run.job.Queueing.GetReservation(), held.run.allocation.Reservation) == w.Name && held.run.due > q.start {
-				unused.subtract(held.amounts)
-			}
+	}
+	if len(unused) == 0 {
+		return free.covers(q.licenses)
+	}
+	s.charge(len(s.licenses.holds))
+	for _, held := range s.licenses.holds[s.licenses.dueBy(q.start):] {
+		if left := unused[cmp.Or(held.run.job.Queueing.GetReservation(), held.run.allocation.Reservation)]; left != nil {
+			left.subtract(held.amounts)
 		}
-		for i, n := range unused {
+	}
+	for _, left := range unused {
+		for i, n := range left {
 			free[i] -= max(0, n)
 		}
 	}
@@ -105,7 +183,7 @@ func (s *Scheduler) licensesFree(q *query) bool {
 }
 
 // admits reports whether a job may use the reservation.
-func (s *Scheduler) admits(w *window, j *api.Job) bool {
+func (s *placer) admits(w *window, j *api.Job) bool {
 	o := j.Owner
 	return o.GetUid() == 0 || listed(w.Qos, func(name string) bool { return name == j.Queueing.GetQos() }) &&
 		listed(w.Users, func(name string) bool { return name == o.GetUser() }) &&
@@ -115,8 +193,8 @@ func (s *Scheduler) admits(w *window, j *api.Job) bool {
 
 // magnetFor returns a reservation that takes a job now, though the job does not name it.
 func (s *Scheduler) magnetFor(j *api.Job, during span) *window {
-	for _, w := range s.magnets {
-		if at := w.at(during.start); at.has(during.start) && (w.Flex || during.end <= at.end) && s.admits(w, j) {
+	for w := range s.magnetCalendar.during(spanFrom(during.start, 1)) {
+		if (w.Flex || during.end <= w.at(during.start).end) && s.admits(w, j) {
 			return w
 		}
 	}
@@ -138,44 +216,4 @@ func listed(list []string, is func(string) bool) bool {
 		closed, named = closed || !out, named || !out && is(name)
 	}
 	return named || !closed
-}
-
-// PickNodes chooses nodes of its partition for a reservation, among those that no other has then:
-// first those that it has already, then the soonest free.
-func (s *Scheduler) PickNodes(r *api.Reservation, count int) (string, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p := s.partitions[r.Partition]
-	if p == nil {
-		return "", fault.Hintf(fault.InvalidPartition, "there is no partition %q to take nodes from", r.Partition)
-	}
-	wanted, err := parseConstraint(r.Features, s.catalogued().features, p.nodes)
-	if err != nil {
-		return "", err
-	} else if len(wanted.choices) > 1 || len(wanted.quotas) > 0 {
-		return "", fault.Hintf(fault.InvalidFeature, "a reservation's features may be joined by & and |, without counts or [ ]")
-	}
-	start, during, had := r.Start, spanFrom(r.Start, r.End-r.Start), s.setOf(r.Nodes)
-	taken := func(w *window) bool { return w.Name != r.Name && w.at(start).overlaps(during) }
-	freeFrom := func(h *host) int64 {
-		if had.Has(h.index) {
-			return 0
-		} else if len(h.holds) == 0 {
-			return start
-		}
-		return max(start, h.holds[len(h.holds)-1].run.due)
-	}
-	hosts := slices.DeleteFunc(slices.Clone(s.hosts), func(h *host) bool {
-		return !wanted.choices[0].Has(h.index) || !node.InService(h.record) || slices.ContainsFunc(h.windows, taken)
-	})
-	if len(hosts) < count {
-		return "", fault.Hintf(fault.NodeConfiguration, "%d nodes were asked for, and partition %s has %d that suit, are in service and are not reserved then",
-			count, p.Name, len(hosts))
-	}
-	slices.SortStableFunc(hosts, func(a, b *host) int { return cmp.Compare(freeFrom(a), freeFrom(b)) })
-	var chosen bitset.Set
-	for _, h := range hosts[:count] {
-		chosen.Add(h.index)
-	}
-	return s.listOf(chosen), nil
 }

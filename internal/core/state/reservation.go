@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -97,7 +98,7 @@ func (s *State) checkReservation(r *api.Reservation) error {
 		return ok
 	}
 	for _, other := range s.reservations {
-		if other.Name == r.Name || other.Start >= r.End || r.Start >= other.End || r.Overlap || r.Maintenance || other.Overlap || other.Maintenance {
+		if other.Name == r.Name || r.Overlap || r.Maintenance || other.Overlap || other.Maintenance || !reservation.Overlap(r, other) {
 			continue
 		}
 		if theirs, _ := s.nodes.find(other.Nodes); slices.ContainsFunc(theirs, holds) {
@@ -125,7 +126,7 @@ func (s *State) expireReservations() {
 	for _, r := range s.reservations {
 		if r.End <= s.now && r.Recurrence != api.Recurrence_ONCE {
 			r = proto.CloneOf(r)
-			r.Start, r.End = sched.Occurrence(r, s.now)
+			r.Start, r.End = reservation.Occurrence(r, s.now)
 		}
 		if r.End > s.now {
 			kept = append(kept, r)
@@ -162,7 +163,7 @@ func (s *State) tendReservations() {
 			if !slices.ContainsFunc(names, s.outOfService) {
 				continue
 			}
-			if picked, err := s.sched.PickNodes(r, len(names)); err == nil {
+			if picked, err := s.PickNodes(r, len(names)); err == nil {
 				nodes = picked
 			}
 		}
@@ -178,4 +179,9 @@ func (s *State) tendReservations() {
 func (s *State) outOfService(name string) bool {
 	n := s.nodes.get(name)
 	return n == nil || !node.InService(n)
+}
+
+// PickNodes chooses nodes for a reservation that asks for a number of them.
+func (s *State) PickNodes(r *api.Reservation, count int) (string, error) {
+	return sched.PickNodes(s.config, s.nodes.list, s.reservations, s.Allocated(), r, count)
 }

@@ -79,6 +79,7 @@ func (s *search) bound(box shape, spread []spread) int {
 
 // keepAtLeast drops the anchors whose box sums to less than need, and returns the greatest sum.
 func (s *search) keepAtLeast(anchors bitset.Set, box shape, values []int, need int) (greatest int) {
+	s.Effort.charge(len(values) * len(s.axes) / 32)
 	turn := 0
 	for d, extent := range box.extents {
 		if extent > 1 {

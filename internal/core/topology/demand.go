@@ -49,6 +49,7 @@ func (d *demand) offer(nodes bitset.Set) (sum int) {
 // pick takes the required nodes and then as few of the given suitable nodes as
 // will do: the largest first, and equals in the order given, which it may change.
 func (d *demand) pick(nodes []int) (chosen bitset.Set, ok bool) {
+	d.Effort.charge(len(nodes) / 4)
 	total := 0
 	if d.Capacity != nil {
 		total = d.Total
@@ -72,6 +73,7 @@ func (d *demand) pick(nodes []int) (chosen bitset.Set, ok bool) {
 
 // fits reports whether a set of suitable nodes meets the demand.
 func (d *demand) fits(nodes bitset.Set) bool {
+	d.Effort.charge(1 + len(nodes)/16)
 	if nodes.Count() < d.least || !nodes.Contains(d.Required) {
 		return false
 	}

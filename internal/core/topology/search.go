@@ -43,6 +43,7 @@ func (t *torus) newSearch(d *demand) *search {
 			*buffer = make([]int, size)
 		}
 	}
+	d.Effort.charge(len(t.nodeAt) / 4)
 	s.demand, s.inUse, s.suitableCount = d, 0, 0
 	clear(s.known)
 	clear(s.ceiling)
@@ -130,7 +131,8 @@ func (s *search) bestShapes(shapes []shape) (best []candidate) {
 		spread = s.spread()
 	}
 	for _, box := range shapes {
-		if box.volume > s.freeCount || (len(best) > 0 && compareShapes(box, best[0].shape) > 0) {
+		s.Effort.charge(1 + len(s.nodeAt)/2048)
+		if box.volume > s.freeCount || s.Effort.exhausted() || (len(best) > 0 && compareShapes(box, best[0].shape) > 0) {
 			break
 		}
 		if anchors := s.serving(box, s.promising(box, spread)); anchors != nil {
@@ -160,7 +162,9 @@ func (s *search) serving(box shape, free bitset.Set) bitset.Set {
 	}
 	if s.Capacity != nil && box.volume > s.most { // the job may not take all that is there
 		for anchor := range anchors.All() {
-			if _, ok := s.placement(box, anchor); !ok {
+			if s.Effort.exhausted() {
+				anchors.Remove(anchor)
+			} else if _, ok := s.placement(box, anchor); !ok {
 				anchors.Remove(anchor)
 			}
 		}
@@ -172,6 +176,7 @@ func (s *search) serving(box shape, free bitset.Set) bitset.Set {
 }
 
 func (s *search) placement(box shape, anchor int) (p Placement, ok bool) {
+	s.Effort.charge(box.volume)
 	nodes := s.nodes(box, anchor)
 	if s.isolate {
 		p.Transit = bitset.Of(nodes...)

@@ -30,7 +30,20 @@ type Request struct {
 	Total    int
 	// MaxSwitches, unless zero, is the most leaf switches or base blocks to span.
 	MaxSwitches int
+	// Effort, unless nil, counts and bounds the work of the search.
+	Effort *Effort
 }
+
+// Effort counts work in steps of some tens of nanoseconds. A search that reaches the limit gives up.
+type Effort struct{ Steps, Limit int }
+
+func (e *Effort) charge(steps int) {
+	if e != nil {
+		e.Steps += steps
+	}
+}
+
+func (e *Effort) exhausted() bool { return e != nil && e.Steps >= e.Limit }
 
 // Placement is the answer to a Request.
 type Placement struct {

@@ -96,6 +96,9 @@ func (h *hierarchy) place(d *demand) (Placement, bool) {
 	}
 	slices.SortStableFunc(choices, func(a, b choice) int { return cmp.Or(a.level-b.level, a.free-b.free) })
 	for _, c := range choices {
+		if d.Effort.exhausted() {
+			break
+		}
 		if nodes, ok := h.gather(d, c.group); ok && h.mayUse(c.level, nodes) {
 			return Placement{Nodes: nodes}, true
 		}

@@ -1,4 +1,4 @@
-package sched
+package reservation
 
 import (
 	"cmp"
@@ -44,7 +44,7 @@ func Occurrence(r *api.Reservation, t int64) (start, end int64) {
 	period := int64(day)
 	switch {
 	case r.End <= 0:
-		return r.Start, never
+		return r.Start, Forever
 	case r.End > t || r.Recurrence == api.Recurrence_ONCE:
 		return r.Start, r.End
 	case r.Recurrence == api.Recurrence_HOURLY:

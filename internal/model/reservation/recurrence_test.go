@@ -1,4 +1,4 @@
-package sched
+package reservation
 
 import (
 	"testing"
