@@ -131,8 +131,8 @@ func journalOptions(h home.Home, log *slog.Logger) journal.Options {
 }
 
 func (d *daemon) openController(options controller.Options) (err error) {
-	options.Dir, options.Log = d.home.Path("controller"), d.log
-	if err := os.MkdirAll(options.Dir, 0o700); err != nil {
+	options.Replica.Dir, options.Replica.Log = d.home.Path("controller"), d.log
+	if err := os.MkdirAll(options.Replica.Dir, 0o700); err != nil {
 		return err
 	}
 	d.controller, err = controller.Open(options)

@@ -15,8 +15,10 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/control/backup"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -103,15 +105,16 @@ func found(ctx context.Context, h home.Home, o Founding, fill func(*founder) err
 	host, port, _ := net.SplitHostPort(mesh.WithPort(o.Address))
 	f := &founder{daemon: d, settings: home.Settings{Site: true, Address: net.JoinHostPort(cmp.Or(host, d.host), port)}}
 	f.self = &api.Member{Name: d.host, Address: f.settings.Address, Roles: uint32(o.Roles | auth.Controller | auth.Admin)}
-	f.options = controller.Options{Dir: h.Path("controller"), Journal: journalOptions(h, d.log), Paused: true}
-	f.options.Journal.Self = journal.Member{Name: f.self.Name, Address: f.self.Address}
+	f.options = controller.Options{Paused: true}
+	f.options.Replica = replica.Options{Dir: h.Path("controller"), Journal: journalOptions(h, d.log)}
+	f.options.Replica.Journal.Self = journal.Member{Name: f.self.Name, Address: f.self.Address}
 	if f.self.Key, err = mesh.Key(h); err != nil {
 		return nil, err
 	}
 	if err := fill(f); err != nil {
 		return nil, err
 	}
-	credentials, err := d.controller.Credentials(d.host)
+	credentials, err := d.controller.Members.Credentials(d.host)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +128,8 @@ func (f *founder) open() error {
 	if err := f.openController(f.options); err != nil {
 		return err
 	}
-	return f.controller.Leading(f.ctx)
+	_, err := f.controller.Candidate.Leading(f.ctx)
+	return err
 }
 
 // Init founds a site with this host as its controller. It starts nothing.
@@ -152,17 +156,17 @@ func Init(ctx context.Context, h home.Home, o Founding) (*Founded, error) {
 		if err := f.open(); err != nil {
 			return err
 		}
-		if err := f.controller.Configure(f.ctx, request.Config); err != nil {
+		if err := f.controller.Candidate.Configure(f.ctx, request.Config); err != nil {
 			return err
 		}
-		return f.controller.ChangeSite(f.ctx, &storepb.SiteChange{Authority: authority, Admit: f.self, Source: request.Source})
+		return f.controller.Candidate.ChangeSite(f.ctx, &storepb.SiteChange{Authority: authority, Admit: f.self, Source: request.Source})
 	})
 }
 
 // Restore is Init from a backup.
-func Restore(ctx context.Context, h home.Home, o Founding, name string, backup io.Reader) (*Founded, error) {
+func Restore(ctx context.Context, h home.Home, o Founding, name string, archive io.Reader) (*Founded, error) {
 	return found(ctx, h, o, func(f *founder) error {
-		files, err := controller.Unpack(f.options, backup)
+		files, err := backup.Unpack(f.options.Replica, archive)
 		if err != nil {
 			return fmt.Errorf("reading the backup %s: %w", name, err)
 		}
@@ -179,7 +183,12 @@ func Restore(ctx context.Context, h home.Home, o Founding, name string, backup i
 		if err := f.open(); err != nil {
 			return err
 		}
-		return f.controller.Restored(f.ctx, f.self, &api.ConfigSource{Host: f.host, Path: f.settings.Config, Files: files})
+		l, err := f.controller.Candidate.Leading(f.ctx)
+		if err != nil {
+			return err
+		}
+		source := &api.ConfigSource{Host: f.host, Path: f.settings.Config, Files: files}
+		return backup.Restored(f.ctx, f.controller.Replica, l, f.self, source)
 	})
 }
 

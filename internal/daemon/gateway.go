@@ -28,9 +28,9 @@ func (l *local) servePorts(apiPort, metricsPort string, up bool) error {
 			return fmt.Errorf("%q is not a port number; a personal or emulated cluster listens on loopback alone", port)
 		}
 	}
-	err := l.controller.Advertise("")
+	err := l.controller.Tokens.Advertise("")
 	if apiPort != "" && err == nil {
-		err = l.serveAPI(net.JoinHostPort(loopback, apiPort), l.controller.Handler())
+		err = l.serveAPI(net.JoinHostPort(loopback, apiPort), l.controller.Server.Handler())
 	}
 	if metricsPort != "" && err == nil {
 		err = l.serveMetrics(net.JoinHostPort(loopback, metricsPort), l.controller.Trouble)
@@ -62,7 +62,7 @@ func (m *member) servePorts(apiAddress, metricsAddress string) error {
 		}
 		return nil
 	}
-	if err := m.controller.Advertise(""); err != nil || apiAddress == portOff {
+	if err := m.controller.Tokens.Advertise(""); err != nil || apiAddress == portOff {
 		return err
 	}
 	err := m.serveAPI(full(cmp.Or(apiAddress, gateway.Port)), m.controllers)
@@ -80,7 +80,7 @@ func (d *daemon) serveAPI(address string, cluster http.Handler) error {
 	}
 	host, _, _ := net.SplitHostPort(address)
 	fullName, _ := os.Hostname()
-	g := &gateway.Gateway{Authority: d.controller.Authority, Cluster: cluster, Log: d.log, Names: []string{host, d.host, fullName, "localhost"}}
+	g := &gateway.Gateway{Authority: d.controller.Tokens.Authority, Cluster: cluster, Log: d.log, Names: []string{host, d.host, fullName, "localhost"}}
 	interfaces, _ := net.InterfaceAddrs() // without them, callers use a name
 	for _, a := range interfaces {
 		if network, ok := a.(*net.IPNet); ok {
@@ -88,7 +88,7 @@ func (d *daemon) serveAPI(address string, cluster http.Handler) error {
 		}
 	}
 	d.held = append(d.held, g.Serve(listener))
-	return d.controller.Advertise(gateway.URL(cmp.Or(host, d.host), listener))
+	return d.controller.Tokens.Advertise(gateway.URL(cmp.Or(host, d.host), listener))
 }
 
 // serveMetrics has no secret to check, so it binds just the address that it is given.

@@ -74,20 +74,20 @@ func (l *local) mend() error {
 	if err := l.listen(l.settings.MultiUser); err != nil {
 		return err
 	}
-	l.serve(l.controller.Handler())
+	l.serve(l.controller.Server.Handler())
 	go func() {
 		l.mending.Lock()
 		defer l.mending.Unlock()
 		if rpc.Keeper(l.home).Answers() {
 			return
 		}
-		err := l.controller.ReplaceKeeper(l.ctx, l.host, l.keeper.Stop)
+		err := l.controller.Candidate.ReplaceKeeper(l.ctx, l.host, l.keeper.Stop)
 		l.stopping.Lock()
 		defer l.stopping.Unlock()
 		if err != nil {
 			l.end(err)
 		} else if l.ctx.Err() == nil {
-			l.controller.Resume()
+			l.controller.Candidate.Resume()
 		}
 	}()
 	return nil

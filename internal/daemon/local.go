@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
@@ -55,12 +56,14 @@ func Local(ctx context.Context, h home.Home, shape *home.Shape, ready func(notes
 	starting, fail := context.WithCancelCause(d.ctx)
 	defer fail(nil)
 	d.keeper.Failed = fail
-	defer d.link(func(ctx context.Context, link agent.Link) error { return d.controller.ServeHost(ctx, d.host, link) })()
-	if err := d.controller.Ready(starting, d.host); err != nil {
+	defer d.link(func(ctx context.Context, link agent.Link) error {
+		return d.controller.Candidate.ServeHost(ctx, d.host, link)
+	})()
+	if err := d.controller.Candidate.Ready(starting, d.host); err != nil {
 		return err
 	}
-	d.quiesce = d.controller.Quiesce
-	server := d.serve(d.controller.Handler())
+	d.quiesce = d.controller.Candidate.Quiesce
+	server := d.serve(d.controller.Server.Handler())
 	ready(notes)
 	if err := d.guard(l.mend); err != nil {
 		return err
@@ -104,7 +107,7 @@ func (l *local) start(shape *home.Shape) (notes []string, err error) {
 	}
 	if config != nil {
 		l.settings.BootID = string(boot)
-		if err := l.controller.Configure(l.ctx, config); err != nil {
+		if err := l.controller.Candidate.Configure(l.ctx, config); err != nil {
 			return nil, err
 		}
 		if err := l.home.Save(l.settings); err != nil {
@@ -131,10 +134,12 @@ func (l *local) readSettings() (stored bool, err error) {
 
 // open returns once the controller has replayed its log.
 func (l *local) open(paused bool) error {
-	if err := l.openController(controller.Options{Journal: journalOptions(l.home, l.log), Paused: paused, Reload: l.load}); err != nil {
+	stored := replica.Options{Journal: journalOptions(l.home, l.log)}
+	if err := l.openController(controller.Options{Replica: stored, Paused: paused, Reload: l.load}); err != nil {
 		return err
 	}
-	return l.controller.Leading(l.ctx)
+	_, err := l.controller.Candidate.Leading(l.ctx)
+	return err
 }
 
 // load makes the configuration from the file, or else from the machine.
@@ -190,7 +195,7 @@ func Once(ctx context.Context, h home.Home, conn net.Conn) (err error) {
 		rpc.Refuse(w, r, connect.CodeFailedPrecondition, err)
 	})
 	if err == nil {
-		cluster = d.controller.Handler()
+		cluster = d.controller.Server.Handler()
 	}
 	d.agent(cluster).ServeOne(d.ctx, conn)
 	return err

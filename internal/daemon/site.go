@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
@@ -176,8 +177,8 @@ func (m *member) control() error {
 	}
 	log.Self, log.Network, log.Join = journal.Member{Name: m.host, Address: m.settings.Address}, network, true
 	err := m.openController(controller.Options{
-		Journal: log, Backfill: m.controllers.Backfill,
-		Sign: func(j *api.Job) []byte { return m.controller.Grant(j) },
+		Replica: replica.Options{Journal: log, Backfill: m.controllers.Backfill},
+		Site:    true,
 		Reload: func() (*api.Config, []string, error) {
 			return nil, nil, errors.New("at a site, an agent reads the file")
 		},
@@ -186,16 +187,16 @@ func (m *member) control() error {
 		return err
 	}
 	// A controller that was off for longer than its certificate lasts could not ask for another.
-	if credentials, err := m.controller.Credentials(m.host); err == nil && slices.ContainsFunc(credentials.Roster.Controllers, m.isSelf) {
+	if credentials, err := m.controller.Members.Credentials(m.host); err == nil && slices.ContainsFunc(credentials.Roster.Controllers, m.isSelf) {
 		if err := m.id.Renew(credentials); err != nil {
 			m.log.Warn("the certificate was not renewed", "error", err)
 		}
 	}
 	m.network.Handle(rpc.RaftPath, network)
-	m.network.Handle("/", m.controller.NetworkHandler(m.ctx, m.controllers.Learn))
-	if !m.controller.Votes() {
+	m.network.Handle("/", m.controller.Server.NetworkHandler(m.ctx, m.controllers.Learn))
+	if !m.controller.Members.Votes() {
 		go m.controllers.Enlist(m.ctx, func(index uint64) error { //nolint:errcheck // it tries until the daemon ends
-			return m.controller.Await(m.ctx, func(s *state.State) bool { return s.Index() >= index })
+			return m.controller.Replica.Await(m.ctx, func(s *state.State) bool { return s.Index() >= index })
 		})
 	}
 	return nil

@@ -7,24 +7,24 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/net/metrics"
 )
 
-// Trouble returns nil if this controller leads.
-func (c *Controller) Trouble() error { return c.journal.Verify() }
-
 // Measure adds this controller's metrics. Only the leader reports the queue and the nodes, so that sums over controllers are right.
 func (c *Controller) Measure(p *metrics.Page) {
-	var leads bool
+	_, notLeader := c.Candidate.Leader()
+	leads := notLeader == nil
 	var index uint64
 	var nodes []*api.Node
 	var cfg *api.Config
 	var selection *state.Selection
-	c.Read(func(s *state.State) {
-		if leads, index, cfg = c.lead != nil, s.Index(), s.Config(); leads {
+	c.Replica.Read(func(s *state.State) {
+		index, cfg = s.Index(), s.Config()
+		if leads {
 			// Neither can fail, as they select everything.
 			nodes, _ = s.Nodes("", time.Now().Unix())
 			selection, _ = s.Select(nil, false)
@@ -32,14 +32,14 @@ func (c *Controller) Measure(p *metrics.Page) {
 	})
 	p.Family("leader", metrics.Gauge, "Whether this controller leads.").Flag(leads)
 	p.Family("log_index", metrics.Gauge, "The last entry of the log that this controller has applied.").Sample(float64(index))
-	c.Stats().measure(p)
+	measureStats(p, c.Candidate.Stats())
 	if leads {
 		measureQueue(p, cfg, selection)
 		measureNodes(p, nodes)
 	}
 }
 
-func (s Stats) measure(p *metrics.Page) {
+func measureStats(p *metrics.Page, s leader.Stats) {
 	p.Family("jobs_submitted_total", metrics.Counter, "Jobs accepted; an array counts once.").Sample(float64(s.Submitted))
 	p.Family("jobs_started_total", metrics.Counter, "Jobs started.").Sample(float64(s.Started))
 	p.Family("jobs_backfilled_total", metrics.Counter, "Jobs started ahead of their turn.").Sample(float64(s.Backfilled))

@@ -1,0 +1,83 @@
+package leader
+
+import (
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+)
+
+// stall is how late a timer is when the controller was not running, as in a paused virtual machine, and so could hear nobody.
+const stall = 2 * time.Second
+
+// hostTimeout is how long a host may be silent, or 0 for ever.
+func hostTimeout(cfg *api.Config) time.Duration {
+	if cfg.Mode != api.Mode_SITE {
+		return 0
+	}
+	return time.Duration(cfg.NodePolicy.GetTimeout()) * time.Second
+}
+
+// expect gives a host the whole of its timeout from now.
+func (l *Leader) expect(name string) *host {
+	h := l.hosts[name]
+	if h == nil {
+		h = &host{}
+		l.hosts[name] = h
+	}
+	h.deadline = time.Now().Add(l.hostTimeout)
+	switch {
+	case l.hostTimeout <= 0:
+		if h.timeout != nil {
+			h.timeout.Stop()
+		}
+	case h.timeout == nil:
+		h.timeout = time.AfterFunc(l.hostTimeout, func() { l.giveUp(name) })
+	default:
+		h.timeout.Reset(l.hostTimeout)
+	}
+	return h
+}
+
+func (l *Leader) giveUp(name string) {
+	if l.ctx.Err() != nil || !l.overdue(name) {
+		return
+	}
+	var silent bool
+	l.replica.Read(func(s *state.State) { silent = s.Silent(name) })
+	if !silent {
+		l.log.Warn("a host fell silent", "host", name)
+		l.silence(name)
+	}
+}
+
+// overdue reports whether a host whose timeout fired is to blame for its silence.
+func (l *Leader) overdue(name string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	late := time.Since(l.hosts[name].deadline)
+	if late > stall {
+		l.log.Warn("this controller stood still, so every host gets its whole timeout again", "for_at_least", late)
+		for other := range l.hosts {
+			l.expect(other)
+		}
+		return false
+	}
+	// The host may have been heard while this waited for the lock.
+	return late >= 0
+}
+
+// WithVitals replaces each of the hosts by a copy with its latest load and memory, which only the leader hears.
+func (l *Leader) WithVitals(hosts []*api.Host) []*api.Host {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, h := range hosts {
+		if known := l.hosts[h.Name]; known != nil {
+			hosts[i] = &api.Host{
+				Name: h.Name, Incarnation: h.Incarnation, Machine: h.Machine, KeeperStart: h.KeeperStart,
+				Version: h.Version, Containment: h.Containment, Vitals: known.vitals,
+			}
+		}
+	}
+	return hosts
+}

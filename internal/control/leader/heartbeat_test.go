@@ -1,0 +1,32 @@
+package leader
+
+import (
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+)
+
+func TestNoHostIsBlamedForTheControllersStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := &api.Config{Mode: api.Mode_SITE, NodePolicy: &api.NodePolicy{Timeout: 300}}
+		l := &Leader{log: slog.New(slog.DiscardHandler), ctx: t.Context(), hostTimeout: hostTimeout(cfg)}
+		now := time.Now()
+		l.hosts = map[string]*host{
+			"silent": {deadline: now}, "heard": {deadline: now.Add(time.Second)}, "unheard": {deadline: now.Add(-time.Minute)},
+		}
+		if !l.overdue("silent") || l.overdue("heard") {
+			t.Error("a timer that is on time must blame the silent host alone")
+		}
+		if l.overdue("unheard") || l.overdue("silent") {
+			t.Error("a host was blamed after a timer was a minute late")
+		}
+		for name, h := range l.hosts {
+			if !h.timeout.Stop() || h.deadline.Sub(now) != 300*time.Second {
+				t.Errorf("%s has until %v", name, h.deadline)
+			}
+		}
+	})
+}

@@ -1,0 +1,52 @@
+package service
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+)
+
+// maxUserChangeBytes keeps one user from holding up the state, and fits a class of thousands.
+const maxUserChangeBytes = 64 << 10
+
+func (srv *Server) GetAccounts(ctx context.Context, req *api.GetAccountsRequest) (*api.GetAccountsResponse, error) {
+	response := &api.GetAccountsResponse{}
+	var cfg *api.Config
+	var directory *account.Directory
+	srv.replica.Read(func(s *state.State) {
+		if cfg, directory = s.Config(), s.Book().Directory(); req.Shares {
+			response.Standings = s.Book().Standings(time.Now().Unix())
+		}
+	})
+	if who, private := caller(ctx), cfg.Jobs.GetPrivate(); who.Role < operator {
+		name := who.Owner.GetUser()
+		directory = directory.SeenBy(name, private)
+		response.Standings = slices.DeleteFunc(response.Standings, func(s *api.Standing) bool {
+			a := s.Association
+			switch {
+			case directory.Oversees(name, a.Account, a.User):
+				return false
+			case a.User != "":
+				return private.GetUsage() || private.GetUsers() || directory.Accounts[a.Account] == nil
+			}
+			return private.GetUsage() || directory.Accounts[a.Account] == nil
+		})
+	}
+	response.Book, response.Cluster, response.Tres = directory.Records(), cfg.ClusterName, account.TresNames(cfg)
+	return response, nil
+}
+
+func (srv *Server) ChangeAccounts(ctx context.Context, req *api.AccountChange) (*api.AccountChangeResult, error) {
+	if caller(ctx).Role < operator && (len(req.Edits) > 1 || proto.Size(req) > maxUserChangeBytes) {
+		return nil, fault.Hintf(fault.AccessDenied, "only an operator may load a file, or give a command of more than %d KiB",
+			maxUserChangeBytes>>10)
+	}
+	return leaderOf(ctx).ChangeAccounts(ctx, caller(ctx), req)
+}

@@ -1,0 +1,146 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/control/leader"
+	"github.com/sluice-hpc/sluice/internal/core/sched"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+// maxExplained bounds the records of one array or heterogeneous job that Why answers for.
+const maxExplained = 4
+
+func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyResponse, error) {
+	if req.Job == nil {
+		return nil, fault.New(fault.InvalidJob)
+	}
+	response := &api.WhyResponse{}
+	var v *viewer
+	var shown []*api.Job
+	var err error
+	look(ctx, func(s *state.State, viewer *viewer) {
+		var selection *state.Selection
+		if selection, err = s.Select(&api.JobFilter{Jobs: []*api.JobRef{req.Job}}, true); err != nil {
+			return
+		}
+		v = viewer
+		shown, response.Omitted = v.toExplain(selection)
+		for _, j := range shown {
+			j.Cause = cmp.Or(s.DependencyCause(j), j.Cause)
+		}
+	})
+	if len(shown) == 0 {
+		return nil, cmp.Or[error](err, fault.New(fault.InvalidJob))
+	}
+	for _, j := range shown {
+		e := leaderOf(ctx).Explain(j.Id)
+		e.Job, e.FirstAhead, e.WaitsFor = j, v.showAll(e.FirstAhead), v.showAll(e.WaitsFor)
+		response.Explanations = append(response.Explanations, e)
+	}
+	return response, nil
+}
+
+// toExplain shows the first few records that wait, or if none does the first few others.
+func (v *viewer) toExplain(selection *state.Selection) (shown []*api.Job, omitted uint32) {
+	var waiting, others []*api.Job
+	for entry := range selection.All() {
+		switch j := entry.Job; {
+		case !v.lists(j):
+		case j.State == api.JobState_PENDING && len(waiting) < maxExplained:
+			waiting = append(waiting, entry.Whole())
+		case j.State != api.JobState_PENDING && len(others) < maxExplained:
+			others = append(others, j)
+		default:
+			omitted++
+		}
+	}
+	if len(waiting) > 0 {
+		return v.showAll(waiting), omitted + uint32(len(others))
+	}
+	return v.showAll(others), omitted
+}
+
+func (v *viewer) showAll(jobs []*api.Job) (shown []*api.Job) {
+	for _, j := range jobs {
+		if v.lists(j) {
+			shown = append(shown, v.show(j))
+		}
+	}
+	return shown
+}
+
+func (srv *Server) ListPriorities(
+	ctx context.Context, req *api.ListPrioritiesRequest, stream *connect.ServerStream[api.ListPrioritiesResponse],
+) error {
+	var selection *state.Selection
+	var v *viewer
+	var err error
+	look(ctx, func(s *state.State, viewer *viewer) {
+		v = viewer
+		selection, err = s.Select(req.Filter, false)
+	})
+	if err != nil {
+		return err
+	}
+	page := &api.ListPrioritiesResponse{Cluster: v.cfg.ClusterName, Weights: sched.Weights(v.cfg.Priority)}
+	wanted := req.Filter.GetPartitions()
+	for entry := range selection.All() {
+		// A job with a reason of its own is held, or waits for a time or another job.
+		if j := entry.Job; j.State != api.JobState_PENDING || j.Reason != "" && j.Reason != job.ReasonArrayLimit || !v.lists(j) {
+			continue
+		}
+		if len(page.Priorities) >= pageSize {
+			if err := stream.Send(page); err != nil {
+				return err
+			}
+			page.Priorities = nil
+		}
+		for _, p := range v.standings.Priorities(entry.Job) {
+			if len(wanted) == 0 || slices.Contains(wanted, p.Partition) {
+				page.Priorities = append(page.Priorities, p)
+			}
+		}
+	}
+	return stream.Send(page)
+}
+
+func (srv *Server) GetDiagnostics(ctx context.Context, _ *api.GetDiagnosticsRequest) (d *api.Diagnostics, err error) {
+	stats := srv.candidate.Stats()
+	d = &api.Diagnostics{
+		Since: stats.Since.Unix(), Submitted: stats.Submitted, Started: stats.Started, Backfilled: stats.Backfilled,
+		Completed: stats.Completed, Cancelled: stats.Cancelled, Failed: stats.Failed,
+		Passes: timing(stats.Passes), Commits: timing(stats.Commits), BackfilledParts: stats.BackfilledParts,
+		Goroutines: int64(runtime.NumGoroutine()), UnwrittenHistory: int64(srv.replica.History().Unwritten()),
+		UnsentOrders: leaderOf(ctx).UnsentOrders(),
+	}
+	leaderOf(ctx).Diagnose(d)
+	var selection *state.Selection
+	srv.replica.Read(func(s *state.State) {
+		selection, err = s.Select(nil, false)
+	})
+	if err != nil {
+		return nil, err
+	}
+	for entry := range selection.All() {
+		switch entry.Job.State {
+		case api.JobState_PENDING:
+			d.Pending += int64(job.Count(entry.Job))
+		case api.JobState_RUNNING:
+			d.Running++
+		}
+	}
+	return d, nil
+}
+
+func timing(t leader.Timing) *api.Timing {
+	return &api.Timing{Count: t.Count, Last: t.Last.Microseconds(), Max: t.Max.Microseconds(), Total: t.Total.Microseconds()}
+}

@@ -1,0 +1,140 @@
+package service
+
+import (
+	"context"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/control/leader"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+func await(ctx context.Context, signal <-chan struct{}) error {
+	select {
+	case <-signal:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (srv *Server) Wait(ctx context.Context, req *api.WaitRequest) (*api.WaitResponse, error) {
+	l := leaderOf(ctx)
+	ctx, end := l.Bound(ctx)
+	defer end(nil)
+	changed, stop := l.Follow(req.JobId)
+	defer stop()
+	who, private := caller(ctx), false
+	srv.replica.Read(func(s *state.State) { private = s.Config().Jobs.GetPrivate().GetJobs() })
+	for {
+		switch outcome, known, err := srv.replica.Outcome(req.JobId); {
+		case err != nil:
+			return nil, err
+		case !known, outcome != nil && private && who.Role < operator && who.Owner.Uid != outcome.Uid:
+			return nil, fault.New(fault.InvalidJob)
+		case outcome != nil:
+			return &api.WaitResponse{State: outcome.State, Exit: outcome.Exit}, nil
+		}
+		if err := await(ctx, changed); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (srv *Server) Allocate(
+	ctx context.Context, req *api.AllocateRequest, stream *connect.ServerStream[api.AllocateResponse],
+) error {
+	l := leaderOf(ctx)
+	id, response := req.JobId, &api.AllocateResponse{}
+	if req.Submit != nil {
+		if req.Submit.TestOnly || hasKind(req.Submit, api.JobKind_BATCH) {
+			return fault.Hintf(fault.BadRequest, "a batch job or a trial needs Submit")
+		}
+		submitted, err := srv.submit(ctx, req.Submit)
+		if err != nil {
+			return err
+		}
+		id, response.Notes = submitted.Ids[0], submitted.Notes
+	}
+	ctx, end := l.Bound(ctx)
+	defer end(nil)
+	changed, stop := l.Follow(id)
+	defer stop()
+	from, _ := auth.CallerFrom(ctx)
+	release, err := l.HoldLease(from, id)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := l.AwaitVerdict(ctx, id, changed); err != nil {
+		return err
+	}
+	for {
+		if response.Jobs, response.Config, err = srv.allocation(l, id); err != nil {
+			return err
+		}
+		if err := stream.Send(response); err != nil || job.Ended(response.Jobs[0]) {
+			return err
+		}
+		if err := await(ctx, changed); err != nil {
+			return err
+		}
+		response.Notes = nil
+	}
+}
+
+func (srv *Server) WatchJobs(
+	ctx context.Context, req *api.WatchJobsRequest, stream *connect.ServerStream[api.JobList],
+) error {
+	matcher, err := job.NewMatcher(req.Filter)
+	if err != nil {
+		return err
+	}
+	l := leaderOf(ctx)
+	ctx, end := l.Bound(ctx)
+	defer end(nil)
+	f := l.OpenFeed()
+	defer f.Close()
+	// An empty list tells the watcher that no later change will be missed.
+	for list := (&api.JobList{}); ; {
+		if err := stream.Send(list); err != nil {
+			return err
+		}
+		for list = (&api.JobList{}); len(list.Jobs) == 0; {
+			if list.Jobs, err = drain(ctx, f, matcher); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// allocation returns an interactive job's parts as they stand, and the policies that its command needs.
+func (srv *Server) allocation(l *leader.Leader, id uint32) ([]*api.Job, *api.Config, error) {
+	jobs := l.Components(id)
+	if len(jobs) == 0 {
+		return nil, nil, fault.New(fault.InvalidJob)
+	}
+	cfg := state.CopyConfig(srv.replica.Config())
+	cfg.Nodes, cfg.Partitions, cfg.Settings, cfg.Topologies = nil, nil, nil, nil
+	return jobs, cfg, nil
+}
+
+// drain waits for changes, and returns those that the caller asked for and may see.
+func drain(ctx context.Context, f *leader.Feed, matcher *job.Matcher) (shown []*api.Job, err error) {
+	jobs, err := f.Next(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var v *viewer
+	look(ctx, func(_ *state.State, viewer *viewer) { v = viewer })
+	for _, j := range jobs {
+		if matcher.Matches(j) && v.lists(j) {
+			shown = append(shown, v.show(j))
+		}
+	}
+	return shown, nil
+}

@@ -1,0 +1,98 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/control/leader"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+)
+
+// gate stands before every handler: it checks leadership and rights, and puts errors in the wire's form.
+type gate struct{ server *Server }
+
+func (g gate) enter(ctx context.Context, procedure string, header http.Header) (context.Context, error) {
+	from, ok := auth.CallerFrom(ctx)
+	if !ok {
+		return nil, fault.New(fault.AccessDenied)
+	}
+	if err := g.server.replica.Journal().Verify(); err != nil {
+		return nil, err
+	}
+	l, err := g.server.candidate.Leader()
+	if err != nil {
+		return nil, err
+	}
+	who, err := authorize(g.server.replica.Read, from, procedure)
+	if err != nil {
+		return nil, err
+	}
+	who.Key = header.Get(client.KeyHeader)
+	if len(who.Key) > maxKeyBytes {
+		return nil, fault.Hintf(fault.BadRequest, "an idempotency key has at most %d bytes", maxKeyBytes)
+	}
+	return context.WithValue(ctx, callKey{}, call{who, l}), nil
+}
+
+func (g gate) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, request connect.AnyRequest) (response connect.AnyResponse, err error) {
+		if ctx, err = g.enter(ctx, request.Spec().Procedure, request.Header()); err == nil {
+			response, err = next(ctx, request)
+		}
+		return response, onWire(err)
+	}
+}
+
+func (g gate) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+	return func(ctx context.Context, conn connect.StreamingHandlerConn) (err error) {
+		if ctx, err = g.enter(ctx, conn.Spec().Procedure, conn.RequestHeader()); err == nil {
+			err = next(ctx, conn)
+		}
+		return onWire(err)
+	}
+}
+
+func (gate) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+	return next
+}
+
+func onWire(err error) error {
+	if _, already := errors.AsType[*connect.Error](err); err == nil || already {
+		return err
+	}
+	refusal, refused := errors.AsType[*fault.Error](err)
+	code := connect.CodeFailedPrecondition
+	switch {
+	case errors.Is(err, journal.ErrNotLeader), errors.Is(err, context.Canceled):
+		code = connect.CodeUnavailable
+	case !refused:
+		code = connect.CodeInternal
+	case refusal.Kind == fault.AccessDenied, refusal.Kind == fault.InvalidUser:
+		code = connect.CodePermissionDenied
+	case refusal.Kind == fault.InvalidJob:
+		code = connect.CodeNotFound
+	case refusal.Kind == fault.TooLarge, refusal.Kind == fault.TooManyJobs, refusal.Kind == fault.DiskFull:
+		code = connect.CodeResourceExhausted
+	}
+	return client.Wire(code, err)
+}
+
+// call is what the gate found out about a request.
+type call struct {
+	by     leader.Actor
+	leader *leader.Leader
+}
+
+type callKey struct{}
+
+// caller returns who makes a request that has passed the gate.
+func caller(ctx context.Context) leader.Actor { return ctx.Value(callKey{}).(call).by }
+
+// leaderOf returns the leader of the term in which a request passed the gate.
+func leaderOf(ctx context.Context) *leader.Leader { return ctx.Value(callKey{}).(call).leader }

@@ -1,0 +1,95 @@
+package service
+
+import (
+	"context"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+// pageSize is small enough that a command decodes one page while the next is made.
+const pageSize = 512
+
+func (srv *Server) ListJobs(
+	ctx context.Context, req *api.ListJobsRequest, stream *connect.ServerStream[api.ListJobsResponse],
+) error {
+	refs := req.Filter.GetJobs()
+	var selection *state.Selection
+	var v *viewer
+	var err error
+	look(ctx, func(s *state.State, viewer *viewer) {
+		v = viewer
+		selection, err = s.Select(req.Filter, req.Ended)
+		if err == nil && len(refs) == 1 && !s.Knows(&api.JobRef{Id: refs[0].Id}) {
+			err = fault.New(fault.InvalidJob)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	var jobs, records []*api.Job
+	var steps []*api.Step
+	send := func() error {
+		list := &api.JobList{Jobs: jobs}
+		if req.Packed {
+			list = job.Pack(jobs)
+		}
+		response := &api.ListJobsResponse{Jobs: list, Steps: steps, Cluster: v.cfg.ClusterName, TrackedTres: v.cfg.Accounting.GetTres()}
+		jobs, steps = jobs[:0], nil
+		return stream.Send(response)
+	}
+	for entry := range selection.All() {
+		if !v.lists(entry.Job) || !req.Hidden && len(refs) == 0 && v.hides(entry.Job) {
+			continue
+		}
+		if len(jobs) == pageSize {
+			if err := send(); err != nil {
+				return err
+			}
+		}
+		// The records of a page that was sent are used again.
+		if len(jobs) == len(records) {
+			records = append(records, new(api.Job))
+		}
+		j := job.CopyTo(records[len(jobs)], entry.Job)
+		if req.Brief {
+			j.Program = nil
+		} else if v.Sees(j) {
+			j.Program = entry.Program()
+		}
+		jobs = records[:len(jobs)+1]
+		v.dress(j)
+		for _, step := range entry.Steps {
+			if req.Steps && selection.Matcher.MatchesStep(entry.Job, step.Id) {
+				steps = append(steps, v.showStep(entry.Job, step))
+			}
+		}
+	}
+	return send()
+}
+
+func (srv *Server) GetScript(ctx context.Context, req *api.GetScriptRequest) (response *api.GetScriptResponse, err error) {
+	srv.replica.Read(func(s *state.State) {
+		var selection *state.Selection
+		if selection, err = s.Select(&api.JobFilter{Jobs: []*api.JobRef{req.Job}}, true); err != nil {
+			return
+		}
+		err = fault.New(fault.InvalidJob)
+		for entry := range selection.All() {
+			switch script, ok := s.Script(entry.Job.Id); {
+			case !caller(ctx).Sees(entry.Job):
+				err = fault.New(fault.AccessDenied)
+			case !ok:
+				err = fault.New("Job script not specified")
+			default:
+				response, err = &api.GetScriptResponse{Script: []byte(script)}, nil
+			}
+			return
+		}
+	})
+	return response, err
+}

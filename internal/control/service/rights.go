@@ -1,0 +1,161 @@
+package service
+
+import (
+	"math"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/control/leader"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// right is the least role that may call a procedure.
+type right struct {
+	procedure string
+	role      storepb.Role
+}
+
+const (
+	guest    = storepb.Role_ROLE_GUEST
+	user     = storepb.Role_ROLE_USER
+	operator = storepb.Role_ROLE_OPERATOR
+	admin    = storepb.Role_ROLE_ADMIN
+)
+
+// rights says who may call what. A procedure that is not here is refused to
+// everyone. Below operator, the handlers also keep callers to their own jobs.
+var rights = []right{
+	{apiconnect.SluiceListJobsProcedure, guest},
+	{apiconnect.SluiceWatchJobsProcedure, guest},
+	{apiconnect.SluiceGetJobCountsProcedure, guest},
+	{apiconnect.SluiceGetClusterProcedure, guest},
+	{apiconnect.SluiceWatchClusterProcedure, guest},
+	{apiconnect.HistoryGetLoadProcedure, guest},
+	{apiconnect.HistoryListRunsProcedure, guest},
+	{apiconnect.HistoryGetUsageProcedure, guest},
+	{apiconnect.HistoryListOutagesProcedure, guest},
+	{apiconnect.AccountsGetAccountsProcedure, guest},
+	{apiconnect.SiteGetSiteProcedure, guest},
+	{apiconnect.SchedulingListPrioritiesProcedure, guest},
+	{apiconnect.SchedulingGetDiagnosticsProcedure, guest},
+	{apiconnect.SchedulingWhyProcedure, user},
+	{apiconnect.SiteGetGrantProcedure, user},
+	{apiconnect.TokensGetEndpointProcedure, guest},
+	{apiconnect.TokensGetUserTokenProcedure, user},
+	{apiconnect.AccountsChangeAccountsProcedure, user},
+	{apiconnect.SluiceSubmitProcedure, user},
+	{apiconnect.SluiceAllocateProcedure, user},
+	{apiconnect.SluiceReleaseProcedure, user},
+	{apiconnect.SluiceWaitProcedure, user},
+	{apiconnect.SluiceGetScriptProcedure, user},
+	{apiconnect.SluiceCancelProcedure, user},
+	{apiconnect.SluiceSignalJobsProcedure, user},
+	{apiconnect.SluiceControlJobsProcedure, user},
+	{apiconnect.SluiceUpdateJobsProcedure, user},
+	{apiconnect.SluiceChangeReservationProcedure, operator},
+	{apiconnect.SluiceUpdateNodesProcedure, admin},
+	{apiconnect.SluiceChangePartitionProcedure, admin},
+	{apiconnect.SluiceReconfigureProcedure, admin},
+	{apiconnect.SiteGetConfigSourceProcedure, admin},
+	{apiconnect.SiteGetTokenProcedure, admin},
+	{apiconnect.SiteRevokeProcedure, admin},
+	{apiconnect.SiteGetBackupProcedure, admin},
+}
+
+// nobody stands in for a guest, and owns no job.
+const nobody = math.MaxUint32
+
+var roleNames = [...]string{user: "a user", operator: "an operator", admin: "an administrator"}
+
+// roleOf returns a caller's role. If their host cannot vouch for all that they are, limit says why.
+func roleOf(s *state.State, from auth.Caller, name string) (role storepb.Role, limit string) {
+	role = user
+	switch level := s.Book().Level(name); {
+	case from.UID == 0, level == account.Admin:
+		role = admin
+	case level == account.Operator:
+		role = operator
+	}
+	switch {
+	case from.Roles.Has(auth.Admin):
+		return role, ""
+	case from.UID == 0:
+		return guest, from.Host + " is not an admin host, so root can only look from there"
+	case !from.Roles.Has(auth.Login) && (!from.Roles.Has(auth.Compute) || !s.HostsJobOf(from.Host, from.UID, from.GID)):
+		return guest, from.Host + " is not a login host, and " + name + " has no job there"
+	case role > user:
+		return user, from.Host + " is not an admin host, so " + name + " has only a user's rights there"
+	}
+	return user, ""
+}
+
+// authorize names the caller and refuses a procedure that their role does not allow.
+func authorize(read func(func(*state.State)), from auth.Caller, procedure string) (leader.Actor, error) {
+	entry, _ := users.ByID(from.UID)
+	who := leader.Actor{Owner: &api.Owner{Uid: from.UID, Gid: from.GID, User: entry.Name, Group: users.GroupName(from.GID)}}
+	var limit string
+	var cfg *api.Config
+	read(func(s *state.State) {
+		cfg = s.Config()
+		who.Role, limit = roleOf(s, from, entry.Name)
+	})
+	if cfg.Mode != api.Mode_SITE && !cfg.MultiUser && from.UID != cfg.OwnerUid {
+		return who, fault.Hintf(fault.AccessDenied, "this cluster is for %s alone; root can share one with `sluice up --multi-user`",
+			cfg.OwnerName)
+	}
+	if who.Role == guest {
+		who.Owner = &api.Owner{Uid: nobody, Gid: nobody}
+	}
+	for _, r := range rights {
+		switch {
+		case r.procedure != procedure:
+		case who.Role >= r.role:
+			return who, nil
+		case limit != "":
+			return who, fault.Hintf(fault.InvalidUser, "%s", limit)
+		default:
+			return who, fault.Hintf(fault.InvalidUser, "that takes %s, which %s is not", roleNames[r.role], entry.Name)
+		}
+	}
+	return who, fault.Hintf(fault.AccessDenied, "no role may call %s", procedure)
+}
+
+// hostRight is the roles, any one of which lets a host call a procedure.
+type hostRight struct {
+	procedure string
+	roles     auth.Roles
+	// anyController answers it, though its state may be too old to know the caller.
+	anyController bool
+}
+
+// hostRights is rights for the calls that hosts make for themselves. Only Join is open to strangers.
+var hostRights = []hostRight{
+	{hostpbconnect.HostsFollowProcedure, auth.AllRoles, true},
+	{hostpbconnect.HostsCheckInProcedure, auth.AllRoles, false},
+	{hostpbconnect.HostsLinkProcedure, auth.AllRoles, false},
+	{hostpbconnect.HostsConfigureProcedure, auth.Admin, false},
+	{hostpbconnect.HostsEnlistProcedure, auth.Controller, false},
+	{hostpbconnect.HostsExportHistoryProcedure, auth.Controller, true},
+}
+
+// authorizeHost refuses a procedure that a host's roles do not allow. recognise checks its certificate against the record.
+func authorizeHost(host *auth.Host, procedure string, recognise func(*auth.Host) error) error {
+	i := slices.IndexFunc(hostRights, func(r hostRight) bool { return r.procedure == procedure })
+	switch {
+	case host == nil || i < 0:
+		return fault.Hintf(fault.AccessDenied, "no host may call %s", procedure)
+	case !host.Roles.Has(hostRights[i].roles):
+		return fault.Hintf(fault.AccessDenied, "that takes a host with the role %v, and %s has %v",
+			hostRights[i].roles, host.Name, host.Roles)
+	case hostRights[i].anyController:
+		return nil
+	}
+	return recognise(host)
+}

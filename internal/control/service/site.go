@@ -1,0 +1,113 @@
+package service
+
+import (
+	"context"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/control/backup"
+	"github.com/sluice-hpc/sluice/internal/control/membership"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// record refuses a cluster that is not a site.
+func (srv *Server) record() (*storepb.SiteRecord, error) {
+	if site := srv.replica.Site(); site.GetAuthority() != nil {
+		return site, nil
+	}
+	return nil, fault.Hintf(fault.Disabled, "this is a personal or emulated cluster; `sluice init` founds a site")
+}
+
+// asRoot is record for what amounts to root on every host, which an administrator of accounts is not.
+func (srv *Server) asRoot(ctx context.Context) (*storepb.SiteRecord, error) {
+	site, err := srv.record()
+	if err == nil && caller(ctx).Owner.GetUid() != 0 {
+		return nil, fault.Hintf(fault.AccessDenied, "that takes root")
+	}
+	return site, err
+}
+
+func (srv *Server) GetGrant(ctx context.Context, req *api.GetGrantRequest) (*api.GetGrantResponse, error) {
+	if _, err := srv.record(); err != nil {
+		return nil, err
+	}
+	var j *api.Job
+	srv.replica.Read(func(s *state.State) { j = s.Job(req.JobId) })
+	switch who := caller(ctx); {
+	case j == nil:
+		return nil, fault.New(fault.InvalidJob)
+	case !who.Sees(j):
+		return nil, fault.New(fault.AccessDenied)
+	case j.State == api.JobState_PENDING && !job.Allocated(j):
+		return nil, fault.New(fault.JobPending)
+	case len(j.Allocation.GetShares()) == 0:
+		return nil, fault.New(fault.AlreadyDone)
+	default:
+		return &api.GetGrantResponse{Grant: membership.Grant(srv.replica, j), Operator: who.Role >= operator}, nil
+	}
+}
+
+func (srv *Server) GetConfigSource(context.Context, *api.GetConfigSourceRequest) (*api.ConfigSource, error) {
+	site, err := srv.record()
+	return &api.ConfigSource{Host: site.GetSource().GetHost(), Path: site.GetSource().GetPath()}, err
+}
+
+func (srv *Server) GetToken(ctx context.Context, req *api.GetTokenRequest) (*api.GetTokenResponse, error) {
+	site, err := srv.asRoot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if req.Roles == 0 || req.Roles > uint32(auth.AllRoles) || req.Life <= 0 {
+		return nil, fault.Hintf(fault.BadRequest, "a token needs roles and a time to live")
+	}
+	if _, err := hostlist.Expand(req.Hosts); err != nil {
+		return nil, fault.Hintf(fault.InvalidNode, "%v", err)
+	}
+	token := &hostpb.Token{Roles: req.Roles, Expiry: time.Now().Unix() + req.Life, Hosts: req.Hosts, Revocations: uint32(len(site.Revoked))}
+	return &api.GetTokenResponse{Token: auth.TokenText(site.Authority, token)}, nil
+}
+
+func (srv *Server) GetSite(context.Context, *api.GetSiteRequest) (*api.SiteStatus, error) {
+	if _, err := srv.record(); err != nil {
+		return nil, err
+	}
+	return srv.members.Status(), nil
+}
+
+func (srv *Server) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.RevokeResponse, error) {
+	if _, err := srv.asRoot(ctx); err != nil {
+		return nil, err
+	}
+	return &api.RevokeResponse{}, srv.members.Revoke(ctx, req.Host)
+}
+
+func (srv *Server) GetBackup(ctx context.Context, _ *api.GetBackupRequest, stream *connect.ServerStream[api.BackupPart]) error {
+	if _, err := srv.asRoot(ctx); err != nil {
+		return err
+	}
+	return backup.Write(ctx, srv.replica, partWriter{stream})
+}
+
+type partWriter struct {
+	stream *connect.ServerStream[api.BackupPart]
+}
+
+func (w partWriter) Write(data []byte) (int, error) {
+	return len(data), w.stream.Send(&api.BackupPart{Data: data})
+}
+
+func (srv *Server) GetUserToken(ctx context.Context, req *api.GetUserTokenRequest) (*api.GetUserTokenResponse, error) {
+	return srv.tokens.Issue(ctx, caller(ctx).Owner.User, req)
+}
+
+func (srv *Server) GetEndpoint(context.Context, *api.GetEndpointRequest) (*api.Endpoint, error) {
+	return srv.tokens.Endpoint()
+}
