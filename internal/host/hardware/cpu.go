@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
 func (f files) cpuList(name string) bitset.Set {
@@ -17,7 +18,7 @@ func (f files) cpuList(name string) bitset.Set {
 // and machines need not be: where cores have unequal numbers of threads, each
 // thread counts as a core, and unequal sockets count as one. No CPU is lost.
 func (f files) cpus() (*api.Layout, []uint32) {
-	usable, _ := bitset.Parse(field(f.text("proc/self/status"), "Cpus_allowed_list:"))
+	usable, _ := bitset.Parse(proc.Field(f.text("proc/self/status"), "Cpus_allowed_list:"))
 	if online := f.cpuList("sys/devices/system/cpu/online"); usable.Empty() {
 		usable = online
 	} else if !online.Empty() {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
 // nvidiaGPUs lists cards in the order of their PCI addresses, as nvidia-smi
@@ -17,17 +18,17 @@ func (f files) nvidiaGPUs(cpuIDs []uint32) (gpus []*api.Gpu) {
 	cards, _ := fs.ReadDir(f.root, folder)
 	for _, card := range cards {
 		info := f.text(folder + "/" + card.Name() + "/information")
-		minor := field(info, "Device Minor:")
-		if minor == "" || field(info, "GPU Excluded:") == "Yes" || !f.exists("dev/nvidia"+minor) {
+		minor := proc.Field(info, "Device Minor:")
+		if minor == "" || proc.Field(info, "GPU Excluded:") == "Yes" || !f.exists("dev/nvidia"+minor) {
 			continue
 		}
-		uuid := field(info, "GPU UUID:")
+		uuid := proc.Field(info, "GPU UUID:")
 		if strings.Contains(uuid, "?") { // the driver has not yet opened the card
 			uuid = ""
 		}
 		gpus = append(gpus, &api.Gpu{
 			Vendor: api.GpuVendor_NVIDIA,
-			Type:   typeName(field(info, "Model:")),
+			Type:   typeName(proc.Field(info, "Model:")),
 			Device: f.device("/dev/nvidia"+minor, "sys/bus/pci/devices/"+strings.ToLower(card.Name()), cpuIDs),
 			Uuid:   uuid,
 		})
@@ -41,8 +42,8 @@ func (f files) amdGPUs(cpuIDs []uint32) (gpus []*api.Gpu) {
 	nodes, _ := fs.ReadDir(f.root, folder)
 	for n := range nodes {
 		properties := f.text(fmt.Sprintf("%s/%d/properties", folder, n))
-		render := "renderD" + field(properties, "drm_render_minor ")
-		if number(field(properties, "simd_count ")) == 0 || !f.exists("dev/dri/"+render) {
+		render := "renderD" + proc.Field(properties, "drm_render_minor ")
+		if proc.NumberAfter(properties, "simd_count ") == 0 || !f.exists("dev/dri/"+render) {
 			continue
 		}
 		pci := "sys/class/drm/" + render + "/device"
@@ -51,10 +52,10 @@ func (f files) amdGPUs(cpuIDs []uint32) (gpus []*api.Gpu) {
 			Type:   typeName(f.text(pci + "/product_name")),
 			Device: f.device("/dev/dri/"+render, pci, cpuIDs),
 		}
-		if target := number(field(properties, "gfx_target_version ")); gpu.Type == "" && target != 0 {
+		if target := proc.NumberAfter(properties, "gfx_target_version "); gpu.Type == "" && target != 0 {
 			gpu.Type = fmt.Sprintf("gfx%d%x%x", target/10000, target/100%100, target%100)
 		}
-		if id, _ := strconv.ParseUint(field(properties, "unique_id "), 10, 64); id != 0 {
+		if id, _ := strconv.ParseUint(proc.Field(properties, "unique_id "), 10, 64); id != 0 {
 			gpu.Uuid = fmt.Sprintf("GPU-%016x", id)
 		}
 		gpus = append(gpus, gpu)

@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
 // Local describes this machine.
@@ -21,11 +21,12 @@ func Local() (*api.Machine, error) { return Detect(os.DirFS("/")) }
 // Detect describes the machine whose root folder is root.
 func Detect(root fs.FS) (*api.Machine, error) {
 	f := files{root}
+	release, version := f.text("proc/sys/kernel/osrelease"), f.text("proc/sys/kernel/version")
 	m := &api.Machine{
 		BootId:       f.text("proc/sys/kernel/random/boot_id"),
-		BootTime:     number(field(f.text("proc/stat"), "btime ")),
+		BootTime:     proc.NumberAfter(f.text("proc/stat"), "btime "),
 		Architecture: architecture(),
-		Os:           strings.TrimSpace("Linux " + f.text("proc/sys/kernel/osrelease") + " " + f.text("proc/sys/kernel/version")),
+		Os:           strings.TrimSpace("Linux " + release + " " + version),
 		MemoryMib:    f.memoryBytes() >> 20,
 	}
 	m.Layout, m.CpuIds = f.cpus()
@@ -50,26 +51,10 @@ func (f files) exists(name string) bool {
 	return err == nil
 }
 
-// field returns the rest of the first line that begins with label.
-func field(text, label string) string {
-	for line := range strings.Lines(text) {
-		if rest, ok := strings.CutPrefix(line, label); ok {
-			return strings.TrimSpace(rest)
-		}
-	}
-	return ""
-}
-
-// number returns zero for text that is not a number.
-func number(text string) int64 {
-	n, _ := strconv.ParseInt(text, 10, 64)
-	return n
-}
-
 // memoryBytes is the machine's memory or, if less, the lowest limit of this
 // process's cgroup and its ancestors.
 func (f files) memoryBytes() int64 {
-	total := number(strings.TrimSuffix(field(f.text("proc/meminfo"), "MemTotal:"), " kB")) << 10
+	total := proc.NumberAfter(f.text("proc/meminfo"), "MemTotal:") << 10
 	for line := range strings.Lines(f.text("proc/self/cgroup")) {
 		_, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
 		controllers, group, _ := strings.Cut(rest, ":")
@@ -80,7 +65,7 @@ func (f files) memoryBytes() int64 {
 			continue
 		}
 		for group = path.Join("/", group); ; group = path.Dir(group) {
-			if limit := number(f.text(path.Join(mount, group, file))); limit > 0 {
+			if limit := proc.Number(f.text(path.Join(mount, group, file))); limit > 0 {
 				total = min(total, limit)
 			}
 			if group == "/" {

@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/host/pmi"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -50,12 +51,13 @@ type Options struct {
 // Keeper serves one host.
 type Keeper struct {
 	Options
-	launcher *spawn.Host
-	pmi      *pmi.Server
-	spool    *spool
-	reports  *reporter
-	site     atomic.Pointer[site]
-	running  sync.WaitGroup
+	cgroups *cgroup.Manager
+	spawner *spawn.Spawner
+	pmi     *pmi.Server
+	spool   *spool
+	reports *reporter
+	site    atomic.Pointer[site]
+	running sync.WaitGroup
 
 	// exit ends Serve.
 	exit context.CancelFunc
@@ -80,7 +82,7 @@ type Keeper struct {
 
 // New prepares a keeper, after ending whatever a dead one left running.
 func New(opts Options) (*Keeper, error) {
-	launcher, err := spawn.Open(opts.containment())
+	cgroups, err := cgroup.Open(opts.cgroupOptions())
 	if err != nil {
 		return nil, err
 	}
@@ -88,15 +90,20 @@ func New(opts Options) (*Keeper, error) {
 	if err == nil {
 		err = linkCommands(opts)
 	}
+	var spawner *spawn.Spawner
+	if err == nil {
+		spawner, err = spawn.New()
+	}
 	if err != nil {
-		launcher.Close()
+		cgroups.Close()
 		return nil, err
 	}
 	k := &Keeper{
-		Options: opts, launcher: launcher, pmi: pmi.NewServer(opts.Cluster), spool: spool, reports: newReporter(),
+		Options: opts, cgroups: cgroups, spawner: spawner,
+		pmi: pmi.NewServer(opts.Cluster), spool: spool, reports: newReporter(),
 		host: &api.Host{
 			Name: opts.Host, Incarnation: rand.Text(), Machine: opts.Machine,
-			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: launcher.Method(),
+			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: cgroups.Method(),
 		},
 		runs: map[runID]*run{}, latest: map[uint32]*run{}, arrival: make(chan struct{}),
 		past: [2]map[uint32]*hostpb.RunEnd{{}, {}}, links: map[linkID]*session{}, connections: map[uint32]int{},
@@ -112,8 +119,10 @@ func New(opts Options) (*Keeper, error) {
 	return k, nil
 }
 
-// containment names the host too, as several hosts of one cluster may share a kernel.
-func (o Options) containment() spawn.Options { return spawn.Options{Cluster: o.Cluster + "-" + o.Host} }
+// cgroupOptions names the host too, as several hosts of one cluster may share a kernel.
+func (o Options) cgroupOptions() cgroup.Options {
+	return cgroup.Options{Cluster: o.Cluster + "-" + o.Host}
+}
 
 // linkCommands replaces each link at a stroke, as a predecessor's jobs are using them.
 func linkCommands(opts Options) error {
@@ -166,7 +175,8 @@ func (k *Keeper) close() {
 	}
 	k.reports.detach(nil)
 	k.pmi.Close()
-	k.launcher.Close()
+	k.cgroups.Close()
+	k.spawner.Close()
 	_ = os.RemoveAll(k.spool.dir) // the next keeper clears it too
 }
 

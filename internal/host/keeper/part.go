@@ -14,7 +14,9 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/host/pmi"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
@@ -34,7 +36,7 @@ type part struct {
 	inbox queue[*hostpb.StepInput]
 
 	// These are set by prepare.
-	container *spawn.Container
+	cgroup *cgroup.Group
 	// memoryLimit is in MiB, or 0.
 	memoryLimit int64
 	mpi         *pmi.Step
@@ -106,20 +108,20 @@ func (p *part) run() *hostpb.NodeEnd {
 	if !graceEnds.IsZero() {
 		// What the tasks started has been told to stop as well, and gets the same grace.
 		ctx, cancel := context.WithDeadline(context.Background(), graceEnds)
-		_ = p.container.WaitEmpty(ctx) // what is left is killed next
+		_ = p.cgroup.WaitEmpty(ctx) // what is left is killed next
 		cancel()
 	}
 	return p.conclude(p.cleanUp())
 }
 
 // cleanUp kills what the tasks left behind, and returns what they all consumed.
-func (p *part) cleanUp() (usage spawn.Usage) {
+func (p *part) cleanUp() (usage cgroup.Usage) {
 	p.mu.Lock()
 	p.done = true
 	p.mu.Unlock()
-	if p.container != nil {
-		_ = p.container.Kill(context.Background()) // fails only when its context ends
-		usage = p.container.Close()
+	if p.cgroup != nil {
+		_ = p.cgroup.Kill(context.Background()) // fails only when its context ends
+		usage = p.cgroup.Close()
 	}
 	p.streams.drain()
 	if usage.OOMKills > 0 {
@@ -140,7 +142,7 @@ func plural(n int) string {
 	return "s"
 }
 
-func (p *part) conclude(used spawn.Usage) *hostpb.NodeEnd {
+func (p *part) conclude(used cgroup.Usage) *hostpb.NodeEnd {
 	end := &hostpb.NodeEnd{Usage: p.usage(used)}
 	for _, t := range p.tasks {
 		if t.failure != nil {
@@ -153,7 +155,7 @@ func (p *part) conclude(used spawn.Usage) *hostpb.NodeEnd {
 	return end
 }
 
-func (p *part) starvation(used spawn.Usage) string {
+func (p *part) starvation(used cgroup.Usage) string {
 	peak := units.Memory((used.PeakMemory + 1<<20 - 1) >> 20)
 	if p.memoryLimit == 0 {
 		return fmt.Sprintf("%s ran out of memory while step %s used %s", p.launch.Share.Node, p.label(), peak)
@@ -178,7 +180,7 @@ func (p *part) handle(input *hostpb.StepInput) {
 		if signal := syscall.Signal(in.Signal); signal == syscall.SIGKILL {
 			p.stop(&hostpb.StepStop{Silent: true})
 		} else {
-			p.signals.push(func() { p.container.Signal(signal) })
+			p.signals.push(func() { p.cgroup.Signal(signal) })
 		}
 	case *hostpb.StepInput_SignalTasks:
 		p.signals.push(func() {
@@ -232,7 +234,7 @@ func (p *part) stop(stop *hostpb.StepStop) {
 			t.survivor.Store(process != nil && !process.Ending())
 		}
 	}
-	kill := func() { _ = p.container.Kill(context.Background()) }
+	kill := func() { _ = p.cgroup.Kill(context.Background()) }
 	if stop.Graceful {
 		time.AfterFunc(p.site.killWait(), kill)
 	}
@@ -244,8 +246,8 @@ func (p *part) stop(stop *hostpb.StepStop) {
 		go kill()
 		return
 	}
-	p.container.Signal(cmp.Or(syscall.Signal(stop.Signal), syscall.SIGTERM))
-	p.container.Signal(syscall.SIGCONT)
+	p.cgroup.Signal(cmp.Or(syscall.Signal(stop.Signal), syscall.SIGTERM))
+	p.cgroup.Signal(syscall.SIGCONT)
 	if p.launch.Spec.Terminal != nil {
 		// An interactive shell ignores SIGTERM.
 		p.tasks[0].signal(syscall.SIGHUP)
@@ -283,15 +285,15 @@ func (p *part) spawn(t spawn.Task) (*spawn.Process, error) {
 	if p.stopped != nil {
 		return nil, os.ErrProcessDone
 	}
-	return p.container.Start(t)
+	return p.r.k.spawner.Start(p.cgroup, t)
 }
 
 // usage sums up the part.
-func (p *part) usage(used spawn.Usage) *api.Usage {
+func (p *part) usage(used cgroup.Usage) *api.Usage {
 	total := &api.Usage{}
 	var user, system time.Duration
 	for _, t := range p.tasks {
-		exit := cmp.Or(t.exit.Load(), &spawn.Exit{})
+		exit := cmp.Or(t.exit.Load(), &proc.Exit{})
 		user, system = user+exit.User, system+exit.System
 		addUsage(total, &api.Usage{
 			MaxRss: exit.MaxRSS, MaxRssNode: p.launch.Share.Node, MaxRssTask: uint32(t.rank),

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/host/pmi"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -30,7 +31,7 @@ const (
 	loginMark = "\x00sluice-environment\x00"
 )
 
-// prepare does all that comes before the first process: it binds the tasks, opens their streams and makes their container.
+// prepare does all that comes before the first process: it binds the tasks, opens their streams and makes their cgroup.
 func (p *part) prepare() error {
 	r, own := p.r, p.launch.Share
 	share := r.share(p.job, own.Node)
@@ -45,11 +46,11 @@ func (p *part) prepare() error {
 	if err := p.streams.open(p); err != nil {
 		return err
 	}
-	outer, err := r.container(p.site, p.job, share)
+	outer, err := r.jobCgroup(p.site, p.job, share)
 	if err != nil {
 		return err
 	}
-	limits := spawn.Limits{}
+	limits := cgroup.Limits{}
 	if p.job.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
 		p.memoryLimit = min(share.MemoryMib, own.MemoryMib)
 	}
@@ -62,7 +63,7 @@ func (p *part) prepare() error {
 			p.memoryLimit, limits.Memory = cmp.Or(p.memoryLimit, own.MemoryMib), own.MemoryMib<<20
 		}
 	}
-	if p.container, err = outer.NewStep(job.StepLabel(p.launch.Step.Id), limits); err != nil {
+	if p.cgroup, err = outer.NewStep(job.StepLabel(p.launch.Step.Id), limits); err != nil {
 		return err
 	}
 	p.environment = sync.OnceValue(p.sharedEnvironment)

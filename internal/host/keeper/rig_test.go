@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -251,9 +252,8 @@ func (b *lockedBuffer) WriteString(text string) (int, error) { return b.Write([]
 
 // state is the kernel's letter for the process whose id is in a file, or empty if it is gone.
 func (g *rig) state(pidFile string) string {
-	data, _ := os.ReadFile("/proc/" + strings.TrimSpace(g.read(pidFile)) + "/stat")
-	if _, rest, ok := strings.Cut(string(data), ") "); ok && rest[0] != 'Z' {
-		return rest[:1]
+	if stat, ok := proc.ReadStat(int(proc.Number(g.read(pidFile)))); ok && stat.State != "Z" {
+		return stat.State
 	}
 	return ""
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
@@ -36,7 +37,7 @@ type run struct {
 	ready, halted chan struct{}
 	// work counts the managed steps and the parts. It is raised only under mu, before the run is halted.
 	work sync.WaitGroup
-	// pauses freezes and thaws the containers, in order and outside any lock.
+	// pauses freezes and thaws the cgroups, in order and outside any lock.
 	pauses queue[bool]
 
 	mu         sync.Mutex
@@ -44,7 +45,7 @@ type run struct {
 	components []*api.Job
 	grant      []byte
 	clock      clock
-	containers map[string]*spawn.Container
+	cgroups    map[string]*cgroup.Group
 	parts      map[*part]struct{}
 	// end is set when the run is halted.
 	end *hostpb.RunEnd
@@ -63,7 +64,7 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 	r := &run{
 		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j,
 		ready: make(chan struct{}), halted: make(chan struct{}), nextHelp: firstHelper,
-		containers: map[string]*spawn.Container{}, parts: map[*part]struct{}{}, steps: map[int32]*managed{},
+		cgroups: map[string]*cgroup.Group{}, parts: map[*part]struct{}{}, steps: map[int32]*managed{},
 	}
 	if shares := j.GetAllocation().GetShares(); len(shares) > 0 {
 		r.firstHost = shares[0].Host
@@ -93,13 +94,13 @@ func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	release()
 
 	r.mu.Lock()
-	j, end, script, containers := r.job, r.end, r.script, r.containers
-	r.containers = nil
+	j, end, script, cgroups := r.job, r.end, r.script, r.cgroups
+	r.cgroups = nil
 	if end.State == api.JobState_CANCELLED && r.starved != "" && j.State == api.JobState_FAILED {
 		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.starved
 	}
 	r.mu.Unlock()
-	for _, c := range containers {
+	for _, c := range cgroups {
 		c.Close()
 	}
 	if launch {
@@ -119,7 +120,7 @@ func (r *run) awaitWork() {
 	var troubles []*hostpb.Trouble
 	for p := range r.parts {
 		node := p.launch.Share.Node
-		troubles = append(troubles, &hostpb.Trouble{Node: node, Reason: fmt.Sprintf("Kill task failed: job %d, %s", r.id.job, survivor(r.containers[node]))})
+		troubles = append(troubles, &hostpb.Trouble{Node: node, Reason: fmt.Sprintf("Kill task failed: job %d, %s", r.id.job, survivor(r.cgroups[node]))})
 	}
 	r.mu.Unlock()
 	for _, t := range troubles {
@@ -213,12 +214,12 @@ func dueTo(state api.JobState) string {
 
 func (r *run) pause(frozen bool) {
 	r.mu.Lock()
-	var containers []*spawn.Container
-	for _, c := range r.containers {
-		containers = append(containers, c)
+	var cgroups []*cgroup.Group
+	for _, c := range r.cgroups {
+		cgroups = append(cgroups, c)
 	}
 	r.mu.Unlock()
-	for _, c := range containers {
+	for _, c := range cgroups {
 		if frozen {
 			c.Freeze()
 		} else {
@@ -348,16 +349,16 @@ func (r *run) share(j *api.Job, node string) *api.Share {
 	return nil
 }
 
-// container returns the job's container on a node, which the first step there makes.
-func (r *run) container(s *site, j *api.Job, share *api.Share) (*spawn.Container, error) {
+// jobCgroup returns the job's cgroup on a node, which the first step there makes.
+func (r *run) jobCgroup(s *site, j *api.Job, share *api.Share) (*cgroup.Group, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c := r.containers[share.Node]; c != nil {
+	if c := r.cgroups[share.Node]; c != nil {
 		return c, nil
 	}
-	c, err := r.k.launcher.NewJob(fmt.Sprint(r.id.job), s.jobLimits(j, share))
+	c, err := r.k.cgroups.NewJob(fmt.Sprint(r.id.job), s.jobLimits(j, share))
 	if err == nil {
-		r.containers[share.Node] = c
+		r.cgroups[share.Node] = c
 	}
 	return c, err
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/model/node"
@@ -38,7 +38,7 @@ func (k *Keeper) newSite(config *api.Config) *site {
 		Config: config, launch: cmp.Or(config.Launch, &api.LaunchPolicy{}), machine: k.Machine,
 		cluster: jobenv.Cluster{Name: config.ClusterName, Home: k.Home, Bin: k.Bin},
 		nodes:   make(map[string]*api.NodeSpec, len(config.Nodes)), emulated: config.Mode == api.Mode_EMULATED,
-		fenced: k.launcher.FencesDevices(),
+		fenced: k.cgroups.HidesDevices(),
 	}
 	for _, spec := range config.Nodes {
 		s.nodes[spec.Name] = spec
@@ -138,8 +138,8 @@ func (s *site) hidden(nodeName string, gres []*api.GresShare) (files []string) {
 }
 
 // jobLimits is what a job is held to on one node.
-func (s *site) jobLimits(j *api.Job, share *api.Share) spawn.Limits {
-	limits := spawn.Limits{CPUs: realCPUs(s.kernelCPUs(share.Layout), share.Cpus), HiddenDevices: s.hidden(share.Node, share.Gres)}
+func (s *site) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
+	limits := cgroup.Limits{CPUs: realCPUs(s.kernelCPUs(share.Layout), share.Cpus), HiddenDevices: s.hidden(share.Node, share.Gres)}
 	if j.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
 		limits.Memory = share.MemoryMib << 20
 	}

@@ -2,17 +2,13 @@ package keeper
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
-
-// tickMicros is the unit of the times in /proc, on every Linux.
-const tickMicros = 10_000
 
 // process is what /proc says of one.
 type process struct {
@@ -24,47 +20,31 @@ type process struct {
 
 // readProcess returns false for a process that has ended.
 func readProcess(pid int) (process, bool) {
-	read := func(name string) string {
-		data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name)) // empty once it has ended
-		return string(data)
-	}
-	stat := read("stat")
-	// The name in parentheses may hold anything.
-	open, end := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
-	fields := strings.Fields(stat[end+1:])
-	if open < 0 || len(fields) < 15 {
+	stat, ok := proc.ReadStat(pid)
+	if !ok {
 		return process{}, false
 	}
-	number := func(text string) int64 {
-		n, _ := strconv.ParseInt(strings.TrimSuffix(text, " kB"), 10, 64) // 0 where a zombie has none
-		return n
-	}
-	own, children := (number(fields[11])+number(fields[12]))*tickMicros, (number(fields[13])+number(fields[14]))*tickMicros
+	status, traffic := proc.Read(pid, "status"), proc.Read(pid, "io")
+	own := stat.User + stat.System
 	p := process{
-		ProcessStatus: &hostpb.ProcessStatus{Pid: uint32(pid), Rank: -1, State: fields[0], CpuMicros: own, Command: "[" + stat[open+1:end] + "]"},
-		parent:        int(number(fields[1])), group: int(number(fields[2])),
-		used: &hostpb.TaskStatus{CpuMicros: own + children, MajorFaults: number(fields[9]) + number(fields[10])},
-	}
-	for line := range strings.Lines(read("status") + read("io")) {
-		key, value, _ := strings.Cut(line, ":")
-		switch value = strings.TrimSpace(value); key {
-		case "VmRSS":
-			p.Rss = number(value) << 10
-		case "VmHWM":
-			p.used.PeakRss = number(value) << 10
-		case "VmSize":
-			p.used.VirtualSize = number(value) << 10
-		case "Cpus_allowed_list":
-			p.Cpus = value
-		case "read_bytes":
-			p.used.ReadBytes = number(value)
-		case "write_bytes":
-			p.used.WrittenBytes = number(value)
-		}
+		ProcessStatus: &hostpb.ProcessStatus{
+			Pid: uint32(pid), Rank: -1, State: stat.State, CpuMicros: own.Microseconds(), Command: "[" + stat.Name + "]",
+			Rss: proc.NumberAfter(status, "VmRSS:") << 10, Cpus: proc.Field(status, "Cpus_allowed_list:"),
+		},
+		parent: stat.Parent,
+		group:  stat.Group,
+		used: &hostpb.TaskStatus{
+			CpuMicros:    (own + stat.ChildUser + stat.ChildSystem).Microseconds(),
+			MajorFaults:  stat.MajorFaults,
+			PeakRss:      proc.NumberAfter(status, "VmHWM:") << 10,
+			VirtualSize:  proc.NumberAfter(status, "VmSize:") << 10,
+			ReadBytes:    proc.NumberAfter(traffic, "read_bytes:"),
+			WrittenBytes: proc.NumberAfter(traffic, "write_bytes:"),
+		},
 	}
 	// Reading the arguments of a process that is stuck in the kernel can get stuck too.
 	if p.State != "D" {
-		if command := strings.TrimRight(read("cmdline"), "\x00"); command != "" {
+		if command := strings.TrimRight(proc.Read(pid, "cmdline"), "\x00"); command != "" {
 			p.Command = clip(strings.ReplaceAll(command, "\x00", " "))
 		}
 	}
@@ -89,7 +69,7 @@ func (p *part) status() *hostpb.NodeStatus {
 		}
 		status.Tasks = append(status.Tasks, s)
 	}
-	pids := p.container.Pids()
+	pids := p.cgroup.Pids()
 	slices.Sort(pids)
 	all := map[int]process{}
 	for _, pid := range pids {
@@ -133,7 +113,7 @@ func taskOf(pid int, all map[int]process, tasks map[int]int) (int, bool) {
 }
 
 // survivor names a process that will not die.
-func survivor(c *spawn.Container) string {
+func survivor(c *cgroup.Group) string {
 	if c != nil {
 		for _, pid := range c.Pids() {
 			if found, ok := readProcess(pid); ok {

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -81,7 +81,7 @@ func (k *Keeper) attend() {
 	}
 	link.Close()
 	k.Predecessor.Bury(old.pid)
-	if err := spawn.Sweep(k.containment()); err != nil {
+	if err := cgroup.Sweep(k.cgroupOptions()); err != nil {
 		slog.Warn("what the old keeper left was not cleared away", "error", err)
 	}
 	k.mu.Lock()

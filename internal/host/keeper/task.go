@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
@@ -47,7 +48,7 @@ type task struct {
 	shared [3]bool
 
 	process atomic.Pointer[spawn.Process]
-	exit    atomic.Pointer[spawn.Exit]
+	exit    atomic.Pointer[proc.Exit]
 	// survivor marks a task that still ran when the step was aborted, and so is not the cause.
 	survivor atomic.Bool
 	// failure is set if the task could not start, through no fault of its program.
@@ -67,7 +68,7 @@ func (t *task) run(turns chan struct{}) {
 		exit := process.Wait()
 		t.exit.Store(&exit)
 		result.Exit, result.CoreDumped = exitOf(exit.Status), exit.Status.CoreDump()
-		result.OutOfMemory = result.Exit.Signal == uint32(syscall.SIGKILL) && p.container.Usage().OOMKills > 0
+		result.OutOfMemory = result.Exit.Signal == uint32(syscall.SIGKILL) && p.cgroup.Usage().OOMKills > 0
 	}
 	p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Exit{Exit: result}})
 	if p.mpi != nil && p.mpi.Exited(t.rank) && !t.survivor.Load() {
@@ -244,7 +245,7 @@ func (t *task) epilogs(spec spawn.Task) {
 	}
 }
 
-// capture runs a program in the step's container, and returns what it printed.
+// capture runs a program in the step's cgroup, and returns what it printed.
 func (p *part) capture(spec spawn.Task, limit time.Duration) ([]byte, error) {
 	from, to, err := os.Pipe()
 	if err != nil {

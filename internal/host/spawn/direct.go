@@ -2,12 +2,15 @@ package spawn
 
 import (
 	"errors"
+	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
 // pidWidth is the most digits that a pid has.
@@ -25,20 +28,21 @@ const stackGap = 100 << 20
 // way is closed to another user, who could stop the child there, to a task that
 // its terminal may signal, and to a program on a disk that may hang.
 func (l *launch) startDirect() (p *Process, err error) {
-	host := l.step.host
 	bigStack := func(c limitChange) bool { return c.Resource == unix.RLIMIT_STACK && c.To.Cur > stackGap }
-	if !l.User.isOurs() || l.Terminal || host.noDirect.Load() || slices.ContainsFunc(l.limits, bigStack) {
+	if !l.User.isOurs() || l.Terminal || l.spawner.noDirect.Load() || slices.ContainsFunc(l.limits, bigStack) {
 		return nil, errNeedsLauncher
 	}
 	err = onOwnThread(func() error {
-		if !l.renameHost() && !host.noUserNamespace.Load() {
+		renamed := l.renameHost()
+		if !renamed && !l.spawner.noUserNamespace.Load() {
+			return errNeedsLauncher // which can do so in a user namespace
+		}
+		// This gives the thread a working directory and a umask of its own.
+		if err := unix.Unshare(unix.CLONE_FS); err != nil {
+			l.spawner.noDirect.Store(true)
 			return errNeedsLauncher
 		}
-		if unix.Unshare(unix.CLONE_FS) != nil {
-			host.noDirect.Store(true)
-			return errNeedsLauncher
-		}
-		path, failure := l.settle()
+		path, failure := l.enterDirAndFindProgram()
 		if failure != nil {
 			return failure
 		}
@@ -80,20 +84,21 @@ func (l *launch) adjustStopped(pid int) error {
 		return nil // killed already, for memory perhaps; its exit status will say so
 	}
 	for _, change := range l.limits {
-		if unix.Prlimit(pid, change.Resource, &change.To, nil) != nil {
+		if err := unix.Prlimit(pid, change.Resource, &change.To, nil); err != nil {
 			return errNeedsLauncher
 		}
 	}
 	if l.PidVariable == "" {
 		return nil
 	}
-	stat, ok := readStat(pid)
-	if !ok || stat.environEnd == 0 {
+	stat, ok := proc.ReadStat(pid)
+	if !ok || stat.EnvironEnd == 0 {
 		return errNeedsLauncher
 	}
+	// The variable is last in the child's environment, with zeros for a value. Write the pid over them.
 	value := make([]byte, pidWidth+1)
 	copy(value, strconv.Itoa(pid))
-	if _, err := unix.PtracePokeData(pid, stat.environEnd-uintptr(len(value)), value); err != nil {
+	if _, err := unix.PtracePokeData(pid, stat.EnvironEnd-uintptr(len(value)), value); err != nil {
 		return errNeedsLauncher
 	}
 	return nil

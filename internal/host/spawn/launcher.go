@@ -12,22 +12,23 @@ import (
 )
 
 // launcherName is the name under which this binary acts as the launcher: it
-// reads an order from a socket, becomes the task's user, and execs the program.
+// reads a launchSpec from a socket, becomes the task's user, and execs the program.
 const launcherName = "sluice-launcher"
 
 func init() {
-	// Here, every binary that can start tasks is its own launcher, and later packages are not initialised for it.
+	// Doing this in init makes every binary that can start tasks, a test's too, its own launcher.
+	// It also spares the launcher the initialisation of the packages that come later.
 	if len(os.Args) == 2 && os.Args[0] == launcherName {
 		fd, _ := strconv.Atoi(os.Args[1])
 		syscall.CloseOnExec(fd)
 		parent := os.NewFile(uintptr(fd), "parent")
-		_ = json.NewEncoder(parent).Encode(obey(parent))
+		_ = json.NewEncoder(parent).Encode(runLauncher(parent))
 		os.Exit(127)
 	}
 }
 
-// order is what the launcher is told. Bytes stand where text need not be UTF-8.
-type order struct {
+// launchSpec is what the launcher is told. Bytes stand where text need not be UTF-8.
+type launchSpec struct {
 	Argv, Env   [][]byte
 	Dir         []byte
 	PidVariable string
@@ -52,7 +53,7 @@ func (l *launch) startWithLauncher() (*Process, error) {
 	}
 	ours := os.NewFile(uintptr(pair[0]), "launcher")
 	defer ours.Close()
-	o := order{
+	o := launchSpec{
 		Argv: convert[[]byte](l.Argv), Env: convert[[]byte](l.Env), Dir: []byte(l.Dir),
 		PidVariable: l.PidVariable, Umask: l.Umask, Limits: l.limits,
 	}
@@ -70,21 +71,27 @@ func (l *launch) startWithLauncher() (*Process, error) {
 	}
 	// The socket closes without an answer at exec, or if the launcher is killed: then its exit status tells.
 	var failure ExecError
-	if json.NewEncoder(ours).Encode(o) != nil || json.NewDecoder(ours).Decode(&failure) != nil {
-		return p, nil
+	err = json.NewEncoder(ours).Encode(o)
+	if err == nil {
+		err = json.NewDecoder(ours).Decode(&failure)
+	}
+	if err != nil {
+		return p, nil //nolint:nilerr // no answer is the usual outcome
 	}
 	p.Wait()
 	return nil, &failure
 }
 
-func (l *launch) forkLauncher(socket uintptr, o *order) (*Process, error) {
+func (l *launch) forkLauncher(socket uintptr, o *launchSpec) (*Process, error) {
 	fds := append(l.descriptors(), socket)
 	fork := func(sys *syscall.SysProcAttr) (*Process, error) {
 		argv := []string{launcherName, strconv.Itoa(len(fds) - 1)}
-		return l.fork("/proc/self/exe", argv, &syscall.ProcAttr{Env: []string{"GOMAXPROCS=1"}, Files: fds, Sys: sys}, nil)
+		attr := &syscall.ProcAttr{Env: []string{"GOMAXPROCS=1"}, Files: fds, Sys: sys}
+		return l.fork("/proc/self/exe", argv, attr, nil)
 	}
 	var refused *ExecError
-	if noNamespace := &l.step.host.noUserNamespace; !l.renameHost() && !noNamespace.Load() {
+	renamed := l.renameHost()
+	if !renamed && !l.spawner.noUserNamespace.Load() {
 		// Root has no use for a user namespace: in one, it would not be root.
 		if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
 			p, err := fork(&syscall.SysProcAttr{
@@ -98,7 +105,7 @@ func (l *launch) forkLauncher(socket uintptr, o *order) (*Process, error) {
 				return p, err
 			}
 		}
-		noNamespace.Store(true)
+		l.spawner.noUserNamespace.Store(true)
 	}
 	p, err := fork(&syscall.SysProcAttr{})
 	if errors.As(err, &refused) {
@@ -107,9 +114,9 @@ func (l *launch) forkLauncher(socket uintptr, o *order) (*Process, error) {
 	return p, err
 }
 
-// obey is the launcher's life. It returns only if the task cannot start.
-func obey(parent *os.File) *ExecError {
-	var o order
+// runLauncher is the launcher's main function. It returns only if the task cannot start.
+func runLauncher(parent *os.File) *ExecError {
+	var o launchSpec
 	if err := json.NewDecoder(parent).Decode(&o); err != nil {
 		return execError("read", "the launch order", err)
 	}
@@ -125,8 +132,11 @@ func obey(parent *os.File) *ExecError {
 			return execError("become", fmt.Sprintf("uid %d", o.User.UID), err)
 		}
 	}
-	t := Task{Argv: convert[string](o.Argv), Env: convert[string](o.Env), Dir: string(o.Dir), PidVariable: o.PidVariable, Umask: o.Umask}
-	path, failure := t.settle()
+	t := Task{
+		Argv: convert[string](o.Argv), Env: convert[string](o.Env), Dir: string(o.Dir),
+		PidVariable: o.PidVariable, Umask: o.Umask,
+	}
+	path, failure := t.enterDirAndFindProgram()
 	if failure != nil {
 		return failure
 	}

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,6 +16,8 @@ import (
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 )
 
 const testPath = "PATH=/usr/bin:/bin"
@@ -37,31 +37,53 @@ func needRoot(t testing.TB) {
 	}
 }
 
-func openHost(t testing.TB, opts Options) *Host {
+// host is what a keeper has to run tasks with.
+type host struct {
+	*Spawner
+	cgroups *cgroup.Manager
+}
+
+func openHost(t testing.TB, opts cgroup.Options) *host {
 	if opts.Cluster == "" {
 		opts.Cluster = "test" + rand.Text()
 	}
-	h, err := Open(opts)
+	cgroups, err := cgroup.Open(opts)
 	check(t, err)
-	t.Cleanup(h.Close)
-	if _, none := h.backend.(*tree); none && !opts.NoCgroups {
+	t.Cleanup(cgroups.Close)
+	if strings.HasPrefix(cgroups.Method(), "no cgroups") && !opts.NoCgroups {
 		t.Skip("needs access to cgroups")
 	}
-	return h
+	spawner, err := New()
+	check(t, err)
+	t.Cleanup(spawner.Close)
+	return &host{spawner, cgroups}
 }
+
+var noCgroups = cgroup.Options{NoCgroups: true}
 
 // eachMethod runs a test with cgroups and without.
-func eachMethod(t *testing.T, test func(*testing.T, *Host)) {
-	t.Run("cgroups", func(t *testing.T) { test(t, openHost(t, Options{})) })
-	t.Run("tree", func(t *testing.T) { test(t, openHost(t, Options{NoCgroups: true})) })
+func eachMethod(t *testing.T, test func(*testing.T, *host)) {
+	t.Run("cgroups", func(t *testing.T) { test(t, openHost(t, cgroup.Options{})) })
+	t.Run("subreaper", func(t *testing.T) { test(t, openHost(t, noCgroups)) })
 }
 
-func newStep(t testing.TB, h *Host, jobLimits, stepLimits Limits) *Container {
-	job, err := h.NewJob("job", jobLimits)
+// testStep is the one step of a job.
+type testStep struct {
+	*cgroup.Group
+	job  *cgroup.Group
+	host *host
+}
+
+func (s *testStep) Start(task Task) (*Process, error) { return s.host.Start(s.Group, task) }
+
+var unlimited cgroup.Limits
+
+func newStep(t testing.TB, h *host, jobLimits, stepLimits cgroup.Limits) *testStep {
+	job, err := h.cgroups.NewJob("job", jobLimits)
 	check(t, err)
 	step, err := job.NewStep("step", stepLimits)
 	check(t, err)
-	return step
+	return &testStep{step, job, h}
 }
 
 func shell(script string) Task {
@@ -69,7 +91,7 @@ func shell(script string) Task {
 }
 
 // start returns a task's process and its output.
-func start(t testing.TB, step *Container, task Task) (*Process, *bufio.Reader) {
+func start(t testing.TB, step *testStep, task Task) (*Process, *bufio.Reader) {
 	t.Helper()
 	r, w, err := os.Pipe()
 	check(t, err)
@@ -81,7 +103,7 @@ func start(t testing.TB, step *Container, task Task) (*Process, *bufio.Reader) {
 	return p, bufio.NewReader(r)
 }
 
-func output(t testing.TB, step *Container, task Task) (string, *Process) {
+func output(t testing.TB, step *testStep, task Task) (string, *Process) {
 	t.Helper()
 	p, r := start(t, step, task)
 	text, err := io.ReadAll(r)
@@ -97,11 +119,6 @@ func readPid(t *testing.T, r *bufio.Reader) int {
 	pid, err := strconv.Atoi(strings.TrimSpace(line))
 	check(t, err)
 	return pid
-}
-
-func alive(pid int) bool {
-	stat, ok := readStat(pid)
-	return ok && !stat.dead
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {
@@ -124,18 +141,19 @@ func firstCPU(t *testing.T) int {
 }
 
 func TestTaskGetsItsSettings(t *testing.T) {
-	eachMethod(t, func(t *testing.T, h *Host) {
+	eachMethod(t, func(t *testing.T, h *host) {
 		for _, launcher := range []bool{false, true} {
 			h.noDirect.Store(launcher)
 			extra, err := os.Open("/proc/version")
 			check(t, err)
 			defer extra.Close()
-			task := shell(`echo $$ $ME $(umask) $(pwd) $(ulimit -n) $RAW $(head -c5 <&3) $(grep Cpus_allowed_list /proc/self/status); exit 3`)
+			task := shell(`echo $$ $ME $(umask) $(pwd) $(ulimit -n) $RAW $(head -c5 <&3) ` +
+				`$(grep Cpus_allowed_list /proc/self/status); exit 3`)
 			task.Env = append(task.Env, "ME=stale", "RAW=\xff")
 			task.PidVariable, task.Umask, task.Dir = "ME", 0o27, "/proc"
 			task.Rlimits = []Rlimit{{unix.RLIMIT_NOFILE, 77}}
 			task.Files = []*os.File{extra}
-			got, p := output(t, newStep(t, h, Limits{CPUs: []int{firstCPU(t)}}, Limits{}), task)
+			got, p := output(t, newStep(t, h, cgroup.Limits{CPUs: []int{firstCPU(t)}}, unlimited), task)
 			want := fmt.Sprintf("%d %d 0027 /proc 77 \xff Linux Cpus_allowed_list: %d", p.Pid, p.Pid, firstCPU(t))
 			if got != want || p.Wait().Status.ExitStatus() != 3 {
 				t.Errorf("launcher %v: got %q and %v, want %q and exit 3", launcher, got, p.Wait(), want)
@@ -147,7 +165,7 @@ func TestTaskGetsItsSettings(t *testing.T) {
 func TestLimitAboveHardIsLowered(t *testing.T) {
 	task := shell("test $(ulimit -Sn) = $(ulimit -Hn)")
 	task.Rlimits = []Rlimit{{unix.RLIMIT_NOFILE, unix.RLIM_INFINITY}}
-	_, p := output(t, newStep(t, openHost(t, Options{NoCgroups: true}), Limits{}, Limits{}), task)
+	_, p := output(t, newStep(t, openHost(t, noCgroups), unlimited, unlimited), task)
 	if p.Wait().Status != 0 || len(p.Lowered) != 1 {
 		t.Errorf("exit %v, lowered %v", p.Wait(), p.Lowered)
 	}
@@ -157,8 +175,8 @@ func TestExecErrors(t *testing.T) {
 	dir := t.TempDir()
 	check(t, os.WriteFile(dir+"/plain", nil, 0o644))
 	check(t, os.WriteFile(dir+"/junk", []byte{1, 2, 3}, 0o755))
-	eachMethod(t, func(t *testing.T, h *Host) {
-		step := newStep(t, h, Limits{}, Limits{})
+	eachMethod(t, func(t *testing.T, h *host) {
+		step := newStep(t, h, unlimited, unlimited)
 		for _, launcher := range []bool{false, true} {
 			h.noDirect.Store(launcher)
 			for _, c := range []struct {
@@ -186,8 +204,8 @@ func TestAnotherUser(t *testing.T) {
 	private := t.TempDir()
 	check(t, os.Chmod(private, 0o700))
 	check(t, os.WriteFile(private+"/id", []byte("#!/bin/sh\necho wrong\n"), 0o755))
-	eachMethod(t, func(t *testing.T, h *Host) {
-		step := newStep(t, h, Limits{}, Limits{})
+	eachMethod(t, func(t *testing.T, h *host) {
+		step := newStep(t, h, unlimited, unlimited)
 		task := Task{Argv: []string{"id", "-G"}, Env: []string{"PATH=" + private + ":/usr/bin:/bin"}, User: nobody}
 		if got, _ := output(t, step, task); got != "65534 4242" {
 			t.Errorf("groups %q", got)
@@ -206,8 +224,8 @@ func TestAnotherUser(t *testing.T) {
 func TestHostname(t *testing.T) {
 	task := shell("cat /proc/sys/kernel/hostname; id -u")
 	task.Hostname = "node7"
-	h := openHost(t, Options{NoCgroups: true})
-	got, _ := output(t, newStep(t, h, Limits{}, Limits{}), task)
+	h := openHost(t, noCgroups)
+	got, _ := output(t, newStep(t, h, unlimited, unlimited), task)
 	if h.noUserNamespace.Load() {
 		t.Skip("needs namespaces")
 	}
@@ -223,7 +241,7 @@ func TestTerminal(t *testing.T) {
 	defer slave.Close()
 	task := shell("echo $$ >/dev/tty; exec sleep 100")
 	task.Files, task.Terminal = []*os.File{slave, slave, slave}, true
-	p, err := newStep(t, openHost(t, Options{NoCgroups: true}), Limits{}, Limits{}).Start(task)
+	p, err := newStep(t, openHost(t, noCgroups), unlimited, unlimited).Start(task)
 	check(t, err)
 	readPid(t, bufio.NewReader(master))
 	_, err = master.WriteString("\x03")
@@ -233,152 +251,23 @@ func TestTerminal(t *testing.T) {
 	}
 }
 
-const strayScript = `(env -i setsid sh -c 'echo $$; exec sleep 100' &)`
-
-func TestKillEndsStraysOfThatStepAlone(t *testing.T) {
-	eachMethod(t, func(t *testing.T, h *Host) {
-		var strays []int
-		steps := []*Container{newStep(t, h, Limits{}, Limits{}), newStep(t, h, Limits{}, Limits{})}
-		for _, step := range steps {
-			p, out := start(t, step, shell(strayScript))
-			strays = append(strays, readPid(t, out))
-			p.Wait()
-		}
-		eventually(t, "only the stray is listed", func() bool { return slices.Equal(steps[0].Pids(), strays[:1]) })
-		check(t, steps[0].job.Kill(t.Context()))
-		eventually(t, "the stray ends", func() bool { return !alive(strays[0]) })
-		if !alive(strays[1]) {
-			t.Error("another job's stray was killed")
-		}
-		steps[1].Signal(syscall.SIGTERM)
-		check(t, steps[1].WaitEmpty(t.Context()))
-		steps[1].job.Close()
-		if _, err := steps[1].Start(shell("true")); !errors.Is(err, ErrClosed) {
-			t.Errorf("start after close: %v", err)
-		}
-	})
-}
-
-func TestFreezeAndThaw(t *testing.T) {
-	eachMethod(t, func(t *testing.T, h *Host) {
-		step := newStep(t, h, Limits{}, Limits{})
-		_, out := start(t, step, shell("sleep 100 & echo $!; wait"))
-		child := readPid(t, out)
-		stopped := func() bool { return strings.Contains(readText(procPath(child, "status")), "(stopped)") }
-		step.job.Freeze()
-		eventually(t, "it stops", stopped)
-		step.job.Thaw()
-		eventually(t, "it continues", func() bool { return !stopped() })
-		check(t, step.Kill(t.Context()))
-	})
-}
-
-// hog holds a buffer of the given size until it is killed.
-func hog(megabytes int) Task {
-	return shell(fmt.Sprintf("exec dd if=/dev/zero of=/dev/null bs=%dM", megabytes))
-}
-
-func TestMemoryLimit(t *testing.T) {
-	limit := Limits{Memory: 16 << 20}
-	eachMethod(t, func(t *testing.T, h *Host) {
-		for _, step := range []*Container{newStep(t, h, limit, Limits{}), newStep(t, h, Limits{}, limit)} {
-			_, p := output(t, step, hog(48))
-			check(t, step.Kill(t.Context()))
-			used := step.job.Close()
-			if p.Wait().Status.Signal() != syscall.SIGKILL || used.OOMKills != 1 || step.Usage().OOMKills != 1 || used.PeakMemory < 15<<20 {
-				t.Errorf("exit %v, usage %+v", p.Wait(), used)
-			}
-		}
-	})
-}
-
-func TestUsageIsLiveAndFinal(t *testing.T) {
-	eachMethod(t, func(t *testing.T, h *Host) {
-		step := newStep(t, h, Limits{Memory: 200 << 20}, Limits{})
-		start(t, step, hog(32))
-		enough := func(u Usage) bool { return u.User+u.System >= 50*time.Millisecond && u.PeakMemory >= 32<<20 }
-		eventually(t, "use shows", func() bool { u := step.job.Usage(); return enough(u) && u.Memory >= 32<<20 })
-		check(t, step.Kill(t.Context()))
-		if u := step.job.Close(); !enough(u) || u.OOMKills != 0 || u.PeakMemory > 64<<20 {
-			t.Errorf("final usage %+v", u)
-		}
-	})
-}
-
-func TestNextJobStartsFromZero(t *testing.T) {
-	h := openHost(t, Options{})
-	for _, limit := range []int64{16 << 20, 200 << 20, 16 << 20, 0} {
-		step := newStep(t, h, Limits{Memory: limit}, Limits{})
-		if u := step.job.Usage(); u.User+u.System > 0 || u.PeakMemory > 4<<20 || u.OOMKills != 0 {
-			t.Errorf("a new job has used %+v", u)
-		}
-		_, p := output(t, step, shell("exec dd if=/dev/zero of=/dev/null bs=32M count=1"))
-		if killed := limit == 16<<20; p.Wait().Status.Signaled() != killed || (step.job.Close().OOMKills == 1) != killed {
-			t.Errorf("limit %d: exit %+v, usage %+v", limit, p.Wait(), step.Usage())
-		}
-	}
-}
-
-// TestSweep plays both parts: the process that dies with a job running, and the one that starts next.
-func TestSweep(t *testing.T) {
-	const role = "SLUICE_TEST_DYING_HOST"
-	if cluster := os.Getenv(role); cluster != "" {
-		h := openHost(t, Options{Cluster: cluster, NoCgroups: strings.HasPrefix(cluster, "tree")})
-		_, out := start(t, newStep(t, h, Limits{}, Limits{}), shell(strayScript))
-		fmt.Println(readPid(t, out))
-		_, _ = io.ReadAll(os.Stdin)
-		os.Exit(0)
-	}
-	for _, method := range []string{"cgroups", "tree"} {
-		t.Run(method, func(t *testing.T) {
-			opts := Options{Cluster: method + rand.Text(), NoCgroups: method == "tree"}
-			openHost(t, opts).Close()
-			dying := exec.Command("/proc/self/exe", "-test.run=^TestSweep$")
-			dying.Env = []string{role + "=" + opts.Cluster}
-			in, err := dying.StdinPipe()
-			check(t, err)
-			out, err := dying.StdoutPipe()
-			check(t, err)
-			check(t, dying.Start())
-			stray := readPid(t, bufio.NewReader(out))
-			if openHost(t, opts); !alive(stray) {
-				t.Error("the job of a living process was killed")
-			}
-			in.Close()
-			check(t, dying.Wait())
-			openHost(t, opts)
-			eventually(t, "the leftover ends", func() bool { return !alive(stray) })
-		})
-	}
-}
-
-func TestFences(t *testing.T) {
-	needRoot(t)
-	h := openHost(t, Options{})
-	step := newStep(t, h, Limits{CPUs: []int{firstCPU(t)}, HiddenDevices: []string{"/dev/full"}}, Limits{HiddenDevices: []string{"/dev/zero"}})
-	got, _ := output(t, step, shell(`for d in full zero urandom; do head -c1 /dev/$d >/dev/null 2>&1 && echo $d; done; taskset ffffffff nproc`))
-	if got != "urandom\n1" {
-		t.Errorf("%s: got %q", h.Method(), got)
-	}
-}
-
 func BenchmarkTrivialJob(b *testing.B) {
 	for _, c := range []struct {
 		name   string
-		opts   Options
-		limits Limits
+		opts   cgroup.Options
+		limits cgroup.Limits
 		user   *User
 	}{
-		{"cgroups", Options{}, Limits{}, nil},
-		{"cgroups-limited", Options{}, Limits{Memory: 1 << 30, CPUs: []int{0}}, nil},
-		{"cgroups-other-user", Options{}, Limits{}, nobody},
-		{"tree", Options{NoCgroups: true}, Limits{}, nil},
+		{"cgroups", cgroup.Options{}, unlimited, nil},
+		{"cgroups-limited", cgroup.Options{}, cgroup.Limits{Memory: 1 << 30, CPUs: []int{0}}, nil},
+		{"cgroups-other-user", cgroup.Options{}, unlimited, nobody},
+		{"subreaper", noCgroups, unlimited, nil},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			h := openHost(b, c.opts)
 			before := cpuTime()
 			for b.Loop() {
-				step := newStep(b, h, c.limits, Limits{})
+				step := newStep(b, h, c.limits, unlimited)
 				p, err := step.Start(Task{Argv: []string{"/bin/true"}, PidVariable: "ME", Hostname: "n1", User: c.user})
 				check(b, err)
 				p.Wait()

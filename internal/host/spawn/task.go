@@ -23,7 +23,7 @@ type Task struct {
 	User    *User
 	Umask   int
 	Rlimits []Rlimit
-	// CPUs is the task's affinity; the container's CPUs if empty.
+	// CPUs is the task's affinity; the cgroup's CPUs if empty.
 	CPUs []int
 	// Hostname, if set, is what the task sees as the host's name, where the system allows it.
 	Hostname string
@@ -62,9 +62,9 @@ func execError(op, path string, err error) *ExecError {
 	return &ExecError{Op: op, Path: path, Errno: errno}
 }
 
-// settle takes on the task's umask and directory, and finds its program.
+// enterDirAndFindProgram takes on the task's umask and directory, and finds its program.
 // The caller already has the user's identity and a working directory of its own.
-func (t *Task) settle() (string, *ExecError) {
+func (t *Task) enterDirAndFindProgram() (string, *ExecError) {
 	unix.Umask(t.Umask)
 	if err := unix.Chdir(t.Dir); err != nil {
 		return "", execError(OpChdir, t.Dir, err)

@@ -42,7 +42,8 @@ func AsUser(u *User, fn func() error) error {
 // takeFileRights changes the calling thread alone, which the syscall package's wrappers would not.
 func (u *User) takeFileRights() error {
 	groups := unsafe.SliceData(u.Groups)
-	if _, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(u.Groups)), uintptr(unsafe.Pointer(groups)), 0); errno != 0 {
+	_, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(u.Groups)), uintptr(unsafe.Pointer(groups)), 0)
+	if errno != 0 {
 		return errno
 	}
 	_ = unix.Setfsgid(int(u.GID))

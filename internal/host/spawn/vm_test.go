@@ -44,8 +44,9 @@ func TestCgroupV2(t *testing.T) {
 	check(t, os.WriteFile(image, guestImage(t), 0o644))
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, qemu, "-accel", "tcg", "-smp", "2", "-m", "512", "-nic", "none", "-no-reboot", "-nographic",
-		"-kernel", kernel, "-initrd", image, "-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests").CombinedOutput()
+	out, err := exec.CommandContext(ctx, qemu,
+		"-accel", "tcg", "-smp", "2", "-m", "512", "-nic", "none", "-no-reboot", "-nographic", "-kernel", kernel, "-initrd", image,
+		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests").CombinedOutput()
 	_, report, _ := strings.Cut(string(out), "guest:")
 	if err != nil || !strings.Contains(report, "guest result: <nil>") || strings.Contains(report, "SKIP") {
 		t.Fatalf("%v\n%q", err, out)
@@ -72,7 +73,8 @@ func guestImage(t *testing.T) []byte {
 	}
 	var archive bytes.Buffer
 	add := func(name string, mode int, content []byte) {
-		fmt.Fprintf(&archive, "070701%08x%08x%016x%08x%08x%08x%032x%08x%08x%s\x00", archive.Len(), mode, 0, 1, 0, len(content), 0, len(name)+1, 0, name)
+		fmt.Fprintf(&archive, "070701%08x%08x%016x%08x%08x%08x%032x%08x%08x%s\x00",
+			archive.Len(), mode, 0, 1, 0, len(content), 0, len(name)+1, 0, name)
 		archive.Write(make([]byte, -archive.Len()&3))
 		archive.Write(content)
 		archive.Write(make([]byte, -archive.Len()&3))

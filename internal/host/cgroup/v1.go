@@ -1,4 +1,4 @@
-package spawn
+package cgroup
 
 import (
 	"cmp"
@@ -14,26 +14,28 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
-// v1 contains jobs with cgroups v1. Each hierarchy costs every launch, so a job
-// has only a memory cgroup, and a step one inside it, which also lists its
-// processes, and a cpuacct one.
+// v1 is the backend for cgroups v1, where each controller is a hierarchy of its own. Every launch pays for each hierarchy that
+// it joins, so it uses few. A job has a memory cgroup. A step has a memory cgroup inside that, which also lists its processes,
+// and a cpuacct one. CPUs and devices are limited by sharedCgroups.
 //
-// Making and removing these costs as much as running a trivial job. Their counters
-// can be reset, so those that end empty and hold next to no memory are used again.
+// Making and removing cgroups costs as much as running a trivial job. Their counters can be reset, so one that ends with no
+// process and next to no memory is kept in a pool, and serves a later job.
 type v1 struct {
 	memory, cpuacct *root
-	cpuset, devices *fences // nil if unavailable
+	cpuset, devices *sharedCgroups // nil if unavailable
 	memoryNodes     string
 	limitsSwap      bool
 	remover         remover
 	idle            pool
 }
 
-func openV1(places map[string]place, parent string) backend {
+func openV1(locations map[string]location, parent string) backend {
 	claim := func(controller string) *root {
-		at, ok := places[controller]
+		at, ok := locations[controller]
 		if !ok {
 			return nil
 		}
@@ -48,16 +50,16 @@ func openV1(places map[string]place, parent string) backend {
 	_ = writeText(b.memory.dir+"/memory.use_hierarchy", "1") // always so since Linux 5.11
 	b.limitsSwap = unix.Access(b.memory.dir+"/memory.memsw.limit_in_bytes", unix.W_OK) == nil
 	if r := claim("devices"); r != nil {
-		b.devices = &fences{root: r}
+		b.devices = &sharedCgroups{root: r}
 	}
 	if r := claim("cpuset"); r != nil {
 		// A new cpuset is empty, and so then are all below it.
 		for _, dir := range []string{filepath.Dir(r.dir), r.dir} {
 			for _, file := range []string{"/cpuset.cpus", "/cpuset.mems"} {
-				_ = writeText(dir+file, readText(filepath.Dir(dir)+file))
+				_ = writeText(dir+file, proc.ReadText(filepath.Dir(dir)+file))
 			}
 		}
-		b.cpuset, b.memoryNodes = &fences{root: r}, readText(r.dir+"/cpuset.mems")
+		b.cpuset, b.memoryNodes = &sharedCgroups{root: r}, proc.ReadText(r.dir+"/cpuset.mems")
 	}
 	return b
 }
@@ -75,9 +77,9 @@ func (b *v1) close() {
 			r.destroy()
 		}
 	}
-	for _, f := range []*fences{b.cpuset, b.devices} {
-		if f != nil {
-			f.root.destroy()
+	for _, s := range []*sharedCgroups{b.cpuset, b.devices} {
+		if s != nil {
+			s.root.destroy()
 		}
 	}
 }
@@ -87,12 +89,12 @@ type v1Group struct {
 	job             *v1Group // nil for a job
 	memory, cpuacct string
 	limit           int64
-	cpuset, devices []string // the settings of a step's fences
-	earlierKills    int      // by the OOM killer, in earlier uses
+	cpuset, devices []string // the settings of a step's sharedCgroups
+	earlierKills    int      // by the OOM killer in earlier uses, as that counter cannot be reset
 	last            Usage
 	files           handles
 	idle            pool // a job's steps
-	spoiled         bool // a job, by a step that could not be kept
+	stepDiscarded   bool // a job's step left memory behind, which stays charged to the job, so the job is not reused
 }
 
 const (
@@ -120,6 +122,19 @@ func (p *pool) take() *v1Group {
 	return g
 }
 
+// reuse returns a cgroup with its counters at zero and the given memory limit, or nil if a new one must be made.
+func (p *pool) reuse(limit int64) *v1Group {
+	g := p.take()
+	if g == nil {
+		return nil
+	}
+	if err := g.prepare(g.reset(), limit); err != nil {
+		return nil
+	}
+	return g
+}
+
+// offer adds a cgroup, unless the pool is full.
 func (p *pool) offer(g *v1Group, most int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -130,15 +145,15 @@ func (p *pool) offer(g *v1Group, most int) bool {
 	return true
 }
 
-func (b *v1) newJob(_ string, limits Limits) (group, error) {
-	if g := b.idle.take(); g != nil && g.prepare(g.reset(), limits.Memory) == nil {
+func (b *v1) newJob(_ string, limits Limits) (backendGroup, error) {
+	if g := b.idle.reuse(limits.Memory); g != nil {
 		return g, nil
 	}
 	g := &v1Group{backend: b, memory: b.memory.dir + "/" + uniqueName("job")}
 	return g, g.prepare(makeCgroup(g.memory), limits.Memory)
 }
 
-func (g *v1Group) newStep(_ string, limits Limits) (group, error) {
+func (g *v1Group) newStep(_ string, limits Limits) (backendGroup, error) {
 	b := g.backend
 	var cpuset, devices []string
 	if b.cpuset != nil && len(limits.CPUs) > 0 && len(limits.CPUs) != runtime.NumCPU() {
@@ -153,12 +168,13 @@ func (g *v1Group) newStep(_ string, limits Limits) (group, error) {
 			devices = append(devices, "devices.deny", fmt.Sprintf("c %d:%d rwm", d.major, d.minor))
 		}
 	}
-	if step := g.idle.take(); step != nil && step.prepare(step.reset(), limits.Memory) == nil {
+	if step := g.idle.reuse(limits.Memory); step != nil {
 		step.cpuset, step.devices = cpuset, devices
 		return step, nil
 	}
 	name := "/" + uniqueName("step")
-	step := &v1Group{backend: b, job: g, memory: g.memory + name, cpuacct: b.cpuacct.dir + name, cpuset: cpuset, devices: devices}
+	step := &v1Group{backend: b, job: g, memory: g.memory + name, cpuacct: b.cpuacct.dir + name}
+	step.cpuset, step.devices = cpuset, devices
 	return step, step.prepare(errors.Join(makeCgroup(step.memory), makeCgroup(step.cpuacct)), limits.Memory)
 }
 
@@ -188,7 +204,7 @@ func (g *v1Group) setLimit(limit int64) error {
 	if g.backend.limitsSwap {
 		settings[1] = [2]string{"memory.memsw.limit_in_bytes", bytes}
 	}
-	// The limit that includes swap must never be the lower.
+	// The kernel refuses a limit that includes swap below the one that does not, so when they rise, that one goes first.
 	if limit == 0 || g.limit != 0 && limit > g.limit {
 		slices.Reverse(settings)
 	}
@@ -218,26 +234,30 @@ func (g *v1Group) enter(*syscall.SysProcAttr) error {
 func (g *v1Group) pids() []int { return pidsUnder(g.memory) }
 
 func (g *v1Group) usage() Usage {
-	read := func(path string) int64 { return number(g.files.read(path, unix.O_RDONLY)) }
-	g.last = Usage{PeakMemory: number(g.files.read(g.memory+"/memory.max_usage_in_bytes", unix.O_RDWR))}
+	read := func(path string) int64 { return proc.Number(g.files.read(path, unix.O_RDONLY)) }
+	g.last = Usage{PeakMemory: proc.Number(g.files.read(g.memory+"/memory.max_usage_in_bytes", unix.O_RDWR))}
 	if g.job != nil {
 		g.last.User = time.Duration(read(g.cpuacct + "/cpuacct.usage_user"))
 		g.last.System = time.Duration(read(g.cpuacct + "/cpuacct.usage_sys"))
 		g.last.Memory = read(g.memory + "/memory.usage_in_bytes")
-		g.last.OOMKills = int(numberAfter(g.files.read(g.memory+"/memory.oom_control", unix.O_RDONLY), "oom_kill ")) - g.earlierKills
+		oomControl := g.files.read(g.memory+"/memory.oom_control", unix.O_RDONLY)
+		g.last.OOMKills = int(proc.NumberAfter(oomControl, "oom_kill ")) - g.earlierKills
 	}
 	return g.last
 }
 
 func (g *v1Group) remove() {
 	g.earlierKills += g.last.OOMKills
-	if g.job == nil && !g.spoiled && g.backend.idle.offer(g, maxIdleJobs) {
-		return
+	kept := false
+	switch {
+	case g.job == nil && !g.stepDiscarded:
+		kept = g.backend.idle.offer(g, maxIdleJobs)
+	case g.job != nil && g.last.Memory <= maxResidue && len(g.pids()) == 0:
+		kept = g.job.idle.offer(g, maxIdleSteps)
 	}
-	if g.job != nil && g.last.Memory <= maxResidue && len(g.pids()) == 0 && g.job.idle.offer(g, maxIdleSteps) {
-		return
+	if !kept {
+		g.discard()
 	}
-	g.discard()
 }
 
 func (g *v1Group) discard() {
@@ -247,50 +267,50 @@ func (g *v1Group) discard() {
 	g.files.close()
 	g.backend.remover.add(g.memory)
 	if g.job != nil {
-		g.job.spoiled = true
+		g.job.stepDiscarded = true
 		g.backend.remover.add(g.cpuacct)
 	}
 }
 
-// fences are the cpuset or devices cgroups. They are slow to make and count
+// sharedCgroups are the cgroups of the cpuset or the devices hierarchy. They are slow to make and count
 // nothing, so all steps with the same settings share one, and it is kept.
-type fences struct {
+type sharedCgroups struct {
 	root *root
 	mu   sync.Mutex
 	dirs map[string]string // by settings
 }
 
-// maxFences is the number of fences past which the empty ones are removed.
-const maxFences = 1024
+// maxShared is the number of shared cgroups past which the empty ones are removed.
+const maxShared = 1024
 
-func (f *fences) enter(settings []string) error {
+func (s *sharedCgroups) enter(settings []string) error {
 	if len(settings) == 0 {
 		return nil
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	key := strings.Join(settings, " ")
-	if f.dirs[key] == "" {
-		f.makeRoom()
-		dir := f.root.dir + "/" + uniqueName("fence")
+	if s.dirs[key] == "" {
+		s.prune()
+		dir := s.root.dir + "/" + uniqueName("shared")
 		if err := makeCgroup(dir, settings...); err != nil {
 			return err
 		}
-		f.dirs[key] = dir
+		s.dirs[key] = dir
 	}
-	return writeText(f.dirs[key]+"/tasks", "0")
+	return writeText(s.dirs[key]+"/tasks", "0")
 }
 
-func (f *fences) makeRoom() {
-	if f.dirs == nil {
-		f.dirs = map[string]string{}
+func (s *sharedCgroups) prune() {
+	if s.dirs == nil {
+		s.dirs = map[string]string{}
 	}
-	if len(f.dirs) < maxFences {
+	if len(s.dirs) < maxShared {
 		return
 	}
-	for key, dir := range f.dirs {
+	for key, dir := range s.dirs {
 		if unix.Rmdir(dir) == nil {
-			delete(f.dirs, key)
+			delete(s.dirs, key)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package spawn
+package cgroup
 
 import (
 	"context"
@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
 // sweepTimeout bounds the wait for processes that were killed at start or close.
@@ -22,24 +24,24 @@ const sweepTimeout = 5 * time.Second
 // unified is the key of the v2 hierarchy, which /proc/self/cgroup lists with no controller.
 const unified = ""
 
-// place is where this process stands in one hierarchy.
-type place struct{ top, own string }
+// location is where one hierarchy is mounted, and the folder in it of the cgroup that this process is in.
+type location struct{ top, own string }
 
 // openCgroups returns the backend of the hierarchy that has the memory
 // controller, or nil if we may not use it. Our cgroups go under one named parent.
 func openCgroups(parent string) backend {
-	places := findPlaces(readText("/proc/self/mountinfo"), readText("/proc/self/cgroup"))
-	if _, ok := places["memory"]; ok {
-		return openV1(places, parent)
+	locations := findLocations(proc.ReadText("/proc/self/mountinfo"), proc.ReadText("/proc/self/cgroup"))
+	if _, ok := locations["memory"]; ok {
+		return openV1(locations, parent)
 	}
-	if at, ok := places[unified]; ok {
+	if at, ok := locations[unified]; ok {
 		return openV2(at, parent)
 	}
 	return nil
 }
 
-// findPlaces maps each mounted controller to our place in its hierarchy.
-func findPlaces(mountinfo, membership string) map[string]place {
+// findLocations maps each mounted controller to our location in its hierarchy.
+func findLocations(mountinfo, membership string) map[string]location {
 	paths := map[string]string{}
 	for line := range strings.Lines(membership) {
 		if parts := strings.SplitN(strings.TrimSpace(line), ":", 3); len(parts) == 3 {
@@ -48,7 +50,7 @@ func findPlaces(mountinfo, membership string) map[string]place {
 			}
 		}
 	}
-	places := map[string]place{}
+	locations := map[string]location{}
 	for line := range strings.Lines(mountinfo) {
 		before, after, _ := strings.Cut(line, " - ")
 		mount, source := strings.Fields(before), strings.Fields(after)
@@ -61,15 +63,15 @@ func findPlaces(mountinfo, membership string) map[string]place {
 		}
 		for _, controller := range controllers {
 			if below, err := filepath.Rel(mount[3], paths[controller]); err == nil && filepath.IsLocal(below) {
-				places[controller] = place{top: mount[4], own: filepath.Join(mount[4], below)}
+				locations[controller] = location{top: mount[4], own: filepath.Join(mount[4], below)}
 			}
 		}
 	}
-	return places
+	return locations
 }
 
-// root is this process's own cgroup in one hierarchy, under the cluster's parent.
-// A lock on it tells other processes of the cluster that its owner lives.
+// root holds all the cgroups that this process makes in one hierarchy. Two keepers run side by side during an upgrade, so a new
+// one cannot take every other root for a leftover. Each holds a flock on its own, which the kernel drops when it dies.
 type root struct {
 	dir  string
 	lock *os.File
@@ -136,7 +138,7 @@ func (r *root) destroy() {
 func cgroupsUnder(dir string) []string {
 	var st unix.Stat_t
 	if unix.Stat(dir, &st) == nil && st.Nlink == 2 {
-		return []string{dir} // as is usual, there are none below
+		return []string{dir} // a folder with two links has no folder in it, which is usual and spares the walk
 	}
 	var dirs []string
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
@@ -151,12 +153,12 @@ func cgroupsUnder(dir string) []string {
 func pidsUnder(dir string) []int {
 	var pids []int
 	for _, cgroup := range cgroupsUnder(dir) {
-		pids = append(pids, otherPids(readText(cgroup+"/cgroup.procs"))...)
+		pids = append(pids, proc.OtherPids(proc.ReadText(cgroup+"/cgroup.procs"))...)
 	}
 	return pids
 }
 
-// removeTree gives dying processes and launch threads a moment to leave.
+// removeTree removes a cgroup and those below it. It tries for a moment, as dying processes and forking threads keep one busy.
 func removeTree(dir string) error {
 	for pause := 100 * time.Microsecond; ; pause *= 2 {
 		err := unix.Rmdir(dir)
@@ -170,7 +172,7 @@ func removeTree(dir string) error {
 	}
 }
 
-// remover removes cgroups in order, off the path of a job's end.
+// remover removes cgroups in the background, in order. A removal can take milliseconds, which a job's end should not wait for.
 type remover struct {
 	mu      sync.Mutex
 	queue   []string
@@ -191,7 +193,8 @@ func (r *remover) run() {
 	for {
 		r.mu.Lock()
 		dirs := r.queue
-		r.queue, r.running = nil, len(dirs) > 0
+		r.queue = nil
+		r.running = len(dirs) > 0
 		r.mu.Unlock()
 		if len(dirs) == 0 {
 			return
@@ -200,6 +203,18 @@ func (r *remover) run() {
 			_ = removeTree(dir) // one that stays goes with the root
 		}
 	}
+}
+
+func writeText(path, text string) error {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(text))
+		_ = unix.Close(fd)
+	}
+	if err != nil {
+		return &os.PathError{Op: "write " + text + " to", Path: path, Err: err}
+	}
+	return nil
 }
 
 // makeCgroup makes dir and applies settings, given as file name and value in turn.
@@ -227,7 +242,7 @@ func cpuList(cpus []int) string {
 // device is a character device's number.
 type device struct{ major, minor uint32 }
 
-// deviceNumbers resolves device files. A missing one is an error: it could appear later, unfenced.
+// deviceNumbers resolves device files. A missing one is an error: it could appear later, and not be hidden.
 func deviceNumbers(paths []string) ([]device, error) {
 	devices := make([]device, len(paths))
 	for i, path := range paths {
@@ -244,12 +259,12 @@ func deviceNumbers(paths []string) ([]device, error) {
 }
 
 // describe words a cgroup backend's abilities.
-func describe(version string, fencesCPUs, fencesDevices bool) string {
+func describe(version string, limitsCPUs, hidesDevices bool) string {
 	cpus, devices := "CPUs bound by affinity", "GPUs not fenced"
-	if fencesCPUs {
+	if limitsCPUs {
 		cpus = "CPUs fenced"
 	}
-	if fencesDevices {
+	if hidesDevices {
 		devices = "GPUs fenced"
 	}
 	return fmt.Sprintf("cgroup %s: %s, strays ended, memory limited by the kernel, %s", version, cpus, devices)

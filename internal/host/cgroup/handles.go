@@ -1,4 +1,4 @@
-package spawn
+package cgroup
 
 import (
 	"os"
@@ -13,7 +13,7 @@ const maxHandles = 512
 
 var keptHandles atomic.Int32
 
-// handles keeps a cgroup's small files open between uses: to open one costs several times more than to use it.
+// handles keeps a v1 cgroup's small files open between uses: to open one costs several times more than to use it.
 type handles struct {
 	mu     sync.Mutex
 	open   map[string]int

@@ -1,4 +1,4 @@
-package spawn
+package cgroup
 
 import (
 	"os"
@@ -10,21 +10,23 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
-// v2 contains jobs with cgroups v2: a cgroup per job, and in it one per step.
+// v2 is the backend for cgroups v2: a cgroup per job, and in it one per step.
 type v2 struct {
-	root          *root
-	controllers   string // as written to cgroup.subtree_control
-	fencesCPUs    bool
-	fencesDevices bool
-	limitsSwap    bool
-	remover       remover
+	root           *root
+	controllers    string // as written to cgroup.subtree_control
+	limitsCPUs     bool
+	filtersDevices bool
+	limitsSwap     bool
+	remover        remover
 }
 
-// openV2 settles in the nearest cgroup that is ours to divide: our own, or its
-// parent, if delegated; else, for root, the top of the hierarchy.
-func openV2(at place, parent string) backend {
+// openV2 puts our cgroups under the nearest one that is ours to divide. That is our own or its parent, if it has been
+// delegated to us, and otherwise, for root, the top of the hierarchy. It returns nil if there is none.
+func openV2(at location, parent string) backend {
 	var bases []string
 	for _, dir := range []string{at.own, filepath.Dir(at.own)} {
 		if len(dir) > len(at.top) && isDelegated(dir) {
@@ -38,7 +40,7 @@ func openV2(at place, parent string) backend {
 		sweep(filepath.Join(base, parent))
 	}
 	for _, base := range bases {
-		if b := settleV2(base, parent); b != nil {
+		if b := openV2In(base, parent); b != nil {
 			return b
 		}
 	}
@@ -56,21 +58,21 @@ func isDelegated(dir string) bool {
 	})
 }
 
-func settleV2(base, parent string) *v2 {
-	offered := strings.Fields(readText(base + "/cgroup.controllers"))
+func openV2In(base, parent string) *v2 {
+	offered := strings.Fields(proc.ReadText(base + "/cgroup.controllers"))
 	if !slices.Contains(offered, "memory") {
 		return nil
 	}
-	b := &v2{controllers: "+memory", fencesCPUs: slices.Contains(offered, "cpuset"), fencesDevices: canFilterDevices()}
-	if b.fencesCPUs {
+	b := &v2{controllers: "+memory", limitsCPUs: slices.Contains(offered, "cpuset"), filtersDevices: canFilterDevices()}
+	if b.limitsCPUs {
 		b.controllers += " +cpuset"
 	}
 	var err error
 	if b.root, err = claimRoot(filepath.Join(base, parent)); err != nil {
 		return nil
 	}
-	// A cgroup that holds a process cannot share out controllers, so if we are that process we step down.
-	if strings.TrimSpace(readText(base+"/cgroup.procs")) == strconv.Itoa(os.Getpid()) {
+	// A cgroup with a process in it cannot enable controllers for its children. If we are that process, we move to a leaf.
+	if strings.TrimSpace(proc.ReadText(base+"/cgroup.procs")) == strconv.Itoa(os.Getpid()) {
 		_ = makeCgroup(filepath.Join(base, uniqueName(parent+".self")), "cgroup.procs", "0")
 	}
 	for _, dir := range []string{base, filepath.Dir(b.root.dir), b.root.dir} {
@@ -83,14 +85,14 @@ func settleV2(base, parent string) *v2 {
 	return b
 }
 
-func (b *v2) method() string     { return describe("v2", b.fencesCPUs, b.fencesDevices) }
-func (b *v2) hidesDevices() bool { return b.fencesDevices }
+func (b *v2) method() string     { return describe("v2", b.limitsCPUs, b.filtersDevices) }
+func (b *v2) hidesDevices() bool { return b.filtersDevices }
 func (b *v2) close()             { b.root.destroy() }
 
 type v2Group struct {
 	backend *v2
 	dir     string
-	fd      int // a step's folder; -1 for a job
+	fd      int // a step's folder, by which clone3 starts a child inside it; -1 for a job
 }
 
 func (b *v2) memorySettings(limit int64) []string {
@@ -104,16 +106,16 @@ func (b *v2) memorySettings(limit int64) []string {
 	return settings
 }
 
-func (b *v2) newJob(name string, limits Limits) (group, error) {
+func (b *v2) newJob(name string, limits Limits) (backendGroup, error) {
 	g := &v2Group{backend: b, dir: b.root.dir + "/" + name, fd: -1}
 	return g, makeCgroup(g.dir, append(b.memorySettings(limits.Memory), "cgroup.subtree_control", b.controllers)...)
 }
 
-func (g *v2Group) newStep(name string, limits Limits) (group, error) {
+func (g *v2Group) newStep(name string, limits Limits) (backendGroup, error) {
 	b := g.backend
 	step := &v2Group{backend: b, dir: g.dir + "/" + name}
 	settings := b.memorySettings(limits.Memory)
-	if b.fencesCPUs && len(limits.CPUs) > 0 {
+	if b.limitsCPUs && len(limits.CPUs) > 0 {
 		settings = append(settings, "cpuset.cpus", cpuList(limits.CPUs))
 	}
 	if err := makeCgroup(step.dir, settings...); err != nil {
@@ -121,7 +123,7 @@ func (g *v2Group) newStep(name string, limits Limits) (group, error) {
 	}
 	var err error
 	step.fd, err = unix.Open(step.dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err == nil && b.fencesDevices && len(limits.HiddenDevices) > 0 {
+	if err == nil && b.filtersDevices && len(limits.HiddenDevices) > 0 {
 		err = hideDevices(step.fd, limits.HiddenDevices)
 	}
 	if err != nil {
@@ -139,14 +141,14 @@ func (g *v2Group) enter(attr *syscall.SysProcAttr) error {
 func (g *v2Group) pids() []int { return pidsUnder(g.dir) }
 
 func (g *v2Group) usage() Usage {
-	u := Usage{PeakMemory: number(readText(g.dir + "/memory.peak"))}
+	u := Usage{PeakMemory: proc.Number(proc.ReadText(g.dir + "/memory.peak"))}
 	if g.fd >= 0 {
-		cpu := readText(g.dir + "/cpu.stat")
-		u.User = time.Duration(numberAfter(cpu, "user_usec ")) * time.Microsecond
-		u.System = time.Duration(numberAfter(cpu, "system_usec ")) * time.Microsecond
-		u.Memory = number(readText(g.dir + "/memory.current"))
+		cpu := proc.ReadText(g.dir + "/cpu.stat")
+		u.User = time.Duration(proc.NumberAfter(cpu, "user_usec ")) * time.Microsecond
+		u.System = time.Duration(proc.NumberAfter(cpu, "system_usec ")) * time.Microsecond
+		u.Memory = proc.Number(proc.ReadText(g.dir + "/memory.current"))
 		u.PeakMemory = max(u.PeakMemory, u.Memory) // there is no memory.peak before Linux 5.19
-		u.OOMKills = int(numberAfter(readText(g.dir+"/memory.events"), "oom_kill "))
+		u.OOMKills = int(proc.NumberAfter(proc.ReadText(g.dir+"/memory.events"), "oom_kill "))
 	}
 	return u
 }

@@ -1,0 +1,93 @@
+package proc
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Exit is how a process ended, with what it and the children that it waited for used.
+type Exit struct {
+	Status       syscall.WaitStatus
+	User, System time.Duration
+	// MaxRSS is in bytes. It is 0 if too small to be told from that of this process, which forked it.
+	MaxRSS                  int64
+	MajorFaults             int64
+	ReadBytes, WrittenBytes int64
+}
+
+// Reap waits for a child. It holds a thread meanwhile, so callers first learn from Pidfd.Wait that the child has ended.
+//
+//nolint:unconvert // the fields of Rusage are narrower on some machines
+func Reap(pid int) Exit {
+	var status syscall.WaitStatus
+	var used, ours syscall.Rusage
+	for {
+		if _, err := syscall.Wait4(pid, &status, 0, &used); !errors.Is(err, syscall.EINTR) {
+			break
+		}
+	}
+	const block = 512
+	exit := Exit{
+		Status: status, User: time.Duration(used.Utime.Nano()), System: time.Duration(used.Stime.Nano()),
+		MajorFaults: int64(used.Majflt), ReadBytes: int64(used.Inblock) * block, WrittenBytes: int64(used.Oublock) * block,
+	}
+	// A child's peak starts at our own size, so only a larger figure is its own.
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &ours); err == nil && used.Maxrss > ours.Maxrss {
+		exit.MaxRSS = int64(used.Maxrss) << 10
+	}
+	return exit
+}
+
+// Pidfd refers to one process, even once its pid has passed to another. Go's poller can wait on it, so a host with thousands
+// of tasks needs no thread for each.
+type Pidfd struct{ file *os.File }
+
+// NewPidfd takes over a descriptor from clone or pidfd_open.
+func NewPidfd(fd int) Pidfd {
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK)
+	return Pidfd{os.NewFile(uintptr(fd), "pidfd")}
+}
+
+// Wait parks the goroutine until the process has ended.
+func (p Pidfd) Wait() {
+	conn, err := p.file.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = conn.Read(func(fd uintptr) (ended bool) {
+		for {
+			n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			if !errors.Is(err, unix.EINTR) {
+				return n > 0
+			}
+		}
+	})
+}
+
+// Signal does nothing once the process has ended, or after Close.
+func (p Pidfd) Signal(sig syscall.Signal) {
+	if conn, err := p.file.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), sig, nil, 0) })
+	}
+}
+
+// Close gives up the descriptor.
+func (p Pidfd) Close() { p.file.Close() }
+
+// AwaitExit waits for the end of a process, which need not be a child, or of ctx.
+func AwaitExit(ctx context.Context, pid int) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return
+	}
+	pidfd := NewPidfd(fd)
+	defer pidfd.Close()
+	stop := context.AfterFunc(ctx, func() { _ = pidfd.file.SetReadDeadline(time.Unix(1, 0)) })
+	defer stop()
+	pidfd.Wait()
+}
