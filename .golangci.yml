@@ -147,7 +147,6 @@ linters:
             - github.com/sluice-hpc/sluice/internal/slurm
             - github.com/sluice-hpc/sluice/internal/core
             - github.com/sluice-hpc/sluice/internal/net
-            - github.com/sluice-hpc/sluice/internal/client
             - github.com/sluice-hpc/sluice/internal/control
           deny:
             - {pkg: github.com/sluice-hpc/sluice, desc: a controller imports no host code and no command}

@@ -145,7 +145,7 @@ func (b *benchSite) attach(name, token string) (*standIn, error) {
 	go rpc.Relink(b.ctx, silent, func() error {
 		ctx, cancel := context.WithCancel(b.ctx)
 		defer cancel()
-		return controllers.Carry(ctx, keeper.link(ctx))
+		return controllers.RelayLink(ctx, keeper.link(ctx))
 	})
 	return keeper, nil
 }

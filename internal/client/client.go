@@ -17,12 +17,6 @@ import (
 // URL is the base URL to give a service's constructor.
 const URL = rpc.URL
 
-// KeyHeader is rpc.KeyHeader.
-const KeyHeader = rpc.KeyHeader
-
-// Wire is rpc.EncodeError.
-var Wire = rpc.EncodeError
-
 // Client calls one cluster. It holds no connection, and is safe for concurrent use.
 type Client struct {
 	home home.Home

@@ -52,7 +52,7 @@ func (m *member) servePorts(apiAddress, metricsAddress string) error {
 		return net.JoinHostPort(host, address)
 	}
 	if metricsAddress != "" {
-		if err := m.serveMetrics(full(metricsAddress), m.controllers.Trouble); err != nil {
+		if err := m.serveMetrics(full(metricsAddress), m.controllers.CheckLeader); err != nil {
 			return err
 		}
 	}
@@ -110,7 +110,7 @@ func (d *daemon) serveMetrics(address string, trouble func() error) error {
 	}
 	health := func() error {
 		if err := trouble(); err != nil {
-			return errors.New(mesh.Words(err))
+			return errors.New(mesh.ErrorText(err))
 		}
 		if d.keeper != nil && d.keeper.Pid() == 0 {
 			return errors.New("this host's keeper does not run")

@@ -81,9 +81,11 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	go m.controllers.KeepCertified(d.ctx, m.settings.Address)
 	if d.roles.Has(auth.Compute) {
 		d.keeper = &agent.Keeper{Home: h, Cluster: m.id.Cluster(), Host: d.host, Log: d.log}
-		defer d.link(func(ctx context.Context, link agent.Link) error { return m.controllers.Carry(ctx, runs.Watch(link)) })()
+		defer d.link(func(ctx context.Context, link agent.Link) error {
+			return m.controllers.RelayLink(ctx, runs.Watch(link))
+		})()
 	} else {
-		go m.controllers.Attend(d.ctx)
+		go m.controllers.SendHeartbeats(d.ctx)
 	}
 	if err := m.servePorts(options.API, options.Metrics); err != nil {
 		return err
@@ -177,7 +179,7 @@ func (m *member) control() error {
 	}
 	log.Self, log.Network, log.Join = journal.Member{Name: m.host, Address: m.settings.Address}, network, true
 	err := m.openController(controller.Options{
-		Replica: replica.Options{Journal: log, Backfill: m.controllers.Backfill},
+		Replica: replica.Options{Journal: log, Backfill: m.controllers.FetchHistory},
 		Site:    true,
 		Reload: func() (*api.Config, []string, error) {
 			return nil, nil, errors.New("at a site, an agent reads the file")
@@ -212,8 +214,8 @@ func (m *member) route(runs mesh.Runs) {
 	m.local.Handle("/", m.controllers)
 	m.describe = func(status *api.AgentStatus) {
 		status.Roles = m.roles.Names()
-		if err := m.controllers.Trouble(); err != nil {
-			status.Trouble = mesh.Words(err)
+		if err := m.controllers.CheckLeader(); err != nil {
+			status.Trouble = mesh.ErrorText(err)
 		}
 	}
 	m.quiesce = func(_ context.Context, cancel bool) error {

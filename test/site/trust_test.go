@@ -68,7 +68,7 @@ func (h *host) upgrade(to *host, path string, request *hostpb.TunnelRequest) err
 
 func wantRefusal(t *testing.T, err error, why string) {
 	t.Helper()
-	if err == nil || !strings.Contains(mesh.Words(err), why) {
+	if err == nil || !strings.Contains(mesh.ErrorText(err), why) {
 		t.Errorf("want a refusal with %q, got %v", why, err)
 	}
 }

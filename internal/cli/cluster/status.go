@@ -94,7 +94,7 @@ func (r *health) warnf(format string, args ...any) {
 
 func (r *health) warn(ctx context.Context, err error) {
 	if ctx.Err() == nil {
-		r.warnf("%s", mesh.Words(err))
+		r.warnf("%s", mesh.ErrorText(err))
 	} else {
 		r.warnf("no answer within %v", statusPatience)
 	}

@@ -103,7 +103,7 @@ func succeed(h home.Home, opts keeper.Options, socket string) (k *keeper.Keeper,
 	}
 	opts.Predecessor = &keeper.Predecessor{
 		Dial: func() (net.Conn, error) { return net.Dial("unix", aside) },
-		Bury: func(pid int) {
+		AwaitExit: func(pid int) {
 			_ = home.AwaitExit(pid, func() error { return nil })
 			// Any that is older still could be reached only through that one.
 			pids := h.KeeperPids()

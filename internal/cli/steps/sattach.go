@@ -68,7 +68,7 @@ func attach(ctx context.Context, c *cli.Call) error {
 	cluster := client.New()
 	a.Name, a.Dial, a.StepID = c.Name(), cluster.DialJob, *ref.Step
 	if a.layout {
-		a.Layout = func(grant *hostpb.StepGrant) { writeLayout(c, grant) }
+		a.Layout = func(allocation *hostpb.StepAllocation) { writeLayout(c, allocation) }
 	}
 	var exit *api.Exit
 	if a.JobID, err = jobID(ctx, cluster, ref); err == nil {
@@ -80,9 +80,9 @@ func attach(ctx context.Context, c *cli.Call) error {
 	return cli.Exit(job.Status(exit))
 }
 
-func writeLayout(c *cli.Call, grant *hostpb.StepGrant) {
-	fmt.Fprintf(c.Out, "Job step layout:\n\t%d tasks, %d nodes (%s)\n\n", grant.Step.Tasks, grant.Step.NodeCount, grant.Step.Nodes)
-	for i, share := range grant.Shares {
+func writeLayout(c *cli.Call, allocation *hostpb.StepAllocation) {
+	fmt.Fprintf(c.Out, "Job step layout:\n\t%d tasks, %d nodes (%s)\n\n", allocation.Step.Tasks, allocation.Step.NodeCount, allocation.Step.Nodes)
+	for i, share := range allocation.Shares {
 		fmt.Fprintf(c.Out, "\tNode %d (%s), %d task(s): ", i, share.Node, len(share.Tasks))
 		for _, task := range share.Tasks {
 			fmt.Fprint(c.Out, task, " ")

@@ -169,7 +169,7 @@ func serve(ctx context.Context, h home.Home, listener net.Listener, secret, clus
 	defer stop()
 	// Looking on is no reason to start a cluster that has stopped.
 	m := newMirror(client.At(h))
-	server := &http.Server{Handler: web.NewDoor(secret, (&pages{m}).handler(cluster), idleLife, stop), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{Handler: web.NewGuard(secret, (&pages{m}).handler(cluster), idleLife, stop), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	defer server.Close()
 	go server.Serve(listener) //nolint:errcheck // it ends when the server is closed
 	go m.refresh(ctx)

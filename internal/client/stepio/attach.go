@@ -22,7 +22,7 @@ type Attachment struct {
 	// OutputOf and ErrorsOf name the one task whose stream is shown, or are -1.
 	OutputOf, ErrorsOf int
 	// Layout, if set, is given the step's placement, and nothing is attached.
-	Layout func(*hostpb.StepGrant)
+	Layout func(*hostpb.StepAllocation)
 }
 
 // Attach follows a running step until it ends or the caller is interrupted. The step goes on without it.

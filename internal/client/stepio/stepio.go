@@ -76,7 +76,7 @@ type remote struct {
 	jobID   uint32
 	spec    *hostpb.StepSpec
 	link    *wire.Link
-	grant   *hostpb.StepGrant
+	grant   *hostpb.StepAllocation
 	world   *hostpb.StepWorld
 	relayed atomic.Bool
 	output  *sink
@@ -136,7 +136,7 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 			return nil, refusal(s.jobID, err)
 		}
 	}
-	grants := make([]*hostpb.StepGrant, len(c.steps))
+	grants := make([]*hostpb.StepAllocation, len(c.steps))
 	for i, s := range c.steps {
 		grants[i] = s.grant
 	}
@@ -222,8 +222,8 @@ func (c *client) open(ctx context.Context, s *remote, what *hostpb.KeeperCall) (
 		select {
 		case event := <-answers:
 			switch e := event.GetEvent().(type) {
-			case *hostpb.StepEvent_Granted:
-				s.grant = e.Granted
+			case *hostpb.StepEvent_Allocated:
+				s.grant = e.Allocated
 				s.relayed.Store(s.grant.Relayed)
 				if busy != nil && c.Immediate == 0 {
 					c.inform("Step created for StepId=%s", label(s))

@@ -18,11 +18,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/base/users"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/apitoken"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -96,7 +96,7 @@ func (t *Tokens) Authenticate(next http.Handler) http.Handler {
 			token, err = authority.Check(header, time.Now())
 		}
 		if err != nil {
-			_ = connect.NewErrorWriter().Write(w, r, client.Wire(connect.CodeUnauthenticated, err)) // the caller has gone
+			rpc.Refuse(w, r, connect.CodeUnauthenticated, err)
 			return
 		}
 		from, _ := auth.CallerFrom(r.Context())

@@ -8,10 +8,10 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
 // gate stands before every handler: it checks leadership and rights, and puts errors in the wire's form.
@@ -33,7 +33,7 @@ func (g gate) enter(ctx context.Context, procedure string, header http.Header) (
 	if err != nil {
 		return nil, err
 	}
-	who.Key = header.Get(client.KeyHeader)
+	who.Key = header.Get(rpc.KeyHeader)
 	if len(who.Key) > maxKeyBytes {
 		return nil, fault.Hintf(fault.BadRequest, "an idempotency key has at most %d bytes", maxKeyBytes)
 	}
@@ -80,7 +80,7 @@ func onWire(err error) error {
 	case refusal.Kind == fault.TooLarge, refusal.Kind == fault.TooManyJobs, refusal.Kind == fault.DiskFull:
 		code = connect.CodeResourceExhausted
 	}
-	return client.Wire(code, err)
+	return rpc.EncodeError(code, err)
 }
 
 // call is what the gate found out about a request.

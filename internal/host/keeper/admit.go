@@ -87,7 +87,7 @@ func (m *managed) try() (answered bool) {
 	}
 	switch {
 	case err == nil:
-		m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Granted{Granted: m.grant()}})
+		m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Allocated{Allocated: m.grant()}})
 	case !fault.Is(err, fault.NodesBusy):
 		m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Refused{Refused: fault.From(err).Proto()}})
 		m.client.Finish()
@@ -167,8 +167,8 @@ func (m *managed) describe(shares []*hostpb.StepShare) *api.Step {
 
 func clip(text string) string { return text[:min(len(text), maxText)] }
 
-func (m *managed) grant() *hostpb.StepGrant {
-	grant := &hostpb.StepGrant{
+func (m *managed) grant() *hostpb.StepAllocation {
+	grant := &hostpb.StepAllocation{
 		Step: m.record, Shares: m.shares, Terminal: m.spec.Terminal != nil,
 		Relayed: m.client != nil && m.client.caller.relayed, KillWait: m.r.k.site.Load().launch.KillWait,
 	}

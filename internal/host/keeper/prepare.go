@@ -70,7 +70,7 @@ func (p *part) prepare() error {
 	return p.offerMPI()
 }
 
-func (p *part) makeTasks(seat step.Seat) error {
+func (p *part) makeTasks(seat step.Binder) error {
 	spec, own := p.launch.Spec, p.launch.Share
 	programs, err := step.NewPrograms(spec, int(p.launch.Step.Tasks))
 	if err != nil {

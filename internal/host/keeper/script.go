@@ -111,7 +111,7 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 		if err := m.admit(); err != nil {
 			r.haltLocked(&hostpb.StepStop{}, &hostpb.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: err.Error()})
 		} else {
-			m.start(step.World([]*hostpb.StepGrant{m.grant()})[0])
+			m.start(step.World([]*hostpb.StepAllocation{m.grant()})[0])
 		}
 	}
 	return func() { r.k.spool.remove(path) }

@@ -202,8 +202,8 @@ func ordinal(cards []*api.Gpu, at int) string {
 	return strconv.Itoa(n)
 }
 
-func (s *site) seat(j *api.Job, launch *hostpb.NodeLaunch, layout *api.Layout) step.Seat {
-	return step.Seat{
+func (s *site) seat(j *api.Job, launch *hostpb.NodeLaunch, layout *api.Layout) step.Binder {
+	return step.Binder{
 		Job: j, Spec: launch.Spec, Share: launch.Share, Layout: layout,
 		KernelCPUs: s.kernelCPUs(layout), BlockSockets: s.Scheduling.GetBlockSockets(),
 	}

@@ -23,8 +23,8 @@ import (
 // Predecessor is the keeper that served the host until now.
 type Predecessor struct {
 	Dial func() (net.Conn, error)
-	// Bury returns once its process has gone, and those of any keepers before it.
-	Bury func(pid int)
+	// AwaitExit returns once its process has gone, and those of any keepers before it.
+	AwaitExit func(pid int)
 }
 
 // inheritance is what a successor knows of its predecessor. Keeper.mu guards it.
@@ -80,7 +80,7 @@ func (k *Keeper) attend() {
 		old.orders.push(&hostpb.Order{Acknowledged: report.Sequence})
 	}
 	link.Close()
-	k.Predecessor.Bury(old.pid)
+	k.Predecessor.AwaitExit(old.pid)
 	if err := cgroup.Sweep(k.cgroupOptions()); err != nil {
 		slog.Warn("what the old keeper left was not cleared away", "error", err)
 	}

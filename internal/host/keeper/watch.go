@@ -52,7 +52,7 @@ func (r *run) serveWatcher(s *session, id int32) error {
 	m.watchers[s] = struct{}{}
 	grant := m.grant()
 	grant.Relayed, grant.World, grant.ReadOnly = s.caller.relayed, m.world, !r.obeys(s.caller)
-	s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Granted{Granted: grant}})
+	s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Allocated{Allocated: grant}})
 	for _, event := range m.recent {
 		s.Send(event)
 	}

@@ -2,7 +2,6 @@ package spawn
 
 import (
 	"errors"
-	"io/fs"
 	"slices"
 	"strconv"
 	"strings"

@@ -124,8 +124,8 @@ func parseSet(value string, mask bool) (bitset.Set, error) {
 	return bitset.Of(int(n)), nil
 }
 
-// Seat is a step's place on one node, for which tasks are bound.
-type Seat struct {
+// Binder is a step's place on one node, for which tasks are bound.
+type Binder struct {
 	Job    *api.Job
 	Spec   *hostpb.StepSpec
 	Share  *hostpb.StepShare
@@ -137,7 +137,7 @@ type Seat struct {
 }
 
 // Kernel translates CPUs of the layout to the kernel's numbers.
-func (s Seat) Kernel(cpus bitset.Set) (kernel bitset.Set) {
+func (s Binder) Kernel(cpus bitset.Set) (kernel bitset.Set) {
 	if s.KernelCPUs == nil {
 		return cpus
 	}
@@ -148,7 +148,7 @@ func (s Seat) Kernel(cpus bitset.Set) (kernel bitset.Set) {
 }
 
 // BindCPUs returns the CPUs of each of the node's tasks, in the layout's numbering, and the binding that was used.
-func (s Seat) BindCPUs() ([]bitset.Set, CPUBind, error) {
+func (s Binder) BindCPUs() ([]bitset.Set, CPUBind, error) {
 	b, err := ParseCPUBind(s.Spec.CpuBind)
 	if err != nil {
 		return nil, b, err
@@ -192,7 +192,7 @@ func (s Seat) BindCPUs() ([]bitset.Set, CPUBind, error) {
 	return masks, b, err
 }
 
-func (s Seat) sockets(cpus bitset.Set) (sockets []bitset.Set) {
+func (s Binder) sockets(cpus bitset.Set) (sockets []bitset.Set) {
 	for i := range int(s.Layout.Sockets) {
 		if some := cpus.Intersect(node.SocketCPUs(s.Layout, i)); !some.Empty() {
 			sockets = append(sockets, some)
@@ -202,7 +202,7 @@ func (s Seat) sockets(cpus bitset.Set) (sockets []bitset.Set) {
 }
 
 // automatic binds to whichever unit the tasks fill exactly.
-func (s Seat) automatic(shape shape, usable bitset.Set, sockets int) string {
+func (s Binder) automatic(shape shape, usable bitset.Set, sockets int) string {
 	switch need := len(s.Share.Tasks) * shape.cpusPerTask; {
 	case need > usable.Count(), s.Spec.Resources.GetCpusPerGpu() > 0 && s.Spec.Resources.CpusPerTask == 0:
 		return BindNone
@@ -216,7 +216,7 @@ func (s Seat) automatic(shape shape, usable bitset.Set, sockets int) string {
 	return BindNone
 }
 
-func (s Seat) dealCPUs(masks []bitset.Set, shape shape, byCore bool) {
+func (s Binder) dealCPUs(masks []bitset.Set, shape shape, byCore bool) {
 	threads := shape.taskThreads(s.Layout, s.Share.Usable)
 	p := &pool{}
 	for i := range masks {
@@ -230,7 +230,7 @@ func (s Seat) dealCPUs(masks []bitset.Set, shape shape, byCore bool) {
 }
 
 // listed applies a map or mask, which names the kernel's CPUs or the node's sockets.
-func (s Seat) listed(masks []bitset.Set, b CPUBind) error {
+func (s Binder) listed(masks []bitset.Set, b CPUBind) error {
 	// Threads that were set aside may still be named outright.
 	held := wholeCores(s.Layout, s.Share.Cpus, s.jobCPUs())
 	for i := range masks {
@@ -251,7 +251,7 @@ func (s Seat) listed(masks []bitset.Set, b CPUBind) error {
 	return nil
 }
 
-func (s Seat) jobCPUs() bitset.Set {
+func (s Binder) jobCPUs() bitset.Set {
 	for _, share := range s.Job.Allocation.GetShares() {
 		if share.Node == s.Share.Node {
 			return share.Cpus

@@ -58,7 +58,7 @@ func ParseGPUBind(text string) (b GPUBind, err error) {
 
 // BindGPUs returns the GPUs of each of the node's tasks, by the node's numbers. cpus is
 // what BindCPUs returned, and near the CPUs next to a GPU, or none if that is unknown.
-func (s Seat) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][]int, GPUBind, error) {
+func (s Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][]int, GPUBind, error) {
 	b, err := ParseGPUBind(s.Spec.Resources.GetGpuBind())
 	all := GPUs(s.Share.Gres)
 	bound := make([][]int, len(cpus))
@@ -93,7 +93,7 @@ func (s Seat) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][]in
 	return bound, b, nil
 }
 
-func (s Seat) impliedGPUBind() (kind string, count int) {
+func (s Binder) impliedGPUBind() (kind string, count int) {
 	for _, need := range gresNeeds(s.Job, s.Spec) {
 		if need.Name == job.GPU && need.Basis == api.GresBasis_GRES_PER_TASK {
 			count += int(need.Count)

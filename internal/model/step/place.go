@@ -197,7 +197,7 @@ func GPUs(gres []*api.GresShare) (indexes []int) {
 }
 
 // World joins the steps that start together, and returns it as each of them sees it.
-func World(grants []*hostpb.StepGrant) []*hostpb.StepWorld {
+func World(grants []*hostpb.StepAllocation) []*hostpb.StepWorld {
 	var nodes []string
 	var nodeOfRank []uint32
 	worlds := make([]*hostpb.StepWorld, len(grants))

@@ -176,7 +176,7 @@ func TestStepsNeverShareOrExceedTheJob(t *testing.T) {
 					t.Fatalf("%s takes what is not free", outcome(shares, nil))
 				}
 				cpus[s.Node], gpus[s.Node], tasks = cpus[s.Node].Minus(s.Cpus), gpus[s.Node].Minus(own), append(tasks, s.Tasks...)
-				checkBinding(t, Seat{Job: j, Spec: spec, Share: s, Layout: layout})
+				checkBinding(t, Binder{Job: j, Spec: spec, Share: s, Layout: layout})
 			}
 			slices.Sort(tasks)
 			if want := spec.Resources.Tasks; int(tasks[len(tasks)-1]) != len(tasks)-1 || len(slices.Compact(tasks)) != len(tasks) || want > 0 && int(want) != len(tasks) {
@@ -186,7 +186,7 @@ func TestStepsNeverShareOrExceedTheJob(t *testing.T) {
 	})
 }
 
-func checkBinding(t *rapid.T, seat Seat) {
+func checkBinding(t *rapid.T, seat Binder) {
 	masks, b, err := seat.BindCPUs()
 	if err != nil {
 		t.Fatal(err)
@@ -211,14 +211,14 @@ func checkBinding(t *rapid.T, seat Seat) {
 // nearSocket puts GPUs 2 and 3 on socket 0, and 4 and 5 on socket 1.
 func nearSocket(gpu int) bitset.Set { return bitset.Range(gpu/4*8, gpu/4*8+8) }
 
-func seatOf(t *testing.T, j *api.Job, text string) Seat {
+func seatOf(t *testing.T, j *api.Job, text string) Binder {
 	t.Helper()
 	spec := specOf(text)
 	shares, err := new(Ledger).Admit(j, spec, false)
 	if err != nil {
 		t.Fatalf("%s: %v", text, err)
 	}
-	return Seat{Job: j, Spec: spec, Share: shares[0], Layout: layout}
+	return Binder{Job: j, Spec: spec, Share: shares[0], Layout: layout}
 }
 
 func TestCPUBinding(t *testing.T) {
@@ -355,7 +355,7 @@ func FuzzSpec(f *testing.F) {
 		}
 		shares, _ := new(Ledger).Admit(j, spec, false)
 		for _, share := range shares {
-			seat := Seat{Job: j, Spec: spec, Share: share, Layout: layout}
+			seat := Binder{Job: j, Spec: spec, Share: share, Layout: layout}
 			if masks, _, err := seat.BindCPUs(); err == nil {
 				_, _, _ = seat.BindGPUs(masks, nearSocket)
 			}

@@ -138,7 +138,7 @@ func (c *Controllers) heard(r *remote, roster *hostpb.Roster, failure error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if failure != nil && (r.failure == nil || isRefusal(failure) != isRefusal(r.failure)) {
-		c.log.Warn("no contact with a controller", "address", r.address, "error", Words(failure))
+		c.log.Warn("no contact with a controller", "address", r.address, "error", ErrorText(failure))
 	}
 	r.roster, r.failure = roster, failure
 	c.elect()
@@ -196,14 +196,14 @@ func (c *Controllers) withLeader(ctx context.Context, call func(context.Context,
 	leader := c.awaitLeader(waiting)
 	cancel()
 	if leader == nil {
-		return cmp.Or(c.Trouble(), unavailable(errors.New("a leader is being elected")))
+		return cmp.Or(c.CheckLeader(), unavailable(errors.New("a leader is being elected")))
 	}
 	ctx, cancel = context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(leader.ctx, cancel)()
 	err := call(ctx, leader.remote)
 	if err != nil && !connect.IsWireError(err) {
-		return unavailable(fmt.Errorf("the controller at %s: %s", leader.address, Words(err)))
+		return unavailable(fmt.Errorf("the controller at %s: %s", leader.address, ErrorText(err)))
 	}
 	return err
 }
@@ -224,14 +224,14 @@ func refusalIn(err error) *fault.Error {
 	return rpc.DecodeError(err)
 }
 
-// Words writes an error and its hints on one line.
-func Words(err error) string {
+// ErrorText writes an error and its hints on one line.
+func ErrorText(err error) string {
 	refusal := refusalIn(err)
 	return strings.Join(append([]string{refusal.Error()}, refusal.Hints...), ": ")
 }
 
-// Trouble says why there is no leader, or returns nil if there is one.
-func (c *Controllers) Trouble() error {
+// CheckLeader says why there is no leader, or returns nil if there is one.
+func (c *Controllers) CheckLeader() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.leader != nil {
@@ -248,7 +248,7 @@ func (c *Controllers) Trouble() error {
 			refused = r.failure
 			fallthrough
 		default:
-			outage = outage.Hintf("%s: %s", address, Words(r.failure))
+			outage = outage.Hintf("%s: %s", address, ErrorText(r.failure))
 		}
 	}
 	if refused != nil && !heard {

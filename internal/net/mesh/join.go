@@ -40,7 +40,7 @@ func Join(ctx context.Context, addresses []string, request *hostpb.JoinRequest, 
 			case isRefusal(err):
 				return nil, refusalIn(err)
 			case err != nil && ctx.Err() == nil:
-				failure = fmt.Errorf("%s: %s", addresses[i], Words(err))
+				failure = fmt.Errorf("%s: %s", addresses[i], ErrorText(err))
 			}
 			for _, m := range credentials.GetRoster().GetControllers() {
 				if !slices.Contains(addresses, m.Address) {

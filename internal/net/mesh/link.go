@@ -17,10 +17,10 @@ type Link interface {
 	Recv() (*hostpb.Report, error)
 }
 
-// Carry joins a link to the leader until either fails. If there is no leader, it
+// RelayLink joins a link to the leader until either fails. If there is no leader, it
 // waits for one and returns nil, as the link's hello is by then out of date.
-func (c *Controllers) Carry(ctx context.Context, link Link) error {
-	if led := c.Trouble() == nil; !led {
+func (c *Controllers) RelayLink(ctx context.Context, link Link) error {
+	if led := c.CheckLeader() == nil; !led {
 		c.awaitLeader(ctx)
 		return nil
 	}
@@ -58,17 +58,17 @@ func (c *Controllers) Carry(ctx context.Context, link Link) error {
 			}
 		}
 	})
-	return errors.New(Words(err))
+	return errors.New(ErrorText(err))
 }
 
-// Attend keeps a link up for a host with no keeper, so that the leader knows its agent is alive.
-func (c *Controllers) Attend(ctx context.Context) {
+// SendHeartbeats keeps a link up for a host with no keeper, so that the leader knows its agent is alive.
+func (c *Controllers) SendHeartbeats(ctx context.Context) {
 	rpc.Relink(ctx, c.log, func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		link := &attendance{ctx: ctx, beat: time.NewTicker(time.Hour)}
 		defer link.beat.Stop()
-		return c.Carry(ctx, link)
+		return c.RelayLink(ctx, link)
 	})
 }
 

@@ -20,7 +20,7 @@ func (c *Controllers) persist(ctx context.Context, what string, call func(contex
 		}
 		if !told && isRefusal(err) {
 			told = true
-			c.log.Warn(what, "error", Words(err))
+			c.log.Warn(what, "error", ErrorText(err))
 		}
 		if backoff.Wait(ctx) != nil {
 			break
@@ -66,8 +66,8 @@ func (c *Controllers) Enlist(ctx context.Context, caughtUp func(index uint64) er
 	return enlist(true)
 }
 
-// Backfill fetches history from any other controller, and keeps trying for as long as there is one.
-func (c *Controllers) Backfill(request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
+// FetchHistory fetches history from any other controller, and keeps trying for as long as there is one.
+func (c *Controllers) FetchHistory(request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
 	for backoff, told := (rpc.Backoff{}), false; ; told = true {
 		others := slices.DeleteFunc(slices.Clone(c.id.Roster().Controllers), func(m *api.Member) bool { return m.Name == c.id.Name })
 		if len(others) == 0 {
@@ -75,11 +75,11 @@ func (c *Controllers) Backfill(request *hostpb.ExportHistoryRequest, take func(*
 			return nil
 		}
 		for _, m := range others {
-			err := c.fetchHistory(m.Address, request, take)
+			err := c.fetchHistoryFrom(m.Address, request, take)
 			if err == nil {
 				return nil
 			} else if !told {
-				c.log.Warn("waiting for history", "from", m.Name, "error", Words(err))
+				c.log.Warn("waiting for history", "from", m.Name, "error", ErrorText(err))
 			}
 		}
 		if err := backoff.Wait(c.ctx); err != nil {
@@ -88,7 +88,7 @@ func (c *Controllers) Backfill(request *hostpb.ExportHistoryRequest, take func(*
 	}
 }
 
-func (c *Controllers) fetchHistory(address string, request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
+func (c *Controllers) fetchHistoryFrom(address string, request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
 	r := newRemote(address, c.id.clientTLS(isController))
 	defer r.transport.CloseIdleConnections()
 	stream, err := r.hosts.ExportHistory(c.ctx, request)

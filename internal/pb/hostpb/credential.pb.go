@@ -21,7 +21,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A message with the authority's signature.
+// A message with the authority's signature. That covers the message's full name too, so to rename Token, Grant or
+// UserToken would invalidate all that have been issued.
 type Signed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Message       []byte                 `protobuf:"bytes,1,opt,name=message" json:"message,omitempty"`
@@ -74,16 +75,16 @@ func (x *Signed) GetSignature() []byte {
 	return nil
 }
 
-// What a join token allows.
+// A join token, which lets a new host get a certificate.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The authority's public key, by which the newcomer knows the cluster.
+	// The authority's public key, by which the joining host knows the cluster.
 	Authority []byte `protobuf:"bytes,1,opt,name=authority" json:"authority,omitempty"`
 	Roles     uint32 `protobuf:"varint,2,opt,name=roles" json:"roles,omitempty"`
 	Expiry    int64  `protobuf:"varint,3,opt,name=expiry" json:"expiry,omitempty"`
 	// A host list of the names that may use it; any if empty.
 	Hosts string `protobuf:"bytes,4,opt,name=hosts" json:"hosts,omitempty"`
-	// How many hosts had been revoked. One more makes it void, as that host may hold it.
+	// How many hosts had been revoked when it was made. Another revocation ends it, as that host may have a copy.
 	Revocations   uint32 `protobuf:"varint,5,opt,name=revocations" json:"revocations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -154,7 +155,7 @@ func (x *Token) GetRevocations() uint32 {
 	return 0
 }
 
-// Lets a run's hosts, and its owner, call its keepers.
+// Lets a run's hosts, and its owner, call its keepers. The leader signs it, so an agent can check it with no controller up.
 type Grant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
@@ -291,7 +292,7 @@ type TunnelRequest struct {
 	JobId uint32 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	Grant []byte `protobuf:"bytes,2,opt,name=grant" json:"grant,omitempty"`
 	Node  string `protobuf:"bytes,3,opt,name=node" json:"node,omitempty"`
-	// Between agents: the user who calls, or else it is the keeper.
+	// Set between agents: the user who calls. If it is absent, the caller is the keeper.
 	Uid           *uint32 `protobuf:"varint,4,opt,name=uid" json:"uid,omitempty"`
 	Operator      bool    `protobuf:"varint,5,opt,name=operator" json:"operator,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -363,7 +364,7 @@ func (x *TunnelRequest) GetOperator() bool {
 	return false
 }
 
-// What a user's token says.
+// A user's token for the JSON API.
 type UserToken struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Uid    uint32                 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`

@@ -27,7 +27,7 @@ type JoinRequest struct {
 	Token string                 `protobuf:"bytes,1,opt,name=token" json:"token,omitempty"`
 	// Without roles. An address with no host stands for the one that the call comes from.
 	Member *api.Member `protobuf:"bytes,2,opt,name=member" json:"member,omitempty"`
-	// The newcomer means to be a controller.
+	// The joining host means to be a controller.
 	Controller    bool `protobuf:"varint,3,opt,name=controller" json:"controller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -233,10 +233,10 @@ func (*FollowRequest) Descriptor() ([]byte, []int) {
 	return file_hosts_proto_rawDescGZIP(), []int{3}
 }
 
-// What every host must know of the site.
+// What every host must know of the site: who its controllers are, and which hosts' keys are revoked.
 type Roster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of two rosters, that with the later epoch, and then version, holds.
+	// A host keeps the roster with the latest epoch and, within that, the highest version.
 	Epoch       uint64        `protobuf:"varint,1,opt,name=epoch" json:"epoch,omitempty"`
 	Version     uint64        `protobuf:"varint,2,opt,name=version" json:"version,omitempty"`
 	Controllers []*api.Member `protobuf:"bytes,3,rep,name=controllers" json:"controllers,omitempty"`
@@ -545,7 +545,7 @@ var File_hosts_proto protoreflect.FileDescriptor
 
 const file_hosts_proto_rawDesc = "" +
 	"\n" +
-	"\vhosts.proto\x12\tsluice.v1\x1a\x0ebackfill.proto\x1a\fconfig.proto\x1a\n" +
+	"\vhosts.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\x14history_export.proto\x1a\n" +
 	"link.proto\x1a\n" +
 	"site.proto\"n\n" +
 	"\vJoinRequest\x12\x14\n" +
@@ -651,7 +651,7 @@ func file_hosts_proto_init() {
 	if File_hosts_proto != nil {
 		return
 	}
-	file_backfill_proto_init()
+	file_history_export_proto_init()
 	file_link_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -123,6 +123,7 @@ func (x *Order) GetAcknowledged() uint64 {
 	return 0
 }
 
+// A run is one start of a job. A job that is requeued has another, with the next number.
 type Run struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The order to end a run leaves out its allocation.
@@ -410,7 +411,7 @@ type Hello struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	WireVersion uint32                 `protobuf:"varint,1,opt,name=wire_version,json=wireVersion" json:"wire_version,omitempty"`
 	Host        *api.Host              `protobuf:"bytes,2,opt,name=host" json:"host,omitempty"`
-	// Runs whose end has not been acknowledged.
+	// The runs that the keeper has: all that it was given, until their ends are acknowledged.
 	Runs          []*RunId `protobuf:"bytes,3,rep,name=runs" json:"runs,omitempty"`
 	Pid           uint32   `protobuf:"varint,4,opt,name=pid" json:"pid,omitempty"`
 	unknownFields protoimpl.UnknownFields

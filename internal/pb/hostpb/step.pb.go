@@ -26,7 +26,7 @@ type StepKind int32
 
 const (
 	StepKind_STEP_ORDINARY StepKind = 0
-	// salloc's shell on the first node. Like the next two, it may use all that the job has and holds none of it.
+	// salloc's shell on the first node. Like the next two, it may use all that the job has, and keeps no other step from it.
 	StepKind_STEP_INTERACTIVE StepKind = 1
 	// --external-launcher.
 	StepKind_STEP_LAUNCHER StepKind = 2
@@ -95,9 +95,10 @@ type KeeperCall struct {
 	//	*KeeperCall_Launch
 	//	*KeeperCall_Successor
 	Purpose isKeeperCall_Purpose `protobuf_oneof:"purpose"`
-	// Chosen at random by the caller, who repeats the call to mend a broken link.
+	// Chosen at random by the caller, who repeats the call to reconnect a broken link.
 	LinkId string `protobuf:"bytes,8,opt,name=link_id,json=linkId" json:"link_id,omitempty"`
-	// The caller has heard on this link, so the call must not be carried out anew.
+	// The caller has already had an answer on this link. If the keeper no longer has the link, it refuses the call, and
+	// does not carry it out a second time.
 	Resume        bool `protobuf:"varint,9,opt,name=resume" json:"resume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -737,7 +738,7 @@ type StepShare struct {
 	Node  string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
 	// The tasks, numbered within the step.
 	Tasks []uint32 `protobuf:"varint,2,rep,packed,name=tasks" json:"tasks,omitempty"`
-	// Bit sets: what the step holds, and the part of that which tasks run on.
+	// Bit sets: the CPUs that the step has, and those of them that its tasks run on.
 	Cpus   []uint64 `protobuf:"varint,3,rep,packed,name=cpus" json:"cpus,omitempty"`
 	Usable []uint64 `protobuf:"varint,4,rep,packed,name=usable" json:"usable,omitempty"`
 	// The CPUs that it is counted for, in whole cores.
@@ -827,14 +828,15 @@ func (x *StepShare) GetGres() []*api.GresShare {
 	return nil
 }
 
-type StepGrant struct {
+// What the keeper has set aside for a step. The tasks start when srun answers with StepInput.start.
+type StepAllocation struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Step   *api.Step              `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
 	Shares []*StepShare           `protobuf:"bytes,2,rep,name=shares" json:"shares,omitempty"`
 	// Only what file names need, and only for a step that names a file.
 	Job      *api.Job `protobuf:"bytes,3,opt,name=job" json:"job,omitempty"`
 	Terminal bool     `protobuf:"varint,5,opt,name=terminal" json:"terminal,omitempty"`
-	// The link passes through agents, so a break in it may be mended.
+	// The link passes through agents, so it may break and be reconnected.
 	Relayed bool `protobuf:"varint,6,opt,name=relayed" json:"relayed,omitempty"`
 	// For a step that has started.
 	World *StepWorld `protobuf:"bytes,7,opt,name=world" json:"world,omitempty"`
@@ -846,20 +848,20 @@ type StepGrant struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *StepGrant) Reset() {
-	*x = StepGrant{}
+func (x *StepAllocation) Reset() {
+	*x = StepAllocation{}
 	mi := &file_step_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *StepGrant) String() string {
+func (x *StepAllocation) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*StepGrant) ProtoMessage() {}
+func (*StepAllocation) ProtoMessage() {}
 
-func (x *StepGrant) ProtoReflect() protoreflect.Message {
+func (x *StepAllocation) ProtoReflect() protoreflect.Message {
 	mi := &file_step_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -871,75 +873,76 @@ func (x *StepGrant) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use StepGrant.ProtoReflect.Descriptor instead.
-func (*StepGrant) Descriptor() ([]byte, []int) {
+// Deprecated: Use StepAllocation.ProtoReflect.Descriptor instead.
+func (*StepAllocation) Descriptor() ([]byte, []int) {
 	return file_step_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *StepGrant) GetStep() *api.Step {
+func (x *StepAllocation) GetStep() *api.Step {
 	if x != nil {
 		return x.Step
 	}
 	return nil
 }
 
-func (x *StepGrant) GetShares() []*StepShare {
+func (x *StepAllocation) GetShares() []*StepShare {
 	if x != nil {
 		return x.Shares
 	}
 	return nil
 }
 
-func (x *StepGrant) GetJob() *api.Job {
+func (x *StepAllocation) GetJob() *api.Job {
 	if x != nil {
 		return x.Job
 	}
 	return nil
 }
 
-func (x *StepGrant) GetTerminal() bool {
+func (x *StepAllocation) GetTerminal() bool {
 	if x != nil {
 		return x.Terminal
 	}
 	return false
 }
 
-func (x *StepGrant) GetRelayed() bool {
+func (x *StepAllocation) GetRelayed() bool {
 	if x != nil {
 		return x.Relayed
 	}
 	return false
 }
 
-func (x *StepGrant) GetWorld() *StepWorld {
+func (x *StepAllocation) GetWorld() *StepWorld {
 	if x != nil {
 		return x.World
 	}
 	return nil
 }
 
-func (x *StepGrant) GetKillWait() int64 {
+func (x *StepAllocation) GetKillWait() int64 {
 	if x != nil {
 		return x.KillWait
 	}
 	return 0
 }
 
-func (x *StepGrant) GetReadOnly() bool {
+func (x *StepAllocation) GetReadOnly() bool {
 	if x != nil {
 		return x.ReadOnly
 	}
 	return false
 }
 
-// All the tasks that start together: one step's, or those of a step in each part of a heterogeneous job.
+// All the tasks that start together, and so make one MPI_COMM_WORLD: one step's, or those of a step in each part of a
+// heterogeneous job.
 type StepWorld struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of the first step.
 	JobId  uint32   `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	StepId int32    `protobuf:"zigzag32,2,opt,name=step_id,json=stepId" json:"step_id,omitempty"`
 	Nodes  []string `protobuf:"bytes,3,rep,name=nodes" json:"nodes,omitempty"`
-	// For each rank, its place in nodes.
+	// For each rank, the index of its node in nodes.
 	NodeOfRank []uint32 `protobuf:"varint,4,rep,packed,name=node_of_rank,json=nodeOfRank" json:"node_of_rank,omitempty"`
 	// Where this step's own nodes and tasks begin.
 	FirstNode     uint32 `protobuf:"varint,5,opt,name=first_node,json=firstNode" json:"first_node,omitempty"`
@@ -1020,13 +1023,14 @@ func (x *StepWorld) GetFirstRank() uint32 {
 	return 0
 }
 
+// Tells the keeper of one of a step's nodes to start that node's tasks.
 type NodeLaunch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *StepSpec              `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
 	Step  *api.Step              `protobuf:"bytes,2,opt,name=step" json:"step,omitempty"`
 	Share *StepShare             `protobuf:"bytes,3,opt,name=share" json:"share,omitempty"`
 	World *StepWorld             `protobuf:"bytes,4,opt,name=world" json:"world,omitempty"`
-	// The node's place in world.nodes.
+	// The node's index in world.nodes.
 	Node uint32 `protobuf:"varint,5,opt,name=node" json:"node,omitempty"`
 	// The IP address of the job's first node.
 	Address       string `protobuf:"bytes,6,opt,name=address" json:"address,omitempty"`
@@ -1108,7 +1112,7 @@ func (x *NodeLaunch) GetAddress() string {
 
 type StepInput struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For consumed and pmi: a place in StepWorld.nodes.
+	// For consumed and pmi: an index into StepWorld.nodes.
 	Node uint32 `protobuf:"varint,1,opt,name=node" json:"node,omitempty"`
 	// Types that are valid to be assigned to Input:
 	//
@@ -1266,7 +1270,7 @@ type isStepInput_Input interface {
 }
 
 type StepInput_Start struct {
-	// Answers the grant, and starts the tasks.
+	// Answers the allocation, and starts the tasks.
 	Start *StepWorld `protobuf:"bytes,2,opt,name=start,oneof"`
 }
 
@@ -1276,7 +1280,7 @@ type StepInput_Stdin struct {
 }
 
 type StepInput_Consumed struct {
-	// So many more bytes of the node's output have been written.
+	// srun has written so many more bytes of the node's output, so the node may send that many more.
 	Consumed uint32 `protobuf:"varint,4,opt,name=consumed,oneof"`
 }
 
@@ -1432,13 +1436,13 @@ func (x *StepStop) GetSignal() int32 {
 
 type StepEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A place in StepWorld.nodes: where the event comes from, or for pmi where it goes.
+	// An index into StepWorld.nodes: where the event comes from, or for pmi where it goes.
 	Node uint32 `protobuf:"varint,1,opt,name=node" json:"node,omitempty"`
 	// Types that are valid to be assigned to Event:
 	//
 	//	*StepEvent_Refused
 	//	*StepEvent_Waiting
-	//	*StepEvent_Granted
+	//	*StepEvent_Allocated
 	//	*StepEvent_Output
 	//	*StepEvent_Exit
 	//	*StepEvent_StdinTaken
@@ -1514,10 +1518,10 @@ func (x *StepEvent) GetWaiting() *api.Fault {
 	return nil
 }
 
-func (x *StepEvent) GetGranted() *StepGrant {
+func (x *StepEvent) GetAllocated() *StepAllocation {
 	if x != nil {
-		if x, ok := x.Event.(*StepEvent_Granted); ok {
-			return x.Granted
+		if x, ok := x.Event.(*StepEvent_Allocated); ok {
+			return x.Allocated
 		}
 	}
 	return nil
@@ -1604,12 +1608,12 @@ type StepEvent_Refused struct {
 }
 
 type StepEvent_Waiting struct {
-	// The resources are busy; a grant or a refusal follows.
+	// The resources are busy; an allocation or a refusal follows.
 	Waiting *api.Fault `protobuf:"bytes,3,opt,name=waiting,oneof"`
 }
 
-type StepEvent_Granted struct {
-	Granted *StepGrant `protobuf:"bytes,4,opt,name=granted,oneof"`
+type StepEvent_Allocated struct {
+	Allocated *StepAllocation `protobuf:"bytes,4,opt,name=allocated,oneof"`
 }
 
 type StepEvent_Output struct {
@@ -1651,7 +1655,7 @@ func (*StepEvent_Refused) isStepEvent_Event() {}
 
 func (*StepEvent_Waiting) isStepEvent_Event() {}
 
-func (*StepEvent_Granted) isStepEvent_Event() {}
+func (*StepEvent_Allocated) isStepEvent_Event() {}
 
 func (*StepEvent_Output) isStepEvent_Event() {}
 
@@ -2225,8 +2229,8 @@ const file_step_proto_rawDesc = "" +
 	"\tcpu_count\x18\x05 \x01(\rR\bcpuCount\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x06 \x01(\x03R\tmemoryMib\x12(\n" +
-	"\x04gres\x18\a \x03(\v2\x14.sluice.v1.GresShareR\x04gres\"\x9c\x02\n" +
-	"\tStepGrant\x12#\n" +
+	"\x04gres\x18\a \x03(\v2\x14.sluice.v1.GresShareR\x04gres\"\xa1\x02\n" +
+	"\x0eStepAllocation\x12#\n" +
 	"\x04step\x18\x01 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12,\n" +
 	"\x06shares\x18\x02 \x03(\v2\x14.sluice.v1.StepShareR\x06shares\x12 \n" +
 	"\x03job\x18\x03 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x1a\n" +
@@ -2274,12 +2278,12 @@ const file_step_proto_rawDesc = "" +
 	"\x05cause\x18\x04 \x01(\tR\x05cause\x12#\n" +
 	"\x04exit\x18\x05 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x16\n" +
 	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x16\n" +
-	"\x06signal\x18\a \x01(\x05R\x06signal\"\x83\x04\n" +
+	"\x06signal\x18\a \x01(\x05R\x06signal\"\x8c\x04\n" +
 	"\tStepEvent\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\arefused\x18\x02 \x01(\v2\x10.sluice.v1.FaultH\x00R\arefused\x12,\n" +
-	"\awaiting\x18\x03 \x01(\v2\x10.sluice.v1.FaultH\x00R\awaiting\x120\n" +
-	"\agranted\x18\x04 \x01(\v2\x14.sluice.v1.StepGrantH\x00R\agranted\x12/\n" +
+	"\awaiting\x18\x03 \x01(\v2\x10.sluice.v1.FaultH\x00R\awaiting\x129\n" +
+	"\tallocated\x18\x04 \x01(\v2\x19.sluice.v1.StepAllocationH\x00R\tallocated\x12/\n" +
 	"\x06output\x18\x05 \x01(\v2\x15.sluice.v1.TaskOutputH\x00R\x06output\x12)\n" +
 	"\x04exit\x18\x06 \x01(\v2\x13.sluice.v1.TaskExitH\x00R\x04exit\x12!\n" +
 	"\vstdin_taken\x18\a \x01(\x04H\x00R\n" +
@@ -2359,35 +2363,35 @@ func file_step_proto_rawDescGZIP() []byte {
 var file_step_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_step_proto_goTypes = []any{
-	(StepKind)(0),         // 0: sluice.v1.StepKind
-	(*KeeperCall)(nil),    // 1: sluice.v1.KeeperCall
-	(*RemoteCaller)(nil),  // 2: sluice.v1.RemoteCaller
-	(*StepRef)(nil),       // 3: sluice.v1.StepRef
-	(*StepSpec)(nil),      // 4: sluice.v1.StepSpec
-	(*WindowSize)(nil),    // 5: sluice.v1.WindowSize
-	(*StepShare)(nil),     // 6: sluice.v1.StepShare
-	(*StepGrant)(nil),     // 7: sluice.v1.StepGrant
-	(*StepWorld)(nil),     // 8: sluice.v1.StepWorld
-	(*NodeLaunch)(nil),    // 9: sluice.v1.NodeLaunch
-	(*StepInput)(nil),     // 10: sluice.v1.StepInput
-	(*StepStop)(nil),      // 11: sluice.v1.StepStop
-	(*StepEvent)(nil),     // 12: sluice.v1.StepEvent
-	(*TaskOutput)(nil),    // 13: sluice.v1.TaskOutput
-	(*TaskExit)(nil),      // 14: sluice.v1.TaskExit
-	(*NodeEnd)(nil),       // 15: sluice.v1.NodeEnd
-	(*NodeStatus)(nil),    // 16: sluice.v1.NodeStatus
-	(*TaskStatus)(nil),    // 17: sluice.v1.TaskStatus
-	(*ProcessStatus)(nil), // 18: sluice.v1.ProcessStatus
-	(*api.Resources)(nil), // 19: sluice.v1.Resources
-	(*api.Program)(nil),   // 20: sluice.v1.Program
-	(api.Choice)(0),       // 21: sluice.v1.Choice
-	(*api.GresShare)(nil), // 22: sluice.v1.GresShare
-	(*api.Step)(nil),      // 23: sluice.v1.Step
-	(*api.Job)(nil),       // 24: sluice.v1.Job
-	(api.JobState)(0),     // 25: sluice.v1.JobState
-	(*api.Exit)(nil),      // 26: sluice.v1.Exit
-	(*api.Fault)(nil),     // 27: sluice.v1.Fault
-	(*api.Usage)(nil),     // 28: sluice.v1.Usage
+	(StepKind)(0),          // 0: sluice.v1.StepKind
+	(*KeeperCall)(nil),     // 1: sluice.v1.KeeperCall
+	(*RemoteCaller)(nil),   // 2: sluice.v1.RemoteCaller
+	(*StepRef)(nil),        // 3: sluice.v1.StepRef
+	(*StepSpec)(nil),       // 4: sluice.v1.StepSpec
+	(*WindowSize)(nil),     // 5: sluice.v1.WindowSize
+	(*StepShare)(nil),      // 6: sluice.v1.StepShare
+	(*StepAllocation)(nil), // 7: sluice.v1.StepAllocation
+	(*StepWorld)(nil),      // 8: sluice.v1.StepWorld
+	(*NodeLaunch)(nil),     // 9: sluice.v1.NodeLaunch
+	(*StepInput)(nil),      // 10: sluice.v1.StepInput
+	(*StepStop)(nil),       // 11: sluice.v1.StepStop
+	(*StepEvent)(nil),      // 12: sluice.v1.StepEvent
+	(*TaskOutput)(nil),     // 13: sluice.v1.TaskOutput
+	(*TaskExit)(nil),       // 14: sluice.v1.TaskExit
+	(*NodeEnd)(nil),        // 15: sluice.v1.NodeEnd
+	(*NodeStatus)(nil),     // 16: sluice.v1.NodeStatus
+	(*TaskStatus)(nil),     // 17: sluice.v1.TaskStatus
+	(*ProcessStatus)(nil),  // 18: sluice.v1.ProcessStatus
+	(*api.Resources)(nil),  // 19: sluice.v1.Resources
+	(*api.Program)(nil),    // 20: sluice.v1.Program
+	(api.Choice)(0),        // 21: sluice.v1.Choice
+	(*api.GresShare)(nil),  // 22: sluice.v1.GresShare
+	(*api.Step)(nil),       // 23: sluice.v1.Step
+	(*api.Job)(nil),        // 24: sluice.v1.Job
+	(api.JobState)(0),      // 25: sluice.v1.JobState
+	(*api.Exit)(nil),       // 26: sluice.v1.Exit
+	(*api.Fault)(nil),      // 27: sluice.v1.Fault
+	(*api.Usage)(nil),      // 28: sluice.v1.Usage
 }
 var file_step_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.KeeperCall.relayed:type_name -> sluice.v1.RemoteCaller
@@ -2401,10 +2405,10 @@ var file_step_proto_depIdxs = []int32{
 	5,  // 8: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
 	21, // 9: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
 	22, // 10: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
-	23, // 11: sluice.v1.StepGrant.step:type_name -> sluice.v1.Step
-	6,  // 12: sluice.v1.StepGrant.shares:type_name -> sluice.v1.StepShare
-	24, // 13: sluice.v1.StepGrant.job:type_name -> sluice.v1.Job
-	8,  // 14: sluice.v1.StepGrant.world:type_name -> sluice.v1.StepWorld
+	23, // 11: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
+	6,  // 12: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
+	24, // 13: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
+	8,  // 14: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
 	4,  // 15: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
 	23, // 16: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
 	6,  // 17: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
@@ -2416,7 +2420,7 @@ var file_step_proto_depIdxs = []int32{
 	26, // 23: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
 	27, // 24: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
 	27, // 25: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
-	7,  // 26: sluice.v1.StepEvent.granted:type_name -> sluice.v1.StepGrant
+	7,  // 26: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
 	13, // 27: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
 	14, // 28: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
 	11, // 29: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
@@ -2464,7 +2468,7 @@ func file_step_proto_init() {
 	file_step_proto_msgTypes[11].OneofWrappers = []any{
 		(*StepEvent_Refused)(nil),
 		(*StepEvent_Waiting)(nil),
-		(*StepEvent_Granted)(nil),
+		(*StepEvent_Allocated)(nil),
 		(*StepEvent_Output)(nil),
 		(*StepEvent_Exit)(nil),
 		(*StepEvent_StdinTaken)(nil),

@@ -767,7 +767,7 @@ func (m *StepShare) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *StepGrant) MarshalVT() (dAtA []byte, err error) {
+func (m *StepAllocation) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -780,12 +780,12 @@ func (m *StepGrant) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *StepGrant) MarshalToVT(dAtA []byte) (int, error) {
+func (m *StepAllocation) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *StepGrant) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *StepAllocation) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1415,15 +1415,15 @@ func (m *StepEvent_Waiting) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	}
 	return len(dAtA) - i, nil
 }
-func (m *StepEvent_Granted) MarshalToVT(dAtA []byte) (int, error) {
+func (m *StepEvent_Allocated) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *StepEvent_Granted) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *StepEvent_Allocated) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	i := len(dAtA)
-	if m.Granted != nil {
-		size, err := m.Granted.MarshalToSizedBufferVT(dAtA[:i])
+	if m.Allocated != nil {
+		size, err := m.Allocated.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -2319,7 +2319,7 @@ func (m *StepShare) SizeVT() (n int) {
 	return n
 }
 
-func (m *StepGrant) SizeVT() (n int) {
+func (m *StepAllocation) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2619,14 +2619,14 @@ func (m *StepEvent_Waiting) SizeVT() (n int) {
 	}
 	return n
 }
-func (m *StepEvent_Granted) SizeVT() (n int) {
+func (m *StepEvent_Allocated) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Granted != nil {
-		l = m.Granted.SizeVT()
+	if m.Allocated != nil {
+		l = m.Allocated.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	return n
@@ -4705,7 +4705,7 @@ func (m *StepShare) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *StepGrant) UnmarshalVT(dAtA []byte) error {
+func (m *StepAllocation) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4728,10 +4728,10 @@ func (m *StepGrant) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: StepGrant: wiretype end group for non-group")
+			return fmt.Errorf("proto: StepAllocation: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: StepGrant: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: StepAllocation: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -6193,7 +6193,7 @@ func (m *StepEvent) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Granted", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Allocated", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -6220,16 +6220,16 @@ func (m *StepEvent) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if oneof, ok := m.Event.(*StepEvent_Granted); ok {
-				if err := oneof.Granted.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if oneof, ok := m.Event.(*StepEvent_Allocated); ok {
+				if err := oneof.Allocated.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
 			} else {
-				v := &StepGrant{}
+				v := &StepAllocation{}
 				if err := v.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 					return err
 				}
-				m.Event = &StepEvent_Granted{Granted: v}
+				m.Event = &StepEvent_Allocated{Allocated: v}
 			}
 			iNdEx = postIndex
 		case 5:

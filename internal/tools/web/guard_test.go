@@ -10,20 +10,20 @@ import (
 	"time"
 )
 
-func knock(door *Door, method, url string, headers ...string) *httptest.ResponseRecorder {
+func knock(guard *Guard, method, url string, headers ...string) *httptest.ResponseRecorder {
 	request, answer := httptest.NewRequest(method, url, nil), httptest.NewRecorder()
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
 		request.Header.Add(name, value)
 	}
-	door.ServeHTTP(answer, request)
+	guard.ServeHTTP(answer, request)
 	return answer
 }
 
 // enter spends the secret, and returns the pages' path and the cookie's header.
-func enter(t *testing.T, door *Door) (path, cookie string) {
+func enter(t *testing.T, guard *Guard) (path, cookie string) {
 	t.Helper()
-	answer := knock(door, "GET", "http://127.0.0.1:1/?secret=word", "Sec-Fetch-Site: cross-site", "Sec-Fetch-Dest: document")
+	answer := knock(guard, "GET", "http://127.0.0.1:1/?secret=word", "Sec-Fetch-Site: cross-site", "Sec-Fetch-Dest: document")
 	set, err := http.ParseSetCookie(answer.Header().Get("Set-Cookie"))
 	if path = answer.Header().Get("Location"); err != nil || set.Path != path || len(path) < 20 || !set.HttpOnly {
 		t.Fatalf("the link leads to %q with %v, %v", path, set, err)
@@ -32,13 +32,13 @@ func enter(t *testing.T, door *Door) (path, cookie string) {
 }
 
 func TestDoor(t *testing.T) {
-	door := NewDoor("word", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }), time.Hour, func() {})
+	guard := NewGuard("word", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }), time.Hour, func() {})
 	for url, want := range map[string]int{"http://localhost/": 401, "http://localhost/?secret=wore": 401, "http://other.example/?secret=word": 403} {
-		if got := knock(door, "GET", url).Code; got != want {
+		if got := knock(guard, "GET", url).Code; got != want {
 			t.Errorf("%s gives %d", url, got)
 		}
 	}
-	path, cookie := enter(t, door)
+	path, cookie := enter(t, guard)
 	for _, test := range []struct {
 		method, url string
 		headers     []string
@@ -56,7 +56,7 @@ func TestDoor(t *testing.T) {
 		{"POST", "http://localhost:1" + path, []string{cookie, "Origin: null"}, 403},
 		{"GET", "http://localhost:1" + path, []string{cookie, "Sec-Fetch-Site: same-site", "Sec-Fetch-Dest: script"}, 403},
 	} {
-		if got := knock(door, test.method, test.url, test.headers...); got.Code != test.want || got.Code == http.StatusOK && got.Body.String() != "/" {
+		if got := knock(guard, test.method, test.url, test.headers...); got.Code != test.want || got.Code == http.StatusOK && got.Body.String() != "/" {
 			t.Errorf("%+v gives %d: %s", test, got.Code, got.Body)
 		}
 	}
@@ -65,11 +65,11 @@ func TestDoor(t *testing.T) {
 func TestOnlyItsUserKeepsTheDoorFromIdling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, idle := time.Now(), make(chan struct{})
-		door := NewDoor("word", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(3 * time.Hour) }), time.Hour, func() { close(idle) })
-		path, cookie := enter(t, door)
-		knock(door, "GET", "http://localhost"+path, cookie)
+		guard := NewGuard("word", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(3 * time.Hour) }), time.Hour, func() { close(idle) })
+		path, cookie := enter(t, guard)
+		knock(guard, "GET", "http://localhost"+path, cookie)
 		time.Sleep(time.Minute)
-		knock(door, "GET", "http://localhost"+path)
+		knock(guard, "GET", "http://localhost"+path)
 		if <-idle; time.Since(began) != 4*time.Hour {
 			t.Errorf("idle after %v", time.Since(began))
 		}

@@ -1,4 +1,4 @@
-// Package web is the browser's side of `sluice web`: the pages' files, the door
+// Package web is the browser's side of `sluice web`: the pages' files, the guard
 // that admits one user's browser, and the stream of a growing log.
 package web
 
@@ -19,11 +19,11 @@ const (
 	cookieName      = "sluice"
 )
 
-// Door admits the browser that first shows a secret, and nobody else.
+// Guard admits the browser that first shows a secret, and nobody else.
 //
 // A browser sends a host's cookies to every port, and other users can listen on other ports of
 // loopback. So the pages live under a random path, and the cookie goes to that path alone.
-type Door struct {
+type Guard struct {
 	next            http.Handler
 	prefix, session string
 	patience        time.Duration
@@ -38,21 +38,21 @@ type Door struct {
 // NewSecret makes the secret of a link.
 func NewSecret() string { return rand.Text() }
 
-// Link is the address that opens the door at a listener.
+// Link is the address that opens the guard at a listener.
 func Link(address net.Addr, secret string) string {
 	return "http://" + address.String() + "/?" + secretParameter + "=" + secret
 }
 
-// NewDoor guards a handler. It calls onIdle when no admitted request has been open for so long.
-func NewDoor(secret string, next http.Handler, patience time.Duration, onIdle func()) *Door {
+// NewGuard guards a handler. It calls onIdle when no admitted request has been open for so long.
+func NewGuard(secret string, next http.Handler, patience time.Duration, onIdle func()) *Guard {
 	prefix := "/" + strings.ToLower(rand.Text())
-	return &Door{
+	return &Guard{
 		next: http.StripPrefix(prefix, next), prefix: prefix + "/", session: rand.Text(),
 		secret: secret, patience: patience, idle: time.AfterFunc(patience, onIdle),
 	}
 }
 
-func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (d *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'")
 	header.Set("Referrer-Policy", "same-origin")
@@ -91,7 +91,7 @@ func isForeign(r *http.Request) bool {
 
 func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
-func (d *Door) spend(secret string) bool {
+func (d *Guard) spend(secret string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if secret == "" || !same(secret, d.secret) {
@@ -101,7 +101,7 @@ func (d *Door) spend(secret string) bool {
 	return true
 }
 
-func (d *Door) count(change int) {
+func (d *Guard) count(change int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.open += change; d.open == 0 {

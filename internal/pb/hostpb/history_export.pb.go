@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        v7.35.1
-// source: backfill.proto
+// source: history_export.proto
 
 package hostpb
 
@@ -32,7 +32,7 @@ type HistoryPage struct {
 
 func (x *HistoryPage) Reset() {
 	*x = HistoryPage{}
-	mi := &file_backfill_proto_msgTypes[0]
+	mi := &file_history_export_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -44,7 +44,7 @@ func (x *HistoryPage) String() string {
 func (*HistoryPage) ProtoMessage() {}
 
 func (x *HistoryPage) ProtoReflect() protoreflect.Message {
-	mi := &file_backfill_proto_msgTypes[0]
+	mi := &file_history_export_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -57,7 +57,7 @@ func (x *HistoryPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryPage.ProtoReflect.Descriptor instead.
 func (*HistoryPage) Descriptor() ([]byte, []int) {
-	return file_backfill_proto_rawDescGZIP(), []int{0}
+	return file_history_export_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *HistoryPage) GetEntries() []*HistoryEntry {
@@ -67,7 +67,7 @@ func (x *HistoryPage) GetEntries() []*HistoryEntry {
 	return nil
 }
 
-// An ended run or step or a node's event, with the place in the log that brought it.
+// An ended run or step or a node's event, with the index of the log entry that it came from.
 type HistoryEntry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Index         uint64                 `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
@@ -81,7 +81,7 @@ type HistoryEntry struct {
 
 func (x *HistoryEntry) Reset() {
 	*x = HistoryEntry{}
-	mi := &file_backfill_proto_msgTypes[1]
+	mi := &file_history_export_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -93,7 +93,7 @@ func (x *HistoryEntry) String() string {
 func (*HistoryEntry) ProtoMessage() {}
 
 func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_backfill_proto_msgTypes[1]
+	mi := &file_history_export_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -106,7 +106,7 @@ func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
 func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_backfill_proto_rawDescGZIP(), []int{1}
+	return file_history_export_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *HistoryEntry) GetIndex() uint64 {
@@ -144,11 +144,11 @@ func (x *HistoryEntry) GetEvent() *api.NodeEvent {
 	return nil
 }
 
-var File_backfill_proto protoreflect.FileDescriptor
+var File_history_export_proto protoreflect.FileDescriptor
 
-const file_backfill_proto_rawDesc = "" +
+const file_history_export_proto_rawDesc = "" +
 	"\n" +
-	"\x0ebackfill.proto\x12\tsluice.v1\x1a\rhistory.proto\x1a\tjob.proto\"@\n" +
+	"\x14history_export.proto\x12\tsluice.v1\x1a\rhistory.proto\x1a\tjob.proto\"@\n" +
 	"\vHistoryPage\x121\n" +
 	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\xaf\x01\n" +
 	"\fHistoryEntry\x12\x14\n" +
@@ -159,26 +159,26 @@ const file_backfill_proto_rawDesc = "" +
 	"\x05event\x18\x05 \x01(\v2\x14.sluice.v1.NodeEventR\x05eventB8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
-	file_backfill_proto_rawDescOnce sync.Once
-	file_backfill_proto_rawDescData []byte
+	file_history_export_proto_rawDescOnce sync.Once
+	file_history_export_proto_rawDescData []byte
 )
 
-func file_backfill_proto_rawDescGZIP() []byte {
-	file_backfill_proto_rawDescOnce.Do(func() {
-		file_backfill_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_backfill_proto_rawDesc), len(file_backfill_proto_rawDesc)))
+func file_history_export_proto_rawDescGZIP() []byte {
+	file_history_export_proto_rawDescOnce.Do(func() {
+		file_history_export_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_history_export_proto_rawDesc), len(file_history_export_proto_rawDesc)))
 	})
-	return file_backfill_proto_rawDescData
+	return file_history_export_proto_rawDescData
 }
 
-var file_backfill_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
-var file_backfill_proto_goTypes = []any{
+var file_history_export_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_history_export_proto_goTypes = []any{
 	(*HistoryPage)(nil),   // 0: sluice.v1.HistoryPage
 	(*HistoryEntry)(nil),  // 1: sluice.v1.HistoryEntry
 	(*api.Job)(nil),       // 2: sluice.v1.Job
 	(*api.Step)(nil),      // 3: sluice.v1.Step
 	(*api.NodeEvent)(nil), // 4: sluice.v1.NodeEvent
 }
-var file_backfill_proto_depIdxs = []int32{
+var file_history_export_proto_depIdxs = []int32{
 	1, // 0: sluice.v1.HistoryPage.entries:type_name -> sluice.v1.HistoryEntry
 	2, // 1: sluice.v1.HistoryEntry.job:type_name -> sluice.v1.Job
 	3, // 2: sluice.v1.HistoryEntry.step:type_name -> sluice.v1.Step
@@ -190,26 +190,26 @@ var file_backfill_proto_depIdxs = []int32{
 	0, // [0:4] is the sub-list for field type_name
 }
 
-func init() { file_backfill_proto_init() }
-func file_backfill_proto_init() {
-	if File_backfill_proto != nil {
+func init() { file_history_export_proto_init() }
+func file_history_export_proto_init() {
+	if File_history_export_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_backfill_proto_rawDesc), len(file_backfill_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_history_export_proto_rawDesc), len(file_history_export_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_backfill_proto_goTypes,
-		DependencyIndexes: file_backfill_proto_depIdxs,
-		MessageInfos:      file_backfill_proto_msgTypes,
+		GoTypes:           file_history_export_proto_goTypes,
+		DependencyIndexes: file_history_export_proto_depIdxs,
+		MessageInfos:      file_history_export_proto_msgTypes,
 	}.Build()
-	File_backfill_proto = out.File
-	file_backfill_proto_goTypes = nil
-	file_backfill_proto_depIdxs = nil
+	File_history_export_proto = out.File
+	file_history_export_proto_goTypes = nil
+	file_history_export_proto_depIdxs = nil
 }
