@@ -79,7 +79,7 @@ linters:
             - {pkg: net, desc: it does no I/O}
         slurm:
           list-mode: lax
-          files: ["**/internal/slurm/**", "!$test"]
+          files: ["**/internal/slurm/**", "!**/internal/slurm/view/**", "!$test"]
           allow:
             - github.com/sluice-hpc/sluice/api
             - github.com/sluice-hpc/sluice/internal/pb
@@ -88,6 +88,20 @@ linters:
             - github.com/sluice-hpc/sluice/internal/slurm
           deny:
             - {pkg: github.com/sluice-hpc/sluice, desc: Slurm's languages serve commands and servers alike}
+        slurm-view:
+          list-mode: lax
+          files: ["**/internal/slurm/view/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/api$
+            - github.com/sluice-hpc/sluice/internal/pb
+            - github.com/sluice-hpc/sluice/internal/base
+            - github.com/sluice-hpc/sluice/internal/model
+            - github.com/sluice-hpc/sluice/internal/slurm
+            - github.com/sluice-hpc/sluice/internal/core/account$
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice, desc: a view only words the records that it is given}
+            - {pkg: os, desc: what depends on the reader is passed in}
+            - {pkg: net, desc: it calls nobody}
         core:
           list-mode: lax
           files: ["**/internal/core/**", "!$test"]
@@ -122,6 +136,7 @@ linters:
             - github.com/sluice-hpc/sluice/internal/model
             - github.com/sluice-hpc/sluice/internal/net
             - github.com/sluice-hpc/sluice/internal/client
+            - github.com/sluice-hpc/sluice/internal/slurm/view$
           deny:
             - {pkg: github.com/sluice-hpc/sluice, desc: the client imports no server}
         host:
@@ -181,6 +196,19 @@ linters:
           files: ["**/internal/daemon/**", "!$test"]
           deny:
             - {pkg: github.com/sluice-hpc/sluice/internal/cli, desc: only commands import commands}
+        cli:
+          list-mode: lax
+          files: ["**/internal/cli/**", "!$test"]
+          allow:
+            - github.com/sluice-hpc/sluice/internal/cli$
+            - github.com/sluice-hpc/sluice/internal/cli/acctopt$
+            - github.com/sluice-hpc/sluice/internal/cli/allocation$
+            - github.com/sluice-hpc/sluice/internal/cli/interactive$
+            - github.com/sluice-hpc/sluice/internal/cli/jobopt$
+            - github.com/sluice-hpc/sluice/internal/cli/listopt$
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice/internal/cli, desc: no command imports another command}
+            - {pkg: github.com/sluice-hpc/sluice/internal/core/state, desc: a command asks the controller}
   exclusions:
     generated: strict
     presets: [std-error-handling]

@@ -2,17 +2,21 @@ package main
 
 import (
 	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/apiurl"
 	"github.com/sluice-hpc/sluice/internal/cli/cc"
 	"github.com/sluice-hpc/sluice/internal/cli/checkconfig"
 	"github.com/sluice-hpc/sluice/internal/cli/cluster"
 	"github.com/sluice-hpc/sluice/internal/cli/farm"
 	"github.com/sluice-hpc/sluice/internal/cli/keep"
 	"github.com/sluice-hpc/sluice/internal/cli/manual"
+	"github.com/sluice-hpc/sluice/internal/cli/ps"
 	"github.com/sluice-hpc/sluice/internal/cli/pvm"
 	"github.com/sluice-hpc/sluice/internal/cli/sacct"
 	"github.com/sluice-hpc/sluice/internal/cli/sacctmgr"
 	"github.com/sluice-hpc/sluice/internal/cli/salloc"
+	"github.com/sluice-hpc/sluice/internal/cli/sattach"
 	"github.com/sluice-hpc/sluice/internal/cli/sbatch"
+	"github.com/sluice-hpc/sluice/internal/cli/sbcast"
 	"github.com/sluice-hpc/sluice/internal/cli/scancel"
 	"github.com/sluice-hpc/sluice/internal/cli/scontrol"
 	"github.com/sluice-hpc/sluice/internal/cli/sdiag"
@@ -25,8 +29,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/sreport"
 	"github.com/sluice-hpc/sluice/internal/cli/srun"
 	"github.com/sluice-hpc/sluice/internal/cli/sshare"
-	"github.com/sluice-hpc/sluice/internal/cli/steps"
-	"github.com/sluice-hpc/sluice/internal/cli/token"
+	"github.com/sluice-hpc/sluice/internal/cli/sstat"
 	"github.com/sluice-hpc/sluice/internal/cli/traffic"
 	"github.com/sluice-hpc/sluice/internal/cli/web"
 	"github.com/sluice-hpc/sluice/internal/cli/why"
@@ -37,19 +40,19 @@ import (
 func commands() []*cli.Command {
 	return []*cli.Command{
 		// Running jobs.
-		sbatch.Command, srun.Command, salloc.Command, steps.Sattach, steps.Sbcast,
+		sbatch.Command, srun.Command, salloc.Command, sattach.Command, sbcast.Command,
 		farm.Command, pvm.Command, cc.Command, traffic.Command,
 		// Looking at the queue, and changing it.
 		squeue.Command, sinfo.Command, scancel.Command, scontrol.Command, why.Command, smap.Command, web.Command,
-		steps.Sstat, steps.Ps, sprio.Command, sdiag.Command,
+		sstat.Command, ps.Command, sprio.Command, sdiag.Command,
 		// Accounts and history.
 		sacct.Command, sacctmgr.Command, seff.Command, sreport.Command, sshare.Command,
 		// A cluster on one machine.
-		cluster.Up, cluster.Down, cluster.Status, cluster.Link(commands), checkconfig.Command, simulate.Command, token.API,
+		cluster.Up, cluster.Down, cluster.Status, cluster.Link(commands), checkconfig.Command, simulate.Command, apiurl.Command,
 		// A site.
 		cluster.Init, cluster.Controller, cluster.Agent, cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore,
 		// Started by Sluice itself.
-		cluster.Daemon, keep.Command(commands), steps.Receive, farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
+		cluster.Daemon, keep.Command(commands), sbcast.Receive, farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
 
 		manual.Completion(commands), manual.Pages(commands),
 		{Name: "version", Summary: "Print Sluice's version.", Run: version},

@@ -15,14 +15,11 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
-
-// SlurmVersion is the release of Slurm whose commands ours behave as.
-const SlurmVersion = "26.05.3"
 
 // Command is one of Slurm's commands, or one that follows `sluice`.
 type Command struct {
@@ -92,32 +89,32 @@ func (c *Call) Name() string {
 }
 
 // Linef writes a line to standard error with no prefix.
-func (c *Call) Linef(format string, args ...any) {
+func (c *Call) Linef(pattern string, args ...any) {
 	_ = c.Out.Flush() // the error sticks, and Run reports it
-	_, _ = fmt.Fprintln(c.Err, Printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(c.Err, format.Printable(fmt.Sprintf(pattern, args...)))
 }
 
 // Sayf writes "NAME: text" to standard error.
-func (c *Call) Sayf(format string, args ...any) {
-	for line := range strings.SplitSeq(fmt.Sprintf(format, args...), "\n") {
+func (c *Call) Sayf(pattern string, args ...any) {
+	for line := range strings.SplitSeq(fmt.Sprintf(pattern, args...), "\n") {
 		c.Linef("%s: %s", c.Name(), line)
 	}
 }
 
-func (c *Call) tagged(tag, format string, args []any) {
-	for line := range strings.SplitSeq(fmt.Sprintf(format, args...), "\n") {
+func (c *Call) tagged(tag, pattern string, args []any) {
+	for line := range strings.SplitSeq(fmt.Sprintf(pattern, args...), "\n") {
 		c.Sayf("%s: %s", tag, line)
 	}
 }
 
 // Errorf writes "NAME: error: text".
-func (c *Call) Errorf(format string, args ...any) { c.tagged("error", format, args) }
+func (c *Call) Errorf(pattern string, args ...any) { c.tagged("error", pattern, args) }
 
 // Hintf explains the error before it.
-func (c *Call) Hintf(format string, args ...any) { c.tagged("hint", format, args) }
+func (c *Call) Hintf(pattern string, args ...any) { c.tagged("hint", pattern, args) }
 
 // Notef writes a warning that Slurm would not.
-func (c *Call) Notef(format string, args ...any) { c.tagged("note", format, args) }
+func (c *Call) Notef(pattern string, args ...any) { c.tagged("note", pattern, args) }
 
 // Notes writes the warnings that came with a reply.
 func (c *Call) Notes(notes []string) {
@@ -143,17 +140,9 @@ func (c *Call) Fail(prefix string, err error) Exit {
 	return 1
 }
 
-// Printable replaces control characters other than tabs, so that one user's
-// text cannot steer another's terminal.
-func Printable(text string) string {
-	plain := 0
-	for plain < len(text) && ' ' <= text[plain] && text[plain] <= '~' {
-		plain++
-	}
-	return text[:plain] + strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\t' {
-			return '?'
-		}
-		return r
-	}, text[plain:])
+// Report writes an error with no prefix but its own, as Slurm's library does.
+func (c *Call) Report(prefix string, err error) Exit {
+	c.Linef("%s%v", prefix, err)
+	c.Hints(err)
+	return 1
 }

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -65,4 +67,42 @@ func Form(spec getopt.Spec) string {
 		return short + "--" + spec.Long + "[=" + spec.Value + "]"
 	}
 	return short + "--" + spec.Long + "=" + spec.Value
+}
+
+// HelpWords lists words, one on each line, and ends the command.
+func HelpWords(c *Call, words []string) error {
+	fmt.Fprintln(c.Out, strings.Join(words, "\n"))
+	return Exit(0)
+}
+
+// HelpLetters lists the letters of -o, and ends the command.
+func HelpLetters[R any](c *Call, fields format.Fields[R]) error {
+	var lines []string
+	for _, field := range fields {
+		if field.Letter != 0 && field.Name != "" {
+			lines = append(lines, fmt.Sprintf("%%%c  %s", field.Letter, field.Name))
+		}
+	}
+	slices.Sort(lines)
+	return HelpWords(c, lines)
+}
+
+// FieldTerms lists fields, with their letters, for the manual.
+func FieldTerms[R any](title string, fields format.Fields[R]) Terms {
+	terms := Terms{Title: title}
+	for _, field := range fields {
+		terms.Words = append(terms.Words, field.Name+format.Either(field.Letter == 0, "", " %"+string(field.Letter)))
+	}
+	return terms
+}
+
+// HelpFields lists names in four columns, and ends the command.
+func HelpFields(c *Call, names []string) error {
+	for line := range slices.Chunk(names, 4) {
+		for i, name := range line {
+			fmt.Fprintf(c.Out, "%s%-19s", format.Either(i > 0, " ", ""), name)
+		}
+		fmt.Fprintln(c.Out)
+	}
+	return Exit(0)
 }

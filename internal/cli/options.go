@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -66,7 +67,7 @@ func (c *Call) Scan(specs []getopt.Spec, args []string, order getopt.Order) ([]g
 		case match.Index < len(specs):
 			continue
 		case all[match.Index].Long == "version":
-			fmt.Fprintln(c.Out, "slurm", SlurmVersion)
+			fmt.Fprintln(c.Out, "slurm", slurm.Version)
 		default:
 			c.Help()
 		}
@@ -103,7 +104,34 @@ func (c *Command) withStandard(specs []getopt.Spec) []getopt.Spec {
 	return specs
 }
 
-// Words splits a comma-separated value, leaving out empty items.
-func Words(value string) []string {
-	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' })
+// Accept is the Set of an option that asks for what happens anyway.
+func Accept[T any](*T, string) error { return nil }
+
+// Flag is the Set of an option that switches something on.
+func Flag[T any](field func(*T) *bool) func(*T, string) error {
+	return func(target *T, _ string) error {
+		*field(target) = true
+		return nil
+	}
+}
+
+// Text is the Set of an option whose value is kept as it is.
+func Text[T any](field func(*T) *string) func(*T, string) error {
+	return func(target *T, value string) error {
+		*field(target) = value
+		return nil
+	}
+}
+
+// Names is the Set of an option that takes a list. An empty one selects nothing, not everything.
+func Names[T any](field func(*T) *[]string) func(*T, string) error {
+	return func(target *T, value string) error {
+		*field(target) = strings.Split(value, ",")
+		return nil
+	}
+}
+
+// Switch returns an option that takes no value, and sets a field to true.
+func Switch[T any](long string, short rune, help string, field func(*T) *bool) Option[T] {
+	return Option[T]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: Flag(field)}
 }

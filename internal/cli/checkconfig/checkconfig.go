@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -68,7 +69,7 @@ func run(_ context.Context, c *cli.Call) error {
 	if o.settings {
 		fmt.Fprintln(c.Out, "\nSettings:")
 		for _, s := range config.Settings {
-			fmt.Fprintln(c.Out, cli.Printable("  "+s.Key+"="+s.Value))
+			fmt.Fprintln(c.Out, format.Printable("  "+s.Key+"="+s.Value))
 		}
 	}
 	list(c.Out, "Not needed", all, true)
@@ -85,7 +86,7 @@ func list(out io.Writer, heading string, all []conf.Warning, routine bool) int {
 		fmt.Fprintf(out, "\n%s:\n", heading)
 	}
 	for _, w := range warnings {
-		fmt.Fprintln(out, cli.Printable("  "+w.String()))
+		fmt.Fprintln(out, format.Printable("  "+w.String()))
 	}
 	return len(warnings)
 }
@@ -111,7 +112,7 @@ func summarise(out io.Writer, c *api.Config) {
 	}
 	for _, t := range c.Topologies {
 		if t.Name != "" {
-			fmt.Fprintln(out, cli.Printable("Topology "+t.Name+": "+describe(t)))
+			fmt.Fprintln(out, format.Printable("Topology "+t.Name+": "+describe(t)))
 		}
 	}
 	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -96,7 +97,7 @@ var Hosts = &cli.Command{
 		out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(out, "HOST\tROLES\tADDRESS\tSTATE")
 		for _, m := range status.Members {
-			fmt.Fprintf(out, "%s\t%v\t%s\t%s\n", m.Member.Name, auth.Roles(m.Member.Roles), cli.Printable(m.Member.Address), memberState(status, m))
+			fmt.Fprintf(out, "%s\t%v\t%s\t%s\n", m.Member.Name, auth.Roles(m.Member.Roles), format.Printable(m.Member.Address), memberState(status, m))
 		}
 		return out.Flush()
 	},

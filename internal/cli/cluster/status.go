@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -159,7 +160,7 @@ func (r *health) print(c *cli.Call) error {
 	out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
 	row := func(label, text string) {
 		if text != "" {
-			fmt.Fprintf(out, "%s\t%s\n", label, cli.Printable(text))
+			fmt.Fprintf(out, "%s\t%s\n", label, format.Printable(text))
 		}
 	}
 	row("State", r.State)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/tools/farm"
 )
 
@@ -76,7 +77,7 @@ func list(c *cli.Call, record farm.Record, tasks []farm.Task) error {
 	const row = "%7v %-9s %4v %8v %9s %-10s %s\n"
 	fmt.Fprintf(c.Out, row, "LINE", "STATE", "EXIT", "ATTEMPTS", "SECONDS", "NODE", "COMMAND")
 	for _, t := range tasks {
-		command := cli.Printable(string(t.Command))
+		command := format.Printable(string(t.Command))
 		outcome, attempts := history.Of(t)
 		if attempts == 0 {
 			fmt.Fprintf(c.Out, row, t.Line, "PENDING", "-", 0, "-", "-", command)

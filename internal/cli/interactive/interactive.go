@@ -19,9 +19,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
-	"github.com/sluice-hpc/sluice/internal/cli/x11"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/tools/x11"
 )
 
 // cancelPatience bounds the wait for an absent controller, when the user wants the command gone.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 func badGres(format string, args ...any) *mistake {
@@ -57,13 +57,13 @@ func setGenericResources(p *Part, value string) error {
 	case "none":
 		value = ""
 	}
-	return p.setGres("gres", cli.Words(value), api.GresBasis_GRES_PER_NODE)
+	return p.setGres("gres", format.SplitList(value), api.GresBasis_GRES_PER_NODE)
 }
 
 // gpus makes the setter of one of the --gpus options, which take [type:]count.
 func gpus(option string, basis api.GresBasis) setter {
 	return func(p *Part, value string) error {
-		items := cli.Words(value)
+		items := format.SplitList(value)
 		for i := range items {
 			items[i] = job.GPU + ":" + items[i]
 		}
@@ -73,7 +73,7 @@ func gpus(option string, basis api.GresBasis) setter {
 
 func setTresPerTask(p *Part, value string) error {
 	var items []string
-	for _, item := range cli.Words(value) {
+	for _, item := range format.SplitList(value) {
 		switch name, amount, _ := strings.Cut(strings.Replace(item, "=", ":", 1), ":"); {
 		case name == job.TresCPU:
 			n, err := positive(amount)
@@ -104,7 +104,7 @@ func setGresFlags(p *Part, value string) error {
 	type w = word[bool]
 	usual := oneOf(w{"disable-binding", true}, w{"allow-task-sharing", true}, w{"multiple-tasks-per-sharing", true},
 		w{"enforce-binding", false}, w{"one-task-per-sharing", false})
-	for _, item := range cli.Words(value) {
+	for _, item := range format.SplitList(value) {
 		if done, err := usual(item); err != nil {
 			return misusef("Invalid --gres-flags specification: %s", item).hintf("%v", err)
 		} else if !done {

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -83,7 +83,7 @@ func (l *foreignLine) skip(letter rune, value string) {
 func (l *foreignLine) translate(letter rune, value string) {
 	switch depend, isDependency := strings.CutPrefix(value, "depend="); {
 	case letter == 'l':
-		for _, item := range cli.Words(value) {
+		for _, item := range format.SplitList(value) {
 			l.resources(item)
 		}
 	case letter == 'm':

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 // MaxText bounds a script, and each other file that an option names.
@@ -76,7 +76,7 @@ func parseLimits(value string) (limits []int32, _ error) {
 	case "NONE":
 		return nil, nil
 	}
-	for _, name := range cli.Words(value) {
+	for _, name := range format.SplitList(value) {
 		limit, err := oneOf(limitNames...)(strings.TrimPrefix(name, "RLIMIT_"))
 		if err != nil {
 			m := failf("--propagate=%s is not valid.", value).hintf("%v", err)

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/base/users"
-	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 func resourceOptions() []*option {
@@ -83,7 +83,7 @@ func queueOptions() []*option {
 	return []*option{
 		opt(all, "-J --job-name=NAME", "name of the job", text(func(p *Part) *string { return &p.Spec.Name })).in("SBATCH_JOB_NAME SLURM_JOB_NAME").carried(),
 		opt(all, "-p --partition=NAMES", "partitions to run in", func(p *Part, value string) error {
-			p.Spec.Queueing.Partitions = cli.Words(value)
+			p.Spec.Queueing.Partitions = format.SplitList(value)
 			return nil
 		}).in("*_PARTITION"),
 		opt(all, "-t --time=TIME", "time limit: minutes, H:M:S or D-H:M:S",

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 // store makes a setter from a parser and the field that takes its result.
@@ -204,7 +205,7 @@ func setNodeInfo(p *Part, value string) error {
 
 func setHint(p *Part, value string) error {
 	r := p.Spec.Resources
-	for _, hint := range cli.Words(value) {
+	for _, hint := range format.SplitList(value) {
 		switch strings.ToLower(hint) {
 		case "nomultithread", "compute_bound":
 			r.ThreadsPerCore = 1
@@ -293,7 +294,7 @@ func priority(value string) (uint32, error) {
 }
 
 func mailEvents(value string) (events []api.MailEvent, _ error) {
-	for _, name := range cli.Words(strings.ToUpper(value)) {
+	for _, name := range format.SplitList(strings.ToUpper(value)) {
 		event, known := api.MailEvent_value["MAIL_"+name]
 		switch {
 		case name == "ALL":

@@ -13,11 +13,12 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/ledger"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/cli/acctopt"
+	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/sacctview"
 )
 
 const (
@@ -32,11 +33,13 @@ const (
 )
 
 type options struct {
-	ledger.Table
-	view
-	call  *cli.Call
-	clock time.Time
-	query *api.ListRunsRequest
+	acctopt.Table
+	sacctview.Settings
+
+	client *client.Client
+	call   *cli.Call
+	clock  time.Time
+	query  *api.ListRunsRequest
 	// tests are the filters that are applied here rather than by the controller.
 	tests              []func(row) bool
 	formats            []string
@@ -48,7 +51,10 @@ type options struct {
 	allUsers, allocations, eachTask, verbose bool
 }
 
-type option = cli.Option[options]
+type (
+	option = cli.Option[options]
+	row    = sacctview.Row
+)
 
 func opt(long string, short rune, value, help string, set func(*options, string) error, aliases ...string) option {
 	return option{Spec: getopt.Spec{Long: long, Short: short, Value: value, Help: help, Aliases: aliases}, Set: set}
@@ -67,41 +73,41 @@ func columns(names string) func(*options, string) error {
 }
 
 func optionTable() []option {
-	table := func(o *options) *ledger.Table { return &o.Table }
-	return slices.Concat(filterOptions(), viewOptions(), ledger.TableOptions(table), ledger.JSONOptions(table))
+	table := func(o *options) *acctopt.Table { return &o.Table }
+	return slices.Concat(filterOptions(), viewOptions(), acctopt.TableOptions(table), acctopt.JSONOptions(table))
 }
 
 func filterOptions() []option {
 	return []option{
 		opt("jobs", 'j', "IDS", "these jobs or steps, whenever they ran", (*options).setJobs),
 		opt("user", 'u', "USERS", "jobs of these users (default: your own)", (*options).setUsers, "uid", "users"),
-		opt("allusers", 'a', "", "jobs of all users", listing.Flag(func(o *options) *bool { return &o.allUsers })),
+		opt("allusers", 'a', "", "jobs of all users", cli.Flag(func(o *options) *bool { return &o.allUsers })),
 		opt("group", 'g', "GROUPS", "jobs of these groups", (*options).setGroups, "gid"),
 		opt("accounts", 'A', "NAMES", "jobs of these accounts", list(func(f *api.JobFilter) *[]string { return &f.Accounts }, strings.ToLower)),
 		opt("qos", 'q', "NAMES", "jobs with these QOS", list(func(f *api.JobFilter) *[]string { return &f.Qos }, strings.ToLower)),
 		opt("partition", 'r', "NAMES", "jobs in these partitions", list(func(f *api.JobFilter) *[]string { return &f.Partitions }, strings.TrimSpace)),
 		opt("name", 0, "NAMES", "jobs with these names", list(func(f *api.JobFilter) *[]string { return &f.Names }, strings.Clone)),
 		opt("wckeys", 'W', "KEYS", "jobs with these wckeys", list(func(f *api.JobFilter) *[]string { return &f.Wckeys }, strings.Clone)),
-		opt("nodelist", 'N', "NODES", "jobs that ran on any of these nodes", listing.Text(func(o *options) *string { return &o.query.Filter.Nodes })),
+		opt("nodelist", 'N', "NODES", "jobs that ran on any of these nodes", cli.Text(func(o *options) *string { return &o.query.Filter.Nodes })),
 		opt("state", 's', "STATES", "jobs in these states at -S, or from -S to -E", (*options).setStates),
 		opt("starttime", 'S', "TIME", "jobs that ended after this (default: midnight)", func(o *options, value string) (err error) {
-			o.query.Start, err = ledger.ParseTime(o.call, value, o.clock)
+			o.query.Start, err = cli.ParseTime(o.call, value, o.clock)
 			o.started = true
 			return err
 		}),
 		opt("endtime", 'E', "TIME", "jobs submitted before this", func(o *options, value string) (err error) {
-			o.query.End, err = ledger.ParseTime(o.call, value, o.clock)
+			o.query.End, err = cli.ParseTime(o.call, value, o.clock)
 			o.ended = true
 			return err
 		}),
-		opt("duplicates", 'D', "", "every run of a requeued job", listing.Flag(func(o *options) *bool { return &o.query.Duplicates })),
+		opt("duplicates", 'D', "", "every run of a requeued job", cli.Flag(func(o *options) *bool { return &o.query.Duplicates })),
 		opt("nnodes", 'i', "MIN[-MAX]", "jobs with this many nodes", within(job.TresNode)),
 		opt("ncpus", 'I', "MIN[-MAX]", "jobs with this many CPUs", within(job.TresCPU)),
 		opt("timelimit-min", 'k', "TIME", "jobs with this time limit, or from it to -K", limit(func(o *options) *int64 { return &o.minLimit })),
 		opt("timelimit-max", 'K', "TIME", "the longest time limit, with -k", limit(func(o *options) *int64 { return &o.maxLimit })),
 		opt("constraints", 'C', "FEATURES", "jobs that asked for all these features", (*options).setConstraints),
-		opt("reason", 'R', "REASONS", "jobs with these reasons", among(row.reason)),
-		opt("flags", 'F', "FLAGS", "jobs started by SchedMain or SchedBackfill", among(row.flag)),
+		opt("reason", 'R', "REASONS", "jobs with these reasons", among(row.Reason)),
+		opt("flags", 'F', "FLAGS", "jobs started by SchedMain or SchedBackfill", among(row.Flag)),
 		opt("associations", 'x', "IDS", "jobs of these associations", func(o *options, value string) error {
 			o.query.Associations = true
 			return among(func(r row) string { return format.Int(r.AssociationId) })(o, value)
@@ -109,9 +115,9 @@ func filterOptions() []option {
 		{Spec: getopt.Spec{Long: "whole-hetjob", Value: "yes|no", Optional: true, Help: "all parts of a heterogeneous job, or only those named"}, Set: (*options).setWholeHetjob},
 		{
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all", Variable: "SLURM_CLUSTERS"},
-			Set:  listing.Text(func(o *options) *string { return &o.clusters }),
+			Set:  cli.Text(func(o *options) *string { return &o.clusters }),
 		},
-		opt("allclusters", 'L', "", "", listing.Accept[options], "local", "federation"),
+		opt("allclusters", 'L', "", "", cli.Accept[options], "local", "federation"),
 		{Spec: getopt.Spec{Long: "use-local-uid", Absent: "a job keeps the user id that it ran with"}},
 		{Spec: getopt.Spec{Long: "completion", Short: 'c', Absent: "there is one history, which sacct always reads"}},
 		{Spec: getopt.Spec{Long: "file", Short: 'f', Value: "FILE", Absent: "history is in the cluster's own store", Refused: true}},
@@ -120,21 +126,21 @@ func filterOptions() []option {
 
 func viewOptions() []option {
 	return []option{
-		opt("allocations", 'X', "", "leave out steps", listing.Flag(func(o *options) *bool { return &o.allocations })),
+		opt("allocations", 'X', "", "leave out steps", cli.Flag(func(o *options) *bool { return &o.allocations })),
 		opt("format", 'o', "FIELDS", "choose columns, as NAME[%[-]WIDTH],...", func(o *options, value string) error { return columns(value)(o, "") }, "fields"),
 		opt("brief", 'b', "", "show the id, state and exit code", columns(briefFormat)),
 		opt("long", 'l', "", "show all measures of usage", columns(longFormat)),
-		opt("helpformat", 'e', "", "list the fields", func(o *options, _ string) error { return ledger.HelpFields(o.call, fields().Names()) }, "help-fields"),
-		opt("helpstate", 0, "", "list the states", func(o *options, _ string) error { return ledger.HelpFields(o.call, job.StateNames()) }),
-		opt("delimiter", 0, "TEXT", "use this for | with -p and -P", listing.Text(func(o *options) *string { return &o.Delimiter })),
+		opt("helpformat", 'e', "", "list the fields", func(o *options, _ string) error { return cli.HelpFields(o.call, sacctview.Fields().Names()) }, "help-fields"),
+		opt("helpstate", 0, "", "list the states", func(o *options, _ string) error { return cli.HelpFields(o.call, job.StateNames()) }),
+		opt("delimiter", 0, "TEXT", "use this for | with -p and -P", cli.Text(func(o *options) *string { return &o.Delimiter })),
 		opt("units", 0, "K|M|G|T|P", "show sizes in this unit", (*options).setUnit),
-		opt("noconvert", 0, "", "keep sizes in their own units", listing.Flag(func(o *options) *bool { return &o.noConvert })),
-		opt("truncate", 'T', "", "cut start and end times to the window", listing.Flag(func(o *options) *bool { return &o.truncate })),
-		opt("array", 0, "", "one line for each task of an array", listing.Flag(func(o *options) *bool { return &o.eachTask })),
-		opt("expand-patterns", 0, "", "fill in StdIn, StdOut and StdErr", listing.Flag(func(o *options) *bool { return &o.expand })),
-		opt("batch-script", 'B', "", "print the scripts of the jobs in -j", listing.Flag(func(o *options) *bool { return &o.query.Scripts })),
+		opt("noconvert", 0, "", "keep sizes in their own units", cli.Flag(func(o *options) *bool { return &o.NoConvert })),
+		opt("truncate", 'T', "", "cut start and end times to the window", cli.Flag(func(o *options) *bool { return &o.Truncate })),
+		opt("array", 0, "", "one line for each task of an array", cli.Flag(func(o *options) *bool { return &o.eachTask })),
+		opt("expand-patterns", 0, "", "fill in StdIn, StdOut and StdErr", cli.Flag(func(o *options) *bool { return &o.Expand })),
+		opt("batch-script", 'B', "", "print the scripts of the jobs in -j", cli.Flag(func(o *options) *bool { return &o.query.Scripts })),
 		{Spec: getopt.Spec{Long: "env-vars", Absent: "history keeps no environments, as they often hold secrets", Refused: true}},
-		opt("verbose", 'v', "", "say which window of time is used", listing.Flag(func(o *options) *bool { return &o.verbose })),
+		opt("verbose", 'v', "", "say which window of time is used", cli.Flag(func(o *options) *bool { return &o.verbose })),
 	}
 }
 
@@ -179,7 +185,7 @@ func (o *options) setGroups(value string) error {
 }
 
 func (o *options) setStates(value string) error {
-	for _, word := range cli.Words(value) {
+	for _, word := range format.SplitList(value) {
 		state, ok := job.ParseState(word)
 		if !ok {
 			err := o.fatal("unrecognized job state value '" + word + "'")
@@ -194,7 +200,7 @@ func (o *options) setStates(value string) error {
 func (o *options) setConstraints(value string) error {
 	o.tests = append(o.tests, func(r row) bool {
 		asked := strings.FieldsFunc(r.Job.Resources.GetConstraint(), func(c rune) bool { return strings.ContainsRune("&|,[]()*", c) })
-		return !slices.ContainsFunc(cli.Words(value), func(feature string) bool { return !slices.Contains(asked, feature) })
+		return !slices.ContainsFunc(format.SplitList(value), func(feature string) bool { return !slices.Contains(asked, feature) })
 	})
 	return nil
 }
@@ -212,7 +218,7 @@ func (o *options) setWholeHetjob(value string) error {
 }
 
 func (o *options) setUnit(value string) error {
-	if o.unit = strings.Index(unitLetters, strings.ToUpper(value)); o.unit <= 0 || len(value) != 1 {
+	if o.Unit = strings.Index(sacctview.UnitLetters, strings.ToUpper(value)); o.Unit <= 0 || len(value) != 1 {
 		o.call.Errorf("Invalid unit type '%s'. Possible options are 'KMGTP'", value)
 		return o.fatal("Invalid unit type")
 	}
@@ -222,7 +228,7 @@ func (o *options) setUnit(value string) error {
 func among(word func(row) string) func(*options, string) error {
 	return func(o *options, value string) error {
 		o.tests = append(o.tests, func(r row) bool {
-			return slices.ContainsFunc(cli.Words(value), func(wanted string) bool { return strings.EqualFold(wanted, word(r)) })
+			return slices.ContainsFunc(format.SplitList(value), func(wanted string) bool { return strings.EqualFold(wanted, word(r)) })
 		})
 		return nil
 	}
@@ -236,7 +242,7 @@ func within(tres string) func(*options, string) error {
 		if lowErr != nil || highErr != nil || most < least {
 			return fault.Hintf(fault.Kind("invalid range \""+value+"\""), "write a number, or such as 2-8")
 		}
-		o.tests = append(o.tests, func(r row) bool { n := r.held().Get(tres); return least <= n && n <= most })
+		o.tests = append(o.tests, func(r row) bool { n := r.Held().Get(tres); return least <= n && n <= most })
 		return nil
 	}
 }
@@ -264,7 +270,7 @@ func (o *options) finish() error {
 	case len(f.States) > 0:
 		q.Start = o.clock.Unix()
 	default:
-		q.Start = ledger.Midnight(o.clock).Unix()
+		q.Start = cli.Midnight(o.clock).Unix()
 	}
 	var standard units.TimeFormat
 	if end := cmp.Or(q.End, o.clock.Unix()); q.Start > end {
@@ -283,6 +289,6 @@ func (o *options) finish() error {
 	} else if o.maxLimit != 0 {
 		o.call.Notef("--timelimit-max has no effect without --timelimit-min")
 	}
-	o.from, o.to = q.Start, q.End
+	o.From, o.To = q.Start, q.End
 	return nil
 }

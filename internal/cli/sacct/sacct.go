@@ -8,17 +8,17 @@ import (
 	"iter"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/ledger"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/sacctview"
 )
 
 // Command is sacct.
@@ -26,13 +26,13 @@ var Command = &cli.Command{
 	Name: "sacct", Slurm: true, Summary: "Show what jobs did and used.",
 	Details:   "With no options, sacct shows your jobs since midnight. SACCT_FORMAT sets the default columns.",
 	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
-	Reference: func() []cli.Terms { return []cli.Terms{listing.Terms("Fields", fields())} },
+	Reference: func() []cli.Terms { return []cli.Terms{cli.FieldTerms("Fields", sacctview.Fields())} },
 	Run:       run,
 }
 
 func run(ctx context.Context, c *cli.Call) error {
-	o := &options{call: c, clock: time.Now(), query: &api.ListRunsRequest{Filter: &api.JobFilter{}}}
-	operands, err := listing.Parse(c, optionTable(), o)
+	o := &options{call: c, client: client.New(), clock: time.Now(), query: &api.ListRunsRequest{Filter: &api.JobFilter{}}}
+	operands, err := cli.ParseWithVariables(c, optionTable(), o)
 	if err != nil {
 		return err
 	}
@@ -47,17 +47,17 @@ func run(ctx context.Context, c *cli.Call) error {
 	if err := o.finish(); err != nil {
 		return err
 	}
-	o.times = format.Times(c, o.clock)
-	o.longestTasks, _ = strconv.Atoi(os.Getenv("SLURM_BITSTR_LEN")) // anything else means no limit
+	o.Times = c.TimeFormat(o.clock)
+	o.TaskListWidth = cli.TaskListWidth()
 	if err := o.resolveHetjobs(ctx); err != nil {
 		return err
 	}
 	switch {
 	case o.query.Scripts:
-		return o.fetch(ctx, o.writeScripts)
+		return o.stream(ctx, o.writeScripts)
 	case o.JSON:
 		o.query.Steps, o.query.Associations = !o.allocations, true
-		return o.fetch(ctx, o.writeJSON)
+		return o.stream(ctx, o.writeJSON)
 	}
 	return o.table(ctx)
 }
@@ -74,7 +74,7 @@ func (o *options) resolveHetjobs(ctx context.Context) error {
 			})
 		})
 	case o.wholeHetjob == api.Choice_YES:
-		for page, err := range ledger.Runs(ctx, &api.ListRunsRequest{Filter: &api.JobFilter{Jobs: refs}}) {
+		for page, err := range fetch.Runs(ctx, o.client, &api.ListRunsRequest{Filter: &api.JobFilter{Jobs: refs}}) {
 			if err != nil {
 				return err
 			}
@@ -88,16 +88,16 @@ func (o *options) resolveHetjobs(ctx context.Context) error {
 	return nil
 }
 
-// fetch calls write once the cluster has answered, with the jobs' rows as they arrive.
-func (o *options) fetch(ctx context.Context, write func(iter.Seq[row]) error) error {
-	next, stop := iter.Pull2(ledger.Runs(ctx, o.query))
+// stream calls write once the cluster has answered, with the jobs' rows as they arrive.
+func (o *options) stream(ctx context.Context, write func(iter.Seq[row]) error) error {
+	next, stop := iter.Pull2(fetch.Runs(ctx, o.client, o.query))
 	defer stop()
 	page, err, more := next()
 	if err != nil {
 		return err
 	}
-	o.cluster, o.tracked, o.now = page.GetCluster(), page.GetTrackedTres(), page.GetNow()
-	if err := listing.CheckCluster(o.clusters, o.cluster); err != nil {
+	o.Cluster, o.Tracked, o.Now = page.GetCluster(), page.GetTrackedTres(), page.GetNow()
+	if err := cli.CheckCluster(o.clusters, o.Cluster); err != nil {
 		return err
 	}
 	failure := write(func(yield func(row) bool) {
@@ -113,7 +113,7 @@ func (o *options) fetch(ctx context.Context, write func(iter.Seq[row]) error) er
 }
 
 func (o *options) offer(run *api.JobRun, yield func(row) bool) bool {
-	r := row{view: &o.view, JobRun: run}
+	r := row{Settings: &o.Settings, JobRun: run}
 	if slices.ContainsFunc(o.tests, func(test func(row) bool) bool { return !test(r) }) {
 		return true
 	}
@@ -130,7 +130,7 @@ func (o *options) offer(run *api.JobRun, yield func(row) bool) bool {
 }
 
 func (o *options) table(ctx context.Context) error {
-	layout, err := fields().Table(cmp.Or(strings.Join(o.formats, ","), os.Getenv("SACCT_FORMAT"), defaultFormat), o.Style)
+	layout, err := sacctview.Fields().Table(cmp.Or(strings.Join(o.formats, ","), os.Getenv("SACCT_FORMAT"), defaultFormat), o.Style)
 	if err != nil {
 		return err
 	}
@@ -140,9 +140,11 @@ func (o *options) table(ctx context.Context) error {
 	}
 	o.query.Steps = !o.allocations || slices.ContainsFunc([]string{"TotalCPU", "UserCPU", "SystemCPU"}, layout.Shows)
 	o.query.Associations = o.query.Associations || layout.Shows("AssocID") || layout.Shows("QOSRAW")
-	noteUnmeasured(o.call, layout)
+	if names := sacctview.Unmeasured(layout); len(names) > 0 {
+		o.call.Notef("Sluice does not record %s", strings.Join(names, ", "))
+	}
 	found := false
-	err = o.fetch(ctx, func(rows iter.Seq[row]) error {
+	err = o.stream(ctx, func(rows iter.Seq[row]) error {
 		layout.Write(o.call.Out, nil, !o.NoHeader)
 		for r := range rows {
 			found = true
@@ -164,8 +166,8 @@ func (o *options) writeRun(layout *format.Layout[row], matcher *job.Matcher, r r
 	if o.allocations || len(o.query.Filter.Jobs) == 0 || slices.ContainsFunc(matcher.Refs(r.Job), func(ref *api.JobRef) bool { return ref.Step == nil }) {
 		layout.Row(o.call.Out, r)
 	}
-	for _, r.step = range r.Steps {
-		if !o.allocations && matcher.MatchesStep(r.Job, r.step.Id) {
+	for _, r.Step = range r.Steps {
+		if !o.allocations && matcher.MatchesStep(r.Job, r.Step.Id) {
 			layout.Row(o.call.Out, r)
 		}
 	}
@@ -174,12 +176,12 @@ func (o *options) writeRun(layout *format.Layout[row], matcher *job.Matcher, r r
 func (o *options) writeScripts(rows iter.Seq[row]) error {
 	for r := range rows {
 		if !o.NoHeader {
-			fmt.Fprintf(o.call.Out, "Batch Script for %s\n%s\n", r.id(), strings.Repeat("-", 80))
+			fmt.Fprintf(o.call.Out, "Batch Script for %s\n%s\n", r.Label(), strings.Repeat("-", 80))
 		}
 		for line := range strings.Lines(cmp.Or(string(r.Script), "NONE")) {
 			// An operator reads other people's scripts, which must not steer the terminal.
 			if line = strings.TrimSuffix(line, "\n"); r.Job.Owner.GetUid() != uint32(os.Getuid()) {
-				line = cli.Printable(line)
+				line = format.Printable(line)
 			}
 			fmt.Fprintln(o.call.Out, line)
 		}
@@ -188,4 +190,12 @@ func (o *options) writeScripts(rows iter.Seq[row]) error {
 		}
 	}
 	return nil
+}
+
+func (o *options) writeJSON(rows iter.Seq[row]) error {
+	matcher, err := job.NewMatcher(&api.JobFilter{Jobs: o.query.Filter.Jobs})
+	if err != nil {
+		return err
+	}
+	return o.call.WriteDocument(o.Cluster, sacctview.JSON(rows, matcher))
 }

@@ -5,30 +5,21 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/ledger"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/sacctmgrview"
 )
 
-// wording is how Slurm reports an edit.
-type wording struct{ verb, nothing, doing string }
-
-var wordings = [...]wording{
-	api.EditVerb_EDIT_ADD:    {"add", " Nothing new added.", "Adding"},
-	api.EditVerb_EDIT_MODIFY: {"modify", "  Nothing modified", "Modified"},
-	api.EditVerb_EDIT_DELETE: {"delete", " Nothing deleted", "Deleting"},
-}
-
 func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) error {
-	entity, err := s.readEntity(wordings[verb].verb, words)
+	entity, err := s.readEntity(sacctmgrview.VerbName(verb), words)
 	if err != nil {
 		return err
 	}
@@ -48,11 +39,11 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 	return s.commit(ctx, &api.AccountChange{Edits: []*api.AccountEdit{edit}}, func(result *api.AccountChangeResult) error {
 		outcome := result.Outcomes[0]
 		if len(outcome.Names)+len(outcome.Associations) == 0 {
-			fmt.Fprintln(s.Out, nothingDone(edit, outcome, result.Cluster))
+			fmt.Fprintln(s.Out, sacctmgrview.NothingDone(edit, outcome, result.Cluster))
 			return cli.Exit(1)
 		}
 		if !s.quiet || !s.immediate {
-			s.report(edit, outcome, result.Cluster)
+			sacctmgrview.Reporter{Out: s.Out}.Edit(edit, outcome, result.Cluster)
 		}
 		for _, name := range outcome.Names {
 			if _, known := users.ByName(name); verb == api.EditVerb_EDIT_ADD && entity == api.Entity_USER && !known {
@@ -63,24 +54,12 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 	})
 }
 
-// nothingDone is Slurm's report of an edit with no effect, which set-up scripts look for.
-func nothingDone(edit *api.AccountEdit, outcome *api.EditOutcome, cluster string) string {
-	switch {
-	case len(outcome.Existing) > 0:
-		lines := format.Each(outcome.Existing, func(name string) string { return "Already existing account " + name + " on cluster " + cluster })
-		return " " + strings.Join(slices.Collect(lines), "\n")
-	case edit.Verb == api.EditVerb_EDIT_ADD && edit.Entity == api.Entity_USER:
-		return "Request didn't affect anything\nNothing added.\n" + string(account.NoAccount)
-	}
-	return wordings[edit.Verb].nothing
-}
-
 // commit makes a change. Without -i it first reports what would happen, and asks.
 func (s *session) commit(ctx context.Context, change *api.AccountChange, report func(*api.AccountChangeResult) error) error {
 	if s.readOnly {
 		return fault.New("Can't run this command in readonly mode.")
 	}
-	service := ledger.Accounts()
+	service := fetch.Accounts(client.New())
 	change.DryRun = !s.immediate
 	result, err := service.ChangeAccounts(ctx, change)
 	if err != nil {
@@ -110,8 +89,8 @@ func (s *session) commit(ctx context.Context, change *api.AccountChange, report 
 // fileWords reads the operands of dump and load: a bare word, File= and Cluster=.
 func fileWords(words []string) (bare, file, cluster string, err error) {
 	for _, word := range words {
-		text, isFile := value(word, "File")
-		_, isCluster := value(word, "Cluster")
+		text, isFile := sacctmgrview.KeyValue(word, "File")
+		_, isCluster := sacctmgrview.KeyValue(word, "Cluster")
 		switch {
 		case isFile:
 			file = text
@@ -131,11 +110,11 @@ func (s *session) dump(ctx context.Context, words []string) error {
 	if err != nil {
 		return err
 	}
-	answer, err := ledger.Accounts().GetAccounts(ctx, &api.GetAccountsRequest{})
+	answer, err := fetch.Accounts(client.New()).GetAccounts(ctx, &api.GetAccountsRequest{})
 	if err != nil {
 		return err
 	}
-	if err := listing.CheckCluster(cmp.Or(cluster, bare), answer.Cluster); err != nil {
+	if err := cli.CheckCluster(cmp.Or(cluster, bare), answer.Cluster); err != nil {
 		return err
 	}
 	if file == "" {
@@ -154,7 +133,7 @@ func cleanWords(words []string) (rest []string, replace []api.Entity, err error)
 			continue
 		}
 		replace = append(replace, api.Entity_ASSOCIATION)
-		for _, name := range cli.Words(list) {
+		for _, name := range format.SplitList(list) {
 			e, ok := account.Lookup(entities[:], name, func(e entity) string { return e.names })
 			if !ok || e.Entity < 0 || e.Entity > api.Entity_QUALITY_OF_SERVICE {
 				return nil, nil, fault.Hintf(fault.Kind("Unknown option: "+word), "clean takes account, qos and user")
@@ -189,18 +168,7 @@ func (s *session) load(ctx context.Context, words []string) error {
 		if s.quiet && s.immediate {
 			return nil
 		}
-		s.printf("For cluster %s", result.Cluster)
-		for i, outcome := range result.Outcomes {
-			if edits[i].Entity == api.Entity_QUALITY_OF_SERVICE && len(outcome.Names) > 0 {
-				s.printf("  QOS = %s", outcome.Names[0])
-			}
-			for _, a := range outcome.Associations {
-				s.printf("  %s%s", associationLine(result.Cluster, a, accountWidth), format.Either(edits[i].Entity == api.Entity_COORDINATOR, " (coordinator)", ""))
-			}
-		}
-		s.printf(" Those are new; the others in the file take its settings.")
-		s.list(" Deleting QOS(s)...", result.Removed.GetNames())
-		s.list(" Deleting associations...", associationLines(result.Cluster, result.Removed.GetAssociations()))
+		sacctmgrview.Reporter{Out: s.Out}.Load(edits, result)
 		return nil
 	})
 	if fault.Is(err, fault.InvalidCluster) {

@@ -16,10 +16,11 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/ledger"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/cli/acctopt"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/sacctmgrview"
 )
 
 // Command is sacctmgr.
@@ -42,8 +43,8 @@ A limit of -1 is no limit.`,
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
 	Reference: func() []cli.Terms {
 		return []cli.Terms{
-			listing.Terms("Fields of accounts, users and associations", new(query).fields()),
-			listing.Terms("Fields of a QOS", (&query{entity: api.Entity_QUALITY_OF_SERVICE}).fields()),
+			cli.FieldTerms("Fields of accounts, users and associations", new(sacctmgrview.Query).Fields()),
+			cli.FieldTerms("Fields of a QOS", (&sacctmgrview.Query{Entity: api.Entity_QUALITY_OF_SERVICE}).Fields()),
 		}
 	},
 	Run: run,
@@ -51,22 +52,19 @@ A limit of -1 is no limit.`,
 
 type session struct {
 	*cli.Call
-	ledger.Table
+	acctopt.Table
 	input *bufio.Scanner
 
 	immediate, quiet, readOnly, associations bool
 }
 
 func optionTable() []cli.Option[session] {
-	flag := func(long string, short rune, help string, field func(*session) *bool) cli.Option[session] {
-		return cli.Option[session]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
-	}
-	table := func(s *session) *ledger.Table { return &s.Table }
-	return append(slices.Concat(ledger.PlainOptions(table), ledger.JSONOptions(table)),
-		flag("immediate", 'i', "make a change without asking first", func(s *session) *bool { return &s.immediate }),
-		flag("associations", 's', "as withassoc", func(s *session) *bool { return &s.associations }),
-		flag("quiet", 'Q', "do not report a change that is made at once", func(s *session) *bool { return &s.quiet }),
-		flag("readonly", 'r', "refuse changes", func(s *session) *bool { return &s.readOnly }),
+	table := func(s *session) *acctopt.Table { return &s.Table }
+	return append(slices.Concat(acctopt.PlainOptions(table), acctopt.JSONOptions(table)),
+		cli.Switch("immediate", 'i', "make a change without asking first", func(s *session) *bool { return &s.immediate }),
+		cli.Switch("associations", 's', "as withassoc", func(s *session) *bool { return &s.associations }),
+		cli.Switch("quiet", 'Q', "do not report a change that is made at once", func(s *session) *bool { return &s.quiet }),
+		cli.Switch("readonly", 'r', "refuse changes", func(s *session) *bool { return &s.readOnly }),
 	)
 }
 
@@ -137,7 +135,7 @@ func verbs() []verb {
 		{"help", func(s *session, _ context.Context, _ []string) error { s.Help(); return nil }},
 		{"quiet", func(s *session, _ context.Context, _ []string) error { s.quiet = true; return nil }},
 		{"version", func(s *session, _ context.Context, _ []string) error {
-			_, err := fmt.Fprintln(s.Out, "slurm", cli.SlurmVersion)
+			_, err := fmt.Fprintln(s.Out, "slurm", slurm.Version)
 			return err
 		}},
 		{"archive clear ping reconfigure rollup shutdown", func(*session, context.Context, []string) error {
@@ -150,7 +148,7 @@ func verbs() []verb {
 func (s *session) execute(ctx context.Context, words []string) error {
 	v, ok := account.Lookup(verbs(), words[0], func(v verb) string { return v.names })
 	if !ok {
-		return listing.Report(s.Call, "", fault.Hintf(fault.Kind("invalid keyword: "+words[0]), "the commands are show, add, modify, delete, dump and load"))
+		return s.Report("", fault.Hintf(fault.Kind("invalid keyword: "+words[0]), "the commands are show, add, modify, delete, dump and load"))
 	}
 	err := v.run(s, ctx, words[1:])
 	if _, reported := errors.AsType[cli.Exit](err); err == nil || reported {
@@ -164,7 +162,7 @@ func (s *session) execute(ctx context.Context, words []string) error {
 	case fault.Unreachable, fault.AccessDenied:
 		return s.Fail("", err)
 	}
-	return listing.Report(s.Call, " ", err)
+	return s.Report(" ", err)
 }
 
 type entity struct {
@@ -198,11 +196,5 @@ func (s *session) readEntity(verb string, words []string) (api.Entity, error) {
 	if ok {
 		err = err.Hintf("Sluice cannot %s %s", verb, word)
 	}
-	return 0, listing.Report(s.Call, "", err.Hintf("the entities are account, user, association, qos, cluster and coordinator (to list those: show account withcoord)"))
-}
-
-// value returns what follows key= in a word. The key may be abbreviated.
-func value(word, key string) (string, bool) {
-	typed, rest, found := strings.Cut(word, "=")
-	return strings.Trim(rest, `'"`), found && account.Abbreviates(typed, key)
+	return 0, s.Report("", err.Hintf("the entities are account, user, association, qos, cluster and coordinator (to list those: show account withcoord)"))
 }

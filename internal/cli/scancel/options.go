@@ -11,7 +11,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
@@ -25,7 +24,7 @@ type options struct {
 	batch, full, interactive, quiet, verbose bool
 }
 
-var variables = []listing.Variable{
+var variables = []cli.Variable{
 	{Name: "SCANCEL_ACCOUNT", Option: "account"},
 	{Name: "SCANCEL_BATCH", Option: "batch"},
 	{Name: "SCANCEL_CTLD", Option: "ctld"},
@@ -43,9 +42,6 @@ var variables = []listing.Variable{
 }
 
 func optionTable() []cli.Option[options] {
-	flag := func(long string, short rune, help string, field func(*options) *bool) cli.Option[options] {
-		return cli.Option[options]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
-	}
 	// Each takes one name, commas and all. An empty one would select jobs that have none.
 	only := func(long string, short rune, help string, field func(*api.JobFilter) *[]string, aliases ...string) cli.Option[options] {
 		spec := getopt.Spec{Long: long, Short: short, Aliases: aliases, Value: "NAME", Help: help}
@@ -57,10 +53,10 @@ func optionTable() []cli.Option[options] {
 			return nil
 		}}
 	}
-	return listing.WithVariables(variables, []cli.Option[options]{
+	return cli.WithVariables(variables, []cli.Option[options]{
 		{Spec: getopt.Spec{Long: "signal", Short: 's', Value: "SIGNAL", Help: "send this signal to the steps instead"}, Set: (*options).setSignal},
-		flag("batch", 'b', "signal only the batch script's shell", func(o *options) *bool { return &o.batch }),
-		flag("full", 'f', "signal the batch script and its children too", func(o *options) *bool { return &o.full }),
+		cli.Switch("batch", 'b', "signal only the batch script's shell", func(o *options) *bool { return &o.batch }),
+		cli.Switch("full", 'f', "signal the batch script and its children too", func(o *options) *bool { return &o.full }),
 		{Spec: getopt.Spec{Long: "user", Short: 'u', Value: "NAME", Help: "only jobs of this user"}, Set: (*options).setUser},
 		{
 			Spec: getopt.Spec{Long: "me", Help: "only your own jobs"},
@@ -74,14 +70,14 @@ func optionTable() []cli.Option[options] {
 		only("wckey", 0, "only jobs with this key", func(f *api.JobFilter) *[]string { return &f.Wckeys }),
 		{Spec: getopt.Spec{Long: "state", Short: 't', Value: "STATE", Help: "only jobs that are PENDING, RUNNING or SUSPENDED"}, Set: (*options).setState},
 		{Spec: getopt.Spec{Long: "nodelist", Short: 'w', Value: "NODES", Help: "only jobs on these nodes, or those in a file"}, Set: (*options).setNodes},
-		flag("interactive", 'i', "ask before each job", func(o *options) *bool { return &o.interactive }),
-		flag("quiet", 'Q', "say nothing of jobs that have ended", func(o *options) *bool { return &o.quiet }),
-		flag("verbose", 'v', "name each job", func(o *options) *bool { return &o.verbose }),
+		cli.Switch("interactive", 'i', "ask before each job", func(o *options) *bool { return &o.interactive }),
+		cli.Switch("quiet", 'Q', "say nothing of jobs that have ended", func(o *options) *bool { return &o.quiet }),
+		cli.Switch("verbose", 'v', "name each job", func(o *options) *bool { return &o.verbose }),
 		{
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name, or all"},
-			Set:  listing.Text(func(o *options) *string { return &o.clusters }),
+			Set:  cli.Text(func(o *options) *string { return &o.clusters }),
 		},
-		{Spec: getopt.Spec{Long: "ctld"}, Set: listing.Accept[options]},
+		{Spec: getopt.Spec{Long: "ctld"}, Set: cli.Accept[options]},
 		{Spec: getopt.Spec{Long: "hurry", Short: 'H', Absent: "there are no burst buffers"}},
 		{Spec: getopt.Spec{Long: "cron", Short: 'c', Absent: "there is no scrontab"}},
 		{Spec: getopt.Spec{Long: "sibling", Value: "CLUSTER", Absent: "there is no federation", Refused: true}},
@@ -117,7 +113,7 @@ func (o *options) setState(word string) error {
 }
 
 func (o *options) setNodes(list string) error {
-	names, err := listing.ReadHosts(list, strings.Contains(list, "/"))
+	names, err := cli.ReadHosts(list, strings.Contains(list, "/"))
 	if err == nil && len(names) == 0 {
 		return fault.Hintf(fault.InvalidNode, "--nodelist names no node")
 	}

@@ -13,13 +13,14 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 // Command is scancel.
@@ -48,7 +49,7 @@ const tooSoon fault.Kind = "Job can not be altered now, try again later"
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{call: c, filter: &api.JobFilter{}, signal: syscall.SIGKILL}
-	operands, err := listing.Parse(c, optionTable(), o)
+	operands, err := cli.ParseWithVariables(c, optionTable(), o)
 	if err != nil {
 		return err
 	}
@@ -66,7 +67,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		return fault.New("No job identification provided")
 	}
 	cluster := client.New()
-	if err := listing.ConfirmCluster(ctx, cluster, o.clusters); err != nil {
+	if err := cli.ConfirmCluster(ctx, cluster, o.clusters); err != nil {
 		return err
 	}
 	if o.interactive || o.verbose {
@@ -105,7 +106,7 @@ func (o *options) reportMissingSteps(ctx context.Context, cluster *client.Client
 			continue
 		}
 		filter := &api.JobFilter{Jobs: []*api.JobRef{ref}, States: []api.JobState{api.JobState_RUNNING}}
-		q, err := listing.Jobs(ctx, cluster, &api.ListJobsRequest{Filter: filter, Hidden: true, Brief: true})
+		q, err := fetch.Jobs(ctx, cluster, &api.ListJobsRequest{Filter: filter, Hidden: true, Brief: true})
 		if err != nil || len(q.Jobs) != 1 {
 			continue // the request itself reports it
 		}
@@ -120,11 +121,11 @@ func (o *options) reportMissingSteps(ctx context.Context, cluster *client.Client
 
 // review tells of each job that is selected or, under --interactive, keeps those that the user confirms.
 func (o *options) review(ctx context.Context, cluster *client.Client) (proceed bool, err error) {
-	q, err := listing.Jobs(ctx, cluster, &api.ListJobsRequest{Filter: o.filter, Hidden: true, Brief: true})
+	q, err := fetch.Jobs(ctx, cluster, &api.ListJobsRequest{Filter: o.filter, Hidden: true, Brief: true})
 	if fault.Is(err, fault.InvalidJob) {
 		return true, nil // the request itself reports it
 	} else if err != nil {
-		return false, listing.Report(o.call, "slurm_load_jobs error: ", err)
+		return false, o.call.Report("slurm_load_jobs error: ", err)
 	}
 	matcher, err := job.NewMatcher(o.filter)
 	if err != nil {
@@ -147,7 +148,7 @@ func (o *options) review(ctx context.Context, cluster *client.Client) (proceed b
 }
 
 // targets names j alone, or those of its steps that the references name.
-func targets(j listing.Job, named []*api.JobRef) (refs []*api.JobRef) {
+func targets(j view.Job, named []*api.JobRef) (refs []*api.JobRef) {
 	if len(named) == 0 || slices.ContainsFunc(named, func(ref *api.JobRef) bool { return ref.Step == nil }) {
 		return []*api.JobRef{j.Ref()}
 	}
@@ -159,9 +160,9 @@ func targets(j listing.Job, named []*api.JobRef) (refs []*api.JobRef) {
 	return refs
 }
 
-func (o *options) confirm(input *bufio.Scanner, ref *api.JobRef, j listing.Job) bool {
+func (o *options) confirm(input *bufio.Scanner, ref *api.JobRef, j view.Job) bool {
 	for {
-		fmt.Fprintf(o.call.Out, "Cancel %s_id=%s name=%s partition=%s [y/n]? ", noun(ref), job.RefText(ref), cli.Printable(j.Name), j.Partition())
+		fmt.Fprintf(o.call.Out, "Cancel %s_id=%s name=%s partition=%s [y/n]? ", noun(ref), job.RefText(ref), format.Printable(j.Name), j.Partition())
 		if o.call.Out.Flush() != nil || !input.Scan() {
 			return false
 		}

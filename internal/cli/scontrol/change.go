@@ -11,7 +11,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 )
 
 // The keys that say what is changed.
@@ -128,13 +127,13 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 	request.Filter = filter
 	results, err := s.cluster.Sluice().UpdateJobs(ctx, request)
 	if err != nil {
-		return listing.Report(s.Call, updateFailed, err)
+		return s.Report(updateFailed, err)
 	}
 	if results.Changed == 0 && len(results.Faults) == 0 {
 		if len(filter.Names) > 0 {
 			return fault.New(fault.Kind("No jobs with name '" + filter.Names[0] + "'"))
 		}
-		return listing.Report(s.Call, updateFailed, fault.Hintf(fault.InvalidJob, "no job matches"))
+		return s.Report(updateFailed, fault.Hintf(fault.InvalidJob, "no job matches"))
 	}
 	return s.reportJobs(results)
 }
@@ -162,7 +161,7 @@ func (s *session) updateNodes(ctx context.Context, nodes string, words []string)
 		return s.refuse("You must specify a reason when DOWNING or DRAINING a node. Request denied")
 	}
 	if _, err := s.cluster.Sluice().UpdateNodes(ctx, request); err != nil {
-		return listing.Report(s.Call, updateFailed, err)
+		return s.Report(updateFailed, err)
 	}
 	return nil
 }
@@ -213,7 +212,7 @@ func (s *session) change(words []string, failed string, call func([]*api.Setting
 	}
 	answer, err := call(settings)
 	if err != nil {
-		return "", listing.Report(s.Call, failed, err)
+		return "", s.Report(failed, err)
 	}
 	s.Notes(answer.Notes)
 	return answer.Name, nil
@@ -269,7 +268,7 @@ func (s *session) changeReservation(ctx context.Context, verb api.ChangeVerb, na
 func (s *session) reconfigure(ctx context.Context, _ []string) error {
 	answer, err := s.cluster.Sluice().Reconfigure(ctx, &api.ReconfigureRequest{})
 	if err != nil {
-		return listing.Report(s.Call, "slurm_reconfigure error: ", err)
+		return s.Report("slurm_reconfigure error: ", err)
 	}
 	s.Notes(answer.Notes)
 	return nil

@@ -11,10 +11,10 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 // control returns the command that holds, releases, requeues, suspends or resumes jobs.
@@ -36,7 +36,7 @@ func control(verb api.JobAction) action {
 		for _, filter := range filters {
 			results, err := s.cluster.Sluice().ControlJobs(ctx, &api.ControlJobsRequest{Filter: filter, Action: verb})
 			if err != nil {
-				return listing.Report(s.Call, "slurm_suspend error: ", err)
+				return s.Report("slurm_suspend error: ", err)
 			}
 			if err := s.reportJobs(results); err != nil {
 				status = err
@@ -122,7 +122,7 @@ func (s *session) writeScript(ctx context.Context, args []string) error {
 	}
 	answer, err := s.cluster.Sluice().GetScript(ctx, &api.GetScriptRequest{Job: ref})
 	if err != nil {
-		return listing.Report(s.Call, prefix, err)
+		return s.Report(prefix, err)
 	}
 	file := "slurm-" + job.RefText(ref) + ".sh"
 	if len(args) > 1 {
@@ -152,10 +152,10 @@ func (s *session) waitJob(ctx context.Context, args []string) error {
 			switch {
 			case err != nil:
 				return err
-			case slices.ContainsFunc(q.Jobs, func(j listing.Job) bool { return job.Active(j.Job) }):
+			case slices.ContainsFunc(q.Jobs, func(j view.Job) bool { return job.Active(j.Job) }):
 				s.Sayf("Nodes are ready for job %s", args[0])
 				return nil
-			case !slices.ContainsFunc(q.Jobs, listing.Job.Waiting):
+			case !slices.ContainsFunc(q.Jobs, view.Job.Waiting):
 				return fault.New(fault.Kind("Job " + args[0] + " no longer running"))
 			}
 		}
@@ -166,7 +166,7 @@ func (s *session) waitJob(ctx context.Context, args []string) error {
 func (s *session) completing(ctx context.Context, _ []string) error {
 	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: &api.JobFilter{States: []api.JobState{api.JobState_COMPLETING}}, Brief: true})
 	if err != nil {
-		return listing.Report(s.Call, "slurm_load_jobs error: ", err)
+		return s.Report("slurm_load_jobs error: ", err)
 	}
 	for _, j := range q.Jobs {
 		s.say("JobId=%d EndTime=%s CompletingTime=%s Nodes(COMPLETING)=%s ",

@@ -9,16 +9,16 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 // localStep is a step's part on a node.
 type localStep struct {
-	job listing.Job
+	job view.Job
 	*hostpb.NodeStatus
 }
 
@@ -31,7 +31,7 @@ func (s *session) localSteps(ctx context.Context, filter *api.JobFilter, node st
 	filter.States = []api.JobState{api.JobState_RUNNING, api.JobState_SUSPENDED}
 	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: filter, Brief: true})
 	if err != nil {
-		return nil, listing.Report(s.Call, "slurm_load_jobs error: ", err)
+		return nil, s.Report("slurm_load_jobs error: ", err)
 	}
 	for _, j := range q.Jobs {
 		here := nodesHere(j.Allocation, node)

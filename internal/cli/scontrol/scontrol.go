@@ -10,9 +10,8 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -49,7 +48,7 @@ type session struct {
 	all, details, oneLine, quiet, json, done bool
 }
 
-var variables = []listing.Variable{
+var variables = []cli.Variable{
 	{Name: "SCONTROL_ALL", Option: "all"},
 	{Name: "SCONTROL_FEDERATION", Option: "federation"},
 	{Name: "SCONTROL_FUTURE", Option: "future"},
@@ -59,34 +58,31 @@ var variables = []listing.Variable{
 }
 
 func optionTable() []cli.Option[session] {
-	flag := func(long string, short rune, help string, field func(*session) *bool) cli.Option[session] {
-		return cli.Option[session]{Spec: getopt.Spec{Long: long, Short: short, Help: help}, Set: listing.Flag(field)}
-	}
-	return listing.WithVariables(variables, append([]cli.Option[session]{
-		flag("all", 'a', "include hidden partitions", func(s *session) *bool { return &s.all }),
+	return cli.WithVariables(variables, append([]cli.Option[session]{
+		cli.Switch("all", 'a', "include hidden partitions", func(s *session) *bool { return &s.all }),
 		{
 			Spec: getopt.Spec{Long: "hide", Help: "leave out hidden partitions (the default)"},
 			Set:  func(s *session, _ string) error { s.all = false; return nil },
 		},
-		flag("details", 'd', "show the CPUs, memory and devices that are held", func(s *session) *bool { return &s.details }),
-		flag("oneliner", 'o', "write each record on one line", func(s *session) *bool { return &s.oneLine }),
-		flag("quiet", 'Q', "leave out notes and reports of success", func(s *session) *bool { return &s.quiet }),
+		cli.Switch("details", 'd', "show the CPUs, memory and devices that are held", func(s *session) *bool { return &s.details }),
+		cli.Switch("oneliner", 'o', "write each record on one line", func(s *session) *bool { return &s.oneLine }),
+		cli.Switch("quiet", 'Q', "leave out notes and reports of success", func(s *session) *bool { return &s.quiet }),
 		{
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name"},
-			Set:  listing.Text(func(s *session) *string { return &s.clusters }),
+			Set:  cli.Text(func(s *session) *string { return &s.clusters }),
 		},
 		{Spec: getopt.Spec{Long: "uid", Short: 'u', Value: "USER", Absent: "a command acts as the user who runs it; use sudo -u", Refused: true}},
 		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
 		{Spec: getopt.Spec{Long: "future", Short: 'F', Absent: "no node is in the state FUTURE"}},
-		{Spec: getopt.Spec{Long: "local"}, Set: listing.Accept[session]},
-		{Spec: getopt.Spec{Long: "federation"}, Set: listing.Accept[session]},
-		{Spec: getopt.Spec{Long: "sibling"}, Set: listing.Accept[session]},
-	}, format.DataOptions(func(s *session) *bool { return &s.json })...))
+		{Spec: getopt.Spec{Long: "local"}, Set: cli.Accept[session]},
+		{Spec: getopt.Spec{Long: "federation"}, Set: cli.Accept[session]},
+		{Spec: getopt.Spec{Long: "sibling"}, Set: cli.Accept[session]},
+	}, cli.DataOptions(func(s *session) *bool { return &s.json })...))
 }
 
 func run(ctx context.Context, c *cli.Call) error {
 	s := &session{Call: c, cluster: client.New()}
-	words, err := listing.Parse(c, optionTable(), s)
+	words, err := cli.ParseWithVariables(c, optionTable(), s)
 	if err != nil {
 		return err
 	}
@@ -152,7 +148,7 @@ func splitWords(line string) (words []string, err error) {
 // say reports success.
 func (s *session) say(text string, args ...any) {
 	if !s.quiet {
-		fmt.Fprintln(s.Out, cli.Printable(fmt.Sprintf(text, args...)))
+		fmt.Fprintln(s.Out, format.Printable(fmt.Sprintf(text, args...)))
 	}
 }
 

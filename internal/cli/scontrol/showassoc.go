@@ -2,103 +2,31 @@ package scontrol
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/base/users"
-	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/ledger"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
-	"github.com/sluice-hpc/sluice/internal/core/account"
-	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/scontrolview"
 )
 
-// assocFilter is what `show assoc_mgr` is to show. An empty list selects all.
-type assocFilter struct{ users, accounts, qos, kinds []string }
-
-func readAssocFilter(args []string) (f assocFilter, _ error) {
+func readAssocFilter(args []string) (f scontrolview.AssocFilter, _ error) {
 	for _, arg := range args {
 		switch key, value, _ := strings.Cut(arg, "="); {
 		case spells(key, "u|sers"):
-			f.users = cli.Words(value)
+			f.Users = format.SplitList(value)
 		case spells(key, "a|ccounts"):
-			f.accounts = cli.Words(strings.ToLower(value))
+			f.Accounts = format.SplitList(strings.ToLower(value))
 		case spells(key, "q|os"):
-			f.qos = cli.Words(strings.ToLower(value))
+			f.QOS = format.SplitList(strings.ToLower(value))
 		case spells(key, "f|lags"):
-			f.kinds = cli.Words(strings.ToLower(value))
+			f.Sections = format.SplitList(strings.ToLower(value))
 		default:
 			return f, fault.Hintf(fault.Kind("Invalid input: "+arg), "the filters are users=, accounts=, qos= and flags=users,assoc,qos")
 		}
 	}
 	return f, nil
-}
-
-func among(list []string, name string) bool { return len(list) == 0 || slices.Contains(list, name) }
-
-// inUse is what the jobs under one association or QOS count against its limits.
-type inUse struct {
-	running, submitted int64
-	held               job.Tres
-}
-
-func (u inUse) with(j *api.Job) inUse {
-	if u.submitted += int64(job.Count(j)); job.Active(j) {
-		u.running++
-		for _, amount := range job.Held(j) {
-			u.held.Add(amount.Name, amount.Count)
-		}
-	}
-	return u
-}
-
-// limitView writes limits, of which N is none, beside what is in use.
-type limitView struct {
-	limits []*api.Limit
-	tres   []string
-}
-
-func (v limitView) value(kind api.LimitKind, tres, unset string) string {
-	for _, l := range v.limits {
-		if l.Kind == kind && l.Tres == tres {
-			return format.Int(l.Value)
-		}
-	}
-	return unset
-}
-
-func (v limitView) each(kind api.LimitKind, used func(tres string) int64) string {
-	return listing.Join(v.tres, func(name string) string { return fmt.Sprintf("%s=%s(%d)", name, v.value(kind, name, "N"), used(name)) })
-}
-
-func (r *record) describeLimits(v limitView, u inUse) {
-	r.add("GrpJobs=%s(%d) GrpSubmitJobs=%s(%d)", v.value(api.LimitKind_GRP_JOBS, "", "N"), u.running, v.value(api.LimitKind_GRP_SUBMIT, "", "N"), u.submitted)
-	r.add("GrpTRES=%s", v.each(api.LimitKind_GRP_TRES, u.held.Get))
-	r.add("MaxJobs=%s MaxSubmitJobs=%s MaxWallPJ=%s",
-		v.value(api.LimitKind_MAX_JOBS, "", ""), v.value(api.LimitKind_MAX_SUBMIT, "", ""), v.value(api.LimitKind_MAX_WALL, "", ""))
-	r.add("MaxTRESPJ=%s", account.LimitText(v.limits, api.LimitKind_MAX_TRES))
-	r.add("MaxTRESPN=%s", account.LimitText(v.limits, api.LimitKind_MAX_TRES_PER_NODE))
-	r.add("MaxTRESMinsPJ=%s", account.LimitText(v.limits, api.LimitKind_MAX_TRES_MINS))
-}
-
-func minutesIn(list []*api.Weight) func(string) int64 {
-	return func(tres string) int64 {
-		if i := slices.IndexFunc(list, func(w *api.Weight) bool { return w.Tres == tres }); i >= 0 {
-			return int64(list[i].Weight)
-		}
-		return 0
-	}
-}
-
-func withUID(name string) string {
-	if user, ok := users.ByName(name); ok {
-		return fmt.Sprintf("%s(%d)", name, user.UID)
-	}
-	return name
 }
 
 // showAssociations sets the limits of associations and QOS beside what the jobs that the caller can see use of them.
@@ -107,76 +35,15 @@ func (s *session) showAssociations(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	answer, err := ledger.Accounts().GetAccounts(ctx, &api.GetAccountsRequest{Shares: true})
+	answer, err := fetch.Accounts(s.cluster).GetAccounts(ctx, &api.GetAccountsRequest{Shares: true})
 	if err != nil {
 		return err
 	}
-	q, err := listing.Jobs(ctx, s.cluster, &api.ListJobsRequest{Hidden: true, Brief: true})
+	q, err := fetch.Jobs(ctx, s.cluster, &api.ListJobsRequest{Hidden: true, Brief: true})
 	if err != nil {
 		return err
-	}
-	directory, ofAssociation, ofQOS := account.NewDirectory(answer.Book), map[uint32]inUse{}, map[string]inUse{}
-	for _, j := range q.Jobs {
-		ofQOS[j.Queueing.Qos] = ofQOS[j.Queueing.Qos].with(j.Job)
-		for a := directory.Governing(j.Job); a != nil; a = directory.Parent(a) {
-			ofAssociation[a.Id] = ofAssociation[a.Id].with(j.Job)
-		}
 	}
 	s.say("Current Association Manager state")
-	section := func(kind, title string, records []record) {
-		if len(records) > 0 && among(f.kinds, kind) {
-			fmt.Fprintf(s.Out, "\n%s Records\n\n", title)
-			for _, r := range records {
-				fmt.Fprintln(s.Out, strings.Join(r, format.Either(s.oneLine, " ", "\n    ")))
-			}
-		}
-	}
-	section("users", "User", f.describeUsers(answer.Book))
-	section("assoc", "Association", f.describeAssociations(answer, directory, ofAssociation))
-	section("qos", "QOS", f.describeQOS(answer, ofQOS))
+	f.Write(s.Out, answer, q.Jobs, s.oneLine)
 	return nil
-}
-
-func (f assocFilter) describeUsers(book *api.AccountBook) (records []record) {
-	for _, u := range book.Users {
-		if among(f.users, u.Name) {
-			var r record
-			r.add("UserName=%s DefAccount=%s DefWckey= AdminLevel=%s", withUID(u.Name), u.DefaultAccount, account.LevelName(u.Level))
-			records = append(records, r)
-		}
-	}
-	return records
-}
-
-func (f assocFilter) describeAssociations(answer *api.GetAccountsResponse, d *account.Directory, used map[uint32]inUse) (records []record) {
-	for _, standing := range answer.Standings {
-		a := standing.Association
-		if !among(f.accounts, a.Account) || a.User != "" && !among(f.users, a.User) {
-			continue
-		}
-		var r record
-		v := limitView{d.Effective(a).Limits, answer.Tres}
-		r.add("ClusterName=%s Account=%s UserName=%s Partition=%s Priority=%d ID=%d", answer.Cluster, a.Account, withUID(a.User), a.Partition, a.GetPriority(), a.Id)
-		r.add("UsageRaw/Norm/Efctv=%.2f/%.2f/%.2f", standing.Usage, standing.NormalUsage, standing.EffectiveUsage)
-		r.add("ParentAccount=%s", format.Either(a.User == "", d.Parent(a).GetAccount(), ""))
-		r.describeLimits(v, used[a.Id])
-		r.add("GrpTRESMins=%s", v.each(api.LimitKind_GRP_TRES_MINS, minutesIn(standing.UsedMinutes)))
-		r.add("GrpTRESRunMins=%s", v.each(api.LimitKind_GRP_TRES_RUN_MINS, minutesIn(standing.RunningMinutes)))
-		records = append(records, r)
-	}
-	return records
-}
-
-func (f assocFilter) describeQOS(answer *api.GetAccountsResponse, used map[string]inUse) (records []record) {
-	for _, q := range answer.Book.Qos {
-		if among(f.qos, q.Name) {
-			var r record
-			r.add("QOS=%s(%d)", q.Name, q.Id)
-			r.describeLimits(limitView{q.Limits, answer.Tres}, used[q.Name])
-			r.add("MinTRESPJ=%s", account.LimitText(q.Limits, api.LimitKind_MIN_TRES))
-			r.add("Priority=%d", q.Priority)
-			records = append(records, r)
-		}
-	}
-	return records
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
@@ -21,11 +20,11 @@ func (s *session) tell(ctx context.Context, failed string, ref *api.JobRef, requ
 	}
 	switch {
 	case fault.Is(err, fault.JobPending):
-		return listing.Report(s.Call, failed, fault.Hintf(fault.Disabled, "job %s has not started", job.RefText(ref)))
+		return s.Report(failed, fault.Hintf(fault.Disabled, "job %s has not started", job.RefText(ref)))
 	case fault.Is(err, fault.AccessDenied):
-		return listing.Report(s.Call, failed, fault.Hintf(fault.InvalidUser, "job %s belongs to another user", job.RefText(ref)))
+		return s.Report(failed, fault.Hintf(fault.InvalidUser, "job %s belongs to another user", job.RefText(ref)))
 	case err != nil:
-		return listing.Report(s.Call, failed, err)
+		return s.Report(failed, err)
 	}
 	return nil
 }
@@ -51,11 +50,11 @@ func (s *session) updateSteps(ctx context.Context, id string, words []string) er
 	}
 	filter, err := named([]string{id})
 	if err != nil {
-		return listing.Report(s.Call, updateFailed, err)
+		return s.Report(updateFailed, err)
 	}
 	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: filter, Steps: true, Brief: true})
 	if err != nil {
-		return listing.Report(s.Call, updateFailed, err)
+		return s.Report(updateFailed, err)
 	}
 	var status error = fault.Hintf(fault.InvalidJob, "%s names no running step that srun started", id)
 	for _, step := range q.Steps {
@@ -65,7 +64,7 @@ func (s *session) updateSteps(ctx context.Context, id string, words []string) er
 		limit := update.Spec.Queueing.TimeLimit
 		if change := update.TimeLimitChange; change != 0 {
 			if limit = step.Limit() + change; step.Limit() == units.Unlimited || limit <= 0 {
-				return listing.Report(s.Call, updateFailed, fault.Hintf(fault.InvalidTimeLimit, "step %s has a limit of %s", step.Label(), units.Clock(step.Limit())))
+				return s.Report(updateFailed, fault.Hintf(fault.InvalidTimeLimit, "step %s has a limit of %s", step.Label(), units.Clock(step.Limit())))
 			}
 		}
 		ref := step.Job.Ref()
@@ -75,7 +74,7 @@ func (s *session) updateSteps(ctx context.Context, id string, words []string) er
 		}
 	}
 	if status != nil {
-		return listing.Report(s.Call, updateFailed, status)
+		return s.Report(updateFailed, status)
 	}
 	return nil
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 // top moves jobs, in the order given, ahead of their owner's others in the same
@@ -23,10 +23,10 @@ func (s *session) top(ctx context.Context, args []string) error {
 		case err != nil:
 		case len(q.Jobs) == 0:
 			err = fault.New(fault.InvalidJob)
-		case !slices.ContainsFunc(q.Jobs, listing.Job.Waiting):
+		case !slices.ContainsFunc(q.Jobs, view.Job.Waiting):
 			err = fault.New(fault.NotPending)
 		default:
-			err = s.lowerRivals(ctx, q.Jobs[slices.IndexFunc(q.Jobs, listing.Job.Waiting)])
+			err = s.lowerRivals(ctx, q.Jobs[slices.IndexFunc(q.Jobs, view.Job.Waiting)])
 		}
 		if err != nil {
 			return s.reportJobs(&api.JobResults{Faults: []*api.JobFault{{Job: job.RefText(ref), Fault: fault.From(err).Proto()}}})
@@ -35,7 +35,7 @@ func (s *session) top(ctx context.Context, args []string) error {
 	return nil
 }
 
-func (s *session) lowerRivals(ctx context.Context, chosen listing.Job) error {
+func (s *session) lowerRivals(ctx context.Context, chosen view.Job) error {
 	if chosen.Hold != api.Hold_NOT_HELD {
 		return fault.New(job.IsHeld)
 	}

@@ -9,10 +9,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
-	"github.com/sluice-hpc/sluice/internal/cli/token"
+	"github.com/sluice-hpc/sluice/internal/slurm"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 type action = func(s *session, ctx context.Context, args []string) error
@@ -66,13 +65,11 @@ func verbs() []keyword {
 		{name: "wr|ite", least: 1, most: 3, run: (*session).write},
 		{name: "wa|it_job", least: 1, most: 1, run: (*session).waitJob},
 		{name: "rec|onfigure", run: (*session).reconfigure},
-		{name: "tok|en", most: 2, run: func(s *session, ctx context.Context, args []string) error {
-			return token.Print(ctx, s.Call, s.cluster, args)
-		}},
+		{name: "tok|en", most: 2, run: (*session).token},
 		{name: "pin|g", run: (*session).ping},
 		{name: "co|mpleting", run: (*session).completing},
 		{name: "cl|uster", most: 1, run: func(s *session, ctx context.Context, args []string) error {
-			return listing.ConfirmCluster(ctx, s.cluster, strings.Join(args, ""))
+			return cli.ConfirmCluster(ctx, s.cluster, strings.Join(args, ""))
 		}},
 		{name: "al|l", run: setting(func(s *session) { s.all = true })},
 		{name: "hi|de", run: setting(func(s *session) { s.all = false })},
@@ -80,7 +77,7 @@ func verbs() []keyword {
 		{name: "o|neliner", run: setting(func(s *session) { s.oneLine = true })},
 		{name: "quie|t", run: setting(func(s *session) { s.quiet = true })},
 		{name: "verb|ose", run: setting(func(s *session) { s.quiet = false })},
-		{name: "vers|ion", run: setting(func(s *session) { s.say("slurm %s", cli.SlurmVersion) })},
+		{name: "vers|ion", run: setting(func(s *session) { s.say("slurm %s", slurm.Version) })},
 		{name: "he|lp", run: setting(func(s *session) { s.Help() })},
 		{name: "quit", run: setting(func(s *session) { s.done = true })},
 		{name: "ex|it", run: setting(func(s *session) { s.done = true })},
@@ -114,7 +111,7 @@ func reference() []cli.Terms {
 }
 
 func (s *session) execute(ctx context.Context, words []string) error {
-	if err := listing.ConfirmCluster(ctx, s.cluster, s.clusters); err != nil {
+	if err := cli.ConfirmCluster(ctx, s.cluster, s.clusters); err != nil {
 		return err
 	}
 	return s.dispatch(ctx, verbs(), words, "")

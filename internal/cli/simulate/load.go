@@ -13,8 +13,8 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/ledger"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/core/sim"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 )
@@ -77,7 +77,7 @@ func (o *options) loadHistory(ctx context.Context, c *cli.Call, cfg *api.Config)
 	query := &api.ListRunsRequest{Duplicates: true}
 	if o.since != "" {
 		var err error
-		if query.Start, err = ledger.ParseTime(c, o.since, time.Now()); err != nil {
+		if query.Start, err = cli.ParseTime(c, o.since, time.Now()); err != nil {
 			return nil, err
 		}
 	}
@@ -91,12 +91,12 @@ func (o *options) loadHistory(ctx context.Context, c *cli.Call, cfg *api.Config)
 			cfg.Nodes = append(cfg.Nodes, n.Spec)
 		}
 	}
-	accounts, err := ledger.Accounts().GetAccounts(ctx, &api.GetAccountsRequest{})
+	accounts, err := fetch.Accounts(client.New()).GetAccounts(ctx, &api.GetAccountsRequest{})
 	if err != nil {
 		return nil, err
 	}
 	w := &sim.Workload{Config: cfg, Accounts: accounts.Book}
-	for page, err := range ledger.Runs(ctx, query) {
+	for page, err := range fetch.Runs(ctx, client.New(), query) {
 		if err != nil {
 			return nil, err
 		}

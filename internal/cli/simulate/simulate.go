@@ -17,9 +17,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/core/sim"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -49,23 +48,23 @@ func optionTable() []cli.Option[options] {
 		},
 		{
 			Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "replay on the nodes and partitions of this slurm.conf"},
-			Set:  listing.Text(func(o *options) *string { return &o.config }),
+			Set:  cli.Text(func(o *options) *string { return &o.config }),
 		},
 		{
 			Spec: getopt.Spec{Long: "history", Help: "replay the jobs that this cluster has run"},
-			Set:  listing.Flag(func(o *options) *bool { return &o.history }),
+			Set:  cli.Flag(func(o *options) *bool { return &o.history }),
 		},
 		{
 			Spec: getopt.Spec{Long: "since", Value: "TIME", Help: "with --history, leave out the jobs that ended before this"},
-			Set:  listing.Text(func(o *options) *string { return &o.since }),
+			Set:  cli.Text(func(o *options) *string { return &o.since }),
 		},
 		{
 			Spec: getopt.Spec{Long: "jobs-csv", Value: "FILE", Help: "write each job's start and end under one policy"},
-			Set:  listing.Text(func(o *options) *string { return &o.csv }),
+			Set:  cli.Text(func(o *options) *string { return &o.csv }),
 		},
 		{
 			Spec: getopt.Spec{Long: "svg", Value: "FILE", Help: "draw a chart of the waits"},
-			Set:  listing.Text(func(o *options) *string { return &o.chart }),
+			Set:  cli.Text(func(o *options) *string { return &o.chart }),
 		},
 	}
 }

@@ -8,7 +8,9 @@ import (
 	"charm.land/lipgloss/v2"
 	"github.com/charmbracelet/x/ansi"
 
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/smapview"
 )
 
 // glyph is one character of the map. Each meaning has its own, so that the map reads without colour.
@@ -79,14 +81,14 @@ func (z zoom) pitch() int {
 
 // box is a section's place on the map.
 type box struct {
-	Section
+	smapview.Section
 	cells, columns, width int
 }
 
 func (b box) height() int { return 1 + (b.cells+b.columns-1)/b.columns }
 
 // arrange flows the sections into rows, and returns how many lines they take.
-func arrange(sections []Section, z zoom, width int) (rows [][]box, height int) {
+func arrange(sections []smapview.Section, z zoom, width int) (rows [][]box, height int) {
 	used, tallest := width, 0
 	for _, s := range sections {
 		b := box{Section: s, cells: max(1, (len(s.Nodes)+z.nodes-1)/z.nodes)}
@@ -100,7 +102,7 @@ func arrange(sections []Section, z zoom, width int) (rows [][]box, height int) {
 		}
 		rows[len(rows)-1] = append(rows[len(rows)-1], b)
 		used, tallest = used+b.width+gap, max(tallest, b.height())
-		if s.last && z.nodes == 1 {
+		if s.Last && z.nodes == 1 {
 			used = width
 		}
 	}
@@ -108,7 +110,7 @@ func arrange(sections []Section, z zoom, width int) (rows [][]box, height int) {
 }
 
 // fit returns the closest zoom at which the sections fit, or else the closest of those that need least scrolling.
-func fit(sections []Section, width, height int) (best zoom) {
+func fit(sections []smapview.Section, width, height int) (best zoom) {
 	zooms := []zoom{{16, 1}, {8, 1}, {4, 1}, {2, 1}, {1, 1}}
 	for nodes := 1; nodes <= 1024; nodes *= 2 {
 		zooms = append(zooms, zoom{0, nodes})
@@ -142,11 +144,11 @@ type chart struct {
 	byState bool
 	// chosen is the selected job, and planned the nodes that it is expected to get.
 	chosen  uint32
-	planned map[*listing.Node]bool
+	planned map[*view.Node]bool
 }
 
 // draw returns the lines of the map from the one at offset on, up to height of them, and how many there are in all.
-func (c *chart) draw(sections []Section, width, offset, height int) (lines []string, total int) {
+func (c *chart) draw(sections []smapview.Section, width, offset, height int) (lines []string, total int) {
 	c.zoom = fit(sections, width, height)
 	rows, total := arrange(sections, c.zoom, width)
 	offset = max(0, min(offset, total-height))
@@ -171,7 +173,7 @@ func (c *chart) draw(sections []Section, width, offset, height int) (lines []str
 func (c *chart) line(b box, y int) string {
 	if y == 0 {
 		title := lipgloss.NewStyle().Bold(true).Render(clean(b.Title))
-		if names := " " + listing.Fold(slices.DeleteFunc(slices.Clone(b.Nodes), isHole)); len(b.Title)+len(names) <= b.width {
+		if names := " " + view.Fold(slices.DeleteFunc(slices.Clone(b.Nodes), isHole)); len(b.Title)+len(names) <= b.width {
 			title += tint(grey).Render(names)
 		}
 		return title
@@ -191,10 +193,10 @@ func (c *chart) line(b box, y int) string {
 	return paint(glyphs...)
 }
 
-func isHole(n *listing.Node) bool { return n == nil }
+func isHole(n *view.Node) bool { return n == nil }
 
 // cpusInUse leaves out those that are held only for traffic.
-func cpusInUse(n *listing.Node) int {
+func cpusInUse(n *view.Node) int {
 	if n.Use.Transit {
 		return 0
 	}
@@ -202,19 +204,19 @@ func cpusInUse(n *listing.Node) int {
 }
 
 // vacancy is what the unused part of a node shows.
-func (c *chart) vacancy(n *listing.Node) glyph {
+func (c *chart) vacancy(n *view.Node) glyph {
 	g := idle
 	switch state := n.State(); {
-	case state.Has(listing.Transit):
+	case state.Has(node.Transit):
 		g = transit
 		if owner, ok := c.transit[n]; ok && !c.byState {
 			g.colour = markGlyph(c.marks[owner]).colour
 		}
-	case state.Has(listing.Drain):
+	case state.Has(node.Drain):
 		g = drained
-	case state.Unavailable() || state.Has(listing.Silent):
+	case state.Unavailable() || state.Has(node.NotResponding):
 		g = down
-	case state.Has(listing.Reserved | listing.Maintenance):
+	case state.Has(node.Reserved | node.Maintenance):
 		g = reserved
 	}
 	g.chosen = c.planned[n] || c.chosen != 0 && c.transit[n] == c.chosen
@@ -222,12 +224,12 @@ func (c *chart) vacancy(n *listing.Node) glyph {
 }
 
 // bar draws a node's CPUs in size characters. The chosen job comes first, so that it always shows.
-func (c *chart) bar(n *listing.Node, size int) []glyph {
+func (c *chart) bar(n *view.Node, size int) []glyph {
 	if isHole(n) {
 		return slices.Repeat([]glyph{blank}, size)
 	}
 	if size == 1 && c.byState {
-		return []glyph{c.blend([]*listing.Node{n})}
+		return []glyph{c.blend([]*view.Node{n})}
 	}
 	tenants := slices.Clone(c.tenants[n])
 	if i := slices.IndexFunc(tenants, func(t tenant) bool { return t.job == c.chosen }); i >= size {
@@ -259,7 +261,7 @@ func (c *chart) bar(n *listing.Node, size int) []glyph {
 }
 
 // blend draws nodes in one character: how much of them is in use, or what most of them are if they cannot be used.
-func (c *chart) blend(nodes []*listing.Node) glyph {
+func (c *chart) blend(nodes []*view.Node) glyph {
 	g, used, total, counts, chosen := blank, 0, 0, map[glyph]int{}, false
 	for _, n := range nodes {
 		if isHole(n) {

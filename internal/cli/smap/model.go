@@ -9,8 +9,10 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/smapview"
 )
 
 // model is what the screen shows.
@@ -20,12 +22,12 @@ type model struct {
 	cancel   func(*api.JobRef) error
 
 	now      *snapshot
-	layout   layout
-	sections []Section
+	layout   smapview.Layout
+	sections []smapview.Section
 	byState  bool
 	filter   string
 	// listed are the jobs that pass the filter; cursor and top are positions among them.
-	listed      []listing.Job
+	listed      []view.Job
 	cursor, top int
 	// scroll is the map's first line.
 	scroll        int
@@ -73,7 +75,7 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 func (m *model) take(s *snapshot) {
 	m.now, m.trouble = s, ""
 	if m.sections = nil; m.layout != "" {
-		m.sections = divide(s.Cluster, m.layout)
+		m.sections = smapview.Divide(s.Cluster, m.layout, cli.UID())
 	}
 	if len(m.sections) == 0 {
 		m.nextLayout()
@@ -83,9 +85,9 @@ func (m *model) take(s *snapshot) {
 
 // nextLayout moves on to the next layout that the cluster has.
 func (m *model) nextLayout() {
-	for range layouts {
-		m.layout = layouts[(slices.Index(layouts, m.layout)+1)%len(layouts)]
-		if m.sections, m.scroll = divide(m.now.Cluster, m.layout), 0; len(m.sections) > 0 {
+	for range smapview.Layouts {
+		m.layout = smapview.Layouts[(slices.Index(smapview.Layouts, m.layout)+1)%len(smapview.Layouts)]
+		if m.sections, m.scroll = smapview.Divide(m.now.Cluster, m.layout, cli.UID()), 0; len(m.sections) > 0 {
 			return
 		}
 	}
@@ -96,21 +98,21 @@ func (m *model) list() {
 	was, _ := m.selected()
 	m.listed = m.now.jobs
 	if words := strings.Fields(strings.ToLower(m.filter)); len(words) > 0 {
-		m.listed = slices.DeleteFunc(slices.Clone(m.listed), func(j listing.Job) bool {
+		m.listed = slices.DeleteFunc(slices.Clone(m.listed), func(j view.Job) bool {
 			line := strings.ToLower(j.Label() + " " + j.Name + " " + j.Owner.User + " " + j.Partition() + " " +
 				job.StateName(job.Shown(j.Job)) + " " + j.Where())
 			return slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) })
 		})
 	}
-	if i := slices.IndexFunc(m.listed, func(j listing.Job) bool { return j.Id == was.GetId() }); i >= 0 {
+	if i := slices.IndexFunc(m.listed, func(j view.Job) bool { return j.Id == was.GetId() }); i >= 0 {
 		m.cursor = i
 	}
 	m.move(0)
 }
 
-func (m *model) selected() (listing.Job, bool) {
+func (m *model) selected() (view.Job, bool) {
 	if m.cursor >= len(m.listed) {
-		return listing.Job{}, false
+		return view.Job{}, false
 	}
 	return m.listed[m.cursor], true
 }

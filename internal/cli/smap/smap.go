@@ -18,10 +18,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/smapview"
 )
 
 // Command is smap.
@@ -50,28 +51,28 @@ func optionTable() []cli.Option[model] {
 	return []cli.Option[model]{
 		{
 			Spec: getopt.Spec{Long: "once", Short: 'c', Aliases: []string{"commandline"}, Help: "print one plain frame"},
-			Set:  listing.Flag(func(m *model) *bool { return &m.once }),
+			Set:  cli.Flag(func(m *model) *bool { return &m.once }),
 		},
 		{
 			Spec: getopt.Spec{Long: "view", Value: "LAYOUT", Help: "lay the nodes out by partition, switch or torus"},
 			Set: func(m *model, value string) error {
-				if m.layout = layout(value); !slices.Contains(layouts, m.layout) {
-					return fault.Unknown("Invalid --view", "layout", value, []string{string(byPartition), string(bySwitch), string(byTorus)})
+				if m.layout = smapview.Layout(value); !slices.Contains(smapview.Layouts, m.layout) {
+					return fault.Unknown("Invalid --view", "layout", value, []string{string(smapview.ByPartition), string(smapview.BySwitch), string(smapview.ByTorus)})
 				}
 				return nil
 			},
 		},
 		{
 			Spec: getopt.Spec{Long: "state", Help: "colour the nodes by state, not by job"},
-			Set:  listing.Flag(func(m *model) *bool { return &m.byState }),
+			Set:  cli.Flag(func(m *model) *bool { return &m.byState }),
 		},
 		{
 			Spec: getopt.Spec{Long: "filter", Value: "WORDS", Help: "list only the jobs whose line has all these words"},
-			Set:  listing.Text(func(m *model) *string { return &m.filter }),
+			Set:  cli.Text(func(m *model) *string { return &m.filter }),
 		},
 		{
 			Spec: getopt.Spec{Long: "iterate", Short: 'i', Value: "SECONDS", Help: "bring the jobs' times up to date this often (default 5)"},
-			Set:  func(m *model, value string) (err error) { m.interval, err = listing.Interval(value); return err },
+			Set:  func(m *model, value string) (err error) { m.interval, err = cli.Interval(value); return err },
 		},
 	}
 }
@@ -88,11 +89,11 @@ func run(ctx context.Context, c *cli.Call) error {
 	if len(operands) > 0 {
 		return fault.Hintf(fault.Kind("Unrecognized option: "+operands[0]), "--filter narrows the queue")
 	}
-	first, err := fetch(ctx, cluster, nil)
+	first, err := fetchSnapshot(ctx, cluster, nil)
 	if err != nil {
 		return err
 	}
-	if m.layout != "" && len(divide(first.Cluster, m.layout)) == 0 {
+	if m.layout != "" && len(smapview.Divide(first.Cluster, m.layout, cli.UID())) == 0 {
 		return fault.Hintf("Invalid --view", "this cluster has no %s", m.layout)
 	}
 	m.take(first)
@@ -131,15 +132,16 @@ func cancelJob(ctx context.Context, cluster *client.Client, ref *api.JobRef) err
 	return err
 }
 
-func fetch(ctx context.Context, cluster *client.Client, previous *snapshot) (*snapshot, error) {
-	nodes, err := listing.Nodes(ctx, cluster)
+func fetchSnapshot(ctx context.Context, cluster *client.Client, previous *snapshot) (*snapshot, error) {
+	nodes, err := fetch.Cluster(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}
-	queue, err := listing.Jobs(ctx, cluster, &api.ListJobsRequest{Brief: true})
+	queue, err := fetch.Jobs(ctx, cluster, &api.ListJobsRequest{Brief: true})
 	if err != nil {
 		return nil, err
 	}
+	queue.TaskListWidth = cli.TaskListWidth()
 	return newSnapshot(nodes, queue, previous), nil
 }
 
@@ -154,7 +156,7 @@ func follow(ctx context.Context, cluster *client.Client, last *snapshot, send fu
 		case <-changed:
 		}
 		began := time.Now()
-		if next, err := fetch(ctx, cluster, last); err != nil {
+		if next, err := fetchSnapshot(ctx, cluster, last); err != nil {
 			send(outage{err})
 		} else {
 			last = next

@@ -11,7 +11,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/smapview"
 )
 
 // loaded returns a torus with jobs of a hostile name. The first ones hold half of a node each.
@@ -29,7 +30,7 @@ func loaded(dims []uint32, running, waiting int) *snapshot {
 		spec := &api.NodeSpec{Name: fmt.Sprint("n", i+1), Layout: &api.Layout{Sockets: 1, CoresPerSocket: 8, ThreadsPerCore: 1}}
 		cluster.Nodes = append(cluster.Nodes, &api.Node{Spec: spec, Host: "h", Down: i%50 == 49})
 	}
-	queue := &listing.Queue{}
+	queue := &view.Queue{}
 	for i := range running + waiting {
 		j := &api.Job{
 			Id: uint32(i + 1), Name: "日本\x1b]0;x\a\n\t", Cause: "because\x1b[2J", Owner: &api.Owner{User: "ana"},
@@ -40,9 +41,9 @@ func loaded(dims []uint32, running, waiting int) *snapshot {
 			n.Use, j.State = &api.NodeUse{Cpus: 4}, api.JobState_RUNNING
 			j.Allocation = &api.Allocation{Partition: "all", Nodes: n.Spec.Name, Shares: []*api.Share{{Node: n.Spec.Name, Cpus: bitset.Range(0, 4)}}}
 		}
-		queue.Jobs = append(queue.Jobs, listing.Job{Job: j, Queue: queue})
+		queue.Jobs = append(queue.Jobs, view.Job{Job: j, Queue: queue})
 	}
-	return newSnapshot(listing.Link(cluster), queue, nil)
+	return newSnapshot(view.NewCluster(cluster), queue, nil)
 }
 
 func TestEveryFrameFitsItsWindow(t *testing.T) {
@@ -75,7 +76,7 @@ func TestEveryFrameFitsItsWindow(t *testing.T) {
 }
 
 func TestTenThousandNodesFitASmallWindow(t *testing.T) {
-	m := &model{width: 80, height: 24, layout: byPartition}
+	m := &model{width: 80, height: 24, layout: smapview.ByPartition}
 	m.take(loaded([]uint32{25, 20, 20}, 5000, 10))
 	screen := ansi.Strip(strings.Join(m.frame(), "\n"))
 	if strings.Contains(screen, "scroll") || !strings.Contains(screen, "16 nodes a cell") || strings.Count(screen, "▄") != 5000/16-1 {
@@ -85,7 +86,7 @@ func TestTenThousandNodesFitASmallWindow(t *testing.T) {
 
 func TestLettersLastAsLongAsTheirJobs(t *testing.T) {
 	before := loaded([]uint32{4}, 3, 0)
-	after := newSnapshot(before.Cluster, &listing.Queue{Jobs: loaded([]uint32{4}, 4, 0).jobs[1:]}, before)
+	after := newSnapshot(before.Cluster, &view.Queue{Jobs: loaded([]uint32{4}, 4, 0).jobs[1:]}, before)
 	if got := fmt.Sprint(after.marks); got != "map[2:1 3:2 4:0]" {
 		t.Error(got)
 	}
@@ -95,7 +96,7 @@ func BenchmarkLargeCluster(b *testing.B) {
 	s := loaded([]uint32{25, 20, 20}, 9000, 91000)
 	m := &model{width: 200, height: 60}
 	for b.Loop() {
-		m.take(newSnapshot(s.Cluster, &listing.Queue{Jobs: s.jobs}, s))
+		m.take(newSnapshot(s.Cluster, &view.Queue{Jobs: s.jobs}, s))
 		m.frame()
 	}
 }

@@ -5,24 +5,24 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 // snapshot is the cluster at one moment. Only its queue's clock changes.
 type snapshot struct {
-	*listing.Cluster
-	queue *listing.Queue
+	*view.Cluster
+	queue *view.Queue
 	// lag is how many seconds this host's clock is behind the controller's.
 	lag int64
 	// jobs has those that hold nodes first, then the others by priority.
-	jobs             []listing.Job
+	jobs             []view.Job
 	running, waiting int
 	// marks numbers the jobs that hold nodes. The number picks a letter and a colour, and lasts as long as the job.
 	marks   map[uint32]int
-	tenants map[*listing.Node][]tenant
+	tenants map[*view.Node][]tenant
 	// transit has the job whose traffic a node carries.
-	transit map[*listing.Node]uint32
+	transit map[*view.Node]uint32
 }
 
 // tenant is a job's part of a node.
@@ -31,18 +31,18 @@ type tenant struct {
 	cpus int
 }
 
-func newSnapshot(nodes *listing.Cluster, queue *listing.Queue, previous *snapshot) *snapshot {
+func newSnapshot(nodes *view.Cluster, queue *view.Queue, previous *snapshot) *snapshot {
 	s := &snapshot{
 		Cluster: nodes, queue: queue, jobs: queue.Jobs, lag: queue.Now - time.Now().Unix(),
-		marks: map[uint32]int{}, tenants: map[*listing.Node][]tenant{}, transit: map[*listing.Node]uint32{},
+		marks: map[uint32]int{}, tenants: map[*view.Node][]tenant{}, transit: map[*view.Node]uint32{},
 	}
-	rank := func(j listing.Job) int64 {
+	rank := func(j view.Job) int64 {
 		if job.Allocated(j.Job) {
 			return 1 << 32
 		}
 		return int64(j.Priority)
 	}
-	slices.SortFunc(s.jobs, func(a, b listing.Job) int {
+	slices.SortFunc(s.jobs, func(a, b view.Job) int {
 		return cmp.Or(cmp.Compare(rank(b), rank(a)), cmp.Compare(a.Place(), b.Place()))
 	})
 	for _, j := range s.jobs {

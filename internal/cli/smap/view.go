@@ -13,10 +13,9 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
-	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 const (
@@ -28,7 +27,7 @@ const (
 )
 
 // clean makes a user's text safe to draw.
-func clean(text string) string { return strings.ReplaceAll(cli.Printable(text), "\t", " ") }
+func clean(text string) string { return strings.ReplaceAll(format.Printable(text), "\t", " ") }
 
 // pad cuts or fills a styled line to a width.
 func pad(line string, width int) string {
@@ -82,7 +81,7 @@ func (m *model) still(width int) []string {
 }
 
 func (m *model) header(width int) string {
-	nodes, cpus := listing.Count(m.now.Members)
+	nodes, cpus := view.Count(m.now.Members)
 	var gpus, gpusUsed int
 	for _, n := range m.now.Members {
 		all, used := n.GPUs()
@@ -104,7 +103,7 @@ func (m *model) header(width int) string {
 
 // mapPanel takes only the lines that it needs.
 func (m *model) mapPanel(width, height int) []string {
-	c := &chart{snapshot: m.now, byState: m.byState, planned: map[*listing.Node]bool{}}
+	c := &chart{snapshot: m.now, byState: m.byState, planned: map[*view.Node]bool{}}
 	if j, ok := m.selected(); ok {
 		c.chosen = j.Id
 		for _, n := range m.now.Among(j.PlannedNodes) {
@@ -120,8 +119,8 @@ func (m *model) mapPanel(width, height int) []string {
 	return slices.Concat([]string{rule(title, width)}, lines, []string{c.legend()})
 }
 
-func queueFields() format.Fields[listing.Job] {
-	type row = listing.Job
+func queueFields() format.Fields[view.Job] {
+	type row = view.Job
 	return format.Fields[row]{
 		format.Text("", 'i', "JOBID", row.Label),
 		format.Text("", 'j', "NAME", func(j row) string { return clean(j.Name) }),
@@ -165,7 +164,7 @@ func (m *model) queuePanel(width, height int) []string {
 }
 
 // tabulate returns a header and a line for each job, with no column so wide that it pushes out the others.
-func tabulate(jobs []listing.Job, width int) []string {
+func tabulate(jobs []view.Job, width int) []string {
 	layout, _ := queueFields().Letters("%#i %#j %#u %#P %2t %.#M %.#D %R")
 	layout.Fit(jobs)
 	for i := range layout.Columns {
@@ -179,7 +178,7 @@ func tabulate(jobs []listing.Job, width int) []string {
 }
 
 // details packs facts about a job into lines.
-func details(j listing.Job, width int) (lines []string) {
+func details(j view.Job, width int) (lines []string) {
 	q := j.Queue
 	line := ""
 	for _, fact := range [][2]string{

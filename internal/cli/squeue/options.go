@@ -11,13 +11,15 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/cli/listopt"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/squeueview"
 )
 
 type options struct {
-	listing.Table
+	listopt.Table
 	call   *cli.Call
 	filter *api.JobFilter
 	// over and under bound the time that a job has run, in seconds.
@@ -26,7 +28,7 @@ type options struct {
 	byID, steps, ended, start, tasks, eachPartition, onlyState, expand, notMe bool
 }
 
-var variables = []listing.Variable{
+var variables = []cli.Variable{
 	{Name: "SLURM_CLUSTERS", Option: "clusters"},
 	{Name: "SQUEUE_ACCOUNT", Option: "account"},
 	{Name: "SQUEUE_ALL", Option: "all"},
@@ -46,8 +48,8 @@ var variables = []listing.Variable{
 }
 
 func optionTable() []cli.Option[options] {
-	shared := listing.TableOptions(func(o *options) *listing.Table { return &o.Table })
-	return listing.WithVariables(variables, slices.Concat(filterOptions(), viewOptions(), shared))
+	shared := listopt.TableOptions(func(o *options) *listopt.Table { return &o.Table })
+	return cli.WithVariables(variables, slices.Concat(filterOptions(), viewOptions(), shared))
 }
 
 func filterOptions() []cli.Option[options] {
@@ -58,41 +60,44 @@ func filterOptions() []cli.Option[options] {
 			Spec: getopt.Spec{Long: "me", Help: "only your own jobs"},
 			Set:  func(o *options, _ string) error { o.filter.Uids = []uint32{uint32(os.Getuid())}; return nil },
 		},
-		{Spec: getopt.Spec{Long: "notme", Help: "only other users' jobs"}, Set: listing.Flag(func(o *options) *bool { return &o.notMe })},
+		{Spec: getopt.Spec{Long: "notme", Help: "only other users' jobs"}, Set: cli.Flag(func(o *options) *bool { return &o.notMe })},
 		{Spec: getopt.Spec{Long: "states", Short: 't', Value: "STATES", Help: "only jobs in these states, or all"}, Set: (*options).setStates},
 		{
 			Spec: getopt.Spec{Long: "name", Short: 'n', Aliases: []string{"names"}, Value: "NAMES", Help: "only jobs with these names"},
-			Set:  listing.Names(func(o *options) *[]string { return &o.filter.Names }),
+			Set:  cli.Names(func(o *options) *[]string { return &o.filter.Names }),
 		},
 		{
 			Spec: getopt.Spec{Long: "partition", Short: 'p', Aliases: []string{"partitions"}, Value: "NAMES", Help: "only jobs in these partitions"},
 			Set: func(o *options, value string) error {
-				o.filter.Partitions, o.All = cli.Words(value), true
+				o.filter.Partitions, o.All = format.SplitList(value), true
 				return nil
 			},
 		},
 		{
 			Spec: getopt.Spec{Long: "account", Short: 'A', Aliases: []string{"accounts"}, Value: "NAMES", Help: "only jobs of these accounts"},
 			Set: func(o *options, value string) error {
-				o.filter.Accounts = cli.Words(strings.ToLower(value))
+				o.filter.Accounts = format.SplitList(strings.ToLower(value))
 				return nil
 			},
 		},
 		{
 			Spec: getopt.Spec{Long: "qos", Short: 'q', Value: "NAMES", Help: "only jobs with these qualities of service"},
-			Set:  func(o *options, value string) error { o.filter.Qos = cli.Words(strings.ToLower(value)); return nil },
+			Set: func(o *options, value string) error {
+				o.filter.Qos = format.SplitList(strings.ToLower(value))
+				return nil
+			},
 		},
 		{
 			Spec: getopt.Spec{Long: "reservation", Short: 'R', Value: "NAME", Help: "only jobs in this reservation"},
-			Set:  listing.Names(func(o *options) *[]string { return &o.filter.Reservations }),
+			Set:  cli.Names(func(o *options) *[]string { return &o.filter.Reservations }),
 		},
 		{
 			Spec: getopt.Spec{Long: "licenses", Short: 'L', Value: "NAMES", Help: "only jobs that ask for one of these licenses"},
-			Set:  listing.Names(func(o *options) *[]string { return &o.filter.Licenses }),
+			Set:  cli.Names(func(o *options) *[]string { return &o.filter.Licenses }),
 		},
 		{
 			Spec: getopt.Spec{Long: "nodelist", Short: 'w', Aliases: []string{"nodes"}, Value: "NODES", Help: "only jobs on these nodes"},
-			Set:  listing.Text(func(o *options) *string { return &o.filter.Nodes }),
+			Set:  cli.Text(func(o *options) *string { return &o.filter.Nodes }),
 		},
 		{
 			Spec: getopt.Spec{Long: "running-over", Value: "TIME", Help: "only jobs that have run for longer"},
@@ -113,38 +118,38 @@ func viewOptions() []cli.Option[options] {
 		},
 		{
 			Spec: getopt.Spec{Long: "start", Help: "show when waiting jobs are expected to start"},
-			Set:  listing.Flag(func(o *options) *bool { return &o.start }),
+			Set:  cli.Flag(func(o *options) *bool { return &o.start }),
 		},
 		{
 			Spec: getopt.Spec{Long: "array", Short: 'r', Help: "give each task of an array its own line"},
-			Set:  listing.Flag(func(o *options) *bool { return &o.tasks }),
+			Set:  cli.Flag(func(o *options) *bool { return &o.tasks }),
 		},
 		{Spec: getopt.Spec{Long: "array-unique"}},
 		{
 			Spec: getopt.Spec{Long: "priority", Short: 'P', Help: "list a waiting job once for each of its partitions"},
-			Set:  listing.Flag(func(o *options) *bool { return &o.eachPartition }),
+			Set:  cli.Flag(func(o *options) *bool { return &o.eachPartition }),
 		},
 		{
 			Spec: getopt.Spec{Long: "only-job-state", Help: "show only ids and states"},
-			Set:  listing.Flag(func(o *options) *bool { return &o.onlyState }),
+			Set:  cli.Flag(func(o *options) *bool { return &o.onlyState }),
 		},
 		{
 			Spec: getopt.Spec{Long: "expand-patterns", Help: "fill in the % symbols of StdIn, StdOut and StdErr"},
-			Set:  listing.Flag(func(o *options) *bool { return &o.expand }),
+			Set:  cli.Flag(func(o *options) *bool { return &o.expand }),
 		},
 		{
 			Spec: getopt.Spec{Long: "helpformat", Help: "list the letters of --format"},
-			Set:  func(o *options, _ string) error { return listing.HelpLetters(o.call, jobFields()) },
+			Set:  func(o *options, _ string) error { return cli.HelpLetters(o.call, squeueview.JobFields()) },
 		},
 		{
 			Spec: getopt.Spec{Long: "helpFormat", Help: "list the fields of --Format"},
-			Set:  func(o *options, _ string) error { return listing.HelpWords(o.call, jobFields().Names()) },
+			Set:  func(o *options, _ string) error { return cli.HelpWords(o.call, squeueview.JobFields().Names()) },
 		},
 		{
 			Spec: getopt.Spec{Long: "helpstate", Help: "list the states"},
-			Set:  func(o *options, _ string) error { return listing.HelpWords(o.call, job.StateNames()) },
+			Set:  func(o *options, _ string) error { return cli.HelpWords(o.call, job.StateNames()) },
 		},
-		{Spec: getopt.Spec{Long: "sibling"}, Set: listing.Accept[options]},
+		{Spec: getopt.Spec{Long: "sibling"}, Set: cli.Accept[options]},
 	}
 }
 
@@ -162,7 +167,7 @@ func (o *options) setJobs(list string) error {
 // setUsers reports an unknown user and goes on, as Slurm does.
 func (o *options) setUsers(list string) error {
 	o.filter.Uids = []uint32{math.MaxUint32} // nobody's, so that the list is never empty
-	for _, name := range cli.Words(list) {
+	for _, name := range format.SplitList(list) {
 		if user, ok := users.ByName(name); ok {
 			o.filter.Uids = append(o.filter.Uids, user.UID)
 		} else {
@@ -174,7 +179,7 @@ func (o *options) setUsers(list string) error {
 
 func (o *options) setStates(list string) error {
 	o.filter.States, o.ended = nil, false
-	for _, word := range cli.Words(list) {
+	for _, word := range format.SplitList(list) {
 		if strings.EqualFold(word, "all") {
 			o.filter.States, o.ended = nil, true
 			return nil

@@ -12,10 +12,13 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/format"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
+	"github.com/sluice-hpc/sluice/internal/cli/listopt"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/squeueview"
 )
 
 // Command is squeue.
@@ -27,9 +30,9 @@ var Command = &cli.Command{
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
 	Reference: func() []cli.Terms {
 		return []cli.Terms{
-			listing.Terms("Fields", slices.Concat(identityFields(), progressFields(), requestFields(), scriptFields())),
-			listing.Terms("Fields that are always unset", absentFields()),
-			listing.Terms("Fields of steps", stepFields()),
+			cli.FieldTerms("Fields", squeueview.SupportedFields()),
+			cli.FieldTerms("Fields that are always unset", squeueview.AbsentFields()),
+			cli.FieldTerms("Fields of steps", squeueview.StepFields()),
 			{Title: "Variables for the default columns", Words: []string{"SQUEUE_FORMAT", "SQUEUE_FORMAT2"}},
 		}
 	},
@@ -46,7 +49,7 @@ const (
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{call: c, filter: &api.JobFilter{}}
-	operands, err := listing.Parse(c, optionTable(), o)
+	operands, err := cli.ParseWithVariables(c, optionTable(), o)
 	if err != nil {
 		return err
 	}
@@ -55,9 +58,9 @@ func run(ctx context.Context, c *cli.Call) error {
 	}
 	o.fillDefaults()
 	if o.steps {
-		return list(ctx, o, stepFields(), "job step", func(q *listing.Queue) []listing.Step { return q.Steps })
+		return list(ctx, o, squeueview.StepFields(), "job step", func(q *view.Queue) []view.Step { return q.Steps })
 	}
-	return list(ctx, o, jobFields(), "job", func(q *listing.Queue) []listing.Job { return q.Jobs })
+	return list(ctx, o, squeueview.JobFields(), "job", func(q *view.Queue) []view.Job { return q.Jobs })
 }
 
 // takeOperands reads the list that may follow -j or -s after a blank.
@@ -99,9 +102,9 @@ func (o *options) fillDefaults() {
 	}
 }
 
-func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun string, rows func(*listing.Queue) []R) error {
+func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun string, rows func(*view.Queue) []R) error {
 	c, cluster := o.call, client.New()
-	layout, order, err := listing.Arrange(c, &o.Table, fields, noun)
+	layout, order, err := listopt.Arrange(c, &o.Table, fields, noun)
 	if err != nil {
 		return err
 	}
@@ -109,13 +112,11 @@ func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun 
 		return err
 	}
 	request := &api.ListJobsRequest{Filter: o.filter, Ended: o.ended, Hidden: o.All || len(o.filter.Jobs) > 0, Steps: o.steps}
-	request.Brief = !o.JSON && !slices.ContainsFunc(programFields, func(name string) bool {
-		return layout.Shows(name) || slices.ContainsFunc(order, func(key format.Key[R]) bool { return key.Name == name })
-	})
+	request.Brief = !o.JSON && !squeueview.NeedsProgram(layout, order)
 	return o.Repeat(ctx, c, func() error {
-		q, err := listing.Jobs(ctx, cluster, request)
+		q, err := fetch.Jobs(ctx, cluster, request)
 		if err != nil {
-			return listing.Report(c, format.Either(o.steps, "slurm_get_job_steps", "slurm_load_jobs")+" error: ", err)
+			return c.Report(format.Either(o.steps, "slurm_get_job_steps", "slurm_load_jobs")+" error: ", err)
 		}
 		if err := o.Banner(c, q.Cluster); err != nil {
 			return err
@@ -123,9 +124,9 @@ func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun 
 		o.shape(q)
 		switch {
 		case o.JSON && o.steps:
-			return q.WriteSteps(c)
+			return c.WriteDocument(q.Cluster, q.StepsJSON())
 		case o.JSON:
-			return q.WriteJobs(c)
+			return c.WriteDocument(q.Cluster, q.JobsJSON())
 		}
 		order.Sort(rows(q))
 		layout.Fit(rows(q))
@@ -135,15 +136,16 @@ func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun 
 }
 
 // shape applies the options that the controller's filter does not.
-func (o *options) shape(q *listing.Queue) {
-	q.Times, q.NoConvert, q.Expand = format.Times(o.call, time.Now()), o.NoConvert, o.expand
+func (o *options) shape(q *view.Queue) {
+	q.Times, q.TaskListWidth = o.call.TimeFormat(time.Now()), cli.TaskListWidth()
+	q.NoConvert, q.Expand = o.NoConvert, o.expand
 	if o.notMe || o.over > 0 || o.under > 0 {
 		uid := uint32(os.Getuid())
-		dropped := func(j listing.Job) bool {
+		dropped := func(j view.Job) bool {
 			return o.notMe && j.Owner.Uid == uid || o.over > 0 && j.Elapsed() <= o.over || o.under > 0 && (j.Waiting() || j.Elapsed() >= o.under)
 		}
 		q.Jobs = slices.DeleteFunc(q.Jobs, dropped)
-		q.Steps = slices.DeleteFunc(q.Steps, func(s listing.Step) bool { return dropped(s.Job) })
+		q.Steps = slices.DeleteFunc(q.Steps, func(s view.Step) bool { return dropped(s.Job) })
 	}
 	if o.tasks {
 		q.SplitArrays()
@@ -162,9 +164,9 @@ func (o *options) resolveNodes(ctx context.Context, cluster *client.Client) erro
 	if err != nil {
 		return fault.Hintf(fault.Kind("Invalid node name "+o.filter.Nodes), "%v", err)
 	}
-	all, err := listing.Nodes(ctx, cluster)
+	all, err := fetch.Cluster(ctx, cluster)
 	if err != nil {
-		return listing.Report(o.call, "slurm_load_node error: ", err)
+		return o.call.Report("slurm_load_node error: ", err)
 	}
 	for i, name := range names {
 		if all.Node(name) != nil {
@@ -173,9 +175,9 @@ func (o *options) resolveNodes(ctx context.Context, cluster *client.Client) erro
 		if name == "localhost" {
 			name, _ = os.Hostname() // without one, no node matches
 		}
-		found := slices.IndexFunc(all.Members, func(n *listing.Node) bool { return n.Hostname() == name || n.Host == name })
+		found := slices.IndexFunc(all.Members, func(n *view.Node) bool { return n.Hostname() == name || n.Host == name })
 		if found < 0 {
-			return fault.Unknown(fault.Kind("Invalid node name "+names[i]), "node", name, listing.NodeNames(all.Members))
+			return fault.Unknown(fault.Kind("Invalid node name "+names[i]), "node", name, view.NodeNames(all.Members))
 		}
 		names[i] = all.Members[found].Spec.Name
 	}

@@ -16,11 +16,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/interactive"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
-	"github.com/sluice-hpc/sluice/internal/cli/steps"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/tools/bcast"
 	"github.com/sluice-hpc/sluice/internal/tools/traffic"
 )
 
@@ -151,7 +151,16 @@ func (s *srun) broadcast(ctx context.Context, part *jobopt.Part) cli.Exit {
 	}
 	part.Step.Name = cmp.Or(part.Step.Name, filepath.Base(program))
 	part.Step.Argv = append([]string{copied}, part.Operands[1:]...)
-	return cli.Exit(cli.Run(ctx, steps.Sbcast, []string{"--force", fmt.Sprint("--jobid=", part.Step.JobId), "--", program, copied}))
+	options := bcast.OptionsFromEnvironment()
+	options.Job, options.Force = fmt.Sprint(part.Step.JobId), true
+	status, err := bcast.Send(ctx, s.client, program, copied, options)
+	if err != nil {
+		// The copy is sbcast's work, and its errors go under that name.
+		sbcast := *s.call
+		sbcast.Command = &cli.Command{Name: "sbcast", Slurm: true}
+		return sbcast.Fail("", err)
+	}
+	return cli.Exit(status)
 }
 
 // refused reports why no step ran. A keeper knows only that a job is not with it, so the controller is asked why.

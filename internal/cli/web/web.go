@@ -1,4 +1,4 @@
-// Package web is `sluice web`. It turns what the cluster tells its user into the data of the pages.
+// Package web is `sluice web`. It starts the server of tools/web, here or in the background, and opens the browser.
 package web
 
 import (
@@ -8,20 +8,16 @@ import (
 	"html"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
-	"os/signal"
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/listing"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 	"github.com/sluice-hpc/sluice/internal/tools/web"
@@ -39,8 +35,6 @@ var Command = &cli.Command{
 // Server is the process that `sluice web --print` leaves. It inherits the listener, and reads the secret.
 var Server = &cli.Command{Name: "web-server", Run: runServer}
 
-const idleLife = time.Hour
-
 type settings struct {
 	print bool
 	port  uint64
@@ -48,7 +42,7 @@ type settings struct {
 
 func options() []cli.Option[settings] {
 	return []cli.Option[settings]{
-		{Spec: getopt.Spec{Long: "print", Help: "print the link, leave the server running, and return"}, Set: listing.Flag(func(s *settings) *bool { return &s.print })},
+		{Spec: getopt.Spec{Long: "print", Help: "print the link, leave the server running, and return"}, Set: cli.Flag(func(s *settings) *bool { return &s.print })},
 		{Spec: getopt.Spec{Long: "port", Short: 'p', Value: "PORT", Help: "listen on this port, not on any free one"}, Set: func(s *settings, value string) (err error) {
 			if s.port, err = strconv.ParseUint(value, 10, 16); err != nil {
 				return fmt.Errorf("%q is not a port number", value)
@@ -97,7 +91,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	}
 	c.Sayf("serving until you press Ctrl-C")
 	defer openBrowser(c, link)()
-	return serve(ctx, h, listener, secret, name)
+	return web.Serve(ctx, h, listener, secret, name)
 }
 
 // openBrowser passes the link in a private file, since any user can read a command line.
@@ -161,18 +155,5 @@ func runServer(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
-	return serve(ctx, h, listener, string(secret), strings.Join(c.Args, " "))
-}
-
-func serve(ctx context.Context, h home.Home, listener net.Listener, secret, cluster string) error {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	defer stop()
-	// Looking on is no reason to start a cluster that has stopped.
-	m := newMirror(client.At(h))
-	server := &http.Server{Handler: web.NewGuard(secret, (&pages{m}).handler(cluster), idleLife, stop), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
-	defer server.Close()
-	go server.Serve(listener) //nolint:errcheck // it ends when the server is closed
-	go m.refresh(ctx)
-	m.follow(ctx, h.IsDown)
-	return nil
+	return web.Serve(ctx, h, listener, string(secret), strings.Join(c.Args, " "))
 }

@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+)
+
+// CheckCluster refuses a value of -M that names any cluster but this one.
+func CheckCluster(asked, cluster string) error {
+	for _, name := range format.SplitList(asked) {
+		if !strings.EqualFold(name, cluster) && name != "all" {
+			kind := "'" + asked + "' can't be reached now, or it is an invalid entry for --cluster.  " +
+				"Use 'sacctmgr list clusters' to see available clusters."
+			return fault.Hintf(fault.Kind(kind), "this cluster is %s", cluster).After("No cluster '" + name + "' known by database.")
+		}
+	}
+	return nil
+}
+
+// ConfirmCluster is CheckCluster for a command that must know before it acts.
+func ConfirmCluster(ctx context.Context, cluster *client.Client, asked string) error {
+	if asked == "" || asked == "all" {
+		return nil
+	}
+	answer, err := cluster.Sluice().GetCluster(ctx, &api.GetClusterRequest{})
+	if err != nil {
+		return err
+	}
+	return CheckCluster(asked, answer.Config.ClusterName)
+}
+
+// ReadHosts expands a host list, or those in the file that it names.
+func ReadHosts(list string, file bool) ([]string, error) {
+	if file {
+		text, err := os.ReadFile(list)
+		if err != nil {
+			return nil, err
+		}
+		list = strings.Join(strings.Fields(strings.TrimPrefix(string(text), "\ufeff")), ",")
+	}
+	names, err := hostlist.Expand(list)
+	if err != nil {
+		return nil, fault.Hintf("Invalid hostlist", "%v", err)
+	}
+	return names, nil
+}
+
+// Interval reads the value of --iterate.
+func Interval(value string) (time.Duration, error) {
+	seconds, err := strconv.ParseUint(value, 10, 31)
+	if err != nil || seconds == 0 {
+		return 0, fault.Hintf(fault.Kind("--iterate="+value), "the interval is a whole number of seconds, at least 1")
+	}
+	return time.Duration(seconds) * time.Second, nil
+}
+
+// ParseTime reads one end of a window, and reports a bad one as Slurm does.
+func ParseTime(c *Call, text string, now time.Time) (int64, error) {
+	t, err := units.ParsePastTime(text, now)
+	if err != nil {
+		c.Linef("%v", err)
+		c.Hintf("write such as 2026-01-31, 2026-01-31T14:00, 14:00, today or now-2days")
+		return 0, Exit(1)
+	}
+	return t.Unix(), nil
+}
+
+// Midnight is when the day of t began.
+func Midnight(t time.Time) time.Time {
+	return time.Date(t.Year(), t.Month(), t.Day(), 0, 0, 0, 0, t.Location())
+}

@@ -1,0 +1,261 @@
+package view
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+)
+
+// Job is a line of a listing.
+type Job struct {
+	*api.Job
+	Queue *Queue
+	// only is one more than the task that the line stands for, of those that wait together.
+	only uint32
+	// within is one more than the index of the partition that the line stands for.
+	within uint32
+}
+
+// Step is a running step and its job.
+type Step struct {
+	*api.Step
+	Job Job
+}
+
+// Waiting reports whether j has yet to start.
+func (j Job) Waiting() bool { return j.State == api.JobState_PENDING }
+
+// Label is the id that users know j by.
+func (j Job) Label() string {
+	switch {
+	case j.Array == nil:
+		return job.Label(j.Job)
+	case j.only == 0 && len(j.Array.Waiting) > 0:
+		return format.Int(j.Array.JobId) + "_[" + j.Tasks() + "]"
+	}
+	return format.Int(j.Array.JobId) + "_" + j.Tasks()
+}
+
+// Ref names j and no other job, except that the parts of a heterogeneous job wait as one.
+func (j Job) Ref() *api.JobRef {
+	switch {
+	case j.Array != nil:
+		return &api.JobRef{Id: j.Array.JobId, Tasks: job.TasksOf(j.Array)}
+	case j.Component != nil && !j.Waiting():
+		return &api.JobRef{Id: j.Component.LeaderId, Component: &j.Component.Offset}
+	}
+	return &api.JobRef{Id: job.Family(j.Job)}
+}
+
+// Task is the index of j in its array, or the lowest of those that it stands for.
+func (j Job) Task() uint32 {
+	switch {
+	case j.only > 0:
+		return j.only - 1
+	case len(j.Array.GetWaiting()) > 0:
+		return j.Array.Waiting[0].First
+	}
+	return j.Array.GetTaskId()
+}
+
+// Tasks writes the array indexes that j stands for.
+func (j Job) Tasks() string {
+	switch {
+	case j.Array == nil:
+		return "N/A"
+	case j.only > 0 || len(j.Array.Waiting) == 0:
+		return format.Int(j.Task())
+	}
+	text := job.WaitingTasks(j.Array)
+	if limit := j.Queue.TaskListWidth; limit > len("...") && len(text) > limit {
+		return text[:limit-len("...")] + "..."
+	}
+	return text
+}
+
+// Place orders jobs by id, with the members of an array or heterogeneous job together.
+func (j Job) Place() int64 {
+	return int64(job.Family(j.Job))<<31 + int64(j.Task()+j.Component.GetOffset())
+}
+
+// Partition is where j runs, or all the partitions that it waits in.
+func (j Job) Partition() string {
+	switch {
+	case j.Allocation != nil:
+		return j.Allocation.Partition
+	case j.within > 0:
+		return j.Queueing.Partitions[j.within-1]
+	}
+	return strings.Join(j.Queueing.Partitions, ",")
+}
+
+// Why is Slurm's word for why j waits or failed.
+func (j Job) Why() string {
+	if j.Waiting() && job.HeldAtRequeue(j.Job) {
+		return job.RequeuedHeld
+	}
+	return cmp.Or(j.Reason, "None")
+}
+
+// Where is j's nodes or, in brackets, why it has none.
+func (j Job) Where() string {
+	switch job.Shown(j.Job) {
+	case api.JobState_PENDING, api.JobState_SPECIAL_EXIT, api.JobState_FAILED, api.JobState_TIMEOUT, api.JobState_OUT_OF_MEMORY, api.JobState_DEADLINE:
+		return "(" + j.Why() + ")"
+	}
+	return j.Allocation.GetNodes()
+}
+
+// NodeCount is how many nodes j has, or the fewest that it asks for.
+func (j Job) NodeCount() int {
+	if j.Allocation != nil {
+		return len(j.Allocation.Shares)
+	}
+	return max(int(j.LeastNodes), job.MinNodes(j.Resources))
+}
+
+// CPUCount is how many CPUs j has, or the fewest that it asks for.
+func (j Job) CPUCount() (n int) {
+	if j.Allocation == nil {
+		return job.MinCPUs(j.Resources)
+	}
+	for _, share := range j.Allocation.Shares {
+		n += job.CPUs(share)
+	}
+	return n
+}
+
+// MinCPUsPerNode is the fewest CPUs that j needs on any node.
+func (j Job) MinCPUsPerNode() uint32 {
+	r := j.Resources
+	return max(r.MinCpusPerNode, max(1, r.CpusPerTask)*max(1, r.TasksPerNode))
+}
+
+// BatchHost is the node that runs j's script, or nothing.
+func (j Job) BatchHost() string { return job.BatchPlace(j.Job).Node }
+
+// Elapsed is how long j has run.
+func (j Job) Elapsed() int64 { return job.Elapsed(j.Job, j.Queue.Now) }
+
+// BeforeSuspension is how long j had run when it was last suspended or resumed.
+func (j Job) BeforeSuspension() int64 {
+	if j.SuspendTime == 0 {
+		return 0
+	}
+	return max(0, j.SuspendTime-j.StartTime-j.SuspendedFor)
+}
+
+// Left is the time that j has left, or units.Unlimited.
+func (j Job) Left() int64 {
+	if j.TimeLimit <= 0 {
+		return units.Unlimited
+	}
+	return max(0, j.TimeLimit-j.Elapsed())
+}
+
+// Start is when j started or is expected to, or 0. As in Slurm, a job that ended without running started then.
+func (j Job) Start() int64 {
+	switch {
+	case !j.Waiting():
+		return cmp.Or(j.StartTime, j.EndTime)
+	case j.StartTime == 0 && j.Hold == api.Hold_NOT_HELD && j.Queueing.Begin > j.Queue.Now:
+		return j.Queueing.Begin
+	}
+	return j.StartTime
+}
+
+// End is when j ended or will reach its limit, or 0.
+func (j Job) End() int64 {
+	switch start := j.Start(); {
+	case job.Active(j.Job):
+		return job.Due(j.Job)
+	case !j.Waiting():
+		return j.EndTime
+	case start > 0 && j.TimeLimit > 0:
+		return start + j.TimeLimit
+	}
+	return 0
+}
+
+// Batch reports whether j runs a script.
+func (j Job) Batch() bool { return j.Kind == api.JobKind_BATCH }
+
+// Requeues reports whether j may be requeued.
+func (j Job) Requeues() bool { return j.Queueing.Requeue != api.Choice_NO }
+
+// Components writes the ids of the parts of a heterogeneous job, or nothing.
+func (j Job) Components() string {
+	if j.Component == nil {
+		return ""
+	}
+	return format.Int(j.Component.LeaderId) + "-" + format.Int(j.Component.LeaderId+j.Component.Size-1)
+}
+
+// Files are the patterns of a batch script's standard input, output and error. Those that were given are made absolute.
+func (j Job) Files() (stdin, stdout, stderr string) {
+	return j.files(func(pattern string) string {
+		if pattern == "" || j.Program.Stdout == "" && pattern == job.OutputPattern(j.Job) || strings.HasPrefix(pattern, "/") {
+			return pattern
+		}
+		return strings.TrimSuffix(j.Program.WorkDir, "/") + "/" + pattern
+	})
+}
+
+// ExpandedFiles is Files with the patterns filled in.
+func (j Job) ExpandedFiles() (stdin, stdout, stderr string) {
+	record := j.Job
+	if j.only > 0 {
+		record = job.Copy(record)
+		record.Array = job.WithTask(record.Array, j.Task())
+	}
+	return j.files(func(pattern string) string {
+		return job.FileName(pattern, j.Program.WorkDir, record, job.BatchPlace(record))
+	})
+}
+
+func (j Job) files(name func(pattern string) string) (stdin, stdout, stderr string) {
+	if !j.Batch() {
+		return "", "", ""
+	}
+	return name(cmp.Or(j.Program.Stdin, DevNull)), name(job.OutputPattern(j.Job)), name(j.Program.Stderr)
+}
+
+// Label is the step's id with its job's.
+func (s Step) Label() string { return s.Job.Label() + "." + job.StepLabel(s.Id) }
+
+// Limit is the step's own time limit, or units.Unlimited.
+func (s Step) Limit() int64 { return cmp.Or(s.TimeLimit, units.Unlimited) }
+
+// Tres is what the step holds.
+func (s Step) Tres() (t job.Tres) {
+	t.Add(job.TresCPU, int64(s.Cpus))
+	for _, g := range s.Gres {
+		t.AddGres(g.Name, g.Type, g.Count)
+	}
+	t.Add(job.TresMemory, s.MemoryMib)
+	t.Add(job.TresNode, int64(s.NodeCount))
+	return t
+}
+
+// Considered is when the scheduler last had j before it: now, if it still waits.
+func (j Job) Considered() int64 {
+	if j.Waiting() {
+		return max(j.SubmitTime, j.Queue.Now)
+	}
+	return cmp.Or(j.Start(), j.SubmitTime)
+}
+
+// LicensesHeld writes the licenses that j was given, or nothing.
+func (j Job) LicensesHeld() string {
+	if j.Allocation == nil {
+		return ""
+	}
+	return Counts(j.Resources.Licenses)
+}
+
+// DevNull is the standard input of a batch script that names none.
+const DevNull = "/dev/null"

@@ -1,0 +1,118 @@
+package sacctmgrview
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+)
+
+// Query is one `show` command, with the records that it is answered from.
+type Query struct {
+	Entity api.Entity
+	// Where holds the conditions as they were typed, and Formats the values of format=.
+	Where, Formats []string
+
+	Directory *account.Directory
+	Cluster   string
+	// Tres names the resources that the cluster tracks.
+	Tres []string
+
+	// The rest stand for sacctmgr's keywords.
+	WithAssociations, WithDeleted                   bool
+	withCoordinators, withSubaccounts               bool
+	tree, onlyDefaults, ownLimits, noLimits, rawQOS bool
+}
+
+func (q *Query) Read(words []string) {
+	type keyword struct {
+		name string
+		on   *bool
+	}
+	keywords := []keyword{
+		{"WithAssociations", &q.WithAssociations}, {"WithCoordinators", &q.withCoordinators}, {"WithSubAccounts", &q.withSubaccounts},
+		{"WithDeleted", &q.WithDeleted}, {"WithRawQOSLevel", &q.rawQOS}, {"OnlyDefaults", &q.onlyDefaults},
+		{"WOPLimits", &q.ownLimits}, {"WOPInfo", &q.ownLimits}, {"WOLimits", &q.noLimits}, {"Tree", &q.tree},
+	}
+	for _, word := range words {
+		// Four letters tell keywords from each other, and from most names.
+		i := slices.IndexFunc(keywords, func(k keyword) bool {
+			return len(word) >= min(4, len(k.name)) && !strings.EqualFold(word, "with") && account.Abbreviates(word, k.name)
+		})
+		if text, ok := KeyValue(word, "Format"); ok {
+			q.Formats = append(q.Formats, text)
+		} else if i >= 0 {
+			*keywords[i].on = true
+		} else if !strings.EqualFold(word, "where") {
+			q.Where = append(q.Where, word)
+		}
+	}
+}
+
+func (q *Query) DefaultFormat() string {
+	const perJob = ",MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS"
+	var base, terms string
+	switch q.Entity {
+	case api.Entity_QUALITY_OF_SERVICE:
+		return "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags%40,UsageThreshold,UsageFactor,GrpTRES,GrpTRESMins," +
+			"GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,MaxSubmitPU," +
+			"MaxTRESPA,MaxTRESRunMinsPA,MaxTRESRunMinsPU,MaxJobsPA,MaxSubmitPA,MinTRES"
+	case api.Entity_CLUSTER:
+		base, terms = "Cluster,ControlHost,ControlPort,RPC", ",Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS"
+	case api.Entity_ASSOCIATION:
+		base, terms = "Cluster,Account,User,Partition", ",Share,Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,MaxJobs,MaxTRES,"+
+			"MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins"
+	case api.Entity_USER:
+		base, terms = "User,DefaultAccount,AdminLevel", ",Cluster,Account,Partition,Share,Priority"+perJob
+	default:
+		base, terms = "Account,Description,Organization", ",Cluster,ParentName,User,Share,Priority,GrpJobs,GrpNodes,GrpCPUs,GrpMemory,GrpSubmit,GrpWall,GrpCPUMins"+perJob
+	}
+	return base + format.Either(q.perAssociation() && !q.noLimits, terms, "") + format.Either(q.withCoordinators, ",Coordinators", "")
+}
+
+func (q *Query) perAssociation() bool {
+	return q.WithAssociations || q.Entity == api.Entity_ASSOCIATION || q.Entity == api.Entity_CLUSTER
+}
+
+func (q *Query) Rows() ([]account.Row, error) {
+	selector, err := q.Directory.NewSelector(q.Entity, q.Cluster, q.Where)
+	if err != nil {
+		return nil, err
+	}
+	if q.Entity == api.Entity_QUALITY_OF_SERVICE {
+		return selector.QOS(), nil
+	}
+	selector.Subaccounts = q.withSubaccounts
+	rows := slices.DeleteFunc(selector.Associations(), func(r account.Row) bool {
+		return q.Entity == api.Entity_USER && r.User == nil || q.onlyDefaults && r.User.GetDefaultAccount() != r.Account.Name ||
+			q.Entity == api.Entity_CLUSTER && account.KeyOf(r.Association) != account.Key{Account: account.Root}
+	})
+	if q.Entity != api.Entity_ASSOCIATION && !q.tree {
+		slices.SortStableFunc(rows, func(a, b account.Row) int { return cmp.Compare(a.Name(q.Entity), b.Name(q.Entity)) })
+	}
+	if !q.perAssociation() {
+		rows = slices.CompactFunc(rows, func(a, b account.Row) bool { return a.Name(q.Entity) == b.Name(q.Entity) })
+	}
+	for i, r := range rows {
+		switch {
+		case !q.perAssociation() && q.Entity == api.Entity_USER:
+			rows[i] = account.Row{User: r.User}
+		case !q.perAssociation():
+			rows[i] = account.Row{Account: r.Account}
+		case !q.ownLimits:
+			if rows[i].Association = q.Directory.Effective(r.Association); q.rawQOS {
+				rows[i].Association.Qos = r.Association.Qos
+			}
+		}
+	}
+	return rows, nil
+}
+
+// KeyValue returns what follows key= in a word. The key may be abbreviated.
+func KeyValue(word, key string) (string, bool) {
+	typed, rest, found := strings.Cut(word, "=")
+	return strings.Trim(rest, `'"`), found && account.Abbreviates(typed, key)
+}

@@ -1,0 +1,73 @@
+package sinfoview
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+)
+
+// stateTests are the words of --states. Those with no test are states of Slurm's that no node has here.
+var stateTests = []struct {
+	words string
+	test  func(node.State) bool
+}{
+	{"allocated alloc", func(s node.State) bool { return s.Base() == node.Allocated || s.Base() == node.Mixed }},
+	{"mixed mix", func(s node.State) bool { return s.Base() == node.Mixed }},
+	{"idle", func(s node.State) bool { return s.Base() == node.Idle }},
+	{"down", func(s node.State) bool { return s.Base() == node.Down }},
+	{"unknown unk", func(s node.State) bool { return s.Base() == node.Unknown }},
+	{"completing comp", func(s node.State) bool { return s.Has(node.Completing) }},
+	{"drain", func(s node.State) bool { return s.Has(node.Drain) }},
+	{"drained", func(s node.State) bool { return s.Has(node.Drain) && !s.Busy() }},
+	{"draining drng", func(s node.State) bool { return s.Has(node.Drain) && s.Busy() }},
+	{"maint maintenance", func(s node.State) bool { return s.Has(node.Maintenance) }},
+	{"reserved resv", func(s node.State) bool { return s.Has(node.Reserved) }},
+	{"no_respond not_responding", func(s node.State) bool { return s.Has(node.NotResponding) }},
+	{"transit", func(s node.State) bool { return s.Has(node.Transit) }},
+	{"all", func(node.State) bool { return true }},
+	{"blocked cloud error fail failing future futr inval npc perfctrs planned plnd", nil},
+	{"power_down power_up powered_down powering_down powering_up reboot reboot^ reboot_issued reboot_requested", nil},
+}
+
+// StateNames lists the states that --states takes.
+func StateNames() (names []string) {
+	for _, entry := range stateTests {
+		if entry.test != nil {
+			names = append(names, strings.Fields(entry.words)[0])
+		}
+	}
+	return names
+}
+
+// ParseStates reads states of which a node needs any or, if & joins them, all. A ~ negates one.
+func ParseStates(list string) (func(node.State) bool, error) {
+	var tests []func(node.State) bool
+	for _, word := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '&' }) {
+		name, negated := strings.CutPrefix(strings.ToLower(word), "~")
+		known := false
+		for _, entry := range stateTests {
+			if slices.Contains(strings.Fields(entry.words), name) {
+				known = true
+				tests = append(tests, func(s node.State) bool { return (entry.test != nil && entry.test(s)) != negated })
+			}
+		}
+		if !known {
+			return nil, fault.New(fault.Kind("valid states: " + strings.Join(StateNames(), ","))).After(`Bad state string: "` + word + `"`)
+		}
+	}
+	needsAll := strings.Contains(list, "&")
+	return func(s node.State) bool {
+		passed := 0
+		for _, test := range tests {
+			if test(s) {
+				passed++
+			}
+		}
+		if needsAll {
+			return passed == len(tests)
+		}
+		return passed > 0
+	}, nil
+}

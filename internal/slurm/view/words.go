@@ -1,0 +1,127 @@
+package view
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
+)
+
+// Counts writes each count in full: matlab:1,ansys:3.
+func Counts(counts []*api.Count) string {
+	return format.Join(counts, func(c *api.Count) string { return c.Name + ":" + format.Int(c.Count) })
+}
+
+// GresName writes a resource with its type, if it has one.
+func GresName(name, typ string) string { return name + format.Either(typ == "", "", ":"+typ) }
+
+// GresShare writes what is held of a resource, with the units' indexes if it has any: gpu:a100:2(IDX:0-1).
+func GresShare(g *api.GresShare) string {
+	text := GresName(g.Name, g.Type) + ":" + format.Int(g.Count)
+	if len(g.Indexes) == 0 {
+		return text
+	}
+	var indexes []int
+	for _, index := range g.Indexes {
+		indexes = append(indexes, int(index))
+	}
+	return text + "(IDX:" + bitset.Of(indexes...).String() + ")"
+}
+
+// TresPer writes what j asks for on one basis, such as gres/gpu:a100:2, or nothing.
+func (j Job) TresPer(basis api.GresBasis) string {
+	var items []string
+	separator := ":"
+	if basis == api.GresBasis_GRES_PER_TASK {
+		separator = "="
+		if cpus := j.Resources.CpusPerTask; cpus > 0 {
+			items = append(items, "cpu="+format.Int(cpus))
+		}
+	}
+	for _, g := range j.Resources.Gres {
+		if g.Basis == basis {
+			items = append(items, "gres/"+GresName(g.Name, g.Type)+format.Either(g.Uncounted, "", separator+format.Int(g.Count)))
+		}
+	}
+	return strings.Join(items, ",")
+}
+
+// CPUsPerTres writes --cpus-per-gpu, or nothing.
+func (j Job) CPUsPerTres() string { return perGPU(int64(j.Resources.CpusPerGpu)) }
+
+// MemoryPerTres writes --mem-per-gpu, or nothing.
+func (j Job) MemoryPerTres() string {
+	return format.Either(j.Resources.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU, perGPU(j.Resources.MemoryMib), "")
+}
+
+// NodeRange writes how many nodes j has or, while it waits, may have.
+func (j Job) NodeRange() string {
+	r, least := j.Resources, j.NodeCount()
+	switch most := int(r.MaxNodes); {
+	case j.Allocation != nil, most == 0 && r.Tasks == 0 && r.CpusPerTask > 0:
+		return format.Int(least)
+	case len(r.NodeCounts) > 0:
+		return strings.Join(j.nodeCounts(), ",")
+	case most > 0:
+		return format.Int(least) + "-" + format.Int(max(least, most))
+	case r.TasksPerNode > 0:
+		return format.Int(least) + "-" + format.Int(least)
+	}
+	return format.Int(least) + "-" + format.Int(max(least, job.MinTasks(r)))
+}
+
+// nodeCounts lists the runs in a choice of sizes, such as 1-2 and 4.
+func (j Job) nodeCounts() []string {
+	var counts bitset.Set
+	for _, n := range j.Resources.NodeCounts {
+		counts.Add(int(n))
+	}
+	return slurmjson.List(format.SplitList(counts.String()))
+}
+
+// Folded writes a host list as briefly as it can be.
+func Folded(list string) string {
+	names, err := hostlist.Expand(list)
+	if err != nil {
+		return list
+	}
+	hostlist.Sort(names)
+	return hostlist.Fold(slices.Compact(names))
+}
+
+func perGPU(amount int64) string {
+	return format.Either(amount == 0, "", "gres/"+job.GPU+":"+format.Int(amount))
+}
+
+// MailEvents lists what j's owner is told of, in Slurm's order.
+func (j Job) MailEvents() []string {
+	names := []string{}
+	for _, event := range slices.Compact(slices.Sorted(slices.Values(j.Queueing.MailEvents))) {
+		if event != api.MailEvent_MAIL_NONE {
+			names = append(names, strings.TrimPrefix(event.String(), "MAIL_"))
+		}
+	}
+	return names
+}
+
+// ReservationFlags lists a reservation's flags in Slurm's order.
+func ReservationFlags(r *api.Reservation) []string {
+	return slurmjson.Flags(
+		format.Either(r.Maintenance, "MAINT", ""), format.Either(r.Flex, "FLEX", ""),
+		format.Either(r.Overlap, "OVERLAP", ""), format.Either(r.IgnoreJobs, "IGNORE_JOBS", ""),
+		format.Either(r.Recurrence != api.Recurrence_ONCE, r.Recurrence.String(), ""), format.Either(r.SpecificNodes, "SPEC_NODES", ""),
+		format.Either(r.AllNodes, "ALL_NODES", ""), format.Either(r.AnyNodes, "ANY_NODES", ""),
+		format.Either(r.Static, "STATIC", ""), format.Either(r.PartitionNodes, "PART_NODES", ""),
+		format.Either(r.FreesJobs, "NO_HOLD_JOBS_AFTER_END", ""), format.Either(r.Magnetic, "MAGNETIC", ""),
+	)
+}
+
+// ReservationState is ACTIVE or INACTIVE.
+func ReservationState(r *api.Reservation, now int64) string {
+	return format.Either(r.Start <= now && now < r.End, "ACTIVE", "INACTIVE")
+}

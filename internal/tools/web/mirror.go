@@ -1,0 +1,314 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
+)
+
+const (
+	// restFactor keeps listing to a tenth of the time, however long the queue is.
+	restFactor = 9
+	// clockSlack is how many seconds this host's clock may be ahead of the controller's.
+	clockSlack = 300
+	// maxPast bounds the ended runs that are held.
+	maxPast = 500_000
+)
+
+// mirror is a copy of the jobs that its user may see, kept current by the stream of changes.
+// Reasons and forecasts move with no change to a job, so a page that reads an outdated queue also has it listed again.
+type mirror struct {
+	cluster *client.Client
+	stale   chan struct{}
+	// loading is held while history is read.
+	loading sync.Mutex
+	// tooLong, which it guards, is the shortest window that was found to hold more than maxPast, or 0.
+	tooLong int64
+
+	mu sync.Mutex
+	// live is nil until the queue has been listed.
+	live map[uint32]*row
+	// past has every run that ended after pastFrom, unless that is 0. It is never nil.
+	past     map[runKey]*row
+	pastFrom int64
+	// gapFrom, unless 0, is when past began to lack some.
+	gapFrom int64
+	// missed, unless nil, collects the changes that come during a listing.
+	missed []*row
+	// watching is set while both streams are open. trouble is why they broke, and breaks counts how often they did.
+	watching bool
+	trouble  error
+	breaks   int
+	// outdated means that the cluster has changed since the last listing began.
+	outdated bool
+	// changed is closed and replaced at each change.
+	changed chan struct{}
+}
+
+func newMirror(cluster *client.Client) *mirror {
+	return &mirror{cluster: cluster, stale: make(chan struct{}, 1), past: map[runKey]*row{}, changed: make(chan struct{})}
+}
+
+// change runs f under the lock, and tells the viewers.
+func (m *mirror) change(f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f()
+	close(m.changed)
+	m.changed = make(chan struct{})
+}
+
+func (m *mirror) relistSoon() {
+	select {
+	case m.stale <- struct{}{}:
+	default:
+	}
+}
+
+// follow takes in changes until ctx ends or the cluster is stopped.
+func (m *mirror) follow(ctx context.Context, stopped func() bool) {
+	for pace := new(rpc.Backoff); ; {
+		err := m.watch(ctx)
+		if stopped() {
+			return
+		}
+		m.change(func() {
+			m.trouble, m.live, m.past, m.pastFrom = client.Outage(rpc.DecodeError(err)), nil, map[runKey]*row{}, 0
+			m.watching = false
+			m.breaks++
+		})
+		if pace.Wait(ctx) != nil {
+			return
+		}
+	}
+}
+
+// watch follows the jobs and the cluster, until either stream breaks.
+func (m *mirror) watch(ctx context.Context) error {
+	streams, ctx := errgroup.WithContext(ctx)
+	followCluster := sync.OnceFunc(func() {
+		streams.Go(func() error {
+			return receive(ctx, m.cluster.Sluice().WatchCluster, func(*api.ClusterChanged) {
+				m.change(func() { m.watching, m.outdated, m.trouble = true, true, nil })
+			})
+		})
+	})
+	streams.Go(func() error {
+		return receive(ctx, m.cluster.Sluice().WatchJobs, func(list *api.JobList) {
+			followCluster()
+			q := &view.Queue{Now: time.Now().Unix()}
+			m.change(func() {
+				for _, j := range list.Jobs {
+					j.Program = nil
+					m.apply(newRow(j, q), q.Now)
+				}
+			})
+		})
+	})
+	return streams.Wait()
+}
+
+// receive is not client.Stream, which would hide an outage by waiting it out.
+func receive[Req, Res any](ctx context.Context, open func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error), take func(*Res)) error {
+	stream, err := open(ctx, new(Req))
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	for stream.Receive() {
+		take(stream.Msg())
+	}
+	return cmp.Or(stream.Err(), errors.New("the stream of changes ended"))
+}
+
+func (m *mirror) apply(r *row, now int64) {
+	if m.missed != nil {
+		m.missed = append(m.missed, r)
+	}
+	// The stream does not carry the run that a requeue ends, so history is asked for it.
+	if r.key.run > 0 && m.past[runKey{r.key.id, r.key.run - 1}] == nil {
+		m.gapFrom = cmp.Or(m.gapFrom, now-clockSlack)
+	}
+	if r.holder == nil && !r.waits() {
+		if delete(m.live, r.key.id); len(m.past) >= 2*maxPast {
+			m.past, m.pastFrom = map[runKey]*row{}, 0
+		}
+		m.past[r.key] = r
+	} else if m.live != nil {
+		m.live[r.key.id] = r
+	}
+}
+
+// refresh lists the queue whenever that is asked for, until ctx ends.
+func (m *mirror) refresh(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.stale:
+		}
+		began := time.Now()
+		if err := m.relist(ctx); err != nil {
+			time.Sleep(time.Second)
+		} else {
+			time.Sleep(restFactor * time.Since(began))
+		}
+	}
+}
+
+func (m *mirror) relist(ctx context.Context) error {
+	m.mu.Lock()
+	breaks, due := m.breaks, m.watching && m.outdated
+	if due {
+		m.missed, m.outdated = []*row{}, false
+	}
+	m.mu.Unlock()
+	if !due {
+		return nil
+	}
+	q, err := fetch.Jobs(ctx, m.cluster, &api.ListJobsRequest{Hidden: true, Brief: true})
+	var live map[uint32]*row
+	if err == nil {
+		live = make(map[uint32]*row, len(q.Jobs))
+		for _, j := range q.Jobs {
+			live[j.Id] = newRow(j.Job, q)
+		}
+	}
+	m.change(func() {
+		missed := m.missed
+		if m.missed = nil; err != nil || breaks != m.breaks {
+			m.outdated = true
+			return
+		}
+		m.live = live
+		for _, r := range missed {
+			m.apply(r, q.Now)
+		}
+	})
+	return err
+}
+
+// status returns what keeps the mirror from being current, and a channel that closes at the next change.
+func (m *mirror) status() (changed <-chan struct{}, trouble error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.changed, m.trouble
+}
+
+// await returns once ready, which is called under the lock, holds. It gives up in an outage.
+func (m *mirror) await(ctx context.Context, ready func() bool) error {
+	for {
+		m.mu.Lock()
+		done, changed, trouble := m.watching && ready(), m.changed, m.trouble
+		m.mu.Unlock()
+		if done || trouble != nil {
+			return trouble
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// queue returns the jobs that wait or hold nodes, in no order.
+func (m *mirror) queue(ctx context.Context) (rows []*row, err error) {
+	err = m.await(ctx, func() bool {
+		if m.outdated {
+			m.relistSoon()
+		}
+		rows = slices.AppendSeq(make([]*row, 0, len(m.live)), maps.Values(m.live))
+		return m.live != nil
+	})
+	return rows, err
+}
+
+// history returns the runs that ended in the last so many seconds, in no order.
+func (m *mirror) history(ctx context.Context, window int64) (rows []*row, err error) {
+	if err := m.await(ctx, func() bool { return true }); err != nil {
+		return nil, err
+	}
+	m.loading.Lock()
+	defer m.loading.Unlock()
+	if m.tooLong != 0 && window >= m.tooLong {
+		return nil, tooManyRuns()
+	}
+	from := time.Now().Unix() - window
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	lacks := m.gapFrom
+	if m.pastFrom == 0 || from < m.pastFrom {
+		lacks = min(from, cmp.Or(lacks, from))
+	}
+	if breaks := m.breaks; lacks != 0 {
+		m.gapFrom = 0
+		m.mu.Unlock()
+		// A page that has moved on will soon ask again.
+		loaded, err := m.load(context.WithoutCancel(ctx), lacks)
+		m.mu.Lock()
+		if fault.Is(err, tooMany) {
+			m.tooLong = window
+		}
+		if err == nil && breaks != m.breaks {
+			err = client.Outage(errors.New("the stream of changes broke"))
+		}
+		if err != nil {
+			m.pastFrom = 0
+			return nil, err
+		}
+		for _, r := range loaded {
+			m.past[r.key] = r
+		}
+		m.pastFrom = min(from, cmp.Or(m.pastFrom, from))
+	}
+	for _, r := range m.past {
+		if r.End >= from {
+			rows = append(rows, r)
+		}
+	}
+	return rows, nil
+}
+
+const tooMany fault.Kind = "Too many jobs ended in that time"
+
+func tooManyRuns() error {
+	return fault.Hintf(tooMany, "the pages hold %d; choose a shorter time, or use sacct", maxPast)
+}
+
+func (m *mirror) load(ctx context.Context, from int64) (rows []*row, err error) {
+	request := &api.ListRunsRequest{Start: from, Duplicates: true, Filter: &api.JobFilter{}}
+	for state := api.JobState_COMPLETED; state <= api.JobState_REQUEUED; state++ {
+		request.Filter.States = append(request.Filter.States, state)
+	}
+	for page, err := range client.Stream(ctx, fetch.History(m.cluster).ListRuns, request) {
+		if err != nil {
+			return nil, err
+		}
+		q := &view.Queue{Now: page.Now}
+		for _, run := range page.Runs {
+			if job.Ended(run.Job) {
+				rows = append(rows, newRow(run.Job, q))
+			}
+		}
+		if len(rows) > maxPast {
+			return nil, tooManyRuns()
+		}
+	}
+	return rows, nil
+}
