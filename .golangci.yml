@@ -192,6 +192,14 @@ linters:
             - github.com/sluice-hpc/sluice/internal/upgrade
           deny:
             - {pkg: github.com/sluice-hpc/sluice, desc: an upgrade only rewrites stored state}
+        format1:
+          list-mode: lax
+          files: ["**/internal/upgrade/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice/internal/pb, desc: the frozen copy has its own schema}
+            - {pkg: github.com/sluice-hpc/sluice/internal/model, desc: the frozen copy must not follow today's rules}
+            - {pkg: github.com/sluice-hpc/sluice/internal/core, desc: the frozen copy must not follow today's rules}
+            - {pkg: github.com/sluice-hpc/sluice/internal/control, desc: the frozen copy must not follow today's rules}
         daemon:
           files: ["**/internal/daemon/**", "!$test"]
           deny:
@@ -212,6 +220,10 @@ linters:
   exclusions:
     generated: strict
     presets: [std-error-handling]
+    rules:
+      # A frozen copy of release 0.1.0's state machine keeps that release's style.
+      - path: ^internal/upgrade/internal/
+        linters: [gocognit, lll, unparam]
 
 formatters:
   enable: [gofmt]

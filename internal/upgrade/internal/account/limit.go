@@ -1,0 +1,125 @@
+package account
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/upgrade/internal/job"
+	"github.com/sluice-hpc/sluice/internal/upgrade/internal/units"
+)
+
+// scope is whose jobs a limit adds up.
+type scope uint8
+
+const (
+	group scope = iota
+	eachUser
+	eachAccount
+	eachJob
+)
+
+// measure is what a limit adds up. Jobs themselves are the resource with no
+// name, so a count of running jobs is an amount held, and wall time its minutes.
+type measure uint8
+
+const (
+	submitted measure = iota
+	held
+	heldPerNode
+	leastHeld
+	minutesUsed
+	minutesLeft
+)
+
+type limitKind struct {
+	// name is sacctmgr's; the others mean the same.
+	name, others string
+	scope        scope
+	measure      measure
+	// Slurm's reasons, in which * stands for the resource. Only a QOS can have a limit with no assocReason.
+	assocReason, qosReason string
+}
+
+var limitKinds = [...]limitKind{
+	api.LimitKind_GRP_JOBS:          {"GrpJobs", "", group, held, "AssocGrpJobsLimit", "QOSGrpJobsLimit"},
+	api.LimitKind_GRP_SUBMIT:        {"GrpSubmitJobs", "", group, submitted, "AssocGrpSubmitJobsLimit", "QOSGrpSubmitJobsLimit"},
+	api.LimitKind_GRP_TRES:          {"GrpTRES", "", group, held, "AssocGrp*Limit", "QOSGrp*Limit"},
+	api.LimitKind_GRP_TRES_MINS:     {"GrpTRESMins", "", group, minutesUsed, "AssocGrp*MinutesLimit", "QOSGrp*MinutesLimit"},
+	api.LimitKind_GRP_TRES_RUN_MINS: {"GrpTRESRunMins", "", group, minutesLeft, "AssocGrp*RunMinutesLimit", "QOSGrp*RunMinutesLimit"},
+	api.LimitKind_GRP_WALL:          {"GrpWall", "", group, minutesUsed, "AssocGrpWallLimit", "QOSGrpWallLimit"},
+
+	api.LimitKind_MAX_JOBS:                   {"MaxJobs", "MaxJobsPerUser MaxJobsPU", eachUser, held, "AssocMaxJobsLimit", "QOSMaxJobsPerUserLimit"},
+	api.LimitKind_MAX_SUBMIT:                 {"MaxSubmitJobs", "MaxSubmitJobsPerUser MaxSubmitJobsPU MaxSubmitPU", eachUser, submitted, "AssocMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit"},
+	api.LimitKind_MAX_TRES_PER_USER:          {"MaxTRESPerUser", "MaxTRESPU", eachUser, held, "", "QOSMax*PerUserLimit"},
+	api.LimitKind_MAX_TRES_RUN_MINS_PER_USER: {"MaxTRESRunMinsPerUser", "MaxTRESRunMinsPU", eachUser, minutesLeft, "", "MaxTRESRunMinsPerUser"},
+
+	api.LimitKind_MAX_JOBS_PER_ACCOUNT:          {"MaxJobsPerAccount", "MaxJobsPA", eachAccount, held, "", "MaxJobsPerAccount"},
+	api.LimitKind_MAX_SUBMIT_PER_ACCOUNT:        {"MaxSubmitJobsPerAccount", "MaxSubmitJobsPA MaxSubmitPA", eachAccount, submitted, "", "MaxSubmitJobsPerAccount"},
+	api.LimitKind_MAX_TRES_PER_ACCOUNT:          {"MaxTRESPerAccount", "MaxTRESPA", eachAccount, held, "", "Max*PerAccount"},
+	api.LimitKind_MAX_TRES_RUN_MINS_PER_ACCOUNT: {"MaxTRESRunMinsPerAccount", "MaxTRESRunMinsPA", eachAccount, minutesLeft, "", "MaxTRESRunMinsPerAccount"},
+
+	api.LimitKind_MAX_TRES:          {"MaxTRESPerJob", "MaxTRES MaxTRESPJ", eachJob, held, "AssocMax*PerJobLimit", "QOSMax*PerJobLimit"},
+	api.LimitKind_MAX_TRES_PER_NODE: {"MaxTRESPerNode", "MaxTRESPN", eachJob, heldPerNode, "AssocMax*PerNode", "QOSMax*PerNode"},
+	api.LimitKind_MAX_TRES_MINS:     {"MaxTRESMinsPerJob", "MaxTRESMins MaxTRESMinsPJ", eachJob, minutesLeft, "AssocMax*MinutesPerJobLimit", "QOSMax*MinutesPerJobLimit"},
+	api.LimitKind_MAX_WALL:          {"MaxWallDurationPerJob", "MaxWall", eachJob, minutesLeft, "AssocMaxWallDurationPerJobLimit", "QOSMaxWallDurationPerJobLimit"},
+	api.LimitKind_MIN_TRES:          {"MinTRESPerJob", "MinTRES", eachJob, leastHeld, "", "QOSMin*NotSatisfied"},
+}
+
+// ofTres reports whether the limit is a list of resources rather than one number.
+func (k limitKind) ofTres() bool { return strings.Contains(k.name, "TRES") }
+
+func (k limitKind) title(ofQOS bool) string {
+	if ofQOS && k.scope == eachUser {
+		return strings.TrimSuffix(k.name, "PerUser") + "PerUser"
+	}
+	return k.name
+}
+
+// reason spells Slurm's word for a wait on one resource, irregular as it is.
+func (k limitKind) reason(ofQOS bool, tres string) string {
+	pattern := k.assocReason
+	if ofQOS {
+		pattern = k.qosReason
+	}
+	grouped, timed := k.scope == group, k.measure >= minutesUsed
+	class, _, _ := strings.Cut(tres, "/")
+	word := map[string]string{job.TresCPU: "Cpu", job.TresMemory: "Mem", job.TresNode: "Node", job.TresBilling: "Billing", "gres": "GRES", "license": "License"}[class]
+	switch {
+	case class == job.TresCPU && grouped && timed:
+		word = "CPU"
+	case class == job.TresMemory && ofQOS && (!grouped || timed):
+		word = "Memory"
+	}
+	if !slices.Contains([]string{"", "Cpu", "CPU", "Node"}, word) && (word != "Mem" || !grouped || timed) {
+		pattern = strings.TrimSuffix(strings.TrimSuffix(pattern, "Limit"), "NotSatisfied")
+	}
+	return strings.Replace(pattern, "*", word, 1)
+}
+
+// amountText writes an amount of what a limit bounds.
+func amountText(l *api.Limit, value int64) string {
+	switch timed := limitKinds[l.Kind].measure >= minutesUsed; {
+	case l.Tres == "" && timed:
+		return units.Clock(value * 60)
+	case l.Tres == "":
+		return strconv.FormatInt(value, 10)
+	case l.Tres == job.TresMemory:
+		return l.Tres + "=" + units.Memory(value)
+	}
+	return l.Tres + "=" + strconv.FormatInt(value, 10)
+}
+
+func compareLimits(a, b *api.Limit) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Tres, b.Tres))
+}
+
+// findLimit returns the limit that bounds the same thing as like, or nil.
+func findLimit(limits []*api.Limit, like *api.Limit) *api.Limit {
+	if i := slices.IndexFunc(limits, func(l *api.Limit) bool { return compareLimits(l, like) == 0 }); i >= 0 {
+		return limits[i]
+	}
+	return nil
+}

@@ -1,0 +1,64 @@
+package account
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+)
+
+func (e *editor) denied(action string) error {
+	return fault.Hintf(fault.AccessDenied, "user %s, whose level is %s, may not %s", e.user, LevelName(e.level), action)
+}
+
+// mayManage lets operators manage any association, and coordinators those below their account.
+func (e *editor) mayManage(a *api.Association) error {
+	if e.level > None || e.Coordinates(e.user, e.Parent(a).GetAccount()) {
+		return nil
+	}
+	return e.denied(fmt.Sprintf("change %s; that takes an operator, or a coordinator above it", KeyOf(a)))
+}
+
+func (e *editor) mayUpdate(old, r Row) error {
+	if from, to := old.User.GetLevel(), r.User.GetLevel(); from != to {
+		if max(from, to) > e.level || e.founder(r.User.Name) {
+			return e.denied(fmt.Sprintf("change the level of %s from %s to %s", r.User.Name, LevelName(from), LevelName(to)))
+		}
+	}
+	sameTerms := proto.Equal(old.Association, r.Association) && proto.Equal(old.Account, r.Account)
+	if e.level > None || sameTerms && r.User != nil && r.User.Name == e.user {
+		return nil // anyone may choose their own default account
+	}
+	if err := e.mayManage(old.Association); err != nil {
+		return err
+	}
+	if to := r.User.GetDefaultAccount(); to != old.User.GetDefaultAccount() && !e.Coordinates(e.user, to) {
+		return e.denied("make " + to + " another user's default account")
+	}
+	if to := r.Account.Parent; to != old.Account.Parent && !e.Coordinates(e.user, to) {
+		return e.denied("move an account below " + to)
+	}
+	return e.withinParent(old.Association, r.Association)
+}
+
+// withinParent keeps a coordinator from granting more than the account above has.
+func (e *editor) withinParent(old, a *api.Association) error {
+	parent := e.Effective(e.Parent(old))
+	for _, l := range a.Limits {
+		if most := findLimit(parent.Limits, l); most != nil && l.Value > most.Value && !proto.Equal(l, findLimit(old.Limits, l)) {
+			return e.denied(fmt.Sprintf("set %s above %s, the limit of %s", limitKinds[l.Kind].name, amountText(most, most.Value), KeyOf(parent)))
+		}
+	}
+	for _, name := range e.AllowedQOS(a) {
+		if !slices.Contains(parent.Qos, name) && !slices.Contains(e.AllowedQOS(old), name) {
+			return e.denied(fmt.Sprintf("grant QOS %s, which %s lacks", name, KeyOf(parent)))
+		}
+	}
+	if a.GetPriority() > max(parent.GetPriority(), old.GetPriority()) {
+		return e.denied(fmt.Sprintf("set a priority above that of %s", KeyOf(parent)))
+	}
+	return nil
+}

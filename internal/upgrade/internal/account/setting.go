@@ -1,0 +1,429 @@
+package account
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/upgrade/internal/job"
+	"github.com/sluice-hpc/sluice/internal/upgrade/internal/units"
+)
+
+const (
+	maxLimit  = 1 << 50
+	maxText   = 1024
+	maxFactor = 1000
+	// unset clears a number.
+	unset = "-1"
+)
+
+// part is the record that a setting changes.
+type part uint8
+
+const (
+	// naming settings say which records an addition makes.
+	naming part = iota
+	ofRecord
+	ofAssociation
+)
+
+// setting is one key of the `set` part. apply changes the row's records, which are copies.
+type setting struct {
+	names string
+	part  part
+	apply func(e *editor, r Row, w word) error
+	// list says that += and -= have a meaning.
+	list bool
+}
+
+func (s setting) spellings() string { return s.names }
+
+func (s setting) name() string { return strings.Fields(s.names)[0] }
+
+func settingsOf(entity api.Entity) []setting {
+	table := []setting{{names: "Names"}, {names: "Clusters"}}
+	switch entity {
+	case api.Entity_QUALITY_OF_SERVICE:
+		return slices.Concat(table[:1], qosSettings(), limitSettings(true), inertSettings(ofRecord))
+	case api.Entity_COORDINATOR:
+		return []setting{{names: "Names Users"}, {names: "Accounts"}}
+	case api.Entity_ACCOUNT:
+		table[0].names += " Accounts"
+		table = append(table,
+			setting{names: "Description", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setText(&r.Account.Description, strings.ToLower(w.value)) }},
+			setting{names: "Organization", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+				return setText(&r.Account.Organization, strings.ToLower(w.value))
+			}},
+			setting{names: "Parent", part: ofAssociation, apply: (*editor).setParent})
+	case api.Entity_USER:
+		table[0].names += " Users"
+		table = append(table, setting{names: "Accounts"}, setting{names: "Partitions"},
+			setting{names: "AdminLevel", part: ofRecord, apply: setLevel},
+			setting{names: "DefaultAccount", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setText(&r.User.DefaultAccount, strings.ToLower(w.value)) }})
+	}
+	return slices.Concat(table, associationSettings(), limitSettings(false), inertSettings(ofAssociation))
+}
+
+// inertSettings come with sites' dump files. Going without them lets nobody in and lifts no limit on jobs.
+func inertSettings(p part) (table []setting) {
+	for name := range strings.FieldsSeq("GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePerUser MaxJobsAccruePU MaxJobsAccruePerAccount " +
+		"MaxJobsAccruePA MinPrioThreshold DefaultWCKey WCKeys") {
+		table = append(table, setting{names: name, part: p, apply: func(e *editor, _ Row, _ word) error {
+			e.note(name + " has no effect in Sluice, and is not kept")
+			return nil
+		}})
+	}
+	return table
+}
+
+func associationSettings() []setting {
+	return []setting{
+		{names: "Fairshare Shares", part: ofAssociation, apply: setShares},
+		{names: "Priority", part: ofAssociation, apply: func(_ *editor, r Row, w word) error {
+			if r.Association.Priority = nil; w.value == unset {
+				return nil
+			}
+			r.Association.Priority = new(uint32)
+			return setNumber(r.Association.Priority, w.value, 0)
+		}},
+		{names: "QOS QOSLevel", part: ofAssociation, apply: (*editor).setAllowedQOS, list: true},
+		{names: "DefaultQOS", part: ofAssociation, apply: func(e *editor, r Row, w word) error {
+			if r.Association.DefaultQos = ""; w.value == unset || w.value == "" {
+				return nil
+			}
+			r.Association.DefaultQos = strings.ToLower(w.value)
+			return e.needQOS(r.Association.DefaultQos)
+		}},
+		{names: "Comment", part: ofAssociation, apply: func(_ *editor, r Row, w word) error { return setText(&r.Association.Comment, w.value) }},
+		{names: "RawUsage", part: ofAssociation, apply: (*editor).resetUsage},
+	}
+}
+
+func qosSettings() []setting {
+	return []setting{
+		{names: "Description", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+			if w.value == r.QOS.Description { // as a dump has that of the first QOS, with its capitals
+				return nil
+			}
+			return setText(&r.QOS.Description, strings.ToLower(w.value))
+		}},
+		{names: "Priority", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setNumber(&r.QOS.Priority, w.value, 0) }},
+		{names: "Flags", part: ofRecord, apply: setFlags, list: true},
+		{names: "Preempt", part: ofRecord, apply: (*editor).setPreempt, list: true},
+		{names: "PreemptMode", part: ofRecord, apply: setPreemptMode},
+		{names: "PreemptExemptTime", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setSeconds(&r.QOS.PreemptExemptTime, w.value) }},
+		{names: "GraceTime", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+			if !strings.ContainsAny(w.value, ":-") {
+				w.value = "0:" + w.value
+			}
+			return setSeconds(&r.QOS.GraceTime, w.value)
+		}},
+		{names: "UsageFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setFactor(&r.QOS.UsageFactor, w.value, 1) }},
+		{names: "LimitFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setFactor(&r.QOS.LimitFactor, w.value, 0) }},
+		{names: "UsageThreshold", part: ofRecord, apply: func(_ *editor, _ Row, w word) error {
+			if w.value == unset {
+				return nil
+			}
+			return errors.New("Sluice has no UsageThreshold; GrpTRESMins stops an account that has used too much")
+		}},
+		{names: "RawUsage", part: ofRecord, apply: (*editor).resetUsage},
+	}
+}
+
+// shorthand is an older name for a limit on one resource.
+type shorthand struct {
+	names string
+	kind  api.LimitKind
+	tres  string
+}
+
+var shorthands = [...]shorthand{
+	{"GrpCPUs", api.LimitKind_GRP_TRES, job.TresCPU},
+	{"GrpMemory", api.LimitKind_GRP_TRES, job.TresMemory},
+	{"GrpNodes", api.LimitKind_GRP_TRES, job.TresNode},
+	{"GrpCPUMins", api.LimitKind_GRP_TRES_MINS, job.TresCPU},
+	{"GrpCPURunMins", api.LimitKind_GRP_TRES_RUN_MINS, job.TresCPU},
+	{"MaxCPUs MaxCPUsPerJob", api.LimitKind_MAX_TRES, job.TresCPU},
+	{"MaxNodes MaxNodesPerJob", api.LimitKind_MAX_TRES, job.TresNode},
+	{"MaxCPUMins MaxCPUMinsPerJob", api.LimitKind_MAX_TRES_MINS, job.TresCPU},
+	{"MaxCPUsPerUser MaxCPUsPU", api.LimitKind_MAX_TRES_PER_USER, job.TresCPU},
+	{"MaxNodesPerUser MaxNodesPU", api.LimitKind_MAX_TRES_PER_USER, job.TresNode},
+	{"MinCPUs MinCPUsPerJob", api.LimitKind_MIN_TRES, job.TresCPU},
+}
+
+func limitSettings(ofQOS bool) (table []setting) {
+	all := make([]shorthand, len(limitKinds))
+	for kind, k := range limitKinds {
+		all[kind] = shorthand{names: k.name + " " + k.others, kind: api.LimitKind(kind)}
+	}
+	for _, s := range append(all, shorthands[:]...) {
+		apply := func(e *editor, r Row, w word) error {
+			if s.tres != "" {
+				w.value = s.tres + "=" + w.value
+			}
+			if ofQOS {
+				return e.setLimits(&r.QOS.Limits, s.kind, w.value)
+			}
+			return e.setLimits(&r.Association.Limits, s.kind, w.value)
+		}
+		if ofQOS {
+			table = append(table, setting{names: s.names, part: ofRecord, apply: apply})
+		} else if limitKinds[s.kind].assocReason != "" {
+			table = append(table, setting{names: s.names, part: ofAssociation, apply: apply})
+		}
+	}
+	return table
+}
+
+func (e *editor) setLimits(limits *[]*api.Limit, kind api.LimitKind, text string) error {
+	list := one("=" + text)
+	if limitKinds[kind].ofTres() {
+		if list = items(strings.ToLower(text)); text == unset || text == "" {
+			*limits = slices.DeleteFunc(*limits, func(l *api.Limit) bool { return l.Kind == kind })
+			return nil
+		}
+	}
+	for _, item := range list {
+		w := parseWord(item)
+		l := &api.Limit{Kind: kind, Tres: w.key}
+		old := findLimit(*limits, l)
+		if *limits = without(*limits, old); w.op == assign && units.IsUnlimited(w.value) {
+			continue
+		}
+		if err := e.readLimit(l, w.value); err != nil {
+			return err
+		}
+		l.Value = [...]int64{assign: l.Value, extend: min(maxLimit, old.GetValue()+l.Value), reduce: max(0, old.GetValue()-l.Value)}[w.op]
+		*limits = append(*limits, l)
+		if !e.cfg.Accounting.GetEnforceLimits() {
+			e.note("limits take effect only with AccountingStorageEnforce=limits in slurm.conf")
+		}
+	}
+	slices.SortFunc(*limits, compareLimits)
+	return nil
+}
+
+func (e *editor) readLimit(l *api.Limit, text string) (err error) {
+	kind := limitKinds[l.Kind]
+	if kind.ofTres() && !knowsTres(e.cfg, l.Tres) {
+		return fmt.Errorf("the cluster has no resource %q; write such as cpu=8,mem=16G,node=2,gres/gpu=1", l.Tres)
+	}
+	switch {
+	case l.Tres == "" && kind.measure >= minutesUsed:
+		l.Value, err = units.ParseSeconds(text)
+		l.Value = (l.Value + 59) / 60
+	case l.Tres == job.TresMemory:
+		l.Value, err = parseMemory(text)
+	default:
+		if l.Value, err = strconv.ParseInt(text, 10, 64); err != nil {
+			err = fmt.Errorf("%q is not a whole number", text)
+		}
+	}
+	if err == nil && (l.Value < 0 || l.Value > maxLimit) {
+		return fmt.Errorf("%s is not between 0 and %d; -1 clears a limit", text, maxLimit)
+	}
+	return err
+}
+
+// parseMemory also reads the halves that sacctmgr writes, as in 1.50G.
+func parseMemory(text string) (int64, error) {
+	whole, unit, half := strings.Cut(text, ".5")
+	if !half {
+		return units.ParseMemory(text)
+	}
+	unit = strings.TrimLeft(unit, "0")
+	if len(unit) != 1 || !unicode.IsLetter(rune(unit[0])) {
+		return 0, fmt.Errorf("%q is not a size: write such as 1536M or 1.5G", text)
+	}
+	mib, err := units.ParseMemory(whole + unit)
+	one, unitErr := units.ParseMemory("1" + unit)
+	return mib + one/2, cmp.Or(err, unitErr)
+}
+
+func knowsTres(cfg *api.Config, tres string) bool {
+	if gres, ok := strings.CutPrefix(tres, "gres/"); ok {
+		gres, _, _ = strings.Cut(gres, ":")
+		return gres == job.GPU || slices.Contains(cfg.GresTypes, gres)
+	}
+	return slices.Contains(TresNames(cfg), tres) || slices.ContainsFunc(cfg.Licenses, func(l *api.Count) bool { return "license/"+l.Name == tres })
+}
+
+func setText(field *string, text string) error {
+	if len(text) > maxText || strings.ContainsFunc(text, unicode.IsControl) {
+		return fmt.Errorf("it must be one line of at most %d bytes", maxText)
+	}
+	*field = text
+	return nil
+}
+
+func setNumber(field *uint32, text string, cleared uint32) error {
+	if *field = cleared; text == unset {
+		return nil
+	}
+	n, err := strconv.ParseUint(text, 10, 32)
+	if *field = uint32(n); err != nil {
+		return fmt.Errorf("%q is not a whole number below 2^32", text)
+	}
+	return nil
+}
+
+func setSeconds(field *int64, text string) error {
+	seconds, err := units.ParseSeconds(text)
+	*field = max(0, seconds)
+	return err
+}
+
+func setShares(_ *editor, r Row, w word) error {
+	// Slurm's dump writes "parent" as this number.
+	if r.Association.ParentsShares = strings.EqualFold(w.value, "parent") || w.value == strconv.Itoa(math.MaxInt32); r.Association.ParentsShares {
+		w.value = unset
+	}
+	return setNumber(&r.Association.Shares, w.value, 1)
+}
+
+func setLevel(_ *editor, r Row, w word) error {
+	var ok bool
+	if r.User.Level, ok = parseLevel(w.value); !ok {
+		return errors.New("the levels are None, Operator and Administrator")
+	}
+	return nil
+}
+
+func setFactor(field *float64, text string, cleared float64) (err error) {
+	if *field = cleared; text == unset {
+		return nil
+	}
+	if *field, err = strconv.ParseFloat(text, 64); err == nil && *field >= 0 && *field <= maxFactor {
+		return nil
+	}
+	return fmt.Errorf("%q is not a number between 0 and %d", text, maxFactor)
+}
+
+func setPreemptMode(_ *editor, r Row, w word) error {
+	// To Slurm, off means the cluster's mode, and gang is what lets suspended jobs resume.
+	mode := strings.Join(without(items(strings.ToLower(w.value)), "gang", "off", "cluster"), ",")
+	i := slices.Index(preemptModes[:], mode)
+	if r.QOS.PreemptMode = api.PreemptMode(max(0, i)); i < 0 && mode != "" || strings.EqualFold(w.value, "gang") {
+		return errors.New("the modes are cluster, cancel, requeue and suspend")
+	}
+	return nil
+}
+
+func setFlags(e *editor, r Row, w word) error {
+	var flags []api.QOSFlag
+	for _, item := range without(items(w.value), unset) {
+		i := slices.IndexFunc(flagNames[:], func(name string) bool { return Abbreviates(item, name) })
+		if i < 0 {
+			return fmt.Errorf("Sluice has no flag %s; it has %s", item, strings.Join(flagNames[:], ", "))
+		}
+		flags = append(flags, api.QOSFlag(i))
+	}
+	r.QOS.Flags = amend(r.QOS.Flags, w.op, flags)
+	return nil
+}
+
+func amend[T api.QOSFlag | string](set []T, op operator, list []T) []T {
+	switch op {
+	case extend:
+		return with(set, list...)
+	case reduce:
+		return without(set, list...)
+	}
+	return with(nil, list...)
+}
+
+func (e *editor) needQOS(list ...string) error {
+	for _, name := range list {
+		if e.QOS[name] == nil {
+			return fmt.Errorf("there is no QOS %q; the choices are %s", name, strings.Join(names(e.QOS), ", "))
+		}
+	}
+	return nil
+}
+
+func (e *editor) setPreempt(r Row, w word) error {
+	list := items(strings.ToLower(w.value))
+	r.QOS.Preempt = amend(r.QOS.Preempt, w.op, list)
+	if err := e.needQOS(list...); err != nil {
+		return err
+	}
+	reached := r.QOS.Preempt
+	for grown := true; grown; {
+		before := len(reached)
+		for _, name := range reached {
+			reached = with(reached, e.QOS[name].Preempt...)
+		}
+		grown = len(reached) > before
+	}
+	if slices.Contains(reached, r.QOS.Name) {
+		return fmt.Errorf("QOS %s would preempt itself, directly or through others", r.QOS.Name)
+	}
+	return nil
+}
+
+func (e *editor) setAllowedQOS(r Row, w word) error {
+	a := r.Association
+	if w.op == assign {
+		a.Qos = nil
+	}
+	for _, item := range items(strings.ToLower(w.value)) {
+		sign, name := [...]string{assign: "", extend: "+", reduce: "-"}[w.op], item
+		if isAmendment(item) {
+			sign, name = item[:1], item[1:]
+		}
+		if err := e.needQOS(name); err != nil {
+			return err
+		}
+		replaces := len(a.Qos) > 0 && !isAmendment(a.Qos[0])
+		a.Qos = without(a.Qos, name, "+"+name, "-"+name)
+		switch {
+		case !replaces && len(a.Qos) > 0 && sign == "":
+			return errors.New("a list has either names or +names and -names")
+		case !replaces:
+			a.Qos = with(a.Qos, sign+name)
+		case sign != "-":
+			a.Qos = with(a.Qos, name)
+		case len(a.Qos) == 0:
+			return fmt.Errorf("%s would have no QOS left; QOS= gives it its parent's", KeyOf(a))
+		}
+	}
+	return nil
+}
+
+func (e *editor) setParent(r Row, w word) error {
+	parent := strings.ToLower(w.value)
+	switch {
+	case e.Accounts[parent] == nil:
+		return e.noParent(parent)
+	case r.Account.Name == Root || e.Listed(parent, one(r.Account.Name)):
+		return fmt.Errorf("account %s cannot go below itself", r.Account.Name)
+	}
+	r.Account.Parent = parent
+	return nil
+}
+
+func (e *editor) resetUsage(r Row, w word) error {
+	switch {
+	case w.value != "0":
+		return errors.New("usage can only be set to 0")
+	case e.level == None:
+		return e.denied("reset usage")
+	case r.QOS != nil:
+		e.resets = append(e.resets, tallyKey{qos: r.QOS.Name})
+	default:
+		e.resets = append(e.resets, tallyKey{Key: KeyOf(r.Association)})
+	}
+	return nil
+}
+
+// TresNames lists the resources that a cluster tracks.
+func TresNames(cfg *api.Config) []string {
+	basic := []string{job.TresCPU, job.TresMemory, job.TresNode, job.TresBilling}
+	return append(basic, without(cfg.GetAccounting().GetTres(), basic...)...)
+}

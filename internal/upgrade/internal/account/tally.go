@@ -1,0 +1,207 @@
+package account
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/upgrade/internal/job"
+)
+
+const (
+	// unlimitedRun is what a job with no time limit is expected to take.
+	unlimitedRun = 365 * 24 * 3600
+	// fullRate is a usage factor of 1. Rates are whole numbers, so that they cancel exactly.
+	fullRate = 10_000
+)
+
+// meter follows one resource.
+type meter struct {
+	name string
+	held int64
+	// rate is what is being charged each second, in parts of fullRate.
+	rate int64
+	// due is the sum over jobs of the amount held times the second at which the job must end.
+	due int64
+	// used is in decayed resource-seconds, as of the tally's time.
+	used float64
+}
+
+// A debt is the part of a meter that is charged at one rate. Rates stay apart, as a product with due would overflow.
+type debt struct {
+	name            string
+	rate, held, due int64
+}
+
+// tally adds up a set of jobs.
+type tally struct {
+	submitted int64
+	meters    []meter
+	debts     []debt
+	// nodes counts the jobs on each node, since a shared node counts once against a limit.
+	nodes map[string]int64
+	fading
+	time int64
+}
+
+// fading is how past usage is forgotten.
+type fading struct {
+	// decay is the part that fades each second.
+	decay float64
+	reset api.ResetPeriod
+}
+
+// lastReset is when the period that holds now began, or 0.
+func (f fading) lastReset(now int64) int64 {
+	if f.reset == api.ResetPeriod_RESET_NEVER {
+		return 0
+	}
+	t := time.Unix(now, 0).UTC()
+	year, month, day := t.Date()
+	switch f.reset {
+	case api.ResetPeriod_RESET_WEEKLY:
+		day -= int(t.Weekday())
+	case api.ResetPeriod_RESET_MONTHLY:
+		day = 1
+	case api.ResetPeriod_RESET_QUARTERLY:
+		month, day = month-(month-1)%3, 1
+	case api.ResetPeriod_RESET_YEARLY:
+		month, day = time.January, 1
+	}
+	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Unix()
+}
+
+// runMeters describes one job that holds t until due.
+func runMeters(t job.Tres, due int64, charged bool) []meter {
+	meters := make([]meter, 0, len(t)+1)
+	add := func(name string, count int64) {
+		m := meter{name: name, held: count, due: count * due}
+		if charged {
+			m.rate = count
+		}
+		meters = append(meters, m)
+	}
+	add("", 1)
+	for _, a := range t {
+		add(a.Name, a.Count)
+	}
+	return meters
+}
+
+func (t *tally) get(name string) meter {
+	if t != nil {
+		for _, m := range t.meters {
+			if m.name == name {
+				return m
+			}
+		}
+	}
+	return meter{}
+}
+
+func (t *tally) meter(name string) *meter {
+	for i := range t.meters {
+		if t.meters[i].name == name {
+			return &t.meters[i]
+		}
+	}
+	t.meters = append(t.meters, meter{name: name})
+	return &t.meters[len(t.meters)-1]
+}
+
+// add counts meters in, or out if sign is -1, charging them at a rate from now on.
+func (t *tally) add(meters []meter, sign, rate, now int64) {
+	t.advance(now)
+	for _, from := range meters {
+		m := t.meter(from.name)
+		m.held += sign * from.held
+		m.rate += sign * from.rate * rate
+		m.due += sign * from.due
+		// They are kept in order, so that every replica rounds their sum alike.
+		own := debt{name: from.name, rate: rate}
+		i, found := slices.BinarySearchFunc(t.debts, own, func(a, b debt) int { return cmp.Or(cmp.Compare(a.rate, b.rate), cmp.Compare(a.name, b.name)) })
+		if !found {
+			t.debts = slices.Insert(t.debts, i, own)
+		}
+		t.debts[i].held += sign * from.held
+		t.debts[i].due += sign * from.due
+	}
+}
+
+func (t *tally) addShares(shares []*api.Share, sign int64) {
+	for _, share := range shares {
+		t.addNode(share.Node, sign)
+	}
+}
+
+func (t *tally) addNode(name string, jobs int64) {
+	if t.nodes == nil {
+		t.nodes = map[string]int64{}
+	}
+	if t.nodes[name] += jobs; t.nodes[name] == 0 {
+		delete(t.nodes, name)
+	}
+}
+
+// fade returns the part of old usage that is left at now, and what a steady charge has added up to.
+func (t *tally) fade(now int64) (kept, seconds float64) {
+	from := t.time
+	if kept = 1; t.lastReset(now) > from {
+		kept, from = 0, t.lastReset(now)
+	}
+	elapsed := float64(max(0, now-from))
+	if t.decay == 0 {
+		return kept, elapsed
+	}
+	lost := -math.Expm1(-t.decay * elapsed)
+	return kept * (1 - lost), lost / t.decay
+}
+
+// The conversions forbid fused arithmetic, whose rounding differs between processors.
+func (m meter) after(kept, seconds float64) float64 {
+	return float64(m.used*kept) + float64(float64(m.rate)/fullRate*seconds)
+}
+
+func (t *tally) advance(now int64) {
+	if now <= t.time {
+		return
+	}
+	kept, seconds := t.fade(now)
+	for i, m := range t.meters {
+		t.meters[i].used = m.after(kept, seconds)
+	}
+	t.time = now
+}
+
+// used returns resource-seconds. It changes nothing, as only one replica may be asked.
+func (t *tally) used(name string, now int64) float64 {
+	if t == nil {
+		return 0
+	}
+	return t.get(name).after(t.fade(now))
+}
+
+// left returns the resource-seconds that running jobs may still be charged.
+func (t *tally) left(name string, now int64) (seconds float64) {
+	if t == nil {
+		return 0
+	}
+	for _, d := range t.debts {
+		if d.name == name {
+			seconds += float64(float64(max(0, d.due-d.held*now)) * float64(d.rate) / fullRate)
+		}
+	}
+	return seconds
+}
+
+func (t *tally) forget(now int64) {
+	if t == nil {
+		return
+	}
+	t.advance(now)
+	for i := range t.meters {
+		t.meters[i].used = 0
+	}
+}

@@ -1,0 +1,116 @@
+package account
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+)
+
+// operator is how a word changes a list.
+type operator uint8
+
+const (
+	assign operator = iota
+	extend
+	reduce
+)
+
+// word is one Key=value of sacctmgr's. A bare one is a value of Name.
+type word struct {
+	text, key, value string
+	op               operator
+}
+
+func parseWord(text string) word {
+	key, value, found := strings.Cut(text, "=")
+	if !found {
+		key, value = "Name", text
+	}
+	w := word{text: text, key: strings.TrimSpace(key), value: unquote(value)}
+	if key, ok := strings.CutSuffix(w.key, "+"); ok {
+		w.key, w.op = key, extend
+	} else if key, ok := strings.CutSuffix(w.key, "-"); ok {
+		w.key, w.op = key, reduce
+	}
+	return w
+}
+
+func unquote(text string) string {
+	text = strings.TrimSpace(text)
+	if n := len(text); n >= 2 && text[0] == text[n-1] && (text[0] == '\'' || text[0] == '"') {
+		return text[1 : n-1]
+	}
+	return text
+}
+
+// items splits a list at its commas.
+func items(value string) (list []string) {
+	for item := range strings.SplitSeq(value, ",") {
+		if item = unquote(item); item != "" {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+// Abbreviates reports whether text is the start of name, in any case.
+func Abbreviates(text, name string) bool {
+	return text != "" && len(text) <= len(name) && strings.EqualFold(text, name[:len(text)])
+}
+
+// Lookup returns the entry that has key among its names or, failing that, the first with a name that key abbreviates.
+func Lookup[T any](table []T, key string, spellings func(T) string) (entry T, found bool) {
+	for _, matches := range [...]func(string, string) bool{strings.EqualFold, Abbreviates} {
+		for _, entry := range table {
+			if slices.ContainsFunc(strings.Fields(spellings(entry)), func(name string) bool { return matches(key, name) }) {
+				return entry, true
+			}
+		}
+	}
+	return entry, false
+}
+
+func unknownKey[T any](kind string, w word, table []T, spellings func(T) string) error {
+	var valid []string
+	for _, entry := range table {
+		valid = append(valid, strings.Fields(spellings(entry))...)
+	}
+	return fault.Unknown(fault.Kind("Unknown "+kind+": "+w.text), kind, w.key, valid)
+}
+
+// LevelName is a level as sacctmgr shows it.
+func LevelName(level Level) string {
+	return [...]string{None: "None", Operator: "Operator", Admin: "Administrator"}[level]
+}
+
+func parseLevel(text string) (Level, bool) {
+	if strings.EqualFold(text, "SuperUser") {
+		return Admin, true
+	}
+	return Lookup([]Level{None, Operator, Admin}, text, LevelName)
+}
+
+var flagNames = [...]string{
+	api.QOSFlag_QOS_DENY_ON_LIMIT:        "DenyOnLimit",
+	api.QOSFlag_QOS_NO_DECAY:             "NoDecay",
+	api.QOSFlag_QOS_OVER_PARTITION_QOS:   "OverPartQOS",
+	api.QOSFlag_QOS_REQUIRES_RESERVATION: "RequiresReservation",
+	api.QOSFlag_QOS_USAGE_FACTOR_SAFE:    "UsageFactorSafe",
+	api.QOSFlag_QOS_NO_RESERVE:           "NoReserve",
+	api.QOSFlag_QOS_PARTITION_MAX_NODES:  "PartitionMaxNodes",
+	api.QOSFlag_QOS_PARTITION_MIN_NODES:  "PartitionMinNodes",
+	api.QOSFlag_QOS_PARTITION_TIME_LIMIT: "PartitionTimeLimit",
+}
+
+var preemptModes = [...]string{
+	api.PreemptMode_PREEMPT_DEFAULT: "cluster",
+	api.PreemptMode_PREEMPT_OFF:     "off",
+	api.PreemptMode_PREEMPT_REQUEUE: "requeue",
+	api.PreemptMode_PREEMPT_CANCEL:  "cancel",
+	api.PreemptMode_PREEMPT_SUSPEND: "suspend",
+}
+
+// PreemptModeText is a QOS's mode as sacctmgr shows it.
+func PreemptModeText(q *api.QOS) string { return preemptModes[q.PreemptMode] }

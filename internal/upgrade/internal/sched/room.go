@@ -1,0 +1,222 @@
+package sched
+
+import (
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/upgrade/internal/job"
+)
+
+// maxOvercommitted is Slurm's default for MaxTasksPerNode.
+const maxOvercommitted = 512
+
+// room is how many of a job's tasks, and of its pooled units, one node can take or is given.
+type room struct{ tasks, units int }
+
+// geometry is how a shape counts the CPUs of one kind of node.
+type geometry struct {
+	// A core has threads CPUs, of which tasks use use. Cores are handed out grain at a time.
+	threads, use, grain int
+	// taskCPUs is the usable CPUs that each task takes.
+	taskCPUs int
+}
+
+func (sh *shape) geometry(k *kind) geometry {
+	g := geometry{threads: k.threads, use: k.threads, grain: 1, taskCPUs: sh.cpusPerTask}
+	switch {
+	case sh.ThreadsPerCore > 0:
+		g.use = min(g.use, int(sh.ThreadsPerCore))
+	case sh.unit == api.AllocationUnit_BY_CPU && sh.coreTasks == 0:
+		g.threads, g.use = 1, 1
+	}
+	if sh.unit == api.AllocationUnit_BY_SOCKET {
+		g.grain = k.socketCPUs / g.threads
+	}
+	if sh.coreTasks == 1 {
+		g.taskCPUs = ceilDiv(g.taskCPUs, g.use) * g.use
+	}
+	return g
+}
+
+// gpus is how many GPUs go with so many tasks and pooled units on one node.
+func (sh *shape) gpus(tasks, units int) (n int64) {
+	for _, need := range sh.gres {
+		if need.name == job.GPU {
+			n += need.count(room{tasks, units})
+		}
+	}
+	return n
+}
+
+func (need gresNeed) count(r room) int64 {
+	if need.pooled {
+		return int64(r.units)
+	}
+	return need.perNode + need.perTask*int64(r.tasks)
+}
+
+func (need gresNeed) matches(g gresKind) bool {
+	return g.name == need.name && (need.typ == "" || g.typ == need.typ)
+}
+
+// room is the most of the job that fits in what is free, or nothing if the least does not.
+// It uses free up. It is the inverse of demand.
+func (sh *shape) room(k *kind, free amounts) room {
+	if sh.whole && free[cpuCount] < k.capacity[cpuCount] {
+		return room{}
+	}
+	if !sh.countMemory {
+		free[memoryCount] = k.capacity[memoryCount]
+	}
+	g := sh.geometry(k)
+	cores := sh.coresWithin(k, g, free)
+	cpus := cores * g.use
+	if cpus < max(1, sh.minCPUs) {
+		return room{}
+	}
+	r := room{tasks: cpus / g.taskCPUs}
+	if sh.Overcommit && r.tasks > 0 {
+		r.tasks = max(r.tasks, maxOvercommitted)
+	} else if sh.coreTasks > 1 {
+		r.tasks = min(r.tasks, cores*sh.coreTasks)
+	}
+	r.tasks = min(r.tasks, sh.most)
+	if sh.TasksPerSocket > 0 {
+		r.tasks = min(r.tasks, int(sh.TasksPerSocket)*k.sockets)
+	}
+	if len(sh.gres) > 0 {
+		r = sh.gresRoom(k, free, r.tasks, cpus)
+	}
+	if r.tasks < sh.least {
+		return room{}
+	}
+	return r
+}
+
+// coresWithin is how many free cores the free memory is enough for.
+func (sh *shape) coresWithin(k *kind, g geometry, free amounts) int {
+	cpus, memory, total := free[cpuCount], free[memoryCount], k.capacity[memoryCount]
+	cores := cpus / int64(g.threads)
+	switch sh.MemoryBasis {
+	case api.MemoryBasis_MEMORY_UNSTATED:
+		if total > 0 {
+			cores = min(cores, ((memory+1)*k.capacity[cpuCount]-1)/total/int64(g.threads))
+		}
+	case api.MemoryBasis_MEMORY_PER_CPU:
+		if sh.memory > 0 {
+			cores = min(cores, memory/sh.memory/int64(g.use))
+		}
+	case api.MemoryBasis_MEMORY_PER_NODE:
+		if memory < sh.memory {
+			return 0
+		}
+	}
+	if sh.whole || sh.wantsAllMemory() {
+		if memory < sh.memoryFor(k, g, int(cpus)/g.threads, 0) {
+			return 0
+		}
+	}
+	return int(max(0, cores)) / g.grain * g.grain
+}
+
+func (sh *shape) wantsAllMemory() bool {
+	return sh.memory == 0 && sh.MemoryBasis != api.MemoryBasis_MEMORY_UNSTATED
+}
+
+// gresRoom narrows a node's room to what its generic resources allow.
+func (sh *shape) gresRoom(k *kind, free amounts, tasks, cpus int) room {
+	// gpus is the most GPUs that the CPUs and memory can serve.
+	gpus := int64(plenty)
+	if sh.CpusPerGpu > 0 {
+		gpus = int64(cpus) / int64(sh.CpusPerGpu)
+	}
+	if sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU && sh.memory > 0 {
+		gpus = min(gpus, free[memoryCount]/sh.memory)
+	}
+	r := room{tasks: tasks}
+	for _, need := range sh.gres {
+		have := need.within(k, free)
+		if need.name == job.GPU {
+			have = min(have, gpus)
+		}
+		switch {
+		case have < max(1, need.perNode):
+			return room{}
+		case need.pooled:
+			r.units = int(min(have, int64(sh.pooled)))
+		case need.perTask > 0:
+			r.tasks = int(min(int64(r.tasks), have/need.perTask))
+		}
+		need.takeFrom(k, free, nil, need.count(r))
+		if need.name == job.GPU {
+			gpus -= need.count(r)
+		}
+	}
+	if sh.unitTasks > 0 {
+		r.units = min(r.units, r.tasks/sh.unitTasks)
+		r.tasks = r.units * sh.unitTasks
+	}
+	return r
+}
+
+// within counts the matching units in free.
+func (need gresNeed) within(k *kind, free amounts) (n int64) {
+	for i, g := range k.gres {
+		if need.matches(g) {
+			n += max(0, free[firstGres+i])
+		}
+	}
+	return n
+}
+
+// takeFrom moves n matching units from free to taken, which may be nil.
+func (need gresNeed) takeFrom(k *kind, free, taken amounts, n int64) {
+	for i, g := range k.gres {
+		if part := min(n, free[firstGres+i]); part > 0 && need.matches(g) {
+			free[firstGres+i] -= part
+			n -= part
+			if taken != nil {
+				taken[firstGres+i] += part
+			}
+		}
+	}
+}
+
+// demand is what a node's part of the job takes out of what is free there. It uses free up.
+func (sh *shape) demand(k *kind, free amounts, r room) amounts {
+	g, gpus := sh.geometry(k), sh.gpus(r.tasks, r.units)
+	tasks := r.tasks
+	if sh.Overcommit {
+		tasks = 1
+	}
+	cores := ceilDiv(max(tasks*g.taskCPUs, sh.minCPUs, int(gpus)*int(sh.CpusPerGpu)), g.use)
+	if sh.coreTasks > 1 {
+		cores = max(cores, ceilDiv(tasks, sh.coreTasks))
+	}
+	cores = ceilDiv(cores, g.grain) * g.grain
+	need := make(amounts, len(free))
+	if sh.whole {
+		cores = int(k.capacity[cpuCount]) / g.threads
+		copy(need[firstGres:], free[firstGres:])
+	} else {
+		for _, gres := range sh.gres {
+			gres.takeFrom(k, free, need, gres.count(r))
+		}
+	}
+	need[cpuCount], need[memoryCount] = int64(cores*g.threads), sh.memoryFor(k, g, cores, gpus)
+	return need
+}
+
+func (sh *shape) memoryFor(k *kind, g geometry, cores int, gpus int64) int64 {
+	total := k.capacity[memoryCount]
+	switch {
+	case sh.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED:
+		return total * int64(cores*g.threads) / max(1, k.capacity[cpuCount])
+	case sh.wantsAllMemory():
+		return total
+	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_CPU:
+		// A whole node may have more CPUs than its memory covers.
+		return min(total, min(total, sh.memory)*int64(cores*g.use))
+	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU:
+		return sh.memory * gpus
+	}
+	return sh.memory
+}

@@ -1,0 +1,142 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/tidwall/btree"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/upgrade/internal/job"
+	"github.com/sluice-hpc/sluice/internal/upgrade/internal/logpb"
+)
+
+// record is a job with what only the state needs. What it points to is never changed once it is put.
+type record struct {
+	job     *api.Job
+	payload *payload
+	// run is nil unless a host may still have the job's processes.
+	run *logpb.RunState
+	// ended saves listings from looking at each job.
+	ended bool
+}
+
+// edit returns the record with a job of its own to change.
+func (r record) edit() record {
+	r.job = job.Copy(r.job)
+	return r
+}
+
+// editRun gives the record a run state of its own to change. Its slices are still shared.
+func (r *record) editRun() *logpb.RunState {
+	old := r.run
+	r.run = &logpb.RunState{
+		Run: old.Run, Awaited: old.Awaited, Unconfirmed: old.Unconfirmed,
+		SurelyOver: old.SurelyOver, Steps: old.Steps, Sequel: old.Sequel, Epoch: old.Epoch,
+	}
+	return r.run
+}
+
+// differing trims what two lists begin and end with alike.
+func differing(a, b []string) (_, _ []string) {
+	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return a, b
+}
+
+func (r record) pending() bool { return r.job.State == api.JobState_PENDING }
+
+// put stores a record whose job is the caller's own copy. Every change to a job passes through here.
+func (s *State) put(r record) {
+	r.ended = job.Ended(r.job)
+	old, _ := s.jobs.Set(r.job.Id, r)
+	s.indexName(old, r)
+	if r.pending() {
+		s.assess(r)
+	}
+	s.reindex(old, r)
+	s.book.Observe(old.job, r.job, s.now)
+	s.sched.Observe(old.job, r.job, s.now)
+	s.wakeDependents(old.job, r.job)
+}
+
+// forget drops the record of a job that has ended.
+func (s *State) forget(id uint32) {
+	old, _ := s.jobs.Delete(id)
+	s.reindex(old, record{})
+	if family := job.Family(old.job); family != id || old.job.Array == nil {
+		delete(s.dependents, id)
+	}
+}
+
+// reindex moves a job in the indexes that its assessment bears on. Either record may be empty.
+func (s *State) reindex(old, r record) {
+	s.indexTimes(old, r)
+	s.indexArray(old, r)
+	if old.run == r.run {
+		return
+	}
+	// The thousands of hosts of a wide job report its end one by one.
+	confirmed, awaited := differing(old.run.GetAwaited(), r.run.GetAwaited())
+	cleared, unconfirmed := differing(old.run.GetUnconfirmed(), r.run.GetUnconfirmed())
+	for _, host := range slices.Concat(confirmed, cleared) {
+		s.onHost[host].Delete(old.job.Id)
+	}
+	for _, host := range slices.Concat(awaited, unconfirmed) {
+		if s.onHost[host] == nil {
+			s.onHost[host] = &btree.Set[uint32]{}
+		}
+		s.onHost[host].Insert(r.job.Id)
+	}
+}
+
+// jobsOn lists the jobs that a host may have processes of.
+func (s *State) jobsOn(host string) []uint32 {
+	if set := s.onHost[host]; set != nil {
+		return set.Keys()
+	}
+	return nil
+}
+
+// get returns a record, which is empty if there is none.
+func (s *State) get(id uint32) record {
+	r, _ := s.jobs.Get(id)
+	return r
+}
+
+// Job returns a job's record, or nil.
+func (s *State) Job(id uint32) *api.Job { return s.get(id).job }
+
+// Components returns the parts of the heterogeneous job that j belongs to, or else j alone.
+func (s *State) Components(j *api.Job) []*api.Job {
+	if j.Component == nil {
+		return []*api.Job{j}
+	}
+	var parts []*api.Job
+	for offset := range j.Component.Size {
+		if part := s.Job(j.Component.LeaderId + offset); part != nil {
+			parts = append(parts, part)
+		}
+	}
+	return parts
+}
+
+func (s *State) newID() uint32 {
+	s.nextID++
+	return s.nextID - 1
+}
+
+func without[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(other T) bool { return other == item })
+}
+
+// live yields the jobs that have not ended, as they were when it was called.
+func (s *State) live(yield func(record) bool) {
+	s.jobs.Copy().Scan(func(_ uint32, r record) bool { return r.ended || yield(r) })
+}
+
+// Size is how many records the state holds, and how many of them have not ended.
+func (s *State) Size() (all, live int) { return s.jobs.Len(), s.jobs.Len() - s.ended.set.Len() }
