@@ -100,7 +100,7 @@ func (s *placer) barred(j *api.Job, p *partition) *fault.Error {
 		return fault.Hintf(fault.PartitionUnavailable, "partition %s takes no new jobs", p.Name)
 	case p.RootOnly && !root:
 		return fault.Hintf(fault.AccessDenied, "partition %s is for root only", p.Name)
-	case root && (p.DisableRootJobs || s.cfg.Jobs.GetDisableRootJobs()):
+	case root && p.DisableRootJobs:
 		return fault.Hintf(fault.AccessDenied, "root may not run jobs in partition %s (DisableRootJobs)", p.Name)
 	case p.RequiresReservation && j.Queueing.GetReservation() == "":
 		return fault.Hintf(fault.AccessDenied, "partition %s takes only jobs that name a reservation", p.Name)

@@ -107,7 +107,7 @@ func (sh *shape) coresWithin(k *kind, g geometry, free amounts) int {
 		if sh.memory > 0 {
 			cores = min(cores, memory/sh.memory/int64(g.use))
 		}
-	case api.MemoryBasis_MEMORY_PER_NODE:
+	case api.MemoryBasis_MEMORY_PER_NODE, api.MemoryBasis_MEMORY_PER_GPU:
 		if memory < sh.memory {
 			return 0
 		}
@@ -219,7 +219,8 @@ func (sh *shape) memoryFor(k *kind, g geometry, cores int, gpus int64) int64 {
 		// A whole node may have more CPUs than its memory covers.
 		return min(total, min(total, sh.memory)*int64(cores*g.use))
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU:
-		return sh.memory * gpus
+		// Release 0.1.0 admitted such jobs with no GPU, and a share of 0 would be no limit.
+		return sh.memory * max(1, gpus)
 	}
 	return sh.memory
 }

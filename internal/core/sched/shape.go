@@ -16,9 +16,6 @@ import (
 // plenty stands for no bound on a count of nodes, tasks or units.
 const plenty = math.MaxInt32
 
-// maxGresKinds bounds the generic resources of one job, as each is counted on every node that is tried.
-const maxGresKinds = 64
-
 // A shape is a request for resources as one partition reads it.
 type shape struct {
 	*api.Resources
@@ -78,15 +75,15 @@ const shapeSteps = 50
 // shapeOf works a request out for a partition.
 func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *shape {
 	s.charge(shapeSteps + len(r.Licenses) + len(s.catalogued().groups)*(1+len(r.Gres)) + len(s.hosts)/64)
-	policy := s.cfg.Scheduling
+	policy, counts := s.cfg.Scheduling, job.CountsOf(r)
 	sh := &shape{
 		Resources: r, partition: p, bounds: bounds, catalogue: s.catalogued(), unit: policy.GetUnit(), service: s.service - 1,
-		tasks: count(r.Tasks), least: 1, most: plenty, memory: r.MemoryMib, countMemory: policy.GetCountMemory(),
+		tasks: count(counts.Tasks), least: 1, most: plenty, memory: r.MemoryMib, countMemory: policy.GetCountMemory(),
 		cpusPerTask: max(1, count(r.CpusPerTask)), minCPUs: count(r.MinCpusPerNode), coreTasks: count(r.TasksPerCore),
 		whole:    r.Sharing == api.Sharing_SHARING_EXCLUSIVE || p.Exclusive || policy.GetUnit() == api.AllocationUnit_BY_NODE,
 		guarded:  r.Sharing == api.Sharing_SHARING_EXCLUSIVE_USER || p.ExclusiveUser,
 		licenses: s.licenseAmounts(r.Licenses),
-		minNodes: max(1, count(r.MinNodes)), maxNodes: cmp.Or(count(r.MaxNodes), plenty),
+		minNodes: count(counts.MinNodes), maxNodes: cmp.Or(count(r.MaxNodes), plenty),
 	}
 	if sh.coreTasks == 0 && policy.GetOneTaskPerCore() {
 		sh.coreTasks = 1
@@ -163,62 +160,37 @@ func (s *placer) checkLicenses(r *api.Resources) *fault.Error {
 
 // readGres turns the GPU options and --gres into needs.
 func (s *placer) readGres(sh *shape) *fault.Error {
-	if len(sh.Gres) > maxGresKinds {
-		return fault.Hintf(fault.InvalidGres, "a job may ask for %d generic resources, not %d", maxGresKinds, len(sh.Gres))
-	}
-	var pooled *api.GresRequest
 	for _, g := range sh.Gres {
 		if known := sh.catalogue.gresNames; !slices.Contains(known, g.Name) {
 			return fault.Unknown(fault.InvalidGres, "generic resource", g.Name, known)
 		}
-		need, n := gresNeed{name: g.Name, typ: g.Type}, int64(min(g.Count, 1<<46))
+	}
+	for _, g := range job.Gres(sh.Resources) {
+		need, n := gresNeed{name: g.Name, typ: g.Type}, int64(min(job.GresOnNode(g, 1, sh.SocketsPerNode), 1<<46))
 		switch {
-		case n == 0:
-			continue
-		case g.Basis == api.GresBasis_GRES_PER_JOB && pooled != nil:
+		case g.Basis == api.GresBasis_GRES_PER_JOB && sh.pooled > 0:
 			return fault.Hintf(fault.InvalidGres, "only one resource can be counted for the whole job; ask for the others with --gres")
 		case g.Basis == api.GresBasis_GRES_PER_JOB:
-			pooled = g
-			continue
+			need.pooled = true
+			sh.pool(count(g.Count))
 		case g.Basis == api.GresBasis_GRES_PER_TASK:
 			need.perTask = n
-		case g.Basis == api.GresBasis_GRES_PER_SOCKET:
-			need.perNode = n * int64(max(1, min(sh.SocketsPerNode, bitset.Limit)))
 		default:
 			need.perNode = n
 		}
 		sh.gres = append(sh.gres, need)
-	}
-	if pooled == nil && sh.TasksPerGpu > 0 && sh.gpus(1, 0) == 0 {
-		pooled = &api.GresRequest{Name: job.GPU, Count: uint64(ceilDiv(max(1, sh.tasks), count(sh.TasksPerGpu)))}
-	}
-	if pooled != nil {
-		sh.pool(pooled)
 	}
 	// A need of any type must leave the typed ones their units.
 	slices.SortStableFunc(sh.gres, func(a, b gresNeed) int { return cmp.Compare(b.typ, a.typ) })
 	return nil
 }
 
-// pool adds a count for the whole job. Beside a count for each node or task, it says how many of those there are.
-func (sh *shape) pool(g *api.GresRequest) {
-	total := count(g.Count)
-	i := slices.IndexFunc(sh.gres, func(need gresNeed) bool { return need.name == g.Name })
-	if i < 0 {
-		sh.gres, sh.pooled = append(sh.gres, gresNeed{name: g.Name, typ: g.Type, pooled: true}), total
-		sh.maxNodes = min(sh.maxNodes, max(total, sh.minNodes))
-		sh.pooled = max(total, sh.minNodes)
-		if per := count(sh.TasksPerGpu); per > 0 && (sh.tasks == 0 || sh.tasks == total*per) {
-			sh.tasks, sh.unitTasks = 0, per
-		}
-		return
-	}
-	need := &sh.gres[i]
-	need.typ = cmp.Or(need.typ, g.Type)
-	if need.perNode > 0 {
-		sh.minNodes = max(sh.minNodes, int(ceilDiv(int64(total), need.perNode)))
-	} else {
-		sh.tasks = max(sh.tasks, int(ceilDiv(int64(total), need.perTask)))
+// pool sets a count of units for the whole job, of which each node has at least one.
+func (sh *shape) pool(total int) {
+	sh.pooled = max(total, sh.minNodes)
+	sh.maxNodes = min(sh.maxNodes, sh.pooled)
+	if per := count(sh.TasksPerGpu); per > 0 && (sh.tasks == 0 || sh.tasks == total*per) {
+		sh.tasks, sh.unitTasks = 0, per
 	}
 }
 
@@ -339,10 +311,7 @@ func (s *placer) readFeatures(sh *shape) *fault.Error {
 
 // countTasks settles how many tasks a node may have, and what that means for the count of nodes.
 func (sh *shape) countTasks() {
-	perNode := count(sh.TasksPerNode)
-	if gpus := sh.gpus(0, 0); perNode == 0 && gpus > 0 {
-		perNode = count(uint64(min(gpus, plenty)) * uint64(sh.TasksPerGpu))
-	}
+	perNode := count(job.CountsOf(sh.Resources).TasksPerNode)
 	if perNode == 0 {
 		perNode = count(uint64(sh.TasksPerSocket) * uint64(sh.SocketsPerNode))
 	}

@@ -12,100 +12,107 @@ import (
 // MaxNodeCounts bounds the sizes in a choice of node counts, each of which the scheduler may have to try.
 const MaxNodeCounts = 256
 
-// MinNodes is the fewest nodes that a request spells out.
-func MinNodes(r *api.Resources) int {
-	nodes := max(1, int(r.GetMinNodes()))
-	if r.GetNodes() != "" {
-		names, _ := hostlist.Expand(r.Nodes) // checked at submission
-		slices.Sort(names)
-		// A list of more nodes than the job may have is a choice among them.
-		if named := len(slices.Compact(names)); r.MaxNodes == 0 || named <= int(r.MaxNodes) {
-			nodes = max(nodes, named)
+// Counts are the numbers of nodes and tasks that a request states, or that its generic resources imply.
+type Counts struct {
+	// MinNodes leaves --nodelist aside. It is at least 1, and the others are 0 if they are open.
+	MinNodes, Tasks, TasksPerNode uint64
+}
+
+// CountsOf works out a request's counts. If its options disagree, which jobspec refuses, the larger count stands.
+func CountsOf(r *api.Resources) Counts {
+	n := Counts{MinNodes: uint64(max(1, r.GetMinNodes())), Tasks: uint64(r.GetTasks()), TasksPerNode: uint64(r.GetTasksPerNode())}
+	for _, g := range r.GetGres() {
+		c := CountGres(r, g.Name)
+		onNode := c.OnEachNode(r)
+		if onNode > 0 {
+			n.MinNodes = max(n.MinNodes, ceilDiv(c.Total, onNode))
+		}
+		if c.PerTask > 0 {
+			n.Tasks = max(n.Tasks, ceilDiv(c.Total, c.PerTask))
+		}
+		switch {
+		case n.TasksPerNode > 0 || onNode == 0:
+		case c.PerTask > 0:
+			n.TasksPerNode = max(1, onNode/c.PerTask)
+		case g.Name == GPU:
+			n.TasksPerNode = product(onNode, uint64(r.TasksPerGpu))
 		}
 	}
-	if per := int(r.GetTasksPerNode()); per > 0 {
-		nodes = max(nodes, (int(r.Tasks)+per-1)/per)
-	}
-	return nodes
+	return n
 }
+
+// Size is the least that a request comes to: its nodes, and its tasks, CPUs and GPUs on so many nodes.
+// None is above Countless.
+type Size struct{ Nodes, Tasks, CPUs, GPUs uint64 }
+
+// SizeOf works out a request's size.
+func SizeOf(r *api.Resources) (s Size) {
+	n, gres := CountsOf(r), Gres(r)
+	s.Nodes = max(n.MinNodes, requiredNodes(r))
+	if n.TasksPerNode > 0 {
+		s.Nodes = max(s.Nodes, ceilDiv(n.Tasks, n.TasksPerNode))
+	}
+	s.Tasks = n.Tasks
+	if s.Tasks == 0 {
+		s.Tasks = max(product(s.Nodes, max(1, n.TasksPerNode)), product(CountGres(r, GPU).Total, uint64(r.GetTasksPerGpu())))
+	}
+	for _, g := range gres {
+		if g.Name == GPU {
+			s.GPUs = sum(s.GPUs, s.Units(r, g))
+		}
+	}
+	counted := s.Tasks
+	if r.GetOvercommit() {
+		counted = s.Nodes
+	}
+	s.CPUs = max(
+		product(counted, uint64(max(1, r.GetCpusPerTask()))),
+		product(s.Nodes, uint64(r.GetMinCpusPerNode())),
+		product(s.GPUs, uint64(r.GetCpusPerGpu())))
+	return s
+}
+
+// Units is what one of the generic resources of r, whose size is s, comes to over the whole job.
+func (s Size) Units(r *api.Resources, g *api.GresRequest) uint64 {
+	switch g.Basis {
+	case api.GresBasis_GRES_PER_JOB:
+		return min(g.Count, Countless)
+	case api.GresBasis_GRES_PER_TASK:
+		return product(g.Count, s.Tasks)
+	}
+	return product(GresOnNode(g, 0, r.SocketsPerNode), s.Nodes)
+}
+
+// requiredNodes is how many nodes --nodelist makes a job take.
+func requiredNodes(r *api.Resources) uint64 {
+	named := uint64(ListedNodes(r))
+	if most := uint64(r.GetMaxNodes()); most > 0 && named > most {
+		return 0 // the list is a choice
+	}
+	return named
+}
+
+// ListedNodes is how many different nodes --nodelist names.
+func ListedNodes(r *api.Resources) int {
+	if r.GetNodes() == "" {
+		return 0
+	}
+	names, _ := hostlist.Expand(r.Nodes) // checked at submission
+	slices.Sort(names)
+	return len(slices.Compact(names))
+}
+
+// MinNodes is the fewest nodes that a request spells out.
+func MinNodes(r *api.Resources) int { return int(SizeOf(r).Nodes) }
 
 // MinTasks is the number of tasks that a request states or implies on its fewest nodes.
-func MinTasks(r *api.Resources) int {
-	if r.GetTasks() > 0 {
-		return int(r.Tasks)
-	}
-	tasks := MinNodes(r) * max(1, int(r.GetTasksPerNode()))
-	for _, g := range r.GetGres() {
-		if g.Name == GPU && g.Basis != api.GresBasis_GRES_PER_TASK {
-			tasks = max(tasks, int(gresTotal(r, g))*int(r.TasksPerGpu))
-		}
-	}
-	return tasks
-}
+func MinTasks(r *api.Resources) int { return int(SizeOf(r).Tasks) }
 
 // MinCPUs is the fewest CPUs that a request needs.
-func MinCPUs(r *api.Resources) int {
-	tasks := MinTasks(r)
-	if r.GetOvercommit() {
-		tasks = MinNodes(r)
-	}
-	return max(tasks*max(1, int(r.GetCpusPerTask())), MinNodes(r)*int(r.GetMinCpusPerNode()), GPUs(r)*int(r.GetCpusPerGpu()))
-}
+func MinCPUs(r *api.Resources) int { return int(SizeOf(r).CPUs) }
 
 // GPUs is the fewest GPUs that a request needs.
-func GPUs(r *api.Resources) int {
-	// Options on different bases describe the same GPUs; those on one basis add up.
-	var byBasis [api.GresBasis_GRES_PER_SOCKET + 1]uint64
-	for _, g := range impliedGres(r) {
-		if g.Name == GPU && g.Basis >= 0 && int(g.Basis) < len(byBasis) {
-			byBasis[g.Basis] += gresTotal(r, g)
-		}
-	}
-	return int(slices.Max(byBasis[:]))
-}
-
-// impliedGres adds to a request's generic resources the GPUs that --ntasks-per-gpu asks for by itself.
-func impliedGres(r *api.Resources) []*api.GresRequest {
-	per := uint64(r.GetTasksPerGpu())
-	if per == 0 || slices.ContainsFunc(r.Gres, func(g *api.GresRequest) bool { return g.Name == GPU }) {
-		return r.GetGres()
-	}
-	return append(slices.Clip(r.Gres), &api.GresRequest{Name: GPU, Count: (uint64(max(1, r.Tasks)) + per - 1) / per, Basis: api.GresBasis_GRES_PER_JOB})
-}
-
-// finest orders the bases from the one that says most about where the units go.
-var finest = []api.GresBasis{api.GresBasis_GRES_PER_TASK, api.GresBasis_GRES_PER_NODE, api.GresBasis_GRES_PER_JOB, api.GresBasis_GRES_PER_SOCKET}
-
-// Gres lists a request's generic resources so that they add up. Options on
-// different bases describe the same units, so one basis stands for the others.
-func Gres(r *api.Resources) []*api.GresRequest {
-	all := impliedGres(r)
-	if len(all) < 2 {
-		return all
-	}
-	return slices.DeleteFunc(slices.Clone(all), func(g *api.GresRequest) bool {
-		return slices.ContainsFunc(all, func(other *api.GresRequest) bool {
-			return other.Name == g.Name && slices.Index(finest, other.Basis) < slices.Index(finest, g.Basis)
-		})
-	})
-}
-
-// GPUBinding is how a request binds its tasks to GPUs, as --tres-bind writes it, or nothing.
-func GPUBinding(r *api.Resources) string {
-	if r.GetGpuBind() != "" {
-		return TresGPU + ":" + r.GpuBind
-	}
-	var each uint64
-	for _, g := range r.GetGres() {
-		if g.Name == GPU && g.Basis == api.GresBasis_GRES_PER_TASK {
-			each += g.Count
-		}
-	}
-	if each == 0 {
-		return ""
-	}
-	return TresGPU + ":per_task:" + strconv.FormatUint(each, 10)
-}
+func GPUs(r *api.Resources) int { return int(SizeOf(r).GPUs) }
 
 // Exclusive says whom a request keeps off its nodes, in Slurm's word.
 func Exclusive(r *api.Resources) string {
@@ -135,16 +142,4 @@ func LicensesText(counts []*api.Count) string {
 		}
 	}
 	return strings.Join(items, ",")
-}
-
-func gresTotal(r *api.Resources, g *api.GresRequest) uint64 {
-	switch g.Basis {
-	case api.GresBasis_GRES_PER_JOB:
-		return g.Count
-	case api.GresBasis_GRES_PER_TASK:
-		return g.Count * uint64(MinTasks(r))
-	case api.GresBasis_GRES_PER_SOCKET:
-		return g.Count * uint64(MinNodes(r)) * uint64(max(1, r.SocketsPerNode))
-	}
-	return g.Count * uint64(MinNodes(r))
 }

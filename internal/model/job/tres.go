@@ -144,19 +144,20 @@ func Offered(spec *api.NodeSpec) Tres {
 
 // Requested is the least that a request comes to, before it is rounded up to cores and nodes.
 func Requested(r *api.Resources) Tres {
-	nodes, cpus := int64(MinNodes(r)), int64(MinCPUs(r))
-	var memory int64
+	size := SizeOf(r)
+	var shares uint64 // of memory
 	switch r.GetMemoryBasis() {
 	case api.MemoryBasis_MEMORY_PER_NODE:
-		memory = r.MemoryMib * nodes
+		shares = size.Nodes
 	case api.MemoryBasis_MEMORY_PER_CPU:
-		memory = r.MemoryMib * cpus
+		shares = size.CPUs
 	case api.MemoryBasis_MEMORY_PER_GPU:
-		memory = r.MemoryMib * int64(GPUs(r))
+		shares = max(size.GPUs, size.Nodes) // a node with no GPU of the job's is counted as having one
 	}
-	t := basicTres(cpus, memory, nodes, cpus)
+	memory := product(uint64(r.GetMemoryMib()), shares)
+	t := basicTres(int64(size.CPUs), int64(memory), int64(size.Nodes), int64(size.CPUs))
 	for _, g := range Gres(r) {
-		t.AddGres(g.Name, g.Type, gresTotal(r, g))
+		t.AddGres(g.Name, g.Type, size.Units(r, g))
 	}
 	return t.withLicenses(r)
 }

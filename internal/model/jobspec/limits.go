@@ -21,7 +21,6 @@ const (
 	MaxOptionsBytes = 4 << 20
 
 	maxPartitions = 1000
-	maxGres       = 64
 	maxLicenses   = 256
 	// Each aftercorr condition costs a look at every task of the array.
 	maxCorresponding = 16
@@ -155,7 +154,7 @@ func checkSizes(spec *api.JobSpec) error {
 		size, limit int
 	}{
 		{"partitions", len(q.GetPartitions()), maxPartitions},
-		{"generic resources", len(r.GetGres()), maxGres},
+		{"generic resources", len(r.GetGres()), job.MaxGres},
 		{"licenses", len(r.GetLicenses()), maxLicenses},
 	} {
 		if list.size > list.limit {

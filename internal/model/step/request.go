@@ -83,6 +83,9 @@ func newRequest(j *api.Job, spec *hostpb.StepSpec, pack bool) (*request, error) 
 	if len(j.Allocation.GetShares()) == 0 {
 		return nil, fault.New(fault.JobPending)
 	}
+	if len(want.Gres) > job.MaxGres {
+		return nil, fault.Hintf(fault.InvalidGres, "a step may ask for %d generic resources, not %d", job.MaxGres, len(want.Gres))
+	}
 	if spec.Kind == hostpb.StepKind_STEP_ORDINARY {
 		r.gres = gresNeeds(j, spec)
 	}
@@ -100,10 +103,10 @@ func gresNeeds(j *api.Job, spec *hostpb.StepSpec) (needs []gresNeed) {
 	if spec.NoGres {
 		return nil
 	}
-	held := job.Gres(j.Resources)
+	held := job.StepGres(j.Resources)
 	asked := held
 	if len(spec.Resources.GetGres()) > 0 {
-		asked = job.Gres(spec.Resources)
+		asked = job.StepGres(spec.Resources)
 	}
 	for _, g := range asked {
 		// The job's own total, which reaches srun through SLURM_GPUS, must not bar a step on fewer nodes.

@@ -2,7 +2,6 @@ package step
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -138,18 +137,10 @@ func (r *request) measureMemory(m *room) {
 
 // gresOn is how many units a node must supply for so many tasks. Of a total for the step, that is at least one.
 func (r *request) gresOn(m *room, need gresNeed, tasks int) int {
-	count := int(min(need.Count, math.MaxInt64/(MaxTasksPerNode+1)))
-	switch {
-	case need.all:
+	if need.all {
 		return int(countGres(m.share.Gres, need))
-	case need.Basis == api.GresBasis_GRES_PER_TASK:
-		return count * tasks
-	case need.Basis == api.GresBasis_GRES_PER_JOB:
-		return 1
-	case need.Basis == api.GresBasis_GRES_PER_SOCKET:
-		return count * int(max(1, min(r.want.SocketsPerNode, m.share.Layout.Sockets)))
 	}
-	return count
+	return int(job.GresOnNode(need.GresRequest, tasks, min(r.want.SocketsPerNode, m.share.Layout.Sockets)))
 }
 
 func (need gresNeed) matches(g *api.GresShare) bool {
