@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
@@ -39,20 +40,20 @@ var statusOptions = []cli.Option[bool]{
 // health is what status prints.
 type health struct {
 	// State is up, down (on purpose), stopped, or unreachable.
-	State       string    `json:"state"`
-	Home        string    `json:"home"`
-	Cluster     string    `json:"cluster,omitempty"`
-	Mode        string    `json:"mode,omitempty"`
-	Host        string    `json:"host,omitempty"`
-	Roles       []string  `json:"roles,omitempty"`
-	Version     string    `json:"version,omitempty"`
-	Processes   []process `json:"processes"`
-	Leader      string    `json:"leader,omitempty"`
-	Controllers []string  `json:"controllers,omitempty"`
-	Nodes       int       `json:"nodes"`
-	NodesInUse  int       `json:"nodes_in_service"`
-	Containment string    `json:"containment,omitempty"`
-	Warnings    []string  `json:"warnings"`
+	State          string    `json:"state"`
+	Home           string    `json:"home"`
+	Cluster        string    `json:"cluster,omitempty"`
+	Mode           string    `json:"mode,omitempty"`
+	Host           string    `json:"host,omitempty"`
+	Roles          []string  `json:"roles,omitempty"`
+	Version        string    `json:"version,omitempty"`
+	Processes      []process `json:"processes"`
+	Leader         string    `json:"leader,omitempty"`
+	Controllers    []string  `json:"controllers,omitempty"`
+	Nodes          int       `json:"nodes"`
+	NodesInService int       `json:"nodes_in_service"`
+	Containment    string    `json:"containment,omitempty"`
+	Warnings       []string  `json:"warnings"`
 }
 
 type process struct {
@@ -135,9 +136,9 @@ func (r *health) ask(ctx context.Context, h home.Home) {
 
 func (r *health) describe(cluster *api.Cluster) {
 	r.Cluster, r.Mode, r.Nodes = cluster.Config.ClusterName, strings.ToLower(cluster.Config.Mode.String()), len(cluster.Nodes)
-	for _, node := range cluster.Nodes {
-		if node.Host != "" && !node.Down && !node.Drain && !node.Silent {
-			r.NodesInUse++
+	for _, n := range cluster.Nodes {
+		if node.InService(n) {
+			r.NodesInService++
 		}
 	}
 	for _, host := range cluster.Hosts {
@@ -173,7 +174,7 @@ func (r *health) print(c *cli.Call) error {
 	row("Processes", strings.Join(processes, ", "))
 	if r.Cluster != "" {
 		row("Cluster", r.Cluster+" ("+r.Mode+")")
-		row("Nodes", fmt.Sprintf("%d of %d in service", r.NodesInUse, r.Nodes))
+		row("Nodes", fmt.Sprintf("%d of %d in service", r.NodesInService, r.Nodes))
 	}
 	row("Leader", r.Leader)
 	row("Controllers", strings.Join(r.Controllers, ", "))

@@ -3,14 +3,17 @@ package scontrol
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
+	"github.com/sluice-hpc/sluice/internal/slurm/nodeedit"
+	"github.com/sluice-hpc/sluice/internal/slurm/resedit"
 )
 
 // The keys that say what is changed.
@@ -23,63 +26,44 @@ const (
 	reservationKey = "res|ervationname"
 )
 
-const (
-	updateFailed = "slurm_update error: "
-	aborted      = "Request aborted"
-)
-
-// take finds KEY=VALUE or KEY VALUE among words, and returns the value and the other words.
-func take(words []string, key string) (value string, rest []string, found bool) {
-	for i, word := range words {
-		name, value, keyed := strings.Cut(word, "=")
-		if !spells(name, key) {
-			continue
-		}
-		end := i + 1
-		if !keyed && end < len(words) && !strings.Contains(words[end], "=") {
-			value, end = words[end], end+1
-		}
-		return value, slices.Concat(words[:i], words[end:]), true
-	}
-	return "", words, false
-}
+const updateFailed = "slurm_update error: "
 
 // update goes by the keys' rank and not their order, since a job also has a partition and a reservation.
 func (s *session) update(ctx context.Context, words []string) error {
-	if list, rest, ok := take(words, jobKey); ok {
+	if list, rest, ok := keyvalue.Take(words, jobKey); ok {
 		refs, err := s.jobRefs(list)
 		if err != nil {
 			return err
 		}
 		return s.updateJobs(ctx, &api.JobFilter{Jobs: refs}, rest)
 	}
-	if name, rest, ok := take(words, jobNameKey); ok {
+	if name, rest, ok := keyvalue.Take(words, jobNameKey); ok {
 		return s.updateJobs(ctx, &api.JobFilter{Names: []string{name}}, rest)
 	}
-	if id, rest, ok := take(words, stepKey); ok {
+	if id, rest, ok := keyvalue.Take(words, stepKey); ok {
 		return s.updateSteps(ctx, id, rest)
 	}
-	if name, rest, ok := take(words, reservationKey); ok {
+	if name, rest, ok := keyvalue.Take(words, reservationKey); ok {
 		return s.changeReservation(ctx, api.ChangeVerb_UPDATE, name, rest)
 	}
-	if nodes, rest, ok := take(words, nodeKey); ok {
+	if nodes, rest, ok := keyvalue.Take(words, nodeKey); ok {
 		return s.updateNodes(ctx, nodes, rest)
 	}
-	if name, rest, ok := take(words, partitionKey); ok {
+	if name, rest, ok := keyvalue.Take(words, partitionKey); ok {
 		return s.changePartition(ctx, api.ChangeVerb_UPDATE, name, rest)
 	}
 	return s.refuse("No valid entity in update command", `Input line must include "NodeName", "PartitionName", "Reservation", "JobId", or "SlurmctldDebug"`)
 }
 
 func (s *session) create(ctx context.Context, words []string) error {
-	if name, rest, ok := take(words, reservationKey); ok {
-		if again, others, ok := take(rest, reservationKey); ok { // create reservation ReservationName=NAME
+	if name, rest, ok := keyvalue.Take(words, reservationKey); ok {
+		if again, others, ok := keyvalue.Take(rest, reservationKey); ok { // create reservation ReservationName=NAME
 			name, rest = again, others
 		}
 		return s.changeReservation(ctx, api.ChangeVerb_CREATE, name, rest)
 	}
-	if name, rest, ok := take(words, partitionKey); ok {
-		if again, others, ok := take(rest, partitionKey); ok {
+	if name, rest, ok := keyvalue.Take(words, partitionKey); ok {
+		if again, others, ok := keyvalue.Take(rest, partitionKey); ok {
 			name, rest = again, others
 		}
 		return s.changePartition(ctx, api.ChangeVerb_CREATE, name, rest)
@@ -88,10 +72,10 @@ func (s *session) create(ctx context.Context, words []string) error {
 }
 
 func (s *session) remove(ctx context.Context, words []string) error {
-	if name, rest, ok := take(words, reservationKey); ok && len(rest) == 0 {
+	if name, rest, ok := keyvalue.Take(words, reservationKey); ok && len(rest) == 0 {
 		return s.changeReservation(ctx, api.ChangeVerb_DELETE, name, nil)
 	}
-	if name, rest, ok := take(words, partitionKey); ok && len(rest) == 0 {
+	if name, rest, ok := keyvalue.Take(words, partitionKey); ok && len(rest) == 0 {
 		return s.changePartition(ctx, api.ChangeVerb_DELETE, name, nil)
 	}
 	return s.noEntity("deletion", words)
@@ -103,10 +87,10 @@ func (s *session) noEntity(noun string, words []string) error {
 }
 
 func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words []string) error {
-	if name, rest, ok := take(words, "userid"); ok {
+	if name, rest, ok := keyvalue.Take(words, "userid"); ok {
 		user, known := users.ByName(name)
 		if !known {
-			return s.refuse("Invalid UserID: "+name, aborted)
+			return s.refuse("Invalid UserID: "+name, keyvalue.Aborted)
 		}
 		filter.Uids, words = []uint32{user.UID}, rest
 	}
@@ -114,11 +98,11 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 		return s.refuse("No changes specified")
 	}
 	if i := slices.IndexFunc(words, func(word string) bool { return !strings.Contains(word, "=") && !strings.EqualFold(word, "nice") }); i >= 0 {
-		return s.refuse("Invalid input: "+words[i], aborted)
+		return s.refuse("Invalid input: "+words[i], keyvalue.Aborted)
 	}
 	request, err := jobopt.Update(words)
 	if err != nil && strings.HasPrefix(err.Error(), string(jobopt.UnsupportedUpdate)) {
-		status := s.refuse(err.Error(), aborted)
+		status := s.refuse(err.Error(), keyvalue.Aborted)
 		s.Hints(err)
 		return status
 	} else if err != nil {
@@ -138,27 +122,10 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 	return s.reportJobs(results)
 }
 
-var nodeActions = []struct {
-	name   string
-	action api.NodeAction
-}{
-	{"dra|in", api.NodeAction_NODE_DRAIN}, {"drained", api.NodeAction_NODE_DRAIN}, {"draining", api.NodeAction_NODE_DRAIN},
-	{"fail", api.NodeAction_NODE_DRAIN}, {"down", api.NodeAction_NODE_DOWN}, {"res|ume", api.NodeAction_NODE_RESUME},
-	{"idle", api.NodeAction_NODE_IDLE}, {"und|rain", api.NodeAction_NODE_UNDRAIN},
-}
-
 func (s *session) updateNodes(ctx context.Context, nodes string, words []string) error {
-	request := &api.UpdateNodesRequest{Nodes: nodes}
-	for _, word := range words {
-		if err := s.setNode(request, word); err != nil {
-			return err
-		}
-	}
-	switch {
-	case len(words) == 0:
-		return s.refuse("No changes specified")
-	case request.Reason == "" && (request.Action == api.NodeAction_NODE_DRAIN || request.Action == api.NodeAction_NODE_DOWN):
-		return s.refuse("You must specify a reason when DOWNING or DRAINING a node. Request denied")
+	request, err := nodeedit.Parse(nodes, words)
+	if err != nil {
+		return s.reportSyntax(err)
 	}
 	if _, err := s.cluster.Sluice().UpdateNodes(ctx, request); err != nil {
 		return s.Report(updateFailed, err)
@@ -166,49 +133,19 @@ func (s *session) updateNodes(ctx context.Context, nodes string, words []string)
 	return nil
 }
 
-func (s *session) setNode(request *api.UpdateNodesRequest, word string) error {
-	key, value, keyed := strings.Cut(word, "=")
-	switch {
-	case !keyed:
-		return s.refuse("Invalid input: "+word, aborted)
-	case spells(key, "s|tate"):
-		for _, entry := range nodeActions {
-			if spells(value, entry.name) {
-				request.Action = entry.action
-				return nil
-			}
-		}
-		return s.refuse("Invalid input: "+word, aborted, "Valid states are: DOWN DRAIN FAIL IDLE RESUME UNDRAIN")
-	case spells(key, "r|eason"):
-		request.Reason = strings.Trim(value, `"`)
-	case spells(key, "c|omment"):
-		request.Comment = &value
-	case spells(key, "f|eatures"), spells(key, "av|ailablefeatures"), spells(key, "ac|tivefeatures"):
-		if request.Features != nil && *request.Features != value {
-			return fault.Hintf(fault.InvalidFeature, "all of a node's features are active, so the two lists must be the same")
-		}
-		request.Features = &value
-	case spells(key, "w|eight"):
-		weight, err := strconv.ParseUint(value, 10, 32)
-		if err != nil {
-			return fault.New(fault.Kind("Invalid value " + word + " for Weight"))
-		}
-		request.Weight = new(uint32(weight))
-	default:
-		return s.refuse("Update of this parameter is not supported: "+word, aborted)
+// reportSyntax prints a grammar's refusal as Slurm does. It returns any other error as it is.
+func (s *session) reportSyntax(err error) error {
+	if refusal, ok := errors.AsType[*keyvalue.Error](err); ok {
+		return s.refuse(refusal.Lines...)
 	}
-	return nil
+	return err
 }
 
 // change sends the settings as they were typed, for the controller to read.
 func (s *session) change(words []string, failed string, call func([]*api.Setting) (*api.ChangeResponse, error)) (string, error) {
-	var settings []*api.Setting
-	for _, word := range words {
-		key, value, keyed := strings.Cut(word, "=")
-		if !keyed {
-			return "", s.refuse("Invalid input: "+word, aborted)
-		}
-		settings = append(settings, &api.Setting{Key: key, Value: value})
+	settings, err := keyvalue.Settings(words)
+	if err != nil {
+		return "", s.reportSyntax(err)
 	}
 	answer, err := call(settings)
 	if err != nil {
@@ -229,25 +166,11 @@ func (s *session) changePartition(ctx context.Context, verb api.ChangeVerb, name
 	return err
 }
 
-// reservationNeeds are what a new reservation must have, each by any of some keys.
-var reservationNeeds = [...]struct{ keys, lacking string }{
-	{"s|tarttime", "A start time must be given."},
-	{"e|ndtime d|uration", "An end time or duration must be given."},
-	{"u|sers a|ccounts g|roups q|os", "Either Users/Groups, AllowedPartitions, QOS and/or Accounts must be specified."},
-}
-
-func checkNewReservation(words []string) error {
-	for _, need := range reservationNeeds {
-		if !slices.ContainsFunc(strings.Fields(need.keys), func(key string) bool { _, _, found := take(words, key); return found }) {
-			return fault.New(fault.Kind(need.lacking + "  No reservation created."))
-		}
-	}
-	return nil
-}
-
 func (s *session) changeReservation(ctx context.Context, verb api.ChangeVerb, name string, words []string) error {
-	if err := checkNewReservation(words); err != nil && verb == api.ChangeVerb_CREATE {
-		return err
+	if verb == api.ChangeVerb_CREATE {
+		if err := resedit.CheckRequired(words); err != nil {
+			return err
+		}
 	}
 	failed := [...]string{
 		"Error creating the reservation: ", "Error updating the reservation: ", "delete_reservation ReservationName=" + name + ": ",

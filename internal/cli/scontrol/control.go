@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
@@ -58,12 +59,12 @@ func (s *session) selectJobs(args []string) (filters []*api.JobFilter, err error
 		case strings.EqualFold(arg, "incomplete"):
 			byID.States = []api.JobState{api.JobState_RUNNING, api.JobState_SUSPENDED}
 			byName.States = byID.States
-		case keyed && (spells(key, "name") || spells(key, "jobn|ame")):
+		case keyed && (keyvalue.Spells(key, "name") || keyvalue.Spells(key, "jobn|ame")):
 			byName.Names = append(byName.Names, value)
-		case keyed && spells(key, "state"):
+		case keyed && keyvalue.Spells(key, "state"):
 			return nil, fault.Hintf(fault.Kind(arg+" is not supported"), "the only state is SpecialExit, for requeuehold")
 		default:
-			refs, err := s.jobRefs(format.Either(keyed && spells(key, "job|id"), value, arg))
+			refs, err := s.jobRefs(format.Either(keyed && keyvalue.Spells(key, "job|id"), value, arg))
 			if err != nil {
 				return nil, err
 			}

@@ -8,19 +8,20 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 	"github.com/sluice-hpc/sluice/internal/slurm/view/scontrolview"
 )
 
 func readAssocFilter(args []string) (f scontrolview.AssocFilter, _ error) {
 	for _, arg := range args {
 		switch key, value, _ := strings.Cut(arg, "="); {
-		case spells(key, "u|sers"):
+		case keyvalue.Spells(key, "u|sers"):
 			f.Users = format.SplitList(value)
-		case spells(key, "a|ccounts"):
+		case keyvalue.Spells(key, "a|ccounts"):
 			f.Accounts = format.SplitList(strings.ToLower(value))
-		case spells(key, "q|os"):
+		case keyvalue.Spells(key, "q|os"):
 			f.QOS = format.SplitList(strings.ToLower(value))
-		case spells(key, "f|lags"):
+		case keyvalue.Spells(key, "f|lags"):
 			f.Sections = format.SplitList(strings.ToLower(value))
 		default:
 			return f, fault.Hintf(fault.Kind("Invalid input: "+arg), "the filters are users=, accounts=, qos= and flags=users,assoc,qos")

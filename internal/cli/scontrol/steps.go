@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 )
 
 // tell passes a request to the keeper of a running job, and reports a refusal after failed.
@@ -86,8 +87,8 @@ func (s *session) readStepUpdate(words []string) (*api.UpdateJobsRequest, error)
 	for i, word := range words {
 		key, _, _ := strings.Cut(word, "=")
 		name := strings.TrimRight(key, "+-")
-		if !spells(name, "t|imelimit") {
-			return nil, s.refuse(string(jobopt.UnsupportedUpdate)+": "+word, aborted)
+		if !keyvalue.Spells(name, "t|imelimit") {
+			return nil, s.refuse(string(jobopt.UnsupportedUpdate)+": "+word, keyvalue.Aborted)
 		}
 		words[i] = "TimeLimit" + word[len(name):]
 	}

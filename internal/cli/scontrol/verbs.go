@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 )
 
 type action = func(s *session, ctx context.Context, args []string) error
@@ -28,12 +29,6 @@ type keyword struct {
 }
 
 const many = 1 << 30
-
-// spells reports whether word is name, in any case, or abbreviates it no further than its |.
-func spells(word, name string) bool {
-	shortest, rest, _ := strings.Cut(name, "|")
-	return len(word) >= len(shortest) && len(word) <= len(shortest+rest) && strings.EqualFold(word, (shortest + rest)[:len(word)])
-}
 
 func (k keyword) String() string { return strings.Replace(k.name, "|", "", 1) }
 
@@ -119,7 +114,7 @@ func (s *session) execute(ctx context.Context, words []string) error {
 
 // dispatch runs the keyword that the first word spells. Within is the command that the keywords follow, if any.
 func (s *session) dispatch(ctx context.Context, keywords []keyword, words []string, within string) error {
-	i := slices.IndexFunc(keywords, func(k keyword) bool { return spells(words[0], k.name) })
+	i := slices.IndexFunc(keywords, func(k keyword) bool { return keyvalue.Spells(words[0], k.name) })
 	if i < 0 {
 		status := s.refuse(format.Either(within == "", "invalid keyword: "+words[0], "invalid entity:"+words[0]+" for keyword:"+within))
 		if near := units.Nearest(words[0], slices.Collect(format.Each(keywords, keyword.String))); len(near) > 0 {

@@ -75,7 +75,7 @@ func measureNodes(p *metrics.Page, nodes []*api.Node) {
 	states := map[string]int{"down": 0, "drain": 0, "idle": 0, "mixed": 0, "allocated": 0}
 	var all, held job.Tres
 	for _, n := range nodes {
-		states[condition(n)]++
+		states[stateLabel(n)]++
 		all.Add(job.TresCPU, int64(node.CPUs(n.Spec.Layout)))
 		all.Add(job.TresMemory, n.Spec.MemoryMib)
 		held.Add(job.TresCPU, int64(n.Use.GetCpus()))
@@ -100,15 +100,16 @@ func measureNodes(p *metrics.Page, nodes []*api.Node) {
 	}
 }
 
-func condition(n *api.Node) string {
-	switch cpus := int(n.Use.GetCpus()); {
-	case n.Down || n.Silent || n.Host == "":
+// stateLabel reduces a node's state to one of the metric's five labels.
+func stateLabel(n *api.Node) string {
+	switch state := node.StateOf(n); {
+	case state.Base() == node.Down || state.Has(node.NotResponding):
 		return "down"
-	case n.Drain:
+	case state.Has(node.Drain):
 		return "drain"
-	case cpus >= node.CPUs(n.Spec.Layout) || n.Use.GetTransit():
+	case state.Base() == node.Allocated:
 		return "allocated"
-	case cpus > 0:
+	case state.Base() == node.Mixed:
 		return "mixed"
 	}
 	return "idle"
