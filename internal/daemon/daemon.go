@@ -108,7 +108,10 @@ func (d *daemon) lock() error {
 
 // listen binds the agent's socket. Callers wait in its queue until serve.
 func (d *daemon) listen(shared bool) error {
-	if err := errors.Join(d.evict(), d.home.CreateRunDir(shared)); err != nil {
+	if err := d.evict(); err != nil {
+		return err
+	}
+	if err := d.home.CreateRunDir(shared); err != nil {
 		return err
 	}
 	// systemd leaves a folder in /tmp alone while it is locked.
@@ -135,8 +138,22 @@ func (d *daemon) openController(options controller.Options) (err error) {
 	if err := os.MkdirAll(options.Replica.Dir, 0o700); err != nil {
 		return err
 	}
-	d.controller, err = controller.Open(options)
-	return err
+	if d.controller, err = controller.Open(options); err != nil {
+		return err
+	}
+	go d.endWithReplica()
+	return nil
+}
+
+// endWithReplica ends the daemon if the replica stops, as at an entry that it cannot apply.
+func (d *daemon) endWithReplica() {
+	log := d.controller.Replica.Journal()
+	select {
+	case <-log.Stopped():
+		d.log.Error("the controller stops", "error", log.Err())
+		d.end(log.Err())
+	case <-d.ctx.Done():
+	}
 }
 
 // link keeps the keeper running and linked until the function that it returns is called.
@@ -169,9 +186,15 @@ func drain(server *http.Server) {
 	_ = server.Shutdown(ctx) // whoever still waits will call again
 }
 
-// close stops the controller before it drops any caller, which it would take for the end of their interactive job.
-func (d *daemon) close() error {
-	var errs []error
+// close returns the daemon's outcome: err, and whatever else went wrong. It stops the controller before it drops any caller,
+// which the controller would take for the end of their interactive job.
+func (d *daemon) close(err error) error {
+	errs := []error{err}
+	if d.controller != nil {
+		if stopped := d.controller.Replica.Journal().Err(); !errors.Is(err, stopped) {
+			errs = append(errs, stopped)
+		}
+	}
 	if d.listener != nil {
 		d.listener.Close()
 	}
@@ -180,15 +203,22 @@ func (d *daemon) close() error {
 		errs = append(errs, d.controller.Close())
 	}
 	if errors.Is(context.Cause(d.ctx), errDown) {
-		if d.keeper != nil {
-			errs = append(errs, d.keeper.Stop())
-		}
-		errs = append(errs, os.RemoveAll(d.home.RunDir))
+		errs = append(errs, d.stopKeeper())
 	}
 	for i := len(d.held) - 1; i >= 0; i-- {
 		d.held[i].Close()
 	}
 	return errors.Join(errs...)
+}
+
+// stopKeeper leaves the folder of sockets to a keeper that will not stop, so that it can still be found.
+func (d *daemon) stopKeeper() error {
+	if d.keeper != nil {
+		if err := d.keeper.Stop(); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(d.home.RunDir)
 }
 
 func (d *daemon) GetAgent(context.Context, *api.GetAgentRequest) (*api.AgentStatus, error) {

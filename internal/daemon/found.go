@@ -85,7 +85,7 @@ func found(ctx context.Context, h home.Home, o Founding, fill func(*founder) err
 	}
 	var made []string
 	defer func() {
-		if err = errors.Join(err, d.close()); err != nil {
+		if err = d.close(err); err != nil {
 			for _, name := range made {
 				_ = os.RemoveAll(h.Path(name)) // the first error says more
 			}

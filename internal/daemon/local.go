@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
+	"github.com/sluice-hpc/sluice/internal/control/disk"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
@@ -41,7 +42,7 @@ func Local(ctx context.Context, h home.Home, shape *home.Shape, ready func(notes
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.close()) }()
+	defer func() { err = d.close(err) }()
 	if err := d.lock(); errors.Is(err, errRunning) && shape == nil {
 		ready(nil)
 		return nil
@@ -57,9 +58,17 @@ func Local(ctx context.Context, h home.Home, shape *home.Shape, ready func(notes
 	defer fail(nil)
 	d.keeper.Failed = fail
 	defer d.link(func(ctx context.Context, link agent.Link) error {
-		return d.controller.Candidate.ServeHost(ctx, d.host, link)
+		err := d.controller.Candidate.ServeHost(ctx, d.host, link)
+		if disk.IsFull(err) {
+			fail(err)
+		}
+		return err
 	})()
-	if err := d.controller.Candidate.Ready(starting, d.host); err != nil {
+	switch err := d.controller.Candidate.Ready(starting, d.host); {
+	case disk.IsFull(err):
+		// Queries can be answered meanwhile, and the keeper links once there is room.
+		notes = append(notes, err.Error())
+	case err != nil:
 		return err
 	}
 	d.quiesce = d.controller.Candidate.Quiesce
@@ -183,7 +192,7 @@ func Once(ctx context.Context, h home.Home, conn net.Conn) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.close()) }()
+	defer func() { err = d.close(err) }()
 	if err := d.lock(); err != nil {
 		return err
 	}

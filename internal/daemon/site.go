@@ -54,7 +54,7 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.close()) }()
+	defer func() { err = d.close(err) }()
 	if err := d.lock(); err != nil {
 		return err
 	}
@@ -63,7 +63,10 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(d.listen(true), h.SetDown(false)); err != nil {
+	if err := d.listen(true); err != nil {
+		return err
+	}
+	if err := h.SetDown(false); err != nil {
 		return err
 	}
 	m.controllers = mesh.Follow(d.ctx, m.id, options.Join, d.log)
@@ -164,7 +167,10 @@ func (m *member) join(options SiteOptions) error {
 		m.settings.Address = credentials.Address
 	}
 	// Any keeper here served a folder that was since emptied.
-	if err := errors.Join((&agent.Keeper{Home: m.home}).Stop(), mesh.Store(m.home, credentials)); err != nil {
+	if err := (&agent.Keeper{Home: m.home}).Stop(); err != nil {
+		return err
+	}
+	if err := mesh.Store(m.home, credentials); err != nil {
 		return err
 	}
 	return m.home.Save(*m.settings)

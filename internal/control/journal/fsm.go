@@ -2,15 +2,18 @@ package journal
 
 import (
 	"bufio"
-	"errors"
+	"context"
+	"fmt"
 	"io"
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 )
 
-// Costs are in bytes of snapshot that take as long to load.
+// A snapshot is due when replaying the log would take twice as long as loading the last snapshot did. Both are measured in
+// bytes of snapshot that take as long to load.
 const (
+	// entryCost is what an entry costs besides its data.
 	entryCost = 512
 	// minReplay takes a few tens of milliseconds, which is not worth a snapshot.
 	minReplay = 8 << 20
@@ -18,47 +21,67 @@ const (
 
 // fsm presents a Machine to Raft, and says when a snapshot is due.
 type fsm[R any] struct {
-	machine Machine[R]
+	machine  Machine[R]
+	dir      string
+	progress *progress
+	// running is cancelled, with the cause, when the replica stops.
+	running context.Context
+	stop    context.CancelCauseFunc
 	// replay is the cost of the entries since the last snapshot, and load is the cost of that snapshot.
 	replay, load atomic.Int64
 	due          chan struct{}
 }
 
-func newFSM[R any](machine Machine[R]) *fsm[R] {
-	return &fsm[R]{machine: machine, due: make(chan struct{}, 1)}
+// unapplied is the response to an entry that the machine failed on, or never saw.
+type unapplied struct{}
+
+func newFSM[R any](machine Machine[R], dir string) *fsm[R] {
+	f := &fsm[R]{machine: machine, dir: dir, due: make(chan struct{}, 1)}
+	f.running, f.stop = context.WithCancelCause(context.Background())
+	return f
 }
+
+// err returns why the replica has stopped, or nil.
+func (f *fsm[R]) err() error { return context.Cause(f.running) }
 
 func (f *fsm[R]) Apply(log *raft.Log) any { return f.ApplyBatch([]*raft.Log{log})[0] }
 
 func (f *fsm[R]) ApplyBatch(logs []*raft.Log) []any {
-	entries := make([]Entry, 0, len(logs))
-	cost := 0
-	for _, log := range logs {
-		if log.Type == raft.LogCommand {
-			entries = append(entries, Entry{Index: log.Index, Data: log.Data})
-			cost += entryCost + len(log.Data)
-		}
-	}
 	responses := make([]any, len(logs))
-	if len(entries) == 0 {
-		return responses
-	}
-	results := f.machine.Apply(entries)
 	for i, log := range logs {
 		if log.Type == raft.LogCommand {
-			responses[i], results = results[0], results[1:]
+			responses[i] = f.applyCommand(log)
 		}
 	}
-	if f.replay.Add(int64(cost)) > max(minReplay, 2*f.load.Load()) {
-		select {
-		case f.due <- struct{}{}:
-		default:
-		}
+	if f.err() != nil {
+		return responses
+	}
+	f.progress.record(applyingEntry, 0)
+	if f.replay.Load() > max(minReplay, 2*f.load.Load()) {
+		signal(f.due)
 	}
 	return responses
 }
 
+func (f *fsm[R]) applyCommand(log *raft.Log) any {
+	if f.err() != nil {
+		return unapplied{}
+	}
+	f.progress.record(applyingEntry, log.Index)
+	result, err := f.machine.Apply(Entry{Index: log.Index, Data: log.Data})
+	if err != nil {
+		f.stop(fmt.Errorf("entry %d of the log in %s cannot be applied: %w", log.Index, f.dir, err))
+		return unapplied{}
+	}
+	f.replay.Add(int64(entryCost + len(log.Data)))
+	return result
+}
+
 func (f *fsm[R]) Snapshot() (raft.FSMSnapshot, error) {
+	// Raft counts the entries that were not applied, and would drop them from the log.
+	if err := f.err(); err != nil {
+		return nil, err
+	}
 	f.replay.Store(0)
 	select {
 	case <-f.due:
@@ -67,7 +90,12 @@ func (f *fsm[R]) Snapshot() (raft.FSMSnapshot, error) {
 	return snapshot{write: f.machine.Snapshot(), size: &f.load}, nil
 }
 
-func (f *fsm[R]) Restore(r io.ReadCloser) error {
+func (f *fsm[R]) Restore(r io.ReadCloser) error { return f.restore(r) }
+
+func (f *fsm[R]) restore(r io.Reader) error {
+	if err := f.err(); err != nil {
+		return err
+	}
 	counted := &counter{}
 	err := f.machine.Restore(bufio.NewReaderSize(io.TeeReader(r, counted), 64<<10))
 	f.replay.Store(0)
@@ -80,11 +108,15 @@ type snapshot struct {
 	size  *atomic.Int64
 }
 
+// Persist leaves it to Raft to close the sink, or to cancel it after an error.
 func (s snapshot) Persist(sink raft.SnapshotSink) error {
 	counted := &counter{}
 	out := bufio.NewWriterSize(io.MultiWriter(sink, counted), 64<<10)
-	if err := errors.Join(s.write(out), out.Flush()); err != nil {
-		return err // Raft cancels the sink
+	if err := s.write(out); err != nil {
+		return err
+	}
+	if err := out.Flush(); err != nil {
+		return err
 	}
 	s.size.Store(counted.bytes)
 	return nil

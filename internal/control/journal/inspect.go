@@ -1,155 +1,158 @@
 package journal
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
-	"strings"
+	"slices"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 )
 
-// format changes when an older Sluice could misread the folder.
-const format = "1"
-
-func checkFormat(dir string) (marked bool, err error) {
-	path := filepath.Join(dir, formatFile)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	if found := strings.TrimSpace(string(data)); err == nil && found != format {
-		return true, fmt.Errorf("%s has format %.20q, and this Sluice reads format %s", path, found, format)
-	}
-	return true, err
+// inspection is what the log's file was found to hold, before anything is written to it.
+type inspection struct {
+	file *os.File
+	// pages is nil for an empty file.
+	pages       *pageFile
+	buckets     []string
+	settings    map[string][]byte
+	first, last uint64
+	lastTerm    uint64
+	// digest is what the contents add up to. hasDigest is set if the file holds a current one to compare that with.
+	digest, storedDigest uint64
+	hasDigest            bool
 }
 
-// checked stores a checksum with each entry, as bbolt has none for its data.
-type checked struct{ *raftboltdb.BoltStore }
-
-func checksum(log *raft.Log) []byte {
-	head := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(log.Type)}, log.Index), log.Term)
-	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.ChecksumIEEE(head), crc32.IEEETable, log.Data))
+// storedEntry is an entry as the file has it. If it has damage, the rest is a best guess.
+type storedEntry struct {
+	raft.Log
+	record []byte
+	damage error
 }
 
-func (c checked) StoreLog(log *raft.Log) error { return c.StoreLogs([]*raft.Log{log}) }
-
-func (c checked) StoreLogs(logs []*raft.Log) error {
-	sealed := make([]*raft.Log, len(logs))
-	for i, log := range logs {
-		sealed[i] = new(*log)
-		sealed[i].Extensions = checksum(log)
+// scan reads the whole file, and calls visit for each entry. It fails if the file's structure is damaged, or if visit does.
+func scan(file *os.File, visit func(*storedEntry) error) (*inspection, error) {
+	found := &inspection{file: file, settings: map[string][]byte{}}
+	info, err := file.Stat()
+	if err != nil || info.Size() == 0 {
+		return found, err
 	}
-	return c.BoltStore.StoreLogs(sealed)
+	if found.pages, err = readPageFile(file); err != nil {
+		return nil, fmt.Errorf("%s cannot be opened: %w", file.Name(), err)
+	}
+	var refusal error
+	found.buckets, err = found.pages.walk(func(bucket string, key, value []byte) error {
+		switch {
+		case bucket == settingBucket:
+			return found.addSetting(key, value)
+		case bucket != entryBucket || number(key) == 0:
+			return fmt.Errorf("it has a stray key %.20q in bucket %.20q", key, bucket)
+		}
+		refusal = visit(found.addEntry(number(key), value))
+		return refusal
+	})
+	if err != nil && refusal == nil {
+		err = fmt.Errorf("%s is damaged: %w", file.Name(), err)
+	}
+	return found, err
 }
 
-func (c checked) GetLog(index uint64, log *raft.Log) error {
-	if err := c.BoltStore.GetLog(index, log); err != nil {
-		return err
+func (f *inspection) addSetting(key, value []byte) error {
+	switch name := string(key); {
+	case name == digestKey && len(value) == 16:
+		var transaction uint64
+		f.storedDigest, transaction = storedDigest(value)
+		f.hasDigest = transaction == f.pages.meta.transaction()
+		return nil
+	case name == candidateKey, (name == termKey || name == voteTermKey) && len(value) == 8:
+		f.digest += uint64(settingChecksum(key, value))
+	default:
+		return fmt.Errorf("it has a stray setting %.20q", key)
 	}
-	if log.Index != index || !bytes.Equal(log.Extensions, checksum(log)) {
-		return errors.New("its checksum is wrong")
-	}
-	log.Extensions = nil
+	f.settings[string(key)] = value
 	return nil
 }
 
-// inspect reads all that a folder holds before anything is written there, as Raft and bbolt
-// panic at some damage and miss the rest. It returns the snapshot to start from, or nil.
-func inspect(o Options, snapshots raft.SnapshotStore) (*raft.SnapshotMeta, error) {
-	marked, err := checkFormat(o.Dir)
-	if err != nil {
-		return nil, err
+func (f *inspection) addEntry(index uint64, record []byte) *storedEntry {
+	entry := &storedEntry{record: record}
+	checksum, damage := decodeEntry(index, record, &entry.Log)
+	entry.Index, entry.damage = index, damage
+	if f.first == 0 {
+		f.first = index
 	}
-	latest, err := latestSnapshot(o.Dir, snapshots)
-	if err != nil {
-		return nil, err
+	f.last, f.lastTerm = index, entry.Term
+	f.digest += uint64(checksum)
+	return entry
+}
+
+var errLostCommit = errors.New("the meta page of its last commit is unreadable, though that commit was completed")
+
+// lostCommit tells damage from a power cut. Both can leave a meta page unreadable, but a power cut only that of a commit
+// which never ended, and so was never acknowledged.
+func (f *inspection) lostCommit(dir string) bool {
+	return f.pages.torn && readNote(dir, lastCommit) > f.pages.meta.transaction()
+}
+
+// checkWhole finds the damage that no single page or entry shows.
+func (f *inspection) checkWhole(dir string) error {
+	term := number(f.settings[termKey])
+	switch {
+	case f.lostCommit(dir):
+		return errLostCommit
+	case !slices.Equal(f.buckets, []string{settingBucket, entryBucket}):
+		return fmt.Errorf("its buckets are %.20q", f.buckets)
+	case f.hasDigest && f.digest != f.storedDigest:
+		return errors.New("the checksum of its entries, term and vote is wrong")
+	case term < f.lastTerm || term < number(f.settings[voteTermKey]):
+		return fmt.Errorf("its term, %d, is older than its last entry or vote", term)
 	}
-	var covered, last uint64
-	if latest != nil {
-		covered = latest.Index
-	}
-	path := filepath.Join(o.Dir, logFile)
-	switch info, err := os.Stat(path); {
-	case err == nil && info.Size() > 0:
-		if last, err = inspectEntries(o, path, covered); err != nil {
-			return nil, err
+	return nil
+}
+
+// inspect refuses a log that is damaged or does not follow on from the snapshot, which covers the entries up to an index.
+// The folder is marked if it is known to have held a log.
+func inspect(o Options, file *os.File, covered uint64, marked bool) (*inspection, error) {
+	path, next := file.Name(), covered+1
+	found, err := scan(file, func(entry *storedEntry) error {
+		switch {
+		case entry.damage != nil:
+			return fmt.Errorf("%s is damaged at entry %d: %w", path, entry.Index, entry.damage)
+		case entry.Index <= covered:
+			return nil // these may have gaps
+		case entry.Index != next && next == covered+1:
+			return errNoSnapshot(o.Dir)
+		case entry.Index != next:
+			return fmt.Errorf("%s is damaged at entry %d: it is missing", path, next)
 		}
-	case marked:
-		return nil, fmt.Errorf("%s is missing or empty", path)
+		next++
+		if entry.Type != raft.LogCommand || o.Readable == nil {
+			return nil
+		}
+		if err := o.Readable(entry.Data); err != nil {
+			return fmt.Errorf("%s: entry %d: %w", path, entry.Index, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	if last = max(last, covered); last < o.Reached {
-		return nil, fmt.Errorf("%s ends at entry %d, and the history beside it has seen entry %d: the log is missing or out of date", path, last, o.Reached)
+	// A first start that was cut short leaves a file with no buckets.
+	if found.pages != nil && (marked || len(found.buckets) > 0) {
+		if err := found.checkWhole(o.Dir); err != nil {
+			return nil, fmt.Errorf("%s is damaged: %w", path, err)
+		}
 	}
-	if marked && last == 0 && !o.Join {
+	switch last := max(found.last, covered); {
+	case last < o.Reached:
+		return nil, fmt.Errorf("%s ends at entry %d, and the history beside it has seen entry %d: %s",
+			path, last, o.Reached, "the log is missing or out of date")
+	case marked && last == 0 && !o.Join:
 		return nil, errNoSnapshot(o.Dir)
 	}
-	return latest, nil
+	return found, nil
 }
 
 func errNoSnapshot(dir string) error {
 	return fmt.Errorf("%s has lost its snapshot; put %s back", filepath.Join(dir, logFile), filepath.Join(dir, snapshotDir))
-}
-
-func latestSnapshot(dir string, snapshots raft.SnapshotStore) (*raft.SnapshotMeta, error) {
-	list, err := snapshots.List()
-	if err != nil {
-		return nil, err
-	}
-	if len(list) > 0 && strings.HasPrefix(list[0].ID, fmt.Sprintf("%d-%d-", list[0].Term, list[0].Index)) {
-		return list[0], nil
-	}
-	// List passes over what it cannot read.
-	if finished, _ := filepath.Glob(filepath.Join(dir, snapshotDir, "*[0-9]")); len(finished) > 0 {
-		return nil, fmt.Errorf("%s is damaged", filepath.Join(finished[0], "meta.json"))
-	}
-	return nil, nil
-}
-
-// survive, when deferred, turns bbolt's panic at a bad page into an error.
-func survive(path string, err *error) {
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("%s is damaged or cut short (reading it ended in: %.200s)", path, fmt.Sprint(cause))
-	}
-}
-
-// inspectEntries returns the index of the last entry. Those that a snapshot covers may have gaps.
-// It reads every page, as opening the file for writing does that in a goroutine whose panic nobody can catch.
-func inspectEntries(o Options, path string, covered uint64) (last uint64, err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // a short file faults in its mapping
-	defer survive(path, &err)
-	log, err := openBolt(path, true)
-	if err != nil {
-		return 0, err
-	}
-	defer log.Close()
-	_, _ = log.Get([]byte("CurrentTerm")) // a new log has none
-	first, errFirst := log.FirstIndex()
-	last, errLast := log.LastIndex()
-	if err := errors.Join(errFirst, errLast); err != nil {
-		return 0, err
-	}
-	if first > covered+1 {
-		return 0, errNoSnapshot(o.Dir)
-	}
-	for index := max(first, 1); index <= last; index++ {
-		var entry raft.Log
-		switch err := log.GetLog(index, &entry); {
-		case errors.Is(err, raft.ErrLogNotFound) && index <= covered:
-		case err != nil:
-			return 0, fmt.Errorf("%s is damaged at entry %d: %w", path, index, err)
-		case entry.Type == raft.LogCommand && index > covered && o.Readable != nil:
-			if err := o.Readable(entry.Data); err != nil {
-				return 0, fmt.Errorf("%s: entry %d: %w", path, index, err)
-			}
-		}
-	}
-	return last, nil
 }

@@ -1,21 +1,34 @@
-// Package journal owns the log: it commits entries, on one controller or on a
-// majority of several, and feeds them to a state machine. Consensus is hashicorp/raft's.
+// Package journal owns the log. It commits entries, on one controller or on a majority of several, and feeds them to a
+// state machine. Consensus is hashicorp/raft's, and the entries are kept in bbolt.
+//
+// Around those two, the package sees to what they leave out: damage to any stored byte is found at the start (inspect.go),
+// a full disk does not cost the leader its place (space.go), replication is bounded in bytes (transport.go), and an operator
+// can read and mend a log that will not apply (offline.go).
 package journal
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// proposalBytes bounds the proposals that wait in Raft, and so the size of one commit. A larger one goes alone.
+	proposalBytes = 16 << 20
+	// After a snapshot, the log keeps this much for followers that lag. One that is further behind gets the snapshot.
+	trailingEntries = 8192
+	trailingBytes   = 32 << 20
 )
 
 // ErrNotLeader means that another controller must be asked. A proposal may still have been committed.
@@ -29,8 +42,8 @@ type Entry struct {
 
 // Machine is the state that the log builds. Its methods are called from one goroutine.
 type Machine[R any] interface {
-	// Apply returns one result for each entry.
-	Apply([]Entry) []R
+	// Apply returns an entry's result. An error stops the replica, as Journal.Stop does.
+	Apply(Entry) (R, error)
 	// Snapshot takes a view. The function that writes it runs beside later calls of Apply.
 	Snapshot() func(io.Writer) error
 	// Restore replaces the state with a snapshot.
@@ -46,23 +59,29 @@ type Options struct {
 	Network raft.StreamLayer
 	// Join makes a new journal wait to be added to a cluster, where it would otherwise found one.
 	Join bool
-	// Reached is an entry that the log is known to have held. Readable, if set, may refuse a stored entry at the start.
-	Reached  uint64
+	// Reached is the index of an entry that the log is known to have held.
+	Reached uint64
+	// Readable, if set, may refuse a stored entry at the start.
 	Readable func(data []byte) error
 	Log      *slog.Logger
 }
 
 // Journal is an open log.
 type Journal[R any] struct {
-	raft    *raft.Raft
-	self    Member
-	store   *store
-	fsm     *fsm[R]
-	log     *slog.Logger
-	network io.Closer
-	// leading is set while a spell of leadership has caught up with the log.
+	raft   *raft.Raft
+	self   Member
+	folder *folder
+	fsm    *fsm[R]
+	log    *slog.Logger
+	// peers is nil without a Network.
+	peers *transport
+	// proposals admits proposalBytes at a time, and proposed is the size of those admitted.
+	proposals *semaphore.Weighted
+	proposed  atomic.Int64
+	// leading is set while this controller is the leader and has applied all that its predecessors committed.
 	leading atomic.Bool
-	// asking keeps Raft running while a request is in its queues, as it never answers those it stops with.
+	// asking is read-locked while a request is in Raft's queues. Raft never answers the requests that it holds when it
+	// shuts down, so shutdown takes the lock first.
 	asking  sync.RWMutex
 	closed  chan struct{}
 	workers sync.WaitGroup
@@ -73,18 +92,22 @@ type Journal[R any] struct {
 func Open[R any](o Options, machine Machine[R]) (*Journal[R], error) {
 	o = o.withDefaults()
 	config := o.raftConfig()
-	fsm := newFSM(machine)
-	store, err := openStore(o, config.Logger, fsm.Restore)
+	fsm := newFSM(machine, o.Dir)
+	folder, err := openFolder(o, config.Logger, fsm.restore)
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal[R]{self: o.Self, store: store, fsm: fsm, log: o.Log, closed: make(chan struct{})}
+	fsm.progress = folder.logs.progress
+	j := &Journal[R]{
+		self: o.Self, folder: folder, fsm: fsm, log: o.Log,
+		proposals: semaphore.NewWeighted(proposalBytes), closed: make(chan struct{}),
+	}
 	if err := j.start(o, config); err != nil {
-		store.Close()
-		return nil, fmt.Errorf("%s: %w", o.Dir, err)
+		return nil, errors.Join(fmt.Errorf("%s: %w", o.Dir, err), folder.close())
 	}
 	j.close = sync.OnceValue(j.shutdown)
 	j.workers.Go(j.snapshotWhenDue)
+	j.workers.Go(func() { folder.logs.space.restoreReserve(j.closed) })
 	return j, nil
 }
 
@@ -101,14 +124,16 @@ func (o Options) raftConfig() *raft.Config {
 	// snapshotWhenDue decides, by size.
 	c.SnapshotThreshold, c.SnapshotInterval = math.MaxUint64, 24*time.Hour
 	timeout, level := 2*time.Second, hclog.Error
-	c.TrailingLogs = 0
 	if o.Network != nil {
 		// A follower notices a dead leader within three timeouts.
-		timeout, level, c.TrailingLogs = 500*time.Millisecond, hclog.Warn, 8192
+		timeout, level = 500*time.Millisecond, hclog.Warn
 	}
-	c.Logger = hclog.FromStandardLogger(slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn), &hclog.LoggerOptions{Name: "raft", Level: level, Exclude: repeats()})
+	logger := slog.NewLogLogger(o.Log.Handler(), slog.LevelWarn)
+	c.Logger = hclog.FromStandardLogger(logger, &hclog.LoggerOptions{Name: "raft", Level: level, Exclude: repeats()})
+	// The extra nanosecond lets start shorten the heartbeat's timeout, which may not be less than the lease.
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = timeout+1, timeout+1, timeout
-	c.NoSnapshotRestoreOnStart = true // openStore does that, as Raft would not say why it failed
+	c.TrailingLogs = 0                // snapshot sets it
+	c.NoSnapshotRestoreOnStart = true // openFolder does that, as Raft would not say why it failed
 	c.CommitTimeout = 100 * time.Millisecond
 	return c
 }
@@ -125,32 +150,17 @@ func repeats() func(hclog.Level, string, ...any) bool {
 	}
 }
 
-func (o Options) transport(log hclog.Logger) raft.Transport {
+func (j *Journal[R]) start(o Options, config *raft.Config) (err error) {
+	var transport raft.Transport
 	if o.Network == nil {
-		_, transport := raft.NewInmemTransport(raft.ServerAddress(o.Self.Address))
-		return transport
+		_, transport = raft.NewInmemTransport(raft.ServerAddress(o.Self.Address))
+	} else {
+		j.peers = newTransport(o.Network, config.Logger)
+		transport = j.peers
 	}
-	return raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: o.Network, Logger: log, MaxPool: 3, Timeout: 5 * time.Second, MsgpackUseNewTimeFormat: true,
-		// Raft's pipeline stops reading answers at a refusal, and a send that is under way then waits for ever.
-		MaxRPCsInFlight: 1,
-	})
-}
-
-func (j *Journal[R]) start(o Options, config *raft.Config) error {
-	transport := o.transport(config.Logger)
-	j.network = transport.(io.Closer)
-	// Entries may be megabytes each, and only a follower, or its leader, reads one back.
-	cached := 1
-	if o.Network != nil {
-		cached = 1024
-	}
-	logs, err := raft.NewLogCache(cached, j.store)
-	if err != nil {
-		return err
-	}
+	logs, snapshots := j.folder.logs, j.folder.snapshots
 	if !o.Join {
-		err := raft.BootstrapCluster(config, logs, j.store, j.store.snapshots, transport, o.Self.alone())
+		err := raft.BootstrapCluster(config, logs, logs, snapshots, transport, o.Self.alone())
 		if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
 			return err
 		}
@@ -158,88 +168,33 @@ func (j *Journal[R]) start(o Options, config *raft.Config) error {
 	if err := mark(o.Dir); err != nil {
 		return err
 	}
-	if j.raft, err = raft.NewRaft(config, j.fsm, logs, j.store, j.store.snapshots, transport); err != nil {
+	if j.raft, err = raft.NewRaft(config, j.fsm, logs, logs, snapshots, transport); err != nil {
 		return err
+	}
+	logs.running.Store(true)
+	if o.Network == nil && !slices.Equal(j.Members(), []Member{o.Self}) {
+		// It would wait for ever for an election.
+		err := fmt.Errorf("its members are %v, not %s alone; is a snapshot's %s damaged?", j.Members(), o.Self.Name, metaFile)
+		return errors.Join(err, j.raft.Shutdown().Error())
 	}
 	if !j.alone() {
 		return nil
 	}
 	// A shorter timeout makes a follower look for its leader at once, so a lone voter need not wait to elect itself.
-	hasty := j.raft.ReloadableConfig()
-	hasty.HeartbeatTimeout--
-	return j.raft.ReloadConfig(hasty)
+	shorter := j.raft.ReloadableConfig()
+	shorter.HeartbeatTimeout--
+	return j.raft.ReloadConfig(shorter)
 }
 
-// Propose returns the result of an entry once it is committed and applied. Concurrent proposals share a commit.
-func (j *Journal[R]) Propose(data []byte) (result R, err error) {
-	var future raft.ApplyFuture
-	if err := j.await(func() raft.Future { future = j.raft.Apply(data, 0); return future }); err != nil {
-		return result, err
-	}
-	result, _ = future.Response().(R) // a nil result of an interface type has no type to assert
-	return result, nil
-}
+// Stop stops the replica for good: no later entry is applied, no snapshot is taken, the leadership ends, and proposals and
+// Verify fail with the cause. The log stays as it is, for the next start to replay. Close must still be called.
+func (j *Journal[R]) Stop(cause error) { j.fsm.stop(cause) }
 
-// await asks something of Raft, which steps down after any failure, a failed write too.
-func (j *Journal[R]) await(ask func() raft.Future) error {
-	j.asking.RLock()
-	defer j.asking.RUnlock()
-	select {
-	case <-j.closed:
-		return ErrNotLeader
-	default:
-	}
-	if err := ask().Error(); errors.Is(err, raft.ErrNotLeader) {
-		return ErrNotLeader
-	} else if err != nil {
-		return fmt.Errorf("%w: %w", ErrNotLeader, err)
-	}
-	return nil
-}
+// Stopped is closed once the replica has stopped.
+func (j *Journal[R]) Stopped() <-chan struct{} { return j.fsm.running.Done() }
 
-// Lead runs lead for each spell of leadership, once everything committed has
-// been applied, and cancels its context when the spell ends. It returns when ctx
-// ends or the journal is closed, after lead has. It may be called once.
-func (j *Journal[R]) Lead(ctx context.Context, lead func(context.Context)) {
-	end := func() {}
-	defer func() { end() }()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-j.closed:
-			return
-		case leader := <-j.raft.LeaderCh():
-			end()
-			if leader && j.await(func() raft.Future { return j.raft.Barrier(0) }) == nil {
-				end = j.spell(ctx, lead)
-			}
-		}
-	}
-}
-
-func (j *Journal[R]) spell(ctx context.Context, lead func(context.Context)) (end func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	j.leading.Store(true)
-	running.Go(func() { lead(ctx) })
-	return func() {
-		j.leading.Store(false)
-		cancel()
-		running.Wait()
-	}
-}
-
-// Verify returns nil if the machine holds everything that was acknowledged before the call, and else ErrNotLeader.
-func (j *Journal[R]) Verify() error {
-	if !j.leading.Load() {
-		return ErrNotLeader
-	}
-	if j.alone() {
-		return nil
-	}
-	return j.await(j.raft.VerifyLeader)
-}
+// Err returns why the replica has stopped, or nil.
+func (j *Journal[R]) Err() error { return j.fsm.err() }
 
 func (j *Journal[R]) snapshotWhenDue() {
 	for {
@@ -255,6 +210,17 @@ func (j *Journal[R]) snapshotWhenDue() {
 }
 
 func (j *Journal[R]) snapshot() error {
+	if j.peers != nil {
+		// Raft counts the entries that it keeps, whatever their size, and loads hundreds at once for a follower.
+		config := j.raft.ReloadableConfig()
+		var err error
+		if config.TrailingLogs, err = j.folder.logs.tail(trailingEntries, trailingBytes); err != nil {
+			return err
+		}
+		if err := j.raft.ReloadConfig(config); err != nil {
+			return err
+		}
+	}
 	if err := j.raft.Snapshot().Error(); !errors.Is(err, raft.ErrNothingNewToSnapshot) {
 		return err
 	}
@@ -265,13 +231,17 @@ func (j *Journal[R]) snapshot() error {
 func (j *Journal[R]) Close() error { return j.close() }
 
 func (j *Journal[R]) shutdown() error {
+	if j.folder.logs.stalled.Load() {
+		return j.folder.logs.space.full() // Raft cannot be stopped while it waits, and has nothing left to lose
+	}
 	j.asking.Lock()
 	close(j.closed)
 	j.asking.Unlock()
 	j.workers.Wait()
 	var err error
-	if j.fsm.replay.Load() > 0 {
+	if j.fsm.replay.Load() > 0 && j.Err() == nil {
 		err = j.snapshot()
 	}
-	return errors.Join(err, j.raft.Shutdown().Error(), j.network.Close(), j.store.Close())
+	// Each of these is worth doing even if the one before failed. Raft closes the transport.
+	return errors.Join(err, j.raft.Shutdown().Error(), j.folder.close())
 }

@@ -14,15 +14,19 @@ import (
 	"testing"
 )
 
-// tally counts the bytes of its entries.
+// tally counts the bytes of its entries, and fails on poison.
 type tally struct{ bytes, applied atomic.Int64 }
 
-func (t *tally) Apply(entries []Entry) (totals []int64) {
-	for _, entry := range entries {
-		t.applied.Add(1)
-		totals = append(totals, t.bytes.Add(int64(len(entry.Data))))
+const poison = "poison"
+
+var errPoison = errors.New("it is poison")
+
+func (t *tally) Apply(entry Entry) (int64, error) {
+	if string(entry.Data) == poison {
+		return 0, errPoison
 	}
-	return totals
+	t.applied.Add(1)
+	return t.bytes.Add(int64(len(entry.Data))), nil
 }
 
 func (t *tally) Snapshot() func(io.Writer) error {
@@ -48,10 +52,14 @@ func lead(t testing.TB, dir string) (*Journal[int64], *tally) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { j.Close() })
-	leading := make(chan struct{})
-	go j.Lead(t.Context(), func(context.Context) { close(leading) })
-	<-leading
+	awaitLeading(t, j)
 	return j, machine
+}
+
+func awaitLeading(t testing.TB, j *Journal[int64]) {
+	leading := make(chan struct{}, 1)
+	go j.Lead(t.Context(), func(context.Context) { signal(leading) })
+	<-leading
 }
 
 func propose(t testing.TB, j *Journal[int64], size int) int64 {

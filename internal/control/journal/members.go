@@ -18,7 +18,8 @@ func (m Member) alone() raft.Configuration {
 func (j *Journal[R]) Members() []Member {
 	var members []Member
 	for _, server := range j.raft.GetConfiguration().Configuration().Servers {
-		members = append(members, Member{Name: string(server.ID), Address: string(server.Address), Learner: server.Suffrage != raft.Voter})
+		learner := server.Suffrage != raft.Voter
+		members = append(members, Member{Name: string(server.ID), Address: string(server.Address), Learner: learner})
 	}
 	return members
 }

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 
@@ -32,17 +31,16 @@ func checkVersion(cmd *storepb.Command) error {
 // machine is the replica as the log sees it.
 type machine struct{ replica *Replica }
 
-func (m machine) Apply(entries []journal.Entry) []*storepb.Result {
-	results := make([]*storepb.Result, len(entries))
-	for i, entry := range entries {
-		cmd := &storepb.Command{}
-		// Going on without an entry would lose or double jobs.
-		if err := errors.Join(proto.Unmarshal(entry.Data, cmd), checkVersion(cmd)); err != nil {
-			panic(fmt.Sprintf("entry %d of the log: %v", entry.Index, err))
-		}
-		results[i] = m.replica.apply(entry.Index, cmd)
+// Apply stops the replica at an entry that it cannot read, as going on without it would lose or double jobs.
+func (m machine) Apply(entry journal.Entry) (*storepb.Result, error) {
+	cmd := &storepb.Command{}
+	if err := proto.Unmarshal(entry.Data, cmd); err != nil {
+		return nil, err
 	}
-	return results
+	if err := checkVersion(cmd); err != nil {
+		return nil, err
+	}
+	return m.replica.apply(entry.Index, cmd), nil
 }
 
 func (r *Replica) apply(index uint64, cmd *storepb.Command) *storepb.Result {

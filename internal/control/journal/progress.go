@@ -1,0 +1,44 @@
+package journal
+
+import (
+	"os"
+	"path/filepath"
+)
+
+// progress is a small file of notes for whoever opens the folder after a crash. It is written without a sync, which is
+// cheap and outlives the process, even one that was killed. After a power cut it may be out of date, but never ahead.
+// The notes only help to explain a failure, so errors in writing them are ignored.
+type progress struct{ file *os.File }
+
+// A note is a number at an offset in the file, followed by its complement as a check.
+type note int64
+
+const (
+	// applyingEntry is the index of the entry that the machine is applying, or 0.
+	applyingEntry note = 0
+	// lastCommit is the id of the last bbolt transaction that reached the disk.
+	lastCommit note = 16
+)
+
+func openProgress(dir string) *progress {
+	file, _ := os.OpenFile(filepath.Join(dir, progressFile), os.O_CREATE|os.O_WRONLY, 0o600)
+	return &progress{file}
+}
+
+func (p *progress) record(n note, value uint64) {
+	var data [16]byte
+	native.PutUint64(data[:], value)
+	native.PutUint64(data[8:], ^value)
+	_, _ = p.file.WriteAt(data[:], int64(n))
+}
+
+func (p *progress) close() { _ = p.file.Close() }
+
+// readNote returns 0 for a note that is missing or damaged.
+func readNote(dir string, n note) uint64 {
+	data, _ := os.ReadFile(filepath.Join(dir, progressFile))
+	if len(data) < int(n)+16 || native.Uint64(data[n:]) != ^native.Uint64(data[n+8:]) {
+		return 0
+	}
+	return native.Uint64(data[n:])
+}
