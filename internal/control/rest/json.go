@@ -19,15 +19,19 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/net/intake"
 )
 
 // Options is what the handlers need to serve the JSON API.
 func Options() connect.HandlerOption {
 	return connect.WithHandlerOptions(
-		connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
+		connect.WithCodec(Codec), connect.WithCodec(jsonCodec("json; charset=utf-8")),
 		connect.WithInterceptors(connect.UnaryInterceptorFunc(completeSubmissions)),
 	)
 }
+
+// Codec reads and writes the API's JSON.
+const Codec = jsonCodec("json")
 
 // jsonCodec is protobuf's JSON, except that it writes zero values (PENDING is one), mends
 // text that is not UTF-8, refuses unknown fields, and takes a script as plain text.
@@ -63,35 +67,71 @@ func mendText(at protopath.Values) error {
 	return nil
 }
 
+// Unmarshal overwrites parts of data.
 func (jsonCodec) Unmarshal(data []byte, value any) error {
-	if _, submits := value.(*api.SubmitRequest); submits {
-		data = encodeScripts(data)
-	}
 	if len(data) == 0 {
 		return nil
 	}
-	return protojson.Unmarshal(data, value.(proto.Message))
+	request, submits := value.(*api.SubmitRequest)
+	if !submits {
+		return protojson.Unmarshal(data, value.(proto.Message))
+	}
+	scripts := takePlainScripts(data)
+	if err := protojson.Unmarshal(data, request); err != nil {
+		return err
+	}
+	for i, script := range scripts {
+		request.Jobs[i].Script = script
+	}
+	return nil
 }
 
-// encodeScripts puts each plain script of a SubmitRequest into base64, which has no "#". It leaves mistakes for protojson to name.
-func encodeScripts(data []byte) []byte {
-	var request map[string]json.RawMessage
-	var jobs []map[string]json.RawMessage
-	if !utf8.Valid(data) || json.Unmarshal(data, &request) != nil || json.Unmarshal(request["jobs"], &jobs) != nil {
-		return data
-	}
-	for _, spec := range jobs {
-		var script string
-		if json.Unmarshal(spec["script"], &script) != nil {
-			continue
+// takePlainScripts returns the scripts of a SubmitRequest that are not in base64, which has no "#", by their jobs' places.
+// It blanks them in data, where protojson would refuse them, so a large request is not copied. Mistakes are left for protojson.
+func takePlainScripts(data []byte) map[int][]byte {
+	const inRequest, inJob = 1, 3 // depths
+	scripts := map[int][]byte{}
+	var depth, jobs int
+	var inJobs, atScript bool
+	for token := range intake.Tokens(data) {
+		switch token.Kind {
+		case intake.Object, intake.List:
+			depth++
+			if inJobs && depth == inJob {
+				jobs++
+			}
+		case intake.End:
+			depth--
+		case intake.Key:
+			if depth == inRequest {
+				inJobs = string(token.Name()) == "jobs"
+			}
+		case intake.Scalar:
+			if atScript {
+				if script := takeScript(token.Text); script != nil {
+					scripts[jobs-1] = script
+				}
+			}
 		}
-		if _, err := base64.StdEncoding.DecodeString(script); err != nil {
-			spec["script"], _ = json.Marshal([]byte(script)) // bytes cannot fail
-		}
+		atScript = token.Kind == intake.Key && inJobs && depth == inJob && string(token.Name()) == "script"
 	}
-	request["jobs"], _ = json.Marshal(jobs) // all of it was just read
-	data, _ = json.Marshal(request)
-	return data
+	return scripts
+}
+
+// takeScript returns the text of a JSON string and leaves an empty string in its place, unless it is base64 or malformed.
+func takeScript(literal []byte) []byte {
+	var script string
+	if !utf8.Valid(literal) || json.Unmarshal(literal, &script) != nil {
+		return nil
+	}
+	if _, err := base64.StdEncoding.DecodeString(script); err == nil {
+		return nil
+	}
+	for i := range literal {
+		literal[i] = ' '
+	}
+	copy(literal, `""`)
+	return []byte(script)
 }
 
 // completeSubmissions does for a program what sbatch does for a person.
@@ -137,7 +177,8 @@ func completeSpec(spec *api.JobSpec) *fault.Error {
 		return fault.Hintf(fault.BadRequest, "line %d of the script holds options for sbatch, which the API does not read", line).
 			Hintf("put them in the fields of the request, and remove each such line or begin it with ##")
 	}
-	if slices.ContainsFunc(spec.Environment, func(entry string) bool { return strings.Index(entry, "=") < 1 || strings.Contains(entry, "\x00") }) {
+	malformed := func(entry string) bool { return strings.Index(entry, "=") < 1 || strings.Contains(entry, "\x00") }
+	if slices.ContainsFunc(spec.Environment, malformed) {
 		return fault.Hintf(fault.BadRequest, "each entry of the environment is NAME=value")
 	}
 	spec.Name, spec.Program = cmp.Or(spec.Name, "api"), cmp.Or(spec.Program, &api.Program{})

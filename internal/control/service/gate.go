@@ -8,11 +8,15 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
+	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
+
+const maxKeyBytes = 128
 
 // gate stands before every handler: it checks leadership and rights, and puts errors in the wire's form.
 type gate struct{ server *Server }
@@ -29,7 +33,10 @@ func (g gate) enter(ctx context.Context, procedure string, header http.Header) (
 	if err != nil {
 		return nil, err
 	}
-	who, err := authorize(g.server.replica.Read, from, procedure)
+	entry, _ := users.ByID(from.UID)
+	var known facts
+	g.server.replica.Read(func(s *state.State) { known = factsOf(s, from, entry.Name) })
+	who, err := authorize(from, entry.Name, known, procedure)
 	if err != nil {
 		return nil, err
 	}

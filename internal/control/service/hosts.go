@@ -28,8 +28,10 @@ const maxJoinBytes = 64 << 10
 // and else the hosts' own service. Until ctx ends, it calls tell with each new roster.
 func (srv *Server) NetworkHandler(ctx context.Context, tell func(*hostpb.Roster)) http.Handler {
 	users, service := srv.Handler(), hostService{srv, srv.members.Publish(ctx, tell)}
+	fromHosts := newIntake(func(ctx context.Context) string { return auth.HostFrom(ctx).Name })
 	_, hosts := hostpbconnect.NewHostsHandler(service,
-		connect.WithCodec(wire.Codec{}), connect.WithReadMaxBytes(MaxRequestBytes), connect.WithCompressMinBytes(math.MaxInt))
+		connect.WithCodec(wire.Codec{}), connect.WithInterceptors(fromHosts), connect.WithCompressMinBytes(math.MaxInt))
+	hosts = fromHosts.Wrap(hosts)
 	_, strangers := hostpbconnect.NewHostsHandler(service, connect.WithReadMaxBytes(maxJoinBytes))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var err error

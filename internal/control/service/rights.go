@@ -75,12 +75,12 @@ const nobody = math.MaxUint32
 var roleNames = [...]string{user: "a user", operator: "an operator", admin: "an administrator"}
 
 // roleOf returns a caller's role. If their host cannot vouch for all that they are, limit says why.
-func roleOf(s *state.State, from auth.Caller, name string) (role storepb.Role, limit string) {
+func roleOf(known facts, from auth.Caller, name string) (role storepb.Role, limit string) {
 	role = user
-	switch level := s.Book().Level(name); {
-	case from.UID == 0, level == account.Admin:
+	switch {
+	case from.UID == 0, known.level == account.Admin:
 		role = admin
-	case level == account.Operator:
+	case known.level == account.Operator:
 		role = operator
 	}
 	switch {
@@ -88,7 +88,7 @@ func roleOf(s *state.State, from auth.Caller, name string) (role storepb.Role, l
 		return role, ""
 	case from.UID == 0:
 		return guest, from.Host + " is not an admin host, so root can only look from there"
-	case !from.Roles.Has(auth.Login) && (!from.Roles.Has(auth.Compute) || !s.HostsJobOf(from.Host, from.UID, from.GID)):
+	case !from.Roles.Has(auth.Login) && (!from.Roles.Has(auth.Compute) || !known.hostsJob):
 		return guest, from.Host + " is not a login host, and " + name + " has no job there"
 	case role > user:
 		return user, from.Host + " is not an admin host, so " + name + " has only a user's rights there"
@@ -96,17 +96,27 @@ func roleOf(s *state.State, from auth.Caller, name string) (role storepb.Role, l
 	return user, ""
 }
 
-// authorize names the caller and refuses a procedure that their role does not allow.
-func authorize(read func(func(*state.State)), from auth.Caller, procedure string) (leader.Actor, error) {
-	entry, _ := users.ByID(from.UID)
-	who := leader.Actor{Owner: &api.Owner{Uid: from.UID, Gid: from.GID, User: entry.Name, Group: users.GroupName(from.GID)}}
-	var limit string
-	var cfg *api.Config
-	read(func(s *state.State) {
-		cfg = s.Config()
-		who.Role, limit = roleOf(s, from, entry.Name)
-	})
-	if cfg.Mode != api.Mode_SITE && !cfg.MultiUser && from.UID != cfg.OwnerUid {
+// facts is what the state says of a caller's rights.
+type facts struct {
+	cfg   *api.Config
+	level account.Level
+	// hostsJob is set if the calling host runs a job of theirs. It is looked up only where it matters.
+	hostsJob bool
+}
+
+func factsOf(s *state.State, from auth.Caller, name string) facts {
+	known := facts{cfg: s.Config(), level: s.Book().Level(name)}
+	if !from.Roles.Has(auth.Login | auth.Admin) {
+		known.hostsJob = s.HostsJobOf(from.Host, from.UID, from.GID)
+	}
+	return known
+}
+
+// authorize gives the caller, whose name is given, a role, and refuses a procedure that it does not allow.
+func authorize(from auth.Caller, name string, known facts, procedure string) (leader.Actor, error) {
+	role, limit := roleOf(known, from, name)
+	who := leader.Actor{Owner: &api.Owner{Uid: from.UID, Gid: from.GID, User: name, Group: users.GroupName(from.GID)}, Role: role}
+	if cfg := known.cfg; cfg.Mode != api.Mode_SITE && !cfg.MultiUser && from.UID != cfg.OwnerUid {
 		return who, fault.Hintf(fault.AccessDenied, "this cluster is for %s alone; root can share one with `sluice up --multi-user`",
 			cfg.OwnerName)
 	}
@@ -121,7 +131,7 @@ func authorize(read func(func(*state.State)), from auth.Caller, procedure string
 		case limit != "":
 			return who, fault.Hintf(fault.InvalidUser, "%s", limit)
 		default:
-			return who, fault.Hintf(fault.InvalidUser, "that takes %s, which %s is not", roleNames[r.role], entry.Name)
+			return who, fault.Hintf(fault.InvalidUser, "that takes %s, which %s is not", roleNames[r.role], name)
 		}
 	}
 	return who, fault.Hintf(fault.AccessDenied, "no role may call %s", procedure)

@@ -1,120 +1,196 @@
 package service
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/core/account"
-	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
-	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
+// The tables here say who may call what. They are written from the manual, and not from the tables that they test.
 
-// The system's first few users stand in for an operator and an ordinary user.
+// mayCall holds, for each procedure, a letter for each role that may call it: guest, user, operator and administrator.
+var mayCall = map[string]string{
+	"Sluice/ListJobs":           "guoa",
+	"Sluice/WatchJobs":          "guoa",
+	"Sluice/GetJobCounts":       "guoa",
+	"Sluice/GetCluster":         "guoa",
+	"Sluice/WatchCluster":       "guoa",
+	"Sluice/Submit":             "-uoa",
+	"Sluice/Allocate":           "-uoa",
+	"Sluice/Release":            "-uoa",
+	"Sluice/Wait":               "-uoa",
+	"Sluice/GetScript":          "-uoa",
+	"Sluice/Cancel":             "-uoa",
+	"Sluice/SignalJobs":         "-uoa",
+	"Sluice/ControlJobs":        "-uoa",
+	"Sluice/UpdateJobs":         "-uoa",
+	"Sluice/ChangeReservation":  "--oa",
+	"Sluice/UpdateNodes":        "---a",
+	"Sluice/ChangePartition":    "---a",
+	"Sluice/Reconfigure":        "---a",
+	"History/ListRuns":          "guoa",
+	"History/GetUsage":          "guoa",
+	"History/GetLoad":           "guoa",
+	"History/ListOutages":       "guoa",
+	"Accounts/GetAccounts":      "guoa",
+	"Accounts/ChangeAccounts":   "-uoa",
+	"Scheduling/ListPriorities": "guoa",
+	"Scheduling/GetDiagnostics": "guoa",
+	"Scheduling/Why":            "-uoa",
+	"Site/GetSite":              "guoa",
+	"Site/GetGrant":             "-uoa",
+	"Site/GetConfigSource":      "---a",
+	"Site/GetToken":             "---a",
+	"Site/Revoke":               "---a",
+	"Site/GetBackup":            "---a",
+	"Tokens/GetEndpoint":        "guoa",
+	"Tokens/GetUserToken":       "-uoa",
+	// Each agent answers these itself.
+	"Agent/GetAgent": "----",
+	"Agent/Down":     "----",
+}
+
+// hostMayCall holds a letter for each role that lets a host call: compute, login, admin and (k) controller.
+var hostMayCall = map[string]string{
+	"Hosts/Follow":        "clak",
+	"Hosts/CheckIn":       "clak",
+	"Hosts/Link":          "clak",
+	"Hosts/Configure":     "--a-",
+	"Hosts/Enlist":        "---k",
+	"Hosts/ExportHistory": "---k",
+	// A token opens this one, and a certificate does not.
+	"Hosts/Join": "----",
+}
+
+const prefix = "/sluice.v1."
+
+// procedures lists those of every service in every schema.
+func procedures() (names []string) {
+	protoregistry.GlobalFiles.RangeFilesByPackage("sluice.v1", func(file protoreflect.FileDescriptor) bool {
+		for i := range file.Services().Len() {
+			service := file.Services().Get(i)
+			for k := range service.Methods().Len() {
+				names = append(names, fmt.Sprintf("%s/%s", service.Name(), service.Methods().Get(k).Name()))
+			}
+		}
+		return true
+	})
+	return names
+}
+
+func TestEveryProcedureHasAnExpectationAndEveryRowAProcedure(t *testing.T) {
+	expected := slices.AppendSeq(slices.Collect(maps.Keys(mayCall)), maps.Keys(hostMayCall))
+	all := procedures()
+	slices.Sort(expected)
+	slices.Sort(all)
+	if !slices.Equal(all, expected) {
+		t.Errorf("the schemas have\n%v\nand the expectations\n%v", all, expected)
+	}
+	var rows []string
+	for _, r := range rights {
+		rows = append(rows, strings.TrimPrefix(r.procedure, prefix))
+	}
+	for _, r := range hostRights {
+		rows = append(rows, strings.TrimPrefix(r.procedure, prefix))
+	}
+	slices.Sort(rows)
+	open := slices.DeleteFunc(all, func(name string) bool { return mayCall[name]+hostMayCall[name] == "----" })
+	if !slices.Equal(rows, open) {
+		t.Errorf("there are rows for\n%v\nand there should be one each for\n%v", rows, open)
+	}
+}
+
+// The system's first few users stand in for an operator, an ordinary user and an administrator.
 const (
 	operatorUID = 1
 	userUID     = 2
+	adminUID    = 3
 )
 
-func withState(t *testing.T, cfg *api.Config) func(func(*state.State)) {
-	t.Helper()
-	s := state.New()
-	for i, cmd := range []*storepb.Command{
-		{Action: &storepb.Command_Configure{Configure: cfg}},
-		{Actor: &api.Owner{User: "root"}, Role: admin, Action: &storepb.Command_Accounts{Accounts: &api.AccountChange{
-			Edits: []*api.AccountEdit{account.Add(api.Entity_USER, "daemon", "Account=root", "AdminLevel=Operator")},
-		}}},
-	} {
-		if result, _ := s.Apply(uint64(i+1), cmd); result.Fault != nil {
-			t.Fatal(result.Fault)
-		}
-	}
-	return func(f func(*state.State)) { f(s) }
+// records is a cluster's records, as far as rights go.
+func records(cfg *api.Config, uid uint32) facts {
+	levels := map[uint32]account.Level{operatorUID: account.Operator, adminUID: account.Admin}
+	return facts{cfg: cfg, level: levels[uid]}
 }
 
-// TestRights tries every procedure as every kind of caller from every kind of host.
-func TestRights(t *testing.T) {
-	c := withState(t, &api.Config{Mode: api.Mode_SITE})
+func TestEveryProcedureAsEveryCallerFromEveryHost(t *testing.T) {
+	roleOfLetter := map[string]storepb.Role{"g": guest, "u": user, "o": operator, "a": admin}
 	for _, test := range []struct {
-		uid   uint32
-		roles auth.Roles
-		want  storepb.Role
+		uid      uint32
+		roles    auth.Roles
+		hostsJob bool
+		want     string
 	}{
-		{0, auth.Admin, admin}, {operatorUID, auth.Admin, operator}, {userUID, auth.Admin, user},
-		{0, auth.Login, guest}, {operatorUID, auth.Login, user}, {userUID, auth.Login, user},
-		{0, auth.Compute, guest}, {operatorUID, auth.Compute, guest}, {userUID, auth.Compute, guest},
-		{0, auth.Controller, guest}, {userUID, 0, guest},
+		{0, auth.Admin, false, "a"}, {adminUID, auth.Admin, false, "a"},
+		{operatorUID, auth.Admin, false, "o"}, {userUID, auth.Admin, false, "u"},
+		{0, auth.Login, false, "g"}, {adminUID, auth.Login, false, "u"},
+		{operatorUID, auth.Login, false, "u"}, {userUID, auth.Login, false, "u"},
+		{0, auth.Compute, false, "g"}, {operatorUID, auth.Compute, false, "g"}, {userUID, auth.Compute, false, "g"},
+		{0, auth.Compute, true, "g"}, {operatorUID, auth.Compute, true, "u"}, {userUID, auth.Compute, true, "u"},
+		{0, auth.Controller, false, "g"}, {userUID, auth.Controller, true, "g"}, {userUID, 0, false, "g"},
 	} {
 		from := auth.Caller{UID: test.uid, Host: "h", Roles: test.roles}
-		for _, r := range rights {
-			who, err := authorize(c, from, r.procedure)
-			if who.Role != test.want || (err == nil) != (test.want >= r.role) {
-				t.Errorf("%+v calling %s is %v, %v", from, r.procedure, who.Role, err)
+		known := records(&api.Config{Mode: api.Mode_SITE}, test.uid)
+		known.hostsJob = test.hostsJob
+		for _, name := range append(procedures(), "Sluice/Unlisted") {
+			who, err := authorize(from, "someone", known, prefix+name)
+			if who.Role != roleOfLetter[test.want] || (err == nil) != strings.Contains(mayCall[name], test.want) {
+				t.Errorf("%+v calling %s is %v, %v", test, name, who.Role, err)
 			}
 			if who.Role == guest && who.Sees(&api.Job{Owner: &api.Owner{Uid: test.uid}}) {
-				t.Errorf("%+v is a guest, and sees that user's jobs", from)
+				t.Errorf("%+v is a guest, and sees that user's jobs", test)
 			}
-		}
-		if _, err := authorize(c, from, "/sluice.v1.Sluice/Unlisted"); err == nil {
-			t.Errorf("%+v may call a procedure that has no row", from)
 		}
 	}
 }
 
 func TestPersonalClusterAdmitsItsOwnerAlone(t *testing.T) {
-	c := withState(t, &api.Config{Mode: api.Mode_PERSONAL, OwnerUid: userUID, OwnerName: "bin"})
-	for uid := range uint32(3) {
-		who, err := authorize(c, auth.Caller{UID: uid, Roles: auth.AllRoles}, apiconnect.SluiceListJobsProcedure)
-		if (err == nil) != (uid == userUID) || err == nil && who.Role != admin {
+	cfg := &api.Config{Mode: api.Mode_PERSONAL, OwnerUid: adminUID, OwnerName: "sys"}
+	for uid := range uint32(4) {
+		who, err := authorize(auth.Caller{UID: uid, Roles: auth.AllRoles}, "someone", records(cfg, uid), prefix+"Sluice/ListJobs")
+		if (err == nil) != (uid == adminUID) || err == nil && who.Role != admin {
 			t.Errorf("uid %d is %v, %v", uid, who.Role, err)
 		}
 	}
 }
 
-func TestEveryProcedureHasARow(t *testing.T) {
-	for _, file := range []protoreflect.FileDescriptor{api.File_service_proto, api.File_account_proto, api.File_history_proto, api.File_scheduling_proto} {
-		for i := range file.Services().Len() {
-			service := file.Services().Get(i)
-			for k := range service.Methods().Len() {
-				procedure := fmt.Sprintf("/%s/%s", service.FullName(), service.Methods().Get(k).Name())
-				if !slices.ContainsFunc(rights, func(r right) bool { return r.procedure == procedure }) {
-					t.Errorf("nobody may call %s", procedure)
-				}
+func TestEveryProcedureAsEveryKindOfHost(t *testing.T) {
+	letters := map[auth.Roles]string{auth.Compute: "c", auth.Login: "l", auth.Admin: "a", auth.Controller: "k"}
+	known := func(*auth.Host) error { return nil }
+	for _, name := range procedures() {
+		if err := authorizeHost(nil, prefix+name, known); !fault.Is(err, fault.AccessDenied) {
+			t.Errorf("%s without a certificate: got %v", name, err)
+		}
+		for roles := range auth.AllRoles + 1 {
+			want := false
+			for role, letter := range letters {
+				want = want || roles.Has(role) && strings.Contains(hostMayCall[name], letter)
+			}
+			if err := authorizeHost(&auth.Host{Name: "h", Roles: roles}, prefix+name, known); (err == nil) != want {
+				t.Errorf("%s by %v: got %v", name, roles, err)
 			}
 		}
 	}
 }
 
-func TestHostRightsForEveryProcedureAndRole(t *testing.T) {
-	want := map[auth.Roles][]string{
-		auth.Compute:                 {"CheckIn", "Follow", "Link"},
-		auth.Login:                   {"CheckIn", "Follow", "Link"},
-		auth.Admin:                   {"CheckIn", "Follow", "Link", "Configure"},
-		auth.Admin | auth.Controller: {"CheckIn", "Follow", "Link", "Configure", "Enlist", "ExportHistory"},
-	}
+func TestAFollowerAnswersHostsOnlyAboutTheRosterAndHistory(t *testing.T) {
 	follower := func(*auth.Host) error { return journal.ErrNotLeader }
-	methods := hostpb.File_hosts_proto.Services().ByName("Hosts").Methods()
-	for i := range methods.Len() {
-		name := string(methods.Get(i).Name())
-		procedure := "/sluice.v1.Hosts/" + name
-		if err := authorizeHost(nil, procedure, follower); !fault.Is(err, fault.AccessDenied) {
-			t.Errorf("%s by a stranger: got %v", name, err)
-		}
-		for roles, allowed := range want {
-			err := authorizeHost(&auth.Host{Name: "h", Roles: roles}, procedure, follower)
-			if passed := err == nil || errors.Is(err, journal.ErrNotLeader); passed != slices.Contains(allowed, name) {
-				t.Errorf("%s by %v: got %v", name, roles, err)
-			}
+	for name := range hostMayCall {
+		err := authorizeHost(&auth.Host{Name: "h", Roles: auth.AllRoles}, prefix+name, follower)
+		if (err == nil) != (name == "Hosts/Follow" || name == "Hosts/ExportHistory") {
+			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }
