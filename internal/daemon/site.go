@@ -15,7 +15,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
-	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
@@ -203,9 +202,7 @@ func (m *member) control() error {
 	m.network.Handle(rpc.RaftPath, network)
 	m.network.Handle("/", m.controller.Server.NetworkHandler(m.ctx, m.controllers.Learn))
 	if !m.controller.Members.Votes() {
-		go m.controllers.Enlist(m.ctx, func(index uint64) error { //nolint:errcheck // it tries until the daemon ends
-			return m.controller.Replica.Await(m.ctx, func(s *state.State) bool { return s.Index() >= index })
-		})
+		go m.controller.Enlist(m.ctx, m.controllers.Enlist) //nolint:errcheck // it tries until the daemon ends
 	}
 	return nil
 }

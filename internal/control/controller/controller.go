@@ -4,6 +4,7 @@ package controller
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/control/rest"
 	"github.com/sluice-hpc/sluice/internal/control/service"
+	"github.com/sluice-hpc/sluice/internal/core/state"
 )
 
 // Options is what a controller needs from the process that it runs in.
@@ -48,6 +50,13 @@ func Open(options Options) (*Controller, error) {
 	c.Members = membership.New(r, c.Candidate, log)
 	c.Server = service.New(r, c.Candidate, c.Members, c.Tokens, options.Reload)
 	return c, nil
+}
+
+// Enlist makes a new controller a voter. ask is the call to the leader, which is given the means to wait for an entry of the log.
+func (c *Controller) Enlist(ctx context.Context, ask func(context.Context, func(index uint64) error) error) error {
+	return ask(ctx, func(index uint64) error {
+		return c.Replica.Await(ctx, func(s *state.State) bool { return s.Index() >= index })
+	})
 }
 
 // Close stops the controller. Jobs go on.
