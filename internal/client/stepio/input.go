@@ -30,14 +30,16 @@ type feeder struct {
 func (f *feeder) advance(s *remote, taken uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	s.taken = taken
+	s.input.Take(taken)
 	f.changed.Broadcast()
 }
 
-func (f *feeder) await(s *remote, sent uint64) {
+// await waits until a piece of that size may be sent to a step.
+func (f *feeder) await(s *remote, size int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for sent > s.taken+step.StdinWindow {
+	s.input.Send(size)
+	for s.input.Exceeds(1) {
 		f.changed.Wait()
 	}
 }
@@ -82,14 +84,16 @@ func (c *client) feed(source io.Reader) {
 		signal.Ignore(syscall.SIGTTIN)
 	}
 	buffer := make([]byte, inputPiece)
-	for sent := uint64(0); ; {
+	sent := 0
+	for {
 		n, err := source.Read(buffer)
 		if n > 0 {
-			if sent += uint64(n); sent > inputPiece {
-				heap.Pace()
+			sent += n
+			if sent > inputPiece {
+				heap.Pace() // only a long input makes enough garbage to be worth it
 			}
 			for _, s := range c.steps {
-				c.input.await(s, sent)
+				c.input.await(s, n)
 			}
 			c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stdin{Stdin: buffer[:n]}})
 		}

@@ -80,8 +80,8 @@ type remote struct {
 	world   *hostpb.StepWorld
 	relayed atomic.Bool
 	output  *sink
-	// taken is guarded by the feeder's lock.
-	taken uint64
+	// input is guarded by the feeder's lock.
+	input step.Untaken
 }
 
 // delivery is an event, or else the error that ended a link or its output.

@@ -15,28 +15,24 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-const (
-	// firstHelper is the id of a job's first helper step. The rest count down from it.
-	firstHelper int32 = -100
-	// maxSteps is how many steps one run may have.
-	maxSteps = 10_000_000
-	// maxText bounds the name and the command line in a step's record.
-	maxText = 4096
-)
+// firstHelper is the id of a job's first helper step, such as sbcast's. The rest count down from it.
+const firstHelper int32 = -100
 
 // serveStep runs a step for srun, and ends it if srun goes away.
 func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
-	if !r.obeys(s.caller) {
+	if !r.controlledBy(s.caller) {
 		return fault.Hintf(fault.AccessDenied, "only its owner and root may start a step in job %d", r.id.job)
 	}
 	if spec.Kind < hostpb.StepKind_STEP_ORDINARY || spec.Kind > hostpb.StepKind_STEP_HELPER || len(spec.Argv) == 0 {
 		return fault.Hintf(fault.BadRequest, "a step needs a command")
 	}
 	<-r.ready
-	m := &managed{r: r, spec: spec, client: s}
+	m := &managedStep{r: r, spec: spec, srun: s}
 	r.mu.Lock()
-	if !m.try() {
-		m.need = fmt.Sprint(spec.Resources, spec.Exact, spec.Whole, spec.NoGres, spec.Relative, spec.Overlap, spec.Kind, spec.Parent != nil, spec.GetParent())
+	if busy := m.try(); busy != nil {
+		s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Waiting{Waiting: busy.Proto()}})
+		m.need = fmt.Sprint(spec.Resources, spec.Exact, spec.Whole, spec.NoGres, spec.Relative, spec.Overlap, spec.Kind,
+			spec.Parent != nil, spec.GetParent())
 		r.waiting = append(r.waiting, m)
 	}
 	r.mu.Unlock()
@@ -44,15 +40,15 @@ func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
 	receiveAll(s.Link, func(input *hostpb.StepInput) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		m.fromClient(input)
+		m.fromSrun(input)
 	})
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if m.record == nil {
-		r.waiting = slices.DeleteFunc(r.waiting, func(other *managed) bool { return other == m })
+		r.waiting = slices.DeleteFunc(r.waiting, func(other *managedStep) bool { return other == m })
 	} else {
-		m.clientGone()
+		m.srunGone()
 	}
 	return nil
 }
@@ -62,15 +58,23 @@ func (r *run) admitWaiting() {
 	if len(r.waiting) == 0 {
 		return
 	}
+	// A script may have thousands of like sruns waiting. Once one does not fit, the rest need not be tried.
 	stuck := map[string]bool{}
-	r.waiting = slices.DeleteFunc(r.waiting, func(m *managed) bool {
-		stuck[m.need] = stuck[m.need] || !m.try()
-		return !stuck[m.need]
-	})
+	var waiting []*managedStep
+	for _, m := range r.waiting {
+		if !stuck[m.need] {
+			busy := m.try()
+			stuck[m.need] = busy != nil
+		}
+		if stuck[m.need] {
+			waiting = append(waiting, m)
+		}
+	}
+	r.waiting = waiting
 }
 
-// try answers srun with a grant or a refusal, or reports that the step must wait.
-func (m *managed) try() (answered bool) {
+// try answers srun with an allocation or a refusal. If the step must wait instead, it sends nothing and returns why.
+func (m *managedStep) try() (busy *fault.Error) {
 	r := m.r
 	var err error
 	switch {
@@ -82,32 +86,35 @@ func (m *managed) try() (answered bool) {
 		err = refusal
 	case r.clock.paused:
 		err = fault.Hintf(fault.NodesBusy, "job %d is suspended", r.id.job)
+	case m.spec.Kind != hostpb.StepKind_STEP_HELPER && r.k.reports.backlogged(r.owner.GetUid()):
+		err = fault.Hintf(fault.NodesBusy,
+			"%s has %d MiB of records of your steps that no controller has taken yet", r.k.Host, maxUnacknowledged>>20)
 	default:
 		err = m.admit()
 	}
 	switch {
 	case err == nil:
-		m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Allocated{Allocated: m.grant()}})
+		m.srun.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Allocated{Allocated: m.allocation()}})
 	case !fault.Is(err, fault.NodesBusy):
-		m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Refused{Refused: fault.From(err).Proto()}})
-		m.client.Finish()
+		m.srun.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Refused{Refused: fault.From(err).Proto()}})
+		m.srun.Finish()
 	default:
-		if m.need == "" {
-			m.client.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Waiting{Waiting: fault.From(err).Proto()}})
-		}
-		return false
+		return fault.From(err)
 	}
-	return true
+	return nil
 }
 
-// admit gives the step its resources and its number.
-func (m *managed) admit() error {
+// admit gives the step its resources and its number, and reports its start.
+func (m *managedStep) admit() error {
 	r, spec := m.r, m.spec
-	shares, err := r.ledger.Admit(r.job, spec, r.k.site.Load().Scheduling.GetPackNodes())
+	shares, err := r.ledger.Admit(r.job, spec, r.k.config.Load().Scheduling.GetPackNodes())
 	if err != nil {
 		return err
 	}
 	record := m.describe(shares)
+	if record.Tasks > maxWorld {
+		return fault.Hintf(step.TooManyCPUs, "a step may have %d tasks", maxWorld)
+	}
 	if _, err := step.NewPrograms(spec, int(record.Tasks)); err != nil {
 		return err
 	}
@@ -115,12 +122,13 @@ func (m *managed) admit() error {
 	case hostpb.StepKind_STEP_BATCH:
 		record.Id = job.BatchStep
 	case hostpb.StepKind_STEP_INTERACTIVE:
-		if record.Id, record.Name = job.InteractiveStep, "interactive"; r.steps[record.Id] != nil {
+		record.Id, record.Name = job.InteractiveStep, "interactive"
+		if r.steps[record.Id] != nil {
 			return fault.Hintf("Duplicate job step id", "job %d has an interactive step already", r.id.job)
 		}
 	case hostpb.StepKind_STEP_HELPER:
-		record.Id = r.nextHelp
-		r.nextHelp--
+		record.Id = r.nextHelper
+		r.nextHelper--
 	default:
 		if r.nextStep >= maxSteps {
 			return fault.Hintf("Step limit reached for this job", "a job may have %d steps", maxSteps)
@@ -128,19 +136,21 @@ func (m *managed) admit() error {
 		record.Id = r.nextStep
 		r.nextStep++
 	}
-	m.record, m.shares, r.steps[record.Id] = record, shares, m
-	r.ledger.Hold(record.Id, spec, shares)
+	m.record, m.shares = record, shares
+	r.steps[record.Id] = m
+	r.ledger.Add(record.Id, spec, shares)
 	r.work.Add(1)
 	switch {
 	case spec.Kind == hostpb.StepKind_STEP_BATCH && r.job.Array != nil:
-		r.k.reports.lazyStep(record)
+		r.k.reports.delayedStep(record)
 	case spec.Kind != hostpb.StepKind_STEP_HELPER:
-		r.k.reports.step(record)
+		r.k.reports.step(r.owner.GetUid(), record)
 	}
 	return nil
 }
 
-func (m *managed) describe(shares []*hostpb.StepShare) *api.Step {
+// describe makes the step's record, as sacct and squeue show it.
+func (m *managedStep) describe(shares []*hostpb.StepShare) *api.Step {
 	spec := m.spec
 	record := &api.Step{
 		JobId: m.r.id.job, Run: m.r.id.run, Name: clip(cmp.Or(spec.Name, path.Base(spec.Argv[0]))), State: api.JobState_RUNNING,
@@ -156,7 +166,8 @@ func (m *managed) describe(shares []*hostpb.StepShare) *api.Step {
 		for _, g := range share.Gres {
 			at := slices.IndexFunc(record.Gres, func(sum *api.GresShare) bool { return sum.Name == g.Name && sum.Type == g.Type })
 			if at < 0 {
-				at, record.Gres = len(record.Gres), append(record.Gres, &api.GresShare{Name: g.Name, Type: g.Type})
+				at = len(record.Gres)
+				record.Gres = append(record.Gres, &api.GresShare{Name: g.Name, Type: g.Type})
 			}
 			record.Gres[at].Count += g.Count
 		}
@@ -165,17 +176,15 @@ func (m *managed) describe(shares []*hostpb.StepShare) *api.Step {
 	return record
 }
 
-func clip(text string) string { return text[:min(len(text), maxText)] }
-
-func (m *managed) grant() *hostpb.StepAllocation {
-	grant := &hostpb.StepAllocation{
+func (m *managedStep) allocation() *hostpb.StepAllocation {
+	allocation := &hostpb.StepAllocation{
 		Step: m.record, Shares: m.shares, Terminal: m.spec.Terminal != nil,
-		Relayed: m.client != nil && m.client.caller.relayed, KillWait: m.r.k.site.Load().launch.KillWait,
+		Relayed: m.srun != nil && m.srun.caller.relayed, KillWait: m.r.k.config.Load().policy.KillWait,
 	}
-	// Decoding its first job record would slow the start of every srun.
+	// srun needs the job only to expand a file name. To decode its first job record takes it long, so most are spared that.
 	if in, out, errs := step.Routes(m.spec); in.Pattern+out.Pattern+errs.Pattern != "" {
 		j := m.r.job
-		grant.Job = &api.Job{Id: j.Id, Run: j.Run, Name: j.Name, Owner: j.Owner, Array: j.Array, Component: j.Component}
+		allocation.Job = &api.Job{Id: j.Id, Run: j.Run, Name: j.Name, Owner: j.Owner, Array: j.Array, Component: j.Component}
 	}
-	return grant
+	return allocation
 }

@@ -14,26 +14,23 @@ import (
 )
 
 const (
-	// maxCall bounds a call, which holds a step's arguments and environment, and maxMessage what follows it.
-	maxCall    = 16 << 20
-	maxMessage = 64 << 20
-	// maxConnections is how many calls one user may have open.
-	maxConnections = 8192
 	// callTimeout is how long a caller may take to say what it wants.
 	callTimeout = 30 * time.Second
-	// mendTimeout is how long a link through agents may be down.
-	mendTimeout = 5 * time.Minute
-	// A call may come before the order for its run. One that is sure of its job waits longer.
-	shortPatience = 3 * time.Second
-	longPatience  = 2 * time.Minute
+	// reconnectTimeout is how long a link through agents may be down.
+	reconnectTimeout = 5 * time.Minute
+	// A call may arrive before the order for its run, and then waits for it. Another keeper, or an srun that has just been
+	// given the job, knows that the order is coming, and so waits longer. Any other caller may have mistyped the job's id.
+	shortRunWait = 3 * time.Second
+	longRunWait  = 2 * time.Minute
 )
 
-// caller is who is behind a connection, by the word of the kernel or of the agent.
+// caller is who is behind a connection. The kernel says so for a process on this host, and the agent for one on another.
 type caller struct {
 	uid      uint32
 	operator bool
 	// peer is the host of another keeper, and empty for a user.
-	peer    string
+	peer string
+	// relayed means that the call passes through agents, so its connection breaks when one restarts.
 	relayed bool
 	// job, if not 0, is the only one that the caller may ask about.
 	job uint32
@@ -58,24 +55,25 @@ type linkID struct {
 	name   string
 }
 
-// session is a caller's link.
+// session is a caller's link, which outlives a connection that breaks if the caller is relayed.
 type session struct {
 	*wire.Link
-	caller caller
-	mended chan struct{}
+	caller      caller
+	reconnected chan struct{}
 	// called is when the connection that the link is on arrived. Keeper.mu guards it.
 	called time.Time
-	// patient reports whether a broken link is worth more than mendTimeout. Only the receiving goroutine uses it.
-	patient func() bool
+	// keepWaiting, if set, is asked each time that reconnectTimeout has passed. Only the receiving goroutine uses it.
+	keepWaiting func() bool
 }
 
-func (s *session) awaitMend() bool {
+// awaitReconnect is called when the connection breaks. A local caller's breaks only if the caller has died.
+func (s *session) awaitReconnect() bool {
 	for s.caller.relayed {
 		select {
-		case <-s.mended:
+		case <-s.reconnected:
 			return true
-		case <-time.After(mendTimeout):
-			if s.patient == nil || !s.patient() {
+		case <-time.After(reconnectTimeout):
+			if s.keepWaiting == nil || !s.keepWaiting() {
 				return false
 			}
 		}
@@ -83,6 +81,7 @@ func (s *session) awaitMend() bool {
 	return false
 }
 
+// answer serves one connection to the keeper's socket.
 func (k *Keeper) answer(raw net.Conn) {
 	conn, called := wire.New(raw), time.Now()
 	conn.Limit = maxCall
@@ -91,58 +90,90 @@ func (k *Keeper) answer(raw net.Conn) {
 		conn.Close()
 		return
 	}
+	k.countCalls(1)
+	defer k.countCalls(-1)
+	_ = conn.SetReadDeadline(time.Now().Add(callTimeout)) // a closed connection fails below
+
+	// The agent and a successor run as the keeper's own user. Only they may give orders, or speak for another caller.
 	own := peer.Uid == uint32(os.Geteuid())
 	who := caller{uid: peer.Uid, operator: own || peer.Uid == 0}
-	open := k.count(peer.Uid, 1)
-	defer k.count(peer.Uid, -1)
-	if open > maxConnections && !own {
-		refuse(wire.NewLink(conn, nil), fault.Hintf(fault.TooManyJobs, "a user may have %d calls open to a host's keeper", maxConnections))
-		return
-	}
-
-	_ = conn.SetReadDeadline(time.Now().Add(callTimeout)) // a closed connection fails below
 	call := &hostpb.KeeperCall{}
-	err = conn.Receive(call)
-	if remote := call.GetRelayed(); remote != nil && own {
-		who, own = callerOf(remote), false
+	if own {
 		err = conn.Receive(call)
 	}
+	if remote := call.GetRelayed(); remote != nil {
+		who, own = callerOf(remote), false
+	}
+	if !own {
+		var release func()
+		if release, err = k.reserve(who, conn); err == nil {
+			defer release()
+			err = conn.Receive(call)
+		}
+	}
 	switch {
+	case fault.Is(err, fault.TooManyJobs):
+		_ = conn.Skip() // if the connection has failed, so does the refusal
+		refuseCall(conn, err)
 	case err != nil:
 		conn.Close()
 	case call.WireVersion != api.WireVersion:
-		refuse(wire.NewLink(conn, nil), fault.Hintf("Incompatible versions of client and server code",
+		refuseCall(conn, fault.Hintf("Incompatible versions of client and server code",
 			"the keeper of %s speaks version %d, and the caller %d", k.Host, api.WireVersion, call.WireVersion))
 	case own && (call.GetAgent() || call.GetSuccessor()):
 		_ = conn.SetReadDeadline(time.Time{})
 		k.serveAgent(conn, call.GetSuccessor())
 	default:
 		_ = conn.SetReadDeadline(time.Time{})
-		conn.Limit = maxMessage
-		if at := k.locate(who, call); at.elsewhere == nil || !putThrough(at.elsewhere, conn, who, call) {
-			k.serveLink(conn, called, who, call, at)
-		}
+		k.serveCall(conn, called, who, call)
 	}
 }
 
-func (k *Keeper) count(uid uint32, change int) int {
+func (k *Keeper) countCalls(change int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.connections[uid] += change
 	k.calls += change
 	k.exitIfDrained()
-	return k.connections[uid]
 }
 
-func (k *Keeper) serveLink(conn *wire.Conn, called time.Time, who caller, call *hostpb.KeeperCall, at whereabouts) {
+// serveCall serves a call about a run, or passes it to the other keeper that has the run during an upgrade.
+func (k *Keeper) serveCall(conn *wire.Conn, called time.Time, who caller, call *hostpb.KeeperCall) {
+	at := k.locate(who, call)
+	if at.elsewhere != nil {
+		if forwarded := forwardCall(at.elsewhere, conn, who, call); forwarded {
+			return
+		}
+	}
+	refusal := at.refusal
+	if refusal == nil {
+		refusal = at.run.checkCaller(who)
+	}
+	conn.Limit = maxMessage
+	s := k.openSession(conn, called, who, call)
+	if s == nil {
+		return
+	}
+	defer k.closeSession(linkID{who, call.LinkId})
+	if refusal == nil {
+		refusal = at.run.dispatch(s, call)
+	} else if who.peer == "" { // a keeper sends on without waiting for the answer
+		conn.Limit = maxIgnored
+	}
+	if refusal != nil {
+		refuse(s.Link, refusal)
+	}
+}
+
+// openSession starts a session on conn. If the call is a reconnection, it deals with that and returns nil.
+func (k *Keeper) openSession(conn *wire.Conn, called time.Time, who caller, call *hostpb.KeeperCall) *session {
 	id := linkID{who, call.LinkId}
 	k.mu.Lock()
 	s := k.links[id]
 	if s != nil && called.Before(s.called) {
-		// It broke while it waited for its run, and the caller's next has overtaken it.
+		// This connection broke while it waited in locate, and the caller's next one has overtaken it.
 		k.mu.Unlock()
 		conn.Close()
-		return
+		return nil
 	}
 	if s != nil {
 		s.called = called
@@ -150,24 +181,24 @@ func (k *Keeper) serveLink(conn *wire.Conn, called time.Time, who caller, call *
 	if s != nil || call.Resume {
 		k.mu.Unlock()
 		resume(s, conn)
-		return
+		return nil
 	}
-	s = &session{caller: who, called: called, mended: make(chan struct{}, 1)}
-	s.Link = wire.NewLink(conn, s.awaitMend)
+	defer k.mu.Unlock()
+	s = &session{caller: who, called: called, reconnected: make(chan struct{}, 1)}
+	s.Link = wire.NewLink(conn, s.awaitReconnect)
 	if who.relayed {
 		k.links[id] = s
-		defer func() {
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			delete(k.links, id)
-		}()
 	}
-	k.mu.Unlock()
-	if err := at.carryOut(s, call); err != nil {
-		refuse(s.Link, err)
-	}
+	return s
 }
 
+func (k *Keeper) closeSession(id linkID) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.links, id)
+}
+
+// resume moves a session to the connection with which its caller has come back.
 func resume(s *session, conn *wire.Conn) {
 	if s == nil {
 		wire.Refuse(conn)
@@ -175,9 +206,14 @@ func resume(s *session, conn *wire.Conn) {
 	}
 	s.Attach(conn)
 	select {
-	case s.mended <- struct{}{}:
+	case s.reconnected <- struct{}{}:
 	default:
 	}
+}
+
+func refuseCall(conn *wire.Conn, err error) {
+	conn.Limit = maxIgnored
+	refuse(wire.NewLink(conn, nil), err)
 }
 
 func refuse(link *wire.Link, err error) {
@@ -188,93 +224,91 @@ func refuse(link *wire.Link, err error) {
 // finish ends a link once the caller has read all of it.
 func finish(link *wire.Link) {
 	link.Finish()
-	defer time.AfterFunc(mendTimeout, link.Close).Stop()
+	timeout := time.AfterFunc(reconnectTimeout, link.Close)
+	defer timeout.Stop()
 	receiveAll(link, func(*hostpb.StepInput) {})
 }
 
 func receiveAll(link *wire.Link, handle func(*hostpb.StepInput)) {
 	for {
 		input := &hostpb.StepInput{}
-		if link.Receive(input) != nil {
+		if err := link.Receive(input); err != nil {
 			return
 		}
 		handle(input)
 	}
 }
 
-// whereabouts is the run that a call is about, or else why it is refused here.
-type whereabouts struct {
+// location is the run that a call is about, or else why the call is refused.
+type location struct {
 	run     *run
 	refusal error
-	// elsewhere, if set, reaches another keeper of this host, which is to be asked first.
+	// elsewhere, if set, reaches the host's other keeper during an upgrade. The refusal stands only if that one has gone.
 	elsewhere func() (net.Conn, error)
 }
 
-// locate waits for the job's latest run, which for another keeper's call must be at least the one that it names.
-func (k *Keeper) locate(who caller, call *hostpb.KeeperCall) whereabouts {
-	launch, patience := call.GetLaunch(), shortPatience
-	jobID := cmp.Or(call.GetStart().GetJobId(), call.GetAttach().GetJobId(), call.GetInspect().GetJobId(), launch.GetStep().GetJobId())
+// locate finds the latest run of the call's job, and waits a while if its order has yet to come. Another keeper names the run
+// that it means, and an earlier one will not do.
+func (k *Keeper) locate(who caller, call *hostpb.KeeperCall) location {
+	launch, wait := call.GetLaunch(), shortRunWait
+	jobID := cmp.Or(
+		call.GetStart().GetJobId(), call.GetAttach().GetJobId(), call.GetInspect().GetJobId(), launch.GetStep().GetJobId())
 	atLeast := launch.GetStep().GetRun()
 	switch {
 	case jobID == 0, (who.peer != "") != (launch != nil), who.job != 0 && who.job != jobID:
-		return whereabouts{refusal: fault.New(fault.AccessDenied)}
+		// Only a keeper may launch tasks, and it may do nothing else.
+		return location{refusal: fault.New(fault.AccessDenied)}
 	case call.Resume:
-		patience = 0
+		wait = 0
 	case launch != nil, call.GetStart().GetOwnJob():
-		patience = longPatience
+		wait = longRunWait
 	}
 	unknown := func() error { return fault.Hintf(fault.InvalidJob, "job %d is not running on %s", jobID, k.Host) }
-	for timeout := time.After(patience); ; {
+	timeout := time.After(wait)
+	for {
 		k.mu.Lock()
 		r, end, arrival, stage := k.latest[jobID], k.ended(jobID), k.arrival, k.stage
-		inherited, below := k.inheritance.jobs[jobID]
+		inheritedRun, inherited := k.inheritance.jobs[jobID]
 		k.mu.Unlock()
 		switch {
 		case r != nil && r.id.run >= atLeast:
-			return whereabouts{run: r}
-		case below && inherited >= atLeast:
-			return whereabouts{refusal: fault.New(fault.AlreadyDone), elsewhere: k.Predecessor.Dial}
+			return location{run: r}
+		case inherited && inheritedRun >= atLeast:
+			return location{refusal: fault.New(fault.AlreadyDone), elsewhere: k.Predecessor.Dial}
 		case end != nil && end.Id.Run >= atLeast:
-			return whereabouts{refusal: fault.New(fault.AlreadyDone)}
+			return location{refusal: fault.New(fault.AlreadyDone)}
 		case stage == draining:
-			return whereabouts{refusal: unknown(), elsewhere: k.DialSuccessor}
+			return location{refusal: unknown(), elsewhere: k.DialSuccessor}
 		}
 		select {
 		case <-arrival:
 		case <-timeout:
-			return whereabouts{refusal: unknown()}
+			return location{refusal: unknown()}
 		}
 	}
 }
 
-// carryOut returns when the link has ended, or with a refusal to send on it.
-func (at whereabouts) carryOut(s *session, call *hostpb.KeeperCall) error {
-	r := at.run
-	if r == nil {
-		return at.refusal
-	}
-	if err := r.admits(s.caller); err != nil {
-		return err
-	}
+// dispatch carries out a call. It returns when the link has ended, or with a refusal to send on it.
+func (r *run) dispatch(s *session, call *hostpb.KeeperCall) error {
 	switch purpose := call.Purpose.(type) {
 	case *hostpb.KeeperCall_Start:
 		return r.serveStep(s, purpose.Start)
 	case *hostpb.KeeperCall_Attach:
-		return r.serveWatcher(s, purpose.Attach.GetStep())
+		return r.serveAttach(s, purpose.Attach.GetStep())
 	case *hostpb.KeeperCall_Inspect:
 		return r.serveInspection(s, purpose.Inspect)
 	default:
-		return r.servePart(s, call.GetLaunch())
+		return r.serveLocalStep(s, call.GetLaunch())
 	}
 }
 
-// obeys reports whether a caller may act as the job's owner. An operator may only look.
-func (r *run) obeys(who caller) bool {
+// controlledBy reports whether a caller may act as the job's owner. An operator may only look.
+func (r *run) controlledBy(who caller) bool {
 	return who.uid == r.owner.GetUid() || who.uid == 0 && who.operator
 }
 
-// admits lets a job's owner and operators call on its first node, and that node's keeper on the others.
-func (r *run) admits(who caller) error {
+// checkCaller lets a job's owner and operators call on its first node, and that node's keeper on the others.
+func (r *run) checkCaller(who caller) error {
 	switch {
 	case who.peer != "":
 		if who.peer != r.firstHost {

@@ -10,9 +10,10 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// clock measures a run on this host alone, as the controller's clock may differ or be out of reach.
+// clock measures how long a run has lasted. The keeper enforces the time limit by it, and not by the job's start time, as the
+// controller's clock may differ from ours and the controller may be out of reach.
 type clock struct {
-	// ran is the time before since, without suspensions.
+	// ran is how long the run had lasted at since, not counting suspensions.
 	ran    time.Duration
 	since  time.Time
 	paused bool
@@ -54,11 +55,11 @@ func (r *run) setClock(paused bool) {
 			r.signalLocked(&hostpb.Signal{Signal: w.Signal, Target: target})
 		})
 	}
-	if grace := job.OverTime(r.k.site.Load().Config, r.job.Allocation.GetPartition()); grace >= 0 {
-		r.at(seconds(limit+grace), func() {
+	if overTime := job.OverTime(r.k.config.Load().Config, r.job.Allocation.GetPartition()); overTime >= 0 {
+		r.at(seconds(limit+overTime), func() {
 			cause := fmt.Sprintf("the job reached its time limit of %s", units.Clock(limit))
-			r.haltLocked(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT), Cause: cause},
-				&hostpb.RunEnd{State: api.JobState_TIMEOUT, Reason: job.ReasonTimeLimit, Cause: cause})
+			stop := &hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT), Cause: cause}
+			r.haltLocked(stop, &hostpb.RunEnd{State: api.JobState_TIMEOUT, Reason: job.ReasonTimeLimit, Cause: cause})
 		})
 	}
 }

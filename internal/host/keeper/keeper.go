@@ -1,13 +1,3 @@
-// Package keeper runs the jobs of one host, and owns whatever must outlive the
-// agent and the controller: tasks, their streams, each job's table of steps, time
-// limits, and reports until they are acknowledged.
-//
-// A run is one job's stay on this host. On the job's first node the run also
-// manages the steps: a managed step talks to srun on one side and to a part on each
-// of its nodes on the other. A part starts that node's tasks. The two exchange the same
-// messages whether they are in one keeper or in two. The batch script is a step too.
-//
-// Locks are taken in this order: Keeper.mu, run.mu, then those of queues, links and the reporter.
 package keeper
 
 import (
@@ -42,7 +32,8 @@ type Options struct {
 	Executable string
 	// DialNode reaches the keeper of another host's node.
 	DialNode func(ctx context.Context, grant []byte, node string) (net.Conn, error)
-	// DialSuccessor reaches whichever keeper has the host's socket, for a call about a run that came too late for this one.
+	// DialSuccessor reaches whichever keeper has the host's socket now. A draining keeper forwards to it the calls about runs
+	// that it never had.
 	DialSuccessor func() (net.Conn, error)
 	// Predecessor is nil unless this keeper takes over from one that still runs.
 	Predecessor *Predecessor
@@ -56,7 +47,7 @@ type Keeper struct {
 	pmi     *pmi.Server
 	spool   *spool
 	reports *reporter
-	site    atomic.Pointer[site]
+	config  atomic.Pointer[hostConfig]
 	running sync.WaitGroup
 
 	// exit ends Serve.
@@ -68,16 +59,20 @@ type Keeper struct {
 	// latest holds each job's newest run. arrival is closed, and replaced, when that changes.
 	latest  map[uint32]*run
 	arrival chan struct{}
-	// past holds the latest acknowledged ends, in two generations, so that a stale order starts nothing.
-	past         [2]map[uint32]*hostpb.RunEnd
+	// recentEnds holds the acknowledged end of each job's last run, so that an order that comes late starts nothing. To bound
+	// it, it has two generations: when the first is full it becomes the second, and the old second is dropped.
+	recentEnds [2]map[uint32]*hostpb.RunEnd
+	// epoch and index are those of the latest order. One with less comes from a deposed leader.
 	epoch, index uint64
-	links        map[linkID]*session
-	connections  map[uint32]int
-	calls        int
-	stopHealth   context.CancelFunc
-	inheritance  inheritance
-	stage        stage
-	closing      bool
+	// links holds the sessions that a caller may reconnect to.
+	links map[linkID]*session
+	// open holds what each user has open, and calls counts all connections, the agent's too.
+	open        map[uint32]openCalls
+	calls       int
+	stopHealth  context.CancelFunc
+	inheritance inheritance
+	stage       stage
+	closing     bool
 }
 
 // New prepares a keeper, after ending whatever a dead one left running.
@@ -106,10 +101,10 @@ func New(opts Options) (*Keeper, error) {
 			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: cgroups.Method(),
 		},
 		runs: map[runID]*run{}, latest: map[uint32]*run{}, arrival: make(chan struct{}),
-		past: [2]map[uint32]*hostpb.RunEnd{{}, {}}, links: map[linkID]*session{}, connections: map[uint32]int{},
+		recentEnds: [2]map[uint32]*hostpb.RunEnd{{}, {}}, links: map[linkID]*session{}, open: map[uint32]openCalls{},
 		stopHealth: func() {},
 	}
-	k.site.Store(k.newSite(&api.Config{}))
+	k.config.Store(k.newConfig(&api.Config{}))
 	if opts.Predecessor != nil {
 		if err := k.inherit(); err != nil {
 			k.close()
@@ -124,14 +119,18 @@ func (o Options) cgroupOptions() cgroup.Options {
 	return cgroup.Options{Cluster: o.Cluster + "-" + o.Host}
 }
 
-// linkCommands replaces each link at a stroke, as a predecessor's jobs are using them.
+// linkCommands puts links to our commands in Bin, for the PATH of jobs. It replaces each by a rename, as a predecessor's jobs
+// are using them.
 func linkCommands(opts Options) error {
 	if err := os.MkdirAll(opts.Bin, 0o755); err != nil {
 		return err
 	}
 	draft := filepath.Join(opts.Bin, "."+rand.Text())
 	for _, name := range opts.Commands {
-		if err := errors.Join(os.Symlink(opts.Executable, draft), os.Rename(draft, filepath.Join(opts.Bin, name))); err != nil {
+		if err := os.Symlink(opts.Executable, draft); err != nil {
+			return err
+		}
+		if err := os.Rename(draft, filepath.Join(opts.Bin, name)); err != nil {
 			return err
 		}
 	}
@@ -143,7 +142,7 @@ func (k *Keeper) Serve(ctx context.Context, listener net.Listener) {
 	ctx, k.exit = context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { listener.Close() })
 	if k.Predecessor != nil {
-		go k.attend()
+		go k.relayPredecessor()
 	}
 	for {
 		conn, err := listener.Accept()
@@ -166,7 +165,8 @@ func (k *Keeper) close() {
 	k.stopHealth()
 	for _, r := range k.runs {
 		cause := fmt.Sprintf("the keeper of %s was stopped", k.Host)
-		r.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, DueTo: "DUE TO NODE FAILURE", Cause: cause}, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: cause})
+		stop := &hostpb.StepStop{State: api.JobState_CANCELLED, DueTo: dueTo(api.JobState_NODE_FAIL), Cause: cause}
+		r.halt(stop, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: cause})
 		r.abandonPeers(cause)
 	}
 	k.mu.Unlock()
@@ -195,6 +195,7 @@ func within(limit time.Duration, fn func()) bool {
 	}
 }
 
+// seconds converts without overflow.
 func seconds(n int64) time.Duration {
 	const century = 100 * 365 * 24 * 3600
 	return time.Duration(min(n, century)) * time.Second

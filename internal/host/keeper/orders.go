@@ -16,13 +16,15 @@ import (
 )
 
 const (
-	// pastSize is how many ends one generation of Keeper.past holds.
-	pastSize = 1 << 13
-	// idleHeartbeat keeps a node's load fresh where nobody waits for heartbeats.
+	// recentEndsSize is how many ends one generation of Keeper.recentEnds holds.
+	recentEndsSize = 1 << 13
+	// idleHeartbeat is the longest time between heartbeats. They carry the load that sinfo shows, even where no timeout needs
+	// them.
 	idleHeartbeat = time.Minute
 )
 
-// serveAgent takes orders from a link to the controller until it breaks or is replaced. A successor's link is never replaced.
+// serveAgent takes orders from the agent's link to the leader, until that breaks or a new one replaces it. A successor's link
+// is served the same way, but once there is one, no other is accepted.
 func (k *Keeper) serveAgent(conn *wire.Conn, successor bool) {
 	conn.Limit = wire.MaxFrame
 	k.mu.Lock()
@@ -54,7 +56,10 @@ func (k *Keeper) serveAgent(conn *wire.Conn, successor bool) {
 	defer func() { stopBeats() }()
 	for {
 		order := &hostpb.Order{}
-		if conn.Receive(order) != nil || !k.obey(conn, order) {
+		if err := conn.Receive(order); err != nil {
+			return
+		}
+		if current := k.applyOrder(conn, order); !current {
 			return
 		}
 		if order.Config != nil {
@@ -75,7 +80,8 @@ func heartbeatInterval(config *api.Config) time.Duration {
 func every(interval time.Duration, fn func(context.Context)) (stop context.CancelFunc) {
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
-		for ticks := time.Tick(interval); ; {
+		ticks := time.Tick(interval)
+		for {
 			fn(ctx)
 			select {
 			case <-ctx.Done():
@@ -87,8 +93,9 @@ func every(interval time.Duration, fn func(context.Context)) (stop context.Cance
 	return stop
 }
 
-// obey carries out an order, and reports whether its link is still to be trusted.
-func (k *Keeper) obey(conn *wire.Conn, order *hostpb.Order) bool {
+// applyOrder brings the keeper in line with an order. It returns false, and does nothing, if the link must be dropped: another
+// has replaced it, or it leads to a controller that knows less than the last one did.
+func (k *Keeper) applyOrder(conn *wire.Conn, order *hostpb.Order) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.closing || !k.reports.attached(conn) {
@@ -101,19 +108,19 @@ func (k *Keeper) obey(conn *wire.Conn, order *hostpb.Order) bool {
 		}
 		k.epoch, k.index = order.Epoch, order.Index
 	}
-	if k.stage == yielding {
+	if k.stage == yielding { // the successor's first order shows that it has the socket
 		k.stage = draining
 		k.stopHealth()
 		k.wakeCallers()
 	}
 	if k.Predecessor != nil {
-		k.passDown(order)
+		k.forwardOrder(order)
 	}
 	if order.Config != nil {
 		k.configure(order.Config)
 	}
 	for _, ordered := range order.Runs {
-		k.follow(ordered)
+		k.applyRun(ordered)
 	}
 	if order.Complete {
 		k.endOthers(order.Runs)
@@ -123,24 +130,32 @@ func (k *Keeper) obey(conn *wire.Conn, order *hostpb.Order) bool {
 			r.signal(signal)
 		}
 	}
-	for _, end := range k.reports.acknowledge(order.Acknowledged) {
+	ends, relieved := k.reports.acknowledge(order.Acknowledged)
+	for _, end := range ends {
 		k.forget(end)
+	}
+	if relieved {
+		for _, r := range k.runs {
+			r.mu.Lock()
+			r.admitWaiting()
+			r.mu.Unlock()
+		}
 	}
 	k.exitIfDrained()
 	return true
 }
 
 func (k *Keeper) configure(config *api.Config) {
-	s := k.newSite(config)
-	old := k.site.Swap(s)
-	if k.stage == serving && !proto.Equal(old.launch, s.launch) {
+	cfg := k.newConfig(config)
+	old := k.config.Swap(cfg)
+	if k.stage == serving && !proto.Equal(old.policy, cfg.policy) {
 		k.stopHealth()
-		k.stopHealth = every(seconds(max(0, s.launch.HealthCheckInterval)), k.checkHealth)
+		k.stopHealth = every(seconds(max(0, cfg.policy.HealthCheckInterval)), k.checkHealth)
 	}
 }
 
-// follow starts a run that is new, and passes on a change to one that is not.
-func (k *Keeper) follow(ordered *hostpb.Run) {
+// applyRun starts a run that is new, and passes on a change to one that is not.
+func (k *Keeper) applyRun(ordered *hostpb.Run) {
 	j := ordered.Job
 	id := runID{j.GetId(), j.GetRun()}
 	if r := k.runs[id]; r != nil {
@@ -148,7 +163,10 @@ func (k *Keeper) follow(ordered *hostpb.Run) {
 		return
 	}
 	if end := k.ended(id.job); end != nil && end.Id.Run >= id.run {
-		k.reports.end(&hostpb.RunEnd{Id: id.proto(), State: end.State, Exit: end.Exit, Reason: end.Reason, Cause: end.Cause, Elapsed: end.Elapsed}, nil)
+		// The order was on its way as the end was acknowledged. Say again how the run ended, and start nothing.
+		again := proto.CloneOf(end)
+		again.Id = id.proto()
+		k.reports.end(again, nil)
 		return
 	}
 	r := newRun(k, ordered)
@@ -156,15 +174,18 @@ func (k *Keeper) follow(ordered *hostpb.Run) {
 	delete(k.inheritance.jobs, id.job)
 	k.wakeCallers()
 	r.update(ordered)
+	// A job may be cancelled before its first order arrives. The leader still waits for this host to report the end.
 	launch := job.Active(j) && !j.Completing
 	k.running.Go(func() { r.serve(ordered, launch) })
 }
 
+// wakeCallers has the calls that wait in locate look again.
 func (k *Keeper) wakeCallers() {
 	close(k.arrival)
 	k.arrival = make(chan struct{})
 }
 
+// endOthers kills the runs that a complete order lacks. The controller has given them up, and may have given their nodes away.
 func (k *Keeper) endOthers(runs []*hostpb.Run) {
 	wanted := make(map[runID]bool, len(runs))
 	for _, ordered := range runs {
@@ -173,11 +194,13 @@ func (k *Keeper) endOthers(runs []*hostpb.Run) {
 	for id, r := range k.runs {
 		if !wanted[id] {
 			cause := "the controller no longer has this run on " + k.Host
-			r.halt(&hostpb.StepStop{State: api.JobState_CANCELLED, Cause: cause}, &hostpb.RunEnd{State: api.JobState_CANCELLED, Cause: cause})
+			stop := &hostpb.StepStop{State: api.JobState_CANCELLED, Cause: cause}
+			r.halt(stop, &hostpb.RunEnd{State: api.JobState_CANCELLED, Cause: cause})
 		}
 	}
 }
 
+// forget drops a run whose end the controller has acknowledged.
 func (k *Keeper) forget(end *hostpb.RunEnd) {
 	id := runID{end.Id.JobId, end.Id.Run}
 	r := k.runs[id]
@@ -189,13 +212,14 @@ func (k *Keeper) forget(end *hostpb.RunEnd) {
 	if k.latest[id.job] == r {
 		delete(k.latest, id.job)
 	}
-	// One that drains must know every run that its successor may send a caller for.
-	if len(k.past[0]) >= pastSize && k.stage == serving {
-		k.past = [2]map[uint32]*hostpb.RunEnd{{}, k.past[0]}
+	// A successor goes on forwarding calls about our runs for as long as we live. If we had forgotten one, we would forward the
+	// call back, and round it would go. So a keeper that is draining forgets no end.
+	if len(k.recentEnds[0]) >= recentEndsSize && k.stage == serving {
+		k.recentEnds = [2]map[uint32]*hostpb.RunEnd{{}, k.recentEnds[0]}
 	}
-	k.past[0][id.job] = end
+	k.recentEnds[0][id.job] = end
 }
 
 func (k *Keeper) ended(jobID uint32) *hostpb.RunEnd {
-	return cmp.Or(k.past[0][jobID], k.past[1][jobID])
+	return cmp.Or(k.recentEnds[0][jobID], k.recentEnds[1][jobID])
 }

@@ -32,71 +32,76 @@ const (
 )
 
 // prepare does all that comes before the first process: it binds the tasks, opens their streams and makes their cgroup.
-func (p *part) prepare() error {
-	r, own := p.r, p.launch.Share
-	share := r.share(p.job, own.Node)
+func (ls *localStep) prepare() error {
+	r, own := ls.r, ls.launch.Share
+	share := r.share(ls.job, own.Node)
 	if share == nil {
 		return errors.New("the node is no longer part of the job")
 	}
-	p.vars.JobGPUs = step.GPUs(share.Gres)
-	seat := p.site.seat(p.job, p.launch, share.Layout)
-	if err := p.makeTasks(seat); err != nil {
+	ls.vars.JobGPUs = step.GPUs(share.Gres)
+	binder := ls.config.binder(ls.job, ls.launch, share.Layout)
+	if err := ls.makeTasks(binder); err != nil {
 		return err
 	}
-	if err := p.streams.open(p); err != nil {
+	if err := ls.streams.open(ls); err != nil {
 		return err
 	}
-	outer, err := r.jobCgroup(p.site, p.job, share)
+	outer, err := r.jobCgroup(ls.config, ls.job, share)
 	if err != nil {
 		return err
 	}
 	limits := cgroup.Limits{}
-	if p.job.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
-		p.memoryLimit = min(share.MemoryMib, own.MemoryMib)
+	if ls.job.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
+		ls.memoryLimit = min(share.MemoryMib, own.MemoryMib)
 	}
-	if p.kind() == hostpb.StepKind_STEP_ORDINARY {
-		limits.HiddenDevices = p.site.hidden(own.Node, own.Gres)
-		if !bitset.Set(own.Cpus).Equal(share.Cpus) && p.launch.Spec.CpuBind == "" {
-			limits.CPUs = realCPUs(seat.KernelCPUs, own.Cpus)
+	if ls.kind() == hostpb.StepKind_STEP_ORDINARY {
+		limits.HiddenDevices = ls.config.hiddenDevices(own.Node, own.Gres)
+		if !bitset.Set(own.Cpus).Equal(share.Cpus) && ls.launch.Spec.CpuBind == "" {
+			limits.CPUs = realCPUs(binder.KernelCPUs, own.Cpus)
 		}
 		if own.MemoryMib != share.MemoryMib {
-			p.memoryLimit, limits.Memory = cmp.Or(p.memoryLimit, own.MemoryMib), own.MemoryMib<<20
+			ls.memoryLimit = cmp.Or(ls.memoryLimit, own.MemoryMib)
+			limits.Memory = own.MemoryMib << 20
 		}
 	}
-	if p.cgroup, err = outer.NewStep(job.StepLabel(p.launch.Step.Id), limits); err != nil {
+	if ls.cgroup, err = outer.NewStep(job.StepLabel(ls.launch.Step.Id), limits); err != nil {
 		return err
 	}
-	p.environment = sync.OnceValue(p.sharedEnvironment)
-	return p.offerMPI()
+	ls.environment = sync.OnceValue(ls.sharedEnvironment)
+	return ls.offerMPI()
 }
 
-func (p *part) makeTasks(seat step.Binder) error {
-	spec, own := p.launch.Spec, p.launch.Share
-	programs, err := step.NewPrograms(spec, int(p.launch.Step.Tasks))
+func (ls *localStep) makeTasks(binder step.Binder) error {
+	spec, own := ls.launch.Spec, ls.launch.Share
+	programs, err := step.NewPrograms(spec, int(ls.launch.Step.Tasks))
 	if err != nil {
 		return err
 	}
-	cpus, cpuBind, err := seat.BindCPUs()
+	cpus, cpuBind, err := binder.BindCPUs()
 	if err != nil {
 		return err
 	}
-	gpus, gpuBind, err := seat.BindGPUs(cpus, func(gpu int) bitset.Set { return p.site.gpu(own.Node, gpu).GetCpus() })
+	gpus, gpuBind, err := binder.BindGPUs(cpus, func(gpu int) bitset.Set { return ls.config.gpu(own.Node, gpu).GetCpus() })
 	if err != nil {
 		return err
 	}
 	masks := make([]string, len(cpus))
 	for i := range masks {
-		masks[i] = seat.Kernel(cpus[i]).Hex(node.CPUs(seat.Layout))
+		masks[i] = binder.Kernel(cpus[i]).Hex(node.CPUs(binder.Layout))
 	}
 	var binding jobenv.Env
-	if p.kind() == hostpb.StepKind_STEP_ORDINARY && (spec.CpuBind != "" || seat.KernelCPUs != nil && cpuBind.Type != step.BindNone) {
+	bound := binder.KernelCPUs != nil && cpuBind.Type != step.BindNone
+	if ls.kind() == hostpb.StepKind_STEP_ORDINARY && (spec.CpuBind != "" || bound) {
 		binding = jobenv.Binding(cpuBind, masks)
 	}
 	for i, number := range own.Tasks {
-		t := &task{p: p, rank: int(p.launch.World.FirstRank + number), argv: programs.Argv(int(number)), cpus: realCPUs(seat.KernelCPUs, cpus[i])}
-		t.env = slices.Concat(p.vars.Task(i), binding, p.site.gpuVariables(own, gpus[i]))
-		if p.kind() == hostpb.StepKind_STEP_HELPER {
-			t.argv = append([]string{p.r.k.Executable}, t.argv...)
+		t := &task{
+			local: ls, rank: int(ls.launch.World.FirstRank + number),
+			argv: programs.Argv(int(number)), cpus: realCPUs(binder.KernelCPUs, cpus[i]),
+		}
+		t.env = slices.Concat(ls.vars.Task(i), binding, ls.config.gpuVariables(own, gpus[i]))
+		if ls.kind() == hostpb.StepKind_STEP_HELPER {
+			t.argv = append([]string{ls.r.k.Executable}, t.argv...)
 		}
 		if cpuBind.Verbose {
 			kind, set := "MASK", " set"
@@ -104,29 +109,30 @@ func (p *part) makeTasks(seat step.Binder) error {
 				kind, set = "NONE", ""
 			}
 			t.announce = func(pid int) string {
-				return fmt.Sprintf("cpu-bind=%s - %s, task %2d %2d [%d]: mask %s%s\n", kind, own.Node, t.rank, i, pid, shortMask(seat.Kernel(cpus[i])), set)
+				return fmt.Sprintf("cpu-bind=%s - %s, task %2d %2d [%d]: mask %s%s\n", kind, own.Node, t.rank, i, pid, shortMask(binder.Kernel(cpus[i])), set)
 			}
 		}
 		if gpuBind.Verbose {
 			t.preface = fmt.Sprintf("gpu-bind: usable_gres=%s; node=%s; task=%d\n", shortMask(bitset.Of(gpus[i]...)), own.Node, t.rank)
 		}
-		p.tasks = append(p.tasks, t)
+		ls.tasks = append(ls.tasks, t)
 	}
 	return nil
 }
 
 func shortMask(s bitset.Set) string { return strings.ToLower(s.Hex(s.Max() + 1)) }
 
-// oversubscribed reports whether the ranks that may run on this host outnumber its CPUs.
-func (p *part) oversubscribed() bool {
-	ranks := len(p.launch.Share.Tasks)
-	if p.site.emulated {
-		ranks = len(p.launch.World.NodeOfRank)
+// oversubscribed reports whether the MPI ranks that may run on this host outnumber its real CPUs. A script or a shell may start
+// a rank for each of the job's CPUs with mpirun.
+func (ls *localStep) oversubscribed() bool {
+	ranks := len(ls.launch.Share.Tasks)
+	if ls.config.emulated {
+		ranks = len(ls.launch.World.NodeOfRank)
 	}
-	if p.kind() != hostpb.StepKind_STEP_ORDINARY {
+	if ls.kind() != hostpb.StepKind_STEP_ORDINARY {
 		ranks = 0
-		for _, share := range p.job.Allocation.GetShares() {
-			if share.Host == p.r.k.Host {
+		for _, share := range ls.job.Allocation.GetShares() {
+			if share.Host == ls.r.k.Host {
 				ranks += job.CPUs(share)
 			}
 		}
@@ -134,48 +140,50 @@ func (p *part) oversubscribed() bool {
 	return ranks > runtime.NumCPU()
 }
 
-func (p *part) offerMPI() (err error) {
-	world := p.launch.World
-	if p.launch.Spec.NoMpi || p.kind() != hostpb.StepKind_STEP_ORDINARY {
+func (ls *localStep) offerMPI() (err error) {
+	world := ls.launch.World
+	if ls.launch.Spec.NoMpi || ls.kind() != hostpb.StepKind_STEP_ORDINARY {
 		return nil
 	}
 	nodeOfRank := make([]int, len(world.NodeOfRank))
-	for rank, place := range world.NodeOfRank {
-		nodeOfRank[rank] = int(place)
+	for rank, index := range world.NodeOfRank {
+		nodeOfRank[rank] = int(index)
 	}
-	p.mpi, err = p.r.k.pmi.NewStep(pmi.Config{
-		JobID: world.JobId, StepID: uint32(world.StepId), User: p.r.user(),
-		Nodes: world.Nodes, NodeOfRank: nodeOfRank, Node: int(p.launch.Node),
-		Emulated: p.site.emulated, Oversubscribed: p.oversubscribed(), Descriptor: p.launch.Spec.Pmi2,
+	ls.mpi, err = ls.r.k.pmi.NewStep(pmi.Config{
+		JobID: world.JobId, StepID: uint32(world.StepId), User: ls.r.user(),
+		Nodes: world.Nodes, NodeOfRank: nodeOfRank, Node: int(ls.launch.Node),
+		Emulated: ls.config.emulated, Oversubscribed: ls.oversubscribed(), Descriptor: ls.launch.Spec.Pmi2,
 		Send: func(to int, message []byte) {
-			p.emit(&hostpb.StepEvent{Node: uint32(to), Event: &hostpb.StepEvent_Pmi{Pmi: message}})
+			ls.emit(&hostpb.StepEvent{Node: uint32(to), Event: &hostpb.StepEvent_Pmi{Pmi: message}})
 		},
 		Abort: func(rank, code int, message string) {
-			p.abort(&api.Exit{Code: uint32(code)}, fmt.Sprintf("task %d aborted the step: %s", rank, clip(cmp.Or(message, "MPI_Abort"))))
+			ls.abort(&api.Exit{Code: uint32(code)}, fmt.Sprintf("task %d aborted the step: %s", rank, clip(cmp.Or(message, "MPI_Abort"))))
 		},
 	})
 	return err
 }
 
-func (p *part) sharedEnvironment() jobenv.Env {
-	env := jobenv.Env(p.launch.Spec.Environment)
-	if p.launch.Spec.Program.GetLoginEnvironment() {
-		env = p.loginEnvironment().With(env)
+// sharedEnvironment is the environment that all the node's tasks have in common.
+func (ls *localStep) sharedEnvironment() jobenv.Env {
+	env := jobenv.Env(ls.launch.Spec.Environment)
+	if ls.launch.Spec.Program.GetLoginEnvironment() {
+		env = ls.loginEnvironment().With(env)
 	}
-	env = p.vars.Shared(env)
-	if p.mpi == nil {
-		env = pmi.Environ(env, p.site.emulated, p.oversubscribed())
+	env = ls.vars.Shared(env)
+	if ls.mpi == nil {
+		env = pmi.Environ(env, ls.config.emulated, ls.oversubscribed())
 	}
 	return env
 }
 
 // loginEnvironment is what the user's login shell sets up, or the bare minimum if that fails.
-func (p *part) loginEnvironment() jobenv.Env {
-	user, _ := users.ByID(p.r.owner.GetUid())
+func (ls *localStep) loginEnvironment() jobenv.Env {
+	user, _ := users.ByID(ls.r.owner.GetUid())
 	shell := cmp.Or(user.Shell, "/bin/sh")
 	env := jobenv.Env{"HOME=" + user.Home, "USER=" + user.Name, "LOGNAME=" + user.Name, "SHELL=" + shell, "PATH=" + jobenv.DefaultPath}
 	probe := `printf '\0sluice-environment\0'; /usr/bin/env -0`
-	out, _ := p.capture(spawn.Task{Argv: []string{shell, "-l", "-c", probe}, Env: env, User: p.r.user(), Umask: 0o022}, loginTimeout)
+	login := spawn.Task{Argv: []string{shell, "-l", "-c", probe}, Env: env, User: ls.r.user(), Umask: 0o022}
+	out, _ := ls.capture(login, loginTimeout)
 	_, printed, ok := bytes.Cut(out, []byte(loginMark))
 	if !ok {
 		return env

@@ -18,6 +18,13 @@ func (q *queue[T]) push(item T) {
 	q.wake()
 }
 
+// length counts the items that wait, apart from the batch that is being handled.
+func (q *queue[T]) length() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.items)
+}
+
 // serve sets the handler. Items wait until there is one.
 func (q *queue[T]) serve(handle func(T)) {
 	q.mu.Lock()
@@ -37,7 +44,8 @@ func (q *queue[T]) drain() {
 	for {
 		q.mu.Lock()
 		items, handle := q.items, q.handle
-		q.items, q.busy = nil, len(items) > 0
+		q.items = nil
+		q.busy = len(items) > 0
 		q.mu.Unlock()
 		if len(items) == 0 {
 			return

@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -12,69 +11,99 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-const (
-	// lazyDelay is how long a record that is in no hurry waits for its successor.
-	lazyDelay = 20 * time.Millisecond
-	// maxRecords bounds one report, and so one entry of the controller's log.
-	maxRecords = 1000
-)
+// startRecordDelay is how long the start of an array task's script is held back, in case its end comes first.
+const startRecordDelay = 20 * time.Millisecond
+
+// noUser is charged with the records that no step of a user's adds: the ends of runs, troubles, and a predecessor's records.
+const noUser = ^uint32(0)
 
 // reporter numbers what the controller must learn, and keeps it until that is acknowledged.
+//
+// Records gather in one open report for as long as the link is busy or down. So a record is sent at once on an idle host,
+// and a burst shares a report, and with it an entry of the controller's log.
 type reporter struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	conn    *wire.Conn
-	// open gathers records until the link is ready for them. kept are numbered and not acknowledged.
-	open     *hostpb.Report
-	kept     []*hostpb.Report
+	// open has no number yet. kept are numbered, in order, and not acknowledged.
+	open     *report
+	kept     []*report
 	sequence uint64
 	// sent is the last sequence number written to conn.
-	sent      uint64
+	sent uint64
+	// heartbeat is set while one is due.
 	heartbeat bool
-	// lazy holds the start records that are still held back.
-	lazy map[runID]*api.Step
+	// delayed holds the start records that are still held back.
+	delayed map[runID]*api.Step
+	// backlog is about how many bytes each user's records take in open and kept.
+	backlog map[uint32]int
+}
+
+type report struct {
+	hostpb.Report
+	records, bytes int
+	// charges is what it adds to each user's backlog.
+	charges map[uint32]int
 }
 
 func newReporter() *reporter {
-	r := &reporter{lazy: map[runID]*api.Step{}}
+	r := &reporter{delayed: map[runID]*api.Step{}, backlog: map[uint32]int{}}
 	r.changed.L = &r.mu
 	return r
 }
 
-func (r *reporter) add(change func(*hostpb.Report)) {
-	if r.open != nil && len(r.open.Steps)+len(r.open.Ends) >= maxRecords {
+// add queues some records, which stay together, and charges a user with them. The lock is held.
+func (r *reporter) add(uid uint32, some *hostpb.Report) {
+	records, bytes := len(some.Steps)+len(some.Ends)+len(some.Troubles), some.SizeVT()
+	if r.open != nil && (r.open.records+records > maxRecords || r.open.bytes+bytes > maxReportBytes) {
 		r.seal()
 	}
 	if r.open == nil {
-		r.open = &hostpb.Report{}
+		r.open = &report{charges: map[uint32]int{}}
 	}
-	change(r.open)
+	r.open.Steps = append(r.open.Steps, some.Steps...)
+	r.open.Ends = append(r.open.Ends, some.Ends...)
+	r.open.Troubles = append(r.open.Troubles, some.Troubles...)
+	r.open.records += records
+	r.open.bytes += bytes
+	charge := bytes + records*recordOverhead
+	r.open.charges[uid] += charge
+	r.backlog[uid] += charge
 	r.changed.Broadcast()
 }
 
+// seal gives the open report its number, after which it never changes.
 func (r *reporter) seal() {
 	if r.open != nil {
 		r.sequence++
 		r.open.Sequence = r.sequence
-		r.kept, r.open = append(r.kept, r.open), nil
+		r.kept = append(r.kept, r.open)
+		r.open = nil
 	}
 }
 
-// step reports a step's start or end. The start of a script that was held back goes first.
-func (r *reporter) step(s *api.Step) {
+// step reports the start or the end of a user's step. The start of a script that was held back goes first.
+func (r *reporter) step(uid uint32, s *api.Step) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.release(runID{s.JobId, s.Run})
-	r.add(func(report *hostpb.Report) { report.Steps = append(report.Steps, s) })
+	r.add(uid, &hostpb.Report{Steps: []*api.Step{s}})
 }
 
-// lazyStep reports the start of a script only if it does not end first, which halves the records of an array of short jobs.
-func (r *reporter) lazyStep(s *api.Step) {
+// backlogged reports whether a user's new steps must wait for a controller to acknowledge the earlier ones.
+func (r *reporter) backlogged(uid uint32) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.backlog[uid] > maxUnacknowledged
+}
+
+// delayedStep reports the start of a script only if it does not end first, which halves the records of an array of short jobs.
+func (r *reporter) delayedStep(s *api.Step) {
 	id := runID{s.JobId, s.Run}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.lazy[id] = s
-	time.AfterFunc(lazyDelay, func() {
+	r.delayed[id] = s
+	time.AfterFunc(startRecordDelay, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.release(id)
@@ -82,39 +111,48 @@ func (r *reporter) lazyStep(s *api.Step) {
 }
 
 func (r *reporter) release(id runID) {
-	if s := r.lazy[id]; s != nil {
-		delete(r.lazy, id)
-		r.add(func(report *hostpb.Report) { report.Steps = append(report.Steps, s) })
+	if s := r.delayed[id]; s != nil {
+		delete(r.delayed, id)
+		r.add(noUser, &hostpb.Report{Steps: []*api.Step{s}})
 	}
 }
 
 // end reports the end of a run, with the record of its script if it had one.
 func (r *reporter) end(end *hostpb.RunEnd, script *api.Step) {
+	// A cause may quote the script's first line, which can be all of the script.
+	end = &hostpb.RunEnd{
+		Id: end.Id, State: end.State, Exit: end.Exit, Reason: end.Reason, Cause: clip(end.Cause), Elapsed: end.Elapsed,
+	}
+	records := &hostpb.Report{Ends: []*hostpb.RunEnd{end}}
+	if script != nil {
+		records.Steps = []*api.Step{script}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.lazy, runID{end.Id.JobId, end.Id.Run})
-	r.add(func(report *hostpb.Report) {
-		if script != nil {
-			report.Steps = append(report.Steps, script)
-		}
-		report.Ends = append(report.Ends, end)
-	})
+	delete(r.delayed, runID{end.Id.JobId, end.Id.Run})
+	r.add(noUser, records)
 }
 
-func (r *reporter) trouble(t *hostpb.Trouble) {
+func (r *reporter) trouble(node, reason string, over bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.add(func(report *hostpb.Report) { report.Troubles = append(report.Troubles, t) })
+	r.add(noUser, &hostpb.Report{Troubles: []*hostpb.Trouble{{Node: node, Reason: clip(reason), Over: over}}})
 }
 
-// adopt takes the records of another keeper's report.
+// adopt takes the records of a predecessor's report.
 func (r *reporter) adopt(other *hostpb.Report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.add(func(report *hostpb.Report) {
-		report.Steps, report.Ends = append(report.Steps, other.Steps...), append(report.Ends, other.Ends...)
-		report.Troubles = append(report.Troubles, other.Troubles...)
-	})
+	r.add(noUser, other)
+}
+
+// awaitSpaceToAdopt keeps a predecessor's records with it while no controller takes ours, so that its own limit holds.
+func (r *reporter) awaitSpaceToAdopt() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.backlog[noUser] > maxUnacknowledged {
+		r.changed.Wait()
+	}
 }
 
 func (r *reporter) beat() {
@@ -124,15 +162,26 @@ func (r *reporter) beat() {
 	r.changed.Broadcast()
 }
 
-// acknowledge forgets the reports up to a number, and returns the ends that were in them.
-func (r *reporter) acknowledge(sequence uint64) (ends []*hostpb.RunEnd) {
+// acknowledge forgets the reports up to a number. It returns the ends that were in them, and whether a user who was
+// backlogged no longer is.
+func (r *reporter) acknowledge(sequence uint64) (ends []*hostpb.RunEnd, relieved bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for len(r.kept) > 0 && r.kept[0].Sequence <= sequence {
-		ends = append(ends, r.kept[0].Ends...)
-		r.kept[0], r.kept = nil, r.kept[1:]
+		oldest := r.kept[0]
+		r.kept[0] = nil
+		r.kept = r.kept[1:]
+		ends = append(ends, oldest.Ends...)
+		for uid, charge := range oldest.charges {
+			wasOver := r.backlog[uid] > maxUnacknowledged
+			r.backlog[uid] -= charge
+			if wasOver && r.backlog[uid] <= maxUnacknowledged {
+				relieved = true
+				r.changed.Broadcast()
+			}
+		}
 	}
-	return ends
+	return ends, relieved
 }
 
 // attach makes conn the link, in place of any other.
@@ -165,7 +214,7 @@ func (r *reporter) write(conn *wire.Conn, hello *hostpb.Hello) {
 	defer r.detach(conn)
 	for batch := []*hostpb.Report{{Hello: hello}}; len(batch) > 0; batch = r.next(conn) {
 		for _, report := range batch {
-			if conn.Send(report) != nil {
+			if err := conn.Send(report); err != nil {
 				return
 			}
 		}
@@ -178,8 +227,9 @@ func (r *reporter) next(conn *wire.Conn) (batch []*hostpb.Report) {
 	defer r.mu.Unlock()
 	for r.conn == conn {
 		r.seal()
-		if unsent := min(r.sequence-r.sent, uint64(len(r.kept))); unsent > 0 {
-			batch = slices.Clone(r.kept[len(r.kept)-int(unsent):])
+		unsent := int(min(r.sequence-r.sent, uint64(len(r.kept))))
+		for _, kept := range r.kept[len(r.kept)-unsent:] {
+			batch = append(batch, &kept.Report)
 		}
 		if r.heartbeat {
 			batch = append(batch, &hostpb.Report{Vitals: vitals()})

@@ -24,7 +24,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 // rig is a keeper on each of some hosts, with the test as their controller and their agents. Each host has one node of its name.
 type rig struct {
@@ -39,6 +39,7 @@ type rig struct {
 
 type testHost struct {
 	socket string
+	keeper *Keeper
 	stop   func()
 	conn   *wire.Conn
 	hello  *hostpb.Hello
@@ -63,7 +64,7 @@ func newRig(t *testing.T, policy *api.LaunchPolicy, names ...string) *rig {
 		if err != nil {
 			t.Fatal(err)
 		}
-		h := &testHost{socket: "@sluice-test-" + rand.Text()}
+		h := &testHost{keeper: k, socket: "@sluice-test-" + rand.Text()}
 		listener, err := net.Listen("unix", h.socket)
 		if err != nil {
 			t.Fatal(err)
@@ -95,7 +96,7 @@ func (g *rig) connect(name string) {
 	h := g.hosts[name]
 	raw, err := net.Dial("unix", h.socket)
 	g.check(err)
-	g.check(raw.SetDeadline(time.Now().Add(patience)))
+	g.check(raw.SetDeadline(time.Now().Add(timeout)))
 	h.conn, h.seen = wire.New(raw), &hostpb.Report{}
 	g.check(h.conn.Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Agent{Agent: true}}))
 	first := &hostpb.Report{}
@@ -189,7 +190,7 @@ func (g *rig) read(name string) string {
 
 func (g *rig) await(what string, done func() bool) {
 	g.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			g.Fatalf("gave up waiting for %s", what)
 		}
@@ -224,7 +225,7 @@ func (g *rig) srun(ctx context.Context, who *hostpb.RemoteCaller, command string
 	}
 	done := make(chan result, 1)
 	go func() {
-		ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the step took too long"))
+		ctx, cancel := context.WithTimeoutCause(ctx, timeout, errors.New("the step took too long"))
 		defer cancel()
 		var stderr lockedBuffer
 		exit, err := stepio.Run(ctx, stepio.Options{

@@ -25,7 +25,7 @@ type runID struct{ job, run uint32 }
 
 func (id runID) proto() *hostpb.RunId { return &hostpb.RunId{JobId: id.job, Run: id.run} }
 
-// run is one job's stay on this host, from the order that starts it to the report of its end.
+// run is one start of a job on this host, from the order that brings it to the acknowledgement of its end.
 type run struct {
 	k         *Keeper
 	id        runID
@@ -35,36 +35,39 @@ type run struct {
 	user func() *spawn.User
 	// ready is closed once the prolog has run, and halted once the run must end.
 	ready, halted chan struct{}
-	// work counts the managed steps and the parts. It is raised only under mu, before the run is halted.
+	// work counts the managedSteps and localSteps that have not ended. It is raised only under mu, before the run is halted.
 	work sync.WaitGroup
-	// pauses freezes and thaws the cgroups, in order and outside any lock.
+	// pauses freezes (true) and thaws the job's cgroups, in order and outside any lock.
 	pauses queue[bool]
 
 	mu         sync.Mutex
 	job        *api.Job
 	components []*api.Job
-	grant      []byte
-	clock      clock
+	// grant, which the leader signed, lets us call the keepers of the run's other hosts.
+	grant []byte
+	clock clock
+	// cgroups holds the job's cgroup on each of its nodes here. An emulated host has many nodes.
 	cgroups    map[string]*cgroup.Group
-	parts      map[*part]struct{}
+	localSteps map[*localStep]struct{}
 	// end is set when the run is halted.
 	end *hostpb.RunEnd
 	// script is the final record of the batch step, and starved says which step ran out of memory.
-	script  *api.Step
-	starved string
+	script   *api.Step
+	oomCause string
 
-	steps              map[int32]*managed
-	waiting            []*managed
-	ledger             step.Ledger
-	nextStep, nextHelp int32
+	// The rest is used only on the first node's host.
+	steps                map[int32]*managedStep
+	waiting              []*managedStep
+	ledger               step.Ledger
+	nextStep, nextHelper int32
 }
 
 func newRun(k *Keeper, ordered *hostpb.Run) *run {
 	j := ordered.Job
 	r := &run{
 		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j,
-		ready: make(chan struct{}), halted: make(chan struct{}), nextHelp: firstHelper,
-		cgroups: map[string]*cgroup.Group{}, parts: map[*part]struct{}{}, steps: map[int32]*managed{},
+		ready: make(chan struct{}), halted: make(chan struct{}), nextHelper: firstHelper,
+		cgroups: map[string]*cgroup.Group{}, localSteps: map[*localStep]struct{}{}, steps: map[int32]*managedStep{},
 	}
 	if shares := j.GetAllocation().GetShares(); len(shares) > 0 {
 		r.firstHost = shares[0].Host
@@ -80,13 +83,18 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 	return r
 }
 
-// serve sees the run through. If it is not to be launched, only its end is reported.
+// serve sees the run through: Prolog, script, the wait until it is halted, the wait for its steps, Epilog, and the report of
+// its end. If it is not to be launched, only that report is made.
 func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	j := ordered.Job
-	prepared := launch && r.prolog(j)
 	release := func() {}
-	if prepared && j.Kind == api.JobKind_BATCH && j.Component.GetOffset() == 0 && r.firstHost == r.k.Host {
-		release = r.startScript(ordered)
+	if launch {
+		passed := r.prolog(j)
+		// Of a heterogeneous job, only the first part has a script.
+		runsScript := j.Kind == api.JobKind_BATCH && j.Component.GetOffset() == 0 && r.firstHost == r.k.Host
+		if passed && runsScript {
+			release = r.startScript(ordered)
+		}
 	}
 	close(r.ready)
 	<-r.halted
@@ -96,8 +104,9 @@ func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	r.mu.Lock()
 	j, end, script, cgroups := r.job, r.end, r.script, r.cgroups
 	r.cgroups = nil
-	if end.State == api.JobState_CANCELLED && r.starved != "" && j.State == api.JobState_FAILED {
-		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.starved
+	// A job of srun or salloc ends when that command tells the controller its exit status. Only we know if memory was the cause.
+	if end.State == api.JobState_CANCELLED && r.oomCause != "" && j.State == api.JobState_FAILED {
+		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.oomCause
 	}
 	r.mu.Unlock()
 	for _, c := range cgroups {
@@ -110,34 +119,38 @@ func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	r.k.reports.end(end, script)
 }
 
-// awaitWork returns when every step has ended. Nodes drain for as long as a process is slow to die.
+// awaitWork returns when every step has ended. If a process outlasts SIGKILL by UnkillableStepTimeout, as on a file system that
+// hangs, its node is drained until it has gone.
 func (r *run) awaitWork() {
-	s := r.k.site.Load()
-	if within(s.killWait()+seconds(cmp.Or(max(0, s.launch.UnkillableTimeout), 60)), r.work.Wait) {
+	cfg := r.k.config.Load()
+	unkillable := seconds(cmp.Or(max(0, cfg.policy.UnkillableTimeout), 60))
+	if ended := within(cfg.killWait()+unkillable, r.work.Wait); ended {
 		return
 	}
 	r.mu.Lock()
-	var troubles []*hostpb.Trouble
-	for p := range r.parts {
-		node := p.launch.Share.Node
-		troubles = append(troubles, &hostpb.Trouble{Node: node, Reason: fmt.Sprintf("Kill task failed: job %d, %s", r.id.job, survivor(r.cgroups[node]))})
+	reasons := map[string]string{} // by node
+	for ls := range r.localSteps {
+		node := ls.launch.Share.Node
+		if reasons[node] == "" {
+			reasons[node] = fmt.Sprintf("Kill task failed: job %d, %s", r.id.job, stuckProcess(r.cgroups[node]))
+		}
 	}
 	r.mu.Unlock()
-	for _, t := range troubles {
-		r.k.reports.trouble(t)
+	for node, reason := range reasons {
+		r.k.reports.trouble(node, reason, false)
 	}
 	r.work.Wait()
-	for _, t := range troubles {
-		r.k.reports.trouble(&hostpb.Trouble{Node: t.Node, Reason: t.Reason, Over: true})
+	for node, reason := range reasons {
+		r.k.reports.trouble(node, reason, true)
 	}
 }
 
-// update follows the controller's record of the job.
+// update brings the run in line with the controller's record of the job: its end, suspension, time limit and nodes.
 func (r *run) update(ordered *hostpb.Run) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	j := ordered.Job
-	if j.Allocation == nil {
+	if j.Allocation == nil { // the order to end a run leaves it out
 		j = job.Copy(j)
 		j.Allocation = r.job.Allocation
 	}
@@ -153,7 +166,8 @@ func (r *run) update(ordered *hostpb.Run) {
 	if j.Completing || !job.Active(j) {
 		// A job whose script or command has ended leaves no message in the steps that it abandons.
 		over := j.State == api.JobState_COMPLETED || j.State == api.JobState_FAILED
-		r.haltLocked(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(j.State), Cause: j.Cause, Silent: over}, &hostpb.RunEnd{State: api.JobState_CANCELLED})
+		stop := &hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(j.State), Cause: j.Cause, Silent: over}
+		r.haltLocked(stop, &hostpb.RunEnd{State: api.JobState_CANCELLED})
 	}
 	if r.end != nil {
 		return
@@ -168,17 +182,17 @@ func (r *run) update(ordered *hostpb.Run) {
 		for _, m := range r.steps {
 			m.dropNodesOutside(hosts)
 		}
-		for p := range r.parts {
-			// Its manager may have given it up without being able to say so.
-			if hosts[p.launch.Share.Node] == "" {
-				p.inbox.push(stopInput(&hostpb.StepStop{Silent: true}))
+		for ls := range r.localSteps {
+			// The first node's keeper has given this node up, but may be unable to tell us so.
+			if hosts[ls.launch.Share.Node] == "" {
+				ls.inbox.push(stopInput(&hostpb.StepStop{Silent: true}))
 			}
 		}
 	}
 	r.admitWaiting()
 }
 
-// withoutLostNodes leaves out the nodes that a job has outlived, so that no step goes to them.
+// withoutLostNodes leaves out the nodes that have failed under a job that goes on, so that no step is placed there.
 func withoutLostNodes(j *api.Job) *api.Job {
 	if !slices.ContainsFunc(j.Allocation.GetShares(), (*api.Share).GetLost) {
 		return j
@@ -198,6 +212,7 @@ func hostsOf(j *api.Job) map[string]string {
 	return hosts
 }
 
+// dueTo is how Slurm's "CANCELLED AT" line ends for a job in that state.
 func dueTo(state api.JobState) string {
 	switch state {
 	case api.JobState_TIMEOUT, api.JobState_DEADLINE:
@@ -243,13 +258,15 @@ func (r *run) halt(stop *hostpb.StepStop, end *hostpb.RunEnd) {
 	r.haltLocked(stop, end)
 }
 
-// haltLocked ends the run. The first cause is the one that is reported; a later one can only cut its grace short.
+// haltLocked begins the run's end: it stops every step, and wakes serve. The first cause is the one that is reported. A later
+// one matters only if it is not graceful, and then it cuts KillWait short.
 func (r *run) haltLocked(stop *hostpb.StepStop, end *hostpb.RunEnd) {
 	if r.end != nil && stop.Graceful {
 		return
 	}
 	if r.end == nil {
-		r.end, end.Elapsed = end, int64(r.clock.elapsed()/time.Second)
+		end.Elapsed = int64(r.clock.elapsed() / time.Second)
+		r.end = end
 		r.clock.stop()
 		if r.clock.paused {
 			r.pauses.push(false)
@@ -267,10 +284,11 @@ func (r *run) haltLocked(stop *hostpb.StepStop, end *hostpb.RunEnd) {
 		m.halt(stop)
 	}
 	if r.firstHost != r.k.Host {
-		for p := range r.parts {
-			// The manager may be out of reach, and if not, it must not wait for ranks that are gone.
-			p.inbox.push(stopInput(stop))
-			p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: stop}})
+		for ls := range r.localSteps {
+			// Stop our tasks ourselves, as the first node may be out of reach. Tell it too, or the step's other ranks would
+			// wait for ours.
+			ls.inbox.push(stopInput(stop))
+			ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: stop}})
 		}
 	}
 }
@@ -286,8 +304,8 @@ func (r *run) scriptEnded(record *api.Step, failure *hostpb.NodeEnd) {
 	switch failed := job.Status(record.Exit) != 0; {
 	case failure.GetLaunchFailed():
 		end.State, end.Reason, end.Cause = api.JobState_FAILED, job.ReasonLaunchFailure, failure.Cause
-	case record.State == api.JobState_OUT_OF_MEMORY, failed && r.starved != "":
-		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.starved
+	case record.State == api.JobState_OUT_OF_MEMORY, failed && r.oomCause != "":
+		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.oomCause
 	case failed:
 		end.State = api.JobState_FAILED
 		if signal := record.Exit.Signal; signal != 0 {
@@ -297,6 +315,7 @@ func (r *run) scriptEnded(record *api.Step, failure *hostpb.NodeEnd) {
 	r.haltLocked(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the job's script has ended"}, end)
 }
 
+// signal carries out an order's Signal, which may also be a message or a step's new time limit.
 func (r *run) signal(s *hostpb.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -313,7 +332,8 @@ func (r *run) signal(s *hostpb.Signal) {
 // notify writes a message to the script's standard error or, in a job that has no script, to that of each step.
 func (r *run) notify(message string) {
 	for id, m := range r.steps {
-		if (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != hostpb.StepKind_STEP_HELPER && len(m.nodes) > 0 && !m.nodes[0].ended {
+		shown := (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != hostpb.StepKind_STEP_HELPER
+		if shown && len(m.nodes) > 0 && !m.nodes[0].ended {
 			m.nodes[0].inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Notice{Notice: message}})
 		}
 	}
@@ -329,6 +349,7 @@ func (r *run) signalLocked(s *hostpb.Signal) {
 		case s.Target == api.SignalTarget_TO_STEPS && shell,
 			s.Target == api.SignalTarget_TO_BATCH_SHELL && id != job.BatchStep,
 			s.Target == api.SignalTarget_TO_ONE_STEP && id != s.Step:
+			// It is not for this step.
 		case s.Signal == 0 && s.Target == api.SignalTarget_TO_ONE_STEP, s.Signal == int32(syscall.SIGKILL):
 			m.record = proto.CloneOf(m.record) // a report may share it
 			m.record.CancelledBy = s.By
@@ -339,7 +360,7 @@ func (r *run) signalLocked(s *hostpb.Signal) {
 	}
 }
 
-// share returns what the job holds of one of this host's nodes, or nil.
+// share returns the job's share of one of this host's nodes, or nil.
 func (r *run) share(j *api.Job, node string) *api.Share {
 	for _, share := range j.Allocation.GetShares() {
 		if share.Node == node && share.Host == r.k.Host {
@@ -350,13 +371,13 @@ func (r *run) share(j *api.Job, node string) *api.Share {
 }
 
 // jobCgroup returns the job's cgroup on a node, which the first step there makes.
-func (r *run) jobCgroup(s *site, j *api.Job, share *api.Share) (*cgroup.Group, error) {
+func (r *run) jobCgroup(cfg *hostConfig, j *api.Job, share *api.Share) (*cgroup.Group, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if c := r.cgroups[share.Node]; c != nil {
 		return c, nil
 	}
-	c, err := r.k.cgroups.NewJob(fmt.Sprint(r.id.job), s.jobLimits(j, share))
+	c, err := r.k.cgroups.NewJob(fmt.Sprint(r.id.job), cfg.jobLimits(j, share))
 	if err == nil {
 		r.cgroups[share.Node] = c
 	}

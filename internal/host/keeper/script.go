@@ -19,12 +19,14 @@ import (
 
 // spool holds the scripts of running jobs, each readable by its owner alone. The tasks of an array share one file.
 type spool struct {
-	dir   string
-	mu    sync.Mutex
+	dir string
+	mu  sync.Mutex
+	// users counts the runs that use each file.
 	users map[string]int
 }
 
-// newSpool makes this keeper's folder under top. If it is alone, the others there are those of dead keepers.
+// newSpool makes this keeper's folder under top. With no predecessor, any other folder there is a dead keeper's, and is
+// removed.
 func newSpool(top string, alone bool) (*spool, error) {
 	if alone {
 		if err := os.RemoveAll(top); err != nil {
@@ -56,13 +58,15 @@ func (s *spool) add(j *api.Job, script []byte) (path string, err error) {
 func (s *spool) remove(path string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.users[path]--; s.users[path] == 0 {
+	s.users[path]--
+	if s.users[path] == 0 {
 		delete(s.users, path)
 		_ = os.Remove(path) // the next keeper clears what is left
 	}
 }
 
-// interpreter reads a script's first line as the kernel would, which a spool on a noexec mount would refuse to.
+// interpreter reads a script's #! line as the kernel would. We do not leave that to the kernel, as the spool is under /run,
+// which is often mounted noexec.
 func interpreter(script []byte) []string {
 	first, _, _ := bytes.Cut(script, []byte("\n"))
 	line, ok := strings.CutPrefix(string(first), "#!")
@@ -75,7 +79,8 @@ func interpreter(script []byte) []string {
 	return []string{line}
 }
 
-// outputOf is the pattern of a script's output. A job has no /dev/stdout but the one being chosen, so that names the default.
+// outputOf is the file name pattern of a script's output. --output=/dev/stdout would name the very file that is being chosen,
+// so it stands for the default.
 func outputOf(j *api.Job) string {
 	if name := j.Program.GetStdout(); name == "/dev/stdout" || name == "/dev/stderr" {
 		j = &api.Job{Array: j.Array}
@@ -83,21 +88,25 @@ func outputOf(j *api.Job) string {
 	return job.OutputPattern(j)
 }
 
+func launchFailure(cause string) *hostpb.RunEnd {
+	return &hostpb.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: cause}
+}
+
 // startScript starts the batch step, and returns what gives up the script's file.
 func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 	j := ordered.Job
 	if len(ordered.Script) == 0 {
-		r.halt(&hostpb.StepStop{}, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: r.k.Host + " was ordered to run the job without its script"})
+		cause := r.k.Host + " was ordered to run the job without its script"
+		r.halt(&hostpb.StepStop{}, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: cause})
 		return func() {}
 	}
 	path, err := r.k.spool.add(j, ordered.Script)
 	if err != nil {
-		cause := fmt.Sprintf("%s cannot store the script: %v", r.k.Host, err)
-		r.halt(&hostpb.StepStop{}, &hostpb.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: cause})
+		r.halt(&hostpb.StepStop{}, launchFailure(fmt.Sprintf("%s cannot store the script: %v", r.k.Host, err)))
 		return func() {}
 	}
 	p := cmp.Or(j.Program, &api.Program{})
-	m := &managed{r: r, spec: &hostpb.StepSpec{
+	m := &managedStep{r: r, spec: &hostpb.StepSpec{
 		JobId: j.Id, Name: "batch", Kind: hostpb.StepKind_STEP_BATCH, Environment: ordered.Environment, NoMpi: true,
 		Argv: slices.Concat(interpreter(ordered.Script), []string{path}, p.Arguments),
 		Program: &api.Program{
@@ -109,9 +118,9 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 	defer r.mu.Unlock()
 	if r.end == nil {
 		if err := m.admit(); err != nil {
-			r.haltLocked(&hostpb.StepStop{}, &hostpb.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: err.Error()})
+			r.haltLocked(&hostpb.StepStop{}, launchFailure(err.Error()))
 		} else {
-			m.start(step.World([]*hostpb.StepAllocation{m.grant()})[0])
+			m.start(step.World([]*hostpb.StepAllocation{m.allocation()})[0])
 		}
 	}
 	return func() { r.k.spool.remove(path) }

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// process is what /proc says of one.
+// process is what /proc says of one process.
 type process struct {
 	*hostpb.ProcessStatus
 	parent, group int
@@ -51,15 +51,16 @@ func readProcess(pid int) (process, bool) {
 	return p, true
 }
 
-// status looks at the part's processes.
-func (p *part) status() *hostpb.NodeStatus {
-	status := &hostpb.NodeStatus{Step: p.launch.Step, Node: p.launch.Share.Node}
+// status looks at the step's processes on this node, for sstat.
+func (ls *localStep) status() *hostpb.NodeStatus {
+	status := &hostpb.NodeStatus{Step: ls.launch.Step, Node: ls.launch.Share.Node}
 	tasks := map[int]int{}
-	for i, t := range p.tasks {
+	for i, t := range ls.tasks {
 		s := &hostpb.TaskStatus{Rank: uint32(t.rank)}
 		started, exit := t.process.Load(), t.exit.Load()
 		if started != nil {
-			tasks[started.Pid], s.Pid = i, uint32(started.Pid)
+			tasks[started.Pid] = i
+			s.Pid = uint32(started.Pid)
 		}
 		if exit != nil {
 			s = &hostpb.TaskStatus{
@@ -69,15 +70,16 @@ func (p *part) status() *hostpb.NodeStatus {
 		}
 		status.Tasks = append(status.Tasks, s)
 	}
-	pids := p.cgroup.Pids()
+	pids := ls.cgroup.Pids()
 	slices.Sort(pids)
 	all := map[int]process{}
 	for _, pid := range pids {
 		if found, ok := readProcess(pid); ok {
-			all[pid], status.Processes = found, append(status.Processes, found.ProcessStatus)
+			all[pid] = found
+			status.Processes = append(status.Processes, found.ProcessStatus)
 		}
 	}
-	resident := make([]int64, len(p.tasks))
+	resident := make([]int64, len(ls.tasks))
 	for pid, found := range all {
 		if i, ok := taskOf(pid, all, tasks); ok {
 			s := status.Tasks[i]
@@ -96,7 +98,7 @@ func (p *part) status() *hostpb.NodeStatus {
 
 // taskOf finds the task that a process descends from, or in whose process group it was orphaned.
 func taskOf(pid int, all map[int]process, tasks map[int]int) (int, bool) {
-	for range all {
+	for range all { // no chain of parents is longer, unless pids were reused as we read them
 		found, ok := all[pid]
 		if !ok {
 			break
@@ -112,8 +114,8 @@ func taskOf(pid int, all map[int]process, tasks map[int]int) (int, bool) {
 	return 0, false
 }
 
-// survivor names a process that will not die.
-func survivor(c *cgroup.Group) string {
+// stuckProcess names a process that will not die.
+func stuckProcess(c *cgroup.Group) string {
 	if c != nil {
 		for _, pid := range c.Pids() {
 			if found, ok := readProcess(pid); ok {

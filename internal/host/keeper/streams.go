@@ -1,19 +1,14 @@
 package keeper
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"sync"
-	"sync/atomic"
 	"syscall"
-	"time"
 
+	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/outfile"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
@@ -21,34 +16,36 @@ import (
 )
 
 const (
-	// A step may have outputWindow bytes on their way to srun, but each node at least nodeWindow.
+	// A step may have outputWindow bytes of output on their way to srun. Its nodes share that, but each gets at least
+	// nodeWindow.
 	outputWindow = 2 << 20
 	nodeWindow   = 64 << 10
 )
 
-// streams is the standard input and output of a part's tasks.
+// streams is the standard input and output of a localStep's tasks.
 type streams struct {
-	p      *part
+	local  *localStep
 	credit credit
 	// named holds the output files by name, as tasks may share one.
 	named map[string]outputFile
-	// sources are the keeper's ends of the output pipes, and inlets those of the input pipes.
+	// sources are the keeper's ends of the output pipes, and inputs those of the input pipes.
 	sources  []*os.File
-	inlets   []*inlet
+	inputs   []*taskInput
 	terminal *os.File
 	pumps    sync.WaitGroup
-	fed      uint64
+	// fed counts the bytes of input so far.
+	fed uint64
 }
 
-func (s *streams) open(p *part) error {
-	s.p = p
+func (s *streams) open(ls *localStep) error {
+	s.local = ls
 	s.credit.changed.L = &s.credit.mu
-	s.credit.add(int64(max(nodeWindow, outputWindow/len(p.launch.World.Nodes))))
-	in, out, errs := step.Routes(p.launch.Spec)
+	s.credit.add(int64(max(nodeWindow, outputWindow/len(ls.launch.World.Nodes))))
+	in, out, errs := step.Routes(ls.launch.Spec)
 	// Even a pipe must be the user's, or the task could not open /dev/stdout.
-	return spawn.AsUser(p.r.user(), func() error {
-		for _, t := range p.tasks {
-			if p.launch.Spec.Terminal != nil && t.rank == 0 {
+	return spawn.AsUser(ls.r.user(), func() error {
+		for _, t := range ls.tasks {
+			if ls.launch.Spec.Terminal != nil && t.rank == 0 {
 				if err := s.openTerminal(t); err != nil {
 					return fmt.Errorf("cannot open a terminal: %w", err)
 				}
@@ -69,15 +66,15 @@ func (s *streams) open(p *part) error {
 }
 
 func (s *streams) fileName(t *task, pattern string) string {
-	launch := s.p.launch
+	launch := s.local.launch
 	place := job.Place{Step: launch.Step.Id, Node: launch.Share.Node, NodeID: int(launch.Node), Task: t.rank}
-	return job.FileName(pattern, launch.Spec.Program.GetWorkDir(), s.p.job, place)
+	return job.FileName(pattern, launch.Spec.Program.GetWorkDir(), s.local.job, place)
 }
 
 func (s *streams) openOutput(t *task, stream int, route step.Route) error {
-	spec := s.p.launch.Spec
+	spec := s.local.launch.Spec
 	o := &t.out[stream]
-	*o = outlet{s: s, rank: t.rank, stderr: stream == 1, discard: !route.Relayed() && !route.OnNodes}
+	*o = taskOutput{s: s, rank: t.rank, stderr: stream == 1, discard: !route.Relayed() && !route.OnNodes}
 	if !route.Connects(t.rank) {
 		return nil
 	}
@@ -87,11 +84,12 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 		if err != nil {
 			return fmt.Errorf("cannot write the output file %s: %w", name, cause(err))
 		}
-		if o.file = out.own; !spec.Label {
+		o.file = out.own
+		if !spec.Label { // the task writes the file itself, and the keeper copies nothing
 			t.files[stream+1], t.shared[stream+1] = out.tasks, true
 			return nil
 		}
-		o.labels = step.NewLabeller(t.rank, len(s.p.launch.World.NodeOfRank))
+		o.labels = step.NewLabeller(t.rank, len(s.local.launch.World.NodeOfRank))
 	}
 	from, to, err := os.Pipe()
 	if err != nil {
@@ -99,73 +97,12 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 	}
 	t.files[stream+1] = to
 	// Lines are kept whole where another task's could come between.
-	s.pump(from, o, !spec.Unbuffered && len(s.p.launch.World.NodeOfRank) > 1)
+	s.pump(from, o, !spec.Unbuffered && len(s.local.launch.World.NodeOfRank) > 1)
 	return nil
 }
 
-// outputFile is a file as the keeper writes it, and as tasks do. They differ for a
-// pipe or a device, whose reader may make tasks wait but must not hold up the keeper.
-type outputFile struct{ own, tasks *os.File }
-
-func (s *streams) outputFile(name string) (out outputFile, err error) {
-	if out, ok := s.named[name]; ok {
-		return out, nil
-	}
-	program := s.p.launch.Spec.Program
-	keep := program.GetAppend() == api.Choice_YES || program.GetAppend() == api.Choice_UNSTATED && s.p.site.launch.AppendOutput
-	if out.own, err = outfile.Create(openNamed, name, keep, program.GetUmask()); err != nil {
-		return out, err
-	}
-	out.tasks = out.own
-	if info, statErr := out.own.Stat(); statErr != nil || !info.Mode().IsRegular() {
-		if out.tasks, err = outfile.Create(openNamed, name, true, program.GetUmask()); err != nil {
-			out.own.Close()
-			return out, err
-		}
-	}
-	block(out.tasks)
-	if s.named == nil {
-		s.named = map[string]outputFile{}
-	}
-	s.named[name] = out
-	return out, nil
-}
-
-// block undoes O_NONBLOCK, which programs do not expect of their streams.
-func block(f *os.File) { control(f, func(fd int) { _ = unix.SetNonblock(fd, false) }) }
-
-// giveUpAt bounds the wait for the readers of output files that are pipes.
-func (s *streams) giveUpAt(deadline time.Time) {
-	for _, out := range s.named {
-		_ = out.own.SetWriteDeadline(deadline) // a regular file has no reader to wait for
-	}
-}
-
-// openNamed opens a path that a user named. It refuses links such as /proc/self/fd/5, which lead to the files of other jobs.
-func openNamed(name string, flags int, mode fs.FileMode) (*os.File, error) {
-	how := &unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC | unix.O_LARGEFILE), Mode: uint64(mode), Resolve: unix.RESOLVE_NO_MAGICLINKS}
-	fd, err := unix.Openat2(unix.AT_FDCWD, name, how)
-	for errors.Is(err, unix.EINTR) {
-		fd, err = unix.Openat2(unix.AT_FDCWD, name, how)
-	}
-	switch {
-	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EPERM): // before Linux 5.6, or under an older seccomp filter
-		return os.OpenFile(name, flags, mode)
-	case err != nil:
-		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}
-
-// cause drops the operation from an error whose path is already being named.
-func cause(err error) error {
-	if failed := (*fs.PathError)(nil); errors.As(err, &failed) && failed.Op == "open" {
-		return failed.Err
-	}
-	return err
-}
-
-func (s *streams) pump(from *os.File, to *outlet, byLine bool) {
+// pump copies a task's output from a pipe in the background.
+func (s *streams) pump(from *os.File, to *taskOutput, byLine bool) {
 	s.sources = append(s.sources, from)
 	s.pumps.Go(func() {
 		last := byte('\n')
@@ -173,7 +110,7 @@ func (s *streams) pump(from *os.File, to *outlet, byLine bool) {
 			to.write(data)
 			last = data[len(data)-1]
 		})
-		if last != '\n' && s.p.launch.Spec.Label {
+		if last != '\n' && s.local.launch.Spec.Label {
 			to.write([]byte("\n"))
 		}
 	})
@@ -187,44 +124,34 @@ func (s *streams) openInput(t *task, route step.Route) (err error) {
 		if t.files[0], err = openNamed(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0); err != nil {
 			return fmt.Errorf("cannot read the input file %s: %w", name, cause(err))
 		}
-		block(t.files[0])
+		setBlocking(t.files[0])
 	default:
 		var to *os.File
 		if t.files[0], to, err = os.Pipe(); err == nil {
-			s.addInlet(to)
+			s.addInput(to)
 		}
 	}
 	return err
 }
 
 func (s *streams) openTerminal(t *task) error {
-	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
+	master, slave, err := pty.Open()
 	if err != nil {
 		return err
 	}
-	var number uint32
-	control(master, func(fd int) {
-		if err = unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0); err == nil {
-			number, err = unix.IoctlGetUint32(fd, unix.TIOCGPTN)
-		}
-	})
-	var slave *os.File
-	if err == nil {
-		slave, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
-	}
-	if err != nil {
-		master.Close()
-		return err
-	}
-	s.terminal, t.files = master, [3]*os.File{slave, slave, slave}
-	t.out = [2]outlet{{s: s}, {s: s, stderr: true}}
-	s.resize(s.p.launch.Spec.Terminal)
-	s.addInlet(master)
+	// Package pty leaves the master in blocking mode, in which neither stopWaiting nor Close could end a read.
+	// pty.Setsize would put it back in that mode, so resize does without.
+	control(master, func(fd int) { _ = unix.SetNonblock(fd, true) })
+	s.terminal = master
+	t.files = [3]*os.File{slave, slave, slave}
+	t.out = [2]taskOutput{{s: s}, {s: s, stderr: true}}
+	s.resize(s.local.launch.Spec.Terminal)
+	s.addInput(master)
 	s.pump(master, &t.out[0], false)
 	return nil
 }
 
-// control runs fn on a file's descriptor, unless it is closed, and leaves its mode alone.
+// control runs fn on a file's descriptor, unless it is closed. Unlike File.Fd, it does not put the file in blocking mode.
 func control(f *os.File, fn func(fd int)) {
 	if raw, err := f.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { fn(int(fd)) })
@@ -234,7 +161,8 @@ func control(f *os.File, fn func(fd int)) {
 func (s *streams) resize(size *hostpb.WindowSize) {
 	if s.terminal != nil {
 		control(s.terminal, func(fd int) {
-			_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(size.GetRows()), Col: uint16(size.GetColumns())})
+			window := &unix.Winsize{Row: uint16(size.GetRows()), Col: uint16(size.GetColumns())}
+			_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, window)
 		})
 	}
 }
@@ -250,22 +178,22 @@ func (s *streams) started(t *task) {
 
 // drain returns when all that the tasks wrote has been sent. They must have ended.
 func (s *streams) drain() {
-	if s.p == nil {
+	if s.local == nil {
 		return
 	}
 	// What is left fits in the pipes, and must not hold up the step's end if srun is stalled.
 	s.credit.add(1 << 60)
 	for _, from := range s.sources {
-		hurry(from)
+		stopWaiting(from)
 	}
 	s.pumps.Wait()
 }
 
 func (s *streams) close() {
-	if s.p == nil {
+	if s.local == nil {
 		return
 	}
-	for _, t := range s.p.tasks {
+	for _, t := range s.local.tasks {
 		s.started(t)
 	}
 	for _, out := range s.named {
@@ -275,49 +203,7 @@ func (s *streams) close() {
 	for _, from := range s.sources {
 		from.Close()
 	}
-	for _, in := range s.inlets {
+	for _, in := range s.inputs {
 		in.file.Close()
-	}
-}
-
-// inlet feeds one task, which may read more slowly than the others or not at all.
-type inlet struct {
-	file   *os.File
-	pieces queue[*piece]
-}
-
-type piece struct {
-	data []byte
-	// end is the offset after the data, and readers the tasks that have yet to take it.
-	end     uint64
-	readers atomic.Int32
-}
-
-func (s *streams) addInlet(file *os.File) {
-	in := &inlet{file: file}
-	in.pieces.serve(func(p *piece) {
-		if len(p.data) > 0 {
-			_, _ = file.Write(p.data) // a task that has closed its input wants no more
-		} else if file != s.terminal {
-			file.Close()
-		}
-		s.taken(p)
-	})
-	s.inlets = append(s.inlets, in)
-}
-
-func (s *streams) feed(data []byte) {
-	s.fed += uint64(len(data))
-	p := &piece{data: data, end: s.fed}
-	p.readers.Store(int32(len(s.inlets)) + 1)
-	for _, in := range s.inlets {
-		in.pieces.push(p)
-	}
-	s.taken(p)
-}
-
-func (s *streams) taken(p *piece) {
-	if p.readers.Add(-1) == 0 && len(p.data) > 0 {
-		s.p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_StdinTaken{StdinTaken: p.end}})
 	}
 }

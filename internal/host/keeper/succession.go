@@ -34,11 +34,12 @@ type inheritance struct {
 	orders queue[*hostpb.Order]
 	// jobs holds the number of each job's run there, for as long as the predecessor lives.
 	jobs map[uint32]uint32
-	// runs holds those whose end the controller has not acknowledged, and whether that end has been reported.
+	// runs holds its runs whose ends the controller has not acknowledged. The value says whether it has reported the end to us.
 	runs map[runID]bool
 }
 
-// inherit takes the agent's place at the predecessor, and its incarnation, so that the controller takes no run for lost.
+// inherit links to the predecessor in the agent's place. It takes over its incarnation too, as a new one would tell the
+// controller that the old runs are lost.
 func (k *Keeper) inherit() error {
 	raw, err := k.Predecessor.Dial()
 	if err != nil {
@@ -46,27 +47,38 @@ func (k *Keeper) inherit() error {
 	}
 	link, first := wire.New(raw), &hostpb.Report{}
 	call := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Successor{Successor: true}}
-	defer time.AfterFunc(callTimeout, func() { link.Close() }).Stop()
-	if err := errors.Join(link.Send(call), link.Receive(first)); err != nil || first.Hello.GetHost() == nil {
+	timeout := time.AfterFunc(callTimeout, func() { link.Close() })
+	defer timeout.Stop()
+	if err = link.Send(call); err == nil {
+		err = link.Receive(first)
+	}
+	if err != nil || first.Hello.GetHost() == nil {
 		return errors.Join(errors.New("the running keeper takes no successor"), err, link.Close())
 	}
 	old := &k.inheritance
-	old.link, old.pid, old.jobs, old.runs = link, int(first.Hello.Pid), map[uint32]uint32{}, map[runID]bool{}
+	old.link, old.pid = link, int(first.Hello.Pid)
+	old.jobs, old.runs = map[uint32]uint32{}, map[runID]bool{}
 	for _, id := range first.Hello.Runs {
-		old.jobs[id.JobId], old.runs[runID{id.JobId, id.Run}] = max(old.jobs[id.JobId], id.Run), false
+		old.jobs[id.JobId] = max(old.jobs[id.JobId], id.Run)
+		old.runs[runID{id.JobId, id.Run}] = false
 	}
 	k.host.Incarnation = first.Hello.Host.Incarnation
 	return nil
 }
 
-// attend takes over the predecessor's reports until it has gone.
-func (k *Keeper) attend() {
+// relayPredecessor makes the predecessor's reports ours, until it has gone.
+func (k *Keeper) relayPredecessor() {
 	old := &k.inheritance
 	link := old.link
 	old.orders.serve(func(order *hostpb.Order) { _ = link.Send(order) }) // Receive fails too
-	old.orders.push(&hostpb.Order{})
-	for report := (&hostpb.Report{}); link.Receive(report) == nil; report = (&hostpb.Report{}) {
-		if report.Sequence == 0 {
+	old.orders.push(&hostpb.Order{})                                     // any order tells it that we have the socket
+	for {
+		k.reports.awaitSpaceToAdopt()
+		report := &hostpb.Report{}
+		if err := link.Receive(report); err != nil {
+			break
+		}
+		if report.Sequence == 0 { // a heartbeat
 			continue
 		}
 		k.mu.Lock()
@@ -89,13 +101,14 @@ func (k *Keeper) attend() {
 	old.link, old.jobs = nil, nil
 	for id, ended := range old.runs {
 		if !ended {
-			// It died. A new incarnation that says hello without the run tells the controller so.
+			// The predecessor died with this run. Drop the link, and say Hello without the run and as a new incarnation, from
+			// which the controller knows that the run is lost.
 			delete(old.runs, id)
 			k.host = proto.CloneOf(k.host)
 			k.host.Incarnation = rand.Text()
 			k.reports.detach(nil)
 			if k.stage != serving {
-				k.exit() // a successor knows no other way to hear of it
+				k.exit() // our own successor has had our Hello, and learns of the loss only if we go too
 			}
 		}
 	}
@@ -107,8 +120,8 @@ func (k *Keeper) inherited(id runID) bool {
 	return ok
 }
 
-// passDown gives the predecessor its share of an order, and leaves the runs that are ours.
-func (k *Keeper) passDown(order *hostpb.Order) {
+// forwardOrder sends the predecessor what an order says of its runs, and takes those runs out of the order.
+func (k *Keeper) forwardOrder(order *hostpb.Order) {
 	share := &hostpb.Order{Config: order.Config, Complete: order.Complete}
 	var ours []*hostpb.Run
 	for _, ordered := range order.Runs {
@@ -129,14 +142,15 @@ func (k *Keeper) passDown(order *hostpb.Order) {
 	}
 }
 
-// putThrough joins a caller to another keeper until either hangs up. It reports whether that keeper was still there.
-func putThrough(dial func() (net.Conn, error), conn *wire.Conn, who caller, call *hostpb.KeeperCall) bool {
+// forwardCall joins a caller to another keeper until either hangs up. It reports whether that keeper was still there.
+func forwardCall(dial func() (net.Conn, error), conn *wire.Conn, who caller, call *hostpb.KeeperCall) bool {
 	raw, err := dial()
 	if err != nil {
 		return false
 	}
 	other := wire.New(raw)
-	if other.Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: who.proto()}}) != nil || other.Send(call) != nil {
+	preface := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: who.proto()}}
+	if err := errors.Join(other.Send(preface), other.Send(call)); err != nil {
 		other.Close()
 		return false
 	}
@@ -149,9 +163,9 @@ type stage int
 
 const (
 	serving stage = iota
-	// A successor is linked, and is about to take the socket.
+	// yielding means that a successor is linked, and is about to take the socket.
 	yielding
-	// It has done so.
+	// draining means that it has, and this keeper only sees its last runs out.
 	draining
 )
 

@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -9,7 +8,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
@@ -21,7 +19,7 @@ import (
 )
 
 const (
-	// parallelStarts is how many of a part's tasks are forked at once.
+	// parallelStarts is how many of a localStep's tasks are forked at once.
 	parallelStarts = 4
 	// pmiDescriptor is where a task finds its PMI socket under --mpi=pmi2.
 	pmiDescriptor = 3
@@ -29,11 +27,11 @@ const (
 	maxCaptured = 4 << 20
 )
 
-// task is one rank.
+// task is one of a step's processes: one rank.
 type task struct {
-	p    *part
-	rank int
-	argv []string
+	local *localStep
+	rank  int
+	argv  []string
 	// env holds the variables that the node's other tasks do not share.
 	env  jobenv.Env
 	cpus []int
@@ -43,40 +41,45 @@ type task struct {
 
 	// files are the task's own ends of its streams, and out reaches where the two outputs lead.
 	files [3]*os.File
-	out   [2]outlet
+	out   [2]taskOutput
 	// shared marks the files that other tasks may have too.
 	shared [3]bool
 
 	process atomic.Pointer[spawn.Process]
 	exit    atomic.Pointer[proc.Exit]
-	// survivor marks a task that still ran when the step was aborted, and so is not the cause.
-	survivor atomic.Bool
+	// ranAtAbort marks a task that still ran when the step was aborted, and so did not cause that.
+	ranAtAbort atomic.Bool
 	// failure is set if the task could not start, through no fault of its program.
 	failure error
 }
 
+// run starts the task, waits for it, and sends its exit.
 func (t *task) run(turns chan struct{}) {
-	p := t.p
+	ls := t.local
 	spec, process, err := t.start(turns)
-	p.streams.started(t)
-	p.starting.Done()
+	ls.streams.started(t)
+	ls.starting.Done()
 	result := &hostpb.TaskExit{Rank: uint32(t.rank)}
 	if err != nil {
 		result.Exit = t.notStarted(err)
 	} else {
-		p.r.refreeze()
+		ls.r.refreeze()
 		exit := process.Wait()
 		t.exit.Store(&exit)
 		result.Exit, result.CoreDumped = exitOf(exit.Status), exit.Status.CoreDump()
-		result.OutOfMemory = result.Exit.Signal == uint32(syscall.SIGKILL) && p.cgroup.Usage().OOMKills > 0
+		result.OutOfMemory = result.Exit.Signal == uint32(syscall.SIGKILL) && ls.cgroup.Usage().OOMKills > 0
 	}
-	p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Exit{Exit: result}})
-	if p.mpi != nil && p.mpi.Exited(t.rank) && !t.survivor.Load() {
+	ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Exit{Exit: result}})
+	stranded := false
+	if ls.mpi != nil {
+		stranded = ls.mpi.Exited(t.rank)
+	}
+	if stranded && !t.ranAtAbort.Load() {
 		exit := result.Exit
 		if job.Status(exit) == 0 {
 			exit = &api.Exit{Code: 1}
 		}
-		p.abort(exit, fmt.Sprintf("task %d ended without MPI_Finalize, and the other ranks cannot go on", t.rank))
+		ls.abort(exit, fmt.Sprintf("task %d ended without MPI_Finalize, and the other ranks cannot go on", t.rank))
 	}
 	if err == nil {
 		t.epilogs(spec)
@@ -91,14 +94,15 @@ func exitOf(status syscall.WaitStatus) *api.Exit {
 }
 
 func (t *task) start(turns chan struct{}) (spec spawn.Task, process *spawn.Process, err error) {
-	p := t.p
+	ls := t.local
 	spec = t.describe()
-	if p.mpi != nil {
-		offer, err := p.mpi.Task(t.rank, spec.Env, pmiDescriptor)
+	if ls.mpi != nil {
+		offer, err := ls.mpi.Task(t.rank, spec.Env, pmiDescriptor)
 		if err != nil {
 			return spec, nil, err
 		}
-		if spec.Env = offer.Env; offer.File != nil {
+		spec.Env = offer.Env
+		if offer.File != nil {
 			defer offer.File.Close()
 			spec.Files = append(spec.Files, offer.File)
 		}
@@ -121,22 +125,24 @@ func (t *task) start(turns chan struct{}) (spec spawn.Task, process *spawn.Proce
 }
 
 func (t *task) describe() spawn.Task {
-	p, program := t.p, t.p.launch.Spec.Program
+	ls, program := t.local, t.local.launch.Spec.Program
 	spec := spawn.Task{
-		Argv: t.argv, Env: p.environment().With(t.env), PidVariable: jobenv.PidVariable, Dir: program.GetWorkDir(),
-		User: p.r.user(), Umask: int(program.GetUmask() & 0o777), CPUs: t.cpus,
-		Files: slices.Clone(t.files[:]), Terminal: p.launch.Spec.Terminal != nil && t.rank == 0,
+		Argv: t.argv, Env: ls.environment().With(t.env), PidVariable: jobenv.PidVariable, Dir: program.GetWorkDir(),
+		User: ls.r.user(), Umask: int(program.GetUmask() & 0o777), CPUs: t.cpus,
+		Files: slices.Clone(t.files[:]), Terminal: ls.launch.Spec.Terminal != nil && t.rank == 0,
 	}
-	if p.site.emulated {
-		spec.Hostname = p.launch.Share.Node
+	if ls.config.emulated {
+		spec.Hostname = ls.launch.Share.Node
 	}
 	for _, limit := range program.GetLimits() {
-		if !slices.Contains(p.site.launch.UnpropagatedLimits, limit.Resource) {
+		if !slices.Contains(ls.config.policy.UnpropagatedLimits, limit.Resource) {
 			spec.Rlimits = append(spec.Rlimits, spawn.Rlimit{Resource: int(limit.Resource), Soft: limit.Soft})
 		}
 	}
-	if percent := p.site.launch.AddressSpacePercent; percent > 0 && p.memoryLimit > 0 && p.kind() != hostpb.StepKind_STEP_HELPER {
-		spec.Rlimits = append(spec.Rlimits, spawn.Rlimit{Resource: syscall.RLIMIT_AS, Soft: uint64(p.memoryLimit) << 20 / 100 * uint64(percent)})
+	percent := ls.config.policy.AddressSpacePercent // VSizeFactor
+	if percent > 0 && ls.memoryLimit > 0 && ls.kind() != hostpb.StepKind_STEP_HELPER {
+		bytes := uint64(ls.memoryLimit) << 20 / 100 * uint64(percent)
+		spec.Rlimits = append(spec.Rlimits, spawn.Rlimit{Resource: syscall.RLIMIT_AS, Soft: bytes})
 	}
 	return spec
 }
@@ -144,13 +150,13 @@ func (t *task) describe() spawn.Task {
 // spawn starts a process in the step's working directory or, like Slurm, in /tmp if that is missing.
 func (t *task) spawn(spec spawn.Task) (*spawn.Process, error) {
 	spec.Env = jobenv.Env(spec.Env).InDirectory(spec.Dir)
-	process, err := t.p.spawn(spec)
-	if failed := (*spawn.ExecError)(nil); errors.As(err, &failed) && failed.Op == spawn.OpChdir {
-		t.p.warnOnce.Do(func() {
+	process, err := t.local.spawn(spec)
+	if failed, ok := errors.AsType[*spawn.ExecError](err); ok && failed.Op == spawn.OpChdir {
+		t.local.warnOnce.Do(func() {
 			t.notify(fmt.Sprintf("couldn't chdir to `%s': %s: going to /tmp instead", spec.Dir, fault.Strerror(failed.Errno)), "")
 		})
 		spec.Dir, spec.Env = "/tmp", jobenv.Env(spec.Env).InDirectory("/tmp")
-		return t.p.spawn(spec)
+		return t.local.spawn(spec)
 	}
 	return process, err
 }
@@ -160,16 +166,16 @@ func (t *task) notStarted(err error) *api.Exit {
 	var failed *spawn.ExecError
 	switch {
 	case errors.Is(err, os.ErrProcessDone):
-		if t.p.stopped.Graceful {
+		if t.local.stopped.Graceful {
 			return &api.Exit{Signal: uint32(syscall.SIGTERM)}
 		}
 		return &api.Exit{Signal: uint32(syscall.SIGKILL)}
 	case errors.As(err, &failed) && failed.Op == spawn.OpExec:
 		path, hint := t.argv[0], ""
 		if strings.Contains(path, "/") && !strings.HasPrefix(path, "/") {
-			path = t.p.launch.Spec.Program.GetWorkDir() + "/" + path
+			path = t.local.launch.Spec.Program.GetWorkDir() + "/" + path
 		}
-		if t.p.kind() == hostpb.StepKind_STEP_BATCH {
+		if t.local.kind() == hostpb.StepKind_STEP_BATCH {
 			hint = "the script's first line names " + path
 			t.failure = fmt.Errorf("cannot run %s, which the script's first line names: %w", path, failed.Errno)
 		}
@@ -177,7 +183,7 @@ func (t *task) notStarted(err error) *api.Exit {
 		return &api.Exit{Code: uint32(failed.Errno)}
 	}
 	t.failure = err
-	if t.p.kind() == hostpb.StepKind_STEP_BATCH {
+	if t.local.kind() == hostpb.StepKind_STEP_BATCH {
 		t.notify(err.Error(), "")
 	}
 	return &api.Exit{Code: 1}
@@ -195,88 +201,4 @@ func (t *task) notify(message, hint string) {
 		text += "slurmstepd: hint: " + hint + "\n"
 	}
 	t.out[1].notice(text)
-}
-
-// hook describes a task prolog or epilog, or returns false if there is none to run.
-func (t *task) hook(spec spawn.Task, program, context string) (spawn.Task, bool) {
-	if program == "" || strings.EqualFold(program, "none") || t.p.kind() == hostpb.StepKind_STEP_HELPER {
-		return spec, false
-	}
-	spec.Argv, spec.Files, spec.Terminal = []string{program}, nil, false
-	spec.Env = jobenv.Env(spec.Env).With(jobenv.Env{"SLURM_SCRIPT_CONTEXT=" + context})
-	return spec, true
-}
-
-// prologs runs the site's task prolog and then the user's, and returns the environment as they leave it.
-func (t *task) prologs(spec spawn.Task) (jobenv.Env, error) {
-	for _, program := range [...]string{t.p.site.launch.TaskProlog, t.p.launch.Spec.TaskProlog} {
-		hook, ok := t.hook(spec, program, "prolog_task")
-		if !ok {
-			continue
-		}
-		out, err := t.p.capture(hook, t.p.site.hookTimeout())
-		if errors.Is(err, os.ErrProcessDone) {
-			return nil, err
-		} else if err != nil {
-			return nil, fmt.Errorf("the task prolog %s failed: %s", program, err.Error())
-		}
-		for line := range strings.Lines(string(out)) {
-			verb, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
-			switch name, value, assigns := strings.Cut(strings.TrimSpace(rest), "="); {
-			case verb == "export" && assigns:
-				spec.Env = jobenv.Env(spec.Env).With(jobenv.Env{strings.TrimSpace(name) + "=" + value})
-			case verb == "unset":
-				spec.Env = jobenv.Env(spec.Env).Without(func(other string) bool { return other == name })
-			case verb == "print":
-				t.out[0].write([]byte(rest + "\n"))
-			}
-		}
-	}
-	return spec.Env, nil
-}
-
-func (t *task) epilogs(spec spawn.Task) {
-	for _, program := range [...]string{t.p.launch.Spec.TaskEpilog, t.p.site.launch.TaskEpilog} {
-		if hook, ok := t.hook(spec, program, "epilog_task"); ok {
-			if _, err := t.p.capture(hook, t.p.site.hookTimeout()); err != nil && !errors.Is(err, os.ErrProcessDone) {
-				t.notify(fmt.Sprintf("the task epilog %s failed: %v", program, err), "")
-			}
-		}
-	}
-}
-
-// capture runs a program in the step's cgroup, and returns what it printed.
-func (p *part) capture(spec spawn.Task, limit time.Duration) ([]byte, error) {
-	from, to, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer from.Close()
-	spec.Files = []*os.File{nil, to}
-	process, err := p.tasks[0].spawn(spec)
-	to.Close()
-	if err != nil {
-		return nil, err
-	}
-	timer := time.AfterFunc(limit, func() { process.Signal(syscall.SIGKILL) })
-	go func() {
-		<-process.Done()
-		hurry(from)
-	}()
-	var out bytes.Buffer
-	readAll(from, false, func(data []byte) {
-		if out.Len() < maxCaptured {
-			out.Write(data)
-		}
-	})
-	exit := exitOf(process.Wait().Status)
-	switch {
-	case !timer.Stop():
-		err = fmt.Errorf("it ran for more than %v", limit)
-	case p.stopping():
-		err = os.ErrProcessDone
-	case job.Status(exit) != 0:
-		err = fmt.Errorf("exit status %d", job.Status(exit))
-	}
-	return out.Bytes(), err
 }

@@ -60,8 +60,8 @@ func (l *Ledger) Admit(j *api.Job, spec *hostpb.StepSpec, pack bool) ([]*hostpb.
 	return nil, fault.Hintf(fault.NodesBusy, "what the step needs is held by %s; --overlap shares it, and --exact makes a step hold only the CPUs of its tasks", l.holders(j))
 }
 
-// Hold keeps an admitted step's shares from other steps until Release.
-func (l *Ledger) Hold(id int32, spec *hostpb.StepSpec, shares []*hostpb.StepShare) {
+// Add keeps an admitted step's shares from other steps until Release.
+func (l *Ledger) Add(id int32, spec *hostpb.StepSpec, shares []*hostpb.StepShare) {
 	if l.steps == nil {
 		l.steps = map[int32]holder{}
 	}

@@ -121,7 +121,7 @@ func TestStepsWaitForEachOther(t *testing.T) {
 			t.Fatalf("step %d got %s, want %s", i, got, test.want)
 		}
 		if err == nil {
-			l.Hold(int32(i), spec, shares)
+			l.Add(int32(i), spec, shares)
 		} else if hints := fault.From(err).Hints; !strings.Contains(hints[0], "7.0") || !strings.Contains(hints[0], "--overlap") {
 			t.Errorf("step %d is told %q", i, hints)
 		}
@@ -168,7 +168,7 @@ func TestStepsNeverShareOrExceedTheJob(t *testing.T) {
 			if err != nil {
 				continue
 			}
-			l.Hold(id, spec, shares)
+			l.Add(id, spec, shares)
 			var tasks []uint32
 			for _, s := range shares {
 				own := bitset.Of(GPUs(s.Gres)...)

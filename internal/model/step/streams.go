@@ -10,8 +10,43 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// StdinWindow is how far srun reads its input ahead of the slowest task, in bytes.
-const StdinWindow = 8 << 20
+// How far srun reads its input ahead of the slowest task. A keeper drops a caller that goes twice as far. Each piece costs the
+// keeper memory for every task, so input that comes a few bytes at a time must be limited by their number too.
+const (
+	// StdinWindow is in bytes.
+	StdinWindow = 8 << 20
+	// StdinPieces is in messages.
+	StdinPieces = 8192
+)
+
+// Untaken tracks the pieces of a step's input that not every task has taken. The zero value is empty.
+type Untaken struct {
+	// Sent and Taken count bytes from the start of the input.
+	Sent, Taken uint64
+	// ends holds the offset just past each piece.
+	ends []uint64
+}
+
+// Send notes a piece.
+func (u *Untaken) Send(size int) {
+	u.Sent += uint64(size)
+	if u.Sent > u.Taken {
+		u.ends = append(u.ends, u.Sent)
+	}
+}
+
+// Take notes that every task has taken the input up to an offset.
+func (u *Untaken) Take(offset uint64) {
+	u.Taken = offset
+	for len(u.ends) > 0 && u.ends[0] <= offset {
+		u.ends = u.ends[1:]
+	}
+}
+
+// Exceeds reports whether more than so many windows are untaken.
+func (u *Untaken) Exceeds(windows int) bool {
+	return u.Sent > u.Taken+uint64(windows)*StdinWindow || len(u.ends) > windows*StdinPieces
+}
 
 // Route says where one of a step's standard streams leads.
 type Route struct {

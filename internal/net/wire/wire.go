@@ -71,6 +71,28 @@ func (c *Conn) Receive(message api.Message) error {
 	return c.codec.Decode(frame[headerSize:], message)
 }
 
+// NextSize waits for the next message's header and returns its size, so that a server can weigh a message before it reads it.
+func (c *Conn) NextSize() (int, error) {
+	header, err := c.reader.Peek(headerSize)
+	if err != nil {
+		return 0, err
+	}
+	size := binary.BigEndian.Uint32(header)
+	if int(size) > c.Limit { // as every control word is
+		return 0, fmt.Errorf("%w: %d bytes, above %d", ErrTooLarge, size, c.Limit)
+	}
+	return int(size), nil
+}
+
+// Skip reads past the next message, and keeps none of it.
+func (c *Conn) Skip() error {
+	size, err := c.NextSize()
+	if err == nil {
+		_, err = c.reader.Discard(headerSize + size)
+	}
+	return err
+}
+
 func encode(message api.Message) ([]byte, error) {
 	frame, err := api.Append(make([]byte, headerSize), message)
 	size := len(frame) - headerSize

@@ -9,11 +9,11 @@ import (
 )
 
 func TestNodeCPUsMapOntoTheMachine(t *testing.T) {
-	s := &site{machine: &api.Machine{Layout: &api.Layout{Sockets: 2, CoresPerSocket: 2, ThreadsPerCore: 2}, CpuIds: []uint32{0, 4, 1, 5, 2, 6, 3, 7}}}
+	cfg := &hostConfig{machine: &api.Machine{Layout: &api.Layout{Sockets: 2, CoresPerSocket: 2, ThreadsPerCore: 2}, CpuIds: []uint32{0, 4, 1, 5, 2, 6, 3, 7}}}
 	for shape, want := range map[[3]uint32]string{
 		{2, 2, 2}: "[0 4 1 5 2 6 3 7]", {2, 2, 1}: "[0 1 2 3]", {2, 1, 2}: "[0 4 2 6]", {6, 1, 1}: "[0 4 1 5 2 6]", {2, 4, 2}: "[]",
 	} {
-		if got := fmt.Sprint(s.kernelCPUs(&api.Layout{Sockets: shape[0], CoresPerSocket: shape[1], ThreadsPerCore: shape[2]})); got != want {
+		if got := fmt.Sprint(cfg.kernelCPUs(&api.Layout{Sockets: shape[0], CoresPerSocket: shape[1], ThreadsPerCore: shape[2]})); got != want {
 			t.Errorf("%v: got %s, want %s", shape, got, want)
 		}
 	}
@@ -21,7 +21,7 @@ func TestNodeCPUsMapOntoTheMachine(t *testing.T) {
 
 func TestGPUsAreNamedAsTheTaskCountsThem(t *testing.T) {
 	device := func(file string) *api.Device { return &api.Device{File: file} }
-	s := &site{
+	cfg := &hostConfig{
 		// The order on the bus is not that of the device files.
 		machine: &api.Machine{Gpus: []*api.Gpu{
 			{Device: device("nvidia2")}, {Device: device("nvidia0")}, {Device: device("nvidia1")},
@@ -33,13 +33,13 @@ func TestGPUsAreNamedAsTheTaskCountsThem(t *testing.T) {
 		}}},
 	}
 	share := &hostpb.StepShare{Node: "n", Gres: []*api.GresShare{{Name: "gpu", Indexes: []uint32{1, 2, 3}}}}
-	if got := fmt.Sprint(s.hidden("n", share.Gres)); got != "[nvidia0]" {
+	if got := fmt.Sprint(cfg.hiddenDevices("n", share.Gres)); got != "[nvidia0]" {
 		t.Errorf("hidden are %s", got)
 	}
 	for _, test := range []struct {
-		fenced bool
-		gpus   []int
-		want   string
+		hidesDevices bool
+		gpus         []int
+		want         string
 	}{
 		{true, []int{1, 2}, "[CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1,0]"},
 		{false, []int{1, 2}, "[CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=2,0]"},
@@ -47,8 +47,8 @@ func TestGPUsAreNamedAsTheTaskCountsThem(t *testing.T) {
 		{true, nil, "[]"},
 		{false, nil, "[CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=]"},
 	} {
-		s.fenced = test.fenced
-		if got := fmt.Sprint(s.gpuVariables(share, test.gpus)); got != test.want {
+		cfg.hidesDevices = test.hidesDevices
+		if got := fmt.Sprint(cfg.gpuVariables(share, test.gpus)); got != test.want {
 			t.Errorf("%+v: got %s", test, got)
 		}
 	}

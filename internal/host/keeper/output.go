@@ -23,8 +23,8 @@ const (
 	maxLeftover = 4 << 20
 )
 
-// outlet is where one output stream of a task leads: to a file on the node, or to srun.
-type outlet struct {
+// taskOutput is where one output stream of a task leads: to a file on the node, or to srun.
+type taskOutput struct {
 	s       *streams
 	rank    int
 	stderr  bool
@@ -35,7 +35,7 @@ type outlet struct {
 }
 
 // write passes on the task's own output. It waits while srun is behind.
-func (o *outlet) write(data []byte) {
+func (o *taskOutput) write(data []byte) {
 	switch {
 	case o.file == nil:
 		o.send(data, false)
@@ -45,13 +45,13 @@ func (o *outlet) write(data []byte) {
 		}
 		if _, err := o.file.Write(data); err != nil {
 			o.failed = true
-			o.s.p.abort(&api.Exit{Code: 1}, err.Error())
+			o.s.local.abort(&api.Exit{Code: 1}, err.Error())
 		}
 	}
 }
 
-// notice writes the keeper's own words among the task's.
-func (o *outlet) notice(text string) {
+// notice writes a message of the keeper's among the task's output. It never waits.
+func (o *taskOutput) notice(text string) {
 	switch {
 	case text == "" || o.s == nil:
 	case o.file != nil:
@@ -62,17 +62,19 @@ func (o *outlet) notice(text string) {
 	}
 }
 
-func (o *outlet) send(data []byte, notice bool) {
+func (o *taskOutput) send(data []byte, notice bool) {
 	if o.discard {
 		return
 	}
 	if !notice {
 		o.s.credit.spend(int64(len(data)))
 	}
-	o.s.p.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Output{Output: &hostpb.TaskOutput{Rank: uint32(o.rank), Stderr: o.stderr, Data: data, Notice: notice}}})
+	output := &hostpb.TaskOutput{Rank: uint32(o.rank), Stderr: o.stderr, Data: data, Notice: notice}
+	o.s.local.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Output{Output: output}})
 }
 
-// credit is how many more bytes of output a node may send.
+// credit is how many more bytes of output a node may send. srun returns credit as it writes. So when srun is slow, the tasks'
+// pipes fill and the tasks wait, and the keeper's memory does not grow.
 type credit struct {
 	mu      sync.Mutex
 	changed sync.Cond
@@ -95,15 +97,19 @@ func (c *credit) spend(n int64) {
 	c.bytes -= n
 }
 
-// hurry makes readAll return once it has read what is in the pipe now, even if a writer remains.
-func hurry(from *os.File) { _ = from.SetReadDeadline(time.Unix(0, 1)) }
+// stopWaiting makes readAll return once it has read what is in the pipe now. It would otherwise wait for every writer to close,
+// and a task may have passed the pipe to a process outside the step.
+func stopWaiting(from *os.File) { _ = from.SetReadDeadline(time.Unix(0, 1)) }
 
-// readAll passes what comes from a pipe or a terminal to use, which must not keep it, in whole lines if asked.
+// readAll passes what comes from a pipe or a terminal to use, which must not keep it. With byLine, it passes only whole lines.
 func readAll(from *os.File, byLine bool, use func([]byte)) {
-	buffer, held, leftover := make([]byte, firstBuffer), 0, 0
+	buffer := make([]byte, firstBuffer)
+	// held counts the bytes of a line that has not ended, and leftover those read since stopWaiting.
+	held, leftover := 0, 0
 	for leftover < maxLeftover {
 		n, err := from.Read(buffer[held:])
 		if errors.Is(err, os.ErrDeadlineExceeded) {
+			// stopWaiting was called, so Go no longer reads. Take what is there without it.
 			control(from, func(fd int) { n, err = syscall.Read(fd, buffer[held:]) })
 			leftover += n
 		}
@@ -124,9 +130,11 @@ func readAll(from *os.File, byLine bool, use func([]byte)) {
 			held = copy(buffer, buffer[ready:held])
 		}
 		if full && len(buffer) < lastBuffer {
-			buffer = append(make([]byte, 0, 2*len(buffer)), buffer[:held]...)[:2*len(buffer)]
+			larger := make([]byte, 2*len(buffer))
+			copy(larger, buffer[:held])
+			buffer = larger
 			if len(buffer) > 64<<10 {
-				// A user's pipes are rationed, and the default size works too.
+				// The kernel limits the size of a user's pipes in all. If it refuses, the pipe is only slower.
 				control(from, func(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, len(buffer)) })
 			}
 		}

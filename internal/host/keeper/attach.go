@@ -12,19 +12,18 @@ import (
 )
 
 const (
-	// sattach begins with the ends of the last few pieces of output.
+	// sattach is first shown the last recentBytes of each of the last recentPieces pieces of output.
 	recentPieces = 64
 	recentBytes  = 1 << 10
-	// maxWatcherBacklog drops an sattach that falls behind, as the step must not wait for it.
-	maxWatcherBacklog = 64 << 20
 	// inspectTimeout is how long sstat waits for the nodes.
 	inspectTimeout = 5 * time.Second
 )
 
-// show passes an event to those who have attached, and remembers output for those who will.
-func (m *managed) show(event *hostpb.StepEvent) {
-	for s := range m.watchers {
-		if s.Send(event); s.Backlog() > maxWatcherBacklog {
+// showAttached passes an event to those who have attached, and remembers output for those who will.
+func (m *managedStep) showAttached(event *hostpb.StepEvent) {
+	for s := range m.attached {
+		s.Send(event)
+		if s.Backlog() > maxAttachedBacklog {
 			s.Close()
 		}
 	}
@@ -34,25 +33,28 @@ func (m *managed) show(event *hostpb.StepEvent) {
 			tail = tail[bytes.IndexByte(tail, '\n')+1:]
 		}
 		kept := &hostpb.TaskOutput{Rank: out.Rank, Stderr: out.Stderr, Notice: out.Notice, Data: bytes.Clone(tail)}
-		m.recent = append(m.recent[max(0, len(m.recent)+1-recentPieces):], &hostpb.StepEvent{Node: event.Node, Event: &hostpb.StepEvent_Output{Output: kept}})
+		if len(m.recent) == recentPieces {
+			m.recent = m.recent[1:]
+		}
+		m.recent = append(m.recent, &hostpb.StepEvent{Node: event.Node, Event: &hostpb.StepEvent_Output{Output: kept}})
 	}
 }
 
-// serveWatcher attaches a caller to a running step.
-func (r *run) serveWatcher(s *session, id int32) error {
+// serveAttach joins sattach to a running step.
+func (r *run) serveAttach(s *session, id int32) error {
 	r.mu.Lock()
 	m := r.steps[id]
 	if m == nil || m.world == nil || id == job.BatchStep {
 		r.mu.Unlock()
 		return fault.Hintf(fault.InvalidJob, "job %d has no step %s that was started by srun and still runs", r.id.job, job.StepLabel(id))
 	}
-	if m.watchers == nil {
-		m.watchers = map[*session]struct{}{}
+	if m.attached == nil {
+		m.attached = map[*session]struct{}{}
 	}
-	m.watchers[s] = struct{}{}
-	grant := m.grant()
-	grant.Relayed, grant.World, grant.ReadOnly = s.caller.relayed, m.world, !r.obeys(s.caller)
-	s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Allocated{Allocated: grant}})
+	m.attached[s] = struct{}{}
+	allocation := m.allocation()
+	allocation.Relayed, allocation.World, allocation.ReadOnly = s.caller.relayed, m.world, !r.controlledBy(s.caller)
+	s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Allocated{Allocated: allocation}})
 	for _, event := range m.recent {
 		s.Send(event)
 	}
@@ -61,18 +63,19 @@ func (r *run) serveWatcher(s *session, id int32) error {
 	receiveAll(s.Link, func(input *hostpb.StepInput) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if !grant.ReadOnly {
+		if !allocation.ReadOnly {
 			m.fromTerminal(s, input)
 		}
 	})
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(m.watchers, s)
+	delete(m.attached, s)
 	return nil
 }
 
-// serveInspection sends the status of each node of the running steps, in order.
+// serveInspection sends sstat the status of each node of the running steps, in order.
 func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
+	var asked []*stepNode
 	var answers []chan *hostpb.NodeStatus
 	r.mu.Lock()
 	for _, id := range slices.Sorted(maps.Keys(r.steps)) {
@@ -82,7 +85,8 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 		for _, n := range r.steps[id].nodes {
 			if !n.ended {
 				answer := make(chan *hostpb.NodeStatus, 1)
-				answers, n.askers = append(answers, answer), append(n.askers, answer)
+				asked, answers = append(asked, n), append(answers, answer)
+				n.statusWaiters = append(n.statusWaiters, answer)
 				n.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Inspect{Inspect: true}})
 			}
 		}
@@ -96,6 +100,11 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 				s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: status}})
 			}
 		case <-timeout:
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			for i, n := range asked {
+				n.statusWaiters = slices.DeleteFunc(n.statusWaiters, func(waiter chan *hostpb.NodeStatus) bool { return waiter == answers[i] })
+			}
 			return fault.Hintf("Socket timed out on send/recv operation", "a node of job %d did not answer within %v", r.id.job, inspectTimeout)
 		}
 	}
@@ -103,9 +112,9 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 	return nil
 }
 
-func (n *member) answer(status *hostpb.NodeStatus) {
-	for _, asker := range n.askers {
-		asker <- status
+func (n *stepNode) answer(status *hostpb.NodeStatus) {
+	for _, waiter := range n.statusWaiters {
+		waiter <- status
 	}
-	n.askers = nil
+	n.statusWaiters = nil
 }
