@@ -62,7 +62,7 @@ func (c *Client) dial(socket rpc.Socket) (net.Conn, error) {
 	}
 	conn, err := socket.Dial()
 	if _, wrong := errors.AsType[rpc.WrongOwnerError](err); wrong {
-		return nil, hopeless(err)
+		return nil, permanently(err)
 	}
 	return conn, err
 }

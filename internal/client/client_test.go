@@ -88,7 +88,8 @@ func TestACallIsRepeatedUnderOneKey(t *testing.T) {
 func TestARefusalArrivesWhole(t *testing.T) {
 	c, _ := serve(t)
 	_, err := c.Sluice().Cancel(t.Context(), &api.CancelRequest{})
-	if e := fault.From(err); err.Error() != string(fault.InvalidJob) || !slices.Equal(e.Hints, []string{"a hint"}) || len(e.Preface) != 1 {
+	e := fault.From(err)
+	if err.Error() != string(fault.InvalidJob) || !slices.Equal(e.Hints, []string{"a hint"}) || len(e.Preface) != 1 {
 		t.Errorf("got %#v", err)
 	}
 }
@@ -107,7 +108,8 @@ func TestAStreamIsNotRepeatedOnceItHasBegun(t *testing.T) {
 func TestAnotherUsersSocketIsNotTrusted(t *testing.T) {
 	c, service := serve(t)
 	c.home.Owner++
-	if _, err := c.Sluice().Submit(t.Context(), &api.SubmitRequest{}); !fault.Is(err, fault.Unreachable) || len(service.keys) > 0 {
+	_, err := c.Sluice().Submit(t.Context(), &api.SubmitRequest{})
+	if !fault.Is(err, fault.Unreachable) || len(service.keys) > 0 {
 		t.Errorf("got %v after %d calls", err, len(service.keys))
 	}
 }
@@ -120,11 +122,11 @@ func TestPatience(t *testing.T) {
 		want    time.Duration
 		unknown bool
 	}{
-		{submission, true, changePatience, true},
-		{change, true, changePatience, true},
-		{change, false, queryPatience, false},
-		{query, true, queryPatience, false},
-		{vigil, true, forEver, false},
+		{submission, true, changeTimeout, true},
+		{change, true, changeTimeout, true},
+		{change, false, queryTimeout, false},
+		{query, true, queryTimeout, false},
+		{watch, true, forEver, false},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), forEver)
@@ -150,7 +152,8 @@ func TestAChangeIsNotRepeatedOnceItsKeyMayBeForgotten(t *testing.T) {
 	ctx, call := newCall(t.Context(), &api.SubmitRequest{})
 	call.sent = time.Now().Add(-keyLife - time.Second)
 	_, err := apiconnect.NewSluiceClient(c.HTTP(), URL).Submit(ctx, &api.SubmitRequest{})
-	if hints := fault.From(call.pause(ctx, err)).Hints; len(service.keys) > 0 || !strings.Contains(strings.Join(hints, " "), "outcome is unknown") {
+	hints := fault.From(call.pause(ctx, err)).Hints
+	if len(service.keys) > 0 || !strings.Contains(strings.Join(hints, " "), "outcome is unknown") {
 		t.Errorf("got %q after %d calls", hints, len(service.keys))
 	}
 }

@@ -20,8 +20,8 @@ import (
 
 // How long a call is repeated.
 const (
-	changePatience = 2 * time.Minute
-	queryPatience  = 10 * time.Second
+	changeTimeout = 2 * time.Minute
+	queryTimeout  = 10 * time.Second
 	// keyLife is well within the ten minutes for which the cluster remembers a key.
 	keyLife = 5 * time.Minute
 )
@@ -30,14 +30,14 @@ const (
 type purpose int
 
 const (
-	// A change is made to the stored state of a stopped cluster.
+	// A change to a stopped cluster is made to its stored state.
 	change purpose = iota
 	// A query is answered from that state.
 	query
 	// A submission starts it again.
 	submission
-	// A vigil waits for something else to start it.
-	vigil
+	// A watch, such as the wait for a job, is repeated for ever, and waits for something else to start it.
+	watch
 )
 
 var queryVerbs = []string{"Get", "List", "Query", "Explain", "Forecast", "Why", "Report"}
@@ -51,11 +51,11 @@ func purposeOf[T any](procedure string, request T) purpose {
 		return submission
 	case *api.AllocateRequest:
 		if r.Submit == nil {
-			return vigil
+			return watch
 		}
 		return submission
 	case *api.WaitRequest, *api.WatchJobsRequest, *api.WatchClusterRequest:
-		return vigil
+		return watch
 	}
 	method := path.Base(procedure)
 	if slices.ContainsFunc(queryVerbs, func(verb string) bool { return strings.HasPrefix(method, verb) }) {
@@ -72,9 +72,9 @@ type call struct {
 	procedure string
 	// sent is when an attempt may first have arrived.
 	sent time.Time
-	// looked means that a stopped cluster's state was asked.
-	looked bool
-	// broken is why the latest attempt got no whole answer.
+	// askedStopped means that a stopped cluster's stored state has been asked.
+	askedStopped bool
+	// broken is why the latest attempt got no whole answer, if it got none.
 	broken error
 	// failing is when the first attempt failed.
 	failing time.Time
@@ -107,19 +107,19 @@ func unreachable(cause error) *fault.Error {
 	return &fault.Error{Kind: fault.Unreachable, Hints: append([]string{string(e.Kind)}, e.Hints...)}
 }
 
-// final is a failure to reach the cluster that waiting will not mend.
-type final struct{ error }
+// permanent is a failure to reach the cluster that waiting will not cure.
+type permanent struct{ error }
 
-func (f final) Unwrap() error { return f.error }
+func (f permanent) Unwrap() error { return f.error }
 
-func hopeless(cause error) error { return final{unreachable(cause)} }
+func permanently(cause error) error { return permanent{unreachable(cause)} }
 
 // explain turns an attempt's error into the one that callers see.
 func (c *call) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if f, ok := errors.AsType[final](c.broken); ok {
+	if f, ok := errors.AsType[permanent](c.broken); ok {
 		return f.error
 	}
 	switch {
@@ -142,10 +142,11 @@ func (c *call) pause(ctx context.Context, err error) error {
 	}
 	purpose, waited := c.purpose(c.procedure), time.Since(c.failing)
 	switch {
-	case purpose == vigil:
-	case (purpose == query || c.sent.IsZero()) && waited > queryPatience:
+	case purpose == watch:
+		// It never gives up.
+	case (purpose == query || c.sent.IsZero()) && waited > queryTimeout:
 		return err
-	case waited > changePatience:
+	case waited > changeTimeout:
 		return unknownOutcome(err)
 	}
 	return c.backoff.Wait(ctx)
@@ -155,8 +156,8 @@ func unknownOutcome(cause error) error {
 	return unreachable(cause).Hintf("the outcome is unknown: the request may have been carried out, so look before you repeat it")
 }
 
-// send notes an attempt. It refuses one that could be carried out a second time, because
-// the first was so long ago: its answer hung, or this process was stopped, or the machine slept.
+// send notes an attempt. The cluster remembers a key for ten minutes, so a change that is repeated later could be carried out
+// twice. That can happen if an answer hung, this process was stopped, or the machine slept. send refuses such an attempt.
 func (c *call) send() error {
 	if c.sent.IsZero() {
 		c.sent = time.Now()
@@ -164,7 +165,7 @@ func (c *call) send() error {
 	// Only the wall clock runs during sleep, and only the other cannot be set back.
 	age := max(time.Since(c.sent), time.Since(c.sent.Round(0)))
 	if purpose := c.purpose(c.procedure); age > keyLife && (purpose == change || purpose == submission) {
-		return final{unknownOutcome(rpc.ErrLost)}
+		return permanent{unknownOutcome(rpc.ErrLost)}
 	}
 	return nil
 }
@@ -189,7 +190,9 @@ func repeatUnary(next connect.UnaryFunc) connect.UnaryFunc {
 //	for page, err := range client.Stream(ctx, c.Sluice().ListJobs, request)
 //
 // The call is repeated only while nothing has been received. An error comes last.
-func Stream[Req, Res any](ctx context.Context, open func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error), request *Req) iter.Seq2[*Res, error] {
+func Stream[Req, Res any](
+	ctx context.Context, open func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error), request *Req,
+) iter.Seq2[*Res, error] {
 	return func(yield func(*Res, error) bool) {
 		ctx, call := newCall(ctx, request)
 		for {
@@ -197,7 +200,8 @@ func Stream[Req, Res any](ctx context.Context, open func(context.Context, *Req) 
 			stream, err := open(ctx, request)
 			if err == nil {
 				for stream.Receive() {
-					if received = true; !yield(stream.Msg(), nil) {
+					received = true
+					if !yield(stream.Msg(), nil) {
 						stream.Close()
 						return
 					}

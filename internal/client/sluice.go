@@ -16,6 +16,9 @@ func (c *Client) Sluice() apiconnect.SluiceClient { return sluice{c} }
 // them all at once, which costs a command that calls one a fifth of a millisecond.
 type sluice struct{ *Client }
 
+// serverStream only shortens the signatures below.
+type serverStream[Res any] = connect.ServerStreamForClient[Res]
+
 func unary[Res, Req any](ctx context.Context, s sluice, procedure string, request *Req) (*Res, error) {
 	response, err := connect.NewClient[Req, Res](s.HTTP(), URL+procedure, s.Options()).CallUnary(ctx, connect.NewRequest(request))
 	if err != nil {
@@ -24,7 +27,7 @@ func unary[Res, Req any](ctx context.Context, s sluice, procedure string, reques
 	return response.Msg, nil
 }
 
-func streaming[Res, Req any](ctx context.Context, s sluice, procedure string, request *Req) (*connect.ServerStreamForClient[Res], error) {
+func streaming[Res, Req any](ctx context.Context, s sluice, procedure string, request *Req) (*serverStream[Res], error) {
 	return connect.NewClient[Req, Res](s.HTTP(), URL+procedure, s.Options()).CallServerStream(ctx, connect.NewRequest(request))
 }
 
@@ -32,7 +35,7 @@ func (s sluice) Submit(ctx context.Context, r *api.SubmitRequest) (*api.SubmitRe
 	return unary[api.SubmitResponse](ctx, s, apiconnect.SluiceSubmitProcedure, r)
 }
 
-func (s sluice) Allocate(ctx context.Context, r *api.AllocateRequest) (*connect.ServerStreamForClient[api.AllocateResponse], error) {
+func (s sluice) Allocate(ctx context.Context, r *api.AllocateRequest) (*serverStream[api.AllocateResponse], error) {
 	return streaming[api.AllocateResponse](ctx, s, apiconnect.SluiceAllocateProcedure, r)
 }
 
@@ -44,11 +47,11 @@ func (s sluice) Wait(ctx context.Context, r *api.WaitRequest) (*api.WaitResponse
 	return unary[api.WaitResponse](ctx, s, apiconnect.SluiceWaitProcedure, r)
 }
 
-func (s sluice) ListJobs(ctx context.Context, r *api.ListJobsRequest) (*connect.ServerStreamForClient[api.ListJobsResponse], error) {
+func (s sluice) ListJobs(ctx context.Context, r *api.ListJobsRequest) (*serverStream[api.ListJobsResponse], error) {
 	return streaming[api.ListJobsResponse](ctx, s, apiconnect.SluiceListJobsProcedure, r)
 }
 
-func (s sluice) WatchJobs(ctx context.Context, r *api.WatchJobsRequest) (*connect.ServerStreamForClient[api.JobList], error) {
+func (s sluice) WatchJobs(ctx context.Context, r *api.WatchJobsRequest) (*serverStream[api.JobList], error) {
 	return streaming[api.JobList](ctx, s, apiconnect.SluiceWatchJobsProcedure, r)
 }
 
@@ -80,7 +83,7 @@ func (s sluice) GetCluster(ctx context.Context, r *api.GetClusterRequest) (*api.
 	return unary[api.Cluster](ctx, s, apiconnect.SluiceGetClusterProcedure, r)
 }
 
-func (s sluice) WatchCluster(ctx context.Context, r *api.WatchClusterRequest) (*connect.ServerStreamForClient[api.ClusterChanged], error) {
+func (s sluice) WatchCluster(ctx context.Context, r *api.WatchClusterRequest) (*serverStream[api.ClusterChanged], error) {
 	return streaming[api.ClusterChanged](ctx, s, apiconnect.SluiceWatchClusterProcedure, r)
 }
 

@@ -33,7 +33,7 @@ func (t transport) Do(request *http.Request) (*http.Response, error) {
 func (c *Client) do(request *http.Request, call *call) (*http.Response, error) {
 	conn, err := c.DialAgent()
 	if err != nil {
-		return c.revive(request, call, err)
+		return c.startAndSend(request, call, err)
 	}
 	return exchange(conn, request, call)
 }
@@ -57,7 +57,7 @@ func exchange(conn net.Conn, request *http.Request, call *call) (*http.Response,
 	}
 	if limit := response.Header.Get(rpc.LimitHeader); limit != "" {
 		b.Close()
-		return nil, final{fault.Hintf(fault.TooManyJobs, "%s", limit)}
+		return nil, permanent{fault.Hintf(fault.TooManyJobs, "%s", limit)}
 	}
 	b.reader, response.Body = response.Body, b
 	return response, nil

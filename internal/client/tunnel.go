@@ -38,7 +38,8 @@ func (c *Client) tunnel(ctx context.Context, request *hostpb.TunnelRequest) (net
 	call.procedure = rpc.TunnelPath
 	for {
 		conn, err := c.DialAgent()
-		if call.broken = err; err == nil {
+		call.broken = err
+		if err == nil {
 			if err = rpc.Upgrade(ctx, conn, rpc.TunnelPath, request); err == nil {
 				return conn, nil
 			}

@@ -174,10 +174,11 @@ func (s Set) Max() int {
 // First returns the n lowest members, or all of them if there are fewer.
 func (s Set) First(n int) (out Set) {
 	for member := range s.All() {
-		if n--; n < 0 {
+		if n <= 0 {
 			break
 		}
 		out.Add(member)
+		n--
 	}
 	return out
 }

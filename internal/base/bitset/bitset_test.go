@@ -15,7 +15,8 @@ func TestAlgebraAgreesWithMembership(t *testing.T) {
 		union, minus, both := a.Union(b), a.Minus(b), a.Intersect(b)
 		for n := -1; n < 300; n++ {
 			inA, inB := slices.Contains(as, n), slices.Contains(bs, n)
-			if a.Has(n) != inA || b.Has(n) != inB || union.Has(n) != (inA || inB) || minus.Has(n) != (inA && !inB) || both.Has(n) != (inA && inB) {
+			if a.Has(n) != inA || b.Has(n) != inB || union.Has(n) != (inA || inB) || minus.Has(n) != (inA && !inB) ||
+				both.Has(n) != (inA && inB) {
 				t.Fatalf("wrong about %d", n)
 			}
 		}

@@ -45,7 +45,8 @@ func (s Set) String() string {
 
 // ParseHex reads a mask such as "0xF0", "f0" or the kernel's "00000001,000000f0".
 func ParseHex(mask string) (s Set, err error) {
-	digits := strings.ReplaceAll(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(mask)), "0x"), ",", "")
+	digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(mask)), "0x")
+	digits = strings.ReplaceAll(digits, ",", "")
 	if len(digits) > Limit/4 {
 		return nil, fmt.Errorf("a mask has at most %d digits", Limit/4)
 	}
@@ -55,7 +56,9 @@ func ParseHex(mask string) (s Set, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("%.40q is not a hexadecimal mask", mask)
 		}
-		if s, digits = append(s, word), digits[:cut]; cut == 0 {
+		s = append(s, word)
+		digits = digits[:cut]
+		if cut == 0 {
 			return s.trim(), nil
 		}
 	}

@@ -11,11 +11,7 @@ func Strerror(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		err = errno
 	}
-	return Capitalised(err.Error())
-}
-
-// Capitalised turns Go's wording of an errno or a signal into C's, which begins with a capital.
-func Capitalised(text string) string {
+	text := err.Error()
 	first := min(1, len(text))
 	return strings.ToUpper(text[:first]) + text[first:]
 }

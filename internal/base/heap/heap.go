@@ -25,6 +25,8 @@ func Pace() { pacing.Do(func() { setPercent(maxPercent) }) }
 
 var pacing sync.Once
 
+// setPercent sets GOGC, and arranges to be called again after the next collection. Go has no hook for that, so it makes an
+// object that is garbage at once, and waits for that object's cleanup.
 func setPercent(percent uint64) {
 	if os.Getenv("GOGC") != "" {
 		return

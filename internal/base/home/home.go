@@ -114,10 +114,12 @@ func (h Home) KeeperSocket() string { return filepath.Join(h.RunDir, "keeper.soc
 // BinDir holds links to the commands, for the PATH of jobs.
 func (h Home) BinDir() string { return filepath.Join(h.RunDir, "bin") }
 
-// RunsDir exists only on a site's host, where a job's first node may be elsewhere. It holds a note of each run here.
+// RunsDir holds a file for each run here (see mesh.Runs). It exists only on a site's host, where a job's first node may be
+// elsewhere.
 func (h Home) RunsDir() string { return filepath.Join(h.RunDir, "runs") }
 
-// FirstMark exists while this host of a site has the job's first node. Any user can look for it.
+// FirstMark is a file that exists while this host of a site has the job's first node. By it srun knows, without asking the
+// agent, that it can call the keeper here. Any user can look for it.
 func (h Home) FirstMark(jobID uint32) string {
 	return filepath.Join(h.RunsDir(), strconv.FormatUint(uint64(jobID), 10)+".first")
 }
@@ -142,7 +144,7 @@ func (h Home) CreateRunDir(shared bool) error {
 	return h.ownDir(h.RunDir, mode)
 }
 
-// ownDir makes a folder in a place where another user could have put one first.
+// ownDir makes a folder in a place such as /tmp, where another user could have put a folder or a link first.
 func (h Home) ownDir(path string, mode fs.FileMode) error {
 	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err

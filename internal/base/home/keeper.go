@@ -47,7 +47,7 @@ func (h Home) KeeperPids() (pids []int) {
 	return pids
 }
 
-// isKeeper makes sure that a number has not passed to another process.
+// isKeeper checks that a recorded pid is still one of this cluster's keepers, and has not passed to another process.
 func (h Home) isKeeper(pid int) bool {
 	has := func(file, word string) bool {
 		words, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
@@ -82,8 +82,8 @@ func RunsAnotherProgram(pid int) bool {
 	return errTheirs == nil && errOurs == nil && !os.SameFile(theirs, ours)
 }
 
-// AskKeeperToStart is Start for a command inside a job, whose own child would be
-// held to the job's limits and killed at its end. It reports whether there is a keeper to ask, and does not wait.
+// AskKeeperToStart is Start for a command inside a job. A daemon that such a command started itself would be in the job's
+// cgroup, and be killed with it. It reports whether there is a keeper to ask, and does not wait.
 func (h Home) AskKeeperToStart() bool {
 	pid := h.KeeperPid()
 	return pid != 0 && syscall.Kill(pid, syscall.SIGUSR1) == nil

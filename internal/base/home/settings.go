@@ -51,14 +51,16 @@ func (h Home) Settings() (*Settings, error) {
 		return nil, fmt.Errorf("%s is damaged: %w", h.Path(settingsFile), err)
 	}
 	if s.Version != settingsVersion {
-		return nil, fmt.Errorf("%s has format %d, and this Sluice reads format %d", h.Path(settingsFile), s.Version, settingsVersion)
+		return nil, fmt.Errorf("%s has format %d, and this Sluice reads format %d",
+			h.Path(settingsFile), s.Version, settingsVersion)
 	}
 	host, err := os.Hostname()
 	if err != nil {
 		return nil, err
 	}
 	if s.Host != host {
-		return nil, fmt.Errorf("%s holds the cluster of host %s, and this is %s: give each host its own %s, or if this host was renamed, correct %s",
+		return nil, fmt.Errorf(
+			"%s holds the cluster of host %s, and this is %s: give each host its own %s, or if this host was renamed, correct %s",
 			h.Dir, s.Host, host, Variable, h.Path(settingsFile))
 	}
 	return &s, nil

@@ -82,7 +82,7 @@ func (h Home) Spawn(log string, extra *os.File, args ...string) (*exec.Cmd, erro
 		return nil, err
 	}
 	if info, err := os.Stat(h.Path(log)); err == nil && info.Size() > maxLog {
-		_ = os.Rename(h.Path(log), h.Path(log+".old")) // else it goes on growing
+		_ = os.Rename(h.Path(log), h.Path(log+".old")) // if this fails, the log only goes on growing
 	}
 	out, err := os.OpenFile(h.Path(log), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {

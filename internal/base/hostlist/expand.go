@@ -86,7 +86,8 @@ func appendPadded(b []byte, n int64, width int) []byte {
 func parse(list string) (patterns []pattern, total int, err error) {
 	for _, entry := range split(list) {
 		p, count, err := parsePattern(entry)
-		if total += count; err == nil && total > MaxHosts {
+		total += count
+		if err == nil && total > MaxHosts {
 			err = ErrTooMany
 		}
 		if err != nil {

@@ -74,7 +74,9 @@ func TestParseTime(t *testing.T) {
 			t.Errorf("%q gave %v and %v, %v", c[0], future, past, err)
 		}
 	}
-	for text, pos := range map[string]int{"never": 0, "": 0, "now+1x": 5, "25:00": 0, "2027-13-01": 5, "12:00foo": 5, "2027-02-30": 0, "4pm": 1} {
+	for text, pos := range map[string]int{
+		"never": 0, "": 0, "now+1x": 5, "25:00": 0, "2027-13-01": 5, "12:00foo": 5, "2027-02-30": 0, "4pm": 1,
+	} {
 		_, err := ParseTime(text, wednesday)
 		if bad, ok := errors.AsType[*TimeError](err); !ok || bad.Pos != pos {
 			t.Errorf("%q: %v; want position %d", text, err, pos)
@@ -124,7 +126,10 @@ func TestSignals(t *testing.T) {
 
 func TestNearest(t *testing.T) {
 	candidates := []string{"cpu", "gpu", "short", "tesla_a100", "tesla_p100"}
-	for word, want := range map[string]string{"gpus": "gpu", "GPU": "gpu", "tpu": "cpu gpu", "shrot": "short", "tesla": "tesla_a100 tesla_p100", "bigmem": "", "": ""} {
+	for word, want := range map[string]string{
+		"gpus": "gpu", "GPU": "gpu", "tpu": "cpu gpu", "shrot": "short", "tesla": "tesla_a100 tesla_p100", "bigmem": "",
+		"": "",
+	} {
 		if got := strings.Join(Nearest(word, candidates), " "); got != want {
 			t.Errorf("Nearest(%q) = %q; want %q", word, got, want)
 		}

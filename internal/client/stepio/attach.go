@@ -30,22 +30,23 @@ func Attach(ctx context.Context, a Attachment) (*api.Exit, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c := newClient(a.Options)
-	s := &remote{jobID: a.JobID}
-	c.watching, c.steps = true, []*remote{s}
-	if err := c.open(ctx, s, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Attach{Attach: &hostpb.StepRef{JobId: a.JobID, Step: &a.StepID}}}); err != nil {
+	s := &remoteStep{jobID: a.JobID}
+	c.attached, c.steps = true, []*remoteStep{s}
+	ref := &hostpb.StepRef{JobId: a.JobID, Step: &a.StepID}
+	if err := c.open(ctx, s, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Attach{Attach: ref}}); err != nil {
 		return nil, err
 	}
 	if a.Layout != nil {
-		a.Layout(s.grant)
+		a.Layout(s.allocation)
 		return &api.Exit{}, nil
 	}
 	c.catchSignals()
 	defer signal.Stop(c.signals)
-	c.Terminal = c.Terminal && !s.grant.ReadOnly && s.grant.Terminal && windowSize(c.Stdin) != nil
-	s.world = s.grant.World
+	c.Terminal = c.Terminal && !s.allocation.ReadOnly && s.allocation.Terminal && windowSize(c.Stdin) != nil
+	s.world = s.allocation.World
 	s.output = c.plainSink(s, a.Label)
 	s.output.only = [2]int{a.OutputOf, a.ErrorsOf}
-	if s.grant.ReadOnly {
+	if s.allocation.ReadOnly {
 		c.inform("note: the job is another user's, so its tasks get no input or signals from here")
 		return c.follow(ctx, nil)
 	}

@@ -17,7 +17,7 @@ import (
 
 const (
 	inputPiece = 256 << 10
-	// foregroundCheck is how often an srun in the background looks whether the terminal is its own again, of which no signal tells.
+	// foregroundCheck is how often an srun in the background looks whether it has the terminal again. No signal tells it.
 	foregroundCheck = 500 * time.Millisecond
 )
 
@@ -27,7 +27,7 @@ type feeder struct {
 	changed sync.Cond
 }
 
-func (f *feeder) advance(s *remote, taken uint64) {
+func (f *feeder) advance(s *remoteStep, taken uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s.input.Take(taken)
@@ -35,7 +35,7 @@ func (f *feeder) advance(s *remote, taken uint64) {
 }
 
 // await waits until a piece of that size may be sent to a step.
-func (f *feeder) await(s *remote, size int) {
+func (f *feeder) await(s *remoteStep, size int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s.input.Send(size)
@@ -106,7 +106,7 @@ func (c *client) feed(source io.Reader) {
 		case !errors.Is(err, io.EOF) && !terminal && !errors.Is(err, syscall.EBADF):
 			c.say("error: the step's input is incomplete: %v", err)
 		}
-		if !c.watching {
+		if !c.attached {
 			c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stdin{Stdin: []byte{}}})
 		}
 		return

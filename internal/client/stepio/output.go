@@ -18,13 +18,14 @@ const creditBatch = 32 << 10
 // sink writes the output of one step. Only its receiving goroutine uses it.
 type sink struct {
 	c       *client
-	s       *remote
+	s       *remoteStep
 	writers [2]io.Writer
 	// only is the one rank whose stream is shown, or -1.
 	only   [2]int
 	labels map[[2]uint32]*step.Labeller
 	buffer []byte
-	owed   map[uint32]uint32
+	// owed is how many bytes of each node's output have been written, and not yet returned to it as credit.
+	owed map[uint32]uint32
 }
 
 // outputFiles holds files by name, as streams and steps may share one.
@@ -36,11 +37,12 @@ func (files outputFiles) close() {
 	}
 }
 
-func fileName(s *remote, pattern string) string {
-	return job.FileName(pattern, s.spec.Program.WorkDir, s.grant.Job, job.Place{Step: s.grant.Step.Id, Node: s.grant.Shares[0].Node})
+func fileName(s *remoteStep, pattern string) string {
+	return job.FileName(pattern, s.spec.Program.WorkDir, s.allocation.Job,
+		job.Place{Step: s.allocation.Step.Id, Node: s.allocation.Shares[0].Node})
 }
 
-func (c *client) plainSink(s *remote, labelled bool) *sink {
+func (c *client) plainSink(s *remoteStep, labelled bool) *sink {
 	k := &sink{c: c, s: s, writers: [2]io.Writer{c.Stdout, c.Stderr}, only: [2]int{-1, -1}, owed: map[uint32]uint32{}}
 	if labelled && !c.Terminal {
 		k.labels = map[[2]uint32]*step.Labeller{}
@@ -48,7 +50,7 @@ func (c *client) plainSink(s *remote, labelled bool) *sink {
 	return k
 }
 
-func (c *client) newSink(s *remote, files outputFiles) (*sink, error) {
+func (c *client) newSink(s *remoteStep, files outputFiles) (*sink, error) {
 	k := c.plainSink(s, s.spec.Label)
 	_, out, errs := step.Routes(s.spec)
 	for i, route := range [2]step.Route{out, errs} {
@@ -93,8 +95,9 @@ func (k *sink) write(node uint32, out *hostpb.TaskOutput) (err error) {
 	if _, err = k.writers[stream].Write(data); err != nil {
 		k.writers[stream] = io.Discard
 	}
-	if !out.Notice && !k.c.watching {
-		if k.owed[node] += uint32(len(out.Data)); k.owed[node] >= creditBatch {
+	if !out.Notice && !k.c.attached {
+		k.owed[node] += uint32(len(out.Data))
+		if k.owed[node] >= creditBatch {
 			heap.Pace()
 			k.s.link.Send(&hostpb.StepInput{Node: node, Input: &hostpb.StepInput_Consumed{Consumed: k.owed[node]}})
 			k.owed[node] = 0

@@ -21,8 +21,8 @@ import (
 // gatherTime is how long a task's failure waits for others like it, to share their line.
 const gatherTime = 100 * time.Millisecond
 
-// tally is how the tasks have ended so far.
-type tally struct {
+// results is how the tasks have ended so far.
+type results struct {
 	// ended holds the exit of each task that has one.
 	ended map[int]*api.Exit
 	// failures are not reported yet, and due fires when they must be.
@@ -30,8 +30,8 @@ type tally struct {
 	due      <-chan time.Time
 	worst    *api.Exit
 	// verdict, if set, stands for the whole step whatever its tasks did.
-	verdict *api.Exit
-	stop    *hostpb.StepStop
+	override *api.Exit
+	stop     *hostpb.StepStop
 }
 
 type failure struct {
@@ -39,7 +39,7 @@ type failure struct {
 	text       string
 }
 
-func (t *tally) worsen(exit *api.Exit) {
+func (t *results) worsen(exit *api.Exit) {
 	if t.worst == nil || job.Status(exit) > job.Status(t.worst) {
 		t.worst = exit
 	}
@@ -66,7 +66,7 @@ func (c *client) lines(text string) string {
 }
 
 func (c *client) taskExited(node uint32, e *hostpb.TaskExit) {
-	t := &c.tally
+	t := &c.results
 	if t.ended == nil {
 		t.ended = map[int]*api.Exit{}
 	}
@@ -78,7 +78,8 @@ func (c *client) taskExited(node uint32, e *hostpb.TaskExit) {
 	case e.OutOfMemory:
 		text = "Out Of Memory"
 	case exit.Signal != 0:
-		if text = units.SignalText(syscall.Signal(exit.Signal)); e.CoreDumped {
+		text = units.SignalText(syscall.Signal(exit.Signal))
+		if e.CoreDumped {
 			text += " (core dumped)"
 		}
 	case exit.Code != 0 && c.steps[0].spec.GetKind() != hostpb.StepKind_STEP_HELPER: // a helper has said why itself
@@ -86,13 +87,14 @@ func (c *client) taskExited(node uint32, e *hostpb.TaskExit) {
 	default:
 		return
 	}
-	if t.failures = append(t.failures, failure{int(node), int(e.Rank), text}); t.due == nil {
+	t.failures = append(t.failures, failure{int(node), int(e.Rank), text})
+	if t.due == nil {
 		t.due = time.After(gatherTime)
 	}
 }
 
 func (c *client) reportExits() {
-	t := &c.tally
+	t := &c.results
 	slices.SortFunc(t.failures, func(a, b failure) int { return a.rank - b.rank })
 	var order []failure
 	groups := map[failure][]int{}
@@ -134,11 +136,11 @@ func taskList(ranks []int) string {
 func (c *client) reportStates() {
 	for _, s := range c.steps {
 		var running, failed, exited []int
-		for task := range int(s.grant.Step.Tasks) {
+		for task := range int(s.allocation.Step.Tasks) {
 			switch rank := int(s.world.FirstRank) + task; {
-			case c.tally.ended[rank] == nil:
+			case c.results.ended[rank] == nil:
 				running = append(running, rank)
-			case job.Status(c.tally.ended[rank]) != 0:
+			case job.Status(c.results.ended[rank]) != 0:
 				failed = append(failed, rank)
 			default:
 				exited = append(exited, rank)
@@ -153,8 +155,8 @@ func (c *client) reportStates() {
 }
 
 // stopping reports that a step is being ended, and ends the steps that started with it.
-func (c *client) stopping(s *remote, stop *hostpb.StepStop) {
-	t := &c.tally
+func (c *client) stopping(s *remoteStep, stop *hostpb.StepStop) {
+	t := &c.results
 	if t.stop != nil && !step.Overrules(stop, t.stop) {
 		return
 	}
@@ -162,12 +164,12 @@ func (c *client) stopping(s *remote, stop *hostpb.StepStop) {
 	c.reportExits()
 	switch {
 	case stop.Exit != nil:
-		t.verdict = stop.Exit
+		t.override = stop.Exit
 		c.say("error: %s", stop.Cause)
 	case !stop.Silent:
-		c.inform("Job step aborted: Waiting up to %d seconds for job step to finish.", s.grant.KillWait+2)
+		c.inform("Job step aborted: Waiting up to %d seconds for job step to finish.", s.allocation.KillWait+2)
 	}
-	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: &hostpb.StepStop{Graceful: stop.Graceful, Silent: stop.Silent, Signal: stop.Signal}}})
+	c.stop(&hostpb.StepStop{Graceful: stop.Graceful, Silent: stop.Silent, Signal: stop.Signal})
 }
 
 func (c *client) nodeEnded(end *hostpb.NodeEnd) {
@@ -181,24 +183,24 @@ func (c *client) nodeEnded(end *hostpb.NodeEnd) {
 	default:
 		return
 	}
-	c.tally.verdict = cmp.Or(c.tally.verdict, &api.Exit{Code: 1})
+	c.results.override = cmp.Or(c.results.override, &api.Exit{Code: 1})
 }
 
 // outputFailed ends a step whose output has nowhere to go.
 func (c *client) outputFailed(err error) {
 	if errors.Is(err, syscall.EPIPE) {
-		c.tally.verdict = &api.Exit{Signal: uint32(syscall.SIGPIPE)}
+		c.results.override = &api.Exit{Signal: uint32(syscall.SIGPIPE)}
 	} else {
-		c.tally.verdict = &api.Exit{Code: 1}
+		c.results.override = &api.Exit{Code: 1}
 		c.say("error: the step's output is incomplete: %v", err)
 	}
-	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: &hostpb.StepStop{Silent: true}}})
+	c.stop(&hostpb.StepStop{Silent: true})
 }
 
-func (c *client) conclude() *api.Exit {
-	t := &c.tally
+func (c *client) finalExit() *api.Exit {
+	t := &c.results
 	c.reportExits()
-	exit := cmp.Or(t.verdict, t.worst, &api.Exit{})
+	exit := cmp.Or(t.override, t.worst, &api.Exit{})
 	if cause := t.stop.GetCause(); cause != "" && t.stop.Exit == nil && job.Status(exit) != 0 {
 		c.say("hint: %s", cause)
 	}

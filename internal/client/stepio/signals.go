@@ -15,7 +15,8 @@ import (
 )
 
 func (c *client) catchSignals() {
-	signal.Notify(c.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGPIPE)
+	signal.Notify(c.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGPIPE)
 	if !signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(c.signals, syscall.SIGHUP)
 	}
@@ -33,7 +34,7 @@ func (c *client) signalled(sig syscall.Signal) *api.Exit {
 	case syscall.SIGINT:
 		return c.interrupt()
 	case syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT:
-		if c.abandons() {
+		if c.shouldGiveUp() {
 			return &api.Exit{Signal: uint32(sig)}
 		}
 		c.terminate()
@@ -47,35 +48,36 @@ func (c *client) forward(sig syscall.Signal) {
 	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Signal{Signal: int32(sig)}})
 }
 
-// abandons reports whether one more signal should end the wait for the step. Tools such as timeout send theirs twice at once.
-func (c *client) abandons() bool {
-	return c.watching || !c.killed.IsZero() && time.Since(c.killed) > time.Second
+// shouldGiveUp reports whether a signal should end the wait for the step: for sattach always, and for srun once it has asked
+// for the step to be killed. A signal within a second of that does not count, as tools such as timeout send theirs twice.
+func (c *client) shouldGiveUp() bool {
+	return c.attached || !c.killed.IsZero() && time.Since(c.killed) > time.Second
 }
 
 func (c *client) terminate() {
 	if !c.killed.IsZero() {
 		return
 	}
-	if c.tally.stop == nil {
+	if c.results.stop == nil {
 		c.inform("forcing job termination")
 	}
 	c.killed = time.Now()
-	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: &hostpb.StepStop{}}})
+	c.stop(&hostpb.StepStop{})
 }
 
 func (c *client) interrupt() *api.Exit {
 	again := time.Since(c.interrupted) < time.Second
 	c.interrupted = time.Now()
 	switch {
-	case c.abandons():
+	case c.shouldGiveUp():
 		return &api.Exit{Signal: uint32(syscall.SIGINT)}
-	case c.tally.stop != nil:
+	case c.results.stop != nil:
 		c.terminate()
 		c.forward(syscall.SIGKILL)
 	case c.QuitOnInterrupt, again:
 		c.inform("sending Ctrl-C to StepId=%s", label(c.steps[0]))
 		// Tasks that catch it have KillWait to finish in.
-		c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: &hostpb.StepStop{Graceful: true, Signal: int32(syscall.SIGINT)}}})
+		c.stop(&hostpb.StepStop{Graceful: true, Signal: int32(syscall.SIGINT)})
 	case c.DisableStatus:
 		c.inform("sending Ctrl-C to StepId=%s", label(c.steps[0]))
 		c.forward(syscall.SIGINT)

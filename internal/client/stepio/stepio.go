@@ -25,8 +25,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// mendTimeout is how long a link through agents may be down.
-const mendTimeout = 5 * time.Minute
+// reconnectTimeout is how long a link through agents may be down.
+const reconnectTimeout = 5 * time.Minute
 
 // Dialer connects to the keeper of a job's first node.
 type Dialer func(ctx context.Context, jobID uint32) (net.Conn, error)
@@ -53,40 +53,40 @@ type Options struct {
 // client follows the steps of one run.
 type client struct {
 	Options
-	steps   []*remote
+	steps   []*remoteStep
 	events  chan delivery
 	signals chan os.Signal
 	// world is set once all the steps have started.
 	world *hostpb.StepWorld
-	// watching is set for sattach, which the step does not wait for.
-	watching bool
+	// attached is set for sattach, which the step does not wait for.
+	attached bool
 	// raw is set while the caller's terminal is in raw mode.
 	raw atomic.Bool
 	// writing keeps the lines of different steps, and our own, apart.
 	writing sync.Mutex
 	input   feeder
-	tally   tally
+	results results
 
 	// interrupted is the time of the last Ctrl-C, and killed that of the first signal to end the step.
 	interrupted, killed time.Time
 }
 
-// remote is one step, and the link to its manager.
-type remote struct {
-	jobID   uint32
-	spec    *hostpb.StepSpec
-	link    *wire.Link
-	grant   *hostpb.StepAllocation
-	world   *hostpb.StepWorld
-	relayed atomic.Bool
-	output  *sink
+// remoteStep is one step, and the link to the keeper that manages it.
+type remoteStep struct {
+	jobID      uint32
+	spec       *hostpb.StepSpec
+	link       *wire.Link
+	allocation *hostpb.StepAllocation
+	world      *hostpb.StepWorld
+	relayed    atomic.Bool
+	output     *sink
 	// input is guarded by the feeder's lock.
 	input step.Untaken
 }
 
 // delivery is an event, or else the error that ended a link or its output.
 type delivery struct {
-	from  *remote
+	from  *remoteStep
 	event *hostpb.StepEvent
 	err   error
 }
@@ -107,12 +107,12 @@ func newClient(opts Options) *client {
 	return c
 }
 
-// Run runs a step to its end, and returns its worst exit. An error means that it did not start, or was lost sight of.
+// Run runs a step to its end, and returns its worst exit. An error means that it did not start, or that the link to it was lost.
 func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c := newClient(opts)
-	// Each signal takes a round trip to another thread to catch or to release, which need not delay the step.
+	// To catch or release each signal takes a round trip to another thread. That is done beside the call to the keeper.
 	var catching sync.WaitGroup
 	catching.Go(c.catchSignals)
 	defer func() {
@@ -123,24 +123,25 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 	}()
 
 	for _, spec := range opts.Parts {
-		c.complete(spec)
+		c.fillIn(spec)
 		for _, earlier := range c.steps {
 			if earlier.jobID == spec.JobId {
-				// Waiting for that part would be for ever, as for a parent.
-				spec.Parent = &earlier.grant.Step.Id
+				// That part cannot end before this one starts. As its parent, it makes the keeper refuse this one if they do
+				// not fit together, and not have it wait for ever.
+				spec.Parent = &earlier.allocation.Step.Id
 			}
 		}
-		s := &remote{jobID: spec.JobId, spec: spec}
+		s := &remoteStep{jobID: spec.JobId, spec: spec}
 		c.steps = append(c.steps, s)
 		if err := c.open(ctx, s, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Start{Start: spec}}); err != nil {
 			return nil, refusal(s.jobID, err)
 		}
 	}
-	grants := make([]*hostpb.StepAllocation, len(c.steps))
+	allocations := make([]*hostpb.StepAllocation, len(c.steps))
 	for i, s := range c.steps {
-		grants[i] = s.grant
+		allocations[i] = s.allocation
 	}
-	worlds := step.World(grants)
+	worlds := step.World(allocations)
 	files := outputFiles{}
 	defer files.close()
 	for i, s := range c.steps {
@@ -158,20 +159,21 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 	for _, s := range c.steps {
 		s.link.Send(&hostpb.StepInput{Input: &hostpb.StepInput_Start{Start: s.world}})
 		if c.Verbose {
-			c.say("launching StepId=%s on %s, %d tasks", label(s), s.grant.Step.Nodes, s.grant.Step.Tasks)
+			c.say("launching StepId=%s on %s, %d tasks", label(s), s.allocation.Step.Nodes, s.allocation.Step.Tasks)
 		}
 	}
 	return c.follow(ctx, source)
 }
 
-// complete adds to a spec what only this process knows.
-func (c *client) complete(spec *hostpb.StepSpec) {
+// fillIn adds to a spec what only this process knows.
+func (c *client) fillIn(spec *hostpb.StepSpec) {
 	spec.Program = cmp.Or(spec.Program, &api.Program{})
 	if id, ok := job.ParseStep(os.Getenv("SLURM_STEP_ID")); ok && os.Getenv("SLURM_JOB_ID") == strconv.Itoa(int(spec.JobId)) {
 		spec.Parent = &id
 	}
 	if c.Terminal {
-		if spec.Terminal = windowSize(c.Stdin); spec.Terminal == nil {
+		spec.Terminal = windowSize(c.Stdin)
+		if spec.Terminal == nil {
 			c.Terminal = false
 			c.say("error: Not using a pseudo-terminal, disregarding --pty option")
 		}
@@ -191,15 +193,15 @@ func refusal(jobID uint32, err error) error {
 
 func call(ctx context.Context, dial Dialer, jobID uint32, call *hostpb.KeeperCall, relayed *atomic.Bool) (*wire.Link, error) {
 	return wire.Call(ctx, func(ctx context.Context) (net.Conn, error) { return dial(ctx, jobID) }, call,
-		func(down time.Duration) bool { return relayed.Load() && down < mendTimeout })
+		func(down time.Duration) bool { return relayed.Load() && down < reconnectTimeout })
 }
 
-// open makes a call, and waits for its grant.
-func (c *client) open(ctx context.Context, s *remote, what *hostpb.KeeperCall) (err error) {
+// open makes a call, and waits for the step's allocation.
+func (c *client) open(ctx context.Context, s *remoteStep, what *hostpb.KeeperCall) (err error) {
 	dial := func(ctx context.Context, jobID uint32) (net.Conn, error) {
 		conn, err := c.Dial(ctx, jobID)
 		if tunnel, ok := conn.(wire.Tunnel); ok {
-			s.relayed.Store(true) // an agent may restart before the grant says so
+			s.relayed.Store(true) // an agent may restart before the allocation says so
 			conn = tunnel.Conn
 		}
 		return conn, err
@@ -210,8 +212,13 @@ func (c *client) open(ctx context.Context, s *remote, what *hostpb.KeeperCall) (
 	answers := make(chan *hostpb.StepEvent, 2)
 	go func() {
 		defer close(answers)
-		for event := (&hostpb.StepEvent{}); s.link.Receive(event) == nil; event = (&hostpb.StepEvent{}) {
-			if answers <- event; event.GetWaiting() == nil {
+		for {
+			event := &hostpb.StepEvent{}
+			if err := s.link.Receive(event); err != nil {
+				return
+			}
+			answers <- event
+			if event.GetWaiting() == nil {
 				return
 			}
 		}
@@ -223,8 +230,8 @@ func (c *client) open(ctx context.Context, s *remote, what *hostpb.KeeperCall) (
 		case event := <-answers:
 			switch e := event.GetEvent().(type) {
 			case *hostpb.StepEvent_Allocated:
-				s.grant = e.Allocated
-				s.relayed.Store(s.grant.Relayed)
+				s.allocation = e.Allocated
+				s.relayed.Store(s.allocation.Relayed)
 				if busy != nil && c.Immediate == 0 {
 					c.inform("Step created for StepId=%s", label(s))
 				}
@@ -232,7 +239,8 @@ func (c *client) open(ctx context.Context, s *remote, what *hostpb.KeeperCall) (
 			case *hostpb.StepEvent_Refused:
 				return fault.FromProto(e.Refused)
 			case *hostpb.StepEvent_Waiting:
-				busy, giveUp = fault.FromProto(e.Waiting), c.announceWait(s.jobID, e.Waiting)
+				busy = fault.FromProto(e.Waiting)
+				giveUp = c.announceWait(s.jobID, e.Waiting)
 			default:
 				return errLost
 			}
@@ -261,15 +269,16 @@ func (c *client) announceWait(jobID uint32, why *api.Fault) <-chan time.Time {
 	return nil
 }
 
-func label(s *remote) string {
-	return fmt.Sprintf("%d.%s", s.jobID, job.StepLabel(s.grant.Step.Id))
+func label(s *remoteStep) string {
+	return fmt.Sprintf("%d.%s", s.jobID, job.StepLabel(s.allocation.Step.Id))
 }
 
 // follow serves the running steps until all have ended.
 func (c *client) follow(ctx context.Context, source io.Reader) (*api.Exit, error) {
 	c.world = c.steps[0].world
 	if c.Terminal {
-		defer c.enterRawMode()()
+		restore := c.enterRawMode()
+		defer restore()
 	}
 	for _, s := range c.steps {
 		go c.receive(ctx, s)
@@ -285,26 +294,27 @@ func (c *client) follow(ctx context.Context, source io.Reader) (*api.Exit, error
 			if exit := c.signalled(sig.(syscall.Signal)); exit != nil {
 				return exit, nil
 			}
-		case <-c.tally.due:
+		case <-c.results.due:
 			c.reportExits()
 		case d := <-c.events:
 			if errors.Is(d.err, errLost) {
 				c.reportExits()
 				return nil, fmt.Errorf("step %s: %w", label(d.from), d.err)
 			}
-			if c.handle(d); d.event.GetEnd() != nil {
+			c.handle(d)
+			if d.event.GetEnd() != nil {
 				running--
 			}
 		}
 	}
-	return c.conclude(), nil
+	return c.finalExit(), nil
 }
 
 // receive writes a step's output itself, and passes the other events on in their order.
-func (c *client) receive(ctx context.Context, s *remote) {
+func (c *client) receive(ctx context.Context, s *remoteStep) {
 	for {
 		d := delivery{from: s, event: &hostpb.StepEvent{}}
-		if s.link.Receive(d.event) != nil {
+		if err := s.link.Receive(d.event); err != nil {
 			d.event, d.err = nil, errLost
 		} else if out := d.event.GetOutput(); out != nil {
 			if d.err = s.output.write(d.event.Node, out); d.err == nil {
@@ -333,7 +343,7 @@ func (c *client) handle(d delivery) {
 	case *hostpb.StepEvent_StdinTaken:
 		c.input.advance(d.from, e.StdinTaken)
 	case *hostpb.StepEvent_Pmi:
-		// Each manager takes only what is for its own nodes.
+		// It is between two parts of a heterogeneous job. Each keeper takes only what is for its own nodes.
 		c.send(&hostpb.StepInput{Node: d.event.Node, Input: &hostpb.StepInput_Pmi{Pmi: e.Pmi}})
 	case *hostpb.StepEvent_Stopping:
 		c.stopping(d.from, e.Stopping)
@@ -341,8 +351,8 @@ func (c *client) handle(d delivery) {
 		c.nodeEnded(e.NodeEnd)
 	case *hostpb.StepEvent_End:
 		c.input.advance(d.from, 1<<62)
-		if c.watching || c.tally.worst == nil {
-			c.tally.worsen(e.End.Exit)
+		if c.attached || c.results.worst == nil {
+			c.results.worsen(e.End.Exit)
 		}
 	}
 }
@@ -351,4 +361,8 @@ func (c *client) send(input *hostpb.StepInput) {
 	for _, s := range c.steps {
 		s.link.Send(input)
 	}
+}
+
+func (c *client) stop(how *hostpb.StepStop) {
+	c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stop{Stop: how}})
 }

@@ -1,6 +1,5 @@
-// Package agent is a host's door to the cluster. It learns from the kernel who
-// calls, passes their requests on, and keeps the host's keeper running and
-// linked to the leader. It holds nothing that a restart would lose.
+// Package agent serves the socket that a host's commands call. It learns from the kernel who calls, passes their requests on to
+// the leader, and keeps the host's keeper running and linked to the leader. It holds nothing that a restart would lose.
 package agent
 
 import (
@@ -31,7 +30,8 @@ type Agent struct {
 // Serve answers the listener's callers in the background, until the server that it returns is closed.
 func (a *Agent) Serve(listener net.Listener) *http.Server {
 	server := a.server()
-	go server.Serve(&door{Listener: listener, limit: MaxConnections}) //nolint:errcheck // it ends when the listener is closed
+	limited := &userListener{Listener: listener, limit: MaxConnections}
+	go server.Serve(limited) //nolint:errcheck // it ends when the listener is closed
 	return server
 }
 
@@ -45,18 +45,20 @@ func (a *Agent) ServeOne(ctx context.Context, conn net.Conn) {
 			done()
 		}
 	}
-	_ = server.Serve(&door{Listener: &single{conn}, limit: 1}) // it ends when it finds no second connection
+	_ = server.Serve(&userListener{Listener: &single{conn}, limit: 1}) // it ends when it finds no second connection
 	<-ctx.Done()
 }
 
 // single is a listener with one connection.
 type single struct{ conn net.Conn }
 
-func (s *single) Accept() (conn net.Conn, err error) {
-	if conn, s.conn = s.conn, nil; conn == nil {
-		err = net.ErrClosed
+func (s *single) Accept() (net.Conn, error) {
+	conn := s.conn
+	if conn == nil {
+		return nil, net.ErrClosed
 	}
-	return conn, err
+	s.conn = nil
+	return conn, nil
 }
 
 func (*single) Close() error   { return nil }

@@ -55,20 +55,23 @@ func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) err
 		return err
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	defer stop()
 	frames := wire.New(conn)
-	if err := frames.Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Agent{Agent: true}}); err != nil {
+	call := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Agent{Agent: true}}
+	if err := frames.Send(call); err != nil {
 		return err
 	}
 	return serve(ctx, Link{frames})
 }
 
-// Start starts a keeper unless one runs. It can be called as soon as this returns.
+// Start starts a keeper unless one runs. The socket is bound here and handed to it, so calls can be made as soon as this
+// returns.
 func (k *Keeper) Start() error {
 	if rpc.Keeper(k.Home).Answers() {
 		return nil
 	}
-	// One that has lost its socket must not go on running jobs that its successor reports as lost.
+	// A keeper may be alive though its socket was deleted. The new one will report its jobs as lost, so they must not run on.
 	if err := k.Stop(); err != nil {
 		return err
 	}
@@ -80,8 +83,9 @@ func (k *Keeper) Start() error {
 	return k.Home.NoteKeeper(cmd.Process.Pid)
 }
 
-// upgrade starts a successor to a keeper that runs another program. The successor
-// takes the socket over by itself, so the old keeper goes on if it fails, and it goes on if we do.
+// upgrade starts a successor if the running keeper's binary is not ours. The successor gets a socket under another name, and
+// moves it into place itself once it is ready. So if it fails, the old keeper still serves, and if the agent dies meanwhile,
+// the upgrade still completes.
 func (k *Keeper) upgrade() error {
 	if !rpc.Keeper(k.Home).Answers() || !home.RunsAnotherProgram(k.Pid()) {
 		return nil
@@ -105,7 +109,8 @@ func (k *Keeper) spawn(socket string, flags ...string) (*exec.Cmd, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return k.Home.Spawn(keeperLog, file, append([]string{"keeper", "--cluster", k.Cluster, "--host", k.Host}, flags...)...)
+	args := append([]string{"keeper", "--cluster", k.Cluster, "--host", k.Host}, flags...)
+	return k.Home.Spawn(keeperLog, file, args...)
 }
 
 func (k *Keeper) watch(cmd *exec.Cmd, failed func(error)) {

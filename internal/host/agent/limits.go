@@ -30,8 +30,8 @@ type user struct {
 
 type userKey struct{}
 
-// door is a listener that knows each caller, and counts their connections.
-type door struct {
+// userListener is a listener that knows each caller, and counts their connections.
+type userListener struct {
 	net.Listener
 	limit int
 	mu    sync.Mutex
@@ -50,56 +50,63 @@ func (c *userConn) Close() error {
 	return c.Conn.Close()
 }
 
-func (d *door) Accept() (net.Conn, error) {
+func (l *userListener) Accept() (net.Conn, error) {
 	for {
-		conn, err := d.Listener.Accept()
+		conn, err := l.Listener.Accept()
 		if err != nil {
 			return nil, err
 		}
 		if peer, err := auth.Peer(conn); err == nil {
-			if u := d.enter(peer.Uid); u != nil {
-				return &userConn{conn, peer, u, sync.OnceFunc(func() { d.leave(peer.Uid) })}, nil
+			if u := l.enter(peer.Uid); u != nil {
+				return &userConn{conn, peer, u, sync.OnceFunc(func() { l.leave(peer.Uid) })}, nil
 			}
 			// This fits in an empty socket, so it cannot block.
-			fmt.Fprintf(conn, "HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\n%s: you have %d connections to this host's agent, the most that one user may\r\n\r\n",
-				rpc.LimitHeader, d.limit)
+			fmt.Fprintf(conn, "HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\n"+
+				"%s: you have %d connections to this host's agent, the most that one user may\r\n\r\n",
+				rpc.LimitHeader, l.limit)
 		}
 		conn.Close()
 	}
 }
 
-func (d *door) enter(uid uint32) *user {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.users == nil {
-		d.users = map[uint32]*user{}
+func (l *userListener) enter(uid uint32) *user {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.users == nil {
+		l.users = map[uint32]*user{}
 	}
-	u := d.users[uid]
+	u := l.users[uid]
 	if u == nil {
 		u = &user{working: make(chan struct{}, maxWorking)}
-		d.users[uid] = u
+		l.users[uid] = u
 	}
-	if u.connections == d.limit {
+	if u.connections == l.limit {
 		return nil
 	}
 	u.connections++
 	return u
 }
 
-func (d *door) leave(uid uint32) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.users[uid].connections--; d.users[uid].connections == 0 {
-		delete(d.users, uid)
+func (l *userListener) leave(uid uint32) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.users[uid].connections--
+	if l.users[uid].connections == 0 {
+		delete(l.users, uid)
 	}
 }
 
-// idlers spend their time waiting, and so take no turn.
-var idlers = []string{apiconnect.SluiceWaitProcedure, apiconnect.SluiceAllocateProcedure, apiconnect.SluiceWatchJobsProcedure, apiconnect.SluiceWatchClusterProcedure, rpc.TunnelPath}
+// longLived are the calls that spend their time waiting. They do not count against maxWorking, or a user with 64 waiting sruns
+// could not run squeue.
+var longLived = []string{
+	apiconnect.SluiceWaitProcedure, apiconnect.SluiceAllocateProcedure,
+	apiconnect.SluiceWatchJobsProcedure, apiconnect.SluiceWatchClusterProcedure, rpc.TunnelPath,
+}
 
+// takeTurns holds each user to maxWorking requests at a time.
 func takeTurns(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !slices.Contains(idlers, r.URL.Path) {
+		if !slices.Contains(longLived, r.URL.Path) {
 			working := r.Context().Value(userKey{}).(*user).working
 			select {
 			case working <- struct{}{}:

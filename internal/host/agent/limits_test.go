@@ -29,7 +29,7 @@ func TestTooManyConnectionsAreRefusedWithTheLimit(t *testing.T) {
 	_, cluster := apiconnect.NewSluiceHandler(apiconnect.UnimplementedSluiceHandler{})
 	server := (&Agent{Cluster: cluster, Self: apiconnect.UnimplementedAgentHandler{}, Log: slog.Default()}).server()
 	defer server.Close()
-	go server.Serve(&door{Listener: listener, limit: 1}) //nolint:errcheck // Close ends it
+	go server.Serve(&userListener{Listener: listener, limit: 1}) //nolint:errcheck // Close ends it
 	idle, err := net.Dial("unix", h.AgentSocket())
 	if err != nil {
 		t.Fatal(err)
@@ -52,7 +52,7 @@ func TestTooManyConnectionsAreRefusedWithTheLimit(t *testing.T) {
 
 func TestAFloodHoldsUpOnlyItsOwnUser(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := &door{limit: MaxConnections}
+		d := &userListener{limit: MaxConnections}
 		working, release := make(chan uint32, 1000), make(chan struct{})
 		call := func(uid uint32, procedure string) {
 			ctx := context.WithValue(t.Context(), userKey{}, d.enter(uid))

@@ -55,7 +55,8 @@ func TestCPUs(t *testing.T) {
 		files := server()
 		files["proc/self/status"] = "Cpus_allowed_list:\t" + allowed
 		m := files.detect(t)
-		if got := fmt.Sprintf("%dx%dx%d %v", m.Layout.Sockets, m.Layout.CoresPerSocket, m.Layout.ThreadsPerCore, m.CpuIds); got != want {
+		got := fmt.Sprintf("%dx%dx%d %v", m.Layout.Sockets, m.Layout.CoresPerSocket, m.Layout.ThreadsPerCore, m.CpuIds)
+		if got != want {
 			t.Errorf("with CPUs %s: got %s, want %s", allowed, got, want)
 		}
 	}
@@ -93,7 +94,8 @@ func TestGPUs(t *testing.T) {
 	files := server()
 	nvidia := func(bus, uuid string, minor int, excluded string) {
 		files["proc/driver/nvidia/gpus/"+bus+"/information"] = fmt.Sprintf(
-			"Model: \t\t NVIDIA A100-SXM4-80GB\nIRQ:   \t\t 99\nGPU UUID: \t %s\nDevice Minor: \t %d\nGPU Excluded:\t %s\n", uuid, minor, excluded)
+			"Model: \t\t NVIDIA A100-SXM4-80GB\nIRQ:   \t\t 99\nGPU UUID: \t %s\nDevice Minor: \t %d\nGPU Excluded:\t %s\n",
+			uuid, minor, excluded)
 		files[fmt.Sprintf("dev/nvidia%d", minor)] = ""
 	}
 	nvidia("0000:07:00.0", "GPU-aaaa", 2, "No")

@@ -46,7 +46,8 @@ func (r *run) serveAttach(s *session, id int32) error {
 	m := r.steps[id]
 	if m == nil || m.world == nil || id == job.BatchStep {
 		r.mu.Unlock()
-		return fault.Hintf(fault.InvalidJob, "job %d has no step %s that was started by srun and still runs", r.id.job, job.StepLabel(id))
+		return fault.Hintf(fault.InvalidJob, "job %d has no step %s that was started by srun and still runs",
+			r.id.job, job.StepLabel(id))
 	}
 	if m.attached == nil {
 		m.attached = map[*session]struct{}{}
@@ -103,9 +104,12 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			for i, n := range asked {
-				n.statusWaiters = slices.DeleteFunc(n.statusWaiters, func(waiter chan *hostpb.NodeStatus) bool { return waiter == answers[i] })
+				n.statusWaiters = slices.DeleteFunc(n.statusWaiters, func(waiter chan *hostpb.NodeStatus) bool {
+					return waiter == answers[i]
+				})
 			}
-			return fault.Hintf("Socket timed out on send/recv operation", "a node of job %d did not answer within %v", r.id.job, inspectTimeout)
+			return fault.Hintf("Socket timed out on send/recv operation", "a node of job %d did not answer within %v",
+				r.id.job, inspectTimeout)
 		}
 	}
 	finish(s.Link)

@@ -58,7 +58,9 @@ func (r *run) setClock(paused bool) {
 	if overTime := job.OverTime(r.k.config.Load().Config, r.job.Allocation.GetPartition()); overTime >= 0 {
 		r.at(seconds(limit+overTime), func() {
 			cause := fmt.Sprintf("the job reached its time limit of %s", units.Clock(limit))
-			stop := &hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT), Cause: cause}
+			stop := &hostpb.StepStop{
+				State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(api.JobState_TIMEOUT), Cause: cause,
+			}
 			r.haltLocked(stop, &hostpb.RunEnd{State: api.JobState_TIMEOUT, Reason: job.ReasonTimeLimit, Cause: cause})
 		})
 	}

@@ -143,7 +143,9 @@ func (cfg *hostConfig) hiddenDevices(nodeName string, gres []*api.GresShare) (fi
 
 // jobLimits is what a job is held to on one node.
 func (cfg *hostConfig) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
-	limits := cgroup.Limits{CPUs: realCPUs(cfg.kernelCPUs(share.Layout), share.Cpus), HiddenDevices: cfg.hiddenDevices(share.Node, share.Gres)}
+	limits := cgroup.Limits{
+		CPUs: realCPUs(cfg.kernelCPUs(share.Layout), share.Cpus), HiddenDevices: cfg.hiddenDevices(share.Node, share.Gres),
+	}
 	if j.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
 		limits.Memory = share.MemoryMib << 20
 	}
@@ -191,7 +193,7 @@ func (cfg *hostConfig) gpuVariables(share *hostpb.StepShare, gpus []int) jobenv.
 		e = append(e, "ROCR_VISIBLE_DEVICES="+strings.Join(amd, ","))
 	}
 	if len(e) == 0 {
-		for _, name := range [...]string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"} {
+		for _, name := range jobenv.GPUSelectors {
 			e = append(e, name+"="+strings.Join(unknown, ","))
 		}
 	}

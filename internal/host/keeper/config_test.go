@@ -9,11 +9,15 @@ import (
 )
 
 func TestNodeCPUsMapOntoTheMachine(t *testing.T) {
-	cfg := &hostConfig{machine: &api.Machine{Layout: &api.Layout{Sockets: 2, CoresPerSocket: 2, ThreadsPerCore: 2}, CpuIds: []uint32{0, 4, 1, 5, 2, 6, 3, 7}}}
+	cfg := &hostConfig{machine: &api.Machine{
+		Layout: &api.Layout{Sockets: 2, CoresPerSocket: 2, ThreadsPerCore: 2}, CpuIds: []uint32{0, 4, 1, 5, 2, 6, 3, 7},
+	}}
 	for shape, want := range map[[3]uint32]string{
-		{2, 2, 2}: "[0 4 1 5 2 6 3 7]", {2, 2, 1}: "[0 1 2 3]", {2, 1, 2}: "[0 4 2 6]", {6, 1, 1}: "[0 4 1 5 2 6]", {2, 4, 2}: "[]",
+		{2, 2, 2}: "[0 4 1 5 2 6 3 7]", {2, 2, 1}: "[0 1 2 3]",
+		{2, 1, 2}: "[0 4 2 6]", {6, 1, 1}: "[0 4 1 5 2 6]", {2, 4, 2}: "[]",
 	} {
-		if got := fmt.Sprint(cfg.kernelCPUs(&api.Layout{Sockets: shape[0], CoresPerSocket: shape[1], ThreadsPerCore: shape[2]})); got != want {
+		got := fmt.Sprint(cfg.kernelCPUs(&api.Layout{Sockets: shape[0], CoresPerSocket: shape[1], ThreadsPerCore: shape[2]}))
+		if got != want {
 			t.Errorf("%v: got %s, want %s", shape, got, want)
 		}
 	}

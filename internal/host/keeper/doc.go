@@ -36,7 +36,7 @@
 //  7. Say that the controller has been down since stage 3, and has only report 1. Nothing above needed it. When it is back,
 //     a's Hello lists run 7/0, and reports 2 to 4 follow. The leader may order the run again before it has read them, which
 //     starts nothing: the keeper still has the run.
-//  8. The leader commits the end, and its next order to a acknowledges report 4. The keeper then forgets the run (forget), but for
+//  8. The leader commits the end, and its next order to a acknowledges report 4. The keeper then forgets the run, but for
 //     a note in recentEnds, by which it answers a late order with the same end. b gets an order in which the job is completing.
 //     It halts its run, runs its Epilog, and reports its own end, which is acknowledged in the same way.
 //

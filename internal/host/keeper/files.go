@@ -21,7 +21,8 @@ func (s *streams) outputFile(name string) (out outputFile, err error) {
 		return out, nil
 	}
 	program := s.local.launch.Spec.Program
-	keep := program.GetAppend() == api.Choice_YES || program.GetAppend() == api.Choice_UNSTATED && s.local.config.policy.AppendOutput
+	keep := program.GetAppend() == api.Choice_YES ||
+		program.GetAppend() == api.Choice_UNSTATED && s.local.config.policy.AppendOutput
 	if out.own, err = outfile.Create(openNamed, name, keep, program.GetUmask()); err != nil {
 		return out, err
 	}
@@ -53,7 +54,9 @@ func (s *streams) giveUpAt(deadline time.Time) {
 // openNamed opens a path that a user named. The keeper opens it with the user's rights, but in its own process, where
 // /proc/self/fd/5 is some other job's file. So it refuses such links.
 func openNamed(name string, flags int, mode fs.FileMode) (*os.File, error) {
-	how := &unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC | unix.O_LARGEFILE), Mode: uint64(mode), Resolve: unix.RESOLVE_NO_MAGICLINKS}
+	how := &unix.OpenHow{
+		Flags: uint64(flags | unix.O_CLOEXEC | unix.O_LARGEFILE), Mode: uint64(mode), Resolve: unix.RESOLVE_NO_MAGICLINKS,
+	}
 	fd, err := unix.Openat2(unix.AT_FDCWD, name, how)
 	for errors.Is(err, unix.EINTR) {
 		fd, err = unix.Openat2(unix.AT_FDCWD, name, how)

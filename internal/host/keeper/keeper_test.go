@@ -84,7 +84,9 @@ func TestTimeLimitNeedsNoController(t *testing.T) {
 	j := g.job(api.JobKind_BATCH, "a")
 	g.run(j, `trap 'echo warned' USR1; trap 'echo terminated' TERM; echo $$ >pid; while :; do sleep 600 & wait; done`)
 	g.awaitFiles("pid")
-	j.TimeLimit, j.Queueing = 3600, &api.Queueing{Warning: &api.WarningSignal{Signal: int32(syscall.SIGUSR1), SecondsBefore: 3599, BatchOnly: true}}
+	j.TimeLimit, j.Queueing = 3600, &api.Queueing{
+		Warning: &api.WarningSignal{Signal: int32(syscall.SIGUSR1), SecondsBefore: 3599, BatchOnly: true},
+	}
 	g.run(j, "")
 	g.awaitFiles("out")
 	j.TimeLimit = 2
@@ -95,7 +97,8 @@ func TestTimeLimitNeedsNoController(t *testing.T) {
 	if end := g.end("a"); end.State != api.JobState_TIMEOUT || end.Exit.Signal != uint32(syscall.SIGKILL) {
 		t.Errorf("the end is %v", end)
 	}
-	if out := g.read("out"); !strings.HasPrefix(out, "warned\nslurmstepd: error: *** JOB 7 ON a CANCELLED AT ") || !strings.HasSuffix(out, " DUE TO TIME LIMIT ***\nterminated\n") {
+	if out := g.read("out"); !strings.HasPrefix(out, "warned\nslurmstepd: error: *** JOB 7 ON a CANCELLED AT ") ||
+		!strings.HasSuffix(out, " DUE TO TIME LIMIT ***\nterminated\n") {
 		t.Errorf("the output is %q", out)
 	}
 }
@@ -121,7 +124,8 @@ func TestLaunchFailureNamesItsCause(t *testing.T) {
 	g.check(os.WriteFile(g.path("file"), nil, 0o600))
 	j.Program.Stdout = "file/out"
 	g.run(j, "true")
-	if end := g.end("a"); end.State != api.JobState_FAILED || !strings.Contains(end.Cause, g.path("file/out")+": not a directory") {
+	end := g.end("a")
+	if end.State != api.JobState_FAILED || !strings.Contains(end.Cause, g.path("file/out")+": not a directory") {
 		t.Errorf("the end is %v", end)
 	}
 }
@@ -164,7 +168,8 @@ func TestHooksRunAroundTheJob(t *testing.T) {
 	g.connect("a")
 	g.run(g.job(api.JobKind_BATCH, "a"), `echo script $A ${SLURM_JOB_NAME-unset} >>log`)
 	g.end("a")
-	if got, want := g.read("log")+g.read("out"), "prolog_slurmd 7 a\nprolog_task 7 a\nscript b=c unset\nepilog_task 7 a\nepilog_slurmd 7 a\nhello\n"; got != want {
+	const want = "prolog_slurmd 7 a\nprolog_task 7 a\nscript b=c unset\nepilog_task 7 a\nepilog_slurmd 7 a\nhello\n"
+	if got := g.read("log") + g.read("out"); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	g.awaitFiles("healthy")
@@ -176,7 +181,8 @@ func TestPrologThatHangsDrainsTheNode(t *testing.T) {
 	g.connect("a")
 	g.run(g.job(api.JobKind_BATCH, "a"), "echo ran")
 	end, troubles := g.end("a"), g.hosts["a"].seen.Troubles
-	if end.State != api.JobState_NODE_FAIL || len(troubles) != 1 || !strings.Contains(troubles[0].Reason, "ran for more than 1s") || g.read("out") != "" {
+	if end.State != api.JobState_NODE_FAIL || len(troubles) != 1 ||
+		!strings.Contains(troubles[0].Reason, "ran for more than 1s") || g.read("out") != "" {
 		t.Errorf("the end is %v, after %v", end, troubles)
 	}
 }
@@ -202,7 +208,8 @@ func TestStreamsAreWholeAcrossHostsAndAgentRestarts(t *testing.T) {
 	sent, received := sha256.New(), sha256.New()
 	input := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
 	// srun comes before the order for its job.
-	done := g.srun(t.Context(), user(0, false), `[ $SLURMD_NODENAME = a ] || { cat; exit 5; }`, input, &cutter{received, g, size / 5, 0})
+	done := g.srun(t.Context(), user(0, false),
+		`[ $SLURMD_NODENAME = a ] || { cat; exit 5; }`, input, &cutter{received, g, size / 5, 0})
 	j := g.job(api.JobKind_INTERACTIVE, "a", "b")
 	g.run(j, "")
 	if r := <-done; r.err != nil || r.status != 5 || r.stderr != "srun: error: b: task 1: Exited with exit code 5\n" {
@@ -312,7 +319,8 @@ func TestOperatorMayOnlyLook(t *testing.T) {
 	}
 
 	dial := func(context.Context) (net.Conn, error) { return g.tunnel("a", user(1, true)) }
-	link, err := wire.Call(t.Context(), dial, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Attach{Attach: ref}}, func(time.Duration) bool { return false })
+	link, err := wire.Call(t.Context(), dial, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Attach{Attach: ref}},
+		func(time.Duration) bool { return false })
 	g.check(err)
 	link.Send(&hostpb.StepInput{Input: &hostpb.StepInput_Stdin{Stdin: []byte("operator")}})
 	link.Send(&hostpb.StepInput{Input: &hostpb.StepInput_Signal{Signal: int32(syscall.SIGKILL)}})

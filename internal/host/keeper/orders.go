@@ -103,7 +103,8 @@ func (k *Keeper) applyOrder(conn *wire.Conn, order *hostpb.Order) bool {
 	}
 	if order.Index > 0 {
 		if cmp.Or(cmp.Compare(order.Epoch, k.epoch), cmp.Compare(order.Index, k.index)) < 0 {
-			slog.Warn("dropping a link to a controller that is behind", "epoch", order.Epoch, "index", order.Index, "seen", k.index)
+			slog.Warn("dropping a link to a controller that is behind",
+				"epoch", order.Epoch, "index", order.Index, "seen", k.index)
 			return false
 		}
 		k.epoch, k.index = order.Epoch, order.Index

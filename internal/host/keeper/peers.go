@@ -18,7 +18,9 @@ import (
 
 // startRemoteStep starts a localStep on another host. Pushing nil into inbox ends the link in good order, and hangUp ends it at
 // once.
-func (r *run) startRemoteStep(launch *hostpb.NodeLaunch, emit func(*hostpb.StepEvent)) (inbox *queue[*hostpb.StepInput], hangUp func()) {
+func (r *run) startRemoteStep(
+	launch *hostpb.NodeLaunch, emit func(*hostpb.StepEvent),
+) (inbox *queue[*hostpb.StepInput], hangUp func()) {
 	ctx, hangUp := context.WithCancel(context.Background())
 	inbox = &queue[*hostpb.StepInput]{}
 	node, grant := launch.Share.Node, r.grant

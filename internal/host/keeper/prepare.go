@@ -109,11 +109,13 @@ func (ls *localStep) makeTasks(binder step.Binder) error {
 				kind, set = "NONE", ""
 			}
 			t.announce = func(pid int) string {
-				return fmt.Sprintf("cpu-bind=%s - %s, task %2d %2d [%d]: mask %s%s\n", kind, own.Node, t.rank, i, pid, shortMask(binder.Kernel(cpus[i])), set)
+				return fmt.Sprintf("cpu-bind=%s - %s, task %2d %2d [%d]: mask %s%s\n",
+					kind, own.Node, t.rank, i, pid, shortMask(binder.Kernel(cpus[i])), set)
 			}
 		}
 		if gpuBind.Verbose {
-			t.preface = fmt.Sprintf("gpu-bind: usable_gres=%s; node=%s; task=%d\n", shortMask(bitset.Of(gpus[i]...)), own.Node, t.rank)
+			t.preface = fmt.Sprintf("gpu-bind: usable_gres=%s; node=%s; task=%d\n",
+				shortMask(bitset.Of(gpus[i]...)), own.Node, t.rank)
 		}
 		ls.tasks = append(ls.tasks, t)
 	}
@@ -157,7 +159,8 @@ func (ls *localStep) offerMPI() (err error) {
 			ls.emit(&hostpb.StepEvent{Node: uint32(to), Event: &hostpb.StepEvent_Pmi{Pmi: message}})
 		},
 		Abort: func(rank, code int, message string) {
-			ls.abort(&api.Exit{Code: uint32(code)}, fmt.Sprintf("task %d aborted the step: %s", rank, clip(cmp.Or(message, "MPI_Abort"))))
+			cause := fmt.Sprintf("task %d aborted the step: %s", rank, clip(cmp.Or(message, "MPI_Abort")))
+			ls.abort(&api.Exit{Code: uint32(code)}, cause)
 		},
 	})
 	return err
@@ -180,7 +183,9 @@ func (ls *localStep) sharedEnvironment() jobenv.Env {
 func (ls *localStep) loginEnvironment() jobenv.Env {
 	user, _ := users.ByID(ls.r.owner.GetUid())
 	shell := cmp.Or(user.Shell, "/bin/sh")
-	env := jobenv.Env{"HOME=" + user.Home, "USER=" + user.Name, "LOGNAME=" + user.Name, "SHELL=" + shell, "PATH=" + jobenv.DefaultPath}
+	env := jobenv.Env{
+		"HOME=" + user.Home, "USER=" + user.Name, "LOGNAME=" + user.Name, "SHELL=" + shell, "PATH=" + jobenv.DefaultPath,
+	}
 	probe := `printf '\0sluice-environment\0'; /usr/bin/env -0`
 	login := spawn.Task{Argv: []string{shell, "-l", "-c", probe}, Env: env, User: ls.r.user(), Umask: 0o022}
 	out, _ := ls.capture(login, loginTimeout)

@@ -56,7 +56,8 @@ func newRig(t *testing.T, policy *api.LaunchPolicy, names ...string) *rig {
 	g := &rig{T: t, dir: t.TempDir(), config: &api.Config{Mode: api.Mode_EMULATED, Launch: policy}, hosts: map[string]*testHost{}}
 	for _, name := range names {
 		k, err := New(Options{
-			Cluster: "test" + rand.Text(), Host: name, Machine: machine, Bin: g.path(name + "/bin"), Spool: g.path(name + "/spool"),
+			Cluster: "test" + rand.Text(), Host: name,
+			Machine: machine, Bin: g.path(name + "/bin"), Spool: g.path(name + "/spool"),
 			DialNode: func(_ context.Context, _ []byte, node string) (net.Conn, error) {
 				return g.tunnel(node, &hostpb.RemoteCaller{Host: name})
 			},
@@ -111,7 +112,8 @@ func (g *rig) tunnel(host string, who *hostpb.RemoteCaller) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := wire.New(far).Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: who}}); err != nil {
+	preface := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: who}}
+	if err := wire.New(far).Send(preface); err != nil {
 		return nil, err
 	}
 	own, near := net.Pipe()
@@ -141,12 +143,14 @@ func (g *rig) order(host string, order *hostpb.Order) {
 
 func (g *rig) job(kind api.JobKind, hosts ...string) *api.Job {
 	j := &api.Job{
-		Id: 7, Kind: kind, State: api.JobState_RUNNING, TimeLimit: -1, Owner: &api.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
+		Id: 7, Kind: kind, State: api.JobState_RUNNING,
+		TimeLimit: -1, Owner: &api.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
 		Program: &api.Program{WorkDir: g.dir, Stdout: "out"}, Allocation: &api.Allocation{Nodes: strings.Join(hosts, ",")},
 	}
 	for _, host := range hosts {
 		j.Allocation.Shares = append(j.Allocation.Shares, &api.Share{
-			Node: host, Host: host, Layout: &api.Layout{Sockets: 1, CoresPerSocket: 2, ThreadsPerCore: 1}, Cpus: []uint64{3}, UsableCpus: 2, Tasks: 1,
+			Node: host, Host: host, Layout: &api.Layout{Sockets: 1, CoresPerSocket: 2, ThreadsPerCore: 1},
+			Cpus: []uint64{3}, UsableCpus: 2, Tasks: 1,
 		})
 	}
 	return j
@@ -156,7 +160,9 @@ func (g *rig) job(kind api.JobKind, hosts ...string) *api.Job {
 func (g *rig) run(j *api.Job, script string) {
 	g.Helper()
 	for _, share := range j.Allocation.Shares {
-		g.order(share.Host, &hostpb.Order{Runs: []*hostpb.Run{{Job: j, Script: []byte("#!/bin/sh\n" + script), Environment: []string{"PATH=/usr/bin:/bin"}}}})
+		g.order(share.Host, &hostpb.Order{
+			Runs: []*hostpb.Run{{Job: j, Script: []byte("#!/bin/sh\n" + script), Environment: []string{"PATH=/usr/bin:/bin"}}},
+		})
 	}
 }
 
@@ -199,7 +205,9 @@ func (g *rig) await(what string, done func() bool) {
 
 func (g *rig) awaitFiles(names ...string) {
 	g.Helper()
-	g.await(strings.Join(names, ", "), func() bool { return !slices.ContainsFunc(names, func(name string) bool { return g.read(name) == "" }) })
+	g.await(strings.Join(names, ", "), func() bool {
+		return !slices.ContainsFunc(names, func(name string) bool { return g.read(name) == "" })
+	})
 }
 
 // user is the job's owner if offset is 0.
@@ -218,7 +226,10 @@ type result struct {
 }
 
 // srun starts a shell command on each node of job 7, from a login host, as the given caller.
-func (g *rig) srun(ctx context.Context, who *hostpb.RemoteCaller, command string, stdin io.Reader, stdout io.Writer, changes ...func(*hostpb.StepSpec)) <-chan result {
+func (g *rig) srun(
+	ctx context.Context, who *hostpb.RemoteCaller, command string, stdin io.Reader, stdout io.Writer,
+	changes ...func(*hostpb.StepSpec),
+) <-chan result {
 	spec := &hostpb.StepSpec{JobId: 7, OwnJob: true, Argv: []string{"sh", "-c", command}, Program: &api.Program{WorkDir: g.dir}}
 	for _, change := range changes {
 		change(spec)

@@ -166,7 +166,9 @@ func (r *run) update(ordered *hostpb.Run) {
 	if j.Completing || !job.Active(j) {
 		// A job whose script or command has ended leaves no message in the steps that it abandons.
 		over := j.State == api.JobState_COMPLETED || j.State == api.JobState_FAILED
-		stop := &hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(j.State), Cause: j.Cause, Silent: over}
+		stop := &hostpb.StepStop{
+			State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(j.State), Cause: j.Cause, Silent: over,
+		}
 		r.haltLocked(stop, &hostpb.RunEnd{State: api.JobState_CANCELLED})
 	}
 	if r.end != nil {

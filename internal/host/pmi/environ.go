@@ -51,17 +51,19 @@ var segmentFolders = []string{
 	"OMPI_MCA_osc_rdma_backing_directory",
 }
 
-// wiring holds the beginnings of the entries that tie a process to one step.
-var wiring = []string{
+// stepVariables begin the entries of an environment that tie a process to one step's server.
+var stepVariables = []string{
 	"PMI_FD=", "PMI_PORT=", "PMI_ID=", "PMI_RANK=", "PMI_SIZE=", "PMI_JOBID=",
-	"PMIX_NAMESPACE=", "PMIX_RANK=", "PMIX_HOSTNAME=", "PMIX_SERVER_", "PMIX_GDS_MODULE=", "PMIX_SECURITY_MODE=", "PMIX_BFROP_BUFFER_TYPE=",
+	"PMIX_NAMESPACE=", "PMIX_RANK=", "PMIX_HOSTNAME=",
+	"PMIX_SERVER_", "PMIX_GDS_MODULE=", "PMIX_SECURITY_MODE=", "PMIX_BFROP_BUFFER_TYPE=",
 }
 
-func isWiring(entry string) bool {
+func isStepVariable(entry string) bool {
 	if strings.HasPrefix(entry, "OMPI_MCA_") {
 		return strings.Contains(entry, "/"+scratchName)
 	}
-	return strings.HasPrefix(entry, "PMI") && slices.ContainsFunc(wiring, func(start string) bool { return strings.HasPrefix(entry, start) })
+	begins := func(start string) bool { return strings.HasPrefix(entry, start) }
+	return begins("PMI") && slices.ContainsFunc(stepVariables, begins)
 }
 
 // Environ returns the environment for a process that is offered no PMI: a batch
@@ -69,8 +71,8 @@ func isWiring(entry string) bool {
 // step that env came from, and has the settings that mpirun's ranks need on emulated
 // nodes, and where ranks outnumber the real CPUs. The user's own settings stay.
 func Environ(env []string, emulated, oversubscribed bool) []string {
-	const roomForOurs = 32
-	env = slices.DeleteFunc(append(make([]string, 0, len(env)+roomForOurs), env...), isWiring)
+	const spareForOurs = 32
+	env = slices.DeleteFunc(append(make([]string, 0, len(env)+spareForOurs), env...), isStepVariable)
 	if emulated {
 		env = withDefaults(env, emulatedSettings...)
 	}
@@ -88,7 +90,8 @@ func withDefaults(env []string, defaults ...string) []string {
 		name := entry[:strings.IndexByte(entry, '=')+1]
 		// Open MPI refuses a list of interfaces to include beside one to exclude.
 		opposite := strings.Replace(name, "_if_include=", "_if_exclude=", 1)
-		if !slices.ContainsFunc(env, func(e string) bool { return strings.HasPrefix(e, name) || strings.HasPrefix(e, opposite) }) {
+		overrides := func(e string) bool { return strings.HasPrefix(e, name) || strings.HasPrefix(e, opposite) }
+		if !slices.ContainsFunc(env, overrides) {
 			env = append(env, entry)
 		}
 	}
@@ -150,7 +153,7 @@ func (r *rank) offerDescriptor() (*os.File, error) {
 	}
 	go func() {
 		defer conn.Close()
-		r.attend(conn, bufio.NewReaderSize(conn, maxLine), (*client).conversePMI)
+		r.serve(conn, bufio.NewReaderSize(conn, maxLine), (*client).conversePMI)
 	}()
 	return theirs, nil
 }

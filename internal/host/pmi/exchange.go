@@ -14,7 +14,7 @@ import (
 // the fence. PMIx data stays with its rank's node until another node asks for it.
 type exchange struct {
 	fences  map[string]*fence
-	groups  int // made under this node's lead
+	groups  int // counts the fences that this node has released, to number PMIx groups
 	fetched map[int][]byte
 	fetches map[int][]func([]byte)
 
@@ -25,8 +25,9 @@ type exchange struct {
 	nodeAttributes map[string]string
 	attributeWaits map[string][]func(string)
 
-	// gone is the first rank known to have ended. No fence of all ranks can end after that.
-	// Node 0 spreads the news, which so comes after its release of the last such fence.
+	// gone is the first rank known to have ended. No fence of all ranks can complete after that. But a rank may end straight
+	// after the last such fence, before another node has had the release. So the news goes by way of node 0, which sends those
+	// releases, and cannot overtake one.
 	gone         *int
 	reportedGone bool
 }
@@ -43,23 +44,25 @@ type fenceID struct {
 type fence struct {
 	nodes    []int
 	members  int // on this node
-	arrived  gather[func(id int)]
+	arrived  rounds[func(id int)]
 	reported [][]func(id int) // rounds that wait for the release
-	reports  gather[[]pair]   // at the first node
+	reports  rounds[[]pair]   // at the first node
 }
 
-// gather holds arrivals by party. A party may be several rounds ahead.
-type gather[T any] map[int][]T
+// rounds holds arrivals at a fence, by rank or by node. One may enter the same fence again before the others have entered it
+// once, so each has a queue.
+type rounds[T any] map[int][]T
 
 // add returns one arrival of each party once all have come.
-func (g gather[T]) add(party int, arrival T, parties int) (round []T) {
+func (g rounds[T]) add(party int, arrival T, parties int) (round []T) {
 	g[party] = append(g[party], arrival)
 	if len(g) < parties {
 		return nil
 	}
 	for party, queue := range g {
 		round = append(round, queue[0])
-		if g[party] = queue[1:]; len(queue) == 1 {
+		g[party] = queue[1:]
+		if len(queue) == 1 {
 			delete(g, party)
 		}
 	}
@@ -139,7 +142,8 @@ func (st *Step) receive(m message) {
 		st.release(m)
 	case kindFetch:
 		if r := st.ranks[m.Rank]; r != nil {
-			r.read(scopeRemote, m.Immediate, func(data []byte) { st.send(message{Kind: kindData, Rank: m.Rank, Data: data}, m.From) })
+			reply := func(data []byte) { st.send(message{Kind: kindData, Rank: m.Rank, Data: data}, m.From) }
+			r.read(scopeRemote, m.Immediate, reply)
 		}
 	case kindData:
 		if m.Data != nil {
@@ -182,6 +186,7 @@ func (st *Step) rankGone(number int) {
 	st.abortIfStranded()
 }
 
+// abortIfStranded ends the step if ranks here wait in a fence for one that has ended.
 func (st *Step) abortIfStranded() {
 	if f := st.fences[fenceID{}.key()]; st.gone != nil && f != nil && len(f.arrived)+len(f.reported) > 0 {
 		go st.abort(*st.gone, 1, "it ended while the other ranks wait for it in MPI")
@@ -201,7 +206,7 @@ func (st *Step) fenceFor(id fenceID) *fence {
 			nodes = append(nodes, st.NodeOfRank[number])
 		}
 	}
-	f := &fence{arrived: gather[func(int)]{}, reports: gather[[]pair]{}}
+	f := &fence{arrived: rounds[func(int)]{}, reports: rounds[[]pair]{}}
 	for _, node := range nodes {
 		if node == st.Node {
 			f.members++
@@ -239,7 +244,8 @@ func (st *Step) nodeArrived(m message) {
 		return
 	}
 	st.groups++
-	st.send(message{Kind: kindRelease, Fence: m.Fence, Keys: slices.Concat(round...), GroupID: st.groups*len(st.Nodes) + st.Node}, f.nodes...)
+	groupID := st.groups*len(st.Nodes) + st.Node // no other node can make the same
+	st.send(message{Kind: kindRelease, Fence: m.Fence, Keys: slices.Concat(round...), GroupID: groupID}, f.nodes...)
 }
 
 func (st *Step) release(m message) {
@@ -254,7 +260,8 @@ func (st *Step) release(m message) {
 	for _, done := range f.reported[0] {
 		done(m.GroupID)
 	}
-	if f.reported = f.reported[1:]; len(f.reported)+len(f.arrived)+len(f.reports) == 0 {
+	f.reported = f.reported[1:]
+	if len(f.reported)+len(f.arrived)+len(f.reports) == 0 {
 		delete(st.fences, m.Fence.key())
 	}
 }

@@ -43,7 +43,8 @@ func (s *Server) greetPMI(in *bufio.Reader) (*rank, func(*client) error) {
 	}
 	id, _ := strconv.Atoi(request["pmiid"])
 	return s.rankByID(id), func(c *client) error {
-		_, err := fmt.Fprintf(c.conn, "cmd=initack\ncmd=set size=%d\ncmd=set rank=%d\ncmd=set debug=0\n", len(c.step.NodeOfRank), c.number)
+		_, err := fmt.Fprintf(c.conn, "cmd=initack\ncmd=set size=%d\ncmd=set rank=%d\ncmd=set debug=0\n",
+			len(c.step.NodeOfRank), c.number)
 		if err != nil {
 			return err
 		}
@@ -66,7 +67,8 @@ func (c *client) conversePMI() error {
 			c.step.abort(c.number, code, abortCalled(code))
 		case request["cmd"] == "init" && request["pmi_version"] == "2":
 			c.setInitialised(true)
-			c.expectReply()([]byte("cmd=response_to_init rc=0 pmi_version=2 pmi_subversion=0\n"))
+			write := c.expectReply()
+			write([]byte("cmd=response_to_init rc=0 pmi_version=2 pmi_subversion=0\n"))
 			err = c.conversePMI2()
 		default:
 			write := c.expectReply()
@@ -125,16 +127,18 @@ func (st *Step) expectMPICHSegments() {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	for _, kind := range []string{"shm", "vci"} {
-		if path := fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, hash.Sum32(), st.Node); !slices.Contains(st.litter, path) {
-			st.litter = append(st.litter, path)
+		path := fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, hash.Sum32(), st.Node)
+		if !slices.Contains(st.leftovers, path) {
+			st.leftovers = append(st.leftovers, path)
 		}
 	}
 }
 
-// spend counts a key against the node's allowance. The lock is held.
-func (st *Step) spend(key, value string) error {
+// chargeKey counts a key against the node's allowance. The lock is held.
+func (st *Step) chargeKey(key, value string) error {
 	const overhead = 64
-	if st.keyBytes += len(key) + len(value) + overhead; st.keyBytes > maxKeyBytes {
+	st.keyBytes += len(key) + len(value) + overhead
+	if st.keyBytes > maxKeyBytes {
 		return refusal(fmt.Sprintf("the ranks of one node have put over %d MiB of PMI keys", maxKeyBytes>>20))
 	}
 	return nil
@@ -143,7 +147,7 @@ func (st *Step) spend(key, value string) error {
 func (st *Step) putKey(key, value string) error {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if err := st.spend(key, value); err != nil {
+	if err := st.chargeKey(key, value); err != nil {
 		return err
 	}
 	put(&st.keys, key, value)

@@ -60,7 +60,8 @@ func (c *client) conversePMI2() error {
 		if thread, ok := request[threadField]; ok {
 			head += threadField + "=" + escapePMI2(thread) + ";"
 		}
-		err = c.handlePMI2(request, func(reply string) { write(fmt.Appendf(nil, "%6d%s%s", len(head)+len(reply), head, reply)) })
+		reply := func(body string) { write(fmt.Appendf(nil, "%6d%s%s", len(head)+len(body), head, body)) }
+		err = c.handlePMI2(request, reply)
 		if err != nil || request["cmd"] == "finalize" {
 			return err
 		}
@@ -71,7 +72,8 @@ func (c *client) handlePMI2(request fields, reply func(string)) (err error) {
 	st, key := c.step, request["key"]
 	switch request["cmd"] {
 	case "fullinit":
-		reply(fmt.Sprintf("pmi-version=2;pmi-subversion=0;rank=%d;size=%d;appnum=0;debugged=FALSE;pmiverbose=FALSE;rc=0;", c.number, len(st.NodeOfRank)))
+		reply(fmt.Sprintf("pmi-version=2;pmi-subversion=0;rank=%d;size=%d;appnum=0;debugged=FALSE;pmiverbose=FALSE;rc=0;",
+			c.number, len(st.NodeOfRank)))
 	case "job-getid":
 		reply("jobid=" + string(st.name) + ";rc=0;")
 	case "kvs-put":
@@ -104,7 +106,7 @@ func (c *client) handlePMI2(request fields, reply func(string)) (err error) {
 func (st *Step) putNodeAttribute(key, value string) error {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if err := st.spend(key, value); err != nil {
+	if err := st.chargeKey(key, value); err != nil {
 		return err
 	}
 	put(&st.nodeAttributes, key, value)

@@ -224,7 +224,8 @@ func TestOnlyTheStepsUserIsServed(t *testing.T) {
 func TestEnvironKeepsTheUsersSettings(t *testing.T) {
 	mine := []string{"OMPI_MCA_btl_tcp_if_exclude=eth0", "UCX_NET_DEVICES=ib0", "PMIX_MCA_gds=hash"}
 	inherited := []string{"PMIX_SERVER_URI41=x", "PMI_FD=9", "OMPI_MCA_btl_sm_backing_directory=/dev/shm/" + scratchName + "x"}
-	want := append(slices.Clone(mine), "OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_osc=^ucx", "FI_TCP_IFACE=lo", "HYDRA_IFACE=lo", "SLUICE_EMULATED=1")
+	want := append(slices.Clone(mine), "OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_osc=^ucx",
+		"FI_TCP_IFACE=lo", "HYDRA_IFACE=lo", "SLUICE_EMULATED=1")
 	if os.Geteuid() != 0 {
 		want = append(want, namespacedSettings...)
 	}
@@ -266,16 +267,21 @@ func FuzzRequests(f *testing.F) {
 		if len(input) > maxRequestsPerRank {
 			return // more could rightly wait for the other rank
 		}
-		st, err := server.NewStep(Config{Nodes: []string{"a", "b"}, NodeOfRank: []int{0, 1}, Send: func(int, []byte) {}, Abort: func(int, int, string) {}})
+		st, err := server.NewStep(Config{
+			Nodes: []string{"a", "b"}, NodeOfRank: []int{0, 1}, Send: func(int, []byte) {},
+			Abort: func(int, int, string) {},
+		})
 		check(t, err)
 		defer st.Close()
-		defer func() { st.litter = nil }() // the input must not choose files to delete
+		defer func() { st.leftovers = nil }() // the input must not choose files to delete
 		_ = st.Deliver(input)
 		server.greetPMIx(bufio.NewReader(bytes.NewReader(input)))
-		for _, converse := range []func(*client) error{(*client).conversePMI, func(c *client) error { return (&pmixClient{client: c}).converse() }} {
+		for _, converse := range []func(*client) error{
+			(*client).conversePMI, func(c *client) error { return (&pmixClient{client: c}).converse() },
+		} {
 			ours, theirs := net.Pipe()
 			go func() { _, _ = io.Copy(io.Discard, theirs) }()
-			st.ranks[0].attend(ours, bufio.NewReader(bytes.NewReader(input)), converse)
+			st.ranks[0].serve(ours, bufio.NewReader(bytes.NewReader(input)), converse)
 			ours.Close()
 		}
 	})

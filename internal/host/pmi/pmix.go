@@ -14,8 +14,8 @@ import (
 const (
 	headerSize = 16
 	// maxRequest is far above the few kilobytes that a rank commits.
-	maxRequest = 4 << 20
-	maxLitter  = 4096
+	maxRequest   = 4 << 20
+	maxLeftovers = 4096
 
 	scopeLocal  = 1
 	scopeRemote = 2
@@ -99,7 +99,10 @@ func (c *pmixClient) converse() error {
 			return errSpawn
 		case command != cmdDeregisterEvents: // which has no reply
 			write := c.expectReply()
-			c.handle(command, u, func(body packer) { write(append(packer{}.u32(c.id).u32(int(tag)).u32(len(body)).u32(0), body...)) })
+			c.handle(command, u, func(body packer) {
+				header := packer{}.u32(c.id).u32(int(tag)).u32(len(body)).u32(0)
+				write(append(header, body...))
+			})
 		}
 	}
 }
@@ -127,7 +130,7 @@ func (c *pmixClient) handle(command uint64, u *unpacker, reply func(packer)) {
 	case cmdRegisterEvents:
 		reply(status(statusOK))
 	case cmdJobControl:
-		reply(status(c.registerLitter(u)).one().size(0))
+		reply(status(c.registerLeftovers(u)).one().size(0))
 	case cmdGroupConstruct:
 		c.fence("+"+u.one().text(), u, reply, c.groupReply)
 	case cmdGroupDestruct:
@@ -146,7 +149,7 @@ func (st *Step) jobData() packer {
 	for i, number := range st.local {
 		peers[i] = strconv.Itoa(number)
 	}
-	whereabouts := []datum{textDatum("pmix.hname", host), numberDatum("pmix.nodeid", st.Node)}
+	location := []datum{textDatum("pmix.hname", host), numberDatum("pmix.nodeid", st.Node)}
 	neighbours := []datum{
 		textDatum("pmix.lpeers", strings.Join(peers, ",")),
 		numberDatum("pmix.local.size", len(st.local)),
@@ -162,11 +165,11 @@ func (st *Step) jobData() packer {
 		textDatum("pmix.tmpdir", st.scratch),
 		textDatum("pmix.nsdir", st.scratch),
 		datum{"pmix.tdir.rmclean", append(packer{}.u16(typeBool), 1)},
-	).keyValues(neighbours...).keyValues(arrayDatum("pmix.node.arr", slices.Concat(whereabouts, neighbours)...))
+	).keyValues(neighbours...).keyValues(arrayDatum("pmix.node.arr", slices.Concat(location, neighbours)...))
 	for i, number := range st.local {
 		blob := packer{}.one().u32(number).
 			keyValues(shortDatum("pmix.lrank", i), shortDatum("pmix.nrank", i), numberDatum("pmix.appnum", 0)).
-			keyValues(whereabouts...)
+			keyValues(location...)
 		p = p.keyValues(datum{"pmix.pblob", packer{}.u16(typeByteObject).object(blob)})
 	}
 	return p
@@ -246,7 +249,7 @@ func (c *pmixClient) get(u *unpacker, reply func(packer)) {
 		return
 	}
 	immediate := slices.ContainsFunc(u.infos(), func(in info) bool { return in.key == "pmix.immediate" && in.number != 0 })
-	// Keys of this family come from us, and the rank has had all that we know.
+	// Keys that begin so come from the launcher, and jobData has given the rank all that we have.
 	if strings.HasPrefix(u.one().text(), "pmix.") {
 		reply(status(statusNotFound))
 		return
@@ -260,8 +263,8 @@ func (c *pmixClient) get(u *unpacker, reply func(packer)) {
 	})
 }
 
-// registerLitter notes the files that a rank would leave behind if it were killed.
-func (c *pmixClient) registerLitter(u *unpacker) int {
+// registerLeftovers notes the files that a rank would leave behind if it were killed.
+func (c *pmixClient) registerLeftovers(u *unpacker) int {
 	u.procs()
 	st, code := c.step, statusNotSupported
 	st.mu.Lock()
@@ -272,11 +275,11 @@ func (c *pmixClient) registerLitter(u *unpacker) int {
 		}
 		code = statusOK
 		for path := range strings.SplitSeq(in.text, ",") {
-			if !filepath.IsAbs(path) || len(path) > maxLine || len(st.litter) >= maxLitter {
+			if !filepath.IsAbs(path) || len(path) > maxLine || len(st.leftovers) >= maxLeftovers {
 				return statusBadParameter
 			}
 			if !strings.HasPrefix(path, st.scratch) {
-				st.litter = append(st.litter, strings.Clone(path))
+				st.leftovers = append(st.leftovers, strings.Clone(path))
 			}
 		}
 	}

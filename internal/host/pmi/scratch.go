@@ -31,10 +31,10 @@ func makeScratch(user *spawn.User, prefix string) (string, error) {
 	return dir, spawn.AsUser(user, func() error { return os.Mkdir(dir, 0o700) })
 }
 
-func removeScratch(user *spawn.User, dir string, litter []string) {
+func removeScratch(user *spawn.User, dir string, leftovers []string) {
 	// What the user has made impossible to remove is the user's to keep.
 	_ = spawn.AsUser(user, func() error {
-		for _, path := range litter {
+		for _, path := range leftovers {
 			_ = os.Remove(path)
 		}
 		return os.RemoveAll(dir)

@@ -1,6 +1,3 @@
-// Package pmi lets the tasks of a step find each other as MPI ranks. It owns the
-// PMIx and PMI-1/2 protocols, the exchange of their data between a step's nodes,
-// the variables that MPI libraries read, and their scratch space.
 package pmi
 
 import (
@@ -15,8 +12,8 @@ import (
 )
 
 const (
-	// maxStrangers bounds the connections that have not yet said who they are.
-	maxStrangers    = 4096
+	// maxUnidentified bounds the connections that have not yet said who they are.
+	maxUnidentified = 4096
 	greetingTimeout = time.Minute
 )
 
@@ -24,7 +21,7 @@ const (
 type Server struct {
 	cluster       string
 	scratchPrefix string
-	strangers     chan struct{}
+	unidentified  chan struct{}
 
 	mu       sync.Mutex
 	listener net.Listener
@@ -44,7 +41,7 @@ func NewServer(cluster string) *Server {
 	return &Server{
 		cluster:       cluster,
 		scratchPrefix: fmt.Sprintf("%s%d.", prefix, os.Getpid()),
-		strangers:     make(chan struct{}, maxStrangers),
+		unidentified:  make(chan struct{}, maxUnidentified),
 		ranks:         map[int]*rank{},
 		steps:         map[stepName][]*Step{},
 	}
@@ -98,7 +95,8 @@ func (s *Server) unregister(st *Step) {
 			others = append(others, other)
 		}
 	}
-	if s.steps[st.name] = others; others == nil {
+	s.steps[st.name] = others
+	if others == nil {
 		delete(s.steps, st.name)
 	}
 }
@@ -122,13 +120,13 @@ func (s *Server) rankByName(name stepName, number int) *rank {
 
 func (s *Server) accept() {
 	for {
-		s.strangers <- struct{}{}
+		s.unidentified <- struct{}{}
 		conn, err := s.listener.Accept()
 		if err == nil {
 			go s.serve(conn)
 			continue
 		}
-		<-s.strangers
+		<-s.unidentified
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -147,12 +145,13 @@ func (s *Server) serve(conn net.Conn) {
 	}
 	r, converse := greet(in)
 	trusted := r != nil && belongsTo(conn, r.step.uid())
-	<-s.strangers
+	<-s.unidentified
 	if trusted {
 		_ = conn.SetReadDeadline(time.Time{})
-		r.attend(conn, in, converse)
+		r.serve(conn, in, converse)
 	} else if r != nil {
-		// If not even the listener is found, no rank will ever be, and its library could not say why.
+		// If the kernel cannot find even our own listener, it cannot look up sockets at all. Every rank would be turned
+		// away, and its library could not say why.
 		if _, err := findSocket(s.listener.Addr().(*net.TCPAddr), &net.TCPAddr{}); err != nil {
 			r.step.abort(r.number, 1, "MPI needs the kernel's tcp_diag module, to tell whose a connection is: "+err.Error())
 		}

@@ -45,10 +45,10 @@ type Step struct {
 	aborted sync.Once
 	done    chan struct{}
 
-	mu      sync.Mutex
-	closed  bool
-	clients map[*client]struct{}
-	litter  []string // files that ranks asked to have removed
+	mu        sync.Mutex
+	closed    bool
+	clients   map[*client]struct{}
+	leftovers []string // files that ranks asked to have removed
 	exchange
 }
 
@@ -139,10 +139,10 @@ func (st *Step) Close() {
 	for c := range st.clients {
 		c.conn.Close()
 	}
-	litter := st.litter
+	leftovers := st.leftovers
 	st.mu.Unlock()
 	st.server.unregister(st)
-	removeScratch(st.User, st.scratch, litter)
+	removeScratch(st.User, st.scratch, leftovers)
 }
 
 // abort must be called without the lock.
@@ -163,8 +163,8 @@ type client struct {
 	initialised bool
 }
 
-// attend runs a conversation to its end, and then sees to a rank that left in mid-run.
-func (r *rank) attend(conn net.Conn, in *bufio.Reader, converse func(*client) error) {
+// serve runs a conversation to its end. If the program hangs up without finalising, its task has exitGrace to exit.
+func (r *rank) serve(conn net.Conn, in *bufio.Reader, converse func(*client) error) {
 	st, c := r.step, &client{rank: r, conn: conn, in: in}
 	st.mu.Lock()
 	if st.closed || r.clients >= maxClientsPerRank {
@@ -178,8 +178,8 @@ func (r *rank) attend(conn net.Conn, in *bufio.Reader, converse func(*client) er
 	r.clients++
 	st.mu.Unlock()
 
-	var refused refusal
-	if errors.As(converse(c), &refused) {
+	err := converse(c)
+	if refused, ok := errors.AsType[refusal](err); ok {
 		st.abort(r.number, 1, string(refused))
 	}
 
@@ -192,14 +192,14 @@ func (r *rank) attend(conn net.Conn, in *bufio.Reader, converse func(*client) er
 	}
 }
 
-// refusal is a request that we cannot serve and that a library would wait on for ever.
+// refusal is a request that we cannot serve. It aborts the step, as the library would wait for an answer for ever.
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
 const errSpawn = refusal("MPI_Comm_spawn is not supported: start every rank with srun, or use mpirun inside the allocation")
 
-// abortIfLingering covers a program that died inside a script that goes on.
+// abortIfLingering ends the step if an MPI program has died but its task has not, as when a script runs it and goes on.
 func (r *rank) abortIfLingering() {
 	r.step.mu.Lock()
 	lingers := !r.exited && !r.step.closed
@@ -222,8 +222,8 @@ func (c *client) setInitialised(on bool) {
 	c.initialised = on
 }
 
-// expectReply returns the function that answers the request just read. That one
-// never blocks; this one does, while the rank has too many requests open.
+// expectReply returns the function that answers the request just read. An answer may be given under the step's lock, so it is
+// written in the background. To bound those writes, expectReply itself waits while the rank has too many requests open.
 func (c *client) expectReply() func([]byte) {
 	select {
 	case c.requests <- struct{}{}:

@@ -45,7 +45,8 @@ func TestCgroupV2(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, qemu,
-		"-accel", "tcg", "-smp", "2", "-m", "512", "-nic", "none", "-no-reboot", "-nographic", "-kernel", kernel, "-initrd", image,
+		"-accel", "tcg", "-smp", "2", "-m", "512", "-nic", "none",
+		"-no-reboot", "-nographic", "-kernel", kernel, "-initrd", image,
 		"-append", "console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests").CombinedOutput()
 	_, report, _ := strings.Cut(string(out), "guest:")
 	if err != nil || !strings.Contains(report, "guest result: <nil>") || strings.Contains(report, "SKIP") {

@@ -66,8 +66,8 @@ func (e *Env) set(value string, names ...string) {
 	}
 }
 
-// setAny is set for a value that may be missing: empty, or 0.
-func (e *Env) setAny(value string, names ...string) {
+// setIfGiven is set for a value that may be missing: empty, or 0.
+func (e *Env) setIfGiven(value string, names ...string) {
 	if value != "" && value != "0" {
 		e.set(value, names...)
 	}

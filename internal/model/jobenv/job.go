@@ -21,8 +21,8 @@ type Cluster struct {
 }
 
 func (c Cluster) variables(inherited Env) (e Env) {
-	e.setAny(c.Name, "SLURM_CLUSTER_NAME")
-	e.setAny(c.Home, "SLUICE_HOME")
+	e.setIfGiven(c.Name, "SLURM_CLUSTER_NAME")
+	e.setIfGiven(c.Home, "SLUICE_HOME")
 	path, _ := inherited.Get("PATH")
 	if c.Bin != "" && !slices.Contains(strings.Split(path, ":"), c.Bin) {
 		// First, or a Slurm that is also installed would answer.
@@ -40,16 +40,19 @@ var allocationPrefixes = [...]string{
 
 // The same for a step or a task.
 var stepPrefixes = [...]string{
-	"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_CPU_BIND_", "SLURM_GPUS_ON_NODE", "SLURM_GTIDS", "SLURM_JOB_GPUS", "SLURM_LOCALID",
+	"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_CPU_BIND_",
+	"SLURM_GPUS_ON_NODE", "SLURM_GTIDS", "SLURM_JOB_GPUS", "SLURM_LOCALID",
 	"SLURM_NODEID", "SLURM_PROCID", "SLURM_PTY_", "SLURM_STEP", "SLURM_TASK_PID", "SLURM_TOPOLOGY_", "SLURM_UMASK",
 }
 
 func hasPrefix(name string, prefixes []string) bool {
-	return strings.HasPrefix(name, "SLU") && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	begins := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+	return begins("SLU") && slices.ContainsFunc(prefixes, begins) // the first test spares most variables the search
 }
 
-// fresh drops what env says of an enclosing job. Outside any, such variables are the user's own settings for srun.
-func fresh(env Env) Env {
+// withoutOuterJob drops the variables of the job from inside which this one was submitted. If it was submitted outside any,
+// such variables are the user's own settings for srun, and stay.
+func withoutOuterJob(env Env) Env {
 	if _, inJob := env.Get("SLURM_JOB_ID"); !inJob {
 		return env
 	}
@@ -63,13 +66,13 @@ func outsideStep(env Env) Env {
 
 // ForShell returns the environment of salloc's command. jobs is the job, or the parts of a heterogeneous one.
 func ForShell(env []string, jobs []*api.Job, c Cluster) []string {
-	return fresh(env).With(slices.Concat(c.variables(env), allocation(jobs[0], jobs)))
+	return withoutOuterJob(env).With(slices.Concat(c.variables(env), allocation(jobs[0], jobs)))
 }
 
 // allocation is what a script or a shell is told: all that srun needs to start the job's tasks.
 func allocation(j *api.Job, components []*api.Job) Env {
 	e := slices.Concat(identity(j), size(j), request(j.Resources))
-	e.setAny(job.GPUBinding(j.Resources), "SLURM_TRES_BIND")
+	e.setIfGiven(job.GPUBinding(j.Resources), "SLURM_TRES_BIND")
 	if len(components) > 1 {
 		e.set(number(len(components)), "SLURM_HET_SIZE")
 		for i, part := range components {
@@ -88,12 +91,12 @@ func identity(j *api.Job) Env {
 	e.set(j.Name, "SLURM_JOB_NAME")
 	e.set(j.Allocation.GetNodes(), "SLURM_JOB_NODELIST", "SLURM_NODELIST")
 	e.set(j.Allocation.GetPartition(), "SLURM_JOB_PARTITION")
-	e.setAny(j.Queueing.GetAccount(), "SLURM_JOB_ACCOUNT")
-	e.setAny(j.Queueing.GetQos(), "SLURM_JOB_QOS")
-	e.setAny(job.Reservation(j), "SLURM_JOB_RESERVATION")
-	e.setAny(j.Program.GetSubmitDir(), "SLURM_SUBMIT_DIR")
-	e.setAny(j.Program.GetSubmitHost(), "SLURM_SUBMIT_HOST")
-	e.setAny(number(j.Run), "SLURM_RESTART_COUNT")
+	e.setIfGiven(j.Queueing.GetAccount(), "SLURM_JOB_ACCOUNT")
+	e.setIfGiven(j.Queueing.GetQos(), "SLURM_JOB_QOS")
+	e.setIfGiven(job.Reservation(j), "SLURM_JOB_RESERVATION")
+	e.setIfGiven(j.Program.GetSubmitDir(), "SLURM_SUBMIT_DIR")
+	e.setIfGiven(j.Program.GetSubmitHost(), "SLURM_SUBMIT_HOST")
+	e.setIfGiven(number(j.Run), "SLURM_RESTART_COUNT")
 	e.set(number(j.StartTime), "SLURM_JOB_START_TIME")
 	// Slurm gives a job with no limit a year.
 	e.set(number(cmp.Or(job.Due(j), j.StartTime+365*24*3600)), "SLURM_JOB_END_TIME")
@@ -103,7 +106,7 @@ func identity(j *api.Job) Env {
 	}
 	e.set(repeats(cpus), "SLURM_JOB_CPUS_PER_NODE")
 	e.set(number(len(cpus)), "SLURM_JOB_NUM_NODES")
-	e.setAny(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
+	e.setIfGiven(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 	if a := j.Array; a != nil {
 		e.set(number(a.JobId), "SLURM_ARRAY_JOB_ID")
 		e.set(number(a.TaskId), "SLURM_ARRAY_TASK_ID")
@@ -143,20 +146,20 @@ func request(r *api.Resources) (e Env) {
 	if r == nil {
 		return nil
 	}
-	e.setAny(number(r.CpusPerTask), "SLURM_CPUS_PER_TASK")
-	e.setAny(number(r.CpusPerGpu), "SLURM_CPUS_PER_GPU")
-	e.setAny(number(r.TasksPerNode), "SLURM_NTASKS_PER_NODE")
-	e.setAny(number(r.TasksPerSocket), "SLURM_NTASKS_PER_SOCKET")
-	e.setAny(number(r.TasksPerCore), "SLURM_NTASKS_PER_CORE")
-	e.setAny(number(r.TasksPerGpu), "SLURM_NTASKS_PER_GPU")
-	e.setAny(number(r.ThreadsPerCore), "SLURM_THREADS_PER_CORE")
-	e.setAny(distribution(r.Distribution), "SLURM_DISTRIBUTION")
-	e.setAny(number(r.Distribution.GetPlaneSize()), "SLURM_DIST_PLANESIZE")
+	e.setIfGiven(number(r.CpusPerTask), "SLURM_CPUS_PER_TASK")
+	e.setIfGiven(number(r.CpusPerGpu), "SLURM_CPUS_PER_GPU")
+	e.setIfGiven(number(r.TasksPerNode), "SLURM_NTASKS_PER_NODE")
+	e.setIfGiven(number(r.TasksPerSocket), "SLURM_NTASKS_PER_SOCKET")
+	e.setIfGiven(number(r.TasksPerCore), "SLURM_NTASKS_PER_CORE")
+	e.setIfGiven(number(r.TasksPerGpu), "SLURM_NTASKS_PER_GPU")
+	e.setIfGiven(number(r.ThreadsPerCore), "SLURM_THREADS_PER_CORE")
+	e.setIfGiven(distribution(r.Distribution), "SLURM_DISTRIBUTION")
+	e.setIfGiven(number(r.Distribution.GetPlaneSize()), "SLURM_DIST_PLANESIZE")
 	if r.Overcommit {
 		e.set("1", "SLURM_OVERCOMMIT")
 	}
 	if name := word(memoryNames[:], r.MemoryBasis); name != "" {
-		e.setAny(number(r.MemoryMib), name)
+		e.setIfGiven(number(r.MemoryMib), name)
 	}
 	var perTask []string
 	if r.CpusPerTask > 0 {
@@ -170,7 +173,7 @@ func request(r *api.Resources) (e Env) {
 			perTask = append(perTask, "gres/"+strings.TrimSuffix(g.Name+":"+g.Type, ":")+"="+number(g.Count))
 		}
 	}
-	e.setAny(strings.Join(perTask, ","), "SLURM_TRES_PER_TASK")
+	e.setIfGiven(strings.Join(perTask, ","), "SLURM_TRES_PER_TASK")
 	return e
 }
 

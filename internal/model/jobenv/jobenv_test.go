@@ -37,22 +37,29 @@ func TestShellIsToldItsAllocation(t *testing.T) {
 		Tasks: 7, Distribution: &api.Distribution{Sockets: api.DistributionMethod_DISTRIBUTE_BLOCK},
 		MemoryBasis: api.MemoryBasis_MEMORY_PER_NODE, MemoryMib: 512,
 	})
-	env := ForShell([]string{"PATH=/usr/bin", "SLURM_CPU_BIND=verbose"}, []*api.Job{j, testJob(nil)}, Cluster{Home: "/state", Bin: "/links"})
+	env := ForShell([]string{"PATH=/usr/bin", "SLURM_CPU_BIND=verbose"},
+		[]*api.Job{j, testJob(nil)}, Cluster{Home: "/state", Bin: "/links"})
 	expect(t, env, "PATH=/links:/usr/bin", "SLUICE_HOME=/state", "SLURM_CPU_BIND=verbose", "SLURM_JOB_CPUS_PER_NODE=4(x2),1",
-		"SLURM_TASKS_PER_NODE=3(x2),1", "SLURM_NTASKS=7", "SLURM_DISTRIBUTION=block:block", "SLURM_MEM_PER_NODE=512", "SLURM_HET_SIZE=2",
+		"SLURM_TASKS_PER_NODE=3(x2),1", "SLURM_NTASKS=7", "SLURM_DISTRIBUTION=block:block",
+		"SLURM_MEM_PER_NODE=512", "SLURM_HET_SIZE=2",
 		"SLURM_TASKS_PER_NODE_HET_GROUP_1=4(x2),1", "SLURM_NTASKS_HET_GROUP_1", "SLURM_STEP_ID", "SLURM_PROCID")
-	expect(t, ForShell(env, []*api.Job{j}, Cluster{Bin: "/links"}), "PATH=/links:/usr/bin", "SLURM_HET_SIZE", "SLURM_JOB_ID_HET_GROUP_0")
+	expect(t, ForShell(env, []*api.Job{j}, Cluster{Bin: "/links"}),
+		"PATH=/links:/usr/bin", "SLURM_HET_SIZE", "SLURM_JOB_ID_HET_GROUP_0")
 }
 
 func TestNewJobIsFreeOfItsParent(t *testing.T) {
 	parent := Env{
-		"SLURM_JOB_ID=7", "SLURM_STEP_ID=3", "SLURM_NTASKS=64", "SLURM_MEM_PER_CPU=9", "SLURM_CPUS_PER_TASK=4", "SLURM_ARRAY_TASK_ID=2",
-		"SLURM_CPU_BIND=quiet,mask_cpu:0xF0", "SLURM_CPU_BIND_TYPE=mask_cpu:", "CUDA_VISIBLE_DEVICES=3", "SLURM_TIME_FORMAT=relative", "TMPDIR=/scratch",
+		"SLURM_JOB_ID=7", "SLURM_STEP_ID=3", "SLURM_NTASKS=64",
+		"SLURM_MEM_PER_CPU=9", "SLURM_CPUS_PER_TASK=4", "SLURM_ARRAY_TASK_ID=2",
+		"SLURM_CPU_BIND=quiet,mask_cpu:0xF0", "SLURM_CPU_BIND_TYPE=mask_cpu:",
+		"CUDA_VISIBLE_DEVICES=3", "SLURM_TIME_FORMAT=relative", "TMPDIR=/scratch",
 	}
 	n := Node{Job: testJob(nil), Launch: &hostpb.NodeLaunch{
-		Spec: &hostpb.StepSpec{Kind: hostpb.StepKind_STEP_BATCH}, Share: &hostpb.StepShare{Node: "n0", Tasks: []uint32{0}}, World: &hostpb.StepWorld{},
+		Spec:  &hostpb.StepSpec{Kind: hostpb.StepKind_STEP_BATCH},
+		Share: &hostpb.StepShare{Node: "n0", Tasks: []uint32{0}}, World: &hostpb.StepWorld{},
 	}}
-	expect(t, n.Shared(parent), "SLURM_JOB_ID=8", "SLURM_STEP_ID", "SLURM_NTASKS", "SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK", "SLURM_ARRAY_TASK_ID",
+	expect(t, n.Shared(parent), "SLURM_JOB_ID=8", "SLURM_STEP_ID", "SLURM_NTASKS",
+		"SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK", "SLURM_ARRAY_TASK_ID",
 		"SLURM_CPU_BIND", "SLURM_CPU_BIND_TYPE", "CUDA_VISIBLE_DEVICES", "SLURM_TIME_FORMAT=relative", "TMPDIR=/scratch")
 }
 
@@ -63,8 +70,10 @@ func TestRanksRunThroughTheWorld(t *testing.T) {
 		World: &hostpb.StepWorld{Nodes: []string{"g1", "n1", "n2"}, NodeOfRank: []uint32{0, 1, 2, 1}, FirstNode: 1, FirstRank: 1},
 	}}
 	inherited := Env{"SLURM_JOB_ID=8", "SLURM_NTASKS=9", "SLURM_MEM_PER_CPU=9"}
-	expect(t, n.Shared(inherited).With(n.Task(1)), "SLURM_PROCID=3", "SLURM_LOCALID=1", "SLURM_NODEID=1", "SLURM_GTIDS=1,3", "SLURM_NTASKS=4",
-		"SLURM_STEP_ID=2", "SLURM_STEP_NODELIST=g1,n[1-2]", "SLURM_STEP_TASKS_PER_NODE=1,2,1", "SLURM_MEM_PER_NODE=5", "SLURM_MEM_PER_CPU")
+	expect(t, n.Shared(inherited).With(n.Task(1)), "SLURM_PROCID=3", "SLURM_LOCALID=1",
+		"SLURM_NODEID=1", "SLURM_GTIDS=1,3", "SLURM_NTASKS=4",
+		"SLURM_STEP_ID=2", "SLURM_STEP_NODELIST=g1,n[1-2]", "SLURM_STEP_TASKS_PER_NODE=1,2,1",
+		"SLURM_MEM_PER_NODE=5", "SLURM_MEM_PER_CPU")
 	n.Launch.Spec.PreserveEnv = true
 	expect(t, n.Shared(inherited), "SLURM_NTASKS=9", "SLURM_STEP_NUM_TASKS=4")
 }

@@ -16,7 +16,7 @@ import (
 // PidVariable holds a task's own process id, which only the launcher can fill in.
 const PidVariable = "SLURM_TASK_PID"
 
-// Node is a step's part on one node.
+// Node is what the variables of a step's tasks on one node are made from.
 type Node struct {
 	Cluster    Cluster
 	Job        *api.Job
@@ -32,10 +32,10 @@ func (n Node) Shared(env Env) Env {
 	spec, share := n.Launch.Spec, n.Launch.Share
 	var e Env
 	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE {
-		env, e = fresh(env), allocation(n.Job, n.Components)
+		env, e = withoutOuterJob(env), allocation(n.Job, n.Components)
 	} else {
 		if spec.OwnJob {
-			env = fresh(env)
+			env = withoutOuterJob(env)
 		}
 		env = outsideStep(env)
 		if spec.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
@@ -47,7 +47,7 @@ func (n Node) Shared(env Env) Env {
 		e.set("BATCH", "ENVIRONMENT")
 		e.set(job.Exclusive(n.Job.Resources), "SLURM_JOB_EXCLUSIVE")
 		e.set(job.OverSubscribe(n.Job.Resources), "SLURM_JOB_OVERSUBSCRIBE")
-		e.setAny(n.Job.Program.GetCommand(), "SLUICE_SCRIPT_PATH")
+		e.setIfGiven(n.Job.Program.GetCommand(), "SLUICE_SCRIPT_PATH")
 	}
 	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == hostpb.StepKind_STEP_BATCH {
 		e.set(share.Node, "HOSTNAME")
@@ -61,16 +61,17 @@ func (n Node) Shared(env Env) Env {
 	e.set(number(n.Launch.Node), "SLURM_NODEID")
 	e.set(number(share.CpuCount), "SLURM_CPUS_ON_NODE")
 	e.set(list(share.Tasks, n.Launch.World.FirstRank), "SLURM_GTIDS")
-	e.setAny(number(len(step.GPUs(share.Gres))), "SLURM_GPUS_ON_NODE")
+	e.setIfGiven(number(len(step.GPUs(share.Gres))), "SLURM_GPUS_ON_NODE")
 	if len(n.JobGPUs) > 0 && !spec.OwnJob {
 		e.set(list(n.JobGPUs, 0), "SLURM_JOB_GPUS")
 	}
 	return env.Without(selectsGPUs).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), e))
 }
 
-func selectsGPUs(name string) bool {
-	return name == "CUDA_VISIBLE_DEVICES" || name == "ROCR_VISIBLE_DEVICES" || name == "GPU_DEVICE_ORDINAL" || name == "ZE_AFFINITY_MASK"
-}
+// GPUSelectors are the variables by which the vendors' libraries are told which GPUs to use.
+var GPUSelectors = [...]string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"}
+
+func selectsGPUs(name string) bool { return slices.Contains(GPUSelectors[:], name) }
 
 func (n Node) stepVariables() Env {
 	spec, world := n.Launch.Spec, n.Launch.World
@@ -97,7 +98,7 @@ func (n Node) stepVariables() Env {
 	if gpus := step.GPUs(n.Launch.Share.Gres); len(gpus) > 0 {
 		e.set(list(gpus, 0), "SLURM_STEP_GPUS")
 	}
-	e.setAny(n.Launch.Address, "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST")
+	e.setIfGiven(n.Launch.Address, "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST")
 	e.set(fmt.Sprintf("%04o", spec.Program.GetUmask()), "SLURM_UMASK")
 	if size := spec.Terminal; size != nil {
 		e.set(number(size.Columns), "SLURM_PTY_WIN_COL")

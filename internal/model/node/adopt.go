@@ -60,12 +60,13 @@ func adoptGPUs(n *api.NodeSpec, m *api.Machine) (missing int) {
 		}
 	}
 	// A type such as "a100" is usually part of the card's name, and those cards
-	// go first. It may also be a label of the site's own.
+	// go first. It may also be a label of the administrator's own.
 	slices.SortStableFunc(bare, func(a, b *api.Gres) int { return cmp.Compare(len(b.Type), len(a.Type)) })
 	for _, byType := range []bool{true, false} {
 		for _, g := range bare {
 			free = slices.DeleteFunc(free, func(card *api.Gpu) bool {
-				take := uint64(len(g.Devices)) < g.Count && (!byType || (g.Type != "" && strings.Contains(card.Type, strings.ToLower(g.Type))))
+				named := g.Type != "" && strings.Contains(card.Type, strings.ToLower(g.Type))
+				take := uint64(len(g.Devices)) < g.Count && (named || !byType)
 				if take {
 					g.Devices = append(g.Devices, proto.CloneOf(card.Device))
 				}
@@ -75,7 +76,8 @@ func adoptGPUs(n *api.NodeSpec, m *api.Machine) (missing int) {
 	}
 	for _, g := range bare {
 		if lacks := int(g.Count) - len(g.Devices); lacks > 0 {
-			missing, g.Devices = missing+lacks, nil
+			missing += lacks
+			g.Devices = nil
 		}
 	}
 	return missing
@@ -97,6 +99,7 @@ func AppendDevice(all []*api.Gres, name, kind string, device *api.Device) []*api
 		all = append(all, &api.Gres{Name: name, Type: kind})
 	}
 	last := all[len(all)-1]
-	last.Count, last.Devices = last.Count+1, append(last.Devices, device)
+	last.Count++
+	last.Devices = append(last.Devices, device)
 	return all
 }

@@ -21,7 +21,10 @@ func TestStateOf(t *testing.T) {
 		{&api.Node{Host: "h", Drain: true, Use: &api.NodeUse{Cpus: 1}}, "MIXED+DRAIN", "drng"},
 		{&api.Node{Host: "h", Down: true, Silent: true}, "DOWN+NOT_RESPONDING", "down*"},
 		{&api.Node{Host: "h", Use: &api.NodeUse{Maintenance: true}}, "IDLE+MAINTENANCE", "maint"},
-		{&api.Node{Host: "h", Silent: true, Use: &api.NodeUse{Cpus: 1, Maintenance: true}}, "MIXED+MAINTENANCE+NOT_RESPONDING", "mix$"},
+		{
+			&api.Node{Host: "h", Silent: true, Use: &api.NodeUse{Cpus: 1, Maintenance: true}},
+			"MIXED+MAINTENANCE+NOT_RESPONDING", "mix$",
+		},
 	} {
 		c.node.Spec = spec
 		state := StateOf(c.node)

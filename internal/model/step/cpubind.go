@@ -117,14 +117,18 @@ func parseSet(value string, mask bool) (bitset.Set, error) {
 		return set, nil
 	}
 	digits, hex := strings.CutPrefix(value, "0x")
-	n, err := strconv.ParseUint(digits, 10+6*rank(hex), 16)
+	base := 10
+	if hex {
+		base = 16
+	}
+	n, err := strconv.ParseUint(digits, base, 16)
 	if err != nil {
 		return nil, fmt.Errorf("%q is not a number below %d", value, bitset.Limit)
 	}
 	return bitset.Of(int(n)), nil
 }
 
-// Binder is a step's place on one node, for which tasks are bound.
+// Binder binds a step's tasks on one node to CPUs and GPUs.
 type Binder struct {
 	Job    *api.Job
 	Spec   *hostpb.StepSpec
@@ -132,39 +136,39 @@ type Binder struct {
 	Layout *api.Layout
 	// KernelCPUs gives the kernel's number for each CPU of the layout. If nil, they are the same.
 	KernelCPUs []int
-	// BlockSockets is the site's default for the second part of --distribution.
+	// BlockSockets is the cluster's default for the second part of --distribution.
 	BlockSockets bool
 }
 
 // Kernel translates CPUs of the layout to the kernel's numbers.
-func (s Binder) Kernel(cpus bitset.Set) (kernel bitset.Set) {
-	if s.KernelCPUs == nil {
+func (on Binder) Kernel(cpus bitset.Set) (kernel bitset.Set) {
+	if on.KernelCPUs == nil {
 		return cpus
 	}
 	for cpu := range cpus.All() {
-		kernel.Add(s.KernelCPUs[cpu])
+		kernel.Add(on.KernelCPUs[cpu])
 	}
 	return kernel
 }
 
 // BindCPUs returns the CPUs of each of the node's tasks, in the layout's numbering, and the binding that was used.
-func (s Binder) BindCPUs() ([]bitset.Set, CPUBind, error) {
-	b, err := ParseCPUBind(s.Spec.CpuBind)
+func (on Binder) BindCPUs() ([]bitset.Set, CPUBind, error) {
+	b, err := ParseCPUBind(on.Spec.CpuBind)
 	if err != nil {
 		return nil, b, err
 	}
-	shape := shapeOf(s.Job, s.Spec.Resources)
-	if s.BlockSockets && shape.sockets == api.DistributionMethod_DISTRIBUTE_DEFAULT {
+	shape := shapeOf(on.Job, on.Spec.Resources)
+	if on.BlockSockets && shape.sockets == api.DistributionMethod_DISTRIBUTE_DEFAULT {
 		shape.sockets = block
 	}
-	usable := bitset.Set(s.Share.Usable)
-	sockets := s.sockets(usable)
-	if s.Spec.Kind != hostpb.StepKind_STEP_ORDINARY {
+	usable := bitset.Set(on.Share.Usable)
+	sockets := on.sockets(usable)
+	if on.Spec.Kind != hostpb.StepKind_STEP_ORDINARY {
 		b.Type = BindNone
 	} else if b.Type == "" {
-		b.Type = s.automatic(shape, usable, len(sockets))
+		b.Type = on.automatic(shape, usable, len(sockets))
 	}
-	masks := make([]bitset.Set, len(s.Share.Tasks))
+	masks := make([]bitset.Set, len(on.Share.Tasks))
 	switch b.Type {
 	case BindNone:
 		for i := range masks {
@@ -183,18 +187,18 @@ func (s Binder) BindCPUs() ([]bitset.Set, CPUBind, error) {
 		}
 	case bindRank:
 		shape.sockets, shape.cores = block, block
-		s.dealCPUs(masks, shape, false)
+		on.dealCPUs(masks, shape, false)
 	case bindThreads, bindCores:
-		s.dealCPUs(masks, shape, b.Type == bindCores)
+		on.dealCPUs(masks, shape, b.Type == bindCores)
 	default:
-		err = s.listed(masks, b)
+		err = on.listed(masks, b)
 	}
 	return masks, b, err
 }
 
-func (s Binder) sockets(cpus bitset.Set) (sockets []bitset.Set) {
-	for i := range int(s.Layout.Sockets) {
-		if some := cpus.Intersect(node.SocketCPUs(s.Layout, i)); !some.Empty() {
+func (on Binder) sockets(cpus bitset.Set) (sockets []bitset.Set) {
+	for i := range int(on.Layout.Sockets) {
+		if some := cpus.Intersect(node.SocketCPUs(on.Layout, i)); !some.Empty() {
 			sockets = append(sockets, some)
 		}
 	}
@@ -202,13 +206,13 @@ func (s Binder) sockets(cpus bitset.Set) (sockets []bitset.Set) {
 }
 
 // automatic binds to whichever unit the tasks fill exactly.
-func (s Binder) automatic(shape shape, usable bitset.Set, sockets int) string {
-	switch need := len(s.Share.Tasks) * shape.cpusPerTask; {
-	case need > usable.Count(), s.Spec.Resources.GetCpusPerGpu() > 0 && s.Spec.Resources.CpusPerTask == 0:
+func (on Binder) automatic(shape shape, usable bitset.Set, sockets int) string {
+	switch need := len(on.Share.Tasks) * shape.cpusPerTask; {
+	case need > usable.Count(), on.Spec.Resources.GetCpusPerGpu() > 0 && on.Spec.Resources.CpusPerTask == 0:
 		return BindNone
-	case need == usable.Count(), s.Spec.Resources.GetThreadsPerCore() > 0:
+	case need == usable.Count(), on.Spec.Resources.GetThreadsPerCore() > 0:
 		return bindThreads
-	case need == firstThreads(s.Layout, usable, 1).Count(), shape.tasksPerCore == 1:
+	case need == firstThreads(on.Layout, usable, 1).Count(), shape.tasksPerCore == 1:
 		return bindCores
 	case need == sockets, shape.tasksPerSocket > 0:
 		return bindSockets
@@ -216,46 +220,48 @@ func (s Binder) automatic(shape shape, usable bitset.Set, sockets int) string {
 	return BindNone
 }
 
-func (s Binder) dealCPUs(masks []bitset.Set, shape shape, byCore bool) {
-	threads := shape.taskThreads(s.Layout, s.Share.Usable)
-	p := &pool{}
+func (on Binder) dealCPUs(masks []bitset.Set, shape shape, byCore bool) {
+	threads := shape.taskThreads(on.Layout, on.Share.Usable)
+	p := &cpuPool{}
 	for i := range masks {
 		if p.left < shape.cpusPerTask {
-			p = newPool(shape, s.Layout, threads)
+			p = newCPUPool(shape, on.Layout, threads)
 		}
-		if masks[i] = p.deal(shape.cpusPerTask, byCore); byCore {
-			masks[i] = wholeCores(s.Layout, masks[i], s.Share.Usable)
+		masks[i] = p.deal(shape.cpusPerTask, byCore)
+		if byCore {
+			masks[i] = wholeCores(on.Layout, masks[i], on.Share.Usable)
 		}
 	}
 }
 
 // listed applies a map or mask, which names the kernel's CPUs or the node's sockets.
-func (s Binder) listed(masks []bitset.Set, b CPUBind) error {
+func (on Binder) listed(masks []bitset.Set, b CPUBind) error {
 	// Threads that were set aside may still be named outright.
-	held := wholeCores(s.Layout, s.Share.Cpus, s.jobCPUs())
+	allowed := wholeCores(on.Layout, on.Share.Cpus, on.jobCPUs())
 	for i := range masks {
 		named := b.sets[i%len(b.sets)]
-		for cpu := range held.All() {
+		for cpu := range allowed.All() {
 			if b.Type == mapDomain || b.Type == maskDomain {
-				if named.Has(node.SocketOf(s.Layout, cpu)) && bitset.Set(s.Share.Usable).Has(cpu) {
+				if named.Has(node.SocketOf(on.Layout, cpu)) && bitset.Set(on.Share.Usable).Has(cpu) {
 					masks[i].Add(cpu)
 				}
-			} else if named.Overlaps(s.Kernel(bitset.Of(cpu))) {
+			} else if named.Overlaps(on.Kernel(bitset.Of(cpu))) {
 				masks[i].Add(cpu)
 			}
 		}
 		if masks[i].Empty() {
-			return fmt.Errorf("CPU binding outside of job step allocation, allocated CPUs are: %s", s.Kernel(held).Hex(node.CPUs(s.Layout)))
+			return fmt.Errorf("CPU binding outside of job step allocation, allocated CPUs are: %s",
+				on.Kernel(allowed).Hex(node.CPUs(on.Layout)))
 		}
 	}
 	return nil
 }
 
-func (s Binder) jobCPUs() bitset.Set {
-	for _, share := range s.Job.Allocation.GetShares() {
-		if share.Node == s.Share.Node {
+func (on Binder) jobCPUs() bitset.Set {
+	for _, share := range on.Job.Allocation.GetShares() {
+		if share.Node == on.Share.Node {
 			return share.Cpus
 		}
 	}
-	return s.Share.Cpus
+	return on.Share.Cpus
 }

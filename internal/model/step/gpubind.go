@@ -1,6 +1,7 @@
 package step
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -58,15 +59,15 @@ func ParseGPUBind(text string) (b GPUBind, err error) {
 
 // BindGPUs returns the GPUs of each of the node's tasks, by the node's numbers. cpus is
 // what BindCPUs returned, and near the CPUs next to a GPU, or none if that is unknown.
-func (s Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][]int, GPUBind, error) {
-	b, err := ParseGPUBind(s.Spec.Resources.GetGpuBind())
-	all := GPUs(s.Share.Gres)
+func (on Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][]int, GPUBind, error) {
+	b, err := ParseGPUBind(on.Spec.Resources.GetGpuBind())
+	all := GPUs(on.Share.Gres)
 	bound := make([][]int, len(cpus))
 	if err != nil || len(all) == 0 {
 		return bound, b, err
 	}
-	if b.kind == "" && s.Spec.Kind == hostpb.StepKind_STEP_ORDINARY {
-		b.kind, b.count = s.impliedGPUBind()
+	if b.kind == "" && on.Spec.Kind == hostpb.StepKind_STEP_ORDINARY {
+		b.kind, b.count = on.impliedGPUBind()
 	}
 	load := map[int]int{}
 	for i := range bound {
@@ -81,7 +82,7 @@ func (s Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][]
 		case mapGPU, maskGPU:
 			for place := range b.sets[i%len(b.sets)].All() {
 				if place >= len(all) {
-					return nil, b, fmt.Errorf("--gpu-bind names GPU %d, but the step has %d on %s, numbered from 0", place, len(all), s.Share.Node)
+					return nil, b, fmt.Errorf("--gpu-bind names GPU %d, but the step has %d on %s, numbered from 0", place, len(all), on.Share.Node)
 				}
 				bound[i] = append(bound[i], all[place])
 			}
@@ -93,8 +94,8 @@ func (s Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][]
 	return bound, b, nil
 }
 
-func (s Binder) impliedGPUBind() (kind string, count int) {
-	for _, need := range gresNeeds(s.Job, s.Spec) {
+func (on Binder) impliedGPUBind() (kind string, count int) {
+	for _, need := range gresNeeds(on.Job, on.Spec) {
 		if need.Name == job.GPU && need.Basis == api.GresBasis_GRES_PER_TASK {
 			count += int(need.Count)
 		}
@@ -102,17 +103,19 @@ func (s Binder) impliedGPUBind() (kind string, count int) {
 	if count > 0 {
 		return bindPerTask, count
 	}
-	if per := s.Spec.Resources.GetTasksPerGpu(); per > 0 {
+	if per := on.Spec.Resources.GetTasksPerGpu(); per > 0 {
 		return bindSingle, int(per)
 	}
 	return BindNone, 0
 }
 
-// leastLoaded picks count GPUs that serve the fewest rounds of sharers tasks, near ones first.
+// leastLoaded picks count GPUs for a task, and adds to their load. It fills each with sharers tasks before it moves on, and
+// among equals takes the nearest.
 func leastLoaded(nearest, all []int, load map[int]int, count, sharers int) []int {
 	order := slices.Clone(all)
 	slices.SortStableFunc(order, func(a, b int) int {
-		return 2*(load[a]/sharers-load[b]/sharers) + rank(slices.Contains(nearest, b)) - rank(slices.Contains(nearest, a))
+		nearer := oneIf(slices.Contains(nearest, b)) - oneIf(slices.Contains(nearest, a))
+		return cmp.Or(load[a]/sharers-load[b]/sharers, nearer)
 	})
 	order = order[:count]
 	for _, gpu := range order {

@@ -19,12 +19,13 @@ const (
 	TooMuchMemory fault.Kind = "Memory required by task is not available"
 )
 
-// Ledger records what the running steps of one job hold. The zero value is empty.
+// Ledger records what the running steps of one job have taken of it. The zero value is empty.
 type Ledger struct {
-	steps map[int32]holder
+	steps map[int32]running
 }
 
-type holder struct {
+// running is a step in the ledger.
+type running struct {
 	id     int32
 	shares []*hostpb.StepShare
 	parent *int32
@@ -32,15 +33,15 @@ type holder struct {
 	memory bool
 }
 
-// Admit places a step in what is free. It refuses with fault.NodesBusy a step
-// that will fit once others have ended, and in other words one that never will.
-// pack is the site's default for filling nodes in turn.
+// Admit places a step in what is free, and changes nothing. A step that will fit once others have ended is refused with
+// fault.NodesBusy, and can wait. Any other refusal is final. pack is the cluster's default for filling nodes in turn
+// (CR_Pack_Nodes).
 func (l *Ledger) Admit(j *api.Job, spec *hostpb.StepSpec, pack bool) ([]*hostpb.StepShare, error) {
 	r, err := newRequest(j, spec, pack)
 	if err != nil {
 		return nil, err
 	}
-	if !holds(spec) || len(l.steps) == 0 {
+	if !isExclusive(spec) || len(l.steps) == 0 {
 		return r.place(nil)
 	}
 	shares, err := r.place(slices.Collect(maps.Values(l.steps)))
@@ -50,38 +51,40 @@ func (l *Ledger) Admit(j *api.Job, spec *hostpb.StepSpec, pack bool) ([]*hostpb.
 	if _, err := r.place(nil); err != nil {
 		return nil, err
 	}
+	// An srun inside a step would wait for that step, which waits for it.
 	if ancestors := l.ancestors(spec.Parent); len(ancestors) > 0 {
 		if _, err := r.place(ancestors); err != nil {
-			nearest := ancestors[slices.IndexFunc(ancestors, func(h holder) bool { return len(h.shares) > 0 })]
+			nearest := ancestors[slices.IndexFunc(ancestors, func(h running) bool { return len(h.shares) > 0 })]
 			return nil, fault.Hintf(TooManyCPUs, "step %d.%d holds what this one needs, and cannot end before it does; add --overlap to share it",
 				j.Id, nearest.id)
 		}
 	}
-	return nil, fault.Hintf(fault.NodesBusy, "what the step needs is held by %s; --overlap shares it, and --exact makes a step hold only the CPUs of its tasks", l.holders(j))
+	return nil, fault.Hintf(fault.NodesBusy, "what the step needs is held by %s; --overlap shares it, and --exact makes a step hold only the CPUs of its tasks", l.blockers(j))
 }
 
 // Add keeps an admitted step's shares from other steps until Release.
 func (l *Ledger) Add(id int32, spec *hostpb.StepSpec, shares []*hostpb.StepShare) {
 	if l.steps == nil {
-		l.steps = map[int32]holder{}
+		l.steps = map[int32]running{}
 	}
-	if !holds(spec) {
+	if !isExclusive(spec) {
 		if spec.Parent == nil {
 			return
 		}
 		shares = nil // kept for its ancestry alone
 	}
-	l.steps[id] = holder{id, shares, spec.Parent, spec.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_PER_NODE}
+	l.steps[id] = running{id, shares, spec.Parent, spec.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_PER_NODE}
 }
 
-// Release frees what a step held.
+// Release frees what a step had taken.
 func (l *Ledger) Release(id int32) { delete(l.steps, id) }
 
-func holds(spec *hostpb.StepSpec) bool {
+// isExclusive reports whether a step keeps others from its resources.
+func isExclusive(spec *hostpb.StepSpec) bool {
 	return spec.Kind == hostpb.StepKind_STEP_ORDINARY && !spec.Overlap
 }
 
-func (l *Ledger) ancestors(parent *int32) (found []holder) {
+func (l *Ledger) ancestors(parent *int32) (found []running) {
 	// A parent is only a claim, so the chain may loop.
 	for parent != nil && len(found) < len(l.steps) {
 		h, ok := l.steps[*parent]
@@ -93,7 +96,7 @@ func (l *Ledger) ancestors(parent *int32) (found []holder) {
 	return found
 }
 
-func (l *Ledger) holders(j *api.Job) string {
+func (l *Ledger) blockers(j *api.Job) string {
 	const most = 4
 	var names []string
 	for _, id := range slices.Sorted(maps.Keys(l.steps)) {
@@ -111,7 +114,7 @@ func (l *Ledger) holders(j *api.Job) string {
 }
 
 // TasksPerNode is how a step of all a job's tasks would be spread over its nodes.
-// A job that names no number of tasks has room for one on each cpus_per_task.
+// A job that names no number of tasks gets one for each cpus_per_task.
 func TasksPerNode(j *api.Job) []int {
 	shares := j.Allocation.GetShares()
 	counts := make([]int, len(shares))

@@ -9,9 +9,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// place lays the step out in what the holders leave.
-func (r *request) place(holders []holder) ([]*hostpb.StepShare, error) {
-	all := r.rooms(holders)
+// place lays the step out in what the other steps leave.
+func (r *request) place(others []running) ([]*hostpb.StepShare, error) {
+	all := r.freeShares(others)
 	chosen := r.choose(all)
 	tasks := r.countTasks(chosen)
 	if len(chosen) < r.minNodes || r.arbitrary != nil && len(chosen) < len(r.required) || capacity(chosen) < tasks {
@@ -38,9 +38,9 @@ func (r *request) place(holders []holder) ([]*hostpb.StepShare, error) {
 	return shares, nil
 }
 
-// choose picks the step's nodes: those required, then idle ones, or failing that the roomiest.
-func (r *request) choose(all []*room) []*room {
-	var open []*room
+// choose picks the step's nodes: those required, then idle ones, or if the tasks do not fit on those, the ones where most do.
+func (r *request) choose(all []*freeShare) []*freeShare {
+	var open []*freeShare
 	// A list of more nodes than the step may have is a choice among them.
 	among := len(r.required) > r.maxNodes
 	for _, m := range all {
@@ -52,45 +52,46 @@ func (r *request) choose(all []*room) []*room {
 			open = append(open, m)
 		}
 	}
-	best := func(merit func(*room) int) []*room {
-		slices.SortFunc(open, func(a, b *room) int {
-			return cmp.Or(rank(r.required[b.share.Node])-rank(r.required[a.share.Node]), merit(b)-merit(a), a.order-b.order)
+	best := func(score func(*freeShare) int) []*freeShare {
+		slices.SortFunc(open, func(a, b *freeShare) int {
+			return cmp.Or(oneIf(r.required[b.share.Node])-oneIf(r.required[a.share.Node]), score(b)-score(a), a.order-b.order)
 		})
 		return open[:min(len(open), r.maxNodes)]
 	}
-	chosen := best(func(m *room) int { return rank(m.idle) })
+	chosen := best(func(m *freeShare) int { return oneIf(m.idle) })
 	if capacity(chosen) < r.countTasks(chosen) {
-		chosen = best(func(m *room) int { return m.capacity })
+		chosen = best(func(m *freeShare) int { return m.capacity })
 	}
 	if need, ok := r.gpuNeed(); ok && need.Basis == api.GresBasis_GRES_PER_JOB && !need.all && freeGres(chosen, need) < need.Count {
-		chosen = best(func(m *room) int { return int(countGres(m.gres, need)) })
+		chosen = best(func(m *freeShare) int { return int(countGres(m.gres, need)) })
 	}
-	slices.SortFunc(chosen, func(a, b *room) int { return a.order - b.order })
+	slices.SortFunc(chosen, func(a, b *freeShare) int { return a.order - b.order })
 	return chosen
 }
 
-func rank(yes bool) int {
+func oneIf(yes bool) int {
 	if yes {
 		return 1
 	}
 	return 0
 }
 
-func capacity(rooms []*room) (tasks int) {
-	for _, m := range rooms {
+func capacity(nodes []*freeShare) (tasks int) {
+	for _, m := range nodes {
 		tasks += m.capacity
 	}
 	return tasks
 }
 
-func freeGres(rooms []*room, need gresNeed) (n uint64) {
-	for _, m := range rooms {
+func freeGres(nodes []*freeShare, need gresNeed) (n uint64) {
+	for _, m := range nodes {
 		n += countGres(m.gres, need)
 	}
 	return n
 }
 
-func (r *request) countTasks(chosen []*room) int {
+// countTasks is how many tasks the step has if it runs on these nodes.
+func (r *request) countTasks(chosen []*freeShare) int {
 	need, gpus := r.gpuNeed()
 	switch {
 	case r.tasks > 0:
@@ -127,8 +128,9 @@ func spread(counts []int, total int, limit func(i int) int) (short int) {
 	return total
 }
 
-// deal gives each node its tasks' numbers.
-func (r *request) deal(chosen []*room, tasks int) [][]uint32 {
+// deal gives each node its tasks' numbers. It first settles how many each gets, overcommitting only once all are full, and then
+// hands the numbers out in blocks as --distribution asks.
+func (r *request) deal(chosen []*freeShare, tasks int) [][]uint32 {
 	ranks := make([][]uint32, len(chosen))
 	if r.arbitrary != nil {
 		index := map[string]int{}
@@ -148,14 +150,14 @@ func (r *request) deal(chosen []*room, tasks int) [][]uint32 {
 		block = int(max(1, d.PlaneSize))
 	}
 	counts := slices.Repeat([]int{1}, len(chosen))
-	easy := func(i int) int { return min(chosen[i].comfortable, chosen[i].capacity) }
+	fitting := func(i int) int { return min(chosen[i].withoutOvercommit, chosen[i].capacity) }
 	if r.pack && block == tasks {
 		for i, left := 0, tasks-len(chosen); i < len(chosen); i++ {
-			more := max(0, min(left, easy(i)-1))
+			more := max(0, min(left, fitting(i)-1))
 			counts[i], left = 1+more, left-more
 		}
 	}
-	spread(counts, tasks, easy)
+	spread(counts, tasks, fitting)
 	spread(counts, tasks, func(i int) int { return chosen[i].capacity })
 	for next := 0; next < tasks; {
 		for i := range chosen {
@@ -169,7 +171,7 @@ func (r *request) deal(chosen []*room, tasks int) [][]uint32 {
 }
 
 // spreadGres says how many units each node supplies, and whether they all can.
-func (r *request) spreadGres(need gresNeed, chosen []*room, ranks [][]uint32) (counts []int, ok bool) {
+func (r *request) spreadGres(need gresNeed, chosen []*freeShare, ranks [][]uint32) (counts []int, ok bool) {
 	free := func(i int) int { return int(countGres(chosen[i].gres, need)) }
 	for i, m := range chosen {
 		counts = append(counts, r.gresOn(m, need, len(ranks[i])))
@@ -197,15 +199,15 @@ func GPUs(gres []*api.GresShare) (indexes []int) {
 }
 
 // World joins the steps that start together, and returns it as each of them sees it.
-func World(grants []*hostpb.StepAllocation) []*hostpb.StepWorld {
+func World(allocations []*hostpb.StepAllocation) []*hostpb.StepWorld {
 	var nodes []string
 	var nodeOfRank []uint32
-	worlds := make([]*hostpb.StepWorld, len(grants))
-	for i, grant := range grants {
+	worlds := make([]*hostpb.StepWorld, len(allocations))
+	for i, allocation := range allocations {
 		first := len(nodeOfRank)
-		worlds[i] = &hostpb.StepWorld{JobId: grants[0].Step.JobId, StepId: grants[0].Step.Id, FirstNode: uint32(len(nodes)), FirstRank: uint32(first)}
-		nodeOfRank = append(nodeOfRank, make([]uint32, grant.Step.Tasks)...)
-		for _, share := range grant.Shares {
+		worlds[i] = &hostpb.StepWorld{JobId: allocations[0].Step.JobId, StepId: allocations[0].Step.Id, FirstNode: uint32(len(nodes)), FirstRank: uint32(first)}
+		nodeOfRank = append(nodeOfRank, make([]uint32, allocation.Step.Tasks)...)
+		for _, share := range allocation.Shares {
 			for _, task := range share.Tasks {
 				nodeOfRank[first+int(task)] = uint32(len(nodes))
 			}

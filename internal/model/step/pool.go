@@ -12,12 +12,12 @@ const (
 	fullCyclic = api.DistributionMethod_DISTRIBUTE_FULL_CYCLIC
 )
 
-// pool hands out a node's CPUs, task by task, in the order that --distribution asks for.
-type pool struct {
+// cpuPool hands out a node's CPUs, task by task, in the order that --distribution asks for.
+type cpuPool struct {
 	shape
-	all  []*socket
-	at   int
-	left int
+	all []*socket
+	// at is the socket to take from next, and left counts the CPUs of all.
+	at, left int
 }
 
 type socket struct {
@@ -26,8 +26,8 @@ type socket struct {
 	at, left, tasks int
 }
 
-func newPool(s shape, layout *api.Layout, cpus bitset.Set) *pool {
-	p := &pool{shape: s}
+func newCPUPool(s shape, layout *api.Layout, cpus bitset.Set) *cpuPool {
+	p := &cpuPool{shape: s}
 	if p.sockets != block && p.sockets != fullCyclic {
 		p.sockets = cyclic
 	}
@@ -52,12 +52,12 @@ func newPool(s shape, layout *api.Layout, cpus bitset.Set) *pool {
 }
 
 // deal takes the next task's CPUs: count of them, or whole cores that have at least as many, while any are left.
-func (p *pool) deal(count int, byCore bool) (cpus bitset.Set) {
-	room := count
+func (p *cpuPool) deal(count int, byCore bool) (cpus bitset.Set) {
+	needed := count // on one socket
 	if p.sockets != cyclic {
-		room = 1
+		needed = 1
 	}
-	p.seek(func(k *socket) bool { return k.left >= room && (p.tasksPerSocket == 0 || k.tasks < p.tasksPerSocket) })
+	p.seek(func(k *socket) bool { return k.left >= needed && (p.tasksPerSocket == 0 || k.tasks < p.tasksPerSocket) })
 	p.all[p.at].tasks++
 	for count > 0 && p.left > 0 {
 		p.seek(func(k *socket) bool { return k.left > 0 })
@@ -73,7 +73,10 @@ func (p *pool) deal(count int, byCore bool) (cpus bitset.Set) {
 			cpus.Add(cpu)
 		}
 		n := len(threads)
-		k.cores[k.at], k.left, p.left, count = k.cores[k.at][n:], k.left-n, p.left-n, count-n
+		k.cores[k.at] = k.cores[k.at][n:]
+		k.left -= n
+		p.left -= n
+		count -= n
 		if p.cores == fullCyclic || p.cores == cyclic && count <= 0 {
 			k.nextCore()
 		}
@@ -85,7 +88,7 @@ func (p *pool) deal(count int, byCore bool) (cpus bitset.Set) {
 }
 
 // seek moves to the nearest socket that suits, if there is one.
-func (p *pool) seek(suits func(*socket) bool) {
+func (p *cpuPool) seek(suits func(*socket) bool) {
 	for i := range p.all {
 		if at := (p.at + i) % len(p.all); suits(p.all[at]) {
 			p.at = at

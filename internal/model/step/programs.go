@@ -44,7 +44,11 @@ func programLines(table string) iter.Seq2[int, string] {
 	text := strings.NewReplacer("\ufeff", "", "\\\r\n", " ", "\\\n", " ").Replace(table)
 	return func(yield func(int, string) bool) {
 		for number, line := range strings.Split(text, "\n") {
-			if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !yield(number, line) {
+			line = strings.TrimSpace(line)
+			if line == "" || line[0] == '#' {
+				continue
+			}
+			if !yield(number, line) {
 				return
 			}
 		}

@@ -60,7 +60,7 @@ type gresNeed struct {
 	all bool
 }
 
-// TooFewNodes reports whether err refuses a step for more nodes than its job has, which Slurm words apart.
+// TooFewNodes reports whether err refuses a step for more nodes than its job has, which Slurm reports without its usual prefix.
 func TooFewNodes(err error) bool {
 	var allocated, asked int
 	_, scanErr := fmt.Sscanf(err.Error(), tooFewNodes, &allocated, &asked)
@@ -75,9 +75,11 @@ func newRequest(j *api.Job, spec *hostpb.StepSpec, pack bool) (*request, error) 
 		want = &api.Resources{MinNodes: 1, Tasks: 1}
 	}
 	choice := want.Distribution.GetPack()
+	// For a step, --exclusive means --exact. An srun that made its own job, and names no tasks, meant it for the job.
+	exclusive := want.Sharing == api.Sharing_SHARING_EXCLUSIVE && (!spec.OwnJob || want.Tasks > 0)
 	r := &request{
 		shape: shapeOf(j, want), job: j, spec: spec, want: want, tasks: int(want.Tasks),
-		exact: (spec.Exact || want.Sharing == api.Sharing_SHARING_EXCLUSIVE && (!spec.OwnJob || want.Tasks > 0) || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,
+		exact: (spec.Exact || exclusive || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,
 		pack:  choice == api.Choice_YES || pack && choice == api.Choice_UNSTATED,
 	}
 	if len(j.Allocation.GetShares()) == 0 {
@@ -103,16 +105,17 @@ func gresNeeds(j *api.Job, spec *hostpb.StepSpec) (needs []gresNeed) {
 	if spec.NoGres {
 		return nil
 	}
-	held := job.StepGres(j.Resources)
-	asked := held
+	ofJob := job.StepGres(j.Resources)
+	asked := ofJob
 	if len(spec.Resources.GetGres()) > 0 {
 		asked = job.StepGres(spec.Resources)
 	}
 	for _, g := range asked {
 		// The job's own total, which reaches srun through SLURM_GPUS, must not bar a step on fewer nodes.
-		inherited := slices.ContainsFunc(held, func(own *api.GresRequest) bool { return proto.Equal(own, g) })
+		inherited := slices.ContainsFunc(ofJob, func(own *api.GresRequest) bool { return proto.Equal(own, g) })
 		if g.Count > 0 {
-			needs = append(needs, gresNeed{g, inherited && (g.Basis == api.GresBasis_GRES_PER_JOB || g.Basis == api.GresBasis_GRES_PER_SOCKET)})
+			total := g.Basis == api.GresBasis_GRES_PER_JOB || g.Basis == api.GresBasis_GRES_PER_SOCKET
+			needs = append(needs, gresNeed{g, inherited && total})
 		}
 	}
 	return needs

@@ -186,23 +186,23 @@ func TestStepsNeverShareOrExceedTheJob(t *testing.T) {
 	})
 }
 
-func checkBinding(t *rapid.T, seat Binder) {
-	masks, b, err := seat.BindCPUs()
+func checkBinding(t *rapid.T, binder Binder) {
+	masks, b, err := binder.BindCPUs()
 	if err != nil {
 		t.Fatal(err)
 	}
 	var taken bitset.Set
 	for _, mask := range masks {
-		if mask.Empty() || !bitset.Set(seat.Share.Usable).Contains(mask) {
-			t.Fatalf("the masks %v leave %v", masks, bitset.Set(seat.Share.Usable))
+		if mask.Empty() || !bitset.Set(binder.Share.Usable).Contains(mask) {
+			t.Fatalf("the masks %v leave %v", masks, bitset.Set(binder.Share.Usable))
 		}
-		if r := seat.Spec.Resources; b.Type == bindThreads && !r.Overcommit && (taken.Overlaps(mask) || mask.Count() != int(max(1, r.CpusPerTask))) {
+		if r := binder.Spec.Resources; b.Type == bindThreads && !r.Overcommit && (taken.Overlaps(mask) || mask.Count() != int(max(1, r.CpusPerTask))) {
 			t.Fatalf("the threads %v are not each task's own", masks)
 		}
 		taken = taken.Union(mask)
 	}
-	bound, _, err := seat.BindGPUs(masks, nearSocket)
-	all := bitset.Of(GPUs(seat.Share.Gres)...)
+	bound, _, err := binder.BindGPUs(masks, nearSocket)
+	all := bitset.Of(GPUs(binder.Share.Gres)...)
 	if err != nil || slices.ContainsFunc(bound, func(gpus []int) bool { return !all.Contains(bitset.Of(gpus...)) || len(gpus) == 0 && !all.Empty() }) {
 		t.Fatalf("the GPUs %v are not from %v: %v", bound, all, err)
 	}
@@ -211,7 +211,7 @@ func checkBinding(t *rapid.T, seat Binder) {
 // nearSocket puts GPUs 2 and 3 on socket 0, and 4 and 5 on socket 1.
 func nearSocket(gpu int) bitset.Set { return bitset.Range(gpu/4*8, gpu/4*8+8) }
 
-func seatOf(t *testing.T, j *api.Job, text string) Binder {
+func binderOf(t *testing.T, j *api.Job, text string) Binder {
 	t.Helper()
 	spec := specOf(text)
 	shares, err := new(Ledger).Admit(j, spec, false)
@@ -248,11 +248,11 @@ func TestCPUBinding(t *testing.T) {
 		{"tasks: 1", "mask_ldom:3", "[0-15]"},
 		{"tasks: 1", "map_cpu:16", "CPU binding outside of job step allocation, allocated CPUs are: 0xFFFF"},
 	} {
-		seat := seatOf(t, jobOn("", 16), fmt.Sprintf("resources {%s} cpu_bind: %q whole: true", test.resources, test.bind))
+		binder := binderOf(t, jobOn("", 16), fmt.Sprintf("resources {%s} cpu_bind: %q whole: true", test.resources, test.bind))
 		for cpu := range 16 {
-			seat.KernelCPUs = append(seat.KernelCPUs, cpu/2+cpu%2*8)
+			binder.KernelCPUs = append(binder.KernelCPUs, cpu/2+cpu%2*8)
 		}
-		masks, _, err := seat.BindCPUs()
+		masks, _, err := binder.BindCPUs()
 		got := fmt.Sprint(masks)
 		if err != nil {
 			got = err.Error()
@@ -275,9 +275,9 @@ func TestGPUBinding(t *testing.T) {
 		{"tasks: 2", "mask_gpu:0x3,c", "[[2 3] [4 5]]"},
 		{"tasks: 1", "map_gpu:4", "--gpu-bind names GPU 4, but the step has 4 on n0, numbered from 0"},
 	} {
-		seat := seatOf(t, jobOn(`gres {name: "gpu" count: 4}`, 16), fmt.Sprintf(`resources {%s gpu_bind: %q} cpu_bind: "cores"`, test.resources, test.bind))
-		masks, _, _ := seat.BindCPUs()
-		gpus, _, err := seat.BindGPUs(masks, nearSocket)
+		binder := binderOf(t, jobOn(`gres {name: "gpu" count: 4}`, 16), fmt.Sprintf(`resources {%s gpu_bind: %q} cpu_bind: "cores"`, test.resources, test.bind))
+		masks, _, _ := binder.BindCPUs()
+		gpus, _, err := binder.BindGPUs(masks, nearSocket)
 		got := fmt.Sprint(gpus)
 		if err != nil {
 			got = err.Error()
@@ -355,9 +355,9 @@ func FuzzSpec(f *testing.F) {
 		}
 		shares, _ := new(Ledger).Admit(j, spec, false)
 		for _, share := range shares {
-			seat := Binder{Job: j, Spec: spec, Share: share, Layout: layout}
-			if masks, _, err := seat.BindCPUs(); err == nil {
-				_, _, _ = seat.BindGPUs(masks, nearSocket)
+			binder := Binder{Job: j, Spec: spec, Share: share, Layout: layout}
+			if masks, _, err := binder.BindCPUs(); err == nil {
+				_, _, _ = binder.BindGPUs(masks, nearSocket)
 			}
 			if n := len(share.Tasks); n == 0 || n > MaxTasksPerNode || bitset.Set(share.Usable).Empty() || share.MemoryMib > 1000 {
 				t.Errorf("%v gets %v", spec, share)
@@ -372,13 +372,13 @@ func FuzzStepText(f *testing.F) {
 	}
 	j := jobOn(`gres {name: "gpu" count: 4}`, 16)
 	f.Fuzz(func(t *testing.T, text string) {
-		seat := seatOf(t, j, "resources {tasks: 3}")
-		all, _, _ := seat.BindCPUs()
-		seat.Spec.CpuBind, seat.Spec.Resources.GpuBind = text, text
-		if masks, _, err := seat.BindCPUs(); err == nil && slices.ContainsFunc(masks, bitset.Set.Empty) {
+		binder := binderOf(t, j, "resources {tasks: 3}")
+		all, _, _ := binder.BindCPUs()
+		binder.Spec.CpuBind, binder.Spec.Resources.GpuBind = text, text
+		if masks, _, err := binder.BindCPUs(); err == nil && slices.ContainsFunc(masks, bitset.Set.Empty) {
 			t.Errorf("a task has no CPU: %v", masks)
 		}
-		if gpus, _, err := seat.BindGPUs(all, nearSocket); err == nil && len(gpus[2]) == 0 {
+		if gpus, _, err := binder.BindGPUs(all, nearSocket); err == nil && len(gpus[2]) == 0 {
 			t.Errorf("a task has no GPU: %v", gpus)
 		}
 		if p, err := NewPrograms(&hostpb.StepSpec{Argv: []string{"f"}, MultiProg: text}, 3); err == nil && len(p.Argv(2)) == 0 {

@@ -6,8 +6,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// Overrules reports whether an abort that is heard of later is the likelier cause of an earlier one.
-// A rank that loses a peer aborts, by a call or by SIGABRT, and that news can outrun the peer's death.
+// Overrules reports whether a later abort should replace an earlier one as the cause of a step's end. When a rank is killed,
+// its peers notice and abort, by MPI_Abort or SIGABRT, and their news can arrive first. The user needs to hear of the killed
+// one.
 func Overrules(later, earlier *hostpb.StepStop) bool {
 	killed := func(stop *hostpb.StepStop) bool {
 		signal := syscall.Signal(stop.GetExit().GetSignal())

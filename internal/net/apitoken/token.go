@@ -1,5 +1,6 @@
-// Package apitoken owns what the JSON API and its callers know each other by:
-// users' tokens, and the certificates that controllers serve it with.
+// Package apitoken is how the JSON API and its callers know each other: the tokens that `scontrol token` gives users, and the
+// certificates that controllers serve the API with. Package gateway is the port that uses them. Hosts and local commands have
+// no use for either: package auth identifies those.
 package apitoken
 
 import (
@@ -53,8 +54,12 @@ func (a *Authority) Check(header string, now time.Time) (*hostpb.UserToken, erro
 		return nil, fault.Hintf(Refused, "send the header \"Authorization: Bearer TOKEN\", with what follows SLURM_JWT= in the output of `scontrol token`")
 	}
 	token := &hostpb.UserToken{}
-	switch data, err := base64.RawURLEncoding.DecodeString(encoded); {
-	case err != nil, auth.Open(auth.PublicKey(a.key), data, token) != nil:
+	data, err := base64.RawURLEncoding.DecodeString(encoded)
+	if err == nil {
+		err = auth.Open(auth.PublicKey(a.key), data, token)
+	}
+	switch {
+	case err != nil:
 		return nil, fault.Hintf(Refused, "the token is cut short, altered, or from another cluster")
 	case now.Unix() >= token.Expiry:
 		return nil, Expired(token)

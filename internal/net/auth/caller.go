@@ -1,4 +1,9 @@
-// Package auth owns identity: who is calling, as the kernel or a certificate says.
+// Package auth says who is calling, inside the cluster. A user is known by the kernel's word on a unix socket (Peer), and a
+// host by its certificate, which also lists its Roles: for whom it may vouch. The package also signs and checks the tokens with
+// which hosts join, and the grants that open tunnels. What a caller may then do is for the controller to say.
+//
+// It opens no port. Package mesh carries calls between hosts. Callers from outside are known by package apitoken, and come in
+// through package gateway.
 package auth
 
 import (
@@ -53,7 +58,8 @@ type Caller struct {
 	// Host vouches for the user, as far as its Roles allow.
 	Host  string
 	Roles Roles
-	// Relayed means that the call came through the agent of another process, which may restart under it.
+	// Relayed means that the call came through another process's agent. Its connection may then break because that agent
+	// restarts, and not because the command has died.
 	Relayed bool
 }
 

@@ -20,23 +20,25 @@ const tokenPrefix = "sluice1."
 
 var errForged = errors.New("it is not signed by this cluster")
 
-// covered includes the message's type, so that one kind cannot pass for another.
-func covered(message proto.Message, data []byte) []byte {
+// signedBytes is what a signature covers. It includes the message's type, so that a grant cannot pass for a token.
+func signedBytes(message proto.Message, data []byte) []byte {
 	return slices.Concat([]byte(proto.MessageName(message)), []byte{0}, data)
 }
 
 // Sign returns an encoded hostpb.Signed.
 func Sign(a *storepb.Authority, message proto.Message) []byte {
 	data, _ := proto.Marshal(message) // our messages have nothing that can fail
-	signed, _ := proto.Marshal(&hostpb.Signed{Message: data, Signature: ed25519.Sign(keyOf(a), covered(message, data))})
+	signed, _ := proto.Marshal(&hostpb.Signed{Message: data, Signature: ed25519.Sign(keyOf(a), signedBytes(message, data))})
 	return signed
 }
 
 // Open undoes Sign, if the signature is the authority's.
 func Open(authority ed25519.PublicKey, data []byte, message proto.Message) error {
 	signed := &hostpb.Signed{}
-	if proto.Unmarshal(data, signed) != nil || len(authority) != ed25519.PublicKeySize ||
-		!ed25519.Verify(authority, covered(message, signed.Message), signed.Signature) {
+	if err := proto.Unmarshal(data, signed); err != nil || len(authority) != ed25519.PublicKeySize {
+		return errForged
+	}
+	if !ed25519.Verify(authority, signedBytes(message, signed.Message), signed.Signature) {
 		return errForged
 	}
 	return proto.Unmarshal(signed.Message, message)
@@ -56,7 +58,14 @@ func ParseToken(text string) (*hostpb.Token, error) {
 	}
 	signed, token := &hostpb.Signed{}, &hostpb.Token{}
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
-	if err != nil || proto.Unmarshal(data, signed) != nil || proto.Unmarshal(signed.Message, token) != nil || Open(token.Authority, data, token) != nil {
+	if err == nil {
+		// The key to check it with is inside it.
+		err = errors.Join(proto.Unmarshal(data, signed), proto.Unmarshal(signed.Message, token))
+	}
+	if err == nil {
+		err = Open(token.Authority, data, token)
+	}
+	if err != nil {
 		return nil, fault.Hintf(BadToken, "it is cut short or altered")
 	}
 	return token, nil
@@ -81,16 +90,17 @@ func Redeem(site *storepb.SiteRecord, text, name string, now time.Time) (Roles, 
 	return Roles(token.Roles), nil
 }
 
-// Admit says whether the host here takes a call to its keeper, under a grant, from another host.
+// Admit decides whether the host named here opens a tunnel to its keeper for another host. The grant says whose the job is and
+// where it runs. The calling host's roles say whether it may be believed about who calls.
 func Admit(grant *hostpb.Grant, request *hostpb.TunnelRequest, from *Host, here string) error {
 	runs := func(name string) bool {
 		return slices.ContainsFunc(grant.Hosts, func(h *hostpb.GrantHost) bool { return h.Name == name })
 	}
-	shares := from.Roles.Has(Compute) && runs(from.Name)
+	hasTheRun := from.Roles.Has(Compute) && runs(from.Name)
 	switch {
 	case !runs(here):
 		return fault.Hintf(fault.AccessDenied, "job %d has no node on %s", grant.JobId, here)
-	case request.Uid == nil && !shares:
+	case request.Uid == nil && !hasTheRun:
 		return fault.Hintf(fault.AccessDenied, "job %d has no node on %s", grant.JobId, from.Name)
 	case request.Operator && !from.Roles.Has(Admin):
 		return fault.Hintf(fault.AccessDenied, "%s is not an admin host, so it cannot speak for an operator", from.Name)
@@ -98,7 +108,7 @@ func Admit(grant *hostpb.Grant, request *hostpb.TunnelRequest, from *Host, here 
 		return nil
 	case request.GetUid() != grant.Uid:
 		return fault.Hintf(fault.AccessDenied, "job %d belongs to another user", grant.JobId)
-	case shares, from.Roles.Has(Admin), from.Roles.Has(Login) && grant.Uid != 0:
+	case hasTheRun, from.Roles.Has(Admin), from.Roles.Has(Login) && grant.Uid != 0:
 		return nil
 	}
 	return fault.Hintf(fault.AccessDenied, "%s cannot speak for the owner of job %d", from.Name, grant.JobId)

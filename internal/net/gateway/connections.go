@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// Connections are counted before anybody is known, so that a port cannot use up the daemon's
-// descriptors and memory, nor one host the port.
+// Connections are counted as they open, before any token is seen. So callers on the port cannot use up the daemon's descriptors
+// and memory, and one host cannot shut out the others.
 const (
 	maxConnections        = 4096
 	maxConnectionsPerHost = 1024
@@ -16,10 +16,10 @@ const (
 
 // LimitConnections makes a server close at once each connection that is past the limits.
 func LimitConnections(server *http.Server) {
-	server.ConnState = newCensus(maxConnections, maxConnectionsPerHost).note
+	server.ConnState = newConnectionCounter(maxConnections, maxConnectionsPerHost).note
 }
 
-type census struct {
+type connectionCounter struct {
 	most, mostPerHost int
 
 	mu     sync.Mutex
@@ -27,11 +27,11 @@ type census struct {
 	byHost map[netip.Addr]int
 }
 
-func newCensus(most, mostPerHost int) *census {
-	return &census{most: most, mostPerHost: mostPerHost, open: map[net.Conn]netip.Addr{}, byHost: map[netip.Addr]int{}}
+func newConnectionCounter(most, mostPerHost int) *connectionCounter {
+	return &connectionCounter{most: most, mostPerHost: mostPerHost, open: map[net.Conn]netip.Addr{}, byHost: map[netip.Addr]int{}}
 }
 
-func (c *census) note(conn net.Conn, state http.ConnState) {
+func (c *connectionCounter) note(conn net.Conn, state http.ConnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch host, counted := c.open[conn]; {
@@ -45,7 +45,8 @@ func (c *census) note(conn net.Conn, state http.ConnState) {
 		c.byHost[host]++
 	case counted && (state == http.StateClosed || state == http.StateHijacked):
 		delete(c.open, conn)
-		if c.byHost[host]--; c.byHost[host] == 0 {
+		c.byHost[host]--
+		if c.byHost[host] == 0 {
 			delete(c.byHost, host)
 		}
 	}

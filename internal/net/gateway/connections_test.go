@@ -10,9 +10,10 @@ import (
 )
 
 func TestConnectionsPastTheLimitsAreClosed(t *testing.T) {
-	server, census, closed := httptest.NewUnstartedServer(http.NotFoundHandler()), newCensus(3, 2), make(chan struct{}, 16)
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	counter, closed := newConnectionCounter(3, 2), make(chan struct{}, 16)
 	server.Config.ConnState = func(conn net.Conn, state http.ConnState) {
-		if census.note(conn, state); state == http.StateClosed {
+		if counter.note(conn, state); state == http.StateClosed {
 			closed <- struct{}{}
 		}
 	}

@@ -1,5 +1,5 @@
-// Package gateway is the port of the JSON API. It speaks TLS, admits the
-// holders of tokens, and passes their calls on to the leader.
+// Package gateway is the port of the JSON API, for callers outside the cluster. It speaks TLS, has package apitoken check each
+// call's token, and passes the call on to the leader. The cluster's own hosts do not use it: they have package mesh.
 package gateway
 
 import (
@@ -87,7 +87,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
 	refuse := func(code connect.Code, err error) {
-		// The body is unread, and a stranger may never finish it.
+		// The body is unread, and a caller with no token may never finish it.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
 		rpc.Refuse(w, r, code, err)
 	}
@@ -99,7 +99,7 @@ func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
 	token, err := authority.Check(r.Header.Get("Authorization"), time.Now())
 	if err != nil {
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		w.Header().Set("Connection", "close") // a stranger keeps no place among the connections
+		w.Header().Set("Connection", "close") // or callers with no token could use up the connections
 		refuse(connect.CodeUnauthenticated, err)
 		return
 	}
@@ -107,14 +107,16 @@ func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
 		refuse(connect.CodeNotFound, fault.Hintf("No such procedure", "a path is /SERVICE/PROCEDURE, and the services are %s", strings.Join(services, ", ")))
 		return
 	}
+	open := g.count(token.Uid, 1)
 	defer g.count(token.Uid, -1)
-	if g.count(token.Uid, 1) > maxCalls {
+	if open > maxCalls {
 		refuse(connect.CodeResourceExhausted, fault.Hintf(fault.TooManyJobs, "a user may have %d calls open at once", maxCalls))
 		return
 	}
 	// The leader reads the token from this header, so no caller may have a relay drop it as hop-by-hop.
 	r.Header.Del("Connection")
-	ctx, cancel := context.WithDeadlineCause(auth.WithCaller(r.Context(), apitoken.Caller(token)), time.Unix(token.Expiry, 0), apitoken.Expired(token))
+	ctx := auth.WithCaller(r.Context(), apitoken.Caller(token))
+	ctx, cancel := context.WithDeadlineCause(ctx, time.Unix(token.Expiry, 0), apitoken.Expired(token))
 	defer cancel()
 	g.Cluster.ServeHTTP(w, r.WithContext(ctx))
 }

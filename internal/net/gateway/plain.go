@@ -29,7 +29,7 @@ const (
 )
 
 // servePlain serves a caller, such as curl, that knows JSON but not connect. A stream's
-// messages come one to a line, without frames, and a refusal has its hints in the open.
+// messages come one to a line, without frames, and a refusal has its hints as plain text.
 func servePlain(w http.ResponseWriter, r *http.Request, next http.HandlerFunc) {
 	out := &plainWriter{ResponseWriter: w, streams: streams(r.URL.Path), status: http.StatusOK}
 	r.Header.Del("Accept-Encoding")
@@ -64,7 +64,8 @@ func (b *framedBody) Read(p []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		b.frame = bytes.NewReader(append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...))
+		head := binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))
+		b.frame = bytes.NewReader(append(head, message...))
 	}
 	return b.frame.Read(p)
 }
@@ -146,7 +147,8 @@ func (w *plainWriter) refuse(body []byte) {
 			r.Hints = append(r.Hints, f.Hints...)
 		}
 	}
-	if r.Details = nil; r.Message == string(apitoken.Refused) {
+	r.Details = nil
+	if r.Message == string(apitoken.Refused) {
 		r.Code = connect.CodeUnauthenticated.String() // a stream outlived its token
 	}
 	body, _ = json.Marshal(r) // it is all text

@@ -23,53 +23,53 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
 )
 
-// leaderPatience is how long a call waits here for an election, before its client is told to try again.
-const leaderPatience = time.Second
+// electionWait is how long a call waits here for an election, before its client is told to try again.
+const electionWait = time.Second
 
-// Controllers is a host's view of the controllers.
+// Controllers is a host's view of the controllers, and of which one leads.
 //
-// Asking a leader whether it still leads would not do, since one that is cut off
-// says nothing, and frequent pings would keep thousands of idle hosts busy. So a host holds
-// a quiet stream to every controller, and whichever wins an election says so at once.
+// A host could ask a controller who leads, and keep to the answer until a call fails. But a leader that is cut off says
+// nothing, so its callers would hang, and pings frequent enough to notice would keep thousands of idle hosts busy. So a host
+// keeps a quiet stream open to every controller, and whichever wins an election says so at once.
 type Controllers struct {
 	id    *Identity
 	log   *slog.Logger
 	ctx   context.Context
 	seeds []string
 
-	mu      sync.Mutex
-	remotes map[string]*remote
-	leader  *reign
-	// elected is closed when leader changes.
-	elected chan struct{}
+	mu        sync.Mutex
+	byAddress map[string]*controller
+	leader    *leadership
+	// leaderChanged is closed when leader changes.
+	leaderChanged chan struct{}
 }
 
-// remote is a controller at one address.
-type remote struct {
+// controller is the connection to one address.
+type controller struct {
 	address   string
 	transport *http.Transport
 	hosts     hostpbconnect.HostsClient
 	drop      context.CancelFunc
-	// roster is what it last said on a stream that is still open, or else failure is why there is none.
+	// roster is what it last said on a stream that is still open. If there is no such stream, failure says why.
 	roster  *hostpb.Roster
 	failure error
 }
 
-// reign lasts while one controller is taken for the leader.
-type reign struct {
-	*remote
+// leadership lasts while this host takes one controller for the leader. Calls to it end with ctx.
+type leadership struct {
+	*controller
 	ctx context.Context
 	end context.CancelFunc
 }
 
 // Follow follows the roster's controllers, and any at the seeds' addresses, until ctx ends.
 func Follow(ctx context.Context, id *Identity, seeds []string, log *slog.Logger) *Controllers {
-	c := &Controllers{id: id, log: log, ctx: ctx, seeds: seeds, remotes: map[string]*remote{}, elected: make(chan struct{})}
+	c := &Controllers{id: id, log: log, ctx: ctx, seeds: seeds, byAddress: map[string]*controller{}, leaderChanged: make(chan struct{})}
 	c.Learn(id.Roster())
 	return c
 }
 
-// Learn takes a roster into account.
+// Learn keeps a roster if it is newer than the last, and follows the controllers that it lists.
 func (c *Controllers) Learn(roster *hostpb.Roster) {
 	if err := c.id.learn(roster); err != nil {
 		c.log.Warn("the list of controllers was not saved", "error", err)
@@ -80,25 +80,26 @@ func (c *Controllers) Learn(roster *hostpb.Roster) {
 	for _, m := range c.id.Roster().Controllers {
 		addresses = append(addresses, m.Address)
 	}
-	for address, r := range c.remotes {
+	for address, r := range c.byAddress {
 		if !slices.Contains(addresses, address) {
 			r.drop()
-			delete(c.remotes, address)
+			delete(c.byAddress, address)
 		}
 	}
 	for _, address := range addresses {
-		if c.remotes[address] == nil {
+		if c.byAddress[address] == nil {
 			ctx, drop := context.WithCancel(c.ctx)
-			r := newRemote(address, c.id.clientTLS(isController))
-			r.drop, c.remotes[address] = drop, r
+			r := newController(address, c.id.clientTLS(isController))
+			r.drop = drop
+			c.byAddress[address] = r
 			go c.follow(ctx, r)
 		}
 	}
-	c.elect()
+	c.chooseLeader()
 }
 
-func newRemote(address string, config *tls.Config) *remote {
-	r := &remote{address: address, transport: &http.Transport{
+func newController(address string, config *tls.Config) *controller {
+	r := &controller{address: address, transport: &http.Transport{
 		TLSClientConfig: config, DialContext: dialer().DialContext, TLSHandshakeTimeout: 10 * time.Second,
 		ForceAttemptHTTP2: true, DisableCompression: true,
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second},
@@ -107,18 +108,20 @@ func newRemote(address string, config *tls.Config) *remote {
 	return r
 }
 
-func (r *remote) Do(request *http.Request) (*http.Response, error) {
+func (r *controller) Do(request *http.Request) (*http.Response, error) {
 	rpc.SetWireVersion(request)
 	return r.transport.RoundTrip(request)
 }
 
-func (c *Controllers) follow(ctx context.Context, r *remote) {
+// follow keeps a stream open to one controller, on which that sends the roster whenever it or the leader changes.
+func (c *Controllers) follow(ctx context.Context, r *controller) {
 	defer r.transport.CloseIdleConnections()
-	for backoff := (rpc.Backoff{}); ; {
+	var backoff rpc.Backoff
+	for {
 		stream, err := r.hosts.Follow(ctx, &hostpb.FollowRequest{})
 		if err == nil {
 			for stream.Receive() {
-				c.heard(r, stream.Msg(), nil)
+				c.noteAnswer(r, stream.Msg(), nil)
 				c.Learn(stream.Msg())
 			}
 			err = cmp.Or(stream.Err(), errors.New("it hung up"))
@@ -127,63 +130,73 @@ func (c *Controllers) follow(ctx context.Context, r *remote) {
 		if ctx.Err() != nil {
 			return
 		}
-		c.heard(r, nil, err)
-		if backoff.Wait(ctx) != nil {
+		c.noteAnswer(r, nil, err)
+		if err := backoff.Wait(ctx); err != nil {
 			return
 		}
 	}
 }
 
-func (c *Controllers) heard(r *remote, roster *hostpb.Roster, failure error) {
+func (c *Controllers) noteAnswer(r *controller, roster *hostpb.Roster, failure error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if failure != nil && (r.failure == nil || isRefusal(failure) != isRefusal(r.failure)) {
 		c.log.Warn("no contact with a controller", "address", r.address, "error", ErrorText(failure))
 	}
 	r.roster, r.failure = roster, failure
-	c.elect()
+	c.chooseLeader()
 }
 
-// elect picks the controller that says it leads in the latest term, and ends every call to the one before.
-func (c *Controllers) elect() {
-	var best *remote
-	if c.leader != nil && c.remotes[c.leader.address] == c.leader.remote {
-		best = c.leader.remote // so that it stays, if a seed is another address of the same controller
+// chooseLeader picks the controller that says it leads in the latest term, and ends every call to the one before.
+func (c *Controllers) chooseLeader() {
+	var current, best *controller
+	if c.leader != nil {
+		current = c.leader.controller
 	}
-	for _, r := range c.remotes {
-		if r.roster.GetTerm() != 0 && (best == nil || best.roster.GetTerm() == 0 ||
-			cmp.Or(cmp.Compare(r.roster.Epoch, best.roster.Epoch), cmp.Compare(r.roster.Term, best.roster.Term)) > 0) {
+	if current != nil && c.byAddress[current.address] == current {
+		best = current // a seed may be another address of the same controller, and a tie must not break its calls
+	}
+	for _, r := range c.byAddress {
+		if r.leads() && (best == nil || !best.leads() || r.isLaterThan(best)) {
 			best = r
 		}
 	}
-	if best != nil && (best.roster.GetTerm() == 0 || best.roster.Epoch < c.id.Roster().Epoch) {
+	// A controller from before a restore may still think that it leads.
+	if best != nil && (!best.leads() || best.roster.Epoch < c.id.Roster().Epoch) {
 		best = nil
 	}
-	if c.leader != nil && c.leader.remote == best || c.leader == nil && best == nil {
+	if best == current {
 		return
 	}
 	if c.leader != nil {
 		c.leader.end()
 	}
-	if c.leader = nil; best != nil {
-		c.leader = &reign{remote: best}
+	c.leader = nil
+	if best != nil {
+		c.leader = &leadership{controller: best}
 		c.leader.ctx, c.leader.end = context.WithCancel(c.ctx)
 	}
-	close(c.elected)
-	c.elected = make(chan struct{})
+	close(c.leaderChanged)
+	c.leaderChanged = make(chan struct{})
+}
+
+func (r *controller) leads() bool { return r.roster.GetTerm() != 0 }
+
+func (r *controller) isLaterThan(other *controller) bool {
+	return cmp.Or(cmp.Compare(r.roster.Epoch, other.roster.Epoch), cmp.Compare(r.roster.Term, other.roster.Term)) > 0
 }
 
 // awaitLeader returns the leader, or nil if ctx ends first.
-func (c *Controllers) awaitLeader(ctx context.Context) *reign {
+func (c *Controllers) awaitLeader(ctx context.Context) *leadership {
 	for {
 		c.mu.Lock()
-		leader, elected := c.leader, c.elected
+		leader, leaderChanged := c.leader, c.leaderChanged
 		c.mu.Unlock()
 		if leader != nil {
 			return leader
 		}
 		select {
-		case <-elected:
+		case <-leaderChanged:
 		case <-ctx.Done():
 			return nil
 		}
@@ -191,8 +204,8 @@ func (c *Controllers) awaitLeader(ctx context.Context) *reign {
 }
 
 // withLeader makes one attempt at a call, whose context ends if the leader changes. Its errors are as rpc.EncodeError makes them.
-func (c *Controllers) withLeader(ctx context.Context, call func(context.Context, *remote) error) error {
-	waiting, cancel := context.WithTimeout(ctx, leaderPatience)
+func (c *Controllers) withLeader(ctx context.Context, call func(context.Context, *controller) error) error {
+	waiting, cancel := context.WithTimeout(ctx, electionWait)
 	leader := c.awaitLeader(waiting)
 	cancel()
 	if leader == nil {
@@ -200,8 +213,9 @@ func (c *Controllers) withLeader(ctx context.Context, call func(context.Context,
 	}
 	ctx, cancel = context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(leader.ctx, cancel)()
-	err := call(ctx, leader.remote)
+	stop := context.AfterFunc(leader.ctx, cancel)
+	defer stop()
+	err := call(ctx, leader.controller)
 	if err != nil && !connect.IsWireError(err) {
 		return unavailable(fmt.Errorf("the controller at %s: %s", leader.address, ErrorText(err)))
 	}
@@ -214,7 +228,10 @@ func unavailable(cause error) error {
 
 // isRefusal reports whether a controller turned this host away, or this host the controller, so that waiting will not help.
 func isRefusal(err error) bool {
-	return fault.Is(err, auth.Mismatch) || fault.Is(err, auth.Expired) || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable
+	if fault.Is(err, auth.Mismatch) || fault.Is(err, auth.Expired) {
+		return true
+	}
+	return connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable
 }
 
 func refusalIn(err error) *fault.Error {
@@ -230,7 +247,7 @@ func ErrorText(err error) string {
 	return strings.Join(append([]string{refusal.Error()}, refusal.Hints...), ": ")
 }
 
-// CheckLeader says why there is no leader, or returns nil if there is one.
+// CheckLeader returns nil if there is a leader, and otherwise an error that says why not.
 func (c *Controllers) CheckLeader() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -239,11 +256,11 @@ func (c *Controllers) CheckLeader() error {
 	}
 	outage := fault.Hintf(fault.Unreachable, "no controller leads, which takes a majority of the %d", len(c.id.Roster().Controllers))
 	var refused error
-	heard := false
-	for _, address := range slices.Sorted(maps.Keys(c.remotes)) {
-		switch r := c.remotes[address]; {
+	reached := false
+	for _, address := range slices.Sorted(maps.Keys(c.byAddress)) {
+		switch r := c.byAddress[address]; {
 		case r.failure == nil:
-			heard = true
+			reached = true
 		case isRefusal(r.failure):
 			refused = r.failure
 			fallthrough
@@ -251,7 +268,7 @@ func (c *Controllers) CheckLeader() error {
 			outage = outage.Hintf("%s: %s", address, ErrorText(r.failure))
 		}
 	}
-	if refused != nil && !heard {
+	if refused != nil && !reached {
 		return rpc.EncodeError(connect.CodePermissionDenied, refusalIn(refused))
 	}
 	return rpc.EncodeError(connect.CodeUnavailable, outage)

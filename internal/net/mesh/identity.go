@@ -1,6 +1,3 @@
-// Package mesh connects the hosts of a cluster. It owns a host's key and
-// certificate, finding the leader, the calls and links that agents relay to it,
-// and the tunnels between agents. Everything between hosts is mutual TLS 1.3.
 package mesh
 
 import (
@@ -52,7 +49,7 @@ type Identity struct {
 
 	mu     sync.Mutex
 	roster *hostpb.Roster
-	// trusted holds a context for each key that has called, which ends if it is revoked.
+	// trusted holds a context for each host's key that has called. It ends if the key is revoked, and so do that host's calls.
 	trusted map[string]trust
 }
 
@@ -204,8 +201,8 @@ func revoked(host *auth.Host) error {
 	return fault.Hintf(auth.Revoked, "to bring %s back, empty its state folder and join with a new token", host.Name)
 }
 
-// open checks a signed grant.
-func (id *Identity) open(signed []byte) (*hostpb.Grant, error) {
+// checkGrant decodes a grant, if this cluster signed it.
+func (id *Identity) checkGrant(signed []byte) (*hostpb.Grant, error) {
 	grant := &hostpb.Grant{}
 	key, _ := id.authority.PublicKey.(ed25519.PublicKey)
 	if err := auth.Open(key, signed, grant); err != nil {
@@ -214,8 +211,8 @@ func (id *Identity) open(signed []byte) (*hostpb.Grant, error) {
 	return grant, nil
 }
 
-// clientTLS calls a host that fits.
-func (id *Identity) clientTLS(fits func(*auth.Host) error) *tls.Config {
+// clientTLS is for calling a host of this cluster. accept checks that it is the one that was meant.
+func (id *Identity) clientTLS(accept func(*auth.Host) error) *tls.Config {
 	config := pinned(func(chain []*x509.Certificate) error {
 		host, _, err := id.verify(chain)
 		if fault.Is(err, auth.Revoked) {
@@ -223,13 +220,14 @@ func (id *Identity) clientTLS(fits func(*auth.Host) error) *tls.Config {
 		} else if err != nil {
 			return err
 		}
-		return fits(host)
+		return accept(host)
 	})
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return id.certificate.Load(), nil }
 	return config
 }
 
-// pinned checks a server with verify, where TLS would check its DNS name against the system's authorities.
+// pinned checks a server with verify alone. Hosts are known by the cluster's own authority and names, so TLS's usual check, of
+// a DNS name against the system's authorities, is turned off.
 func pinned(verify func([]*x509.Certificate) error) *tls.Config {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, InsecureSkipVerify: true,

@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// joinPatience covers controllers that are being started at the same time.
-const joinPatience = time.Minute
+// joinTimeout covers controllers that are being started at the same time.
+const joinTimeout = time.Minute
 
 // Join redeems a token at whichever controller leads, starting from those at the
 // addresses. The token is shown only to a controller of the cluster that made it.
@@ -26,12 +26,15 @@ func Join(ctx context.Context, addresses []string, request *hostpb.JoinRequest, 
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, joinPatience)
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
+	verify := func(chain []*x509.Certificate) error { return verifyByKey(token.Authority, chain) }
 	failure := errors.New("no controller leads")
-	for backoff, first := (rpc.Backoff{}), true; ; first = false {
+	var backoff rpc.Backoff
+	for first := true; ; first = false {
+		// A controller that does not lead answers with the others' addresses, so the list grows.
 		for i := 0; i < len(addresses); i++ {
-			r := newRemote(addresses[i], pinned(func(chain []*x509.Certificate) error { return verifyByKey(token.Authority, chain) }))
+			r := newController(addresses[i], pinned(verify))
 			credentials, err := r.hosts.Join(ctx, request)
 			r.transport.CloseIdleConnections()
 			switch {
@@ -49,9 +52,9 @@ func Join(ctx context.Context, addresses []string, request *hostpb.JoinRequest, 
 			}
 		}
 		if first {
-			log.Info("waiting to join", "for", joinPatience, "cause", failure)
+			log.Info("waiting to join", "for", joinTimeout, "cause", failure)
 		}
-		if backoff.Wait(ctx) != nil {
+		if err := backoff.Wait(ctx); err != nil {
 			return nil, fault.Hintf(fault.Unreachable, "%v", failure)
 		}
 	}

@@ -17,14 +17,14 @@ type Link interface {
 	Recv() (*hostpb.Report, error)
 }
 
-// RelayLink joins a link to the leader until either fails. If there is no leader, it
-// waits for one and returns nil, as the link's hello is by then out of date.
+// RelayLink joins a link to the leader until either fails. If there is no leader, it waits for one and returns nil, so that the
+// caller opens a new link: this one's Hello is out of date by then.
 func (c *Controllers) RelayLink(ctx context.Context, link Link) error {
 	if led := c.CheckLeader() == nil; !led {
 		c.awaitLeader(ctx)
 		return nil
 	}
-	err := c.withLeader(ctx, func(ctx context.Context, leader *remote) error {
+	err := c.withLeader(ctx, func(ctx context.Context, leader *controller) error {
 		ctx, end := context.WithCancelCause(ctx)
 		defer end(nil)
 		stream, err := leader.hosts.Link(ctx)
@@ -38,13 +38,14 @@ func (c *Controllers) RelayLink(ctx context.Context, link Link) error {
 					end(err)
 					return
 				}
-				if stream.Send(report) != nil {
+				if err := stream.Send(report); err != nil {
 					return // Receive says why
 				}
 			}
 		}()
 		// A stream that is waiting for a report to send does not notice its context.
-		defer context.AfterFunc(ctx, func() { _ = stream.CloseRequest() })()
+		stop := context.AfterFunc(ctx, func() { _ = stream.CloseRequest() })
+		defer stop()
 		defer stream.CloseResponse() //nolint:errcheck // it has failed already
 		for {
 			order, err := stream.Receive()
@@ -61,36 +62,38 @@ func (c *Controllers) RelayLink(ctx context.Context, link Link) error {
 	return errors.New(ErrorText(err))
 }
 
-// SendHeartbeats keeps a link up for a host with no keeper, so that the leader knows its agent is alive.
+// SendHeartbeats keeps a link up for a host with no keeper, such as a login host, so that the leader knows its agent is alive.
 func (c *Controllers) SendHeartbeats(ctx context.Context) {
 	rpc.Relink(ctx, c.log, func() error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		link := &attendance{ctx: ctx, beat: time.NewTicker(time.Hour)}
+		link := &heartbeatLink{ctx: ctx, beat: time.NewTicker(time.Hour)}
 		defer link.beat.Stop()
 		return c.RelayLink(ctx, link)
 	})
 }
 
-// attendance reports what a keeper with no nodes would.
-type attendance struct {
+// heartbeatLink reports what a keeper with no nodes would.
+type heartbeatLink struct {
 	ctx  context.Context
 	beat *time.Ticker
 	sent int
 }
 
-func (a *attendance) Send(order *hostpb.Order) error {
+func (a *heartbeatLink) Send(order *hostpb.Order) error {
 	if timeout := order.Config.GetNodePolicy().GetTimeout(); timeout > 0 {
 		a.beat.Reset(time.Duration(timeout) * time.Second / 4)
 	}
 	return nil
 }
 
-func (a *attendance) Recv() (*hostpb.Report, error) {
-	if a.sent++; a.sent == 1 {
-		return &hostpb.Report{Hello: &hostpb.Hello{WireVersion: api.WireVersion, Host: &api.Host{Version: api.Version}}}, nil
+func (a *heartbeatLink) Recv() (*hostpb.Report, error) {
+	a.sent++
+	if a.sent == 1 {
+		hello := &hostpb.Hello{WireVersion: api.WireVersion, Host: &api.Host{Version: api.Version}}
+		return &hostpb.Report{Hello: hello}, nil
 	}
-	if a.sent > 2 {
+	if a.sent > 2 { // the first heartbeat follows the Hello at once
 		select {
 		case <-a.beat.C:
 		case <-a.ctx.Done():

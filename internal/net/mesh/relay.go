@@ -20,7 +20,7 @@ import (
 
 // ServeHTTP passes the request of the context's auth.Caller to the leader.
 func (c *Controllers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	err := c.withLeader(r.Context(), func(ctx context.Context, leader *remote) (failure error) {
+	err := c.withLeader(r.Context(), func(ctx context.Context, leader *controller) (failure error) {
 		proxy := httputil.ReverseProxy{
 			Transport: leader.transport, BufferPool: &buffers, ErrorLog: log.New(io.Discard, "", 0),
 			Rewrite: func(p *httputil.ProxyRequest) {
@@ -39,7 +39,7 @@ func (c *Controllers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// vouch names the caller, whatever the request said.
+// vouch names the caller whom the kernel identified, in place of whatever the request claimed.
 func vouch(r *http.Request) {
 	caller, _ := auth.CallerFrom(r.Context())
 	r.Header.Set(userHeader, fmt.Sprintf("%d:%d", caller.UID, caller.GID))
@@ -59,14 +59,14 @@ func (b *bufferPool) Get() []byte {
 func (b *bufferPool) Put(buffer []byte) { b.pool.Put(&buffer) }
 
 // forUser calls a controller for the auth.Caller in a call's context.
-type forUser struct{ *remote }
+type forUser struct{ *controller }
 
 func (u forUser) Do(request *http.Request) (*http.Response, error) {
 	vouch(request)
-	return u.remote.Do(request)
+	return u.controller.Do(request)
 }
 
-func (r *remote) site() apiconnect.SiteClient {
+func (r *controller) site() apiconnect.SiteClient {
 	return apiconnect.NewSiteClient(forUser{r}, "https://"+r.address)
 }
 
@@ -76,7 +76,7 @@ func (c *Controllers) Reconfigure(load func(last *api.ConfigSource) (*hostpb.Con
 	return connect.NewUnaryHandlerSimple(apiconnect.SluiceReconfigureProcedure,
 		func(ctx context.Context, _ *api.ReconfigureRequest) (*api.ChangeResponse, error) {
 			var last *api.ConfigSource
-			if err := c.withLeader(ctx, func(ctx context.Context, r *remote) (err error) {
+			if err := c.withLeader(ctx, func(ctx context.Context, r *controller) (err error) {
 				last, err = r.site().GetConfigSource(ctx, &api.GetConfigSourceRequest{})
 				return err
 			}); err != nil {
@@ -86,7 +86,7 @@ func (c *Controllers) Reconfigure(load func(last *api.ConfigSource) (*hostpb.Con
 			if err != nil {
 				return nil, rpc.EncodeError(connect.CodeFailedPrecondition, err)
 			}
-			return &api.ChangeResponse{Notes: notes}, c.withLeader(ctx, func(ctx context.Context, r *remote) error {
+			return &api.ChangeResponse{Notes: notes}, c.withLeader(ctx, func(ctx context.Context, r *controller) error {
 				_, err := r.hosts.Configure(ctx, request)
 				return err
 			})

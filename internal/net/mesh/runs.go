@@ -13,15 +13,15 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// Runs keeps a note of each run on this host, beside the sockets, so that steps
-// find their job's first node while the controllers are away or the agent restarts.
-// A note holds the run's grant, and its name says whether the first node is here.
+// Runs keeps a file for each run on this host, beside the sockets, so that srun finds its job's first node while the
+// controllers are away or after the agent has restarted. The file holds the run's grant, and its name says whether the first
+// node is here.
 type Runs struct {
 	Home home.Home
 	Host string
 }
 
-// Create makes the folder of notes, which also marks the host as a site's.
+// Create makes the folder for those files, which also tells commands that this host belongs to a site.
 func (r Runs) Create() error { return os.MkdirAll(r.Home.RunsDir(), 0o711) }
 
 func (r Runs) paths(id uint32) (first, other string) {
@@ -66,7 +66,7 @@ func (r Runs) forget(id uint32) {
 	_, _ = os.Remove(first), os.Remove(other)
 }
 
-// Watch returns a link that keeps the notes in step with what passes through it.
+// Watch returns a link that writes a run's file when its order passes, and removes it when its end does.
 func (r Runs) Watch(link Link) Link { return watched{link, r} }
 
 type watched struct {

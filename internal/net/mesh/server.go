@@ -26,8 +26,8 @@ const userHeader = "Sluice-User"
 
 const (
 	maxUpgradeBytes = 4 << 20
-	// strangerPatience is how long a caller with no certificate may take over a request.
-	strangerPatience = 10 * time.Second
+	// anonymousTimeout is how long a caller with no certificate may take over a request.
+	anonymousTimeout = 10 * time.Second
 )
 
 // Listen binds the port of a host's address, on every interface unless the address is a loopback one.
@@ -46,7 +46,7 @@ func Listen(ctx context.Context, address string) (net.Listener, error) {
 // handler finds an auth.Host in each context, and an auth.Caller if the call is a user's.
 func (id *Identity) Serve(listener net.Listener, handler http.Handler, log *slog.Logger) *http.Server {
 	server := &http.Server{
-		Handler: rpc.CheckWireVersion(id.authenticate(handler)), ReadHeaderTimeout: strangerPatience, IdleTimeout: time.Minute,
+		Handler: rpc.CheckWireVersion(id.authenticate(handler)), ReadHeaderTimeout: anonymousTimeout, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 1 << 14, SendPingTimeout: 30 * time.Second},
 		TLSConfig: &tls.Config{
@@ -73,11 +73,12 @@ type peer struct {
 
 type peerKey struct{}
 
+// authenticate lets through only hosts of this cluster, and the one call with which a new host joins.
 func (id *Identity) authenticate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		user := r.Header.Get(userHeader)
 		if r.URL.Path == hostpbconnect.HostsJoinProcedure && user == "" {
-			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(strangerPatience))
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(anonymousTimeout))
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -94,7 +95,8 @@ func (id *Identity) authenticate(next http.Handler) http.Handler {
 		}
 		ctx, cancel := context.WithCancel(auth.WithHost(r.Context(), p.host))
 		defer cancel()
-		defer context.AfterFunc(p.trusted, cancel)()
+		stop := context.AfterFunc(p.trusted, cancel)
+		defer stop()
 		if user != "" {
 			caller := auth.Caller{Host: p.host.Name, Roles: p.host.Roles, Relayed: true}
 			if _, err := fmt.Sscanf(user, "%d:%d", &caller.UID, &caller.GID); err != nil {
@@ -125,9 +127,9 @@ func readUpgrade(w http.ResponseWriter, r *http.Request, message proto.Message) 
 	return err
 }
 
-// upgrade makes a rpc.Upgrade at another host.
-func (id *Identity) upgrade(ctx context.Context, address string, fits func(*auth.Host) error, path string, message api.Message) (net.Conn, error) {
-	conn, err := (&tls.Dialer{NetDialer: dialer(), Config: id.clientTLS(fits)}).DialContext(ctx, "tcp", address)
+// upgrade opens a raw connection to another host, with rpc.Upgrade.
+func (id *Identity) upgrade(ctx context.Context, address string, accept func(*auth.Host) error, path string, message api.Message) (net.Conn, error) {
+	conn, err := (&tls.Dialer{NetDialer: dialer(), Config: id.clientTLS(accept)}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, rpc.EncodeError(connect.CodeUnavailable, err)
 	}

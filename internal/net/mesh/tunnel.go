@@ -25,28 +25,30 @@ type Tunnels struct {
 	Controllers *Controllers
 	Runs        Runs
 
-	// lent holds the grants that the leader last gave, for their owners' use while there is no leader.
-	mu   sync.Mutex
-	lent map[uint32][]byte
+	mu sync.Mutex
+	// cached holds the grants that the leader last gave, so that their owners can start steps while there is no leader.
+	cached map[uint32][]byte
 }
 
-// maxLent bounds Tunnels.lent, which starts again when it is full.
-const maxLent = 4096
+// maxCached bounds Tunnels.cached, which starts again when it is full.
+const maxCached = 4096
 
-// recall returns a job's last grant, after replacing it with fresh if that is not nil.
-func (t *Tunnels) recall(jobID uint32, fresh []byte) []byte {
+func (t *Tunnels) cacheGrant(jobID uint32, grant []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if fresh != nil {
-		if t.lent == nil || len(t.lent) == maxLent {
-			t.lent = map[uint32][]byte{}
-		}
-		t.lent[jobID] = fresh
+	if t.cached == nil || len(t.cached) == maxCached {
+		t.cached = map[uint32][]byte{}
 	}
-	return t.lent[jobID]
+	t.cached[jobID] = grant
 }
 
-// Outbound serves this host's processes.
+func (t *Tunnels) cachedGrant(jobID uint32) []byte {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.cached[jobID]
+}
+
+// Outbound opens a tunnel for a process of this host.
 func (t *Tunnels) Outbound(w http.ResponseWriter, r *http.Request) {
 	remote, err := t.dial(w, r)
 	if err != nil {
@@ -68,10 +70,11 @@ func (t *Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error)
 	if err != nil {
 		return nil, err
 	}
-	grant, err := id.open(request.Grant)
+	grant, err := id.checkGrant(request.Grant)
 	if err != nil {
 		return nil, err
 	}
+	// A user reaches the first host, and a keeper the host of the node that it names.
 	i := slices.IndexFunc(grant.Hosts, func(h *hostpb.GrantHost) bool {
 		return request.Uid != nil || h.Name == asked.Node || slices.Contains(h.Nodes, asked.Node)
 	})
@@ -87,7 +90,8 @@ func (t *Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error)
 	}, rpc.TunnelPath, request)
 }
 
-// vouchFor returns what to tell the other agent of the caller.
+// vouchFor makes the request to the other agent: who calls, and a grant that allows it. A keeper brings its own. For a user it
+// is the one kept for a run here, or else one from the leader, or while there is no leader, the last that it gave.
 func (t *Tunnels) vouchFor(ctx context.Context, asked *hostpb.TunnelRequest) (*hostpb.TunnelRequest, error) {
 	caller, _ := auth.CallerFrom(ctx)
 	if asked.JobId == 0 {
@@ -97,27 +101,31 @@ func (t *Tunnels) vouchFor(ctx context.Context, asked *hostpb.TunnelRequest) (*h
 		return &hostpb.TunnelRequest{Grant: asked.Grant}, nil
 	}
 	owned := func(signed []byte) bool {
-		grant, err := t.Controllers.id.open(signed)
+		grant, err := t.Controllers.id.checkGrant(signed)
 		return err == nil && grant.Uid == caller.UID
 	}
 	request := &hostpb.TunnelRequest{Uid: &caller.UID, Grant: t.Runs.Grant(asked.JobId)}
 	if owned(request.Grant) {
 		return request, nil
 	}
-	err := t.Controllers.withLeader(ctx, func(ctx context.Context, leader *remote) error {
+	err := t.Controllers.withLeader(ctx, func(ctx context.Context, leader *controller) error {
 		response, err := leader.site().GetGrant(ctx, &api.GetGrantRequest{JobId: asked.JobId})
-		request.Grant, request.Operator = t.recall(asked.JobId, response.GetGrant()), response.GetOperator()
+		if grant := response.GetGrant(); grant != nil {
+			t.cacheGrant(asked.JobId, grant)
+		}
+		request.Grant, request.Operator = t.cachedGrant(asked.JobId), response.GetOperator()
 		return err
 	})
 	if connect.CodeOf(err) == connect.CodeUnavailable {
-		if request.Grant = t.recall(asked.JobId, nil); owned(request.Grant) {
+		request.Grant = t.cachedGrant(asked.JobId)
+		if owned(request.Grant) {
 			return request, nil
 		}
 	}
 	return request, err
 }
 
-// Inbound serves other hosts' agents.
+// Inbound is the far end of Outbound: it joins another host's agent to this host's keeper.
 func (t *Tunnels) Inbound(w http.ResponseWriter, r *http.Request) {
 	keeper, err := t.admit(w, r)
 	if err != nil {
@@ -126,11 +134,13 @@ func (t *Tunnels) Inbound(w http.ResponseWriter, r *http.Request) {
 	}
 	defer keeper.Close()
 	if remote, err := rpc.AcceptUpgrade(w); err == nil {
-		defer context.AfterFunc(r.Context(), func() { remote.Close() })()
+		stop := context.AfterFunc(r.Context(), func() { remote.Close() }) // as when the other host is revoked
+		defer stop()
 		wire.Relay(keeper, remote)
 	}
 }
 
+// admit checks a request for a tunnel, connects to the keeper, and tells that who calls.
 func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error) {
 	id, from, request := t.Controllers.id, auth.HostFrom(r.Context()), &hostpb.TunnelRequest{}
 	if _, forUser := auth.CallerFrom(r.Context()); forUser {
@@ -139,14 +149,14 @@ func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error
 	if err := readUpgrade(w, r, request); err != nil {
 		return nil, err
 	}
-	grant, err := id.open(request.Grant)
+	grant, err := id.checkGrant(request.Grant)
 	if err != nil {
 		return nil, err
 	}
 	if err := auth.Admit(grant, request, from, id.Name); err != nil {
 		return nil, err
 	}
-	if known, err := id.open(t.Runs.Grant(grant.JobId)); err == nil && known.Run > grant.Run {
+	if known, err := id.checkGrant(t.Runs.Grant(grant.JobId)); err == nil && known.Run > grant.Run {
 		return nil, fault.Hintf(fault.AccessDenied, "the grant is for an earlier run of job %d", grant.JobId)
 	}
 	keeper, err := rpc.Keeper(t.Runs.Home).Dial()
@@ -154,7 +164,8 @@ func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error
 		return nil, unavailable(fmt.Errorf("the keeper of %s: %w", id.Name, err))
 	}
 	caller := &hostpb.RemoteCaller{Uid: request.Uid, Operator: request.Operator, Host: from.Name, JobId: grant.JobId}
-	if err := wire.New(keeper).Send(&hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: caller}}); err != nil {
+	preface := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: caller}}
+	if err := wire.New(keeper).Send(preface); err != nil {
 		return nil, unavailable(errors.Join(err, keeper.Close()))
 	}
 	return keeper, nil

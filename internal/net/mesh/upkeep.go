@@ -11,9 +11,14 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// persist repeats a call to the leader until it succeeds or ctx ends.
-func (c *Controllers) persist(ctx context.Context, what string, call func(context.Context, *remote) error) error {
-	for backoff, told := (rpc.Backoff{}), false; c.awaitLeader(ctx) != nil; {
+// retry repeats a call to the leader until it succeeds or ctx ends.
+func (c *Controllers) retry(ctx context.Context, what string, call func(context.Context, *controller) error) error {
+	var backoff rpc.Backoff
+	told := false
+	for {
+		if leader := c.awaitLeader(ctx); leader == nil {
+			return ctx.Err()
+		}
 		err := c.withLeader(ctx, call)
 		if err == nil {
 			return nil
@@ -22,17 +27,16 @@ func (c *Controllers) persist(ctx context.Context, what string, call func(contex
 			told = true
 			c.log.Warn(what, "error", ErrorText(err))
 		}
-		if backoff.Wait(ctx) != nil {
-			break
+		if err := backoff.Wait(ctx); err != nil {
+			return err
 		}
 	}
-	return ctx.Err()
 }
 
-// KeepCertified checks in with the leader now, and again each time that about a third of the certificate's life has passed.
+// KeepCertified renews the host's certificate now, and again each time that about a third of its life has passed.
 func (c *Controllers) KeepCertified(ctx context.Context, address string) {
 	for {
-		_ = c.persist(ctx, "the certificate was not renewed", func(ctx context.Context, r *remote) error {
+		_ = c.retry(ctx, "the certificate was not renewed", func(ctx context.Context, r *controller) error {
 			credentials, err := r.hosts.CheckIn(ctx, &hostpb.CheckInRequest{Address: address})
 			if err == nil {
 				err = c.id.Renew(credentials)
@@ -47,11 +51,12 @@ func (c *Controllers) KeepCertified(ctx context.Context, address string) {
 	}
 }
 
-// Enlist has a new controller sent the log, and gives it a vote once caughtUp has returned.
+// Enlist adds this controller to the cluster. It is first only sent the log, and gets a vote once caughtUp has returned, as a
+// voter that is far behind could stall every commit.
 func (c *Controllers) Enlist(ctx context.Context, caughtUp func(index uint64) error) error {
 	var index uint64
 	enlist := func(vote bool) error {
-		return c.persist(ctx, "this controller was not added", func(ctx context.Context, r *remote) error {
+		return c.retry(ctx, "this controller was not added", func(ctx context.Context, r *controller) error {
 			response, err := r.hosts.Enlist(ctx, &hostpb.EnlistRequest{Vote: vote})
 			index = response.GetIndex()
 			return err
@@ -66,10 +71,13 @@ func (c *Controllers) Enlist(ctx context.Context, caughtUp func(index uint64) er
 	return enlist(true)
 }
 
-// FetchHistory fetches history from any other controller, and keeps trying for as long as there is one.
+// FetchHistory gets the history that a snapshot does not hold from any other controller. It keeps trying for as long as there
+// is one.
 func (c *Controllers) FetchHistory(request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
-	for backoff, told := (rpc.Backoff{}), false; ; told = true {
-		others := slices.DeleteFunc(slices.Clone(c.id.Roster().Controllers), func(m *api.Member) bool { return m.Name == c.id.Name })
+	var backoff rpc.Backoff
+	isSelf := func(m *api.Member) bool { return m.Name == c.id.Name }
+	for told := false; ; told = true {
+		others := slices.DeleteFunc(slices.Clone(c.id.Roster().Controllers), isSelf)
 		if len(others) == 0 {
 			c.log.Warn("some history is missing, and no other controller can supply it", "after", request.After, "up_to", request.UpTo)
 			return nil
@@ -89,7 +97,7 @@ func (c *Controllers) FetchHistory(request *hostpb.ExportHistoryRequest, take fu
 }
 
 func (c *Controllers) fetchHistoryFrom(address string, request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
-	r := newRemote(address, c.id.clientTLS(isController))
+	r := newController(address, c.id.clientTLS(isController))
 	defer r.transport.CloseIdleConnections()
 	stream, err := r.hosts.ExportHistory(c.ctx, request)
 	if err != nil {

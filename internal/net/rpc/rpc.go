@@ -1,5 +1,6 @@
 // Package rpc holds what both ends of a call must agree on, whether the caller is a command or a daemon: the headers, how a
-// refusal is encoded, how a request is upgraded to a raw connection, how this host's sockets are reached, and the pace of retries.
+// refusal is encoded, how a request is upgraded to a raw connection, how this host's sockets are reached, and the pace of
+// retries.
 package rpc
 
 import (

@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// redialPause is the wait before each attempt to mend a link.
+// redialPause is the wait before each attempt to reconnect a link.
 const redialPause = 200 * time.Millisecond
 
 // Tunnel marks a connection that passes through agents, and so breaks when one restarts.
@@ -54,7 +54,7 @@ func Call(ctx context.Context, dial func(context.Context) (net.Conn, error), cal
 	}
 	var link *Link
 	link = NewLink(conn, func() bool {
-		call.Resume = link.Heard()
+		call.Resume = link.Answered()
 		conn := redial()
 		if conn != nil {
 			link.Attach(conn)

@@ -8,7 +8,8 @@ import (
 
 // Codec encodes binary messages, also for connect.
 type Codec struct {
-	// FromDaemon spares a command the checks, and so the tables, of package proto.
+	// FromDaemon means that the sender is one of our daemons, whose messages are well formed. They are decoded by the generated
+	// code alone, which spares a command the millisecond that package proto takes to build its tables.
 	FromDaemon bool
 }
 

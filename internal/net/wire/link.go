@@ -16,7 +16,8 @@ const (
 	ackBytes  = 256 << 10
 )
 
-// lingerTime is how long a relay waits for the far end to hang up. Closing first could reset the connection and lose its last frames.
+// lingerTime is how long a relay waits for the far end to hang up. To close first could reset the connection, and lose its last
+// frames.
 const lingerTime = time.Minute
 
 func linger(done <-chan struct{}) {
@@ -26,18 +27,20 @@ func linger(done <-chan struct{}) {
 	}
 }
 
-// ErrBroken reports a link that was cut and not mended.
+// ErrBroken reports a link that broke and was not reconnected.
 var ErrBroken = errors.New("the connection was lost")
 
 // Link is a stream of messages in each direction that can outlive its connection.
-// Each end keeps what it sent until the other has acknowledged it, so that after
-// Attach every message still arrives once and in order.
 //
-// Send never blocks: users bound what is under way with windows of their own.
-// One goroutine must call Receive until it fails.
+// A step's traffic passes through agents, which may restart, and what was in their buffers is then lost. So each end counts the
+// frames that it receives and acknowledges the count, and keeps what it sent until that is acknowledged. On a new connection
+// each first says its count, and the other goes on from there. Every message arrives once and in order.
+//
+// Send never blocks, so callers must bound what is under way with windows of their own. One goroutine must call Receive until
+// it fails.
 type Link struct {
-	// mend is called by Receive after a break, and reports whether Attach has been called since.
-	mend func() bool
+	// reconnect is called by Receive after a break, and reports whether Attach has been called since.
+	reconnect func() bool
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -45,19 +48,22 @@ type Link struct {
 	// synced is false from a reconnection until the peer has said how much it has.
 	synced bool
 	// kept holds the frames that are not acknowledged; first is the number of kept[0].
-	kept             [][]byte
-	first, written   uint32
-	keptBytes        int
+	kept  [][]byte
+	first uint32
+	// written is the number of the next frame to write.
+	written   uint32
+	keptBytes int
+	// received counts the peer's frames, and acked those of them that we have acknowledged.
 	received, acked  uint32
 	unackedBytes     int
-	heard            bool
+	answered         bool
 	finished, closed bool
 }
 
-// NewLink starts a link on conn. If the connection breaks, Receive calls mend, which
+// NewLink starts a link on conn. If the connection breaks, Receive calls reconnect, which
 // may be nil. That should call Attach, or wait for another goroutine to, and report success.
-func NewLink(conn *Conn, mend func() bool) *Link {
-	l := &Link{mend: mend, conn: conn, synced: true}
+func NewLink(conn *Conn, reconnect func() bool) *Link {
+	l := &Link{reconnect: reconnect, conn: conn, synced: true}
 	l.changed.L = &l.mu
 	go l.write(conn)
 	return l
@@ -100,11 +106,11 @@ func (l *Link) Backlog() int {
 	return l.keptBytes
 }
 
-// Heard reports whether anything has come from the peer.
-func (l *Link) Heard() bool {
+// Answered reports whether anything has come from the peer.
+func (l *Link) Answered() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.heard
+	return l.answered
 }
 
 // Finish ends the link once the peer has received all that was sent.
@@ -142,20 +148,26 @@ func (l *Link) receive(message api.Message) error {
 		word, frame, err := conn.next()
 		switch now, closed := l.current(); {
 		case now != conn || closed:
+			// What was read belongs to a connection that is no longer the link's.
 		case errors.Is(err, ErrTooLarge):
 			return err
 		case err != nil:
-			if l.mend == nil || !l.mend() {
+			if l.reconnect == nil {
+				return ErrBroken
+			}
+			if reconnected := l.reconnect(); !reconnected {
 				return ErrBroken
 			}
 		case word == goodbye:
 			return io.EOF
 		case word&controlBit != 0:
-			if !l.acknowledge(conn, word) {
+			if valid := l.acknowledge(conn, word); !valid {
 				return errors.New("the peer acknowledged what was never sent")
 			}
-		case l.count(conn, len(frame)):
-			return conn.codec.Decode(frame[headerSize:], message)
+		default:
+			if counted := l.count(conn, len(frame)); counted {
+				return conn.codec.Decode(frame[headerSize:], message)
+			}
 		}
 	}
 }
@@ -183,6 +195,7 @@ func (l *Link) count(conn *Conn, size int) bool {
 
 func (l *Link) ackDue() bool { return l.received-l.acked >= ackFrames || l.unackedBytes >= ackBytes }
 
+// acknowledge drops the frames that the peer says it has. It returns false if that is more than were written.
 func (l *Link) acknowledge(conn *Conn, word uint32) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -197,7 +210,8 @@ func (l *Link) acknowledge(conn *Conn, word uint32) bool {
 		l.keptBytes -= len(frame)
 	}
 	clear(l.kept[:n])
-	l.kept, l.first, l.heard = l.kept[n:], l.first+n, true
+	l.kept, l.first = l.kept[n:], l.first+n
+	l.answered = true
 	if !l.synced {
 		l.synced, l.written = true, l.first
 		l.changed.Broadcast()

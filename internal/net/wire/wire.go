@@ -132,9 +132,10 @@ func (c *Conn) next() (word uint32, frame []byte, err error) {
 	return word, frame, nil
 }
 
-// Relay joins a process on this host to a connection that leads to another host,
-// until either ends, and closes both. When the local process goes away the far
-// end is told so; that is how a Link knows a dead peer from a dead relay.
+// Relay joins a process on this host to a connection that leads to another host, until either ends, and closes both.
+//
+// The far end must tell a peer that has died, whose step should end, from an agent that has, after which the peer comes back.
+// So when the local process goes away, Relay sends a goodbye for it. A connection that ends with none is waited for.
 func Relay(local net.Conn, remote io.ReadWriteCloser) {
 	done := make(chan struct{})
 	go func() {

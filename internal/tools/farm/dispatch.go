@@ -34,7 +34,8 @@ func Limit(nodes []Node, slots int) (dealt []Node) {
 		before = slots
 		for i := range dealt {
 			if slots > 0 && dealt[i].Slots < nodes[i].Slots {
-				dealt[i].Slots, slots = dealt[i].Slots+1, slots-1
+				dealt[i].Slots++
+				slots--
 			}
 		}
 	}
@@ -119,7 +120,7 @@ func (d *dispatcher) next(node int) (tasks []Task) {
 	return tasks
 }
 
-func (d *dispatcher) heard(node int, r report) {
+func (d *dispatcher) takeReport(node int, r report) {
 	s := d.nodes[node]
 	s.window = s.Slots + r.Ahead
 	for _, result := range r.Ended {
@@ -153,7 +154,7 @@ func (d *dispatcher) heard(node int, r report) {
 func (d *dispatcher) lost(node int, logged []Result) {
 	s := d.nodes[node]
 	// An earlier failure of a task that is now being retried is in the log too, so only a success counts.
-	d.heard(node, report{Ended: slices.DeleteFunc(logged, func(r Result) bool { return r.Status != 0 })})
+	d.takeReport(node, report{Ended: slices.DeleteFunc(logged, func(r Result) bool { return r.Status != 0 })})
 	for _, line := range slices.Sorted(maps.Keys(s.sent)) {
 		t := s.sent[line]
 		t.Stale = true

@@ -120,14 +120,15 @@ func TestEveryTaskSucceedsOnceOrUsesItsRetries(t *testing.T) {
 			if lost[node] = dies; dies {
 				d.lost(node, r.Ended)
 			} else {
-				d.heard(node, r)
+				d.takeReport(node, r)
 			}
 			if held[node] = append(held[node], d.next(node)...); d.Left() == 0 {
 				break
 			}
 		}
 		for line := range n {
-			if !(successes[line] == 1 && failures[line] <= retries || successes[line] == 0 && failures[line] == retries+1) { //nolint:staticcheck // reads as the rule
+			asAllowed := successes[line] == 1 && failures[line] <= retries || successes[line] == 0 && failures[line] == retries+1
+			if !asAllowed {
 				t.Fatalf("line %d: %d successes, %d failures, %+v", line, successes[line], failures[line], d.Tally)
 			}
 		}

@@ -130,7 +130,8 @@ func (r Record) History() (History, error) {
 func (h History) Of(t Task) (outcome Result, attempts int) {
 	for _, result := range h.results[t.Line] {
 		if result.checksum == t.checksum() {
-			if attempts++; attempts == 1 || outcome.Status != 0 {
+			attempts++
+			if attempts == 1 || outcome.Status != 0 {
 				outcome = result
 			}
 		}

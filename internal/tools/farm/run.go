@@ -48,7 +48,7 @@ func (f *Farm) Do() Tally {
 	events, orders := make(chan event), make([]*outbox, len(f.Nodes))
 	for i := range f.Nodes {
 		orders[i] = newOutbox()
-		go func() { events <- event{node: i, err: f.attend(i, orders[i], events)} }()
+		go func() { events <- event{node: i, err: f.runWorker(i, orders[i], events)} }()
 	}
 	ticker := time.NewTicker(f.Interval)
 	defer ticker.Stop()
@@ -57,16 +57,19 @@ func (f *Farm) Do() Tally {
 		case <-ticker.C:
 			f.Progress(d.Tally)
 		case e := <-events:
-			starved := len(d.shared) == 0
+			wasEmpty := len(d.shared) == 0
 			if e.err == nil {
-				d.heard(e.node, e.report)
-			} else if working--; d.Left() > 0 {
+				d.takeReport(e.node, e.report)
+			} else {
+				working--
+			}
+			if e.err != nil && d.Left() > 0 {
 				logged, _ := readLog(f.Record.log(f.Run, f.Nodes[e.node].Name)) // there is none if it never started
 				d.lost(e.node, logged)
 				f.Lost(f.Nodes[e.node], e.err)
 			}
-			// Other nodes have room only if there was nothing left to give them.
-			if starved && len(d.shared) > 0 {
+			// Tasks have come back. Other nodes can be idle only if there was nothing left to give them.
+			if wasEmpty && len(d.shared) > 0 {
 				for i := range orders {
 					orders[i].add(d.next(i))
 				}
@@ -82,8 +85,8 @@ func (f *Farm) Do() Tally {
 	return d.Tally
 }
 
-// attend runs a node's worker, and returns why it ended.
-func (f *Farm) attend(node int, orders *outbox, events chan<- event) error {
+// runWorker runs a node's worker, and returns why it ended.
+func (f *Farm) runWorker(node int, orders *outbox, events chan<- event) error {
 	defer orders.close()
 	cmd := f.Start(f.Nodes[node])
 	in, inErr := cmd.StdinPipe()
@@ -126,11 +129,11 @@ func (o *outbox) add(tasks []Task) {
 		o.mu.Lock()
 		o.tasks = append(o.tasks, tasks...)
 		o.mu.Unlock()
-		nudge(o.filled)
+		wake(o.filled)
 	}
 }
 
-func nudge(c chan<- struct{}) {
+func wake(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

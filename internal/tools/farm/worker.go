@@ -20,8 +20,8 @@ const (
 	quick = 20 * time.Millisecond
 	// batch is how long a result may be held back while there is work in reserve.
 	batch = 50 * time.Millisecond
-	// patience is how long tasks may wait on a node before they go back for another to take.
-	patience = 150 * time.Millisecond
+	// giveBackAfter is how long tasks may wait on a node before they go back for another to take.
+	giveBackAfter = 150 * time.Millisecond
 )
 
 // worker runs one node's tasks. To keep its slots busy with short tasks it holds
@@ -55,7 +55,8 @@ func Work(in io.Reader, out io.Writer) error {
 	if err := w.open(); err != nil {
 		return err
 	}
-	// With processors to spare, Go's monitor leaves the slots alone while they wait, and saves a tenth of a short task's cost.
+	// Each slot waits for its task in a system call. Go takes a processor back from such a call only if none is idle, and
+	// that hand-over is a tenth of a short task's cost.
 	runtime.GOMAXPROCS(w.Node.Slots + 2)
 	for slot := range w.Node.Slots {
 		go func() { w.failed <- w.serve(slot) }()
@@ -64,7 +65,7 @@ func Work(in io.Reader, out io.Writer) error {
 	go func() {
 		for {
 			var tasks []Task
-			if orders.Decode(&tasks) != nil {
+			if err := orders.Decode(&tasks); err != nil {
 				w.failed <- nil
 				return
 			}
@@ -96,7 +97,7 @@ func (w *worker) open() (err error) {
 	})
 	w.arrived = sync.NewCond(&w.mu)
 	w.flush = time.AfterFunc(batch, func() { w.locked(w.report) })
-	w.stalled = time.AfterFunc(patience, func() { w.locked(w.giveBack) })
+	w.stalled = time.AfterFunc(giveBackAfter, func() { w.locked(w.giveBack) })
 	w.stdin, err = os.Open(os.DevNull)
 	return err
 }
@@ -111,7 +112,7 @@ func (w *worker) locked(fn func()) {
 
 func (w *worker) accept(tasks []Task) {
 	w.queue = append(w.queue, tasks...)
-	w.stalled.Reset(patience)
+	w.stalled.Reset(giveBackAfter)
 	w.arrived.Broadcast()
 }
 
@@ -176,7 +177,8 @@ func (w *worker) serve(slot int) (err error) {
 			return fmt.Errorf("starting line %d: %w", t.Line, err)
 		}
 		if size, _ := output.Seek(0, io.SeekEnd); size > 0 {
-			err, output = errors.Join(output.Close(), os.Rename(w.scratch(slot), w.record.Output(t.Line))), nil
+			err = errors.Join(output.Close(), os.Rename(w.scratch(slot), w.record.Output(t.Line)))
+			output = nil
 		} else if t.Stale {
 			os.Remove(w.record.Output(t.Line))
 		}

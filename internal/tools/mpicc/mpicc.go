@@ -92,8 +92,10 @@ func buildCounter(compiler string) (string, error) {
 		return "", err
 	}
 	resolved, _ := filepath.EvalSymlinks(compiler)
-	return cached("traffic-%x.so", fmt.Append(nil, folder, compiler, resolved, info.ModTime().UnixNano()), func(path string) error {
-		out, err := exec.Command(compiler, "-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread", "-o", path, folder+"/traffic.c", "-ldl").CombinedOutput()
+	key := fmt.Append(nil, folder, compiler, resolved, info.ModTime().UnixNano())
+	return cached("traffic-%x.so", key, func(path string) error {
+		cmd := exec.Command(compiler, "-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread", "-o", path, folder+"/traffic.c", "-ldl")
+		out, err := cmd.CombinedOutput()
 		if err != nil {
 			return fmt.Errorf("building the message counter with %s: %w\n%s", compiler, err, bytes.TrimSpace(out))
 		}

@@ -7,26 +7,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/tools/mpicc"
 )
 
 // PrintModeVariable turns counting on, and its bits pick the Forms that MPI_Finalize prints.
 const PrintModeVariable = "AMFCH_STATISTICS_PRINT_MODE"
 
-func lookup(env []string, name string) (string, bool) {
-	for _, entry := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value, true
-		}
-	}
-	return "", false
-}
-
 // Enable returns the environment in which program's messages are counted into a
 // file in dir, and notes for the user. It returns env itself unless counting is
 // asked for, by the option or by PrintModeVariable in env.
 func Enable(option bool, program, dir string, env []string) (counted, notes []string, err error) {
-	mode, prints := lookup(env, PrintModeVariable)
+	mode, prints := jobenv.Env(env).Get(PrintModeVariable)
 	if !option && !prints {
 		return env, nil, nil
 	}
@@ -46,7 +38,7 @@ func Enable(option bool, program, dir string, env []string) (counted, notes []st
 	if strings.ContainsAny(library, " :") {
 		return nil, nil, fmt.Errorf("%s cannot be preloaded from a path with a space or colon: set XDG_CACHE_HOME", library)
 	}
-	if others, _ := lookup(env, "LD_PRELOAD"); others != "" {
+	if others, _ := jobenv.Env(env).Get("LD_PRELOAD"); others != "" {
 		library += ":" + others
 	}
 	added := []string{"LD_PRELOAD=" + library, "SLUICE_TRAFFIC_DIR=" + dir, "SLUICE_TRAFFIC_PRINT=" + command}

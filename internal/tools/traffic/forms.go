@@ -86,7 +86,8 @@ func (s *Statistics) heatmap(w *bufio.Writer) {
 	label := func(x, y float64, turn int, text string) {
 		fmt.Fprintf(w, `<text transform="translate(%.1f %.1f) rotate(%d)">%s</text>`+"\n", x, y, turn, text)
 	}
-	fmt.Fprintf(w, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" text-anchor="middle">
+	fmt.Fprintf(w, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" `+
+		`font-family="sans-serif" font-size="13" text-anchor="middle">
 <rect width="100%%" height="100%%" fill="white"/>
 `, side+margin+20, side+2*margin)
 	label(margin+side/2, 25, 0, "to rank")
@@ -97,7 +98,8 @@ func (s *Statistics) heatmap(w *bufio.Writer) {
 		label(margin-22, middle+4, 0, strconv.Itoa(rank))
 	}
 	for _, f := range s.Flows {
-		fmt.Fprintf(w, `<rect x="%.2f" y="%.2f" width="%.3g" height="%.3[3]g" fill="%s" fill-opacity="%.2f"><title>%d to %d: %d bytes in %d messages</title></rect>`+"\n",
+		fmt.Fprintf(w, `<rect x="%.2f" y="%.2f" width="%.3g" height="%.3[3]g" fill="%s" fill-opacity="%.2f">`+
+			`<title>%d to %d: %d bytes in %d messages</title></rect>`+"\n",
 			margin+float64(f.To)*cell, margin+float64(f.From)*cell, cell, ink, 0.1+0.9*float64(f.Bytes)/most, f.From, f.To, f.Bytes, f.Messages)
 	}
 	fmt.Fprintf(w, `<rect x="%d" y="%[1]d" width="%d" height="%[2]d" fill="none" stroke="gray"/>

@@ -48,7 +48,8 @@ func Read(r io.Reader) (*Statistics, error) {
 	s, lines := &Statistics{}, bufio.NewScanner(r)
 	lines.Scan()
 	var v int
-	if _, err := fmt.Sscanf(lines.Text(), "sluice-traffic %d %d", &v, &s.Ranks); err != nil || v != version || s.Ranks < 1 || s.Ranks > maxRanks {
+	_, err := fmt.Sscanf(lines.Text(), "sluice-traffic %d %d", &v, &s.Ranks)
+	if err != nil || v != version || s.Ranks < 1 || s.Ranks > maxRanks {
 		return nil, cmp.Or(lines.Err(), fmt.Errorf("not message statistics of version %d", version))
 	}
 	for number := 2; lines.Scan(); number++ {
@@ -56,7 +57,7 @@ func Read(r io.Reader) (*Statistics, error) {
 			s.order()
 			return s, nil
 		}
-		if !s.parse(strings.Fields(lines.Text())) {
+		if ok := s.parse(strings.Fields(lines.Text())); !ok {
 			return nil, fmt.Errorf("line %d is damaged", number)
 		}
 	}

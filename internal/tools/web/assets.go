@@ -24,7 +24,9 @@ func Mount(mux *http.ServeMux, cluster, user string) {
 	for _, script := range scripts {
 		fmt.Fprintf(&modules, `<link rel="modulepreload" href="%s">`, script)
 	}
-	page := strings.NewReplacer("{{modules}}", modules.String(), "{{cluster}}", html.EscapeString(cluster), "{{user}}", html.EscapeString(user)).Replace(index)
+	page := strings.NewReplacer(
+		"{{modules}}", modules.String(), "{{cluster}}", html.EscapeString(cluster), "{{user}}", html.EscapeString(user),
+	).Replace(index)
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		fmt.Fprint(w, page)

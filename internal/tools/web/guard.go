@@ -26,7 +26,7 @@ const (
 type Guard struct {
 	next            http.Handler
 	prefix, session string
-	patience        time.Duration
+	idleTimeout     time.Duration
 	idle            *time.Timer
 
 	mu sync.Mutex
@@ -38,23 +38,24 @@ type Guard struct {
 // NewSecret makes the secret of a link.
 func NewSecret() string { return rand.Text() }
 
-// Link is the address that opens the guard at a listener.
+// Link is the address that admits a browser at a listener.
 func Link(address net.Addr, secret string) string {
 	return "http://" + address.String() + "/?" + secretParameter + "=" + secret
 }
 
-// NewGuard guards a handler. It calls onIdle when no admitted request has been open for so long.
-func NewGuard(secret string, next http.Handler, patience time.Duration, onIdle func()) *Guard {
+// NewGuard wraps a handler. It calls onIdle when no admitted request has been open for so long.
+func NewGuard(secret string, next http.Handler, idleTimeout time.Duration, onIdle func()) *Guard {
 	prefix := "/" + strings.ToLower(rand.Text())
 	return &Guard{
 		next: http.StripPrefix(prefix, next), prefix: prefix + "/", session: rand.Text(),
-		secret: secret, patience: patience, idle: time.AfterFunc(patience, onIdle),
+		secret: secret, idleTimeout: idleTimeout, idle: time.AfterFunc(idleTimeout, onIdle),
 	}
 }
 
-func (d *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
-	header.Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'")
+	header.Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'none'; "+
+		"frame-ancestors 'none'; require-trusted-types-for 'script'")
 	header.Set("Referrer-Policy", "same-origin")
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store")
@@ -63,13 +64,13 @@ func (d *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "Sluice answers only at localhost, 127.0.0.1 and [::1].", http.StatusForbidden)
 	case isForeign(r):
 		http.Error(w, "Sluice does not answer the pages of other sites.", http.StatusForbidden)
-	case r.Method == http.MethodGet && r.URL.Path == "/" && d.spend(r.URL.Query().Get(secretParameter)):
-		http.SetCookie(w, &http.Cookie{Name: cookieName, Value: d.session, Path: d.prefix, HttpOnly: true, SameSite: http.SameSiteLaxMode})
-		http.Redirect(w, r, d.prefix, http.StatusSeeOther)
-	case slices.ContainsFunc(r.CookiesNamed(cookieName), func(c *http.Cookie) bool { return same(c.Value, d.session) }):
-		d.count(1)
-		defer d.count(-1)
-		d.next.ServeHTTP(w, r)
+	case r.Method == http.MethodGet && r.URL.Path == "/" && g.spend(r.URL.Query().Get(secretParameter)):
+		http.SetCookie(w, &http.Cookie{Name: cookieName, Value: g.session, Path: g.prefix, HttpOnly: true, SameSite: http.SameSiteLaxMode})
+		http.Redirect(w, r, g.prefix, http.StatusSeeOther)
+	case slices.ContainsFunc(r.CookiesNamed(cookieName), func(c *http.Cookie) bool { return same(c.Value, g.session) }):
+		g.count(1)
+		defer g.count(-1)
+		g.next.ServeHTTP(w, r)
 	default:
 		http.Error(w, "A link to Sluice works once. Run `sluice web` for a new one.", http.StatusUnauthorized)
 	}
@@ -91,22 +92,23 @@ func isForeign(r *http.Request) bool {
 
 func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
-func (d *Guard) spend(secret string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if secret == "" || !same(secret, d.secret) {
+func (g *Guard) spend(secret string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if secret == "" || !same(secret, g.secret) {
 		return false
 	}
-	d.secret = ""
+	g.secret = ""
 	return true
 }
 
-func (d *Guard) count(change int) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.open += change; d.open == 0 {
-		d.idle.Reset(d.patience)
+func (g *Guard) count(change int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.open += change
+	if g.open == 0 {
+		g.idle.Reset(g.idleTimeout)
 	} else {
-		d.idle.Stop()
+		g.idle.Stop()
 	}
 }

@@ -2,7 +2,6 @@ package web
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -52,7 +51,11 @@ func Tail(w http.ResponseWriter, r *http.Request, path string) error {
 			fmt.Fprintf(w, "\n[%d bytes not shown]\n", behind)
 		}
 		sent, err := io.Copy(w, io.NewSectionReader(file, offset, now.Size()-offset))
-		if offset += sent; errors.Join(err, http.NewResponseController(w).Flush()) != nil {
+		offset += sent
+		if err == nil {
+			err = http.NewResponseController(w).Flush()
+		}
+		if err != nil {
 			break
 		}
 	}

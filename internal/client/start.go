@@ -20,23 +20,23 @@ import (
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
-// siteConfig shows that this host is part of a cluster that somebody administers.
-const siteConfig = "/etc/slurm/slurm.conf"
+// slurmConf shows that this host is part of a cluster that somebody administers.
+const slurmConf = "/etc/slurm/slurm.conf"
 
-// keeperPatience is how long a keeper has to start the cluster, before a command does so itself and learns why it fails.
-const keeperPatience = 5 * time.Second
+// keeperStartTimeout is how long a keeper has to start the cluster, before a command does so itself and learns why it fails.
+const keeperStartTimeout = 5 * time.Second
 
-// revive makes a request after the agent's socket failed with cause, starting the cluster if it may.
-func (c *Client) revive(request *http.Request, call *call, cause error) (*http.Response, error) {
+// startAndSend sends a request when connecting to the agent has failed with cause. It starts the cluster first, if it may.
+func (c *Client) startAndSend(request *http.Request, call *call, cause error) (*http.Response, error) {
 	if err := c.mayStart(cause); err != nil {
 		return nil, err
 	}
 	lock, err := c.home.LockStart()
 	if err != nil {
-		return nil, hopeless(err)
+		return nil, permanently(err)
 	}
 	defer lock.Close()
-	conn, err := c.DialAgent()
+	conn, err := c.DialAgent() // another command may have started it while we waited for the lock
 	if err != nil {
 		if c.home.IsDown() && call.purpose(call.procedure) != submission {
 			return c.askStopped(request, call)
@@ -51,10 +51,15 @@ func (c *Client) revive(request *http.Request, call *call, cause error) (*http.R
 
 // start starts the cluster, and connects to it.
 func (c *Client) start(ctx context.Context) (net.Conn, error) {
-	if os.Getenv("SLURM_JOB_ID") != "" && c.home.AskKeeperToStart() {
-		ctx, cancel := context.WithTimeout(ctx, keeperPatience)
+	keeperAsked := false
+	if os.Getenv("SLURM_JOB_ID") != "" {
+		keeperAsked = c.home.AskKeeperToStart()
+	}
+	if keeperAsked {
+		ctx, cancel := context.WithTimeout(ctx, keeperStartTimeout)
 		defer cancel()
-		for backoff := (rpc.Backoff{}); backoff.Wait(ctx) == nil; {
+		var backoff rpc.Backoff
+		for backoff.Wait(ctx) == nil {
 			if conn, err := c.DialAgent(); err == nil {
 				return conn, nil
 			}
@@ -63,7 +68,7 @@ func (c *Client) start(ctx context.Context) (net.Conn, error) {
 	if _, err := c.home.Start(); killed(err) {
 		return nil, err
 	} else if err != nil {
-		return nil, hopeless(err)
+		return nil, permanently(err)
 	}
 	return c.DialAgent()
 }
@@ -78,11 +83,12 @@ func (c *Client) mayStart(cause error) error {
 	silent := fmt.Errorf("no agent answers for %s", c.home.Dir)
 	switch {
 	case c.err != nil:
-		return hopeless(c.err)
+		return permanently(c.err)
 	case errors.Is(cause, fs.ErrPermission) && exists(c.home.AgentSocket()):
 		return silent // its folder admits us, so the agent is about to open it to everybody
 	case errors.Is(cause, fs.ErrPermission):
-		return final{fault.Hintf(fault.AccessDenied, "the cluster in %s admits only its owner, uid %d", c.home.Dir, c.home.Owner)}
+		return permanent{fault.Hintf(fault.AccessDenied, "the cluster in %s admits only its owner, uid %d",
+			c.home.Dir, c.home.Owner)}
 	case !rpc.NobodyListens(cause):
 		return cause
 	case !c.starts || !c.home.Mine():
@@ -91,18 +97,18 @@ func (c *Client) mayStart(cause error) error {
 	settings, err := c.home.Settings()
 	switch {
 	case err != nil:
-		return hopeless(err)
+		return permanently(err)
 	case settings != nil && settings.Site:
 		return silent
 	case settings != nil:
 		return nil
 	}
 	site := os.Getenv("SLURM_CONF")
-	if _, err := os.Stat(siteConfig); site == "" && err == nil && os.Getenv(home.Variable) == "" {
-		site = siteConfig
+	if _, err := os.Stat(slurmConf); site == "" && err == nil && os.Getenv(home.Variable) == "" {
+		site = slurmConf
 	}
 	if site != "" {
-		return hopeless(fault.Hintf(fault.Unreachable, "%s describes a site, but no Sluice agent runs on this host", site).
+		return permanently(fault.Hintf(fault.Unreachable, "%s describes a site, but no Sluice agent runs on this host", site).
 			Hintf("`sluice up` starts a personal cluster"))
 	}
 	return nil
@@ -111,28 +117,29 @@ func (c *Client) mayStart(cause error) error {
 // askStopped has a short-lived process answer one request from the stored state. It
 // reads the answer whole, so that a slow reader does not keep the cluster locked.
 func (c *Client) askStopped(request *http.Request, call *call) (*http.Response, error) {
-	waits := call.purpose(call.procedure) == vigil
-	// A vigil looks once, in case its job ended as the cluster stopped.
-	if waits && (call.looked || call.procedure == apiconnect.SluiceWatchJobsProcedure || call.procedure == apiconnect.SluiceWatchClusterProcedure) {
+	waits := call.purpose(call.procedure) == watch
+	endless := call.procedure == apiconnect.SluiceWatchJobsProcedure || call.procedure == apiconnect.SluiceWatchClusterProcedure
+	// The wait for a job asks once, in case the job ended as the cluster stopped.
+	if waits && (call.askedStopped || endless) {
 		return nil, errors.New("the cluster was stopped with `sluice down`")
 	}
-	call.looked = true
+	call.askedStopped = true
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, hopeless(err)
+		return nil, permanently(err)
 	}
 	ours, theirs := os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs")
 	conn, err := net.FileConn(ours)
 	ours.Close()
 	if err != nil {
 		theirs.Close()
-		return nil, hopeless(err)
+		return nil, permanently(err)
 	}
 	cmd, err := c.home.Spawn(home.DaemonLog, theirs, "daemon", "--once")
 	theirs.Close()
 	if err != nil {
 		conn.Close()
-		return nil, hopeless(err)
+		return nil, permanently(err)
 	}
 	if waits {
 		_ = conn.SetDeadline(time.Now().Add(time.Second))
@@ -145,7 +152,7 @@ func (c *Client) askStopped(request *http.Request, call *call) (*http.Response, 
 		response.Body = io.NopCloser(bytes.NewReader(data))
 	}
 	if exit := cmd.Wait(); err != nil && exit != nil && !killed(exit) {
-		return nil, hopeless(fmt.Errorf("the stored state could not be read; see %s", c.home.Path(home.DaemonLog)))
+		return nil, permanently(fmt.Errorf("the stored state could not be read; see %s", c.home.Path(home.DaemonLog)))
 	}
 	return response, err
 }

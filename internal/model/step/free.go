@@ -13,8 +13,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// room is what is left of a job's share of one node.
-type room struct {
+// freeShare is what the job's other steps leave of its share of one node.
+type freeShare struct {
 	share *api.Share
 	// order is the node's place in the job.
 	order  int
@@ -22,11 +22,11 @@ type room struct {
 	memory int64
 	gres   []*api.GresShare
 	idle   bool
-	// capacity is how many of the step's tasks fit, and limit what keeps out one more.
+	// capacity is how many of the new step's tasks fit, and limit is the resource that keeps out one more.
 	capacity int
 	limit    limit
-	// comfortable is how many fit without overcommitting.
-	comfortable int
+	// withoutOvercommit is how many fit without overcommitting.
+	withoutOvercommit int
 }
 
 type limit int
@@ -37,36 +37,37 @@ const (
 	byGres
 )
 
-func (r *request) rooms(holders []holder) []*room {
-	rooms := make([]*room, len(r.candidates))
-	byName := make(map[string]*room, len(rooms))
+func (r *request) freeShares(others []running) []*freeShare {
+	nodes := make([]*freeShare, len(r.candidates))
+	byName := make(map[string]*freeShare, len(nodes))
 	for i, share := range r.candidates {
-		rooms[i] = &room{share: share, order: i, cpus: share.Cpus, memory: share.MemoryMib, idle: true}
+		nodes[i] = &freeShare{share: share, order: i, cpus: share.Cpus, memory: share.MemoryMib, idle: true}
 		for _, g := range share.Gres {
-			rooms[i].gres = append(rooms[i].gres, &api.GresShare{Name: g.Name, Type: g.Type, Count: g.Count, Indexes: slices.Clone(g.Indexes)})
+			free := &api.GresShare{Name: g.Name, Type: g.Type, Count: g.Count, Indexes: slices.Clone(g.Indexes)}
+			nodes[i].gres = append(nodes[i].gres, free)
 		}
-		byName[share.Node] = rooms[i]
+		byName[share.Node] = nodes[i]
 	}
-	for _, h := range holders {
-		for _, held := range h.shares {
-			if m := byName[held.Node]; m != nil {
-				m.remove(held, h.memory)
+	for _, h := range others {
+		for _, taken := range h.shares {
+			if m := byName[taken.Node]; m != nil {
+				m.remove(taken, h.memory)
 			}
 		}
 	}
-	for _, m := range rooms {
+	for _, m := range nodes {
 		r.measure(m)
 	}
-	return rooms
+	return nodes
 }
 
-func (m *room) remove(held *hostpb.StepShare, memory bool) {
-	m.cpus, m.idle = m.cpus.Minus(held.Cpus), false
-	// A step that names all the job's memory has only inherited SLURM_MEM_PER_NODE.
-	if memory && held.MemoryMib < m.share.MemoryMib {
-		m.memory -= held.MemoryMib
+func (m *freeShare) remove(used *hostpb.StepShare, memory bool) {
+	m.cpus, m.idle = m.cpus.Minus(used.Cpus), false
+	// A step that asks for all the job's memory has most likely only inherited SLURM_MEM_PER_NODE, so that is not taken away.
+	if memory && used.MemoryMib < m.share.MemoryMib {
+		m.memory -= used.MemoryMib
 	}
-	for _, taken := range held.Gres {
+	for _, taken := range used.Gres {
 		for _, g := range m.gres {
 			if g.Name == taken.Name && g.Type == taken.Type {
 				g.Count -= min(g.Count, taken.Count)
@@ -76,15 +77,16 @@ func (m *room) remove(held *hostpb.StepShare, memory bool) {
 	}
 }
 
-func (m *room) lower(tasks int, by limit) {
+func (m *freeShare) lower(tasks int, by limit) {
 	if tasks < m.capacity {
 		m.capacity, m.limit = tasks, by
 	}
 }
 
-func (r *request) measure(m *room) {
+// measure works out how many of the step's tasks fit on a node.
+func (r *request) measure(m *freeShare) {
 	m.capacity = int(min(cmp.Or(r.want.TasksPerNode, MaxTasksPerNode), MaxTasksPerNode))
-	m.comfortable = r.taskThreads(m.share.Layout, m.cpus).Count() / r.cpusPerTask
+	m.withoutOvercommit = r.taskThreads(m.share.Layout, m.cpus).Count() / r.cpusPerTask
 	if r.spec.Kind != hostpb.StepKind_STEP_ORDINARY {
 		return
 	}
@@ -92,7 +94,7 @@ func (r *request) measure(m *room) {
 	case m.cpus.Empty(), !r.exact && !m.idle:
 		m.lower(0, byCPUs)
 	case !r.want.Overcommit:
-		m.lower(m.comfortable, byCPUs)
+		m.lower(m.withoutOvercommit, byCPUs)
 	}
 	if r.tasksPerSocket > 0 {
 		m.lower(r.tasksPerSocket*int(m.share.Layout.Sockets), byCPUs)
@@ -114,7 +116,7 @@ func (r *request) measure(m *room) {
 	}
 }
 
-func (r *request) measureMemory(m *room) {
+func (r *request) measureMemory(m *freeShare) {
 	asked := r.want.MemoryMib
 	if asked <= 0 || r.spec.OwnJob || r.job.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_UNSTATED {
 		return
@@ -136,7 +138,7 @@ func (r *request) measureMemory(m *room) {
 }
 
 // gresOn is how many units a node must supply for so many tasks. Of a total for the step, that is at least one.
-func (r *request) gresOn(m *room, need gresNeed, tasks int) int {
+func (r *request) gresOn(m *freeShare, need gresNeed, tasks int) int {
 	if need.all {
 		return int(countGres(m.share.Gres, need))
 	}
@@ -156,23 +158,27 @@ func countGres(shares []*api.GresShare, need gresNeed) (n uint64) {
 	return n
 }
 
-func (m *room) takeGres(need gresNeed, count uint64) (taken []*api.GresShare) {
+func (m *freeShare) takeGres(need gresNeed, count uint64) (taken []*api.GresShare) {
 	for _, g := range m.gres {
 		if n := min(count, g.Count); n > 0 && need.matches(g) {
 			indexed := min(n, uint64(len(g.Indexes)))
 			taken = append(taken, &api.GresShare{Name: g.Name, Type: g.Type, Count: n, Indexes: g.Indexes[:indexed]})
-			g.Count, g.Indexes, count = g.Count-n, g.Indexes[indexed:], count-n
+			g.Count -= n
+			g.Indexes = g.Indexes[indexed:]
+			count -= n
 		}
 	}
 	return taken
 }
 
 // take makes the step's share of a node, given its tasks and the generic resources that it has taken.
-func (r *request) take(m *room, tasks []uint32, gres []*api.GresShare) *hostpb.StepShare {
+func (r *request) take(m *freeShare, tasks []uint32, gres []*api.GresShare) *hostpb.StepShare {
 	layout := m.share.Layout
 	s := &hostpb.StepShare{Node: m.share.Node, Tasks: tasks, Cpus: m.share.Cpus, Gres: gres, MemoryMib: m.share.MemoryMib}
 	if r.spec.Kind != hostpb.StepKind_STEP_ORDINARY {
-		s.Usable, s.CpuCount, s.Gres = firstThreads(layout, s.Cpus, r.threadsPerCore), cmp.Or(m.share.UsableCpus, uint32(job.CPUs(m.share))), m.share.Gres
+		s.Usable = firstThreads(layout, s.Cpus, r.threadsPerCore)
+		s.CpuCount = cmp.Or(m.share.UsableCpus, uint32(job.CPUs(m.share)))
+		s.Gres = m.share.Gres
 		return s
 	}
 	gpus := len(GPUs(gres))
@@ -209,7 +215,7 @@ func (s shape) pick(layout *api.Layout, free bitset.Set, count int) (picked bits
 		}
 	}
 	for _, from := range []bitset.Set{intact, threads.Minus(intact)} {
-		pool := newPool(s, layout, from)
+		pool := newCPUPool(s, layout, from)
 		for count > 0 && pool.left > 0 {
 			some := pool.deal(min(s.cpusPerTask, count, pool.left), true).First(count)
 			picked, count = picked.Union(some), count-some.Count()
@@ -237,7 +243,8 @@ func firstThreads(layout *api.Layout, cpus bitset.Set, perCore int) (kept bitset
 		if c := node.CoreOf(layout, cpu); c != core {
 			core, seen = c, 0
 		}
-		if seen++; seen <= perCore {
+		seen++
+		if seen <= perCore {
 			kept.Add(cpu)
 		}
 	}
@@ -255,25 +262,25 @@ func wholeCores(layout *api.Layout, cpus, within bitset.Set) (cores bitset.Set) 
 	return cores.Intersect(within)
 }
 
-// refusal says why the rooms cannot take the step, by what limits the tightest.
-func (r *request) refusal(rooms []*room, tasks int) *fault.Error {
-	if len(rooms) < r.minNodes {
-		return fault.Hintf(fault.NodeConfiguration, "the step needs %d nodes, and --exclude or --relative leaves %d of the job's", r.minNodes, len(rooms))
+// refusal says why the step does not fit, by the resource that limits the node where the fewest tasks do.
+func (r *request) refusal(nodes []*freeShare, tasks int) *fault.Error {
+	if len(nodes) < r.minNodes {
+		return fault.Hintf(fault.NodeConfiguration, "the step needs %d nodes, and --exclude or --relative leaves %d of the job's", r.minNodes, len(nodes))
 	}
-	m := slices.MinFunc(rooms, func(a, b *room) int { return a.capacity - b.capacity })
+	m := slices.MinFunc(nodes, func(a, b *freeShare) int { return a.capacity - b.capacity })
 	switch m.limit {
 	case byMemory:
 		return fault.Hintf(TooMuchMemory, "the step asks for %s %s, and the job has %s on %s",
 			units.Memory(r.want.MemoryMib), memoryBases[r.want.MemoryBasis], units.Memory(m.share.MemoryMib), m.share.Node)
 	case byGres:
-		return r.gresRefusal(rooms)
+		return r.gresRefusal(nodes)
 	}
-	cpus, fit := 0, 0
-	for _, m := range rooms {
-		cpus, fit = cpus+r.taskThreads(m.share.Layout, m.share.Cpus).Count(), fit+m.capacity
+	cpus := 0
+	for _, m := range nodes {
+		cpus += r.taskThreads(m.share.Layout, m.share.Cpus).Count()
 	}
 	err := fault.Hintf(TooManyCPUs, "the step needs %d CPUs, for %d tasks of %d each; the job has %d on %d nodes",
-		tasks*r.cpusPerTask, tasks, r.cpusPerTask, cpus, len(rooms))
+		tasks*r.cpusPerTask, tasks, r.cpusPerTask, cpus, len(nodes))
 	if cpus >= tasks*r.cpusPerTask {
 		return err.Hintf("the step may use at most %d nodes, and %s has room for %d of its tasks", r.maxNodes, m.share.Node, m.capacity)
 	}
@@ -287,18 +294,19 @@ var gresBases = [...]string{
 	api.GresBasis_GRES_PER_TASK: "a task", api.GresBasis_GRES_PER_SOCKET: "a socket",
 }
 
-func (r *request) gresRefusal(rooms []*room) *fault.Error {
+func (r *request) gresRefusal(nodes []*freeShare) *fault.Error {
 	err := fault.New(fault.InvalidGres)
 	for _, need := range r.gres {
 		var have uint64
-		for _, m := range rooms {
+		for _, m := range nodes {
 			have += countGres(m.share.Gres, need)
 		}
 		name := need.Name
 		if need.Type != "" {
 			name += ":" + need.Type
 		}
-		err = err.Hintf("the step needs %d of %s %s; the job has %d on %d nodes", need.Count, name, gresBases[uint(need.Basis)%uint(len(gresBases))], have, len(rooms))
+		basis := gresBases[uint(need.Basis)%uint(len(gresBases))] // the number comes from the user
+		err = err.Hintf("the step needs %d of %s %s; the job has %d on %d nodes", need.Count, name, basis, have, len(nodes))
 	}
 	return err
 }
