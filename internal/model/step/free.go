@@ -265,7 +265,8 @@ func wholeCores(layout *api.Layout, cpus, within bitset.Set) (cores bitset.Set) 
 // refusal says why the step does not fit, by the resource that limits the node where the fewest tasks do.
 func (r *request) refusal(nodes []*freeShare, tasks int) *fault.Error {
 	if len(nodes) < r.minNodes {
-		return fault.Hintf(fault.NodeConfiguration, "the step needs %d nodes, and --exclude or --relative leaves %d of the job's", r.minNodes, len(nodes))
+		return fault.Hintf(fault.NodeConfiguration, "the step needs %d nodes, and --exclude or --relative leaves %d of the job's",
+			r.minNodes, len(nodes))
 	}
 	m := slices.MinFunc(nodes, func(a, b *freeShare) int { return a.capacity - b.capacity })
 	switch m.limit {
@@ -282,12 +283,16 @@ func (r *request) refusal(nodes []*freeShare, tasks int) *fault.Error {
 	err := fault.Hintf(TooManyCPUs, "the step needs %d CPUs, for %d tasks of %d each; the job has %d on %d nodes",
 		tasks*r.cpusPerTask, tasks, r.cpusPerTask, cpus, len(nodes))
 	if cpus >= tasks*r.cpusPerTask {
-		return err.Hintf("the step may use at most %d nodes, and %s has room for %d of its tasks", r.maxNodes, m.share.Node, m.capacity)
+		return err.Hintf("the step may use at most %d nodes, and %s has room for %d of its tasks",
+			r.maxNodes, m.share.Node, m.capacity)
 	}
 	return err
 }
 
-var memoryBases = [...]string{api.MemoryBasis_MEMORY_PER_NODE: "a node", api.MemoryBasis_MEMORY_PER_CPU: "a CPU", api.MemoryBasis_MEMORY_PER_GPU: "a GPU"}
+var memoryBases = [...]string{
+	api.MemoryBasis_MEMORY_PER_NODE: "a node", api.MemoryBasis_MEMORY_PER_CPU: "a CPU",
+	api.MemoryBasis_MEMORY_PER_GPU: "a GPU",
+}
 
 var gresBases = [...]string{
 	api.GresBasis_GRES_PER_NODE: "a node", api.GresBasis_GRES_PER_JOB: "in all",

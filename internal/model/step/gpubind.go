@@ -82,7 +82,8 @@ func (on Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][
 		case mapGPU, maskGPU:
 			for place := range b.sets[i%len(b.sets)].All() {
 				if place >= len(all) {
-					return nil, b, fmt.Errorf("--gpu-bind names GPU %d, but the step has %d on %s, numbered from 0", place, len(all), on.Share.Node)
+					return nil, b, fmt.Errorf("--gpu-bind names GPU %d, but the step has %d on %s, numbered from 0",
+						place, len(all), on.Share.Node)
 				}
 				bound[i] = append(bound[i], all[place])
 			}

@@ -55,11 +55,14 @@ func (l *Ledger) Admit(j *api.Job, spec *hostpb.StepSpec, pack bool) ([]*hostpb.
 	if ancestors := l.ancestors(spec.Parent); len(ancestors) > 0 {
 		if _, err := r.place(ancestors); err != nil {
 			nearest := ancestors[slices.IndexFunc(ancestors, func(h running) bool { return len(h.shares) > 0 })]
-			return nil, fault.Hintf(TooManyCPUs, "step %d.%d holds what this one needs, and cannot end before it does; add --overlap to share it",
+			return nil, fault.Hintf(TooManyCPUs,
+				"step %d.%d holds what this one needs, and cannot end before it does; add --overlap to share it",
 				j.Id, nearest.id)
 		}
 	}
-	return nil, fault.Hintf(fault.NodesBusy, "what the step needs is held by %s; --overlap shares it, and --exact makes a step hold only the CPUs of its tasks", l.blockers(j))
+	return nil, fault.Hintf(fault.NodesBusy,
+		"what the step needs is held by %s; --overlap shares it, and --exact makes a step hold only the CPUs of its tasks",
+		l.blockers(j))
 }
 
 // Add keeps an admitted step's shares from other steps until Release.

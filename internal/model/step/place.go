@@ -62,7 +62,8 @@ func (r *request) choose(all []*freeShare) []*freeShare {
 	if capacity(chosen) < r.countTasks(chosen) {
 		chosen = best(func(m *freeShare) int { return m.capacity })
 	}
-	if need, ok := r.gpuNeed(); ok && need.Basis == api.GresBasis_GRES_PER_JOB && !need.all && freeGres(chosen, need) < need.Count {
+	need, ok := r.gpuNeed()
+	if ok && need.Basis == api.GresBasis_GRES_PER_JOB && !need.all && freeGres(chosen, need) < need.Count {
 		chosen = best(func(m *freeShare) int { return int(countGres(m.gres, need)) })
 	}
 	slices.SortFunc(chosen, func(a, b *freeShare) int { return a.order - b.order })
@@ -205,7 +206,10 @@ func World(allocations []*hostpb.StepAllocation) []*hostpb.StepWorld {
 	worlds := make([]*hostpb.StepWorld, len(allocations))
 	for i, allocation := range allocations {
 		first := len(nodeOfRank)
-		worlds[i] = &hostpb.StepWorld{JobId: allocations[0].Step.JobId, StepId: allocations[0].Step.Id, FirstNode: uint32(len(nodes)), FirstRank: uint32(first)}
+		worlds[i] = &hostpb.StepWorld{
+			JobId: allocations[0].Step.JobId, StepId: allocations[0].Step.Id, FirstNode: uint32(len(nodes)),
+			FirstRank: uint32(first),
+		}
 		nodeOfRank = append(nodeOfRank, make([]uint32, allocation.Step.Tasks)...)
 		for _, share := range allocation.Shares {
 			for _, task := range share.Tasks {

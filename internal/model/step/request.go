@@ -133,7 +133,8 @@ func (r *request) findNodes() error {
 	}
 	if r.want.Distribution.GetNodes() == api.DistributionMethod_DISTRIBUTE_ARBITRARY && len(named) > 0 {
 		if r.tasks > len(named) {
-			return fault.Hintf(fault.NodeConfiguration, "the arbitrary distribution names %d nodes for %d tasks", len(named), r.tasks)
+			return fault.Hintf(fault.NodeConfiguration, "the arbitrary distribution names %d nodes for %d tasks",
+				len(named), r.tasks)
 		}
 		r.tasks = cmp.Or(r.tasks, len(named))
 		named = named[:r.tasks]
@@ -153,7 +154,8 @@ func (r *request) findNodes() error {
 	}
 	for _, name := range named {
 		if missing[name] {
-			return fault.Hintf(fault.NodeConfiguration, "%s is excluded, or not among the job's nodes, %s", name, r.job.Allocation.Nodes)
+			return fault.Hintf(fault.NodeConfiguration, "%s is excluded, or not among the job's nodes, %s",
+				name, r.job.Allocation.Nodes)
 		}
 	}
 	if r.spec.Kind == hostpb.StepKind_STEP_HELPER {

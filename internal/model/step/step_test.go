@@ -23,7 +23,10 @@ var layout = &api.Layout{Sockets: 2, CoresPerSocket: 4, ThreadsPerCore: 2}
 func jobOn(resources string, cpus ...int) *api.Job {
 	j := &api.Job{Id: 7, Resources: specOf("resources {" + resources + "}").Resources, Allocation: &api.Allocation{}}
 	for i, n := range cpus {
-		share := &api.Share{Node: fmt.Sprint("n", i), Host: "h", Layout: layout, Cpus: bitset.Range(0, n), UsableCpus: uint32(n), Tasks: 1, MemoryMib: 1000}
+		share := &api.Share{
+			Node: fmt.Sprint("n", i), Host: "h", Layout: layout, Cpus: bitset.Range(0, n), UsableCpus: uint32(n), Tasks: 1,
+			MemoryMib: 1000,
+		}
 		if len(j.Resources.Gres) > 0 {
 			share.Gres = []*api.GresShare{{Name: "gpu", Type: "a100", Count: 4, Indexes: []uint32{2, 3, 4, 5}}}
 		}
@@ -66,7 +69,10 @@ func TestPlacement(t *testing.T) {
 		{plain, "resources {tasks: 8}", "n0[0 1 2]@0-3 n1[3 4]@0-1 n2[5 6 7]@0-15"},
 		{plain, "resources {tasks: 7 distribution {pack: YES}}", "n0[0 1 2 3]@0-3 n1[4 5]@0-1 n2[6]@0-15"},
 		{plain, "resources {tasks: 8 distribution {nodes: DISTRIBUTE_CYCLIC}}", "n0[0 3 6]@0-3 n1[1 4]@0-1 n2[2 5 7]@0-15"},
-		{plain, "resources {tasks: 8 distribution {nodes: DISTRIBUTE_PLANE plane_size: 2}}", "n0[0 1 6]@0-3 n1[2 3]@0-1 n2[4 5 7]@0-15"},
+		{
+			plain, "resources {tasks: 8 distribution {nodes: DISTRIBUTE_PLANE plane_size: 2}}",
+			"n0[0 1 6]@0-3 n1[2 3]@0-1 n2[4 5 7]@0-15",
+		},
 		{plain, `resources {nodes: "n2,n0,n2" distribution {nodes: DISTRIBUTE_ARBITRARY}}`, "n0[1]@0-3 n2[0 2]@0-15"},
 		{plain, "resources {min_nodes: 1 tasks: 6}", "n2[0 1 2 3 4 5]@0-15"},
 		{plain, "resources {min_nodes: 1} relative: 1", "n1[0]@0-1"},
@@ -76,7 +82,11 @@ func TestPlacement(t *testing.T) {
 		{plain, `resources {nodes: "n2" tasks: 2 cpus_per_task: 4} whole: true`, "n2[0 1]@0-15"},
 		{plain, `resources {nodes: "n2" tasks: 2} exact: true`, "n2[0 1]@0-1"},
 		{plain, `resources {nodes: "n2" tasks: 2 threads_per_core: 1} exact: true`, "n2[0 1]@0-1,8-9"},
-		{plain, `resources {nodes: "n2" tasks: 2 tasks_per_core: 1 distribution {sockets: DISTRIBUTE_BLOCK}} exact: true`, "n2[0 1]@0-3"},
+		{
+			plain,
+			`resources {nodes: "n2" tasks: 2 tasks_per_core: 1 distribution {sockets: DISTRIBUTE_BLOCK}} exact: true`,
+			"n2[0 1]@0-3",
+		},
 		{plain, `resources {nodes: "n1" tasks: 5} kind: STEP_LAUNCHER`, "n1[0 1 2 3 4]@0-1"},
 		{plain, "resources {tasks: 9} kind: STEP_INTERACTIVE", "n0[0]@0-3"},
 		{plain, `resources {nodes: "n[1-2]"} kind: STEP_HELPER`, "n1[0]@0-1"},
@@ -90,7 +100,10 @@ func TestPlacement(t *testing.T) {
 		{gpus, "resources {min_nodes: 1}", "n0[0]@0-15+[2 3 4 5]"},
 		{gpus, `resources {min_nodes: 1 gres {name: "gpu" count: 8 basis: GRES_PER_JOB}}`, "n0[0]@0-15+[2 3 4 5]"},
 		{gpus, `resources {gres {name: "gpu" count: 3 basis: GRES_PER_JOB}}`, "n0[0]@0-15+[2 3] n1[1]@0-15+[2]"},
-		{gpus, `resources {tasks: 3 gres {name: "gpu" count: 2 basis: GRES_PER_TASK}}`, "n0[0 1]@0-15+[2 3 4 5] n1[2]@0-15+[2 3]"},
+		{
+			gpus, `resources {tasks: 3 gres {name: "gpu" count: 2 basis: GRES_PER_TASK}}`,
+			"n0[0 1]@0-15+[2 3 4 5] n1[2]@0-15+[2 3]",
+		},
 		{gpus, `resources {min_nodes: 1 tasks_per_gpu: 2 gres {name: "gpu" count: 2}}`, "n0[0 1 2 3]@0-15+[2 3]"},
 		{gpus, `resources {min_nodes: 1 cpus_per_gpu: 2 gres {name: "gpu" count: 2}}`, "n0[0]@0-1,8-9+[2 3]"},
 		{gpus, "resources {min_nodes: 1} no_gres: true", "n0[0]@0-15"},
@@ -138,10 +151,14 @@ func drawSpec(t *rapid.T) *hostpb.StepSpec {
 	method := func(name string) api.DistributionMethod { return api.DistributionMethod(small(name, 5)) }
 	r := &api.Resources{
 		Tasks: small("tasks", 12), MinNodes: small("nodes", 3), CpusPerTask: small("cpus", 5), TasksPerNode: small("per node", 6),
-		TasksPerCore: small("per core", 2), TasksPerSocket: small("per socket", 3), ThreadsPerCore: small("threads", 2), TasksPerGpu: small("per gpu", 2),
-		Overcommit:   small("overcommit", 3) == 1,
-		GpuBind:      rapid.SampledFrom([]string{"", "closest", "single:2", "per_task:2"}).Draw(t, "gpu bind"),
-		Distribution: &api.Distribution{Nodes: method("over nodes"), Sockets: method("over sockets"), Cores: method("over cores"), PlaneSize: small("plane", 3)},
+		TasksPerCore: small("per core", 2), TasksPerSocket: small("per socket", 3),
+		ThreadsPerCore: small("threads", 2), TasksPerGpu: small("per gpu", 2),
+		Overcommit: small("overcommit", 3) == 1,
+		GpuBind:    rapid.SampledFrom([]string{"", "closest", "single:2", "per_task:2"}).Draw(t, "gpu bind"),
+		Distribution: &api.Distribution{
+			Nodes: method("over nodes"), Sockets: method("over sockets"), Cores: method("over cores"),
+			PlaneSize: small("plane", 3),
+		},
 	}
 	if count := small("gpus", 3); count > 0 {
 		r.Gres = []*api.GresRequest{{Name: "gpu", Count: uint64(count), Basis: api.GresBasis(small("basis", 3))}}
@@ -179,7 +196,9 @@ func TestStepsNeverShareOrExceedTheJob(t *testing.T) {
 				checkBinding(t, Binder{Job: j, Spec: spec, Share: s, Layout: layout})
 			}
 			slices.Sort(tasks)
-			if want := spec.Resources.Tasks; int(tasks[len(tasks)-1]) != len(tasks)-1 || len(slices.Compact(tasks)) != len(tasks) || want > 0 && int(want) != len(tasks) {
+			want := spec.Resources.Tasks
+			if int(tasks[len(tasks)-1]) != len(tasks)-1 || len(slices.Compact(tasks)) != len(tasks) ||
+				want > 0 && int(want) != len(tasks) {
 				t.Fatalf("the tasks are %v", tasks)
 			}
 		}
@@ -196,14 +215,17 @@ func checkBinding(t *rapid.T, binder Binder) {
 		if mask.Empty() || !bitset.Set(binder.Share.Usable).Contains(mask) {
 			t.Fatalf("the masks %v leave %v", masks, bitset.Set(binder.Share.Usable))
 		}
-		if r := binder.Spec.Resources; b.Type == bindThreads && !r.Overcommit && (taken.Overlaps(mask) || mask.Count() != int(max(1, r.CpusPerTask))) {
+		r := binder.Spec.Resources
+		if b.Type == bindThreads && !r.Overcommit && (taken.Overlaps(mask) || mask.Count() != int(max(1, r.CpusPerTask))) {
 			t.Fatalf("the threads %v are not each task's own", masks)
 		}
 		taken = taken.Union(mask)
 	}
 	bound, _, err := binder.BindGPUs(masks, nearSocket)
 	all := bitset.Of(GPUs(binder.Share.Gres)...)
-	if err != nil || slices.ContainsFunc(bound, func(gpus []int) bool { return !all.Contains(bitset.Of(gpus...)) || len(gpus) == 0 && !all.Empty() }) {
+	if err != nil || slices.ContainsFunc(bound, func(gpus []int) bool {
+		return !all.Contains(bitset.Of(gpus...)) || len(gpus) == 0 && !all.Empty()
+	}) {
 		t.Fatalf("the GPUs %v are not from %v: %v", bound, all, err)
 	}
 }
@@ -236,7 +258,10 @@ func TestCPUBinding(t *testing.T) {
 		{"tasks: 4 distribution {sockets: DISTRIBUTE_CYCLIC cores: DISTRIBUTE_BLOCK}", "threads", "[0 8 1 9]"},
 		{"tasks: 4 tasks_per_socket: 2 distribution {sockets: DISTRIBUTE_BLOCK}", "cores", "[0-1 2-3 8-9 10-11]"},
 		{"tasks: 2 cpus_per_task: 2 distribution {sockets: DISTRIBUTE_FULL_CYCLIC}", "threads", "[0,8 1,9]"},
-		{"tasks: 2 cpus_per_task: 2 distribution {sockets: DISTRIBUTE_BLOCK cores: DISTRIBUTE_FULL_CYCLIC}", "threads", "[0,2 4,6]"},
+		{
+			"tasks: 2 cpus_per_task: 2 distribution {sockets: DISTRIBUTE_BLOCK cores: DISTRIBUTE_FULL_CYCLIC}", "threads",
+			"[0,2 4,6]",
+		},
 		{"tasks: 2 cpus_per_task: 3", "cores", "[0-3 8-11]"},
 		{"tasks: 3", "v,sockets", "[0-7 8-15 0-7]"},
 		{"tasks: 4 distribution {sockets: DISTRIBUTE_BLOCK}", "ldoms", "[0-7 0-7 8-15 8-15]"},
@@ -275,7 +300,8 @@ func TestGPUBinding(t *testing.T) {
 		{"tasks: 2", "mask_gpu:0x3,c", "[[2 3] [4 5]]"},
 		{"tasks: 1", "map_gpu:4", "--gpu-bind names GPU 4, but the step has 4 on n0, numbered from 0"},
 	} {
-		binder := binderOf(t, jobOn(`gres {name: "gpu" count: 4}`, 16), fmt.Sprintf(`resources {%s gpu_bind: %q} cpu_bind: "cores"`, test.resources, test.bind))
+		binder := binderOf(t, jobOn(`gres {name: "gpu" count: 4}`, 16),
+			fmt.Sprintf(`resources {%s gpu_bind: %q} cpu_bind: "cores"`, test.resources, test.bind))
 		masks, _, _ := binder.BindCPUs()
 		gpus, _, err := binder.BindGPUs(masks, nearSocket)
 		got := fmt.Sprint(gpus)
@@ -331,7 +357,8 @@ func TestLabelsSurviveAnySplit(t *testing.T) {
 	const text = "one\n\ntwo\nthree"
 	for at := range len(text) {
 		l := NewLabeller(3, 11)
-		if got := string(l.Append(l.Append(nil, []byte(text[:at])), []byte(text[at:]))); got != " 3: one\n 3: \n 3: two\n 3: three" {
+		got := string(l.Append(l.Append(nil, []byte(text[:at])), []byte(text[at:])))
+		if got != " 3: one\n 3: \n 3: two\n 3: three" {
 			t.Errorf("split at %d: %q", at, got)
 		}
 	}
@@ -340,9 +367,12 @@ func TestLabelsSurviveAnySplit(t *testing.T) {
 func FuzzSpec(f *testing.F) {
 	for _, text := range []string{
 		`resources {tasks: 4294967295 cpus_per_task: 4294967295 tasks_per_core: 4294967295 overcommit: true}`,
-		`resources {tasks: 2 cpus_per_task: 4294967295 overcommit: true memory_basis: MEMORY_PER_CPU memory_mib: 1} cpu_bind: "cores"`,
-		`resources {nodes: "n1,n0" distribution {nodes: DISTRIBUTE_ARBITRARY} gres {name: "gpu" count: 1 basis: GRES_PER_JOB}} own_job: true`,
-		`resources {tasks_per_gpu: 3 gres {name: "gpu" count: 18446744073709551615 basis: GRES_PER_SOCKET} sockets_per_node: 2} kind: STEP_HELPER`,
+		`resources {tasks: 2 cpus_per_task: 4294967295 overcommit: true memory_basis: MEMORY_PER_CPU memory_mib: 1} ` +
+			`cpu_bind: "cores"`,
+		`resources {nodes: "n1,n0" distribution {nodes: DISTRIBUTE_ARBITRARY} ` +
+			`gres {name: "gpu" count: 1 basis: GRES_PER_JOB}} own_job: true`,
+		`resources {tasks_per_gpu: 3 gres {name: "gpu" count: 18446744073709551615 basis: GRES_PER_SOCKET} ` +
+			`sockets_per_node: 2} kind: STEP_HELPER`,
 	} {
 		data, _ := proto.Marshal(specOf(text))
 		f.Add(data)
@@ -359,7 +389,8 @@ func FuzzSpec(f *testing.F) {
 			if masks, _, err := binder.BindCPUs(); err == nil {
 				_, _, _ = binder.BindGPUs(masks, nearSocket)
 			}
-			if n := len(share.Tasks); n == 0 || n > MaxTasksPerNode || bitset.Set(share.Usable).Empty() || share.MemoryMib > 1000 {
+			n := len(share.Tasks)
+			if n == 0 || n > MaxTasksPerNode || bitset.Set(share.Usable).Empty() || share.MemoryMib > 1000 {
 				t.Errorf("%v gets %v", spec, share)
 			}
 		}

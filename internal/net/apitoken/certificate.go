@@ -52,7 +52,8 @@ func (a *Authority) Issue(names []string, now time.Time) (*tls.Certificate, erro
 		return nil, err
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "Sluice controller"}, NotBefore: now.Add(-24 * time.Hour), NotAfter: now.Add(certificateLife),
+		Subject:   pkix.Name{CommonName: "Sluice controller"},
+		NotBefore: now.Add(-24 * time.Hour), NotAfter: now.Add(certificateLife),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	for _, name := range names {

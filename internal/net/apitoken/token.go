@@ -51,7 +51,8 @@ func (a *Authority) Check(header string, now time.Time) (*hostpb.UserToken, erro
 	scheme, text, _ := strings.Cut(header, " ")
 	encoded, ours := strings.CutPrefix(strings.TrimSpace(text), tokenPrefix)
 	if !ours || !strings.EqualFold(scheme, "Bearer") {
-		return nil, fault.Hintf(Refused, "send the header \"Authorization: Bearer TOKEN\", with what follows SLURM_JWT= in the output of `scontrol token`")
+		return nil, fault.Hintf(Refused,
+			"send the header \"Authorization: Bearer TOKEN\", with what follows SLURM_JWT= in the output of `scontrol token`")
 	}
 	token := &hostpb.UserToken{}
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
@@ -71,7 +72,8 @@ func (a *Authority) Check(header string, now time.Time) (*hostpb.UserToken, erro
 
 // Expired is the refusal of a token that has run out.
 func Expired(token *hostpb.UserToken) error {
-	return fault.Hintf(Refused, "the token expired at %s; `scontrol token` makes another", time.Unix(token.Expiry, 0).UTC().Format(time.RFC3339))
+	return fault.Hintf(Refused, "the token expired at %s; `scontrol token` makes another",
+		time.Unix(token.Expiry, 0).UTC().Format(time.RFC3339))
 }
 
 // Caller is who a token speaks for.

@@ -26,7 +26,9 @@ func TestVerifySaysWhy(t *testing.T) {
 	key, _, _ := ed25519.GenerateKey(nil)
 	now, root := time.Now(), must(x509.ParseCertificate(ours.Certificate))
 	chain := func(a *storepb.Authority) []*x509.Certificate {
-		return []*x509.Certificate{must(x509.ParseCertificate(must(Issue(a, &api.Member{Name: "n1", Roles: uint32(Compute | Login), Key: key}, now))))}
+		return []*x509.Certificate{
+			must(x509.ParseCertificate(must(Issue(a, &api.Member{Name: "n1", Roles: uint32(Compute | Login), Key: key}, now)))),
+		}
 	}
 	for _, skew := range []time.Duration{0, -3 * time.Hour, 30 * time.Minute} {
 		host, err := Verify(root, chain(ours), now.Add(skew))
@@ -38,7 +40,10 @@ func TestVerifySaysWhy(t *testing.T) {
 		chain []*x509.Certificate
 		after time.Duration
 		want  fault.Kind
-	}{{nil, 0, NoCertificate}, {chain(theirs), 0, Mismatch}, {chain(ours), 2 * time.Hour, Expired}, {[]*x509.Certificate{root}, 0, NoCertificate}} {
+	}{
+		{nil, 0, NoCertificate}, {chain(theirs), 0, Mismatch}, {chain(ours), 2 * time.Hour, Expired},
+		{[]*x509.Certificate{root}, 0, NoCertificate},
+	} {
 		if _, err := Verify(root, c.chain, now.Add(c.after)); !fault.Is(err, c.want) {
 			t.Errorf("got %v, want %v", err, c.want)
 		}

@@ -34,7 +34,8 @@ func ParseRoles(text string) (roles Roles, err error) {
 	for name := range strings.SplitSeq(text, ",") {
 		bit := slices.Index(RoleNames, name)
 		if bit < 0 {
-			return 0, fault.Hintf(fault.Kind(fmt.Sprintf("unknown role %q", name)), "the roles are %s", strings.Join(RoleNames, ", "))
+			return 0, fault.Hintf(fault.Kind(fmt.Sprintf("unknown role %q", name)), "the roles are %s",
+				strings.Join(RoleNames, ", "))
 		}
 		roles |= 1 << bit
 	}
@@ -72,7 +73,8 @@ func Issue(a *storepb.Authority, m *api.Member, now time.Time) ([]byte, error) {
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: m.Name, OrganizationalUnit: Roles(m.Roles).Names()},
 		NotBefore: now.Add(-backdate), NotAfter: now.Add(time.Duration(a.CertificateLife) * time.Second),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth},
 	}
 	return x509.CreateCertificate(rand.Reader, template, parent, ed25519.PublicKey(m.Key), keyOf(a))
 }
@@ -93,19 +95,25 @@ func Describe(certificate *x509.Certificate) (*Host, error) {
 	if err != nil || !ok {
 		return nil, fault.Hintf(NoCertificate, "its certificate is not that of a Sluice host")
 	}
-	return &Host{Name: certificate.Subject.CommonName, Roles: roles, Key: key, Life: certificate.NotAfter.Sub(certificate.NotBefore) - backdate}, nil
+	return &Host{
+		Name: certificate.Subject.CommonName, Roles: roles, Key: key,
+		Life: certificate.NotAfter.Sub(certificate.NotBefore) - backdate,
+	}, nil
 }
 
 // Verify returns the host that a TLS peer's certificates show it to be, or says why they do not.
 func Verify(authority *x509.Certificate, chain []*x509.Certificate, now time.Time) (*Host, error) {
 	if len(chain) == 0 {
-		return nil, fault.Hintf(NoCertificate, "it has no certificate; join with `sluice agent --join ADDRESS` and a token from `sluice token`")
+		return nil, fault.Hintf(NoCertificate,
+			"it has no certificate; join with `sluice agent --join ADDRESS` and a token from `sluice token`")
 	}
 	leaf, roots := chain[0], x509.NewCertPool()
 	roots.AddCert(authority)
 	_, err := leaf.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: now})
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return nil, fault.Hintf(Expired, "that of %s is good from %s to %s, and the clock that checked it says %s; set the clock, or revoke the host and join again",
+		return nil, fault.Hintf(Expired,
+			"that of %s is good from %s to %s, and the clock that checked it says %s; set the clock, "+
+				"or revoke the host and join again",
 			leaf.Subject.CommonName, stamp(leaf.NotBefore), stamp(leaf.NotAfter), stamp(now))
 	} else if err != nil {
 		return nil, fault.Hintf(Mismatch, "the certificate of %s comes from another cluster (named %s), not from this one (%s)",

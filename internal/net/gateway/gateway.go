@@ -104,7 +104,8 @@ func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if service, _ := path.Split(r.URL.Path); !slices.Contains(services, strings.Trim(service, "/")) {
-		refuse(connect.CodeNotFound, fault.Hintf("No such procedure", "a path is /SERVICE/PROCEDURE, and the services are %s", strings.Join(services, ", ")))
+		refuse(connect.CodeNotFound, fault.Hintf("No such procedure", "a path is /SERVICE/PROCEDURE, and the services are %s",
+			strings.Join(services, ", ")))
 		return
 	}
 	open := g.count(token.Uid, 1)

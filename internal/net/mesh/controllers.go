@@ -64,7 +64,9 @@ type leadership struct {
 
 // Follow follows the roster's controllers, and any at the seeds' addresses, until ctx ends.
 func Follow(ctx context.Context, id *Identity, seeds []string, log *slog.Logger) *Controllers {
-	c := &Controllers{id: id, log: log, ctx: ctx, seeds: seeds, byAddress: map[string]*controller{}, leaderChanged: make(chan struct{})}
+	c := &Controllers{
+		id: id, log: log, ctx: ctx, seeds: seeds, byAddress: map[string]*controller{}, leaderChanged: make(chan struct{}),
+	}
 	c.Learn(id.Roster())
 	return c
 }
@@ -254,7 +256,8 @@ func (c *Controllers) CheckLeader() error {
 	if c.leader != nil {
 		return nil
 	}
-	outage := fault.Hintf(fault.Unreachable, "no controller leads, which takes a majority of the %d", len(c.id.Roster().Controllers))
+	outage := fault.Hintf(fault.Unreachable, "no controller leads, which takes a majority of the %d",
+		len(c.id.Roster().Controllers))
 	var refused error
 	reached := false
 	for _, address := range slices.Sorted(maps.Keys(c.byAddress)) {

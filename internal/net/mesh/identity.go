@@ -222,7 +222,9 @@ func (id *Identity) clientTLS(accept func(*auth.Host) error) *tls.Config {
 		}
 		return accept(host)
 	})
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return id.certificate.Load(), nil }
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return id.certificate.Load(), nil
+	}
 	return config
 }
 

@@ -64,7 +64,8 @@ func Join(ctx context.Context, addresses []string, request *hostpb.JoinRequest, 
 func verifyByKey(key ed25519.PublicKey, chain []*x509.Certificate) error {
 	authority := chain[len(chain)-1]
 	if !key.Equal(authority.PublicKey) {
-		return fault.Hintf(auth.Mismatch, "%s belongs to another cluster (named %s) than the token does", chain[0].Subject.CommonName, chain[0].Issuer.CommonName)
+		return fault.Hintf(auth.Mismatch, "%s belongs to another cluster (named %s) than the token does",
+			chain[0].Subject.CommonName, chain[0].Issuer.CommonName)
 	}
 	host, err := auth.Verify(authority, chain, time.Now())
 	if err != nil {

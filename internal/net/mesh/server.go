@@ -128,7 +128,9 @@ func readUpgrade(w http.ResponseWriter, r *http.Request, message proto.Message) 
 }
 
 // upgrade opens a raw connection to another host, with rpc.Upgrade.
-func (id *Identity) upgrade(ctx context.Context, address string, accept func(*auth.Host) error, path string, message api.Message) (net.Conn, error) {
+func (id *Identity) upgrade(
+	ctx context.Context, address string, accept func(*auth.Host) error, path string, message api.Message,
+) (net.Conn, error) {
 	conn, err := (&tls.Dialer{NetDialer: dialer(), Config: id.clientTLS(accept)}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, rpc.EncodeError(connect.CodeUnavailable, err)

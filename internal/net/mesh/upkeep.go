@@ -79,7 +79,8 @@ func (c *Controllers) FetchHistory(request *hostpb.ExportHistoryRequest, take fu
 	for told := false; ; told = true {
 		others := slices.DeleteFunc(slices.Clone(c.id.Roster().Controllers), isSelf)
 		if len(others) == 0 {
-			c.log.Warn("some history is missing, and no other controller can supply it", "after", request.After, "up_to", request.UpTo)
+			c.log.Warn("some history is missing, and no other controller can supply it",
+				"after", request.After, "up_to", request.UpTo)
 			return nil
 		}
 		for _, m := range others {
@@ -96,7 +97,9 @@ func (c *Controllers) FetchHistory(request *hostpb.ExportHistoryRequest, take fu
 	}
 }
 
-func (c *Controllers) fetchHistoryFrom(address string, request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error {
+func (c *Controllers) fetchHistoryFrom(
+	address string, request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error,
+) error {
 	r := newController(address, c.id.clientTLS(isController))
 	defer r.transport.CloseIdleConnections()
 	stream, err := r.hosts.ExportHistory(c.ctx, request)

@@ -18,7 +18,10 @@ type Tunnel struct{ net.Conn }
 
 // Call opens a link to a keeper. After a break it dials again for as long as
 // persist, which is told how long the link has been down, allows. The link is closed when ctx ends.
-func Call(ctx context.Context, dial func(context.Context) (net.Conn, error), call *hostpb.KeeperCall, persist func(down time.Duration) bool) (*Link, error) {
+func Call(
+	ctx context.Context, dial func(context.Context) (net.Conn, error), call *hostpb.KeeperCall,
+	persist func(down time.Duration) bool,
+) (*Link, error) {
 	call.WireVersion, call.LinkId = api.WireVersion, rand.Text()
 	connect := func() (*Conn, error) {
 		raw, err := dial(ctx)

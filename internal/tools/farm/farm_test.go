@@ -73,7 +73,8 @@ func TestResuming(t *testing.T) {
 		text          string
 		retries, left int
 	}{{"good\nbad\nnever", 0, 1}, {"good\nbad\nnever", 1, 2}, {"good\nmended\nnever\nnew", 0, 3}} {
-		if left, tally, err := history.Remaining(mustRead(t, c.text), c.retries); err != nil || len(left) != c.left || tally.Left() != c.left {
+		if left, tally, err := history.Remaining(mustRead(t, c.text), c.retries); err != nil || len(left) != c.left ||
+			tally.Left() != c.left {
 			t.Errorf("%+v: got %v, %+v, %v", c, left, tally, err)
 		}
 	}

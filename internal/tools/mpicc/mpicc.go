@@ -75,7 +75,8 @@ func Counter(program string) (library string, guessed bool, err error) {
 			return library, false, nil
 		}
 	}
-	return "", false, fault.Hintf(fault.Kind("no MPI compiler here builds for "+wanted), "load that library's module, or set MPICC to its mpicc")
+	return "", false, fault.Hintf(fault.Kind("no MPI compiler here builds for "+wanted),
+		"load that library's module, or set MPICC to its mpicc")
 }
 
 func buildCounter(compiler string) (string, error) {
@@ -94,7 +95,8 @@ func buildCounter(compiler string) (string, error) {
 	resolved, _ := filepath.EvalSymlinks(compiler)
 	key := fmt.Append(nil, folder, compiler, resolved, info.ModTime().UnixNano())
 	return cached("traffic-%x.so", key, func(path string) error {
-		cmd := exec.Command(compiler, "-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread", "-o", path, folder+"/traffic.c", "-ldl")
+		cmd := exec.Command(compiler, "-std=gnu11", "-O2", "-shared",
+			"-fPIC", "-pthread", "-o", path, folder+"/traffic.c", "-ldl")
 		out, err := cmd.CombinedOutput()
 		if err != nil {
 			return fmt.Errorf("building the message counter with %s: %w\n%s", compiler, err, bytes.TrimSpace(out))

@@ -33,7 +33,8 @@ func Enable(option bool, program, dir string, env []string) (counted, notes []st
 	case err != nil:
 		return nil, nil, err
 	case guessed:
-		notes = append(notes, fmt.Sprintf("%s links no MPI library, so --traffic counts for the one that %s uses", program, mpicc.Compiler()))
+		notes = append(notes, fmt.Sprintf("%s links no MPI library, so --traffic counts for the one that %s uses",
+			program, mpicc.Compiler()))
 	}
 	if strings.ContainsAny(library, " :") {
 		return nil, nil, fmt.Errorf("%s cannot be preloaded from a path with a space or colon: set XDG_CACHE_HOME", library)
@@ -52,7 +53,8 @@ func Enable(option bool, program, dir string, env []string) (counted, notes []st
 func printCommand(mode string) (string, error) {
 	bits, err := strconv.ParseUint(mode, 10, 3)
 	if err != nil {
-		return "", fmt.Errorf("%s is %q, but must be from 0 to 7: 1 for the graph, plus 2 for the tables, plus 4 for the matrix", PrintModeVariable, mode)
+		return "", fmt.Errorf("%s is %q, but must be from 0 to 7: 1 for the graph, plus 2 for the tables, plus 4 for the matrix",
+			PrintModeVariable, mode)
 	}
 	var names []string
 	for i, form := range Forms {

@@ -74,7 +74,8 @@ func (s *Statistics) dot(w *bufio.Writer) {
 	}
 	most := s.heaviest()
 	for _, f := range s.Flows {
-		fmt.Fprintf(w, "  %d -> %d [penwidth=%g, label=\"%d B\"];\n", f.From, f.To, math.Ceil(1000*float64(f.Bytes)/most)/100, f.Bytes)
+		fmt.Fprintf(w, "  %d -> %d [penwidth=%g, label=\"%d B\"];\n",
+			f.From, f.To, math.Ceil(1000*float64(f.Bytes)/most)/100, f.Bytes)
 	}
 	fmt.Fprintln(w, "}")
 }
@@ -100,7 +101,8 @@ func (s *Statistics) heatmap(w *bufio.Writer) {
 	for _, f := range s.Flows {
 		fmt.Fprintf(w, `<rect x="%.2f" y="%.2f" width="%.3g" height="%.3[3]g" fill="%s" fill-opacity="%.2f">`+
 			`<title>%d to %d: %d bytes in %d messages</title></rect>`+"\n",
-			margin+float64(f.To)*cell, margin+float64(f.From)*cell, cell, ink, 0.1+0.9*float64(f.Bytes)/most, f.From, f.To, f.Bytes, f.Messages)
+			margin+float64(f.To)*cell, margin+float64(f.From)*cell, cell, ink,
+			0.1+0.9*float64(f.Bytes)/most, f.From, f.To, f.Bytes, f.Messages)
 	}
 	fmt.Fprintf(w, `<rect x="%d" y="%[1]d" width="%d" height="%[2]d" fill="none" stroke="gray"/>
 <linearGradient id="scale"><stop stop-color="%s" stop-opacity="0.1"/><stop offset="1" stop-color="%[3]s"/></linearGradient>

@@ -23,10 +23,11 @@ func TestForms(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := map[string]string{
-		"matrix":  "0 100 25 0",
-		"dot":     `0 -> 1 [penwidth=10, label="100 B"]; 1 -> 0 [penwidth=2.5, label="25 B"];`,
-		"table":   "Rank 1 TO MESSAGES BYTES 0 2 25 1 0 0 calls of MPI_Bcast: 3",
-		"heatmap": `<rect x="70.00" y="350.00" width="280" height="280" fill="#08306b" fill-opacity="0.33"><title>1 to 0: 25 bytes in 2 messages`,
+		"matrix": "0 100 25 0",
+		"dot":    `0 -> 1 [penwidth=10, label="100 B"]; 1 -> 0 [penwidth=2.5, label="25 B"];`,
+		"table":  "Rank 1 TO MESSAGES BYTES 0 2 25 1 0 0 calls of MPI_Bcast: 3",
+		"heatmap": `<rect x="70.00" y="350.00" width="280" height="280" fill="#08306b" fill-opacity="0.33"><title>1 to 0: ` +
+			`25 bytes in 2 messages`,
 	}
 	for _, form := range Forms {
 		got := show(s, form)

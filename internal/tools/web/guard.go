@@ -65,7 +65,8 @@ func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case isForeign(r):
 		http.Error(w, "Sluice does not answer the pages of other sites.", http.StatusForbidden)
 	case r.Method == http.MethodGet && r.URL.Path == "/" && g.spend(r.URL.Query().Get(secretParameter)):
-		http.SetCookie(w, &http.Cookie{Name: cookieName, Value: g.session, Path: g.prefix, HttpOnly: true, SameSite: http.SameSiteLaxMode})
+		http.SetCookie(w,
+			&http.Cookie{Name: cookieName, Value: g.session, Path: g.prefix, HttpOnly: true, SameSite: http.SameSiteLaxMode})
 		http.Redirect(w, r, g.prefix, http.StatusSeeOther)
 	case slices.ContainsFunc(r.CookiesNamed(cookieName), func(c *http.Cookie) bool { return same(c.Value, g.session) }):
 		g.count(1)

@@ -32,8 +32,11 @@ func enter(t *testing.T, guard *Guard) (path, cookie string) {
 }
 
 func TestDoor(t *testing.T) {
-	guard := NewGuard("word", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }), time.Hour, func() {})
-	for url, want := range map[string]int{"http://localhost/": 401, "http://localhost/?secret=wore": 401, "http://other.example/?secret=word": 403} {
+	guard := NewGuard("word", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }),
+		time.Hour, func() {})
+	for url, want := range map[string]int{
+		"http://localhost/": 401, "http://localhost/?secret=wore": 401, "http://other.example/?secret=word": 403,
+	} {
 		if got := knock(guard, "GET", url).Code; got != want {
 			t.Errorf("%s gives %d", url, got)
 		}
@@ -46,7 +49,10 @@ func TestDoor(t *testing.T) {
 	}{
 		{"GET", "http://127.0.0.1:1" + path, []string{cookie}, 200},
 		{"GET", "http://[::1]:1" + path, []string{"Cookie: sluice=planted", cookie}, 200},
-		{"POST", "http://localhost:8080" + path, []string{cookie, "Origin: http://localhost:8080", "Sec-Fetch-Site: same-origin"}, 200},
+		{
+			"POST", "http://localhost:8080" + path,
+			[]string{cookie, "Origin: http://localhost:8080", "Sec-Fetch-Site: same-origin"}, 200,
+		},
 		{"GET", "http://127.0.0.1:1/?secret=word", nil, 401},
 		{"GET", "http://127.0.0.1:1/?secret=", nil, 401},
 		{"GET", "http://127.0.0.1:1" + path, nil, 401},
@@ -56,7 +62,8 @@ func TestDoor(t *testing.T) {
 		{"POST", "http://localhost:1" + path, []string{cookie, "Origin: null"}, 403},
 		{"GET", "http://localhost:1" + path, []string{cookie, "Sec-Fetch-Site: same-site", "Sec-Fetch-Dest: script"}, 403},
 	} {
-		if got := knock(guard, test.method, test.url, test.headers...); got.Code != test.want || got.Code == http.StatusOK && got.Body.String() != "/" {
+		got := knock(guard, test.method, test.url, test.headers...)
+		if got.Code != test.want || got.Code == http.StatusOK && got.Body.String() != "/" {
 			t.Errorf("%+v gives %d: %s", test, got.Code, got.Body)
 		}
 	}
@@ -65,7 +72,8 @@ func TestDoor(t *testing.T) {
 func TestOnlyItsUserKeepsTheDoorFromIdling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, idle := time.Now(), make(chan struct{})
-		guard := NewGuard("word", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(3 * time.Hour) }), time.Hour, func() { close(idle) })
+		guard := NewGuard("word", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(3 * time.Hour) }),
+			time.Hour, func() { close(idle) })
 		path, cookie := enter(t, guard)
 		knock(guard, "GET", "http://localhost"+path, cookie)
 		time.Sleep(time.Minute)
