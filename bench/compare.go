@@ -22,7 +22,9 @@ func compare(systems []*system, only *regexp.Regexp) (err error) {
 		if !only.MatchString(m.name) {
 			continue
 		}
-		figures, err := m.takeTurns(slices.DeleteFunc(slices.Clone(systems), func(s *system) bool { return m.accounting && !s.accounting }))
+		figures, err := m.takeTurns(slices.DeleteFunc(slices.Clone(systems), func(s *system) bool {
+			return m.accounting && !s.accounting
+		}))
 		switch {
 		case err != nil:
 			return fmt.Errorf("%s: %w", m.name, err)

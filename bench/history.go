@@ -26,7 +26,7 @@ PartitionName=all Nodes=ALL Default=YES
 `
 )
 
-// measureYear times the accounting commands over a long history. A file that is not there yet is only made.
+// measureYear times the accounting commands over a long history. If the history's file does not exist, it only makes that.
 func measureYear(dir, bin, file string) (err error) {
 	if file, err = filepath.Abs(file); err != nil {
 		return err
@@ -39,13 +39,14 @@ func measureYear(dir, bin, file string) (err error) {
 	if err != nil {
 		return err
 	}
-	// An earlier run has left its place in a log that is gone.
+	// The file may record how far it has read the log of an earlier run, which is gone.
 	if err := errors.Join(h.Rewind(0), h.Close()); err != nil {
 		return err
 	}
 	config := filepath.Join(dir, "year.conf")
 	s, linked := sluice(dir, bin, config), filepath.Join(dir, "home", "controller", "history.db")
-	if err := errors.Join(os.WriteFile(config, []byte(yearCluster), 0o644), s.start(), s.down(), os.Remove(linked), os.Symlink(file, linked), s.up()); err != nil {
+	if err := errors.Join(os.WriteFile(config, []byte(yearCluster), 0o644), s.start(),
+		s.down(), os.Remove(linked), os.Symlink(file, linked), s.up()); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.err, s.down()) }()
@@ -55,11 +56,13 @@ func measureYear(dir, bin, file string) (err error) {
 		return fmt.Errorf("%s is not a history that this benchmark filled: sacct lists %q", file, rows)
 	}
 	row("`sacct -V`, which asks nothing", seconds, repeated(201, "sacct", "-V")(s))
-	row("`sacct -j ID`, a different job each time", seconds, median(201, func() float64 { return s.time("sacct", "-j", fmt.Sprint(1+rand.N(yearJobs))) }))
+	row("`sacct -j ID`, a different job each time", seconds,
+		median(201, func() float64 { return s.time("sacct", "-j", fmt.Sprint(1+rand.N(yearJobs))) }))
 	row("`sacct -u USER -S now-1day`, a different user each time", seconds,
 		median(101, func() float64 { return s.time("sacct", "-u", fmt.Sprint(1000+rand.N(yearUsers)), "-S", "now-1day") }))
 	for _, report := range [][2]string{{"cluster", "AccountUtilizationByUser"}, {"user", "TopUsage"}} {
-		row("`sreport "+report[0]+" "+report[1]+"` over the year", seconds, repeated(5, "sreport", report[0], report[1], "Start=now-365days", "End=now")(s))
+		row("`sreport "+report[0]+" "+report[1]+"` over the year",
+			seconds, repeated(5, "sreport", report[0], report[1], "Start=now-365days", "End=now")(s))
 	}
 	submit := func() float64 {
 		time.Sleep(50 * time.Millisecond)
@@ -87,16 +90,25 @@ func fillYear(file string) error {
 		return err
 	}
 	random, now := rand.New(rand.NewPCG(1, 2)), time.Now().Unix()
-	program := &api.Program{WorkDir: "/home/someone/project/run", Command: "/home/someone/project/job.sh", SubmitLine: "sbatch -n2 job.sh"}
-	allocation := &api.Allocation{Partition: "all", Nodes: "n1", Billing: 2, Shares: []*api.Share{{Node: "n1", Cpus: []uint64{3}, MemoryMib: 4000}}}
+	program := &api.Program{
+		WorkDir: "/home/someone/project/run", Command: "/home/someone/project/job.sh", SubmitLine: "sbatch -n2 job.sh",
+	}
+	allocation := &api.Allocation{
+		Partition: "all", Nodes: "n1", Billing: 2, Shares: []*api.Share{{Node: "n1", Cpus: []uint64{3}, MemoryMib: 4000}},
+	}
 	for id := uint32(1); id <= yearJobs && err == nil; id++ {
 		end, uid := now-yearSeconds+yearSeconds*int64(id)/yearJobs, 1000+random.Uint32N(yearUsers)
 		start := end - 1 - random.Int64N(2*store.Hour)
 		j := &api.Job{
-			Id: id, Name: "simulation", State: api.JobState_COMPLETED, SubmitTime: start - 10, StartTime: start, EndTime: end, Program: program, Allocation: allocation,
-			Owner: &api.Owner{Uid: uid, User: fmt.Sprint("u", uid)}, Queueing: &api.Queueing{Account: fmt.Sprint("project", uid%40)},
+			Id: id, Name: "simulation", State: api.JobState_COMPLETED,
+			SubmitTime: start - 10, StartTime: start, EndTime: end, Program: program, Allocation: allocation,
+			Owner:    &api.Owner{Uid: uid, User: fmt.Sprint("u", uid)},
+			Queueing: &api.Queueing{Account: fmt.Sprint("project", uid%40)},
 		}
-		step := &api.Step{JobId: id, Id: job.BatchStep, Name: "batch", State: j.State, StartTime: start, EndTime: end, Usage: &api.Usage{UserMicros: 1e9, MaxRss: 1e9}}
+		step := &api.Step{
+			JobId: id, Id: job.BatchStep, Name: "batch", State: j.State, StartTime: start, EndTime: end,
+			Usage: &api.Usage{UserMicros: 1e9, MaxRss: 1e9},
+		}
 		if h.Add(0, []store.Run{{Job: j}}, []*api.Step{step}); id%20_000 == 0 {
 			err = h.Sync()
 		}

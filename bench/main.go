@@ -17,9 +17,11 @@ import (
 )
 
 func main() {
-	withSlurm := flag.Bool("slurm", false, "also time a real Slurm, with accounting and lean; needs root (see bench/reference-slurm)")
+	withSlurm := flag.Bool("slurm", false,
+		"also time a real Slurm, with accounting and lean; needs root (see bench/reference-slurm)")
 	only := flag.String("only", "", "take only the measures that match this regular expression")
-	scale := flag.Bool("scale", false, "measure Sluice alone instead: a million jobs, thousands of agents, throughput, churn and idling")
+	scale := flag.Bool("scale", false,
+		"measure Sluice alone instead: a million jobs, thousands of agents, throughput, churn and idling")
 	year := flag.String("history", "", "measure a history of five million jobs instead, which is kept in this `file`")
 	flag.Parse()
 	log.SetFlags(0)

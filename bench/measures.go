@@ -148,7 +148,7 @@ func firstCommand(s *system) float64 {
 	sig := newSignal(s)
 	defer sig.Close()
 	return median(15, func() float64 {
-		// Slurm starts batch jobs on a tick, and a sample straight after the last would always just miss it.
+		// Slurm starts batch jobs on a timer. A sample taken straight after the previous one would always just miss it.
 		time.Sleep(rand.N(time.Second))
 		return sig.after(1, func() { s.submit("--wrap", sendSignal) })
 	})

@@ -29,7 +29,8 @@ func mixedJob(i int) *api.JobSpec {
 		Name: fmt.Sprint("sweep-", i%5000), Script: []byte("#!/bin/sh\ntrue\n"),
 		Environment: slices.Concat(environment, []string{fmt.Sprint("SAMPLE=", i)}),
 		Resources: &api.Resources{
-			Tasks: uint32(1 + i%7*3), CpusPerTask: 2, MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU, MemoryMib: int64(100 * (1 + i%5)),
+			Tasks: uint32(1 + i%7*3), CpusPerTask: 2,
+			MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU, MemoryMib: int64(100 * (1 + i%5)),
 		},
 		Queueing: &api.Queueing{TimeLimit: int64(3600 * (1 + i%11))},
 		Program:  &api.Program{WorkDir: "/", Stdout: "/dev/null", Arguments: []string{fmt.Sprint(i)}},
@@ -85,7 +86,8 @@ func million(s *stage, jobs func(call int) []*api.JobSpec) {
 		slices.Sort(figures[0])
 		slices.Sort(figures[1])
 		crowded, idle := figures[0][2], figures[1][2]
-		large.say(m.name+", and on a small idle cluster", "%s, %s: %.1fx", seconds.format(crowded), seconds.format(idle), crowded/idle)
+		large.say(m.name+", and on a small idle cluster", "%s, %s: %.1fx",
+			seconds.format(crowded), seconds.format(idle), crowded/idle)
 	}
 	timed("sinfo", repeated(5, "sinfo")(large))
 	timed("squeue of them all", large.time("squeue"))

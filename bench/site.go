@@ -26,7 +26,10 @@ import (
 )
 
 // slowDisk runs a controller with 5 ms added to each of its syncs.
-var slowDisk = []string{"strace", "-f", "-qq", "-o/dev/null", "--seccomp-bpf", "--trace=fsync,fdatasync", "--inject=fsync,fdatasync:delay_exit=5ms"}
+var slowDisk = []string{
+	"strace", "-f", "-qq", "-o/dev/null", "--seccomp-bpf", "--trace=fsync,fdatasync",
+	"--inject=fsync,fdatasync:delay_exit=5ms",
+}
 
 const patience = 2 * time.Minute
 
@@ -45,7 +48,10 @@ type benchSite struct {
 }
 
 func (s *stage) found(controllers, agents int, wrapper []string) *benchSite {
-	b := &benchSite{system: s.add(emulated(agents) + "SlurmdTimeout=30\nReturnToService=0\n"), wrapper: wrapper, controllers: map[string]*exec.Cmd{}}
+	b := &benchSite{
+		system: s.add(emulated(agents) + "SlurmdTimeout=30\nReturnToService=0\n"), wrapper: wrapper,
+		controllers: map[string]*exec.Cmd{},
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	b.ctx, b.address = ctx, b.freeAddress()
 	b.down = func() (err error) {
@@ -67,7 +73,9 @@ func (s *stage) found(controllers, agents int, wrapper []string) *benchSite {
 		name := fmt.Sprint("controller", i)
 		b.run(name, "--join", b.address, "--token-file", b.path("token"), "--address", b.freeAddress())
 		b.await(name+"'s vote", func() bool {
-			return slices.ContainsFunc(b.status().GetMembers(), func(m *api.MemberStatus) bool { return m.Member.Name == name && m.Votes })
+			return slices.ContainsFunc(b.status().GetMembers(), func(m *api.MemberStatus) bool {
+				return m.Member.Name == name && m.Votes
+			})
 		})
 	}
 	token := b.output("sluice", "token", "--roles", "compute")
@@ -151,7 +159,8 @@ func (b *benchSite) attach(name, token string) (*standIn, error) {
 }
 
 func (b *benchSite) status() *api.SiteStatus {
-	status, err := apiconnect.NewSiteClient(b.client().HTTP(), client.URL, b.client().Options()).GetSite(b.ctx, &api.GetSiteRequest{})
+	site := apiconnect.NewSiteClient(b.client().HTTP(), client.URL, b.client().Options())
+	status, err := site.GetSite(b.ctx, &api.GetSiteRequest{})
 	b.check(err)
 	return status
 }
@@ -254,9 +263,11 @@ func throughput(s *stage, controllers int, wrapper []string) {
 			return len(live.GetCounts()) == 0
 		})
 		b.output("sacct", "-j", "1") // history writes all that it has been given before it answers
-		b.say(fmt.Sprintf("%d jobs a call, from %d callers", load.perCall, load.callers), "%.0f jobs a second", float64(load.jobs)/time.Since(began).Seconds())
+		b.say(fmt.Sprintf("%d jobs a call, from %d callers", load.perCall, load.callers), "%.0f jobs a second",
+			float64(load.jobs)/time.Since(began).Seconds())
 	}
-	if kept := len(strings.Fields(b.output("sacct", "-nX", "-s", "CD", "-S", "now-1day", "-E", "now", "-o", "JobIDRaw"))); kept != total {
+	kept := len(strings.Fields(b.output("sacct", "-nX", "-s", "CD", "-S", "now-1day", "-E", "now", "-o", "JobIDRaw")))
+	if kept != total {
 		b.check(fmt.Errorf("history has %d completed jobs of %d", kept, total))
 	}
 }

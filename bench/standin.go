@@ -62,8 +62,10 @@ func (l *standInLink) Send(order *hostpb.Order) error {
 			continue
 		}
 		if l.runs[j.Id] = j.Run; j.Name != lasting || j.Completing {
-			report.Steps = append(report.Steps, &api.Step{JobId: j.Id, Run: j.Run, Id: job.BatchStep, State: api.JobState_COMPLETED, EndTime: j.StartTime})
-			report.Ends = append(report.Ends, &hostpb.RunEnd{Id: &hostpb.RunId{JobId: j.Id, Run: j.Run}, State: api.JobState_COMPLETED})
+			report.Steps = append(report.Steps,
+				&api.Step{JobId: j.Id, Run: j.Run, Id: job.BatchStep, State: api.JobState_COMPLETED, EndTime: j.StartTime})
+			report.Ends = append(report.Ends,
+				&hostpb.RunEnd{Id: &hostpb.RunId{JobId: j.Id, Run: j.Run}, State: api.JobState_COMPLETED})
 		}
 	}
 	for ; len(l.kept) > 0 && l.kept[0].Sequence <= order.Acknowledged; l.kept = l.kept[1:] {

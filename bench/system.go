@@ -64,7 +64,9 @@ func slurm(top string, lean bool) *system {
 		s.name = "lean"
 	}
 	state, config := filepath.Join(top, s.name+".d"), filepath.Join(top, s.name+".conf")
-	s.bin, s.dir, s.env = filepath.Join(state, "bin"), filepath.Join(top, s.name), []string{"SLURM_CONF=" + filepath.Join(state, "etc/slurm.conf")}
+	s.bin = filepath.Join(state, "bin")
+	s.dir = filepath.Join(top, s.name)
+	s.env = []string{"SLURM_CONF=" + filepath.Join(state, "etc/slurm.conf")}
 	reference := func(args ...string) error {
 		cmd := exec.Command("bench/reference-slurm", args...)
 		cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), s.env[1:]...), os.Stderr, os.Stderr

@@ -118,7 +118,8 @@ func churn(s *stage) {
 			cgroups = 0
 		}
 		other := survey(h.RunDir)
-		c.say(fmt.Sprint(i*4040), "%s, %s, %d, %d, %d, %s", size.format(c.kilobytes(controller, "status", "RssAnon")), size.format(c.kilobytes(keeper, "status", "RssAnon")),
+		c.say(fmt.Sprint(i*4040), "%s, %s, %d, %d, %d, %s",
+			size.format(c.kilobytes(controller, "status", "RssAnon")), size.format(c.kilobytes(keeper, "status", "RssAnon")),
 			descriptors, cgroups, other.files+other.folders, size.format(survey(h.Path("controller/log")).bytes))
 	}
 }
@@ -164,5 +165,6 @@ func idle(s *stage) {
 	before := used()
 	time.Sleep(watch)
 	c.say("CPU of the controller and the keeper", "%.3f%% of a core", 100*(used()-before).Seconds()/watch.Seconds())
-	c.say("their proportional set size", "%s", size.format(c.kilobytes(pids[0], "smaps_rollup", "Pss")+c.kilobytes(pids[1], "smaps_rollup", "Pss")))
+	c.say("their proportional set size", "%s",
+		size.format(c.kilobytes(pids[0], "smaps_rollup", "Pss")+c.kilobytes(pids[1], "smaps_rollup", "Pss")))
 }

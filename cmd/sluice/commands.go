@@ -50,9 +50,11 @@ func commands() []*cli.Command {
 		// A cluster on one machine.
 		cluster.Up, cluster.Down, cluster.Status, cluster.Link(commands), checkconfig.Command, simulate.Command, apiurl.Command,
 		// A site.
-		cluster.Init, cluster.Controller, cluster.Agent, cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore,
+		cluster.Init, cluster.Controller, cluster.Agent,
+		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore,
 		// Started by Sluice itself.
-		cluster.Daemon, keep.Command(commands), sbcast.Receive, farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
+		cluster.Daemon, keep.Command(commands), sbcast.Receive,
+		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
 
 		manual.Completion(commands), manual.Pages(commands),
 		{Name: "version", Summary: "Print Sluice's version.", Run: version},

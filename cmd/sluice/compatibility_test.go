@@ -16,7 +16,8 @@ var rewriteCompatibility = flag.Bool("compatibility", false, "rewrite the genera
 
 const (
 	compatibilityPage = "../../docs/compatibility.md"
-	generatedFromHere = "<!-- The rest is made from the commands' tables: go test ./cmd/sluice -run Compatibility -compatibility -->\n"
+	generatedFromHere = "<!-- The rest is made from the commands' tables: " +
+		"go test ./cmd/sluice -run Compatibility -compatibility -->\n"
 )
 
 func TestCompatibilityPageIsCurrent(t *testing.T) {
@@ -42,11 +43,13 @@ func TestCompatibilityPageIsCurrent(t *testing.T) {
 
 // supportOf lists what becomes of each of a command's options.
 func supportOf(command *cli.Command) (list []jobopt.Support) {
-	if tool, ok := map[string]jobopt.Tool{"sbatch": jobopt.Sbatch, "srun": jobopt.Srun, "salloc": jobopt.Salloc}[command.Name]; ok {
+	tool, ok := map[string]jobopt.Tool{"sbatch": jobopt.Sbatch, "srun": jobopt.Srun, "salloc": jobopt.Salloc}[command.Name]
+	if ok {
 		return tool.Support()
 	}
 	for _, spec := range command.Options() {
-		list = append(list, jobopt.Support{Spec: spec, Variables: strings.Fields(spec.Variable), Absent: spec.Absent, Refused: spec.Refused})
+		list = append(list,
+			jobopt.Support{Spec: spec, Variables: strings.Fields(spec.Variable), Absent: spec.Absent, Refused: spec.Refused})
 	}
 	return list
 }

@@ -51,7 +51,8 @@ func TestSnakemake(t *testing.T) {
 	harness.NeedPrograms(t, "snakemake")
 	c := start(t, "Snakefile")
 	// Snakemake takes any higher rate of checks as one in 33 seconds.
-	c.Run(`USER=$(id -un) snakemake --slurm --jobs 3 --max-status-checks-per-second 1 --default-resources slurm_account=$(sacctmgr -nP show user $(id -un) format=defaultaccount) slurm_partition=cpu mem_mb=1000 runtime=5`)
+	c.Run(`USER=$(id -un) snakemake --slurm --jobs 3 --max-status-checks-per-second 1 --default-resources ` +
+		`slurm_account=$(sacctmgr -nP show user $(id -un) format=defaultaccount) slurm_partition=cpu mem_mb=1000 runtime=5`)
 	ids := strings.Fields(c.Run("cat a.txt b.txt"))
 	if len(ids) != 2 || ids[0] == ids[1] {
 		t.Fatalf("the rules ran in jobs %q", ids)

@@ -61,20 +61,29 @@ func TestDamagedOrNewerStateIsRefused(t *testing.T) {
 	const log, snapshot, history = "controller/log/raft.db", "controller/log/snapshots/*/", "controller/history.db"
 	release := slices.Max(releases(t))
 	for name, d := range map[string]struct{ file, damage, why string }{
-		"newer settings":    {"cluster.json", `sed -i 's/"version": 1/"version": 99/' "$1"`, "has format 99"},
-		"halved settings":   {"cluster.json", halve, "is damaged"},
-		"newer log":         {"controller/log/format", `echo 99 >"$1"`, `has format "99"`},
-		"no log folder":     {"controller/log", remove, "is missing"},
-		"empty log":         {log, empty, "is missing or empty"},
-		"short log":         {log, `truncate -s 16384 "$1"`, "is damaged"},
-		"garbled log":       {log, garble, "checksum"},
-		"foreign log":       {log, `seq 9999 >"$1"`, "cannot be opened"},
-		"outdated log":      {log, `cp -r controller/log old; sluice up; srun true; sluice down --cancel; rm -r controller/log; mv old controller/log`, "out of date"},
-		"no snapshots":      {"controller/log/snapshots", `rm -r "$1"/*`, "lost its snapshot"},
-		"halved snapshot":   {snapshot + "state.bin", halve, "cannot be loaded"},
-		"garbled snapshot":  {snapshot + "state.bin", garble, "cannot be loaded"},
-		"halved metadata":   {snapshot + "meta.json", halve, "is damaged"},
-		"newer history":     {history, settle + `printf '\0\0\0\143' | dd of="$1" bs=1 seek=60 conv=notrunc; printf '\0' | dd of="$1" bs=1 seek=20 conv=notrunc`, "has format 99"},
+		"newer settings":  {"cluster.json", `sed -i 's/"version": 1/"version": 99/' "$1"`, "has format 99"},
+		"halved settings": {"cluster.json", halve, "is damaged"},
+		"newer log":       {"controller/log/format", `echo 99 >"$1"`, `has format "99"`},
+		"no log folder":   {"controller/log", remove, "is missing"},
+		"empty log":       {log, empty, "is missing or empty"},
+		"short log":       {log, `truncate -s 16384 "$1"`, "is damaged"},
+		"garbled log":     {log, garble, "checksum"},
+		"foreign log":     {log, `seq 9999 >"$1"`, "cannot be opened"},
+		"outdated log": {
+			log,
+			`cp -r controller/log old; sluice up; srun true; sluice down --cancel; rm -r controller/log; mv old controller/log`,
+			"out of date",
+		},
+		"no snapshots":     {"controller/log/snapshots", `rm -r "$1"/*`, "lost its snapshot"},
+		"halved snapshot":  {snapshot + "state.bin", halve, "cannot be loaded"},
+		"garbled snapshot": {snapshot + "state.bin", garble, "cannot be loaded"},
+		"halved metadata":  {snapshot + "meta.json", halve, "is damaged"},
+		"newer history": {
+			history,
+			settle +
+				`printf '\0\0\0\143' | dd of="$1" bs=1 seek=60 conv=notrunc; printf '\0' | dd of="$1" bs=1 seek=20 conv=notrunc`,
+			"has format 99",
+		},
 		"empty history":     {history, empty, "emptied"},
 		"halved history":    {history, settle + halve, "malformed"},
 		"history of others": {history, settle + `seq 9999 >"$1"`, "not a database"},
@@ -84,10 +93,12 @@ func TestDamagedOrNewerStateIsRefused(t *testing.T) {
 			c := unpack(t, release)
 			path := c.Run(`realpath "$SLUICE_HOME"/` + d.file)
 			c.Run(`cp -r "$SLUICE_HOME" whole; cd "$SLUICE_HOME"; `+d.damage, path)
-			const contents = `cd "$SLUICE_HOME"; find cluster.json controller -type f ! -name '*-shm' ! -empty -exec cksum {} + | sort`
+			const contents = `cd "$SLUICE_HOME"; find cluster.json controller -type f ! -name '*-shm' ` +
+				`! -empty -exec cksum {} + | sort`
 			before := c.Run(contents)
 			for _, command := range []string{"sluice up", "squeue", "sbatch --wrap true"} {
-				if _, err := c.Try(command); err == nil || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), d.why) {
+				_, err := c.Try(command)
+				if err == nil || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), d.why) {
 					t.Errorf("%s: want a refusal with %q and %q, got %v", command, path, d.why, err)
 				}
 			}
@@ -121,7 +132,8 @@ func TestJobsCanBeEndedThoughTheStateIsRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	const alive = `grep -qs '^State:.[^Z]' /proc/$(cat pid)/status`
-	if _, err := c.Try(`echo 99 >"$SLUICE_HOME/controller/log/format"; sluice down`); err == nil || !strings.Contains(err.Error(), "add --cancel") {
+	if _, err := c.Try(`echo 99 >"$SLUICE_HOME/controller/log/format"; sluice down`); err == nil ||
+		!strings.Contains(err.Error(), "add --cancel") {
 		t.Errorf("got %v", err)
 	}
 	c.Run(alive + "; sluice down --cancel")

@@ -150,7 +150,9 @@ func New(t testing.TB) *Cluster {
 // checkLogs fails a test if a daemon's log under dir shows a crash or a data race, which a restart would otherwise hide.
 func checkLogs(t testing.TB, dir string) {
 	t.Helper()
-	if out, _ := exec.Command("grep", "-rsE", "-A60", "-m1", "--include=*.log", "^(panic: |fatal error: |WARNING: DATA RACE)", dir).Output(); len(out) > 0 {
+	out, _ := exec.Command("grep", "-rsE", "-A60", "-m1", "--include=*.log",
+		"^(panic: |fatal error: |WARNING: DATA RACE)", dir).Output()
+	if len(out) > 0 {
 		t.Errorf("%s", out)
 	}
 }
@@ -166,7 +168,8 @@ func Emulated(t testing.TB, config string, flags ...string) *Cluster {
 // steersCommands reports whether a variable, such as an enclosing job's, would change what the commands do.
 func steersCommands(variable string) bool {
 	prefix, _, _ := strings.Cut(variable, "_")
-	return slices.Contains([]string{"SLURM", "SLURMD", "SBATCH", "SRUN", "SALLOC", "SQUEUE", "SINFO", "SACCT", "SCANCEL", "CUDA"}, prefix)
+	steering := []string{"SLURM", "SLURMD", "SBATCH", "SRUN", "SALLOC", "SQUEUE", "SINFO", "SACCT", "SCANCEL", "CUDA"}
+	return slices.Contains(steering, prefix)
 }
 
 // Command prepares a bash script that stops at its first failure.

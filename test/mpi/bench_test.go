@@ -21,7 +21,7 @@ func race(b *testing.B, c *harness.Cluster, scripts [][2]string, args ...string)
 	for b.Loop() {
 		for i, script := range scripts {
 			began := time.Now()
-			// Run would not wait long enough for xargs.
+			// Cluster.Run would time out before xargs has finished.
 			if out, err := c.Command(b.Context(), script[1], args...).CombinedOutput(); err != nil {
 				b.Fatalf("%s: %v\n%s", script[1], err, out)
 			}
@@ -40,7 +40,8 @@ func BenchmarkStartToExit(b *testing.B) {
 	for _, lib := range []mpitest.Library{mpitest.OpenMPI4(), mpitest.OpenMPI5(), mpitest.MPICH()} {
 		for kind, flags := range map[string][]string{"real": nil, "emulated": emulated()} {
 			b.Run(lib.Name+"/"+kind, func(b *testing.B) {
-				c := up(b, flags, append(lib.Env, "OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"))
+				c := up(b, flags, append(lib.Env, "OMPI_MCA_rmaps_base_oversubscribe=1",
+					"PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"))
 				enter := fmt.Sprintf("nsenter --net --target=%d ", c.Pid("keeper"))
 				race(b, c, [][2]string{{"srun", enter + `srun -n $3 "$2"`}, {"mpirun", enter + `"$1" -n $3 "$2"`}},
 					lib.Tool(b, "mpirun"), lib.Build(b, example("hello.c")), strconv.Itoa(runtime.NumCPU()))

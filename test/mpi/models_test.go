@@ -17,7 +17,9 @@ func TestPVM(t *testing.T) {
 	expect(t, c, "2 processes: 3.14159\nworker 0 ran on n01\nworker 1 ran on n02",
 		`salloc --nodes=2 sluice pvm 'my programs/pi_pvm' | sed 's/^\[t.*\] //' | sort`)
 	// Both daemons have gone, with their folders, before the command returns.
-	expect(t, c, "status 3", `salloc --nodes=2 sh -c 'sluice pvm sh -c "echo \$PVM_TMP >folder; exit 3"; echo status $?; squeue -hs; ls -d $(cat folder) || true'`)
+	expect(t, c, "status 3",
+		`salloc --nodes=2 sh -c 'sluice pvm sh -c "echo \$PVM_TMP >folder; exit 3"; echo status $?; `+
+			`squeue -hs; ls -d $(cat folder) || true'`)
 }
 
 func TestOpenSHMEMAloneWithThreads(t *testing.T) {
@@ -38,10 +40,12 @@ func TestModules(t *testing.T) {
 			}
 			// The module command reaches jobs as an exported shell function.
 			expect(t, cluster(t), "step 7\nbatch 7\nshell 7", `
-				. "$1"; mkdir -p modules/solver; printf '#%%Module\nsetenv SOLVER 7\n' >modules/solver/7; module use "$PWD/modules"
+				. "$1"; mkdir -p modules/solver; printf '#%%Module\nsetenv SOLVER 7\n' >modules/solver/7
+				module use "$PWD/modules"
 				srun bash -c 'module load solver; echo step $SOLVER'
 				printf '#!/bin/bash\nmodule load solver\nsrun sh -c "echo batch \\$SOLVER"\n' | sbatch -Q --wait -o out; cat out
-				echo 'module load solver; echo shell $SOLVER; exit' | srun --pty bash --noprofile --norc | grep -o 'shell 7'`, setup)
+				echo 'module load solver; echo shell $SOLVER; exit' | srun --pty bash --noprofile --norc | grep -o 'shell 7'`,
+				setup)
 		})
 	}
 }
@@ -54,7 +58,8 @@ func TestRay(t *testing.T) {
 	if got := c.Run(`srun ip route`); got != "" {
 		t.Fatalf("jobs can reach other hosts: %s", got)
 	}
-	if got := c.Run(`PATH=$1:$PATH sbatch --wait -o out "$EXAMPLES"/ray/{cluster.sh,nodes.py} || true; cat out`, bin); !strings.Contains(got, "ran on n01 n02") {
+	got := c.Run(`PATH=$1:$PATH sbatch --wait -o out "$EXAMPLES"/ray/{cluster.sh,nodes.py} || true; cat out`, bin)
+	if !strings.Contains(got, "ran on n01 n02") {
 		t.Error(got)
 	}
 }

@@ -26,7 +26,8 @@ func up(t testing.TB, flags, env []string) *harness.Cluster {
 	c := harness.New(t)
 	if os.Geteuid() == 0 {
 		// Open MPI 5's mpirun needs an interface besides loopback. This one leads nowhere.
-		const network = "ip link set lo up && ip link add own type veth peer name end && ip address add 192.0.2.1/32 dev own && ip link set own up"
+		const network = "ip link set lo up && ip link add own type veth peer name end && " +
+			"ip address add 192.0.2.1/32 dev own && ip link set own up"
 		c.Run(`unshare --net sh -c '`+network+` && sluice up "$@"' sh "$@"`, flags...)
 	} else {
 		c.Run(`sluice up "$@"`, flags...)
@@ -68,7 +69,8 @@ func TestSrunStartsOneProgram(t *testing.T) {
 		c.Run(`srun "$1" -o hello "$2"`, lib.Tool(t, "mpicc"), example("hello.c"))
 		expect(t, c, heard(16), `srun --ntasks=16 ./hello`+inOrder)
 		expect(t, c, heard(6), `salloc --nodes=3 --ntasks=6 srun --distribution=cyclic ./hello`+inOrder)
-		expect(t, c, heard(3), `id=$(sbatch --parsable --wait --ntasks=3 "$1"); cat hello.sh-$id.log`+inOrder, example("hello.sh"))
+		expect(t, c, heard(3), `id=$(sbatch --parsable --wait --ntasks=3 "$1"); cat hello.sh-$id.log`+inOrder,
+			example("hello.sh"))
 	})
 }
 
@@ -81,7 +83,8 @@ func TestAnOrdinaryUsersRanks(t *testing.T) {
 		expect(t, c, "0 of 3, sum 3, 2 here\n1 of 3, sum 3, 2 here\n2 of 3, sum 3, 1 here", `
 			cp "$1" "$2" .
 			HOME=$PWD SLUICE_HOME=$PWD/home setpriv --reuid=65534 --regid=65534 --clear-groups sh -c '
-				sluice up --emulate --config slurm.conf 2>/dev/null; timeout 60 srun -N2 -n3 ./ranks 2>&1 | sort; sluice down --cancel >/dev/null'`,
+				sluice up --emulate --config slurm.conf 2>/dev/null; timeout 60 srun -N2 -n3 ./ranks 2>&1 | sort
+				sluice down --cancel >/dev/null'`,
 			lib.Build(t, ranksSource()), zumbi())
 	})
 }
@@ -109,7 +112,9 @@ func TestMpirunInsideAJob(t *testing.T) {
 	harness.NeedRoot(t) // mpirun looks up the nodes' names
 	mpitest.Each(t, func(t *testing.T, lib mpitest.Library) {
 		c := cluster(t, lib.Env...)
-		expect(t, c, heard(4), `sbatch -Q --wait --nodes=2 --ntasks-per-node=2 -o out -e err --wrap "$1 --bind-to none $2" || cat err >&2; cat out`+inOrder,
+		expect(t, c, heard(4),
+			`sbatch -Q --wait --nodes=2 --ntasks-per-node=2 -o out -e err --wrap "$1 --bind-to none $2" || cat err >&2; cat out`+
+				inOrder,
 			lib.Tool(t, "mpirun"), lib.Build(t, example("hello.c")))
 	})
 }
@@ -117,7 +122,8 @@ func TestMpirunInsideAJob(t *testing.T) {
 func TestSeveralProgramsInOneStep(t *testing.T) {
 	lib := mpitest.OpenMPI4()
 	c := cluster(t, lib.Env...)
-	expect(t, c, heard(3), `cp "$1" other; printf '0 %s\n1-2 ./other\n' "$1" >programs; srun --ntasks=3 --multi-prog programs`+inOrder,
+	expect(t, c,
+		heard(3), `cp "$1" other; printf '0 %s\n1-2 ./other\n' "$1" >programs; srun --ntasks=3 --multi-prog programs`+inOrder,
 		lib.Build(t, example("hello.c")))
 }
 
@@ -140,7 +146,8 @@ func TestPi(t *testing.T) {
 	})
 	t.Run("openshmem", func(t *testing.T) {
 		c := cluster(t, append(lib.Env, "OMPI_MCA_memory=^patcher", "OMP_NUM_THREADS=2")...)
-		expect(t, c, pi, acrossNodes, "--cpus-per-task=2", lib.BuildWith(t, mpitest.Need(t, "oshcc"), example("pi_shmem.c"), "-fopenmp"))
+		expect(t, c, pi, acrossNodes, "--cpus-per-task=2",
+			lib.BuildWith(t, mpitest.Need(t, "oshcc"), example("pi_shmem.c"), "-fopenmp"))
 	})
 	t.Run("afapi", func(t *testing.T) {
 		c := cluster(t, append(lib.Env, "MPICC="+lib.Tool(t, "mpicc"))...)
@@ -152,7 +159,8 @@ func TestPi(t *testing.T) {
 func TestTrafficCountsEachKindOfCall(t *testing.T) {
 	mpitest.Each(t, func(t *testing.T, lib mpitest.Library) {
 		c := cluster(t, lib.Env...)
-		c.Run(`MPICC=$1 sluice cc -pthread -o calls "$2"`, lib.Tool(t, "mpicc"), filepath.Join(harness.Root(), "test/mpi/testdata/calls.c"))
+		c.Run(`MPICC=$1 sluice cc -pthread -o calls "$2"`, lib.Tool(t, "mpicc"),
+			filepath.Join(harness.Root(), "test/mpi/testdata/calls.c"))
 		expect(t, c, "0 321\n2001 0", `AMFCH_STATISTICS_PRINT_MODE=4 srun --nodes=2 ./calls`)
 		expect(t, c, "calls of MPI_Bcast: 1", `sluice traffic 1.0 --format table | tail -n 1`)
 		expect(t, c, "1 100 0", `srun --traffic --ntasks=2 ./calls threads; sluice traffic 2 --format table | sed -n 4p | xargs`)
@@ -162,7 +170,8 @@ func TestTrafficCountsEachKindOfCall(t *testing.T) {
 func TestTrafficOfAnUnchangedProgram(t *testing.T) {
 	lib := mpitest.OpenMPI4()
 	c := cluster(t, lib.Env...)
-	expect(t, c, "3 processes: 3.14159\n0 0 0\n8 0 0\n8 0 0", `srun --traffic -n3 "$1" send; cd /; sluice traffic 1`, lib.Build(t, example("pi.c")))
+	expect(t, c, "3 processes: 3.14159\n0 0 0\n8 0 0\n8 0 0",
+		`srun --traffic -n3 "$1" send; cd /; sluice traffic 1`, lib.Build(t, example("pi.c")))
 	if _, err := c.Try(`sluice traffic 1.7`); err == nil || !strings.Contains(err.Error(), "no message statistics for 1.7") {
 		t.Errorf("a step that was not counted: %v", err)
 	}
@@ -175,7 +184,8 @@ func TestTrafficOfFortran(t *testing.T) {
 		for i, binding := range []string{"mpi", "mpi_f08"} {
 			program := lib.BuildWith(t, lib.Tool(t, "mpif90"), "testdata/ring.F90", "-DBINDING="+binding)
 			expect(t, c, "0 8\n16 0\n0 1 0 1 1 8 calls of MPI_Barrier: 1",
-				`srun --traffic -N2 "$1"; sluice traffic $2; sluice traffic $2 --format table | sed -n 3,5p | xargs`, program, fmt.Sprint(i+1))
+				`srun --traffic -N2 "$1"; sluice traffic $2; sluice traffic $2 --format table | sed -n 3,5p | xargs`,
+				program, fmt.Sprint(i+1))
 		}
 	})
 }

@@ -3,7 +3,8 @@ package site
 import "testing"
 
 // ledger prints all that accounting knows.
-const ledger = `sacctmgr dump lab file=/dev/stdout; sshare -anP -o account,user,rawshares,rawusage; sacctmgr -nP show event all_time reason=fan
+const ledger = `sacctmgr dump lab file=/dev/stdout; sshare -anP -o account,user,rawshares,rawusage
+	sacctmgr -nP show event all_time reason=fan
 	sreport -nP -t seconds cluster AccountUtilizationByUser end=now; sacct -anXP -j 1 -o account,qos,state,cputimeraw`
 
 func TestAccountsSurviveFailoverAndRestore(t *testing.T) {

@@ -13,11 +13,15 @@ func TestAPI(t *testing.T) {
 	harness.NeedPrograms(t, "curl", "jq")
 	l := newLab(t)
 	head := l.boot("head").found("")
-	second, login, n1, laptop := l.boot("second").join(head, "controller"), l.boot("login").join(head, "login"), l.boot("n1").join(head, "compute"), l.boot("laptop")
+	second := l.boot("second").join(head, "controller")
+	login := l.boot("login").join(head, "login")
+	n1 := l.boot("n1").join(head, "compute")
+	laptop := l.boot("laptop")
 	head.run("sacctmgr -i add user " + alice + " account=root AdminLevel=Administrator; sluice api --certificate >api.pem")
 	head.expect("https://"+head.address+":7820", "sluice api")
 	call := func(token, procedure, body string) string {
-		return laptop.run(`curl -sS --cacert api.pem -H 'Connection: Authorization' -H 'Authorization: Bearer ` + strings.TrimPrefix(token, "SLURM_JWT=") +
+		return laptop.run(`curl -sS --cacert api.pem -H 'Connection: Authorization' -H 'Authorization: Bearer ` +
+			strings.TrimPrefix(token, "SLURM_JWT=") +
 			`' -w ' %{http_code}' --http1.1 --json '` + body + `' https://` + second.address + ":7820/sluice.v1." + procedure)
 	}
 	expect := func(got string, parts ...string) {
@@ -30,7 +34,8 @@ func TestAPI(t *testing.T) {
 	}
 
 	token := login.runAs(alice, "scontrol token")
-	expect(call(token, "Sluice/Submit", `{"jobs": [{"script": "#!/bin/sh\nid -un; scontrol token", "program": {"workDir": "`+l.Dir+`"}}]}`), "[1]", " 200")
+	expect(call(token, "Sluice/Submit",
+		`{"jobs": [{"script": "#!/bin/sh\nid -un; scontrol token", "program": {"workDir": "`+l.Dir+`"}}]}`), "[1]", " 200")
 	expect(call(token, "Sluice/Wait", `{"jobId": 1}`), "FAILED")
 	expect(head.run("cat slurm-1.out"), alice+"\n", "make the token on a login host")
 	expect(call(token, "History/ListRuns", "{}"), `"n1"`, " 200")

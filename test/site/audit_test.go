@@ -173,7 +173,9 @@ func (c *campaign) checkForLeaks(before map[string]int) {
 		h.awaitKeepers(1)
 		h.await("", fmt.Sprintf("cd %s; find runs spool -type f; find . -name 'keeper.sock.*'", h.folder().RunDir))
 		// Only the live keeper has cgroups, and no more than its pool for four CPUs.
-		cgroups := fmt.Sprintf(`keeper=%d; find /sys/fs/cgroup -type d -path "*/sluice-$(xargs -0 </proc/$keeper/cmdline | cut -d' ' -f4)-%s/*" 2>/dev/null |
+		cgroups := fmt.Sprintf(`keeper=%d
+			find /sys/fs/cgroup -type d \
+			-path "*/sluice-$(xargs -0 </proc/$keeper/cmdline | cut -d' ' -f4)-%s/*" 2>/dev/null |
 			awk -v own="/$keeper-" '!index($0, own) || NR > 64' || true`, h.folder().KeeperPid(), h.name)
 		h.await("", cgroups)
 	}

@@ -22,7 +22,7 @@ const silence = 6 * time.Second
 type campaign struct {
 	*cluster
 	random *rand.Rand
-	// harms are the faults that may cost a job its run.
+	// harms are the only faults for which a job may lose its run.
 	harms []harm
 }
 
@@ -55,7 +55,7 @@ var breakages = []breakage{
 		c.pick(c.n).reinstall()
 		return func() {}
 	}},
-	// n1 is spared, so that its jobs have no excuse.
+	// n1 never loses its keeper, so every job that runs there must end well.
 	{"kill a keeper", 1, func(c *campaign) func() { return c.killKeeper(c.pick(c.n[1:]), false) }},
 	{"kill a keeper and its agent", 1, func(c *campaign) func() { return c.killKeeper(c.pick(c.n[1:]), true) }},
 	{"cut off the leader", 4, func(c *campaign) func() { return isolate(c.presumedLeader()) }},

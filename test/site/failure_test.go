@@ -95,7 +95,8 @@ func TestASilentHostNeverDoublesItsJob(t *testing.T) {
 	c := newCluster(t, 1, 3)
 	c.c[0].configure("SlurmdTimeout=5")
 	s := c.stream()
-	id := c.submit("-x n1", `exec 9>>lock; flock -n 9 || touch overlap; hostname >>runs; [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600`)
+	id := c.submit("-x n1",
+		`exec 9>>lock; flock -n 9 || touch overlap; hostname >>runs; [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600`)
 	c.Await("1", "wc -l <runs")
 	silent := c.hosts[c.Run("cat runs")]
 	silent.cut()
@@ -120,7 +121,8 @@ func TestARebootFailsItsJobs(t *testing.T) {
 	n2 := c.n[1]
 	n2.kill()
 	n2.killKeeper()
-	n2.run("cat /proc/sys/kernel/random/uuid >boot_id; mount --bind boot_id /proc/sys/kernel/random/boot_id; rm -r " + n2.folder().RunDir)
+	n2.run("cat /proc/sys/kernel/random/uuid >boot_id; mount --bind boot_id /proc/sys/kernel/random/boot_id; rm -r " +
+		n2.folder().RunDir)
 	n2.start()
 	c.login.await("NODE_FAIL", "sacct -a -nXP -o state -j "+id)
 	c.login.expect("n2", "setpriv --reuid=bin srun -w n2 hostname")
@@ -185,7 +187,7 @@ func TestBackupAndRestore(t *testing.T) {
 	c.login.expect(running+" RUNNING JobHeldAdmin\n"+waiting+" PENDING JobHeldAdmin", "squeue -h -S i -o '%i %T %r'")
 	c.login.run("test " + c.submit("-H", "true") + " -gt " + forgotten)
 	heir.run("scontrol reconfigure; scontrol release " + waiting)
-	// The newcomers were sent a snapshot, so the history that they answer from came from a peer.
+	// The new controllers were sent a snapshot, so the history that they answer from came from a peer.
 	c.leader().kill()
 	c.Run("touch go")
 	c.awaitEnd(running, "FAILED|2:0")

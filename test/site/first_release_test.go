@@ -14,7 +14,8 @@ const holdings = `squeue -h -S i -o '%i|%j|%u|%T|%a|%E|%N|%V'
 
 const noteID = "echo $SLURM_JOB_ID >>ran; "
 
-// oldCluster returns a site of release 0.1.0 with a job that has failed, one that runs until the file go is made, and one that waits for it.
+// oldCluster returns a site of release 0.1.0 with three jobs: one that has failed, one that runs until the file go is made, and
+// one that waits for that one.
 func oldCluster(t *testing.T, controllers int) (c *cluster, running, waiting string) {
 	l := newLab(t)
 	l.Install(harness.FirstRelease(t))

@@ -36,7 +36,7 @@ type lab struct {
 type host struct {
 	*lab
 	name, address, home string
-	// holder is a process that keeps the namespaces.
+	// holder is a process that does nothing, but keeps the host's namespaces alive.
 	holder string
 	// command starts the daemon again.
 	command string
@@ -80,19 +80,22 @@ func (l *lab) switchRun(script string) {
 	l.Run(`nsenter -t "$1" -n sh -c "$2"`, l.hub, script)
 }
 
-// boot plugs in a bare host.
+// boot adds a host to the network, with no daemon yet.
 func (l *lab) boot(name string) *host {
 	l.t.Helper()
 	h := &host{lab: l, name: name, holder: l.namespaces(), address: fmt.Sprintf("10.77.0.%d", len(l.hosts)+1)}
 	h.home = filepath.Join(filepath.Dir(l.Dir), name)
 	l.hosts[name] = h
-	l.switchRun(fmt.Sprintf("ip link add %[1]s type veth peer name eth0 netns %[2]s && ip link set %[1]s master hub up", name, h.holder))
-	h.run(fmt.Sprintf("echo %s >/proc/sys/kernel/hostname; ip link set lo up; ip address add %s/24 dev eth0; ip link set eth0 up", name, h.address))
+	l.switchRun(fmt.Sprintf("ip link add %[1]s type veth peer name eth0 netns %[2]s && ip link set %[1]s master hub up",
+		name, h.holder))
+	h.run(fmt.Sprintf("echo %s >/proc/sys/kernel/hostname; ip link set lo up; ip address add %s/24 dev eth0; ip link set eth0 up",
+		name, h.address))
 	l.t.Cleanup(h.shutDown)
 	return h
 }
 
-const enter = `exec nsenter -t "$1" -n -u -m env -C "$PWD" SLUICE_HOME="$2" setpriv --reuid="$3" --regid="$3" --init-groups bash -eo pipefail -c "$4"`
+const enter = `exec nsenter -t "$1" -n -u -m env -C "$PWD" SLUICE_HOME="$2" setpriv --reuid="$3" --regid="$3" ` +
+	`--init-groups bash -eo pipefail -c "$4"`
 
 func (h *host) tryAs(user, script string) (string, error) {
 	return h.Try(enter, h.holder, h.home, user, script)
@@ -158,7 +161,7 @@ func (h *host) stop(signal os.Signal) {
 
 func (h *host) kill() { h.stop(syscall.SIGKILL) }
 
-// reinstall puts a new file in the place of the host's own copy of the program, as a package manager would, and restarts the daemon.
+// reinstall replaces the host's own copy of the program with a new file, as a package manager would, and restarts the daemon.
 func (h *host) reinstall() {
 	h.t.Helper()
 	program := h.home + ".bin/sluice"
@@ -256,7 +259,7 @@ func (h *host) found(flags string) *host {
 	h.command = "sluice controller"
 	h.start()
 	h.awaitMember(h.name, "leader")
-	// The hosts are all one small machine.
+	// The hosts all share one small machine.
 	h.run(`sed -i 's/^NodeName=.*/& CPUs=4 RealMemory=1000/' "$SLUICE_HOME/slurm.conf"`)
 	h.configure("SlurmdParameters=config_overrides")
 	return h

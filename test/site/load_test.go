@@ -33,7 +33,8 @@ type workload struct {
 const sbatch = "sbatch --parsable -J $name -o out/%j --open-mode=append "
 
 // talk runs a step on two hosts, and checks that all its output arrives, once and in order.
-const talk = `srun -J $name -N2 -l sh -c "seq 3000; sleep 0.3; seq 3001 6000" | sort -s -k1,1 | cut -c4- | cmp - <(seq 6000; seq 6000)`
+const talk = `srun -J $name -N2 -l sh -c "seq 3000; sleep 0.3; seq 3001 6000" | sort -s -k1,1 | cut -c4- | ` +
+	`cmp - <(seq 6000; seq 6000)`
 
 var workloads = []workload{
 	{"quick", alice, sbatch + "work true", 1, false, 250 * time.Millisecond},

@@ -82,7 +82,8 @@ func TestStrangersAreToldWhy(t *testing.T) {
 		_, err := h.call(admin).CheckIn(t.Context(), &hostpb.CheckInRequest{Address: ":1"})
 		return err
 	}
-	admin.run("sluice token --expires 1s >brief; sluice token >early; sluice token --hosts n9 >other; sluice token --roles login >login")
+	admin.run("sluice token --expires 1s >brief; sluice token >early; sluice token --hosts n9 >other; " +
+		"sluice token --roles login >login")
 	wantRefusal(t, checkIn(stranger), "it has no certificate")
 	stranger.refuses("root", "cut -c 1-90 early | "+join, "cut short")
 	stranger.refuses("root", join+" <other", "it is for n9, not for n3")
@@ -122,7 +123,10 @@ func TestAHostHasOnlyItsRoles(t *testing.T) {
 	c.awaitFile("running")
 	step := "srun --overlap --jobid " + id + " hostname"
 	for _, h := range []*host{n2, c.login} {
-		for _, script := range []string{"scontrol update nodename=n1 state=drain reason=x", "scontrol reconfigure", "sluice token", "sluice revoke n1", "sluice backup -", step} {
+		for _, script := range []string{
+			"scontrol update nodename=n1 state=drain reason=x", "scontrol reconfigure", "sluice token", "sluice revoke n1",
+			"sluice backup -", step,
+		} {
 			h.refuses("root", script, "is not an admin host")
 		}
 	}
@@ -145,11 +149,13 @@ func TestAHostHasOnlyItsRoles(t *testing.T) {
 	number, err := strconv.ParseUint(id, 10, 32)
 	c.must(err)
 	root := client.At(admin.folder())
-	signed, err := apiconnect.NewSiteClient(root.HTTP(), client.URL, root.Options()).GetGrant(t.Context(), &api.GetGrantRequest{JobId: uint32(number)})
+	asRoot := apiconnect.NewSiteClient(root.HTTP(), client.URL, root.Options())
+	signed, err := asRoot.GetGrant(t.Context(), &api.GetGrantRequest{JobId: uint32(number)})
 	c.must(err)
 	owner := uint32(1)
 	wantRefusal(t, n2.upgrade(n1, rpc.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant}), "has no node on n2")
-	wantRefusal(t, n2.upgrade(n1, rpc.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant, Uid: &owner}), "cannot speak for the owner")
+	wantRefusal(t, n2.upgrade(n1, rpc.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant, Uid: &owner}),
+		"cannot speak for the owner")
 	wantRefusal(t, n2.upgrade(n1, rpc.TunnelPath, &hostpb.TunnelRequest{Grant: signed.Grant[:len(signed.Grant)-1]}), "not signed")
 	wantRefusal(t, n2.upgrade(admin, rpc.RaftPath, nil), "only a controller")
 	_, err = n2.call(admin).Enlist(t.Context(), &hostpb.EnlistRequest{Vote: true})
@@ -162,7 +168,9 @@ func TestAHostHasOnlyItsRoles(t *testing.T) {
 	c.must(err)
 	c.must(link.Send(&hostpb.Report{Hello: &hostpb.Hello{WireVersion: api.WireVersion, Host: &api.Host{Name: "n1"}}}))
 	c.must(link.Send(&hostpb.Report{Vitals: &api.Vitals{Clock: time.Now().Unix() + 630}}))
-	c.must(link.Send(&hostpb.Report{Sequence: 1, Ends: []*hostpb.RunEnd{{Id: &hostpb.RunId{JobId: uint32(number)}, State: api.JobState_FAILED}}}))
+	c.must(link.Send(&hostpb.Report{
+		Sequence: 1, Ends: []*hostpb.RunEnd{{Id: &hostpb.RunId{JobId: uint32(number)}, State: api.JobState_FAILED}},
+	}))
 	for order := (&hostpb.Order{}); order.Acknowledged == 0; {
 		order, err = link.Receive()
 		c.must(err)

@@ -18,7 +18,8 @@ func (h *host) awaitKeepers(count int) {
 func TestARollingUpgrade(t *testing.T) {
 	c := newCluster(t, 3, 2)
 	s := c.stream()
-	old := c.submit("-N2 -o old.out", "echo $PPID; srun -l sh -c 'seq 9; touch half.$SLURM_PROCID; "+until("go")+"seq 10 20' | sort -k1,1 -s | cut -c4- | xargs\n"+
+	old := c.submit("-N2 -o old.out", "echo $PPID; srun -l sh -c 'seq 9; touch half.$SLURM_PROCID; "+until("go")+
+		"seq 10 20' | sort -k1,1 -s | cut -c4- | xargs\n"+
 		"srun hostname | sort | xargs; exit 3")
 	signalled := c.submit("-w n2", "trap 'exit 4' USR1; touch trapped; sleep 600 & wait")
 	cancelled := c.submit("-w n2", "touch sleeping; exec sleep 600")

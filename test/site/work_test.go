@@ -31,20 +31,25 @@ func TestJobsSpanHosts(t *testing.T) {
 	s := c.stream()
 	c.login.expect("n[1-3]", "sinfo -h -o %N -t idle,mix")
 	for _, user := range []string{alice, bob} {
-		if got, want := c.login.runAs(user, `srun -N3 sh -c 'echo $(hostname) $(id -un)' | sort | xargs`), "n1 "+user+" n2 "+user+" n3 "+user; got != want {
+		got := c.login.runAs(user, `srun -N3 sh -c 'echo $(hostname) $(id -un)' | sort | xargs`)
+		want := "n1 " + user + " n2 " + user + " n3 " + user
+		if got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 	c.Run(buildSum)
 	c.awaitEnd(c.submit("-N3 -n6 -o sum.out", "srun ./sum"), "COMPLETED|0:0")
 	c.login.expect("size 6 sum 15", "cat sum.out")
-	if got := c.login.runAs(bob, `script -qec "srun -N2 -w n2,n3 --pty sh -c '[ ! -t 0 ] || echo tty on \$(hostname)'" /dev/null | grep -o 'tty on n.'`); got != "tty on n2" {
+	const onTerminal = `script -qec "srun -N2 -w n2,n3 --pty sh -c '[ ! -t 0 ] || echo tty on \$(hostname)'" /dev/null | ` +
+		`grep -o 'tty on n.'`
+	if got := c.login.runAs(bob, onTerminal); got != "tty on n2" {
 		t.Errorf("srun --pty printed %q", got)
 	}
 
 	// The file that `sluice init` writes refuses a job that its partition could never run.
 	c.login.refuses(alice, "sbatch -N4 --wrap true", "Node count specification invalid")
-	c.c[0].refuses("root", `echo NodeName=n4 CPUs=many >>"$SLUICE_HOME/slurm.conf"; scontrol reconfigure`, "the old one stays in force")
+	c.c[0].refuses("root",
+		`echo NodeName=n4 CPUs=many >>"$SLUICE_HOME/slurm.conf"; scontrol reconfigure`, "the old one stays in force")
 	c.c[1].refuses("root", "scontrol reconfigure", "slurm.conf on c1")
 	s.check()
 }
@@ -90,7 +95,8 @@ func TestJobsOutliveTheControllers(t *testing.T) {
 func TestJobsOutliveTheirAgents(t *testing.T) {
 	c := newCluster(t, 1, 2)
 	s := c.stream()
-	const talk = `sh -c 'seq 50000; touch half.$SLURM_JOB_NAME.$SLURM_PROCID; until [ -e go ]; do sleep 0.05; done; seq 50001 100000; touch all.$SLURM_JOB_NAME.$SLURM_PROCID; exit 7'`
+	const talk = `sh -c 'seq 50000; touch half.$SLURM_JOB_NAME.$SLURM_PROCID; until [ -e go ]; do sleep 0.05; ` +
+		`done; seq 50001 100000; touch all.$SLURM_JOB_NAME.$SLURM_PROCID; exit 7'`
 	batch := c.submit("-J batch -N2 -o batch.out", "srun -l "+talk)
 	interactive := make(chan string, 1)
 	go func() {

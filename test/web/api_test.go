@@ -50,27 +50,53 @@ func TestJSONCalls(t *testing.T) {
 	c := harness.Emulated(t, angara, "--multi-user", "--api", "0")
 	other := harness.New(t)
 	c.Run(`sbatch -H -J $'caf\xe9' --comment $'\xff' --wrap true $'--mail-user=\xfe'`)
-	prelude := blocks(t, "api.md", "sh")[0] + `status() { call "$@" -o body -w '%{http_code} ' 2>/dev/null || true; }; become() { export $(scontrol token "$@"); }; `
+	prelude := blocks(t, "api.md", "sh")[0] +
+		`status() { call "$@" -o body -w '%{http_code} ' 2>/dev/null || true; }; become() { export $(scontrol token "$@"); }; `
 	submit := func(script, more string) string {
 		return fmt.Sprintf(`call Sluice/Submit '{"jobs": [{"script": %q, "program": {"workDir": "'$PWD'"}%s}]}'`, script, more)
 	}
 	for _, test := range []struct{ name, script, want string }{
-		{"text that is not UTF-8", `call Sluice/ListJobs {} | jq -r '.jobs.jobs[0] | .name, .queueing.comment'`, "caf\ufffd\n\ufffd"},
+		{
+			"text that is not UTF-8", `call Sluice/ListJobs {} | jq -r '.jobs.jobs[0] | .name, .queueing.comment'`,
+			"caf\ufffd\n\ufffd",
+		},
 		{"a job runs as the token's user, with a login's variables", "become username=daemon; " +
-			submit("\ufeff#!/bin/sh\r\n##SBATCH -N2\r\necho $(id -un) $USER $(umask) $A $SLURM_NNODES\r\n#SBATCH -N3\r\n", `, "environment": ["A=b"]`) +
+			submit("\ufeff#!/bin/sh\r\n##SBATCH -N2\r\necho $(id -un) $USER $(umask) $A $SLURM_NNODES\r\n#SBATCH -N3\r\n",
+				`, "environment": ["A=b"]`) +
 			`; call Sluice/Wait '{"jobId": 2}' >/dev/null; cat slurm-2.out`, "daemon daemon 0022 b 1"},
-		{"options in a script", submit("#!/bin/sh\n\n# big\n#SBATCH -N2\ntrue\n", "") + " 2>/dev/null | jq -r '.hints[0]' || true", "line 4 of the script holds options for sbatch"},
-		{"and has that user's rights", `become username=daemon; status Sluice/UpdateNodes '{"nodes": "a01"}'; status Sluice/GetScript '{"job": {"id": 1}}'`, "403 403"},
+		{
+			"options in a script",
+			submit("#!/bin/sh\n\n# big\n#SBATCH -N2\ntrue\n", "") + " 2>/dev/null | jq -r '.hints[0]' || true",
+			"line 4 of the script holds options for sbatch",
+		},
+		{
+			"and has that user's rights",
+			`become username=daemon; status Sluice/UpdateNodes '{"nodes": "a01"}'; status Sluice/GetScript '{"job": {"id": 1}}'`,
+			"403 403",
+		},
 		{"only root names another user", "! " + as("daemon") + "scontrol token username=root 2>&1", "only root can"},
 		{"no token", `SLURM_JWT=; status Sluice/GetCluster {}; status Sluice/ListJobs {}`, "401 401"},
 		{"an altered token", `SLURM_JWT=${SLURM_JWT%????}; status Sluice/GetCluster {}`, "401"},
 		{"another cluster's token", "export " + other.Run("scontrol token") + "; status Sluice/GetCluster {}", "401"},
-		{"a stream ends with its token", `become lifespan=1; call Sluice/WatchJobs {} 2>&1 | grep -c 'unauthenticated.*expired' || true; status Sluice/GetCluster {}`, "1\n401"},
-		{"every token expires", `! scontrol token lifespan=infinite 2>/dev/null; ! scontrol token lifespan=99999999 2>&1`, "from 1 to 2592000 seconds"},
+		{
+			"a stream ends with its token",
+			`become lifespan=1; call Sluice/WatchJobs {} 2>&1 | grep -c 'unauthenticated.*expired' || ` +
+				`true; status Sluice/GetCluster {}`,
+			"1\n401",
+		},
+		{
+			"every token expires",
+			`! scontrol token lifespan=infinite 2>/dev/null; ! scontrol token lifespan=99999999 2>&1`,
+			"from 1 to 2592000 seconds",
+		},
 		{"a token gets no keys", `status Tokens/GetUserToken '{"life": 60}'; status Site/GetBackup {}`, "404 404"},
-		{"mistakes", `status Sluice/ListJobs '{"filter": {"jobs": [{"id": 99}]}}'; status Sluice/ListJobs '{'; status Sluice/Submit '{"job": 1}'; jq -r .message body | grep -o 'unknown field "job"'`,
+		{"mistakes", `status Sluice/ListJobs '{"filter": {"jobs": [{"id": 99}]}}'; status Sluice/ListJobs '{'; ` +
+			`status Sluice/Submit '{"job": 1}'; jq -r .message body | grep -o 'unknown field "job"'`,
 			`404 400 400 unknown field "job"`},
-		{"a script with no interpreter", submit("echo hi", "") + " 2>/dev/null | jq -r '.hints[0]' || true", "a script begins with #!"},
+		{
+			"a script with no interpreter", submit("echo hi", "") + " 2>/dev/null | jq -r '.hints[0]' || true",
+			"a script begins with #!",
+		},
 	} {
 		if got, err := c.Try(prelude + test.script); err != nil || !strings.Contains(got, test.want) {
 			t.Errorf("%s: got %q, %v; want %q", test.name, got, err, test.want)
@@ -102,7 +128,9 @@ func TestGoClient(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 	defer cancel()
-	request := &api.SubmitRequest{Jobs: []*api.JobSpec{{Script: []byte("#!/bin/sh\nexit 3\n"), Program: &api.Program{WorkDir: c.Dir}}}}
+	request := &api.SubmitRequest{
+		Jobs: []*api.JobSpec{{Script: []byte("#!/bin/sh\nexit 3\n"), Program: &api.Program{WorkDir: c.Dir}}},
+	}
 	first, err := cluster.Submit(client.WithKey(ctx, "once"), request)
 	if err != nil {
 		t.Fatal(err)
@@ -124,7 +152,8 @@ func TestGoClient(t *testing.T) {
 		t.Errorf("the job ended as %v, %v", end, err)
 	}
 	request.Jobs[0].Queueing = &api.Queueing{Partitions: []string{"none"}}
-	if _, err := cluster.Submit(ctx, request); connect.CodeOf(err) != connect.CodeFailedPrecondition || len(client.Hints(err)) == 0 {
+	if _, err := cluster.Submit(ctx, request); connect.CodeOf(err) != connect.CodeFailedPrecondition ||
+		len(client.Hints(err)) == 0 {
 		t.Errorf("a wrong partition gives %v, with hints %q", err, client.Hints(err))
 	}
 }
@@ -133,13 +162,16 @@ func TestMetrics(t *testing.T) {
 	t.Parallel()
 	harness.NeedPrograms(t, "curl")
 	c := harness.Emulated(t, "test/site-configs/upb/slurm.conf", "--metrics", "0")
-	c.Run(`sbatch -p xl -c4 --gres=gpu:2 --wrap 'sleep 600'; sbatch -H -a 1-5 --wrap true; scontrol update NodeName=haswell-wn42 State=DRAIN Reason=test`)
+	c.Run(`sbatch -p xl -c4 --gres=gpu:2 --wrap 'sleep 600'; sbatch -H -a 1-5 --wrap true; ` +
+		`scontrol update NodeName=haswell-wn42 State=DRAIN Reason=test`)
 	c.Await("RUNNING", "squeue -h -j 1 -o %T")
 	page := c.Run(`url=$(grep -o 'http://.*/metrics' "$SLUICE_HOME/daemon.log"); curl -fsS "$url" "${url%metrics}healthz"`)
 	lines := strings.Split(page, "\n")
 	for _, want := range []string{
-		`sluice_jobs{partition="haswell",state="pending"} 5`, `sluice_jobs{partition="xl",state="running"} 1`, `sluice_nodes{state="drain"} 1`, `sluice_nodes{state="mixed"} 1`,
-		"sluice_allocated_cpus 4", "sluice_allocated_gpus 2", "sluice_gpus 141", "sluice_jobs_submitted_total 2", "sluice_leader 1", "sluice_healthy 1", "ok",
+		`sluice_jobs{partition="haswell",state="pending"} 5`,
+		`sluice_jobs{partition="xl",state="running"} 1`, `sluice_nodes{state="drain"} 1`, `sluice_nodes{state="mixed"} 1`,
+		"sluice_allocated_cpus 4", "sluice_allocated_gpus 2", "sluice_gpus 141",
+		"sluice_jobs_submitted_total 2", "sluice_leader 1", "sluice_healthy 1", "ok",
 	} {
 		if !slices.Contains(lines, want) {
 			t.Errorf("no line %s in\n%s", want, page)

@@ -33,9 +33,11 @@ func browse(t testing.TB, link string) *tab {
 	t.Helper()
 	harness.NeedPrograms(t, "chromium")
 	program, _ := exec.LookPath("chromium")
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program), chromedp.DisableGPU, chromedp.WindowSize(1360, 900),
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program),
+		chromedp.DisableGPU, chromedp.WindowSize(1360, 900),
 		chromedp.StartTimeout(harness.Patience), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-background-networking", true),
+		chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("disable-sync", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	ctx, stopBrowser := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, closeTab := chromedp.NewContext(ctx)
@@ -73,9 +75,11 @@ func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 func (b *tab) until(format string, args ...any) {
 	b.t.Helper()
 	condition := fmt.Sprintf(format, args...)
-	for deadline := time.Now().Add(harness.Patience); !evaluate[bool](b, "Boolean("+condition+")"); time.Sleep(10 * time.Millisecond) {
+	deadline := time.Now().Add(harness.Patience)
+	for ; !evaluate[bool](b, "Boolean("+condition+")"); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			b.t.Fatalf("gave up waiting for %s; the page says:\n%s", condition, evaluate[string](b, `document.body.innerText.replace(/\s+/g, ' ')`))
+			b.t.Fatalf("gave up waiting for %s; the page says:\n%s",
+				condition, evaluate[string](b, `document.body.innerText.replace(/\s+/g, ' ')`))
 		}
 	}
 }
@@ -92,7 +96,8 @@ func evaluate[T any](b *tab, expression string) T {
 // shows waits until a visible element holds some text, with each run of white space taken as one space.
 func (b *tab) shows(selector, text string) {
 	b.t.Helper()
-	b.until(`[...document.querySelectorAll(%q)].some(e => e.checkVisibility() && e.innerText.replace(/\s+/g, ' ').includes(%q))`, selector, text)
+	b.until(`[...document.querySelectorAll(%q)].some(e => e.checkVisibility() && e.innerText.replace(/\s+/g, ' ').includes(%q))`,
+		selector, text)
 }
 
 func (b *tab) click(selector string) {

@@ -45,7 +45,9 @@ const drawn = `(async () => {
 // BenchmarkLargeCluster times the pages in the browser, with 10,000 nodes, 100,000 waiting jobs and 100,000 in history.
 func BenchmarkLargeCluster(b *testing.B) {
 	c := harness.New(b)
-	c.Run(`echo "$1" >slurm.conf; sluice up --emulate --config slurm.conf --api 0; salloc --no-shell -N10000 --ntasks-per-node=15 -t 1-0`, largeCluster)
+	c.Run(`echo "$1" >slurm.conf; sluice up --emulate --config slurm.conf --api 0; `+
+		`salloc --no-shell -N10000 --ntasks-per-node=15 -t 1-0`,
+		largeCluster)
 	cluster, err := client.New(c.Run("sluice api"), c.Run("scontrol token"), []byte(c.Run("sluice api --certificate")))
 	if err != nil {
 		b.Fatal(err)
@@ -80,8 +82,10 @@ func BenchmarkLargeCluster(b *testing.B) {
 		})
 	}
 	for _, page := range [][3]string{
-		{"cluster", "cluster", "canvas"}, {"queue", "queue", "tbody tr"}, {"sorted", "queue?sort=name&page=900", "tbody tr"}, {"searched", "queue?q=sweep-42", "tbody tr"},
-		{"timeline", "timeline", ".lane"}, {"history", "history", "tbody tr"}, {"job", "job?job=150000", "#cause"}, {"usage", "usage", "tbody tr"},
+		{"cluster", "cluster", "canvas"}, {"queue", "queue", "tbody tr"},
+		{"sorted", "queue?sort=name&page=900", "tbody tr"}, {"searched", "queue?q=sweep-42", "tbody tr"},
+		{"timeline", "timeline", ".lane"}, {"history", "history", "tbody tr"},
+		{"job", "job?job=150000", "#cause"}, {"usage", "usage", "tbody tr"},
 	} {
 		median(page[0], func(*testing.B) float64 {
 			return evaluate[float64](tab, fmt.Sprintf(timeToDraw, "#/"+page[1], page[2]))
@@ -103,7 +107,10 @@ func BenchmarkLargeCluster(b *testing.B) {
 		return float64(time.Since(began).Milliseconds())
 	})
 	// From typing `sluice web`. The link opens the cluster's page; the lists need the server to read all their jobs first.
-	for _, page := range [][4]string{{"first", "", "canvas", ".chart"}, {"first-queue", "queue", "tbody tr", "footer"}, {"first-history", "history", "tbody tr", "footer"}} {
+	for _, page := range [][4]string{
+		{"first", "", "canvas", ".chart"}, {"first-queue", "queue", "tbody tr", "footer"},
+		{"first-history", "history", "tbody tr", "footer"},
+	} {
 		median(page[0], func(b *testing.B) float64 {
 			tab.do(chromedp.Navigate("about:blank"))
 			server := c.Command(b.Context(), "unset DISPLAY WAYLAND_DISPLAY BROWSER; exec sluice web")

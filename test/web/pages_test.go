@@ -42,7 +42,8 @@ func TestAJobFromSubmissionToHistory(t *testing.T) {
 	b.until(`!document.querySelector('main :is(script, img)') && document.title === 'Job 1 · angara'`)
 
 	b.press("1")
-	b.until(`document.querySelectorAll('.tile.allocated').length === 5 && document.querySelectorAll('.tile.transit').length === 1`)
+	b.until(`document.querySelectorAll('.tile.allocated').length === 5 && ` +
+		`document.querySelectorAll('.tile.transit').length === 1`)
 	b.until(`document.querySelector('.chart path')`)
 	c.Run("sbatch -J next -N36 -t 10 --wrap true")
 	b.press("3")
@@ -80,7 +81,8 @@ func TestAJobFromSubmissionToHistory(t *testing.T) {
 func TestListsAndOutages(t *testing.T) {
 	t.Parallel()
 	c := harness.Emulated(t, angara)
-	c.Run(`for i in $(seq 60); do sbatch -H -J "run-$i" -N $((i % 7 + 1)) --wrap true; done; sbatch -J busy -p B --wrap 'sleep 600'`)
+	c.Run(`for i in $(seq 60); do sbatch -H -J "run-$i" -N $((i % 7 + 1)) --wrap true; done; ` +
+		`sbatch -J busy -p B --wrap 'sleep 600'`)
 	link := c.Run("sluice web --print")
 	b := browse(t, link)
 	b.search()

@@ -28,7 +28,10 @@ func OpenMPI5() Library {
 	return Library{
 		Name:   "openmpi5",
 		prefix: cmp.Or(os.Getenv("SLUICE_TEST_OMPI5"), "/opt/ompi5") + "/bin/",
-		Env:    []string{"OMPI_CC=gcc", "OMPI_FC=gfortran", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm,tcp", "OMPI_MCA_coll=^ucc", "OMPI_MCA_mtl=^ofi"},
+		Env: []string{
+			"OMPI_CC=gcc", "OMPI_FC=gfortran", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,sm,tcp", "OMPI_MCA_coll=^ucc",
+			"OMPI_MCA_mtl=^ofi",
+		},
 	}
 }
 
