@@ -16,7 +16,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/resedit"
 )
 
-
 // editPartition returns the partition that a request makes, and notes about its settings.
 func (l *Leader) editPartition(req *api.ChangeRequest) (*api.Partition, []string, error) {
 	cfg := l.replica.Config()

@@ -45,7 +45,7 @@ type Leader struct {
 	grantsFor *storepb.SiteRecord
 	// waiters holds those who wait for a change to a job or its family, by that id.
 	waiters map[uint32][]chan struct{}
-	feeds   map[*Feed]bool
+	changes changeLog
 	leases  map[uint32]*lease
 	// alarm proposes a tick at alarmAt, when some job or reservation next needs the state's attention.
 	alarm   *time.Timer
@@ -56,7 +56,8 @@ func newLeader(ctx context.Context, c *Candidate) *Leader {
 	l := &Leader{
 		ctx: ctx, replica: c.replica, log: c.options.Log, sign: c.options.Sign, counters: &c.counters, pause: &c.pause,
 		mail:  mail.New(c.options.Log),
-		hosts: map[string]*host{}, waiters: map[uint32][]chan struct{}{}, feeds: map[*Feed]bool{}, leases: map[uint32]*lease{},
+		hosts: map[string]*host{}, waiters: map[uint32][]chan struct{}{}, leases: map[uint32]*lease{},
+		changes: changeLog{feeds: map[*Feed]bool{}},
 	}
 	l.scheduling.due = make(chan struct{}, 1)
 	l.alarm = time.AfterFunc(time.Hour, l.ring)

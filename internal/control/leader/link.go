@@ -6,13 +6,30 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// reportQueue is how many of a host's reports can wait to share a commit.
-const reportQueue = 1024
+// A host's reports wait to share a commit, up to reportQueue of them and about reportBytes. Then the link is not read.
+const (
+	reportQueue = 1024
+	reportBytes = 4 << 20
+)
+
+// inbox holds the reports of one link that have not been committed.
+type inbox struct {
+	reports chan *hostpb.Report
+	room    *semaphore.Weighted
+}
+
+// weigh estimates a report's memory. One that is larger than the inbox takes all of it.
+func weigh(r *hostpb.Report) int64 {
+	const recordBytes = 500
+	return int64(min(reportBytes, r.SizeVT()+recordBytes*(len(r.Steps)+len(r.Ends)+len(r.Troubles))))
+}
 
 // Link carries orders to a host's keeper and its reports back. Whoever made it closes it once ServeHost returns.
 type Link interface {
@@ -36,15 +53,10 @@ type runID struct{ job, run uint32 }
 
 // session is one link's life.
 type session struct {
-	name  string
-	began time.Time
-	end   context.CancelCauseFunc
-	// outbox holds the orders not yet sent, and due says that there are some.
-	outbox []*hostpb.Order
-	// unsigned holds what puts the grants in them, which is too slow to do under the lock.
-	unsigned []func()
-	bytes    int
-	due      chan struct{}
+	name   string
+	began  time.Time
+	end    context.CancelCauseFunc
+	outbox outbox
 	// strays are runs that the host has and should not. No job starts there until they are gone.
 	strays map[runID]bool
 }
@@ -52,11 +64,12 @@ type session struct {
 func (l *Leader) serveHost(ctx context.Context, name string, link Link) error {
 	ctx, end := l.Bound(ctx)
 	defer end(nil)
-	reports := make(chan *hostpb.Report, reportQueue)
-	go func() { end(l.receive(ctx, name, link, reports)) }()
+	in := inbox{make(chan *hostpb.Report, reportQueue), semaphore.NewWeighted(reportBytes)}
+	go func() { end(l.receive(ctx, name, link, in)) }()
 	var hello *hostpb.Hello
 	select {
-	case first := <-reports:
+	case first := <-in.reports:
+		in.room.Release(weigh(first))
 		hello = first.Hello
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -69,7 +82,8 @@ func (l *Leader) serveHost(ctx context.Context, name string, link Link) error {
 	if err := l.hello(ctx, hello); err != nil {
 		return err
 	}
-	s := &session{name: name, began: time.Now(), end: end, due: make(chan struct{}, 1), strays: map[runID]bool{}}
+	s := &session{name: name, began: time.Now(), end: end, strays: map[runID]bool{}}
+	s.outbox.due = make(chan struct{}, 1)
 	var err error
 	l.replica.Read(func(st *state.State) { err = l.connect(st, s, hello) })
 	if err != nil {
@@ -77,11 +91,11 @@ func (l *Leader) serveHost(ctx context.Context, name string, link Link) error {
 	}
 	l.replica.Wake()
 	defer l.disconnect(s)
-	go func() { end(l.commitReports(ctx, s, reports)) }()
+	go func() { end(l.commitReports(ctx, s, in)) }()
 	return l.transmit(ctx, s, link)
 }
 
-func (l *Leader) receive(ctx context.Context, name string, link Link, reports chan<- *hostpb.Report) error {
+func (l *Leader) receive(ctx context.Context, name string, link Link, in inbox) error {
 	for {
 		report, err := link.Recv()
 		if err != nil {
@@ -96,32 +110,13 @@ func (l *Leader) receive(ctx context.Context, name string, link Link, reports ch
 		if report.Hello == nil && report.Sequence == 0 {
 			continue
 		}
+		if err := in.room.Acquire(ctx, weigh(report)); err != nil {
+			return err
+		}
 		select {
-		case reports <- report:
+		case in.reports <- report:
 		case <-ctx.Done():
 			return nil
-		}
-	}
-}
-
-func (l *Leader) transmit(ctx context.Context, s *session, link Link) error {
-	for {
-		select {
-		case <-s.due:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		l.mu.Lock()
-		orders, unsigned := s.outbox, s.unsigned
-		s.outbox, s.unsigned = nil, nil
-		l.mu.Unlock()
-		for _, sign := range unsigned {
-			sign()
-		}
-		for _, order := range orders {
-			if err := link.Send(order); err != nil {
-				return err
-			}
 		}
 	}
 }
@@ -139,12 +134,13 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 		s.strays[runID{id.JobId, id.Run}] = true
 	}
 	first := l.draft(s, 0)
-	first.Config, first.Complete = configFor(st, s.name), true
+	first.order.Config, first.order.Complete = configFor(st, s.name), true
 	var unknown []uint32
 	for _, id := range st.AwaitedOn(s.name) {
 		if known := (runID{id, st.Job(id).Run}); s.strays[known] {
 			delete(s.strays, known)
-			first.Runs = append(first.Runs, l.runFor(st, s, id, false))
+			run := st.Run(id, s.name, false)
+			first.add(run, false, l.grantFor(st, run.Job))
 		} else {
 			unknown = append(unknown, id)
 		}
@@ -160,6 +156,7 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 func (l *Leader) hangUp(st *state.State, name string) {
 	if h := l.hosts[name]; h.connected() {
 		h.session.end(errors.New("the controller closed the link"))
+		h.session.outbox.drafts = nil // a Send that hangs would keep them
 		h.session = nil
 		l.tellScheduler(st, name)
 	}
@@ -183,16 +180,18 @@ func (l *Leader) tellScheduler(st *state.State, name string) {
 }
 
 // commitReports puts all the reports that have arrived into one command, and acknowledges them.
-func (l *Leader) commitReports(ctx context.Context, s *session, reports <-chan *hostpb.Report) error {
+func (l *Leader) commitReports(ctx context.Context, s *session, in inbox) error {
 	for {
 		var batch *hostpb.Report
 		select {
-		case batch = <-reports:
+		case batch = <-in.reports:
 		case <-ctx.Done():
 			return nil
 		}
-		for range len(reports) {
-			next := <-reports
+		weight := weigh(batch)
+		for range len(in.reports) {
+			next := <-in.reports
+			weight += weigh(next)
 			batch.Sequence = next.Sequence
 			batch.Steps = append(batch.Steps, next.Steps...)
 			batch.Ends = append(batch.Ends, next.Ends...)
@@ -201,8 +200,9 @@ func (l *Leader) commitReports(ctx context.Context, s *session, reports <-chan *
 		if err := l.report(ctx, s.name, batch); err != nil {
 			return err
 		}
+		in.room.Release(weight)
 		l.mu.Lock()
-		l.draft(s, 0).Acknowledged = batch.Sequence
+		l.draft(s, 0).order.Acknowledged = batch.Sequence
 		hasStrays := len(s.strays) > 0
 		l.mu.Unlock()
 		if hasStrays {

@@ -11,21 +11,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// An order is full at about orderBytes, and a run takes about runBytes beside its script, environment and shares.
-const (
-	orderBytes = 1 << 20
-	runBytes   = 1000
-)
-
 // draft returns the order that goes to a host next, with room for so many more bytes.
-func (l *Leader) draft(s *session, size int) *hostpb.Order {
-	if s.bytes += size; len(s.outbox) == 0 || s.bytes > orderBytes {
-		s.outbox, s.bytes = append(s.outbox, &hostpb.Order{}), size
-	}
-	order := s.outbox[len(s.outbox)-1]
-	order.Epoch, order.Index = l.epoch, l.index
-	nudge(s.due)
-	return order
+func (l *Leader) draft(s *session, bytes int) *draft {
+	d := s.outbox.last(bytes)
+	d.order.Epoch, d.order.Index = l.epoch, l.index
+	return d
 }
 
 // grant is signed once for all the hosts of a run.
@@ -41,33 +31,35 @@ func needsGrant(j *api.Job) bool {
 	return j.Run > 0 || slices.ContainsFunc(j.Allocation.GetShares(), elsewhere)
 }
 
-// runFor returns a run to put in a host's order.
-func (l *Leader) runFor(st *state.State, s *session, id uint32, launch bool) *hostpb.Run {
-	run := st.Run(id, s.name, launch)
-	if l.sign == nil || !needsGrant(run.Job) {
-		return run
+// grantFor returns what signs the grant of a job's run, or nil if it needs none.
+func (l *Leader) grantFor(st *state.State, j *api.Job) func() []byte {
+	if l.sign == nil || !needsGrant(j) {
+		return nil
 	}
 	// A grant has the hosts' addresses, so all are dropped when one of those may have changed.
 	if site := st.Site(); site != l.grantsFor {
 		l.grants, l.grantsFor = map[uint32]grant{}, site
 	}
-	g, j := l.grants[id], run.Job
+	g := l.grants[j.Id]
 	if g.allocation != j.Allocation {
 		g = grant{j.Allocation, sync.OnceValue(func() []byte { return l.sign(j) })}
-		l.grants[id] = g
+		l.grants[j.Id] = g
 	}
-	s.unsigned = append(s.unsigned, func() { run.Grant = g.signed() })
-	return run
+	return g.signed
 }
 
+// sendRun orders a run as it stands. With launch, the host does not have it yet.
 func (l *Leader) sendRun(st *state.State, s *session, id uint32, launch bool) {
-	run := l.runFor(st, s, id, launch)
-	size := runBytes + len(run.Script) + 100*len(run.Job.Allocation.Shares)
-	for _, variable := range run.Environment {
-		size += len(variable)
-	}
-	order := l.draft(s, size)
-	order.Runs = append(order.Runs, run)
+	run := st.Run(id, s.name, false)
+	needsPayload := launch && job.Active(run.Job) && s.name == job.FirstHost(run.Job)
+	l.draft(s, runBytes+shareBytes*len(run.Job.Allocation.GetShares())).add(run, needsPayload, l.grantFor(st, run.Job))
+}
+
+// endOf returns the order to end a run. Each host has the allocation already, and a wide job's is large.
+func endOf(j *api.Job) *hostpb.Run {
+	run := &hostpb.Run{Job: job.Copy(j)}
+	run.Job.Allocation = nil
+	return run
 }
 
 // order tells a job's hosts of a change that they must follow. One that is not connected hears when it says hello.
@@ -77,39 +69,30 @@ func (l *Leader) order(st *state.State, change state.Change) {
 	if !job.Allocated(j) {
 		delete(l.grants, j.Id)
 	}
-	if !launch && (!job.Allocated(j) || old.State == j.State && old.Revision == j.Revision && old.PreemptTime == j.PreemptTime &&
-		old.Allocation == j.Allocation) {
+	if !launch && (!job.Allocated(j) || sameForHosts(old, j)) {
 		return
 	}
 	var ending *hostpb.Run
 	if j.Completing {
-		// Each host has the allocation already, and a wide job's is large.
-		ending = &hostpb.Run{Job: job.Copy(j)}
-		ending.Job.Allocation = nil
+		ending = endOf(j)
 	}
 	for _, name := range st.Awaited(j.Id) {
 		switch h := l.hosts[name]; {
 		case !h.connected():
+		case h.session.outbox.stuck():
+			l.log.Warn("a host takes no orders, so its link is closed", "host", name)
+			l.hangUp(st, name)
 		case ending != nil:
-			order := l.draft(h.session, runBytes)
-			order.Runs = append(order.Runs, ending)
+			l.draft(h.session, runBytes).add(ending, false, nil)
 		default:
 			l.sendRun(st, h.session, j.Id, launch)
 		}
 	}
 }
 
-// signal passes a signal to a running job's first host, and reports whether that is connected.
-func (l *Leader) signal(j *api.Job, signal *hostpb.Signal) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	h := l.hosts[job.FirstHost(j)]
-	if h.connected() {
-		signal.JobId, signal.Run = j.Id, j.Run
-		order := l.draft(h.session, signal.SizeVT())
-		order.Signals = append(order.Signals, signal)
-	}
-	return h.connected()
+// sameForHosts reports whether a change to a job leaves all that its hosts act on as it was.
+func sameForHosts(old, j *api.Job) bool {
+	return old.State == j.State && old.Revision == j.Revision && old.PreemptTime == j.PreemptTime && old.Allocation == j.Allocation
 }
 
 func configFor(st *state.State, hostName string) *api.Config {
@@ -125,7 +108,7 @@ func (l *Leader) reconfigured(st *state.State) {
 		l.expect(name)
 		if h.connected() {
 			l.tellScheduler(st, name)
-			l.draft(h.session, orderBytes).Config = configFor(st, name)
+			l.draft(h.session, orderBytes).order.Config = configFor(st, name)
 		}
 	}
 }
@@ -136,7 +119,7 @@ func (l *Leader) UnsentOrders() (n int64) {
 	defer l.mu.Unlock()
 	for _, h := range l.hosts {
 		if h.connected() {
-			n += int64(len(h.session.outbox))
+			n += int64(len(h.session.outbox.drafts))
 		}
 	}
 	return n

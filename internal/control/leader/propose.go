@@ -15,7 +15,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-
 // Actor is who asks for a change, and with what rights. The zero Actor is the cluster acting by itself.
 type Actor struct {
 	Owner *api.Owner

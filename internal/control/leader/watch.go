@@ -29,20 +29,60 @@ func (l *Leader) Follow(id uint32) (_ <-chan struct{}, stop func()) {
 // feedQueue is how many changes a watcher may fall behind.
 const feedQueue = 100_000
 
-// Feed holds the changes to jobs that a watcher has yet to be sent.
+// changeLog holds the changes to jobs that some feed has yet to read. All feeds share it, so a change costs the same
+// under the state's lock however many watch.
+type changeLog struct {
+	feeds map[*Feed]bool
+	// jobs is only appended to and cut from the front, so a part of it can be read without the lock.
+	jobs []*api.Job
+	// first is the number of jobs[0], counted from the start of the term.
+	first int
+	// grown is closed at the next change, and nil while nobody waits for one.
+	grown chan struct{}
+}
+
+func (c *changeLog) end() int { return c.first + len(c.jobs) }
+
+func (c *changeLog) add(j *api.Job) {
+	c.jobs = append(c.jobs, j)
+	c.dropBefore(c.end() - feedQueue)
+	if c.grown != nil {
+		close(c.grown)
+		c.grown = nil
+	}
+}
+
+func (c *changeLog) dropBefore(number int) {
+	if number > c.first {
+		c.jobs, c.first = c.jobs[number-c.first:], number
+	}
+}
+
+// trim drops what every feed has read.
+func (c *changeLog) trim() {
+	oldest := c.end()
+	for f := range c.feeds {
+		oldest = min(oldest, f.next)
+	}
+	c.dropBefore(oldest)
+	if len(c.jobs) == 0 {
+		c.jobs = nil
+	}
+}
+
+// Feed is one watcher's place among the changes to jobs.
 type Feed struct {
 	leader *Leader
-	jobs   []*api.Job
-	lost   bool
-	due    chan struct{}
+	// next is the number of the first change that it has not read.
+	next int
 }
 
 // OpenFeed returns a feed of every change from now until it is closed.
 func (l *Leader) OpenFeed() *Feed {
-	f := &Feed{leader: l, due: make(chan struct{}, 1)}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.feeds[f] = true
+	f := &Feed{leader: l, next: l.changes.end()}
+	l.changes.feeds[f] = true
 	return f
 }
 
@@ -50,23 +90,43 @@ func (l *Leader) OpenFeed() *Feed {
 func (f *Feed) Close() {
 	f.leader.mu.Lock()
 	defer f.leader.mu.Unlock()
-	delete(f.leader.feeds, f)
+	delete(f.leader.changes.feeds, f)
+	f.leader.changes.trim()
 }
 
-// Next waits for changes, and returns each job as its change left it.
-func (f *Feed) Next(ctx context.Context) (jobs []*api.Job, err error) {
-	select {
-	case <-f.due:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+// Next waits for changes, and returns each job as its change left it. The slice is shared, and only for reading.
+func (f *Feed) Next(ctx context.Context) ([]*api.Job, error) {
+	for {
+		jobs, grown, err := f.unread()
+		if len(jobs) > 0 || err != nil {
+			return jobs, err
+		}
+		select {
+		case <-grown:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
 	}
+}
+
+func (f *Feed) unread() (jobs []*api.Job, grown <-chan struct{}, err error) {
 	f.leader.mu.Lock()
 	defer f.leader.mu.Unlock()
-	if f.lost {
-		return nil, fault.Hintf(fault.TooManyJobs, "the watcher fell %d changes behind; list the jobs and watch again", feedQueue)
+	c := &f.leader.changes
+	if f.next < c.first {
+		return nil, nil, fault.Hintf(fault.TooManyJobs, "the watcher fell %d changes behind; list the jobs and watch again", feedQueue)
 	}
-	jobs, f.jobs = f.jobs, nil
-	return jobs, nil
+	// Trimming looks at every feed, so only one that may have been the last of them does it, and only once in a while.
+	const worthTrimming = 1024
+	mayBeLast := f.next-c.first < worthTrimming && c.end()-c.first >= worthTrimming
+	jobs, f.next = c.jobs[f.next-c.first:], c.end()
+	if mayBeLast {
+		c.trim()
+	}
+	if c.grown == nil {
+		c.grown = make(chan struct{})
+	}
+	return jobs, c.grown, nil
 }
 
 func (l *Leader) notify(s *state.State, change state.Change) {
@@ -76,11 +136,7 @@ func (l *Leader) notify(s *state.State, change state.Change) {
 			nudge(changed)
 		}
 	}
-	for f := range l.feeds {
-		f.lost = f.lost || len(f.jobs) >= feedQueue
-		if !f.lost {
-			f.jobs = append(f.jobs, s.Whole(j))
-		}
-		nudge(f.due)
+	if len(l.changes.feeds) > 0 {
+		l.changes.add(s.Whole(j))
 	}
 }

@@ -2,27 +2,41 @@ package service
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 )
+
+// fewNodes is how many names GetCluster looks up under the state's lock.
+const fewNodes = 4096
 
 func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (cluster *api.Cluster, err error) {
 	cluster = &api.Cluster{LicensesUsed: leaderOf(ctx).LicensesUsed()}
 	var private *api.PrivateData
+	// A long list is matched afterwards, as expanding a million names under the lock would hold up every commit.
+	listed, _ := hostlist.Count(req.NodeNames) // the state refuses a bad one
+	names := req.NodeNames
+	if listed > fewNodes {
+		names = ""
+	}
 	srv.replica.Read(func(s *state.State) {
 		cluster.Config, cluster.Reservations = state.CopyConfig(s.Config()), s.Reservations()
 		if caller(ctx).Role < operator {
 			private = s.Config().Jobs.GetPrivate()
 		}
 		if req.Nodes && !private.GetNodes() {
-			cluster.Nodes, err = s.Nodes(req.NodeNames, time.Now().Unix())
+			cluster.Nodes, err = s.Nodes(names, time.Now().Unix())
 			cluster.Hosts = s.Hosts()
 		}
 	})
+	if names != req.NodeNames && cluster.Nodes != nil {
+		cluster.Nodes, err = keepNamed(cluster.Nodes, req.NodeNames)
+	}
 	cluster.Hosts = leaderOf(ctx).WithVitals(cluster.Hosts)
 	cluster.Config.Nodes = nil
 	if !req.Settings {
@@ -37,6 +51,25 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 		})
 	}
 	return cluster, err
+}
+
+// keepNamed returns the nodes that a host list names.
+func keepNamed(nodes []*api.Node, list string) ([]*api.Node, error) {
+	names, err := hostlist.Expand(list)
+	if err != nil {
+		return nil, fault.Hintf(fault.InvalidNode, "%v", err)
+	}
+	wanted := make(map[string]bool, len(nodes))
+	for _, n := range nodes {
+		wanted[n.Spec.Name] = false
+	}
+	for _, name := range names {
+		if _, exists := wanted[name]; !exists {
+			return nil, fault.Unknown(fault.InvalidNode, "node", name, slices.Sorted(maps.Keys(wanted)))
+		}
+		wanted[name] = true
+	}
+	return slices.DeleteFunc(nodes, func(n *api.Node) bool { return !wanted[n.Spec.Name] }), nil
 }
 
 func (srv *Server) UpdateNodes(ctx context.Context, req *api.UpdateNodesRequest) (*api.Done, error) {

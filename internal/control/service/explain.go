@@ -23,24 +23,25 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 	if req.Job == nil {
 		return nil, fault.New(fault.InvalidJob)
 	}
-	response := &api.WhyResponse{}
+	query, err := leader.NewQuery(&api.JobFilter{Jobs: []*api.JobRef{req.Job}})
+	if err != nil {
+		return nil, err
+	}
 	var v *viewer
-	var shown []*api.Job
-	var err error
+	var selection *state.Selection
 	look(ctx, func(s *state.State, viewer *viewer) {
-		var selection *state.Selection
-		if selection, err = s.Select(&api.JobFilter{Jobs: []*api.JobRef{req.Job}}, true); err != nil {
-			return
-		}
-		v = viewer
-		shown, response.Omitted = v.toExplain(selection)
+		v, selection = viewer, query.Select(s, true)
+	})
+	shown, omitted := v.toExplain(selection)
+	if len(shown) == 0 {
+		return nil, fault.New(fault.InvalidJob)
+	}
+	srv.replica.Read(func(s *state.State) {
 		for _, j := range shown {
 			j.Cause = cmp.Or(s.DependencyCause(j), j.Cause)
 		}
 	})
-	if len(shown) == 0 {
-		return nil, cmp.Or[error](err, fault.New(fault.InvalidJob))
-	}
+	response := &api.WhyResponse{Omitted: omitted}
 	for _, j := range shown {
 		e := leaderOf(ctx).Explain(j.Id)
 		e.Job, e.FirstAhead, e.WaitsFor = j, v.showAll(e.FirstAhead), v.showAll(e.WaitsFor)
@@ -81,16 +82,16 @@ func (v *viewer) showAll(jobs []*api.Job) (shown []*api.Job) {
 func (srv *Server) ListPriorities(
 	ctx context.Context, req *api.ListPrioritiesRequest, stream *connect.ServerStream[api.ListPrioritiesResponse],
 ) error {
-	var selection *state.Selection
-	var v *viewer
-	var err error
-	look(ctx, func(s *state.State, viewer *viewer) {
-		v = viewer
-		selection, err = s.Select(req.Filter, false)
-	})
+	query, err := leader.NewQuery(req.Filter)
 	if err != nil {
 		return err
 	}
+	var selection *state.Selection
+	var v *viewer
+	look(ctx, func(s *state.State, viewer *viewer) {
+		v = viewer
+		selection = query.Select(s, false)
+	})
 	page := &api.ListPrioritiesResponse{Cluster: v.cfg.ClusterName, Weights: sched.Weights(v.cfg.Priority)}
 	wanted := req.Filter.GetPartitions()
 	for entry := range selection.All() {

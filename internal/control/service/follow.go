@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"slices"
 
 	"connectrpc.com/connect"
 
@@ -100,14 +101,16 @@ func (srv *Server) WatchJobs(
 	f := l.OpenFeed()
 	defer f.Close()
 	// An empty list tells the watcher that no later change will be missed.
-	for list := (&api.JobList{}); ; {
-		if err := stream.Send(list); err != nil {
+	if err := stream.Send(&api.JobList{}); err != nil {
+		return err
+	}
+	for {
+		jobs, err := f.Next(ctx)
+		if err != nil {
 			return err
 		}
-		for list = (&api.JobList{}); len(list.Jobs) == 0; {
-			if list.Jobs, err = drain(ctx, f, matcher); err != nil {
-				return err
-			}
+		if err := sendChanges(ctx, jobs, matcher, stream); err != nil {
+			return err
 		}
 	}
 }
@@ -123,18 +126,26 @@ func (srv *Server) allocation(l *leader.Leader, id uint32) ([]*api.Job, *api.Con
 	return jobs, cfg, nil
 }
 
-// drain waits for changes, and returns those that the caller asked for and may see.
-func drain(ctx context.Context, f *leader.Feed, matcher *job.Matcher) (shown []*api.Job, err error) {
-	jobs, err := f.Next(ctx)
-	if err != nil {
-		return nil, err
+// sendChanges sends, in pages, those of the jobs that the caller asked for and may see.
+func sendChanges(ctx context.Context, jobs []*api.Job, matcher *job.Matcher, stream *connect.ServerStream[api.JobList]) error {
+	if !slices.ContainsFunc(jobs, matcher.Matches) {
+		return nil
 	}
 	var v *viewer
 	look(ctx, func(_ *state.State, viewer *viewer) { v = viewer })
-	for _, j := range jobs {
-		if matcher.Matches(j) && v.lists(j) {
-			shown = append(shown, v.show(j))
+	for page := range slices.Chunk(jobs, pageSize) {
+		list := &api.JobList{}
+		for _, j := range page {
+			if matcher.Matches(j) && v.lists(j) {
+				list.Jobs = append(list.Jobs, v.show(j))
+			}
 		}
+		if len(list.Jobs) > 0 {
+			if err := stream.Send(list); err != nil {
+				return err
+			}
+		}
+		clear(v.public)
 	}
-	return shown, nil
+	return nil
 }

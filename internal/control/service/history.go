@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/history"
+	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -30,8 +31,6 @@ type runLister struct {
 	*viewer
 	query     *api.ListRunsRequest
 	directory *account.Directory
-	// scripts are those of the live jobs.
-	scripts map[uint32]string
 }
 
 func (srv *Server) ListRuns(
@@ -39,23 +38,24 @@ func (srv *Server) ListRuns(
 ) error {
 	filter := cmp.Or(proto.CloneOf(req.Filter), &api.JobFilter{})
 	filter.States = nil // history tests those, over the window
-	l := runLister{query: req, scripts: map[uint32]string{}}
-	var selection *state.Selection
-	var err error
-	look(ctx, func(s *state.State, v *viewer) {
-		l.viewer, l.directory = v, s.Book().Directory()
-		if selection, err = s.Select(filter, false); err == nil && req.Scripts && len(filter.Jobs) > 0 {
-			for entry := range selection.All() {
-				l.scripts[entry.Job.Id], _ = s.Script(entry.Job.Id)
-			}
-		}
-	})
+	query, err := leader.NewQuery(filter)
 	if err != nil {
 		return err
 	}
+	l := runLister{query: req}
+	var selection *state.Selection
+	look(ctx, func(s *state.State, v *viewer) {
+		l.viewer, l.directory = v, s.Book().Directory()
+		selection = query.Select(s, false)
+	})
+	// History has no script for a job that is still in the queue.
+	needScripts := map[uint32]bool{}
 	live := history.Live{Now: time.Now().Unix()}
 	for entry := range selection.All() {
 		live.Jobs, live.Steps = append(live.Jobs, entry.Job), append(live.Steps, entry.Steps...)
+		if req.Scripts && len(filter.Jobs) > 0 {
+			needScripts[entry.Job.Id] = true
+		}
 	}
 	page, size := &api.ListRunsResponse{Cluster: l.cfg.ClusterName, TrackedTres: l.cfg.Accounting.GetTres(), Now: live.Now}, 0
 	err = srv.replica.History().Runs(ctx, req, live, func(run *api.JobRun) error {
@@ -63,8 +63,14 @@ func (srv *Server) ListRuns(
 			return nil
 		}
 		run.Job = selection.Whole(run.Job)
+		if run.Script == nil && needScripts[run.Job.Id] {
+			if script, _ := srv.script(run.Job.Id); script != "" {
+				run.Script = []byte(script)
+			}
+		}
 		page.Runs = append(page.Runs, l.showRun(run))
-		if size += run.SizeVT(); size < runPageBytes {
+		size += run.SizeVT()
+		if size < runPageBytes {
 			return nil
 		}
 		err := stream.Send(page)
@@ -80,9 +86,6 @@ func (srv *Server) ListRuns(
 
 func (l runLister) showRun(run *api.JobRun) *api.JobRun {
 	j := run.Job
-	if script := l.scripts[j.Id]; script != "" && run.Script == nil {
-		run.Script = []byte(script)
-	}
 	if !l.Sees(j) {
 		run.Script = nil
 	}
@@ -161,16 +164,20 @@ func (srv *Server) ListOutages(
 	if (private.GetNodes() || private.GetEvents()) && caller(ctx).Role < operator {
 		return fault.Hintf(fault.AccessDenied, "PrivateData keeps the events of nodes for operators")
 	}
-	var outages []*api.NodeEvent
+	page := &api.ListOutagesResponse{}
+	var sendErr error
 	err := srv.replica.History().Events(ctx, req.Start, cmp.Or(req.End, math.MaxInt64), func(e *api.NodeEvent) {
-		if e.Outage != nil {
-			outages = append(outages, e)
+		if e.Outage == nil || sendErr != nil {
+			return
+		}
+		page.Events = append(page.Events, e)
+		if len(page.Events) == outagesPerPage {
+			sendErr = stream.Send(page)
+			page.Events = nil
 		}
 	})
-	for page := range slices.Chunk(outages, outagesPerPage) {
-		if err == nil {
-			err = stream.Send(&api.ListOutagesResponse{Events: page})
-		}
+	if err := cmp.Or(err, sendErr); err != nil || len(page.Events) == 0 {
+		return err
 	}
-	return err
+	return stream.Send(page)
 }

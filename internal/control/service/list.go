@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
@@ -18,13 +19,16 @@ func (srv *Server) ListJobs(
 	ctx context.Context, req *api.ListJobsRequest, stream *connect.ServerStream[api.ListJobsResponse],
 ) error {
 	refs := req.Filter.GetJobs()
+	query, err := leader.NewQuery(req.Filter)
+	if err != nil {
+		return err
+	}
 	var selection *state.Selection
 	var v *viewer
-	var err error
 	look(ctx, func(s *state.State, viewer *viewer) {
 		v = viewer
-		selection, err = s.Select(req.Filter, req.Ended)
-		if err == nil && len(refs) == 1 && !s.Knows(&api.JobRef{Id: refs[0].Id}) {
+		selection = query.Select(s, req.Ended)
+		if len(refs) == 1 && !s.Knows(&api.JobRef{Id: refs[0].Id}) {
 			err = fault.New(fault.InvalidJob)
 		}
 	})
@@ -72,24 +76,28 @@ func (srv *Server) ListJobs(
 	return send()
 }
 
-func (srv *Server) GetScript(ctx context.Context, req *api.GetScriptRequest) (response *api.GetScriptResponse, err error) {
-	srv.replica.Read(func(s *state.State) {
-		var selection *state.Selection
-		if selection, err = s.Select(&api.JobFilter{Jobs: []*api.JobRef{req.Job}}, true); err != nil {
-			return
+func (srv *Server) GetScript(ctx context.Context, req *api.GetScriptRequest) (*api.GetScriptResponse, error) {
+	query, err := leader.NewQuery(&api.JobFilter{Jobs: []*api.JobRef{req.Job}})
+	if err != nil {
+		return nil, err
+	}
+	var selection *state.Selection
+	srv.replica.Read(func(s *state.State) { selection = query.Select(s, true) })
+	for entry := range selection.All() {
+		if !caller(ctx).Sees(entry.Job) {
+			return nil, fault.New(fault.AccessDenied)
 		}
-		err = fault.New(fault.InvalidJob)
-		for entry := range selection.All() {
-			switch script, ok := s.Script(entry.Job.Id); {
-			case !caller(ctx).Sees(entry.Job):
-				err = fault.New(fault.AccessDenied)
-			case !ok:
-				err = fault.New("Job script not specified")
-			default:
-				response, err = &api.GetScriptResponse{Script: []byte(script)}, nil
-			}
-			return
+		script, ok := srv.script(entry.Job.Id)
+		if !ok {
+			return nil, fault.New("Job script not specified")
 		}
-	})
-	return response, err
+		return &api.GetScriptResponse{Script: []byte(script)}, nil
+	}
+	return nil, fault.New(fault.InvalidJob)
+}
+
+// script returns that of a batch job which the state still has.
+func (srv *Server) script(id uint32) (script string, ok bool) {
+	srv.replica.Read(func(s *state.State) { script, ok = s.Script(id) })
+	return script, ok
 }

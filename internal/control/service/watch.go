@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/history"
+	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
@@ -43,16 +44,16 @@ func (srv *Server) WatchCluster(
 }
 
 func (srv *Server) GetJobCounts(ctx context.Context, req *api.GetJobCountsRequest) (*api.GetJobCountsResponse, error) {
-	var selection *state.Selection
-	var v *viewer
-	var err error
-	look(ctx, func(s *state.State, viewer *viewer) {
-		v = viewer
-		selection, err = s.Select(req.Filter, false)
-	})
+	query, err := leader.NewQuery(req.Filter)
 	if err != nil {
 		return nil, err
 	}
+	var selection *state.Selection
+	var v *viewer
+	look(ctx, func(s *state.State, viewer *viewer) {
+		v = viewer
+		selection = query.Select(s, false)
+	})
 	counts, response := map[string]uint64{}, &api.GetJobCountsResponse{}
 	for entry := range selection.All() {
 		if v.lists(entry.Job) {

@@ -1,0 +1,167 @@
+package leader
+
+import (
+	"context"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+)
+
+// An order is full at about orderBytes. A run takes about runBytes, and shareBytes for each node, beside its script
+// and environment.
+const (
+	orderBytes = 1 << 20
+	runBytes   = 1000
+	shareBytes = 100
+)
+
+// A host that has taken no order for outboxPatience, with more than outboxBytes waiting, is hung up on. It loses nothing
+// but signals by that, as its next hello is answered with all that it should have.
+const (
+	outboxBytes    = 16 << 20
+	outboxPatience = 30 * time.Second
+)
+
+// outbox holds the orders that wait for a host's link. The leader's lock guards it.
+//
+// An order is drafted under the state's lock, so that it fits its place in the log. What is slow or large is added just before
+// it is sent: a signature, and a script and environment, of which a large array would otherwise queue thousands of copies.
+type outbox struct {
+	drafts []*draft
+	// bytes is the sum of the drafts', and moved when the link last took one or had none to take.
+	bytes int
+	moved time.Time
+	// due says that there are drafts.
+	due chan struct{}
+}
+
+type draft struct {
+	order *hostpb.Order
+	bytes int
+	// grants holds what signs some of the order's runs, and launches those that need their script and environment.
+	grants   map[*hostpb.Run]func() []byte
+	launches map[*hostpb.Run]bool
+}
+
+// last returns the draft that is being added to, with room for so many more bytes.
+func (o *outbox) last(bytes int) *draft {
+	if len(o.drafts) == 0 {
+		o.moved = time.Now()
+	}
+	if len(o.drafts) == 0 || o.drafts[len(o.drafts)-1].bytes+bytes > orderBytes {
+		o.drafts = append(o.drafts, &draft{order: &hostpb.Order{}})
+	}
+	d := o.drafts[len(o.drafts)-1]
+	d.bytes += bytes
+	o.bytes += bytes
+	nudge(o.due)
+	return d
+}
+
+// take removes the oldest draft, or returns nil.
+func (o *outbox) take() *draft {
+	if len(o.drafts) == 0 {
+		return nil
+	}
+	d := o.drafts[0]
+	o.drafts[0] = nil
+	o.drafts, o.bytes, o.moved = o.drafts[1:], o.bytes-d.bytes, time.Now()
+	return d
+}
+
+func (o *outbox) full() bool { return o.bytes > outboxBytes }
+
+func (o *outbox) stuck() bool { return o.full() && time.Since(o.moved) > outboxPatience }
+
+// add puts a run in the draft. grant is nil if it needs none.
+func (d *draft) add(run *hostpb.Run, launch bool, grant func() []byte) {
+	d.order.Runs = append(d.order.Runs, run)
+	if d.launches == nil {
+		d.launches, d.grants = map[*hostpb.Run]bool{}, map[*hostpb.Run]func() []byte{}
+	}
+	if launch {
+		d.launches[run] = true
+	}
+	if grant != nil {
+		d.grants[run] = grant
+	}
+}
+
+// transmit sends a host's orders until the session ends.
+func (l *Leader) transmit(ctx context.Context, s *session, link Link) error {
+	for ctx.Err() == nil {
+		l.mu.Lock()
+		d := s.outbox.take()
+		l.mu.Unlock()
+		if d != nil {
+			if err := l.send(s.name, d, link); err != nil {
+				return err
+			}
+			continue
+		}
+		select {
+		case <-s.outbox.due:
+		case <-ctx.Done():
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// send completes a draft, and sends it in as many orders as its scripts and environments fill.
+// The configuration goes first, and signals and the acknowledgement last, as they would in one order.
+func (l *Leader) send(hostName string, d *draft, link Link) error {
+	whole := d.order
+	order := &hostpb.Order{Epoch: whole.Epoch, Index: whole.Index, Config: whole.Config, Complete: whole.Complete}
+	for unsent := whole.Runs; ; {
+		order.Runs = unsent
+		if len(d.launches) > 0 {
+			l.replica.Read(func(st *state.State) { order.Runs = d.withPayloads(st, hostName, unsent) })
+		}
+		for i, run := range order.Runs {
+			if sign := d.grants[unsent[i]]; sign != nil {
+				run.Grant = sign()
+			}
+		}
+		unsent = unsent[len(order.Runs):]
+		if len(unsent) == 0 {
+			order.Signals, order.Acknowledged = whole.Signals, whole.Acknowledged
+			return link.Send(order)
+		}
+		if err := link.Send(order); err != nil {
+			return err
+		}
+		order = &hostpb.Order{Epoch: whole.Epoch, Index: whole.Index}
+	}
+}
+
+// withPayloads returns the first of the runs, up to an order's worth, with the script and environment of each launch.
+func (d *draft) withPayloads(st *state.State, hostName string, runs []*hostpb.Run) (filled []*hostpb.Run) {
+	for bytes := 0; len(filled) < len(runs) && bytes < orderBytes; {
+		run := runs[len(filled)]
+		if d.launches[run] {
+			run = withPayload(st, hostName, run)
+			bytes += len(run.Script)
+			for _, variable := range run.Environment {
+				bytes += len(variable)
+			}
+		}
+		filled = append(filled, run)
+	}
+	return filled
+}
+
+// withPayload returns a launch with its script and environment. If the run has ended since the launch was drafted,
+// the state no longer gives those, and the host is told to end the run instead.
+func withPayload(st *state.State, hostName string, drafted *hostpb.Run) *hostpb.Run {
+	if now := st.Job(drafted.Job.Id); now == nil || now.Run != drafted.Job.Run || !job.Active(now) {
+		ending := endOf(drafted.Job)
+		ending.Job.State, ending.Job.Completing = api.JobState_CANCELLED, true
+		return ending
+	}
+	run := st.Run(drafted.Job.Id, hostName, true)
+	run.Job, run.Components = drafted.Job, drafted.Components
+	return run
+}
