@@ -146,7 +146,8 @@ func TestABackupRestoresTheQueueAndTheHistory(t *testing.T) {
 	if got := idsOf(user.Jobs(nil)); !slices.Equal(got, []uint32{waiting}) {
 		t.Errorf("the queue holds %v, want job %d", got, waiting)
 	}
-	if runs := user.Runs(&api.ListRunsRequest{Filter: named(ended)}); len(runs) != 1 || runs[0].Job.State != api.JobState_COMPLETED {
+	runs := user.Runs(&api.ListRunsRequest{Filter: named(ended)})
+	if len(runs) != 1 || runs[0].Job.State != api.JobState_COMPLETED {
 		t.Errorf("history holds %v", runs)
 	}
 	next := user.Submit(sitetest.Job())

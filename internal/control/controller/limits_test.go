@@ -77,7 +77,8 @@ func TestLongListsSelectAsShortOnesDo(t *testing.T) {
 	t.Parallel()
 	site := sitetest.New(t, twoNodes)
 	keeper, user := site.AddCompute("n1").Keeper, site.As(alice)
-	running, waiting, others, unnamed := user.Submit(sitetest.Job()), user.Submit(held()), site.As(bob).Submit(held()), user.Submit(held())
+	running, waiting := user.Submit(sitetest.Job()), user.Submit(held())
+	others, unnamed := site.As(bob).Submit(held()), user.Submit(held())
 	keeper.AwaitRun(running)
 	for round, unknown := range []uint32{1, 5000} {
 		filter := named(running, waiting, others)
@@ -89,7 +90,8 @@ func TestLongListsSelectAsShortOnesDo(t *testing.T) {
 		}
 		results, err := user.Sluice.SignalJobs(t.Context(), &api.SignalJobsRequest{Filter: filter, Signal: 10})
 		if err != nil || results.Changed != 1 || len(results.Faults) != 2+int(unknown) {
-			t.Fatalf("with %d unknown ids, %d were signalled and %d refused: %v", unknown, results.GetChanged(), len(results.GetFaults()), err)
+			t.Fatalf("with %d unknown ids, %d were signalled and %d refused: %v",
+				unknown, results.GetChanged(), len(results.GetFaults()), err)
 		}
 		for i, want := range []fault.Kind{fault.JobPending, fault.AccessDenied, fault.InvalidJob} {
 			if got := fault.FromProto(results.Faults[i].Fault); got.Kind != want {
@@ -117,7 +119,8 @@ func TestEveryTaskOfAnArrayGetsALargeScript(t *testing.T) {
 	spec := sitetest.Job()
 	spec.Array, spec.Script = "1-8", append(spec.Script, bytes.Repeat([]byte("#\n"), 200<<10)...)
 	id := user.Submit(spec)
-	site.Await("every task starts", func() bool { return len(user.Jobs(&api.JobFilter{States: []api.JobState{api.JobState_RUNNING}})) == 8 })
+	running := &api.JobFilter{States: []api.JobState{api.JobState_RUNNING}}
+	site.Await("every task starts", func() bool { return len(user.Jobs(running)) == 8 })
 	for _, task := range user.Jobs(named(id)) {
 		keeper.AwaitRun(task.Id)
 		if launches := keeper.Launches(task.Id); len(launches) != 1 || !bytes.Equal(launches[0].Script, spec.Script) {

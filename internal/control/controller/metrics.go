@@ -14,7 +14,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/net/metrics"
 )
 
-// Measure adds this controller's metrics. Only the leader reports the queue and the nodes, so that sums over controllers are right.
+// Measure adds this controller's metrics. Only the leader reports the queue and the nodes,
+// so that sums over controllers are right.
 func (c *Controller) Measure(p *metrics.Page) {
 	_, notLeader := c.Candidate.Leader()
 	leads := notLeader == nil
@@ -47,8 +48,10 @@ func measureStats(p *metrics.Page, s leader.Stats) {
 	p.Sample(float64(s.Completed), "outcome", "completed")
 	p.Sample(float64(s.Failed), "outcome", "failed")
 	p.Sample(float64(s.Cancelled), "outcome", "cancelled")
-	p.Family("commit_seconds", metrics.Summary, "Time to commit a change to the log.").Observed(s.Commits.Count, s.Commits.Total.Seconds())
-	p.Family("scheduler_pass_seconds", metrics.Summary, "Time of a scheduler's pass.").Observed(s.Passes.Count, s.Passes.Total.Seconds())
+	p.Family("commit_seconds", metrics.Summary, "Time to commit a change to the log.").
+		Observed(s.Commits.Count, s.Commits.Total.Seconds())
+	p.Family("scheduler_pass_seconds", metrics.Summary, "Time of a scheduler's pass.").
+		Observed(s.Passes.Count, s.Passes.Total.Seconds())
 }
 
 func measureQueue(p *metrics.Page, cfg *api.Config, selection *state.Selection) {
@@ -64,8 +67,9 @@ func measureQueue(p *metrics.Page, cfg *api.Config, selection *state.Selection) 
 		}
 	}
 	p.Family("jobs", metrics.Gauge, "Jobs in the queue; each task of an array counts.")
+	states := []api.JobState{api.JobState_PENDING, api.JobState_RUNNING, api.JobState_SUSPENDED, api.JobState_COMPLETING}
 	for _, partition := range cfg.Partitions {
-		for _, s := range [...]api.JobState{api.JobState_PENDING, api.JobState_RUNNING, api.JobState_SUSPENDED, api.JobState_COMPLETING} {
+		for _, s := range states {
 			p.Sample(float64(counts[class{partition.Name, s}]), "partition", partition.Name, "state", strings.ToLower(s.String()))
 		}
 	}

@@ -27,8 +27,8 @@ func TestRightsFollowTheAccountsAndTheCallersHost(t *testing.T) {
 	t.Parallel()
 	site := sitetest.New(t, twoNodes)
 	n1 := site.AddCompute("n1")
-	edit := account.Add(api.Entity_USER, aliceName, "Account=root", "AdminLevel=Operator")
-	if _, err := site.As(root).Accounts.ChangeAccounts(t.Context(), &api.AccountChange{Edits: []*api.AccountEdit{edit}}); err != nil {
+	edits := []*api.AccountEdit{account.Add(api.Entity_USER, aliceName, "Account=root", "AdminLevel=Operator")}
+	if _, err := site.As(root).Accounts.ChangeAccounts(t.Context(), &api.AccountChange{Edits: edits}); err != nil {
 		t.Fatal(err)
 	}
 	denied := func(_ any, err error) bool { return connect.CodeOf(err) == connect.CodePermissionDenied }
@@ -52,19 +52,21 @@ func TestRightsFollowTheAccountsAndTheCallersHost(t *testing.T) {
 
 func TestAPersonalClustersOwnerIsItsAdministrator(t *testing.T) {
 	t.Parallel()
-	dir := t.TempDir()
-	stored := replica.Options{Dir: dir, Journal: journal.Options{Dir: filepath.Join(dir, "log"), Log: slog.New(slog.DiscardHandler)}}
+	dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
+	stored := replica.Options{Dir: dir, Journal: journal.Options{Dir: filepath.Join(dir, "log"), Log: log}}
 	c, err := controller.Open(controller.Options{Replica: stored})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	if err := c.Candidate.Configure(t.Context(), &api.Config{Mode: api.Mode_PERSONAL, OwnerUid: bob, OwnerName: "bin"}); err != nil {
+	cfg := &api.Config{Mode: api.Mode_PERSONAL, OwnerUid: bob, OwnerName: "bin"}
+	if err := c.Candidate.Configure(t.Context(), cfg); err != nil {
 		t.Fatal(err)
 	}
 	for uid := range uint32(3) {
 		ctx := auth.WithCaller(t.Context(), auth.Caller{UID: uid, Roles: auth.AllRoles})
-		request := httptest.NewRequestWithContext(ctx, http.MethodPost, apiconnect.SluiceUpdateNodesProcedure, strings.NewReader("{}"))
+		request := httptest.NewRequestWithContext(ctx, http.MethodPost, apiconnect.SluiceUpdateNodesProcedure,
+			strings.NewReader("{}"))
 		request.Header.Set("Content-Type", "application/json")
 		response := httptest.NewRecorder()
 		c.Server.Handler().ServeHTTP(response, request)

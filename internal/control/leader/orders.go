@@ -92,7 +92,8 @@ func (l *Leader) order(st *state.State, change state.Change) {
 
 // sameForHosts reports whether a change to a job leaves all that its hosts act on as it was.
 func sameForHosts(old, j *api.Job) bool {
-	return old.State == j.State && old.Revision == j.Revision && old.PreemptTime == j.PreemptTime && old.Allocation == j.Allocation
+	return old.State == j.State && old.Revision == j.Revision &&
+		old.PreemptTime == j.PreemptTime && old.Allocation == j.Allocation
 }
 
 func configFor(st *state.State, hostName string) *api.Config {

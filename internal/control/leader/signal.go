@@ -101,7 +101,8 @@ func (l *Leader) queueSignal(hostName string, signal *hostpb.Signal) (trouble st
 func signalsFor(req *api.SignalJobsRequest, refs []*api.JobRef, by uint32) (signals []*hostpb.Signal) {
 	for _, ref := range refs {
 		if ref.Step != nil && req.Message == "" {
-			signals = append(signals, &hostpb.Signal{Signal: req.Signal, Target: api.SignalTarget_TO_ONE_STEP, Step: *ref.Step, By: &by})
+			signal := &hostpb.Signal{Signal: req.Signal, Target: api.SignalTarget_TO_ONE_STEP, Step: *ref.Step, By: &by}
+			signals = append(signals, signal)
 		}
 	}
 	if len(signals) == 0 {

@@ -29,7 +29,8 @@ func checkSpace(dir string, records int) error {
 	free := int64(disk.Bavail) * disk.Bsize
 	floor := min(freeSpaceFloor, int64(disk.Blocks)*disk.Bsize/4) + int64(freeSpacePerJob*records)
 	if free < floor {
-		return fault.Hintf(fault.DiskFull, "the controller's disk has %d MiB free, and takes no jobs below %d MiB; make room in %s",
+		return fault.Hintf(fault.DiskFull,
+			"the controller's disk has %d MiB free, and takes no jobs below %d MiB; make room in %s",
 			free>>20, floor>>20, dir)
 	}
 	return nil

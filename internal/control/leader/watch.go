@@ -114,7 +114,8 @@ func (f *Feed) unread() (jobs []*api.Job, grown <-chan struct{}, err error) {
 	defer f.leader.mu.Unlock()
 	c := &f.leader.changes
 	if f.next < c.first {
-		return nil, nil, fault.Hintf(fault.TooManyJobs, "the watcher fell %d changes behind; list the jobs and watch again", feedQueue)
+		return nil, nil, fault.Hintf(fault.TooManyJobs,
+			"the watcher fell %d changes behind; list the jobs and watch again", feedQueue)
 	}
 	// Trimming looks at every feed, so only one that may have been the last of them does it, and only once in a while.
 	const worthTrimming = 1024

@@ -197,8 +197,13 @@ func (m letter) send(ctx context.Context) (string, error) {
 	subject := fmt.Sprintf("Slurm Job_id=%s Name=%s %s%s", job.Label(j), name, m.event, m.detail)
 	cmd := exec.CommandContext(ctx, m.policy.MailProgram, "-s", subject, to)
 	cmd.Env = []string{
-		"PATH=" + os.Getenv("PATH"), fmt.Sprint("SLURM_JOB_ID=", j.Id), "SLURM_JOB_NAME=" + name, "SLURM_JOB_USER=" + j.Owner.User,
-		"SLURM_JOB_STATE=" + job.StateName(j.State), "SLURM_JOB_MAIL_TYPE=" + m.event, "SLURM_JOB_EXIT_CODE2=" + job.ExitText(j.Exit),
+		"PATH=" + os.Getenv("PATH"),
+		fmt.Sprint("SLURM_JOB_ID=", j.Id),
+		"SLURM_JOB_NAME=" + name,
+		"SLURM_JOB_USER=" + j.Owner.User,
+		"SLURM_JOB_STATE=" + job.StateName(j.State),
+		"SLURM_JOB_MAIL_TYPE=" + m.event,
+		"SLURM_JOB_EXIT_CODE2=" + job.ExitText(j.Exit),
 	}
 	cmd.Dir, cmd.WaitDelay = "/", time.Second
 	// The user chose the address and the subject, so the program has the user's rights.

@@ -50,8 +50,8 @@ func (r *Registry) Recognise(host *auth.Host) (err error) {
 		if m := s.Member(host.Name); !r.leads() {
 			err = journal.ErrNotLeader
 		} else if !bytes.Equal(m.GetKey(), host.Key) || auth.Roles(m.Roles) != host.Roles {
-			err = fault.Hintf(auth.NoCertificate, "the cluster has no record of this key for %s; empty its state folder and join again",
-				host.Name)
+			err = fault.Hintf(auth.NoCertificate,
+				"the cluster has no record of this key for %s; empty its state folder and join again", host.Name)
 		}
 	})
 	return err

@@ -29,22 +29,22 @@ func (r *Registry) Roster() (roster *hostpb.Roster) {
 	return roster
 }
 
-// Board holds the latest roster, so that thousands of hosts can wait for the next without being woken by every commit.
-type Board struct {
+// Rosters holds the latest roster, so that thousands of hosts can wait for the next without being woken by every commit.
+type Rosters struct {
 	mu      sync.Mutex
 	roster  *hostpb.Roster
 	changed chan struct{}
 }
 
 // Latest returns the roster, and a channel that is closed when there is another.
-func (b *Board) Latest() (*hostpb.Roster, <-chan struct{}) {
+func (b *Rosters) Latest() (*hostpb.Roster, <-chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.roster, b.changed
 }
 
 // post leaves the hosts alone if only the version differs, as it does whenever one of them joins.
-func (b *Board) post(roster *hostpb.Roster) {
+func (b *Rosters) post(roster *hostpb.Roster) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if old := b.roster; old != nil {
@@ -60,7 +60,7 @@ func (b *Board) post(roster *hostpb.Roster) {
 }
 
 // watchRoster posts each roster, and tells the caller of it, until ctx ends.
-func (r *Registry) watchRoster(ctx context.Context, b *Board, tell func(*hostpb.Roster)) {
+func (r *Registry) watchRoster(ctx context.Context, b *Rosters, tell func(*hostpb.Roster)) {
 	var site *storepb.SiteRecord
 	var lead *leader.Leader
 	for {
@@ -79,9 +79,9 @@ func (r *Registry) watchRoster(ctx context.Context, b *Board, tell func(*hostpb.
 	}
 }
 
-// Publish returns a board with the present roster. Until ctx ends, it posts each new one and calls tell with it.
-func (r *Registry) Publish(ctx context.Context, tell func(*hostpb.Roster)) *Board {
-	b := &Board{}
+// Publish starts with the present roster. Until ctx ends, it posts each new one and calls tell with it.
+func (r *Registry) Publish(ctx context.Context, tell func(*hostpb.Roster)) *Rosters {
+	b := &Rosters{}
 	b.post(r.Roster())
 	go r.watchRoster(ctx, b, tell)
 	return b

@@ -29,7 +29,11 @@ func FuzzJSON(f *testing.F) {
 
 		record, listed := &api.Job{Name: text, Program: &api.Program{Arguments: []string{text}}}, &api.Job{}
 		data, err := codec.Marshal(record)
-		if want := strings.ToValidUTF8(text, "\ufffd"); err != nil || codec.Unmarshal(data, listed) != nil || listed.Name != want || listed.Program.Arguments[0] != want || record.Name != text {
+		if err != nil || codec.Unmarshal(data, listed) != nil {
+			t.Fatalf("%q is listed as %s, %v", text, data, err)
+		}
+		want := strings.ToValidUTF8(text, "\ufffd")
+		if listed.Name != want || listed.Program.Arguments[0] != want || record.Name != text {
 			t.Errorf("%q is listed as %s, %v", text, data, err)
 		}
 	})

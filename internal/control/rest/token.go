@@ -119,7 +119,8 @@ func (t *Tokens) Issue(ctx context.Context, name string, req *api.GetUserTokenRe
 		return nil, fault.Hintf(fault.BadRequest, "a token lasts from 1 to %d seconds", longest)
 	}
 	token := &hostpb.UserToken{
-		Uid: from.UID, Gid: from.GID, Expiry: time.Now().Unix() + req.Life, Host: from.Host, Roles: uint32(from.Roles & (auth.Login | auth.Admin)),
+		Uid: from.UID, Gid: from.GID, Expiry: time.Now().Unix() + req.Life,
+		Host: from.Host, Roles: uint32(from.Roles & (auth.Login | auth.Admin)),
 	}
 	if req.User != "" && req.User != name {
 		other, known := users.ByName(req.User)

@@ -123,19 +123,24 @@ func (srv *Server) GetUsage(ctx context.Context, req *api.GetUsageRequest) (*api
 		}
 	}
 	if who := caller(ctx); who.Role < operator && cfg.Jobs.GetPrivate().GetUsage() {
-		response.Totals = slices.DeleteFunc(totals, func(t *api.UsageTotal) bool { return !directory.Oversees(who.Owner.GetUser(), t.Account, t.User) })
+		response.Totals = slices.DeleteFunc(totals, func(t *api.UsageTotal) bool {
+			return !directory.Oversees(who.Owner.GetUser(), t.Account, t.User)
+		})
 	}
 	return response, nil
 }
 
 // supplies totals what the nodes offered in a period. Licences count as they are now.
-func (srv *Server) supplies(ctx context.Context, req *api.GetUsageRequest, licenses []*api.Count, now int64) (list []*api.Supply, err error) {
+func (srv *Server) supplies(
+	ctx context.Context, req *api.GetUsageRequest, licenses []*api.Count, now int64,
+) (list []*api.Supply, err error) {
 	from, to := req.Start-req.Start%history.Hour, min(now, req.End-req.End%history.Hour)
 	var count, seconds, down job.Tres
 	add := func(name string, amount *api.Count, e *api.NodeEvent) {
 		n := int64(amount.Count)
 		offered := n * max(0, min(to, cmp.Or(e.End, to))-max(from, e.Start))
-		if seconds.Add(name, offered); e.Outage != nil {
+		seconds.Add(name, offered)
+		if e.Outage != nil {
 			down.Add(name, offered)
 		}
 		if e.End == 0 || e.End > to {
@@ -151,7 +156,9 @@ func (srv *Server) supplies(ctx context.Context, req *api.GetUsageRequest, licen
 		}
 	})
 	for _, name := range req.Tres {
-		list = append(list, &api.Supply{Tres: name, Count: count.Get(name), Seconds: seconds.Get(name), DownSeconds: down.Get(name)})
+		list = append(list, &api.Supply{
+			Tres: name, Count: count.Get(name), Seconds: seconds.Get(name), DownSeconds: down.Get(name),
+		})
 	}
 	return list, err
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// maxJoinBytes bounds what a stranger may send.
+// maxJoinBytes bounds what a host with no certificate may send.
 const maxJoinBytes = 64 << 10
 
 // NetworkHandler serves the auth.Host in each request's context: the API if it speaks for an auth.Caller,
@@ -32,14 +32,14 @@ func (srv *Server) NetworkHandler(ctx context.Context, tell func(*hostpb.Roster)
 	_, hosts := hostpbconnect.NewHostsHandler(service,
 		connect.WithCodec(wire.Codec{}), connect.WithInterceptors(fromHosts), connect.WithCompressMinBytes(math.MaxInt))
 	hosts = fromHosts.Wrap(hosts)
-	_, strangers := hostpbconnect.NewHostsHandler(service, connect.WithReadMaxBytes(maxJoinBytes))
+	_, joining := hostpbconnect.NewHostsHandler(service, connect.WithReadMaxBytes(maxJoinBytes))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var err error
 		next, host := hosts, auth.HostFrom(r.Context())
 		if _, forUser := auth.CallerFrom(r.Context()); forUser {
 			next, err = users, srv.members.Recognise(host)
 		} else if r.URL.Path == hostpbconnect.HostsJoinProcedure {
-			next = strangers
+			next = joining
 		} else {
 			err = authorizeHost(host, r.URL.Path, srv.members.Recognise)
 		}
@@ -53,8 +53,8 @@ func (srv *Server) NetworkHandler(ctx context.Context, tell func(*hostpb.Roster)
 
 // hostService is what hosts ask for themselves.
 type hostService struct {
-	server *Server
-	board  *membership.Board
+	server  *Server
+	rosters *membership.Rosters
 }
 
 func (h hostService) Join(ctx context.Context, req *hostpb.JoinRequest) (*hostpb.Credentials, error) {
@@ -90,7 +90,7 @@ func (h hostService) Configure(ctx context.Context, req *hostpb.ConfigureRequest
 
 func (h hostService) Follow(ctx context.Context, _ *hostpb.FollowRequest, stream *connect.ServerStream[hostpb.Roster]) error {
 	for {
-		roster, changed := h.board.Latest()
+		roster, changed := h.rosters.Latest()
 		if err := stream.Send(roster); err != nil {
 			return err
 		}

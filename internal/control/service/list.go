@@ -42,7 +42,9 @@ func (srv *Server) ListJobs(
 		if req.Packed {
 			list = job.Pack(jobs)
 		}
-		response := &api.ListJobsResponse{Jobs: list, Steps: steps, Cluster: v.cfg.ClusterName, TrackedTres: v.cfg.Accounting.GetTres()}
+		response := &api.ListJobsResponse{
+			Jobs: list, Steps: steps, Cluster: v.cfg.ClusterName, TrackedTres: v.cfg.Accounting.GetTres(),
+		}
 		jobs, steps = jobs[:0], nil
 		return stream.Send(response)
 	}

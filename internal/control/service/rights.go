@@ -117,8 +117,8 @@ func authorize(from auth.Caller, name string, known facts, procedure string) (le
 	role, limit := roleOf(known, from, name)
 	who := leader.Actor{Owner: &api.Owner{Uid: from.UID, Gid: from.GID, User: name, Group: users.GroupName(from.GID)}, Role: role}
 	if cfg := known.cfg; cfg.Mode != api.Mode_SITE && !cfg.MultiUser && from.UID != cfg.OwnerUid {
-		return who, fault.Hintf(fault.AccessDenied, "this cluster is for %s alone; root can share one with `sluice up --multi-user`",
-			cfg.OwnerName)
+		return who, fault.Hintf(fault.AccessDenied,
+			"this cluster is for %s alone; root can share one with `sluice up --multi-user`", cfg.OwnerName)
 	}
 	if who.Role == guest {
 		who.Owner = &api.Owner{Uid: nobody, Gid: nobody}
@@ -145,7 +145,7 @@ type hostRight struct {
 	anyController bool
 }
 
-// hostRights is rights for the calls that hosts make for themselves. Only Join is open to strangers.
+// hostRights is rights for the calls that hosts make for themselves. Only Join needs no certificate.
 var hostRights = []hostRight{
 	{hostpbconnect.HostsFollowProcedure, auth.AllRoles, true},
 	{hostpbconnect.HostsCheckInProcedure, auth.AllRoles, false},

@@ -71,7 +71,9 @@ func (srv *Server) GetToken(ctx context.Context, req *api.GetTokenRequest) (*api
 	if _, err := hostlist.Expand(req.Hosts); err != nil {
 		return nil, fault.Hintf(fault.InvalidNode, "%v", err)
 	}
-	token := &hostpb.Token{Roles: req.Roles, Expiry: time.Now().Unix() + req.Life, Hosts: req.Hosts, Revocations: uint32(len(site.Revoked))}
+	token := &hostpb.Token{
+		Roles: req.Roles, Expiry: time.Now().Unix() + req.Life, Hosts: req.Hosts, Revocations: uint32(len(site.Revoked)),
+	}
 	return &api.GetTokenResponse{Token: auth.TokenText(site.Authority, token)}, nil
 }
 

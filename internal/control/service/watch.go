@@ -67,8 +67,10 @@ func (srv *Server) GetJobCounts(ctx context.Context, req *api.GetJobCountsReques
 }
 
 func (srv *Server) GetLoad(ctx context.Context, req *api.GetLoadRequest) (*api.GetLoadResponse, error) {
-	if span := uint64(req.Periods) * uint64(req.PeriodSeconds); span == 0 || span > history.MaxLoadSpan || req.Periods > maxLoadPeriods {
-		return nil, fault.Hintf(fault.BadRequest, "ask for 1 to %d periods, of at most %d seconds in all", maxLoadPeriods, history.MaxLoadSpan)
+	span := uint64(req.Periods) * uint64(req.PeriodSeconds)
+	if span == 0 || span > history.MaxLoadSpan || req.Periods > maxLoadPeriods {
+		return nil, fault.Hintf(fault.BadRequest, "ask for 1 to %d periods, of at most %d seconds in all",
+			maxLoadPeriods, history.MaxLoadSpan)
 	}
 	live := history.Live{Now: time.Now().Unix()}
 	srv.replica.Read(func(s *state.State) { live.Jobs = s.Allocated() })

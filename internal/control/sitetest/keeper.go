@@ -128,7 +128,8 @@ func (k *Keeper) hello() *hostpb.Report {
 	for cpu := range layout.CoresPerSocket {
 		machine.CpuIds = append(machine.CpuIds, cpu)
 	}
-	hello := &hostpb.Hello{WireVersion: api.WireVersion, Host: &api.Host{Incarnation: "first", Machine: machine, Version: api.Version}}
+	host := &api.Host{Incarnation: "first", Machine: machine, Version: api.Version}
+	hello := &hostpb.Hello{WireVersion: api.WireVersion, Host: host}
 	for id := range k.runs {
 		hello.Runs = append(hello.Runs, &hostpb.RunId{JobId: id.job, Run: id.run})
 	}

@@ -95,8 +95,8 @@ func (s *scan) element(f *field) error {
 func (s *scan) check(depth int) error {
 	switch {
 	case s.bytes > s.maxBytes:
-		return fault.Hintf(fault.TooLarge, "the request has so many parts that it would take over %d MiB once decoded", s.maxBytes>>20).
-			Hintf("send it in several smaller ones")
+		return fault.Hintf(fault.TooLarge, "the request has so many parts that it would take over %d MiB once decoded",
+			s.maxBytes>>20).Hintf("send it in several smaller ones")
 	case depth > maxDepth:
 		return fault.Hintf(fault.TooLarge, "the parts of a request may nest %d deep", maxDepth)
 	}

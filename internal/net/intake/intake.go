@@ -154,7 +154,9 @@ func (in *Intake) receive(ctx context.Context, kind connect.StreamType, message 
 	b, sender := ctx.Value(bodyKey{}).(*body), in.options.Sender(ctx)
 	// There is no waiting for room to read. An agent sends all its users' calls over one HTTP/2 connection,
 	// where a body that is left unread would stop the others.
-	data, releaseData, err := b.next(func(bytes int) (func(), error) { return reserve(ctx, in.reading.of(bytes), sender, bytes, 0) })
+	data, releaseData, err := b.next(func(bytes int) (func(), error) {
+		return reserve(ctx, in.reading.of(bytes), sender, bytes, 0)
+	})
 	if kind&connect.StreamTypeClient == 0 {
 		b.discardRest()
 	}

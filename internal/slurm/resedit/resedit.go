@@ -214,9 +214,11 @@ func (d *Draft) setLicenses(e edit) error {
 
 func (d *Draft) setFlags(e edit) error {
 	switches := map[string]*bool{
-		"MAINT": &d.Maintenance, "MAINTENANCE": &d.Maintenance, "IGNORE_JOBS": &d.IgnoreJobs, "OVERLAP": &d.Overlap, "FLEX": &d.Flex,
+		"MAINT": &d.Maintenance, "MAINTENANCE": &d.Maintenance,
+		"IGNORE_JOBS": &d.IgnoreJobs, "OVERLAP": &d.Overlap, "FLEX": &d.Flex,
 		"ANY_NODES": &d.AnyNodes, "LICENSE_ONLY": &d.AnyNodes, "MAGNETIC": &d.Magnetic, "PART_NODES": &d.PartitionNodes,
-		"STATIC": &d.Static, "STATIC_ALLOC": &d.Static, "NO_HOLD_JOBS_AFTER": &d.FreesJobs, "NO_HOLD_JOBS_AFTER_END": &d.FreesJobs,
+		"STATIC": &d.Static, "STATIC_ALLOC": &d.Static,
+		"NO_HOLD_JOBS_AFTER": &d.FreesJobs, "NO_HOLD_JOBS_AFTER_END": &d.FreesJobs,
 	}
 	for flag := range strings.SplitSeq(strings.ToUpper(e.value), ",") {
 		on := !e.remove && !strings.HasPrefix(flag, "-")
@@ -227,8 +229,9 @@ func (d *Draft) setFlags(e edit) error {
 		case flag == "REPLACE_DOWN":
 			d.Static = !on
 		case recurrence == 0:
-			return fmt.Errorf("the flag %s is not supported; there are MAINT, IGNORE_JOBS, OVERLAP, FLEX, MAGNETIC, ANY_NODES, PART_NODES, "+
-				"STATIC_ALLOC, REPLACE_DOWN, NO_HOLD_JOBS_AFTER, HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
+			return fmt.Errorf("the flag %s is not supported; there are MAINT, IGNORE_JOBS, OVERLAP, FLEX, MAGNETIC, "+
+				"ANY_NODES, PART_NODES, STATIC_ALLOC, REPLACE_DOWN, NO_HOLD_JOBS_AFTER, "+
+				"HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
 		case on:
 			d.Recurrence = api.Recurrence(recurrence)
 		default:
