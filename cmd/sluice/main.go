@@ -29,6 +29,8 @@ func find(name string) *cli.Command {
 	return nil
 }
 
+// pick chooses the command by the name that the program was run under, as with a link called squeue, or else by the
+// first argument. An unknown name goes to help, which suggests a near one.
 func pick(program string, args []string) (*cli.Command, []string) {
 	if command := find(program); command != nil && command.Slurm {
 		return command, args

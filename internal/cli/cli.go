@@ -1,9 +1,12 @@
-// Package cli is what every command shares: its description, its output, and
-// the way it reports errors.
+// Package cli is what every command shares: its description, its table of options, its output and its way of reporting
+// errors.
 //
-// A command is a package under this one that exports a Command, which
-// cmd/sluice lists. It parses with Parse, makes one call through
-// internal/client, and formats. It holds no policy.
+// A command is a package below this one that exports a Command, which cmd/sluice/commands.go lists. It does three things:
+// it reads its options with Parse, calls the cluster through internal/client, and prints the answer with a package of
+// slurm/view. It holds no policy, since a caller of the API would escape it.
+//
+// No command imports another. What several share is here, or in one of these packages: jobopt, listopt and acctopt (tables
+// of options), interactive (the job of an srun or salloc) and allocation (the job that a command runs inside).
 package cli
 
 import (
@@ -80,7 +83,7 @@ func Run(ctx context.Context, command *Command, args []string) int {
 	return int(status)
 }
 
-// Name is how the command's messages begin.
+// Name returns the word that the command's messages begin with.
 func (c *Call) Name() string {
 	if c.Command.Slurm {
 		return c.Command.Name
@@ -91,7 +94,7 @@ func (c *Call) Name() string {
 // Linef writes a line to standard error with no prefix.
 func (c *Call) Linef(pattern string, args ...any) {
 	_ = c.Out.Flush() // the error sticks, and Run reports it
-	_, _ = fmt.Fprintln(c.Err, format.Printable(fmt.Sprintf(pattern, args...)))
+	format.Linef(c.Err, pattern, args...)
 }
 
 // Sayf writes "NAME: text" to standard error.
@@ -101,20 +104,20 @@ func (c *Call) Sayf(pattern string, args ...any) {
 	}
 }
 
-func (c *Call) tagged(tag, pattern string, args []any) {
+func (c *Call) sayTagged(tag, pattern string, args []any) {
 	for line := range strings.SplitSeq(fmt.Sprintf(pattern, args...), "\n") {
 		c.Sayf("%s: %s", tag, line)
 	}
 }
 
 // Errorf writes "NAME: error: text".
-func (c *Call) Errorf(pattern string, args ...any) { c.tagged("error", pattern, args) }
+func (c *Call) Errorf(pattern string, args ...any) { c.sayTagged("error", pattern, args) }
 
 // Hintf explains the error before it.
-func (c *Call) Hintf(pattern string, args ...any) { c.tagged("hint", pattern, args) }
+func (c *Call) Hintf(pattern string, args ...any) { c.sayTagged("hint", pattern, args) }
 
-// Notef writes a warning that Slurm would not.
-func (c *Call) Notef(pattern string, args ...any) { c.tagged("note", pattern, args) }
+// Notef writes "NAME: note: text": a remark of Sluice's own, which Slurm would not print.
+func (c *Call) Notef(pattern string, args ...any) { c.sayTagged("note", pattern, args) }
 
 // Notes writes the warnings that came with a reply.
 func (c *Call) Notes(notes []string) {
@@ -130,7 +133,8 @@ func (c *Call) Hints(err error) {
 	}
 }
 
-// Fail writes err's preface, "NAME: error: " with prefix and err, and its hints. It returns Exit(1).
+// Fail reports err in full: the lines of its preface, then "NAME: error: " with prefix and err, then its hints.
+// It returns Exit(1), for Run to return.
 func (c *Call) Fail(prefix string, err error) Exit {
 	for _, line := range fault.From(err).Preface {
 		c.Errorf("%s", line)
@@ -140,7 +144,8 @@ func (c *Call) Fail(prefix string, err error) Exit {
 	return 1
 }
 
-// Report writes an error with no prefix but its own, as Slurm's library does.
+// Report writes prefix and err without "NAME: error: ", as Slurm does for errors that come from its library.
+// It returns Exit(1).
 func (c *Call) Report(prefix string, err error) Exit {
 	c.Linef("%s%v", prefix, err)
 	c.Hints(err)

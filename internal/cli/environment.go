@@ -15,26 +15,28 @@ import (
 // Variable is an environment variable that stands for the option with a long name.
 type Variable struct{ Name, Option string }
 
-// WithVariables gives options their variables.
+// WithVariables notes on each option the variable that stands for it, and returns the options.
 func WithVariables[T any](variables []Variable, options []Option[T]) []Option[T] {
 	for _, variable := range variables {
-		options[slices.IndexFunc(options, func(o Option[T]) bool { return o.Long == variable.Option })].Variable = variable.Name
+		i := slices.IndexFunc(options, func(o Option[T]) bool { return o.Long == variable.Option })
+		options[i].Variable = variable.Name
 	}
 	return options
 }
 
-// ParseWithVariables is Parse, after the variables that are set have been applied.
+// ParseWithVariables is Parse for a command whose options may also be given as environment variables.
+// The variables are applied first, so that the command line overrides them.
 func ParseWithVariables[T any](c *Call, options []Option[T], target *T) ([]string, error) {
 	for _, option := range options {
 		value := os.Getenv(option.Variable)
-		switch {
-		case value == "" || option.Value == "" && slices.Contains([]string{"0", "f", "false", "no"}, strings.ToLower(value)):
-		case option.Set == nil:
+		switchedOff := option.Value == "" && slices.Contains([]string{"0", "f", "false", "no"}, strings.ToLower(value))
+		if value == "" || switchedOff {
+			continue
+		}
+		if option.Set == nil {
 			c.Notef("%s has no effect in Sluice", option.Variable)
-		default:
-			if err := option.Set(target, value); err != nil {
-				return nil, fault.From(err).Hintf("the value comes from %s", option.Variable)
-			}
+		} else if err := option.Set(target, value); err != nil {
+			return nil, fault.From(err).Hintf("the value comes from %s", option.Variable)
 		}
 	}
 	return Parse(c, options, target, getopt.Anywhere)

@@ -20,7 +20,7 @@ func (c *Command) Title() string {
 	return "sluice " + c.Name
 }
 
-// Listed returns the options that help shows.
+// Listed returns the options that help, the manual page and completion show.
 func (c *Command) Listed() []getopt.Spec {
 	var specs, listed []getopt.Spec
 	if c.Options != nil {

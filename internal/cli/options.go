@@ -55,7 +55,8 @@ func Parse[T any](c *Call, options []Option[T], target *T, order getopt.Order) (
 // Given reports whether Parse met the option with that long name.
 func (c *Call) Given(long string) bool { return slices.Contains(c.given, long) }
 
-// Scan is getopt.Scan with --help, --usage and --version answered, and mistakes reported. Its error is an Exit.
+// Scan splits args by specs. It answers --help, --usage and --version itself, and reports mistakes.
+// In those cases its error is an Exit, which Run should return as it is.
 func (c *Call) Scan(specs []getopt.Spec, args []string, order getopt.Order) ([]getopt.Match, []string, error) {
 	all := c.Command.withStandard(specs)
 	matches, operands, err := getopt.Scan(all, args, order)
@@ -76,6 +77,7 @@ func (c *Call) Scan(specs []getopt.Spec, args []string, order getopt.Order) ([]g
 	return matches, operands, nil
 }
 
+// misuse reports a mistake in the options as getopt does, and suggests a name if one is close.
 func (c *Call) misuse(mistake *getopt.Error, specs []getopt.Spec) Exit {
 	c.Sayf("%v", mistake)
 	c.Linef("Try \"%s --help\" for more information", c.Command.Title())
@@ -123,7 +125,8 @@ func Text[T any](field func(*T) *string) func(*T, string) error {
 	}
 }
 
-// Names is the Set of an option that takes a list. An empty one selects nothing, not everything.
+// Names is the Set of an option that takes a comma-separated list. An empty value gives a list of one empty name,
+// which matches nothing: `-n "$UNSET"` must not select every job.
 func Names[T any](field func(*T) *[]string) func(*T, string) error {
 	return func(target *T, value string) error {
 		*field(target) = strings.Split(value, ",")

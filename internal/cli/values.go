@@ -12,10 +12,12 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
-// CheckCluster refuses a value of -M that names any cluster but this one.
+// CheckCluster refuses a value of -M that names any cluster but this one, since Sluice has no federation.
 func CheckCluster(asked, cluster string) error {
 	for _, name := range format.SplitList(asked) {
 		if !strings.EqualFold(name, cluster) && name != "all" {
@@ -27,7 +29,7 @@ func CheckCluster(asked, cluster string) error {
 	return nil
 }
 
-// ConfirmCluster is CheckCluster for a command that must know before it acts.
+// ConfirmCluster is CheckCluster for a command that changes something, and so must ask for the cluster's name first.
 func ConfirmCluster(ctx context.Context, cluster *client.Client, asked string) error {
 	if asked == "" || asked == "all" {
 		return nil
@@ -39,7 +41,7 @@ func ConfirmCluster(ctx context.Context, cluster *client.Client, asked string) e
 	return CheckCluster(asked, answer.Config.ClusterName)
 }
 
-// ReadHosts expands a host list, or those in the file that it names.
+// ReadHosts expands a host list. If file is set, list is the path of a file of host lists.
 func ReadHosts(list string, file bool) ([]string, error) {
 	if file {
 		text, err := os.ReadFile(list)
@@ -64,7 +66,7 @@ func Interval(value string) (time.Duration, error) {
 	return time.Duration(seconds) * time.Second, nil
 }
 
-// ParseTime reads one end of a window, and reports a bad one as Slurm does.
+// ParseTime reads a start or end time for a query of the history, and reports a bad one as Slurm does.
 func ParseTime(c *Call, text string, now time.Time) (int64, error) {
 	t, err := units.ParsePastTime(text, now)
 	if err != nil {
@@ -75,7 +77,19 @@ func ParseTime(c *Call, text string, now time.Time) (int64, error) {
 	return t.Unix(), nil
 }
 
-// Midnight is when the day of t began.
+// Midnight returns the start of t's day.
 func Midnight(t time.Time) time.Time {
 	return time.Date(t.Year(), t.Month(), t.Day(), 0, 0, 0, 0, t.Location())
+}
+
+// ParseJobOperands reads the command line of a command that takes only job ids. It returns none if any is malformed.
+func ParseJobOperands(c *Call) ([]*api.JobRef, error) {
+	_, operands, err := c.Scan(nil, c.Args, getopt.Anywhere)
+	if err != nil {
+		return nil, err
+	}
+	if refs, err := job.ParseRefs(strings.Join(operands, ",")); err == nil {
+		return refs, nil
+	}
+	return nil, nil
 }

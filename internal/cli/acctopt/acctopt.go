@@ -23,13 +23,13 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 		}
 	}
 	return []cli.Option[T]{
-		{Spec: getopt.Spec{Long: "noheader", Short: 'n', Help: "leave out the header"}, Set: cli.Flag(func(t *T) *bool { return &table(t).NoHeader })},
+		cli.Switch("noheader", 'n', "leave out the header", func(t *T) *bool { return &table(t).NoHeader }),
 		{Spec: getopt.Spec{Long: "parsable", Short: 'p', Help: "end each value with |"}, Set: parsable(true)},
 		{Spec: getopt.Spec{Long: "parsable2", Short: 'P', Help: "put | between values"}, Set: parsable(false)},
 	}
 }
 
-// PlainOptions returns the options of a command that has only its table to show.
+// PlainOptions is TableOptions with a --verbose that has no effect, for sacctmgr, sreport and sshare.
 func PlainOptions[T any](table func(*T) *Table) []cli.Option[T] {
 	return append(TableOptions(table), cli.Option[T]{Spec: getopt.Spec{Long: "verbose", Short: 'v', Absent: "there is nothing more to show"}})
 }

@@ -57,7 +57,7 @@ var Self = sync.OnceValue(func() string {
 	return path
 })
 
-// OnNode prepares a named step of one task, which runs argv with all that the job has on a node.
+// OnNode prepares an srun that runs argv as a step of one task, with all of the job's resources on one node.
 func OnNode(node, name string, argv ...string) *exec.Cmd {
 	cmd := exec.Command(Self(), append([]string{
 		"srun", "--job-name=" + name, "--nodes=1", "--ntasks=1", "--nodelist=" + node,

@@ -26,10 +26,7 @@ var Command = &cli.Command{
 }
 
 func options() []cli.Option[bool] {
-	return []cli.Option[bool]{{
-		Spec: getopt.Spec{Long: "certificate", Help: "print the certificate that callers trust, in PEM"},
-		Set:  cli.Flag(func(on *bool) *bool { return on }),
-	}}
+	return []cli.Option[bool]{cli.Switch("certificate", 0, "print the certificate that callers trust, in PEM", func(on *bool) *bool { return on })}
 }
 
 func describe(ctx context.Context, c *cli.Call) error {

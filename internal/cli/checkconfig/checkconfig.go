@@ -106,7 +106,7 @@ func summarise(out io.Writer, c *api.Config) {
 			detected = append(detected, n.Name)
 		}
 	}
-	fmt.Fprintf(out, "Cluster %s: %s, %s, %s\n", c.ClusterName, count(len(c.Nodes), "node"), count(cpus, "CPU"), count(int(gpus), "GPU"))
+	fmt.Fprintf(out, "Cluster %s: %s, %s, %s\n", c.ClusterName, format.Counted(len(c.Nodes), "node"), format.Counted(cpus, "CPU"), format.Counted(gpus, "GPU"))
 	if len(detected) > 0 {
 		fmt.Fprintf(out, "Counted as 1 CPU each until their agents report: %s\n", hostlist.Fold(detected))
 	}
@@ -134,7 +134,7 @@ func describe(t *api.Topology) string {
 	case len(t.Switches) > 0:
 		return fmt.Sprintf("a tree of %d switches", len(t.Switches))
 	case len(t.Blocks) > 0:
-		return count(len(t.Blocks), "block")
+		return format.Counted(len(t.Blocks), "block")
 	case len(t.Toruses) == 0:
 		return "flat"
 	}
@@ -143,11 +143,4 @@ func describe(t *api.Topology) string {
 		shapes[i] = "torus " + strings.ReplaceAll(strings.Trim(fmt.Sprint(torus.Dims), "[]"), " ", "x")
 	}
 	return strings.Join(shapes, ", ")
-}
-
-func count(n int, thing string) string {
-	if n == 1 {
-		return "1 " + thing
-	}
-	return fmt.Sprintf("%d %ss", n, thing)
 }

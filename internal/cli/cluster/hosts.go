@@ -22,7 +22,7 @@ func siteOf(h home.Home) apiconnect.SiteClient {
 	return apiconnect.NewSiteClient(c.HTTP(), client.URL, c.Options())
 }
 
-// parseForSite is parse for a command that calls a site, and takes so many operands.
+// parseForSite is parseSite for a command that calls a running site. It refuses the folder of any other kind of cluster.
 func parseForSite[T any](c *cli.Call, options []cli.Option[T], target *T, count int) (apiconnect.SiteClient, []string, error) {
 	h, operands, err := parseSite(c, options, target, count)
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 )
 
-// Link is `sluice link`, for the commands that all lists.
+// Link returns `sluice link`. all lists the commands, of which Slurm's each get a link.
 func Link(all func() []*cli.Command) *cli.Command {
 	return &cli.Command{
 		Name: "link", Summary: "Make sbatch, srun and the rest in a folder, as links to this program.", Operands: "FOLDER",
@@ -23,7 +23,7 @@ func Link(all func() []*cli.Command) *cli.Command {
 	}
 }
 
-// link changes nothing if a name is taken by another program.
+// link makes the links. It first checks every name, so that it changes nothing if another program has one of them.
 func link(dir string, commands []*cli.Command) error {
 	program, err := os.Executable()
 	if err != nil {

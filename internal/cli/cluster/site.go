@@ -82,7 +82,7 @@ func address(text string) (string, error) {
 	return full, nil
 }
 
-// parseSite is parse for a command that makes or serves a site's folder, and takes so many operands.
+// parseSite reads the options and exactly count operands, and finds a site's state folder.
 func parseSite[T any](c *cli.Call, options []cli.Option[T], target *T, count int) (home.Home, []string, error) {
 	operands, err := parseOperands(c, options, target, count)
 	if err != nil {
@@ -162,7 +162,8 @@ func siteDaemon(name, summary string, controller bool) *cli.Command {
 	}
 }
 
-// readToken takes no token from the command line, which other users can see.
+// readToken reads a join token from a file or from standard input. There is no option for the token itself,
+// because other users can read a command line.
 func readToken(path string) (string, error) {
 	file := os.Stdin
 	if path != "" && path != "-" {

@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// statusPatience covers an election.
-	statusPatience = 4 * time.Second
-	// maxSkew is the difference between clocks, in seconds, past which times in listings look wrong.
+	// statusTimeout is long enough for the controllers to elect a leader.
+	statusTimeout = 4 * time.Second
+	// maxSkew is how many seconds a host's clock may differ from the leader's before status warns of it.
 	maxSkew = 10
 )
 
@@ -67,7 +67,7 @@ func status(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, statusPatience)
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	report := &health{State: "stopped", Home: h.Dir, Processes: []process{}, Warnings: []string{}}
 	if client.At(h).Answers() {
@@ -98,10 +98,11 @@ func (r *health) warn(ctx context.Context, err error) {
 	if ctx.Err() == nil {
 		r.warnf("%s", mesh.ErrorText(err))
 	} else {
-		r.warnf("no answer within %v", statusPatience)
+		r.warnf("no answer within %v", statusTimeout)
 	}
 }
 
+// ask fills in the report from the agent, then the controller, then the site, and stops at the first that fails.
 func (r *health) ask(ctx context.Context, h home.Home) {
 	r.State = "unreachable"
 	self, err := agentOf(h).GetAgent(ctx, &api.GetAgentRequest{})

@@ -136,7 +136,7 @@ func run(_ context.Context, c *cli.Call) error {
 		return fault.From(fmt.Errorf("%s: %w", operands[0], err)).Hintf("add new tasks at the end of the file, or remove %s to start again", s.results)
 	}
 	if len(f.Tasks) == 0 {
-		return conclude(c, f.Tally, s.results)
+		return reportOutcome(c, f.Tally, s.results)
 	}
 	if !allocation.Inside() {
 		return s.allocate(operands[0])
@@ -160,7 +160,8 @@ func readTasks(path string) ([]farm.Task, error) {
 	return tasks, nil
 }
 
-// allocate becomes a salloc that runs the farm.
+// allocate serves a farm that was started outside a job. It replaces this process with a salloc,
+// which runs the same farm inside the new job.
 func (s *settings) allocate(file string) error {
 	request := append([]string{"sluice", "salloc", "--job-name=farm", "--no-kill"}, s.request...)
 	inside := []string{allocation.Self(), "farm", "--balance=" + string(s.balance), "--retries=" + strconv.Itoa(s.retries), "--results=" + s.results}
@@ -221,5 +222,5 @@ func (s *settings) work(c *cli.Call, f *farm.Farm) (err error) {
 	}
 	tally := f.Do()
 	meter.clear()
-	return conclude(c, tally, s.results)
+	return reportOutcome(c, tally, s.results)
 }

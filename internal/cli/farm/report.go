@@ -54,7 +54,7 @@ func counts(t farm.Tally) string {
 	return fmt.Sprintf("%d of %d succeeded, %d failed", t.Succeeded, t.Total, t.Failed)
 }
 
-func conclude(c *cli.Call, t farm.Tally, results string) error {
+func reportOutcome(c *cli.Call, t farm.Tally, results string) error {
 	c.Sayf("%s; results are in %s", counts(t), results)
 	if t.Failed > 0 {
 		c.Hintf("--status lists the tasks that failed, and --retries runs them again")

@@ -1,6 +1,7 @@
-// Package interactive is how srun and salloc obtain a job, hold it and give it back.
-// The job lasts while the command's stream to the controller is open, so it
-// ends with the command however that dies.
+// Package interactive is how srun and salloc obtain a job, wait for it and release it.
+//
+// Such a job must not outlive its command, even one that is killed with SIGKILL. So the command keeps a stream open to the
+// controller, which sends the job's changes over it and cancels the job when it closes.
 package interactive
 
 import (
@@ -24,8 +25,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/tools/x11"
 )
 
-// cancelPatience bounds the wait for an absent controller, when the user wants the command gone.
-const cancelPatience = 2 * time.Second
+// cancelTimeout bounds the wait for the controller when the user interrupts the command.
+const cancelTimeout = 2 * time.Second
 
 // Allocation is an interactive job that has started.
 type Allocation struct {
@@ -47,8 +48,8 @@ type update struct {
 	err error
 }
 
-// Obtain submits the request and waits for it to start. It reports its own
-// errors, with refusal before the controller's words, and returns a cli.Exit.
+// Obtain submits the request and waits for the job to start. It reports errors itself, and returns a cli.Exit.
+// refusal is the command's prefix for the controller's message.
 func Obtain(ctx context.Context, c *cli.Call, request *jobopt.Request, cluster apiconnect.SluiceClient, refusal string) (*Allocation, error) {
 	a := &Allocation{call: c, request: request, cluster: cluster, updates: make(chan update, 1)}
 	go a.follow(ctx, request.Submission())
@@ -77,7 +78,7 @@ func (a *Allocation) Display() (variables []string, err error) {
 // ID is the job's id, or that of the first part of a heterogeneous job.
 func (a *Allocation) ID() uint32 { return a.Jobs[0].Id }
 
-// Progressf says how things stand, unless --quiet was given.
+// Progressf writes a message about the job's progress, unless --quiet was given.
 func (a *Allocation) Progressf(format string, args ...any) {
 	if !a.request.Quiet {
 		a.call.Sayf(format, args...)
@@ -122,7 +123,7 @@ func (a *Allocation) pending() bool {
 func (a *Allocation) await(ctx context.Context, refusal string) error {
 	waited := a.pending()
 	if waited {
-		if err := a.queue(ctx, refusal); err != nil {
+		if err := a.waitInQueue(ctx, refusal); err != nil {
 			return err
 		}
 	}
@@ -139,17 +140,17 @@ func (a *Allocation) await(ctx context.Context, refusal string) error {
 	return nil
 }
 
-// queue waits while the job is pending.
-func (a *Allocation) queue(ctx context.Context, refusal string) error {
-	var patience <-chan time.Time
+// waitInQueue waits while the job is pending.
+func (a *Allocation) waitInQueue(ctx context.Context, refusal string) error {
+	var deadline <-chan time.Time
 	switch immediate := a.request.Immediate; {
 	case immediate == time.Second:
 		if j := a.Jobs[0]; j.Hold != api.Hold_NOT_HELD || j.Dependency != nil || j.Reason == job.ReasonBeginTime {
-			return a.refuseAtOnce(ctx, refusal, fault.Dependency)
+			return a.refuseImmediate(ctx, refusal, fault.Dependency)
 		}
-		return a.giveUp(ctx, cmp.Or(obstacle(a.Jobs[0]), fault.NodesBusy))
+		return a.failImmediate(ctx, cmp.Or(obstacle(a.Jobs[0]), fault.NodesBusy))
 	case immediate > 0:
-		patience = time.After(immediate)
+		deadline = time.After(immediate)
 	}
 	signals := make(chan os.Signal, 1)
 	Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
@@ -168,11 +169,11 @@ func (a *Allocation) queue(ctx context.Context, refusal string) error {
 				return a.request.Fail("Unable to allocate resources: ", next.err)
 			}
 			a.Jobs = next.Jobs
-		case <-patience:
+		case <-deadline:
 			if a.isSalloc() {
-				return a.giveUp(ctx, "Connection timed out")
+				return a.failImmediate(ctx, "Connection timed out")
 			}
-			return a.giveUp(ctx, fault.NodesBusy)
+			return a.failImmediate(ctx, fault.NodesBusy)
 		case <-signals:
 			signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			a.Cancel(ctx)
@@ -208,22 +209,23 @@ func obstacle(j *api.Job) fault.Kind {
 	return ""
 }
 
-// Notify is signal.Notify for those of the signals that are not ignored, as under nohup.
+// Notify is signal.Notify, except that a signal which was ignored at start, as under nohup, stays ignored.
 func Notify(to chan<- os.Signal, signals ...os.Signal) {
 	if wanted := slices.DeleteFunc(signals, signal.Ignored); len(wanted) > 0 {
 		signal.Notify(to, wanted...)
 	}
 }
 
-func (a *Allocation) giveUp(ctx context.Context, why fault.Kind) error {
+// failImmediate cancels a job that did not start within the time of --immediate.
+func (a *Allocation) failImmediate(ctx context.Context, why fault.Kind) error {
 	a.Cancel(ctx)
 	a.call.Errorf("Unable to allocate resources: %s", why)
 	a.explain(a.Jobs[0])
 	return jobopt.Status("SLURM_EXIT_IMMEDIATE")
 }
 
-// refuseAtOnce answers --immediate for a job that free nodes would not start.
-func (a *Allocation) refuseAtOnce(ctx context.Context, refusal string, why fault.Kind) error {
+// refuseImmediate cancels a job that was given --immediate, but waits for something other than free nodes.
+func (a *Allocation) refuseImmediate(ctx context.Context, refusal string, why fault.Kind) error {
 	a.Cancel(ctx)
 	a.call.Errorf("%s%s", refusal, why)
 	a.announceRevoked()
@@ -239,9 +241,9 @@ func (a *Allocation) explain(j *api.Job) {
 	}
 }
 
-// Cancel ends the job as cancelled. Should that fail, the command's exit does the same.
+// Cancel cancels the job. A failure is ignored, since the job is cancelled anyway when the command exits.
 func (a *Allocation) Cancel(ctx context.Context) {
-	ctx, stop := context.WithTimeout(ctx, cancelPatience)
+	ctx, stop := context.WithTimeout(ctx, cancelTimeout)
 	defer stop()
 	_, _ = a.cluster.Cancel(ctx, &api.CancelRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: a.ID()}}}})
 }

@@ -55,9 +55,9 @@ func options() []cli.Option[flags] {
 func serve(ctx context.Context, opts flags) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
-	// Tasks inherit a signal that is ignored, but not one that is handled.
+	// The keeper must survive these signals. It handles them and does nothing, since tasks would inherit signal.Ignore.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
-	// Each job's files get that job's umask.
+	// The keeper applies each job's own umask to the files that it creates for it.
 	syscall.Umask(0)
 	heap.Pace()
 

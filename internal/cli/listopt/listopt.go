@@ -21,8 +21,8 @@ type Table struct {
 	Every        time.Duration
 
 	All, Long, NoHeader, NoConvert, JSON, Verbose bool
-	// formats records which of -o and -O were given.
-	formats [2]bool
+	// sawLetters and sawNames record that -o and -O were given, which exclude each other.
+	sawLetters, sawNames bool
 }
 
 // TableOptions returns the options that fill in a Table.
@@ -83,12 +83,12 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 func (t *Table) setFormat(value string, named bool) error {
 	t.Format, t.Named = value, named
 	if named {
-		t.formats[1] = true
+		t.sawNames = true
 	} else {
-		t.formats[0] = true
+		t.sawLetters = true
 	}
 	switch {
-	case t.formats[0] && t.formats[1]:
+	case t.sawLetters && t.sawNames:
 		return fault.New("-O (--Format) is incompatible with -o (--format)")
 	case value == "":
 		return fault.New("Format option lacks specification.")
@@ -128,9 +128,9 @@ func (t *Table) Banner(c *cli.Call, cluster string) error {
 	return nil
 }
 
-// Arrange parses a table's format and sort keys. As in Slurm, an unknown
-// column is only reported, but an unknown key is the end.
-func Arrange[R any](c *cli.Call, t *Table, fields format.Fields[R], noun string) (*format.Layout[R], format.Order[R], error) {
+// Parse turns a table's format and sort keys into a layout and an order. noun is what the rows are, for messages.
+// As in Slurm, an unknown column is reported and left out, but an unknown sort key is an error.
+func Parse[R any](c *cli.Call, t *Table, fields format.Fields[R], noun string) (*format.Layout[R], format.Order[R], error) {
 	parse := fields.Letters
 	if t.Named {
 		parse = fields.Long

@@ -59,7 +59,7 @@ func psOptions() []cli.Option[psRequest] {
 			r.nodes, err = hostlist.Expand(value)
 			return err
 		}},
-		{Spec: getopt.Spec{Long: "noheader", Short: 'n', Help: "Leave out the header."}, Set: cli.Flag(func(r *psRequest) *bool { return &r.noHeader })},
+		cli.Switch("noheader", 'n', "Leave out the header.", func(r *psRequest) *bool { return &r.noHeader }),
 	}
 }
 
@@ -129,7 +129,8 @@ func ps(ctx context.Context, c *cli.Call) error {
 	return reportFailures(c, jobs, failures, len(operands) > 0)
 }
 
-// reportFailures passes over jobs that ended meanwhile, and over those of others unless they were named.
+// reportFailures reports the jobs that could not be inspected. It skips those that ended meanwhile, and other users' jobs
+// unless they were named.
 func reportFailures(c *cli.Call, jobs []view.Job, failures []error, named bool) (status error) {
 	for i, err := range failures {
 		if err != nil && !fault.Is(err, fault.AlreadyDone) && (named || !fault.Is(err, fault.AccessDenied)) {

@@ -27,7 +27,8 @@ type host struct{ node, address string }
 func jobHosts() ([]host, error) {
 	nodes, err := allocation.Nodes()
 	hosts := make([]host, len(nodes))
-	// A master on 127.0.0.1 starts no other host, so emulated nodes begin one further.
+	// Emulated nodes share one host, so each gets its own loopback address. They begin at 127.0.0.2, because a PVM master
+	// on 127.0.0.1 refuses to add hosts.
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	for i, node := range nodes {
 		hosts[i] = host{node, node}
@@ -38,26 +39,26 @@ func jobHosts() ([]host, error) {
 	return hosts, err
 }
 
-// machine is a virtual machine, seen from its first node.
-type machine struct {
+// virtualMachine is PVM's set of daemons, as seen from the first node.
+type virtualMachine struct {
 	folder string
 	hosts  []host
 	env    []string
 }
 
 func master(ctx context.Context, c *cli.Call) error {
-	// A signal reaches the program too; we stay to clear up after it.
+	// A signal to the step reaches the program too. This process survives it, to halt the daemons afterwards.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	hosts, err := jobHosts()
 	if err != nil {
 		return err
 	}
-	folder, err := os.MkdirTemp("/tmp", "sluice-pvm") // PVM has little room for its socket's path
+	folder, err := os.MkdirTemp("/tmp", "sluice-pvm") // not TMPDIR: PVM's socket needs a short path
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(folder)
-	m := &machine{folder: folder, hosts: hosts}
+	m := &virtualMachine{folder: folder, hosts: hosts}
 	if err := m.prepare(filepath.Dir(c.Args[0])); err != nil {
 		return err
 	}
@@ -77,7 +78,8 @@ func master(ctx context.Context, c *cli.Call) error {
 	return cli.Exit(failed.ExitCode())
 }
 
-func (m *machine) prepare(programDir string) error {
+// prepare writes the host file and the PVM_RSH script, and sets up the daemons' environment.
+func (m *virtualMachine) prepare(programDir string) error {
 	daemon, err := exec.LookPath("pvmd")
 	if err != nil {
 		return err
@@ -105,8 +107,9 @@ func (m *machine) prepare(programDir string) error {
 		os.WriteFile(rsh, []byte("#!/bin/sh\nexec \"$SLUICE_PVM_SELF\" "+Shell.Name+" \"$@\"\n"), 0o700))
 }
 
-// console gives commands to PVM's console. Its output goes to a file: the daemon inherits it, and would hold a pipe open.
-func (m *machine) console(ctx context.Context, commands string, args ...string) string {
+// console runs PVM's console with some commands, and returns what it printed. The output goes through a file,
+// because the daemon inherits it and would keep a pipe open for ever.
+func (m *virtualMachine) console(ctx context.Context, commands string, args ...string) string {
 	out, err := os.Create(filepath.Join(m.folder, "console"))
 	if err != nil {
 		return err.Error()
@@ -121,7 +124,7 @@ func (m *machine) console(ctx context.Context, commands string, args ...string) 
 	return string(text)
 }
 
-func (m *machine) start(ctx context.Context) error {
+func (m *virtualMachine) start(ctx context.Context) error {
 	said := m.console(ctx, "conf\nquit\n", "-n"+m.hosts[0].address, filepath.Join(m.folder, "hosts"))
 	if !regexp.MustCompile(fmt.Sprintf(`\b%d hosts?, `, len(m.hosts))).MatchString(said) {
 		return &fault.Error{Kind: "PVM did not start on every node", Preface: strings.Split(strings.TrimSpace(said+m.log()), "\n")}
@@ -129,7 +132,7 @@ func (m *machine) start(ctx context.Context) error {
 	return nil
 }
 
-func (m *machine) log() string {
+func (m *virtualMachine) log() string {
 	paths, _ := filepath.Glob(filepath.Join(m.folder, "pvml.*"))
 	if len(paths) == 0 {
 		return ""
@@ -139,12 +142,13 @@ func (m *machine) log() string {
 }
 
 // halt stops the daemons, and prints what spawned tasks wrote, which PVM puts in the master's log.
-func (m *machine) halt(ctx context.Context, c *cli.Call) {
+func (m *virtualMachine) halt(ctx context.Context, c *cli.Call) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	if sockets, _ := filepath.Glob(filepath.Join(m.folder, "pvmd.*")); len(sockets) > 0 { // or the console would start one
+	if sockets, _ := filepath.Glob(filepath.Join(m.folder, "pvmd.*")); len(sockets) > 0 { // with no daemon, the console would start one
 		m.console(ctx, "halt\n")
 	}
+	// Each Shell keeps a shared lock on the folder while its daemon runs, so an exclusive lock waits for them all.
 	go func() {
 		defer cancel()
 		if folder, err := lockFolder(m.folder, syscall.LOCK_EX); err == nil {
@@ -152,7 +156,9 @@ func (m *machine) halt(ctx context.Context, c *cli.Call) {
 		}
 	}()
 	<-ctx.Done()
-	for _, line := range regexp.MustCompile(`(?m)^\[t8[0-9a-f]+\] [0-9/]+ [0-9:]+ (\[t[0-9a-f]+\] (.*))$`).FindAllStringSubmatch(m.log(), -1) {
+	// A task's line in the log reads "[DAEMON] DATE TIME [TASK] TEXT".
+	taskOutput := regexp.MustCompile(`(?m)^\[t8[0-9a-f]+\] [0-9/]+ [0-9:]+ (\[t[0-9a-f]+\] (.*))$`)
+	for _, line := range taskOutput.FindAllStringSubmatch(m.log(), -1) {
 		if line[2] != "BEGIN" && line[2] != "EOF" && line[2] != "END" {
 			fmt.Fprintln(c.Out, line[1])
 		}

@@ -40,8 +40,8 @@ type options struct {
 	call   *cli.Call
 	clock  time.Time
 	query  *api.ListRunsRequest
-	// tests are the filters that are applied here rather than by the controller.
-	tests              []func(row) bool
+	// localFilters are the filters that are applied here rather than by the controller.
+	localFilters       []func(row) bool
 	formats            []string
 	clusters           string
 	wholeHetjob        api.Choice
@@ -101,16 +101,16 @@ func filterOptions() []option {
 			return err
 		}),
 		opt("duplicates", 'D', "", "every run of a requeued job", cli.Flag(func(o *options) *bool { return &o.query.Duplicates })),
-		opt("nnodes", 'i', "MIN[-MAX]", "jobs with this many nodes", within(job.TresNode)),
-		opt("ncpus", 'I', "MIN[-MAX]", "jobs with this many CPUs", within(job.TresCPU)),
+		opt("nnodes", 'i', "MIN[-MAX]", "jobs with this many nodes", inRange(job.TresNode)),
+		opt("ncpus", 'I', "MIN[-MAX]", "jobs with this many CPUs", inRange(job.TresCPU)),
 		opt("timelimit-min", 'k', "TIME", "jobs with this time limit, or from it to -K", limit(func(o *options) *int64 { return &o.minLimit })),
 		opt("timelimit-max", 'K', "TIME", "the longest time limit, with -k", limit(func(o *options) *int64 { return &o.maxLimit })),
 		opt("constraints", 'C', "FEATURES", "jobs that asked for all these features", (*options).setConstraints),
-		opt("reason", 'R', "REASONS", "jobs with these reasons", among(row.Reason)),
-		opt("flags", 'F', "FLAGS", "jobs started by SchedMain or SchedBackfill", among(row.Flag)),
+		opt("reason", 'R', "REASONS", "jobs with these reasons", oneOf(row.Reason)),
+		opt("flags", 'F', "FLAGS", "jobs started by SchedMain or SchedBackfill", oneOf(row.Flag)),
 		opt("associations", 'x', "IDS", "jobs of these associations", func(o *options, value string) error {
 			o.query.Associations = true
-			return among(func(r row) string { return format.Int(r.AssociationId) })(o, value)
+			return oneOf(func(r row) string { return format.Int(r.AssociationId) })(o, value)
 		}),
 		{Spec: getopt.Spec{Long: "whole-hetjob", Value: "yes|no", Optional: true, Help: "all parts of a heterogeneous job, or only those named"}, Set: (*options).setWholeHetjob},
 		{
@@ -198,7 +198,7 @@ func (o *options) setStates(value string) error {
 }
 
 func (o *options) setConstraints(value string) error {
-	o.tests = append(o.tests, func(r row) bool {
+	o.localFilters = append(o.localFilters, func(r row) bool {
 		asked := strings.FieldsFunc(r.Job.Resources.GetConstraint(), func(c rune) bool { return strings.ContainsRune("&|,[]()*", c) })
 		return !slices.ContainsFunc(format.SplitList(value), func(feature string) bool { return !slices.Contains(asked, feature) })
 	})
@@ -225,16 +225,18 @@ func (o *options) setUnit(value string) error {
 	return nil
 }
 
-func among(word func(row) string) func(*options, string) error {
+// oneOf is the Set of a filter that keeps the rows whose word is in a list.
+func oneOf(word func(row) string) func(*options, string) error {
 	return func(o *options, value string) error {
-		o.tests = append(o.tests, func(r row) bool {
+		o.localFilters = append(o.localFilters, func(r row) bool {
 			return slices.ContainsFunc(format.SplitList(value), func(wanted string) bool { return strings.EqualFold(wanted, word(r)) })
 		})
 		return nil
 	}
 }
 
-func within(tres string) func(*options, string) error {
+// inRange is the Set of a filter on the allocated amount of a resource, written N or MIN-MAX.
+func inRange(tres string) func(*options, string) error {
 	return func(o *options, value string) error {
 		low, high, ranged := strings.Cut(value, "-")
 		least, lowErr := strconv.ParseInt(low, 10, 64)
@@ -242,7 +244,7 @@ func within(tres string) func(*options, string) error {
 		if lowErr != nil || highErr != nil || most < least {
 			return fault.Hintf(fault.Kind("invalid range \""+value+"\""), "write a number, or such as 2-8")
 		}
-		o.tests = append(o.tests, func(r row) bool { n := r.Held().Get(tres); return least <= n && n <= most })
+		o.localFilters = append(o.localFilters, func(r row) bool { n := r.Allocated().Get(tres); return least <= n && n <= most })
 		return nil
 	}
 }
@@ -254,8 +256,9 @@ func limit(field func(*options) *int64) func(*options, string) error {
 	}
 }
 
-// finish fills in Slurm's defaults, which depend on one another.
-func (o *options) finish() error {
+// fillDefaults fills in the user and the window of time. Slurm's defaults for them depend on which of -j, -s,
+// -S and -E were given.
+func (o *options) fillDefaults() error {
 	q, f := o.query, o.query.Filter
 	switch {
 	case o.allUsers:
@@ -283,9 +286,9 @@ func (o *options) finish() error {
 		return o.fatal("When requesting job scripts you must also request specific jobs with the '-j' option.")
 	}
 	if o.minLimit != 0 {
-		// As unsigned numbers, no limit is the longest.
+		// Compared as unsigned numbers, units.Unlimited is longer than any limit.
 		least, most := uint64(o.minLimit), max(uint64(o.minLimit), uint64(o.maxLimit))
-		o.tests = append(o.tests, func(r row) bool { return least <= uint64(r.Job.TimeLimit) && uint64(r.Job.TimeLimit) <= most })
+		o.localFilters = append(o.localFilters, func(r row) bool { return least <= uint64(r.Job.TimeLimit) && uint64(r.Job.TimeLimit) <= most })
 	} else if o.maxLimit != 0 {
 		o.call.Notef("--timelimit-max has no effect without --timelimit-min")
 	}

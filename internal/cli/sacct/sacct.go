@@ -1,4 +1,4 @@
-// Package sacct shows jobs and their steps, past and present.
+// Package sacct shows jobs and their steps, past and present. Its fields are in slurm/view/sacctview.
 package sacct
 
 import (
@@ -44,7 +44,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		c.Hintf("name jobs with -j")
 		return cli.Exit(1)
 	}
-	if err := o.finish(); err != nil {
+	if err := o.fillDefaults(); err != nil {
 		return err
 	}
 	o.Times = c.TimeFormat(o.clock)
@@ -59,7 +59,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		o.query.Steps, o.query.Associations = !o.allocations, true
 		return o.stream(ctx, o.writeJSON)
 	}
-	return o.table(ctx)
+	return o.writeTable(ctx)
 }
 
 // resolveHetjobs applies --whole-hetjob to the jobs that were named.
@@ -68,7 +68,7 @@ func (o *options) resolveHetjobs(ctx context.Context) error {
 	switch {
 	case len(refs) == 0:
 	case o.wholeHetjob == api.Choice_NO:
-		o.tests = append(o.tests, func(r row) bool {
+		o.localFilters = append(o.localFilters, func(r row) bool {
 			return r.Job.Component == nil || slices.ContainsFunc(refs, func(ref *api.JobRef) bool {
 				return job.Names(ref, r.Job) && (ref.Component != nil || ref.Id == r.Job.Id)
 			})
@@ -88,7 +88,8 @@ func (o *options) resolveHetjobs(ctx context.Context) error {
 	return nil
 }
 
-// stream calls write once the cluster has answered, with the jobs' rows as they arrive.
+// stream runs the query, and hands write the rows as they arrive. It waits for the first page before it calls write,
+// since that page names the cluster, and since a query that fails should print no header.
 func (o *options) stream(ctx context.Context, write func(iter.Seq[row]) error) error {
 	next, stop := iter.Pull2(fetch.Runs(ctx, o.client, o.query))
 	defer stop()
@@ -103,7 +104,7 @@ func (o *options) stream(ctx context.Context, write func(iter.Seq[row]) error) e
 	failure := write(func(yield func(row) bool) {
 		for ; more && err == nil; page, err, more = next() {
 			for _, run := range page.Runs {
-				if !o.offer(run, yield) {
+				if !o.yieldRows(run, yield) {
 					return
 				}
 			}
@@ -112,9 +113,11 @@ func (o *options) stream(ctx context.Context, write func(iter.Seq[row]) error) e
 	return cmp.Or(err, failure)
 }
 
-func (o *options) offer(run *api.JobRun, yield func(row) bool) bool {
+// yieldRows yields a run's row, or under --array one for each waiting task, unless a local filter rejects it.
+// It returns false once yield has.
+func (o *options) yieldRows(run *api.JobRun, yield func(row) bool) bool {
 	r := row{Settings: &o.Settings, JobRun: run}
-	if slices.ContainsFunc(o.tests, func(test func(row) bool) bool { return !test(r) }) {
+	if slices.ContainsFunc(o.localFilters, func(test func(row) bool) bool { return !test(r) }) {
 		return true
 	}
 	if !o.eachTask || len(run.Job.Array.GetWaiting()) == 0 {
@@ -129,7 +132,7 @@ func (o *options) offer(run *api.JobRun, yield func(row) bool) bool {
 	return true
 }
 
-func (o *options) table(ctx context.Context) error {
+func (o *options) writeTable(ctx context.Context) error {
 	layout, err := sacctview.Fields().Table(cmp.Or(strings.Join(o.formats, ","), os.Getenv("SACCT_FORMAT"), defaultFormat), o.Style)
 	if err != nil {
 		return err
@@ -152,21 +155,24 @@ func (o *options) table(ctx context.Context) error {
 		}
 		return nil
 	})
-	if f := o.query.Filter; err == nil && !found && !o.ended && len(f.Jobs) == 0 && slices.ContainsFunc(f.States, isOutcome) {
+	if f := o.query.Filter; err == nil && !found && !o.ended && len(f.Jobs) == 0 && slices.ContainsFunc(f.States, isFinalState) {
 		o.call.Notef("without -E, --state looks at a single moment; to search a period, add such as -S today -E now")
 	}
 	return err
 }
 
-func isOutcome(state api.JobState) bool {
+func isFinalState(state api.JobState) bool {
 	return state != api.JobState_COMPLETING && job.Ended(&api.Job{State: state})
 }
 
 func (o *options) writeRun(layout *format.Layout[row], matcher *job.Matcher, r row) {
-	if o.allocations || len(o.query.Filter.Jobs) == 0 || slices.ContainsFunc(matcher.Refs(r.Job), func(ref *api.JobRef) bool { return ref.Step == nil }) {
+	// "-j 7.0" asks for the step's line without the job's.
+	wholeJob := func(ref *api.JobRef) bool { return ref.Step == nil }
+	if o.allocations || len(o.query.Filter.Jobs) == 0 || slices.ContainsFunc(matcher.Refs(r.Job), wholeJob) {
 		layout.Row(o.call.Out, r)
 	}
-	for _, r.Step = range r.Steps {
+	for _, step := range r.Steps {
+		r.Step = step
 		if !o.allocations && matcher.MatchesStep(r.Job, r.Step.Id) {
 			layout.Row(o.call.Out, r)
 		}
@@ -179,7 +185,7 @@ func (o *options) writeScripts(rows iter.Seq[row]) error {
 			fmt.Fprintf(o.call.Out, "Batch Script for %s\n%s\n", r.Label(), strings.Repeat("-", 80))
 		}
 		for line := range strings.Lines(cmp.Or(string(r.Script), "NONE")) {
-			// An operator reads other people's scripts, which must not steer the terminal.
+			// An operator may be reading another user's script, which could hold escape sequences.
 			if line = strings.TrimSuffix(line, "\n"); r.Job.Owner.GetUid() != uint32(os.Getuid()) {
 				line = format.Printable(line)
 			}

@@ -54,7 +54,8 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 	})
 }
 
-// commit makes a change. Without -i it first reports what would happen, and asks.
+// commit makes a change. Without -i it first has the controller try the change in a dry run, reports what would
+// happen, and asks.
 func (s *session) commit(ctx context.Context, change *api.AccountChange, report func(*api.AccountChangeResult) error) error {
 	if s.readOnly {
 		return fault.New("Can't run this command in readonly mode.")
@@ -75,7 +76,8 @@ func (s *session) commit(ctx context.Context, change *api.AccountChange, report 
 	if err := s.Out.Flush(); err != nil {
 		return err
 	}
-	if answered := s.input.Scan(); !account.Abbreviates(strings.TrimSpace(s.input.Text()), "yes") {
+	answered := s.input.Scan()
+	if !account.Abbreviates(strings.TrimSpace(s.input.Text()), "yes") {
 		if fmt.Fprintln(s.Out, " Changes Discarded"); !answered {
 			s.Hintf("there was no answer; -i makes a change without asking")
 		}
@@ -124,7 +126,8 @@ func (s *session) dump(ctx context.Context, words []string) error {
 	return os.WriteFile(file, []byte(account.NewDirectory(answer.Book).Dump(answer.Cluster)), 0o666)
 }
 
-// cleanWords takes clean and clean=ENTITIES out of load's operands, and returns what they have the file replace.
+// cleanWords takes "clean" and "clean=ENTITIES" out of load's operands. It returns the other words, and the entities
+// whose existing records the file replaces.
 func cleanWords(words []string) (rest []string, replace []api.Entity, err error) {
 	for _, word := range words {
 		key, list, _ := strings.Cut(word, "=")

@@ -1,4 +1,4 @@
-// Package sacctmgr shows and changes accounts, users and QOS.
+// Package sacctmgr shows and changes accounts, users and QOS. Its tables and reports are in slurm/view/sacctmgrview.
 package sacctmgr
 
 import (
@@ -103,7 +103,7 @@ func (s *session) prompt() bool {
 	return s.Out.Flush() == nil
 }
 
-// splitLine divides a command at blanks outside quotes. The quotes stay, for the reader of each value.
+// splitLine divides a command at blanks outside quotes. It keeps the quotes, since the reader of each value removes them.
 func splitLine(line string) []string {
 	var quote rune
 	return strings.FieldsFunc(strings.TrimPrefix(line, "\ufeff"), func(r rune) bool {
@@ -170,7 +170,7 @@ type entity struct {
 	api.Entity
 }
 
-// The words for what only `show` knows.
+// These are things that `show` takes but that are not entities of the API. absentEntity is for those that Sluice lacks.
 const (
 	tresEntity api.Entity = -1 - iota
 	runawayEntity
@@ -189,7 +189,11 @@ var entities = [...]entity{
 func (s *session) readEntity(verb string, words []string) (api.Entity, error) {
 	word := slices.Concat(words, []string{""})[0]
 	e, ok := account.Lookup(entities[:], word, func(e entity) string { return e.names })
-	if ok && (e.Entity >= 0 || verb == "list" && e.Entity != absentEntity) && (verb != "list" || e.Entity != api.Entity_COORDINATOR) {
+	valid := e.Entity >= 0
+	if verb == "list" {
+		valid = e.Entity != absentEntity && e.Entity != api.Entity_COORDINATOR
+	}
+	if ok && valid {
 		return e.Entity, nil
 	}
 	err := fault.New(fault.Kind("No valid entity in " + verb + " command"))

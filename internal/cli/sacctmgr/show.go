@@ -51,6 +51,7 @@ func (s *session) show(ctx context.Context, words []string) error {
 	return write(s, q.Fields(), cmp.Or(strings.Join(q.Formats, ","), q.DefaultFormat()), rows)
 }
 
+// write prints a table. Unlike sacct, sacctmgr lets any alias of a column be abbreviated, so the names are resolved first.
 func write[T any](s *session, fields format.Fields[T], columns string, rows []T) error {
 	words := format.SplitList(columns)
 	for i, word := range words {

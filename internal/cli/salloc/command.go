@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 )
 
-// grace is how long the command has to end by itself, once salloc is told to.
+// grace is how long the command has to exit after salloc gets SIGHUP or SIGTERM.
 const grace = 2 * time.Second
 
 // runHere runs a command on this host. It stays in salloc's process group, so
@@ -27,21 +27,21 @@ const grace = 2 * time.Second
 func (s *salloc) runHere(ctx context.Context, argv, environment []string) (*api.Exit, error) {
 	// The job's PATH has Slurm's commands even if the user's does not.
 	if path, set := jobenv.Env(environment).Get("PATH"); set {
-		_ = os.Setenv("PATH", path) // it came from an environment
+		_ = os.Setenv("PATH", path) // it cannot be invalid, as it came from an environment
 	}
 	command := exec.Command(argv[0], argv[1:]...)
 	if errors.Is(command.Err, exec.ErrDot) {
 		command.Err = nil
 	}
 	command.Env, command.Stdin, command.Stdout, command.Stderr = environment, os.Stdin, os.Stdout, os.Stderr
-	// The signal comes when the starting thread ends, so that thread must last.
+	// Linux sends Pdeathsig when the thread that forked ends, not the process. Go may retire a thread unless it is locked.
 	runtime.LockOSThread()
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGHUP}
 
 	signals := make(chan os.Signal, 4)
 	interactive.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	defer signal.Stop(signals)
-	foreground, restore := borrowTerminal()
+	foreground, restore := saveTerminal()
 	defer restore()
 	if err := command.Start(); err != nil {
 		return nil, fault.Hintf(fault.Kind("Unable to find command \""+argv[0]+"\""), "%v", err)
@@ -49,7 +49,7 @@ func (s *salloc) runHere(ctx context.Context, argv, environment []string) (*api.
 	return s.supervise(ctx, command, signals, foreground), nil
 }
 
-// supervise passes signals on until the command ends, or is out of time to.
+// supervise forwards signals to the command until it exits, or until its grace has run out.
 func (s *salloc) supervise(ctx context.Context, command *exec.Cmd, signals <-chan os.Signal, foreground bool) *api.Exit {
 	done := make(chan struct{})
 	go func() {
@@ -57,14 +57,14 @@ func (s *salloc) supervise(ctx context.Context, command *exec.Cmd, signals <-cha
 		close(done)
 	}()
 	send := func(sig os.Signal) { _ = command.Process.Signal(sig) } // it may have just ended
-	revoked := s.held.Revoked()
+	revoked := s.allocation.Revoked()
 	var overdue <-chan time.Time
 	for {
 		select {
 		case <-done:
 			return exitOf(command.ProcessState.Sys().(syscall.WaitStatus))
 		case j := <-revoked:
-			if s.lose(j); s.request.KillCommand != 0 {
+			if s.reportRevoked(j); s.request.KillCommand != 0 {
 				send(s.request.KillCommand)
 			}
 		case sig := <-signals:
@@ -78,7 +78,7 @@ func (s *salloc) supervise(ctx context.Context, command *exec.Cmd, signals <-cha
 		case <-overdue:
 			// An interactive shell ignores SIGTERM.
 			send(syscall.SIGHUP)
-			s.held.Cancel(ctx)
+			s.allocation.Cancel(ctx)
 			return &api.Exit{Code: 1}
 		}
 	}
@@ -91,18 +91,21 @@ func exitOf(status syscall.WaitStatus) *api.Exit {
 	return &api.Exit{Code: uint32(status.ExitStatus())}
 }
 
-// borrowTerminal reports whether salloc has the terminal, and returns a function
-// that takes it back, with its settings, from a shell that died holding it.
-func borrowTerminal() (foreground bool, restore func()) {
+// saveTerminal reports whether salloc is in the terminal's foreground. An interactive shell moves the foreground to its
+// own process group, and cannot move it back if it is killed. restore then does that, and resets the terminal's modes.
+func saveTerminal() (foreground bool, restore func()) {
 	fd, group := int(os.Stdin.Fd()), syscall.Getpgrp()
-	holder, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
-	if err != nil || holder != group {
+	foregroundGroup, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+	if err != nil || foregroundGroup != group {
 		return false, func() {}
 	}
 	settings, err := term.GetState(fd)
 	return true, func() {
-		now, gone := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
-		if err != nil || gone != nil || now == group || syscall.Kill(-now, 0) == nil {
+		current, currentErr := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+		if err != nil || currentErr != nil || current == group {
+			return
+		}
+		if stillRuns := syscall.Kill(-current, 0) == nil; stillRuns {
 			return
 		}
 		signal.Ignore(syscall.SIGTTOU)

@@ -40,10 +40,10 @@ when the command does.`,
 }
 
 type salloc struct {
-	call    *cli.Call
-	request *jobopt.Request
-	client  *client.Client
-	held    *interactive.Allocation
+	call       *cli.Call
+	request    *jobopt.Request
+	client     *client.Client
+	allocation *interactive.Allocation
 	// revoked is set once the job has ended without our asking.
 	revoked bool
 }
@@ -57,28 +57,29 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	s := &salloc{call: c, request: request, client: client.New()}
-	if err := s.describe(); err != nil {
+	if err := s.completeRequest(); err != nil {
 		return request.Fail("", err)
 	}
-	if s.held, err = interactive.Obtain(ctx, c, request, s.client.Sluice(), "Job submit/allocate failed: "); err != nil {
+	if s.allocation, err = interactive.Obtain(ctx, c, request, s.client.Sluice(), "Job submit/allocate failed: "); err != nil {
 		return err
 	}
-	s.held.Progressf("Granted job allocation %d", s.held.ID())
+	s.allocation.Progressf("Granted job allocation %d", s.allocation.ID())
 	if request.Bell && term.IsTerminal(int(os.Stderr.Fd())) {
 		fmt.Fprint(c.Err, "\a")
 	}
 	if request.NoShell {
 		return nil
 	}
-	exit := s.occupy(ctx)
+	exit := s.runCommand(ctx)
 	if !s.revoked {
-		s.held.Progressf("Relinquishing job allocation %d", s.held.ID())
-		s.held.Release(ctx, exit)
+		s.allocation.Progressf("Relinquishing job allocation %d", s.allocation.ID())
+		s.allocation.Release(ctx, exit)
 	}
 	return s.status(exit)
 }
 
-// status is the command's own. For one that was killed Slurm has 0 if a user would send that signal, and 1 otherwise.
+// status returns salloc's exit status, which is the command's. If a signal killed the command, Slurm exits with 0
+// for the signals that a user would send, and with 1 for the others.
 func (s *salloc) status(exit *api.Exit) cli.Exit {
 	signal := syscall.Signal(exit.GetSignal())
 	if signal == 0 {
@@ -91,8 +92,9 @@ func (s *salloc) status(exit *api.Exit) cli.Exit {
 	return 1
 }
 
-// describe completes the request, and makes sure of the command before anything is waited for.
-func (s *salloc) describe() error {
+// completeRequest fills in the job's kind, name and command. It also enters --chdir, so that a bad folder is reported
+// before the job waits.
+func (s *salloc) completeRequest() error {
 	kind, name := api.JobKind_INTERACTIVE, "interactive"
 	operands := s.request.Operands()
 	if s.request.NoShell {
@@ -118,15 +120,15 @@ func (s *salloc) describe() error {
 	return nil
 }
 
-// occupy runs the command or the shell.
-func (s *salloc) occupy(ctx context.Context) *api.Exit {
+// runCommand runs the command or the shell.
+func (s *salloc) runCommand(ctx context.Context) *api.Exit {
 	environment, err := s.environment()
 	var exit *api.Exit
 	switch operands := s.request.Operands(); {
 	case err != nil:
 	case len(operands) > 0:
 		exit, err = s.runHere(ctx, operands, environment)
-	case s.held.Config.GetLaunch().GetInteractiveStep():
+	case s.allocation.Config.GetLaunch().GetInteractiveStep():
 		exit, err = s.runOnFirstNode(ctx, environment)
 	default:
 		exit, err = s.runHere(ctx, []string{shell()}, environment)
@@ -146,13 +148,13 @@ func (s *salloc) environment() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	display, err := s.held.Display()
+	display, err := s.allocation.Display()
 	if err != nil {
 		return nil, err
 	}
-	env := jobenv.ForShell(jobenv.Env(base).With(display), s.held.Jobs, jobenv.Cluster{Name: s.held.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()})
+	env := jobenv.ForShell(jobenv.Env(base).With(display), s.allocation.Jobs, jobenv.Cluster{Name: s.allocation.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()})
 	// Unlike a batch script, the command is not told of the site's default memory.
-	if len(s.held.Jobs) == 1 && s.request.Parts[0].Spec.Resources.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED {
+	if len(s.allocation.Jobs) == 1 && s.request.Parts[0].Spec.Resources.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED {
 		env = jobenv.Env(env).Without(func(name string) bool { return strings.HasPrefix(name, "SLURM_MEM_PER_") })
 	}
 	return env, nil
@@ -167,38 +169,38 @@ func shell() string {
 }
 
 func (s *salloc) runOnFirstNode(ctx context.Context, environment []string) (*api.Exit, error) {
-	s.held.Progressf("Nodes %s are ready for job", s.held.Jobs[0].Allocation.GetNodes())
+	s.allocation.Progressf("Nodes %s are ready for job", s.allocation.Jobs[0].Allocation.GetNodes())
 	running, abandon := context.WithCancel(ctx)
 	defer abandon()
 	revoked := make(chan *api.Job, 1)
 	go func() {
-		j := <-s.held.Revoked()
+		j := <-s.allocation.Revoked()
 		if revoked <- j; j.State == api.JobState_NODE_FAIL {
 			abandon()
 		}
 	}()
 	exit, err := stepio.Run(running, stepio.Options{
 		Parts: []*hostpb.StepSpec{{
-			JobId: s.held.ID(), Kind: hostpb.StepKind_STEP_INTERACTIVE, Resources: &api.Resources{}, PreserveEnv: true,
+			JobId: s.allocation.ID(), Kind: hostpb.StepKind_STEP_INTERACTIVE, Resources: &api.Resources{}, PreserveEnv: true,
 			Argv: []string{shell()}, Environment: environment, Program: s.request.Parts[0].Spec.Program,
 		}},
 		Dial: s.client.DialJob, Name: "srun", Terminal: term.IsTerminal(int(os.Stdin.Fd())), Quiet: s.request.Quiet,
 	})
 	select {
 	case j := <-revoked:
-		s.lose(j)
+		s.reportRevoked(j)
 	default:
 	}
 	return exit, err
 }
 
-// lose reports that the job ended under the command.
-func (s *salloc) lose(j *api.Job) {
+// reportRevoked says that the job ended while the command was still running.
+func (s *salloc) reportRevoked(j *api.Job) {
 	s.revoked = true
 	if j.State == api.JobState_TIMEOUT {
-		s.held.Progressf("Job %d has exceeded its time limit and its allocation has been revoked.", j.Id)
+		s.allocation.Progressf("Job %d has exceeded its time limit and its allocation has been revoked.", j.Id)
 	} else {
-		s.held.Progressf("Job allocation %d has been revoked.", j.Id)
+		s.allocation.Progressf("Job allocation %d has been revoked.", j.Id)
 	}
 	if j.Cause != "" && !s.request.Quiet {
 		s.call.Notef("%s", j.Cause)

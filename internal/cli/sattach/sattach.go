@@ -42,13 +42,13 @@ func attachOptions() []cli.Option[attachment] {
 		}
 	}
 	return []cli.Option[attachment]{
-		{Spec: getopt.Spec{Long: "label", Short: 'l', Help: "Put the task's number before each line."}, Set: cli.Flag(func(a *attachment) *bool { return &a.Label })},
-		{Spec: getopt.Spec{Long: "layout", Help: "Show where the tasks are, and do not attach."}, Set: cli.Flag(func(a *attachment) *bool { return &a.layout })},
+		cli.Switch("label", 'l', "Put the task's number before each line.", func(a *attachment) *bool { return &a.Label }),
+		cli.Switch("layout", 0, "Show where the tasks are, and do not attach.", func(a *attachment) *bool { return &a.layout }),
 		{Spec: getopt.Spec{Long: "output-filter", Value: "TASK", Help: "Show the standard output of one task only."}, Set: task(func(a *attachment) *int { return &a.OutputOf })},
 		{Spec: getopt.Spec{Long: "error-filter", Value: "TASK", Help: "Show the standard error of one task only."}, Set: task(func(a *attachment) *int { return &a.ErrorsOf })},
 		{Spec: getopt.Spec{Long: "input-filter", Value: "TASK", Absent: "input goes to the tasks that srun --input chose", Refused: true}},
-		{Spec: getopt.Spec{Long: "pty", Help: "Share the terminal of a step that was started with --pty."}, Set: cli.Flag(func(a *attachment) *bool { return &a.Terminal })},
-		{Spec: getopt.Spec{Long: "quiet", Short: 'Q', Help: "Print only errors of its own."}, Set: cli.Flag(func(a *attachment) *bool { return &a.Quiet })},
+		cli.Switch("pty", 0, "Share the terminal of a step that was started with --pty.", func(a *attachment) *bool { return &a.Terminal }),
+		cli.Switch("quiet", 'Q', "Print only errors of its own.", func(a *attachment) *bool { return &a.Quiet }),
 		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
 	}
 }

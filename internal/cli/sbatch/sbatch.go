@@ -73,7 +73,7 @@ func prepare(c *cli.Call) (*jobopt.Request, error) {
 			return nil, request.Fail("", err)
 		}
 	}
-	c.Notes(doubts(request.Parts[0].Spec))
+	c.Notes(warnings(request.Parts[0].Spec))
 	return request, nil
 }
 

@@ -60,6 +60,7 @@ func readScript(request *jobopt.Request) (*script, error) {
 	return &script{text: text, name: filepath.Base(path), origin: path, path: path, arguments: operands[1:]}, check(text)
 }
 
+// check refuses a script that could not run, and names the usual causes.
 func check(text []byte) error {
 	firstLine, _, _ := bytes.Cut(text, []byte("\n"))
 	switch {

@@ -42,7 +42,8 @@ var variables = []cli.Variable{
 }
 
 func optionTable() []cli.Option[options] {
-	// Each takes one name, commas and all. An empty one would select jobs that have none.
+	// Unlike squeue's, these filters take one name, which may hold commas. An empty name is refused: it is likely an
+	// unset shell variable, and would cancel the jobs that have no such attribute.
 	only := func(long string, short rune, help string, field func(*api.JobFilter) *[]string, aliases ...string) cli.Option[options] {
 		spec := getopt.Spec{Long: long, Short: short, Aliases: aliases, Value: "NAME", Help: help}
 		return cli.Option[options]{Spec: spec, Set: func(o *options, value string) error {

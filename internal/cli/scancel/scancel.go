@@ -44,8 +44,8 @@ const (
 	tooSoonStatus cli.Exit = 228
 )
 
-// tooSoon refuses that signal.
-const tooSoon fault.Kind = "Job can not be altered now, try again later"
+// signalTooSoon is Slurm's refusal of a signal to a job that has not started.
+const signalTooSoon fault.Kind = "Job can not be altered now, try again later"
 
 func run(ctx context.Context, c *cli.Call) error {
 	o := &options{call: c, filter: &api.JobFilter{}, signal: syscall.SIGKILL}
@@ -63,7 +63,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		}
 		o.filter.Jobs = append(o.filter.Jobs, refs...)
 	}
-	if o.filter.SizeVT() == 0 {
+	if o.filter.SizeVT() == 0 { // an empty filter selects every job
 		return fault.New("No job identification provided")
 	}
 	cluster := client.New()
@@ -71,7 +71,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	if o.interactive || o.verbose {
-		if proceed, err := o.review(ctx, cluster); !proceed {
+		if proceed, err := o.preview(ctx, cluster); !proceed {
 			return err
 		}
 	}
@@ -83,6 +83,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	return max(missing, o.report(results))
 }
 
+// cancels reports whether the options ask to cancel, and not just to send a signal.
 func (o *options) cancels() bool { return o.signal == syscall.SIGKILL && (o.full || !o.batch) }
 
 func (o *options) send(ctx context.Context, cluster *client.Client) (*api.JobResults, error) {
@@ -99,7 +100,8 @@ func (o *options) send(ctx context.Context, cluster *client.Client) (*api.JobRes
 	return cluster.Sluice().SignalJobs(ctx, request)
 }
 
-// reportMissingSteps names the steps to cancel that running jobs do not have. Only a job's keeper knows for sure.
+// reportMissingSteps reports each step to cancel that its running job does not have. The controller learns of
+// steps late, so the job's keeper is asked.
 func (o *options) reportMissingSteps(ctx context.Context, cluster *client.Client) (status cli.Exit) {
 	for _, ref := range o.filter.Jobs {
 		if ref.Step == nil || !o.cancels() || o.quiet {
@@ -119,8 +121,9 @@ func (o *options) reportMissingSteps(ctx context.Context, cluster *client.Client
 	return status
 }
 
-// review tells of each job that is selected or, under --interactive, keeps those that the user confirms.
-func (o *options) review(ctx context.Context, cluster *client.Client) (proceed bool, err error) {
+// preview lists the selected jobs before anything is done. --verbose names each one, and --interactive narrows the
+// filter to those that the user confirms. proceed is false if none is left.
+func (o *options) preview(ctx context.Context, cluster *client.Client) (proceed bool, err error) {
 	q, err := fetch.Jobs(ctx, cluster, &api.ListJobsRequest{Filter: o.filter, Hidden: true, Brief: true})
 	if fault.Is(err, fault.InvalidJob) {
 		return true, nil // the request itself reports it
@@ -147,7 +150,7 @@ func (o *options) review(ctx context.Context, cluster *client.Client) (proceed b
 	return !o.interactive || len(confirmed) > 0, nil
 }
 
-// targets names j alone, or those of its steps that the references name.
+// targets returns what is acted on in j: the job itself, or those of its steps that the references name.
 func targets(j view.Job, named []*api.JobRef) (refs []*api.JobRef) {
 	if len(named) == 0 || slices.ContainsFunc(named, func(ref *api.JobRef) bool { return ref.Step == nil }) {
 		return []*api.JobRef{j.Ref()}
@@ -184,7 +187,8 @@ func (o *options) announce(ref *api.JobRef) {
 	}
 }
 
-// report passes over a job to cancel that is already gone, as Slurm does: tools cancel without looking.
+// report prints the refusals, and returns the exit status. As in Slurm, cancelling a job that has already ended
+// is no error, because workflow tools cancel without looking first.
 func (o *options) report(results *api.JobResults) cli.Exit {
 	var status cli.Exit
 	for _, refused := range results.Faults {
@@ -192,19 +196,19 @@ func (o *options) report(results *api.JobResults) cli.Exit {
 		gone := err.Kind == fault.InvalidJob || err.Kind == fault.AlreadyDone || err.Kind == fault.JobFinished
 		harmless := gone && (o.quiet || o.cancels() && !step) || err.Kind == fault.JobPending && o.cancels()
 		if err.Kind == fault.JobPending {
-			err = fault.Hintf(tooSoon, "the job has not started")
+			err = fault.Hintf(signalTooSoon, "the job has not started")
 		} else if gone && !o.cancels() {
 			err = fault.New(fault.InvalidJob)
 		}
 		if !harmless || o.verbose {
-			_ = o.call.Fail("Kill job error on job "+format.Either(step, "step ", "")+"id "+refused.Job+": ", err) // the status is ours to choose
+			_ = o.call.Fail("Kill job error on job "+format.Either(step, "step ", "")+"id "+refused.Job+": ", err) // the status is chosen below
 		}
 		switch {
 		case err.Kind == fault.AccessDenied:
 			status = deniedStatus
 		case err.Kind == job.NotOnePart:
 			status = onePartStatus
-		case !harmless && err.Kind == tooSoon:
+		case !harmless && err.Kind == signalTooSoon:
 			status = tooSoonStatus
 		case !harmless:
 			status = max(status, 1)

@@ -28,7 +28,8 @@ const (
 
 const updateFailed = "slurm_update error: "
 
-// update goes by the keys' rank and not their order, since a job also has a partition and a reservation.
+// update decides what is being updated by looking for the keys in a fixed order, whatever order they were typed in:
+// "PartitionName=p JobId=7" moves a job, and does not change the partition.
 func (s *session) update(ctx context.Context, words []string) error {
 	if list, rest, ok := keyvalue.Take(words, jobKey); ok {
 		refs, err := s.jobRefs(list)
@@ -141,8 +142,9 @@ func (s *session) reportSyntax(err error) error {
 	return err
 }
 
-// change sends the settings as they were typed, for the controller to read.
-func (s *session) change(words []string, failed string, call func([]*api.Setting) (*api.ChangeResponse, error)) (string, error) {
+// sendSettings passes the settings to the controller as they were typed, since only it has the records that they edit.
+// It returns the name of what was changed. failed begins the message if the controller refuses.
+func (s *session) sendSettings(words []string, failed string, call func([]*api.Setting) (*api.ChangeResponse, error)) (string, error) {
 	settings, err := keyvalue.Settings(words)
 	if err != nil {
 		return "", s.reportSyntax(err)
@@ -159,8 +161,12 @@ func (s *session) changePartition(ctx context.Context, verb api.ChangeVerb, name
 	if verb == api.ChangeVerb_UPDATE && len(words) == 0 {
 		return fault.New("No changes specified")
 	}
-	failed := [...]string{"Error creating the partition: ", updateFailed, "delete_partition PartitionName=" + name + ": "}[verb]
-	_, err := s.change(words, failed, func(settings []*api.Setting) (*api.ChangeResponse, error) {
+	failed := map[api.ChangeVerb]string{
+		api.ChangeVerb_CREATE: "Error creating the partition: ",
+		api.ChangeVerb_UPDATE: updateFailed,
+		api.ChangeVerb_DELETE: "delete_partition PartitionName=" + name + ": ",
+	}[verb]
+	_, err := s.sendSettings(words, failed, func(settings []*api.Setting) (*api.ChangeResponse, error) {
 		return s.cluster.Sluice().ChangePartition(ctx, &api.ChangeRequest{Verb: verb, Name: name, Settings: settings})
 	})
 	return err
@@ -172,10 +178,12 @@ func (s *session) changeReservation(ctx context.Context, verb api.ChangeVerb, na
 			return err
 		}
 	}
-	failed := [...]string{
-		"Error creating the reservation: ", "Error updating the reservation: ", "delete_reservation ReservationName=" + name + ": ",
+	failed := map[api.ChangeVerb]string{
+		api.ChangeVerb_CREATE: "Error creating the reservation: ",
+		api.ChangeVerb_UPDATE: "Error updating the reservation: ",
+		api.ChangeVerb_DELETE: "delete_reservation ReservationName=" + name + ": ",
 	}[verb]
-	made, err := s.change(words, failed, func(settings []*api.Setting) (*api.ChangeResponse, error) {
+	made, err := s.sendSettings(words, failed, func(settings []*api.Setting) (*api.ChangeResponse, error) {
 		return s.cluster.Sluice().ChangeReservation(ctx, &api.ChangeRequest{Verb: verb, Name: name, Settings: settings})
 	})
 	switch {

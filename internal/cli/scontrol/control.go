@@ -50,7 +50,7 @@ func control(verb api.JobAction) action {
 	}
 }
 
-// selectJobs reads lists of ids, Name=NAME and Incomplete. No filter that it returns is empty.
+// selectJobs reads lists of ids, Name=NAME and Incomplete. It never returns an empty filter, which would select every job.
 func (s *session) selectJobs(args []string) (filters []*api.JobFilter, err error) {
 	byID, byName := &api.JobFilter{}, &api.JobFilter{}
 	for _, arg := range args {
@@ -137,7 +137,7 @@ func (s *session) writeScript(ctx context.Context, args []string) error {
 	return err
 }
 
-// waitJob returns once a job has its nodes, which are then ready, since none is ever powered down.
+// waitJob returns once a job has started. Slurm also waits for its nodes to power up, but here they are always up.
 func (s *session) waitJob(ctx context.Context, args []string) error {
 	refs, err := s.jobRefs(args[0])
 	if err != nil {

@@ -22,7 +22,7 @@ type localStep struct {
 	*hostpb.NodeStatus
 }
 
-// localSteps finds the steps of a filter on one node or, if that is empty, on those that this machine hosts.
+// localSteps finds the steps that match a filter on a node or, if node is empty, on the nodes of this host.
 func (s *session) localSteps(ctx context.Context, filter *api.JobFilter, node string) (steps []localStep, _ error) {
 	matcher, err := job.NewMatcher(filter)
 	if err != nil {
@@ -91,7 +91,7 @@ func (s *session) listSteps(ctx context.Context, args []string) error {
 
 func (s *session) listPids(ctx context.Context, args []string) error {
 	id, node := args[:min(1, len(args))], args[min(1, len(args)):]
-	filter, err := named(slices.DeleteFunc(slices.Clone(id), func(arg string) bool { return arg == "*" }))
+	filter, err := filterFor(slices.DeleteFunc(slices.Clone(id), func(arg string) bool { return arg == "*" }))
 	if err != nil {
 		return err
 	}
@@ -116,12 +116,13 @@ func (s *session) pidInfo(ctx context.Context, args []string) error {
 }
 
 func pidLines(id uint32, n *hostpb.NodeStatus) (lines []string) {
-	// A task's children have its rank too, and come after it.
+	// A task's children inherit its rank. The first process with a rank is the task itself.
 	tasks := map[int32]bool{}
 	for _, p := range n.Processes {
 		local, global := "-", "-"
 		if p.Rank >= 0 && !tasks[p.Rank] {
-			local, global, tasks[p.Rank] = format.Int(len(tasks)), format.Int(p.Rank), true
+			local, global = format.Int(len(tasks)), format.Int(p.Rank)
+			tasks[p.Rank] = true
 		}
 		lines = append(lines, fmt.Sprintf("%-8d %-8d %-8s %-7s %-8s", p.Pid, id, job.StepLabel(n.Step.Id), local, global))
 	}

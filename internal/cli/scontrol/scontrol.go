@@ -1,4 +1,7 @@
 // Package scontrol shows and changes jobs, nodes, partitions and reservations.
+//
+// Its commands are listed in verbs.go, and the things that it can show in show.go. The records that it prints are in
+// slurm/view/scontrolview, and package slurm/keyvalue says where the keys of `update` are read.
 package scontrol
 
 import (
@@ -87,13 +90,13 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	if len(words) == 0 {
-		return s.converse(ctx)
+		return s.readCommands(ctx)
 	}
 	return s.execute(ctx, words)
 }
 
-// converse takes commands from standard input. It fails if any of them did.
-func (s *session) converse(ctx context.Context) error {
+// readCommands takes commands from standard input. It fails if any of them did.
+func (s *session) readCommands(ctx context.Context) error {
 	var status cli.Exit
 	var last []string
 	input := bufio.NewScanner(os.Stdin)
@@ -108,7 +111,8 @@ func (s *session) converse(ctx context.Context) error {
 			words = last
 		}
 		if len(words) > 0 {
-			err, last = s.execute(ctx, words), words
+			last = words
+			err = s.execute(ctx, words)
 		}
 		if exit, reported := errors.AsType[cli.Exit](err); reported {
 			status = max(status, exit)
@@ -145,14 +149,14 @@ func splitWords(line string) (words []string, err error) {
 	return words, nil
 }
 
-// say reports success.
+// say writes a line of information to standard output, unless --quiet was given.
 func (s *session) say(text string, args ...any) {
 	if !s.quiet {
-		fmt.Fprintln(s.Out, format.Printable(fmt.Sprintf(text, args...)))
+		format.Linef(s.Out, text, args...)
 	}
 }
 
-// refuse writes lines with no prefix, as Slurm's scontrol does.
+// refuse writes lines to standard error with no prefix, as Slurm's scontrol does, and returns Exit(1).
 func (s *session) refuse(lines ...string) cli.Exit {
 	for _, line := range lines {
 		s.Linef("%s", line)

@@ -34,21 +34,21 @@ func entities() []keyword {
 		{name: "t|opology", most: 1, run: (*session).showTopology},
 		{name: "c|onfig", most: 1, run: (*session).showConfig},
 		{name: "hostn|ames", most: 1, run: (*session).showHostnames},
-		{name: "hostl|ist", least: 1, most: 1, run: fold(false)},
-		{name: "hostlists|orted", least: 1, most: 1, run: fold(true)},
+		{name: "hostl|ist", least: 1, most: 1, run: showHostlist(false)},
+		{name: "hostlists|orted", least: 1, most: 1, run: showHostlist(true)},
 		{name: "al|iases", most: 1, run: (*session).showAliases},
 		{name: "as|soc_mgr", most: many, run: (*session).showAssociations},
 		{name: "d|aemons", instead: "`sluice status` lists the processes"},
 		{name: "sl|urmd", instead: "`sluice status` lists the processes"},
-		{name: "fe|deration", run: none("Sluice has no federation")},
-		{name: "b|urstbuffer", run: none(buffers)},
+		{name: "fe|deration", run: neverAny("Sluice has no federation")},
+		{name: "b|urstbuffer", run: neverAny(buffers)},
 		{name: "bbstat", instead: buffers},
 		{name: "dwstat", instead: buffers},
 	}
 }
 
-// none shows a kind of thing of which there never is one.
-func none(why string) action {
+// neverAny returns the action for a kind of thing that Sluice does not have, which says why.
+func neverAny(why string) action {
 	return func(s *session, _ context.Context, _ []string) error { s.Notef("%s", why); return nil }
 }
 
@@ -59,8 +59,8 @@ func (s *session) show(ctx context.Context, args []string) error {
 	return s.dispatch(ctx, entities(), args, "show")
 }
 
-// missing reports on standard output, as Slurm does, that nothing has a name.
-func (s *session) missing(noun, name string, valid []string) error {
+// notFound says that nothing has a name. As in Slurm, that goes to standard output.
+func (s *session) notFound(noun, name string, valid []string) error {
 	s.say("%s %s not found", noun, name)
 	if len(valid) > 0 {
 		s.Hints(fault.Unknown("", strings.ToLower(noun), name, valid))
@@ -86,7 +86,7 @@ func (s *session) showHostnames(_ context.Context, args []string) error {
 	return nil
 }
 
-func fold(sorted bool) action {
+func showHostlist(sorted bool) action {
 	return func(s *session, _ context.Context, args []string) error {
 		list := format.Either(args[0] == "-", os.Stdin.Name(), args[0])
 		names, err := cli.ReadHosts(list, strings.HasPrefix(list, "/"))
@@ -114,7 +114,7 @@ func (s *session) showConfig(ctx context.Context, args []string) error {
 		return s.WriteDocument(answer.Config.ClusterName, scontrolview.SettingsJSON(settings))
 	}
 	if len(args) > 0 && len(settings) == 0 {
-		return s.missing("Setting", args[0], nil)
+		return s.notFound("Setting", args[0], nil)
 	}
 	now := time.Now()
 	fmt.Fprintln(s.Out, "Configuration data as of", s.TimeFormat(now).Format(now.Unix()))
@@ -125,7 +125,7 @@ func (s *session) showConfig(ctx context.Context, args []string) error {
 	return nil
 }
 
-// controllerName is the host that the configuration names, or else this one, through which the controller is reached.
+// controllerName returns the SlurmctldHost of a site. For any other cluster it is this host.
 func controllerName(config *api.Config) string {
 	for _, setting := range config.GetSettings() {
 		if strings.HasPrefix(setting.Key, "SlurmctldHost") && config.Mode == api.Mode_SITE {
@@ -133,7 +133,7 @@ func controllerName(config *api.Config) string {
 			return name
 		}
 	}
-	name, _ := os.Hostname() // the line is still true without it
+	name, _ := os.Hostname() // the state matters more than the name
 	return name
 }
 

@@ -23,8 +23,8 @@ func (s *session) jobs(ctx context.Context, request *api.ListJobsRequest) (*view
 	return q, err
 }
 
-// named is a filter for the jobs in the argument, if there is one.
-func named(args []string) (*api.JobFilter, error) {
+// filterFor returns a filter for the jobs that args name, or for all jobs if there is no argument.
+func filterFor(args []string) (*api.JobFilter, error) {
 	refs, err := job.ParseRefs(strings.Join(args, ","))
 	if err != nil || len(refs) < len(args) {
 		return nil, fault.New(fault.InvalidJob)
@@ -33,7 +33,7 @@ func named(args []string) (*api.JobFilter, error) {
 }
 
 func (s *session) showJobs(ctx context.Context, args []string) error {
-	filter, err := named(args)
+	filter, err := filterFor(args)
 	if err != nil {
 		return s.Report("scontrol_print_job error: ", err)
 	}
@@ -61,7 +61,8 @@ func (s *session) showJobs(ctx context.Context, args []string) error {
 	return nil
 }
 
-// hasArray reports whether a filter names tasks of one array, which exists. Slurm words a missing task apart.
+// hasArray reports whether a filter names tasks of one array that exists. Slurm has one message for a missing job,
+// and another for a missing task.
 func (s *session) hasArray(ctx context.Context, filter *api.JobFilter) bool {
 	if len(filter.Jobs) != 1 || len(filter.Jobs[0].Tasks) == 0 {
 		return false
@@ -72,7 +73,7 @@ func (s *session) hasArray(ctx context.Context, filter *api.JobFilter) bool {
 
 func (s *session) showSteps(ctx context.Context, args []string) error {
 	const failed = "slurm_get_job_steps error: "
-	filter, err := named(args)
+	filter, err := filterFor(args)
 	if err != nil {
 		return s.Report(failed, err)
 	}
@@ -83,7 +84,7 @@ func (s *session) showSteps(ctx context.Context, args []string) error {
 	case s.json:
 		return s.WriteDocument(q.Cluster, q.StepsJSON())
 	case len(q.Steps) == 0 && len(args) > 0:
-		return s.missing("Job step", args[0], nil)
+		return s.notFound("Job step", args[0], nil)
 	case len(q.Steps) == 0:
 		s.say("No job steps in the system")
 	}

@@ -20,7 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/view/scontrolview"
 )
 
-// entityKind is a kind of thing that the cluster has by name.
+// entityKind describes how to list one kind of named thing: nodes, partitions or reservations.
 type entityKind[T any] struct {
 	// noun is capitalised, and failed begins the line about a call that failed.
 	noun, failed string
@@ -54,7 +54,7 @@ func (f entityKind[T]) show(ctx context.Context, s *session, names []string) err
 		}
 	}
 	if absent != "" {
-		return s.missing(f.noun, absent, slices.Collect(format.Each(all, f.name)))
+		return s.notFound(f.noun, absent, slices.Collect(format.Each(all, f.name)))
 	}
 	return err
 }

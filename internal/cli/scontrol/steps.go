@@ -12,8 +12,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 )
 
-// tell passes a request to the keeper of a running job, and reports a refusal after failed.
-func (s *session) tell(ctx context.Context, failed string, ref *api.JobRef, request *api.SignalJobsRequest) error {
+// signalJob sends a request to the keeper of one running job. failed begins the message if it is refused.
+func (s *session) signalJob(ctx context.Context, failed string, ref *api.JobRef, request *api.SignalJobsRequest) error {
 	request.Filter = &api.JobFilter{Jobs: []*api.JobRef{ref}}
 	results, err := s.cluster.Sluice().SignalJobs(ctx, request)
 	if err == nil && len(results.Faults) > 0 {
@@ -40,7 +40,7 @@ func (s *session) notify(ctx context.Context, args []string) error {
 	} else if message == "" {
 		return s.refuse(failed + "the message is empty")
 	}
-	return s.tell(ctx, failed, ref, &api.SignalJobsRequest{Message: message})
+	return s.signalJob(ctx, failed, ref, &api.SignalJobsRequest{Message: message})
 }
 
 // updateSteps sets the time limit of one step, or of all that a job runs.
@@ -49,7 +49,7 @@ func (s *session) updateSteps(ctx context.Context, id string, words []string) er
 	if err != nil {
 		return err
 	}
-	filter, err := named([]string{id})
+	filter, err := filterFor([]string{id})
 	if err != nil {
 		return s.Report(updateFailed, err)
 	}
@@ -64,13 +64,14 @@ func (s *session) updateSteps(ctx context.Context, id string, words []string) er
 		}
 		limit := update.Spec.Queueing.TimeLimit
 		if change := update.TimeLimitChange; change != 0 {
-			if limit = step.Limit() + change; step.Limit() == units.Unlimited || limit <= 0 {
+			limit = step.Limit() + change
+			if step.Limit() == units.Unlimited || limit <= 0 {
 				return s.Report(updateFailed, fault.Hintf(fault.InvalidTimeLimit, "step %s has a limit of %s", step.Label(), units.Clock(step.Limit())))
 			}
 		}
 		ref := step.Job.Ref()
 		ref.Step = &step.Id
-		if status = s.tell(ctx, updateFailed, ref, &api.SignalJobsRequest{StepTimeLimit: limit}); status != nil {
+		if status = s.signalJob(ctx, updateFailed, ref, &api.SignalJobsRequest{StepTimeLimit: limit}); status != nil {
 			return status
 		}
 	}

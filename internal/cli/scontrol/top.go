@@ -10,8 +10,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
-// top moves jobs, in the order given, ahead of their owner's others in the same
-// partition, account and QOS. It only raises those others' Nice, so any user may do it.
+// top moves jobs, in the order given, ahead of their owner's other jobs in the same partition, account and QOS.
+// Raising a priority needs an operator, so it raises the other jobs' Nice instead, which any user may do.
 func (s *session) top(ctx context.Context, args []string) error {
 	refs, err := s.jobRefs(args[0])
 	if err != nil {
@@ -26,7 +26,7 @@ func (s *session) top(ctx context.Context, args []string) error {
 		case !slices.ContainsFunc(q.Jobs, view.Job.Waiting):
 			err = fault.New(fault.NotPending)
 		default:
-			err = s.lowerRivals(ctx, q.Jobs[slices.IndexFunc(q.Jobs, view.Job.Waiting)])
+			err = s.lowerJobsAhead(ctx, q.Jobs[slices.IndexFunc(q.Jobs, view.Job.Waiting)])
 		}
 		if err != nil {
 			return s.reportJobs(&api.JobResults{Faults: []*api.JobFault{{Job: job.RefText(ref), Fault: fault.From(err).Proto()}}})
@@ -35,7 +35,7 @@ func (s *session) top(ctx context.Context, args []string) error {
 	return nil
 }
 
-func (s *session) lowerRivals(ctx context.Context, chosen view.Job) error {
+func (s *session) lowerJobsAhead(ctx context.Context, chosen view.Job) error {
 	if chosen.Hold != api.Hold_NOT_HELD {
 		return fault.New(job.IsHeld)
 	}
@@ -52,9 +52,9 @@ func (s *session) lowerRivals(ctx context.Context, chosen view.Job) error {
 			byNice[nice] = append(byNice[nice], j.Ref())
 		}
 	}
-	for nice, rivals := range byNice {
+	for nice, ahead := range byNice {
 		results, err := s.cluster.Sluice().UpdateJobs(ctx, &api.UpdateJobsRequest{
-			Filter: &api.JobFilter{Jobs: rivals}, Fields: []string{"queueing.nice"}, Spec: &api.JobSpec{Queueing: &api.Queueing{Nice: nice}},
+			Filter: &api.JobFilter{Jobs: ahead}, Fields: []string{"queueing.nice"}, Spec: &api.JobSpec{Queueing: &api.Queueing{Nice: nice}},
 		})
 		if err != nil {
 			return err

@@ -19,7 +19,7 @@ type action = func(s *session, ctx context.Context, args []string) error
 
 // keyword is a command, or a thing to show.
 type keyword struct {
-	// name has a | after its shortest abbreviation.
+	// name is written as for keyvalue.Spells: a | follows the shortest abbreviation.
 	name string
 	// least and most bound the arguments.
 	least, most int
@@ -90,19 +90,27 @@ func verbs() []keyword {
 	}
 }
 
+// reference lists scontrol's words for the manual.
 func reference() []cli.Terms {
-	terms := []cli.Terms{{Title: "Commands"}, {Title: "Things to show"}, {Title: "Keys of `update JobId=`", Words: jobopt.UpdateKeys()}, {Title: "Refused"}}
-	for i, keywords := range [][]keyword{verbs(), entities()} {
+	var refused []string
+	supported := func(keywords []keyword, prefix string) (names []string) {
 		for _, k := range keywords {
 			if k.run != nil {
-				terms[i].Words = append(terms[i].Words, k.String())
+				names = append(names, k.String())
 			} else {
-				terms[3].Words = append(terms[3].Words, format.Either(i == 0, "", "show ")+k.String())
+				refused = append(refused, prefix+k.String())
 			}
 		}
+		return names
 	}
-	terms[3].Words = append(terms[3].Words, "write config", "create NodeName=", "delete NodeName=")
-	return terms
+	commands := supported(verbs(), "")
+	things := supported(entities(), "show ")
+	return []cli.Terms{
+		{Title: "Commands", Words: commands},
+		{Title: "Things to show", Words: things},
+		{Title: "Keys of `update JobId=`", Words: jobopt.UpdateKeys()},
+		{Title: "Refused", Words: append(refused, "write config", "create NodeName=", "delete NodeName=")},
+	}
 }
 
 func (s *session) execute(ctx context.Context, words []string) error {
@@ -112,7 +120,7 @@ func (s *session) execute(ctx context.Context, words []string) error {
 	return s.dispatch(ctx, verbs(), words, "")
 }
 
-// dispatch runs the keyword that the first word spells. Within is the command that the keywords follow, if any.
+// dispatch runs the keyword that the first word spells. within is the command that came before, such as "show", or empty.
 func (s *session) dispatch(ctx context.Context, keywords []keyword, words []string, within string) error {
 	i := slices.IndexFunc(keywords, func(k keyword) bool { return keyvalue.Spells(words[0], k.name) })
 	if i < 0 {

@@ -10,8 +10,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
-	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 	"github.com/sluice-hpc/sluice/internal/slurm/view/seffview"
 )
 
@@ -23,12 +21,11 @@ var Command = &cli.Command{
 }
 
 func run(ctx context.Context, c *cli.Call) error {
-	_, operands, err := c.Scan(nil, c.Args, getopt.Anywhere)
+	refs, err := cli.ParseJobOperands(c)
 	if err != nil {
 		return err
 	}
-	refs, err := job.ParseRefs(strings.Join(operands, ","))
-	if err != nil || len(refs) == 0 {
+	if len(refs) == 0 {
 		c.Errorf("name a job, as in: seff 1234")
 		return cli.Exit(1)
 	}

@@ -50,10 +50,7 @@ func optionTable() []cli.Option[options] {
 			Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "replay on the nodes and partitions of this slurm.conf"},
 			Set:  cli.Text(func(o *options) *string { return &o.config }),
 		},
-		{
-			Spec: getopt.Spec{Long: "history", Help: "replay the jobs that this cluster has run"},
-			Set:  cli.Flag(func(o *options) *bool { return &o.history }),
-		},
+		cli.Switch("history", 0, "replay the jobs that this cluster has run", func(o *options) *bool { return &o.history }),
 		{
 			Spec: getopt.Spec{Long: "since", Value: "TIME", Help: "with --history, leave out the jobs that ended before this"},
 			Set:  cli.Text(func(o *options) *string { return &o.since }),

@@ -1,4 +1,4 @@
-// Package sinfo summarises nodes and partitions.
+// Package sinfo summarises nodes and partitions. Its fields are in slurm/view/sinfoview.
 package sinfo
 
 import (
@@ -50,7 +50,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	}
 	o.fillDefaults()
 	o.selection.All, o.selection.UID = o.All, cli.UID()
-	layout, order, err := listopt.Arrange(c, &o.Table, sinfoview.Fields(), "node")
+	layout, order, err := listopt.Parse(c, &o.Table, sinfoview.Fields(), "node")
 	if err != nil {
 		return err
 	}

@@ -68,7 +68,7 @@ func paint(glyphs ...glyph) string {
 	return out.String()
 }
 
-// zoom is how many characters a node has, or how many nodes a character.
+// zoom is the map's scale: a node is a bar of chars characters or, if chars is 0, one character stands for nodes nodes.
 type zoom struct{ chars, nodes int }
 
 // pitch is the width of a cell and of the space that follows it.
@@ -98,7 +98,9 @@ func arrange(sections []smapview.Section, z zoom, width int) (rows [][]box, heig
 		}
 		b.width = min(width, max(b.columns*z.pitch(), ansi.StringWidth(s.Title)))
 		if used+b.width > width {
-			rows, used, height, tallest = append(rows, nil), 0, height+tallest, 0
+			rows = append(rows, nil)
+			height += tallest
+			used, tallest = 0, 0
 		}
 		rows[len(rows)-1] = append(rows[len(rows)-1], b)
 		used, tallest = used+b.width+gap, max(tallest, b.height())
@@ -109,7 +111,7 @@ func arrange(sections []smapview.Section, z zoom, width int) (rows [][]box, heig
 	return rows, height + tallest
 }
 
-// fit returns the closest zoom at which the sections fit, or else the closest of those that need least scrolling.
+// fit returns the largest zoom at which the sections fit. If none does, it returns the one that needs least scrolling.
 func fit(sections []smapview.Section, width, height int) (best zoom) {
 	zooms := []zoom{{16, 1}, {8, 1}, {4, 1}, {2, 1}, {1, 1}}
 	for nodes := 1; nodes <= 1024; nodes *= 2 {
@@ -173,7 +175,7 @@ func (c *chart) draw(sections []smapview.Section, width, offset, height int) (li
 func (c *chart) line(b box, y int) string {
 	if y == 0 {
 		title := lipgloss.NewStyle().Bold(true).Render(clean(b.Title))
-		if names := " " + view.Fold(slices.DeleteFunc(slices.Clone(b.Nodes), isHole)); len(b.Title)+len(names) <= b.width {
+		if names := " " + view.HostList(slices.DeleteFunc(slices.Clone(b.Nodes), isHole)); len(b.Title)+len(names) <= b.width {
 			title += tint(grey).Render(names)
 		}
 		return title
@@ -195,7 +197,7 @@ func (c *chart) line(b box, y int) string {
 
 func isHole(n *view.Node) bool { return n == nil }
 
-// cpusInUse leaves out those that are held only for traffic.
+// cpusInUse counts a node's allocated CPUs. A transit node's are allocated only to keep other jobs off it, and do not count.
 func cpusInUse(n *view.Node) int {
 	if n.Use.Transit {
 		return 0
@@ -203,8 +205,8 @@ func cpusInUse(n *view.Node) int {
 	return int(n.Use.Cpus)
 }
 
-// vacancy is what the unused part of a node shows.
-func (c *chart) vacancy(n *view.Node) glyph {
+// unusedGlyph returns the glyph for the part of a node that no job uses, which shows the node's state.
+func (c *chart) unusedGlyph(n *view.Node) glyph {
 	g := idle
 	switch state := n.State(); {
 	case state.Has(node.Transit):
@@ -223,7 +225,8 @@ func (c *chart) vacancy(n *view.Node) glyph {
 	return g
 }
 
-// bar draws a node's CPUs in size characters. The chosen job comes first, so that it always shows.
+// bar draws a node's CPUs in size characters. If there are more jobs than characters, the chosen job is moved to the
+// front so that it shows.
 func (c *chart) bar(n *view.Node, size int) []glyph {
 	if isHole(n) {
 		return slices.Repeat([]glyph{blank}, size)
@@ -231,9 +234,9 @@ func (c *chart) bar(n *view.Node, size int) []glyph {
 	if size == 1 && c.byState {
 		return []glyph{c.blend([]*view.Node{n})}
 	}
-	tenants := slices.Clone(c.tenants[n])
-	if i := slices.IndexFunc(tenants, func(t tenant) bool { return t.job == c.chosen }); i >= size {
-		tenants[0], tenants[i] = tenants[i], tenants[0]
+	occupants := slices.Clone(c.occupants[n])
+	if i := slices.IndexFunc(occupants, func(t occupant) bool { return t.job == c.chosen }); i >= size {
+		occupants[0], occupants[i] = occupants[i], occupants[0]
 	}
 	var glyphs []glyph
 	// fill draws up to the character that stands for so many CPUs.
@@ -242,34 +245,39 @@ func (c *chart) bar(n *view.Node, size int) []glyph {
 		glyphs = append(glyphs, slices.Repeat([]glyph{g}, end-len(glyphs))...)
 	}
 	used := 0
-	for _, t := range tenants {
+	for _, t := range occupants {
 		g := busy
 		if !c.byState {
 			g = markGlyph(c.marks[t.job])
 		}
-		g.chosen, used = t.job == c.chosen || c.planned[n], used+t.cpus
+		g.chosen = t.job == c.chosen || c.planned[n]
+		used += t.cpus
 		if c.byState && g.chosen {
-			g.colour, g.chosen = plain, false // a full block has no reverse
+			g.colour, g.chosen = plain, false // a full block would vanish in reverse video
 		}
 		fill(g, used, 1)
 	}
 	if cpusInUse(n) > used { // jobs that the caller may not see
 		fill(busy, cpusInUse(n), 1)
 	}
-	fill(c.vacancy(n), n.CPUs(), 0)
+	fill(c.unusedGlyph(n), n.CPUs(), 0)
 	return glyphs
 }
 
-// blend draws nodes in one character: how much of them is in use, or what most of them are if they cannot be used.
+// blend draws several nodes as one character: a shade for how much of them is in use, or else their commonest state.
 func (c *chart) blend(nodes []*view.Node) glyph {
-	g, used, total, counts, chosen := blank, 0, 0, map[glyph]int{}, false
+	g, counts := blank, map[glyph]int{}
+	var used, total int
+	var chosen bool
 	for _, n := range nodes {
 		if isHole(n) {
 			continue
 		}
-		v := c.vacancy(n)
-		chosen = chosen || v.chosen || slices.ContainsFunc(c.tenants[n], func(t tenant) bool { return t.job == c.chosen })
-		v.chosen, used, total = false, used+cpusInUse(n), total+n.CPUs()
+		v := c.unusedGlyph(n)
+		chosen = chosen || v.chosen || slices.ContainsFunc(c.occupants[n], func(t occupant) bool { return t.job == c.chosen })
+		v.chosen = false
+		used += cpusInUse(n)
+		total += n.CPUs()
 		if counts[v]++; counts[v] > counts[g] {
 			g = v
 		}
@@ -277,7 +285,7 @@ func (c *chart) blend(nodes []*view.Node) glyph {
 	if levels := []rune(shades); used > 0 && (g == idle || 2*used >= total) {
 		g = glyph{char: levels[min(used, total)*(len(levels)-1)/total], colour: green}
 	}
-	if mark, holds := c.marks[c.chosen]; chosen && holds {
+	if mark, marked := c.marks[c.chosen]; chosen && marked {
 		g = markGlyph(mark)
 	}
 	g.chosen = chosen
@@ -295,7 +303,7 @@ func (c *chart) legend() string {
 	add(idle, "idle")
 	shown := map[rune]bool{}
 	for _, n := range c.Members {
-		shown[c.vacancy(n).char] = true
+		shown[c.unusedGlyph(n).char] = true
 	}
 	meanings := [...]string{"transit", "reserved", "drained", "down"}
 	for i, g := range [...]glyph{transit, reserved, drained, down} {

@@ -34,10 +34,10 @@ type model struct {
 	width, height int
 
 	typing, detailed bool
-	// doomed is the job to cancel if the next key is y.
-	doomed *api.JobRef
-	// notice lasts until the next key, and trouble until the next snapshot.
-	notice, trouble string
+	// toCancel is the job to cancel if the next key is y.
+	toCancel *api.JobRef
+	// notice is shown until the next key, and outageText until the next snapshot.
+	notice, outageText string
 }
 
 type (
@@ -56,9 +56,9 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	case *snapshot:
 		m.take(message)
 	case outage:
-		m.trouble, m.notice = message.Error(), ""
+		m.outageText, m.notice = message.Error(), ""
 	case time.Time:
-		if m.trouble == "" {
+		if m.outageText == "" {
 			m.now.advance(message)
 		}
 		return m, m.tick()
@@ -72,8 +72,9 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 	return m, nil
 }
 
+// take shows a new snapshot. It moves to another layout if the cluster no longer has the current one.
 func (m *model) take(s *snapshot) {
-	m.now, m.trouble = s, ""
+	m.now, m.outageText = s, ""
 	if m.sections = nil; m.layout != "" {
 		m.sections = smapview.Divide(s.Cluster, m.layout, cli.UID())
 	}
@@ -100,7 +101,7 @@ func (m *model) list() {
 	if words := strings.Fields(strings.ToLower(m.filter)); len(words) > 0 {
 		m.listed = slices.DeleteFunc(slices.Clone(m.listed), func(j view.Job) bool {
 			line := strings.ToLower(j.Label() + " " + j.Name + " " + j.Owner.User + " " + j.Partition() + " " +
-				job.StateName(job.Shown(j.Job)) + " " + j.Where())
+				job.StateName(job.Shown(j.Job)) + " " + j.NodesOrReason())
 			return slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) })
 		})
 	}
@@ -120,27 +121,27 @@ func (m *model) selected() (view.Job, bool) {
 func (m *model) move(by int) { m.cursor = max(0, min(m.cursor+by, len(m.listed)-1)) }
 
 func (m *model) press(key tea.KeyPressMsg) tea.Cmd {
-	name, doomed := key.String(), m.doomed
-	m.notice, m.doomed = "", nil
+	name, toCancel := key.String(), m.toCancel
+	m.notice, m.toCancel = "", nil
 	switch {
 	case name == "ctrl+c":
 		return tea.Quit
 	case name == "ctrl+z":
 		return tea.Suspend
-	case doomed != nil && name == "y":
+	case toCancel != nil && name == "y":
 		return func() tea.Msg {
-			if err := m.cancel(doomed); err != nil {
-				return notice("Job " + job.RefText(doomed) + ": " + err.Error())
+			if err := m.cancel(toCancel); err != nil {
+				return notice("Job " + job.RefText(toCancel) + ": " + err.Error())
 			}
-			return notice("Cancelled job " + job.RefText(doomed))
+			return notice("Cancelled job " + job.RefText(toCancel))
 		}
-	case doomed != nil:
+	case toCancel != nil:
 	case m.typing:
 		m.edit(name, key.Text)
 	case name == "q":
 		return tea.Quit
 	default:
-		m.steer(name)
+		m.navigate(name)
 	}
 	return nil
 }
@@ -160,7 +161,7 @@ func (m *model) edit(key, text string) {
 	m.list()
 }
 
-func (m *model) steer(key string) {
+func (m *model) navigate(key string) {
 	page := max(1, m.height/3)
 	moves := map[string]int{
 		"up": -1, "k": -1, "down": 1, "j": 1, "pgup": -page, "pgdown": page,
@@ -188,7 +189,7 @@ func (m *model) steer(key string) {
 		m.scroll += page
 	case "x":
 		if j, ok := m.selected(); ok {
-			m.doomed = j.Ref()
+			m.toCancel = j.Ref()
 		}
 	}
 }

@@ -1,4 +1,7 @@
 // Package smap draws a live map of the cluster's nodes, beside its queue.
+//
+// It is a Bubble Tea program. A goroutine fetches a snapshot whenever the cluster changes (smap.go), the model takes in
+// snapshots and keys (model.go), view.go lays out the screen, and chart.go draws the nodes at the largest zoom that fits.
 package smap
 
 import (
@@ -37,9 +40,9 @@ var Command = &cli.Command{
 }
 
 const (
-	// settle is the least time between two fetches, so that a burst of changes costs few.
-	settle = 250 * time.Millisecond
-	// restFactor keeps fetching to a fifth of the time, however long the queue is.
+	// minFetchGap is the least time between two fetches, so that a burst of changes costs few.
+	minFetchGap = 250 * time.Millisecond
+	// After a fetch, smap rests restFactor times as long as it took, so that a long queue cannot keep the controller busy.
 	restFactor = 4
 	// defaultInterval is how often the jobs' times are brought up to date.
 	defaultInterval = 5 * time.Second
@@ -62,10 +65,7 @@ func optionTable() []cli.Option[model] {
 				return nil
 			},
 		},
-		{
-			Spec: getopt.Spec{Long: "state", Help: "colour the nodes by state, not by job"},
-			Set:  cli.Flag(func(m *model) *bool { return &m.byState }),
-		},
+		cli.Switch("state", 0, "colour the nodes by state, not by job", func(m *model) *bool { return &m.byState }),
 		{
 			Spec: getopt.Spec{Long: "filter", Value: "WORDS", Help: "list only the jobs whose line has all these words"},
 			Set:  cli.Text(func(m *model) *string { return &m.filter }),
@@ -98,7 +98,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	}
 	m.take(first)
 	if m.once || !term.IsTerminal(int(os.Stdout.Fd())) {
-		for _, line := range m.still(frameWidth()) {
+		for _, line := range m.plainFrame(frameWidth()) {
 			fmt.Fprintln(c.Out, strings.TrimRight(ansi.Strip(line), " "))
 		}
 		return nil
@@ -162,11 +162,11 @@ func follow(ctx context.Context, cluster *client.Client, last *snapshot, send fu
 			last = next
 			send(next)
 		}
-		time.Sleep(max(settle, restFactor*time.Since(began)))
+		time.Sleep(max(minFetchGap, restFactor*time.Since(began)))
 	}
 }
 
-// watch tells of each change, and of each broken stream, during which it may have missed some.
+// watch signals on changed at each change in the cluster. It also does so when the stream breaks, as changes may be missed then.
 func watch(ctx context.Context, cluster *client.Client, changed chan<- struct{}, send func(tea.Msg)) {
 	for pace := new(rpc.Backoff); ; {
 		for _, err := range client.Stream(ctx, cluster.Sluice().WatchCluster, &api.WatchClusterRequest{}) {

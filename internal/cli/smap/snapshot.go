@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
-// snapshot is the cluster at one moment. Only its queue's clock changes.
+// snapshot is the cluster at one moment. It never changes, except that advance moves its clock so that run times tick.
 type snapshot struct {
 	*view.Cluster
 	queue *view.Queue
@@ -19,14 +19,14 @@ type snapshot struct {
 	jobs             []view.Job
 	running, waiting int
 	// marks numbers the jobs that hold nodes. The number picks a letter and a colour, and lasts as long as the job.
-	marks   map[uint32]int
-	tenants map[*view.Node][]tenant
+	marks     map[uint32]int
+	occupants map[*view.Node][]occupant
 	// transit has the job whose traffic a node carries.
 	transit map[*view.Node]uint32
 }
 
-// tenant is a job's part of a node.
-type tenant struct {
+// occupant is a job's part of a node.
+type occupant struct {
 	job  uint32
 	cpus int
 }
@@ -34,7 +34,7 @@ type tenant struct {
 func newSnapshot(nodes *view.Cluster, queue *view.Queue, previous *snapshot) *snapshot {
 	s := &snapshot{
 		Cluster: nodes, queue: queue, jobs: queue.Jobs, lag: queue.Now - time.Now().Unix(),
-		marks: map[uint32]int{}, tenants: map[*view.Node][]tenant{}, transit: map[*view.Node]uint32{},
+		marks: map[uint32]int{}, occupants: map[*view.Node][]occupant{}, transit: map[*view.Node]uint32{},
 	}
 	rank := func(j view.Job) int64 {
 		if job.Allocated(j.Job) {
@@ -43,7 +43,7 @@ func newSnapshot(nodes *view.Cluster, queue *view.Queue, previous *snapshot) *sn
 		return int64(j.Priority)
 	}
 	slices.SortFunc(s.jobs, func(a, b view.Job) int {
-		return cmp.Or(cmp.Compare(rank(b), rank(a)), cmp.Compare(a.Place(), b.Place()))
+		return cmp.Or(cmp.Compare(rank(b), rank(a)), cmp.Compare(a.SortKey(), b.SortKey()))
 	})
 	for _, j := range s.jobs {
 		if !job.Allocated(j.Job) {
@@ -53,9 +53,9 @@ func newSnapshot(nodes *view.Cluster, queue *view.Queue, previous *snapshot) *sn
 		s.running++
 		for _, share := range j.Allocation.GetShares() {
 			n := nodes.Node(share.Node)
-			s.tenants[n] = append(s.tenants[n], tenant{j.Id, job.CPUs(share)})
+			s.occupants[n] = append(s.occupants[n], occupant{j.Id, job.CPUs(share)})
 		}
-		for _, n := range nodes.Among(j.Allocation.GetTransitNodes()) {
+		for _, n := range nodes.NodesIn(j.Allocation.GetTransitNodes()) {
 			s.transit[n] = j.Id
 		}
 	}
@@ -65,6 +65,7 @@ func newSnapshot(nodes *view.Cluster, queue *view.Queue, previous *snapshot) *sn
 
 func (s *snapshot) advance(now time.Time) { s.queue.Now = now.Unix() + s.lag }
 
+// mark gives each running job the lowest free mark. A job keeps the mark that it had, so letters do not jump about.
 func (s *snapshot) mark(previous *snapshot) {
 	taken := map[int]bool{}
 	if previous != nil {

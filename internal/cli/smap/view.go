@@ -21,7 +21,7 @@ import (
 const (
 	// sideBySide is the least width at which the queue stands beside the map.
 	sideBySide = 140
-	// footerLines hold the selected job's story, and the keys.
+	// footerLines hold the selected job's status, and the keys.
 	footerLines         = 3
 	minWidth, minHeight = 30, 12
 )
@@ -55,33 +55,33 @@ func (m *model) frame() []string {
 	if m.width < minWidth || m.height < minHeight {
 		return []string{ansi.Truncate("The window is too small.", m.width, "")}
 	}
-	lines, room := []string{m.header(m.width)}, m.height-1-footerLines
+	lines, bodyHeight := []string{m.header(m.width)}, m.height-1-footerLines
 	if m.width >= sideBySide {
 		width := m.width * 2 / 5
-		left, right := fill(m.mapPanel(width, room), room), fill(m.queuePanel(m.width-width-gap, room), room)
-		for y := range room {
+		left, right := fill(m.mapPanel(width, bodyHeight), bodyHeight), fill(m.queuePanel(m.width-width-gap, bodyHeight), bodyHeight)
+		for y := range bodyHeight {
 			lines = append(lines, pad(left[y], width)+strings.Repeat(" ", gap)+right[y])
 		}
 	} else {
-		chart := m.mapPanel(m.width, room*3/5)
-		lines = slices.Concat(lines, chart, fill(m.queuePanel(m.width, room-len(chart)), room-len(chart)))
+		chart := m.mapPanel(m.width, bodyHeight*3/5)
+		lines = slices.Concat(lines, chart, fill(m.queuePanel(m.width, bodyHeight-len(chart)), bodyHeight-len(chart)))
 	}
-	lines = slices.Concat(lines, fill(m.story(), footerLines-1), []string{m.prompt()})
+	lines = slices.Concat(lines, fill(m.statusLines(), footerLines-1), []string{m.prompt()})
 	for i := range lines {
 		lines[i] = ansi.Truncate(lines[i], m.width, "")
 	}
 	return lines
 }
 
-// still draws a frame with no selection and the whole queue.
-func (m *model) still(width int) []string {
+// plainFrame draws the frame of --once: no selection, and the whole queue.
+func (m *model) plainFrame(width int) []string {
 	m.once, m.cursor = true, len(m.listed)
 	_, height := arrange(m.sections, fit(m.sections, width, onceMapHeight), width)
 	return slices.Concat([]string{m.header(width)}, m.mapPanel(width, height+2), m.queuePanel(width, len(m.listed)+3))
 }
 
 func (m *model) header(width int) string {
-	nodes, cpus := view.Count(m.now.Members)
+	nodes, cpus := view.CountNodes(m.now.Members)
 	var gpus, gpusUsed int
 	for _, n := range m.now.Members {
 		all, used := n.GPUs()
@@ -106,7 +106,7 @@ func (m *model) mapPanel(width, height int) []string {
 	c := &chart{snapshot: m.now, byState: m.byState, planned: map[*view.Node]bool{}}
 	if j, ok := m.selected(); ok {
 		c.chosen = j.Id
-		for _, n := range m.now.Among(j.PlannedNodes) {
+		for _, n := range m.now.NodesIn(j.PlannedNodes) {
 			c.planned[n] = true
 		}
 	}
@@ -129,7 +129,7 @@ func queueFields() format.Fields[view.Job] {
 		format.Text("", 't', "ST", func(j row) string { return job.StateCode(job.Shown(j.Job)) }),
 		format.Text("", 'M', "TIME", func(j row) string { return units.Compact(j.Elapsed()) }),
 		format.Count("", 'D', "NODES", row.NodeCount),
-		format.Text("", 'R', "NODELIST(REASON)", row.Where),
+		format.Text("", 'R', "NODELIST(REASON)", row.NodesOrReason),
 	}
 }
 
@@ -202,8 +202,8 @@ func details(j view.Job, width int) (lines []string) {
 	return append(lines, line)
 }
 
-// story says why the selected job waits, or where it runs.
-func (m *model) story() []string {
+// statusLines says why the selected job waits, or where it runs.
+func (m *model) statusLines() []string {
 	j, ok := m.selected()
 	if !ok {
 		return nil
@@ -214,7 +214,7 @@ func (m *model) story() []string {
 	}
 	switch {
 	case j.Waiting():
-		text = "waits: " + cmp.Or(j.Cause, j.Why())
+		text = "waits: " + cmp.Or(j.Cause, j.ReasonText())
 	case j.Completing:
 		text = "is ending on " + j.Allocation.GetNodes()
 	case j.State == api.JobState_SUSPENDED:
@@ -226,14 +226,14 @@ func (m *model) story() []string {
 func (m *model) prompt() string {
 	alert := lipgloss.NewStyle().Bold(true)
 	switch {
-	case m.doomed != nil:
-		return alert.Render("Cancel job " + job.RefText(m.doomed) + "? y/n")
+	case m.toCancel != nil:
+		return alert.Render("Cancel job " + job.RefText(m.toCancel) + "? y/n")
 	case m.typing:
 		return "Filter: " + clean(m.filter) + alert.Reverse(true).Render(" ")
 	case m.notice != "":
 		return alert.Render(clean(m.notice))
-	case m.trouble != "":
-		return tint(red).Bold(true).Render("Out of date: " + clean(m.trouble))
+	case m.outageText != "":
+		return tint(red).Bold(true).Render("Out of date: " + clean(m.outageText))
 	}
 	return tint(grey).Render("↑↓ select  enter details  / filter  x cancel  v layout  c colours  q quit")
 }

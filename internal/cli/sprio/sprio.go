@@ -42,8 +42,8 @@ func optionTable() []cli.Option[options] {
 			Spec: getopt.Spec{Long: "partition", Short: 'p', Value: "NAMES", Help: "only these partitions"},
 			Set:  cli.Names(func(o *options) *[]string { return &o.filter.Partitions }),
 		},
-		{Spec: getopt.Spec{Long: "norm", Short: 'n', Help: "show the factors before they are weighted"}, Set: cli.Flag(func(o *options) *bool { return &o.norm })},
-		{Spec: getopt.Spec{Long: "weights", Short: 'w', Help: "show the weights"}, Set: cli.Flag(func(o *options) *bool { return &o.weights })},
+		cli.Switch("norm", 'n', "show the factors before they are weighted", func(o *options) *bool { return &o.norm }),
+		cli.Switch("weights", 'w', "show the weights", func(o *options) *bool { return &o.weights }),
 		{Spec: getopt.Spec{Long: "sibling"}, Set: cli.Accept[options]},
 		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
 	}
@@ -104,7 +104,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	}
 	columns := sprioview.Columns{Long: o.Long, Normalised: o.norm, User: len(o.filter.Uids) > 0}
 	o.Format = cmp.Or(o.Format, os.Getenv("SPRIO_FORMAT"), columns.Format(head.Weights))
-	layout, order, err := listopt.Arrange(c, &o.Table, sprioview.Fields(), "job")
+	layout, order, err := listopt.Parse(c, &o.Table, sprioview.Fields(), "job")
 	if err != nil {
 		return err
 	}

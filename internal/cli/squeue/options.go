@@ -60,7 +60,7 @@ func filterOptions() []cli.Option[options] {
 			Spec: getopt.Spec{Long: "me", Help: "only your own jobs"},
 			Set:  func(o *options, _ string) error { o.filter.Uids = []uint32{uint32(os.Getuid())}; return nil },
 		},
-		{Spec: getopt.Spec{Long: "notme", Help: "only other users' jobs"}, Set: cli.Flag(func(o *options) *bool { return &o.notMe })},
+		cli.Switch("notme", 0, "only other users' jobs", func(o *options) *bool { return &o.notMe }),
 		{Spec: getopt.Spec{Long: "states", Short: 't', Value: "STATES", Help: "only jobs in these states, or all"}, Set: (*options).setStates},
 		{
 			Spec: getopt.Spec{Long: "name", Short: 'n', Aliases: []string{"names"}, Value: "NAMES", Help: "only jobs with these names"},
@@ -116,27 +116,12 @@ func viewOptions() []cli.Option[options] {
 			Spec: getopt.Spec{Long: "steps", Short: 's', Value: "IDS", Optional: true, Help: "list steps instead of jobs"},
 			Set:  func(o *options, value string) error { o.steps = true; return o.setJobs(value) },
 		},
-		{
-			Spec: getopt.Spec{Long: "start", Help: "show when waiting jobs are expected to start"},
-			Set:  cli.Flag(func(o *options) *bool { return &o.start }),
-		},
-		{
-			Spec: getopt.Spec{Long: "array", Short: 'r', Help: "give each task of an array its own line"},
-			Set:  cli.Flag(func(o *options) *bool { return &o.tasks }),
-		},
+		cli.Switch("start", 0, "show when waiting jobs are expected to start", func(o *options) *bool { return &o.start }),
+		cli.Switch("array", 'r', "give each task of an array its own line", func(o *options) *bool { return &o.tasks }),
 		{Spec: getopt.Spec{Long: "array-unique"}},
-		{
-			Spec: getopt.Spec{Long: "priority", Short: 'P', Help: "list a waiting job once for each of its partitions"},
-			Set:  cli.Flag(func(o *options) *bool { return &o.eachPartition }),
-		},
-		{
-			Spec: getopt.Spec{Long: "only-job-state", Help: "show only ids and states"},
-			Set:  cli.Flag(func(o *options) *bool { return &o.onlyState }),
-		},
-		{
-			Spec: getopt.Spec{Long: "expand-patterns", Help: "fill in the % symbols of StdIn, StdOut and StdErr"},
-			Set:  cli.Flag(func(o *options) *bool { return &o.expand }),
-		},
+		cli.Switch("priority", 'P', "list a waiting job once for each of its partitions", func(o *options) *bool { return &o.eachPartition }),
+		cli.Switch("only-job-state", 0, "show only ids and states", func(o *options) *bool { return &o.onlyState }),
+		cli.Switch("expand-patterns", 0, "fill in the % symbols of StdIn, StdOut and StdErr", func(o *options) *bool { return &o.expand }),
 		{
 			Spec: getopt.Spec{Long: "helpformat", Help: "list the letters of --format"},
 			Set:  func(o *options, _ string) error { return cli.HelpLetters(o.call, squeueview.JobFields()) },
@@ -166,7 +151,7 @@ func (o *options) setJobs(list string) error {
 
 // setUsers reports an unknown user and goes on, as Slurm does.
 func (o *options) setUsers(list string) error {
-	o.filter.Uids = []uint32{math.MaxUint32} // nobody's, so that the list is never empty
+	o.filter.Uids = []uint32{math.MaxUint32} // matches no job; an empty list would match them all
 	for _, name := range format.SplitList(list) {
 		if user, ok := users.ByName(name); ok {
 			o.filter.Uids = append(o.filter.Uids, user.UID)

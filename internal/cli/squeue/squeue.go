@@ -1,4 +1,4 @@
-// Package squeue lists jobs and steps.
+// Package squeue lists jobs and steps. Its fields are in slurm/view/squeueview, which says how to add one.
 package squeue
 
 import (
@@ -63,7 +63,8 @@ func run(ctx context.Context, c *cli.Call) error {
 	return list(ctx, o, squeueview.JobFields(), "job", func(q *view.Queue) []view.Job { return q.Jobs })
 }
 
-// takeOperands reads the list that may follow -j or -s after a blank.
+// takeOperands accepts "-j 1,2" as well as "-j1,2". The value of -j and -s is optional, so getopt leaves one
+// that follows a blank among the operands.
 func (o *options) takeOperands(operands []string) error {
 	if o.byID && len(operands) > 0 {
 		if operands[0] == "" {
@@ -84,7 +85,15 @@ func (o *options) fillDefaults() {
 	if o.start && o.filter.States == nil && !o.ended {
 		o.filter.States = []api.JobState{api.JobState_PENDING}
 	}
-	o.Sort = cmp.Or(o.Sort, format.Either(o.steps, "P,i", format.Either(o.start, "S", "P,t,-p")))
+	switch {
+	case o.Sort != "":
+	case o.steps:
+		o.Sort = "P,i"
+	case o.start:
+		o.Sort = "S"
+	default:
+		o.Sort = "P,t,-p"
+	}
 	switch {
 	case o.Format != "":
 	case o.steps:
@@ -102,9 +111,10 @@ func (o *options) fillDefaults() {
 	}
 }
 
+// list prints the jobs or the steps, whichever rows picks from the queue.
 func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun string, rows func(*view.Queue) []R) error {
 	c, cluster := o.call, client.New()
-	layout, order, err := listopt.Arrange(c, &o.Table, fields, noun)
+	layout, order, err := listopt.Parse(c, &o.Table, fields, noun)
 	if err != nil {
 		return err
 	}
@@ -121,7 +131,7 @@ func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun 
 		if err := o.Banner(c, q.Cluster); err != nil {
 			return err
 		}
-		o.shape(q)
+		o.narrow(q)
 		switch {
 		case o.JSON && o.steps:
 			return c.WriteDocument(q.Cluster, q.StepsJSON())
@@ -135,14 +145,17 @@ func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun 
 	})
 }
 
-// shape applies the options that the controller's filter does not.
-func (o *options) shape(q *view.Queue) {
+// narrow applies the options that the controller's filter does not know, and sets how the queue is worded.
+func (o *options) narrow(q *view.Queue) {
 	q.Times, q.TaskListWidth = o.call.TimeFormat(time.Now()), cli.TaskListWidth()
 	q.NoConvert, q.Expand = o.NoConvert, o.expand
 	if o.notMe || o.over > 0 || o.under > 0 {
 		uid := uint32(os.Getuid())
 		dropped := func(j view.Job) bool {
-			return o.notMe && j.Owner.Uid == uid || o.over > 0 && j.Elapsed() <= o.over || o.under > 0 && (j.Waiting() || j.Elapsed() >= o.under)
+			mine := o.notMe && j.Owner.Uid == uid
+			tooShort := o.over > 0 && j.Elapsed() <= o.over
+			notUnder := o.under > 0 && (j.Waiting() || j.Elapsed() >= o.under)
+			return mine || tooShort || notUnder
 		}
 		q.Jobs = slices.DeleteFunc(q.Jobs, dropped)
 		q.Steps = slices.DeleteFunc(q.Steps, func(s view.Step) bool { return dropped(s.Job) })
@@ -155,7 +168,7 @@ func (o *options) shape(q *view.Queue) {
 	}
 }
 
-// resolveNodes checks -w, which may also name nodes by their machines.
+// resolveNodes checks the names in -w, and replaces the name of a host, or localhost, with that of its node.
 func (o *options) resolveNodes(ctx context.Context, cluster *client.Client) error {
 	if o.filter.Nodes == "" {
 		return nil

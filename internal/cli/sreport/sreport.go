@@ -84,7 +84,7 @@ func run(ctx context.Context, c *cli.Call) error {
 			return err
 		}
 	}
-	// Usage is kept by the hour, and none lies in the future.
+	// The history totals usage by the hour, so the period is widened to whole hours. It ends no later than this one.
 	r.Start, r.End = r.Start/hour*hour, (min(r.End, now.Unix()+1)+hour-1)/hour*hour
 	if r.Start >= r.End {
 		return fault.Hintf("The period is empty", "End is midnight last night unless given; to include today, add End=now")
@@ -96,12 +96,17 @@ func run(ctx context.Context, c *cli.Call) error {
 	return all[i].Write(&r.Report)
 }
 
+// set applies one KEY=VALUE or keyword that follows the report's name.
 func (r *options) set(k sreportview.Kind, word string, now time.Time) (err error) {
 	key, value, found := strings.Cut(word, "=")
 	keys := strings.Fields("Start End Format Clusters All_Clusters " + k.Keys)
 	slices.Sort(keys)
 	key, _ = account.Lookup(keys, key, strings.Clone)
-	if flag := map[string]*bool{"Tree": &r.Tree, "Group": &r.Group, "FlatView": &r.Flat, "PrintJobCount": &r.JobCount, "All_Clusters": new(bool)}[key]; flag != nil && !found {
+	flags := map[string]*bool{
+		"Tree": &r.Tree, "Group": &r.Group, "FlatView": &r.Flat, "PrintJobCount": &r.JobCount,
+		"All_Clusters": new(bool), // there is only one
+	}
+	if flag := flags[key]; flag != nil && !found {
 		*flag = true
 		return nil
 	}
@@ -132,6 +137,7 @@ func (r *options) set(k sreportview.Kind, word string, now time.Time) (err error
 	return err
 }
 
+// load fetches the accounts and the usage, and checks --tres against them.
 func (r *options) load(ctx context.Context) error {
 	cluster := client.New()
 	r.Runs = func(query *api.ListRunsRequest) iter.Seq2[*api.ListRunsResponse, error] {

@@ -46,7 +46,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	for _, part := range request.Parts {
-		if err := describe(c, part); err != nil {
+		if err := completePart(c, part); err != nil {
 			return request.Fail("", err)
 		}
 	}
@@ -55,13 +55,13 @@ func run(ctx context.Context, c *cli.Call) error {
 	case request.TestOnly:
 		return request.Forecast(ctx, s.client.Sluice())
 	case request.JobID != 0:
-		return cli.Exit(job.Status(s.step(ctx)))
+		return cli.Exit(job.Status(s.runStep(ctx)))
 	}
-	return s.alone(ctx)
+	return s.runInOwnJob(ctx)
 }
 
-// describe completes a part's step, and the job that it would run in by itself.
-func describe(c *cli.Call, part *jobopt.Part) error {
+// completePart fills in a part's step, and the job that it gets if srun was not called inside one.
+func completePart(c *cli.Call, part *jobopt.Part) error {
 	spec := part.Spec
 	spec.Kind = api.JobKind_INTERACTIVE
 	if len(part.Operands) == 0 {
@@ -83,36 +83,37 @@ type srun struct {
 	client  *client.Client
 }
 
-// alone runs the step in a job made for it.
-func (s *srun) alone(ctx context.Context) error {
-	held, err := interactive.Obtain(ctx, s.call, s.request, s.client.Sluice(), "Unable to allocate resources: ")
+// runInOwnJob runs the step in a job made for it.
+func (s *srun) runInOwnJob(ctx context.Context) error {
+	allocation, err := interactive.Obtain(ctx, s.call, s.request, s.client.Sluice(), "Unable to allocate resources: ")
 	if err != nil {
 		return err
 	}
-	display, err := held.Display()
+	display, err := allocation.Display()
 	if err != nil {
-		held.Release(ctx, &api.Exit{Code: 1})
+		allocation.Release(ctx, &api.Exit{Code: 1})
 		return err
 	}
 	for i, part := range s.request.Parts {
 		part.Step.Environment = jobenv.Env(part.Step.Environment).With(display)
-		part.Step.JobId, part.Step.OwnJob = held.Jobs[i].Id, true
+		part.Step.JobId, part.Step.OwnJob = allocation.Jobs[i].Id, true
 	}
 	running, abandon := context.WithCancel(ctx)
 	defer abandon()
 	go func() {
-		// In any other case the keeper ends the step, and the last of its output is still to come.
-		if j := <-held.Revoked(); j.State == api.JobState_NODE_FAIL {
+		// A failed node will never report the step's end. However else the job ends, the keeper ends the step, and srun
+		// must stay for the last of its output.
+		if j := <-allocation.Revoked(); j.State == api.JobState_NODE_FAIL {
 			abandon()
 		}
 	}()
-	exit := s.step(running)
-	held.Release(ctx, exit)
+	exit := s.runStep(running)
+	allocation.Release(ctx, exit)
 	return cli.Exit(job.Status(exit))
 }
 
-// step runs the tasks, and returns the worst of their exits.
-func (s *srun) step(ctx context.Context) *api.Exit {
+// runStep runs the tasks, and returns the worst of their exits.
+func (s *srun) runStep(ctx context.Context) *api.Exit {
 	r := s.request
 	options := stepio.Options{
 		Dial: s.client.DialJob, Name: s.call.Name(), Immediate: r.Immediate, Terminal: r.Terminal,
@@ -124,11 +125,11 @@ func (s *srun) step(ctx context.Context) *api.Exit {
 		}
 		options.Parts = append(options.Parts, part.Step)
 	}
-	s.hook(r.Prolog)
-	defer s.hook(r.Epilog)
+	s.runHook(r.Prolog)
+	defer s.runHook(r.Epilog)
 	exit, err := stepio.Run(ctx, options)
 	if err != nil {
-		return &api.Exit{Code: uint32(s.refused(ctx, err))}
+		return &api.Exit{Code: uint32(s.reportRefusal(ctx, err))}
 	}
 	return exit
 }
@@ -163,8 +164,9 @@ func (s *srun) broadcast(ctx context.Context, part *jobopt.Part) cli.Exit {
 	return cli.Exit(status)
 }
 
-// refused reports why no step ran. A keeper knows only that a job is not with it, so the controller is asked why.
-func (s *srun) refused(ctx context.Context, err error) cli.Exit {
+// reportRefusal reports why the step did not start. A keeper can only say that it does not have the job, so the
+// controller is asked whether that job waits, has ended or never existed.
+func (s *srun) reportRefusal(ctx context.Context, err error) cli.Exit {
 	id := s.request.JobID
 	if id == 0 || !strings.HasSuffix(err.Error(), string(fault.InvalidJob)) && !strings.HasSuffix(err.Error(), string(fault.AlreadyDone)) {
 		return s.request.Fail("", err)
@@ -188,8 +190,8 @@ func (s *srun) refused(ctx context.Context, err error) cli.Exit {
 	return status
 }
 
-// hook runs --prolog or --epilog, which is given the step's command. As in Slurm, its failure stops nothing.
-func (s *srun) hook(program string) {
+// runHook runs --prolog or --epilog, which is given the step's command. As in Slurm, its failure stops nothing.
+func (s *srun) runHook(program string) {
 	if program == "" || program == "none" {
 		return
 	}

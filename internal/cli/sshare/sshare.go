@@ -42,14 +42,14 @@ type options struct {
 func optionTable() []cli.Option[options] {
 	table := func(o *options) *acctopt.Table { return &o.Table }
 	return slices.Concat(acctopt.PlainOptions(table), acctopt.JSONOptions(table), []cli.Option[options]{
-		{Spec: getopt.Spec{Long: "all", Short: 'a', Help: "show all users"}, Set: cli.Flag(func(o *options) *bool { return &o.all })},
+		cli.Switch("all", 'a', "show all users", func(o *options) *bool { return &o.all }),
 		{Spec: getopt.Spec{Long: "accounts", Short: 'A', Value: "NAMES", Help: "show these accounts"}, Set: cli.Names(func(o *options) *[]string { return &o.accounts })},
 		{Spec: getopt.Spec{Long: "users", Short: 'u', Value: "NAMES", Help: "show these users (default: you)"}, Set: cli.Names(func(o *options) *[]string { return &o.users })},
-		{Spec: getopt.Spec{Long: "Users", Short: 'U', Help: "leave out the accounts' own lines"}, Set: cli.Flag(func(o *options) *bool { return &o.onlyUsers })},
-		{Spec: getopt.Spec{Long: "long", Short: 'l', Help: "show more columns"}, Set: cli.Flag(func(o *options) *bool { return &o.long })},
-		{Spec: getopt.Spec{Long: "partition", Short: 'm', Help: "show partitions"}, Set: cli.Flag(func(o *options) *bool { return &o.partitions })},
+		cli.Switch("Users", 'U', "leave out the accounts' own lines", func(o *options) *bool { return &o.onlyUsers }),
+		cli.Switch("long", 'l', "show more columns", func(o *options) *bool { return &o.long }),
+		cli.Switch("partition", 'm', "show partitions", func(o *options) *bool { return &o.partitions }),
 		{Spec: getopt.Spec{Long: "format", Short: 'o', Value: "FIELDS", Help: "choose columns, as NAME[%[-]WIDTH],..."}, Set: cli.Text(func(o *options) *string { return &o.format })},
-		{Spec: getopt.Spec{Long: "helpformat", Short: 'e', Help: "list the fields"}, Set: cli.Flag(func(o *options) *bool { return &o.help })},
+		cli.Switch("helpformat", 'e', "list the fields", func(o *options) *bool { return &o.help }),
 		{
 			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all"},
 			Set:  cli.Text(func(o *options) *string { return &o.clusters }),

@@ -37,14 +37,14 @@ type statRequest struct {
 func statOptions() []cli.Option[statRequest] {
 	return append(acctopt.TableOptions(func(r *statRequest) *acctopt.Table { return &r.Table }), []cli.Option[statRequest]{
 		{Spec: getopt.Spec{Long: "jobs", Short: 'j', Value: "JOB[.STEP],...", Help: "Show these jobs or steps."}, Set: cli.Text(func(r *statRequest) *string { return &r.jobs })},
-		{Spec: getopt.Spec{Long: "allsteps", Short: 'a', Help: "Show every running step of a job."}, Set: cli.Flag(func(r *statRequest) *bool { return &r.all })},
+		cli.Switch("allsteps", 'a', "Show every running step of a job.", func(r *statRequest) *bool { return &r.all }),
 		{Spec: getopt.Spec{Long: "format", Short: 'o', Aliases: []string{"fields"}, Value: "FIELDS", Help: "Show these fields."}, Set: func(r *statRequest, value string) error {
 			r.format += value + ","
 			return nil
 		}},
-		{Spec: getopt.Spec{Long: "helpformat", Short: 'e', Help: "List the fields."}, Set: cli.Flag(func(r *statRequest) *bool { return &r.helpFormats })},
-		{Spec: getopt.Spec{Long: "pidformat", Short: 'i', Help: "Show the process ids on each node."}, Set: cli.Flag(func(r *statRequest) *bool { return &r.pids })},
-		{Spec: getopt.Spec{Long: "noconvert", Help: "Show sizes in bytes."}, Set: cli.Flag(func(r *statRequest) *bool { return &r.noConvert })},
+		cli.Switch("helpformat", 'e', "List the fields.", func(r *statRequest) *bool { return &r.helpFormats }),
+		cli.Switch("pidformat", 'i', "Show the process ids on each node.", func(r *statRequest) *bool { return &r.pids }),
+		cli.Switch("noconvert", 0, "Show sizes in bytes.", func(r *statRequest) *bool { return &r.noConvert }),
 		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
 	}...)
 }

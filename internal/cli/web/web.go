@@ -42,7 +42,7 @@ type settings struct {
 
 func options() []cli.Option[settings] {
 	return []cli.Option[settings]{
-		{Spec: getopt.Spec{Long: "print", Help: "print the link, leave the server running, and return"}, Set: cli.Flag(func(s *settings) *bool { return &s.print })},
+		cli.Switch("print", 0, "print the link, leave the server running, and return", func(s *settings) *bool { return &s.print }),
 		{Spec: getopt.Spec{Long: "port", Short: 'p', Value: "PORT", Help: "listen on this port, not on any free one"}, Set: func(s *settings, value string) (err error) {
 			if s.port, err = strconv.ParseUint(value, 10, 16); err != nil {
 				return fmt.Errorf("%q is not a port number", value)

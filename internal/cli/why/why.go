@@ -3,7 +3,6 @@ package why
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -12,7 +11,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 	"github.com/sluice-hpc/sluice/internal/slurm/view/whyview"
 )
 
@@ -24,12 +22,11 @@ var Command = &cli.Command{
 }
 
 func run(ctx context.Context, c *cli.Call) error {
-	_, operands, err := c.Scan(nil, c.Args, getopt.Anywhere)
+	refs, err := cli.ParseJobOperands(c)
 	if err != nil {
 		return err
 	}
-	refs, err := job.ParseRefs(strings.Join(operands, ","))
-	if err != nil || len(refs) == 0 {
+	if len(refs) == 0 {
 		return fault.Hintf(fault.InvalidJob, "name a job, as in: sluice why 1234")
 	}
 	cluster := client.New()

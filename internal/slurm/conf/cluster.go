@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 const week = 7 * 24 * 3600
@@ -33,10 +34,10 @@ func defaults() *api.Config {
 }
 
 func (l *loader) loadGlobals(pairs []pair) {
-	keys := append(clusterKeys(l.config), key{"TopologyPlugin", words(new(string))},
+	keys := append(clusterKeys(l.config), key{"TopologyPlugin", verbatim(new(string))},
 		key{"SlurmdParameters", flags([]key{{"config_overrides", flag(&l.configOverrides)}}, unsupported(lacking))})
 	l.topologyPlugin, _ = line(pairs).find("TopologyPlugin")
-	keys = append(keys, inertKeys()...)
+	keys = append(keys, ignoredKeys()...)
 	l.noteRepeats(keys, pairs)
 	// SelectType sets the defaults that its parameters change.
 	if p, ok := line(pairs).find("SelectType"); ok {
@@ -54,7 +55,7 @@ func (l *loader) loadGlobals(pairs []pair) {
 // listSettings fills in what `scontrol show config` prints: the values in force.
 func listSettings(c *api.Config) {
 	c.Settings = []*api.Setting{{Key: "TopologyPlugin", Value: topologyPlugin(c.Topologies)}}
-	for _, k := range append(clusterKeys(c), inertKeys()...) {
+	for _, k := range append(clusterKeys(c), ignoredKeys()...) {
 		if k.show != nil {
 			name, _, _ := strings.Cut(k.names, " ")
 			c.Settings = append(c.Settings, &api.Setting{Key: name, Value: k.show()})
@@ -70,7 +71,7 @@ func clusterKeys(c *api.Config) []key {
 	return slices.Concat([]key{
 		{"ClusterName", parsed(&c.ClusterName, func(text string) (string, error) {
 			return strings.ToLower(text), checkName(text)
-		}, orNull)},
+		}, format.Null)},
 		{"GresTypes", list(&c.GresTypes)},
 		{"Licenses", parsed(&c.Licenses, parseLicenses, formatLicenses)},
 		{"SlurmdTimeout", seconds(&c.NodePolicy.Timeout)},
@@ -92,8 +93,8 @@ func jobKeys(j *api.JobPolicy) []key {
 		{"RequeueExitHold", exitCodes(&j.RequeueHoldExits)},
 		{"MaxBatchRequeue", whole(&j.MaxRequeues)},
 		{"DisableRootJobs", yesNo(&j.DisableRootJobs)},
-		{"MailProg", words(&j.MailProgram)},
-		{"MailDomain", words(&j.MailDomain)},
+		{"MailProg", verbatim(&j.MailProgram)},
+		{"MailDomain", verbatim(&j.MailDomain)},
 		{"DependencyParameters", flags([]key{{"kill_invalid_depend", flag(&j.KillInvalidDependents)}}, unsupported(lacking))},
 		{"EnforcePartLimits", oneOf(&j.EnforcePartitionLimits, []option[api.LimitEnforcement]{
 			{"NO 0 false down", api.LimitEnforcement_ENFORCE_NO},
@@ -130,12 +131,12 @@ func exitCodes(field *[]uint32) value {
 		for _, code := range codes {
 			set.Add(int(code))
 		}
-		return orNull(set.String())
+		return format.Null(set.String())
 	})
 }
 
-// resourceKeys serve the cluster and each partition. An amount for each CPU
-// replaces one for each node, and the reverse.
+// resourceKeys are the defaults and limits that both the cluster and a partition have. DefMemPerCPU and DefMemPerNode
+// exclude each other, so setting one clears the other.
 func resourceKeys(d *api.ResourceDefaults) []key {
 	either := func(this, other *int64) value {
 		return memory(this).then(func() {
@@ -160,13 +161,13 @@ func schedulingKeys(s *api.SchedulingPolicy, j *api.JobPolicy) []key {
 		{"SchedulerParameters", schedulerParameters(s, j)},
 		{"SelectType", selectType(s)},
 		{"SelectTypeParameters", flags([]key{
-			{"CR_CPU", consumes(s, api.AllocationUnit_BY_CPU, false)},
-			{"CR_CPU_MEMORY", consumes(s, api.AllocationUnit_BY_CPU, true)},
-			{"CR_CORE", consumes(s, api.AllocationUnit_BY_CORE, false)},
-			{"CR_CORE_MEMORY", consumes(s, api.AllocationUnit_BY_CORE, true)},
-			{"CR_SOCKET", consumes(s, api.AllocationUnit_BY_SOCKET, false)},
-			{"CR_SOCKET_MEMORY", consumes(s, api.AllocationUnit_BY_SOCKET, true)},
-			{"CR_MEMORY", consumes(s, api.AllocationUnit_BY_NODE, true)},
+			{"CR_CPU", consumable(s, api.AllocationUnit_BY_CPU, false)},
+			{"CR_CPU_MEMORY", consumable(s, api.AllocationUnit_BY_CPU, true)},
+			{"CR_CORE", consumable(s, api.AllocationUnit_BY_CORE, false)},
+			{"CR_CORE_MEMORY", consumable(s, api.AllocationUnit_BY_CORE, true)},
+			{"CR_SOCKET", consumable(s, api.AllocationUnit_BY_SOCKET, false)},
+			{"CR_SOCKET_MEMORY", consumable(s, api.AllocationUnit_BY_SOCKET, true)},
+			{"CR_MEMORY", consumable(s, api.AllocationUnit_BY_NODE, true)},
 			{"CR_ONE_TASK_PER_CORE", flag(&s.OneTaskPerCore)},
 			{"CR_CORE_DEFAULT_DIST_BLOCK", flag(&s.BlockSockets)},
 			{"CR_LLN", flag(&s.LeastLoaded)},
@@ -195,7 +196,7 @@ func schedulerParameters(s *api.SchedulingPolicy, j *api.JobPolicy) value {
 				return tuning.set(item)
 			}
 		}
-		return &notice{why: lacking}
+		return &noEffect{why: lacking}
 	}})
 }
 
@@ -210,9 +211,9 @@ func selectType(s *api.SchedulingPolicy) value {
 	})
 }
 
-// consumes is one of the CR_ items that say what is allocated. They cannot
-// split the nodes of select/linear, and CR_Memory alone leaves the unit as it is.
-func consumes(s *api.SchedulingPolicy, unit api.AllocationUnit, countMemory bool) value {
+// consumable is the value of a CR_ item of SelectTypeParameters, which says in what unit CPUs are allocated and whether
+// memory is counted. The unit stays whole nodes under select/linear, and CR_Memory alone does not change it.
+func consumable(s *api.SchedulingPolicy, unit api.AllocationUnit, countMemory bool) value {
 	on := s.Unit == unit && s.CountMemory == countMemory
 	return flag(&on).then(func() {
 		if !on {
@@ -316,18 +317,18 @@ func launchKeys(p *api.LaunchPolicy) []key {
 		{"KillOnBadExit", boolean(&p.KillOnBadExit, "0", "1")},
 		{"OverTimeLimit", minutes(&p.OverTimeLimit)},
 		{"LaunchParameters", flags([]key{{"use_interactive_step", flag(&p.InteractiveStep)}}, unsupported(lacking))},
-		{"Prolog", words(&p.Prolog)},
-		{"Epilog", words(&p.Epilog)},
-		{"TaskProlog", words(&p.TaskProlog)},
-		{"TaskEpilog", words(&p.TaskEpilog)},
+		{"Prolog", verbatim(&p.Prolog)},
+		{"Epilog", verbatim(&p.Epilog)},
+		{"TaskProlog", verbatim(&p.TaskProlog)},
+		{"TaskEpilog", verbatim(&p.TaskEpilog)},
 		{"PrologEpilogTimeout", seconds(&p.HookTimeout)},
-		{"HealthCheckProgram", words(&p.HealthCheck)},
+		{"HealthCheckProgram", verbatim(&p.HealthCheck)},
 		{"HealthCheckInterval", seconds(&p.HealthCheckInterval)},
 		{"UnkillableStepTimeout", seconds(&p.UnkillableTimeout)},
 		{"PropagateResourceLimits", resourceLimits(&p.UnpropagatedLimits, false).unlisted()},
 		{"PropagateResourceLimitsExcept", resourceLimits(&p.UnpropagatedLimits, true)},
 		{"VSizeFactor", between(&p.AddressSpacePercent, 0, math.MaxUint16)},
-		{"TmpFS", words(&p.TmpDir)},
+		{"TmpFS", verbatim(&p.TmpDir)},
 		{"JobFileAppend", boolean(&p.AppendOutput, "0", "1")},
 	}
 }
@@ -338,7 +339,8 @@ var rlimits = [...]option[int32]{
 	{"NPROC", unix.RLIMIT_NPROC}, {"RSS", unix.RLIMIT_RSS}, {"STACK", unix.RLIMIT_STACK},
 }
 
-// resourceLimits keeps the limits that are named, or with !keepNamed the others.
+// resourceLimits is the value of PropagateResourceLimits and PropagateResourceLimitsExcept. The field lists the limits that are
+// not propagated: those named if keepNamed is set, and otherwise all the others.
 func resourceLimits(field *[]int32, keepNamed bool) value {
 	return parsed(field, func(text string) (kept []int32, err error) {
 		named := splitList(strings.ReplaceAll(strings.ToUpper(text), "RLIMIT_", ""))
@@ -358,7 +360,7 @@ func resourceLimits(field *[]int32, keepNamed bool) value {
 		for i := range kept {
 			names[i] = oneOf(&kept[i], rlimits[:]).show()
 		}
-		return orNull(strings.Join(names, ","))
+		return format.Null(strings.Join(names, ","))
 	})
 }
 
@@ -380,9 +382,5 @@ func parseLicenses(text string) (licenses []*api.Count, err error) {
 }
 
 func formatLicenses(licenses []*api.Count) string {
-	items := make([]string, len(licenses))
-	for i, c := range licenses {
-		items[i] = c.Name + ":" + formatWhole(c.Count)
-	}
-	return orNull(strings.Join(items, ","))
+	return format.Null(format.Join(licenses, func(c *api.Count) string { return c.Name + ":" + formatWhole(c.Count) }))
 }

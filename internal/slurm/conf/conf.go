@@ -1,9 +1,18 @@
-// Package conf reads a cluster's configuration: slurm.conf, and the gres.conf,
-// topology.conf, topology.yaml and cgroup.conf beside it. It also makes the
-// configurations of personal and emulated clusters.
+// Package conf reads a cluster's configuration: slurm.conf, and the gres.conf, topology.conf, topology.yaml and cgroup.conf
+// beside it. It also makes the configurations of personal and emulated clusters.
 //
-// Each kind of line has a table of keys. A key is honoured, or named in a
-// warning, or refused if going without it would let someone in or lift a limit.
+// Each kind of line has a table of keys: cluster.go for global settings, node.go, partition.go, gres.go and topology.go
+// for the rest. A row ties a key's names to a field of api.Config, through a value from value.go that parses and prints it:
+//
+//	{"KillWait", seconds(&p.KillWait)},
+//
+// That one row serves the file, `scontrol show config` and, for a partition, `scontrol update`. To add a key, add its field to
+// api/config.proto, its row to a table, and any default to defaults.
+//
+// A site's slurm.conf must load as it is, but nothing in it may be ignored silently. So each key that Sluice does not
+// honour has a row too, mostly in ignored.go, with one of three values. needless is for what Sluice does by itself, and
+// unsupported for what it lacks; both give a warning. refused gives an error, because going without the key could let
+// someone in or lift a limit.
 package conf
 
 import (
@@ -59,11 +68,11 @@ func Notes(warnings []Warning) (notes []string) {
 
 // Load reads the slurm.conf at path and the files beside it, for a site. Nodes
 // are in host list order and partitions in the file's. The error has a line
-// for each fault, beginning with its position.
+// for each mistake, beginning with its position.
 func Load(path string) (*api.Config, []Warning, error) { return loadFolder(path, false) }
 
-// LoadEmulated is Load for a cluster whose nodes are all hosted here. A guard
-// that Sluice cannot keep is only a warning, since no site is behind it.
+// LoadEmulated is Load for a cluster whose nodes all run on this host. A restriction that Sluice cannot enforce is then
+// only a warning, since there are no real machines or users to protect.
 func LoadEmulated(path string) (*api.Config, []Warning, error) {
 	c, warnings, err := loadFolder(path, true)
 	if err == nil {
@@ -76,7 +85,7 @@ func loadFolder(path string, emulated bool) (*api.Config, []Warning, error) {
 	l := &loader{report: report{emulated: emulated}, folder: filepath.Dir(path), config: defaults()}
 	l.config.Mode = api.Mode_SITE
 	l.loadCluster(path)
-	if len(l.faults) == 0 {
+	if len(l.errs) == 0 {
 		l.loadGres()
 		l.loadCgroup()
 		l.noteUnreadFiles()
@@ -84,8 +93,8 @@ func loadFolder(path string, emulated bool) (*api.Config, []Warning, error) {
 	slices.SortStableFunc(l.warnings, func(a, b Warning) int {
 		return cmp.Or(slices.Index(l.files, a.File)-slices.Index(l.files, b.File), a.Line-b.Line)
 	})
-	if len(l.faults) > 0 {
-		return nil, l.warnings, errors.Join(l.faults...)
+	if len(l.errs) > 0 {
+		return nil, l.warnings, errors.Join(l.errs...)
 	}
 	listSettings(l.config)
 	return l.config, l.warnings, nil
@@ -105,7 +114,7 @@ func (l *loader) loadCluster(path string) {
 	lines := map[string][]line{}
 	var globals []pair
 	all := l.read(path)
-	if len(all) == 0 && len(l.faults) == 0 {
+	if len(all) == 0 && len(l.errs) == 0 {
 		l.fail(Position{File: path}, "the file has no settings")
 	}
 	for _, ln := range all {
@@ -120,7 +129,7 @@ func (l *loader) loadCluster(path string) {
 	}
 	l.loadGlobals(globals)
 	l.loadNodes(lines["nodename"])
-	if len(l.faults) > 0 {
+	if len(l.errs) > 0 {
 		return // the rest would only complain of the nodes that failed
 	}
 	if len(l.config.Nodes) == 0 {
@@ -132,16 +141,16 @@ func (l *loader) loadCluster(path string) {
 	l.loadPartitions(lines["partitionname"], Position{File: path})
 }
 
-// report gathers warnings and faults, each once: a DEFAULT line is applied many times.
+// report gathers warnings and errors. It drops repeats, since a DEFAULT line is applied again for each line that follows it.
 type report struct {
 	warnings []Warning
-	faults   []error
+	errs     []error
 	seen     map[Warning]bool
 	emulated bool
 }
 
-// maxFaults keeps a file that is no configuration at all from filling the screen.
-const maxFaults = 20
+// maxErrors keeps a file that is no configuration at all from filling the screen.
+const maxErrors = 20
 
 func (r *report) isNew(w Warning) bool {
 	if r.seen == nil {
@@ -163,14 +172,14 @@ func (r *report) warn(at Position, format string, args ...any) {
 }
 
 func (r *report) fail(at Position, format string, args ...any) {
-	fault := fmt.Errorf(format, args...)
-	w := Warning{Position: at, Message: fault.Error()}
+	err := fmt.Errorf(format, args...)
+	w := Warning{Position: at, Message: err.Error()}
 	switch {
-	case len(r.faults) >= maxFaults || !r.isNew(w):
+	case len(r.errs) >= maxErrors || !r.isNew(w):
 	case at.File == "": // the setting came from scontrol
-		r.faults = append(r.faults, fault)
+		r.errs = append(r.errs, err)
 	default:
-		r.faults = append(r.faults, errors.New(w.String()))
+		r.errs = append(r.errs, errors.New(w.String()))
 	}
 }
 
@@ -179,5 +188,5 @@ func (r *report) outcome() (notes []string, err error) {
 	for _, w := range r.warnings {
 		notes = append(notes, w.Message)
 	}
-	return notes, errors.Join(r.faults...)
+	return notes, errors.Join(r.errs...)
 }

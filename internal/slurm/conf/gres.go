@@ -39,7 +39,7 @@ func parseGres(item string) (g *api.Gres, err error) {
 		}
 	}
 	if i := slices.Index(parts, "no_consume"); i >= 0 {
-		parts, err = slices.Delete(parts, i, i+1), &notice{why: "no_consume is not supported, so jobs use it up"}
+		parts, err = slices.Delete(parts, i, i+1), &noEffect{why: "no_consume is not supported, so jobs use it up"}
 	}
 	if len(parts) > 0 {
 		g.Type = parts[0]
@@ -50,7 +50,7 @@ func parseGres(item string) (g *api.Gres, err error) {
 	case g.Name == "gpu" && g.Count > maxDevices:
 		return nil, fmt.Errorf("a node has at most %d GPUs", maxDevices)
 	case g.Name == "mps" || g.Name == "shard":
-		return g, &notice{why: "jobs may ask for it, but get no share of a GPU"}
+		return g, &noEffect{why: "jobs may ask for it, but get no share of a GPU"}
 	}
 	return g, err
 }
@@ -74,9 +74,9 @@ type gresLine struct {
 
 func (g *gresLine) keys(nodes *string) []key {
 	return []key{
-		{"NodeName", words(nodes)},
-		{"Name", words(&g.name)},
-		{"Type", words(&g.kind)},
+		{"NodeName", verbatim(nodes)},
+		{"Name", verbatim(&g.name)},
+		{"Type", verbatim(&g.kind)},
 		{"File", parsed(&g.files, func(list string) ([]string, error) {
 			if n, _ := hostlist.Count(list); n > maxDevices {
 				return nil, fmt.Errorf("a line names at most %d files", maxDevices)
@@ -138,14 +138,14 @@ func (l *loader) gresNodes(g *gresLine, list string) (nodes []*api.NodeSpec) {
 	return nodes
 }
 
-// unit is one file of a line.
+// unit is one device file of a line of gres.conf.
 type unit struct {
 	*gresLine
 	file string
 }
 
-// describeGres pairs the resources in slurm.conf with files. Those with a type
-// choose first; one with none takes its types from the files that are left.
+// describeGres matches a node's Gres= in slurm.conf with the device files in gres.conf. Resources that name a type choose
+// their files first. One with no type then takes what is left, and gets its types from those files.
 func (l *loader) describeGres(n *api.NodeSpec, lines []*gresLine) []*api.Gres {
 	var free []unit
 	for _, g := range lines {

@@ -8,58 +8,60 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 )
 
-// key is a row of a table of keys. Names is its name and any older ones,
-// separated by blanks. Where the value has no effect, names may be unrelated.
+// key is a row of a table of keys. names holds the key's name, then any older spellings, with blanks between them.
+// A row for ignored keys may list unrelated ones that share a reason.
 type key struct {
 	names string
 	value
 }
 
-// value ties a key to the field that it sets. Show is nil for a key that
-// `scontrol show config` does not list.
+// value ties a key to its field: set parses text into the field, and show prints the field.
+// show is nil for a key that `scontrol show config` does not list.
 type value struct {
 	set  func(text string) error
 	show func() string
 }
 
-// notice is returned in place of an error by a setting that loads but has no effect.
-type notice struct {
+// noEffect is the error that set returns for a setting that is valid but is not honoured. report.record makes a warning of it.
+type noEffect struct {
 	part, why string // part is the item of a list, or empty for the whole value
 	routine   bool
-	// guards makes it an error after all, unless the cluster is emulated.
-	guards bool
+	// protects marks a setting that restricts access or sets a limit. It is an error, unless the cluster is emulated.
+	protects bool
 }
 
-func (n *notice) Error() string { return n.why }
+func (n *noEffect) Error() string { return n.why }
 
-// unsupported is the value of a key for something that Sluice lacks. It passes
-// in silence when it says one of the values that turn the thing off.
+// unsupported is the value of a key for something that Sluice lacks. It gives no warning if the text is one of off,
+// the values that turn the thing off anyway.
 func unsupported(why string, off ...string) value {
-	return inert(&notice{why: why}, off)
+	return ignored(&noEffect{why: why}, off)
 }
 
 // needless is the value of a key for something that Sluice does by itself.
 func needless(why string) value {
-	return inert(&notice{why: why, routine: true}, nil)
+	return ignored(&noEffect{why: why, routine: true}, nil)
 }
 
-// refused is unsupported for a key that guards access or sets a limit.
+// refused is like unsupported, but gives an error. It is for a key that restricts access or sets a limit.
 func refused(why string, off ...string) value {
-	return inert(&notice{why: why, guards: true}, off)
+	return ignored(&noEffect{why: why, protects: true}, off)
 }
 
-// ceiling is the value of a limit that Sluice lacks. One below Slurm's default is the site's own rule, and so is refused.
-func ceiling(why string, usual uint32) value {
+// unenforcedLimit is the value of a limit that Sluice does not enforce. Slurm's default, usual, or anything higher gives
+// a warning. A lower number must be a deliberate rule of the cluster's, and so is refused.
+func unenforcedLimit(why string, usual uint32) value {
 	return value{set: func(text string) error {
 		n, err := parseWhole(text)
 		if err != nil {
 			return err
 		}
-		return &notice{why: why, guards: n < usual}
+		return &noEffect{why: why, protects: n < usual}
 	}}
 }
 
-func inert(result error, off []string) value {
+// ignored returns a value whose set gives result, unless the text turns the setting off.
+func ignored(result error, off []string) value {
 	return value{set: func(text string) error {
 		if text == "" || strings.HasSuffix(text, "/none") || hasFold(off, text) {
 			return nil
@@ -94,6 +96,7 @@ func (r *report) apply(keys []key, pairs []pair) {
 	}
 }
 
+// record files what a key's set returned: as a warning if it is a noEffect, and otherwise as an error.
 func (r *report) record(p pair, err error) {
 	if many, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, one := range many.Unwrap() {
@@ -101,7 +104,7 @@ func (r *report) record(p pair, err error) {
 		}
 		return
 	}
-	if n, ok := errors.AsType[*notice](err); ok && n.guards && !r.emulated {
+	if n, ok := errors.AsType[*noEffect](err); ok && n.protects && !r.emulated {
 		r.fail(p.at, "%s: %s, and ignoring it could let someone in or lift a limit: remove it to run without", p.key, strings.TrimPrefix(n.part+": "+n.why, ": "))
 	} else if ok {
 		name, verdict := p.key, " has no effect: "
@@ -117,21 +120,21 @@ func (r *report) record(p pair, err error) {
 	}
 }
 
-// unknown lets a file keep a key of some other release of Slurm, unless it
-// looks like a typing error or a guard.
+// unknown handles a key that no table has. It may belong to another release of Slurm, so it normally gets only a warning.
+// It is an error if it looks like a misspelling, or like a restriction, or if it came from scontrol.
 func (r *report) unknown(keys []key, p pair) {
 	var names []string
 	for _, k := range keys {
 		names = append(names, strings.Fields(k.names)...)
 	}
 	lower := strings.ToLower(p.key)
-	guards := slices.ContainsFunc([]string{"allow", "deny", "disable", "enforce", "max", "private"}, func(prefix string) bool {
+	protects := slices.ContainsFunc([]string{"allow", "deny", "disable", "enforce", "max", "private"}, func(prefix string) bool {
 		return strings.HasPrefix(lower, prefix)
 	})
 	switch hint := suggest(p.key, names); {
 	case hint != "" || p.at.File == "":
 		r.fail(p.at, "unknown key %.40q%s", p.key, hint)
-	case guards && !r.emulated:
+	case protects && !r.emulated:
 		r.fail(p.at, "unknown key %.40q, which may guard access or set a limit: correct it or remove it", p.key)
 	default:
 		r.warn(p.at, "%.40s has no effect: Sluice does not know this key", p.key)

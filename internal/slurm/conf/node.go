@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 const (
@@ -38,8 +39,8 @@ type cpuCounts struct {
 
 func nodeKeys(n *api.NodeSpec, c *cpuCounts) []key {
 	return []key{
-		{"NodeAddr", words(&n.Address)},
-		{"NodeHostname", words(&n.Hostname)},
+		{"NodeAddr", verbatim(&n.Address)},
+		{"NodeHostname", verbatim(&n.Hostname)},
 		{"Features Feature AvailableFeatures", list(&n.Features)},
 		{"Gres", gresList(&n.Gres)},
 		{"Weight", whole(&n.Weight)},
@@ -61,22 +62,22 @@ func nodeKeys(n *api.NodeSpec, c *cpuCounts) []key {
 
 func stateKeys(n *api.NodeSpec) []key {
 	return []key{
-		{"Reason", words(&n.Reason)},
+		{"Reason", verbatim(&n.Reason)},
 		{"State", value{set: func(text string) error {
 			var state string
 			err := oneOf(&state, []option[string]{
 				{"UNKNOWN IDLE UP", ""}, {"DOWN FUTURE", "down"}, {"DRAIN DRAINED FAIL FAILING", "drain"}, {"CLOUD", "cloud"},
 			}).set(text)
 			if n.Down, n.Drain = state == "down", state == "drain"; state == "cloud" {
-				return &notice{part: text, why: noPowerSaver}
+				return &noEffect{part: text, why: noPowerSaver}
 			}
 			return err
 		}}},
 	}
 }
 
-// layout fills in the numbers that are missing. CPUs may count threads, cores
-// or sockets, and the layout holds only what is counted.
+// layout works out the numbers that a NodeName line leaves out. As in Slurm, CPUs= may count threads, cores or sockets.
+// If it counts cores or sockets, the levels below are dropped from the layout.
 func (c cpuCounts) layout() (*api.Layout, error) {
 	cores, threads := uint64(max(c.cores, 1)), uint64(max(c.threads, 1))
 	cpus := uint64(c.cpus)
@@ -92,7 +93,7 @@ func (c cpuCounts) layout() (*api.Layout, error) {
 	case sockets:
 		cores, threads = 1, 1
 	default:
-		err = &notice{part: formatWhole(cpus), why: fmt.Sprintf("%d sockets of %d cores of %d threads make %d CPUs", sockets, cores, threads, sockets*cores*threads)}
+		err = &noEffect{part: formatWhole(cpus), why: fmt.Sprintf("%d sockets of %d cores of %d threads make %d CPUs", sockets, cores, threads, sockets*cores*threads)}
 	}
 	if sockets*cores*threads > maxCPUs {
 		return nil, fmt.Errorf("a node has at most %d", maxCPUs)
@@ -238,7 +239,7 @@ func nodeList(c *api.Config, field *string) value {
 	return parsed(field, func(text string) (string, error) {
 		names, err := resolveNodes(c, text)
 		return hostlist.Fold(names), err
-	}, orNull)
+	}, format.Null)
 }
 
 func (l *loader) loadDownNodes(lines []line) {
@@ -261,7 +262,7 @@ func (l *loader) loadNodeSets(lines []line) {
 		if _, err := resolveNodes(l.config, set.Name); err == nil {
 			l.fail(ln[0].at, "NodeSet: %s already names a node or a set", set.Name)
 		}
-		l.apply([]key{{"Nodes", nodeList(l.config, &set.Nodes)}, {"Feature Features", words(&feature)}}, ln[1:])
+		l.apply([]key{{"Nodes", nodeList(l.config, &set.Nodes)}, {"Feature Features", verbatim(&feature)}}, ln[1:])
 		featured := nodeNames(l.config.Nodes, func(n *api.NodeSpec) bool { return slices.Contains(n.Features, feature) })
 		if feature != "" && len(featured) == 0 {
 			l.warn(ln[0].at, "NodeSet %s: no node has the feature %s", set.Name, feature)

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 // ErrNoNode is wrapped by the error for a name that is neither a node nor a set of them.
@@ -32,7 +33,7 @@ func NewPartition(c *api.Config, name string) (*api.Partition, error) {
 // sets and topologies; c is not changed, so the caller sees to it that only one
 // partition is the default. On an error p is as it was.
 func SetPartition(c *api.Config, p *api.Partition, settings []*api.Setting) (notes []string, err error) {
-	return change(p, settings, func(draft *api.Partition) []key { return partitionKeys(c, draft) })
+	return applyEdits(p, settings, func(draft *api.Partition) []key { return partitionKeys(c, draft) })
 }
 
 func partitionKeys(c *api.Config, p *api.Partition) []key {
@@ -42,7 +43,7 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 	return append(resourceKeys(p.Defaults), []key{
 		{"Nodes", nodeList(c, &p.Nodes)},
 		{"Default", yesNo(&p.Default)},
-		{"Alternate", words(&p.Alternate)},
+		{"Alternate", verbatim(&p.Alternate)},
 		{"JobDefaults", value{set: func(text string) error { return setJobDefaults(p.Defaults, text) }}},
 		{"Hidden", yesNo(&p.Hidden)},
 		{"State", oneOf(&p.State, []option[api.PartitionState]{
@@ -67,8 +68,8 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 		{"DenyAccounts", list(&p.DenyAccounts).then(func() { lower(p.DenyAccounts) })},
 		{"AllowQos", allowList(&p.AllowQos).then(func() { lower(p.AllowQos) })},
 		{"DenyQos", list(&p.DenyQos).then(func() { lower(p.DenyQos) })},
-		{"AllocNodes", parsed(&p.AllocNodes, parseAllocNodes, orNull)},
-		{"QOS", words(&p.Qos).then(func() { p.Qos = strings.ToLower(p.Qos) })},
+		{"AllocNodes", parsed(&p.AllocNodes, parseAllocNodes, format.Null)},
+		{"QOS", verbatim(&p.Qos).then(func() { p.Qos = strings.ToLower(p.Qos) })},
 		{"RootOnly", yesNo(&p.RootOnly)},
 		{"DisableRootJobs", yesNo(&p.DisableRootJobs)},
 		{"ReqResv", yesNo(&p.RequiresReservation)},
@@ -82,7 +83,7 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 				return "", fmt.Errorf("topology.yaml does not define %+.40q", name)
 			}
 			return name, nil
-		}, orNull)},
+		}, format.Null)},
 		{"MaxCPUsPerSocket", refused("Sluice has no limit for each socket", "UNLIMITED", "INFINITE", "-1")},
 		{"ExclusiveTopo", refused("Sluice cannot keep a whole switch for one job", "no", "false", "0")},
 		{"SuspendTime SuspendTimeout ResumeTimeout PowerDownOnIdle", unsupported(noPowerSaver, "-1", "INFINITE", "no")},
@@ -111,8 +112,8 @@ func parseAllocNodes(list string) (string, error) {
 	return list, err
 }
 
-// partitionOverTime stores an explicit 0 as one second, since a field of zero
-// means that the partition follows the cluster.
+// partitionOverTime is the value of a partition's OverTimeLimit. A field of zero means that the cluster's setting applies,
+// so an explicit 0 is stored as one second.
 func partitionOverTime(field *int64) value {
 	v := minutes(field).then(func() {
 		if *field == 0 {
@@ -135,7 +136,7 @@ func overSubscribe(p *api.Partition) value {
 		if err := mode.set(name); err != nil || p.Exclusive || share == "1" || strings.EqualFold(name, "NO") {
 			return err
 		}
-		return &notice{part: text, why: "jobs share nodes, but never a CPU"}
+		return &noEffect{part: text, why: "jobs share nodes, but never a CPU"}
 	}}
 }
 

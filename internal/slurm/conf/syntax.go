@@ -182,8 +182,7 @@ func splitPairs(s string, at Position) (ln line, err error) {
 			if p.value, s, ok = strings.Cut(quoted, `"`); !ok {
 				return nil, fmt.Errorf("%s: the closing quote is missing", key)
 			}
-		} else if _, _, nextIsKey := cutKey(s); !nextIsKey || s == raw || len(ln) == 0 || strings.EqualFold(key, "TRESBillingWeights") {
-			// Otherwise the value is empty, as in "PartitionName=p Nodes= State=UP".
+		} else if !isEmptyValue(key, raw, len(ln) == 0) {
 			p.value, s = cutWord(s)
 		}
 		if strings.ContainsAny(p.value, "“”‘’") {
@@ -192,4 +191,13 @@ func splitPairs(s string, at Position) (ln line, err error) {
 		ln, s = append(ln, p), trimLeft(s)
 	}
 	return ln, nil
+}
+
+// isEmptyValue reports whether the text after "key=" belongs to the next key, as in "PartitionName=p Nodes= State=UP".
+// Slurm also allows blanks after the sign, so this can only be told from what follows. A line's first key always has a
+// value, and that of TRESBillingWeights looks like a key itself.
+func isEmptyValue(key, text string, firstOnLine bool) bool {
+	rest := trimLeft(text)
+	_, _, nextIsKey := cutKey(rest)
+	return nextIsKey && rest != text && !firstOnLine && !strings.EqualFold(key, "TRESBillingWeights")
 }

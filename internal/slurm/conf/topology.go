@@ -11,7 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 )
 
-// The placer's memory grows with the square of a torus's size.
+// These bound a torus, because the memory needed to place jobs on one grows with the square of its size.
 const (
 	maxTorusNodes  = 1 << 15
 	maxTorusExtent = 1 << 10
@@ -56,10 +56,10 @@ func (l *loader) loadTopologyConf(path string) {
 	for _, ln := range l.read(path) {
 		var nodes, children string
 		name, at := ln[0].value, ln[0].at
-		keys := []key{{"Nodes", words(&nodes)}}
+		keys := []key{{"Nodes", verbatim(&nodes)}}
 		switch strings.ToLower(ln[0].key) {
 		case "switchname":
-			l.apply(append(keys, key{"Switches", words(&children)}, key{"LinkSpeed", needless("only the tree's shape counts")}), ln[1:])
+			l.apply(append(keys, key{"Switches", verbatim(&children)}, key{"LinkSpeed", needless("only the tree's shape counts")}), ln[1:])
 			b.addSwitch(at, name, nodes, children)
 		case "blockname":
 			l.apply(keys, ln[1:])
@@ -70,7 +70,7 @@ func (l *loader) loadTopologyConf(path string) {
 		default:
 			l.apply([]key{
 				{"BlockSizes", parsed(&b.BlockSizes, parseBlockSizes, nil)},
-				{"SwitchName BlockName RingName", inert(errors.New("it must come first on its line"), nil)},
+				{"SwitchName BlockName RingName", ignored(errors.New("it must come first on its line"), nil)},
 			}, ln)
 		}
 	}
@@ -90,7 +90,7 @@ func parseBlockSizes(text string) (sizes []uint32, err error) {
 
 func checkBlockSizes(sizes []uint32) error {
 	for i, size := range sizes {
-		if size == 0 || (i > 0 && (size <= sizes[i-1] || size%sizes[0] != 0 || bits.OnesCount32(size/sizes[0]) != 1)) {
+		if size == 0 || i > 0 && (size <= sizes[i-1] || !isDoubling(sizes[0], size)) {
 			return errors.New("sizes must rise, and each be the first times a power of two")
 		}
 	}
@@ -103,21 +103,22 @@ type topologyBuilder struct {
 	*api.Topology
 	at      Position
 	defined map[string]Position // its switches, blocks or toruses
-	holder  map[string]string   // the part that holds each name in a host list
+	partOf  map[string]string   // the part that holds each name in a host list
 }
 
 func (l *loader) newTopology(name string, at Position) *topologyBuilder {
 	return &topologyBuilder{l, &api.Topology{Name: name}, at, map[string]Position{}, map[string]string{}}
 }
 
-// define notes a part and returns its nodes. Only switches may share one.
+// define records a switch, block or torus, checks its name and nodes, and returns the nodes.
+// shared lets a node be in several parts, as it may be under several switches.
 func (b *topologyBuilder) define(at Position, name, list string, shared bool) []string {
 	if first, repeated := b.defined[name]; repeated {
 		b.fail(at, "%s is already defined at %s", name, first)
 	}
 	b.defined[name] = at
 	nodes, err := hostlist.Expand(list)
-	if err == nil && len(b.holder)+len(nodes) > hostlist.MaxHosts {
+	if err == nil && len(b.partOf)+len(nodes) > hostlist.MaxHosts {
 		err = hostlist.ErrTooMany
 	}
 	if err = errors.Join(err, checkName(name)); err != nil {
@@ -126,10 +127,10 @@ func (b *topologyBuilder) define(at Position, name, list string, shared bool) []
 	}
 	var missing []string
 	for _, node := range nodes {
-		if other, held := b.holder[node]; held && !shared {
+		if other, taken := b.partOf[node]; taken && !shared {
 			b.fail(at, "node %s is already in %s", node, other)
 		}
-		if b.holder[node] = name; findNode(b.config.Nodes, node) == nil {
+		if b.partOf[node] = name; findNode(b.config.Nodes, node) == nil {
 			missing = append(missing, node)
 		}
 	}
@@ -184,11 +185,12 @@ func torusSize(dims []uint32) (int, error) {
 }
 
 func (b *topologyBuilder) finish() *api.Topology {
-	if min(len(b.Switches), 1)+min(len(b.Blocks), 1)+min(len(b.Toruses), 1) > 1 {
+	kinds := min(len(b.Switches), 1) + min(len(b.Blocks), 1) + min(len(b.Toruses), 1)
+	if kinds > 1 {
 		b.fail(b.at, "a topology is of one kind: switches, blocks or toruses")
 	}
 	b.orderSwitches()
-	outside := nodeNames(b.config.Nodes, func(n *api.NodeSpec) bool { return b.holder[n.Name] == "" })
+	outside := nodeNames(b.config.Nodes, func(n *api.NodeSpec) bool { return b.partOf[n.Name] == "" })
 	if len(b.defined) > 0 && len(outside) > 0 {
 		b.warn(b.at, "topology %s leaves out %.200s: under it they run only one-node jobs", b.Name, hostlist.Fold(outside))
 	}
@@ -225,3 +227,6 @@ func (b *topologyBuilder) orderSwitches() {
 	}
 	b.Switches = ordered
 }
+
+// isDoubling reports whether size is base times a power of two.
+func isDoubling(base, size uint32) bool { return size%base == 0 && bits.OnesCount32(size/base) == 1 }

@@ -103,7 +103,7 @@ func (l *loader) loadTopologyYAML(path string) {
 	l.config.Topologies = all
 }
 
-// failYAML rewords the decoder's "line 3: field x not found in type T" as our faults are.
+// failYAML rewords the decoder's "line 3: field x not found in type T" as our own errors are.
 func (l *loader) failYAML(path string, err error) {
 	messages := []string{strings.TrimPrefix(err.Error(), "yaml: ")}
 	if many, ok := errors.AsType[*yaml.TypeError](err); ok {

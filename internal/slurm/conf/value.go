@@ -10,19 +10,13 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 const null = "(null)"
 
-func orNull(text string) string {
-	if text == "" {
-		return null
-	}
-	return text
-}
-
 // parsed makes a value from a parser and a formatter.
-func parsed[T any](field *T, parse func(string) (T, error), format func(T) string) value {
+func parsed[T any](field *T, parse func(string) (T, error), show func(T) string) value {
 	return value{
 		set: func(text string) error {
 			v, err := parse(text)
@@ -31,11 +25,11 @@ func parsed[T any](field *T, parse func(string) (T, error), format func(T) strin
 			}
 			return err
 		},
-		show: func() string { return format(*field) },
+		show: func() string { return show(*field) },
 	}
 }
 
-// then runs after whenever v has been set.
+// then returns v with a function that runs each time it has been set.
 func (v value) then(after func()) value {
 	return value{show: v.show, set: func(text string) error {
 		defer after()
@@ -43,13 +37,15 @@ func (v value) then(after func()) value {
 	}}
 }
 
-// showing lists a fixed text for a key, for the tools that look for it.
+// showing makes `scontrol show config` list a fixed text for an ignored key. Tools read some of these to learn
+// what the cluster can do.
 func (v value) showing(text string) value {
 	return value{set: v.set, show: func() string { return text }}
 }
 
-func words(field *string) value {
-	return parsed(field, func(text string) (string, error) { return text, nil }, orNull)
+// verbatim is a value that keeps its text as it is.
+func verbatim(field *string) value {
+	return parsed(field, func(text string) (string, error) { return text, nil }, format.Null)
 }
 
 func parseWhole(text string) (uint32, error) {
@@ -141,10 +137,7 @@ func parseBool(text string) (bool, error) {
 
 func boolean(field *bool, no, yes string) value {
 	return parsed(field, parseBool, func(on bool) string {
-		if on {
-			return yes
-		}
-		return no
+		return format.Either(on, yes, no)
 	})
 }
 
@@ -157,7 +150,7 @@ func splitList(text string) []string {
 func list(field *[]string) value {
 	return parsed(field,
 		func(text string) ([]string, error) { return splitList(text), nil },
-		func(items []string) string { return orNull(strings.Join(items, ",")) })
+		func(items []string) string { return format.Null(strings.Join(items, ",")) })
 }
 
 // allowList is empty for ALL.
@@ -207,11 +200,12 @@ func flag(field *bool) value {
 	}
 }
 
-// What a flag's value is set to and shows. Neither can be written in a list.
+// A value deals only in text, so a flag needs texts for on and off. These contain commas, and so can never be an item
+// that a user wrote.
 const flagPresent, flagAbsent = ",", ",,"
 
-// flags is a list of items, each "name" or "name=value", with a table of its
-// own. An item that is not in the table goes to other, whole.
+// flags is the value of a key that takes a list, such as SchedulerParameters. Each item is "name" or "name=value", and is
+// looked up in items. An item that is not there is passed whole to other.
 func flags(items []key, other value) value {
 	set := func(text string) error {
 		for _, item := range items {
@@ -236,8 +230,8 @@ func flags(items []key, other value) value {
 }
 
 func aboutItem(word string, err error) error {
-	if n, ok := errors.AsType[*notice](err); ok {
-		return &notice{part: word, why: n.why, routine: n.routine, guards: n.guards}
+	if n, ok := errors.AsType[*noEffect](err); ok {
+		return &noEffect{part: word, why: n.why, routine: n.routine, protects: n.protects}
 	}
 	if err != nil {
 		return fmt.Errorf("%.40s: %w", word, err)
@@ -260,12 +254,12 @@ func showFlags(items []key) string {
 			shown = append(shown, name+"="+text)
 		}
 	}
-	return orNull(strings.Join(shown, ","))
+	return format.Null(strings.Join(shown, ","))
 }
 
-// invalid is the value of the items that a closed list of flags lacks.
+// invalid is the other value, for flags, of a list that takes no unknown item.
 func invalid() value {
-	return inert(errors.New("there is no such value"), []string{"none", "no", "0"})
+	return ignored(errors.New("there is no such value"), []string{"none", "no", "0"})
 }
 
 // parseCount reads a number with an optional K, M, G, T or P, each 1024 times the last.
@@ -305,10 +299,6 @@ func weights(field *[]*api.Weight) value {
 		}
 		return all, nil
 	}, func(all []*api.Weight) string {
-		items := make([]string, len(all))
-		for i, w := range all {
-			items[i] = w.Text
-		}
-		return orNull(strings.Join(items, ","))
+		return format.Null(format.Join(all, (*api.Weight).GetText))
 	})
 }

@@ -1,9 +1,16 @@
-// Package format prints records as Slurm's commands do. A command describes its
-// record once, as a table of Fields, and that table serves -o, -O, sacct's
-// --format and sorting. The pieces that every --json shares are here too.
+// Package format reads Slurm's format strings, and prints records by them.
 //
-// A value is always made printable, so that one user's text cannot steer
-// another's terminal. Literal text in a format is the caller's own, and is kept.
+// A view describes its record once, as a table of Fields. That one table serves all of Slurm's ways to choose columns:
+//
+//	Fields.Letters  "%.18i %9P"        squeue -o, sinfo -o
+//	Fields.Long     "jobid:8,name:.6"  squeue -O, sinfo -O
+//	Fields.Table    "jobid%-14,state"  sacct --format, and the other accounting commands
+//	Fields.Order    "P,-t"             --sort
+//
+// The first three return a Layout, which writes the lines.
+//
+// Control characters in a value are replaced, since a job's name could otherwise send escape sequences to another user's
+// terminal. Literal text in a format comes from the reader, and is kept.
 package format
 
 import (
@@ -16,8 +23,8 @@ import (
 // MaxWidth is the widest column; a larger width is taken as this one.
 const MaxWidth = 1 << 16
 
-// Field is one thing that can be shown of a T. Put what it needs besides the
-// record, such as the time format, in T: then a table costs nothing at start-up.
+// Field is one thing that can be shown of a T. Whatever it needs besides the record, such as the format of times,
+// should be reachable from T, so that a table can be built before the options are read.
 type Field[T any] struct {
 	// Name selects the field in -O and --format, in any case. It may be empty.
 	Name    string
@@ -29,7 +36,7 @@ type Field[T any] struct {
 	// Width is the default in a Table. A negative one justifies to the left.
 	Width int
 	Text  func(T) string
-	// Number, or else Compare, orders records where the order of Text is wrong.
+	// Number or Compare, if set, sorts the records. Otherwise they sort by Text.
 	Number  func(T) int64
 	Compare func(a, b T) int
 	// Spills reports whether a value justified to the right overflows its column and is not cut. It may be nil.
@@ -144,7 +151,8 @@ func (l *Layout[T]) Write(w *bufio.Writer, records []T, header bool) {
 	}
 }
 
-// Fit widens each column written as %#x, or %#9x with a least width, to its title and its longest value.
+// Fit sets the width of each column that was written as %#x: that of its title or its longest value.
+// A number, as in %#9x, is the least width.
 func (l *Layout[T]) Fit(records []T) {
 	for i := range l.Columns {
 		if c := &l.Columns[i]; c.Fit {
@@ -161,29 +169,31 @@ func (l *Layout[T]) Shows(name string) bool {
 	return slices.ContainsFunc(l.Columns, func(c Column[T]) bool { return c.Name == name })
 }
 
-func (l *Layout[T]) line(w *bufio.Writer, plus bool, cell func(*Column[T]) (text string, size int)) {
+// line writes one line. cell gives each column's text and width; with markCuts, a value that is cut ends in +.
+func (l *Layout[T]) line(w *bufio.Writer, markCuts bool, cell func(*Column[T]) (text string, size int)) {
 	if w.Available() < 512 {
-		_ = w.Flush() // so that the line is built in place; the error sticks
+		_ = w.Flush() // makes space to build the line in w's own buffer; w keeps any error
 	}
 	out := append(w.AvailableBuffer(), l.Prefix...)
 	for i := range l.Columns {
 		c := &l.Columns[i]
 		text, size := cell(c)
-		out = append(appendCell(out, text, size, c.Right, plus), c.Suffix...)
+		out = appendCell(out, text, size, c.Right, markCuts)
+		out = append(out, c.Suffix...)
 	}
 	_, _ = w.Write(append(out, '\n'))
 }
 
-func appendCell(out []byte, text string, size int, right, plus bool) []byte {
+func appendCell(out []byte, text string, size int, right, markCuts bool) []byte {
 	length := len(text)
-	if !plain(text) {
+	if !isPlain(text) {
 		text = Printable(text)
 		length = utf8.RuneCountInString(text)
 	}
 	switch {
 	case size == 0:
 		return append(out, text...)
-	case length > size && plus:
+	case length > size && markCuts:
 		return append(append(out, head(text, size-1)...), '+')
 	case length > size:
 		return append(out, head(text, size)...)
@@ -193,8 +203,8 @@ func appendCell(out []byte, text string, size int, right, plus bool) []byte {
 	return appendBlanks(append(out, text...), size-length)
 }
 
-// plain reports whether text is all printable ASCII.
-func plain(text string) bool {
+// isPlain reports whether text is all printable ASCII.
+func isPlain(text string) bool {
 	for i := range len(text) {
 		if text[i] < ' ' || text[i] > '~' {
 			return false
@@ -222,7 +232,7 @@ func appendBlanks(out []byte, n int) []byte {
 	return append(out, blanks[:n]...)
 }
 
-// Sized returns a field of a table. A negative width justifies it to the left.
+// Sized returns a field for Fields.Table, with its default width. A negative width justifies it to the left.
 func Sized[T any](name string, width int, text func(T) string) Field[T] {
 	return Field[T]{Name: name, Width: width, Text: text}
 }

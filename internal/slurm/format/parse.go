@@ -40,7 +40,7 @@ func (fields Fields[T]) Letters(format string) (layout *Layout[T], unknown []str
 	return layout, unknown
 }
 
-// allLetters has the small letters in order, then the capitals.
+// allLetters is the layout of "%all": every field that has a letter, lower case first, with bars between them.
 func (fields Fields[T]) allLetters() *Layout[T] {
 	layout := &Layout[T]{}
 	for _, letter := range []byte("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ") {
@@ -52,7 +52,7 @@ func (fields Fields[T]) allLetters() *Layout[T] {
 	return layout
 }
 
-// tail is the literal text at the end of the line.
+// tail points to the literal text at the end of the line.
 func (l *Layout[T]) tail() *string {
 	if len(l.Columns) == 0 {
 		return &l.Prefix
@@ -60,7 +60,7 @@ func (l *Layout[T]) tail() *string {
 	return &l.Columns[len(l.Columns)-1].Suffix
 }
 
-// sized reads the [.][#][size] that begins text.
+// sized reads the "[.][#][width]" that begins text. A dot justifies to the right, and # asks for Fit.
 func sized[T any](text string) (column Column[T], rest string) {
 	rest, column.Right = strings.CutPrefix(text, ".")
 	rest, column.Fit = strings.CutPrefix(rest, "#")
@@ -68,6 +68,7 @@ func sized[T any](text string) (column Column[T], rest string) {
 	return column, rest
 }
 
+// number reads the digits that begin text, as a width.
 func number(text string) (n int, rest string) {
 	for ; text != "" && '0' <= text[0] && text[0] <= '9'; text = text[1:] {
 		n = min(n*10+int(text[0]-'0'), MaxWidth)
@@ -202,7 +203,7 @@ func (o Order[T]) Compare(a, b T) int {
 
 // Sort puts records in order. Equal ones keep their places.
 func (o Order[T]) Sort(records []T) {
-	// Breaking ties by position keeps the sort at n log n, which a stable one in place is not.
+	// slices.SortStableFunc takes n log² n, which shows on a long queue. Breaking ties by position is as stable.
 	type placed struct {
 		record T
 		place  int

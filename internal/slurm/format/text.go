@@ -1,6 +1,8 @@
 package format
 
 import (
+	"fmt"
+	"io"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/internal/base/printable"
@@ -13,4 +15,14 @@ func Printable(text string) string { return printable.Text(text) }
 // SplitList splits a comma-separated value, leaving out empty items.
 func SplitList(value string) []string {
 	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' })
+}
+
+// Linef writes a formatted line, made printable.
+func Linef(w io.Writer, pattern string, args ...any) {
+	fmt.Fprintln(w, Printable(fmt.Sprintf(pattern, args...)))
+}
+
+// Counted writes a number with a noun that takes an s in the plural: "1 node", "2 nodes".
+func Counted[N Integer](n N, noun string) string {
+	return Int(n) + " " + noun + Either(n == 1, "", "s")
 }

@@ -40,7 +40,7 @@ func Text[T any](name string, letter byte, header string, text func(T) string) F
 	return Field[T]{Name: name, Letter: letter, Header: header, Text: text}
 }
 
-// Quantity returns a field that sorts by a number, which word writes.
+// Quantity returns a field that sorts by a number, and shows what word makes of that number.
 func Quantity[T any](name string, letter byte, header string, number func(T) int64, word func(T, int64) string) Field[T] {
 	return Field[T]{Name: name, Letter: letter, Header: header, Number: number, Text: func(t T) string { return word(t, number(t)) }}
 }
@@ -61,7 +61,7 @@ func (f Field[T]) Also(aliases ...string) Field[T] {
 	return f
 }
 
-// Spilling returns the field with Spills set.
+// Spilling returns the field with Spills set: Slurm never cuts some values, such as durations and host lists.
 func (f Field[T]) Spilling(when func(T) bool) Field[T] {
 	f.Spills = when
 	return f
@@ -73,7 +73,7 @@ func (f Field[T]) By(number func(T) int64) Field[T] {
 	return f
 }
 
-// Each converts records one at a time, for JSON.
+// Each converts records one at a time, so that a long list is never held twice.
 func Each[T, V any](records []T, convert func(T) V) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		for _, record := range records {
@@ -84,12 +84,12 @@ func Each[T, V any](records []T, convert func(T) V) iter.Seq[V] {
 	}
 }
 
-// Join words each item, and puts commas between them.
+// Join converts each item to text, and puts commas between them.
 func Join[T any](items []T, word func(T) string) string {
 	return strings.Join(slices.Collect(Each(items, word)), ",")
 }
 
-// Star writes a count that need not be given.
+// Star writes a count, or * if it was not given.
 func Star(n uint32) string { return IntOr(n, "*") }
 
 // Bit writes a yes or no as 1 or 0.

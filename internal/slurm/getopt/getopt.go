@@ -93,6 +93,7 @@ func (s *scanner) next() string {
 	return word
 }
 
+// long reads "name" or "name=value", which followed two dashes.
 func (s *scanner) long(word string) error {
 	name, value, glued := strings.Cut(word, "=")
 	index, err := s.find(name, word)
@@ -138,6 +139,7 @@ func (s *scanner) find(name, word string) (int, error) {
 	return 0, errorf("option '--%s' is ambiguous; possibilities:%s", word, &names)
 }
 
+// bundle reads the letters that followed one dash. The first that takes a value takes the rest of them as that value.
 func (s *scanner) bundle(letters string) error {
 	for letters != "" {
 		letter, size := utf8.DecodeRuneInString(letters)

@@ -94,7 +94,8 @@ func writeMember[V any](w io.Writer, key string, value V) error {
 	return err
 }
 
-// unfold turns JSON's brackets into indented blocks. Values keep their quotes, or older parsers would read NO as false.
+// unfold gives a YAML tree that was parsed from JSON the usual indented style. Keys lose their quotes.
+// Values keep theirs, or a parser of YAML 1.1 would read NO as false.
 func unfold(n *yaml.Node) {
 	n.Style &^= yaml.FlowStyle
 	for i, child := range n.Content {
@@ -104,7 +105,8 @@ func unfold(n *yaml.Node) {
 	}
 }
 
-// escapeControls escapes the control characters that JSON allows bare, DEL to U+009F.
+// escapeControls escapes DEL and the C1 control characters (U+007F to U+009F). JSON allows them bare,
+// but a terminal may obey them.
 func escapeControls(text []byte) string {
 	// In UTF-8 all but DEL begin with 0xc2.
 	if bytes.IndexByte(text, 0x7f) < 0 && bytes.IndexByte(text, 0xc2) < 0 {

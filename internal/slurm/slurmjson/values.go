@@ -14,7 +14,8 @@ import (
 // Object is a JSON object with the keys of Slurm's schema. It is only ever written.
 type Object = map[string]any
 
-// Fill gives one value to keys, which blanks separate. It serves those of the schema that never vary in Sluice.
+// Fill sets each of the blank-separated keys to value, and returns o. It serves the keys of Slurm's schema
+// that never vary in Sluice.
 func Fill[V any](o Object, value V, keys string) Object {
 	for key := range strings.FieldsSeq(keys) {
 		o[key] = value
@@ -22,12 +23,12 @@ func Fill[V any](o Object, value V, keys string) Object {
 	return o
 }
 
-// Flags lists the names that are not empty.
+// Flags returns a list of the names that are not empty, so that a flag can be written as format.Either(on, "NAME", "").
 func Flags(names ...string) []string {
 	return slices.DeleteFunc(List(names), func(name string) bool { return name == "" })
 }
 
-// Number is a number that may be unset or have no bound.
+// Number is Slurm's form for an integer that may be unset or infinite.
 type Number struct {
 	Set      bool  `json:"set"`
 	Infinite bool  `json:"infinite"`
@@ -45,7 +46,7 @@ func Optional[N format.Integer](n N) Number {
 	return Number{Set: n != 0, Number: int64(n)}
 }
 
-// Bound returns a limit for which zero means no bound.
+// Bound returns a Number for a limit whose zero means that there is none.
 func Bound[N format.Integer](n N) Number { return Optional(cmp.Or(int64(n), units.Unlimited)) }
 
 // Real is a Number that need not be whole.

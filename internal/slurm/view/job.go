@@ -10,14 +10,14 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
-// Job is a line of a listing.
+// Job is one line of a listing: a job's record, or one task or partition of a record that stands for several.
 type Job struct {
 	*api.Job
 	Queue *Queue
-	// only is one more than the task that the line stands for, of those that wait together.
-	only uint32
-	// within is one more than the index of the partition that the line stands for.
-	within uint32
+	// The waiting tasks of an array share one record. taskPlusOne picks one of them for this line, or is 0 for all.
+	taskPlusOne uint32
+	// A waiting job may name several partitions. partitionPlusOne picks one by its index, or is 0 for all.
+	partitionPlusOne uint32
 }
 
 // Step is a running step and its job.
@@ -29,18 +29,19 @@ type Step struct {
 // Waiting reports whether j has yet to start.
 func (j Job) Waiting() bool { return j.State == api.JobState_PENDING }
 
-// Label is the id that users know j by.
+// Label is the id that users know j by: 7, 7_3, 7_[4-9] or 7+1.
 func (j Job) Label() string {
 	switch {
 	case j.Array == nil:
 		return job.Label(j.Job)
-	case j.only == 0 && len(j.Array.Waiting) > 0:
+	case j.taskPlusOne == 0 && len(j.Array.Waiting) > 0:
 		return format.Int(j.Array.JobId) + "_[" + j.Tasks() + "]"
 	}
 	return format.Int(j.Array.JobId) + "_" + j.Tasks()
 }
 
-// Ref names j and no other job, except that the parts of a heterogeneous job wait as one.
+// Ref returns a reference to j alone. While a heterogeneous job waits, it names the whole, as the parts cannot be
+// acted on separately.
 func (j Job) Ref() *api.JobRef {
 	switch {
 	case j.Array != nil:
@@ -54,8 +55,8 @@ func (j Job) Ref() *api.JobRef {
 // Task is the index of j in its array, or the lowest of those that it stands for.
 func (j Job) Task() uint32 {
 	switch {
-	case j.only > 0:
-		return j.only - 1
+	case j.taskPlusOne > 0:
+		return j.taskPlusOne - 1
 	case len(j.Array.GetWaiting()) > 0:
 		return j.Array.Waiting[0].First
 	}
@@ -67,18 +68,23 @@ func (j Job) Tasks() string {
 	switch {
 	case j.Array == nil:
 		return "N/A"
-	case j.only > 0 || len(j.Array.Waiting) == 0:
+	case j.taskPlusOne > 0 || len(j.Array.Waiting) == 0:
 		return format.Int(j.Task())
 	}
-	text := job.WaitingTasks(j.Array)
-	if limit := j.Queue.TaskListWidth; limit > len("...") && len(text) > limit {
-		return text[:limit-len("...")] + "..."
-	}
-	return text
+	return CutTaskList(job.WaitingTasks(j.Array), j.Queue.TaskListWidth)
 }
 
-// Place orders jobs by id, with the members of an array or heterogeneous job together.
-func (j Job) Place() int64 {
+// CutTaskList ends a list of array tasks with "..." if it is longer than width. A width of 0 is no limit.
+func CutTaskList(list string, width int) string {
+	const ellipsis = "..."
+	if width > len(ellipsis) && len(list) > width {
+		return list[:width-len(ellipsis)] + ellipsis
+	}
+	return list
+}
+
+// SortKey orders jobs by id, and keeps the tasks of an array and the parts of a heterogeneous job together.
+func (j Job) SortKey() int64 {
 	return int64(job.Family(j.Job))<<31 + int64(j.Task()+j.Component.GetOffset())
 }
 
@@ -87,25 +93,25 @@ func (j Job) Partition() string {
 	switch {
 	case j.Allocation != nil:
 		return j.Allocation.Partition
-	case j.within > 0:
-		return j.Queueing.Partitions[j.within-1]
+	case j.partitionPlusOne > 0:
+		return j.Queueing.Partitions[j.partitionPlusOne-1]
 	}
 	return strings.Join(j.Queueing.Partitions, ",")
 }
 
-// Why is Slurm's word for why j waits or failed.
-func (j Job) Why() string {
+// ReasonText is Slurm's word for why j waits or failed, or "None".
+func (j Job) ReasonText() string {
 	if j.Waiting() && job.HeldAtRequeue(j.Job) {
 		return job.RequeuedHeld
 	}
 	return cmp.Or(j.Reason, "None")
 }
 
-// Where is j's nodes or, in brackets, why it has none.
-func (j Job) Where() string {
+// NodesOrReason is squeue's NODELIST(REASON): j's nodes or, in brackets, why it waits or failed.
+func (j Job) NodesOrReason() string {
 	switch job.Shown(j.Job) {
 	case api.JobState_PENDING, api.JobState_SPECIAL_EXIT, api.JobState_FAILED, api.JobState_TIMEOUT, api.JobState_OUT_OF_MEMORY, api.JobState_DEADLINE:
-		return "(" + j.Why() + ")"
+		return "(" + j.ReasonText() + ")"
 	}
 	return j.Allocation.GetNodes()
 }
@@ -141,23 +147,24 @@ func (j Job) BatchHost() string { return job.BatchPlace(j.Job).Node }
 // Elapsed is how long j has run.
 func (j Job) Elapsed() int64 { return job.Elapsed(j.Job, j.Queue.Now) }
 
-// BeforeSuspension is how long j had run when it was last suspended or resumed.
-func (j Job) BeforeSuspension() int64 {
+// RunBeforeSuspension is how long j had run when it was last suspended or resumed.
+func (j Job) RunBeforeSuspension() int64 {
 	if j.SuspendTime == 0 {
 		return 0
 	}
 	return max(0, j.SuspendTime-j.StartTime-j.SuspendedFor)
 }
 
-// Left is the time that j has left, or units.Unlimited.
-func (j Job) Left() int64 {
+// TimeLeft is the time that j has left, or units.Unlimited.
+func (j Job) TimeLeft() int64 {
 	if j.TimeLimit <= 0 {
 		return units.Unlimited
 	}
 	return max(0, j.TimeLimit-j.Elapsed())
 }
 
-// Start is when j started or is expected to, or 0. As in Slurm, a job that ended without running started then.
+// Start is when j started or is expected to, or 0 if that is unknown. As in Slurm, a job that ended without
+// running shows its end as its start.
 func (j Job) Start() int64 {
 	switch {
 	case !j.Waiting():
@@ -195,10 +202,12 @@ func (j Job) Components() string {
 	return format.Int(j.Component.LeaderId) + "-" + format.Int(j.Component.LeaderId+j.Component.Size-1)
 }
 
-// Files are the patterns of a batch script's standard input, output and error. Those that were given are made absolute.
+// Files returns the patterns of a batch script's standard input, output and error. As in Slurm, a pattern that the
+// user gave is made absolute, and the default one is not.
 func (j Job) Files() (stdin, stdout, stderr string) {
 	return j.files(func(pattern string) string {
-		if pattern == "" || j.Program.Stdout == "" && pattern == job.OutputPattern(j.Job) || strings.HasPrefix(pattern, "/") {
+		isDefault := j.Program.Stdout == "" && pattern == job.OutputPattern(j.Job)
+		if pattern == "" || isDefault || strings.HasPrefix(pattern, "/") {
 			return pattern
 		}
 		return strings.TrimSuffix(j.Program.WorkDir, "/") + "/" + pattern
@@ -208,7 +217,7 @@ func (j Job) Files() (stdin, stdout, stderr string) {
 // ExpandedFiles is Files with the patterns filled in.
 func (j Job) ExpandedFiles() (stdin, stdout, stderr string) {
 	record := j.Job
-	if j.only > 0 {
+	if j.taskPlusOne > 0 {
 		record = job.Copy(record)
 		record.Array = job.WithTask(record.Array, j.Task())
 	}
@@ -230,7 +239,7 @@ func (s Step) Label() string { return s.Job.Label() + "." + job.StepLabel(s.Id) 
 // Limit is the step's own time limit, or units.Unlimited.
 func (s Step) Limit() int64 { return cmp.Or(s.TimeLimit, units.Unlimited) }
 
-// Tres is what the step holds.
+// Tres is what is allocated to the step, in the order in which squeue and scontrol list it.
 func (s Step) Tres() (t job.Tres) {
 	t.Add(job.TresCPU, int64(s.Cpus))
 	for _, g := range s.Gres {
@@ -241,20 +250,20 @@ func (s Step) Tres() (t job.Tres) {
 	return t
 }
 
-// Considered is when the scheduler last had j before it: now, if it still waits.
-func (j Job) Considered() int64 {
+// LastEvaluated is Slurm's LastSchedEval. The scheduler considers every waiting job at each change, so for those it is now.
+func (j Job) LastEvaluated() int64 {
 	if j.Waiting() {
 		return max(j.SubmitTime, j.Queue.Now)
 	}
 	return cmp.Or(j.Start(), j.SubmitTime)
 }
 
-// LicensesHeld writes the licenses that j was given, or nothing.
-func (j Job) LicensesHeld() string {
+// LicensesAllocated writes the licenses that j was given, or nothing.
+func (j Job) LicensesAllocated() string {
 	if j.Allocation == nil {
 		return ""
 	}
-	return Counts(j.Resources.Licenses)
+	return CountsText(j.Resources.Licenses)
 }
 
 // DevNull is the standard input of a batch script that names none.

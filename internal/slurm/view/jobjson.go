@@ -27,6 +27,7 @@ func (q *Queue) JobsJSON() slurmjson.Document {
 	}), "last_backfill", "last_update")
 }
 
+// constantJobJSON holds the keys of Slurm's schema for features that Sluice lacks.
 func constantJobJSON() object {
 	o := object{"reboot": false, "profile": slurmjson.Flags("NOT_SET")}
 	slurmjson.Fill(o, "", "batch_features burst_buffer burst_buffer_state cluster_features container container_id container_type cron failed_node "+
@@ -40,7 +41,7 @@ func constantJobJSON() object {
 func (j Job) identityJSON() object {
 	q, p := j.Queueing, j.Program
 	task, tasks := slurmjson.Number{}, ""
-	if len(j.Array.GetWaiting()) > 0 && j.only == 0 {
+	if len(j.Array.GetWaiting()) > 0 && j.taskPlusOne == 0 {
 		tasks = j.Tasks()
 	} else if j.Array != nil {
 		task = slurmjson.Set(j.Task())
@@ -84,7 +85,7 @@ func (j Job) requestJSON() object {
 		"tres_per_job": j.TresPer(api.GresBasis_GRES_PER_JOB), "tres_per_node": j.TresPer(api.GresBasis_GRES_PER_NODE),
 		"tres_per_socket": j.TresPer(api.GresBasis_GRES_PER_SOCKET), "tres_per_task": j.TresPer(api.GresBasis_GRES_PER_TASK),
 		"features": r.Constraint, "prefer": r.Prefer, "licenses": job.LicensesText(r.Licenses), "contiguous": r.Contiguous,
-		"required_nodes": Folded(r.Nodes), "excluded_nodes": Folded(r.ExcludedNodes), "job_size_str": j.nodeCounts(), "tres_bind": job.GPUBinding(r),
+		"required_nodes": FoldList(r.Nodes), "excluded_nodes": FoldList(r.ExcludedNodes), "job_size_str": j.nodeCounts(), "tres_bind": job.GPUBinding(r),
 		"required_switches": r.Switches, "maximum_switch_wait_time": r.SwitchWait,
 		"time_limit": slurmjson.Minutes(j.TimeLimit), "time_minimum": slurmjson.Set(q.TimeMin / 60), "deadline": slurmjson.Set(q.Deadline),
 		"nice": q.Nice, "requeue": j.Requeues(), "dependency": job.DependencyText(j.Dependency),
@@ -115,8 +116,8 @@ func (j Job) progressJSON() object {
 		billing = slurmjson.SetReal(float64(j.Allocation.Billing))
 	}
 	return object{
-		"billable_tres": billing, "licenses_allocated": j.LicensesHeld(),
-		"last_sched_evaluation": slurmjson.Set(j.Considered()), "pre_sus_time": slurmjson.Set(j.BeforeSuspension()),
+		"billable_tres": billing, "licenses_allocated": j.LicensesAllocated(),
+		"last_sched_evaluation": slurmjson.Set(j.LastEvaluated()), "pre_sus_time": slurmjson.Set(j.RunBeforeSuspension()),
 		"job_state": states, "state_reason": cmp.Or(j.Reason, "None"), "state_description": j.Cause, "hold": j.Hold != api.Hold_NOT_HELD,
 		"priority": slurmjson.Set(j.Priority), "restart_cnt": j.Run,
 		"submit_time": slurmjson.Set(j.SubmitTime), "eligible_time": slurmjson.Set(j.EligibleTime), "accrue_time": slurmjson.Set(j.EligibleTime),
@@ -147,15 +148,15 @@ func (j Job) allocationJSON() object {
 	}
 }
 
-// socketsJSON marks the cores of a node on which a job holds a CPU.
+// socketsJSON lists a node's sockets and cores, and marks the cores in which a job has a CPU.
 func socketsJSON(share *api.Share) []object {
 	layout := share.Layout
-	held := make([]bool, node.Cores(layout))
+	allocated := make([]bool, node.Cores(layout))
 	for cpu := range bitset.Set(share.Cpus).All() {
-		held[node.CoreOf(layout, cpu)] = true
+		allocated[node.CoreOf(layout, cpu)] = true
 	}
 	sockets := []object{}
-	for socket := range slices.Chunk(held, int(layout.CoresPerSocket)) {
+	for socket := range slices.Chunk(allocated, int(layout.CoresPerSocket)) {
 		cores := make([]object, len(socket))
 		for i, taken := range socket {
 			cores[i] = object{"index": i, "status": slurmjson.Flags(format.Either(taken, "ALLOCATED", "UNALLOCATED"))}

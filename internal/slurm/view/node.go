@@ -16,17 +16,17 @@ import (
 // Cluster is one answer to GetCluster, with its nodes and partitions linked.
 type Cluster struct {
 	*api.Cluster
-	// Members are in host list order, and Partitions as configured.
+	// Members are all the nodes, in host list order. Partitions are in the order of slurm.conf.
 	Members    []*Node
 	Partitions []*Partition
 	byName     map[string]*Node
 }
 
-// Node is a node and what surrounds it. Its Use is never nil.
+// Node is a node with its host and its partitions. Its Use is never nil.
 type Node struct {
 	*api.Node
-	// Machine is its host. It is nil until one has registered.
-	Machine    *api.Host
+	// HostRecord describes the host that serves the node. It is nil until one has registered.
+	HostRecord *api.Host
 	Partitions []string
 }
 
@@ -36,7 +36,7 @@ type Partition struct {
 	Members []*Node
 }
 
-// NewCluster connects the parts of an answer.
+// NewCluster links the nodes, hosts and partitions of an answer to GetCluster.
 func NewCluster(answer *api.Cluster) *Cluster {
 	c := &Cluster{Cluster: answer, byName: make(map[string]*Node, len(answer.Nodes))}
 	hosts := make(map[string]*api.Host, len(answer.Hosts))
@@ -45,11 +45,11 @@ func NewCluster(answer *api.Cluster) *Cluster {
 	}
 	for _, record := range answer.Nodes {
 		record.Use = cmp.Or(record.Use, &api.NodeUse{})
-		n := &Node{Node: record, Machine: hosts[record.Host]}
+		n := &Node{Node: record, HostRecord: hosts[record.Host]}
 		c.Members, c.byName[n.Spec.Name] = append(c.Members, n), n
 	}
 	for _, record := range answer.Config.GetPartitions() {
-		p := &Partition{record, c.Among(record.Nodes)}
+		p := &Partition{record, c.NodesIn(record.Nodes)}
 		for _, n := range p.Members {
 			n.Partitions = append(n.Partitions, p.Name)
 		}
@@ -61,7 +61,7 @@ func NewCluster(answer *api.Cluster) *Cluster {
 // Node returns the node with a name, or nil.
 func (c *Cluster) Node(name string) *Node { return c.byName[name] }
 
-// GPUs returns how many n has, and how many of them jobs hold.
+// GPUs returns how many GPUs n has, and how many of them are allocated.
 func (n *Node) GPUs() (all, used int) {
 	for _, g := range n.Spec.Gres {
 		if g.Name == job.GPU {
@@ -76,8 +76,8 @@ func (n *Node) GPUs() (all, used int) {
 	return all, used
 }
 
-// Among returns the nodes in a host list that the controller made, in order.
-func (c *Cluster) Among(list string) (nodes []*Node) {
+// NodesIn returns the nodes of a host list, sorted. The list must come from the controller, as errors are not reported.
+func (c *Cluster) NodesIn(list string) (nodes []*Node) {
 	names, _ := hostlist.Expand(list)
 	hostlist.Sort(names)
 	for _, name := range slices.Compact(names) {
@@ -91,14 +91,17 @@ func (c *Cluster) Among(list string) (nodes []*Node) {
 // HiddenFrom reports whether listings leave p out unless asked: it is hidden, or
 // closed to the user's groups. As in Slurm, root sees every partition.
 func (p *Partition) HiddenFrom(uid uint32) bool {
+	if uid == 0 {
+		return false
+	}
 	member := func(gid uint32) bool { return slices.Contains(p.AllowGroups, users.GroupName(gid)) }
-	return uid != 0 && (p.Hidden || len(p.AllowGroups) > 0 && !slices.ContainsFunc(users.Groups(uid), member))
+	return p.Hidden || len(p.AllowGroups) > 0 && !slices.ContainsFunc(users.Groups(uid), member)
 }
 
 // Status is UP, DOWN, DRAIN or INACTIVE.
 func (p *Partition) Status() string { return strings.TrimPrefix(p.State.String(), "PARTITION_") }
 
-// OverSubscribe is the setting of that name.
+// OverSubscribe is the partition's OverSubscribe setting: EXCLUSIVE or NO.
 func (p *Partition) OverSubscribe() string { return format.Either(p.Exclusive, "EXCLUSIVE", "NO") }
 
 // Preemption is the mode in force for a partition's jobs.
@@ -107,7 +110,8 @@ func (c *Cluster) Preemption(p *Partition) string {
 	return strings.TrimPrefix(mode.String(), "PREEMPT_")
 }
 
-// Tres adds up what nodes have. It counts the nodes too if they are those of a partition, whose weights set the billing.
+// Tres adds up the resources of nodes. If they are those of a partition p, it also counts the nodes,
+// and bills by p's weights. p may be nil.
 func (c *Cluster) Tres(nodes []*Node, p *Partition) job.Tres {
 	var all, gres job.Tres
 	for _, n := range nodes {
@@ -131,7 +135,7 @@ func (c *Cluster) Tres(nodes []*Node, p *Partition) job.Tres {
 	return append(all, gres...).Tracked(c.Config.Accounting.GetTres())
 }
 
-// TresUsed is what jobs hold of a node.
+// TresUsed is what is allocated to jobs on a node.
 func (c *Cluster) TresUsed(n *Node) (t job.Tres) {
 	t.Add(job.TresCPU, int64(n.Use.Cpus))
 	t.Add(job.TresMemory, n.Use.MemoryMib)
@@ -141,17 +145,17 @@ func (c *Cluster) TresUsed(n *Node) (t job.Tres) {
 	return t.Tracked(c.Config.Accounting.GetTres())
 }
 
-// Reserved adds up what a reservation holds.
+// Reserved adds up the cores and CPUs of a reservation.
 func (c *Cluster) Reserved(r *api.Reservation) (cores int, tres job.Tres) {
-	for _, n := range c.Among(r.Nodes) {
+	for _, n := range c.NodesIn(r.Nodes) {
 		cores += node.Cores(n.Spec.Layout)
 		tres.Add(job.TresCPU, int64(n.CPUs()))
 	}
 	return cores, tres
 }
 
-// Fold writes nodes as a host list.
-func Fold(nodes []*Node) string { return hostlist.Fold(NodeNames(nodes)) }
+// HostList writes nodes as a host list.
+func HostList(nodes []*Node) string { return hostlist.Fold(NodeNames(nodes)) }
 
 // NodeNames lists the names of nodes.
 func NodeNames(nodes []*Node) []string {
@@ -162,7 +166,7 @@ func NodeNames(nodes []*Node) []string {
 	return names
 }
 
-// CPUs is how many CPUs n has.
+// CPUs is how many of n's CPUs jobs may use.
 func (n *Node) CPUs() int { return node.JobCPUs(n.Spec) }
 
 // Hostname is the name of n's machine.
@@ -184,14 +188,15 @@ func (n *Node) gresKinds() (kinds []*api.GresShare) {
 	for _, g := range n.Spec.Gres {
 		i := slices.IndexFunc(kinds, func(k *api.GresShare) bool { return k.Name == g.Name && k.Type == g.Type })
 		if i < 0 {
-			i, kinds = len(kinds), append(kinds, &api.GresShare{Name: g.Name, Type: g.Type})
+			i = len(kinds)
+			kinds = append(kinds, &api.GresShare{Name: g.Name, Type: g.Type})
 		}
 		kinds[i].Count += g.Count
 	}
 	return kinds
 }
 
-// GresUsed writes what jobs hold of each of n's generic resources, or nothing.
+// GresUsed writes how much of each of n's generic resources is allocated, or nothing.
 func (n *Node) GresUsed() string {
 	return format.Join(n.gresKinds(), func(kind *api.GresShare) string {
 		used := &api.GresShare{Name: kind.Name, Type: kind.Type}
@@ -204,7 +209,7 @@ func (n *Node) GresUsed() string {
 	})
 }
 
-// Exclusivity says whom the partition's jobs keep off their nodes, in Slurm's word.
+// Exclusivity is the partition's Exclusive setting: NODE, USER or NO.
 func (p *Partition) Exclusivity() string {
 	return format.Either(p.Exclusive, "NODE", format.Either(p.ExclusiveUser, "USER", "NO"))
 }
@@ -225,8 +230,8 @@ func (t Tally) String() string {
 	return format.Int(t.Allocated) + "/" + format.Int(t.Idle) + "/" + format.Int(t.Other) + "/" + format.Int(t.Total)
 }
 
-// Count tallies nodes and their CPUs.
-func Count(members []*Node) (nodes, cpus Tally) {
+// CountNodes tallies nodes and their CPUs, as sinfo's %F and %C do.
+func CountNodes(members []*Node) (nodes, cpus Tally) {
 	for _, n := range members {
 		state, free := n.State(), n.CPUs()-int(n.Use.Cpus)
 		switch {
@@ -242,7 +247,9 @@ func Count(members []*Node) (nodes, cpus Tally) {
 		} else {
 			cpus.Idle += free
 		}
-		nodes.Total, cpus.Total, cpus.Allocated = nodes.Total+1, cpus.Total+n.CPUs(), cpus.Allocated+int(n.Use.Cpus)
+		nodes.Total++
+		cpus.Total += n.CPUs()
+		cpus.Allocated += int(n.Use.Cpus)
 	}
 	return nodes, cpus
 }

@@ -13,7 +13,7 @@ import (
 
 // NodeJSON describes a node.
 func (c *Cluster) NodeJSON(n *Node) slurmjson.Object {
-	spec, machine, vitals := n.Spec, n.Machine.GetMachine(), n.Machine.GetVitals()
+	spec, machine, vitals := n.Spec, n.HostRecord.GetMachine(), n.HostRecord.GetVitals()
 	o := object{
 		"gres_drained": "N/A", "next_state_after_reboot": slurmjson.Flags("INVALID"), "resume_after": slurmjson.Set(0),
 		"name": spec.Name, "hostname": n.Hostname(), "address": n.Address(), "state": n.State().Names(),
@@ -27,7 +27,7 @@ func (c *Cluster) NodeJSON(n *Node) slurmjson.Object {
 		"gres": n.Gres(), "gres_used": n.GresUsed(), "tres": c.Tres([]*Node{n}, nil).String(), "tres_used": c.TresUsed(n).String(),
 		"comment": n.Comment, "reservation": n.Use.Reservation,
 		"reason": n.Reason, "reason_set_by_user": n.ReasonUser, "reason_changed_at": slurmjson.Set(n.ReasonTime),
-		"boot_time": slurmjson.Set(machine.GetBootTime()), "slurmd_start_time": slurmjson.Set(n.Machine.GetKeeperStart()),
+		"boot_time": slurmjson.Set(machine.GetBootTime()), "slurmd_start_time": slurmjson.Set(n.HostRecord.GetKeeperStart()),
 		"last_busy": slurmjson.Set(n.LastBusy),
 	}
 	slurmjson.Fill(o, 0, "cpu_binding port")
@@ -48,7 +48,7 @@ func (c *Cluster) PartitionJSON(p *Partition) slurmjson.Object {
 		"flags": slurmjson.Flags(
 			format.Either(p.Default, "DEFAULT", ""), format.Either(p.Hidden, "HIDDEN", ""), format.Either(p.DisableRootJobs, "NO_ROOT", ""),
 			format.Either(p.RootOnly, "ROOT_ONLY", ""), format.Either(p.RequiresReservation, "REQ_RESV", ""), format.Either(p.LeastLoaded, "LLN", "")),
-		"nodes":    object{"configured": Fold(p.Members), "total": len(p.Members), "allowed_allocation": p.AllocNodes},
+		"nodes":    object{"configured": HostList(p.Members), "total": len(p.Members), "allowed_allocation": p.AllocNodes},
 		"cpus":     object{"total": tres.Get(job.TresCPU)},
 		"tres":     object{"configured": tres.String(), "billing_weights": format.Join(p.BillingWeights, (*api.Weight).GetText)},
 		"accounts": object{"allowed": list(p.AllowAccounts), "deny": list(p.DenyAccounts)},
@@ -77,7 +77,7 @@ func (c *Cluster) ReservationJSON(r *api.Reservation) slurmjson.Object {
 	return object{
 		"core_count": cores, "tres": tres.String(), "features": r.Features, "burst_buffer": "", "max_start_delay": 0,
 		"name": r.Name, "start_time": slurmjson.Set(r.Start), "end_time": slurmjson.Set(r.End), "flags": ReservationFlags(r),
-		"node_list": r.Nodes, "node_count": len(c.Among(r.Nodes)), "partition": r.Partition, "licenses": Counts(r.Licenses),
+		"node_list": r.Nodes, "node_count": len(c.NodesIn(r.Nodes)), "partition": r.Partition, "licenses": CountsText(r.Licenses),
 		"users": strings.Join(r.Users, ","), "accounts": strings.Join(r.Accounts, ","), "groups": strings.Join(r.Groups, ","),
 	}
 }

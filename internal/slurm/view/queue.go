@@ -11,7 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
-// Queue is one answer to ListJobs, and how to word it.
+// Queue is one answer to ListJobs, with the settings by which it is put into words.
 type Queue struct {
 	Jobs    []Job
 	Steps   []Step
@@ -68,7 +68,7 @@ func (q *Queue) SplitArrays() {
 			lines = append(lines, j)
 		}
 		for task := range job.Tasks(j.Array.GetWaiting()).All() {
-			j.only = task + 1
+			j.taskPlusOne = task + 1
 			lines = append(lines, j)
 		}
 	}
@@ -81,7 +81,7 @@ func (q *Queue) SplitPartitions(wanted []string) {
 	for _, j := range q.Jobs {
 		for i, name := range job.Partitions(j.Job) {
 			if len(wanted) == 0 || slices.Contains(wanted, name) {
-				j.within = uint32(i) + 1
+				j.partitionPlusOne = uint32(i) + 1
 				lines = append(lines, j)
 			}
 		}
@@ -105,7 +105,7 @@ func (q *Queue) Size(mib int64) string {
 	return units.Memory(mib)
 }
 
-// Tres writes the amounts that the cluster tracks.
+// Tres writes amounts of resources, leaving out those that the cluster does not track.
 func (q *Queue) Tres(t job.Tres) string {
 	text := t.Tracked(q.tracked).String()
 	if memory := t.Get(job.TresMemory); q.NoConvert {

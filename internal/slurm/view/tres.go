@@ -17,10 +17,10 @@ type Tres struct {
 	Count int64  `json:"count"`
 }
 
-// Slurm numbers these from 1, and a site's own from firstSiteTres.
+// Slurm numbers these from 1, and a cluster's own from firstOwnTres.
 var builtinTres = [...]string{job.TresCPU, job.TresMemory, "energy", job.TresNode, job.TresBilling, "fs/disk", "vmem", "pages"}
 
-const firstSiteTres = 1001
+const firstOwnTres = 1001
 
 // AllTres lists Slurm's own resources, and then the others that a cluster tracks.
 func AllTres(tracked []string) []Tres {
@@ -37,16 +37,21 @@ func AllTres(tracked []string) []Tres {
 func TresJSON(tracked []string, amounts job.Tres) []Tres {
 	list := make([]Tres, len(amounts))
 	for i, a := range amounts {
-		list[i] = Tres{ID: 1 + slices.Index(builtinTres[:], a.Name), Count: a.Count}
-		if list[i].Type, list[i].Name, _ = strings.Cut(a.Name, "/"); list[i].ID == 0 {
-			own := slices.DeleteFunc(slices.Clone(tracked), func(name string) bool { return slices.Contains(builtinTres[:], name) })
-			list[i].ID = firstSiteTres + slices.Index(own, a.Name)
-		}
+		kind, name, _ := strings.Cut(a.Name, "/")
+		list[i] = Tres{Type: kind, Name: name, ID: tresID(tracked, a.Name), Count: a.Count}
 	}
 	return list
 }
 
-// AssociationJSON names an association.
+// AssociationJSON returns the keys that identify an association.
 func AssociationJSON(cluster string, a *api.Association) slurmjson.Object {
 	return object{"id": a.Id, "cluster": cluster, "account": a.Account, "user": a.User, "partition": a.Partition}
+}
+
+func tresID(tracked []string, name string) int {
+	if i := slices.Index(builtinTres[:], name); i >= 0 {
+		return 1 + i
+	}
+	own := slices.DeleteFunc(slices.Clone(tracked), func(other string) bool { return slices.Contains(builtinTres[:], other) })
+	return firstOwnTres + slices.Index(own, name)
 }

@@ -12,15 +12,15 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
 )
 
-// Counts writes each count in full: matlab:1,ansys:3.
-func Counts(counts []*api.Count) string {
+// CountsText writes each name with its count, even a count of 1: matlab:1,ansys:3.
+func CountsText(counts []*api.Count) string {
 	return format.Join(counts, func(c *api.Count) string { return c.Name + ":" + format.Int(c.Count) })
 }
 
 // GresName writes a resource with its type, if it has one.
 func GresName(name, typ string) string { return name + format.Either(typ == "", "", ":"+typ) }
 
-// GresShare writes what is held of a resource, with the units' indexes if it has any: gpu:a100:2(IDX:0-1).
+// GresShare writes an allocation of a generic resource, with the devices' indexes if it has any: gpu:a100:2(IDX:0-1).
 func GresShare(g *api.GresShare) string {
 	text := GresName(g.Name, g.Type) + ":" + format.Int(g.Count)
 	if len(g.Indexes) == 0 {
@@ -33,7 +33,8 @@ func GresShare(g *api.GresShare) string {
 	return text + "(IDX:" + bitset.Of(indexes...).String() + ")"
 }
 
-// TresPer writes what j asks for on one basis, such as gres/gpu:a100:2, or nothing.
+// TresPer writes the generic resources that j asks for on one basis (per job, node, socket or task),
+// such as gres/gpu:a100:2.
 func (j Job) TresPer(basis api.GresBasis) string {
 	var items []string
 	separator := ":"
@@ -59,7 +60,7 @@ func (j Job) MemoryPerTres() string {
 	return format.Either(j.Resources.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU, perGPU(j.Resources.MemoryMib), "")
 }
 
-// NodeRange writes how many nodes j has or, while it waits, may have.
+// NodeRange writes how many nodes j has or, while it waits, the range that it accepts.
 func (j Job) NodeRange() string {
 	r, least := j.Resources, j.NodeCount()
 	switch most := int(r.MaxNodes); {
@@ -75,7 +76,7 @@ func (j Job) NodeRange() string {
 	return format.Int(least) + "-" + format.Int(max(least, job.MinTasks(r)))
 }
 
-// nodeCounts lists the runs in a choice of sizes, such as 1-2 and 4.
+// nodeCounts lists the ranges of a --nodes that names several sizes, such as 1-2 and 4.
 func (j Job) nodeCounts() []string {
 	var counts bitset.Set
 	for _, n := range j.Resources.NodeCounts {
@@ -84,8 +85,8 @@ func (j Job) nodeCounts() []string {
 	return slurmjson.List(format.SplitList(counts.String()))
 }
 
-// Folded writes a host list as briefly as it can be.
-func Folded(list string) string {
+// FoldList writes a host list as briefly as it can be.
+func FoldList(list string) string {
 	names, err := hostlist.Expand(list)
 	if err != nil {
 		return list
@@ -98,7 +99,7 @@ func perGPU(amount int64) string {
 	return format.Either(amount == 0, "", "gres/"+job.GPU+":"+format.Int(amount))
 }
 
-// MailEvents lists what j's owner is told of, in Slurm's order.
+// MailEvents lists the events that j's owner gets mail about, in Slurm's order.
 func (j Job) MailEvents() []string {
 	names := []string{}
 	for _, event := range slices.Compact(slices.Sorted(slices.Values(j.Queueing.MailEvents))) {

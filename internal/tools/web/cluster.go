@@ -50,7 +50,7 @@ type tile struct {
 	GPUs     int    `json:"gpus,omitempty"`
 	UsedGPUs int    `json:"usedGpus,omitempty"`
 	Jobs     uint32 `json:"jobs,omitempty"`
-	// Job is the latest that holds the node, and Mine tells whether any is the viewer's.
+	// Job is the newest job on the node. Mine says whether any job on it is the viewer's.
 	Job  string `json:"job,omitempty"`
 	Mine bool   `json:"mine,omitempty"`
 }
@@ -64,10 +64,11 @@ type block struct {
 	Followed bool `json:"followed,omitempty"`
 }
 
-// overview leaves the mirror alone, so that a new server's first page need not wait for a long queue.
+// overview asks the controller directly, so that a new server's first page need not wait for the mirror to load
+// a long queue.
 func (p *pages) overview(r *http.Request) (*overview, error) {
 	var cluster *view.Cluster
-	var holders *view.Queue
+	var running *view.Queue
 	var waiting *api.GetJobCountsResponse
 	calls, ctx := errgroup.WithContext(r.Context())
 	calls.Go(func() (err error) {
@@ -76,7 +77,7 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 	})
 	calls.Go(func() (err error) {
 		filter := &api.JobFilter{States: []api.JobState{api.JobState_RUNNING, api.JobState_SUSPENDED, api.JobState_COMPLETING}}
-		holders, err = fetch.Jobs(ctx, p.cluster, &api.ListJobsRequest{Filter: filter, Hidden: true, Brief: true})
+		running, err = fetch.Jobs(ctx, p.cluster, &api.ListJobsRequest{Filter: filter, Hidden: true, Brief: true})
 		return err
 	})
 	calls.Go(func() (err error) {
@@ -99,7 +100,7 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 	for i, n := range cluster.Members {
 		o.Nodes[i], places[n.Spec.Name] = newTile(n), i
 	}
-	o.addHolders(holders.Jobs, places)
+	o.addRunning(running.Jobs, places)
 	for _, count := range waiting.Counts {
 		o.tally(count.Name, func(g *group) { g.Waiting += int(count.Count) })
 	}
@@ -118,7 +119,7 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 }
 
 func newGroup(nodes []*view.Node) (g group) {
-	g.Nodes, g.CPUs = view.Count(nodes)
+	g.Nodes, g.CPUs = view.CountNodes(nodes)
 	for _, n := range nodes {
 		all, used := n.GPUs()
 		g.GPUs.Total, g.GPUs.Allocated = g.GPUs.Total+all, g.GPUs.Allocated+used
@@ -142,7 +143,7 @@ func newTile(n *view.Node) tile {
 	return t
 }
 
-func (o *overview) addHolders(jobs []view.Job, places map[string]int) {
+func (o *overview) addRunning(jobs []view.Job, places map[string]int) {
 	me := viewer()
 	for _, j := range jobs {
 		o.tally(j.Partition(), func(g *group) { g.Running++ })

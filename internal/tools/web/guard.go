@@ -1,5 +1,3 @@
-// Package web is the browser's side of `sluice web`: the pages' files, the guard
-// that admits one user's browser, and the stream of a growing log.
 package web
 
 import (

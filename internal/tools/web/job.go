@@ -23,8 +23,8 @@ import (
 
 const (
 	maxSteps = 100
-	// inspectPatience keeps a silent node from holding up the page.
-	inspectPatience = 2 * time.Second
+	// inspectTimeout keeps a silent node from holding up the page.
+	inspectTimeout = 2 * time.Second
 )
 
 // detail is a job's page.
@@ -67,8 +67,9 @@ type stepRow struct {
 
 func viewer() uint32 { return uint32(os.Getuid()) }
 
-// opensFiles reports whether the pages read j's files. Most output is readable by all without its owner having meant that.
-func opensFiles(j *api.Job) bool { return viewer() == 0 || viewer() == j.Owner.GetUid() }
+// mayReadFiles reports whether the pages may show j's files: only to its owner and to root. File permissions are not enough,
+// as most output is readable by everyone without its owner having meant that.
+func mayReadFiles(j *api.Job) bool { return viewer() == 0 || viewer() == j.Owner.GetUid() }
 
 func namedJob(r *http.Request) (*api.JobRef, error) {
 	ref, err := job.ParseRef(r.URL.Query().Get("job"))
@@ -124,7 +125,8 @@ func (p *pages) job(r *http.Request) (*detail, error) {
 	return d, nil
 }
 
-// why is what `sluice why` says. The scheduler tries changes to the job for it, so the page asks for it apart, and seldom.
+// why returns what `sluice why` says. That makes the scheduler try several changes to the job, so it is a request of its
+// own, which the page repeats seldom.
 func (p *pages) why(r *http.Request) ([]string, error) {
 	ref, err := namedJob(r)
 	if err != nil {
@@ -140,7 +142,7 @@ func (p *pages) why(r *http.Request) ([]string, error) {
 
 // addLiveUsage asks the job's nodes what its running steps have used so far, and reports whether they said.
 func (p *pages) addLiveUsage(ctx context.Context, run *api.JobRun) bool {
-	ctx, cancel := context.WithTimeout(ctx, inspectPatience)
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
 	defer cancel()
 	nodes, err := stepio.Inspect(ctx, p.cluster.DialJob, &hostpb.StepRef{JobId: run.Job.Id})
 	used := map[int32]*api.Usage{}
@@ -169,7 +171,8 @@ func logs(j *api.Job) (paths []string) {
 	return paths
 }
 
-// log takes the path from the job's record, never from the request.
+// log streams a job's output file. The path comes from the job's record and never from the request,
+// so a page cannot name any other file.
 func (p *pages) log(w http.ResponseWriter, r *http.Request) error {
 	run, err := p.find(r, false)
 	if err != nil {
@@ -177,7 +180,7 @@ func (p *pages) log(w http.ResponseWriter, r *http.Request) error {
 	}
 	paths := logs(run.Job)
 	switch {
-	case !opensFiles(run.Job):
+	case !mayReadFiles(run.Job):
 		return fault.Hintf(fault.AccessDenied, "the log is shown to %s, whose job it is", run.Job.Owner.GetUser())
 	case len(paths) == 0:
 		return fault.Hintf(fault.BadRequest, "the job has no log")

@@ -32,7 +32,7 @@ type jobPage struct {
 	Partitions []string       `json:"partitions"`
 }
 
-// sortKey is what a row is sorted by. Copying it out of the row keeps a sort within the cache.
+// sortKey is the value that a row is sorted by. It is copied out of the row, since following pointers makes a sort slow.
 type sortKey struct {
 	number int64
 	text   string
@@ -51,9 +51,9 @@ func sortKeys(now int64) map[string]func(*row) sortKey {
 		"elapsed":   func(r *row) sortKey { return sortKey{number: r.elapsed(now)} },
 		"start":     func(r *row) sortKey { return sortKey{number: cmp.Or(r.Start, math.MaxInt64)} },
 		"end":       func(r *row) sortKey { return sortKey{number: r.End} },
-		// Those that hold nodes, then the others by priority.
+		// Running jobs come first, then the waiting ones by priority.
 		"turn": func(r *row) sortKey {
-			if r.holder != nil {
+			if r.running != nil {
 				return sortKey{number: math.MinInt64}
 			}
 			return sortKey{number: -int64(r.Priority)}
@@ -89,7 +89,7 @@ func (p *pages) jobs(r *http.Request) (*jobPage, error) {
 	f := filter{strings.Fields(strings.ToLower(query.Get("q"))), query.Get("user"), query.Get("partition"), query.Get("node"), query.Get("state")}
 	rows = f.apply(rows, page)
 	page.Total, page.Page = len(rows), min(int(wanted), max(1, (len(rows)+pageRows-1)/pageRows))
-	for _, e := range leading(rows, page.Page*pageRows, keys[by], descending)[(page.Page-1)*pageRows:] {
+	for _, e := range firstInOrder(rows, page.Page*pageRows, keys[by], descending)[(page.Page-1)*pageRows:] {
 		page.Rows = append(page.Rows, e.row.at(now))
 	}
 	return page, nil
@@ -101,7 +101,7 @@ type filter struct {
 	user, partition, node, state string
 }
 
-// apply also notes on the page what there is to choose from.
+// apply returns the rows that match. It also fills in the page's lists of states and partitions, for its menus.
 func (f filter) apply(rows []*row, page *jobPage) []*row {
 	page.States = map[string]int{}
 	lists := map[string]bool{}
@@ -134,7 +134,7 @@ func (f filter) matches(r *row) bool {
 }
 
 func (r *row) runsOn(node string) bool {
-	for _, share := range r.holder.GetAllocation().GetShares() {
+	for _, share := range r.running.GetAllocation().GetShares() {
 		if share.Node == node {
 			return true
 		}
@@ -162,8 +162,9 @@ func (a entry) compare(b entry) int {
 	return cmp.Compare(a.row.key.run, b.row.key.run)
 }
 
-// leading returns the first n rows in order. It passes over a row that follows n others, so an early page costs no sort of them all.
-func leading(rows []*row, n int, key func(*row) sortKey, descending bool) []entry {
+// firstInOrder returns the first n rows of a sort. Sorting a whole long queue for its first page is slow, so it keeps only
+// the best n so far, and skips any row that comes after the last of them.
+func firstInOrder(rows []*row, n int, key func(*row) sortKey, descending bool) []entry {
 	order := entry.compare
 	if descending {
 		order = func(a, b entry) int { return b.compare(a) }

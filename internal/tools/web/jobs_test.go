@@ -15,7 +15,7 @@ func TestLeadingRowsAreThoseOfAFullSort(t *testing.T) {
 			rows = append(rows, &row{CPUs: cpus, place: int64(i)})
 		}
 		n, descending := rapid.IntRange(1, 12).Draw(t, "n"), rapid.Bool().Draw(t, "descending")
-		got := leading(rapid.Permutation(rows).Draw(t, "order"), n, sortKeys(0)["cpus"], descending)
+		got := firstInOrder(rapid.Permutation(rows).Draw(t, "order"), n, sortKeys(0)["cpus"], descending)
 		if slices.SortStableFunc(rows, func(a, b *row) int { return cmp.Compare(a.CPUs, b.CPUs) }); descending {
 			slices.Reverse(rows)
 		}

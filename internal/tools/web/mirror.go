@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// restFactor keeps listing to a tenth of the time, however long the queue is.
+	// After a listing the mirror rests restFactor times as long as it took, so that it cannot keep the controller busy.
 	restFactor = 9
 	// clockSlack is how many seconds this host's clock may be ahead of the controller's.
 	clockSlack = 300
@@ -30,14 +30,17 @@ const (
 	maxPast = 500_000
 )
 
-// mirror is a copy of the jobs that its user may see, kept current by the stream of changes.
-// Reasons and forecasts move with no change to a job, so a page that reads an outdated queue also has it listed again.
+// mirror is a copy of the jobs that the user may see, so that pages can sort and filter without calling the controller.
+//
+// The stream of WatchJobs keeps it current. A waiting job's reason and expected start can change without that stream
+// saying so. A change in the cluster therefore marks the queue as outdated, and the next page that reads it asks for a
+// new listing in the background. Ended runs are loaded from the history when a page first wants them.
 type mirror struct {
 	cluster *client.Client
 	stale   chan struct{}
 	// loading is held while history is read.
 	loading sync.Mutex
-	// tooLong, which it guards, is the shortest window that was found to hold more than maxPast, or 0.
+	// tooLong is the shortest window that was found to hold more than maxPast runs, or 0. loading guards it.
 	tooLong int64
 
 	mu sync.Mutex
@@ -46,13 +49,13 @@ type mirror struct {
 	// past has every run that ended after pastFrom, unless that is 0. It is never nil.
 	past     map[runKey]*row
 	pastFrom int64
-	// gapFrom, unless 0, is when past began to lack some.
+	// gapFrom, unless it is 0, is the time from which past may lack some runs.
 	gapFrom int64
 	// missed, unless nil, collects the changes that come during a listing.
 	missed []*row
-	// watching is set while both streams are open. trouble is why they broke, and breaks counts how often they did.
+	// watching is set while both streams are open. outage is why they broke, and breaks counts how often they did.
 	watching bool
-	trouble  error
+	outage   error
 	breaks   int
 	// outdated means that the cluster has changed since the last listing began.
 	outdated bool
@@ -64,7 +67,7 @@ func newMirror(cluster *client.Client) *mirror {
 	return &mirror{cluster: cluster, stale: make(chan struct{}, 1), past: map[runKey]*row{}, changed: make(chan struct{})}
 }
 
-// change runs f under the lock, and tells the viewers.
+// change runs f under the lock, and wakes everything that waits for a change.
 func (m *mirror) change(f func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -88,7 +91,7 @@ func (m *mirror) follow(ctx context.Context, stopped func() bool) {
 			return
 		}
 		m.change(func() {
-			m.trouble, m.live, m.past, m.pastFrom = client.Outage(rpc.DecodeError(err)), nil, map[runKey]*row{}, 0
+			m.outage, m.live, m.past, m.pastFrom = client.Outage(rpc.DecodeError(err)), nil, map[runKey]*row{}, 0
 			m.watching = false
 			m.breaks++
 		})
@@ -104,7 +107,7 @@ func (m *mirror) watch(ctx context.Context) error {
 	followCluster := sync.OnceFunc(func() {
 		streams.Go(func() error {
 			return receive(ctx, m.cluster.Sluice().WatchCluster, func(*api.ClusterChanged) {
-				m.change(func() { m.watching, m.outdated, m.trouble = true, true, nil })
+				m.change(func() { m.watching, m.outdated, m.outage = true, true, nil })
 			})
 		})
 	})
@@ -123,7 +126,8 @@ func (m *mirror) watch(ctx context.Context) error {
 	return streams.Wait()
 }
 
-// receive is not client.Stream, which would hide an outage by waiting it out.
+// receive calls take with each message of a stream. It does not use client.Stream, which retries and would so hide an outage
+// from the page.
 func receive[Req, Res any](ctx context.Context, open func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error), take func(*Res)) error {
 	stream, err := open(ctx, new(Req))
 	if err != nil {
@@ -136,6 +140,7 @@ func receive[Req, Res any](ctx context.Context, open func(context.Context, *Req)
 	return cmp.Or(stream.Err(), errors.New("the stream of changes ended"))
 }
 
+// apply files a job's new row under live or past. The caller holds the lock.
 func (m *mirror) apply(r *row, now int64) {
 	if m.missed != nil {
 		m.missed = append(m.missed, r)
@@ -144,7 +149,7 @@ func (m *mirror) apply(r *row, now int64) {
 	if r.key.run > 0 && m.past[runKey{r.key.id, r.key.run - 1}] == nil {
 		m.gapFrom = cmp.Or(m.gapFrom, now-clockSlack)
 	}
-	if r.holder == nil && !r.waits() {
+	if r.running == nil && !r.waits() {
 		if delete(m.live, r.key.id); len(m.past) >= 2*maxPast {
 			m.past, m.pastFrom = map[runKey]*row{}, 0
 		}
@@ -171,6 +176,8 @@ func (m *mirror) refresh(ctx context.Context) {
 	}
 }
 
+// relist replaces live with a new listing, if the queue is outdated. Changes that arrive during the call may be
+// newer than the listing, so they are collected in missed and applied again on top of it.
 func (m *mirror) relist(ctx context.Context) error {
 	m.mu.Lock()
 	breaks, due := m.breaks, m.watching && m.outdated
@@ -204,20 +211,20 @@ func (m *mirror) relist(ctx context.Context) error {
 }
 
 // status returns what keeps the mirror from being current, and a channel that closes at the next change.
-func (m *mirror) status() (changed <-chan struct{}, trouble error) {
+func (m *mirror) status() (changed <-chan struct{}, outage error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.changed, m.trouble
+	return m.changed, m.outage
 }
 
-// await returns once ready, which is called under the lock, holds. It gives up in an outage.
+// await waits until ready, which is called under the lock, returns true. It fails if the controller is away.
 func (m *mirror) await(ctx context.Context, ready func() bool) error {
 	for {
 		m.mu.Lock()
-		done, changed, trouble := m.watching && ready(), m.changed, m.trouble
+		done, changed, outage := m.watching && ready(), m.changed, m.outage
 		m.mu.Unlock()
-		if done || trouble != nil {
-			return trouble
+		if done || outage != nil {
+			return outage
 		}
 		select {
 		case <-changed:
@@ -252,15 +259,15 @@ func (m *mirror) history(ctx context.Context, window int64) (rows []*row, err er
 	from := time.Now().Unix() - window
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	lacks := m.gapFrom
+	loadFrom := m.gapFrom
 	if m.pastFrom == 0 || from < m.pastFrom {
-		lacks = min(from, cmp.Or(lacks, from))
+		loadFrom = min(from, cmp.Or(loadFrom, from))
 	}
-	if breaks := m.breaks; lacks != 0 {
+	if breaks := m.breaks; loadFrom != 0 {
 		m.gapFrom = 0
 		m.mu.Unlock()
-		// A page that has moved on will soon ask again.
-		loaded, err := m.load(context.WithoutCancel(ctx), lacks)
+		// The load goes on if the browser drops the request, since it will soon ask for the same runs again.
+		loaded, err := m.load(context.WithoutCancel(ctx), loadFrom)
 		m.mu.Lock()
 		if fault.Is(err, tooMany) {
 			m.tooLong = window

@@ -40,7 +40,7 @@ func (p *pages) handler(cluster string) http.Handler {
 	return mux
 }
 
-// answer serves a page's data as JSON. In an outage it refuses at once, where a call would keep trying.
+// answer serves a page's data as JSON. While the controller is away it fails at once, since a call would retry for long.
 func answer[T any](p *pages, page func(*http.Request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var data T
@@ -76,8 +76,8 @@ func refuse(w http.ResponseWriter, err error) {
 func (p *pages) events(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	for {
-		changed, trouble := p.status()
-		fmt.Fprintf(w, "retry: 1000\ndata: {\"up\":%t}\n\n", trouble == nil)
+		changed, outage := p.status()
+		fmt.Fprintf(w, "retry: 1000\ndata: {\"up\":%t}\n\n", outage == nil)
 		if http.NewResponseController(w).Flush() != nil {
 			return
 		}

@@ -19,7 +19,7 @@ type row struct {
 	Partition string `json:"partition"`
 	State     string `json:"state"`
 	Reason    string `json:"reason"`
-	// Where holds its nodes, or those that are planned for it.
+	// NodesOrReason holds its nodes, or those that are planned for it.
 	Where     string `json:"where"`
 	Nodes     int64  `json:"nodes"`
 	CPUs      int64  `json:"cpus"`
@@ -37,8 +37,8 @@ type row struct {
 	key   runKey
 	place int64
 	state api.JobState
-	// holder is the record, kept only while the job holds nodes.
-	holder *api.Job
+	// running is the record, kept only while the job holds nodes.
+	running *api.Job
 }
 
 type runKey struct{ id, run uint32 }
@@ -50,13 +50,13 @@ func newRow(record *api.Job, q *view.Queue) *row {
 		Partition: j.Partition(), State: job.StateName(job.Shown(record)), Reason: j.Reason, Where: j.PlannedNodes,
 		Nodes: int64(j.NodeCount()), CPUs: int64(j.CPUCount()), GPUs: int64(job.GPUs(j.Resources)), Tasks: job.Count(record), Priority: j.Priority,
 		Submitted: j.SubmitTime, Start: j.Start(), End: j.End(), Limit: j.TimeLimit, Elapsed: j.Elapsed(),
-		key: runKey{j.Id, j.Run}, place: j.Place(), state: job.Shown(record),
+		key: runKey{j.Id, j.Run}, place: j.SortKey(), state: job.Shown(record),
 	}
 	if j.Allocation != nil {
 		r.Where, r.GPUs = j.Allocation.Nodes, job.Held(record).Get(job.TresGPU)
 	}
 	if job.Allocated(record) {
-		r.holder = record
+		r.running = record
 	} else if job.Ended(record) {
 		r.Exit = job.ExitText(j.Exit)
 	}
@@ -71,10 +71,10 @@ func (r *row) at(now int64) row {
 }
 
 func (r *row) elapsed(now int64) int64 {
-	if r.holder == nil {
+	if r.running == nil {
 		return r.Elapsed
 	}
-	return job.Elapsed(r.holder, now)
+	return job.Elapsed(r.running, now)
 }
 
 func (r *row) waits() bool {

@@ -1,3 +1,9 @@
+// Package web serves `sluice web`: a single-page application (assets/) and the JSON that it shows.
+//
+// The server runs as the user who asked for it and calls the cluster as any client does, so it can show and do no more
+// than that user's commands. It listens on loopback, where other users can connect too, so Guard admits only the browser
+// that brings the secret link. Listing a long queue for every click would be slow, so a mirror keeps a copy of the jobs.
+// The handlers are listed in pages.go.
 package web
 
 import (
@@ -19,7 +25,7 @@ const idleLife = time.Hour
 func Serve(ctx context.Context, h home.Home, listener net.Listener, secret, cluster string) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	// Looking on is no reason to start a cluster that has stopped.
+	// client.At, unlike client.New, never starts a cluster that has stopped.
 	m := newMirror(client.At(h))
 	server := &http.Server{Handler: NewGuard(secret, (&pages{m}).handler(cluster), idleLife, stop), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	defer server.Close()

@@ -32,7 +32,7 @@ func trafficFile(j *api.Job, step string) string {
 }
 
 func lastTraffic(run *api.JobRun) string {
-	if !opensFiles(run.Job) {
+	if !mayReadFiles(run.Job) {
 		return ""
 	}
 	for _, s := range slices.Backward(run.Steps[max(0, len(run.Steps)-maxSteps):]) {

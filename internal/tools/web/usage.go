@@ -11,15 +11,15 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// spender is the cluster, an account or a user in an account, with the seconds that its jobs held.
-type spender struct {
-	Name  string     `json:"name"`
-	CPU   int64      `json:"cpu"`
-	GPU   int64      `json:"gpu"`
-	Parts []*spender `json:"parts"`
+// usageEntry is the cluster, an account or a user in an account, with the seconds that its jobs held.
+type usageEntry struct {
+	Name  string        `json:"name"`
+	CPU   int64         `json:"cpu"`
+	GPU   int64         `json:"gpu"`
+	Parts []*usageEntry `json:"parts"`
 }
 
-func (s *spender) add(tres string, seconds int64) {
+func (s *usageEntry) add(tres string, seconds int64) {
 	if tres == job.TresCPU {
 		s.CPU += seconds
 	} else {
@@ -27,22 +27,22 @@ func (s *spender) add(tres string, seconds int64) {
 	}
 }
 
-// part relies on the totals' order, which keeps each name together.
-func (s *spender) part(name string) *spender {
+// part returns the child with a name, adding it if need be. Totals arrive sorted, so only the last can match.
+func (s *usageEntry) part(name string) *usageEntry {
 	if len(s.Parts) == 0 || s.Parts[len(s.Parts)-1].Name != name {
-		s.Parts = append(s.Parts, &spender{Name: name})
+		s.Parts = append(s.Parts, &usageEntry{Name: name})
 	}
 	return s.Parts[len(s.Parts)-1]
 }
 
-func (s *spender) rank() {
-	slices.SortStableFunc(s.Parts, func(a, b *spender) int { return cmp.Compare(b.CPU, a.CPU) })
+func (s *usageEntry) rank() {
+	slices.SortStableFunc(s.Parts, func(a, b *usageEntry) int { return cmp.Compare(b.CPU, a.CPU) })
 	for _, part := range s.Parts {
 		part.rank()
 	}
 }
 
-func (p *pages) usage(r *http.Request) (*spender, error) {
+func (p *pages) usage(r *http.Request) (*usageEntry, error) {
 	window, err := number(r, "window", 7*day, 1, maxWindow)
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (p *pages) usage(r *http.Request) (*spender, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := &spender{Parts: []*spender{}}
+	all := &usageEntry{Parts: []*usageEntry{}}
 	for _, total := range used.Supplies {
 		all.add(total.Tres, total.AllocatedSeconds)
 	}

@@ -75,8 +75,8 @@ func authorize(from io.Reader, cookie []byte) ([]byte, error) {
 	}
 	padded := func(n int) int { return (n + 3) &^ 3 }
 	nameLength, dataLength := header[6:8], header[8:10]
-	own := padded(int(order.Uint16(nameLength))) + padded(int(order.Uint16(dataLength)))
-	if _, err := io.CopyN(io.Discard, from, int64(own)); err != nil {
+	isOwnUser := padded(int(order.Uint16(nameLength))) + padded(int(order.Uint16(dataLength)))
+	if _, err := io.CopyN(io.Discard, from, int64(isOwnUser)); err != nil {
 		return nil, err
 	}
 	var kind string

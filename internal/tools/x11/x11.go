@@ -54,7 +54,7 @@ func Forward(jobs []*api.Job) (display string, stop func(), err error) {
 		}
 	}
 	process := &exec.Cmd{Path: "/proc/self/exe", Args: args, Stderr: os.Stderr, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
-	lifeline, inErr := process.StdinPipe()
+	input, inErr := process.StdinPipe()
 	ready, outErr := process.StdoutPipe()
 	if err := errors.Join(inErr, outErr); err != nil {
 		return "", nil, err
@@ -63,7 +63,7 @@ func Forward(jobs []*api.Job) (display string, stop func(), err error) {
 		return "", nil, err
 	}
 	stop = func() {
-		lifeline.Close()
+		input.Close()
 		_ = process.Wait() // it has reported its own errors
 	}
 	if _, err := bufio.NewReader(ready).ReadString('\n'); err != nil {
@@ -87,7 +87,7 @@ func Tunnel(ctx context.Context, args []string) error {
 	listening := make(chan error, len(places))
 	for _, place := range places {
 		go func() {
-			session, err := reach(ctx, number, place)
+			session, err := openOnNode(ctx, number, place)
 			if listening <- err; err == nil {
 				serve(session, server.relay)
 			}
@@ -120,14 +120,15 @@ func openHere(number string, to *server) error {
 		return err
 	}
 	defer conn.Close()
-	if !own(conn) {
+	if !isOwnUser(conn) {
 		return fmt.Errorf("another user holds display :%s; try again", number)
 	}
 	return nil
 }
 
-// own reports whether the other end is this user's. A stream of the tunnel was checked where it began.
-func own(conn net.Conn) bool {
+// isOwnUser reports whether a connection comes from this process's user. A stream of the tunnel is trusted,
+// as it was checked on the node where it began.
+func isOwnUser(conn net.Conn) bool {
 	socket, local := conn.(*net.UnixConn)
 	if !local {
 		return true
@@ -136,8 +137,8 @@ func own(conn net.Conn) bool {
 	return err == nil && int(peer.Uid) == os.Getuid()
 }
 
-// reach starts Listen on a node, and returns the source of its connections once it listens.
-func reach(ctx context.Context, number, place string) (net.Listener, error) {
+// openOnNode starts Listen on a node, and returns the source of its connections once it listens.
+func openOnNode(ctx context.Context, number, place string) (net.Listener, error) {
 	idText, node, _ := strings.Cut(place, ":")
 	id, err := strconv.ParseUint(idText, 10, 32)
 	if err != nil {
@@ -214,14 +215,14 @@ func serve(listener net.Listener, handle func(net.Conn)) {
 		}
 		go func() {
 			defer conn.Close()
-			if own(conn) {
+			if isOwnUser(conn) {
 				handle(conn)
 			}
 		}()
 	}
 }
 
-// join copies both ways until either side has had enough, and closes both.
+// join copies in both directions until either side closes, and then closes both.
 func join(a, b net.Conn) {
 	pass := func(to, from net.Conn) {
 		_, _ = io.Copy(to, from) // either end going away is the normal way to finish

@@ -12,10 +12,12 @@ import (
 
 type event = *api.NodeEvent
 
+// OutageState is the State column of an event: DOWN or DRAIN, with * if the node did not respond.
 func OutageState(e event) string {
 	return format.Either(e.Outage.Drain, "DRAIN", "DOWN") + format.Either(e.Outage.Silent, "*", "")
 }
 
+// EventFields returns the columns of `show event`.
 func EventFields(q *Query, times units.TimeFormat, now int64) format.Fields[event] {
 	return format.Fields[event]{
 		format.Sized("Cluster", 10, func(event) string { return q.Cluster }),

@@ -22,6 +22,7 @@ type (
 	field = format.Field[row]
 )
 
+// Fields returns the columns that the query's entity has.
 func (q *Query) Fields() format.Fields[row] {
 	if q.Entity == api.Entity_QUALITY_OF_SERVICE {
 		return slices.Concat(qosFields(), limitFields(true), blankFields())
@@ -50,7 +51,8 @@ func (q *Query) recordFields() []field {
 	}
 }
 
-// coordinators lists those of an account or, for a user, the accounts that they coordinate. The right runs down the tree.
+// coordinators lists an account's coordinators or, for a user, the accounts that they coordinate.
+// Whoever coordinates an account also coordinates those below it.
 func (q *Query) coordinators(r row) (names []string) {
 	if q.Entity == api.Entity_USER {
 		for name := range q.Directory.Accounts {
@@ -71,6 +73,7 @@ func (q *Query) parentName(a *api.Association) string {
 	return format.Either(a.User == "", q.Directory.Parent(a).GetAccount(), "")
 }
 
+// lineage writes the path from root to an association, as in /physics/0-ada/.
 func (q *Query) lineage(a *api.Association) (path string) {
 	for at := range q.Directory.Lineage(a) {
 		if at.User != "" {
@@ -130,7 +133,7 @@ func qosFields() []field {
 	}
 }
 
-// limitColumn shows a limit, or its part for one resource.
+// limitColumn is a column that shows a limit or, if tres is set, only its part for that resource.
 type limitColumn struct {
 	header  string
 	width   int
@@ -183,7 +186,8 @@ func limitFields(ofQOS bool) (list []field) {
 			return strings.TrimPrefix(account.LimitText(limits, c.kind), c.tres+"=")
 		}).Also(aliases...))
 		if ofQOS && (c.kind == api.LimitKind_MAX_JOBS || c.kind == api.LimitKind_MAX_SUBMIT) {
-			// The header follows the name that was typed.
+			// On a QOS these two limits are per user, and have a second name with PU. Slurm heads the column with the name
+			// that was typed, so each name is a field of its own.
 			plain := &list[len(list)-1]
 			perUser := *plain
 			perUser.Name, perUser.Width, plain.Aliases = c.header+"PU", c.width+len("PU"), nil
@@ -193,7 +197,7 @@ func limitFields(ofQOS bool) (list []field) {
 	return list
 }
 
-// blankFields are settings that Sluice lacks, which so are never set.
+// blankFields are Slurm's columns for settings that Sluice lacks. They are always empty.
 func blankFields() (list []field) {
 	blank := func(row) string { return "" }
 	list = []field{format.Sized("ControlHost", 15, blank), format.Sized("ControlPort", 12, blank), format.Sized("RPC", 5, blank), format.Headed("UsageThreshold", "UsageThres", 10, blank)}

@@ -46,6 +46,7 @@ var qosFlagKeys = [...]string{
 	api.QOSFlag_QOS_PARTITION_MIN_NODES: "PARTITION_MINIMUM_NODE", api.QOSFlag_QOS_PARTITION_TIME_LIMIT: "PARTITION_TIME_LIMIT",
 }
 
+// JSON describes rows.
 func (q *Query) JSON(rows []row) slurmjson.Document {
 	switch q.Entity {
 	case api.Entity_ASSOCIATION:
@@ -58,7 +59,7 @@ func (q *Query) JSON(rows []row) slurmjson.Document {
 		}))
 	}
 	var records []object
-	for _, r := range rows { // with associations, a record has a run of rows
+	for _, r := range rows { // under WithAssoc, consecutive rows belong to one record
 		if name := r.Name(q.Entity); len(records) == 0 || records[len(records)-1]["name"] != name {
 			records = append(records, q.recordJSON(r))
 		}

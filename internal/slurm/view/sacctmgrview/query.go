@@ -13,7 +13,7 @@ import (
 // Query is one `show` command, with the records that it is answered from.
 type Query struct {
 	Entity api.Entity
-	// Where holds the conditions as they were typed, and Formats the values of format=.
+	// NodesOrReason holds the conditions as they were typed, and Formats the values of format=.
 	Where, Formats []string
 
 	Directory *account.Directory
@@ -27,6 +27,7 @@ type Query struct {
 	tree, onlyDefaults, ownLimits, noLimits, rawQOS bool
 }
 
+// Read sorts the words that follow `show ENTITY` into keywords, formats and conditions.
 func (q *Query) Read(words []string) {
 	type keyword struct {
 		name string
@@ -38,7 +39,7 @@ func (q *Query) Read(words []string) {
 		{"WOPLimits", &q.ownLimits}, {"WOPInfo", &q.ownLimits}, {"WOLimits", &q.noLimits}, {"Tree", &q.tree},
 	}
 	for _, word := range words {
-		// Four letters tell keywords from each other, and from most names.
+		// A keyword may be cut to four letters. Anything shorter is more likely the name of an account or a user.
 		i := slices.IndexFunc(keywords, func(k keyword) bool {
 			return len(word) >= min(4, len(k.name)) && !strings.EqualFold(word, "with") && account.Abbreviates(word, k.name)
 		})
@@ -52,6 +53,7 @@ func (q *Query) Read(words []string) {
 	}
 }
 
+// DefaultFormat returns the columns that are shown if there is no format=.
 func (q *Query) DefaultFormat() string {
 	const perJob = ",MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS"
 	var base, terms string
@@ -77,6 +79,7 @@ func (q *Query) perAssociation() bool {
 	return q.WithAssociations || q.Entity == api.Entity_ASSOCIATION || q.Entity == api.Entity_CLUSTER
 }
 
+// Rows returns the records that match, with the limits that each inherits unless WOPLimits was given.
 func (q *Query) Rows() ([]account.Row, error) {
 	selector, err := q.Directory.NewSelector(q.Entity, q.Cluster, q.Where)
 	if err != nil {
@@ -87,8 +90,14 @@ func (q *Query) Rows() ([]account.Row, error) {
 	}
 	selector.Subaccounts = q.withSubaccounts
 	rows := slices.DeleteFunc(selector.Associations(), func(r account.Row) bool {
-		return q.Entity == api.Entity_USER && r.User == nil || q.onlyDefaults && r.User.GetDefaultAccount() != r.Account.Name ||
-			q.Entity == api.Entity_CLUSTER && account.KeyOf(r.Association) != account.Key{Account: account.Root}
+		switch {
+		case q.Entity == api.Entity_USER && r.User == nil:
+			return true
+		case q.onlyDefaults && r.User.GetDefaultAccount() != r.Account.Name:
+			return true
+		}
+		// The cluster's own limits are those of the root account.
+		return q.Entity == api.Entity_CLUSTER && account.KeyOf(r.Association) != account.Key{Account: account.Root}
 	})
 	if q.Entity != api.Entity_ASSOCIATION && !q.tree {
 		slices.SortStableFunc(rows, func(a, b account.Row) int { return cmp.Compare(a.Name(q.Entity), b.Name(q.Entity)) })

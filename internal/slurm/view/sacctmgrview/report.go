@@ -18,12 +18,15 @@ const (
 	deletedAccountWidth = 10
 )
 
-// nouns are an entity's names after "Adding", "Modified" and "Deleting", and before "associations".
-var nouns = [...][4]string{
+// nouns gives the words by which a report names each entity.
+var nouns = [...]struct {
+	// added, modified and deleted follow the verb, and owner stands before "associations".
+	added, modified, deleted, owner string
+}{
 	api.Entity_ACCOUNT:            {"Account(s)", "accounts", "accounts", "account "},
 	api.Entity_USER:               {"User(s)", "users", "users", "user "},
 	api.Entity_ASSOCIATION:        {},
-	api.Entity_QUALITY_OF_SERVICE: {"QOS(s)", "qos", "QOS(s)"},
+	api.Entity_QUALITY_OF_SERVICE: {"QOS(s)", "qos", "QOS(s)", ""},
 	api.Entity_COORDINATOR:        {"Coordinator User(s)", "", "coordinators", "coordinator "},
 	api.Entity_CLUSTER:            {"Cluster(s)", "clusters", "clusters", "cluster defaults for "},
 }
@@ -32,7 +35,7 @@ var nouns = [...][4]string{
 type Reporter struct{ Out io.Writer }
 
 func (r Reporter) printf(pattern string, args ...any) {
-	fmt.Fprintln(r.Out, format.Printable(fmt.Sprintf(pattern, args...)))
+	format.Linef(r.Out, pattern, args...)
 }
 
 // list writes a title and the items below it, unless there are none.
@@ -63,13 +66,13 @@ func (r Reporter) Edit(edit *api.AccountEdit, outcome *api.EditOutcome, cluster 
 		}
 	}
 	doing, noun := " "+wordings[edit.Verb].doing+" ", nouns[edit.Entity]
-	r.list(doing+noun[edit.Verb]+"...", outcome.Names)
-	r.list(doing+noun[3]+"associations...", lines)
+	r.list(doing+format.Either(edit.Verb == api.EditVerb_EDIT_DELETE, noun.deleted, noun.modified)+"...", outcome.Names)
+	r.list(doing+noun.owner+"associations...", lines)
 	r.list(" Deleting users (No Associations)...", outcome.DroppedUsers)
 }
 
 func (r Reporter) reportAddition(entity api.Entity, outcome *api.EditOutcome, cluster string) {
-	r.list(" Adding "+nouns[entity][api.EditVerb_EDIT_ADD], outcome.Names)
+	r.list(" Adding "+nouns[entity].added, outcome.Names)
 	if entity == api.Entity_COORDINATOR {
 		r.list(" To Account(s) and all sub-accounts", slices.Compact(slices.Collect(format.Each(outcome.Associations, (*api.Association).GetAccount))))
 		return
@@ -138,7 +141,7 @@ var wordings = [...]wording{
 	api.EditVerb_EDIT_DELETE: {"delete", " Nothing deleted", "Deleting"},
 }
 
-// NothingDone is Slurm's report of an edit with no effect, which set-up scripts look for.
+// NothingDone is Slurm's report of an edit that changed nothing. Set-up scripts look for these words.
 func NothingDone(edit *api.AccountEdit, outcome *api.EditOutcome, cluster string) string {
 	switch {
 	case len(outcome.Existing) > 0:

@@ -39,7 +39,8 @@ func Unmeasured(layout *format.Layout[Row]) (names []string) {
 	return names
 }
 
-// Fields are in alphabetical order, which decides what an abbreviation means.
+// Fields returns every field. They are sorted by name without regard to case, because an abbreviation in --format
+// means the first field that it begins, and scripts rely on which that is.
 func Fields() format.Fields[Row] {
 	all := slices.Concat(identityFields(), requestFields(), timeFields(), usageFields())
 	for _, f := range unmeasured {
@@ -47,6 +48,7 @@ func Fields() format.Fields[Row] {
 	}
 	slices.SortFunc(all, func(a, b field) int {
 		for i := range min(len(a.Name), len(b.Name)) {
+			// Setting the bit of ' ' lowers an ASCII letter, and unlike strings.ToLower allocates nothing.
 			if c := cmp.Compare(a.Name[i]|' ', b.Name[i]|' '); c != 0 {
 				return c
 			}
@@ -56,11 +58,13 @@ func Fields() format.Fields[Row] {
 	return all
 }
 
+// ofBoth returns a field that both a job's line and its steps' lines show.
 func ofBoth(name string, width int, text func(Row) string) field {
 	return format.Sized(name, width, text)
 }
 
-func when(shown func(Row) bool, name string, width int, text func(Row) string) field {
+// shownIf returns a field that is empty on the lines that fail a test.
+func shownIf(shown func(Row) bool, name string, width int, text func(Row) string) field {
 	return ofBoth(name, width, func(r Row) string {
 		if !shown(r) {
 			return ""
@@ -70,11 +74,11 @@ func when(shown func(Row) bool, name string, width int, text func(Row) string) f
 }
 
 func ofJob(name string, width int, text func(Row) string) field {
-	return when(func(r Row) bool { return r.Step == nil }, name, width, text)
+	return shownIf(func(r Row) bool { return r.Step == nil }, name, width, text)
 }
 
 func ofStep(name string, width int, text func(Row) string) field {
-	return when(func(r Row) bool { return r.Step != nil }, name, width, text)
+	return shownIf(func(r Row) bool { return r.Step != nil }, name, width, text)
 }
 
 func identityFields() []field {
@@ -101,11 +105,11 @@ func identityFields() []field {
 		ofBoth("NodeList", 15, Row.nodes),
 		ofBoth("AllocCPUS", 10, func(r Row) string { return format.Int(r.cpus()) }),
 		ofBoth("NCPUS", 10, func(r Row) string { return format.Int(r.cpus()) }),
-		ofBoth("AllocNodes", 10, func(r Row) string { return format.Int(r.Held().Get(job.TresNode)) }),
+		ofBoth("AllocNodes", 10, func(r Row) string { return format.Int(r.Allocated().Get(job.TresNode)) }),
 		ofBoth("NNodes", 8, func(r Row) string {
-			return format.Int(cmp.Or(r.Held().Get(job.TresNode), r.requested().Get(job.TresNode)))
+			return format.Int(cmp.Or(r.Allocated().Get(job.TresNode), r.requested().Get(job.TresNode)))
 		}),
-		ofBoth("AllocTRES", 10, func(r Row) string { return r.tresText(r.Held()) }),
+		ofBoth("AllocTRES", 10, func(r Row) string { return r.tresText(r.Allocated()) }),
 		ofStep("NTasks", 8, func(r Row) string { return format.Int(r.Step.Tasks) }),
 		ofStep("Layout", 9, Row.layout),
 	}
@@ -168,17 +172,17 @@ func timeFields() []field {
 
 func measured(r Row) bool { return r.Step.GetUsage() != nil }
 
-// usageFields are measured over a whole step, but for the largest task's memory.
-// The other extremes among tasks are known only for a step of one task.
+// usageFields returns the fields for what a step used. Slurm samples every task. Sluice reads a step's totals, and knows
+// only its largest task's memory, so the other maxima and minima are shown only for a step of one task.
 func usageFields() (list []field) {
 	usage := func(name string, width int, text func(Row, *api.Usage) string) {
-		list = append(list, when(measured, name, width, func(r Row) string { return text(r, r.Step.Usage) }))
+		list = append(list, shownIf(measured, name, width, func(r Row) string { return text(r, r.Step.Usage) }))
 	}
 	extreme := func(name string, width, nodeWidth, taskWidth int, text func(Row, *api.Usage) string) {
 		alone := func(r Row) bool { return measured(r) && r.Step.Tasks <= 1 }
-		list = append(list, when(alone, name, width, func(r Row) string { return text(r, r.Step.Usage) }),
-			when(alone, name+"Node", nodeWidth, func(r Row) string { return eachItem(text(r, r.Step.Usage), r.nodes()) }),
-			when(alone, name+"Task", taskWidth, func(r Row) string { return eachItem(text(r, r.Step.Usage), "0") }))
+		list = append(list, shownIf(alone, name, width, func(r Row) string { return text(r, r.Step.Usage) }),
+			shownIf(alone, name+"Node", nodeWidth, func(r Row) string { return replaceValues(text(r, r.Step.Usage), r.nodes()) }),
+			shownIf(alone, name+"Task", taskWidth, func(r Row) string { return replaceValues(text(r, r.Step.Usage), "0") }))
 	}
 	cpu := func(r Row, u *api.Usage) string { return units.Clock(r.perTask(u.UserMicros+u.SystemMicros) / 1e6) }
 	read := func(r Row, u *api.Usage) string { return r.disk(r.perTask(u.ReadBytes)) }
@@ -212,12 +216,13 @@ func usageFields() (list []field) {
 	return list
 }
 
+// usageIn writes TRESUsageIn*. share turns the step's total into what is shown, such as the mean of a task.
 func (r Row) usageIn(u *api.Usage, share func(total int64) int64) string {
 	return fmt.Sprintf("cpu=%s,fs/disk=%d,mem=%s,pages=%d", units.Clock(share(u.UserMicros+u.SystemMicros)/1e6),
 		share(u.ReadBytes), r.memory(share(max(u.PeakMemory, u.MaxRss))), share(u.MajorFaults))
 }
 
-// eachItem puts one value in place of a lone value, or of each in a list of name=value.
-func eachItem(list, value string) string {
+// replaceValues turns "cpu=1,mem=2" into "cpu=VALUE,mem=VALUE", and a lone "1" into "VALUE".
+func replaceValues(list, value string) string {
 	return format.Join(strings.Split(list, ","), func(item string) string { return item[:strings.IndexByte(item, '=')+1] + value })
 }

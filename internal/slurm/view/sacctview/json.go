@@ -62,7 +62,7 @@ func (r Row) jobJSON(matcher *job.Matcher) object {
 		"job_id": j.Id, "name": j.Name, "cluster": r.Cluster, "user": j.Owner.GetUser(), "group": j.Owner.GetGroup(),
 		"account": q.GetAccount(), "qos": q.GetQos(), "partition": partition, "priority": slurmjson.Set(j.Priority),
 		"association": view.AssociationJSON(r.Cluster, &api.Association{Id: r.AssociationId, Account: q.GetAccount(), User: j.Owner.GetUser()}),
-		"nodes":       r.nodes(), "allocation_nodes": r.Held().Get(job.TresNode), "array": array, "het": het, "time": times, "steps": steps,
+		"nodes":       r.nodes(), "allocation_nodes": r.Allocated().Get(job.TresNode), "array": array, "het": het, "time": times, "steps": steps,
 		"state":     object{"current": []string{job.StateName(j.State)}, "reason": r.Reason()},
 		"exit_code": r.exitJSON(r.exit()), "derived_exit_code": r.exitJSON(j.DerivedExit), "restart_cnt": j.Run, "hold": j.Hold != api.Hold_NOT_HELD,
 		"comment":     object{"administrator": q.GetAdminComment(), "job": q.GetComment(), "system": j.Cause},
@@ -72,7 +72,7 @@ func (r Row) jobJSON(matcher *job.Matcher) object {
 			"memory_per_node": view.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_NODE),
 		},
 		"reservation": object{"name": job.Reservation(r.Job), "requested": q.GetReservation()}, "wckey": object{"wckey": q.GetWckey(), "flags": []string{}},
-		"tres":        object{"allocated": r.tresJSON(r.Held()), "requested": r.tresJSON(r.requested())},
+		"tres":        object{"allocated": r.tresJSON(r.Allocated()), "requested": r.tresJSON(r.requested())},
 		"submit_line": r.submitLine(), "working_directory": j.Program.GetWorkDir(),
 		"stdin": j.Program.GetStdin(), "stdout": r.stdout(), "stderr": j.Program.GetStderr(),
 		"stdin_expanded": r.expanded(j.Program.GetStdin()), "stdout_expanded": r.expanded(r.stdout()), "stderr_expanded": r.expanded(j.Program.GetStderr()),
@@ -101,7 +101,7 @@ func (r Row) stepJSON() object {
 		"nodes": object{"count": s.NodeCount, "range": s.Nodes, "list": slurmjson.List(nodes)},
 		"tasks": object{"count": s.Tasks}, "task": object{"distribution": r.layout()},
 		"tres": object{
-			"allocated": r.tresJSON(r.Held()),
+			"allocated": r.tresJSON(r.Allocated()),
 			"requested": object{
 				"max":     view.TresJSON(r.Tracked, job.Tres{{Name: job.TresMemory, Count: u.GetMaxRss()}}),
 				"average": in(r.perTask), "total": in(func(n int64) int64 { return n }),

@@ -11,9 +11,10 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
-// UnitLetters are the powers of 1024.
+// UnitLetters names the powers of 1024, from bytes on.
 const UnitLetters = " KMGTP"
 
 const (
@@ -57,10 +58,11 @@ func (r Row) suffix() string {
 	return "." + job.StepLabel(r.Step.Id)
 }
 
+// Label is the id that sacct shows, such as 7_3.batch.
 func (r Row) Label() string {
 	label := job.Label(r.Job)
-	if id, tasks, many := strings.Cut(label, "["); many && r.TaskListWidth > len("...") && len(tasks)-1 > r.TaskListWidth {
-		label = id + "[" + tasks[:r.TaskListWidth-len("...")] + "...]"
+	if id, tasks, many := strings.Cut(label, "["); many {
+		label = id + "[" + view.CutTaskList(strings.TrimSuffix(tasks, "]"), r.TaskListWidth) + "]"
 	}
 	return label + r.suffix()
 }
@@ -72,6 +74,7 @@ func (r Row) name() string {
 	return r.Job.Name
 }
 
+// state shows the running steps of a suspended job as suspended.
 func (r Row) state() api.JobState {
 	if r.Step != nil && (r.Step.State != api.JobState_RUNNING || r.Job.State != api.JobState_SUSPENDED) {
 		return r.Step.State
@@ -90,7 +93,7 @@ func (r Row) stateText() string {
 	return job.StateName(r.state())
 }
 
-// exit is nothing for a job that was stopped from outside: as in Slurm, only its steps show the signal.
+// exit is nil for a job that was stopped from outside: as in Slurm, only its steps show the signal.
 func (r Row) exit() *api.Exit {
 	if r.Step != nil {
 		return r.Step.Exit
@@ -102,11 +105,12 @@ func (r Row) exit() *api.Exit {
 	return r.Job.Exit
 }
 
-// Reason is why the job waits, or never started.
+// Reason is why the job waits or never started, or "None".
 func (r Row) Reason() string {
 	return format.Either(r.Job.Allocation == nil && r.Job.Reason != "", r.Job.Reason, "None")
 }
 
+// Flag says which of Slurm's schedulers would have started the job.
 func (r Row) Flag() string {
 	if r.Job.Allocation == nil {
 		return ""
@@ -121,7 +125,7 @@ func (r Row) nodes() string {
 	return cmp.Or(r.Job.Allocation.GetNodes(), "None assigned")
 }
 
-// span returns the start and the end, each 0 if it has not come.
+// span returns the start and the end, cut to the window under --truncate. Each is 0 if it has not happened.
 func (r Row) span() (start, end int64) {
 	switch j := r.Job; {
 	case r.Step != nil:
@@ -153,7 +157,7 @@ func (r Row) startText() string {
 	return "None"
 }
 
-// stepOr returns a step's start, which is also when it was submitted, or else a time of the job's.
+// stepOr returns a job's time at. For a step it returns the start, as a step is submitted and starts at once.
 func (r Row) stepOr(at int64) int64 {
 	if r.Step != nil {
 		return r.Step.StartTime
@@ -202,39 +206,43 @@ func (r Row) timeLimit(word func(int64) string) string {
 	}
 }
 
-func (r Row) Held() job.Tres {
+// Allocated is the resources that the job or step was given.
+func (r Row) Allocated() job.Tres {
 	if r.Step == nil {
 		return job.Held(r.Job)
 	}
 	return job.HeldByStep(r.Step)
 }
 
-// requested counts, for a job that named no memory, what it was given.
+// requested is the resources that were asked for. A job that named no memory shows what it was given.
 func (r Row) requested() job.Tres {
 	if r.Step != nil {
-		return r.Held()
+		return r.Allocated()
 	}
 	t := job.Requested(r.Job.Resources)
 	if t.Get(job.TresMemory) == 0 {
-		t.Add(job.TresMemory, r.Held().Get(job.TresMemory))
+		t.Add(job.TresMemory, r.Allocated().Get(job.TresMemory))
 	}
 	return t
 }
 
-func (r Row) cpus() int64 { return r.Held().Get(job.TresCPU) }
+func (r Row) cpus() int64 { return r.Allocated().Get(job.TresCPU) }
 
 func (r Row) tresText(t job.Tres) string {
 	t = t.Tracked(r.Tracked).Sorted()
 	items := make([]string, len(t))
 	for i, a := range t {
-		if items[i] = a.Name + "=" + format.Int(a.Count); a.Name == job.TresMemory {
-			items[i] = a.Name + "=" + r.size(a.Count, mebibytes)
+		amount := format.Int(a.Count)
+		if a.Name == job.TresMemory {
+			amount = r.size(a.Count, mebibytes)
 		}
+		items[i] = a.Name + "=" + amount
 	}
 	return strings.Join(items, ",")
 }
 
-// size writes an amount in the unit asked for, or else in the largest that loses nothing but allows a half.
+// size writes an amount, given in the unit with that index, in the unit of --units. Without that option
+// it moves to larger units for as long as the number stays whole or ends in .50, as Slurm does.
 func (v *Settings) size(amount int64, unit int) string {
 	if amount == 0 {
 		return "0"
@@ -253,7 +261,7 @@ func (v *Settings) size(amount int64, unit int) string {
 	return strconv.FormatFloat(n, 'f', decimals, 64) + strings.TrimSpace(UnitLetters[unit:unit+1])
 }
 
-// memory writes a measured number of bytes, which Slurm knows to the kibibyte.
+// memory writes a measured number of bytes. Slurm measures memory in KiB, so the rest is dropped.
 func (v *Settings) memory(amount int64) string {
 	if v.NoConvert {
 		return v.size(amount, bytes)

@@ -14,28 +14,29 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
-// AssocFilter is what `show assoc_mgr` is to show. An empty list selects all.
+// AssocFilter says what `scontrol show assoc_mgr` shows. An empty list selects everything.
 type AssocFilter struct{ Users, Accounts, QOS, Sections []string }
 
-func among(list []string, name string) bool { return len(list) == 0 || slices.Contains(list, name) }
+func selects(list []string, name string) bool { return len(list) == 0 || slices.Contains(list, name) }
 
 // inUse is what the jobs under one association or QOS count against its limits.
 type inUse struct {
 	running, submitted int64
-	held               job.Tres
+	allocated          job.Tres
 }
 
+// with returns u with one more job's record counted.
 func (u inUse) with(j *api.Job) inUse {
 	if u.submitted += int64(job.Count(j)); job.Active(j) {
 		u.running++
 		for _, amount := range job.Held(j) {
-			u.held.Add(amount.Name, amount.Count)
+			u.allocated.Add(amount.Name, amount.Count)
 		}
 	}
 	return u
 }
 
-// limitView writes limits, of which N is none, beside what is in use.
+// limitView writes limits as assoc_mgr does: "LIMIT(IN USE)", with N for no limit.
 type limitView struct {
 	limits []*api.Limit
 	tres   []string
@@ -56,7 +57,7 @@ func (v limitView) each(kind api.LimitKind, used func(tres string) int64) string
 
 func (r *Record) describeLimits(v limitView, u inUse) {
 	r.add("GrpJobs=%s(%d) GrpSubmitJobs=%s(%d)", v.value(api.LimitKind_GRP_JOBS, "", "N"), u.running, v.value(api.LimitKind_GRP_SUBMIT, "", "N"), u.submitted)
-	r.add("GrpTRES=%s", v.each(api.LimitKind_GRP_TRES, u.held.Get))
+	r.add("GrpTRES=%s", v.each(api.LimitKind_GRP_TRES, u.allocated.Get))
 	r.add("MaxJobs=%s MaxSubmitJobs=%s MaxWallPJ=%s",
 		v.value(api.LimitKind_MAX_JOBS, "", ""), v.value(api.LimitKind_MAX_SUBMIT, "", ""), v.value(api.LimitKind_MAX_WALL, "", ""))
 	r.add("MaxTRESPJ=%s", account.LimitText(v.limits, api.LimitKind_MAX_TRES))
@@ -82,7 +83,7 @@ func withUID(name string) string {
 
 func (f AssocFilter) describeUsers(book *api.AccountBook) (records []Record) {
 	for _, u := range book.Users {
-		if among(f.Users, u.Name) {
+		if selects(f.Users, u.Name) {
 			var r Record
 			r.add("UserName=%s DefAccount=%s DefWckey= AdminLevel=%s", withUID(u.Name), u.DefaultAccount, account.LevelName(u.Level))
 			records = append(records, r)
@@ -94,7 +95,7 @@ func (f AssocFilter) describeUsers(book *api.AccountBook) (records []Record) {
 func (f AssocFilter) describeAssociations(answer *api.GetAccountsResponse, d *account.Directory, used map[uint32]inUse) (records []Record) {
 	for _, standing := range answer.Standings {
 		a := standing.Association
-		if !among(f.Accounts, a.Account) || a.User != "" && !among(f.Users, a.User) {
+		if !selects(f.Accounts, a.Account) || a.User != "" && !selects(f.Users, a.User) {
 			continue
 		}
 		var r Record
@@ -112,7 +113,7 @@ func (f AssocFilter) describeAssociations(answer *api.GetAccountsResponse, d *ac
 
 func (f AssocFilter) describeQOS(answer *api.GetAccountsResponse, used map[string]inUse) (records []Record) {
 	for _, q := range answer.Book.Qos {
-		if among(f.QOS, q.Name) {
+		if selects(f.QOS, q.Name) {
 			var r Record
 			r.add("QOS=%s(%d)", q.Name, q.Id)
 			r.describeLimits(limitView{q.Limits, answer.Tres}, used[q.Name])
@@ -134,7 +135,7 @@ func (f AssocFilter) Write(w io.Writer, answer *api.GetAccountsResponse, jobs []
 		}
 	}
 	section := func(kind, title string, records []Record) {
-		if len(records) > 0 && among(f.Sections, kind) {
+		if len(records) > 0 && selects(f.Sections, kind) {
 			fmt.Fprintf(w, "\n%s Records\n\n", title)
 			for _, r := range records {
 				fmt.Fprintln(w, strings.Join(r, format.Either(oneLine, " ", "\n    ")))

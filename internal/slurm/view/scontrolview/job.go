@@ -27,19 +27,19 @@ func Job(j view.Job, details bool) (r Record) {
 }
 
 func (r *Record) describeJob(j view.Job) {
-	var family string
+	var group string
 	if a := j.Array; a != nil {
-		family = fmt.Sprintf(" ArrayJobId=%d ArrayTaskId=%s%s", a.JobId, j.Tasks(), pair("ArrayTaskThrottle", format.IntOr(a.MaxRunning, "")))
+		group = fmt.Sprintf(" ArrayJobId=%d ArrayTaskId=%s%s", a.JobId, j.Tasks(), pair("ArrayTaskThrottle", format.IntOr(a.MaxRunning, "")))
 	} else if c := j.Component; c != nil {
-		family = fmt.Sprintf(" HetJobId=%d HetJobOffset=%d", c.LeaderId, c.Offset)
+		group = fmt.Sprintf(" HetJobId=%d HetJobOffset=%d", c.LeaderId, c.Offset)
 	}
 	o, q := j.Owner, j.Queueing
-	r.add("JobId=%d%s JobName=%s", j.Id, family, j.Name)
+	r.add("JobId=%d%s JobName=%s", j.Id, group, j.Name)
 	r.addIf("HetJobIdSet", j.Components())
 	r.add("UserId=%s(%d) GroupId=%s(%d) MCS_label=N/A", o.User, o.Uid, o.Group, o.Gid)
 	r.add("Priority=%d Nice=%d Account=%s QOS=%s%s", j.Priority, q.Nice, format.Null(q.Account), format.Null(q.Qos), pair("WCKey", q.Wckey))
 	r.add("JobState=%s Reason=%s Dependency=%s",
-		job.StateName(job.Shown(j.Job)), strings.ReplaceAll(j.Why(), " ", "_"), format.Null(job.DependencyText(j.Dependency)))
+		job.StateName(job.Shown(j.Job)), strings.ReplaceAll(j.ReasonText(), " ", "_"), format.Null(job.DependencyText(j.Dependency)))
 	r.add("Requeue=%s Restarts=%d BatchFlag=%s Reboot=0 ExitCode=%s", format.Bit(j.Requeues()), j.Run, format.Bit(j.Batch()), job.ExitText(j.Exit))
 }
 
@@ -54,13 +54,13 @@ func (r *Record) describeTimes(j view.Job) {
 		r.add("PreemptEligibleTime=%s PreemptTime=%s", at(j.StartTime), at(j.PreemptTime))
 	}
 	r.add("SuspendTime=%s SecsPreSuspend=%d LastSchedEval=%s Scheduler=%s",
-		j.Queue.Time(j.SuspendTime, "None"), j.BeforeSuspension(), at(j.Considered()), format.Either(j.Allocation.GetBackfilled(), "Backfill", "Main"))
+		j.Queue.Time(j.SuspendTime, "None"), j.RunBeforeSuspension(), at(j.LastEvaluated()), format.Either(j.Allocation.GetBackfilled(), "Backfill", "Main"))
 }
 
 func (r *Record) describePlace(j view.Job, details bool) {
 	asked := j.Resources
 	r.add("Partition=%s AllocNode:Sid=%s:%d", j.Partition(), j.Program.SubmitHost, j.Program.SessionId)
-	r.add("ReqNodeList=%s ExcNodeList=%s", format.Null(view.Folded(asked.Nodes)), format.Null(view.Folded(asked.ExcludedNodes)))
+	r.add("ReqNodeList=%s ExcNodeList=%s", format.Null(view.FoldList(asked.Nodes)), format.Null(view.FoldList(asked.ExcludedNodes)))
 	r.add("NodeList=%s%s", j.Allocation.GetNodes(), pair("SchedNodeList", j.PlannedNodes))
 	r.addIf("TransitNodeList", j.Allocation.GetTransitNodes())
 	r.addIf("BatchHost", j.BatchHost())
@@ -75,12 +75,12 @@ func (r *Record) describePlace(j view.Job, details bool) {
 	}
 }
 
-// describeShares has a line for each run of nodes on which the job holds the same.
+// describeShares adds what the job has on each node. Consecutive nodes on which it has the same share a line.
 func (r *Record) describeShares(j view.Job) {
 	var total job.Tres
 	var lines Record
 	var nodes []string
-	held := func(share *api.Share) string {
+	describe := func(share *api.Share) string {
 		return fmt.Sprintf("CPU_IDs=%s Mem=%d GRES=%s", bitset.Set(share.Cpus), share.MemoryMib, format.Join(share.Gres, view.GresShare))
 	}
 	shares := j.Allocation.Shares
@@ -88,8 +88,8 @@ func (r *Record) describeShares(j view.Job) {
 		for _, g := range share.Gres {
 			total.Add(view.GresName(g.Name, g.Type), int64(g.Count))
 		}
-		if nodes = append(nodes, share.Node); i+1 == len(shares) || held(shares[i+1]) != held(share) {
-			lines.add("  Nodes=%s %s", hostlist.Fold(nodes), held(share))
+		if nodes = append(nodes, share.Node); i+1 == len(shares) || describe(shares[i+1]) != describe(share) {
+			lines.add("  Nodes=%s %s", hostlist.Fold(nodes), describe(share))
 			nodes = nil
 		}
 	}
@@ -105,7 +105,7 @@ func (r *Record) describeRequest(j view.Job) {
 	r.addIf("Prefer", asked.Prefer)
 	r.addIf("Reservation", job.Reservation(j.Job))
 	r.add("OverSubscribe=%s Exclusive=%s Contiguous=%s Licenses=%s LicensesAlloc=%s Network=(null)",
-		job.OverSubscribe(asked), job.Exclusive(asked), format.Bit(asked.Contiguous), format.Null(job.LicensesText(asked.Licenses)), format.Null(j.LicensesHeld()))
+		job.OverSubscribe(asked), job.Exclusive(asked), format.Bit(asked.Contiguous), format.Null(job.LicensesText(asked.Licenses)), format.Null(j.LicensesAllocated()))
 	r.add("Command=%s", format.Null(p.Command))
 	r.addIf("SubmitLine", p.SubmitLine)
 	r.add("WorkDir=%s", p.WorkDir)

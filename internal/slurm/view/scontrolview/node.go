@@ -16,7 +16,7 @@ import (
 
 // Node describes a node. details adds the generic resources in use.
 func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (r Record) {
-	spec, machine, vitals := n.Spec, n.Machine.GetMachine(), n.Machine.GetVitals()
+	spec, machine, vitals := n.Spec, n.HostRecord.GetMachine(), n.HostRecord.GetVitals()
 	r.add("NodeName=%s%s CoresPerSocket=%d ", spec.Name, pair("Arch", machine.GetArchitecture()), spec.Layout.CoresPerSocket)
 	r.add("CPUAlloc=%d CPUEfctv=%d CPUTot=%d CPULoad=%.2f", n.Use.Cpus, n.CPUs(), node.CPUs(spec.Layout), vitals.GetLoad())
 	r.add("AvailableFeatures=%s", format.Null(n.Features()))
@@ -38,7 +38,7 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 	if len(n.Partitions) > 0 {
 		r.add("Partitions=%s ", strings.Join(n.Partitions, ","))
 	}
-	started := n.Machine.GetKeeperStart()
+	started := n.HostRecord.GetKeeperStart()
 	r.add("BootTime=%s SlurmdStartTime=%s",
 		format.Either(started == 0, "None", times.Format(machine.GetBootTime())), format.Either(started == 0, "None", times.Format(started)))
 	r.add("LastBusyTime=%s ResumeAfterTime=None SuspendTime=INFINITE", times.Format(cmp.Or(n.LastBusy, started)))
@@ -65,7 +65,7 @@ func Partition(c *view.Cluster, p *view.Partition) (r Record) {
 		format.Either(p.DefaultTime == 0, "NONE", units.Clock(p.DefaultTime)), format.YesNo(p.DisableRootJobs), p.Exclusivity(), p.GraceTime, format.YesNo(p.Hidden))
 	r.add("MaxNodes=%s MaxTime=%s MinNodes=%d LLN=%s MaxCPUsPerNode=%s MaxCPUsPerSocket=UNLIMITED",
 		format.IntOr(p.MaxNodes, "UNLIMITED"), units.Clock(p.MaxTime), p.MinNodes, format.YesNo(p.LeastLoaded), format.IntOr(p.MaxCpusPerNode, "UNLIMITED"))
-	r.add("Nodes=%s", format.Null(view.Fold(p.Members)))
+	r.add("Nodes=%s", format.Null(view.HostList(p.Members)))
 	r.add("PriorityJobFactor=%d PriorityTier=%d RootOnly=%s ReqResv=%s OverSubscribe=%s",
 		p.PriorityJobFactor, p.PriorityTier, format.YesNo(p.RootOnly), format.YesNo(p.RequiresReservation), p.OverSubscribe())
 	r.add("OverTimeLimit=%s PreemptMode=%s", overTime, c.Preemption(p))
@@ -78,7 +78,7 @@ func Partition(c *view.Cluster, p *view.Partition) (r Record) {
 	return r
 }
 
-// access writes who may use a partition: those allowed or, if there is no such list, those denied.
+// access writes who may use a partition: "AllowKEY=..." or, if there is only a list of those denied, "DenyKEY=...".
 func access(key string, allowed, denied []string) string {
 	if len(allowed) == 0 && len(denied) > 0 {
 		return "Deny" + key + "=" + strings.Join(denied, ",")
@@ -99,11 +99,11 @@ func Reservation(c *view.Cluster, v *api.Reservation, times units.TimeFormat) (r
 	list := func(names []string) string { return format.Null(strings.Join(names, ",")) }
 	r.add("ReservationName=%s StartTime=%s EndTime=%s Duration=%s", v.Name, times.Format(v.Start), times.Format(v.End), units.Clock(v.End-v.Start))
 	r.add("Nodes=%s NodeCnt=%d CoreCnt=%d Features=%s PartitionName=%s Flags=%s",
-		format.Null(v.Nodes), len(c.Among(v.Nodes)), cores, format.Null(v.Features), format.Null(v.Partition), strings.Join(view.ReservationFlags(v), ","))
+		format.Null(v.Nodes), len(c.NodesIn(v.Nodes)), cores, format.Null(v.Features), format.Null(v.Partition), strings.Join(view.ReservationFlags(v), ","))
 	r.add("TRES=%s", format.Null(tres.String()))
 	r.add("AllowedPartitions=(null) QOS=%s", list(v.Qos))
 	r.add("Users=%s Groups=%s Accounts=%s Licenses=%s State=%s BurstBuffer=(null)",
-		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(view.Counts(v.Licenses)), view.ReservationState(v, time.Now().Unix()))
+		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(view.CountsText(v.Licenses)), view.ReservationState(v, time.Now().Unix()))
 	r.add("MaxStartDelay=(null)")
 	return r
 }

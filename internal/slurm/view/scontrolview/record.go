@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
-// Record is the lines that describe one thing.
+// Record is the lines that describe one job, step, node, partition or reservation.
 type Record []string
 
 func (r *Record) add(line string, args ...any) {

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
+// TopologyPart is a switch, a block or a torus.
 type TopologyPart struct {
 	Kind  string `json:"type"`
 	Name  string `json:"name"`
@@ -17,6 +18,7 @@ type TopologyPart struct {
 	line  string
 }
 
+// TopologyParts lists the parts of a topology. Its switches must come children first, as package conf orders them.
 func TopologyParts(t *api.Topology) (parts []TopologyPart) {
 	add := func(kind, name, before string, hosts []string, after string) {
 		nodes := hostlist.Fold(hosts)

@@ -5,7 +5,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
 )
 
-// JSON has those of Slurm's keys that mean something here. Every pass backfills, so it counts for both schedulers.
+// JSON describes the statistics with those of Slurm's keys that mean something here. Slurm has a main scheduler and
+// a backfill scheduler. Sluice has one pass that does both, so the same figures serve both sets of keys.
 func JSON(d *api.Diagnostics, now int64) slurmjson.Document {
 	passes := d.Passes
 	o := slurmjson.Object{

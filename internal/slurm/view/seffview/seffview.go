@@ -17,7 +17,7 @@ import (
 
 const mib = 1 << 20
 
-// Use is what a run held and consumed. Times are in seconds, and memory in bytes.
+// Use is what a run was allocated and what it used. Times are in seconds, and memory in bytes.
 type Use struct {
 	*api.Job
 	nodes, cpus, memory int64
@@ -25,6 +25,7 @@ type Use struct {
 	cpu                 float64
 }
 
+// Measure adds up a run's steps.
 func Measure(run *api.JobRun, now int64) Use {
 	held := job.Held(run.Job)
 	u := Use{Job: run.Job, nodes: held.Get(job.TresNode), cpus: held.Get(job.TresCPU), memory: held.Get(job.TresMemory) * mib, wall: job.Elapsed(run.Job, now)}
@@ -35,14 +36,14 @@ func Measure(run *api.JobRun, now int64) Use {
 	return u
 }
 
-// peakMemory is the highest sum of the peaks of steps that ran at the same time.
+// peakMemory estimates a job's peak from the peaks of its steps: the highest sum over steps that ran at the same time.
 func peakMemory(steps []*api.Step) (peak int64) {
 	type change struct{ at, bytes int64 }
 	var changes []change
 	for _, s := range steps {
 		bytes := max(s.Usage.GetPeakMemory(), s.Usage.GetMaxRss())
 		peak = max(peak, bytes)
-		// Steps that only meet within one second are taken to follow each other.
+		// Times are whole seconds, so a step that ends in the second in which another starts is taken to precede it.
 		if s.EndTime != s.StartTime {
 			changes = append(changes, change{s.StartTime, bytes}, change{cmp.Or(s.EndTime, math.MaxInt64), -bytes})
 		}
@@ -56,8 +57,9 @@ func peakMemory(steps []*api.Step) (peak int64) {
 	return peak
 }
 
+// Write writes seff's report.
 func (u Use) Write(w io.Writer, cluster string) {
-	line := func(pattern string, args ...any) { fmt.Fprintln(w, format.Printable(fmt.Sprintf(pattern, args...))) }
+	line := func(pattern string, args ...any) { format.Linef(w, pattern, args...) }
 	line("Job ID: %d", u.Id)
 	if u.Array != nil {
 		line("Array Job ID: %s", job.Label(u.Job))
@@ -109,8 +111,8 @@ func size(bytes int64) string {
 	return fmt.Sprintf("%.2f %cB", n, "MGTP"[unit])
 }
 
-// Advice returns options for the next run: more of what ran out, or, after a
-// success, less of what went mostly unused. A run that was cut short says nothing of its needs.
+// Advice returns options for the next run. A job that ran out of memory or time should ask for more, and one that
+// succeeded may ask for less of what it left mostly unused. Any other ending says nothing about its needs.
 func (u Use) Advice() (options []string) {
 	const (
 		headroom    = 1.25
@@ -136,7 +138,7 @@ func (u Use) Advice() (options []string) {
 			options = append(options, fmt.Sprint("--cpus-per-task=", max(1, each)))
 		}
 	}
-	// Only the sum over nodes is known, and one node may have held all of it.
+	// --mem is for each node, but only the sum over nodes is known. To be safe, assume that one node used it all.
 	if need := headroom * float64(u.peak*u.nodes); u.peak > 0 && 2*max(need, float64(u.nodes*memoryGrain*mib)) <= float64(u.memory) {
 		options = append(options, memory(need))
 	}

@@ -6,6 +6,7 @@ package sinfoview
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,11 +34,11 @@ type (
 	measure = func(*view.Node) int64
 )
 
-// Any other field keeps apart the nodes that differ in it.
+// Nodes that differ in a field get separate lines, except for these fields.
 var (
-	// totals describe a line's nodes together.
+	// totals sum up a line's nodes.
 	totals = []string{"NodeList", "Nodes", "NodeAI", "NodeAIOT", "CPUsState"}
-	// ranges keep nodes apart only under --exact.
+	// ranges can show that nodes differ, as in "8+". They keep nodes apart only under --exact.
 	ranges = []string{"CPUs", "Sockets", "Cores", "Threads", "SocketCoreThread", "Memory", "Disk", "Weight", "FreeMem", "CPUsLoad"}
 )
 
@@ -54,7 +55,7 @@ func Fields() format.Fields[*Group] {
 
 func compareNodes(a, b *view.Node) int { return hostlist.Compare(a.Spec.Name, b.Spec.Name) }
 
-func limit(name string, letter byte, header string, seconds func(*view.Partition) int64) field {
+func timeLimit(name string, letter byte, header string, seconds func(*view.Partition) int64) field {
 	return format.Text(name, letter, header, func(g *Group) string {
 		switch s := seconds(g.partition); s {
 		case units.Unlimited:
@@ -64,7 +65,12 @@ func limit(name string, letter byte, header string, seconds func(*view.Partition
 		default:
 			return units.Compact(s)
 		}
-	}).By(func(g *Group) int64 { return seconds(g.partition) & (1<<63 - 1) }) // Unlimited comes last
+	}).By(func(g *Group) int64 {
+		if s := seconds(g.partition); s != units.Unlimited {
+			return s
+		}
+		return math.MaxInt64
+	})
 }
 
 func partitionFields() format.Fields[*Group] {
@@ -76,10 +82,10 @@ func partitionFields() format.Fields[*Group] {
 		format.Text("PartitionName", 'R', "PARTITION", name),
 		format.Count(ConfiguredOrder, 0, "ORDER", func(g *Group) int { return g.place }),
 		format.Text("Available", 'a', "AVAIL", func(g *Group) string {
-			return strings.TrimSuffix(strings.ToLower(g.partition.Status()), "ive")
+			return strings.Replace(strings.ToLower(g.partition.Status()), "inactive", "inact", 1)
 		}),
-		limit("Time", 'l', "TIMELIMIT", func(p *view.Partition) int64 { return p.MaxTime }),
-		limit("DefaultTime", 'L', "DEFAULTTIME", func(p *view.Partition) int64 { return p.DefaultTime }),
+		timeLimit("Time", 'l', "TIMELIMIT", func(p *view.Partition) int64 { return p.MaxTime }),
+		timeLimit("DefaultTime", 'L', "DEFAULTTIME", func(p *view.Partition) int64 { return p.DefaultTime }),
 		format.Text("Size", 's', "JOB_SIZE", func(g *Group) string {
 			least, most := max(1, g.partition.MinNodes), g.partition.MaxNodes
 			return format.Int(least) + format.Either(least == most, "", "-"+format.IntOr(most, "infinite"))
@@ -96,8 +102,9 @@ func partitionFields() format.Fields[*Group] {
 	}
 }
 
-// common is something that a line's nodes agree in. A line with no nodes, or an empty value, shows unset.
-func common(name string, letter byte, header, unset string, text func(*view.Node) string) field {
+// nodeText returns a field in which all the nodes of a line agree, so the first one can answer for them.
+// It shows unset for an empty value, and on a line with no nodes.
+func nodeText(name string, letter byte, header, unset string, text func(*view.Node) string) field {
 	return format.Text(name, letter, header, func(g *Group) string {
 		if len(g.nodes) == 0 {
 			return unset
@@ -106,8 +113,8 @@ func common(name string, letter byte, header, unset string, text func(*view.Node
 	})
 }
 
-// first measures a line's first node.
-func first(of measure) func(*Group) int64 {
+// ofFirstNode applies a measure to a line's first node.
+func ofFirstNode(of measure) func(*Group) int64 {
 	return func(g *Group) int64 {
 		if len(g.nodes) == 0 {
 			return 0
@@ -117,39 +124,39 @@ func first(of measure) func(*Group) int64 {
 }
 
 func nodeFields() format.Fields[*Group] {
-	state := first(func(n *view.Node) int64 { return int64(n.State()) })
-	list := format.Text("NodeList", 'N', "NODELIST", func(g *Group) string { return view.Fold(g.nodes) })
+	state := ofFirstNode(func(n *view.Node) int64 { return int64(n.State()) })
+	list := format.Text("NodeList", 'N', "NODELIST", func(g *Group) string { return view.HostList(g.nodes) })
 	list.Compare = func(a, b *Group) int { return slices.CompareFunc(a.nodes, b.nodes, compareNodes) }
 	return format.Fields[*Group]{
 		list,
 		format.Count("Nodes", 'D', "NODES", func(g *Group) int { return len(g.nodes) }),
 		format.Text("NodeAI", 'A', "NODES(A/I)", func(g *Group) string {
-			nodes, _ := view.Count(g.nodes)
+			nodes, _ := view.CountNodes(g.nodes)
 			return format.Int(nodes.Allocated) + "/" + format.Int(nodes.Idle)
 		}),
-		format.Text("NodeAIOT", 'F', "NODES(A/I/O/T)", func(g *Group) string { nodes, _ := view.Count(g.nodes); return nodes.String() }),
-		format.Text("CPUsState", 'C', "CPUS(A/I/O/T)", func(g *Group) string { _, cpus := view.Count(g.nodes); return cpus.String() }),
-		common("StateCompact", 't', "STATE", "n/a", func(n *view.Node) string { short, _ := n.State().Words(); return short }).By(state),
-		common("StateLong", 'T', "STATE", "n/a", func(n *view.Node) string { _, long := n.State().Words(); return long }).By(state),
-		common("StateComplete", 0, "STATECOMPLETE", "n/a", func(n *view.Node) string {
+		format.Text("NodeAIOT", 'F', "NODES(A/I/O/T)", func(g *Group) string { nodes, _ := view.CountNodes(g.nodes); return nodes.String() }),
+		format.Text("CPUsState", 'C', "CPUS(A/I/O/T)", func(g *Group) string { _, cpus := view.CountNodes(g.nodes); return cpus.String() }),
+		nodeText("StateCompact", 't', "STATE", "n/a", func(n *view.Node) string { short, _ := n.State().Words(); return short }).By(state),
+		nodeText("StateLong", 'T', "STATE", "n/a", func(n *view.Node) string { _, long := n.State().Words(); return long }).By(state),
+		nodeText("StateComplete", 0, "STATECOMPLETE", "n/a", func(n *view.Node) string {
 			return strings.ToLower(strings.Join(n.State().Names(), "+"))
 		}).By(state),
-		common("NodeHost", 'n', "HOSTNAMES", "", (*view.Node).Hostname),
-		common("NodeAddr", 'o', "NODE_ADDR", "", (*view.Node).Address),
-		common("Features", 'f', "AVAIL_FEATURES", "(null)", (*view.Node).Features),
-		common("features_act", 'b', "ACTIVE_FEATURES", "(null)", (*view.Node).Features),
-		common("Gres", 'G', "GRES", "(null)", (*view.Node).Gres),
-		common("GresUsed", 0, "GRES_USED", "(null)", (*view.Node).GresUsed),
-		common("AllocMem", 0, "ALLOCMEM", "0", func(n *view.Node) string { return format.Int(n.Use.MemoryMib) }).
-			By(first(func(n *view.Node) int64 { return n.Use.MemoryMib })),
-		common("Reservation", 'i', "RESERVATION", "", func(n *view.Node) string { return n.Use.Reservation }),
-		common("Comment", 0, "COMMENT", "(null)", func(n *view.Node) string { return n.Comment }),
-		common("Reason", 'E', "REASON", "none", func(n *view.Node) string { return n.Reason }),
-		common("User", 'u', "USER", "Unknown", func(n *view.Node) string { return n.ReasonUser }),
-		common("UserLong", 'U', "USER", "Unknown", func(n *view.Node) string {
+		nodeText("NodeHost", 'n', "HOSTNAMES", "", (*view.Node).Hostname),
+		nodeText("NodeAddr", 'o', "NODE_ADDR", "", (*view.Node).Address),
+		nodeText("Features", 'f', "AVAIL_FEATURES", "(null)", (*view.Node).Features),
+		nodeText("features_act", 'b', "ACTIVE_FEATURES", "(null)", (*view.Node).Features),
+		nodeText("Gres", 'G', "GRES", "(null)", (*view.Node).Gres),
+		nodeText("GresUsed", 0, "GRES_USED", "(null)", (*view.Node).GresUsed),
+		nodeText("AllocMem", 0, "ALLOCMEM", "0", func(n *view.Node) string { return format.Int(n.Use.MemoryMib) }).
+			By(ofFirstNode(func(n *view.Node) int64 { return n.Use.MemoryMib })),
+		nodeText("Reservation", 'i', "RESERVATION", "", func(n *view.Node) string { return n.Use.Reservation }),
+		nodeText("Comment", 0, "COMMENT", "(null)", func(n *view.Node) string { return n.Comment }),
+		nodeText("Reason", 'E', "REASON", "none", func(n *view.Node) string { return n.Reason }),
+		nodeText("User", 'u', "USER", "Unknown", func(n *view.Node) string { return n.ReasonUser }),
+		nodeText("UserLong", 'U', "USER", "Unknown", func(n *view.Node) string {
 			return format.Either(n.ReasonUser == "", "", n.ReasonUser+"("+format.Int(n.ReasonUid)+")")
 		}),
-		format.Quantity("TimeStamp", 'H', "TIMESTAMP", first(func(n *view.Node) int64 { return n.ReasonTime }),
+		format.Quantity("TimeStamp", 'H', "TIMESTAMP", ofFirstNode(func(n *view.Node) int64 { return n.ReasonTime }),
 			func(g *Group, at int64) string { return g.times.Format(at) }),
 		format.Fixed[*Group]("Version", 'v', "VERSION", slurm.Version),
 		format.Fixed[*Group]("Extra", 0, "EXTRA", "(null)"),
@@ -169,7 +176,7 @@ func free(n *view.Node) int64    { return vitals(n).GetFreeMemoryMib() }
 // load is in hundredths.
 func load(n *view.Node) int64 { return int64(vitals(n).GetLoad() * 100) }
 
-func vitals(n *view.Node) *api.Vitals { return n.Machine.GetVitals() }
+func vitals(n *view.Node) *api.Vitals { return n.HostRecord.GetVitals() }
 
 func (g *Group) bounds(of measure) (least, most int64) {
 	for i, n := range g.nodes {
@@ -187,6 +194,7 @@ func (g *Group) atLeast(of measure) string {
 	return format.Int(least) + format.Either(least == most, "", "+")
 }
 
+// sizeFields are the fields in which a line's nodes may differ. They show the least value with a +, or a range.
 func sizeFields() format.Fields[*Group] {
 	ranged := func(name string, letter byte, header string, of measure, text func(*Group, measure) string) field {
 		return format.Text(name, letter, header, func(g *Group) string { return text(g, of) }).

@@ -15,7 +15,7 @@ func JSON(c *view.Cluster, groups []*Group) slurmjson.Document {
 	return slurmjson.ListOf("sinfo", format.Each(groups, func(g *Group) slurmjson.Object { return g.json(partitions) }))
 }
 
-// json takes the description of each partition, in the order of the configuration.
+// json describes the line. partitions holds the JSON of every partition, by index, so that each is made only once.
 func (g *Group) json(partitions []slurmjson.Object) slurmjson.Object {
 	span := func(of measure) slurmjson.Object {
 		least, most := g.bounds(of)
@@ -29,7 +29,7 @@ func (g *Group) json(partitions []slurmjson.Object) slurmjson.Object {
 	if len(g.nodes) > 0 {
 		n, states = g.nodes[0], g.nodes[0].State().Names()
 	}
-	nodeTally, cpuTally := view.Count(g.nodes)
+	nodeTally, cpuTally := view.CountNodes(g.nodes)
 	cpuInfo, memoryInfo := counted(span(cpus), cpuTally), span(memory)
 	least, most := g.bounds(free)
 	cpuInfo["load"] = span(load)

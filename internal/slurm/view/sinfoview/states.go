@@ -8,7 +8,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
-// stateTests are the words of --states. Those with no test are states of Slurm's that no node has here.
+// stateTests gives the meaning of each word of --states. A nil test is for Slurm's states that no node ever has here:
+// they are accepted, and match nothing.
 var stateTests = []struct {
 	words string
 	test  func(node.State) bool
@@ -41,7 +42,8 @@ func StateNames() (names []string) {
 	return names
 }
 
-// ParseStates reads states of which a node needs any or, if & joins them, all. A ~ negates one.
+// ParseStates reads the value of --states into a test. A node needs any of the states or, if & joins them, all.
+// A leading ~ negates one.
 func ParseStates(list string) (func(node.State) bool, error) {
 	var tests []func(node.State) bool
 	for _, word := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '&' }) {

@@ -15,13 +15,14 @@ import (
 // Layout is a way to divide the nodes into sections.
 type Layout string
 
+// The layouts.
 const (
 	ByTorus     Layout = "torus"
 	BySwitch    Layout = "switch"
 	ByPartition Layout = "partition"
 )
 
-// Layouts has the most telling first.
+// Layouts lists the layouts, with those that show most of the network first.
 var Layouts = []Layout{ByTorus, BySwitch, ByPartition}
 
 // Section is nodes that are drawn together, under a title. A nil node is an empty place in a torus.
@@ -30,11 +31,12 @@ type Section struct {
 	Nodes []*view.Node
 	// Columns is the length of a row, if that has a meaning.
 	Columns int
-	// Of a torus with four dimensions or more, a section is Followed by another in its row, or is the last.
+	// A torus of four dimensions or more is drawn as rows of planes. Followed marks a plane that has another to its
+	// right, and Last one that ends its row.
 	Followed, Last bool
 }
 
-// Divide returns none if the cluster lacks what the layout shows.
+// Divide returns the sections of a layout, or none if the cluster has no such topology. uid is the reader's.
 func Divide(c *view.Cluster, l Layout, uid uint32) (all []Section) {
 	if l == ByPartition {
 		for _, p := range c.Partitions {
@@ -52,12 +54,12 @@ func Divide(c *view.Cluster, l Layout, uid uint32) (all []Section) {
 			continue
 		}
 		for _, leaf := range t.Switches {
-			if nodes := c.Among(leaf.Nodes); len(leaf.Children) == 0 && len(nodes) > 0 {
+			if nodes := c.NodesIn(leaf.Nodes); len(leaf.Children) == 0 && len(nodes) > 0 {
 				all = append(all, Section{Title: leaf.Name, Nodes: nodes})
 			}
 		}
 		for _, block := range t.Blocks {
-			all = append(all, Section{Title: block.Name, Nodes: c.Among(block.Nodes)})
+			all = append(all, Section{Title: block.Name, Nodes: c.NodesIn(block.Nodes)})
 		}
 	}
 	return all
@@ -80,7 +82,8 @@ func planes(c *view.Cluster, torus *api.Torus) (all []Section) {
 			slice.Followed = len(rest) > 1 && !slice.Last
 			coordinates := []string{"*", "*"}
 			for _, size := range rest {
-				coordinates, place = append(coordinates, fmt.Sprint(place%int(size))), place/int(size)
+				coordinates = append(coordinates, fmt.Sprint(place%int(size)))
+				place /= int(size)
 			}
 			slice.Title = strings.Join(coordinates, ",")
 		}
@@ -89,7 +92,8 @@ func planes(c *view.Cluster, torus *api.Torus) (all []Section) {
 	return all
 }
 
-// Sections divides the nodes by the wanted layout, or else by the most telling. It also names that layout, and all that the cluster has.
+// Sections divides the nodes by the wanted layout or, if the cluster lacks that, by the first of Layouts that it has.
+// It also returns the layout that it chose, and all those that it could have.
 func Sections(c *view.Cluster, wanted string, uid uint32) (sections []Section, chosen string, offered []string) {
 	for _, l := range Layouts {
 		if found := Divide(c, l, uid); len(found) > 0 {

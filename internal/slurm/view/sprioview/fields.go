@@ -17,7 +17,7 @@ type Row struct {
 	Cluster string
 }
 
-// A factor is shown weighted under its letter, and unweighted under the same in lower case.
+// factor is one part of a priority. Its capital letter shows it weighted, and its small letter from 0 to 1.
 type factor struct {
 	letter byte
 	header string
@@ -37,7 +37,7 @@ func factors() []factor {
 	}
 }
 
-// number is a column that has ofWeights in the row of weights.
+// number returns a numeric column, printed with the fmt verb. In the line of weights it shows ofWeights.
 func number(letter byte, header string, ofWeights func(Row) string, value func(Row) float64, verb string) format.Field[Row] {
 	return format.Text("", letter, header, func(r Row) string {
 		if r.JobPriority == nil {
@@ -47,6 +47,7 @@ func number(letter byte, header string, ofWeights func(Row) string, value func(R
 	}).By(func(r Row) int64 { return int64(value(r) * 1e9) })
 }
 
+// Fields returns every field. They have only letters, since sprio has no --Format.
 func Fields() format.Fields[Row] {
 	fixed := func(text string) func(Row) string { return func(Row) string { return text } }
 	table := format.Fields[Row]{

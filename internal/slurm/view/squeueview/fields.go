@@ -35,7 +35,7 @@ type (
 	step = view.Step
 )
 
-// programFields need Job.program, which is otherwise not fetched.
+// programFields names the fields that read Job.Program.
 var programFields = []string{"AllocNodes", "AllocSID", "Command", "StdErr", "StdIn", "StdOut", "WorkDir"}
 
 // JobFields returns every field of a job. Tables are built on demand, so that other commands do not pay for them at start-up.
@@ -58,10 +58,12 @@ func always[R any](R) bool { return true }
 
 func orNA(text string) string { return cmp.Or(text, "N/A") }
 
+// timestamp returns a field for a point in time, which shows N/A if there is none.
 func timestamp(name string, letter byte, header string, at func(row) int64) format.Field[row] {
 	return format.Quantity(name, letter, header, at, func(j row, at int64) string { return j.Queue.Time(at, "N/A") })
 }
 
+// duration returns a field for a number of seconds. UNLIMITED sorts last, and the value is never cut.
 func duration[R any](name string, letter byte, header string, seconds func(R) int64) format.Field[R] {
 	return format.Text(name, letter, header, func(r R) string { return units.Compact(seconds(r)) }).By(func(r R) int64 {
 		if s := seconds(r); s != units.Unlimited {
@@ -71,24 +73,28 @@ func duration[R any](name string, letter byte, header string, seconds func(R) in
 	}).Spilling(always)
 }
 
+// size returns a field for an amount of memory or disk.
 func size(name string, letter byte, header string, mib func(row) int64) format.Field[row] {
 	return format.Quantity(name, letter, header, mib, func(j row, mib int64) string { return j.Queue.Size(mib) })
 }
 
+// hostList returns a field for a host list, which sorts n2 before n10 and is never cut.
 func hostList[R any](name string, letter byte, header string, list func(R) string) format.Field[R] {
 	field := format.Text(name, letter, header, list).Spilling(always)
 	field.Compare = func(a, b R) int { return hostlist.Compare(list(a), list(b)) }
 	return field
 }
 
+// optional returns a field for a count that shows unset in place of zero.
 func optional(name string, letter byte, header, unset string, count func(row) uint32) format.Field[row] {
 	return format.Quantity(name, letter, header, func(j row) int64 { return int64(count(j)) },
 		func(_ row, n int64) string { return format.IntOr(n, unset) })
 }
 
+// identityFields say which job it is, and whose.
 func identityFields() format.Fields[row] {
 	return format.Fields[row]{
-		format.Text("JobArrayID", 'i', "JOBID", row.Label).By(row.Place),
+		format.Text("JobArrayID", 'i', "JOBID", row.Label).By(row.SortKey),
 		format.Count("JobID", 'A', "JOBID", func(j row) uint32 { return j.Id }),
 		format.Count("ArrayJobID", 'F', "ARRAY_JOB_ID", func(j row) uint32 { return cmp.Or(j.Array.GetJobId(), j.Id) }),
 		format.Text("ArrayTaskID", 'K', "ARRAY_TASK_ID", row.Tasks).By(func(j row) int64 { return int64(j.Task()) }),
@@ -113,15 +119,16 @@ func identityFields() format.Fields[row] {
 	}
 }
 
+// progressFields say how far the job has come.
 func progressFields() format.Fields[row] {
 	priority := func(j row) int64 { return int64(j.Priority) }
 	return format.Fields[row]{
 		format.Text("StateCompact", 't', "ST", func(j row) string { return job.StateCode(job.Shown(j.Job)) }),
 		format.Text("State", 'T', "STATE", func(j row) string { return job.StateName(job.Shown(j.Job)) }),
-		format.Text("Reason", 'r', "REASON", row.Why),
+		format.Text("Reason", 'r', "REASON", row.ReasonText),
 		{
-			Name: "ReasonList", Letter: 'R', Header: "NODELIST(REASON)", Text: row.Where,
-			TitleSpills: true, Spills: func(j row) bool { return j.Where() == j.Allocation.GetNodes() },
+			Name: "ReasonList", Letter: 'R', Header: "NODELIST(REASON)", Text: row.NodesOrReason,
+			TitleSpills: true, Spills: func(j row) bool { return j.NodesOrReason() == j.Allocation.GetNodes() },
 		},
 		format.Text("Cause", 0, "CAUSE", func(j row) string { return format.Null(j.Cause) }),
 		format.Text("Dependency", 'E', "DEPENDENCY", func(j row) string { return format.Null(job.DependencyText(j.Dependency)) }),
@@ -136,17 +143,17 @@ func progressFields() format.Fields[row] {
 		hostList("BatchHost", 'B', "EXEC_HOST", func(j row) string { return cmp.Or(j.BatchHost(), "n/a") }),
 		duration("TimeUsed", 'M', "TIME", row.Elapsed),
 		duration("TimeLimit", 'l', "TIME_LIMIT", func(j row) int64 { return cmp.Or(j.TimeLimit, units.Unlimited) }),
-		duration("TimeLeft", 'L', "TIME_LEFT", row.Left),
+		duration("TimeLeft", 'L', "TIME_LEFT", row.TimeLeft),
 		duration("MinTime", 0, "TIME_MIN", func(j row) int64 { return j.Queueing.TimeMin }),
 		timestamp("SubmitTime", 'V', "SUBMIT_TIME", func(j row) int64 { return j.SubmitTime }),
 		timestamp("EligibleTime", 0, "ELIGIBLE_TIME", func(j row) int64 { return j.EligibleTime }),
 		timestamp("AccrueTime", 0, "ACCRUE_TIME", func(j row) int64 { return j.EligibleTime }),
-		timestamp("LastSchedEval", 0, "LAST_SCHED_EVAL", row.Considered),
+		timestamp("LastSchedEval", 0, "LAST_SCHED_EVAL", row.LastEvaluated),
 		timestamp("StartTime", 'S', "START_TIME", row.Start).By(func(j row) int64 { return cmp.Or(j.Start(), math.MaxInt64) }),
 		timestamp("EndTime", 'e', "END_TIME", row.End),
 		timestamp("Deadline", 0, "DEADLINE", func(j row) int64 { return j.Queueing.Deadline }),
 		timestamp("PreemptTime", 0, "PREEMPT_TIME", func(j row) int64 { return j.PreemptTime }),
-		format.Count("PendingTime", 0, "PENDING_TIME", func(j row) int64 { return j.Considered() - j.SubmitTime }),
+		format.Count("PendingTime", 0, "PENDING_TIME", func(j row) int64 { return j.LastEvaluated() - j.SubmitTime }),
 		format.Count("RestartCnt", 0, "RESTART_COUNT", func(j row) uint32 { return j.Run }),
 		format.Text("Requeue", 0, "REQUEUE", func(j row) string { return format.Bit(j.Requeues()) }),
 		format.Text("exit_code", 0, "EXIT_CODE", func(j row) string { return job.ExitText(j.Exit) }),
@@ -154,6 +161,7 @@ func progressFields() format.Fields[row] {
 	}
 }
 
+// requestFields say what the job asks for.
 func requestFields() format.Fields[row] {
 	per := func(name string, letter byte, header string, basis api.GresBasis) format.Field[row] {
 		return format.Text(name, letter, header, func(j row) string { return orNA(j.TresPer(basis)) })
@@ -181,9 +189,9 @@ func requestFields() format.Fields[row] {
 		format.Text("Feature", 'f', "FEATURES", func(j row) string { return format.Null(j.Resources.Constraint) }),
 		format.Text("Prefer", 0, "PREFER", func(j row) string { return format.Null(j.Resources.Prefer) }),
 		format.Text("Licenses", 'W', "LICENSES", func(j row) string { return format.Null(job.LicensesText(j.Resources.Licenses)) }),
-		format.Text("LicensesAlloc", 0, "LICENSES_ALLOC", func(j row) string { return format.Null(j.LicensesHeld()) }),
-		hostList("ReqNodes", 'n', "REQ_NODES", func(j row) string { return view.Folded(j.Resources.Nodes) }),
-		hostList("ExcNodes", 'x', "EXC_NODES", func(j row) string { return view.Folded(j.Resources.ExcludedNodes) }),
+		format.Text("LicensesAlloc", 0, "LICENSES_ALLOC", func(j row) string { return format.Null(j.LicensesAllocated()) }),
+		hostList("ReqNodes", 'n', "REQ_NODES", func(j row) string { return view.FoldList(j.Resources.Nodes) }),
+		hostList("ExcNodes", 'x', "EXC_NODES", func(j row) string { return view.FoldList(j.Resources.ExcludedNodes) }),
 		format.Text("Contiguous", 'O', "CONTIGUOUS", func(j row) string { return format.Bit(j.Resources.Contiguous) }),
 		format.Text("OverSubscribe", 'h', "OVER_SUBSCRIBE", func(j row) string { return job.OverSubscribe(j.Resources) }),
 		format.Text("Exclusive", 0, "EXCLUSIVE", func(j row) string { return job.Exclusive(j.Resources) }),
@@ -205,6 +213,7 @@ func requestFields() format.Fields[row] {
 	}
 }
 
+// scriptFields say what the job runs, and where its output goes.
 func scriptFields() format.Fields[row] {
 	file := func(name, header string, descriptor int) format.Field[row] {
 		return format.Text(name, 0, header, func(j row) string {
@@ -226,7 +235,8 @@ func scriptFields() format.Fields[row] {
 	}
 }
 
-// AbsentFields are for features that no job has here.
+// AbsentFields returns Slurm's fields for features that Sluice lacks. Scripts may still ask for them, and get the value
+// that Slurm shows for a job that does not use the feature.
 func AbsentFields() format.Fields[row] {
 	fixed := format.Fixed[row]
 	return format.Fields[row]{
@@ -260,11 +270,12 @@ func AbsentFields() format.Fields[row] {
 	}
 }
 
+// StepFields returns the fields of `squeue --steps`.
 func StepFields() format.Fields[step] {
 	fixed := format.Fixed[step]
 	id := format.Text("StepID", 'i', "STEPID", step.Label)
 	id.Compare = func(a, b step) int { // as unsigned, named steps come last
-		return cmp.Or(cmp.Compare(a.Job.Place(), b.Job.Place()), cmp.Compare(uint32(a.Id), uint32(b.Id)))
+		return cmp.Or(cmp.Compare(a.Job.SortKey(), b.Job.SortKey()), cmp.Compare(uint32(a.Id), uint32(b.Id)))
 	}
 	gres := func(s step) string {
 		return format.Null(format.Join(s.Gres, func(g *api.GresShare) string {

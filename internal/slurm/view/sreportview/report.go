@@ -42,6 +42,7 @@ type Report struct {
 
 const hour = 3600
 
+// TimeUnit is a way to show usage: in a unit of time, as a percentage, or both.
 type TimeUnit struct {
 	// Name is the value of --time that chooses the unit.
 	Name    string
@@ -50,17 +51,19 @@ type TimeUnit struct {
 	percent bool
 }
 
+// TimeUnits lists the values of --time. The first is the default.
 var TimeUnits = [...]TimeUnit{
 	{"Minutes", "Minutes", 60, false}, {"Seconds", "Seconds", 1, false}, {"Hours", "Hours", hour, false}, {"Percent", "Percentage of Total", 0, true},
 	{"SecPer", "Seconds/Percentage of Total", 1, true}, {"MinPer", "Minutes/Percentage of Total", 60, true}, {"HourPer", "Hours/Percentage of Total", hour, true},
 }
 
-// Kind is a report, with the keys that it takes besides the common ones.
+// Kind is a kind of report, such as `cluster Utilization`. Keys lists the conditions that it takes besides the common ones.
 type Kind struct {
 	Family, Name, Keys string
 	Write              func(*Report) error
 }
 
+// Kinds lists the reports.
 func Kinds() []Kind {
 	return []Kind{
 		{"cluster", "Utilization", "", (*Report).utilization},

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
-// sizeLine is an account's usage, or its count of jobs, by size of job, and in all.
+// sizeLine is one account's line in the report of job sizes: its usage, or its number of jobs, in each range of sizes.
 type sizeLine struct {
 	account string
 	bySize  []int64
@@ -93,7 +93,8 @@ func (r *Report) sizeLines(bounds []int64) ([]*sizeLine, error) {
 	return slices.SortedFunc(maps.Values(lines), func(a, b *sizeLine) int { return cmp.Compare(a.account, b.account) }), nil
 }
 
-// sizedUnder is the line that an account's jobs count in: the nearest of those asked for, or else root.
+// sizedUnder returns the account in whose line an account's jobs count: the nearest ancestor that Accounts= names,
+// or else root. Under FlatView each account has its own line.
 func (r *Report) sizedUnder(name string) string {
 	path := r.path(name)
 	for _, above := range slices.Backward(path) {

@@ -49,7 +49,7 @@ type line struct {
 	seconds       job.Tres
 }
 
-// cell is a line for one resource.
+// cell is what is printed as one row: a line's usage of one resource.
 type cell struct {
 	*line
 	tres string
@@ -80,7 +80,7 @@ func (l *line) add(other *line) {
 	}
 }
 
-// path lists the accounts from root down to one. An account that is gone counts as one of root's.
+// path lists the accounts from root down to name. An account that has been deleted counts as a child of root.
 func (r *Report) path(name string) []string {
 	path := []string{name}
 	for name != account.Root {

@@ -61,7 +61,7 @@ func minutes(list []*api.Weight) string {
 
 // Fields returns the columns. They read t only when a line is written, so a format can be checked before t is filled in.
 func (t *Tree) Fields() format.Fields[*api.Standing] {
-	// The top of the tree has no siblings to be compared with.
+	// Shares are relative to siblings, so root, which has none, leaves those columns empty.
 	below := func(s *api.Standing, text string) string { return format.Either(s.Depth > 0, text, "") }
 	return format.Fields[*api.Standing]{
 		format.Sized("Account", -20, func(s *api.Standing) string {

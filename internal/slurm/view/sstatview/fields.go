@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
+// DefaultFormat is the columns that sstat shows without --format.
 const DefaultFormat = "JobID,AllocTRES,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS," +
 	"MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq," +
 	"ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,AveDiskRead," +
@@ -35,7 +36,7 @@ type metric struct {
 	text  func(Row, int64) string
 }
 
-// statistic words what a metric comes to over a row's tasks.
+// statistic sums a metric up over a row's tasks, and writes the result.
 type statistic func(Row, metric) string
 
 func (r Row) sum(m metric) (total, tasks int64) {
@@ -57,7 +58,8 @@ func average(r Row, m metric) string {
 	return m.text(r, sum/max(1, tasks))
 }
 
-// extreme returns the statistics of the highest task, or with a sign of -1 the lowest: its value, node and rank.
+// extreme returns three statistics of the task with the highest value, or with a sign of -1 the lowest:
+// the value, the task's node and its rank.
 func extreme(sign int64) [3]statistic {
 	find := func(r Row, m metric) (node string, best *hostpb.TaskStatus) {
 		for _, n := range r.Nodes {
@@ -76,6 +78,7 @@ func extreme(sign int64) [3]statistic {
 	}
 }
 
+// Fields returns every field.
 func Fields() format.Fields[Row] {
 	count := func(_ Row, n int64) string { return format.Int(n) }
 	size := func(r Row, n int64) string {

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
+// Writer writes explanations, with a blank line between them.
 type Writer struct {
 	to    io.Writer
 	now   int64
@@ -27,13 +28,14 @@ func NewWriter(to io.Writer, now time.Time, times units.TimeFormat) *Writer {
 
 // Omitted says how many parts of an array or heterogeneous job were not explained.
 func (w *Writer) Omitted(id uint32, parts uint64) {
-	w.linef("Not shown: %s of job %d.", counted(parts, "other part"), id)
+	w.linef("Not shown: %s of job %d.", format.Counted(parts, "other part"), id)
 }
 
 func (w *Writer) linef(text string, args ...any) {
-	fmt.Fprintln(w.to, format.Printable(fmt.Sprintf(text, args...)))
+	format.Linef(w.to, text, args...)
 }
 
+// Explain says why one job waits, or else where it runs or how it ended.
 func (w *Writer) Explain(e *api.Explanation) {
 	if w.begun {
 		w.linef("")
@@ -66,7 +68,7 @@ func (w *Writer) details(e *api.Explanation) {
 		w.linef("  Nodes:    %s", nodeSummary(e.Nodes))
 	}
 	if e.Ahead > 0 {
-		w.linef("  Ahead:    %s%s", counted(e.Ahead, "job"), format.Either(len(e.FirstAhead) == 0, "", ", led by "+w.jobs(e.FirstAhead)))
+		w.linef("  Ahead:    %s%s", format.Counted(e.Ahead, "job"), format.Either(len(e.FirstAhead) == 0, "", ", led by "+w.jobs(e.FirstAhead)))
 	}
 	if len(e.WaitsFor) > 0 {
 		w.linef("  Running:  %s", w.jobs(e.WaitsFor))
@@ -92,16 +94,16 @@ func (w *Writer) details(e *api.Explanation) {
 func needs(j *api.Job) string {
 	r := j.Resources
 	asked := job.Requested(r)
-	parts := []string{counted(uint64(asked.Get(job.TresCPU)), "CPU")}
+	parts := []string{format.Counted(asked.Get(job.TresCPU), "CPU")}
 	if memory := asked.Get(job.TresMemory); memory > 0 {
 		parts = append(parts, units.Memory(memory)+" of memory")
 	}
 	if gpus := job.GPUs(r); gpus > 0 {
-		parts = append(parts, counted(uint64(gpus), "GPU"))
+		parts = append(parts, format.Counted(gpus, "GPU"))
 	}
 	text := strings.Join(parts, ", ")
 	if whole := r.GetSharing() == api.Sharing_SHARING_EXCLUSIVE; r.GetMinNodes() > 0 || whole {
-		text += " on " + counted(uint64(job.MinNodes(r)), format.Either(whole, "whole node", "node"))
+		text += " on " + format.Counted(job.MinNodes(r), format.Either(whole, "whole node", "node"))
 	}
 	if j.TimeLimit <= 0 {
 		return text + " with no time limit"
@@ -120,6 +122,7 @@ var hindrances = [...]string{
 	api.Hindrance_HINDRANCE_PROMISED:       "kept for jobs that are ahead",
 }
 
+// nodeSummary says how many nodes could take the job, and what keeps each of them from it now.
 func nodeSummary(counts []*api.NodeCount) string {
 	var parts []string
 	var total uint32
@@ -145,10 +148,6 @@ func (w *Writer) jobs(jobs []*api.Job) string {
 		parts = append(parts, fmt.Sprintf("%s (%s)", job.Label(j), about))
 	}
 	return strings.Join(parts, ", ")
-}
-
-func counted(n uint64, noun string) string {
-	return fmt.Sprintf("%d %s%s", n, noun, format.Either(n == 1, "", "s"))
 }
 
 // Lines is what `sluice why` prints of one explanation.

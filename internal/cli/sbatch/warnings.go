@@ -15,9 +15,9 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 )
 
-// doubts returns notes on what is accepted but is unlikely to do what was meant.
-// Files are judged as this host sees them, which may not be as the nodes do.
-func doubts(spec *api.JobSpec) (notes []string) {
+// warnings returns notes on options that are valid but probably mistakes, such as an output file that cannot be written.
+// They are only notes, because files are checked on this host and the nodes may see them differently.
+func warnings(spec *api.JobSpec) (notes []string) {
 	notef := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
 	program := spec.Program
 	for _, file := range []struct {
@@ -62,7 +62,8 @@ func readable(pattern string) error {
 	return unix.Access(pattern, unix.R_OK)
 }
 
-// writable checks a file, or else the nearest folder above it that exists: the job makes the rest.
+// writable checks an output file or, if it does not exist, the nearest folder above it that does. The job creates the
+// folders in between.
 func writable(pattern string) error {
 	path := pattern
 	for {

@@ -10,8 +10,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 )
 
-// change applies scontrol's settings to a draft of target, and to target only if all are good.
-func change[T proto.Message](target T, settings []*api.Setting, table func(draft T) []key) (notes []string, err error) {
+// applyEdits applies scontrol's settings to target, all or none: it works on a copy, and keeps that only if every one is good.
+// table returns the keys, bound to the copy.
+func applyEdits[T proto.Message](target T, settings []*api.Setting, table func(draft T) []key) (notes []string, err error) {
 	var r report
 	draft := proto.CloneOf(target)
 	keys := table(draft)
@@ -37,7 +38,7 @@ func change[T proto.Message](target T, settings []*api.Setting, table func(draft
 	return notes, err
 }
 
-// editSigned serves Nodes=+a,-b.
+// editSigned applies edits of the form "+a,-b" to a host list.
 func editSigned(current, edits string) (_ string, err error) {
 	for edit := range strings.SplitSeq(strings.NewReplacer(",+", "\n+", ",-", "\n-").Replace(edits), "\n") {
 		if current, err = editList(current, strings.TrimLeft(edit, "+-"), strings.HasPrefix(edit, "+")); err != nil {
@@ -47,7 +48,7 @@ func editSigned(current, edits string) (_ string, err error) {
 	return current, nil
 }
 
-// editList serves Key+=Value and Key-=Value.
+// editList adds items to a list, for Key+=Value, or removes them, for Key-=Value.
 func editList(current, edit string, add bool) (string, error) {
 	items, err := hostlist.Expand(strings.TrimSuffix(current, null))
 	if err != nil {

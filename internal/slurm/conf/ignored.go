@@ -6,19 +6,19 @@ import "os"
 const (
 	lacking      = "Sluice does not support it"
 	noPowerSaver = "Sluice does not power nodes up or down"
-	outdated     = "it is outdated, in Slurm too"
+	obsolete     = "it is outdated, in Slurm too"
 	contained    = "jobs are always bound and contained"
 	recorded     = "history and accounts are built in"
 	joined       = "hosts find each other through `sluice init` and `sluice agent --join`"
 )
 
-// inertKeys are the keys of slurm.conf that Sluice knows and does not honour.
-func inertKeys() []key {
+// ignoredKeys are the keys of slurm.conf that Sluice knows and does not honour.
+func ignoredKeys() []key {
 	return []key{
 		// Guards and limits.
 		{"JobSubmitPlugins", refused("Sluice runs no submit plugin")},
-		{"MaxStepCount", ceiling("Sluice allows every job ten million steps", 40_000)},
-		{"MaxTasksPerNode", ceiling("Sluice limits the tasks on a node by its CPUs", 512)},
+		{"MaxStepCount", unenforcedLimit("Sluice allows every job ten million steps", 40_000)},
+		{"MaxTasksPerNode", unenforcedLimit("Sluice limits the tasks on a node by its CPUs", 512)},
 		{"MCSPlugin", refused("Sluice has no security labels")},
 		{"UsePAM", refused("Sluice does not run jobs through PAM", "0", "no", "false")},
 		{"JobContainerType NamespaceType", refused("Sluice gives jobs no namespace of their own")},
@@ -47,7 +47,7 @@ func inertKeys() []key {
 			needless("Sluice acts on events, not at intervals")},
 		{"FastSchedule CacheGroups SchedulerPort SchedulerAuth SchedulerRootFilter CheckpointType JobCheckpointDir MemLimitEnforce " +
 			"ChosLoc Layouts SallocDefaultCommand ExtSensorsFreq ExtSensorsType PowerParameters PowerPlugin SlurmctldPlugstack SlurmdPlugstack",
-			needless(outdated)},
+			needless(obsolete)},
 
 		// What Sluice lacks.
 		{"SuspendProgram ResumeProgram ResumeFailProgram SuspendTime SuspendTimeout ResumeTimeout SuspendRate ResumeRate " +
@@ -78,7 +78,7 @@ func inertKeys() []key {
 // unlisted keeps a key out of `scontrol show config`.
 func (v value) unlisted() value { return value{set: v.set} }
 
-// loadCgroup reads cgroup.conf, which can ask for nothing but what is always done.
+// loadCgroup reads cgroup.conf. Sluice always confines jobs, so the file can change nothing, and only gets warnings.
 func (l *loader) loadCgroup() {
 	keys := []key{
 		{"ConstrainCores ConstrainDevices ConstrainRAMSpace ConstrainSwapSpace", unsupported(contained, "yes", "true", "1")},
@@ -87,7 +87,7 @@ func (l *loader) loadCgroup() {
 		{"CgroupAutomount CgroupMountpoint CgroupPlugin CgroupSlice CgroupReleaseAgentDir CgroupJobIdPaths IgnoreSystemd IgnoreSystemdOnFailure " +
 			"SystemdTimeout EnableControllers EnableExtraControllers SignalChildrenProcesses TaskAffinity MinRAMSpace AllowedDevicesFile",
 			needless("Sluice finds and arranges its cgroups itself")},
-		{"ConstrainKmemSpace AllowedKmemSpace MaxKmemPercent MinKmemSpace", needless(outdated)},
+		{"ConstrainKmemSpace AllowedKmemSpace MaxKmemPercent MinKmemSpace", needless(obsolete)},
 	}
 	for _, ln := range l.readBeside("cgroup.conf") {
 		l.apply(keys, ln)
