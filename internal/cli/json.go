@@ -17,7 +17,8 @@ func DataOptions[T any](on func(*T) *bool) (options []Option[T]) {
 		options = append(options, Option[T]{Spec: spec, Set: func(target *T, value string) error {
 			*on(target) = true
 			if name := strings.TrimPrefix(value, "data_parser/"); name != "" && name != "latest" && name != slurmjson.DataParser {
-				return fault.Hintf("unsupported data parser", "--%s=%s is not available; Sluice writes %s", language, value, slurmjson.DataParser)
+				return fault.Hintf("unsupported data parser", "--%s=%s is not available; Sluice writes %s",
+					language, value, slurmjson.DataParser)
 			}
 			return nil
 		}})

@@ -25,7 +25,8 @@ type Option[T any] struct {
 func Specs[T any](options []Option[T]) []getopt.Spec {
 	specs := make([]getopt.Spec, len(options))
 	for i := range options {
-		if specs[i] = options[i].Spec; options[i].Set == nil {
+		specs[i] = options[i].Spec
+		if options[i].Set == nil {
 			specs[i].Absent = cmp.Or(specs[i].Absent, "it has no effect")
 		}
 	}
@@ -43,7 +44,8 @@ func Parse[T any](c *Call, options []Option[T], target *T, order getopt.Order) (
 		if option.Refused {
 			return nil, fault.Hintf(fault.Kind("--"+option.Long+" is not supported"), "%s", option.Absent)
 		}
-		if c.given = append(c.given, option.Long); option.Set == nil {
+		c.given = append(c.given, option.Long)
+		if option.Set == nil {
 			c.Notef("--%s has no effect in Sluice", option.Long)
 		} else if err := option.Set(target, match.Value); err != nil {
 			return nil, err

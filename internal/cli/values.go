@@ -23,7 +23,8 @@ func CheckCluster(asked, cluster string) error {
 		if !strings.EqualFold(name, cluster) && name != "all" {
 			kind := "'" + asked + "' can't be reached now, or it is an invalid entry for --cluster.  " +
 				"Use 'sacctmgr list clusters' to see available clusters."
-			return fault.Hintf(fault.Kind(kind), "this cluster is %s", cluster).After("No cluster '" + name + "' known by database.")
+			return fault.Hintf(fault.Kind(kind), "this cluster is %s", cluster).
+				After("No cluster '" + name + "' known by database.")
 		}
 	}
 	return nil

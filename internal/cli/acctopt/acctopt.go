@@ -31,7 +31,8 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 
 // PlainOptions is TableOptions with a --verbose that has no effect, for sacctmgr, sreport and sshare.
 func PlainOptions[T any](table func(*T) *Table) []cli.Option[T] {
-	return append(TableOptions(table), cli.Option[T]{Spec: getopt.Spec{Long: "verbose", Short: 'v', Absent: "there is nothing more to show"}})
+	return append(TableOptions(table),
+		cli.Option[T]{Spec: getopt.Spec{Long: "verbose", Short: 'v', Absent: "there is nothing more to show"}})
 }
 
 // JSONOptions returns --json and --yaml.

@@ -65,9 +65,11 @@ func OnNode(node, name string, argv ...string) *exec.Cmd {
 	}, argv...)...)
 	cmd.Args[0] = "sluice"
 	// These would ask for more tasks, or redirect and label the output.
+	unwanted := []string{
+		"SLURM_NTASKS_PER_", "SLURM_LABELIO=", "SRUN_INPUT=", "SRUN_OUTPUT=", "SLURM_STDINMODE=", "SLURM_STDOUTMODE=",
+	}
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return slices.ContainsFunc([]string{"SLURM_NTASKS_PER_", "SLURM_LABELIO=", "SRUN_INPUT=", "SRUN_OUTPUT=", "SLURM_STDINMODE=", "SLURM_STDOUTMODE="},
-			func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
+		return slices.ContainsFunc(unwanted, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
 	})
 	cmd.Stderr = os.Stderr
 	return cmd

@@ -26,7 +26,9 @@ var Command = &cli.Command{
 }
 
 func options() []cli.Option[bool] {
-	return []cli.Option[bool]{cli.Switch("certificate", 0, "print the certificate that callers trust, in PEM", func(on *bool) *bool { return on })}
+	return []cli.Option[bool]{
+		cli.Switch("certificate", 0, "print the certificate that callers trust, in PEM", func(on *bool) *bool { return on }),
+	}
 }
 
 func describe(ctx context.Context, c *cli.Call) error {
@@ -42,7 +44,8 @@ func describe(ctx context.Context, c *cli.Call) error {
 	case certificate:
 		fmt.Fprint(c.Out, endpoint.Certificate)
 	case endpoint.Url == "":
-		return fault.Hintf("this cluster does not serve the JSON API", "start it with `sluice up --api PORT`, or at a site with `sluice controller --api PORT`")
+		return fault.Hintf("this cluster does not serve the JSON API",
+			"start it with `sluice up --api PORT`, or at a site with `sluice controller --api PORT`")
 	default:
 		fmt.Fprintln(c.Out, endpoint.Url)
 	}

@@ -106,7 +106,8 @@ func summarise(out io.Writer, c *api.Config) {
 			detected = append(detected, n.Name)
 		}
 	}
-	fmt.Fprintf(out, "Cluster %s: %s, %s, %s\n", c.ClusterName, format.Counted(len(c.Nodes), "node"), format.Counted(cpus, "CPU"), format.Counted(gpus, "GPU"))
+	fmt.Fprintf(out, "Cluster %s: %s, %s, %s\n",
+		c.ClusterName, format.Counted(len(c.Nodes), "node"), format.Counted(cpus, "CPU"), format.Counted(gpus, "GPU"))
 	if len(detected) > 0 {
 		fmt.Fprintf(out, "Counted as 1 CPU each until their agents report: %s\n", hostlist.Fold(detected))
 	}

@@ -44,13 +44,15 @@ Warnings:
 	if got, err := check(t, lab, "."); got != want || err != nil {
 		t.Errorf("got %v and\n%s", err, got)
 	}
-	if got, err := check(t, lab, "slurm.conf", "--strict", "--settings"); err == nil || !strings.Contains(got, "  MinJobAge=300 sec\n") {
+	got, err := check(t, lab, "slurm.conf", "--strict", "--settings")
+	if err == nil || !strings.Contains(got, "  MinJobAge=300 sec\n") {
 		t.Errorf("got %v and\n%s", err, got)
 	}
 }
 
 func TestAFaultIsAnErrorWithItsLine(t *testing.T) {
-	if got, err := check(t, lab+"KillWait=soon\n", "slurm.conf"); got != "" || err == nil || !strings.HasPrefix(err.Error(), "slurm.conf:6: KillWait: ") {
+	got, err := check(t, lab+"KillWait=soon\n", "slurm.conf")
+	if got != "" || err == nil || !strings.HasPrefix(err.Error(), "slurm.conf:6: KillWait: ") {
 		t.Errorf("got %v and\n%s", err, got)
 	}
 }

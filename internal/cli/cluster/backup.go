@@ -18,8 +18,9 @@ import (
 // Backup is `sluice backup`.
 var Backup = &cli.Command{
 	Name: "backup", Summary: "Write a site's queue, history, accounts, configuration and keys to a file.", Operands: "FILE",
-	Details: "The file is replaced only by a whole backup. Whoever reads it can act as the cluster. With -, it goes to standard output.",
-	Run:     backup,
+	Details: "The file is replaced only by a whole backup. Whoever reads it can act as the cluster. " +
+		"With -, it goes to standard output.",
+	Run: backup,
 }
 
 func backup(ctx context.Context, c *cli.Call) error {

@@ -37,7 +37,8 @@ func parseForSite[T any](c *cli.Call, options []cli.Option[T], target *T, count 
 // Token is `sluice token`.
 var Token = &cli.Command{
 	Name: "token", Summary: "Print a token with which hosts can join.",
-	Details: "The roles are compute, login, admin and controller. Any number of hosts can use a token until it expires or a host is revoked.",
+	Details: "The roles are compute, login, admin and controller. " +
+		"Any number of hosts can use a token until it expires or a host is revoked.",
 	Options: func() []getopt.Spec { return cli.Specs(tokenOptions) },
 	Run: func(ctx context.Context, c *cli.Call) error {
 		request := &api.GetTokenRequest{Roles: uint32(auth.Compute), Life: int64(time.Hour.Seconds())}
@@ -97,7 +98,8 @@ var Hosts = &cli.Command{
 		out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(out, "HOST\tROLES\tADDRESS\tSTATE")
 		for _, m := range status.Members {
-			fmt.Fprintf(out, "%s\t%v\t%s\t%s\n", m.Member.Name, auth.Roles(m.Member.Roles), format.Printable(m.Member.Address), memberState(status, m))
+			fmt.Fprintf(out, "%s\t%v\t%s\t%s\n",
+				m.Member.Name, auth.Roles(m.Member.Roles), format.Printable(m.Member.Address), memberState(status, m))
 		}
 		return out.Flush()
 	},

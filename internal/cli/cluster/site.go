@@ -43,11 +43,17 @@ var initOptions = []cli.Option[daemon.Founding]{
 	{Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "use this slurm.conf, and write none"},
 		Set: func(f *daemon.Founding, path string) (err error) { f.Config, err = filepath.Abs(path); return err }},
 	foundingAddress, foundingRoles,
-	{Spec: getopt.Spec{Long: "certificate-life", Value: "DURATION", Help: "how long a host may be off and still return (default 8760h)"},
-		Set: func(f *daemon.Founding, text string) (err error) { f.CertificateLife, err = duration(text); return err }},
+	{
+		Spec: getopt.Spec{
+			Long: "certificate-life", Value: "DURATION", Help: "how long a host may be off and still return (default 8760h)",
+		},
+		Set: func(f *daemon.Founding, text string) (err error) { f.CertificateLife, err = duration(text); return err },
+	},
 }
 
-var addressSpec = getopt.Spec{Long: "address", Value: "HOST[:PORT]", Help: "where other hosts call this one; the port is " + mesh.Port + " by default"}
+var addressSpec = getopt.Spec{
+	Long: "address", Value: "HOST[:PORT]", Help: "where other hosts call this one; the port is " + mesh.Port + " by default",
+}
 
 var foundingAddress = cli.Option[daemon.Founding]{Spec: addressSpec,
 	Set: func(f *daemon.Founding, text string) (err error) { f.Address, err = address(text); return err }}
@@ -173,7 +179,8 @@ func readToken(path string) (string, error) {
 		}
 		defer file.Close()
 	} else if term.IsTerminal(int(file.Fd())) {
-		return "", fault.Hintf("joining needs a token", "give --token-file, or pipe in what `sluice token` prints on an admin host")
+		return "", fault.Hintf("joining needs a token",
+			"give --token-file, or pipe in what `sluice token` prints on an admin host")
 	}
 	data, err := io.ReadAll(io.LimitReader(file, maxTokenBytes))
 	return strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff")), err

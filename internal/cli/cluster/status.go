@@ -136,7 +136,9 @@ func (r *health) ask(ctx context.Context, h home.Home) {
 }
 
 func (r *health) describe(cluster *api.Cluster) {
-	r.Cluster, r.Mode, r.Nodes = cluster.Config.ClusterName, strings.ToLower(cluster.Config.Mode.String()), len(cluster.Nodes)
+	r.Cluster = cluster.Config.ClusterName
+	r.Mode = strings.ToLower(cluster.Config.Mode.String())
+	r.Nodes = len(cluster.Nodes)
 	for _, n := range cluster.Nodes {
 		if node.InService(n) {
 			r.NodesInService++

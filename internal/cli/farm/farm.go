@@ -51,25 +51,34 @@ type option = cli.Option[settings]
 
 func options() []option {
 	forSalloc := func(long string, short rune, value, help string) option {
-		return option{Spec: getopt.Spec{Long: long, Short: short, Value: value, Help: "outside a job: " + help}, Set: func(s *settings, v string) error {
-			s.request = append(s.request, "--"+long+"="+v)
-			return nil
-		}}
+		return option{
+			Spec: getopt.Spec{Long: long, Short: short, Value: value, Help: "outside a job: " + help},
+			Set: func(s *settings, v string) error {
+				s.request = append(s.request, "--"+long+"="+v)
+				return nil
+			},
+		}
 	}
 	return []option{
-		{Spec: getopt.Spec{Long: "balance", Value: "WAY", Help: "dynamic (the default), weighted or round-robin"}, Set: func(s *settings, v string) error {
-			if s.balance = farm.Balance(v); !slices.Contains([]farm.Balance{farm.Dynamic, farm.Weighted, farm.RoundRobin}, s.balance) {
-				return fmt.Errorf("%q is not dynamic, weighted or round-robin", v)
-			}
-			return nil
-		}},
+		{
+			Spec: getopt.Spec{Long: "balance", Value: "WAY", Help: "dynamic (the default), weighted or round-robin"},
+			Set: func(s *settings, v string) error {
+				s.balance = farm.Balance(v)
+				if !slices.Contains([]farm.Balance{farm.Dynamic, farm.Weighted, farm.RoundRobin}, s.balance) {
+					return fmt.Errorf("%q is not dynamic, weighted or round-robin", v)
+				}
+				return nil
+			},
+		},
 		{
 			Spec: getopt.Spec{Long: "retries", Value: "N", Help: "run a task that fails up to N more times"},
 			Set:  func(s *settings, v string) error { return setNumber(&s.retries, v, 0) },
 		},
 		{
-			Spec: getopt.Spec{Long: "cpus-per-task", Short: 'c', Value: "N", Help: "CPUs for each task; by default the job's own setting, or 1"},
-			Set:  func(s *settings, v string) error { return setNumber(&s.cpus, v, 1) },
+			Spec: getopt.Spec{
+				Long: "cpus-per-task", Short: 'c', Value: "N", Help: "CPUs for each task; by default the job's own setting, or 1",
+			},
+			Set: func(s *settings, v string) error { return setNumber(&s.cpus, v, 1) },
 		},
 		{
 			Spec: getopt.Spec{Long: "results", Value: "DIR", Help: "keep the results here, in place of FILE.farm"},
@@ -80,8 +89,10 @@ func options() []option {
 			Set:  func(s *settings, _ string) error { s.status = true; return nil },
 		},
 		{
-			Spec: getopt.Spec{Long: "ntasks", Short: 'n', Value: "N", Help: "run at most N tasks at once; outside a job, ask for their CPUs"},
-			Set:  func(s *settings, v string) error { return setNumber(&s.atOnce, v, 1) },
+			Spec: getopt.Spec{
+				Long: "ntasks", Short: 'n', Value: "N", Help: "run at most N tasks at once; outside a job, ask for their CPUs",
+			},
+			Set: func(s *settings, v string) error { return setNumber(&s.atOnce, v, 1) },
 		},
 		forSalloc("nodes", 'N', "N", "how many nodes to take"),
 		forSalloc("time", 't', "MINUTES", "the time limit"),
@@ -133,7 +144,8 @@ func run(_ context.Context, c *cli.Call) error {
 	}
 	f := &farm.Farm{Record: record, Run: history.Runs + 1, Balance: s.balance, Retries: s.retries}
 	if f.Tasks, f.Tally, err = history.Remaining(tasks, s.retries); err != nil {
-		return fault.From(fmt.Errorf("%s: %w", operands[0], err)).Hintf("add new tasks at the end of the file, or remove %s to start again", s.results)
+		return fault.From(fmt.Errorf("%s: %w", operands[0], err)).
+			Hintf("add new tasks at the end of the file, or remove %s to start again", s.results)
 	}
 	if len(f.Tasks) == 0 {
 		return reportOutcome(c, f.Tally, s.results)
@@ -164,9 +176,13 @@ func readTasks(path string) ([]farm.Task, error) {
 // which runs the same farm inside the new job.
 func (s *settings) allocate(file string) error {
 	request := append([]string{"sluice", "salloc", "--job-name=farm", "--no-kill"}, s.request...)
-	inside := []string{allocation.Self(), "farm", "--balance=" + string(s.balance), "--retries=" + strconv.Itoa(s.retries), "--results=" + s.results}
+	inside := []string{
+		allocation.Self(), "farm", "--balance=" + string(s.balance), "--retries=" + strconv.Itoa(s.retries),
+		"--results=" + s.results,
+	}
 	if tasks := "--ntasks=" + strconv.Itoa(s.atOnce); s.atOnce > 0 {
-		request, inside = append(request, tasks), append(inside, tasks)
+		request = append(request, tasks)
+		inside = append(inside, tasks)
 	} else {
 		request = append(request, "--exclusive")
 	}

@@ -87,7 +87,8 @@ func list(c *cli.Call, record farm.Record, tasks []farm.Task) error {
 		if outcome.Status != 0 {
 			state = "FAILED"
 		}
-		fmt.Fprintf(c.Out, row, t.Line, state, outcome.Status, attempts, fmt.Sprintf("%.3f", outcome.Elapsed.Seconds()), outcome.Node, command)
+		fmt.Fprintf(c.Out, row, t.Line, state, outcome.Status, attempts, fmt.Sprintf("%.3f", outcome.Elapsed.Seconds()),
+			outcome.Node, command)
 	}
 	return nil
 }

@@ -50,7 +50,9 @@ type update struct {
 
 // Obtain submits the request and waits for the job to start. It reports errors itself, and returns a cli.Exit.
 // refusal is the command's prefix for the controller's message.
-func Obtain(ctx context.Context, c *cli.Call, request *jobopt.Request, cluster apiconnect.SluiceClient, refusal string) (*Allocation, error) {
+func Obtain(
+	ctx context.Context, c *cli.Call, request *jobopt.Request, cluster apiconnect.SluiceClient, refusal string,
+) (*Allocation, error) {
 	a := &Allocation{call: c, request: request, cluster: cluster, updates: make(chan update, 1)}
 	go a.follow(ctx, request.Submission())
 	first := <-a.updates
@@ -177,7 +179,8 @@ func (a *Allocation) waitInQueue(ctx context.Context, refusal string) error {
 		case <-signals:
 			signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			a.Cancel(ctx)
-			if a.announceRevoked(); a.isSalloc() {
+			a.announceRevoked()
+			if a.isSalloc() {
 				a.Progressf("Job aborted due to signal")
 			} else {
 				a.Progressf("Job allocation %d has been revoked\nForce Terminated JobId=%[1]d", a.ID())

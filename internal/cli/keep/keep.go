@@ -46,7 +46,10 @@ type flags struct {
 
 func options() []cli.Option[flags] {
 	return []cli.Option[flags]{
-		{Spec: getopt.Spec{Long: "cluster", Value: "ID"}, Set: func(f *flags, value string) error { f.Cluster = value; return nil }},
+		{Spec: getopt.Spec{Long: "cluster", Value: "ID"}, Set: func(f *flags, value string) error {
+			f.Cluster = value
+			return nil
+		}},
 		{Spec: getopt.Spec{Long: "host", Value: "NAME"}, Set: func(f *flags, value string) error { f.Host = value; return nil }},
 		{Spec: getopt.Spec{Long: "succeed"}, Set: func(f *flags, _ string) error { f.succeed = true; return nil }},
 	}
@@ -74,8 +77,11 @@ func serve(ctx context.Context, opts flags) error {
 		return err
 	}
 	opts.Machine, opts.Executable = machine, executable
-	opts.Home, opts.Bin, opts.Spool = h.Dir, h.BinDir(), filepath.Join(h.RunDir, "spool")
-	opts.DialNode, opts.DialSuccessor = client.At(h).DialNode, client.At(h).DialKeeper
+	opts.Home = h.Dir
+	opts.Bin = h.BinDir()
+	opts.Spool = filepath.Join(h.RunDir, "spool")
+	opts.DialNode = client.At(h).DialNode
+	opts.DialSuccessor = client.At(h).DialKeeper
 	h.StartWhenAsked()
 	var k *keeper.Keeper
 	if opts.succeed {

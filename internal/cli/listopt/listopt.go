@@ -40,16 +40,22 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 			Set:  func(t *T, _ string) error { table(t).All = false; return nil },
 		},
 		{
-			Spec: getopt.Spec{Long: "format", Short: 'o', Value: "FORMAT", Help: "choose columns by letter, as %[.][WIDTH]LETTER"},
-			Set:  func(t *T, value string) error { return table(t).setFormat(value, false) },
+			Spec: getopt.Spec{
+				Long: "format", Short: 'o', Value: "FORMAT", Help: "choose columns by letter, as %[.][WIDTH]LETTER",
+			},
+			Set: func(t *T, value string) error { return table(t).setFormat(value, false) },
 		},
 		{
-			Spec: getopt.Spec{Long: "Format", Short: 'O', Value: "FIELDS", Help: "choose columns by name, as NAME[:[.][WIDTH][SUFFIX]],..."},
-			Set:  func(t *T, value string) error { return table(t).setFormat(value, true) },
+			Spec: getopt.Spec{
+				Long: "Format", Short: 'O', Value: "FIELDS", Help: "choose columns by name, as NAME[:[.][WIDTH][SUFFIX]],...",
+			},
+			Set: func(t *T, value string) error { return table(t).setFormat(value, true) },
 		},
 		{
-			Spec: getopt.Spec{Long: "sort", Short: 'S', Value: "KEYS", Help: "sort by these letters or fields; a leading - reverses one"},
-			Set:  cli.Text(func(t *T) *string { return &table(t).Sort }),
+			Spec: getopt.Spec{
+				Long: "sort", Short: 'S', Value: "KEYS", Help: "sort by these letters or fields; a leading - reverses one",
+			},
+			Set: cli.Text(func(t *T) *string { return &table(t).Sort }),
 		},
 		{
 			Spec: getopt.Spec{Long: "long", Short: 'l', Help: "show more columns"},
@@ -68,8 +74,10 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 			Set:  func(t *T, value string) (err error) { table(t).Every, err = cli.Interval(value); return err },
 		},
 		{
-			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all"},
-			Set:  cli.Text(func(t *T) *string { return &table(t).Clusters }),
+			Spec: getopt.Spec{
+				Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all",
+			},
+			Set: cli.Text(func(t *T) *string { return &table(t).Clusters }),
 		},
 		{
 			Spec: getopt.Spec{Long: "verbose", Short: 'v', Help: "print the time above the header"},

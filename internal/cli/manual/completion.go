@@ -72,7 +72,8 @@ func bash(w io.Writer, commands []*cli.Command) {
 	[[ $2 == -* ]] || return
 `, all)
 	optionCases(w, commands)
-	fmt.Fprintf(w, "\tmapfile -t COMPREPLY < <(compgen -W \"$options\" -- \"$2\")\n}\ncomplete -o default -F _sluice %s\n", programs)
+	fmt.Fprintf(w, "\tmapfile -t COMPREPLY < <(compgen -W \"$options\" -- \"$2\")\n}\ncomplete -o default -F _sluice %s\n",
+		programs)
 }
 
 func zsh(w io.Writer, commands []*cli.Command) {
@@ -89,7 +90,8 @@ _sluice() {
 	[[ $PREFIX == -* ]] || { _files; return; }
 `, programs, all)
 	optionCases(w, commands)
-	fmt.Fprintf(w, "\tcompadd -- ${=options}\n}\nif [[ $funcstack[1] == _sluice ]]; then _sluice; else compdef _sluice %s; fi\n", programs)
+	fmt.Fprintf(w, "\tcompadd -- ${=options}\n}\nif [[ $funcstack[1] == _sluice ]]; then _sluice; else compdef _sluice %s; fi\n",
+		programs)
 }
 
 func fish(w io.Writer, commands []*cli.Command) {

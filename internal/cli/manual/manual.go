@@ -59,7 +59,8 @@ func roff(text string) string {
 }
 
 func heading(w io.Writer, name, summary, synopsis string) {
-	fmt.Fprintf(w, ".TH %s 1 \"\" \"Sluice %s\"\n.SH NAME\n%s \\- %s\n.SH SYNOPSIS\n%s\n", strings.ToUpper(name), api.Version, name, roff(summary), roff(synopsis))
+	fmt.Fprintf(w, ".TH %s 1 \"\" \"Sluice %s\"\n.SH NAME\n%s \\- %s\n.SH SYNOPSIS\n%s\n",
+		strings.ToUpper(name), api.Version, name, roff(summary), roff(synopsis))
 }
 
 func page(c *cli.Command) string {

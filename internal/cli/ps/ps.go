@@ -44,21 +44,27 @@ type psRequest struct {
 
 func psOptions() []cli.Option[psRequest] {
 	return []cli.Option[psRequest]{
-		{Spec: getopt.Spec{Long: "user", Short: 'u', Value: "USERS", Help: "Show the jobs of these users."}, Set: func(r *psRequest, value string) error {
-			for name := range strings.SplitSeq(value, ",") {
-				user, ok := users.ByName(name)
-				if !ok {
-					return fault.Hintf(fault.InvalidUser, "there is no user %q", name)
+		{
+			Spec: getopt.Spec{Long: "user", Short: 'u', Value: "USERS", Help: "Show the jobs of these users."},
+			Set: func(r *psRequest, value string) error {
+				for name := range strings.SplitSeq(value, ",") {
+					user, ok := users.ByName(name)
+					if !ok {
+						return fault.Hintf(fault.InvalidUser, "there is no user %q", name)
+					}
+					r.filter.Uids = append(r.filter.Uids, user.UID)
 				}
-				r.filter.Uids = append(r.filter.Uids, user.UID)
-			}
-			return nil
-		}},
-		{Spec: getopt.Spec{Long: "nodelist", Short: 'w', Value: "NODES", Help: "Show the processes on these nodes."}, Set: func(r *psRequest, value string) (err error) {
-			r.filter.Nodes = value
-			r.nodes, err = hostlist.Expand(value)
-			return err
-		}},
+				return nil
+			},
+		},
+		{
+			Spec: getopt.Spec{Long: "nodelist", Short: 'w', Value: "NODES", Help: "Show the processes on these nodes."},
+			Set: func(r *psRequest, value string) (err error) {
+				r.filter.Nodes = value
+				r.nodes, err = hostlist.Expand(value)
+				return err
+			},
+		},
 		cli.Switch("noheader", 'n', "Leave out the header.", func(r *psRequest) *bool { return &r.noHeader }),
 	}
 }
@@ -102,7 +108,8 @@ func ps(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
-	statuses, failures := make([][]*hostpb.NodeStatus, len(jobs)), make([]error, len(jobs))
+	statuses := make([][]*hostpb.NodeStatus, len(jobs))
+	failures := make([]error, len(jobs))
 	var group errgroup.Group
 	group.SetLimit(parallelJobs)
 	for i, j := range jobs {

@@ -32,7 +32,8 @@ func jobHosts() ([]host, error) {
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	for i, node := range nodes {
 		hosts[i] = host{node, node}
-		if loopback = loopback.Next(); len(nodes) == 1 || os.Getenv(pmi.EmulatedVariable) != "" {
+		loopback = loopback.Next()
+		if len(nodes) == 1 || os.Getenv(pmi.EmulatedVariable) != "" {
 			hosts[i].address = loopback.String()
 		}
 	}
@@ -67,7 +68,10 @@ func master(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	program := exec.Command(c.Args[0], c.Args[1:]...)
-	program.Env, program.Stdin, program.Stdout, program.Stderr = m.env, os.Stdin, os.Stdout, os.Stderr
+	program.Env = m.env
+	program.Stdin = os.Stdin
+	program.Stdout = os.Stdout
+	program.Stderr = os.Stderr
 	var failed *exec.ExitError
 	if err := program.Run(); !errors.As(err, &failed) {
 		return err
@@ -116,7 +120,10 @@ func (m *virtualMachine) console(ctx context.Context, commands string, args ...s
 	}
 	defer out.Close()
 	cmd := exec.CommandContext(ctx, "pvm", args...)
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = m.env, strings.NewReader(commands), out, out
+	cmd.Env = m.env
+	cmd.Stdin = strings.NewReader(commands)
+	cmd.Stdout = out
+	cmd.Stderr = out
 	if err := cmd.Run(); err != nil {
 		fmt.Fprintln(out, err)
 	}
@@ -127,7 +134,9 @@ func (m *virtualMachine) console(ctx context.Context, commands string, args ...s
 func (m *virtualMachine) start(ctx context.Context) error {
 	said := m.console(ctx, "conf\nquit\n", "-n"+m.hosts[0].address, filepath.Join(m.folder, "hosts"))
 	if !regexp.MustCompile(fmt.Sprintf(`\b%d hosts?, `, len(m.hosts))).MatchString(said) {
-		return &fault.Error{Kind: "PVM did not start on every node", Preface: strings.Split(strings.TrimSpace(said+m.log()), "\n")}
+		return &fault.Error{
+			Kind: "PVM did not start on every node", Preface: strings.Split(strings.TrimSpace(said+m.log()), "\n"),
+		}
 	}
 	return nil
 }
@@ -145,7 +154,8 @@ func (m *virtualMachine) log() string {
 func (m *virtualMachine) halt(ctx context.Context, c *cli.Call) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	if sockets, _ := filepath.Glob(filepath.Join(m.folder, "pvmd.*")); len(sockets) > 0 { // with no daemon, the console would start one
+	// with no daemon, the console would start one
+	if sockets, _ := filepath.Glob(filepath.Join(m.folder, "pvmd.*")); len(sockets) > 0 {
 		m.console(ctx, "halt\n")
 	}
 	// Each Shell keeps a shared lock on the folder while its daemon runs, so an exclusive lock waits for them all.

@@ -24,8 +24,9 @@ var Command = &cli.Command{
 	Name:     "pvm",
 	Summary:  "Run a PVM program across the nodes of a job.",
 	Operands: "PROGRAM [ARGUMENT...]",
-	Details:  "It starts pvmd on each node, runs PROGRAM on the first, and halts them all.\npvm_spawn finds programs beside PROGRAM and on PATH.",
-	Run:      run,
+	Details: "It starts pvmd on each node, runs PROGRAM on the first, and halts them all.\n" +
+		"pvm_spawn finds programs beside PROGRAM and on PATH.",
+	Run: run,
 }
 
 // Master runs the virtual machine and the program.

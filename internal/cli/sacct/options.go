@@ -24,12 +24,13 @@ import (
 const (
 	defaultFormat = "jobid,jobname,partition,account,alloccpus,state,exitcode"
 	briefFormat   = "jobid,state,exitcode"
-	longFormat    = "jobid,jobidraw,jobname,partition,maxvmsize,maxvmsizenode,maxvmsizetask,avevmsize,maxrss,maxrssnode,maxrsstask," +
-		"averss,maxpages,maxpagesnode,maxpagestask,avepages,mincpu,mincpunode,mincputask,avecpu,ntasks,alloccpus,elapsed,state," +
-		"exitcode,avecpufreq,reqcpufreqmin,reqcpufreqmax,reqcpufreqgov,reqmem,consumedenergy,maxdiskread,maxdiskreadnode," +
-		"maxdiskreadtask,avediskread,maxdiskwrite,maxdiskwritenode,maxdiskwritetask,avediskwrite,reqtres,alloctres,tresusageinave," +
-		"tresusageinmax,tresusageinmaxn,tresusageinmaxt,tresusageinmin,tresusageinminn,tresusageinmint,tresusageintot," +
-		"tresusageoutmax,tresusageoutmaxn,tresusageoutmaxt,tresusageoutave,tresusageouttot"
+	longFormat    = "jobid,jobidraw,jobname,partition,maxvmsize,maxvmsizenode,maxvmsizetask,avevmsize,maxrss,maxrssnode," +
+		"maxrsstask,averss,maxpages,maxpagesnode,maxpagestask,avepages,mincpu,mincpunode,mincputask,avecpu,ntasks," +
+		"alloccpus,elapsed,state,exitcode,avecpufreq,reqcpufreqmin,reqcpufreqmax,reqcpufreqgov,reqmem,consumedenergy," +
+		"maxdiskread,maxdiskreadnode,maxdiskreadtask,avediskread,maxdiskwrite,maxdiskwritenode,maxdiskwritetask," +
+		"avediskwrite,reqtres,alloctres,tresusageinave,tresusageinmax,tresusageinmaxn,tresusageinmaxt,tresusageinmin," +
+		"tresusageinminn,tresusageinmint,tresusageintot,tresusageoutmax,tresusageoutmaxn,tresusageoutmaxt,tresusageoutave," +
+		"tresusageouttot"
 )
 
 type options struct {
@@ -83,28 +84,38 @@ func filterOptions() []option {
 		opt("user", 'u', "USERS", "jobs of these users (default: your own)", (*options).setUsers, "uid", "users"),
 		opt("allusers", 'a', "", "jobs of all users", cli.Flag(func(o *options) *bool { return &o.allUsers })),
 		opt("group", 'g', "GROUPS", "jobs of these groups", (*options).setGroups, "gid"),
-		opt("accounts", 'A', "NAMES", "jobs of these accounts", list(func(f *api.JobFilter) *[]string { return &f.Accounts }, strings.ToLower)),
-		opt("qos", 'q', "NAMES", "jobs with these QOS", list(func(f *api.JobFilter) *[]string { return &f.Qos }, strings.ToLower)),
-		opt("partition", 'r', "NAMES", "jobs in these partitions", list(func(f *api.JobFilter) *[]string { return &f.Partitions }, strings.TrimSpace)),
-		opt("name", 0, "NAMES", "jobs with these names", list(func(f *api.JobFilter) *[]string { return &f.Names }, strings.Clone)),
-		opt("wckeys", 'W', "KEYS", "jobs with these wckeys", list(func(f *api.JobFilter) *[]string { return &f.Wckeys }, strings.Clone)),
-		opt("nodelist", 'N', "NODES", "jobs that ran on any of these nodes", cli.Text(func(o *options) *string { return &o.query.Filter.Nodes })),
+		opt("accounts", 'A', "NAMES", "jobs of these accounts",
+			list(func(f *api.JobFilter) *[]string { return &f.Accounts }, strings.ToLower)),
+		opt("qos", 'q', "NAMES", "jobs with these QOS",
+			list(func(f *api.JobFilter) *[]string { return &f.Qos }, strings.ToLower)),
+		opt("partition", 'r', "NAMES", "jobs in these partitions",
+			list(func(f *api.JobFilter) *[]string { return &f.Partitions }, strings.TrimSpace)),
+		opt("name", 0, "NAMES", "jobs with these names",
+			list(func(f *api.JobFilter) *[]string { return &f.Names }, strings.Clone)),
+		opt("wckeys", 'W', "KEYS", "jobs with these wckeys",
+			list(func(f *api.JobFilter) *[]string { return &f.Wckeys }, strings.Clone)),
+		opt("nodelist", 'N', "NODES", "jobs that ran on any of these nodes",
+			cli.Text(func(o *options) *string { return &o.query.Filter.Nodes })),
 		opt("state", 's', "STATES", "jobs in these states at -S, or from -S to -E", (*options).setStates),
-		opt("starttime", 'S', "TIME", "jobs that ended after this (default: midnight)", func(o *options, value string) (err error) {
-			o.query.Start, err = cli.ParseTime(o.call, value, o.clock)
-			o.started = true
-			return err
-		}),
+		opt("starttime", 'S', "TIME", "jobs that ended after this (default: midnight)",
+			func(o *options, value string) (err error) {
+				o.query.Start, err = cli.ParseTime(o.call, value, o.clock)
+				o.started = true
+				return err
+			}),
 		opt("endtime", 'E', "TIME", "jobs submitted before this", func(o *options, value string) (err error) {
 			o.query.End, err = cli.ParseTime(o.call, value, o.clock)
 			o.ended = true
 			return err
 		}),
-		opt("duplicates", 'D', "", "every run of a requeued job", cli.Flag(func(o *options) *bool { return &o.query.Duplicates })),
+		opt("duplicates", 'D', "", "every run of a requeued job",
+			cli.Flag(func(o *options) *bool { return &o.query.Duplicates })),
 		opt("nnodes", 'i', "MIN[-MAX]", "jobs with this many nodes", inRange(job.TresNode)),
 		opt("ncpus", 'I', "MIN[-MAX]", "jobs with this many CPUs", inRange(job.TresCPU)),
-		opt("timelimit-min", 'k', "TIME", "jobs with this time limit, or from it to -K", limit(func(o *options) *int64 { return &o.minLimit })),
-		opt("timelimit-max", 'K', "TIME", "the longest time limit, with -k", limit(func(o *options) *int64 { return &o.maxLimit })),
+		opt("timelimit-min", 'k', "TIME", "jobs with this time limit, or from it to -K",
+			limit(func(o *options) *int64 { return &o.minLimit })),
+		opt("timelimit-max", 'K', "TIME", "the longest time limit, with -k",
+			limit(func(o *options) *int64 { return &o.maxLimit })),
 		opt("constraints", 'C', "FEATURES", "jobs that asked for all these features", (*options).setConstraints),
 		opt("reason", 'R', "REASONS", "jobs with these reasons", oneOf(row.Reason)),
 		opt("flags", 'F', "FLAGS", "jobs started by SchedMain or SchedBackfill", oneOf(row.Flag)),
@@ -112,33 +123,52 @@ func filterOptions() []option {
 			o.query.Associations = true
 			return oneOf(func(r row) string { return format.Int(r.AssociationId) })(o, value)
 		}),
-		{Spec: getopt.Spec{Long: "whole-hetjob", Value: "yes|no", Optional: true, Help: "all parts of a heterogeneous job, or only those named"}, Set: (*options).setWholeHetjob},
 		{
-			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all", Variable: "SLURM_CLUSTERS"},
-			Set:  cli.Text(func(o *options) *string { return &o.clusters }),
+			Spec: getopt.Spec{
+				Long: "whole-hetjob", Value: "yes|no", Optional: true,
+				Help: "all parts of a heterogeneous job, or only those named",
+			},
+			Set: (*options).setWholeHetjob,
+		},
+		{
+			Spec: getopt.Spec{
+				Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all",
+				Variable: "SLURM_CLUSTERS",
+			},
+			Set: cli.Text(func(o *options) *string { return &o.clusters }),
 		},
 		opt("allclusters", 'L', "", "", cli.Accept[options], "local", "federation"),
 		{Spec: getopt.Spec{Long: "use-local-uid", Absent: "a job keeps the user id that it ran with"}},
 		{Spec: getopt.Spec{Long: "completion", Short: 'c', Absent: "there is one history, which sacct always reads"}},
-		{Spec: getopt.Spec{Long: "file", Short: 'f', Value: "FILE", Absent: "history is in the cluster's own store", Refused: true}},
+		{Spec: getopt.Spec{
+			Long: "file", Short: 'f', Value: "FILE", Absent: "history is in the cluster's own store", Refused: true,
+		}},
 	}
 }
 
 func viewOptions() []option {
 	return []option{
 		opt("allocations", 'X', "", "leave out steps", cli.Flag(func(o *options) *bool { return &o.allocations })),
-		opt("format", 'o', "FIELDS", "choose columns, as NAME[%[-]WIDTH],...", func(o *options, value string) error { return columns(value)(o, "") }, "fields"),
+		opt("format", 'o', "FIELDS", "choose columns, as NAME[%[-]WIDTH],...", func(o *options, value string) error {
+			return columns(value)(o, "")
+		}, "fields"),
 		opt("brief", 'b', "", "show the id, state and exit code", columns(briefFormat)),
 		opt("long", 'l', "", "show all measures of usage", columns(longFormat)),
-		opt("helpformat", 'e', "", "list the fields", func(o *options, _ string) error { return cli.HelpFields(o.call, sacctview.Fields().Names()) }, "help-fields"),
-		opt("helpstate", 0, "", "list the states", func(o *options, _ string) error { return cli.HelpFields(o.call, job.StateNames()) }),
+		opt("helpformat", 'e', "", "list the fields", func(o *options, _ string) error {
+			return cli.HelpFields(o.call, sacctview.Fields().Names())
+		}, "help-fields"),
+		opt("helpstate", 0, "", "list the states", func(o *options, _ string) error {
+			return cli.HelpFields(o.call, job.StateNames())
+		}),
 		opt("delimiter", 0, "TEXT", "use this for | with -p and -P", cli.Text(func(o *options) *string { return &o.Delimiter })),
 		opt("units", 0, "K|M|G|T|P", "show sizes in this unit", (*options).setUnit),
 		opt("noconvert", 0, "", "keep sizes in their own units", cli.Flag(func(o *options) *bool { return &o.NoConvert })),
-		opt("truncate", 'T', "", "cut start and end times to the window", cli.Flag(func(o *options) *bool { return &o.Truncate })),
+		opt("truncate", 'T', "", "cut start and end times to the window",
+			cli.Flag(func(o *options) *bool { return &o.Truncate })),
 		opt("array", 0, "", "one line for each task of an array", cli.Flag(func(o *options) *bool { return &o.eachTask })),
 		opt("expand-patterns", 0, "", "fill in StdIn, StdOut and StdErr", cli.Flag(func(o *options) *bool { return &o.Expand })),
-		opt("batch-script", 'B', "", "print the scripts of the jobs in -j", cli.Flag(func(o *options) *bool { return &o.query.Scripts })),
+		opt("batch-script", 'B', "", "print the scripts of the jobs in -j",
+			cli.Flag(func(o *options) *bool { return &o.query.Scripts })),
 		{Spec: getopt.Spec{Long: "env-vars", Absent: "history keeps no environments, as they often hold secrets", Refused: true}},
 		opt("verbose", 'v', "", "say which window of time is used", cli.Flag(func(o *options) *bool { return &o.verbose })),
 	}
@@ -168,7 +198,8 @@ func (o *options) setUsers(value string) error {
 		if !ok {
 			return fault.Hintf(fault.Kind("Invalid user id: "+name), "a user who has been removed can be given by number")
 		}
-		o.query.Filter.Uids, o.allUsers = append(o.query.Filter.Uids, user.UID), false
+		o.query.Filter.Uids = append(o.query.Filter.Uids, user.UID)
+		o.allUsers = false
 	}
 	return nil
 }
@@ -199,8 +230,12 @@ func (o *options) setStates(value string) error {
 
 func (o *options) setConstraints(value string) error {
 	o.localFilters = append(o.localFilters, func(r row) bool {
-		asked := strings.FieldsFunc(r.Job.Resources.GetConstraint(), func(c rune) bool { return strings.ContainsRune("&|,[]()*", c) })
-		return !slices.ContainsFunc(format.SplitList(value), func(feature string) bool { return !slices.Contains(asked, feature) })
+		asked := strings.FieldsFunc(r.Job.Resources.GetConstraint(), func(c rune) bool {
+			return strings.ContainsRune("&|,[]()*", c)
+		})
+		return !slices.ContainsFunc(format.SplitList(value), func(feature string) bool {
+			return !slices.Contains(asked, feature)
+		})
 	})
 	return nil
 }
@@ -218,7 +253,8 @@ func (o *options) setWholeHetjob(value string) error {
 }
 
 func (o *options) setUnit(value string) error {
-	if o.Unit = strings.Index(sacctview.UnitLetters, strings.ToUpper(value)); o.Unit <= 0 || len(value) != 1 {
+	o.Unit = strings.Index(sacctview.UnitLetters, strings.ToUpper(value))
+	if o.Unit <= 0 || len(value) != 1 {
 		o.call.Errorf("Invalid unit type '%s'. Possible options are 'KMGTP'", value)
 		return o.fatal("Invalid unit type")
 	}
@@ -229,7 +265,9 @@ func (o *options) setUnit(value string) error {
 func oneOf(word func(row) string) func(*options, string) error {
 	return func(o *options, value string) error {
 		o.localFilters = append(o.localFilters, func(r row) bool {
-			return slices.ContainsFunc(format.SplitList(value), func(wanted string) bool { return strings.EqualFold(wanted, word(r)) })
+			return slices.ContainsFunc(format.SplitList(value), func(wanted string) bool {
+				return strings.EqualFold(wanted, word(r))
+			})
 		})
 		return nil
 	}
@@ -277,18 +315,23 @@ func (o *options) fillDefaults() error {
 	}
 	var standard units.TimeFormat
 	if end := cmp.Or(q.End, o.clock.Unix()); q.Start > end {
-		return fault.New(fault.Kind("Start time (" + standard.Format(q.Start) + ") requested is after end time (" + standard.Format(end) + ")."))
+		return fault.New(fault.Kind("Start time (" + standard.Format(q.Start) + ") requested is after end time (" +
+			standard.Format(end) + ")."))
 	}
 	if o.verbose {
-		o.call.Sayf("Jobs in the time window from %s to %s", format.Either(q.Start > 0, standard.Format(q.Start), "Epoch 0"), format.Either(q.End > 0, standard.Format(q.End), "now"))
+		o.call.Sayf("Jobs in the time window from %s to %s", format.Either(q.Start > 0, standard.Format(q.Start), "Epoch 0"),
+			format.Either(q.End > 0, standard.Format(q.End), "now"))
 	}
 	if q.Scripts && len(f.Jobs) == 0 {
 		return o.fatal("When requesting job scripts you must also request specific jobs with the '-j' option.")
 	}
 	if o.minLimit != 0 {
 		// Compared as unsigned numbers, units.Unlimited is longer than any limit.
-		least, most := uint64(o.minLimit), max(uint64(o.minLimit), uint64(o.maxLimit))
-		o.localFilters = append(o.localFilters, func(r row) bool { return least <= uint64(r.Job.TimeLimit) && uint64(r.Job.TimeLimit) <= most })
+		least := uint64(o.minLimit)
+		most := max(uint64(o.minLimit), uint64(o.maxLimit))
+		o.localFilters = append(o.localFilters, func(r row) bool {
+			return least <= uint64(r.Job.TimeLimit) && uint64(r.Job.TimeLimit) <= most
+		})
 	} else if o.maxLimit != 0 {
 		o.call.Notef("--timelimit-max has no effect without --timelimit-min")
 	}

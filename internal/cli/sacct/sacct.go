@@ -97,7 +97,9 @@ func (o *options) stream(ctx context.Context, write func(iter.Seq[row]) error) e
 	if err != nil {
 		return err
 	}
-	o.Cluster, o.Tracked, o.Now = page.GetCluster(), page.GetTrackedTres(), page.GetNow()
+	o.Cluster = page.GetCluster()
+	o.Tracked = page.GetTrackedTres()
+	o.Now = page.GetNow()
 	if err := cli.CheckCluster(o.clusters, o.Cluster); err != nil {
 		return err
 	}
@@ -125,7 +127,8 @@ func (o *options) yieldRows(run *api.JobRun, yield func(row) bool) bool {
 	}
 	for id := range job.Tasks(run.Job.Array.Waiting).All() {
 		r.JobRun = &api.JobRun{Job: job.Copy(run.Job), AssociationId: run.AssociationId, QosId: run.QosId}
-		if r.Job.Array = job.WithTask(run.Job.Array, id); !yield(r) {
+		r.Job.Array = job.WithTask(run.Job.Array, id)
+		if !yield(r) {
 			return false
 		}
 	}
@@ -133,7 +136,8 @@ func (o *options) yieldRows(run *api.JobRun, yield func(row) bool) bool {
 }
 
 func (o *options) writeTable(ctx context.Context) error {
-	layout, err := sacctview.Fields().Table(cmp.Or(strings.Join(o.formats, ","), os.Getenv("SACCT_FORMAT"), defaultFormat), o.Style)
+	names := cmp.Or(strings.Join(o.formats, ","), os.Getenv("SACCT_FORMAT"), defaultFormat)
+	layout, err := sacctview.Fields().Table(names, o.Style)
 	if err != nil {
 		return err
 	}
@@ -186,7 +190,8 @@ func (o *options) writeScripts(rows iter.Seq[row]) error {
 		}
 		for line := range strings.Lines(cmp.Or(string(r.Script), "NONE")) {
 			// An operator may be reading another user's script, which could hold escape sequences.
-			if line = strings.TrimSuffix(line, "\n"); r.Job.Owner.GetUid() != uint32(os.Getuid()) {
+			line = strings.TrimSuffix(line, "\n")
+			if r.Job.Owner.GetUid() != uint32(os.Getuid()) {
 				line = format.Printable(line)
 			}
 			fmt.Fprintln(o.call.Out, line)

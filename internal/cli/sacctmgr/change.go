@@ -69,7 +69,8 @@ func (s *session) commit(ctx context.Context, change *api.AccountChange, report 
 	if err := report(result); err != nil {
 		return err
 	}
-	if s.Notes(result.Notes); s.immediate {
+	s.Notes(result.Notes)
+	if s.immediate {
 		return nil
 	}
 	fmt.Fprint(s.Out, "Would you like to commit changes?\n(N/y): ")
@@ -78,7 +79,8 @@ func (s *session) commit(ctx context.Context, change *api.AccountChange, report 
 	}
 	answered := s.input.Scan()
 	if !account.Abbreviates(strings.TrimSpace(s.input.Text()), "yes") {
-		if fmt.Fprintln(s.Out, " Changes Discarded"); !answered {
+		fmt.Fprintln(s.Out, " Changes Discarded")
+		if !answered {
 			s.Hintf("there was no answer; -i makes a change without asking")
 		}
 		return cli.Exit(1)
@@ -156,7 +158,8 @@ func (s *session) load(ctx context.Context, words []string) error {
 	if err != nil {
 		return err
 	}
-	if file = cmp.Or(file, bare); file == "" {
+	file = cmp.Or(file, bare)
+	if file == "" {
 		return fault.New("No filename given, specify one with file=''")
 	}
 	text, err := os.ReadFile(file)

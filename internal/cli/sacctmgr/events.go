@@ -38,7 +38,8 @@ func (q *eventQuery) read(c *cli.Call, word, cluster string, now time.Time) (err
 	keys := strings.Fields("Start End Nodes States Reason User Event CondFlags Clusters All_Clusters All_Time")
 	typed, text, _ := strings.Cut(word, "=")
 	key, _ := account.Lookup(keys, typed, strings.Clone)
-	switch text = strings.Trim(text, `'"`); {
+	text = strings.Trim(text, `'"`)
+	switch {
 	case key == "Start":
 		q.window.Start, err = cli.ParseTime(c, text, now)
 		q.dated = true
@@ -63,7 +64,8 @@ func (q *eventQuery) read(c *cli.Call, word, cluster string, now time.Time) (err
 		err = cli.CheckCluster(text, cluster)
 	case key == "All_Clusters", key == "Event" && strings.EqualFold(text, "Node"):
 	default:
-		return fault.Hintf(fault.Kind("Unknown condition: "+word), "the events are those of nodes, and the conditions are %s", strings.Join(keys, ", "))
+		return fault.Hintf(fault.Kind("Unknown condition: "+word), "the events are those of nodes, and the conditions are %s",
+			strings.Join(keys, ", "))
 	}
 	return err
 }

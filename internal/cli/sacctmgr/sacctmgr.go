@@ -148,7 +148,8 @@ func verbs() []verb {
 func (s *session) execute(ctx context.Context, words []string) error {
 	v, ok := account.Lookup(verbs(), words[0], func(v verb) string { return v.names })
 	if !ok {
-		return s.Report("", fault.Hintf(fault.Kind("invalid keyword: "+words[0]), "the commands are show, add, modify, delete, dump and load"))
+		return s.Report("", fault.Hintf(fault.Kind("invalid keyword: "+words[0]),
+			"the commands are show, add, modify, delete, dump and load"))
 	}
 	err := v.run(s, ctx, words[1:])
 	if _, reported := errors.AsType[cli.Exit](err); err == nil || reported {
@@ -200,5 +201,7 @@ func (s *session) readEntity(verb string, words []string) (api.Entity, error) {
 	if ok {
 		err = err.Hintf("Sluice cannot %s %s", verb, word)
 	}
-	return 0, s.Report("", err.Hintf("the entities are account, user, association, qos, cluster and coordinator (to list those: show account withcoord)"))
+	err = err.Hintf("the entities are account, user, association, qos, cluster and coordinator " +
+		"(to list those: show account withcoord)")
+	return 0, s.Report("", err)
 }

@@ -24,14 +24,17 @@ func (s *session) show(ctx context.Context, words []string) error {
 		return err
 	}
 	q := &sacctmgrview.Query{Entity: entity, WithAssociations: s.associations}
-	if q.Read(words[1:]); q.WithDeleted {
+	q.Read(words[1:])
+	if q.WithDeleted {
 		s.Notef("Sluice keeps no deleted records; sacct and sreport still show their jobs")
 	}
 	answer, err := fetch.Accounts(client.New()).GetAccounts(ctx, &api.GetAccountsRequest{})
 	if err != nil {
 		return err
 	}
-	q.Directory, q.Cluster, q.Tres = account.NewDirectory(answer.Book), answer.Cluster, answer.Tres
+	q.Directory = account.NewDirectory(answer.Book)
+	q.Cluster = answer.Cluster
+	q.Tres = answer.Tres
 	switch entity {
 	case runawayEntity:
 		fmt.Fprintln(s.Out, "Runaway Jobs: No runaway jobs found on cluster", q.Cluster)
@@ -56,7 +59,9 @@ func write[T any](s *session, fields format.Fields[T], columns string, rows []T)
 	words := format.SplitList(columns)
 	for i, word := range words {
 		name, width, _ := strings.Cut(strings.TrimSpace(word), "%")
-		f, ok := account.Lookup(fields, name, func(f format.Field[T]) string { return f.Name + " " + strings.Join(f.Aliases, " ") })
+		f, ok := account.Lookup(fields, name, func(f format.Field[T]) string {
+			return f.Name + " " + strings.Join(f.Aliases, " ")
+		})
 		if !ok {
 			return s.Report("", fault.Unknown(fault.Kind("Unknown field '"+word+"'"), "field", name, fields.Names()))
 		}

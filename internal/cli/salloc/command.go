@@ -33,13 +33,17 @@ func (s *salloc) runHere(ctx context.Context, argv, environment []string) (*api.
 	if errors.Is(command.Err, exec.ErrDot) {
 		command.Err = nil
 	}
-	command.Env, command.Stdin, command.Stdout, command.Stderr = environment, os.Stdin, os.Stdout, os.Stderr
+	command.Env = environment
+	command.Stdin = os.Stdin
+	command.Stdout = os.Stdout
+	command.Stderr = os.Stderr
 	// Linux sends Pdeathsig when the thread that forked ends, not the process. Go may retire a thread unless it is locked.
 	runtime.LockOSThread()
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGHUP}
 
 	signals := make(chan os.Signal, 4)
-	interactive.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	interactive.Notify(signals, syscall.SIGHUP, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1,
+		syscall.SIGUSR2)
 	defer signal.Stop(signals)
 	foreground, restore := saveTerminal()
 	defer restore()
@@ -64,7 +68,8 @@ func (s *salloc) supervise(ctx context.Context, command *exec.Cmd, signals <-cha
 		case <-done:
 			return exitOf(command.ProcessState.Sys().(syscall.WaitStatus))
 		case j := <-revoked:
-			if s.reportRevoked(j); s.request.KillCommand != 0 {
+			s.reportRevoked(j)
+			if s.request.KillCommand != 0 {
 				send(s.request.KillCommand)
 			}
 		case sig := <-signals:

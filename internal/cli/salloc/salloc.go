@@ -110,7 +110,8 @@ func (s *salloc) completeRequest() error {
 	for _, part := range s.request.Parts {
 		part.Spec.Kind, part.Spec.Name = kind, cmp.Or(part.Spec.Name, name)
 		if len(operands) > 0 {
-			part.Spec.Program.Command, part.Spec.Program.Arguments = operands[0], operands[1:]
+			part.Spec.Program.Command = operands[0]
+			part.Spec.Program.Arguments = operands[1:]
 		}
 	}
 	// The command is found, and runs, in the working directory.
@@ -152,7 +153,8 @@ func (s *salloc) environment() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	env := jobenv.ForShell(jobenv.Env(base).With(display), s.allocation.Jobs, jobenv.Cluster{Name: s.allocation.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()})
+	env := jobenv.ForShell(jobenv.Env(base).With(display), s.allocation.Jobs,
+		jobenv.Cluster{Name: s.allocation.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()})
 	// Unlike a batch script, the command is not told of the site's default memory.
 	if len(s.allocation.Jobs) == 1 && s.request.Parts[0].Spec.Resources.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED {
 		env = jobenv.Env(env).Without(func(name string) bool { return strings.HasPrefix(name, "SLURM_MEM_PER_") })
@@ -175,7 +177,8 @@ func (s *salloc) runOnFirstNode(ctx context.Context, environment []string) (*api
 	revoked := make(chan *api.Job, 1)
 	go func() {
 		j := <-s.allocation.Revoked()
-		if revoked <- j; j.State == api.JobState_NODE_FAIL {
+		revoked <- j
+		if j.State == api.JobState_NODE_FAIL {
 			abandon()
 		}
 	}()

@@ -44,10 +44,20 @@ func attachOptions() []cli.Option[attachment] {
 	return []cli.Option[attachment]{
 		cli.Switch("label", 'l', "Put the task's number before each line.", func(a *attachment) *bool { return &a.Label }),
 		cli.Switch("layout", 0, "Show where the tasks are, and do not attach.", func(a *attachment) *bool { return &a.layout }),
-		{Spec: getopt.Spec{Long: "output-filter", Value: "TASK", Help: "Show the standard output of one task only."}, Set: task(func(a *attachment) *int { return &a.OutputOf })},
-		{Spec: getopt.Spec{Long: "error-filter", Value: "TASK", Help: "Show the standard error of one task only."}, Set: task(func(a *attachment) *int { return &a.ErrorsOf })},
-		{Spec: getopt.Spec{Long: "input-filter", Value: "TASK", Absent: "input goes to the tasks that srun --input chose", Refused: true}},
-		cli.Switch("pty", 0, "Share the terminal of a step that was started with --pty.", func(a *attachment) *bool { return &a.Terminal }),
+		{
+			Spec: getopt.Spec{Long: "output-filter", Value: "TASK", Help: "Show the standard output of one task only."},
+			Set:  task(func(a *attachment) *int { return &a.OutputOf }),
+		},
+		{
+			Spec: getopt.Spec{Long: "error-filter", Value: "TASK", Help: "Show the standard error of one task only."},
+			Set:  task(func(a *attachment) *int { return &a.ErrorsOf }),
+		},
+		{Spec: getopt.Spec{
+			Long: "input-filter", Value: "TASK", Absent: "input goes to the tasks that srun --input chose", Refused: true,
+		}},
+		cli.Switch("pty", 0, "Share the terminal of a step that was started with --pty.", func(a *attachment) *bool {
+			return &a.Terminal
+		}),
 		cli.Switch("quiet", 'Q', "Print only errors of its own.", func(a *attachment) *bool { return &a.Quiet }),
 		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
 	}
@@ -67,7 +77,9 @@ func attach(ctx context.Context, c *cli.Call) error {
 		return fault.Hintf("Failed to parse job/step ID", "%q is not a step, such as 1234.0", operands[0])
 	}
 	cluster := client.New()
-	a.Name, a.Dial, a.StepID = c.Name(), cluster.DialJob, *ref.Step
+	a.Name = c.Name()
+	a.Dial = cluster.DialJob
+	a.StepID = *ref.Step
 	if a.layout {
 		a.Layout = func(allocation *hostpb.StepAllocation) { writeLayout(c, allocation) }
 	}
@@ -82,7 +94,8 @@ func attach(ctx context.Context, c *cli.Call) error {
 }
 
 func writeLayout(c *cli.Call, allocation *hostpb.StepAllocation) {
-	fmt.Fprintf(c.Out, "Job step layout:\n\t%d tasks, %d nodes (%s)\n\n", allocation.Step.Tasks, allocation.Step.NodeCount, allocation.Step.Nodes)
+	fmt.Fprintf(c.Out, "Job step layout:\n\t%d tasks, %d nodes (%s)\n\n",
+		allocation.Step.Tasks, allocation.Step.NodeCount, allocation.Step.Nodes)
 	for i, share := range allocation.Shares {
 		fmt.Fprintf(c.Out, "\tNode %d (%s), %d task(s): ", i, share.Node, len(share.Tasks))
 		for _, task := range share.Tasks {

@@ -88,7 +88,8 @@ func (s *script) fill(part *jobopt.Part, first bool) (err error) {
 		spec.Program.Command = filepath.Join(spec.Program.SubmitDir, s.path)
 	}
 	spec.Program.LoginEnvironment = part.LoginEnvironment()
-	if spec.Script = s.text; first {
+	spec.Script = s.text
+	if first {
 		spec.Environment, err = part.Environment()
 	}
 	return err
@@ -116,7 +117,8 @@ func wait(ctx context.Context, c *cli.Call, cluster apiconnect.SluiceClient, id 
 	}
 	var end *api.WaitResponse
 	err := client.Follow(ctx, func() (err error) {
-		if end, err = cluster.Wait(ctx, &api.WaitRequest{JobId: id}); fault.Is(err, fault.Unreachable) {
+		end, err = cluster.Wait(ctx, &api.WaitRequest{JobId: id})
+		if fault.Is(err, fault.Unreachable) {
 			return client.Outage(err)
 		}
 		return err

@@ -36,9 +36,14 @@ func readScript(request *jobopt.Request) (*script, error) {
 	}
 	switch {
 	case wrapped && len(operands) > 0:
-		return nil, fault.Hintf("Script arguments not permitted with --wrap option", "put the whole command in quotes; %q is outside them", operands[0])
+		return nil, fault.Hintf("Script arguments not permitted with --wrap option",
+			"put the whole command in quotes; %q is outside them", operands[0])
 	case wrapped:
-		return &script{text: []byte("#!/bin/sh\n# This script was created by sbatch --wrap.\n\n" + request.Wrap + "\n"), name: "wrap", wrapped: true}, nil
+		return &script{
+			text:    []byte("#!/bin/sh\n# This script was created by sbatch --wrap.\n\n" + request.Wrap + "\n"),
+			name:    "wrap",
+			wrapped: true,
+		}, nil
 	case len(operands) == 0:
 		text, err := jobopt.CleanText(os.Stdin)
 		if err != nil {

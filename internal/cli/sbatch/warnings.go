@@ -23,7 +23,12 @@ func warnings(spec *api.JobSpec) (notes []string) {
 	for _, file := range []struct {
 		option, name string
 		check        func(string) error
-	}{{"chdir", program.WorkDir, enterable}, {"output", program.Stdout, writable}, {"error", program.Stderr, writable}, {"input", program.Stdin, readable}} {
+	}{
+		{"chdir", program.WorkDir, enterable},
+		{"output", program.Stdout, writable},
+		{"error", program.Stderr, writable},
+		{"input", program.Stdin, readable},
+	} {
 		typed := strings.TrimPrefix(file.name, program.SubmitDir+"/")
 		if file.name != program.SubmitDir && (strings.Contains(typed, "$") || strings.HasPrefix(typed, "~")) {
 			notef("--%s=%s is taken as it stands: variables and ~ are not expanded there", file.option, typed)
@@ -50,7 +55,9 @@ func warnings(spec *api.JobSpec) (notes []string) {
 }
 
 func startsSteps(script []byte) bool {
-	return slices.ContainsFunc([]string{"srun", "mpirun", "mpiexec"}, func(name string) bool { return bytes.Contains(script, []byte(name)) })
+	return slices.ContainsFunc([]string{"srun", "mpirun", "mpiexec"}, func(name string) bool {
+		return bytes.Contains(script, []byte(name))
+	})
 }
 
 func enterable(folder string) error { return unix.Access(folder, unix.X_OK) }

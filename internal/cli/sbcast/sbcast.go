@@ -34,11 +34,25 @@ func broadcastOptions() []cli.Option[bcast.Options] {
 		return cli.Option[bcast.Options]{Spec: spec}
 	}
 	return []cli.Option[bcast.Options]{
-		{Spec: getopt.Spec{Long: "force", Short: 'f', Variable: "SBCAST_FORCE", Help: "Replace DEST if it exists."}, Set: cli.Flag(func(t *bcast.Options) *bool { return &t.Force })},
-		{Spec: getopt.Spec{Long: "jobid", Short: 'j', Value: "JOB[.STEP]", Help: "Copy to the nodes of this job or step."}, Set: cli.Text(func(t *bcast.Options) *string { return &t.Job })},
-		{Spec: getopt.Spec{Long: "preserve", Short: 'p', Variable: "SBCAST_PRESERVE", Help: "Keep the file's time of modification."}, Set: cli.Flag(func(t *bcast.Options) *bool { return &t.Preserve })},
+		{
+			Spec: getopt.Spec{Long: "force", Short: 'f', Variable: "SBCAST_FORCE", Help: "Replace DEST if it exists."},
+			Set:  cli.Flag(func(t *bcast.Options) *bool { return &t.Force }),
+		},
+		{
+			Spec: getopt.Spec{Long: "jobid", Short: 'j', Value: "JOB[.STEP]", Help: "Copy to the nodes of this job or step."},
+			Set:  cli.Text(func(t *bcast.Options) *string { return &t.Job }),
+		},
+		{
+			Spec: getopt.Spec{
+				Long: "preserve", Short: 'p', Variable: "SBCAST_PRESERVE", Help: "Keep the file's time of modification.",
+			},
+			Set: cli.Flag(func(t *bcast.Options) *bool { return &t.Preserve }),
+		},
 		cli.Switch("verbose", 'v', "Name the nodes.", func(t *bcast.Options) *bool { return &t.Verbose }),
-		{Spec: getopt.Spec{Long: "send-libs", Value: "yes|no", Optional: true, Absent: "copy each library with an sbcast of its own", Refused: true}},
+		{Spec: getopt.Spec{
+			Long: "send-libs", Value: "yes|no", Optional: true, Absent: "copy each library with an sbcast of its own",
+			Refused: true,
+		}},
 		{Spec: getopt.Spec{Long: "exclude", Value: "PATHS", Absent: "no libraries are sent"}},
 		tuning(getopt.Spec{Long: "compress", Short: 'C', Value: "LIBRARY", Optional: true}),
 		tuning(getopt.Spec{Long: "treewidth", Short: 'F', Aliases: []string{"fanout"}, Value: "NUMBER"}),

@@ -42,9 +42,10 @@ var variables = []cli.Variable{
 }
 
 func optionTable() []cli.Option[options] {
+	type filterField = func(*api.JobFilter) *[]string
 	// Unlike squeue's, these filters take one name, which may hold commas. An empty name is refused: it is likely an
 	// unset shell variable, and would cancel the jobs that have no such attribute.
-	only := func(long string, short rune, help string, field func(*api.JobFilter) *[]string, aliases ...string) cli.Option[options] {
+	only := func(long string, short rune, help string, field filterField, aliases ...string) cli.Option[options] {
 		spec := getopt.Spec{Long: long, Short: short, Aliases: aliases, Value: "NAME", Help: help}
 		return cli.Option[options]{Spec: spec, Set: func(o *options, value string) error {
 			if value == "" {
@@ -55,7 +56,10 @@ func optionTable() []cli.Option[options] {
 		}}
 	}
 	return cli.WithVariables(variables, []cli.Option[options]{
-		{Spec: getopt.Spec{Long: "signal", Short: 's', Value: "SIGNAL", Help: "send this signal to the steps instead"}, Set: (*options).setSignal},
+		{
+			Spec: getopt.Spec{Long: "signal", Short: 's', Value: "SIGNAL", Help: "send this signal to the steps instead"},
+			Set:  (*options).setSignal,
+		},
 		cli.Switch("batch", 'b', "signal only the batch script's shell", func(o *options) *bool { return &o.batch }),
 		cli.Switch("full", 'f', "signal the batch script and its children too", func(o *options) *bool { return &o.full }),
 		{Spec: getopt.Spec{Long: "user", Short: 'u', Value: "NAME", Help: "only jobs of this user"}, Set: (*options).setUser},
@@ -69,14 +73,24 @@ func optionTable() []cli.Option[options] {
 		only("qos", 'q', "only jobs with this quality of service", func(f *api.JobFilter) *[]string { return &f.Qos }),
 		only("reservation", 'R', "only jobs in this reservation", func(f *api.JobFilter) *[]string { return &f.Reservations }),
 		only("wckey", 0, "only jobs with this key", func(f *api.JobFilter) *[]string { return &f.Wckeys }),
-		{Spec: getopt.Spec{Long: "state", Short: 't', Value: "STATE", Help: "only jobs that are PENDING, RUNNING or SUSPENDED"}, Set: (*options).setState},
-		{Spec: getopt.Spec{Long: "nodelist", Short: 'w', Value: "NODES", Help: "only jobs on these nodes, or those in a file"}, Set: (*options).setNodes},
+		{
+			Spec: getopt.Spec{
+				Long: "state", Short: 't', Value: "STATE", Help: "only jobs that are PENDING, RUNNING or SUSPENDED",
+			},
+			Set: (*options).setState,
+		},
+		{
+			Spec: getopt.Spec{Long: "nodelist", Short: 'w', Value: "NODES", Help: "only jobs on these nodes, or those in a file"},
+			Set:  (*options).setNodes,
+		},
 		cli.Switch("interactive", 'i', "ask before each job", func(o *options) *bool { return &o.interactive }),
 		cli.Switch("quiet", 'Q', "say nothing of jobs that have ended", func(o *options) *bool { return &o.quiet }),
 		cli.Switch("verbose", 'v', "name each job", func(o *options) *bool { return &o.verbose }),
 		{
-			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name, or all"},
-			Set:  cli.Text(func(o *options) *string { return &o.clusters }),
+			Spec: getopt.Spec{
+				Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name, or all",
+			},
+			Set: cli.Text(func(o *options) *string { return &o.clusters }),
 		},
 		{Spec: getopt.Spec{Long: "ctld"}, Set: cli.Accept[options]},
 		{Spec: getopt.Spec{Long: "hurry", Short: 'H', Absent: "there are no burst buffers"}},

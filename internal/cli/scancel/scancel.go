@@ -114,7 +114,8 @@ func (o *options) reportMissingSteps(ctx context.Context, cluster *client.Client
 		}
 		nodes, err := stepio.Inspect(ctx, cluster.DialJob, &hostpb.StepRef{JobId: q.Jobs[0].Id})
 		if err == nil && !slices.ContainsFunc(nodes, func(n *hostpb.NodeStatus) bool { return n.Step.GetId() == *ref.Step }) {
-			_ = o.call.Fail(fmt.Sprintf("Kill job error on job step id %d: ", q.Jobs[0].Id), fault.Hintf(fault.InvalidJob, "no step %s is running", job.RefText(ref)))
+			_ = o.call.Fail(fmt.Sprintf("Kill job error on job step id %d: ", q.Jobs[0].Id),
+				fault.Hintf(fault.InvalidJob, "no step %s is running", job.RefText(ref)))
 			status = noStepStatus
 		}
 	}
@@ -165,7 +166,8 @@ func targets(j view.Job, named []*api.JobRef) (refs []*api.JobRef) {
 
 func (o *options) confirm(input *bufio.Scanner, ref *api.JobRef, j view.Job) bool {
 	for {
-		fmt.Fprintf(o.call.Out, "Cancel %s_id=%s name=%s partition=%s [y/n]? ", noun(ref), job.RefText(ref), format.Printable(j.Name), j.Partition())
+		fmt.Fprintf(o.call.Out, "Cancel %s_id=%s name=%s partition=%s [y/n]? ",
+			noun(ref), job.RefText(ref), format.Printable(j.Name), j.Partition())
 		if o.call.Out.Flush() != nil || !input.Scan() {
 			return false
 		}
@@ -192,7 +194,8 @@ func (o *options) announce(ref *api.JobRef) {
 func (o *options) report(results *api.JobResults) cli.Exit {
 	var status cli.Exit
 	for _, refused := range results.Faults {
-		err, step := fault.FromProto(refused.Fault), strings.Contains(refused.Job, ".")
+		err := fault.FromProto(refused.Fault)
+		step := strings.Contains(refused.Job, ".")
 		gone := err.Kind == fault.InvalidJob || err.Kind == fault.AlreadyDone || err.Kind == fault.JobFinished
 		harmless := gone && (o.quiet || o.cancels() && !step) || err.Kind == fault.JobPending && o.cancels()
 		if err.Kind == fault.JobPending {
@@ -201,7 +204,8 @@ func (o *options) report(results *api.JobResults) cli.Exit {
 			err = fault.New(fault.InvalidJob)
 		}
 		if !harmless || o.verbose {
-			_ = o.call.Fail("Kill job error on job "+format.Either(step, "step ", "")+"id "+refused.Job+": ", err) // the status is chosen below
+			// the status is chosen below
+			_ = o.call.Fail("Kill job error on job "+format.Either(step, "step ", "")+"id "+refused.Job+": ", err)
 		}
 		switch {
 		case err.Kind == fault.AccessDenied:

@@ -53,7 +53,8 @@ func (s *session) update(ctx context.Context, words []string) error {
 	if name, rest, ok := keyvalue.Take(words, partitionKey); ok {
 		return s.changePartition(ctx, api.ChangeVerb_UPDATE, name, rest)
 	}
-	return s.refuse("No valid entity in update command", `Input line must include "NodeName", "PartitionName", "Reservation", "JobId", or "SlurmctldDebug"`)
+	return s.refuse("No valid entity in update command",
+		`Input line must include "NodeName", "PartitionName", "Reservation", "JobId", or "SlurmctldDebug"`)
 }
 
 func (s *session) create(ctx context.Context, words []string) error {
@@ -98,7 +99,8 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 	if len(words) == 0 {
 		return s.refuse("No changes specified")
 	}
-	if i := slices.IndexFunc(words, func(word string) bool { return !strings.Contains(word, "=") && !strings.EqualFold(word, "nice") }); i >= 0 {
+	lacksValue := func(word string) bool { return !strings.Contains(word, "=") && !strings.EqualFold(word, "nice") }
+	if i := slices.IndexFunc(words, lacksValue); i >= 0 {
 		return s.refuse("Invalid input: "+words[i], keyvalue.Aborted)
 	}
 	request, err := jobopt.Update(words)
@@ -144,7 +146,9 @@ func (s *session) reportSyntax(err error) error {
 
 // sendSettings passes the settings to the controller as they were typed, since only it has the records that they edit.
 // It returns the name of what was changed. failed begins the message if the controller refuses.
-func (s *session) sendSettings(words []string, failed string, call func([]*api.Setting) (*api.ChangeResponse, error)) (string, error) {
+func (s *session) sendSettings(
+	words []string, failed string, call func([]*api.Setting) (*api.ChangeResponse, error),
+) (string, error) {
 	settings, err := keyvalue.Settings(words)
 	if err != nil {
 		return "", s.reportSyntax(err)

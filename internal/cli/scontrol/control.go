@@ -27,7 +27,8 @@ func control(verb api.JobAction) action {
 			return strings.EqualFold(arg, "State=SpecialExit") || strings.EqualFold(arg, "State=SE")
 		}
 		if verb == api.JobAction_REQUEUE_HOLD && slices.ContainsFunc(args, special) {
-			verb, args = api.JobAction_REQUEUE_SPECIAL, slices.DeleteFunc(slices.Clone(args), special)
+			verb = api.JobAction_REQUEUE_SPECIAL
+			args = slices.DeleteFunc(slices.Clone(args), special)
 		}
 		filters, err := s.selectJobs(args)
 		if err != nil {
@@ -165,7 +166,9 @@ func (s *session) waitJob(ctx context.Context, args []string) error {
 }
 
 func (s *session) completing(ctx context.Context, _ []string) error {
-	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: &api.JobFilter{States: []api.JobState{api.JobState_COMPLETING}}, Brief: true})
+	q, err := s.jobs(ctx, &api.ListJobsRequest{
+		Filter: &api.JobFilter{States: []api.JobState{api.JobState_COMPLETING}}, Brief: true,
+	})
 	if err != nil {
 		return s.Report("slurm_load_jobs error: ", err)
 	}

@@ -63,7 +63,9 @@ func nodesHere(a *api.Allocation, node string) (names []string) {
 }
 
 // listLocal prints the distinct lines of the steps on a node.
-func (s *session) listLocal(ctx context.Context, filter *api.JobFilter, node []string, header string, describe func(localStep) []string) error {
+func (s *session) listLocal(
+	ctx context.Context, filter *api.JobFilter, node []string, header string, describe func(localStep) []string,
+) error {
 	steps, err := s.localSteps(ctx, filter, strings.Join(node, ""))
 	if err != nil {
 		return err
@@ -80,7 +82,9 @@ func (s *session) listLocal(ctx context.Context, filter *api.JobFilter, node []s
 }
 
 func (s *session) listJobs(ctx context.Context, args []string) error {
-	return s.listLocal(ctx, &api.JobFilter{}, args, "JOBID", func(step localStep) []string { return []string{fmt.Sprintf("%-8d", step.job.Id)} })
+	return s.listLocal(ctx, &api.JobFilter{}, args, "JOBID", func(step localStep) []string {
+		return []string{fmt.Sprintf("%-8d", step.job.Id)}
+	})
 }
 
 func (s *session) listSteps(ctx context.Context, args []string) error {
@@ -95,7 +99,9 @@ func (s *session) listPids(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	return s.listLocal(ctx, filter, node, "PID      JOBID    STEPID   LOCALID GLOBALID", func(step localStep) []string { return pidLines(step.job.Id, step.NodeStatus) })
+	return s.listLocal(ctx, filter, node, "PID      JOBID    STEPID   LOCALID GLOBALID", func(step localStep) []string {
+		return pidLines(step.job.Id, step.NodeStatus)
+	})
 }
 
 // pidInfo names the job that a process of this machine belongs to.

@@ -67,14 +67,20 @@ func optionTable() []cli.Option[session] {
 			Spec: getopt.Spec{Long: "hide", Help: "leave out hidden partitions (the default)"},
 			Set:  func(s *session, _ string) error { s.all = false; return nil },
 		},
-		cli.Switch("details", 'd', "show the CPUs, memory and devices that are held", func(s *session) *bool { return &s.details }),
+		cli.Switch("details", 'd', "show the CPUs, memory and devices that are held", func(s *session) *bool {
+			return &s.details
+		}),
 		cli.Switch("oneliner", 'o', "write each record on one line", func(s *session) *bool { return &s.oneLine }),
 		cli.Switch("quiet", 'Q', "leave out notes and reports of success", func(s *session) *bool { return &s.quiet }),
 		{
-			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name"},
-			Set:  cli.Text(func(s *session) *string { return &s.clusters }),
+			Spec: getopt.Spec{
+				Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAME", Help: "this cluster's name",
+			},
+			Set: cli.Text(func(s *session) *string { return &s.clusters }),
 		},
-		{Spec: getopt.Spec{Long: "uid", Short: 'u', Value: "USER", Absent: "a command acts as the user who runs it; use sudo -u", Refused: true}},
+		{Spec: getopt.Spec{
+			Long: "uid", Short: 'u', Value: "USER", Absent: "a command acts as the user who runs it; use sudo -u", Refused: true,
+		}},
 		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
 		{Spec: getopt.Spec{Long: "future", Short: 'F', Absent: "no node is in the state FUTURE"}},
 		{Spec: getopt.Spec{Long: "local"}, Set: cli.Accept[session]},

@@ -12,7 +12,8 @@ func TestNoAbbreviationIsAmbiguous(t *testing.T) {
 	for _, keywords := range [][]keyword{verbs(), entities()} {
 		for _, k := range keywords {
 			for _, word := range []string{k.String(), strings.Split(k.name, "|")[0]} {
-				if first := keywords[slices.IndexFunc(keywords, func(k keyword) bool { return keyvalue.Spells(word, k.name) })]; first.name != k.name {
+				i := slices.IndexFunc(keywords, func(k keyword) bool { return keyvalue.Spells(word, k.name) })
+				if first := keywords[i]; first.name != k.name {
 					t.Errorf("%q is taken for %s", word, first)
 				}
 			}

@@ -140,7 +140,8 @@ func controllerName(config *api.Config) string {
 func (s *session) ping(ctx context.Context, _ []string) error {
 	start := time.Now()
 	answer, err := s.cluster.Sluice().GetCluster(ctx, &api.GetClusterRequest{Settings: true})
-	name, state := controllerName(answer.GetConfig()), format.Either(err == nil, "UP", "DOWN")
+	name := controllerName(answer.GetConfig())
+	state := format.Either(err == nil, "UP", "DOWN")
 	if s.json {
 		result := scontrolview.PingJSON(name, err == nil, time.Since(start))
 		if err := s.WriteDocument(answer.GetConfig().GetClusterName(), result); err != nil {

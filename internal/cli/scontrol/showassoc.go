@@ -24,7 +24,8 @@ func readAssocFilter(args []string) (f scontrolview.AssocFilter, _ error) {
 		case keyvalue.Spells(key, "f|lags"):
 			f.Sections = format.SplitList(strings.ToLower(value))
 		default:
-			return f, fault.Hintf(fault.Kind("Invalid input: "+arg), "the filters are users=, accounts=, qos= and flags=users,assoc,qos")
+			return f, fault.Hintf(fault.Kind("Invalid input: "+arg),
+				"the filters are users=, accounts=, qos= and flags=users,assoc,qos")
 		}
 	}
 	return f, nil

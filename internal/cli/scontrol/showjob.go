@@ -67,7 +67,9 @@ func (s *session) hasArray(ctx context.Context, filter *api.JobFilter) bool {
 	if len(filter.Jobs) != 1 || len(filter.Jobs[0].Tasks) == 0 {
 		return false
 	}
-	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: filter.Jobs[0].Id}}}, Ended: true, Brief: true})
+	q, err := s.jobs(ctx, &api.ListJobsRequest{
+		Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: filter.Jobs[0].Id}}}, Ended: true, Brief: true,
+	})
 	return err == nil && len(q.Jobs) > 0
 }
 

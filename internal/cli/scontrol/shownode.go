@@ -42,7 +42,8 @@ func (f entityKind[T]) show(ctx context.Context, s *session, names []string) err
 		things, absent = f.pick(all, names)
 	}
 	if s.json {
-		err = s.WriteDocument(c.Config.ClusterName, slurmjson.ListOf(plural, format.Each(things, func(t T) slurmjson.Object { return f.json(c, t) }), "last_update"))
+		err = s.WriteDocument(c.Config.ClusterName,
+			slurmjson.ListOf(plural, format.Each(things, func(t T) slurmjson.Object { return f.json(c, t) }), "last_update"))
 		s.quiet = s.quiet || absent != "" // the line about it would spoil the JSON
 	} else {
 		times := s.TimeFormat(time.Now())
@@ -109,7 +110,9 @@ func (s *session) showPartitions(ctx context.Context, names []string) error {
 	return entityKind[*view.Partition]{
 		noun: "Partition", failed: "slurm_load_partitions error: ",
 		all: func(c *view.Cluster) []*view.Partition {
-			return slices.DeleteFunc(c.Partitions, func(p *view.Partition) bool { return !s.all && len(names) == 0 && p.HiddenFrom(cli.UID()) })
+			return slices.DeleteFunc(c.Partitions, func(p *view.Partition) bool {
+				return !s.all && len(names) == 0 && p.HiddenFrom(cli.UID())
+			})
 		},
 		name: func(p *view.Partition) string { return p.Name },
 		json: (*view.Cluster).PartitionJSON,

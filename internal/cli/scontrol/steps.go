@@ -66,12 +66,14 @@ func (s *session) updateSteps(ctx context.Context, id string, words []string) er
 		if change := update.TimeLimitChange; change != 0 {
 			limit = step.Limit() + change
 			if step.Limit() == units.Unlimited || limit <= 0 {
-				return s.Report(updateFailed, fault.Hintf(fault.InvalidTimeLimit, "step %s has a limit of %s", step.Label(), units.Clock(step.Limit())))
+				return s.Report(updateFailed,
+					fault.Hintf(fault.InvalidTimeLimit, "step %s has a limit of %s", step.Label(), units.Clock(step.Limit())))
 			}
 		}
 		ref := step.Job.Ref()
 		ref.Step = &step.Id
-		if status = s.signalJob(ctx, updateFailed, ref, &api.SignalJobsRequest{StepTimeLimit: limit}); status != nil {
+		status = s.signalJob(ctx, updateFailed, ref, &api.SignalJobsRequest{StepTimeLimit: limit})
+		if status != nil {
 			return status
 		}
 	}

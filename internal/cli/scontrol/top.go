@@ -47,14 +47,17 @@ func (s *session) lowerJobsAhead(ctx context.Context, chosen view.Job) error {
 	}
 	byNice := map[int32][]*api.JobRef{}
 	for _, j := range q.Jobs {
-		if j.Id != chosen.Id && j.Priority >= chosen.Priority && j.Queueing.Account == chosen.Queueing.Account && j.Queueing.Qos == chosen.Queueing.Qos {
+		if j.Id != chosen.Id && j.Priority >= chosen.Priority && j.Queueing.Account == chosen.Queueing.Account &&
+			j.Queueing.Qos == chosen.Queueing.Qos {
 			nice := j.Queueing.Nice + int32(j.Priority-chosen.Priority) + 1
 			byNice[nice] = append(byNice[nice], j.Ref())
 		}
 	}
 	for nice, ahead := range byNice {
 		results, err := s.cluster.Sluice().UpdateJobs(ctx, &api.UpdateJobsRequest{
-			Filter: &api.JobFilter{Jobs: ahead}, Fields: []string{"queueing.nice"}, Spec: &api.JobSpec{Queueing: &api.Queueing{Nice: nice}},
+			Filter: &api.JobFilter{Jobs: ahead},
+			Fields: []string{"queueing.nice"},
+			Spec:   &api.JobSpec{Queueing: &api.Queueing{Nice: nice}},
 		})
 		if err != nil {
 			return err

@@ -124,13 +124,19 @@ func (s *session) execute(ctx context.Context, words []string) error {
 func (s *session) dispatch(ctx context.Context, keywords []keyword, words []string, within string) error {
 	i := slices.IndexFunc(keywords, func(k keyword) bool { return keyvalue.Spells(words[0], k.name) })
 	if i < 0 {
-		status := s.refuse(format.Either(within == "", "invalid keyword: "+words[0], "invalid entity:"+words[0]+" for keyword:"+within))
+		message := "invalid keyword: " + words[0]
+		if within != "" {
+			message = "invalid entity:" + words[0] + " for keyword:" + within
+		}
+		status := s.refuse(message)
 		if near := units.Nearest(words[0], slices.Collect(format.Each(keywords, keyword.String))); len(near) > 0 {
 			s.Hintf("did you mean %s?", strings.Join(near, " or "))
 		}
 		return status
 	}
-	k, args, name := keywords[i], words[1:], format.Either(within == "", words[0], within)
+	k := keywords[i]
+	args := words[1:]
+	name := format.Either(within == "", words[0], within)
 	switch {
 	case k.run == nil:
 		return fault.Hintf(fault.Kind(strings.TrimSpace(within+" "+k.String())+" is not supported"), "%s", k.instead)

@@ -33,8 +33,10 @@ func optionTable() []cli.Option[options] {
 	return append([]cli.Option[options]{
 		{Spec: getopt.Spec{Long: "all", Short: 'a', Help: "show all statistics (the default)"}, Set: cli.Accept[options]},
 		{
-			Spec: getopt.Spec{Long: "cluster", Short: 'M', Aliases: []string{"clusters"}, Value: "NAME", Help: "this cluster's name"},
-			Set:  cli.Text(func(o *options) *string { return &o.cluster }),
+			Spec: getopt.Spec{
+				Long: "cluster", Short: 'M', Aliases: []string{"clusters"}, Value: "NAME", Help: "this cluster's name",
+			},
+			Set: cli.Text(func(o *options) *string { return &o.cluster }),
 		},
 		{Spec: getopt.Spec{Long: "reset", Short: 'r', Absent: "the counts only rise; subtract two readings", Refused: true}},
 		{Spec: getopt.Spec{Long: "sort-by-id", Short: 'i', Absent: noCalls}},

@@ -66,7 +66,8 @@ func loadTrace(c *cli.Call, path string, cfg *api.Config) (*sim.Workload, error)
 	}
 	if cfg == nil {
 		if cfg, err = trace.Machine(); err != nil {
-			return nil, fault.Hintf(fault.Kind(path+": "+err.Error()), "add one, as in \"; MaxProcs: 128\", or describe the machine with --config")
+			return nil, fault.Hintf(fault.Kind(path+": "+err.Error()),
+				"add one, as in \"; MaxProcs: 128\", or describe the machine with --config")
 		}
 	}
 	return trace.Workload(cfg)

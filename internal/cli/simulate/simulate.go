@@ -92,7 +92,9 @@ func run(ctx context.Context, c *cli.Call) error {
 }
 
 func (o *options) choosePolicies() (chosen []sim.Policy, err error) {
-	all := slices.DeleteFunc(sim.Policies(), func(p sim.Policy) bool { return p.Name == sim.Current && o.config == "" && !o.history })
+	all := slices.DeleteFunc(sim.Policies(), func(p sim.Policy) bool {
+		return p.Name == sim.Current && o.config == "" && !o.history
+	})
 	if o.policies == nil && o.csv == "" {
 		return all, nil
 	} else if o.policies == nil {
@@ -146,7 +148,8 @@ func (p *progress) show(replay, done int) {
 	const width = 30
 	p.Lock()
 	defer p.Unlock()
-	if p.done[replay] = done; time.Since(p.shown) < 100*time.Millisecond {
+	p.done[replay] = done
+	if time.Since(p.shown) < 100*time.Millisecond {
 		return
 	}
 	sum := 0
@@ -180,7 +183,8 @@ func report(c *cli.Call, w *sim.Workload, results []*sim.Result) {
 	noted := 0
 	for _, result := range results {
 		r := row{result.Summarise(), result.Policy.Name}
-		if rows = append(rows, r); r.LeftOut != noted && r.LeftOut > 0 {
+		rows = append(rows, r)
+		if r.LeftOut != noted && r.LeftOut > 0 {
 			c.Notef("under %s, %d of %d jobs never ran; for the first, %s", r.policy, r.LeftOut, len(w.Jobs), result.Excuse)
 			noted = r.LeftOut
 		}

@@ -31,15 +31,22 @@ var variables = []cli.Variable{
 func optionTable() []cli.Option[options] {
 	return cli.WithVariables(variables, append([]cli.Option[options]{
 		{
-			Spec: getopt.Spec{Long: "partition", Short: 'p', Aliases: []string{"partitions"}, Value: "NAMES", Help: "only these partitions"},
-			Set:  func(o *options, value string) error { o.selection.Partitions = format.SplitList(value); return nil },
+			Spec: getopt.Spec{
+				Long: "partition", Short: 'p', Aliases: []string{"partitions"}, Value: "NAMES", Help: "only these partitions",
+			},
+			Set: func(o *options, value string) error { o.selection.Partitions = format.SplitList(value); return nil },
 		},
 		{Spec: getopt.Spec{Long: "nodes", Short: 'n', Value: "NODES", Help: "only these nodes"}, Set: (*options).setNodes},
-		{Spec: getopt.Spec{Long: "states", Short: 't', Value: "STATES", Help: "only nodes in these states"}, Set: (*options).setStates},
+		{
+			Spec: getopt.Spec{Long: "states", Short: 't', Value: "STATES", Help: "only nodes in these states"},
+			Set:  (*options).setStates,
+		},
 		cli.Switch("dead", 'd', "only nodes that do not respond", func(o *options) *bool { return &o.selection.Dead }),
 		cli.Switch("responding", 'r', "only nodes that respond", func(o *options) *bool { return &o.selection.Responding }),
 		cli.Switch("exact", 'e', "keep nodes of different sizes apart", func(o *options) *bool { return &o.selection.Exact }),
-		cli.Switch("Node", 'N', "one line for each node in each partition", func(o *options) *bool { return &o.selection.EachNode }),
+		cli.Switch("Node", 'N', "one line for each node in each partition", func(o *options) *bool {
+			return &o.selection.EachNode
+		}),
 		cli.Switch("list-reasons", 'R', "say why nodes are down or drained", func(o *options) *bool { return &o.reasons }),
 		cli.Switch("reservation", 'T', "list the reservations", func(o *options) *bool { return &o.reservations }),
 		cli.Switch("summarize", 's', "one line for each partition", func(o *options) *bool { return &o.summary }),

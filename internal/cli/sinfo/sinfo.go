@@ -82,10 +82,13 @@ func (o *options) fillDefaults() {
 	if o.reasons && o.selection.States == nil {
 		o.selection.States = func(s node.State) bool { return s.Has(node.Drain) || s.Base() == node.Down }
 	}
-	o.Sort = strings.ReplaceAll(cmp.Or(o.Sort, format.Either(o.selection.EachNode, "N", "#P,-t")), "#P", sinfoview.ConfiguredOrder)
+	o.Sort = cmp.Or(o.Sort, format.Either(o.selection.EachNode, "N", "#P,-t"))
+	o.Sort = strings.ReplaceAll(o.Sort, "#P", sinfoview.ConfiguredOrder)
 	switch {
 	case o.JSON:
-		o.Format, o.Named, o.selection.Exact = sinfoview.JSONGrouping, true, true
+		o.Format = sinfoview.JSONGrouping
+		o.Named = true
+		o.selection.Exact = true
 	case o.Format != "":
 	case o.summary:
 		o.Format = "%#P %.5a %.10l %.16F %N"
@@ -109,7 +112,8 @@ func (o *options) fillDefaults() {
 func (o *options) listReservations(v *view.Cluster, times units.TimeFormat) error {
 	c, now := o.call, time.Now().Unix()
 	if o.JSON {
-		return c.WriteDocument(v.Config.ClusterName, slurmjson.ListOf("reservations", format.Each(v.Reservations, v.ReservationJSON)))
+		return c.WriteDocument(v.Config.ClusterName,
+			slurmjson.ListOf("reservations", format.Each(v.Reservations, v.ReservationJSON)))
 	}
 	if len(v.Reservations) == 0 {
 		fmt.Fprintln(c.Out, "No reservations in the system")

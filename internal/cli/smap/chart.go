@@ -158,7 +158,8 @@ func (c *chart) draw(sections []smapview.Section, width, offset, height int) (li
 	for _, row := range rows {
 		tallest := slices.MaxFunc(row, func(a, b box) int { return a.height() - b.height() }).height()
 		for y := range tallest {
-			if at++; at <= offset || len(lines) == height {
+			at++
+			if at <= offset || len(lines) == height {
 				continue
 			}
 			var line strings.Builder
@@ -278,7 +279,8 @@ func (c *chart) blend(nodes []*view.Node) glyph {
 		v.chosen = false
 		used += cpusInUse(n)
 		total += n.CPUs()
-		if counts[v]++; counts[v] > counts[g] {
+		counts[v]++
+		if counts[v] > counts[g] {
 			g = v
 		}
 	}

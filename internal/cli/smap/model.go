@@ -75,7 +75,8 @@ func (m *model) Update(message tea.Msg) (tea.Model, tea.Cmd) {
 // take shows a new snapshot. It moves to another layout if the cluster no longer has the current one.
 func (m *model) take(s *snapshot) {
 	m.now, m.outageText = s, ""
-	if m.sections = nil; m.layout != "" {
+	m.sections = nil
+	if m.layout != "" {
 		m.sections = smapview.Divide(s.Cluster, m.layout, cli.UID())
 	}
 	if len(m.sections) == 0 {
@@ -88,7 +89,9 @@ func (m *model) take(s *snapshot) {
 func (m *model) nextLayout() {
 	for range smapview.Layouts {
 		m.layout = smapview.Layouts[(slices.Index(smapview.Layouts, m.layout)+1)%len(smapview.Layouts)]
-		if m.sections, m.scroll = smapview.Divide(m.now.Cluster, m.layout, cli.UID()), 0; len(m.sections) > 0 {
+		m.sections = smapview.Divide(m.now.Cluster, m.layout, cli.UID())
+		m.scroll = 0
+		if len(m.sections) > 0 {
 			return
 		}
 	}

@@ -59,8 +59,10 @@ func optionTable() []cli.Option[model] {
 		{
 			Spec: getopt.Spec{Long: "view", Value: "LAYOUT", Help: "lay the nodes out by partition, switch or torus"},
 			Set: func(m *model, value string) error {
-				if m.layout = smapview.Layout(value); !slices.Contains(smapview.Layouts, m.layout) {
-					return fault.Unknown("Invalid --view", "layout", value, []string{string(smapview.ByPartition), string(smapview.BySwitch), string(smapview.ByTorus)})
+				m.layout = smapview.Layout(value)
+				if !slices.Contains(smapview.Layouts, m.layout) {
+					return fault.Unknown("Invalid --view", "layout", value,
+						[]string{string(smapview.ByPartition), string(smapview.BySwitch), string(smapview.ByTorus)})
 				}
 				return nil
 			},
@@ -71,8 +73,10 @@ func optionTable() []cli.Option[model] {
 			Set:  cli.Text(func(m *model) *string { return &m.filter }),
 		},
 		{
-			Spec: getopt.Spec{Long: "iterate", Short: 'i', Value: "SECONDS", Help: "bring the jobs' times up to date this often (default 5)"},
-			Set:  func(m *model, value string) (err error) { m.interval, err = cli.Interval(value); return err },
+			Spec: getopt.Spec{
+				Long: "iterate", Short: 'i', Value: "SECONDS", Help: "bring the jobs' times up to date this often (default 5)",
+			},
+			Set: func(m *model, value string) (err error) { m.interval, err = cli.Interval(value); return err },
 		},
 	}
 }

@@ -39,7 +39,9 @@ func loaded(dims []uint32, running, waiting int) *snapshot {
 		if i < min(running, count) {
 			n := cluster.Nodes[i]
 			n.Use, j.State = &api.NodeUse{Cpus: 4}, api.JobState_RUNNING
-			j.Allocation = &api.Allocation{Partition: "all", Nodes: n.Spec.Name, Shares: []*api.Share{{Node: n.Spec.Name, Cpus: bitset.Range(0, 4)}}}
+			j.Allocation = &api.Allocation{
+				Partition: "all", Nodes: n.Spec.Name, Shares: []*api.Share{{Node: n.Spec.Name, Cpus: bitset.Range(0, 4)}},
+			}
 		}
 		queue.Jobs = append(queue.Jobs, view.Job{Job: j, Queue: queue})
 	}
@@ -47,7 +49,9 @@ func loaded(dims []uint32, running, waiting int) *snapshot {
 }
 
 func TestEveryFrameFitsItsWindow(t *testing.T) {
-	keys := []tea.KeyPressMsg{{Code: tea.KeyDown}, {Code: tea.KeyEnd}, {Code: tea.KeyEnter}, {Code: tea.KeyEscape}, {Code: tea.KeyBackspace}}
+	keys := []tea.KeyPressMsg{
+		{Code: tea.KeyDown}, {Code: tea.KeyEnd}, {Code: tea.KeyEnter}, {Code: tea.KeyEscape}, {Code: tea.KeyBackspace},
+	}
 	for _, r := range "vc[]x/1" {
 		keys = append(keys, tea.KeyPressMsg{Code: r, Text: string(r)})
 	}
@@ -59,7 +63,8 @@ func TestEveryFrameFitsItsWindow(t *testing.T) {
 		m := &model{width: rapid.IntRange(1, 200).Draw(t, "width"), height: rapid.IntRange(1, 50).Draw(t, "height")}
 		m.Update(cluster())
 		for _, key := range rapid.SliceOfN(rapid.SampledFrom(keys), 1, 6).Draw(t, "keys") {
-			if m.Update(key); key.Code == tea.KeyEnd {
+			m.Update(key)
+			if key.Code == tea.KeyEnd {
 				m.Update(cluster())
 			}
 			lines := m.frame()
@@ -79,7 +84,8 @@ func TestTenThousandNodesFitASmallWindow(t *testing.T) {
 	m := &model{width: 80, height: 24, layout: smapview.ByPartition}
 	m.take(loaded([]uint32{25, 20, 20}, 5000, 10))
 	screen := ansi.Strip(strings.Join(m.frame(), "\n"))
-	if strings.Contains(screen, "scroll") || !strings.Contains(screen, "16 nodes a cell") || strings.Count(screen, "▄") != 5000/16-1 {
+	if strings.Contains(screen, "scroll") || !strings.Contains(screen, "16 nodes a cell") ||
+		strings.Count(screen, "▄") != 5000/16-1 {
 		t.Error(screen)
 	}
 }

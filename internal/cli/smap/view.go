@@ -58,7 +58,8 @@ func (m *model) frame() []string {
 	lines, bodyHeight := []string{m.header(m.width)}, m.height-1-footerLines
 	if m.width >= sideBySide {
 		width := m.width * 2 / 5
-		left, right := fill(m.mapPanel(width, bodyHeight), bodyHeight), fill(m.queuePanel(m.width-width-gap, bodyHeight), bodyHeight)
+		left := fill(m.mapPanel(width, bodyHeight), bodyHeight)
+		right := fill(m.queuePanel(m.width-width-gap, bodyHeight), bodyHeight)
 		for y := range bodyHeight {
 			lines = append(lines, pad(left[y], width)+strings.Repeat(" ", gap)+right[y])
 		}
@@ -142,7 +143,9 @@ func (m *model) queuePanel(width, height int) []string {
 		title += fmt.Sprintf("; %d with %q", len(m.listed), m.filter)
 	}
 	if len(m.listed) == 0 {
-		return []string{rule(title, width), tint(grey).Render(format.Either(m.filter == "", "No jobs wait or run.", "No job matches."))}
+		return []string{
+			rule(title, width), tint(grey).Render(format.Either(m.filter == "", "No jobs wait or run.", "No job matches.")),
+		}
 	}
 	rows := height - 2
 	m.top = max(0, m.cursor-rows+1, min(m.top, m.cursor, len(m.listed)-rows))
@@ -184,7 +187,8 @@ func details(j view.Job, width int) (lines []string) {
 	for _, fact := range [][2]string{
 		{"name", j.Name}, {"user", j.Owner.User}, {"account", j.Queueing.Account}, {"QOS", j.Queueing.Qos},
 		{"partition", j.Partition()}, {"state", job.StateName(job.Shown(j.Job))}, {"reason", j.Reason},
-		{"priority", format.Int(j.Priority)}, {"asked for", q.Tres(job.Requested(j.Resources))}, {"holds", q.Tres(job.Held(j.Job))},
+		{"priority", format.Int(j.Priority)}, {"asked for", q.Tres(job.Requested(j.Resources))},
+		{"holds", q.Tres(job.Held(j.Job))},
 		{"nodes", j.Allocation.GetNodes()}, {"transit", j.Allocation.GetTransitNodes()}, {"planned on", j.PlannedNodes},
 		{"submitted", q.Time(j.SubmitTime, "")}, {format.Either(j.Waiting(), "expected", "started"), q.Time(j.Start(), "")},
 		{"limit", units.Compact(cmp.Or(j.TimeLimit, units.Unlimited))},
@@ -194,7 +198,8 @@ func details(j view.Job, width int) (lines []string) {
 		switch {
 		case fact[1] == "":
 		case line != "" && ansi.StringWidth(line+item) > width+len("   "):
-			lines, line = append(lines, line), item
+			lines = append(lines, line)
+			line = item
 		default:
 			line += item
 		}

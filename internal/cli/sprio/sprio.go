@@ -36,8 +36,16 @@ type options struct {
 
 func optionTable() []cli.Option[options] {
 	table := []cli.Option[options]{
-		{Spec: getopt.Spec{Long: "jobs", Short: 'j', Value: "IDS", Optional: true, Help: "only these jobs"}, Set: (*options).setJobs},
-		{Spec: getopt.Spec{Long: "user", Short: 'u', Aliases: []string{"users"}, Value: "NAMES", Help: "only these users' jobs"}, Set: (*options).setUsers},
+		{
+			Spec: getopt.Spec{Long: "jobs", Short: 'j', Value: "IDS", Optional: true, Help: "only these jobs"},
+			Set:  (*options).setJobs,
+		},
+		{
+			Spec: getopt.Spec{
+				Long: "user", Short: 'u', Aliases: []string{"users"}, Value: "NAMES", Help: "only these users' jobs",
+			},
+			Set: (*options).setUsers,
+		},
 		{
 			Spec: getopt.Spec{Long: "partition", Short: 'p', Value: "NAMES", Help: "only these partitions"},
 			Set:  cli.Names(func(o *options) *[]string { return &o.filter.Partitions }),

@@ -54,27 +54,45 @@ func optionTable() []cli.Option[options] {
 
 func filterOptions() []cli.Option[options] {
 	return []cli.Option[options]{
-		{Spec: getopt.Spec{Long: "jobs", Short: 'j', Value: "IDS", Optional: true, Help: "only these jobs"}, Set: (*options).setJobs},
-		{Spec: getopt.Spec{Long: "user", Short: 'u', Aliases: []string{"users"}, Value: "NAMES", Help: "only jobs of these users"}, Set: (*options).setUsers},
+		{
+			Spec: getopt.Spec{Long: "jobs", Short: 'j', Value: "IDS", Optional: true, Help: "only these jobs"},
+			Set:  (*options).setJobs,
+		},
+		{
+			Spec: getopt.Spec{
+				Long: "user", Short: 'u', Aliases: []string{"users"}, Value: "NAMES", Help: "only jobs of these users",
+			},
+			Set: (*options).setUsers,
+		},
 		{
 			Spec: getopt.Spec{Long: "me", Help: "only your own jobs"},
 			Set:  func(o *options, _ string) error { o.filter.Uids = []uint32{uint32(os.Getuid())}; return nil },
 		},
 		cli.Switch("notme", 0, "only other users' jobs", func(o *options) *bool { return &o.notMe }),
-		{Spec: getopt.Spec{Long: "states", Short: 't', Value: "STATES", Help: "only jobs in these states, or all"}, Set: (*options).setStates},
 		{
-			Spec: getopt.Spec{Long: "name", Short: 'n', Aliases: []string{"names"}, Value: "NAMES", Help: "only jobs with these names"},
-			Set:  cli.Names(func(o *options) *[]string { return &o.filter.Names }),
+			Spec: getopt.Spec{Long: "states", Short: 't', Value: "STATES", Help: "only jobs in these states, or all"},
+			Set:  (*options).setStates,
 		},
 		{
-			Spec: getopt.Spec{Long: "partition", Short: 'p', Aliases: []string{"partitions"}, Value: "NAMES", Help: "only jobs in these partitions"},
+			Spec: getopt.Spec{
+				Long: "name", Short: 'n', Aliases: []string{"names"}, Value: "NAMES", Help: "only jobs with these names",
+			},
+			Set: cli.Names(func(o *options) *[]string { return &o.filter.Names }),
+		},
+		{
+			Spec: getopt.Spec{
+				Long: "partition", Short: 'p', Aliases: []string{"partitions"}, Value: "NAMES",
+				Help: "only jobs in these partitions",
+			},
 			Set: func(o *options, value string) error {
 				o.filter.Partitions, o.All = format.SplitList(value), true
 				return nil
 			},
 		},
 		{
-			Spec: getopt.Spec{Long: "account", Short: 'A', Aliases: []string{"accounts"}, Value: "NAMES", Help: "only jobs of these accounts"},
+			Spec: getopt.Spec{
+				Long: "account", Short: 'A', Aliases: []string{"accounts"}, Value: "NAMES", Help: "only jobs of these accounts",
+			},
 			Set: func(o *options, value string) error {
 				o.filter.Accounts = format.SplitList(strings.ToLower(value))
 				return nil
@@ -96,8 +114,10 @@ func filterOptions() []cli.Option[options] {
 			Set:  cli.Names(func(o *options) *[]string { return &o.filter.Licenses }),
 		},
 		{
-			Spec: getopt.Spec{Long: "nodelist", Short: 'w', Aliases: []string{"nodes"}, Value: "NODES", Help: "only jobs on these nodes"},
-			Set:  cli.Text(func(o *options) *string { return &o.filter.Nodes }),
+			Spec: getopt.Spec{
+				Long: "nodelist", Short: 'w', Aliases: []string{"nodes"}, Value: "NODES", Help: "only jobs on these nodes",
+			},
+			Set: cli.Text(func(o *options) *string { return &o.filter.Nodes }),
 		},
 		{
 			Spec: getopt.Spec{Long: "running-over", Value: "TIME", Help: "only jobs that have run for longer"},
@@ -119,9 +139,13 @@ func viewOptions() []cli.Option[options] {
 		cli.Switch("start", 0, "show when waiting jobs are expected to start", func(o *options) *bool { return &o.start }),
 		cli.Switch("array", 'r', "give each task of an array its own line", func(o *options) *bool { return &o.tasks }),
 		{Spec: getopt.Spec{Long: "array-unique"}},
-		cli.Switch("priority", 'P', "list a waiting job once for each of its partitions", func(o *options) *bool { return &o.eachPartition }),
+		cli.Switch("priority", 'P', "list a waiting job once for each of its partitions", func(o *options) *bool {
+			return &o.eachPartition
+		}),
 		cli.Switch("only-job-state", 0, "show only ids and states", func(o *options) *bool { return &o.onlyState }),
-		cli.Switch("expand-patterns", 0, "fill in the % symbols of StdIn, StdOut and StdErr", func(o *options) *bool { return &o.expand }),
+		cli.Switch("expand-patterns", 0, "fill in the % symbols of StdIn, StdOut and StdErr", func(o *options) *bool {
+			return &o.expand
+		}),
 		{
 			Spec: getopt.Spec{Long: "helpformat", Help: "list the letters of --format"},
 			Set:  func(o *options, _ string) error { return cli.HelpLetters(o.call, squeueview.JobFields()) },
@@ -143,7 +167,8 @@ func (o *options) setJobs(list string) error {
 	if err != nil {
 		return fault.New(fault.Kind(strings.Replace(err.Error(), "job id ", "job id: ", 1)))
 	}
-	if o.byID = true; len(refs) > 0 {
+	o.byID = true
+	if len(refs) > 0 {
 		o.filter.Jobs = refs
 	}
 	return nil

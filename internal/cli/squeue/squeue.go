@@ -147,7 +147,8 @@ func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun 
 
 // narrow applies the options that the controller's filter does not know, and sets how the queue is worded.
 func (o *options) narrow(q *view.Queue) {
-	q.Times, q.TaskListWidth = o.call.TimeFormat(time.Now()), cli.TaskListWidth()
+	q.Times = o.call.TimeFormat(time.Now())
+	q.TaskListWidth = cli.TaskListWidth()
 	q.NoConvert, q.Expand = o.NoConvert, o.expand
 	if o.notMe || o.over > 0 || o.under > 0 {
 		uid := uint32(os.Getuid())

@@ -25,7 +25,8 @@ import (
 
 // Command is sreport.
 var Command = &cli.Command{
-	Name: "sreport", Slurm: true, Summary: "Total the usage of users and accounts over a period.", Operands: "REPORT [KEY=VALUE...]",
+	Name: "sreport", Slurm: true, Summary: "Total the usage of users and accounts over a period.",
+	Operands: "REPORT [KEY=VALUE...]",
 	Details: `Reports:
   cluster Utilization
   cluster AccountUtilizationByUser [Tree]
@@ -50,15 +51,34 @@ type options struct {
 
 func optionTable() []cli.Option[options] {
 	return append(acctopt.PlainOptions(func(r *options) *acctopt.Table { return &r.table }), []cli.Option[options]{
-		{Spec: getopt.Spec{Long: "time", Short: 't', Value: "UNIT", Help: "Seconds, Minutes, Hours, Percent, SecPer, MinPer or HourPer"}, Set: func(r *options, value string) error {
-			var ok bool
-			if r.Unit, ok = account.Lookup(sreportview.TimeUnits[:], value, func(u sreportview.TimeUnit) string { return u.Name }); !ok {
-				return fault.New(fault.Kind("unknown time format " + value))
-			}
-			return nil
-		}},
-		{Spec: getopt.Spec{Long: "tres", Short: 'T', Value: "NAMES", Help: "report these resources, or ALL (default: cpu)", Variable: "SREPORT_TRES"}, Set: cli.Names(func(r *options) *[]string { return &r.Tres })},
-		{Spec: getopt.Spec{Long: "cluster", Short: 'M', Value: "NAMES", Help: "this cluster's name, or all", Variable: "SREPORT_CLUSTER"}, Set: cli.Text(func(r *options) *string { return &r.clusters })},
+		{
+			Spec: getopt.Spec{
+				Long: "time", Short: 't', Value: "UNIT", Help: "Seconds, Minutes, Hours, Percent, SecPer, MinPer or HourPer",
+			},
+			Set: func(r *options, value string) error {
+				var ok bool
+				r.Unit, ok = account.Lookup(sreportview.TimeUnits[:], value, func(u sreportview.TimeUnit) string {
+					return u.Name
+				})
+				if !ok {
+					return fault.New(fault.Kind("unknown time format " + value))
+				}
+				return nil
+			},
+		},
+		{
+			Spec: getopt.Spec{
+				Long: "tres", Short: 'T', Value: "NAMES", Help: "report these resources, or ALL (default: cpu)",
+				Variable: "SREPORT_TRES",
+			},
+			Set: cli.Names(func(r *options) *[]string { return &r.Tres }),
+		},
+		{
+			Spec: getopt.Spec{
+				Long: "cluster", Short: 'M', Value: "NAMES", Help: "this cluster's name, or all", Variable: "SREPORT_CLUSTER",
+			},
+			Set: cli.Text(func(r *options) *string { return &r.clusters }),
+		},
 		{Spec: getopt.Spec{Long: "all_clusters", Short: 'a', Aliases: []string{"local", "federation"}}, Set: cli.Accept[options]},
 		{Spec: getopt.Spec{Long: "quiet", Short: 'Q'}, Set: cli.Accept[options]},
 	}...)
@@ -67,7 +87,8 @@ func optionTable() []cli.Option[options] {
 func run(ctx context.Context, c *cli.Call) error {
 	now := time.Now()
 	r := &options{call: c, Report: sreportview.Report{Out: c.Out, Unit: sreportview.TimeUnits[0], TopCount: 10}}
-	r.Start, r.End = cli.Midnight(now).AddDate(0, 0, -1).Unix(), cli.Midnight(now).Unix()
+	r.Start = cli.Midnight(now).AddDate(0, 0, -1).Unix()
+	r.End = cli.Midnight(now).Unix()
 	words, err := cli.ParseWithVariables(c, optionTable(), r)
 	if err != nil {
 		return err
@@ -77,7 +98,8 @@ func run(ctx context.Context, c *cli.Call) error {
 		return len(words) >= 2 && account.Abbreviates(words[0], k.Family) && account.Abbreviates(words[1], k.Name)
 	})
 	if i < 0 {
-		return fault.Hintf("Not a valid report", "the reports are %s", strings.ReplaceAll(format.Join(all, func(k sreportview.Kind) string { return k.Family + " " + k.Name }), ",", ", "))
+		names := slices.Collect(format.Each(all, func(k sreportview.Kind) string { return k.Family + " " + k.Name }))
+		return fault.Hintf("Not a valid report", "the reports are %s", strings.Join(names, ", "))
 	}
 	for _, word := range words[2:] {
 		if err := r.set(all[i], word, now); err != nil {
@@ -85,7 +107,8 @@ func run(ctx context.Context, c *cli.Call) error {
 		}
 	}
 	// The history totals usage by the hour, so the period is widened to whole hours. It ends no later than this one.
-	r.Start, r.End = r.Start/hour*hour, (min(r.End, now.Unix()+1)+hour-1)/hour*hour
+	r.Start = r.Start / hour * hour
+	r.End = (min(r.End, now.Unix()+1) + hour - 1) / hour * hour
 	if r.Start >= r.End {
 		return fault.Hintf("The period is empty", "End is midnight last night unless given; to include today, add End=now")
 	}
@@ -147,14 +170,18 @@ func (r *options) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.Cluster, r.Directory, r.NamedTres = answer.Cluster, account.NewDirectory(answer.Book), len(r.Tres) > 0
+	r.Cluster = answer.Cluster
+	r.Directory = account.NewDirectory(answer.Book)
+	r.NamedTres = len(r.Tres) > 0
 	if err := cli.CheckCluster(r.clusters, r.Cluster); err != nil {
 		return err
 	}
-	if r.Tres = format.SplitList(cmp.Or(strings.ToLower(strings.Join(r.Tres, ",")), job.TresCPU)); slices.Contains(r.Tres, "all") {
+	r.Tres = format.SplitList(cmp.Or(strings.ToLower(strings.Join(r.Tres, ",")), job.TresCPU))
+	if slices.Contains(r.Tres, "all") {
 		r.Tres = answer.Tres
 	}
-	if r.Usage, err = fetch.History(cluster).GetUsage(ctx, &api.GetUsageRequest{Start: r.Start, End: r.End, Tres: r.Tres}); err != nil {
+	r.Usage, err = fetch.History(cluster).GetUsage(ctx, &api.GetUsageRequest{Start: r.Start, End: r.End, Tres: r.Tres})
+	if err != nil {
 		return err
 	}
 	for i, name := range r.Tres {

@@ -67,7 +67,8 @@ func completePart(c *cli.Call, part *jobopt.Part) error {
 	if len(part.Operands) == 0 {
 		return nil
 	}
-	spec.Program.Command, spec.Program.Arguments = part.Operands[0], part.Operands[1:]
+	spec.Program.Command = part.Operands[0]
+	spec.Program.Arguments = part.Operands[1:]
 	if spec.Name == "" {
 		spec.Name = filepath.Base(part.Operands[0])
 	}
@@ -168,7 +169,9 @@ func (s *srun) broadcast(ctx context.Context, part *jobopt.Part) cli.Exit {
 // controller is asked whether that job waits, has ended or never existed.
 func (s *srun) reportRefusal(ctx context.Context, err error) cli.Exit {
 	id := s.request.JobID
-	if id == 0 || !strings.HasSuffix(err.Error(), string(fault.InvalidJob)) && !strings.HasSuffix(err.Error(), string(fault.AlreadyDone)) {
+	jobIsMissing := strings.HasSuffix(err.Error(), string(fault.InvalidJob)) ||
+		strings.HasSuffix(err.Error(), string(fault.AlreadyDone))
+	if id == 0 || !jobIsMissing {
 		return s.request.Fail("", err)
 	}
 	prefix := fmt.Sprintf("Unable to confirm allocation for job %d: ", id)

@@ -43,16 +43,27 @@ func optionTable() []cli.Option[options] {
 	table := func(o *options) *acctopt.Table { return &o.Table }
 	return slices.Concat(acctopt.PlainOptions(table), acctopt.JSONOptions(table), []cli.Option[options]{
 		cli.Switch("all", 'a', "show all users", func(o *options) *bool { return &o.all }),
-		{Spec: getopt.Spec{Long: "accounts", Short: 'A', Value: "NAMES", Help: "show these accounts"}, Set: cli.Names(func(o *options) *[]string { return &o.accounts })},
-		{Spec: getopt.Spec{Long: "users", Short: 'u', Value: "NAMES", Help: "show these users (default: you)"}, Set: cli.Names(func(o *options) *[]string { return &o.users })},
+		{
+			Spec: getopt.Spec{Long: "accounts", Short: 'A', Value: "NAMES", Help: "show these accounts"},
+			Set:  cli.Names(func(o *options) *[]string { return &o.accounts }),
+		},
+		{
+			Spec: getopt.Spec{Long: "users", Short: 'u', Value: "NAMES", Help: "show these users (default: you)"},
+			Set:  cli.Names(func(o *options) *[]string { return &o.users }),
+		},
 		cli.Switch("Users", 'U', "leave out the accounts' own lines", func(o *options) *bool { return &o.onlyUsers }),
 		cli.Switch("long", 'l', "show more columns", func(o *options) *bool { return &o.long }),
 		cli.Switch("partition", 'm', "show partitions", func(o *options) *bool { return &o.partitions }),
-		{Spec: getopt.Spec{Long: "format", Short: 'o', Value: "FIELDS", Help: "choose columns, as NAME[%[-]WIDTH],..."}, Set: cli.Text(func(o *options) *string { return &o.format })},
+		{
+			Spec: getopt.Spec{Long: "format", Short: 'o', Value: "FIELDS", Help: "choose columns, as NAME[%[-]WIDTH],..."},
+			Set:  cli.Text(func(o *options) *string { return &o.format }),
+		},
 		cli.Switch("helpformat", 'e', "list the fields", func(o *options) *bool { return &o.help }),
 		{
-			Spec: getopt.Spec{Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all"},
-			Set:  cli.Text(func(o *options) *string { return &o.clusters }),
+			Spec: getopt.Spec{
+				Long: "clusters", Short: 'M', Aliases: []string{"cluster"}, Value: "NAMES", Help: "this cluster's name, or all",
+			},
+			Set: cli.Text(func(o *options) *string { return &o.clusters }),
 		},
 	})
 }
@@ -88,7 +99,8 @@ func run(ctx context.Context, c *cli.Call) error {
 		me, _ := users.ByID(uint32(os.Getuid()))
 		o.users = []string{me.Name}
 	}
-	tree.Cluster, tree.Directory = answer.Cluster, account.NewDirectory(answer.Book)
+	tree.Cluster = answer.Cluster
+	tree.Directory = account.NewDirectory(answer.Book)
 	tree.Standings = slices.DeleteFunc(answer.Standings, o.hides)
 	if o.JSON {
 		return c.WriteDocument(answer.Cluster, tree.JSON())
@@ -99,7 +111,8 @@ func run(ctx context.Context, c *cli.Call) error {
 
 func (o *options) hides(s *api.Standing) bool {
 	a := s.Association
-	if len(o.accounts) > 0 && !slices.ContainsFunc(o.accounts, func(name string) bool { return strings.EqualFold(name, a.Account) }) {
+	isAccount := func(name string) bool { return strings.EqualFold(name, a.Account) }
+	if len(o.accounts) > 0 && !slices.ContainsFunc(o.accounts, isAccount) {
 		return true
 	}
 	if a.User == "" {

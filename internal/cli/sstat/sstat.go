@@ -36,12 +36,20 @@ type statRequest struct {
 
 func statOptions() []cli.Option[statRequest] {
 	return append(acctopt.TableOptions(func(r *statRequest) *acctopt.Table { return &r.Table }), []cli.Option[statRequest]{
-		{Spec: getopt.Spec{Long: "jobs", Short: 'j', Value: "JOB[.STEP],...", Help: "Show these jobs or steps."}, Set: cli.Text(func(r *statRequest) *string { return &r.jobs })},
+		{
+			Spec: getopt.Spec{Long: "jobs", Short: 'j', Value: "JOB[.STEP],...", Help: "Show these jobs or steps."},
+			Set:  cli.Text(func(r *statRequest) *string { return &r.jobs }),
+		},
 		cli.Switch("allsteps", 'a', "Show every running step of a job.", func(r *statRequest) *bool { return &r.all }),
-		{Spec: getopt.Spec{Long: "format", Short: 'o', Aliases: []string{"fields"}, Value: "FIELDS", Help: "Show these fields."}, Set: func(r *statRequest, value string) error {
-			r.format += value + ","
-			return nil
-		}},
+		{
+			Spec: getopt.Spec{
+				Long: "format", Short: 'o', Aliases: []string{"fields"}, Value: "FIELDS", Help: "Show these fields.",
+			},
+			Set: func(r *statRequest, value string) error {
+				r.format += value + ","
+				return nil
+			},
+		},
 		cli.Switch("helpformat", 'e', "List the fields.", func(r *statRequest) *bool { return &r.helpFormats }),
 		cli.Switch("pidformat", 'i', "Show the process ids on each node.", func(r *statRequest) *bool { return &r.pids }),
 		cli.Switch("noconvert", 0, "Show sizes in bytes.", func(r *statRequest) *bool { return &r.noConvert }),

@@ -35,10 +35,15 @@ type settings struct {
 
 func options() []cli.Option[settings] {
 	return []cli.Option[settings]{
-		{Spec: getopt.Spec{Long: "format", Short: 'f', Value: "FORMS", Help: "matrix (the default), table, dot or heatmap"}, Set: (*settings).setForms},
 		{
-			Spec: getopt.Spec{Long: "dir", Short: 'D', Value: "DIR", Help: "where srun ran, if neither here nor in the job's working directory"},
-			Set:  func(s *settings, value string) error { s.dir = value; return nil },
+			Spec: getopt.Spec{Long: "format", Short: 'f', Value: "FORMS", Help: "matrix (the default), table, dot or heatmap"},
+			Set:  (*settings).setForms,
+		},
+		{
+			Spec: getopt.Spec{
+				Long: "dir", Short: 'D', Value: "DIR", Help: "where srun ran, if neither here nor in the job's working directory",
+			},
+			Set: func(s *settings, value string) error { s.dir = value; return nil },
 		},
 	}
 }
@@ -97,7 +102,8 @@ func find(ctx context.Context, id, dir string) (string, error) {
 	}
 	if path == "" {
 		return "", fault.Hintf(fault.Kind("no message statistics for "+id),
-			"a step run with srun --traffic saves them in srun's directory when it calls MPI_Finalize; --dir names that directory")
+			"a step run with srun --traffic saves them in srun's directory when it calls MPI_Finalize; "+
+				"--dir names that directory")
 	}
 	return path, nil
 }

@@ -42,13 +42,18 @@ type settings struct {
 
 func options() []cli.Option[settings] {
 	return []cli.Option[settings]{
-		cli.Switch("print", 0, "print the link, leave the server running, and return", func(s *settings) *bool { return &s.print }),
-		{Spec: getopt.Spec{Long: "port", Short: 'p', Value: "PORT", Help: "listen on this port, not on any free one"}, Set: func(s *settings, value string) (err error) {
-			if s.port, err = strconv.ParseUint(value, 10, 16); err != nil {
-				return fmt.Errorf("%q is not a port number", value)
-			}
-			return nil
-		}},
+		cli.Switch("print", 0, "print the link, leave the server running, and return", func(s *settings) *bool {
+			return &s.print
+		}),
+		{
+			Spec: getopt.Spec{Long: "port", Short: 'p', Value: "PORT", Help: "listen on this port, not on any free one"},
+			Set: func(s *settings, value string) (err error) {
+				if s.port, err = strconv.ParseUint(value, 10, 16); err != nil {
+					return fmt.Errorf("%q is not a port number", value)
+				}
+				return nil
+			},
+		},
 	}
 }
 
@@ -126,8 +131,12 @@ func detach(h home.Home, listener *net.TCPListener, secret, cluster string) erro
 	}
 	defer socket.Close()
 	server := &exec.Cmd{
-		Path: program, Args: []string{"sluice", Server.Name, cluster}, Dir: "/", Env: append(os.Environ(), home.Variable+"="+h.Dir),
-		ExtraFiles: []*os.File{socket}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		Path:        program,
+		Args:        []string{"sluice", Server.Name, cluster},
+		Dir:         "/",
+		Env:         append(os.Environ(), home.Variable+"="+h.Dir),
+		ExtraFiles:  []*os.File{socket},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	input, err := server.StdinPipe()
 	if err != nil {
@@ -144,7 +153,8 @@ func detach(h home.Home, listener *net.TCPListener, secret, cluster string) erro
 func runServer(ctx context.Context, c *cli.Call) error {
 	socket := home.Inherited()
 	listener, err := net.FileListener(socket)
-	if socket.Close(); err != nil {
+	socket.Close()
+	if err != nil {
 		return fault.Hintf("this command is for `sluice web --print` to start", "%v", err)
 	}
 	secret, err := io.ReadAll(os.Stdin)

@@ -47,7 +47,8 @@ func (l *loader) loadGlobals(pairs []pair) {
 	l.apply(keys, pairs)
 
 	s := l.config.Scheduling
-	if p, _ := line(pairs).find("PreemptType"); s.PreemptType != api.PreemptType_PREEMPT_NEVER && s.PreemptMode == api.PreemptMode_PREEMPT_OFF {
+	p, _ := line(pairs).find("PreemptType")
+	if s.PreemptType != api.PreemptType_PREEMPT_NEVER && s.PreemptMode == api.PreemptMode_PREEMPT_OFF {
 		l.warn(p.at, "PreemptMode is OFF, so only a partition or QOS with a PreemptMode of its own is preempted")
 	}
 }
@@ -172,7 +173,10 @@ func schedulingKeys(s *api.SchedulingPolicy, j *api.JobPolicy) []key {
 			{"CR_CORE_DEFAULT_DIST_BLOCK", flag(&s.BlockSockets)},
 			{"CR_LLN", flag(&s.LeastLoaded)},
 			{"CR_PACK_NODES", flag(&s.PackNodes)},
-			{"ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES MULTIPLE_SHARING_GRES_PJ LL_SHARED_GRES CR_NO_DIST_TOPO_BLOCK OTHER_CONS_RES OTHER_CONS_TRES", unsupported(lacking)},
+			{
+				"ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES MULTIPLE_SHARING_GRES_PJ LL_SHARED_GRES CR_NO_DIST_TOPO_BLOCK " +
+					"OTHER_CONS_RES OTHER_CONS_TRES", unsupported(lacking),
+			},
 		}, invalid())},
 		{"PreemptType", oneOf(&s.PreemptType, []option[api.PreemptType]{
 			{"preempt/none", api.PreemptType_PREEMPT_NEVER},
@@ -191,7 +195,10 @@ func schedulerParameters(s *api.SchedulingPolicy, j *api.JobPolicy) value {
 		{"kill_invalid_depend", flag(&j.KillInvalidDependents).unlisted()},
 		{"max_array_tasks max_script_size max_submit_line_size", refused("Sluice has no such setting")},
 	}, value{set: func(item string) error {
-		for _, prefix := range []string{"bf_", "sched_", "defer", "max_rpc_cnt", "max_sched_time", "batch_sched_delay", "default_queue_depth", "partition_job_depth", "build_queue_timeout"} {
+		for _, prefix := range []string{
+			"bf_", "sched_", "defer", "max_rpc_cnt", "max_sched_time", "batch_sched_delay", "default_queue_depth",
+			"partition_job_depth", "build_queue_timeout",
+		} {
 			if strings.HasPrefix(strings.ToLower(item), prefix) {
 				return tuning.set(item)
 			}
@@ -219,7 +226,8 @@ func consumable(s *api.SchedulingPolicy, unit api.AllocationUnit, countMemory bo
 		if !on {
 			return
 		}
-		if s.CountMemory = countMemory; s.Unit != api.AllocationUnit_BY_NODE && unit != api.AllocationUnit_BY_NODE {
+		s.CountMemory = countMemory
+		if s.Unit != api.AllocationUnit_BY_NODE && unit != api.AllocationUnit_BY_NODE {
 			s.Unit = unit
 		}
 	})
@@ -262,8 +270,12 @@ func priorityKeys(p *api.PriorityPolicy) []key {
 			{"FAIR_TREE", needless("fair share is always by Fair Tree")},
 		}, unsupported(lacking))},
 		{"PriorityUsageResetPeriod", oneOf(&p.UsageReset, []option[api.ResetPeriod]{
-			{"NONE", api.ResetPeriod_RESET_NEVER}, {"DAILY", api.ResetPeriod_RESET_DAILY}, {"WEEKLY", api.ResetPeriod_RESET_WEEKLY},
-			{"MONTHLY", api.ResetPeriod_RESET_MONTHLY}, {"QUARTERLY", api.ResetPeriod_RESET_QUARTERLY}, {"YEARLY", api.ResetPeriod_RESET_YEARLY},
+			{"NONE", api.ResetPeriod_RESET_NEVER},
+			{"DAILY", api.ResetPeriod_RESET_DAILY},
+			{"WEEKLY", api.ResetPeriod_RESET_WEEKLY},
+			{"MONTHLY", api.ResetPeriod_RESET_MONTHLY},
+			{"QUARTERLY", api.ResetPeriod_RESET_QUARTERLY},
+			{"YEARLY", api.ResetPeriod_RESET_YEARLY},
 		})},
 	}
 }
@@ -279,7 +291,8 @@ func accountingKeys(a *api.AccountingPolicy) []key {
 			{"wckeys", refused("Sluice does not check wckeys")},
 			{"nojobs nosteps", unsupported("every job and step is recorded")},
 		}, invalid()).then(func() {
-			a.EnforceQos, a.EnforceLimits = a.EnforceQos || all, a.EnforceLimits || all
+			a.EnforceQos = a.EnforceQos || all
+			a.EnforceLimits = a.EnforceLimits || all
 			a.EnforceAssociations = a.EnforceAssociations || a.EnforceLimits || a.EnforceQos
 		})},
 		{"AccountingStorageTRES", list(&a.Tres)},

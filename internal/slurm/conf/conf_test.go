@@ -74,14 +74,15 @@ func TestSettingsInForce(t *testing.T) {
 
 func TestFaultsNameTheirLineAndCause(t *testing.T) {
 	for lines, want := range map[string]string{
-		"nonsense":                               `expected Key=Value, found "nonsense"`,
-		"MailProg=\"/bin/mail":                   "MailProg: the closing quote is missing",
-		"MailProg=“/bin/mail”":                   "MailProg: “/bin/mail” has a curly quote",
-		"KillWait=soon":                          `KillWait: "soon" is not a whole number`,
-		"KillWiat=3":                             `unknown key "KillWiat": did you mean KillWait?`,
-		"PrivateData=jbos":                       "PrivateData: jbos: there is no such value",
-		"MaxStepCount=100":                       "MaxStepCount: Sluice allows every job ten million steps, and ignoring it",
-		"JobSubmitPlugins=lua":                   "JobSubmitPlugins: Sluice runs no submit plugin, and ignoring it could let someone in",
+		"nonsense":             `expected Key=Value, found "nonsense"`,
+		"MailProg=\"/bin/mail": "MailProg: the closing quote is missing",
+		"MailProg=“/bin/mail”": "MailProg: “/bin/mail” has a curly quote",
+		"KillWait=soon":        `KillWait: "soon" is not a whole number`,
+		"KillWiat=3":           `unknown key "KillWiat": did you mean KillWait?`,
+		"PrivateData=jbos":     "PrivateData: jbos: there is no such value",
+		"MaxStepCount=100":     "MaxStepCount: Sluice allows every job ten million steps, and ignoring it",
+		"JobSubmitPlugins=lua": "JobSubmitPlugins: Sluice runs no submit plugin, and ignoring it could let " +
+			"someone in",
 		"AccountingStorageEnforce=wckeys":        "AccountingStorageEnforce: wckeys: Sluice does not check",
 		"PartitionName=q AllowUsers=ann":         `unknown key "AllowUsers"`,
 		"PartitionName=q MaxCPUsPerSocket=2":     "MaxCPUsPerSocket: Sluice has no limit",
@@ -120,15 +121,18 @@ func TestWarningsNameTheirLineAndKey(t *testing.T) {
 		"NodeName=m CPUs=7 Sockets=2 CoresPerSocket=4":    "CPUs=7 has no effect: 2 sockets of 4 cores",
 		"NodeName=DEFAULT Port=1\nNodeName=a\nNodeName=b": "Port is not needed",
 	} {
-		if _, warnings, fault := loadWith(t, lines); !strings.HasPrefix(warnings, "slurm.conf:3: "+want) || strings.Count(warnings, "\n") != 1 {
+		_, warnings, fault := loadWith(t, lines)
+		if !strings.HasPrefix(warnings, "slurm.conf:3: "+want) || strings.Count(warnings, "\n") != 1 {
 			t.Errorf("%q: got %q %s, want %q", lines, warnings, fault, want)
 		}
 	}
 	if _, warnings, _ := loadWith(t, "UsePAM=0\nSwitchType=switch/none\nSuspendTime=-1"); warnings != "" {
 		t.Errorf("turning off what Sluice lacks gave %q", warnings)
 	}
-	_, warnings, _ := loadWith(t, "", "cgroup.conf", "ConstrainCores=yes\nConstrainDevices=no", "plugstack.conf", "required x11.so")
-	if !strings.HasPrefix(warnings, "cgroup.conf:2: ConstrainDevices has no effect") || !strings.Contains(warnings, "\nplugstack.conf: ") {
+	_, warnings, _ := loadWith(t, "", "cgroup.conf", "ConstrainCores=yes\nConstrainDevices=no", "plugstack.conf",
+		"required x11.so")
+	if !strings.HasPrefix(warnings, "cgroup.conf:2: ConstrainDevices has no effect") ||
+		!strings.Contains(warnings, "\nplugstack.conf: ") {
 		t.Error(warnings)
 	}
 }
@@ -159,15 +163,20 @@ DownNodes=n2 State=DRAIN Reason="bad fan"
 PartitionName=DEFAULT MaxTime=10 DefMemPerCPU=5 AllowAccounts=Ops
 PartitionName=q Nodes=s,n1 DefMemPerNode=7 Default=yes
 PartitionName=empty Nodes= AllowAccounts=ALL Priority=9`,
-		"lab-nodes.conf", "NodeName=DEFAULT CPUs=2 Features=big\nNodeName=DEFAULT Weight=3\nNodeName=b[9-10] NodeAddr=10.0.0.[1-2]")
-	b10, n2, q, empty := c.Nodes[1], c.Nodes[3], c.Partitions[1], c.Partitions[2]
+		"lab-nodes.conf",
+		"NodeName=DEFAULT CPUs=2 Features=big\nNodeName=DEFAULT Weight=3\nNodeName=b[9-10] NodeAddr=10.0.0.[1-2]")
+	b10 := c.Nodes[1]
+	n2 := c.Nodes[3]
+	q := c.Partitions[1]
+	empty := c.Partitions[2]
 	if b10.Name != "b10" || b10.Address != "10.0.0.2" || b10.Weight != 3 || b10.DetectCpus || !b10.DetectMemory {
 		t.Error(b10)
 	}
 	if !n2.Drain || n2.Down || n2.Reason != "bad fan" {
 		t.Error(n2)
 	}
-	if q.Nodes != "b[9-10],n1" || q.MaxTime != 600 || q.Defaults.MemoryPerCpuMib != 0 || q.AllowAccounts[0] != "ops" || !q.Default || c.Partitions[0].Default {
+	if q.Nodes != "b[9-10],n1" || q.MaxTime != 600 || q.Defaults.MemoryPerCpuMib != 0 || q.AllowAccounts[0] != "ops" ||
+		!q.Default || c.Partitions[0].Default {
 		t.Error(c.Partitions)
 	}
 	if empty.Nodes != "" || empty.AllowAccounts != nil || empty.PriorityTier != 9 || empty.PriorityJobFactor != 9 {
@@ -176,7 +185,8 @@ PartitionName=empty Nodes= AllowAccounts=ALL Priority=9`,
 }
 
 func TestGres(t *testing.T) {
-	c, warnings, _ := loadWith(t, "NodeName=t Gres=gpu:b:1,gpu:a:1,disk:2K", "gres.conf", `NodeName=n1 Name=gpu Type=a File=/dev/g0 Cores=2-3
+	c, warnings, _ := loadWith(t, "NodeName=t Gres=gpu:b:1,gpu:a:1,disk:2K", "gres.conf",
+		`NodeName=n1 Name=gpu Type=a File=/dev/g0 Cores=2-3
 NodeName=n1 Name=gpu Type=b File=/dev/g1
 NodeName=n2 Name=gpu File=/dev/g0
 NodeName=t Name=gpu Type=a File=/dev/g0
@@ -206,7 +216,8 @@ func TestAnEmptyFileOrANamelessResourceIsRefused(t *testing.T) {
 	if _, _, fault := load(t, map[string]string{"slurm.conf": "# nothing\n"}); fault != "slurm.conf: the file has no settings" {
 		t.Errorf("got %q", fault)
 	}
-	if _, _, fault := loadWith(t, "", "gres.conf", "NodeName=n1 Count=2"); !strings.HasPrefix(fault, "gres.conf:1: the line needs a Name") {
+	_, _, fault := loadWith(t, "", "gres.conf", "NodeName=n1 Count=2")
+	if !strings.HasPrefix(fault, "gres.conf:1: the line needs a Name") {
 		t.Errorf("got %q", fault)
 	}
 }
@@ -236,16 +247,19 @@ func TestChangingAPartitionOrNode(t *testing.T) {
 
 func TestPersonal(t *testing.T) {
 	card := &api.Gpu{Type: "t4", Device: &api.Device{File: "/dev/nvidia0"}}
-	c := Personal(&api.Machine{Layout: &api.Layout{Sockets: 1, CoresPerSocket: 4, ThreadsPerCore: 2}, MemoryMib: 900, Gpus: []*api.Gpu{card, card}}, "desk.example.org")
+	c := Personal(&api.Machine{
+		Layout: &api.Layout{Sockets: 1, CoresPerSocket: 4, ThreadsPerCore: 2}, MemoryMib: 900, Gpus: []*api.Gpu{card, card},
+	}, "desk.example.org")
 	n, p := c.Nodes[0], c.Partitions[0]
-	if n.Name != "desk" || node.CPUs(n.Layout) != 8 || n.MemoryMib != 900 || n.Gres[0].Count != 2 || p.Nodes != "desk" || !p.Default || !c.Scheduling.CountMemory {
+	if n.Name != "desk" || node.CPUs(n.Layout) != 8 || n.MemoryMib != 900 || n.Gres[0].Count != 2 || p.Nodes != "desk" ||
+		!p.Default || !c.Scheduling.CountMemory {
 		t.Error(c)
 	}
 }
 
 func TestNoKeyIsInATableTwice(t *testing.T) {
 	seen := map[string]bool{}
-	for _, k := range append(clusterKeys(defaults()), inertKeys()...) {
+	for _, k := range append(clusterKeys(defaults()), ignoredKeys()...) {
 		for name := range strings.FieldsSeq(strings.ToLower(k.names)) {
 			if seen[name] {
 				t.Error(name)
@@ -258,7 +272,9 @@ func TestNoKeyIsInATableTwice(t *testing.T) {
 // FuzzLoad mutates one file of a site at a time.
 func TestEmulationWarnsOfGuards(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "slurm.conf")
-	if err := os.WriteFile(path, []byte(small+"JobSubmitPlugins=lua\nUsePAM=1\nAccountingStorageEnforce=qos,wckeys\nMaxTasksPerNode=8"), 0o600); err != nil {
+	err := os.WriteFile(path,
+		[]byte(small+"JobSubmitPlugins=lua\nUsePAM=1\nAccountingStorageEnforce=qos,wckeys\nMaxTasksPerNode=8"), 0o600)
+	if err != nil {
 		t.Fatal(err)
 	}
 	if _, _, err := Load(path); err == nil || strings.Count(err.Error(), "lift a limit") != 4 {
@@ -271,7 +287,9 @@ func TestEmulationWarnsOfGuards(t *testing.T) {
 }
 
 func FuzzLoad(f *testing.F) {
-	base := map[string]string{"slurm.conf": small + "TopologyPlugin=topology/tree", "gres.conf": "", "topology.conf": "", "topology.yaml": ""}
+	base := map[string]string{
+		"slurm.conf": small + "TopologyPlugin=topology/tree", "gres.conf": "", "topology.conf": "", "topology.yaml": "",
+	}
 	names := slices.Sorted(maps.Keys(base))
 	for i, name := range names {
 		paths, _ := filepath.Glob(sites + "/*/" + name)

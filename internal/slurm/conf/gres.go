@@ -21,7 +21,8 @@ func gresList(field *[]*api.Gres) value {
 		var errs []error
 		for _, item := range splitList(text) {
 			g, err := parseGres(item)
-			if errs = append(errs, aboutItem(item, err)); g.GetCount() > 0 {
+			errs = append(errs, aboutItem(item, err))
+			if g.GetCount() > 0 {
 				all = append(all, g)
 			}
 		}
@@ -39,7 +40,8 @@ func parseGres(item string) (g *api.Gres, err error) {
 		}
 	}
 	if i := slices.Index(parts, "no_consume"); i >= 0 {
-		parts, err = slices.Delete(parts, i, i+1), &noEffect{why: "no_consume is not supported, so jobs use it up"}
+		parts = slices.Delete(parts, i, i+1)
+		err = &noEffect{why: "no_consume is not supported, so jobs use it up"}
 	}
 	if len(parts) > 0 {
 		g.Type = parts[0]
@@ -176,7 +178,8 @@ func (l *loader) describeGres(n *api.NodeSpec, lines []*gresLine) []*api.Gres {
 func (l *loader) takeUnits(n *api.NodeSpec, g *api.Gres, free []unit) (described []*api.Gres, left []unit) {
 	var taken []unit
 	for _, u := range free {
-		if u.name == g.Name && uint64(len(taken)) < g.Count && (g.Type == "" || u.kind == "" || strings.EqualFold(u.kind, g.Type)) {
+		if u.name == g.Name && uint64(len(taken)) < g.Count &&
+			(g.Type == "" || u.kind == "" || strings.EqualFold(u.kind, g.Type)) {
 			taken = append(taken, u)
 		} else {
 			left = append(left, u)
@@ -184,7 +187,8 @@ func (l *loader) takeUnits(n *api.NodeSpec, g *api.Gres, free []unit) (described
 	}
 	if uint64(len(taken)) < g.Count {
 		if len(taken) > 0 {
-			l.warn(taken[0].at, "File has no effect: it names %d of the %d %s that slurm.conf gives a node", len(taken), g.Count, g.Name)
+			l.warn(taken[0].at, "File has no effect: it names %d of the %d %s that slurm.conf gives a node",
+				len(taken), g.Count, g.Name)
 		}
 		return []*api.Gres{g}, left
 	}
@@ -193,7 +197,8 @@ func (l *loader) takeUnits(n *api.NodeSpec, g *api.Gres, free []unit) (described
 		if kind == "" {
 			kind = u.kind
 		}
-		described = node.AppendDevice(described, g.Name, kind, &api.Device{File: u.file, Cpus: l.nearestCPUs(n.Layout, u.gresLine)})
+		described = node.AppendDevice(described, g.Name, kind,
+			&api.Device{File: u.file, Cpus: l.nearestCPUs(n.Layout, u.gresLine)})
 	}
 	return described, left
 }

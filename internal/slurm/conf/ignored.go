@@ -29,9 +29,10 @@ func ignoredKeys() []key {
 		{"ProctrackType", needless(contained).showing("proctrack/cgroup")},
 		{"TaskPlugin", needless(contained).showing("task/cgroup,task/affinity")},
 		{"MpiDefault", needless("every step is offered PMIx and PMI").showing("pmix")},
-		{"AccountingStorageHost AccountingStorageBackupHost AccountingStoragePort AccountingStorageUser AccountingStoragePass " +
-			"AccountingStorageLoc AccountingStorageParameters AccountingStoreJobComment MaxDBDMsgs JobAcctGatherFrequency " +
-			"DefaultStorageHost DefaultStorageLoc DefaultStoragePass DefaultStoragePort DefaultStorageType DefaultStorageUser", needless(recorded)},
+		{"AccountingStorageHost AccountingStorageBackupHost AccountingStoragePort AccountingStorageUser " +
+			"AccountingStoragePass AccountingStorageLoc AccountingStorageParameters AccountingStoreJobComment MaxDBDMsgs " +
+			"JobAcctGatherFrequency DefaultStorageHost DefaultStorageLoc DefaultStoragePass DefaultStoragePort " +
+			"DefaultStorageType DefaultStorageUser", needless(recorded)},
 		{"SlurmctldHost SlurmctldAddr SlurmctldPort SlurmdPort ControlMachine ControlAddr BackupController BackupAddr " +
 			"SlurmctldTimeout SrunPortRange MpiParams CommunicationParameters MessageTimeout TCPTimeout TreeWidth RoutePlugin " +
 			"EioTimeout EpilogMsgTime KeepAliveTime MsgAggregationParams", needless(joined)},
@@ -42,23 +43,36 @@ func ignoredKeys() []key {
 		{"StateSaveLocation SlurmdSpoolDir SlurmctldPidFile SlurmdPidFile SlurmctldLogFile SlurmdLogFile SlurmSchedLogFile " +
 			"SlurmctldDebug SlurmdDebug SlurmctldSyslogDebug SlurmdSyslogDebug SlurmSchedLogLevel DebugFlags LogTimeFormat",
 			needless("state and logs are kept in the cluster's own folder")},
-		{"PluginDir LaunchType PrEpPlugins PrEpParameters CoreSpecPlugin DataParserParameters HttpParserType UrlParserType", needless("Sluice has no plugins")},
+		{
+			"PluginDir LaunchType PrEpPlugins PrEpParameters CoreSpecPlugin DataParserParameters HttpParserType UrlParserType",
+			needless("Sluice has no plugins"),
+		},
 		{"PriorityCalcPeriod GroupUpdateForce GroupUpdateTime GetEnvTimeout BatchStartTimeout CompleteWait InactiveLimit",
 			needless("Sluice acts on events, not at intervals")},
-		{"FastSchedule CacheGroups SchedulerPort SchedulerAuth SchedulerRootFilter CheckpointType JobCheckpointDir MemLimitEnforce " +
-			"ChosLoc Layouts SallocDefaultCommand ExtSensorsFreq ExtSensorsType PowerParameters PowerPlugin SlurmctldPlugstack SlurmdPlugstack",
+		{"FastSchedule CacheGroups SchedulerPort SchedulerAuth SchedulerRootFilter CheckpointType JobCheckpointDir " +
+			"MemLimitEnforce ChosLoc Layouts SallocDefaultCommand ExtSensorsFreq ExtSensorsType PowerParameters " +
+			"PowerPlugin SlurmctldPlugstack SlurmdPlugstack",
 			needless(obsolete)},
 
 		// What Sluice lacks.
 		{"SuspendProgram ResumeProgram ResumeFailProgram SuspendTime SuspendTimeout ResumeTimeout SuspendRate ResumeRate " +
-			"SuspendExcNodes SuspendExcParts SuspendExcStates RebootProgram", unsupported(noPowerSaver, "-1", "INFINITE", "NONE")},
-		{"JobCompType JobCompLoc JobCompHost JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompUser", unsupported("sacct is the record of finished jobs")},
+			"SuspendExcNodes SuspendExcParts SuspendExcStates RebootProgram",
+			unsupported(noPowerSaver, "-1", "INFINITE", "NONE")},
+		{
+			"JobCompType JobCompLoc JobCompHost JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompUser",
+			unsupported("sacct is the record of finished jobs"),
+		},
 		{"AcctGatherNodeFreq AcctGatherEnergyType AcctGatherInterconnectType AcctGatherInfinibandType AcctGatherFilesystemType " +
 			"AcctGatherProfileType JobAcctGatherParams", unsupported("Sluice records CPU time and memory alone", "0")},
 		{"PrologSlurmctld EpilogSlurmctld SrunProlog SrunEpilog ResvProlog ResvEpilog UnkillableStepProgram " +
-			"SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg CliFilterPlugins CliFilterParameters PlugStackConfig", unsupported("Sluice does not run this hook")},
+			"SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg CliFilterPlugins CliFilterParameters PlugStackConfig",
+			unsupported("Sluice does not run this hook")},
 		{"PrologTimeout EpilogTimeout HealthCheckTimeout", unsupported("PrologEpilogTimeout bounds every hook")},
-		{"PrologFlags", flags([]key{{"Alloc Contain", needless("the prolog runs, and containment begins, when a job is given its nodes")}}, unsupported(lacking)).unlisted()},
+		{
+			"PrologFlags",
+			flags([]key{{"Alloc Contain", needless("the prolog runs, and containment begins, when a job is given its nodes")}},
+				unsupported(lacking)).unlisted(),
+		},
 		{"SlurmctldParameters SlurmstepdParameters", flags([]key{
 			{"enable_configless", needless("agents get their configuration from the controller")},
 			{"enable_stepmgr", needless("steps are always managed on the job's first node")},
@@ -67,11 +81,12 @@ func ignoredKeys() []key {
 		{"FairShareDampeningFactor", unsupported(lacking, "1")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
 		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
-		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef CpuFreqGovernors " +
-			"GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters MetricsType MetricsAuthUsers MetricsParameters " +
-			"NodeFeaturesPlugins PreemptParameters PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin " +
-			"PropagatePrioProcess ReconfigFlags ResvOverRun SchedulerTimeSlice ScronParameters SwitchParameters " +
-			"SwitchType TaskPluginParam TopologyParam TrackWCKey X11Parameters", unsupported(lacking, "0", "no", "none")},
+		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef " +
+			"CpuFreqGovernors GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters " +
+			"MetricsType MetricsAuthUsers MetricsParameters NodeFeaturesPlugins PreemptParameters PriorityParameters " +
+			"PrioritySiteFactorParameters PrioritySiteFactorPlugin PropagatePrioProcess ReconfigFlags ResvOverRun " +
+			"SchedulerTimeSlice ScronParameters SwitchParameters SwitchType TaskPluginParam TopologyParam TrackWCKey " +
+			"X11Parameters", unsupported(lacking, "0", "no", "none")},
 	}
 }
 
@@ -84,8 +99,9 @@ func (l *loader) loadCgroup() {
 		{"ConstrainCores ConstrainDevices ConstrainRAMSpace ConstrainSwapSpace", unsupported(contained, "yes", "true", "1")},
 		{"AllowedRAMSpace MaxRAMPercent", unsupported("a job may use exactly the memory that it was given", "100")},
 		{"AllowedSwapSpace MaxSwapPercent MemorySwappiness", unsupported("a job's memory limit includes its swap", "0")},
-		{"CgroupAutomount CgroupMountpoint CgroupPlugin CgroupSlice CgroupReleaseAgentDir CgroupJobIdPaths IgnoreSystemd IgnoreSystemdOnFailure " +
-			"SystemdTimeout EnableControllers EnableExtraControllers SignalChildrenProcesses TaskAffinity MinRAMSpace AllowedDevicesFile",
+		{"CgroupAutomount CgroupMountpoint CgroupPlugin CgroupSlice CgroupReleaseAgentDir CgroupJobIdPaths IgnoreSystemd " +
+			"IgnoreSystemdOnFailure SystemdTimeout EnableControllers EnableExtraControllers SignalChildrenProcesses " +
+			"TaskAffinity MinRAMSpace AllowedDevicesFile",
 			needless("Sluice finds and arranges its cgroups itself")},
 		{"ConstrainKmemSpace AllowedKmemSpace MaxKmemPercent MinKmemSpace", needless(obsolete)},
 	}

@@ -105,7 +105,8 @@ func (r *report) record(p pair, err error) {
 		return
 	}
 	if n, ok := errors.AsType[*noEffect](err); ok && n.protects && !r.emulated {
-		r.fail(p.at, "%s: %s, and ignoring it could let someone in or lift a limit: remove it to run without", p.key, strings.TrimPrefix(n.part+": "+n.why, ": "))
+		r.fail(p.at, "%s: %s, and ignoring it could let someone in or lift a limit: remove it to run without",
+			p.key, strings.TrimPrefix(n.part+": "+n.why, ": "))
 	} else if ok {
 		name, verdict := p.key, " has no effect: "
 		if n.part != "" {

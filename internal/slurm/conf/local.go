@@ -22,7 +22,8 @@ func Personal(machine *api.Machine, hostname string) *api.Config {
 	}
 	c := defaults()
 	c.Mode = api.Mode_PERSONAL
-	c.Nodes, c.GresTypes = []*api.NodeSpec{spec}, withGresTypes(nil, spec.Gres)
+	c.Nodes = []*api.NodeSpec{spec}
+	c.GresTypes = withGresTypes(nil, spec.Gres)
 	if len(spec.Gres) > 0 {
 		c.Accounting.Tres = []string{"gres/gpu"}
 	}
@@ -45,7 +46,8 @@ func Emulate(c *api.Config) {
 	c.Mode = api.Mode_EMULATED
 	for _, n := range c.Nodes {
 		n.Address, n.Hostname = loopback, n.Name
-		n.DetectCpus, n.DetectMemory, n.DetectGpus, n.Unchecked = false, false, false, true
+		n.DetectCpus, n.DetectMemory, n.DetectGpus = false, false, false
+		n.Unchecked = true
 		for _, g := range n.Gres {
 			for _, d := range g.Devices {
 				d.File = ""
@@ -56,7 +58,9 @@ func Emulate(c *api.Config) {
 		p.AllocNodes = "" // every job is submitted from this host
 	}
 	launch := c.Launch
-	launch.Prolog, launch.Epilog, launch.TaskProlog, launch.TaskEpilog, launch.HealthCheck = "", "", "", "", ""
+	launch.Prolog, launch.Epilog = "", ""
+	launch.TaskProlog, launch.TaskEpilog = "", ""
+	launch.HealthCheck = ""
 	launch.HealthCheckInterval, launch.TmpDir = 0, defaults().Launch.TmpDir
 	c.Jobs.MailProgram = ""
 	c.NodePolicy.ReturnToService = 2

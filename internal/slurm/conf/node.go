@@ -68,7 +68,8 @@ func stateKeys(n *api.NodeSpec) []key {
 			err := oneOf(&state, []option[string]{
 				{"UNKNOWN IDLE UP", ""}, {"DOWN FUTURE", "down"}, {"DRAIN DRAINED FAIL FAILING", "drain"}, {"CLOUD", "cloud"},
 			}).set(text)
-			if n.Down, n.Drain = state == "down", state == "drain"; state == "cloud" {
+			n.Down, n.Drain = state == "down", state == "drain"
+			if state == "cloud" {
 				return &noEffect{part: text, why: noPowerSaver}
 			}
 			return err
@@ -81,7 +82,8 @@ func stateKeys(n *api.NodeSpec) []key {
 func (c cpuCounts) layout() (*api.Layout, error) {
 	cores, threads := uint64(max(c.cores, 1)), uint64(max(c.threads, 1))
 	cpus := uint64(c.cpus)
-	sockets := cmp.Or(uint64(c.sockets), uint64(c.socketsPerBoard)*uint64(max(c.boards, 1)), cpus/(cores*threads), uint64(max(c.boards, 1)))
+	boards := uint64(max(c.boards, 1))
+	sockets := cmp.Or(uint64(c.sockets), uint64(c.socketsPerBoard)*boards, cpus/(cores*threads), boards)
 	if c.cores == 0 && cpus > sockets && cpus%(sockets*threads) == 0 {
 		cores = cpus / (sockets * threads)
 	}
@@ -93,7 +95,8 @@ func (c cpuCounts) layout() (*api.Layout, error) {
 	case sockets:
 		cores, threads = 1, 1
 	default:
-		err = &noEffect{part: formatWhole(cpus), why: fmt.Sprintf("%d sockets of %d cores of %d threads make %d CPUs", sockets, cores, threads, sockets*cores*threads)}
+		why := fmt.Sprintf("%d sockets of %d cores of %d threads make %d CPUs", sockets, cores, threads, sockets*cores*threads)
+		err = &noEffect{part: formatWhole(cpus), why: why}
 	}
 	if sockets*cores*threads > maxCPUs {
 		return nil, fmt.Errorf("a node has at most %d", maxCPUs)
@@ -132,12 +135,15 @@ func (l *loader) nodesOf(ln, inherited line) ([]*api.NodeSpec, error) {
 	layout, err := counts.layout()
 	l.record(pair{key: "CPUs", at: ln[0].at}, err)
 	model.Layout, model.Boards = layout, max(counts.boards, 1)
-	model.DetectCpus, model.DetectMemory, model.Unchecked = counts == cpuCounts{}, model.MemoryMib == 0, l.configOverrides
+	model.DetectCpus = counts == cpuCounts{}
+	model.DetectMemory = model.MemoryMib == 0
+	model.Unchecked = l.configOverrides
 	model.DetectGpus = model.DetectCpus && !slices.Contains(withGresTypes(nil, model.Gres), "gpu")
 	if model.DetectMemory {
 		model.MemoryMib = model.ReservedMemoryMib + 1
 	} else if model.ReservedMemoryMib >= model.MemoryMib {
-		return nil, fmt.Errorf("RealMemory=%d leaves nothing for jobs after MemSpecLimit=%d", model.MemoryMib, model.ReservedMemoryMib)
+		return nil, fmt.Errorf("RealMemory=%d leaves nothing for jobs after MemSpecLimit=%d",
+			model.MemoryMib, model.ReservedMemoryMib)
 	}
 	if cores := layout.GetSockets() * layout.GetCoresPerSocket(); !model.DetectCpus && cores > 0 && model.ReservedCores >= cores {
 		return nil, fmt.Errorf("CoreSpecCount=%d leaves none of %d cores for jobs", model.ReservedCores, cores)
@@ -167,7 +173,9 @@ func (l *loader) nodesOf(ln, inherited line) ([]*api.NodeSpec, error) {
 			return nil, err
 		}
 		nodes[i] = proto.CloneOf(model)
-		nodes[i].Name, nodes[i].Hostname, nodes[i].Address = name, hostnames[i], addresses[i]
+		nodes[i].Name = name
+		nodes[i].Hostname = hostnames[i]
+		nodes[i].Address = addresses[i]
 	}
 	return nodes, nil
 }
@@ -190,7 +198,9 @@ func oneEach(key, list string, fallback []string) ([]string, error) {
 
 // findNode relies on the nodes being in host list order.
 func findNode(nodes []*api.NodeSpec, name string) *api.NodeSpec {
-	i, found := slices.BinarySearchFunc(nodes, name, func(n *api.NodeSpec, name string) int { return hostlist.Compare(n.Name, name) })
+	i, found := slices.BinarySearchFunc(nodes, name, func(n *api.NodeSpec, name string) int {
+		return hostlist.Compare(n.Name, name)
+	})
 	if !found {
 		return nil
 	}

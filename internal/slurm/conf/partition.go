@@ -157,7 +157,8 @@ func (l *loader) loadPartitions(lines []line, file Position) {
 		keys := partitionKeys(l.config, p)
 		l.noteRepeats(keys, ln[1:])
 		pairs := inherit(inherited, ln[1:])
-		if l.apply(keys, pairs); strings.EqualFold(p.Name, "DEFAULT") {
+		l.apply(keys, pairs)
+		if strings.EqualFold(p.Name, "DEFAULT") {
 			inherited = pairs
 			continue
 		}

@@ -50,7 +50,8 @@ func TestSitesMatchTheirTotals(t *testing.T) {
 		}
 		var names, chosen []string
 		for _, p := range c.Partitions {
-			if names = append(names, p.Name); p.Default {
+			names = append(names, p.Name)
+			if p.Default {
 				chosen = append(chosen, p.Name)
 			}
 		}

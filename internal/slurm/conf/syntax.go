@@ -81,7 +81,8 @@ func (l *loader) parse(lines []line, text string, chain []string) []line {
 			at.Line = i + 1
 		}
 		part, continued := strings.CutSuffix(strings.TrimRightFunc(stripComment(raw), unicode.IsSpace), `\`)
-		if joined.WriteString(part); continued {
+		joined.WriteString(part)
+		if continued {
 			continue
 		}
 		statement := strings.TrimSpace(joined.String())
@@ -106,7 +107,8 @@ func (l *loader) include(lines []line, name string, at Position, chain []string)
 	}
 	paths := []string{name}
 	if matches, err := filepath.Glob(name); err == nil && strings.Contains(name, "*") {
-		if paths = matches; len(paths) == 0 {
+		paths = matches
+		if len(paths) == 0 {
 			l.warn(at, "Include: no file matches %s", name)
 		}
 	}
@@ -188,7 +190,8 @@ func splitPairs(s string, at Position) (ln line, err error) {
 		if strings.ContainsAny(p.value, "“”‘’") {
 			return nil, fmt.Errorf("%s: %s has a curly quote: write a plain \"", key, p.value)
 		}
-		ln, s = append(ln, p), trimLeft(s)
+		ln = append(ln, p)
+		s = trimLeft(s)
 	}
 	return ln, nil
 }

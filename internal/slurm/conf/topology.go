@@ -39,7 +39,8 @@ func (l *loader) loadTopology() {
 	wanted := slices.Contains([]string{"tree", "block", "ring"}, plugin)
 	switch {
 	case hasYAML:
-		if l.loadTopologyYAML(yamlPath); hasConf {
+		l.loadTopologyYAML(yamlPath)
+		if hasConf {
 			l.warn(Position{File: confPath}, "this file has no effect: topology.yaml replaces it")
 		}
 	case wanted && hasConf:
@@ -59,7 +60,8 @@ func (l *loader) loadTopologyConf(path string) {
 		keys := []key{{"Nodes", verbatim(&nodes)}}
 		switch strings.ToLower(ln[0].key) {
 		case "switchname":
-			l.apply(append(keys, key{"Switches", verbatim(&children)}, key{"LinkSpeed", needless("only the tree's shape counts")}), ln[1:])
+			l.apply(append(keys, key{"Switches", verbatim(&children)},
+				key{"LinkSpeed", needless("only the tree's shape counts")}), ln[1:])
 			b.addSwitch(at, name, nodes, children)
 		case "blockname":
 			l.apply(keys, ln[1:])
@@ -130,7 +132,8 @@ func (b *topologyBuilder) define(at Position, name, list string, shared bool) []
 		if other, taken := b.partOf[node]; taken && !shared {
 			b.fail(at, "node %s is already in %s", node, other)
 		}
-		if b.partOf[node] = name; findNode(b.config.Nodes, node) == nil {
+		b.partOf[node] = name
+		if findNode(b.config.Nodes, node) == nil {
 			missing = append(missing, node)
 		}
 	}
@@ -166,7 +169,8 @@ func (b *topologyBuilder) addTorus(at Position, t *api.Torus) {
 	if size, err := torusSize(t.Dims); err != nil {
 		b.fail(at, "%s: %v", t.Name, err)
 	} else if size != len(nodes) {
-		b.fail(at, "%s has %d positions and %d nodes: name one for each, with made-up names for the gaps", t.Name, size, len(nodes))
+		b.fail(at, "%s has %d positions and %d nodes: name one for each, with made-up names for the gaps",
+			t.Name, size, len(nodes))
 	}
 	b.Toruses = append(b.Toruses, t)
 }
@@ -177,8 +181,10 @@ func torusSize(dims []uint32) (int, error) {
 	}
 	size := 1
 	for _, extent := range dims {
-		if size *= int(extent); extent == 0 || extent > maxTorusExtent || size > maxTorusNodes {
-			return 0, fmt.Errorf("a torus has from 1 to %d nodes in each dimension, and at most %d in all", maxTorusExtent, maxTorusNodes)
+		size *= int(extent)
+		if extent == 0 || extent > maxTorusExtent || size > maxTorusNodes {
+			return 0, fmt.Errorf("a torus has from 1 to %d nodes in each dimension, and at most %d in all",
+				maxTorusExtent, maxTorusNodes)
 		}
 	}
 	return size, nil
@@ -220,7 +226,8 @@ func (b *topologyBuilder) orderSwitches() {
 				b.fail(b.defined[s.Name], "switch %s has a child, %s, that is not defined", s.Name, name)
 			}
 		}
-		placed[s.Name], ordered = true, append(ordered, s)
+		placed[s.Name] = true
+		ordered = append(ordered, s)
 	}
 	for _, s := range b.Switches {
 		visit(s)

@@ -65,13 +65,15 @@ plain 0 []`
 }
 
 func TestTopologyConf(t *testing.T) {
-	blocks := mustLoad(t, "TopologyPlugin=topology/block", "topology.conf", "BlockName=a Nodes=n[1-2]\nBlockName=b Nodes=n[3-4]\nBlockSizes=2,4").Topologies[0]
+	blocks := mustLoad(t, "TopologyPlugin=topology/block", "topology.conf",
+		"BlockName=a Nodes=n[1-2]\nBlockName=b Nodes=n[3-4]\nBlockSizes=2,4").Topologies[0]
 	ring := mustLoad(t, "TopologyPlugin=topology/ring", "topology.conf", "RingName=r Nodes=n[1-4]").Topologies[0]
 	if len(blocks.Blocks) != 2 || len(blocks.BlockSizes) != 2 || ring.Toruses[0].Dims[0] != 4 {
 		t.Error(blocks, ring)
 	}
 	_, warnings, _ := loadWith(t, "TopologyPlugin=topology/tree", "topology.conf", "SwitchName=s Nodes=n[2-6]")
-	if !strings.Contains(warnings, "leaves out n1") || !strings.Contains(warnings, "topology.conf:1: s names nodes that slurm.conf does not define: n[5-6]") {
+	if !strings.Contains(warnings, "leaves out n1") ||
+		!strings.Contains(warnings, "topology.conf:1: s names nodes that slurm.conf does not define: n[5-6]") {
 		t.Error(warnings)
 	}
 }

@@ -140,7 +140,9 @@ func (l *loader) buildTopology(e topologyEntry, at Position) *api.Topology {
 	}
 	for _, t := range e.Torus3D.Toruses {
 		if !t.Placements.IsZero() {
-			l.add(Warning{Position{at.File, t.Placements.Line}, "placements is not needed: a job of any size gets the best free box", true})
+			l.add(Warning{
+				Position{at.File, t.Placements.Line}, "placements is not needed: a job of any size gets the best free box", true,
+			})
 		}
 		dims := []uint32{t.Dims.X, t.Dims.Y, t.Dims.Z}
 		if nodes, err := t.nodeList(dims); err != nil {
@@ -175,7 +177,9 @@ func (t torus3DEntry) nodeList(dims []uint32) (string, error) {
 		}
 		for i, node := range nodes {
 			n := uint32(i)
-			x, y, z := r.Anchor.X+n%r.Dims.X, r.Anchor.Y+n/r.Dims.X%r.Dims.Y, r.Anchor.Z+n/r.Dims.X/r.Dims.Y
+			x := r.Anchor.X + n%r.Dims.X
+			y := r.Anchor.Y + n/r.Dims.X%r.Dims.Y
+			z := r.Anchor.Z + n/r.Dims.X/r.Dims.Y
 			if x >= t.Dims.X || y >= t.Dims.Y || z >= t.Dims.Z || grid[x+t.Dims.X*(y+t.Dims.Y*z)] != "" {
 				return "", fmt.Errorf("the region of %.80s overlaps another or leaves the torus", r.Nodes)
 			}

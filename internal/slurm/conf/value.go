@@ -283,7 +283,8 @@ func weights(field *[]*api.Weight) value {
 		for _, item := range splitList(text) {
 			tres, number, _ := strings.Cut(item, "=")
 			kind, name, hasName := strings.Cut(tres, "/")
-			if tres = strings.ToLower(kind); hasName {
+			tres = strings.ToLower(kind)
+			if hasName {
 				tres += "/" + name
 			}
 			digits := strings.TrimRight(number, "kKmMgGtTpP")
@@ -292,7 +293,8 @@ func weights(field *[]*api.Weight) value {
 			if err != nil || suffixErr != nil || math.IsNaN(weight) || math.IsInf(weight, 0) {
 				return nil, fmt.Errorf("%+.40q is not resource=weight", item)
 			}
-			if weight /= float64(per); tres == "mem" && per > 1 {
+			weight /= float64(per)
+			if tres == "mem" && per > 1 {
 				weight *= 1 << 20
 			}
 			all = append(all, &api.Weight{Tres: tres, Weight: weight, Text: item})

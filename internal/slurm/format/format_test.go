@@ -81,7 +81,8 @@ func TestSortIsStable(t *testing.T) {
 		want := slices.Clone(got)
 		slices.SortStableFunc(want, func(a, b record) int { return cmp.Compare(b.id, a.id) })
 		order, _ := fields.Order(rapid.SampledFrom([]string{"-i", "-jobid"}).Draw(t, "keys"))
-		if order.Sort(got); !slices.Equal(got, want) {
+		order.Sort(got)
+		if !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})

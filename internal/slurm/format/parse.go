@@ -94,7 +94,8 @@ func (fields Fields[T]) Long(format string) (layout *Layout[T], unknown []string
 			}
 			column.Suffix = suffix
 		}
-		if column.Field = fields.Named(name); column.Field == nil {
+		column.Field = fields.Named(name)
+		if column.Field == nil {
 			unknown = append(unknown, name)
 			*layout.tail() += column.Suffix
 			continue
@@ -128,7 +129,8 @@ func (fields Fields[T]) Table(format string, style Style) (*Layout[T], error) {
 		for _, name := range names {
 			field := fields.Abbreviated(name)
 			if field == nil {
-				return nil, fault.Unknown(fault.Kind(fmt.Sprintf("Invalid field requested: \"%s\"", name)), "field", name, fields.Names())
+				return nil, fault.Unknown(fault.Kind(fmt.Sprintf("Invalid field requested: \"%s\"", name)), "field", name,
+					fields.Names())
 			}
 			layout.Columns = append(layout.Columns, tableColumn(field, width, style))
 		}

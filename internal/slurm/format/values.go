@@ -42,7 +42,9 @@ func Text[T any](name string, letter byte, header string, text func(T) string) F
 
 // Quantity returns a field that sorts by a number, and shows what word makes of that number.
 func Quantity[T any](name string, letter byte, header string, number func(T) int64, word func(T, int64) string) Field[T] {
-	return Field[T]{Name: name, Letter: letter, Header: header, Number: number, Text: func(t T) string { return word(t, number(t)) }}
+	return Field[T]{Name: name, Letter: letter, Header: header, Number: number, Text: func(t T) string {
+		return word(t, number(t))
+	}}
 }
 
 // Count returns a field that is a whole number.

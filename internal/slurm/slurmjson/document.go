@@ -99,7 +99,8 @@ func writeMember[V any](w io.Writer, key string, value V) error {
 func unfold(n *yaml.Node) {
 	n.Style &^= yaml.FlowStyle
 	for i, child := range n.Content {
-		if unfold(child); n.Kind == yaml.MappingNode && i%2 == 0 {
+		unfold(child)
+		if n.Kind == yaml.MappingNode && i%2 == 0 {
 			child.Style = 0
 		}
 	}
@@ -137,7 +138,10 @@ type meta struct {
 func newMeta(origin Origin) meta {
 	m := meta{
 		Plugin: map[string]string{
-			"type": "", "name": "", "data_parser": "data_parser/" + DataParser, "accounting_storage": "accounting_storage/slurmdbd",
+			"type":               "",
+			"name":               "",
+			"data_parser":        "data_parser/" + DataParser,
+			"accounting_storage": "accounting_storage/slurmdbd",
 		},
 		Client:  map[string]string{"source": "", "user": origin.User, "group": origin.Group},
 		Command: origin.Command,

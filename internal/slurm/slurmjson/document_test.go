@@ -18,7 +18,8 @@ func TestJSON(t *testing.T) {
 			Meta meta
 		}
 		err := json.Unmarshal([]byte(text.String()), &got)
-		if err != nil || !slices.Equal(got.Jobs, items) || got.Meta.Slurm.Cluster != "demo" || strings.ContainsAny(text.String(), "\u009b\x1b") {
+		if err != nil || !slices.Equal(got.Jobs, items) || got.Meta.Slurm.Cluster != "demo" ||
+			strings.ContainsAny(text.String(), "\u009b\x1b") {
 			t.Errorf("%v in %s", err, &text)
 		}
 	}

@@ -87,7 +87,8 @@ func Exited[N format.Integer](code, signal N) ExitCode {
 	e := ExitCode{Status: []string{format.Either(code == 0, "SUCCESS", "ERROR")}, ReturnCode: Set(code)}
 	if signal != 0 {
 		e = ExitCode{Status: []string{"SIGNALED"}}
-		e.Signal.ID, e.Signal.Name = Set(signal), units.SignalName(syscall.Signal(signal))
+		e.Signal.ID = Set(signal)
+		e.Signal.Name = units.SignalName(syscall.Signal(signal))
 	}
 	return e
 }

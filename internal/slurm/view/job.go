@@ -110,7 +110,8 @@ func (j Job) ReasonText() string {
 // NodesOrReason is squeue's NODELIST(REASON): j's nodes or, in brackets, why it waits or failed.
 func (j Job) NodesOrReason() string {
 	switch job.Shown(j.Job) {
-	case api.JobState_PENDING, api.JobState_SPECIAL_EXIT, api.JobState_FAILED, api.JobState_TIMEOUT, api.JobState_OUT_OF_MEMORY, api.JobState_DEADLINE:
+	case api.JobState_PENDING, api.JobState_SPECIAL_EXIT, api.JobState_FAILED, api.JobState_TIMEOUT, api.JobState_OUT_OF_MEMORY,
+		api.JobState_DEADLINE:
 		return "(" + j.ReasonText() + ")"
 	}
 	return j.Allocation.GetNodes()

@@ -46,7 +46,8 @@ func NewCluster(answer *api.Cluster) *Cluster {
 	for _, record := range answer.Nodes {
 		record.Use = cmp.Or(record.Use, &api.NodeUse{})
 		n := &Node{Node: record, HostRecord: hosts[record.Host]}
-		c.Members, c.byName[n.Spec.Name] = append(c.Members, n), n
+		c.Members = append(c.Members, n)
+		c.byName[n.Spec.Name] = n
 	}
 	for _, record := range answer.Config.GetPartitions() {
 		p := &Partition{record, c.NodesIn(record.Nodes)}
@@ -180,7 +181,9 @@ func (n *Node) Features() string { return strings.Join(n.Spec.Features, ",") }
 
 // Gres writes n's generic resources, or nothing.
 func (n *Node) Gres() string {
-	return format.Join(n.gresKinds(), func(g *api.GresShare) string { return GresName(g.Name, g.Type) + ":" + format.Int(g.Count) })
+	return format.Join(n.gresKinds(), func(g *api.GresShare) string {
+		return GresName(g.Name, g.Type) + ":" + format.Int(g.Count)
+	})
 }
 
 // gresKinds adds up n's entries by name and type.
@@ -202,7 +205,8 @@ func (n *Node) GresUsed() string {
 		used := &api.GresShare{Name: kind.Name, Type: kind.Type}
 		for _, g := range n.Use.Gres {
 			if g.Name == kind.Name && g.Type == kind.Type {
-				used.Count, used.Indexes = used.Count+g.Count, append(used.Indexes, g.Indexes...)
+				used.Count += g.Count
+				used.Indexes = append(used.Indexes, g.Indexes...)
 			}
 		}
 		return GresShare(used) + format.Either(used.Count == 0 && kind.Name == job.GPU, "(IDX:N/A)", "")

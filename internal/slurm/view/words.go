@@ -115,7 +115,8 @@ func ReservationFlags(r *api.Reservation) []string {
 	return slurmjson.Flags(
 		format.Either(r.Maintenance, "MAINT", ""), format.Either(r.Flex, "FLEX", ""),
 		format.Either(r.Overlap, "OVERLAP", ""), format.Either(r.IgnoreJobs, "IGNORE_JOBS", ""),
-		format.Either(r.Recurrence != api.Recurrence_ONCE, r.Recurrence.String(), ""), format.Either(r.SpecificNodes, "SPEC_NODES", ""),
+		format.Either(r.Recurrence != api.Recurrence_ONCE, r.Recurrence.String(), ""),
+		format.Either(r.SpecificNodes, "SPEC_NODES", ""),
 		format.Either(r.AllNodes, "ALL_NODES", ""), format.Either(r.AnyNodes, "ANY_NODES", ""),
 		format.Either(r.Static, "STATIC", ""), format.Either(r.PartitionNodes, "PART_NODES", ""),
 		format.Either(r.FreesJobs, "NO_HOLD_JOBS_AFTER_END", ""), format.Either(r.Magnetic, "MAGNETIC", ""),

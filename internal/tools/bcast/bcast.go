@@ -39,7 +39,9 @@ type Options struct {
 
 // OptionsFromEnvironment returns the options that sbcast's variables ask for.
 func OptionsFromEnvironment() Options {
-	return Options{Job: os.Getenv("SLURM_JOB_ID"), Force: os.Getenv("SBCAST_FORCE") != "", Preserve: os.Getenv("SBCAST_PRESERVE") != ""}
+	return Options{
+		Job: os.Getenv("SLURM_JOB_ID"), Force: os.Getenv("SBCAST_FORCE") != "", Preserve: os.Getenv("SBCAST_PRESERVE") != "",
+	}
 }
 
 // transfer is what the nodes are told of a file.
@@ -99,7 +101,11 @@ func (t *transfer) open(source, dest string) (*os.File, error) {
 		}
 		dest = dir + "/" + dest
 	}
-	t.Dest, t.Base, t.Size, t.Mode, t.Modified = []byte(dest), []byte(info.Name()), info.Size(), info.Mode().Perm(), info.ModTime()
+	t.Dest = []byte(dest)
+	t.Base = []byte(info.Name())
+	t.Size = info.Size()
+	t.Mode = info.Mode().Perm()
+	t.Modified = info.ModTime()
 	return os.Open(source)
 }
 
@@ -112,7 +118,9 @@ func (t *transfer) step(ctx context.Context, cluster *client.Client, id string) 
 	if err != nil {
 		return nil, err
 	}
-	spec := &hostpb.StepSpec{Kind: hostpb.StepKind_STEP_HELPER, Argv: []string{ReceiveCommand, string(details)}, Program: &api.Program{WorkDir: "/"}}
+	spec := &hostpb.StepSpec{
+		Kind: hostpb.StepKind_STEP_HELPER, Argv: []string{ReceiveCommand, string(details)}, Program: &api.Program{WorkDir: "/"},
+	}
 	if spec.JobId, err = fetch.RunningJobID(ctx, cluster, ref); err != nil || ref.Step == nil {
 		return spec, err
 	}

@@ -88,11 +88,16 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 	if err := calls.Wait(); err != nil {
 		return nil, err
 	}
-	o := &overview{Whole: newGroup(cluster.Members), Partitions: []group{}, Nodes: make([]tile, len(cluster.Members)), Sections: []block{}}
+	o := &overview{
+		Whole: newGroup(cluster.Members), Partitions: []group{}, Nodes: make([]tile, len(cluster.Members)), Sections: []block{},
+	}
 	for _, partition := range cluster.Partitions {
 		if !partition.HiddenFrom(viewer()) {
 			g := newGroup(partition.Members)
-			g.Name, g.State, g.Default, g.Limit = partition.Name, partition.Status(), partition.Default, partition.MaxTime
+			g.Name = partition.Name
+			g.State = partition.Status()
+			g.Default = partition.Default
+			g.Limit = partition.MaxTime
 			o.Partitions = append(o.Partitions, g)
 		}
 	}
@@ -135,7 +140,14 @@ func newGroup(nodes []*view.Node) (g group) {
 
 func newTile(n *view.Node) tile {
 	_, word := n.State().Words()
-	t := tile{Name: n.Spec.Name, State: strings.TrimRight(word, "$"), Reason: n.Reason, CPUs: n.CPUs(), UsedCPUs: n.Use.Cpus, Jobs: n.Use.Jobs}
+	t := tile{
+		Name:     n.Spec.Name,
+		State:    strings.TrimRight(word, "$"),
+		Reason:   n.Reason,
+		CPUs:     n.CPUs(),
+		UsedCPUs: n.Use.Cpus,
+		Jobs:     n.Use.Jobs,
+	}
 	if n.Use.Transit && !n.State().Unavailable() {
 		t.State = "transit"
 	}
@@ -150,7 +162,8 @@ func (o *overview) addRunning(jobs []view.Job, places map[string]int) {
 		ref := job.RefText(j.Ref())
 		for _, share := range j.Allocation.GetShares() {
 			if i, shown := places[share.Node]; shown {
-				o.Nodes[i].Job, o.Nodes[i].Mine = ref, o.Nodes[i].Mine || j.Owner.GetUid() == me
+				o.Nodes[i].Job = ref
+				o.Nodes[i].Mine = o.Nodes[i].Mine || j.Owner.GetUid() == me
 			}
 		}
 	}
@@ -179,7 +192,8 @@ type curve struct {
 // utilisation covers the last day, or as much of it as had jobs.
 func (p *pages) utilisation(r *http.Request) (*curve, error) {
 	ask := func(window int64) (*api.GetLoadResponse, error) {
-		return fetch.History(p.cluster).GetLoad(r.Context(), &api.GetLoadRequest{Periods: curvePoints, PeriodSeconds: uint32(window / curvePoints)})
+		return fetch.History(p.cluster).GetLoad(r.Context(),
+			&api.GetLoadRequest{Periods: curvePoints, PeriodSeconds: uint32(window / curvePoints)})
 	}
 	window := int64(day)
 	load, err := ask(window)
@@ -196,9 +210,11 @@ func (p *pages) utilisation(r *http.Request) (*curve, error) {
 			return nil, err
 		}
 	}
-	c, width := &curve{From: load.Start, To: load.Start + window}, float64(window)/curvePoints
+	c := &curve{From: load.Start, To: load.Start + window}
+	width := float64(window) / curvePoints
 	for i := range curvePoints {
-		c.CPUs[i], c.GPUs[i] = float64(load.CpuSeconds[i])/width, float64(load.GpuSeconds[i])/width
+		c.CPUs[i] = float64(load.CpuSeconds[i]) / width
+		c.GPUs[i] = float64(load.GpuSeconds[i]) / width
 	}
 	return c, nil
 }

@@ -11,7 +11,8 @@ import (
 )
 
 func knock(guard *Guard, method, url string, headers ...string) *httptest.ResponseRecorder {
-	request, answer := httptest.NewRequest(method, url, nil), httptest.NewRecorder()
+	request := httptest.NewRequest(method, url, nil)
+	answer := httptest.NewRecorder()
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
 		request.Header.Add(name, value)
@@ -25,7 +26,8 @@ func enter(t *testing.T, guard *Guard) (path, cookie string) {
 	t.Helper()
 	answer := knock(guard, "GET", "http://127.0.0.1:1/?secret=word", "Sec-Fetch-Site: cross-site", "Sec-Fetch-Dest: document")
 	set, err := http.ParseSetCookie(answer.Header().Get("Set-Cookie"))
-	if path = answer.Header().Get("Location"); err != nil || set.Path != path || len(path) < 20 || !set.HttpOnly {
+	path = answer.Header().Get("Location")
+	if err != nil || set.Path != path || len(path) < 20 || !set.HttpOnly {
 		t.Fatalf("the link leads to %q with %v, %v", path, set, err)
 	}
 	return path, "Cookie: " + set.Name + "=" + set.Value
@@ -78,7 +80,8 @@ func TestOnlyItsUserKeepsTheDoorFromIdling(t *testing.T) {
 		knock(guard, "GET", "http://localhost"+path, cookie)
 		time.Sleep(time.Minute)
 		knock(guard, "GET", "http://localhost"+path)
-		if <-idle; time.Since(began) != 4*time.Hour {
+		<-idle
+		if time.Since(began) != 4*time.Hour {
 			t.Errorf("idle after %v", time.Since(began))
 		}
 	})

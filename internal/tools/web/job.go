@@ -104,18 +104,35 @@ func (p *pages) job(r *http.Request) (*detail, error) {
 	j, now := run.Job, time.Now()
 	program := j.GetProgram()
 	d := &detail{
-		row: newRow(j, &view.Queue{Now: now.Unix()}), Now: now.Unix(), Run: j.Run, QOS: j.Queueing.GetQos(), Comment: j.Queueing.GetComment(), Cause: j.Cause,
-		Command: cmp.Or(program.GetSubmitLine(), program.GetCommand()), WorkDir: program.GetWorkDir(), Transit: j.Allocation.GetTransitNodes(),
-		Array: j.Array.GetJobId(), MemoryMiB: cmp.Or(job.Held(j).Get(job.TresMemory), job.Requested(j.Resources).Get(job.TresMemory)),
-		Logs: logs(j), StepCount: len(run.Steps), Traffic: lastTraffic(run), Actions: actionsFor(j),
+		row:       newRow(j, &view.Queue{Now: now.Unix()}),
+		Now:       now.Unix(),
+		Run:       j.Run,
+		QOS:       j.Queueing.GetQos(),
+		Comment:   j.Queueing.GetComment(),
+		Cause:     j.Cause,
+		Command:   cmp.Or(program.GetSubmitLine(), program.GetCommand()),
+		WorkDir:   program.GetWorkDir(),
+		Transit:   j.Allocation.GetTransitNodes(),
+		Array:     j.Array.GetJobId(),
+		MemoryMiB: cmp.Or(job.Held(j).Get(job.TresMemory), job.Requested(j.Resources).Get(job.TresMemory)),
+		Logs:      logs(j),
+		StepCount: len(run.Steps),
+		Traffic:   lastTraffic(run),
+		Actions:   actionsFor(j),
 	}
 	if j.Allocation != nil && (!job.Active(j) || p.addLiveUsage(r.Context(), run)) {
 		d.Use = new(seffview.Summarise(run, d.Now))
 	}
 	for _, s := range run.Steps[max(0, len(run.Steps)-maxSteps):] {
 		shown := stepRow{
-			ID: job.StepLabel(s.Id), Name: s.Name, State: job.StateName(s.State), Nodes: s.Nodes, Tasks: s.Tasks, Elapsed: cmp.Or(s.EndTime, d.Now) - s.StartTime,
-			CPU: (s.Usage.GetUserMicros() + s.Usage.GetSystemMicros()) / 1e6, Memory: max(s.Usage.GetPeakMemory(), s.Usage.GetMaxRss()),
+			ID:      job.StepLabel(s.Id),
+			Name:    s.Name,
+			State:   job.StateName(s.State),
+			Nodes:   s.Nodes,
+			Tasks:   s.Tasks,
+			Elapsed: cmp.Or(s.EndTime, d.Now) - s.StartTime,
+			CPU:     (s.Usage.GetUserMicros() + s.Usage.GetSystemMicros()) / 1e6,
+			Memory:  max(s.Usage.GetPeakMemory(), s.Usage.GetMaxRss()),
 		}
 		if s.EndTime != 0 {
 			shown.Exit = job.ExitText(s.Exit)
@@ -149,7 +166,8 @@ func (p *pages) addLiveUsage(ctx context.Context, run *api.JobRun) bool {
 	for _, n := range nodes {
 		u := cmp.Or(used[n.Step.Id], &api.Usage{})
 		for _, task := range n.Tasks {
-			u.UserMicros, u.PeakMemory = u.UserMicros+task.CpuMicros, u.PeakMemory+task.PeakRss
+			u.UserMicros += task.CpuMicros
+			u.PeakMemory += task.PeakRss
 		}
 		used[n.Step.Id] = u
 	}
@@ -164,7 +182,8 @@ func logs(j *api.Job) (paths []string) {
 		return nil
 	}
 	for _, pattern := range [...]string{job.OutputPattern(j), j.Program.GetStderr()} {
-		if path := job.FileName(pattern, j.Program.GetWorkDir(), j, job.BatchPlace(j)); path != "" && path != os.DevNull && !slices.Contains(paths, path) {
+		path := job.FileName(pattern, j.Program.GetWorkDir(), j, job.BatchPlace(j))
+		if path != "" && path != os.DevNull && !slices.Contains(paths, path) {
 			paths = append(paths, path)
 		}
 	}

@@ -77,18 +77,29 @@ func (p *pages) jobs(r *http.Request) (*jobPage, error) {
 		return nil, fault.Unknown(fault.BadRequest, "column", by, slices.Sorted(maps.Keys(keys)))
 	}
 	var rows []*row
-	if query.Get("view") == "history" {
+	switch query.Get("view") {
+	case "history":
 		rows, err = p.history(r.Context(), window)
-	} else if rows, err = p.queue(r.Context()); query.Get("view") == "timeline" {
+	case "timeline":
+		rows, err = p.queue(r.Context())
 		rows = slices.DeleteFunc(rows, func(r *row) bool { return r.Start == 0 })
+	default:
+		rows, err = p.queue(r.Context())
 	}
 	if err != nil {
 		return nil, err
 	}
 	page := &jobPage{Rows: []row{}, Size: pageRows, Now: now}
-	f := filter{strings.Fields(strings.ToLower(query.Get("q"))), query.Get("user"), query.Get("partition"), query.Get("node"), query.Get("state")}
+	f := filter{
+		words:     strings.Fields(strings.ToLower(query.Get("q"))),
+		user:      query.Get("user"),
+		partition: query.Get("partition"),
+		node:      query.Get("node"),
+		state:     query.Get("state"),
+	}
 	rows = f.apply(rows, page)
-	page.Total, page.Page = len(rows), min(int(wanted), max(1, (len(rows)+pageRows-1)/pageRows))
+	page.Total = len(rows)
+	page.Page = min(int(wanted), max(1, (len(rows)+pageRows-1)/pageRows))
 	for _, e := range firstInOrder(rows, page.Page*pageRows, keys[by], descending)[(page.Page-1)*pageRows:] {
 		page.Rows = append(page.Rows, e.row.at(now))
 	}
@@ -106,7 +117,8 @@ func (f filter) apply(rows []*row, page *jobPage) []*row {
 	page.States = map[string]int{}
 	lists := map[string]bool{}
 	rows = slices.DeleteFunc(rows, func(r *row) bool {
-		if lists[r.Partition] = true; !f.matches(r) {
+		lists[r.Partition] = true
+		if !f.matches(r) {
 			return true
 		}
 		page.States[r.State] += r.Tasks
@@ -121,12 +133,14 @@ func (f filter) apply(rows []*row, page *jobPage) []*row {
 }
 
 func (f filter) matches(r *row) bool {
-	if f.user != "" && r.User != f.user || f.partition != "" && !listed(r.Partition, f.partition) || f.node != "" && !r.runsOn(f.node) {
+	if f.user != "" && r.User != f.user || f.partition != "" && !listed(r.Partition, f.partition) ||
+		f.node != "" && !r.runsOn(f.node) {
 		return false
 	}
 	for _, word := range f.words {
 		has := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
-		if !strings.HasPrefix(r.Label, word) && !slices.ContainsFunc([]string{r.Name, r.User, r.Account, r.Partition, r.Reason, r.Where}, has) {
+		if !strings.HasPrefix(r.Label, word) &&
+			!slices.ContainsFunc([]string{r.Name, r.User, r.Account, r.Partition, r.Reason, r.Where}, has) {
 			return false
 		}
 	}

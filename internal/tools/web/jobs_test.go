@@ -14,9 +14,11 @@ func TestLeadingRowsAreThoseOfAFullSort(t *testing.T) {
 		for i, cpus := range rapid.SliceOfN(rapid.Int64Range(1, 9), 0, 200).Draw(t, "cpus") {
 			rows = append(rows, &row{CPUs: cpus, place: int64(i)})
 		}
-		n, descending := rapid.IntRange(1, 12).Draw(t, "n"), rapid.Bool().Draw(t, "descending")
+		n := rapid.IntRange(1, 12).Draw(t, "n")
+		descending := rapid.Bool().Draw(t, "descending")
 		got := firstInOrder(rapid.Permutation(rows).Draw(t, "order"), n, sortKeys(0)["cpus"], descending)
-		if slices.SortStableFunc(rows, func(a, b *row) int { return cmp.Compare(a.CPUs, b.CPUs) }); descending {
+		slices.SortStableFunc(rows, func(a, b *row) int { return cmp.Compare(a.CPUs, b.CPUs) })
+		if descending {
 			slices.Reverse(rows)
 		}
 		if !slices.EqualFunc(got, rows[:min(n, len(rows))], func(e entry, r *row) bool { return e.row == r }) {

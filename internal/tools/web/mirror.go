@@ -91,7 +91,10 @@ func (m *mirror) follow(ctx context.Context, stopped func() bool) {
 			return
 		}
 		m.change(func() {
-			m.outage, m.live, m.past, m.pastFrom = client.Outage(rpc.DecodeError(err)), nil, map[runKey]*row{}, 0
+			m.outage = client.Outage(rpc.DecodeError(err))
+			m.live = nil
+			m.past = map[runKey]*row{}
+			m.pastFrom = 0
 			m.watching = false
 			m.breaks++
 		})
@@ -128,7 +131,9 @@ func (m *mirror) watch(ctx context.Context) error {
 
 // receive calls take with each message of a stream. It does not use client.Stream, which retries and would so hide an outage
 // from the page.
-func receive[Req, Res any](ctx context.Context, open func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error), take func(*Res)) error {
+func receive[Req, Res any](
+	ctx context.Context, open func(context.Context, *Req) (*connect.ServerStreamForClient[Res], error), take func(*Res),
+) error {
 	stream, err := open(ctx, new(Req))
 	if err != nil {
 		return err
@@ -150,7 +155,8 @@ func (m *mirror) apply(r *row, now int64) {
 		m.gapFrom = cmp.Or(m.gapFrom, now-clockSlack)
 	}
 	if r.running == nil && !r.waits() {
-		if delete(m.live, r.key.id); len(m.past) >= 2*maxPast {
+		delete(m.live, r.key.id)
+		if len(m.past) >= 2*maxPast {
 			m.past, m.pastFrom = map[runKey]*row{}, 0
 		}
 		m.past[r.key] = r
@@ -198,7 +204,8 @@ func (m *mirror) relist(ctx context.Context) error {
 	}
 	m.change(func() {
 		missed := m.missed
-		if m.missed = nil; err != nil || breaks != m.breaks {
+		m.missed = nil
+		if err != nil || breaks != m.breaks {
 			m.outdated = true
 			return
 		}
@@ -221,7 +228,9 @@ func (m *mirror) status() (changed <-chan struct{}, outage error) {
 func (m *mirror) await(ctx context.Context, ready func() bool) error {
 	for {
 		m.mu.Lock()
-		done, changed, outage := m.watching && ready(), m.changed, m.outage
+		done := m.watching && ready()
+		changed := m.changed
+		outage := m.outage
 		m.mu.Unlock()
 		if done || outage != nil {
 			return outage

@@ -46,11 +46,28 @@ type runKey struct{ id, run uint32 }
 func newRow(record *api.Job, q *view.Queue) *row {
 	j := view.Job{Job: record, Queue: q}
 	r := &row{
-		Ref: job.RefText(j.Ref()), Label: job.Label(record), Name: j.Name, User: j.Owner.GetUser(), Account: j.Queueing.GetAccount(),
-		Partition: j.Partition(), State: job.StateName(job.Shown(record)), Reason: j.Reason, Where: j.PlannedNodes,
-		Nodes: int64(j.NodeCount()), CPUs: int64(j.CPUCount()), GPUs: int64(job.GPUs(j.Resources)), Tasks: job.Count(record), Priority: j.Priority,
-		Submitted: j.SubmitTime, Start: j.Start(), End: j.End(), Limit: j.TimeLimit, Elapsed: j.Elapsed(),
-		key: runKey{j.Id, j.Run}, place: j.SortKey(), state: job.Shown(record),
+		Ref:       job.RefText(j.Ref()),
+		Label:     job.Label(record),
+		Name:      j.Name,
+		User:      j.Owner.GetUser(),
+		Account:   j.Queueing.GetAccount(),
+		Partition: j.Partition(),
+		State:     job.StateName(job.Shown(record)),
+		Reason:    j.Reason,
+		Where:     j.PlannedNodes,
+		Nodes:     int64(j.NodeCount()),
+		CPUs:      int64(j.CPUCount()),
+		GPUs:      int64(job.GPUs(j.Resources)),
+		Tasks:     job.Count(record),
+		Priority:  j.Priority,
+		Submitted: j.SubmitTime,
+		Start:     j.Start(),
+		End:       j.End(),
+		Limit:     j.TimeLimit,
+		Elapsed:   j.Elapsed(),
+		key:       runKey{j.Id, j.Run},
+		place:     j.SortKey(),
+		state:     job.Shown(record),
 	}
 	if j.Allocation != nil {
 		r.Where, r.GPUs = j.Allocation.Nodes, job.Held(record).Get(job.TresGPU)

@@ -27,7 +27,11 @@ func Serve(ctx context.Context, h home.Home, listener net.Listener, secret, clus
 	defer stop()
 	// client.At, unlike client.New, never starts a cluster that has stopped.
 	m := newMirror(client.At(h))
-	server := &http.Server{Handler: NewGuard(secret, (&pages{m}).handler(cluster), idleLife, stop), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{
+		Handler:           NewGuard(secret, (&pages{m}).handler(cluster), idleLife, stop),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       time.Minute,
+	}
 	defer server.Close()
 	go server.Serve(listener) //nolint:errcheck // it ends when the server is closed
 	go m.refresh(ctx)

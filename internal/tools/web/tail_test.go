@@ -19,7 +19,8 @@ func must(t *testing.T, err error) {
 }
 
 func TestTailSendsTheEndAndStopsWhenTheFileIsCut(t *testing.T) {
-	path, end := filepath.Join(t.TempDir(), "log"), strings.Repeat("e", tailBytes)
+	path := filepath.Join(t.TempDir(), "log")
+	end := strings.Repeat("e", tailBytes)
 	must(t, os.WriteFile(path, []byte("early"+end), 0o600))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := Tail(w, r, path); err != nil {

@@ -36,7 +36,8 @@ func lastTraffic(run *api.JobRun) string {
 		return ""
 	}
 	for _, s := range slices.Backward(run.Steps[max(0, len(run.Steps)-maxSteps):]) {
-		if info, err := os.Stat(trafficFile(run.Job, job.StepLabel(s.Id))); err == nil && info.Mode().IsRegular() && s.EndTime != 0 {
+		info, err := os.Stat(trafficFile(run.Job, job.StepLabel(s.Id)))
+		if err == nil && info.Mode().IsRegular() && s.EndTime != 0 {
 			return job.StepLabel(s.Id)
 		}
 	}

@@ -49,7 +49,8 @@ func (p *pages) usage(r *http.Request) (*usageEntry, error) {
 	}
 	now := time.Now().Unix()
 	// The end is rounded down to the hour, and this hour counts.
-	used, err := fetch.History(p.cluster).GetUsage(r.Context(), &api.GetUsageRequest{Start: now - window, End: now + hour, Tres: []string{job.TresCPU, job.TresGPU}})
+	used, err := fetch.History(p.cluster).GetUsage(r.Context(),
+		&api.GetUsageRequest{Start: now - window, End: now + hour, Tres: []string{job.TresCPU, job.TresGPU}})
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,8 @@ func findServer(display string) (*server, error) {
 	}
 	s := &server{network: "unix", address: socketPrefix + digits}
 	if host := display[:colon]; host != "" && host != "unix" {
-		s.network, s.address = "tcp", net.JoinHostPort(strings.Trim(host, "[]"), fmt.Sprint(firstPort+number))
+		s.network = "tcp"
+		s.address = net.JoinHostPort(strings.Trim(host, "[]"), fmt.Sprint(firstPort+number))
 	}
 	listing, _ := exec.Command("xauth", "list", display).Output() // a display may need no cookie
 	for line := range strings.Lines(string(listing)) {

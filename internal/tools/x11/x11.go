@@ -49,7 +49,8 @@ func Forward(jobs []*api.Job) (display string, stop func(), err error) {
 	for _, j := range jobs {
 		for _, share := range j.Allocation.GetShares() {
 			if !seen[share.Host] {
-				seen[share.Host], args = true, append(args, fmt.Sprintf("%d:%s", j.Id, share.Node))
+				seen[share.Host] = true
+				args = append(args, fmt.Sprintf("%d:%s", j.Id, share.Node))
 			}
 		}
 	}
@@ -88,7 +89,8 @@ func Tunnel(ctx context.Context, args []string) error {
 	for _, place := range places {
 		go func() {
 			session, err := openOnNode(ctx, number, place)
-			if listening <- err; err == nil {
+			listening <- err
+			if err == nil {
 				serve(session, server.relay)
 			}
 		}()
@@ -171,7 +173,9 @@ func openOnNode(ctx context.Context, number, place string) (net.Listener, error)
 func settings() *yamux.Config {
 	config := yamux.DefaultConfig()
 	// The step's own link notices a lost peer.
-	config.EnableKeepAlive, config.LogOutput, config.StreamOpenTimeout = false, io.Discard, 0
+	config.EnableKeepAlive = false
+	config.LogOutput = io.Discard
+	config.StreamOpenTimeout = 0
 	// The first reply waits for the job's prolog.
 	config.ConnectionWriteTimeout = 5 * time.Minute
 	return config

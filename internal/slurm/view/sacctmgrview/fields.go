@@ -41,12 +41,17 @@ func (q *Query) recordFields() []field {
 	return []field{
 		name,
 		format.Sized("User", 10, func(r row) string { return r.User.GetName() }).Also("Users"),
-		format.Sized("Name", 10, func(r row) string { return format.Either(q.Entity == api.Entity_CLUSTER, q.Cluster, r.Name(q.Entity)) }),
-		format.Headed("AdminLevel", "Admin", 9, func(r row) string { return format.Either(r.User == nil, "", account.LevelName(r.User.GetLevel())) }),
+		format.Sized("Name", 10, func(r row) string {
+			return format.Either(q.Entity == api.Entity_CLUSTER, q.Cluster, r.Name(q.Entity))
+		}),
+		format.Headed("AdminLevel", "Admin", 9, func(r row) string {
+			return format.Either(r.User == nil, "", account.LevelName(r.User.GetLevel()))
+		}),
 		format.Headed("DefaultAccount", "Def Acct", 10, func(r row) string { return r.User.GetDefaultAccount() }),
 		format.Headed("Description", "Descr", 20, func(r row) string { return r.Account.GetDescription() }),
 		format.Headed("Organization", "Org", 20, func(r row) string { return r.Account.GetOrganization() }),
-		format.Sized("Cluster", 10, func(r row) string { return format.Either(r.Association == nil, "", q.Cluster) }).Also("Clusters"),
+		format.Sized("Cluster", 10, func(r row) string { return format.Either(r.Association == nil, "", q.Cluster) }).
+			Also("Clusters"),
 		format.Headed("Coordinators", "Coord Accounts", 20, func(r row) string { return strings.Join(q.coordinators(r), ",") }),
 	}
 }
@@ -182,7 +187,9 @@ func limitFields(ofQOS bool) (list []field) {
 			aliases = account.LimitNames(c.kind)
 		}
 		list = append(list, format.Sized(c.header, c.width, func(r row) string {
-			limits := slices.DeleteFunc(slices.Concat(r.Association.GetLimits(), r.QOS.GetLimits()), func(l *api.Limit) bool { return c.tres != "" && l.Tres != c.tres })
+			limits := slices.DeleteFunc(slices.Concat(r.Association.GetLimits(), r.QOS.GetLimits()), func(l *api.Limit) bool {
+				return c.tres != "" && l.Tres != c.tres
+			})
 			return strings.TrimPrefix(account.LimitText(limits, c.kind), c.tres+"=")
 		}).Also(aliases...))
 		if ofQOS && (c.kind == api.LimitKind_MAX_JOBS || c.kind == api.LimitKind_MAX_SUBMIT) {
@@ -190,7 +197,9 @@ func limitFields(ofQOS bool) (list []field) {
 			// that was typed, so each name is a field of its own.
 			plain := &list[len(list)-1]
 			perUser := *plain
-			perUser.Name, perUser.Width, plain.Aliases = c.header+"PU", c.width+len("PU"), nil
+			perUser.Name = c.header + "PU"
+			perUser.Width = c.width + len("PU")
+			plain.Aliases = nil
 			list = append(list, perUser)
 		}
 	}
@@ -200,8 +209,12 @@ func limitFields(ofQOS bool) (list []field) {
 // blankFields are Slurm's columns for settings that Sluice lacks. They are always empty.
 func blankFields() (list []field) {
 	blank := func(row) string { return "" }
-	list = []field{format.Sized("ControlHost", 15, blank), format.Sized("ControlPort", 12, blank), format.Sized("RPC", 5, blank), format.Headed("UsageThreshold", "UsageThres", 10, blank)}
-	for name := range strings.FieldsSeq("GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePA MaxJobsAccruePU MinPrioThreshold DefaultWCKey WCKeys") {
+	list = []field{
+		format.Sized("ControlHost", 15, blank), format.Sized("ControlPort", 12, blank), format.Sized("RPC", 5, blank),
+		format.Headed("UsageThreshold", "UsageThres", 10, blank),
+	}
+	const others = "GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePA MaxJobsAccruePU MinPrioThreshold DefaultWCKey WCKeys"
+	for name := range strings.FieldsSeq(others) {
 		list = append(list, format.Sized(name, len(name), blank))
 	}
 	return list

@@ -40,10 +40,15 @@ var limitPaths = [...]struct{ association, qos string }{
 }
 
 var qosFlagKeys = [...]string{
-	api.QOSFlag_QOS_DENY_ON_LIMIT: "DENY_LIMIT", api.QOSFlag_QOS_NO_DECAY: "NO_DECAY", api.QOSFlag_QOS_OVER_PARTITION_QOS: "OVERRIDE_PARTITION_QOS",
-	api.QOSFlag_QOS_REQUIRES_RESERVATION: "REQUIRED_RESERVATION", api.QOSFlag_QOS_USAGE_FACTOR_SAFE: "USAGE_FACTOR_SAFE",
-	api.QOSFlag_QOS_NO_RESERVE: "NO_RESERVE", api.QOSFlag_QOS_PARTITION_MAX_NODES: "PARTITION_MAXIMUM_NODE",
-	api.QOSFlag_QOS_PARTITION_MIN_NODES: "PARTITION_MINIMUM_NODE", api.QOSFlag_QOS_PARTITION_TIME_LIMIT: "PARTITION_TIME_LIMIT",
+	api.QOSFlag_QOS_DENY_ON_LIMIT:        "DENY_LIMIT",
+	api.QOSFlag_QOS_NO_DECAY:             "NO_DECAY",
+	api.QOSFlag_QOS_OVER_PARTITION_QOS:   "OVERRIDE_PARTITION_QOS",
+	api.QOSFlag_QOS_REQUIRES_RESERVATION: "REQUIRED_RESERVATION",
+	api.QOSFlag_QOS_USAGE_FACTOR_SAFE:    "USAGE_FACTOR_SAFE",
+	api.QOSFlag_QOS_NO_RESERVE:           "NO_RESERVE",
+	api.QOSFlag_QOS_PARTITION_MAX_NODES:  "PARTITION_MAXIMUM_NODE",
+	api.QOSFlag_QOS_PARTITION_MIN_NODES:  "PARTITION_MINIMUM_NODE",
+	api.QOSFlag_QOS_PARTITION_TIME_LIMIT: "PARTITION_TIME_LIMIT",
 }
 
 // JSON describes rows.
@@ -82,9 +87,11 @@ func (q *Query) recordJSON(r row) object {
 	}
 	o := object{"name": r.Name(q.Entity), "associations": []object{}, "coordinators": coordinators, "flags": slurmjson.Flags()}
 	if q.Entity == api.Entity_USER {
-		o["administrator_level"], o["default"] = slurmjson.Flags(account.LevelName(r.User.Level)), object{"account": r.User.DefaultAccount, "wckey": ""}
+		o["administrator_level"] = slurmjson.Flags(account.LevelName(r.User.Level))
+		o["default"] = object{"account": r.User.DefaultAccount, "wckey": ""}
 	} else {
-		o["description"], o["organization"] = r.Account.Description, r.Account.Organization
+		o["description"] = r.Account.Description
+		o["organization"] = r.Account.Organization
 	}
 	return o
 }
@@ -92,24 +99,38 @@ func (q *Query) recordJSON(r row) object {
 func (q *Query) associationJSON(r row) object {
 	a := r.Association
 	o := view.AssociationJSON(q.Cluster, a)
-	o["comment"], o["lineage"], o["parent_account"], o["shares_raw"] = a.Comment, q.lineage(a), q.parentName(a), a.Shares
-	o["default"], o["is_default"] = object{"qos": a.DefaultQos}, r.User.GetDefaultAccount() == a.Account
-	o["qos"], o["flags"], o["priority"] = slurmjson.List(a.Qos), slurmjson.Flags(), slurmjson.Bound(a.GetPriority())
+	o["comment"] = a.Comment
+	o["lineage"] = q.lineage(a)
+	o["parent_account"] = q.parentName(a)
+	o["shares_raw"] = a.Shares
+	o["default"] = object{"qos": a.DefaultQos}
+	o["is_default"] = r.User.GetDefaultAccount() == a.Account
+	o["qos"] = slurmjson.List(a.Qos)
+	o["flags"] = slurmjson.Flags()
+	o["priority"] = slurmjson.Bound(a.GetPriority())
 	o["max"] = q.limitsJSON(a.Limits, false)
 	return o
 }
 
 func (q *Query) qosJSON(r row) object {
 	qos, limits := r.QOS, q.limitsJSON(r.QOS.Limits, true)
-	limits["grace_time"], limits["factor"] = qos.GraceTime, slurmjson.SetReal(cmp.Or(qos.LimitFactor, math.Inf(1)))
+	limits["grace_time"] = qos.GraceTime
+	limits["factor"] = slurmjson.SetReal(cmp.Or(qos.LimitFactor, math.Inf(1)))
 	mode := strings.ToUpper(account.PreemptModeText(qos))
 	return object{
-		"id": qos.Id, "name": qos.Name, "description": qos.Description, "priority": slurmjson.Set(qos.Priority),
-		"usage_factor": slurmjson.SetReal(qos.UsageFactor), "limits": limits,
-		"flags": slurmjson.Flags(slices.Collect(format.Each(qos.Flags, func(flag api.QOSFlag) string { return qosFlagKeys[flag] }))...),
+		"id":           qos.Id,
+		"name":         qos.Name,
+		"description":  qos.Description,
+		"priority":     slurmjson.Set(qos.Priority),
+		"usage_factor": slurmjson.SetReal(qos.UsageFactor),
+		"limits":       limits,
+		"flags": slurmjson.Flags(slices.Collect(format.Each(qos.Flags, func(flag api.QOSFlag) string {
+			return qosFlagKeys[flag]
+		}))...),
 		"preempt": object{
-			"list": slurmjson.List(qos.Preempt), "exempt_time": slurmjson.Optional(qos.PreemptExemptTime),
-			"mode": slurmjson.Flags(format.Either(mode == "CLUSTER" || mode == "OFF", "DISABLED", mode)),
+			"list":        slurmjson.List(qos.Preempt),
+			"exempt_time": slurmjson.Optional(qos.PreemptExemptTime),
+			"mode":        slurmjson.Flags(format.Either(mode == "CLUSTER" || mode == "OFF", "DISABLED", mode)),
 		},
 	}
 }
@@ -121,7 +142,8 @@ func (q *Query) limitsJSON(limits []*api.Limit, ofQOS bool) object {
 		count, amounts := slurmjson.Bound(0), job.Tres{}
 		for _, l := range limits {
 			if int(l.Kind) == kind {
-				count, amounts = slurmjson.Set(l.Value), append(amounts, job.Amount{Name: l.Tres, Count: l.Value})
+				count = slurmjson.Set(l.Value)
+				amounts = append(amounts, job.Amount{Name: l.Tres, Count: l.Value})
 			}
 		}
 		if strings.Contains(path, "tres") {

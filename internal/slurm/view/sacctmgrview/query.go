@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
-	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 // Query is one `show` command, with the records that it is answered from.
@@ -34,7 +33,8 @@ func (q *Query) Read(words []string) {
 		on   *bool
 	}
 	keywords := []keyword{
-		{"WithAssociations", &q.WithAssociations}, {"WithCoordinators", &q.withCoordinators}, {"WithSubAccounts", &q.withSubaccounts},
+		{"WithAssociations", &q.WithAssociations}, {"WithCoordinators", &q.withCoordinators},
+		{"WithSubAccounts", &q.withSubaccounts},
 		{"WithDeleted", &q.WithDeleted}, {"WithRawQOSLevel", &q.rawQOS}, {"OnlyDefaults", &q.onlyDefaults},
 		{"WOPLimits", &q.ownLimits}, {"WOPInfo", &q.ownLimits}, {"WOLimits", &q.noLimits}, {"Tree", &q.tree},
 	}
@@ -56,23 +56,34 @@ func (q *Query) Read(words []string) {
 // DefaultFormat returns the columns that are shown if there is no format=.
 func (q *Query) DefaultFormat() string {
 	const perJob = ",MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS"
-	var base, terms string
+	var columns, limits string
 	switch q.Entity {
 	case api.Entity_QUALITY_OF_SERVICE:
-		return "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags%40,UsageThreshold,UsageFactor,GrpTRES,GrpTRESMins," +
-			"GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,MaxTRESMins,MaxWall,MaxTRESPU,MaxJobsPU,MaxSubmitPU," +
-			"MaxTRESPA,MaxTRESRunMinsPA,MaxTRESRunMinsPU,MaxJobsPA,MaxSubmitPA,MinTRES"
+		return "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags%40,UsageThreshold,UsageFactor,GrpTRES," +
+			"GrpTRESMins,GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,MaxTRESMins,MaxWall,MaxTRESPU," +
+			"MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxTRESRunMinsPA,MaxTRESRunMinsPU,MaxJobsPA,MaxSubmitPA,MinTRES"
 	case api.Entity_CLUSTER:
-		base, terms = "Cluster,ControlHost,ControlPort,RPC", ",Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS"
+		columns = "Cluster,ControlHost,ControlPort,RPC"
+		limits = ",Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,MaxWall,QOS,DefaultQOS"
 	case api.Entity_ASSOCIATION:
-		base, terms = "Cluster,Account,User,Partition", ",Share,Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,MaxJobs,MaxTRES,"+
+		columns = "Cluster,Account,User,Partition"
+		limits = ",Share,Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,MaxJobs,MaxTRES," +
 			"MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins"
 	case api.Entity_USER:
-		base, terms = "User,DefaultAccount,AdminLevel", ",Cluster,Account,Partition,Share,Priority"+perJob
+		columns = "User,DefaultAccount,AdminLevel"
+		limits = ",Cluster,Account,Partition,Share,Priority" + perJob
 	default:
-		base, terms = "Account,Description,Organization", ",Cluster,ParentName,User,Share,Priority,GrpJobs,GrpNodes,GrpCPUs,GrpMemory,GrpSubmit,GrpWall,GrpCPUMins"+perJob
+		columns = "Account,Description,Organization"
+		limits = ",Cluster,ParentName,User,Share,Priority,GrpJobs,GrpNodes,GrpCPUs,GrpMemory,GrpSubmit,GrpWall,GrpCPUMins" +
+			perJob
 	}
-	return base + format.Either(q.perAssociation() && !q.noLimits, terms, "") + format.Either(q.withCoordinators, ",Coordinators", "")
+	if q.perAssociation() && !q.noLimits {
+		columns += limits
+	}
+	if q.withCoordinators {
+		columns += ",Coordinators"
+	}
+	return columns
 }
 
 func (q *Query) perAssociation() bool {
@@ -112,7 +123,8 @@ func (q *Query) Rows() ([]account.Row, error) {
 		case !q.perAssociation():
 			rows[i] = account.Row{Account: r.Account}
 		case !q.ownLimits:
-			if rows[i].Association = q.Directory.Effective(r.Association); q.rawQOS {
+			rows[i].Association = q.Directory.Effective(r.Association)
+			if q.rawQOS {
 				rows[i].Association.Qos = r.Association.Qos
 			}
 		}

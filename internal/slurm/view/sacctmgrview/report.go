@@ -74,7 +74,8 @@ func (r Reporter) Edit(edit *api.AccountEdit, outcome *api.EditOutcome, cluster 
 func (r Reporter) reportAddition(entity api.Entity, outcome *api.EditOutcome, cluster string) {
 	r.list(" Adding "+nouns[entity].added, outcome.Names)
 	if entity == api.Entity_COORDINATOR {
-		r.list(" To Account(s) and all sub-accounts", slices.Compact(slices.Collect(format.Each(outcome.Associations, (*api.Association).GetAccount))))
+		r.list(" To Account(s) and all sub-accounts",
+			slices.Compact(slices.Collect(format.Each(outcome.Associations, (*api.Association).GetAccount))))
 		return
 	}
 	if len(outcome.Names) > 0 {
@@ -100,20 +101,24 @@ func (r Reporter) reportRecord(entity api.Entity, outcome *api.EditOutcome) {
 		return otherwise
 	}
 	width := 15
-	switch r.printf(" Settings"); entity {
+	r.printf(" Settings")
+	switch entity {
 	case api.Entity_ACCOUNT:
 		r.printf("  Description     = %s", take("Description", "Account Name"))
 		r.printf("  Organization    = %s", take("Organization", "Parent/Account Name"))
 	case api.Entity_QUALITY_OF_SERVICE:
-		r.printf("  Description    = %s", take("Description", format.Either(len(outcome.Names) == 1, outcome.Names[0], "QOS Name")))
+		r.printf("  Description    = %s", take("Description",
+			format.Either(len(outcome.Names) == 1, outcome.Names[0], "QOS Name")))
 		width = 24
 	}
 	r.settings(rest, width)
 }
 
 func (r Reporter) settings(list []*api.Setting, width int) {
-	for _, setting := range slices.SortedStableFunc(slices.Values(list), func(a, b *api.Setting) int { return cmp.Compare(a.Key, b.Key) }) {
-		r.printf("  %-*s = %s", width, strings.NewReplacer("DurationPerJob", "", "DefaultAccount", "Default Account").Replace(setting.Key), setting.Value)
+	byKey := func(a, b *api.Setting) int { return cmp.Compare(a.Key, b.Key) }
+	label := strings.NewReplacer("DurationPerJob", "", "DefaultAccount", "Default Account")
+	for _, setting := range slices.SortedStableFunc(slices.Values(list), byKey) {
+		r.printf("  %-*s = %s", width, label.Replace(setting.Key), setting.Value)
 	}
 }
 
@@ -145,7 +150,9 @@ var wordings = [...]wording{
 func NothingDone(edit *api.AccountEdit, outcome *api.EditOutcome, cluster string) string {
 	switch {
 	case len(outcome.Existing) > 0:
-		lines := format.Each(outcome.Existing, func(name string) string { return "Already existing account " + name + " on cluster " + cluster })
+		lines := format.Each(outcome.Existing, func(name string) string {
+			return "Already existing account " + name + " on cluster " + cluster
+		})
 		return " " + strings.Join(slices.Collect(lines), "\n")
 	case edit.Verb == api.EditVerb_EDIT_ADD && edit.Entity == api.Entity_USER:
 		return "Request didn't affect anything\nNothing added.\n" + string(account.NoAccount)
@@ -161,7 +168,8 @@ func (r Reporter) Load(edits []*api.AccountEdit, result *api.AccountChangeResult
 			r.printf("  QOS = %s", outcome.Names[0])
 		}
 		for _, a := range outcome.Associations {
-			r.printf("  %s%s", associationLine(result.Cluster, a, accountWidth), format.Either(edits[i].Entity == api.Entity_COORDINATOR, " (coordinator)", ""))
+			r.printf("  %s%s", associationLine(result.Cluster, a, accountWidth),
+				format.Either(edits[i].Entity == api.Entity_COORDINATOR, " (coordinator)", ""))
 		}
 	}
 	r.printf(" Those are new; the others in the file take its settings.")

@@ -25,7 +25,8 @@ var unmeasured = [...]struct {
 }{
 	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16}, {"ConsumedEnergy", 14}, {"ConsumedEnergyRaw", 17}, {"Container", 19},
 	{"DBIndex", -10}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
-	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13}, {"ReservationId", 8},
+	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13},
+	{"ReservationId", 8},
 	{"OriginalSLUID", 14}, {"SegmentSize", 11}, {"SLUID", -14}, {"WCKeyID", 10},
 }
 
@@ -163,7 +164,9 @@ func timeFields() []field {
 		ofJob("PlannedCPU", 10, func(r Row) string { return units.Clock(plannedCPU(r)) }).Also("ResvCPU"),
 		ofJob("PlannedCPURAW", 13, func(r Row) string { return format.Int(plannedCPU(r)) }).Also("ResvCPURAW"),
 		ofJob("Timelimit", 10, func(r Row) string { return r.timeLimit(units.Clock) }),
-		ofJob("TimelimitRaw", 10, func(r Row) string { return r.timeLimit(func(s int64) string { return format.Int((s + 59) / 60) }) }),
+		ofJob("TimelimitRaw", 10, func(r Row) string {
+			return r.timeLimit(func(s int64) string { return format.Int((s + 59) / 60) })
+		}),
 		ofBoth("UserCPU", 10, func(r Row) string { user, _ := r.cpuMicros(); return cpuText(user) }),
 		ofBoth("SystemCPU", 10, func(r Row) string { _, system := r.cpuMicros(); return cpuText(system) }),
 		ofBoth("TotalCPU", 10, func(r Row) string { user, system := r.cpuMicros(); return cpuText(user + system) }),
@@ -202,7 +205,9 @@ func usageFields() (list []field) {
 	usage("AveDiskWrite", 14, written)
 	usage("AvePages", 10, pages)
 	usage("TRESUsageInAve", 14, in)
-	usage("TRESUsageInTot", 14, func(r Row, u *api.Usage) string { return r.usageIn(u, func(total int64) int64 { return total }) })
+	usage("TRESUsageInTot", 14, func(r Row, u *api.Usage) string {
+		return r.usageIn(u, func(total int64) int64 { return total })
+	})
 	usage("TRESUsageOutAve", 15, out)
 	usage("TRESUsageOutTot", 15, func(_ Row, u *api.Usage) string { return "fs/disk=" + format.Int(u.WrittenBytes) })
 	extreme("MinCPU", 10, 10, 10, cpu)
@@ -224,5 +229,7 @@ func (r Row) usageIn(u *api.Usage, share func(total int64) int64) string {
 
 // replaceValues turns "cpu=1,mem=2" into "cpu=VALUE,mem=VALUE", and a lone "1" into "VALUE".
 func replaceValues(list, value string) string {
-	return format.Join(strings.Split(list, ","), func(item string) string { return item[:strings.IndexByte(item, '=')+1] + value })
+	return format.Join(strings.Split(list, ","), func(item string) string {
+		return item[:strings.IndexByte(item, '=')+1] + value
+	})
 }

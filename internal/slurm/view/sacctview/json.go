@@ -35,9 +35,18 @@ func (r Row) jobJSON(matcher *job.Matcher) object {
 		}
 	}
 	times := r.timeJSON()
-	times["submission"], times["eligible"], times["start"], times["end"] = j.SubmitTime, j.EligibleTime, r.start(), r.end()
-	times["limit"], times["planned"] = slurmjson.Minutes(j.TimeLimit), slurmjson.Set(r.planned())
-	array := object{"job_id": j.Array.GetJobId(), "task_id": slurmjson.Number{}, "task": "", "limits": object{"max": object{"running": object{"tasks": j.Array.GetMaxRunning()}}}}
+	times["submission"] = j.SubmitTime
+	times["eligible"] = j.EligibleTime
+	times["start"] = r.start()
+	times["end"] = r.end()
+	times["limit"] = slurmjson.Minutes(j.TimeLimit)
+	times["planned"] = slurmjson.Set(r.planned())
+	array := object{
+		"job_id":  j.Array.GetJobId(),
+		"task_id": slurmjson.Number{},
+		"task":    "",
+		"limits":  object{"max": object{"running": object{"tasks": j.Array.GetMaxRunning()}}},
+	}
 	if len(j.Array.GetWaiting()) > 0 {
 		array["task"] = job.WaitingTasks(j.Array)
 	} else if j.Array != nil {
@@ -54,35 +63,65 @@ func (r Row) jobJSON(matcher *job.Matcher) object {
 	}
 	flags := slurmjson.Flags()
 	if j.Allocation != nil {
-		flags = slurmjson.Flags(format.Either(j.Allocation.Backfilled, "STARTED_ON_BACKFILL", "STARTED_ON_SCHEDULE"), "START_RECEIVED")
+		flags = slurmjson.Flags(format.Either(j.Allocation.Backfilled, "STARTED_ON_BACKFILL", "STARTED_ON_SCHEDULE"),
+			"START_RECEIVED")
 	}
 	partition := strings.Join(job.Partitions(j), ",")
 	return slurmjson.Fill(object{
-		"kill_request_user": killer, "flags": flags, "mcs": object{"label": ""}, "qosreq": q.GetQos(),
-		"job_id": j.Id, "name": j.Name, "cluster": r.Cluster, "user": j.Owner.GetUser(), "group": j.Owner.GetGroup(),
-		"account": q.GetAccount(), "qos": q.GetQos(), "partition": partition, "priority": slurmjson.Set(j.Priority),
-		"association": view.AssociationJSON(r.Cluster, &api.Association{Id: r.AssociationId, Account: q.GetAccount(), User: j.Owner.GetUser()}),
-		"nodes":       r.nodes(), "allocation_nodes": r.Allocated().Get(job.TresNode), "array": array, "het": het, "time": times, "steps": steps,
-		"state":     object{"current": []string{job.StateName(j.State)}, "reason": r.Reason()},
-		"exit_code": r.exitJSON(r.exit()), "derived_exit_code": r.exitJSON(j.DerivedExit), "restart_cnt": j.Run, "hold": j.Hold != api.Hold_NOT_HELD,
-		"comment":     object{"administrator": q.GetAdminComment(), "job": q.GetComment(), "system": j.Cause},
-		"constraints": j.Resources.GetConstraint(), "licenses": job.LicensesText(j.Resources.GetLicenses()),
+		"kill_request_user": killer,
+		"flags":             flags,
+		"mcs":               object{"label": ""},
+		"qosreq":            q.GetQos(),
+		"job_id":            j.Id,
+		"name":              j.Name,
+		"cluster":           r.Cluster,
+		"user":              j.Owner.GetUser(),
+		"group":             j.Owner.GetGroup(),
+		"account":           q.GetAccount(),
+		"qos":               q.GetQos(),
+		"partition":         partition,
+		"priority":          slurmjson.Set(j.Priority),
+		"association": view.AssociationJSON(r.Cluster,
+			&api.Association{Id: r.AssociationId, Account: q.GetAccount(), User: j.Owner.GetUser()}),
+		"nodes":             r.nodes(),
+		"allocation_nodes":  r.Allocated().Get(job.TresNode),
+		"array":             array,
+		"het":               het,
+		"time":              times,
+		"steps":             steps,
+		"state":             object{"current": []string{job.StateName(j.State)}, "reason": r.Reason()},
+		"exit_code":         r.exitJSON(r.exit()),
+		"derived_exit_code": r.exitJSON(j.DerivedExit),
+		"restart_cnt":       j.Run,
+		"hold":              j.Hold != api.Hold_NOT_HELD,
+		"comment":           object{"administrator": q.GetAdminComment(), "job": q.GetComment(), "system": j.Cause},
+		"constraints":       j.Resources.GetConstraint(),
+		"licenses":          job.LicensesText(j.Resources.GetLicenses()),
 		"required": object{
-			"CPUs": r.requested().Get(job.TresCPU), "memory_per_cpu": view.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_CPU),
+			"CPUs":            r.requested().Get(job.TresCPU),
+			"memory_per_cpu":  view.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_CPU),
 			"memory_per_node": view.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_NODE),
 		},
-		"reservation": object{"name": job.Reservation(r.Job), "requested": q.GetReservation()}, "wckey": object{"wckey": q.GetWckey(), "flags": []string{}},
-		"tres":        object{"allocated": r.tresJSON(r.Allocated()), "requested": r.tresJSON(r.requested())},
-		"submit_line": r.submitLine(), "working_directory": j.Program.GetWorkDir(),
-		"stdin": j.Program.GetStdin(), "stdout": r.stdout(), "stderr": j.Program.GetStderr(),
-		"stdin_expanded": r.expanded(j.Program.GetStdin()), "stdout_expanded": r.expanded(r.stdout()), "stderr_expanded": r.expanded(j.Program.GetStderr()),
+		"reservation":       object{"name": job.Reservation(r.Job), "requested": q.GetReservation()},
+		"wckey":             object{"wckey": q.GetWckey(), "flags": []string{}},
+		"tres":              object{"allocated": r.tresJSON(r.Allocated()), "requested": r.tresJSON(r.requested())},
+		"submit_line":       r.submitLine(),
+		"working_directory": j.Program.GetWorkDir(),
+		"stdin":             j.Program.GetStdin(),
+		"stdout":            r.stdout(),
+		"stderr":            j.Program.GetStderr(),
+		"stdin_expanded":    r.expanded(j.Program.GetStdin()),
+		"stdout_expanded":   r.expanded(r.stdout()),
+		"stderr_expanded":   r.expanded(j.Program.GetStderr()),
 	}, "", "block container extra failed_node script used_gres")
 }
 
 func (r Row) stepJSON() object {
 	s, u := r.Step, r.Step.Usage
 	times := r.timeJSON()
-	times["start"], times["end"], times["limit"] = slurmjson.Set(r.start()), slurmjson.Set(r.end()), slurmjson.Minutes(s.TimeLimit)
+	times["start"] = slurmjson.Set(r.start())
+	times["end"] = slurmjson.Set(r.end())
+	times["limit"] = slurmjson.Minutes(s.TimeLimit)
 	nodes, _ := hostlist.Expand(s.Nodes) // the keeper folded it
 	// Slurm counts CPU time here in milliseconds, and memory in bytes.
 	in := func(share func(int64) int64) []view.Tres {
@@ -96,15 +135,20 @@ func (r Row) stepJSON() object {
 		return view.TresJSON(r.Tracked, job.Tres{{Name: "fs/disk", Count: bytes}})
 	}
 	return object{
-		"step": object{"id": format.Int(r.Job.Id) + r.suffix(), "name": s.Name}, "state": []string{job.StateName(r.state())},
-		"exit_code": r.exitJSON(s.Exit), "time": times, "submit_line": s.SubmitLine,
-		"nodes": object{"count": s.NodeCount, "range": s.Nodes, "list": slurmjson.List(nodes)},
-		"tasks": object{"count": s.Tasks}, "task": object{"distribution": r.layout()},
+		"step":        object{"id": format.Int(r.Job.Id) + r.suffix(), "name": s.Name},
+		"state":       []string{job.StateName(r.state())},
+		"exit_code":   r.exitJSON(s.Exit),
+		"time":        times,
+		"submit_line": s.SubmitLine,
+		"nodes":       object{"count": s.NodeCount, "range": s.Nodes, "list": slurmjson.List(nodes)},
+		"tasks":       object{"count": s.Tasks},
+		"task":        object{"distribution": r.layout()},
 		"tres": object{
 			"allocated": r.tresJSON(r.Allocated()),
 			"requested": object{
 				"max":     view.TresJSON(r.Tracked, job.Tres{{Name: job.TresMemory, Count: u.GetMaxRss()}}),
-				"average": in(r.perTask), "total": in(func(n int64) int64 { return n }),
+				"average": in(r.perTask),
+				"total":   in(func(n int64) int64 { return n }),
 			},
 			"consumed": object{"average": disk(r.perTask(u.GetWrittenBytes())), "total": disk(u.GetWrittenBytes())},
 		},
@@ -114,7 +158,13 @@ func (r Row) stepJSON() object {
 func (r Row) timeJSON() object {
 	split := func(micros int64) object { return object{"seconds": micros / 1e6, "microseconds": micros % 1e6} }
 	user, system := r.cpuMicros()
-	return object{"elapsed": r.elapsed(), "suspended": r.suspended(), "user": split(user), "system": split(system), "total": split(user + system)}
+	return object{
+		"elapsed":   r.elapsed(),
+		"suspended": r.suspended(),
+		"user":      split(user),
+		"system":    split(system),
+		"total":     split(user + system),
+	}
 }
 
 func (r Row) exitJSON(e *api.Exit) slurmjson.ExitCode {

@@ -282,7 +282,8 @@ func (r Row) cpuMicros() (user, system int64) {
 		return r.Step.Usage.GetUserMicros(), r.Step.Usage.GetSystemMicros()
 	}
 	for _, step := range r.Steps {
-		user, system = user+step.Usage.GetUserMicros(), system+step.Usage.GetSystemMicros()
+		user += step.Usage.GetUserMicros()
+		system += step.Usage.GetSystemMicros()
 	}
 	return user, system
 }

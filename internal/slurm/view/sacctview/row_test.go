@@ -7,7 +7,13 @@ import (
 )
 
 func TestFields(t *testing.T) {
-	step := &api.Step{Id: 3, Tasks: 1, Nodes: "n1", StartTime: 100, Usage: &api.Usage{UserMicros: 61_250_000, MaxRss: 1640<<10 + 7, ReadBytes: 1 << 19}}
+	step := &api.Step{
+		Id:        3,
+		Tasks:     1,
+		Nodes:     "n1",
+		StartTime: 100,
+		Usage:     &api.Usage{UserMicros: 61_250_000, MaxRss: 1640<<10 + 7, ReadBytes: 1 << 19},
+	}
 	run := &api.JobRun{Steps: []*api.Step{step, {Usage: &api.Usage{SystemMicros: 3600e6}}}, Job: &api.Job{
 		Id: 7, State: api.JobState_RUNNING, EligibleTime: 40, StartTime: 100, EndTime: 9999, SuspendedFor: 10, TimeLimit: -1,
 		Allocation: &api.Allocation{Shares: []*api.Share{{Cpus: []uint64{3}, MemoryMib: 1536}}},

@@ -27,7 +27,8 @@ type inUse struct {
 
 // with returns u with one more job's record counted.
 func (u inUse) with(j *api.Job) inUse {
-	if u.submitted += int64(job.Count(j)); job.Active(j) {
+	u.submitted += int64(job.Count(j))
+	if job.Active(j) {
 		u.running++
 		for _, amount := range job.Held(j) {
 			u.allocated.Add(amount.Name, amount.Count)
@@ -52,14 +53,18 @@ func (v limitView) value(kind api.LimitKind, tres, unset string) string {
 }
 
 func (v limitView) each(kind api.LimitKind, used func(tres string) int64) string {
-	return format.Join(v.tres, func(name string) string { return fmt.Sprintf("%s=%s(%d)", name, v.value(kind, name, "N"), used(name)) })
+	return format.Join(v.tres, func(name string) string {
+		return fmt.Sprintf("%s=%s(%d)", name, v.value(kind, name, "N"), used(name))
+	})
 }
 
 func (r *Record) describeLimits(v limitView, u inUse) {
-	r.add("GrpJobs=%s(%d) GrpSubmitJobs=%s(%d)", v.value(api.LimitKind_GRP_JOBS, "", "N"), u.running, v.value(api.LimitKind_GRP_SUBMIT, "", "N"), u.submitted)
+	r.add("GrpJobs=%s(%d) GrpSubmitJobs=%s(%d)",
+		v.value(api.LimitKind_GRP_JOBS, "", "N"), u.running, v.value(api.LimitKind_GRP_SUBMIT, "", "N"), u.submitted)
 	r.add("GrpTRES=%s", v.each(api.LimitKind_GRP_TRES, u.allocated.Get))
 	r.add("MaxJobs=%s MaxSubmitJobs=%s MaxWallPJ=%s",
-		v.value(api.LimitKind_MAX_JOBS, "", ""), v.value(api.LimitKind_MAX_SUBMIT, "", ""), v.value(api.LimitKind_MAX_WALL, "", ""))
+		v.value(api.LimitKind_MAX_JOBS, "", ""), v.value(api.LimitKind_MAX_SUBMIT, "", ""),
+		v.value(api.LimitKind_MAX_WALL, "", ""))
 	r.add("MaxTRESPJ=%s", account.LimitText(v.limits, api.LimitKind_MAX_TRES))
 	r.add("MaxTRESPN=%s", account.LimitText(v.limits, api.LimitKind_MAX_TRES_PER_NODE))
 	r.add("MaxTRESMinsPJ=%s", account.LimitText(v.limits, api.LimitKind_MAX_TRES_MINS))
@@ -85,14 +90,17 @@ func (f AssocFilter) describeUsers(book *api.AccountBook) (records []Record) {
 	for _, u := range book.Users {
 		if selects(f.Users, u.Name) {
 			var r Record
-			r.add("UserName=%s DefAccount=%s DefWckey= AdminLevel=%s", withUID(u.Name), u.DefaultAccount, account.LevelName(u.Level))
+			r.add("UserName=%s DefAccount=%s DefWckey= AdminLevel=%s",
+				withUID(u.Name), u.DefaultAccount, account.LevelName(u.Level))
 			records = append(records, r)
 		}
 	}
 	return records
 }
 
-func (f AssocFilter) describeAssociations(answer *api.GetAccountsResponse, d *account.Directory, used map[uint32]inUse) (records []Record) {
+func (f AssocFilter) describeAssociations(
+	answer *api.GetAccountsResponse, d *account.Directory, used map[uint32]inUse,
+) (records []Record) {
 	for _, standing := range answer.Standings {
 		a := standing.Association
 		if !selects(f.Accounts, a.Account) || a.User != "" && !selects(f.Users, a.User) {
@@ -100,7 +108,8 @@ func (f AssocFilter) describeAssociations(answer *api.GetAccountsResponse, d *ac
 		}
 		var r Record
 		v := limitView{d.Effective(a).Limits, answer.Tres}
-		r.add("ClusterName=%s Account=%s UserName=%s Partition=%s Priority=%d ID=%d", answer.Cluster, a.Account, withUID(a.User), a.Partition, a.GetPriority(), a.Id)
+		r.add("ClusterName=%s Account=%s UserName=%s Partition=%s Priority=%d ID=%d",
+			answer.Cluster, a.Account, withUID(a.User), a.Partition, a.GetPriority(), a.Id)
 		r.add("UsageRaw/Norm/Efctv=%.2f/%.2f/%.2f", standing.Usage, standing.NormalUsage, standing.EffectiveUsage)
 		r.add("ParentAccount=%s", format.Either(a.User == "", d.Parent(a).GetAccount(), ""))
 		r.describeLimits(v, used[a.Id])
@@ -127,7 +136,9 @@ func (f AssocFilter) describeQOS(answer *api.GetAccountsResponse, used map[strin
 
 // Write writes the sections that f selects. The answer must have been asked for with Shares, and jobs is the queue.
 func (f AssocFilter) Write(w io.Writer, answer *api.GetAccountsResponse, jobs []view.Job, oneLine bool) {
-	directory, ofAssociation, ofQOS := account.NewDirectory(answer.Book), map[uint32]inUse{}, map[string]inUse{}
+	directory := account.NewDirectory(answer.Book)
+	ofAssociation := map[uint32]inUse{}
+	ofQOS := map[string]inUse{}
 	for _, j := range jobs {
 		ofQOS[j.Queueing.Qos] = ofQOS[j.Queueing.Qos].with(j.Job)
 		for a := directory.Governing(j.Job); a != nil; a = directory.Parent(a) {

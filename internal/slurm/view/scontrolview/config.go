@@ -26,7 +26,12 @@ func SettingsJSON(settings []*api.Setting) slurmjson.Document {
 // PingJSON describes the outcome of `scontrol ping`.
 func PingJSON(host string, up bool, latency time.Duration) slurmjson.Document {
 	return slurmjson.ListOf("pings", slices.Values([]slurmjson.Object{{
-		"hostname": host, "mode": "primary", "primary": true, "latency": latency.Microseconds(), "responding": up,
-		"pinged": format.Either(up, "UP", "DOWN"), "status": format.Either(up, "No error", string(fault.Unreachable)),
+		"hostname":   host,
+		"mode":       "primary",
+		"primary":    true,
+		"latency":    latency.Microseconds(),
+		"responding": up,
+		"pinged":     format.Either(up, "UP", "DOWN"),
+		"status":     format.Either(up, "No error", string(fault.Unreachable)),
 	}}))
 }

@@ -29,7 +29,8 @@ func Job(j view.Job, details bool) (r Record) {
 func (r *Record) describeJob(j view.Job) {
 	var group string
 	if a := j.Array; a != nil {
-		group = fmt.Sprintf(" ArrayJobId=%d ArrayTaskId=%s%s", a.JobId, j.Tasks(), pair("ArrayTaskThrottle", format.IntOr(a.MaxRunning, "")))
+		group = fmt.Sprintf(" ArrayJobId=%d ArrayTaskId=%s%s",
+			a.JobId, j.Tasks(), pair("ArrayTaskThrottle", format.IntOr(a.MaxRunning, "")))
 	} else if c := j.Component; c != nil {
 		group = fmt.Sprintf(" HetJobId=%d HetJobOffset=%d", c.LeaderId, c.Offset)
 	}
@@ -37,16 +38,20 @@ func (r *Record) describeJob(j view.Job) {
 	r.add("JobId=%d%s JobName=%s", j.Id, group, j.Name)
 	r.addIf("HetJobIdSet", j.Components())
 	r.add("UserId=%s(%d) GroupId=%s(%d) MCS_label=N/A", o.User, o.Uid, o.Group, o.Gid)
-	r.add("Priority=%d Nice=%d Account=%s QOS=%s%s", j.Priority, q.Nice, format.Null(q.Account), format.Null(q.Qos), pair("WCKey", q.Wckey))
+	r.add("Priority=%d Nice=%d Account=%s QOS=%s%s",
+		j.Priority, q.Nice, format.Null(q.Account), format.Null(q.Qos), pair("WCKey", q.Wckey))
 	r.add("JobState=%s Reason=%s Dependency=%s",
-		job.StateName(job.Shown(j.Job)), strings.ReplaceAll(j.ReasonText(), " ", "_"), format.Null(job.DependencyText(j.Dependency)))
-	r.add("Requeue=%s Restarts=%d BatchFlag=%s Reboot=0 ExitCode=%s", format.Bit(j.Requeues()), j.Run, format.Bit(j.Batch()), job.ExitText(j.Exit))
+		job.StateName(job.Shown(j.Job)), strings.ReplaceAll(j.ReasonText(), " ", "_"),
+		format.Null(job.DependencyText(j.Dependency)))
+	r.add("Requeue=%s Restarts=%d BatchFlag=%s Reboot=0 ExitCode=%s",
+		format.Bit(j.Requeues()), j.Run, format.Bit(j.Batch()), job.ExitText(j.Exit))
 }
 
 func (r *Record) describeTimes(j view.Job) {
 	q, at := j.Queueing, j.Queue.Times.Format
 	r.add("RunTime=%s TimeLimit=%s TimeMin=%s",
-		units.Clock(j.Elapsed()), units.Clock(cmp.Or(j.TimeLimit, units.Unlimited)), format.Either(q.TimeMin == 0, "N/A", units.Clock(q.TimeMin)))
+		units.Clock(j.Elapsed()), units.Clock(cmp.Or(j.TimeLimit, units.Unlimited)),
+		format.Either(q.TimeMin == 0, "N/A", units.Clock(q.TimeMin)))
 	r.add("SubmitTime=%s EligibleTime=%s", at(j.SubmitTime), at(j.EligibleTime))
 	r.add("AccrueTime=%s", at(j.EligibleTime))
 	r.add("StartTime=%s EndTime=%s Deadline=%s", at(j.Start()), at(j.End()), j.Queue.Time(q.Deadline, "N/A"))
@@ -54,17 +59,20 @@ func (r *Record) describeTimes(j view.Job) {
 		r.add("PreemptEligibleTime=%s PreemptTime=%s", at(j.StartTime), at(j.PreemptTime))
 	}
 	r.add("SuspendTime=%s SecsPreSuspend=%d LastSchedEval=%s Scheduler=%s",
-		j.Queue.Time(j.SuspendTime, "None"), j.RunBeforeSuspension(), at(j.LastEvaluated()), format.Either(j.Allocation.GetBackfilled(), "Backfill", "Main"))
+		j.Queue.Time(j.SuspendTime, "None"), j.RunBeforeSuspension(), at(j.LastEvaluated()),
+		format.Either(j.Allocation.GetBackfilled(), "Backfill", "Main"))
 }
 
 func (r *Record) describePlace(j view.Job, details bool) {
 	asked := j.Resources
 	r.add("Partition=%s AllocNode:Sid=%s:%d", j.Partition(), j.Program.SubmitHost, j.Program.SessionId)
-	r.add("ReqNodeList=%s ExcNodeList=%s", format.Null(view.FoldList(asked.Nodes)), format.Null(view.FoldList(asked.ExcludedNodes)))
+	r.add("ReqNodeList=%s ExcNodeList=%s",
+		format.Null(view.FoldList(asked.Nodes)), format.Null(view.FoldList(asked.ExcludedNodes)))
 	r.add("NodeList=%s%s", j.Allocation.GetNodes(), pair("SchedNodeList", j.PlannedNodes))
 	r.addIf("TransitNodeList", j.Allocation.GetTransitNodes())
 	r.addIf("BatchHost", j.BatchHost())
-	r.add("NumNodes=%s NumCPUs=%d NumTasks=%d CPUs/Task=%d ReqB:S:C:T=0:0:%s:%s", j.NodeRange(), j.CPUCount(), job.MinTasks(asked),
+	r.add("NumNodes=%s NumCPUs=%d NumTasks=%d CPUs/Task=%d ReqB:S:C:T=0:0:%s:%s",
+		j.NodeRange(), j.CPUCount(), job.MinTasks(asked),
 		max(1, asked.CpusPerTask), format.Star(asked.CoresPerSocket), format.Star(asked.ThreadsPerCore))
 	r.add("ReqTRES=%s", j.Queue.Tres(job.Requested(asked)))
 	r.add("AllocTRES=%s", format.Null(j.Queue.Tres(job.Held(j.Job))))
@@ -81,14 +89,16 @@ func (r *Record) describeShares(j view.Job) {
 	var lines Record
 	var nodes []string
 	describe := func(share *api.Share) string {
-		return fmt.Sprintf("CPU_IDs=%s Mem=%d GRES=%s", bitset.Set(share.Cpus), share.MemoryMib, format.Join(share.Gres, view.GresShare))
+		return fmt.Sprintf("CPU_IDs=%s Mem=%d GRES=%s",
+			bitset.Set(share.Cpus), share.MemoryMib, format.Join(share.Gres, view.GresShare))
 	}
 	shares := j.Allocation.Shares
 	for i, share := range shares {
 		for _, g := range share.Gres {
 			total.Add(view.GresName(g.Name, g.Type), int64(g.Count))
 		}
-		if nodes = append(nodes, share.Node); i+1 == len(shares) || describe(shares[i+1]) != describe(share) {
+		nodes = append(nodes, share.Node)
+		if i+1 == len(shares) || describe(shares[i+1]) != describe(share) {
 			lines.add("  Nodes=%s %s", hostlist.Fold(nodes), describe(share))
 			nodes = nil
 		}
@@ -99,13 +109,17 @@ func (r *Record) describeShares(j view.Job) {
 
 func (r *Record) describeRequest(j view.Job) {
 	asked, q, p := j.Resources, j.Queueing, j.Program
-	basis := map[api.MemoryBasis]string{api.MemoryBasis_MEMORY_PER_CPU: "CPU", api.MemoryBasis_MEMORY_PER_GPU: "TRES"}[asked.MemoryBasis]
-	r.add("MinCPUsNode=%d MinMemory%s=%s MinTmpDiskNode=%s", j.MinCPUsPerNode(), cmp.Or(basis, "Node"), units.Memory(asked.MemoryMib), units.Memory(asked.TmpDiskMib))
+	basis := map[api.MemoryBasis]string{
+		api.MemoryBasis_MEMORY_PER_CPU: "CPU", api.MemoryBasis_MEMORY_PER_GPU: "TRES",
+	}[asked.MemoryBasis]
+	r.add("MinCPUsNode=%d MinMemory%s=%s MinTmpDiskNode=%s",
+		j.MinCPUsPerNode(), cmp.Or(basis, "Node"), units.Memory(asked.MemoryMib), units.Memory(asked.TmpDiskMib))
 	r.add("Features=%s DelayBoot=00:00:00", format.Null(asked.Constraint))
 	r.addIf("Prefer", asked.Prefer)
 	r.addIf("Reservation", job.Reservation(j.Job))
 	r.add("OverSubscribe=%s Exclusive=%s Contiguous=%s Licenses=%s LicensesAlloc=%s Network=(null)",
-		job.OverSubscribe(asked), job.Exclusive(asked), format.Bit(asked.Contiguous), format.Null(job.LicensesText(asked.Licenses)), format.Null(j.LicensesAllocated()))
+		job.OverSubscribe(asked), job.Exclusive(asked), format.Bit(asked.Contiguous),
+		format.Null(job.LicensesText(asked.Licenses)), format.Null(j.LicensesAllocated()))
 	r.add("Command=%s", format.Null(p.Command))
 	r.addIf("SubmitLine", p.SubmitLine)
 	r.add("WorkDir=%s", p.WorkDir)
@@ -141,7 +155,8 @@ func (r *Record) describeRequest(j view.Job) {
 // Step describes a running step.
 func Step(step view.Step) (r Record) {
 	q := step.Job.Queue
-	r.add("StepId=%s UserId=%d StartTime=%s TimeLimit=%s", step.Label(), step.Job.Owner.Uid, q.Times.Format(step.StartTime), units.Clock(step.Limit()))
+	r.add("StepId=%s UserId=%d StartTime=%s TimeLimit=%s",
+		step.Label(), step.Job.Owner.Uid, q.Times.Format(step.StartTime), units.Clock(step.Limit()))
 	r.add("State=%s Partition=%s NodeList=%s", job.StateName(step.State), step.Job.Partition(), step.Nodes)
 	r.add("Nodes=%d CPUs=%d Tasks=%d Name=%s Network=(null)", step.NodeCount, step.Cpus, step.Tasks, step.Name)
 	r.add("TRES=%s", format.Null(q.Tres(step.Tres())))

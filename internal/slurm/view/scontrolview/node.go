@@ -16,7 +16,9 @@ import (
 
 // Node describes a node. details adds the generic resources in use.
 func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (r Record) {
-	spec, machine, vitals := n.Spec, n.HostRecord.GetMachine(), n.HostRecord.GetVitals()
+	spec := n.Spec
+	machine := n.HostRecord.GetMachine()
+	vitals := n.HostRecord.GetVitals()
 	r.add("NodeName=%s%s CoresPerSocket=%d ", spec.Name, pair("Arch", machine.GetArchitecture()), spec.Layout.CoresPerSocket)
 	r.add("CPUAlloc=%d CPUEfctv=%d CPUTot=%d CPULoad=%.2f", n.Use.Cpus, n.CPUs(), node.CPUs(spec.Layout), vitals.GetLoad())
 	r.add("AvailableFeatures=%s", format.Null(n.Features()))
@@ -30,7 +32,9 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 	r.addIf("OS", machine.GetOs())
 	r.add("RealMemory=%d AllocMem=%d FreeMem=%s Sockets=%d Boards=%d",
 		spec.MemoryMib, n.Use.MemoryMib, format.IntOr(vitals.GetFreeMemoryMib(), "N/A"), spec.Layout.Sockets, max(1, spec.Boards))
-	if kept := pair("CoreSpecCount", format.IntOr(spec.ReservedCores, "")) + pair("MemSpecLimit", format.IntOr(spec.ReservedMemoryMib, "")); kept != "" {
+	kept := pair("CoreSpecCount", format.IntOr(spec.ReservedCores, "")) +
+		pair("MemSpecLimit", format.IntOr(spec.ReservedMemoryMib, ""))
+	if kept != "" {
 		r.add("%s", kept[1:])
 	}
 	r.add("State=%s ThreadsPerCore=%d TmpDisk=%d Weight=%d Owner=N/A MCS_label=N/A",
@@ -40,7 +44,8 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 	}
 	started := n.HostRecord.GetKeeperStart()
 	r.add("BootTime=%s SlurmdStartTime=%s",
-		format.Either(started == 0, "None", times.Format(machine.GetBootTime())), format.Either(started == 0, "None", times.Format(started)))
+		format.Either(started == 0, "None", times.Format(machine.GetBootTime())),
+		format.Either(started == 0, "None", times.Format(started)))
 	r.add("LastBusyTime=%s ResumeAfterTime=None SuspendTime=INFINITE", times.Format(cmp.Or(n.LastBusy, started)))
 	r.add("CfgTRES=%s", c.Tres([]*view.Node{n}, nil))
 	r.add("AllocTRES=%s", c.TresUsed(n))
@@ -57,14 +62,20 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 func Partition(c *view.Cluster, p *view.Partition) (r Record) {
 	tres, d := c.Tres(p.Members, p), p.Defaults
 	overTime := format.Either(p.OverTimeLimit == units.Unlimited, "UNLIMITED", format.IntOr(p.OverTimeLimit/60, "NONE"))
-	gpus := strings.Fields(pair("DefCpuPerGPU", format.IntOr(d.GetCpusPerGpu(), "")) + pair("DefMemPerGPU", format.IntOr(d.GetMemoryPerGpuMib(), "")))
+	cpusPerGPU := pair("DefCpuPerGPU", format.IntOr(d.GetCpusPerGpu(), ""))
+	memoryPerGPU := pair("DefMemPerGPU", format.IntOr(d.GetMemoryPerGpuMib(), ""))
+	gpus := strings.Fields(cpusPerGPU + memoryPerGPU)
 	r.add("PartitionName=%s", p.Name)
-	r.add("%s %s %s", access("Groups", p.AllowGroups, nil), access("Accounts", p.AllowAccounts, p.DenyAccounts), access("Qos", p.AllowQos, p.DenyQos))
-	r.add("AllocNodes=%s%s Default=%s QoS=%s", cmp.Or(p.AllocNodes, "ALL"), pair("Alternate", p.Alternate), format.YesNo(p.Default), cmp.Or(p.Qos, "N/A"))
+	r.add("%s %s %s", access("Groups", p.AllowGroups, nil), access("Accounts", p.AllowAccounts, p.DenyAccounts),
+		access("Qos", p.AllowQos, p.DenyQos))
+	r.add("AllocNodes=%s%s Default=%s QoS=%s",
+		cmp.Or(p.AllocNodes, "ALL"), pair("Alternate", p.Alternate), format.YesNo(p.Default), cmp.Or(p.Qos, "N/A"))
 	r.add("DefaultTime=%s DisableRootJobs=%s Exclusive=%s GraceTime=%d Hidden=%s",
-		format.Either(p.DefaultTime == 0, "NONE", units.Clock(p.DefaultTime)), format.YesNo(p.DisableRootJobs), p.Exclusivity(), p.GraceTime, format.YesNo(p.Hidden))
+		format.Either(p.DefaultTime == 0, "NONE", units.Clock(p.DefaultTime)), format.YesNo(p.DisableRootJobs), p.Exclusivity(),
+		p.GraceTime, format.YesNo(p.Hidden))
 	r.add("MaxNodes=%s MaxTime=%s MinNodes=%d LLN=%s MaxCPUsPerNode=%s MaxCPUsPerSocket=UNLIMITED",
-		format.IntOr(p.MaxNodes, "UNLIMITED"), units.Clock(p.MaxTime), p.MinNodes, format.YesNo(p.LeastLoaded), format.IntOr(p.MaxCpusPerNode, "UNLIMITED"))
+		format.IntOr(p.MaxNodes, "UNLIMITED"), units.Clock(p.MaxTime), p.MinNodes, format.YesNo(p.LeastLoaded),
+		format.IntOr(p.MaxCpusPerNode, "UNLIMITED"))
 	r.add("Nodes=%s", format.Null(view.HostList(p.Members)))
 	r.add("PriorityJobFactor=%d PriorityTier=%d RootOnly=%s ReqResv=%s OverSubscribe=%s",
 		p.PriorityJobFactor, p.PriorityTier, format.YesNo(p.RootOnly), format.YesNo(p.RequiresReservation), p.OverSubscribe())
@@ -97,13 +108,16 @@ func memoryLimit(key string, perCPU, perNode int64) string {
 func Reservation(c *view.Cluster, v *api.Reservation, times units.TimeFormat) (r Record) {
 	cores, tres := c.Reserved(v)
 	list := func(names []string) string { return format.Null(strings.Join(names, ",")) }
-	r.add("ReservationName=%s StartTime=%s EndTime=%s Duration=%s", v.Name, times.Format(v.Start), times.Format(v.End), units.Clock(v.End-v.Start))
+	r.add("ReservationName=%s StartTime=%s EndTime=%s Duration=%s",
+		v.Name, times.Format(v.Start), times.Format(v.End), units.Clock(v.End-v.Start))
 	r.add("Nodes=%s NodeCnt=%d CoreCnt=%d Features=%s PartitionName=%s Flags=%s",
-		format.Null(v.Nodes), len(c.NodesIn(v.Nodes)), cores, format.Null(v.Features), format.Null(v.Partition), strings.Join(view.ReservationFlags(v), ","))
+		format.Null(v.Nodes), len(c.NodesIn(v.Nodes)), cores, format.Null(v.Features), format.Null(v.Partition),
+		strings.Join(view.ReservationFlags(v), ","))
 	r.add("TRES=%s", format.Null(tres.String()))
 	r.add("AllowedPartitions=(null) QOS=%s", list(v.Qos))
 	r.add("Users=%s Groups=%s Accounts=%s Licenses=%s State=%s BurstBuffer=(null)",
-		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(view.CountsText(v.Licenses)), view.ReservationState(v, time.Now().Unix()))
+		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(view.CountsText(v.Licenses)),
+		view.ReservationState(v, time.Now().Unix()))
 	r.add("MaxStartDelay=(null)")
 	return r
 }

@@ -22,7 +22,8 @@ type TopologyPart struct {
 func TopologyParts(t *api.Topology) (parts []TopologyPart) {
 	add := func(kind, name, before string, hosts []string, after string) {
 		nodes := hostlist.Fold(hosts)
-		parts = append(parts, TopologyPart{strings.ToLower(kind), name, nodes, hosts, kind + "Name=" + name + " " + before + " Nodes=" + nodes + after})
+		line := kind + "Name=" + name + " " + before + " Nodes=" + nodes + after
+		parts = append(parts, TopologyPart{Kind: strings.ToLower(kind), Name: name, Nodes: nodes, hosts: hosts, line: line})
 	}
 	expand := func(list string) []string {
 		names, _ := hostlist.Expand(list) // checked when the configuration was read
@@ -32,14 +33,17 @@ func TopologyParts(t *api.Topology) (parts []TopologyPart) {
 	for _, sw := range t.GetSwitches() {
 		hosts := expand(sw.Nodes)
 		for _, child := range sw.Children {
-			levels[sw.Name], hosts = max(levels[sw.Name], levels[child]+1), append(hosts, below[child]...)
+			levels[sw.Name] = max(levels[sw.Name], levels[child]+1)
+			hosts = append(hosts, below[child]...)
 		}
 		hostlist.Sort(hosts)
 		below[sw.Name] = slices.Compact(hosts)
-		add("Switch", sw.Name, "Level="+format.Int(levels[sw.Name])+" LinkSpeed=1", below[sw.Name], pair("Switches", hostlist.Fold(sw.Children)))
+		add("Switch", sw.Name, "Level="+format.Int(levels[sw.Name])+" LinkSpeed=1", below[sw.Name],
+			pair("Switches", hostlist.Fold(sw.Children)))
 	}
 	for i, block := range t.GetBlocks() {
-		add("Block", block.Name, "BlockIndex="+format.Int(i), expand(block.Nodes), pair("BlockSize", format.Join(t.BlockSizes[:min(1, len(t.BlockSizes))], format.Int)))
+		add("Block", block.Name, "BlockIndex="+format.Int(i), expand(block.Nodes),
+			pair("BlockSize", format.Join(t.BlockSizes[:min(1, len(t.BlockSizes))], format.Int)))
 	}
 	for _, torus := range t.GetToruses() {
 		dims := strings.ReplaceAll(format.Join(torus.Dims, format.Int), ",", "x")

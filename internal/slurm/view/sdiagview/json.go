@@ -10,11 +10,21 @@ import (
 func JSON(d *api.Diagnostics, now int64) slurmjson.Document {
 	passes := d.Passes
 	o := slurmjson.Object{
-		"req_time": slurmjson.Set(now), "req_time_start": slurmjson.Set(d.Since), "job_states_ts": slurmjson.Set(now),
-		"server_thread_count": d.Goroutines, "agent_queue_size": d.UnsentOrders, "dbd_agent_queue_size": d.UnwrittenHistory,
-		"jobs_submitted": d.Submitted, "jobs_started": d.Started, "jobs_completed": d.Completed, "jobs_canceled": d.Cancelled,
-		"jobs_failed": d.Failed, "jobs_pending": d.Pending, "jobs_running": d.Running,
-		"schedule_cycle_per_minute": passesPerMinute(d, now), "bf_backfilled_het_jobs": d.BackfilledParts,
+		"req_time":                  slurmjson.Set(now),
+		"req_time_start":            slurmjson.Set(d.Since),
+		"job_states_ts":             slurmjson.Set(now),
+		"server_thread_count":       d.Goroutines,
+		"agent_queue_size":          d.UnsentOrders,
+		"dbd_agent_queue_size":      d.UnwrittenHistory,
+		"jobs_submitted":            d.Submitted,
+		"jobs_started":              d.Started,
+		"jobs_completed":            d.Completed,
+		"jobs_canceled":             d.Cancelled,
+		"jobs_failed":               d.Failed,
+		"jobs_pending":              d.Pending,
+		"jobs_running":              d.Running,
+		"schedule_cycle_per_minute": passesPerMinute(d, now),
+		"bf_backfilled_het_jobs":    d.BackfilledParts,
 	}
 	slurmjson.Fill(o, passes.GetLast(), "schedule_cycle_last bf_cycle_last")
 	slurmjson.Fill(o, passes.GetMax(), "schedule_cycle_max bf_cycle_max")

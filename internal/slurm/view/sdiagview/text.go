@@ -17,7 +17,8 @@ func Write(w io.Writer, d *api.Diagnostics, now int64) {
 	}
 	stars := strings.Repeat("*", 55)
 	fmt.Fprintf(w, "%s\nsdiag output at %s\nData since      %s\n%[1]s\n", stars, stamp(now), stamp(d.Since))
-	fmt.Fprintf(w, "Server thread count:  %d\nAgent queue size:     %d\nDBD Agent queue size: %d\n\n", d.Goroutines, d.UnsentOrders, d.UnwrittenHistory)
+	fmt.Fprintf(w, "Server thread count:  %d\nAgent queue size:     %d\nDBD Agent queue size: %d\n\n",
+		d.Goroutines, d.UnsentOrders, d.UnwrittenHistory)
 	fmt.Fprintf(w, "Jobs submitted: %d\nJobs started:   %d\nJobs completed: %d\nJobs canceled:  %d\nJobs failed:    %d\n\n",
 		d.Submitted, d.Started, d.Completed, d.Cancelled, d.Failed)
 	fmt.Fprintf(w, "Job states ts:  %s\nJobs pending:   %d\nJobs running:   %d\n\n", stamp(now), d.Pending, d.Running)
@@ -25,7 +26,9 @@ func Write(w io.Writer, d *api.Diagnostics, now int64) {
 	writeTiming(w, "cycle", d.Passes)
 	fmt.Fprintf(w, "\tCycles per minute: %d\n\tLast queue length: %d\n\tJob classes: %d\n\tClasses tested in last cycle: %d\n\n",
 		passesPerMinute(d, now), d.Offered, d.Classes, d.Examined)
-	fmt.Fprintf(w, "Backfilling stats\n\tTotal backfilled jobs (since last slurm start): %d\n\tTotal backfilled jobs (since last stats cycle start): %[1]d\n", d.Backfilled)
+	fmt.Fprintf(w,
+		"Backfilling stats\n\tTotal backfilled jobs (since last slurm start): %d\n"+
+			"\tTotal backfilled jobs (since last stats cycle start): %[1]d\n", d.Backfilled)
 	fmt.Fprintf(w, "\tTotal backfilled heterogeneous job components: %d\n", d.BackfilledParts)
 	writeTiming(w, "cycle", d.Passes)
 	fmt.Fprintf(w, "\tLast depth cycle: %d\n\tDepth Mean: %d\n\tLast queue length: %d\n\tReserved starts: %d\n\n",

@@ -27,8 +27,14 @@ type Use struct {
 
 // Measure adds up a run's steps.
 func Measure(run *api.JobRun, now int64) Use {
-	held := job.Held(run.Job)
-	u := Use{Job: run.Job, nodes: held.Get(job.TresNode), cpus: held.Get(job.TresCPU), memory: held.Get(job.TresMemory) * mib, wall: job.Elapsed(run.Job, now)}
+	allocated := job.Held(run.Job)
+	u := Use{
+		Job:    run.Job,
+		nodes:  allocated.Get(job.TresNode),
+		cpus:   allocated.Get(job.TresCPU),
+		memory: allocated.Get(job.TresMemory) * mib,
+		wall:   job.Elapsed(run.Job, now),
+	}
 	for _, step := range run.Steps {
 		u.cpu += float64(step.Usage.GetUserMicros()+step.Usage.GetSystemMicros()) / 1e6
 	}
@@ -139,7 +145,8 @@ func (u Use) Advice() (options []string) {
 		}
 	}
 	// --mem is for each node, but only the sum over nodes is known. To be safe, assume that one node used it all.
-	if need := headroom * float64(u.peak*u.nodes); u.peak > 0 && 2*max(need, float64(u.nodes*memoryGrain*mib)) <= float64(u.memory) {
+	need := headroom * float64(u.peak*u.nodes)
+	if u.peak > 0 && 2*max(need, float64(u.nodes*memoryGrain*mib)) <= float64(u.memory) {
 		options = append(options, memory(need))
 	}
 	if need := int64(math.Ceil(headroom*float64(u.wall+1)/timeGrain)) * timeGrain; u.TimeLimit < 0 || 2*need <= u.TimeLimit {

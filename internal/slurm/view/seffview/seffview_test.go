@@ -12,7 +12,8 @@ func step(start, end, peakMiB, cpuSeconds int64) *api.Step {
 }
 
 func TestPeakAddsOnlyStepsThatOverlap(t *testing.T) {
-	if got := peakMemory([]*api.Step{step(1, 90, 1, 0), step(1, 10, 20, 0), step(10, 20, 30, 0), step(15, 0, 5, 0)}) / mib; got != 36 {
+	got := peakMemory([]*api.Step{step(1, 90, 1, 0), step(1, 10, 20, 0), step(10, 20, 30, 0), step(15, 0, 5, 0)}) / mib
+	if got != 36 {
 		t.Errorf("peak = %d MiB, want 36", got)
 	}
 }

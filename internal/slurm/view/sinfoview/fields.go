@@ -39,14 +39,17 @@ var (
 	// totals sum up a line's nodes.
 	totals = []string{"NodeList", "Nodes", "NodeAI", "NodeAIOT", "CPUsState"}
 	// ranges can show that nodes differ, as in "8+". They keep nodes apart only under --exact.
-	ranges = []string{"CPUs", "Sockets", "Cores", "Threads", "SocketCoreThread", "Memory", "Disk", "Weight", "FreeMem", "CPUsLoad"}
+	ranges = []string{
+		"CPUs", "Sockets", "Cores", "Threads", "SocketCoreThread", "Memory", "Disk", "Weight", "FreeMem", "CPUsLoad",
+	}
 )
 
 // ConfiguredOrder is the name of the sort key that sinfo's #P stands for: the order of the partitions in slurm.conf.
 const ConfiguredOrder = "PartitionOrder"
 
 // JSONGrouping is a format for -O that names what the nodes of one JSON record have in common.
-const JSONGrouping = "Partition,StateComplete,SocketCoreThread,Memory,Disk,Weight,Features,Gres,GresUsed,Reason,Comment,Reservation"
+const JSONGrouping = "Partition,StateComplete,SocketCoreThread,Memory,Disk,Weight,Features,Gres,GresUsed,Reason,Comment," +
+	"Reservation"
 
 // Fields returns every field of a line.
 func Fields() format.Fields[*Group] {
@@ -75,7 +78,9 @@ func timeLimit(name string, letter byte, header string, seconds func(*view.Parti
 
 func partitionFields() format.Fields[*Group] {
 	name := func(g *Group) string { return g.partition.Name }
-	starred := format.Text("Partition", 'P', "PARTITION", func(g *Group) string { return name(g) + format.Either(g.partition.Default, "*", "") })
+	starred := format.Text("Partition", 'P', "PARTITION", func(g *Group) string {
+		return name(g) + format.Either(g.partition.Default, "*", "")
+	})
 	starred.Compare = func(a, b *Group) int { return strings.Compare(name(a), name(b)) }
 	return format.Fields[*Group]{
 		starred,
@@ -92,11 +97,16 @@ func partitionFields() format.Fields[*Group] {
 		}),
 		format.Text("Root", 'r', "ROOT", func(g *Group) string { return format.Either(g.partition.RootOnly, "yes", "no") }),
 		format.Text("OverSubscribe", 'h', "OVERSUBSCRIBE", func(g *Group) string { return g.partition.OverSubscribe() }),
-		format.Text("Groups", 'g', "GROUPS", func(g *Group) string { return cmp.Or(strings.Join(g.partition.AllowGroups, ","), "all") }),
+		format.Text("Groups", 'g', "GROUPS", func(g *Group) string {
+			return cmp.Or(strings.Join(g.partition.AllowGroups, ","), "all")
+		}),
 		format.Text("AllocNodes", 'S', "ALLOCNODES", func(g *Group) string { return cmp.Or(g.partition.AllocNodes, "all") }),
-		format.Text("MaxCPUsPerNode", 'B', "MAX_CPUS_PER_NODE", func(g *Group) string { return format.IntOr(g.partition.MaxCpusPerNode, "UNLIMITED") }),
+		format.Text("MaxCPUsPerNode", 'B', "MAX_CPUS_PER_NODE", func(g *Group) string {
+			return format.IntOr(g.partition.MaxCpusPerNode, "UNLIMITED")
+		}),
 		format.Text("PreemptMode", 'M', "PREEMPT_MODE", func(g *Group) string { return g.cluster.Preemption(g.partition) }),
-		format.Count("PriorityTier", 'p', "PRIO_TIER", func(g *Group) uint32 { return g.partition.PriorityTier }).Also("Priority"),
+		format.Count("PriorityTier", 'p', "PRIO_TIER", func(g *Group) uint32 { return g.partition.PriorityTier }).
+			Also("Priority"),
 		format.Count("PriorityJobFactor", 'I', "PRIO_JOB_FACTOR", func(g *Group) uint32 { return g.partition.PriorityJobFactor }),
 		format.Fixed[*Group]("Cluster", 'V', "CLUSTER", "N/A"),
 	}
@@ -134,10 +144,18 @@ func nodeFields() format.Fields[*Group] {
 			nodes, _ := view.CountNodes(g.nodes)
 			return format.Int(nodes.Allocated) + "/" + format.Int(nodes.Idle)
 		}),
-		format.Text("NodeAIOT", 'F', "NODES(A/I/O/T)", func(g *Group) string { nodes, _ := view.CountNodes(g.nodes); return nodes.String() }),
-		format.Text("CPUsState", 'C', "CPUS(A/I/O/T)", func(g *Group) string { _, cpus := view.CountNodes(g.nodes); return cpus.String() }),
-		nodeText("StateCompact", 't', "STATE", "n/a", func(n *view.Node) string { short, _ := n.State().Words(); return short }).By(state),
-		nodeText("StateLong", 'T', "STATE", "n/a", func(n *view.Node) string { _, long := n.State().Words(); return long }).By(state),
+		format.Text("NodeAIOT", 'F', "NODES(A/I/O/T)", func(g *Group) string {
+			nodes, _ := view.CountNodes(g.nodes)
+			return nodes.String()
+		}),
+		format.Text("CPUsState", 'C', "CPUS(A/I/O/T)", func(g *Group) string {
+			_, cpus := view.CountNodes(g.nodes)
+			return cpus.String()
+		}),
+		nodeText("StateCompact", 't', "STATE", "n/a", func(n *view.Node) string { short, _ := n.State().Words(); return short }).
+			By(state),
+		nodeText("StateLong", 'T', "STATE", "n/a", func(n *view.Node) string { _, long := n.State().Words(); return long }).
+			By(state),
 		nodeText("StateComplete", 0, "STATECOMPLETE", "n/a", func(n *view.Node) string {
 			return strings.ToLower(strings.Join(n.State().Names(), "+"))
 		}).By(state),
@@ -221,6 +239,7 @@ func sizeFields() format.Fields[*Group] {
 		ranged("Disk", 'd', "TMP_DISK", disk, (*Group).atLeast),
 		ranged("Weight", 'w', "WEIGHT", weight, (*Group).atLeast),
 		ranged("FreeMem", 'e', "FREE_MEM", free, between(format.Int[int64])),
-		ranged("CPUsLoad", 'O', "CPU_LOAD", load, between(func(n int64) string { return strconv.FormatFloat(float64(n)/100, 'f', 2, 64) })),
+		ranged("CPUsLoad", 'O', "CPU_LOAD", load,
+			between(func(n int64) string { return strconv.FormatFloat(float64(n)/100, 'f', 2, 64) })),
 	}
 }

@@ -22,10 +22,14 @@ func (g *Group) json(partitions []slurmjson.Object) slurmjson.Object {
 		return slurmjson.Object{"minimum": least, "maximum": most}
 	}
 	counted := func(o slurmjson.Object, t view.Tally) slurmjson.Object {
-		o["allocated"], o["idle"], o["other"], o["total"] = t.Allocated, t.Idle, t.Other, t.Total
+		o["allocated"] = t.Allocated
+		o["idle"] = t.Idle
+		o["other"] = t.Other
+		o["total"] = t.Total
 		return o
 	}
-	n, states := &view.Node{Node: &api.Node{Spec: &api.NodeSpec{}, Use: &api.NodeUse{}}}, []string{}
+	n := &view.Node{Node: &api.Node{Spec: &api.NodeSpec{}, Use: &api.NodeUse{}}}
+	states := []string{}
 	if len(g.nodes) > 0 {
 		n, states = g.nodes[0], g.nodes[0].State().Names()
 	}
@@ -33,14 +37,26 @@ func (g *Group) json(partitions []slurmjson.Object) slurmjson.Object {
 	cpuInfo, memoryInfo := counted(span(cpus), cpuTally), span(memory)
 	least, most := g.bounds(free)
 	cpuInfo["load"] = span(load)
-	memoryInfo["allocated"], memoryInfo["free"] = n.Use.MemoryMib, slurmjson.Object{"minimum": slurmjson.Optional(least), "maximum": slurmjson.Optional(most)}
+	memoryInfo["allocated"] = n.Use.MemoryMib
+	memoryInfo["free"] = slurmjson.Object{"minimum": slurmjson.Optional(least), "maximum": slurmjson.Optional(most)}
 	return slurmjson.Object{
-		"partition": partitions[g.place], "cluster": g.cluster.Config.ClusterName, "node": slurmjson.Object{"state": states},
-		"nodes": counted(slurmjson.Object{"nodes": view.NodeNames(g.nodes)}, nodeTally), "cpus": cpuInfo, "memory": memoryInfo,
-		"sockets": span(sockets), "cores": span(cores), "threads": span(threads), "disk": span(disk), "weight": span(weight),
-		"features": slurmjson.Object{"total": n.Features(), "active": n.Features()},
-		"gres":     slurmjson.Object{"total": n.Gres(), "used": n.GresUsed()},
-		"reason":   slurmjson.Object{"description": n.Reason, "time": n.ReasonTime, "user": n.ReasonUser},
-		"extra":    "", "port": 0, "comment": n.Comment, "reservation": n.Use.Reservation,
+		"partition":   partitions[g.place],
+		"cluster":     g.cluster.Config.ClusterName,
+		"node":        slurmjson.Object{"state": states},
+		"nodes":       counted(slurmjson.Object{"nodes": view.NodeNames(g.nodes)}, nodeTally),
+		"cpus":        cpuInfo,
+		"memory":      memoryInfo,
+		"sockets":     span(sockets),
+		"cores":       span(cores),
+		"threads":     span(threads),
+		"disk":        span(disk),
+		"weight":      span(weight),
+		"features":    slurmjson.Object{"total": n.Features(), "active": n.Features()},
+		"gres":        slurmjson.Object{"total": n.Gres(), "used": n.GresUsed()},
+		"reason":      slurmjson.Object{"description": n.Reason, "time": n.ReasonTime, "user": n.ReasonUser},
+		"extra":       "",
+		"port":        0,
+		"comment":     n.Comment,
+		"reservation": n.Use.Reservation,
 	}
 }

@@ -15,7 +15,8 @@ func ReservationLayout(times units.TimeFormat, now int64) *format.Layout[*api.Re
 		format.Text("", 't', "STATE", func(r row) string { return view.ReservationState(r, now) }),
 		format.Text("", 'S', "START_TIME", func(r row) string { return times.Format(r.Start) }),
 		format.Text("", 'e', "END_TIME", func(r row) string { return times.Format(r.End) }),
-		format.Text("", 'd', "DURATION", func(r row) string { return units.Clock(r.End - r.Start) }).Spilling(func(row) bool { return true }),
+		format.Text("", 'd', "DURATION", func(r row) string { return units.Clock(r.End - r.Start) }).
+			Spilling(func(row) bool { return true }),
 		format.Text("", 'N', "NODELIST", func(r row) string { return format.Null(r.Nodes) }),
 	}.Letters("%#n  %.8t  %.19S  %.19e  %.11d  %N")
 	return layout

@@ -56,7 +56,8 @@ func ParseStates(list string) (func(node.State) bool, error) {
 			}
 		}
 		if !known {
-			return nil, fault.New(fault.Kind("valid states: " + strings.Join(StateNames(), ","))).After(`Bad state string: "` + word + `"`)
+			return nil, fault.New(fault.Kind("valid states: " + strings.Join(StateNames(), ","))).
+				After(`Bad state string: "` + word + `"`)
 		}
 	}
 	needsAll := strings.Contains(list, "&")

@@ -73,7 +73,8 @@ func planes(c *view.Cluster, torus *api.Torus) (all []Section) {
 		plane *= int(size)
 	}
 	for part := range slices.Chunk(names, plane) {
-		slice, place := Section{Title: torus.Name, Columns: int(torus.Dims[0])}, len(all)
+		slice := Section{Title: torus.Name, Columns: int(torus.Dims[0])}
+		place := len(all)
 		for _, name := range part {
 			slice.Nodes = append(slice.Nodes, c.Node(name))
 		}
@@ -97,7 +98,8 @@ func planes(c *view.Cluster, torus *api.Torus) (all []Section) {
 func Sections(c *view.Cluster, wanted string, uid uint32) (sections []Section, chosen string, offered []string) {
 	for _, l := range Layouts {
 		if found := Divide(c, l, uid); len(found) > 0 {
-			if offered = append(offered, string(l)); chosen == "" || string(l) == wanted {
+			offered = append(offered, string(l))
+			if chosen == "" || string(l) == wanted {
 				sections, chosen = found, string(l)
 			}
 		}

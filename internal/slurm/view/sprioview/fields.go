@@ -68,7 +68,9 @@ func Fields() format.Fields[Row] {
 		weight := func(r Row) string { return format.Int(f.weight(r.Weights)) }
 		table = append(table,
 			number(f.letter, f.header, weight, func(r Row) float64 { return f.value(r.GetFactors()) }, "%.0f"),
-			number(f.letter-'A'+'a', f.header, weight, func(r Row) float64 { return f.value(r.GetFactors()) / float64(max(1, f.weight(r.Weights))) }, "%.7f"))
+			number(f.letter-'A'+'a', f.header, weight, func(r Row) float64 {
+				return f.value(r.GetFactors()) / float64(max(1, f.weight(r.Weights)))
+			}, "%.7f"))
 	}
 	return table
 }

@@ -173,7 +173,8 @@ func requestFields() format.Fields[row] {
 		format.Count("MaxNodes", 0, "MAX_NODES", func(j row) int { return max(int(j.Resources.MaxNodes), j.NodeCount()) }),
 		format.Count("MaxCPUs", 0, "MAX_CPUS", row.CPUCount),
 		format.Count("MinCpus", 'c', "MIN_CPUS", row.MinCPUsPerNode),
-		format.Count("cpus-per-task", 0, "CPUS_PER_TASK", func(j row) uint32 { return max(1, j.Resources.CpusPerTask) }).Also("CPUsPerTask"),
+		format.Count("cpus-per-task", 0, "CPUS_PER_TASK", func(j row) uint32 { return max(1, j.Resources.CpusPerTask) }).
+			Also("CPUsPerTask"),
 		size("MinMemory", 'm', "MIN_MEMORY", func(j row) int64 { return j.Resources.MemoryMib }),
 		size("MinTmpDisk", 'd', "MIN_TMP_DISK", func(j row) int64 { return j.Resources.TmpDiskMib }),
 		optional("Sockets", 'H', "SOCKETS_PER_NODE", "*", func(j row) uint32 { return j.Resources.SocketsPerNode }),
@@ -188,7 +189,9 @@ func requestFields() format.Fields[row] {
 		optional("NTPerCore", 0, "NTASKS_PER_CORE", "N/A", func(j row) uint32 { return j.Resources.TasksPerCore }),
 		format.Text("Feature", 'f', "FEATURES", func(j row) string { return format.Null(j.Resources.Constraint) }),
 		format.Text("Prefer", 0, "PREFER", func(j row) string { return format.Null(j.Resources.Prefer) }),
-		format.Text("Licenses", 'W', "LICENSES", func(j row) string { return format.Null(job.LicensesText(j.Resources.Licenses)) }),
+		format.Text("Licenses", 'W', "LICENSES", func(j row) string {
+			return format.Null(job.LicensesText(j.Resources.Licenses))
+		}),
 		format.Text("LicensesAlloc", 0, "LICENSES_ALLOC", func(j row) string { return format.Null(j.LicensesAllocated()) }),
 		hostList("ReqNodes", 'n', "REQ_NODES", func(j row) string { return view.FoldList(j.Resources.Nodes) }),
 		hostList("ExcNodes", 'x', "EXC_NODES", func(j row) string { return view.FoldList(j.Resources.ExcludedNodes) }),

@@ -53,8 +53,13 @@ type TimeUnit struct {
 
 // TimeUnits lists the values of --time. The first is the default.
 var TimeUnits = [...]TimeUnit{
-	{"Minutes", "Minutes", 60, false}, {"Seconds", "Seconds", 1, false}, {"Hours", "Hours", hour, false}, {"Percent", "Percentage of Total", 0, true},
-	{"SecPer", "Seconds/Percentage of Total", 1, true}, {"MinPer", "Minutes/Percentage of Total", 60, true}, {"HourPer", "Hours/Percentage of Total", hour, true},
+	{"Minutes", "Minutes", 60, false},
+	{"Seconds", "Seconds", 1, false},
+	{"Hours", "Hours", hour, false},
+	{"Percent", "Percentage of Total", 0, true},
+	{"SecPer", "Seconds/Percentage of Total", 1, true},
+	{"MinPer", "Minutes/Percentage of Total", 60, true},
+	{"HourPer", "Hours/Percentage of Total", hour, true},
 }
 
 // Kind is a kind of report, such as `cluster Utilization`. Keys lists the conditions that it takes besides the common ones.
@@ -87,7 +92,8 @@ func (r *Report) amount(seconds, whole int64) string {
 	if r.Unit.seconds == 0 {
 		return percent(seconds, whole)
 	}
-	return fmt.Sprintf("%.0f", float64(seconds)/r.Unit.seconds) + format.Either(r.Unit.percent, "("+percent(seconds, whole)+")", "")
+	return fmt.Sprintf("%.0f", float64(seconds)/r.Unit.seconds) +
+		format.Either(r.Unit.percent, "("+percent(seconds, whole)+")", "")
 }
 
 func (r *Report) banner(title string, withLength bool, unit string) {
@@ -95,12 +101,17 @@ func (r *Report) banner(title string, withLength bool, unit string) {
 		return
 	}
 	var times units.TimeFormat
-	rule, length := strings.Repeat("-", 80), format.Either(withLength, fmt.Sprintf(" (%d secs)", r.End-r.Start), "")
+	rule := strings.Repeat("-", 80)
+	length := format.Either(withLength, fmt.Sprintf(" (%d secs)", r.End-r.Start), "")
 	fmt.Fprintf(r.Out, "%s\n%s %s - %s%s\n%s\n%[1]s\n", rule, title, times.Format(r.Start), times.Format(r.End-1), length, unit)
 }
 
 func (r *Report) usageUnit() string {
-	return "Usage reported in " + format.Either(r.Unit.seconds == 0, "", format.Either(r.NamedTres, "TRES ", "CPU ")) + r.Unit.title
+	resource := ""
+	if r.Unit.seconds != 0 {
+		resource = format.Either(r.NamedTres, "TRES ", "CPU ")
+	}
+	return "Usage reported in " + resource + r.Unit.title
 }
 
 // amounts returns a column that is wide enough for its values.

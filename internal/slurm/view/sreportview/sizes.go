@@ -47,13 +47,18 @@ func (r *Report) sizes() error {
 		format.Headed("Share", "% of cluster", 12, func(l *sizeLine) string { return percent(l.total, total) }),
 		amounts("Total Count", 11, lines, func(l *sizeLine) string { return text(l.total, total) }).Also("Total"),
 	}
-	columns, noun, low := cmp.Or(r.Format, "Cluster,Account"), format.Either(r.NamedTres, "TRES", "CPUs"), int64(0)
+	columns := cmp.Or(r.Format, "Cluster,Account")
+	noun := format.Either(r.NamedTres, "TRES", "CPUs")
+	low := int64(0)
 	for i := range len(bounds) + 1 {
 		f := amounts(fmt.Sprint("size", i), 13, lines, func(l *sizeLine) string { return text(l.bySize[i], l.total) })
-		if f.Header = fmt.Sprintf(">= %d %s", low, noun); i < len(bounds) {
-			f.Header, low = fmt.Sprintf("%d-%d %s", low, bounds[i]-1, noun), bounds[i]
+		f.Header = fmt.Sprintf(">= %d %s", low, noun)
+		if i < len(bounds) {
+			f.Header = fmt.Sprintf("%d-%d %s", low, bounds[i]-1, noun)
+			low = bounds[i]
 		}
-		fields, columns = append(fields, f), columns+","+f.Name
+		fields = append(fields, f)
+		columns = columns + "," + f.Name
 	}
 	layout, err := fields.Table(columns+",Total,Share", r.Style)
 	if err != nil {

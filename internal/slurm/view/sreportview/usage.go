@@ -24,6 +24,7 @@ func (r *Report) utilization() error {
 	spare := func(s *api.Supply) int64 { return s.Seconds - s.DownSeconds - s.AllocatedSeconds }
 	plannedDown := column("PlannedDown", none)
 	plannedDown.Header = "PLND Down"
+	columns := "Cluster" + format.Either(r.NamedTres, ",TresName", "") + ",Allocated,Down,PlannedDown,Idle,Planned,Reported"
 	layout, err := format.Fields[*api.Supply]{
 		format.Sized("Cluster", 9, func(*api.Supply) string { return r.Cluster }),
 		format.Headed("TresName", "TRES Name", 14, (*api.Supply).GetTres),
@@ -33,7 +34,7 @@ func (r *Report) utilization() error {
 		column("Overcommitted", func(s *api.Supply) int64 { return max(0, -spare(s)) }),
 		column("Reported", (*api.Supply).GetSeconds),
 		column("Down", (*api.Supply).GetDownSeconds), column("Planned", none).Also("Reserved"), plannedDown,
-	}.Table(cmp.Or(r.Format, "Cluster"+format.Either(r.NamedTres, ",TresName", "")+",Allocated,Down,PlannedDown,Idle,Planned,Reported"), r.Style)
+	}.Table(cmp.Or(r.Format, columns), r.Style)
 	if err != nil {
 		return err
 	}
@@ -92,10 +93,11 @@ func (r *Report) path(name string) []string {
 
 func (r *Report) byAccount() error {
 	lines, sums := r.userLines(), map[string]*line{}
+	named := func(name string) bool { return slices.Contains(r.Accounts, name) }
 	for _, l := range lines {
 		path := r.path(l.account)
 		for depth, name := range path {
-			if len(r.Accounts) > 0 && !slices.ContainsFunc(path[:depth+1], func(above string) bool { return slices.Contains(r.Accounts, above) }) {
+			if len(r.Accounts) > 0 && !slices.ContainsFunc(path[:depth+1], named) {
 				continue
 			}
 			if sums[name] == nil {
@@ -132,7 +134,8 @@ func (r *Report) topUsers() error {
 		}
 		lines = slices.Collect(maps.Values(byUser))
 	}
-	return r.writeLines(fmt.Sprintf("Top %d Users", r.TopCount), "Cluster,Login,Proper,Accounts", r.ranked(lines)[:min(len(lines), r.TopCount)])
+	return r.writeLines(fmt.Sprintf("Top %d Users", r.TopCount), "Cluster,Login,Proper,Accounts",
+		r.ranked(lines)[:min(len(lines), r.TopCount)])
 }
 
 func (r *Report) ranked(lines []*line) []*line {
@@ -151,7 +154,8 @@ func (r *Report) writeLines(title, columns string, lines []*line) error {
 	}
 	name := format.Headed("Accounts", "Account", 15, func(c cell) string { return c.account })
 	if r.Tree {
-		name.Width, name.Text = -20, func(c cell) string { return strings.Repeat(" ", c.depth) + c.account }
+		name.Width = -20
+		name.Text = func(c cell) string { return strings.Repeat(" ", c.depth) + c.account }
 	}
 	fullNames := sync.OnceValue(func() map[string]string {
 		logins := slices.Sorted(format.Each(lines, func(l *line) string { return l.user }))

@@ -43,11 +43,20 @@ func (t *Tree) JSON() slurmjson.Document {
 		a := s.Association
 		total += uint64(a.Shares)
 		shares[i] = slurmjson.Object{
-			"id": a.Id, "cluster": t.Cluster, "name": cmp.Or(a.User, a.Account), "parent": t.Directory.Parent(a).GetAccount(), "partition": a.Partition,
-			"type":   slurmjson.Flags(format.Either(a.User == "", "ASSOCIATION", "USER")),
-			"shares": slurmjson.Set(a.Shares), "shares_normalized": slurmjson.SetReal(s.Share),
-			"usage": int64(s.Usage), "usage_normalized": slurmjson.SetReal(s.NormalUsage), "effective_usage": slurmjson.SetReal(s.EffectiveUsage),
-			"fairshare": slurmjson.Object{"factor": slurmjson.SetReal(s.FairShare), "level": slurmjson.SetReal(account.LevelFairShare(s))},
+			"id":                a.Id,
+			"cluster":           t.Cluster,
+			"name":              cmp.Or(a.User, a.Account),
+			"parent":            t.Directory.Parent(a).GetAccount(),
+			"partition":         a.Partition,
+			"type":              slurmjson.Flags(format.Either(a.User == "", "ASSOCIATION", "USER")),
+			"shares":            slurmjson.Set(a.Shares),
+			"shares_normalized": slurmjson.SetReal(s.Share),
+			"usage":             int64(s.Usage),
+			"usage_normalized":  slurmjson.SetReal(s.NormalUsage),
+			"effective_usage":   slurmjson.SetReal(s.EffectiveUsage),
+			"fairshare": slurmjson.Object{
+				"factor": slurmjson.SetReal(s.FairShare), "level": slurmjson.SetReal(account.LevelFairShare(s)),
+			},
 		}
 	}
 	return slurmjson.ValueOf("shares", slurmjson.Object{"shares": shares, "total_shares": total})
@@ -69,7 +78,9 @@ func (t *Tree) Fields() format.Fields[*api.Standing] {
 		}),
 		format.Sized("Cluster", 10, func(*api.Standing) string { return t.Cluster }),
 		format.Sized("EffectvUsage", 13, func(s *api.Standing) string { return decimal(s.EffectiveUsage) }),
-		format.Sized("FairShare", 10, func(s *api.Standing) string { return format.Either(s.Association.User == "", "", decimal(s.FairShare)) }),
+		format.Sized("FairShare", 10, func(s *api.Standing) string {
+			return format.Either(s.Association.User == "", "", decimal(s.FairShare))
+		}),
 		format.Sized("GrpTRESMins", 30, func(s *api.Standing) string {
 			return account.LimitText(s.Association.Limits, api.LimitKind_GRP_TRES_MINS)
 		}),

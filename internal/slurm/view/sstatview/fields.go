@@ -15,11 +15,11 @@ import (
 
 // DefaultFormat is the columns that sstat shows without --format.
 const DefaultFormat = "JobID,AllocTRES,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS," +
-	"MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq," +
-	"ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,AveDiskRead," +
-	"MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite," +
-	"TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot," +
-	"TRESUsageOutAve,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutMin,TRESUsageOutMinNode,TRESUsageOutMinTask,TRESUsageOutTot"
+	"MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq,ReqCPUFreqMin," +
+	"ReqCPUFreqMax,ReqCPUFreqGov,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite," +
+	"MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask," +
+	"TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutAve,TRESUsageOutMax," +
+	"TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutMin,TRESUsageOutMinNode,TRESUsageOutMinTask,TRESUsageOutTot"
 
 // Row is a step, or its part on one node.
 type Row struct {
@@ -85,7 +85,9 @@ func Fields() format.Fields[Row] {
 		return format.Either(r.Bytes || n == 0, format.Int(n), format.Int(n>>10)+"K")
 	}
 	var (
-		cpu     = metric{"cpu", (*hostpb.TaskStatus).GetCpuMicros, func(_ Row, micros int64) string { return units.Clock(micros / 1e6) }}
+		cpu = metric{"cpu", (*hostpb.TaskStatus).GetCpuMicros, func(_ Row, micros int64) string {
+			return units.Clock(micros / 1e6)
+		}}
 		read    = metric{"fs/disk", (*hostpb.TaskStatus).GetReadBytes, count}
 		written = metric{"fs/disk", (*hostpb.TaskStatus).GetWrittenBytes, count}
 		rss     = metric{"mem", (*hostpb.TaskStatus).GetPeakRss, size}
@@ -132,8 +134,12 @@ func Fields() format.Fields[Row] {
 		addExtreme(name+"Min", -1, [3]int{14 + i, 18 + i, 18 + i}, metrics...)
 	}
 	// Frequency and energy are not measured.
-	for _, name := range [...]string{"AveCPUFreq", "ConsumedEnergy", "ConsumedEnergyRaw", "ReqCPUFreq", "ReqCPUFreqMin", "ReqCPUFreqMax", "ReqCPUFreqGov"} {
-		fields = append(fields, format.Sized(name, len(name), func(Row) string { return format.Either(strings.HasPrefix(name, "Req"), "Unknown", "0") }))
+	for _, name := range [...]string{
+		"AveCPUFreq", "ConsumedEnergy", "ConsumedEnergyRaw", "ReqCPUFreq", "ReqCPUFreqMin", "ReqCPUFreqMax", "ReqCPUFreqGov",
+	} {
+		fields = append(fields, format.Sized(name, len(name), func(Row) string {
+			return format.Either(strings.HasPrefix(name, "Req"), "Unknown", "0")
+		}))
 	}
 	return fields
 }

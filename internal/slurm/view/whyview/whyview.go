@@ -53,7 +53,8 @@ func (w *Writer) Explain(e *api.Explanation) {
 		w.linef("%s is %s on %s, and has run for %s%s.", name, strings.ToLower(job.StateName(j.State)),
 			j.Allocation.GetNodes(), units.Compact(job.Elapsed(j, w.now)), clause(j.Cause))
 	default:
-		w.linef("%s ended as %s at %s, with exit code %s%s.", name, job.StateName(j.State), w.times.Format(j.EndTime), job.ExitText(j.Exit), clause(j.Cause))
+		w.linef("%s ended as %s at %s, with exit code %s%s.",
+			name, job.StateName(j.State), w.times.Format(j.EndTime), job.ExitText(j.Exit), clause(j.Cause))
 	}
 }
 
@@ -68,14 +69,16 @@ func (w *Writer) details(e *api.Explanation) {
 		w.linef("  Nodes:    %s", nodeSummary(e.Nodes))
 	}
 	if e.Ahead > 0 {
-		w.linef("  Ahead:    %s%s", format.Counted(e.Ahead, "job"), format.Either(len(e.FirstAhead) == 0, "", ", led by "+w.jobs(e.FirstAhead)))
+		w.linef("  Ahead:    %s%s",
+			format.Counted(e.Ahead, "job"), format.Either(len(e.FirstAhead) == 0, "", ", led by "+w.jobs(e.FirstAhead)))
 	}
 	if len(e.WaitsFor) > 0 {
 		w.linef("  Running:  %s", w.jobs(e.WaitsFor))
 	}
 	switch start := e.ExpectedStart; {
 	case start != 0:
-		w.linef("  Start:    %s (in %s) on %s, if jobs run to their time limits", w.times.Format(start), units.Compact(max(0, start-w.now)), e.ExpectedNodes)
+		w.linef("  Start:    %s (in %s) on %s, if jobs run to their time limits",
+			w.times.Format(start), units.Compact(max(0, start-w.now)), e.ExpectedNodes)
 	case len(e.WaitsFor) > 0:
 		w.linef("  Start:    unknown, because jobs with no time limit are in its way")
 	}
@@ -131,7 +134,8 @@ func nodeSummary(counts []*api.NodeCount) string {
 		if uint(c.Hindrance) < uint(len(hindrances)) {
 			words = hindrances[c.Hindrance]
 		}
-		parts, total = append(parts, fmt.Sprintf("%d %s", c.Count, words)), total+c.Count
+		parts = append(parts, fmt.Sprintf("%d %s", c.Count, words))
+		total += c.Count
 	}
 	return fmt.Sprintf("%d could take it: %s", total, strings.Join(parts, ", "))
 }
