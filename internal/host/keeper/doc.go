@@ -21,24 +21,26 @@
 // Job 7 has nodes a and b, on two hosts. Its script is `srun -n2 work; exit 3`.
 //
 //  1. The leader commits the job's start, and sends both keepers an order with the run. Only a's has the script. Each finds
-//     the run new (applyRun, in orders.go), and starts a goroutine that sees it through (run.serve).
-//  2. The time limit becomes a timer on each host (clock.go), and the goroutine runs the Prolog. On a, the
-//     job's first node, it then starts the script, as the step "batch" (script.go), and report 1 says so. On b it only waits.
-//  3. srun calls a's keeper, and not the controller. The keeper places step 7.0 beside the job's other steps, or has
-//     srun wait (admit.go). It sends srun the step's allocation, and the leader report 2. srun answers "start".
-//  4. The step is now a managedStep on a, which starts a localStep for each node: a's directly, and b's by a call to b's keeper
+//     the run new (applyRun, in orders.go), sets a timer for its time limit (clock.go), and starts a goroutine, run.serve.
+//  2. That goroutine runs the Prolog. On a, the job's first node, it then starts the script as the step "batch" (script.go),
+//     and reports that step's start. On b it only waits.
+//  3. srun calls a's keeper, and not the controller. The keeper places step 7.0 beside the job's other steps, or has srun wait
+//     until it fits (admit.go). It reports the step's start, and sends srun the allocation. srun answers "start".
+//  4. The step is a managedStep on a, which now starts a localStep for each node: a's directly, and b's by a call to b's keeper
 //     (peers.go). Each localStep makes a cgroup, opens the streams (prepare.go) and forks its tasks (task.go). Output and
 //     exits flow from it to the managedStep and on to srun. Input and signals flow the other way.
-//  5. When a node's tasks have ended, its localStep kills what they left behind and sends a NodeEnd. After the last of those the
-//     managedStep frees the step's resources, queues report 3 with its final record, and only then tells srun, which exits.
+//  5. When a node's tasks have ended, its localStep kills what they left behind and sends a NodeEnd. After the last of those,
+//     the managedStep frees the step's resources, reports its final record, and only then tells srun, which exits.
 //  6. The script exits with 3. That ends the batch step, which halts the run (scriptEnded). Halting stops any steps that remain
-//     and wakes run.serve. That waits for them, removes the job's cgroup, runs the Epilog, and queues report 4: FAILED, code 3.
-//  7. Say that the controller has been down since stage 3, and has only report 1. Nothing above needed it. When it is back,
-//     a's Hello lists run 7/0, and reports 2 to 4 follow. The leader may order the run again before it has read them, which
-//     starts nothing: the keeper still has the run.
-//  8. The leader commits the end, and its next order to a acknowledges report 4. The keeper then forgets the run, but for
-//     a note in recentEnds, by which it answers a late order with the same end. b gets an order in which the job is completing.
-//     It halts its run, runs its Epilog, and reports its own end, which is acknowledged in the same way.
+//     and wakes run.serve. That waits for them, removes the job's cgroup, runs the Epilog, and reports the run's end: FAILED,
+//     with code 3. The keeper still has the run.
+//  7. Say that the controller went down once it had acknowledged report 1, the script's start. Nothing above needed it: to
+//     report is only to add a record to a queue (reports.go). When it is back, a's Hello lists the run, and report 2 follows
+//     with all the records since. The leader may order the run again before it has read that, which starts nothing.
+//  8. The leader commits the end, and its next order to a acknowledges report 2. Only now does the keeper forget the run. It
+//     keeps a note in recentEnds, so that it can answer a late order with the same end.
+//  9. b gets an order in which the job is completing. It halts its run, runs its Epilog, and reports its own end, which is
+//     acknowledged in the same way.
 //
 // Every other end is a halt too: the time limit's timer, a Prolog that fails, an order in which the job is cancelled, preempted
 // or requeued, and a complete order that lacks the run. The first cause is the one that is reported.

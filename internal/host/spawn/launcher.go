@@ -76,7 +76,7 @@ func (l *launch) startWithLauncher() (*Process, error) {
 		err = json.NewDecoder(ours).Decode(&failure)
 	}
 	if err != nil {
-		return p, nil //nolint:nilerr // no answer is the usual outcome
+		return p, nil // no answer is the usual outcome
 	}
 	p.Wait()
 	return nil, &failure
