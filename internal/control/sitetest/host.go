@@ -47,16 +47,19 @@ func (s *Site) newHost(name string) *Host {
 	return h
 }
 
+// Address is where other hosts call this one.
+func (h *Host) Address() string { return h.port.Addr().String() }
+
 func (h *Host) member(roles auth.Roles) *api.Member {
 	key, err := mesh.Key(h.home)
 	h.site.must(err)
-	return &api.Member{Name: h.Name, Address: h.port.Addr().String(), Roles: uint32(roles), Key: key}
+	return &api.Member{Name: h.Name, Address: h.Address(), Roles: uint32(roles), Key: key}
 }
 
 func (h *Host) replicaOptions() replica.Options {
 	dir, log := h.home.Path("controller"), h.site.log.With("on", h.Name)
 	h.site.must(os.MkdirAll(dir, 0o700))
-	self := journal.Member{Name: h.Name, Address: h.port.Addr().String()}
+	self := journal.Member{Name: h.Name, Address: h.Address()}
 	return replica.Options{Dir: dir, Log: log, Journal: journal.Options{Dir: filepath.Join(dir, "log"), Self: self, Log: log}}
 }
 

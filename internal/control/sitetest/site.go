@@ -81,7 +81,7 @@ func (s *Site) AddHost(name string, roles auth.Roles) *Host {
 	token, err := leader.As(0).Site.GetToken(s.t.Context(), &api.GetTokenRequest{Roles: uint32(roles), Life: 3600})
 	s.must(err)
 	request := &hostpb.JoinRequest{Token: token.Token, Controller: roles.Has(auth.Controller), Member: h.member(0)}
-	credentials, err := mesh.Join(s.t.Context(), []string{leader.port.Addr().String()}, request, s.log)
+	credentials, err := mesh.Join(s.t.Context(), []string{leader.Address()}, request, s.log)
 	s.must(err)
 	s.must(mesh.Store(h.home, credentials))
 	if roles.Has(auth.Compute) {
