@@ -18,8 +18,8 @@ const (
 // twoNodes has room for one job on each.
 const twoNodes = "NodeName=n[1-2] CPUs=1 RealMemory=100\nPartitionName=main Nodes=ALL Default=YES\n"
 
-func threeControllers(t *testing.T, slurmConf string) *sitetest.Site {
-	site := sitetest.New(t, slurmConf)
+func threeControllers(t *testing.T) *sitetest.Site {
+	site := sitetest.New(t, twoNodes)
 	site.AddController("c2")
 	site.AddController("c3")
 	return site
@@ -40,7 +40,7 @@ func idsOf(jobs []*api.Job) (ids []uint32) {
 
 func TestEveryAcknowledgedJobSurvivesEachFailover(t *testing.T) {
 	t.Parallel()
-	site := threeControllers(t, twoNodes)
+	site := threeControllers(t)
 	user := site.As(alice)
 	var want []uint32
 	for range 2 {
@@ -57,7 +57,7 @@ func TestEveryAcknowledgedJobSurvivesEachFailover(t *testing.T) {
 
 func TestAJobOutlivesTheLeaderThatStartedIt(t *testing.T) {
 	t.Parallel()
-	site := threeControllers(t, twoNodes)
+	site := threeControllers(t)
 	keeper, user := site.AddCompute("n1").Keeper, site.As(alice)
 	first := user.Submit(sitetest.Job())
 	keeper.AwaitRun(first)
@@ -78,7 +78,7 @@ func TestAJobOutlivesTheLeaderThatStartedIt(t *testing.T) {
 
 func TestARunningJobIsLeftAloneByANewLeader(t *testing.T) {
 	t.Parallel()
-	site := threeControllers(t, twoNodes)
+	site := threeControllers(t)
 	keeper, user := site.AddCompute("n1").Keeper, site.As(alice)
 	id := user.Submit(sitetest.Job())
 	keeper.AwaitRun(id)
@@ -131,7 +131,7 @@ func TestASilentHostLosesItsJobAndIsToldWhenItReturns(t *testing.T) {
 
 func TestABackupRestoresTheQueueAndTheHistory(t *testing.T) {
 	t.Parallel()
-	site := threeControllers(t, twoNodes)
+	site := threeControllers(t)
 	keeper, user := site.AddCompute("n1").Keeper, site.As(alice)
 	ended := user.Submit(sitetest.Job())
 	keeper.AwaitRun(ended)

@@ -16,6 +16,7 @@ import (
 // maxUserChangeBytes keeps one user from holding up the state, and fits a class of thousands.
 const maxUserChangeBytes = 64 << 10
 
+// GetAccounts returns the accounts, and for sshare their standings, less what PrivateData hides from the caller.
 func (srv *Server) GetAccounts(ctx context.Context, req *api.GetAccountsRequest) (*api.GetAccountsResponse, error) {
 	response := &api.GetAccountsResponse{}
 	var cfg *api.Config
@@ -43,6 +44,7 @@ func (srv *Server) GetAccounts(ctx context.Context, req *api.GetAccountsRequest)
 	return response, nil
 }
 
+// ChangeAccounts carries out sacctmgr's edits. The accounts themselves say who may make which.
 func (srv *Server) ChangeAccounts(ctx context.Context, req *api.AccountChange) (*api.AccountChangeResult, error) {
 	if caller(ctx).Role < operator && (len(req.Edits) > 1 || proto.Size(req) > maxUserChangeBytes) {
 		return nil, fault.Hintf(fault.AccessDenied, "only an operator may load a file, or give a command of more than %d KiB",

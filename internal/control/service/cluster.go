@@ -15,6 +15,7 @@ import (
 // fewNodes is how many names GetCluster looks up under the state's lock.
 const fewNodes = 4096
 
+// GetCluster returns the configuration, the reservations and, if asked, the nodes, less what PrivateData hides.
 func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (cluster *api.Cluster, err error) {
 	cluster = &api.Cluster{LicensesUsed: leaderOf(ctx).LicensesUsed()}
 	var private *api.PrivateData
@@ -72,18 +73,22 @@ func keepNamed(nodes []*api.Node, list string) ([]*api.Node, error) {
 	return slices.DeleteFunc(nodes, func(n *api.Node) bool { return !wanted[n.Spec.Name] }), nil
 }
 
+// UpdateNodes serves `scontrol update NodeName=`.
 func (srv *Server) UpdateNodes(ctx context.Context, req *api.UpdateNodesRequest) (*api.Done, error) {
 	return &api.Done{}, leaderOf(ctx).UpdateNodes(ctx, caller(ctx), req)
 }
 
+// ChangePartition serves scontrol's create, update and delete of a partition.
 func (srv *Server) ChangePartition(ctx context.Context, req *api.ChangeRequest) (*api.ChangeResponse, error) {
 	return leaderOf(ctx).ChangePartition(ctx, caller(ctx), req)
 }
 
+// ChangeReservation serves scontrol's create, update and delete of a reservation.
 func (srv *Server) ChangeReservation(ctx context.Context, req *api.ChangeRequest) (*api.ChangeResponse, error) {
 	return leaderOf(ctx).ChangeReservation(ctx, caller(ctx), req)
 }
 
+// Reconfigure reads the file again. At a site, the caller's agent answers in its place.
 func (srv *Server) Reconfigure(ctx context.Context, _ *api.ReconfigureRequest) (*api.ChangeResponse, error) {
 	srv.configuring.Lock()
 	defer srv.configuring.Unlock()

@@ -19,6 +19,7 @@ import (
 // maxExplained bounds the records of one array or heterogeneous job that Why answers for.
 const maxExplained = 4
 
+// Why explains why a job waits.
 func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyResponse, error) {
 	if req.Job == nil {
 		return nil, fault.New(fault.InvalidJob)
@@ -79,6 +80,7 @@ func (v *viewer) showAll(jobs []*api.Job) (shown []*api.Job) {
 	return shown
 }
 
+// ListPriorities serves sprio.
 func (srv *Server) ListPriorities(
 	ctx context.Context, req *api.ListPrioritiesRequest, stream *connect.ServerStream[api.ListPrioritiesResponse],
 ) error {
@@ -114,6 +116,7 @@ func (srv *Server) ListPriorities(
 	return stream.Send(page)
 }
 
+// GetDiagnostics serves sdiag.
 func (srv *Server) GetDiagnostics(ctx context.Context, _ *api.GetDiagnosticsRequest) (d *api.Diagnostics, err error) {
 	stats := srv.candidate.Stats()
 	d = &api.Diagnostics{

@@ -23,6 +23,7 @@ func await(ctx context.Context, signal <-chan struct{}) error {
 	}
 }
 
+// Wait returns once a job has ended, or at once if history has it.
 func (srv *Server) Wait(ctx context.Context, req *api.WaitRequest) (*api.WaitResponse, error) {
 	l := leaderOf(ctx)
 	ctx, end := l.Bound(ctx)
@@ -46,6 +47,7 @@ func (srv *Server) Wait(ctx context.Context, req *api.WaitRequest) (*api.WaitRes
 	}
 }
 
+// Allocate submits an interactive job, or takes one up again, and holds its lease for as long as the stream lasts.
 func (srv *Server) Allocate(
 	ctx context.Context, req *api.AllocateRequest, stream *connect.ServerStream[api.AllocateResponse],
 ) error {
@@ -88,6 +90,7 @@ func (srv *Server) Allocate(
 	}
 }
 
+// WatchJobs streams each change to the jobs of a filter.
 func (srv *Server) WatchJobs(
 	ctx context.Context, req *api.WatchJobsRequest, stream *connect.ServerStream[api.JobList],
 ) error {

@@ -33,6 +33,7 @@ type runLister struct {
 	directory *account.Directory
 }
 
+// ListRuns serves sacct, from history and the queue together.
 func (srv *Server) ListRuns(
 	ctx context.Context, req *api.ListRunsRequest, stream *connect.ServerStream[api.ListRunsResponse],
 ) error {
@@ -99,6 +100,7 @@ func (l runLister) showRun(run *api.JobRun) *api.JobRun {
 	return run
 }
 
+// GetUsage serves sreport.
 func (srv *Server) GetUsage(ctx context.Context, req *api.GetUsageRequest) (*api.GetUsageResponse, error) {
 	if len(req.Tres) > maxUsageTres {
 		return nil, fault.Hintf(fault.BadRequest, "a report covers at most %d resources", maxUsageTres)
@@ -163,6 +165,7 @@ func (srv *Server) supplies(
 	return list, err
 }
 
+// ListOutages streams the times when nodes were out of service.
 func (srv *Server) ListOutages(
 	ctx context.Context, req *api.ListOutagesRequest, stream *connect.ServerStream[api.ListOutagesResponse],
 ) error {

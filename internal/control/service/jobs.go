@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 )
 
+// Submit queues batch jobs, or says how they would fare.
 func (srv *Server) Submit(ctx context.Context, req *api.SubmitRequest) (*api.SubmitResponse, error) {
 	if !req.TestOnly && hasKind(req, api.JobKind_INTERACTIVE) {
 		return nil, fault.Hintf(fault.BadRequest, "an interactive job needs Allocate")
@@ -41,6 +42,7 @@ func checkFilter(filter *api.JobFilter) error {
 // maxMessageBytes bounds the text of `scontrol notify`.
 const maxMessageBytes = 4096
 
+// Cancel cancels the jobs of a filter, and signals the steps that it names to end.
 func (srv *Server) Cancel(ctx context.Context, req *api.CancelRequest) (*api.JobResults, error) {
 	isStep := func(ref *api.JobRef) bool { return ref != nil && ref.Step != nil }
 	if !slices.ContainsFunc(req.Filter.GetJobs(), isStep) {
@@ -77,6 +79,7 @@ func cancelJobs(ctx context.Context, filter *api.JobFilter) (*api.JobResults, er
 	return leaderOf(ctx).Cancel(ctx, caller(ctx), &api.CancelRequest{Filter: filter})
 }
 
+// ControlJobs holds, releases, requeues, suspends or resumes jobs.
 func (srv *Server) ControlJobs(ctx context.Context, req *api.ControlJobsRequest) (*api.JobResults, error) {
 	if err := checkFilter(req.Filter); err != nil {
 		return nil, err
@@ -84,6 +87,7 @@ func (srv *Server) ControlJobs(ctx context.Context, req *api.ControlJobsRequest)
 	return leaderOf(ctx).Control(ctx, caller(ctx), req)
 }
 
+// UpdateJobs serves `scontrol update JobId=`.
 func (srv *Server) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (*api.JobResults, error) {
 	if err := checkFilter(req.Filter); err != nil {
 		return nil, err
@@ -91,6 +95,7 @@ func (srv *Server) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (
 	return leaderOf(ctx).Update(ctx, caller(ctx), req)
 }
 
+// SignalJobs sends a signal or a message to running jobs.
 func (srv *Server) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (*api.JobResults, error) {
 	if err := checkFilter(req.Filter); err != nil {
 		return nil, err
@@ -101,6 +106,7 @@ func (srv *Server) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (
 	return leaderOf(ctx).Signal(caller(ctx), req)
 }
 
+// Release ends an interactive job whose command has finished.
 func (srv *Server) Release(ctx context.Context, req *api.ReleaseRequest) (*api.ReleaseResponse, error) {
 	return &api.ReleaseResponse{}, leaderOf(ctx).Release(ctx, caller(ctx), req)
 }

@@ -15,6 +15,7 @@ import (
 // pageSize is small enough that a command decodes one page while the next is made.
 const pageSize = 512
 
+// ListJobs streams the queue in pages, as it stood at one moment.
 func (srv *Server) ListJobs(
 	ctx context.Context, req *api.ListJobsRequest, stream *connect.ServerStream[api.ListJobsResponse],
 ) error {
@@ -78,6 +79,7 @@ func (srv *Server) ListJobs(
 	return send()
 }
 
+// GetScript returns a batch job's script to its owner or an operator.
 func (srv *Server) GetScript(ctx context.Context, req *api.GetScriptRequest) (*api.GetScriptResponse, error) {
 	query, err := leader.NewQuery(&api.JobFilter{Jobs: []*api.JobRef{req.Job}})
 	if err != nil {

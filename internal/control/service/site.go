@@ -35,6 +35,7 @@ func (srv *Server) asRoot(ctx context.Context) (*storepb.SiteRecord, error) {
 	return site, err
 }
 
+// GetGrant signs what lets a job's owner call the job's keepers.
 func (srv *Server) GetGrant(ctx context.Context, req *api.GetGrantRequest) (*api.GetGrantResponse, error) {
 	if _, err := srv.record(); err != nil {
 		return nil, err
@@ -55,11 +56,13 @@ func (srv *Server) GetGrant(ctx context.Context, req *api.GetGrantRequest) (*api
 	}
 }
 
+// GetConfigSource says on which host, and from which file, the configuration was read.
 func (srv *Server) GetConfigSource(context.Context, *api.GetConfigSourceRequest) (*api.ConfigSource, error) {
 	site, err := srv.record()
 	return &api.ConfigSource{Host: site.GetSource().GetHost(), Path: site.GetSource().GetPath()}, err
 }
 
+// GetToken makes a token with which hosts can join.
 func (srv *Server) GetToken(ctx context.Context, req *api.GetTokenRequest) (*api.GetTokenResponse, error) {
 	site, err := srv.asRoot(ctx)
 	if err != nil {
@@ -77,6 +80,7 @@ func (srv *Server) GetToken(ctx context.Context, req *api.GetTokenRequest) (*api
 	return &api.GetTokenResponse{Token: auth.TokenText(site.Authority, token)}, nil
 }
 
+// GetSite lists the site's hosts.
 func (srv *Server) GetSite(context.Context, *api.GetSiteRequest) (*api.SiteStatus, error) {
 	if _, err := srv.record(); err != nil {
 		return nil, err
@@ -84,6 +88,7 @@ func (srv *Server) GetSite(context.Context, *api.GetSiteRequest) (*api.SiteStatu
 	return srv.members.Status(), nil
 }
 
+// Revoke puts a host out of the site.
 func (srv *Server) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.RevokeResponse, error) {
 	if _, err := srv.asRoot(ctx); err != nil {
 		return nil, err
@@ -91,6 +96,7 @@ func (srv *Server) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.Rev
 	return &api.RevokeResponse{}, srv.members.Revoke(ctx, req.Host)
 }
 
+// GetBackup streams the archive of `sluice backup`.
 func (srv *Server) GetBackup(ctx context.Context, _ *api.GetBackupRequest, stream *connect.ServerStream[api.BackupPart]) error {
 	if _, err := srv.asRoot(ctx); err != nil {
 		return err
@@ -106,10 +112,12 @@ func (w partWriter) Write(data []byte) (int, error) {
 	return len(data), w.stream.Send(&api.BackupPart{Data: data})
 }
 
+// GetUserToken serves `scontrol token`.
 func (srv *Server) GetUserToken(ctx context.Context, req *api.GetUserTokenRequest) (*api.GetUserTokenResponse, error) {
 	return srv.tokens.Issue(ctx, caller(ctx).Owner.User, req)
 }
 
+// GetEndpoint serves `sluice api`.
 func (srv *Server) GetEndpoint(context.Context, *api.GetEndpointRequest) (*api.Endpoint, error) {
 	return srv.tokens.Endpoint()
 }

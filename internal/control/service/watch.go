@@ -25,6 +25,7 @@ const (
 	maxLoadPeriods = 10_000
 )
 
+// WatchCluster sends an empty message whenever anything has changed, at most once in each watchPace.
 func (srv *Server) WatchCluster(
 	ctx context.Context, _ *api.WatchClusterRequest, stream *connect.ServerStream[api.ClusterChanged],
 ) error {
@@ -43,6 +44,7 @@ func (srv *Server) WatchCluster(
 	}
 }
 
+// GetJobCounts counts the jobs of a filter by partition.
 func (srv *Server) GetJobCounts(ctx context.Context, req *api.GetJobCountsRequest) (*api.GetJobCountsResponse, error) {
 	query, err := leader.NewQuery(req.Filter)
 	if err != nil {
@@ -66,6 +68,7 @@ func (srv *Server) GetJobCounts(ctx context.Context, req *api.GetJobCountsReques
 	return response, nil
 }
 
+// GetLoad returns how busy the cluster was in each of a row of periods.
 func (srv *Server) GetLoad(ctx context.Context, req *api.GetLoadRequest) (*api.GetLoadResponse, error) {
 	span := uint64(req.Periods) * uint64(req.PeriodSeconds)
 	if span == 0 || span > history.MaxLoadSpan || req.Periods > maxLoadPeriods {
