@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	schemaVersion = 1
+	schemaVersion = 1 + len(migrations)
 	applicationID = 0x536c6369
 	busyTimeout   = 10 * time.Second
 )
 
-// A run's family, task, id and run are its key, in the order of listings.
+// schema is format 1. A run's family, task, id and run are its key, in the order of listings.
 const schema = `
 CREATE TABLE progress (applied INTEGER NOT NULL, commits INTEGER NOT NULL);
 INSERT INTO progress VALUES (0, 0);
@@ -39,10 +39,21 @@ CREATE TABLE events (node TEXT, at INTEGER, log_index INTEGER, record BLOB, PRIM
 CREATE TABLE load (at INTEGER PRIMARY KEY, cpus INTEGER, gpus INTEGER);
 `
 
+// migrations lead from each format to the next. They only add, as a file may hold millions of rows.
+var migrations = [...]string{
+	// Format 2: a record may be a storepb.HistoryRow, whose large fields are parts.
+	`CREATE TABLE parts (hash BLOB PRIMARY KEY, uses INTEGER, data BLOB)`,
+}
+
+// errEnough ends a statement early, and is no failure.
+var errEnough = errors.New("no more rows are wanted")
+
 // database is a connection that keeps its prepared statements. One goroutine uses it at a time.
 type database struct {
 	*sqlite3.Conn
 	statements map[string]*sqlite3.Stmt
+	// version is the file's format. Only the writer knows it.
+	version int
 }
 
 // value is a statement's parameter.
@@ -71,7 +82,7 @@ func connect(path, setup string) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &database{conn, map[string]*sqlite3.Stmt{}}
+	db := &database{Conn: conn, statements: map[string]*sqlite3.Stmt{}}
 	if err = conn.BusyTimeout(busyTimeout); err == nil {
 		err = conn.Exec(setup)
 	}
@@ -118,13 +129,19 @@ func (db *database) each(sql string, row func(*sqlite3.Stmt) error, values ...va
 	if failure := s.Reset(); failure != nil {
 		return failure
 	}
+	if errors.Is(err, errEnough) {
+		return nil
+	}
 	return err
 }
 
 func (db *database) run(sql string, values ...value) error { return db.each(sql, nil, values...) }
 
 func (db *database) integer(sql string, values ...value) (n int64, err error) {
-	err = db.each(sql, func(s *sqlite3.Stmt) error { n = s.ColumnInt64(0); return nil }, values...)
+	err = db.each(sql, func(s *sqlite3.Stmt) error {
+		n = s.ColumnInt64(0)
+		return nil
+	}, values...)
 	return n, err
 }
 
@@ -142,25 +159,52 @@ func (db *database) transaction(body func() error) error {
 	return err
 }
 
+// change is a transaction that writes. It first migrates the file, which Open does not do, because a start that is refused
+// must leave every file as it was.
+func (db *database) change(body func() error) error {
+	err := db.transaction(func() error {
+		for version := db.version; version < schemaVersion; version++ {
+			if err := db.Exec(fmt.Sprintf("%s; PRAGMA user_version=%d", migrations[version-1], version+1)); err != nil {
+				return err
+			}
+		}
+		return body()
+	})
+	if err == nil {
+		db.version = schemaVersion
+	}
+	return err
+}
+
+func (db *database) create() error {
+	if err := db.EnableChecksums("main"); err != nil {
+		return err
+	}
+	if err := db.Exec("PRAGMA journal_mode=WAL"); err != nil {
+		return err
+	}
+	db.version = schemaVersion
+	return db.Exec(fmt.Sprintf("BEGIN; %s %s; PRAGMA application_id=%d; PRAGMA user_version=%d; COMMIT",
+		schema, strings.Join(migrations[:], ";"), applicationID, schemaVersion))
+}
+
 // prepare makes the tables of a new file, checks those of an old one, and returns the applied index.
 func (db *database) prepare() (uint64, error) {
-	var application, version, tables int64
-	if err := db.each("SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version", func(s *sqlite3.Stmt) error {
-		application, version, tables = s.ColumnInt64(0), s.ColumnInt64(1), s.ColumnInt64(2)
+	const describe = "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+	var application, tables int
+	if err := db.each(describe, func(s *sqlite3.Stmt) error {
+		application, db.version, tables = s.ColumnInt(0), s.ColumnInt(1), s.ColumnInt(2)
 		return nil
 	}); err != nil {
 		return 0, err
 	}
 	switch {
 	case tables == 0:
-		if err := db.EnableChecksums("main"); err != nil {
-			return 0, err
-		}
-		return 0, db.Exec(fmt.Sprintf("PRAGMA journal_mode=WAL; BEGIN; %s PRAGMA application_id=%d; PRAGMA user_version=%d; COMMIT", schema, applicationID, schemaVersion))
+		return 0, db.create()
 	case application != applicationID:
 		return 0, errors.New("it is some other program's database")
-	case version != schemaVersion:
-		return 0, fmt.Errorf("it has format %d, and this version of Sluice reads format %d", version, schemaVersion)
+	case db.version < 1 || db.version > schemaVersion:
+		return 0, fmt.Errorf("it has format %d, and this version of Sluice reads formats 1 to %d", db.version, schemaVersion)
 	}
 	// A copy that another program made may not be in WAL mode.
 	if err := db.Exec("PRAGMA journal_mode=WAL"); err != nil {

@@ -12,11 +12,14 @@ import (
 // MaxLoadSpan is how many seconds back Load can look.
 const MaxLoadSpan = day
 
-// load is by how many CPUs and GPUs the holdings of all jobs changed, at each second.
-// Every run gives back what it took, so the changes after a moment tell what was held then.
-type load map[int64]held
+// load is the change in allocated CPUs and GPUs at each second. Every run gives back what it took, so the changes after a
+// moment tell what was allocated then, and older ones can be deleted.
+type load map[int64]amount
 
-type held struct{ cpus, gpus int64 }
+type amount struct{ cpus, gpus int64 }
+
+func (a amount) plus(b amount) amount { return amount{a.cpus + b.cpus, a.gpus + b.gpus} }
+func (a amount) times(n int64) amount { return amount{a.cpus * n, a.gpus * n} }
 
 // add counts a run as spread does.
 func (l load) add(j *api.Job, now int64) {
@@ -25,10 +28,10 @@ func (l load) add(j *api.Job, now int64) {
 		return
 	}
 	tres := job.Held(j)
-	cpus, gpus := tres.Get(job.TresCPU), tres.Get(job.TresGPU)
+	allocated := amount{tres.Get(job.TresCPU), tres.Get(job.TresGPU)}
 	from, to := j.StartTime, j.StartTime+elapsed
-	l[from] = held{l[from].cpus + cpus, l[from].gpus + gpus}
-	l[to] = held{l[to].cpus - cpus, l[to].gpus - gpus}
+	l[from] = l[from].plus(allocated)
+	l[to] = l[to].plus(allocated.times(-1))
 }
 
 func (db *database) addLoad(l load) error {
@@ -46,47 +49,62 @@ func (db *database) addLoad(l load) error {
 	return db.run("DELETE FROM load WHERE at < ?", number(latest-MaxLoadSpan))
 }
 
-// Load totals what all jobs held in each of some equal periods, the last of which ends at live.Now.
+// loadSince returns the changes after a time that ended runs made, and all that live ones did up to live.Now.
+func (db *database) loadSince(from int64, live Live) (load, error) {
+	changes := load{}
+	err := db.transaction(func() error {
+		for _, j := range live.Jobs {
+			ended, err := db.has(j)
+			if err != nil {
+				return err
+			}
+			if !ended {
+				changes.add(j, live.Now)
+			}
+		}
+		return db.each("SELECT at, cpus, gpus FROM load WHERE at > ?", func(s *sqlite3.Stmt) error {
+			at := s.ColumnInt64(0)
+			changes[at] = changes[at].plus(amount{s.ColumnInt64(1), s.ColumnInt64(2)})
+			return nil
+		}, number(from))
+	})
+	return changes, err
+}
+
+// Load totals what was allocated to all jobs in each of some equal periods, the last of which ends at live.Now.
 func (s *Store) Load(ctx context.Context, q *api.GetLoadRequest, live Live) (*api.GetLoadResponse, error) {
 	periods, width := int64(q.Periods), int64(q.PeriodSeconds)
 	from := live.Now - periods*width
-	r := &api.GetLoadResponse{Start: from, IdleUntil: live.Now, CpuSeconds: make([]int64, periods+1), GpuSeconds: make([]int64, periods+1)}
-	within := make([]held, periods+1)
-	note := func(at int64, change held) {
-		if at = min(at, live.Now); at > from {
-			i, part := (at-from)/width, (at-from)%width
-			within[i] = held{within[i].cpus + change.cpus, within[i].gpus + change.gpus}
-			r.CpuSeconds[i], r.GpuSeconds[i] = r.CpuSeconds[i]-part*change.cpus, r.GpuSeconds[i]-part*change.gpus
+	var changes load
+	if err := s.read(ctx, func(db *database) (err error) {
+		changes, err = db.loadSince(from, live)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	r := &api.GetLoadResponse{Start: from, IdleUntil: live.Now}
+	// For each period, net sums its changes, and early weighs each by the seconds of the period before it.
+	// One more period takes the changes at live.Now.
+	net, early := make([]amount, periods+1), make([]amount, periods+1)
+	for at, change := range changes {
+		at = min(at, live.Now)
+		if at > from {
+			period, offset := (at-from)/width, (at-from)%width
+			net[period] = net[period].plus(change)
+			early[period] = early[period].plus(change.times(offset))
 			r.IdleUntil = min(r.IdleUntil, at)
 		}
 	}
-	running := load{}
-	err := s.read(ctx, func(db *database) error {
-		return db.transaction(func() error {
-			for _, j := range live.Jobs {
-				if ended, err := db.has(j); err != nil {
-					return err
-				} else if !ended {
-					running.add(j, live.Now)
-				}
-			}
-			return db.each("SELECT at, cpus, gpus FROM load WHERE at > ?", func(s *sqlite3.Stmt) error {
-				note(s.ColumnInt64(0), held{s.ColumnInt64(1), s.ColumnInt64(2)})
-				return nil
-			}, number(from))
-		})
-	})
-	for at, change := range running {
-		note(at, change)
+	// Walk back from the end, where every run has given back what it took. level is what was allocated as a period ended.
+	r.CpuSeconds, r.GpuSeconds = make([]int64, periods), make([]int64, periods)
+	level := net[periods].times(-1)
+	for period := periods - 1; period >= 0; period-- {
+		seconds := level.times(width).plus(early[period].times(-1))
+		r.CpuSeconds[period], r.GpuSeconds[period] = seconds.cpus, seconds.gpus
+		level = level.plus(net[period].times(-1))
 	}
-	var level held
-	for i := periods; i >= 0; i-- {
-		r.CpuSeconds[i], r.GpuSeconds[i] = r.CpuSeconds[i]+width*level.cpus, r.GpuSeconds[i]+width*level.gpus
-		level = held{level.cpus - within[i].cpus, level.gpus - within[i].gpus}
-	}
-	if level != (held{}) {
+	if level != (amount{}) {
 		r.IdleUntil = from
 	}
-	r.CpuSeconds, r.GpuSeconds = r.CpuSeconds[:periods], r.GpuSeconds[:periods]
-	return r, err
+	return r, nil
 }

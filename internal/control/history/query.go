@@ -21,7 +21,9 @@ CREATE TEMP TABLE hits (family INTEGER, task INTEGER, id INTEGER, run INTEGER, s
 	PRIMARY KEY (family, task, id, run)) WITHOUT ROWID`
 
 const (
-	pageRows = 512
+	// A page ends at whichever of these comes first.
+	pageRows  = 512
+	pageBytes = 4 << 20
 	// A statement that notes runs, with the window as its first two parameters.
 	noteHits = "INSERT OR IGNORE INTO hits SELECT family, task, id, run, seq FROM runs "
 	inWindow = " WHERE ended >= ? AND submitted <= ?"
@@ -38,7 +40,10 @@ type Live struct {
 
 // listing is one query on its way.
 type listing struct {
-	*database
+	db   *database
+	rows rowReader
+	// queued holds the ended runs that could not be written yet.
+	queued  map[key]Run
 	query   *api.ListRunsRequest
 	matcher *job.Matcher
 	end     int64
@@ -48,7 +53,8 @@ type listing struct {
 	last *api.Job
 }
 
-// Runs yields the runs that a query selects, ended and live, in order of job, task and run.
+// Runs yields the runs that a query selects, ended and live, in order of job, task and run. They may share their messages,
+// so yield must not change those. It answers also while history cannot be written.
 func (s *Store) Runs(ctx context.Context, q *api.ListRunsRequest, live Live, yield func(*api.JobRun) error) error {
 	filter := cmp.Or(proto.CloneOf(q.Filter), &api.JobFilter{})
 	filter.States = nil // the listing tests those, over the window
@@ -56,34 +62,59 @@ func (s *Store) Runs(ctx context.Context, q *api.ListRunsRequest, live Live, yie
 	if err != nil {
 		return err
 	}
-	l := &listing{query: q, matcher: matcher, end: cmp.Or(q.End, math.MaxInt64), steps: map[uint32][]*api.Step{}, yield: yield}
-	for _, step := range live.Steps {
-		l.steps[step.JobId] = append(l.steps[step.JobId], step)
+	unwritten, err := s.unwritten()
+	if err != nil {
+		return err
 	}
-	var jobs []*api.Job
-	for _, j := range live.Jobs {
-		if !job.Ended(j) && l.selects(j) {
-			jobs = append(jobs, j)
-		}
-	}
-	slices.SortFunc(jobs, func(a, b *api.Job) int { return keyOf(a).compare(keyOf(b)) })
-	return s.read(ctx, func(db *database) error {
-		l.database = db
+	l := &listing{query: q, matcher: matcher, end: cmp.Or(q.End, math.MaxInt64), yield: yield}
+	inMemory := l.gather(unwritten, live)
+	return s.readFile(ctx, func(db *database) error {
+		l.db, l.rows.db = db, db
 		if err := db.transaction(l.noteHits); err != nil {
 			return err
 		}
-		if err := l.merge(jobs); err != nil {
+		if err := l.merge(inMemory); err != nil {
 			return err
 		}
 		return db.run("DELETE FROM hits")
 	})
 }
 
-// Family returns the last run of a job, or of each task if id names an array.
+// gather notes what is not in the file, and returns the selected runs among that, in order. What has ended hides its live record.
+func (l *listing) gather(unwritten []entry, live Live) (jobs []*api.Job) {
+	l.queued, l.steps = map[key]Run{}, map[uint32][]*api.Step{}
+	for _, e := range unwritten {
+		if e.step != nil {
+			l.steps[e.step.JobId] = append(l.steps[e.step.JobId], e.step)
+		} else if e.Job != nil {
+			l.queued[keyOf(e.Job)] = e.Run
+		}
+	}
+	for _, step := range live.Steps {
+		l.steps[step.JobId] = append(l.steps[step.JobId], step)
+	}
+	for _, run := range l.queued {
+		if l.selects(run.Job) {
+			jobs = append(jobs, run.Job)
+		}
+	}
+	for _, j := range live.Jobs {
+		if _, ended := l.queued[keyOf(j)]; !ended && !job.Ended(j) && l.selects(j) {
+			jobs = append(jobs, j)
+		}
+	}
+	slices.SortFunc(jobs, func(a, b *api.Job) int { return keyOf(a).compare(keyOf(b)) })
+	return jobs
+}
+
+// Family returns how the last run of a job ended, or of each task if id names an array.
+// As there may be a million, the records hold neither the request nor the allocation.
 func (s *Store) Family(id uint32) (jobs []*api.Job, err error) {
 	q := &api.ListRunsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: id}}}}
 	err = s.Runs(context.Background(), q, Live{}, func(run *api.JobRun) error {
-		jobs = append(jobs, run.Job)
+		j := job.Copy(run.Job)
+		j.Resources, j.Queueing, j.Program, j.Dependency, j.Allocation = nil, nil, nil, nil, nil
+		jobs = append(jobs, j)
 		return nil
 	})
 	return jobs, err
@@ -92,53 +123,79 @@ func (s *Store) Family(id uint32) (jobs []*api.Job, err error) {
 func (l *listing) noteHits() (err error) {
 	note := func(sql string, values ...value) {
 		if err == nil {
-			err = l.run(noteHits+sql, append([]value{number(l.query.Start), number(l.end)}, values...)...)
+			err = l.db.run(noteHits+sql, append([]value{number(l.query.Start), number(l.end)}, values...)...)
 		}
 	}
-	const ofFamily = "INDEXED BY runs_by_key" + inWindow + " AND family = ? AND task BETWEEN ? AND ?"
 	refs, uids := l.query.Filter.GetJobs(), l.query.Filter.GetUids()
-	for _, ref := range refs {
-		if len(ref.Tasks) == 0 {
-			note(ofFamily, number(ref.Id), number(0), number(math.MaxInt32))
-			note("INDEXED BY runs_by_id"+inWindow+" AND id = ? AND id != family", number(ref.Id))
-			continue
+	switch {
+	case len(refs) > 0:
+		for _, s := range spansOf(refs) {
+			note("INDEXED BY runs_by_key"+inWindow+" AND family = ? AND task BETWEEN ? AND ?",
+				number(s.id), number(s.first), number(s.last))
+			if s.first == 0 && s.last == lastTask {
+				note("INDEXED BY runs_by_id"+inWindow+" AND id = ? AND id != family", number(s.id))
+			}
 		}
-		for _, r := range ref.Tasks {
-			note(ofFamily, number(ref.Id), number(r.First), number(r.Last))
+	case len(uids) > 0:
+		for _, uid := range slices.Compact(slices.Sorted(slices.Values(uids))) {
+			note("INDEXED BY runs_by_user"+inWindow+" AND uid = ?", number(uid))
 		}
-		note(ofFamily, number(ref.Id), number(manyTasks), number(math.MaxInt32))
-	}
-	if len(refs) > 0 {
-		return err
-	}
-	for _, uid := range uids {
-		note("INDEXED BY runs_by_user"+inWindow+" AND uid = ?", number(uid))
-	}
-	if len(uids) == 0 {
+	default:
 		note("INDEXED BY runs_by_end" + inWindow)
 	}
 	return err
 }
 
-// merge offers the noted runs and the live ones in order. A run that is both has ended.
-func (l *listing) merge(live []*api.Job) error {
+// span is a range of the keys of a job's tasks.
+type span struct{ id, first, last uint32 }
+
+const lastTask = math.MaxInt32
+
+// spansOf returns ranges that hold all the named tasks and do not overlap, so that a filter which names a large array many
+// times reads it once.
+func spansOf(refs []*api.JobRef) (merged []span) {
+	var spans []span
+	for _, ref := range refs {
+		if len(ref.Tasks) == 0 {
+			spans = append(spans, span{ref.Id, 0, lastTask})
+			continue
+		}
+		for _, r := range ref.Tasks {
+			spans = append(spans, span{ref.Id, r.First, r.Last})
+		}
+		spans = append(spans, span{ref.Id, manyTasks, lastTask})
+	}
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.first, b.first)) })
+	for _, s := range spans {
+		if n := len(merged); n > 0 && merged[n-1].id == s.id && s.first <= merged[n-1].last {
+			merged[n-1].last = max(merged[n-1].last, s.last)
+		} else {
+			merged = append(merged, s)
+		}
+	}
+	return merged
+}
+
+// merge offers the noted runs and those in memory, in order. For a run that is in both, the file's record counts.
+func (l *listing) merge(inMemory []*api.Job) error {
 	for after := (key{}); ; {
 		page, err := l.page(after)
 		if err != nil {
 			return err
 		}
 		if len(page) == 0 {
-			return l.offer(append(live, nil)...)
+			return l.offer(append(inMemory, nil)...)
 		}
 		for _, j := range page {
 			after = keyOf(j)
-			n, both := slices.BinarySearchFunc(live, after, func(j *api.Job, k key) int { return keyOf(j).compare(k) })
-			if err := l.offer(live[:n]...); err != nil {
+			n, both := slices.BinarySearchFunc(inMemory, after, func(j *api.Job, k key) int { return keyOf(j).compare(k) })
+			if err := l.offer(inMemory[:n]...); err != nil {
 				return err
 			}
-			if live = live[n:]; both {
-				live = live[1:]
+			if both {
+				n++
 			}
+			inMemory = inMemory[n:]
 			if !l.selects(j) {
 				continue
 			}
@@ -150,14 +207,21 @@ func (l *listing) merge(live []*api.Job) error {
 }
 
 func (l *listing) page(after key) (jobs []*api.Job, err error) {
-	err = l.each(`SELECT record FROM hits h CROSS JOIN runs USING (seq) WHERE (h.family, h.task, h.id, h.run) > (?, ?, ?, ?)
-		ORDER BY h.family, h.task, h.id, h.run LIMIT ?`, func(s *sqlite3.Stmt) error {
-		jobs = append(jobs, &api.Job{})
-		return jobs[len(jobs)-1].UnmarshalVT(s.ColumnRawBlob(0))
+	const sql = `SELECT record FROM hits h CROSS JOIN runs USING (seq) WHERE (h.family, h.task, h.id, h.run) > (?, ?, ?, ?)
+		ORDER BY h.family, h.task, h.id, h.run LIMIT ?`
+	full := l.rows.read + pageBytes
+	err = l.db.each(sql, func(s *sqlite3.Stmt) error {
+		if l.rows.read > full {
+			return errEnough
+		}
+		j, err := l.rows.job(s.ColumnRawBlob(0))
+		jobs = append(jobs, j)
+		return err
 	}, append(after.values(), number(pageRows))...)
 	return jobs, err
 }
 
+// selects applies the filter. As in sacct, a state matches if the run was in it at any time in the window.
 func (l *listing) selects(j *api.Job) bool {
 	start, states := l.query.Start, l.query.Filter.GetStates()
 	started, ended := int64(math.MaxInt64), int64(math.MaxInt64)
@@ -165,7 +229,8 @@ func (l *listing) selects(j *api.Job) bool {
 		if !job.Active(j) {
 			ended = j.EndTime
 		}
-		if started = ended; j.Allocation != nil {
+		started = ended
+		if j.Allocation != nil {
 			started = j.StartTime
 		}
 	}
@@ -180,15 +245,23 @@ func (l *listing) selects(j *api.Job) bool {
 		}
 		return j.State == state && ended <= l.end
 	}
-	return ended >= start && j.SubmitTime <= l.end && (len(states) == 0 || slices.ContainsFunc(states, wasIn)) && l.matcher.Matches(j)
+	overlaps := ended >= start && j.SubmitTime <= l.end
+	return overlaps && (len(states) == 0 || slices.ContainsFunc(states, wasIn)) && l.matcher.Matches(j)
 }
 
 // offer takes the next runs; nil is the end.
 func (l *listing) offer(jobs ...*api.Job) error {
 	for _, j := range jobs {
 		last := l.last
-		if l.last = j; last == nil || !l.query.Duplicates && j != nil && j.Id == last.Id && j.Run > last.Run {
+		l.last = j
+		if last == nil {
 			continue
+		}
+		if superseded := j != nil && j.Id == last.Id && j.Run > last.Run; superseded && !l.query.Duplicates {
+			continue
+		}
+		if queued, ok := l.queued[keyOf(last)]; ok {
+			last = queued.whole()
 		}
 		run := &api.JobRun{Job: l.matcher.Narrow(last)}
 		if err := l.addSteps(run); err != nil {
@@ -209,10 +282,14 @@ func (l *listing) addSteps(run *api.JobRun) error {
 	if !l.query.Steps || j.Allocation == nil {
 		return nil
 	}
-	err := l.each("SELECT record FROM steps WHERE id = ? AND run = ?", func(s *sqlite3.Stmt) error {
-		run.Steps = append(run.Steps, &api.Step{})
-		return run.Steps[len(run.Steps)-1].UnmarshalVT(s.ColumnRawBlob(0))
+	err := l.db.each("SELECT record FROM steps WHERE id = ? AND run = ?", func(s *sqlite3.Stmt) error {
+		step, err := l.rows.step(s.ColumnRawBlob(0))
+		run.Steps = append(run.Steps, step)
+		return err
 	}, number(j.Id), number(j.Run))
+	if err != nil {
+		return err
+	}
 	for _, step := range l.steps[j.Id] {
 		if step.Run == j.Run {
 			run.Steps = append(run.Steps, step)
@@ -226,14 +303,16 @@ func (l *listing) addSteps(run *api.JobRun) error {
 		return cmp.Compare(a.Id, b.Id)
 	})
 	run.Steps = slices.CompactFunc(run.Steps, func(a, b *api.Step) bool { return a.Id == b.Id })
-	return err
+	return nil
 }
 
 func (l *listing) addScript(run *api.JobRun, k key) error {
 	if !l.query.Scripts {
 		return nil
 	}
-	return l.each("SELECT text FROM runs JOIN scripts ON hash = script WHERE (family, task, id, run) = (?, ?, ?, ?)", func(s *sqlite3.Stmt) error {
+	run.Script = l.queued[k].Script
+	const sql = "SELECT text FROM runs JOIN scripts ON hash = script WHERE (family, task, id, run) = (?, ?, ?, ?)"
+	return l.db.each(sql, func(s *sqlite3.Stmt) error {
 		run.Script = s.ColumnBlob(0, nil)
 		return nil
 	}, k.values()...)

@@ -73,11 +73,14 @@ func (s *Store) Usage(ctx context.Context, q *api.GetUsageRequest, live Live) (t
 	return totals, err
 }
 
+// sumEnded reads the daily totals for whole days, and the hourly ones for the two ends.
 func (db *database) sumEnded(sums map[consumer]int64, tres string, from, to int64) error {
 	firstDay := min(to, (from+day-1)/day*day)
 	lastDay := max(firstDay, to/day*day)
-	for _, span := range [...]struct{ period, from, to int64 }{{Hour, from, firstDay}, {day, firstDay, lastDay}, {Hour, lastDay, to}} {
-		if err := db.each("SELECT account, user, seconds FROM usage WHERE period = ? AND tres = ? AND start >= ? AND start < ?", func(s *sqlite3.Stmt) error {
+	const sql = "SELECT account, user, seconds FROM usage WHERE period = ? AND tres = ? AND start >= ? AND start < ?"
+	type periods struct{ period, from, to int64 }
+	for _, span := range []periods{{Hour, from, firstDay}, {day, firstDay, lastDay}, {Hour, lastDay, to}} {
+		if err := db.each(sql, func(s *sqlite3.Stmt) error {
 			sums[consumer{tres, s.ColumnText(0), s.ColumnText(1)}] += s.ColumnInt64(2)
 			return nil
 		}, number(span.period), text(tres), number(span.from), number(span.to)); err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // manyTasks is added to the first task of a record that stands for several, which are listed last.
@@ -31,26 +32,37 @@ func (k key) values() []value {
 	return []value{number(k.family), number(k.task), number(k.id), number(k.run)}
 }
 
-func (db *database) commit(entries []entry, applied uint64, durable bool) (err error) {
-	if durable {
-		if err := db.Exec("PRAGMA synchronous=FULL"); err != nil {
+// commitSome writes the first entries, up to a number of bytes, in one transaction, and returns how many. If that is all
+// of them, the file is complete up to the index applied.
+func (db *database) commitSome(entries []entry, applied uint64, bytes int64) (written int, err error) {
+	err = db.change(func() (err error) {
+		if written, err = db.insert(entries[:min(len(entries), transactionRows)], bytes); err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, db.Exec("PRAGMA synchronous=NORMAL")) }()
+		if written < len(entries) {
+			applied = entries[written-1].index
+		}
+		return db.run("UPDATE progress SET applied = ?", number(applied))
+	})
+	return written, err
+}
+
+// sync records the applied index in a commit that waits for the disk, and so takes all earlier commits with it.
+func (db *database) sync(applied uint64) error {
+	if err := db.Exec("PRAGMA synchronous=FULL"); err != nil {
+		return err
 	}
-	return db.transaction(func() error {
-		if err := db.insert(entries); err != nil {
-			return err
-		}
+	err := db.change(func() error {
 		// Counting commits changes a page every time, without which nothing would be synced.
 		return db.run("UPDATE progress SET applied = ?, commits = commits + 1", number(applied))
 	})
+	return errors.Join(err, db.Exec("PRAGMA synchronous=NORMAL"))
 }
 
 // batch gathers what many runs have in common, so that it is written once.
 type batch struct {
-	*database
-	record  []byte
+	db      *database
+	rows    *rowWriter
 	scripts map[*byte]*script
 	usage   map[bucket]int64
 	load    load
@@ -58,68 +70,77 @@ type batch struct {
 
 type script struct {
 	text     []byte
-	hash     [sha256.Size]byte
+	hash     hash
 	lastUsed int64
 }
 
-func (db *database) insert(entries []entry) error {
-	b := batch{database: db, scripts: map[*byte]*script{}, usage: map[bucket]int64{}, load: load{}}
-	for _, e := range entries {
-		insert := b.insertRun
-		if e.step != nil {
-			insert = b.insertStep
-		} else if e.event != nil {
-			insert = b.insertEvent
+// insert stops after the entry with which it passes a number of bytes, and returns how many it took.
+func (db *database) insert(entries []entry, bytes int64) (taken int, err error) {
+	b := batch{db: db, rows: newRowWriter(db), scripts: map[*byte]*script{}, usage: map[bucket]int64{}, load: load{}}
+	for ; taken < len(entries) && b.rows.encoded <= bytes; taken++ {
+		switch e := entries[taken]; {
+		case e.step != nil:
+			err = b.insertStep(e)
+		case e.event != nil:
+			err = b.insertEvent(e)
+		default:
+			err = b.insertRun(e)
 		}
-		if err := insert(e); err != nil {
-			return err
-		}
-	}
-	for _, s := range b.scripts {
-		if err := db.run(`INSERT INTO scripts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET last_used = ?2 WHERE last_used < ?2`,
-			blob(s.hash[:]), number(s.lastUsed), blob(s.text)); err != nil {
-			return err
+		if err != nil {
+			return 0, err
 		}
 	}
-	if err := db.addLoad(b.load); err != nil {
-		return err
-	}
-	return db.addUsage(b.usage)
+	return taken, b.finish()
 }
 
-func (b *batch) encode(m api.Message) (err error) {
-	b.record, err = api.Append(b.record[:0], m)
-	return err
+func (b *batch) finish() error {
+	const addScript = "INSERT INTO scripts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET last_used = ?2 WHERE last_used < ?2"
+	for _, s := range b.scripts {
+		if err := b.db.run(addScript, blob(s.hash[:]), number(s.lastUsed), blob(s.text)); err != nil {
+			return err
+		}
+	}
+	if err := b.db.addUses(b.rows.uses); err != nil {
+		return err
+	}
+	if err := b.db.addLoad(b.load); err != nil {
+		return err
+	}
+	return b.db.addUsage(b.usage)
 }
 
 func (b *batch) insertStep(e entry) error {
-	if err := b.encode(e.step); err != nil {
+	row := &storepb.HistoryRow{Step: e.step}
+	if err := b.rows.encode(row); err != nil {
 		return err
 	}
-	return b.run("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)",
-		number(e.step.JobId), number(e.step.Run), number(e.step.Id), number(e.index), blob(b.record))
+	err := b.db.run("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)",
+		number(e.step.JobId), number(e.step.Run), number(e.step.Id), number(e.index), blob(b.rows.record))
+	if err == nil && b.db.Changes() > 0 {
+		b.rows.use(row)
+	}
+	return err
 }
 
 func (b *batch) insertRun(e entry) error {
-	j, k := e.Job, keyOf(e.Job)
-	if e.Whole != nil {
-		j = e.Whole(j)
-	}
-	if err := b.encode(j); err != nil {
+	j, k := e.whole(), keyOf(e.Job)
+	row := &storepb.HistoryRow{Job: j}
+	if err := b.rows.encode(row); err != nil {
 		return err
 	}
-	err := b.run("INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+	err := b.db.run("INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
 		number(k.family), number(k.task), number(k.id), number(k.run), number(j.Owner.GetUid()),
-		number(j.SubmitTime), number(j.EndTime), number(e.index), blob(b.keep(e.Script, j.EndTime)), blob(b.record))
-	if err == nil && b.Changes() > 0 {
+		number(j.SubmitTime), number(j.EndTime), number(e.index), blob(b.keepScript(e.Script, j.EndTime)), blob(b.rows.record))
+	if err == nil && b.db.Changes() > 0 {
+		b.rows.use(row)
 		spread(j, b.usage)
 		b.load.add(j, j.EndTime)
 	}
 	return err
 }
 
-// keep returns a script's hash. An array's tasks share one slice, which is hashed once.
-func (b *batch) keep(text []byte, now int64) []byte {
+// keepScript returns a script's hash. An array's tasks share one slice, which is hashed once.
+func (b *batch) keepScript(text []byte, now int64) []byte {
 	if len(text) == 0 {
 		return nil
 	}
@@ -127,6 +148,7 @@ func (b *batch) keep(text []byte, now int64) []byte {
 	if s == nil {
 		s = &script{text: text, hash: sha256.Sum256(text)}
 		b.scripts[&text[0]] = s
+		b.rows.encoded += int64(len(text))
 	}
 	s.lastUsed = max(s.lastUsed, now)
 	return s.hash[:]

@@ -56,7 +56,7 @@ func (l *Leader) Submit(ctx context.Context, by Actor, req *api.SubmitRequest) (
 		response.Forecasts, response.Notes, err = l.trial(cmd)
 		return response, err
 	}
-	if err := checkSpace(l.replica.Dir(), records); err != nil && !repeated {
+	if err := l.replica.CheckRoom(records); err != nil && !repeated {
 		return nil, err
 	}
 	result, err := l.commit(ctx, by, cmd)

@@ -4,37 +4,12 @@ import (
 	"cmp"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
-
-// Submissions stop while the disk has less than this free, or a quarter of a small disk. The rest is for the
-// ends of jobs and for a snapshot, as the log cannot go on after a failed write.
-const (
-	freeSpaceFloor  = 256 << 20
-	freeSpacePerJob = 2 << 10
-)
-
-func checkSpace(dir string, records int) error {
-	var disk unix.Statfs_t
-	if err := unix.Statfs(dir, &disk); err != nil {
-		return err
-	}
-	free := int64(disk.Bavail) * disk.Bsize
-	floor := min(freeSpaceFloor, int64(disk.Blocks)*disk.Bsize/4) + int64(freeSpacePerJob*records)
-	if free < floor {
-		return fault.Hintf(fault.DiskFull,
-			"the controller's disk has %d MiB free, and takes no jobs below %d MiB; make room in %s",
-			free>>20, floor>>20, dir)
-	}
-	return nil
-}
 
 // outcomes looks up the ended jobs that dependencies name, since the state may have forgotten them.
 func (l *Leader) outcomes(specs ...*api.JobSpec) (outcomes []*storepb.Outcome, err error) {

@@ -40,9 +40,11 @@ type Observer func(*state.State, *storepb.Command, *state.Effects)
 
 // Replica is one copy of the cluster's state, with the log that makes it and the history that it leaves.
 type Replica struct {
-	options Options
-	journal *journal.Journal[*storepb.Result]
-	history *history.Store
+	options    Options
+	journal    *journal.Journal[*storepb.Result]
+	history    *history.Store
+	closed     <-chan struct{}
+	markClosed context.CancelFunc
 
 	// mu, the state's lock, guards the rest.
 	mu       sync.Mutex
@@ -72,11 +74,17 @@ func Open(options Options) (*Replica, error) {
 	if r.journal, err = journal.Open(options.Journal, m); err != nil {
 		return nil, errors.Join(err, r.history.Abandon())
 	}
+	open, markClosed := context.WithCancel(context.Background())
+	r.closed, r.markClosed = open.Done(), markClosed
+	go r.stopForReplay()
 	return r, nil
 }
 
 // Close closes the log and the history.
-func (r *Replica) Close() error { return errors.Join(r.journal.Close(), r.history.Close()) }
+func (r *Replica) Close() error {
+	r.markClosed()
+	return errors.Join(r.journal.Close(), r.history.Close())
+}
 
 // Journal is the log, for its members and its leadership. Entries go through Propose.
 func (r *Replica) Journal() *journal.Journal[*storepb.Result] { return r.journal }
