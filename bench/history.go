@@ -45,9 +45,16 @@ func measureYear(dir, bin, file string) (err error) {
 	}
 	config := filepath.Join(dir, "year.conf")
 	s, linked := sluice(dir, bin, config), filepath.Join(dir, "home", "controller", "history.db")
-	if err := errors.Join(os.WriteFile(config, []byte(yearCluster), 0o644), s.start(),
-		s.down(), os.Remove(linked), os.Symlink(file, linked), s.up()); err != nil {
-		return err
+	for _, step := range []func() error{
+		func() error { return os.WriteFile(config, []byte(yearCluster), 0o644) },
+		s.start, s.down,
+		func() error { return os.Remove(linked) },
+		func() error { return os.Symlink(file, linked) },
+		s.up,
+	} {
+		if err := step(); err != nil {
+			return err
+		}
 	}
 	defer func() { err = errors.Join(err, s.err, s.down()) }()
 	fmt.Println("| Measure | Figure |\n|---|---:|")

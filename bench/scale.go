@@ -40,7 +40,11 @@ func measureScale(dir, bin string, only *regexp.Regexp) error {
 			return err
 		}
 		scenario.run(s)
-		if err := errors.Join(s.clear(), os.RemoveAll(s.dir)); err != nil {
+		err := s.clear()
+		if err == nil { // else a cluster may still run there, and its logs say why
+			err = os.RemoveAll(s.dir)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", scenario.name, err)
 		}
 	}

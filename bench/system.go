@@ -78,7 +78,13 @@ func slurm(top string, lean bool) *system {
 		if lean {
 			text, args = append(text, leanSettings...), append(args, "--no-accounting")
 		}
-		if err := errors.Join(err, os.WriteFile(config, text, 0o644), reference(args...)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(config, text, 0o644); err != nil {
+			return err
+		}
+		if err := reference(args...); err != nil {
 			return err
 		}
 		return s.unwrap()

@@ -200,7 +200,18 @@ func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
 	}
 	keeper := &agent.Keeper{Home: h}
 	settings, err := h.Settings()
-	stop := func() error { return errors.Join(keeper.Stop(), h.SetDown(true), os.RemoveAll(h.RunDir)) }
+	// A keeper that will not stop must keep its socket, or it could not be found again.
+	stop := func(markDown bool) error {
+		if err := keeper.Stop(); err != nil {
+			return err
+		}
+		if markDown {
+			if err := h.SetDown(true); err != nil {
+				return err
+			}
+		}
+		return os.RemoveAll(h.RunDir)
+	}
 	kept := keeper.Pid() != 0
 	switch {
 	case err != nil:
@@ -208,13 +219,13 @@ func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
 	case settings == nil && kept && !cancel:
 		return false, fault.Hintf("the state folder is gone, but its keeper may still run jobs", "add --cancel to end them")
 	case settings == nil:
-		return true, errors.Join(keeper.Stop(), os.RemoveAll(h.RunDir))
+		return true, stop(false)
 	case settings.Site && kept && !cancel:
 		return false, fault.Hintf("this host's keeper runs but its agent does not", "start the agent first, or add --cancel to end any jobs here")
 	case !kept, settings.Site:
 		if lock, err := h.LockState(); err == nil {
 			defer lock.Close()
-			return true, stop()
+			return true, stop(true)
 		} else if settings.Site {
 			return false, err
 		}
@@ -225,7 +236,7 @@ func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
 	if !cancel {
 		return false, fault.From(err).Hintf("the keeper may still run jobs; add --cancel to end them")
 	}
-	return true, stop()
+	return true, stop(true)
 }
 
 // Daemon is the process of a personal or emulated cluster. Other commands start it.

@@ -3,7 +3,6 @@ package web
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"html"
 	"io"
@@ -112,7 +111,10 @@ func openBrowser(c *cli.Call, link string) (tidy func()) {
 	fmt.Fprintf(file, `<!doctype html><meta http-equiv="refresh" content="0;url=%s">`, html.EscapeString(link))
 	opener := exec.Command("xdg-open", file.Name())
 	opener.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is not for the browser
-	if err := errors.Join(file.Close(), opener.Start()); err != nil {
+	if err = file.Close(); err == nil {
+		err = opener.Start()
+	}
+	if err != nil {
 		c.Notef("open the link yourself: %v", err)
 	} else {
 		go opener.Wait() //nolint:errcheck // the link is printed too

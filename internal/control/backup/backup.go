@@ -72,7 +72,14 @@ func Write(ctx context.Context, r *replica.Replica, to io.Writer) error {
 	add(backupState, export.Size, export)
 	add(replica.HistoryFile, size, past)
 	add(backupSum, sha256.Size, bytes.NewReader(sum.Sum(nil)))
-	return errors.Join(err, archive.Close(), out.Flush())
+	// An archive that lacks a file must not be given the ending of a whole one.
+	if err != nil {
+		return err
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return out.Flush()
 }
 
 func summed(sum hash.Hash, name string, data io.Reader) io.Reader {

@@ -89,7 +89,10 @@ func newKey(path string) (ed25519.PublicKey, error) {
 
 // Store keeps the credentials that were issued for Key.
 func Store(h home.Home, credentials *hostpb.Credentials) error {
-	return errors.Join(storeCertificate(h, credentials), storeRoster(h, credentials.Roster))
+	if err := storeCertificate(h, credentials); err != nil {
+		return err
+	}
+	return storeRoster(h, credentials.Roster)
 }
 
 func storeCertificate(h home.Home, credentials *hostpb.Credentials) error {

@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -58,7 +57,10 @@ func (r Runs) note(run *hostpb.Run) error {
 	}
 	_ = os.Remove(stale)
 	draft := filepath.Join(r.Home.RunsDir(), "draft")
-	return errors.Join(os.WriteFile(draft, run.Grant, 0o600), os.Rename(draft, path))
+	if err := os.WriteFile(draft, run.Grant, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
 }
 
 func (r Runs) forget(id uint32) {

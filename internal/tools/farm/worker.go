@@ -177,8 +177,11 @@ func (w *worker) serve(slot int) (err error) {
 			return fmt.Errorf("starting line %d: %w", t.Line, err)
 		}
 		if size, _ := output.Seek(0, io.SeekEnd); size > 0 {
-			err = errors.Join(output.Close(), os.Rename(w.scratch(slot), w.record.Output(t.Line)))
-			output = nil
+			// On a network disk, a failed write may show only at the close.
+			err, output = output.Close(), nil
+			if err == nil {
+				err = os.Rename(w.scratch(slot), w.record.Output(t.Line))
+			}
 		} else if t.Stale {
 			os.Remove(w.record.Output(t.Line))
 		}
