@@ -1885,7 +1885,9 @@ func (x *ChangeResponse) GetNotes() []string {
 }
 
 type ReconfigureRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// On a personal or emulated cluster: do nothing if the files say what they did, so that changes made by scontrol stay.
+	IfChanged     bool `protobuf:"varint,1,opt,name=if_changed,json=ifChanged" json:"if_changed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1918,6 +1920,13 @@ func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ReconfigureRequest.ProtoReflect.Descriptor instead.
 func (*ReconfigureRequest) Descriptor() ([]byte, []int) {
 	return file_service_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ReconfigureRequest) GetIfChanged() bool {
+	if x != nil {
+		return x.IfChanged
+	}
+	return false
 }
 
 var File_service_proto protoreflect.FileDescriptor
@@ -2026,8 +2035,10 @@ const file_service_proto_rawDesc = "" +
 	"\bsettings\x18\x03 \x03(\v2\x12.sluice.v1.SettingR\bsettings\":\n" +
 	"\x0eChangeResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05notes\x18\x02 \x03(\tR\x05notes\"\x14\n" +
-	"\x12ReconfigureRequest*\x96\x01\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\"3\n" +
+	"\x12ReconfigureRequest\x12\x1d\n" +
+	"\n" +
+	"if_changed\x18\x01 \x01(\bR\tifChanged*\x96\x01\n" +
 	"\tJobAction\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\b\n" +
 	"\x04HOLD\x10\x01\x12\r\n" +

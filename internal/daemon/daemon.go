@@ -31,7 +31,7 @@ import (
 )
 
 const (
-	// lockPatience covers a predecessor that is still writing its snapshot.
+	// lockPatience is how long to wait for the daemon before, which may still be writing its snapshot.
 	lockPatience = 20 * time.Second
 	// drainTime lets answers that are on their way leave before the process does.
 	drainTime = 250 * time.Millisecond
@@ -43,7 +43,7 @@ var errRunning = errors.New("Sluice already runs in this state folder")
 // errDown is why a daemon ends after `sluice down`.
 var errDown = errors.New("stopped by `sluice down`")
 
-// daemon is what every way of running shares. It answers the agent's own service.
+// daemon is the part that personal, emulated and site processes have in common. It answers the Agent service.
 type daemon struct {
 	home  home.Home
 	host  string
@@ -63,7 +63,8 @@ type daemon struct {
 	quiesce func(ctx context.Context, cancel bool) error
 	// describe adds a site's part to the status.
 	describe func(*api.AgentStatus)
-	held     []io.Closer
+	// closers are closed at the end, last first.
+	closers []io.Closer
 }
 
 func newDaemon(ctx context.Context, h home.Home) (*daemon, error) {
@@ -94,21 +95,22 @@ func (d *daemon) lock() error {
 		lock, err := d.home.LockState()
 		switch {
 		case err == nil:
-			d.stateLock, d.held = lock, append(d.held, lock)
+			d.stateLock, d.closers = lock, append(d.closers, lock)
 			return nil
 		case !errors.Is(err, home.ErrLocked):
 			return err
 		case rpc.Agent(d.home).Answers():
 			return errRunning
 		case backoff.Wait(ctx) != nil:
-			return fmt.Errorf("%w, but its socket %s cannot be seen from here; end it, or use the session that started it", err, d.home.AgentSocket())
+			return fmt.Errorf("%w, but its socket %s cannot be seen from here; end it, or use the session that started it",
+				err, d.home.AgentSocket())
 		}
 	}
 }
 
 // listen binds the agent's socket. Callers wait in its queue until serve.
 func (d *daemon) listen(shared bool) error {
-	if err := d.evict(); err != nil {
+	if err := d.killStaleDaemon(); err != nil {
 		return err
 	}
 	if err := d.home.CreateRunDir(shared); err != nil {
@@ -119,7 +121,7 @@ func (d *daemon) listen(shared bool) error {
 	if err != nil {
 		return err
 	}
-	d.held = append(d.held, dir)
+	d.closers = append(d.closers, dir)
 	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
 	listener, err := rpc.Listen(d.home.AgentSocket())
 	if err == nil {
@@ -176,7 +178,7 @@ func (d *daemon) agent(cluster http.Handler) *agent.Agent {
 
 func (d *daemon) serve(cluster http.Handler) *http.Server {
 	server := d.agent(cluster).Serve(d.listener)
-	d.held = append(d.held, server)
+	d.closers = append(d.closers, server)
 	return server
 }
 
@@ -205,8 +207,8 @@ func (d *daemon) close(err error) error {
 	if errors.Is(context.Cause(d.ctx), errDown) {
 		errs = append(errs, d.stopKeeper())
 	}
-	for i := len(d.held) - 1; i >= 0; i-- {
-		d.held[i].Close()
+	for i := len(d.closers) - 1; i >= 0; i-- {
+		d.closers[i].Close()
 	}
 	return errors.Join(errs...)
 }
@@ -245,7 +247,8 @@ func (d *daemon) GetAgent(context.Context, *api.GetAgentRequest) (*api.AgentStat
 
 func (d *daemon) Down(ctx context.Context, request *api.DownRequest) (*api.DownResponse, error) {
 	if caller, _ := auth.CallerFrom(ctx); d.quiesce == nil || caller.UID != d.home.Owner && caller.UID != 0 {
-		return nil, rpc.EncodeError(connect.CodePermissionDenied, fault.Hintf(fault.AccessDenied, "only uid %d can stop Sluice here", d.home.Owner))
+		refusal := fault.Hintf(fault.AccessDenied, "only uid %d can stop Sluice here", d.home.Owner)
+		return nil, rpc.EncodeError(connect.CodePermissionDenied, refusal)
 	}
 	d.stopping.Lock()
 	defer d.stopping.Unlock()

@@ -29,9 +29,10 @@ import (
 // configFile is the name of a site's configuration in the state folder.
 const configFile = "slurm.conf"
 
-// companions are the files that go with it.
+// companions are the files that are read from the folder of a slurm.conf.
 var companions = []string{"gres.conf", "cgroup.conf", "topology.conf", "topology.yaml"}
 
+// starter is the slurm.conf that Init writes if it is given none.
 const starter = `# The cluster's configuration. After a change, run: scontrol reconfigure
 ClusterName=%s
 
@@ -95,8 +96,11 @@ func found(ctx context.Context, h home.Home, o Founding, fill func(*founder) err
 		return nil, err
 	}
 	settings, err := h.Settings()
-	if _, missing := os.Stat(h.Path("controller")); err != nil || settings != nil || missing == nil {
-		return nil, cmp.Or(err, fmt.Errorf("%s already holds a cluster; move it aside, or set %s to another folder", h.Dir, home.Variable))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(h.Path("controller")); err == nil || settings != nil {
+		return nil, fmt.Errorf("%s already holds a cluster; move it aside, or set %s to another folder", h.Dir, home.Variable)
 	}
 	made = []string{"controller", "site"}
 	if _, err := os.Lstat(h.Path(configFile)); err != nil {
@@ -135,7 +139,8 @@ func (f *founder) open() error {
 // Init founds a site with this host as its controller. It starts nothing.
 func Init(ctx context.Context, h home.Home, o Founding) (*Founded, error) {
 	return found(ctx, h, o, func(f *founder) error {
-		if f.settings.Config = o.Config; o.Config == "" {
+		f.settings.Config = o.Config
+		if o.Config == "" {
 			f.settings.Config = h.Path(configFile)
 			nodes := cmp.Or(o.Nodes, "node1")
 			if o.Nodes == "" && o.Roles.Has(auth.Compute) {
@@ -146,9 +151,10 @@ func Init(ctx context.Context, h home.Home, o Founding) (*Founded, error) {
 			}
 		}
 		request, notes, err := readSite(f.host, f.settings.Config)
-		if f.notes = notes; err != nil {
+		if err != nil {
 			return err
 		}
+		f.notes = notes
 		authority, err := auth.NewAuthority(request.Config.ClusterName, o.CertificateLife)
 		if err != nil {
 			return err
@@ -159,7 +165,8 @@ func Init(ctx context.Context, h home.Home, o Founding) (*Founded, error) {
 		if err := f.controller.Candidate.Configure(f.ctx, request.Config); err != nil {
 			return err
 		}
-		return f.controller.Candidate.ChangeSite(f.ctx, &storepb.SiteChange{Authority: authority, Admit: f.self, Source: request.Source})
+		change := &storepb.SiteChange{Authority: authority, Admit: f.self, Source: request.Source}
+		return f.controller.Candidate.ChangeSite(f.ctx, change)
 	})
 }
 
@@ -173,7 +180,8 @@ func Restore(ctx context.Context, h home.Home, o Founding, name string, archive 
 		for _, name := range append([]string{configFile}, companions...) {
 			if data, ok := files[name]; ok {
 				if err := writeNew(h.Path(name), data); errors.Is(err, fs.ErrExist) {
-					f.notes = append(f.notes, h.Path(name)+" is left as it is; the backup's is in force until `scontrol reconfigure`")
+					f.notes = append(f.notes,
+						h.Path(name)+" is left as it is; the backup's is in force until `scontrol reconfigure`")
 				} else if err != nil {
 					return err
 				}
@@ -225,7 +233,8 @@ func (m *member) reload(last *api.ConfigSource) (*hostpb.ConfigureRequest, []str
 	const refused = "Invalid configuration; the old one stays in force"
 	path := cmp.Or(m.settings.Config, m.home.Path(configFile))
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, fault.Hintf(refused, "this host has no %s; the file in force is %s on %s, so run the command there", path, last.Path, last.Host).
+		return nil, nil, fault.New(refused).
+			Hintf("this host has no %s; the file in force is %s on %s, so run the command there", path, last.Path, last.Host).
 			Hintf("if that host is gone, `sluice backup` holds a copy, as config/%s", configFile)
 	}
 	request, notes, err := readSite(m.host, path)

@@ -19,7 +19,7 @@ import (
 // portOff is the value of --api that serves no API.
 const portOff = "off"
 
-// servePorts serves the JSON API and the metrics of a personal or emulated cluster, on those ports of loopback that were asked for.
+// servePorts serves the JSON API and the metrics of a personal or emulated cluster, on the given ports of loopback.
 // If no `sluice up` waits to hear of a port in use, the jobs matter more, and it is only logged.
 func (l *local) servePorts(apiPort, metricsPort string, up bool) error {
 	const loopback = "127.0.0.1"
@@ -80,14 +80,15 @@ func (d *daemon) serveAPI(address string, cluster http.Handler) error {
 	}
 	host, _, _ := net.SplitHostPort(address)
 	fullName, _ := os.Hostname()
-	g := &gateway.Gateway{Authority: d.controller.Tokens.Authority, Cluster: cluster, Log: d.log, Names: []string{host, d.host, fullName, "localhost"}}
+	g := &gateway.Gateway{Authority: d.controller.Tokens.Authority, Cluster: cluster, Log: d.log}
+	g.Names = []string{host, d.host, fullName, "localhost"}
 	interfaces, _ := net.InterfaceAddrs() // without them, callers use a name
 	for _, a := range interfaces {
 		if network, ok := a.(*net.IPNet); ok {
 			g.Names = append(g.Names, network.IP.String())
 		}
 	}
-	d.held = append(d.held, g.Serve(listener))
+	d.closers = append(d.closers, g.Serve(listener))
 	return d.controller.Tokens.Advertise(gateway.URL(cmp.Or(host, d.host), listener))
 }
 
@@ -99,7 +100,8 @@ func (d *daemon) serveMetrics(address string, trouble func() error) error {
 	}
 	started := time.Now()
 	collect := func(p *metrics.Page) {
-		p.Family("info", metrics.Gauge, "The release and the roles of this host.").Sample(1, "version", api.Version, "roles", d.roles.String())
+		p.Family("info", metrics.Gauge, "The release and the roles of this host.").
+			Sample(1, "version", api.Version, "roles", d.roles.String())
 		p.Family("start_time_seconds", metrics.Gauge, "When this daemon started.").Sample(float64(started.Unix()))
 		if d.keeper != nil {
 			p.Family("keeper_up", metrics.Gauge, "Whether this host's keeper runs.").Flag(d.keeper.Pid() != 0)
@@ -118,10 +120,12 @@ func (d *daemon) serveMetrics(address string, trouble func() error) error {
 		return nil
 	}
 	const patience = 30 * time.Second
-	server := &http.Server{Handler: metrics.Handler(collect, health), ReadTimeout: patience, WriteTimeout: patience, MaxHeaderBytes: 16 << 10}
+	server := &http.Server{
+		Handler: metrics.Handler(collect, health), ReadTimeout: patience, WriteTimeout: patience, MaxHeaderBytes: 16 << 10,
+	}
 	gateway.LimitConnections(server)
 	go server.Serve(listener) //nolint:errcheck // it ends when the server is closed
-	d.held = append(d.held, server)
+	d.closers = append(d.closers, server)
 	d.log.Info("serving metrics", "url", "http://"+listener.Addr().String()+"/metrics")
 	return nil
 }

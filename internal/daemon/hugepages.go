@@ -25,7 +25,8 @@ func gatherProgram() {
 	if err != nil {
 		return
 	}
-	pages, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()/hugePage*hugePage), unix.PROT_READ|unix.PROT_EXEC, unix.MAP_PRIVATE)
+	size := int(info.Size() / hugePage * hugePage)
+	pages, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_EXEC, unix.MAP_PRIVATE)
 	if err == nil {
 		_ = unix.Madvise(pages, unix.MADV_COLLAPSE)
 		_ = unix.Munmap(pages)

@@ -31,8 +31,8 @@ import (
 type local struct {
 	*daemon
 	settings home.Settings
-	// mending is held while the keeper is being replaced.
-	mending sync.Mutex
+	// replacing is held while the keeper is being replaced.
+	replacing sync.Mutex
 }
 
 // Local runs a personal or emulated cluster until it is stopped, and calls ready
@@ -74,7 +74,7 @@ func Local(ctx context.Context, h home.Home, shape *home.Shape, ready func(notes
 	d.quiesce = d.controller.Candidate.Quiesce
 	server := d.serve(d.controller.Server.Handler())
 	ready(notes)
-	if err := d.guard(l.mend); err != nil {
+	if err := d.watch(l.restoreSockets); err != nil {
 		return err
 	}
 	drain(server)
@@ -93,7 +93,8 @@ func (l *local) start(shape *home.Shape) (notes []string, err error) {
 	// Only `sluice up` reads the file again, so a crash does not put a half-edited one in force.
 	var config *api.Config
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, only `sluice up` sees new hardware
-	if shape != nil || !stored || l.settings.Config == "" && l.settings.BootID != string(boot) {
+	mayHaveNewHardware := l.settings.Config == "" && l.settings.BootID != string(boot)
+	if shape != nil || !stored || mayHaveNewHardware {
 		if config, notes, err = l.load(); err != nil {
 			return nil, err
 		}
@@ -131,12 +132,14 @@ func (l *local) readSettings() (stored bool, err error) {
 	if settings == nil {
 		return false, err
 	}
-	if l.settings = *settings; settings.Site {
+	l.settings = *settings
+	if settings.Site {
 		return false, fmt.Errorf("%s belongs to a site; start it with `sluice controller` or `sluice agent`", l.home.Dir)
 	}
 	// A new log beside the old history would give out job ids again.
 	if dir := journalOptions(l.home, l.log).Dir; !journal.Exists(dir) {
-		return false, fmt.Errorf("the queue's log in %s is missing; put it back, or delete the whole of %s to start afresh", dir, l.home.Dir)
+		return false, fmt.Errorf("the queue's log in %s is missing; put it back, or delete the whole of %s to start afresh",
+			dir, l.home.Dir)
 	}
 	return true, nil
 }

@@ -22,7 +22,8 @@ const servers = `n=0; for p in /proc/[0-9]*; do
 done 2>/dev/null; echo $n`
 
 // ordinary runs its arguments as a user other than root, whose state folder is in the working directory.
-const ordinary = `export SLUICE_HOME=$PWD/own; as=; [ $UID != 0 ] || as='setpriv --reuid=daemon --regid=daemon --init-groups'; $as bash -eo pipefail -c "$1"`
+const ordinary = `export SLUICE_HOME=$PWD/own; as=; [ $UID != 0 ] || as='setpriv --reuid=daemon --regid=daemon --init-groups'
+	$as bash -eo pipefail -c "$1"`
 
 func expect(t *testing.T, c *harness.Cluster, want, script string, args ...string) {
 	t.Helper()
@@ -69,7 +70,8 @@ func TestDownKeepsTheQueueStill(t *testing.T) {
 	expect(t, c, "0", servers)
 	expect(t, c, "2 PENDING", "squeue -h -o '%i %T'")
 	expect(t, c, "CANCELLED", "sacct -nXP -j 1 -o state | cut -d' ' -f1")
-	expect(t, c, "renamed", "squeue -h -o %i | xargs -I{} scontrol update jobid={} name=renamed; sbatch --test-only --wrap true || true; squeue -h -o %j")
+	expect(t, c, "renamed", "squeue -h -o %i | xargs -I{} scontrol update jobid={} name=renamed; "+
+		"sbatch --test-only --wrap true || true; squeue -h -o %j")
 	expect(t, c, "down", "sluice status | awk '/^State/ {print $2}' || true")
 	expect(t, c, "0", "test ! -e second; "+servers)
 
@@ -136,7 +138,8 @@ func TestDeletingTheSocketsLosesNoJob(t *testing.T) {
 func TestAClusterStartedFromInsideAJobOutlivesIt(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	c.Run(`sbatch --wrap 'touch running; until [ -e go ]; do sleep 0.05; done; squeue'; sbatch -d afterok:1 --wrap 'touch second'`)
+	c.Run(`sbatch --wrap 'touch running; until [ -e go ]; do sleep 0.05; done; squeue'
+		sbatch -d afterok:1 --wrap 'touch second'`)
 	c.Await("", "test -e running")
 	kill(t, c.Pid("controller"))
 	c.Run("touch go")

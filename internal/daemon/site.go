@@ -79,7 +79,7 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 		return err
 	}
 	m.route(runs)
-	d.held = append(d.held, m.id.Serve(listener, m.network, d.log))
+	d.closers = append(d.closers, m.id.Serve(listener, m.network, d.log))
 	go m.controllers.KeepCertified(d.ctx, m.settings.Address)
 	if d.roles.Has(auth.Compute) {
 		d.keeper = &agent.Keeper{Home: h, Cluster: m.id.Cluster(), Host: d.host, Log: d.log}
@@ -94,7 +94,7 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	}
 	server := d.serve(m.local)
 	d.log.Info("started", "host", d.host, "roles", d.roles, "address", m.settings.Address, "version", api.Version)
-	if err := d.guard(func() error { return fmt.Errorf("%s was deleted", h.AgentSocket()) }); err != nil {
+	if err := d.watch(func() error { return fmt.Errorf("%s was deleted", h.AgentSocket()) }); err != nil {
 		return err
 	}
 	if options.Controller {
@@ -112,13 +112,15 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 	joined := m.settings != nil
 	switch {
 	case !joined && len(options.Join) == 0:
-		return nil, fault.Hintf(fault.Kind(m.home.Dir+" belongs to no site yet"), "found one with `sluice init`, or join one with --join ADDRESS and a token")
+		return nil, fault.Hintf(fault.Kind(m.home.Dir+" belongs to no site yet"),
+			"found one with `sluice init`, or join one with --join ADDRESS and a token")
 	case !joined:
 		m.settings = &home.Settings{Site: true, Address: ":" + mesh.Port}
 	case !m.settings.Site:
 		return nil, fmt.Errorf("%s holds a personal cluster; set %s to another folder", m.home.Dir, home.Variable)
 	case options.Controller && options.Address != "" && options.Address != m.settings.Address:
-		return nil, fault.Hintf(fault.Kind("this controller's address is "+m.settings.Address), "to move it, revoke it and join again")
+		return nil, fault.Hintf(fault.Kind("this controller's address is "+m.settings.Address),
+			"to move it, revoke it and join again")
 	}
 	if options.Address != "" {
 		m.settings.Address = options.Address
@@ -126,8 +128,9 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 	if listener, err = mesh.Listen(m.ctx, m.settings.Address); err != nil {
 		return nil, err
 	}
-	m.held = append(m.held, listener)
-	if m.newcomer = !joined; m.newcomer {
+	m.closers = append(m.closers, listener)
+	m.newcomer = !joined
+	if m.newcomer {
 		err = m.join(options)
 	} else if options.Address != "" {
 		err = m.home.Save(*m.settings)
@@ -180,7 +183,8 @@ func (m *member) control() error {
 	log := journalOptions(m.home, m.log)
 	// A voter that had forgotten what it acknowledged could elect a leader that lacks it.
 	if !m.newcomer && !journal.Exists(log.Dir) {
-		return fault.Hintf(fault.Kind("the log in "+log.Dir+" is missing"), "put it back, or revoke this host, empty its state folder and join again")
+		return fault.Hintf(fault.Kind("the log in "+log.Dir+" is missing"),
+			"put it back, or revoke this host, empty its state folder and join again")
 	}
 	log.Self, log.Network, log.Join = journal.Member{Name: m.host, Address: m.settings.Address}, network, true
 	err := m.openController(controller.Options{
@@ -194,7 +198,8 @@ func (m *member) control() error {
 		return err
 	}
 	// A controller that was off for longer than its certificate lasts could not ask for another.
-	if credentials, err := m.controller.Members.Credentials(m.host); err == nil && slices.ContainsFunc(credentials.Roster.Controllers, m.isSelf) {
+	credentials, err := m.controller.Members.Credentials(m.host)
+	if err == nil && slices.ContainsFunc(credentials.Roster.Controllers, m.isSelf) {
 		if err := m.id.Renew(credentials); err != nil {
 			m.log.Warn("the certificate was not renewed", "error", err)
 		}
@@ -223,7 +228,8 @@ func (m *member) route(runs mesh.Runs) {
 	}
 	m.quiesce = func(_ context.Context, cancel bool) error {
 		if jobs := runs.Jobs(); len(jobs) > 0 && !cancel {
-			return fault.Hintf("jobs are still running", "%d of them on this host, such as job %d; drain it and wait, or add --cancel", len(jobs), jobs[0])
+			return fault.Hintf("jobs are still running",
+				"%d of them on this host, such as job %d; drain it and wait, or add --cancel", len(jobs), jobs[0])
 		}
 		return nil
 	}

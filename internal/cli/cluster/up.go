@@ -84,12 +84,12 @@ func up(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
-	if settings != nil && client.At(h).Answers() {
-		return refresh(ctx, c, h, settings, shape)
-	}
 	if settings != nil && shape != (home.Shape{}) && shape == (home.Shape{API: shape.API, Metrics: shape.Metrics}) {
 		// Asking for a port leaves the rest as it was.
 		shape.Config, shape.Emulate, shape.MultiUser = settings.Config, settings.Emulate, settings.MultiUser
+	}
+	if settings != nil && client.At(h).Answers() {
+		return refresh(ctx, c, h, settings, shape)
 	}
 	if settings != nil && shape == (home.Shape{}) {
 		shape = settings.Shape
@@ -106,7 +106,7 @@ func up(ctx context.Context, c *cli.Call) error {
 	return err
 }
 
-// refresh is `up` on a cluster that runs.
+// refresh is `up` on a cluster that runs. It puts in force what a start would read.
 func refresh(ctx context.Context, c *cli.Call, h home.Home, running *home.Settings, asked home.Shape) error {
 	if pid, err := agentPid(ctx, h); err == nil && !running.Site && home.RunsAnotherProgram(pid) {
 		c.Notef("the cluster ran another copy of Sluice, and goes on with this one; running jobs are not disturbed")
@@ -117,14 +117,15 @@ func refresh(ctx context.Context, c *cli.Call, h home.Home, running *home.Settin
 			return err
 		}
 	}
-	if asked == (home.Shape{}) {
+	asBefore := asked == home.Shape{}
+	if asBefore && running.Site {
 		return nil
 	}
-	if asked != running.Shape {
+	if !asBefore && asked != running.Shape {
 		return fault.Hintf(fault.Kind("a cluster with other options already runs in "+h.Dir),
 			"stop it with `sluice down`, or set %s to another folder", home.Variable)
 	}
-	response, err := client.At(h).Sluice().Reconfigure(ctx, &api.ReconfigureRequest{})
+	response, err := client.At(h).Sluice().Reconfigure(ctx, &api.ReconfigureRequest{IfChanged: asBefore})
 	c.Notes(response.GetNotes())
 	return err
 }

@@ -27,7 +27,8 @@ func array(t testing.TB, n int) *Store {
 	for task := range uint32(n) {
 		j := ran(task+1, 1, 100, 200)
 		j.Array, j.Program = &api.ArrayPart{JobId: 1, TaskId: task}, program
-		s.Add(uint64(j.Id), runs(j), nil, &api.NodeEvent{Node: "a", Start: int64(task)}, &api.NodeEvent{Node: "b", Start: int64(task)})
+		s.Add(uint64(j.Id), runs(j), nil,
+			&api.NodeEvent{Node: "a", Start: int64(task)}, &api.NodeEvent{Node: "b", Start: int64(task)})
 	}
 	must(t, s.Sync())
 	return s
@@ -49,7 +50,9 @@ func TestQueriesGrowNoFasterThanTheirAnswers(t *testing.T) {
 		query  func(s *Store, n int)
 		growth int
 	}{
-		"one job many times":  {filtered(func(f *api.JobFilter, _, _ uint32) { f.Jobs = append(f.Jobs, &api.JobRef{Id: 1}) }), 12},
+		"one job many times": {filtered(func(f *api.JobFilter, _, _ uint32) {
+			f.Jobs = append(f.Jobs, &api.JobRef{Id: 1})
+		}), 12},
 		"one user many times": {filtered(func(f *api.JobFilter, _, _ uint32) { f.Uids = append(f.Uids, 1) }), 12},
 		"wide sparse ranges": {filtered(func(f *api.JobFilter, i, n uint32) {
 			f.Jobs = append(f.Jobs, &api.JobRef{Id: 1, Tasks: []*api.TaskRange{{First: i, Last: i + n, Step: n}}})

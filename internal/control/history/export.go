@@ -51,7 +51,8 @@ func (x *exporter) steps() error {
 }
 
 func (x *exporter) events() error {
-	const sql = "SELECT log_index, record FROM events" + inRange + "(node, at, log_index) > (?, ?, ?) ORDER BY node, at, log_index"
+	const sql = "SELECT log_index, record FROM events" + inRange +
+		"(node, at, log_index) > (?, ?, ?) ORDER BY node, at, log_index"
 	return x.table(sql, []value{text(""), number(0), number(0)}, func(s *sqlite3.Stmt, e *hostpb.HistoryEntry) ([]value, error) {
 		e.Event = &api.NodeEvent{}
 		err := e.Event.UnmarshalVT(s.ColumnRawBlob(1))
@@ -60,7 +61,8 @@ func (x *exporter) events() error {
 }
 
 func (x *exporter) runs() error {
-	const sql = "SELECT log_index, record, seq, text FROM runs LEFT JOIN scripts ON hash = script" + inRange + "seq > ? ORDER BY seq"
+	const sql = "SELECT log_index, record, seq, text FROM runs LEFT JOIN scripts ON hash = script" + inRange +
+		"seq > ? ORDER BY seq"
 	return x.table(sql, []value{number(0)}, func(s *sqlite3.Stmt, e *hostpb.HistoryEntry) (key []value, err error) {
 		e.Script = s.ColumnBlob(3, nil)
 		e.Job, err = x.rows.job(s.ColumnRawBlob(1))

@@ -82,7 +82,8 @@ func TestQueries(t *testing.T) {
 	task := func(id, index uint32) *api.Job {
 		return changed(ran(id, 2, 300, 400), func(j *api.Job) { j.Array = &api.ArrayPart{JobId: 3, TaskId: index} })
 	}
-	rest := &api.Job{Id: 3, State: api.JobState_CANCELLED, SubmitTime: 290, EndTime: 400, Array: &api.ArrayPart{JobId: 3, Waiting: []*api.TaskRange{{First: 2, Last: 9, Step: 1}}}}
+	rest := &api.Job{Id: 3, State: api.JobState_CANCELLED, SubmitTime: 290, EndTime: 400}
+	rest.Array = &api.ArrayPart{JobId: 3, Waiting: []*api.TaskRange{{First: 2, Last: 9, Step: 1}}}
 	s.Add(1, runs(task(5, 1), rest, task(4, 0), ran(1, 1, 100, 200), ran(7, 1, 500, 600),
 		changed(ran(2, 1, 150, 250), func(j *api.Job) { j.State = api.JobState_REQUEUED })),
 		[]*api.Step{{JobId: 2, Run: 1, Id: 0, State: api.JobState_FAILED}, {JobId: 2, Id: job.BatchStep}})
@@ -92,7 +93,10 @@ func TestQueries(t *testing.T) {
 			{Id: 8, SubmitTime: 550}, changed(ran(7, 1, 500, 0), running), ran(1, 1, 100, 200),
 			changed(ran(2, 1, 260, 0), func(j *api.Job) { running(j); j.Run = 1 }),
 		},
-		Steps: []*api.Step{{JobId: 2, Run: 1, Id: 0, State: api.JobState_RUNNING}, {JobId: 2, Run: 1, Id: job.BatchStep, State: api.JobState_RUNNING}},
+		Steps: []*api.Step{
+			{JobId: 2, Run: 1, Id: 0, State: api.JobState_RUNNING},
+			{JobId: 2, Run: 1, Id: job.BatchStep, State: api.JobState_RUNNING},
+		},
 	}
 	named := func(text string) *api.JobFilter {
 		refs, err := job.ParseRefs(text)
@@ -203,7 +207,9 @@ func TestEventsLastUntilTheNext(t *testing.T) {
 	must(t, s.Export(t.Context(), 0, 4, peer.Import))
 	for _, store := range []*Store{s, peer} {
 		var spans []string
-		must(t, store.Events(t.Context(), 150, 250, func(e *api.NodeEvent) { spans = append(spans, fmt.Sprint(e.Node, e.Start, "-", e.End)) }))
+		must(t, store.Events(t.Context(), 150, 250, func(e *api.NodeEvent) {
+			spans = append(spans, fmt.Sprint(e.Node, e.Start, "-", e.End))
+		}))
 		want(t, strings.Join(spans, " "), "a100-200 a200-200 a200-300 b3-0")
 	}
 }
@@ -237,7 +243,8 @@ func TestCopiesAndPurge(t *testing.T) {
 func BenchmarkAdd(b *testing.B) {
 	s, script := open(b), []byte("#!/bin/sh\ntrue\n")
 	for id := uint32(1); b.Loop(); id++ {
-		s.Add(uint64(id), []Run{{Job: ran(id, id%50, int64(id/1000+100), int64(id/1000+101)), Script: script}}, []*api.Step{{JobId: id, Id: job.BatchStep}})
+		j := ran(id, id%50, int64(id/1000+100), int64(id/1000+101))
+		s.Add(uint64(id), []Run{{Job: j, Script: script}}, []*api.Step{{JobId: id, Id: job.BatchStep}})
 		if id%250 == 0 {
 			must(b, s.flush(false))
 		}

@@ -22,7 +22,8 @@ func TestLoadHoldsEachSecondOfEachRunOnce(t *testing.T) {
 			start := now - rapid.Int64Range(1, 2*periods*width).Draw(r, "age")
 			j := ran(id, 1, start, rapid.Int64Range(start+1, now).Draw(r, "end"))
 			j.Allocation.Shares[0].Gres = []*api.GresShare{{Name: "gpu", Count: 3}}
-			end, running := j.EndTime, changed(ran(id, 1, start, 0), func(live *api.Job) { live.State, live.Allocation = api.JobState_RUNNING, j.Allocation })
+			end, running := j.EndTime, ran(id, 1, start, 0)
+			running.State, running.Allocation = api.JobState_RUNNING, j.Allocation
 			switch rapid.SampledFrom([]string{"ended", "running", "just ended"}).Draw(r, "state") {
 			case "running":
 				live.Jobs, end = append(live.Jobs, running), now

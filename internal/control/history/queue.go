@@ -31,7 +31,7 @@ const (
 )
 
 // ErrReplayNeeded means that rows were dropped from the queue, and that only a restart brings them back.
-var ErrReplayNeeded = errors.New("it could not be written for so long that it must be brought up to date from the log, by a restart")
+var ErrReplayNeeded = errors.New("it went unwritten for so long that a restart must bring it up to date from the log")
 
 // Run is an ended run of a job, with its script if that is to be kept.
 type Run struct {

@@ -92,7 +92,8 @@ func TestAnyRunComesBackAsItWas(t *testing.T) {
 		j := ran(id, 1, 100, 200)
 		j.Name, j.Cause, j.Queueing.Comment = words.Draw(r, "name"), words.Draw(r, "cause"), words.Draw(r, "comment")
 		j.Program = &api.Program{
-			WorkDir: words.Draw(r, "dir"), Arguments: rapid.SliceOfN(words, 0, 3).Draw(r, "arguments"), SubmitLine: words.Draw(r, "line"),
+			WorkDir: words.Draw(r, "dir"), Arguments: rapid.SliceOfN(words, 0, 3).Draw(r, "arguments"),
+			SubmitLine: words.Draw(r, "line"),
 		}
 		before := proto.CloneOf(j)
 		s.Add(uint64(id), runs(j), nil)
@@ -106,7 +107,8 @@ func TestAnyRunComesBackAsItWas(t *testing.T) {
 func TestFormat1IsMigratedByTheFirstWriteAndKeepsItsRows(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "history.db")
 	must(t, createPrivate(path))
-	db, err := connect(path, fmt.Sprint("PRAGMA journal_mode=WAL;", schema, "PRAGMA user_version=1; PRAGMA application_id=", applicationID))
+	setup := fmt.Sprint("PRAGMA journal_mode=WAL;", schema, "PRAGMA user_version=1; PRAGMA application_id=", applicationID)
+	db, err := connect(path, setup)
 	must(t, err)
 	old, oldStep := wordyTask(0)
 	record, _ := old.MarshalVT()

@@ -25,7 +25,8 @@ func keyOf(j *api.Job) key {
 }
 
 func (k key) compare(o key) int {
-	return cmp.Or(cmp.Compare(k.family, o.family), cmp.Compare(k.task, o.task), cmp.Compare(k.id, o.id), cmp.Compare(k.run, o.run))
+	return cmp.Or(cmp.Compare(k.family, o.family), cmp.Compare(k.task, o.task),
+		cmp.Compare(k.id, o.id), cmp.Compare(k.run, o.run))
 }
 
 func (k key) values() []value {

@@ -86,7 +86,8 @@ func (o *Offline) Entries(visit func(StoredEntry) error) error {
 		case e.Index <= o.SnapshotIndex():
 			return nil
 		}
-		return visit(StoredEntry{Index: e.Index, Term: e.Term, Size: len(e.Data), Internal: e.Type != raft.LogCommand, Data: e.Data})
+		internal := e.Type != raft.LogCommand
+		return visit(StoredEntry{Index: e.Index, Term: e.Term, Size: len(e.Data), Internal: internal, Data: e.Data})
 	})
 	return err
 }

@@ -56,7 +56,9 @@ func (s *snapshotStore) Create(
 	if err != nil {
 		return nil, err
 	}
-	meta := &raft.SnapshotMeta{Version: version, Index: index, Term: term, Configuration: members, ConfigurationIndex: membersIndex}
+	meta := &raft.SnapshotMeta{
+		Version: version, Index: index, Term: term, Configuration: members, ConfigurationIndex: membersIndex,
+	}
 	if err := home.WriteFile(filepath.Join(s.dir, sink.ID()+unfinished, checksumFile), metaChecksum(meta)); err != nil {
 		return nil, errors.Join(err, sink.Cancel())
 	}

@@ -89,13 +89,17 @@ func (srv *Server) ChangeReservation(ctx context.Context, req *api.ChangeRequest
 }
 
 // Reconfigure reads the file again. At a site, the caller's agent answers in its place.
-func (srv *Server) Reconfigure(ctx context.Context, _ *api.ReconfigureRequest) (*api.ChangeResponse, error) {
+func (srv *Server) Reconfigure(ctx context.Context, req *api.ReconfigureRequest) (*api.ChangeResponse, error) {
 	srv.configuring.Lock()
 	defer srv.configuring.Unlock()
 	cfg, notes, err := srv.reload()
 	if err != nil {
 		return nil, fault.Hintf("Invalid configuration; the old one stays in force", "%v", err)
 	}
-	err = leaderOf(ctx).Configure(ctx, caller(ctx), cfg)
+	var unchanged bool
+	srv.replica.Read(func(s *state.State) { unchanged = req.IfChanged && s.Loaded(cfg) })
+	if !unchanged {
+		err = leaderOf(ctx).Configure(ctx, caller(ctx), cfg)
+	}
 	return &api.ChangeResponse{Notes: notes}, err
 }

@@ -20,8 +20,8 @@ var errGone = errors.New("the state folder was deleted or moved")
 // settleTime lets an `rm -r` finish before its work is undone.
 const settleTime = 100 * time.Millisecond
 
-// guard returns when the daemon should end. It ends it if the state folder goes, and calls mend if the socket does.
-func (d *daemon) guard(mend func() error) error {
+// watch returns when the daemon should end. It ends it if the state folder goes, and calls onSocketLost if the socket does.
+func (d *daemon) watch(onSocketLost func() error) error {
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	if err != nil {
 		d.log.Warn("the state folder is not watched", "error", err)
@@ -33,7 +33,8 @@ func (d *daemon) guard(mend func() error) error {
 	defer context.AfterFunc(d.ctx, func() { _ = events.SetReadDeadline(time.Now()) })()
 	for d.ctx.Err() == nil {
 		for _, path := range []string{d.home.Dir, d.home.RunDir} {
-			_, _ = unix.InotifyAddWatch(fd, path, unix.IN_DELETE|unix.IN_MOVED_FROM|unix.IN_MOVE_SELF) // if it has gone, that shows below
+			// If it has gone, that shows below.
+			_, _ = unix.InotifyAddWatch(fd, path, unix.IN_DELETE|unix.IN_MOVED_FROM|unix.IN_MOVE_SELF)
 		}
 		if !d.stateLock.Holds() {
 			d.end(errGone)
@@ -41,7 +42,7 @@ func (d *daemon) guard(mend func() error) error {
 		}
 		if _, err := os.Lstat(d.home.AgentSocket()); errors.Is(err, os.ErrNotExist) {
 			time.Sleep(settleTime)
-			if err := mend(); err != nil {
+			if err := onSocketLost(); err != nil {
 				d.end(err)
 				return err
 			}
@@ -52,23 +53,25 @@ func (d *daemon) guard(mend func() error) error {
 	return nil
 }
 
-// evict ends a daemon that still answers on our socket. As we hold the lock, it serves a folder that has been deleted.
-func (d *daemon) evict() error {
+// killStaleDaemon ends one that still answers on our socket. As we hold the lock, it serves a folder that has been deleted.
+func (d *daemon) killStaleDaemon() error {
 	conn, err := rpc.Agent(d.home).Dial()
 	if err != nil {
 		return nil //nolint:nilerr // nobody is there
 	}
 	peer, err := auth.Peer(conn)
-	if conn.Close(); err != nil || peer.Pid == 0 {
+	conn.Close()
+	if err != nil || peer.Pid == 0 {
 		return errRunning
 	}
 	return home.End(int(peer.Pid), syscall.SIGKILL)
 }
 
-// mend makes the sockets again after something has cleared out /tmp. The keeper
+// restoreSockets makes the sockets again after something has cleared out /tmp. The keeper
 // has lost its own, and its scripts, so it is replaced once its jobs have ended.
-func (l *local) mend() error {
-	l.log.Warn("the folder of sockets was deleted; running jobs cannot start steps, and new jobs wait for them to end", "folder", l.home.RunDir)
+func (l *local) restoreSockets() error {
+	l.log.Warn("the folder of sockets was deleted; running jobs cannot start steps, and new jobs wait for them to end",
+		"folder", l.home.RunDir)
 	l.listener.SetUnlinkOnClose(false)
 	l.listener.Close()
 	if err := l.listen(l.settings.MultiUser); err != nil {
@@ -76,8 +79,8 @@ func (l *local) mend() error {
 	}
 	l.serve(l.controller.Server.Handler())
 	go func() {
-		l.mending.Lock()
-		defer l.mending.Unlock()
+		l.replacing.Lock()
+		defer l.replacing.Unlock()
 		if rpc.Keeper(l.home).Answers() {
 			return
 		}
