@@ -214,6 +214,7 @@ linters:
             - github.com/sluice-hpc/sluice/internal/cli/interactive$
             - github.com/sluice-hpc/sluice/internal/cli/jobopt$
             - github.com/sluice-hpc/sluice/internal/cli/listopt$
+            - github.com/sluice-hpc/sluice/internal/client # its path begins as that of cli does
           deny:
             - {pkg: github.com/sluice-hpc/sluice/internal/cli, desc: no command imports another command}
             - {pkg: github.com/sluice-hpc/sluice/internal/core/state, desc: a command asks the controller}

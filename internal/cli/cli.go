@@ -24,7 +24,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
-// Command is one of Slurm's commands, or one that follows `sluice`.
+// Command is one of Slurm's commands, such as squeue, or one of Sluice's own, such as `sluice why`.
 type Command struct {
 	Name string
 	// Slurm marks a command that also runs under its own name, through a link.
@@ -37,7 +37,7 @@ type Command struct {
 	Details string
 	// Options lists the options for help, manual pages and completion. It may be nil.
 	Options func() []getopt.Spec
-	// Reference lists what else the command knows, for the manual: its fields, say. It may be nil.
+	// Reference lists the command's fields, keywords and the like, for the manual. It may be nil.
 	Reference func() []Terms
 	// UsageStatus is the exit status after a mistake in the options, if not 1.
 	UsageStatus Exit

@@ -108,7 +108,7 @@ func (c *Command) withStandard(specs []getopt.Spec) []getopt.Spec {
 	return specs
 }
 
-// Accept is the Set of an option that asks for what happens anyway.
+// Accept is the Set of an option that asks for what Sluice does anyway, and so needs no code and no note.
 func Accept[T any](*T, string) error { return nil }
 
 // Flag is the Set of an option that switches something on.

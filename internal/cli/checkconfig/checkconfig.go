@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/model/node"
@@ -69,7 +70,7 @@ func run(_ context.Context, c *cli.Call) error {
 	if o.settings {
 		fmt.Fprintln(c.Out, "\nSettings:")
 		for _, s := range config.Settings {
-			fmt.Fprintln(c.Out, format.Printable("  "+s.Key+"="+s.Value))
+			fmt.Fprintln(c.Out, printable.Text("  "+s.Key+"="+s.Value))
 		}
 	}
 	list(c.Out, "Not needed", all, true)
@@ -86,7 +87,7 @@ func list(out io.Writer, heading string, all []conf.Warning, routine bool) int {
 		fmt.Fprintf(out, "\n%s:\n", heading)
 	}
 	for _, w := range warnings {
-		fmt.Fprintln(out, format.Printable("  "+w.String()))
+		fmt.Fprintln(out, printable.Text("  "+w.String()))
 	}
 	return len(warnings)
 }
@@ -113,7 +114,7 @@ func summarise(out io.Writer, c *api.Config) {
 	}
 	for _, t := range c.Topologies {
 		if t.Name != "" {
-			fmt.Fprintln(out, format.Printable("Topology "+t.Name+": "+describe(t)))
+			fmt.Fprintln(out, printable.Text("Topology "+t.Name+": "+describe(t)))
 		}
 	}
 	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

@@ -10,10 +10,10 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
-	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -99,7 +99,7 @@ var Hosts = &cli.Command{
 		fmt.Fprintln(out, "HOST\tROLES\tADDRESS\tSTATE")
 		for _, m := range status.Members {
 			fmt.Fprintf(out, "%s\t%v\t%s\t%s\n",
-				m.Member.Name, auth.Roles(m.Member.Roles), format.Printable(m.Member.Address), memberState(status, m))
+				m.Member.Name, auth.Roles(m.Member.Roles), printable.Text(m.Member.Address), memberState(status, m))
 		}
 		return out.Flush()
 	},

@@ -10,12 +10,12 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
-	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -164,7 +164,7 @@ func (r *health) print(c *cli.Call) error {
 	out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
 	row := func(label, text string) {
 		if text != "" {
-			fmt.Fprintf(out, "%s\t%s\n", label, format.Printable(text))
+			fmt.Fprintf(out, "%s\t%s\n", label, printable.Text(text))
 		}
 	}
 	row("State", r.State)

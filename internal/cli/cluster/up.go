@@ -26,7 +26,8 @@ import (
 // Up is `sluice up`.
 var Up = &cli.Command{
 	Name: "up", Summary: "Start a personal or emulated cluster in the background.",
-	Details: "With no options, a cluster starts as it was last configured. One that runs another copy of Sluice changes to this one. " + home.Variable + " names its state folder.",
+	Details: "With no options, a cluster starts as it was last configured. " +
+		"One that runs another copy of Sluice changes to this one. " + home.Variable + " names its state folder.",
 	Options: func() []getopt.Spec { return cli.Specs(upOptions) }, Run: up,
 }
 
@@ -86,7 +87,9 @@ func up(ctx context.Context, c *cli.Call) error {
 	}
 	if settings != nil && shape != (home.Shape{}) && shape == (home.Shape{API: shape.API, Metrics: shape.Metrics}) {
 		// Asking for a port leaves the rest as it was.
-		shape.Config, shape.Emulate, shape.MultiUser = settings.Config, settings.Emulate, settings.MultiUser
+		shape.Config = settings.Config
+		shape.Emulate = settings.Emulate
+		shape.MultiUser = settings.MultiUser
 	}
 	if settings != nil && client.At(h).Answers() {
 		return refresh(ctx, c, h, settings, shape)
@@ -135,7 +138,8 @@ func noteIfHidden(c *cli.Call) {
 	program, _ := os.Executable()
 	for path := program; path != filepath.Dir(path); path = filepath.Dir(path) {
 		if info, err := os.Stat(path); err == nil && info.Mode()&0o001 == 0 {
-			c.Notef("other users cannot reach %s because of the permissions of %s; install it in a folder such as /usr/local/bin", program, path)
+			c.Notef("other users cannot reach %s because of the permissions of %s; install it in a folder such as /usr/local/bin",
+				program, path)
 			return
 		}
 	}
@@ -222,7 +226,8 @@ func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
 	case settings == nil:
 		return true, stop(false)
 	case settings.Site && kept && !cancel:
-		return false, fault.Hintf("this host's keeper runs but its agent does not", "start the agent first, or add --cancel to end any jobs here")
+		return false, fault.Hintf("this host's keeper runs but its agent does not",
+			"start the agent first, or add --cancel to end any jobs here")
 	case !kept, settings.Site:
 		if lock, err := h.LockState(); err == nil {
 			defer lock.Close()
@@ -249,7 +254,9 @@ type daemonFlags struct {
 }
 
 var daemonOptions = []cli.Option[daemonFlags]{
-	{Spec: getopt.Spec{Long: "shape", Value: "JSON"}, Set: func(f *daemonFlags, text string) error { return json.Unmarshal([]byte(text), &f.shape) }},
+	{Spec: getopt.Spec{Long: "shape", Value: "JSON"}, Set: func(f *daemonFlags, text string) error {
+		return json.Unmarshal([]byte(text), &f.shape)
+	}},
 	{Spec: getopt.Spec{Long: "once"}, Set: func(f *daemonFlags, _ string) error { f.once = true; return nil }},
 }
 
@@ -262,7 +269,8 @@ func runDaemon(ctx context.Context, c *cli.Call) error {
 	starter := home.Inherited()
 	if flags.once {
 		conn, err := net.FileConn(starter)
-		if starter.Close(); err != nil {
+		starter.Close()
+		if err != nil {
 			return err
 		}
 		return daemon.Once(ctx, h, conn)

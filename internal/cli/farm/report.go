@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/tools/farm"
 )
 
@@ -77,7 +77,7 @@ func list(c *cli.Call, record farm.Record, tasks []farm.Task) error {
 	const row = "%7v %-9s %4v %8v %9s %-10s %s\n"
 	fmt.Fprintf(c.Out, row, "LINE", "STATE", "EXIT", "ATTEMPTS", "SECONDS", "NODE", "COMMAND")
 	for _, t := range tasks {
-		command := format.Printable(string(t.Command))
+		command := printable.Text(string(t.Command))
 		outcome, attempts := history.Of(t)
 		if attempts == 0 {
 			fmt.Fprintf(c.Out, row, t.Line, "PENDING", "-", 0, "-", "-", command)

@@ -199,7 +199,7 @@ func (a *Allocation) announceRevoked() {
 	}
 }
 
-// obstacle is Slurm's text for what keeps a job waiting, if that is more than other jobs.
+// obstacle is Slurm's message for a job that waits for something other than free nodes, or else empty.
 func obstacle(j *api.Job) fault.Kind {
 	switch {
 	case j.Hold != api.Hold_NOT_HELD:

@@ -22,8 +22,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
-// Command returns `sluice keeper`, which the agent starts with a listening socket
-// as descriptor 3. Jobs find Slurm's commands among all on their PATH.
+// Command returns `sluice keeper`, which the agent starts with a listening socket as descriptor 3. all lists Sluice's
+// commands: the keeper puts links to Slurm's on each job's PATH.
 func Command(all func() []*cli.Command) *cli.Command {
 	return &cli.Command{Name: "keeper", Run: func(ctx context.Context, c *cli.Call) error {
 		opts := flags{Options: keeper.Options{Commands: []string{"sluice"}}}
@@ -96,7 +96,8 @@ func serve(ctx context.Context, opts flags) error {
 	return nil
 }
 
-// succeed makes the successor of the running keeper, and then puts its socket in the place of that one's.
+// succeed starts a keeper that takes over from a running one, as after an upgrade. The old keeper must stay reachable until
+// its jobs end, so its socket gets a second name before this one's is renamed over it.
 func succeed(h home.Home, opts keeper.Options, socket string) (k *keeper.Keeper, err error) {
 	aside := socket + ".old"
 	defer func() {
@@ -111,7 +112,7 @@ func succeed(h home.Home, opts keeper.Options, socket string) (k *keeper.Keeper,
 		Dial: func() (net.Conn, error) { return net.Dial("unix", aside) },
 		AwaitExit: func(pid int) {
 			_ = home.AwaitExit(pid, func() error { return nil })
-			// Any that is older still could be reached only through that one.
+			// Keepers older than the predecessor were reached only through it, so they are ended too.
 			pids := h.KeeperPids()
 			if err := h.EndKeepers(pids[slices.Index(pids, os.Getpid())+1:]); err != nil {
 				slog.Warn("an old keeper was not ended", "error", err)

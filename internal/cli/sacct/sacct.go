@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
@@ -192,7 +193,7 @@ func (o *options) writeScripts(rows iter.Seq[row]) error {
 			// An operator may be reading another user's script, which could hold escape sequences.
 			line = strings.TrimSuffix(line, "\n")
 			if r.Job.Owner.GetUid() != uint32(os.Getuid()) {
-				line = format.Printable(line)
+				line = printable.Text(line)
 			}
 			fmt.Fprintln(o.call.Out, line)
 		}

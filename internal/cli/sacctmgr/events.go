@@ -23,7 +23,7 @@ type event = *api.NodeEvent
 // eventQuery is the `where` part of `show event`.
 type eventQuery struct {
 	window api.ListOutagesRequest
-	// dated says that a start was given, and byState that states were.
+	// dated records that Start= or All_Time was given, and byState that States= was. They decide the default period.
 	dated, byState bool
 	tests          []func(event) bool
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
@@ -37,7 +38,7 @@ var Command = &cli.Command{
 // What Slurm's scancel exits with.
 const (
 	deniedStatus cli.Exit = 210
-	// onePartStatus is for one part of a heterogeneous job that waits.
+	// onePartStatus refuses to cancel a single part of a heterogeneous job that has not started.
 	onePartStatus cli.Exit = 60
 	noStepStatus  cli.Exit = 225
 	// tooSoonStatus is for a signal to a job that waits.
@@ -167,7 +168,7 @@ func targets(j view.Job, named []*api.JobRef) (refs []*api.JobRef) {
 func (o *options) confirm(input *bufio.Scanner, ref *api.JobRef, j view.Job) bool {
 	for {
 		fmt.Fprintf(o.call.Out, "Cancel %s_id=%s name=%s partition=%s [y/n]? ",
-			noun(ref), job.RefText(ref), format.Printable(j.Name), j.Partition())
+			noun(ref), job.RefText(ref), printable.Text(j.Name), j.Partition())
 		if o.call.Out.Flush() != nil || !input.Scan() {
 			return false
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
@@ -119,7 +120,7 @@ func (s *session) showConfig(ctx context.Context, args []string) error {
 	now := time.Now()
 	fmt.Fprintln(s.Out, "Configuration data as of", s.TimeFormat(now).Format(now.Unix()))
 	for _, setting := range settings {
-		fmt.Fprintf(s.Out, "%-23s = %s\n", setting.Key, format.Printable(setting.Value))
+		fmt.Fprintf(s.Out, "%-23s = %s\n", setting.Key, printable.Text(setting.Value))
 	}
 	fmt.Fprintf(s.Out, "\nSlurmctld(primary) at %s is UP\n", controllerName(answer.Config))
 	return nil
@@ -180,7 +181,7 @@ func (s *session) showLicenses(ctx context.Context, args []string) error {
 	return nil
 }
 
-// showTopology lists the switches, blocks and toruses: all, or those that have a name or hold a node.
+// showTopology lists the switches, blocks and toruses. An argument keeps those with that name, or with that node.
 func (s *session) showTopology(ctx context.Context, args []string) error {
 	answer, err := s.cluster.Sluice().GetCluster(ctx, &api.GetClusterRequest{})
 	if err != nil {

@@ -31,7 +31,8 @@ func readAssocFilter(args []string) (f scontrolview.AssocFilter, _ error) {
 	return f, nil
 }
 
-// showAssociations sets the limits of associations and QOS beside what the jobs that the caller can see use of them.
+// showAssociations is `show assoc_mgr`: the limits of associations and QOS, beside how much of each is in use.
+// Use is counted from the queue, and so covers only the jobs that the caller may see.
 func (s *session) showAssociations(ctx context.Context, args []string) error {
 	f, err := readAssocFilter(args)
 	if err != nil {

@@ -22,7 +22,7 @@ import (
 
 // entityKind describes how to list one kind of named thing: nodes, partitions or reservations.
 type entityKind[T any] struct {
-	// noun is capitalised, and failed begins the line about a call that failed.
+	// noun is the kind's name, such as "Node". failed is Slurm's prefix for an error in fetching them.
 	noun, failed string
 	all          func(*view.Cluster) []T
 	name         func(T) string
@@ -30,7 +30,7 @@ type entityKind[T any] struct {
 	describe     func(*view.Cluster, T, units.TimeFormat) scontrolview.Record
 }
 
-// show prints the things that have the names, or all of them.
+// show prints the things that are named, or all of them if names is empty.
 func (f entityKind[T]) show(ctx context.Context, s *session, names []string) error {
 	c, err := fetch.Cluster(ctx, s.cluster)
 	if err != nil {

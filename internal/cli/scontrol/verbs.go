@@ -24,7 +24,7 @@ type keyword struct {
 	// least and most bound the arguments.
 	least, most int
 	run         action
-	// instead is the hint for a keyword of Slurm's that has no action here.
+	// instead is set in place of run for a keyword that Sluice does not support. It says what to do instead.
 	instead string
 }
 

@@ -25,7 +25,7 @@ const (
 	plain, red, green, yellow, blue, magenta, grey = -1, 1, 2, 3, 4, 5, 244
 
 	letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-	// shades stand for more and more of some nodes' CPUs in use.
+	// shades show how busy a group of nodes is, from a little to full.
 	shades = "▂▄▆█"
 	gap    = 2
 )
@@ -149,7 +149,7 @@ type chart struct {
 	planned map[*view.Node]bool
 }
 
-// draw returns the lines of the map from the one at offset on, up to height of them, and how many there are in all.
+// draw returns up to height lines of the map, starting at line offset, and the height of the whole map.
 func (c *chart) draw(sections []smapview.Section, width, offset, height int) (lines []string, total int) {
 	c.zoom = fit(sections, width, height)
 	rows, total := arrange(sections, c.zoom, width)
@@ -240,7 +240,7 @@ func (c *chart) bar(n *view.Node, size int) []glyph {
 		occupants[0], occupants[i] = occupants[i], occupants[0]
 	}
 	var glyphs []glyph
-	// fill draws up to the character that stands for so many CPUs.
+	// fill extends the bar with g until it covers that many CPUs, and by at least least characters.
 	fill := func(g glyph, cpus, least int) {
 		end := min(size, max(len(glyphs)+least, (cpus*size+n.CPUs()/2)/n.CPUs()))
 		glyphs = append(glyphs, slices.Repeat([]glyph{g}, end-len(glyphs))...)

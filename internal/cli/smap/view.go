@@ -12,6 +12,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
@@ -27,7 +28,7 @@ const (
 )
 
 // clean makes a user's text safe to draw.
-func clean(text string) string { return strings.ReplaceAll(format.Printable(text), "\t", " ") }
+func clean(text string) string { return strings.ReplaceAll(printable.Text(text), "\t", " ") }
 
 // pad cuts or fills a styled line to a width.
 func pad(line string, width int) string {

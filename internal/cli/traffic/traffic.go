@@ -93,7 +93,8 @@ func find(ctx context.Context, id, dir string) (string, error) {
 	job, step, _ := strings.Cut(id, ".")
 	path := findIn(filepath.Clean(dir), job, step)
 	if path == "" && dir == "" {
-		// The files are named by the number that each task of an array has for itself.
+		// Look in the job's working directory. The files are named by the raw job id, which for an array's task is not
+		// the id that the user typed, so sacct is asked for both.
 		out, _ := exec.CommandContext(ctx, "/proc/self/exe", "sacct", "-XnP", "--format=JobIDRaw,WorkDir", "--jobs="+job).Output()
 		line, _, _ := strings.Cut(string(out), "\n")
 		if number, workDir, ok := strings.Cut(line, "|"); ok {

@@ -39,7 +39,7 @@ func (l *loader) loadGlobals(pairs []pair) {
 	l.topologyPlugin, _ = line(pairs).find("TopologyPlugin")
 	keys = append(keys, ignoredKeys()...)
 	l.noteRepeats(keys, pairs)
-	// SelectType sets the defaults that its parameters change.
+	// SelectType sets defaults that SelectTypeParameters refines, so it is applied first wherever it stands in the file.
 	if p, ok := line(pairs).find("SelectType"); ok {
 		l.apply(keys, []pair{p})
 		pairs = slices.DeleteFunc(pairs, func(other pair) bool { return strings.EqualFold(other.key, p.key) })

@@ -52,8 +52,7 @@ type Warning struct {
 // String returns "file:line: message".
 func (w Warning) String() string { return w.Position.String() + ": " + w.Message }
 
-// Notes words warnings for a command that is starting or reconfiguring a
-// cluster: the routine ones are only counted.
+// Notes returns the warnings to show when a cluster starts or is reconfigured. The routine ones are only counted.
 func Notes(warnings []Warning) (notes []string) {
 	for _, w := range warnings {
 		if !w.Routine {

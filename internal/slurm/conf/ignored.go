@@ -110,7 +110,7 @@ func (l *loader) loadCgroup() {
 	}
 }
 
-// noteUnreadFiles names the other files of Slurm's that are beside slurm.conf.
+// noteUnreadFiles warns of Slurm's other configuration files beside slurm.conf, which Sluice does not read.
 func (l *loader) noteUnreadFiles() {
 	for _, name := range []string{
 		"acct_gather.conf", "burst_buffer.conf", "helpers.conf", "job_container.conf", "mpi.conf",

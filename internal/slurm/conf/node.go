@@ -21,7 +21,7 @@ const (
 	maxCPUs  = bitset.Limit - 1
 )
 
-// checkName refuses a name that could not be given back in a list or an option.
+// checkName refuses a name that a user could not type in a host list or an option, such as one with a comma.
 func checkName(name string) error {
 	odd := func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.+@", r)

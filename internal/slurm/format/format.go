@@ -18,6 +18,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 )
 
 // MaxWidth is the widest column; a larger width is taken as this one.
@@ -187,7 +189,7 @@ func (l *Layout[T]) line(w *bufio.Writer, markCuts bool, cell func(*Column[T]) (
 func appendCell(out []byte, text string, size int, right, markCuts bool) []byte {
 	length := len(text)
 	if !isPlain(text) {
-		text = Printable(text)
+		text = printable.Text(text)
 		length = utf8.RuneCountInString(text)
 	}
 	switch {

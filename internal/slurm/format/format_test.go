@@ -10,6 +10,8 @@ import (
 	"unicode"
 
 	"pgregory.net/rapid"
+
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 )
 
 type record struct {
@@ -92,7 +94,7 @@ func FuzzFormats(f *testing.F) {
 	f.Add("%.9j %#i", "a\x1b\xff")
 	f.Add("name:.3|,jobid%-4", "\u009b")
 	f.Fuzz(func(t *testing.T, format, name string) {
-		format = Printable(format)
+		format = printable.Text(format)
 		letters, _ := fields.Letters(format)
 		long, _ := fields.Long(format)
 		order, _ := fields.Order(format)

@@ -8,10 +8,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/printable"
 )
 
-// Printable replaces control characters other than tabs, so that one user's
-// text cannot steer another's terminal.
-func Printable(text string) string { return printable.Text(text) }
-
 // SplitList splits a comma-separated value, leaving out empty items.
 func SplitList(value string) []string {
 	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' })
@@ -19,7 +15,7 @@ func SplitList(value string) []string {
 
 // Linef writes a formatted line, made printable.
 func Linef(w io.Writer, pattern string, args ...any) {
-	fmt.Fprintln(w, Printable(fmt.Sprintf(pattern, args...)))
+	fmt.Fprintln(w, printable.Text(fmt.Sprintf(pattern, args...)))
 }
 
 // Counted writes a number with a noun that takes an s in the plural: "1 node", "2 nodes".

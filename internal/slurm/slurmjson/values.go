@@ -38,7 +38,7 @@ type Number struct {
 // Set returns a number that is set, even if it is zero.
 func Set[N format.Integer](n N) Number { return Number{Set: true, Number: int64(n)} }
 
-// Optional returns a number for which zero means unset, and units.Unlimited no bound.
+// Optional returns a Number that is unset for zero, and infinite for units.Unlimited.
 func Optional[N format.Integer](n N) Number {
 	if int64(n) == units.Unlimited {
 		return Number{Infinite: true}

@@ -27,7 +27,7 @@ type jobPage struct {
 	Page int   `json:"page"`
 	Size int   `json:"size"`
 	Now  int64 `json:"now"`
-	// States counts the jobs that match all but the choice of state.
+	// States counts, by state, the jobs that pass every filter except the one on state.
 	States     map[string]int `json:"states"`
 	Partitions []string       `json:"partitions"`
 }

@@ -150,7 +150,7 @@ func (m *mirror) apply(r *row, now int64) {
 	if m.missed != nil {
 		m.missed = append(m.missed, r)
 	}
-	// The stream does not carry the run that a requeue ends, so history is asked for it.
+	// When a job is requeued the stream shows only its new run. The old one must be loaded from the history.
 	if r.key.run > 0 && m.past[runKey{r.key.id, r.key.run - 1}] == nil {
 		m.gapFrom = cmp.Or(m.gapFrom, now-clockSlack)
 	}

@@ -48,7 +48,7 @@ func (p *pages) usage(r *http.Request) (*usageEntry, error) {
 		return nil, err
 	}
 	now := time.Now().Unix()
-	// The end is rounded down to the hour, and this hour counts.
+	// The history rounds End down to the hour, so an hour is added to include the present one.
 	used, err := fetch.History(p.cluster).GetUsage(r.Context(),
 		&api.GetUsageRequest{Start: now - window, End: now + hour, Tres: []string{job.TresCPU, job.TresGPU}})
 	if err != nil {

@@ -110,7 +110,8 @@ func Tunnel(ctx context.Context, args []string) error {
 	return err
 }
 
-// openHere opens the display for salloc's own command, unless this is one of the job's hosts and has it already.
+// openHere opens the display on this host too, for the command that salloc runs here. If this is one of the job's hosts,
+// the display is open already, and it only checks who owns it.
 func openHere(number string, to *server) error {
 	local, err := openDisplay(number)
 	if err == nil {

@@ -156,10 +156,10 @@ func (q *Query) limitsJSON(limits []*api.Limit, ofQOS bool) object {
 }
 
 // put sets the member at a dotted path, and makes the objects on the way.
-func put[V any](o object, path string, KeyValue V) {
+func put[V any](o object, path string, value V) {
 	key, rest, nested := strings.Cut(path, ".")
 	if !nested {
-		o[key] = KeyValue
+		o[key] = value
 		return
 	}
 	inner, ok := o[key].(object)
@@ -167,5 +167,5 @@ func put[V any](o object, path string, KeyValue V) {
 		inner = object{}
 		o[key] = inner
 	}
-	put(inner, rest, KeyValue)
+	put(inner, rest, value)
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -14,7 +15,7 @@ import (
 type Record []string
 
 func (r *Record) add(line string, args ...any) {
-	*r = append(*r, format.Printable(fmt.Sprintf(line, args...)))
+	*r = append(*r, printable.Text(fmt.Sprintf(line, args...)))
 }
 
 // addIf adds KEY=value, unless value is empty.
