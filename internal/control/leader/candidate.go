@@ -65,14 +65,13 @@ func (c *Candidate) lead(term context.Context) {
 		l.takeOver(s)
 		c.current.Store(l)
 	})
-	workers.Go(l.schedule)
+	workers.Go(func() { l.planner.Run(ctx) })
 	workers.Go(func() { l.mail.Run(ctx) })
 
 	<-term.Done()
-	c.replica.SetObserver(nil, func(s *state.State) {
+	c.replica.SetObserver(nil, func(*state.State) {
 		c.current.Store(nil)
 		cancel(journal.ErrNotLeader)
-		l.stepDown(s)
 	})
 	workers.Wait()
 }

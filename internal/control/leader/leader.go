@@ -1,5 +1,5 @@
 // Package leader holds what exists only while a controller leads: the links to hosts and their orders, the leases of
-// interactive jobs, those who wait for jobs, alarms, and the scheduling loop.
+// interactive jobs, those who wait for jobs, alarms, and the planner.
 //
 // Every change to the state goes through a method in propose.go, and every use of the scheduler through scheduling.go.
 // The leader hears what each entry did in [Leader.applied], and from that alone makes orders, mail and notices.
@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/mail"
+	"github.com/sluice-hpc/sluice/internal/control/planner"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -30,7 +31,7 @@ type Leader struct {
 	pause    *pause
 	mail     *mail.Mailer
 
-	scheduling scheduling
+	planner *planner.Planner
 	// editing is held while a record is read, changed and proposed whole.
 	editing sync.Mutex
 
@@ -59,7 +60,7 @@ func newLeader(ctx context.Context, c *Candidate) *Leader {
 		hosts: map[string]*host{}, waiters: map[uint32][]chan struct{}{}, leases: map[uint32]*lease{},
 		changes: changeLog{feeds: map[*Feed]bool{}},
 	}
-	l.scheduling.due = make(chan struct{}, 1)
+	l.planner = l.newPlanner()
 	l.alarm = time.AfterFunc(time.Hour, l.ring)
 	l.alarm.Stop()
 	return l
@@ -79,21 +80,12 @@ func (l *Leader) takeOver(s *state.State) {
 		l.mail.Adopt(s, entry.Job)
 	}
 	l.setAlarm(s)
-	l.requestPass()
-}
-
-// stepDown leaves the state as a follower has it, with no host in reach.
-func (l *Leader) stepDown(s *state.State) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for name := range l.hosts {
-		l.setReachable(s, name, false)
-	}
 }
 
 // applied does what a command that was just applied calls for. It is the replica's observer.
 func (l *Leader) applied(s *state.State, cmd *storepb.Command, effects *state.Effects) {
 	l.counters.update(func(stats *Stats) { stats.count(effects.Changes) })
+	l.feedPlanner(s, effects)
 	l.mail.Applied(s, effects.Changes)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -112,9 +104,6 @@ func (l *Leader) applied(s *state.State, cmd *storepb.Command, effects *state.Ef
 		}
 	}
 	l.setAlarm(s)
-	if needsPass(cmd, effects) {
-		l.requestPass()
-	}
 }
 
 // Bound returns a context that also ends with the term.

@@ -148,7 +148,7 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 	for _, id := range unknown {
 		l.sendRun(st, s, id, true)
 	}
-	l.tellScheduler(st, s.name)
+	l.tellScheduler(s.name)
 	return nil
 }
 
@@ -158,7 +158,7 @@ func (l *Leader) hangUp(st *state.State, name string) {
 		h.session.end(errors.New("the controller closed the link"))
 		h.session.outbox.drafts = nil // a Send that hangs would keep them
 		h.session = nil
-		l.tellScheduler(st, name)
+		l.tellScheduler(name)
 	}
 }
 
@@ -172,10 +172,10 @@ func (l *Leader) disconnect(s *session) {
 	})
 }
 
-// tellScheduler brings the scheduler's view of a host up to date. Both locks are held.
-func (l *Leader) tellScheduler(st *state.State, name string) {
+// tellScheduler brings the scheduler's view of a host up to date. The leader's lock is held.
+func (l *Leader) tellScheduler(name string) {
 	if h := l.hosts[name]; l.ctx.Err() == nil {
-		l.setReachable(st, name, h.connected() && len(h.session.strays) == 0)
+		l.planner.SetReachable(name, h.connected() && len(h.session.strays) == 0)
 	}
 }
 
@@ -218,7 +218,7 @@ func (l *Leader) forgetStrays(s *session, report *hostpb.Report) {
 		for _, end := range report.Ends {
 			delete(s.strays, runID{end.Id.GetJobId(), end.Id.GetRun()})
 		}
-		l.tellScheduler(st, s.name)
+		l.tellScheduler(s.name)
 	})
 }
 

@@ -108,7 +108,7 @@ func (l *Leader) reconfigured(st *state.State) {
 	for name, h := range l.hosts {
 		l.expect(name)
 		if h.connected() {
-			l.tellScheduler(st, name)
+			l.tellScheduler(name)
 			l.draft(h.session, orderBytes).order.Config = configFor(st, name)
 		}
 	}

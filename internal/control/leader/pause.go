@@ -19,7 +19,7 @@ func (c *Candidate) setPaused(paused bool) (was bool) {
 	defer c.pause.mu.Unlock()
 	was, c.pause.on = c.pause.on, paused
 	if l := c.current.Load(); l != nil {
-		l.requestPass()
+		l.planner.RequestPass()
 	}
 	return was
 }

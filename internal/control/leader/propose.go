@@ -53,7 +53,7 @@ func (l *Leader) Submit(ctx context.Context, by Actor, req *api.SubmitRequest) (
 	response := &api.SubmitResponse{Cluster: cfg.ClusterName}
 	if req.TestOnly {
 		stamp(by, cmd)
-		response.Forecasts, response.Notes, err = l.trial(cmd)
+		response.Forecasts, response.Notes, err = l.trial(ctx, cmd)
 		return response, err
 	}
 	if err := l.replica.CheckRoom(records); err != nil && !repeated {
@@ -172,8 +172,9 @@ func (l *Leader) silence(hostName string) {
 	l.act(&storepb.Command{Action: &storepb.Command_Silence{Silence: hostName}})
 }
 
-func (l *Leader) plan(plan *storepb.Plan) {
-	l.act(&storepb.Command{Action: &storepb.Command_Plan{Plan: plan}})
+func (l *Leader) plan(plan *storepb.Plan) error {
+	_, err := l.commit(l.ctx, Actor{}, &storepb.Command{Action: &storepb.Command_Plan{Plan: plan}})
+	return err
 }
 
 // tick moves only the time on.

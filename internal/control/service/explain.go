@@ -30,7 +30,7 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 	}
 	var v *viewer
 	var selection *state.Selection
-	look(ctx, func(s *state.State, viewer *viewer) {
+	lookWithin(ctx, listingPatience, func(s *state.State, viewer *viewer) {
 		v, selection = viewer, query.Select(s, true)
 	})
 	shown, omitted := v.toExplain(selection)
@@ -44,7 +44,10 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 	})
 	response := &api.WhyResponse{Omitted: omitted}
 	for _, j := range shown {
-		e := leaderOf(ctx).Explain(j.Id)
+		e, err := leaderOf(ctx).Explain(ctx, caller(ctx), j.Id)
+		if err != nil {
+			return nil, err
+		}
 		e.Job, e.FirstAhead, e.WaitsFor = j, v.showAll(e.FirstAhead), v.showAll(e.WaitsFor)
 		response.Explanations = append(response.Explanations, e)
 	}
@@ -90,7 +93,7 @@ func (srv *Server) ListPriorities(
 	}
 	var selection *state.Selection
 	var v *viewer
-	look(ctx, func(s *state.State, viewer *viewer) {
+	lookAt(ctx, req.Filter, func(s *state.State, viewer *viewer) {
 		v = viewer
 		selection = query.Select(s, false)
 	})

@@ -26,7 +26,7 @@ func (srv *Server) ListJobs(
 	}
 	var selection *state.Selection
 	var v *viewer
-	look(ctx, func(s *state.State, viewer *viewer) {
+	lookAt(ctx, req.Filter, func(s *state.State, viewer *viewer) {
 		v = viewer
 		selection = query.Select(s, req.Ended)
 		if len(refs) == 1 && !s.Knows(&api.JobRef{Id: refs[0].Id}) {

@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -22,9 +23,23 @@ type viewer struct {
 	public map[*api.Program]*api.Program
 }
 
-// look is the leader's Look, with a viewer for the caller.
-func look(ctx context.Context, f func(*state.State, *viewer)) {
-	leaderOf(ctx).Look(func(s *state.State, standings *sched.Standings) {
+// listingPatience is how long a look at the whole queue waits for standings that are slow to work out.
+const listingPatience = time.Second
+
+// look is the leader's Look, with a viewer for the caller. It does not wait for standings that are slow to work out.
+func look(ctx context.Context, f func(*state.State, *viewer)) { lookWithin(ctx, 0, f) }
+
+// lookAt is look for a listing. One that names no job takes a while on a long queue anyway, and so is more patient.
+func lookAt(ctx context.Context, filter *api.JobFilter, f func(*state.State, *viewer)) {
+	if len(filter.GetJobs()) > 0 {
+		look(ctx, f)
+	} else {
+		lookWithin(ctx, listingPatience, f)
+	}
+}
+
+func lookWithin(ctx context.Context, patience time.Duration, f func(*state.State, *viewer)) {
+	leaderOf(ctx).Look(ctx, patience, func(s *state.State, standings *sched.Standings) {
 		f(s, &viewer{caller(ctx), s.Config(), standings, map[*api.Program]*api.Program{}})
 	})
 }
@@ -37,7 +52,7 @@ func (v *viewer) show(j *api.Job) *api.Job { return v.dress(job.Copy(j)) }
 
 // dress is show for a record that is already a copy.
 func (v *viewer) dress(j *api.Job) *api.Job {
-	state.Describe(j, v.standings)
+	v.standings.Describe(j)
 	if v.Sees(j) || j.Program == nil {
 		return j
 	}

@@ -1,11 +1,8 @@
 package sched
 
 import (
-	"maps"
 	"math"
 	"slices"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -51,7 +48,7 @@ const (
 
 // A user is what priority/adaptive knows of one.
 type user struct {
-	// habits are the most recent first.
+	// habits are the most recent first. Neither they nor the list change, so copies of a user share them.
 	habits []*storepb.Habit
 	// lessons counts the changes to habits.
 	lessons uint32
@@ -61,8 +58,8 @@ type user struct {
 	asOf  int64
 }
 
-func (s *Scheduler) adaptive() bool {
-	return s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_ADAPTIVE
+func (s *ranker) adaptive() bool {
+	return s.priority.GetType() == api.PriorityType_PRIORITY_ADAPTIVE
 }
 
 func (s *Scheduler) userOf(uid uint32) *user {
@@ -99,13 +96,18 @@ func (s *Scheduler) learn(j *api.Job, now int64) {
 	}
 	u, ran := s.userOf(j.Owner.GetUid()), float64(max(briefest, job.Elapsed(j, now)))
 	u.lessons++
+	u.habits, s.unsaved[j.Owner.GetUid()] = slices.Clone(u.habits), true
 	for _, like := range likenesses(shorter(j.TimeLimit, longest), s.sizeOf(j.Resources).cpus) {
 		i := u.find(like.limit, like.cpus)
 		if i < 0 {
 			i = min(len(u.habits), maxHabits-1)
 			u.habits = append(u.habits[:i], &storepb.Habit{Uid: j.Owner.GetUid(), TimeLimit: like.limit, Cpus: uint32(like.cpus)})
 		}
-		h := u.habits[i]
+		old := u.habits[i]
+		h := &storepb.Habit{
+			Uid: old.Uid, TimeLimit: old.TimeLimit, Cpus: old.Cpus,
+			Weight: old.Weight, Mean: old.Mean, MeanLog: old.MeanLog, MeanInverse: old.MeanInverse,
+		}
 		copy(u.habits[1:], u.habits[:i])
 		u.habits[0] = h
 		h.Weight = h.Weight*(1-forgetting) + 1
@@ -117,7 +119,7 @@ func (s *Scheduler) learn(j *api.Job, now int64) {
 
 // cost predicts a job's run time as a blend of three means. The harmonic one matters because
 // the jobs that suffer most from a wait are those that may end within seconds.
-func (s *Scheduler) cost(c candidate) float64 {
+func (s *ranker) cost(c candidate) float64 {
 	if c.size.lessons == c.user.lessons {
 		return float64(c.size.cost)
 	}
@@ -138,12 +140,12 @@ func (s *Scheduler) cost(c candidate) float64 {
 	return seconds + widthWeight*math.Log(min(1, max(narrowest, s.fraction(int64(c.size.cpus)))))
 }
 
-func (s *Scheduler) fraction(cpus int64) float64 { return float64(cpus) / float64(max(1, s.totalCPUs)) }
+func (s *ranker) fraction(cpus int64) float64 { return float64(cpus) / float64(max(1, s.clusterCPUs)) }
 
-func (s *Scheduler) isSmall(cpus int64) bool { return cpus <= 1 || s.fraction(cpus) <= smallJob }
+func (s *ranker) isSmall(cpus int64) bool { return cpus <= 1 || s.fraction(cpus) <= smallJob }
 
 // adapt fills in the factors that priority/adaptive works out by itself.
-func (s *Scheduler) adapt(f *factors, c candidate, waited int64) {
+func (s *ranker) adapt(f *factors, c candidate, waited int64) {
 	cost := s.cost(c)
 	f.jobSize = pointsPerCost * (costliest - cost)
 	if waited > patience {
@@ -167,7 +169,7 @@ func (s *Scheduler) penalise(t *terms, now int64) {
 	}
 }
 
-func (s *Scheduler) shareOf(u *user, now int64) float64 {
+func (s *ranker) shareOf(u *user, now int64) float64 {
 	held := s.fraction(u.small)
 	return held + (u.share-held)*math.Exp2(-float64(max(0, now-u.asOf))/floodMemory)
 }
@@ -181,29 +183,5 @@ func (s *Scheduler) countSmall(r *run, sign, now int64) {
 	u.share, u.asOf = s.shareOf(u, now), now
 	for _, share := range r.allocation.Shares {
 		u.small += sign * int64(job.CPUs(share))
-	}
-}
-
-// Memory returns what the scheduler has learnt.
-func (s *Scheduler) Memory() *storepb.SchedulerMemory {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	m := &storepb.SchedulerMemory{}
-	for _, uid := range slices.Sorted(maps.Keys(s.users)) {
-		for _, h := range s.users[uid].habits {
-			m.Habits = append(m.Habits, proto.CloneOf(h))
-		}
-	}
-	return m
-}
-
-// Remember gives a new scheduler what Memory returned.
-func (s *Scheduler) Remember(m *storepb.SchedulerMemory) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, h := range m.GetHabits() {
-		u := s.userOf(h.Uid)
-		u.habits = append(u.habits, proto.CloneOf(h))
-		u.lessons++
 	}
 }

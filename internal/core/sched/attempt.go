@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -22,6 +23,7 @@ type attempt struct {
 
 // attemptOf returns a job's attempt, or what keeps it waiting however free the nodes are.
 func (p *pass) attemptOf(l *lane, w *waiter) (*attempt, *flaw) {
+	p.charge(8)
 	p.refresh(l.terms, p.now)
 	c, sh := l.class, p.shapeOfLane(l)
 	if f := p.obstacle(sh, l.terms, &c.wishes); f != nil {
@@ -58,7 +60,10 @@ func (p *pass) attemptAt(l *lane, w *waiter, t int64) *attempt {
 
 // limited asks the account book whether a job may start.
 func (p *pass) limited(j *api.Job, part *partition, a *api.Allocation, limit int64) *flaw {
-	block := p.limits.Check(j, part.Name, a, limit)
+	return p.flawOfLimit(p.limits.Check(j, part.Name, a, limit))
+}
+
+func (p *pass) flawOfLimit(block *account.Block) *flaw {
 	if block == nil {
 		return nil
 	}
@@ -138,7 +143,7 @@ func (p *pass) tryStart(a *attempt, priority uint32) (*storepb.Start, *flaw) {
 	return &storepb.Start{JobId: j.Id, Revision: j.Revision, Allocation: allocation, TimeLimit: a.limit, Priority: priority}, nil
 }
 
-func (p *pass) hold(a *attempt, allocation *api.Allocation) {
+func (p *pass) hold(a *attempt, allocation *api.Allocation) *run {
 	p.memo.tick++
 	r := &run{job: a.waiter.job, allocation: allocation, due: p.now + a.limit, born: p.memo.tick}
 	if a.limit <= 0 {
@@ -146,11 +151,13 @@ func (p *pass) hold(a *attempt, allocation *api.Allocation) {
 	}
 	p.occupy(r)
 	p.started = append(p.started, r)
+	return r
 }
 
 func (p *pass) commit(w *waiter, start *storepb.Start) {
 	p.limits.Start(w.job, start.Allocation, start.TimeLimit)
 	p.plan.Starts = append(p.plan.Starts, start)
+	p.shares += len(start.Allocation.Shares)
 	p.spend(w)
 }
 
@@ -168,13 +175,18 @@ func (p *pass) considerGang(c cursor) {
 	}
 	p.tested++
 	var attempts []*attempt
+	var parts []account.Part
 	for _, w := range gang {
 		a, f := p.attemptOf(&w.class.lanes[0], w)
 		if f != nil {
 			p.bar(c.lane, f)
 			return
 		}
-		attempts = append(attempts, a)
+		attempts, parts = append(attempts, a), append(parts, account.Part{Job: w.job, Partition: a.partition.Name, TimeLimit: a.limit})
+	}
+	if f := p.flawOfLimit(p.limits.CheckParts(parts)); f != nil {
+		p.bar(c.lane, f)
+		return
 	}
 	if p.cfg.Scheduling.GetBackfill() {
 		p.promiseAll() // before any part holds nodes that it may give back
@@ -195,9 +207,9 @@ func (p *pass) considerGang(c cursor) {
 
 // tryGang holds an allocation for every part or for none. With apart, no two share a node, as in Slurm.
 func (p *pass) tryGang(attempts []*attempt, priority uint32, apart bool) (starts []*storepb.Start, _ *flaw) {
-	mark := len(p.started)
+	mark, parts := len(p.started), make([]account.Part, len(attempts))
 	var taken bitset.Set
-	for _, a := range attempts {
+	for i, a := range attempts {
 		if apart {
 			// The copy keeps a failure among fewer nodes out of the shape's memory.
 			narrow, sh := *a, *a.shape
@@ -206,14 +218,24 @@ func (p *pass) tryGang(attempts []*attempt, priority uint32, apart bool) (starts
 		}
 		start, f := p.tryStart(a, priority)
 		if start == nil {
-			for _, r := range p.started[mark:] {
-				p.release(r)
-			}
-			p.forgetGaps()
-			p.started = p.started[:mark]
+			p.takeBack(mark)
 			return nil, f
 		}
 		starts, taken = append(starts, start), taken.Union(p.setOf(start.Allocation.Nodes))
+		parts[i] = account.Part{Job: a.waiter.job, Partition: a.partition.Name, Allocation: start.Allocation, TimeLimit: start.TimeLimit}
+	}
+	if f := p.flawOfLimit(p.limits.CheckParts(parts)); f != nil {
+		p.takeBack(mark)
+		return nil, f
 	}
 	return starts, nil
+}
+
+// takeBack releases all but the first n of the pass's starts.
+func (p *pass) takeBack(n int) {
+	for _, r := range p.started[n:] {
+		p.release(r)
+	}
+	p.started = p.started[:n]
+	p.forgetGaps()
 }

@@ -13,6 +13,7 @@ import (
 // allocate names the CPUs and devices of a placement. For a later start, only their counts mean anything.
 func (s *placer) allocate(q *query, p *placement) *api.Allocation {
 	a := &api.Allocation{Partition: q.partition.Name, Shares: make([]*api.Share, len(p.seats))}
+	s.charge(16 * len(p.seats))
 	names := make([]string, len(p.seats))
 	for i, seat := range p.seats {
 		a.Shares[i], names[i] = s.share(q, seat), seat.host.spec.Name

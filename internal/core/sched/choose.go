@@ -79,7 +79,7 @@ func (q *query) neighbours(h *host) iter.Seq[*hold] {
 }
 
 func (s *placer) roomOn(q *query, h *host) room {
-	s.charge(1 + len(q.gres))
+	s.charge(1 + len(q.gres) + len(h.edges)/4)
 	if !q.idle && (s.shutOut(q, h) || (q.guarded || h.guarded > 0) && s.strangers(q, h)) {
 		return room{}
 	}

@@ -294,8 +294,6 @@ func addTo[K cmp.Ordered](sets map[K]bitset.Set, key K, member int) {
 
 // SetNode takes note of a node's hardware and state.
 func (s *Scheduler) SetNode(n *api.Node) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	h := s.byName[n.GetSpec().GetName()]
 	if h == nil {
 		return
@@ -328,8 +326,6 @@ func (s *Scheduler) refit(h *host) {
 
 // SetReachable says whether the leader can reach a host. Plan uses only such hosts; Fits does not care.
 func (s *Scheduler) SetReachable(host string, ok bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.reachable[host] = ok
 	for i := range s.served[host].All() {
 		s.updateService(s.hosts[i])

@@ -29,15 +29,13 @@ type outlook struct {
 
 // Forecast says where and when a job would start if it were submitted now. It leaves the queue as it was.
 func (s *Scheduler) Forecast(j *api.Job, now int64) (*storepb.Start, int64, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if _, err := s.Admit(j, now); err != nil {
 		return nil, 0, err
 	}
 	trial := job.Copy(j)
 	trial.Id, trial.Component, trial.EligibleTime = cmp.Or(j.Id, topPriority), nil, now
 	defer s.tryOut(trial)()
-	o := s.outlookOf(s.waiters[trial.Id], now)
+	o := s.outlookOf(s.waiterOf(trial.Id), now)
 	if o.start != nil {
 		o.start.JobId = j.Id
 		return o.start, o.at, nil
@@ -52,7 +50,7 @@ func (s *Scheduler) Forecast(j *api.Job, now int64) (*storepb.Start, int64, erro
 // tryOut offers a record in the place of any that has its id, until the result is called.
 func (s *Scheduler) tryOut(j *api.Job) (undo func()) {
 	undo = func() { s.withdraw(j.Id) }
-	if w := s.waiters[j.Id]; w != nil {
+	if w := s.waiterOf(j.Id); w != nil {
 		old, room := w.job, int(w.room)
 		undo = func() { s.offer(old, room) }
 	}
@@ -177,9 +175,7 @@ func Explain(id uint32, turn Turn) (e *api.Explanation) {
 
 // explain returns no inquiry if there is nothing to remedy.
 func (s *Scheduler) explain(id uint32, now int64) (*api.Explanation, *inquiry) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e, w := &api.Explanation{}, s.waiters[id]
+	e, w := &api.Explanation{}, s.waiterOf(id)
 	if w == nil || w.job.Component != nil {
 		return e, nil
 	}

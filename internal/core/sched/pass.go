@@ -12,8 +12,13 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// MaxStarts bounds a plan, so that one pass holds nothing else up for long.
-const MaxStarts = 1000
+// The bounds on a plan, which is one entry of the log. What is left over is planned by the next pass.
+const (
+	// MaxStarts is the most jobs that one plan starts.
+	MaxStarts = 1000
+	// maxShares is the number of nodes, summed over those jobs, after which a plan takes no further job.
+	maxShares = 20_000
+)
 
 // noJob heads a partition whose jobs all wait behind another partition's.
 const noJob = math.MaxUint32
@@ -26,8 +31,10 @@ type memo struct {
 	// The verdicts and promises of tick void and later no longer hold.
 	void     uint64
 	promises []*promise
-	// reserved has the expected starts by job, as of the last pass that explained. It is never changed.
-	reserved map[uint32]Standing
+	// standings are those of the last pass that explained, or nil if they leave out a payer.
+	standings *Standings
+	// rankedUsersAt is when the standings last allowed for the account book's ranking of users.
+	rankedUsersAt int64
 	// unseen has the last pass's starts that have not been observed.
 	unseen []*run
 	// wake is when time alone may let a job start.
@@ -79,10 +86,12 @@ type pass struct {
 	blocked      []cursor
 	active, kept int
 	// among has the usable nodes that strict order has not closed, and closed says that none is left.
-	closed bool
-	among  bitset.Set
-	// parked are the jobs that a preemption suspended.
-	parked []*run
+	closed     bool
+	among      bitset.Set
+	preemption preemption
+	// shares counts the nodes of the plan's starts, and cutShort says that some job had no full turn.
+	shares   int
+	cutShort bool
 	// hopeful are jobs that get a forecast but no promise. There is room for forecasts more.
 	hopeful   []cursor
 	forecasts int
@@ -120,6 +129,7 @@ func (s *Scheduler) begin(now int64) *pass {
 	for _, part := range s.partitions {
 		part.head, part.aged = 0, false
 	}
+	s.charge(len(s.windows) + len(s.partitions))
 	for _, w := range s.windows {
 		m.wake = min(m.wake, w.nextEdge(now, now))
 	}
@@ -127,6 +137,9 @@ func (s *Scheduler) begin(now int64) *pass {
 	s.catalogued()
 	p.forgetGaps()
 	s.sort(now)
+	if s.preempts() {
+		p.preemption.lists = map[victimKey]*victimList{}
+	}
 	if len(s.preempted) > 0 {
 		p.park()
 	}
@@ -141,7 +154,9 @@ func (s *Scheduler) depth() int {
 }
 
 func (p *pass) walk() {
+	defer p.reclaimParked()
 	for next := 0; next < len(p.order) || len(p.later) > 0; {
+		p.charge(1)
 		var c cursor
 		if last := len(p.later) - 1; last >= 0 && (next == len(p.order) || p.later[last].rank.compare(p.order[next].rank) < 0) {
 			c, p.later = p.later[last], p.later[:last]
@@ -152,7 +167,8 @@ func (p *pass) walk() {
 			}
 			c, l.verdict = cursor{rank: l.rank, lane: l}, verdict{}
 		}
-		if c.waiter() == p.until || len(p.started) >= MaxStarts {
+		if c.waiter() == p.until || p.full() || p.Exhausted() {
+			p.cutShort = true
 			p.memo.released(p.void) // the rest have not been looked at
 			return
 		}
@@ -162,12 +178,17 @@ func (p *pass) walk() {
 	}
 }
 
+func (p *pass) full() bool {
+	return len(p.started) >= MaxStarts || p.shares+len(p.plan.Preemptions) >= maxShares
+}
+
 // end takes back what the pass started: the state has yet to agree.
 func (p *pass) end() {
 	p.resume()
 	for _, r := range p.started {
 		p.release(r)
 	}
+	p.restoreVictims()
 	for _, w := range p.spent {
 		w.room++
 	}
@@ -212,6 +233,9 @@ func (p *pass) rule(l *lane, v verdict) {
 // consider gives one job its turn.
 func (p *pass) consider(c cursor) {
 	l, w := c.lane, c.waiter()
+	if p.preemption.lentTo != l {
+		p.reclaimParked()
+	}
 	if w.room <= 0 { // it started in another partition
 		p.advance(c)
 		return
@@ -224,6 +248,9 @@ func (p *pass) consider(c cursor) {
 	}
 	reserves := p.reserves(c)
 	preempts := (reserves || l.terms.noReserve) && p.preempts()
+	if !preempts {
+		p.reclaimParked()
+	}
 	if !reserves && !preempts && !p.explain {
 		if hopeless, behind := p.hopelessLane(l); hopeless {
 			p.rule(l, verdict{behind: int32(behind)})
@@ -245,7 +272,7 @@ func (p *pass) consider(c cursor) {
 		return
 	}
 	if preempts && c.copies == 0 {
-		if started, coming := p.preempt(a, c.rank.priority); started {
+		if started, coming := p.preempt(l, a, c.rank.priority); started {
 			p.advance(c)
 			return
 		} else if coming {
@@ -255,6 +282,7 @@ func (p *pass) consider(c cursor) {
 			return
 		}
 	}
+	p.reclaimParked()
 	p.wait(c, a, reserves)
 }
 

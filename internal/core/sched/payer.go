@@ -2,6 +2,7 @@ package sched
 
 import (
 	"cmp"
+	"maps"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -9,7 +10,11 @@ import (
 )
 
 // A payer is a user with an account, a QOS and a list of partitions.
-type payer struct{ terms []terms }
+type payer struct {
+	terms []terms
+	// users counts the waiting jobs, offered or not, and the classes that have it.
+	users int
+}
 
 type payerKey struct {
 	uid                      uint32
@@ -28,18 +33,25 @@ type terms struct {
 	version uint64
 	asOf    int64
 
-	denial                *flaw
-	wall                  int64
-	maxNodes, maxNodeCPUs int64
-	preemptDepth          uint32
-	// maxTime and nodeBounds are the partition's, unless the QOS lifts them.
+	denial *flaw
+	wall   int64
+	sizeLimits
+	preemptDepth uint32
+	// maxTime is the partition's, unless the QOS lifts it.
 	maxTime                     int64
-	nodeBounds                  nodeBounds
 	noReserve                   bool
 	fairShare, qos, association float64
 	// user, overuse and flood serve priority/adaptive.
 	user           *user
 	overuse, flood float64
+}
+
+// sizeLimits are the terms that a shape depends on.
+type sizeLimits struct {
+	// maxNodes and maxNodeCPUs are the account book's limits on one job, of which 0 is none.
+	maxNodes, maxNodeCPUs int64
+	// nodeBounds are the partition's, unless the QOS lifts them.
+	nodeBounds nodeBounds
 }
 
 func payerKeyOf(j *api.Job) payerKey {
@@ -53,6 +65,10 @@ func (s *Scheduler) payerOf(j *api.Job, now int64) *payer {
 	if p != nil {
 		return p
 	}
+	if len(s.payers) > 2*s.payersKept+spareRequests {
+		maps.DeleteFunc(s.payers, func(_ payerKey, p *payer) bool { return p.users == 0 })
+		s.payersKept = len(s.payers)
+	}
 	p = &payer{}
 	who := &api.Job{Owner: j.Owner, Queueing: &api.Queueing{Account: key.account, Qos: key.qos}}
 	for i, name := range j.Queueing.GetPartitions() {
@@ -61,8 +77,15 @@ func (s *Scheduler) payerOf(j *api.Job, now int64) *payer {
 			s.refresh(&p.terms[len(p.terms)-1], now)
 		}
 	}
-	s.payers[key] = p
+	s.payers[key], s.memo.standings = p, nil
 	return p
+}
+
+// countPending keeps the payer of a waiting job, as a listing shows the priority even of one that is not offered.
+func (s *Scheduler) countPending(j *api.Job, sign int, now int64) {
+	if j != nil && j.State == api.JobState_PENDING {
+		s.payerOf(j, now).users += sign
+	}
 }
 
 // readBook copies what the account book and the partition's lists say.

@@ -1,117 +1,179 @@
 package sched
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sort"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// maxPreemptDepth bounds a chain of QOS that preempt one another.
-const maxPreemptDepth = 8
+// A job that preempts does not start in the pass that picks its victims, as they have a grace time and must exit first.
+// So each pass until then finds the job its room again, among the victims that are leaving, and keeps later jobs out of it.
+//
+// If the victims simply stayed where they are, the thousandth job of a burst would have to look past the victims of the
+// 999 before it. Instead, for the rest of the pass, the job replaces its victims. Whatever they have that it does not need
+// stays taken, as a small leftover run that is leaving, which the next job may use.
 
-// A victim is a run that a waiting job could take its place from.
-type victim struct {
-	*run
-	mode  api.PreemptMode
-	grace int64
-	// leaving says that it is on its way out already.
-	leaving bool
+const (
+	// maxLeftovers is how many of the latest leftovers a job may use. The older ones wait until their victims have gone.
+	maxLeftovers = 16
+	// A pass makes room for no more jobs once that has taken so many steps, and so many more for each running job.
+	// The rest have their turn when those have started.
+	preemptionSteps       = 1_000_000
+	preemptionStepsPerRun = 128
+)
+
+// preemption is what a pass has done to the running jobs, and must undo.
+type preemption struct {
+	lists map[victimKey]*victimList
+	// replaced are the victims that are set aside for the rest of the pass, and leftovers what remains of them.
+	replaced, leftovers []victim
+	// steps is the work of the attempts that succeeded.
+	steps int64
+	// parked are the jobs that an earlier preemption suspended.
+	parked []*run
+	// lent are those of parked whose CPUs are free while the jobs of lentTo, which may preempt them, have their turns.
+	lent   []*run
+	lentTo *lane
 }
 
-func (s *Scheduler) preempts() bool {
-	return s.cfg.Scheduling.GetPreemptType() != api.PreemptType_PREEMPT_NEVER
+// preempt starts a job on the CPUs of jobs that are suspended already, or else makes room for it.
+// It reports whether the job started, and whether room is on its way.
+func (p *pass) preempt(l *lane, a *attempt, priority uint32) (started, coming bool) {
+	if p.preemption.steps > preemptionSteps+preemptionStepsPerRun*int64(len(p.runs)) {
+		p.cutShort = true
+		return false, false
+	}
+	before := p.steps
+	if p.preemption.lentTo != l {
+		p.lendParked(l, a)
+		if len(p.preemption.lent) > 0 {
+			started, _ = p.start(a, priority)
+		}
+	}
+	coming = !started && p.makeRoom(a)
+	if started || coming {
+		p.preemption.steps += p.steps - before
+	}
+	return started, coming
 }
 
-// preemptDepth is the length of the longest chain of QOS that one can preempt. A job
-// must rank above its victims, or they would start again in the room made for it.
-func (s *Scheduler) preemptDepth(name string, left int) (depth uint32) {
-	if left > 0 && s.cfg.Scheduling.GetPreemptType() == api.PreemptType_PREEMPT_BY_QOS {
-		for _, other := range s.book.QOS(name).GetPreempt() {
-			if other != name {
-				depth = max(depth, 1+s.preemptDepth(other, left-1))
+// makeRoom plans to preempt the fewest victims that let a job fit, and reports whether there are any such.
+func (p *pass) makeRoom(a *attempt) bool {
+	list := p.victimsOf(a)
+	if !list.worthTrying {
+		return false
+	}
+	p.promiseAll()
+	a.span = spanFrom(p.now, a.limit)
+	var leftovers []victim
+	for _, v := range p.preemption.leftovers[max(0, len(p.preemption.leftovers)-maxLeftovers):] {
+		if !v.replaced && v.touches(a.suitable) {
+			leftovers = append(leftovers, v)
+		}
+	}
+	aside, fits := p.setAsideUntilItFits(a, leftovers, list.victims)
+	if !fits {
+		return false
+	}
+	needed, place := p.spare(a, aside)
+	var allocation *api.Allocation
+	if place != nil {
+		allocation = p.allocate(&a.query, place)
+	}
+	if allocation == nil || p.limited(a.waiter.job, a.partition, allocation, a.limit) != nil {
+		for _, v := range needed {
+			p.setAside(v, false)
+		}
+		return false
+	}
+	p.limits.Start(a.waiter.job, allocation, a.limit)
+	p.replace(needed, p.hold(a, allocation))
+	list.dropReplaced(max(0, len(aside)-len(leftovers)))
+	list.replacedSeen = len(p.preemption.replaced)
+	for _, v := range needed {
+		if !v.leaving {
+			p.plan.Preemptions = append(p.plan.Preemptions,
+				&storepb.Preemption{JobId: v.job.Id, Run: v.job.Run, Mode: v.mode, GraceTime: v.grace, ForJobId: a.waiter.id})
+		}
+	}
+	return true
+}
+
+// setAsideUntilItFits sets aside the shortest beginning of first and rest that lets a job fit, and returns it.
+// It doubles the number and then bisects, so that a small job's cost does not depend on how many victims there are.
+func (p *pass) setAsideUntilItFits(a *attempt, first, rest []victim) (aside []victim, fits bool) {
+	fitsWithout := func(n int) bool {
+		for len(aside) < n {
+			if i := len(aside); i < len(first) {
+				aside = append(aside, first[i])
+			} else {
+				aside = append(aside, rest[i-len(first)])
 			}
+			p.setAside(aside[len(aside)-1], true)
 		}
+		for len(aside) > n {
+			p.setAside(aside[len(aside)-1], false)
+			aside = aside[:len(aside)-1]
+		}
+		return p.choose(&a.query) != nil
 	}
-	return depth
+	all, least, enough := len(first)+len(rest), 0, 0
+	for !fitsWithout(enough) {
+		if enough == all {
+			fitsWithout(0)
+			return nil, false
+		}
+		least, enough = enough+1, min(all, max(1, 2*enough))
+	}
+	fitsWithout(least + sort.Search(enough-least, func(i int) bool { return fitsWithout(least + i) }))
+	return aside, true
 }
 
-// victimOf says how an attempt may preempt a run, if it may.
-func (p *pass) victimOf(a *attempt, r *run) (victim, bool) {
-	policy, part, j := p.cfg.Scheduling, p.partitions[r.allocation.Partition], r.job
-	if part == nil || j.Component != nil || job.Reservation(j) != a.own.name() {
-		return victim{}, false
+// spare gives back their places to the victims that the job can do without, most valuable first.
+// It returns the rest, and where the job then fits.
+func (p *pass) spare(a *attempt, victims []victim) (needed []victim, _ *placement) {
+	place, among := p.choose(&a.query), a.among
+	if place == nil { // the limit on steps was reached
+		return victims, nil
 	}
-	v, exempt := victim{run: r, mode: part.PreemptMode, grace: part.GraceTime}, policy.PreemptExemptTime
-	allowed := part.PriorityTier < a.partition.PriorityTier
-	if policy.PreemptType == api.PreemptType_PREEMPT_BY_QOS {
-		qos := p.book.QOS(j.Queueing.GetQos())
-		v.mode, v.grace, exempt = qos.GetPreemptMode(), qos.GetGraceTime(), cmp.Or(qos.GetPreemptExemptTime(), exempt)
-		allowed = p.book.Preempts(a.waiter.job, j)
+	a.among = nodesOf(place.seats).Union(place.transit)
+	for _, v := range slices.Backward(victims) {
+		near := slices.ContainsFunc(v.holds, func(h hold) bool { return h.host == nil || a.among.Has(h.host.index) })
+		p.setAside(v, false)
+		if near && (p.plainlyNeeded(a, place, v) || p.choose(&a.query) == nil) {
+			p.setAside(v, true)
+			needed = append(needed, v)
+		}
 	}
-	if v.mode = cmp.Or(v.mode, policy.PreemptMode, api.PreemptMode_PREEMPT_OFF); !allowed || v.mode == api.PreemptMode_PREEMPT_OFF {
-		return v, false
-	}
-	if safe := j.StartTime + exempt; safe > p.now && v.mode != api.PreemptMode_PREEMPT_SUSPEND {
-		p.memo.wake = min(p.memo.wake, safe)
-		return v, false
-	}
-	return v, true
+	a.among = among
+	return needed, p.choose(&a.query)
 }
 
-func (w *window) name() string {
-	if w == nil {
-		return ""
+// plainlyNeeded saves spare a search of all a wide job's nodes for each victim. It reports whether the job
+// needs every node of its placement, and one that a victim is on has no room left for it.
+func (p *pass) plainlyNeeded(a *attempt, place *placement, v victim) bool {
+	if len(place.transit) > 0 || len(place.seats) > a.minNodes && (len(place.seats)-1)*a.largest.tasks >= a.tasks {
+		return false
 	}
-	return w.Name
-}
-
-// victimsOf lists the runs in an attempt's way: those that are leaving, then those that would lose least.
-func (p *pass) victimsOf(a *attempt) (victims []victim) {
-	doomed := map[uint32]api.PreemptMode{}
-	for _, planned := range p.plan.Preemptions {
-		doomed[planned.JobId] = planned.Mode
-	}
-	someone := false
-	for _, r := range p.runs {
-		if !slices.ContainsFunc(r.holds, func(h hold) bool { return h.host != nil && a.suitable.Has(h.host.index) }) {
-			continue
-		}
-		mode, planned := doomed[r.job.Id]
-		if planned || r.job.Completing || r.job.State == api.JobState_RUNNING && r.job.PreemptTime != 0 {
-			victims, someone = append(victims, victim{run: r, mode: mode, leaving: true}), someone || planned || r.job.PreemptTime != 0
-		} else if v, ok := p.victimOf(a, r); ok && r.job.State == api.JobState_RUNNING {
-			victims, someone = append(victims, v), true
-		}
-	}
-	if !someone {
-		return nil
-	}
-	worth := func(v victim) int64 {
-		if v.leaving {
-			return -1
-		}
-		return int64(p.partitions[v.allocation.Partition].PriorityTier)<<32 | int64(p.book.QOS(v.job.Queueing.GetQos()).GetPriority())
-	}
-	slices.SortFunc(victims, func(a, b victim) int {
-		return cmp.Or(cmp.Compare(worth(a), worth(b)), cmp.Compare(b.job.StartTime, a.job.StartTime), cmp.Compare(b.job.Id, a.job.Id))
+	return slices.ContainsFunc(v.holds, func(held hold) bool {
+		return held.host != nil && a.among.Has(held.host.index) && p.roomOn(&a.query, held.host).tasks == 0
 	})
-	return victims
 }
 
 // setAside frees, or takes back, what preempting a victim would free.
 func (p *pass) setAside(v victim, aside bool) {
+	p.charge(2 * len(v.holds))
 	switch {
 	case v.mode == api.PreemptMode_PREEMPT_SUSPEND:
 		p.setSuspended(v.run, aside)
 	case aside:
 		p.release(v.run)
 	default:
-		p.occupy(v.run)
+		p.takeAll(v.run)
 	}
 }
 
@@ -122,88 +184,122 @@ func (p *pass) setSuspended(r *run, suspended bool) {
 	p.occupy(r)
 }
 
-// preempt starts a job on the CPUs of jobs that are suspended already, or else makes room for it.
-// It reports whether the job started, and whether room is on its way.
-func (p *pass) preempt(a *attempt, priority uint32) (started, coming bool) {
-	parked := slices.DeleteFunc(slices.Clone(p.parked), func(r *run) bool { _, ok := p.victimOf(a, r); return !ok })
-	for _, r := range parked {
-		p.setSuspended(r, true)
-		defer p.setSuspended(r, false)
+// replace leaves victims aside for the rest of the pass, and takes again what they have and their preemptor does not.
+func (p *pass) replace(victims []victim, preemptor *run) {
+	// uncovered is what the preemptor has of each node, or of the licences, that no victim has yet been found to have.
+	uncovered := map[*host]*hold{}
+	for _, held := range preemptor.holds {
+		held.amounts = slices.Clone(held.amounts)
+		uncovered[held.host] = &held
 	}
-	if len(parked) > 0 {
-		if started, _ = p.start(a, priority); started {
-			return true, false
+	for _, v := range victims {
+		v.replaced = true
+		p.preemption.replaced = append(p.preemption.replaced, v)
+		left := &run{job: v.job, allocation: v.allocation, due: v.due, born: v.born}
+		for _, freed := range p.freedBy(v) {
+			rest := freed.beyond(uncovered[freed.host])
+			rest.run = left
+			if slices.Max(rest.amounts) > 0 || p.guards(left) {
+				left.holds = append(left.holds, rest)
+			}
+		}
+		if len(left.holds) > 0 {
+			p.takeAll(left)
+			p.preemption.leftovers = append(p.preemption.leftovers, victim{run: left, leaving: true})
 		}
 	}
-	victims := p.victimsOf(a)
-	if victims == nil {
-		return false, false
-	}
-	p.promiseAll()
-	aside := 0
-	fitsWithout := func(n int) bool {
-		for ; aside < n; aside++ {
-			p.setAside(victims[aside], true)
-		}
-		for ; aside > n; aside-- {
-			p.setAside(victims[aside-1], false)
-		}
-		return p.choose(&a.query) != nil
-	}
-	a.span = spanFrom(p.now, a.limit)
-	if !fitsWithout(len(victims)) {
-		fitsWithout(0)
-		return false, false
-	}
-	fitsWithout(sort.Search(len(victims), fitsWithout))
-	needed := p.spare(a, victims[:aside])
-	// The job holds its place for the rest of the pass, so that nothing behind it counts on the same room.
-	place := p.choose(&a.query)
-	allocation := p.allocate(&a.query, place)
-	if coming = p.limited(a.waiter.job, a.partition, allocation, a.limit) == nil; coming {
-		p.hold(a, allocation)
-		p.limits.Start(a.waiter.job, allocation, a.limit)
-	}
-	for _, v := range needed {
-		if p.setAside(v, false); coming && !v.leaving {
-			p.plan.Preemptions = append(p.plan.Preemptions,
-				&storepb.Preemption{JobId: v.job.Id, Run: v.job.Run, Mode: v.mode, GraceTime: v.grace, ForJobId: a.waiter.id})
-		}
-	}
-	return false, coming
 }
 
-// spare gives back their places to the victims that the job can do without, most valuable first, and returns the rest.
-func (p *pass) spare(a *attempt, victims []victim) (needed []victim) {
-	place, among := p.choose(&a.query), a.among
-	a.among = nodesOf(place.seats).Union(place.transit)
-	for _, v := range slices.Backward(victims) {
-		near := slices.ContainsFunc(v.holds, func(h hold) bool { return h.host == nil || a.among.Has(h.host.index) })
-		if p.setAside(v, false); near && p.choose(&a.query) == nil {
-			p.setAside(v, true)
-			needed = append(needed, v)
+// freedBy is what setting a victim aside has freed. One that is suspended keeps all but its CPUs.
+func (p *pass) freedBy(v victim) (freed []hold) {
+	if v.mode != api.PreemptMode_PREEMPT_SUSPEND {
+		return v.holds
+	}
+	for _, held := range p.holdsOf(&run{job: v.job, allocation: v.allocation}) {
+		clear(held.amounts[memoryCount:])
+		held.devices = nil
+		freed = append(freed, held)
+	}
+	return freed
+}
+
+// beyond returns the part of a hold that another on the same node, which may be nil, does not have.
+// What is only counted, such as memory, is taken off other's amounts.
+func (held hold) beyond(other *hold) hold {
+	if other == nil {
+		return held
+	}
+	rest := hold{host: held.host, amounts: slices.Clone(held.amounts), cpus: held.cpus.Minus(other.cpus)}
+	for i, n := range rest.amounts {
+		common := min(n, other.amounts[i])
+		rest.amounts[i], other.amounts[i] = n-common, other.amounts[i]-common
+	}
+	rest.amounts[cpuCount] = int64(rest.cpus.Count())
+	rest.devices = make([]bitset.Set, len(held.devices))
+	for i, units := range held.devices {
+		if other.devices != nil {
+			rest.devices[i] = units.Minus(other.devices[i])
+		} else {
+			rest.devices[i] = units
+		}
+		if len(units) > 0 {
+			rest.amounts[firstGres+i] = int64(rest.devices[i].Count())
 		}
 	}
-	a.among = among
-	return needed
+	return rest
+}
+
+// restoreVictims undoes replace.
+func (p *pass) restoreVictims() {
+	for _, left := range p.preemption.leftovers {
+		if !left.replaced {
+			p.release(left.run)
+		}
+	}
+	for _, v := range p.preemption.replaced {
+		v.replaced = false
+		if isLeftover := p.runs[v.job.Id] != v.run; !isLeftover {
+			p.setAside(v, false)
+		}
+	}
 }
 
 // park gives the jobs that a preemption suspended their CPUs for the length of the pass,
 // so that only a job that may preempt them can start there.
 func (p *pass) park() {
 	for _, id := range slices.Sorted(maps.Keys(p.preempted)) {
-		p.parked = append(p.parked, p.runs[id])
+		p.preemption.parked = append(p.preemption.parked, p.runs[id])
 		p.setSuspended(p.runs[id], false)
 	}
 }
 
+// lendParked frees the CPUs of the parked jobs that a lane's jobs may preempt, until another lane has a turn.
+func (p *pass) lendParked(l *lane, a *attempt) {
+	p.charge(8 * len(p.preemption.parked))
+	p.preemption.lentTo = l
+	for _, r := range p.preemption.parked {
+		if _, ok := p.victimOf(a, r); ok {
+			p.setSuspended(r, true)
+			p.preemption.lent = append(p.preemption.lent, r)
+		}
+	}
+}
+
+func (p *pass) reclaimParked() {
+	for _, r := range p.preemption.lent {
+		p.setSuspended(r, false)
+	}
+	p.preemption.lent, p.preemption.lentTo = nil, nil
+}
+
 // resume plans to resume the parked jobs whose CPUs nothing has taken, and undoes park.
+// After a pass that was cut short none is resumed, as a job that had no turn may be about to take them.
 func (p *pass) resume() {
-	for _, r := range p.parked {
+	for _, r := range p.preemption.parked {
 		p.setSuspended(r, true)
 	}
-	for _, r := range p.parked {
-		if p.resumable(r) {
+	for _, r := range p.preemption.parked {
+		if !p.cutShort && p.resumable(r) {
 			p.plan.Resumptions = append(p.plan.Resumptions, r.job.Id)
 			p.setSuspended(r, false)
 			defer p.setSuspended(r, true)
@@ -218,7 +314,5 @@ func (s *Scheduler) resumable(r *run) bool {
 
 // Resumable reports whether a suspended job's CPUs are free. Every replica gives the same answer.
 func (s *Scheduler) Resumable(id uint32) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
 	return s.runs[id] != nil && s.resumable(s.runs[id])
 }

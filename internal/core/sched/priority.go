@@ -11,6 +11,16 @@ import (
 // topPriority is what priority/basic counts down from, as Slurm's does.
 const topPriority = 0xfffeffff
 
+// A ranker works out priorities. It never changes, so listings share it with the scheduler.
+type ranker struct {
+	priority *api.PriorityPolicy
+	firstID  uint32
+	// The rest is all that the cluster has.
+	clusterTres  job.Tres
+	clusterCPUs  int64
+	clusterNodes int
+}
+
 // A rank is a job's place in the queue: by tier, then priority, then seniority. The tier puts first
 // a job whose QOS preempts, then one with a reservation, then one in a partition of a higher tier.
 type rank struct {
@@ -55,7 +65,7 @@ type size struct {
 	lessons uint32
 }
 
-func (s *Scheduler) sizeOf(r *api.Resources) size {
+func (s *ranker) sizeOf(r *api.Resources) size {
 	z := size{cpus: int32(min(job.MinCPUs(r), plenty)), nodes: int32(min(job.MinNodes(r), plenty))}
 	for _, part := range s.tresFactors(r) {
 		z.tres += float32(part.Weight)
@@ -63,9 +73,9 @@ func (s *Scheduler) sizeOf(r *api.Resources) size {
 	return z
 }
 
-func (s *Scheduler) tresFactors(r *api.Resources) (parts []*api.Weight) {
-	for _, w := range s.cfg.Priority.GetWeightTres() {
-		fraction := float64(job.Requested(r).Get(w.Tres)) / float64(max(1, s.total.Get(w.Tres)))
+func (s *ranker) tresFactors(r *api.Resources) (parts []*api.Weight) {
+	for _, w := range s.priority.GetWeightTres() {
+		fraction := float64(job.Requested(r).Get(w.Tres)) / float64(max(1, s.clusterTres.Get(w.Tres)))
 		parts = append(parts, &api.Weight{Tres: w.Tres, Weight: w.Weight * min(1, fraction)})
 	}
 	return parts
@@ -103,21 +113,21 @@ func (s *Scheduler) rankOf(l *lane, w *waiter, now int64) rank {
 	return r
 }
 
-func (s *Scheduler) priorityOf(c candidate, now int64) uint32 {
+func (s *ranker) priorityOf(c candidate, now int64) uint32 {
 	if c.priority > 0 {
 		return c.priority
 	}
 	var sum float64
-	if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_BASIC {
-		sum = topPriority - float64(c.submission) + float64(min(c.submission, s.cfg.Jobs.GetFirstId()))
+	if s.priority.GetType() == api.PriorityType_PRIORITY_BASIC {
+		sum = topPriority - float64(c.submission) + float64(min(c.submission, s.firstID))
 	} else {
 		sum = s.factorsOf(c, now).sum()
 	}
 	return uint32(max(1, min(math.MaxUint32-2, sum-float64(c.nice))))
 }
 
-func (s *Scheduler) factorsOf(c candidate, now int64) (f factors) {
-	w := s.cfg.Priority
+func (s *ranker) factorsOf(c candidate, now int64) (f factors) {
+	w := s.priority
 	if w.GetType() == api.PriorityType_PRIORITY_BASIC {
 		return f
 	}
@@ -133,7 +143,7 @@ func (s *Scheduler) factorsOf(c candidate, now int64) (f factors) {
 	}
 	f.fairShare = float64(w.WeightFairShare) * c.fairShare
 	if w.WeightJobSize > 0 {
-		part := min(1, (s.fraction(int64(c.size.cpus))+float64(c.size.nodes)/float64(len(s.hosts)))/2)
+		part := min(1, (s.fraction(int64(c.size.cpus))+float64(c.size.nodes)/float64(s.clusterNodes))/2)
 		if w.FavorSmall {
 			part = 1 - part
 		}

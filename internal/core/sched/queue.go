@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tidwall/btree"
+
 	"github.com/sluice-hpc/sluice/api"
 )
 
@@ -17,7 +19,8 @@ const (
 
 // queue holds the jobs that may start.
 type queue struct {
-	waiters map[uint32]*waiter
+	// waiters is a tree and not a map, so that Standings can take a copy in constant time.
+	waiters btree.Map[uint32, *waiter]
 	classes map[classKey]*class
 	// gangs has the offered parts of each heterogeneous job, by offset.
 	gangs map[uint32][]*waiter
@@ -32,6 +35,8 @@ type queue struct {
 	// recent saves encoding a request that many jobs point to.
 	recent map[*api.Resources]*request
 	payers map[payerKey]*payer
+	// payersKept is how many of payers were left when it was last cleared out.
+	payersKept int
 }
 
 // A waiter is one offered record.
@@ -84,17 +89,23 @@ type lane struct {
 	verdict verdict
 	class   *class
 	terms   *terms
-	// shape is as of a version of the account book.
-	shape   *shape
-	version uint64
-	size    size
+	// shape is for the limits in shapedFor.
+	shape     *shape
+	shapedFor sizeLimits
+	size      size
 	// listed says that it is in order, and moved that it must be ranked again.
 	listed, moved bool
 }
 
 func (q *queue) init() {
-	q.waiters, q.classes, q.gangs = map[uint32]*waiter{}, map[classKey]*class{}, map[uint32][]*waiter{}
+	q.classes, q.gangs = map[classKey]*class{}, map[uint32][]*waiter{}
 	q.requests, q.recent, q.payers = map[string]*request{}, map[*api.Resources]*request{}, map[payerKey]*payer{}
+}
+
+// waiterOf returns an offered job, or nil.
+func (q *queue) waiterOf(id uint32) *waiter {
+	w, _ := q.waiters.Get(id)
+	return w
 }
 
 func wishesOf(j *api.Job) wishes {
@@ -104,8 +115,6 @@ func wishesOf(j *api.Job) wishes {
 
 // Offer says that up to room copies of a waiting job may start. A room of 0 withdraws it.
 func (s *Scheduler) Offer(j *api.Job, room int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if room <= 0 {
 		s.withdraw(j.Id)
 	} else {
@@ -120,7 +129,7 @@ func (s *Scheduler) offer(j *api.Job, room int) {
 	}
 	s.memo.changed = true
 	since := cmp.Or(j.EligibleTime, j.SubmitTime)
-	if w := s.waiters[j.Id]; w != nil && w.class.classKey == key && w.since == since {
+	if w := s.waiterOf(j.Id); w != nil && w.class.classKey == key && w.since == since {
 		w.job, w.room = j, int32(min(room, plenty))
 		return
 	}
@@ -130,7 +139,7 @@ func (s *Scheduler) offer(j *api.Job, room int) {
 		c = s.newClass(key)
 	}
 	w := &waiter{job: j, class: c, since: since, seniority: seniorityOf(j), room: int32(min(room, plenty))}
-	s.waiters[j.Id] = w
+	s.waiters.Set(j.Id, w)
 	at := len(c.waiters)
 	if at > 0 && s.older(w, c.waiters[at-1]) < 0 {
 		at, _ = slices.BinarySearchFunc(c.waiters, w, s.older)
@@ -164,15 +173,16 @@ func (s *Scheduler) newClass(key classKey) *class {
 	}
 	s.classes[key] = c
 	key.request.classes++
+	key.payer.users++
 	return c
 }
 
 func (s *Scheduler) withdraw(id uint32) {
-	w := s.waiters[id]
+	w := s.waiterOf(id)
 	if w == nil {
 		return
 	}
-	delete(s.waiters, id)
+	s.waiters.Delete(id)
 	s.memo.changed = true
 	if part := w.job.Component; part != nil && int(part.Offset) < len(s.gangs[part.LeaderId]) {
 		gang := s.gangs[part.LeaderId]
@@ -196,8 +206,9 @@ func (s *Scheduler) withdraw(id uint32) {
 	if len(c.waiters) == 0 {
 		delete(s.classes, c.classKey)
 		c.request.classes--
+		c.payer.users--
 	}
-	// A follower never plans, so nothing else would clear out its finished classes.
+	// A scheduler that only answers questions may not plan for a long time, and nothing else clears out finished classes.
 	if len(s.moved) > 2*s.movedKept+spareRequests {
 		s.moved = slices.DeleteFunc(s.moved, func(l *lane) bool { return !l.listed && len(l.class.waiters) == 0 })
 		s.movedKept = len(s.moved)
@@ -225,6 +236,7 @@ func (s *Scheduler) sort(now int64) {
 				l.listed, s.order = true, append(s.order, l)
 			}
 		}
+		s.charge(8 * len(s.order))
 		for _, l := range s.order {
 			l.rank = s.rankOf(l, l.class.waiters[0], now)
 		}
@@ -280,9 +292,10 @@ func (s *Scheduler) shapeIn(r *request, t *terms) *shape {
 	return r.shapes[i]
 }
 
+// shapeOfLane works a shape out again only if the hardware or its own limits have changed, and not for every change to accounts.
 func (s *Scheduler) shapeOfLane(l *lane) *shape {
-	if t := l.terms; l.shape == nil || l.shape.catalogue != s.catalogue || l.version != t.version {
-		l.shape, l.version = s.narrowed(s.shapeIn(l.class.request, t), t.maxNodes, t.maxNodeCPUs), t.version
+	if t := l.terms; l.shape == nil || l.shape.catalogue != s.catalogue || l.shapedFor != t.sizeLimits {
+		l.shape, l.shapedFor = s.narrowed(s.shapeIn(l.class.request, t), t.maxNodes, t.maxNodeCPUs), t.sizeLimits
 	}
 	return l.shape
 }

@@ -136,6 +136,7 @@ func (p *pass) claim(r *promise, a *attempt, place *placement) {
 		during.end = a.start + openEnded
 	}
 	isolated := len(place.seats) > 1 && a.partition.network != nil && a.partition.network.Isolates()
+	p.charge(8 * len(place.seats))
 	claims := make([]claim, 0, len(place.seats)+1)
 	for _, seat := range place.seats {
 		h := seat.host

@@ -23,6 +23,8 @@ type run struct {
 	born      uint64
 	suspended bool
 	holds     []hold
+	// replaced says that a job which preempts it has its place for the rest of the present pass.
+	replaced bool
 }
 
 // expectedEnd is when a job that has started must be assumed to give its nodes back.
@@ -76,6 +78,11 @@ func (s *Scheduler) forget(id uint32, now int64) {
 // occupy takes what a run holds. A suspended job keeps all but its CPUs.
 func (s *Scheduler) occupy(r *run) {
 	r.holds = s.holdsOf(r)
+	s.takeAll(r)
+}
+
+func (s *Scheduler) takeAll(r *run) {
+	s.charge(2 * len(r.holds))
 	for i := range r.holds {
 		s.take(&r.holds[i])
 	}
@@ -248,8 +255,6 @@ func (s *Scheduler) isFree(held *hold) bool {
 
 // Fits reports whether a planned start still holds. Every replica gives the same answer.
 func (s *Scheduler) Fits(j *api.Job, start *storepb.Start, now int64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	a := start.GetAllocation()
 	p := s.partitions[a.GetPartition()]
 	if p == nil || !p.schedules() || j.Revision != start.Revision || len(a.Shares) == 0 {
@@ -287,8 +292,6 @@ func (p *partition) schedules() bool {
 
 // Use says what jobs and reservations hold of a node.
 func (s *Scheduler) Use(name string, now int64) *api.NodeUse {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
 	use, h := &api.NodeUse{}, s.byName[name]
 	if h == nil {
 		return use
@@ -321,8 +324,6 @@ func indexes(set bitset.Set) (list []uint32) {
 
 // LicensesUsed says how many of each configured licence are in use.
 func (s *Scheduler) LicensesUsed() (used []*api.Count) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
 	for i, license := range s.licensed {
 		used = append(used, &api.Count{Name: license.Name, Count: uint64(s.licenses.total[firstGres+i] - s.licenses.free[firstGres+i])})
 	}

@@ -10,8 +10,6 @@
 package sched
 
 import (
-	"sync"
-
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -30,35 +28,43 @@ const (
 )
 
 // Scheduler holds a view of the nodes, the running jobs and the waiting jobs.
-// It reads the account book, so the caller guards the two with one lock.
+// It is not safe for concurrent use, and neither is the account book that it reads.
 type Scheduler struct {
-	// mu lets Standings read the queue without the caller's lock.
-	mu sync.RWMutex
 	placer
+	ranker
 	queue
 	runs map[uint32]*run
 	// preempted has the jobs that a preemption suspended.
 	preempted map[uint32]bool
 	users     map[uint32]*user
-	memo      memo
+	// unsaved has the users whose habits have changed since UnsavedHabits returned them.
+	unsaved    map[uint32]bool
+	depthCache depthCache
+	memo       memo
 	// rounds counts the stretches of passes in which nothing was freed.
 	rounds                  uint64
 	examined, examinedInAll int
+	lastPlanFull            bool
 }
 
 // New returns a scheduler whose nodes are all out of service, with no jobs.
 func New(cfg *api.Config, book *account.Book) *Scheduler {
-	s := &Scheduler{runs: map[uint32]*run{}, preempted: map[uint32]bool{}, users: map[uint32]*user{}}
+	s := &Scheduler{runs: map[uint32]*run{}, preempted: map[uint32]bool{}, users: map[uint32]*user{}, unsaved: map[uint32]bool{}}
 	s.placer.init(cfg, book)
+	s.ranker = ranker{cfg.Priority, cfg.Jobs.GetFirstId(), s.total, s.totalCPUs, len(s.hosts)}
 	s.queue.init()
 	s.memo.loosen()
 	return s
 }
 
+// observeSteps is about what it costs to follow one change to a job.
+const observeSteps = 40
+
 // Observe takes note of a change to a job's record. Either record may be nil.
 func (s *Scheduler) Observe(old, j *api.Job, now int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.charge(observeSteps)
+	s.countPending(j, 1, now)
+	s.countPending(old, -1, now)
 	if j == nil {
 		if old != nil {
 			s.withdraw(old.Id)
@@ -66,9 +72,7 @@ func (s *Scheduler) Observe(old, j *api.Job, now int64) {
 		}
 		return
 	}
-	if j.State == api.JobState_PENDING {
-		s.payerOf(j, now)
-	} else {
+	if j.State != api.JobState_PENDING {
 		s.withdraw(j.Id)
 	}
 	if old != nil && job.Active(old) && !job.Active(j) {
@@ -84,11 +88,10 @@ func (s *Scheduler) Observe(old, j *api.Job, now int64) {
 // Plan decides what starts now. It also says when to plan again though nothing
 // has changed, or 0.
 func (s *Scheduler) Plan(now int64) (plan *storepb.Plan, wake int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	p := s.begin(now)
 	p.walk()
 	p.end()
+	s.lastPlanFull = p.full()
 	s.examined, s.examinedInAll = p.tested, s.examinedInAll+p.tested
 	if s.memo.wake == never {
 		return p.plan, 0
@@ -96,12 +99,14 @@ func (s *Scheduler) Plan(now int64) (plan *storepb.Plan, wake int64) {
 	return p.plan, s.memo.wake
 }
 
+// LastPlanFull reports whether the last plan reached a bound on its size, so that another pass may start more at once.
+func (s *Scheduler) LastPlanFull() bool { return s.lastPlanFull }
+
 // Diagnose fills in the figures that describe the queue.
 func (s *Scheduler) Diagnose(d *api.Diagnostics) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
 	d.ExaminedInAll = int64(s.examinedInAll)
-	d.Offered, d.Classes, d.Examined, d.Reserved = int64(len(s.waiters)), int64(len(s.classes)), int64(s.examined), int64(len(s.memo.promises))
+	d.Offered, d.Classes = int64(s.waiters.Len()), int64(len(s.classes))
+	d.Examined, d.Reserved = int64(s.examined), int64(len(s.memo.promises))
 }
 
 func ceilDiv[N int | int64](a, b N) N { return (a + b - 1) / b }

@@ -158,8 +158,14 @@ func (s *placer) checkLicenses(r *api.Resources) *fault.Error {
 	return nil
 }
 
+// maxGresKinds bounds the generic resources of one job, as each is counted on every node that is tried.
+const maxGresKinds = 64
+
 // readGres turns the GPU options and --gres into needs.
 func (s *placer) readGres(sh *shape) *fault.Error {
+	if len(sh.Gres) > maxGresKinds {
+		return fault.Hintf(fault.InvalidGres, "a job may ask for %d generic resources, not %d", maxGresKinds, len(sh.Gres))
+	}
 	for _, g := range sh.Gres {
 		if known := sh.catalogue.gresNames; !slices.Contains(known, g.Name) {
 			return fault.Unknown(fault.InvalidGres, "generic resource", g.Name, known)

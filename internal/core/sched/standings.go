@@ -3,10 +3,13 @@ package sched
 import (
 	"cmp"
 	"iter"
+	"slices"
 
+	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
@@ -33,22 +36,82 @@ type Standing struct {
 	Nodes string
 }
 
-// Standings answers for waiting jobs without the lock that guards the scheduler.
+// Standings says where the waiting jobs stood after one pass. It shares nothing that the scheduler changes,
+// so any number of listings may read it while the scheduler goes on. Its size follows the classes, and not the jobs.
+//
+// It may be asked about a job that came later. That one has a priority, but no reason yet.
 type Standings struct {
-	s        *Scheduler
-	now      int64
-	reserved map[uint32]Standing
+	ranker
+	now int64
+	// waiters leads from a job to its class. Only the fields that never change may be read.
+	waiters    *btree.Map[uint32, *waiter]
+	classes    map[*class][]laneStanding
+	payers     map[payerKey][]terms
+	partitions map[string]*partition
+	reserved   map[uint32]Standing
+	// gangLeaders has the first part of each heterogeneous job that has any offered, or nil.
+	gangLeaders map[uint32]*waiter
+	learning    *Learning
 }
 
-// Standings works out why each offered job waits.
+// laneStanding is a copy of what a pass found for one lane.
+type laneStanding struct {
+	terms *terms
+	size  size
+	flaw  *flaw
+}
+
+// Standings works out why each offered job waits, unless nothing has changed since the last time.
 func (s *Scheduler) Standings(now int64) *Standings {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if m := &s.memo; m.changed || !m.explained || now >= m.wake || m.version != s.book.Version() || now-m.at > minute ||
-		len(m.promises) > 0 && m.promises[0].start != 0 && m.promises[0].start <= now {
-		s.explainAll(now)
+	m := &s.memo
+	overtaken := now >= m.wake || now-m.at > minute || len(m.promises) > 0 && m.promises[0].start != 0 && m.promises[0].start <= now
+	if m.standings == nil || m.changed || !m.explained || m.version != s.book.Version() || overtaken {
+		m.standings = s.copyStandings(s.explainAll(now), now)
 	}
-	return &Standings{s: s, now: now, reserved: s.memo.reserved}
+	return m.standings.At(now)
+}
+
+// At returns the same standings with priorities as of another time.
+func (v *Standings) At(now int64) *Standings {
+	later := *v
+	later.now = now
+	return &later
+}
+
+// Learning is what the scheduler knew of the users.
+func (v *Standings) Learning() *Learning { return v.learning }
+
+func (s *Scheduler) copyStandings(reserved map[uint32]Standing, now int64) *Standings {
+	s.charge(8 * (len(s.order) + len(s.payers)))
+	v := &Standings{
+		ranker: s.ranker, waiters: s.waiters.Copy(), reserved: reserved, learning: s.Learning(now),
+		classes: make(map[*class][]laneStanding, len(s.classes)), payers: make(map[payerKey][]terms, len(s.payers)),
+		gangLeaders: make(map[uint32]*waiter, len(s.gangs)),
+	}
+	v.partitions = make(map[string]*partition, len(s.partitions))
+	for name, p := range s.partitions {
+		v.partitions[name] = &partition{Partition: p.Partition, mostCPUs: p.mostCPUs, factor: p.factor, head: p.head}
+	}
+	copies := make(map[*payer][]terms, len(s.payers))
+	for key, payer := range s.payers {
+		list := slices.Clone(payer.terms)
+		for i := range list {
+			list[i].partition, list[i].user = v.partitions[list[i].partition.Name], v.learning.users[key.uid]
+		}
+		v.payers[key], copies[payer] = list, list
+	}
+	lanes := make([]laneStanding, 0, len(s.order))
+	for _, c := range s.classes {
+		first, terms := len(lanes), copies[c.payer]
+		for i := range c.lanes {
+			lanes = append(lanes, laneStanding{&terms[i], c.lanes[i].size, c.lanes[i].verdict.flaw})
+		}
+		v.classes[c] = lanes[first:len(lanes):len(lanes)]
+	}
+	for id, gang := range s.gangs {
+		v.gangLeaders[id] = gang[0]
+	}
+	return v
 }
 
 // foresee reserves starts for the blocked jobs, and then for the hopeful ones until the result is called.
@@ -60,7 +123,10 @@ func (p *pass) foresee() (undo func()) {
 	return func() { p.active = firm }
 }
 
-func (s *Scheduler) explainAll(now int64) {
+// explainAll gives every lane a verdict with its cause, and returns the expected starts by job.
+func (s *Scheduler) explainAll(now int64) map[uint32]Standing {
+	s.chargeRanking(now)
+	s.charge(2 * len(s.payers))
 	for _, payer := range s.payers {
 		for i := range payer.terms {
 			s.refresh(&payer.terms[i], now)
@@ -80,66 +146,113 @@ func (s *Scheduler) explainAll(now int64) {
 			reserved[r.waiter.id] = Standing{Start: r.start, Nodes: s.listOf(r.nodes)}
 		}
 	}
-	s.memo.reserved = reserved
+	return reserved
+}
+
+// chargeRanking counts the work of ranking users by fair share, which the account book repeats every few seconds.
+func (s *Scheduler) chargeRanking(now int64) {
+	ranks := s.adaptive() && s.book.Divided() ||
+		s.priority.GetType() == api.PriorityType_PRIORITY_MULTIFACTOR && s.priority.WeightFairShare > 0
+	if ranks && (now >= s.memo.rankedUsersAt+account.FairSharePeriod || s.memo.version != s.book.Version()) {
+		s.memo.rankedUsersAt = now
+		s.charge(32 * s.book.Directory().AssociationCount())
+	}
+}
+
+// Describe writes in the caller's copy of a job where it stands with the scheduler.
+func (v *Standings) Describe(j *api.Job) *api.Job {
+	if job.Active(j) && j.Hold != api.Hold_NOT_HELD {
+		j.Priority, j.Reason = 0, job.ReasonHeldByUser
+		if j.Hold == api.Hold_HELD_BY_ADMIN {
+			j.Reason = job.ReasonHeldByAdmin
+		}
+	}
+	if j.State != api.JobState_PENDING {
+		return j
+	}
+	standing := v.Of(j)
+	j.TimeLimit, j.LeastNodes = cmp.Or(j.TimeLimit, standing.TimeLimit), standing.LeastNodes
+	if j.Hold == api.Hold_NOT_HELD {
+		j.Priority = standing.Priority
+	}
+	switch j.Reason {
+	case "":
+		j.Reason, j.Cause, j.StartTime, j.PlannedNodes = standing.Reason, standing.Cause, standing.Start, standing.Nodes
+	case job.ReasonBeginTime:
+		j.StartTime = j.Queueing.Begin
+	}
+	return j
 }
 
 // Of returns the standing of a waiting job.
 func (v *Standings) Of(j *api.Job) Standing {
-	s := v.s
-	s.mu.RLock()
-	defer s.mu.RUnlock()
 	standing := v.reserved[j.Id]
-	for c := range s.candidaciesOf(j, v.now) {
+	for c := range v.candidaciesOf(j) {
 		standing.TimeLimit = cmp.Or(standing.TimeLimit, c.timeLimit(c.wishes))
 		each := max(1, count(j.Resources.GetCpusPerTask()))
 		least := max(int(c.size.nodes), ceilDiv(int(c.size.cpus), max(1, c.partition.mostCPUs/each)*each))
 		standing.LeastNodes = cmp.Or(standing.LeastNodes, uint32(min(least, cmp.Or(count(j.Resources.GetMaxNodes()), plenty))))
 		if j.Hold == api.Hold_NOT_HELD {
-			standing.Priority = max(standing.Priority, s.priorityOf(c, v.now))
+			standing.Priority = max(standing.Priority, v.priorityOf(c, v.now))
 		}
 	}
-	if w := s.waiters[j.Id]; w != nil && (standing.Start != v.now || j.Array != nil) {
-		standing.Reason, standing.Cause = s.reasonOf(w)
+	if w, offered := v.waiters.Get(j.Id); offered && (standing.Start != v.now || j.Array != nil) {
+		standing.Reason, standing.Cause = v.reasonOf(j, w)
 	}
 	return standing
 }
 
-// candidaciesOf yields a job once for each of its partitions. It changes nothing.
-func (s *Scheduler) candidaciesOf(j *api.Job, now int64) iter.Seq[candidate] {
+// candidaciesOf yields a job once for each of its partitions.
+func (v *Standings) candidaciesOf(j *api.Job) iter.Seq[candidate] {
 	return func(yield func(candidate) bool) {
-		if w := s.waiters[j.Id]; w != nil {
-			for i := range w.class.lanes {
-				if l := &w.class.lanes[i]; !yield(candidate{l.terms, &w.class.wishes, l.size, w.submission, w.since}) {
+		if w, offered := v.waiters.Get(j.Id); offered {
+			for _, l := range v.classes[w.class] {
+				if !yield(candidate{l.terms, &w.class.wishes, l.size, w.submission, w.since}) {
 					return
 				}
 			}
-		} else if payer := s.payers[payerKeyOf(j)]; payer != nil {
-			wishes, size := wishesOf(j), s.sizeOf(j.Resources)
-			for i := range payer.terms {
-				if !yield(candidate{&payer.terms[i], &wishes, size, seniorityOf(j).submission, now}) {
-					return
-				}
+			return
+		}
+		list, known := v.payers[payerKeyOf(j)]
+		if !known {
+			list = v.bareTerms(j)
+		}
+		wishes, size := wishesOf(j), v.sizeOf(j.Resources)
+		for i := range list {
+			if !yield(candidate{&list[i], &wishes, size, seniorityOf(j).submission, v.now}) {
+				return
 			}
 		}
 	}
 }
 
-// reasonOf is the most hopeful of the verdicts on a job's lanes.
-func (s *Scheduler) reasonOf(w *waiter) (reason, cause string) {
-	if part := w.job.Component; part != nil && len(s.gangs[part.LeaderId]) > 0 {
-		if w = s.gangs[part.LeaderId][0]; w == nil {
-			return job.ReasonDependency, partWaits
+// bareTerms are those of a job whose payer the pass did not know. They leave out what the account book would add.
+func (v *Standings) bareTerms(j *api.Job) (list []terms) {
+	for _, name := range j.Queueing.GetPartitions() {
+		if p := v.partitions[name]; p != nil {
+			list = append(list, terms{partition: p, maxTime: p.MaxTime, user: &user{lessons: 1}})
 		}
 	}
+	return list
+}
+
+// reasonOf is the best of the verdicts on a job's lanes. The parts of a heterogeneous job share that of the first.
+func (v *Standings) reasonOf(j *api.Job, w *waiter) (reason, cause string) {
+	if leader, isPart := v.gangLeaders[j.Component.GetLeaderId()]; isPart {
+		if leader == nil {
+			return job.ReasonDependency, partWaits
+		}
+		w = leader
+	}
 	reason, cause = reasonPartitionConfig, noPartition
-	for i := len(w.class.lanes) - 1; i >= 0; i-- {
-		switch l := &w.class.lanes[i]; {
-		case l.verdict.flaw == nil && l.terms.partition.head == w.id:
+	for _, l := range slices.Backward(v.classes[w.class]) {
+		switch {
+		case l.flaw == nil && l.terms.partition.head == w.id:
 			return job.ReasonResources, "it is next in its partition, and waits for running jobs to end"
-		case l.verdict.flaw == nil:
+		case l.flaw == nil:
 			reason, cause = job.ReasonPriority, "jobs of higher priority are ahead of it"
 		case reason != job.ReasonPriority:
-			reason, cause = l.verdict.flaw.reason, l.verdict.flaw.text()
+			reason, cause = l.flaw.reason, l.flaw.text()
 		}
 	}
 	return reason, cause
@@ -147,17 +260,14 @@ func (s *Scheduler) reasonOf(w *waiter) (reason, cause string) {
 
 // Priorities returns a waiting job's priority in each of its partitions.
 func (v *Standings) Priorities(j *api.Job) (list []*api.JobPriority) {
-	s := v.s
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for c := range s.candidaciesOf(j, v.now) {
-		f := s.factorsOf(c, v.now)
+	for c := range v.candidaciesOf(j) {
+		f := v.factorsOf(c, v.now)
 		list = append(list, &api.JobPriority{
 			JobId: j.Id, Partition: c.partition.Name, User: j.Owner.GetUser(), Account: j.Queueing.Account, Qos: j.Queueing.Qos,
-			Nice: c.nice, Priority: s.priorityOf(c, v.now),
+			Nice: c.nice, Priority: v.priorityOf(c, v.now),
 			Factors: &api.Factors{
 				Age: f.age, Association: f.association, FairShare: f.fairShare, JobSize: f.jobSize,
-				Partition: f.partition, Qos: f.qos, Tres: s.tresFactors(j.Resources),
+				Partition: f.partition, Qos: f.qos, Tres: v.tresFactors(j.Resources),
 			},
 		})
 	}

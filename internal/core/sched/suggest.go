@@ -123,9 +123,7 @@ func withQueueing(j *api.Job, change func(*api.Queueing)) *api.Job {
 
 // startsNow reports whether a changed job would be accepted, and started by a pass like any other.
 func (s *Scheduler) startsNow(trial *api.Job, now int64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	w := s.waiters[trial.Id]
+	w := s.waiterOf(trial.Id)
 	if w == nil || w.job.Revision != trial.Revision {
 		return false // it has started or changed since the question
 	}

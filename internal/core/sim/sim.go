@@ -114,9 +114,11 @@ type replay struct {
 func Replay(ctx context.Context, w *Workload, policy Policy, progress func(done int)) (*Result, error) {
 	r := newReplay(w, policy)
 	next, wake, lastEvent := 0, int64(0), int64(epoch)
-	for step := 0; next < len(w.Jobs) || len(r.running) > 0 || wake != 0 && len(r.waiting) > 0 && wake < lastEvent+patience; step++ {
+	timeMayHelp := func() bool { return wake != 0 && len(r.waiting) > 0 && wake < lastEvent+patience }
+	for step := 0; next < len(w.Jobs) || len(r.running) > 0 || timeMayHelp(); step++ {
 		if step%reportEvery == 0 {
-			if progress(r.done); ctx.Err() != nil {
+			progress(r.done)
+			if ctx.Err() != nil {
 				return nil, ctx.Err()
 			}
 		}
@@ -127,7 +129,8 @@ func Replay(ctx context.Context, w *Workload, policy Policy, progress func(done 
 		if len(r.running) > 0 {
 			event = min(event, r.running[0].at)
 		}
-		if r.now = min(event, cmp.Or(wake, event)); r.now == event {
+		r.now = min(event, cmp.Or(wake, event))
+		if r.now == event {
 			lastEvent = event
 		}
 		for len(r.running) > 0 && r.running[0].at <= r.now {
@@ -144,7 +147,8 @@ func Replay(ctx context.Context, w *Workload, policy Policy, progress func(done 
 
 func newReplay(w *Workload, policy Policy) *replay {
 	cfg := policy.configure(w)
-	r := &replay{Result: &Result{Policy: policy, Workload: w, Outcomes: make([]Outcome, len(w.Jobs))}, book: account.New(), waiting: map[uint32]*api.Job{}}
+	r := &replay{book: account.New(), waiting: map[uint32]*api.Job{}}
+	r.Result = &Result{Policy: policy, Workload: w, Outcomes: make([]Outcome, len(w.Jobs))}
 	if len(w.Jobs) > 0 {
 		r.shift = epoch - w.Jobs[0].Submit
 	}
@@ -194,7 +198,7 @@ func (r *replay) plan() (wake int64) {
 		for _, start := range plan.Starts {
 			r.start(start)
 		}
-		more = len(plan.Starts) >= sched.MaxStarts
+		more = r.scheduler.LastPlanFull()
 	}
 	return wake
 }

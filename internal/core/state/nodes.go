@@ -128,6 +128,7 @@ func (s *State) editNode(i int, edit func(*api.Node)) {
 	}
 	s.nodes.list[i] = n
 	s.sched.SetNode(n)
+	s.effects.Nodes = append(s.effects.Nodes, n)
 }
 
 // blame notes why a node is out of service. With no owner, the cluster itself took it out.

@@ -131,7 +131,7 @@ func (w *world) checkStuck(r record) {
 			return
 		}
 	}
-	w.t.Fatalf("job %v is stuck", Describe(r.edit().job, w.sched.Standings(w.clock)))
+	w.t.Fatalf("job %v is stuck", w.sched.Standings(w.clock).Describe(r.edit().job))
 }
 
 func (w *world) checkEmpty() {

@@ -62,7 +62,7 @@ func (s *State) put(r record) {
 	s.sched.Observe(old.job, r.job, s.now)
 	s.offer(old, r)
 	s.wakeDependents(old.job, r.job)
-	s.effects.Changes = append(s.effects.Changes, Change{old.job, r.job})
+	s.effects.Changes = append(s.effects.Changes, Change{old.job, r.job, s.startable(r.job)})
 }
 
 // forget drops the record of a job that has ended.

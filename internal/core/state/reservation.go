@@ -31,7 +31,7 @@ func (s *State) reservation(name string) *api.Reservation {
 }
 
 func (s *State) setReservations(list []*api.Reservation) {
-	s.reservations = list
+	s.reservations, s.effects.Reservations = list, true
 	s.sched.SetReservations(list)
 }
 
@@ -163,7 +163,7 @@ func (s *State) tendReservations() {
 			if !slices.ContainsFunc(names, s.outOfService) {
 				continue
 			}
-			if picked, err := s.PickNodes(r, len(names)); err == nil {
+			if picked, err := sched.PickNodes(s.config, s.nodes.list, s.reservations, s.Allocated(), r, len(names)); err == nil {
 				nodes = picked
 			}
 		}
@@ -179,9 +179,4 @@ func (s *State) tendReservations() {
 func (s *State) outOfService(name string) bool {
 	n := s.nodes.get(name)
 	return n == nil || !node.InService(n)
-}
-
-// PickNodes chooses nodes for a reservation that asks for a number of them.
-func (s *State) PickNodes(r *api.Reservation, count int) (string, error) {
-	return sched.PickNodes(s.config, s.nodes.list, s.reservations, s.Allocated(), r, count)
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
@@ -131,31 +130,6 @@ func (v *Selection) All() iter.Seq[Entry] {
 			}
 		}
 	}
-}
-
-// Describe writes in the caller's copy of a job where it stands with the scheduler.
-func Describe(j *api.Job, standings *sched.Standings) *api.Job {
-	if job.Active(j) && j.Hold != api.Hold_NOT_HELD {
-		j.Priority, j.Reason = 0, job.ReasonHeldByUser
-		if j.Hold == api.Hold_HELD_BY_ADMIN {
-			j.Reason = job.ReasonHeldByAdmin
-		}
-	}
-	if j.State != api.JobState_PENDING {
-		return j
-	}
-	standing := standings.Of(j)
-	j.TimeLimit, j.LeastNodes = cmp.Or(j.TimeLimit, standing.TimeLimit), standing.LeastNodes
-	if j.Hold == api.Hold_NOT_HELD {
-		j.Priority = standing.Priority
-	}
-	switch j.Reason {
-	case "":
-		j.Reason, j.Cause, j.StartTime, j.PlannedNodes = standing.Reason, standing.Cause, standing.Start, standing.Nodes
-	case job.ReasonBeginTime:
-		j.StartTime = j.Queueing.Begin
-	}
-	return j
 }
 
 // Script returns the script of a batch job that the state has.

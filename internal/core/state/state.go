@@ -64,10 +64,19 @@ type Effects struct {
 	Events []*api.NodeEvent
 	// Configured is set when the configuration changed.
 	Configured bool
+	// Nodes are the new records of those that changed, and Reservations is set when any of those did.
+	Nodes        []*api.Node
+	Reservations bool
+	// Accounts is the change to the account book, if any.
+	Accounts *storepb.AccountRecords
 }
 
 // Change is a job's record before and after. Old is nil for a new record.
-type Change struct{ Old, New *api.Job }
+type Change struct {
+	Old, New *api.Job
+	// Startable is how many copies of New may start.
+	Startable int
+}
 
 // EndedRun is a run that is over, or a job that ended without one.
 type EndedRun struct {

@@ -34,20 +34,9 @@ func (s *State) submit(by actor, req *api.SubmitRequest, outcomes []*storepb.Out
 	return ids, notes, nil
 }
 
-// Trial checks a request as submitting it would, and returns its jobs with their forecasts. It queues nothing.
+// Trial checks a request as submitting it would, and returns its jobs. It queues nothing.
 func (s *State) Trial(cmd *storepb.Command) (jobs []*api.Job, notes []string, err error) {
-	jobs, notes, err = s.prepareAll(actor{cmd.Actor, cmd.Role}, cmd.GetSubmit(), cmd.Outcomes)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, j := range jobs {
-		start, at, err := s.sched.Forecast(j, max(cmd.Now, j.Queueing.Begin))
-		if err != nil {
-			return nil, nil, err
-		}
-		j.Allocation, j.TimeLimit, j.StartTime = start.Allocation, start.TimeLimit, at
-	}
-	return jobs, notes, nil
+	return s.prepareAll(actor{cmd.Actor, cmd.Role}, cmd.GetSubmit(), cmd.Outcomes)
 }
 
 // prepareAll makes the records of a request, with the ids that they would get.

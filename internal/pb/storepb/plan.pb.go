@@ -28,7 +28,12 @@ type Plan struct {
 	Starts      []*Start               `protobuf:"bytes,1,rep,name=starts" json:"starts,omitempty"`
 	Preemptions []*Preemption          `protobuf:"bytes,2,rep,name=preemptions" json:"preemptions,omitempty"`
 	// Jobs that a preemption suspended, and whose CPUs are free again.
-	Resumptions   []uint32 `protobuf:"varint,3,rep,packed,name=resumptions" json:"resumptions,omitempty"`
+	Resumptions []uint32 `protobuf:"varint,3,rep,packed,name=resumptions" json:"resumptions,omitempty"`
+	// The last entry of the log that the pass knew of. Limits need checking again only if they have changed since.
+	Index uint64 `protobuf:"varint,4,opt,name=index" json:"index,omitempty"`
+	// All the habits of each user who has any here, most recent first. They replace that user's stored ones.
+	// The state only keeps them for the next leader's scheduler.
+	Habits        []*Habit `protobuf:"bytes,5,rep,name=habits" json:"habits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -80,6 +85,20 @@ func (x *Plan) GetPreemptions() []*Preemption {
 func (x *Plan) GetResumptions() []uint32 {
 	if x != nil {
 		return x.Resumptions
+	}
+	return nil
+}
+
+func (x *Plan) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Plan) GetHabits() []*Habit {
+	if x != nil {
+		return x.Habits
 	}
 	return nil
 }
@@ -385,11 +404,13 @@ var File_plan_proto protoreflect.FileDescriptor
 const file_plan_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"plan.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\"\x8b\x01\n" +
+	"plan.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\"\xcb\x01\n" +
 	"\x04Plan\x12(\n" +
 	"\x06starts\x18\x01 \x03(\v2\x10.sluice.v1.StartR\x06starts\x127\n" +
 	"\vpreemptions\x18\x02 \x03(\v2\x15.sluice.v1.PreemptionR\vpreemptions\x12 \n" +
-	"\vresumptions\x18\x03 \x03(\rR\vresumptions\"\xac\x01\n" +
+	"\vresumptions\x18\x03 \x03(\rR\vresumptions\x12\x14\n" +
+	"\x05index\x18\x04 \x01(\x04R\x05index\x12(\n" +
+	"\x06habits\x18\x05 \x03(\v2\x10.sluice.v1.HabitR\x06habits\"\xac\x01\n" +
 	"\x05Start\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x125\n" +
@@ -445,14 +466,15 @@ var file_plan_proto_goTypes = []any{
 var file_plan_proto_depIdxs = []int32{
 	1, // 0: sluice.v1.Plan.starts:type_name -> sluice.v1.Start
 	2, // 1: sluice.v1.Plan.preemptions:type_name -> sluice.v1.Preemption
-	5, // 2: sluice.v1.Start.allocation:type_name -> sluice.v1.Allocation
-	6, // 3: sluice.v1.Preemption.mode:type_name -> sluice.v1.PreemptMode
-	4, // 4: sluice.v1.SchedulerMemory.habits:type_name -> sluice.v1.Habit
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	4, // 2: sluice.v1.Plan.habits:type_name -> sluice.v1.Habit
+	5, // 3: sluice.v1.Start.allocation:type_name -> sluice.v1.Allocation
+	6, // 4: sluice.v1.Preemption.mode:type_name -> sluice.v1.PreemptMode
+	4, // 5: sluice.v1.SchedulerMemory.habits:type_name -> sluice.v1.Habit
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_plan_proto_init() }
