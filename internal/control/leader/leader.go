@@ -94,7 +94,7 @@ func (l *Leader) applied(s *state.State, cmd *storepb.Command, effects *state.Ef
 		l.reconfigured(s)
 	}
 	if name := cmd.GetSilence(); name != "" {
-		l.hangUp(s, name)
+		l.hangUp(name)
 	}
 	for _, change := range effects.Changes {
 		l.order(s, change)

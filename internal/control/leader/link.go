@@ -128,7 +128,7 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 	if st.Silent(s.name) {
 		return errors.New("the controller gave up on this host just after its hello") // and only another ends the silence
 	}
-	l.hangUp(st, s.name)
+	l.hangUp(s.name)
 	l.expect(s.name).session = s
 	for _, id := range hello.Runs {
 		s.strays[runID{id.JobId, id.Run}] = true
@@ -153,7 +153,7 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 }
 
 // hangUp ends a host's session, if it has one. The host then says hello again.
-func (l *Leader) hangUp(st *state.State, name string) {
+func (l *Leader) hangUp(name string) {
 	if h := l.hosts[name]; h.connected() {
 		h.session.end(errors.New("the controller closed the link"))
 		h.session.outbox.drafts = nil // a Send that hangs would keep them
@@ -167,7 +167,7 @@ func (l *Leader) disconnect(s *session) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.hosts[s.name].session == s {
-			l.hangUp(st, s.name)
+			l.hangUp(s.name)
 		}
 	})
 }
