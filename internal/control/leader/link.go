@@ -163,13 +163,11 @@ func (l *Leader) hangUp(name string) {
 }
 
 func (l *Leader) disconnect(s *session) {
-	l.replica.Read(func(st *state.State) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.hosts[s.name].session == s {
-			l.hangUp(s.name)
-		}
-	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.hosts[s.name].session == s {
+		l.hangUp(s.name)
+	}
 }
 
 // tellScheduler brings the scheduler's view of a host up to date. The leader's lock is held.

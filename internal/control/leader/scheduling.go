@@ -47,7 +47,8 @@ func viewOf(s *state.State) *planner.View {
 func (l *Leader) feedPlanner(s *state.State, effects *state.Effects) {
 	u := &planner.Update{
 		Index: s.Index(), Now: s.Now(), Reset: effects.Configured, Nodes: effects.Nodes, Accounts: effects.Accounts,
-		Jobs: make([]planner.JobChange, len(effects.Changes)), Reservations: s.Reservations(), ReservationsChanged: effects.Reservations,
+		Jobs: make([]planner.JobChange, len(effects.Changes)), Reservations: s.Reservations(),
+		ReservationsChanged: effects.Reservations,
 	}
 	for i, change := range effects.Changes {
 		u.Jobs[i] = planner.JobChange{Old: change.Old, New: change.New, Startable: change.Startable}

@@ -42,8 +42,10 @@ func newCluster(t *testing.T, habits ...*storepb.Habit) *cluster {
 	c := &cluster{t: t, book: account.New(), jobs: map[uint32]*api.Job{}, plans: make(chan *storepb.Plan, 100), habits: habits}
 	c.cfg = &api.Config{
 		Scheduling: &api.SchedulingPolicy{Backfill: true, Reservations: 4}, Jobs: &api.JobPolicy{},
-		Priority:   &api.PriorityPolicy{Type: api.PriorityType_PRIORITY_ADAPTIVE},
-		Nodes:      []*api.NodeSpec{{Name: "n1", MemoryMib: 1000, Layout: &api.Layout{Sockets: 1, CoresPerSocket: 2, ThreadsPerCore: 1}}},
+		Priority: &api.PriorityPolicy{Type: api.PriorityType_PRIORITY_ADAPTIVE},
+		Nodes: []*api.NodeSpec{
+			{Name: "n1", MemoryMib: 1000, Layout: &api.Layout{Sockets: 1, CoresPerSocket: 2, ThreadsPerCore: 1}},
+		},
 		Partitions: []*api.Partition{{Name: "main", Nodes: "n1", MaxTime: -1}},
 	}
 	c.book.Configure(c.cfg)
@@ -119,8 +121,9 @@ func (c *cluster) commit(plan *storepb.Plan) error {
 func jobOf(cpus uint32) *api.Job {
 	now := time.Now().Unix()
 	return &api.Job{
-		Owner: &api.Owner{Uid: 1, User: "ann"}, Resources: &api.Resources{Tasks: cpus}, TimeLimit: 3600, SubmitTime: now, EligibleTime: now,
-		Queueing: &api.Queueing{Partitions: []string{"main"}, Account: account.Root, Qos: account.DefaultQOS},
+		Owner: &api.Owner{Uid: 1, User: "ann"}, Resources: &api.Resources{Tasks: cpus}, TimeLimit: 3600, SubmitTime: now,
+		EligibleTime: now,
+		Queueing:     &api.Queueing{Partitions: []string{"main"}, Account: account.Root, Qos: account.DefaultQOS},
 	}
 }
 
@@ -222,7 +225,8 @@ func TestAListingDoesNotWaitForMuchWork(t *testing.T) {
 	c.lock.Unlock()
 	late := c.submit(20_000, 2)
 	stale := c.Standings(t.Context(), 0)
-	if old, unseen := stale.Of(first), stale.Of(late); old.Reason != job.ReasonResources || unseen.Reason != "" || unseen.Priority == 0 {
+	if old, unseen := stale.Of(first), stale.Of(late); old.Reason != job.ReasonResources || unseen.Reason != "" ||
+		unseen.Priority == 0 {
 		t.Errorf("the last standings give %+v and %+v", old, unseen)
 	}
 	close(release)
@@ -282,7 +286,8 @@ func TestForecastsAreBounded(t *testing.T) {
 	}
 	c.questions.maxSteps = questionSteps
 	j := jobOf(1)
-	if err := c.Forecast(t.Context(), 1, []*api.Job{j}); err != nil || j.StartTime < j.SubmitTime+3000 || j.Allocation.Nodes != "n1" {
+	if err := c.Forecast(t.Context(), 1, []*api.Job{j}); err != nil || j.StartTime < j.SubmitTime+3000 ||
+		j.Allocation.Nodes != "n1" {
 		t.Errorf("afterwards a forecast gives %v, %v", j, err)
 	}
 }

@@ -123,7 +123,7 @@ func (s *ranker) cost(c candidate) float64 {
 	if c.size.lessons == c.user.lessons {
 		return float64(c.size.cost)
 	}
-	limit := shorter(c.timeLimit(c.wishes), longest)
+	limit := shorter(c.timeLimit(c.queueOptions), longest)
 	most := float64(max(briefest, limit))
 	// With no history, a job is taken to use well under half of its limit, and one in twenty to fail at once.
 	mean, log, inverse := 0.4*most, math.Log(most)-1.5, 1/most+0.05/briefest
@@ -157,7 +157,7 @@ func (s *ranker) adapt(f *factors, c candidate, waited int64) {
 	}
 }
 
-// penalise works out what a payer's account and user add to the cost of their jobs.
+// penalise works out what a submitter's account and user add to the cost of their jobs.
 func (s *Scheduler) penalise(t *terms, now int64) {
 	t.overuse = 0
 	if s.book.Divided() {

@@ -22,7 +22,7 @@ const (
 func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 	outer := s.stepLimit
 	defer func() { s.stepLimit = outer }()
-	s.LimitSteps(admitSteps + admitStepsPerNode*int64(len(s.hosts)))
+	s.LimitSteps(admitSteps + admitStepsPerNode*int64(len(s.nodeStates)))
 
 	var partitions []*partition
 	for _, name := range j.Queueing.GetPartitions() {
@@ -38,24 +38,24 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 	}
 	request := encodeResources(j.Resources)
 	enforce := s.cfg.Jobs.GetEnforcePartitionLimits()
-	var refusal *flaw
+	var refusal *blocker
 	accepted, clean := false, false
 	for _, p := range partitions {
-		f := s.flawAtSubmission(j, request, p)
+		b := s.blockerAtSubmission(j, request, p)
 		switch {
 		case s.Exhausted():
 			return nil, fault.Hintf(fault.TooLarge, "the request has too many alternatives to try in the limit of %d steps; "+
-				"name fewer partitions, features or node counts", admitSteps+admitStepsPerNode*len(s.hosts))
-		case f == nil:
+				"name fewer partitions, features or node counts", admitSteps+admitStepsPerNode*len(s.nodeStates))
+		case b == nil:
 			accepted, clean = true, true
-		case f.severity == invalid || f.severity != passing && enforce == api.LimitEnforcement_ENFORCE_ALL:
-			return nil, s.refuse(j, request, f)
-		case f.severity == passing || f.severity == overLimit && enforce == api.LimitEnforcement_ENFORCE_NO,
+		case b.severity == invalid || b.severity != temporary && enforce == api.LimitEnforcement_ENFORCE_ALL:
+			return nil, s.refuse(j, request, b)
+		case b.severity == temporary || b.severity == overLimit && enforce == api.LimitEnforcement_ENFORCE_NO,
 			// As in Slurm, a held job can be updated before its release.
-			j.Hold != api.Hold_NOT_HELD && f.err.Kind == fault.NodeConfiguration:
-			accepted, notes = true, append(notes, "the job cannot start as things stand: "+f.text())
+			j.Hold != api.Hold_NOT_HELD && b.err.Kind == fault.NodeConfiguration:
+			accepted, notes = true, append(notes, "the job cannot start as things stand: "+b.text())
 		case refusal == nil:
-			refusal = f
+			refusal = b
 		}
 	}
 	switch {
@@ -67,33 +67,33 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 	return notes, nil
 }
 
-func (s *placer) flawAtSubmission(j *api.Job, request string, p *partition) *flaw {
+func (s *placer) blockerAtSubmission(j *api.Job, request string, p *partition) *blocker {
 	s.charge(shapeSteps + len(request)/256)
-	if err := s.barred(j, p); err != nil {
-		return &flaw{err: err, severity: impossible}
+	if err := s.partitionRefusal(j, p); err != nil {
+		return &blocker{err: err, severity: impossible}
 	}
-	t, w := terms{partition: p, who: j}, wishesOf(j)
+	t, options := terms{partition: p, who: j}, queueOptionsOf(j)
 	s.readBook(&t)
 	sh := s.cachedShape(j.Resources, shapeKey{request, p, t.nodeBounds})
-	if f := s.obstacle(sh, &t, &w); f != nil {
-		return f
+	if b := s.obstacle(sh, &t, &options); b != nil {
+		return b
 	}
-	own := s.windowNamed(w.reservation)
+	own := s.reservationNamed(options.reservation)
 	confined := own != nil && own.Nodes != "" && !own.Flex
 	if confined && s.choose(&query{shape: sh, among: own.nodes, idle: true}) == nil {
-		return &flaw{severity: impossible, err: fault.Hintf(fault.NodeConfiguration,
+		return &blocker{severity: impossible, err: fault.Hintf(fault.NodeConfiguration,
 			"the job does not fit on the nodes of reservation %s (%s) that are in partition %s", own.Name, own.Nodes, p.Name)}
 	}
 	for i := range sh.required.All() {
-		if n := s.hosts[i].record; n.Host != "" && !node.InService(n) {
-			return &flaw{cause: "node " + n.Spec.Name + " is out of service"}
+		if n := s.nodeStates[i].record; n.Host != "" && !node.InService(n) {
+			return &blocker{cause: "node " + n.Spec.Name + " is out of service"}
 		}
 	}
 	return nil
 }
 
-// barred is why a partition takes no job from this user, host or at all.
-func (s *placer) barred(j *api.Job, p *partition) *fault.Error {
+// partitionRefusal is why a partition takes no job from this user, host or at all.
+func (s *placer) partitionRefusal(j *api.Job, p *partition) *fault.Error {
 	root := j.Owner.GetUid() == 0
 	switch {
 	case p.State == api.PartitionState_PARTITION_DRAIN || p.State == api.PartitionState_PARTITION_INACTIVE:
@@ -104,7 +104,8 @@ func (s *placer) barred(j *api.Job, p *partition) *fault.Error {
 		return fault.Hintf(fault.AccessDenied, "root may not run jobs in partition %s (DisableRootJobs)", p.Name)
 	case p.RequiresReservation && j.Queueing.GetReservation() == "":
 		return fault.Hintf(fault.AccessDenied, "partition %s takes only jobs that name a reservation", p.Name)
-	case !root && len(p.AllowGroups) > 0 && !slices.ContainsFunc(p.AllowGroups, func(name string) bool { return inGroup(j.Owner, name) }):
+	case !root && len(p.AllowGroups) > 0 &&
+		!slices.ContainsFunc(p.AllowGroups, func(name string) bool { return inGroup(j.Owner, name) }):
 		return fault.Hintf(badGroup, "partition %s admits only the groups %s", p.Name, strings.Join(p.AllowGroups, ","))
 	case p.AllocNodes != "":
 		from, _, _ := strings.Cut(j.Program.GetSubmitHost(), ".")
@@ -121,37 +122,38 @@ func (s *placer) barred(j *api.Job, p *partition) *fault.Error {
 
 func (s *placer) admitToReservation(j *api.Job, now int64) *fault.Error {
 	name := j.Queueing.GetReservation()
-	switch w := s.windowNamed(name); {
+	switch res := s.reservationNamed(name); {
 	case name == "":
-	case w == nil && s.cfg.Jobs.GetPrivate().GetReservations():
+	case res == nil && s.cfg.Jobs.GetPrivate().GetReservations():
 		return fault.Hintf(fault.InvalidReservation, "there is no reservation %q", name)
-	case w == nil:
+	case res == nil:
 		var names []string
-		for _, w := range s.windows {
-			names = append(names, w.Name)
+		for _, res := range s.reservations {
+			names = append(names, res.Name)
 		}
 		return fault.Unknown(fault.InvalidReservation, "reservation", name, names)
-	case w.at(now).end <= now:
+	case res.at(now).end <= now:
 		return fault.Hintf(fault.InvalidReservation, "reservation %s is over", name)
-	case !s.admits(w, j):
-		return fault.Hintf(reservationDenied, "reservation %s does not admit user %s with account %q and QOS %s", name, j.Owner.GetUser(), j.Queueing.Account, j.Queueing.Qos)
+	case !s.admits(res, j):
+		return fault.Hintf(reservationDenied, "reservation %s does not admit user %s with account %q and QOS %s",
+			name, j.Owner.GetUser(), j.Queueing.Account, j.Queueing.Qos)
 	}
 	return nil
 }
 
-// refuse copies a flaw's error, which other jobs share, and names the partitions that would take the job.
-func (s *placer) refuse(j *api.Job, request string, f *flaw) *fault.Error {
-	e := &fault.Error{Kind: f.err.Kind, Preface: slices.Clone(f.err.Preface), Hints: slices.Clone(f.err.Hints)}
-	if f.severity == invalid {
+// refuse copies a blocker's error, which other jobs share, and names the partitions that would take the job.
+func (s *placer) refuse(j *api.Job, request string, b *blocker) *fault.Error {
+	e := &fault.Error{Kind: b.err.Kind, Preface: slices.Clone(b.err.Preface), Hints: slices.Clone(b.err.Hints)}
+	if b.severity == invalid {
 		return e
 	}
 	var others []string
 	for _, name := range s.otherPartitions(j) {
-		f := s.flawAtSubmission(j, request, s.partitions[name])
+		b := s.blockerAtSubmission(j, request, s.partitions[name])
 		if s.Exhausted() {
 			break
 		}
-		if f == nil {
+		if b == nil {
 			others = append(others, name)
 		}
 	}

@@ -22,29 +22,31 @@ type attempt struct {
 }
 
 // attemptOf returns a job's attempt, or what keeps it waiting however free the nodes are.
-func (p *pass) attemptOf(l *lane, w *waiter) (*attempt, *flaw) {
+func (p *pass) attemptOf(cq *classQueue, w *waiter) (*attempt, *blocker) {
 	p.charge(8)
-	p.refresh(l.terms, p.now)
-	c, sh := l.class, p.shapeOfLane(l)
-	if f := p.obstacle(sh, l.terms, &c.wishes); f != nil {
-		return nil, f
+	p.refresh(cq.terms, p.now)
+	c, sh := cq.class, p.shapeOfQueue(cq)
+	if b := p.obstacle(sh, cq.terms, &c.queueOptions); b != nil {
+		return nil, b
 	}
-	if f := p.outage(sh); f != nil {
-		return nil, f
+	if b := p.outage(sh); b != nil {
+		return nil, b
 	}
-	a := p.attemptAt(l, w, p.now)
-	if f := a.untimely(&c.wishes); f != nil {
-		return nil, f
+	a := p.attemptAt(cq, w, p.now)
+	if b := a.untimely(&c.queueOptions); b != nil {
+		return nil, b
 	}
 	p.limitSwitches(a)
 	return a, p.limited(w.job, sh.partition, nil, a.limit)
 }
 
 // attemptAt is a job's attempt at a time, cut to its deadline and its reservation.
-func (p *pass) attemptAt(l *lane, w *waiter, t int64) *attempt {
-	c := l.class
-	a := &attempt{waiter: w, limit: l.terms.timeLimit(&c.wishes)}
-	a.query = query{shape: p.shapeOfLane(l), now: p.now, uid: w.job.Owner.GetUid(), own: p.windowNamed(c.reservation), among: p.among}
+func (p *pass) attemptAt(cq *classQueue, w *waiter, t int64) *attempt {
+	c := cq.class
+	a := &attempt{waiter: w, limit: cq.terms.timeLimit(&c.queueOptions)}
+	a.query = query{
+		shape: p.shapeOfQueue(cq), now: p.now, uid: w.job.Owner.GetUid(), own: p.reservationNamed(c.reservation), among: p.among,
+	}
 	if c.deadline > t && (c.timeMin > 0 || c.limit == 0) {
 		a.limit = shorter(a.limit, c.deadline-t)
 	}
@@ -59,21 +61,21 @@ func (p *pass) attemptAt(l *lane, w *waiter, t int64) *attempt {
 }
 
 // limited asks the account book whether a job may start.
-func (p *pass) limited(j *api.Job, part *partition, a *api.Allocation, limit int64) *flaw {
-	return p.flawOfLimit(p.limits.Check(j, part.Name, a, limit))
+func (p *pass) limited(j *api.Job, part *partition, a *api.Allocation, limit int64) *blocker {
+	return p.blockerOfLimit(p.limits.Check(j, part.Name, a, limit))
 }
 
-func (p *pass) flawOfLimit(block *account.Block) *flaw {
+func (p *pass) blockerOfLimit(block *account.Block) *blocker {
 	if block == nil {
 		return nil
 	}
 	p.memo.wake = min(p.memo.wake, p.now+minute) // usage decays
-	return &flaw{reason: block.Reason, cause: block.Cause}
+	return &blocker{reason: block.Reason, cause: block.Cause}
 }
 
-// fit finds a place for a job now that delays no promise, and sets its time limit to suit.
+// fit finds a place for a job now that delays no backfill reservation, and sets its time limit to suit.
 func (p *pass) fit(a *attempt) *placement {
-	if a.own == nil && p.hopeless(a.shape, a.shortest) {
+	if a.own == nil && p.cannotFit(a.shape, a.shortest) {
 		return nil
 	}
 	at := func(limit int64) *placement {
@@ -81,9 +83,9 @@ func (p *pass) fit(a *attempt) *placement {
 		return p.choose(&a.query)
 	}
 	place := at(a.shortest)
-	// Promises are worked out only when there is a job that might delay them.
+	// Backfill reservations are worked out only when there is a job that might delay them.
 	if place != nil && p.active < len(p.blocked) && p.cfg.Scheduling.GetBackfill() {
-		p.promiseAll()
+		p.reserveBlocked()
 		place = at(a.shortest)
 	}
 	if place == nil {
@@ -92,60 +94,63 @@ func (p *pass) fit(a *attempt) *placement {
 	if place == nil || a.shortest == a.limit {
 		return place
 	}
-	if place = at(a.limit); place == nil {
+	place = at(a.limit)
+	if place == nil {
 		spare := int((shorter(a.limit, openEnded) - a.shortest) / minute)
-		a.limit = a.shortest + minute*int64(sort.Search(spare, func(n int) bool { return at(a.shortest+minute*int64(n+1)) == nil }))
+		a.limit = a.shortest + minute*int64(sort.Search(spare, func(n int) bool {
+			return at(a.shortest+minute*int64(n+1)) == nil
+		}))
 		place = at(a.limit)
 	}
 	return place
 }
 
 // start starts a job if it fits. It also returns any limit that its allocation would break.
-func (p *pass) start(a *attempt, priority uint32) (bool, *flaw) {
-	start, f := p.tryMagnet(a, priority), (*flaw)(nil)
+func (p *pass) start(a *attempt, priority uint32) (bool, *blocker) {
+	start, b := p.tryMagnetic(a, priority), (*blocker)(nil)
 	if start == nil {
-		start, f = p.tryStart(a, priority)
+		start, b = p.tryStart(a, priority)
 	}
 	if start == nil {
-		return false, f
+		return false, b
 	}
 	p.commit(a.waiter, start)
 	return true, nil
 }
 
-// tryMagnet is tryStart inside a magnetic reservation, for a job that names none.
-func (p *pass) tryMagnet(a *attempt, priority uint32) *storepb.Start {
-	w := p.magnetFor(a.waiter.job, spanFrom(p.now, a.limit))
-	if w == nil || a.own != nil {
+// tryMagnetic is tryStart inside a magnetic reservation, for a job that names none.
+func (p *pass) tryMagnetic(a *attempt, priority uint32) *storepb.Start {
+	res := p.magneticFor(a.waiter.job, spanFrom(p.now, a.limit))
+	if res == nil || a.own != nil {
 		return nil
 	}
 	inside := *a
-	inside.own, inside.among = w, p.usable
+	inside.own, inside.among = res, p.usable
 	start, _ := p.tryStart(&inside, priority) // the try outside gives the reason
 	if start != nil {
-		start.Allocation.Reservation = w.Name
+		start.Allocation.Reservation = res.Name
 	}
 	return start
 }
 
-// tryStart holds a job's allocation on the nodes, without yet adding it to the plan.
-func (p *pass) tryStart(a *attempt, priority uint32) (*storepb.Start, *flaw) {
+// tryStart takes a job's allocation on the nodes, without yet adding it to the plan.
+func (p *pass) tryStart(a *attempt, priority uint32) (*storepb.Start, *blocker) {
 	place := p.fit(a)
 	if place == nil {
 		return nil, nil
 	}
 	j, allocation := a.waiter.job, p.allocate(&a.query, place)
-	if f := p.limited(j, a.partition, allocation, a.limit); f != nil {
-		return nil, f
+	if b := p.limited(j, a.partition, allocation, a.limit); b != nil {
+		return nil, b
 	}
 	allocation.Backfilled = a.partition.head != 0
-	p.hold(a, allocation)
+	p.startTentatively(a, allocation)
 	return &storepb.Start{JobId: j.Id, Revision: j.Revision, Allocation: allocation, TimeLimit: a.limit, Priority: priority}, nil
 }
 
-func (p *pass) hold(a *attempt, allocation *api.Allocation) *run {
+func (p *pass) startTentatively(a *attempt, allocation *api.Allocation) *run {
 	p.memo.tick++
-	r := &run{job: a.waiter.job, allocation: allocation, due: p.now + a.limit, born: p.memo.tick}
+	r := &run{job: a.waiter.job, allocation: allocation, due: p.now + a.limit, plannedAt: p.memo.tick}
 	if a.limit <= 0 {
 		r.due = p.now + openEnded
 	}
@@ -162,51 +167,52 @@ func (p *pass) commit(w *waiter, start *storepb.Start) {
 }
 
 func (p *pass) spend(w *waiter) {
-	w.room--
+	w.startable--
 	p.spent = append(p.spent, w)
 }
 
-// considerGang starts all the parts of a heterogeneous job, or none.
-func (p *pass) considerGang(c cursor) {
-	gang := p.gangs[c.waiter().job.Component.LeaderId]
-	if slices.ContainsFunc(gang, func(w *waiter) bool { return w == nil || len(w.class.lanes) == 0 }) {
-		p.bar(c.lane, &flaw{reason: job.ReasonDependency, cause: partWaits})
+// considerHetJob starts all the parts of a heterogeneous job, or none.
+func (p *pass) considerHetJob(c cursor) {
+	hetParts := p.hetJobs[c.waiter().job.Component.LeaderId]
+	if slices.ContainsFunc(hetParts, func(w *waiter) bool { return w == nil || len(w.class.queues) == 0 }) {
+		p.bar(c.queue, &blocker{reason: job.ReasonDependency, cause: partWaits})
 		return
 	}
 	p.tested++
 	var attempts []*attempt
 	var parts []account.Part
-	for _, w := range gang {
-		a, f := p.attemptOf(&w.class.lanes[0], w)
-		if f != nil {
-			p.bar(c.lane, f)
+	for _, w := range hetParts {
+		a, b := p.attemptOf(&w.class.queues[0], w)
+		if b != nil {
+			p.bar(c.queue, b)
 			return
 		}
-		attempts, parts = append(attempts, a), append(parts, account.Part{Job: w.job, Partition: a.partition.Name, TimeLimit: a.limit})
+		attempts = append(attempts, a)
+		parts = append(parts, account.Part{Job: w.job, Partition: a.partition.Name, TimeLimit: a.limit})
 	}
-	if f := p.flawOfLimit(p.limits.CheckParts(parts)); f != nil {
-		p.bar(c.lane, f)
+	if b := p.blockerOfLimit(p.limits.CheckParts(parts)); b != nil {
+		p.bar(c.queue, b)
 		return
 	}
 	if p.cfg.Scheduling.GetBackfill() {
-		p.promiseAll() // before any part holds nodes that it may give back
+		p.reserveBlocked() // before any part takes nodes that it may give back
 	}
-	starts, f := p.tryGang(attempts, c.rank.priority, true)
+	starts, b := p.tryHetJob(attempts, c.rank.priority, true)
 	if starts == nil {
-		starts, f = p.tryGang(attempts, c.rank.priority, false)
+		starts, b = p.tryHetJob(attempts, c.rank.priority, false)
 	}
-	if f != nil {
-		p.bar(c.lane, f)
+	if b != nil {
+		p.bar(c.queue, b)
 	} else if starts == nil {
 		p.wait(c, attempts[0], p.reserves(c))
 	}
 	for i, start := range starts {
-		p.commit(gang[i], start)
+		p.commit(hetParts[i], start)
 	}
 }
 
-// tryGang holds an allocation for every part or for none. With apart, no two share a node, as in Slurm.
-func (p *pass) tryGang(attempts []*attempt, priority uint32, apart bool) (starts []*storepb.Start, _ *flaw) {
+// tryHetJob takes an allocation for every part or for none. With apart, no two share a node, as in Slurm.
+func (p *pass) tryHetJob(attempts []*attempt, priority uint32, apart bool) (starts []*storepb.Start, _ *blocker) {
 	mark, parts := len(p.started), make([]account.Part, len(attempts))
 	var taken bitset.Set
 	for i, a := range attempts {
@@ -216,17 +222,19 @@ func (p *pass) tryGang(attempts []*attempt, priority uint32, apart bool) (starts
 			narrow.shape, narrow.among = &sh, a.among.Minus(taken)
 			a = &narrow
 		}
-		start, f := p.tryStart(a, priority)
+		start, b := p.tryStart(a, priority)
 		if start == nil {
 			p.takeBack(mark)
-			return nil, f
+			return nil, b
 		}
 		starts, taken = append(starts, start), taken.Union(p.setOf(start.Allocation.Nodes))
-		parts[i] = account.Part{Job: a.waiter.job, Partition: a.partition.Name, Allocation: start.Allocation, TimeLimit: start.TimeLimit}
+		parts[i] = account.Part{
+			Job: a.waiter.job, Partition: a.partition.Name, Allocation: start.Allocation, TimeLimit: start.TimeLimit,
+		}
 	}
-	if f := p.flawOfLimit(p.limits.CheckParts(parts)); f != nil {
+	if b := p.blockerOfLimit(p.limits.CheckParts(parts)); b != nil {
 		p.takeBack(mark)
-		return nil, f
+		return nil, b
 	}
 	return starts, nil
 }

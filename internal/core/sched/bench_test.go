@@ -24,7 +24,10 @@ func crowded(b *testing.B, priority api.PriorityType) *world {
 	w.put(w.newJob(whole(10_000), day, func(j *api.Job) { j.Queueing.Priority = topPriority + 1 }))
 	var kinds []*api.Job
 	for range 50_000 {
-		r := &api.Resources{Tasks: 1 << random.IntN(10), CpusPerTask: 1 << random.IntN(3), MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU, MemoryMib: 100 * (1 + random.Int64N(20))}
+		r := &api.Resources{
+			Tasks: 1 << random.IntN(10), CpusPerTask: 1 << random.IntN(3), MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU,
+			MemoryMib: 100 * (1 + random.Int64N(20)),
+		}
 		kinds = append(kinds, w.newJob(r, (3+random.Int64N(24))*hour, ownedBy(random.Uint32N(500))))
 	}
 	jobs := make([]*api.Job, 1_000_000)
@@ -53,7 +56,9 @@ func heapBytes() uint64 {
 }
 
 func BenchmarkCrowded(b *testing.B) {
-	for _, priority := range []api.PriorityType{api.PriorityType_PRIORITY_BASIC, api.PriorityType_PRIORITY_MULTIFACTOR, api.PriorityType_PRIORITY_ADAPTIVE} {
+	for _, priority := range []api.PriorityType{
+		api.PriorityType_PRIORITY_BASIC, api.PriorityType_PRIORITY_MULTIFACTOR, api.PriorityType_PRIORITY_ADAPTIVE,
+	} {
 		b.Run(priority.String(), func(b *testing.B) {
 			w := crowded(b, priority)
 			small := func() {
@@ -77,7 +82,7 @@ func BenchmarkCrowded(b *testing.B) {
 			})
 			b.Run("after-an-old-job-ends", func(b *testing.B) {
 				for b.Loop() {
-					w.memo.loosen()
+					w.memo.invalidate()
 					w.plan()
 				}
 			})

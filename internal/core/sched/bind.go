@@ -12,13 +12,14 @@ import (
 
 // allocate names the CPUs and devices of a placement. For a later start, only their counts mean anything.
 func (s *placer) allocate(q *query, p *placement) *api.Allocation {
-	a := &api.Allocation{Partition: q.partition.Name, Shares: make([]*api.Share, len(p.seats))}
-	s.charge(16 * len(p.seats))
-	names := make([]string, len(p.seats))
-	for i, seat := range p.seats {
-		a.Shares[i], names[i] = s.share(q, seat), seat.host.spec.Name
+	a := &api.Allocation{Partition: q.partition.Name, Shares: make([]*api.Share, len(p.picks))}
+	s.charge(16 * len(p.picks))
+	names := make([]string, len(p.picks))
+	for i, pick := range p.picks {
+		a.Shares[i], names[i] = s.share(q, pick), pick.node.spec.Name
 	}
-	if a.Nodes = names[0]; len(names) > 1 {
+	a.Nodes = names[0]
+	if len(names) > 1 {
 		a.Nodes = hostlist.Fold(names)
 	}
 	if len(p.transit) > 0 {
@@ -28,35 +29,37 @@ func (s *placer) allocate(q *query, p *placement) *api.Allocation {
 	return a
 }
 
-func (s *placer) share(q *query, seat seat) *api.Share {
-	h := seat.host
-	need, g := q.demand(h.kind, s.freeFor(q, h), seat.room), q.geometry(h.kind)
+func (s *placer) share(q *query, pick nodePick) *api.Share {
+	nd := pick.node
+	need, g := q.demand(nd.hardware, s.freeFor(q, nd), pick.portion), q.geometry(nd.hardware)
 	cpus := int(need[cpuCount])
 	share := &api.Share{
-		Node: h.spec.Name, Host: h.record.Host, Layout: h.spec.Layout, Tasks: uint32(seat.tasks), Whole: q.whole,
+		Node: nd.spec.Name, Host: nd.record.Host, Layout: nd.spec.Layout, Tasks: uint32(pick.tasks), Whole: q.whole,
 		UsableCpus: uint32(cpus / g.threads * g.use), MemoryMib: need[memoryCount],
 	}
 	var near bitset.Set
-	for i, gres := range h.gres {
+	for i, gres := range nd.gres {
 		if n := need[firstGres+i]; n > 0 {
-			units := h.freeDevices[i].First(int(min(n, plenty)))
-			share.Gres = append(share.Gres, &api.GresShare{Name: gres.name, Type: gres.typ, Count: uint64(n), Indexes: indexes(units)})
-			near = near.Union(h.cpusNear(gres.name, units))
+			units := nd.freeDevices[i].First(int(min(n, unbounded)))
+			share.Gres = append(share.Gres, &api.GresShare{
+				Name: gres.name, Type: gres.typ, Count: uint64(n), Indexes: indexes(units),
+			})
+			near = near.Union(nd.cpusNear(gres.name, units))
 		}
 	}
 	switch {
 	case q.whole || q.start > q.now || q.idle:
 		share.Cpus = bitset.Range(0, cpus)
-	case h.sockets == 1 || q.unit == api.AllocationUnit_BY_SOCKET:
-		share.Cpus = h.freeCPUs.First(cpus)
+	case nd.sockets == 1 || q.unit == api.AllocationUnit_BY_SOCKET:
+		share.Cpus = nd.freeCPUs.First(cpus)
 	default:
-		share.Cpus = s.overSockets(q, seat, cpus, near)
+		share.Cpus = s.overSockets(q, pick, cpus, near)
 	}
 	return share
 }
 
 // cpusNear returns the CPUs that gres.conf puts beside some units.
-func (k *kind) cpusNear(name string, units bitset.Set) (near bitset.Set) {
+func (k *hardware) cpusNear(name string, units bitset.Set) (near bitset.Set) {
 	first := 0
 	for _, g := range k.spec.Gres {
 		if g.Name != name {
@@ -74,17 +77,17 @@ func (k *kind) cpusNear(name string, units bitset.Set) (near bitset.Set) {
 
 // overSockets picks CPUs a task at a time. Each task stays on one socket where it can: the
 // next in turn or, under a block distribution, the first with room. Sockets beside the job's GPUs come first.
-func (s *placer) overSockets(q *query, seat seat, cpus int, near bitset.Set) bitset.Set {
-	h, g := seat.host, q.geometry(seat.host.kind)
+func (s *placer) overSockets(q *query, pick nodePick, cpus int, near bitset.Set) bitset.Set {
+	nd, g := pick.node, q.geometry(pick.node.hardware)
 	type socket struct {
 		free        bitset.Set
 		left, taken int
 	}
 	var sockets []socket
 	nearby := 0
-	for i := range h.sockets {
-		all := node.SocketCPUs(h.spec.Layout, i)
-		free := h.freeCPUs.Intersect(all)
+	for i := range nd.sockets {
+		all := node.SocketCPUs(nd.spec.Layout, i)
+		free := nd.freeCPUs.Intersect(all)
 		if one := (socket{free: free, left: free.Count()}); near.Overlaps(all) {
 			sockets, nearby = slices.Insert(sockets, nearby, one), nearby+1
 		} else {
@@ -92,10 +95,10 @@ func (s *placer) overSockets(q *query, seat seat, cpus int, near bitset.Set) bit
 		}
 	}
 	step := ceilDiv(g.taskCPUs, g.use) * g.threads
-	if seat.tasks == 1 || q.Overcommit {
+	if pick.tasks == 1 || q.Overcommit {
 		step = cpus
 	}
-	most := plenty
+	most := unbounded
 	if q.TasksPerSocket > 0 {
 		most = ceilDiv(int(q.TasksPerSocket)*g.taskCPUs, g.use) * g.threads
 	}
@@ -104,7 +107,7 @@ func (s *placer) overSockets(q *query, seat seat, cpus int, near bitset.Set) bit
 		method == api.DistributionMethod_DISTRIBUTE_DEFAULT && s.cfg.Scheduling.GetBlockSockets()
 	// Each round asks less of a socket than the one before, and the last takes whatever is free.
 	for _, round := range [...]struct{ sockets, step, most int }{
-		{nearby, step, most}, {len(sockets), step, most}, {len(sockets), g.threads, most}, {len(sockets), 1, plenty},
+		{nearby, step, most}, {len(sockets), step, most}, {len(sockets), g.threads, most}, {len(sockets), 1, unbounded},
 	} {
 		for before := -1; cpus > 0 && cpus != before; {
 			before = cpus
@@ -126,18 +129,18 @@ func (s *placer) overSockets(q *query, seat seat, cpus int, near bitset.Set) bit
 	return chosen
 }
 
-// socketRoom is how many tasks the CPUs that running jobs leave on a node take under --ntasks-per-socket.
-func (q *query) socketRoom(h *host) (tasks int) {
-	g := q.geometry(h.kind)
-	if g.taskCPUs > h.socketCPUs/g.threads*g.use {
-		return plenty // a task is larger than a socket
+// socketTasks is how many tasks the CPUs that running jobs leave on a node take under --ntasks-per-socket.
+func (q *query) socketTasks(n *nodeState) (tasks int) {
+	g := q.geometry(n.hardware)
+	if g.taskCPUs > n.socketCPUs/g.threads*g.use {
+		return unbounded // a task is larger than a socket
 	}
-	free := bitset.Range(0, int(h.total[cpuCount]))
-	for held := range q.neighbours(h) {
-		clearBits(free, held.cpus)
+	free := bitset.Range(0, int(n.total[cpuCount]))
+	for used := range q.neighbours(n) {
+		clearBits(free, used.cpus)
 	}
-	for i := range h.sockets {
-		cores := free.Intersect(node.SocketCPUs(h.spec.Layout, i)).Count() / g.threads
+	for i := range n.sockets {
+		cores := free.Intersect(node.SocketCPUs(n.spec.Layout, i)).Count() / g.threads
 		tasks += min(int(q.TasksPerSocket), cores*g.use/g.taskCPUs)
 	}
 	return tasks

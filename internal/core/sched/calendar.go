@@ -20,7 +20,7 @@ const (
 // An occurrence is one time that a reservation is in force.
 type occurrence struct {
 	span
-	of *window
+	of *advanceReservation
 	// latestEnd is the latest end of this one and all before it in its timeline.
 	latestEnd int64
 }
@@ -49,7 +49,7 @@ func (line timeline) from(t int64) timeline {
 // A nil calendar is empty.
 type calendar struct {
 	once      timeline
-	recurring []*window
+	recurring []*advanceReservation
 	// recursFrom is the first start of any of those that recur.
 	recursFrom int64
 	// weeks has their occurrences, which have no end, for each week that has been asked about.
@@ -59,17 +59,17 @@ type calendar struct {
 	meter *workMeter
 }
 
-func newCalendar(list []*window, meter *workMeter) *calendar {
+func newCalendar(list []*advanceReservation, meter *workMeter) *calendar {
 	if len(list) == 0 {
 		return nil
 	}
 	meter.charge(len(list))
 	c := &calendar{recursFrom: never, meter: meter}
-	for _, w := range list {
-		if reservation.Recurs(w.Reservation) {
-			c.recurring, c.recursFrom = append(c.recurring, w), min(c.recursFrom, w.Start)
+	for _, res := range list {
+		if reservation.Recurs(res.Reservation) {
+			c.recurring, c.recursFrom = append(c.recurring, res), min(c.recursFrom, res.Start)
 		} else {
-			c.once = append(c.once, occurrence{span: w.at(w.Start), of: w})
+			c.once = append(c.once, occurrence{span: res.at(res.Start), of: res})
 		}
 	}
 	c.once.sort()
@@ -86,9 +86,9 @@ func (c *calendar) week(t int64) timeline {
 	if known {
 		return line
 	}
-	for _, w := range c.recurring {
+	for _, res := range c.recurring {
 		for at := first; at < first+week; at = line[len(line)-1].end {
-			line = append(line, occurrence{span: w.at(at), of: w})
+			line = append(line, occurrence{span: res.at(at), of: res})
 		}
 	}
 	line.sort()
@@ -115,7 +115,7 @@ func (c *calendar) next(t int64) occurrence {
 }
 
 // closedBy returns a reservation that is in force at some time in a span, or nil.
-func (c *calendar) closedBy(during span) *window {
+func (c *calendar) closedBy(during span) *advanceReservation {
 	if next := c.next(during.start); next.start < during.end {
 		return next.of
 	}
@@ -123,8 +123,8 @@ func (c *calendar) closedBy(during span) *window {
 }
 
 // during yields each reservation that is in force at some time in a span, once.
-func (c *calendar) during(s span) iter.Seq[*window] {
-	return func(yield func(*window) bool) {
+func (c *calendar) during(s span) iter.Seq[*advanceReservation] {
+	return func(yield func(*advanceReservation) bool) {
 		if c == nil {
 			return
 		}

@@ -18,7 +18,7 @@ type query struct {
 	now int64
 	uid uint32
 	// own is the job's reservation.
-	own *window
+	own *advanceReservation
 	// among has the nodes to consider.
 	among bitset.Set
 	// idle takes every node to be free, and unreserved overlooks the operators' reservations.
@@ -27,99 +27,101 @@ type query struct {
 	switches int
 }
 
-// A seat is a node with its room for a job or, once chosen, its part of the job.
-type seat struct {
-	host *host
-	room
+// A nodePick is a node with the largest portion of a job that it could take or, after deal, the portion that it is given.
+type nodePick struct {
+	node *nodeState
+	portion
 }
 
 // A placement is where a job would run.
 type placement struct {
-	seats   []seat
+	picks   []nodePick
 	transit bitset.Set
 }
 
 // scratch is memory that one search leaves for the next.
 type scratch struct {
 	free       amounts
-	candidates []seat
-	rooms      []room
+	candidates []nodePick
+	portions   []portion
 	gains      []gain
 	lookups    [2]lookup
 }
 
 // freeFor is what a query may use of a node. The next call overwrites it.
-func (s *placer) freeFor(q *query, h *host) amounts {
+func (s *placer) freeFor(q *query, n *nodeState) amounts {
 	if q.idle {
-		s.scratch.free = append(s.scratch.free[:0], h.total...)
+		s.scratch.free = append(s.scratch.free[:0], n.total...)
 	} else {
-		s.scratch.free = h.available(s.scratch.free, q.span, q.now)
+		s.scratch.free = n.available(s.scratch.free, q.span, q.now)
 	}
 	if q.partition.MaxCpusPerNode == 0 {
 		return s.scratch.free
 	}
 	var used int64
-	for held := range q.neighbours(h) {
-		if held.run.allocation.Partition == q.partition.Name {
-			used += held.amounts[cpuCount]
+	for inUse := range q.neighbours(n) {
+		if inUse.run.allocation.Partition == q.partition.Name {
+			used += inUse.amounts[cpuCount]
 		}
 	}
 	return q.capped(s.scratch.free, used)
 }
 
-// neighbours yields the holds that are on a node when the query starts.
-func (q *query) neighbours(h *host) iter.Seq[*hold] {
+// neighbours yields the usages that are on a node when the query starts.
+func (q *query) neighbours(n *nodeState) iter.Seq[*usage] {
 	switch {
 	case q.idle:
-		return slices.Values(h.holds[:0])
+		return slices.Values(n.usages[:0])
 	case q.start > q.now:
-		return slices.Values(h.holds[h.dueBy(q.start):])
+		return slices.Values(n.usages[n.dueBy(q.start):])
 	}
-	return slices.Values(h.holds)
+	return slices.Values(n.usages)
 }
 
-func (s *placer) roomOn(q *query, h *host) room {
-	s.charge(1 + len(q.gres) + len(h.edges)/4)
-	if !q.idle && (s.shutOut(q, h) || (q.guarded || h.guarded > 0) && s.strangers(q, h)) {
-		return room{}
+func (s *placer) portionOn(q *query, n *nodeState) portion {
+	s.charge(1 + len(q.gres) + len(n.edges)/4)
+	if !q.idle && (s.shutOut(q, n) || (q.userExclusive || n.userExclusive > 0) && s.excludedByUser(q, n)) {
+		return portion{}
 	}
-	r := q.room(h.kind, s.freeFor(q, h))
+	r := q.portionIn(n.hardware, s.freeFor(q, n))
 	if q.TasksPerSocket > 0 && !q.whole {
-		if r.tasks = min(r.tasks, q.socketRoom(h)); r.tasks < q.least {
-			return room{}
+		r.tasks = min(r.tasks, q.socketTasks(n))
+		if r.tasks < q.least {
+			return portion{}
 		}
 	}
 	if q.placed != nil {
-		if r.tasks < q.placed[h.index] {
-			return room{}
+		if r.tasks < q.placed[n.index] {
+			return portion{}
 		}
-		r.tasks = q.placed[h.index]
+		r.tasks = q.placed[n.index]
 	}
 	return r
 }
 
 // shutOut reports whether reservations keep the query off a node.
-func (s *placer) shutOut(q *query, h *host) bool {
+func (s *placer) shutOut(q *query, n *nodeState) bool {
 	if q.unreserved {
 		return false
 	}
 	if own := q.own; own != nil {
-		outside := !own.Flex && own.Nodes != "" && !own.nodes.Has(h.index)
+		outside := !own.Flex && own.Nodes != "" && !own.nodes.Has(n.index)
 		if outside || !reservation.OpenAt(own.Reservation, q.start) {
 			return true
 		}
 	}
-	return len(s.windows) > 0 && s.calendarOf(h, q.own).closedBy(q.span) != nil
+	return len(s.reservations) > 0 && s.calendarOf(n, q.own).closedBy(q.span) != nil
 }
 
-// strangers reports whether --exclusive=user keeps the query and another user's job apart.
-func (s *placer) strangers(q *query, h *host) bool {
-	for held := range q.neighbours(h) {
-		if held.run.job.Owner.GetUid() != q.uid && (q.guarded || s.guards(held.run)) {
+// excludedByUser reports whether --exclusive=user keeps the query and another user's job apart.
+func (s *placer) excludedByUser(q *query, n *nodeState) bool {
+	for used := range q.neighbours(n) {
+		if used.run.job.Owner.GetUid() != q.uid && (q.userExclusive || s.isUserExclusive(used.run)) {
 			return true
 		}
 	}
-	return q.guarded && slices.ContainsFunc(h.edges, func(e edge) bool { return e.promise.active && e.span.overlaps(q.span) })
+	return q.userExclusive &&
+		slices.ContainsFunc(n.edges, func(e edge) bool { return e.backfill.active && e.span.overlaps(q.span) })
 }
 
 // choose finds nodes for a query and deals the job out over them, or returns nil.
@@ -131,7 +133,7 @@ func (s *placer) choose(q *query) *placement {
 	if q.minNodes > q.maxNodes || q.largest.tasks == 0 || s.Exhausted() || !q.idle && !s.licensesFree(q) {
 		return nil
 	}
-	s.searchEnd = s.steps + searchSteps + searchStepsPerNode*int64(len(s.hosts))
+	s.searchEnd = s.steps + searchSteps + searchStepsPerNode*int64(len(s.nodeStates))
 	if len(q.NodeCounts) == 0 {
 		return s.chooseInRange(q)
 	}
@@ -170,8 +172,8 @@ func (s *placer) chooseInRange(q *query) *placement {
 	for _, c := range q.constraints {
 		for _, nodes := range c.choices {
 			if p := s.chooseWithin(q, nodes, c.quotas); p != nil {
-				slices.SortFunc(p.seats, func(a, b seat) int { return a.host.index - b.host.index })
-				q.deal(p.seats)
+				slices.SortFunc(p.picks, func(a, b nodePick) int { return a.node.index - b.node.index })
+				q.deal(p.picks)
 				return p
 			}
 			if s.searchedEnough() {
@@ -183,8 +185,8 @@ func (s *placer) chooseInRange(q *query) *placement {
 }
 
 // candidates yields the nodes in both sets that have room for a part of the job.
-func (s *placer) candidates(q *query, a, b bitset.Set) iter.Seq[seat] {
-	return func(yield func(seat) bool) {
+func (s *placer) candidates(q *query, a, b bitset.Set) iter.Seq[nodePick] {
+	return func(yield func(nodePick) bool) {
 		s.charge(1 + len(b)/32)
 		for w := range min(len(a), len(b), len(q.suitable), len(q.among)) {
 			word := a[w] & b[w] & q.suitable[w] & q.among[w]
@@ -192,8 +194,8 @@ func (s *placer) candidates(q *query, a, b bitset.Set) iter.Seq[seat] {
 				word &= s.open[w]
 			}
 			for ; word != 0; word &= word - 1 {
-				h := s.hosts[w*64+bits.TrailingZeros64(word)]
-				if r := s.roomOn(q, h); r.tasks > 0 && !yield(seat{h, r}) {
+				n := s.nodeStates[w*64+bits.TrailingZeros64(word)]
+				if r := s.portionOn(q, n); r.tasks > 0 && !yield(nodePick{n, r}) {
 					return
 				}
 			}
@@ -202,9 +204,10 @@ func (s *placer) candidates(q *query, a, b bitset.Set) iter.Seq[seat] {
 }
 
 func (s *placer) chooseWithin(q *query, nodes bitset.Set, quotas []quota) *placement {
-	var fixed []seat
+	var fixed []nodePick
 	if len(q.required) > 0 {
-		if fixed = slices.Collect(s.candidates(q, nodes, q.required)); len(fixed) < q.required.Count() {
+		fixed = slices.Collect(s.candidates(q, nodes, q.required))
+		if len(fixed) < q.required.Count() {
 			return nil
 		}
 		nodes = nodes.Minus(q.required)
@@ -216,53 +219,53 @@ func (s *placer) chooseWithin(q *query, nodes bitset.Set, quotas []quota) *place
 		s.charge(len(fixed) / 8)
 		missing := quota.count
 		for _, chosen := range fixed {
-			if quota.nodes.Has(chosen.host.index) {
+			if quota.nodes.Has(chosen.node.index) {
 				missing--
 			}
 		}
-		more := slices.SortedStableFunc(s.candidates(q, nodes, quota.nodes), roomier)
+		more := slices.SortedStableFunc(s.candidates(q, nodes, quota.nodes), largestFirst)
 		if len(more) < missing {
 			return nil
 		}
 		more = more[:max(0, missing)]
 		fixed, nodes = append(fixed, more...), nodes.Minus(nodesOf(more))
 	}
-	var seats []seat
+	var picks []nodePick
 	if q.Contiguous {
-		seats = s.consecutive(q, fixed, nodes)
+		picks = s.consecutive(q, fixed, nodes)
 	} else {
-		seats = s.fewest(q, fixed, nodes)
+		picks = s.fewest(q, fixed, nodes)
 	}
-	if seats == nil {
+	if picks == nil {
 		return nil
 	}
 	if q.partition.network != nil {
-		return s.nearest(q, fixed, seats, nodes)
+		return s.nearest(q, fixed, picks, nodes)
 	}
-	return &placement{seats: seats}
+	return &placement{picks: picks}
 }
 
-func nodesOf(seats []seat) (set bitset.Set) {
-	for _, seat := range seats {
-		set.Add(seat.host.index)
+func nodesOf(picks []nodePick) (set bitset.Set) {
+	for _, pick := range picks {
+		set.Add(pick.node.index)
 	}
 	return set
 }
 
-func roomier(a, b seat) int { return cmp.Or(b.units-a.units, b.tasks-a.tasks) }
+func largestFirst(a, b nodePick) int { return cmp.Or(b.units-a.units, b.tasks-a.tasks) }
 
-// A tally adds up the room of some nodes.
+// A tally adds up the portions of some nodes.
 type tally struct{ nodes, tasks, units int }
 
-func (t *tally) add(r room, sign int) {
+func (t *tally) add(r portion, sign int) {
 	if r.tasks > 0 {
 		t.nodes, t.tasks, t.units = t.nodes+sign, t.tasks+sign*r.tasks, t.units+sign*r.units
 	}
 }
 
-func tallyOf(seats []seat) (t tally) {
-	for _, seat := range seats {
-		t.add(seat.room, 1)
+func tallyOf(picks []nodePick) (t tally) {
+	for _, pick := range picks {
+		t.add(pick.portion, 1)
 	}
 	return t
 }
@@ -272,7 +275,7 @@ func (sh *shape) metBy(t tally) bool {
 }
 
 // fewest completes a choice with as few nodes as will do, of the lowest weights that will do.
-func (s *placer) fewest(q *query, fixed []seat, nodes bitset.Set) []seat {
+func (s *placer) fewest(q *query, fixed []nodePick, nodes bitset.Set) []nodePick {
 	have := tallyOf(fixed)
 	tasks, units := max(0, q.tasks-have.tasks), max(0, q.pooled-have.units)
 	wanted := max(q.minNodes-have.nodes, ceilDiv(tasks, q.largest.tasks), ceilDiv(units, max(1, q.largest.units)))
@@ -286,20 +289,20 @@ func (s *placer) fewest(q *query, fixed []seat, nodes bitset.Set) []seat {
 		return fixed
 	}
 	// The search ends early at enough nodes that each take an even part.
-	even, ample := room{ceilDiv(tasks, wanted), ceilDiv(units, wanted)}, 0
-	isAmple := func(c seat) bool { return c.tasks >= even.tasks && c.units >= even.units }
+	even, ample := portion{ceilDiv(tasks, wanted), ceilDiv(units, wanted)}, 0
+	isAmple := func(c nodePick) bool { return c.tasks >= even.tasks && c.units >= even.units }
 	leastLoaded := !q.idle && (q.partition.LeastLoaded || s.cfg.Scheduling.GetLeastLoaded())
 	found, all := s.scratch.candidates[:0], have
 	defer func() { s.scratch.candidates = found }()
 	for i, tier := range q.catalogue.tiers {
 		for c := range s.candidates(q, nodes, tier) {
 			found = append(found, c)
-			all.add(c.room, 1)
+			all.add(c.portion, 1)
 			if isAmple(c) {
 				ample++
 			}
 			if ample == wanted && !leastLoaded {
-				return append(fixed, slices.DeleteFunc(found, func(c seat) bool { return !isAmple(c) })...)
+				return append(fixed, slices.DeleteFunc(found, func(c nodePick) bool { return !isAmple(c) })...)
 			}
 		}
 		moreTiers := i < len(q.catalogue.tiers)-1
@@ -308,26 +311,28 @@ func (s *placer) fewest(q *query, fixed []seat, nodes bitset.Set) []seat {
 		}
 		s.charge(len(found))
 		if leastLoaded {
-			slices.SortStableFunc(found, func(a, b seat) int { return cmp.Compare(b.host.free[cpuCount], a.host.free[cpuCount]) })
+			slices.SortStableFunc(found, func(a, b nodePick) int {
+				return cmp.Compare(b.node.free[cpuCount], a.node.free[cpuCount])
+			})
 		}
-		if seats := q.roomiest(fixed, found); seats != nil {
-			return seats
+		if picks := q.addLargest(fixed, found); picks != nil {
+			return picks
 		}
 	}
 	return nil
 }
 
-// roomiest adds the nodes with the most room until the job fits.
-func (sh *shape) roomiest(fixed, found []seat) []seat {
-	orders := []func(a, b seat) int{roomier}
+// addLargest adds the nodes with the most room until the job fits.
+func (sh *shape) addLargest(fixed, found []nodePick) []nodePick {
+	orders := []func(a, b nodePick) int{largestFirst}
 	if sh.pooled > 0 && sh.tasks > 0 {
-		orders = append(orders, func(a, b seat) int { return b.tasks - a.tasks })
+		orders = append(orders, func(a, b nodePick) int { return b.tasks - a.tasks })
 	}
 	for _, order := range orders {
 		slices.SortStableFunc(found, order)
 		have, n := tallyOf(fixed), 0
 		for ; n < len(found) && have.nodes < sh.maxNodes && (sh.greedy || !sh.metBy(have)); n++ {
-			have.add(found[n].room, 1)
+			have.add(found[n].portion, 1)
 		}
 		if sh.metBy(have) {
 			return append(fixed, found[:n]...)
@@ -336,63 +341,65 @@ func (sh *shape) roomiest(fixed, found []seat) []seat {
 	return nil
 }
 
-// consecutive finds the first run of neighbouring nodes that holds the job and the fixed nodes.
-func (s *placer) consecutive(q *query, fixed []seat, nodes bitset.Set) []seat {
+// consecutive finds the first run of neighbouring nodes that can take the job and the fixed nodes.
+func (s *placer) consecutive(q *query, fixed []nodePick, nodes bitset.Set) []nodePick {
 	found := slices.AppendSeq(slices.Clone(fixed), s.candidates(q, nodes, nodes))
-	slices.SortFunc(found, func(a, b seat) int { return a.host.index - b.host.index })
+	slices.SortFunc(found, func(a, b nodePick) int { return a.node.index - b.node.index })
 	needed := nodesOf(fixed)
 	var have tally
 	first := 0
 	for last, c := range found {
-		if last > 0 && c.host.index != found[last-1].host.index+1 {
+		if last > 0 && c.node.index != found[last-1].node.index+1 {
 			have, first = tally{}, last
 		}
-		if have.add(c.room, 1); have.nodes > q.maxNodes {
-			have.add(found[first].room, -1)
+		have.add(c.portion, 1)
+		if have.nodes > q.maxNodes {
+			have.add(found[first].portion, -1)
 			first++
 		}
-		if !q.metBy(have) || c.host.index < needed.Max() {
+		if !q.metBy(have) || c.node.index < needed.Max() {
 			continue
 		}
-		for shorter := have; first < last && !needed.Has(found[first].host.index); first++ {
-			if shorter.add(found[first].room, -1); !q.metBy(shorter) {
+		for shorter := have; first < last && !needed.Has(found[first].node.index); first++ {
+			shorter.add(found[first].portion, -1)
+			if !q.metBy(shorter) {
 				break
 			}
 			have = shorter
 		}
-		if needed.Empty() || found[first].host.index <= needed.Min() {
+		if needed.Empty() || found[first].node.index <= needed.Min() {
 			return found[first : last+1]
 		}
 	}
 	return nil
 }
 
-// deal turns each seat's room into its part of the job.
-func (sh *shape) deal(seats []seat) {
+// deal lowers each pick's portion from the most that it could take to its part of the job.
+func (sh *shape) deal(picks []nodePick) {
 	if sh.pooled > 0 {
-		dealEvenly(seats, sh.pooled, func(s *seat) *int { return &s.units })
+		dealEvenly(picks, sh.pooled, func(s *nodePick) *int { return &s.units })
 	}
 	switch {
 	case sh.unitTasks > 0:
-		for i := range seats {
-			seats[i].tasks = seats[i].units * sh.unitTasks
+		for i := range picks {
+			picks[i].tasks = picks[i].units * sh.unitTasks
 		}
 	case sh.tasks == 0 || sh.placed != nil:
-	case len(seats) == 1:
-		seats[0].tasks = sh.tasks
+	case len(picks) == 1:
+		picks[0].tasks = sh.tasks
 	case sh.whole && sh.Distribution.GetPack() != api.Choice_YES || sh.Distribution.GetPack() == api.Choice_NO ||
 		sh.Spread || sh.Overcommit || sh.pooled > 0 || sh.TasksPerNode > 0:
-		dealEvenly(seats, sh.tasks, func(s *seat) *int { return &s.tasks })
+		dealEvenly(picks, sh.tasks, func(s *nodePick) *int { return &s.tasks })
 	default:
-		sh.dealPacked(seats)
+		sh.dealPacked(picks)
 	}
 }
 
-// dealEvenly lowers the seats' counts until they add up to total, as level as their room allows.
-func dealEvenly(seats []seat, total int, field func(*seat) *int) {
+// dealEvenly lowers the picks' counts until they add up to total, as level as their room allows.
+func dealEvenly(picks []nodePick, total int, field func(*nodePick) *int) {
 	sumTo := func(level int) (sum int) {
-		for i := range seats {
-			sum += min(level, *field(&seats[i]))
+		for i := range picks {
+			sum += min(level, *field(&picks[i]))
 		}
 		return sum
 	}
@@ -405,8 +412,8 @@ func dealEvenly(seats []seat, total int, field func(*seat) *int) {
 		}
 	}
 	extra := total - sumTo(low)
-	for i := range seats {
-		if n := field(&seats[i]); *n > low && extra > 0 {
+	for i := range picks {
+		if n := field(&picks[i]); *n > low && extra > 0 {
 			*n, extra = low+1, extra-1
 		} else {
 			*n = min(*n, low)
@@ -415,17 +422,17 @@ func dealEvenly(seats []seat, total int, field func(*seat) *int) {
 }
 
 // dealPacked gives each node a task, then fills each node's first core, and then the nodes in order.
-func (sh *shape) dealPacked(seats []seat) {
-	given, left := make([]int, len(seats)), sh.tasks
+func (sh *shape) dealPacked(picks []nodePick) {
+	given, left := make([]int, len(picks)), sh.tasks
 	for round := range 3 {
-		for i, seat := range seats {
-			g := sh.geometry(seat.host.kind)
-			upTo := [...]int{1, g.use * g.grain / g.taskCPUs, plenty}[round]
-			more := max(0, min(left, min(upTo, seat.tasks)-given[i]))
+		for i, pick := range picks {
+			g := sh.geometry(pick.node.hardware)
+			upTo := [...]int{1, g.use * g.grain / g.taskCPUs, unbounded}[round]
+			more := max(0, min(left, min(upTo, pick.tasks)-given[i]))
 			given[i], left = given[i]+more, left-more
 		}
 	}
-	for i := range seats {
-		seats[i].tasks = given[i]
+	for i := range picks {
+		picks[i].tasks = given[i]
 	}
 }

@@ -87,7 +87,8 @@ func (p *featureParser) expression() bitset.Set {
 }
 
 func (p *featureParser) term() bitset.Set {
-	if p.depth++; p.depth > maxFeatureDepth {
+	p.depth++
+	if p.depth > maxFeatureDepth {
 		p.fail("brackets are nested more than %d deep", maxFeatureDepth)
 	}
 	defer func() { p.depth-- }()
@@ -96,7 +97,8 @@ func (p *featureParser) term() bitset.Set {
 	case p.accept("["):
 		return p.bracket()
 	case p.accept("("):
-		if nodes = p.expression(); !p.accept(")") {
+		nodes = p.expression()
+		if !p.accept(")") {
 			p.fail("a ( is not closed")
 		}
 	default:

@@ -37,13 +37,13 @@ func NewFitter(cfg *api.Config, book *account.Book) *Fitter {
 
 // SetNode takes note of a node's hardware and state.
 func (f *Fitter) SetNode(n *api.Node) {
-	h := f.placer.byName[n.GetSpec().GetName()]
-	if h == nil {
+	nd := f.placer.byName[n.GetSpec().GetName()]
+	if nd == nil {
 		return
 	}
-	h.record = n
-	if h.differs(n.Spec) {
-		f.placer.equip(h, n.Spec)
+	nd.record = n
+	if nd.differs(n.Spec) {
+		f.placer.equip(nd, n.Spec)
 	}
 }
 

@@ -42,10 +42,13 @@ func TestFitterFollowsNodesAndReservations(t *testing.T) {
 		t.Fatalf("a job larger than any node: %v", err)
 	}
 	f.SetNode(&api.Node{Spec: &api.NodeSpec{Name: "n2", MemoryMib: 64000, Layout: cfg.Nodes[1].Layout}, Host: "n2", Drain: true})
-	if notes, err := f.Admit(big, beginning); err != nil || len(notes) != 1 || !strings.Contains(notes[0], "n2 is out of service") {
+	if notes, err := f.Admit(big, beginning); err != nil || len(notes) != 1 ||
+		!strings.Contains(notes[0], "n2 is out of service") {
 		t.Fatalf("once n2 has grown and is drained: %v, %v", notes, err)
 	}
-	f.SetReservations([]*api.Reservation{{Name: "class", Nodes: "n1", Start: beginning, End: beginning + hour, Users: []string{"ann"}}})
+	f.SetReservations([]*api.Reservation{
+		{Name: "class", Nodes: "n1", Start: beginning, End: beginning + hour, Users: []string{"ann"}},
+	})
 	big.Queueing.Reservation = "class"
 	if _, err := f.Admit(big, beginning); !strings.Contains(hintsOf(err), "does not fit on the nodes of reservation class") {
 		t.Fatalf("in a reservation of n1: %v", err)
@@ -76,7 +79,9 @@ func TestAdmitIsBounded(t *testing.T) {
 		"features": {jobFor(&api.Resources{Constraint: strings.Repeat("all&", 2000) + "all"}, "main"), "features 1024 times"},
 		"names":    {jobFor(&api.Resources{Nodes: strings.Repeat("n[1-1000],", 900) + "n1"}, "main"), "has 900001 names"},
 		"gres":     {jobFor(&api.Resources{Gres: make([]*api.GresRequest, 65)}, "main"), "64 generic resources"},
-		"product":  {jobFor(&api.Resources{Constraint: choices, NodeCounts: counts, Contiguous: true}, many...), "too many alternatives"},
+		"product": {
+			jobFor(&api.Resources{Constraint: choices, NodeCounts: counts, Contiguous: true}, many...), "too many alternatives",
+		},
 		"torus": {jobFor(&api.Resources{
 			Tasks: 3000, MaxNodes: 220, MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU, MemoryMib: 1900,
 		}, many...), "too many alternatives"},
@@ -116,7 +121,8 @@ func TestPickNodesHeedsEveryOccurrence(t *testing.T) {
 	}
 	others := []*api.Reservation{{Name: "repair", Nodes: "n1", Start: beginning + 2*week, End: beginning + 2*week + day}}
 	running := []*api.Job{{
-		State: api.JobState_RUNNING, StartTime: beginning, TimeLimit: day, Allocation: &api.Allocation{Shares: []*api.Share{{Node: "n2"}}},
+		State: api.JobState_RUNNING, StartTime: beginning, TimeLimit: day,
+		Allocation: &api.Allocation{Shares: []*api.Share{{Node: "n2"}}},
 	}}
 	for recurrence, want := range map[api.Recurrence]string{api.Recurrence_ONCE: "n1", api.Recurrence_HOURLY: "n3"} {
 		r := &api.Reservation{Name: "r", Partition: "main", Start: beginning, End: beginning + minute, Recurrence: recurrence}

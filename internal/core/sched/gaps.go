@@ -3,14 +3,14 @@ package sched
 import "slices"
 
 // Within a pass the room only shrinks. So what a search learns lets a deep queue be turned down
-// without another look at the nodes. A preemption or a gang that gives room back forgets it.
+// without another look at the nodes. A preemption or a heterogeneous job that gives room back forgets it.
 
-// gaps bound the room that the promises leave.
+// gaps bound the room that the backfill reservations leave.
 type gaps struct {
 	round uint64
-	// widest is the most CPUs that one node has free. It is plenty until a search has failed.
+	// widest is the most CPUs that one node has free. It is unbounded until a search has failed.
 	widest int64
-	// starts are those of the promises in force, in order.
+	// starts are those of the backfill reservations in force, in order.
 	starts []int64
 	// cpus[i] is how many are free until starts[i], or for ever if i is len(starts). It is -1 if not known.
 	cpus []int64
@@ -24,22 +24,23 @@ type failure struct {
 
 func (p *pass) forgetGaps() {
 	p.rounds++
-	p.gaps = gaps{round: p.rounds, widest: plenty}
+	p.gaps = gaps{round: p.rounds, widest: unbounded}
 }
 
-// hopelessLane reports whether a lane's jobs are sure not to fit now, and how many promises that rests on.
-func (p *pass) hopelessLane(l *lane) (hopeless bool, behind int) {
-	sh, w := p.shapeOfLane(l), &l.class.wishes
+// queueCannotFit reports whether a class queue's jobs are sure not to fit now, and how many backfill reservations that rests on.
+func (p *pass) queueCannotFit(cq *classQueue) (cannot bool, behind int) {
+	sh, options := p.shapeOfQueue(cq), &cq.class.queueOptions
 	if sh.fewestCPUs > p.idleCPUs {
 		return true, 0
 	}
-	return w.reservation == "" && w.deadline == 0 && p.magnetFor(l.class.waiters[0].job, spanFrom(p.now, 1)) == nil &&
-		l.terms.version == p.memo.version &&
-		p.hopeless(sh, shorter(l.terms.timeLimit(w), w.timeMin)), p.active
+	return options.reservation == "" && options.deadline == 0 &&
+		p.magneticFor(cq.class.waiters[0].job, spanFrom(p.now, 1)) == nil &&
+		cq.terms.version == p.memo.version &&
+		p.cannotFit(sh, shorter(cq.terms.timeLimit(options), options.timeMin)), p.active
 }
 
-// hopeless reports whether a job that has no reservation is sure not to fit now.
-func (p *pass) hopeless(sh *shape, limit int64) bool {
+// cannotFit reports whether a job that has no reservation is sure not to fit now.
+func (p *pass) cannotFit(sh *shape, limit int64) bool {
 	end := spanFrom(p.now, limit).end
 	if sh.fewestCPUs > p.idleCPUs || sh.nodeCPUs > p.gaps.widest || sh.failed.round == p.gaps.round && end >= sh.failed.end {
 		return true
@@ -55,22 +56,22 @@ func (p *pass) hopeless(sh *shape, limit int64) bool {
 // noteFailure learns from an attempt that did not fit.
 func (p *pass) noteFailure(a *attempt) {
 	// Under --exclusive=user, the answer depends on who asks.
-	if a.own == nil && a.switches == 0 && !a.guarded && p.guardedHolds == 0 {
+	if a.own == nil && a.switches == 0 && !a.userExclusive && p.userExclusiveUsages == 0 {
 		a.failed = failure{p.gaps.round, a.end}
 	}
 	g := &p.gaps
-	if g.widest == plenty {
+	if g.widest == unbounded {
 		g.widest = 0
 		for n := range p.open.Intersect(p.usable).All() {
-			g.widest = max(g.widest, p.hosts[n].free[cpuCount])
+			g.widest = max(g.widest, p.nodeStates[n].free[cpuCount])
 		}
 	}
 	if p.active == 0 || len(p.blocked) < p.depth {
-		return // more promises are to come
+		return // more backfill reservations are to come
 	}
 	if len(g.starts) != p.active {
 		g.starts, g.cpus = nil, slices.Repeat([]int64{-1}, p.active+1)
-		for _, r := range p.memo.promises[:p.active] {
+		for _, r := range p.memo.backfills[:p.active] {
 			g.starts = append(g.starts, r.start)
 		}
 		slices.Sort(g.starts)
@@ -78,7 +79,7 @@ func (p *pass) noteFailure(a *attempt) {
 	if i, _ := slices.BinarySearch(g.starts, a.end); g.cpus[i] < 0 {
 		g.cpus[i] = 0
 		for n := range p.open.Intersect(p.usable).All() {
-			p.scratch.free = p.hosts[n].available(p.scratch.free, a.span, p.now)
+			p.scratch.free = p.nodeStates[n].available(p.scratch.free, a.span, p.now)
 			g.cpus[i] += max(0, p.scratch.free[cpuCount])
 		}
 	}

@@ -17,11 +17,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
-// machine is the hardware. A set of nodes holds their positions in hosts.
+// machine is the hardware. A set of nodes has their positions in nodeStates.
 type machine struct {
-	// hosts are the nodes, in host list order.
-	hosts         []*host
-	byName        map[string]*host
+	// nodeStates are the nodes, in host list order.
+	nodeStates    []*nodeState
+	byName        map[string]*nodeState
 	partitions    map[string]*partition
 	licenses      pool
 	licensed      []*api.Count
@@ -29,8 +29,8 @@ type machine struct {
 	// open has the nodes with a free CPU, and usable those that take jobs.
 	everywhere, open, usable bitset.Set
 	idleCPUs                 int64
-	// guardedHolds is the sum of the nodes' guarded.
-	guardedHolds int
+	// userExclusiveUsages is the sum of the nodes' userExclusive.
+	userExclusiveUsages int
 	// total is all that is configured.
 	total     job.Tres
 	totalCPUs int64
@@ -45,23 +45,23 @@ type machine struct {
 	service uint64
 }
 
-// A host is one node.
-type host struct {
+// A nodeState is one node, with what is free on it now and later.
+type nodeState struct {
 	pool
 	index  int
 	record *api.Node
-	*kind
+	*hardware
 	freeCPUs bitset.Set
-	// freeDevices has the free units of each of kind.gres.
+	// freeDevices has the free units of each of hardware.gres.
 	freeDevices []bitset.Set
-	// guarded counts the holds that admit no other user.
-	guarded int
-	// shared is set while holds may overlap, as a resumed job's can.
+	// userExclusive counts the usages that admit no other user, as under --exclusive=user.
+	userExclusive int
+	// shared is set while usages may overlap, as a resumed job's can.
 	shared bool
 }
 
-// A kind is what decides whether a job suits a node.
-type kind struct {
+// hardware is what decides whether a job suits a node.
+type hardware struct {
 	spec                         *api.NodeSpec
 	sockets, threads, socketCPUs int
 	capacity                     amounts
@@ -85,8 +85,8 @@ type partition struct {
 	factor float64
 	// head is the job that waits for resources, as of the last pass.
 	head uint32
-	// aged says that an overdue job has been promised a start in the present pass.
-	aged bool
+	// overdueReserved says that an overdue job has been given a backfill reservation in the present pass.
+	overdueReserved bool
 	// submitHosts is AllocNodes, once it has been needed.
 	submitHosts map[string]bool
 }
@@ -104,22 +104,22 @@ type catalogue struct {
 }
 
 type group struct {
-	*kind
+	*hardware
 	nodes bitset.Set
 }
 
 func (m *machine) build(cfg *api.Config) {
 	specs := slices.SortedFunc(slices.Values(cfg.Nodes), func(a, b *api.NodeSpec) int { return hostlist.Compare(a.Name, b.Name) })
-	m.byName, m.partitions = make(map[string]*host, len(specs)), map[string]*partition{}
+	m.byName, m.partitions = make(map[string]*nodeState, len(specs)), map[string]*partition{}
 	m.reachable, m.served = map[string]bool{}, map[string]bitset.Set{}
 	m.open, m.usable = make(bitset.Set, ceilDiv(len(specs), 64)), make(bitset.Set, ceilDiv(len(specs), 64))
 	m.everywhere, m.declaredGres = bitset.Range(0, len(specs)), cfg.GresTypes
 	for i, spec := range specs {
-		h := &host{index: i, record: &api.Node{Spec: spec}}
-		m.equip(h, spec)
-		m.hosts, m.byName[spec.Name] = append(m.hosts, h), h
-		m.total.Add(job.TresCPU, h.capacity[cpuCount])
-		m.total.Add(job.TresMemory, h.capacity[memoryCount])
+		n := &nodeState{index: i, record: &api.Node{Spec: spec}}
+		m.equip(n, spec)
+		m.nodeStates, m.byName[spec.Name] = append(m.nodeStates, n), n
+		m.total.Add(job.TresCPU, n.capacity[cpuCount])
+		m.total.Add(job.TresMemory, n.capacity[memoryCount])
 		m.total.Add(job.TresNode, 1)
 		for _, g := range spec.Gres {
 			m.total.AddGres(g.Name, g.Type, g.Count)
@@ -156,25 +156,25 @@ func (m *machine) build(cfg *api.Config) {
 	m.licenses, m.licensed = newPool(total), cfg.Licenses
 }
 
-// equip gives a node that holds nothing its hardware.
-func (m *machine) equip(h *host, spec *api.NodeSpec) {
-	if h.kind != nil {
-		m.idleCPUs -= h.free[cpuCount]
+// equip gives a node with no jobs its hardware.
+func (m *machine) equip(n *nodeState, spec *api.NodeSpec) {
+	if n.hardware != nil {
+		m.idleCPUs -= n.free[cpuCount]
 	}
-	h.kind = kindOf(spec)
-	h.pool = newPool(h.capacity)
-	h.freeCPUs, h.freeDevices = bitset.Range(0, int(h.capacity[cpuCount])), nil
-	for _, g := range h.gres {
-		h.freeDevices = append(h.freeDevices, g.units.Clone())
+	n.hardware = hardwareOf(spec)
+	n.pool = newPool(n.capacity)
+	n.freeCPUs, n.freeDevices = bitset.Range(0, int(n.capacity[cpuCount])), nil
+	for _, g := range n.gres {
+		n.freeDevices = append(n.freeDevices, g.units.Clone())
 	}
-	m.idleCPUs += h.free[cpuCount]
-	m.open.Add(h.index)
+	m.idleCPUs += n.free[cpuCount]
+	m.open.Add(n.index)
 	m.catalogue = nil
 }
 
-func kindOf(spec *api.NodeSpec) *kind {
+func hardwareOf(spec *api.NodeSpec) *hardware {
 	l := spec.Layout
-	k := &kind{
+	k := &hardware{
 		spec: spec, sockets: int(l.GetSockets()), threads: max(1, int(l.GetThreadsPerCore())),
 		socketCPUs: max(1, int(l.GetCoresPerSocket()*l.GetThreadsPerCore())),
 		capacity:   amounts{int64(node.JobCPUs(spec)), max(0, spec.MemoryMib-spec.ReservedMemoryMib)},
@@ -196,8 +196,8 @@ func kindOf(spec *api.NodeSpec) *kind {
 	return k
 }
 
-// appendKey writes all that tells one kind from another.
-func (k *kind) appendKey(key []byte) []byte {
+// appendKey writes all that tells one kind of node from another.
+func (k *hardware) appendKey(key []byte) []byte {
 	for _, n := range [...]int64{int64(k.sockets), int64(k.socketCPUs), int64(k.threads), k.spec.TmpDiskMib, int64(len(k.gres))} {
 		key = binary.AppendVarint(key, n)
 	}
@@ -211,16 +211,18 @@ func (k *kind) appendKey(key []byte) []byte {
 }
 
 // differs reports whether a node's description has changed. An equal copy must not throw the catalogue away.
-func (k *kind) differs(spec *api.NodeSpec) bool { return spec != k.spec && !proto.Equal(spec, k.spec) }
+func (k *hardware) differs(spec *api.NodeSpec) bool {
+	return spec != k.spec && !proto.Equal(spec, k.spec)
+}
 
-func (k *kind) gresIndex(name, typ string) int {
+func (k *hardware) gresIndex(name, typ string) int {
 	return slices.IndexFunc(k.gres, func(g gresKind) bool { return g.name == name && g.typ == typ })
 }
 
 func (m *machine) names() []string {
-	names := make([]string, len(m.hosts))
-	for i, h := range m.hosts {
-		names[i] = h.spec.Name
+	names := make([]string, len(m.nodeStates))
+	for i, n := range m.nodeStates {
+		names[i] = n.spec.Name
 	}
 	return names
 }
@@ -229,8 +231,8 @@ func (m *machine) names() []string {
 func (m *machine) setOf(list string) (set bitset.Set) {
 	names, _ := hostlist.Expand(list) // checked where it came in
 	for _, name := range names {
-		if h := m.byName[name]; h != nil {
-			set.Add(h.index)
+		if n := m.byName[name]; n != nil {
+			set.Add(n.index)
 		}
 	}
 	return set
@@ -239,7 +241,7 @@ func (m *machine) setOf(list string) (set bitset.Set) {
 func (m *machine) listOf(set bitset.Set) string {
 	var names []string
 	for i := range set.All() {
-		names = append(names, m.hosts[i].spec.Name)
+		names = append(names, m.nodeStates[i].spec.Name)
 	}
 	return hostlist.Fold(names)
 }
@@ -256,18 +258,18 @@ func (m *machine) catalogued() *catalogue {
 		gresNames[name] = true
 	}
 	var key []byte
-	for _, h := range m.hosts {
-		key = h.appendKey(key[:0])
+	for _, n := range m.nodeStates {
+		key = n.appendKey(key[:0])
 		if _, ok := groups[string(key)]; !ok {
-			groups[string(key)], c.groups = len(c.groups), append(c.groups, group{kind: h.kind})
-			for _, g := range h.gres {
+			groups[string(key)], c.groups = len(c.groups), append(c.groups, group{hardware: n.hardware})
+			for _, g := range n.gres {
 				gresNames[g.name] = true
 			}
 		}
-		c.groups[groups[string(key)]].nodes.Add(h.index)
-		addTo(weights, h.spec.Weight, h.index)
-		for _, feature := range h.spec.Features {
-			addTo(c.features, feature, h.index)
+		c.groups[groups[string(key)]].nodes.Add(n.index)
+		addTo(weights, n.spec.Weight, n.index)
+		for _, feature := range n.spec.Features {
+			addTo(c.features, feature, n.index)
 		}
 	}
 	c.gresNames = slices.Sorted(maps.Keys(gresNames))
@@ -294,31 +296,31 @@ func addTo[K cmp.Ordered](sets map[K]bitset.Set, key K, member int) {
 
 // SetNode takes note of a node's hardware and state.
 func (s *Scheduler) SetNode(n *api.Node) {
-	h := s.byName[n.GetSpec().GetName()]
-	if h == nil {
+	nd := s.byName[n.GetSpec().GetName()]
+	if nd == nil {
 		return
 	}
-	if n.Host != h.record.Host {
-		s.served[h.record.Host].Remove(h.index)
-		addTo(s.served, n.Host, h.index)
+	if n.Host != nd.record.Host {
+		s.served[nd.record.Host].Remove(nd.index)
+		addTo(s.served, n.Host, nd.index)
 	}
-	h.record = n
-	if h.differs(n.Spec) {
-		s.refit(h)
+	nd.record = n
+	if nd.differs(n.Spec) {
+		s.refit(nd)
 	}
-	s.updateService(h)
+	s.updateService(nd)
 }
 
 // refit changes a node's hardware under the jobs that run there.
-func (s *Scheduler) refit(h *host) {
-	s.memo.loosen()
-	s.memo.dropPromises(0)
+func (s *Scheduler) refit(n *nodeState) {
+	s.memo.invalidate()
+	s.memo.dropBackfills(0)
 	var runs []*run
-	for len(h.holds) > 0 {
-		runs = append(runs, h.holds[0].run)
-		s.release(h.holds[0].run)
+	for len(n.usages) > 0 {
+		runs = append(runs, n.usages[0].run)
+		s.release(n.usages[0].run)
 	}
-	s.equip(h, h.record.Spec)
+	s.equip(n, n.record.Spec)
 	for _, r := range runs {
 		s.occupy(r)
 	}
@@ -328,20 +330,20 @@ func (s *Scheduler) refit(h *host) {
 func (s *Scheduler) SetReachable(host string, ok bool) {
 	s.reachable[host] = ok
 	for i := range s.served[host].All() {
-		s.updateService(s.hosts[i])
+		s.updateService(s.nodeStates[i])
 	}
 }
 
-func (s *Scheduler) updateService(h *host) {
-	usable := node.InService(h.record) && s.reachable[h.record.Host]
-	if usable == s.usable.Has(h.index) {
+func (s *Scheduler) updateService(n *nodeState) {
+	usable := node.InService(n.record) && s.reachable[n.record.Host]
+	if usable == s.usable.Has(n.index) {
 		return
 	}
 	if usable {
-		s.usable.Add(h.index)
+		s.usable.Add(n.index)
 	} else {
-		s.usable.Remove(h.index)
+		s.usable.Remove(n.index)
 	}
 	s.service++
-	s.memo.loosen()
+	s.memo.invalidate()
 }

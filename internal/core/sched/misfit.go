@@ -19,7 +19,8 @@ func (s *placer) misfit(sh *shape) *fault.Error {
 	if sh.Constraint != "" {
 		where += " with the features " + sh.Constraint
 	}
-	if allowed = allowed.Intersect(p.nodes).Minus(sh.excluded); allowed.Empty() {
+	allowed = allowed.Intersect(p.nodes).Minus(sh.excluded)
+	if allowed.Empty() {
 		return e.Hintf("there is no node to use %s", where)
 	}
 	if lacking := sh.required.Minus(allowed); !lacking.Empty() {
@@ -34,9 +35,9 @@ func (s *placer) misfit(sh *shape) *fault.Error {
 		return e
 	}
 	var sum tally
-	rooms := slices.SortedFunc(s.candidates(&query{shape: sh, among: allowed, idle: true}, allowed, allowed), roomier)
-	for _, seat := range rooms[:min(len(rooms), sh.maxNodes)] {
-		sum.add(seat.room, 1)
+	portions := slices.SortedFunc(s.candidates(&query{shape: sh, among: allowed, idle: true}, allowed, allowed), largestFirst)
+	for _, pick := range portions[:min(len(portions), sh.maxNodes)] {
+		sum.add(pick.portion, 1)
 	}
 	switch {
 	case sh.minNodes > sh.maxNodes:
@@ -44,7 +45,8 @@ func (s *placer) misfit(sh *shape) *fault.Error {
 	case sum.nodes < sh.minNodes:
 		return e.Hintf("the job needs %s, and %d %s can hold a part of it", plural(sh.minNodes, "node"), sum.nodes, where)
 	case sum.units < sh.pooled:
-		return e.Hintf("the job needs %d GPUs, and at most %d can be had on %s %s", sh.pooled, sum.units, plural(sum.nodes, "node"), where)
+		return e.Hintf("the job needs %d GPUs, and at most %d can be had on %s %s",
+			sh.pooled, sum.units, plural(sum.nodes, "node"), where)
 	case sum.tasks < sh.tasks:
 		return e.Hintf("the job has %d tasks of %s each, and the CPUs, memory and GPUs of %s %s can hold %d",
 			sh.tasks, plural(sh.cpusPerTask, "CPU"), plural(sum.nodes, "node"), where, sum.tasks)
@@ -54,31 +56,34 @@ func (s *placer) misfit(sh *shape) *fault.Error {
 
 // nodeMisfit adds a hint if the least that a node must have is more than any has.
 func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where string) bool {
-	most := func(of func(*kind) int64) (n int64) {
+	most := func(of func(*hardware) int64) (n int64) {
 		for _, g := range sh.catalogue.groups {
 			if g.nodes.Overlaps(allowed) {
-				n = max(n, of(g.kind))
+				n = max(n, of(g.hardware))
 			}
 		}
 		return n
 	}
-	least := room{sh.least, min(1, sh.pooled)}
+	least := portion{sh.least, min(1, sh.pooled)}
 	gpus := sh.gpus(least.tasks, least.units)
 	cpus := max(int64(sh.least)*int64(sh.cpusPerTask), int64(sh.minCPUs), gpus*int64(sh.CpusPerGpu))
 	if sh.Overcommit {
 		cpus = int64(max(sh.cpusPerTask, sh.minCPUs))
 	}
 	memory := sh.memory * [...]int64{0, 1, cpus, gpus}[sh.MemoryBasis&3]
-	if have := most(func(k *kind) int64 {
+	if have := most(func(k *hardware) int64 {
 		g := sh.geometry(k)
 		return sh.capped(k.capacity, 0)[cpuCount] / int64(g.threads) * int64(g.use)
 	}); cpus > have {
-		e = e.After("CPU count per node can not be satisfied").Hintf("the job needs %d CPUs on a node, and the most %s is %d", cpus, where, have)
-	} else if have := most(func(k *kind) int64 { return k.capacity[memoryCount] }); memory > have {
-		e = e.After("Memory specification can not be satisfied").Hintf("the job needs %s of memory on a node, and the most %s is %s", units.Memory(memory), where, units.Memory(have))
+		e = e.After("CPU count per node can not be satisfied").Hintf("the job needs %d CPUs on a node, and the most %s is %d",
+			cpus, where, have)
+	} else if have := most(func(k *hardware) int64 { return k.capacity[memoryCount] }); memory > have {
+		e = e.After("Memory specification can not be satisfied")
+		e = e.Hintf("the job needs %s of memory on a node, and the most %s is %s",
+			units.Memory(memory), where, units.Memory(have))
 	}
 	for _, need := range sh.gres {
-		if have := most(func(k *kind) int64 { return need.within(k, k.capacity) }); need.count(least) > have {
+		if have := most(func(k *hardware) int64 { return need.within(k, k.capacity) }); need.count(least) > have {
 			e = e.Hintf("the job needs %d of %s on a node, and the most %s is %d", need.count(least), need, where, have)
 			if types := s.gresTypes(need.name); need.typ != "" && !slices.Contains(types, need.typ) {
 				e.Hints = append(e.Hints, fault.Unknown("", need.name+" type", need.typ, types).Hints...)
@@ -88,19 +93,20 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 	for _, part := range [...]struct {
 		noun  string
 		asked int64
-		of    func(*kind) int64
+		of    func(*hardware) int64
 	}{
-		{"sockets", int64(sh.SocketsPerNode), func(k *kind) int64 { return int64(k.sockets) }},
-		{"cores per socket", int64(sh.CoresPerSocket), func(k *kind) int64 { return int64(k.socketCPUs / k.threads) }},
-		{"threads per core", int64(sh.ThreadsPerCore), func(k *kind) int64 { return int64(k.threads) }},
-		{"MiB of temporary disk", sh.TmpDiskMib, func(k *kind) int64 { return k.spec.TmpDiskMib }},
+		{"sockets", int64(sh.SocketsPerNode), func(k *hardware) int64 { return int64(k.sockets) }},
+		{"cores per socket", int64(sh.CoresPerSocket), func(k *hardware) int64 { return int64(k.socketCPUs / k.threads) }},
+		{"threads per core", int64(sh.ThreadsPerCore), func(k *hardware) int64 { return int64(k.threads) }},
+		{"MiB of temporary disk", sh.TmpDiskMib, func(k *hardware) int64 { return k.spec.TmpDiskMib }},
 	} {
 		if have := most(part.of); part.asked > have {
 			e = e.Hintf("the job needs %d %s, and the most %s is %d", part.asked, part.noun, where, have)
 		}
 	}
 	if len(e.Hints) == 0 && !sh.suitable.Overlaps(allowed) {
-		e = e.Hintf("no node %s has the job's CPUs, memory and generic resources together, with CPUs counted in whole cores", where)
+		e = e.Hintf("no node %s has the job's CPUs, memory and generic resources together, with CPUs counted in whole cores",
+			where)
 	}
 	return len(e.Hints) > 0
 }

@@ -29,12 +29,14 @@ func (p *pass) limitSwitches(a *attempt) {
 }
 
 // nearest lets the network choose among the nodes with room. plain is the choice that was made without it.
-func (s *placer) nearest(q *query, fixed, plain []seat, nodes bitset.Set) *placement {
+func (s *placer) nearest(q *query, fixed, plain []nodePick, nodes bitset.Set) *placement {
 	network := q.partition.network
 	if len(plain) == 1 && !network.Isolates() {
-		return &placement{seats: plain}
+		return &placement{picks: plain}
 	}
-	request := topology.Request{Required: nodesOf(fixed), MinNodes: q.minNodes, MaxNodes: min(q.maxNodes, len(s.hosts)), MaxSwitches: q.switches}
+	request := topology.Request{
+		Required: nodesOf(fixed), MinNodes: q.minNodes, MaxNodes: min(q.maxNodes, len(s.nodeStates)), MaxSwitches: q.switches,
+	}
 	if network.Isolates() {
 		request.Idle = s.idleFor(q)
 	}
@@ -46,7 +48,7 @@ func (s *placer) nearest(q *query, fixed, plain []seat, nodes bitset.Set) *place
 	for i, tier := range q.catalogue.tiers {
 		for c := range s.candidates(q, nodes, tier) {
 			found = append(found, c)
-			have.add(c.room, 1)
+			have.add(c.portion, 1)
 		}
 		moreTiers := i < len(q.catalogue.tiers)-1
 		if !q.metBy(have) || q.greedy && len(found) < len(plain) || moreTiers && s.searchedEnough() {
@@ -60,9 +62,9 @@ func (s *placer) nearest(q *query, fixed, plain []seat, nodes bitset.Set) *place
 			if !ok {
 				continue
 			}
-			seats := slices.DeleteFunc(slices.Clone(found), func(c seat) bool { return !chosen.Nodes.Has(c.host.index) })
-			if q.metBy(tallyOf(seats)) {
-				return &placement{seats: seats, transit: chosen.Transit}
+			picks := slices.DeleteFunc(slices.Clone(found), func(c nodePick) bool { return !chosen.Nodes.Has(c.node.index) })
+			if q.metBy(tallyOf(picks)) {
+				return &placement{picks: picks, transit: chosen.Transit}
 			}
 		}
 	}
@@ -71,7 +73,7 @@ func (s *placer) nearest(q *query, fixed, plain []seat, nodes bitset.Set) *place
 
 // requestsFor returns the ways to put a query to the network, best first. The network weighs one
 // amount, so a job that counts both tasks and GPUs falls back on nodes that each take an even part.
-func (s *placer) requestsFor(q *query, r topology.Request, found []seat, nodes int) (list []topology.Request) {
+func (s *placer) requestsFor(q *query, r topology.Request, found []nodePick, nodes int) (list []topology.Request) {
 	r.Suitable = nodesOf(found)
 	if q.greedy {
 		list = append(list, r)
@@ -81,14 +83,14 @@ func (s *placer) requestsFor(q *query, r topology.Request, found []seat, nodes i
 		return append(list, r)
 	}
 	weighed := r
-	weighed.Capacity, weighed.Total = make([]int, len(s.hosts)), cmp.Or(q.pooled, q.tasks)
+	weighed.Capacity, weighed.Total = make([]int, len(s.nodeStates)), cmp.Or(q.pooled, q.tasks)
 	for _, c := range found {
-		weighed.Capacity[c.host.index] = cmp.Or(c.units, c.tasks)
+		weighed.Capacity[c.node.index] = cmp.Or(c.units, c.tasks)
 	}
 	list = append(list, weighed)
 	if q.tasks > 0 && q.pooled > 0 {
 		r.MinNodes, r.MaxNodes = nodes, nodes
-		r.Suitable = nodesOf(slices.DeleteFunc(slices.Clone(found), func(c seat) bool {
+		r.Suitable = nodesOf(slices.DeleteFunc(slices.Clone(found), func(c nodePick) bool {
 			return c.tasks*nodes < q.tasks || c.units*nodes < q.pooled
 		})).Union(r.Required)
 		list = append(list, r)
@@ -101,10 +103,11 @@ func (s *placer) idleFor(q *query) (idle bitset.Set) {
 	if q.idle {
 		return q.among
 	}
-	s.charge(len(s.hosts))
+	s.charge(len(s.nodeStates))
 	for i := range q.among.All() {
-		h := s.hosts[i]
-		if s.scratch.free = h.available(s.scratch.free, q.span, q.now); s.scratch.free[cpuCount] == h.total[cpuCount] && !s.shutOut(q, h) {
+		n := s.nodeStates[i]
+		s.scratch.free = n.available(s.scratch.free, q.span, q.now)
+		if s.scratch.free[cpuCount] == n.total[cpuCount] && !s.shutOut(q, n) {
 			idle.Add(i)
 		}
 	}

@@ -19,12 +19,12 @@ const (
 
 // An outlook is what the scheduler would do with one job in one partition.
 type outlook struct {
-	lane *lane
-	// start is nil if no time can be found, and flaw then says why.
-	start *storepb.Start
-	at    int64
-	flaw  *flaw
-	nodes []*api.NodeCount
+	queue *classQueue
+	// start is nil if no time can be found, and blocker then says why.
+	start   *storepb.Start
+	at      int64
+	blocker *blocker
+	nodes   []*api.NodeCount
 }
 
 // Forecast says where and when a job would start if it were submitted now. It leaves the queue as it was.
@@ -41,18 +41,18 @@ func (s *Scheduler) Forecast(j *api.Job, now int64) (*storepb.Start, int64, erro
 		return o.start, o.at, nil
 	}
 	kind := fault.NodesBusy
-	if o.flaw.err != nil {
-		kind = o.flaw.err.Kind
+	if o.blocker.err != nil {
+		kind = o.blocker.err.Kind
 	}
-	return nil, 0, fault.Hintf(kind, "%s", o.flaw.text())
+	return nil, 0, fault.Hintf(kind, "%s", o.blocker.text())
 }
 
 // tryOut offers a record in the place of any that has its id, until the result is called.
 func (s *Scheduler) tryOut(j *api.Job) (undo func()) {
 	undo = func() { s.withdraw(j.Id) }
 	if w := s.waiterOf(j.Id); w != nil {
-		old, room := w.job, int(w.room)
-		undo = func() { s.offer(old, room) }
+		old, startable := w.job, int(w.startable)
+		undo = func() { s.offer(old, startable) }
 	}
 	s.offer(j, 1)
 	return undo
@@ -60,9 +60,9 @@ func (s *Scheduler) tryOut(j *api.Job) (undo func()) {
 
 // outlookOf is the outlook in the partition where a job would start first.
 func (s *Scheduler) outlookOf(w *waiter, now int64) outlook {
-	best := outlook{flaw: &flaw{cause: noPartition}}
-	for i := range w.class.lanes {
-		o := s.outlookIn(&w.class.lanes[i], w, now)
+	best := outlook{blocker: &blocker{cause: noPartition}}
+	for i := range w.class.queues {
+		o := s.outlookIn(&w.class.queues[i], w, now)
 		if i == 0 || o.start != nil && (best.start == nil || o.at < best.at) {
 			best = o
 		}
@@ -70,38 +70,42 @@ func (s *Scheduler) outlookOf(w *waiter, now int64) outlook {
 	return best
 }
 
-func (s *Scheduler) outlookIn(l *lane, w *waiter, now int64) outlook {
+func (s *Scheduler) outlookIn(cq *classQueue, w *waiter, now int64) outlook {
 	p := s.begin(now)
 	p.until, p.forecasts = w, s.forecastDepth(singleForecasts)
 	p.walk()
 	defer p.end()
 	begin := max(now, w.job.Queueing.GetBegin())
-	a, f := p.attemptOf(l, w)
-	o := outlook{lane: l, flaw: f}
-	if a == nil && f.reason != reasonReservation {
+	a, b := p.attemptOf(cq, w)
+	o := outlook{queue: cq, blocker: b}
+	if a == nil && b.reason != reasonReservation {
 		return o
 	}
-	if f == nil && begin == now {
-		if o.start, o.flaw = p.tryStart(a, l.rank.priority); o.start != nil {
+	if b == nil && begin == now {
+		o.start, o.blocker = p.tryStart(a, cq.rank.priority)
+		if o.start != nil {
 			o.at = now
 			return o
 		}
-		p.promiseAll()
-		o.nodes = p.census(a)
+		p.reserveBlocked()
+		o.nodes = p.countHindrances(a)
 	}
-	defer p.foresee()()
-	a = p.attemptAt(l, w, max(begin, p.soonest(l)))
+	defer p.reserveForecasts()()
+	a = p.attemptAt(cq, w, max(begin, p.soonest(cq)))
 	a.among = s.usable
 	if place := s.earliest(a); place != nil {
-		o.start, o.at = &storepb.Start{JobId: w.id, Allocation: s.allocate(&a.query, place), TimeLimit: a.limit, Priority: l.rank.priority}, a.start
-	} else if o.flaw == nil {
-		o.flaw = &flaw{cause: "reservations leave no gap that is long enough for it"}
+		o.start = &storepb.Start{
+			JobId: w.id, Allocation: s.allocate(&a.query, place), TimeLimit: a.limit, Priority: cq.rank.priority,
+		}
+		o.at = a.start
+	} else if o.blocker == nil {
+		o.blocker = &blocker{cause: "reservations leave no gap that is long enough for it"}
 	}
 	return o
 }
 
-// census counts the nodes that suit an attempt by what keeps it off them.
-func (p *pass) census(a *attempt) (counts []*api.NodeCount) {
+// countHindrances counts the nodes that suit an attempt by what keeps it off them.
+func (p *pass) countHindrances(a *attempt) (counts []*api.NodeCount) {
 	a.span = spanFrom(p.now, a.shortest)
 	nodes := a.required
 	if n := nodes.Count(); !a.metBy(tally{n, n * a.largest.tasks, n * a.largest.units}) {
@@ -109,7 +113,7 @@ func (p *pass) census(a *attempt) (counts []*api.NodeCount) {
 	}
 	var by [api.Hindrance_HINDRANCE_PROMISED + 1]uint32
 	for i := range nodes.All() {
-		by[p.hindrance(&a.query, p.hosts[i])]++
+		by[p.hindrance(&a.query, p.nodeStates[i])]++
 	}
 	for hindrance, n := range by {
 		if n > 0 {
@@ -128,36 +132,36 @@ func (sh *shape) allowed() (nodes bitset.Set) {
 }
 
 // hindrance finds which resource keeps a query off a node by giving it the rest in full.
-func (s *Scheduler) hindrance(q *query, h *host) api.Hindrance {
+func (s *Scheduler) hindrance(q *query, n *nodeState) api.Hindrance {
 	// On a job's only node, all of it must fit.
-	need := room{1, 0}
+	need := portion{1, 0}
 	if q.maxNodes == 1 || q.tasks <= q.largest.tasks && q.pooled <= q.largest.units && q.minNodes == 1 && !q.greedy {
-		need = room{max(1, q.tasks), q.pooled}
+		need = portion{max(1, q.tasks), q.pooled}
 	}
-	enough := func(r room) bool { return r.tasks >= need.tasks && r.units >= need.units }
+	enough := func(r portion) bool { return r.tasks >= need.tasks && r.units >= need.units }
 	fitsWith := func(scarce int) bool {
-		return enough(q.room(h.kind, append(slices.Clone(h.free[:scarce]), h.total[scarce:]...)))
+		return enough(q.portionIn(n.hardware, append(slices.Clone(n.free[:scarce]), n.total[scarce:]...)))
 	}
 	switch {
-	case !s.usable.Has(h.index):
+	case !s.usable.Has(n.index):
 		return api.Hindrance_HINDRANCE_OUT_OF_SERVICE
-	case s.shutOut(q, h):
+	case s.shutOut(q, n):
 		return api.Hindrance_HINDRANCE_RESERVED
 	case !fitsWith(cpuCount + 1):
 		return api.Hindrance_HINDRANCE_CPUS
 	case !fitsWith(memoryCount + 1):
 		return api.Hindrance_HINDRANCE_MEMORY
-	case !fitsWith(len(h.free)):
+	case !fitsWith(len(n.free)):
 		return api.Hindrance_HINDRANCE_GRES
-	case s.strangers(q, h):
+	case s.excludedByUser(q, n):
 		return api.Hindrance_HINDRANCE_OTHER_USER
-	case !q.among.Has(h.index) || !enough(s.roomOn(q, h)):
+	case !q.among.Has(n.index) || !enough(s.portionOn(q, n)):
 		return api.Hindrance_HINDRANCE_PROMISED
 	}
 	return api.Hindrance_HINDRANCE_NONE
 }
 
-// A Turn lends the scheduler of the moment, under the lock that guards it.
+// A Turn lends a scheduler that is up to date, and the time, for the length of use. It may decline to call use.
 type Turn func(use func(s *Scheduler, now int64))
 
 // Explain says what an offered job waits for, and what would start it now. Of any other job it knows nothing.
@@ -180,15 +184,15 @@ func (s *Scheduler) explain(id uint32, now int64) (*api.Explanation, *inquiry) {
 		return e, nil
 	}
 	o := s.outlookOf(w, now)
-	if o.lane == nil {
+	if o.queue == nil {
 		return e, nil
 	}
-	e.Partition, e.Nodes = o.lane.terms.partition.Name, o.nodes
-	if o.flaw == nil && o.at > now {
-		e.Ahead, e.FirstAhead = s.aheadOf(o.lane, w, now)
+	e.Partition, e.Nodes = o.queue.terms.partition.Name, o.nodes
+	if o.blocker == nil && o.at > now {
+		e.Ahead, e.FirstAhead = s.aheadOf(o.queue, w, now)
 		e.WaitsFor = s.awaited(o.start.Allocation, o.at)
 	}
-	if o.flaw == nil || o.flaw.reason == reasonReservation {
+	if o.blocker == nil || o.blocker.reason == reasonReservation {
 		if o.start != nil && o.at < now+openEnded/2 {
 			e.ExpectedStart, e.ExpectedNodes = o.at, o.start.Allocation.Nodes
 		}
@@ -196,23 +200,26 @@ func (s *Scheduler) explain(id uint32, now int64) (*api.Explanation, *inquiry) {
 	if o.at == now {
 		return e, nil
 	}
-	first := &w.class.payer.terms[0]
-	return e, &inquiry{w.job, o.lane.terms.timeLimit(&w.class.wishes), first.longest(), s.otherPartitions(w.job)}
+	first := &w.class.submitter.terms[0]
+	return e, &inquiry{w.job, o.queue.terms.timeLimit(&w.class.queueOptions), first.longest(), s.otherPartitions(w.job)}
 }
 
 // aheadOf counts the jobs that are before one in its partition and could run there, and names the first.
-func (s *Scheduler) aheadOf(own *lane, w *waiter, now int64) (n uint64, first []*api.Job) {
+func (s *Scheduler) aheadOf(own *classQueue, w *waiter, now int64) (n uint64, first []*api.Job) {
 	mine := s.rankOf(own, w, now)
-	for _, l := range s.order {
-		if l.terms.partition != own.terms.partition || l.verdict.barred {
+	for _, cq := range s.order {
+		if cq.terms.partition != own.terms.partition || cq.verdict.barred {
 			continue
 		}
-		ahead, _ := slices.BinarySearchFunc(l.class.waiters, mine, func(other *waiter, mine rank) int { return s.rankOf(l, other, now).compare(mine) })
-		for _, other := range l.class.waiters[:ahead] {
+		ahead, _ := slices.BinarySearchFunc(cq.class.waiters, mine, func(other *waiter, mine rank) int {
+			return s.rankOf(cq, other, now).compare(mine)
+		})
+		for _, other := range cq.class.waiters[:ahead] {
 			if other.job == nil {
 				continue
 			}
-			if n += uint64(job.Count(other.job)); len(first) < namedJobs {
+			n += uint64(job.Count(other.job))
+			if len(first) < namedJobs {
 				first = append(first, other.job)
 			}
 		}
@@ -224,9 +231,9 @@ func (s *Scheduler) aheadOf(own *lane, w *waiter, now int64) (n uint64, first []
 func (s *Scheduler) awaited(a *api.Allocation, by int64) (jobs []*api.Job) {
 	var runs []*run
 	for _, share := range a.Shares {
-		h := s.byName[share.Node]
-		for _, held := range h.holds[:h.dueBy(by)] {
-			runs = append(runs, held.run)
+		n := s.byName[share.Node]
+		for _, used := range n.usages[:n.dueBy(by)] {
+			runs = append(runs, used.run)
 		}
 	}
 	slices.SortFunc(runs, func(a, b *run) int { return cmp.Or(cmp.Compare(b.due, a.due), cmp.Compare(a.job.Id, b.job.Id)) })

@@ -28,10 +28,11 @@ type memo struct {
 	// tick goes up with each pass and each start that one plans. at is the time of the last pass.
 	tick uint64
 	at   int64
-	// The verdicts and promises of tick void and later no longer hold.
-	void     uint64
-	promises []*promise
-	// standings are those of the last pass that explained, or nil if they leave out a payer.
+	// staleFrom is the tick from which verdicts and backfill reservations must be worked out again,
+	// as resources that they counted as taken have been freed. Those of earlier ticks stand.
+	staleFrom uint64
+	backfills []*backfillReservation
+	// standings are those of the last pass that explained, or nil if they leave out a submitter.
 	standings *Standings
 	// rankedUsersAt is when the standings last allowed for the account book's ranking of users.
 	rankedUsersAt int64
@@ -45,95 +46,108 @@ type memo struct {
 	changed, explained bool
 }
 
-// loosen voids every verdict.
-func (m *memo) loosen() { m.released(0) }
+// invalidate makes the next pass work everything out afresh.
+func (m *memo) invalidate() { m.invalidateFrom(0) }
 
-// released voids the verdicts that may rest on a run that began at tick born.
-func (m *memo) released(born uint64) { m.void, m.changed = min(m.void, born), true }
-
-// A verdict is why the jobs of a lane do not start.
-type verdict struct {
-	// tick is when it was reached, or 0 if it must be reached again.
-	tick uint64
-	// behind is how many promises it rests on.
-	behind int32
-	// explained says that flaw is known. If it is nil, the jobs wait only for their turn.
-	explained bool
-	// barred says that the jobs could not start however free the nodes were.
-	barred bool
-	flaw   *flaw
+// invalidateFrom throws away what was decided from a tick onward, such as that at which a run that has now ended was planned.
+func (m *memo) invalidateFrom(plannedAt uint64) {
+	m.staleFrom, m.changed = min(m.staleFrom, plannedAt), true
 }
 
-// A pass visits the queue once. What it starts is held on the nodes until it ends.
+// A verdict is why the jobs of a class queue do not start.
+type verdict struct {
+	// tick is when it was decided, or 0 if it is not to be kept for the next pass.
+	tick uint64
+	// behind is how many backfill reservations were in force then. If any of those changes, so may the verdict.
+	behind int32
+	// explained says that blocker is known. If it is nil, the jobs wait only for their turn.
+	explained bool
+	// barred says that the jobs could not start however free the nodes were.
+	barred  bool
+	blocker *blocker
+}
+
+// A pass visits the queue once. What it starts takes up the nodes until the pass ends, and is then given back.
 type pass struct {
 	*Scheduler
 	now    int64
 	limits *account.Pass
 	plan   *storepb.Plan
-	// depth is how many jobs get a promise, beyond the first of each partition.
+	// depth is how many jobs get a backfill reservation, beyond the first of each partition.
 	depth int
 	// explain works out every reason, even for jobs that plainly do not fit.
 	explain bool
 	// until ends the walk before a job has its turn.
 	until *waiter
 
-	void uint64
-	// later has the next jobs of lanes whose first has had its turn, last first.
-	later   []cursor
+	// staleFrom is the memo's as the pass began.
+	staleFrom uint64
+	// later has the next jobs of the class queues whose first has had its turn, in reverse order of rank.
+	later []cursor
+	// started has the runs that the pass has put on the nodes, and spent the jobs whose startable it has lowered.
+	// end undoes both.
 	started []*run
 	spent   []*waiter
-	// blocked are the jobs that are due a promise. The first active have one in force, and the first kept had it before.
-	blocked      []cursor
+	// blocked are the jobs that are due a backfill reservation, in order. Finding one is costly, and needless if no later
+	// job could start anyway, so it is put off until one could.
+	blocked []cursor
+	// active is how many of blocked, from the first, have their backfill reservation in force.
+	// kept is how many of those have the one that they had in the last pass.
 	active, kept int
-	// among has the usable nodes that strict order has not closed, and closed says that none is left.
+	// Without backfill, a job that waits closes its partition's nodes to all behind it.
+	// among has the usable nodes that are still open, and closed says that none is.
 	closed     bool
 	among      bitset.Set
 	preemption preemption
 	// shares counts the nodes of the plan's starts, and cutShort says that some job had no full turn.
 	shares   int
 	cutShort bool
-	// hopeful are jobs that get a forecast but no promise. There is room for forecasts more.
-	hopeful   []cursor
-	forecasts int
-	gaps      gaps
-	tested    int
+	// toForecast are jobs that get an expected start but no backfill reservation. forecasts is how many more may be added.
+	toForecast []cursor
+	forecasts  int
+	gaps       gaps
+	tested     int
 }
 
-// A cursor is a job's turn in a lane.
+// A cursor is a job's turn in a class queue.
 type cursor struct {
 	rank  rank
-	lane  *lane
+	queue *classQueue
 	index int
 	// copies counts those of the job's array that are already blocked.
 	copies int32
 }
 
-func (c cursor) waiter() *waiter { return c.lane.class.waiters[c.index] }
+func (c cursor) waiter() *waiter { return c.queue.class.waiters[c.index] }
 
+// begin starts a pass. It drops what is stale in the memo, and sorts the queue.
 func (s *Scheduler) begin(now int64) *pass {
 	m := &s.memo
 	if len(m.unseen) > 0 {
-		m.released(m.unseen[0].born) // it was planned, but did not start
+		m.invalidateFrom(m.unseen[0].plannedAt) // it was planned, but did not start
 	}
 	if version := s.book.Version(); now >= m.wake || now < m.at || m.version != version {
-		m.loosen()
+		m.invalidate()
 		m.version, m.wake = version, never
 	}
-	p := &pass{Scheduler: s, now: now, limits: s.book.NewPass(now), plan: &storepb.Plan{}, void: m.void, among: s.usable, depth: s.depth()}
-	if i := slices.IndexFunc(m.promises, func(r *promise) bool { return r.tick >= m.void }); i >= 0 {
-		m.dropPromises(i)
+	p := &pass{
+		Scheduler: s, now: now, limits: s.book.NewPass(now), plan: &storepb.Plan{},
+		staleFrom: m.staleFrom, among: s.usable, depth: s.depth(),
 	}
-	for _, r := range m.promises {
+	if i := slices.IndexFunc(m.backfills, func(r *backfillReservation) bool { return r.tick >= m.staleFrom }); i >= 0 {
+		m.dropBackfills(i)
+	}
+	for _, r := range m.backfills {
 		r.active = false
 	}
 	for _, part := range s.partitions {
-		part.head, part.aged = 0, false
+		part.head, part.overdueReserved = 0, false
 	}
-	s.charge(len(s.windows) + len(s.partitions))
-	for _, w := range s.windows {
-		m.wake = min(m.wake, w.nextEdge(now, now))
+	s.charge(len(s.reservations) + len(s.partitions))
+	for _, res := range s.reservations {
+		m.wake = min(m.wake, res.nextEdge(now, now))
 	}
-	m.tick, m.at, m.void = m.tick+1, now, math.MaxUint64
+	m.tick, m.at, m.staleFrom = m.tick+1, now, math.MaxUint64
 	s.catalogued()
 	p.forgetGaps()
 	s.sort(now)
@@ -153,6 +167,7 @@ func (s *Scheduler) depth() int {
 	return max(1, int(s.cfg.Scheduling.GetReservations()))
 }
 
+// walk gives turns in order of rank, by merging two sorted lists: order, which has each class queue's first job, and later.
 func (p *pass) walk() {
 	defer p.reclaimParked()
 	for next := 0; next < len(p.order) || len(p.later) > 0; {
@@ -161,18 +176,20 @@ func (p *pass) walk() {
 		if last := len(p.later) - 1; last >= 0 && (next == len(p.order) || p.later[last].rank.compare(p.order[next].rank) < 0) {
 			c, p.later = p.later[last], p.later[:last]
 		} else {
-			l := p.order[next]
-			if next++; p.stillWaits(l) {
+			cq := p.order[next]
+			next++
+			if p.stillWaits(cq) {
 				continue
 			}
-			c, l.verdict = cursor{rank: l.rank, lane: l}, verdict{}
+			c, cq.verdict = cursor{rank: cq.rank, queue: cq}, verdict{}
 		}
 		if c.waiter() == p.until || p.full() || p.Exhausted() {
 			p.cutShort = true
-			p.memo.released(p.void) // the rest have not been looked at
+			p.memo.invalidateFrom(p.staleFrom) // the rest have not been looked at
 			return
 		}
-		if p.consider(c); p.closed && !p.explain && p.until == nil {
+		p.consider(c)
+		if p.closed && !p.explain && p.until == nil {
 			return
 		}
 	}
@@ -190,93 +207,101 @@ func (p *pass) end() {
 	}
 	p.restoreVictims()
 	for _, w := range p.spent {
-		w.room++
+		w.startable++
 	}
 	m := &p.memo
-	m.dropPromises(p.active)
+	m.dropBackfills(p.active)
 	m.unseen, m.changed, m.explained = p.started, false, p.explain
 }
 
-// stillWaits reports whether a lane's verdict stands, so that it needs no turn.
-func (p *pass) stillWaits(l *lane) bool {
-	v := &l.verdict
-	return v.tick != 0 && v.tick < p.void && p.keeps(v) && (v.explained || !p.explain) && (p.until == nil || p.until.class != l.class) &&
-		(v.barred || p.forecasts == 0 && !p.reserves(cursor{rank: l.rank, lane: l}))
+// stillWaits reports whether a class queue's verdict from an earlier pass stands, so that it needs no turn.
+func (p *pass) stillWaits(cq *classQueue) bool {
+	v := &cq.verdict
+	switch {
+	case v.tick == 0 || v.tick >= p.staleFrom || !p.keeps(v):
+		return false
+	case p.explain && !v.explained, p.until != nil && p.until.class == cq.class:
+		return false // this pass wants more than the verdict says
+	}
+	// A job that is now due a backfill reservation or a forecast needs a turn to get it.
+	return v.barred || p.forecasts == 0 && !p.reserves(cursor{rank: cq.rank, queue: cq})
 }
 
-// keeps reports whether the promises that a verdict rests on are in force.
+// keeps reports whether the backfill reservations that a verdict rests on are in force.
 func (p *pass) keeps(v *verdict) bool {
-	return v.behind == 0 || int(v.behind) <= p.kept && p.memo.promises[v.behind-1].tick <= v.tick
+	return v.behind == 0 || int(v.behind) <= p.kept && p.memo.backfills[v.behind-1].tick <= v.tick
 }
 
-// reserves reports whether a job gets a promise if it cannot start. The first in each partition does.
+// reserves reports whether a job gets a backfill reservation if it cannot start. The first in each partition does.
 // priority/adaptive's order changes too often for more to help, so it adds only the first that is overdue.
 func (p *pass) reserves(c cursor) bool {
-	part := c.lane.terms.partition
-	return !c.lane.terms.noReserve && (len(p.blocked) < p.depth || part.head == 0 || !part.aged && p.overdue(c))
+	part := c.queue.terms.partition
+	return !c.queue.terms.noReserve && (len(p.blocked) < p.depth || part.head == 0 || !part.overdueReserved && p.overdue(c))
 }
 
 func (p *pass) overdue(c cursor) bool { return p.adaptive() && p.now-c.rank.since > patience }
 
-// bar rules that a lane's jobs can neither start nor be promised a start.
-func (p *pass) bar(l *lane, f *flaw) {
-	p.rule(l, verdict{flaw: f, explained: true, barred: true, behind: int32(p.active)})
+// bar records that a class queue's jobs can neither start nor have a backfill reservation.
+func (p *pass) bar(cq *classQueue, b *blocker) {
+	p.record(cq, verdict{blocker: b, explained: true, barred: true, behind: int32(p.active)})
 }
 
-func (p *pass) rule(l *lane, v verdict) {
-	l.verdict = v
+// record gives a class queue its verdict. In strict order none is kept, as each depends on every job ahead.
+func (p *pass) record(cq *classQueue, v verdict) {
+	cq.verdict = v
 	if p.cfg.Scheduling.GetBackfill() {
-		l.verdict.tick = p.memo.tick
+		cq.verdict.tick = p.memo.tick
 	}
 }
 
 // consider gives one job its turn.
 func (p *pass) consider(c cursor) {
-	l, w := c.lane, c.waiter()
-	if p.preemption.lentTo != l {
+	cq, w := c.queue, c.waiter()
+	if p.preemption.lentTo != cq {
 		p.reclaimParked()
 	}
-	if w.room <= 0 { // it started in another partition
+	if w.startable <= 0 { // it started in another partition
 		p.advance(c)
 		return
 	}
 	if part := w.job.Component; part != nil {
-		if part.Offset == 0 && l == &l.class.lanes[0] {
-			p.considerGang(c)
+		if part.Offset == 0 && cq == &cq.class.queues[0] {
+			p.considerHetJob(c)
 		}
 		return
 	}
 	reserves := p.reserves(c)
-	preempts := (reserves || l.terms.noReserve) && p.preempts()
+	preempts := (reserves || cq.terms.noReserve) && p.preempts()
 	if !preempts {
 		p.reclaimParked()
 	}
 	if !reserves && !preempts && !p.explain {
-		if hopeless, behind := p.hopelessLane(l); hopeless {
-			p.rule(l, verdict{behind: int32(behind)})
+		if cannot, behind := p.queueCannotFit(cq); cannot {
+			p.record(cq, verdict{behind: int32(behind)})
 			return
 		}
 	}
 	p.tested++
-	a, f := p.attemptOf(l, w)
-	// A job did not fit when it got its promise, which lasts only until something is freed.
-	if f == nil && c.copies == 0 && (p.promised(c) == nil || !p.cfg.Scheduling.GetBackfill()) {
+	a, b := p.attemptOf(cq, w)
+	// A job did not fit when it got its backfill reservation, which lasts only until something is freed.
+	if b == nil && c.copies == 0 && (p.previousBackfill(c) == nil || !p.cfg.Scheduling.GetBackfill()) {
 		var started bool
-		if started, f = p.start(a, c.rank.priority); started {
+		started, b = p.start(a, c.rank.priority)
+		if started {
 			p.advance(c)
 			return
 		}
 	}
-	if f != nil {
-		p.bar(l, f)
+	if b != nil {
+		p.bar(cq, b)
 		return
 	}
 	if preempts && c.copies == 0 {
-		if started, coming := p.preempt(l, a, c.rank.priority); started {
+		if started, coming := p.preempt(cq, a, c.rank.priority); started {
 			p.advance(c)
 			return
 		} else if coming {
-			p.bar(l, &flaw{reason: job.ReasonResources, cause: "jobs are being preempted to make room for it"})
+			p.bar(cq, &blocker{reason: job.ReasonResources, cause: "jobs are being preempted to make room for it"})
 			p.spend(w)
 			p.advance(c)
 			return
@@ -288,38 +313,38 @@ func (p *pass) consider(c cursor) {
 
 // wait deals with a job that could run but does not fit now.
 func (p *pass) wait(c cursor, a *attempt, reserves bool) {
-	l := c.lane
+	cq := c.queue
 	if a.licenses != nil && p.cfg.Scheduling.GetBackfill() {
-		p.promiseAll() // a licence that is promised is not free
+		p.reserveBlocked() // a licence that a backfill reservation claims is not free
 	}
-	var f *flaw
+	var block *blocker
 	if p.explain || a.licenses != nil {
-		f = p.shortage(a)
+		block = p.shortage(a)
 	}
-	p.rule(l, verdict{flaw: f, explained: p.explain, behind: int32(p.active)})
-	switch part := l.terms.partition; {
+	p.record(cq, verdict{blocker: block, explained: p.explain, behind: int32(p.active)})
+	switch part := cq.terms.partition; {
 	case !p.cfg.Scheduling.GetBackfill():
 		p.closeBehind(a)
-	case !l.terms.noReserve && p.licensesFree(&a.query):
+	case !cq.terms.noReserve && p.licensesFree(&a.query):
 		part.head = cmp.Or(part.head, a.waiter.id)
 	}
 	same := func(b cursor) bool { return b.waiter() == a.waiter }
 	switch {
-	case len(l.class.lanes) > 1 && c.copies == 0 && slices.ContainsFunc(p.blocked, same):
+	case len(cq.class.queues) > 1 && c.copies == 0 && slices.ContainsFunc(p.blocked, same):
 		return
 	case reserves:
-		l.terms.partition.aged = l.terms.partition.aged || p.overdue(c)
+		cq.terms.partition.overdueReserved = cq.terms.partition.overdueReserved || p.overdue(c)
 		p.block(c)
 	case p.forecasts > 0:
-		p.hopeful, p.forecasts = append(p.hopeful, c), p.forecasts-1
+		p.toForecast, p.forecasts = append(p.toForecast, c), p.forecasts-1
 	}
-	if len(p.blocked) < p.depth && !l.terms.noReserve || p.forecasts > 0 {
+	if len(p.blocked) < p.depth && !cq.terms.noReserve || p.forecasts > 0 {
 		c.copies++
 		p.advance(c)
 	}
 }
 
-// closeBehind keeps strict order: no job behind one that waits for busy nodes may start in its partition's.
+// closeBehind keeps strict order: no job behind one that waits for busy nodes may start on the nodes of that one's partition.
 func (p *pass) closeBehind(a *attempt) {
 	part := a.partition
 	switch {
@@ -327,25 +352,26 @@ func (p *pass) closeBehind(a *attempt) {
 		part.head = cmp.Or(part.head, noJob)
 	case a.own == nil && p.shortage(a) == nil:
 		q := a.query
-		if q.among = p.usable; !p.among.Equal(p.usable) && p.choose(&q) != nil {
+		q.among = p.usable
+		if !p.among.Equal(p.usable) && p.choose(&q) != nil {
 			part.head = noJob // only another partition's job holds it back
 		}
 		part.head, p.among = cmp.Or(part.head, a.waiter.id), p.among.Minus(part.nodes)
-		p.closed = p.among.Empty() && len(p.windows) == 0
+		p.closed = p.among.Empty() && len(p.reservations) == 0
 	}
 }
 
-// advance gives a turn to the next job of a lane, or the next copy of this one.
+// advance gives a turn to the next job of a class queue, or the next copy of this one.
 func (p *pass) advance(c cursor) {
-	waiters := c.lane.class.waiters
-	if c.waiter().room <= c.copies {
+	waiters := c.queue.class.waiters
+	if c.waiter().startable <= c.copies {
 		for c.index++; c.index < len(waiters) && waiters[c.index].job == nil; {
 			c.index++
 		}
 		if c.index == len(waiters) {
 			return
 		}
-		c.copies, c.rank = 0, p.rankOf(c.lane, c.waiter(), p.now)
+		c.copies, c.rank = 0, p.rankOf(c.queue, c.waiter(), p.now)
 	}
 	at := sort.Search(len(p.later), func(i int) bool { return p.later[i].rank.compare(c.rank) < 0 })
 	p.later = slices.Insert(p.later, at, c)

@@ -54,22 +54,22 @@ func spanFrom(t, limit int64) span {
 // A pool is the present and future of one node's resources, or of the licences.
 type pool struct {
 	total, free amounts
-	// holds are in order of when they are due, and dues has those times.
-	dues  []int64
-	holds []*hold
+	// usages are in order of when they are due, and dues has those times.
+	dues   []int64
+	usages []*usage
 	// edges are the starts and ends of the claims, in order, with ends first.
 	edges []edge
-	// after lists what is free once the first 0, 1, 2... holds have ended. It is empty when out of date.
+	// after lists what is free once the first 0, 1, 2... usages have ended. It is empty when out of date.
 	after []int64
 	// tightened is the last tick at which something was taken.
 	tightened uint64
 }
 
-// A hold is what one running job has in one pool.
-type hold struct {
+// A usage is what one running job has in one pool.
+type usage struct {
 	run *run
-	// host is nil for licences.
-	host    *host
+	// node is nil for licences.
+	node    *nodeState
 	amounts amounts
 	cpus    bitset.Set
 	// devices has the units held of each of the node's generic resources.
@@ -78,10 +78,10 @@ type hold struct {
 
 // A claim is what a reserved start will need of one pool.
 type claim struct {
-	promise *promise
-	pool    *pool
-	span    span
-	amounts amounts
+	backfill *backfillReservation
+	pool     *pool
+	span     span
+	amounts  amounts
 }
 
 type edge struct {
@@ -93,32 +93,34 @@ type edge struct {
 
 func (p *pool) stake(c *claim) {
 	for _, e := range [...]edge{{c, c.span.start, 1}, {c, c.span.end, -1}} {
-		i := sort.Search(len(p.edges), func(i int) bool { return p.edges[i].at > e.at || p.edges[i].at == e.at && p.edges[i].sign > e.sign })
+		i := sort.Search(len(p.edges), func(i int) bool {
+			return p.edges[i].at > e.at || p.edges[i].at == e.at && p.edges[i].sign > e.sign
+		})
 		p.edges = slices.Insert(p.edges, i, e)
 	}
 }
 
 func newPool(total amounts) pool { return pool{total: total, free: slices.Clone(total)} }
 
-// dueBy is how many holds are due at t or before.
+// dueBy is how many usages are due at t or before.
 func (p *pool) dueBy(t int64) int {
 	return sort.Search(len(p.dues), func(i int) bool { return p.dues[i] > t })
 }
 
-func (p *pool) take(h *hold, tick uint64) {
-	i := p.dueBy(h.run.due)
-	p.holds, p.dues = slices.Insert(p.holds, i, h), slices.Insert(p.dues, i, h.run.due)
-	p.free.subtract(h.amounts)
+func (p *pool) take(u *usage, tick uint64) {
+	i := p.dueBy(u.run.due)
+	p.usages, p.dues = slices.Insert(p.usages, i, u), slices.Insert(p.dues, i, u.run.due)
+	p.free.subtract(u.amounts)
 	p.after, p.tightened = p.after[:0], tick
 }
 
-func (p *pool) give(h *hold) {
-	i := p.dueBy(h.run.due) - 1
-	for p.holds[i] != h {
+func (p *pool) give(u *usage) {
+	i := p.dueBy(u.run.due) - 1
+	for p.usages[i] != u {
 		i--
 	}
-	p.holds, p.dues = slices.Delete(p.holds, i, i+1), slices.Delete(p.dues, i, i+1)
-	p.free.add(h.amounts)
+	p.usages, p.dues = slices.Delete(p.usages, i, i+1), slices.Delete(p.dues, i, i+1)
+	p.free.add(u.amounts)
 	p.after = p.after[:0]
 }
 
@@ -131,7 +133,7 @@ func (p *pool) freeAt(t, now int64) amounts {
 	switch ended {
 	case 0:
 		return p.free
-	case len(p.holds):
+	case len(p.usages):
 		return p.total
 	}
 	if len(p.after) == 0 {
@@ -139,7 +141,7 @@ func (p *pool) freeAt(t, now int64) amounts {
 	}
 	for known := len(p.after)/width - 1; known < ended; known++ {
 		p.after = append(p.after, p.after[known*width:]...)
-		amounts(p.after[(known+1)*width:]).add(p.holds[known].amounts)
+		amounts(p.after[(known+1)*width:]).add(p.usages[known].amounts)
 	}
 	return p.after[ended*width : (ended+1)*width]
 }
@@ -158,7 +160,7 @@ func (p *pool) available(out amounts, during span, now int64) amounts {
 		if e.at >= during.end {
 			break
 		}
-		if !e.promise.active {
+		if !e.backfill.active {
 			continue
 		}
 		if e.at > during.start && !started {
@@ -181,14 +183,14 @@ func (p *pool) available(out amounts, during span, now int64) amounts {
 	return out
 }
 
-// nextGain is the first time after t at which a hold or a claim ends.
+// nextGain is the first time after t at which a usage or a claim ends.
 func (p *pool) nextGain(t int64) int64 {
 	next := int64(never)
-	if i := p.dueBy(t); i < len(p.holds) {
+	if i := p.dueBy(t); i < len(p.usages) {
 		next = p.dues[i]
 	}
 	for _, e := range p.edges {
-		if e.at > t && e.sign < 0 && e.promise.active {
+		if e.at > t && e.sign < 0 && e.backfill.active {
 			return min(next, e.at)
 		}
 	}

@@ -37,19 +37,19 @@ type preemption struct {
 	parked []*run
 	// lent are those of parked whose CPUs are free while the jobs of lentTo, which may preempt them, have their turns.
 	lent   []*run
-	lentTo *lane
+	lentTo *classQueue
 }
 
 // preempt starts a job on the CPUs of jobs that are suspended already, or else makes room for it.
 // It reports whether the job started, and whether room is on its way.
-func (p *pass) preempt(l *lane, a *attempt, priority uint32) (started, coming bool) {
+func (p *pass) preempt(cq *classQueue, a *attempt, priority uint32) (started, coming bool) {
 	if p.preemption.steps > preemptionSteps+preemptionStepsPerRun*int64(len(p.runs)) {
 		p.cutShort = true
 		return false, false
 	}
 	before := p.steps
-	if p.preemption.lentTo != l {
-		p.lendParked(l, a)
+	if p.preemption.lentTo != cq {
+		p.lendParked(cq, a)
 		if len(p.preemption.lent) > 0 {
 			started, _ = p.start(a, priority)
 		}
@@ -67,7 +67,7 @@ func (p *pass) makeRoom(a *attempt) bool {
 	if !list.worthTrying {
 		return false
 	}
-	p.promiseAll()
+	p.reserveBlocked()
 	a.span = spanFrom(p.now, a.limit)
 	var leftovers []victim
 	for _, v := range p.preemption.leftovers[max(0, len(p.preemption.leftovers)-maxLeftovers):] {
@@ -91,7 +91,7 @@ func (p *pass) makeRoom(a *attempt) bool {
 		return false
 	}
 	p.limits.Start(a.waiter.job, allocation, a.limit)
-	p.replace(needed, p.hold(a, allocation))
+	p.replace(needed, p.startTentatively(a, allocation))
 	list.dropReplaced(max(0, len(aside)-len(leftovers)))
 	list.replacedSeen = len(p.preemption.replaced)
 	for _, v := range needed {
@@ -140,9 +140,9 @@ func (p *pass) spare(a *attempt, victims []victim) (needed []victim, _ *placemen
 	if place == nil { // the limit on steps was reached
 		return victims, nil
 	}
-	a.among = nodesOf(place.seats).Union(place.transit)
+	a.among = nodesOf(place.picks).Union(place.transit)
 	for _, v := range slices.Backward(victims) {
-		near := slices.ContainsFunc(v.holds, func(h hold) bool { return h.host == nil || a.among.Has(h.host.index) })
+		near := slices.ContainsFunc(v.usages, func(u usage) bool { return u.node == nil || a.among.Has(u.node.index) })
 		p.setAside(v, false)
 		if near && (p.plainlyNeeded(a, place, v) || p.choose(&a.query) == nil) {
 			p.setAside(v, true)
@@ -156,17 +156,17 @@ func (p *pass) spare(a *attempt, victims []victim) (needed []victim, _ *placemen
 // plainlyNeeded saves spare a search of all a wide job's nodes for each victim. It reports whether the job
 // needs every node of its placement, and one that a victim is on has no room left for it.
 func (p *pass) plainlyNeeded(a *attempt, place *placement, v victim) bool {
-	if len(place.transit) > 0 || len(place.seats) > a.minNodes && (len(place.seats)-1)*a.largest.tasks >= a.tasks {
+	if len(place.transit) > 0 || len(place.picks) > a.minNodes && (len(place.picks)-1)*a.largest.tasks >= a.tasks {
 		return false
 	}
-	return slices.ContainsFunc(v.holds, func(held hold) bool {
-		return held.host != nil && a.among.Has(held.host.index) && p.roomOn(&a.query, held.host).tasks == 0
+	return slices.ContainsFunc(v.usages, func(used usage) bool {
+		return used.node != nil && a.among.Has(used.node.index) && p.portionOn(&a.query, used.node).tasks == 0
 	})
 }
 
 // setAside frees, or takes back, what preempting a victim would free.
 func (p *pass) setAside(v victim, aside bool) {
-	p.charge(2 * len(v.holds))
+	p.charge(2 * len(v.usages))
 	switch {
 	case v.mode == api.PreemptMode_PREEMPT_SUSPEND:
 		p.setSuspended(v.run, aside)
@@ -187,23 +187,23 @@ func (p *pass) setSuspended(r *run, suspended bool) {
 // replace leaves victims aside for the rest of the pass, and takes again what they have and their preemptor does not.
 func (p *pass) replace(victims []victim, preemptor *run) {
 	// uncovered is what the preemptor has of each node, or of the licences, that no victim has yet been found to have.
-	uncovered := map[*host]*hold{}
-	for _, held := range preemptor.holds {
-		held.amounts = slices.Clone(held.amounts)
-		uncovered[held.host] = &held
+	uncovered := map[*nodeState]*usage{}
+	for _, used := range preemptor.usages {
+		used.amounts = slices.Clone(used.amounts)
+		uncovered[used.node] = &used
 	}
 	for _, v := range victims {
 		v.replaced = true
 		p.preemption.replaced = append(p.preemption.replaced, v)
-		left := &run{job: v.job, allocation: v.allocation, due: v.due, born: v.born}
+		left := &run{job: v.job, allocation: v.allocation, due: v.due, plannedAt: v.plannedAt}
 		for _, freed := range p.freedBy(v) {
-			rest := freed.beyond(uncovered[freed.host])
+			rest := freed.beyond(uncovered[freed.node])
 			rest.run = left
-			if slices.Max(rest.amounts) > 0 || p.guards(left) {
-				left.holds = append(left.holds, rest)
+			if slices.Max(rest.amounts) > 0 || p.isUserExclusive(left) {
+				left.usages = append(left.usages, rest)
 			}
 		}
-		if len(left.holds) > 0 {
+		if len(left.usages) > 0 {
 			p.takeAll(left)
 			p.preemption.leftovers = append(p.preemption.leftovers, victim{run: left, leaving: true})
 		}
@@ -211,32 +211,32 @@ func (p *pass) replace(victims []victim, preemptor *run) {
 }
 
 // freedBy is what setting a victim aside has freed. One that is suspended keeps all but its CPUs.
-func (p *pass) freedBy(v victim) (freed []hold) {
+func (p *pass) freedBy(v victim) (freed []usage) {
 	if v.mode != api.PreemptMode_PREEMPT_SUSPEND {
-		return v.holds
+		return v.usages
 	}
-	for _, held := range p.holdsOf(&run{job: v.job, allocation: v.allocation}) {
-		clear(held.amounts[memoryCount:])
-		held.devices = nil
-		freed = append(freed, held)
+	for _, used := range p.usagesOf(&run{job: v.job, allocation: v.allocation}) {
+		clear(used.amounts[memoryCount:])
+		used.devices = nil
+		freed = append(freed, used)
 	}
 	return freed
 }
 
-// beyond returns the part of a hold that another on the same node, which may be nil, does not have.
+// beyond returns the part of a usage that another on the same node, which may be nil, does not have.
 // What is only counted, such as memory, is taken off other's amounts.
-func (held hold) beyond(other *hold) hold {
+func (used usage) beyond(other *usage) usage {
 	if other == nil {
-		return held
+		return used
 	}
-	rest := hold{host: held.host, amounts: slices.Clone(held.amounts), cpus: held.cpus.Minus(other.cpus)}
+	rest := usage{node: used.node, amounts: slices.Clone(used.amounts), cpus: used.cpus.Minus(other.cpus)}
 	for i, n := range rest.amounts {
 		common := min(n, other.amounts[i])
 		rest.amounts[i], other.amounts[i] = n-common, other.amounts[i]-common
 	}
 	rest.amounts[cpuCount] = int64(rest.cpus.Count())
-	rest.devices = make([]bitset.Set, len(held.devices))
-	for i, units := range held.devices {
+	rest.devices = make([]bitset.Set, len(used.devices))
+	for i, units := range used.devices {
 		if other.devices != nil {
 			rest.devices[i] = units.Minus(other.devices[i])
 		} else {
@@ -273,10 +273,10 @@ func (p *pass) park() {
 	}
 }
 
-// lendParked frees the CPUs of the parked jobs that a lane's jobs may preempt, until another lane has a turn.
-func (p *pass) lendParked(l *lane, a *attempt) {
+// lendParked frees the CPUs of the parked jobs that a class queue's jobs may preempt, until another class queue has a turn.
+func (p *pass) lendParked(cq *classQueue, a *attempt) {
 	p.charge(8 * len(p.preemption.parked))
-	p.preemption.lentTo = l
+	p.preemption.lentTo = cq
 	for _, r := range p.preemption.parked {
 		if _, ok := p.victimOf(a, r); ok {
 			p.setSuspended(r, true)
@@ -308,8 +308,8 @@ func (p *pass) resume() {
 }
 
 func (s *Scheduler) resumable(r *run) bool {
-	taken := func(held hold) bool { return held.host != nil && !held.host.freeCPUs.Contains(held.cpus) }
-	return !slices.ContainsFunc(s.holdsOf(&run{job: r.job, allocation: r.allocation}), taken)
+	taken := func(used usage) bool { return used.node != nil && !used.node.freeCPUs.Contains(used.cpus) }
+	return !slices.ContainsFunc(s.usagesOf(&run{job: r.job, allocation: r.allocation}), taken)
 }
 
 // Resumable reports whether a suspended job's CPUs are free. Every replica gives the same answer.

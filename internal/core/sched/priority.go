@@ -66,7 +66,7 @@ type size struct {
 }
 
 func (s *ranker) sizeOf(r *api.Resources) size {
-	z := size{cpus: int32(min(job.MinCPUs(r), plenty)), nodes: int32(min(job.MinNodes(r), plenty))}
+	z := size{cpus: int32(min(job.MinCPUs(r), unbounded)), nodes: int32(min(job.MinNodes(r), unbounded))}
 	for _, part := range s.tresFactors(r) {
 		z.tres += float32(part.Weight)
 	}
@@ -93,21 +93,23 @@ func (f factors) sum() float64 {
 // A candidate is all that a priority depends on.
 type candidate struct {
 	*terms
-	*wishes
+	*queueOptions
 	size       size
 	submission uint32
 	since      int64
 }
 
-func (s *Scheduler) rankOf(l *lane, w *waiter, now int64) rank {
-	s.refresh(l.terms, now)
-	c := candidate{l.terms, &l.class.wishes, l.size, w.submission, w.since}
-	if s.adaptive() && l.size.lessons != c.user.lessons {
-		l.size.cost, l.size.lessons = float32(s.cost(c)), c.user.lessons
-		c.size = l.size
+func (s *Scheduler) rankOf(cq *classQueue, w *waiter, now int64) rank {
+	s.refresh(cq.terms, now)
+	c := candidate{cq.terms, &cq.class.queueOptions, cq.size, w.submission, w.since}
+	if s.adaptive() && cq.size.lessons != c.user.lessons {
+		cq.size.cost, cq.size.lessons = float32(s.cost(c)), c.user.lessons
+		c.size = cq.size
 	}
-	r := rank{tier: l.terms.preemptDepth<<17 | min(l.terms.partition.PriorityTier, 1<<16-1), priority: s.priorityOf(c, now), seniority: w.seniority, position: l.terms.position, since: w.since}
-	if l.class.reservation != "" {
+	r := rank{priority: s.priorityOf(c, now), seniority: w.seniority, position: cq.terms.position, since: w.since}
+	// From the highest bits down: the depth of preemption, whether it has a reservation, and the partition's tier.
+	r.tier = cq.terms.preemptDepth<<17 | min(cq.terms.partition.PriorityTier, 1<<16-1)
+	if cq.class.reservation != "" {
 		r.tier |= 1 << 16
 	}
 	return r

@@ -34,8 +34,12 @@ func rarely(t *rapid.T, label string) bool { return rapid.IntRange(0, 15).Draw(t
 func drawConfig(t *rapid.T, nodes int) *api.Config {
 	cfg := cluster(nodes)
 	for _, n := range cfg.Nodes {
-		n.Layout = &api.Layout{Sockets: pick[uint32](t, "sockets", 2, 1), CoresPerSocket: pick[uint32](t, "cores", 4, 3), ThreadsPerCore: pick[uint32](t, "threads", 2, 1)}
-		n.MemoryMib, n.Weight, n.Features = pick[int64](t, "memory", 16000, 9999), pick[uint32](t, "weight", 1, 1, 2), []string{pick(t, "feature", "a", "b")}
+		n.Layout = &api.Layout{
+			Sockets: pick[uint32](t, "sockets", 2, 1), CoresPerSocket: pick[uint32](t, "cores", 4, 3),
+			ThreadsPerCore: pick[uint32](t, "threads", 2, 1),
+		}
+		n.MemoryMib, n.Weight, n.Features = pick[int64](t, "memory", 16000, 9999), pick[uint32](t, "weight", 1, 1,
+			2), []string{pick(t, "feature", "a", "b")}
 		for _, typ := range pick(t, "gpus", nil, []string{"x"}, []string{"x", "y"}) {
 			n.Gres = append(n.Gres, &api.Gres{Name: job.GPU, Type: typ, Count: 2})
 		}
@@ -43,12 +47,19 @@ func drawConfig(t *rapid.T, nodes int) *api.Config {
 	cfg.Partitions = append(cfg.Partitions, &api.Partition{Name: "first", Nodes: "n1", MaxTime: -1})
 	cfg.Scheduling.Reservations = pick[uint32](t, "depth", 1, 3, 16)
 	cfg.Scheduling.Backfill = !rarely(t, "strict")
-	cfg.Scheduling.Unit = pick(t, "unit", api.AllocationUnit_BY_CORE, api.AllocationUnit_BY_CORE, api.AllocationUnit_BY_CPU, api.AllocationUnit_BY_SOCKET)
-	cfg.Priority = &api.PriorityPolicy{Type: api.PriorityType(rapid.IntRange(0, 2).Draw(t, "priority")), WeightAge: 1000, MaxAge: hour, WeightJobSize: 500}
+	cfg.Scheduling.Unit = pick(t, "unit", api.AllocationUnit_BY_CORE, api.AllocationUnit_BY_CORE, api.AllocationUnit_BY_CPU,
+		api.AllocationUnit_BY_SOCKET)
+	cfg.Priority = &api.PriorityPolicy{
+		Type: api.PriorityType(rapid.IntRange(0, 2).Draw(t, "priority")), WeightAge: 1000, MaxAge: hour, WeightJobSize: 500,
+	}
 	if nodes == 6 {
 		cfg.Topologies = []*api.Topology{pick(t, "topology",
 			&api.Topology{Toruses: []*api.Torus{{Dims: []uint32{3, 2}, Nodes: "n[1-6]", Isolate: true}}},
-			&api.Topology{Switches: []*api.Switch{{Name: "l", Nodes: "n[1-3]"}, {Name: "r", Nodes: "n[4-6]"}, {Name: "top", Children: []string{"l", "r"}}}})}
+			&api.Topology{
+				Switches: []*api.Switch{
+					{Name: "l", Nodes: "n[1-3]"}, {Name: "r", Nodes: "n[4-6]"}, {Name: "top", Children: []string{"l", "r"}},
+				},
+			})}
 	}
 	return cfg
 }
@@ -58,14 +69,20 @@ func drawResources(t *rapid.T) *api.Resources {
 	if nodes := pick[uint32](t, "nodes", 0, 0, 1, 2, 3, 5); nodes > 0 && (r.Tasks == 0 || nodes <= r.Tasks) {
 		r.MinNodes, r.MaxNodes = nodes, nodes+pick[uint32](t, "more", 0, 0, 2)
 	}
-	r.MemoryBasis = pick(t, "basis", api.MemoryBasis_MEMORY_UNSTATED, api.MemoryBasis_MEMORY_PER_CPU, api.MemoryBasis_MEMORY_PER_NODE)
+	r.MemoryBasis = pick(t, "basis", api.MemoryBasis_MEMORY_UNSTATED, api.MemoryBasis_MEMORY_PER_CPU,
+		api.MemoryBasis_MEMORY_PER_NODE)
 	r.MemoryMib = [...]int64{0, pick[int64](t, "mem", 3000, 9000, 0), pick[int64](t, "each", 500, 2000)}[r.MemoryBasis]
 	for _, option := range []struct {
 		name string
 		set  func()
 	}{
 		{"gpus", func() {
-			r.Gres = []*api.GresRequest{{Name: job.GPU, Type: pick(t, "type", "", "y"), Count: pick[uint64](t, "count", 1, 2, 3), Basis: api.GresBasis(pick(t, "per", 0, 1, 2))}}
+			r.Gres = []*api.GresRequest{
+				{
+					Name: job.GPU, Type: pick(t, "type", "", "y"), Count: pick[uint64](t, "count", 1, 2, 3),
+					Basis: api.GresBasis(pick(t, "per", 0, 1, 2)),
+				},
+			}
 			r.CpusPerGpu = pick[uint32](t, "per gpu", 0, 2)
 		}},
 		{"exclusive", func() {
@@ -136,13 +153,18 @@ func (w *world) planPartly(t *rapid.T) {
 	if rapid.Bool().Draw(t, "asked") {
 		Explain(w.lastID, w.turn)
 	}
-	w.carryOut(&storepb.Plan{Starts: slices.DeleteFunc(plan.Starts[1:], func(start *storepb.Start) bool { return !w.Fits(w.jobs[start.JobId], start, w.now) })})
+	w.carryOut(&storepb.Plan{
+		Starts: slices.DeleteFunc(plan.Starts[1:], func(start *storepb.Start) bool {
+			return !w.Fits(w.jobs[start.JobId], start, w.now)
+		}),
+	})
 }
 
 func (w *world) submitRandom(t *rapid.T, varied bool) {
 	j := w.newJob(drawResources(t), pick[int64](t, "limit", 600, 60, 1200, 3600), ownedBy(pick[uint32](t, "user", 1, 2)))
 	if varied {
-		j.Queueing.Partitions = pick(t, "partitions", []string{"main"}, []string{"main"}, []string{"first"}, []string{"first", "main"})
+		j.Queueing.Partitions = pick(t, "partitions", []string{"main"}, []string{"main"}, []string{"first"},
+			[]string{"first", "main"})
 		j.Queueing.TimeMin = pick[int64](t, "time-min", 0, 0, 0, 60)
 	}
 	if notes, err := w.Admit(j, w.now); err == nil && len(notes) == 0 {
@@ -160,8 +182,15 @@ func (w *world) checkHoldings() {
 		w.checkRequest(j)
 		licenses += 2 * len(j.Resources.Licenses)
 		for i := range w.setOf(j.Allocation.TransitNodes).All() {
-			h := w.hosts[i]
-			j = &api.Job{State: j.State, Allocation: &api.Allocation{Shares: append(slices.Clip(j.Allocation.Shares), &api.Share{Node: h.spec.Name, Cpus: bitset.Range(0, node.CPUs(h.spec.Layout))})}}
+			n := w.nodeStates[i]
+			j = &api.Job{
+				State: j.State,
+				Allocation: &api.Allocation{
+					Shares: append(slices.Clip(j.Allocation.Shares), &api.Share{
+						Node: n.spec.Name, Cpus: bitset.Range(0, node.CPUs(n.spec.Layout)),
+					}),
+				},
+			}
 		}
 		for _, share := range j.Allocation.Shares {
 			spec := w.nodes[share.Node].Spec
@@ -176,7 +205,8 @@ func (w *world) checkHoldings() {
 				held = nil
 			}
 			if memory[spec.Name] += share.MemoryMib; memory[spec.Name] > spec.MemoryMib || licenses > 3 ||
-				cpus[spec.Name].Overlaps(held) || held.Max() >= node.CPUs(spec.Layout) || gpus[spec.Name].Overlaps(units) || units.Max() >= 2*len(spec.Gres) {
+				cpus[spec.Name].Overlaps(held) || held.Max() >= node.CPUs(spec.Layout) || gpus[spec.Name].Overlaps(units) ||
+				units.Max() >= 2*len(spec.Gres) {
 				w.t.Fatalf("%s is over-allocated: %v", spec.Name, w.all())
 			}
 			cpus[spec.Name], gpus[spec.Name] = cpus[spec.Name].Union(held), gpus[spec.Name].Union(units)
@@ -206,9 +236,11 @@ func (w *world) checkRequest(j *api.Job) {
 		need(share.UsableCpus >= share.Tasks*max(1, r.CpusPerTask) && job.CPUs(share) >= int(share.UsableCpus), "CPUs")
 		need(share.Whole || share.UsableCpus >= gpus*r.CpusPerGpu, "CPUs for the GPUs")
 		need(r.MemoryBasis != api.MemoryBasis_MEMORY_PER_NODE || share.MemoryMib >= r.MemoryMib, "memory")
-		need(r.MemoryBasis != api.MemoryBasis_MEMORY_PER_CPU || share.MemoryMib >= r.MemoryMib*int64(share.Tasks*max(1, r.CpusPerTask)), "memory per CPU")
+		need(r.MemoryBasis != api.MemoryBasis_MEMORY_PER_CPU ||
+			share.MemoryMib >= r.MemoryMib*int64(share.Tasks*max(1, r.CpusPerTask)), "memory per CPU")
 		need(r.Constraint != "a" || w.nodes[share.Node].Spec.Features[0] == "a", "feature")
-		need(r.Constraint != "[a|b]" || w.nodes[share.Node].Spec.Features[0] == w.nodes[a.Shares[0].Node].Spec.Features[0], "matching features")
+		need(r.Constraint != "[a|b]" || w.nodes[share.Node].Spec.Features[0] == w.nodes[a.Shares[0].Node].Spec.Features[0],
+			"matching features")
 		for _, g := range r.Gres {
 			need(gpus >= [...]uint32{uint32(g.Count), 1, uint32(g.Count) * share.Tasks}[g.Basis], "GPUs on a node")
 		}
@@ -216,22 +248,24 @@ func (w *world) checkRequest(j *api.Job) {
 	nodes := w.setOf(a.Nodes)
 	need(r.Tasks == 0 || tasks == r.Tasks, "tasks")
 	need(len(r.Gres) == 0 || allGPUs >= uint32(r.Gres[0].Count), "GPUs")
-	need(len(a.Shares) >= int(r.MinNodes) && (r.MaxNodes == 0 || len(a.Shares) <= int(r.MaxNodes)) && nodes.Count() == len(a.Shares), "nodes")
+	need(len(a.Shares) >= int(r.MinNodes) && (r.MaxNodes == 0 || len(a.Shares) <= int(r.MaxNodes)) &&
+		nodes.Count() == len(a.Shares), "nodes")
 	need(nodes.Contains(w.setOf(r.Nodes)) && (!r.Contiguous || nodes.Max()-nodes.Min() == nodes.Count()-1), "choice of nodes")
 	need(w.partitions[a.Partition].nodes.Contains(nodes), "partition")
 }
 
-// checkPromises checks that, when each reserved start comes, its needs fit beside the other promises and the jobs that may still run.
-func (w *world) checkPromises() {
-	for _, r := range w.memo.promises {
+// checkBackfills checks that, when each reserved start comes, its needs fit beside the other backfill reservations and
+// the jobs that may still run.
+func (w *world) checkBackfills() {
+	for _, r := range w.memo.backfills {
 		for _, c := range r.claims {
 			left := slices.Clone(c.pool.total)
-			for _, h := range c.pool.holds {
-				if h.run.due > r.start {
-					left.subtract(h.amounts)
+			for _, u := range c.pool.usages {
+				if u.run.due > r.start {
+					left.subtract(u.amounts)
 				}
 			}
-			for _, other := range w.memo.promises {
+			for _, other := range w.memo.backfills {
 				for _, d := range other.claims {
 					if d.pool == c.pool && d.span.has(r.start) {
 						left.subtract(d.amounts)
@@ -250,7 +284,8 @@ func TestNothingIsOverAllocatedAndEveryJobStarts(t *testing.T) {
 		cfg := drawConfig(t, rapid.IntRange(1, 6).Draw(t, "size"))
 		if rarely(t, "preempts") || rarely(t, "preempts too") {
 			cfg.Scheduling.PreemptType, cfg.Partitions[1].PriorityTier = api.PreemptType_PREEMPT_BY_PARTITION, 2
-			cfg.Scheduling.PreemptMode, cfg.Partitions[0].GraceTime = pick(t, "mode", api.PreemptMode_PREEMPT_CANCEL, api.PreemptMode_PREEMPT_SUSPEND), 30
+			cfg.Scheduling.PreemptMode, cfg.Partitions[0].GraceTime = pick(t, "mode", api.PreemptMode_PREEMPT_CANCEL,
+				api.PreemptMode_PREEMPT_SUSPEND), 30
 		}
 		w := newWorld(t, cfg)
 		w.live(t, true, func() {}, w.checkHoldings)
@@ -274,15 +309,15 @@ func TestBackfillDelaysNoReservedStart(t *testing.T) {
 		cfg := drawConfig(t, rapid.IntRange(1, 6).Draw(t, "size"))
 		cfg.Priority.Type, cfg.Scheduling.Backfill = api.PriorityType_PRIORITY_BASIC, true
 		w := newWorld(t, cfg)
-		// Nothing can come before the first job that waits, so its promise is final.
-		promised := map[uint32]int64{}
+		// Nothing can come before the first job that waits, so its backfill reservation is final.
+		reservedAt := map[uint32]int64{}
 		verify := func() {
-			w.checkPromises()
+			w.checkBackfills()
 			for i, j := range w.in(api.JobState_PENDING) {
-				if at, ok := promised[j.Id]; ok && at <= w.now {
+				if at, ok := reservedAt[j.Id]; ok && at <= w.now {
 					t.Fatalf("job %d was promised %d, and still waits at %d: %v", j.Id, at, w.now, j.Resources)
 				} else if i == 0 && !ok {
-					promised[j.Id] = w.standing(j.Id).Start
+					reservedAt[j.Id] = w.standing(j.Id).Start
 				}
 			}
 		}
@@ -294,7 +329,7 @@ func TestBackfillDelaysNoReservedStart(t *testing.T) {
 	})
 }
 
-// On one node a promise has no choice of place, so what is kept between passes can change nothing.
+// On one node a backfill reservation has no choice of place, so what is kept between passes can change nothing.
 func TestKeptVerdictsChangeNoPlan(t *testing.T) {
 	check(t, func(t *rapid.T) {
 		w := newWorld(t, drawConfig(t, 1))

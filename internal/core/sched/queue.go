@@ -21,34 +21,34 @@ const (
 type queue struct {
 	// waiters is a tree and not a map, so that Standings can take a copy in constant time.
 	waiters btree.Map[uint32, *waiter]
-	classes map[classKey]*class
-	// gangs has the offered parts of each heterogeneous job, by offset.
-	gangs map[uint32][]*waiter
-	// order has the lanes by the rank of their first job, apart from the moved ones.
-	order    []*lane
-	moved    []*lane
+	classes map[classKey]*jobClass
+	// hetJobs has the offered parts of each heterogeneous job, by offset.
+	hetJobs map[uint32][]*waiter
+	// order has the class queues by the rank of their first job, apart from the moved ones.
+	order    []*classQueue
+	moved    []*classQueue
 	rankedAt int64
 	// movedKept is how many of moved were left when it was last cleared out.
 	movedKept int
 
 	requests map[string]*request
 	// recent saves encoding a request that many jobs point to.
-	recent map[*api.Resources]*request
-	payers map[payerKey]*payer
-	// payersKept is how many of payers were left when it was last cleared out.
-	payersKept int
+	recent     map[*api.Resources]*request
+	submitters map[submitterKey]*submitter
+	// submittersKept is how many of submitters were left when it was last cleared out.
+	submittersKept int
 }
 
 // A waiter is one offered record.
 type waiter struct {
 	// job is nil once it has been withdrawn.
 	job   *api.Job
-	class *class
+	class *jobClass
 	// since is when it became eligible.
 	since int64
 	seniority
-	// room is how many copies may still start.
-	room int32
+	// startable is how many copies may still start.
+	startable int32
 }
 
 // A request is one value of Resources.
@@ -58,36 +58,36 @@ type request struct {
 	classes int
 }
 
-// A class is the waiting jobs that differ only in age, so that if one cannot start, none can.
-type class struct {
+// A jobClass is the waiting jobs that differ only in age, so that if one cannot start, none can.
+type jobClass struct {
 	classKey
 	// waiters are oldest first. The first is never a withdrawn one.
 	waiters   []*waiter
 	withdrawn int
-	lanes     []lane
+	queues    []classQueue
 }
 
 type classKey struct {
-	request *request
-	payer   *payer
-	wishes
+	request   *request
+	submitter *submitter
+	queueOptions
 	// part is the id of a part of a heterogeneous job, which has a class to itself.
 	part uint32
 }
 
-// wishes are what a job asks of the queue, as opposed to the nodes.
-type wishes struct {
+// queueOptions are what a job asks of the queue, as opposed to the nodes.
+type queueOptions struct {
 	reservation              string
 	limit, timeMin, deadline int64
 	nice                     int32
 	priority                 uint32
 }
 
-// A lane is a class in one of its partitions.
-type lane struct {
+// A classQueue is a job class in one of its partitions. It is the unit that a pass gives a turn.
+type classQueue struct {
 	rank    rank
 	verdict verdict
-	class   *class
+	class   *jobClass
 	terms   *terms
 	// shape is for the limits in shapedFor.
 	shape     *shape
@@ -98,8 +98,8 @@ type lane struct {
 }
 
 func (q *queue) init() {
-	q.classes, q.gangs = map[classKey]*class{}, map[uint32][]*waiter{}
-	q.requests, q.recent, q.payers = map[string]*request{}, map[*api.Resources]*request{}, map[payerKey]*payer{}
+	q.classes, q.hetJobs = map[classKey]*jobClass{}, map[uint32][]*waiter{}
+	q.requests, q.recent, q.submitters = map[string]*request{}, map[*api.Resources]*request{}, map[submitterKey]*submitter{}
 }
 
 // waiterOf returns an offered job, or nil.
@@ -108,29 +108,31 @@ func (q *queue) waiterOf(id uint32) *waiter {
 	return w
 }
 
-func wishesOf(j *api.Job) wishes {
+func queueOptionsOf(j *api.Job) queueOptions {
 	q := j.Queueing
-	return wishes{q.GetReservation(), cmp.Or(j.TimeLimit, q.GetTimeLimit()), q.GetTimeMin(), q.GetDeadline(), q.GetNice(), q.GetPriority()}
-}
-
-// Offer says that up to room copies of a waiting job may start. A room of 0 withdraws it.
-func (s *Scheduler) Offer(j *api.Job, room int) {
-	if room <= 0 {
-		s.withdraw(j.Id)
-	} else {
-		s.offer(j, room)
+	return queueOptions{
+		q.GetReservation(), cmp.Or(j.TimeLimit, q.GetTimeLimit()), q.GetTimeMin(), q.GetDeadline(), q.GetNice(), q.GetPriority(),
 	}
 }
 
-func (s *Scheduler) offer(j *api.Job, room int) {
-	key := classKey{request: s.requestOf(j.Resources), payer: s.payerOf(j, j.SubmitTime), wishes: wishesOf(j)}
+// Offer says that so many copies of a waiting job may start: more than one for an array. 0 withdraws it.
+func (s *Scheduler) Offer(j *api.Job, startable int) {
+	if startable <= 0 {
+		s.withdraw(j.Id)
+	} else {
+		s.offer(j, startable)
+	}
+}
+
+func (s *Scheduler) offer(j *api.Job, startable int) {
+	key := classKey{request: s.requestOf(j.Resources), submitter: s.submitterOf(j, j.SubmitTime), queueOptions: queueOptionsOf(j)}
 	if j.Component != nil {
 		key.part = j.Id
 	}
 	s.memo.changed = true
 	since := cmp.Or(j.EligibleTime, j.SubmitTime)
 	if w := s.waiterOf(j.Id); w != nil && w.class.classKey == key && w.since == since {
-		w.job, w.room = j, int32(min(room, plenty))
+		w.job, w.startable = j, int32(min(startable, unbounded))
 		return
 	}
 	s.withdraw(j.Id)
@@ -138,7 +140,7 @@ func (s *Scheduler) offer(j *api.Job, room int) {
 	if c == nil {
 		c = s.newClass(key)
 	}
-	w := &waiter{job: j, class: c, since: since, seniority: seniorityOf(j), room: int32(min(room, plenty))}
+	w := &waiter{job: j, class: c, since: since, seniority: seniorityOf(j), startable: int32(min(startable, unbounded))}
 	s.waiters.Set(j.Id, w)
 	at := len(c.waiters)
 	if at > 0 && s.older(w, c.waiters[at-1]) < 0 {
@@ -149,11 +151,11 @@ func (s *Scheduler) offer(j *api.Job, room int) {
 		s.move(c)
 	}
 	if part := j.Component; part != nil && part.Offset < part.Size {
-		if len(s.gangs[part.LeaderId]) != int(part.Size) {
-			s.gangs[part.LeaderId] = make([]*waiter, part.Size)
+		if len(s.hetJobs[part.LeaderId]) != int(part.Size) {
+			s.hetJobs[part.LeaderId] = make([]*waiter, part.Size)
 		}
-		s.gangs[part.LeaderId][part.Offset] = w
-		s.memo.loosen()
+		s.hetJobs[part.LeaderId][part.Offset] = w
+		s.memo.invalidate()
 	}
 }
 
@@ -165,15 +167,15 @@ func (s *Scheduler) older(a, b *waiter) int {
 	return cmp.Compare(a.since, b.since)
 }
 
-func (s *Scheduler) newClass(key classKey) *class {
-	c := &class{classKey: key, lanes: make([]lane, len(key.payer.terms))}
+func (s *Scheduler) newClass(key classKey) *jobClass {
+	c := &jobClass{classKey: key, queues: make([]classQueue, len(key.submitter.terms))}
 	size := s.sizeOf(key.request.Resources)
-	for i := range c.lanes {
-		c.lanes[i] = lane{class: c, terms: &key.payer.terms[i], size: size}
+	for i := range c.queues {
+		c.queues[i] = classQueue{class: c, terms: &key.submitter.terms[i], size: size}
 	}
 	s.classes[key] = c
 	key.request.classes++
-	key.payer.users++
+	key.submitter.references++
 	return c
 }
 
@@ -184,10 +186,11 @@ func (s *Scheduler) withdraw(id uint32) {
 	}
 	s.waiters.Delete(id)
 	s.memo.changed = true
-	if part := w.job.Component; part != nil && int(part.Offset) < len(s.gangs[part.LeaderId]) {
-		gang := s.gangs[part.LeaderId]
-		if gang[part.Offset] = nil; !slices.ContainsFunc(gang, func(w *waiter) bool { return w != nil }) {
-			delete(s.gangs, part.LeaderId)
+	if part := w.job.Component; part != nil && int(part.Offset) < len(s.hetJobs[part.LeaderId]) {
+		parts := s.hetJobs[part.LeaderId]
+		parts[part.Offset] = nil
+		if !slices.ContainsFunc(parts, func(w *waiter) bool { return w != nil }) {
+			delete(s.hetJobs, part.LeaderId)
 		}
 	}
 	c := w.class
@@ -206,52 +209,54 @@ func (s *Scheduler) withdraw(id uint32) {
 	if len(c.waiters) == 0 {
 		delete(s.classes, c.classKey)
 		c.request.classes--
-		c.payer.users--
+		c.submitter.references--
 	}
 	// A scheduler that only answers questions may not plan for a long time, and nothing else clears out finished classes.
 	if len(s.moved) > 2*s.movedKept+spareRequests {
-		s.moved = slices.DeleteFunc(s.moved, func(l *lane) bool { return !l.listed && len(l.class.waiters) == 0 })
+		s.moved = slices.DeleteFunc(s.moved, func(cq *classQueue) bool { return !cq.listed && len(cq.class.waiters) == 0 })
 		s.movedKept = len(s.moved)
 	}
 }
 
 // move notes that a class has a new first job.
-func (q *queue) move(c *class) {
-	for i := range c.lanes {
-		if l := &c.lanes[i]; !l.moved {
-			l.moved, q.moved = true, append(q.moved, l)
+func (q *queue) move(c *jobClass) {
+	for i := range c.queues {
+		if cq := &c.queues[i]; !cq.moved {
+			cq.moved, q.moved = true, append(q.moved, cq)
 		}
 	}
 }
 
 // sort brings order up to date.
 func (s *Scheduler) sort(now int64) {
-	byRank := func(a, b *lane) int { return a.rank.compare(b.rank) }
+	byRank := func(a, b *classQueue) int { return a.rank.compare(b.rank) }
 	// Under priority/basic, time changes no rank.
 	afresh := s.cfg.Priority.GetType() != api.PriorityType_PRIORITY_BASIC && now-s.rankedAt >= int64(len(s.order)/ranksPerSecond)
 	if afresh || len(s.moved) > ranksPerSecond {
-		s.order = slices.DeleteFunc(s.order, func(l *lane) bool { return len(l.class.waiters) == 0 })
-		for _, l := range s.moved {
-			if l.moved = false; !l.listed && len(l.class.waiters) > 0 {
-				l.listed, s.order = true, append(s.order, l)
+		s.order = slices.DeleteFunc(s.order, func(cq *classQueue) bool { return len(cq.class.waiters) == 0 })
+		for _, cq := range s.moved {
+			cq.moved = false
+			if !cq.listed && len(cq.class.waiters) > 0 {
+				cq.listed, s.order = true, append(s.order, cq)
 			}
 		}
 		s.charge(8 * len(s.order))
-		for _, l := range s.order {
-			l.rank = s.rankOf(l, l.class.waiters[0], now)
+		for _, cq := range s.order {
+			cq.rank = s.rankOf(cq, cq.class.waiters[0], now)
 		}
 		slices.SortFunc(s.order, byRank)
 		s.rankedAt = now
 	} else {
-		for _, l := range s.moved {
-			if at, _ := slices.BinarySearchFunc(s.order, l, byRank); l.listed {
-				at += slices.Index(s.order[at:], l)
+		for _, cq := range s.moved {
+			if at, _ := slices.BinarySearchFunc(s.order, cq, byRank); cq.listed {
+				at += slices.Index(s.order[at:], cq)
 				s.order = slices.Delete(s.order, at, at+1)
 			}
-			if l.moved, l.listed = false, len(l.class.waiters) > 0; l.listed {
-				l.rank = s.rankOf(l, l.class.waiters[0], now)
-				at, _ := slices.BinarySearchFunc(s.order, l, byRank)
-				s.order = slices.Insert(s.order, at, l)
+			cq.moved, cq.listed = false, len(cq.class.waiters) > 0
+			if cq.listed {
+				cq.rank = s.rankOf(cq, cq.class.waiters[0], now)
+				at, _ := slices.BinarySearchFunc(s.order, cq, byRank)
+				s.order = slices.Insert(s.order, at, cq)
 			}
 		}
 	}
@@ -292,10 +297,10 @@ func (s *Scheduler) shapeIn(r *request, t *terms) *shape {
 	return r.shapes[i]
 }
 
-// shapeOfLane works a shape out again only if the hardware or its own limits have changed, and not for every change to accounts.
-func (s *Scheduler) shapeOfLane(l *lane) *shape {
-	if t := l.terms; l.shape == nil || l.shape.catalogue != s.catalogue || l.shapedFor != t.sizeLimits {
-		l.shape, l.shapedFor = s.narrowed(s.shapeIn(l.class.request, t), t.maxNodes, t.maxNodeCPUs), t.sizeLimits
+// shapeOfQueue works a shape out again only if the hardware or its own limits have changed, and not for every change to accounts.
+func (s *Scheduler) shapeOfQueue(cq *classQueue) *shape {
+	if t := cq.terms; cq.shape == nil || cq.shape.catalogue != s.catalogue || cq.shapedFor != t.sizeLimits {
+		cq.shape, cq.shapedFor = s.narrowed(s.shapeIn(cq.class.request, t), t.maxNodes, t.maxNodeCPUs), t.sizeLimits
 	}
-	return l.shape
+	return cq.shape
 }

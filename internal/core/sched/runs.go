@@ -19,10 +19,10 @@ type run struct {
 	job        *api.Job
 	allocation *api.Allocation
 	due        int64
-	// born is the tick at which it was planned. No earlier verdict rests on it.
-	born      uint64
+	// plannedAt is the tick at which it was planned. No earlier verdict rests on it.
+	plannedAt uint64
 	suspended bool
-	holds     []hold
+	usages    []usage
 	// replaced says that a job which preempts it has its place for the rest of the present pass.
 	replaced bool
 }
@@ -37,14 +37,15 @@ func expectedEnd(j *api.Job) int64 {
 
 // track follows a job that holds an allocation.
 func (s *Scheduler) track(j *api.Job, now int64) {
-	r := &run{job: j, allocation: j.Allocation, due: expectedEnd(j), born: s.memo.tick + 1}
+	r := &run{job: j, allocation: j.Allocation, due: expectedEnd(j), plannedAt: s.memo.tick + 1}
 	r.suspended = j.State == api.JobState_SUSPENDED
 	switch old := s.runs[j.Id]; {
 	case old == nil:
 		if m := &s.memo; len(m.unseen) > 0 && r.fulfils(m.unseen[0]) {
-			r.born, m.unseen = m.unseen[0].born, m.unseen[1:]
+			r.plannedAt, m.unseen = m.unseen[0].plannedAt, m.unseen[1:]
 		}
-	case old.allocation == r.allocation && old.due == r.due && old.suspended == r.suspended && old.job.PreemptTime == j.PreemptTime:
+	case old.allocation == r.allocation && old.due == r.due && old.suspended == r.suspended &&
+		old.job.PreemptTime == j.PreemptTime:
 		old.job = j
 		return
 	default:
@@ -59,7 +60,8 @@ func (s *Scheduler) track(j *api.Job, now int64) {
 	s.memo.changed = true
 }
 
-// fulfils reports whether a run holds all that a planned one would. The state drops stale starts, and a listing's pass may plan others.
+// fulfils reports whether a run has all that a planned one would.
+// It may not: the state drops stale starts, and they may have been planned by another scheduler.
 func (r *run) fulfils(planned *run) bool {
 	return job.Family(r.job) == job.Family(planned.job) && r.job.Resources == planned.job.Resources &&
 		r.due >= planned.due && proto.Equal(r.allocation, planned.allocation)
@@ -71,76 +73,76 @@ func (s *Scheduler) forget(id uint32, now int64) {
 		delete(s.preempted, id)
 		s.release(r)
 		s.countSmall(r, -1, now)
-		s.memo.released(r.born)
+		s.memo.invalidateFrom(r.plannedAt)
 	}
 }
 
 // occupy takes what a run holds. A suspended job keeps all but its CPUs.
 func (s *Scheduler) occupy(r *run) {
-	r.holds = s.holdsOf(r)
+	r.usages = s.usagesOf(r)
 	s.takeAll(r)
 }
 
 func (s *Scheduler) takeAll(r *run) {
-	s.charge(2 * len(r.holds))
-	for i := range r.holds {
-		s.take(&r.holds[i])
+	s.charge(2 * len(r.usages))
+	for i := range r.usages {
+		s.take(&r.usages[i])
 	}
 }
 
 func (s *Scheduler) release(r *run) {
-	for i := range r.holds {
-		s.give(&r.holds[i])
+	for i := range r.usages {
+		s.give(&r.usages[i])
 	}
 }
 
-func (s *Scheduler) holdsOf(r *run) []hold {
-	holds := make([]hold, 0, len(r.allocation.Shares))
+func (s *Scheduler) usagesOf(r *run) []usage {
+	usages := make([]usage, 0, len(r.allocation.Shares))
 	for _, share := range r.allocation.Shares {
-		if h := s.byName[share.Node]; h != nil {
-			holds = append(holds, s.holdOf(r, h, share))
+		if n := s.byName[share.Node]; n != nil {
+			usages = append(usages, s.usageOf(r, n, share))
 		}
 	}
 	if r.allocation.TransitNodes != "" {
 		for i := range s.setOf(r.allocation.TransitNodes).All() {
-			h := s.hosts[i]
-			holds = append(holds, s.holdOf(r, h, &api.Share{Cpus: bitset.Range(0, int(h.total[cpuCount]))}))
+			n := s.nodeStates[i]
+			usages = append(usages, s.usageOf(r, n, &api.Share{Cpus: bitset.Range(0, int(n.total[cpuCount]))}))
 		}
 	}
 	if need := s.licenseAmounts(r.job.Resources.GetLicenses()); need != nil {
-		holds = append(holds, hold{run: r, amounts: need})
+		usages = append(usages, usage{run: r, amounts: need})
 	}
-	return holds
+	return usages
 }
 
-func (s *Scheduler) holdOf(r *run, h *host, share *api.Share) hold {
-	held := hold{run: r, host: h, amounts: make(amounts, len(h.total))}
+func (s *Scheduler) usageOf(r *run, n *nodeState, share *api.Share) usage {
+	used := usage{run: r, node: n, amounts: make(amounts, len(n.total))}
 	if !r.suspended {
-		held.cpus = share.Cpus
-		if held.cpus.Max() >= int(h.total[cpuCount]) { // the node has shrunk
-			held.cpus = held.cpus.Intersect(bitset.Range(0, int(h.total[cpuCount])))
+		used.cpus = share.Cpus
+		if used.cpus.Max() >= int(n.total[cpuCount]) { // the node has shrunk
+			used.cpus = used.cpus.Intersect(bitset.Range(0, int(n.total[cpuCount])))
 		}
-		held.amounts[cpuCount] = int64(held.cpus.Count())
+		used.amounts[cpuCount] = int64(used.cpus.Count())
 	}
 	if s.cfg.Scheduling.GetCountMemory() {
-		held.amounts[memoryCount] = share.MemoryMib
+		used.amounts[memoryCount] = share.MemoryMib
 	}
 	for _, g := range share.Gres {
-		i := h.gresIndex(g.Name, g.Type)
+		i := n.gresIndex(g.Name, g.Type)
 		if i < 0 {
 			continue
 		}
-		if held.devices == nil {
-			held.devices = make([]bitset.Set, len(h.gres))
+		if used.devices == nil {
+			used.devices = make([]bitset.Set, len(n.gres))
 		}
-		held.amounts[firstGres+i] += int64(g.Count)
+		used.amounts[firstGres+i] += int64(g.Count)
 		for _, unit := range g.Indexes {
-			if h.gres[i].units.Has(int(unit)) {
-				held.devices[i].Add(int(unit))
+			if n.gres[i].units.Has(int(unit)) {
+				used.devices[i].Add(int(unit))
 			}
 		}
 	}
-	return held
+	return used
 }
 
 // licenseAmounts counts licences as their pool does. It is nil for none.
@@ -164,70 +166,70 @@ func (m *machine) licenseIndex(name string) int {
 	return -1
 }
 
-func (s *Scheduler) take(held *hold) {
-	h := held.host
-	if h == nil {
-		s.licenses.take(held, s.memo.tick)
+func (s *Scheduler) take(used *usage) {
+	n := used.node
+	if n == nil {
+		s.licenses.take(used, s.memo.tick)
 		return
 	}
-	h.take(held, s.memo.tick)
-	h.shared = h.shared || !h.unitsFree(held)
-	h.mark(held, clearBits)
-	s.tally(held, -1)
+	n.take(used, s.memo.tick)
+	n.shared = n.shared || !n.unitsFree(used)
+	n.mark(used, clearBits)
+	s.reindex(used, -1)
 }
 
-func (s *Scheduler) give(held *hold) {
-	h := held.host
-	if h == nil {
-		s.licenses.give(held)
+func (s *Scheduler) give(used *usage) {
+	n := used.node
+	if n == nil {
+		s.licenses.give(used)
 		return
 	}
-	h.give(held)
-	h.mark(held, setBits)
-	if h.shared {
-		for _, other := range h.holds {
-			h.mark(other, clearBits)
+	n.give(used)
+	n.mark(used, setBits)
+	if n.shared {
+		for _, other := range n.usages {
+			n.mark(other, clearBits)
 		}
-		h.shared = len(h.holds) > 1
+		n.shared = len(n.usages) > 1
 	}
-	s.tally(held, 1)
+	s.reindex(used, 1)
 }
 
-// mark changes a hold's CPUs and devices in the node's free sets.
-func (h *host) mark(held *hold, change func(s, t bitset.Set)) {
-	change(h.freeCPUs, held.cpus)
-	for i, units := range held.devices {
-		change(h.freeDevices[i], units)
+// mark changes a usage's CPUs and devices in the node's free sets.
+func (n *nodeState) mark(used *usage, change func(s, t bitset.Set)) {
+	change(n.freeCPUs, used.cpus)
+	for i, units := range used.devices {
+		change(n.freeDevices[i], units)
 	}
 }
 
-func (h *host) unitsFree(held *hold) bool {
-	for i, units := range held.devices {
-		if !h.freeDevices[i].Contains(units) {
+func (n *nodeState) unitsFree(used *usage) bool {
+	for i, units := range used.devices {
+		if !n.freeDevices[i].Contains(units) {
 			return false
 		}
 	}
-	return h.freeCPUs.Contains(held.cpus)
+	return n.freeCPUs.Contains(used.cpus)
 }
 
-// tally keeps the indexes up to date after a hold was taken (-1) or given back (1).
-func (s *Scheduler) tally(held *hold, sign int64) {
-	h := held.host
+// reindex keeps the indexes up to date after a usage was taken (-1) or given back (1).
+func (s *Scheduler) reindex(used *usage, sign int64) {
+	n := used.node
 	// A node that a resumed job has overfilled must not hide the idle CPUs of others.
-	s.idleCPUs += max(0, h.free[cpuCount]) - max(0, h.free[cpuCount]-sign*held.amounts[cpuCount])
-	if h.free[cpuCount] > 0 {
-		s.open.Add(h.index)
+	s.idleCPUs += max(0, n.free[cpuCount]) - max(0, n.free[cpuCount]-sign*used.amounts[cpuCount])
+	if n.free[cpuCount] > 0 {
+		s.open.Add(n.index)
 	} else {
-		s.open.Remove(h.index)
+		s.open.Remove(n.index)
 	}
-	if s.guards(held.run) {
-		h.guarded -= int(sign)
-		s.guardedHolds -= int(sign)
+	if s.isUserExclusive(used.run) {
+		n.userExclusive -= int(sign)
+		s.userExclusiveUsages -= int(sign)
 	}
 }
 
-// guards reports whether a run keeps other users off its nodes.
-func (s *placer) guards(r *run) bool {
+// isUserExclusive reports whether a run keeps other users off its nodes.
+func (s *placer) isUserExclusive(r *run) bool {
 	p := s.partitions[r.allocation.Partition]
 	return r.job.Resources.GetSharing() == api.Sharing_SHARING_EXCLUSIVE_USER || p != nil && p.ExclusiveUser
 }
@@ -244,16 +246,16 @@ func setBits(s, t bitset.Set) {
 	}
 }
 
-// isFree reports whether nothing else has any part of a hold.
-func (s *Scheduler) isFree(held *hold) bool {
-	h := held.host
-	if h == nil {
-		return s.licenses.free.covers(held.amounts)
+// isFree reports whether nothing else has any part of a usage.
+func (s *Scheduler) isFree(used *usage) bool {
+	n := used.node
+	if n == nil {
+		return s.licenses.free.covers(used.amounts)
 	}
-	return h.free.covers(held.amounts) && h.unitsFree(held)
+	return n.free.covers(used.amounts) && n.unitsFree(used)
 }
 
-// Fits reports whether a planned start still holds. Every replica gives the same answer.
+// Fits reports whether a planned start is still valid. Every replica gives the same answer.
 func (s *Scheduler) Fits(j *api.Job, start *storepb.Start, now int64) bool {
 	a := start.GetAllocation()
 	p := s.partitions[a.GetPartition()]
@@ -261,19 +263,20 @@ func (s *Scheduler) Fits(j *api.Job, start *storepb.Start, now int64) bool {
 		return false
 	}
 	for _, share := range a.Shares {
-		h := s.byName[share.Node]
-		if h == nil || h.record.Host != share.Host || !h.matches(share) {
+		n := s.byName[share.Node]
+		if n == nil || n.record.Host != share.Host || !n.matches(share) {
 			return false
 		}
 	}
 	name := cmp.Or(j.Queueing.GetReservation(), a.Reservation)
-	own, during := s.windowNamed(name), spanFrom(now, start.TimeLimit)
+	own, during := s.reservationNamed(name), spanFrom(now, start.TimeLimit)
 	if name != "" && (own == nil || !reservation.OpenAt(own.Reservation, now)) {
 		return false
 	}
 	r := &run{job: j, allocation: a}
-	for _, held := range s.holdsOf(r) {
-		if !s.isFree(&held) || held.host != nil && (!node.InService(held.host.record) || s.calendarOf(held.host, own).closedBy(during) != nil) {
+	for _, used := range s.usagesOf(r) {
+		if !s.isFree(&used) || used.node != nil &&
+			(!node.InService(used.node.record) || s.calendarOf(used.node, own).closedBy(during) != nil) {
 			return false
 		}
 	}
@@ -281,9 +284,9 @@ func (s *Scheduler) Fits(j *api.Job, start *storepb.Start, now int64) bool {
 }
 
 // matches reports whether a share was made for the hardware that the node has now.
-func (h *host) matches(share *api.Share) bool {
-	return node.CPUs(share.Layout) == node.CPUs(h.spec.Layout) && bitset.Set(share.Cpus).Max() < int(h.total[cpuCount]) &&
-		!slices.ContainsFunc(share.Gres, func(g *api.GresShare) bool { return h.gresIndex(g.Name, g.Type) < 0 })
+func (n *nodeState) matches(share *api.Share) bool {
+	return node.CPUs(share.Layout) == node.CPUs(n.spec.Layout) && bitset.Set(share.Cpus).Max() < int(n.total[cpuCount]) &&
+		!slices.ContainsFunc(share.Gres, func(g *api.GresShare) bool { return n.gresIndex(g.Name, g.Type) < 0 })
 }
 
 func (p *partition) schedules() bool {
@@ -292,25 +295,27 @@ func (p *partition) schedules() bool {
 
 // Use says what jobs and reservations hold of a node.
 func (s *Scheduler) Use(name string, now int64) *api.NodeUse {
-	use, h := &api.NodeUse{}, s.byName[name]
-	if h == nil {
+	use, nd := &api.NodeUse{}, s.byName[name]
+	if nd == nil {
 		return use
 	}
-	use.Cpus = uint32(int(h.total[cpuCount]) - h.freeCPUs.Count())
-	use.MemoryMib = h.total[memoryCount] - h.free[memoryCount]
-	for _, held := range h.holds {
+	use.Cpus = uint32(int(nd.total[cpuCount]) - nd.freeCPUs.Count())
+	use.MemoryMib = nd.total[memoryCount] - nd.free[memoryCount]
+	for _, used := range nd.usages {
 		use.Jobs++
-		use.Completing = use.Completing || held.run.job.Completing
-		use.Transit = use.Transit || held.run.allocation.TransitNodes != "" &&
-			!slices.ContainsFunc(held.run.allocation.Shares, func(share *api.Share) bool { return share.Node == name })
+		use.Completing = use.Completing || used.run.job.Completing
+		use.Transit = use.Transit || used.run.allocation.TransitNodes != "" &&
+			!slices.ContainsFunc(used.run.allocation.Shares, func(share *api.Share) bool { return share.Node == name })
 	}
-	for i, g := range h.gres {
-		if n := h.total[firstGres+i] - h.free[firstGres+i]; n > 0 {
-			use.Gres = append(use.Gres, &api.GresShare{Name: g.name, Type: g.typ, Count: uint64(n), Indexes: indexes(g.units.Minus(h.freeDevices[i]))})
+	for i, g := range nd.gres {
+		if n := nd.total[firstGres+i] - nd.free[firstGres+i]; n > 0 {
+			use.Gres = append(use.Gres, &api.GresShare{
+				Name: g.name, Type: g.typ, Count: uint64(n), Indexes: indexes(g.units.Minus(nd.freeDevices[i])),
+			})
 		}
 	}
-	for w := range s.calendarOf(h, nil).during(spanFrom(now, 1)) {
-		use.Reservation, use.Maintenance = w.Name, use.Maintenance || w.Maintenance
+	for res := range s.calendarOf(nd, nil).during(spanFrom(now, 1)) {
+		use.Reservation, use.Maintenance = res.Name, use.Maintenance || res.Maintenance
 	}
 	return use
 }
@@ -325,7 +330,9 @@ func indexes(set bitset.Set) (list []uint32) {
 // LicensesUsed says how many of each configured licence are in use.
 func (s *Scheduler) LicensesUsed() (used []*api.Count) {
 	for i, license := range s.licensed {
-		used = append(used, &api.Count{Name: license.Name, Count: uint64(s.licenses.total[firstGres+i] - s.licenses.free[firstGres+i])})
+		used = append(used, &api.Count{
+			Name: license.Name, Count: uint64(s.licenses.total[firstGres+i] - s.licenses.free[firstGres+i]),
+		})
 	}
 	return used
 }

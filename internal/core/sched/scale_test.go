@@ -71,7 +71,9 @@ func reserved(nth func(i, n int) *api.Reservation) func(failer, int) (*world, fu
 func tiered(nodes int, mode api.PreemptMode) *api.Config {
 	cfg := cluster(nodes)
 	cfg.Scheduling.PreemptType, cfg.Scheduling.PreemptMode = api.PreemptType_PREEMPT_BY_PARTITION, mode
-	cfg.Partitions = append(cfg.Partitions, &api.Partition{Name: "high", Nodes: cfg.Partitions[0].Nodes, MaxTime: -1, PriorityTier: 2})
+	cfg.Partitions = append(cfg.Partitions, &api.Partition{
+		Name: "high", Nodes: cfg.Partitions[0].Nodes, MaxTime: -1, PriorityTier: 2,
+	})
 	return cfg
 }
 
@@ -107,9 +109,11 @@ func smallPreemptors(mode api.PreemptMode, oneNode, afterwards bool) func(failer
 			}
 		}
 		return w, func() {
-			w.memo.loosen()
-			if plan, _ := w.Plan(w.now); len(plan.Starts) != starts || len(plan.Preemptions) != preemptions || len(plan.Resumptions) > 0 {
-				t.Fatalf("%d starts, %d preemptions and %d resumptions", len(plan.Starts), len(plan.Preemptions), len(plan.Resumptions))
+			w.memo.invalidate()
+			if plan, _ := w.Plan(w.now); len(plan.Starts) != starts || len(plan.Preemptions) != preemptions ||
+				len(plan.Resumptions) > 0 {
+				t.Fatalf("%d starts, %d preemptions and %d resumptions",
+					len(plan.Starts), len(plan.Preemptions), len(plan.Resumptions))
 			}
 		}
 	}
@@ -120,7 +124,7 @@ func widePreemptor(t failer, n int) (*world, func()) {
 	w.fill(8 * n)
 	w.put(w.newJob(whole(uint32(n)), hour, inPartition("high")))
 	return w, func() {
-		w.memo.loosen()
+		w.memo.invalidate()
 		if plan, _ := w.Plan(w.now); len(plan.Preemptions) != 8*n {
 			t.Fatalf("%d preemptions", len(plan.Preemptions))
 		}
@@ -132,10 +136,12 @@ func manyClasses(t failer, n int) (*world, func()) {
 	w := newWorld(t, cluster(20))
 	w.fill(160)
 	for i := range n {
-		w.put(w.newJob(&api.Resources{MemoryBasis: api.MemoryBasis_MEMORY_PER_NODE, MemoryMib: int64(i + 1)}, hour, ownedBy(uint32(i))))
+		w.put(w.newJob(&api.Resources{
+			MemoryBasis: api.MemoryBasis_MEMORY_PER_NODE, MemoryMib: int64(i + 1),
+		}, hour, ownedBy(uint32(i))))
 	}
 	return w, func() {
-		w.memo.loosen()
+		w.memo.invalidate()
 		w.want(w.lastID, job.ReasonPriority)
 	}
 }

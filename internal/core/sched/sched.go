@@ -1,12 +1,3 @@
-// Package sched decides which waiting jobs start, where, and why the others wait.
-// It has no clock, disk or network: the live cluster, the forecasts and the
-// simulator all drive this same code.
-//
-// Waiting jobs that differ only in age form a class (queue.go). A pass (pass.go)
-// visits the classes in order of priority, starts what fits, reserves a start for
-// the first few jobs that do not (reserve.go), and lets the rest start only where
-// they delay none of those. A verdict or a reserved start is kept until something
-// that it rested on changes, so a pass repeats little of the one before.
 package sched
 
 import (
@@ -27,7 +18,7 @@ const (
 	never = reservation.Forever
 )
 
-// Scheduler holds a view of the nodes, the running jobs and the waiting jobs.
+// Scheduler keeps its own record of the nodes, the running jobs and the waiting jobs.
 // It is not safe for concurrent use, and neither is the account book that it reads.
 type Scheduler struct {
 	placer
@@ -51,9 +42,9 @@ type Scheduler struct {
 func New(cfg *api.Config, book *account.Book) *Scheduler {
 	s := &Scheduler{runs: map[uint32]*run{}, preempted: map[uint32]bool{}, users: map[uint32]*user{}, unsaved: map[uint32]bool{}}
 	s.placer.init(cfg, book)
-	s.ranker = ranker{cfg.Priority, cfg.Jobs.GetFirstId(), s.total, s.totalCPUs, len(s.hosts)}
+	s.ranker = ranker{cfg.Priority, cfg.Jobs.GetFirstId(), s.total, s.totalCPUs, len(s.nodeStates)}
 	s.queue.init()
-	s.memo.loosen()
+	s.memo.invalidate()
 	return s
 }
 
@@ -106,7 +97,7 @@ func (s *Scheduler) LastPlanFull() bool { return s.lastPlanFull }
 func (s *Scheduler) Diagnose(d *api.Diagnostics) {
 	d.ExaminedInAll = int64(s.examinedInAll)
 	d.Offered, d.Classes = int64(s.waiters.Len()), int64(len(s.classes))
-	d.Examined, d.Reserved = int64(s.examined), int64(len(s.memo.promises))
+	d.Examined, d.Reserved = int64(s.examined), int64(len(s.memo.backfills))
 }
 
 func ceilDiv[N int | int64](a, b N) N { return (a + b - 1) / b }

@@ -26,7 +26,12 @@ func mixed() *api.Config {
 	for i, n := range cfg.Nodes {
 		if n.Features = []string{"old", "ib"}; i >= 2 {
 			n.Features[0], n.Weight, n.MemoryMib = "new", 1, 64000
-			n.Gres = []*api.Gres{{Name: job.GPU, Type: "a100", Count: 2, Devices: []*api.Device{{Cpus: bitset.Range(8, 16)}, {Cpus: bitset.Range(0, 8)}}}}
+			n.Gres = []*api.Gres{
+				{
+					Name: job.GPU, Type: "a100", Count: 2,
+					Devices: []*api.Device{{Cpus: bitset.Range(8, 16)}, {Cpus: bitset.Range(0, 8)}},
+				},
+			}
 		}
 	}
 	cfg.Partitions = append(cfg.Partitions, &api.Partition{Name: "short", Nodes: "n[1-2]", MaxTime: 30 * minute, MaxNodes: 1})
@@ -57,7 +62,11 @@ func TestPlacement(t *testing.T) {
 		{&api.Resources{MemoryBasis: api.MemoryBasis_MEMORY_PER_NODE, MemoryMib: 40000}, "n3:1:0-1"},
 		{&api.Resources{Gres: gpus(1, "a100", api.GresBasis_GRES_PER_NODE)}, "n3:1:8-9"},
 		{&api.Resources{Gres: gpus(3, "", api.GresBasis_GRES_PER_JOB), TasksPerGpu: 2}, "n3:4:0-1,8-9 n4:2:8-9"},
-		{&api.Resources{Nodes: "n2,n1,n2", Distribution: &api.Distribution{Nodes: api.DistributionMethod_DISTRIBUTE_ARBITRARY}}, "n1:1:0-1 n2:2:0-1"},
+		{
+			&api.Resources{
+				Nodes: "n2,n1,n2", Distribution: &api.Distribution{Nodes: api.DistributionMethod_DISTRIBUTE_ARBITRARY},
+			}, "n1:1:0-1 n2:2:0-1",
+		},
 	} {
 		w := newWorld(t, mixed())
 		var got []string
@@ -77,8 +86,14 @@ func TestAdmit(t *testing.T) {
 		limit     int64
 		want      string
 	}{
-		{&api.Resources{CpusPerTask: 17}, "main", 0, "CPU count per node can not be satisfied|not available|needs 17 CPUs on a node, and the most in partition main is 16"},
-		{&api.Resources{MemoryBasis: api.MemoryBasis_MEMORY_PER_NODE, MemoryMib: 40960}, "short", 0, "Memory spec|needs 40G|it would fit in partition main"},
+		{
+			&api.Resources{CpusPerTask: 17}, "main", 0,
+			"CPU count per node can not be satisfied|not available|needs 17 CPUs on a node, and the most in partition main is 16",
+		},
+		{
+			&api.Resources{MemoryBasis: api.MemoryBasis_MEMORY_PER_NODE, MemoryMib: 40960}, "short", 0,
+			"Memory spec|needs 40G|it would fit in partition main",
+		},
 		{&api.Resources{Tasks: 65}, "main", 0, "65 tasks|4 nodes in partition main can hold 64"},
 		{&api.Resources{Gres: gpus(1, "a10", 0)}, "main", 0, "did you mean a100"},
 		{&api.Resources{Gres: []*api.GresRequest{{Name: "fpga", Count: 1}}}, "main", 0, "Invalid generic resource"},
@@ -106,7 +121,8 @@ func TestAdmit(t *testing.T) {
 
 func TestEnforcePartLimits(t *testing.T) {
 	for enforce, want := range map[api.LimitEnforcement][2]bool{
-		api.LimitEnforcement_ENFORCE_NO: {true, true}, api.LimitEnforcement_ENFORCE_ANY: {false, true}, api.LimitEnforcement_ENFORCE_ALL: {false, false},
+		api.LimitEnforcement_ENFORCE_NO: {true, true}, api.LimitEnforcement_ENFORCE_ANY: {false, true},
+		api.LimitEnforcement_ENFORCE_ALL: {false, false},
 	} {
 		cfg := mixed()
 		cfg.Jobs.EnforcePartitionLimits = enforce
@@ -184,7 +200,9 @@ func TestTimeMinAndDeadline(t *testing.T) {
 
 func TestPriorityOrder(t *testing.T) {
 	cfg := cluster(1)
-	cfg.Priority = &api.PriorityPolicy{Type: api.PriorityType_PRIORITY_MULTIFACTOR, WeightPartition: 1000, WeightAge: 100, MaxAge: 100}
+	cfg.Priority = &api.PriorityPolicy{
+		Type: api.PriorityType_PRIORITY_MULTIFACTOR, WeightPartition: 1000, WeightAge: 100, MaxAge: 100,
+	}
 	cfg.Partitions[0].PriorityJobFactor = 2
 	cfg.Partitions = append(cfg.Partitions, &api.Partition{Name: "tier", Nodes: "n1", PriorityTier: 1, PriorityJobFactor: 1})
 	w := newWorld(t, cfg)
@@ -192,7 +210,8 @@ func TestPriorityOrder(t *testing.T) {
 	nice := w.submit(whole(1), minute, func(j *api.Job) { j.Queueing.Nice = 200 })
 	plain, tier := w.submit(whole(1), minute), w.submit(whole(1), minute, inPartition("tier"))
 	w.sleep(30)
-	if got := []uint32{w.standing(nice).Priority, w.standing(plain).Priority, w.standing(tier).Priority}; !slices.Equal(got, []uint32{830, 1030, 530}) {
+	if got := []uint32{w.standing(nice).Priority, w.standing(plain).Priority, w.standing(tier).Priority}; !slices.Equal(got,
+		[]uint32{830, 1030, 530}) {
 		t.Errorf("got %v", got)
 	}
 	for _, id := range []uint32{tier, plain, nice} {
@@ -203,11 +222,11 @@ func TestPriorityOrder(t *testing.T) {
 
 func TestArrayStartsUpToItsRoom(t *testing.T) {
 	w := newWorld(t, cluster(1))
-	for room, want := range map[int]int{3: 3, 1000000: 8} {
+	for startable, want := range map[int]int{3: 3, 1000000: 8} {
 		j := w.newJob(&api.Resources{}, hour)
-		w.Offer(j, room)
+		w.Offer(j, startable)
 		if plan, _ := w.Plan(w.now); len(plan.Starts) != want {
-			t.Errorf("with room for %d, %d started", room, len(plan.Starts))
+			t.Errorf("with room for %d, %d started", startable, len(plan.Starts))
 		}
 		w.Offer(j, 0)
 	}
@@ -229,7 +248,10 @@ func TestHeterogeneousPartsStartTogether(t *testing.T) {
 
 func TestReservations(t *testing.T) {
 	w := newWorld(t, cluster(2))
-	class := &api.Reservation{Name: "class", Nodes: "n[1-2]", Users: []string{"ann"}, Start: w.now + hour, End: w.now + 2*hour, Recurrence: api.Recurrence_DAILY}
+	class := &api.Reservation{
+		Name: "class", Nodes: "n[1-2]", Users: []string{"ann"}, Start: w.now + hour, End: w.now + 2*hour,
+		Recurrence: api.Recurrence_DAILY,
+	}
 	w.reserve(class)
 	inClass := func(j *api.Job) { j.Queueing.Reservation = "class" }
 	if _, err := w.Admit(w.newJob(nil, 0, inClass, ownedBy(2)), w.now); !fault.Is(err, reservationDenied) {
@@ -238,7 +260,8 @@ func TestReservations(t *testing.T) {
 	long, endless, pupil := w.submit(whole(1), 3*hour), w.submit(whole(1), 2*day), w.submit(whole(1), 0, inClass)
 	w.want(long, "ReqNodeNotAvail, May be reserved for other job")
 	w.want(pupil, "Reservation")
-	if e := Explain(long, w.turn); len(e.Suggestions) != 1 || e.Suggestions[0].Option != "--time=59:00" || e.ExpectedStart != class.End {
+	if e := Explain(long, w.turn); len(e.Suggestions) != 1 || e.Suggestions[0].Option != "--time=59:00" ||
+		e.ExpectedStart != class.End {
 		t.Errorf("got %v", e)
 	}
 	w.sleep(hour)
@@ -322,11 +345,15 @@ func TestNoReserveHoldsNobodyBack(t *testing.T) {
 
 func TestAMagneticReservationTakesWhatItAdmits(t *testing.T) {
 	w := newWorld(t, cluster(2))
-	w.reserve(&api.Reservation{Name: "class", Nodes: "n2", Users: []string{"ann"}, Start: w.now + hour, End: w.now + 3*hour, Magnetic: true})
+	w.reserve(&api.Reservation{
+		Name: "class", Nodes: "n2", Users: []string{"ann"}, Start: w.now + hour, End: w.now + 3*hour, Magnetic: true,
+	})
 	w.want(w.submit(whole(1), day), "n1")
-	stranger, tooLong, pupil := w.submit(whole(1), 90*minute, ownedBy(2)), w.submit(whole(1), 3*hour), w.submit(whole(1), 90*minute)
+	stranger, tooLong, pupil := w.submit(whole(1), 90*minute, ownedBy(2)), w.submit(whole(1), 3*hour), w.submit(whole(1),
+		90*minute)
 	w.sleep(hour)
-	if w.want(pupil, "n2"); job.Reservation(w.jobs[pupil]) != "class" || job.Active(w.jobs[stranger]) || job.Active(w.jobs[tooLong]) {
+	if w.want(pupil, "n2"); job.Reservation(w.jobs[pupil]) != "class" || job.Active(w.jobs[stranger]) ||
+		job.Active(w.jobs[tooLong]) {
 		t.Errorf("got %v", w.all())
 	}
 }
@@ -347,7 +374,7 @@ func TestTorusHoldsTransitNodes(t *testing.T) {
 	w := newWorld(t, cfg)
 	big := w.submit(whole(32), hour)
 	transit := w.setOf(w.jobs[big].Allocation.TransitNodes)
-	if transit.Count() != 4 || !w.Use(w.hosts[transit.Min()].spec.Name, w.now).Transit {
+	if transit.Count() != 4 || !w.Use(w.nodeStates[transit.Min()].spec.Name, w.now).Transit {
 		t.Fatalf("got %v", w.jobs[big].Allocation)
 	}
 	small := w.submit(whole(1), hour)
@@ -360,7 +387,13 @@ func TestTorusHoldsTransitNodes(t *testing.T) {
 
 func TestSwitchesHoldAJobBackForAWhile(t *testing.T) {
 	cfg := cluster(4)
-	cfg.Topologies = []*api.Topology{{Switches: []*api.Switch{{Name: "l", Nodes: "n[1-2]"}, {Name: "r", Nodes: "n[3-4]"}, {Name: "top", Children: []string{"l", "r"}}}}}
+	cfg.Topologies = []*api.Topology{
+		{
+			Switches: []*api.Switch{
+				{Name: "l", Nodes: "n[1-2]"}, {Name: "r", Nodes: "n[3-4]"}, {Name: "top", Children: []string{"l", "r"}},
+			},
+		},
+	}
 	w := newWorld(t, cfg)
 	w.submit(&api.Resources{Nodes: "n1,n3", Sharing: api.Sharing_SHARING_EXCLUSIVE}, hour)
 	r := whole(2)
@@ -457,4 +490,22 @@ func TestThePartsOfAHeterogeneousJobCountTogetherAgainstLimits(t *testing.T) {
 	w.plan()
 	w.want(a, "n1")
 	w.want(b, "n2")
+}
+
+// This is the example in the package's comment.
+func TestTheWorkedExample(t *testing.T) {
+	w := newWorld(t, cluster(2))
+	w.submit(whole(1), hour)
+	b, c, c2 := w.submit(whole(2), hour), w.submit(whole(1), 2*hour), w.submit(whole(1), 2*hour)
+	d := w.submit(whole(1), 30*minute)
+	w.want(d, "n2")
+	w.end(d)
+	if w.plan(); w.examined != 0 {
+		t.Errorf("after the end of D, %d jobs were tested again", w.examined)
+	}
+	w.want(b, "Resources")
+	w.want(c2, "Priority")
+	if ofB, ofC := w.standing(b), w.standing(c); ofB.Start != w.now+hour || ofC.Start != w.now+2*hour || ofC.Nodes != "n1" {
+		t.Errorf("B has %+v, and C %+v", ofB, ofC)
+	}
 }

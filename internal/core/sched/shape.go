@@ -13,8 +13,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// plenty stands for no bound on a count of nodes, tasks or units.
-const plenty = math.MaxInt32
+// unbounded stands for no bound on a count of nodes, tasks or units.
+const unbounded = math.MaxInt32
 
 // A shape is a request for resources as one partition reads it.
 type shape struct {
@@ -35,9 +35,9 @@ type shape struct {
 	cpusPerTask, minCPUs, coreTasks int
 	memory                          int64
 	// maxCPUs, unless 0, is the most that the job may hold on a node.
-	maxCPUs                     int64
-	whole, guarded, countMemory bool
-	gres                        []gresNeed
+	maxCPUs                           int64
+	whole, userExclusive, countMemory bool
+	gres                              []gresNeed
 	// pooled is how many units the job needs in all, as with --gpus, and unitTasks the tasks that go with each.
 	pooled, unitTasks int
 	licenses          amounts
@@ -50,16 +50,16 @@ type shape struct {
 	// placed has each node's tasks, under an arbitrary distribution.
 	placed map[int]int
 	// largest is the most that one suitable node can take.
-	largest room
+	largest portion
 	// These are lower bounds on the free CPUs that it needs in all, and on one node.
 	fewestCPUs, nodeCPUs int64
 	// failed is the last search that found it no place.
 	failed failure
-	// flaw says why the partition cannot run it.
-	flaw *flaw
+	// blocker says why the partition cannot run it.
+	blocker *blocker
 	// service is the machine's count at which outage was worked out.
 	service uint64
-	outage  *flaw
+	outage  *blocker
 }
 
 // A gresNeed is the count of one generic resource on a node: perNode, perTask for each task, and the node's part of a pool.
@@ -74,31 +74,32 @@ const shapeSteps = 50
 
 // shapeOf works a request out for a partition.
 func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *shape {
-	s.charge(shapeSteps + len(r.Licenses) + len(s.catalogued().groups)*(1+len(r.Gres)) + len(s.hosts)/64)
+	s.charge(shapeSteps + len(r.Licenses) + len(s.catalogued().groups)*(1+len(r.Gres)) + len(s.nodeStates)/64)
 	policy, counts := s.cfg.Scheduling, job.CountsOf(r)
 	sh := &shape{
 		Resources: r, partition: p, bounds: bounds, catalogue: s.catalogued(), unit: policy.GetUnit(), service: s.service - 1,
-		tasks: count(counts.Tasks), least: 1, most: plenty, memory: r.MemoryMib, countMemory: policy.GetCountMemory(),
+		tasks: count(counts.Tasks), least: 1, most: unbounded, memory: r.MemoryMib, countMemory: policy.GetCountMemory(),
 		cpusPerTask: max(1, count(r.CpusPerTask)), minCPUs: count(r.MinCpusPerNode), coreTasks: count(r.TasksPerCore),
-		whole:    r.Sharing == api.Sharing_SHARING_EXCLUSIVE || p.Exclusive || policy.GetUnit() == api.AllocationUnit_BY_NODE,
-		guarded:  r.Sharing == api.Sharing_SHARING_EXCLUSIVE_USER || p.ExclusiveUser,
-		licenses: s.licenseAmounts(r.Licenses),
-		minNodes: count(counts.MinNodes), maxNodes: cmp.Or(count(r.MaxNodes), plenty),
+		whole: r.Sharing == api.Sharing_SHARING_EXCLUSIVE || p.Exclusive ||
+			policy.GetUnit() == api.AllocationUnit_BY_NODE,
+		userExclusive: r.Sharing == api.Sharing_SHARING_EXCLUSIVE_USER || p.ExclusiveUser,
+		licenses:      s.licenseAmounts(r.Licenses),
+		minNodes:      count(counts.MinNodes), maxNodes: cmp.Or(count(r.MaxNodes), unbounded),
 	}
 	if sh.coreTasks == 0 && policy.GetOneTaskPerCore() {
 		sh.coreTasks = 1
 	}
 	err := cmp.Or(s.checkLicenses(r), s.readGres(sh), s.readNodes(sh))
 	if err != nil {
-		sh.flaw = &flaw{reason: reasonBadConstraints, err: err, severity: invalid}
+		sh.blocker = &blocker{reason: reasonBadConstraints, err: err, severity: invalid}
 		return sh
 	}
 	sh.countTasks()
 	sh.capMemoryPerCPU(cmp.Or(p.Defaults.GetMaxMemoryPerCpuMib(), s.cfg.Jobs.GetDefaults().GetMaxMemoryPerCpuMib()))
 	sh.findSuitable()
-	sh.flaw = s.flawOf(sh)
+	sh.blocker = s.blockerOf(sh)
 	// The partition's bounds apply once the request is known to be sound without them.
-	sh.maxNodes = min(sh.maxNodes, cmp.Or(bounds.most, plenty))
+	sh.maxNodes = min(sh.maxNodes, cmp.Or(bounds.most, unbounded))
 	sh.minNodes = max(sh.minNodes, min(sh.maxNodes, bounds.least))
 	sh.fewestCPUs = int64(max(sh.tasks, sh.minNodes*sh.least)) * int64(sh.cpusPerTask)
 	sh.nodeCPUs = max(int64(sh.minCPUs), int64(sh.least)*int64(sh.cpusPerTask))
@@ -112,7 +113,7 @@ func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *sha
 }
 
 func (sh *shape) smallestNode() int64 {
-	cpus := int64(plenty)
+	cpus := int64(unbounded)
 	for _, g := range sh.catalogue.groups {
 		if g.nodes.Overlaps(sh.suitable) {
 			cpus = min(cpus, g.capacity[cpuCount])
@@ -124,21 +125,22 @@ func (sh *shape) smallestNode() int64 {
 // narrowed returns a shape that keeps within an account's limits on nodes and on CPUs per node, of which
 // 0 is none. If it then fits nowhere the shape stays as it is, and the account book gives the reason.
 func (s *placer) narrowed(sh *shape, nodes, cpus int64) *shape {
-	if sh.flaw != nil || cpus <= 0 && (nodes <= 0 || int64(sh.maxNodes) <= nodes) {
+	if sh.blocker != nil || cpus <= 0 && (nodes <= 0 || int64(sh.maxNodes) <= nodes) {
 		return sh
 	}
 	narrow := *sh
-	narrow.maxCPUs, narrow.largest, narrow.service, narrow.failed = cpus, room{}, s.service-1, failure{}
+	narrow.maxCPUs, narrow.largest, narrow.service, narrow.failed = cpus, portion{}, s.service-1, failure{}
 	if nodes > 0 {
 		narrow.maxNodes = int(min(int64(sh.maxNodes), nodes))
 	}
-	if narrow.findSuitable(); s.choose(&query{shape: &narrow, among: s.everywhere, idle: true}) == nil {
+	narrow.findSuitable()
+	if s.choose(&query{shape: &narrow, among: s.everywhere, idle: true}) == nil {
 		return sh
 	}
 	return &narrow
 }
 
-func count[N uint32 | uint64](n N) int { return int(min(n, plenty)) }
+func count[N uint32 | uint64](n N) int { return int(min(n, unbounded)) }
 
 func (s *placer) checkLicenses(r *api.Resources) *fault.Error {
 	need := s.licenseAmounts(r.Licenses)
@@ -152,7 +154,8 @@ func (s *placer) checkLicenses(r *api.Resources) *fault.Error {
 			return fault.Unknown(fault.InvalidLicense, "licence", license.Name, names)
 		}
 		if total := s.licensed[i].Count; max(license.Count, uint64(need[firstGres+i])) > total {
-			return fault.Hintf(fault.InvalidLicense, "the job asks for %d of licence %s, and the cluster has %d", max(license.Count, uint64(need[firstGres+i])), license.Name, total)
+			return fault.Hintf(fault.InvalidLicense, "the job asks for %d of licence %s, and the cluster has %d",
+				max(license.Count, uint64(need[firstGres+i])), license.Name, total)
 		}
 	}
 	return nil
@@ -175,7 +178,8 @@ func (s *placer) readGres(sh *shape) *fault.Error {
 		need, n := gresNeed{name: g.Name, typ: g.Type}, int64(min(job.GresOnNode(g, 1, sh.SocketsPerNode), 1<<46))
 		switch {
 		case g.Basis == api.GresBasis_GRES_PER_JOB && sh.pooled > 0:
-			return fault.Hintf(fault.InvalidGres, "only one resource can be counted for the whole job; ask for the others with --gres")
+			return fault.Hintf(fault.InvalidGres,
+				"only one resource can be counted for the whole job; ask for the others with --gres")
 		case g.Basis == api.GresBasis_GRES_PER_JOB:
 			need.pooled = true
 			sh.pool(count(g.Count))
@@ -204,7 +208,8 @@ func (sh *shape) pool(total int) {
 func (s *placer) readNodes(sh *shape) *fault.Error {
 	required, err := s.lookUp(sh.Nodes)
 	excluded, err2 := s.lookUp(sh.ExcludedNodes)
-	if err = cmp.Or(err, err2); err != nil {
+	err = cmp.Or(err, err2)
+	if err != nil {
 		return err
 	}
 	s.charge((len(required) + len(excluded)) / 8)
@@ -220,7 +225,7 @@ func (s *placer) readNodes(sh *shape) *fault.Error {
 		sh.tasks = cmp.Or(sh.tasks, len(required))
 		// The tasks go round the list.
 		tasks := min(sh.tasks, hostlist.MaxHosts)
-		perNode := make([]int, len(s.hosts))
+		perNode := make([]int, len(s.nodeStates))
 		for i, position := range required[:min(tasks, len(required))] {
 			perNode[position] += ceilDiv(tasks-i, len(required))
 		}
@@ -279,11 +284,11 @@ func (s *placer) positionsOf(list string) ([]int, *fault.Error) {
 	}
 	positions := make([]int, len(names))
 	for i, name := range names {
-		h := s.byName[name]
-		if h == nil {
+		nd := s.byName[name]
+		if nd == nil {
 			return nil, fault.Unknown(fault.InvalidNode, "node", name, s.names())
 		}
-		positions[i] = h.index
+		positions[i] = nd.index
 	}
 	return positions, nil
 }
@@ -323,12 +328,12 @@ func (sh *shape) countTasks() {
 	}
 	switch {
 	case sh.unitTasks > 0:
-		sh.least, sh.most = sh.unitTasks, cmp.Or(perNode, plenty)
+		sh.least, sh.most = sh.unitTasks, cmp.Or(perNode, unbounded)
 	case sh.tasks == 0:
 		sh.least = max(1, perNode)
 		sh.most = sh.least
 	default:
-		sh.most = cmp.Or(perNode, plenty)
+		sh.most = cmp.Or(perNode, unbounded)
 		sh.tasks = max(sh.tasks, sh.required.Count())
 		sh.minNodes = max(min(sh.minNodes, sh.tasks), ceilDiv(sh.tasks, sh.most))
 		sh.maxNodes = min(sh.maxNodes, sh.tasks)
@@ -342,7 +347,7 @@ func (sh *shape) capMemoryPerCPU(most int64) {
 	case most <= 0 || sh.memory <= most:
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_CPU:
 		times := min(ceilDiv(sh.memory, most), bitset.Limit)
-		sh.cpusPerTask, sh.memory = min(plenty, sh.cpusPerTask*int(times)), ceilDiv(sh.memory, times)
+		sh.cpusPerTask, sh.memory = min(unbounded, sh.cpusPerTask*int(times)), ceilDiv(sh.memory, times)
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_NODE:
 		sh.minCPUs = max(sh.minCPUs, count(uint64(ceilDiv(sh.memory, most))))
 	}
@@ -351,18 +356,18 @@ func (sh *shape) capMemoryPerCPU(most int64) {
 func (sh *shape) findSuitable() {
 	able := make(bitset.Set, len(sh.suitable))
 	for _, g := range sh.catalogue.groups {
-		if !g.nodes.Overlaps(sh.suitable) || !sh.suits(g.kind) {
+		if !g.nodes.Overlaps(sh.suitable) || !sh.suits(g.hardware) {
 			continue
 		}
-		if r := sh.room(g.kind, sh.capped(g.capacity, 0)); r.tasks > 0 {
+		if r := sh.portionIn(g.hardware, sh.capped(g.capacity, 0)); r.tasks > 0 {
 			setBits(able, g.nodes)
-			sh.largest = room{max(sh.largest.tasks, r.tasks), max(sh.largest.units, r.units)}
+			sh.largest = portion{max(sh.largest.tasks, r.tasks), max(sh.largest.units, r.units)}
 		}
 	}
 	sh.suitable = sh.catalogue.shared(sh.suitable.Intersect(able))
 }
 
-func (sh *shape) suits(k *kind) bool {
+func (sh *shape) suits(k *hardware) bool {
 	l := k.spec.Layout
 	return l.GetSockets() >= sh.SocketsPerNode && l.GetCoresPerSocket() >= sh.CoresPerSocket &&
 		l.GetThreadsPerCore() >= sh.ThreadsPerCore && k.spec.TmpDiskMib >= sh.TmpDiskMib

@@ -13,8 +13,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// forecastDepth is how many jobs beyond the promised ones a forecast allows for. Each costs a sweep of the nodes.
-func (s *Scheduler) forecastDepth(most int) int { return min(most, most*64/max(1, len(s.hosts))) }
+// forecastDepth is how many jobs beyond those with backfill reservations a forecast allows for. Each costs a sweep of the nodes.
+func (s *Scheduler) forecastDepth(most int) int { return min(most, most*64/max(1, len(s.nodeStates))) }
 
 // A listing forecasts fewer jobs than a question about one job does.
 const (
@@ -29,7 +29,8 @@ type Standing struct {
 	Priority      uint32
 	// TimeLimit is the one that it would run under.
 	TimeLimit int64
-	// LeastNodes is how many of its partition's largest nodes its CPUs would fill, or the number that it asks for if that is more.
+	// LeastNodes is how many of its partition's largest nodes its CPUs would fill, or the number that it asks for if
+	// that is more.
 	LeastNodes uint32
 	// Start and Nodes are its reserved start, if it has one.
 	Start int64
@@ -45,26 +46,27 @@ type Standings struct {
 	now int64
 	// waiters leads from a job to its class. Only the fields that never change may be read.
 	waiters    *btree.Map[uint32, *waiter]
-	classes    map[*class][]laneStanding
-	payers     map[payerKey][]terms
+	classes    map[*jobClass][]queueStanding
+	submitters map[submitterKey][]terms
 	partitions map[string]*partition
 	reserved   map[uint32]Standing
-	// gangLeaders has the first part of each heterogeneous job that has any offered, or nil.
-	gangLeaders map[uint32]*waiter
-	learning    *Learning
+	// hetLeaders has the first part of each heterogeneous job that has any offered, or nil.
+	hetLeaders map[uint32]*waiter
+	learning   *Learning
 }
 
-// laneStanding is a copy of what a pass found for one lane.
-type laneStanding struct {
-	terms *terms
-	size  size
-	flaw  *flaw
+// queueStanding is a copy of what a pass found for one class queue.
+type queueStanding struct {
+	terms   *terms
+	size    size
+	blocker *blocker
 }
 
 // Standings works out why each offered job waits, unless nothing has changed since the last time.
 func (s *Scheduler) Standings(now int64) *Standings {
 	m := &s.memo
-	overtaken := now >= m.wake || now-m.at > minute || len(m.promises) > 0 && m.promises[0].start != 0 && m.promises[0].start <= now
+	overtaken := now >= m.wake || now-m.at > minute || len(m.backfills) > 0 && m.backfills[0].start != 0 &&
+		m.backfills[0].start <= now
 	if m.standings == nil || m.changed || !m.explained || m.version != s.book.Version() || overtaken {
 		m.standings = s.copyStandings(s.explainAll(now), now)
 	}
@@ -82,66 +84,67 @@ func (v *Standings) At(now int64) *Standings {
 func (v *Standings) Learning() *Learning { return v.learning }
 
 func (s *Scheduler) copyStandings(reserved map[uint32]Standing, now int64) *Standings {
-	s.charge(8 * (len(s.order) + len(s.payers)))
+	s.charge(8 * (len(s.order) + len(s.submitters)))
 	v := &Standings{
 		ranker: s.ranker, waiters: s.waiters.Copy(), reserved: reserved, learning: s.Learning(now),
-		classes: make(map[*class][]laneStanding, len(s.classes)), payers: make(map[payerKey][]terms, len(s.payers)),
-		gangLeaders: make(map[uint32]*waiter, len(s.gangs)),
+		classes:    make(map[*jobClass][]queueStanding, len(s.classes)),
+		submitters: make(map[submitterKey][]terms, len(s.submitters)),
+		hetLeaders: make(map[uint32]*waiter, len(s.hetJobs)),
 	}
 	v.partitions = make(map[string]*partition, len(s.partitions))
 	for name, p := range s.partitions {
 		v.partitions[name] = &partition{Partition: p.Partition, mostCPUs: p.mostCPUs, factor: p.factor, head: p.head}
 	}
-	copies := make(map[*payer][]terms, len(s.payers))
-	for key, payer := range s.payers {
-		list := slices.Clone(payer.terms)
+	copies := make(map[*submitter][]terms, len(s.submitters))
+	for key, who := range s.submitters {
+		list := slices.Clone(who.terms)
 		for i := range list {
 			list[i].partition, list[i].user = v.partitions[list[i].partition.Name], v.learning.users[key.uid]
 		}
-		v.payers[key], copies[payer] = list, list
+		v.submitters[key], copies[who] = list, list
 	}
-	lanes := make([]laneStanding, 0, len(s.order))
+	queues := make([]queueStanding, 0, len(s.order))
 	for _, c := range s.classes {
-		first, terms := len(lanes), copies[c.payer]
-		for i := range c.lanes {
-			lanes = append(lanes, laneStanding{&terms[i], c.lanes[i].size, c.lanes[i].verdict.flaw})
+		first, terms := len(queues), copies[c.submitter]
+		for i := range c.queues {
+			queues = append(queues, queueStanding{&terms[i], c.queues[i].size, c.queues[i].verdict.blocker})
 		}
-		v.classes[c] = lanes[first:len(lanes):len(lanes)]
+		v.classes[c] = queues[first:len(queues):len(queues)]
 	}
-	for id, gang := range s.gangs {
-		v.gangLeaders[id] = gang[0]
+	for id, parts := range s.hetJobs {
+		v.hetLeaders[id] = parts[0]
 	}
 	return v
 }
 
-// foresee reserves starts for the blocked jobs, and then for the hopeful ones until the result is called.
-func (p *pass) foresee() (undo func()) {
-	p.promiseAll()
+// reserveForecasts reserves starts for the blocked jobs, and then for those of toForecast until the result is called.
+func (p *pass) reserveForecasts() (undo func()) {
+	p.reserveBlocked()
 	firm := p.active
-	p.blocked = append(p.blocked, p.hopeful...)
-	p.promiseAll()
+	p.blocked = append(p.blocked, p.toForecast...)
+	p.reserveBlocked()
 	return func() { p.active = firm }
 }
 
-// explainAll gives every lane a verdict with its cause, and returns the expected starts by job.
+// explainAll gives every class queue a verdict with its cause, and returns the expected starts by job.
 func (s *Scheduler) explainAll(now int64) map[uint32]Standing {
 	s.chargeRanking(now)
-	s.charge(2 * len(s.payers))
-	for _, payer := range s.payers {
-		for i := range payer.terms {
-			s.refresh(&payer.terms[i], now)
+	s.charge(2 * len(s.submitters))
+	for _, who := range s.submitters {
+		for i := range who.terms {
+			s.refresh(&who.terms[i], now)
 		}
 	}
 	p := s.begin(now)
 	p.explain, p.forecasts = true, s.forecastDepth(listingForecasts)
 	p.walk()
 	defer p.end()
-	defer p.foresee()()
+	defer p.reserveForecasts()()
 	reserved := map[uint32]Standing{}
 	for _, start := range p.plan.Starts {
 		reserved[start.JobId] = Standing{Start: now, Nodes: start.Allocation.Nodes}
 	}
-	for _, r := range s.memo.promises {
+	for _, r := range s.memo.backfills {
 		if _, ok := reserved[r.waiter.id]; !ok && r.start != 0 && r.start < now+openEnded/2 {
 			reserved[r.waiter.id] = Standing{Start: r.start, Nodes: s.listOf(r.nodes)}
 		}
@@ -188,10 +191,10 @@ func (v *Standings) Describe(j *api.Job) *api.Job {
 func (v *Standings) Of(j *api.Job) Standing {
 	standing := v.reserved[j.Id]
 	for c := range v.candidaciesOf(j) {
-		standing.TimeLimit = cmp.Or(standing.TimeLimit, c.timeLimit(c.wishes))
+		standing.TimeLimit = cmp.Or(standing.TimeLimit, c.timeLimit(c.queueOptions))
 		each := max(1, count(j.Resources.GetCpusPerTask()))
 		least := max(int(c.size.nodes), ceilDiv(int(c.size.cpus), max(1, c.partition.mostCPUs/each)*each))
-		standing.LeastNodes = cmp.Or(standing.LeastNodes, uint32(min(least, cmp.Or(count(j.Resources.GetMaxNodes()), plenty))))
+		standing.LeastNodes = cmp.Or(standing.LeastNodes, uint32(min(least, cmp.Or(count(j.Resources.GetMaxNodes()), unbounded))))
 		if j.Hold == api.Hold_NOT_HELD {
 			standing.Priority = max(standing.Priority, v.priorityOf(c, v.now))
 		}
@@ -206,27 +209,27 @@ func (v *Standings) Of(j *api.Job) Standing {
 func (v *Standings) candidaciesOf(j *api.Job) iter.Seq[candidate] {
 	return func(yield func(candidate) bool) {
 		if w, offered := v.waiters.Get(j.Id); offered {
-			for _, l := range v.classes[w.class] {
-				if !yield(candidate{l.terms, &w.class.wishes, l.size, w.submission, w.since}) {
+			for _, cq := range v.classes[w.class] {
+				if !yield(candidate{cq.terms, &w.class.queueOptions, cq.size, w.submission, w.since}) {
 					return
 				}
 			}
 			return
 		}
-		list, known := v.payers[payerKeyOf(j)]
+		list, known := v.submitters[submitterKeyOf(j)]
 		if !known {
 			list = v.bareTerms(j)
 		}
-		wishes, size := wishesOf(j), v.sizeOf(j.Resources)
+		options, size := queueOptionsOf(j), v.sizeOf(j.Resources)
 		for i := range list {
-			if !yield(candidate{&list[i], &wishes, size, seniorityOf(j).submission, v.now}) {
+			if !yield(candidate{&list[i], &options, size, seniorityOf(j).submission, v.now}) {
 				return
 			}
 		}
 	}
 }
 
-// bareTerms are those of a job whose payer the pass did not know. They leave out what the account book would add.
+// bareTerms are those of a job whose submitter the pass did not know. They leave out what the account book would add.
 func (v *Standings) bareTerms(j *api.Job) (list []terms) {
 	for _, name := range j.Queueing.GetPartitions() {
 		if p := v.partitions[name]; p != nil {
@@ -236,23 +239,23 @@ func (v *Standings) bareTerms(j *api.Job) (list []terms) {
 	return list
 }
 
-// reasonOf is the best of the verdicts on a job's lanes. The parts of a heterogeneous job share that of the first.
+// reasonOf is the best of the verdicts on a job's class queues. The parts of a heterogeneous job share that of the first.
 func (v *Standings) reasonOf(j *api.Job, w *waiter) (reason, cause string) {
-	if leader, isPart := v.gangLeaders[j.Component.GetLeaderId()]; isPart {
+	if leader, isPart := v.hetLeaders[j.Component.GetLeaderId()]; isPart {
 		if leader == nil {
 			return job.ReasonDependency, partWaits
 		}
 		w = leader
 	}
 	reason, cause = reasonPartitionConfig, noPartition
-	for _, l := range slices.Backward(v.classes[w.class]) {
+	for _, cq := range slices.Backward(v.classes[w.class]) {
 		switch {
-		case l.flaw == nil && l.terms.partition.head == w.id:
+		case cq.blocker == nil && cq.terms.partition.head == w.id:
 			return job.ReasonResources, "it is next in its partition, and waits for running jobs to end"
-		case l.flaw == nil:
+		case cq.blocker == nil:
 			reason, cause = job.ReasonPriority, "jobs of higher priority are ahead of it"
 		case reason != job.ReasonPriority:
-			reason, cause = l.flaw.reason, l.flaw.text()
+			reason, cause = cq.blocker.reason, cq.blocker.text()
 		}
 	}
 	return reason, cause
@@ -280,6 +283,7 @@ func Weights(policy *api.PriorityPolicy) *api.PriorityPolicy {
 		return policy
 	}
 	policy = proto.CloneOf(policy)
-	policy.WeightAge, policy.WeightJobSize, policy.WeightFairShare = penalty*pointsPerCost, penalty*pointsPerCost, 2*penalty*pointsPerCost
+	policy.WeightAge, policy.WeightJobSize = penalty*pointsPerCost, penalty*pointsPerCost
+	policy.WeightFairShare = 2 * penalty * pointsPerCost
 	return policy
 }

@@ -13,16 +13,16 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// A lever is a number in a request that its owner could lower.
-type lever struct {
+// An adjustable is a number in a request that its owner could lower.
+type adjustable struct {
 	option, setting string
-	// get returns 0 if the job does not use the lever.
+	// get returns 0 if the job does not set the number.
 	get func(*api.Resources) int64
 	set func(*api.Resources, int64)
 }
 
-func memoryLever(option, setting string, basis api.MemoryBasis) lever {
-	return lever{option, setting, func(r *api.Resources) int64 {
+func adjustableMemory(option, setting string, basis api.MemoryBasis) adjustable {
+	return adjustable{option, setting, func(r *api.Resources) int64 {
 		if r.MemoryBasis != basis {
 			return 0
 		}
@@ -30,10 +30,10 @@ func memoryLever(option, setting string, basis api.MemoryBasis) lever {
 	}, func(r *api.Resources, n int64) { r.MemoryMib = n }}
 }
 
-func levers() []lever {
-	return []lever{
-		memoryLever("mem", "MinMemoryNode", api.MemoryBasis_MEMORY_PER_NODE),
-		memoryLever("mem-per-cpu", "MinMemoryCPU", api.MemoryBasis_MEMORY_PER_CPU),
+func adjustables() []adjustable {
+	return []adjustable{
+		adjustableMemory("mem", "MinMemoryNode", api.MemoryBasis_MEMORY_PER_NODE),
+		adjustableMemory("mem-per-cpu", "MinMemoryCPU", api.MemoryBasis_MEMORY_PER_CPU),
 		{"nodes", "NumNodes", func(r *api.Resources) int64 { return int64(r.MinNodes) },
 			func(r *api.Resources, n int64) { r.MinNodes, r.MaxNodes = uint32(n), uint32(n) }},
 		{"ntasks", "NumTasks", func(r *api.Resources) int64 { return int64(r.Tasks) },
@@ -89,7 +89,7 @@ func (q *inquiry) remedies(turn Turn) (list []remedy) {
 		}
 		try("--time="+units.Compact(n*minute), "TimeLimit="+units.Compact(n*minute), lasting(n))
 	}
-	for _, l := range levers() {
+	for _, l := range adjustables() {
 		with := func(n int64) *api.Job { return withResources(j, func(r *api.Resources) { l.set(r, n) }) }
 		if n := largest(l.get(j.Resources), with); n > 0 {
 			try("--"+l.option+"="+strconv.FormatInt(n, 10), l.setting+"="+strconv.FormatInt(n, 10), with(n))

@@ -85,11 +85,11 @@ func (p *pass) victimOf(a *attempt, r *run) (victim, bool) {
 	return v, true
 }
 
-func (w *window) name() string {
-	if w == nil {
+func (res *advanceReservation) name() string {
+	if res == nil {
 		return ""
 	}
-	return w.Name
+	return res.Name
 }
 
 // A victimList has the runs in the way of some attempts: those that are leaving, then those that would lose least.
@@ -105,7 +105,7 @@ type victimList struct {
 type victimKey struct {
 	partition *partition
 	qos       string
-	own       *window
+	own       *advanceReservation
 	// suitable is the first word of the set of nodes, which equal sets share.
 	suitable *uint64
 }
@@ -154,14 +154,15 @@ func (p *pass) listVictims(a *attempt) *victimList {
 		return int64(tier)<<32 | int64(p.book.QOS(v.job.Queueing.GetQos()).GetPriority())
 	}
 	slices.SortFunc(list.victims, func(a, b victim) int {
-		return cmp.Or(cmp.Compare(worth(a), worth(b)), cmp.Compare(b.job.StartTime, a.job.StartTime), cmp.Compare(b.job.Id, a.job.Id))
+		return cmp.Or(cmp.Compare(worth(a), worth(b)), cmp.Compare(b.job.StartTime, a.job.StartTime),
+			cmp.Compare(b.job.Id, a.job.Id))
 	})
 	return list
 }
 
 // touches reports whether a run is on any of some nodes.
 func (r *run) touches(nodes bitset.Set) bool {
-	return slices.ContainsFunc(r.holds, func(held hold) bool { return held.host != nil && nodes.Has(held.host.index) })
+	return slices.ContainsFunc(r.usages, func(used usage) bool { return used.node != nil && nodes.Has(used.node.index) })
 }
 
 // dropReplaced takes the replaced runs out of the first n victims, in time that does not depend on the rest.

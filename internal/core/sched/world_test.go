@@ -40,7 +40,9 @@ func cluster(nodes int) *api.Config {
 	var names []string
 	for i := range nodes {
 		names = append(names, fmt.Sprint("n", i+1))
-		cfg.Nodes = append(cfg.Nodes, &api.NodeSpec{Name: names[i], MemoryMib: 32000, Layout: &api.Layout{Sockets: 2, CoresPerSocket: 4, ThreadsPerCore: 2}})
+		cfg.Nodes = append(cfg.Nodes, &api.NodeSpec{
+			Name: names[i], MemoryMib: 32000, Layout: &api.Layout{Sockets: 2, CoresPerSocket: 4, ThreadsPerCore: 2},
+		})
 	}
 	cfg.Partitions = []*api.Partition{{Name: "main", Nodes: hostlist.Fold(names), MaxTime: -1}}
 	return cfg
@@ -106,8 +108,9 @@ func (w *world) change(id uint32, edit func(*api.Job)) {
 func (w *world) newJob(r *api.Resources, limit int64, edits ...func(*api.Job)) *api.Job {
 	w.lastID++
 	j := &api.Job{
-		Id: w.lastID, Owner: &api.Owner{Uid: 1, User: "ann"}, Resources: r, TimeLimit: limit, SubmitTime: w.now, EligibleTime: w.now,
-		Queueing: &api.Queueing{Partitions: []string{"main"}, Account: account.Root, Qos: account.DefaultQOS},
+		Id: w.lastID, Owner: &api.Owner{Uid: 1, User: "ann"}, Resources: r, TimeLimit: limit, SubmitTime: w.now,
+		EligibleTime: w.now,
+		Queueing:     &api.Queueing{Partitions: []string{"main"}, Account: account.Root, Qos: account.DefaultQOS},
 	}
 	for _, edit := range edits {
 		edit(j)

@@ -41,7 +41,8 @@ func (r *Result) Summarise() (s Summary) {
 		work += float64(run) * float64(o.CPUs)
 		first, last = min(first, submit), max(last, o.End)
 	}
-	if s.Ran = len(s.Waits); s.Ran > 0 {
+	s.Ran = len(s.Waits)
+	if s.Ran > 0 {
 		slices.Sort(s.Waits)
 		s.MeanWait, s.Slowdown = s.MeanWait/float64(s.Ran), s.Slowdown/float64(s.Ran)
 		s.Utilisation = work / float64(last-first) / float64(r.Workload.CPUs())
@@ -80,19 +81,24 @@ func WriteChart(to io.Writer, results []*Result) error {
 	w := bufio.NewWriter(to)
 	x := func(seconds float64) float64 { return plotLeft + plotWidth*math.Log(seconds)/math.Log(chartSeconds) }
 	y := func(part float64) float64 { return plotTop + plotHeight*(1-part) }
-	fmt.Fprintf(w, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 400" font-family="sans-serif" font-size="13" role="img">
+	fmt.Fprintf(w, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 400" `+
+		`font-family="sans-serif" font-size="13" role="img">
 <title>Jobs started within a given wait</title>
 <rect width="720" height="400" fill="#fff"/>
 <text x="%d" y="28" font-size="16" font-weight="bold">Jobs started within a given wait</text>
 `, plotLeft)
 	for percent := 0; percent <= 100; percent += 25 {
 		at := y(float64(percent) / 100)
-		fmt.Fprintf(w, `<path d="M%d %.0fh%d" stroke="#ddd"/><text x="%d" y="%.0f" text-anchor="end">%d%%</text>`+"\n", plotLeft, at, plotWidth, plotLeft-8, at+4, percent)
+		fmt.Fprintf(w, `<path d="M%d %.0fh%d" stroke="#ddd"/><text x="%d" y="%.0f" text-anchor="end">%d%%</text>`+"\n",
+			plotLeft, at, plotWidth, plotLeft-8, at+4, percent)
 	}
 	for _, tick := range [...]struct {
 		seconds float64
 		label   string
-	}{{1, "1 s"}, {10, "10 s"}, {60, "1 min"}, {600, "10 min"}, {3600, "1 h"}, {21600, "6 h"}, {86400, "1 day"}, {604800, "1 week"}} {
+	}{
+		{1, "1 s"}, {10, "10 s"}, {60, "1 min"}, {600, "10 min"}, {3600, "1 h"}, {21600, "6 h"}, {86400, "1 day"},
+		{604800, "1 week"},
+	} {
 		fmt.Fprintf(w, `<path d="M%.0f %dv%d" stroke="#ddd"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle">%s</text>`+"\n",
 			x(tick.seconds), plotTop, plotHeight, plotTop+plotHeight+20, tick.label)
 	}

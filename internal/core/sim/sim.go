@@ -280,5 +280,7 @@ func (w *Workload) AddRecord(j *api.Job) {
 
 // Sort puts the jobs in order of submission.
 func (w *Workload) Sort() {
-	slices.SortStableFunc(w.Jobs, func(a, b Job) int { return cmp.Or(cmp.Compare(a.Submit, b.Submit), cmp.Compare(a.Number, b.Number)) })
+	slices.SortStableFunc(w.Jobs, func(a, b Job) int {
+		return cmp.Or(cmp.Compare(a.Submit, b.Submit), cmp.Compare(a.Number, b.Number))
+	})
 }

@@ -24,7 +24,9 @@ func randomTrace(seed uint64, jobs int) *Trace {
 		// Each user has a habit of using so much of the limit.
 		run := 1 + int64(float64(limit)*math.Pow(0.6, float64(user))*random.Float64())
 		submit += 60 * random.Int64N(41)
-		t.Entries = append(t.Entries, Entry{Number: int64(i + 1), Submit: submit, Run: run, Limit: limit, User: user, Width: 1 << random.IntN(7)})
+		t.Entries = append(t.Entries, Entry{
+			Number: int64(i + 1), Submit: submit, Run: run, Limit: limit, User: user, Width: 1 << random.IntN(7),
+		})
 	}
 	return t
 }
@@ -67,7 +69,8 @@ func naiveStarts(t *Trace, backfill bool) []int64 {
 		for i, e := range t.Entries {
 			switch width := int(e.Width); {
 			case starts[i] >= 0 || e.Submit > now:
-			case width <= freeAt(now, now) && (shadow < 0 || backfill && (now+e.Limit <= shadow || width <= freeAt(now, shadow)-head)):
+			case width <= freeAt(now, now) &&
+				(shadow < 0 || backfill && (now+e.Limit <= shadow || width <= freeAt(now, shadow)-head)):
 				starts[i] = now
 			case shadow < 0:
 				shadow, head = math.MaxInt64, width
@@ -116,25 +119,34 @@ func TestAdaptiveBeatsEasy(t *testing.T) {
 func sharedWorkload(t *testing.T, priority api.PriorityType, ofUsers bool, widest [2]uint32, seconds int64) *Workload {
 	cfg, _ := (&Trace{Processors: 64}).Machine()
 	cfg.Scheduling = &api.SchedulingPolicy{Backfill: true, Reservations: 16}
-	cfg.Priority = &api.PriorityPolicy{Type: priority, WeightFairShare: 10000, WeightAge: 1000, MaxAge: 7 * 86400, DecayHalfLife: 7 * 86400}
+	cfg.Priority = &api.PriorityPolicy{
+		Type: priority, WeightFairShare: 10000, WeightAge: 1000, MaxAge: 7 * 86400, DecayHalfLife: 7 * 86400,
+	}
 	cfg.Accounting = &api.AccountingPolicy{EnforceAssociations: true}
 	book := account.New()
 	book.Configure(cfg)
 	w, random := &Workload{Config: cfg}, rand.New(rand.NewPCG(1, 1))
 	for i, name := range []string{"three", "one"} {
 		shares, payer := fmt.Sprint("Fairshare=", 3-2*i), name
-		edits := []*api.AccountEdit{account.Add(api.Entity_ACCOUNT, name, shares), account.Add(api.Entity_USER, name, "Account="+name)}
+		edits := []*api.AccountEdit{
+			account.Add(api.Entity_ACCOUNT, name, shares), account.Add(api.Entity_USER, name, "Account="+name),
+		}
 		if ofUsers {
 			payer, edits = account.Root, []*api.AccountEdit{account.Add(api.Entity_USER, name, "Account=root", shares)}
 		}
 		if _, err := book.Change(&api.AccountChange{Edits: edits}, &api.Owner{User: "root"}, account.Admin, 0); err != nil {
 			t.Fatal(err)
 		}
-		owner, queueing := &api.Owner{Uid: uint32(i + 1), User: name}, &api.Queueing{Partitions: []string{"all"}, Account: payer, Qos: account.DefaultQOS}
+		owner, queueing := &api.Owner{Uid: uint32(i + 1), User: name}, &api.Queueing{
+			Partitions: []string{"all"}, Account: payer, Qos: account.DefaultQOS,
+		}
 		for work := int64(0); work < 64*seconds; {
 			width, limit := widest[i]-random.Uint32N(widest[i]*7/8), 3600*(2+random.Int64N(3))
 			run := limit/2 + random.Int64N(limit/2)
-			w.Jobs = append(w.Jobs, Job{Submit: max(0, work/64-12*3600), Run: run, Limit: limit, Owner: owner, Queueing: queueing, Resources: &api.Resources{Tasks: width}})
+			w.Jobs = append(w.Jobs, Job{
+				Submit: max(0, work/64-12*3600), Run: run, Limit: limit, Owner: owner, Queueing: queueing,
+				Resources: &api.Resources{Tasks: width},
+			})
 			work += int64(width) * run
 		}
 	}
@@ -162,11 +174,14 @@ func TestAccountsGetTheirShares(t *testing.T) {
 	}
 }
 
-const sample = "; MaxProcs: 8\n1 0 0 100 4 -1 -1 -1 60 -1 1 7 1 1 1 1 -1 -1\n2 5 0 0 4 -1 -1 4 60 -1 1 7 1 1 1 1 -1 -1\n3 3 0 20.5 1 -1 -1 9 -1 -1 1 8 1 1 1 1 -1 -1\n"
+const sample = "; MaxProcs: 8\n1 0 0 100 4 -1 -1 -1 60 -1 1 7 1 1 1 1 -1 -1\n" +
+	"2 5 0 0 4 -1 -1 4 60 -1 1 7 1 1 1 1 -1 -1\n3 3 0 20.5 1 -1 -1 9 -1 -1 1 8 1 1 1 1 -1 -1\n"
 
 func TestReadTrace(t *testing.T) {
 	want := &Trace{Processors: 8, Empty: 1, Entries: []Entry{{1, 0, 60, 60, 7, 4}, {3, 3, 20, 20, 8, 9}}}
-	for _, text := range []string{sample, "\ufeff" + strings.TrimSpace(strings.NewReplacer("\n", "\r\n\r\n", " ", "\t").Replace(sample))} {
+	for _, text := range []string{
+		sample, "\ufeff" + strings.TrimSpace(strings.NewReplacer("\n", "\r\n\r\n", " ", "\t").Replace(sample)),
+	} {
 		if got, err := ReadTrace(strings.NewReader(text)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q gives %+v, %v", text, got, err)
 		}
@@ -191,7 +206,8 @@ func TestReports(t *testing.T) {
 		t.Errorf("got %+v: %s", s, r.Excuse)
 	}
 	var csv, svg bytes.Buffer
-	if err := cmp.Or(r.WriteCSV(&csv), WriteChart(&svg, []*Result{r})); err != nil || csv.String() != "job,submit,start,end,cpus\n1,0,0,60,4\n" {
+	if err := cmp.Or(r.WriteCSV(&csv), WriteChart(&svg, []*Result{r})); err != nil ||
+		csv.String() != "job,submit,start,end,cpus\n1,0,0,60,4\n" {
 		t.Errorf("got %q, %v", &csv, err)
 	}
 	var chart struct {
@@ -210,7 +226,8 @@ func FuzzReadTrace(f *testing.F) {
 			return
 		}
 		for i, o := range replayTrace(t, trace, "adaptive").Outcomes {
-			if e := trace.Entries[i]; o.Ran != (int(e.Width) <= trace.Processors) || o.Ran && (o.Start < e.Submit || o.End-o.Start != e.Run) {
+			if e := trace.Entries[i]; o.Ran != (int(e.Width) <= trace.Processors) || o.Ran &&
+				(o.Start < e.Submit || o.End-o.Start != e.Run) {
 				t.Fatalf("%+v got %+v", e, o)
 			}
 		}

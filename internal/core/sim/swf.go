@@ -65,7 +65,9 @@ func ReadTrace(r io.Reader) (*Trace, error) {
 	if len(t.Entries) == 0 {
 		return nil, errors.New("no line holds a job with a run time and a size")
 	}
-	slices.SortStableFunc(t.Entries, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Submit, b.Submit), cmp.Compare(a.Number, b.Number)) })
+	slices.SortStableFunc(t.Entries, func(a, b Entry) int {
+		return cmp.Or(cmp.Compare(a.Submit, b.Submit), cmp.Compare(a.Number, b.Number))
+	})
 	return t, nil
 }
 

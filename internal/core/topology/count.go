@@ -88,7 +88,8 @@ func (s *search) keepAtLeast(anchors bitset.Set, box shape, values []int, need i
 		}
 	}
 	for anchor := range anchors.All() {
-		if greatest = max(greatest, values[anchor]); values[anchor] < need {
+		greatest = max(greatest, values[anchor])
+		if values[anchor] < need {
 			anchors[anchor/64] &^= 1 << (anchor % 64)
 		}
 	}

@@ -29,7 +29,8 @@ func (d *demand) simplify() bool {
 	for ; count < len(offers) && sum < d.Total; count++ {
 		sum += offers[len(offers)-1-count]
 	}
-	if d.least = max(d.least, count); d.least*offers[0] >= d.Total {
+	d.least = max(d.least, count)
+	if d.least*offers[0] >= d.Total {
 		d.Capacity = nil
 	}
 	return sum >= d.Total && d.least <= d.most
@@ -63,7 +64,8 @@ func (d *demand) pick(nodes []int) (chosen bitset.Set, ok bool) {
 		}
 		if !chosen.Has(node) {
 			chosen.Add(node)
-			if count++; d.Capacity != nil {
+			count++
+			if d.Capacity != nil {
 				sum += d.Capacity[node]
 			}
 		}

@@ -17,7 +17,8 @@ import (
 )
 
 var (
-	logPath     = flag.String("swf", "", "a gzipped log in Standard Workload Format for BenchmarkReplay; without one the jobs are made up")
+	logPath = flag.String("swf", "",
+		"a gzipped log in Standard Workload Format for BenchmarkReplay; without one the jobs are made up")
 	logDims     = flag.String("dims", "4,6,6", "the torus to replay on")
 	logNodeCPUs = flag.Int("node-cpus", 1, "the log's processors on each node")
 )
@@ -164,7 +165,9 @@ func readLog(b *testing.B, size int) (jobs []loggedJob) {
 	if *logPath == "" {
 		random := rand.New(rand.NewPCG(1, 1))
 		for i := range 2000 {
-			jobs = append(jobs, loggedJob{submit: 600 * i, run: 1 + random.IntN(7200), nodes: min(size, 1+random.IntN(1<<random.IntN(7)))})
+			jobs = append(jobs, loggedJob{
+				submit: 600 * i, run: 1 + random.IntN(7200), nodes: min(size, 1+random.IntN(1<<random.IntN(7))),
+			})
 		}
 		return jobs
 	}

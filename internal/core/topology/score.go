@@ -80,7 +80,8 @@ func (s *search) clearOf(out bitset.Set, box, other shape, free bitset.Set, star
 			inRange += is
 		}
 		for p, plane := range a.planes {
-			if inRange += starts[d][p+farthest]; inRange > 0 {
+			inRange += starts[d][p+farthest]
+			if inRange > 0 {
 				for i, w := range plane {
 					out[i] |= w
 				}

@@ -56,11 +56,13 @@ func (t *torus) newSearch(d *demand) *search {
 		if t.isolate && !d.Idle.Has(node) {
 			continue
 		}
-		if free.Add(position); !d.Suitable.Has(node) {
+		free.Add(position)
+		if !d.Suitable.Has(node) {
 			continue
 		}
 		s.suitable[position] = 1
-		if s.suitableCount++; d.Required.Has(node) {
+		s.suitableCount++
+		if d.Required.Has(node) {
 			s.required[position] = 1
 		}
 		if d.Capacity != nil {
@@ -92,7 +94,8 @@ func (s *search) freeAnchors(id int) bitset.Set {
 	a := &s.axes[d]
 	var anchors bitset.Set
 	if thinner := s.freeAnchors(id - a.stride); thinner != nil {
-		if anchors = s.borrow(); !a.erode(anchors, thinner) {
+		anchors = s.borrow()
+		if !a.erode(anchors, thinner) {
 			anchors, s.inUse = nil, s.inUse-1
 		}
 	}

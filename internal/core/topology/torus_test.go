@@ -169,7 +169,9 @@ func TestTorusAgreesWithBruteForce(t *testing.T) {
 		slices.SortFunc(boxes, func(a, b naiveBox) int { return b.nodes.Count() - a.nodes.Count() })
 		for range 4 {
 			r := drawRequest(t, all.Count())
-			compareWithBruteForce(t, network, r, slices.DeleteFunc(slices.Clone(boxes), func(b naiveBox) bool { return !r.Idle.Contains(b.nodes) }))
+			compareWithBruteForce(t, network, r, slices.DeleteFunc(slices.Clone(boxes), func(b naiveBox) bool {
+				return !r.Idle.Contains(b.nodes)
+			}))
 		}
 	})
 }

@@ -60,7 +60,8 @@ func newBlocks(blocks []*api.Block, sizes []uint32, index nodeIndex) *hierarchy 
 	smallest := len(index)
 	for _, b := range blocks {
 		nodes := index.set(b.Nodes)
-		if h.addLeaf(nodes); !nodes.Empty() {
+		h.addLeaf(nodes)
+		if !nodes.Empty() {
 			smallest = min(smallest, nodes.Count())
 		}
 	}

@@ -79,7 +79,8 @@ func TestTreeUsesTheLowestSwitchThatFits(t *testing.T) {
 		checkServes(t, r, p)
 		for _, size := range []int{4, 8} {
 			for first := 0; first < 16; first += size {
-				if canServe(r, r.Suitable.Intersect(bitset.Range(first, first+size))) && p.Nodes.Min()/size != p.Nodes.Max()/size {
+				if canServe(r, r.Suitable.Intersect(bitset.Range(first, first+size))) &&
+					p.Nodes.Min()/size != p.Nodes.Max()/size {
 					t.Fatalf("%s spans switches of %d nodes though one fits %+v", p.Nodes, size, r)
 				}
 			}

@@ -56,7 +56,8 @@ func Occurrence(r *api.Reservation, t int64) (start, end int64) {
 	length, local := r.End-r.Start, cmp.Or(r.LocalStart, r.Start)
 	for local += max(0, (t+offsetAt(r.Zone, t)-length-local)/period-1) * period; ; local += period {
 		start = local - offsetAt(r.Zone, local-offsetAt(r.Zone, local))
-		skipped := r.Recurrence == api.Recurrence_WEEKDAY && onWeekend(local) || r.Recurrence == api.Recurrence_WEEKEND && !onWeekend(local)
+		skipped := r.Recurrence == api.Recurrence_WEEKDAY && onWeekend(local) || r.Recurrence == api.Recurrence_WEEKEND &&
+			!onWeekend(local)
 		if !skipped && start+length > t {
 			return start, start + length
 		}

@@ -9,19 +9,19 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// A payer is a user with an account, a QOS and a list of partitions.
-type payer struct {
+// A submitter is a user with an account, a QOS and a list of partitions.
+type submitter struct {
 	terms []terms
-	// users counts the waiting jobs, offered or not, and the classes that have it.
-	users int
+	// references counts the waiting jobs, offered or not, and the classes that have it.
+	references int
 }
 
-type payerKey struct {
+type submitterKey struct {
 	uid                      uint32
 	account, qos, partitions string
 }
 
-// terms are what the account book and the configuration say of a payer in one partition.
+// terms are what the account book and the configuration say of a submitter in one partition.
 // They are copied here so that Standings need not read the book.
 type terms struct {
 	partition *partition
@@ -33,7 +33,7 @@ type terms struct {
 	version uint64
 	asOf    int64
 
-	denial *flaw
+	denial *blocker
 	wall   int64
 	sizeLimits
 	preemptDepth uint32
@@ -54,22 +54,22 @@ type sizeLimits struct {
 	nodeBounds nodeBounds
 }
 
-func payerKeyOf(j *api.Job) payerKey {
+func submitterKeyOf(j *api.Job) submitterKey {
 	q := j.Queueing
-	return payerKey{j.Owner.GetUid(), q.GetAccount(), q.GetQos(), strings.Join(q.GetPartitions(), ",")}
+	return submitterKey{j.Owner.GetUid(), q.GetAccount(), q.GetQos(), strings.Join(q.GetPartitions(), ",")}
 }
 
-func (s *Scheduler) payerOf(j *api.Job, now int64) *payer {
-	key := payerKeyOf(j)
-	p := s.payers[key]
+func (s *Scheduler) submitterOf(j *api.Job, now int64) *submitter {
+	key := submitterKeyOf(j)
+	p := s.submitters[key]
 	if p != nil {
 		return p
 	}
-	if len(s.payers) > 2*s.payersKept+spareRequests {
-		maps.DeleteFunc(s.payers, func(_ payerKey, p *payer) bool { return p.users == 0 })
-		s.payersKept = len(s.payers)
+	if len(s.submitters) > 2*s.submittersKept+spareRequests {
+		maps.DeleteFunc(s.submitters, func(_ submitterKey, p *submitter) bool { return p.references == 0 })
+		s.submittersKept = len(s.submitters)
 	}
-	p = &payer{}
+	p = &submitter{}
 	who := &api.Job{Owner: j.Owner, Queueing: &api.Queueing{Account: key.account, Qos: key.qos}}
 	for i, name := range j.Queueing.GetPartitions() {
 		if part := s.partitions[name]; part != nil {
@@ -77,14 +77,14 @@ func (s *Scheduler) payerOf(j *api.Job, now int64) *payer {
 			s.refresh(&p.terms[len(p.terms)-1], now)
 		}
 	}
-	s.payers[key], s.memo.standings = p, nil
+	s.submitters[key], s.memo.standings = p, nil
 	return p
 }
 
-// countPending keeps the payer of a waiting job, as a listing shows the priority even of one that is not offered.
+// countPending keeps the submitter of a waiting job, as a listing shows the priority even of one that is not offered.
 func (s *Scheduler) countPending(j *api.Job, sign int, now int64) {
 	if j != nil && j.State == api.JobState_PENDING {
-		s.payerOf(j, now).users += sign
+		s.submitterOf(j, now).references += sign
 	}
 }
 
@@ -124,7 +124,8 @@ type nodeBounds struct{ least, most int }
 
 func (t *terms) readFlags(has func(api.QOSFlag) bool) {
 	p := t.partition
-	t.maxTime, t.nodeBounds, t.noReserve = p.MaxTime, nodeBounds{count(p.MinNodes), count(p.MaxNodes)}, has(api.QOSFlag_QOS_NO_RESERVE)
+	t.maxTime, t.nodeBounds = p.MaxTime, nodeBounds{count(p.MinNodes), count(p.MaxNodes)}
+	t.noReserve = has(api.QOSFlag_QOS_NO_RESERVE)
 	if has(api.QOSFlag_QOS_PARTITION_TIME_LIMIT) {
 		t.maxTime = -1
 	}
@@ -140,17 +141,17 @@ func (t *terms) readFlags(has func(api.QOSFlag) bool) {
 func (t *terms) longest() int64 { return shorter(t.maxTime, t.wall) }
 
 // timeLimit is the limit that a job would run under, or -1.
-func (t *terms) timeLimit(w *wishes) int64 {
+func (t *terms) timeLimit(options *queueOptions) int64 {
 	p, most := t.partition, t.longest()
 	switch {
-	case w.limit == 0 && p.DefaultTime == 0 && most > 0:
+	case options.limit == 0 && p.DefaultTime == 0 && most > 0:
 		return most
-	case w.limit == 0:
+	case options.limit == 0:
 		return shorter(cmp.Or(p.DefaultTime, p.MaxTime), t.wall)
-	case w.timeMin > 0 && shorter(w.timeMin, most) == w.timeMin:
-		return shorter(w.limit, most)
+	case options.timeMin > 0 && shorter(options.timeMin, most) == options.timeMin:
+		return shorter(options.limit, most)
 	}
-	return w.limit
+	return options.limit
 }
 
 // shorter returns the lesser of two limits, of which 0 and -1 are none.

@@ -10,8 +10,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
 )
 
-// A window is a reservation that an operator made.
-type window struct {
+// An advanceReservation is one that an operator made, with its nodes and licences looked up.
+type advanceReservation struct {
 	*api.Reservation
 	nodes    bitset.Set
 	licenses amounts
@@ -19,18 +19,18 @@ type window struct {
 
 // reservationIndex has the advance reservations. What is worked out from them is done when it is first needed.
 type reservationIndex struct {
-	windows      []*window
-	windowByName map[string]*window
+	reservations      []*advanceReservation
+	reservationByName map[string]*advanceReservation
 	// calendars is nil until calendarsOf fills it in, by node.
 	calendars []*nodeCalendars
-	// licenseCalendar is that of the reservations that have licences, and magnetCalendar that of the magnetic ones.
-	licenseCalendar, magnetCalendar *calendar
+	// licenseCalendar is that of the reservations that have licences, and magneticCalendar that of the magnetic ones.
+	licenseCalendar, magneticCalendar *calendar
 }
 
 // nodeCalendars has the reservations of some nodes that all have the same ones.
 // It is a chain: last, and those of earlier.
 type nodeCalendars struct {
-	last    *window
+	last    *advanceReservation
 	earlier *nodeCalendars
 	// all and maintenance are nil until they are needed.
 	all, maintenance *calendar
@@ -39,45 +39,45 @@ type nodeCalendars struct {
 // SetReservations replaces the reservations.
 func (s *Scheduler) SetReservations(list []*api.Reservation) {
 	s.setReservations(list)
-	s.memo.loosen()
+	s.memo.invalidate()
 }
 
 func (s *placer) setReservations(list []*api.Reservation) {
 	// Most of the list is as it was, and a host list is slow to read.
 	known := map[string]bitset.Set{}
-	for _, w := range s.windows {
-		known[w.Nodes] = w.nodes
+	for _, res := range s.reservations {
+		known[res.Nodes] = res.nodes
 	}
-	s.reservationIndex = reservationIndex{windowByName: make(map[string]*window, len(list))}
-	var licensed, magnetic []*window
+	s.reservationIndex = reservationIndex{reservationByName: make(map[string]*advanceReservation, len(list))}
+	var licensed, magnetic []*advanceReservation
 	for _, r := range list {
 		if _, ok := known[r.Nodes]; !ok {
 			known[r.Nodes] = s.setOf(r.Nodes)
 		}
-		w := &window{Reservation: r, nodes: known[r.Nodes], licenses: s.licenseAmounts(r.Licenses)}
-		s.windows, s.windowByName[r.Name] = append(s.windows, w), w
-		if w.licenses != nil {
-			licensed = append(licensed, w)
+		res := &advanceReservation{Reservation: r, nodes: known[r.Nodes], licenses: s.licenseAmounts(r.Licenses)}
+		s.reservations, s.reservationByName[r.Name] = append(s.reservations, res), res
+		if res.licenses != nil {
+			licensed = append(licensed, res)
 		}
 		if r.Magnetic {
-			magnetic = append(magnetic, w)
+			magnetic = append(magnetic, res)
 		}
 	}
-	s.licenseCalendar, s.magnetCalendar = newCalendar(licensed, &s.workMeter), newCalendar(magnetic, &s.workMeter)
+	s.licenseCalendar, s.magneticCalendar = newCalendar(licensed, &s.workMeter), newCalendar(magnetic, &s.workMeter)
 }
 
 // groupByReservations gives the nodes that have the same reservations the same chain.
 func (s *placer) groupByReservations() {
-	s.calendars = make([]*nodeCalendars, len(s.hosts))
+	s.calendars = make([]*nodeCalendars, len(s.nodeStates))
 	longer := map[*nodeCalendars]*nodeCalendars{}
-	for _, w := range s.windows {
+	for _, res := range s.reservations {
 		clear(longer)
 		var from, to *nodeCalendars
-		for i := range w.nodes.All() {
+		for i := range res.nodes.All() {
 			if to == nil || s.calendars[i] != from {
 				from = s.calendars[i]
 				if longer[from] == nil {
-					longer[from] = &nodeCalendars{last: w, earlier: from}
+					longer[from] = &nodeCalendars{last: res, earlier: from}
 				}
 				to = longer[from]
 			}
@@ -87,21 +87,21 @@ func (s *placer) groupByReservations() {
 }
 
 // calendarOf has the reservations that keep a job off a node. own is the job's reservation, or nil.
-func (s *placer) calendarOf(h *host, own *window) *calendar {
-	if len(s.windows) == 0 {
+func (s *placer) calendarOf(n *nodeState, own *advanceReservation) *calendar {
+	if len(s.reservations) == 0 {
 		return nil
 	}
 	if s.calendars == nil {
 		s.groupByReservations()
 	}
-	c := s.calendars[h.index]
+	c := s.calendars[n.index]
 	if c == nil {
 		return nil
 	}
 	if c.all == nil {
 		c.build(&s.workMeter)
 	}
-	switch here := own.on(h); {
+	switch here := own.on(n); {
 	case reservation.Binds(false, here):
 		return c.all
 	case reservation.Binds(true, here):
@@ -111,39 +111,39 @@ func (s *placer) calendarOf(h *host, own *window) *calendar {
 }
 
 func (c *nodeCalendars) build(meter *workMeter) {
-	var list []*window
+	var list []*advanceReservation
 	for link := c; link != nil; link = link.earlier {
 		list = append(list, link.last)
 	}
 	slices.Reverse(list)
 	c.all = newCalendar(list, meter)
-	c.maintenance = newCalendar(slices.DeleteFunc(list, func(w *window) bool { return !w.Maintenance }), meter)
+	c.maintenance = newCalendar(slices.DeleteFunc(list, func(res *advanceReservation) bool { return !res.Maintenance }), meter)
 }
 
 // on returns the reservation if it has a node, and otherwise nil.
-func (w *window) on(h *host) *api.Reservation {
-	if w == nil || !w.nodes.Has(h.index) {
+func (res *advanceReservation) on(n *nodeState) *api.Reservation {
+	if res == nil || !res.nodes.Has(n.index) {
 		return nil
 	}
-	return w.Reservation
+	return res.Reservation
 }
 
-func (s *placer) windowNamed(name string) *window {
+func (s *placer) reservationNamed(name string) *advanceReservation {
 	if name == "" {
 		return nil
 	}
-	return s.windowByName[name]
+	return s.reservationByName[name]
 }
 
-func (w *window) at(t int64) span {
-	start, end := reservation.Occurrence(w.Reservation, t)
+func (res *advanceReservation) at(t int64) span {
+	start, end := reservation.Occurrence(res.Reservation, t)
 	return span{start, end}
 }
 
-// nextEdge is the first time after t at which the window opens or closes.
-func (w *window) nextEdge(t, now int64) int64 {
-	switch at := w.at(t); {
-	case at.end <= t || w.Recurrence != api.Recurrence_ONCE && t > max(now, w.Start)+lookAhead:
+// nextEdge is the first time after t at which the reservation opens or closes.
+func (res *advanceReservation) nextEdge(t, now int64) int64 {
+	switch at := res.at(t); {
+	case at.end <= t || res.Recurrence != api.Recurrence_ONCE && t > max(now, res.Start)+lookAhead:
 		return never
 	case at.start > t:
 		return at.start
@@ -160,18 +160,18 @@ func (s *placer) licensesFree(q *query) bool {
 	free := s.licenses.available(nil, q.span, q.now)
 	// A reservation keeps from others what its own jobs do not use.
 	unused := map[string]amounts{}
-	for w := range s.licenseCalendar.during(q.span) {
-		if w != q.own {
-			unused[w.Name] = slices.Clone(w.licenses)
+	for res := range s.licenseCalendar.during(q.span) {
+		if res != q.own {
+			unused[res.Name] = slices.Clone(res.licenses)
 		}
 	}
 	if len(unused) == 0 {
 		return free.covers(q.licenses)
 	}
-	s.charge(len(s.licenses.holds))
-	for _, held := range s.licenses.holds[s.licenses.dueBy(q.start):] {
-		if left := unused[cmp.Or(held.run.job.Queueing.GetReservation(), held.run.allocation.Reservation)]; left != nil {
-			left.subtract(held.amounts)
+	s.charge(len(s.licenses.usages))
+	for _, used := range s.licenses.usages[s.licenses.dueBy(q.start):] {
+		if left := unused[cmp.Or(used.run.job.Queueing.GetReservation(), used.run.allocation.Reservation)]; left != nil {
+			left.subtract(used.amounts)
 		}
 	}
 	for _, left := range unused {
@@ -183,19 +183,19 @@ func (s *placer) licensesFree(q *query) bool {
 }
 
 // admits reports whether a job may use the reservation.
-func (s *placer) admits(w *window, j *api.Job) bool {
+func (s *placer) admits(res *advanceReservation, j *api.Job) bool {
 	o := j.Owner
-	return o.GetUid() == 0 || listed(w.Qos, func(name string) bool { return name == j.Queueing.GetQos() }) &&
-		listed(w.Users, func(name string) bool { return name == o.GetUser() }) &&
-		listed(w.Groups, func(name string) bool { return inGroup(o, name) }) &&
-		listed(w.Accounts, func(name string) bool { return s.book.Listed(j.Queueing.GetAccount(), []string{name}) })
+	return o.GetUid() == 0 || listed(res.Qos, func(name string) bool { return name == j.Queueing.GetQos() }) &&
+		listed(res.Users, func(name string) bool { return name == o.GetUser() }) &&
+		listed(res.Groups, func(name string) bool { return inGroup(o, name) }) &&
+		listed(res.Accounts, func(name string) bool { return s.book.Listed(j.Queueing.GetAccount(), []string{name}) })
 }
 
-// magnetFor returns a reservation that takes a job now, though the job does not name it.
-func (s *Scheduler) magnetFor(j *api.Job, during span) *window {
-	for w := range s.magnetCalendar.during(spanFrom(during.start, 1)) {
-		if (w.Flex || during.end <= w.at(during.start).end) && s.admits(w, j) {
-			return w
+// magneticFor returns a reservation that takes a job now, though the job does not name it.
+func (s *Scheduler) magneticFor(j *api.Job, during span) *advanceReservation {
+	for res := range s.magneticCalendar.during(spanFrom(during.start, 1)) {
+		if (res.Flex || during.end <= res.at(during.start).end) && s.admits(res, j) {
+			return res
 		}
 	}
 	return nil

@@ -9,64 +9,65 @@ import (
 // exactTries is how many promising times a search tests one by one before it begins to skip.
 const exactTries = 64
 
-// A promise is a start reserved for a job that waits. No job behind it may delay it.
-type promise struct {
+// A backfillReservation is a start reserved for a job that waits. No job behind it may delay it.
+type backfillReservation struct {
 	waiter *waiter
-	lane   *lane
+	queue  *classQueue
 	// start is 0 if no time could be found.
 	start  int64
 	nodes  bitset.Set
 	claims []claim
-	// It was made at tick, and last found to hold at checked.
+	// tick is when it was made, and checked when it was last found to be valid.
 	tick, checked uint64
 	// active says that the present pass has reached its job.
 	active bool
 }
 
-func (m *memo) dropPromises(from int) {
-	for _, r := range m.promises[from:] {
+func (m *memo) dropBackfills(from int) {
+	for _, r := range m.backfills[from:] {
 		r.unclaim()
 	}
-	m.promises = slices.Delete(m.promises, from, len(m.promises))
+	m.backfills = slices.Delete(m.backfills, from, len(m.backfills))
 }
 
-func (r *promise) unclaim() {
+func (r *backfillReservation) unclaim() {
 	for _, c := range r.claims {
-		c.pool.edges = slices.DeleteFunc(c.pool.edges, func(e edge) bool { return e.promise == r })
+		c.pool.edges = slices.DeleteFunc(c.pool.edges, func(e edge) bool { return e.backfill == r })
 	}
 	r.claims, r.nodes = nil, nil
 }
 
-// promised returns the promise that a job had, if it is next in line and those before it were kept.
-func (p *pass) promised(c cursor) *promise {
-	if p.kept == len(p.blocked) && p.kept < len(p.memo.promises) {
-		if r := p.memo.promises[p.kept]; r.waiter == c.waiter() && r.lane == c.lane {
+// previousBackfill returns the backfill reservation that a job had, if it is next in line and those before it were kept.
+func (p *pass) previousBackfill(c cursor) *backfillReservation {
+	if p.kept == len(p.blocked) && p.kept < len(p.memo.backfills) {
+		if r := p.memo.backfills[p.kept]; r.waiter == c.waiter() && r.queue == c.queue {
 			return r
 		}
 	}
 	return nil
 }
 
-// block makes a job due a promise, and puts the one that it had back in force if that still holds.
+// block makes a job due a backfill reservation, and puts the one that it had back in force if that is still valid.
 func (p *pass) block(c cursor) {
-	if r := p.promised(c); r != nil && p.holds(r) {
+	if r := p.previousBackfill(c); r != nil && p.stillValid(r) {
 		r.active, r.checked = true, p.memo.tick
 		p.kept++
 		p.active++
 	} else if p.kept == len(p.blocked) {
-		p.memo.dropPromises(p.kept)
+		p.memo.dropBackfills(p.kept)
 	}
 	p.blocked = append(p.blocked, c)
 }
 
-// holds reports whether a promise is still ahead, and no job that started since is in its way.
-func (p *pass) holds(r *promise) bool {
+// stillValid reports whether a backfill reservation is still ahead, and no job that started since is in its way.
+func (p *pass) stillValid(r *backfillReservation) bool {
 	if r.start != 0 && r.start <= p.now {
 		return false
 	}
 	for _, c := range r.claims {
 		if c.pool.tightened >= r.checked {
-			if p.scratch.free = c.pool.available(p.scratch.free, c.span, p.now); !p.scratch.free.covers(c.amounts) {
+			p.scratch.free = c.pool.available(p.scratch.free, c.span, p.now)
+			if !p.scratch.free.covers(c.amounts) {
 				return false
 			}
 		}
@@ -74,43 +75,44 @@ func (p *pass) holds(r *promise) bool {
 	return true
 }
 
-// promiseAll reserves a start for each blocked job that has none yet.
-func (p *pass) promiseAll() {
+// reserveBlocked reserves a start for each blocked job that has none yet.
+func (p *pass) reserveBlocked() {
 	for ; p.active < len(p.blocked); p.active++ {
-		p.memo.promises = append(p.memo.promises, p.promise(p.blocked[p.active]))
+		p.memo.backfills = append(p.memo.backfills, p.reserveStart(p.blocked[p.active]))
 	}
 }
 
 // soonest is the first time to try for a job that does not start now. In strict
 // order that is once those ahead, whose partitions have all of its nodes, have started.
-func (p *pass) soonest(l *lane) int64 {
+func (p *pass) soonest(cq *classQueue) int64 {
 	at := p.now + 1
-	if p.cfg.Scheduling.GetBackfill() || l.class.reservation != "" {
+	if p.cfg.Scheduling.GetBackfill() || cq.class.reservation != "" {
 		return at
 	}
-	for _, r := range p.memo.promises[:p.active] {
-		ahead := r.lane
-		if ahead.class.reservation == "" && len(ahead.class.request.Licenses) == 0 && ahead.terms.partition.nodes.Contains(p.shapeOfLane(l).suitable) {
+	for _, r := range p.memo.backfills[:p.active] {
+		ahead := r.queue
+		if ahead.class.reservation == "" && len(ahead.class.request.Licenses) == 0 &&
+			ahead.terms.partition.nodes.Contains(p.shapeOfQueue(cq).suitable) {
 			at = max(at, r.start)
 		}
 	}
 	return at
 }
 
-// promise finds the first time at which all the parts of a job fit, and claims their nodes.
-func (p *pass) promise(c cursor) *promise {
-	r := &promise{waiter: c.waiter(), lane: c.lane, tick: p.memo.tick, checked: p.memo.tick, active: true}
+// reserveStart finds the first time at which all the parts of a job fit, and claims their nodes.
+func (p *pass) reserveStart(c cursor) *backfillReservation {
+	r := &backfillReservation{waiter: c.waiter(), queue: c.queue, tick: p.memo.tick, checked: p.memo.tick, active: true}
 	parts := []*waiter{r.waiter}
 	if part := r.waiter.job.Component; part != nil {
-		parts = p.gangs[part.LeaderId]
+		parts = p.hetJobs[part.LeaderId]
 	}
-	r.start = p.soonest(c.lane)
+	r.start = p.soonest(c.queue)
 	for i, tries := 0, 0; i < len(parts); {
-		l := c.lane
+		cq := c.queue
 		if i > 0 {
-			l = &parts[i].class.lanes[0]
+			cq = &parts[i].class.queues[0]
 		}
-		a := p.attemptAt(l, parts[i], r.start)
+		a := p.attemptAt(cq, parts[i], r.start)
 		a.among = p.usable
 		place := p.earliest(a)
 		switch {
@@ -130,32 +132,32 @@ func (p *pass) promise(c cursor) *promise {
 	return r
 }
 
-func (p *pass) claim(r *promise, a *attempt, place *placement) {
+func (p *pass) claim(r *backfillReservation, a *attempt, place *placement) {
 	during := spanFrom(a.start, a.limit)
 	if a.limit <= 0 {
 		during.end = a.start + openEnded
 	}
-	isolated := len(place.seats) > 1 && a.partition.network != nil && a.partition.network.Isolates()
-	p.charge(8 * len(place.seats))
-	claims := make([]claim, 0, len(place.seats)+1)
-	for _, seat := range place.seats {
-		h := seat.host
-		need := a.demand(h.kind, p.freeFor(&a.query, h), seat.room)
+	isolated := len(place.picks) > 1 && a.partition.network != nil && a.partition.network.Isolates()
+	p.charge(8 * len(place.picks))
+	claims := make([]claim, 0, len(place.picks)+1)
+	for _, pick := range place.picks {
+		n := pick.node
+		need := a.demand(n.hardware, p.freeFor(&a.query, n), pick.portion)
 		if !a.countMemory {
 			need[memoryCount] = 0
 		}
 		// These jobs need more than counts can say, such as an idle node or a certain socket, so they claim every CPU.
-		if isolated || a.guarded || a.TasksPerSocket > 0 || a.partition.MaxCpusPerNode > 0 {
-			need[cpuCount] = h.available(nil, a.span, p.now)[cpuCount]
+		if isolated || a.userExclusive || a.TasksPerSocket > 0 || a.partition.MaxCpusPerNode > 0 {
+			need[cpuCount] = n.available(nil, a.span, p.now)[cpuCount]
 		}
-		claims = append(claims, claim{r, &h.pool, during, need})
-		r.nodes.Add(h.index)
+		claims = append(claims, claim{r, &n.pool, during, need})
+		r.nodes.Add(n.index)
 	}
 	for i := range place.transit.All() {
-		h := p.hosts[i]
-		need := make(amounts, len(h.total))
-		need[cpuCount] = h.total[cpuCount]
-		claims = append(claims, claim{r, &h.pool, during, need})
+		n := p.nodeStates[i]
+		need := make(amounts, len(n.total))
+		need[cpuCount] = n.total[cpuCount]
+		claims = append(claims, claim{r, &n.pool, during, need})
 	}
 	if a.licenses != nil {
 		claims = append(claims, claim{r, &p.licenses, during, a.licenses})
@@ -166,10 +168,10 @@ func (p *pass) claim(r *promise, a *attempt, place *placement) {
 	r.claims = append(r.claims, claims...)
 }
 
-// A gain is the next time at which a node may have more room. Its host is nil for licences.
+// A gain is the next time at which a node may have more room. Its node is nil for licences.
 type gain struct {
 	at   int64
-	host *host
+	node *nodeState
 }
 
 // earliest moves an attempt on to the first time at which it fits.
@@ -178,18 +180,18 @@ type gain struct {
 // sum misses the room that a node loses to a claim ahead, so it only says when a real search is worth making.
 func (s *Scheduler) earliest(a *attempt) *placement {
 	q := &a.query
-	rooms := slices.Grow(s.scratch.rooms[:0], len(s.hosts))[:len(s.hosts)]
+	portions := slices.Grow(s.scratch.portions[:0], len(s.nodeStates))[:len(s.nodeStates)]
 	gains := s.scratch.gains[:0]
 	var sum tally
 	for i := range q.suitable.All() {
-		if h := s.hosts[i]; q.among.Has(i) {
-			rooms[i] = s.roomOn(q, h)
-			sum.add(rooms[i], 1)
-			gains = append(gains, gain{s.nextGain(q, h), h})
+		if n := s.nodeStates[i]; q.among.Has(i) {
+			portions[i] = s.portionOn(q, n)
+			sum.add(portions[i], 1)
+			gains = append(gains, gain{s.nextGain(q, n), n})
 		}
 	}
 	gains = append(gains, gain{at: s.nextGain(q, nil)})
-	s.scratch.rooms, s.scratch.gains = rooms, gains
+	s.scratch.portions, s.scratch.gains = portions, gains
 	for i := len(gains)/2 - 1; i >= 0; i-- {
 		siftDown(gains, i)
 	}
@@ -206,41 +208,42 @@ func (s *Scheduler) earliest(a *attempt) *placement {
 			return nil
 		}
 		for q.span = spanFrom(gains[0].at, a.limit); gains[0].at == q.start; siftDown(gains, 0) {
-			h := gains[0].host
-			if gains[0].at = s.nextGain(q, h); h != nil {
-				sum.add(rooms[h.index], -1)
-				rooms[h.index] = s.roomOn(q, h)
-				sum.add(rooms[h.index], 1)
+			n := gains[0].node
+			gains[0].at = s.nextGain(q, n)
+			if n != nil {
+				sum.add(portions[n.index], -1)
+				portions[n.index] = s.portionOn(q, n)
+				sum.add(portions[n.index], 1)
 			}
 		}
 	}
 }
 
 // nextGain is the next time at which it is worth looking again at a node or, if h is nil, at the licences.
-func (s *Scheduler) nextGain(q *query, h *host) int64 {
-	if h == nil && q.licenses == nil {
+func (s *Scheduler) nextGain(q *query, n *nodeState) int64 {
+	if n == nil && q.licenses == nil {
 		return never
 	}
 	next := int64(never)
 	if q.own != nil {
 		next = q.own.nextEdge(q.start, q.now)
 	}
-	if h == nil {
+	if n == nil {
 		return min(next, s.licenses.nextGain(q.start), s.licenseCalendar.nextEnd(q.start, q.now))
 	}
 	// While a claim on every CPU is in the way, no job's end makes any room.
-	for _, e := range slices.Backward(h.edges) {
-		if e.sign < 0 && e.promise.active && e.amounts[cpuCount] == h.total[cpuCount] && e.span.overlaps(q.span) {
+	for _, e := range slices.Backward(n.edges) {
+		if e.sign < 0 && e.backfill.active && e.amounts[cpuCount] == n.total[cpuCount] && e.span.overlaps(q.span) {
 			return e.at
 		}
 	}
-	if calendar := s.calendarOf(h, q.own); calendar != nil {
+	if calendar := s.calendarOf(n, q.own); calendar != nil {
 		if calendar.closedBy(q.span) != nil {
 			return calendar.firstGap(q.span)
 		}
 		next = min(next, calendar.nextStart(q.start, q.now))
 	}
-	return min(next, h.nextGain(q.start))
+	return min(next, n.nextGain(q.start))
 }
 
 // siftDown restores a heap with the earliest gain first. container/heap would cost a call for each comparison.

@@ -8,8 +8,8 @@ import (
 // maxOvercommitted is Slurm's default for MaxTasksPerNode.
 const maxOvercommitted = 512
 
-// room is how many of a job's tasks, and of its pooled units, one node can take or is given.
-type room struct{ tasks, units int }
+// A portion is how many of a job's tasks, and of its pooled units, one node can take or is given.
+type portion struct{ tasks, units int }
 
 // geometry is how a shape counts the CPUs of one kind of node.
 type geometry struct {
@@ -19,7 +19,7 @@ type geometry struct {
 	taskCPUs int
 }
 
-func (sh *shape) geometry(k *kind) geometry {
+func (sh *shape) geometry(k *hardware) geometry {
 	g := geometry{threads: k.threads, use: k.threads, grain: 1, taskCPUs: sh.cpusPerTask}
 	switch {
 	case sh.ThreadsPerCore > 0:
@@ -40,13 +40,13 @@ func (sh *shape) geometry(k *kind) geometry {
 func (sh *shape) gpus(tasks, units int) (n int64) {
 	for _, need := range sh.gres {
 		if need.name == job.GPU {
-			n += need.count(room{tasks, units})
+			n += need.count(portion{tasks, units})
 		}
 	}
 	return n
 }
 
-func (need gresNeed) count(r room) int64 {
+func (need gresNeed) count(r portion) int64 {
 	if need.pooled {
 		return int64(r.units)
 	}
@@ -57,14 +57,14 @@ func (need gresNeed) matches(g gresKind) bool {
 	return g.name == need.name && (need.typ == "" || g.typ == need.typ)
 }
 
-// room is the most of the job that fits in what is free, or nothing if the least does not.
+// portionIn is the most of the job that fits in what is free, or nothing if the least does not.
 // It uses free up. It is the inverse of demand.
-func (sh *shape) room(k *kind, free amounts) room {
+func (sh *shape) portionIn(k *hardware, free amounts) portion {
 	if sh.maxCPUs > 0 {
 		free[cpuCount] = min(free[cpuCount], sh.maxCPUs)
 	}
 	if sh.whole && free[cpuCount] < k.capacity[cpuCount] {
-		return room{}
+		return portion{}
 	}
 	if !sh.countMemory {
 		free[memoryCount] = k.capacity[memoryCount]
@@ -73,9 +73,9 @@ func (sh *shape) room(k *kind, free amounts) room {
 	cores := sh.coresWithin(k, g, free)
 	cpus := cores * g.use
 	if cpus < max(1, sh.minCPUs) {
-		return room{}
+		return portion{}
 	}
-	r := room{tasks: cpus / g.taskCPUs}
+	r := portion{tasks: cpus / g.taskCPUs}
 	if sh.Overcommit && r.tasks > 0 {
 		r.tasks = max(r.tasks, maxOvercommitted)
 	} else if sh.coreTasks > 1 {
@@ -86,16 +86,16 @@ func (sh *shape) room(k *kind, free amounts) room {
 		r.tasks = min(r.tasks, int(sh.TasksPerSocket)*k.sockets)
 	}
 	if len(sh.gres) > 0 {
-		r = sh.gresRoom(k, free, r.tasks, cpus)
+		r = sh.gresPortion(k, free, r.tasks, cpus)
 	}
 	if r.tasks < sh.least {
-		return room{}
+		return portion{}
 	}
 	return r
 }
 
 // coresWithin is how many free cores the free memory is enough for.
-func (sh *shape) coresWithin(k *kind, g geometry, free amounts) int {
+func (sh *shape) coresWithin(k *hardware, g geometry, free amounts) int {
 	cpus, memory, total := free[cpuCount], free[memoryCount], k.capacity[memoryCount]
 	cores := cpus / int64(g.threads)
 	switch sh.MemoryBasis {
@@ -124,17 +124,17 @@ func (sh *shape) wantsAllMemory() bool {
 	return sh.memory == 0 && sh.MemoryBasis != api.MemoryBasis_MEMORY_UNSTATED
 }
 
-// gresRoom narrows a node's room to what its generic resources allow.
-func (sh *shape) gresRoom(k *kind, free amounts, tasks, cpus int) room {
+// gresPortion narrows a node's portion to what its generic resources allow.
+func (sh *shape) gresPortion(k *hardware, free amounts, tasks, cpus int) portion {
 	// gpus is the most GPUs that the CPUs and memory can serve.
-	gpus := int64(plenty)
+	gpus := int64(unbounded)
 	if sh.CpusPerGpu > 0 {
 		gpus = int64(cpus) / int64(sh.CpusPerGpu)
 	}
 	if sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU && sh.memory > 0 {
 		gpus = min(gpus, free[memoryCount]/sh.memory)
 	}
-	r := room{tasks: tasks}
+	r := portion{tasks: tasks}
 	for _, need := range sh.gres {
 		have := need.within(k, free)
 		if need.name == job.GPU {
@@ -142,7 +142,7 @@ func (sh *shape) gresRoom(k *kind, free amounts, tasks, cpus int) room {
 		}
 		switch {
 		case have < max(1, need.perNode):
-			return room{}
+			return portion{}
 		case need.pooled:
 			r.units = int(min(have, int64(sh.pooled)))
 		case need.perTask > 0:
@@ -161,7 +161,7 @@ func (sh *shape) gresRoom(k *kind, free amounts, tasks, cpus int) room {
 }
 
 // within counts the matching units in free.
-func (need gresNeed) within(k *kind, free amounts) (n int64) {
+func (need gresNeed) within(k *hardware, free amounts) (n int64) {
 	for i, g := range k.gres {
 		if need.matches(g) {
 			n += max(0, free[firstGres+i])
@@ -171,7 +171,7 @@ func (need gresNeed) within(k *kind, free amounts) (n int64) {
 }
 
 // takeFrom moves n matching units from free to taken, which may be nil.
-func (need gresNeed) takeFrom(k *kind, free, taken amounts, n int64) {
+func (need gresNeed) takeFrom(k *hardware, free, taken amounts, n int64) {
 	for i, g := range k.gres {
 		if part := min(n, free[firstGres+i]); part > 0 && need.matches(g) {
 			free[firstGres+i] -= part
@@ -184,7 +184,7 @@ func (need gresNeed) takeFrom(k *kind, free, taken amounts, n int64) {
 }
 
 // demand is what a node's part of the job takes out of what is free there. It uses free up.
-func (sh *shape) demand(k *kind, free amounts, r room) amounts {
+func (sh *shape) demand(k *hardware, free amounts, r portion) amounts {
 	g, gpus := sh.geometry(k), sh.gpus(r.tasks, r.units)
 	tasks := r.tasks
 	if sh.Overcommit {
@@ -208,7 +208,7 @@ func (sh *shape) demand(k *kind, free amounts, r room) amounts {
 	return need
 }
 
-func (sh *shape) memoryFor(k *kind, g geometry, cores int, gpus int64) int64 {
+func (sh *shape) memoryFor(k *hardware, g geometry, cores int, gpus int64) int64 {
 	total := k.capacity[memoryCount]
 	switch {
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED:

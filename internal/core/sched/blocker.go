@@ -1,0 +1,236 @@
+package sched
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
+)
+
+// Slurm's words for why a job waits.
+const (
+	reasonBadConstraints    = "BadConstraints"
+	reasonLicenses          = "Licenses"
+	reasonMemoryLimit       = "MaxMemPerLimit"
+	reasonNodeLimit         = "PartitionNodeLimit"
+	reasonNodeNotAvailable  = "ReqNodeNotAvail"
+	reasonPartitionConfig   = "PartitionConfig"
+	reasonPartitionDown     = "PartitionDown"
+	reasonPartitionInactive = "PartitionInactive"
+	reasonReservation       = "Reservation"
+	reasonTimeLimit         = "PartitionTimeLimit"
+)
+
+// Slurm's words for the refusals that only the scheduler makes.
+const (
+	badGroup          fault.Kind = "User's group not permitted to use this partition"
+	badMemory         fault.Kind = "Memory required by task is not available"
+	badNodeCount      fault.Kind = "Node count specification invalid"
+	reservationDenied fault.Kind = "Access denied to requested reservation"
+)
+
+// A blocker keeps a job waiting for some other cause than its turn.
+type blocker struct {
+	reason string
+	// cause is empty if err's first hint says it.
+	cause    string
+	err      *fault.Error
+	severity severity
+}
+
+// severity says when a blocker is a reason to refuse a job.
+type severity uint8
+
+const (
+	// A temporary blocker, such as a drained node, is never a reason to refuse.
+	temporary severity = iota
+	// An overLimit one is a partition's limit. It is a reason if EnforcePartLimits says so.
+	overLimit
+	// An impossible one is a reason unless another of the job's partitions will do.
+	impossible
+	// An invalid one, such as an unknown feature, always is.
+	invalid
+)
+
+func (b *blocker) text() string {
+	if b.cause == "" && b.err != nil && len(b.err.Hints) > 0 {
+		return b.err.Hints[0]
+	}
+	return b.cause
+}
+
+func limitBlocker(reason string, kind fault.Kind, format string, args ...any) *blocker {
+	return &blocker{reason: reason, err: fault.Hintf(kind, format, args...), severity: overLimit}
+}
+
+// obstacle is what the configuration has against a job in one partition.
+func (s *placer) obstacle(sh *shape, t *terms, options *queueOptions) *blocker {
+	p := t.partition
+	if b := cmp.Or(sh.blocker, t.denial); b != nil {
+		return b
+	}
+	if limit := t.timeLimit(options); t.maxTime > 0 && shorter(limit, t.maxTime) != limit {
+		return limitBlocker(reasonTimeLimit, fault.InvalidTimeLimit, "the time limit of %s is over partition %s's maximum of %s",
+			units.Compact(limit), p.Name, units.Compact(p.MaxTime))
+	}
+	switch p.State {
+	case api.PartitionState_PARTITION_DOWN:
+		return &blocker{reason: reasonPartitionDown, cause: "partition " + p.Name + " is down"}
+	case api.PartitionState_PARTITION_INACTIVE:
+		return &blocker{reason: reasonPartitionInactive, cause: "partition " + p.Name + " is inactive"}
+	}
+	return nil
+}
+
+// denial is what a partition's lists have against an account or a QOS.
+func (s *placer) denial(p *partition, q *api.Queueing) *blocker {
+	switch {
+	case len(p.AllowAccounts) > 0 && !s.book.Listed(q.Account, p.AllowAccounts):
+		return limitBlocker(reasonPartitionConfig, fault.InvalidAccount, "partition %s admits only the accounts %s, not %q",
+			p.Name, strings.Join(p.AllowAccounts, ","), q.Account)
+	case len(p.AllowAccounts) == 0 && len(p.DenyAccounts) > 0 && s.book.Listed(q.Account, p.DenyAccounts):
+		return limitBlocker(reasonPartitionConfig, fault.InvalidAccount, "partition %s is closed to account %s",
+			p.Name, q.Account)
+	case len(p.AllowQos) > 0 && !slices.Contains(p.AllowQos, q.Qos):
+		return limitBlocker(reasonPartitionConfig, fault.InvalidQOS, "partition %s admits only the QOS %s, not %q",
+			p.Name, strings.Join(p.AllowQos, ","), q.Qos)
+	case len(p.AllowQos) == 0 && slices.Contains(p.DenyQos, q.Qos):
+		return limitBlocker(reasonPartitionConfig, fault.InvalidQOS, "partition %s is closed to QOS %s", p.Name, q.Qos)
+	}
+	return nil
+}
+
+// blockerOf says why a shape could not run in its partition even if that were idle.
+func (s *placer) blockerOf(sh *shape) *blocker {
+	p, size := sh.partition, sh.partition.nodes.Count()
+	if sh.largest.tasks > 0 && count(sh.MinNodes) > size && sh.minNodes > size {
+		return limitBlocker(reasonPartitionConfig, badNodeCount, "the job asks for %d nodes, and partition %s has %d",
+			sh.minNodes, p.Name, size)
+	}
+	smallest := *sh
+	smallest.greedy = false
+	place := s.choose(&query{shape: &smallest, among: s.everywhere, idle: true})
+	if place == nil {
+		return &blocker{reason: reasonBadConstraints, err: s.misfit(sh), severity: impossible}
+	}
+	most := cmp.Or(p.Defaults.GetMaxMemoryPerNodeMib(), s.cfg.Jobs.GetDefaults().GetMaxMemoryPerNodeMib())
+	first := place.picks[0]
+	memory := sh.demand(first.node.hardware, slices.Clone(first.node.total), first.portion)[memoryCount]
+	switch nodes := len(place.picks); {
+	case sh.bounds.most > 0 && nodes > sh.bounds.most:
+		return limitBlocker(reasonNodeLimit, badNodeCount, "the job needs %d nodes, and partition %s allows a job %d",
+			nodes, p.Name, p.MaxNodes)
+	case sh.maxNodes < sh.bounds.least:
+		return limitBlocker(reasonNodeLimit, badNodeCount, "the job can use %s, and partition %s takes jobs of %d or more",
+			plural(sh.maxNodes, "node"), p.Name, p.MinNodes)
+	case most > 0 && memory > most && sh.MemoryBasis != api.MemoryBasis_MEMORY_UNSTATED:
+		b := limitBlocker(reasonMemoryLimit, badMemory, "the job needs %s of memory on a node, and partition %s allows %s",
+			units.Memory(memory), p.Name, units.Memory(most))
+		b.severity = impossible
+		return b
+	}
+	return nil
+}
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// outage says whether a shape needs nodes that are out of service.
+func (s *placer) outage(sh *shape) *blocker {
+	if sh.service == s.service {
+		return sh.outage
+	}
+	sh.service, sh.outage = s.service, nil
+	if !s.usable.Contains(sh.suitable) && s.choose(&query{shape: sh, among: s.usable, idle: true}) == nil {
+		missing := sh.required.Minus(s.usable)
+		if missing.Empty() {
+			missing = sh.suitable.Minus(s.usable)
+		}
+		list := s.listOf(missing)
+		sh.outage = &blocker{
+			reason: reasonNodeNotAvailable + ", UnavailableNodes:" + list,
+			cause:  "it needs nodes that are down, drained or not responding: " + list,
+		}
+	}
+	return sh.outage
+}
+
+// untimely says whether a job's deadline or reservation rules out a start now.
+func (a *attempt) untimely(options *queueOptions) *blocker {
+	switch {
+	case options.deadline > 0 && a.start+max(1, options.timeMin, a.shortest) > options.deadline:
+		return &blocker{reason: job.ReasonDeadline, cause: "it could not end by its deadline"}
+	case options.reservation == "":
+		return nil
+	case a.own == nil:
+		return &blocker{reason: "ReservationDeleted", cause: "reservation " + options.reservation + " is gone"}
+	case reservation.OpenAt(a.own.Reservation, a.start):
+		return nil
+	case a.own.at(a.start).end <= a.start:
+		return &blocker{reason: reasonReservation, cause: "reservation " + options.reservation + " is over"}
+	}
+	return &blocker{
+		reason: reasonReservation,
+		cause:  fmt.Sprintf("reservation %s begins at %s", options.reservation, clock(a.own.at(a.start).start)),
+	}
+}
+
+// clock writes a time in the controller's zone, as Slurm does. No decision depends on it.
+func clock(t int64) string { return time.Unix(t, 0).Format("2006-01-02T15:04:05") }
+
+// shortage names what a job that does not fit lacks, if that is not simply busy nodes.
+func (s *placer) shortage(a *attempt) *blocker {
+	if !s.licensesFree(&a.query) {
+		for i, license := range s.licensed {
+			if need, free := a.licenses[firstGres+i], s.licenses.free[firstGres+i]; need > free {
+				return &blocker{
+					reason: reasonLicenses,
+					cause: fmt.Sprintf("it needs %d of licence %s, and %d of %d are free",
+						need, license.Name, free, license.Count),
+				}
+			}
+		}
+		return &blocker{reason: reasonLicenses, cause: "the free licences are reserved for others"}
+	}
+	if len(s.reservations) == 0 || a.own != nil {
+		return nil
+	}
+	q := a.query
+	q.unreserved = true
+	place := s.choose(&q)
+	if place == nil {
+		return nil
+	}
+	for _, pick := range place.picks {
+		if res := s.calendarOf(pick.node, nil).closedBy(q.span); res != nil {
+			return reservationBlocker(res, q.start)
+		}
+	}
+	return nil
+}
+
+func reservationBlocker(res *advanceReservation, now int64) *blocker {
+	b, at := &blocker{reason: reasonNodeNotAvailable + ", May be reserved for other job"}, res.at(now)
+	if res.Maintenance {
+		b.reason = reasonNodeNotAvailable + ", Reserved for maintenance"
+	}
+	b.cause = fmt.Sprintf("reservation %s holds %s from %s", res.Name, res.Nodes, clock(at.start))
+	if at.end != never {
+		b.cause += " to " + clock(at.end)
+	}
+	if at.start > now {
+		b.cause += ", and the job's time limit runs into it"
+	}
+	return b
+}
