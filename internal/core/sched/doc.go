@@ -43,8 +43,8 @@
 // Each class queue keeps its verdict, which is why it waits, and the backfill reservations are kept too. Both stay true
 // until resources that they counted as taken are freed. To know which, passes and starts are numbered by a counter, the
 // tick. When a run ends, only what was decided from the tick of its start onward is thrown away. In the example, the end
-// of D leaves the verdicts on B and C standing, as they came before it, but the end of A invalidates them all.
-// So a stream of short jobs beside a deep queue costs a test or two for each pass.
+// of D leaves the backfill reservations of B and C standing, as they came before it, but the end of A does not.
+// So a stream of short jobs beside a deep queue costs few searches of the nodes.
 //
 // The reasons that listings show (standings.go) and the answers of sluice why (outlook.go, suggest.go) come from
 // passes like any other, whose plans are thrown away.

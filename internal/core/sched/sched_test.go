@@ -499,9 +499,11 @@ func TestTheWorkedExample(t *testing.T) {
 	b, c, c2 := w.submit(whole(2), hour), w.submit(whole(1), 2*hour), w.submit(whole(1), 2*hour)
 	d := w.submit(whole(1), 30*minute)
 	w.want(d, "n2")
+	before := slices.Clone(w.memo.backfills)
 	w.end(d)
-	if w.plan(); w.examined != 0 {
-		t.Errorf("after the end of D, %d jobs were tested again", w.examined)
+	w.plan()
+	if len(before) != 3 || !slices.Equal(w.memo.backfills, before) {
+		t.Errorf("the end of D turned the backfill reservations %v into %v", before, w.memo.backfills)
 	}
 	w.want(b, "Resources")
 	w.want(c2, "Priority")
