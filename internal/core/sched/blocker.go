@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -157,13 +158,28 @@ func (s *placer) outage(sh *shape) *blocker {
 		if missing.Empty() {
 			missing = sh.suitable.Minus(s.usable)
 		}
-		list := s.listOf(missing)
-		sh.outage = &blocker{
-			reason: reasonNodeNotAvailable + ", UnavailableNodes:" + list,
-			cause:  "it needs nodes that are down, drained or not responding: " + list,
-		}
+		sh.outage = s.outageOf(missing)
 	}
 	return sh.outage
+}
+
+// outageOf names nodes that are out of service. When many are, every shape misses the same ones, so the text is shared.
+func (s *placer) outageOf(missing bitset.Set) *blocker {
+	key := missing.Hex(0)
+	s.charge(len(missing))
+	if known := s.outages[key]; known != nil {
+		return known
+	}
+	if s.outages == nil || len(s.outages) >= maxSharedSets {
+		s.outages = map[string]*blocker{}
+	}
+	s.charge(2 * missing.Count())
+	list := s.listOf(missing)
+	s.outages[key] = &blocker{
+		reason: reasonNodeNotAvailable + ", UnavailableNodes:" + list,
+		cause:  "it needs nodes that are down, drained or not responding: " + list,
+	}
+	return s.outages[key]
 }
 
 // untimely says whether a job's deadline or reservation rules out a start now.

@@ -16,7 +16,9 @@ type placer struct {
 	// searchEnd is the count of steps at which the present search stops trying alternatives.
 	searchEnd int64
 	admitted  shapeCache
-	scratch   scratch
+	// outages has the answers of outageOf, by set of nodes.
+	outages map[string]*blocker
+	scratch scratch
 }
 
 func (s *placer) init(cfg *api.Config, book *account.Book) {

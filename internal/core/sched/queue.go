@@ -49,6 +49,8 @@ type waiter struct {
 	seniority
 	// startable is how many copies may still start.
 	startable int32
+	// late says that it is in its class's late, and not in waiters.
+	late bool
 }
 
 // A request is one value of Resources.
@@ -64,7 +66,10 @@ type jobClass struct {
 	// waiters are oldest first. The first is never a withdrawn one.
 	waiters   []*waiter
 	withdrawn int
-	queues    []classQueue
+	// late are jobs that belong before the last of waiters, such as released ones. The next pass merges them in all at once,
+	// as inserting each would shift a long list each time.
+	late   []*waiter
+	queues []classQueue
 }
 
 type classKey struct {
@@ -142,13 +147,15 @@ func (s *Scheduler) offer(j *api.Job, startable int) {
 	}
 	w := &waiter{job: j, class: c, since: since, seniority: seniorityOf(j), startable: int32(min(startable, unbounded))}
 	s.waiters.Set(j.Id, w)
-	at := len(c.waiters)
-	if at > 0 && s.older(w, c.waiters[at-1]) < 0 {
-		at, _ = slices.BinarySearchFunc(c.waiters, w, s.older)
-	}
-	c.waiters = slices.Insert(c.waiters, at, w)
-	if at == 0 {
+	switch n := len(c.waiters); {
+	case n == 0:
+		c.waiters = append(c.waiters, w)
 		s.move(c)
+	case s.older(w, c.waiters[n-1]) < 0:
+		w.late, c.late = true, append(c.late, w)
+		s.move(c)
+	default:
+		c.waiters = append(c.waiters, w)
 	}
 	if part := j.Component; part != nil && part.Offset < part.Size {
 		if len(s.hetJobs[part.LeaderId]) != int(part.Size) {
@@ -195,6 +202,9 @@ func (s *Scheduler) withdraw(id uint32) {
 	}
 	c := w.class
 	w.job = nil
+	if w.late {
+		return // mergeLate drops it
+	}
 	c.withdrawn++
 	if c.waiters[0] == w {
 		s.move(c)
@@ -205,6 +215,9 @@ func (s *Scheduler) withdraw(id uint32) {
 	}
 	if c.withdrawn > len(c.waiters)/2 {
 		c.waiters, c.withdrawn = slices.DeleteFunc(c.waiters, func(w *waiter) bool { return w.job == nil }), 0
+	}
+	if len(c.waiters) == 0 {
+		s.mergeLate(c)
 	}
 	if len(c.waiters) == 0 {
 		delete(s.classes, c.classKey)
@@ -218,7 +231,22 @@ func (s *Scheduler) withdraw(id uint32) {
 	}
 }
 
-// move notes that a class has a new first job.
+// mergeLate puts a class's late jobs in their places. It works from the back, so that each other job moves at most once.
+func (s *Scheduler) mergeLate(c *jobClass) {
+	late := slices.DeleteFunc(c.late, func(w *waiter) bool { return w.job == nil })
+	c.late = nil
+	slices.SortFunc(late, s.older)
+	end := len(c.waiters)
+	c.waiters = append(c.waiters, late...)
+	for i, w := range slices.Backward(late) {
+		at, _ := slices.BinarySearchFunc(c.waiters[:end], w, s.older)
+		s.charge(8 + (end-at)/64)
+		copy(c.waiters[at+i+1:], c.waiters[at:end])
+		c.waiters[at+i], w.late, end = w, false, at
+	}
+}
+
+// move notes that a class may have a new first job.
 func (q *queue) move(c *jobClass) {
 	for i := range c.queues {
 		if cq := &c.queues[i]; !cq.moved {
@@ -229,6 +257,9 @@ func (q *queue) move(c *jobClass) {
 
 // sort brings order up to date.
 func (s *Scheduler) sort(now int64) {
+	for _, cq := range s.moved {
+		s.mergeLate(cq.class)
+	}
 	byRank := func(a, b *classQueue) int { return a.rank.compare(b.rank) }
 	// Under priority/basic, time changes no rank.
 	afresh := s.cfg.Priority.GetType() != api.PriorityType_PRIORITY_BASIC && now-s.rankedAt >= int64(len(s.order)/ranksPerSecond)

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -39,6 +40,7 @@ var scalings = []scaling{
 	{"preemptors that suspend", 80, smallPreemptors(api.PreemptMode_PREEMPT_SUSPEND, false, false)},
 	{"preemptors whose victims are suspended", 80, smallPreemptors(api.PreemptMode_PREEMPT_SUSPEND, false, true)},
 	{"nodes of a wide preemptor", 80, widePreemptor},
+	{"jobs released in any order", 3000, releasedJobs},
 	{"job classes", 300, manyClasses},
 	{"QOS that preempt one another", 10, preemptingQOS},
 }
@@ -127,6 +129,28 @@ func widePreemptor(t failer, n int) (*world, func()) {
 		w.memo.invalidate()
 		if plan, _ := w.Plan(w.now); len(plan.Preemptions) != 8*n {
 			t.Fatalf("%d preemptions", len(plan.Preemptions))
+		}
+	}
+}
+
+// releasedJobs offers n jobs of one class, youngest first, on a full cluster.
+func releasedJobs(t failer, n int) (*world, func()) {
+	w := newWorld(t, cluster(1))
+	w.submit(whole(1), day)
+	var jobs []*api.Job
+	for range n {
+		jobs = append(jobs, w.newJob(nil, hour))
+	}
+	return w, func() {
+		for _, j := range slices.Backward(jobs) {
+			w.Offer(j, 1)
+		}
+		w.Plan(w.now)
+		if c := w.waiterOf(2).class; len(c.waiters) != n || !slices.IsSortedFunc(c.waiters, w.older) {
+			t.Fatalf("the class has %d jobs, or they are out of order", len(c.waiters))
+		}
+		for _, j := range jobs {
+			w.Offer(j, 0)
 		}
 	}
 }

@@ -2,11 +2,13 @@ package sched
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
@@ -510,4 +512,33 @@ func TestTheWorkedExample(t *testing.T) {
 	if ofB, ofC := w.standing(b), w.standing(c); ofB.Start != w.now+hour || ofC.Start != w.now+2*hour || ofC.Nodes != "n1" {
 		t.Errorf("B has %+v, and C %+v", ofB, ofC)
 	}
+}
+
+func TestJobsOfferedOutOfOrderStartOldestFirst(t *testing.T) {
+	check(t, func(t *rapid.T) {
+		w := newWorld(t, cluster(4))
+		var jobs []*api.Job
+		for range 12 {
+			jobs = append(jobs, w.newJob(nil, hour))
+		}
+		offered := map[uint32]bool{}
+		for range 40 {
+			j, startable := jobs[rapid.IntRange(0, len(jobs)-1).Draw(t, "job")], pick(t, "startable", 1, 1, 0)
+			w.Offer(j, startable)
+			if offered[j.Id] = true; startable == 0 {
+				delete(offered, j.Id)
+			}
+			if !rarely(t, "pass") {
+				continue
+			}
+			plan, _ := w.Plan(w.now)
+			var got []uint32
+			for _, start := range plan.Starts {
+				got = append(got, start.JobId)
+			}
+			if want := slices.Sorted(maps.Keys(offered)); !slices.Equal(got, want) {
+				t.Fatalf("the plan starts %v, want %v", got, want)
+			}
+		}
+	})
 }
