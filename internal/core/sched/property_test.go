@@ -282,7 +282,7 @@ func (w *world) checkBackfills() {
 func TestNothingIsOverAllocatedAndEveryJobStarts(t *testing.T) {
 	check(t, func(t *rapid.T) {
 		cfg := drawConfig(t, rapid.IntRange(1, 6).Draw(t, "size"))
-		if rarely(t, "preempts") || rarely(t, "preempts too") {
+		if rapid.IntRange(0, 2).Draw(t, "preempts") == 1 {
 			cfg.Scheduling.PreemptType, cfg.Partitions[1].PriorityTier = api.PreemptType_PREEMPT_BY_PARTITION, 2
 			cfg.Scheduling.PreemptMode, cfg.Partitions[0].GraceTime = pick(t, "mode", api.PreemptMode_PREEMPT_CANCEL,
 				api.PreemptMode_PREEMPT_SUSPEND), 30
