@@ -81,7 +81,7 @@ func (l *Leader) order(st *state.State, change state.Change) {
 		case !h.connected():
 		case h.session.outbox.stuck():
 			l.log.Warn("a host takes no orders, so its link is closed", "host", name)
-			l.hangUp(st, name)
+			l.hangUp(name)
 		case ending != nil:
 			l.draft(h.session, runBytes).add(ending, false, nil)
 		default:
