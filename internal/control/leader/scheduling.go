@@ -38,7 +38,7 @@ func (l *Leader) newPlanner() *planner.Planner {
 
 func viewOf(s *state.State) *planner.View {
 	return &planner.View{
-		Index: s.Index(), Now: s.Now(), Config: s.Config(), Book: s.Book().Clone(),
+		Index: s.Index(), Now: s.Now(), Config: s.Config(), Book: s.CopyBook(),
 		Nodes: s.NodeRecords(), Reservations: s.Reservations(), Habits: s.Habits(), Jobs: s.LiveJobs(),
 	}
 }
@@ -46,7 +46,7 @@ func viewOf(s *state.State) *planner.View {
 // feedPlanner tells the planner what an entry changed. The state's lock is held.
 func (l *Leader) feedPlanner(s *state.State, effects *state.Effects) {
 	u := &planner.Update{
-		Index: s.Index(), Now: s.Now(), Reset: effects.Configured, Nodes: effects.Nodes, Accounts: effects.Accounts,
+		Index: s.Index(), Now: s.Now(), Reset: effects.Configured || effects.Accounts, Nodes: effects.Nodes,
 		Jobs: make([]planner.JobChange, len(effects.Changes)), Reservations: s.Reservations(),
 		ReservationsChanged: effects.Reservations,
 	}

@@ -19,9 +19,6 @@ func (u *Update) size() int {
 	if u.ReservationsChanged {
 		n += 1 + len(u.Reservations)/16
 	}
-	if a := u.Accounts; a != nil {
-		n += 1 + len(a.Associations) + len(a.DeletedAssociations) + len(a.Users) + len(a.Accounts) + len(a.Qos) + len(a.Usage)
-	}
 	return n
 }
 
@@ -133,9 +130,6 @@ func (m *mirror) addJobs(view *View) {
 func (m *mirror) follow(updates []*Update, index uint64) {
 	var reservations *Update // only the last list matters
 	for _, u := range updates {
-		if u.Accounts != nil {
-			m.book.Put(u.Accounts, u.Now)
-		}
 		for _, n := range u.Nodes {
 			m.scheduler.SetNode(n)
 		}

@@ -72,8 +72,13 @@ func (c *cluster) view(take func(*View)) {
 	defer c.lock.Unlock()
 	jobs, midView := slices.Collect(maps.Values(c.jobs)), c.midView
 	slices.SortFunc(jobs, func(a, b *api.Job) int { return int(a.Id) - int(b.Id) })
+	book := account.New()
+	book.Configure(c.cfg)
+	for _, j := range jobs {
+		book.Observe(nil, j, time.Now().Unix())
+	}
 	take(&View{
-		Index: c.index, Now: time.Now().Unix(), Config: c.cfg, Book: c.book.Clone(),
+		Index: c.index, Now: time.Now().Unix(), Config: c.cfg, Book: book,
 		Nodes: []*api.Node{{Spec: c.cfg.Nodes[0], Host: "host"}}, Habits: &storepb.SchedulerMemory{Habits: c.habits},
 		Jobs: func(yield func(*api.Job, int) bool) {
 			for i, j := range jobs {

@@ -67,8 +67,8 @@ type Effects struct {
 	// Nodes are the new records of those that changed, and Reservations is set when any of those did.
 	Nodes        []*api.Node
 	Reservations bool
-	// Accounts is the change to the account book, if any.
-	Accounts *storepb.AccountRecords
+	// Accounts is set when the account book changed.
+	Accounts bool
 }
 
 // Change is a job's record before and after. Old is nil for a new record.
@@ -159,6 +159,7 @@ func (s *State) dispatch(cmd *storepb.Command, result *storepb.Result) (err erro
 		err = s.configure(action.Configure)
 	case *storepb.Command_Accounts:
 		result.Accounts, err = s.book.Change(action.Accounts, cmd.Actor, by.level(), s.now)
+		s.effects.Accounts = err == nil
 	case *storepb.Command_Site:
 		err = s.changeSite(action.Site)
 	case *storepb.Command_Restore:

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -52,4 +53,15 @@ func (s *State) startable(j *api.Job) int {
 		return startable(j, a.room)
 	}
 	return startable(j, nil)
+}
+
+// CopyBook returns an account book of the caller's own, which has counted the jobs.
+func (s *State) CopyBook() *account.Book {
+	book := account.New()
+	book.Load(s.book.Save())
+	book.Configure(s.config)
+	for r := range s.live {
+		book.Observe(nil, r.job, s.now)
+	}
+	return book
 }
