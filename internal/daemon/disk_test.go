@@ -64,7 +64,7 @@ func TestAFullDiskIsNamedAndOutlived(t *testing.T) {
 
 	// Once it is used up, changes are refused at once, and queries are still answered.
 	const exhaust = `for size in 100000 5000 100 1; do
-		while scontrol update jobid=3 comment=$(printf %0${size}d $RANDOM) 2>/dev/null; do cat /dev/zero >>"$1/filler" || true; done
+		while scontrol update jobid=3 comment=$(printf %0${size}d $RANDOM); do cat /dev/zero >>"$1/filler" || true; done
 	done 2>/dev/null`
 	c.Run(exhaust, disk)
 	refusedForSpace(t, c, disk, "scancel 3")
@@ -79,6 +79,18 @@ func TestAFullDiskIsNamedAndOutlived(t *testing.T) {
 	expect(t, c, "5", "scancel 3; sbatch --parsable --wait --wrap true")
 	c.Await("CANCELLED COMPLETED CANCELLED COMPLETED COMPLETED", "sacct -nXP -o state | cut -d' ' -f1 | xargs")
 	c.Await("", `test -e "$1/log/reserve"`, disk)
+}
+
+func TestAClusterThatIsDownAnswersOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	c, disk := onSmallDisk(t, "32m")
+	c.Run("sbatch -H --wrap true; sbatch -H --wrap true; sluice down; "+fill, disk)
+	expect(t, c, "2", "scancel 1; squeue -h -o %i")
+	expect(t, c, "CANCELLED", "sacct -nXP -j 1 -o state | cut -d' ' -f1")
+
+	c.Await("", `flock -n "$1/log/raft.db" rm -f "$1/history.db-shm"`, disk)
+	c.Run(fill, disk)
+	refusedForSpace(t, c, disk, "squeue")
 }
 
 func TestAnArrayStoresItsCommandLineOnce(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 )
 
 // work counts the steps of SQLite's virtual machine in a query, which unlike time does not depend on the host.
-func work(t *testing.T, s *Store, query func()) (steps int) {
+func work(s *Store, query func()) (steps int) {
 	query()
 	for _, db := range s.readers {
 		for _, statement := range db.statements {
@@ -63,7 +63,7 @@ func TestQueriesGrowNoFasterThanTheirAnswers(t *testing.T) {
 		}, 12},
 		"a moment's events": {func(s *Store, _ int) { must(t, s.Events(t.Context(), 50, 51, func(*api.NodeEvent) {})) }, 1},
 	} {
-		few, many := work(t, small, func() { c.query(small, n) }), work(t, large, func() { c.query(large, 10*n) })
+		few, many := work(small, func() { c.query(small, n) }), work(large, func() { c.query(large, 10*n) })
 		if few == 0 || many > c.growth*few {
 			t.Errorf("%s: %d steps, and %d at ten times the size", name, few, many)
 		}

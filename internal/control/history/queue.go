@@ -221,10 +221,15 @@ func roomIn(dir string) (int64, error) {
 	return room, nil
 }
 
-// explain names the disk in SQLite's error for a full one.
+// explain names the disk if that is why SQLite failed. For some writes to a full disk, SQLite says only "I/O error".
 func (s *Store) explain(err error) error {
-	if errors.Is(err, sqlite3.FULL) {
-		return fmt.Errorf("%w: %w", err, disk.Full(filepath.Dir(s.path), noRoom))
+	dir, full := filepath.Dir(s.path), errors.Is(err, sqlite3.FULL)
+	if errors.Is(err, sqlite3.IOERR) || errors.Is(err, sqlite3.CANTOPEN) {
+		_, shortage := roomIn(dir)
+		full = disk.IsFull(shortage)
+	}
+	if full {
+		return fmt.Errorf("%w: %w", err, disk.Full(dir, noRoom))
 	}
 	return err
 }

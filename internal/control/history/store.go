@@ -53,7 +53,7 @@ func Open(path string) (*Store, error) {
 	s := &Store{path: path, backlogLimit: backlogBytes, replayNeeded: make(chan struct{})}
 	s.askForReplay = sync.OnceFunc(func() { close(s.replayNeeded) })
 	if err := s.open(); err != nil {
-		return nil, s.named(err)
+		return nil, s.named(s.explain(err))
 	}
 	return s, nil
 }
@@ -69,6 +69,10 @@ func (s *Store) open() (err error) {
 		return err
 	}
 	if s.applied, err = s.writer.prepare(); err != nil {
+		return errors.Join(err, s.Abandon())
+	}
+	// SQLite cannot read without the index of its write-ahead log. Keeping that file lets a start succeed on a full disk.
+	if _, err = s.writer.FileControl("main", sqlite3.FCNTL_PERSIST_WAL, true); err != nil {
 		return errors.Join(err, s.Abandon())
 	}
 	return nil

@@ -197,10 +197,10 @@ func TestNoDamageToASnapshotPassesUnnoticed(t *testing.T) {
 		if err != nil {
 			return "", err
 		}
-		meta.Peers = nil //nolint:staticcheck // Raft writes it and never reads it
+		meta.Peers = nil // Raft writes it and never reads it
 		err = snapshots.load(meta, func(r io.Reader) error {
 			state, err := io.ReadAll(r)
-			text = fmt.Sprint(*meta, state)
+			text = fmt.Sprint(*meta, string(state))
 			return err
 		})
 		return text, err
@@ -252,7 +252,7 @@ func TestAnIntactLogIsNeverRefused(t *testing.T) {
 	o := Options{Dir: t.TempDir()}.withDefaults()
 	f, err := openFolder(o, hclog.NewNullLogger(), nil)
 	must(t, err)
-	defer f.close() //nolint:errcheck // the test has read it all
+	defer f.close()
 	f.logs.db.NoSync = true
 	must(t, f.logs.SetUint64([]byte(termKey), 1))
 	random := rand.New(rand.NewPCG(1, 2))

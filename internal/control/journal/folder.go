@@ -181,7 +181,7 @@ func Import(o Options, index uint64, data io.Reader) error {
 	if err != nil {
 		return err
 	}
-	defer folder.close() //nolint:errcheck // the snapshot is synced by itself
+	defer folder.close() // the snapshot is synced by itself
 	_, transport := raft.NewInmemTransport("")
 	sink, err := folder.snapshots.Create(raft.SnapshotVersionMax, index, 1, o.Self.alone(), index, transport)
 	if err != nil {
