@@ -6,6 +6,7 @@ import (
 	"maps"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -22,7 +23,7 @@ import (
 // A cluster plays the state and the log around a planner. It has one node with two CPUs.
 type cluster struct {
 	*Planner
-	t *testing.T
+	t testing.TB
 	// log is held while a plan is committed, so a test that holds it stops the passes.
 	log   sync.Mutex
 	plans chan *storepb.Plan
@@ -38,7 +39,7 @@ type cluster struct {
 	midView func()
 }
 
-func newCluster(t *testing.T, habits ...*storepb.Habit) *cluster {
+func newCluster(t testing.TB, habits ...*storepb.Habit) *cluster {
 	c := &cluster{t: t, book: account.New(), jobs: map[uint32]*api.Job{}, plans: make(chan *storepb.Plan, 100), habits: habits}
 	c.cfg = &api.Config{
 		Scheduling: &api.SchedulingPolicy{Backfill: true, Reservations: 4}, Jobs: &api.JobPolicy{},
@@ -311,5 +312,24 @@ func TestHabitsReachTheNextLeader(t *testing.T) {
 	j := next.submit(1, 2)
 	if learnt := next.Standings(t.Context(), 0).Of(j).Priority; learnt <= naive {
 		t.Errorf("the job of a user whose last was brief has priority %d, and %d with no habits", learnt, naive)
+	}
+}
+
+// BenchmarkListingAfterABurst reports how long a listing waits that comes right after one entry of many jobs.
+func BenchmarkListingAfterABurst(b *testing.B) {
+	for _, jobs := range []int{1000, 10_000, 100_000} {
+		b.Run(strconv.Itoa(jobs), func(b *testing.B) {
+			c := newCluster(b)
+			c.wantStart(c.submit(1, 2).Id)
+			var longest time.Duration
+			for b.Loop() {
+				c.Standings(b.Context(), time.Hour)
+				j := c.submit(jobs, 2)
+				began := time.Now()
+				c.reason(j)
+				longest = max(longest, time.Since(began))
+			}
+			b.ReportMetric(longest.Seconds()*1000, "ms/longest-listing")
+		})
 	}
 }

@@ -84,7 +84,7 @@ func (v *Standings) At(now int64) *Standings {
 func (v *Standings) Learning() *Learning { return v.learning }
 
 func (s *Scheduler) copyStandings(reserved map[uint32]Standing, now int64) *Standings {
-	s.charge(8 * (len(s.order) + len(s.submitters)))
+	s.charge(16 * (len(s.order) + len(s.submitters)))
 	v := &Standings{
 		ranker: s.ranker, waiters: s.waiters.Copy(), reserved: reserved, learning: s.Learning(now),
 		classes:    make(map[*jobClass][]queueStanding, len(s.classes)),
