@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
 
 var rewriteCompatibility = flag.Bool("compatibility", false, "rewrite the generated part of docs/compatibility.md")
@@ -42,14 +42,14 @@ func TestCompatibilityPageIsCurrent(t *testing.T) {
 }
 
 // supportOf lists what becomes of each of a command's options.
-func supportOf(command *cli.Command) (list []jobopt.Support) {
-	tool, ok := map[string]jobopt.Tool{"sbatch": jobopt.Sbatch, "srun": jobopt.Srun, "salloc": jobopt.Salloc}[command.Name]
+func supportOf(command *cli.Command) (list []options.Support) {
+	tool, ok := map[string]options.Tool{"sbatch": options.Sbatch, "srun": options.Srun, "salloc": options.Salloc}[command.Name]
 	if ok {
 		return tool.Support()
 	}
 	for _, spec := range command.Options() {
 		list = append(list,
-			jobopt.Support{Spec: spec, Variables: strings.Fields(spec.Variable), Absent: spec.Absent, Refused: spec.Refused})
+			options.Support{Spec: spec, Variables: strings.Fields(spec.Variable), Absent: spec.Absent, Refused: spec.Refused})
 	}
 	return list
 }

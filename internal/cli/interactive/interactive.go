@@ -60,7 +60,7 @@ func Obtain(
 		return nil, request.Refused(refusal, first.err)
 	}
 	a.Jobs, a.Config = first.Jobs, first.Config
-	c.Notes(first.Notes)
+	request.ShowNotes(first.Notes)
 	if err := a.await(ctx, refusal); err != nil {
 		return nil, err
 	}

@@ -31,6 +31,6 @@ func (r *Request) Forecast(ctx context.Context, cluster apiconnect.SluiceClient)
 		c.Sayf("Job %d to start at %s using %d processors on nodes %s in partition %s", j.Id, format.Format(j.StartTime),
 			job.Held(j).Get(job.TresCPU), j.Allocation.GetNodes(), j.Allocation.GetPartition())
 	}
-	c.Notes(reply.Notes)
+	r.ShowNotes(reply.Notes)
 	return nil
 }

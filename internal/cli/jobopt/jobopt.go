@@ -1,215 +1,151 @@
-// Package jobopt is the one table of job options. It serves sbatch, srun and
-// salloc, #SBATCH and #PBS lines, their input variables, `scontrol update job`,
-// help and completion, and turns what they say into requests.
-//
-// The command line beats the environment, which beats the script. Whether a
-// request suits the cluster is for the controller to say.
+// Package jobopt connects package options to a running sbatch, srun or salloc. It hands over the process's arguments,
+// environment and files, and prints the outcome as Slurm does.
 package jobopt
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
-	"sync"
-	"syscall"
 	"time"
 
-	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
 
-// Tool is a set of the commands that take job options.
-type Tool uint8
+// UsageStatus is the exit status after most mistakes in options.
+const UsageStatus cli.Exit = 255
 
-// The commands.
-const (
-	Sbatch Tool = 1 << iota
-	Srun
-	Salloc
-	all = Sbatch | Srun | Salloc
-)
-
-// Source is where an option was given. A higher one wins.
-type Source uint8
-
-// The sources.
-const (
-	Unset Source = iota
-	Script
-	Environment
-	CommandLine
-)
-
-// Shared holds the options that concern a whole command, whichever part of a
-// heterogeneous job they were given in.
-type Shared struct {
-	Quiet, Verbose, TestOnly bool
-	// Immediate is how long to wait for resources; 0 is for ever.
-	Immediate time.Duration
-	X11       bool
-
-	Wrap                      string
-	Parsable, Wait, IgnorePBS bool
-	exportFile                string
-	loginEnvironment          bool
-
-	NoShell, Bell bool
-	// KillCommand is the signal for salloc's command when the allocation is revoked, or 0.
-	KillCommand syscall.Signal
-
-	// JobID names the allocation that srun runs in, or is 0.
-	JobID uint32
-	Launch
+// Request is what one run of a command was asked. Its methods report their own errors, and return a cli.Exit.
+type Request struct {
+	*options.Request
+	call *cli.Call
+	tool options.Tool
 }
 
-// Part is what was asked for a job, or for one part of a heterogeneous job.
-type Part struct {
-	*Shared
-	Spec *api.JobSpec
-	// Step is complete only for srun, which fills in the job of a lone step.
-	Step *hostpb.StepSpec
-	// Operands are the script or command, and its arguments.
-	Operands []string
-
-	request *Request
-	// group is the part of a heterogeneous job that a step runs in.
-	group        int
-	multiProgram bool
-	// given holds the settings in force, weakest first.
-	given []setting
-	// gres holds each option's requests until they are put together.
-	gres     map[string][]*api.GresRequest
-	nodeFile string
-	export   export
-	// limits lists the resource limits that travel with the job.
-	limits []int32
+// Scan reads the command line and the input variables.
+func Scan(c *cli.Call, tool options.Tool) (*Request, error) {
+	input := options.Input{Tool: tool, Args: c.Args, Environment: os.Environ(), Now: time.Now(), Submitter: process{}}
+	r := &Request{options.NewRequest(input), c, tool}
+	if err := r.ReadCommand(); err != nil {
+		return nil, r.Fail("", err)
+	}
+	return r, nil
 }
 
-func newPart(r *Request) *Part {
-	return &Part{Shared: &r.Shared, request: r, limits: everyLimit(), export: export{all: true}, Step: &hostpb.StepSpec{},
-		Spec: &api.JobSpec{Resources: &api.Resources{}, Queueing: &api.Queueing{}, Program: &api.Program{}}}
+// ReadScript adds the options in a script's directives.
+func (r *Request) ReadScript(name, script string) error {
+	if err := r.Request.ReadScript(name, script); err != nil {
+		return r.Fail("", err)
+	}
+	return nil
 }
 
-// Given returns where the option with that long name was given, and its value as typed.
-func (p *Part) Given(name string) (Source, string) {
-	for _, s := range slices.Backward(p.given) {
-		if s.option.Long == name {
-			return s.source, s.value
+// Finish completes each part, and prints the warnings and notes.
+func (r *Request) Finish() error {
+	err := r.Request.Finish()
+	for _, warning := range r.Warnings() {
+		r.call.Sayf("%s", warning)
+	}
+	if err != nil {
+		return r.Fail("", err)
+	}
+	commandLine := strings.Join(append([]string{r.call.Name()}, r.call.Args...), " ")
+	for _, p := range r.Parts {
+		if err := describeProcess(p, commandLine); err != nil {
+			return r.Fail("", err)
 		}
 	}
-	return Unset, ""
-}
-
-// From returns where the option with that long name was given.
-func (p *Part) From(name string) Source {
-	source, _ := p.Given(name)
-	return source
-}
-
-// option is a row of the table. One with no set has no effect, and says why in a note.
-type option struct {
-	getopt.Spec
-	tools Tool
-	set   setter
-	// inputs lists the input variables, weakest first. A * stands for SBATCH, SALLOC or, for srun, SLURM.
-	inputs string
-	// output is a variable that passes the value on to the job, as typed.
-	output string
-	// carries marks an option that holds for the later parts of a heterogeneous job too.
-	carries bool
-}
-
-// A setter is given an empty value for an option that has none.
-type setter func(p *Part, value string) error
-
-// setting is one use of an option.
-type setting struct {
-	option *option
-	value  string
-	source Source
-	// where names the script's line or the variable, for hints.
-	where string
-}
-
-// opt starts a row from a form such as "-t --time=MINUTES" or "--nice[=N] --alias".
-func opt(tools Tool, form, help string, set setter) *option {
-	o := &option{tools: tools, set: set}
-	o.Help = help
-	for word := range strings.FieldsSeq(form) {
-		switch long, isLong := strings.CutPrefix(word, "--"); {
-		case !isLong:
-			o.Short = rune(word[1])
-		case o.Long != "":
-			o.Aliases = append(o.Aliases, long)
-		default:
-			o.Long, o.Value, _ = strings.Cut(long, "=")
-			if o.Long, o.Optional = strings.CutSuffix(o.Long, "["); o.Optional {
-				o.Value = strings.TrimSuffix(o.Value, "]")
-			}
+	r.call.Notes(r.Notes())
+	if r.Verbose {
+		const rule = "-------------------- --------------------"
+		for _, p := range r.Parts {
+			r.call.Sayf("defined options\n%s\n%s\n%s\nend of defined options", rule, strings.Join(p.Settings(), "\n"), rule)
 		}
 	}
-	return o
+	return nil
 }
 
-func (o *option) in(inputs string) *option  { o.inputs = inputs; return o }
-func (o *option) out(output string) *option { o.output = output; return o }
-func (o *option) carried() *option          { o.carries = true; return o }
-
-var table = sync.OnceValue(func() []*option {
-	return slices.Concat(resourceOptions(), queueOptions(), programOptions(), commandOptions(), stepOptions(), absentOptions())
-})
-
-func (t Tool) options() []*option {
-	return slices.DeleteFunc(slices.Clone(table()), func(o *option) bool { return o.tools&t == 0 })
-}
-
-func (t Tool) find(name string) *option {
-	return table()[slices.IndexFunc(table(), func(o *option) bool { return o.tools&t != 0 && o.Long == name })]
-}
-
-// Specs describes the tool's options, for cli.Command.Options.
-func (t Tool) Specs() []getopt.Spec {
-	options := t.options()
-	specs := make([]getopt.Spec, len(options))
-	for i, o := range options {
-		specs[i] = o.Spec
-	}
-	return specs
-}
-
-// variables returns the option's input variables for one tool, weakest first.
-func (o *option) variables(t Tool) (names []string) {
-	prefix := "SLURM"
-	switch t {
-	case Sbatch:
-		prefix = "SBATCH"
-	case Salloc:
-		prefix = "SALLOC"
-	}
-	for name := range strings.FieldsSeq(o.inputs) {
-		name = strings.Replace(name, "*", prefix, 1)
-		if strings.HasPrefix(name, prefix) || t == Srun && strings.HasPrefix(name, "SRUN") ||
-			name == "SLURM_HINT" || name == "SLURM_CLUSTERS" {
-			names = append(names, name)
+// ShowNotes prints the controller's notes, apart from those that Finish has printed as warnings.
+func (r *Request) ShowNotes(notes []string) {
+	for _, note := range notes {
+		if !slices.Contains(r.Warnings(), options.WarningPrefix+note) {
+			r.call.Notef("%s", note)
 		}
 	}
-	return slices.Compact(names)
 }
 
-// Support says what becomes of one of Slurm's options, for the manual.
-type Support struct {
-	getopt.Spec
-	Variables []string
-	// Absent is empty for an option that is honoured. Otherwise it is the reason.
-	Absent string
-	// Refused tells an absent option that is an error from one that gets a note.
-	Refused bool
-}
-
-// Support lists every option of the tool.
-func (t Tool) Support() (list []Support) {
-	for _, o := range t.options() {
-		list = append(list, Support{o.Spec, o.variables(t), o.Absent, o.Refused})
+// Status is the exit status for a failure of the command itself: 1, or what the variable says.
+func Status(variable string) cli.Exit {
+	if n, err := strconv.ParseUint(os.Getenv(variable), 10, 8); err == nil && n > 0 {
+		return cli.Exit(n)
 	}
-	return list
+	return 1
+}
+
+// Refused reports the controller's refusal of the request. Slurm finds some faults before it asks, and gives those no prefix.
+func (r *Request) Refused(prefix string, err error) cli.Exit {
+	refusal := *fault.From(err)
+	switch name := r.Parts[0].Spec.Queueing.Cluster; refusal.Kind {
+	case fault.InvalidGres:
+		prefix = ""
+	case fault.InvalidCluster:
+		prefix, refusal.Preface = "", []string{"No cluster '" + name + "' known by database."}
+		refusal.Kind = fault.Kind("'" + name + "' can't be reached now, or it is an invalid entry for --cluster.  " +
+			"Use 'sacctmgr list clusters' to see available clusters.")
+	}
+	return r.Fail(prefix, &refusal)
+}
+
+// Fail reports err after prefix, unless it is a cli.Exit, and returns the status to exit with.
+func (r *Request) Fail(prefix string, err error) cli.Exit {
+	status := r.report(prefix, err)
+	if status != 0 {
+		for _, hint := range r.Advice() {
+			r.call.Hintf("%s", hint)
+		}
+	}
+	return status
+}
+
+func (r *Request) report(prefix string, err error) cli.Exit {
+	c := r.call
+	if syntax, ok := errors.AsType[*options.SyntaxError](err); ok {
+		// The call answers --help and --version, and words the mistakes as every command does.
+		if _, _, answered := c.Scan(r.tool.Specs(), syntax.Words, getopt.First); answered != nil {
+			err = answered
+		}
+	}
+	if status, reported := errors.AsType[cli.Exit](err); reported {
+		return status
+	}
+	if answer, ok := errors.AsType[options.Answer](err); ok {
+		fmt.Fprintln(c.Out, answer)
+		return 0
+	}
+	m, ok := errors.AsType[*options.Mistake](err)
+	if !ok {
+		m = &options.Mistake{}
+	}
+	if badTime, ok := errors.AsType[*units.TimeError](m.Cause); ok {
+		c.Linef("%v", badTime)
+	}
+	if m.Fatal {
+		for _, line := range m.Refusal.Preface {
+			c.Errorf("%s", line)
+		}
+		c.Sayf("fatal: %v", err)
+		c.Hints(err)
+	} else {
+		_ = c.Fail(prefix, err)
+	}
+	if m.Usage {
+		return UsageStatus
+	}
+	return Status("SLURM_EXIT_ERROR")
 }

@@ -8,21 +8,23 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
-	"pgregory.net/rapid"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
+
+var inputName = regexp.MustCompile(`^(SLURM|SBATCH|SRUN|SALLOC)_`)
 
 func TestMain(m *testing.M) {
 	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); mayBeInput(name) {
+		if name, _, _ := strings.Cut(entry, "="); inputName.MatchString(name) {
 			os.Unsetenv(name)
 		}
 	}
@@ -36,9 +38,9 @@ type outcome struct {
 }
 
 // read does what a command does before it calls the cluster.
-func read(tool Tool, script string, args ...string) outcome {
+func read(tool options.Tool, script string, args ...string) outcome {
 	var stderr bytes.Buffer
-	name := map[Tool]string{Sbatch: "sbatch", Srun: "srun", Salloc: "salloc"}[tool]
+	name := map[options.Tool]string{options.Sbatch: "sbatch", options.Srun: "srun", options.Salloc: "salloc"}[tool]
 	c := &cli.Call{Command: &cli.Command{Name: name, Slurm: true, UsageStatus: UsageStatus}, Args: args, Out: bufio.NewWriter(io.Discard), Err: &stderr}
 	r, err := Scan(c, tool)
 	if err == nil && script != "" {
@@ -69,6 +71,7 @@ func same(t *testing.T, got proto.Message, want string) {
 	}
 }
 
+//nolint:lll // a table
 func TestResources(t *testing.T) {
 	for _, c := range []struct{ env, script, args, want string }{
 		{"", "", "-N2-4 -n8 -c2 --tasks-per-node 4", "min_nodes:2 max_nodes:4 tasks:8 cpus_per_task:2 tasks_per_node:4"},
@@ -88,15 +91,16 @@ func TestResources(t *testing.T) {
 	} {
 		t.Run(c.script+c.args, func(t *testing.T) {
 			setenv(t, c.env)
-			got := read(Sbatch, c.script, strings.Fields(c.args)...)
+			got := read(options.Sbatch, c.script, strings.Fields(c.args)...)
 			if got.status != 0 {
 				t.Fatal(got.stderr)
 			}
-			same(t, got.Parts[0].Spec.Resources, c.want)
+			same(t, got.Parts[0].Resolved, c.want)
 		})
 	}
 }
 
+//nolint:lll // a table
 func TestStepsInherit(t *testing.T) {
 	const inJob = "SLURM_JOB_ID=7 SLURM_JOB_NAME=outer SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=8 SLURM_NTASKS_PER_NODE=4 "
 	for _, c := range []struct{ env, args, want string }{
@@ -111,7 +115,7 @@ func TestStepsInherit(t *testing.T) {
 	} {
 		t.Run(c.env+c.args, func(t *testing.T) {
 			setenv(t, inJob+c.env)
-			got := read(Srun, "", strings.Fields(c.args+" true")...)
+			got := read(options.Srun, "", strings.Fields(c.args+" true")...)
 			if got.status != 0 || got.Parts[0].Step.Name != "" {
 				t.Fatal(got.stderr, got.Parts[0].Step.Name)
 			}
@@ -120,6 +124,7 @@ func TestStepsInherit(t *testing.T) {
 	}
 }
 
+//nolint:lll // a table
 func TestMessages(t *testing.T) {
 	for _, c := range []struct {
 		script, args string
@@ -144,7 +149,7 @@ func TestMessages(t *testing.T) {
 		{"true\n#SBATCH -n1\ncat <<E\n#SBATCH -n2\nE", "", 0, "note: line 2 of job.sh is ignored: #SBATCH lines must come before"},
 		{"#PBS -S /bin/sh", "", 0, "note: line 1 of job.sh: #PBS -S /bin/sh has no effect"},
 	} {
-		got := read(Sbatch, c.script, strings.Fields(c.args)...)
+		got := read(options.Sbatch, c.script, strings.Fields(c.args)...)
 		if got.status != c.status || !strings.Contains(got.stderr, c.want) || c.want == "" && got.stderr != "" {
 			t.Errorf("%q %q: exit %d with\n%swant %d with %s", c.script, c.args, got.status, got.stderr, c.status, c.want)
 		}
@@ -152,7 +157,7 @@ func TestMessages(t *testing.T) {
 }
 
 func TestHeterogeneousPartsCarryQueueOptions(t *testing.T) {
-	got := read(Sbatch, "#SBATCH -t5 -pa -n2\n#SBATCH hetjob\n#SBATCH -n3\n#SBATCH hetjob\n#SBATCH -t6", "-Ax", ":", "-c4", "job.sh", ":")
+	got := read(options.Sbatch, "#SBATCH -t5 -pa -n2\n#SBATCH hetjob\n#SBATCH -n3\n#SBATCH hetjob\n#SBATCH -t6", "-Ax", ":", "-c4", "job.sh", ":")
 	var parts []string
 	for _, p := range got.Parts {
 		q, r := p.Spec.Queueing, p.Spec.Resources
@@ -176,7 +181,7 @@ func TestEnvironment(t *testing.T) {
 		"--export=NIL":            "SLURM_EXPORT_ENV=NIL SLURM_MPI_TYPE=pmix",
 		"--export-file=" + file:   "SLURM_MPI_TYPE=pmix XF=a\nb",
 	} {
-		environment, err := read(Sbatch, "", args).Parts[0].Environment()
+		environment, err := read(options.Sbatch, "", args).Parts[0].Environment()
 		environment = slices.DeleteFunc(environment, func(entry string) bool {
 			return !strings.HasPrefix(entry, "SLURM_") && (entry[0] != 'X' || entry[2] != '=')
 		})
@@ -185,50 +190,6 @@ func TestEnvironment(t *testing.T) {
 			t.Errorf("%s: got %q, %v; want %q", args, got, err, want)
 		}
 	}
-}
-
-func TestUpdate(t *testing.T) {
-	got, err := Update([]string{"name=x", "TimeLimit-=2", "numn=2-3", "Gres=gpu:1", "ArrayTaskThrottle=0"})
-	if err != nil {
-		t.Fatal(err)
-	}
-	same(t, got, `spec:{name:"x" resources:{min_nodes:2 max_nodes:3 gres:{name:"gpu" count:1}} queueing:{} program:{}}
-		fields:["name","resources.gres","resources.max_nodes","resources.min_nodes","resources.node_counts"] time_limit_change:-120 max_running:0`)
-	for word, want := range map[string]string{"Foo=1": "Update of this parameter is not supported: Foo=1", "TimeLimit=x": "Invalid TimeLimit value"} {
-		if _, err := Update([]string{word}); err == nil || err.Error() != want {
-			t.Errorf("%s: got %v, want %s", word, err, want)
-		}
-	}
-}
-
-func TestTableIsUnambiguous(t *testing.T) {
-	for _, tool := range []Tool{Sbatch, Srun, Salloc} {
-		seen := map[string]bool{"-\x00": false}
-		for _, o := range tool.options() {
-			if (o.set == nil) == (o.Absent == "") {
-				t.Errorf("--%s must be honoured, or else say why not", o.Long)
-			}
-			for _, name := range slices.Concat(o.Aliases, o.variables(tool), []string{o.Long, "-" + string(o.Short)}) {
-				if seen[name] {
-					t.Errorf("%s is in two rows", name)
-				}
-				seen[name] = name != "-\x00"
-			}
-		}
-	}
-}
-
-func TestQuotedWordsSurviveADirective(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		words := rapid.SliceOfN(rapid.StringMatching(`[a-c #"'\\$\t]{0,6}`), 1, 4).Draw(t, "words")
-		var line strings.Builder
-		for _, word := range words {
-			line.WriteString(` "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(word) + `"`)
-		}
-		if got, err := splitDirective("", 1, line.String()+" # 'comment"); err != nil || !slices.Equal(got, words) {
-			t.Fatalf("%s: got %q, %v", &line, got, err)
-		}
-	})
 }
 
 // sound checks that input was either refused with a message, or made into a request that can be sent.
@@ -251,7 +212,7 @@ func FuzzArguments(f *testing.F) {
 		if strings.Contains(line, "/") {
 			t.Skip("it would name a file")
 		}
-		for _, tool := range []Tool{Sbatch, Srun, Salloc} {
+		for _, tool := range []options.Tool{options.Sbatch, options.Srun, options.Salloc} {
 			sound(t, read(tool, "", strings.Split(line, " ")...))
 		}
 	})
@@ -264,31 +225,12 @@ func FuzzDirectives(f *testing.F) {
 		if strings.Contains(script, "/") {
 			t.Skip("it would name a file")
 		}
-		sound(t, read(Sbatch, script))
-	})
-}
-
-func FuzzUpdate(f *testing.F) {
-	for _, key := range UpdateKeys() {
-		f.Add(key + "=1")
-	}
-	f.Fuzz(func(t *testing.T, line string) {
-		update, err := Update(strings.Fields(line))
-		for _, path := range update.GetFields() {
-			message := (&api.JobSpec{}).ProtoReflect().Descriptor()
-			for name := range strings.SplitSeq(path, ".") {
-				field := message.Fields().ByTextName(name)
-				if err != nil || field == nil {
-					t.Fatalf("%s is not a field: %v", path, err)
-				}
-				message = field.Message()
-			}
-		}
+		sound(t, read(options.Sbatch, script))
 	})
 }
 
 func BenchmarkRead(b *testing.B) {
 	for b.Loop() {
-		read(Sbatch, "#!/bin/sh\n#SBATCH -J x\n#SBATCH -t 5\n#SBATCH --mem=1G\ntrue\n", "-n2", "job.sh")
+		read(options.Sbatch, "#!/bin/sh\n#SBATCH -J x\n#SBATCH -t 5\n#SBATCH --mem=1G\ntrue\n", "-n2", "job.sh")
 	}
 }

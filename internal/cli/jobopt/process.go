@@ -5,18 +5,22 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
-	"strings"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
 
 // MaxText bounds a script, and each other file that an option names.
-const MaxText = 4 << 20
+const MaxText = jobspec.MaxScriptBytes
 
 // ReadText reads a file as CleanText does.
 func ReadText(path string) ([]byte, error) {
@@ -42,8 +46,56 @@ func readBounded(from io.Reader) ([]byte, error) {
 	return data, err
 }
 
-// workingDirectory is the path with no symbolic links, as Slurm records it; os.Getwd prefers $PWD.
-func workingDirectory() (string, error) { return syscall.Getwd() }
+// process is the running command, as an options.Submitter.
+type process struct{}
+
+func (process) ReadText(path string) ([]byte, error) { return ReadText(path) }
+
+func (process) ReadExportFile(name string) (_ []byte, err error) {
+	var file *os.File
+	if fd, notNumber := strconv.ParseUint(name, 10, 16); notNumber == nil {
+		file = os.NewFile(uintptr(fd), "descriptor "+name)
+	} else if file, err = os.Open(name); err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return readBounded(file)
+}
+
+func (process) IsUser(name string) bool {
+	user, _ := users.ByName(name)
+	return user.Name != "" && int(user.UID) == os.Getuid()
+}
+
+func (process) IsGroup(name string) bool {
+	gid, found := users.GroupID(name)
+	return found && int(gid) == os.Getgid()
+}
+
+// describeProcess fills in what a part inherits from the running command: its directory, umask and limits.
+func describeProcess(p *options.Part, commandLine string) (err error) {
+	program := p.Spec.Program
+	// Slurm records the path with no symbolic links, and os.Getwd would prefer $PWD.
+	if program.SubmitDir, err = syscall.Getwd(); err != nil {
+		return &options.Mistake{Refusal: fault.New(fault.Kind("getcwd failed: " + err.Error())), Fatal: true}
+	}
+	if !filepath.IsAbs(program.WorkDir) {
+		program.WorkDir = filepath.Join(program.SubmitDir, program.WorkDir)
+	}
+	program.SubmitLine = commandLine
+	program.SubmitHost, _ = os.Hostname() // a job is no worse for an empty one
+	program.SessionId = sessionID()
+	program.Umask = umask()
+	if value, set := os.LookupEnv("SLURM_UMASK"); set {
+		mask, err := strconv.ParseUint(value, 8, 9)
+		if err != nil {
+			return fault.New(fault.Kind("SLURM_UMASK=" + value + " is not an octal mask"))
+		}
+		program.Umask = uint32(mask)
+	}
+	program.Limits = currentLimits(p.Propagate)
+	return nil
+}
 
 func sessionID() uint32 {
 	id, _ := unix.Getsid(0) // it cannot fail for the caller itself
@@ -54,38 +106,6 @@ func umask() uint32 {
 	mask := syscall.Umask(0o077)
 	syscall.Umask(mask)
 	return uint32(mask)
-}
-
-var limitNames = []word[int32]{
-	{"CPU", unix.RLIMIT_CPU}, {"FSIZE", unix.RLIMIT_FSIZE}, {"DATA", unix.RLIMIT_DATA}, {"STACK", unix.RLIMIT_STACK},
-	{"CORE", unix.RLIMIT_CORE}, {"RSS", unix.RLIMIT_RSS}, {"NPROC", unix.RLIMIT_NPROC}, {"NOFILE", unix.RLIMIT_NOFILE},
-	{"MEMLOCK", unix.RLIMIT_MEMLOCK}, {"AS", unix.RLIMIT_AS},
-}
-
-func everyLimit() (limits []int32) {
-	for _, limit := range limitNames {
-		limits = append(limits, limit.value)
-	}
-	return limits
-}
-
-func parseLimits(value string) (limits []int32, _ error) {
-	switch strings.ToUpper(value) {
-	case "", "ALL":
-		return everyLimit(), nil
-	case "NONE":
-		return nil, nil
-	}
-	for _, name := range format.SplitList(value) {
-		limit, err := oneOf(limitNames...)(strings.TrimPrefix(name, "RLIMIT_"))
-		if err != nil {
-			m := failf("--propagate=%s is not valid.", value).hintf("%v", err)
-			m.refusal = m.refusal.After("Bad rlimit name: " + name)
-			return nil, m
-		}
-		limits = append(limits, limit)
-	}
-	return limits, nil
 }
 
 // currentLimits returns the soft limits that the user's shell has.

@@ -23,6 +23,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
 
 // Command is salloc.
@@ -34,7 +35,7 @@ var Command = &cli.Command{
 	Details: `The command, or else your shell, runs on this host, and each srun in it starts a step on the job's
 nodes. Where the site sets use_interactive_step, the shell runs on the first node. The job ends
 when the command does.`,
-	Options:     jobopt.Salloc.Specs,
+	Options:     options.Salloc.Specs,
 	UsageStatus: jobopt.UsageStatus,
 	Run:         run,
 }
@@ -49,7 +50,7 @@ type salloc struct {
 }
 
 func run(ctx context.Context, c *cli.Call) error {
-	request, err := jobopt.Scan(c, jobopt.Salloc)
+	request, err := jobopt.Scan(c, options.Salloc)
 	if err != nil {
 		return err
 	}
@@ -115,7 +116,7 @@ func (s *salloc) completeRequest() error {
 		}
 	}
 	// The command is found, and runs, in the working directory.
-	if first := s.request.Parts[0]; first.From("chdir") != jobopt.Unset {
+	if first := s.request.Parts[0]; first.From("chdir") != options.Unset {
 		return os.Chdir(first.Spec.Program.WorkDir)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
 
 // Command is sbatch.
@@ -24,7 +25,7 @@ var Command = &cli.Command{
 	Details: `With no SCRIPT and no --wrap, the script is read from standard input. Its #SBATCH lines, up to the
 first command, hold options too. The command line beats SBATCH_* variables, which beat the script.
 A colon separates the parts of a heterogeneous job.`,
-	Options:     jobopt.Sbatch.Specs,
+	Options:     options.Sbatch.Specs,
 	UsageStatus: jobopt.UsageStatus,
 	Run:         run,
 }
@@ -43,7 +44,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		return request.Refused("Batch job submission failed: ", err)
 	}
 	announce(c, request, reply)
-	c.Notes(reply.Notes)
+	request.ShowNotes(reply.Notes)
 	if request.Wait {
 		return wait(ctx, c, cluster, reply.Ids[0])
 	}
@@ -52,7 +53,7 @@ func run(ctx context.Context, c *cli.Call) error {
 
 // prepare reads the options and the script into a complete request.
 func prepare(c *cli.Call) (*jobopt.Request, error) {
-	request, err := jobopt.Scan(c, jobopt.Sbatch)
+	request, err := jobopt.Scan(c, options.Sbatch)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ func prepare(c *cli.Call) (*jobopt.Request, error) {
 }
 
 // fill completes one part of the job. Only the first runs the script.
-func (s *script) fill(part *jobopt.Part, first bool) (err error) {
+func (s *script) fill(part *options.Part, first bool) (err error) {
 	spec := part.Spec
 	if spec.Name == "" {
 		spec.Name = s.name

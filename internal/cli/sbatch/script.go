@@ -1,7 +1,6 @@
 package sbatch
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -11,11 +10,9 @@ import (
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
-
-const notAScript fault.Kind = `This does not look like a batch script.  The first
-line must start with #! followed by the path to an interpreter.
-For instance: #!/bin/sh`
 
 // script is what a job runs.
 type script struct {
@@ -32,7 +29,7 @@ func readScript(request *jobopt.Request) (*script, error) {
 	operands := request.Operands()
 	wrapped := false
 	for _, part := range request.Parts {
-		wrapped = wrapped || part.From("wrap") != jobopt.Unset
+		wrapped = wrapped || part.From("wrap") != options.Unset
 	}
 	switch {
 	case wrapped && len(operands) > 0:
@@ -49,7 +46,7 @@ func readScript(request *jobopt.Request) (*script, error) {
 		if err != nil {
 			return nil, fault.Hintf("Unable to read the batch script", "%v", err)
 		}
-		return &script{text: text, name: "sbatch", origin: "stdin"}, check(text)
+		return &script{text: text, name: "sbatch", origin: "stdin"}, jobspec.CheckScript(text)
 	}
 	path := operands[0]
 	text, err := jobopt.ReadText(path)
@@ -62,29 +59,6 @@ func readScript(request *jobopt.Request) (*script, error) {
 	if err != nil {
 		return nil, fault.Hintf(fault.Kind("Unable to open file "+path), "%v", err)
 	}
-	return &script{text: text, name: filepath.Base(path), origin: path, path: path, arguments: operands[1:]}, check(text)
-}
-
-// check refuses a script that could not run, and names the usual causes.
-func check(text []byte) error {
-	firstLine, _, _ := bytes.Cut(text, []byte("\n"))
-	switch {
-	case len(text) == 0:
-		return fault.New("Batch script is empty!")
-	case len(bytes.TrimSpace(text)) == 0:
-		return fault.New("Batch script contains only whitespace!")
-	case bytes.HasPrefix(text, []byte("\xff\xfe")), bytes.HasPrefix(text, []byte("\xfe\xff")):
-		return fault.Hintf(notAScript, "the file is saved as UTF-16; save it as UTF-8")
-	case bytes.HasPrefix(text, []byte("\x7fELF")):
-		return fault.Hintf(notAScript, "this is a compiled program; submit it with --wrap")
-	case !bytes.HasPrefix(text, []byte("#!")) && bytes.HasPrefix(bytes.TrimSpace(text), []byte("#!")):
-		return fault.Hintf(notAScript, "remove the blank space before #!")
-	case !bytes.HasPrefix(text, []byte("#!")):
-		return fault.New(notAScript)
-	case bytes.IndexByte(text, 0) >= 0:
-		return fault.New("The Slurm controller does not allow scripts that\ncontain a NULL character '\\0'.")
-	case bytes.IndexByte(firstLine, '\r') >= 0:
-		return fault.Hintf(notAScript, "the lines end in carriage returns alone; save the file with Unix or Windows line ends")
-	}
-	return nil
+	file := &script{text: text, name: filepath.Base(path), origin: path, path: path, arguments: operands[1:]}
+	return file, jobspec.CheckScript(text)
 }

@@ -6,13 +6,14 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
-	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 	"github.com/sluice-hpc/sluice/internal/slurm/nodeedit"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 	"github.com/sluice-hpc/sluice/internal/slurm/resedit"
 )
 
@@ -103,8 +104,8 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 	if i := slices.IndexFunc(words, lacksValue); i >= 0 {
 		return s.refuse("Invalid input: "+words[i], keyvalue.Aborted)
 	}
-	request, err := jobopt.Update(words)
-	if err != nil && strings.HasPrefix(err.Error(), string(jobopt.UnsupportedUpdate)) {
+	request, err := options.Update(words, time.Now())
+	if err != nil && strings.HasPrefix(err.Error(), string(options.UnsupportedUpdate)) {
 		status := s.refuse(err.Error(), keyvalue.Aborted)
 		s.Hints(err)
 		return status

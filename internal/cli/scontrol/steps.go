@@ -3,13 +3,14 @@ package scontrol
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
-	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
 
 // signalJob sends a request to the keeper of one running job. failed begins the message if it is refused.
@@ -91,11 +92,11 @@ func (s *session) readStepUpdate(words []string) (*api.UpdateJobsRequest, error)
 		key, _, _ := strings.Cut(word, "=")
 		name := strings.TrimRight(key, "+-")
 		if !keyvalue.Spells(name, "t|imelimit") {
-			return nil, s.refuse(string(jobopt.UnsupportedUpdate)+": "+word, keyvalue.Aborted)
+			return nil, s.refuse(string(options.UnsupportedUpdate)+": "+word, keyvalue.Aborted)
 		}
 		words[i] = "TimeLimit" + word[len(name):]
 	}
-	update, err := jobopt.Update(words)
+	update, err := options.Update(words, time.Now())
 	if err == nil && update.TimeLimitChange == 0 && update.Spec.Queueing.TimeLimit == 0 {
 		err = fault.New("Invalid TimeLimit value")
 	}

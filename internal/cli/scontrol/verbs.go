@@ -9,10 +9,10 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
-	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
 
 type action = func(s *session, ctx context.Context, args []string) error
@@ -108,7 +108,7 @@ func reference() []cli.Terms {
 	return []cli.Terms{
 		{Title: "Commands", Words: commands},
 		{Title: "Things to show", Words: things},
-		{Title: "Keys of `update JobId=`", Words: jobopt.UpdateKeys()},
+		{Title: "Keys of `update JobId=`", Words: options.UpdateKeys()},
 		{Title: "Refused", Words: append(refused, "write config", "create NodeName=", "delete NodeName=")},
 	}
 }

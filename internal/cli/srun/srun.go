@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/slurm/options"
 	"github.com/sluice-hpc/sluice/internal/tools/bcast"
 	"github.com/sluice-hpc/sluice/internal/tools/traffic"
 )
@@ -32,13 +33,13 @@ var Command = &cli.Command{
 	Operands: "PROGRAM [ARGUMENTS] [: OPTIONS PROGRAM [ARGUMENTS]]...",
 	Details: `Inside a job, srun starts a step on that job's resources. Outside one, it waits for a job of its own,
 which ends when srun does. It exits with the highest status of its tasks.`,
-	Options:     jobopt.Srun.Specs,
+	Options:     options.Srun.Specs,
 	UsageStatus: jobopt.UsageStatus,
 	Run:         run,
 }
 
 func run(ctx context.Context, c *cli.Call) error {
-	request, err := jobopt.Scan(c, jobopt.Srun)
+	request, err := jobopt.Scan(c, options.Srun)
 	if err != nil {
 		return err
 	}
@@ -61,7 +62,7 @@ func run(ctx context.Context, c *cli.Call) error {
 }
 
 // completePart fills in a part's step, and the job that it gets if srun was not called inside one.
-func completePart(c *cli.Call, part *jobopt.Part) error {
+func completePart(c *cli.Call, part *options.Part) error {
 	spec := part.Spec
 	spec.Kind = api.JobKind_INTERACTIVE
 	if len(part.Operands) == 0 {
@@ -116,7 +117,7 @@ func (s *srun) runInOwnJob(ctx context.Context) error {
 // runStep runs the tasks, and returns the worst of their exits.
 func (s *srun) runStep(ctx context.Context) *api.Exit {
 	r := s.request
-	options := stepio.Options{
+	launch := stepio.Options{
 		Dial: s.client.DialJob, Name: s.call.Name(), Immediate: r.Immediate, Terminal: r.Terminal,
 		Quiet: r.Quiet, Verbose: r.Verbose, DisableStatus: r.DisableStatus, QuitOnInterrupt: r.QuitOnInterrupt,
 	}
@@ -124,11 +125,11 @@ func (s *srun) runStep(ctx context.Context) *api.Exit {
 		if status := s.broadcast(ctx, part); status != 0 {
 			return &api.Exit{Code: uint32(status)}
 		}
-		options.Parts = append(options.Parts, part.Step)
+		launch.Parts = append(launch.Parts, part.Step)
 	}
 	s.runHook(r.Prolog)
 	defer s.runHook(r.Epilog)
-	exit, err := stepio.Run(ctx, options)
+	exit, err := stepio.Run(ctx, launch)
 	if err != nil {
 		return &api.Exit{Code: uint32(s.reportRefusal(ctx, err))}
 	}
@@ -136,9 +137,9 @@ func (s *srun) runStep(ctx context.Context) *api.Exit {
 }
 
 // broadcast answers --bcast: it copies the part's program to the nodes, and has the step run the copy.
-func (s *srun) broadcast(ctx context.Context, part *jobopt.Part) cli.Exit {
+func (s *srun) broadcast(ctx context.Context, part *options.Part) cli.Exit {
 	source, copied := part.Given("bcast")
-	if source == jobopt.Unset {
+	if source == options.Unset {
 		return 0
 	}
 	program, err := exec.LookPath(part.Operands[0])
@@ -153,9 +154,9 @@ func (s *srun) broadcast(ctx context.Context, part *jobopt.Part) cli.Exit {
 	}
 	part.Step.Name = cmp.Or(part.Step.Name, filepath.Base(program))
 	part.Step.Argv = append([]string{copied}, part.Operands[1:]...)
-	options := bcast.OptionsFromEnvironment()
-	options.Job, options.Force = fmt.Sprint(part.Step.JobId), true
-	status, err := bcast.Send(ctx, s.client, program, copied, options)
+	how := bcast.OptionsFromEnvironment()
+	how.Job, how.Force = fmt.Sprint(part.Step.JobId), true
+	status, err := bcast.Send(ctx, s.client, program, copied, how)
 	if err != nil {
 		// The copy is sbcast's work, and its errors go under that name.
 		sbcast := *s.call

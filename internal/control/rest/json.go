@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -164,22 +163,16 @@ func firstDirective(script []byte) (number int) {
 	return 0
 }
 
+// completeSpec gives a job what sbatch would take from the shell, and reads its script as text. Package jobspec then judges it.
 func completeSpec(spec *api.JobSpec) *fault.Error {
 	spec.Script = bytes.TrimPrefix(spec.Script, []byte("\ufeff"))
 	if first, _, _ := bytes.Cut(spec.Script, []byte("\n")); bytes.HasSuffix(first, []byte("\r")) {
 		spec.Script = bytes.ReplaceAll(spec.Script, []byte("\r\n"), []byte("\n"))
 	}
-	if len(spec.Script) > 0 && !bytes.HasPrefix(spec.Script, []byte("#!")) {
-		return fault.Hintf(fault.BadRequest, "a script begins with #! and its interpreter, such as #!/bin/sh")
-	}
 	// Options can name files and variables of the host where sbatch runs, so the controller cannot read them in its place.
 	if line := firstDirective(spec.Script); line > 0 {
 		return fault.Hintf(fault.BadRequest, "line %d of the script holds options for sbatch, which the API does not read", line).
 			Hintf("put them in the fields of the request, and remove each such line or begin it with ##")
-	}
-	malformed := func(entry string) bool { return strings.Index(entry, "=") < 1 || strings.Contains(entry, "\x00") }
-	if slices.ContainsFunc(spec.Environment, malformed) {
-		return fault.Hintf(fault.BadRequest, "each entry of the environment is NAME=value")
 	}
 	spec.Name, spec.Program = cmp.Or(spec.Name, "api"), cmp.Or(spec.Program, &api.Program{})
 	p := spec.Program

@@ -76,7 +76,7 @@ func SizeOf(r *api.Resources) (s Size) {
 func (s Size) Units(r *api.Resources, g *api.GresRequest) uint64 {
 	switch g.Basis {
 	case api.GresBasis_GRES_PER_JOB:
-		return min(g.Count, Countless)
+		return max(min(g.Count, Countless), s.Nodes) // each node has one
 	case api.GresBasis_GRES_PER_TASK:
 		return product(g.Count, s.Tasks)
 	}

@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -29,6 +30,9 @@ const (
 	DependencyField = "dependency"
 
 	timeLimitField = "queueing.time_limit"
+	timeMinField   = "queueing.time_min"
+	minNodesField  = "resources.min_nodes"
+	maxNodesField  = "resources.max_nodes"
 	priorityField  = "queueing.priority"
 	workDirField   = "program.work_dir"
 )
@@ -57,7 +61,7 @@ var updatable = map[string]access{
 	"queueing.requeue":                    anyTime,
 	"queueing.reservation":                whileWaiting,
 	timeLimitField:                        anyTime,
-	"queueing.time_min":                   whileWaiting,
+	timeMinField:                          whileWaiting,
 	"queueing.warning":                    whileWaiting,
 	"queueing.wckey":                      anyTime,
 
@@ -71,11 +75,11 @@ var updatable = map[string]access{
 	"resources.gpu_bind":          whileWaiting,
 	"resources.gres":              whileWaiting,
 	"resources.licenses":          whileWaiting,
-	"resources.max_nodes":         whileWaiting,
+	maxNodesField:                 whileWaiting,
 	"resources.memory_basis":      whileWaiting,
 	"resources.memory_mib":        whileWaiting,
 	"resources.min_cpus_per_node": whileWaiting,
-	"resources.min_nodes":         whileWaiting,
+	minNodesField:                 whileWaiting,
 	"resources.node_counts":       whileWaiting,
 	"resources.nodes":             whileWaiting,
 	"resources.overcommit":        whileWaiting,
@@ -100,12 +104,23 @@ var updatable = map[string]access{
 	workDirField:     whileWaiting | ownerOnly,
 }
 
+// gresFields are paths that the schema does not have. Each stands for the generic resources on one basis, so that
+// Gres= can replace those for each node and leave --gpus-per-task alone.
+var gresFields = map[string]api.GresBasis{
+	"resources.gres.per_job":    api.GresBasis_GRES_PER_JOB,
+	"resources.gres.per_node":   api.GresBasis_GRES_PER_NODE,
+	"resources.gres.per_socket": api.GresBasis_GRES_PER_SOCKET,
+	"resources.gres.per_task":   api.GresBasis_GRES_PER_TASK,
+}
+
 // accessTo returns all the conditions on changing the fields at these paths. It refuses a field that is unknown or
 // fixed, and after that one that is for operators if the caller is none.
 func accessTo(paths []string, by Caller) (all access, denied error) {
 	for _, path := range paths {
-		if _, err := fieldsAlong(path); err != nil {
-			return 0, err
+		if _, isGres := gresFields[path]; !isGres {
+			if _, err := fieldsAlong(path); err != nil {
+				return 0, err
+			}
 		}
 		rule, listed := updatable[path]
 		if !listed && strings.Count(path, ".") == 2 { // such as queueing.warning.signal
@@ -173,6 +188,26 @@ func isSet(m protoreflect.Message, way []protoreflect.FieldDescriptor) bool {
 		return m.Has(way[0])
 	}
 	return isSet(m.Get(way[0]).Message(), way[1:])
+}
+
+// setField sets the field of dst at a path to its value in src.
+func setField(dst, src *api.JobSpec, path string) error {
+	if basis, isGres := gresFields[path]; isGres {
+		r := dst.Resources
+		r.Gres = slices.DeleteFunc(slices.Clone(r.Gres), func(g *api.GresRequest) bool { return g.Basis == basis })
+		for _, g := range src.Resources.Gres {
+			if g.Basis == basis {
+				r.Gres = append(r.Gres, g)
+			}
+		}
+		r.Gres = TidyGres(r.Gres)
+		return nil
+	}
+	way, err := fieldsAlong(path)
+	if err == nil {
+		copyField(dst.ProtoReflect(), src.ProtoReflect(), way)
+	}
+	return err
 }
 
 // copyField sets one field of dst to its value in src. They then share that value, if it is a list or a message.

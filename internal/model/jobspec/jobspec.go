@@ -49,6 +49,7 @@ func New(spec *api.JobSpec, by Caller, c Cluster) (j *api.Job, notes []string, e
 	j.Resources.Stated = nil
 	j.Program.Limits = nil // they are stored with the environment
 	j.TimeLimit = j.Queueing.TimeLimit
+	tidyMailEvents(j.Queueing)
 	if spec.Hold {
 		j.Hold = api.Hold_HELD_BY_USER
 	}
@@ -72,6 +73,9 @@ func New(spec *api.JobSpec, by Caller, c Cluster) (j *api.Job, notes []string, e
 func complete(j, old *api.Job, c Cluster) (notes []string, err error) {
 	if j.Owner.GetUid() == 0 && c.Config.GetJobs().GetDisableRootJobs() {
 		return nil, fault.Hintf(fault.InvalidUser, "this cluster runs no jobs as root (DisableRootJobs)")
+	}
+	if j.Queueing.Warning.GetBatchOnly() && j.Kind != api.JobKind_BATCH {
+		return nil, fault.Hintf(fault.BadRequest, "only a batch job has a script to signal")
 	}
 	if j.Queueing != old.GetQueueing() {
 		if err := completeQueueing(j.Queueing, old.GetQueueing(), c); err != nil {
@@ -106,9 +110,13 @@ func completeQueueing(q, old *api.Queueing, c Cluster) error {
 	if q.TimeLimit > 0 && q.TimeMin > q.TimeLimit {
 		return fault.New("Invalid time-min specification (exceeds job's time or other limits)")
 	}
-	slices.Sort(q.MailEvents)
-	q.MailEvents = slices.Compact(q.MailEvents)
 	return nil
+}
+
+// tidyMailEvents lists each event once, in order.
+func tidyMailEvents(q *api.Queueing) {
+	slices.Sort(q.MailEvents)
+	q.MailEvents = slices.DeleteFunc(slices.Compact(q.MailEvents), func(e api.MailEvent) bool { return e == api.MailEvent_MAIL_NONE })
 }
 
 func array(spec *api.JobSpec, c Cluster) (*api.ArrayPart, error) {
@@ -150,34 +158,6 @@ func Dependency(text string) (*api.Dependency, error) {
 		return nil, fault.Hintf(fault.Dependency, "a job may have %d aftercorr conditions", maxCorresponding)
 	}
 	return d, nil
-}
-
-// Environment returns a job's variables with each name once. Where spec repeats a name the last value wins, as in a
-// shell. The result may be spec's own slice.
-func Environment(spec *api.JobSpec) []string {
-	variables := spec.GetEnvironment()
-	if len(variables) < 2 {
-		return variables
-	}
-	last := make(map[string]int, len(variables))
-	for i, variable := range variables {
-		last[variableName(variable)] = i
-	}
-	if len(last) == len(variables) {
-		return variables
-	}
-	kept := make([]string, 0, len(last))
-	for i, variable := range variables {
-		if last[variableName(variable)] == i {
-			kept = append(kept, variable)
-		}
-	}
-	return kept
-}
-
-func variableName(variable string) string {
-	name, _, _ := strings.Cut(variable, "=")
-	return name
 }
 
 // clone returns a deep copy of a part of a job, or an empty part in place of nil.

@@ -1,7 +1,7 @@
 package jobspec
 
 import (
-	"slices"
+	"cmp"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -22,6 +22,8 @@ const (
 
 	maxPartitions = 1000
 	maxLicenses   = 256
+	// maxRepeats bounds a list whose entries come from a short, fixed set.
+	maxRepeats = 64
 	// Each aftercorr condition costs a look at every task of the array.
 	maxCorresponding = 16
 )
@@ -51,14 +53,11 @@ func CheckRequest(req *api.SubmitRequest) error {
 	}
 	var total expansion
 	for i, spec := range req.Jobs {
-		if err := checkSizes(spec); err != nil {
+		if err := checkInRequest(req, i); err != nil {
+			if len(req.Jobs) > 1 && !req.Heterogeneous {
+				return fault.From(err).Hintf("that is jobs[%d] of the request", i)
+			}
 			return err
-		}
-		if err := checkBatchJob(spec, i == 0 || !req.Heterogeneous); err != nil {
-			return err
-		}
-		if spec.Array != "" && req.Heterogeneous && len(req.Jobs) > 1 {
-			return fault.Hintf(fault.BadArray, "a heterogeneous job cannot be an array")
 		}
 		total.add(spec, 1)
 	}
@@ -68,21 +67,23 @@ func CheckRequest(req *api.SubmitRequest) error {
 	return total.check()
 }
 
-// checkBatchJob refuses a batch job that could not be started. The later components of a heterogeneous job need no script.
-func checkBatchJob(spec *api.JobSpec, needsScript bool) error {
+// checkInRequest checks the job at a position of a request.
+func checkInRequest(req *api.SubmitRequest, i int) error {
+	spec, isComponent := req.Jobs[i], req.Heterogeneous && len(req.Jobs) > 1
+	if err := checkSizes(spec); err != nil {
+		return err
+	}
 	switch {
-	case spec.GetKind() != api.JobKind_BATCH:
-		return nil
-	case needsScript && len(spec.GetScript()) == 0:
-		return fault.Hintf("Job script not specified", "a batch job needs a script")
-	case !strings.HasPrefix(spec.GetProgram().GetWorkDir(), "/"):
-		return errWorkDir()
+	case spec == nil:
+		return fault.Hintf(fault.BadRequest, "a job is missing")
+	case isComponent && spec.Array != "":
+		return fault.Hintf(fault.BadArray, "a heterogeneous job cannot be an array")
+	case isComponent && spec.Kind != req.Jobs[0].Kind:
+		return fault.Hintf(fault.BadRequest, "the components of a heterogeneous job must all be of one kind")
+	case spec.Kind == api.JobKind_BATCH:
+		return checkBatchJob(spec, i == 0 || !isComponent)
 	}
 	return nil
-}
-
-func errWorkDir() error {
-	return fault.Hintf(fault.BadRequest, "a batch job needs a working directory that begins with /")
 }
 
 // CheckUpdate refuses an update that is malformed, past a limit, or sets a field that the caller may not, on any job.
@@ -98,8 +99,11 @@ func CheckUpdate(req *api.UpdateJobsRequest, by Caller) error {
 	if strings.Contains(strings.ToLower(req.GetSpec().GetDependency()), "aftercorr") && len(req.GetFilter().GetJobs()) != 1 {
 		return fault.Hintf(fault.Dependency, "aftercorr is set for one array at a time")
 	}
-	if change := req.GetTimeLimitChange(); change < -maxSeconds || change > maxSeconds || req.GetEndTime() > maxSeconds {
-		return fault.Hintf(fault.InvalidTimeLimit, "a time may be at most %d seconds", maxSeconds)
+	if err := cmp.Or(
+		inRange("time_limit_change", req.GetTimeLimitChange(), -maxDuration, maxDuration),
+		inRange("end_time", req.GetEndTime(), 0, maxTime),
+	); err != nil {
+		return err
 	}
 	_, err := accessTo(req.GetFields(), by)
 	return err
@@ -156,6 +160,8 @@ func checkSizes(spec *api.JobSpec) error {
 		{"partitions", len(q.GetPartitions()), maxPartitions},
 		{"generic resources", len(r.GetGres()), job.MaxGres},
 		{"licenses", len(r.GetLicenses()), maxLicenses},
+		{"resource limits", len(spec.GetProgram().GetLimits()), maxRepeats},
+		{"mail events", len(q.GetMailEvents()), maxRepeats},
 	} {
 		if list.size > list.limit {
 			return fault.Hintf(fault.TooLarge, "the job names %d %s, and the limit is %d", list.size, list.name, list.limit)
@@ -178,15 +184,6 @@ func checkSizes(spec *api.JobSpec) error {
 		if part.size > part.limit {
 			return fault.Hintf(fault.TooLarge, "the job's %s is %d bytes, and the limit is %d", part.name, part.size, part.limit)
 		}
-	}
-	return nil
-}
-
-// checkNodeCounts refuses a choice of sizes that the scheduler could not search, or that would be costly to list.
-func checkNodeCounts(counts []uint32) error {
-	if len(counts) > job.MaxNodeCounts || !slices.IsSorted(counts) || len(counts) > 0 && counts[len(counts)-1] > maxNodeCount {
-		return fault.Hintf(fault.BadRequest,
-			"a choice of node counts has up to %d sizes, in rising order and at most %d", job.MaxNodeCounts, maxNodeCount)
 	}
 	return nil
 }

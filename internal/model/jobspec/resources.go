@@ -6,7 +6,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // completeResources returns what a request comes to in a partition. The result may keep asked, which is not changed.
@@ -15,26 +14,57 @@ import (
 // the memory per GPU of a job that no longer has a GPU, or the default memory of the partition that it has left. So
 // the result remembers the request in Stated, and an update starts again from there.
 func completeResources(asked *api.Resources, p *api.Partition, c Cluster) (r *api.Resources, notes []string, err error) {
-	r = clone(asked)
+	if r, notes, err = Resolve(asked); err != nil {
+		return nil, nil, err
+	}
 	fillDefaults(r, p.GetDefaults())
 	fillDefaults(r, c.Config.GetJobs().GetDefaults())
+	if err := checkTotals(r); err != nil {
+		return nil, nil, err
+	}
 	if !proto.Equal(r, asked) {
 		r.Stated = asked
 	}
 	return r, notes, nil
 }
 
+// Resolve returns a job's resources with the counts that they imply filled in, or refuses them if they disagree.
+// It needs no cluster, so a command can call it to report what Slurm reports before it contacts the controller.
+func Resolve(asked *api.Resources) (r *api.Resources, notes []string, err error) {
+	r = clone(asked)
+	r.Gres = TidyGres(r.Gres)
+	if r.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED && r.MemoryMib > 0 {
+		r.MemoryBasis = api.MemoryBasis_MEMORY_PER_NODE // as for --mem
+	}
+	for _, resolve := range []func(*api.Resources) error{checkExclusions, resolveNodeRange, FitArbitrary} {
+		if err := resolve(r); err != nil {
+			return nil, nil, err
+		}
+	}
+	notes = FitNodesToTasks(r)
+	if err := checkPlane(r); err != nil {
+		return nil, notes, err
+	}
+	if err := resolveGres(r); err != nil {
+		return nil, notes, err
+	}
+	// The GPUs may have given the number of tasks.
+	return r, append(notes, FitNodesToTasks(r)...), nil
+}
+
 // stated returns a job's resources as its owner asked for them.
 func stated(r *api.Resources) *api.Resources { return cmp.Or(r.GetStated(), r) }
 
+// fillDefaults gives a job the defaults of a partition or cluster, where it has no value of its own. If neither has a
+// default for memory the basis stays MEMORY_UNSTATED, and the scheduler counts the job for its CPUs' share of each node.
 func fillDefaults(r *api.Resources, d *api.ResourceDefaults) {
-	hasGPUs := job.GPUs(r) > 0
-	if hasGPUs && r.CpusPerGpu == 0 && r.CpusPerTask == 0 {
+	gpus := hasGPUs(r)
+	if gpus && r.CpusPerGpu == 0 && r.CpusPerTask == 0 {
 		r.CpusPerGpu = d.GetCpusPerGpu()
 	}
 	switch {
 	case r.MemoryBasis != api.MemoryBasis_MEMORY_UNSTATED:
-	case hasGPUs && d.GetMemoryPerGpuMib() > 0:
+	case gpus && d.GetMemoryPerGpuMib() > 0:
 		r.MemoryBasis, r.MemoryMib = api.MemoryBasis_MEMORY_PER_GPU, d.MemoryPerGpuMib
 	case d.GetMemoryPerCpuMib() > 0:
 		r.MemoryBasis, r.MemoryMib = api.MemoryBasis_MEMORY_PER_CPU, d.MemoryPerCpuMib

@@ -90,21 +90,24 @@ func withFields(old *api.Job, req *api.UpdateJobsRequest) (*api.Job, error) {
 		changed.Program, values.Program = clone(old.Program), req.Spec.GetProgram()
 	}
 	for _, path := range req.Fields {
-		way, err := fieldsAlong(path)
-		if err != nil {
+		if err := setField(changed, values, path); err != nil {
 			return nil, err
 		}
-		copyField(changed.ProtoReflect(), values.ProtoReflect(), way)
 	}
-	// NumNodes=2 sets only the least. As in Slurm, the job keeps the most that it had.
-	if r, most := changed.Resources, stated(old.Resources).GetMaxNodes(); r != nil && r.MaxNodes == 0 && most > 0 {
-		r.MaxNodes = max(r.MinNodes, most)
+	// NumNodes=2 lists min_nodes alone, and has 2 in both. As in Slurm, a job that could have more nodes still can.
+	if slices.Contains(req.Fields, minNodesField) && !slices.Contains(req.Fields, maxNodesField) {
+		changed.Resources.MaxNodes = max(changed.Resources.MaxNodes, values.Resources.MaxNodes)
 	}
 	if err := cmp.Or(checkSizes(changed), checkValues(changed)); err != nil {
 		return nil, err
 	}
-	if slices.Contains(req.Fields, workDirField) && old.Kind == api.JobKind_BATCH && !strings.HasPrefix(changed.Program.WorkDir, "/") {
-		return nil, errWorkDir()
+	if slices.Contains(req.Fields, workDirField) && old.Kind == api.JobKind_BATCH {
+		if err := checkWorkDir(changed.Program); err != nil {
+			return nil, err
+		}
+	}
+	if changed.Queueing != nil {
+		tidyMailEvents(changed.Queueing)
 	}
 
 	j := job.Copy(old)
@@ -132,17 +135,20 @@ func updateTimeLimit(j *api.Job, req *api.UpdateJobsRequest, by Caller, now int6
 	case req.TimeLimitChange != 0 && was+req.TimeLimitChange <= 0:
 		return fault.Hintf(fault.InvalidTimeLimit, "that would leave job %s no time at all", job.Label(j))
 	case req.TimeLimitChange != 0:
-		q.TimeLimit = min(was+req.TimeLimitChange, maxSeconds)
+		q.TimeLimit = was + req.TimeLimitChange
 	case q.TimeLimit == 0 && job.Active(j):
 		// Zero leaves the limit to the partition, which is asked only at the start. Now it would be no limit at all.
 		return fault.Hintf(fault.InvalidTimeLimit, "a running job's time limit is a number of seconds, or -1 for none")
+	}
+	if q.TimeLimit > maxDuration {
+		return fault.Hintf(fault.InvalidTimeLimit, "a time limit may be at most %d seconds", maxDuration)
 	}
 	raised := was > 0 && (q.TimeLimit > was || q.TimeLimit < 0)
 	if raised && job.Active(j) && !by.Operator {
 		return fault.Hintf(fault.AccessDenied, "only an operator can raise the time limit of a running job")
 	}
 	j.TimeLimit = q.TimeLimit
-	if q.TimeLimit > 0 {
+	if q.TimeLimit > 0 && !slices.Contains(req.Fields, timeMinField) {
 		q.TimeMin = min(q.TimeMin, q.TimeLimit)
 	}
 	return nil

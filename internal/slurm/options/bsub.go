@@ -1,4 +1,4 @@
-package jobopt
+package options
 
 import (
 	"strings"

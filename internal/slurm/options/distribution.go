@@ -1,15 +1,19 @@
-package jobopt
+package options
 
 import (
 	"errors"
-	"os"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 )
 
-// distribution reads -m nodes[:sockets[:cores]][,Pack|NoPack].
-func distribution(value string) (*api.Distribution, error) {
+func setDistribution(p *Part, value string) (err error) {
+	p.Spec.Resources.Distribution, err = distribution(value, p.request.variables["SLURM_DIST_PLANESIZE"])
+	return err
+}
+
+// distribution reads -m nodes[:sockets[:cores]][,Pack|NoPack]. A plane with no size has the inherited one.
+func distribution(value, inheritedSize string) (*api.Distribution, error) {
 	type w = word[api.DistributionMethod]
 	standard := []w{{"", api.DistributionMethod_DISTRIBUTE_DEFAULT}, {"*", api.DistributionMethod_DISTRIBUTE_DEFAULT},
 		{"block", api.DistributionMethod_DISTRIBUTE_BLOCK}, {"cyclic", api.DistributionMethod_DISTRIBUTE_CYCLIC}}
@@ -41,14 +45,15 @@ func distribution(value string) (*api.Distribution, error) {
 			if sized {
 				return nil, errors.New("only plane takes a size")
 			}
+			d.PlaneSize = 0
 			continue
 		}
 		if !sized {
-			size = os.Getenv("SLURM_DIST_PLANESIZE")
+			size = inheritedSize
 		}
 		if d.PlaneSize, err = positive(size); err != nil {
 			m := misusef("Invalid --distribution specification").hintf("write the size too, as in plane=4")
-			m.refusal = m.refusal.After("Invalid plane size or size not specified")
+			m.Refusal = m.Refusal.After("Invalid plane size or size not specified")
 			return nil, m
 		}
 	}

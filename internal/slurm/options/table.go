@@ -1,18 +1,19 @@
-package jobopt
+package options
 
 import (
 	"errors"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
-	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
+// resourceOptions fill in api.Resources: the hardware that a job or step needs.
+//
+//nolint:lll // a table
 func resourceOptions() []*option {
 	return []*option{
 		opt(all, "-N --nodes=MIN[-MAX]", "number of nodes, or a choice such as 2,4,8 or 1-9:2", setNodes).in("SLURM_NNODES SLURM_JOB_NUM_NODES"),
@@ -74,10 +75,13 @@ func resourceOptions() []*option {
 			flag(func(p *Part) *bool { return &p.Spec.Resources.UseMinNodes })).in("*_USE_MIN_NODES"),
 		opt(all, "--switches=N[@TIME]", "most leaf switches, and how long to wait for that", setSwitches).in("*_REQ_SWITCH *_WAIT4SWITCH"),
 		opt(all, "-m --distribution=METHOD", "block, cyclic, plane=N or arbitrary; then :SOCKETS:CORES",
-			store(distribution, func(p *Part) **api.Distribution { return &p.Spec.Resources.Distribution })).in("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
+			setDistribution).in("SBATCH_DISTRIBUTION SLURM_DISTRIBUTION"),
 	}
 }
 
+// queueOptions say where and when a job waits, and who pays.
+//
+//nolint:lll // a table
 func queueOptions() []*option {
 	requeue := func(p *Part) *api.Choice { return &p.Spec.Queueing.Requeue }
 	return []*option{
@@ -102,9 +106,9 @@ func queueOptions() []*option {
 			text(func(p *Part) *string { return &p.Spec.Dependency })).in("SLURM_DEPENDENCY").out("SLURM_JOB_DEPENDENCY").carried(),
 		opt(Sbatch, "--kill-on-invalid-dep=yes|no", "cancel the job if its dependency cannot be met",
 			store(yesOrNo, func(p *Part) *api.Choice { return &p.Spec.Queueing.KillOnInvalidDependency })).carried(),
-		opt(all, "-b --begin=TIME", "start no sooner than this", store(moment, func(p *Part) *int64 { return &p.Spec.Queueing.Begin })).carried(),
+		opt(all, "-b --begin=TIME", "start no sooner than this", moment(func(p *Part) *int64 { return &p.Spec.Queueing.Begin })).carried(),
 		opt(all, "--deadline=TIME", "drop the job if it cannot end by then",
-			store(moment, func(p *Part) *int64 { return &p.Spec.Queueing.Deadline })).carried(),
+			moment(func(p *Part) *int64 { return &p.Spec.Queueing.Deadline })).carried(),
 		opt(all, "-H --hold", "wait for `scontrol release`", flag(func(p *Part) *bool { return &p.Spec.Hold })).carried(),
 		opt(all, "--nice[=N]", "lower the priority by N, or 100", setNice).carried(),
 		opt(all, "--priority=N", "fix the priority (operators only)", store(priority, func(p *Part) *uint32 { return &p.Spec.Queueing.Priority })).carried(),
@@ -131,6 +135,9 @@ func queueOptions() []*option {
 	}
 }
 
+// programOptions say how the script or command is started.
+//
+//nolint:lll // a table
 func programOptions() []*option {
 	type mode = word[api.Choice]
 	return []*option{
@@ -149,21 +156,22 @@ func programOptions() []*option {
 			store(parseExport, func(p *Part) *export { return &p.export })).in("SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV").carried(),
 		opt(Sbatch, "--export-file=FILE|FD", "variables to pass on, separated by NUL bytes", text(func(p *Part) *string { return &p.exportFile })),
 		opt(Sbatch, "--get-user-env[=MODE]", "start from the login environment", func(p *Part, value string) error {
-			if p.loginEnvironment = true; strings.Trim(value, "0123456789sSlL") != "" {
+			p.loginEnvironment = true
+			if strings.Trim(value, "0123456789sSlL") != "" {
 				return errors.New("it takes no value, or a timeout followed by S or L")
 			}
 			return nil
 		}).in("SBATCH_GET_USER_ENV"),
 		opt(Sbatch|Srun, "--propagate[=LIMITS]", "resource limits to pass on, such as STACK or NONE",
-			store(parseLimits, func(p *Part) *[]int32 { return &p.limits })).carried(),
-		opt(all, "--uid=USER", "", func(_ *Part, value string) error {
-			if user, _ := users.ByName(value); user.Name == "" || int(user.UID) != os.Getuid() {
+			store(parseLimits, func(p *Part) *[]int32 { return &p.Propagate })).carried(),
+		opt(all, "--uid=USER", "", func(p *Part, value string) error {
+			if !p.request.input.Submitter.IsUser(value) {
 				return errors.New("a job runs as the user who submits it; use sudo -u to submit as another")
 			}
 			return nil
 		}),
-		opt(all, "--gid=GROUP", "", func(_ *Part, value string) error {
-			if gid, ok := users.GroupID(value); !ok || int(gid) != os.Getgid() {
+		opt(all, "--gid=GROUP", "", func(p *Part, value string) error {
+			if !p.request.input.Submitter.IsGroup(value) {
 				return errors.New("a job runs with the group that submits it; use sg or newgrp to change it")
 			}
 			return nil
@@ -175,13 +183,16 @@ func programOptions() []*option {
 func stream(field func(*Part) *string) setter {
 	return func(p *Part, value string) error {
 		if p.request.tool == Sbatch && strings.EqualFold(value, "none") {
-			value = os.DevNull
+			value = "/dev/null"
 		}
 		*field(p) = value
 		return nil
 	}
 }
 
+// commandOptions concern the command itself, and do not reach the controller.
+//
+//nolint:lll // a table
 func commandOptions() []*option {
 	bell := func(p *Part) *bool { return &p.Bell }
 	return []*option{
@@ -193,7 +204,8 @@ func commandOptions() []*option {
 		opt(Srun|Salloc, "-I --immediate[=SECONDS]", "give up if the resources are not free by then", setImmediate).in("*_IMMEDIATE"),
 		opt(Salloc, "--no-shell", "exit at once, and leave the allocation for `srun --jobid`", flag(func(p *Part) *bool { return &p.NoShell })),
 		opt(Salloc, "-K --kill-command[=SIGNAL]", "signal the command if the allocation is revoked", func(p *Part, value string) (err error) {
-			if p.KillCommand = syscall.SIGTERM; value != "" {
+			p.KillCommand = syscall.SIGTERM
+			if value != "" {
 				p.KillCommand, err = units.ParseSignal(value)
 			}
 			return err
@@ -204,7 +216,8 @@ func commandOptions() []*option {
 			if !slices.Contains([]string{"", "all", "first", "last", "batch"}, value) {
 				return errors.New("it takes all, first or last; each opens the display on every node")
 			}
-			if p.X11 = true; os.Getenv("DISPLAY") == "" {
+			p.X11 = true
+			if display, _ := p.request.input.Environment.Get("DISPLAY"); display == "" {
 				return misusef("No DISPLAY variable set, cannot setup x11 forwarding.").hintf("log in with ssh -X")
 			}
 			return nil
@@ -216,6 +229,6 @@ func commandOptions() []*option {
 			_, err := oneOf(word[bool]{"0", false}, word[bool]{"1", true})(value)
 			return err
 		}).in("*_WAIT_ALL_NODES"),
-		opt(all, "--stepmgr", "", granted),
+		opt(all, "--stepmgr", "", alreadySo),
 	}
 }

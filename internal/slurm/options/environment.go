@@ -1,14 +1,12 @@
-package jobopt
+package options
 
 import (
 	"errors"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 )
 
 // arbitraryNodes passes the node of each task from a job to its steps.
@@ -33,6 +31,9 @@ func parseExport(value string) (e export, _ error) {
 		case quote == 0 && (c == '"' || c == '\''):
 			quote = c
 		case quote == 0 && c == ',':
+			if strings.HasPrefix(item.String(), "=") {
+				return e, errors.New("a variable has no name")
+			}
 			e.add(item.String())
 			item.Reset()
 		default:
@@ -60,8 +61,10 @@ func (e *export) add(item string) {
 // Environment returns the variables that the part's program starts with: those
 // that --export selects, and those that pass options on to its steps.
 func (p *Part) Environment() ([]string, error) {
-	environment := os.Environ()
-	if _, inside := os.LookupEnv("SLURM_JOB_ID"); inside && p.JobID == 0 {
+	inherited := p.request.input.Environment
+	// The kernel lets a process have entries that are not NAME=value.
+	environment := slices.DeleteFunc(slices.Clone(inherited), func(entry string) bool { return !jobspec.IsVariable(entry) })
+	if _, inside := p.request.variables["SLURM_JOB_ID"]; inside && p.JobID == 0 {
 		environment = slices.DeleteFunc(environment, ofAllocation)
 	}
 	if !p.export.all || p.exportFile != "" && p.From("export") == Unset {
@@ -74,13 +77,13 @@ func (p *Part) Environment() ([]string, error) {
 		return nil, err
 	}
 	for _, item := range p.export.items {
-		if strings.Contains(item, "=") {
+		if jobspec.IsVariable(item) {
 			added = append(added, item)
-		} else if value, set := os.LookupEnv(item); set {
+		} else if value, set := inherited.Get(item); set {
 			added = append(added, item+"="+value)
 		}
 	}
-	return jobenv.Env(environment).With(append(added, p.passedOn()...)), nil
+	return environment.With(append(added, p.passedOn()...)), nil
 }
 
 // LoginEnvironment reports whether a batch job starts from a login shell's variables.
@@ -92,8 +95,8 @@ func (p *Part) passedOn() (entries []string) {
 			entries = append(entries, s.option.output+"="+s.value)
 		}
 	}
-	if r := p.Spec.Resources; p.request.tool != Srun && r.Distribution.GetNodes() == api.DistributionMethod_DISTRIBUTE_ARBITRARY {
-		entries = append(entries, arbitraryNodes+"="+r.Nodes)
+	if p.request.tool != Srun && isArbitrary(p.Resolved) {
+		entries = append(entries, arbitraryNodes+"="+p.Resolved.Nodes)
 	}
 	if p.request.tool != Sbatch {
 		return entries
@@ -117,23 +120,12 @@ func (p *Part) exportedFile() ([]string, error) {
 	if p.exportFile == "" {
 		return nil, nil
 	}
-	var file *os.File
-	var data []byte
-	fd, err := strconv.ParseUint(p.exportFile, 10, 16)
-	if err == nil {
-		file = os.NewFile(uintptr(fd), "descriptor "+p.exportFile)
-	} else {
-		file, err = os.Open(p.exportFile)
-	}
-	if err == nil {
-		defer file.Close()
-		data, err = readBounded(file)
-	}
+	data, err := p.request.input.Submitter.ReadExportFile(p.exportFile)
 	if err != nil {
 		return nil, failf("Could not open user environment file %s", p.exportFile).hintf("%v", err)
 	}
 	entries := strings.FieldsFunc(string(data), func(c rune) bool { return c == 0 })
-	if i := slices.IndexFunc(entries, func(entry string) bool { return strings.Index(entry, "=") < 1 }); i >= 0 {
+	if i := slices.IndexFunc(entries, func(entry string) bool { return !jobspec.IsVariable(entry) }); i >= 0 {
 		return nil, failf("Invalid user environment file %s", p.exportFile).hintf("entry %d is not NAME=value", i+1)
 	}
 	return entries, nil

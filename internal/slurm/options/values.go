@@ -1,4 +1,4 @@
-package jobopt
+package options
 
 import (
 	"errors"
@@ -11,8 +11,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
-	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -38,8 +38,8 @@ func text(field func(*Part) *string) setter {
 	return store(func(value string) (string, error) { return value, nil }, field)
 }
 
-// granted is the setter of an option that asks for what Sluice does anyway.
-func granted(*Part, string) error { return nil }
+// alreadySo is the setter of an option that asks for what Sluice does anyway.
+func alreadySo(*Part, string) error { return nil }
 
 func natural(value string) (uint32, error) {
 	n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 32)
@@ -101,9 +101,13 @@ func onUnlessOff(value string) (bool, error) {
 	return oneOf(w{"", true}, w{"set", true}, w{"yes", true}, w{"1", true}, w{"off", false}, w{"no", false}, w{"0", false})(value)
 }
 
-func moment(value string) (int64, error) {
-	t, err := units.ParseTime(value, time.Now())
-	return t.Unix(), err
+// moment makes the setter of a time such as "noon" or "now+1hour".
+func moment(field func(*Part) *int64) setter {
+	return func(p *Part, value string) error {
+		t, err := units.ParseTime(value, p.request.input.Now)
+		*field(p) = t.Unix()
+		return err
+	}
 }
 
 // scaled reads a count that may end in k, m, g, t or p, each 1024 times the last.
@@ -127,7 +131,8 @@ func nodeCount(value string) (uint32, error) {
 
 func setNodes(p *Part, value string) (err error) {
 	r := p.Spec.Resources
-	if r.NodeCounts = nil; strings.ContainsAny(value, ",:") {
+	r.NodeCounts = nil
+	if strings.ContainsAny(value, ",:") {
 		return setNodeCounts(r, value)
 	}
 	low, high, ranged := strings.Cut(value, "-")
@@ -137,7 +142,8 @@ func setNodes(p *Part, value string) (err error) {
 	if r.MinNodes, err = nodeCount(low); err != nil {
 		return err
 	}
-	if r.MaxNodes = 0; high == "" {
+	r.MaxNodes = 0
+	if high == "" {
 		return nil
 	}
 	if r.MaxNodes, err = nodeCount(high); err != nil {
@@ -156,7 +162,8 @@ func setNodes(p *Part, value string) (err error) {
 func setNodeCounts(r *api.Resources, value string) error {
 	counts, limit, err := job.ParseArray(value)
 	if err != nil || limit != 0 || counts[0].First == 0 || counts.Count() > job.MaxNodeCounts {
-		return misusef("\"%s\" is not a valid node count", value).hintf("a choice such as 2,4,8 or 1-9:2 has up to %d sizes", job.MaxNodeCounts)
+		return misusef("\"%s\" is not a valid node count", value).
+			hintf("a choice such as 2,4,8 or 1-9:2 has up to %d sizes", job.MaxNodeCounts)
 	}
 	r.NodeCounts = slices.Collect(counts.All())
 	r.MinNodes, r.MaxNodes = r.NodeCounts[0], r.NodeCounts[len(r.NodeCounts)-1]
@@ -214,21 +221,12 @@ func setHint(p *Part, value string) error {
 		case "multithread":
 			r.ThreadsPerCore = 0
 		case "help":
-			return p.answer("Application hint options: compute_bound, memory_bound, multithread, nomultithread")
+			return Answer("Application hint options: compute_bound, memory_bound, multithread, nomultithread")
 		default:
 			return failf("unrecognized --hint argument \"%s\", see --hint=help", hint)
 		}
 	}
 	return nil
-}
-
-// answer prints the reply to a value such as "help", and ends the command.
-func (p *Part) answer(reply string) error {
-	if p.request.call == nil {
-		return errors.New(reply)
-	}
-	fmt.Fprintln(p.request.call.Out, reply)
-	return cli.Exit(0)
 }
 
 func setSwitches(p *Part, value string) (err error) {
@@ -272,8 +270,8 @@ func setNice(p *Part, value string) error {
 	n, err := strconv.ParseInt(value, 10, 32)
 	if errors.Is(err, strconv.ErrSyntax) {
 		return errors.New("it takes a whole number")
-	} else if max(n, -n) > math.MaxInt32-2 {
-		return misusef("Invalid --nice value, out of range (+/- %d)", math.MaxInt32-2)
+	} else if max(n, -n) > jobspec.MaxNice {
+		return misusef("Invalid --nice value, out of range (+/- %d)", jobspec.MaxNice)
 	}
 	p.Spec.Queueing.Nice = int32(n)
 	return nil

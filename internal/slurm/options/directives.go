@@ -1,4 +1,4 @@
-package jobopt
+package options
 
 import (
 	"fmt"
@@ -20,14 +20,10 @@ const (
 
 // ReadScript adds the options in a script's #SBATCH, #PBS and #BSUB lines, which end at its first command.
 func (r *Request) ReadScript(name, script string) error {
-	err := r.readDirectives(name, script)
-	if err == nil && len(r.scripted) > 0 {
-		err = r.apply()
+	if err := r.readDirectives(name, script); err != nil || len(r.scripted) == 0 {
+		return err
 	}
-	if err != nil {
-		return r.Fail("", err)
-	}
-	return nil
+	return r.apply()
 }
 
 func (r *Request) readDirectives(name, script string) error {
@@ -123,22 +119,23 @@ func (r *Request) readDirective(name string, number int, line string) error {
 		r.scripted, words = append(r.scripted, nil), words[1:]
 	}
 	where := lineName(name, number)
-	advised := len(r.pasted)
+	advised := len(r.advice)
 	settings, rest, err := r.scan(words, Script, where)
 	if err != nil {
-		r.pasted = append(r.pasted, advice{text: fmt.Sprintf("%s is: %s%s", where, directiveMark, line)})
+		r.advice = append(r.advice, advice{text: fmt.Sprintf("%s is: %s%s", where, directiveMark, line)})
 		return err
 	}
 	if len(rest) > 0 {
 		// A bad value is the likelier cause, as in "--time = 5".
 		scratch := newPart(r)
-		if scratch.given = settings; scratch.apply() != nil {
-			return scratch.apply()
+		scratch.given = settings
+		if err := scratch.apply(); err != nil {
+			return err
 		}
-		r.pasted = r.pasted[:advised]
+		r.advice = r.advice[:advised]
 		r.checkPasted(words, settings, where)
 		m := misusef("Invalid directive found in batch script: %s", rest[0]).hintf("%s is: %s%s", where, directiveMark, line)
-		if len(settings) > 0 && len(r.pasted) == advised {
+		if len(settings) > 0 && len(r.advice) == advised {
 			last := settings[len(settings)-1]
 			if last.value != "" {
 				m = m.hintf("put a value with blanks in quotes: --%s=\"%s %s\"", last.option.Long, last.value, rest[0])

@@ -1,8 +1,8 @@
-package jobopt
+package options
 
 import (
 	"errors"
-	"os"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -20,10 +21,11 @@ type Launch struct {
 	Prolog, Epilog                                    string
 }
 
+//nolint:lll // a table
 func stepOptions() []*option {
 	return []*option{
 		opt(Srun, "--jobid=ID", "run in that job's allocation", count(func(p *Part) *uint32 { return &p.JobID })).in("SLURM_JOBID SLURM_JOB_ID"),
-		opt(Srun, "--het-group=LIST --pack-group", "parts of a heterogeneous job to run in", granted),
+		opt(Srun, "--het-group=LIST --pack-group", "parts of a heterogeneous job to run in", alreadySo),
 		opt(Srun, "--exact", "hold only the CPUs that the tasks need", flag(func(p *Part) *bool { return &p.Step.Exact })).in("SLURM_EXACT"),
 		opt(Srun, "--whole", "hold all the job's CPUs on the step's nodes", flag(func(p *Part) *bool { return &p.Step.Whole })).in("SLURM_WHOLE"),
 		opt(Srun, "--overlap", "share resources with other steps", flag(func(p *Part) *bool { return &p.Step.Overlap })).in("SLURM_OVERLAP"),
@@ -44,20 +46,22 @@ func stepOptions() []*option {
 		opt(Srun, "-u --unbuffered", "pass on output as soon as it is written",
 			flag(func(p *Part) *bool { return &p.Step.Unbuffered })).in("SLURM_UNBUFFEREDIO").carried(),
 		opt(Srun, "--pty[=FD]", "give task 0 a terminal", func(p *Part, value string) error {
-			if p.Terminal = true; value != "" && value != "0" {
+			p.Terminal = true
+			if value != "" && value != "0" {
 				return errors.New("the terminal must be on standard input")
 			}
 			return nil
 		}),
 		opt(Srun, "--multi-prog", "the command is a file that names a program for each task", flag(func(p *Part) *bool { return &p.multiProgram })),
 		opt(Srun, "--mpi=TYPE", "not needed: PMIx and PMI are always offered, unless this is none", setMPI).in("SLURM_MPI_TYPE").carried(),
-		opt(Srun, "--bcast[=PATH]", "copy the program to the nodes first", granted).in("SLURM_BCAST"),
+		opt(Srun, "--bcast[=PATH]", "copy the program to the nodes first", alreadySo).in("SLURM_BCAST"),
 		opt(Srun, "--traffic", "count the messages between MPI ranks; see `sluice traffic`", flag(func(p *Part) *bool { return &p.Traffic })),
 		opt(Srun, "-K --kill-on-bad-exit[=0|1]", "end the step when a task fails",
 			store(toggle, func(p *Part) *api.Choice { return &p.Step.KillOnBadExit })).in("SLURM_KILL_BAD_EXIT").carried(),
 		opt(Srun, "-W --wait=SECONDS", "end the step this long after its first task ends", func(p *Part, value string) error {
 			n, err := natural(value)
-			if p.Step.Wait = int64(n); n == 0 {
+			p.Step.Wait = int64(n)
+			if n == 0 {
 				p.Step.Wait = units.Unlimited
 			}
 			return err
@@ -78,7 +82,7 @@ func stepOptions() []*option {
 func cpuBinding(value string) (string, error) {
 	if _, err := step.ParseCPUBind(value); err != nil {
 		m := fatalf("Failed to parse --cpu-bind= values.")
-		m.refusal = m.refusal.After(err.Error())
+		m.Refusal = m.Refusal.After(err.Error())
 		return "", m
 	}
 	return value, nil
@@ -92,9 +96,10 @@ func gpuBinding(value string) (string, error) {
 }
 
 func setMPI(p *Part, value string) error {
-	switch p.Step.NoMpi, p.Step.Pmi2 = value == "none", value == "pmi2"; {
+	p.Step.NoMpi, p.Step.Pmi2 = value == "none", value == "pmi2"
+	switch {
 	case value == "list":
-		return p.answer("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\nspecific pmix plugin versions available: pmix_v4,pmix_v5")
+		return Answer("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\nspecific pmix plugin versions available: pmix_v4,pmix_v5")
 	case p.Step.NoMpi, p.Step.Pmi2, value == "pmix", strings.HasPrefix(value, "pmix_v"):
 		return nil
 	}
@@ -104,7 +109,7 @@ func setMPI(p *Part, value string) error {
 // spreadGroups gives srun one part for each group that --het-group names. In a
 // heterogeneous job, a part that names none takes the next.
 func (r *Request) spreadGroups() error {
-	size, _ := strconv.Atoi(os.Getenv("SLURM_HET_SIZE"))
+	size, _ := strconv.Atoi(r.variables["SLURM_HET_SIZE"])
 	var typed [][]setting
 	var operands [][]string
 	for i, settings := range r.typed {
@@ -114,12 +119,14 @@ func (r *Request) spreadGroups() error {
 		}
 		if source, value := (&Part{given: settings}).Given("het-group"); source != Unset {
 			var err error
-			if groups, err = bitset.Parse(strings.Trim(value, "[]")); err != nil || groups.Empty() || groups.Max() >= maxParts {
+			groups, err = bitset.Parse(strings.Trim(value, "[]"))
+			if err != nil || groups.Empty() || groups.Max() >= jobspec.MaxComponents {
 				return failf("Invalid --het-group value: %s", value)
 			}
 		}
-		if inJob := os.Getenv("SLURM_JOB_ID") != "" && !r.inAnotherJob(); inJob && groups.Max() >= max(size, 1) {
-			return fatalf("Attempt to run a job step with het group value of %d, but the job allocation has maximum value of %d", groups.Max(), max(size, 1)-1)
+		if inJob := r.variables["SLURM_JOB_ID"] != "" && !r.inAnotherJob(); inJob && groups.Max() >= max(size, 1) {
+			return fatalf("Attempt to run a job step with het group value of %d, but the job allocation has maximum value of %d",
+				groups.Max(), max(size, 1)-1)
 		}
 		for group := range groups.All() {
 			typed, operands, r.groups = append(typed, settings), append(operands, r.operands[i]), append(r.groups, group)
@@ -138,34 +145,30 @@ func (r *Request) spreadGroups() error {
 // inAnotherJob reports whether --jobid leads out of the job that srun runs in.
 func (r *Request) inAnotherJob() bool {
 	source, id := (&Part{given: slices.Concat(r.typed...)}).Given("jobid")
-	current := os.Getenv("SLURM_JOB_ID")
+	current := r.variables["SLURM_JOB_ID"]
 	return source != Unset && current != "" && id != current
 }
 
 // lookup reads an input variable as it applies to one part of the job that the command runs in.
 func (r *Request) lookup(name string, group int) (string, bool) {
-	value, found := os.LookupEnv(name)
+	value, found := r.variables[name]
 	if r.tool != Srun || !ofAllocation(name+"=") || name == "SLURM_JOB_ID" || name == "SLURM_JOBID" {
 		return value, found
 	}
-	if own, ok := os.LookupEnv(name + "_HET_GROUP_" + strconv.Itoa(group)); ok {
+	if own, ok := r.variables[name+"_HET_GROUP_"+strconv.Itoa(group)]; ok {
 		return own, true
 	}
 	if !found {
 		return "", false
 	}
-	_, ofFirst := os.LookupEnv(name + "_HET_GROUP_0")
+	_, ofFirst := r.variables[name+"_HET_GROUP_0"]
 	// A step's own binding, as its tasks are told it, means nothing to another step.
-	_, ofStep := os.LookupEnv(name + "_TYPE")
+	_, ofStep := r.variables[name+"_TYPE"]
 	return value, !ofFirst && !ofStep && !r.inAnotherJob()
 }
 
-// settleInherited makes what a step inherits from its job give way to its own command line.
-func (p *Part) settleInherited() {
-	if p.JobID == 0 {
-		return
-	}
-	r := p.Spec.Resources
+// dropInheritedCounts makes the tasks that a step inherits from its job give way to its own command line.
+func (p *Part) dropInheritedCounts(r *api.Resources) {
 	inheritsTasks, perNode := p.From("ntasks") == Environment, p.From("ntasks-per-node")
 	if inheritsTasks && p.From("ntasks-per-gpu") == CommandLine {
 		r.Tasks = 0
@@ -175,28 +178,34 @@ func (p *Part) settleInherited() {
 	case inheritsTasks && (perNode == Environment || p.From("nodes") == CommandLine):
 		r.Tasks = 0
 	case inheritsTasks || perNode == Environment:
-		p.request.call.Sayf("warning: can't honor --ntasks-per-node set to %d which doesn't match the requested tasks %d "+
-			"with the maximum number of requested nodes %d. Ignoring --ntasks-per-node.", r.TasksPerNode, r.Tasks, r.MaxNodes)
-		if r.TasksPerNode = 0; inheritsTasks {
+		p.request.warnings = append(p.request.warnings, fmt.Sprintf(
+			"warning: can't honor --ntasks-per-node set to %d which doesn't match the requested tasks %d "+
+				"with the maximum number of requested nodes %d. Ignoring --ntasks-per-node.", r.TasksPerNode, r.Tasks, r.MaxNodes))
+		r.TasksPerNode = 0
+		if inheritsTasks {
 			p.request.Notef("the step has the job's %d tasks; give --ntasks or --nodes too for fewer", r.Tasks)
 		}
 	}
 }
 
 // jobOnly lists the options that describe an allocation, and mean nothing to a step within one.
-var jobOnly = []string{"account", "begin", "comment", "constraint", "contiguous", "deadline", "dependency", "hold", "licenses",
-	"mail-type", "mail-user", "nice", "partition", "prefer", "priority", "qos", "reservation", "signal", "switches", "time-min", "tmp", "wckey", "x11"}
+var jobOnly = []string{
+	"account", "begin", "comment", "constraint", "contiguous", "deadline", "dependency", "hold", "licenses", "mail-type",
+	"mail-user", "nice", "partition", "prefer", "priority", "qos", "reservation", "signal", "switches", "time-min", "tmp",
+	"wckey", "x11",
+}
 
 // finishTasks reads the file of --multi-prog, which counts the tasks if no option does.
 func (p *Part) finishTasks() error {
 	if !p.multiProgram || len(p.Operands) == 0 {
 		return nil
 	}
-	table, err := ReadText(p.Operands[0])
+	table, err := p.request.input.Submitter.ReadText(p.Operands[0])
 	if err != nil {
 		return failf("Could not open multi_prog config file %s", p.Operands[0]).hintf("%v", err)
 	}
-	if p.Step.MultiProg = string(table); len(table) == 0 {
+	p.Step.MultiProg = string(table)
+	if len(table) == 0 {
 		return failf("Configuration file %s is empty", p.Operands[0])
 	}
 	if r := p.Spec.Resources; !step.StatesTasks(r) {
@@ -217,13 +226,13 @@ func (p *Part) finishStep() (err error) {
 		return err
 	}
 	spec := p.Step
-	spec.Argv, spec.Resources, spec.Program = p.Operands, p.Spec.Resources, p.Spec.Program
+	spec.Argv, spec.Resources, spec.Program = p.Operands, p.Resolved, p.Spec.Program
 	if p.JobID != 0 {
 		spec.JobId, spec.TimeLimit = p.JobID+uint32(p.group), max(p.Spec.Queueing.TimeLimit, 0)
 		spec.Exact = spec.Exact || p.Spec.Resources.Sharing == api.Sharing_SHARING_EXCLUSIVE
 	}
 	if spec.Whole && p.From("cpus-per-task") == CommandLine {
-		p.request.call.Sayf("Ignoring --whole since -c/--cpus-per-task used")
+		p.request.warnings = append(p.request.warnings, "Ignoring --whole since -c/--cpus-per-task used")
 		spec.Whole = false
 	}
 	if p.JobID == 0 || p.From("job-name") == CommandLine {

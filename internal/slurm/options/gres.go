@@ -1,25 +1,32 @@
-package jobopt
+package options
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
-func badGres(format string, args ...any) *mistake {
+func badGres(format string, args ...any) *Mistake {
 	return failf("%s", fault.InvalidGres).hintf(format, args...)
 }
 
 func isGPU(g *api.GresRequest) bool { return g.Name == job.GPU }
 
+// withoutGresPrefix takes off "gres/", or the "gres:" of older releases of Slurm.
+func withoutGresPrefix(item string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(item, "gres/"), "gres:")
+}
+
 // gresRequest reads name[:type][:count], where = may stand before the count.
 func gresRequest(item string, basis api.GresBasis) (*api.GresRequest, error) {
-	bare := strings.TrimPrefix(strings.TrimPrefix(item, "gres/"), "gres:")
-	fields := strings.Split(strings.Replace(bare, "=", ":", 1), ":")
+	fields := strings.Split(strings.Replace(withoutGresPrefix(item), "=", ":", 1), ":")
 	request := &api.GresRequest{Name: fields[0], Count: 1, Basis: basis, Uncounted: true}
 	if n, ok := scaled(fields[len(fields)-1]); ok && len(fields) > 1 {
 		request.Count, request.Uncounted, fields = n, false, fields[:len(fields)-1]
@@ -53,7 +60,7 @@ func (p *Part) setGres(option string, items []string, basis api.GresBasis) error
 func setGenericResources(p *Part, value string) error {
 	switch strings.ToLower(value) {
 	case "help", "list":
-		return p.answer("Valid gres options are:\nname[[:type]:count], for each name that `sinfo -o %G` lists")
+		return Answer("Valid gres options are:\nname[[:type]:count], for each name that `sinfo -o %G` lists")
 	case "none":
 		value = ""
 	}
@@ -80,18 +87,20 @@ func setTresPerTask(p *Part, value string) error {
 			if err != nil {
 				return err
 			}
-			if source := p.From("tres-per-task"); source != Environment && source == p.From("cpus-per-task") && n != p.Spec.Resources.CpusPerTask {
+			source, differs := p.From("tres-per-task"), n != p.Spec.Resources.CpusPerTask
+			if source != Environment && source == p.From("cpus-per-task") && differs {
 				return fatalf("You can not have --tres-per-task=cpu= and --cpus-per-task please use one or the other")
 			}
-			if p.From("tres-per-task") > max(p.From("cpus-per-task"), p.From("cpus-per-gpu")) {
-				p.Spec.Resources.CpusPerTask = n
-			} else if p.From("tres-per-task") == CommandLine && n != p.Spec.Resources.CpusPerTask {
+			if source > max(p.From("cpus-per-task"), p.From("cpus-per-gpu")) {
+				p.Spec.Resources.CpusPerTask, p.Spec.Resources.CpusPerGpu = n, 0
+			} else if source == CommandLine && differs {
 				p.request.Notef("the CPUs in --tres-per-task have no effect beside --cpus-per-task or --cpus-per-gpu")
 			}
 		case strings.HasPrefix(name, "gres"):
 			items = append(items, item)
 		default:
-			return fatalf("Invalid TRES for --tres-per-task: %s", name).hintf("%q is not cpu=COUNT or gres/NAME[:TYPE]=COUNT", item)
+			return fatalf("Invalid TRES for --tres-per-task: %s", name).
+				hintf("%q is not cpu=COUNT or gres/NAME[:TYPE]=COUNT", item)
 		}
 	}
 	if len(items) == 0 {
@@ -116,28 +125,31 @@ func setGresFlags(p *Part, value string) error {
 
 // finishGres puts the requests of all the options together.
 func (p *Part) finishGres() error {
-	r := p.Spec.Resources
-	r.Gres = nil
-	options := []string{"gpus", "gres", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task"}
-	typed := func(option string) bool { return p.From(option) == CommandLine }
-	if _, named := p.gres["tres-per-task"]; p.JobID != 0 && (slices.ContainsFunc(options[:5], typed) || named && typed("tres-per-task")) {
-		// A step that names its own takes nothing over from its job's variables.
-		options = slices.DeleteFunc(options, func(option string) bool { return !typed(option) })
-	}
-	if source := p.From("gpus-per-node"); source != Environment && source == p.From("gres") && slices.ContainsFunc(p.gres["gres"], isGPU) && source != Unset {
+	perNode := p.From("gpus-per-node")
+	if perNode != Unset && perNode != Environment && perNode == p.From("gres") && slices.ContainsFunc(p.gres["gres"], isGPU) {
 		return fatalf("--gpus-per-node and --gres=gpu are mutually exclusive.")
 	}
-	slices.SortStableFunc(options, func(a, b string) int { return int(p.From(a)) - int(p.From(b)) })
-	for _, option := range options {
-		for _, request := range p.gres[option] {
-			r.Gres = slices.DeleteFunc(r.Gres, func(old *api.GresRequest) bool {
-				return old.Name == request.Name && old.Type == request.Type && old.Basis == request.Basis
-			})
-			if request.Count > 0 {
-				r.Gres = append(r.Gres, request)
-			}
-		}
+	names := slices.Sorted(maps.Keys(p.gres))
+	typed := func(option string) bool { return p.From(option) == CommandLine }
+	if p.JobID != 0 && slices.ContainsFunc(names, typed) {
+		// A step that names its own takes nothing over from its job's variables.
+		names = slices.DeleteFunc(names, func(option string) bool { return !typed(option) })
 	}
-	p.Step.NoGres = len(r.Gres) == 0 && len(p.gres) > 0
+	// The last request for a resource stands, so the highest source goes last.
+	slices.SortFunc(names, func(a, b string) int {
+		return cmp.Or(cmp.Compare(p.From(a), p.From(b)), slices.Index(gresOptions, a)-slices.Index(gresOptions, b))
+	})
+	var requests []*api.GresRequest
+	for _, option := range names {
+		requests = append(requests, p.gres[option]...)
+	}
+	p.Spec.Resources.Gres = jobspec.TidyGres(requests)
+	if n := len(p.Spec.Resources.Gres); n > job.MaxGres {
+		return badGres("the options name %d generic resources, and the limit is %d", n, job.MaxGres)
+	}
+	p.Step.NoGres = len(p.Spec.Resources.Gres) == 0 && len(p.gres) > 0
 	return nil
 }
+
+// gresOptions ask for generic resources. Within one source, a later one beats an earlier.
+var gresOptions = []string{"gpus", "gres", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task"}

@@ -1,4 +1,4 @@
-package jobopt
+package options
 
 func noted(tools Tool, form, reason string) *option {
 	o := opt(tools, form, "", nil)

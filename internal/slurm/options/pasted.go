@@ -1,4 +1,4 @@
-package jobopt
+package options
 
 import (
 	"cmp"
@@ -86,8 +86,9 @@ func (r *Request) checkPasted(words []string, settings []setting, where string) 
 		return
 	}
 	text, name := plain(found)
-	r.pasted = append(r.pasted, advice{
-		fmt.Sprintf("%s has %s (%U); with plain characters it reads: %s", cmp.Or(where, "the command line"), name, found, strings.Join(fixed, " ")),
-		text == "" || text == " " || text == `"`,
+	r.advice = append(r.advice, advice{
+		text: fmt.Sprintf("%s has %s (%U); with plain characters it reads: %s",
+			cmp.Or(where, "the command line"), name, found, strings.Join(fixed, " ")),
+		doubtful: text == "" || text == " " || text == `"`,
 	})
 }

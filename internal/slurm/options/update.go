@@ -1,4 +1,4 @@
-package jobopt
+package options
 
 import (
 	"errors"
@@ -9,43 +9,53 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 // updateKey is a key of `scontrol update job`. It is read as the option of that name is, unless it has a setter.
 type updateKey struct {
+	// names are separated by blanks, as are fields, the paths in a JobSpec that the key sets.
 	names  string
 	option string
 	fields string
 	set    setter
 }
 
+//nolint:lll // a table
 func updateKeys() []updateKey {
-	const memoryFields = "resources.memory_basis resources.memory_mib"
+	// Each of these is decided by one of several options, so a key for one clears the others.
+	const (
+		memoryFields = "resources.memory_basis resources.memory_mib"
+		cpuFields    = "resources.cpus_per_task resources.cpus_per_gpu"
+	)
 	return []updateKey{
 		{"Account", "account", "queueing.account", nil},
 		{"AdminComment", "", "queueing.admin_comment", text(func(p *Part) *string { return &p.Spec.Queueing.AdminComment })},
 		{"Comment", "comment", "queueing.comment", nil},
 		{"Contiguous", "", "resources.contiguous", store(onUnlessOff, func(p *Part) *bool { return &p.Spec.Resources.Contiguous })},
 		{"CoresPerSocket ReqCores", "cores-per-socket", "resources.cores_per_socket", nil},
-		{"CPUsPerTask", "cpus-per-task", "resources.cpus_per_task", nil},
+		{"CPUsPerTask", "cpus-per-task", cpuFields, nil},
+		{"CpusPerTres", "", cpuFields, perGPU("cpus-per-gpu")},
 		{"Deadline", "deadline", "queueing.deadline", nil},
 		{"Dependency", "dependency", "dependency", nil},
 		{"ExcNodeList", "exclude", "resources.excluded_nodes", nil},
 		{"Extra", "extra", "queueing.extra", nil},
 		{"Features", "constraint", "resources.constraint", nil},
-		{"Gres TresPerNode", "gres", "resources.gres", nil},
+		{"Gres TresPerNode", "gres", "resources.gres.per_node", nil},
 		{"JobName Name", "job-name", "name", nil},
 		{"Licenses", "licenses", "resources.licenses", nil},
 		{"MailType", "mail-type", "queueing.mail_events", nil},
 		{"MailUser", "mail-user", "queueing.mail_user", nil},
+		{"MemPerTres", "", memoryFields, perGPU("mem-per-gpu")},
 		{"MinCPUsNode", "mincpus", "resources.min_cpus_per_node", nil},
 		{"MinMemoryCPU", "mem-per-cpu", memoryFields, nil},
 		{"MinMemoryNode", "mem", memoryFields, nil},
 		{"MinTmpDiskNode", "tmp", "resources.tmp_disk_mib", nil},
 		{"Nice", "nice", "queueing.nice", nil},
-		{"NumNodes ReqNodes", "", "resources.min_nodes resources.max_nodes resources.node_counts", updateNodeCount},
+		{"NumNodes ReqNodes", "nodes", "resources.min_nodes resources.node_counts", nil},
 		{"NumTasks ReqProcs", "ntasks", "resources.tasks", nil},
-		{"NumCPUs", "", "resources.tasks resources.cpus_per_task", func(p *Part, value string) (err error) {
+		{"NumCPUs", "", "resources.tasks " + cpuFields, func(p *Part, value string) (err error) {
 			least, _, _ := strings.Cut(value, "-")
 			p.Spec.Resources.Tasks, err = positive(least)
 			return err
@@ -84,6 +94,9 @@ func updateKeys() []updateKey {
 		{"TasksPerNode", "ntasks-per-node", "resources.tasks_per_node", nil},
 		{"TimeLimit", "time", "queueing.time_limit", nil},
 		{"TimeMin", "time-min", "queueing.time_min", nil},
+		{"TresPerJob", "", "resources.gres.per_job", tresPer("gpus", api.GresBasis_GRES_PER_JOB)},
+		{"TresPerSocket", "", "resources.gres.per_socket", tresPer("gpus-per-socket", api.GresBasis_GRES_PER_SOCKET)},
+		{"TresPerTask", "", "resources.gres.per_task", tresPer("gpus-per-task", api.GresBasis_GRES_PER_TASK)},
 		{"WCKey", "wckey", "queueing.wckey", nil},
 		{"WorkDir", "chdir", "program.work_dir", nil},
 		{"ArrayTaskThrottle", "", "", nil},
@@ -91,13 +104,29 @@ func updateKeys() []updateKey {
 	}
 }
 
-// updateNodeCount takes a lone number as the least. The job then keeps the most that it had.
-func updateNodeCount(p *Part, value string) error {
-	err := Sbatch.find("nodes").set(p, value)
-	if !strings.ContainsAny(value, "-,") {
-		p.Spec.Resources.MaxNodes = 0
+// tresPer makes the setter of a key such as TresPerJob=gres/gpu:2, which stands for the named option.
+func tresPer(option string, basis api.GresBasis) setter {
+	return func(p *Part, value string) error {
+		if strings.EqualFold(value, "none") {
+			value = ""
+		}
+		items := format.SplitList(value)
+		if slices.ContainsFunc(items, func(item string) bool { return strings.HasPrefix(item, "cpu=") }) {
+			return errors.New("it takes generic resources alone; set CPUs with CPUsPerTask")
+		}
+		return p.setGres(option, items, basis)
 	}
-	return err
+}
+
+// perGPU makes the setter of a key such as MemPerTres=gres/gpu:4G, whose amount is the value of the named option.
+func perGPU(option string) setter {
+	return func(p *Part, value string) error {
+		amount, found := strings.CutPrefix(withoutGresPrefix(value), job.GPU+":")
+		if !found {
+			return errors.New("write it as gres/gpu:AMOUNT")
+		}
+		return Sbatch.find(option).set(p, amount)
+	}
 }
 
 // UpdateKeys lists the keys that Update takes.
@@ -132,8 +161,8 @@ const UnsupportedUpdate fault.Kind = "Update of this parameter is not supported"
 
 // Update reads the Key=Value words of `scontrol update job`, other than JobId.
 // The caller fills in the filter. An error is a *fault.Error.
-func Update(words []string) (*api.UpdateJobsRequest, error) {
-	p := newPart(&Request{tool: Sbatch})
+func Update(words []string, now time.Time) (*api.UpdateJobsRequest, error) {
+	p := newPart(&Request{tool: Sbatch, input: Input{Now: now}})
 	update := &api.UpdateJobsRequest{Spec: p.Spec}
 	for _, word := range words {
 		name, value, _ := strings.Cut(word, "=")
@@ -167,23 +196,29 @@ func Update(words []string) (*api.UpdateJobsRequest, error) {
 }
 
 func (p *Part) update(update *api.UpdateJobsRequest, key updateKey, sign, value string) error {
-	switch value = sign + value; {
+	value = sign + value
+	switch {
 	case key.names == "ArrayTaskThrottle":
 		n, err := natural(value)
 		update.MaxRunning = &n
 		return err
 	case key.names == "EndTime":
-		end, err := units.ParseTime(value, time.Now())
+		end, err := units.ParseTime(value, p.request.input.Now)
 		update.EndTime = end.Unix()
 		return err
 	case key.option == "time" && (sign != "" || value != "-1") && strings.IndexAny(value, "+-") == 0:
 		change, err := units.ParseLimit(value[1:])
-		if update.TimeLimitChange = max(change, 0); value[0] == '-' {
+		update.TimeLimitChange = max(change, 0)
+		if value[0] == '-' {
 			update.TimeLimitChange *= -1
 		}
 		return err
 	}
 	update.Fields = append(update.Fields, strings.Fields(key.fields)...)
+	// A lone number is only the least: a job that could have more nodes still can.
+	if key.option == "nodes" && strings.ContainsAny(value, "-,") {
+		update.Fields = append(update.Fields, "resources.max_nodes")
+	}
 	if key.set != nil {
 		return key.set(p, value)
 	}

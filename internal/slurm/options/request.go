@@ -1,61 +1,68 @@
-package jobopt
+package options
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
-// maxParts bounds a heterogeneous job.
-const maxParts = 128
-
-// Request is everything that one run of a command was asked.
+// Request is everything that one run of sbatch, srun or salloc was asked.
 type Request struct {
 	Shared
 	// Parts has one entry, unless the job is heterogeneous.
 	Parts []*Part
 
-	call    *cli.Call
-	tool    Tool
-	options []*option
-	specs   []getopt.Spec
-	// The settings from each source, by part, and the operands.
+	input Input
+	tool  Tool
+	// variables are those of the environment that are Slurm's.
+	variables map[string]string
+	options   []*option
+	specs     []getopt.Spec
+	// typed and scripted hold the settings from the command line and from the script, by part.
 	typed, scripted [][]setting
-	groups          []int
-	operands        [][]string
-	notes           []string
-	pasted          []advice
+	// groups and operands are by part too.
+	groups   []int
+	operands [][]string
+
+	notes, warnings []string
+	advice          []advice
 }
 
-// Scan reads the command line and the input variables. Its error is a cli.Exit,
-// as are those of ReadScript and Finish, which follow it.
-func Scan(c *cli.Call, tool Tool) (*Request, error) {
-	r := &Request{call: c, tool: tool, options: tool.options(), specs: tool.Specs()}
-	err := r.readArguments(c.Args)
-	if err == nil && tool == Srun {
-		err = r.spreadGroups()
+// NewRequest returns a request that has read nothing yet. Call ReadCommand, then ReadScript if there is one, then Finish.
+func NewRequest(in Input) *Request {
+	if in.Submitter == nil {
+		in.Submitter = noSubmitter{}
 	}
-	if err == nil {
-		err = r.apply()
+	return &Request{
+		input: in, tool: in.Tool, variables: slurmVariables(in.Environment), options: in.Tool.options(), specs: in.Tool.Specs(),
 	}
-	if err != nil {
-		return nil, r.Fail("", err)
+}
+
+// ReadCommand reads the command line and the input variables.
+func (r *Request) ReadCommand() error {
+	if err := r.readArguments(r.input.Args); err != nil {
+		return err
 	}
-	return r, nil
+	if r.tool == Srun {
+		if err := r.spreadGroups(); err != nil {
+			return err
+		}
+	}
+	return r.apply()
 }
 
 // scan reads the options at the start of words, and returns the rest.
 func (r *Request) scan(words []string, source Source, where string) ([]setting, []string, error) {
 	matches, rest, err := getopt.Scan(r.specs, words, getopt.First)
 	if err != nil {
-		// It may be --help or --version, which the call answers. It also words the mistakes.
-		matches, rest, err = r.call.Scan(r.specs, words, getopt.First)
+		matches, rest, err = nil, nil, &SyntaxError{words, err}
 	}
 	settings := make([]setting, len(matches))
 	for i, match := range matches {
@@ -85,25 +92,18 @@ func (r *Request) readArguments(args []string) error {
 	}
 }
 
-func mayBeInput(entry string) bool {
-	prefix, _, _ := strings.Cut(entry, "_")
-	return prefix == "SLURM" || prefix == "SBATCH" || prefix == "SRUN" || prefix == "SALLOC"
-}
-
+// readVariables returns the settings in the input variables, as they apply to one part of a heterogeneous job.
 func (r *Request) readVariables(group int) (settings []setting) {
-	if !slices.ContainsFunc(os.Environ(), mayBeInput) {
+	if len(r.variables) == 0 {
 		return nil
 	}
 	for _, o := range r.options {
 		for _, name := range o.variables(r.tool) {
-			value, found := r.lookup(name, group)
-			if found && o.Value == "" {
-				n, _ := strconv.Atoi(value)
-				found, value = value == "" || strings.EqualFold(value, "yes") || n != 0, ""
-			} else if value == "" && !o.Optional {
-				found = false
-			}
-			if found {
+			switch value, found := r.lookup(name, group); {
+			case !found:
+			case o.Value == "" && turnsOn(value):
+				settings = append(settings, setting{o, "", Environment, name})
+			case o.Value != "" && (value != "" || o.Optional):
 				settings = append(settings, setting{o, value, Environment, name})
 			}
 		}
@@ -111,20 +111,27 @@ func (r *Request) readVariables(group int) (settings []setting) {
 	return settings
 }
 
+// turnsOn reports whether a variable with this value sets an option that takes no value.
+func turnsOn(value string) bool {
+	n, _ := strconv.Atoi(value)
+	return value == "" || strings.EqualFold(value, "yes") || n != 0
+}
+
 // apply builds the parts anew from all the settings.
 func (r *Request) apply() error {
 	r.Shared, r.Parts = Shared{}, nil
 	count := max(len(r.typed), len(r.scripted))
-	if count > maxParts {
-		return failf("a heterogeneous job may have at most %d parts", maxParts)
+	if count > jobspec.MaxComponents {
+		return failf("a heterogeneous job may have at most %d parts", jobspec.MaxComponents)
 	}
-	var carried []setting
+	var carried []setting // what holds for the later parts too, unless they say otherwise
 	for i := range count {
 		p := newPart(r)
 		p.Operands, p.group = at(r.operands, i), at(r.groups, i)
 		own := slices.Concat(at(r.scripted, i), r.readVariables(p.group), at(r.typed, i))
 		carried = slices.DeleteFunc(carried, func(s setting) bool {
-			return slices.ContainsFunc(own, func(t setting) bool { return t.option.replaces(s.option) && t.source != Environment })
+			replaces := func(t setting) bool { return t.source != Environment && t.option.replaces(s.option) }
+			return slices.ContainsFunc(own, replaces)
 		})
 		p.given = slices.Concat(carried, own)
 		slices.SortStableFunc(p.given, func(a, b setting) int { return int(a.source) - int(b.source) })
@@ -145,7 +152,7 @@ func at[T any](list []T, i int) (item T) {
 }
 
 func (p *Part) apply() error {
-	if err := p.settleRivals(); err != nil {
+	if err := p.resolveExclusions(); err != nil {
 		return err
 	}
 	for _, s := range p.given {
@@ -156,8 +163,8 @@ func (p *Part) apply() error {
 			continue
 		}
 		if err := s.option.set(p, s.value); err != nil {
-			if done, ok := err.(cli.Exit); ok { //nolint:errorlint // a setter returns it bare
-				return done
+			if answer, ok := errors.AsType[Answer](err); ok {
+				return answer
 			}
 			return s.explain(err)
 		}
@@ -165,21 +172,35 @@ func (p *Part) apply() error {
 	return nil
 }
 
-// Notef adds a warning, which Finish prints once.
+// Notef adds a note, unless the request has it already.
 func (r *Request) Notef(format string, args ...any) {
 	if note := fmt.Sprintf(format, args...); !slices.Contains(r.notes, note) {
 		r.notes = append(r.notes, note)
 	}
 }
 
-// Finish checks the options against each other, completes each part's Spec, and prints the notes.
+// Notes are our own remarks on options that were accepted, such as one that has no effect.
+func (r *Request) Notes() []string { return r.notes }
+
+// Warnings are the lines that Slurm prints about options that it changed or ignored, with no prefix but the command's name.
+func (r *Request) Warnings() []string { return r.warnings }
+
+// Advice holds hints about pasted characters and the script's lines, which may explain any later refusal.
+func (r *Request) Advice() (hints []string) {
+	for _, a := range r.advice {
+		hints = append(hints, a.text)
+	}
+	return hints
+}
+
+// Finish checks the options against each other, and completes each part.
 func (r *Request) Finish() error {
 	if r.Quiet && r.Verbose {
-		return r.Fail("", failf("don't specify both --verbose (-v) and --quiet (-Q)"))
+		return failf("don't specify both --verbose (-v) and --quiet (-Q)")
 	}
 	for _, p := range r.Parts {
 		if err := p.finish(); err != nil {
-			return r.Fail("", err)
+			return err
 		}
 		for _, s := range p.given {
 			if s.option.set == nil {
@@ -187,34 +208,26 @@ func (r *Request) Finish() error {
 			}
 		}
 	}
-	for _, advice := range r.pasted {
-		if advice.doubtful {
-			r.Notef("%s", advice.text)
+	for _, a := range r.advice {
+		if a.doubtful {
+			r.Notef("%s", a.text)
 		}
 	}
-	r.call.Notes(r.notes)
-	r.notes, r.pasted = nil, nil
-	if r.Verbose {
-		r.listSettings()
-	}
+	r.advice = nil
 	return nil
 }
 
-func (r *Request) listSettings() {
-	const rule = "-------------------- --------------------"
-	for _, p := range r.Parts {
-		r.call.Sayf("defined options\n%s", rule)
-		var lines []string
-		for _, s := range p.given {
-			_, value := p.Given(s.option.Long)
-			if value == "" {
-				value = "set"
-			}
-			lines = append(lines, fmt.Sprintf("%-20s: %s", s.option.Long, value))
-		}
-		slices.Sort(lines)
-		r.call.Sayf("%s\n%s\nend of defined options", strings.Join(slices.Compact(lines), "\n"), rule)
+// Settings lists the options in force, as --verbose does.
+func (p *Part) Settings() (lines []string) {
+	values := map[string]string{}
+	for _, s := range p.given {
+		values[s.option.Long] = cmp.Or(s.value, "set")
 	}
+	for name, value := range values {
+		lines = append(lines, fmt.Sprintf("%-20s: %s", name, value))
+	}
+	slices.Sort(lines)
+	return lines
 }
 
 // Submission is the request for the controller.

@@ -1,0 +1,99 @@
+package jobspec
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
+
+// resolveNodeRange makes the least and most nodes agree with each other, and with a choice of sizes.
+func resolveNodeRange(r *api.Resources) error {
+	if r.MaxNodes > 0 && r.MaxNodes < r.MinNodes {
+		return refusef("Maximum node count %d is less than minimum node count %d", r.MaxNodes, r.MinNodes)
+	}
+	if len(r.NodeCounts) == 0 {
+		return nil
+	}
+	least, most := r.MinNodes, cmp.Or(r.MaxNodes, maxCount)
+	r.NodeCounts = slices.DeleteFunc(slices.Compact(r.NodeCounts), func(n uint32) bool { return n < least || n > most })
+	if len(r.NodeCounts) == 0 {
+		return fault.Hintf("Node count specification invalid", "none of the sizes to choose from is from %d to %d", least, most)
+	}
+	r.MinNodes, r.MaxNodes = r.NodeCounts[0], r.NodeCounts[len(r.NodeCounts)-1]
+	return nil
+}
+
+// FitArbitrary works out the tasks and nodes of a job or step whose distribution is arbitrary, so that its node list
+// names the node of each task. It changes r, and does nothing under another distribution.
+func FitArbitrary(r *api.Resources) error {
+	names, err := hostlist.Expand(r.Nodes)
+	switch {
+	case err != nil:
+		return fault.Hintf(fault.InvalidNode, "--nodelist: %v", err)
+	case r.Distribution.GetNodes() != api.DistributionMethod_DISTRIBUTE_ARBITRARY:
+		return nil
+	case len(names) == 0:
+		return fault.New("With Arbitrary distribution you need to specify a nodelist or hostfile with the -w option")
+	case int(r.Tasks) > len(names):
+		return fault.Hintf("Too few NodeNames in Slurm Hostfile", "%d tasks need a node each, and the list has %d", r.Tasks, len(names))
+	}
+	r.Tasks = cmp.Or(r.Tasks, uint32(len(names)))
+	r.Nodes = hostlist.Fold(names[:r.Tasks])
+	setNodes(r, uint32(job.ListedNodes(r)))
+	return nil
+}
+
+// FitNodesToTasks lowers the nodes of a job or step that has fewer tasks than nodes, and says so. It changes r.
+func FitNodesToTasks(r *api.Resources) (notes []string) {
+	if r.Tasks == 0 {
+		return nil
+	}
+	nodes := r.MinNodes
+	if r.MinNodes == 0 && r.MaxNodes == 0 {
+		nodes = uint32(job.ListedNodes(r))
+	}
+	if r.Tasks >= nodes {
+		return nil
+	}
+	setNodes(r, r.Tasks)
+	return []string{fmt.Sprintf("can't run %d processes on %d nodes, setting nnodes to %d", r.Tasks, nodes, r.Tasks)}
+}
+
+func setNodes(r *api.Resources, nodes uint32) {
+	r.MinNodes, r.MaxNodes, r.NodeCounts = nodes, nodes, nil
+}
+
+// checkPlane refuses a plane distribution whose blocks of tasks run out before the last node.
+func checkPlane(r *api.Resources) error {
+	size := uint64(r.Distribution.GetPlaneSize())
+	if r.Tasks > 0 && r.MinNodes > 1 && uint64(r.MinNodes-1)*size >= uint64(r.Tasks) {
+		return fault.Hintf("Too few processes for the requested {plane,node} distribution",
+			"%d tasks in blocks of %d do not reach %d nodes", r.Tasks, size, r.MinNodes)
+	}
+	return nil
+}
+
+// checkTotals refuses a job whose counts multiply to more than any cluster has. Whoever multiplies them later, by
+// memory or by time, then stays within 64 bits.
+func checkTotals(r *api.Resources) error {
+	size := job.SizeOf(r)
+	if max(size.Tasks, size.CPUs, size.GPUs) > maxCount {
+		return fault.Hintf(fault.NodeConfiguration, "a job may come to at most %d tasks, CPUs or GPUs", maxCount)
+	}
+	for _, g := range r.Gres {
+		if size.Units(r, g) >= job.Countless {
+			return fault.Hintf(fault.NodeConfiguration, "a job must come to fewer than %d of %s", uint64(job.Countless), g.Name)
+		}
+	}
+	return nil
+}
+
+// refusef returns a refusal whose words, which are Slurm's, have numbers in them.
+func refusef(format string, args ...any) *fault.Error {
+	return fault.New(fault.Kind(fmt.Sprintf(format, args...)))
+}
