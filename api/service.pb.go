@@ -1370,7 +1370,9 @@ type JobResults struct {
 	Changed uint32 `protobuf:"varint,1,opt,name=changed" json:"changed,omitempty"`
 	// One for each job that was named and refused, or for the tasks of an array that were refused alike.
 	// Jobs that only match the other lists are passed over.
-	Faults        []*JobFault `protobuf:"bytes,2,rep,name=faults" json:"faults,omitempty"`
+	Faults []*JobFault `protobuf:"bytes,2,rep,name=faults" json:"faults,omitempty"`
+	// Where an update was carried out otherwise than it was asked, in words.
+	Notes         []string `protobuf:"bytes,3,rep,name=notes" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1415,6 +1417,13 @@ func (x *JobResults) GetChanged() uint32 {
 func (x *JobResults) GetFaults() []*JobFault {
 	if x != nil {
 		return x.Faults
+	}
+	return nil
+}
+
+func (x *JobResults) GetNotes() []string {
+	if x != nil {
+		return x.Notes
 	}
 	return nil
 }
@@ -2001,11 +2010,12 @@ const file_service_proto_rawDesc = "" +
 	"\x11time_limit_change\x18\x04 \x01(\x03R\x0ftimeLimitChange\x12&\n" +
 	"\vmax_running\x18\x05 \x01(\rB\x05\xaa\x01\x02\b\x01R\n" +
 	"maxRunning\x12\x19\n" +
-	"\bend_time\x18\x06 \x01(\x03R\aendTime\"S\n" +
+	"\bend_time\x18\x06 \x01(\x03R\aendTime\"i\n" +
 	"\n" +
 	"JobResults\x12\x18\n" +
 	"\achanged\x18\x01 \x01(\rR\achanged\x12+\n" +
-	"\x06faults\x18\x02 \x03(\v2\x13.sluice.v1.JobFaultR\x06faults\"D\n" +
+	"\x06faults\x18\x02 \x03(\v2\x13.sluice.v1.JobFaultR\x06faults\x12\x14\n" +
+	"\x05notes\x18\x03 \x03(\tR\x05notes\"D\n" +
 	"\bJobFault\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12&\n" +
 	"\x05fault\x18\x02 \x01(\v2\x10.sluice.v1.FaultR\x05fault\"d\n" +

@@ -94,6 +94,7 @@ func (s *session) jobRefs(list string) ([]*api.JobRef, error) {
 }
 
 func (s *session) reportJobs(results *api.JobResults) error {
+	s.Notes(results.Notes)
 	for _, refused := range results.Faults {
 		err := fault.FromProto(refused.Fault)
 		if strings.Contains(refused.Job, "_") {

@@ -17,8 +17,9 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*storepb
 		return nil, err
 	}
 	var refusal *api.JobFault
+	var notes []string
 	results, err := s.each(by, req.Filter, verb{denied: fault.InvalidUser, private: true, itemises: true, check: func(j *api.Job) (func(record), error) {
-		updated, err := s.updated(by, j, req, outcomes)
+		updated, err := s.updated(by, j, req, outcomes, &notes)
 		if err != nil {
 			if !fault.Is(err, fault.JobFinished) && !fault.Is(err, fault.NotPending) {
 				refusal = &api.JobFault{Job: job.Label(j), Fault: fault.From(err).Proto()}
@@ -34,6 +35,9 @@ func (s *State) update(by actor, req *api.UpdateJobsRequest, outcomes []*storepb
 	// Jobs that were chosen by name have no reference to report their refusal under.
 	if err == nil && refusal != nil && len(req.Filter.GetJobs()) == 0 {
 		results.Faults = append(results.Faults, refusal)
+	}
+	if err == nil {
+		results.Notes = notes
 	}
 	return results, err
 }
@@ -57,10 +61,13 @@ func (s *State) storeUpdate(r record, req *api.UpdateJobsRequest, outcomes []*st
 }
 
 // updated returns j as the request would leave it.
-func (s *State) updated(by actor, old *api.Job, req *api.UpdateJobsRequest, outcomes []*storepb.Outcome) (*api.Job, error) {
-	j, _, err := jobspec.Update(old, req, by.caller(), s.cluster())
+func (s *State) updated(by actor, old *api.Job, req *api.UpdateJobsRequest, outcomes []*storepb.Outcome, notes *[]string) (*api.Job, error) {
+	j, more, err := jobspec.Update(old, req, by.caller(), s.cluster())
 	if err != nil {
 		return nil, err
+	}
+	if len(*notes) == 0 {
+		*notes = more
 	}
 	if slices.Contains(req.Fields, jobspec.DependencyField) {
 		parsed, err := jobspec.Dependency(req.Spec.GetDependency())

@@ -200,7 +200,6 @@ func setField(dst, src *api.JobSpec, path string) error {
 				r.Gres = append(r.Gres, g)
 			}
 		}
-		r.Gres = TidyGres(r.Gres)
 		return nil
 	}
 	way, err := fieldsAlong(path)

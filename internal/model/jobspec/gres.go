@@ -130,6 +130,9 @@ func resolveOne(r *api.Resources, c job.GresCounts) *fault.Error {
 	// A count that is too high for its field is cut short here, and checkTotals then refuses the job.
 	if c.Total > 0 && onNode > 0 {
 		setNodes(r, uint32(min(c.Total/onNode, maxCount+1)))
+		if r.Tasks > 0 {
+			r.Tasks = max(r.Tasks, r.MinNodes) // as in Slurm, each node then has a task
+		}
 	}
 	if c.PerTask > 0 && onNode > 0 {
 		r.TasksPerNode = uint32(min(onNode/c.PerTask, maxCount+1))
@@ -172,12 +175,9 @@ func checkNodes(r *api.Resources, total, onNode uint64) *fault.Error {
 	}
 	nodes := total / onNode
 	chosen := len(r.NodeCounts) == 0 || slices.Contains(r.NodeCounts, uint32(min(nodes, maxCount)))
-	switch {
-	case !chosen || nodes < uint64(r.MinNodes) || r.MaxNodes > 0 && nodes > uint64(r.MaxNodes):
+	if !chosen || nodes < uint64(r.MinNodes) || r.MaxNodes > 0 && nodes > uint64(r.MaxNodes) {
 		return conflictf(invalidSpec+". Based on --gpu and "+perNodeGPUs+
 			" required nodes (%d) doesn't fall between min_nodes (%d) and max_nodes (%d) boundaries.", nodes, r.MinNodes, r.MaxNodes)
-	case r.Tasks > 0 && uint64(r.Tasks) < nodes:
-		return fault.Hintf(fault.InvalidGres, "%d GPUs at %d a node need %d nodes, and the job has only %d tasks", total, onNode, nodes, r.Tasks)
 	}
 	return nil
 }

@@ -2,18 +2,20 @@ package jobspec
 
 import (
 	"cmp"
+	"fmt"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 )
 
-// completeResources returns what a request comes to in a partition. The result may keep asked, which is not changed.
+// completeResources returns what a request comes to in a partition. It takes asked over, and the result may keep it.
 //
 // A default cannot be told from a stated value once it is filled in. An update that worked on the result would keep
 // the memory per GPU of a job that no longer has a GPU, or the default memory of the partition that it has left. So
 // the result remembers the request in Stated, and an update starts again from there.
 func completeResources(asked *api.Resources, p *api.Partition, c Cluster) (r *api.Resources, notes []string, err error) {
+	asked.Gres = TidyGres(asked.Gres)
 	if r, notes, err = Resolve(asked); err != nil {
 		return nil, nil, err
 	}
@@ -36,7 +38,7 @@ func Resolve(asked *api.Resources) (r *api.Resources, notes []string, err error)
 	if r.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED && r.MemoryMib > 0 {
 		r.MemoryBasis = api.MemoryBasis_MEMORY_PER_NODE // as for --mem
 	}
-	for _, resolve := range []func(*api.Resources) error{checkExclusions, resolveNodeRange, FitArbitrary} {
+	for _, resolve := range []func(*api.Resources) error{resolveNodeRange, checkExclusions, FitArbitrary} {
 		if err := resolve(r); err != nil {
 			return nil, nil, err
 		}
@@ -47,6 +49,9 @@ func Resolve(asked *api.Resources) (r *api.Resources, notes []string, err error)
 	}
 	if err := resolveGres(r); err != nil {
 		return nil, notes, err
+	}
+	if asked.GetTasks() > 0 && r.Tasks > asked.Tasks {
+		notes = append(notes, fmt.Sprintf("the GPUs need %d nodes, setting ntasks to %d", r.MinNodes, r.Tasks))
 	}
 	// The GPUs may have given the number of tasks.
 	return r, append(notes, FitNodesToTasks(r)...), nil

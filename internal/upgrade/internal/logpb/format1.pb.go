@@ -9,14 +9,12 @@
 package logpb
 
 import (
+	api "github.com/sluice-hpc/sluice/api"
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-
-	api "github.com/sluice-hpc/sluice/api"
 )
 
 const (
