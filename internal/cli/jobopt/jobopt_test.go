@@ -41,7 +41,8 @@ type outcome struct {
 func read(tool options.Tool, script string, args ...string) outcome {
 	var stderr bytes.Buffer
 	name := map[options.Tool]string{options.Sbatch: "sbatch", options.Srun: "srun", options.Salloc: "salloc"}[tool]
-	c := &cli.Call{Command: &cli.Command{Name: name, Slurm: true, UsageStatus: UsageStatus}, Args: args, Out: bufio.NewWriter(io.Discard), Err: &stderr}
+	command := &cli.Command{Name: name, Slurm: true, UsageStatus: UsageStatus}
+	c := &cli.Call{Command: command, Args: args, Out: bufio.NewWriter(io.Discard), Err: &stderr}
 	r, err := Scan(c, tool)
 	if err == nil && script != "" {
 		err = r.ReadScript("job.sh", script)
@@ -157,13 +158,15 @@ func TestMessages(t *testing.T) {
 }
 
 func TestHeterogeneousPartsCarryQueueOptions(t *testing.T) {
-	got := read(options.Sbatch, "#SBATCH -t5 -pa -n2\n#SBATCH hetjob\n#SBATCH -n3\n#SBATCH hetjob\n#SBATCH -t6", "-Ax", ":", "-c4", "job.sh", ":")
+	const script = "#SBATCH -t5 -pa -n2\n#SBATCH hetjob\n#SBATCH -n3\n#SBATCH hetjob\n#SBATCH -t6"
+	got := read(options.Sbatch, script, "-Ax", ":", "-c4", "job.sh", ":")
 	var parts []string
 	for _, p := range got.Parts {
 		q, r := p.Spec.Queueing, p.Spec.Resources
 		parts = append(parts, fmt.Sprintln(q.Account, q.TimeLimit, q.Partitions, r.Tasks, r.CpusPerTask))
 	}
-	if want := "x 300 [a] 2 0\nx 300 [] 3 4\nx 360 [] 0 0\n"; strings.Join(parts, "") != want || !slices.Equal(got.Operands(), []string{"job.sh", ":"}) {
+	const want = "x 300 [a] 2 0\nx 300 [] 3 4\nx 360 [] 0 0\n"
+	if strings.Join(parts, "") != want || !slices.Equal(got.Operands(), []string{"job.sh", ":"}) {
 		t.Errorf("got %q and %q", parts, got.Operands())
 	}
 }
@@ -205,7 +208,10 @@ func sound(t *testing.T, got outcome) {
 }
 
 func FuzzArguments(f *testing.F) {
-	for _, seed := range []string{"-N2-4 -n8 --mem=1G a", "--gres=gpu:a:1 -m plane=2 : --het-group=0-1 b", "--signal=B:USR1@5 -B 1:*:2 --export='a',b", "-w n[1-3] -m arbitrary –pty"} {
+	for _, seed := range []string{
+		"-N2-4 -n8 --mem=1G a", "--gres=gpu:a:1 -m plane=2 : --het-group=0-1 b",
+		"--signal=B:USR1@5 -B 1:*:2 --export='a',b", "-w n[1-3] -m arbitrary –pty",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, line string) {

@@ -64,7 +64,8 @@ func ParseDependency(text string) (*api.Dependency, error) {
 				return nil, fmt.Errorf("%q in %q is not a job id", word, item)
 			}
 			if key := conditionText(c); !seen[key] {
-				seen[key], d.Conditions = true, append(d.Conditions, c)
+				seen[key] = true
+				d.Conditions = append(d.Conditions, c)
 			}
 		}
 	}

@@ -8,16 +8,34 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 )
 
-// Matcher is a filter made ready to test many jobs.
+// Matcher is a filter made ready to test many jobs. A test takes no longer for a longer filter.
+// It is safe for concurrent use.
 type Matcher struct {
-	filter *api.JobFilter
-	// refs holds the references by id. Each is also in byTask, if it names one task, or else in others.
-	refs, others map[uint32][]*api.JobRef
-	byTask       map[taskKey][]*api.JobRef
-	nodes        map[string]bool
+	// anyJob is set if the filter has no references.
+	anyJob bool
+	index  refIndex
+
+	uids, gids                                                       allowed[uint32]
+	states                                                           allowed[api.JobState]
+	names, partitions, accounts, qos, reservations, licenses, wckeys allowed[string]
+	nodes                                                            allowed[string]
 }
 
-type taskKey struct{ array, task uint32 }
+// allowed is one list of a filter. If it is empty, every value passes.
+type allowed[T comparable] map[T]bool
+
+func allow[T comparable](values []T) allowed[T] {
+	if len(values) == 0 {
+		return nil
+	}
+	set := make(allowed[T], len(values))
+	for _, value := range values {
+		set[value] = true
+	}
+	return set
+}
+
+func (a allowed[T]) has(value T) bool { return a == nil || a[value] }
 
 // The most jobs that a filter may name, and the most values in each of its other lists.
 const (
@@ -25,102 +43,75 @@ const (
 	maxValues = 1000
 )
 
-func checkLengths(f *api.JobFilter) error {
+func checkFilter(f *api.JobFilter) error {
 	longest := max(len(f.Uids), len(f.Gids), len(f.Names), len(f.Partitions), len(f.States), len(f.Accounts),
 		len(f.Qos), len(f.Reservations), len(f.Licenses), len(f.Wckeys))
 	if len(f.Jobs) > maxRefs || longest > maxValues {
-		return fault.Hintf(fault.TooLarge, "a request may name %d jobs, and %d users, names, partitions or the like", maxRefs, maxValues)
+		return fault.Hintf(fault.TooLarge,
+			"a request may name %d jobs, and %d users, names, partitions or the like", maxRefs, maxValues)
+	}
+	tasks := 0
+	for _, ref := range f.Jobs {
+		if ref == nil || !Tasks(ref.Tasks).Valid() {
+			return fault.Hintf(fault.InvalidJob, "an array's ranges must rise and have a step")
+		}
+		tasks += Tasks(ref.Tasks).Count()
+	}
+	if tasks > maxNamedTasks {
+		return fault.Hintf(fault.TooLarge, "a request may name %d array tasks", maxNamedTasks)
 	}
 	return nil
 }
 
 // NewMatcher checks a filter. Nil matches every job.
-func NewMatcher(filter *api.JobFilter) (*Matcher, error) {
-	if filter == nil {
-		filter = &api.JobFilter{}
+func NewMatcher(f *api.JobFilter) (*Matcher, error) {
+	if f == nil {
+		f = &api.JobFilter{}
 	}
-	m := &Matcher{
-		filter: filter, refs: map[uint32][]*api.JobRef{}, others: map[uint32][]*api.JobRef{},
-		byTask: map[taskKey][]*api.JobRef{}, nodes: map[string]bool{},
-	}
-	if err := checkLengths(filter); err != nil {
+	if err := checkFilter(f); err != nil {
 		return nil, err
 	}
-	tasks := 0
-	for _, ref := range filter.Jobs {
-		if ref == nil || !Tasks(ref.Tasks).Valid() {
-			return nil, fault.Hintf(fault.InvalidJob, "an array's ranges must rise and have a step")
-		}
-		if tasks += Tasks(ref.Tasks).Count(); tasks > maxNamedTasks {
-			return nil, fault.Hintf(fault.TooLarge, "a request may name %d array tasks", maxNamedTasks)
-		}
-		if len(ref.Tasks) == 1 && ref.Tasks[0].First == ref.Tasks[0].Last {
-			m.byTask[taskKey{ref.Id, ref.Tasks[0].First}] = append(m.byTask[taskKey{ref.Id, ref.Tasks[0].First}], ref)
-		} else {
-			m.others[ref.Id] = append(m.others[ref.Id], ref)
-		}
-		m.refs[ref.Id] = append(m.refs[ref.Id], ref)
-	}
-	names, err := hostlist.Expand(filter.Nodes)
+	nodes, err := hostlist.Expand(f.Nodes)
 	if err != nil {
 		return nil, fault.Hintf(fault.InvalidNode, "%v", err)
 	}
-	for _, name := range names {
-		m.nodes[name] = true
-	}
-	return m, nil
+	return &Matcher{
+		anyJob: len(f.Jobs) == 0, index: newRefIndex(f.Jobs),
+		uids: allow(f.Uids), gids: allow(f.Gids), states: allow(f.States), names: allow(f.Names),
+		partitions: allow(f.Partitions), accounts: allow(f.Accounts), qos: allow(f.Qos),
+		reservations: allow(f.Reservations), licenses: allow(f.Licenses), wckeys: allow(f.Wckeys), nodes: allow(nodes),
+	}, nil
 }
 
-// Refs returns the filter's references that name j.
-func (m *Matcher) Refs(j *api.Job) (refs []*api.JobRef) {
-	family := Family(j)
-	candidates := m.refs[family]
-	if j.Array != nil && len(j.Array.Waiting) == 0 {
-		candidates = slices.Concat(m.others[family], m.byTask[taskKey{family, j.Array.TaskId}])
-	}
-	if family != j.Id {
-		candidates = slices.Concat(candidates, m.refs[j.Id])
-	}
-	for _, ref := range candidates {
-		if Names(ref, j) {
-			refs = append(refs, ref)
-		}
-	}
-	return refs
-}
+// Refs returns the filter's references that name j. Of equal references that list no tasks, it returns the first.
+func (m *Matcher) Refs(j *api.Job) []*api.JobRef { return m.index.refs(j) }
 
 // Matches reports whether j passes every list of the filter.
 func (m *Matcher) Matches(j *api.Job) bool {
-	f, q := m.filter, j.Queueing
-	return (len(f.Jobs) == 0 || len(m.Refs(j)) > 0) &&
-		allows(f.Uids, j.Owner.GetUid()) && allows(f.Gids, j.Owner.GetGid()) &&
-		allows(f.Names, j.Name) && allows(f.States, Shown(j)) &&
-		allows(f.Accounts, q.GetAccount()) && allows(f.Qos, q.GetQos()) &&
-		allows(f.Reservations, Reservation(j)) && allows(f.Wckeys, q.GetWckey()) &&
-		(len(f.Partitions) == 0 || slices.ContainsFunc(Partitions(j), func(p string) bool { return allows(f.Partitions, p) })) &&
-		(len(f.Licenses) == 0 || slices.ContainsFunc(j.Resources.GetLicenses(), func(l *api.Count) bool { return allows(f.Licenses, l.Name) })) &&
-		(len(m.nodes) == 0 || slices.ContainsFunc(j.Allocation.GetShares(), func(s *api.Share) bool { return m.nodes[s.Node] }))
+	q := j.Queueing
+	wantedLicense := func(license *api.Count) bool { return m.licenses[license.Name] }
+	wantedNode := func(share *api.Share) bool { return m.nodes[share.Node] }
+	return (m.anyJob || m.index.namesWhole(j) || len(m.index.taskRefs(j)) > 0) &&
+		m.uids.has(j.Owner.GetUid()) && m.gids.has(j.Owner.GetGid()) &&
+		m.names.has(j.Name) && m.states.has(Shown(j)) &&
+		m.accounts.has(q.GetAccount()) && m.qos.has(q.GetQos()) &&
+		m.reservations.has(Reservation(j)) && m.wckeys.has(q.GetWckey()) &&
+		(m.partitions == nil || slices.ContainsFunc(Partitions(j), m.partitions.has)) &&
+		(m.licenses == nil || slices.ContainsFunc(j.Resources.GetLicenses(), wantedLicense)) &&
+		(m.nodes == nil || slices.ContainsFunc(j.Allocation.GetShares(), wantedNode))
 }
 
 // MatchesStep reports whether a step of a job that matches is among those named.
 func (m *Matcher) MatchesStep(j *api.Job, step int32) bool {
-	return len(m.filter.Jobs) == 0 ||
-		slices.ContainsFunc(m.Refs(j), func(ref *api.JobRef) bool { return ref.Step == nil || *ref.Step == step })
+	return m.anyJob || m.index.namesStep(j, step)
 }
 
 // Narrow returns j with only those of its waiting tasks that the filter names.
 func (m *Matcher) Narrow(j *api.Job) *api.Job {
-	if len(m.filter.Jobs) == 0 || len(j.Array.GetWaiting()) == 0 {
+	if m.anyJob || len(j.Array.GetWaiting()) == 0 || m.index.namesWhole(j) {
 		return j
 	}
-	var wanted Tasks
-	for _, ref := range m.Refs(j) {
-		if len(ref.Tasks) == 0 {
-			return j
-		}
-		wanted = append(wanted, ref.Tasks...)
-	}
-	named, _ := Tasks(j.Array.Waiting).Split(wanted.merged())
+	named := m.index.listedTasks(j.Array)
 	j = Copy(j)
 	if named.Count() == 1 {
 		j.Array = WithTask(j.Array, named[0].First)
@@ -128,8 +119,4 @@ func (m *Matcher) Narrow(j *api.Job) *api.Job {
 		j.Array = WithTasks(j.Array, named)
 	}
 	return j
-}
-
-func allows[T comparable](list []T, value T) bool {
-	return len(list) == 0 || slices.Contains(list, value)
 }

@@ -76,7 +76,10 @@ func SizeOf(r *api.Resources) (s Size) {
 func (s Size) Units(r *api.Resources, g *api.GresRequest) uint64 {
 	switch g.Basis {
 	case api.GresBasis_GRES_PER_JOB:
-		return max(min(g.Count, Countless), s.Nodes) // each node has one
+		if CountGres(r, g.Name).Total == 0 {
+			return max(g.Count, s.Nodes) // they are implied by --ntasks-per-gpu, and each node needs one
+		}
+		return min(g.Count, Countless)
 	case api.GresBasis_GRES_PER_TASK:
 		return product(g.Count, s.Tasks)
 	}
@@ -137,7 +140,8 @@ func OverSubscribe(r *api.Resources) string {
 func LicensesText(counts []*api.Count) string {
 	items := make([]string, len(counts))
 	for i, c := range counts {
-		if items[i] = c.Name; c.Count != 1 || c.TypedOne {
+		items[i] = c.Name
+		if c.Count != 1 || c.TypedOne {
 			items[i] += ":" + strconv.FormatUint(c.Count, 10)
 		}
 	}

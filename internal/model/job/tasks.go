@@ -1,13 +1,13 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/bitset"
 )
 
 // MaxTaskID is the highest index that an array may have, whatever MaxArraySize says.
@@ -30,6 +30,15 @@ func CountTasks(text string) int {
 	}
 	ranges, _, _ := parseRanges(text)
 	return ranges.Count()
+}
+
+// HighestTask returns the highest index in the text of --array, or 0 if it is malformed. It is as quick as CountTasks.
+func HighestTask(text string) (highest uint32) {
+	ranges, _, _ := parseRanges(text)
+	for _, r := range ranges {
+		highest = max(highest, r.Last)
+	}
+	return highest
 }
 
 // parseRanges reads --array as it is typed, so the ranges may overlap or be out of order.
@@ -69,14 +78,27 @@ func ParseArray(text string) (tasks Tasks, maxRunning uint32, err error) {
 	return tasks.merged(), maxRunning, nil
 }
 
-// merged makes a set of ranges that may overlap or be out of order.
+// merged makes a set of ranges that may overlap or be out of order. Its time does not grow with the width of a plain
+// range, nor with the highest index, but a range with a step is spelt out.
 func (t Tasks) merged() (merged Tasks) {
-	var set bitset.Set
-	for id := range t.All() {
-		set.Add(int(id))
+	type span struct{ first, last uint32 }
+	var spans []span
+	for _, r := range t {
+		if r.Step == 1 {
+			spans = append(spans, span{r.First, r.Last})
+			continue
+		}
+		for id := range (Tasks{r}).All() {
+			spans = append(spans, span{id, id})
+		}
 	}
-	for id := range set.All() {
-		merged = merged.extend(uint32(id))
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.first, b.first) })
+	for _, s := range spans {
+		if n := len(merged); n > 0 && s.first <= merged[n-1].Last+1 {
+			merged[n-1].Last = max(merged[n-1].Last, s.last)
+		} else {
+			merged = append(merged, &api.TaskRange{First: s.first, Last: s.last, Step: 1})
+		}
 	}
 	return merged
 }
@@ -121,8 +143,10 @@ func OneTask(id uint32) Tasks { return Tasks(nil).extend(id) }
 // Valid reports whether ranges that came over the wire are as Tasks needs them.
 func (t Tasks) Valid() bool {
 	for i, r := range t {
-		if r == nil || r.Step == 0 || r.Step > MaxTaskID || r.First > r.Last || r.Last > MaxTaskID || (r.Last-r.First)%r.Step != 0 ||
-			i > 0 && t[i-1].Last >= r.First {
+		if r == nil || r.Step == 0 || r.Step > MaxTaskID || r.First > r.Last || r.Last > MaxTaskID {
+			return false
+		}
+		if (r.Last-r.First)%r.Step != 0 || i > 0 && t[i-1].Last >= r.First {
 			return false
 		}
 	}
@@ -152,21 +176,33 @@ func (t Tasks) All() iter.Seq[uint32] {
 
 // Has reports whether id is in the set.
 func (t Tasks) Has(id uint32) bool {
-	i, _ := slices.BinarySearchFunc(t, id, func(r *api.TaskRange, id uint32) int { return int(r.Last) - int(id) })
-	return i < len(t) && id >= t[i].First && (id-t[i].First)%t[i].Step == 0
+	next, found := t.from(id)
+	return found && next == id
 }
 
 // Overlaps reports whether the sets have an index in common.
 func (t Tasks) Overlaps(other Tasks) bool {
-	if t.Count() > other.Count() {
-		t, other = other, t
+	if len(t) == 0 || len(other) == 0 {
+		return false
 	}
-	for id := range t.All() {
-		if other.Has(id) {
-			return true
+	// Each set in turn leaps to its first index that is not below the other's.
+	for id := t[0].First; ; t, other = other, t {
+		next, found := other.from(id)
+		if !found || next == id {
+			return found
 		}
+		id = next
 	}
-	return false
+}
+
+// from returns the lowest index of the set that is not below id.
+func (t Tasks) from(id uint32) (next uint32, found bool) {
+	i, _ := slices.BinarySearchFunc(t, id, func(r *api.TaskRange, id uint32) int { return cmp.Compare(r.Last, id) })
+	if i == len(t) {
+		return 0, false
+	}
+	r := t[i]
+	return r.First + (max(id, r.First)-r.First+r.Step-1)/r.Step*r.Step, true
 }
 
 // Split returns the indexes that are also in other, and the rest. Its time grows with the smaller set.
@@ -186,7 +222,8 @@ func (t Tasks) Split(other Tasks) (in, out Tasks) {
 	}
 	advance := func() {
 		keep(t[0].Last)
-		if t = t[1:]; len(t) > 0 {
+		t = t[1:]
+		if len(t) > 0 {
 			next = t[0].First
 		}
 	}

@@ -40,7 +40,8 @@ func FitArbitrary(r *api.Resources) error {
 	case len(names) == 0:
 		return fault.New("With Arbitrary distribution you need to specify a nodelist or hostfile with the -w option")
 	case int(r.Tasks) > len(names):
-		return fault.Hintf("Too few NodeNames in Slurm Hostfile", "%d tasks need a node each, and the list has %d", r.Tasks, len(names))
+		return fault.Hintf("Too few NodeNames in Slurm Hostfile",
+			"%d tasks need a node each, and the list has %d", r.Tasks, len(names))
 	}
 	r.Tasks = cmp.Or(r.Tasks, uint32(len(names)))
 	r.Nodes = hostlist.Fold(names[:r.Tasks])

@@ -47,8 +47,10 @@ func TidyGres(requests []*api.GresRequest) (tidy []*api.GresRequest) {
 	for _, g := range slices.Backward(requests) {
 		k := key{g.Name, g.Type, g.Basis}
 		if !seen[k] && g.Count > 0 {
-			uncounted := g.Uncounted && g.Count == 1 // or else listings would hide the count
-			tidy = append(tidy, &api.GresRequest{Name: g.Name, Type: g.Type, Count: g.Count, Basis: g.Basis, Uncounted: uncounted})
+			tidy = append(tidy, &api.GresRequest{
+				Name: g.Name, Type: g.Type, Count: g.Count, Basis: g.Basis,
+				Uncounted: g.Uncounted && g.Count == 1, // or else listings would hide the count
+			})
 		}
 		seen[k] = true
 	}
@@ -82,7 +84,10 @@ func resolveGres(r *api.Resources) error {
 		return err
 	}
 	statesTasks := r.Tasks > 0 || r.MinNodes > 0 || r.TasksPerNode > 0
-	for _, g := range r.Gres {
+	for i, g := range r.Gres {
+		if slices.ContainsFunc(r.Gres[:i], func(earlier *api.GresRequest) bool { return earlier.Name == g.Name }) {
+			continue
+		}
 		if err := resolveOne(r, job.CountGres(r, g.Name)); err != nil {
 			if g.Name != job.GPU {
 				return err.Hintf("what is said of GPUs here is true of %s", g.Name)
@@ -94,7 +99,8 @@ func resolveGres(r *api.Resources) error {
 		return err
 	}
 	if gpus := job.CountGres(r, job.GPU); gpus.PerTask > 0 && gpus.Total == 0 && !statesTasks {
-		return conflictf(invalidSpec + ". --gpus-per-task or --tres-per-task used without either --gpus or -n/--ntasks is not allowed.")
+		return conflictf(invalidSpec +
+			". --gpus-per-task or --tres-per-task used without either --gpus or -n/--ntasks is not allowed.")
 	}
 	return nil
 }
@@ -115,7 +121,8 @@ func checkTypes(r *api.Resources) error {
 		}
 		given := func(other *api.GresRequest) bool { return other.Name == g.Name && other.Type == g.Type }
 		if !slices.ContainsFunc(allocated, given) {
-			return fault.Hintf(fault.InvalidGres, "the options that count %s describe the same units, and must agree on the type", g.Name)
+			return fault.Hintf(fault.InvalidGres,
+				"the options that count %s describe the same units, and must agree on the type", g.Name)
 		}
 	}
 	return nil
@@ -177,7 +184,8 @@ func checkNodes(r *api.Resources, total, onNode uint64) *fault.Error {
 	chosen := len(r.NodeCounts) == 0 || slices.Contains(r.NodeCounts, uint32(min(nodes, maxCount)))
 	if !chosen || nodes < uint64(r.MinNodes) || r.MaxNodes > 0 && nodes > uint64(r.MaxNodes) {
 		return conflictf(invalidSpec+". Based on --gpu and "+perNodeGPUs+
-			" required nodes (%d) doesn't fall between min_nodes (%d) and max_nodes (%d) boundaries.", nodes, r.MinNodes, r.MaxNodes)
+			" required nodes (%d) doesn't fall between min_nodes (%d) and max_nodes (%d) boundaries.",
+			nodes, r.MinNodes, r.MaxNodes)
 	}
 	return nil
 }
@@ -208,7 +216,8 @@ func resolveTasksPerGPU(r *api.Resources) error {
 	case r.Tasks%r.TasksPerGpu != 0:
 		return conflictf(invalidSpec + ", -n/--ntasks has to be a multiple of --ntasks-per-gpu.")
 	case r.Tasks == 0 && r.MinNodes == 0:
-		return conflictf("gres_job_state_validate: --ntasks-per-tres needs either a GRES GPU specification or a node/ntask specification")
+		return conflictf("gres_job_state_validate: --ntasks-per-tres needs " +
+			"either a GRES GPU specification or a node/ntask specification")
 	case r.Tasks == 0:
 		r.Tasks = uint32(min(uint64(r.MinNodes)*uint64(r.TasksPerGpu), maxCount+1))
 	}

@@ -97,8 +97,8 @@ func complete(j, old *api.Job, c Cluster) (notes []string, err error) {
 
 // completeQueueing checks where and when a job is to run. In an update, old is what q was before.
 func completeQueueing(q, old *api.Queueing, c Cluster) error {
-	ours := c.Config.GetClusterName()
-	if names := strings.Split(q.Cluster, ","); q.Cluster != "" && !slices.Contains(names, "all") && !slices.Contains(names, ours) {
+	ours, names := c.Config.GetClusterName(), strings.Split(q.Cluster, ",")
+	if q.Cluster != "" && !slices.Contains(names, "all") && !slices.Contains(names, ours) {
 		return fault.Unknown(fault.InvalidCluster, "cluster", q.Cluster, []string{ours})
 	}
 	if last := job.LastStart(q); last != 0 && last <= max(c.Now, q.Begin) {
@@ -116,7 +116,8 @@ func completeQueueing(q, old *api.Queueing, c Cluster) error {
 // tidyMailEvents lists each event once, in order.
 func tidyMailEvents(q *api.Queueing) {
 	slices.Sort(q.MailEvents)
-	q.MailEvents = slices.DeleteFunc(slices.Compact(q.MailEvents), func(e api.MailEvent) bool { return e == api.MailEvent_MAIL_NONE })
+	q.MailEvents = slices.Compact(q.MailEvents)
+	q.MailEvents = slices.DeleteFunc(q.MailEvents, func(e api.MailEvent) bool { return e == api.MailEvent_MAIL_NONE })
 }
 
 func array(spec *api.JobSpec, c Cluster) (*api.ArrayPart, error) {
@@ -126,19 +127,19 @@ func array(spec *api.JobSpec, c Cluster) (*api.ArrayPart, error) {
 	if spec.Kind != api.JobKind_BATCH {
 		return nil, fault.Hintf(fault.BadArray, "only a batch job can be an array")
 	}
+	// This comes before parsing, which may have to spell out every index.
+	if highest, size := job.HighestTask(spec.Array), c.Config.GetJobs().GetMaxArraySize(); highest >= size {
+		return nil, fault.Hintf(fault.BadArray,
+			"the index %d is too high: MaxArraySize is %d, so the highest is %d", highest, size, int(size)-1)
+	}
 	tasks, maxRunning, err := job.ParseArray(spec.Array)
 	if err != nil {
 		return nil, fault.Hintf(fault.BadArray, "%v", err)
 	}
-	part := &api.ArrayPart{
+	return &api.ArrayPart{
 		Waiting: tasks, MaxRunning: maxRunning,
 		First: tasks[0].First, Last: tasks[len(tasks)-1].Last, Step: tasks[0].Step, Count: uint32(tasks.Count()),
-	}
-	if size := c.Config.GetJobs().GetMaxArraySize(); part.Last >= size {
-		return nil, fault.Hintf(fault.BadArray,
-			"the index %d is too high: MaxArraySize is %d, so the highest is %d", part.Last, size, int(size)-1)
-	}
-	return part, nil
+	}, nil
 }
 
 // Dependency parses the text of --dependency, and refuses one that is past a limit. It returns nil if there is no

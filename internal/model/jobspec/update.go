@@ -66,7 +66,8 @@ func checkChangeable(j *api.Job, req *api.UpdateJobsRequest, by Caller) error {
 	case !waiting && rules&whileWaiting != 0:
 		return fault.New(fault.NotPending)
 	case rules&ownerOnly != 0 && uid != 0 && uid != j.Owner.GetUid():
-		return fault.Hintf(fault.AccessDenied, "a job opens its files with its owner's rights, so only they or root can rename them")
+		return fault.Hintf(fault.AccessDenied,
+			"a job opens its files with its owner's rights, so only they or root can rename them")
 	case req.MaxRunning != nil && j.Array == nil:
 		return fault.Hintf(fault.BadArray, "job %d is not an array", j.Id)
 	}

@@ -37,7 +37,8 @@ func checkValues(spec *api.JobSpec) error {
 	if path, problem := malformed(spec.ProtoReflect()); problem != "" {
 		return fault.Hintf(fault.BadRequest, "%s %s", path, problem)
 	}
-	return cmp.Or(checkResourceValues(spec.GetResources()), checkQueueingValues(spec.GetQueueing()), checkProgramValues(spec.GetProgram()))
+	return cmp.Or(
+		checkResourceValues(spec.GetResources()), checkQueueingValues(spec.GetQueueing()), checkProgramValues(spec.GetProgram()))
 }
 
 // malformed finds a field that holds an enum unknown to the schema, or a NUL, which would cut short an argument,
@@ -82,8 +83,9 @@ func checkResourceValues(r *api.Resources) error {
 	if r == nil {
 		return nil
 	}
-	largest := max(r.MinNodes, r.MaxNodes, r.Tasks, r.CpusPerTask, r.TasksPerNode, r.TasksPerSocket, r.TasksPerCore, r.TasksPerGpu,
-		r.SocketsPerNode, r.CoresPerSocket, r.ThreadsPerCore, r.MinCpusPerNode, r.CpusPerGpu, r.Switches, r.Distribution.GetPlaneSize())
+	largest := max(r.MinNodes, r.MaxNodes, r.Tasks, r.CpusPerTask, r.TasksPerNode, r.TasksPerSocket, r.TasksPerCore,
+		r.TasksPerGpu, r.SocketsPerNode, r.CoresPerSocket, r.ThreadsPerCore, r.MinCpusPerNode, r.CpusPerGpu, r.Switches,
+		r.Distribution.GetPlaneSize())
 	err := cmp.Or(
 		inRange("each count in resources", largest, 0, maxCount),
 		inRange("resources.memory_mib", r.MemoryMib, 0, maxMemoryMiB),
