@@ -185,7 +185,7 @@ func report(c *cli.Call, w *sim.Workload, results []*sim.Result) {
 		r := row{result.Summarise(), result.Policy.Name}
 		rows = append(rows, r)
 		if r.LeftOut != noted && r.LeftOut > 0 {
-			c.Notef("under %s, %d of %d jobs never ran; for the first, %s", r.policy, r.LeftOut, len(w.Jobs), result.Excuse)
+			c.Notef("under %s, %d of %d jobs never ran; for the first, %s", r.policy, r.LeftOut, len(w.Jobs), result.WhyLeftOut)
 			noted = r.LeftOut
 		}
 	}

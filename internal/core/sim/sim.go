@@ -95,8 +95,8 @@ type Result struct {
 	Workload *Workload
 	// Outcomes has one entry for each of the workload's jobs.
 	Outcomes []Outcome
-	// Excuse says why the first job that did not run did not.
-	Excuse string
+	// WhyLeftOut says why the first job that did not run did not.
+	WhyLeftOut string
 }
 
 type replay struct {
@@ -141,7 +141,7 @@ func Replay(ctx context.Context, w *Workload, policy Policy, progress func(done 
 		}
 		wake = r.plan()
 	}
-	r.excuseWaiting()
+	r.explainLeftOut()
 	return r.Result, nil
 }
 
@@ -181,7 +181,7 @@ func (r *replay) submit(index int) {
 		notes = slices.Concat(fault.From(err).Hints, []string{err.Error()})
 	}
 	if len(notes) > 0 {
-		r.Excuse = cmp.Or(r.Excuse, notes[0])
+		r.WhyLeftOut = cmp.Or(r.WhyLeftOut, notes[0])
 		r.done++
 		return
 	}
@@ -227,9 +227,9 @@ func (r *replay) end(old *api.Job) {
 	r.done++
 }
 
-func (r *replay) excuseWaiting() {
+func (r *replay) explainLeftOut() {
 	if i := slices.IndexFunc(r.Outcomes, func(o Outcome) bool { return !o.Ran }); i >= 0 && r.waiting[uint32(i+1)] != nil {
-		r.Excuse = r.scheduler.Standings(r.now).Of(r.waiting[uint32(i+1)]).Cause
+		r.WhyLeftOut = r.scheduler.Standings(r.now).Of(r.waiting[uint32(i+1)]).Cause
 	}
 }
 

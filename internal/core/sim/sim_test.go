@@ -202,8 +202,8 @@ func TestReadTrace(t *testing.T) {
 func TestReports(t *testing.T) {
 	trace, _ := ReadTrace(strings.NewReader(sample))
 	r := replayTrace(t, trace, "easy")
-	if s := r.Summarise(); s.Ran != 1 || s.LeftOut != 1 || s.Utilisation != 0.5 || !strings.Contains(r.Excuse, "9 tasks") {
-		t.Errorf("got %+v: %s", s, r.Excuse)
+	if s := r.Summarise(); s.Ran != 1 || s.LeftOut != 1 || s.Utilisation != 0.5 || !strings.Contains(r.WhyLeftOut, "9 tasks") {
+		t.Errorf("got %+v: %s", s, r.WhyLeftOut)
 	}
 	var csv, svg bytes.Buffer
 	if err := cmp.Or(r.WriteCSV(&csv), WriteChart(&svg, []*Result{r})); err != nil ||

@@ -6,9 +6,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 )
 
-// rivals is how many free shapes, from the largest that can be spared, decide
+// tieBreakShapes is how many free shapes, from the largest that can be spared, decide
 // between boxes that are otherwise equal.
-const rivals = 16
+const tieBreakShapes = 16
 
 // leaveLargest narrows candidates to those that leave the largest free boxes. It
 // goes down the free shapes by volume and, whenever some candidates would spare
@@ -17,7 +17,7 @@ func (s *search) leaveLargest(candidates []candidate) []candidate {
 	room := s.freeCount - candidates[0].volume
 	rounds := 0
 	for _, other := range slices.Backward(s.shapes) {
-		if rounds == rivals || (len(candidates) == 1 && rounds > 0 && candidates[0].anchors.Count() == 1) {
+		if rounds == tieBreakShapes || (len(candidates) == 1 && rounds > 0 && candidates[0].anchors.Count() == 1) {
 			break
 		}
 		if other.volume > room || !slices.ContainsFunc(candidates, func(c candidate) bool { return s.canAvoid(c.shape, other) }) {

@@ -1,5 +1,10 @@
 // Package topology chooses a job's nodes by their places in the network: a tree
 // of switches, blocks, or a torus. It is pure, and knows nodes only by index.
+//
+// The scheduler has already found which nodes have room for the job. This package picks those that are nearest each other.
+// In a tree (tree.go) that is the lowest switch or block that has enough of them. On a torus (search.go) it is the smallest
+// free box. A job of 5 nodes on an idle 4x4 torus gets a box of 3x2. If the torus isolates jobs, the sixth node carries
+// the job's traffic, so it is returned as a transit node and no other job may use it.
 package topology
 
 import (
