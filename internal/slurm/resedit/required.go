@@ -17,8 +17,12 @@ var required = [...]struct{ keys, lacking string }{
 
 // CheckRequired refuses, in scontrol's words, a new reservation whose Key=Value words lack something that it must have.
 func CheckRequired(words []string) error {
+	given := func(key string) bool {
+		_, _, found := keyvalue.Take(words, key)
+		return found
+	}
 	for _, need := range required {
-		if !slices.ContainsFunc(strings.Fields(need.keys), func(key string) bool { _, _, found := keyvalue.Take(words, key); return found }) {
+		if !slices.ContainsFunc(strings.Fields(need.keys), given) {
 			return fault.New(fault.Kind(need.lacking + "  No reservation created."))
 		}
 	}
