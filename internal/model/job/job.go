@@ -43,7 +43,8 @@ func FailureReason(exit *api.Exit) string {
 	return "NonZeroExitCode"
 }
 
-// Copy returns a record to change that shares j's parts. Replace a part; never change one.
+// Copy returns a record that the caller may change. It shares j's parts, such as Resources, with j and with other
+// jobs, so replace a part and never write to one.
 func Copy(j *api.Job) *api.Job { return CopyTo(new(api.Job), j) }
 
 // CopyTo is Copy into a record that is being reused.
@@ -67,10 +68,10 @@ func Active(j *api.Job) bool {
 	return j.State == api.JobState_RUNNING || j.State == api.JobState_SUSPENDED
 }
 
-// Allocated reports whether j holds its allocation.
+// Allocated reports whether j still has its nodes.
 func Allocated(j *api.Job) bool { return Active(j) || j.Completing }
 
-// Ended reports whether j is over and holds nothing.
+// Ended reports whether j is over and has given up its nodes.
 func Ended(j *api.Job) bool { return j.State != api.JobState_PENDING && !Allocated(j) }
 
 // Shown is the state that listings show.
@@ -197,7 +198,7 @@ func FirstHost(j *api.Job) string {
 	return ""
 }
 
-// Reservation is the one that a job named, or that drew its run in.
+// Reservation is the one that a job named, or else the magnetic one that it started in.
 func Reservation(j *api.Job) string {
 	return cmp.Or(j.Queueing.GetReservation(), j.Allocation.GetReservation())
 }

@@ -80,6 +80,17 @@ func TestTasksAgreeWithPlainLists(t *testing.T) {
 	})
 }
 
+func TestConditionsAreCountedAsTheyAreParsed(t *testing.T) {
+	for _, text := range []string{
+		"7", "singleton", "afterok:7:8_1,Singleton", "after:7+5?afterany:8_*", "afterok:7_[1-9:2]:8_[1,3-4],9", "afterok:7(failed)",
+	} {
+		d, err := ParseDependency(text)
+		if got := CountConditions(text); err != nil || got != len(d.Conditions) {
+			t.Errorf("%s: counted %d, and parsed %v, %v", text, got, d, err)
+		}
+	}
+}
+
 func TestFileName(t *testing.T) {
 	j := &api.Job{Id: 12, Name: "n", Owner: &api.Owner{User: "u"}, Array: &api.ArrayPart{JobId: 10, TaskId: 3}}
 	for pattern, want := range map[string]string{

@@ -16,7 +16,7 @@ const MaxTaskID = 4_000_000
 // maxNamedTasks bounds the indexes that one array or one filter spells out, repeats included.
 const maxNamedTasks = 2 * MaxTaskID
 
-// maxSpeltTasks is the most indexes with a step that are written out one by one.
+// maxSpeltTasks is the most indexes that a listing writes one by one, in place of a range with a step.
 const maxSpeltTasks = 64
 
 // Tasks is a set of array indexes, as ranges in rising order. It is never changed in place.
@@ -211,7 +211,8 @@ func (t Tasks) Split(other Tasks) (in, out Tasks) {
 		return t.Divide(other.Has)
 	}
 	in, _ = other.Divide(t.Has)
-	// next is where the range that is being cut, t[0], goes on.
+	// t is the larger set, so the few indexes of in are cut out of its ranges, which are otherwise kept whole.
+	// t[0] is the range in hand, and next its first index that is neither kept nor cut yet.
 	next := t[0].First
 	keep := func(last uint32) {
 		if r := t[0]; next == r.First && last == r.Last {

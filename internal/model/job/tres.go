@@ -100,10 +100,10 @@ func (t Tres) String() string {
 	return strings.Join(items, ",")
 }
 
-// CPUs is how many CPUs a share holds.
+// CPUs is how many CPUs a share has.
 func CPUs(share *api.Share) int { return bitset.Set(share.Cpus).Count() }
 
-// Held is what j was allocated, or nothing if it has not started.
+// Held is what j was allocated (Slurm's AllocTRES), or nothing if it has not started.
 func Held(j *api.Job) (t Tres) {
 	a := j.Allocation
 	if a == nil {

@@ -31,19 +31,20 @@ func resolveNodeRange(r *api.Resources) error {
 // FitArbitrary works out the tasks and nodes of a job or step whose distribution is arbitrary, so that its node list
 // names the node of each task. It changes r, and does nothing under another distribution.
 func FitArbitrary(r *api.Resources) error {
-	names, err := hostlist.Expand(r.Nodes)
+	listed, err := hostlist.Count(r.Nodes)
 	switch {
 	case err != nil:
 		return fault.Hintf(fault.InvalidNode, "--nodelist: %v", err)
 	case r.Distribution.GetNodes() != api.DistributionMethod_DISTRIBUTE_ARBITRARY:
 		return nil
-	case len(names) == 0:
+	case listed == 0:
 		return fault.New("With Arbitrary distribution you need to specify a nodelist or hostfile with the -w option")
-	case int(r.Tasks) > len(names):
+	case int(r.Tasks) > listed:
 		return fault.Hintf("Too few NodeNames in Slurm Hostfile",
-			"%d tasks need a node each, and the list has %d", r.Tasks, len(names))
+			"%d tasks need a node each, and the list has %d", r.Tasks, listed)
 	}
-	r.Tasks = cmp.Or(r.Tasks, uint32(len(names)))
+	names, _ := hostlist.Expand(r.Nodes) // Count has read it
+	r.Tasks = cmp.Or(r.Tasks, uint32(listed))
 	r.Nodes = hostlist.Fold(names[:r.Tasks])
 	setNodes(r, uint32(job.ListedNodes(r)))
 	return nil

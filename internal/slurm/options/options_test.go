@@ -40,6 +40,7 @@ func TestUpdate(t *testing.T) {
 	for word, want := range map[string]string{
 		"Foo=1":         "Update of this parameter is not supported: Foo=1",
 		"TimeLimit=x":   "Invalid TimeLimit value",
+		"Mem=4G":        "Update of this parameter is not supported: Mem=4G",
 		"MemPerTres=4G": "Invalid MemPerTres value: 4G",
 	} {
 		if _, err := Update([]string{word}, time.Now()); err == nil || err.Error() != want {

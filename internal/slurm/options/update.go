@@ -137,6 +137,9 @@ func UpdateKeys() (names []string) {
 	return names
 }
 
+// unabbreviated keys must be spelt in full, or else CPUs= would be ambiguous and Mem= would mean MemPerTres.
+var unabbreviated = []string{"CpusPerTres", "MemPerTres", "TresPerJob", "TresPerSocket", "TresPerTask"}
+
 // findKey returns the key that name spells in any case, or else the only one that it begins.
 func findKey(name string) (updateKey, bool) {
 	var begun []updateKey
@@ -146,7 +149,8 @@ func findKey(name string) (updateKey, bool) {
 		if slices.Contains(names, name) {
 			return key, true
 		}
-		if name != "" && slices.ContainsFunc(names, func(full string) bool { return strings.HasPrefix(full, name) }) {
+		begins := func(full string) bool { return strings.HasPrefix(full, name) }
+		if name != "" && slices.ContainsFunc(names, begins) && !slices.Contains(unabbreviated, key.names) {
 			begun = append(begun, key)
 		}
 	}
