@@ -188,7 +188,9 @@ func TestEveryWayGivesTheSameJob(t *testing.T) {
 }
 
 // says reports whether a command failed with that message.
-func says(err error, message string) bool { return err != nil && strings.Contains(err.Error(), message) }
+func says(err error, message string) bool {
+	return err != nil && strings.Contains(err.Error(), message)
+}
 
 func checkAllocation(t *testing.T, j *api.Job, story string) {
 	t.Helper()

@@ -82,7 +82,8 @@ func TestTasksAgreeWithPlainLists(t *testing.T) {
 
 func TestConditionsAreCountedAsTheyAreParsed(t *testing.T) {
 	for _, text := range []string{
-		"7", "singleton", "afterok:7:8_1,Singleton", "after:7+5?afterany:8_*", "afterok:7_[1-9:2]:8_[1,3-4],9", "afterok:7(failed)",
+		"7", "singleton", "afterok:7:8_1,Singleton", "after:7+5?afterany:8_*",
+		"afterok:7_[1-9:2]:8_[1,3-4],9", "afterok:7(failed)",
 	} {
 		d, err := ParseDependency(text)
 		if got := CountConditions(text); err != nil || got != len(d.Conditions) {

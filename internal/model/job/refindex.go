@@ -161,9 +161,10 @@ func (x refIndex) listedTasks(a *api.ArrayPart) (listed Tasks) {
 // among visits the entries of byTask whose task is in a set, in order. It leaps over whatever only one of them has.
 func (t *taskRefs) among(set Tasks, visit func(namedTask)) {
 	entries := t.byTask
+	compare := func(e namedTask, task uint32) int { return cmp.Compare(e.task, task) }
 	for _, r := range set {
 		for next := r.First; next <= r.Last; {
-			i, _ := slices.BinarySearchFunc(entries, next, func(e namedTask, task uint32) int { return cmp.Compare(e.task, task) })
+			i, _ := slices.BinarySearchFunc(entries, next, compare)
 			entries = entries[i:]
 			for len(entries) > 0 && entries[0].task == next {
 				visit(entries[0])

@@ -46,7 +46,7 @@ func TestEveryFieldIsUpdatableOrFixed(t *testing.T) {
 }
 
 func TestFixedAndUnknownFieldsAreRefused(t *testing.T) {
-	unknown := []string{"", "resources", "resources.", "nmae", "name.x", "resources.gres.count", "resources.stated.tasks"}
+	unknown := []string{"", "resources", "resources.", "label", "name.x", "resources.gres.count", "resources.stated.tasks"}
 	for _, path := range slices.Concat(fixed, unknown) {
 		err := CheckUpdate(&api.UpdateJobsRequest{Fields: []string{path}}, Caller{Operator: true})
 		if !fault.Is(err, fault.BadRequest) {

@@ -90,7 +90,8 @@ func FuzzUpdate(f *testing.F) {
 			return
 		}
 		for _, path := range update.Fields {
-			if err := jobspec.CheckUpdate(&api.UpdateJobsRequest{Fields: []string{path}}, jobspec.Caller{Operator: true}); err != nil {
+			alone := &api.UpdateJobsRequest{Fields: []string{path}}
+			if err := jobspec.CheckUpdate(alone, jobspec.Caller{Operator: true}); err != nil {
 				t.Fatalf("%s is not a field that can be updated: %v", path, err)
 			}
 		}

@@ -54,7 +54,8 @@ func (l *foreignLine) scan(options []foreignOption, name string, number int, mar
 	l.request.checkPasted(words, nil, l.where)
 	matches, rest, err := getopt.Scan(specs, words, getopt.Anywhere)
 	if err != nil || len(rest) > 0 {
-		return nil, misusef("Invalid directive found in batch script: %s%s", mark, line).hintf("correct %s, or use --ignore-pbs", l.where)
+		return nil, misusef("Invalid directive found in batch script: %s%s", mark, line).
+			hintf("correct %s, or use --ignore-pbs", l.where)
 	}
 	return matches, nil
 }

@@ -180,7 +180,8 @@ func (p *Part) dropInheritedCounts(r *api.Resources) {
 	case inheritsTasks || perNode == Environment:
 		p.request.warnings = append(p.request.warnings, fmt.Sprintf(
 			"warning: can't honor --ntasks-per-node set to %d which doesn't match the requested tasks %d "+
-				"with the maximum number of requested nodes %d. Ignoring --ntasks-per-node.", r.TasksPerNode, r.Tasks, r.MaxNodes))
+				"with the maximum number of requested nodes %d. Ignoring --ntasks-per-node.",
+			r.TasksPerNode, r.Tasks, r.MaxNodes))
 		r.TasksPerNode = 0
 		if inheritsTasks {
 			p.request.Notef("the step has the job's %d tasks; give --ntasks or --nodes too for fewer", r.Tasks)
