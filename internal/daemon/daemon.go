@@ -26,6 +26,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
+	"github.com/sluice-hpc/sluice/internal/host/hardware"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
@@ -74,6 +75,7 @@ func newDaemon(ctx context.Context, h home.Home) (*daemon, error) {
 	d.ctx, d.end = context.WithCancelCause(ctx)
 	syscall.Umask(0o022)
 	heap.Pace()
+	heap.Limit(hardware.MemoryBytes())
 	time.AfterFunc(gatherDelay, gatherProgram)
 	var err error
 	d.host, err = HostName()

@@ -117,6 +117,10 @@ func (d *daemon) serveMetrics(address string, trouble func() error) error {
 		if d.keeper != nil && d.keeper.Pid() == 0 {
 			return errors.New("this host's keeper does not run")
 		}
+		if d.controller != nil {
+			_, diverged := d.controller.Replica.Agreement()
+			return diverged
+		}
 		return nil
 	}
 	const patience = 30 * time.Second

@@ -32,14 +32,29 @@ func setPercent(percent uint64) {
 		return
 	}
 	debug.SetGCPercent(int(percent))
-	runtime.AddCleanup(new(*byte), func(struct{}) {
-		live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-		metrics.Read(live)
-		setPercent(percentFor(live[0].Value.Uint64()))
-	}, struct{}{})
+	runtime.AddCleanup(new(*byte), func(struct{}) { setPercent(percentFor(liveBytes())) }, struct{}{})
 }
 
 func percentFor(live uint64) uint64 {
 	headroom := min(maxHeadroom, max(minHeadroom, live/2))
 	return min(maxPercent, max(headroomPercent, (100*headroom+live/2)/max(1, live)))
+}
+
+// Limit has the collector work harder rather than let the process near so many bytes, unless GOMEMLIMIT is set.
+func Limit(bytes int64) {
+	if os.Getenv("GOMEMLIMIT") == "" && bytes > 0 {
+		debug.SetMemoryLimit(bytes / 100 * limitPercent)
+	}
+}
+
+// limitPercent leaves room for what the collector does not count, such as mapped files.
+const limitPercent = 85
+
+// Use returns how many bytes were in use at the last collection, and how many the process may have.
+func Use() (live, limit int64) { return int64(liveBytes()), debug.SetMemoryLimit(-1) }
+
+func liveBytes() uint64 {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	return live[0].Value.Uint64()
 }

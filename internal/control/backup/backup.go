@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -160,8 +161,8 @@ func Restored(ctx context.Context, r *replica.Replica, l *leader.Leader, self *a
 			change.Revoke = append(change.Revoke, m.Name)
 		}
 	}
-	if err := l.Restore(ctx, leader.Actor{}, &storepb.Restoration{Epoch: uint64(time.Now().Unix())}); err != nil {
+	if err := l.Restore(uint64(time.Now().Unix())); err != nil {
 		return err
 	}
-	return l.ChangeSite(ctx, leader.Actor{}, change)
+	return l.ChangeSite(admit.Actor{}, change)
 }

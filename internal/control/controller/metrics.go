@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
@@ -27,12 +26,16 @@ func (c *Controller) Measure(p *metrics.Page) {
 		index, cfg = s.Index(), s.Config()
 		if leads {
 			// Neither can fail, as they select everything.
-			nodes, _ = s.Nodes("", time.Now().Unix())
+			nodes, _ = s.Nodes("")
 			selection, _ = s.Select(nil, false)
 		}
 	})
 	p.Family("leader", metrics.Gauge, "Whether this controller leads.").Flag(leads)
 	p.Family("log_index", metrics.Gauge, "The last entry of the log that this controller has applied.").Sample(float64(index))
+	agreed, diverged := c.Replica.Agreement()
+	p.Family("state_agreed_index", metrics.Gauge, "The last entry after which this controller's state was found equal to the leader's.").
+		Sample(float64(agreed))
+	p.Family("state_diverged", metrics.Gauge, "Whether the latest comparison found that it is not.").Flag(diverged != nil)
 	measureStats(p, c.Candidate.Stats())
 	if leads {
 		measureQueue(p, cfg, selection)

@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -58,6 +60,12 @@ func (c *Candidate) Stop() {
 }
 
 func (c *Candidate) lead(term context.Context) {
+	// An empty entry opens the term. It ends any entries of an older format, so that the state is whole before it is read.
+	// On a full disk there can be no entry, and the leader is still needed to answer queries.
+	opening := &storepb.Entry{Version: state.Version, Now: time.Now().Unix()}
+	if err := c.replica.Propose(opening); errors.Is(err, journal.ErrNotLeader) {
+		return
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	l := newLeader(ctx, c)
 	var workers sync.WaitGroup
@@ -65,6 +73,8 @@ func (c *Candidate) lead(term context.Context) {
 		l.takeOver(s)
 		c.current.Store(l)
 	})
+	workers.Go(l.admit)
+	workers.Go(l.checkReplicas)
 	workers.Go(func() { l.planner.Run(ctx) })
 	workers.Go(func() { l.mail.Run(ctx) })
 
@@ -124,11 +134,11 @@ func (c *Candidate) Configure(ctx context.Context, cfg *api.Config) error {
 		return err
 	}
 	var loaded bool
-	c.replica.Read(func(s *state.State) { loaded = s.Loaded(cfg) })
+	c.replica.Read(func(s *state.State) { loaded = admit.Loaded(s, cfg) })
 	if loaded {
 		return nil
 	}
-	return l.Configure(ctx, Actor{}, cfg)
+	return l.Configure(admit.Actor{}, cfg)
 }
 
 // ChangeSite commits a change of the cluster's own to the record of the site.
@@ -137,5 +147,5 @@ func (c *Candidate) ChangeSite(ctx context.Context, change *storepb.SiteChange) 
 	if err != nil {
 		return err
 	}
-	return l.ChangeSite(ctx, Actor{}, change)
+	return l.ChangeSite(admit.Actor{}, change)
 }

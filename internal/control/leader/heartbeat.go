@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 )
 
@@ -47,7 +48,13 @@ func (l *Leader) giveUp(name string) {
 	l.replica.Read(func(s *state.State) { silent = s.Silent(name) })
 	if !silent {
 		l.log.Warn("a host fell silent", "host", name)
-		l.silence(name)
+		if _, err := l.ask(admit.Silence(name)); err != nil {
+			return // the next leader gives the host its whole timeout again
+		}
+		// Only a new hello ends the silence.
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.hangUp(name)
 	}
 }
 

@@ -1,7 +1,7 @@
 // Package leader holds what exists only while a controller leads: the links to hosts and their orders, the leases of
-// interactive jobs, those who wait for jobs, alarms, and the planner.
+// interactive jobs, those who wait for jobs, the admission of requests, and the planner.
 //
-// Every change to the state goes through a method in propose.go, and every use of the scheduler through scheduling.go.
+// Every change to the state goes through admission.go, and every use of the scheduler through scheduling.go.
 // The leader hears what each entry did in [Leader.applied], and from that alone makes orders, mail and notices.
 package leader
 
@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/mail"
 	"github.com/sluice-hpc/sluice/internal/control/planner"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -31,9 +32,11 @@ type Leader struct {
 	pause    *pause
 	mail     *mail.Mailer
 
-	planner *planner.Planner
-	// editing is held while a record is read, changed and proposed whole.
-	editing sync.Mutex
+	admission     admission
+	planner       *planner.Planner
+	replicaChecks replicaChecks
+	// editing is held while a partition or a reservation is read, changed and proposed whole; editingAccounts likewise.
+	editing, editingAccounts sync.Mutex
 
 	// mu guards the rest. Whoever needs the state's lock too takes that first.
 	mu    sync.Mutex
@@ -48,9 +51,6 @@ type Leader struct {
 	waiters map[uint32][]chan struct{}
 	changes changeLog
 	leases  map[uint32]*lease
-	// alarm proposes a tick at alarmAt, when some job or reservation next needs the state's attention.
-	alarm   *time.Timer
-	alarmAt int64
 }
 
 func newLeader(ctx context.Context, c *Candidate) *Leader {
@@ -61,8 +61,8 @@ func newLeader(ctx context.Context, c *Candidate) *Leader {
 		changes: changeLog{feeds: map[*Feed]bool{}},
 	}
 	l.planner = l.newPlanner()
-	l.alarm = time.AfterFunc(time.Hour, l.ring)
-	l.alarm.Stop()
+	l.admission.queue, l.admission.due = admit.NewQueue(admit.DefaultWork), make(chan struct{}, 1)
+	l.replicaChecks = replicaChecks{changed: make(chan struct{}, 1), joined: make(chan struct{}, 1)}
 	return l
 }
 
@@ -79,22 +79,22 @@ func (l *Leader) takeOver(s *state.State) {
 		l.openLease(entry.Job)
 		l.mail.Adopt(s, entry.Job)
 	}
-	l.setAlarm(s)
 }
 
-// applied does what a command that was just applied calls for. It is the replica's observer.
-func (l *Leader) applied(s *state.State, cmd *storepb.Command, effects *state.Effects) {
+// applied does what an entry that was just applied calls for. It is the replica's observer.
+func (l *Leader) applied(s *state.State, effects *state.Effects) {
 	l.counters.update(func(stats *Stats) { stats.count(effects.Changes) })
+	l.admission.queue.Applied(s, effects)
 	l.feedPlanner(s, effects)
+	if effects.Digest == nil {
+		nudge(l.replicaChecks.changed)
+	}
 	l.mail.Applied(s, effects.Changes)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.epoch, l.index = s.Epoch(), s.Index()
 	if effects.Configured {
 		l.reconfigured(s)
-	}
-	if name := cmd.GetSilence(); name != "" {
-		l.hangUp(name)
 	}
 	for _, change := range effects.Changes {
 		l.order(s, change)
@@ -103,7 +103,6 @@ func (l *Leader) applied(s *state.State, cmd *storepb.Command, effects *state.Ef
 			l.openLease(change.New)
 		}
 	}
-	l.setAlarm(s)
 }
 
 // Bound returns a context that also ends with the term.
@@ -122,27 +121,4 @@ func nudge(signal chan struct{}) {
 	case signal <- struct{}{}:
 	default:
 	}
-}
-
-func (l *Leader) setAlarm(s *state.State) {
-	if at := s.NextAlarm(); at != l.alarmAt {
-		l.alarmAt = at
-		resetTimer(l.alarm, at)
-	}
-}
-
-// resetTimer makes a timer fire at a time in Unix seconds, or never for 0.
-func resetTimer(timer *time.Timer, at int64) {
-	if at == 0 {
-		timer.Stop()
-	} else {
-		timer.Reset(time.Until(time.Unix(at, 0)))
-	}
-}
-
-func (l *Leader) ring() {
-	l.mu.Lock()
-	l.alarmAt = 0
-	l.mu.Unlock()
-	l.tick()
 }

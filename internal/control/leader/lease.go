@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
@@ -86,7 +87,7 @@ func (l *Leader) expire(id uint32) {
 	j := l.job(id)
 	if gone && j != nil && (job.Active(j) || j.State == api.JobState_PENDING) && l.ctx.Err() == nil {
 		request := &api.CancelRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: id}}}}
-		if _, err := l.Cancel(l.ctx, Actor{Owner: j.Owner, Role: storepb.Role_ROLE_USER}, request); err != nil {
+		if _, err := l.Cancel(admit.Actor{Owner: j.Owner, Role: storepb.Role_ROLE_USER}, request); err != nil {
 			l.log.Warn("a job outlives its command", "job", id, "error", err)
 		}
 	}

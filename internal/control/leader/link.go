@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -57,6 +58,8 @@ type session struct {
 	began  time.Time
 	end    context.CancelCauseFunc
 	outbox outbox
+	// featureLevel is that of the release which runs there.
+	featureLevel uint32
 	// strays are runs that the host has and should not. No job starts there until they are gone.
 	strays map[runID]bool
 }
@@ -79,10 +82,10 @@ func (l *Leader) serveHost(ctx context.Context, name string, link Link) error {
 			name, hello.GetWireVersion(), api.WireVersion)
 	}
 	hello.Host.Name = name
-	if err := l.hello(ctx, hello); err != nil {
+	if _, err := l.ask(admit.Hello(hello)); err != nil {
 		return err
 	}
-	s := &session{name: name, began: time.Now(), end: end, strays: map[runID]bool{}}
+	s := &session{name: name, began: time.Now(), end: end, featureLevel: hello.FeatureLevel, strays: map[runID]bool{}}
 	s.outbox.due = make(chan struct{}, 1)
 	var err error
 	l.replica.Read(func(st *state.State) { err = l.connect(st, s, hello) })
@@ -90,6 +93,7 @@ func (l *Leader) serveHost(ctx context.Context, name string, link Link) error {
 		return err
 	}
 	l.replica.Wake()
+	l.noteHello(name)
 	defer l.disconnect(s)
 	go func() { end(l.commitReports(ctx, s, in)) }()
 	return l.transmit(ctx, s, link)
@@ -177,7 +181,7 @@ func (l *Leader) tellScheduler(name string) {
 	}
 }
 
-// commitReports puts all the reports that have arrived into one command, and acknowledges them.
+// commitReports puts all the reports that have arrived into one request, and acknowledges them.
 func (l *Leader) commitReports(ctx context.Context, s *session, in inbox) error {
 	for {
 		var batch *hostpb.Report
@@ -195,7 +199,7 @@ func (l *Leader) commitReports(ctx context.Context, s *session, in inbox) error 
 			batch.Ends = append(batch.Ends, next.Ends...)
 			batch.Troubles = append(batch.Troubles, next.Troubles...)
 		}
-		if err := l.report(ctx, s.name, batch); err != nil {
+		if _, err := l.ask(admit.Report(s.name, batch)); err != nil {
 			return err
 		}
 		in.room.Release(weight)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -49,11 +50,11 @@ func (c *Candidate) Quiesce(ctx context.Context, cancelRunning bool) error {
 			running, job.RefText(doomed.Jobs[0]))
 	}
 	if len(doomed.Jobs) > 0 {
-		if _, err := l.Cancel(ctx, Actor{Role: storepb.Role_ROLE_ADMIN}, &api.CancelRequest{Filter: doomed}); err != nil {
+		if _, err := l.Cancel(admit.Actor{Role: storepb.Role_ROLE_ADMIN}, &api.CancelRequest{Filter: doomed}); err != nil {
 			return err
 		}
 	}
-	return c.replica.Await(ctx, func(s *state.State) bool { return len(s.Allocated()) == 0 })
+	return c.replica.Await(ctx, func(s *state.State) bool { return s.Ledger().Jobs() == 0 })
 }
 
 // exactly names one record, and not the rest of its array.
@@ -69,7 +70,7 @@ func exactly(j *api.Job) *api.JobRef {
 func (c *Candidate) ReplaceKeeper(ctx context.Context, hostName string, stop func() error) error {
 	c.setPaused(true)
 	began := time.Now()
-	if err := c.replica.Await(ctx, func(s *state.State) bool { return len(s.Allocated()) == 0 }); err != nil {
+	if err := c.replica.Await(ctx, func(s *state.State) bool { return s.Ledger().Jobs() == 0 }); err != nil {
 		return err
 	}
 	if err := stop(); err != nil {

@@ -2,46 +2,37 @@ package leader
 
 import (
 	"context"
+	"errors"
 	"slices"
-	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/mail"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
-	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// Actor is who asks for a change, and with what rights. The zero Actor is the cluster acting by itself.
-type Actor struct {
-	Owner *api.Owner
-	Role  storepb.Role
-	// Key is the request's idempotency key.
-	Key string
+// Every change that anyone can ask for has a method in this file. Each does what is slow and needs no lock, such as looking
+// up users and searching the queue, and then asks the admission goroutine for a decision.
+
+// answer returns what a call was answered if it was made before. That must come before any check that
+// the first time's own effects could fail, such as that an account to be added does not exist yet.
+func (l *Leader) answer(call admit.Call) (result *storepb.Result, err error) {
+	l.replica.Read(func(s *state.State) { result, err = call.Answer(s) })
+	return result, err
 }
 
-// Sees reports whether the actor may see what is private to a job's owner.
-func (a Actor) Sees(j *api.Job) bool {
-	return a.Role >= storepb.Role_ROLE_OPERATOR || a.Owner.GetUid() == j.Owner.Uid
-}
-
-// Submit queues a job, or for TestOnly says how it would fare.
-func (l *Leader) Submit(ctx context.Context, by Actor, req *api.SubmitRequest) (*api.SubmitResponse, error) {
+// Submit queues jobs, or for TestOnly says how they would fare.
+func (l *Leader) Submit(ctx context.Context, by admit.Actor, req *api.SubmitRequest) (*api.SubmitResponse, error) {
 	if err := jobspec.CheckRequest(req); err != nil {
 		return nil, err
 	}
 	var cfg *api.Config
-	var records int
-	var repeated, withGroups bool
-	l.replica.Read(func(s *state.State) {
-		cfg = s.Config()
-		records, _ = s.Size()
-		repeated = s.Answered(by.Owner.Uid, by.Key)
-		withGroups = needsGroups(s)
-	})
+	var withGroups bool
+	l.replica.Read(func(s *state.State) { cfg, withGroups = s.Config(), needsGroups(s) })
 	if withGroups {
 		addGroups(by.Owner)
 	}
@@ -49,164 +40,154 @@ func (l *Leader) Submit(ctx context.Context, by Actor, req *api.SubmitRequest) (
 	if err != nil {
 		return nil, err
 	}
-	cmd := &storepb.Command{Outcomes: outcomes, Action: &storepb.Command_Submit{Submit: req}}
 	response := &api.SubmitResponse{Cluster: cfg.ClusterName}
 	if req.TestOnly {
-		stamp(by, cmd)
-		response.Forecasts, response.Notes, err = l.trial(ctx, cmd)
+		response.Forecasts, response.Notes, err = l.trial(ctx, by, req, outcomes)
 		return response, err
 	}
-	if err := l.replica.CheckRoom(records); err != nil && !repeated {
-		return nil, err
+	call := admit.NewCall(by, "submit", req)
+	if full := l.checkRoom(req.SizeVT(), len(req.Jobs)); full != nil {
+		if earlier, _ := l.answer(call); earlier == nil {
+			return nil, full
+		}
 	}
-	result, err := l.commit(ctx, by, cmd)
+	result, err := l.ask(admit.Submit(call, req, outcomes))
 	if err != nil {
 		return nil, err
 	}
-	response.Ids, response.Notes = result.Ids, slices.Concat(result.Notes, mail.Notes(cfg, req.Jobs[0].Queueing))
+	for i := range result.JobCount {
+		response.Ids = append(response.Ids, result.FirstId+i)
+	}
+	response.Notes = slices.Concat(result.Notes, mail.Notes(cfg, req.Jobs[0].Queueing))
 	return response, nil
 }
 
+// askOfJobs is ask for a request that acts on the jobs of a filter, and that may have been refused as it was made.
+func (l *Leader) askOfJobs(request *admit.Request, err error) (*api.JobResults, error) {
+	if err != nil {
+		return nil, err
+	}
+	result, err := l.ask(request)
+	if err != nil {
+		return nil, err
+	}
+	return &api.JobResults{Changed: result.Jobs.GetChanged(), Faults: result.Jobs.GetFaults(), Notes: result.Notes}, nil
+}
+
 // Cancel cancels whole jobs. Steps are ended by Signal.
-func (l *Leader) Cancel(ctx context.Context, by Actor, req *api.CancelRequest) (*api.JobResults, error) {
-	result, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Cancel{Cancel: req}})
-	return result.GetJobs(), err
+func (l *Leader) Cancel(by admit.Actor, req *api.CancelRequest) (*api.JobResults, error) {
+	return l.askOfJobs(admit.Cancel(admit.NewCall(by, "cancel", req), req, l.replica.Read))
 }
 
 // Control holds, releases, requeues, suspends or resumes jobs.
-func (l *Leader) Control(ctx context.Context, by Actor, req *api.ControlJobsRequest) (*api.JobResults, error) {
-	result, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Control{Control: req}})
-	return result.GetJobs(), err
+func (l *Leader) Control(by admit.Actor, req *api.ControlJobsRequest) (*api.JobResults, error) {
+	return l.askOfJobs(admit.Control(admit.NewCall(by, "control", req), req, l.replica.Read))
 }
 
 // Update changes fields of jobs.
-func (l *Leader) Update(ctx context.Context, by Actor, req *api.UpdateJobsRequest) (*api.JobResults, error) {
+func (l *Leader) Update(by admit.Actor, req *api.UpdateJobsRequest) (*api.JobResults, error) {
 	// A lack of rights is reported under each job, as in Slurm.
-	if err := jobspec.CheckUpdate(req, jobspec.Caller{}); err != nil && !fault.Is(err, fault.AccessDenied) {
+	if err := jobspec.CheckUpdate(req, by.Caller()); err != nil && !fault.Is(err, fault.AccessDenied) {
 		return nil, err
+	}
+	// An update can make jobs as large as a submission can.
+	if size := req.Spec.SizeVT(); size > smallUpdateBytes {
+		if err := l.checkRoom(size, 1); err != nil {
+			return nil, err
+		}
 	}
 	outcomes, err := l.outcomes(req.Spec)
 	if err != nil {
 		return nil, err
 	}
-	result, err := l.commit(ctx, by, &storepb.Command{Outcomes: outcomes, Action: &storepb.Command_Update{Update: req}})
-	return result.GetJobs(), err
+	return l.askOfJobs(admit.Update(admit.NewCall(by, "update", req), req, outcomes, l.replica.Read))
 }
 
 // Release ends an interactive job whose command has finished.
-func (l *Leader) Release(ctx context.Context, by Actor, req *api.ReleaseRequest) error {
-	_, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Release{Release: req}})
+func (l *Leader) Release(by admit.Actor, req *api.ReleaseRequest) error {
+	_, err := l.ask(admit.Release(admit.NewCall(by, "release", req), req))
 	return err
 }
 
 // UpdateNodes drains, resumes or otherwise changes nodes.
-func (l *Leader) UpdateNodes(ctx context.Context, by Actor, req *api.UpdateNodesRequest) error {
-	_, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Nodes{Nodes: req}})
+func (l *Leader) UpdateNodes(by admit.Actor, req *api.UpdateNodesRequest) error {
+	_, err := l.ask(admit.UpdateNodes(admit.NewCall(by, "nodes", req), req))
 	return err
 }
 
 // ChangePartition creates, updates or deletes a partition by scontrol's settings.
-func (l *Leader) ChangePartition(ctx context.Context, by Actor, req *api.ChangeRequest) (*api.ChangeResponse, error) {
+func (l *Leader) ChangePartition(by admit.Actor, req *api.ChangeRequest) (*api.ChangeResponse, error) {
 	l.editing.Lock()
 	defer l.editing.Unlock()
+	call := admit.NewCall(by, "partition", req)
+	if earlier, err := l.answer(call); earlier != nil || err != nil {
+		return &api.ChangeResponse{}, err
+	}
 	p, notes, err := l.editPartition(req)
 	if err != nil {
 		return nil, err
 	}
-	change := &storepb.PartitionChange{Verb: req.Verb, Partition: p}
-	_, err = l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Partition{Partition: change}})
+	_, err = l.ask(admit.ChangePartition(call, req.Verb, p))
 	return &api.ChangeResponse{Notes: notes}, err
 }
 
 // ChangeReservation creates, updates or deletes a reservation by scontrol's settings.
-func (l *Leader) ChangeReservation(ctx context.Context, by Actor, req *api.ChangeRequest) (*api.ChangeResponse, error) {
+func (l *Leader) ChangeReservation(by admit.Actor, req *api.ChangeRequest) (*api.ChangeResponse, error) {
 	l.editing.Lock()
 	defer l.editing.Unlock()
+	call := admit.NewCall(by, "reservation", req)
+	if earlier, err := l.answer(call); earlier != nil || err != nil {
+		return &api.ChangeResponse{Name: earlier.GetName()}, err
+	}
 	r, err := l.editReservation(req)
 	if err != nil {
 		return nil, err
 	}
-	change := &storepb.ReservationChange{Verb: req.Verb, Reservation: r}
-	result, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Reservation{Reservation: change}})
+	result, err := l.ask(admit.ChangeReservation(call, req.Verb, r))
 	return &api.ChangeResponse{Name: result.GetName()}, err
 }
 
 // Configure puts a configuration in force.
-func (l *Leader) Configure(ctx context.Context, by Actor, cfg *api.Config) error {
+func (l *Leader) Configure(by admit.Actor, cfg *api.Config) error {
 	l.editing.Lock()
 	defer l.editing.Unlock()
-	_, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Configure{Configure: cfg}})
+	// What the caller asked for is to read the file, whatever that holds by the time of a repeat.
+	_, err := l.ask(admit.Configure(admit.NewCall(by, "configure", &api.ReconfigureRequest{}), cfg))
 	return err
 }
 
 // ChangeAccounts carries out sacctmgr's edits.
-func (l *Leader) ChangeAccounts(ctx context.Context, by Actor, req *api.AccountChange) (*api.AccountChangeResult, error) {
-	result, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Accounts{Accounts: req}})
-	return result.GetAccounts(), err
+func (l *Leader) ChangeAccounts(by admit.Actor, req *api.AccountChange) (*api.AccountChangeResult, error) {
+	// The edits are worked out with no lock on the state, so only one at a time can succeed.
+	l.editingAccounts.Lock()
+	defer l.editingAccounts.Unlock()
+	call := admit.NewCall(by, "accounts", req)
+	for {
+		if earlier, err := l.answer(call); earlier != nil || err != nil {
+			return earlier.GetAccounts(), err
+		}
+		var base *account.Directory
+		var cfg *api.Config
+		l.replica.Read(func(s *state.State) { base, cfg = s.Book().Directory(), s.Config() })
+		edited, err := account.Edit(base, cfg, req, by.Owner, by.Level())
+		if err != nil {
+			return nil, err
+		}
+		// A new configuration can add its owner to the accounts meanwhile.
+		if result, err := l.ask(admit.ChangeAccounts(call, edited)); !errors.Is(err, admit.ErrOvertaken) {
+			return result.GetAccounts(), err
+		}
+	}
 }
 
 // ChangeSite changes the record of the site's hosts.
-func (l *Leader) ChangeSite(ctx context.Context, by Actor, change *storepb.SiteChange) error {
-	_, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Site{Site: change}})
+func (l *Leader) ChangeSite(by admit.Actor, change *storepb.SiteChange) error {
+	_, err := l.ask(admit.ChangeSite(admit.NewCall(by, "site", change), change))
 	return err
 }
 
-// Restore starts the new epoch of a state that came from a backup.
-func (l *Leader) Restore(ctx context.Context, by Actor, restoration *storepb.Restoration) error {
-	_, err := l.commit(ctx, by, &storepb.Command{Action: &storepb.Command_Restore{Restore: restoration}})
+// Restore starts a new epoch, at least this one, for a state that came from a backup.
+func (l *Leader) Restore(epoch uint64) error {
+	_, err := l.ask(admit.Restore(epoch))
 	return err
-}
-
-func (l *Leader) hello(ctx context.Context, hello *hostpb.Hello) error {
-	_, err := l.commit(ctx, Actor{}, &storepb.Command{Action: &storepb.Command_Hello{Hello: hello}})
-	return err
-}
-
-func (l *Leader) report(ctx context.Context, hostName string, report *hostpb.Report) error {
-	action := &storepb.Command_Report{Report: &storepb.HostReport{Host: hostName, Report: report}}
-	_, err := l.commit(ctx, Actor{}, &storepb.Command{Action: action})
-	return err
-}
-
-func (l *Leader) silence(hostName string) {
-	l.act(&storepb.Command{Action: &storepb.Command_Silence{Silence: hostName}})
-}
-
-func (l *Leader) plan(plan *storepb.Plan) error {
-	_, err := l.commit(l.ctx, Actor{}, &storepb.Command{Action: &storepb.Command_Plan{Plan: plan}})
-	return err
-}
-
-// tick moves only the time on.
-func (l *Leader) tick() { l.act(&storepb.Command{}) }
-
-// act commits a command of the cluster's own. If that fails, the next leader will see the need again.
-func (l *Leader) act(cmd *storepb.Command) {
-	if _, err := l.commit(l.ctx, Actor{}, cmd); err != nil && l.ctx.Err() == nil {
-		l.log.Warn("a command was not committed", "error", err)
-	}
-}
-
-// commit puts a command in the log and waits until it is applied. A refusal is its error.
-func (l *Leader) commit(_ context.Context, by Actor, cmd *storepb.Command) (*storepb.Result, error) {
-	if l.ctx.Err() != nil {
-		return nil, journal.ErrNotLeader
-	}
-	stamp(by, cmd)
-	began := time.Now()
-	result, err := l.replica.Propose(cmd)
-	if err != nil {
-		return nil, err
-	}
-	l.counters.update(func(stats *Stats) { stats.Commits.add(time.Since(began)) })
-	if result.Fault != nil {
-		return nil, fault.FromProto(result.Fault)
-	}
-	return result, nil
-}
-
-// stamp puts in a command the facts that the state cannot look up.
-func stamp(by Actor, cmd *storepb.Command) {
-	cmd.Version, cmd.Now = state.Version, time.Now().Unix()
-	cmd.Actor, cmd.Role, cmd.Key = by.Owner, by.Role, by.Key
 }

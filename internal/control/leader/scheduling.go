@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/planner"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -18,8 +19,11 @@ func (l *Leader) newPlanner() *planner.Planner {
 		View: func(take func(*planner.View)) {
 			l.replica.Read(func(s *state.State) { take(viewOf(s)) })
 		},
-		Commit: l.plan,
-		Log:    l.log,
+		Commit: func(plan *storepb.Plan) error {
+			_, err := l.ask(admit.Plan(plan))
+			return err
+		},
+		Log: l.log,
 		UnlessPaused: func(pass func()) {
 			l.pause.mu.Lock()
 			defer l.pause.mu.Unlock()
@@ -46,9 +50,9 @@ func viewOf(s *state.State) *planner.View {
 // feedPlanner tells the planner what an entry changed. The state's lock is held.
 func (l *Leader) feedPlanner(s *state.State, effects *state.Effects) {
 	u := &planner.Update{
-		Index: s.Index(), Now: s.Now(), Reset: effects.Configured || effects.Accounts, Nodes: effects.Nodes,
+		Index: s.Index(), Now: s.Now(), Reset: effects.Configured, Nodes: effects.Nodes, Accounts: effects.Accounts,
 		Jobs: make([]planner.JobChange, len(effects.Changes)), Reservations: s.Reservations(),
-		ReservationsChanged: effects.Reservations,
+		ReservationsChanged: effects.Reserved,
 	}
 	for i, change := range effects.Changes {
 		u.Jobs[i] = planner.JobChange{Old: change.Old, New: change.New, Startable: change.Startable}
@@ -100,7 +104,7 @@ func (l *Leader) Components(id uint32) (jobs []*api.Job) {
 }
 
 // Explain says why a job waits.
-func (l *Leader) Explain(ctx context.Context, by Actor, id uint32) (*api.Explanation, error) {
+func (l *Leader) Explain(ctx context.Context, by admit.Actor, id uint32) (*api.Explanation, error) {
 	ctx, end := l.Bound(ctx)
 	defer end(nil)
 	return l.planner.Explain(ctx, by.Owner.GetUid(), id)
@@ -111,22 +115,25 @@ func (l *Leader) Diagnose(d *api.Diagnostics) { l.planner.Diagnose(d) }
 
 // LicensesUsed returns how many of each licence jobs hold.
 func (l *Leader) LicensesUsed() (used []*api.Count) {
-	l.replica.Read(func(s *state.State) { used = s.Scheduler().LicensesUsed() })
+	l.replica.Read(func(s *state.State) { used = s.Ledger().LicensesUsed(s.Config().Licenses) })
 	return used
 }
 
 // trial forecasts the jobs of a submission that is not to be committed.
-func (l *Leader) trial(ctx context.Context, cmd *storepb.Command) (jobs []*api.Job, notes []string, err error) {
-	l.replica.Read(func(s *state.State) { jobs, notes, err = s.Trial(cmd) })
+func (l *Leader) trial(
+	ctx context.Context, by admit.Actor, req *api.SubmitRequest, outcomes admit.Outcomes,
+) (jobs []*api.Job, notes []string, err error) {
+	var tried []*api.Job
+	result, err := l.ask(admit.Try(by, req, outcomes, &tried))
 	if err != nil {
 		return nil, nil, err
 	}
 	ctx, end := l.Bound(ctx)
 	defer end(nil)
-	if err := l.planner.Forecast(ctx, cmd.Actor.GetUid(), jobs); err != nil {
+	if err := l.planner.Forecast(ctx, by.Owner.GetUid(), tried); err != nil {
 		return nil, nil, err
 	}
-	return jobs, notes, nil
+	return tried, result.Notes, nil
 }
 
 // pickNodes chooses so many nodes for a reservation.

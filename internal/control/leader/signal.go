@@ -1,67 +1,41 @@
 package leader
 
 import (
-	"cmp"
-
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// Signal sends a signal or a message to running jobs. That changes no state, so it goes straight to the hosts,
-// and the jobs are gone through without the state's lock.
-//
-// A reference in the filter that names several jobs, such as an array, is reported only if all of them refuse.
-func (l *Leader) Signal(by Actor, req *api.SignalJobsRequest) (*api.JobResults, error) {
-	matcher, err := job.NewMatcher(req.Filter)
+// Signal sends a signal or a message to running jobs. That changes no state, so it goes straight to the hosts.
+func (l *Leader) Signal(by admit.Actor, req *api.SignalJobsRequest) (*api.JobResults, error) {
+	targets, err := admit.FindTargets(req.Filter, l.replica.Read, nil)
 	if err != nil {
 		return nil, err
 	}
-	// A job that is named and fails the rest of the filter is no unknown job, so the candidates come from the names alone.
-	refs := req.Filter.GetJobs()
-	candidates, err := NewQuery(&api.JobFilter{Jobs: refs})
-	if err != nil {
-		return nil, err
-	}
-	var selection *state.Selection
-	l.replica.Read(func(s *state.State) { selection = candidates.Select(s, len(refs) > 0) })
-
-	type outcome struct {
-		known, served bool
-		refusal       error
-	}
-	results, outcomes := &api.JobResults{}, map[*api.JobRef]outcome{}
-	for entry := range selection.All() {
-		naming, matches := matcher.Refs(entry.Job), matcher.Matches(entry.Job)
-		var refusal error
-		if matches {
-			refusal = l.signalJob(by, req, entry.Job, naming)
-		}
-		served := matches && refusal == nil
-		if served {
+	results := &api.JobResults{}
+	signal := func(j, _ *api.Job) error {
+		err := l.signalJob(by, req, j, targets.Refs(j))
+		if err == nil {
 			results.Changed++
 		}
-		for _, ref := range naming {
-			sofar := outcomes[ref]
-			outcomes[ref] = outcome{true, sofar.served || served, cmp.Or(sofar.refusal, refusal)}
-		}
+		return err
 	}
-	for _, ref := range refs {
-		o := outcomes[ref]
-		if !o.known {
-			o.refusal = fault.New(fault.InvalidJob)
-		}
-		if o.refusal != nil && !o.served {
-			results.Faults = append(results.Faults, &api.JobFault{Job: job.RefText(ref), Fault: fault.From(o.refusal).Proto()})
-		}
+	for !targets.Done() {
+		l.replica.Read(func(s *state.State) {
+			for visits := 0; visits < admit.DefaultWork && !targets.Done(); visits++ {
+				targets.Visit(s, signal)
+			}
+		})
 	}
+	results.Faults = targets.Faults()
 	return results, nil
 }
 
 // signalJob passes signals to a running job's first host.
-func (l *Leader) signalJob(by Actor, req *api.SignalJobsRequest, j *api.Job, refs []*api.JobRef) error {
+func (l *Leader) signalJob(by admit.Actor, req *api.SignalJobsRequest, j *api.Job, refs []*api.JobRef) error {
 	const unreachable = "Communication connection failure"
 	switch {
 	case !by.Sees(j):

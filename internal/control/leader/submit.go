@@ -1,21 +1,23 @@
 package leader
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
-	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 )
 
-// outcomes looks up the ended jobs that dependencies name, since the state may have forgotten them.
-func (l *Leader) outcomes(specs ...*api.JobSpec) (outcomes []*storepb.Outcome, err error) {
-	seen := map[uint32]bool{0: true}
-	for _, spec := range specs {
-		dependency, _ := job.ParseDependency(spec.GetDependency()) // the state refuses a bad one
+// outcomes looks up the ended jobs that dependencies name, since the state may have forgotten them by the time that it needs them.
+func (l *Leader) outcomes(specs ...*api.JobSpec) (admit.Outcomes, error) {
+	outcomes, seen := admit.Outcomes{}, map[uint32]bool{0: true}
+	for i, spec := range specs {
+		if i > 0 && spec.GetDependency() == specs[i-1].GetDependency() {
+			continue
+		}
+		dependency, _ := jobspec.Dependency(spec.GetDependency()) // admission refuses a bad one
 		for _, condition := range dependency.GetConditions() {
 			if seen[condition.JobId] {
 				continue
@@ -26,11 +28,10 @@ func (l *Leader) outcomes(specs ...*api.JobSpec) (outcomes []*storepb.Outcome, e
 				return nil, err
 			}
 			if outcome != nil {
-				outcomes = append(outcomes, outcome)
+				outcomes[condition.JobId] = outcome
 			}
 		}
 	}
-	slices.SortFunc(outcomes, func(a, b *storepb.Outcome) int { return cmp.Compare(a.JobId, b.JobId) })
 	return outcomes, nil
 }
 

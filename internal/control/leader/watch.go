@@ -138,6 +138,6 @@ func (l *Leader) notify(s *state.State, change state.Change) {
 		}
 	}
 	if len(l.changes.feeds) > 0 {
-		l.changes.add(s.Whole(j))
+		l.changes.add(s.WithCommandLine(j))
 	}
 }

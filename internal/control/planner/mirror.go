@@ -19,6 +19,9 @@ func (u *Update) size() int {
 	if u.ReservationsChanged {
 		n += 1 + len(u.Reservations)/16
 	}
+	for _, a := range u.Accounts {
+		n += 1 + len(a.Associations) + len(a.DeletedAssociations) + len(a.Users) + len(a.Accounts) + len(a.Qos) + len(a.Usage)
+	}
 	return n
 }
 
@@ -130,6 +133,9 @@ func (m *mirror) addJobs(view *View) {
 func (m *mirror) follow(updates []*Update, index uint64) {
 	var reservations *Update // only the last list matters
 	for _, u := range updates {
+		for _, records := range u.Accounts {
+			m.book.Put(records, u.Now)
+		}
 		for _, n := range u.Nodes {
 			m.scheduler.SetNode(n)
 		}

@@ -52,6 +52,7 @@ type Update struct {
 	// Reservations are all of them, if ReservationsChanged.
 	Reservations        []*api.Reservation
 	ReservationsChanged bool
+	Accounts            []*storepb.AccountRecords
 
 	// reachable is set by SetReachable, which is no entry of the log.
 	reachable *reachability

@@ -1,8 +1,6 @@
 package replica
 
 import (
-	"cmp"
-	"fmt"
 	"io"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -14,39 +12,63 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// readable refuses a command of another release. It reads only the version, which is encoded first.
-func readable(data []byte) error {
-	_, _, size := protowire.ConsumeField(data)
-	head := &storepb.Command{}
-	return cmp.Or(proto.Unmarshal(data[:max(0, size)], head), checkVersion(head))
+// Decode returns the entry in the log's data. It refuses one that this release cannot apply.
+func Decode(data []byte) (*storepb.Entry, error) {
+	if err := readable(data); err != nil {
+		return nil, err
+	}
+	entry := &storepb.Entry{}
+	if err := proto.Unmarshal(data, entry); err != nil {
+		return nil, err
+	}
+	return entry, state.Readable(entry)
 }
 
-func checkVersion(cmd *storepb.Command) error {
-	if cmd.Version != state.Version {
-		return fmt.Errorf("it has format %d, and this Sluice reads format %d", cmd.Version, state.Version)
+// readable refuses an entry of another format or a higher feature level. It reads only those two fields, which come first.
+func readable(data []byte) error {
+	size := 0
+	for {
+		number, _, length := protowire.ConsumeField(data[size:])
+		if length < 0 || number > 2 {
+			break
+		}
+		size += length
 	}
-	return nil
+	head := &storepb.Entry{}
+	if err := proto.Unmarshal(data[:size], head); err != nil {
+		return err
+	}
+	return state.Readable(head)
 }
+
+// Applied is what became of an entry.
+type Applied struct {
+	// Stale says that it changed nothing, as it was decided on a state that had since moved on.
+	Stale bool
+}
+
+// Machine is the state machine that a replica gives its journal.
+type Machine = journal.Machine[Applied]
 
 // machine is the replica as the log sees it.
 type machine struct{ replica *Replica }
 
-// Apply stops the replica at an entry that it cannot read, as going on without it would lose or double jobs.
-func (m machine) Apply(entry journal.Entry) (*storepb.Result, error) {
-	cmd := &storepb.Command{}
-	if err := proto.Unmarshal(entry.Data, cmd); err != nil {
-		return nil, err
+// Apply stops the replica at an entry that it cannot apply, as going on without it would lose or double jobs.
+func (m machine) Apply(logged journal.Entry) (Applied, error) {
+	entry, err := Decode(logged.Data)
+	if err != nil {
+		return Applied{}, err
 	}
-	if err := checkVersion(cmd); err != nil {
-		return nil, err
-	}
-	return m.replica.apply(entry.Index, cmd), nil
+	return m.replica.apply(logged.Index, entry)
 }
 
-func (r *Replica) apply(index uint64, cmd *storepb.Command) *storepb.Result {
+func (r *Replica) apply(index uint64, entry *storepb.Entry) (Applied, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	result, effects := r.state.Apply(index, cmd)
+	effects, err := r.state.Apply(index, entry)
+	if err != nil {
+		return Applied{}, err
+	}
 	if len(effects.Ended)+len(effects.Steps)+len(effects.Events) > 0 {
 		runs := forHistory(effects.Ended, r.state.Config().Accounting.GetStoreScripts())
 		r.history.Add(index, runs, effects.Steps, effects.Events...)
@@ -54,11 +76,14 @@ func (r *Replica) apply(index uint64, cmd *storepb.Command) *storepb.Result {
 	if effects.Configured {
 		r.history.Retain(r.state.Config().Accounting.GetRetention())
 	}
+	if effects.Digest != nil {
+		r.noteDigest(effects.Digest)
+	}
 	if r.observer != nil {
-		r.observer(r.state, cmd, effects)
+		r.observer(r.state, effects)
 	}
 	r.announce()
-	return result
+	return Applied{Stale: effects.Stale}, nil
 }
 
 // forHistory copies a script once, however many of the runs have it.
@@ -68,7 +93,7 @@ func forHistory(ended []state.EndedRun, withScripts bool) []history.Run {
 		if withScripts && run.Script != nil && scripts[run.Script] == nil {
 			scripts[run.Script] = []byte(*run.Script)
 		}
-		runs[i] = history.Run{Job: run.Job, Script: scripts[run.Script], Whole: run.Whole}
+		runs[i] = history.Run{Job: run.Job, Script: scripts[run.Script], Whole: run.WithCommandLine}
 	}
 	return runs
 }

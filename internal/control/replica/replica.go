@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/history"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
@@ -31,20 +33,22 @@ type Options struct {
 	// Backfill is nil where there is only one controller.
 	Backfill Backfill
 	// Wrap, if set, decorates the state machine before the journal gets it.
-	Wrap func(journal.Machine[*storepb.Result], *history.Store) journal.Machine[*storepb.Result]
+	Wrap func(Machine, *history.Store) Machine
 	Log  *slog.Logger
 }
 
 // Observer hears of each entry just after it is applied. It runs under the state's lock, so it must be quick.
-type Observer func(*state.State, *storepb.Command, *state.Effects)
+type Observer func(*state.State, *state.Effects)
 
 // Replica is one copy of the cluster's state, with the log that makes it and the history that it leaves.
 type Replica struct {
 	options    Options
-	journal    *journal.Journal[*storepb.Result]
+	journal    *journal.Journal[Applied]
 	history    *history.Store
 	closed     <-chan struct{}
 	markClosed context.CancelFunc
+
+	digests digests
 
 	// mu, the state's lock, guards the rest.
 	mu       sync.Mutex
@@ -67,7 +71,7 @@ func Open(options Options) (*Replica, error) {
 		return nil, err
 	}
 	options.Journal.Reached, options.Journal.Readable = r.history.Applied(), readable
-	var m journal.Machine[*storepb.Result] = machine{r}
+	var m Machine = machine{r}
 	if options.Wrap != nil {
 		m = options.Wrap(m, r.history)
 	}
@@ -87,7 +91,7 @@ func (r *Replica) Close() error {
 }
 
 // Journal is the log, for its members and its leadership. Entries go through Propose.
-func (r *Replica) Journal() *journal.Journal[*storepb.Result] { return r.journal }
+func (r *Replica) Journal() *journal.Journal[Applied] { return r.journal }
 
 // History is the store of ended runs, for reading.
 func (r *Replica) History() *history.Store { return r.history }
@@ -163,13 +167,17 @@ func (r *Replica) SetObserver(observer Observer, at func(*state.State)) {
 	r.announce()
 }
 
-// Propose commits a command and returns what applying it gave, which may be a refusal.
-func (r *Replica) Propose(cmd *storepb.Command) (*storepb.Result, error) {
-	data, err := cmd.MarshalVT()
+// Propose commits an entry, and returns once it has been applied here.
+func (r *Replica) Propose(entry *storepb.Entry) error {
+	data, err := proto.Marshal(entry)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return r.journal.Propose(data)
+	applied, err := r.journal.Propose(data)
+	if err == nil && applied.Stale {
+		return fmt.Errorf("%w: another entry came before this one", journal.ErrNotLeader)
+	}
+	return err
 }
 
 // Site returns the record of hosts, tokens and controllers.

@@ -50,5 +50,5 @@ func (srv *Server) ChangeAccounts(ctx context.Context, req *api.AccountChange) (
 		return nil, fault.Hintf(fault.AccessDenied, "only an operator may load a file, or give a command of more than %d KiB",
 			maxUserChangeBytes>>10)
 	}
-	return leaderOf(ctx).ChangeAccounts(ctx, caller(ctx), req)
+	return leaderOf(ctx).ChangeAccounts(caller(ctx), req)
 }

@@ -9,7 +9,9 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 )
 
 // fewNodes is how many names GetCluster looks up under the state's lock.
@@ -31,13 +33,14 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 			private = s.Config().Jobs.GetPrivate()
 		}
 		if req.Nodes && !private.GetNodes() {
-			cluster.Nodes, err = s.Nodes(names, time.Now().Unix())
+			cluster.Nodes, err = s.Nodes(names)
 			cluster.Hosts = s.Hosts()
 		}
 	})
 	if names != req.NodeNames && cluster.Nodes != nil {
 		cluster.Nodes, err = keepNamed(cluster.Nodes, req.NodeNames)
 	}
+	reservation.MarkNodes(cluster.Nodes, cluster.Reservations, time.Now().Unix())
 	cluster.Hosts = leaderOf(ctx).WithVitals(cluster.Hosts)
 	cluster.Config.Nodes = nil
 	if !req.Settings {
@@ -75,17 +78,17 @@ func keepNamed(nodes []*api.Node, list string) ([]*api.Node, error) {
 
 // UpdateNodes serves `scontrol update NodeName=`.
 func (srv *Server) UpdateNodes(ctx context.Context, req *api.UpdateNodesRequest) (*api.Done, error) {
-	return &api.Done{}, leaderOf(ctx).UpdateNodes(ctx, caller(ctx), req)
+	return &api.Done{}, leaderOf(ctx).UpdateNodes(caller(ctx), req)
 }
 
 // ChangePartition serves scontrol's create, update and delete of a partition.
 func (srv *Server) ChangePartition(ctx context.Context, req *api.ChangeRequest) (*api.ChangeResponse, error) {
-	return leaderOf(ctx).ChangePartition(ctx, caller(ctx), req)
+	return leaderOf(ctx).ChangePartition(caller(ctx), req)
 }
 
 // ChangeReservation serves scontrol's create, update and delete of a reservation.
 func (srv *Server) ChangeReservation(ctx context.Context, req *api.ChangeRequest) (*api.ChangeResponse, error) {
-	return leaderOf(ctx).ChangeReservation(ctx, caller(ctx), req)
+	return leaderOf(ctx).ChangeReservation(caller(ctx), req)
 }
 
 // Reconfigure reads the file again. At a site, the caller's agent answers in its place.
@@ -97,9 +100,9 @@ func (srv *Server) Reconfigure(ctx context.Context, req *api.ReconfigureRequest)
 		return nil, fault.Hintf("Invalid configuration; the old one stays in force", "%v", err)
 	}
 	var unchanged bool
-	srv.replica.Read(func(s *state.State) { unchanged = req.IfChanged && s.Loaded(cfg) })
+	srv.replica.Read(func(s *state.State) { unchanged = req.IfChanged && admit.Loaded(s, cfg) })
 	if !unchanged {
-		err = leaderOf(ctx).Configure(ctx, caller(ctx), cfg)
+		err = leaderOf(ctx).Configure(caller(ctx), cfg)
 	}
 	return &api.ChangeResponse{Notes: notes}, err
 }

@@ -24,7 +24,7 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 	if req.Job == nil {
 		return nil, fault.New(fault.InvalidJob)
 	}
-	query, err := leader.NewQuery(&api.JobFilter{Jobs: []*api.JobRef{req.Job}})
+	query, err := state.NewQuery(&api.JobFilter{Jobs: []*api.JobRef{req.Job}})
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (v *viewer) toExplain(selection *state.Selection) (shown []*api.Job, omitte
 		switch j := entry.Job; {
 		case !v.lists(j):
 		case j.State == api.JobState_PENDING && len(waiting) < maxExplained:
-			waiting = append(waiting, entry.Whole())
+			waiting = append(waiting, entry.WithCommandLine())
 		case j.State != api.JobState_PENDING && len(others) < maxExplained:
 			others = append(others, j)
 		default:
@@ -87,7 +87,7 @@ func (v *viewer) showAll(jobs []*api.Job) (shown []*api.Job) {
 func (srv *Server) ListPriorities(
 	ctx context.Context, req *api.ListPrioritiesRequest, stream *connect.ServerStream[api.ListPrioritiesResponse],
 ) error {
-	query, err := leader.NewQuery(req.Filter)
+	query, err := state.NewQuery(req.Filter)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
@@ -92,14 +93,14 @@ func onWire(err error) error {
 
 // call is what the gate found out about a request.
 type call struct {
-	by     leader.Actor
+	by     admit.Actor
 	leader *leader.Leader
 }
 
 type callKey struct{}
 
 // caller returns who makes a request that has passed the gate.
-func caller(ctx context.Context) leader.Actor { return ctx.Value(callKey{}).(call).by }
+func caller(ctx context.Context) admit.Actor { return ctx.Value(callKey{}).(call).by }
 
 // leaderOf returns the leader of the term in which a request passed the gate.
 func leaderOf(ctx context.Context) *leader.Leader { return ctx.Value(callKey{}).(call).leader }

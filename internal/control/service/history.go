@@ -13,7 +13,6 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/history"
-	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -39,7 +38,7 @@ func (srv *Server) ListRuns(
 ) error {
 	filter := cmp.Or(proto.CloneOf(req.Filter), &api.JobFilter{})
 	filter.States = nil // history tests those, over the window
-	query, err := leader.NewQuery(filter)
+	query, err := state.NewQuery(filter)
 	if err != nil {
 		return err
 	}
@@ -63,7 +62,7 @@ func (srv *Server) ListRuns(
 		if !l.lists(run.Job) {
 			return nil
 		}
-		run.Job = selection.Whole(run.Job)
+		run.Job = selection.WithCommandLine(run.Job)
 		if run.Script == nil && needScripts[run.Job.Id] {
 			if script, _ := srv.script(run.Job.Id); script != "" {
 				run.Script = []byte(script)

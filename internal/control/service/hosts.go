@@ -10,9 +10,9 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
-	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/control/membership"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
@@ -80,10 +80,10 @@ func (h hostService) Configure(ctx context.Context, req *hostpb.ConfigureRequest
 	defer h.server.configuring.Unlock()
 	l, err := h.server.candidate.Leader()
 	if err == nil {
-		err = l.Configure(ctx, leader.Actor{}, req.Config)
+		err = l.Configure(admit.Actor{}, req.Config)
 	}
 	if err == nil {
-		err = l.ChangeSite(ctx, leader.Actor{}, &storepb.SiteChange{Source: req.Source})
+		err = l.ChangeSite(admit.Actor{}, &storepb.SiteChange{Source: req.Source})
 	}
 	return &hostpb.ConfigureResponse{}, onWire(err)
 }

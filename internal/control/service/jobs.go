@@ -76,7 +76,7 @@ func cancelJobs(ctx context.Context, filter *api.JobFilter) (*api.JobResults, er
 	if err := checkFilter(filter); err != nil {
 		return nil, err
 	}
-	return leaderOf(ctx).Cancel(ctx, caller(ctx), &api.CancelRequest{Filter: filter})
+	return leaderOf(ctx).Cancel(caller(ctx), &api.CancelRequest{Filter: filter})
 }
 
 // ControlJobs holds, releases, requeues, suspends or resumes jobs.
@@ -84,7 +84,7 @@ func (srv *Server) ControlJobs(ctx context.Context, req *api.ControlJobsRequest)
 	if err := checkFilter(req.Filter); err != nil {
 		return nil, err
 	}
-	return leaderOf(ctx).Control(ctx, caller(ctx), req)
+	return leaderOf(ctx).Control(caller(ctx), req)
 }
 
 // UpdateJobs serves `scontrol update JobId=`.
@@ -92,7 +92,7 @@ func (srv *Server) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (
 	if err := checkFilter(req.Filter); err != nil {
 		return nil, err
 	}
-	return leaderOf(ctx).Update(ctx, caller(ctx), req)
+	return leaderOf(ctx).Update(caller(ctx), req)
 }
 
 // SignalJobs sends a signal or a message to running jobs.
@@ -108,5 +108,5 @@ func (srv *Server) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (
 
 // Release ends an interactive job whose command has finished.
 func (srv *Server) Release(ctx context.Context, req *api.ReleaseRequest) (*api.ReleaseResponse, error) {
-	return &api.ReleaseResponse{}, leaderOf(ctx).Release(ctx, caller(ctx), req)
+	return &api.ReleaseResponse{}, leaderOf(ctx).Release(caller(ctx), req)
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
@@ -20,7 +19,7 @@ func (srv *Server) ListJobs(
 	ctx context.Context, req *api.ListJobsRequest, stream *connect.ServerStream[api.ListJobsResponse],
 ) error {
 	refs := req.Filter.GetJobs()
-	query, err := leader.NewQuery(req.Filter)
+	query, err := state.NewQuery(req.Filter)
 	if err != nil {
 		return err
 	}
@@ -81,7 +80,7 @@ func (srv *Server) ListJobs(
 
 // GetScript returns a batch job's script to its owner or an operator.
 func (srv *Server) GetScript(ctx context.Context, req *api.GetScriptRequest) (*api.GetScriptResponse, error) {
-	query, err := leader.NewQuery(&api.JobFilter{Jobs: []*api.JobRef{req.Job}})
+	query, err := state.NewQuery(&api.JobFilter{Jobs: []*api.JobRef{req.Job}})
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
-	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
@@ -113,9 +113,9 @@ func factsOf(s *state.State, from auth.Caller, name string) facts {
 }
 
 // authorize gives the caller, whose name is given, a role, and refuses a procedure that it does not allow.
-func authorize(from auth.Caller, name string, known facts, procedure string) (leader.Actor, error) {
+func authorize(from auth.Caller, name string, known facts, procedure string) (admit.Actor, error) {
 	role, limit := roleOf(known, from, name)
-	who := leader.Actor{Owner: &api.Owner{Uid: from.UID, Gid: from.GID, User: name, Group: users.GroupName(from.GID)}, Role: role}
+	who := admit.Actor{Owner: &api.Owner{Uid: from.UID, Gid: from.GID, User: name, Group: users.GroupName(from.GID)}, Role: role}
 	if cfg := known.cfg; cfg.Mode != api.Mode_SITE && !cfg.MultiUser && from.UID != cfg.OwnerUid {
 		return who, fault.Hintf(fault.AccessDenied,
 			"this cluster is for %s alone; root can share one with `sluice up --multi-user`", cfg.OwnerName)

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/control/leader"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -16,7 +16,7 @@ import (
 
 // viewer shows jobs as one caller may see them.
 type viewer struct {
-	leader.Actor
+	admit.Actor
 	cfg       *api.Config
 	standings *sched.Standings
 	// public holds programs without their private fields.

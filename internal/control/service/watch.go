@@ -12,7 +12,6 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/history"
-	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
@@ -46,7 +45,7 @@ func (srv *Server) WatchCluster(
 
 // GetJobCounts counts the jobs of a filter by partition.
 func (srv *Server) GetJobCounts(ctx context.Context, req *api.GetJobCountsRequest) (*api.GetJobCountsResponse, error) {
-	query, err := leader.NewQuery(req.Filter)
+	query, err := state.NewQuery(req.Filter)
 	if err != nil {
 		return nil, err
 	}

@@ -38,6 +38,22 @@ type assignment struct {
 
 // Change makes all of a change's edits for a caller, or none.
 func (b *Book) Change(c *api.AccountChange, by *api.Owner, level Level, now int64) (*api.AccountChangeResult, error) {
+	edited, err := Edit(b.dir, b.cfg, c, by, level)
+	if err == nil {
+		err = b.CheckUnused(edited)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if edited.Records != nil {
+		b.Put(edited.Records, now)
+	}
+	return edited.Result, nil
+}
+
+// Edit works out what a change's edits come to.
+func Edit(base *Directory, cfg *api.Config, c *api.AccountChange, by *api.Owner, level Level) (*Edited, error) {
+	b := &Book{dir: base, cfg: cfg}
 	e := &editor{Directory: b.dir.clone(), cfg: b.cfg, user: by.GetUser(), level: level, owner: b.owner(), tables: map[api.Entity][]setting{}}
 	result := &api.AccountChangeResult{Cluster: b.cfg.ClusterName}
 	if err := e.beginReplacing(c.GetReplace()); err != nil {
@@ -60,13 +76,11 @@ func (b *Book) Change(c *api.AccountChange, by *api.Owner, level Level, now int6
 	if err := e.checkDefaults(b.dir); err != nil {
 		return nil, err
 	}
-	if err := b.checkUnused(e.Directory); err != nil {
-		return nil, err
-	}
+	edited := &Edited{Result: result, Base: base, next: e.Directory}
 	if result.Notes = e.notes; !c.GetDryRun() {
-		b.commit(e, now)
+		edited.Records = e.records(base)
 	}
-	return result, nil
+	return edited, nil
 }
 
 func (b *Book) commit(e *editor, now int64) {

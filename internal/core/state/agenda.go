@@ -7,41 +7,62 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-const (
-	// maxEnded bounds the ended jobs that are kept for squeue, however young. History has them all.
-	maxEnded = 50_000
-	// purgeSlack lets one timer forget many jobs.
-	purgeSlack     = 5
-	clockTolerance = 3600
-)
-
-// agenda holds the consequences of a command that are yet to be drawn. Working
-// it off in a loop, in order of id, keeps chains of any length off the stack and
-// the outcome the same on every replica.
+// agenda holds the consequences that are yet to be drawn from what has changed. Drawing each at once would
+// recurse down a chain of dependencies of any length. Working them off in a loop, in order of id, keeps the
+// stack flat and the outcome the same on every controller.
 type agenda struct {
+	// review holds jobs to look at again, because time has passed or a job that they wait for has changed.
 	review btree.Set[uint32]
-	// throttled holds arrays whose share of running tasks must be dealt out again.
+	// throttled holds arrays whose limit on running tasks must be dealt out again among their records.
 	throttled btree.Set[uint32]
-	turned    []turnedTasks
-	// moved holds the jobs and arrays, of those that others wait for, that have changed.
+	// splits holds tasks that have ended or been requeued, for the arrays that wait on them with aftercorr.
+	splits []changedTasks
+	// moved holds the jobs and arrays, of those that others wait for, that have changed since review was last empty.
 	moved map[uint32]bool
 }
 
-func (s *State) settle() {
+// settle works off the agenda. One job's end may free a million others, which would hold up everyone else, so it
+// stops reviewing once that has made limit changes, and the next entry goes on.
+//
+// Only reviews that change something count, as a controller that has loaded a snapshot has fewer idle ones to do.
+func (s *State) settle(limit int) {
+	s.ringAlarms()
 	for {
-		// Waiting tasks are told apart before any of them is reviewed.
-		if len(s.agenda.turned) > 0 {
-			turned := s.agenda.turned[0]
-			s.agenda.turned = s.agenda.turned[1:]
-			s.splitCorresponding(turned)
-		} else if id, ok := s.agenda.review.PopMin(); ok {
-			s.review(s.get(id))
-		} else if id, ok := s.agenda.throttled.PopMin(); ok {
-			s.dealRoom(id)
-		} else {
-			s.agenda.moved = nil
-			return
+		if len(s.agenda.splits) > 0 {
+			// An array's waiting tasks are told apart before any of them is reviewed.
+			next := s.agenda.splits[0]
+			s.agenda.splits = s.agenda.splits[1:]
+			s.splitCorresponding(next)
+			continue
 		}
+		if limit > 0 && s.agenda.review.Len() > 0 {
+			id, _ := s.agenda.review.PopMin()
+			before := len(s.effects.Changes)
+			s.review(s.get(id))
+			limit -= len(s.effects.Changes) - before
+			continue
+		}
+		id, ok := s.agenda.throttled.PopMin()
+		if !ok {
+			break
+		}
+		s.dealQuotas(id)
+	}
+	if s.agenda.review.Len() == 0 {
+		s.agenda.moved = nil
+	}
+}
+
+// Settled reports whether the latest entry left nothing for the next to review.
+func (s *State) Settled() bool { return s.agenda.review.Len() == 0 }
+
+func (s *State) review(r record) {
+	switch j := r.job; {
+	case j == nil:
+	case j.State == api.JobState_RUNNING && j.PreemptTime != 0 && j.PreemptTime <= s.now:
+		s.endJob(r, s.preempted(r))
+	case r.pending():
+		s.reviewWaiting(r)
 	}
 }
 
@@ -51,6 +72,7 @@ type timeline struct{ set btree.Set[uint64] }
 // Seconds fit 32 bits until 2106; a later time is as good as never.
 func timelineKey(at int64, id uint32) uint64 { return uint64(min(at, 1<<32-1))<<32 | uint64(id) }
 
+// move treats a time of 0 as not being on the timeline.
 func (t *timeline) move(id uint32, from, to int64) {
 	if from != to && from > 0 {
 		t.set.Delete(timelineKey(from, id))
@@ -60,9 +82,15 @@ func (t *timeline) move(id uint32, from, to int64) {
 	}
 }
 
-func (t *timeline) first() (at int64, id uint32, ok bool) {
-	key, ok := t.set.Min()
-	return int64(key >> 32), uint32(key), ok
+// all yields each time and id, earliest first.
+func (t *timeline) all(yield func(at int64, id uint32) bool) {
+	t.set.Scan(func(key uint64) bool { return yield(int64(key>>32), uint32(key)) })
+}
+
+// first is the earliest time, or 0.
+func (t *timeline) first() int64 {
+	key, _ := t.set.Min()
+	return int64(key >> 32)
 }
 
 func (s *State) indexTimes(old, r record) {
@@ -83,7 +111,7 @@ func endTime(r record) int64 {
 	return r.job.EndTime
 }
 
-// alarm is when time alone next changes a job, or 0. A review at that time must move it.
+// alarm is when time alone next changes a job, or 0. A review at that time must move it, or it would ring for ever.
 func alarm(r record) (at int64) {
 	j := r.job
 	switch {
@@ -94,70 +122,35 @@ func alarm(r record) (at int64) {
 	case !r.pending():
 		return 0
 	}
-	at = earliest(job.LastStart(j.Queueing), r.run.GetSurelyOver())
+	at = Earliest(job.LastStart(j.Queueing), r.run.GetSurelyOver())
 	if j.Reason == job.ReasonBeginTime {
-		at = earliest(at, j.Queueing.Begin)
+		at = Earliest(at, j.Queueing.Begin)
 	}
 	for _, c := range j.Dependency.GetConditions() {
-		at = earliest(at, c.MetAt)
+		at = Earliest(at, c.MetAt)
 	}
 	return at
 }
 
-// earliest treats 0 as never.
-func earliest(a, b int64) int64 {
+// Earliest is the earlier of two times, where 0 is never.
+func Earliest(a, b int64) int64 {
 	if a == 0 || b != 0 && b < a {
 		return b
 	}
 	return a
 }
 
-// advance moves the clock and lets time have its effects. The clock goes back
-// only by more than leaders plausibly differ: when one that was wrong is set right.
-func (s *State) advance(now int64) {
-	s.results.age(now - s.now)
-	if now > s.now || now < s.now-clockTolerance {
-		s.now = now
-	}
-	s.expireReservations()
-	s.alarms.set.Scan(func(key uint64) bool {
-		due := int64(key>>32) <= s.now
-		if due {
-			s.agenda.review.Insert(uint32(key))
-		}
-		return due
-	})
-	s.settle()
-	for {
-		at, id, ok := s.ended.first()
-		if !ok || s.ended.set.Len() <= maxEnded && (s.minAge() == 0 || at+s.minAge() > s.now) {
+func (s *State) ringAlarms() {
+	for at, id := range s.alarms.all {
+		if at > s.now {
 			return
 		}
-		s.forget(id)
+		s.agenda.review.Insert(id)
 	}
 }
 
-func (s *State) minAge() int64 { return max(0, s.config.Jobs.GetMinAge()) }
+// NextAlarm is when an entry with no decisions would next change a job, or 0.
+func (s *State) NextAlarm() int64 { return s.alarms.first() }
 
-// NextAlarm is when a command with no action would next change something, or 0.
-func (s *State) NextAlarm() int64 {
-	at, _, _ := s.alarms.first()
-	if ended, _, ok := s.ended.first(); ok && s.minAge() > 0 {
-		at = earliest(at, ended+s.minAge()+purgeSlack)
-	}
-	for _, r := range s.reservations {
-		at = earliest(at, r.End)
-	}
-	return at
-}
-
-// review looks at a job again because time passed or another job changed.
-func (s *State) review(r record) {
-	switch j := r.job; {
-	case j == nil:
-	case j.State == api.JobState_RUNNING && j.PreemptTime != 0 && j.PreemptTime <= s.now:
-		s.conclude(r, s.preempted(r))
-	case r.pending():
-		s.reviewWaiting(r)
-	}
-}
+// Ended yields the end time and id of each job that has ended and is not yet forgotten, earliest first.
+func (s *State) Ended(yield func(at int64, id uint32) bool) { s.ended.all(yield) }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tidwall/btree"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
@@ -17,15 +18,15 @@ import (
 type array struct {
 	// outcome covers the tasks that have ended, also those since forgotten.
 	outcome *storepb.Outcome
-	// byTask holds the records that stand for one task, and bulk the others.
+	// byTask has the ids of the records that stand for one task, and bulk those of records that stand for a list of tasks.
 	byTask map[uint32]uint32
 	bulk   btree.Set[uint32]
 	// These count tasks.
 	waiting, running int
 	// ready holds the records that only the array's limit on running tasks can keep waiting.
 	ready btree.Set[uint32]
-	// room is how many tasks each of them may start now.
-	room map[uint32]int
+	// quotas has how many tasks each of those may start now.
+	quotas map[uint32]int
 }
 
 func (a *array) live() int { return a.waiting + a.running }
@@ -48,8 +49,8 @@ func (s *State) indexArray(old, r record) {
 	if a == nil {
 		a = &array{
 			outcome: &storepb.Outcome{
-				JobId: part.JobId, Array: true, FirstTask: part.First, LastTask: part.Last, State: api.JobState_COMPLETED,
-				Uid: r.job.Owner.Uid,
+				JobId: part.JobId, Array: true, FirstTask: part.First, LastTask: part.Last,
+				State: api.JobState_COMPLETED, Uid: r.job.Owner.Uid,
 			},
 			byTask: map[uint32]uint32{},
 		}
@@ -106,64 +107,64 @@ func (a *array) count(r record, sign int) {
 	}
 }
 
-// room is how many copies of a waiting job may start now.
-func (s *State) room(j *api.Job) int {
-	if j.Array.GetMaxRunning() == 0 {
-		return job.Count(j)
-	}
-	if a := s.arrays[j.Array.JobId]; a != nil {
-		return min(a.room[j.Id], job.Count(j))
-	}
-	return 0
+// hasQuota reports whether its array's limit on running tasks lets a waiting record start any now.
+func (s *State) hasQuota(j *api.Job) bool {
+	a := s.arrays[j.Array.JobId]
+	return a != nil && a.quotas[j.Id] > 0
 }
 
 // deal shares what is left under an array's limit among its ready records, oldest first.
 func (s *State) deal(a *array) map[uint32]int {
-	room, dealt := map[uint32]int{}, a.running
+	quotas, dealt := map[uint32]int{}, a.running
 	a.ready.Scan(func(id uint32) bool {
 		j := s.Job(id)
 		n := min(int(j.Array.MaxRunning)-dealt, job.Count(j))
 		if n > 0 {
-			room[id] = n
+			quotas[id] = n
 			dealt += n
 		}
 		return n > 0
 	})
-	return room
+	return quotas
 }
 
-func (s *State) dealRoom(arrayID uint32) {
+// dealQuotas puts again each record whose quota has changed, so that its reason and the scheduler follow.
+func (s *State) dealQuotas(arrayID uint32) {
 	a := s.arrays[arrayID]
 	if a == nil {
 		return
 	}
-	before := a.room
-	a.room = s.deal(a)
-	ids := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(a.room))
+	before := a.quotas
+	a.quotas = s.deal(a)
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(a.quotas))
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
-		if before[id] != a.room[id] && a.ready.Contains(id) {
+		if before[id] != a.quotas[id] && a.ready.Contains(id) {
 			s.put(s.get(id).edit())
 		}
 	}
 }
 
-// carve returns a record, not yet put, for some of r's waiting tasks. The tasks that remain keep r's id.
-func (s *State) carve(r record, tasks job.Tasks) record {
-	part := r.edit()
-	in, out := job.Tasks(r.job.Array.Waiting).Split(tasks)
+// carve returns a record for some of r's waiting tasks, which the caller must put. If other tasks remain,
+// they keep r's id and the new record has partID. It changes nothing, and ok is false, if that cannot be done.
+func (s *State) carve(r record, tasks job.Tasks, partID uint32) (part record, ok bool) {
+	in, out := job.Tasks(r.job.Array.GetWaiting()).Split(tasks)
+	if len(in) == 0 || len(out) > 0 && (!r.pending() || partID == 0 || s.Job(partID) != nil) {
+		return record{}, false
+	}
+	part = r.edit()
 	if in.Count() == 1 {
 		part.job.Array = job.WithTask(r.job.Array, in[0].First)
 	} else {
 		part.job.Array = job.WithTasks(r.job.Array, in)
 	}
 	if len(out) > 0 {
-		part.job.Id = s.newID()
+		part.job.Id = partID
 		rest := r.edit()
 		rest.job.Array = job.WithTasks(r.job.Array, out)
 		s.put(rest)
 	}
-	return part
+	return part, true
 }
 
 // taskRecord returns the record that stands for one task, which is empty if the state has none.
@@ -201,4 +202,44 @@ func cloneOutcome(o *storepb.Outcome) *storepb.Outcome {
 		JobId: o.JobId, State: o.State, Exit: o.Exit, StartTime: o.StartTime, Array: o.Array, Uid: o.Uid,
 		FirstTask: o.FirstTask, LastTask: o.LastTask, FailedTasks: bitset.Set(o.FailedTasks).Clone(),
 	}
+}
+
+// setMaxRunning changes the limit on running tasks, which every record of the array has.
+func (s *State) setMaxRunning(arrayID, limit uint32) {
+	for _, id := range s.arrays[arrayID].records() {
+		if r := s.get(id); r.job.Array.MaxRunning != limit {
+			r = r.edit()
+			r.job.Array = proto.CloneOf(r.job.Array)
+			r.job.Array.MaxRunning = limit
+			s.put(r)
+		}
+	}
+}
+
+// CarvedSince lists the records of an array whose ids are from or higher, in order.
+func (s *State) CarvedSince(arrayID, from uint32) (ids []uint32) {
+	a := s.arrays[arrayID]
+	if a == nil {
+		return nil
+	}
+	// Go through whichever is shorter: the array's records, or all that are new.
+	if int(s.nextID-from) > len(a.byTask) {
+		return slices.DeleteFunc(a.records(), func(id uint32) bool { return id < from })
+	}
+	s.jobs.Ascend(from, func(id uint32, r record) bool {
+		if r.job.Array.GetJobId() == arrayID {
+			ids = append(ids, id)
+		}
+		return true
+	})
+	return ids
+}
+
+// IsArray reports whether an id is that of an array which has a record.
+func (s *State) IsArray(id uint32) bool { return s.arrays[id] != nil }
+
+// IsTaskList reports whether a record of an array stands for a list of tasks, and not for one.
+func (s *State) IsTaskList(arrayID, id uint32) bool {
+	a := s.arrays[arrayID]
+	return a != nil && a.bulk.Contains(id)
 }

@@ -1,4 +1,4 @@
-package state
+package state_test
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+	"github.com/sluice-hpc/sluice/internal/core/state"
 )
 
 const (
@@ -49,8 +49,8 @@ func fullCluster(b *testing.B) *cluster {
 		}
 		c.must(submitCommand(uint32(1000+first/1000%50), specs...))
 	}
-	for plan := c.planCommand(); len(plan.GetPlan().GetStarts()) > 0; plan = c.planCommand() {
-		c.must(plan)
+	for plan := c.plan(); len(plan.Starts) > 0; plan = c.plan() {
+		c.must(planCommand(plan))
 	}
 	return c
 }
@@ -69,7 +69,7 @@ func BenchmarkMillionWaiting(b *testing.B) {
 	})
 	b.Run("end and plan", func(b *testing.B) {
 		for i := 0; b.Loop(); i++ {
-			for _, id := range c.jobsOn(fmt.Sprint("n", i%benchNodes)) {
+			for _, id := range c.JobsOn(fmt.Sprint("n", i%benchNodes)) {
 				c.end(fmt.Sprint(id), api.JobState_COMPLETED)
 			}
 			c.schedule()
@@ -79,7 +79,7 @@ func BenchmarkMillionWaiting(b *testing.B) {
 		for b.Loop() {
 			data := snapshotBytes(b, c.State)
 			began := time.Now()
-			if _, err := Load(bytes.NewReader(data)); err != nil {
+			if _, err := state.Load(bytes.NewReader(data)); err != nil {
 				b.Fatal(err)
 			}
 			b.ReportMetric(time.Since(began).Seconds(), "s/load")
@@ -87,10 +87,11 @@ func BenchmarkMillionWaiting(b *testing.B) {
 		}
 	})
 	b.Run("cancel all", func(b *testing.B) {
-		all := byAdmin(&storepb.Command{Action: &storepb.Command_Cancel{Cancel: &api.CancelRequest{Filter: &api.JobFilter{Partitions: []string{"all"}}}}})
+		all := cancelFiltered(&api.JobFilter{Partitions: []string{"all"}})
 		for b.Loop() {
 			b.StopTimer()
-			fresh := &cluster{State: reload(b, c.State), t: b, clock: c.clock}
+			fresh := &cluster{t: b, clock: c.clock, work: c.work}
+			fresh.lead(reload(b, c.State))
 			b.StartTimer()
 			fresh.must(all)
 		}

@@ -2,13 +2,11 @@ package state
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
-	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -39,18 +37,21 @@ func conditionTask(c *api.Condition, j *api.Job) (task uint32, ok bool) {
 	return 0, false
 }
 
-// target finds what a condition waits for: in the state, or else among the outcomes that came with the command.
+// target finds what a condition waits for: in the state, or else among the outcomes that came with the decision.
 func (s *State) target(id, task uint32, oneTask bool, outcomes []*storepb.Outcome) progress {
 	a := s.arrays[id]
 	if a == nil {
 		if r := s.get(id); r.job != nil {
 			return progressOf(r)
 		}
-		if a = (&array{outcome: outcomeOf(id, outcomes)}); a.outcome == nil {
+		// What has been forgotten is judged as an array that has an outcome and no records.
+		a = &array{outcome: outcomeOf(id, outcomes)}
+		if a.outcome == nil {
 			return progress{}
 		}
 	}
-	p := progress{known: true, started: true, ended: true, startTime: a.outcome.StartTime, failed: a.outcome.State != api.JobState_COMPLETED}
+	p := progress{known: true, started: true, ended: true, startTime: a.outcome.StartTime}
+	p.failed = a.outcome.State != api.JobState_COMPLETED
 	if !oneTask || !a.outcome.Array {
 		p.started, p.ended = a.waiting == 0, a.live() == 0
 		if a.running > 0 {
@@ -95,10 +96,14 @@ func (s *State) judge(c *api.Condition, j *api.Job, outcomes []*storepb.Outcome)
 	case failed == c.Failed && metAt == c.MetAt:
 		return c
 	}
-	return &api.Condition{Kind: c.Kind, JobId: c.JobId, TaskId: c.TaskId, WholeArray: c.WholeArray, Delay: c.Delay, Failed: failed, MetAt: metAt}
+	return &api.Condition{
+		Kind: c.Kind, JobId: c.JobId, TaskId: c.TaskId, WholeArray: c.WholeArray, Delay: c.Delay,
+		Failed: failed, MetAt: metAt,
+	}
 }
 
-// unmet judges some of j's conditions, and returns what it still waits for: the same value if nothing changed, and nil if nothing is left.
+// unmet judges some of j's conditions, and returns what it still waits for:
+// the same value if nothing changed, and nil if nothing is left.
 func (s *State) unmet(j *api.Job, which func(*api.Condition) bool, outcomes []*storepb.Outcome) *api.Dependency {
 	d := j.Dependency
 	var left []*api.Condition
@@ -134,27 +139,8 @@ func neverMet(d *api.Dependency) bool {
 	return slices.ContainsFunc(d.GetConditions(), (*api.Condition).GetFailed)
 }
 
-// findTargets checks the jobs that a parsed dependency names, and returns the conditions that concern them.
-func (s *State) findTargets(d *api.Dependency, outcomes []*storepb.Outcome) (*api.Dependency, error) {
-	var kept []*api.Condition
-	for _, c := range d.GetConditions() {
-		c.WholeArray = c.TaskId == nil && s.arrays[c.JobId] != nil
-		switch {
-		case c.Kind == api.ConditionKind_SINGLETON || s.exists(c, outcomes):
-			kept = append(kept, c)
-		case c.Kind != api.ConditionKind_AFTER && c.Kind != api.ConditionKind_AFTER_ANY:
-			return nil, fault.Hintf(fault.Dependency, "there is no job %s, in the queue or in history", job.ConditionTarget(c))
-		case d.Any:
-			return nil, nil
-		}
-	}
-	if len(kept) == 0 {
-		return nil, nil
-	}
-	return &api.Dependency{Any: d.Any, Conditions: kept}, nil
-}
-
-func (s *State) exists(c *api.Condition, outcomes []*storepb.Outcome) bool {
+// TargetExists reports whether the job or task that a condition names is in the state or among the outcomes.
+func (s *State) TargetExists(c *api.Condition, outcomes []*storepb.Outcome) bool {
 	if c.TaskId == nil {
 		return s.target(c.JobId, 0, false, outcomes).known
 	}
@@ -165,16 +151,17 @@ func (s *State) exists(c *api.Condition, outcomes []*storepb.Outcome) bool {
 	return o.GetArray() && o.FirstTask <= *c.TaskId && *c.TaskId <= o.LastTask
 }
 
-// outcomeOf finds a job among a command's outcomes, or returns nil.
+// outcomeOf finds a job among a decision's outcomes, or returns nil.
 func outcomeOf(id uint32, outcomes []*storepb.Outcome) *storepb.Outcome {
-	if i, ok := slices.BinarySearchFunc(outcomes, id, func(o *storepb.Outcome, id uint32) int { return cmp.Compare(o.JobId, id) }); ok {
+	byID := func(o *storepb.Outcome, id uint32) int { return cmp.Compare(o.JobId, id) }
+	if i, ok := slices.BinarySearchFunc(outcomes, id, byID); ok {
 		return outcomes[i]
 	}
 	return nil
 }
 
-// upstream yields, nearest first and each once, the waiting jobs that a dependency leads to.
-func (s *State) upstream(d *api.Dependency) iter.Seq[*api.Job] {
+// Upstream yields, nearest first and each once, the waiting jobs that a dependency leads to.
+func (s *State) Upstream(d *api.Dependency) iter.Seq[*api.Job] {
 	return func(yield func(*api.Job) bool) {
 		seen, gathered := map[uint32]bool{}, map[uint32]bool{}
 		for queue := slices.Clone(d.GetConditions()); len(queue) > 0; queue = queue[1:] {
@@ -188,23 +175,14 @@ func (s *State) upstream(d *api.Dependency) iter.Seq[*api.Job] {
 				if !r.pending() || seen[r.job.Id] {
 					continue
 				}
-				if seen[r.job.Id] = true; !yield(r.job) {
+				seen[r.job.Id] = true
+				if !yield(r.job) {
 					return
 				}
 				queue = append(queue, r.job.Dependency.GetConditions()...)
 			}
 		}
 	}
-}
-
-// circular reports whether d leads back to a waiting job.
-func (s *State) circular(j *api.Job, d *api.Dependency) bool {
-	for other := range s.upstream(d) {
-		if other.Id == j.Id {
-			return true
-		}
-	}
-	return false
 }
 
 func conditionRef(c *api.Condition) *api.JobRef {
@@ -233,6 +211,7 @@ func (s *State) enqueue(r record, outcomes []*storepb.Outcome) {
 	}
 }
 
+// byVerdict groups an array's waiting tasks by how their counterparts under aftercorr stand. Any other job is one group.
 func (s *State) byVerdict(j *api.Job, outcomes []*storepb.Outcome) []job.Tasks {
 	groups := []job.Tasks{j.Array.GetWaiting()}
 	for _, c := range j.Dependency.GetConditions() {
@@ -250,36 +229,18 @@ func (s *State) byVerdict(j *api.Job, outcomes []*storepb.Outcome) []job.Tasks {
 	return groups
 }
 
-// DependencyCause says in words why a job's dependency can never be met, if it
-// or one further up its chain has failed. It is empty otherwise.
-func (s *State) DependencyCause(j *api.Job) string {
-	if neverMet(j.Dependency) {
-		return s.failureText(j, j)
-	}
-	for waiter := range s.upstream(j.Dependency) {
-		if neverMet(waiter.Dependency) {
-			return s.failureText(j, waiter)
-		}
-	}
-	return ""
-}
+// freeConditions is how many conditions a job may have before they count toward its owner's ConditionLoad.
+const freeConditions = 16
 
-func (s *State) failureText(j, waiter *api.Job) string {
-	conditions := waiter.Dependency.Conditions
-	c := conditions[slices.IndexFunc(conditions, (*api.Condition).GetFailed)]
-	target := job.ConditionTarget(c)
-	if task, ok := conditionTask(c, waiter); ok && s.arrays[c.JobId] != nil {
-		target = fmt.Sprintf("%d_%d", c.JobId, task)
+// ConditionLoad is how many conditions a dependency has beyond the few that any job may have.
+// A few bytes of request can name 100,000 tasks, and each costs memory, so admission bounds the sum for each user.
+func ConditionLoad(d *api.Dependency) int { return max(0, len(d.GetConditions())-freeConditions) }
+
+// ConditionLoadOf sums ConditionLoad over a user's jobs.
+func (s *State) ConditionLoadOf(uid uint32) int { return s.conditions[uid] }
+
+func (s *State) countConditions(j *api.Job, sign int) {
+	if load := ConditionLoad(j.GetDependency()); load > 0 {
+		s.conditions[j.Owner.Uid] += sign * load
 	}
-	who, how := "it", "did not succeed"
-	if waiter != j {
-		who = "job " + job.Label(waiter) + ", which it waits for,"
-	}
-	if c.Kind == api.ConditionKind_AFTER_NOT_OK {
-		return fmt.Sprintf("%s needs job %s to fail, and that succeeded", who, target)
-	}
-	if outcome, _ := s.Outcome(c.JobId); outcome != nil {
-		how = fmt.Sprintf("ended %s with exit code %s", job.StateName(outcome.State), job.ExitText(outcome.Exit))
-	}
-	return fmt.Sprintf("%s needs job %s to succeed, and that %s; `scontrol requeue %s` revives the chain", who, target, how, target)
 }

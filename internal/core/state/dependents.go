@@ -1,50 +1,96 @@
 package state
 
 import (
-	"cmp"
-	"hash/fnv"
+	"math"
 	"slices"
+
+	"github.com/tidwall/btree"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// dependents lists the jobs to review when one job or array changes. Entries are
-// dropped only with their target: reviewing a job that has moved on does nothing.
-type dependents struct {
-	whole  []uint32
-	byTask map[uint32][]uint32
-	// corresponding holds records of many tasks, each waiting for its counterpart.
-	corresponding []uint32
+// dependents holds the jobs to review when one job or array changes, each under the task that it waits for.
+// A job whose condition has been met may linger here, as reviewing it does nothing.
+type dependents struct{ set btree.Set[uint64] }
+
+// These stand in for a task.
+const (
+	// wholeJob is for those that wait for a job that is no array, or for all of an array.
+	wholeJob = math.MaxUint32
+	// counterparts is for records of many tasks, each waiting for the task of its own index.
+	counterparts = math.MaxUint32 - 1
+)
+
+func dependentKey(task, id uint32) uint64 { return uint64(task)<<32 | uint64(id) }
+
+// between calls visit for those that wait for the tasks from first to last.
+func (d *dependents) between(first, last uint32, visit func(task, id uint32)) {
+	d.set.Ascend(dependentKey(first, 0), func(key uint64) bool {
+		task := uint32(key >> 32)
+		if task <= last {
+			visit(task, uint32(key))
+		}
+		return task <= last
+	})
 }
 
-// turnedTasks are tasks of an array that have just ended or been requeued.
-type turnedTasks struct {
+func (d *dependents) of(task uint32) (ids []uint32) {
+	d.between(task, task, func(_, id uint32) { ids = append(ids, id) })
+	return ids
+}
+
+// changedTasks are tasks of an array that have just ended or been requeued.
+type changedTasks struct {
 	array uint32
 	tasks job.Tasks
+}
+
+// dependentsOf returns the dependents of a job or array, or nil if the state has no such thing.
+func (s *State) dependentsOf(target uint32) *dependents {
+	if s.dependents[target] == nil && (s.arrays[target] != nil || s.Job(target) != nil) {
+		s.dependents[target] = &dependents{}
+	}
+	return s.dependents[target]
+}
+
+// watchKey is where j stands among the dependents of a condition's target.
+func (s *State) watchKey(c *api.Condition, j *api.Job) uint64 {
+	task, oneTask := conditionTask(c, j)
+	switch {
+	case !oneTask || s.arrays[c.JobId] == nil:
+		task = wholeJob
+	case c.TaskId == nil && len(j.Array.Waiting) > 0:
+		task = counterparts
+	}
+	return dependentKey(task, j.Id)
 }
 
 // watch has j reviewed whenever the target of one of its conditions changes.
 func (s *State) watch(j *api.Job) {
 	for _, c := range j.Dependency.GetConditions() {
-		isArray := s.arrays[c.JobId] != nil
-		if !isArray && s.Job(c.JobId) == nil {
-			continue
-		}
-		d := s.dependents[c.JobId]
-		if d == nil {
-			d = &dependents{byTask: map[uint32][]uint32{}}
-			s.dependents[c.JobId] = d
-		}
-		switch task, oneTask := conditionTask(c, j); {
-		case !oneTask || !isArray:
-			d.whole = append(d.whole, j.Id)
-		case c.TaskId == nil && len(j.Array.Waiting) > 0:
-			d.corresponding = append(d.corresponding, j.Id)
-		default:
-			d.byTask[task] = append(d.byTask[task], j.Id)
+		if d := s.dependentsOf(c.JobId); d != nil {
+			d.set.Insert(s.watchKey(c, j))
 		}
 	}
+}
+
+// unwatch undoes watch for a dependency that is being dropped.
+func (s *State) unwatch(j *api.Job) {
+	for _, c := range j.Dependency.GetConditions() {
+		if d := s.dependents[c.JobId]; d != nil {
+			d.set.Delete(s.watchKey(c, j))
+		}
+	}
+}
+
+// Needed reports whether the record of a job that has ended must not be forgotten yet,
+// because a job that waits for it may not have been told how it ended.
+func (s *State) Needed(id uint32) bool {
+	if s.Settled() && s.stages.Len() == 0 {
+		return false
+	}
+	return s.dependents[id] != nil || s.dependents[job.Family(s.Job(id))] != nil
 }
 
 func (s *State) reviewAll(ids []uint32) {
@@ -53,7 +99,7 @@ func (s *State) reviewAll(ids []uint32) {
 	}
 }
 
-// mayHaveMoved reports whether a condition that was judged before this command needs judging again.
+// mayHaveMoved reports whether a condition that has been judged needs judging again.
 // A job may wait for thousands of others, and is reviewed as each of them ends.
 func (s *State) mayHaveMoved(c *api.Condition) bool {
 	switch c.Kind {
@@ -63,149 +109,86 @@ func (s *State) mayHaveMoved(c *api.Condition) bool {
 	return s.agenda.moved[c.JobId]
 }
 
-func (s *State) wakeDependents(old, j *api.Job) {
-	for _, id := range [...]uint32{j.Id, j.Array.GetJobId()} {
-		if s.dependents[id] == nil {
-			continue
-		}
-		if s.agenda.moved == nil {
-			s.agenda.moved = map[uint32]bool{}
-		}
-		s.agenda.moved[id] = true
-	}
-	if old == nil && j.State == api.JobState_PENDING {
+func (s *State) noteMoved(target uint32) {
+	if s.dependents[target] == nil {
 		return
 	}
-	turned := job.Ended(j) != (old != nil && job.Ended(old))
-	if !turned && old != nil && (old.State == api.JobState_PENDING) == (j.State == api.JobState_PENDING) {
+	if s.agenda.moved == nil {
+		s.agenda.moved = map[uint32]bool{}
+	}
+	s.agenda.moved[target] = true
+}
+
+// wakeDependents puts on the agenda the jobs whose conditions a change to j may bear on.
+func (s *State) wakeDependents(old, j *api.Job) {
+	s.noteMoved(j.Id)
+	s.noteMoved(j.Array.GetJobId())
+	// A new record counts as having waited: it is a job just submitted, or tasks just carved from an array.
+	waited, hadEnded := old.GetState() == api.JobState_PENDING, old != nil && job.Ended(old)
+	endChanged := job.Ended(j) != hadEnded
+	if !endChanged && waited == (j.State == api.JobState_PENDING) {
 		return
 	}
 	if d := s.dependents[j.Id]; d != nil && s.arrays[j.Id] == nil {
-		s.reviewAll(d.whole)
+		s.reviewAll(d.of(wholeJob))
 	}
 	d := s.dependents[j.Array.GetJobId()]
 	if d == nil {
 		return
 	}
+	if s.arrays[j.Array.JobId].movesAsAWhole(j, endChanged) {
+		s.reviewAll(d.of(wholeJob))
+	}
 	tasks := job.TasksOf(j.Array)
-	if a := s.arrays[j.Array.JobId]; a.live() == 0 || !turned && a.waiting == 0 || turned && (a.waiting == 0 && j.StartTime == 0 || !job.Ended(j)) {
-		s.reviewAll(d.whole)
+	for _, span := range tasks {
+		d.between(span.First, span.Last, func(task, id uint32) {
+			if (task-span.First)%max(1, span.Step) == 0 {
+				s.agenda.review.Insert(id)
+			}
+		})
 	}
-	if len(d.byTask) > 0 {
-		for task := range tasks.All() {
-			s.reviewAll(d.byTask[task])
-		}
-	}
-	if turned && len(d.corresponding) > 0 {
-		s.agenda.turned = append(s.agenda.turned, turnedTasks{j.Array.JobId, tasks})
+	if endChanged && len(d.of(counterparts)) > 0 {
+		s.agenda.splits = append(s.agenda.splits, changedTasks{j.Array.JobId, tasks})
 	}
 }
 
-// splitCorresponding gives the tasks whose counterparts have turned a record of their own.
-func (s *State) splitCorresponding(turned turnedTasks) {
-	d := s.dependents[turned.array]
-	waits := func(id uint32) bool {
-		r := s.get(id)
-		return r.job != nil && r.pending() && slices.ContainsFunc(r.job.Dependency.GetConditions(), func(c *api.Condition) bool {
-			return c.Kind == api.ConditionKind_AFTER_CORRESPONDING && c.JobId == turned.array
-		})
+// movesAsAWhole reports whether a change to one of its records may matter to those who wait for the whole array.
+// Most tasks' starts and ends do not, and each would cost a review of every dependent.
+func (a *array) movesAsAWhole(j *api.Job, endChanged bool) bool {
+	switch {
+	case a.live() == 0: // its last task has ended
+		return true
+	case !endChanged: // a task started, or waits again: was it the last to wait?
+		return a.waiting == 0
+	case !job.Ended(j): // a task that had ended was requeued
+		return true
 	}
-	d.corresponding = slices.DeleteFunc(d.corresponding, func(id uint32) bool { return !waits(id) })
-	slices.Sort(d.corresponding)
-	for _, id := range slices.Compact(slices.Clone(d.corresponding)) {
+	return a.waiting == 0 && j.StartTime == 0 // the last that waited have ended without starting
+}
+
+// splitCorresponding gives a record of their own to the waiting tasks whose counterparts have changed.
+func (s *State) splitCorresponding(changed changedTasks) {
+	d := s.dependents[changed.array]
+	if d == nil {
+		return
+	}
+	onCounterpart := func(c *api.Condition) bool {
+		return c.Kind == api.ConditionKind_AFTER_CORRESPONDING && c.JobId == changed.array
+	}
+	for _, id := range d.of(counterparts) {
 		r := s.get(id)
-		switch in, out := job.TasksOf(r.job.Array).Split(turned.tasks); {
+		if r.job == nil || !r.pending() || !slices.ContainsFunc(r.job.Dependency.GetConditions(), onCounterpart) {
+			d.set.Delete(dependentKey(counterparts, id))
+			continue
+		}
+		switch in, out := job.TasksOf(r.job.Array).Split(changed.tasks); {
 		case len(in) == 0:
 		case len(out) == 0:
 			s.agenda.review.Insert(id)
 		default:
-			part := s.carve(r, in)
+			part, _ := s.carve(r, in, s.newID()) // some tasks are in and some are out, so it cannot fail
 			s.put(part)
 			s.watch(part.job)
 		}
 	}
-}
-
-// nameKey orders each user's live jobs of one name: those that have started, then the rest by age.
-type nameKey struct {
-	name       uint64
-	uid        uint32
-	waiting    bool
-	family, id uint32
-}
-
-func (a nameKey) less(b nameKey) bool {
-	if a.name != b.name || a.uid != b.uid {
-		return a.name < b.name || a.name == b.name && a.uid < b.uid
-	}
-	if a.waiting != b.waiting {
-		return b.waiting
-	}
-	return cmp.Or(cmp.Compare(a.family, b.family), cmp.Compare(a.id, b.id)) < 0
-}
-
-func nameKeyOf(j *api.Job) nameKey {
-	if j == nil || job.Ended(j) {
-		return nameKey{}
-	}
-	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(j.Name))
-	return nameKey{hash.Sum64(), j.Owner.Uid, j.State == api.JobState_PENDING, job.Family(j), j.Id}
-}
-
-func hasSingleton(j *api.Job) bool {
-	return slices.ContainsFunc(j.Dependency.GetConditions(), func(c *api.Condition) bool { return c.Kind == api.ConditionKind_SINGLETON })
-}
-
-// trackNames indexes the names of a user's jobs from now on, if j needs that. Most users never do.
-func (s *State) trackNames(j *api.Job) {
-	if s.namesTracked[j.Owner.Uid] || !hasSingleton(j) {
-		return
-	}
-	s.namesTracked[j.Owner.Uid] = true
-	for r := range s.live {
-		if r.job.Owner.Uid == j.Owner.Uid {
-			s.names.Set(nameKeyOf(r.job))
-		}
-	}
-}
-
-func (s *State) indexName(old, r record) {
-	if !s.namesTracked[r.job.Owner.Uid] {
-		return
-	}
-	from, to := nameKeyOf(old.job), nameKeyOf(r.job)
-	if from == to {
-		return
-	}
-	if to.id != 0 {
-		s.names.Set(to)
-	}
-	if from.id == 0 {
-		return
-	}
-	s.names.Delete(from)
-	// The job that now leads may be a singleton.
-	if first, ok := s.leaderOfName(from); ok {
-		for _, part := range s.Components(s.Job(first.id)) {
-			if hasSingleton(part) {
-				s.agenda.review.Insert(part.Id)
-			}
-		}
-	}
-}
-
-func (s *State) leaderOfName(of nameKey) (first nameKey, ok bool) {
-	s.names.Ascend(nameKey{name: of.name, uid: of.uid}, func(key nameKey) bool {
-		first, ok = key, key.name == of.name && key.uid == of.uid
-		return false
-	})
-	return first, ok
-}
-
-// firstOfName reports whether no other job of j's user and name runs or is ahead of it.
-func (s *State) firstOfName(j *api.Job) bool {
-	mine := nameKeyOf(j)
-	first, ok := s.leaderOfName(mine)
-	return !ok || !first.less(mine) || j.Component != nil && first.family == mine.family
 }

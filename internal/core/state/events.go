@@ -10,24 +10,27 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// watchNode notes how a node stands before the command in hand changes that.
-func (s *State) watchNode(name string) {
-	if _, watched := s.watched[name]; !watched {
-		s.watched[name] = s.nodeEvent(name)
+// noteNode notes how a node stands before the entry that is being applied changes that.
+func (s *State) noteNode(name string) {
+	if s.nodesBefore == nil {
+		s.nodesBefore = map[string]*api.NodeEvent{}
+	}
+	if _, noted := s.nodesBefore[name]; !noted {
+		s.nodesBefore[name] = s.nodeEvent(name)
 	}
 }
 
-// reportNodes tells history of the watched nodes that now stand otherwise.
+// reportNodes tells history of the noted nodes that now stand otherwise.
 func (s *State) reportNodes() {
-	if len(s.watched) == 0 {
+	if len(s.nodesBefore) == 0 {
 		return
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.watched)) {
-		if event := s.nodeEvent(name); !proto.Equal(event, s.watched[name]) {
+	for _, name := range slices.Sorted(maps.Keys(s.nodesBefore)) {
+		if event := s.nodeEvent(name); !proto.Equal(event, s.nodesBefore[name]) {
 			s.effects.Events = append(s.effects.Events, event)
 		}
 	}
-	s.watched = map[string]*api.NodeEvent{} // not cleared, as it may have held every node
+	s.nodesBefore = nil
 }
 
 func (s *State) nodeEvent(name string) *api.NodeEvent {
@@ -39,7 +42,7 @@ func (s *State) nodeEvent(name string) *api.NodeEvent {
 		e.Tres = append(e.Tres, &api.Count{Name: a.Name, Count: uint64(a.Count)})
 	}
 	// While a drained node finishes its jobs, its time is theirs.
-	if n.Down || (n.Drain || n.Silent) && s.sched.Use(name, s.now).Jobs == 0 {
+	if n.Down || (n.Drain || n.Silent) && s.ledger.JobsOn(name) == 0 {
 		e.Outage = &api.Outage{Down: n.Down, Drain: n.Drain, Silent: n.Silent, Reason: n.Reason, User: n.ReasonUser, Uid: n.ReasonUid}
 	}
 	return e
@@ -48,7 +51,7 @@ func (s *State) nodeEvent(name string) *api.NodeEvent {
 // leaveNode notes that a run is about to free a node.
 func (s *State) leaveNode(name string) {
 	s.nodes.touch(name, s.now)
-	if s.outOfService(name) {
-		s.watchNode(name)
+	if !s.InService(name) {
+		s.noteNode(name)
 	}
 }

@@ -1,14 +1,14 @@
-package state
+package state_test
 
 import (
-	"bytes"
 	"fmt"
-	"testing"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -50,15 +50,6 @@ func batch(edits ...func(*api.JobSpec)) *api.JobSpec {
 
 func owner(uid uint32) *api.Owner { return &api.Owner{Uid: uid, Gid: uid, User: fmt.Sprint("u", uid)} }
 
-func submitCommand(uid uint32, specs ...*api.JobSpec) *storepb.Command {
-	return &storepb.Command{Actor: owner(uid), Role: storepb.Role_ROLE_USER, Action: &storepb.Command_Submit{Submit: &api.SubmitRequest{Jobs: specs}}}
-}
-
-func byAdmin(cmd *storepb.Command) *storepb.Command {
-	cmd.Actor, cmd.Role = &api.Owner{User: "root"}, storepb.Role_ROLE_ADMIN
-	return cmd
-}
-
 func filterOf(refs string) *api.JobFilter {
 	parsed, err := job.ParseRefs(refs)
 	if err != nil {
@@ -67,107 +58,90 @@ func filterOf(refs string) *api.JobFilter {
 	return &api.JobFilter{Jobs: parsed}
 }
 
-func cancelCommand(refs string) *storepb.Command {
-	return byAdmin(&storepb.Command{Action: &storepb.Command_Cancel{Cancel: &api.CancelRequest{Filter: filterOf(refs)}}})
+// A command is something that can be asked of a leader, also more than once.
+type command struct {
+	by      admit.Actor
+	request func(c *cluster, by admit.Actor) (*admit.Request, error)
 }
 
-func controlCommand(action api.JobAction, refs string) *storepb.Command {
-	return byAdmin(&storepb.Command{Action: &storepb.Command_Control{Control: &api.ControlJobsRequest{Filter: filterOf(refs), Action: action}}})
+func (cmd *command) as(uid uint32, role storepb.Role) *command {
+	cmd.by.Owner, cmd.by.Role = owner(uid), role
+	return cmd
 }
 
-func helloCommand(host, incarnation string, runs ...*hostpb.RunId) *storepb.Command {
-	return &storepb.Command{Action: &storepb.Command_Hello{Hello: &hostpb.Hello{Host: &api.Host{Name: host, Incarnation: incarnation}, Runs: runs}}}
+var root = admit.Actor{Owner: &api.Owner{User: "root"}, Role: storepb.Role_ROLE_ADMIN}
+
+// simple is a command that cannot be refused before it is decided.
+func simple(by admit.Actor, request func(admit.Actor) *admit.Request) *command {
+	return &command{by, func(_ *cluster, by admit.Actor) (*admit.Request, error) { return request(by), nil }}
 }
 
-func reportCommand(host string, ends ...*hostpb.RunEnd) *storepb.Command {
-	return &storepb.Command{Action: &storepb.Command_Report{Report: &storepb.HostReport{Host: host, Report: &hostpb.Report{Ends: ends}}}}
+func submitCommand(uid uint32, specs ...*api.JobSpec) *command {
+	return requestCommand(uid, &api.SubmitRequest{Jobs: specs}, nil)
 }
 
-type fataler interface {
-	Fatalf(format string, args ...any)
+func requestCommand(uid uint32, req *api.SubmitRequest, outcomes admit.Outcomes) *command {
+	cmd := &command{request: func(_ *cluster, by admit.Actor) (*admit.Request, error) {
+		return admit.Submit(admit.NewCall(by, "submit", req), req, outcomes), jobspec.CheckRequest(req)
+	}}
+	return cmd.as(uid, storepb.Role_ROLE_USER)
 }
 
-// cluster drives a state as a leader would.
-type cluster struct {
-	*State
-	t     fataler
-	clock int64
+func cancelCommand(refs string) *command { return cancelFiltered(filterOf(refs)) }
+
+func cancelFiltered(filter *api.JobFilter) *command {
+	req := &api.CancelRequest{Filter: filter}
+	return &command{root, func(c *cluster, by admit.Actor) (*admit.Request, error) {
+		return admit.Cancel(admit.NewCall(by, "cancel", req), req, c.read)
+	}}
 }
 
-func newCluster(t fataler, cfg *api.Config) *cluster {
-	c := &cluster{State: New(), t: t, clock: epoch0}
-	c.must(&storepb.Command{Action: &storepb.Command_Configure{Configure: cfg}})
-	for _, spec := range cfg.Nodes {
-		c.must(helloCommand(spec.Name, "first"))
-		c.sched.SetReachable(spec.Name, true)
-	}
-	return c
+func controlCommand(action api.JobAction, refs string) *command {
+	req := &api.ControlJobsRequest{Filter: filterOf(refs), Action: action}
+	return &command{root, func(c *cluster, by admit.Actor) (*admit.Request, error) {
+		return admit.Control(admit.NewCall(by, "control", req), req, c.read)
+	}}
 }
 
-// apply gives the state a copy, as the log would.
-func (c *cluster) apply(cmd *storepb.Command) (*storepb.Result, *Effects) {
-	cmd.Version, cmd.Now = Version, c.clock
-	return c.Apply(c.index+1, proto.CloneOf(cmd))
+func updateCommand(req *api.UpdateJobsRequest) *command {
+	return &command{root, func(c *cluster, by admit.Actor) (*admit.Request, error) {
+		return admit.Update(admit.NewCall(by, "update", req), req, nil, c.read)
+	}}
 }
 
-func (c *cluster) must(cmd *storepb.Command) *storepb.Result {
-	result, _ := c.apply(cmd)
-	if result.Fault != nil || len(result.Jobs.GetFaults()) > 0 {
-		c.t.Fatalf("%v was refused: %v", cmd, result)
-	}
-	return result
+func nodesCommand(req *api.UpdateNodesRequest) *command {
+	return simple(root, func(by admit.Actor) *admit.Request { return admit.UpdateNodes(admit.NewCall(by, "nodes", req), req) })
 }
 
-func (c *cluster) submit(edits ...func(*api.JobSpec)) uint32 {
-	return c.must(submitCommand(1000, batch(edits...))).Ids[0]
+func configureCommand(cfg *api.Config) *command {
+	return simple(root, func(by admit.Actor) *admit.Request { return admit.Configure(admit.NewCall(by, "configure", cfg), cfg) })
 }
 
-func (c *cluster) planCommand() *storepb.Command {
-	plan, _ := c.sched.Plan(c.clock)
-	return &storepb.Command{Action: &storepb.Command_Plan{Plan: plan}}
+func reservationCommand(verb api.ChangeVerb, r *api.Reservation) *command {
+	return simple(root, func(by admit.Actor) *admit.Request {
+		return admit.ChangeReservation(admit.NewCall(by, "reservation", r), verb, proto.CloneOf(r))
+	})
 }
 
-func (c *cluster) schedule() { c.must(c.planCommand()) }
-
-// end has the hosts of the named runs report them ended.
-func (c *cluster) end(refs string, state api.JobState) {
-	for _, ref := range filterOf(refs).Jobs {
-		for _, r := range c.named(ref) {
-			for _, host := range r.run.GetAwaited() {
-				c.must(reportCommand(host, &hostpb.RunEnd{Id: &hostpb.RunId{JobId: r.job.Id, Run: r.job.Run}, State: state, Elapsed: c.clock}))
-			}
-		}
-	}
+// fromCluster is a command that nobody gives.
+func fromCluster(request func() *admit.Request) *command {
+	return simple(admit.Actor{}, func(admit.Actor) *admit.Request { return request() })
 }
 
-func snapshotBytes(t fataler, s *State) []byte {
-	var data bytes.Buffer
-	if err := s.Snapshot().Write(&data); err != nil {
-		t.Fatalf("%v", err)
-	}
-	return data.Bytes()
+func helloCommand(host, incarnation string, runs ...*hostpb.RunId) *command {
+	return helloOf(&hostpb.Hello{Host: &api.Host{Name: host, Incarnation: incarnation}, Runs: runs})
 }
 
-func reload(t fataler, s *State) *State {
-	loaded, err := Load(bytes.NewReader(snapshotBytes(t, s)))
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	return loaded
+func helloOf(hello *hostpb.Hello) *command {
+	return fromCluster(func() *admit.Request { return admit.Hello(hello) })
 }
 
-// expect compares the live jobs, as "label state reason", with what they should be.
-func (c *cluster) expect(t *testing.T, want ...string) {
-	t.Helper()
-	var got []string
-	for r := range c.live {
-		line := job.Label(r.job) + " " + job.StateCode(job.Shown(r.job))
-		if r.pending() && r.job.Reason != "" {
-			line += " " + r.job.Reason
-		}
-		got = append(got, line)
-	}
-	if fmt.Sprintf("%q", got) != fmt.Sprintf("%q", want) {
-		t.Fatalf("the queue is %q, want %q", got, want)
-	}
+func reportCommand(host string, ends ...*hostpb.RunEnd) *command {
+	return fromCluster(func() *admit.Request { return admit.Report(host, &hostpb.Report{Ends: ends}) })
 }
+
+func silenceCommand(host string) *command {
+	return fromCluster(func() *admit.Request { return admit.Silence(host) })
+}
+
+func restoreCommand() *command { return fromCluster(func() *admit.Request { return admit.Restore(0) }) }

@@ -2,7 +2,7 @@ package state
 
 import (
 	"cmp"
-	"fmt"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -13,140 +13,67 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// register takes note of a keeper that has just connected, and of the runs that it does not have.
-func (s *State) register(hello *hostpb.Hello) {
-	host, was := hello.Host, s.hosts[hello.Host.Name]
-	s.hosts[host.Name] = host
-	s.attachNodes(host)
-	if s.config.Mode != api.Mode_SITE && was == nil {
-		s.forgetFormerHosts(host.Name)
+// hear applies news of a host. It counts only for runs that the host still has, so a repeat changes nothing.
+func (s *State) hear(news *storepb.HostNews) {
+	host := news.Host
+	if news.Record != nil {
+		s.hosts[host] = news.Record
 	}
-	has := map[uint32]uint32{}
-	for _, id := range hello.Runs {
-		has[id.JobId] = max(has[id.JobId], id.Run+1)
+	for _, step := range news.Steps {
+		if s.HasRun(host, step.JobId, step.Run) {
+			s.noteStep(s.get(step.JobId), host, step)
+		}
 	}
-	for _, id := range s.jobsOn(host.Name) {
-		r := s.get(id)
-		if r.run == nil || has[id] == r.run.Run+1 {
-			continue
+	for _, fate := range news.Over {
+		if s.HasRun(host, fate.JobId, fate.Run) {
+			s.runOver(s.get(fate.JobId).edit(), host, cmp.Or(fate.End, &storepb.Ending{}))
 		}
-		e := ending{state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown}
-		// The script may have done its work, so it runs again only if its owner asked for that.
-		if r.job.Queueing.Requeue == api.Choice_YES {
-			e.sequel = s.requeueIfAllowed(r.job)
+	}
+	// One part of a heterogeneous job takes the others with it, so each must have its time before any ends.
+	for _, fate := range news.Unheard {
+		if s.HasRun(host, fate.JobId, fate.Run) {
+			s.setSurelyOver(s.get(fate.JobId), fate.SurelyOver)
 		}
-		switch {
-		case was.GetMachine().GetBootId() != host.Machine.GetBootId():
-			e.cause = host.Name + " rebooted while the job ran"
-		case was.GetIncarnation() != host.Incarnation:
-			e.cause = "the keeper on " + host.Name + " died while the job ran"
-		case r.run.Epoch != s.epoch:
-			e.cause = "the job ended after the backup that the cluster was restored from, and its outcome is lost"
-		case slices.Contains(r.run.Awaited, host.Name):
-			continue // the order never arrived, and is about to
+	}
+	for _, fate := range news.Unheard {
+		if s.HasRun(host, fate.JobId, fate.Run) {
+			s.runUnheard(s.get(fate.JobId).edit(), host, cmp.Or(fate.End, &storepb.Ending{}))
 		}
-		s.hostDone(r, host.Name, e)
+	}
+	if news.Gone {
+		delete(s.hosts, host)
 	}
 }
 
-// forgetFormerHosts ends the runs of a one-host cluster whose host has a new name, as nobody will report on them.
-func (s *State) forgetFormerHosts(name string) {
-	for _, former := range s.Hosts() {
-		if former.Name == name {
-			continue
-		}
-		for _, id := range s.jobsOn(former.Name) {
-			s.hostDone(s.get(id), former.Name, ending{
-				state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: "the cluster moved from " + former.Name + " to " + name + " while the job ran",
-			})
-		}
-		delete(s.hosts, former.Name)
-	}
+// HasRun reports whether a host may have processes of that run of a job.
+func (s *State) HasRun(host string, id, run uint32) bool {
+	r := s.get(id)
+	return r.run != nil && r.run.Run == run && s.onHost[host] != nil && s.onHost[host].Contains(id)
 }
 
-// report applies what a keeper saw. A host speaks only for runs that it has, so a repeat changes nothing.
-func (s *State) report(host string, report *hostpb.Report) {
-	for _, step := range report.Steps {
-		if r := s.get(step.JobId); s.has(host, r, step.Run) {
-			s.noteStep(r, host, step)
-		}
-	}
-	for _, end := range report.Ends {
-		if r := s.get(end.Id.GetJobId()); s.has(host, r, end.Id.GetRun()) {
-			s.hostDone(r, host, s.endingOf(r.job, host, end))
-		}
-	}
-	for _, trouble := range report.Troubles {
-		s.noteTrouble(host, trouble)
-	}
-}
-
-func (s *State) has(host string, r record, run uint32) bool {
-	return r.run != nil && r.run.Run == run && s.onHost[host] != nil && s.onHost[host].Contains(r.job.Id)
-}
-
-var endReasons = map[api.JobState]string{
-	api.JobState_TIMEOUT:       job.ReasonTimeLimit,
-	api.JobState_OUT_OF_MEMORY: job.ReasonOutOfMemory,
-	api.JobState_NODE_FAIL:     job.ReasonNodeDown,
-}
-
-func (s *State) endingOf(j *api.Job, host string, end *hostpb.RunEnd) ending {
-	e := ending{state: end.State, reason: cmp.Or(end.Reason, endReasons[end.State]), cause: end.Cause}
-	if !job.Final(e.state) || e.state == api.JobState_REQUEUED {
-		e.state = api.JobState_FAILED
-	}
-	if e.state == api.JobState_FAILED {
-		e.reason = cmp.Or(e.reason, job.FailureReason(end.Exit))
-	}
-	e.sequel = s.sequelOf(j, e.state, end.Exit)
-	if host == job.FirstHost(j) {
-		e.exit = end.Exit
-		// A report that waited for a controller still has the true end. One second is lost to rounding.
-		if at := j.StartTime + j.SuspendedFor + max(0, end.Elapsed); at < s.now-1 {
-			e.at = at
-		}
-	}
-	return e
-}
-
-// sequelOf is what follows a run that its host has ended.
-func (s *State) sequelOf(j *api.Job, state api.JobState, exit *api.Exit) storepb.Sequel {
-	switch policy := s.config.Jobs; {
-	case !s.requeueable(j):
-	case state == api.JobState_NODE_FAIL && policy.GetMaxRequeues() > 0 && j.Run >= policy.MaxRequeues:
-		return storepb.Sequel_SEQUEL_REQUEUE_HELD
-	case state == api.JobState_NODE_FAIL, state == api.JobState_FAILED && slices.Contains(policy.GetRequeueExits(), exit.GetCode()):
-		return storepb.Sequel_SEQUEL_REQUEUE
-	case state == api.JobState_FAILED && slices.Contains(policy.GetRequeueHoldExits(), exit.GetCode()):
-		return storepb.Sequel_SEQUEL_SPECIAL_EXIT
-	}
-	return storepb.Sequel_SEQUEL_END
-}
-
-// hostDone notes that nothing of a run is left on a host. If the run was going on, e is how it ends.
-func (s *State) hostDone(r record, host string, e ending) {
-	r = r.edit()
+// runOver notes that nothing of a run is left on a host. If the run was going on, e is how it ends.
+func (s *State) runOver(r record, host string, e *storepb.Ending) {
 	run := r.editRun()
 	run.Awaited, run.Unconfirmed = without(run.Awaited, host), without(run.Unconfirmed, host)
 	switch j := r.job; {
-	case job.Active(j) && e.state == api.JobState_NODE_FAIL:
-		s.lose(r, servedBy(host), e)
+	case job.Active(j) && e.State == api.JobState_NODE_FAIL:
+		s.lose(r, e, servedBy(host))
 	case job.Active(j):
-		if j.State == api.JobState_RUNNING && j.PreemptTime != 0 && e.state != api.JobState_COMPLETED {
+		// A job that dies in its grace time was preempted, whatever killed it.
+		if j.State == api.JobState_RUNNING && j.PreemptTime != 0 && e.State != api.JobState_COMPLETED {
 			e = s.preempted(r)
 		}
-		s.conclude(r, e)
+		s.endJob(r, e)
 	case j.Completing:
 		if j.Exit == nil && j.Kind == api.JobKind_BATCH {
-			j.Exit = e.exit
+			j.Exit = e.Exit
 		}
-		// srun saw only that its task was killed.
-		if e.state == api.JobState_OUT_OF_MEMORY && j.State == api.JobState_FAILED {
-			j.State, j.Reason, j.Cause = e.state, e.reason, e.cause
+		// srun has reported a failure, but only the host knows that it was for lack of memory.
+		if e.State == api.JobState_OUT_OF_MEMORY && j.State == api.JobState_FAILED {
+			j.State, j.Reason, j.Cause = e.State, e.Reason, e.Cause
 		}
-		s.complete(r)
-	default:
+		s.awaitHosts(r)
+	default: // the host had been silent, and the job has gone on without it
 		if len(run.Unconfirmed) == 0 {
 			r.run = nil
 		}
@@ -154,29 +81,29 @@ func (s *State) hostDone(r record, host string, e ending) {
 	}
 }
 
+// setSurelyOver is for a run that still holds its nodes, on which no index depends.
+func (s *State) setSurelyOver(r record, at int64) {
+	if job.Allocated(r.job) {
+		r.editRun().SurelyOver = at
+		s.jobs.Set(r.job.Id, r)
+	}
+}
+
+// runUnheard gives up on a silent host. The run may be going on there, so the job does not start again until that is ruled out.
+func (s *State) runUnheard(r record, host string, e *storepb.Ending) {
+	if r.job.Completing {
+		s.stopAwaitingSilentHosts(&r)
+		s.awaitHosts(r)
+		return
+	}
+	s.lose(r, e, servedBy(host))
+}
+
 func servedBy(host string) func(*api.Share) bool {
 	return func(share *api.Share) bool { return share.Host == host }
 }
 
-// nodeFailure is how a job ends whose node was taken from it.
-func (s *State) nodeFailure(j *api.Job, cause string) ending {
-	return ending{state: api.JobState_NODE_FAIL, reason: job.ReasonNodeDown, cause: cause, sequel: s.requeueIfAllowed(j)}
-}
-
-// lose takes failed nodes from an active job. That ends it as e says, unless it has --no-kill and keeps its first node.
-func (s *State) lose(r record, lost func(*api.Share) bool, e ending) {
-	if !r.job.Queueing.NoKill || lost(r.job.Allocation.Shares[0]) {
-		s.conclude(r, e)
-		return
-	}
-	r = r.edit()
-	r.job.Allocation = proto.CloneOf(r.job.Allocation)
-	for _, share := range r.job.Allocation.Shares {
-		share.Lost = share.Lost || lost(share)
-	}
-	s.put(r)
-}
-
+// noteStep keeps the record of a step that runs, or sends that of one which has ended to history.
 func (s *State) noteStep(r record, host string, step *api.Step) {
 	if !job.Allocated(r.job) || host != job.FirstHost(r.job) {
 		return
@@ -205,19 +132,16 @@ func cutShort(step *api.Step, j *api.Job) *api.Step {
 	return step
 }
 
-// silence gives up on a host. Its runs may be going on, so their jobs do not start again until that is ruled out.
-func (s *State) silence(host string) {
-	s.silenceNodes(host)
-	cause := fmt.Sprintf("%s stopped answering", host)
-	for _, id := range s.jobsOn(host) {
-		switch r := s.get(id); {
-		case job.Active(r.job):
-			s.lose(r, servedBy(host), s.nodeFailure(r.job, cause))
-		case r.job.Completing:
-			s.proceed(r.edit())
-		}
-	}
+// Host returns the record of a host that has registered, or nil.
+func (s *State) Host(name string) *api.Host { return s.hosts[name] }
+
+// Hosts returns every host that has registered, by name.
+func (s *State) Hosts() []*api.Host {
+	return slices.SortedFunc(maps.Values(s.hosts), func(a, b *api.Host) int { return cmp.Compare(a.Name, b.Name) })
 }
+
+// RunState is what is still open about a job's latest run, or nil.
+func (s *State) RunState(id uint32) *storepb.RunState { return s.get(id).run }
 
 // Awaited lists the hosts that must follow changes to a job's run.
 func (s *State) Awaited(id uint32) []string { return s.get(id).run.GetAwaited() }
@@ -237,21 +161,28 @@ func (s *State) Run(id uint32, host string, launch bool) *hostpb.Run {
 
 // AwaitedOn lists the jobs whose runs a host should have.
 func (s *State) AwaitedOn(host string) []uint32 {
-	return slices.DeleteFunc(s.jobsOn(host), func(id uint32) bool { return !slices.Contains(s.Awaited(id), host) })
+	return slices.DeleteFunc(s.JobsOn(host), func(id uint32) bool { return !slices.Contains(s.Awaited(id), host) })
 }
 
 // HostsJobOf reports whether a host runs a job that has this user and group.
 func (s *State) HostsJobOf(host string, uid, gid uint32) bool {
-	return slices.ContainsFunc(s.jobsOn(host), func(id uint32) bool {
+	return slices.ContainsFunc(s.JobsOn(host), func(id uint32) bool {
 		owner := s.Job(id).Owner
 		return owner.Uid == uid && owner.Gid == gid && slices.Contains(s.Awaited(id), host)
 	})
 }
 
-// Allocated lists the jobs that hold an allocation.
+// Allocated lists the jobs that hold an allocation, in order of id.
 func (s *State) Allocated() (jobs []*api.Job) {
-	for _, id := range s.allocatedOn(func(*api.Share) bool { return true }) {
-		jobs = append(jobs, s.Job(id))
+	var ids []uint32
+	for host := range s.onHost {
+		ids = append(ids, s.JobsOn(host)...)
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		if j := s.Job(id); job.Allocated(j) {
+			jobs = append(jobs, j)
+		}
 	}
 	return jobs
 }

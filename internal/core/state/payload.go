@@ -8,7 +8,6 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -21,7 +20,8 @@ type environment struct {
 	limits    []*api.ResourceLimit
 }
 
-func sameLimit(a, b *api.ResourceLimit) bool {
+// SameLimit reports whether two resource limits are equal.
+func SameLimit(a, b *api.ResourceLimit) bool {
 	return a.GetResource() == b.GetResource() && a.GetSoft() == b.GetSoft()
 }
 
@@ -29,30 +29,32 @@ func sameLimit(a, b *api.ResourceLimit) bool {
 type payload struct {
 	script *string
 	base   *environment
-	// encoded is an storepb.Particulars, which takes a tenth of the memory so.
+	// encoded is a storepb.Variation, which takes a tenth of the memory that way.
 	encoded string
 }
 
-// pack makes a batch job's payload. It moves the command line there, so that
-// the jobs of a sweep share one Program while they wait. An array's tasks do anyway.
-func (p *sharedParts) pack(j *api.Job, spec *api.JobSpec) *payload {
-	base, own := p.difference(j.Owner.Uid, jobspec.Environment(spec), spec.Program.GetLimits())
-	if program := j.Program; j.Array == nil {
-		own.Arguments, own.SubmitLine, program.Arguments, program.SubmitLine = program.Arguments, program.SubmitLine, nil, ""
+// pack makes the payload of a batch job whose Program is its own. It moves the command line there, so
+// that the jobs of a sweep can share one Program while they wait. An array's tasks do anyway.
+func (p *sharedParts) pack(j *api.Job, script []byte, env *storepb.Environment) *payload {
+	base, own := p.difference(j.Owner.Uid, env.Variables, env.Limits)
+	if j.Array == nil {
+		own.Arguments, own.SubmitLine = j.Program.Arguments, j.Program.SubmitLine
+		j.Program.Arguments, j.Program.SubmitLine = nil, ""
 	}
-	encoded, _ := own.MarshalVT() // Particulars has nothing that can fail
-	return &payload{p.script(spec.Script), base, string(encoded)}
+	encoded, _ := proto.Marshal(own) // a Variation has nothing that can fail
+	return &payload{p.script(script), base, string(encoded)}
 }
 
-// difference finds a recent environment of the user's that is nearly this one, or else makes this one such.
-func (p *sharedParts) difference(uid uint32, variables []string, limits []*api.ResourceLimit) (*environment, *storepb.Particulars) {
+// difference finds a recent environment of the user's that is nearly this one, and says how this one differs.
+// If there is none, this one becomes the base for those that follow.
+func (p *sharedParts) difference(uid uint32, variables []string, limits []*api.ResourceLimit) (*environment, *storepb.Variation) {
 	recent := p.bases[uid]
 	for _, base := range recent {
-		if !slices.EqualFunc(base.limits, limits, sameLimit) {
+		if !slices.EqualFunc(base.limits, limits, SameLimit) {
 			continue
 		}
 		var kept bitset.Set
-		own := &storepb.Particulars{}
+		own := &storepb.Variation{}
 		for _, variable := range variables {
 			if i, ok := slices.BinarySearch(base.variables, variable); ok {
 				kept.Add(i)
@@ -72,12 +74,12 @@ func (p *sharedParts) difference(uid uint32, variables []string, limits []*api.R
 	}
 	base := &environment{slices.Sorted(slices.Values(variables)), limits}
 	p.bases[uid] = append([]*environment{base}, recent[:min(len(recent), basesPerUser-1)]...)
-	return base, &storepb.Particulars{}
+	return base, &storepb.Variation{}
 }
 
-func (p *payload) particulars() *storepb.Particulars {
-	own := &storepb.Particulars{}
-	_ = own.UnmarshalVT([]byte(p.encoded)) // pack encoded it
+func (p *payload) variation() *storepb.Variation {
+	own := &storepb.Variation{}
+	_ = proto.Unmarshal([]byte(p.encoded), own) // pack encoded it
 	return own
 }
 
@@ -89,7 +91,7 @@ func (p *payload) scriptText() string {
 }
 
 func (p *payload) variables() []string {
-	own := p.particulars()
+	own := p.variation()
 	variables := make([]string, 0, len(p.base.variables)+len(own.AddedVariables))
 	for i, variable := range p.base.variables {
 		if !bitset.Set(own.DroppedVariables).Has(i) {
@@ -104,13 +106,13 @@ func (p *payload) program(j *api.Job) *api.Program {
 	if p == nil || j.Allocation != nil || j.Array != nil {
 		return j.Program
 	}
-	own, program := p.particulars(), proto.CloneOf(j.Program)
+	own, program := p.variation(), proto.CloneOf(j.Program)
 	program.Arguments, program.SubmitLine = own.Arguments, own.SubmitLine
 	return program
 }
 
-// whole returns j, or if it lacks its command line a copy that has it.
-func (p *payload) whole(j *api.Job) *api.Job {
+// withCommandLine returns j, or if it lacks its command line a copy that has it.
+func (p *payload) withCommandLine(j *api.Job) *api.Job {
 	if program := p.program(j); program != j.Program {
 		j = job.Copy(j)
 		j.Program = program

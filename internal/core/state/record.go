@@ -31,7 +31,7 @@ func (r *record) editRun() *storepb.RunState {
 	old := r.run
 	r.run = &storepb.RunState{
 		Run: old.Run, Awaited: old.Awaited, Unconfirmed: old.Unconfirmed,
-		SurelyOver: old.SurelyOver, Steps: old.Steps, Sequel: old.Sequel, Epoch: old.Epoch,
+		SurelyOver: old.SurelyOver, Steps: old.Steps, After: old.After, Epoch: old.Epoch,
 	}
 	return r.run
 }
@@ -59,29 +59,43 @@ func (s *State) put(r record) {
 	}
 	s.reindex(old, r)
 	s.book.Observe(old.job, r.job, s.now)
-	s.sched.Observe(old.job, r.job, s.now)
-	s.offer(old, r)
 	s.wakeDependents(old.job, r.job)
-	s.effects.Changes = append(s.effects.Changes, Change{old.job, r.job, s.startable(r.job)})
+	s.effects.Changes = append(s.effects.Changes, Change{old.job, r.job, s.Startable(r.job)})
 }
 
-// forget drops the record of a job that has ended.
-func (s *State) forget(id uint32) {
-	old, _ := s.jobs.Delete(id)
-	s.reindex(old, record{})
-	if family := job.Family(old.job); family != id || old.job.Array == nil {
-		delete(s.dependents, id)
+// forget drops the records of jobs that have ended.
+func (s *State) forget(ids []uint32) {
+	for _, id := range ids {
+		old := s.get(id)
+		if !old.ended {
+			continue
+		}
+		s.jobs.Delete(id)
+		s.unwatch(old.job)
+		s.reindex(old, record{})
+		// Those who wait for an array are dropped with its last record.
+		if old.job.Array.GetJobId() != id {
+			delete(s.dependents, id)
+		}
 	}
 }
 
-// reindex moves a job in the indexes that its assessment bears on. Either record may be empty.
+// reindex moves a job in the indexes that are rebuilt record by record from a snapshot. Either record may be empty.
 func (s *State) reindex(old, r record) {
 	s.indexTimes(old, r)
 	s.indexArray(old, r)
-	if old.run == r.run {
-		return
+	s.countConditions(old.job, -1)
+	s.countConditions(r.job, 1)
+	if r.job != nil {
+		s.ledger.Observe(old.job, r.job)
 	}
-	// The thousands of hosts of a wide job report its end one by one.
+	if old.run != r.run {
+		s.indexHosts(old, r)
+	}
+}
+
+func (s *State) indexHosts(old, r record) {
+	// The thousands of hosts of a wide job report its end one by one, so only what differs is touched.
 	confirmed, awaited := differing(old.run.GetAwaited(), r.run.GetAwaited())
 	cleared, unconfirmed := differing(old.run.GetUnconfirmed(), r.run.GetUnconfirmed())
 	for _, host := range slices.Concat(confirmed, cleared) {
@@ -95,8 +109,8 @@ func (s *State) reindex(old, r record) {
 	}
 }
 
-// jobsOn lists the jobs that a host may have processes of.
-func (s *State) jobsOn(host string) []uint32 {
+// JobsOn lists the jobs that a host may have processes of.
+func (s *State) JobsOn(host string) []uint32 {
 	if set := s.onHost[host]; set != nil {
 		return set.Keys()
 	}
@@ -126,6 +140,7 @@ func (s *State) Components(j *api.Job) []*api.Job {
 	return parts
 }
 
+// newID is for a record that is split off as a consequence. The leader has chosen all other ids.
 func (s *State) newID() uint32 {
 	s.nextID++
 	return s.nextID - 1
@@ -138,6 +153,11 @@ func without[T comparable](list []T, item T) []T {
 // live yields the jobs that have not ended, as they were when it was called.
 func (s *State) live(yield func(record) bool) {
 	s.jobs.Copy().Scan(func(_ uint32, r record) bool { return r.ended || yield(r) })
+}
+
+// Live yields the jobs that have not ended, in order of id. The state must not change meanwhile.
+func (s *State) Live(yield func(*api.Job) bool) {
+	s.jobs.Scan(func(_ uint32, r record) bool { return r.ended || yield(r.job) })
 }
 
 // Size is how many records the state holds, and how many of them have not ended.

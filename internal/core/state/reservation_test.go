@@ -1,15 +1,15 @@
-package state
+package state_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 func (c *cluster) reserve(r *api.Reservation) {
 	r.Users, r.Start, r.End = []string{"u1000"}, c.clock, c.clock+100
-	c.must(byAdmin(&storepb.Command{Action: &storepb.Command_Reservation{Reservation: &storepb.ReservationChange{Verb: api.ChangeVerb_CREATE, Reservation: r}}}))
+	c.must(reservationCommand(api.ChangeVerb_CREATE, r))
 }
 
 func TestJobsOutliveTheirReservationOnlyIfItSaysSo(t *testing.T) {
@@ -20,7 +20,7 @@ func TestJobsOutliveTheirReservationOnlyIfItSaysSo(t *testing.T) {
 		c.submit(func(s *api.JobSpec) { s.Queueing = &api.Queueing{Reservation: name} })
 	}
 	c.clock += 100
-	c.must(&storepb.Command{})
+	c.tick()
 	c.schedule()
 	c.expect(t, "1 PD", "2 R")
 }
@@ -29,11 +29,12 @@ func TestReservationsFollowNodesAndPartitions(t *testing.T) {
 	c := newCluster(t, testConfig(4))
 	c.reserve(&api.Reservation{Name: "counted", Nodes: "n0", Partition: "all"})
 	c.reserve(&api.Reservation{Name: "static", Nodes: "n1", Partition: "all", Static: true})
-	c.must(byAdmin(&storepb.Command{Action: &storepb.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n[0-1]", Action: api.NodeAction_NODE_DRAIN, Reason: "fan"}}}))
+	c.must(nodesCommand(&api.UpdateNodesRequest{Nodes: "n[0-1]", Action: api.NodeAction_NODE_DRAIN, Reason: "fan"}))
 	c.reserve(&api.Reservation{Name: "whole", Nodes: "n[0-3]", Partition: "all", PartitionNodes: true, Overlap: true})
-	c.must(&storepb.Command{Action: &storepb.Command_Configure{Configure: testConfig(5)}})
+	c.must(configureCommand(testConfig(5)))
 	for name, want := range map[string]string{"counted": "n2", "static": "n1", "whole": "n[0-4]"} {
-		if got := c.reservation(name).Nodes; got != want {
+		i := slices.IndexFunc(c.Reservations(), func(r *api.Reservation) bool { return r.Name == name })
+		if got := c.Reservations()[i].Nodes; got != want {
 			t.Errorf("%s has %s, want %s", name, got, want)
 		}
 	}

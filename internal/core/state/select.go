@@ -13,8 +13,17 @@ import (
 
 // named returns the records that a reference names, in order of id.
 func (s *State) named(ref *api.JobRef) (records []record) {
+	for _, id := range s.candidates(ref) {
+		if r := s.get(id); job.Names(ref, r.job) {
+			records = append(records, r)
+		}
+	}
+	return records
+}
+
+// candidates returns the ids of the records that a reference may name, in order.
+func (s *State) candidates(ref *api.JobRef) (ids []uint32) {
 	a, tasks := s.arrays[ref.Id], job.Tasks(ref.Tasks)
-	var ids []uint32
 	switch j := s.Job(ref.Id); {
 	case a != nil && len(tasks) > 0 && tasks.Count() < len(a.byTask):
 		ids = a.bulk.Keys()
@@ -31,12 +40,7 @@ func (s *State) named(ref *api.JobRef) (records []record) {
 			ids = append(ids, part.Id)
 		}
 	}
-	for _, id := range ids {
-		if r := s.get(id); job.Names(ref, r.job) {
-			records = append(records, r)
-		}
-	}
-	return records
+	return ids
 }
 
 // Knows reports whether a reference names any job that the state has.
@@ -64,49 +68,81 @@ type Entry struct {
 // Program is the job's, with its command line.
 func (e Entry) Program() *api.Program { return e.payload.program(e.Job) }
 
-// Whole is the job with its command line.
-func (e Entry) Whole() *api.Job { return e.payload.whole(e.Job) }
+// WithCommandLine is the job with its command line.
+func (e Entry) WithCommandLine() *api.Job { return e.payload.withCommandLine(e.Job) }
 
-// Whole returns a record that the state has just put, with its command line.
-func (s *State) Whole(j *api.Job) *api.Job { return s.get(j.Id).payload.whole(j) }
+// WithCommandLine returns a record that the state has just put, with its command line.
+func (s *State) WithCommandLine(j *api.Job) *api.Job { return s.get(j.Id).payload.withCommandLine(j) }
 
-// Whole returns one of the selected jobs with its command line, and any other job as it is.
-func (v *Selection) Whole(j *api.Job) *api.Job {
+// WithCommandLine returns one of the selected jobs with its command line, and any other job as it is.
+func (v *Selection) WithCommandLine(j *api.Job) *api.Job {
 	var r record
 	if v.all != nil {
 		r, _ = v.all.Get(j.Id)
-	} else if i, ok := slices.BinarySearchFunc(v.named, j.Id, func(r record, id uint32) int { return cmp.Compare(r.job.Id, id) }); ok {
+	} else if i, ok := slices.BinarySearchFunc(v.named, j.Id, compareID); ok {
 		r = v.named[i]
 	}
-	return r.payload.whole(j)
+	return r.payload.withCommandLine(j)
+}
+
+func compareID(r record, id uint32) int { return cmp.Compare(r.job.Id, id) }
+
+// maxGathered is how many records Select gathers by name, which it does under the caller's lock.
+const maxGathered = 2048
+
+// Query is a filter made ready before the state's lock is taken. A filter may name 200,000 jobs and a million nodes,
+// and to read that under the lock would hold up every commit.
+type Query struct {
+	filter  *api.JobFilter
+	matcher *job.Matcher
+}
+
+// NewQuery checks a filter. Nil selects every job.
+func NewQuery(filter *api.JobFilter) (*Query, error) {
+	matcher, err := job.NewMatcher(filter)
+	return &Query{filter, matcher}, err
+}
+
+// Select is Query.Select for a short filter.
+func (s *State) Select(filter *api.JobFilter, ended bool) (*Selection, error) {
+	q, err := NewQuery(filter)
+	if err != nil {
+		return nil, err
+	}
+	return q.Select(s, ended), nil
 }
 
 // Select finds jobs, in time that does not grow with the queue. With no states
 // in the filter, jobs that have ended count only if ended is set.
-func (s *State) Select(filter *api.JobFilter, ended bool) (*Selection, error) {
-	matcher, err := job.NewMatcher(filter)
-	if err != nil {
-		return nil, err
+func (q *Query) Select(s *State, ended bool) *Selection {
+	filter := q.filter
+	v := &Selection{Matcher: q.matcher, ended: ended || slices.ContainsFunc(filter.GetStates(), job.Final)}
+	if refs := filter.GetJobs(); len(refs) == 0 || s.namesMany(refs) {
+		v.all = s.jobs.Copy() // to be searched without the lock
+		return v
 	}
-	v := &Selection{Matcher: matcher, ended: ended || slices.ContainsFunc(filter.GetStates(), job.Final)}
-	if len(filter.GetJobs()) == 0 {
-		v.all = s.jobs.Copy()
-		return v, nil
-	}
-	whole := map[uint32]bool{}
 	for _, ref := range filter.Jobs {
-		// Naming a large array many times must not gather it many times.
-		if a := s.arrays[ref.Id]; a != nil && (len(ref.Tasks) == 0 || job.Tasks(ref.Tasks).Count() >= len(a.byTask)) {
-			if whole[ref.Id] {
-				continue
-			}
-			whole[ref.Id], ref = true, &api.JobRef{Id: ref.Id}
-		}
 		v.named = append(v.named, s.named(ref)...)
 	}
 	slices.SortFunc(v.named, func(a, b record) int { return cmp.Compare(a.job.Id, b.job.Id) })
 	v.named = slices.Compact(v.named)
-	return v, nil
+	return v
+}
+
+func (s *State) namesMany(refs []*api.JobRef) bool {
+	records := 0
+	for _, ref := range refs {
+		records++
+		if a := s.arrays[ref.Id]; a != nil && len(ref.Tasks) > 0 {
+			records += a.bulk.Len() + min(len(a.byTask), job.Tasks(ref.Tasks).Count())
+		} else if a != nil {
+			records += a.bulk.Len() + len(a.byTask)
+		}
+		if records > maxGathered {
+			return true
+		}
+	}
+	return false
 }
 
 func (v *Selection) records(yield func(record) bool) {

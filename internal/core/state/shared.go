@@ -2,6 +2,7 @@ package state
 
 import (
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // These bound the recent values of one kind that are remembered for sharing.
@@ -16,20 +17,21 @@ type sharedParts struct {
 	resources pool[*api.Resources]
 	queueings pool[*api.Queueing]
 	programs  pool[*api.Program]
-	shells    pool[*api.Program]
+	origins   pool[*api.Program]
 	scripts   pool[*string]
 	bases     map[uint32][]*environment
 	key       []byte
 }
 
-// pool holds recent values by their encoding.
+// pool holds recent values by their encoding. When it is full it starts afresh.
 type pool[T any] struct {
 	values map[string]T
 	bytes  int
 }
 
 func (p *pool[T]) add(key string, value T) {
-	if p.bytes += len(key); p.values == nil || len(p.values) >= poolSize || p.bytes > poolBytes {
+	p.bytes += len(key)
+	if p.values == nil || len(p.values) >= poolSize || p.bytes > poolBytes {
 		p.values, p.bytes = map[string]T{}, len(key)
 	}
 	p.values[key] = value
@@ -49,25 +51,27 @@ func share[T api.Message](p *pool[T], part T, buffer *[]byte) T {
 	return part
 }
 
-// adopt replaces the parts of j's request, which nobody else may have yet, with equal ones that are already in memory.
+// adopt replaces three parts of j's request with equal ones that are already in memory.
 func (p *sharedParts) adopt(j *api.Job) {
 	j.Owner = share(&p.owners, j.Owner, &p.key)
 	j.Resources = share(&p.resources, j.Resources, &p.key)
 	j.Queueing = share(&p.queueings, j.Queueing, &p.key)
 }
 
+// program returns an earlier Program equal to part, or else part, which must be the caller's own.
 func (p *sharedParts) program(part *api.Program) *api.Program {
 	shared := share(&p.programs, part, &p.key)
 	if shared == part {
 		// Programs often differ in the names of their files alone.
-		like := share(&p.shells, &api.Program{WorkDir: part.WorkDir, SubmitDir: part.SubmitDir, SubmitHost: part.SubmitHost}, &p.key)
+		origin := &api.Program{WorkDir: part.WorkDir, SubmitDir: part.SubmitDir, SubmitHost: part.SubmitHost}
+		like := share(&p.origins, origin, &p.key)
 		part.WorkDir, part.SubmitDir, part.SubmitHost = like.WorkDir, like.SubmitDir, like.SubmitHost
 	}
 	return shared
 }
 
-// adoptLists is adopt for the parts of a packed list.
-func (p *sharedParts) adoptLists(list *api.JobList) {
+// adoptAll is adopt for all the parts of a list, Programs too.
+func (p *sharedParts) adoptAll(list *storepb.Parts) {
 	shareAll(&p.owners, list.GetOwners(), &p.key)
 	shareAll(&p.resources, list.GetResources(), &p.key)
 	shareAll(&p.queueings, list.GetQueueings(), &p.key)

@@ -1,4 +1,4 @@
-package state
+package state_test
 
 import (
 	"flag"
@@ -11,6 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
+	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -64,16 +66,29 @@ type world struct {
 	*cluster
 	random *rand.Rand
 	// replica applies the same log, and now and then restarts from its own snapshot.
-	replica *State
+	replica *state.State
 	keepers []*keeper
 	// log holds earlier commands, to repeat late.
-	log  []*storepb.Command
-	plan *storepb.Command
+	log []*logged
+	// unanswered holds users' commands that share the queue with whatever comes next.
+	unanswered []*logged
+	oldPlan    *storepb.Plan
 
 	// accepted counts, for each acknowledged job or array, the tasks that have not ended.
 	accepted map[uint32]int
 	launched map[string]bool
 	ids      []uint32
+}
+
+// logged is a command that has been given.
+type logged struct {
+	*command
+	at      int64
+	request *admit.Request
+	// then is called with its result, unless it is refused.
+	then func(*storepb.Result)
+	// acted says that it has been answered, and changed something.
+	acted bool
 }
 
 func newWorld(t fataler, seed uint64) *world {
@@ -89,7 +104,8 @@ func newWorld(t fataler, seed uint64) *world {
 		cfg.Partitions[0].GraceTime = pick[int64](w, 0, 20)
 	}
 	w.cluster = newCluster(t, cfg)
-	w.replica = reload(t, w.State)
+	w.setWork(pick(w, 1, 2, 5, admit.DefaultWork))
+	w.replica, w.applied = reload(t, w.State), w.checkEntry
 	for _, spec := range cfg.Nodes {
 		k := &keeper{name: spec.Name, live: map[runKey]*api.Job{}, unreported: map[runKey]api.JobState{}}
 		w.keepers = append(w.keepers, k)
@@ -102,19 +118,18 @@ func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(ch
 
 func (w *world) chance(oneIn int) bool { return w.random.IntN(oneIn) == 0 }
 
-// commit applies a command to both replicas, checks them, and sends its orders.
-func (w *world) commit(cmd *storepb.Command) *storepb.Result {
-	result, effects := w.apply(cmd)
-	if other, _ := w.replica.Apply(w.index, proto.CloneOf(cmd)); !proto.Equal(result, other) {
-		w.t.Fatalf("the replicas answer %v and %v", result, other)
-	}
+// checkEntry applies an entry to the other replica too, checks both, and sends its orders.
+func (w *world) checkEntry(data []byte, entry *storepb.Entry, effects *state.Effects) {
+	_, theirs := applyData(w.t, w.replica, data)
+	w.checkReplica(effects, theirs)
+	updates, resumes := editsOf(entry)
 	for _, change := range effects.Changes {
-		w.account(change)
-		if cmd.GetUpdate() == nil {
-			w.checkEachTask(change)
+		w.account(change, effects)
+		if w.Settled() && !updates {
+			w.noError(w.CheckEachTask(change))
 		}
 		// As in Slurm, an operator may resume a job whose CPUs have been given to another.
-		if cmd.GetControl().GetAction() != api.JobAction_RESUME {
+		if !resumes {
 			w.checkCPUs(change)
 		}
 	}
@@ -126,14 +141,71 @@ func (w *world) commit(cmd *storepb.Command) *storepb.Result {
 			}
 		}
 	}
-	return result
 }
 
-// request commits a user's command under a new key.
-func (w *world) request(cmd *storepb.Command) *storepb.Result {
-	cmd.Key = fmt.Sprint("key", w.index)
-	w.log = append(w.log, cmd)
-	return w.commit(cmd)
+func editsOf(entry *storepb.Entry) (updates, resumes bool) {
+	for _, decision := range entry.Decisions {
+		for _, action := range decision.Actions {
+			for _, edit := range action.GetEdits().GetEdits() {
+				suspension, ok := edit.Transition.(*storepb.JobEdit_Suspend)
+				updates, resumes = updates || edit.Request != nil, resumes || ok && !suspension.Suspend
+			}
+		}
+	}
+	return updates, resumes
+}
+
+// do gives a command and waits for its answer. Users' commands that wait share its batches.
+func (w *world) do(cmd *command) {
+	_, _ = w.await(w.send(cmd))
+	w.collect()
+}
+
+// request gives a user's command under a new key, and may leave it in the queue.
+func (w *world) request(cmd *command, then func(*storepb.Result)) {
+	cmd.by.Key = fmt.Sprint("key", len(w.log))
+	l := &logged{command: cmd, at: w.clock, request: w.send(cmd), then: then}
+	w.log, w.unanswered = append(w.log, l), append(w.unanswered, l)
+	switch w.random.IntN(4) {
+	case 0:
+	case 1:
+		w.step()
+	default:
+		_, _ = w.await(l.request)
+	}
+	w.collect()
+}
+
+// collect hands out the answers that have come.
+func (w *world) collect() {
+	w.unanswered = slices.DeleteFunc(w.unanswered, func(l *logged) bool {
+		if !w.finished[l.request] {
+			return false
+		}
+		if result := l.request.Result; l.request.Err == nil {
+			l.acted = result.Jobs == nil || result.Jobs.Changed > 0
+			if l.then != nil {
+				l.then(result)
+			}
+		}
+		return true
+	})
+}
+
+// answerAll waits until the leader has nothing left to do.
+func (w *world) answerAll() {
+	w.settle()
+	w.collect()
+	w.checkNoneLost()
+}
+
+// failOver replaces the leader, perhaps in the middle of some commands. Those are repeated under their keys.
+func (w *world) failOver() {
+	w.restart()
+	for _, l := range w.unanswered {
+		l.request = w.send(l.command)
+	}
+	w.collect()
 }
 
 func (w *world) order(k *keeper, j *api.Job) {
@@ -166,9 +238,9 @@ func (w *world) connect(k *keeper) {
 	for _, key := range slices.Concat(sortedKeys(k.live), sortedKeys(k.unreported)) {
 		runs = append(runs, &hostpb.RunId{JobId: key.id, Run: key.run})
 	}
-	w.commit(helloCommand(k.name, fmt.Sprint(k.incarnation), runs...))
+	w.do(helloCommand(k.name, fmt.Sprint(k.incarnation), runs...))
 	k.connected = true
-	w.sched.SetReachable(k.name, true)
+	w.setReachable(k.name, true)
 	awaited := w.AwaitedOn(k.name)
 	for key := range k.live {
 		if !slices.Contains(awaited, key.id) || w.Job(key.id).Run != key.run {
@@ -182,7 +254,7 @@ func (w *world) connect(k *keeper) {
 
 func (w *world) disconnect(k *keeper) {
 	k.connected = false
-	w.sched.SetReachable(k.name, false)
+	w.setReachable(k.name, false)
 }
 
 // report kills what the host was ordered to, and reports every end. The acknowledgement may be lost.
@@ -191,7 +263,7 @@ func (w *world) report(k *keeper, acknowledged bool) {
 		return
 	}
 	for key := range k.live {
-		if w.Job(key.id).Completing {
+		if w.Job(key.id).GetCompleting() {
 			k.exit(key, api.JobState_CANCELLED)
 		}
 	}
@@ -200,8 +272,8 @@ func (w *world) report(k *keeper, acknowledged bool) {
 		ends = append(ends, &hostpb.RunEnd{Id: &hostpb.RunId{JobId: key.id, Run: key.run}, State: k.unreported[key], Elapsed: w.clock})
 	}
 	cmd := reportCommand(k.name, ends...)
-	w.log = append(w.log, cmd)
-	w.commit(cmd)
+	w.log = append(w.log, &logged{command: cmd, at: w.clock, acted: true})
+	w.do(cmd)
 	for _, end := range ends {
 		if acknowledged {
 			delete(k.unreported, runKey{end.Id.JobId, end.Id.Run})
@@ -211,6 +283,7 @@ func (w *world) report(k *keeper, acknowledged bool) {
 
 // passTime moves the clock. Keepers hold runs to their limits, connected or not.
 func (w *world) passTime(seconds int64) {
+	w.answerAll() // no command waits for as long as that
 	w.clock += seconds
 	for _, k := range w.keepers {
 		for key, j := range k.live {
@@ -219,8 +292,8 @@ func (w *world) passTime(seconds int64) {
 			}
 		}
 	}
-	w.commit(&storepb.Command{})
-	if at := w.NextAlarm(); at != 0 && at <= w.clock {
+	w.tick()
+	if at := w.queue.Due(w.State); at != 0 && at <= w.clock {
 		w.t.Fatalf("the alarm for %d would ring for ever at %d", at, w.clock)
 	}
 }
@@ -255,7 +328,7 @@ func (w *world) someSpec() *api.JobSpec {
 		spec.Resources.MinNodes = 0
 	}
 	spec.Queueing = &api.Queueing{
-		TimeLimit: pick[int64](w, 0, 60, 300), NoKill: w.chance(8), Partitions: []string{pick(w, w.partitionNames()...)},
+		TimeLimit: pick[int64](w, 0, 60, 300), NoKill: w.chance(8), Partitions: []string{pick(w, w.Config().Partitions...).Name},
 		Requeue:                 pick(w, api.Choice_UNSTATED, api.Choice_YES, api.Choice_NO),
 		KillOnInvalidDependency: pick(w, api.Choice_UNSTATED, api.Choice_UNSTATED, api.Choice_YES),
 		Begin:                   pick(w, 0, 0, 0, w.clock+40), Deadline: pick(w, 0, 0, 0, 0, w.clock+400),
@@ -267,9 +340,12 @@ func (w *world) someSpec() *api.JobSpec {
 }
 
 func (w *world) submitSome() {
-	cmd := submitCommand(pick[uint32](w, 1000, 1001), w.someSpec())
-	req := cmd.GetSubmit()
-	switch w.random.IntN(8) {
+	req := &api.SubmitRequest{Jobs: []*api.JobSpec{w.someSpec()}}
+	switch w.random.IntN(9) {
+	case 5: // a sweep
+		for range 1 + w.random.IntN(3) {
+			req.Jobs = append(req.Jobs, w.someSpec())
+		}
 	case 0, 1, 2:
 		req.Jobs[0].Array = pick(w, "0-3", "0-5%2", "1", "0-4:2%1")
 	case 4: // the next stage of a pipeline
@@ -284,15 +360,18 @@ func (w *world) submitSome() {
 		req.Jobs[0].Resources = &api.Resources{}
 		req.Jobs, req.Heterogeneous = append(req.Jobs, second), true
 	}
-	for i, id := range w.request(cmd).Ids {
-		if len(w.ids) > 0 && id <= w.ids[len(w.ids)-1] {
-			w.t.Fatalf("the id %d was given out again", id)
+	highest := slices.Max(append([]uint32{0}, w.ids...))
+	w.request(requestCommand(pick[uint32](w, 1000, 1001), req, nil), func(result *storepb.Result) {
+		for i, spec := range req.Jobs {
+			id := result.FirstId + uint32(i)
+			if id <= highest || slices.Contains(w.ids, id) {
+				w.t.Fatalf("the id %d was given out again", id)
+			}
+			tasks, _, _ := job.ParseArray(spec.Array)
+			w.ids = append(w.ids, id)
+			w.accepted[job.Family(w.Job(id))] += max(1, tasks.Count())
 		}
-		tasks, _, _ := job.ParseArray(req.Jobs[i].Array)
-		w.ids = append(w.ids, id)
-		w.accepted[job.Family(w.Job(id))] += max(1, tasks.Count())
-	}
-	w.checkNoneLost()
+	})
 }
 
 func (w *world) updateSome() {
@@ -307,7 +386,7 @@ func (w *world) updateSome() {
 	case 3:
 		req.MaxRunning = new(pick[uint32](w, 0, 1, 3))
 	}
-	w.request(byAdmin(&storepb.Command{Action: &storepb.Command_Update{Update: req}}))
+	w.request(updateCommand(req), nil)
 }
 
 func (w *world) exitSome() {
@@ -325,7 +404,7 @@ func (w *world) breakHost() {
 	w.disconnect(k)
 	switch w.random.IntN(3) {
 	case 0:
-		w.commit(&storepb.Command{Action: &storepb.Command_Silence{Silence: k.name}})
+		w.do(silenceCommand(k.name))
 	case 1:
 		k.incarnation++
 		clear(k.live)
@@ -334,7 +413,7 @@ func (w *world) breakHost() {
 }
 
 func (w *world) updateNode(name string, action api.NodeAction) {
-	w.request(byAdmin(&storepb.Command{Action: &storepb.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: name, Action: action, Reason: "test"}}}))
+	w.request(nodesCommand(&api.UpdateNodesRequest{Nodes: name, Action: action, Reason: "test"}), nil)
 }
 
 var events = []func(*world){
@@ -342,41 +421,48 @@ var events = []func(*world){
 	(*world).exitSome, (*world).exitSome, (*world).exitSome,
 	(*world).updateSome,
 	(*world).breakHost,
-	func(w *world) { w.commit(w.planCommand()) },
-	func(w *world) { w.commit(w.planCommand()) },
-	func(w *world) { w.commit(w.planCommand()) },
+	func(w *world) { w.do(planCommand(w.plan())) },
+	func(w *world) { w.do(planCommand(w.plan())) },
+	func(w *world) { w.do(planCommand(w.plan())) },
 	// A plan is committed long after it was made.
 	func(w *world) {
-		if w.plan != nil {
-			w.commit(w.plan)
+		if w.oldPlan != nil {
+			w.do(planCommand(w.oldPlan))
 		}
-		w.plan = w.planCommand()
+		w.oldPlan = w.plan()
 	},
 	func(w *world) { w.connect(pick(w, w.keepers...)) },
 	func(w *world) { w.connect(pick(w, w.keepers...)) },
 	func(w *world) { w.passTime(pick[int64](w, 1, 10, 70)) },
-	func(w *world) { w.request(cancelCommand(w.someJob())) },
+	func(w *world) { w.request(cancelCommand(w.someJob()), nil) },
 	func(w *world) {
-		action := pick(w, api.JobAction_HOLD, api.JobAction_REQUEUE, api.JobAction_REQUEUE, api.JobAction_REQUEUE_HOLD, api.JobAction_SUSPEND, api.JobAction_RESUME)
-		w.request(controlCommand(action, w.someJob()))
+		action := pick(w, api.JobAction_HOLD, api.JobAction_REQUEUE, api.JobAction_REQUEUE, api.JobAction_REQUEUE_HOLD,
+			api.JobAction_SUSPEND, api.JobAction_RESUME)
+		w.request(controlCommand(action, w.someJob()), nil)
 	},
 	(*world).releaseHeld,
 	func(w *world) {
-		w.updateNode(pick(w, w.keepers...).name, pick(w, api.NodeAction_NODE_DOWN, api.NodeAction_NODE_DRAIN, api.NodeAction_NODE_RESUME, api.NodeAction_NODE_RESUME))
+		action := pick(w, api.NodeAction_NODE_DOWN, api.NodeAction_NODE_DRAIN, api.NodeAction_NODE_RESUME, api.NodeAction_NODE_RESUME)
+		w.updateNode(pick(w, w.keepers...).name, action)
 	},
 	(*world).repeat,
-	func(w *world) { w.replica = reload(w.t, w.replica) },
+	(*world).failOver,
+	func(w *world) {
+		w.replica = reload(w.t, w.replica)
+		w.checkDigests()
+	},
 }
 
 // releaseHeld leaves alone jobs that are not held, for releasing those vouches for a silent host.
 func (w *world) releaseHeld() {
-	for r := range w.live {
-		if r.job.Hold != api.Hold_NOT_HELD {
-			ref := fmt.Sprint(r.job.Id)
-			if r.job.Array != nil || r.job.Component != nil {
-				ref = job.Label(r.job)
+	w.answerAll()
+	for j := range w.LiveJobs() {
+		if j.Hold != api.Hold_NOT_HELD {
+			ref := fmt.Sprint(j.Id)
+			if j.Array != nil || j.Component != nil {
+				ref = job.Label(j)
 			}
-			w.request(controlCommand(api.JobAction_RELEASE, ref))
+			w.do(controlCommand(api.JobAction_RELEASE, ref))
 		}
 	}
 }
@@ -386,19 +472,24 @@ func (w *world) repeat() {
 	if len(w.log) == 0 {
 		return
 	}
-	cmd := pick(w, w.log[max(0, len(w.log)-5):]...)
-	if cmd.Now+resultLife/2 < w.clock {
+	w.answerAll()
+	// One that was refused has no receipt, and may well be carried out now.
+	l := pick(w, w.log[max(0, len(w.log)-5):]...)
+	if l.at+state.ReceiptLife/2 < w.clock || !l.acted {
 		return
 	}
-	w.commit(&storepb.Command{})
-	w.commit(cmd)
-	if n := len(w.effects.Changes); n > 0 {
-		w.t.Fatalf("repeating %v made %d changes", cmd, n)
+	result, err := w.apply(l.command)
+	if err != nil || l.request != nil && !proto.Equal(result, l.request.Result) {
+		w.t.Fatalf("a repeat was answered %v, %v, and the first time %v", result, err, l.request.Result)
+	}
+	if len(w.changes) > 0 {
+		w.t.Fatalf("a repeat made the changes %v", w.changes)
 	}
 }
 
 // drain mends everything, and checks that every job that can run then does.
 func (w *world) drain() {
+	w.answerAll()
 	for _, k := range w.keepers {
 		w.connect(k)
 		w.updateNode(k.name, api.NodeAction_NODE_RESUME)
@@ -406,7 +497,7 @@ func (w *world) drain() {
 	for quiet := 0; quiet < 6; quiet++ {
 		before := len(w.launched)
 		w.releaseHeld()
-		w.commit(w.planCommand())
+		w.do(planCommand(w.plan()))
 		for _, k := range w.keepers {
 			for key := range k.live {
 				k.exit(key, api.JobState_COMPLETED)
@@ -415,17 +506,19 @@ func (w *world) drain() {
 			w.report(k, true)
 		}
 		w.passTime(30)
-		if len(w.launched) > before || len(w.effects.Changes) > 0 {
+		if len(w.launched) > before || len(w.changes) > 0 {
 			quiet = 0
 		}
 	}
 	w.checkNoneLost()
-	for r := range w.live {
-		w.checkStuck(r)
+	for j := range w.Live {
+		w.checkStuck(j)
 	}
-	w.request(byAdmin(&storepb.Command{Action: &storepb.Command_Cancel{Cancel: &api.CancelRequest{Filter: &api.JobFilter{Uids: []uint32{1000, 1001}}}}}))
-	for range 2 * resultLife / maxTick {
-		w.passTime(maxTick)
+	w.checkDigests()
+	w.do(cancelFiltered(&api.JobFilter{Uids: []uint32{1000, 1001}}))
+	for range 2 * state.ReceiptLife / state.MaxTick {
+		w.passTime(state.MaxTick)
 	}
-	w.checkEmpty()
+	w.noError(w.CheckEmpty())
+	w.noError(w.replica.CheckEmpty())
 }

@@ -2,80 +2,102 @@ package state
 
 import (
 	"bufio"
-	"errors"
-	"fmt"
+	"cmp"
 	"io"
-	"maps"
 	"slices"
 
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// partSize is how many jobs or results go in one part of a snapshot.
-const partSize = 4096
+// A section of a snapshot is full at sectionRecords jobs or receipts, or at about sectionBytes of scripts and the like.
+const (
+	sectionRecords = 4096
+	sectionBytes   = 4 << 20
+)
 
 const bufferSize = 64 << 10
 
-// Snapshot is the state at one moment.
+// Snapshot is the state at one moment. Write or Digest may be called once, without the state's lock.
 type Snapshot struct {
-	head    *storepb.SnapshotHead
-	jobs    *btree.Map[uint32, record]
-	results []keptResult
+	head     *storepb.Head
+	book     *account.Book
+	jobs     *btree.Map[uint32, record]
+	stages   []*storepb.Stage
+	receipts []*keptReceipt
 }
 
 // Snapshot takes a view in time that does not grow with the queue.
 func (s *State) Snapshot() *Snapshot {
-	head := &storepb.SnapshotHead{
-		Version: Version, Index: s.index, Epoch: s.epoch, Now: s.now, NextId: s.nextID, ResultClock: s.results.clock,
-		Config: s.config, ConfigDigest: s.configDigest, Nodes: s.nodes.copies(), Hosts: s.Hosts(),
-		Reservations: s.reservations, Accounts: s.book.Save(), Scheduler: s.sched.Memory(), Site: s.site,
+	head := &storepb.Head{
+		Version: Version, Level: s.level, Index: s.index, Epoch: s.epoch, Now: s.now, NextId: s.nextID, LastNodeId: s.nodes.lastID,
+		Config: s.config, ConfigDigest: s.configDigest, Hosts: s.Hosts(), Reservations: s.reservations, Site: s.site,
+		Scheduler: s.Habits(), ReceiptClock: s.receipts.clock, Unreviewed: s.agenda.review.Keys(),
 	}
-	for _, id := range slices.Sorted(maps.Keys(s.arrays)) {
-		head.Arrays = append(head.Arrays, cloneOutcome(s.arrays[id].outcome))
+	for _, e := range s.nodes.list {
+		head.Nodes = append(head.Nodes, s.nodes.stored(e))
 	}
-	return &Snapshot{head, s.jobs.Copy(), s.results.queue}
+	for _, a := range s.arrays {
+		head.Arrays = append(head.Arrays, cloneOutcome(a.outcome))
+	}
+	v := &Snapshot{head: head, book: s.book.Clone(), jobs: s.jobs.Copy(), receipts: s.receipts.queue}
+	s.stages.Scan(func(id uint64, g *stage) bool {
+		for _, part := range g.parts {
+			v.stages = append(v.stages, &storepb.Stage{Id: id, Parts: []*storepb.Submit{part}})
+		}
+		return true
+	})
+	return v
+}
+
+// finishHead does the part of making the head that need not hold up the state.
+func (v *Snapshot) finishHead() *storepb.Head {
+	v.head.Accounts = v.book.Save()
+	slices.SortFunc(v.head.Arrays, func(a, b *storepb.Outcome) int { return cmp.Compare(a.JobId, b.JobId) })
+	return v.head
 }
 
 // Write writes the snapshot as Load reads it.
 func (v *Snapshot) Write(out io.Writer) error {
 	w := snapshotWriter{out: bufio.NewWriterSize(out, bufferSize), scripts: map[*string]uint32{}, bases: map[*environment]uint32{}}
-	size := min(partSize, v.jobs.Len())
-	w.copies, w.details = make([]api.Job, size), make([]storepb.StoredJob, size)
-	w.write(v.head)
-	var batch []record
+	w.write(v.finishHead())
 	v.jobs.Scan(func(_ uint32, r record) bool {
-		if batch = append(batch, r); len(batch) == partSize {
-			w.writeJobs(batch)
-			batch = batch[:0]
-		}
+		w.addJob(r)
 		return w.err == nil
 	})
-	w.writeJobs(batch)
-	for results := range slices.Chunk(v.results, partSize) {
-		part := &storepb.SnapshotPart{}
-		for _, kept := range results {
-			part.Results = append(part.Results, &storepb.StoredResult{Key: kept.key[:], Time: kept.time, Result: []byte(kept.encoded)})
-		}
-		w.write(part)
+	w.flushJobs()
+	for _, part := range v.stages {
+		w.write(&storepb.Section{Stage: part})
 	}
-	w.write(&storepb.SnapshotPart{Last: true})
-	return errors.Join(w.err, w.out.Flush())
+	for some := range slices.Chunk(v.receipts, sectionRecords) {
+		section := &storepb.Section{}
+		for _, kept := range some {
+			section.Receipts = append(section.Receipts, kept.decode())
+		}
+		w.write(section)
+	}
+	w.write(&storepb.Section{Last: true})
+	if w.err != nil {
+		return w.err
+	}
+	return w.out.Flush()
 }
 
 type snapshotWriter struct {
-	out     *bufio.Writer
-	err     error
+	out *bufio.Writer
+	err error
+	// scripts and bases number those that have been written.
 	scripts map[*string]uint32
 	bases   map[*environment]uint32
-	// These are used again for each part.
-	copies  []api.Job
-	details []storepb.StoredJob
+
+	// The rest is of the section in hand.
+	jobs   storepb.Jobs
+	packer Packer
+	bytes  int
 }
 
 func (w *snapshotWriter) write(m proto.Message) {
@@ -84,128 +106,41 @@ func (w *snapshotWriter) write(m proto.Message) {
 	}
 }
 
-func (w *snapshotWriter) writeJobs(records []record) {
-	part := &storepb.SnapshotPart{}
-	jobs := make([]*api.Job, len(records))
-	for i, r := range records {
-		jobs[i] = job.CopyTo(&w.copies[i], r.job)
-		stored := &w.details[i]
-		*stored = storepb.StoredJob{Run: r.run}
-		if p := r.payload; p != nil {
-			if w.scripts[p.script] == 0 {
-				w.scripts[p.script] = uint32(len(w.scripts) + 1)
-				part.Scripts = append(part.Scripts, []byte(*p.script))
-			}
-			if w.bases[p.base] == 0 {
-				w.bases[p.base] = uint32(len(w.bases) + 1)
-				part.Environments = append(part.Environments, &storepb.Variables{Variables: p.base.variables, Limits: p.base.limits})
-			}
-			stored.Script, stored.Environment, stored.Particulars = w.scripts[p.script], w.bases[p.base], []byte(p.encoded)
-		}
-		part.Details = append(part.Details, stored)
+func (w *snapshotWriter) addJob(r record) {
+	stored := w.packer.Pack(r.job)
+	stored.RunState = r.run
+	if p := r.payload; p != nil {
+		stored.Script, stored.Environment, stored.Variation = w.scriptRef(p.script), w.baseRef(p.base), []byte(p.encoded)
+		w.bytes += len(p.encoded)
 	}
-	part.Jobs = job.Pack(jobs)
-	w.write(part)
+	w.jobs.Jobs = append(w.jobs.Jobs, stored)
+	if len(w.jobs.Jobs) == sectionRecords || w.bytes > sectionBytes {
+		w.flushJobs()
+	}
 }
 
-// Load reads a snapshot.
-func Load(in io.Reader) (*State, error) {
-	l := loader{State: New(), in: bufio.NewReaderSize(in, bufferSize)}
-	head := &storepb.SnapshotHead{}
-	if err := l.read(head); err != nil {
-		return nil, err
+func (w *snapshotWriter) scriptRef(script *string) uint32 {
+	if w.scripts[script] == 0 {
+		w.scripts[script] = uint32(len(w.scripts) + 1)
+		w.jobs.Scripts = append(w.jobs.Scripts, []byte(*script))
+		w.bytes += len(*script)
 	}
-	if head.Version != Version {
-		return nil, fmt.Errorf("the snapshot has format version %d, and this release reads version %d", head.Version, Version)
-	}
-	l.loadHead(head)
-	for part := (&storepb.SnapshotPart{}); !part.Last; {
-		part = &storepb.SnapshotPart{}
-		if err := l.read(part); err != nil {
-			return nil, err
-		}
-		if err := l.loadPart(part); err != nil {
-			return nil, fmt.Errorf("the snapshot is damaged: %w", err)
-		}
-	}
-	l.finish(head)
-	return l.State, nil
+	return w.scripts[script]
 }
 
-type loader struct {
-	*State
-	in      *bufio.Reader
-	scripts []*string
-	bases   []*environment
-}
-
-func (l *loader) read(m proto.Message) error {
-	if err := (protodelim.UnmarshalOptions{MaxSize: -1}).UnmarshalFrom(l.in, m); err != nil {
-		return fmt.Errorf("the snapshot is damaged: %w", err)
-	}
-	return nil
-}
-
-func (l *loader) loadHead(head *storepb.SnapshotHead) {
-	l.index, l.epoch, l.now, l.nextID = head.Index, head.Epoch, head.Now, head.NextId
-	l.results.clock = head.ResultClock
-	l.setConfig(own(head.Config))
-	l.configDigest, l.reservations, l.site = head.ConfigDigest, head.Reservations, own(head.Site)
-	l.nodes = newNodeTable(l.config, head.Nodes)
-	for _, host := range head.Hosts {
-		l.hosts[host.Name] = host
-	}
-	l.book.Load(head.Accounts)
-	l.book.Configure(l.config)
-}
-
-func (l *loader) loadPart(part *storepb.SnapshotPart) error {
-	for _, stored := range part.Results {
-		kept := keptResult{time: stored.Time, encoded: string(stored.Result)}
-		copy(kept.key[:], stored.Key)
-		l.results.add(kept)
-	}
-	for _, script := range part.Scripts {
-		l.scripts = append(l.scripts, l.shared.script(script))
-	}
-	for _, variables := range part.Environments {
-		l.bases = append(l.bases, &environment{variables.Variables, variables.Limits})
-	}
-	l.shared.adoptLists(part.Jobs)
-	jobs, err := job.Unpack(part.Jobs)
-	if err != nil {
-		return err
-	}
-	if len(jobs) != len(part.Details) {
-		return fmt.Errorf("%d jobs have %d details", len(jobs), len(part.Details))
-	}
-	for i, j := range jobs {
-		stored := part.Details[i]
-		r := record{job: j, run: stored.Run, ended: job.Ended(j)}
-		if int(stored.Script) > len(l.scripts) || int(stored.Environment) > len(l.bases) || (stored.Script == 0) != (stored.Environment == 0) {
-			return fmt.Errorf("job %d has lost its script or environment", j.Id)
-		}
-		if stored.Script > 0 {
-			r.payload = &payload{l.scripts[stored.Script-1], l.bases[stored.Environment-1], string(stored.Particulars)}
-		}
-		l.jobs.Load(j.Id, r)
-		l.reindex(record{}, r)
-	}
-	return nil
-}
-
-// finish rebuilds what follows from the jobs, once they are all there.
-func (l *loader) finish(head *storepb.SnapshotHead) {
-	for _, outcome := range head.Arrays {
-		if a := l.arrays[outcome.JobId]; a != nil {
-			a.outcome, a.room = outcome, l.deal(a)
+func (w *snapshotWriter) baseRef(base *environment) uint32 {
+	if w.bases[base] == 0 {
+		w.bases[base] = uint32(len(w.bases) + 1)
+		w.jobs.Environments = append(w.jobs.Environments, &storepb.Environment{Variables: base.variables, Limits: base.limits})
+		for _, variable := range base.variables {
+			w.bytes += len(variable)
 		}
 	}
-	for r := range l.live {
-		l.trackNames(r.job)
-		l.watch(r.job)
-		l.book.Observe(nil, r.job, l.now)
-	}
-	l.rebuildScheduler(head.Scheduler)
-	l.agenda = agenda{}
+	return w.bases[base]
+}
+
+func (w *snapshotWriter) flushJobs() {
+	w.jobs.Parts = w.packer.Parts()
+	w.write(&storepb.Section{Jobs: &w.jobs})
+	w.jobs, w.packer, w.bytes = storepb.Jobs{}, Packer{}, 0
 }

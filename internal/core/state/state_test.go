@@ -1,4 +1,4 @@
-package state
+package state_test
 
 import (
 	"bytes"
@@ -7,8 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
+	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -23,23 +27,24 @@ func limit(seconds int64) func(*api.JobSpec) {
 func TestRepeatedRequestActsOnce(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	cmd := submitCommand(1000, batch())
-	cmd.Key = "k"
+	cmd.by.Key = "k"
 	first := c.must(cmd)
-	c.State = reload(t, c.State)
-	c.clock += 2 * resultLife // a new leader's clock is ahead
-	if again := c.must(cmd); !slices.Equal(again.Ids, first.Ids) {
-		t.Errorf("the repeat got %v, the first %v", again.Ids, first.Ids)
+	c.restart()
+	c.clock += 2 * state.ReceiptLife // a new leader's clock is ahead
+	c.tick()
+	if again := c.must(cmd); !proto.Equal(again, first) {
+		t.Errorf("the repeat got %v, the first %v", again, first)
 	}
-	cmd.Actor = owner(1001)
+	cmd.by.Owner = owner(1001)
 	c.must(cmd)
 	c.expect(t, "1 PD", "2 PD")
 }
 
 func TestRefusedRequestQueuesNothing(t *testing.T) {
 	c := newCluster(t, testConfig(1))
-	result, _ := c.apply(submitCommand(1000, batch(), batch(after("afterok:99"))))
-	if result.Fault.GetMessage() != string(fault.Dependency) {
-		t.Errorf("got %v", result)
+	_, err := c.apply(submitCommand(1000, batch(), batch(after("afterok:99"))))
+	if !fault.Is(err, fault.Dependency) {
+		t.Errorf("got %v", err)
 	}
 	c.expect(t)
 }
@@ -72,10 +77,9 @@ func TestAJobThatNodesKeepFailingIsHeld(t *testing.T) {
 
 func TestDependencyOnAForgottenJob(t *testing.T) {
 	c := newCluster(t, testConfig(1))
-	for _, state := range []api.JobState{api.JobState_COMPLETED, api.JobState_FAILED} {
-		cmd := submitCommand(1000, batch(after("afterok:77")))
-		cmd.Outcomes = []*storepb.Outcome{{JobId: 77, State: state}}
-		c.must(cmd)
+	for _, ended := range []api.JobState{api.JobState_COMPLETED, api.JobState_FAILED} {
+		req := &api.SubmitRequest{Jobs: []*api.JobSpec{batch(after("afterok:77"))}}
+		c.must(requestCommand(1000, req, admit.Outcomes{77: {JobId: 77, State: ended}}))
 	}
 	c.expect(t, "1 PD", "2 PD DependencyNeverSatisfied")
 }
@@ -103,7 +107,7 @@ func TestCorrespondingTasksThatEndTogether(t *testing.T) {
 		want := slices.Repeat([]string{job.ReasonDependency}, 4)
 		var ends []*hostpb.RunEnd
 		for _, task := range random.Perm(4)[random.IntN(3):] {
-			end := &hostpb.RunEnd{Id: &hostpb.RunId{JobId: c.taskRecord(c.arrays[1], uint32(task)).job.Id}, State: api.JobState_COMPLETED}
+			end := &hostpb.RunEnd{Id: &hostpb.RunId{JobId: c.TaskRecord(1, uint32(task)).Id}, State: api.JobState_COMPLETED}
 			if want[task] = ""; random.IntN(3) == 0 {
 				end.State, want[task] = api.JobState_FAILED, job.ReasonDependencyFailed
 			}
@@ -111,7 +115,7 @@ func TestCorrespondingTasksThatEndTogether(t *testing.T) {
 		}
 		c.must(reportCommand("n0", ends...))
 		for task, reason := range want {
-			if got := c.taskRecord(c.arrays[waiter], uint32(task)).job.Reason; got != reason {
+			if got := c.TaskRecord(waiter, uint32(task)).Reason; got != reason {
 				t.Fatalf("after %v, task %d waits for %q, want %q", ends, task, got, reason)
 			}
 		}
@@ -126,9 +130,9 @@ func TestSplitTasksKeepTheirDeadline(t *testing.T) {
 	c.submit(asArray("0-3"), after("aftercorr:1"), deadline)
 	c.must(controlCommand(api.JobAction_HOLD, "1_1"))
 	c.clock += 200
-	c.must(&storepb.Command{})
-	for r := range c.live {
-		t.Errorf("job %s still waits", job.Label(r.job))
+	c.tick()
+	for j := range c.Live {
+		t.Errorf("job %s still waits", job.Label(j))
 	}
 }
 
@@ -137,13 +141,13 @@ func TestSilenceNeverStartsASecondRun(t *testing.T) {
 		"the host confirms": func(c *cluster) { c.must(reportCommand("n0", &hostpb.RunEnd{Id: &hostpb.RunId{JobId: 1}})) },
 		"the host reboots":  func(c *cluster) { c.must(helloCommand("n0", "second")) },
 		"the owner says so": func(c *cluster) { c.must(controlCommand(api.JobAction_RELEASE, "1")) },
-		"the limit passes":  func(c *cluster) { c.clock += 600 + 2 + overMargin; c.must(&storepb.Command{}) },
+		"the limit passes":  func(c *cluster) { c.clock += 600 + 2 + admit.OverMargin; c.tick() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, testConfig(2))
 			c.submit(limit(600))
 			c.schedule()
-			c.must(&storepb.Command{Action: &storepb.Command_Silence{Silence: "n0"}})
+			c.must(silenceCommand("n0"))
 			c.schedule()
 			c.expect(t, "1 PD NodeDown")
 			clear(c)
@@ -177,10 +181,10 @@ func TestRestoreRunsNothingAgain(t *testing.T) {
 	c.submit()
 	c.schedule()
 	c.submit()
-	c.must(&storepb.Command{Action: &storepb.Command_Restore{Restore: &storepb.Restoration{}}})
+	c.must(restoreCommand())
 	c.must(helloCommand("n0", "first"))
 	c.expect(t, "2 PD JobHeldAdmin")
-	if id := c.submit(); id <= restoreMargin {
+	if id := c.submit(); id <= admit.RestoreMargin {
 		t.Errorf("the next id is %d", id)
 	}
 }
@@ -194,7 +198,7 @@ func TestEnvironmentsSurviveSharing(t *testing.T) {
 		})
 	}
 	c.schedule()
-	c.State = reload(t, c.State)
+	c.restart()
 	for i, want := range environments {
 		if got := c.Run(uint32(i+1), "n0", true).Environment; !slices.Equal(slices.Sorted(slices.Values(got)), want) {
 			t.Errorf("job %d has %q, want %q", i+1, got, want)
@@ -210,17 +214,17 @@ func TestDamagedSnapshotIsRefused(t *testing.T) {
 	c.submit()
 	data := snapshotBytes(t, c.State)
 	for size := range data {
-		if _, err := Load(bytes.NewReader(data[:size])); err == nil {
+		if _, err := state.Load(bytes.NewReader(data[:size])); err == nil {
 			t.Fatalf("the first %d of %d bytes loaded", size, len(data))
 		}
 	}
 	snapshot := c.Snapshot()
-	snapshot.head.Version++
+	snapshot.SetVersion(state.Version+1, storepb.FeatureLevel)
 	var newer bytes.Buffer
 	if err := snapshot.Write(&newer); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Load(&newer); err == nil || !strings.Contains(err.Error(), "version 2") {
+	if _, err := state.Load(&newer); err == nil || !strings.Contains(err.Error(), "format 3") {
 		t.Errorf("a newer snapshot gave %v", err)
 	}
 }
@@ -229,11 +233,11 @@ func TestOperatorCannotRedirectAnotherUsersOutput(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	c.submit()
 	update := &api.UpdateJobsRequest{Filter: filterOf("1"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: ".bashrc"}}}
-	c.apply(&storepb.Command{Actor: owner(7), Role: storepb.Role_ROLE_OPERATOR, Action: &storepb.Command_Update{Update: update}})
+	_, _ = c.apply(updateCommand(update).as(7, storepb.Role_ROLE_OPERATOR))
 	if got := c.Job(1).Program.Stdout; got != "" {
 		t.Errorf("an operator set the output to %q", got)
 	}
-	c.must(&storepb.Command{Actor: owner(1000), Role: storepb.Role_ROLE_USER, Action: &storepb.Command_Update{Update: update}})
+	c.must(updateCommand(update).as(1000, storepb.Role_ROLE_USER))
 	if got := c.Job(1).Program.Stdout; got != ".bashrc" {
 		t.Errorf("the owner set the output to %q", got)
 	}
@@ -241,9 +245,8 @@ func TestOperatorCannotRedirectAnotherUsersOutput(t *testing.T) {
 
 func TestSingletonIsNotBlockedByItsOwnParts(t *testing.T) {
 	c := newCluster(t, testConfig(1))
-	cmd := submitCommand(1000, batch(after("singleton")), batch(after("singleton")))
-	cmd.GetSubmit().Heterogeneous = true
-	c.must(cmd)
+	parts := []*api.JobSpec{batch(after("singleton")), batch(after("singleton"))}
+	c.must(requestCommand(1000, &api.SubmitRequest{Jobs: parts, Heterogeneous: true}, nil))
 	c.schedule()
 	c.expect(t, "1+0 R", "1+1 R")
 }
@@ -253,9 +256,7 @@ func TestOwnerCannotUndoAnOperatorsHold(t *testing.T) {
 	c.submit()
 	c.schedule()
 	c.must(controlCommand(api.JobAction_HOLD, "1"))
-	requeue := controlCommand(api.JobAction_REQUEUE_HOLD, "1")
-	requeue.Actor, requeue.Role = owner(1000), storepb.Role_ROLE_USER
-	c.must(requeue)
+	c.must(controlCommand(api.JobAction_REQUEUE_HOLD, "1").as(1000, storepb.Role_ROLE_USER))
 	c.end("1", api.JobState_CANCELLED)
 	c.expect(t, "1 PD JobHeldAdmin")
 }
@@ -263,7 +264,7 @@ func TestOwnerCannotUndoAnOperatorsHold(t *testing.T) {
 func TestClockThatWasWrongIsSetRight(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	c.clock += 365 * 24 * 3600
-	c.must(&storepb.Command{})
+	c.tick()
 	c.clock = epoch0
 	c.submit(func(s *api.JobSpec) { s.Queueing.Begin = epoch0 + 3600 })
 	c.expect(t, "1 PD BeginTime")
@@ -285,27 +286,26 @@ func TestCommandLinesSurviveSharing(t *testing.T) {
 			t.Errorf("the job that was %s has %v", word, j.Program)
 		}
 	}
-	c.must(byAdmin(&storepb.Command{Action: &storepb.Command_Update{Update: &api.UpdateJobsRequest{
+	c.must(updateCommand(&api.UpdateJobsRequest{
 		Filter: filterOf("1,2,3"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: "out"}},
-	}}}))
-	c.State = reload(t, c.State)
-	c.sched.SetReachable("n0", true)
+	}))
+	c.restart()
 	c.schedule()
 	check(c.Run(1, "n0", true).Job, "started")
 	c.must(cancelCommand("2"))
-	check(c.effects.Ended[0].Whole(c.effects.Ended[0].Job), "cancelled")
-	check(c.Whole(c.effects.Ended[0].Job), "cancelled")
+	check(c.ended[0].WithCommandLine(c.ended[0].Job), "cancelled")
+	check(c.WithCommandLine(c.ended[0].Job), "cancelled")
 	for _, filter := range []*api.JobFilter{nil, filterOf("1,3")} {
 		selection, _ := c.Select(filter, false)
-		check(selection.Whole(c.Job(3)), "held")
+		check(selection.WithCommandLine(c.Job(3)), "held")
 	}
 }
 
 func TestNodeKeepsItsUpdatesWhenItsHostReturns(t *testing.T) {
 	c := newCluster(t, testConfig(1))
-	hello := helloCommand("n0", "first")
-	hello.GetHello().Host.Machine = &api.Machine{CpuIds: []uint32{0, 1, 2, 3}, MemoryMib: 4000}
-	c.must(byAdmin(&storepb.Command{Action: &storepb.Command_Nodes{Nodes: &api.UpdateNodesRequest{Nodes: "n0", Weight: new(uint32(7)), Features: new("fast")}}}))
+	machine := &api.Machine{CpuIds: []uint32{0, 1, 2, 3}, MemoryMib: 4000}
+	hello := helloOf(&hostpb.Hello{Host: &api.Host{Name: "n0", Incarnation: "first", Machine: machine}})
+	c.must(nodesCommand(&api.UpdateNodesRequest{Nodes: "n0", Weight: new(uint32(7)), Features: new("fast")}))
 	c.must(hello)
 	if spec := c.NodesOf("n0")[0]; spec.Weight != 7 || !slices.Equal(spec.Features, []string{"fast"}) {
 		t.Errorf("the node is %v", spec)

@@ -4,50 +4,24 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/core/ledger"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // Every change of a job's state is in this file:
 //
-//	PENDING --start--> RUNNING <--suspend, resume--> SUSPENDED
-//	   |                  |stop                          |stop
-//	   |abandon           +---------> completing <-------+
-//	   |                                  |finish, once its hosts have confirmed
-//	   +-------------> ended <------------+--requeue--> PENDING
+//	PENDING ---start---> RUNNING <---suspend, resume---> SUSPENDED
+//	   |                    | stopRun                        | stopRun
+//	   | endWaiting         +----------> completing <--------+
+//	   |                                     | freeNodes, once its hosts have confirmed
+//	   +--------------> ended <--------------+---requeue---> PENDING
+//
+// endJob is the way in for all who want a job ended or requeued, and picks the arrow.
+// The functions that it calls take a record that is already the caller's own copy.
 
-// overMargin is how long after its limit and KillWait a run on a silent host is taken to be over.
-const overMargin = 60
-
-// ending is why and how a job or a run ends.
-type ending struct {
-	state         api.JobState
-	reason, cause string
-	exit          *api.Exit
-	// at is when it ended, if that was before now.
-	at     int64
-	by     *uint32
-	sequel storepb.Sequel
-}
-
-func (s *State) record(j *api.Job, e ending) {
-	j.State, j.Cause, j.CancelledBy, j.EndTime = e.state, e.cause, e.by, earliest(e.at, s.now)
-	if e.exit != nil {
-		j.Exit = e.exit
-	}
-	if e.reason != "" {
-		j.Reason = e.reason
-	}
-}
-
-// start runs a job, or the lowest of an array's waiting tasks.
+// start runs a job whose record is the caller's own.
 func (s *State) start(r record, plan *storepb.Start) {
-	if waiting := job.Tasks(r.job.Array.GetWaiting()); len(waiting) > 0 {
-		r = s.carve(r, job.OneTask(waiting[0].First))
-	} else {
-		r = r.edit()
-	}
 	j := r.job
 	j.Program = r.payload.program(j)
 	j.State, j.StartTime, j.Reason, j.Cause = api.JobState_RUNNING, s.now, "", ""
@@ -61,92 +35,107 @@ func (s *State) start(r record, plan *storepb.Start) {
 	s.put(r)
 }
 
-// suspend takes an edited job.
 func (s *State) suspend(r record) {
 	r.job.State, r.job.SuspendTime = api.JobState_SUSPENDED, s.now
 	s.put(r)
 }
 
 func (s *State) resume(r record) {
-	r = r.edit()
 	r.job.SuspendedFor += s.now - r.job.SuspendTime
 	r.job.State, r.job.SuspendTime, r.job.Cause, r.job.PreemptTime = api.JobState_RUNNING, s.now, "", 0
 	s.put(r)
 }
 
-// conclude ends a job or its run, or has it wait again, from whatever state it is
-// in. The parts of a heterogeneous job go together, except that one which does
-// not run the script may end early.
-func (s *State) conclude(r record, e ending) {
-	alone := r.job.Component == nil || r.job.Component.Offset > 0 && job.Active(r.job) && e.sequel == storepb.Sequel_SEQUEL_END
-	s.concludePart(r, e)
+// EndsAlone reports whether an ending is of j's record only. The parts of a heterogeneous job
+// end and are requeued together, except that one which does not run the script may end early.
+func EndsAlone(j *api.Job, e *storepb.Ending) bool {
+	return j.Component == nil || j.Component.Offset > 0 && job.Active(j) && e.After == storepb.AfterRun_END
+}
+
+// endJob ends a job or its run, or has it wait again, from whatever state it is in.
+func (s *State) endJob(r record, e *storepb.Ending) {
+	alone := EndsAlone(r.job, e)
+	s.endPart(r.edit(), e)
 	if alone {
 		return
 	}
-	if e.state != api.JobState_FAILED { // the script's failure is that of every part
-		e.exit = nil
-	}
 	for _, part := range s.Components(r.job) {
 		if part.Id != r.job.Id {
-			s.concludePart(s.get(part.Id), e)
+			s.endPart(s.get(part.Id).edit(), e)
 		}
 	}
 }
 
-func (s *State) concludePart(r record, e ending) {
-	again := e.sequel != storepb.Sequel_SEQUEL_END
-	switch r = r.edit(); {
-	case job.Active(r.job), r.job.Completing && !again && r.run.Sequel != e.sequel:
-		s.stop(r, e)
+func (s *State) endPart(r record, e *storepb.Ending) {
+	again := e.After != storepb.AfterRun_END
+	switch {
+	case job.Active(r.job):
+		s.stopRun(r, e)
 	case r.job.Completing && again:
-		r.editRun().Sequel = e.sequel
+		r.editRun().After = e.After
 		s.put(r)
+	case r.job.Completing && r.run.After != storepb.AfterRun_END:
+		s.stopRun(r, e) // it was to be requeued, and now is not
 	case r.pending() && !again:
-		s.abandon(r, e)
+		s.endWaiting(r, e)
 	case job.Ended(r.job) && again:
-		s.requeue(r, e.sequel)
+		s.requeue(r, e.After)
 	}
 }
 
-func (s *State) abandon(r record, e ending) {
-	s.record(r.job, e)
-	s.archive(r)
+func (s *State) writeOutcome(j *api.Job, e *storepb.Ending) {
+	j.State, j.Cause, j.CancelledBy, j.EndTime = e.State, e.Cause, e.CancelledBy, Earliest(e.At, s.now)
+	if e.Exit != nil {
+		j.Exit = e.Exit
+	}
+	if e.Reason != "" {
+		j.Reason = e.Reason
+	}
+}
+
+func (s *State) endWaiting(r record, e *storepb.Ending) {
+	s.writeOutcome(r.job, e)
+	s.sendToHistory(r)
 	s.put(r)
 }
 
-// stop settles the outcome of a run, and has its hosts end it.
-func (s *State) stop(r record, e ending) {
+// stopRun settles the outcome of a run. Marking it as completing is what has its hosts end it.
+func (s *State) stopRun(r record, e *storepb.Ending) {
 	if r.job.State == api.JobState_SUSPENDED {
-		r.job.SuspendedFor += max(0, earliest(e.at, s.now)-r.job.SuspendTime)
+		r.job.SuspendedFor += max(0, Earliest(e.At, s.now)-r.job.SuspendTime)
 	}
-	s.record(r.job, e)
+	s.writeOutcome(r.job, e)
 	r.job.Completing = true
-	r.editRun().Sequel = e.sequel
-	s.proceed(r)
+	r.editRun().After = e.After
+	s.stopAwaitingSilentHosts(&r)
+	s.awaitHosts(r)
 }
 
-// proceed stores an edited job that is completing, and finishes it if it awaits no host that can answer.
-func (s *State) proceed(r record) {
+// stopAwaitingSilentHosts lets a completing job free its nodes though some of its hosts cannot confirm.
+func (s *State) stopAwaitingSilentHosts(r *record) {
 	run := r.editRun()
+	var answering []string
 	for _, host := range run.Awaited {
 		if s.Silent(host) {
-			run.Awaited, run.Unconfirmed = without(run.Awaited, host), append(slices.Clip(run.Unconfirmed), host)
+			run.Unconfirmed = append(slices.Clip(run.Unconfirmed), host)
+		} else {
+			answering = append(answering, host)
 		}
 	}
-	s.complete(r)
+	run.Awaited = answering
 }
 
-// complete is proceed for a job whose silent hosts are already set apart.
-func (s *State) complete(r record) {
+// awaitHosts stores a completing job, and frees its nodes if no host is left to wait for.
+func (s *State) awaitHosts(r record) {
 	if len(r.run.Awaited) > 0 {
 		s.put(r)
 		return
 	}
-	s.finish(r)
+	s.freeNodes(r)
 }
 
-// finish frees a run's nodes and sends it to history.
-func (s *State) finish(r record) {
+// freeNodes closes a run and sends it to history.
+func (s *State) freeNodes(r record) {
 	j, run := r.job, r.run
 	j.Completing = false
 	for _, step := range run.Steps {
@@ -155,39 +144,27 @@ func (s *State) finish(r record) {
 	for _, share := range j.Allocation.Shares {
 		s.leaveNode(share.Node)
 	}
-	transit, _ := hostlist.Expand(j.Allocation.TransitNodes) // the scheduler wrote it
-	for _, name := range transit {
+	for _, name := range ledger.TransitNodes(j.Allocation) {
 		s.leaveNode(name)
 	}
 	r.run = nil
 	if len(run.Unconfirmed) > 0 {
-		r.run = &storepb.RunState{Run: run.Run, Unconfirmed: run.Unconfirmed, Epoch: run.Epoch, SurelyOver: s.surelyOver(j)}
+		r.run = &storepb.RunState{Run: run.Run, Unconfirmed: run.Unconfirmed, Epoch: run.Epoch, SurelyOver: run.SurelyOver}
 	}
-	s.archive(r)
-	if run.Sequel == storepb.Sequel_SEQUEL_END {
+	s.sendToHistory(r)
+	if run.After == storepb.AfterRun_END {
 		s.put(r)
 		return
 	}
-	// Usage is charged from a record that has its end, and dependents must not see the job as over.
+	// The accounts charge a run from a record that has its end. It stays completing, or dependents would see the job as over.
 	last := r.edit()
 	last.job.Completing = true
 	s.put(last)
-	s.requeue(r.edit(), run.Sequel)
+	s.requeue(r.edit(), run.After)
 }
 
-// surelyOver is when a keeper that we cannot reach will have ended j by its own clock, or 0.
-func (s *State) surelyOver(j *api.Job) int64 {
-	overrun := max(s.config.Launch.GetOverTimeLimit(), s.partitions[j.Allocation.Partition].GetOverTimeLimit())
-	unlimited := s.config.Launch.GetOverTimeLimit() < 0 || s.partitions[j.Allocation.Partition].GetOverTimeLimit() < 0
-	if j.TimeLimit <= 0 || j.SuspendTime != 0 || unlimited {
-		return 0
-	}
-	// The keeper counts from when it got the order, which can be as late as now.
-	return s.now + j.TimeLimit + overrun + s.config.Launch.GetKillWait() + overMargin
-}
-
-// requeue makes an edited job whose run is over wait again.
-func (s *State) requeue(r record, sequel storepb.Sequel) {
+// requeue makes a job whose run is over wait again.
+func (s *State) requeue(r record, after storepb.AfterRun) {
 	j := r.job
 	j.Run++
 	j.Revision++
@@ -195,32 +172,25 @@ func (s *State) requeue(r record, sequel storepb.Sequel) {
 	j.SubmitTime, j.EligibleTime, j.StartTime, j.EndTime = s.now, 0, 0, 0
 	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0
 	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
-	switch sequel {
-	case storepb.Sequel_SEQUEL_REQUEUE_HELD:
+	switch after {
+	case storepb.AfterRun_REQUEUE_HELD:
 		j.Hold, j.Cause = max(j.Hold, api.Hold_HELD_BY_USER), job.RequeuedHeld
-	case storepb.Sequel_SEQUEL_SPECIAL_EXIT:
+	case storepb.AfterRun_SPECIAL_EXIT:
 		j.Hold, j.Cause = max(j.Hold, api.Hold_HELD_BY_USER), job.SpecialExit
 	}
 	s.put(r)
 }
 
-func (s *State) archive(r record) {
+func (s *State) sendToHistory(r record) {
 	run := EndedRun{Job: r.job}
 	if r.payload != nil {
-		run.Script, run.Whole = r.payload.script, r.payload.whole
+		run.Script, run.WithCommandLine = r.payload.script, r.payload.withCommandLine
 	}
 	s.effects.Ended = append(s.effects.Ended, run)
 }
 
-// requeueable reports whether j can run again after a run that was cut short.
-func (s *State) requeueable(j *api.Job) bool {
+// Requeueable reports whether j can run again after a run that was cut short.
+func (s *State) Requeueable(j *api.Job) bool {
 	return j.Kind == api.JobKind_BATCH && chosen(j.Queueing.Requeue, s.config.Jobs.GetRequeue()) &&
 		len(s.Components(j)) >= int(j.Component.GetSize())
-}
-
-func (s *State) requeueIfAllowed(j *api.Job) storepb.Sequel {
-	if s.requeueable(j) {
-		return storepb.Sequel_SEQUEL_REQUEUE
-	}
-	return storepb.Sequel_SEQUEL_END
 }

@@ -6,12 +6,13 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // assess writes in a waiting job what keeps it from the scheduler. With no reason, nothing does.
 func (s *State) assess(r record) {
 	j := r.job
-	if len(s.agenda.turned) > 0 && j.Dependency != nil && job.Count(j) > 1 {
+	if len(s.agenda.splits) > 0 && j.Dependency != nil && job.Count(j) > 1 {
 		// Its tasks may have different verdicts, and are yet to be told apart.
 		s.agenda.review.Insert(j.Id)
 	} else {
@@ -28,11 +29,12 @@ func (s *State) assess(r record) {
 	default:
 		j.EligibleTime = 0
 	}
-	if s.hopeless(j) {
+	if s.cancelsForDependency(j) {
 		s.agenda.review.Insert(j.Id)
 	}
 }
 
+// obstacle is the first of the things that keep a waiting job from the scheduler.
 func (s *State) obstacle(r record) (reason, cause string) {
 	switch j := r.job; {
 	case j.Hold == api.Hold_HELD_BY_USER && job.HeldAtRequeue(j):
@@ -50,30 +52,39 @@ func (s *State) obstacle(r record) (reason, cause string) {
 		return job.ReasonDependency, ""
 	case j.Queueing.Begin > s.now:
 		return job.ReasonBeginTime, ""
-	case j.Array.GetMaxRunning() > 0 && s.room(j) == 0:
+	case j.Array.GetMaxRunning() > 0 && !s.hasQuota(j):
 		return job.ReasonArrayLimit, ""
 	}
 	return "", ""
 }
 
-// hopeless reports whether j is to be cancelled for a dependency that failed.
-func (s *State) hopeless(j *api.Job) bool {
+// cancelsForDependency reports whether j is to be cancelled for a dependency that failed.
+func (s *State) cancelsForDependency(j *api.Job) bool {
 	return neverMet(j.Dependency) && chosen(j.Queueing.KillOnInvalidDependency, s.config.Jobs.GetKillInvalidDependents())
 }
 
+// chosen is a job's own choice, or else the cluster's.
 func chosen(choice api.Choice, otherwise bool) bool {
 	return choice == api.Choice_YES || choice == api.Choice_UNSTATED && otherwise
 }
 
+func (s *State) missedDeadline(j *api.Job) bool {
+	at := job.LastStart(j.Queueing)
+	return at != 0 && at <= s.now
+}
+
+// reviewWaiting ends a waiting job that can no longer run, or brings its reason up to date.
 func (s *State) reviewWaiting(old record) {
-	if last := job.LastStart(old.job.Queueing); last != 0 && last <= s.now {
-		s.conclude(old, ending{state: api.JobState_DEADLINE, reason: job.ReasonDeadline, cause: "it could no longer end by its deadline"})
+	if s.missedDeadline(old.job) {
+		s.endJob(old, &storepb.Ending{
+			State: api.JobState_DEADLINE, Reason: job.ReasonDeadline, Cause: "it could no longer end by its deadline",
+		})
 		return
 	}
-	if s.hopeless(old.job) {
-		s.conclude(old, ending{
-			state: api.JobState_CANCELLED, reason: job.ReasonDependencyFailed,
-			cause: "its dependency can never be met: " + job.DependencyText(old.job.Dependency),
+	if s.cancelsForDependency(old.job) {
+		s.endJob(old, &storepb.Ending{
+			State: api.JobState_CANCELLED, Reason: job.ReasonDependencyFailed,
+			Cause: "its dependency can never be met: " + job.DependencyText(old.job.Dependency),
 		})
 		return
 	}
@@ -84,16 +95,5 @@ func (s *State) reviewWaiting(old record) {
 	s.assess(r)
 	if r.run != old.run || r.job.Reason != old.job.Reason || r.job.Dependency != old.job.Dependency {
 		s.put(r)
-	}
-}
-
-func offered(j *api.Job) bool { return j != nil && j.State == api.JobState_PENDING && j.Reason == "" }
-
-// offer tells the scheduler whether it may start a job.
-func (s *State) offer(old, r record) {
-	if offered(r.job) {
-		s.sched.Offer(r.job, s.room(r.job))
-	} else if offered(old.job) {
-		s.sched.Offer(r.job, 0)
 	}
 }

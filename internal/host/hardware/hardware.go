@@ -18,6 +18,9 @@ import (
 // Local describes this machine.
 func Local() (*api.Machine, error) { return Detect(os.DirFS("/")) }
 
+// MemoryBytes is how much memory this process may use, or 0 if that cannot be told.
+func MemoryBytes() int64 { return files{os.DirFS("/")}.memoryBytes() }
+
 // Detect describes the machine whose root folder is root.
 func Detect(root fs.FS) (*api.Machine, error) {
 	f := files{root}

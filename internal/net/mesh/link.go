@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // Link is the host's end of what hostpb/link.proto describes.
@@ -37,6 +38,9 @@ func (c *Controllers) RelayLink(ctx context.Context, link Link) error {
 				if err != nil {
 					end(err)
 					return
+				}
+				if report.Hello != nil {
+					report.Hello.FeatureLevel = storepb.FeatureLevel
 				}
 				if err := stream.Send(report); err != nil {
 					return // Receive says why

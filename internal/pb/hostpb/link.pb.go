@@ -412,8 +412,10 @@ type Hello struct {
 	WireVersion uint32                 `protobuf:"varint,1,opt,name=wire_version,json=wireVersion" json:"wire_version,omitempty"`
 	Host        *api.Host              `protobuf:"bytes,2,opt,name=host" json:"host,omitempty"`
 	// The runs that the keeper has: all that it was given, until their ends are acknowledged.
-	Runs          []*RunId `protobuf:"bytes,3,rep,name=runs" json:"runs,omitempty"`
-	Pid           uint32   `protobuf:"varint,4,opt,name=pid" json:"pid,omitempty"`
+	Runs []*RunId `protobuf:"bytes,3,rep,name=runs" json:"runs,omitempty"`
+	Pid  uint32   `protobuf:"varint,4,opt,name=pid" json:"pid,omitempty"`
+	// Of the program that serves the host now, which may be newer than its keeper. The agent fills it in.
+	FeatureLevel  uint32 `protobuf:"varint,5,opt,name=feature_level,json=featureLevel" json:"feature_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -472,6 +474,13 @@ func (x *Hello) GetRuns() []*RunId {
 func (x *Hello) GetPid() uint32 {
 	if x != nil {
 		return x.Pid
+	}
+	return 0
+}
+
+func (x *Hello) GetFeatureLevel() uint32 {
+	if x != nil {
+		return x.FeatureLevel
 	}
 	return 0
 }
@@ -718,12 +727,13 @@ const file_link_proto_rawDesc = "" +
 	"\x05steps\x18\x03 \x03(\v2\x0f.sluice.v1.StepR\x05steps\x12%\n" +
 	"\x04ends\x18\x04 \x03(\v2\x11.sluice.v1.RunEndR\x04ends\x12.\n" +
 	"\btroubles\x18\x05 \x03(\v2\x12.sluice.v1.TroubleR\btroubles\x12)\n" +
-	"\x06vitals\x18\x06 \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\"\x87\x01\n" +
+	"\x06vitals\x18\x06 \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\"\xac\x01\n" +
 	"\x05Hello\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12#\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.sluice.v1.HostR\x04host\x12$\n" +
 	"\x04runs\x18\x03 \x03(\v2\x10.sluice.v1.RunIdR\x04runs\x12\x10\n" +
-	"\x03pid\x18\x04 \x01(\rR\x03pid\"0\n" +
+	"\x03pid\x18\x04 \x01(\rR\x03pid\x12#\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"0\n" +
 	"\x05RunId\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\"\xc2\x01\n" +

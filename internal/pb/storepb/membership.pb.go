@@ -240,22 +240,22 @@ var File_membership_proto protoreflect.FileDescriptor
 
 const file_membership_proto_rawDesc = "" +
 	"\n" +
-	"\x10membership.proto\x12\tsluice.v1\x1a\n" +
-	"site.proto\"\xd2\x01\n" +
+	"\x10membership.proto\x12\rsluice.stored\x1a\n" +
+	"site.proto\"\xd6\x01\n" +
 	"\n" +
 	"SiteRecord\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x04R\aversion\x122\n" +
-	"\tauthority\x18\x02 \x01(\v2\x14.sluice.v1.AuthorityR\tauthority\x12+\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x126\n" +
+	"\tauthority\x18\x02 \x01(\v2\x18.sluice.stored.AuthorityR\tauthority\x12+\n" +
 	"\amembers\x18\x03 \x03(\v2\x11.sluice.v1.MemberR\amembers\x12\x18\n" +
 	"\arevoked\x18\x04 \x03(\fR\arevoked\x12/\n" +
 	"\x06source\x18\x05 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\"l\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\x12)\n" +
-	"\x10certificate_life\x18\x03 \x01(\x03R\x0fcertificateLife\"\xb2\x01\n" +
+	"\x10certificate_life\x18\x03 \x01(\x03R\x0fcertificateLife\"\xb6\x01\n" +
 	"\n" +
-	"SiteChange\x122\n" +
-	"\tauthority\x18\x01 \x01(\v2\x14.sluice.v1.AuthorityR\tauthority\x12\x16\n" +
+	"SiteChange\x126\n" +
+	"\tauthority\x18\x01 \x01(\v2\x18.sluice.stored.AuthorityR\tauthority\x12\x16\n" +
 	"\x06revoke\x18\x02 \x03(\tR\x06revoke\x12'\n" +
 	"\x05admit\x18\x03 \x01(\v2\x11.sluice.v1.MemberR\x05admit\x12/\n" +
 	"\x06source\x18\x04 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06sourceB9Z0github.com/sluice-hpc/sluice/internal/pb/storepb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
@@ -274,19 +274,19 @@ func file_membership_proto_rawDescGZIP() []byte {
 
 var file_membership_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_membership_proto_goTypes = []any{
-	(*SiteRecord)(nil),       // 0: sluice.v1.SiteRecord
-	(*Authority)(nil),        // 1: sluice.v1.Authority
-	(*SiteChange)(nil),       // 2: sluice.v1.SiteChange
+	(*SiteRecord)(nil),       // 0: sluice.stored.SiteRecord
+	(*Authority)(nil),        // 1: sluice.stored.Authority
+	(*SiteChange)(nil),       // 2: sluice.stored.SiteChange
 	(*api.Member)(nil),       // 3: sluice.v1.Member
 	(*api.ConfigSource)(nil), // 4: sluice.v1.ConfigSource
 }
 var file_membership_proto_depIdxs = []int32{
-	1, // 0: sluice.v1.SiteRecord.authority:type_name -> sluice.v1.Authority
-	3, // 1: sluice.v1.SiteRecord.members:type_name -> sluice.v1.Member
-	4, // 2: sluice.v1.SiteRecord.source:type_name -> sluice.v1.ConfigSource
-	1, // 3: sluice.v1.SiteChange.authority:type_name -> sluice.v1.Authority
-	3, // 4: sluice.v1.SiteChange.admit:type_name -> sluice.v1.Member
-	4, // 5: sluice.v1.SiteChange.source:type_name -> sluice.v1.ConfigSource
+	1, // 0: sluice.stored.SiteRecord.authority:type_name -> sluice.stored.Authority
+	3, // 1: sluice.stored.SiteRecord.members:type_name -> sluice.v1.Member
+	4, // 2: sluice.stored.SiteRecord.source:type_name -> sluice.v1.ConfigSource
+	1, // 3: sluice.stored.SiteChange.authority:type_name -> sluice.stored.Authority
+	3, // 4: sluice.stored.SiteChange.admit:type_name -> sluice.v1.Member
+	4, // 5: sluice.stored.SiteChange.source:type_name -> sluice.v1.ConfigSource
 	6, // [6:6] is the sub-list for method output_type
 	6, // [6:6] is the sub-list for method input_type
 	6, // [6:6] is the sub-list for extension type_name

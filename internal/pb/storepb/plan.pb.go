@@ -103,16 +103,19 @@ func (x *Plan) GetHabits() []*Habit {
 	return nil
 }
 
-// Starts a job, or the lowest waiting task of an array. The parts of a
+// Starts a job, or one waiting task of an array. The parts of a
 // heterogeneous job follow one another, and start together or not at all.
 type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	// Job.revision when it was planned.
-	Revision      uint32          `protobuf:"varint,2,opt,name=revision" json:"revision,omitempty"`
-	Allocation    *api.Allocation `protobuf:"bytes,3,opt,name=allocation" json:"allocation,omitempty"`
-	TimeLimit     int64           `protobuf:"varint,4,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
-	Priority      uint32          `protobuf:"varint,5,opt,name=priority" json:"priority,omitempty"`
+	Revision   uint32          `protobuf:"varint,2,opt,name=revision" json:"revision,omitempty"`
+	Allocation *api.Allocation `protobuf:"bytes,3,opt,name=allocation" json:"allocation,omitempty"`
+	TimeLimit  int64           `protobuf:"varint,4,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
+	Priority   uint32          `protobuf:"varint,5,opt,name=priority" json:"priority,omitempty"`
+	// For a record of several tasks, admission fills in the lowest, and the id of its new record. The last task keeps job_id.
+	Task          uint32 `protobuf:"varint,6,opt,name=task" json:"task,omitempty"`
+	PartId        uint32 `protobuf:"varint,7,opt,name=part_id,json=partId" json:"part_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,6 +181,20 @@ func (x *Start) GetTimeLimit() int64 {
 func (x *Start) GetPriority() uint32 {
 	if x != nil {
 		return x.Priority
+	}
+	return 0
+}
+
+func (x *Start) GetTask() uint32 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
+func (x *Start) GetPartId() uint32 {
+	if x != nil {
+		return x.PartId
 	}
 	return 0
 }
@@ -404,13 +421,13 @@ var File_plan_proto protoreflect.FileDescriptor
 const file_plan_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"plan.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\"\xcb\x01\n" +
-	"\x04Plan\x12(\n" +
-	"\x06starts\x18\x01 \x03(\v2\x10.sluice.v1.StartR\x06starts\x127\n" +
-	"\vpreemptions\x18\x02 \x03(\v2\x15.sluice.v1.PreemptionR\vpreemptions\x12 \n" +
+	"plan.proto\x12\rsluice.stored\x1a\fconfig.proto\x1a\tjob.proto\"\xd7\x01\n" +
+	"\x04Plan\x12,\n" +
+	"\x06starts\x18\x01 \x03(\v2\x14.sluice.stored.StartR\x06starts\x12;\n" +
+	"\vpreemptions\x18\x02 \x03(\v2\x19.sluice.stored.PreemptionR\vpreemptions\x12 \n" +
 	"\vresumptions\x18\x03 \x03(\rR\vresumptions\x12\x14\n" +
-	"\x05index\x18\x04 \x01(\x04R\x05index\x12(\n" +
-	"\x06habits\x18\x05 \x03(\v2\x10.sluice.v1.HabitR\x06habits\"\xac\x01\n" +
+	"\x05index\x18\x04 \x01(\x04R\x05index\x12,\n" +
+	"\x06habits\x18\x05 \x03(\v2\x14.sluice.stored.HabitR\x06habits\"\xd9\x01\n" +
 	"\x05Start\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x125\n" +
@@ -419,7 +436,9 @@ const file_plan_proto_rawDesc = "" +
 	"allocation\x12\x1d\n" +
 	"\n" +
 	"time_limit\x18\x04 \x01(\x03R\ttimeLimit\x12\x1a\n" +
-	"\bpriority\x18\x05 \x01(\rR\bpriority\"\x9e\x01\n" +
+	"\bpriority\x18\x05 \x01(\rR\bpriority\x12\x12\n" +
+	"\x04task\x18\x06 \x01(\rR\x04task\x12\x17\n" +
+	"\apart_id\x18\a \x01(\rR\x06partId\"\x9e\x01\n" +
 	"\n" +
 	"Preemption\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
@@ -428,9 +447,9 @@ const file_plan_proto_rawDesc = "" +
 	"\n" +
 	"grace_time\x18\x04 \x01(\x03R\tgraceTime\x12\x1c\n" +
 	"\n" +
-	"for_job_id\x18\x05 \x01(\rR\bforJobId\";\n" +
-	"\x0fSchedulerMemory\x12(\n" +
-	"\x06habits\x18\x01 \x03(\v2\x10.sluice.v1.HabitR\x06habits\"\xb6\x01\n" +
+	"for_job_id\x18\x05 \x01(\rR\bforJobId\"?\n" +
+	"\x0fSchedulerMemory\x12,\n" +
+	"\x06habits\x18\x01 \x03(\v2\x14.sluice.stored.HabitR\x06habits\"\xb6\x01\n" +
 	"\x05Habit\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x1d\n" +
 	"\n" +
@@ -455,21 +474,21 @@ func file_plan_proto_rawDescGZIP() []byte {
 
 var file_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_plan_proto_goTypes = []any{
-	(*Plan)(nil),            // 0: sluice.v1.Plan
-	(*Start)(nil),           // 1: sluice.v1.Start
-	(*Preemption)(nil),      // 2: sluice.v1.Preemption
-	(*SchedulerMemory)(nil), // 3: sluice.v1.SchedulerMemory
-	(*Habit)(nil),           // 4: sluice.v1.Habit
+	(*Plan)(nil),            // 0: sluice.stored.Plan
+	(*Start)(nil),           // 1: sluice.stored.Start
+	(*Preemption)(nil),      // 2: sluice.stored.Preemption
+	(*SchedulerMemory)(nil), // 3: sluice.stored.SchedulerMemory
+	(*Habit)(nil),           // 4: sluice.stored.Habit
 	(*api.Allocation)(nil),  // 5: sluice.v1.Allocation
 	(api.PreemptMode)(0),    // 6: sluice.v1.PreemptMode
 }
 var file_plan_proto_depIdxs = []int32{
-	1, // 0: sluice.v1.Plan.starts:type_name -> sluice.v1.Start
-	2, // 1: sluice.v1.Plan.preemptions:type_name -> sluice.v1.Preemption
-	4, // 2: sluice.v1.Plan.habits:type_name -> sluice.v1.Habit
-	5, // 3: sluice.v1.Start.allocation:type_name -> sluice.v1.Allocation
-	6, // 4: sluice.v1.Preemption.mode:type_name -> sluice.v1.PreemptMode
-	4, // 5: sluice.v1.SchedulerMemory.habits:type_name -> sluice.v1.Habit
+	1, // 0: sluice.stored.Plan.starts:type_name -> sluice.stored.Start
+	2, // 1: sluice.stored.Plan.preemptions:type_name -> sluice.stored.Preemption
+	4, // 2: sluice.stored.Plan.habits:type_name -> sluice.stored.Habit
+	5, // 3: sluice.stored.Start.allocation:type_name -> sluice.v1.Allocation
+	6, // 4: sluice.stored.Preemption.mode:type_name -> sluice.v1.PreemptMode
+	4, // 5: sluice.stored.SchedulerMemory.habits:type_name -> sluice.stored.Habit
 	6, // [6:6] is the sub-list for method output_type
 	6, // [6:6] is the sub-list for method input_type
 	6, // [6:6] is the sub-list for extension type_name

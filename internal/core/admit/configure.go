@@ -1,0 +1,180 @@
+package admit
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// changeCluster makes a request to change nodes or partitions. Its answer waits for one more
+// batch, so that the caller finds the reservations already following the change.
+func changeCluster(call Call, decide func(*step) error) *Request {
+	return newRequest(call, phaseAlone, func(t *step) (bool, error) {
+		t.spend(1)
+		t.answered, t.request.decide = true, awaitQueued
+		return false, decide(t)
+	})
+}
+
+func configDigest(cfg *api.Config) []byte {
+	data, _ := proto.MarshalOptions{Deterministic: true}.Marshal(cfg) // a Config has nothing that can fail
+	sum := sha256.Sum256(data)
+	return sum[:]
+}
+
+// Loaded reports whether cfg is what the cluster was last configured with, whatever scontrol has changed since.
+func Loaded(s *state.State, cfg *api.Config) bool {
+	return bytes.Equal(s.ConfigDigest(), configDigest(cfg))
+}
+
+// Configure makes a request to replace the configuration. It is refused if it takes hardware from under a running job.
+func Configure(call Call, cfg *api.Config) *Request {
+	action := &storepb.Action{Kind: &storepb.Action_Configure{Configure: &storepb.Configure{Config: cfg, Digest: configDigest(cfg)}}}
+	return changeCluster(call, func(t *step) error {
+		nodes, changed := t.nodesFor(cfg)
+		lost := map[string][]uint32{}
+		for j := range t.jobsOn(changed) {
+			// A personal cluster's file is the machine itself, which has changed whether or not we agree.
+			if cfg.Mode != api.Mode_PERSONAL {
+				return fault.Hintf(fault.NodesBusy, "the new configuration removes or changes a node of job %s (%s); wait for it or cancel it",
+					job.Label(j), j.Allocation.Nodes)
+			}
+			for _, host := range t.state.Awaited(j.Id) {
+				lost[host] = append(lost[host], j.Id)
+			}
+		}
+		for _, host := range t.state.Hosts() {
+			if ids := lost[host.Name]; ids != nil {
+				t.add(hostAction(t.allOver(host.Name, ids, "the machine's hardware changed")))
+			}
+		}
+		t.add(action)
+		t.changeNodes(nodes)
+		t.nextID = max(t.nextID, cfg.Jobs.GetFirstId())
+		return nil
+	})
+}
+
+// nodesFor returns the nodes' records under a new configuration, and the names of those whose hardware goes or changes.
+func (b *batch) nodesFor(cfg *api.Config) (change *storepb.NodeChange, changed []string) {
+	s, kept := b.state, map[string]bool{}
+	change, lastID := &storepb.NodeChange{}, s.LastNodeID()
+	for _, spec := range cfg.Nodes {
+		n := s.StoredNode(spec.Name)
+		if n == nil {
+			lastID++
+			n = &storepb.Node{Id: lastID, Name: spec.Name, Down: spec.Down, Drain: spec.Drain, Reason: spec.Reason}
+		}
+		n.Spec = nil
+		switch host := b.hostFor(spec, cfg); {
+		case n.Host != "":
+			b.fitToMachine(n, s.Host(n.Host), cfg, spec)
+		case host != nil && s.Silent(host.Name):
+			n.Host = host.Name
+			b.silence(n)
+		case host != nil:
+			b.attach(n, host, cfg, spec)
+		}
+		if was := s.Node(spec.Name); was != nil && !sameHardware(was.Spec, cmp.Or(n.Spec, spec)) {
+			changed = append(changed, spec.Name)
+		}
+		change.Put, kept[spec.Name] = append(change.Put, n), true
+	}
+	for _, n := range s.NodeRecords() {
+		if !kept[n.Spec.Name] {
+			change.Remove = append(change.Remove, n.Spec.Name)
+		}
+	}
+	return change, append(changed, change.Remove...)
+}
+
+// hostFor returns the host that would serve a node, if it has registered.
+func (b *batch) hostFor(spec *api.NodeSpec, cfg *api.Config) *api.Host {
+	if cfg.Mode == api.Mode_SITE {
+		return cmp.Or(b.state.Host(spec.Hostname), b.state.Host(spec.Name))
+	}
+	if hosts := b.state.Hosts(); len(hosts) > 0 {
+		return hosts[0] // there is only one
+	}
+	return nil
+}
+
+// sameHardware reports whether a running job's CPU and device numbers mean the same on both.
+func sameHardware(a, b *api.NodeSpec) bool {
+	sameFile := func(a, b *api.Device) bool { return a.File == b.File }
+	sameGres := func(a, b *api.Gres) bool {
+		return a.Name == b.Name && a.Type == b.Type && a.Count == b.Count && slices.EqualFunc(a.Devices, b.Devices, sameFile)
+	}
+	x, y := a.Layout, b.Layout
+	return x.GetSockets() == y.GetSockets() && x.GetCoresPerSocket() == y.GetCoresPerSocket() &&
+		x.GetThreadsPerCore() == y.GetThreadsPerCore() && slices.EqualFunc(a.Gres, b.Gres, sameGres)
+}
+
+// ChangePartition makes a request to create, replace or delete a partition.
+func ChangePartition(call Call, verb api.ChangeVerb, p *api.Partition) *Request {
+	return changeCluster(call, func(t *step) error {
+		if err := t.checkPartition(verb, p); err != nil {
+			return err
+		}
+		var list []*api.Partition
+		for _, other := range t.state.Config().Partitions {
+			switch {
+			case other.Name == p.Name && verb == api.ChangeVerb_DELETE:
+				continue
+			case other.Name == p.Name:
+				other = p
+			case other.Default && p.Default:
+				other = proto.CloneOf(other)
+				other.Default = false
+			}
+			list = append(list, other)
+		}
+		if verb == api.ChangeVerb_CREATE {
+			list = append(list, p)
+		}
+		t.add(&storepb.Action{Kind: &storepb.Action_Partitions{Partitions: &storepb.Partitions{Partitions: list}}})
+		return nil
+	})
+}
+
+// checkPartition also writes the partition's nodes as a plain host list.
+func (b *batch) checkPartition(verb api.ChangeVerb, p *api.Partition) error {
+	switch exists := b.state.Partition(p.GetName()) != nil; {
+	case verb == api.ChangeVerb_CREATE && (exists || p.GetName() == ""):
+		return fault.Hintf(fault.InvalidPartition, "a new partition needs a name of its own, not %q", p.GetName())
+	case verb != api.ChangeVerb_CREATE && !exists:
+		var names []string
+		for _, other := range b.state.Config().Partitions {
+			names = append(names, other.Name)
+		}
+		return fault.Unknown(fault.InvalidPartition, "partition", p.GetName(), names)
+	case verb == api.ChangeVerb_DELETE:
+		for j := range b.state.LiveOrStaged {
+			if slices.Contains(job.Partitions(j), p.Name) {
+				return fault.Hintf("Partition is in use", "%s is in it", describe(j))
+			}
+		}
+		return nil
+	}
+	names, err := b.state.FindNodes(p.Nodes)
+	p.Nodes = hostlist.Fold(names)
+	return err
+}
+
+// describe names a job that may be staged, and so have no id yet.
+func describe(j *api.Job) string {
+	if j.Id == 0 {
+		return "a job that " + j.Owner.User + " is submitting"
+	}
+	return "job " + job.Label(j)
+}

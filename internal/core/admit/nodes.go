@@ -1,0 +1,224 @@
+package admit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+const notResponding = "Not responding"
+
+// putNodes logs changed records. A node that is in service has no reason not to be.
+func (t *step) putNodes(nodes ...*storepb.Node) {
+	t.changeNodes(&storepb.NodeChange{Put: nodes})
+}
+
+func (t *step) changeNodes(change *storepb.NodeChange) {
+	for _, n := range change.Put {
+		if !n.Down && !n.Drain && !n.Silent {
+			n.Reason, n.ReasonUser, n.ReasonUid, n.ReasonTime = "", "", 0, 0
+		}
+	}
+	if len(change.Put)+len(change.Remove) > 0 {
+		t.add(&storepb.Action{Kind: &storepb.Action_Nodes{Nodes: change}})
+	}
+}
+
+// setReason notes why a node is out of service. With no owner, the cluster itself took it out.
+func (b *batch) setReason(n *storepb.Node, reason string, by *api.Owner) {
+	n.Reason, n.ReasonUser, n.ReasonUid, n.ReasonTime = reason, cmp.Or(by.GetUser(), "root"), by.GetUid(), b.now
+}
+
+// attach has a host that is answering serve a node.
+func (b *batch) attach(n *storepb.Node, host *api.Host, cfg *api.Config, configured *api.NodeSpec) {
+	if n.Silent && n.Reason == notResponding && cfg.NodePolicy.GetReturnToService() != 0 {
+		n.Down = false
+	}
+	n.Host, n.Silent, n.LastBusy = host.Name, false, cmp.Or(n.LastBusy, b.now)
+	b.fitToMachine(n, host, cfg, configured)
+}
+
+// fitToMachine gives a site's node the hardware that its host has, and drains it if that is far too little.
+func (b *batch) fitToMachine(n *storepb.Node, host *api.Host, cfg *api.Config, configured *api.NodeSpec) {
+	if cfg.Mode != api.Mode_SITE || host.GetMachine() == nil {
+		return
+	}
+	actual, shortfall := node.Adopt(configured, host.Machine)
+	if n.Spec != nil {
+		actual.Weight, actual.Features = n.Spec.Weight, n.Spec.Features // scontrol may have changed them
+	}
+	n.Spec = actual
+	if proto.Equal(actual, configured) {
+		n.Spec = nil
+	}
+	if shortfall != "" && !n.Drain {
+		n.Drain = true
+		b.setReason(n, shortfall, nil)
+	}
+	if shortfall == "" && actual.MemoryMib < configured.MemoryMib && n.Comment == "" {
+		n.Comment = fmt.Sprintf("RealMemory is %d MB as found, not %d MB as configured", actual.MemoryMib, configured.MemoryMib)
+	}
+}
+
+func (b *batch) silence(n *storepb.Node) {
+	n.Silent = true
+	if n.Reason == "" {
+		n.Down = true
+		b.setReason(n, notResponding, nil)
+	}
+}
+
+// noteTroubles drains the nodes that a host has trouble with, and lets back those that have recovered.
+// It reports false, and does nothing, if another request of the batch has changed the host's nodes.
+func (t *step) noteTroubles(host string, troubles []*hostpb.Trouble) bool {
+	var claims []claim
+	for _, trouble := range troubles {
+		if t.state.Node(trouble.Node).GetHost() == host {
+			claims = append(claims, claim{claimNode, trouble.Node})
+		}
+	}
+	if !t.claim(claims...) {
+		return false
+	}
+	var nodes []*storepb.Node
+	byName := map[string]*storepb.Node{}
+	for _, c := range claims {
+		if byName[c.name] == nil {
+			byName[c.name] = t.state.StoredNode(c.name)
+			nodes = append(nodes, byName[c.name])
+		}
+	}
+	for _, trouble := range troubles {
+		switch n := byName[trouble.Node]; {
+		case n == nil:
+		case trouble.Over && n.Reason == trouble.Reason:
+			n.Drain = false
+		case !trouble.Over && !n.Drain:
+			n.Drain = true
+			t.setReason(n, trouble.Reason, nil)
+		}
+	}
+	t.spend(len(nodes))
+	t.putNodes(nodes...)
+	return true
+}
+
+// UpdateNodes makes a request to drain, resume or otherwise change nodes.
+func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
+	return changeCluster(call, func(t *step) error {
+		names, err := t.state.FindNodes(req.Nodes)
+		if err != nil {
+			return err
+		}
+		if err := t.checkNodeUpdate(req, names); err != nil {
+			return err
+		}
+		nodes := make([]*storepb.Node, len(names))
+		for i, name := range names {
+			nodes[i] = t.state.StoredNode(name)
+			updateNode(nodes[i], t.state.Node(name).Spec, req)
+			if req.Reason != "" {
+				t.setReason(nodes[i], req.Reason, call.Owner)
+			}
+		}
+		t.putNodes(nodes...)
+		if req.Action == api.NodeAction_NODE_DOWN {
+			t.failJobsOn(names, "its node was set down: "+req.Reason)
+		}
+		return nil
+	})
+}
+
+// maxNodeTextBytes bounds what one update may write into the records of nodes: its texts, times the nodes.
+const maxNodeTextBytes = 32 << 20
+
+func (b *batch) checkNodeUpdate(req *api.UpdateNodesRequest, names []string) error {
+	takesOut := req.Action == api.NodeAction_NODE_DRAIN || req.Action == api.NodeAction_NODE_DOWN
+	takenOut := func(name string) bool { return b.state.Node(name).Down || b.state.Node(name).Drain }
+	text := len(req.Reason) + len(req.GetComment()) + len(req.GetFeatures())
+	switch {
+	case takesOut && req.Reason == "":
+		return fault.New("You must specify a reason when DOWNING or DRAINING a node. Request denied")
+	case req.Action == api.NodeAction_NODE_RESUME && !slices.ContainsFunc(names, takenOut):
+		return fault.Hintf("Invalid node state transition", "%s is neither down nor drained", hostlist.Fold(names))
+	case text*len(names) > maxNodeTextBytes:
+		return fault.Hintf(fault.TooLarge, "%d bytes of reason, comment and features on each of %d nodes pass the limit of %d MiB in all",
+			text, len(names), maxNodeTextBytes>>20)
+	}
+	return nil
+}
+
+func updateNode(n *storepb.Node, spec *api.NodeSpec, req *api.UpdateNodesRequest) {
+	switch req.Action {
+	case api.NodeAction_NODE_DRAIN:
+		n.Drain = true
+	case api.NodeAction_NODE_DOWN:
+		n.Down = true
+	case api.NodeAction_NODE_RESUME, api.NodeAction_NODE_IDLE:
+		n.Down, n.Drain = false, false
+	case api.NodeAction_NODE_UNDRAIN:
+		n.Drain = false
+	}
+	if req.Comment != nil {
+		n.Comment = *req.Comment
+	}
+	if req.Weight != nil || req.Features != nil {
+		n.Spec = proto.CloneOf(spec)
+	}
+	if req.Weight != nil {
+		n.Spec.Weight = *req.Weight
+	}
+	if req.Features != nil {
+		n.Spec.Features = strings.FieldsFunc(*req.Features, func(r rune) bool { return r == ',' })
+	}
+}
+
+// jobsOn yields the jobs that hold some of the named nodes, in order of id, each with the names of those that it holds.
+func (b *batch) jobsOn(names []string) func(yield func(*api.Job, []string) bool) {
+	wanted := map[string]bool{}
+	for _, name := range names {
+		if b.state.Ledger().JobsOn(name) > 0 {
+			wanted[name] = true
+		}
+	}
+	return func(yield func(*api.Job, []string) bool) {
+		if len(wanted) == 0 {
+			return
+		}
+		for _, j := range b.state.Allocated() {
+			var held []string
+			for _, share := range j.Allocation.Shares {
+				if wanted[share.Node] {
+					held = append(held, share.Node)
+				}
+			}
+			if len(held) > 0 && !yield(j, held) {
+				return
+			}
+		}
+	}
+}
+
+func (t *step) failJobsOn(names []string, cause string) {
+	var edits []*storepb.JobEdit
+	for j, lost := range t.jobsOn(names) {
+		if job.Active(j) {
+			loss := &storepb.NodeLoss{Nodes: lost, End: t.nodeFailure(j, cause)}
+			edits = append(edits, &storepb.JobEdit{Id: j.Id, Run: j.Run, Transition: &storepb.JobEdit_Lose{Lose: loss}})
+		}
+	}
+	if len(edits) > 0 {
+		t.add(editsAction(edits...))
+	}
+}

@@ -1,0 +1,226 @@
+package admit
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/internal/core/sched"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// DefaultWork keeps an entry to a few milliseconds of deciding, and as many of applying.
+const DefaultWork = 1000
+
+// Queue holds the requests that wait for a decision, for one term of a leader. It is not safe for concurrent use.
+type Queue struct {
+	// work is how many units of work a batch does in each phase, and how many jobs its entry may review.
+	work    int
+	waiting []*Request
+	// wasAlone says that the latest batch was given to one request, so that it is the others' turn.
+	wasAlone bool
+
+	// fitter and reserved follow the state, and are nil until they are needed.
+	fitter   *sched.Fitter
+	reserved *reservedNodes
+	// untended says that nodes or partitions have changed, which reservations may have to follow.
+	untended bool
+}
+
+// NewQueue returns an empty queue whose batches do so much work.
+func NewQueue(work int) *Queue { return &Queue{work: work, untended: true} }
+
+// Add puts a request in the queue.
+func (q *Queue) Add(r *Request) { q.waiting = append(q.waiting, r) }
+
+// Applied must be told of every entry's effects.
+func (q *Queue) Applied(s *state.State, effects *state.Effects) {
+	if effects.Configured {
+		q.fitter = nil
+	}
+	if effects.Reserved {
+		q.reserved = nil
+	}
+	q.untended = q.untended || effects.Configured || len(effects.Nodes) > 0
+	if q.fitter == nil {
+		return
+	}
+	for _, n := range effects.Nodes {
+		q.fitter.SetNode(n)
+	}
+	if effects.Reserved {
+		q.fitter.SetReservations(s.Reservations())
+	}
+}
+
+func (b *batch) fitter() *sched.Fitter {
+	q, s := b.queue, b.state
+	if q.fitter == nil {
+		q.fitter = sched.NewFitter(s.Config(), s.Book())
+		for _, n := range s.NodeRecords() {
+			q.fitter.SetNode(n)
+		}
+		q.fitter.SetReservations(s.Reservations())
+	}
+	return q.fitter
+}
+
+// Round is what one call of Next decided.
+type Round struct {
+	// Entry is nil if there is nothing to log.
+	Entry *storepb.Entry
+	// Finished has the requests that may be answered once the entry has been applied.
+	Finished []*Request
+	// continuing has those that have taken a step and need more.
+	continuing []*Request
+}
+
+// Next decides a batch, at a time in Unix seconds. Its entry must be applied, or given to Fail, before the next call.
+func (q *Queue) Next(s *state.State, now int64, overdue func() bool) Round {
+	b := &batch{
+		queue: q, state: s, now: s.Clock(now), overdue: overdue, nextID: s.NextID(), admissions: s.Book().NewAdmissions(),
+		conditions: map[uint32]int{}, edited: map[uint32]*Request{}, claims: map[claim]*Request{},
+	}
+	var round Round
+	if !b.tendReservations() {
+		b.decideWaiting(&round)
+	}
+	b.forgetEnded()
+	if alarm := s.NextAlarm(); len(b.decisions) > 0 || !s.Settled() || alarm != 0 && alarm <= b.now {
+		round.Entry = &storepb.Entry{
+			Version: state.Version, Level: s.Level(), Base: s.Index(), Now: now,
+			NextId: b.nextID, Decisions: b.decisions, ReviewLimit: uint32(q.work),
+		}
+	}
+	return round
+}
+
+// Fail ends the requests of a round whose entry was not applied, or may not have been, and returns them.
+// Their callers can repeat them under the same key.
+func (q *Queue) Fail(round Round, err error) []*Request {
+	q.untended = true
+	q.waiting = slices.DeleteFunc(q.waiting, func(r *Request) bool { return slices.Contains(round.continuing, r) })
+	failed := slices.Concat(round.Finished, round.continuing)
+	for _, r := range failed {
+		r.Err = err
+	}
+	return failed
+}
+
+// Idle reports whether no request waits.
+func (q *Queue) Idle() bool { return len(q.waiting) == 0 }
+
+// decideWaiting gives a turn to as many requests as the batch has room for.
+func (b *batch) decideWaiting(round *Round) {
+	q := b.queue
+	ready := q.takeTurns()
+	alone := len(ready) > 0 && ready[0].phase == phaseAlone
+	if alone && q.wasAlone && (ready[len(ready)-1].phase != phaseAlone || len(b.state.Stages()) > 0) {
+		alone = false
+	}
+	q.wasAlone = alone
+	if alone {
+		ready = ready[:1]
+	} else {
+		b.tendJobs()
+	}
+	served := map[*Request]bool{}
+	for _, r := range ready {
+		allowance := b.allowance(r)
+		if allowance <= 0 || r.phase == phaseAlone && !alone {
+			continue
+		}
+		switch done, worked := b.take(r, allowance); {
+		case done:
+			served[r], round.Finished = true, append(round.Finished, r)
+		case worked:
+			served[r], round.continuing = true, append(round.continuing, r)
+		}
+	}
+	// Those who have had a turn go to the back.
+	q.waiting = append(slices.DeleteFunc(q.waiting, func(r *Request) bool { return served[r] }), round.continuing...)
+}
+
+// takeTurns orders the requests by phase, and within one so that every user's first comes before anyone's second.
+// It leaves out a repeat of a call that is still being decided, which must wait for that one's answer.
+func (q *Queue) takeTurns() []*Request {
+	type user struct {
+		phase phase
+		uid   uint32
+	}
+	byKey := map[state.ReceiptKey]*Request{}
+	for _, r := range q.waiting {
+		if first := byKey[r.call.key]; r.call.digest != nil && (first == nil || r.begun) {
+			byKey[r.call.key] = r
+		}
+	}
+	ready, turns := make([]*Request, 0, len(q.waiting)), map[user]int{}
+	for _, r := range q.waiting {
+		if r.call.digest != nil && byKey[r.call.key] != r {
+			continue
+		}
+		if owner := r.call.Owner; owner != nil {
+			r.turn = turns[user{r.phase, owner.Uid}]
+			turns[user{r.phase, owner.Uid}]++
+		}
+		ready = append(ready, r)
+	}
+	slices.SortStableFunc(ready, func(a, b *Request) int { return cmp.Or(cmp.Compare(a.phase, b.phase), cmp.Compare(a.turn, b.turn)) })
+	return ready
+}
+
+// allowance is how much work a request may do. When the batch is full, the first request of each
+// user may still do a little, so that a small one never waits behind another user's large one.
+func (b *batch) allowance(r *Request) int {
+	work, spent := b.queue.work, b.spent[r.phase]
+	if spent < work && (spent == 0 || !b.overdue()) {
+		return work - spent
+	}
+	if r.turn == 0 && b.extras[r.phase] < work {
+		const little = 8
+		b.extras[r.phase] += little
+		return min(little, work)
+	}
+	return 0
+}
+
+// take has a request take one step, and adds what it decided to the batch.
+func (b *batch) take(r *Request, allowance int) (done, worked bool) {
+	t := &step{batch: b, request: r, allowance: allowance}
+	if !r.begun {
+		r.Err = r.recall(b.state)
+	}
+	r.begun = true
+	if r.Err == nil {
+		done, r.Err = r.decide(t)
+	}
+	done = done || r.Err != nil
+	// A request that has changed nothing needs no receipt: to repeat it does no harm.
+	answers := r.Err == nil && r.call.digest != nil && (t.answered || done && (r.logged || len(t.actions) > 0))
+	if len(t.actions) == 0 && !answers {
+		return done, t.worked
+	}
+	decision := &storepb.Decision{Actions: t.actions}
+	if owner := r.call.Owner; owner != nil {
+		decision.Requester = &storepb.Requester{Uid: owner.Uid, User: owner.User}
+	}
+	if answers {
+		decision.Receipt = &storepb.Receipt{Key: r.call.key[:], Request: r.call.digest, Result: r.Result}
+	}
+	b.decisions = append(b.decisions, decision)
+	r.logged = true
+	return done, true
+}
+
+// recall makes a repeat of an earlier call take up where that one left off, or give the same answer.
+func (r *Request) recall(s *state.State) error {
+	earlier, err := r.call.Answer(s)
+	if earlier == nil {
+		return err
+	}
+	r.Result = earlier
+	if earlier.Progress == nil {
+		r.decide = awaitQueued
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package admit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// Actor is who asks for a change, and with what rights. The zero Actor is the cluster acting by itself.
+type Actor struct {
+	Owner *api.Owner
+	Role  storepb.Role
+	// Key is the request's idempotency key.
+	Key string
+}
+
+func (a Actor) operator() bool { return a.Role >= storepb.Role_ROLE_OPERATOR }
+
+// Sees reports whether the actor may see what is private to a job's owner, and change the job.
+func (a Actor) Sees(j *api.Job) bool { return a.operator() || a.Owner.GetUid() == j.Owner.Uid }
+
+// Caller is the actor as package jobspec needs them.
+func (a Actor) Caller() jobspec.Caller { return jobspec.Caller{Owner: a.Owner, Operator: a.operator()} }
+
+// A Call is an actor's asking for one thing. It can be told from other calls, and known again if it is repeated.
+type Call struct {
+	Actor
+	key state.ReceiptKey
+	// digest is of what is asked, and nil if the call has no key.
+	digest []byte
+}
+
+// NewCall ties the actor's idempotency key, if there is one, to a procedure and its request.
+func NewCall(by Actor, procedure string, request proto.Message) Call {
+	if by.Key == "" {
+		return Call{Actor: by}
+	}
+	key := sha256.Sum256(append(binary.BigEndian.AppendUint32(nil, by.Owner.GetUid()), by.Key...))
+	encoded, _ := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte(procedure), request) // it has just been decoded
+	digest := sha256.Sum256(encoded)
+	const size = len(state.ReceiptKey{})
+	return Call{Actor: by, key: state.ReceiptKey(key[:size]), digest: digest[:size]}
+}
+
+// Answer returns what the call was answered if it was made before, or else nil. It refuses a key that another request used.
+func (c Call) Answer(s *state.State) (*storepb.Result, error) {
+	if c.digest == nil {
+		return nil, nil
+	}
+	receipt := s.Receipt(c.key)
+	if len(receipt.GetRequest()) > 0 && !bytes.Equal(receipt.Request, c.digest) {
+		return nil, fault.Hintf(fault.BadRequest,
+			"the idempotency key was used for a different request in the last %d minutes; give each request a key of its own",
+			state.ReceiptLife/60)
+	}
+	return receipt.GetResult(), nil
+}
+
+// phase orders the requests of a batch. What users ask is decided on the very state that it will be applied to.
+// Hosts' news and plans come after that, as the state itself passes over any part of them that has gone stale.
+type phase int
+
+const (
+	// phaseAlone is for a request that gets an entry to itself.
+	phaseAlone phase = iota
+	phaseUsers
+	phaseHosts
+	phasePlan
+	phases
+)
+
+// A Request is something to decide. Once the Queue has finished it, it has a Result or an Err.
+type Request struct {
+	// Result may be told to the caller once the entry that finished the request has been applied.
+	Result *storepb.Result
+	Err    error
+
+	call  Call
+	phase phase
+	// decide takes one step. If the request is not done, it is called again in a later batch.
+	decide func(*step) (done bool, err error)
+	// begun says that decide has been called, and logged that some step has put a decision in the log.
+	begun, logged bool
+	// stage is the id of the request's own stage, if it is a large submission.
+	stage uint64
+	// turn is how many requests of the same user were ahead of it when the batch began.
+	turn int
+}
+
+func newRequest(call Call, p phase, decide func(*step) (bool, error)) *Request {
+	return &Request{Result: &storepb.Result{}, call: call, phase: p, decide: decide}
+}
+
+// inOneStep makes a request that is never too large for one.
+func inOneStep(call Call, p phase, decide func(*step) error) *Request {
+	return newRequest(call, p, func(t *step) (bool, error) { return true, decide(t) })
+}
+
+// Log makes a request for an action that needs no deciding.
+func Log(action *storepb.Action) *Request {
+	return inOneStep(Call{}, phaseHosts, func(t *step) error {
+		t.add(action)
+		return nil
+	})
+}

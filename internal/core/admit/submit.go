@@ -1,0 +1,225 @@
+package admit
+
+import (
+	"bytes"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// lastID leaves room above it for the tasks of arrays that are already waiting.
+const lastID = math.MaxUint32 - 100*job.MaxTaskID
+
+const maxNotes = 20
+
+// submission is a request for new jobs, which has passed jobspec.CheckRequest.
+type submission struct {
+	req      *api.SubmitRequest
+	outcomes Outcomes
+	// next is the first of its jobs that has not been admitted.
+	next int
+}
+
+// Submit makes a request to queue jobs. All are accepted, or none is.
+func Submit(call Call, req *api.SubmitRequest, outcomes Outcomes) *Request {
+	return newRequest(call, phaseUsers, (&submission{req: req, outcomes: outcomes}).decide)
+}
+
+// Try makes a request that checks jobs as Submit would, and queues none. It appends them to jobs, with the ids that they would get.
+func Try(by Actor, req *api.SubmitRequest, outcomes Outcomes, jobs *[]*api.Job) *Request {
+	u := &submission{req: req, outcomes: outcomes}
+	var admissions *account.Admissions
+	return newRequest(Call{Actor: by}, phaseUsers, func(t *step) (bool, error) {
+		if admissions == nil {
+			admissions = t.state.Book().NewAdmissions()
+		}
+		p, err := u.admitSome(t, admissions)
+		if err != nil {
+			return true, err
+		}
+		for _, j := range p.jobs {
+			state.Number(j, t.nextID+uint32(len(*jobs)))
+			*jobs = append(*jobs, j)
+		}
+		return u.next == len(req.Jobs), nil
+	})
+}
+
+func (u *submission) decide(t *step) (bool, error) {
+	r, admissions := t.request, t.admissions.Fork()
+	p, err := u.admitSome(t, admissions)
+	if err != nil {
+		return true, err // any stage is now nobody's, and the next batch discards it
+	}
+	t.admissions.Merge(admissions)
+	t.jobs += len(p.jobs)
+	t.conditions[t.by().Owner.Uid] += p.conditions
+	submit, last := p.decision(), u.next == len(u.req.Jobs)
+	if last {
+		r.Result.FirstId, r.Result.JobCount = t.takeIDs(u.next), uint32(u.next)
+	}
+	if last && r.stage == 0 {
+		submit.FirstId = r.Result.FirstId
+		t.add(&storepb.Action{Kind: &storepb.Action_Submit{Submit: submit}})
+		return true, nil
+	}
+	if r.stage == 0 {
+		r.stage = t.state.Index()<<16 | uint64(len(t.decisions))
+	}
+	t.staged = true
+	t.add(&storepb.Action{Kind: &storepb.Action_Stage{Stage: &storepb.Stage{Id: r.stage, Parts: []*storepb.Submit{submit}}}})
+	if last {
+		t.add(changeStage(&storepb.StageChange{Id: r.stage, Change: &storepb.StageChange_Accept{Accept: r.Result.FirstId}}))
+		t.answered, r.decide = true, awaitQueued
+	}
+	return false, nil
+}
+
+func changeStage(change *storepb.StageChange) *storepb.Action {
+	return &storepb.Action{Kind: &storepb.Action_StageChange{StageChange: change}}
+}
+
+// awaitQueued holds back the answer to a submission that was accepted until its jobs can be seen in the queue.
+func awaitQueued(t *step) (bool, error) {
+	r := t.request
+	r.logged = false // its receipt is in the log already
+	return !slices.ContainsFunc(t.state.Stages(), func(g state.StageInfo) bool {
+		return r.Result.FirstId <= g.NextID && g.NextID < r.Result.FirstId+r.Result.JobCount
+	}), nil
+}
+
+// admitSome admits as many more jobs as the step has room for. The parts of a heterogeneous job go together.
+func (u *submission) admitSome(t *step, admissions *account.Admissions) (*part, error) {
+	if err := t.checkRoom(len(u.req.Jobs), u.next); err != nil {
+		return nil, err
+	}
+	p, cluster := &part{}, t.cluster()
+	heterogeneous := u.req.Heterogeneous && len(u.req.Jobs) > 1
+	for ; u.next < len(u.req.Jobs) && (heterogeneous || !t.exhausted()); u.next++ {
+		spec := u.req.Jobs[u.next]
+		j, notes, err := jobspec.New(spec, t.by().Caller(), cluster)
+		if err != nil {
+			return nil, err
+		}
+		t.note(notes)
+		if heterogeneous {
+			j.Component = &api.Component{Offset: uint32(u.next), Size: uint32(len(u.req.Jobs))}
+		}
+		t.spend(1 + len(j.Dependency.GetConditions())/conditionsPerUnit)
+		if j.Dependency, err = t.findTargets(j.Dependency, u.outcomes, &p.outcomes); err != nil {
+			return nil, err
+		}
+		p.conditions += state.ConditionLoad(j.Dependency)
+		if err := t.checkConditions(j, p.conditions); err != nil {
+			return nil, err
+		}
+		if err := t.admit(j, nil, admissions); err != nil {
+			return nil, err
+		}
+		t.spend(p.add(j, spec) / bytesPerUnit)
+	}
+	return p, nil
+}
+
+// checkRoom refuses a request for so many jobs, of which some are staged already, if the queue has no room for them.
+func (b *batch) checkRoom(jobs, staged int) error {
+	_, live := b.state.Size()
+	live += b.jobs - staged
+	for _, g := range b.state.Stages() {
+		live += g.Jobs
+	}
+	if limit := int(b.state.Config().Jobs.GetMaxCount()); limit > 0 && live+jobs > limit {
+		return fault.Hintf(fault.TooManyJobs, "the queue holds %d jobs, and MaxJobCount is %d", live, limit)
+	}
+	if int(b.nextID)+jobs > lastID {
+		return fault.Hintf(fault.TooManyJobs, "the cluster has used up its job ids")
+	}
+	return nil
+}
+
+// admit has the accounts and the nodes check a waiting job, gives it its account and QOS, and counts it.
+// For an update, old is the job's present record.
+func (t *step) admit(j, old *api.Job, admissions *account.Admissions) error {
+	account, qos, notes, err := admissions.Admit(j, old)
+	if err != nil {
+		return err
+	}
+	if account != j.Queueing.Account || qos != j.Queueing.Qos {
+		if j.Queueing == old.GetQueueing() {
+			j.Queueing = proto.CloneOf(j.Queueing)
+		}
+		j.Queueing.Account, j.Queueing.Qos = account, qos
+	}
+	more, err := t.fitter().Admit(j, t.now)
+	if err != nil {
+		return err
+	}
+	admissions.Add(j, old)
+	if old == nil {
+		t.note(notes)
+		t.note(more)
+	}
+	return nil
+}
+
+// note adds to what the caller is told, each thing once.
+func (t *step) note(notes []string) {
+	result := t.request.Result
+	for _, note := range notes {
+		if len(result.Notes) < maxNotes && !slices.Contains(result.Notes, note) {
+			result.Notes = append(result.Notes, note)
+		}
+	}
+}
+
+// part is the jobs of a submission that one step admits.
+type part struct {
+	jobs       []*api.Job
+	conditions int
+	outcomes   []*storepb.Outcome
+	packer     state.Packer
+	stored     storepb.Jobs
+}
+
+// add stores a job with its script and environment, and returns about how many bytes that takes.
+// The jobs of a sweep mostly have the same as the one before, and then share them.
+func (p *part) add(j *api.Job, spec *api.JobSpec) (size int) {
+	list, stored := &p.stored, p.packer.Pack(j)
+	p.jobs, list.Jobs = append(p.jobs, j), append(list.Jobs, stored)
+	size = requestSize(j) + j.Array.SizeVT()
+	if j.Kind != api.JobKind_BATCH || j.Component.GetOffset() > 0 {
+		return size
+	}
+	if n := len(list.Scripts); n == 0 || !bytes.Equal(list.Scripts[n-1], spec.Script) {
+		list.Scripts = append(list.Scripts, spec.Script)
+		size += len(spec.Script)
+	}
+	env := &storepb.Environment{Variables: jobspec.Environment(spec), Limits: spec.Program.GetLimits()}
+	if n := len(list.Environments); n == 0 || !sameEnvironment(list.Environments[n-1], env) {
+		list.Environments = append(list.Environments, env)
+	}
+	// Shared or not, each job's variables are looked through when it is queued.
+	for _, variable := range env.Variables {
+		size += len(variable)
+	}
+	stored.Script, stored.Environment = uint32(len(list.Scripts)), uint32(len(list.Environments))
+	return size
+}
+
+func sameEnvironment(a, b *storepb.Environment) bool {
+	return slices.Equal(a.Variables, b.Variables) && slices.EqualFunc(a.Limits, b.Limits, state.SameLimit)
+}
+
+func (p *part) decision() *storepb.Submit {
+	p.stored.Parts = p.packer.Parts()
+	return &storepb.Submit{Jobs: &p.stored, Outcomes: inOrder(p.outcomes)}
+}

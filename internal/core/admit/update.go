@@ -1,0 +1,133 @@
+package admit
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// update is a request to change fields of jobs, which has passed jobspec.CheckUpdate.
+type update struct {
+	req      *api.UpdateJobsRequest
+	outcomes Outcomes
+
+	// The rest is for an update that sets the dependency. parsed is that, or dependencyErr why it is refused.
+	setsDependency bool
+	parsed         *api.Dependency
+	dependencyErr  error
+	// growth is how much it would add to each owner's state.ConditionLoad, until that has been checked.
+	growth map[uint32]growth
+	// upstream has the waiting jobs that the dependency leads to, as of the step in hand.
+	upstream map[uint32]bool
+}
+
+type growth struct {
+	owner      *api.Owner
+	conditions int
+}
+
+// Update makes a request to change fields of jobs.
+func Update(call Call, req *api.UpdateJobsRequest, outcomes Outcomes, read Read) (*Request, error) {
+	u := &update{req: req, outcomes: outcomes, growth: map[uint32]growth{}}
+	v := verb{denied: fault.InvalidUser, private: true, itemises: true, reportsUnnamed: true, edit: u.edit}
+	if slices.Contains(req.Fields, jobspec.DependencyField) {
+		u.setsDependency, v.begin = true, u.findTargets
+		u.parsed, u.dependencyErr = jobspec.Dependency(req.Spec.GetDependency())
+	}
+	records, load := 0, state.ConditionLoad(u.parsed)
+	targets, err := FindTargets(req.Filter, read, func(j *api.Job) {
+		if !call.Sees(j) || job.Ended(j) {
+			return
+		}
+		records++
+		if load > 0 && j.State == api.JobState_PENDING {
+			uid := j.Owner.Uid
+			u.growth[uid] = growth{j.Owner, u.growth[uid].conditions + load - state.ConditionLoad(j.Dependency)}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return editJobs(call, targets, v), jobspec.CheckUpdateCost(req, records)
+}
+
+// findTargets looks up the new dependency for one step.
+func (u *update) findTargets(t *editStep) (ready bool, err error) {
+	// An update that would pass the limit is refused whole, before any job has been changed.
+	for _, uid := range slices.Sorted(maps.Keys(u.growth)) {
+		if err := t.checkConditionLoad(u.growth[uid].owner, u.growth[uid].conditions); err != nil {
+			return false, err
+		}
+	}
+	u.growth = nil
+	if !t.claim(claim{kind: claimDependencies}) {
+		return false, nil
+	}
+	if u.dependencyErr != nil {
+		return true, nil
+	}
+	var needed []*storepb.Outcome
+	t.edits.Dependency, u.dependencyErr = t.batch.findTargets(u.parsed, u.outcomes, &needed)
+	t.edits.Outcomes, u.upstream = inOrder(needed), map[uint32]bool{}
+	for j := range t.state.Upstream(t.edits.Dependency) {
+		u.upstream[j.Id] = true
+	}
+	return true, nil
+}
+
+func (u *update) edit(t *editStep, old *api.Job) (*storepb.JobEdit, error) {
+	j, notes, err := jobspec.Update(old, u.req, t.by().Caller(), t.cluster())
+	if err != nil {
+		return nil, err
+	}
+	added := 0
+	if u.setsDependency {
+		j.Dependency = t.edits.Dependency
+		added = state.ConditionLoad(j.Dependency) - state.ConditionLoad(old.Dependency)
+		if err := u.checkDependency(t, j, added); err != nil {
+			return nil, err
+		}
+	}
+	if j.State == api.JobState_PENDING {
+		if err := t.admit(j, old, t.admissions); err != nil {
+			return nil, err
+		}
+	}
+	t.note(notes)
+	t.conditions[j.Owner.Uid] += max(0, added)
+	t.spend(len(j.Dependency.GetConditions())/conditionsPerUnit + requestSize(j)/bytesPerUnit)
+	edit := &storepb.JobEdit{
+		Request:       &storepb.Request{Name: j.Name, Parts: t.packer.Refs(j), TimeLimit: j.TimeLimit},
+		SetDependency: u.setsDependency,
+	}
+	if j.Hold != old.Hold {
+		edit.Hold = &j.Hold
+	}
+	if limit := u.req.MaxRunning; limit != nil && *limit != old.Array.MaxRunning && t.edited[job.Family(old)] == nil {
+		edit.MaxRunning = proto.Uint32(*limit) // once is enough: the limit is the whole array's
+	}
+	return edit, nil
+}
+
+func (u *update) checkDependency(t *editStep, j *api.Job, added int) error {
+	if u.dependencyErr != nil {
+		return u.dependencyErr
+	}
+	if u.upstream[j.Id] {
+		return fault.New(fault.CircularDependency)
+	}
+	return t.checkConditions(j, added)
+}
+
+// requestSize is about how many bytes it takes to log what a job asks for.
+func requestSize(j *api.Job) int {
+	return len(j.Name) + j.Resources.SizeVT() + j.Queueing.SizeVT() + j.Program.SizeVT()
+}

@@ -1,0 +1,114 @@
+package admit
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// This file has what a batch decides though nobody has asked.
+
+const (
+	// maxEnded bounds the ended jobs that are kept for squeue, however young. History has them all.
+	maxEnded = 50_000
+	// forgetSlack is how many seconds a job may outstay MinJobAge, so that one entry forgets many.
+	forgetSlack = 5
+)
+
+// decide logs a decision of the cluster's own.
+func (b *batch) decide(actions ...*storepb.Action) {
+	b.decisions = append(b.decisions, &storepb.Decision{Actions: actions})
+}
+
+// Due is when, in Unix seconds, Next has something to decide though no request comes. It is 0 for never, and 1 for at once.
+func (q *Queue) Due(s *state.State) (at int64) {
+	if !q.Idle() || !s.Settled() || len(s.Stages()) > 0 || q.untended || excessEnded(s) > 0 {
+		return 1
+	}
+	at = s.NextAlarm()
+	for ended := range s.Ended {
+		if age := minAge(s); age > 0 {
+			at = state.Earliest(at, ended+age+forgetSlack)
+		}
+		break
+	}
+	for _, r := range s.Reservations() {
+		at = state.Earliest(at, r.End)
+	}
+	return at
+}
+
+func minAge(s *state.State) int64 { return max(0, s.Config().Jobs.GetMinAge()) }
+
+func excessEnded(s *state.State) int {
+	all, live := s.Size()
+	return all - live - maxEnded
+}
+
+// forgetEnded drops ended jobs that are past MinJobAge, or too many. It comes last in an entry, which may have needed them.
+func (b *batch) forgetEnded() {
+	// The state knows which jobs a staged one waits for only once this entry has been applied.
+	if b.staged {
+		return
+	}
+	s, forget := b.state, &storepb.Forget{}
+	age, excess := minAge(s), excessEnded(s)
+	for at, id := range s.Ended {
+		tooOld := age > 0 && at+age <= b.now
+		if !tooOld && len(forget.Ids) >= excess || len(forget.Ids) >= 2*b.queue.work {
+			break
+		}
+		if !s.Needed(id) {
+			forget.Ids = append(forget.Ids, id)
+		}
+	}
+	if len(forget.Ids) > 0 {
+		b.decide(&storepb.Action{Kind: &storepb.Action_Forget{Forget: forget}})
+	}
+}
+
+// tendJobs goes on with the changes to many jobs that no request is in charge of.
+func (b *batch) tendJobs() {
+	b.tendStages()
+	for _, r := range b.state.Reservations() {
+		if r.End <= b.now && r.FreesJobs {
+			b.freeFrom(r)
+			return
+		}
+	}
+}
+
+// tendStages queues a part of one large submission that has been accepted, and discards those that never will be.
+func (b *batch) tendStages() {
+	queued := false
+	for _, g := range b.state.Stages() {
+		switch {
+		case g.NextID != 0 && !queued:
+			queued = true
+			b.decide(changeStage(&storepb.StageChange{Id: g.ID, Change: &storepb.StageChange_QueuePart{QueuePart: true}}))
+		case g.NextID == 0 && !slices.ContainsFunc(b.queue.waiting, func(r *Request) bool { return r.stage == g.ID }):
+			b.decide(changeStage(&storepb.StageChange{Id: g.ID, Change: &storepb.StageChange_Discard{Discard: true}}))
+		}
+	}
+}
+
+// freeFrom lets some of the jobs that wait for a reservation which is over run without it.
+func (b *batch) freeFrom(over *api.Reservation) {
+	edits, nobody := &storepb.JobEdits{}, &Request{}
+	var packer state.Packer
+	for _, j := range b.waitingFor(over, b.queue.work) {
+		j = job.Copy(j)
+		j.Queueing = proto.CloneOf(j.Queueing)
+		j.Queueing.Reservation = ""
+		request := &storepb.Request{Name: j.Name, Parts: packer.Refs(j), TimeLimit: j.TimeLimit}
+		edits.Edits = append(edits.Edits, &storepb.JobEdit{Id: j.Id, Run: j.Run, Request: request})
+		b.edited[job.Family(j)] = nobody
+	}
+	edits.Parts = packer.Parts()
+	b.decide(&storepb.Action{Kind: &storepb.Action_Edits{Edits: edits}})
+}

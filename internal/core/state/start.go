@@ -1,0 +1,132 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/ledger"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+)
+
+// carryOut preempts, resumes and starts what the scheduler planned. What came earlier in the
+// same entry may have spoiled some of it, which is passed over: the scheduler plans again.
+func (s *State) carryOut(plan *storepb.Plan) {
+	for _, p := range plan.Preemptions {
+		s.preempt(p)
+	}
+	for _, id := range plan.Resumptions {
+		if r := s.get(id); s.mayResume(r.job) {
+			s.resume(r.edit())
+		}
+	}
+	for group := range s.StartGroups(plan.Starts) {
+		if !s.mayStart(group) {
+			continue
+		}
+		for _, start := range group {
+			s.startOne(start)
+		}
+	}
+	s.keepHabits(plan)
+}
+
+// StartGroups yields the starts that stand or fall together: one job's, or those of all the parts of a heterogeneous job.
+func (s *State) StartGroups(starts []*storepb.Start) func(yield func([]*storepb.Start) bool) {
+	return func(yield func([]*storepb.Start) bool) {
+		for len(starts) > 0 {
+			parts := int(s.Job(starts[0].JobId).GetComponent().GetSize())
+			size := min(len(starts), max(1, parts))
+			if !yield(starts[:size]) {
+				return
+			}
+			starts = starts[size:]
+		}
+	}
+}
+
+// mayStart has the preconditions of a group of starts: the jobs wait as they did when it was
+// planned, and what they would take is there and free. Limits and reservations are the leader's to check.
+func (s *State) mayStart(group []*storepb.Start) bool {
+	for offset, start := range group {
+		j := s.Job(start.JobId)
+		if j == nil || j.State != api.JobState_PENDING || j.Reason != "" || j.Revision != start.Revision || s.missedDeadline(j) {
+			return false
+		}
+		if c := j.Component; c != nil && (int(c.Offset) != offset || int(c.Size) != len(group) || c.LeaderId != group[0].JobId) {
+			return false
+		}
+		if limit := j.Array.GetMaxRunning(); limit > 0 && s.arrays[j.Array.JobId].running >= int(limit) {
+			return false
+		}
+		if !s.free(start.Allocation) || !s.ledger.LicensesFit(j.Resources.GetLicenses(), s.config.Licenses) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *State) free(a *api.Allocation) bool {
+	for _, share := range a.GetShares() {
+		n := s.nodes.get(share.Node)
+		if n == nil || !node.InService(n) || n.Host != share.Host || !s.ledger.Fits(share, n.Spec, s.countsMemory()) {
+			return false
+		}
+	}
+	for _, name := range ledger.TransitNodes(a) {
+		if !s.InService(name) || !s.ledger.Unused(name) {
+			return false
+		}
+	}
+	return len(a.GetShares()) > 0
+}
+
+func (s *State) startOne(start *storepb.Start) {
+	r := s.get(start.JobId)
+	if len(r.job.Array.GetWaiting()) == 0 {
+		s.start(r.edit(), start)
+		return
+	}
+	if task, ok := s.carve(r, job.OneTask(start.Task), start.PartId); ok {
+		s.start(task, start)
+	}
+}
+
+// mayResume reports whether a preemption suspended j, and its CPUs are free again.
+func (s *State) mayResume(j *api.Job) bool {
+	taken := func(share *api.Share) bool { return !s.ledger.CPUsFree(share) }
+	inUse := func(name string) bool { return !s.ledger.Unused(name) }
+	return j.GetState() == api.JobState_SUSPENDED && j.PreemptTime != 0 &&
+		!slices.ContainsFunc(j.Allocation.Shares, taken) && !slices.ContainsFunc(ledger.TransitNodes(j.Allocation), inUse)
+}
+
+// preempt suspends a job, or begins its grace time.
+func (s *State) preempt(p *storepb.Preemption) {
+	r := s.get(p.JobId)
+	if r.job == nil || r.job.Run != p.Run || r.job.State != api.JobState_RUNNING || r.job.PreemptTime != 0 {
+		return
+	}
+	r = r.edit()
+	r.job.PreemptTime, r.job.Cause = s.now, fmt.Sprintf("preempted by job %d", p.ForJobId)
+	if p.Mode == api.PreemptMode_PREEMPT_SUSPEND {
+		s.suspend(r)
+		return
+	}
+	r.job.PreemptTime += max(0, p.GraceTime)
+	if p.Mode == api.PreemptMode_PREEMPT_REQUEUE {
+		r.editRun().After = storepb.AfterRun_REQUEUE
+	}
+	s.put(r)
+	s.review(r)
+}
+
+// preempted is how a job ends whose grace time has begun.
+func (s *State) preempted(r record) *storepb.Ending {
+	e := &storepb.Ending{State: api.JobState_PREEMPTED, Cause: r.job.Cause}
+	if r.run.After != storepb.AfterRun_END && s.Requeueable(r.job) {
+		e.After = storepb.AfterRun_REQUEUE
+	}
+	return e
+}
