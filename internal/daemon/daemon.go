@@ -29,6 +29,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
+	"github.com/sluice-hpc/sluice/internal/upgrade"
 )
 
 const (
@@ -139,6 +140,7 @@ func journalOptions(h home.Home, log *slog.Logger) journal.Options {
 
 func (d *daemon) openController(options controller.Options) (err error) {
 	options.Replica.Dir, options.Replica.Log = d.home.Path("controller"), d.log
+	options.Replica.Wrap, options.Replica.WrapperReads = upgrade.Wrap, upgrade.IsOld
 	if err := os.MkdirAll(options.Replica.Dir, 0o700); err != nil {
 		return err
 	}

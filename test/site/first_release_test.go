@@ -89,6 +89,13 @@ func TestThreeControllersOfTheFirstReleaseWithUnequalLogs(t *testing.T) {
 	c.login.await(before, holdings)
 	c.elect(ahead, behind, level)
 	c.login.await(before, holdings)
+	// No controller has stopped cleanly, so a newcomer is sent a snapshot of 0.1.0, and entries of both releases.
+	level.kill()
+	level.run(`rm -r "$SLUICE_HOME"`)
+	ahead.run("sluice revoke " + level.name)
+	level.join(ahead, "controller")
+	c.elect(level, ahead, behind)
+	c.login.await(before, holdings)
 	c.login.run("test " + c.submit("-H", "true") + " -gt " + last)
 	c.finishOld(running, waiting)
 }
@@ -107,6 +114,7 @@ func TestABackupOfTheFirstRelease(t *testing.T) {
 	c.restartAgents()
 	c.login.await(before, holdings)
 	c.login.run("test " + c.submit("-H", "true") + " -gt " + forgotten)
-	controller.run("scontrol release " + waiting)
+	controller.run("scontrol release " + waiting + "; sluice backup new.tar")
+	controller.refuses("root", "SLUICE_HOME=$PWD/other "+harness.FirstRelease(t)+" restore new.tar", "has format 2")
 	c.finishOld(running, waiting)
 }

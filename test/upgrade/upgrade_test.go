@@ -41,7 +41,8 @@ func (c cluster) signalController(signal syscall.Signal) {
 	}
 }
 
-// busyOldCluster returns a cluster of release 0.1.0 with a snapshot, a log after it, and three jobs that run until the file go is made.
+// busyOldCluster returns a cluster of release 0.1.0 with a snapshot, a log after it,
+// and three jobs that run until the file go is made.
 func busyOldCluster(t *testing.T) cluster {
 	harness.NeedPrograms(t, "curl", "jq")
 	c := cluster{harness.New(t), t}
@@ -94,12 +95,14 @@ func TestStateOfTheFirstReleaseOpensWhole(t *testing.T) {
 // finishEverything lets every job run, and checks that each did so once, and under the id that it was given.
 func (c cluster) finishEverything() {
 	c.t.Helper()
-	waiting := c.run("squeue -h -t PD -n early-held,late-held,early-keyed,late-keyed,no-memory,fifth-gpu -o '%j %i'")
-	c.run(`touch go; scancel -n odd-gpus; scontrol release $(squeue -h -n early-held,late-held,early-keyed,late-keyed,no-memory -o %i)`)
+	const held = "early-held,late-held,early-keyed,late-keyed,no-memory,two-gpus"
+	waiting := c.run("squeue -h -o '%j %i' -n fifth-gpu," + held)
+	c.run("touch go; scancel -n odd-gpus; scontrol release $(squeue -h -o %i -n " + held + ")")
 	c.Await("", "squeue -h")
 	c.expect("before\nafter\nlater", "cat early-running.out")
 	c.expect("early-done early-held early-keyed early-running fifth-gpu four-gpus late-array_1 late-array_2 late-array_3 "+
-		"late-failed_1 late-failed_2 late-held late-keyed new no-memory over-limit", "cut -d' ' -f1 ran | sort | xargs")
+		"late-failed_1 late-failed_2 late-held late-keyed new no-memory over-limit two-gpus two-gpus two-gpus two-gpus",
+		"cut -d' ' -f1 ran | sort | xargs")
 	c.expect("", "cut -d' ' -f2 ran | sort | uniq -d")
 	ran := strings.Split(c.run("cat ran"), "\n")
 	for job := range strings.SplitSeq(waiting, "\n") {
@@ -111,5 +114,30 @@ func (c cluster) finishEverything() {
 		"sacct -nXPD -S 2020-01-01 -o jobname,state | grep -v COMPLETED | cut -d' ' -f1 | sort | xargs")
 	c.expect("0|COMPLETED 1|COMPLETED batch|COMPLETED",
 		`sacct -nP -S 2020-01-01 --name early-running -o jobid,state | sed -n 's/^[0-9]*\.//p' | sort | xargs`)
+	// One core, at the partition's DefMemPerCPU.
+	c.expect("mem=100M", "sacct -nXP -S 2020-01-01 --name no-memory -o alloctres | grep -o 'mem=[^,]*'")
 	c.Await("1", `sluice status --json | grep -c '"keeper"'`)
+}
+
+func TestTheFirstReleaseRefusesWhatThisOneStores(t *testing.T) {
+	t.Parallel()
+	c := cluster{harness.New(t), t}
+	c.Install(harness.FirstRelease(t))
+	c.Run("sbatch -H --wrap true; sluice down")
+	c.Install(harness.ThisRelease(t))
+	c.Run("sluice up; srun true; sluice down")
+
+	c.Install(harness.FirstRelease(t))
+	refuses := func(want string) {
+		if _, err := c.Try("sluice up"); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want a refusal with %q, got %v", want, err)
+		}
+	}
+	refuses("has format 2")
+	c.Run(`rm "$SLUICE_HOME"/controller/history.db*`)
+	refuses(`controller/log/format has format "2", and this Sluice reads format 1`)
+	c.Install(harness.ThisRelease(t))
+	if got := c.Run("sluice up; squeue -h -o %i"); got != "1" {
+		t.Errorf("the queue is %q", got)
+	}
 }

@@ -38,8 +38,9 @@ const (
 )
 
 const (
-	backupVersion = 1
-	backupHeading = "format %d\nindex %d\n"
+	// The formats differ only in that of the snapshot, which an older release must not be given.
+	oldestVersion, backupVersion = 1, 2
+	backupHeading                = "format %d\nindex %d\n"
 )
 
 // Write writes a backup of a replica, which goes on working meanwhile.
@@ -112,9 +113,11 @@ func Unpack(options replica.Options, backup io.Reader) (files map[string][]byte,
 		return nil, errors.New("it is not a backup that `sluice backup` made")
 	}
 	var version, index uint64
-	if _, err := fmt.Fscanf(summed(sum, backupHead, archive), backupHeading, &version, &index); version != backupVersion {
-		return nil, fmt.Errorf("it has format %d, and this Sluice reads format %d", version, backupVersion)
-	} else if err != nil {
+	_, err = fmt.Fscanf(summed(sum, backupHead, archive), backupHeading, &version, &index)
+	if version < oldestVersion || version > backupVersion {
+		return nil, fmt.Errorf("it has format %d, and this Sluice reads formats %d to %d", version, oldestVersion, backupVersion)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("it is damaged: %w", err)
 	}
 	files = map[string][]byte{}

@@ -25,8 +25,8 @@ const (
 	reserveFile  = "reserve"
 )
 
-// format changes when an older Sluice could misread the folder.
-const format = "1"
+// format changes when an older Sluice could misread the folder. One of oldFormat is laid out alike, and gets the new mark.
+const format, oldFormat = "2", "1"
 
 // ErrInUse means that another process has the folder open.
 var ErrInUse = errors.New("a controller has it open; stop that first")
@@ -43,10 +43,11 @@ func openFolder(o Options, log hclog.Logger, restore func(io.Reader) error) (_ *
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	marked, err := checkFormat(o.Dir)
+	stored, err := readFormat(o.Dir)
 	if err != nil {
 		return nil, err
 	}
+	marked := stored != ""
 	path := filepath.Join(o.Dir, logFile)
 	if info, err := os.Stat(path); (marked || o.Reached > 0) && (err != nil || info.Size() == 0) {
 		return nil, fmt.Errorf("%s is missing or empty", path)
@@ -121,21 +122,23 @@ func lock(file *os.File) error {
 	return nil
 }
 
-func checkFormat(dir string) (marked bool, err error) {
+// readFormat returns the folder's mark, or "" if it has none, and refuses one that this release cannot read.
+func readFormat(dir string) (string, error) {
 	path := filepath.Join(dir, formatFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return "", nil
 	}
-	if found := strings.TrimSpace(string(data)); err == nil && found != format {
-		return true, fmt.Errorf("%s has format %.20q, and this Sluice reads format %s", path, found, format)
+	found := strings.TrimSpace(string(data))
+	if err == nil && found != format && found != oldFormat {
+		return "", fmt.Errorf("%s has format %.20q, and this Sluice reads formats %s and %s", path, found, oldFormat, format)
 	}
-	return true, err
+	return found, err
 }
 
 // mark records the folder's format once its log exists, so that a marked folder with no log is known to have lost it.
 func mark(dir string) error {
-	if marked, err := checkFormat(dir); marked {
+	if found, err := readFormat(dir); err != nil || found == format {
 		return err
 	}
 	return home.WriteFile(filepath.Join(dir, formatFile), []byte(format+"\n"))

@@ -37,7 +37,7 @@ type StoredEntry struct {
 
 // OpenOffline fails with ErrInUse while a controller has the folder open.
 func OpenOffline(dir string) (*Offline, error) {
-	if _, err := checkFormat(dir); err != nil {
+	if _, err := readFormat(dir); err != nil {
 		return nil, err
 	}
 	file, err := lockLog(filepath.Join(dir, logFile), 0)

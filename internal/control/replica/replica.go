@@ -34,7 +34,9 @@ type Options struct {
 	Backfill Backfill
 	// Wrap, if set, decorates the state machine before the journal gets it.
 	Wrap func(Machine, *history.Store) Machine
-	Log  *slog.Logger
+	// WrapperReads, if set, picks out the entries that the decorator applies by itself, which the start must not refuse.
+	WrapperReads func(entry []byte) bool
+	Log          *slog.Logger
 }
 
 // Observer hears of each entry just after it is applied. It runs under the state's lock, so it must be quick.
@@ -70,7 +72,7 @@ func Open(options Options) (*Replica, error) {
 	if r.history, err = history.Open(path); err != nil {
 		return nil, err
 	}
-	options.Journal.Reached, options.Journal.Readable = r.history.Applied(), readable
+	options.Journal.Reached, options.Journal.Readable = r.history.Applied(), options.readable
 	var m Machine = machine{r}
 	if options.Wrap != nil {
 		m = options.Wrap(m, r.history)
@@ -82,6 +84,13 @@ func Open(options Options) (*Replica, error) {
 	r.closed, r.markClosed = open.Done(), markClosed
 	go r.stopForReplay()
 	return r, nil
+}
+
+func (o Options) readable(entry []byte) error {
+	if o.WrapperReads != nil && o.WrapperReads(entry) {
+		return nil
+	}
+	return readable(entry)
 }
 
 // Close closes the log and the history.

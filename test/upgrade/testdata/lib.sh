@@ -27,6 +27,9 @@ early() {
 	submit early-running -w n1 --wrap "$note; srun sh -c 'echo before; touch early-up; $block; echo after'; srun echo later"
 	KEPT=kept submit early-held -H -L solver --wrap "$note; [ \$KEPT = kept ]"
 	keyed early-keyed
+	for gpus in "--gpus=2" "-n2 --gpus-per-task=1" "-n4 --ntasks-per-gpu=2" "--gres=gpu:2 --mem-per-gpu=50M"; do
+		submit two-gpus -H -p gpu $gpus --wrap "$note; [ \$SLURM_GPUS_ON_NODE = 2 ]"
+	done
 }
 
 # late makes the state that is only in the log, after a crash. Today's rules would refuse much of it, or read it otherwise.
@@ -39,6 +42,7 @@ late() {
 	refused submit no-dependency -d afterok:999 --wrap "$note"
 	keyed late-keyed
 	scontrol update jobid="$(id_of early-held)" timelimit=77 comment=updated
+	scontrol update partitionname=gpu maxtime=500
 	scontrol update nodename=n4 state=drain reason=fan
 	scontrol create reservationname=future starttime=2091-01-01 duration=60 nodes=n4 users="$me"
 
@@ -72,5 +76,6 @@ questions() {
 	sacctmgr -nP show qos format=name,id
 	sacctmgr -nP show event format=nodename,timestart,reason
 	sinfo -h -N -O nodelist,cpusstate,gresused:30,reason
+	sinfo -h -o '%P %l'
 	scontrol -o show reservation | cut -d' ' -f1-5
 }

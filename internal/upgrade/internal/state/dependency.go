@@ -139,9 +139,21 @@ func neverMet(d *api.Dependency) bool {
 	return slices.ContainsFunc(d.GetConditions(), (*api.Condition).GetFailed)
 }
 
+// parseDependency lets the jobs of one command share their conditions. Release 0.1.0 did not, and one update
+// could cost it a gigabyte; a conversion, which holds the state twice, would have cost two.
+func (s *State) parseDependency(text string) (d *api.Dependency, err error) {
+	if d = s.parsed[text]; d == nil {
+		d, err = job.ParseDependency(text)
+	}
+	if d != nil && err == nil {
+		s.parsed = map[string]*api.Dependency{text: d}
+	}
+	return d, err
+}
+
 // readDependency parses a dependency and checks the jobs that it names.
 func (s *State) readDependency(text string, outcomes []*logpb.Outcome) (*api.Dependency, error) {
-	d, err := job.ParseDependency(text)
+	d, err := s.parseDependency(text)
 	if err != nil {
 		return nil, fault.Hintf(fault.Dependency, "%v", err)
 	}

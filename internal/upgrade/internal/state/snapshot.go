@@ -2,7 +2,6 @@ package state
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -44,7 +43,15 @@ func (s *State) Snapshot() *Snapshot {
 
 // Write writes the snapshot as Load reads it.
 func (v *Snapshot) Write(out io.Writer) error {
-	w := snapshotWriter{out: bufio.NewWriterSize(out, bufferSize), scripts: map[*string]uint32{}, bases: map[*environment]uint32{}}
+	return v.Walk(func(m proto.Message) error {
+		_, err := protodelim.MarshalTo(out, m)
+		return err
+	})
+}
+
+// Walk passes the SnapshotHead and then each SnapshotPart to emit, which must neither change nor keep them.
+func (v *Snapshot) Walk(emit func(proto.Message) error) error {
+	w := snapshotWriter{emit: emit, scripts: map[*string]uint32{}, bases: map[*environment]uint32{}}
 	size := min(partSize, v.jobs.Len())
 	w.copies, w.details = make([]api.Job, size), make([]logpb.StoredJob, size)
 	w.write(v.head)
@@ -65,11 +72,11 @@ func (v *Snapshot) Write(out io.Writer) error {
 		w.write(part)
 	}
 	w.write(&logpb.SnapshotPart{Last: true})
-	return errors.Join(w.err, w.out.Flush())
+	return w.err
 }
 
 type snapshotWriter struct {
-	out     *bufio.Writer
+	emit    func(proto.Message) error
 	err     error
 	scripts map[*string]uint32
 	bases   map[*environment]uint32
@@ -80,7 +87,7 @@ type snapshotWriter struct {
 
 func (w *snapshotWriter) write(m proto.Message) {
 	if w.err == nil {
-		_, w.err = protodelim.MarshalTo(w.out, m)
+		w.err = w.emit(m)
 	}
 }
 

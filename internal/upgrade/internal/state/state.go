@@ -49,6 +49,8 @@ type State struct {
 	// watched has how some nodes stood before the command in hand.
 	watched map[string]*api.NodeEvent
 	effects Effects
+	// parsed has the last dependency that the command in hand spelled out.
+	parsed map[string]*api.Dependency
 }
 
 // Effects is what one command asks of the world outside the state.
@@ -92,7 +94,7 @@ func New() *State {
 // Apply carries out the command at a log index. The effects are valid until the next call.
 func (s *State) Apply(index uint64, cmd *logpb.Command) (*logpb.Result, *Effects) {
 	s.index = index
-	s.effects = Effects{}
+	s.effects, s.parsed = Effects{}, nil
 	defer s.reportNodes()
 	s.advance(cmd.Now)
 	key := keyOf(cmd.Actor.GetUid(), cmd.Key)
@@ -155,3 +157,6 @@ func (s *State) Index() uint64 { return s.index }
 
 // Config is the configuration in force.
 func (s *State) Config() *api.Config { return s.config }
+
+// Now is the cluster's time as of the latest command.
+func (s *State) Now() int64 { return s.now }

@@ -117,8 +117,8 @@ func (s *State) admit(j, old *api.Job, ahead []*api.Job) (notes []string, err er
 	if err := s.fillPartitions(q, old.GetQueueing()); err != nil {
 		return nil, err
 	}
-	fillResources(j.Resources, s.partitions[q.Partitions[0]].Defaults)
-	fillResources(j.Resources, s.config.Jobs.GetDefaults())
+	FillResources(j.Resources, s.partitions[q.Partitions[0]].Defaults)
+	FillResources(j.Resources, s.config.Jobs.GetDefaults())
 	if j.TimeLimit = q.TimeLimit; q.TimeLimit > 0 && q.TimeMin > q.TimeLimit {
 		return nil, fault.New("Invalid time-min specification (exceeds job's time or other limits)")
 	}
@@ -171,7 +171,8 @@ func (s *State) alternate(name string) string {
 	return name
 }
 
-func fillResources(r *api.Resources, d *api.ResourceDefaults) {
+// FillResources fills in those of some defaults that a job leaves open.
+func FillResources(r *api.Resources, d *api.ResourceDefaults) {
 	gpus := job.GPUs(r) > 0
 	if gpus && r.CpusPerGpu == 0 && r.CpusPerTask == 0 {
 		r.CpusPerGpu = d.GetCpusPerGpu()
