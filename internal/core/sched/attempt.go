@@ -180,6 +180,7 @@ func (p *pass) considerHetJob(c cursor) {
 	}
 	p.tested++
 	var attempts []*attempt
+	var parts []account.Part
 	for _, w := range hetParts {
 		a, b := p.attemptOf(&w.class.queues[0], w)
 		if b != nil {
@@ -187,6 +188,11 @@ func (p *pass) considerHetJob(c cursor) {
 			return
 		}
 		attempts = append(attempts, a)
+		parts = append(parts, account.Part{Job: w.job, Partition: a.partition.Name, TimeLimit: a.limit})
+	}
+	if b := p.blockerOfLimit(p.limits.CheckParts(parts)); b != nil {
+		p.bar(c.queue, b)
+		return
 	}
 	if p.cfg.Scheduling.GetBackfill() {
 		p.reserveBlocked() // before any part takes nodes that it may give back
@@ -207,9 +213,9 @@ func (p *pass) considerHetJob(c cursor) {
 
 // tryHetJob takes an allocation for every part or for none. With apart, no two share a node, as in Slurm.
 func (p *pass) tryHetJob(attempts []*attempt, priority uint32, apart bool) (starts []*storepb.Start, _ *blocker) {
-	mark := len(p.started)
+	mark, parts := len(p.started), make([]account.Part, len(attempts))
 	var taken bitset.Set
-	for _, a := range attempts {
+	for i, a := range attempts {
 		if apart {
 			// The copy keeps a failure among fewer nodes out of the shape's memory.
 			narrow, sh := *a, *a.shape
@@ -222,6 +228,13 @@ func (p *pass) tryHetJob(attempts []*attempt, priority uint32, apart bool) (star
 			return nil, b
 		}
 		starts, taken = append(starts, start), taken.Union(p.setOf(start.Allocation.Nodes))
+		parts[i] = account.Part{
+			Job: a.waiter.job, Partition: a.partition.Name, Allocation: start.Allocation, TimeLimit: start.TimeLimit,
+		}
+	}
+	if b := p.blockerOfLimit(p.limits.CheckParts(parts)); b != nil {
+		p.takeBack(mark)
+		return nil, b
 	}
 	return starts, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // A scaling is some work whose cost must grow no faster than one of its sizes.
@@ -41,6 +42,7 @@ var scalings = []scaling{
 	{"nodes of a wide preemptor", 80, widePreemptor},
 	{"jobs released in any order", 3000, releasedJobs},
 	{"job classes", 300, manyClasses},
+	{"QOS that preempt one another", 10, preemptingQOS},
 }
 
 // reserved lists 60 wide jobs that wait on 100 nodes with n reservations.
@@ -165,6 +167,30 @@ func manyClasses(t failer, n int) (*world, func()) {
 	return w, func() {
 		w.memo.invalidate()
 		w.want(w.lastID, job.ReasonPriority)
+	}
+}
+
+// preemptingQOS has 10n QOS, of which each may preempt the next ten.
+func preemptingQOS(t failer, n int) (*world, func()) {
+	cfg := cluster(1)
+	cfg.Scheduling.PreemptType = api.PreemptType_PREEMPT_BY_QOS
+	w := newWorld(t, cfg)
+	records := &storepb.AccountRecords{}
+	var names []string
+	for i := range 10 * n {
+		names = append(names, fmt.Sprintf("q%04d", i))
+	}
+	for i, name := range names {
+		records.Qos = append(records.Qos, &api.QOS{Id: uint32(i + 2), Name: name, Preempt: names[i+1 : min(len(names), i+11)]})
+	}
+	return w, func() {
+		w.book.Put(records, w.now)
+		for _, name := range names {
+			w.preemptDepth(name, maxPreemptDepth)
+		}
+		if depth := w.preemptDepth(names[0], maxPreemptDepth); depth != maxPreemptDepth {
+			t.Fatalf("the depth is %d", depth)
+		}
 	}
 }
 
