@@ -2,19 +2,9 @@ package sched
 
 import (
 	"maps"
-	"slices"
 
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
-
-// Memory returns the habits of every user. They must not be changed.
-func (s *Scheduler) Memory() *storepb.SchedulerMemory {
-	m := &storepb.SchedulerMemory{}
-	for _, uid := range slices.Sorted(maps.Keys(s.users)) {
-		m.Habits = append(m.Habits, s.users[uid].habits...)
-	}
-	return m
-}
 
 // Remember gives a new scheduler habits that were stored. It shares them, and does not change them.
 func (s *Scheduler) Remember(m *storepb.SchedulerMemory) {

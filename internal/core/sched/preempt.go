@@ -311,8 +311,3 @@ func (s *Scheduler) resumable(r *run) bool {
 	taken := func(used usage) bool { return used.node != nil && !used.node.freeCPUs.Contains(used.cpus) }
 	return !slices.ContainsFunc(s.usagesOf(&run{job: r.job, allocation: r.allocation}), taken)
 }
-
-// Resumable reports whether a suspended job's CPUs are free. Every replica gives the same answer.
-func (s *Scheduler) Resumable(id uint32) bool {
-	return s.runs[id] != nil && s.resumable(s.runs[id])
-}

@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -10,8 +9,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
-	"github.com/sluice-hpc/sluice/internal/model/reservation"
-	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // A run is a job that holds an allocation, or that the present pass has given one.
@@ -255,34 +252,6 @@ func (s *Scheduler) isFree(used *usage) bool {
 	return n.free.covers(used.amounts) && n.unitsFree(used)
 }
 
-// Fits reports whether a planned start is still valid. Every replica gives the same answer.
-func (s *Scheduler) Fits(j *api.Job, start *storepb.Start, now int64) bool {
-	a := start.GetAllocation()
-	p := s.partitions[a.GetPartition()]
-	if p == nil || !p.schedules() || j.Revision != start.Revision || len(a.Shares) == 0 {
-		return false
-	}
-	for _, share := range a.Shares {
-		n := s.byName[share.Node]
-		if n == nil || n.record.Host != share.Host || !n.matches(share) {
-			return false
-		}
-	}
-	name := cmp.Or(j.Queueing.GetReservation(), a.Reservation)
-	own, during := s.reservationNamed(name), spanFrom(now, start.TimeLimit)
-	if name != "" && (own == nil || !reservation.OpenAt(own.Reservation, now)) {
-		return false
-	}
-	r := &run{job: j, allocation: a}
-	for _, used := range s.usagesOf(r) {
-		if !s.isFree(&used) || used.node != nil &&
-			(!node.InService(used.node.record) || s.calendarOf(used.node, own).closedBy(during) != nil) {
-			return false
-		}
-	}
-	return s.book.NewPass(now).Check(j, p.Name, a, start.TimeLimit) == nil
-}
-
 // matches reports whether a share was made for the hardware that the node has now.
 func (n *nodeState) matches(share *api.Share) bool {
 	return node.CPUs(share.Layout) == node.CPUs(n.spec.Layout) && bitset.Set(share.Cpus).Max() < int(n.total[cpuCount]) &&
@@ -293,46 +262,9 @@ func (p *partition) schedules() bool {
 	return p.State == api.PartitionState_PARTITION_UP || p.State == api.PartitionState_PARTITION_DRAIN
 }
 
-// Use says what jobs and reservations hold of a node.
-func (s *Scheduler) Use(name string, now int64) *api.NodeUse {
-	use, nd := &api.NodeUse{}, s.byName[name]
-	if nd == nil {
-		return use
-	}
-	use.Cpus = uint32(int(nd.total[cpuCount]) - nd.freeCPUs.Count())
-	use.MemoryMib = nd.total[memoryCount] - nd.free[memoryCount]
-	for _, used := range nd.usages {
-		use.Jobs++
-		use.Completing = use.Completing || used.run.job.Completing
-		use.Transit = use.Transit || used.run.allocation.TransitNodes != "" &&
-			!slices.ContainsFunc(used.run.allocation.Shares, func(share *api.Share) bool { return share.Node == name })
-	}
-	for i, g := range nd.gres {
-		if n := nd.total[firstGres+i] - nd.free[firstGres+i]; n > 0 {
-			use.Gres = append(use.Gres, &api.GresShare{
-				Name: g.name, Type: g.typ, Count: uint64(n), Indexes: indexes(g.units.Minus(nd.freeDevices[i])),
-			})
-		}
-	}
-	for res := range s.calendarOf(nd, nil).during(spanFrom(now, 1)) {
-		use.Reservation, use.Maintenance = res.Name, use.Maintenance || res.Maintenance
-	}
-	return use
-}
-
 func indexes(set bitset.Set) (list []uint32) {
 	for i := range set.All() {
 		list = append(list, uint32(i))
 	}
 	return list
-}
-
-// LicensesUsed says how many of each configured licence are in use.
-func (s *Scheduler) LicensesUsed() (used []*api.Count) {
-	for i, license := range s.licensed {
-		used = append(used, &api.Count{
-			Name: license.Name, Count: uint64(s.licenses.total[firstGres+i] - s.licenses.free[firstGres+i]),
-		})
-	}
-	return used
 }
