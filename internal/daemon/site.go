@@ -188,7 +188,7 @@ func (m *member) control() error {
 	}
 	log.Self, log.Network, log.Join = journal.Member{Name: m.host, Address: m.settings.Address}, network, true
 	err := m.openController(controller.Options{
-		Replica: replica.Options{Journal: log, Backfill: m.controllers.FetchHistory},
+		Replica: replica.Options{Journal: log, FetchHistory: m.controllers.FetchHistory},
 		Site:    true,
 		Reload: func() (*api.Config, []string, error) {
 			return nil, nil, errors.New("at a site, an agent reads the file")

@@ -60,7 +60,7 @@ func contents(dir string, file *os.File, covered uint64) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprint(text.String(), found.first, found.last, found.digest, found.settings), nil
+	return fmt.Sprint(text.String(), found.first, found.last, found.total, found.settings), nil
 }
 
 // Every bit of the metas, headers, elements, keys and records is flipped. Filler and unused space get one bit in 64 bytes.
@@ -232,7 +232,7 @@ func TestNoDamageToASnapshotPassesUnnoticed(t *testing.T) {
 }
 
 // After a failed upgrade, an operator may go back to release 0.1.0, and try again later.
-func TestALogThatWasWrittenWithoutItsDigestOpens(t *testing.T) {
+func TestALogThatWasWrittenWithoutItsTotalOpens(t *testing.T) {
 	dir := crashedLog(t, 3)
 	db, err := bbolt.Open(filepath.Join(dir, logFile), 0o600, nil)
 	must(t, err)

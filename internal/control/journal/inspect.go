@@ -19,9 +19,9 @@ type inspection struct {
 	settings    map[string][]byte
 	first, last uint64
 	lastTerm    uint64
-	// digest is what the contents add up to. hasDigest is set if the file holds a current one to compare that with.
-	digest, storedDigest uint64
-	hasDigest            bool
+	// total is what the contents add up to. hasTotal is set if the file holds a current one to compare that with.
+	total, storedTotal uint64
+	hasTotal           bool
 }
 
 // storedEntry is an entry as the file has it. If it has damage, the rest is a best guess.
@@ -60,13 +60,13 @@ func scan(file *os.File, visit func(*storedEntry) error) (*inspection, error) {
 
 func (f *inspection) addSetting(key, value []byte) error {
 	switch name := string(key); {
-	case name == digestKey && len(value) == 16:
+	case name == totalKey && len(value) == 16:
 		var transaction uint64
-		f.storedDigest, transaction = storedDigest(value)
-		f.hasDigest = transaction == f.pages.meta.transaction()
+		f.storedTotal, transaction = storedTotal(value)
+		f.hasTotal = transaction == f.pages.meta.transaction()
 		return nil
 	case name == candidateKey, (name == termKey || name == voteTermKey) && len(value) == 8:
-		f.digest += uint64(settingChecksum(key, value))
+		f.total += uint64(settingChecksum(key, value))
 	default:
 		return fmt.Errorf("it has a stray setting %.20q", key)
 	}
@@ -82,7 +82,7 @@ func (f *inspection) addEntry(index uint64, record []byte) *storedEntry {
 		f.first = index
 	}
 	f.last, f.lastTerm = index, entry.Term
-	f.digest += uint64(checksum)
+	f.total += uint64(checksum)
 	return entry
 }
 
@@ -102,7 +102,7 @@ func (f *inspection) checkWhole(dir string) error {
 		return errLostCommit
 	case !slices.Equal(f.buckets, []string{settingBucket, entryBucket}):
 		return fmt.Errorf("its buckets are %.20q", f.buckets)
-	case f.hasDigest && f.digest != f.storedDigest:
+	case f.hasTotal && f.total != f.storedTotal:
 		return errors.New("the checksum of its entries, term and vote is wrong")
 	case term < f.lastTerm || term < number(f.settings[voteTermKey]):
 		return fmt.Errorf("its term, %d, is older than its last entry or vote", term)

@@ -42,9 +42,9 @@ func openLogStore(found *inspection, o Options) (*logStore, error) {
 	if o.Network != nil {
 		s.cache.limit = cacheBytes
 	}
-	if !found.hasDigest {
+	if !found.hasTotal {
 		err = s.update(func(c *change) error {
-			c.digest = found.digest
+			c.total = found.total
 			return nil
 		})
 	}
@@ -86,10 +86,10 @@ func (s *logStore) size() (size int64) {
 	return size
 }
 
-// change is a write transaction that keeps the digest up to date.
+// change is a write transaction that keeps the total up to date.
 type change struct {
 	entries, settings *bbolt.Bucket
-	digest            uint64
+	total             uint64
 }
 
 // commit runs a change, and returns the id of its transaction.
@@ -104,11 +104,11 @@ func commit(db *bbolt.DB, edit func(*change) error) (id uint64, err error) {
 			return err
 		}
 		c.entries.FillPercent = 1 // entries are only added at the end
-		c.digest, _ = storedDigest(c.settings.Get([]byte(digestKey)))
+		c.total, _ = storedTotal(c.settings.Get([]byte(totalKey)))
 		if err := edit(c); err != nil {
 			return err
 		}
-		return c.settings.Put([]byte(digestKey), append(bigEndian(c.digest), bigEndian(id)...))
+		return c.settings.Put([]byte(totalKey), append(bigEndian(c.total), bigEndian(id)...))
 	})
 	return id, err
 }
@@ -121,7 +121,7 @@ func (c *change) put(log *raft.Log) error {
 	if err != nil {
 		return err
 	}
-	c.digest += uint64(checksum)
+	c.total += uint64(checksum)
 	return c.entries.Put(bigEndian(log.Index), record)
 }
 
@@ -135,7 +135,7 @@ func (c *change) remove(index uint64) error {
 	if err != nil {
 		return fmt.Errorf("entry %d: %w", index, err)
 	}
-	c.digest -= uint64(checksum)
+	c.total -= uint64(checksum)
 	return c.entries.Delete(key)
 }
 
@@ -258,8 +258,8 @@ func (s *logStore) Set(key, value []byte) error {
 	defer s.stalled.Store(false)
 	for {
 		err := s.update(func(c *change) error {
-			c.digest -= uint64(settingChecksum(key, c.settings.Get(key)))
-			c.digest += uint64(settingChecksum(key, value))
+			c.total -= uint64(settingChecksum(key, c.settings.Get(key)))
+			c.total += uint64(settingChecksum(key, value))
 			return c.settings.Put(key, value)
 		})
 		if !disk.IsFull(err) || !s.running.Load() {

@@ -168,9 +168,9 @@ func (o *Offline) overwrite(found *inspection, old *storedEntry, data []byte) er
 		return err
 	}
 	_, err = commit(db, func(c *change) error {
-		// What a damaged entry added to the digest is unknown, so the digest starts again from what is intact.
-		if old.damage != nil || !found.hasDigest {
-			c.digest = found.digest
+		// What a damaged entry added to the total is unknown, so the total starts again from what is intact.
+		if old.damage != nil || !found.hasTotal {
+			c.total = found.total
 		}
 		if old.damage != nil {
 			if err := c.entries.Delete(bigEndian(old.Index)); err != nil {

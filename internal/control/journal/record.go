@@ -14,13 +14,13 @@ import (
 // Raft's term and vote in another. It has two more things, as bbolt has no checksum for its data:
 //
 //   - Each entry has a checksum, in its Extensions.
-//   - The digest, which every commit updates, is the sum of the checksums of all entries and settings. It catches a damaged
+//   - The total, which every commit updates, is the sum of the checksums of all entries and settings. It catches a damaged
 //     term or vote, and a damaged page number that leads to an intact but older copy of a page. It is stored with
 //     the id of its transaction, and counts only if that is the last: release 0.1.0 commits without updating it.
 const (
 	entryBucket   = "logs"
 	settingBucket = "conf"
-	digestKey     = "Digest"
+	totalKey      = "Total"
 
 	// Raft's own settings.
 	termKey      = "CurrentTerm"
@@ -44,8 +44,8 @@ func number(data []byte) uint64 {
 	return binary.BigEndian.Uint64(data)
 }
 
-// storedDigest parses the value of digestKey.
-func storedDigest(value []byte) (digest, transaction uint64) {
+// storedTotal parses the value of totalKey.
+func storedTotal(value []byte) (total, transaction uint64) {
 	if len(value) != 16 {
 		return 0, 0
 	}

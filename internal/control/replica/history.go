@@ -7,21 +7,21 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// Backfill passes take the pages of another controller's history.
-type Backfill func(request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error
+// FetchHistory passes take the pages of another controller's history.
+type FetchHistory func(request *hostpb.ExportHistoryRequest, take func(*hostpb.HistoryPage) error) error
 
 // fillHistory fetches from a peer what ended between the last entry that was applied here and a snapshot.
 func (r *Replica) fillHistory(upTo uint64) error {
-	backfill, after := r.options.Backfill, r.history.Applied()
+	fetch, after := r.options.FetchHistory, r.history.Applied()
 	if after >= upTo {
 		return nil
 	}
-	if backfill == nil {
+	if fetch == nil {
 		r.options.Log.Warn("some history is missing, as "+HistoryFile+" is older than the log", "after", after, "up_to", upTo)
 		return nil
 	}
 	// The last entry may have been added only in part.
-	if err := backfill(&hostpb.ExportHistoryRequest{After: max(after, 1) - 1, UpTo: upTo}, r.history.Import); err != nil {
+	if err := fetch(&hostpb.ExportHistoryRequest{After: max(after, 1) - 1, UpTo: upTo}, r.history.Import); err != nil {
 		return err
 	}
 	r.history.Add(upTo, nil, nil)

@@ -30,8 +30,8 @@ type Options struct {
 	// Dir holds the history.
 	Dir     string
 	Journal journal.Options
-	// Backfill is nil where there is only one controller.
-	Backfill Backfill
+	// FetchHistory is nil where there is only one controller.
+	FetchHistory FetchHistory
 	// Wrap, if set, decorates the state machine before the journal gets it.
 	Wrap func(Machine, *history.Store) Machine
 	// WrapperReads, if set, picks out the entries that the decorator applies by itself, which the start must not refuse.

@@ -103,7 +103,7 @@ func (h *Host) Start() {
 func (h *Host) openController(ctx context.Context, id *mesh.Identity, routes *http.ServeMux, workers *sync.WaitGroup) {
 	controllers, options := h.controllers.Load(), h.replicaOptions()
 	network := mesh.NewRaftNetwork(id, options.Journal.Self.Address)
-	options.Journal.Network, options.Journal.Join, options.Backfill = network, true, controllers.FetchHistory
+	options.Journal.Network, options.Journal.Join, options.FetchHistory = network, true, controllers.FetchHistory
 	reload := func() (*api.Config, []string, error) {
 		return nil, nil, errors.New("at a site, an agent reads the file")
 	}
