@@ -14,6 +14,7 @@ linters:
     - gocognit
     - gocritic
     - intrange
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -25,6 +26,9 @@ linters:
   settings:
     gocognit:
       min-complexity: 35
+    lll:
+      line-length: 130
+      tab-width: 4
     misspell:
       locale: ""
     nolintlint:
@@ -115,6 +119,14 @@ linters:
             - {pkg: github.com/sluice-hpc/sluice, desc: the core rests on the model alone}
             - {pkg: os, desc: it does no I/O}
             - {pkg: net, desc: it does no I/O}
+        state:
+          files: ["**/internal/core/state/*.go", "**/internal/core/ledger/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/sluice-hpc/sluice/internal/core/admit, desc: a replay must not judge a request again}
+            - {pkg: github.com/sluice-hpc/sluice/internal/core/account/manage, desc: a replay must not judge a request again}
+            - {pkg: github.com/sluice-hpc/sluice/internal/model/jobspec, desc: a replay must not judge a request again}
+            - {pkg: github.com/sluice-hpc/sluice/internal/core/sched, desc: a replay must not place a job again}
+            - {pkg: github.com/sluice-hpc/sluice/internal/core/topology, desc: a replay must not place a job again}
         net:
           list-mode: lax
           files: ["**/internal/net/**", "!$test"]

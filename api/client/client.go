@@ -47,7 +47,8 @@ func New(url, token string, certificate []byte) (*Client, error) {
 	h := bearer{
 		token: strings.TrimPrefix(strings.TrimSpace(token), "SLURM_JWT="),
 		Client: &http.Client{Transport: &http.Transport{
-			TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true, IdleConnTimeout: 30 * time.Second, TLSHandshakeTimeout: 10 * time.Second,
+			TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true,
+			IdleConnTimeout: 30 * time.Second, TLSHandshakeTimeout: 10 * time.Second,
 			HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
 		}},
 	}

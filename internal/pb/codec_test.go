@@ -56,7 +56,9 @@ func (f filler) fill(m protoreflect.Message, inside []protoreflect.FullName) {
 	}
 }
 
-func (f filler) value(field protoreflect.FieldDescriptor, empty func() protoreflect.Value, inside []protoreflect.FullName) protoreflect.Value {
+func (f filler) value(
+	field protoreflect.FieldDescriptor, empty func() protoreflect.Value, inside []protoreflect.FullName,
+) protoreflect.Value {
 	n := int64(f.Uint64()) >> f.IntN(64)
 	text := "\xffnot UTF-8"[:f.IntN(10)]
 	switch field.Kind() {

@@ -33,7 +33,7 @@ func (c *Controller) Measure(p *metrics.Page) {
 	p.Family("leader", metrics.Gauge, "Whether this controller leads.").Flag(leads)
 	p.Family("log_index", metrics.Gauge, "The last entry of the log that this controller has applied.").Sample(float64(index))
 	agreed, diverged := c.Replica.Agreement()
-	p.Family("state_agreed_index", metrics.Gauge, "The last entry after which this controller's state was found equal to the leader's.").
+	p.Family("state_agreed_index", metrics.Gauge, "The last entry after which the state was found equal to the leader's.").
 		Sample(float64(agreed))
 	p.Family("state_diverged", metrics.Gauge, "Whether the latest comparison found that it is not.").Flag(diverged != nil)
 	measureStats(p, c.Candidate.Stats())

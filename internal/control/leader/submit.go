@@ -10,7 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 )
 
-// outcomes looks up the ended jobs that dependencies name, since the state may have forgotten them by the time that it needs them.
+// outcomes looks up the ended jobs that dependencies name, since the state may have forgotten them.
 func (l *Leader) outcomes(specs ...*api.JobSpec) (admit.Outcomes, error) {
 	outcomes, seen := admit.Outcomes{}, map[uint32]bool{0: true}
 	for i, spec := range specs {

@@ -70,7 +70,8 @@ func (r *Replica) compare(own *digest, leaders []byte) {
 }
 
 func divergence(index uint64) error {
-	return fmt.Errorf("this controller's state differs from the leader's after entry %d; replace the controller that is the odd one out", index)
+	return fmt.Errorf("this controller's state differs from the leader's after entry %d; "+
+		"replace the controller that is the odd one out", index)
 }
 
 // LatestDigest returns the digest that the log last asked for, once it has been made.

@@ -39,14 +39,15 @@ func Loaded(s *state.State, cfg *api.Config) bool {
 
 // Configure makes a request to replace the configuration. It is refused if it takes hardware from under a running job.
 func Configure(call Call, cfg *api.Config) *Request {
-	action := &storepb.Action{Kind: &storepb.Action_Configure{Configure: &storepb.Configure{Config: cfg, Digest: configDigest(cfg)}}}
+	configure := &storepb.Configure{Config: cfg, Digest: configDigest(cfg)}
 	return changeCluster(call, func(t *step) error {
 		nodes, changed := t.nodesFor(cfg)
 		lost := map[string][]uint32{}
 		for j := range t.jobsOn(changed) {
 			// A personal cluster's file is the machine itself, which has changed whether or not we agree.
 			if cfg.Mode != api.Mode_PERSONAL {
-				return fault.Hintf(fault.NodesBusy, "the new configuration removes or changes a node of job %s (%s); wait for it or cancel it",
+				return fault.Hintf(fault.NodesBusy,
+					"the new configuration removes or changes a node of job %s (%s); wait for it or cancel it",
 					job.Label(j), j.Allocation.Nodes)
 			}
 			for _, host := range t.state.Awaited(j.Id) {
@@ -58,7 +59,7 @@ func Configure(call Call, cfg *api.Config) *Request {
 				t.add(hostAction(t.allOver(host.Name, ids, "the machine's hardware changed")))
 			}
 		}
-		t.add(action)
+		t.add(&storepb.Action{Kind: &storepb.Action_Configure{Configure: configure}})
 		t.changeNodes(nodes)
 		t.nextID = max(t.nextID, cfg.Jobs.GetFirstId())
 		return nil

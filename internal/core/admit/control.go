@@ -28,7 +28,7 @@ func Cancel(call Call, req *api.CancelRequest, read Read) (*Request, error) {
 		return nil, err
 	}
 	end := cancelled(call.Owner)
-	return editJobs(call, targets, verb{denied: fault.AccessDenied, edit: func(t *editStep, j *api.Job) (*storepb.JobEdit, error) {
+	cancel := func(t *editStep, j *api.Job) (*storepb.JobEdit, error) {
 		if job.Ended(j) || j.Completing && t.state.RunState(j.Id).After == storepb.AfterRun_END {
 			return nil, fault.New(fault.AlreadyDone)
 		}
@@ -36,7 +36,8 @@ func Cancel(call Call, req *api.CancelRequest, read Read) (*Request, error) {
 			return nil, fault.Hintf(job.NotOnePart, "the parts wait as one; `scancel %d` cancels them all", job.Family(j))
 		}
 		return ending(end), nil
-	}}), nil
+	}
+	return editJobs(call, targets, verb{denied: fault.AccessDenied, edit: cancel}), nil
 }
 
 // Release makes a request to end an interactive job as its command ended.
@@ -111,7 +112,8 @@ func setHold(hold api.Hold) editFunc {
 			return nil, fault.New(fault.JobFinished)
 		}
 		if j.Hold == api.Hold_HELD_BY_ADMIN && !t.by().operator() {
-			return nil, fault.Hintf(fault.AccessDenied, "an operator held job %s, and only an operator can release it", job.Label(j))
+			return nil, fault.Hintf(fault.AccessDenied,
+				"an operator held job %s, and only an operator can release it", job.Label(j))
 		}
 		// To release a job that is not held vouches that its run on a silent host is over.
 		return &storepb.JobEdit{Hold: &hold, LastRunOver: hold == api.Hold_NOT_HELD && j.Hold == hold}, nil

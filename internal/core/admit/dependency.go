@@ -61,7 +61,8 @@ func (b *batch) checkConditions(j *api.Job, more int) error {
 func (b *batch) checkConditionLoad(owner *api.Owner, more int) error {
 	has := b.state.ConditionLoadOf(owner.Uid) + b.conditions[owner.Uid]
 	if more > 0 && has+more > maxConditionLoad {
-		return fault.Hintf(fault.Dependency, "the long dependencies of %s's jobs have %d conditions, this would add %d, and the limit is %d",
+		return fault.Hintf(fault.Dependency,
+			"the long dependencies of %s's jobs have %d conditions, this would add %d, and the limit is %d",
 			owner.User, has, more, maxConditionLoad).
 			Hintf("name a whole array rather than its tasks, or have one job wait for them all and the rest wait for that one")
 	}

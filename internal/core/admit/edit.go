@@ -82,8 +82,7 @@ func (e *editor) decide(s *step) (done bool, err error) {
 }
 
 func (e *editor) editOne(t *editStep, whole, named *api.Job) error {
-	by := t.by()
-	if !by.Sees(whole) && (e.verb.private || !t.state.Book().Directory().Coordinates(by.Owner.GetUser(), whole.Queueing.Account)) {
+	if !t.by().Sees(whole) && (e.verb.private || !t.coordinates(whole)) {
 		return fault.Hintf(e.verb.denied, "job %s belongs to %s", job.Label(whole), whole.Owner.User)
 	}
 	if whole.Component != nil && whole.Component.LeaderId == e.ended {
@@ -119,6 +118,11 @@ func (e *editor) editOne(t *editStep, whole, named *api.Job) error {
 	t.spend(len(whole.Allocation.GetShares()) / conditionsPerUnit)
 	e.changed++
 	return nil
+}
+
+// coordinates reports whether the caller coordinates a job's account, and so may cancel, hold and requeue it.
+func (t *step) coordinates(j *api.Job) bool {
+	return t.state.Book().Directory().Coordinates(t.by().Owner.GetUser(), j.Queueing.Account)
 }
 
 // refuse notes a job's refusal where the verb wants it reported. It returns what the job's references are to be told.

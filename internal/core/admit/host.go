@@ -87,7 +87,8 @@ func (b *batch) missingRun(j *api.Job, run *storepb.RunState, host *api.Host) *s
 // forgetFormerHosts ends the runs of a one-host cluster whose host has a new name, as nobody will report on them.
 func (t *step) forgetFormerHosts(name string) {
 	for _, former := range t.state.Hosts() {
-		news := t.allOver(former.Name, t.state.JobsOn(former.Name), "the cluster moved from "+former.Name+" to "+name+" while the job ran")
+		cause := "the cluster moved from " + former.Name + " to " + name + " while the job ran"
+		news := t.allOver(former.Name, t.state.JobsOn(former.Name), cause)
 		news.Gone = true
 		t.add(hostAction(news))
 	}
@@ -118,7 +119,8 @@ func Report(host string, report *hostpb.Report) *Request {
 		for ; len(steps) == 0 && len(ends) > 0 && !t.exhausted(); ends = ends[1:] {
 			t.spend(1)
 			if id, run := ends[0].Id.GetJobId(), ends[0].Id.GetRun(); t.state.HasRun(host, id, run) {
-				news.Over = append(news.Over, &storepb.RunFate{JobId: id, Run: run, End: t.endingOf(t.state.Job(id), host, ends[0])})
+				end := t.endingOf(t.state.Job(id), host, ends[0])
+				news.Over = append(news.Over, &storepb.RunFate{JobId: id, Run: run, End: end})
 			}
 		}
 		if len(news.Steps)+len(news.Over) > 0 {

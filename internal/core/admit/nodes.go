@@ -153,7 +153,8 @@ func (b *batch) checkNodeUpdate(req *api.UpdateNodesRequest, names []string) err
 	case req.Action == api.NodeAction_NODE_RESUME && !slices.ContainsFunc(names, takenOut):
 		return fault.Hintf("Invalid node state transition", "%s is neither down nor drained", hostlist.Fold(names))
 	case text*len(names) > maxNodeTextBytes:
-		return fault.Hintf(fault.TooLarge, "%d bytes of reason, comment and features on each of %d nodes pass the limit of %d MiB in all",
+		return fault.Hintf(fault.TooLarge,
+			"%d bytes of reason, comment and features on each of %d nodes pass the limit of %d MiB in all",
 			text, len(names), maxNodeTextBytes>>20)
 	}
 	return nil

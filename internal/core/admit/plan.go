@@ -116,7 +116,8 @@ func (c *planCheck) take(planned *storepb.Start) *storepb.Start {
 	j := c.state.Job(planned.JobId)
 	c.limits.Start(j, planned.Allocation, planned.TimeLimit)
 	start := &storepb.Start{
-		JobId: j.Id, Revision: j.Revision, Allocation: planned.Allocation, TimeLimit: planned.TimeLimit, Priority: planned.Priority,
+		JobId: j.Id, Revision: j.Revision,
+		Allocation: planned.Allocation, TimeLimit: planned.TimeLimit, Priority: planned.Priority,
 	}
 	if waiting := c.waitingTasks(j); len(waiting) > 0 {
 		start.Task = waiting[0].First

@@ -165,7 +165,9 @@ func (q *Queue) takeTurns() []*Request {
 		}
 		ready = append(ready, r)
 	}
-	slices.SortStableFunc(ready, func(a, b *Request) int { return cmp.Or(cmp.Compare(a.phase, b.phase), cmp.Compare(a.turn, b.turn)) })
+	slices.SortStableFunc(ready, func(a, b *Request) int {
+		return cmp.Or(cmp.Compare(a.phase, b.phase), cmp.Compare(a.turn, b.turn))
+	})
 	return ready
 }
 

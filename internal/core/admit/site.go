@@ -18,7 +18,8 @@ func ChangeSite(call Call, change *storepb.SiteChange) *Request {
 	return newRequest(call, p, func(t *step) (bool, error) {
 		for _, name := range change.Revoke {
 			if t.state.Member(name) == nil {
-				return true, fault.Hintf(fault.InvalidNode, "no host named %s has joined; `sluice hosts` lists those that have", name)
+				return true, fault.Hintf(fault.InvalidNode,
+					"no host named %s has joined; `sluice hosts` lists those that have", name)
 			}
 		}
 		if m := change.Admit; m != nil {
@@ -45,7 +46,8 @@ func (b *batch) checkMember(m *api.Member, replaces bool) error {
 		return fault.Hintf(fault.Kind("A host named "+m.Name+" has already joined"),
 			"if this one replaces it, run `sluice revoke %s` first, and make a new token", m.Name)
 	}
-	if slices.ContainsFunc(site.Revoked, sameKey) || slices.ContainsFunc(site.Members, func(o *api.Member) bool { return sameKey(o.Key) }) {
+	hasKey := func(other *api.Member) bool { return sameKey(other.Key) }
+	if slices.ContainsFunc(site.Revoked, sameKey) || slices.ContainsFunc(site.Members, hasKey) {
 		return fault.Hintf(fault.AccessDenied, "the key of %s was used before; empty its state folder and join again", m.Name)
 	}
 	return nil

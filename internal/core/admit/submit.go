@@ -34,7 +34,8 @@ func Submit(call Call, req *api.SubmitRequest, outcomes Outcomes) *Request {
 	return newRequest(call, phaseUsers, (&submission{req: req, outcomes: outcomes}).decide)
 }
 
-// Try makes a request that checks jobs as Submit would, and queues none. It appends them to jobs, with the ids that they would get.
+// Try makes a request that checks jobs as Submit would, and queues none.
+// It appends them to jobs, with the ids that they would get.
 func Try(by Actor, req *api.SubmitRequest, outcomes Outcomes, jobs *[]*api.Job) *Request {
 	u := &submission{req: req, outcomes: outcomes}
 	var admissions *account.Admissions

@@ -71,11 +71,11 @@ func (u *update) findTargets(t *editStep) (ready bool, err error) {
 	if !t.claim(claim{kind: claimDependencies}) {
 		return false, nil
 	}
-	if u.dependencyErr != nil {
-		return true, nil
-	}
+	// As in Slurm, a bad dependency is reported under each job, and does not fail the request.
 	var needed []*storepb.Outcome
-	t.edits.Dependency, u.dependencyErr = t.batch.findTargets(u.parsed, u.outcomes, &needed)
+	if u.dependencyErr == nil {
+		t.edits.Dependency, u.dependencyErr = t.batch.findTargets(u.parsed, u.outcomes, &needed)
+	}
 	t.edits.Outcomes, u.upstream = inOrder(needed), map[uint32]bool{}
 	for j := range t.state.Upstream(t.edits.Dependency) {
 		u.upstream[j.Id] = true

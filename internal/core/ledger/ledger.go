@@ -51,7 +51,8 @@ func (l *Ledger) Observe(old, j *api.Job) {
 }
 
 func holdAlike(a, b *api.Job) bool {
-	return a.Allocation == b.Allocation && a.Resources == b.Resources && a.Completing == b.Completing && suspended(a) == suspended(b)
+	return a.Allocation == b.Allocation && a.Resources == b.Resources &&
+		a.Completing == b.Completing && suspended(a) == suspended(b)
 }
 
 func suspended(j *api.Job) bool { return j.State == api.JobState_SUSPENDED }

@@ -43,7 +43,9 @@ func (s *State) nodeEvent(name string) *api.NodeEvent {
 	}
 	// While a drained node finishes its jobs, its time is theirs.
 	if n.Down || (n.Drain || n.Silent) && s.ledger.JobsOn(name) == 0 {
-		e.Outage = &api.Outage{Down: n.Down, Drain: n.Drain, Silent: n.Silent, Reason: n.Reason, User: n.ReasonUser, Uid: n.ReasonUid}
+		e.Outage = &api.Outage{
+			Down: n.Down, Drain: n.Drain, Silent: n.Silent, Reason: n.Reason, User: n.ReasonUser, Uid: n.ReasonUid,
+		}
 	}
 	return e
 }

@@ -38,7 +38,8 @@ func checkFormat(version, level uint32) error {
 		return fmt.Errorf("it has format %d, and this Sluice reads format %d", version, Version)
 	}
 	if level > storepb.FeatureLevel {
-		return fmt.Errorf("it needs feature level %d, and this Sluice has level %d: install the release that the other controllers run",
+		return fmt.Errorf("it needs feature level %d, and this Sluice has level %d: "+
+			"install the release that the other controllers run",
 			level, storepb.FeatureLevel)
 	}
 	return nil

@@ -40,7 +40,8 @@ func (c *receipts) keep(receipt *storepb.Receipt) {
 }
 
 func (c *receipts) add(receipt *storepb.Receipt, time int64) {
-	encoded, _ := proto.Marshal(&storepb.Receipt{Request: receipt.Request, Result: receipt.Result}) // it has nothing that can fail
+	body := &storepb.Receipt{Request: receipt.Request, Result: receipt.Result}
+	encoded, _ := proto.Marshal(body) // it has nothing that can fail
 	kept := &keptReceipt{time: time, encoded: string(encoded)}
 	copy(kept.key[:], receipt.Key)
 	if c.byKey == nil {

@@ -34,7 +34,8 @@ type Snapshot struct {
 // Snapshot takes a view in time that does not grow with the queue.
 func (s *State) Snapshot() *Snapshot {
 	head := &storepb.Head{
-		Version: Version, Level: s.level, Index: s.index, Epoch: s.epoch, Now: s.now, NextId: s.nextID, LastNodeId: s.nodes.lastID,
+		Version: Version, Level: s.level, Index: s.index, Epoch: s.epoch, Now: s.now,
+		NextId: s.nextID, LastNodeId: s.nodes.lastID,
 		Config: s.config, ConfigDigest: s.configDigest, Hosts: s.Hosts(), Reservations: s.reservations, Site: s.site,
 		Scheduler: s.Habits(), ReceiptClock: s.receipts.clock, Unreviewed: s.agenda.review.Keys(),
 	}
@@ -63,7 +64,9 @@ func (v *Snapshot) finishHead() *storepb.Head {
 
 // Write writes the snapshot as Load reads it.
 func (v *Snapshot) Write(out io.Writer) error {
-	w := snapshotWriter{out: bufio.NewWriterSize(out, bufferSize), scripts: map[*string]uint32{}, bases: map[*environment]uint32{}}
+	w := snapshotWriter{
+		out: bufio.NewWriterSize(out, bufferSize), scripts: map[*string]uint32{}, bases: map[*environment]uint32{},
+	}
 	w.write(v.finishHead())
 	v.jobs.Scan(func(_ uint32, r record) bool {
 		w.addJob(r)

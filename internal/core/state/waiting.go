@@ -45,7 +45,8 @@ func (s *State) obstacle(r record) (reason, cause string) {
 		return job.ReasonHeldByAdmin, ""
 	case r.run != nil:
 		return job.ReasonNodeDown, fmt.Sprintf("its last run may still be going on %s, which fell silent; "+
-			"it starts again once that host answers, or after `scontrol release %s`", hostlist.Fold(r.run.Unconfirmed), job.Label(j))
+			"it starts again once that host answers, or after `scontrol release %s`",
+			hostlist.Fold(r.run.Unconfirmed), job.Label(j))
 	case neverMet(j.Dependency):
 		return job.ReasonDependencyFailed, ""
 	case j.Dependency != nil:

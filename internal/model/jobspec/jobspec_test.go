@@ -88,7 +88,6 @@ const (
 	gpu     = ` gres {name: "gpu" count: `
 )
 
-//nolint:lll // a table
 func TestNonsenseIsRefusedByName(t *testing.T) {
 	for _, c := range []struct{ spec, want string }{
 		{`kind: 9`, "kind is not a value of JobKind"},
@@ -154,7 +153,6 @@ func TestNonsenseIsRefusedByName(t *testing.T) {
 	}
 }
 
-//nolint:lll // a table
 func TestWhatResourcesMean(t *testing.T) {
 	for _, c := range []struct{ asked, want string }{
 		{`memory_mib: 9`, `memory_basis: MEMORY_PER_NODE memory_mib: 9`},

@@ -277,7 +277,8 @@ func TestASenderCannotTakeMoreThanItsShare(t *testing.T) {
 // The manual promises this. Short variables are what costs most for its bytes.
 func TestAHundredThousandJobsInTheLargestRequestPassTheScan(t *testing.T) {
 	spec := `{"name":"sweep","script":"#!/bin/sh\ntrue","resources":{"tasks":1,"gres":[{"name":"gpu"}]},` +
-		`"queueing":{"timeLimit":600},"program":{"workDir":"/"},"environment":[` + strings.Repeat(`"SOME_VARIABLE=12345",`, 22) + `"A=1"]}`
+		`"queueing":{"timeLimit":600},"program":{"workDir":"/"},"environment":[` +
+		strings.Repeat(`"SOME_VARIABLE=12345",`, 22) + `"A=1"]}`
 	request := `{"jobs":[` + strings.Repeat(spec+",", 99_999) + spec + "]}"
 	if bytes, err := cost([]byte(request), &api.SubmitRequest{}, true); err != nil || len(request) < MaxBytes*95/100 {
 		t.Errorf("%d bytes would decode to %d: %v", len(request), bytes, err)
