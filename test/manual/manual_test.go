@@ -27,7 +27,7 @@ var (
 	session = regexp.MustCompile("(?s)```console\n(.*?)```")
 	prompt  = regexp.MustCompile(`(?m)^\$ `)
 	// A reader takes longer to type these than a job takes to get there, so they are repeated until it has.
-	looks = regexp.MustCompile(`^(squeue|sacct) `)
+	looks = regexp.MustCompile(`^(squeue|sacct|sluice why) `)
 )
 
 // shows reports whether output is as the manual has it, where "..." stands for anything.
@@ -39,8 +39,14 @@ func shows(output, want string) bool {
 	return regexp.MustCompile("(?s)^" + pattern + "$").MatchString(tidy(output))
 }
 
+// pagesWithSessions each have their console blocks typed, in order, on a cluster of their own.
+var pagesWithSessions = []string{
+	"accounts.md", "compatibility.md", "configuration.md", "farm.md", "first-jobs.md", "from-slurm.md", "gpus.md",
+	"jobs.md", "limits.md", "personal.md", "queue.md", "scheduling.md", "steps.md",
+}
+
 func TestSessions(t *testing.T) {
-	for _, page := range []string{"first-jobs.md", "gpus.md", "from-slurm.md"} {
+	for _, page := range pagesWithSessions {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
 			c := harness.New(t)
