@@ -32,7 +32,7 @@ func Cancel(call Call, req *api.CancelRequest, read Read) (*Request, error) {
 		if job.Ended(j) || j.Completing && t.state.RunState(j.Id).After == storepb.AfterRun_END {
 			return nil, fault.New(fault.AlreadyDone)
 		}
-		if j.State == api.JobState_PENDING && j.Component.GetOffset() > 0 && len(req.Filter.Jobs) > 0 {
+		if j.State == api.JobState_PENDING && j.Component.GetOffset() > 0 && len(req.Filter.GetJobs()) > 0 {
 			return nil, fault.Hintf(job.NotOnePart, "the parts wait as one; `scancel %d` cancels them all", job.Family(j))
 		}
 		return ending(end), nil

@@ -143,7 +143,7 @@ var endReasons = map[api.JobState]string{
 // endingOf is how a job's run ends, by what one of its hosts has reported.
 func (b *batch) endingOf(j *api.Job, host string, end *hostpb.RunEnd) *storepb.Ending {
 	e := &storepb.Ending{State: end.State, Reason: cmp.Or(end.Reason, endReasons[end.State]), Cause: end.Cause}
-	if !job.Final(e.State) || e.State == api.JobState_REQUEUED {
+	if _, known := api.JobState_name[int32(e.State)]; !known || !job.Final(e.State) || e.State == api.JobState_REQUEUED {
 		e.State = api.JobState_FAILED
 	}
 	if e.State == api.JobState_FAILED {
@@ -153,7 +153,7 @@ func (b *batch) endingOf(j *api.Job, host string, end *hostpb.RunEnd) *storepb.E
 	if host == job.FirstHost(j) {
 		e.Exit = end.Exit
 		// A report that waited for a controller still has the true end. One second is lost to rounding.
-		if at := j.StartTime + j.SuspendedFor + max(0, end.Elapsed); at < b.now-1 {
+		if at := j.StartTime + j.SuspendedFor + min(max(0, end.Elapsed), b.now); at < b.now-1 {
 			e.At = at
 		}
 	}

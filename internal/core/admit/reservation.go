@@ -162,7 +162,7 @@ func (b *batch) tendReservations() bool {
 			r = proto.CloneOf(r)
 			r.Start, r.End = reservation.Occurrence(r, b.now)
 			change.Put = append(change.Put, r)
-		case r.End <= b.now && (!r.FreesJobs || len(b.waitingFor(r, 1)) == 0):
+		case r.End <= b.now && !b.hasJobsToFree(r):
 			change.Remove = append(change.Remove, r.Name)
 		case r.End > b.now && b.queue.untended:
 			if nodes := b.nodesNow(r, &picker); nodes != r.Nodes {
@@ -221,6 +221,19 @@ func (b *batch) nodesNow(r *api.Reservation, p *nodePicker) string {
 		return picked
 	}
 	return r.Nodes
+}
+
+// hasJobsToFree reports whether a reservation that is over must stay until some jobs, perhaps staged ones, have left it.
+func (b *batch) hasJobsToFree(r *api.Reservation) bool {
+	if !r.FreesJobs {
+		return false
+	}
+	for j := range b.state.LiveOrStaged {
+		if j.State == api.JobState_PENDING && j.Queueing.Reservation == r.Name {
+			return true
+		}
+	}
+	return false
 }
 
 // waitingFor returns some of the jobs that wait for a reservation.

@@ -109,6 +109,9 @@ func (b *batch) freeFrom(over *api.Reservation) {
 		edits.Edits = append(edits.Edits, &storepb.JobEdit{Id: j.Id, Run: j.Run, Request: request})
 		b.edited[job.Family(j)] = nobody
 	}
+	if len(edits.Edits) == 0 {
+		return
+	}
 	edits.Parts = packer.Parts()
 	b.decide(&storepb.Action{Kind: &storepb.Action_Edits{Edits: edits}})
 }

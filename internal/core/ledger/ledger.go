@@ -167,8 +167,25 @@ func (l *Ledger) Fits(share *api.Share, spec *api.NodeSpec, countMemory bool) bo
 		if u.gres[kind]+int64(g.Count) > capacity(spec, kind) || u.devices[g.Name].members().Overlaps(indexSet(g)) {
 			return false
 		}
+		if slices.ContainsFunc(g.Indexes, func(unit uint32) bool { return !hasUnit(spec, kind, uint64(unit)) }) {
+			return false // it was planned when the node's devices were numbered otherwise
+		}
 	}
 	return true
+}
+
+// hasUnit reports whether a node's unit with that number, counted across its entries of one name, is of that kind.
+func hasUnit(spec *api.NodeSpec, kind gresKind, unit uint64) bool {
+	for _, g := range spec.Gres {
+		if g.Name != kind.name {
+			continue
+		}
+		if unit < g.Count {
+			return g.Type == kind.typ
+		}
+		unit -= g.Count
+	}
+	return false
 }
 
 func capacity(spec *api.NodeSpec, kind gresKind) (units int64) {

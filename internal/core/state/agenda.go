@@ -19,6 +19,8 @@ type agenda struct {
 	splits []changedTasks
 	// moved holds the jobs and arrays, of those that others wait for, that have changed since review was last empty.
 	moved map[uint32]bool
+	// rung is the time up to which the alarms have been put in review.
+	rung int64
 }
 
 // settle works off the agenda. One job's end may free a million others, which would hold up everyone else, so it
@@ -140,13 +142,16 @@ func Earliest(a, b int64) int64 {
 	return a
 }
 
+// ringAlarms passes over those that an earlier entry has rung, of which a million may still wait for their review.
 func (s *State) ringAlarms() {
-	for at, id := range s.alarms.all {
-		if at > s.now {
-			return
+	s.alarms.set.Ascend(timelineKey(s.agenda.rung+1, 0), func(key uint64) bool {
+		due := int64(key>>32) <= s.now
+		if due {
+			s.agenda.review.Insert(uint32(key))
 		}
-		s.agenda.review.Insert(id)
-	}
+		return due
+	})
+	s.agenda.rung = s.now
 }
 
 // NextAlarm is when an entry with no decisions would next change a job, or 0.

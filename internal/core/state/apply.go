@@ -98,9 +98,9 @@ func (s *State) act(action *storepb.Action) error {
 	case *storepb.Action_Site:
 		s.changeSite(a.Site)
 	case *storepb.Action_Restore:
-		s.restore(a.Restore)
+		return s.restore(a.Restore)
 	case *storepb.Action_SetAside:
-		s.setAside(a.SetAside)
+		return s.setAside(a.SetAside)
 	case *storepb.Action_RaiseLevel:
 		s.level = max(s.level, a.RaiseLevel)
 	case *storepb.Action_Digest:

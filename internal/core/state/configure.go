@@ -39,6 +39,9 @@ func (s *State) configure(change *storepb.Configure) {
 	for _, spec := range cfg.Nodes {
 		s.nodes.configured[spec.Name] = spec
 	}
+	if cfg.Jobs.GetKillInvalidDependents() && !s.config.Jobs.GetKillInvalidDependents() {
+		s.reviewFailedDependencies()
+	}
 	s.setConfig(cfg)
 	if cfg.Mode != formerMode {
 		s.nodes.arrange(cfg.Mode)

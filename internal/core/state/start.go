@@ -61,11 +61,23 @@ func (s *State) mayStart(group []*storepb.Start) bool {
 		if limit := j.Array.GetMaxRunning(); limit > 0 && s.arrays[j.Array.JobId].running >= int(limit) {
 			return false
 		}
-		if !s.free(start.Allocation) || !s.ledger.LicensesFit(j.Resources.GetLicenses(), s.config.Licenses) {
-			return false
-		}
 	}
-	return true
+	return s.fitTogether(group)
+}
+
+// fitTogether lets each part of a group hold its allocation while the later parts are checked.
+func (s *State) fitTogether(group []*storepb.Start) bool {
+	j, allocation := s.Job(group[0].JobId), group[0].Allocation
+	if !s.free(allocation) || !s.ledger.LicensesFit(j.Resources.GetLicenses(), s.config.Licenses) {
+		return false
+	}
+	if len(group) == 1 {
+		return true
+	}
+	started := &api.Job{State: api.JobState_RUNNING, Resources: j.Resources, Allocation: allocation}
+	s.ledger.Observe(j, started)
+	defer s.ledger.Observe(started, j)
+	return s.fitTogether(group[1:])
 }
 
 func (s *State) free(a *api.Allocation) bool {

@@ -64,6 +64,16 @@ func (s *State) cancelsForDependency(j *api.Job) bool {
 	return neverMet(j.Dependency) && chosen(j.Queueing.KillOnInvalidDependency, s.config.Jobs.GetKillInvalidDependents())
 }
 
+// reviewFailedDependencies is for when the cluster begins to cancel such jobs. Left to their
+// next review, they would end at different times on controllers that have different idle reviews to do.
+func (s *State) reviewFailedDependencies() {
+	for j := range s.Live {
+		if neverMet(j.Dependency) {
+			s.agenda.review.Insert(j.Id)
+		}
+	}
+}
+
 // chosen is a job's own choice, or else the cluster's.
 func chosen(choice api.Choice, otherwise bool) bool {
 	return choice == api.Choice_YES || choice == api.Choice_UNSTATED && otherwise
