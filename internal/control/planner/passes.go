@@ -72,7 +72,7 @@ func (p *Planner) pass(ctx context.Context) (wake int64) {
 		began := time.Now()
 		var plan *storepb.Plan
 		plan, wake = ps.scheduler.Plan(began.Unix())
-		plan.Index, took = ps.index, time.Since(began)
+		took = time.Since(began)
 		figures := &api.Diagnostics{}
 		ps.scheduler.Diagnose(figures)
 		ps.figures.Store(figures)

@@ -168,9 +168,7 @@ func (c *cluster) reason(j *api.Job) string { return c.Standings(c.t.Context(), 
 
 func TestAListingSeesTheCallersOwnJob(t *testing.T) {
 	c := newCluster(t)
-	if plan := c.wantStart(c.submit(1, 2).Id); plan.Index != 1 {
-		t.Errorf("the plan was made at index %d, want 1", plan.Index)
-	}
+	c.wantStart(c.submit(1, 2).Id)
 	for i := range 200 {
 		want := job.ReasonPriority
 		if i == 0 {

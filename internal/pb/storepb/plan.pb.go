@@ -29,8 +29,6 @@ type Plan struct {
 	Preemptions []*Preemption          `protobuf:"bytes,2,rep,name=preemptions" json:"preemptions,omitempty"`
 	// Jobs that a preemption suspended, and whose CPUs are free again.
 	Resumptions []uint32 `protobuf:"varint,3,rep,packed,name=resumptions" json:"resumptions,omitempty"`
-	// The last entry of the log that the pass knew of. Limits need checking again only if they have changed since.
-	Index uint64 `protobuf:"varint,4,opt,name=index" json:"index,omitempty"`
 	// All the habits of each user who has any here, most recent first. They replace that user's stored ones.
 	// The state only keeps them for the next leader's scheduler.
 	Habits        []*Habit `protobuf:"bytes,5,rep,name=habits" json:"habits,omitempty"`
@@ -87,13 +85,6 @@ func (x *Plan) GetResumptions() []uint32 {
 		return x.Resumptions
 	}
 	return nil
-}
-
-func (x *Plan) GetIndex() uint64 {
-	if x != nil {
-		return x.Index
-	}
-	return 0
 }
 
 func (x *Plan) GetHabits() []*Habit {
@@ -421,13 +412,12 @@ var File_plan_proto protoreflect.FileDescriptor
 const file_plan_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"plan.proto\x12\rsluice.stored\x1a\fconfig.proto\x1a\tjob.proto\"\xd7\x01\n" +
+	"plan.proto\x12\rsluice.stored\x1a\fconfig.proto\x1a\tjob.proto\"\xc7\x01\n" +
 	"\x04Plan\x12,\n" +
 	"\x06starts\x18\x01 \x03(\v2\x14.sluice.stored.StartR\x06starts\x12;\n" +
 	"\vpreemptions\x18\x02 \x03(\v2\x19.sluice.stored.PreemptionR\vpreemptions\x12 \n" +
-	"\vresumptions\x18\x03 \x03(\rR\vresumptions\x12\x14\n" +
-	"\x05index\x18\x04 \x01(\x04R\x05index\x12,\n" +
-	"\x06habits\x18\x05 \x03(\v2\x14.sluice.stored.HabitR\x06habits\"\xd9\x01\n" +
+	"\vresumptions\x18\x03 \x03(\rR\vresumptions\x12,\n" +
+	"\x06habits\x18\x05 \x03(\v2\x14.sluice.stored.HabitR\x06habitsJ\x04\b\x04\x10\x05\"\xd9\x01\n" +
 	"\x05Start\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\rR\brevision\x125\n" +
