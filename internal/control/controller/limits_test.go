@@ -57,9 +57,9 @@ func TestMillionsOfEmptyJobsAreRefusedUndecoded(t *testing.T) {
 func TestEachJobOfAJSONRequestGetsItsOwnScript(t *testing.T) {
 	t.Parallel()
 	user := sitetest.New(t, twoNodes).As(alice)
-	const rest = `"hold": true, "environment": ["script"], "program": {"workDir": "/"}`
+	const rest = `"hold": true, "environment": ["script=script"], "name": "script", "program": {"workDir": "/"}`
 	status, answer := post(t, user.URL+apiconnect.SluiceSubmitProcedure, "application/json", `{"jobs": [
-		{"name": "script", "script": "#!/bin/sh\necho \"}\"", `+rest+`},
+		{"script": "#!/bin/sh\necho \"}\"", `+rest+`},
 		{"script": "IyEvYmluL3No", `+rest+`},
 		{`+rest+`, "scr\u0069pt" : "#!/bin/bash"}]}`)
 	if status != http.StatusOK {

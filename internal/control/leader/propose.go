@@ -90,9 +90,9 @@ func (l *Leader) Update(by admit.Actor, req *api.UpdateJobsRequest) (*api.JobRes
 	if err := jobspec.CheckUpdate(req, by.Caller()); err != nil && !fault.Is(err, fault.AccessDenied) {
 		return nil, err
 	}
-	// An update can make jobs as large as a submission can.
+	// An update can make jobs take as much memory as a submission can.
 	if size := req.Spec.SizeVT(); size > smallUpdateBytes {
-		if err := l.checkRoom(size, 1); err != nil {
+		if err := checkMemory(size, 1); err != nil {
 			return nil, err
 		}
 	}

@@ -15,7 +15,7 @@ const (
 	heavyJobBytes      = 64 << 10
 )
 
-// smallUpdateBytes is the most that an update may carry when there is no room for new jobs.
+// smallUpdateBytes is the most that an update may carry when there is no memory for new jobs.
 const smallUpdateBytes = 1024
 
 // checkRoom refuses a request that would add so many bytes, in so many jobs, if the disk or the memory is nearly full.

@@ -63,7 +63,7 @@ func Policies() []Policy {
 	return []Policy{
 		{Name: Current, Summary: "the configuration's own"},
 		{"fcfs", "strict order of arrival", api.PriorityType_PRIORITY_BASIC, false},
-		{"easy", "order of arrival, with backfill behind one reserved start", api.PriorityType_PRIORITY_BASIC, true},
+		{"easy", "order of arrival, with backfill behind one backfill reservation", api.PriorityType_PRIORITY_BASIC, true},
 		{"adaptive", "priority/adaptive with backfill", api.PriorityType_PRIORITY_ADAPTIVE, true},
 	}
 }
