@@ -3,6 +3,7 @@
 //
 //	go run ./bench [-slurm] [-only REGEXP]
 //	go run ./bench -scale [-only REGEXP]
+//	go run ./bench -growth [-only REGEXP]
 //	go run ./bench -history FILE
 package main
 
@@ -22,15 +23,17 @@ func main() {
 	only := flag.String("only", "", "take only the measures that match this regular expression")
 	scale := flag.Bool("scale", false,
 		"measure Sluice alone instead: a million jobs, thousands of agents, throughput, churn and idling")
+	growth := flag.Bool("growth", false,
+		"time every kind of request at two sizes instead, beside another user's commands; needs root")
 	year := flag.String("history", "", "measure a history of five million jobs instead, which is kept in this `file`")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := run(*withSlurm, *only, *scale, *year); err != nil {
+	if err := run(*withSlurm, *only, *scale, *growth, *year); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(withSlurm bool, only string, scale bool, year string) error {
+func run(withSlurm bool, only string, scale, growth bool, year string) error {
 	pattern, err := regexp.Compile(only)
 	if err != nil {
 		return err
@@ -46,6 +49,9 @@ func run(withSlurm bool, only string, scale bool, year string) error {
 	}
 	if scale {
 		return measureScale(dir, bin, pattern)
+	}
+	if growth {
+		return measureGrowth(dir, bin, pattern)
 	}
 	if year != "" {
 		return measureYear(dir, bin, year)

@@ -14,8 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sluice-hpc/sluice/api"
 )
 
@@ -156,9 +154,7 @@ func idle(s *stage) {
 	pids := []int{c.controller(), c.home("home").KeeperPid()}
 	used := func() (total time.Duration) {
 		for _, pid := range pids {
-			var clock unix.Timespec
-			c.check(unix.ClockGettime(int32(^pid<<3|2), &clock)) // clock_getcpuclockid(3)
-			total += time.Duration(clock.Nano())
+			total += c.cpuTime(pid)
 		}
 		return total
 	}
