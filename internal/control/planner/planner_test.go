@@ -275,20 +275,20 @@ func TestOnlyOneOfAUsersRequestsQueuesForATurn(t *testing.T) {
 func TestForecastsAreBounded(t *testing.T) {
 	c := newCluster(t)
 	c.wantStart(c.submit(1, 2).Id)
-	c.questions.maxSteps = 50 * turnSteps
+	c.questions.maxProbes = 50 * turnProbes
 	var jobs []*api.Job
 	for range 100 {
 		jobs = append(jobs, jobOf(1))
 	}
 	err := c.Forecast(t.Context(), 1, jobs)
-	if !fault.Is(err, fault.TooLarge) || !strings.Contains(fault.From(err).Hints[0], "50000 steps") {
+	if !fault.Is(err, fault.TooLarge) || !strings.Contains(fault.From(err).Hints[0], "50000 probes") {
 		t.Errorf("a hundred forecasts give %v", err)
 	}
-	c.questions.maxSteps = 1 // not even one, which spoils the copy
+	c.questions.maxProbes = 1 // not even one, which spoils the copy
 	if err := c.Forecast(t.Context(), 1, []*api.Job{jobOf(1)}); !fault.Is(err, fault.TooLarge) {
-		t.Errorf("a forecast with no steps to spend gives %v", err)
+		t.Errorf("a forecast with no probes to spend gives %v", err)
 	}
-	c.questions.maxSteps = questionSteps
+	c.questions.maxProbes = questionProbes
 	j := jobOf(1)
 	if err := c.Forecast(t.Context(), 1, []*api.Job{j}); err != nil || j.StartTime < j.SubmitTime+3000 ||
 		j.Allocation.Nodes != "n1" {

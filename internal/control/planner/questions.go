@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// questionSteps bounds the work of one request, at a few seconds of a processor.
-	questionSteps = 100_000_000
-	// turnSteps is the least that a turn counts for.
-	turnSteps = 1000
+	// questionProbes bounds the work of one request, at a few seconds of a processor.
+	questionProbes = 100_000_000
+	// turnProbes is the least that a turn counts for.
+	turnProbes = 1000
 	// keepCopy is how long the scheduler is kept after the last question.
 	keepCopy = time.Minute
 )
@@ -28,8 +28,8 @@ type questions struct {
 	// turn is held, as a lock that serves in order of arrival, for the length of one.
 	turn chan struct{}
 	idle *time.Timer
-	// maxSteps is questionSteps.
-	maxSteps int64
+	// maxProbes is questionProbes.
+	maxProbes int64
 
 	mu sync.Mutex
 	// askers has the users with a request in progress.
@@ -43,7 +43,7 @@ type asker struct {
 }
 
 func (q *questions) init(p *Planner) {
-	q.planner, q.turn, q.askers, q.maxSteps = p, make(chan struct{}, 1), map[uint32]*asker{}, questionSteps
+	q.planner, q.turn, q.askers, q.maxProbes = p, make(chan struct{}, 1), map[uint32]*asker{}, questionProbes
 	q.idle = time.AfterFunc(keepCopy, func() {
 		q.turn <- struct{}{}
 		q.drop()
@@ -92,9 +92,9 @@ type request struct {
 	ctx   context.Context
 	uid   uint32
 	asker *asker
-	// turns counts those that were completed, and steps their work.
-	turns int
-	steps int64
+	// turns counts those that were completed, and probes their work.
+	turns  int
+	probes int64
 	// err says why it gets no more turns.
 	err error
 }
@@ -132,7 +132,7 @@ func (r *request) acquire(lock chan struct{}) bool {
 
 // takeTurn is a sched.Turn. Once the request has failed it does nothing.
 func (r *request) takeTurn(use func(s *sched.Scheduler, now int64)) {
-	if r.err == nil && r.steps >= r.maxSteps {
+	if r.err == nil && r.probes >= r.maxProbes {
 		r.err = r.tooMuchWork()
 	}
 	if r.err != nil || !r.acquire(r.asker.place) {
@@ -145,22 +145,22 @@ func (r *request) takeTurn(use func(s *sched.Scheduler, now int64)) {
 	defer func() { <-r.turn }()
 
 	r.catchUpWithStandings()
-	s, before := r.scheduler, r.scheduler.Steps()
-	s.LimitSteps(r.maxSteps)
+	s, before := r.scheduler, r.scheduler.Probes()
+	s.LimitProbes(r.maxProbes)
 	use(s, time.Now().Unix())
 	if s.Exhausted() {
 		r.drop()
 		r.err = r.tooMuchWork()
 		return
 	}
-	s.LimitSteps(0)
+	s.LimitProbes(0)
 	r.turns++
-	r.steps += max(turnSteps, s.Steps()-before)
+	r.probes += max(turnProbes, s.Probes()-before)
 }
 
 func (q *questions) tooMuchWork() error {
-	return fault.Hintf(fault.TooLarge, "one request may cost the scheduler %d steps of forecasting, and this needs more; "+
-		"ask about fewer jobs or partitions at a time", q.maxSteps)
+	return fault.Hintf(fault.TooLarge, "one request may cost the scheduler %d probes of forecasting, and this needs more; "+
+		"ask about fewer jobs or partitions at a time", q.maxProbes)
 }
 
 // catchUpWithStandings is catchUp, but a new scheduler learns what the standings know: the stored habits lag behind.

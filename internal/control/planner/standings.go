@@ -16,8 +16,8 @@ import (
 // a little work can take long. So a listing waits for as long as the work is small, as the scheduler counts it, and
 // takes the last published standings once it turns out to be more.
 const (
-	// quickSteps is the work that every listing waits for: about ten milliseconds of a processor.
-	quickSteps = 200_000
+	// quickProbes is the work that every listing waits for: about ten milliseconds of a processor.
+	quickProbes = 200_000
 	// quickChanges and quickNodes are how many changes, or nodes of a new scheduler, take about as long.
 	quickChanges = 4000
 	quickNodes   = 5000
@@ -175,7 +175,7 @@ func (st *standings) catchUpOrSayItIsSlow(r *refresh) {
 		if changes > quickChanges {
 			r.markSlow()
 		}
-		st.scheduler.AfterSteps(quickSteps, r.markSlow)
+		st.scheduler.AfterProbes(quickProbes, r.markSlow)
 		st.follow(updates, index)
 		return
 	}
@@ -188,6 +188,6 @@ func (st *standings) catchUpOrSayItIsSlow(r *refresh) {
 	if first {
 		st.published.Store(st.scheduler.Standings(view.Now))
 	}
-	st.scheduler.AfterSteps(quickSteps, r.markSlow)
+	st.scheduler.AfterProbes(quickProbes, r.markSlow)
 	st.addJobs(view)
 }

@@ -18,8 +18,8 @@ const (
 	narrowest   = 1.0 / 1024
 	// limitWeight is the time limit's part in a prediction, beside three means that each have 1.
 	limitWeight = 0.4
-	// A job that has waited for patience costs at most overdueCost, as a full-width job of
-	// seven minutes does, and relief less each time that its wait doubles. So it passes every other in the end.
+	// These keep a large job from waiting for ever. Once it has waited for patience, its cost is capped at overdueCost,
+	// which is that of a full-width job of seven minutes. Each time that its wait doubles, the cap falls by relief.
 	patience    = day
 	overdueCost = 6
 	relief      = 2

@@ -12,17 +12,17 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
-// The bound on the work of one Admit. A usual job takes a few steps for each node of each of its partitions.
+// The bound on the work of one Admit. A usual job takes a few probes for each node of each of its partitions.
 const (
-	admitSteps        = 1_000_000
-	admitStepsPerNode = 64
+	admitProbes        = 1_000_000
+	admitProbesPerNode = 64
 )
 
 // Admit refuses a job that could never run here. Its notes say why one that is accepted cannot start as things stand.
 func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
-	outer := s.stepLimit
-	defer func() { s.stepLimit = outer }()
-	s.LimitSteps(admitSteps + admitStepsPerNode*int64(len(s.nodeStates)))
+	outer := s.probeLimit
+	defer func() { s.probeLimit = outer }()
+	s.LimitProbes(admitProbes + admitProbesPerNode*int64(len(s.nodeStates)))
 
 	var partitions []*partition
 	for _, name := range j.Queueing.GetPartitions() {
@@ -44,8 +44,8 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 		b := s.blockerAtSubmission(j, request, p)
 		switch {
 		case s.Exhausted():
-			return nil, fault.Hintf(fault.TooLarge, "the request has too many alternatives to try in the limit of %d steps; "+
-				"name fewer partitions, features or node counts", admitSteps+admitStepsPerNode*len(s.nodeStates))
+			return nil, fault.Hintf(fault.TooLarge, "the request has too many alternatives to try in the limit of %d probes; "+
+				"name fewer partitions, features or node counts", admitProbes+admitProbesPerNode*len(s.nodeStates))
 		case b == nil:
 			accepted, clean = true, true
 		case b.severity == invalid || b.severity != temporary && enforce == api.LimitEnforcement_ENFORCE_ALL:
@@ -68,7 +68,7 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 }
 
 func (s *placer) blockerAtSubmission(j *api.Job, request string, p *partition) *blocker {
-	s.charge(shapeSteps + len(request)/256)
+	s.charge(shapeProbes + len(request)/256)
 	if err := s.partitionRefusal(j, p); err != nil {
 		return &blocker{err: err, severity: impossible}
 	}
@@ -193,7 +193,7 @@ type shapeKey struct {
 
 type costedShape struct {
 	*shape
-	steps int
+	probes int
 }
 
 // cachedShape is shapeOf. A shape from the cache is charged what it first cost, so that no verdict depends on the cache.
@@ -203,13 +203,13 @@ func (s *placer) cachedShape(r *api.Resources, key shapeKey) *shape {
 		*c = shapeCache{shapes: map[shapeKey]costedShape{}, catalogue: s.catalogue}
 	}
 	if known, ok := c.shapes[key]; ok {
-		s.charge(known.steps)
+		s.charge(known.probes)
 		return known.shape
 	}
-	before := s.steps
+	before := s.probes
 	sh := s.shapeOf(proto.CloneOf(cmp.Or(r, &api.Resources{})), key.partition, key.bounds)
 	if !s.Exhausted() {
-		c.shapes[key] = costedShape{sh, int(s.steps - before)}
+		c.shapes[key] = costedShape{sh, int(s.probes - before)}
 		c.bytes += 2*len(key.request) + sh.bytes()
 	}
 	return sh

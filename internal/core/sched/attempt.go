@@ -84,8 +84,8 @@ func (p *pass) fit(a *attempt) *placement {
 	}
 	place := at(a.shortest)
 	// Backfill reservations are worked out only when there is a job that might delay them.
-	if place != nil && p.active < len(p.blocked) && p.cfg.Scheduling.GetBackfill() {
-		p.reserveBlocked()
+	if place != nil && p.active < len(p.dueBackfill) && p.cfg.Scheduling.GetBackfill() {
+		p.reserveDue()
 		place = at(a.shortest)
 	}
 	if place == nil {
@@ -195,7 +195,7 @@ func (p *pass) considerHetJob(c cursor) {
 		return
 	}
 	if p.cfg.Scheduling.GetBackfill() {
-		p.reserveBlocked() // before any part takes nodes that it may give back
+		p.reserveDue() // before any part takes nodes that it may give back
 	}
 	starts, b := p.tryHetJob(attempts, c.rank.priority, true)
 	if starts == nil {

@@ -39,7 +39,7 @@ func (r *backfillReservation) unclaim() {
 
 // previousBackfill returns the backfill reservation that a job had, if it is next in line and those before it were kept.
 func (p *pass) previousBackfill(c cursor) *backfillReservation {
-	if p.kept == len(p.blocked) && p.kept < len(p.memo.backfills) {
+	if p.kept == len(p.dueBackfill) && p.kept < len(p.memo.backfills) {
 		if r := p.memo.backfills[p.kept]; r.waiter == c.waiter() && r.queue == c.queue {
 			return r
 		}
@@ -47,16 +47,16 @@ func (p *pass) previousBackfill(c cursor) *backfillReservation {
 	return nil
 }
 
-// block makes a job due a backfill reservation, and puts the one that it had back in force if that is still valid.
-func (p *pass) block(c cursor) {
+// makeDue makes a job due a backfill reservation, and puts the one that it had back in force if that is still valid.
+func (p *pass) makeDue(c cursor) {
 	if r := p.previousBackfill(c); r != nil && p.stillValid(r) {
 		r.active, r.checked = true, p.memo.tick
 		p.kept++
 		p.active++
-	} else if p.kept == len(p.blocked) {
+	} else if p.kept == len(p.dueBackfill) {
 		p.memo.dropBackfills(p.kept)
 	}
-	p.blocked = append(p.blocked, c)
+	p.dueBackfill = append(p.dueBackfill, c)
 }
 
 // stillValid reports whether a backfill reservation is still ahead, and no job that started since is in its way.
@@ -75,10 +75,10 @@ func (p *pass) stillValid(r *backfillReservation) bool {
 	return true
 }
 
-// reserveBlocked reserves a start for each blocked job that has none yet.
-func (p *pass) reserveBlocked() {
-	for ; p.active < len(p.blocked); p.active++ {
-		p.memo.backfills = append(p.memo.backfills, p.reserveStart(p.blocked[p.active]))
+// reserveDue reserves a start for each job that is due one and has none yet.
+func (p *pass) reserveDue() {
+	for ; p.active < len(p.dueBackfill); p.active++ {
+		p.memo.backfills = append(p.memo.backfills, p.reserveStart(p.dueBackfill[p.active]))
 	}
 }
 
@@ -219,7 +219,7 @@ func (s *Scheduler) earliest(a *attempt) *placement {
 	}
 }
 
-// nextGain is the next time at which it is worth looking again at a node or, if h is nil, at the licences.
+// nextGain is the next time at which it is worth looking again at a node or, if n is nil, at the licences.
 func (s *Scheduler) nextGain(q *query, n *nodeState) int64 {
 	if n == nil && q.licenses == nil {
 		return never

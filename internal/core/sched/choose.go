@@ -132,7 +132,7 @@ func (s *placer) choose(q *query) *placement {
 	if q.minNodes > q.maxNodes || q.largest.tasks == 0 || s.Exhausted() || !q.idle && !s.licensesFree(q) {
 		return nil
 	}
-	s.searchEnd = s.steps + searchSteps + searchStepsPerNode*int64(len(s.nodeStates))
+	s.searchEnd = s.probes + searchProbes + searchProbesPerNode*int64(len(s.nodeStates))
 	if len(q.NodeCounts) == 0 {
 		return s.chooseInRange(q)
 	}
@@ -161,11 +161,11 @@ func (s *placer) choose(q *query) *placement {
 
 // The bound on one search's alternatives.
 const (
-	searchSteps        = 100_000
-	searchStepsPerNode = 32
+	searchProbes        = 100_000
+	searchProbesPerNode = 32
 )
 
-func (s *placer) searchedEnough() bool { return s.steps >= s.searchEnd || s.Exhausted() }
+func (s *placer) searchedEnough() bool { return s.probes >= s.searchEnd || s.Exhausted() }
 
 func (s *placer) chooseInRange(q *query) *placement {
 	for _, c := range q.constraints {

@@ -23,7 +23,7 @@
 //  4. It waits. The first few such jobs, and the first of each partition, get a backfill reservation (backfill.go):
 //     the earliest time and nodes at which they fit, if running jobs use their whole time limits.
 //
-// An advance reservation is something else: an operator makes it with scontrol (advance.go, calendar.go).
+// An advance reservation is something else: an operator makes it with scontrol (reservation.go, calendar.go).
 //
 // # An example
 //

@@ -13,7 +13,7 @@ type placer struct {
 	machine
 	reservationIndex
 	workMeter
-	// searchEnd is the count of steps at which the present search stops trying alternatives.
+	// searchEnd is the count of probes at which the present search stops trying alternatives.
 	searchEnd int64
 	admitted  shapeCache
 	// outages has the answers of outageOf, by set of nodes.

@@ -89,13 +89,13 @@ func TestAdmitIsBounded(t *testing.T) {
 	} {
 		f := newFitter(cfg)
 		for range 2 { // the cache must not change the verdict
-			before := f.placer.steps
+			before := f.placer.probes
 			_, err := f.Admit(c.job, beginning)
 			if (err == nil) != (c.hint == "") || !strings.Contains(hintsOf(err), c.hint) {
 				t.Errorf("%s: got %v (%s), want %q", name, err, hintsOf(err), c.hint)
 			}
-			if steps := f.placer.steps - before; steps > 3*admitSteps {
-				t.Errorf("%s took %d steps", name, steps)
+			if probes := f.placer.probes - before; probes > 3*admitProbes {
+				t.Errorf("%s took %d probes", name, probes)
 			}
 		}
 	}

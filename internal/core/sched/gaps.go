@@ -66,7 +66,7 @@ func (p *pass) noteFailure(a *attempt) {
 			g.widest = max(g.widest, p.nodeStates[n].free[cpuCount])
 		}
 	}
-	if p.active == 0 || len(p.blocked) < p.depth {
+	if p.active == 0 || len(p.dueBackfill) < p.depth {
 		return // more backfill reservations are to come
 	}
 	if len(g.starts) != p.active {

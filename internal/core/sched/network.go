@@ -11,8 +11,8 @@ import (
 // defaultSwitchWait is how long --switches holds a job back when it names no time, as in Slurm.
 const defaultSwitchWait = 5 * minute
 
-// networkSteps bounds one search of a network. A job that it does not place waits, as it would for busy nodes.
-const networkSteps = 1_000_000
+// networkProbes bounds one search of a network. A job that it does not place waits, as it would for busy nodes.
+const networkProbes = 1_000_000
 
 // limitSwitches holds an attempt to --switches until it has waited long enough.
 func (p *pass) limitSwitches(a *attempt) {
@@ -55,10 +55,10 @@ func (s *placer) nearest(q *query, fixed, plain []nodePick, nodes bitset.Set) *p
 			continue
 		}
 		for _, r := range s.requestsFor(q, request, found, len(plain)) {
-			effort := topology.Effort{Limit: networkSteps}
+			effort := topology.Effort{Limit: networkProbes}
 			r.Effort = &effort
 			chosen, ok := network.Place(r)
-			s.charge(len(found) + effort.Steps)
+			s.charge(len(found) + effort.Probes)
 			if !ok {
 				continue
 			}

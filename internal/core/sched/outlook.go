@@ -87,7 +87,7 @@ func (s *Scheduler) outlookIn(cq *classQueue, w *waiter, now int64) outlook {
 			o.at = now
 			return o
 		}
-		p.reserveBlocked()
+		p.reserveDue()
 		o.nodes = p.countHindrances(a)
 	}
 	defer p.reserveForecasts()()

@@ -88,10 +88,10 @@ type pass struct {
 	// end undoes both.
 	started []*run
 	spent   []*waiter
-	// blocked are the jobs that are due a backfill reservation, in order. Finding one is costly, and needless if no later
+	// dueBackfill has the jobs that are due a backfill reservation, in order. Finding one is costly, and needless if no later
 	// job could start anyway, so it is put off until one could.
-	blocked []cursor
-	// active is how many of blocked, from the first, have their backfill reservation in force.
+	dueBackfill []cursor
+	// active is how many of dueBackfill, from the first, have their backfill reservation in force.
 	// kept is how many of those have the one that they had in the last pass.
 	active, kept int
 	// Without backfill, a job that waits closes its partition's nodes to all behind it.
@@ -114,7 +114,7 @@ type cursor struct {
 	rank  rank
 	queue *classQueue
 	index int
-	// copies counts those of the job's array that are already blocked.
+	// copies counts those of the job's array that are already due a backfill reservation.
 	copies int32
 }
 
@@ -167,13 +167,22 @@ func (s *Scheduler) depth() int {
 	return max(1, int(s.cfg.Scheduling.GetReservations()))
 }
 
+// laterComesFirst reports whether the next turn is for the best of later, which is its last, rather than for order[next].
+func (p *pass) laterComesFirst(next int) bool {
+	if len(p.later) == 0 {
+		return false
+	}
+	return next == len(p.order) || p.later[len(p.later)-1].rank.compare(p.order[next].rank) < 0
+}
+
 // walk gives turns in order of rank, by merging two sorted lists: order, which has each class queue's first job, and later.
 func (p *pass) walk() {
 	defer p.reclaimParked()
 	for next := 0; next < len(p.order) || len(p.later) > 0; {
 		p.charge(1)
 		var c cursor
-		if last := len(p.later) - 1; last >= 0 && (next == len(p.order) || p.later[last].rank.compare(p.order[next].rank) < 0) {
+		if p.laterComesFirst(next) {
+			last := len(p.later) - 1
 			c, p.later = p.later[last], p.later[:last]
 		} else {
 			cq := p.order[next]
@@ -224,7 +233,7 @@ func (p *pass) stillWaits(cq *classQueue) bool {
 		return false // this pass wants more than the verdict says
 	}
 	// A job that is now due a backfill reservation or a forecast needs a turn to get it.
-	return v.barred || p.forecasts == 0 && !p.reserves(cursor{rank: cq.rank, queue: cq})
+	return v.barred || (p.forecasts == 0 && !p.reserves(cursor{rank: cq.rank, queue: cq}))
 }
 
 // keeps reports whether the backfill reservations that a verdict rests on are in force.
@@ -236,7 +245,10 @@ func (p *pass) keeps(v *verdict) bool {
 // priority/adaptive's order changes too often for more to help, so it adds only the first that is overdue.
 func (p *pass) reserves(c cursor) bool {
 	part := c.queue.terms.partition
-	return !c.queue.terms.noReserve && (len(p.blocked) < p.depth || part.head == 0 || !part.overdueReserved && p.overdue(c))
+	if c.queue.terms.noReserve {
+		return false
+	}
+	return len(p.dueBackfill) < p.depth || part.head == 0 || (!part.overdueReserved && p.overdue(c))
 }
 
 func (p *pass) overdue(c cursor) bool { return p.adaptive() && p.now-c.rank.since > patience }
@@ -283,7 +295,8 @@ func (p *pass) consider(c cursor) {
 	}
 	p.tested++
 	a, b := p.attemptOf(cq, w)
-	// A job did not fit when it got its backfill reservation, which lasts only until something is freed.
+	// A job whose backfill reservation has survived needs no test of fit: it did not fit when it got that,
+	// and had anything been freed since, the backfill reservation would have been dropped.
 	if b == nil && c.copies == 0 && (p.previousBackfill(c) == nil || !p.cfg.Scheduling.GetBackfill()) {
 		var started bool
 		started, b = p.start(a, c.rank.priority)
@@ -315,7 +328,7 @@ func (p *pass) consider(c cursor) {
 func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	cq := c.queue
 	if a.licenses != nil && p.cfg.Scheduling.GetBackfill() {
-		p.reserveBlocked() // a licence that a backfill reservation claims is not free
+		p.reserveDue() // a licence that a backfill reservation claims is not free
 	}
 	var block *blocker
 	if p.explain || a.licenses != nil {
@@ -330,15 +343,17 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	}
 	same := func(b cursor) bool { return b.waiter() == a.waiter }
 	switch {
-	case len(cq.class.queues) > 1 && c.copies == 0 && slices.ContainsFunc(p.blocked, same):
+	case len(cq.class.queues) > 1 && c.copies == 0 && slices.ContainsFunc(p.dueBackfill, same):
 		return
 	case reserves:
 		cq.terms.partition.overdueReserved = cq.terms.partition.overdueReserved || p.overdue(c)
-		p.block(c)
+		p.makeDue(c)
 	case p.forecasts > 0:
 		p.toForecast, p.forecasts = append(p.toForecast, c), p.forecasts-1
 	}
-	if len(p.blocked) < p.depth && !cq.terms.noReserve || p.forecasts > 0 {
+	// The next job of the class needs a turn only if there is a backfill reservation or a forecast left to give it.
+	backfillsLeft := len(p.dueBackfill) < p.depth && !cq.terms.noReserve
+	if backfillsLeft || p.forecasts > 0 {
 		c.copies++
 		p.advance(c)
 	}

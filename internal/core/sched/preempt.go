@@ -20,10 +20,10 @@ import (
 const (
 	// maxLeftovers is how many of the latest leftovers a job may use. The older ones wait until their victims have gone.
 	maxLeftovers = 16
-	// A pass makes room for no more jobs once that has taken so many steps, and so many more for each running job.
+	// A pass makes room for no more jobs once that has taken so many probes, and so many more for each running job.
 	// The rest have their turn when those have started.
-	preemptionSteps       = 1_000_000
-	preemptionStepsPerRun = 128
+	preemptionProbes       = 1_000_000
+	preemptionProbesPerRun = 128
 )
 
 // preemption is what a pass has done to the running jobs, and must undo.
@@ -31,8 +31,8 @@ type preemption struct {
 	lists map[victimKey]*victimList
 	// replaced are the victims that are set aside for the rest of the pass, and leftovers what remains of them.
 	replaced, leftovers []victim
-	// steps is the work of the attempts that succeeded.
-	steps int64
+	// probes is the work of the attempts that succeeded.
+	probes int64
 	// parked are the jobs that an earlier preemption suspended.
 	parked []*run
 	// lent are those of parked whose CPUs are free while the jobs of lentTo, which may preempt them, have their turns.
@@ -43,11 +43,11 @@ type preemption struct {
 // preempt starts a job on the CPUs of jobs that are suspended already, or else makes room for it.
 // It reports whether the job started, and whether room is on its way.
 func (p *pass) preempt(cq *classQueue, a *attempt, priority uint32) (started, coming bool) {
-	if p.preemption.steps > preemptionSteps+preemptionStepsPerRun*int64(len(p.runs)) {
+	if p.preemption.probes > preemptionProbes+preemptionProbesPerRun*int64(len(p.runs)) {
 		p.cutShort = true
 		return false, false
 	}
-	before := p.steps
+	before := p.probes
 	if p.preemption.lentTo != cq {
 		p.lendParked(cq, a)
 		if len(p.preemption.lent) > 0 {
@@ -56,7 +56,7 @@ func (p *pass) preempt(cq *classQueue, a *attempt, priority uint32) (started, co
 	}
 	coming = !started && p.makeRoom(a)
 	if started || coming {
-		p.preemption.steps += p.steps - before
+		p.preemption.probes += p.probes - before
 	}
 	return started, coming
 }
@@ -67,7 +67,7 @@ func (p *pass) makeRoom(a *attempt) bool {
 	if !list.worthTrying {
 		return false
 	}
-	p.reserveBlocked()
+	p.reserveDue()
 	a.span = spanFrom(p.now, a.limit)
 	var leftovers []victim
 	for _, v := range p.preemption.leftovers[max(0, len(p.preemption.leftovers)-maxLeftovers):] {
@@ -137,7 +137,7 @@ func (p *pass) setAsideUntilItFits(a *attempt, first, rest []victim) (aside []vi
 // It returns the rest, and where the job then fits.
 func (p *pass) spare(a *attempt, victims []victim) (needed []victim, _ *placement) {
 	place, among := p.choose(&a.query), a.among
-	if place == nil { // the limit on steps was reached
+	if place == nil { // the limit on probes was reached
 		return victims, nil
 	}
 	a.among = nodesOf(place.picks).Union(place.transit)

@@ -291,8 +291,8 @@ func TestNothingIsOverAllocatedAndEveryJobStarts(t *testing.T) {
 		w.live(t, true, func() {}, w.checkHoldings)
 		w.SetNode(&api.Node{Spec: cfg.Nodes[0], Host: "host"})
 		w.plan()
-		for steps := 0; len(w.jobs) > 0; steps++ {
-			if steps == 500 {
+		for probes := 0; len(w.jobs) > 0; probes++ {
+			if probes == 500 {
 				t.Fatalf("these never ran: %v", w.all())
 			}
 			w.step(w.now + day)

@@ -194,18 +194,18 @@ func preemptingQOS(t failer, n int) (*world, func()) {
 	}
 }
 
-func TestTenTimesTheSizeTakesAtMostFifteenTimesTheSteps(t *testing.T) {
+func TestTenTimesTheSizeTakesAtMostFifteenTimesTheProbes(t *testing.T) {
 	for _, c := range scalings {
 		t.Run(c.name, func(t *testing.T) {
-			var steps [2]int64
+			var probes [2]int64
 			for i, n := range [...]int{c.n, 10 * c.n} {
 				w, work := c.prepare(t, n)
-				before := w.Steps()
+				before := w.Probes()
 				work()
-				steps[i] = w.Steps() - before
+				probes[i] = w.Probes() - before
 			}
-			t.Logf("%d steps at %d, and %d at %d", steps[0], c.n, steps[1], 10*c.n)
-			if steps[1] > 15*steps[0] {
+			t.Logf("%d probes at %d, and %d at %d", probes[0], c.n, probes[1], 10*c.n)
+			if probes[1] > 15*probes[0] {
 				t.Fail()
 			}
 		})

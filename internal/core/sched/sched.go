@@ -48,12 +48,12 @@ func New(cfg *api.Config, book *account.Book) *Scheduler {
 	return s
 }
 
-// observeSteps is about what it costs to follow one change to a job.
-const observeSteps = 40
+// observeProbes is about what it costs to follow one change to a job.
+const observeProbes = 40
 
 // Observe takes note of a change to a job's record. Either record may be nil.
 func (s *Scheduler) Observe(old, j *api.Job, now int64) {
-	s.charge(observeSteps)
+	s.charge(observeProbes)
 	s.countPending(j, 1, now)
 	s.countPending(old, -1, now)
 	if j == nil {

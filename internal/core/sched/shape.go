@@ -69,12 +69,12 @@ type gresNeed struct {
 	pooled           bool
 }
 
-// shapeSteps is the least that it costs to work out a shape.
-const shapeSteps = 50
+// shapeProbes is the least that it costs to work out a shape.
+const shapeProbes = 50
 
 // shapeOf works a request out for a partition.
 func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *shape {
-	s.charge(shapeSteps + len(r.Licenses) + len(s.catalogued().groups)*(1+len(r.Gres)) + len(s.nodeStates)/64)
+	s.charge(shapeProbes + len(r.Licenses) + len(s.catalogued().groups)*(1+len(r.Gres)) + len(s.nodeStates)/64)
 	policy, counts := s.cfg.Scheduling, job.CountsOf(r)
 	sh := &shape{
 		Resources: r, partition: p, bounds: bounds, catalogue: s.catalogued(), unit: policy.GetUnit(), service: s.service - 1,

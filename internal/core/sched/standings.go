@@ -117,12 +117,12 @@ func (s *Scheduler) copyStandings(reserved map[uint32]Standing, now int64) *Stan
 	return v
 }
 
-// reserveForecasts reserves starts for the blocked jobs, and then for those of toForecast until the result is called.
+// reserveForecasts reserves starts for the jobs that are due one, and then for those of toForecast until the result is called.
 func (p *pass) reserveForecasts() (undo func()) {
-	p.reserveBlocked()
+	p.reserveDue()
 	firm := p.active
-	p.blocked = append(p.blocked, p.toForecast...)
-	p.reserveBlocked()
+	p.dueBackfill = append(p.dueBackfill, p.toForecast...)
+	p.reserveDue()
 	return func() { p.active = firm }
 }
 

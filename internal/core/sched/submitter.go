@@ -102,7 +102,7 @@ func (s *placer) readBook(t *terms) {
 func (s *Scheduler) refresh(t *terms, now int64) {
 	name := t.partition.Name
 	if t.version != s.book.Version() {
-		s.charge(shapeSteps)
+		s.charge(shapeProbes)
 		s.readBook(t)
 		t.asOf = now - 1
 		t.user, t.preemptDepth = s.userOf(t.who.Owner.GetUid()), s.preemptDepth(t.who.Queueing.GetQos(), maxPreemptDepth)

@@ -39,16 +39,16 @@ type Request struct {
 	Effort *Effort
 }
 
-// Effort counts work in steps of some tens of nanoseconds. A search that reaches the limit gives up.
-type Effort struct{ Steps, Limit int }
+// Effort counts work in probes of some tens of nanoseconds. A search that reaches the limit gives up.
+type Effort struct{ Probes, Limit int }
 
 func (e *Effort) charge(steps int) {
 	if e != nil {
-		e.Steps += steps
+		e.Probes += steps
 	}
 }
 
-func (e *Effort) exhausted() bool { return e != nil && e.Steps >= e.Limit }
+func (e *Effort) exhausted() bool { return e != nil && e.Probes >= e.Limit }
 
 // Placement is the answer to a Request.
 type Placement struct {

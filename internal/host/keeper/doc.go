@@ -35,8 +35,8 @@
 //     and wakes run.serve. That waits for them, removes the job's cgroup, runs the Epilog, and reports the run's end: FAILED,
 //     with code 3. The keeper still has the run.
 //  7. Say that the controller went down once it had acknowledged report 1, the script's start. Nothing above needed it: to
-//     report is only to add a record to a queue (reports.go). When it is back, a's Hello lists the run, and report 2 follows
-//     with all the records since. The leader may order the run again before it has read that, which starts nothing.
+//     report is only to add an item to a queue (reports.go). When it is back, a's Hello lists the run, and report 2 follows
+//     with all the items since. The leader may order the run again before it has read that, which starts nothing.
 //  8. The leader commits the end, and its next order to a acknowledges report 2. Only now does the keeper forget the run. It
 //     keeps a note in recentEnds, so that it can answer a late order with the same end.
 //  9. b gets an order in which the job is completing. It halts its run, runs its Epilog, and reports its own end, which is

@@ -45,14 +45,14 @@ const (
 const (
 	// maxText bounds each name, command line and cause in a report.
 	maxText = 4096
-	// maxRecords and maxReportBytes bound one report, and so one entry of the controller's log.
-	maxRecords     = 1000
+	// maxItems and maxReportBytes bound one report, and so one entry of the controller's log.
+	maxItems       = 1000
 	maxReportBytes = 1 << 20
 	// maxUnacknowledged is how much memory the records of one user's steps may take while no controller acknowledges them.
 	// Past it, that user's new steps wait. To drop records instead would leave holes in the accounts.
 	maxUnacknowledged = 64 << 20
-	// recordOverhead is about how much more a record takes in memory than encoded.
-	recordOverhead = 400
+	// itemOverhead is about how much more a record takes in memory than encoded.
+	itemOverhead = 400
 )
 
 // clip cuts text to maxText bytes, between two characters. It copies, or the result would keep the whole of a long text alive.

@@ -36,7 +36,7 @@ func TestAReportIsBoundedInRecordsAndInBytes(t *testing.T) {
 		r.seal()
 		var steps, troubles int
 		for _, kept := range r.kept {
-			if len(kept.Steps)+len(kept.Troubles) > maxRecords || kept.SizeVT() > maxReportBytes+binary.MaxVarintLen64 {
+			if len(kept.Steps)+len(kept.Troubles) > maxItems || kept.SizeVT() > maxReportBytes+binary.MaxVarintLen64 {
 				t.Errorf("a report has %d steps, %d troubles and %d bytes", len(kept.Steps), len(kept.Troubles), kept.SizeVT())
 			}
 			for _, s := range kept.Steps {

@@ -14,12 +14,12 @@ import (
 // startRecordDelay is how long the start of an array task's script is held back, in case its end comes first.
 const startRecordDelay = 20 * time.Millisecond
 
-// noUser is charged with the records that no step of a user's adds: the ends of runs, troubles, and a predecessor's records.
+// noUser is charged with the items that no step of a user's adds: the ends of runs, troubles, and a predecessor's items.
 const noUser = ^uint32(0)
 
 // reporter numbers what the controller must learn, and keeps it until that is acknowledged.
 //
-// Records gather in one open report for as long as the link is busy or down. So a record is sent at once on an idle host,
+// Items gather in one open report for as long as the link is busy or down. So an item is sent at once on an idle host,
 // and a burst shares a report, and with it an entry of the controller's log.
 type reporter struct {
 	mu      sync.Mutex
@@ -33,15 +33,15 @@ type reporter struct {
 	sent uint64
 	// heartbeat is set while one is due.
 	heartbeat bool
-	// delayed holds the start records that are still held back.
+	// delayed holds the start items that are still held back.
 	delayed map[runID]*api.Step
-	// backlog is about how many bytes each user's records take in open and kept.
+	// backlog is about how many bytes each user's items take in open and kept.
 	backlog map[uint32]int
 }
 
 type report struct {
 	hostpb.Report
-	records, bytes int
+	items, bytes int
 	// charges is what it adds to each user's backlog.
 	charges map[uint32]int
 }
@@ -52,10 +52,10 @@ func newReporter() *reporter {
 	return r
 }
 
-// add queues some records, which stay together, and charges a user with them. The lock is held.
+// add queues some items, which stay together, and charges a user with them. The lock is held.
 func (r *reporter) add(uid uint32, some *hostpb.Report) {
-	records, bytes := len(some.Steps)+len(some.Ends)+len(some.Troubles), some.SizeVT()
-	if r.open != nil && (r.open.records+records > maxRecords || r.open.bytes+bytes > maxReportBytes) {
+	items, bytes := len(some.Steps)+len(some.Ends)+len(some.Troubles), some.SizeVT()
+	if r.open != nil && (r.open.items+items > maxItems || r.open.bytes+bytes > maxReportBytes) {
 		r.seal()
 	}
 	if r.open == nil {
@@ -64,9 +64,9 @@ func (r *reporter) add(uid uint32, some *hostpb.Report) {
 	r.open.Steps = append(r.open.Steps, some.Steps...)
 	r.open.Ends = append(r.open.Ends, some.Ends...)
 	r.open.Troubles = append(r.open.Troubles, some.Troubles...)
-	r.open.records += records
+	r.open.items += items
 	r.open.bytes += bytes
-	charge := bytes + records*recordOverhead
+	charge := bytes + items*itemOverhead
 	r.open.charges[uid] += charge
 	r.backlog[uid] += charge
 	r.changed.Broadcast()
@@ -97,7 +97,7 @@ func (r *reporter) backlogged(uid uint32) bool {
 	return r.backlog[uid] > maxUnacknowledged
 }
 
-// delayedStep reports the start of a script only if it does not end first, which halves the records of an array of short jobs.
+// delayedStep reports the start of a script only if it does not end first, which halves the items of an array of short jobs.
 func (r *reporter) delayedStep(s *api.Step) {
 	id := runID{s.JobId, s.Run}
 	r.mu.Lock()
@@ -123,14 +123,14 @@ func (r *reporter) end(end *hostpb.RunEnd, script *api.Step) {
 	end = &hostpb.RunEnd{
 		Id: end.Id, State: end.State, Exit: end.Exit, Reason: end.Reason, Cause: clip(end.Cause), Elapsed: end.Elapsed,
 	}
-	records := &hostpb.Report{Ends: []*hostpb.RunEnd{end}}
+	items := &hostpb.Report{Ends: []*hostpb.RunEnd{end}}
 	if script != nil {
-		records.Steps = []*api.Step{script}
+		items.Steps = []*api.Step{script}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.delayed, runID{end.Id.JobId, end.Id.Run})
-	r.add(noUser, records)
+	r.add(noUser, items)
 }
 
 func (r *reporter) trouble(node, reason string, over bool) {
@@ -139,14 +139,14 @@ func (r *reporter) trouble(node, reason string, over bool) {
 	r.add(noUser, &hostpb.Report{Troubles: []*hostpb.Trouble{{Node: node, Reason: clip(reason), Over: over}}})
 }
 
-// adopt takes the records of a predecessor's report.
+// adopt takes the items of a predecessor's report.
 func (r *reporter) adopt(other *hostpb.Report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.add(noUser, other)
 }
 
-// awaitSpaceToAdopt keeps a predecessor's records with it while no controller takes ours, so that its own limit holds.
+// awaitSpaceToAdopt keeps a predecessor's items with it while no controller takes ours, so that its own limit holds.
 func (r *reporter) awaitSpaceToAdopt() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

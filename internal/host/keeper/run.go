@@ -51,7 +51,7 @@ type run struct {
 	localSteps map[*localStep]struct{}
 	// end is set when the run is halted.
 	end *hostpb.RunEnd
-	// script is the final record of the batch step, and starved says which step ran out of memory.
+	// script is the final record of the batch step, and oomCause says which step ran out of memory.
 	script   *api.Step
 	oomCause string
 

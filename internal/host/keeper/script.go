@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/step"
@@ -105,14 +107,10 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 		r.halt(&hostpb.StepStop{}, launchFailure(fmt.Sprintf("%s cannot store the script: %v", r.k.Host, err)))
 		return func() {}
 	}
-	p := cmp.Or(j.Program, &api.Program{})
 	m := &managedStep{r: r, spec: &hostpb.StepSpec{
 		JobId: j.Id, Name: "batch", Kind: hostpb.StepKind_STEP_BATCH, Environment: ordered.Environment, NoMpi: true,
-		Argv: slices.Concat(interpreter(ordered.Script), []string{path}, p.Arguments),
-		Program: &api.Program{
-			WorkDir: p.WorkDir, Stdin: p.Stdin, Stdout: outputOf(j), Stderr: p.Stderr, Append: p.Append,
-			Umask: p.Umask, Limits: ordered.Limits, LoginEnvironment: p.LoginEnvironment,
-		},
+		Argv:    slices.Concat(interpreter(ordered.Script), []string{path}, j.Program.GetArguments()),
+		Program: batchProgram(j, ordered.Limits),
 	}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -124,4 +122,13 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 		}
 	}
 	return func() { r.k.spool.remove(path) }
+}
+
+// batchProgram is the job's Program as its batch step has it. That step was not submitted by a command of its own.
+func batchProgram(j *api.Job, limits []*api.ResourceLimit) *api.Program {
+	p := proto.CloneOf(cmp.Or(j.Program, &api.Program{}))
+	p.Stdout, p.Limits = outputOf(j), limits
+	p.Command, p.Arguments, p.SubmitLine = "", nil, ""
+	p.SubmitHost, p.SubmitDir, p.SessionId = "", "", 0
+	return p
 }

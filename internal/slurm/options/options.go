@@ -160,9 +160,14 @@ func opt(tools Tool, form, help string, set setter) *option {
 	return o
 }
 
-func (o *option) in(inputs string) *option  { o.inputs = inputs; return o }
+// in names the variables of the environment that can set the option. A step inherits an option of its job that way.
+func (o *option) in(inputs string) *option { o.inputs = inputs; return o }
+
+// out names a variable of the job's environment that gets the option's value.
 func (o *option) out(output string) *option { o.output = output; return o }
-func (o *option) carried() *option          { o.carries = true; return o }
+
+// forLaterParts has the option hold for the later parts of a heterogeneous job too.
+func (o *option) forLaterParts() *option { o.carries = true; return o }
 
 var table = sync.OnceValue(func() []*option {
 	return slices.Concat(resourceOptions(), queueOptions(), programOptions(), commandOptions(), stepOptions(), absentOptions())

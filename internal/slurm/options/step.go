@@ -42,9 +42,9 @@ func stepOptions() []*option {
 			p.Spec.Resources.GpuBind, err = gpuBinding(binding)
 			return err
 		}).in("*_TRES_BIND"),
-		opt(Srun, "-l --label", "begin each line with its task's number", flag(func(p *Part) *bool { return &p.Step.Label })).in("SLURM_LABELIO").carried(),
+		opt(Srun, "-l --label", "begin each line with its task's number", flag(func(p *Part) *bool { return &p.Step.Label })).in("SLURM_LABELIO").forLaterParts(),
 		opt(Srun, "-u --unbuffered", "pass on output as soon as it is written",
-			flag(func(p *Part) *bool { return &p.Step.Unbuffered })).in("SLURM_UNBUFFEREDIO").carried(),
+			flag(func(p *Part) *bool { return &p.Step.Unbuffered })).in("SLURM_UNBUFFEREDIO").forLaterParts(),
 		opt(Srun, "--pty[=FD]", "give task 0 a terminal", func(p *Part, value string) error {
 			p.Terminal = true
 			if value != "" && value != "0" {
@@ -53,11 +53,11 @@ func stepOptions() []*option {
 			return nil
 		}),
 		opt(Srun, "--multi-prog", "the command is a file that names a program for each task", flag(func(p *Part) *bool { return &p.multiProgram })),
-		opt(Srun, "--mpi=TYPE", "not needed: PMIx and PMI are always offered, unless this is none", setMPI).in("SLURM_MPI_TYPE").carried(),
+		opt(Srun, "--mpi=TYPE", "not needed: PMIx and PMI are always offered, unless this is none", setMPI).in("SLURM_MPI_TYPE").forLaterParts(),
 		opt(Srun, "--bcast[=PATH]", "copy the program to the nodes first", alreadySo).in("SLURM_BCAST"),
 		opt(Srun, "--traffic", "count the messages between MPI ranks; see `sluice traffic`", flag(func(p *Part) *bool { return &p.Traffic })),
 		opt(Srun, "-K --kill-on-bad-exit[=0|1]", "end the step when a task fails",
-			store(toggle, func(p *Part) *api.Choice { return &p.Step.KillOnBadExit })).in("SLURM_KILL_BAD_EXIT").carried(),
+			store(toggle, func(p *Part) *api.Choice { return &p.Step.KillOnBadExit })).in("SLURM_KILL_BAD_EXIT").forLaterParts(),
 		opt(Srun, "-W --wait=SECONDS", "end the step this long after its first task ends", func(p *Part, value string) error {
 			n, err := natural(value)
 			p.Step.Wait = int64(n)
@@ -65,13 +65,13 @@ func stepOptions() []*option {
 				p.Step.Wait = units.Unlimited
 			}
 			return err
-		}).in("SLURM_WAIT").carried(),
+		}).in("SLURM_WAIT").forLaterParts(),
 		opt(Srun, "-E --preserve-env", "keep SLURM_NNODES and SLURM_NTASKS as they are", flag(func(p *Part) *bool { return &p.Step.PreserveEnv })),
 		opt(Srun, "--external-launcher", "start a launcher's daemons, holding no resources",
 			always(hostpb.StepKind_STEP_LAUNCHER, func(p *Part) *hostpb.StepKind { return &p.Step.Kind })).in("SLURM_EXTERNAL_LAUNCHER"),
 		opt(Srun, "--interactive", "", always(hostpb.StepKind_STEP_INTERACTIVE, func(p *Part) *hostpb.StepKind { return &p.Step.Kind })),
-		opt(Srun, "--task-prolog=PROGRAM", "run before each task", text(func(p *Part) *string { return &p.Step.TaskProlog })).in("SLURM_TASK_PROLOG").carried(),
-		opt(Srun, "--task-epilog=PROGRAM", "run after each task", text(func(p *Part) *string { return &p.Step.TaskEpilog })).in("SLURM_TASK_EPILOG").carried(),
+		opt(Srun, "--task-prolog=PROGRAM", "run before each task", text(func(p *Part) *string { return &p.Step.TaskProlog })).in("SLURM_TASK_PROLOG").forLaterParts(),
+		opt(Srun, "--task-epilog=PROGRAM", "run after each task", text(func(p *Part) *string { return &p.Step.TaskEpilog })).in("SLURM_TASK_EPILOG").forLaterParts(),
 		opt(Srun, "--prolog=PROGRAM", "run here before the step", text(func(p *Part) *string { return &p.Prolog })).in("SLURM_PROLOG"),
 		opt(Srun, "--epilog=PROGRAM", "run here after the step", text(func(p *Part) *string { return &p.Epilog })).in("SLURM_EPILOG"),
 		opt(Srun, "-X --disable-status", "pass Ctrl-C straight to the tasks", flag(func(p *Part) *bool { return &p.DisableStatus })).in("SLURM_DISABLE_STATUS"),

@@ -38,7 +38,7 @@ func resourceOptions() []*option {
 		opt(all, "-B --extra-node-info=S[:C[:T]]", "the last three options together", setNodeInfo),
 		opt(all, "--hint=TYPE", "nomultithread, multithread, compute_bound or memory_bound", setHint).in("SLURM_HINT *_HINT").out("SLURM_HINT"),
 		opt(all, "--mincpus=N", "fewest CPUs on each node", count(func(p *Part) *uint32 { return &p.Spec.Resources.MinCpusPerNode })),
-		opt(all, "--mem=SIZE", "memory on each node, such as 4G; 0 is all of it", memory(api.MemoryBasis_MEMORY_PER_NODE)).in("*_MEM_PER_NODE").carried(),
+		opt(all, "--mem=SIZE", "memory on each node, such as 4G; 0 is all of it", memory(api.MemoryBasis_MEMORY_PER_NODE)).in("*_MEM_PER_NODE").forLaterParts(),
 		opt(all, "--mem-per-cpu=SIZE", "memory for each CPU", memory(api.MemoryBasis_MEMORY_PER_CPU)).in("*_MEM_PER_CPU"),
 		opt(all, "--mem-per-gpu=SIZE", "memory for each GPU", memory(api.MemoryBasis_MEMORY_PER_GPU)).in("*_MEM_PER_GPU"),
 		opt(all, "--tmp=SIZE", "least temporary disk on each node",
@@ -65,7 +65,7 @@ func resourceOptions() []*option {
 			return nil
 		}),
 		opt(all, "-F --nodefile=FILE", "file that lists the nodes to include", text(func(p *Part) *string { return &p.nodeFile })),
-		opt(all, "-x --exclude=HOSTS", "nodes to leave out", text(func(p *Part) *string { return &p.Spec.Resources.ExcludedNodes })).carried(),
+		opt(all, "-x --exclude=HOSTS", "nodes to leave out", text(func(p *Part) *string { return &p.Spec.Resources.ExcludedNodes })).forLaterParts(),
 		opt(all, "-C --constraint=FEATURES", "features that the nodes must have",
 			text(func(p *Part) *string { return &p.Spec.Resources.Constraint })).in("*_CONSTRAINT"),
 		opt(all, "--prefer=FEATURES", "features to try first", text(func(p *Part) *string { return &p.Spec.Resources.Prefer })),
@@ -85,33 +85,33 @@ func resourceOptions() []*option {
 func queueOptions() []*option {
 	requeue := func(p *Part) *api.Choice { return &p.Spec.Queueing.Requeue }
 	return []*option{
-		opt(all, "-J --job-name=NAME", "name of the job", text(func(p *Part) *string { return &p.Spec.Name })).in("SBATCH_JOB_NAME SLURM_JOB_NAME").carried(),
+		opt(all, "-J --job-name=NAME", "name of the job", text(func(p *Part) *string { return &p.Spec.Name })).in("SBATCH_JOB_NAME SLURM_JOB_NAME").forLaterParts(),
 		opt(all, "-p --partition=NAMES", "partitions to run in", func(p *Part, value string) error {
 			p.Spec.Queueing.Partitions = format.SplitList(value)
 			return nil
 		}).in("*_PARTITION"),
 		opt(all, "-t --time=TIME", "time limit: minutes, H:M:S or D-H:M:S",
-			store(units.ParseLimit, func(p *Part) *int64 { return &p.Spec.Queueing.TimeLimit })).in("*_TIMELIMIT").carried(),
+			store(units.ParseLimit, func(p *Part) *int64 { return &p.Spec.Queueing.TimeLimit })).in("*_TIMELIMIT").forLaterParts(),
 		opt(all, "--time-min=TIME", "lowest limit to accept for an earlier start",
-			store(units.ParseLimit, func(p *Part) *int64 { return &p.Spec.Queueing.TimeMin })).carried(),
-		opt(all, "-A --account=NAME", "account to charge", text(func(p *Part) *string { return &p.Spec.Queueing.Account })).in("*_ACCOUNT").carried(),
-		opt(all, "-q --qos=NAME", "quality of service", text(func(p *Part) *string { return &p.Spec.Queueing.Qos })).in("*_QOS").carried(),
+			store(units.ParseLimit, func(p *Part) *int64 { return &p.Spec.Queueing.TimeMin })).forLaterParts(),
+		opt(all, "-A --account=NAME", "account to charge", text(func(p *Part) *string { return &p.Spec.Queueing.Account })).in("*_ACCOUNT").forLaterParts(),
+		opt(all, "-q --qos=NAME", "quality of service", text(func(p *Part) *string { return &p.Spec.Queueing.Qos })).in("*_QOS").forLaterParts(),
 		opt(all, "--reservation=NAME", "reservation to run in",
-			text(func(p *Part) *string { return &p.Spec.Queueing.Reservation })).in("*_RESERVATION").carried(),
+			text(func(p *Part) *string { return &p.Spec.Queueing.Reservation })).in("*_RESERVATION").forLaterParts(),
 		opt(Sbatch, "-a --array=INDEXES", "run once for each index, such as 1-100%4", func(p *Part, value string) error {
 			p.Spec.Array = value
 			return nil
 		}).in("SBATCH_ARRAY_INX"),
 		opt(all, "-d --dependency=LIST", "wait for other jobs, such as afterok:7",
-			text(func(p *Part) *string { return &p.Spec.Dependency })).in("SLURM_DEPENDENCY").out("SLURM_JOB_DEPENDENCY").carried(),
+			text(func(p *Part) *string { return &p.Spec.Dependency })).in("SLURM_DEPENDENCY").out("SLURM_JOB_DEPENDENCY").forLaterParts(),
 		opt(Sbatch, "--kill-on-invalid-dep=yes|no", "cancel the job if its dependency cannot be met",
-			store(yesOrNo, func(p *Part) *api.Choice { return &p.Spec.Queueing.KillOnInvalidDependency })).carried(),
-		opt(all, "-b --begin=TIME", "start no sooner than this", moment(func(p *Part) *int64 { return &p.Spec.Queueing.Begin })).carried(),
+			store(yesOrNo, func(p *Part) *api.Choice { return &p.Spec.Queueing.KillOnInvalidDependency })).forLaterParts(),
+		opt(all, "-b --begin=TIME", "start no sooner than this", moment(func(p *Part) *int64 { return &p.Spec.Queueing.Begin })).forLaterParts(),
 		opt(all, "--deadline=TIME", "drop the job if it cannot end by then",
-			moment(func(p *Part) *int64 { return &p.Spec.Queueing.Deadline })).carried(),
-		opt(all, "-H --hold", "wait for `scontrol release`", flag(func(p *Part) *bool { return &p.Spec.Hold })).carried(),
-		opt(all, "--nice[=N]", "lower the priority by N, or 100", setNice).carried(),
-		opt(all, "--priority=N", "fix the priority (operators only)", store(priority, func(p *Part) *uint32 { return &p.Spec.Queueing.Priority })).carried(),
+			moment(func(p *Part) *int64 { return &p.Spec.Queueing.Deadline })).forLaterParts(),
+		opt(all, "-H --hold", "wait for `scontrol release`", flag(func(p *Part) *bool { return &p.Spec.Hold })).forLaterParts(),
+		opt(all, "--nice[=N]", "lower the priority by N, or 100", setNice).forLaterParts(),
+		opt(all, "--priority=N", "fix the priority (operators only)", store(priority, func(p *Part) *uint32 { return &p.Spec.Queueing.Priority })).forLaterParts(),
 		opt(Sbatch, "--requeue[=expedited]", "run again after a node fails or a preemption", func(p *Part, value string) error {
 			if strings.HasPrefix(strings.ToLower(value), "expedite") {
 				p.request.Notef("--requeue=%s is taken as --requeue", value)
@@ -120,18 +120,18 @@ func queueOptions() []*option {
 			}
 			*requeue(p) = api.Choice_YES
 			return nil
-		}).in("SBATCH_REQUEUE").carried(),
-		opt(Sbatch, "--no-requeue", "never run again", always(api.Choice_NO, requeue)).in("SBATCH_NO_REQUEUE").carried(),
+		}).in("SBATCH_REQUEUE").forLaterParts(),
+		opt(Sbatch, "--no-requeue", "never run again", always(api.Choice_NO, requeue)).in("SBATCH_NO_REQUEUE").forLaterParts(),
 		opt(all, "-k --no-kill[=off]", "go on when a node other than the first fails",
-			store(onUnlessOff, func(p *Part) *bool { return &p.Spec.Queueing.NoKill })).in("*_NO_KILL").carried(),
-		opt(all, "--signal=[B:]SIGNAL[@SECONDS]", "warn the steps, or with B: the script, before the limit", setWarning).in("*_SIGNAL").carried(),
+			store(onUnlessOff, func(p *Part) *bool { return &p.Spec.Queueing.NoKill })).in("*_NO_KILL").forLaterParts(),
+		opt(all, "--signal=[B:]SIGNAL[@SECONDS]", "warn the steps, or with B: the script, before the limit", setWarning).in("*_SIGNAL").forLaterParts(),
 		opt(all, "--mail-type=EVENTS", "send mail at BEGIN, END, FAIL, ALL and so on", addMailEvents),
-		opt(all, "--mail-user=ADDRESS", "where to send it", text(func(p *Part) *string { return &p.Spec.Queueing.MailUser })).carried(),
-		opt(all, "--comment=TEXT", "text to keep with the job", text(func(p *Part) *string { return &p.Spec.Queueing.Comment })).carried(),
-		opt(all, "--extra=TEXT", "more text to keep", text(func(p *Part) *string { return &p.Spec.Queueing.Extra })).carried(),
-		opt(all, "--wckey=KEY", "workload key", text(func(p *Part) *string { return &p.Spec.Queueing.Wckey })).in("*_WCKEY").carried(),
+		opt(all, "--mail-user=ADDRESS", "where to send it", text(func(p *Part) *string { return &p.Spec.Queueing.MailUser })).forLaterParts(),
+		opt(all, "--comment=TEXT", "text to keep with the job", text(func(p *Part) *string { return &p.Spec.Queueing.Comment })).forLaterParts(),
+		opt(all, "--extra=TEXT", "more text to keep", text(func(p *Part) *string { return &p.Spec.Queueing.Extra })).forLaterParts(),
+		opt(all, "--wckey=KEY", "workload key", text(func(p *Part) *string { return &p.Spec.Queueing.Wckey })).in("*_WCKEY").forLaterParts(),
 		opt(all, "-M --clusters=NAME --cluster", "this cluster's name, or all",
-			text(func(p *Part) *string { return &p.Spec.Queueing.Cluster })).in("SLURM_CLUSTERS *_CLUSTERS").carried(),
+			text(func(p *Part) *string { return &p.Spec.Queueing.Cluster })).in("SLURM_CLUSTERS *_CLUSTERS").forLaterParts(),
 	}
 }
 
@@ -142,18 +142,18 @@ func programOptions() []*option {
 	type mode = word[api.Choice]
 	return []*option{
 		opt(all, "-D --chdir=FOLDER", "working directory",
-			text(func(p *Part) *string { return &p.Spec.Program.WorkDir })).in("SLURM_WORKING_DIR SLURM_REMOTE_CWD").carried(),
+			text(func(p *Part) *string { return &p.Spec.Program.WorkDir })).in("SLURM_WORKING_DIR SLURM_REMOTE_CWD").forLaterParts(),
 		opt(Sbatch|Srun, "-o --output=FILE", "standard output; %j is the job id, %x its name",
-			stream(func(p *Part) *string { return &p.Spec.Program.Stdout })).in("SBATCH_OUTPUT SLURM_STDOUTMODE SRUN_OUTPUT").carried(),
+			stream(func(p *Part) *string { return &p.Spec.Program.Stdout })).in("SBATCH_OUTPUT SLURM_STDOUTMODE SRUN_OUTPUT").forLaterParts(),
 		opt(Sbatch|Srun, "-e --error=FILE", "standard error, if apart from the output",
-			stream(func(p *Part) *string { return &p.Spec.Program.Stderr })).in("SBATCH_ERROR SLURM_STDERRMODE SRUN_ERROR").carried(),
+			stream(func(p *Part) *string { return &p.Spec.Program.Stderr })).in("SBATCH_ERROR SLURM_STDERRMODE SRUN_ERROR").forLaterParts(),
 		opt(Sbatch|Srun, "-i --input=FILE", "standard input",
-			stream(func(p *Part) *string { return &p.Spec.Program.Stdin })).in("SBATCH_INPUT SLURM_STDINMODE SRUN_INPUT").carried(),
+			stream(func(p *Part) *string { return &p.Spec.Program.Stdin })).in("SBATCH_INPUT SLURM_STDINMODE SRUN_INPUT").forLaterParts(),
 		opt(Sbatch|Srun, "--open-mode=append|truncate", "what to do with output files that exist",
 			store(oneOf(mode{"append", api.Choice_YES}, mode{"truncate", api.Choice_NO}, mode{"a", api.Choice_YES}, mode{"t", api.Choice_NO}),
-				func(p *Part) *api.Choice { return &p.Spec.Program.Append })).in("*_OPEN_MODE").carried(),
+				func(p *Part) *api.Choice { return &p.Spec.Program.Append })).in("*_OPEN_MODE").forLaterParts(),
 		opt(Sbatch|Srun, "--export=ALL|NONE|NAME[=VALUE],...", "variables to pass on",
-			store(parseExport, func(p *Part) *export { return &p.export })).in("SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV").carried(),
+			store(parseExport, func(p *Part) *export { return &p.export })).in("SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV").forLaterParts(),
 		opt(Sbatch, "--export-file=FILE|FD", "variables to pass on, separated by NUL bytes", text(func(p *Part) *string { return &p.exportFile })),
 		opt(Sbatch, "--get-user-env[=MODE]", "start from the login environment", func(p *Part, value string) error {
 			p.loginEnvironment = true
@@ -163,7 +163,7 @@ func programOptions() []*option {
 			return nil
 		}).in("SBATCH_GET_USER_ENV"),
 		opt(Sbatch|Srun, "--propagate[=LIMITS]", "resource limits to pass on, such as STACK or NONE",
-			store(parseLimits, func(p *Part) *[]int32 { return &p.Propagate })).carried(),
+			store(parseLimits, func(p *Part) *[]int32 { return &p.Propagate })).forLaterParts(),
 		opt(all, "--uid=USER", "", func(p *Part, value string) error {
 			if !p.request.input.Submitter.IsUser(value) {
 				return errors.New("a job runs as the user who submits it; use sudo -u to submit as another")
