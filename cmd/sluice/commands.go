@@ -51,7 +51,7 @@ func commands() []*cli.Command {
 		cluster.Up, cluster.Down, cluster.Status, cluster.Link(commands), checkconfig.Command, simulate.Command, apiurl.Command,
 		// A site.
 		cluster.Init, cluster.Controller, cluster.Agent,
-		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore,
+		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore, cluster.Log,
 		// Started by Sluice itself.
 		cluster.Daemon, keep.Command(commands), sbcast.Receive,
 		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,

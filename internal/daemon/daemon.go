@@ -25,6 +25,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/control/repair"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
@@ -136,6 +137,14 @@ func (d *daemon) listen(shared bool) error {
 // journalOptions says where a state folder keeps its log.
 func journalOptions(h home.Home, log *slog.Logger) journal.Options {
 	return journal.Options{Dir: h.Path("controller/log"), Log: log}
+}
+
+// OpenLog opens the log of a state folder whose controller is not running.
+func OpenLog(h home.Home) (*repair.Log, error) {
+	if _, err := os.Stat(h.Dir); err == nil && !h.Mine() {
+		return nil, fmt.Errorf("%s belongs to uid %d; run this as that user", h.Dir, h.Owner)
+	}
+	return repair.Open(journalOptions(h, nil).Dir, upgrade.Format1{})
 }
 
 func (d *daemon) openController(options controller.Options) (err error) {

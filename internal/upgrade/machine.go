@@ -34,7 +34,7 @@ type machine[R any] struct {
 	current bool
 }
 
-// Wrap returns a machine that also takes entries and snapshots of format 1.
+// Wrap returns a machine that also takes entries and snapshots of format 1. Without a history it can only replay.
 func Wrap[R any](inner journal.Machine[R], past *history.Store) journal.Machine[R] {
 	return &machine[R]{inner: inner, history: past}
 }
@@ -84,6 +84,9 @@ func (m *machine[R]) replay(entry journal.Entry) error {
 
 func (m *machine[R]) applyOld(index uint64, cmd *logpb.Command) {
 	_, effects := m.old.Apply(index, cmd)
+	if m.history == nil {
+		return
+	}
 	keepScripts := m.old.Config().Accounting.GetStoreScripts()
 	runs, scripts := make([]history.Run, len(effects.Ended)), map[*string][]byte{}
 	for i, run := range effects.Ended {
@@ -104,6 +107,9 @@ func setAsideIn(entry journal.Entry) *storepb.SetAside {
 	}
 	for _, decision := range decoded.Decisions {
 		for _, action := range decision.Actions {
+			if action.GetRestore() != nil {
+				return nil // one that begins an epoch comes after the last entry of format 1
+			}
 			if aside := action.GetSetAside(); aside != nil {
 				return aside
 			}

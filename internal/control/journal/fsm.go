@@ -24,6 +24,8 @@ type fsm[R any] struct {
 	machine  Machine[R]
 	dir      string
 	progress *progress
+	// diedAt is the entry that the last controller was applying when it stopped, or 0.
+	diedAt uint64
 	// running is cancelled, with the cause, when the replica stops.
 	running context.Context
 	stop    context.CancelCauseFunc
@@ -68,9 +70,15 @@ func (f *fsm[R]) applyCommand(log *raft.Log) any {
 		return unapplied{}
 	}
 	f.progress.record(applyingEntry, log.Index)
+	if log.Index == f.diedAt {
+		f.progress.record(retriedEntry, log.Index)
+	}
 	result, err := f.machine.Apply(Entry{Index: log.Index, Data: log.Data})
+	if log.Index == f.diedAt {
+		f.progress.record(retriedEntry, 0) // not deferred, since a panic is a death
+	}
 	if err != nil {
-		f.stop(fmt.Errorf("entry %d of the log in %s cannot be applied: %w", log.Index, f.dir, err))
+		f.stop(fmt.Errorf("entry %d of the log in %s cannot be applied: %w; %s", log.Index, f.dir, err, seeLog))
 		return unapplied{}
 	}
 	f.replay.Add(int64(entryCost + len(log.Data)))

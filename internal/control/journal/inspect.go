@@ -117,7 +117,7 @@ func inspect(o Options, file *os.File, covered uint64, marked bool) (*inspection
 	found, err := scan(file, func(entry *storedEntry) error {
 		switch {
 		case entry.damage != nil:
-			return fmt.Errorf("%s is damaged at entry %d: %w", path, entry.Index, entry.damage)
+			return fmt.Errorf("%s is damaged at entry %d: %w; %s", path, entry.Index, entry.damage, seeLog)
 		case entry.Index <= covered:
 			return nil // these may have gaps
 		case entry.Index != next && next == covered+1:
@@ -130,7 +130,7 @@ func inspect(o Options, file *os.File, covered uint64, marked bool) (*inspection
 			return nil
 		}
 		if err := o.Readable(entry.Data); err != nil {
-			return fmt.Errorf("%s: entry %d: %w", path, entry.Index, err)
+			return fmt.Errorf("%s: entry %d: %w; %s", path, entry.Index, err, seeLog)
 		}
 		return nil
 	})

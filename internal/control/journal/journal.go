@@ -97,7 +97,13 @@ func Open[R any](o Options, machine Machine[R]) (*Journal[R], error) {
 	if err != nil {
 		return nil, err
 	}
-	fsm.progress = folder.logs.progress
+	fsm.progress, fsm.diedAt = folder.logs.progress, readNote(o.Dir, applyingEntry)
+	if err := checkDeaths(o.Dir, fsm.progress); err != nil {
+		return nil, errors.Join(err, folder.close())
+	}
+	if fsm.diedAt != 0 {
+		o.Log.Warn("the last controller stopped while it applied an entry; if this one does too, "+seeLog, "entry", fsm.diedAt)
+	}
 	j := &Journal[R]{
 		self: o.Self, folder: folder, fsm: fsm, log: o.Log,
 		proposals: semaphore.NewWeighted(proposalBytes), closed: make(chan struct{}),

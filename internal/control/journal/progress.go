@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 )
@@ -18,6 +19,8 @@ const (
 	applyingEntry note = 0
 	// lastCommit is the id of the last bbolt transaction that reached the disk.
 	lastCommit note = 16
+	// retriedEntry is the index of an entry that a controller died at, while the next one is applying it again.
+	retriedEntry note = 32
 )
 
 func openProgress(dir string) *progress {
@@ -41,4 +44,19 @@ func readNote(dir string, n note) uint64 {
 		return 0
 	}
 	return native.Uint64(data[n:])
+}
+
+// seeLog ends every error that blames one entry.
+const seeLog = "`sluice log` shows the entry, and can set it aside"
+
+// checkDeaths refuses a start after two in a row have died at one entry. A process that is killed for its memory cannot say
+// why, so the next must. It refuses only once, as the operator may then give it more memory or a mended release.
+func checkDeaths(dir string, notes *progress) error {
+	index := readNote(dir, retriedEntry)
+	if index == 0 || index != readNote(dir, applyingEntry) {
+		return nil
+	}
+	notes.record(retriedEntry, 0)
+	return fmt.Errorf("the controller has died twice at entry %d of the log in %s, perhaps for lack of memory; %s",
+		index, dir, seeLog)
 }

@@ -56,10 +56,13 @@ func (b *batch) checkMember(m *api.Member, replaces bool) error {
 // RestoreMargin is how far a restore moves the next job id: past any that was given out after the backup.
 const RestoreMargin = 10_000_000
 
+// SkipIDs returns the next job id of a state that may have forgotten some that it gave out.
+func SkipIDs(next uint32) uint32 { return uint32(min(int(next)+RestoreMargin, lastID)) }
+
 // Restore makes a request to begin the new epoch of a state that came from a backup.
 func Restore(epoch uint64) *Request {
 	return inOneStep(Call{}, phaseAlone, func(t *step) error {
-		t.nextID = uint32(min(int(t.nextID)+RestoreMargin, lastID))
+		t.nextID = SkipIDs(t.nextID)
 		t.add(&storepb.Action{Kind: &storepb.Action_Restore{Restore: &storepb.Restore{Epoch: epoch}}})
 		return nil
 	})

@@ -74,7 +74,7 @@ func (u *submission) decide(t *step) (bool, error) {
 		return true, nil
 	}
 	if r.stage == 0 {
-		r.stage = t.state.Index()<<16 | uint64(len(t.decisions))
+		r.stage = t.state.Index()<<stageShift | uint64(len(t.decisions))
 	}
 	t.staged = true
 	t.add(&storepb.Action{Kind: &storepb.Action_Stage{Stage: &storepb.Stage{Id: r.stage, Parts: []*storepb.Submit{submit}}}})
@@ -84,6 +84,12 @@ func (u *submission) decide(t *step) (bool, error) {
 	}
 	return false, nil
 }
+
+// stageShift leaves room in a stage's id for its place in the entry that begins it.
+const stageShift = 16
+
+// StageBase returns the index of the entry before the one that began a stage.
+func StageBase(id uint64) uint64 { return id >> stageShift }
 
 func changeStage(change *storepb.StageChange) *storepb.Action {
 	return &storepb.Action{Kind: &storepb.Action_StageChange{StageChange: change}}
