@@ -50,6 +50,9 @@ func (s *Site) newHost(name string) *Host {
 // Address is where other hosts call this one.
 func (h *Host) Address() string { return h.port.Addr().String() }
 
+// Replica is a running controller's copy of the state.
+func (h *Host) Replica() *replica.Replica { return h.controller.Replica }
+
 func (h *Host) member(roles auth.Roles) *api.Member {
 	key, err := mesh.Key(h.home)
 	h.site.must(err)
