@@ -101,7 +101,7 @@ linters:
             - github.com/sluice-hpc/sluice/internal/base
             - github.com/sluice-hpc/sluice/internal/model
             - github.com/sluice-hpc/sluice/internal/slurm
-            - github.com/sluice-hpc/sluice/internal/core/account$
+            - github.com/sluice-hpc/sluice/internal/core/account
           deny:
             - {pkg: github.com/sluice-hpc/sluice, desc: a view only words the records that it is given}
             - {pkg: os, desc: what depends on the reader is passed in}

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/view/sacctmgrview"
 )
@@ -78,7 +79,7 @@ func (s *session) commit(ctx context.Context, change *api.AccountChange, report 
 		return err
 	}
 	answered := s.input.Scan()
-	if !account.Abbreviates(strings.TrimSpace(s.input.Text()), "yes") {
+	if !manage.Abbreviates(strings.TrimSpace(s.input.Text()), "yes") {
 		fmt.Fprintln(s.Out, " Changes Discarded")
 		if !answered {
 			s.Hintf("there was no answer; -i makes a change without asking")
@@ -125,7 +126,7 @@ func (s *session) dump(ctx context.Context, words []string) error {
 		file = "./" + answer.Cluster + ".cfg"
 		s.Linef(" No filename given, using %s.", file)
 	}
-	return os.WriteFile(file, []byte(account.NewDirectory(answer.Book).Dump(answer.Cluster)), 0o666)
+	return os.WriteFile(file, []byte(manage.Dump(account.NewDirectory(answer.Book), answer.Cluster)), 0o666)
 }
 
 // cleanWords takes "clean" and "clean=ENTITIES" out of load's operands. It returns the other words, and the entities
@@ -139,7 +140,7 @@ func cleanWords(words []string) (rest []string, replace []api.Entity, err error)
 		}
 		replace = append(replace, api.Entity_ASSOCIATION)
 		for _, name := range format.SplitList(list) {
-			e, ok := account.Lookup(entities[:], name, func(e entity) string { return e.names })
+			e, ok := manage.Lookup(entities[:], name, func(e entity) string { return e.names })
 			if !ok || e.Entity < 0 || e.Entity > api.Entity_QUALITY_OF_SERVICE {
 				return nil, nil, fault.Hintf(fault.Kind("Unknown option: "+word), "clean takes account, qos and user")
 			}
@@ -166,7 +167,7 @@ func (s *session) load(ctx context.Context, words []string) error {
 	if err != nil {
 		return err
 	}
-	edits, err := account.ReadDump(file, string(text), cluster)
+	edits, err := manage.ReadDump(file, string(text), cluster)
 	if err != nil {
 		return err
 	}

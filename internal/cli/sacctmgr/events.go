@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
-	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/view/sacctmgrview"
 )
@@ -37,7 +37,7 @@ func (q *eventQuery) among(wanted []string, text func(event) string) {
 func (q *eventQuery) read(c *cli.Call, word, cluster string, now time.Time) (err error) {
 	keys := strings.Fields("Start End Nodes States Reason User Event CondFlags Clusters All_Clusters All_Time")
 	typed, text, _ := strings.Cut(word, "=")
-	key, _ := account.Lookup(keys, typed, strings.Clone)
+	key, _ := manage.Lookup(keys, typed, strings.Clone)
 	text = strings.Trim(text, `'"`)
 	switch {
 	case key == "Start":

@@ -17,7 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/acctopt"
-	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 	"github.com/sluice-hpc/sluice/internal/slurm/view/sacctmgrview"
@@ -146,7 +146,7 @@ func verbs() []verb {
 
 // execute runs one command and reports its failure.
 func (s *session) execute(ctx context.Context, words []string) error {
-	v, ok := account.Lookup(verbs(), words[0], func(v verb) string { return v.names })
+	v, ok := manage.Lookup(verbs(), words[0], func(v verb) string { return v.names })
 	if !ok {
 		return s.Report("", fault.Hintf(fault.Kind("invalid keyword: "+words[0]),
 			"the commands are show, add, modify, delete, dump and load"))
@@ -156,7 +156,7 @@ func (s *session) execute(ctx context.Context, words []string) error {
 		return err
 	}
 	switch refusal := fault.From(err); refusal.Kind {
-	case account.NoAccount:
+	case manage.NoAccount:
 		fmt.Fprintln(s.Out, strings.Join(append(refusal.Preface, refusal.Error()), "\n"))
 		s.Hints(err)
 		return cli.Exit(1)
@@ -189,7 +189,7 @@ var entities = [...]entity{
 // readEntity takes a command's first word.
 func (s *session) readEntity(verb string, words []string) (api.Entity, error) {
 	word := slices.Concat(words, []string{""})[0]
-	e, ok := account.Lookup(entities[:], word, func(e entity) string { return e.names })
+	e, ok := manage.Lookup(entities[:], word, func(e entity) string { return e.names })
 	valid := e.Entity >= 0
 	if verb == "list" {
 		valid = e.Entity != absentEntity && e.Entity != api.Entity_COORDINATOR

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
@@ -59,7 +60,7 @@ func write[T any](s *session, fields format.Fields[T], columns string, rows []T)
 	words := format.SplitList(columns)
 	for i, word := range words {
 		name, width, _ := strings.Cut(strings.TrimSpace(word), "%")
-		f, ok := account.Lookup(fields, name, func(f format.Field[T]) string {
+		f, ok := manage.Lookup(fields, name, func(f format.Field[T]) string {
 			return f.Name + " " + strings.Join(f.Aliases, " ")
 		})
 		if !ok {

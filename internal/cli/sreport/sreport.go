@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
@@ -57,7 +58,7 @@ func optionTable() []cli.Option[options] {
 			},
 			Set: func(r *options, value string) error {
 				var ok bool
-				r.Unit, ok = account.Lookup(sreportview.TimeUnits[:], value, func(u sreportview.TimeUnit) string {
+				r.Unit, ok = manage.Lookup(sreportview.TimeUnits[:], value, func(u sreportview.TimeUnit) string {
 					return u.Name
 				})
 				if !ok {
@@ -95,7 +96,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	}
 	all := sreportview.Kinds()
 	i := slices.IndexFunc(all, func(k sreportview.Kind) bool {
-		return len(words) >= 2 && account.Abbreviates(words[0], k.Family) && account.Abbreviates(words[1], k.Name)
+		return len(words) >= 2 && manage.Abbreviates(words[0], k.Family) && manage.Abbreviates(words[1], k.Name)
 	})
 	if i < 0 {
 		names := slices.Collect(format.Each(all, func(k sreportview.Kind) string { return k.Family + " " + k.Name }))
@@ -124,7 +125,7 @@ func (r *options) set(k sreportview.Kind, word string, now time.Time) (err error
 	key, value, found := strings.Cut(word, "=")
 	keys := strings.Fields("Start End Format Clusters All_Clusters " + k.Keys)
 	slices.Sort(keys)
-	key, _ = account.Lookup(keys, key, strings.Clone)
+	key, _ = manage.Lookup(keys, key, strings.Clone)
 	flags := map[string]*bool{
 		"Tree": &r.Tree, "Group": &r.Group, "FlatView": &r.Flat, "PrintJobCount": &r.JobCount,
 		"All_Clusters": new(bool), // there is only one

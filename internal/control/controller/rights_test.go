@@ -16,7 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/control/sitetest"
-	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 )
 
@@ -27,7 +27,7 @@ func TestRightsFollowTheAccountsAndTheCallersHost(t *testing.T) {
 	t.Parallel()
 	site := sitetest.New(t, twoNodes)
 	n1 := site.AddCompute("n1")
-	edits := []*api.AccountEdit{account.Add(api.Entity_USER, aliceName, "Account=root", "AdminLevel=Operator")}
+	edits := []*api.AccountEdit{manage.Add(api.Entity_USER, aliceName, "Account=root", "AdminLevel=Operator")}
 	if _, err := site.As(root).Accounts.ChangeAccounts(t.Context(), &api.AccountChange{Edits: edits}); err != nil {
 		t.Fatal(err)
 	}

@@ -75,7 +75,7 @@ func (l *Leader) editReservation(req *api.ChangeRequest) (*api.Reservation, erro
 func checkAccess(s *state.State, r *api.Reservation) error {
 	for _, listed := range r.Accounts {
 		name := strings.TrimPrefix(listed, "-")
-		if s.Config().Accounting.GetEnforceAssociations() && s.Book().Directory().Accounts[strings.ToLower(name)] == nil {
+		if s.Config().Accounting.GetEnforceAssociations() && s.Book().Directory().Account(strings.ToLower(name)) == nil {
 			return fault.Hintf(fault.InvalidAccount, "there is no account %q", name)
 		}
 	}

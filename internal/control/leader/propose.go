@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/mail"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
@@ -169,7 +170,7 @@ func (l *Leader) ChangeAccounts(by admit.Actor, req *api.AccountChange) (*api.Ac
 		var base *account.Directory
 		var cfg *api.Config
 		l.replica.Read(func(s *state.State) { base, cfg = s.Book().Directory(), s.Config() })
-		edited, err := account.Edit(base, cfg, req, by.Owner, by.Level())
+		edited, err := manage.Edit(base, cfg, req, by.Owner, by.Level())
 		if err != nil {
 			return nil, err
 		}

@@ -42,7 +42,7 @@ func (l *Leader) newPlanner() *planner.Planner {
 
 func viewOf(s *state.State) *planner.View {
 	return &planner.View{
-		Index: s.Index(), Now: s.Now(), Config: s.Config(), Book: s.CopyBook(),
+		Index: s.Index(), Now: s.Now(), Config: s.Config(), Book: s.Book().Clone(), Staged: s.StagedJobs(),
 		Nodes: s.NodeRecords(), Reservations: s.Reservations(), Habits: s.Habits(), Jobs: s.LiveJobs(),
 	}
 }

@@ -107,6 +107,12 @@ func (m *mirror) takeView() (view *View) {
 
 // begin makes a scheduler that has all of a view but its jobs. With no learning, it starts from the stored habits.
 func (m *mirror) begin(view *View, learning *sched.Learning) {
+	if view.Staged != nil {
+		// They come as new jobs once they are queued, or never, so the book must not count them yet.
+		for j := range view.Staged {
+			view.Book.Observe(j, nil, view.Now)
+		}
+	}
 	s := sched.New(view.Config, view.Book)
 	if learning != nil {
 		s.Inherit(learning)

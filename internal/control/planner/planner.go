@@ -32,7 +32,9 @@ type View struct {
 	Now    int64
 	Config *api.Config
 	// Book is a clone, which has counted the jobs. The planner takes it over.
-	Book         *account.Book
+	Book *account.Book
+	// Staged, if set, yields the jobs of large submissions that Book counts, though they are not queued yet.
+	Staged       iter.Seq[*api.Job]
 	Nodes        []*api.Node
 	Reservations []*api.Reservation
 	// Habits are those that plans have stored.

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/state"
 )
 
-// maxUserChangeBytes keeps one user from holding up the state, and fits a class of thousands.
+// maxUserChangeBytes keeps one user from holding up others' changes, and fits a class of thousands.
 const maxUserChangeBytes = 64 << 10
 
 // GetAccounts returns the accounts, and for sshare their standings, less what PrivateData hides from the caller.
@@ -21,11 +21,16 @@ func (srv *Server) GetAccounts(ctx context.Context, req *api.GetAccountsRequest)
 	response := &api.GetAccountsResponse{}
 	var cfg *api.Config
 	var directory *account.Directory
+	var book *account.Book
 	srv.replica.Read(func(s *state.State) {
-		if cfg, directory = s.Config(), s.Book().Directory(); req.Shares {
-			response.Standings = s.Book().Standings(time.Now().Unix())
+		cfg, directory = s.Config(), s.Book().Directory()
+		if req.Shares {
+			book = s.Book().Clone() // to rank without the lock
 		}
 	})
+	if book != nil {
+		response.Standings = book.Standings(time.Now().Unix())
+	}
 	if who, private := caller(ctx), cfg.Jobs.GetPrivate(); who.Role < operator {
 		name := who.Owner.GetUser()
 		directory = directory.SeenBy(name, private)
@@ -35,9 +40,9 @@ func (srv *Server) GetAccounts(ctx context.Context, req *api.GetAccountsRequest)
 			case directory.Oversees(name, a.Account, a.User):
 				return false
 			case a.User != "":
-				return private.GetUsage() || private.GetUsers() || directory.Accounts[a.Account] == nil
+				return private.GetUsage() || private.GetUsers() || directory.Account(a.Account) == nil
 			}
-			return private.GetUsage() || directory.Accounts[a.Account] == nil
+			return private.GetUsage() || directory.Account(a.Account) == nil
 		})
 	}
 	response.Book, response.Cluster, response.Tres = directory.Records(), cfg.ClusterName, account.TresNames(cfg)

@@ -93,7 +93,7 @@ func (l runLister) showRun(run *api.JobRun) *api.JobRun {
 		run.Steps[i] = l.showStep(j, step)
 	}
 	if l.query.Associations {
-		run.AssociationId, run.QosId = l.directory.Governing(j).GetId(), l.directory.QOS[j.Queueing.GetQos()].GetId()
+		run.AssociationId, run.QosId = l.directory.Governing(j).GetId(), l.directory.QOS(j.Queueing.GetQos()).GetId()
 	}
 	run.Job = l.show(j)
 	return run

@@ -1,4 +1,4 @@
-package account
+package account_test
 
 import (
 	"fmt"
@@ -10,86 +10,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	. "github.com/sluice-hpc/sluice/internal/core/account/accounttest"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-const halfLife = 1000
-
-func config() *api.Config {
-	return &api.Config{
-		ClusterName: "demo", Mode: api.Mode_SITE, Priority: &api.PriorityPolicy{DecayHalfLife: halfLife},
-		Accounting: &api.AccountingPolicy{EnforceAssociations: true, EnforceLimits: true, EnforceQos: true},
-		Partitions: []*api.Partition{{Name: "p"}, {Name: "capped", Qos: "cap"}},
-	}
-}
-
-// parse reads commands such as "add user u account=a; modify user u set maxjobs=1".
-func parse(commands string) *api.AccountChange {
-	change := &api.AccountChange{}
-	for command := range strings.SplitSeq(commands, ";") {
-		words := strings.Fields(command)
-		edit := &api.AccountEdit{
-			Verb:   api.EditVerb(api.EditVerb_value["EDIT_"+strings.ToUpper(words[0])]),
-			Entity: api.Entity(api.Entity_value[strings.NewReplacer("QOS", "QUALITY_OF_SERVICE").Replace(strings.ToUpper(words[1]))]),
-		}
-		where, set, _ := strings.Cut(strings.Join(words[2:], " "), " set ")
-		if edit.Where, edit.Set = strings.Fields(where), strings.Fields(set); edit.Verb == api.EditVerb_EDIT_ADD {
-			edit.Where, edit.Set = nil, edit.Where
-		}
-		change.Edits = append(change.Edits, edit)
-	}
-	return change
-}
-
-// explain writes an error with all that it carries.
-func explain(err error) string {
-	if err == nil {
-		return ""
-	}
-	f := fault.From(err)
-	return fmt.Sprint(f.Preface, f.Kind, f.Hints)
-}
-
-func change(t testing.TB, b *Book, commands string) {
-	t.Helper()
-	if _, err := b.Change(parse(commands), nil, Admin, b.now); err != nil {
-		t.Fatal(commands, explain(err))
-	}
-}
-
-func newBook(t testing.TB, commands string) *Book {
-	t.Helper()
-	b := New()
-	b.Configure(config())
-	change(t, b, commands)
-	return b
-}
-
-func waiting(user, account string, cpus uint32) *api.Job {
-	return &api.Job{
-		Owner: &api.Owner{User: user}, Resources: &api.Resources{Tasks: cpus}, TimeLimit: 600,
-		Queueing: &api.Queueing{Account: account, Qos: DefaultQOS, Partitions: []string{"p"}},
-	}
-}
-
-func started(j *api.Job, node string, now int64) *api.Job {
-	j = job.Copy(j)
-	j.State, j.StartTime = api.JobState_RUNNING, now
-	j.Allocation = &api.Allocation{Partition: j.Queueing.Partitions[0], Billing: uint64(j.Resources.Tasks), Shares: []*api.Share{
-		{Node: node, Cpus: []uint64{1<<j.Resources.Tasks - 1}, MemoryMib: 1024, Gres: []*api.GresShare{{Name: "gpu", Count: 1}}},
-	}}
-	return j
-}
-
-func contains(t *testing.T, got, want string) {
-	t.Helper()
-	if !strings.Contains(got, want) || want == "" && got != "" {
-		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
-func check(p *Pass, j *api.Job) string {
+func check(p *account.Pass, j *api.Job) string {
 	if block := p.Check(j, j.Allocation.Partition, j.Allocation, j.TimeLimit); block != nil {
 		return block.Reason + ": " + block.Cause
 	}
@@ -97,6 +23,8 @@ func check(p *Pass, j *api.Job) string {
 }
 
 // One job of user u holds 4 CPUs, 1G and a GPU on n1 for ten minutes; may a second like it start on n2?
+//
+//nolint:lll // a table
 func TestLimitsOnASecondJob(t *testing.T) {
 	for commands, want := range map[string]string{
 		"modify account top set MaxJobs=1":                                         "AssocMaxJobsLimit: account top has MaxJobs=1; 1 already running",
@@ -128,101 +56,107 @@ func TestLimitsOnASecondJob(t *testing.T) {
 		"add qos other; modify user u set qos=other":                               "InvalidQOS: ",
 	} {
 		for _, planned := range []bool{false, true} {
-			b, first := newBook(t, "add account top; add account a parent=top; add user u account=a"), started(waiting("u", "a", 4), "n1", 100)
+			b := NewBook(t, "add account top; add account a parent=top; add user u account=a")
+			first := Started(Waiting("u", "a", 4), "n1", 100)
 			if !planned {
 				b.Observe(nil, first, 100) // before the limit is set, which must count it
 			}
-			change(t, b, commands)
+			Change(t, b, commands)
 			p := b.NewPass(100)
 			if planned {
 				p.Start(first, first.Allocation, first.TimeLimit)
 			}
-			t.Run(fmt.Sprint(commands, planned), func(t *testing.T) { contains(t, check(p, started(first, "n2", 100)), want) })
+			t.Run(fmt.Sprint(commands, planned), func(t *testing.T) { Contains(t, check(p, Started(first, "n2", 100)), want) })
 		}
 	}
 }
 
 func TestSharedNodeCountsOnce(t *testing.T) {
-	b, j := newBook(t, "add account a GrpNodes=1; add user u account=a"), started(waiting("u", "a", 1), "n1", 1)
+	b, j := NewBook(t, "add account a GrpNodes=1; add user u account=a"), Started(Waiting("u", "a", 1), "n1", 1)
 	b.Observe(nil, j, 1)
-	contains(t, check(b.NewPass(1), j), "")
+	Contains(t, check(b.NewPass(1), j), "")
 }
 
 func TestPartitionQOSComesFirst(t *testing.T) {
-	b, j := newBook(t, "add qos cap MaxWall=5; modify qos normal set MaxWall=20"), waiting(Root, Root, 1)
-	contains(t, fmt.Sprint(b.WallLimit(j, "capped"), b.WallLimit(j, "p")), "300 1200")
-	change(t, b, "modify qos normal set Flags=OverPartQOS")
-	contains(t, fmt.Sprint(b.WallLimit(j, "capped")), "1200")
+	b, j := NewBook(t, "add qos cap MaxWall=5; modify qos normal set MaxWall=20"), Waiting(account.Root, account.Root, 1)
+	Contains(t, fmt.Sprint(b.WallLimit(j, "capped"), b.WallLimit(j, "p")), "300 1200")
+	Change(t, b, "modify qos normal set Flags=OverPartQOS")
+	Contains(t, fmt.Sprint(b.WallLimit(j, "capped")), "1200")
 }
 
 func TestAdmit(t *testing.T) {
-	b := newBook(t, "add qos q; add account a MaxSubmit=3 MaxWall=5 QOS=q; add user u account=a partition=p")
+	b := NewBook(t, "add qos q; add account a MaxSubmit=3 MaxWall=5 QOS=q; add user u account=a partition=p")
 	admit := func(j *api.Job, ahead ...*api.Job) string {
-		account, qos, notes, err := b.Admit(j, 1, ahead...)
-		j.Queueing.Account, j.Queueing.Qos = account, qos
-		return fmt.Sprint(account, " ", qos, notes, explain(err))
+		admissions := b.NewAdmissions()
+		for _, earlier := range ahead {
+			admissions.Add(earlier, nil)
+		}
+		payer, qos, notes, err := admissions.Admit(j, nil)
+		j.Queueing.Account, j.Queueing.Qos = payer, qos
+		return fmt.Sprint(payer, " ", qos, notes, Explain(err))
 	}
 	tasks := func(n uint32) *api.Job {
-		j := waiting("u", "", 1)
+		j := Waiting("u", "", 1)
 		j.Queueing.Qos, j.Array = "", &api.ArrayPart{Waiting: []*api.TaskRange{{First: 1, Last: n, Step: 1}}}
 		return j
 	}
 	first, elsewhere := tasks(2), tasks(1)
 	elsewhere.Queueing.Partitions = []string{"p", "capped"}
-	contains(t, admit(first), "a q[the job cannot start as things stand: account a has MaxWallDurationPerJob=00:05:00")
-	contains(t, admit(tasks(2), first), "AssocMaxSubmitJobLimit")
+	Contains(t, admit(first), "a q[the job cannot start as things stand: account a has MaxWallDurationPerJob=00:05:00")
+	Contains(t, admit(tasks(2), first), "AssocMaxSubmitJobLimit")
 	b.Observe(nil, first, 1)
-	contains(t, admit(tasks(2)), "MaxSubmitJobs=3; 2 already waiting or running, and this adds 2")
-	contains(t, admit(tasks(1)), "a q")
-	contains(t, admit(elsewhere), "only on partition p, not on capped")
-	contains(t, admit(waiting("u", "a", 1)), "may not use QOS normal; the choices are q")
-	contains(t, admit(waiting("u", "root", 1)), `has no account "root"; the choices are a`)
-	contains(t, admit(waiting("stranger", "", 1)), "user stranger has no account")
-	_, _, _, err := b.Readmit(first, first, 1)
-	contains(t, explain(err), "")
+	Contains(t, admit(tasks(2)), "MaxSubmitJobs=3; 2 already waiting or running, and this adds 2")
+	Contains(t, admit(tasks(1)), "a q")
+	Contains(t, admit(elsewhere), "only on partition p, not on capped")
+	Contains(t, admit(Waiting("u", "a", 1)), "may not use QOS normal; the choices are q")
+	Contains(t, admit(Waiting("u", "root", 1)), `has no account "root"; the choices are a`)
+	Contains(t, admit(Waiting("stranger", "", 1)), "user stranger has no account")
+	_, _, _, err := b.NewAdmissions().Admit(first, first)
+	Contains(t, Explain(err), "")
 	for _, command := range []string{"delete account a", "delete user u", "modify account a set qos=normal; delete qos q"} {
-		_, err = b.Change(parse(command), nil, Admin, 1)
-		contains(t, explain(err), "has 2 waiting or running")
+		_, err = Try(b, Parse(command), account.Root, 1)
+		Contains(t, Explain(err), "has 2 waiting or running")
 	}
 	b.Observe(first, nil, 2)
-	change(t, b, "delete account a")
+	Change(t, b, "delete account a")
 }
 
 func TestBudgetNeedsATimeLimit(t *testing.T) {
-	b, j := newBook(t, "modify account root set GrpTRESMins=cpu=100"), waiting(Root, Root, 1)
+	b, j := NewBook(t, "modify account root set GrpTRESMins=cpu=100"), Waiting(account.Root, account.Root, 1)
 	j.TimeLimit = 0
-	_, _, notes, _ := b.Admit(j, 1)
-	contains(t, strings.Join(notes, ""), "give it one with --time")
-	change(t, b, "modify account root set MaxWall=5")
-	_, _, notes, _ = b.Admit(j, 1)
-	contains(t, strings.Join(notes, ""), "")
+	_, _, notes, _ := b.NewAdmissions().Admit(j, nil)
+	Contains(t, strings.Join(notes, ""), "give it one with --time")
+	Change(t, b, "modify account root set MaxWall=5")
+	_, _, notes, _ = b.NewAdmissions().Admit(j, nil)
+	Contains(t, strings.Join(notes, ""), "")
 }
 
 func TestFairTree(t *testing.T) {
-	b := newBook(t, "add account big fairshare=3; add account small; add user b1,b2 account=big; add user s account=small")
+	b := NewBook(t, "add account big fairshare=3; add account small; add user b1,b2 account=big; add user s account=small")
 	use := func(user, account string, cpus uint32) {
-		j := started(waiting(user, account, cpus), "n", 1)
+		j := Started(Waiting(user, account, cpus), "n", 1)
 		b.Observe(nil, j, 1)
 	}
 	use("b1", "big", 5)
 	use("s", "small", 2)
 	var got []any
-	for _, k := range []Key{{Root, Root, ""}, {"big", "b2", ""}, {"big", "b1", ""}, {"small", "s", ""}} {
-		got = append(got, b.FairShare(waiting(k.User, k.Account, 1), "p", 100))
+	for _, k := range [][2]string{{"root", "root"}, {"b2", "big"}, {"b1", "big"}, {"s", "small"}} {
+		got = append(got, b.FairShare(Waiting(k[0], k[1], 1), "p", 100))
 	}
-	contains(t, fmt.Sprint(got), "[1 0.75 0.5 0.25]")
-	contains(t, fmt.Sprintf("%.3f %.3f", b.Overuse(waiting("s", "small", 1), "p", 100), b.Overuse(waiting("b1", "big", 1), "p", 100)), "1.143 1.000")
+	Contains(t, fmt.Sprint(got), "[1 0.75 0.5 0.25]")
+	small, big := b.Overuse(Waiting("s", "small", 1), "p", 100), b.Overuse(Waiting("b1", "big", 1), "p", 100)
+	Contains(t, fmt.Sprintf("%.3f %.3f", small, big), "1.143 1.000")
 }
 
 func TestUsageDecays(t *testing.T) {
-	b, j := newBook(t, "modify qos normal set UsageFactor=2"), started(waiting(Root, Root, 3), "n", 10)
+	b, j := NewBook(t, "modify qos normal set UsageFactor=2"), Started(Waiting(account.Root, account.Root, 3), "n", 10)
 	b.Observe(nil, j, 10)
 	b.Observe(j, nil, 11)
-	if usage := b.Standings(11 + halfLife)[1].Usage; math.Abs(usage-3) > 0.01 {
+	if usage := b.Standings(11 + HalfLife)[1].Usage; math.Abs(usage-3) > 0.01 {
 		t.Errorf("6 seconds became %v after a half-life", usage)
 	}
-	change(t, b, "modify account root set RawUsage=0")
-	contains(t, fmt.Sprint("=", b.Standings(12)[1].Usage, "="), "=0=")
+	Change(t, b, "modify account root set RawUsage=0")
+	Contains(t, fmt.Sprint("=", b.Standings(12)[1].Usage, "="), "=0=")
 }
 
 func TestUsageStartsAgainEachPeriod(t *testing.T) {
@@ -232,9 +166,9 @@ func TestUsageStartsAgainEachPeriod(t *testing.T) {
 		api.ResetPeriod_RESET_NEVER: 200, api.ResetPeriod_RESET_DAILY: 0, api.ResetPeriod_RESET_WEEKLY: 5,
 		api.ResetPeriod_RESET_MONTHLY: 9, api.ResetPeriod_RESET_QUARTERLY: 9, api.ResetPeriod_RESET_YEARLY: 190,
 	} {
-		b, now := New(), int64(july+9*day)
+		b, now := account.New(), int64(july+9*day)
 		b.Configure(&api.Config{Priority: &api.PriorityPolicy{UsageReset: period}})
-		b.Observe(nil, started(waiting(Root, Root, 1), "n", now-200*day), now)
+		b.Observe(nil, Started(Waiting(account.Root, account.Root, 1), "n", now-200*day), now)
 		if got := b.Standings(now)[1].Usage / day; got != days {
 			t.Errorf("%v: %v days of usage, want %v", period, got, days)
 		}
@@ -242,23 +176,29 @@ func TestUsageStartsAgainEachPeriod(t *testing.T) {
 }
 
 func TestBillingIsCheckedAtSubmission(t *testing.T) {
-	b, j := newBook(t, "modify qos normal set MaxTRES=billing=9 Flags=DenyOnLimit"), waiting(Root, Root, 4)
+	b, j := NewBook(t, "modify qos normal set MaxTRES=billing=9 Flags=DenyOnLimit"), Waiting(account.Root, account.Root, 4)
 	j.Resources.MemoryBasis, j.Resources.MemoryMib = api.MemoryBasis_MEMORY_PER_NODE, 6
 	j.Resources.Gres = []*api.GresRequest{{Name: job.GPU, Count: 1}}
-	for policy, want := range map[*api.PriorityPolicy]string{{}: "needs billing=15", {MaxTres: true}: "", {MaxTresGres: true}: "needs billing=11"} {
-		cfg := config()
-		cfg.Priority, cfg.Partitions[0].BillingWeights = policy, []*api.Weight{{Tres: "cpu", Weight: 1}, {Tres: "mem", Weight: 1}, {Tres: "gres/gpu", Weight: 5}}
+	for policy, want := range map[*api.PriorityPolicy]string{
+		{}: "needs billing=15", {MaxTres: true}: "", {MaxTresGres: true}: "needs billing=11",
+	} {
+		cfg := Config()
+		cfg.Priority = policy
+		cfg.Partitions[0].BillingWeights = []*api.Weight{
+			{Tres: "cpu", Weight: 1}, {Tres: "mem", Weight: 1}, {Tres: "gres/gpu", Weight: 5},
+		}
 		b.Configure(cfg)
-		_, _, _, err := b.Admit(j, 1)
-		contains(t, explain(err), want)
+		_, _, _, err := b.NewAdmissions().Admit(j, nil)
+		Contains(t, Explain(err), want)
 	}
 }
 
 func TestUsersWithoutAccountsTakeTurns(t *testing.T) {
-	b := New()
+	b := account.New()
 	b.Configure(&api.Config{OwnerName: "ada"})
-	b.Observe(nil, started(waiting("x", "", 1), "n", 1), 1)
-	if x, y := b.FairShare(waiting("x", "", 1), "p", 9), b.FairShare(waiting("y", "any", 1), "p", 9); x >= y || b.Level("ada") != Admin {
+	b.Observe(nil, Started(Waiting("x", "", 1), "n", 1), 1)
+	x, y := b.FairShare(Waiting("x", "", 1), "p", 9), b.FairShare(Waiting("y", "any", 1), "p", 9)
+	if x >= y || b.Level("ada") != account.Admin {
 		t.Errorf("x, who ran, has %v and y has %v; the owner is %v", x, y, b.Level("ada"))
 	}
 }
@@ -267,7 +207,7 @@ func TestUsersWithoutAccountsTakeTurns(t *testing.T) {
 func TestRestoredBookStaysInStep(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		const setup = "add account a; add account b parent=a GrpTRES=cpu=9; add user u,v account=a,b"
-		steady, restored, live, now := newBook(t, setup), newBook(t, setup), map[int]*api.Job{}, int64(1)
+		steady, restored, live, now := NewBook(t, setup), NewBook(t, setup), map[int]*api.Job{}, int64(1)
 		for range rapid.IntRange(1, 40).Draw(r, "events") {
 			now += rapid.Int64Range(0, 300).Draw(r, "wait")
 			slot := rapid.IntRange(0, 7).Draw(r, "slot")
@@ -275,22 +215,25 @@ func TestRestoredBookStaysInStep(t *testing.T) {
 			switch {
 			case slot == 6:
 				saved := restored.Save()
-				restored = New()
+				restored = account.New()
 				restored.Load(saved)
-				restored.Configure(config())
+				restored.Configure(Config())
 				for _, j := range live {
 					restored.Observe(nil, j, now)
 				}
 				continue
 			case slot == 7:
-				command := rapid.SampledFrom([]string{"modify account b set parent=root", "modify account b set parent=a", "modify qos normal set usagefactor=0.3"}).Draw(r, "command")
-				change(t, steady, command)
-				change(t, restored, command)
+				command := rapid.SampledFrom([]string{
+					"modify account b set parent=root", "modify account b set parent=a", "modify qos normal set usagefactor=0.3",
+					"modify qos normal set MaxTRESPU=cpu=8", "modify qos normal set MaxTRESPU=-1", "add user u account=b partition=p",
+				}).Draw(r, "command")
+				Change(t, steady, command)
+				Change(t, restored, command)
 				continue
 			case old == nil:
-				next = waiting("uv"[slot%2:][:1], "ab"[slot/3:][:1], uint32(slot+1))
+				next = Waiting("uv"[slot%2:][:1], "ab"[slot/3:][:1], uint32(slot+1))
 			case old.State == api.JobState_PENDING:
-				next = started(old, fmt.Sprint("n", slot%3), now)
+				next = Started(old, fmt.Sprint("n", slot%3), now)
 			}
 			if live[slot] = next; next == nil {
 				delete(live, slot)
@@ -298,26 +241,25 @@ func TestRestoredBookStaysInStep(t *testing.T) {
 			steady.Observe(old, next, now)
 			restored.Observe(old, next, now)
 		}
-		probe := started(waiting("u", "b", 4), "n0", now)
-		if a, b := steady.Save(), restored.Save(); !proto.Equal(a, b) || check(steady.NewPass(now), probe) != check(restored.NewPass(now), probe) {
+		probe := Started(Waiting("u", "b", 4), "n0", now)
+		a, b := steady.Save(), restored.Save()
+		if !proto.Equal(a, b) || check(steady.NewPass(now), probe) != check(restored.NewPass(now), probe) {
 			r.Fatalf("%v\n%v", a.Usage, b.Usage)
 		}
 		for _, j := range live {
 			steady.Observe(j, nil, now)
 		}
-		for k, left := range steady.tallies {
-			if m := left.get(job.TresCPU); left.submitted != 0 || len(left.nodes) != 0 || m.held != 0 || m.rate != 0 || m.due != 0 {
-				r.Fatalf("%v still counts %+v", k, left)
-			}
+		if left := steady.Leftover(); left != "" {
+			r.Fatal(left)
 		}
 	})
 }
 
 func BenchmarkJob(b *testing.B) {
-	book, j := newBook(b, "add account a MaxJobs=9 GrpTRES=cpu=99; add user u account=a"), waiting("u", "a", 2)
-	running := started(j, "n", 1)
+	book, j := NewBook(b, "add account a MaxJobs=9 GrpTRES=cpu=99; add user u account=a"), Waiting("u", "a", 2)
+	running := Started(j, "n", 1)
 	for now := int64(1); b.Loop(); now++ {
-		if _, _, _, err := book.Admit(j, now); err != nil {
+		if _, _, _, err := book.NewAdmissions().Admit(j, nil); err != nil {
 			b.Fatal(err)
 		}
 		book.Observe(nil, j, now)

@@ -1,8 +1,10 @@
 package account
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -11,15 +13,26 @@ import (
 // Block is why a job may not start: Slurm's reason word, and the cause in words and numbers.
 type Block struct{ Reason, Cause string }
 
-// Pass tests starts against the limits, counting those that it was told of. It changes nothing in the book.
+// Pass tests starts against the limits, counting those that it was told of. The book must not change while it is in use.
 type Pass struct {
-	book    *Book
-	now     int64
-	planned map[*tally]*tally
+	book *Book
+	now  int64
+	// parent has the starts that were planned before this pass was forked.
+	parent *Pass
+	// planned has what the starts add to each tally. Its nodes are only those that the tally did not count before.
+	planned map[tallyKey]*tally
 }
 
 // NewPass begins a scheduling pass.
 func (b *Book) NewPass(now int64) *Pass { return &Pass{book: b, now: now} }
+
+// Part is the start of one part of a heterogeneous job, with the arguments of Pass.Check.
+type Part struct {
+	Job        *api.Job
+	Partition  string
+	Allocation *api.Allocation
+	TimeLimit  int64
+}
 
 // demand is what one start would take.
 type demand struct {
@@ -36,10 +49,11 @@ func (c *class) demand(j *api.Job, a *api.Allocation, timeLimit int64) demand {
 	}
 	if a != nil {
 		d.tres = job.Held(&api.Job{Allocation: a, Resources: j.Resources})
-	} else {
-		if d.tres = job.Requested(j.Resources); len(c.weights) > 0 {
-			d.tres.Add(job.TresBilling, d.tres.Billing(c.weights, c.policy)-d.tres.Get(job.TresBilling))
-		}
+		return d
+	}
+	d.tres = job.Requested(j.Resources)
+	if len(c.weights) > 0 {
+		d.tres.Add(job.TresBilling, d.tres.Billing(c.weights, c.billing)-d.tres.Get(job.TresBilling))
 	}
 	return d
 }
@@ -69,11 +83,14 @@ func (d demand) mostOnANode(tres string) (most int64) {
 // Check returns nil if j may start in a partition with an allocation, or, if a
 // is nil, with the least that it asks for. A time limit of 0 or less is none.
 func (p *Pass) Check(j *api.Job, partition string, a *api.Allocation, timeLimit int64) *Block {
-	c := p.book.class(j, partition)
+	c := p.book.class(classOf(j, partition))
 	if c.barred != nil || len(c.rules) == 0 {
 		return c.barred
 	}
-	d := c.demand(j, a, timeLimit)
+	return p.check(c, c.demand(j, a, timeLimit))
+}
+
+func (p *Pass) check(c *class, d demand) *Block {
 	for _, r := range c.rules {
 		if block := r.test(p.use(r, d), d); block != nil {
 			return block
@@ -82,66 +99,154 @@ func (p *Pass) Check(j *api.Job, partition string, a *api.Allocation, timeLimit 
 	return nil
 }
 
+// CheckParts is Check for the parts of a heterogeneous job, which start together. As in Slurm, each is a job of its own
+// to the limits on one job and on the number of jobs, and they are added up for the rest. It counts none of them.
+func (p *Pass) CheckParts(parts []Part) *Block {
+	trial, sum := &Pass{book: p.book, now: p.now, parent: p}, partSums{}
+	for _, part := range parts {
+		c := p.book.class(classOf(part.Job, part.Partition))
+		if c.barred != nil {
+			return c.barred
+		}
+		d := c.demand(part.Job, part.Allocation, part.TimeLimit)
+		if block := cmp.Or(sum.add(c, d), trial.check(c, d)); block != nil {
+			return block
+		}
+		trial.start(c, d)
+	}
+	return nil
+}
+
+// partSums adds up the parts of one heterogeneous job, as if no other job ran. Each part's nodes count, shared or not.
+type partSums map[tallyKey]*tally
+
+// add counts a part, and returns the first limit that it and the earlier ones pass together.
+func (s partSums) add(c *class, d demand) (block *Block) {
+	for _, r := range c.rules {
+		earlier := s[r.counted]
+		if !r.sums() || earlier == nil {
+			continue
+		}
+		use := earlier.get(r.Tres).held
+		if limitKinds[r.Kind].Timed() {
+			use = int64(math.Ceil(earlier.left(r.Tres, 0) / 60))
+		}
+		if r.test(use, d) != nil {
+			block = r.block("the parts of the heterogeneous job need at least " + AmountText(r.Limit, use+r.need(d)) + " together")
+			break
+		}
+	}
+	meters := runMeters(d.tres, d.timeLimit, false)
+	for _, k := range c.tallies {
+		if s[k] == nil {
+			s[k] = &tally{}
+		}
+		s[k].add(meters, 1, c.rate, 0)
+	}
+	return block
+}
+
 // Start counts a planned start of one job or task.
 func (p *Pass) Start(j *api.Job, a *api.Allocation, timeLimit int64) {
+	c := p.book.class(classOf(j, a.GetPartition()))
+	p.start(c, c.demand(j, a, timeLimit))
+}
+
+func (p *Pass) start(c *class, d demand) {
 	if p.planned == nil {
-		p.planned = map[*tally]*tally{}
+		p.planned = map[tallyKey]*tally{}
 	}
-	c := p.book.class(j, a.GetPartition())
-	d := c.demand(j, a, timeLimit)
 	meters := runMeters(d.tres, p.now+d.timeLimit, false)
-	for _, t := range c.feeds {
-		if p.planned[t] == nil {
-			p.planned[t] = &tally{}
+	for _, k := range c.tallies {
+		if p.planned[k] == nil {
+			p.planned[k] = &tally{}
 		}
-		p.planned[t].add(meters, 1, c.rate, 0)
-		p.planned[t].addShares(d.shares, 1)
+		planned, counted := p.planned[k], p.counted(k)
+		planned.add(meters, 1, c.rate, 0)
+		for _, share := range d.shares {
+			if !counted.onNode(share.Node) {
+				planned.addNode(share.Node, 1)
+			}
+		}
 	}
+}
+
+// layers is one tally as the book has it, followed by what planned starts add. Any may be nil.
+type layers [3]*tally
+
+func (p *Pass) counted(k tallyKey) layers {
+	l := layers{p.book.tallies[k], p.planned[k]}
+	if p.parent != nil {
+		l[2] = p.parent.planned[k]
+	}
+	return l
+}
+
+func (l *layers) onNode(name string) bool {
+	return slices.ContainsFunc(l[:], func(t *tally) bool { return t != nil && t.nodes[name] > 0 })
 }
 
 // use returns how much of a rule's limit other jobs take.
-func (p *Pass) use(r rule, d demand) int64 {
-	if r.counted == nil {
+func (p *Pass) use(r rule, d demand) (amount int64) {
+	if !r.sums() {
 		return 0
 	}
-	planned := p.planned[r.counted]
-	left := func() float64 { return r.counted.left(r.Tres, p.now) + planned.left(r.Tres, p.now) }
-	switch m := limitKinds[r.Kind].measure; {
-	case m == minutesLeft:
-		return int64(math.Ceil(left() / 60))
-	case m == minutesUsed:
-		return int64((r.counted.used(r.Tres, p.now) + left()) / 60)
-	case r.Tres == job.TresNode:
-		return otherNodes(r.counted, planned, d)
+	counted, kind := p.counted(r.counted), limitKinds[r.Kind]
+	if kind.Timed() {
+		var seconds float64
+		for _, t := range counted {
+			seconds += t.left(r.Tres, p.now)
+		}
+		if kind.measure == minutesLeft {
+			return int64(math.Ceil(seconds / 60))
+		}
+		return int64((counted[0].used(r.Tres, p.now) + seconds) / 60)
 	}
-	return r.counted.get(r.Tres).held + planned.get(r.Tres).held
+	if r.Tres == job.TresNode {
+		return counted.otherNodes(d)
+	}
+	for _, t := range counted {
+		amount += t.get(r.Tres).held
+	}
+	return amount
 }
 
 // otherNodes counts the nodes in use, less those that the job would share.
-func otherNodes(running, planned *tally, d demand) int64 {
-	if planned == nil {
-		planned = &tally{}
-	}
-	count := int64(len(running.nodes))
-	for name := range planned.nodes {
-		if running.nodes[name] == 0 {
-			count++
+func (l *layers) otherNodes(d demand) (count int64) {
+	for _, t := range l {
+		if t != nil {
+			count += int64(len(t.nodes))
 		}
 	}
 	if d.shares == nil {
 		return max(0, count-d.amount(job.TresNode))
 	}
 	for _, share := range d.shares {
-		if running.nodes[share.Node]+planned.nodes[share.Node] > 0 {
+		if l.onNode(share.Node) {
 			count--
 		}
 	}
 	return count
 }
 
+// need returns how much of a rule's limit a start takes.
+func (r rule) need(d demand) int64 {
+	switch kind := limitKinds[r.Kind]; {
+	case kind.measure == heldPerNode:
+		return d.mostOnANode(r.Tres)
+	case kind.Timed():
+		seconds := float64(d.amount(r.Tres)) * float64(d.timeLimit)
+		if r.sums() {
+			seconds = seconds * float64(r.rate) / fullRate
+		}
+		return int64(min(math.Ceil(seconds/60), MaxLimit+1))
+	}
+	return d.amount(r.Tres)
+}
+
 // test applies a rule to a start, given what other jobs use.
 func (r rule) test(use int64, d demand) *Block {
-	kind, need := limitKinds[r.Kind], d.amount(r.Tres)
+	kind, need := limitKinds[r.Kind], r.need(d)
 	if d.shares == nil && r.Tres == job.TresBilling && (kind.measure == leastHeld || kind.measure == heldPerNode) {
 		return nil // until the job is placed, only the least that it will be billed in all is known
 	}
@@ -153,15 +258,7 @@ func (r rule) test(use int64, d demand) *Block {
 		if need >= r.Value || need == 0 && r.Tres == job.TresMemory {
 			return nil
 		}
-		return r.block("the job asks for only " + amountText(r.Limit, need))
-	case heldPerNode:
-		need = d.mostOnANode(r.Tres)
-	case minutesUsed, minutesLeft:
-		seconds := float64(need) * float64(d.timeLimit)
-		if r.counted != nil {
-			seconds = seconds * float64(r.rate) / fullRate
-		}
-		need = int64(min(math.Ceil(seconds/60), maxLimit+1))
+		return r.block("the job asks for only " + AmountText(r.Limit, need))
 	}
 	if need == 0 || use+need <= r.Value {
 		return nil
@@ -171,9 +268,9 @@ func (r rule) test(use int64, d demand) *Block {
 
 func (r rule) excess(use, need int64, d demand) string {
 	kind := limitKinds[r.Kind]
-	needs := "the job needs " + amountText(r.Limit, need)
+	needs := "the job needs " + AmountText(r.Limit, need)
 	switch {
-	case kind.measure >= minutesUsed && d.timeLimit == unlimitedRun:
+	case kind.Timed() && d.timeLimit == unlimitedRun:
 		needs = "the job has no time limit (give it one with --time)"
 	case kind.measure == held && r.Tres == "":
 		return fmt.Sprintf("%d already running", use)
@@ -181,17 +278,22 @@ func (r rule) excess(use, need int64, d demand) string {
 	if use == 0 {
 		return needs
 	}
-	return fmt.Sprintf("%s is taken and %s", amountText(r.Limit, use), needs)
+	return fmt.Sprintf("%s is taken and %s", AmountText(r.Limit, use), needs)
 }
 
 func (r rule) block(detail string) *Block {
 	kind := limitKinds[r.Kind]
-	return &Block{kind.reason(r.ofQOS, r.Tres), fmt.Sprintf("%s has %s=%s; %s", r.whose, kind.title(r.ofQOS), amountText(r.Limit, r.Value), detail)}
+	cause := fmt.Sprintf("%s has %s=%s; %s", r.whose, kind.Title(r.ofQOS), AmountText(r.Limit, r.Value), detail)
+	return &Block{kind.reason(r.ofQOS, r.Tres), cause}
 }
 
 // JobLimit returns the most of a resource that a limit on each job allows j, or 0 if there is none.
 func (b *Book) JobLimit(j *api.Job, partition string, kind api.LimitKind, tres string) int64 {
-	for _, r := range b.class(j, partition).rules {
+	return b.class(classOf(j, partition)).limit(kind, tres)
+}
+
+func (c *class) limit(kind api.LimitKind, tres string) int64 {
+	for _, r := range c.rules {
 		if r.Kind == kind && r.Tres == tres {
 			return r.Value
 		}

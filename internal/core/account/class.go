@@ -3,37 +3,70 @@ package account
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// idleClasses is about how many classes with no jobs are kept for the next job.
+// idleClasses is how many classes the cache holds beyond those that have jobs.
 const idleClasses = 10_000
 
+// A policy is all that decides how a job is limited and charged.
+type policy struct {
+	dir *Directory
+	cfg *api.Config
+}
+
+// classKey names a job class: the jobs of one user, account, partition and QOS, which the same limits bind.
 type classKey struct {
 	Key
 	qos string
 }
 
-// class stands for the jobs that the same limits bind: those of one user,
-// account, partition and QOS. It is the one lookup on a job's path.
-type class struct {
-	own tally
+func classOf(j *api.Job, partition string) classKey {
+	return classKey{Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partition}, j.Queueing.GetQos()}
+}
 
-	// The rest follows from the directory and the configuration.
-	association *api.Association // nil if the user has none
-	standing    Key              // whose fair share applies
-	priority    uint32
-	feeds       []*tally
-	rate        int64
-	rules       []rule
-	barred      *Block
-	// weights and policy say how its jobs are billed.
+func (k classKey) compare(o classKey) int {
+	return cmp.Or(k.Compare(o.Key), strings.Compare(k.qos, o.qos))
+}
+
+func partitionsOf(j *api.Job) []string {
+	if partitions := job.Partitions(j); len(partitions) > 0 {
+		return partitions
+	}
+	return []string{""}
+}
+
+// firstPartition is where a job counts: the partition that it runs in, or the first of those that it waits in.
+func firstPartition(j *api.Job) string { return partitionsOf(j)[0] }
+
+// charges says where the jobs of a class are counted, and how dearly.
+type charges struct {
+	tallies []tallyKey
+	// rate is the QOS's usage factor, in parts of fullRate.
+	rate int64
+}
+
+// class is what the policy says of a job class, worked out once, so that a job costs one lookup.
+type class struct {
+	charges
+	// payer is whose fair share applies.
+	payer    Key
+	priority uint32
+	rules    []rule
+	// barred says why the class may not run at all, which can come about after its jobs were admitted.
+	barred *Block
+	// denies says that a job which could never start is refused rather than left to wait.
+	denies bool
+	// weights and billing say how its jobs are billed.
 	weights []*api.Weight
-	policy  *api.PriorityPolicy
+	billing *api.PriorityPolicy
+	// defaultQOS is set in the class that has no QOS.
+	defaultQOS string
 }
 
 // rule is a limit in force.
@@ -41,19 +74,19 @@ type rule struct {
 	*api.Limit
 	ofQOS bool
 	whose string
-	// counted is nil for a limit on each job.
-	counted *tally
+	// counted is the tally that is held to the limit, unless that is a limit on each job.
+	counted tallyKey
 	// rate is what the jobs are charged, which only counted minutes go by.
 	rate int64
 }
 
-func (b *Book) class(j *api.Job, partition string) *class {
-	k := classKey{Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partition}, j.Queueing.GetQos()}
+func (r rule) sums() bool { return limitKinds[r.Kind].scope != eachJob }
+
+func (b *Book) class(k classKey) *class {
 	c := b.classes[k]
 	if c == nil {
-		if len(b.classes) > 2*b.busyClasses+idleClasses {
-			maps.DeleteFunc(b.classes, func(_ classKey, c *class) bool { return c.own.submitted == 0 })
-			b.busyClasses = len(b.classes)
+		if b.classes == nil || len(b.classes) > 2*len(b.live)+idleClasses {
+			b.classes = map[classKey]*class{}
 		}
 		c = b.newClass(k)
 		b.classes[k] = c
@@ -61,136 +94,155 @@ func (b *Book) class(j *api.Job, partition string) *class {
 	return c
 }
 
-// relink counts the live jobs again under a new directory or configuration.
-func (b *Book) relink() {
-	b.version++
-	b.ranking, b.topQOS, b.topAssociation, b.divided = ranking{}, 0, 0, len(b.dir.Accounts) > 1
-	for _, q := range b.dir.QOS {
-		b.topQOS = max(b.topQOS, q.Priority)
+// payer returns the association that a class is charged to. A user with none still takes turns, as one of root's.
+func (p policy) payer(k classKey) *api.Association {
+	if a := p.dir.find(k.Key); a != nil {
+		return a
 	}
-	for _, a := range b.dir.Associations {
-		b.topAssociation = max(b.topAssociation, a.GetPriority())
-		b.divided = b.divided || a.Shares != 1
-	}
-	for k, c := range b.classes {
-		if c.own.submitted == 0 {
-			delete(b.classes, k)
-			continue
-		}
-		c.feed(-1, b.now)
-		own := c.own
-		*c = *b.newClass(k)
-		c.own = own
-		c.feed(1, b.now)
-	}
-	for k, t := range b.tallies {
-		t.fading = b.fading(k)
-	}
+	return &api.Association{Account: Root, User: cmp.Or(k.User, Root)}
 }
 
-func (c *class) feed(sign, now int64) {
-	for _, t := range c.feeds {
-		t.submitted += sign * c.own.submitted
-		if c.own.get("").held == 0 {
-			continue
-		}
-		t.add(c.own.meters, sign, c.rate, now)
-		for name, jobs := range c.own.nodes {
-			t.addNode(name, sign*jobs)
-		}
-	}
-}
-
-func (b *Book) newClass(k classKey) *class {
-	c := &class{association: b.dir.find(k.Key), rate: fullRate, barred: b.bar(k), weights: b.partition(k.Partition).GetBillingWeights(), policy: b.cfg.Priority}
-	if q := b.QOS(k.qos); q != nil {
+// charges lists the tallies of the job's and the partition's QOS, and of the association and each above it.
+func (p policy) charges(k classKey) charges {
+	c := charges{rate: fullRate}
+	if q := p.dir.QOS(k.qos); q != nil {
 		c.rate = int64(math.Round(q.UsageFactor * fullRate))
 	}
-	for _, q := range b.governing(k) {
-		b.linkQOS(c, k, q)
-	}
-	// A user with no association still takes turns, as one of root's.
-	first := cmp.Or(c.association, &api.Association{Account: Root, User: cmp.Or(k.User, Root)})
-	c.standing, c.priority = KeyOf(first), b.dir.Effective(first).GetPriority()
-	for a := range b.dir.Lineage(first) {
-		t := b.tally(tallyKey{Key: KeyOf(a)})
-		c.feeds = append(c.feeds, t)
-		for _, l := range a.Limits {
-			r := rule{Limit: l, whose: KeyOf(a).String()}
-			if factor := b.QOS(k.qos).GetLimitFactor(); factor > 0 && (l.Kind == api.LimitKind_GRP_TRES || l.Kind == api.LimitKind_MAX_TRES) {
-				r.Limit = &api.Limit{Kind: l.Kind, Tres: l.Tres, Value: int64(float64(l.Value) * factor)}
-				r.whose += ", with the LimitFactor of QOS " + k.qos + ","
-			}
-			switch limitKinds[l.Kind].scope {
-			case group:
-				r.counted = t
-				c.rules = append(c.rules, r)
-			case eachUser:
-				r.counted = b.tally(tallyKey{Key: c.standing})
-				c.adopt(r)
-			default:
-				c.adopt(r)
+	for _, q := range p.governing(k) {
+		for s, counted := range countedScopes(q) {
+			// A job with no account has no tally for it apart from the group's.
+			if key := k.qosTally(q, scope(s)); counted && !slices.Contains(c.tallies, key) {
+				c.tallies = append(c.tallies, key)
 			}
 		}
 	}
-	if !b.cfg.Accounting.GetEnforceLimits() {
-		c.rules = nil
-	}
-	for i := range c.rules {
-		c.rules[i].rate = c.rate
+	for a := range p.dir.Lineage(p.payer(k)) {
+		c.tallies = append(c.tallies, tallyKey{Key: KeyOf(a)})
 	}
 	return c
 }
 
-func (b *Book) partition(name string) *api.Partition {
-	if i := slices.IndexFunc(b.cfg.Partitions, func(p *api.Partition) bool { return p.Name == name }); i >= 0 {
-		return b.cfg.Partitions[i]
+// countedScopes says which tallies a QOS needs. Those of each user and account are kept only while a limit goes by them.
+func countedScopes(q *api.QOS) (counted [eachJob]bool) {
+	counted[group] = true
+	for _, l := range q.Limits {
+		if s := limitKinds[l.Kind].scope; s != eachJob {
+			counted[s] = true
+		}
+	}
+	return counted
+}
+
+func (k classKey) qosTally(q *api.QOS, s scope) tallyKey {
+	keys := [...]Key{eachUser: {User: k.User}, eachAccount: {Account: k.Account}, eachJob: {}}
+	return tallyKey{keys[s], q.Name}
+}
+
+func (p policy) fading(k tallyKey) (f fading) {
+	if hasFlag(p.dir.QOS(k.qos), api.QOSFlag_QOS_NO_DECAY) {
+		return f
+	}
+	if halfLife := p.cfg.Priority.GetDecayHalfLife(); halfLife > 0 {
+		f.decay = math.Ln2 / float64(halfLife)
+	}
+	f.reset = p.cfg.Priority.GetUsageReset()
+	return f
+}
+
+func (p policy) newClass(k classKey) *class {
+	payer := p.payer(k)
+	c := &class{
+		charges: p.charges(k), payer: KeyOf(payer), barred: p.bar(k),
+		weights: p.partition(k.Partition).GetBillingWeights(), billing: p.cfg.Priority,
+	}
+	for a := range p.dir.Lineage(payer) {
+		if a.Priority != nil {
+			c.priority = *a.Priority
+			break
+		}
+	}
+	for _, q := range p.governing(k) {
+		c.denies = c.denies || hasFlag(q, api.QOSFlag_QOS_DENY_ON_LIMIT)
+	}
+	if k.qos == "" {
+		c.defaultQOS = p.dir.qosForJobs(p.dir.find(k.Key))
+	}
+	if p.cfg.Accounting.GetEnforceLimits() {
+		c.rules = p.rules(k, payer, c.rate)
+	}
+	return c
+}
+
+// qosForJobs returns the QOS of an association's jobs that name none.
+func (d *Directory) qosForJobs(a *api.Association) string {
+	if name := d.DefaultQOSOf(a); name != "" {
+		return name
+	}
+	if allowed := d.AllowedQOS(a); len(allowed) == 1 {
+		return allowed[0]
+	}
+	return DefaultQOS
+}
+
+// rules lists the limits that bind a class. Where several bound the same thing the first wins, in Slurm's order: the QOS,
+// then the association, then those above it. Only the group limits of associations all hold together.
+func (p policy) rules(k classKey, payer *api.Association, rate int64) (rules []rule) {
+	type subject struct {
+		kind api.LimitKind
+		tres string
+	}
+	bounded := map[subject]bool{}
+	add := func(r rule) {
+		s := subject{r.Kind, r.Tres}
+		if !bounded[s] || !r.ofQOS && limitKinds[r.Kind].scope == group {
+			bounded[s], r.rate = true, rate
+			rules = append(rules, r)
+		}
+	}
+	for _, q := range p.governing(k) {
+		for _, l := range q.Limits {
+			add(rule{Limit: l, ofQOS: true, whose: "QOS " + q.Name, counted: k.qosTally(q, limitKinds[l.Kind].scope)})
+		}
+	}
+	factor := p.dir.QOS(k.qos).GetLimitFactor()
+	for a := range p.dir.Lineage(payer) {
+		for _, l := range a.Limits {
+			r := rule{Limit: l, whose: KeyOf(a).String(), counted: tallyKey{Key: KeyOf(a)}}
+			if limitKinds[l.Kind].scope == eachUser {
+				r.counted.Key = KeyOf(payer)
+			}
+			if factor > 0 && (l.Kind == api.LimitKind_GRP_TRES || l.Kind == api.LimitKind_MAX_TRES) {
+				r.Limit = &api.Limit{Kind: l.Kind, Tres: l.Tres, Value: int64(float64(l.Value) * factor)}
+				r.whose += ", with the LimitFactor of QOS " + k.qos + ","
+			}
+			add(r)
+		}
+	}
+	return rules
+}
+
+func (p policy) partition(name string) *api.Partition {
+	if i := slices.IndexFunc(p.cfg.Partitions, func(p *api.Partition) bool { return p.Name == name }); i >= 0 {
+		return p.cfg.Partitions[i]
 	}
 	return nil
 }
 
 // governing lists the partition's QOS and the job's, the one whose limits win first.
-func (b *Book) governing(k classKey) []*api.QOS {
-	list := []*api.QOS{b.QOS(b.partition(k.Partition).GetQos()), b.QOS(k.qos)}
+func (p policy) governing(k classKey) []*api.QOS {
+	list := []*api.QOS{p.dir.QOS(p.partition(k.Partition).GetQos()), p.dir.QOS(k.qos)}
 	if hasFlag(list[1], api.QOSFlag_QOS_OVER_PARTITION_QOS) {
 		slices.Reverse(list)
 	}
-	return slices.Compact(without(list, nil))
+	return slices.Compact(slices.DeleteFunc(list, func(q *api.QOS) bool { return q == nil }))
 }
 
-func (b *Book) linkQOS(c *class, k classKey, q *api.QOS) {
-	keys := [...]Key{group: {}, eachUser: {User: k.User}, eachAccount: {Account: k.Account}}
-	feed := func(s scope) *tally {
-		t := b.tally(tallyKey{keys[s], q.Name})
-		if !slices.Contains(c.feeds, t) {
-			c.feeds = append(c.feeds, t)
-		}
-		return t
-	}
-	feed(group)
-	for _, l := range q.Limits {
-		r := rule{Limit: l, ofQOS: true, whose: "QOS " + q.Name}
-		if s := limitKinds[l.Kind].scope; s != eachJob {
-			r.counted = feed(s)
-		}
-		c.adopt(r)
-	}
-}
-
-// adopt adds a rule unless one that takes precedence bounds the same thing.
-func (c *class) adopt(r rule) {
-	if !slices.ContainsFunc(c.rules, func(o rule) bool { return compareLimits(o.Limit, r.Limit) == 0 }) {
-		c.rules = append(c.rules, r)
-	}
-}
-
-// bar says why a class may not run at all, which can come about after its jobs were admitted.
-func (b *Book) bar(k classKey) *Block {
-	a, policy := b.dir.find(k.Key), b.cfg.Accounting
+func (p policy) bar(k classKey) *Block {
+	a, enforced := p.dir.find(k.Key), p.cfg.Accounting
 	switch {
-	case a == nil && policy.GetEnforceAssociations():
+	case a == nil && enforced.GetEnforceAssociations():
 		return &Block{"InvalidAccount", fmt.Sprintf("there is no association for %s", k.Key)}
-	case a != nil && policy.GetEnforceQos() && !slices.Contains(b.dir.AllowedQOS(a), k.qos):
+	case a != nil && enforced.GetEnforceQos() && !p.dir.MayUse(a, k.qos):
 		return &Block{"InvalidQOS", fmt.Sprintf("%s may not use QOS %s", KeyOf(a), k.qos)}
 	}
 	return nil

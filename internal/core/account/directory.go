@@ -1,6 +1,11 @@
-// Package account owns accounts, users, associations and QOS: their records,
-// the limits that they put on jobs, and fair share. It is part of the replicated
-// state, so it has no clock and does no I/O, and its callers serialise calls.
+// Package account keeps accounts, users, associations and QOS, the limits that they put on jobs, and fair share.
+//
+// A Directory holds the records and never changes, so any goroutine may read one. A Book is the present directory together
+// with tallies of what jobs hold and have used. A sacctmgr command takes three steps: package manage works out the changed
+// records from a directory, with no lock held; Book.CheckUnused tests them against the live jobs; and once they are in the
+// log, every replica calls Book.Put. New jobs are tested by Admissions, and starts by a Pass.
+//
+// The package has no clock and does no I/O.
 package account
 
 import (
@@ -11,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // The names that every cluster has.
@@ -25,8 +31,15 @@ type Key struct{ Account, User, Partition string }
 // KeyOf returns an association's name.
 func KeyOf(a *api.Association) Key { return Key{a.Account, a.User, a.Partition} }
 
-func (k Key) compare(o Key) int {
-	return cmp.Or(cmp.Compare(k.Account, o.Account), cmp.Compare(k.User, o.User), cmp.Compare(k.Partition, o.Partition))
+// Compare orders keys by account, user and partition.
+func (k Key) Compare(o Key) int {
+	switch {
+	case k.Account != o.Account:
+		return strings.Compare(k.Account, o.Account)
+	case k.User != o.User:
+		return strings.Compare(k.User, o.User)
+	}
+	return strings.Compare(k.Partition, o.Partition)
 }
 
 func (k Key) String() string {
@@ -40,94 +53,156 @@ func (k Key) String() string {
 	return text
 }
 
-// Directory holds the records. A record is replaced, never changed.
+// Directory holds the records. Neither it nor they ever change: a change makes a new directory, which shares the rest.
 type Directory struct {
-	Accounts     map[string]*api.Account
-	Users        map[string]*api.AccountUser
-	Associations map[Key]*api.Association
-	QOS          map[string]*api.QOS
+	accounts     table[string, *api.Account]
+	users        table[string, *api.AccountUser]
+	associations table[Key, *api.Association]
+	qos          table[string, *api.QOS]
 
 	lastAssociation, lastQOS uint32
+
+	// The rest follows from the records. It lets a small change find what it bears on without a look at the others.
+	subaccounts index[string] // by parent
+	coordinated index[string] // accounts, by coordinator
+	memberships index[Key]    // by user
+	mentions    index[Key]    // by a QOS that the association lists or has as its default
+	preemptors  index[string] // by the QOS that they may preempt
+
+	qosPriorities, associationPriorities multiset
+	// unequalShares counts the associations whose shares are not the default.
+	unequalShares int
 }
 
 // NewDirectory indexes a book's records.
 func NewDirectory(book *api.AccountBook) *Directory {
-	return &Directory{
-		Accounts:        index(book.GetAccounts(), (*api.Account).GetName),
-		Users:           index(book.GetUsers(), (*api.AccountUser).GetName),
-		Associations:    index(book.GetAssociations(), KeyOf),
-		QOS:             index(book.GetQos(), (*api.QOS).GetName),
-		lastAssociation: book.GetLastAssociationId(),
-		lastQOS:         book.GetLastQosId(),
+	d := &Directory{
+		accounts:              newTable[string, *api.Account](strings.Compare),
+		users:                 newTable[string, *api.AccountUser](strings.Compare),
+		associations:          newTable[Key, *api.Association](Key.Compare),
+		qos:                   newTable[string, *api.QOS](strings.Compare),
+		subaccounts:           newIndex(strings.Compare),
+		coordinated:           newIndex(strings.Compare),
+		memberships:           newIndex(Key.Compare),
+		mentions:              newIndex(Key.Compare),
+		preemptors:            newIndex(strings.Compare),
+		qosPriorities:         multiset{newTable[uint32, int](cmp.Compare)},
+		associationPriorities: multiset{newTable[uint32, int](cmp.Compare)},
 	}
+	return d.With(&storepb.AccountRecords{
+		Accounts: book.GetAccounts(), Users: book.GetUsers(), Associations: book.GetAssociations(), Qos: book.GetQos(),
+		LastAssociationId: book.GetLastAssociationId(), LastQosId: book.GetLastQosId(),
+	})
 }
 
-func index[K comparable, V any](records []V, key func(V) K) map[K]V {
-	m := make(map[K]V, len(records))
-	for _, record := range records {
-		m[key(record)] = record
-	}
-	return m
+// Account returns an account, or nil.
+func (d *Directory) Account(name string) *api.Account { return d.accounts.get(name) }
+
+// User returns a user, or nil.
+func (d *Directory) User(name string) *api.AccountUser { return d.users.get(name) }
+
+// Association returns an association, or nil.
+func (d *Directory) Association(k Key) *api.Association { return d.associations.get(k) }
+
+// QOS returns a QOS, or nil.
+func (d *Directory) QOS(name string) *api.QOS { return d.qos.get(name) }
+
+// AssociationCount is how many associations there are.
+func (d *Directory) AssociationCount() int { return d.associations.tree.Len() }
+
+// QOSNames yields the names of the QOS, sorted.
+func (d *Directory) QOSNames() iter.Seq[string] { return d.qos.keys() }
+
+// AllQOS lists the QOS, oldest first.
+func (d *Directory) AllQOS() []*api.QOS {
+	return slices.SortedFunc(d.qos.values(), func(a, b *api.QOS) int { return cmp.Compare(a.Id, b.Id) })
 }
 
-func (d *Directory) clone() *Directory {
-	return &Directory{maps.Clone(d.Accounts), maps.Clone(d.Users), maps.Clone(d.Associations), maps.Clone(d.QOS), d.lastAssociation, d.lastQOS}
-}
-
-// Records lists the records: associations as the tree runs, QOS by age, the rest by name.
+// Records lists the records: associations in the order of Tree, QOS by age, the rest by name.
 func (d *Directory) Records() *api.AccountBook {
 	return &api.AccountBook{
-		Accounts: byName(d.Accounts), Users: byName(d.Users), Associations: d.Tree(),
-		Qos:               slices.SortedFunc(maps.Values(d.QOS), func(a, b *api.QOS) int { return cmp.Compare(a.Id, b.Id) }),
+		Accounts: slices.Collect(d.accounts.values()), Users: slices.Collect(d.users.values()),
+		Associations: d.Tree(), Qos: d.AllQOS(),
 		LastAssociationId: d.lastAssociation, LastQosId: d.lastQOS,
 	}
 }
 
-func names[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+// Subaccounts yields the names of the accounts directly below one.
+func (d *Directory) Subaccounts(account string) iter.Seq[string] { return d.subaccounts.of(account) }
 
-func byName[V any](m map[string]V) (records []V) {
-	for _, name := range names(m) {
-		records = append(records, m[name])
-	}
-	return records
-}
+// Coordinated yields the accounts that name a user as their coordinator.
+func (d *Directory) Coordinated(user string) iter.Seq[string] { return d.coordinated.of(user) }
 
-// Tree lists associations depth first, an account's users before its accounts.
-func (d *Directory) Tree() []*api.Association {
-	children := d.children(maps.Values(d.Associations))
-	list := make([]*api.Association, 0, len(d.Associations))
-	var walk func(parent string)
-	walk = func(parent string) {
-		for _, a := range children[parent] {
-			if list = append(list, a); a.User == "" {
-				walk(a.Account)
+// Memberships yields a user's associations.
+func (d *Directory) Memberships(user string) iter.Seq[Key] { return d.memberships.of(user) }
+
+// Mentions yields the associations that list a QOS, or have it as their own default.
+func (d *Directory) Mentions(qos string) iter.Seq[Key] { return d.mentions.of(qos) }
+
+// Preemptors yields the QOS that may preempt one.
+func (d *Directory) Preemptors(qos string) iter.Seq[string] { return d.preemptors.of(qos) }
+
+// Members yields an account's own association and then its users'. Given a user, it yields only theirs.
+func (d *Directory) Members(account, user string) iter.Seq[*api.Association] {
+	return func(yield func(*api.Association) bool) {
+		for k, a := range d.associations.from(Key{Account: account, User: user}) {
+			if k.Account != account || user != "" && k.User != user || !yield(a) {
+				return
 			}
 		}
 	}
-	walk("")
-	return list
 }
 
-func (d *Directory) children(associations iter.Seq[*api.Association]) map[string][]*api.Association {
-	children := map[string][]*api.Association{}
-	for a := range associations {
-		parent := d.Parent(a).GetAccount()
-		children[parent] = append(children[parent], a)
+// Below yields some accounts and all the accounts below them, depth first and each once.
+func (d *Directory) Below(accounts ...string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		seen := map[string]bool{}
+		var walk func(name string) bool
+		walk = func(name string) bool {
+			if seen[name] {
+				return true
+			}
+			seen[name] = true
+			if !yield(name) {
+				return false
+			}
+			for child := range d.Subaccounts(name) {
+				if !walk(child) {
+					return false
+				}
+			}
+			return true
+		}
+		for _, name := range accounts {
+			if !walk(name) {
+				return
+			}
+		}
 	}
-	for _, list := range children {
-		slices.SortFunc(list, func(a, b *api.Association) int {
-			return cmp.Or(cmp.Compare(min(1, len(b.User)), min(1, len(a.User))), KeyOf(a).compare(KeyOf(b)))
-		})
-	}
-	return children
 }
+
+// Subtree yields the associations of some accounts and of those below them.
+func (d *Directory) Subtree(accounts ...string) iter.Seq[*api.Association] {
+	return func(yield func(*api.Association) bool) {
+		for name := range d.Below(accounts...) {
+			for a := range d.Members(name, "") {
+				if !yield(a) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Tree lists all the associations depth first, an account's users before its accounts.
+func (d *Directory) Tree() []*api.Association { return slices.Collect(d.Subtree(Root)) }
 
 // Parent returns the association above a, or nil.
 func (d *Directory) Parent(a *api.Association) *api.Association {
 	if a.User != "" {
-		return d.Associations[Key{Account: a.Account}]
+		return d.Association(Key{Account: a.Account})
 	}
-	return d.Associations[Key{Account: d.Accounts[a.Account].GetParent()}]
+	return d.Association(Key{Account: d.Account(a.Account).GetParent()})
 }
 
 // Lineage yields a and the associations above it.
@@ -139,10 +214,19 @@ func (d *Directory) Lineage(a *api.Association) iter.Seq[*api.Association] {
 	}
 }
 
+// Ancestry yields the name of an account and of each above it.
+func (d *Directory) Ancestry(account string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for at := account; at != "" && yield(at); {
+			at = d.Account(at).GetParent()
+		}
+	}
+}
+
 // Listed reports whether an account, or one above it, is in a list.
 func (d *Directory) Listed(account string, list []string) bool {
-	for ; account != ""; account = d.Accounts[account].GetParent() {
-		if slices.ContainsFunc(list, func(name string) bool { return strings.EqualFold(name, account) }) {
+	for above := range d.Ancestry(account) {
+		if slices.ContainsFunc(list, func(name string) bool { return strings.EqualFold(name, above) }) {
 			return true
 		}
 	}
@@ -151,12 +235,18 @@ func (d *Directory) Listed(account string, list []string) bool {
 
 // Coordinates reports whether a user coordinates an account or one above it.
 func (d *Directory) Coordinates(user, account string) bool {
-	for a := d.Accounts[account]; a != nil; a = d.Accounts[a.Parent] {
-		if slices.Contains(a.Coordinators, user) {
+	for a := d.Account(account); a != nil; a = d.Account(a.Parent) {
+		if has(a.Coordinators, user) {
 			return true
 		}
 	}
 	return false
+}
+
+// has searches one of a record's lists of names, which are kept sorted.
+func has(sorted []string, name string) bool {
+	_, found := slices.BinarySearch(sorted, name)
+	return found
 }
 
 // find returns the association that governs a user's jobs on a partition, or nil.
@@ -164,57 +254,89 @@ func (d *Directory) find(k Key) *api.Association {
 	if k.User == "" {
 		return nil
 	}
-	return cmp.Or(d.Associations[k], d.Associations[Key{k.Account, k.User, ""}])
+	if a := d.Association(k); a != nil {
+		return a
+	}
+	return d.Association(Key{Account: k.Account, User: k.User})
 }
 
 // Governing returns the association that a job runs under, or nil.
 func (d *Directory) Governing(j *api.Job) *api.Association {
-	return d.find(Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partitionsOf(j)[0]})
+	return d.find(classOf(j, firstPartition(j)).Key)
+}
+
+// InheritsQOS reports whether an association's list amends its parent's, with +name and -name, rather than replacing it.
+func InheritsQOS(a *api.Association) bool {
+	return len(a.Qos) == 0 || strings.HasPrefix(a.Qos[0], "+") || strings.HasPrefix(a.Qos[0], "-")
+}
+
+// MayUse reports whether an association may use a QOS.
+func (d *Directory) MayUse(a *api.Association, qos string) bool {
+	for at := range d.Lineage(a) {
+		switch {
+		case !InheritsQOS(at):
+			return has(at.Qos, qos)
+		case has(at.Qos, "-"+qos):
+			return false
+		case has(at.Qos, "+"+qos):
+			return true
+		}
+	}
+	return false
 }
 
 // AllowedQOS returns the names of the QOS that an association may use, sorted.
-func (d *Directory) AllowedQOS(a *api.Association) (list []string) {
-	if a == nil {
-		return nil
-	}
-	if len(a.Qos) == 0 || isAmendment(a.Qos[0]) {
-		list = d.AllowedQOS(d.Parent(a))
-	}
-	for _, entry := range a.Qos {
-		if name, removed := strings.CutPrefix(entry, "-"); removed {
-			list = without(list, name)
-		} else {
-			list = with(list, strings.TrimPrefix(entry, "+"))
+func (d *Directory) AllowedQOS(a *api.Association) []string {
+	// The nearest association that names a QOS decides.
+	allowed := map[string]bool{}
+	for at := range d.Lineage(a) {
+		for _, entry := range at.Qos {
+			name := strings.TrimLeft(entry, "+-")
+			if _, decided := allowed[name]; !decided {
+				allowed[name] = !strings.HasPrefix(entry, "-")
+			}
+		}
+		if !InheritsQOS(at) {
+			break
 		}
 	}
-	return list
+	maps.DeleteFunc(allowed, func(_ string, ok bool) bool { return !ok })
+	return slices.Sorted(maps.Keys(allowed))
 }
 
-func isAmendment(entry string) bool { return entry[0] == '+' || entry[0] == '-' }
-
-// with and without return changed copies of a sorted set.
-func with[T cmp.Ordered](set []T, items ...T) []T {
-	set = slices.Concat(set, items)
-	slices.Sort(set)
-	return slices.Compact(set)
-}
-
-func without[T comparable](set []T, items ...T) []T {
-	return slices.DeleteFunc(slices.Clone(set), func(item T) bool { return slices.Contains(items, item) })
+// DefaultQOSOf returns the default QOS that an association has or inherits, if any.
+func (d *Directory) DefaultQOSOf(a *api.Association) string {
+	for at := range d.Lineage(a) {
+		if at.DefaultQos != "" {
+			return at.DefaultQos
+		}
+	}
+	return ""
 }
 
 // Effective returns an association with what it inherits filled in.
 func (d *Directory) Effective(a *api.Association) *api.Association {
-	e := clone(a)
+	e := d.WithInheritedTerms(a)
 	e.Qos = d.AllowedQOS(a)
+	return e
+}
+
+// WithInheritedTerms is Effective but for the list of QOS, which may be long.
+func (d *Directory) WithInheritedTerms(a *api.Association) *api.Association {
+	e := &api.Association{
+		Id: a.Id, Account: a.Account, User: a.User, Partition: a.Partition, Shares: a.Shares, ParentsShares: a.ParentsShares,
+		Priority: a.Priority, Limits: slices.Clone(a.Limits), Qos: a.Qos, DefaultQos: d.DefaultQOSOf(a), Comment: a.Comment,
+	}
 	for above := range d.Lineage(d.Parent(a)) {
-		e.DefaultQos, e.Priority = cmp.Or(e.DefaultQos, above.DefaultQos), cmp.Or(e.Priority, above.Priority)
+		e.Priority = cmp.Or(e.Priority, above.Priority)
 		for _, l := range above.Limits {
-			if limitKinds[l.Kind].scope != group && findLimit(e.Limits, l) == nil {
+			if limitKinds[l.Kind].scope != group {
 				e.Limits = append(e.Limits, l)
 			}
 		}
 	}
-	slices.SortFunc(e.Limits, compareLimits)
+	// Of the limits that bound the same thing, the nearest is first and stays.
+	slices.SortStableFunc(e.Limits, CompareLimits)
+	e.Limits = slices.CompactFunc(e.Limits, func(a, b *api.Limit) bool { return CompareLimits(a, b) == 0 })
 	return e
 }

@@ -2,7 +2,6 @@ package account
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 
@@ -13,6 +12,7 @@ import (
 // FairSharePeriod is how many seconds a ranking of the users is kept.
 const FairSharePeriod = 5
 
+// A ranking is Slurm's Fair Tree order at one time. Books share it, so it is replaced and never changed.
 type ranking struct {
 	time   int64
 	places map[Key]*place
@@ -23,15 +23,18 @@ type place struct {
 	overuse float64
 }
 
+// firstPlace is that of a user with no association who came after the ranking was made, and so had used nothing.
+// Ranking everybody again for each such user would take quadratic time.
+var firstPlace = &place{Standing: &api.Standing{FairShare: 1}, overuse: 1}
+
 func (b *Book) place(j *api.Job, partition string, now int64) *place {
-	k := b.class(j, partition).standing
-	if b.ranking.places[k] == nil || now >= b.ranking.time+FairSharePeriod {
+	if b.ranking.places == nil || now >= b.ranking.time+FairSharePeriod {
 		b.ranking = ranking{now, map[Key]*place{}}
 		for _, p := range b.rank(now) {
 			b.ranking.places[KeyOf(p.Association)] = p
 		}
 	}
-	return b.ranking.places[k]
+	return cmp.Or(b.ranking.places[b.class(classOf(j, partition)).payer], firstPlace)
 }
 
 // FairShare returns the Fair Tree factor of j's association, above 0 and at most 1.
@@ -46,16 +49,16 @@ func (b *Book) Overuse(j *api.Job, partition string, now int64) float64 {
 }
 
 // Divided reports whether there are accounts, or users with shares of their own, for Overuse to tell apart.
-func (b *Book) Divided() bool { return b.divided }
+func (b *Book) Divided() bool { return b.dir.accounts.tree.Len() > 1 || b.dir.unequalShares > 0 }
 
 // QOSFactor returns the priority of j's QOS over the highest.
 func (b *Book) QOSFactor(j *api.Job) float64 {
-	return ratio(float64(b.QOS(j.Queueing.GetQos()).GetPriority()), float64(b.topQOS))
+	return ratio(float64(b.QOS(j.Queueing.GetQos()).GetPriority()), float64(b.dir.qosPriorities.highest()))
 }
 
 // AssociationFactor returns the priority of j's association over the highest.
 func (b *Book) AssociationFactor(j *api.Job, partition string) float64 {
-	return ratio(float64(b.class(j, partition).priority), float64(b.topAssociation))
+	return ratio(float64(b.class(classOf(j, partition)).priority), float64(b.dir.associationPriorities.highest()))
 }
 
 func ratio(part, whole float64) float64 {
@@ -65,12 +68,13 @@ func ratio(part, whole float64) float64 {
 	return part / whole
 }
 
-// Standings lists every association's place, as the tree runs.
+// Standings lists every association's place, in the order of Directory.Tree. It visits every record: see Clone.
 func (b *Book) Standings(now int64) (list []*api.Standing) {
+	names := TresNames(b.cfg)
 	for _, s := range b.rank(now) {
 		list = append(list, s.Standing)
 		t := b.tallies[tallyKey{Key: KeyOf(s.Association)}]
-		for _, name := range TresNames(b.cfg) {
+		for _, name := range names {
 			s.UsedMinutes = append(s.UsedMinutes, &api.Weight{Tres: name, Weight: t.used(name, now) / 60})
 			s.RunningMinutes = append(s.RunningMinutes, &api.Weight{Tres: name, Weight: t.left(name, now) / 60})
 		}
@@ -81,7 +85,8 @@ func (b *Book) Standings(now int64) (list []*api.Standing) {
 // TresNames lists the resources that a cluster tracks.
 func TresNames(cfg *api.Config) []string {
 	basic := []string{job.TresCPU, job.TresMemory, job.TresNode, job.TresBilling}
-	return append(basic, without(cfg.GetAccounting().GetTres(), basic...)...)
+	others := slices.Clone(cfg.GetAccounting().GetTres())
+	return append(basic, slices.DeleteFunc(others, func(name string) bool { return slices.Contains(basic, name) })...)
 }
 
 // LevelFairShare is an association's shares over its usage, among its siblings.
@@ -101,14 +106,35 @@ type fairTree struct {
 	users, ahead int
 }
 
-func (b *Book) rank(now int64) (list []*place) {
-	all := slices.Collect(maps.Values(b.dir.Associations))
+// unlistedUsers makes up an association in root for each user who has had jobs without one.
+func (b *Book) unlistedUsers() (list []*api.Association) {
 	for k := range b.tallies {
-		if k.qos == "" && k.Account == Root && b.dir.Associations[k.Key] == nil {
-			all = append(all, &api.Association{Account: Root, User: k.User, Shares: 1})
+		if k.qos == "" && k.Account == Root && b.dir.Association(k.Key) == nil {
+			list = append(list, &api.Association{Account: Root, User: k.User, Shares: 1})
 		}
 	}
-	children, tree := b.dir.children(slices.Values(all)), fairTree{rivals: map[string][]*place{}}
+	return list
+}
+
+// children returns the associations directly below each account, users first. Root's own is below "".
+func (b *Book) children() map[string][]*api.Association {
+	children := map[string][]*api.Association{Root: b.unlistedUsers()}
+	for a := range b.dir.associations.values() {
+		if a.User != "" {
+			children[a.Account] = append(children[a.Account], a)
+		}
+	}
+	slices.SortFunc(children[Root], func(a, b *api.Association) int { return KeyOf(a).Compare(KeyOf(b)) })
+	for account := range b.dir.accounts.values() {
+		if own := b.dir.Association(Key{Account: account.Name}); own != nil {
+			children[account.Parent] = append(children[account.Parent], own)
+		}
+	}
+	return children
+}
+
+func (b *Book) rank(now int64) (list []*place) {
+	children, tree := b.children(), fairTree{rivals: map[string][]*place{}}
 	total := b.tallies[tallyKey{Key: Key{Account: Root}}].used(job.TresBilling, now)
 	var walk func(parent, arena string, depth uint32)
 	walk = func(parent, arena string, depth uint32) {
@@ -147,14 +173,17 @@ func (b *Book) weigh(tree fairTree, account string, above float64) {
 		}
 	}
 	// Holding every user to an equal part would undo the order by run time, so users count only where shares were dealt out.
-	dealt := slices.ContainsFunc(tree.rivals[account], func(p *place) bool { return p.Association.User != "" && p.Association.Shares != 1 })
+	dealt := slices.ContainsFunc(tree.rivals[account], func(p *place) bool {
+		return p.Association.User != "" && p.Association.Shares != 1
+	})
 	for _, p := range tree.rivals[account] {
 		a := p.Association
 		own := 1.0
 		if usage > 0 && p.Usage > 0 && shares > 0 {
 			own = max(1, p.Usage/usage*shares/p.Share)
 		}
-		if p.overuse = above; a.User == "" {
+		p.overuse = above
+		if a.User == "" {
 			// The worst level counts, so that no account hides in the thrift of another.
 			p.overuse = max(above, own)
 			b.weigh(tree, a.Account, p.overuse)
@@ -167,7 +196,8 @@ func (b *Book) weigh(tree fairTree, account string, above float64) {
 func normalise(rivals []*place) {
 	var shares, usage float64
 	for _, s := range rivals {
-		if usage += s.Usage; !s.Association.ParentsShares {
+		usage += s.Usage
+		if !s.Association.ParentsShares {
 			shares += float64(s.Association.Shares)
 		}
 	}
@@ -179,7 +209,9 @@ func normalise(rivals []*place) {
 // visit ranks the users under some rivals, the least served first. Users that
 // tie share a rank, and accounts that tie are visited as one.
 func (t *fairTree) visit(rivals []*place) {
-	slices.SortStableFunc(rivals, func(a, b *place) int { return cmp.Compare(LevelFairShare(b.Standing), LevelFairShare(a.Standing)) })
+	slices.SortStableFunc(rivals, func(a, b *place) int {
+		return cmp.Compare(LevelFairShare(b.Standing), LevelFairShare(a.Standing))
+	})
 	for len(rivals) > 0 {
 		var below []*place
 		level, factor, users := LevelFairShare(rivals[0].Standing), t.factor(), 0

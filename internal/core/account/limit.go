@@ -34,7 +34,8 @@ const (
 	minutesLeft
 )
 
-type limitKind struct {
+// LimitType describes one kind of limit.
+type LimitType struct {
 	// name is sacctmgr's; the others mean the same.
 	name, others string
 	scope        scope
@@ -43,7 +44,8 @@ type limitKind struct {
 	assocReason, qosReason string
 }
 
-var limitKinds = [...]limitKind{
+//nolint:lll // a table
+var limitKinds = [...]LimitType{
 	api.LimitKind_GRP_JOBS:          {"GrpJobs", "", group, held, "AssocGrpJobsLimit", "QOSGrpJobsLimit"},
 	api.LimitKind_GRP_SUBMIT:        {"GrpSubmitJobs", "", group, submitted, "AssocGrpSubmitJobsLimit", "QOSGrpSubmitJobsLimit"},
 	api.LimitKind_GRP_TRES:          {"GrpTRES", "", group, held, "AssocGrp*Limit", "QOSGrp*Limit"},
@@ -68,25 +70,45 @@ var limitKinds = [...]limitKind{
 	api.LimitKind_MIN_TRES:          {"MinTRESPerJob", "MinTRES", eachJob, leastHeld, "", "QOSMin*NotSatisfied"},
 }
 
-// ofTres reports whether the limit is a list of resources rather than one number.
-func (k limitKind) ofTres() bool { return strings.Contains(k.name, "TRES") }
+// MaxLimit is the highest value of a limit.
+const MaxLimit = 1 << 50
 
-func (k limitKind) title(ofQOS bool) string {
+// LimitKinds is the number of kinds of limit.
+const LimitKinds = api.LimitKind(len(limitKinds))
+
+// TypeOf describes a kind of limit.
+func TypeOf(kind api.LimitKind) LimitType { return limitKinds[kind] }
+
+// Timed reports whether the limit is in minutes.
+func (k LimitType) Timed() bool { return k.measure >= minutesUsed }
+
+// OnlyForQOS reports whether an association cannot have the limit.
+func (k LimitType) OnlyForQOS() bool { return k.assocReason == "" }
+
+// OfTres reports whether the limit is a list of resources rather than one number.
+func (k LimitType) OfTres() bool { return strings.Contains(k.name, "TRES") }
+
+// Title is the name that sacctmgr writes for the limit.
+func (k LimitType) Title(ofQOS bool) string {
 	if ofQOS && k.scope == eachUser {
 		return strings.TrimSuffix(k.name, "PerUser") + "PerUser"
 	}
 	return k.name
 }
 
+var reasonWords = map[string]string{
+	job.TresCPU: "Cpu", job.TresMemory: "Mem", job.TresNode: "Node", job.TresBilling: "Billing", "gres": "GRES", "license": "License",
+}
+
 // reason spells Slurm's word for a wait on one resource, irregular as it is.
-func (k limitKind) reason(ofQOS bool, tres string) string {
+func (k LimitType) reason(ofQOS bool, tres string) string {
 	pattern := k.assocReason
 	if ofQOS {
 		pattern = k.qosReason
 	}
-	grouped, timed := k.scope == group, k.measure >= minutesUsed
+	grouped, timed := k.scope == group, k.Timed()
 	class, _, _ := strings.Cut(tres, "/")
-	word := map[string]string{job.TresCPU: "Cpu", job.TresMemory: "Mem", job.TresNode: "Node", job.TresBilling: "Billing", "gres": "GRES", "license": "License"}[class]
+	word := reasonWords[class]
 	switch {
 	case class == job.TresCPU && grouped && timed:
 		word = "CPU"
@@ -109,15 +131,15 @@ func LimitText(limits []*api.Limit, kind api.LimitKind) string {
 	var items []string
 	for _, l := range limits {
 		if l.Kind == kind {
-			items = append(items, amountText(l, l.Value))
+			items = append(items, AmountText(l, l.Value))
 		}
 	}
 	return strings.Join(items, ",")
 }
 
-// amountText writes an amount of what a limit bounds.
-func amountText(l *api.Limit, value int64) string {
-	switch timed := limitKinds[l.Kind].measure >= minutesUsed; {
+// AmountText writes an amount of what a limit bounds.
+func AmountText(l *api.Limit, value int64) string {
+	switch timed := limitKinds[l.Kind].Timed(); {
 	case l.Tres == "" && timed:
 		return units.Clock(value * 60)
 	case l.Tres == "":
@@ -128,13 +150,14 @@ func amountText(l *api.Limit, value int64) string {
 	return l.Tres + "=" + strconv.FormatInt(value, 10)
 }
 
-func compareLimits(a, b *api.Limit) int {
+// CompareLimits is the order of a record's limits. Two that bound the same thing are equal.
+func CompareLimits(a, b *api.Limit) int {
 	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Tres, b.Tres))
 }
 
-// findLimit returns the limit that bounds the same thing as like, or nil.
-func findLimit(limits []*api.Limit, like *api.Limit) *api.Limit {
-	if i := slices.IndexFunc(limits, func(l *api.Limit) bool { return compareLimits(l, like) == 0 }); i >= 0 {
+// FindLimit returns the limit that bounds the same thing as like, or nil.
+func FindLimit(limits []*api.Limit, like *api.Limit) *api.Limit {
+	if i, found := slices.BinarySearchFunc(limits, like, CompareLimits); found {
 		return limits[i]
 	}
 	return nil

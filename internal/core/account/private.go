@@ -1,7 +1,7 @@
 package account
 
 import (
-	"maps"
+	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 )
@@ -11,33 +11,49 @@ func (d *Directory) Oversees(viewer, account, user string) bool {
 	return viewer != "" && (viewer == user || d.Coordinates(viewer, account))
 }
 
-// SeenBy returns what PrivateData lets an ordinary user see: their own records,
-// the accounts above those, and all that they coordinate.
+// VisibleTo returns the test of which associations PrivateData lets an ordinary user see:
+// their own, all that they coordinate, and the accounts above those.
+func (d *Directory) VisibleTo(viewer string, private *api.PrivateData) func(Key) bool {
+	above := map[string]bool{}
+	if private.GetAccounts() {
+		own := slices.Collect(d.Coordinated(viewer))
+		for k := range d.Memberships(viewer) {
+			own = append(own, k.Account)
+		}
+		for _, account := range own {
+			for name := range d.Ancestry(account) {
+				above[name] = true
+			}
+		}
+	}
+	return func(k Key) bool {
+		hidden := private.GetAccounts() && !above[k.Account] || private.GetUsers() && k.User != ""
+		return !hidden || d.Oversees(viewer, k.Account, k.User)
+	}
+}
+
+// SeenBy returns the records that are VisibleTo an ordinary user.
 func (d *Directory) SeenBy(viewer string, private *api.PrivateData) *Directory {
 	if !private.GetAccounts() && !private.GetUsers() {
 		return d
 	}
-	accounts, users := map[string]bool{}, map[string]bool{}
-	for k, a := range d.Associations {
-		if d.Oversees(viewer, k.Account, k.User) {
-			for above := range d.Lineage(a) {
-				accounts[above.Account] = true
-			}
+	visible := d.VisibleTo(viewer, private)
+	seen := &api.AccountBook{Qos: d.AllQOS(), LastAssociationId: d.lastAssociation, LastQosId: d.lastQOS}
+	for a := range d.associations.values() {
+		if !visible(KeyOf(a)) {
+			continue
 		}
-	}
-	seen := d.clone()
-	maps.DeleteFunc(seen.Accounts, func(name string, _ *api.Account) bool { return private.Accounts && !accounts[name] })
-	maps.DeleteFunc(seen.Associations, func(k Key, _ *api.Association) bool {
-		hidden := seen.Accounts[k.Account] == nil || private.Users && k.User != "" && !d.Oversees(viewer, k.Account, k.User)
-		users[k.User] = users[k.User] || !hidden
-		return hidden
-	})
-	maps.DeleteFunc(seen.Users, func(name string, _ *api.AccountUser) bool { return !users[name] })
-	for name, a := range seen.Accounts {
-		if private.Users && !d.Coordinates(viewer, name) {
-			seen.Accounts[name] = clone(a)
-			seen.Accounts[name].Coordinators = nil
+		seen.Associations = append(seen.Associations, a)
+		if a.User != "" {
+			seen.Users = append(seen.Users, d.User(a.User))
+			continue
 		}
+		account := d.Account(a.Account)
+		if private.Users && !d.Coordinates(viewer, a.Account) {
+			account = clone(account)
+			account.Coordinators = nil
+		}
+		seen.Accounts = append(seen.Accounts, account)
 	}
-	return seen
+	return NewDirectory(seen)
 }

@@ -2,6 +2,7 @@ package account
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -35,16 +36,46 @@ type debt struct {
 	rate, held, due int64
 }
 
-// tally adds up a set of jobs.
+func (d debt) compare(o debt) int {
+	return cmp.Or(cmp.Compare(d.rate, o.rate), cmp.Compare(d.name, o.name))
+}
+
+// tallyKey is an association, or a QOS alone or with one user or account.
+type tallyKey struct {
+	Key
+	qos string
+}
+
+func (k tallyKey) compare(o tallyKey) int { return cmp.Or(cmp.Compare(k.qos, o.qos), k.Compare(o.Key)) }
+
+// keepsUsage reports whether past usage matters. It does not for a QOS's tallies of each user and account.
+func (k tallyKey) keepsUsage() bool { return k.qos == "" || k.Key == Key{} }
+
+// tally adds up a set of jobs. A nil one can be read, and is empty.
 type tally struct {
+	// submitted counts the jobs and array tasks that wait or run.
 	submitted int64
 	meters    []meter
 	debts     []debt
 	// nodes counts the jobs on each node, since a shared node counts once against a limit.
 	nodes map[string]int64
 	fading
-	time int64
+	// time is when the meters' usage was last brought up to date.
+	time       int64
+	generation *generation
 }
+
+func (t *tally) copyFor(g *generation) *tally {
+	c := *t
+	c.meters, c.debts, c.nodes = slices.Clone(t.meters), slices.Clone(t.debts), maps.Clone(t.nodes)
+	c.generation = g
+	return &c
+}
+
+// running counts the jobs that hold resources.
+func (t *tally) running() int64 { return t.get("").held }
+
+func (t *tally) idle() bool { return t == nil || t.submitted == 0 && t.running() == 0 }
 
 // fading is how past usage is forgotten.
 type fading struct {
@@ -121,7 +152,7 @@ func (t *tally) add(meters []meter, sign, rate, now int64) {
 		m.due += sign * from.due
 		// They are kept in order, so that every replica rounds their sum alike.
 		own := debt{name: from.name, rate: rate}
-		i, found := slices.BinarySearchFunc(t.debts, own, func(a, b debt) int { return cmp.Or(cmp.Compare(a.rate, b.rate), cmp.Compare(a.name, b.name)) })
+		i, found := slices.BinarySearchFunc(t.debts, own, debt.compare)
 		if !found {
 			t.debts = slices.Insert(t.debts, i, own)
 		}
@@ -140,16 +171,17 @@ func (t *tally) addNode(name string, jobs int64) {
 	if t.nodes == nil {
 		t.nodes = map[string]int64{}
 	}
-	if t.nodes[name] += jobs; t.nodes[name] == 0 {
+	t.nodes[name] += jobs
+	if t.nodes[name] == 0 {
 		delete(t.nodes, name)
 	}
 }
 
 // fade returns the part of old usage that is left at now, and what a steady charge has added up to.
 func (t *tally) fade(now int64) (kept, seconds float64) {
-	from := t.time
-	if kept = 1; t.lastReset(now) > from {
-		kept, from = 0, t.lastReset(now)
+	kept, from := 1.0, t.time
+	if reset := t.lastReset(now); reset > from {
+		kept, from = 0, reset
 	}
 	elapsed := float64(max(0, now-from))
 	if t.decay == 0 {
@@ -197,9 +229,6 @@ func (t *tally) left(name string, now int64) (seconds float64) {
 }
 
 func (t *tally) forget(now int64) {
-	if t == nil {
-		return
-	}
 	t.advance(now)
 	for i := range t.meters {
 		t.meters[i].used = 0

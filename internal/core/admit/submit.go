@@ -134,6 +134,13 @@ func (u *submission) admitSome(t *step, admissions *account.Admissions) (*part, 
 		}
 		t.spend(p.add(j, spec) / bytesPerUnit)
 	}
+	if heterogeneous {
+		notes, err := admissions.AdmitParts(p.jobs)
+		if err != nil {
+			return nil, err
+		}
+		t.note(notes)
+	}
 	return p, nil
 }
 

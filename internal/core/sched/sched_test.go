@@ -13,7 +13,8 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/accounttest"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -313,7 +314,7 @@ func TestSuspendedJobResumesBeforeOthersStart(t *testing.T) {
 
 func (w *world) edit(edits ...*api.AccountEdit) {
 	w.t.Helper()
-	if _, err := w.book.Change(&api.AccountChange{Edits: edits}, &api.Owner{User: "root"}, account.Admin, w.now); err != nil {
+	if _, err := accounttest.Try(w.book, &api.AccountChange{Edits: edits}, "root", w.now); err != nil {
 		w.t.Fatalf("%#v", err)
 	}
 }
@@ -323,7 +324,7 @@ func TestPreemptionByQOSAfterExemptTime(t *testing.T) {
 	cfg.Scheduling.PreemptType, cfg.Scheduling.PreemptMode = api.PreemptType_PREEMPT_BY_QOS, api.PreemptMode_PREEMPT_CANCEL
 	cfg.Scheduling.PreemptExemptTime = 10 * minute
 	w := newWorld(t, cfg)
-	w.edit(account.Add(api.Entity_QUALITY_OF_SERVICE, "urgent", "Preempt=normal"))
+	w.edit(manage.Add(api.Entity_QUALITY_OF_SERVICE, "urgent", "Preempt=normal"))
 	low := w.submit(whole(1), day)
 	w.submit(whole(1), day)
 	urgent := w.submit(whole(1), hour, func(j *api.Job) { j.Queueing.Qos = "urgent" })
@@ -335,7 +336,7 @@ func TestPreemptionByQOSAfterExemptTime(t *testing.T) {
 
 func TestNoReserveHoldsNobodyBack(t *testing.T) {
 	w := newWorld(t, cluster(2))
-	w.edit(account.Add(api.Entity_QUALITY_OF_SERVICE, "standby", "Flags=NoReserve"))
+	w.edit(manage.Add(api.Entity_QUALITY_OF_SERVICE, "standby", "Flags=NoReserve"))
 	w.submit(whole(1), hour)
 	wide := w.submit(whole(2), hour, func(j *api.Job) { j.Queueing.Qos = "standby" })
 	long := w.submit(whole(1), day)
@@ -364,7 +365,7 @@ func TestARangeOfNodesKeepsWithinTheAccountsLimit(t *testing.T) {
 	cfg := cluster(4)
 	cfg.Accounting = &api.AccountingPolicy{EnforceAssociations: true, EnforceLimits: true}
 	w := newWorld(t, cfg)
-	w.edit(account.Add(api.Entity_ACCOUNT, "lab", "MaxNodes=2"), account.Add(api.Entity_USER, "ann", "Account=lab"))
+	w.edit(manage.Add(api.Entity_ACCOUNT, "lab", "MaxNodes=2"), manage.Add(api.Entity_USER, "ann", "Account=lab"))
 	inLab := func(j *api.Job) { j.Queueing.Account = "lab" }
 	w.want(w.submit(&api.Resources{MinNodes: 1, MaxNodes: 4}, hour, inLab), "n[1-2]")
 	w.want(w.submit(&api.Resources{MinNodes: 3}, hour, inLab), "AssocMaxNodePerJobLimit")

@@ -158,7 +158,7 @@ func (s *Scheduler) chargeRanking(now int64) {
 		s.priority.GetType() == api.PriorityType_PRIORITY_MULTIFACTOR && s.priority.WeightFairShare > 0
 	if ranks && (now >= s.memo.rankedUsersAt+account.FairSharePeriod || s.memo.version != s.book.Version()) {
 		s.memo.rankedUsersAt = now
-		s.charge(32 * len(s.book.Directory().Associations))
+		s.charge(32 * s.book.Directory().AssociationCount())
 	}
 }
 

@@ -130,7 +130,7 @@ func (s *Scheduler) startsNow(trial *api.Job, now int64) bool {
 	if _, err := s.Admit(trial, now); err != nil {
 		return false
 	}
-	if _, _, _, err := s.book.Readmit(w.job, trial, now); err != nil {
+	if _, _, _, err := s.book.NewAdmissions().Admit(trial, w.job); err != nil {
 		return false
 	}
 	defer s.tryOut(trial)()

@@ -14,6 +14,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/accounttest"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 )
 
 func randomTrace(seed uint64, jobs int) *Trace {
@@ -129,12 +131,12 @@ func sharedWorkload(t *testing.T, priority api.PriorityType, ofUsers bool, wides
 	for i, name := range []string{"three", "one"} {
 		shares, payer := fmt.Sprint("Fairshare=", 3-2*i), name
 		edits := []*api.AccountEdit{
-			account.Add(api.Entity_ACCOUNT, name, shares), account.Add(api.Entity_USER, name, "Account="+name),
+			manage.Add(api.Entity_ACCOUNT, name, shares), manage.Add(api.Entity_USER, name, "Account="+name),
 		}
 		if ofUsers {
-			payer, edits = account.Root, []*api.AccountEdit{account.Add(api.Entity_USER, name, "Account=root", shares)}
+			payer, edits = account.Root, []*api.AccountEdit{manage.Add(api.Entity_USER, name, "Account=root", shares)}
 		}
-		if _, err := book.Change(&api.AccountChange{Edits: edits}, &api.Owner{User: "root"}, account.Admin, 0); err != nil {
+		if _, err := accounttest.Try(book, &api.AccountChange{Edits: edits}, "root", 0); err != nil {
 			t.Fatal(err)
 		}
 		owner, queueing := &api.Owner{Uid: uint32(i + 1), User: name}, &api.Queueing{

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"iter"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -101,15 +103,15 @@ func (s *State) Stages() (list []StageInfo) {
 	return list
 }
 
-// LiveOrStaged is Live, followed by the jobs of the stages, which have no ids.
-func (s *State) LiveOrStaged(yield func(*api.Job) bool) {
-	for j := range s.Live {
-		if !yield(j) {
-			return
-		}
-	}
+// StagedJobs yields the jobs of the stages, which have no ids.
+// It takes no time for each job, and its result is read without the lock.
+func (s *State) StagedJobs() iter.Seq[*api.Job] {
+	var parts [][]*api.Job
 	for _, g := range s.stages.Values() {
-		for _, jobs := range g.jobs {
+		parts = append(parts, g.jobs...)
+	}
+	return func(yield func(*api.Job) bool) {
+		for _, jobs := range parts {
 			for _, j := range jobs {
 				if !yield(j) {
 					return
@@ -117,4 +119,14 @@ func (s *State) LiveOrStaged(yield func(*api.Job) bool) {
 			}
 		}
 	}
+}
+
+// LiveOrStaged is Live, followed by StagedJobs.
+func (s *State) LiveOrStaged(yield func(*api.Job) bool) {
+	for j := range s.Live {
+		if !yield(j) {
+			return
+		}
+	}
+	s.StagedJobs()(yield)
 }

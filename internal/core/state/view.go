@@ -4,7 +4,6 @@ import (
 	"iter"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
@@ -45,13 +44,4 @@ func (s *State) LiveJobs() iter.Seq2[*api.Job, int] {
 			return r.ended || yield(r.job, startable(r.job, quotas[r.job.Array.GetJobId()]))
 		})
 	}
-}
-
-// CopyBook returns an account book of the caller's own, which has counted the jobs.
-func (s *State) CopyBook() *account.Book {
-	book := s.book.Clone()
-	for j := range s.Live {
-		book.Observe(nil, j, s.now)
-	}
-	return book
 }

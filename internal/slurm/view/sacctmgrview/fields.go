@@ -12,13 +12,14 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 type (
-	row   = account.Row
+	row   = manage.Row
 	field = format.Field[row]
 )
 
@@ -45,7 +46,7 @@ func (q *Query) recordFields() []field {
 			return format.Either(q.Entity == api.Entity_CLUSTER, q.Cluster, r.Name(q.Entity))
 		}),
 		format.Headed("AdminLevel", "Admin", 9, func(r row) string {
-			return format.Either(r.User == nil, "", account.LevelName(r.User.GetLevel()))
+			return format.Either(r.User == nil, "", manage.LevelName(r.User.GetLevel()))
 		}),
 		format.Headed("DefaultAccount", "Def Acct", 10, func(r row) string { return r.User.GetDefaultAccount() }),
 		format.Headed("Description", "Descr", 20, func(r row) string { return r.Account.GetDescription() }),
@@ -60,13 +61,10 @@ func (q *Query) recordFields() []field {
 // Whoever coordinates an account also coordinates those below it.
 func (q *Query) coordinators(r row) (names []string) {
 	if q.Entity == api.Entity_USER {
-		for name := range q.Directory.Accounts {
-			if q.Directory.Coordinates(r.User.Name, name) {
-				names = append(names, name)
-			}
-		}
+		own := slices.Collect(q.Directory.Coordinated(r.User.Name))
+		names = slices.Collect(q.Directory.Below(own...))
 	} else {
-		for a := r.Account; a != nil; a = q.Directory.Accounts[a.Parent] {
+		for a := r.Account; a != nil; a = q.Directory.Account(a.Parent) {
 			names = append(names, a.Coordinators...)
 		}
 	}
@@ -101,7 +99,7 @@ func (q *Query) associationFields() []field {
 	}
 	return []field{
 		of("Partition", "", 10, (*api.Association).GetPartition).Also("Partitions"),
-		of("Share", "", 9, account.SharesText).Also("Shares", "Fairshare"),
+		of("Share", "", 9, manage.SharesText).Also("Shares", "Fairshare"),
 		of("Priority", "", 10, func(a *api.Association) string {
 			return format.Either(a.Priority == nil, "", format.Int(a.GetPriority()))
 		}),
@@ -124,10 +122,10 @@ func qosFields() []field {
 		of("Priority", "", 10, func(q *api.QOS) string { return format.Int(q.Priority) }),
 		of("Description", "Descr", 20, (*api.QOS).GetDescription),
 		of("ID", "", 6, func(q *api.QOS) string { return format.Int(q.Id) }),
-		of("Flags", "", 20, account.FlagText),
+		of("Flags", "", 20, manage.FlagText),
 		of("GraceTime", "", 10, func(q *api.QOS) string { return units.Clock(q.GraceTime) }),
 		of("Preempt", "", 10, func(q *api.QOS) string { return strings.Join(q.Preempt, ",") }),
-		of("PreemptMode", "", 11, account.PreemptModeText),
+		of("PreemptMode", "", 11, manage.PreemptModeText),
 		of("PreemptExemptTime", "", 19, func(q *api.QOS) string {
 			return format.Either(q.PreemptExemptTime == 0, "", units.Clock(q.PreemptExemptTime))
 		}),

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
@@ -79,15 +79,15 @@ func (q *Query) JSON(rows []row) slurmjson.Document {
 func (q *Query) recordJSON(r row) object {
 	coordinators := []object{}
 	for _, name := range q.coordinators(r) {
-		direct := slices.Contains(r.Account.GetCoordinators(), name)
+		_, direct := slices.BinarySearch(r.Account.GetCoordinators(), name)
 		if q.Entity == api.Entity_USER {
-			direct = slices.Contains(q.Directory.Accounts[name].Coordinators, r.User.Name)
+			_, direct = slices.BinarySearch(q.Directory.Account(name).Coordinators, r.User.Name)
 		}
 		coordinators = append(coordinators, object{"name": name, "direct": direct})
 	}
 	o := object{"name": r.Name(q.Entity), "associations": []object{}, "coordinators": coordinators, "flags": slurmjson.Flags()}
 	if q.Entity == api.Entity_USER {
-		o["administrator_level"] = slurmjson.Flags(account.LevelName(r.User.Level))
+		o["administrator_level"] = slurmjson.Flags(manage.LevelName(r.User.Level))
 		o["default"] = object{"account": r.User.DefaultAccount, "wckey": ""}
 	} else {
 		o["description"] = r.Account.Description
@@ -116,7 +116,7 @@ func (q *Query) qosJSON(r row) object {
 	qos, limits := r.QOS, q.limitsJSON(r.QOS.Limits, true)
 	limits["grace_time"] = qos.GraceTime
 	limits["factor"] = slurmjson.SetReal(cmp.Or(qos.LimitFactor, math.Inf(1)))
-	mode := strings.ToUpper(account.PreemptModeText(qos))
+	mode := strings.ToUpper(manage.PreemptModeText(qos))
 	return object{
 		"id":           qos.Id,
 		"name":         qos.Name,

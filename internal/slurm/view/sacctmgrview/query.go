@@ -7,12 +7,13 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 )
 
 // Query is one `show` command, with the records that it is answered from.
 type Query struct {
 	Entity api.Entity
-	// NodesOrReason holds the conditions as they were typed, and Formats the values of format=.
+	// Where holds the conditions as they were typed, and Formats the values of format=.
 	Where, Formats []string
 
 	Directory *account.Directory
@@ -41,7 +42,7 @@ func (q *Query) Read(words []string) {
 	for _, word := range words {
 		// A keyword may be cut to four letters. Anything shorter is more likely the name of an account or a user.
 		i := slices.IndexFunc(keywords, func(k keyword) bool {
-			return len(word) >= min(4, len(k.name)) && !strings.EqualFold(word, "with") && account.Abbreviates(word, k.name)
+			return len(word) >= min(4, len(k.name)) && !strings.EqualFold(word, "with") && manage.Abbreviates(word, k.name)
 		})
 		if text, ok := KeyValue(word, "Format"); ok {
 			q.Formats = append(q.Formats, text)
@@ -91,8 +92,8 @@ func (q *Query) perAssociation() bool {
 }
 
 // Rows returns the records that match, with the limits that each inherits unless WOPLimits was given.
-func (q *Query) Rows() ([]account.Row, error) {
-	selector, err := q.Directory.NewSelector(q.Entity, q.Cluster, q.Where)
+func (q *Query) Rows() ([]manage.Row, error) {
+	selector, err := manage.NewSelector(q.Directory, q.Entity, q.Cluster, q.Where)
 	if err != nil {
 		return nil, err
 	}
@@ -100,28 +101,21 @@ func (q *Query) Rows() ([]account.Row, error) {
 		return selector.QOS(), nil
 	}
 	selector.Subaccounts = q.withSubaccounts
-	rows := slices.DeleteFunc(selector.Associations(), func(r account.Row) bool {
-		switch {
-		case q.Entity == api.Entity_USER && r.User == nil:
-			return true
-		case q.onlyDefaults && r.User.GetDefaultAccount() != r.Account.Name:
-			return true
-		}
-		// The cluster's own limits are those of the root account.
-		return q.Entity == api.Entity_CLUSTER && account.KeyOf(r.Association) != account.Key{Account: account.Root}
+	rows := slices.DeleteFunc(selector.Associations(), func(r manage.Row) bool {
+		return q.Entity == api.Entity_USER && r.User == nil || q.onlyDefaults && r.User.GetDefaultAccount() != r.Account.Name
 	})
 	if q.Entity != api.Entity_ASSOCIATION && !q.tree {
-		slices.SortStableFunc(rows, func(a, b account.Row) int { return cmp.Compare(a.Name(q.Entity), b.Name(q.Entity)) })
+		slices.SortStableFunc(rows, func(a, b manage.Row) int { return cmp.Compare(a.Name(q.Entity), b.Name(q.Entity)) })
 	}
 	if !q.perAssociation() {
-		rows = slices.CompactFunc(rows, func(a, b account.Row) bool { return a.Name(q.Entity) == b.Name(q.Entity) })
+		rows = slices.CompactFunc(rows, func(a, b manage.Row) bool { return a.Name(q.Entity) == b.Name(q.Entity) })
 	}
 	for i, r := range rows {
 		switch {
 		case !q.perAssociation() && q.Entity == api.Entity_USER:
-			rows[i] = account.Row{User: r.User}
+			rows[i] = manage.Row{User: r.User}
 		case !q.perAssociation():
-			rows[i] = account.Row{Account: r.Account}
+			rows[i] = manage.Row{Account: r.Account}
 		case !q.ownLimits:
 			rows[i].Association = q.Directory.Effective(r.Association)
 			if q.rawQOS {
@@ -135,5 +129,5 @@ func (q *Query) Rows() ([]account.Row, error) {
 // KeyValue returns what follows key= in a word. The key may be abbreviated.
 func KeyValue(word, key string) (string, bool) {
 	typed, rest, found := strings.Cut(word, "=")
-	return strings.Trim(rest, `'"`), found && account.Abbreviates(typed, key)
+	return strings.Trim(rest, `'"`), found && manage.Abbreviates(typed, key)
 }

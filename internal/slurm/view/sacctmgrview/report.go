@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -155,7 +155,7 @@ func NothingDone(edit *api.AccountEdit, outcome *api.EditOutcome, cluster string
 		})
 		return " " + strings.Join(slices.Collect(lines), "\n")
 	case edit.Verb == api.EditVerb_EDIT_ADD && edit.Entity == api.Entity_USER:
-		return "Request didn't affect anything\nNothing added.\n" + string(account.NoAccount)
+		return "Request didn't affect anything\nNothing added.\n" + string(manage.NoAccount)
 	}
 	return wordings[edit.Verb].nothing
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
@@ -91,7 +92,7 @@ func (f AssocFilter) describeUsers(book *api.AccountBook) (records []Record) {
 		if selects(f.Users, u.Name) {
 			var r Record
 			r.add("UserName=%s DefAccount=%s DefWckey= AdminLevel=%s",
-				withUID(u.Name), u.DefaultAccount, account.LevelName(u.Level))
+				withUID(u.Name), u.DefaultAccount, manage.LevelName(u.Level))
 			records = append(records, r)
 		}
 	}

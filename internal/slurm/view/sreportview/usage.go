@@ -85,7 +85,7 @@ func (l *line) add(other *line) {
 func (r *Report) path(name string) []string {
 	path := []string{name}
 	for name != account.Root {
-		name = cmp.Or(r.Directory.Accounts[name].GetParent(), account.Root)
+		name = cmp.Or(r.Directory.Account(name).GetParent(), account.Root)
 		path = slices.Insert(path, 0, name)
 	}
 	return path

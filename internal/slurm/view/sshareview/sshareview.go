@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
 )
@@ -90,7 +91,7 @@ func (t *Tree) Fields() format.Fields[*api.Standing] {
 		format.Sized("NormShares", 11, func(s *api.Standing) string { return cmp.Or(below(s, decimal(s.Share)), decimal(0)) }),
 		format.Sized("NormUsage", 11, func(s *api.Standing) string { return below(s, decimal(s.NormalUsage)) }),
 		format.Sized("Partition", 12, func(s *api.Standing) string { return s.Association.Partition }),
-		format.Sized("RawShares", 10, func(s *api.Standing) string { return below(s, account.SharesText(s.Association)) }),
+		format.Sized("RawShares", 10, func(s *api.Standing) string { return below(s, manage.SharesText(s.Association)) }),
 		format.Sized("RawUsage", 11, func(s *api.Standing) string { return format.Int(int64(math.Round(s.Usage))) }),
 		format.Sized("TRESRunMins", 30, func(s *api.Standing) string { return minutes(s.RunningMinutes) }),
 		format.Sized("User", 10, func(s *api.Standing) string { return s.Association.User }),

@@ -1,18 +1,30 @@
-package account
+package manage_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/account"
+	. "github.com/sluice-hpc/sluice/internal/core/account/accounttest"
+	"github.com/sluice-hpc/sluice/internal/core/account/manage"
 )
 
 const faculty = `add qos vip,low; add account sci MaxWall=60; add account phys parent=sci; add account art;
 	add user boss account=sci; add user ada account=phys,art; add user op account=art adminlevel=operator;
 	add user adm account=art adminlevel=admin; add coordinator account=sci names=boss`
+
+func names[R interface{ GetName() string }](records []R) (list []string) {
+	for _, r := range records {
+		list = append(list, r.GetName())
+	}
+	slices.Sort(list)
+	return list
+}
 
 func TestRefusalsChangeNothing(t *testing.T) {
 	for _, c := range []struct{ by, commands, want string }{
@@ -66,10 +78,10 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		{"boss", "modify user ada account=phys set maxjobs=1 fairshare=9", ""},
 	} {
 		t.Run(c.by+" "+c.commands, func(t *testing.T) {
-			b := newBook(t, faculty)
+			b := NewBook(t, faculty)
 			before := proto.CloneOf(b.Save())
-			_, err := b.Change(parse(c.commands), &api.Owner{User: c.by}, b.Level(c.by), 0)
-			contains(t, explain(err), c.want)
+			_, err := Try(b, Parse(c.commands), c.by, 0)
+			Contains(t, Explain(err), c.want)
 			if same := proto.Equal(before, b.Save()); same != (err != nil) {
 				t.Errorf("unchanged = %v, error = %v", same, err)
 			}
@@ -78,7 +90,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 }
 
 func TestQOSLists(t *testing.T) {
-	b := newBook(t, faculty)
+	b := NewBook(t, faculty)
 	for _, step := range [][2]string{
 		{"modify user ada set qos+=vip", "[normal vip]"},
 		{"modify account sci set qos=low", "[low vip]"},
@@ -86,14 +98,35 @@ func TestQOSLists(t *testing.T) {
 		{"modify user ada set qos=normal,vip", "[normal vip]"},
 		{"delete qos vip", "[normal]"},
 		{"modify user ada set qos=", "[low]"},
+		{"add qos q1,q2; modify user ada set qos=+q1", "[low q1]"},
+		{"modify user ada set qos=+q2", "[low q1 q2]"},
+		{"modify user ada set qos=-q1", "[low q2]"},
+		{"modify user ada set qos=-low,+q1", "[q1 q2]"},
+		{"modify user ada set qos=normal; modify user ada set qos=+q1", "[normal q1]"},
+		{"modify user ada set qos=-normal", "[q1]"},
 	} {
-		change(t, b, step[0])
-		contains(t, fmt.Sprint(b.dir.AllowedQOS(b.dir.Associations[Key{"phys", "ada", ""}])), step[1])
+		Change(t, b, step[0])
+		Contains(t, fmt.Sprint(b.Directory().AllowedQOS(b.Directory().Association(account.Key{Account: "phys", User: "ada"}))), step[1])
+	}
+}
+
+func TestSignedItemsAmendEveryList(t *testing.T) {
+	b := NewBook(t, "add qos q,a,b")
+	for _, step := range [][2]string{
+		{"preempt=+a flags=+NoDecay", "[a]NoDecay."},
+		{"preempt=+b flags=+deny", "[a b]DenyOnLimit,NoDecay."},
+		{"preempt=-a flags=-NoDecay", "[b]DenyOnLimit."},
+		{"preempt=-b,+a flags=-deny,+NoReserve", "[a]NoReserve."},
+		{"preempt=b flags=NoDecay", "[b]NoDecay."},
+		{"preempt= flags=-1", "[]."},
+	} {
+		Change(t, b, "modify qos q set "+step[0])
+		Contains(t, fmt.Sprint(b.QOS("q").Preempt, manage.FlagText(b.QOS("q")), "."), step[1])
 	}
 }
 
 func TestPrivateData(t *testing.T) {
-	d := newBook(t, faculty).dir
+	d := NewBook(t, faculty).Directory()
 	for _, c := range []struct {
 		viewer  string
 		private *api.PrivateData
@@ -104,78 +137,89 @@ func TestPrivateData(t *testing.T) {
 		{"boss", &api.PrivateData{Users: true, Accounts: true}, "[phys root sci] [ada boss]"},
 		{"", &api.PrivateData{Users: true, Accounts: true}, "[] []"},
 	} {
-		seen := NewDirectory(d.SeenBy(c.viewer, c.private).Records())
-		contains(t, fmt.Sprint(names(seen.Accounts), names(seen.Users)), c.want)
+		seen := d.SeenBy(c.viewer, c.private).Records()
+		Contains(t, fmt.Sprint(names(seen.Accounts), names(seen.Users)), c.want)
 	}
 }
 
 func TestRefusalsNameNothingPrivate(t *testing.T) {
-	b := newBook(t, faculty)
-	b.cfg.Jobs = &api.JobPolicy{Private: &api.PrivateData{Users: true}}
-	result, err := b.Change(parse("delete user account=sci"), &api.Owner{User: "ada"}, None, 0)
-	if err != nil || len(result.Outcomes[0].Associations) > 0 || b.dir.Users["boss"] == nil {
-		t.Errorf("got %v, %s", result, explain(err))
+	b := NewBook(t, faculty)
+	b.Config().Jobs = &api.JobPolicy{Private: &api.PrivateData{Users: true}}
+	result, err := Try(b, Parse("delete user account=sci"), "ada", 0)
+	if err != nil || len(result.Outcomes[0].Associations) > 0 || b.Directory().User("boss") == nil {
+		t.Errorf("got %v, %s", result, Explain(err))
 	}
 }
 
 func TestReplacing(t *testing.T) {
-	const file = "Cluster - demo\nParent - root\nAccount - sci\nParent - sci\nAccount - phys\nParent - phys\nUser - ada:DefaultAccount=phys:MaxJobs=2"
-	edits, _ := ReadDump("f", file, "")
-	b, j := newBook(t, faculty), started(waiting("ada", "phys", 1), "n", 1)
-	replace := func(level Level, entities ...api.Entity) string {
-		_, err := b.Change(&api.AccountChange{Edits: edits, Replace: entities}, nil, level, 2)
-		return explain(err)
+	const file = "Cluster - demo\nParent - root\nAccount - sci\nParent - sci\nAccount - phys\n" +
+		"Parent - phys\nUser - ada:DefaultAccount=phys:MaxJobs=2"
+	edits, _ := manage.ReadDump("f", file, "")
+	b, j := NewBook(t, faculty), Started(Waiting("ada", "phys", 1), "n", 1)
+	replace := func(by string, entities ...api.Entity) string {
+		_, err := Try(b, &api.AccountChange{Edits: edits, Replace: entities}, by, 2)
+		return Explain(err)
 	}
-	other, id := waiting("ada", "art", 1), b.dir.Governing(j).Id
+	other, id := Waiting("ada", "art", 1), b.Directory().Governing(j).Id
 	b.Observe(nil, j, 1)
 	b.Observe(nil, other, 1)
-	contains(t, replace(Operator, api.Entity_ASSOCIATION), "takes an administrator")
-	contains(t, replace(Admin, api.Entity_ASSOCIATION), "user ada in account art has 1 waiting or running")
+	Contains(t, replace("op", api.Entity_ASSOCIATION), "takes an administrator")
+	Contains(t, replace("root", api.Entity_ASSOCIATION), "user ada in account art has 1 waiting or running")
 	b.Observe(other, nil, 1)
-	contains(t, replace(Admin, api.Entity_ASSOCIATION), "")
-	contains(t, fmt.Sprint(names(b.dir.Accounts), names(b.dir.Users), names(b.dir.QOS), b.WallLimit(j, "p")), "[phys root sci] [ada root] [low normal vip] 0")
-	contains(t, replace(Admin, api.Entity_ASSOCIATION, api.Entity_ACCOUNT, api.Entity_USER, api.Entity_QUALITY_OF_SERVICE), "")
-	contains(t, fmt.Sprint(names(b.dir.QOS), b.Level(Root)), "[normal] LEVEL_ADMINISTRATOR")
+	Contains(t, replace("root", api.Entity_ASSOCIATION), "")
+	left := b.Save()
+	Contains(t, fmt.Sprint(names(left.Accounts), names(left.Users), names(left.Qos), b.WallLimit(j, "p")),
+		"[phys root sci] [ada root] [low normal vip] 0")
+	Contains(t, replace("root", api.Entity_ASSOCIATION, api.Entity_ACCOUNT, api.Entity_USER, api.Entity_QUALITY_OF_SERVICE), "")
+	Contains(t, fmt.Sprint(names(b.Save().Qos), b.Level(account.Root)), "[normal] LEVEL_ADMINISTRATOR")
 	if last := b.Standings(2)[4]; last.Association.Id != id || last.Usage == 0 || len(last.Association.Limits) != 1 {
 		t.Errorf("ada's association became %v", last)
 	}
 }
 
 func load(text string) (string, error) {
-	edits, err := ReadDump("f", text, "")
+	edits, err := manage.ReadDump("f", text, "")
 	if err != nil {
 		return "", err
 	}
-	b := New()
-	b.Configure(config())
-	_, err = b.Change(&api.AccountChange{Edits: edits}, nil, Admin, 0)
-	return b.dir.Dump("demo"), err
+	b := account.New()
+	b.Configure(Config())
+	_, err = Try(b, &api.AccountChange{Edits: edits}, "root", 0)
+	return manage.Dump(b.Directory(), "demo"), err
 }
 
 func richDump(t testing.TB) string {
-	return newBook(t, faculty+`; modify qos low set flags=NoDecay,DenyOnLimit MaxJobsPU=2 GraceTime=90 LimitFactor=1.5 PreemptExemptTime=5 preempt=vip preemptmode=requeue;
-		modify account phys set description=it's:#1 fairshare=parent GrpTRES=mem=1536,gres/gpu:a100=2 qos+=vip defaultqos=vip priority=0;
-		add user ada account=art partition=p MaxWall=1-2:3`).dir.Dump("demo")
+	b := NewBook(t, faculty+`; modify qos low set flags=NoDecay,DenyOnLimit MaxJobsPU=2 GraceTime=90 LimitFactor=1.5
+			PreemptExemptTime=5 preempt=vip preemptmode=requeue;
+		modify account phys set description=it's:#1 fairshare=parent GrpTRES=mem=1536,gres/gpu:a100=2
+			qos+=vip defaultqos=vip priority=0;
+		add user ada account=art partition=p MaxWall=1-2:3`)
+	return manage.Dump(b.Directory(), "demo")
 }
 
 func TestDumpRoundTrips(t *testing.T) {
 	text := richDump(t)
-	contains(t, text, `Account - 'phys':Description="it's:#1":Organization='sci':Fairshare=parent:Priority=0:GrpTRES='gres/gpu:a100=2,mem=1536':QOS='+vip'`)
-	for _, variant := range []string{text, "\ufeff" + strings.ReplaceAll(text, "\n", " \r\n"), strings.ReplaceAll(strings.TrimSpace(text), " - ", "\t-\t")} {
+	Contains(t, text, `Account - 'phys':Description="it's:#1":Organization='sci':Fairshare=parent:Priority=0:`+
+		`GrpTRES='gres/gpu:a100=2,mem=1536':QOS='+vip'`)
+	for _, variant := range []string{
+		text, "\ufeff" + strings.ReplaceAll(text, "\n", " \r\n"), strings.ReplaceAll(strings.TrimSpace(text), " - ", "\t-\t"),
+	} {
 		if again, err := load(variant); err != nil || again != text {
-			t.Errorf("%s\n%s\nwant\n%s", explain(err), again, text)
+			t.Errorf("%s\n%s\nwant\n%s", Explain(err), again, text)
 		}
 	}
 }
 
 func TestSlurmsUnitsInADump(t *testing.T) {
 	text, err := load("QOS - 'low':MaxTRESPerUser=gres/gpu=1,mem=1.50G:PreemptExemptTime=30")
-	contains(t, text+explain(err), "PreemptExemptTime='0:30':MaxTRESPerUser=gres/gpu=1,mem=1536")
+	Contains(t, text+Explain(err), "PreemptExemptTime='0:30':MaxTRESPerUser=gres/gpu=1,mem=1536")
 }
 
 func TestHandWrittenDump(t *testing.T) {
-	text, err := load("Cluster - demo:FairShare=1\nParent - root\nAccount - cs-1:MaxTRESPerJob=node=5,gres/gpu:a100=1:MaxWall=01:30:00:Description='A B' # note\n")
-	contains(t, text+explain(err), "Account - 'cs-1':Description='a b':Organization='cs-1':Fairshare=1:MaxTRESPerJob='gres/gpu:a100=1,node=5':MaxWallDurationPerJob=90")
+	text, err := load("Cluster - demo:FairShare=1\nParent - root\n" +
+		"Account - cs-1:MaxTRESPerJob=node=5,gres/gpu:a100=1:MaxWall=01:30:00:Description='A B' # note\n")
+	Contains(t, text+Explain(err), "Account - 'cs-1':Description='a b':Organization='cs-1':Fairshare=1:"+
+		"MaxTRESPerJob='gres/gpu:a100=1,node=5':MaxWallDurationPerJob=90")
 	for text, want := range map[string]string{
 		"Parent - root\nAccount - 'a":            "f:2: a quote",
 		"Account - a":                            "f:1: a Parent line",
@@ -186,7 +230,7 @@ func TestHandWrittenDump(t *testing.T) {
 		"# nothing":                              "has no",
 	} {
 		_, err := load(text)
-		contains(t, explain(err), want)
+		Contains(t, Explain(err), want)
 	}
 }
 
@@ -203,11 +247,13 @@ func FuzzChange(f *testing.F) {
 	f.Add(uint8(1), uint8(1), "ada account=phys", "qos=+vip,-normal GrpTRES=cpu=1,mem=2G")
 	f.Add(uint8(0), uint8(3), "", "q flags=deny preempt=vip")
 	f.Fuzz(func(t *testing.T, verb, entity uint8, where, set string) {
-		b := newBook(t, faculty)
+		b := NewBook(t, faculty)
 		before := proto.CloneOf(b.Save())
-		edit := &api.AccountEdit{Verb: api.EditVerb(verb), Entity: api.Entity(entity), Where: strings.Fields(where), Set: strings.Fields(set)}
-		_, err := b.Change(&api.AccountChange{Edits: []*api.AccountEdit{edit}}, nil, Admin, 0)
-		if err != nil && !proto.Equal(before, b.Save()) || len(b.dir.Tree()) != len(b.dir.Associations) {
+		edit := &api.AccountEdit{
+			Verb: api.EditVerb(verb), Entity: api.Entity(entity), Where: strings.Fields(where), Set: strings.Fields(set),
+		}
+		_, err := Try(b, &api.AccountChange{Edits: []*api.AccountEdit{edit}}, "root", 0)
+		if err != nil && !proto.Equal(before, b.Save()) || len(b.Directory().Tree()) != b.Directory().AssociationCount() {
 			t.Errorf("%v left the book in disorder", edit)
 		}
 	})

@@ -1,4 +1,4 @@
-package account
+package manage
 
 import (
 	"cmp"
@@ -12,12 +12,14 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 const (
-	maxLimit  = 1 << 50
-	maxText   = 1024
+	maxText = 1024
+	// maxLimits is for one record. Every start is tested against each.
+	maxLimits = 1000
 	maxFactor = 1000
 	// unset clears a number.
 	unset = "-1"
@@ -44,7 +46,10 @@ type setting struct {
 
 func (s setting) spellings() string { return s.names }
 
-func (s setting) name() string { return strings.Fields(s.names)[0] }
+func (s setting) name() string {
+	name, _, _ := strings.Cut(s.names, " ")
+	return name
+}
 
 func settingsOf(entity api.Entity) []setting {
 	table := []setting{{names: "Names"}, {names: "Clusters"}}
@@ -56,7 +61,9 @@ func settingsOf(entity api.Entity) []setting {
 	case api.Entity_ACCOUNT:
 		table[0].names += " Accounts"
 		table = append(table,
-			setting{names: "Description", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setText(&r.Account.Description, strings.ToLower(w.value)) }},
+			setting{names: "Description", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+				return setText(&r.Account.Description, strings.ToLower(w.value))
+			}},
 			setting{names: "Organization", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
 				return setText(&r.Account.Organization, strings.ToLower(w.value))
 			}},
@@ -65,15 +72,18 @@ func settingsOf(entity api.Entity) []setting {
 		table[0].names += " Users"
 		table = append(table, setting{names: "Accounts"}, setting{names: "Partitions"},
 			setting{names: "AdminLevel", part: ofRecord, apply: setLevel},
-			setting{names: "DefaultAccount", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setText(&r.User.DefaultAccount, strings.ToLower(w.value)) }})
+			setting{names: "DefaultAccount", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+				return setText(&r.User.DefaultAccount, strings.ToLower(w.value))
+			}})
 	}
 	return slices.Concat(table, associationSettings(), limitSettings(false), inertSettings(ofAssociation))
 }
 
 // inertSettings come with sites' dump files. Going without them lets nobody in and lifts no limit on jobs.
 func inertSettings(p part) (table []setting) {
-	for name := range strings.FieldsSeq("GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePerUser MaxJobsAccruePU MaxJobsAccruePerAccount " +
-		"MaxJobsAccruePA MinPrioThreshold DefaultWCKey WCKeys") {
+	const names = "GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePerUser MaxJobsAccruePU MaxJobsAccruePerAccount " +
+		"MaxJobsAccruePA MinPrioThreshold DefaultWCKey WCKeys"
+	for name := range strings.FieldsSeq(names) {
 		table = append(table, setting{names: name, part: p, apply: func(e *editor, _ Row, _ word) error {
 			e.note(name + " has no effect in Sluice, and is not kept")
 			return nil
@@ -86,21 +96,24 @@ func associationSettings() []setting {
 	return []setting{
 		{names: "Fairshare Shares", part: ofAssociation, apply: setShares},
 		{names: "Priority", part: ofAssociation, apply: func(_ *editor, r Row, w word) error {
-			if r.Association.Priority = nil; w.value == unset {
+			if w.value == unset {
+				r.Association.Priority = nil
 				return nil
 			}
 			r.Association.Priority = new(uint32)
 			return setNumber(r.Association.Priority, w.value, 0)
 		}},
 		{names: "QOS QOSLevel", part: ofAssociation, apply: (*editor).setAllowedQOS, list: true},
-		{names: "DefaultQOS", part: ofAssociation, apply: func(e *editor, r Row, w word) error {
-			if r.Association.DefaultQos = ""; w.value == unset || w.value == "" {
-				return nil
+		{names: "DefaultQOS", part: ofAssociation, apply: func(e *editor, r Row, w word) (err error) {
+			r.Association.DefaultQos = ""
+			if w.value != unset && w.value != "" {
+				r.Association.DefaultQos, err = e.findQOS(w.value)
 			}
-			r.Association.DefaultQos = strings.ToLower(w.value)
-			return e.needQOS(r.Association.DefaultQos)
+			return err
 		}},
-		{names: "Comment", part: ofAssociation, apply: func(_ *editor, r Row, w word) error { return setText(&r.Association.Comment, w.value) }},
+		{names: "Comment", part: ofAssociation, apply: func(_ *editor, r Row, w word) error {
+			return setText(&r.Association.Comment, w.value)
+		}},
 		{names: "RawUsage", part: ofAssociation, apply: (*editor).resetUsage},
 	}
 }
@@ -113,19 +126,27 @@ func qosSettings() []setting {
 			}
 			return setText(&r.QOS.Description, strings.ToLower(w.value))
 		}},
-		{names: "Priority", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setNumber(&r.QOS.Priority, w.value, 0) }},
+		{names: "Priority", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+			return setNumber(&r.QOS.Priority, w.value, 0)
+		}},
 		{names: "Flags", part: ofRecord, apply: setFlags, list: true},
 		{names: "Preempt", part: ofRecord, apply: (*editor).setPreempt, list: true},
 		{names: "PreemptMode", part: ofRecord, apply: setPreemptMode},
-		{names: "PreemptExemptTime", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setSeconds(&r.QOS.PreemptExemptTime, w.value) }},
+		{names: "PreemptExemptTime", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+			return setSeconds(&r.QOS.PreemptExemptTime, w.value)
+		}},
 		{names: "GraceTime", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
 			if !strings.ContainsAny(w.value, ":-") {
 				w.value = "0:" + w.value
 			}
 			return setSeconds(&r.QOS.GraceTime, w.value)
 		}},
-		{names: "UsageFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setFactor(&r.QOS.UsageFactor, w.value, 1) }},
-		{names: "LimitFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error { return setFactor(&r.QOS.LimitFactor, w.value, 0) }},
+		{names: "UsageFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+			return setFactor(&r.QOS.UsageFactor, w.value, 1)
+		}},
+		{names: "LimitFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+			return setFactor(&r.QOS.LimitFactor, w.value, 0)
+		}},
 		{names: "UsageThreshold", part: ofRecord, apply: func(_ *editor, _ Row, w word) error {
 			if w.value == unset {
 				return nil
@@ -158,9 +179,9 @@ var shorthands = [...]shorthand{
 }
 
 func limitSettings(ofQOS bool) (table []setting) {
-	all := make([]shorthand, len(limitKinds))
-	for kind, k := range limitKinds {
-		all[kind] = shorthand{names: k.name + " " + k.others, kind: api.LimitKind(kind)}
+	all := make([]shorthand, account.LimitKinds)
+	for kind := range account.LimitKinds {
+		all[kind] = shorthand{names: strings.Join(account.LimitNames(kind), " "), kind: kind}
 	}
 	for _, s := range append(all, shorthands[:]...) {
 		apply := func(e *editor, r Row, w word) error {
@@ -174,7 +195,7 @@ func limitSettings(ofQOS bool) (table []setting) {
 		}
 		if ofQOS {
 			table = append(table, setting{names: s.names, part: ofRecord, apply: apply})
-		} else if limitKinds[s.kind].assocReason != "" {
+		} else if !account.TypeOf(s.kind).OnlyForQOS() {
 			table = append(table, setting{names: s.names, part: ofAssociation, apply: apply})
 		}
 	}
@@ -183,50 +204,70 @@ func limitSettings(ofQOS bool) (table []setting) {
 
 func (e *editor) setLimits(limits *[]*api.Limit, kind api.LimitKind, text string) error {
 	list := one("=" + text)
-	if limitKinds[kind].ofTres() {
-		if list = items(strings.ToLower(text)); text == unset || text == "" {
-			*limits = slices.DeleteFunc(*limits, func(l *api.Limit) bool { return l.Kind == kind })
-			return nil
+	if account.TypeOf(kind).OfTres() {
+		list = items(strings.ToLower(text))
+	}
+	values := map[string]int64{}
+	for _, l := range *limits {
+		if l.Kind == kind {
+			values[l.Tres] = l.Value
 		}
+	}
+	if account.TypeOf(kind).OfTres() && (text == unset || text == "") {
+		list, values = nil, nil
 	}
 	for _, item := range list {
 		w := parseWord(item)
-		l := &api.Limit{Kind: kind, Tres: w.key}
-		old := findLimit(*limits, l)
-		if *limits = without(*limits, old); w.op == assign && units.IsUnlimited(w.value) {
+		if w.op == assign && units.IsUnlimited(w.value) {
+			delete(values, w.key)
 			continue
 		}
+		l := &api.Limit{Kind: kind, Tres: w.key}
 		if err := e.readLimit(l, w.value); err != nil {
 			return err
 		}
-		l.Value = [...]int64{assign: l.Value, extend: min(maxLimit, old.GetValue()+l.Value), reduce: max(0, old.GetValue()-l.Value)}[w.op]
-		*limits = append(*limits, l)
+		switch w.op {
+		case assign:
+			values[l.Tres] = l.Value
+		case extend:
+			values[l.Tres] = min(account.MaxLimit, values[l.Tres]+l.Value)
+		case reduce:
+			values[l.Tres] = max(0, values[l.Tres]-l.Value)
+		}
 		if !e.cfg.Accounting.GetEnforceLimits() {
 			e.note("limits take effect only with AccountingStorageEnforce=limits in slurm.conf")
 		}
 	}
-	slices.SortFunc(*limits, compareLimits)
-	return nil
+	*limits = slices.DeleteFunc(*limits, func(l *api.Limit) bool { return l.Kind == kind })
+	for tres, value := range values {
+		*limits = append(*limits, &api.Limit{Kind: kind, Tres: tres, Value: value})
+	}
+	if len(*limits) > maxLimits {
+		return fmt.Errorf("an association or a QOS has at most %d limits", maxLimits)
+	}
+	slices.SortFunc(*limits, account.CompareLimits)
+	return e.spend(len(*limits))
 }
 
 func (e *editor) readLimit(l *api.Limit, text string) (err error) {
-	kind := limitKinds[l.Kind]
-	if kind.ofTres() && !knowsTres(e.cfg, l.Tres) {
+	kind := account.TypeOf(l.Kind)
+	if kind.OfTres() && !knowsTres(e.cfg, l.Tres) {
 		return fmt.Errorf("the cluster has no resource %q; write such as cpu=8,mem=16G,node=2,gres/gpu=1", l.Tres)
 	}
 	switch {
-	case l.Tres == "" && kind.measure >= minutesUsed:
+	case l.Tres == "" && kind.Timed():
 		l.Value, err = units.ParseSeconds(text)
 		l.Value = (l.Value + 59) / 60
 	case l.Tres == job.TresMemory:
 		l.Value, err = parseMemory(text)
 	default:
-		if l.Value, err = strconv.ParseInt(text, 10, 64); err != nil {
+		l.Value, err = strconv.ParseInt(text, 10, 64)
+		if err != nil {
 			err = fmt.Errorf("%q is not a whole number", text)
 		}
 	}
-	if err == nil && (l.Value < 0 || l.Value > maxLimit) {
-		return fmt.Errorf("%s is not between 0 and %d; -1 clears a limit", text, maxLimit)
+	if err == nil && (l.Value < 0 || l.Value > account.MaxLimit) {
+		return fmt.Errorf("%s is not between 0 and %d; -1 clears a limit", text, account.MaxLimit)
 	}
 	return err
 }
@@ -251,7 +292,8 @@ func knowsTres(cfg *api.Config, tres string) bool {
 		gres, _, _ = strings.Cut(gres, ":")
 		return gres == job.GPU || slices.Contains(cfg.GresTypes, gres)
 	}
-	return slices.Contains(TresNames(cfg), tres) || slices.ContainsFunc(cfg.Licenses, func(l *api.Count) bool { return "license/"+l.Name == tres })
+	return slices.Contains(account.TresNames(cfg), tres) ||
+		slices.ContainsFunc(cfg.Licenses, func(l *api.Count) bool { return "license/"+l.Name == tres })
 }
 
 func setText(field *string, text string) error {
@@ -263,11 +305,13 @@ func setText(field *string, text string) error {
 }
 
 func setNumber(field *uint32, text string, cleared uint32) error {
-	if *field = cleared; text == unset {
+	if text == unset {
+		*field = cleared
 		return nil
 	}
 	n, err := strconv.ParseUint(text, 10, 32)
-	if *field = uint32(n); err != nil {
+	*field = uint32(n)
+	if err != nil {
 		return fmt.Errorf("%q is not a whole number below 2^32", text)
 	}
 	return nil
@@ -281,25 +325,29 @@ func setSeconds(field *int64, text string) error {
 
 func setShares(_ *editor, r Row, w word) error {
 	// Slurm's dump writes "parent" as this number.
-	if r.Association.ParentsShares = strings.EqualFold(w.value, "parent") || w.value == strconv.Itoa(math.MaxInt32); r.Association.ParentsShares {
+	r.Association.ParentsShares = strings.EqualFold(w.value, "parent") || w.value == strconv.Itoa(math.MaxInt32)
+	if r.Association.ParentsShares {
 		w.value = unset
 	}
 	return setNumber(&r.Association.Shares, w.value, 1)
 }
 
 func setLevel(_ *editor, r Row, w word) error {
-	var ok bool
-	if r.User.Level, ok = parseLevel(w.value); !ok {
+	level, ok := parseLevel(w.value)
+	if !ok {
 		return errors.New("the levels are None, Operator and Administrator")
 	}
+	r.User.Level = level
 	return nil
 }
 
 func setFactor(field *float64, text string, cleared float64) (err error) {
-	if *field = cleared; text == unset {
+	if text == unset {
+		*field = cleared
 		return nil
 	}
-	if *field, err = strconv.ParseFloat(text, 64); err == nil && *field >= 0 && *field <= maxFactor {
+	*field, err = strconv.ParseFloat(text, 64)
+	if err == nil && *field >= 0 && *field <= maxFactor {
 		return nil
 	}
 	return fmt.Errorf("%q is not a number between 0 and %d", text, maxFactor)
@@ -307,104 +355,105 @@ func setFactor(field *float64, text string, cleared float64) (err error) {
 
 func setPreemptMode(_ *editor, r Row, w word) error {
 	// To Slurm, off means the cluster's mode, and gang is what lets suspended jobs resume.
-	mode := strings.Join(without(items(strings.ToLower(w.value)), "gang", "off", "cluster"), ",")
+	mode := strings.Join(without(items(strings.ToLower(w.value)), setOf([]string{"gang", "off", "cluster"})), ",")
 	i := slices.Index(preemptModes[:], mode)
-	if r.QOS.PreemptMode = api.PreemptMode(max(0, i)); i < 0 && mode != "" || strings.EqualFold(w.value, "gang") {
+	r.QOS.PreemptMode = api.PreemptMode(max(0, i))
+	if i < 0 && mode != "" || strings.EqualFold(w.value, "gang") {
 		return errors.New("the modes are cluster, cancel, requeue and suspend")
 	}
 	return nil
 }
 
-func setFlags(e *editor, r Row, w word) error {
-	var flags []api.QOSFlag
-	for _, item := range without(items(w.value), unset) {
-		i := slices.IndexFunc(flagNames[:], func(name string) bool { return Abbreviates(item, name) })
-		if i < 0 {
-			return fmt.Errorf("Sluice has no flag %s; it has %s", item, strings.Join(flagNames[:], ", "))
-		}
-		flags = append(flags, api.QOSFlag(i))
-	}
-	r.QOS.Flags = amend(r.QOS.Flags, w.op, flags)
-	return nil
+func setFlags(_ *editor, r Row, w word) (err error) {
+	r.QOS.Flags, err = amend(r.QOS.Flags, w.op, without(items(w.value), set[string]{unset: true}), findFlag)
+	return err
 }
 
-func amend[T api.QOSFlag | string](set []T, op operator, list []T) []T {
-	switch op {
-	case extend:
-		return with(set, list...)
-	case reduce:
-		return without(set, list...)
+func findFlag(typed string) (api.QOSFlag, error) {
+	i := slices.IndexFunc(flagNames[:], func(name string) bool { return Abbreviates(typed, name) })
+	if i < 0 {
+		return 0, fmt.Errorf("Sluice has no flag %s; it has %s", typed, strings.Join(flagNames[:], ", "))
 	}
-	return with(nil, list...)
+	return api.QOSFlag(i), nil
 }
 
-func (e *editor) needQOS(list ...string) error {
-	for _, name := range list {
-		if e.QOS[name] == nil {
-			return fmt.Errorf("there is no QOS %q; the choices are %s", name, strings.Join(names(e.QOS), ", "))
-		}
+// findQOS returns the name of a QOS that exists.
+func (e *editor) findQOS(typed string) (string, error) {
+	name := strings.ToLower(typed)
+	if e.QOS(name) == nil {
+		return "", fmt.Errorf("there is no QOS %q; the choices are %s", name, account.SomeOf(e.QOSNames()))
 	}
-	return nil
+	return name, nil
 }
 
-func (e *editor) setPreempt(r Row, w word) error {
-	list := items(strings.ToLower(w.value))
-	r.QOS.Preempt = amend(r.QOS.Preempt, w.op, list)
-	if err := e.needQOS(list...); err != nil {
+// setPreempt leaves circles to checkPreemption, as a search for each line of a file would take quadratic time.
+func (e *editor) setPreempt(r Row, w word) (err error) {
+	if err := e.spend(len(r.QOS.Preempt)); err != nil {
 		return err
 	}
-	reached := r.QOS.Preempt
-	for grown := true; grown; {
-		before := len(reached)
-		for _, name := range reached {
-			reached = with(reached, e.QOS[name].Preempt...)
-		}
-		grown = len(reached) > before
-	}
-	if slices.Contains(reached, r.QOS.Name) {
-		return fmt.Errorf("QOS %s would preempt itself, directly or through others", r.QOS.Name)
-	}
-	return nil
+	e.preemptsSet[r.QOS.Name] = origin{w, e.edit.Source}
+	r.QOS.Preempt, err = amend(r.QOS.Preempt, w.op, items(w.value), e.findQOS)
+	return err
 }
 
+// setAllowedQOS changes a list of plain names, which stands alone, or one of +names and -names, which amends the parent's.
 func (e *editor) setAllowedQOS(r Row, w word) error {
 	a := r.Association
-	if w.op == assign {
-		a.Qos = nil
+	if err := e.spend(len(a.Qos)); err != nil {
+		return err
 	}
-	for _, item := range items(strings.ToLower(w.value)) {
-		sign, name := [...]string{assign: "", extend: "+", reduce: "-"}[w.op], item
-		if isAmendment(item) {
-			sign, name = item[:1], item[1:]
-		}
-		if err := e.needQOS(name); err != nil {
-			return err
-		}
-		replaces := len(a.Qos) > 0 && !isAmendment(a.Qos[0])
-		a.Qos = without(a.Qos, name, "+"+name, "-"+name)
+	amendments, replaces, err := readList(w.op, items(w.value))
+	if err != nil {
+		return err
+	}
+	entries, inherits := setOf(a.Qos), account.InheritsQOS(a)
+	if replaces {
+		entries, inherits = set[string]{}, len(amendments) == 0
+	}
+	for _, amendment := range amendments {
+		name, err := e.findQOS(amendment.name)
 		switch {
-		case !replaces && len(a.Qos) > 0 && sign == "":
-			return errors.New("a list has either names or +names and -names")
-		case !replaces:
-			a.Qos = with(a.Qos, sign+name)
-		case sign != "-":
-			a.Qos = with(a.Qos, name)
-		case len(a.Qos) == 0:
-			return fmt.Errorf("%s would have no QOS left; QOS= gives it its parent's", KeyOf(a))
+		case err != nil:
+			return err
+		case inherits:
+			delete(entries, "+"+name)
+			delete(entries, "-"+name)
+			entries[amendment.op.sign()+name] = true
+		case amendment.op == reduce:
+			delete(entries, name)
+		default:
+			entries[name] = true
 		}
 	}
+	if !inherits && len(entries) == 0 {
+		return fmt.Errorf("%s would have no QOS left; QOS= gives it its parent's", account.KeyOf(a))
+	}
+	a.Qos = sorted(entries)
 	return nil
 }
 
 func (e *editor) setParent(r Row, w word) error {
 	parent := strings.ToLower(w.value)
 	switch {
-	case e.Accounts[parent] == nil:
+	case e.Account(parent) == nil:
 		return e.noParent(parent)
-	case r.Account.Name == Root || e.Listed(parent, one(r.Account.Name)):
+	case e.Listed(parent, one(r.Account.Name)):
 		return fmt.Errorf("account %s cannot go below itself", r.Account.Name)
 	}
 	r.Account.Parent = parent
+	sinks := e.depth(parent) + 1 - e.depth(r.Account.Name)
+	if sinks <= 0 {
+		return nil
+	}
+	for name := range e.Below(r.Account.Name) {
+		depth := e.depth(name)
+		if depth+sinks > maxDepth {
+			return tooDeep()
+		}
+		if err := e.spend(depth); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -412,12 +461,12 @@ func (e *editor) resetUsage(r Row, w word) error {
 	switch {
 	case w.value != "0":
 		return errors.New("usage can only be set to 0")
-	case e.level == None:
+	case e.level == account.None:
 		return e.denied("reset usage")
 	case r.QOS != nil:
-		e.resets = append(e.resets, tallyKey{qos: r.QOS.Name})
+		e.ResetQOSUsage(r.QOS.Name)
 	default:
-		e.resets = append(e.resets, tallyKey{Key: KeyOf(r.Association)})
+		e.ResetUsage(account.KeyOf(r.Association))
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package account
+package manage
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/account"
 )
 
 // line builds one line of Slurm's dump file.
@@ -32,19 +33,20 @@ func (l *line) text(key, value string) {
 }
 
 func (l *line) limits(limits []*api.Limit, ofQOS bool) {
-	for kind, k := range limitKinds {
-		value := LimitText(limits, api.LimitKind(kind))
-		if only := findLimit(limits, &api.Limit{Kind: api.LimitKind(kind)}); only != nil {
+	for kind := range account.LimitKinds {
+		title := account.TypeOf(kind).Title(ofQOS)
+		value := account.LimitText(limits, kind)
+		if only := account.FindLimit(limits, &api.Limit{Kind: kind}); only != nil {
 			value = strconv.FormatInt(only.Value, 10) // wall time in minutes, as colons divide the line
 		}
 		// Exact MiB, where sacctmgr shows such as 1.50G.
-		if memory := findLimit(limits, &api.Limit{Kind: api.LimitKind(kind), Tres: "mem"}); memory != nil {
-			value = strings.Replace(value, amountText(memory, memory.Value), "mem="+strconv.FormatInt(memory.Value, 10), 1)
+		if memory := account.FindLimit(limits, &api.Limit{Kind: kind, Tres: "mem"}); memory != nil {
+			value = strings.Replace(value, account.AmountText(memory, memory.Value), "mem="+strconv.FormatInt(memory.Value, 10), 1)
 		}
 		if strings.Contains(value, ":") {
-			l.text(k.title(ofQOS), value)
+			l.text(title, value)
 		} else {
-			l.number(k.title(ofQOS), value)
+			l.number(title, value)
 		}
 	}
 }
@@ -68,18 +70,8 @@ func SharesText(a *api.Association) string {
 	return strconv.Itoa(int(a.Shares))
 }
 
-// Coordinated lists the accounts that name a user as their coordinator.
-func (d *Directory) Coordinated(user string) (list []string) {
-	for name, a := range d.Accounts {
-		if slices.Contains(a.Coordinators, user) {
-			list = with(list, name)
-		}
-	}
-	return list
-}
-
 // Dump writes the records in the format of `sacctmgr dump`.
-func (d *Directory) Dump(cluster string) string {
+func Dump(d *account.Directory, cluster string) string {
 	var l line
 	l.WriteString("# Accounts, users and QOS, for `sacctmgr load`.")
 	records := d.Records()
@@ -106,15 +98,15 @@ func (d *Directory) Dump(cluster string) string {
 			parent = above
 			l.begin("Parent", parent)
 		}
-		switch r := d.Row(a); {
+		switch r := rowOf(d, a); {
 		case r.User != nil:
 			l.begin("User", a.User)
 			l.text("Partition", a.Partition)
 			l.text("DefaultAccount", r.User.DefaultAccount)
-			if r.User.Level > None {
+			if r.User.Level > account.None {
 				l.text("AdminLevel", LevelName(r.User.Level))
 			}
-			l.text("Coordinator", strings.Join(d.Coordinated(a.User), ","))
+			l.text("Coordinator", strings.Join(slices.Collect(d.Coordinated(a.User)), ","))
 		case parent == "":
 			l.begin("Cluster", cluster)
 		default:
@@ -129,7 +121,7 @@ func (d *Directory) Dump(cluster string) string {
 
 // ReadDump turns a dump file into edits. cluster, if given, replaces the name in the file.
 func ReadDump(path, text, cluster string) ([]*api.AccountEdit, error) {
-	var r dumpReader
+	r := dumpReader{appointments: map[string]*api.AccountEdit{}, appointed: set[account.Key]{}}
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
 	for i, line := range strings.Split(text, "\n") {
 		r.source = fmt.Sprintf("%s:%d", path, i+1)
@@ -147,6 +139,22 @@ type dumpReader struct {
 	source, parent string
 	// Any line may name a QOS, and coordinators need their accounts.
 	first, edits, last []*api.AccountEdit
+	// Each account's coordinators are added by one edit, as an edit stores the whole list anew.
+	appointments map[string]*api.AccountEdit
+	appointed    set[account.Key]
+}
+
+func (r *dumpReader) appoint(user, accounts string) {
+	for _, name := range items(accounts) {
+		if r.appointments[name] == nil {
+			r.appointments[name] = r.edit(api.Entity_COORDINATOR, "Accounts="+name)
+			r.last = append(r.last, r.appointments[name])
+		}
+		if k := (account.Key{Account: name, User: user}); !r.appointed[k] {
+			r.appointed[k] = true
+			r.appointments[name].Set = append(r.appointments[name].Set, user)
+		}
+	}
 }
 
 func (r *dumpReader) edit(entity api.Entity, set ...string) *api.AccountEdit {
@@ -192,14 +200,15 @@ func (r *dumpReader) read(line, cluster string) (problem string) {
 	case title == "account":
 		r.edits = append(r.edits, r.edit(api.Entity_ACCOUNT, append(words, "Parent="+r.parent)...))
 	case title == "user":
-		words = slices.DeleteFunc(words, func(text string) bool {
-			w := parseWord(text)
-			if Abbreviates("Coord", w.key) && w.value != "" {
-				r.last = append(r.last, r.edit(api.Entity_COORDINATOR, words[0], "Accounts="+w.value))
+		settings := one(words[0])
+		for _, text := range words[1:] {
+			if w := parseWord(text); Abbreviates("Coord", w.key) {
+				r.appoint(words[0], w.value)
+			} else {
+				settings = append(settings, text)
 			}
-			return Abbreviates("Coord", w.key)
-		})
-		r.edits = append(r.edits, r.edit(api.Entity_USER, append(words, "Account="+r.parent)...))
+		}
+		r.edits = append(r.edits, r.edit(api.Entity_USER, append(settings, "Account="+r.parent)...))
 	default:
 		return "a line begins with Cluster, QOS, Parent, Account or User, and Parent has only a name"
 	}
@@ -210,11 +219,13 @@ func (r *dumpReader) read(line, cluster string) (problem string) {
 // around a whole value. An unquoted colon also stays in a time or a GPU's type.
 func splitFields(text string) (fields []string, closed bool) {
 	var quote byte
-	start := 0
+	const maxJoined = 1000 // each copies the field
+	start, joined := 0, 0
 	cut := func(end int) {
 		field := strings.TrimSpace(text[start:end])
-		if n := len(fields); n > 1 && continues(fields[n-1], field) {
+		if n := len(fields); n > 1 && joined < maxJoined && continues(fields[n-1], field) {
 			fields[n-1] += ":" + field
+			joined++
 		} else if field != "" {
 			fields = append(fields, field)
 		}

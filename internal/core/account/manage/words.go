@@ -1,11 +1,11 @@
-package account
+package manage
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/account"
 )
 
 // operator is how a word changes a list.
@@ -16,6 +16,8 @@ const (
 	extend
 	reduce
 )
+
+func (op operator) sign() string { return [...]string{assign: "", extend: "+", reduce: "-"}[op] }
 
 // word is one Key=value of sacctmgr's. A bare one is a value of Name.
 type word struct {
@@ -64,8 +66,10 @@ func Abbreviates(text, name string) bool {
 func Lookup[T any](table []T, key string, spellings func(T) string) (entry T, found bool) {
 	for _, matches := range [...]func(string, string) bool{strings.EqualFold, Abbreviates} {
 		for _, entry := range table {
-			if slices.ContainsFunc(strings.Fields(spellings(entry)), func(name string) bool { return matches(key, name) }) {
-				return entry, true
+			for name := range strings.FieldsSeq(spellings(entry)) {
+				if matches(key, name) {
+					return entry, true
+				}
 			}
 		}
 	}
@@ -86,15 +90,15 @@ func Add(entity api.Entity, name string, settings ...string) *api.AccountEdit {
 }
 
 // LevelName is a level as sacctmgr shows it.
-func LevelName(level Level) string {
-	return [...]string{None: "None", Operator: "Operator", Admin: "Administrator"}[level]
+func LevelName(level account.Level) string {
+	return [...]string{account.None: "None", account.Operator: "Operator", account.Admin: "Administrator"}[level]
 }
 
-func parseLevel(text string) (Level, bool) {
+func parseLevel(text string) (account.Level, bool) {
 	if strings.EqualFold(text, "SuperUser") {
-		return Admin, true
+		return account.Admin, true
 	}
-	return Lookup([]Level{None, Operator, Admin}, text, LevelName)
+	return Lookup([]account.Level{account.None, account.Operator, account.Admin}, text, LevelName)
 }
 
 var flagNames = [...]string{

@@ -1,13 +1,15 @@
-package account
+package manage
 
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/account"
 )
 
 func (e *editor) denied(action string) error {
@@ -16,20 +18,20 @@ func (e *editor) denied(action string) error {
 
 // mayManage lets operators manage any association, and coordinators those below their account.
 func (e *editor) mayManage(a *api.Association) error {
-	if e.level > None || e.Coordinates(e.user, e.Parent(a).GetAccount()) {
+	if e.level > account.None || e.Coordinates(e.user, e.Parent(a).GetAccount()) {
 		return nil
 	}
-	return e.denied(fmt.Sprintf("change %s; that takes an operator, or a coordinator above it", KeyOf(a)))
+	return e.denied(fmt.Sprintf("change %s; that takes an operator, or a coordinator above it", account.KeyOf(a)))
 }
 
 func (e *editor) mayUpdate(old, r Row) error {
 	if from, to := old.User.GetLevel(), r.User.GetLevel(); from != to {
-		if max(from, to) > e.level || e.founder(r.User.Name) {
+		if max(from, to) > e.level || e.alwaysAdministers(r.User.Name) {
 			return e.denied(fmt.Sprintf("change the level of %s from %s to %s", r.User.Name, LevelName(from), LevelName(to)))
 		}
 	}
 	sameTerms := proto.Equal(old.Association, r.Association) && proto.Equal(old.Account, r.Account)
-	if e.level > None || sameTerms && r.User != nil && r.User.Name == e.user {
+	if e.level > account.None || sameTerms && r.User != nil && r.User.Name == e.user {
 		return nil // anyone may choose their own default account
 	}
 	if err := e.mayManage(old.Association); err != nil {
@@ -46,19 +48,27 @@ func (e *editor) mayUpdate(old, r Row) error {
 
 // withinParent keeps a coordinator from granting more than the account above has.
 func (e *editor) withinParent(old, a *api.Association) error {
-	parent := e.Effective(e.Parent(old))
+	parent := e.WithInheritedTerms(e.Parent(old))
+	above := account.KeyOf(parent)
 	for _, l := range a.Limits {
-		if most := findLimit(parent.Limits, l); most != nil && l.Value > most.Value && !proto.Equal(l, findLimit(old.Limits, l)) {
-			return e.denied(fmt.Sprintf("set %s above %s, the limit of %s", limitKinds[l.Kind].name, amountText(most, most.Value), KeyOf(parent)))
-		}
-	}
-	for _, name := range e.AllowedQOS(a) {
-		if !slices.Contains(parent.Qos, name) && !slices.Contains(e.AllowedQOS(old), name) {
-			return e.denied(fmt.Sprintf("grant QOS %s, which %s lacks", name, KeyOf(parent)))
+		most := account.FindLimit(parent.Limits, l)
+		if most != nil && l.Value > most.Value && !proto.Equal(l, account.FindLimit(old.Limits, l)) {
+			return e.denied(fmt.Sprintf("set %s above %s, the limit of %s",
+				account.TypeOf(l.Kind).Title(false), account.AmountText(most, most.Value), above))
 		}
 	}
 	if a.GetPriority() > max(parent.GetPriority(), old.GetPriority()) {
-		return e.denied(fmt.Sprintf("set a priority above that of %s", KeyOf(parent)))
+		return e.denied(fmt.Sprintf("set a priority above that of %s", above))
+	}
+	if slices.Equal(old.Qos, a.Qos) {
+		return nil
+	}
+	// What it inherits the parent has, so only its own list can grant more.
+	for _, entry := range a.Qos {
+		name := strings.TrimPrefix(entry, "+")
+		if !strings.HasPrefix(entry, "-") && !e.MayUse(parent, name) && !e.MayUse(old, name) {
+			return e.denied(fmt.Sprintf("grant QOS %s, which %s lacks", name, above))
+		}
 	}
 	return nil
 }
