@@ -161,3 +161,65 @@ func TestEachWatcherHearsEveryChangeInOrder(t *testing.T) {
 		}
 	}
 }
+
+// largeJobs submits held jobs that each have 400 kB of arguments.
+func largeJobs(user *sitetest.Client, count int) {
+	for range count {
+		spec := held()
+		spec.Program.Arguments = slices.Repeat([]string{strings.Repeat("x", 1000)}, 400)
+		user.Submit(spec)
+	}
+}
+
+func TestPagesOfLargeJobsAreShort(t *testing.T) {
+	t.Parallel()
+	const count, most = 12, 2 << 20
+	user := sitetest.New(t, twoNodes).As(alice)
+	largeJobs(user, count)
+	listing, err := user.Sluice.ListJobs(t.Context(), &api.ListJobsRequest{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	listed := 0
+	for listing.Receive() {
+		listed += len(listing.Msg().Jobs.Jobs)
+		if size := listing.Msg().SizeVT(); size > most {
+			t.Errorf("a page of the listing has %d bytes", size)
+		}
+	}
+	if listed != count {
+		t.Errorf("%d jobs were listed: %v", listed, listing.Err())
+	}
+
+	watch, err := user.Sluice.WatchJobs(t.Context(), &api.WatchJobsRequest{})
+	if err != nil || !watch.Receive() {
+		t.Fatal("the watch did not begin:", err)
+	}
+	defer watch.Close()
+	if _, err := user.Sluice.Cancel(t.Context(), &api.CancelRequest{Filter: &api.JobFilter{Uids: []uint32{alice}}}); err != nil {
+		t.Fatal(err)
+	}
+	for changes := 0; changes < count; changes += len(watch.Msg().Jobs) {
+		if !watch.Receive() {
+			t.Fatal(watch.Err())
+		}
+		if size := watch.Msg().SizeVT(); size > most {
+			t.Errorf("a page of changes has %d bytes", size)
+		}
+	}
+}
+
+func TestAnUnreadListingDoesNotStopItsUser(t *testing.T) {
+	t.Parallel()
+	const count = 40 // more than the sockets hold
+	user := sitetest.New(t, twoNodes).As(alice)
+	largeJobs(user, count)
+	unread, err := user.Sluice.ListJobs(t.Context(), &api.ListJobsRequest{})
+	if err != nil || !unread.Receive() {
+		t.Fatal("the listing did not begin:", err)
+	}
+	defer unread.Close()
+	if listed := len(user.Jobs(nil)); listed != count {
+		t.Errorf("%d jobs were listed", listed)
+	}
+}

@@ -10,8 +10,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// An order is full at about orderBytes. A run takes about runBytes, and shareBytes for each node, beside its script
-// and environment.
+// An order is full at about orderBytes. A run takes about runBytes, and shareBytes for each node, beside its request,
+// script and environment.
 const (
 	orderBytes = 1 << 20
 	runBytes   = 1000
@@ -110,15 +110,15 @@ func (l *Leader) transmit(ctx context.Context, s *session, link Link) error {
 	return context.Cause(ctx)
 }
 
-// send completes a draft, and sends it in as many orders as its scripts and environments fill.
+// send completes a draft, and sends it in as many orders as its requests, scripts and environments fill.
 // The configuration goes first, and signals and the acknowledgement last, as they would in one order.
 func (l *Leader) send(hostName string, d *draft, link Link) error {
 	whole := d.order
 	order := &hostpb.Order{Epoch: whole.Epoch, Index: whole.Index, Config: whole.Config, Complete: whole.Complete}
 	for unsent := whole.Runs; ; {
-		order.Runs = unsent
+		order.Runs = firstOrderOf(unsent)
 		if len(d.launches) > 0 {
-			l.replica.Read(func(st *state.State) { order.Runs = d.withPayloads(st, hostName, unsent) })
+			l.replica.Read(func(st *state.State) { order.Runs = d.withPayloads(st, hostName, order.Runs) })
 		}
 		for i, run := range order.Runs {
 			if sign := d.grants[unsent[i]]; sign != nil {
@@ -135,6 +135,16 @@ func (l *Leader) send(hostName string, d *draft, link Link) error {
 		}
 		order = &hostpb.Order{Epoch: whole.Epoch, Index: whole.Index}
 	}
+}
+
+// firstOrderOf returns the first of the runs, up to an order's worth of their requests.
+func firstOrderOf(runs []*hostpb.Run) []*hostpb.Run {
+	var sizer job.Sizer
+	count := 0
+	for bytes := 0; count < len(runs) && bytes < orderBytes; count++ {
+		bytes += sizer.Size(runs[count].Job)
+	}
+	return runs[:count]
 }
 
 // withPayloads returns the first of the runs, up to an order's worth, with the script and environment of each launch.

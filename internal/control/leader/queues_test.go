@@ -1,9 +1,12 @@
 package leader
 
 import (
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
@@ -55,5 +58,37 @@ func TestASlowWatcherIsDroppedAndHoldsNothingUp(t *testing.T) {
 	slow.Close()
 	if len(l.changes.jobs) > 0 {
 		t.Errorf("%d changes are kept that everyone has read", len(l.changes.jobs))
+	}
+}
+
+// orderLog is a link that keeps what it is sent.
+type orderLog struct {
+	Link
+	orders []*hostpb.Order
+}
+
+func (l *orderLog) Send(order *hostpb.Order) error {
+	l.orders = append(l.orders, order)
+	return nil
+}
+
+func TestTasksWithLongArgumentsFillManyOrders(t *testing.T) {
+	const tasks, argumentBytes = 100, 100_000
+	d, program := &draft{order: &hostpb.Order{}}, &api.Program{Arguments: []string{strings.Repeat("x", argumentBytes)}}
+	for id := range uint32(tasks) {
+		d.add(&hostpb.Run{Job: &api.Job{Id: id, Program: program}}, false, nil)
+	}
+	link, sent := &orderLog{}, 0
+	if err := (&Leader{}).send("h", d, link); err != nil {
+		t.Fatal(err)
+	}
+	for _, order := range link.orders {
+		sent += len(order.Runs)
+		if size := proto.Size(order); size > orderBytes+2*argumentBytes {
+			t.Errorf("an order has %d bytes", size)
+		}
+	}
+	if sent != tasks {
+		t.Errorf("%d runs were sent", sent)
 	}
 }

@@ -19,6 +19,7 @@ const fewNodes = 4096
 
 // GetCluster returns the configuration, the reservations and, if asked, the nodes, less what PrivateData hides.
 func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (cluster *api.Cluster, err error) {
+	defer srv.turns.take(ctx).end()
 	cluster = &api.Cluster{LicensesUsed: leaderOf(ctx).LicensesUsed()}
 	var private *api.PrivateData
 	// A long list is matched afterwards, as expanding a million names under the lock would hold up every commit.

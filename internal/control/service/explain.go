@@ -99,13 +99,15 @@ func (srv *Server) ListPriorities(
 	})
 	page := &api.ListPrioritiesResponse{Cluster: v.cfg.ClusterName, Weights: sched.Weights(v.cfg.Priority)}
 	wanted := req.Filter.GetPartitions()
+	turn := srv.turns.take(ctx)
+	defer turn.end()
 	for entry := range selection.All() {
 		// A job with a reason of its own is held, or waits for a time or another job.
 		if j := entry.Job; j.State != api.JobState_PENDING || j.Reason != "" && j.Reason != job.ReasonArrayLimit || !v.lists(j) {
 			continue
 		}
 		if len(page.Priorities) >= pageSize {
-			if err := stream.Send(page); err != nil {
+			if err := sendOutOfTurn(turn, stream, page); err != nil {
 				return err
 			}
 			page.Priorities = nil
@@ -116,7 +118,7 @@ func (srv *Server) ListPriorities(
 			}
 		}
 	}
-	return stream.Send(page)
+	return sendOutOfTurn(turn, stream, page)
 }
 
 // GetDiagnostics serves sdiag.
@@ -130,6 +132,7 @@ func (srv *Server) GetDiagnostics(ctx context.Context, _ *api.GetDiagnosticsRequ
 		UnsentOrders: leaderOf(ctx).UnsentOrders(),
 	}
 	leaderOf(ctx).Diagnose(d)
+	defer srv.turns.take(ctx).end()
 	var selection *state.Selection
 	srv.replica.Read(func(s *state.State) {
 		selection, err = s.Select(nil, false)

@@ -136,11 +136,14 @@ func sendChanges(ctx context.Context, jobs []*api.Job, matcher *job.Matcher, str
 	}
 	var v *viewer
 	look(ctx, func(_ *state.State, viewer *viewer) { v = viewer })
-	for page := range slices.Chunk(jobs, pageSize) {
+	var sizer job.Sizer
+	for len(jobs) > 0 {
 		list := &api.JobList{}
-		for _, j := range page {
-			if matcher.Matches(j) && v.lists(j) {
-				list.Jobs = append(list.Jobs, v.show(j))
+		for bytes := 0; len(jobs) > 0 && len(list.Jobs) < pageSize && bytes <= pageBytes; jobs = jobs[1:] {
+			if matcher.Matches(jobs[0]) && v.lists(jobs[0]) {
+				shown := v.show(jobs[0])
+				list.Jobs = append(list.Jobs, shown)
+				bytes += sizer.Size(shown)
 			}
 		}
 		if len(list.Jobs) > 0 {

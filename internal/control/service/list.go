@@ -11,8 +11,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// pageSize is small enough that a command decodes one page while the next is made.
-const pageSize = 512
+// pageSize is small enough that a command decodes one page while the next is made. Large jobs fill a page sooner, at pageBytes.
+const (
+	pageSize  = 512
+	pageBytes = 1 << 20
+)
 
 // ListJobs streams the queue in pages, as it stood at one moment.
 func (srv *Server) ListJobs(
@@ -35,8 +38,12 @@ func (srv *Server) ListJobs(
 	if err != nil {
 		return err
 	}
+	turn := srv.turns.take(ctx)
+	defer turn.end()
 	var jobs, records []*api.Job
 	var steps []*api.Step
+	var sizer job.Sizer
+	bytes := 0
 	send := func() error {
 		list := &api.JobList{Jobs: jobs}
 		if req.Packed {
@@ -45,14 +52,14 @@ func (srv *Server) ListJobs(
 		response := &api.ListJobsResponse{
 			Jobs: list, Steps: steps, Cluster: v.cfg.ClusterName, TrackedTres: v.cfg.Accounting.GetTres(),
 		}
-		jobs, steps = jobs[:0], nil
-		return stream.Send(response)
+		jobs, steps, bytes = jobs[:0], nil, 0
+		return sendOutOfTurn(turn, stream, response)
 	}
 	for entry := range selection.All() {
 		if !v.lists(entry.Job) || !req.Hidden && len(refs) == 0 && v.hides(entry.Job) {
 			continue
 		}
-		if len(jobs) == pageSize {
+		if len(jobs) == pageSize || bytes > pageBytes {
 			if err := send(); err != nil {
 				return err
 			}
@@ -69,6 +76,7 @@ func (srv *Server) ListJobs(
 		}
 		jobs = records[:len(jobs)+1]
 		v.dress(j)
+		bytes += sizer.Size(j)
 		for _, step := range entry.Steps {
 			if req.Steps && selection.Matcher.MatchesStep(entry.Job, step.Id) {
 				steps = append(steps, v.showStep(entry.Job, step))

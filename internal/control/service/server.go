@@ -33,6 +33,7 @@ type Server struct {
 	reload    Reload
 	// intake is for users. Hosts have their own, so that users cannot keep reports out.
 	intake *intake.Intake
+	turns  turns
 	// configuring is held from reading a configuration until it is in force, so that the last one read wins.
 	configuring sync.Mutex
 }

@@ -55,6 +55,7 @@ func (srv *Server) GetJobCounts(ctx context.Context, req *api.GetJobCountsReques
 		v = viewer
 		selection = query.Select(s, false)
 	})
+	defer srv.turns.take(ctx).end()
 	counts, response := map[string]uint64{}, &api.GetJobCountsResponse{}
 	for entry := range selection.All() {
 		if v.lists(entry.Job) {
