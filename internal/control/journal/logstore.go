@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -173,22 +174,46 @@ func (s *logStore) StoreLogs(logs []*raft.Log) error {
 	return err
 }
 
+// compactBytes is about how much of the log's start one transaction deletes. Each entry is read for its checksum, and
+// new ones wait meanwhile.
+const compactBytes = 2 << 20
+
+// DeleteRange cuts the log's end off at once, since a crash halfway would leave a gap. Its start goes a part at a time.
 func (s *logStore) DeleteRange(first, last uint64) error {
 	s.cache.clear()
-	return s.update(func(c *change) error {
-		// A cursor may skip a key after a deletion, so the keys are listed first.
-		var indexes []uint64
-		cursor := c.entries.Cursor()
-		for key, _ := cursor.Seek(bigEndian(first)); key != nil && number(key) <= last; key, _ = cursor.Next() {
-			indexes = append(indexes, number(key))
+	end, err := s.LastIndex()
+	maxBytes := compactBytes
+	if last >= end {
+		maxBytes = math.MaxInt
+	}
+	for more := true; more && err == nil; {
+		err = s.update(func(c *change) (err error) {
+			more, err = c.removeRange(first, last, maxBytes)
+			return err
+		})
+	}
+	return err
+}
+
+// removeRange removes entries in order until they add up to maxBytes, and reports whether any of the range are left.
+func (c *change) removeRange(first, last uint64, maxBytes int) (more bool, err error) {
+	// A cursor may skip a key after a deletion, so the keys are listed first.
+	var indexes []uint64
+	cursor := c.entries.Cursor()
+	for key, record := cursor.Seek(bigEndian(first)); key != nil && number(key) <= last; key, record = cursor.Next() {
+		if maxBytes <= 0 {
+			more = true
+			break
 		}
-		for _, index := range indexes {
-			if err := c.remove(index); err != nil {
-				return err
-			}
+		indexes = append(indexes, number(key))
+		maxBytes -= len(record)
+	}
+	for _, index := range indexes {
+		if err := c.remove(index); err != nil {
+			return false, err
 		}
-		return nil
-	})
+	}
+	return more, nil
 }
 
 func (s *logStore) view(bucket string, read func(*bbolt.Bucket)) error {
