@@ -225,6 +225,9 @@ func change(verb api.ChangeVerb, name, words string) *api.ChangeRequest {
 
 // edit returns a command of sacctmgr's.
 func edit(verb api.EditVerb, entity api.Entity, where, set string) *api.AccountEdit {
+	if verb == add || verb == api.EditVerb_EDIT_ENSURE {
+		where, set = "", where+" "+set
+	}
 	return &api.AccountEdit{Verb: verb, Entity: entity, Where: strings.Fields(where), Set: strings.Fields(set)}
 }
 

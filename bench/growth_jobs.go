@@ -160,7 +160,7 @@ var conditions = series{"conditions", 10_000, smallCluster, []row{
 		t.update(dependencyUpdate("one", fmt.Sprintf("afterok:%d_[1-%d]", t.lastID(), t.n)), 1)
 	}),
 	reads("UpdateJobs of 80, with 100,000 each, refused", func(t *trial) {
-		refused(t, t.api().UpdateJobs, dependencyUpdate("many", fmt.Sprintf("afterok:%d_[1-100000]", t.lastID())), "limit")
+		refused(t, t.api().UpdateJobs, dependencyUpdate("many", fmt.Sprintf("afterok:%d_[1-100000]", t.lastID())), "conditions in all")
 	}),
 	changes("Cancel the array", func(t *trial) { t.cancel("array", 1) }),
 	setUp(func(t *trial) { t.queue(jobs(t.n, "x", held)) }),
@@ -236,7 +236,7 @@ var pastLimits = series{"items past a limit", 600_000, smallCluster, []row{
 	}),
 	reads("Submit, an array's tasks", func(t *trial) { refused(t, t.api().Submit, jobs(1, "x", tasks(10*t.n)), "array") }),
 	reads("Submit, conditions", func(t *trial) {
-		refused(t, t.api().Submit, jobs(1, "x", after(fmt.Sprintf("afterok:1_[1-%d]", t.n))), "conditions")
+		refused(t, t.api().Submit, jobs(1, "x", after(fmt.Sprintf("afterok:1_[1-%d]", t.n/2))), "conditions")
 	}),
 	reads("Submit, a script's lines", func(t *trial) {
 		script := func(s *api.JobSpec) { s.Script = bytes.Repeat([]byte("#!/bin/sh\n"), t.n) }

@@ -6,21 +6,12 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/api"
-)
-
-// The prober is the other user, whose commands are timed while a request runs. Every system has this one.
-const (
-	proberName = "nobody"
-	proberID   = 65534
-	probePause = 10 * time.Millisecond
 )
 
 // trial is the cluster of a series at one size.
@@ -78,52 +69,12 @@ func (t *trial) watchDaemon() {
 func (t *trial) admitProber() {
 	t.output("sacctmgr", "-i", "add", "account", "probes")
 	t.output("sacctmgr", "-i", "add", "user", proberName, "account=probes")
-	id, err := t.probe("sbatch", probeJob...)
+	id, err := asProber(t.command("sbatch", probeJob...))
 	t.probed = id
 	t.check(err)
 }
 
 var probeJob = []string{"--parsable", "--hold", "-o", "/dev/null", "--wrap", "true"}
-
-// probe runs a command as the prober, and returns what it prints.
-func (t *trial) probe(name string, args ...string) (string, error) {
-	cmd := t.command(name, args...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: proberID, Gid: proberID}}
-	var out strings.Builder
-	cmd.Stdout, cmd.Stderr = &out, &out
-	if err := cmd.Start(); err != nil {
-		return "", err
-	}
-	stop := context.AfterFunc(t.ctx, func() { _ = cmd.Process.Kill() }) // it may just have ended
-	defer stop()
-	if err := cmd.Wait(); err != nil {
-		return "", fmt.Errorf("another user's %s: %w: %s", name, err, &out)
-	}
-	if out.Len() == 0 {
-		return "", fmt.Errorf("another user's %s printed nothing", name)
-	}
-	return strings.TrimSpace(out.String()), nil
-}
-
-// waits are the times that a command took.
-type waits []time.Duration
-
-// String gives the median and the worst.
-func (w waits) String() string {
-	sorted := slices.Sorted(slices.Values(w))
-	return fmt.Sprintf("%d, %d ms", sorted[len(w)/2].Milliseconds(), sorted[len(w)-1].Milliseconds())
-}
-
-// probeUntil repeats a command, at least once, until ctx ends.
-func (t *trial) probeUntil(ctx context.Context, name string, args ...string) (w waits, err error) {
-	for len(w) == 0 || err == nil && ctx.Err() == nil {
-		began := time.Now()
-		_, err = t.probe(name, args...)
-		w = append(w, time.Since(began))
-		time.Sleep(probePause)
-	}
-	return w, err
-}
 
 // sample is what one request cost.
 type sample struct {
@@ -138,20 +89,13 @@ type sample struct {
 func (t *trial) sample(r row) (s sample) {
 	before := t.awaitQuiet()
 	t.check(os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", t.daemon), []byte("5"), 0)) // resets VmHWM
-	ctx, stop := context.WithCancel(t.ctx)
-	var probes sync.WaitGroup
-	var squeueErr, sbatchErr error
-	probes.Go(func() { s.squeue, squeueErr = t.probeUntil(ctx, "squeue", "-h", "-j", t.probed) })
-	probes.Go(func() { s.sbatch, sbatchErr = t.probeUntil(ctx, "sbatch", probeJob...) })
+	squeue, sbatch := t.startProbe("squeue", "-h", "-j", t.probed), t.startProbe("sbatch", probeJob...)
 	times := waits{t.timeRow(r)}
 	for !r.changes && len(times) < 3 && times[0] < 200*time.Millisecond {
 		times = append(times, t.timeRow(r))
 	}
 	t.awaitHistory()
-	stop()
-	probes.Wait()
-	t.check(squeueErr)
-	t.check(sbatchErr)
+	s.squeue, s.sbatch = squeue(), sbatch()
 	s.wall, s.cpu = slices.Min(times), (t.awaitQuiet()-before)/time.Duration(len(times))
 	s.peak = t.kilobytes(t.daemon, "status", "VmHWM") // which fails if the daemon has died
 	return s

@@ -18,6 +18,13 @@ import (
 )
 
 func main() {
+	log.SetFlags(0)
+	if len(os.Args) > 2 && os.Args[1] == probeMode {
+		if err := probe(os.Args[2:]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	withSlurm := flag.Bool("slurm", false,
 		"also time a real Slurm, with accounting and lean; needs root (see bench/reference-slurm)")
 	only := flag.String("only", "", "take only the measures that match this regular expression")
@@ -27,7 +34,6 @@ func main() {
 		"time every kind of request at two sizes instead, beside another user's commands; needs root")
 	year := flag.String("history", "", "measure a history of five million jobs instead, which is kept in this `file`")
 	flag.Parse()
-	log.SetFlags(0)
 	if err := run(*withSlurm, *only, *scale, *growth, *year); err != nil {
 		log.Fatal(err)
 	}
