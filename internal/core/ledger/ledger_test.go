@@ -106,7 +106,8 @@ func (m model) licensesHeld() (count uint64) {
 // randomJob may want a CPU or a GPU that its node does not have.
 func randomJob(random *rand.Rand) *api.Job {
 	at, first := random.IntN(len(nodeNames)), random.IntN(cpus)
-	share := &api.Share{Node: nodeNames[at], Layout: layout, Cpus: bitset.Range(first, first+2), MemoryMib: 500 * random.Int64N(5)}
+	share := &api.Share{Node: nodeNames[at], Layout: layout, Cpus: bitset.Range(first, first+2)}
+	share.MemoryMib = 500 * random.Int64N(5)
 	if random.IntN(2) == 0 {
 		typ := gpuTypes[random.IntN(len(gpuTypes))]
 		share.Gres = []*api.GresShare{{Name: "gpu", Type: typ, Count: 1, Indexes: []uint32{random.Uint32N(4)}}}

@@ -28,7 +28,9 @@ func heapBytes() float64 {
 func mixedJob(i int, environment []string) *api.JobSpec {
 	return batch(func(s *api.JobSpec) {
 		s.Name = fmt.Sprint("sweep-", i%5000)
-		s.Resources = &api.Resources{Tasks: uint32(2 + i%7*3), MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU, MemoryMib: int64(100 * (1 + i%5))}
+		s.Resources = &api.Resources{
+			Tasks: uint32(2 + i%7*3), MemoryBasis: api.MemoryBasis_MEMORY_PER_CPU, MemoryMib: int64(100 * (1 + i%5)),
+		}
 		s.Queueing.TimeLimit = int64(3600 * (1 + i%11))
 		s.Program.Arguments = []string{fmt.Sprint(i)}
 		s.Environment = slices.Concat(environment, []string{fmt.Sprint("SAMPLE=", i)})

@@ -38,9 +38,15 @@ type cluster struct {
 	applied func(data []byte, entry *storepb.Entry, effects *state.Effects)
 }
 
-func newCluster(t fataler, cfg *api.Config) *cluster {
+// blankCluster has an empty log.
+func blankCluster(t fataler) *cluster {
 	c := &cluster{t: t, clock: epoch0, work: admit.DefaultWork, reachable: map[string]bool{}}
 	c.lead(state.New())
+	return c
+}
+
+func newCluster(t fataler, cfg *api.Config) *cluster {
+	c := blankCluster(t)
 	c.must(configureCommand(cfg))
 	for _, spec := range cfg.Nodes {
 		c.must(helloCommand(spec.Name, "first"))

@@ -72,7 +72,8 @@ func (s *State) CheckEmpty() error {
 		left += s.ledger.JobsOn(n.Spec.Name)
 	}
 	if left > 0 {
-		return fmt.Errorf("%d things are left over: %d jobs, %d arrays, %d dependents", left, s.jobs.Len(), len(s.arrays), len(s.dependents))
+		return fmt.Errorf("%d things are left over: %d jobs, %d arrays, %d dependents",
+			left, s.jobs.Len(), len(s.arrays), len(s.dependents))
 	}
 	return nil
 }

@@ -103,9 +103,11 @@ func controlCommand(action api.JobAction, refs string) *command {
 	}}
 }
 
-func updateCommand(req *api.UpdateJobsRequest) *command {
+func updateCommand(req *api.UpdateJobsRequest) *command { return updateKnowing(req, nil) }
+
+func updateKnowing(req *api.UpdateJobsRequest, outcomes admit.Outcomes) *command {
 	return &command{root, func(c *cluster, by admit.Actor) (*admit.Request, error) {
-		return admit.Update(admit.NewCall(by, "update", req), req, nil, c.read)
+		return admit.Update(admit.NewCall(by, "update", req), req, outcomes, c.read)
 	}}
 }
 
@@ -145,3 +147,15 @@ func silenceCommand(host string) *command {
 }
 
 func restoreCommand() *command { return fromCluster(func() *admit.Request { return admit.Restore(0) }) }
+
+func setAsideCommand(aside *storepb.SetAside) *command {
+	return logCommand(&storepb.Action{Kind: &storepb.Action_SetAside{SetAside: aside}})
+}
+
+func logCommand(action *storepb.Action) *command {
+	return fromCluster(func() *admit.Request { return admit.Log(action) })
+}
+
+func siteCommand(change *storepb.SiteChange) *command {
+	return fromCluster(func() *admit.Request { return admit.ChangeSite(admit.Call{}, change) })
+}

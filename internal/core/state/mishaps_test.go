@@ -5,20 +5,11 @@ import (
 	"testing"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // These test changes that come at an awkward moment, and odd requests and reports.
-
-func setAsideCommand(aside *storepb.SetAside) *command {
-	return logCommand(&storepb.Action{Kind: &storepb.Action_SetAside{SetAside: aside}})
-}
-
-func logCommand(action *storepb.Action) *command {
-	return fromCluster(func() *admit.Request { return admit.Log(action) })
-}
 
 // acceptSweep stops at the entry that accepts a large submission, when none of its jobs is queued.
 func (c *cluster) acceptSweep(cmd *command) {
@@ -70,7 +61,9 @@ func heterogeneous(parts ...*api.JobSpec) *command {
 
 func TestPartsThatFitOnlyOneAtATimeDoNotStart(t *testing.T) {
 	c := newCluster(t, testConfig(1))
-	part := batch(func(s *api.JobSpec) { s.Resources.MemoryBasis, s.Resources.MemoryMib = api.MemoryBasis_MEMORY_PER_NODE, 1500 })
+	part := batch(func(s *api.JobSpec) {
+		s.Resources.MemoryBasis, s.Resources.MemoryMib = api.MemoryBasis_MEMORY_PER_NODE, 1500
+	})
 	c.must(heterogeneous(part, part))
 	plan, smaller := c.plan(), testConfig(1)
 	smaller.Nodes[0].MemoryMib = 2000

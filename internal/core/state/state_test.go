@@ -232,7 +232,9 @@ func TestDamagedSnapshotIsRefused(t *testing.T) {
 func TestOperatorCannotRedirectAnotherUsersOutput(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	c.submit()
-	update := &api.UpdateJobsRequest{Filter: filterOf("1"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: ".bashrc"}}}
+	update := &api.UpdateJobsRequest{
+		Filter: filterOf("1"), Fields: []string{"program.stdout"}, Spec: &api.JobSpec{Program: &api.Program{Stdout: ".bashrc"}},
+	}
 	_, _ = c.apply(updateCommand(update).as(7, storepb.Role_ROLE_OPERATOR))
 	if got := c.Job(1).Program.Stdout; got != "" {
 		t.Errorf("an operator set the output to %q", got)

@@ -200,7 +200,8 @@ func TestLongDependencyOnManyJobsIsRefusedWhole(t *testing.T) {
 
 func TestLongDependenciesOfOneUserAreBoundedAcrossRequests(t *testing.T) {
 	c := newCluster(t, testConfig(1))
-	long := batch(after(fmt.Sprintf("afterok:%d_[0-99999]", c.submit(func(s *api.JobSpec) { s.Array, s.Hold = "0-99999", true }))))
+	array := c.submit(func(s *api.JobSpec) { s.Array, s.Hold = "0-99999", true })
+	long := batch(after(fmt.Sprintf("afterok:%d_[0-99999]", array)))
 	for range 10 {
 		c.must(submitCommand(1000, long))
 	}

@@ -15,6 +15,9 @@ import (
 // account follows how many tasks of each family have not ended, and checks each start.
 func (w *world) account(change state.Change, effects *state.Effects) {
 	old, j := change.Old, change.New
+	if old == nil {
+		w.checkNewID(j.Id)
+	}
 	if was := old != nil && job.Ended(old); job.Ended(j) && !was {
 		w.accepted[job.Family(j)] -= job.Count(j)
 		if !slices.ContainsFunc(effects.Ended, func(run state.EndedRun) bool { return run.Job.Id == j.Id }) {
@@ -32,13 +35,13 @@ func (w *world) account(change state.Change, effects *state.Effects) {
 	if limit := int(j.Array.GetMaxRunning()); limit > 0 && w.RunningTasks(j.Array.JobId) > limit {
 		w.t.Fatalf("array %d is over its limit", j.Array.JobId)
 	}
-	for _, k := range w.keepers {
-		for key := range k.live {
-			if key.id == j.Id {
-				w.t.Fatalf("job %d started again while run %d goes on at %s", j.Id, key.run, k.name)
-			}
-		}
+	if k := w.keeperOf(j.Id); k != nil {
+		w.t.Fatalf("job %d started again while a run goes on at %s", j.Id, k.name)
 	}
+	w.checkReleased(j)
+	w.checkHardware(j)
+	w.checkReservations(j)
+	w.checkRunningLimits(j)
 }
 
 func (w *world) checkNoneLost() {
@@ -70,6 +73,7 @@ func (w *world) check() {
 			w.t.Fatalf("job %v has the run %v", j, w.RunState(j.Id))
 		}
 	}
+	w.checkGPUs()
 	if w.Settled() {
 		w.noError(w.CheckSettled())
 	}
