@@ -24,20 +24,29 @@ const maxNotes = 20
 // submission is a request for new jobs, which has passed jobspec.CheckRequest.
 type submission struct {
 	req      *api.SubmitRequest
+	prepared []jobspec.Prepared
 	outcomes Outcomes
 	// next is the first of its jobs that has not been admitted.
 	next int
 }
 
+func newSubmission(req *api.SubmitRequest, outcomes Outcomes) *submission {
+	u := &submission{req: req, outcomes: outcomes, prepared: make([]jobspec.Prepared, len(req.Jobs))}
+	for i, spec := range req.Jobs {
+		u.prepared[i] = jobspec.Prepare(spec)
+	}
+	return u
+}
+
 // Submit makes a request to queue jobs. All are accepted, or none is.
 func Submit(call Call, req *api.SubmitRequest, outcomes Outcomes) *Request {
-	return newRequest(call, phaseUsers, (&submission{req: req, outcomes: outcomes}).decide)
+	return newRequest(call, phaseUsers, newSubmission(req, outcomes).decide)
 }
 
 // Try makes a request that checks jobs as Submit would, and queues none.
 // It appends them to jobs, with the ids that they would get.
 func Try(by Actor, req *api.SubmitRequest, outcomes Outcomes, jobs *[]*api.Job) *Request {
-	u := &submission{req: req, outcomes: outcomes}
+	u := newSubmission(req, outcomes)
 	var admissions *account.Admissions
 	return newRequest(Call{Actor: by}, phaseUsers, func(t *step) (bool, error) {
 		if admissions == nil {
@@ -113,7 +122,7 @@ func (u *submission) admitSome(t *step, admissions *account.Admissions) (*part, 
 	heterogeneous := u.req.Heterogeneous && len(u.req.Jobs) > 1
 	for ; u.next < len(u.req.Jobs) && (heterogeneous || !t.exhausted()); u.next++ {
 		spec := u.req.Jobs[u.next]
-		j, notes, err := jobspec.New(spec, t.by().Caller(), cluster)
+		j, notes, err := u.prepared[u.next].New(t.by().Caller(), cluster)
 		if err != nil {
 			return nil, err
 		}

@@ -39,6 +39,25 @@ type Cluster struct {
 // New returns the job that spec describes, with notes for the user. The job has no id, nor has its array, and the
 // targets of its dependency have not been looked up. Its parts are new, so the caller may still change them.
 func New(spec *api.JobSpec, by Caller, c Cluster) (j *api.Job, notes []string, err error) {
+	return Prepare(spec).New(by, c)
+}
+
+// Prepared is a request for one job, with the slow part of New done: 100,000 conditions take too long to parse under a lock.
+type Prepared struct {
+	spec          *api.JobSpec
+	dependency    *api.Dependency
+	dependencyErr error
+}
+
+// Prepare does what needs no Cluster. Any refusal comes from New.
+func Prepare(spec *api.JobSpec) Prepared {
+	dependency, err := Dependency(spec.GetDependency())
+	return Prepared{spec, dependency, err}
+}
+
+// New does the rest of the function New. It is to be called once.
+func (p Prepared) New(by Caller, c Cluster) (j *api.Job, notes []string, err error) {
+	spec := p.spec
 	if err := checkValues(spec); err != nil {
 		return nil, nil, err
 	}
@@ -59,9 +78,10 @@ func New(spec *api.JobSpec, by Caller, c Cluster) (j *api.Job, notes []string, e
 	if j.Array, err = array(spec, c); err != nil {
 		return nil, nil, err
 	}
-	if j.Dependency, err = Dependency(spec.Dependency); err != nil {
-		return nil, nil, err
+	if p.dependencyErr != nil {
+		return nil, nil, p.dependencyErr
 	}
+	j.Dependency = p.dependency
 	if notes, err = complete(j, nil, c); err != nil {
 		return nil, nil, err
 	}
