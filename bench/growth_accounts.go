@@ -43,7 +43,9 @@ var users = series{"users with jobs", 200, smallCluster, []row{
 	reads("ListPriorities", func(t *trial) { t.listPriorities(named("x"), 10*t.n) }),
 	reads("Why", (*trial).why),
 	reads("GetAccounts, with shares", (*trial).listShares),
-	changes("ChangeAccounts, a limit on each", func(t *trial) { t.editAccounts(edit(modify, api.Entity_USER, "Account=lab", "MaxJobs=3")) }),
+	changes("ChangeAccounts, a limit on each", func(t *trial) {
+		t.editAccounts(edit(modify, api.Entity_USER, "Account=lab", "MaxJobs=3"))
+	}),
 	changes("Cancel", func(t *trial) { t.cancel("x", 10*t.n) }),
 }}
 
@@ -65,7 +67,8 @@ var associations = series{"associations", 2000, smallCluster, []row{
 	}),
 	changes("Submit, and Wait", func(t *trial) {
 		t.queue(jobs(1, "x", inAccount("a1")))
-		t.want("its state", int(call(t, t.api().Wait, &api.WaitRequest{JobId: t.lastID()}).GetState()), int(api.JobState_COMPLETED))
+		state := call(t, t.api().Wait, &api.WaitRequest{JobId: t.lastID()}).GetState()
+		t.want("its state", int(state), int(api.JobState_COMPLETED))
 	}),
 	changes("ChangeAccounts, modify every account", func(t *trial) {
 		t.editAccounts(edit(modify, api.Entity_ACCOUNT, commaList("a%d", 0, t.n/2), "GrpJobs=50"))

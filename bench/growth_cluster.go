@@ -52,7 +52,9 @@ var nodes = series{"nodes", 500, func(t *trial) { t.emulate(t.n, "") }, []row{
 	changes("ChangePartition, create", func(t *trial) {
 		call(t, t.api().ChangePartition, change(api.ChangeVerb_CREATE, "more", "Nodes=ALL"))
 	}),
-	changes("ChangePartition, delete", func(t *trial) { call(t, t.api().ChangePartition, change(api.ChangeVerb_DELETE, "more", "")) }),
+	changes("ChangePartition, delete", func(t *trial) {
+		call(t, t.api().ChangePartition, change(api.ChangeVerb_DELETE, "more", ""))
+	}),
 	changes("ChangeReservation, half by count", func(t *trial) {
 		t.reserve(api.ChangeVerb_CREATE, "r", fmt.Sprint("StartTime=now+7days Duration=60 Users=root NodeCnt=", t.n/2))
 		t.wantReservations(1)

@@ -40,7 +40,9 @@ var waitingJobs = series{"waiting jobs", 10_000, smallCluster, []row{
 	reads("Submit one with `test_only`", func(t *trial) { t.forecast(jobs(1, "y")) }),
 	reads("ListRuns", func(t *trial) { t.listRuns(named("x"), t.n) }),
 	reads("Reconfigure", func(t *trial) { call(t, t.api().Reconfigure, &api.ReconfigureRequest{}) }),
-	reads("ChangePartition", func(t *trial) { call(t, t.api().ChangePartition, change(api.ChangeVerb_UPDATE, "all", "MaxTime=9-0")) }),
+	reads("ChangePartition", func(t *trial) {
+		call(t, t.api().ChangePartition, change(api.ChangeVerb_UPDATE, "all", "MaxTime=9-0"))
+	}),
 	changes("ChangeAccounts, a limit on them", func(t *trial) {
 		t.editAccounts(edit(api.EditVerb_EDIT_MODIFY, api.Entity_USER, "root", "MaxJobs=5000"))
 	}),
@@ -73,7 +75,9 @@ var runningJobs = series{"running jobs", 1600, func(t *trial) { t.found(t.n / 16
 	reads("GetToken", func(t *trial) { t.wantSome("token", len(t.output("sluice", "token", "--roles", "compute"))) }),
 	reads("GetBackup", func(t *trial) { t.wantSome("backup", t.backUp()) }),
 	reads("SignalJobs", func(t *trial) {
-		req := &api.SignalJobsRequest{Filter: named(lasting), Signal: int32(syscall.SIGUSR1), Target: api.SignalTarget_TO_EVERYTHING}
+		req := &api.SignalJobsRequest{
+			Filter: named(lasting), Signal: int32(syscall.SIGUSR1), Target: api.SignalTarget_TO_EVERYTHING,
+		}
 		t.changed(call(t, t.api().SignalJobs, req), t.n)
 	}),
 	changes("UpdateJobs, the time limit", func(t *trial) {
@@ -101,7 +105,8 @@ var runningJobs = series{"running jobs", 1600, func(t *trial) { t.found(t.n / 16
 		t.want("supplies", len(usage.GetSupplies()), 1)
 	}),
 	reads("GetLoad", func(t *trial) {
-		t.want("periods", len(call(t, t.history().GetLoad, &api.GetLoadRequest{Periods: 60, PeriodSeconds: 60}).GetCpuSeconds()), 60)
+		load := call(t, t.history().GetLoad, &api.GetLoadRequest{Periods: 60, PeriodSeconds: 60})
+		t.want("periods", len(load.GetCpuSeconds()), 60)
 	}),
 	changes("Submit an array, until all run", func(t *trial) {
 		t.queue(jobs(1, lasting, tasks(t.n)))
@@ -160,11 +165,14 @@ var conditions = series{"conditions", 10_000, smallCluster, []row{
 		t.update(dependencyUpdate("one", fmt.Sprintf("afterok:%d_[1-%d]", t.lastID(), t.n)), 1)
 	}),
 	reads("UpdateJobs of 80, with 100,000 each, refused", func(t *trial) {
-		refused(t, t.api().UpdateJobs, dependencyUpdate("many", fmt.Sprintf("afterok:%d_[1-100000]", t.lastID())), "conditions in all")
+		req := dependencyUpdate("many", fmt.Sprintf("afterok:%d_[1-100000]", t.lastID()))
+		refused(t, t.api().UpdateJobs, req, "conditions in all")
 	}),
 	changes("Cancel the array", func(t *trial) { t.cancel("array", 1) }),
 	setUp(func(t *trial) { t.queue(jobs(t.n, "x", held)) }),
-	changes("UpdateJobs of one, on separate jobs", func(t *trial) { t.update(dependencyUpdate("one", t.afterEach("afterany")), 1) }),
+	changes("UpdateJobs of one, on separate jobs", func(t *trial) {
+		t.update(dependencyUpdate("one", t.afterEach("afterany")), 1)
+	}),
 	changes("Submit, on separate jobs", func(t *trial) { t.queue(jobs(1, "y", held, after(t.afterEach("afterany")))) }),
 	reads("ListJobs", func(t *trial) { t.listJobs(named("y"), 1) }),
 	reads("Why", (*trial).why),

@@ -85,13 +85,13 @@ type sample struct {
 	peak float64
 }
 
-// sample runs a row beside the prober. One that changes nothing and is short gets the best of three times.
+// sample runs a row beside the prober. One that changes nothing gets the best of three times.
 func (t *trial) sample(r row) (s sample) {
 	before := t.awaitQuiet()
 	t.check(os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", t.daemon), []byte("5"), 0)) // resets VmHWM
 	squeue, sbatch := t.startProbe("squeue", "-h", "-j", t.probed), t.startProbe("sbatch", probeJob...)
 	times := waits{t.timeRow(r)}
-	for !r.changes && len(times) < 3 && times[0] < 200*time.Millisecond {
+	for !r.changes && len(times) < 3 {
 		times = append(times, t.timeRow(r))
 	}
 	t.awaitHistory()
