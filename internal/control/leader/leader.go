@@ -37,6 +37,8 @@ type Leader struct {
 	replicaChecks replicaChecks
 	// editing is held while a partition or a reservation is read, changed and proposed whole; editingAccounts likewise.
 	editing, editingAccounts sync.Mutex
+	// Ordinary users queue here for editingAccounts, so that an operator waits for at most one of them.
+	usersEditingAccounts sync.Mutex
 
 	// mu guards the rest. Whoever needs the state's lock too takes that first.
 	mu    sync.Mutex

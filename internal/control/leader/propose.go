@@ -159,7 +159,11 @@ func (l *Leader) Configure(by admit.Actor, cfg *api.Config) error {
 
 // ChangeAccounts carries out sacctmgr's edits.
 func (l *Leader) ChangeAccounts(by admit.Actor, req *api.AccountChange) (*api.AccountChangeResult, error) {
-	// The edits are worked out with no lock on the state, so only one at a time can succeed.
+	if by.Level() == account.None {
+		l.usersEditingAccounts.Lock()
+		defer l.usersEditingAccounts.Unlock()
+	}
+	// The edits are worked out with no lock on the state, so only one at a time can succeed. Edit bounds the work.
 	l.editingAccounts.Lock()
 	defer l.editingAccounts.Unlock()
 	call := admit.NewCall(by, "accounts", req)

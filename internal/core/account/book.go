@@ -26,8 +26,8 @@ const (
 // lock, are Clone, CheckUnused, Save, Standings and the methods that only pass on what the directory says.
 type Book struct {
 	policy
-	now     int64
-	version uint64
+	now                  int64
+	version, liveVersion uint64
 
 	// tallies has the sums that limits and fair share go by. Each job counts in several: see policy.charges.
 	tallies map[tallyKey]*tally
@@ -77,7 +77,7 @@ func (b *Book) Clone() *Book {
 	b.cloning.Lock()
 	defer b.cloning.Unlock()
 	c := &Book{
-		policy: b.policy, now: b.now, version: b.version, ranking: b.ranking,
+		policy: b.policy, now: b.now, version: b.version, liveVersion: b.liveVersion, ranking: b.ranking,
 		tallies: maps.Clone(b.tallies), live: maps.Clone(b.live),
 		liveByAccount: b.liveByAccount.fork(), liveByQOS: b.liveByQOS.fork(),
 		generation: &generation{},
@@ -110,8 +110,11 @@ func (b *Book) Directory() *Directory { return b.dir }
 // Config returns the configuration that the book was last given.
 func (b *Book) Config() *api.Config { return b.cfg }
 
-// Version changes whenever the records or the configuration do.
+// Version changes whenever the records or the configuration may give some job other limits or another priority.
 func (b *Book) Version() uint64 { return b.version }
+
+// LiveVersion is Version for the jobs that the book has Observed. To add a user, say, leaves it alone.
+func (b *Book) LiveVersion() uint64 { return b.liveVersion }
 
 // QOS returns a QOS, or nil.
 func (b *Book) QOS(name string) *api.QOS { return b.dir.QOS(name) }
@@ -161,6 +164,7 @@ func (b *Book) Load(saved *api.AccountBook) {
 	b.liveByAccount, b.liveByQOS = newIndex(classKey.compare), newIndex(classKey.compare)
 	b.now, b.generation, b.ranking = saved.GetTime(), &generation{}, ranking{}
 	b.adopt(policy{dir, b.cfg}, nil)
+	b.forget(reachesRanking)
 	for _, u := range saved.GetUsage() {
 		b.setUsage(u)
 	}

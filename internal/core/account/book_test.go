@@ -225,7 +225,8 @@ func TestRestoredBookStaysInStep(t *testing.T) {
 			case slot == 7:
 				command := rapid.SampledFrom([]string{
 					"modify account b set parent=root", "modify account b set parent=a", "modify qos normal set usagefactor=0.3",
-					"modify qos normal set MaxTRESPU=cpu=8", "modify qos normal set MaxTRESPU=-1", "add user u account=b partition=p",
+					"modify qos normal set MaxTRESPU=cpu=8", "modify qos normal set MaxTRESPU=-1",
+					"add user u account=b partition=p",
 				}).Draw(r, "command")
 				Change(t, steady, command)
 				Change(t, restored, command)

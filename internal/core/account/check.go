@@ -132,7 +132,8 @@ func (s partSums) add(c *class, d demand) (block *Block) {
 			use = int64(math.Ceil(earlier.left(r.Tres, 0) / 60))
 		}
 		if r.test(use, d) != nil {
-			block = r.block("the parts of the heterogeneous job need at least " + AmountText(r.Limit, use+r.need(d)) + " together")
+			total := AmountText(r.Limit, use+r.need(d))
+			block = r.block("the parts of the heterogeneous job need at least " + total + " together")
 			break
 		}
 	}

@@ -15,6 +15,7 @@ const FairSharePeriod = 5
 // A ranking is Slurm's Fair Tree order at one time. Books share it, so it is replaced and never changed.
 type ranking struct {
 	time   int64
+	dir    *Directory
 	places map[Key]*place
 }
 
@@ -28,13 +29,16 @@ type place struct {
 var firstPlace = &place{Standing: &api.Standing{FairShare: 1}, overuse: 1}
 
 func (b *Book) place(j *api.Job, partition string, now int64) *place {
-	if b.ranking.places == nil || now >= b.ranking.time+FairSharePeriod {
-		b.ranking = ranking{now, map[Key]*place{}}
+	payer := b.class(classOf(j, partition)).payer
+	// A new association is ranked once it has a job. It hardly moves the others, so they need not be ranked again before.
+	isNew := b.ranking.dir != b.dir && b.ranking.places[payer] == nil && b.dir.Association(payer) != nil
+	if b.ranking.places == nil || now >= b.ranking.time+FairSharePeriod || isNew {
+		b.ranking = ranking{now, b.dir, make(map[Key]*place, b.dir.AssociationCount())}
 		for _, p := range b.rank(now) {
 			b.ranking.places[KeyOf(p.Association)] = p
 		}
 	}
-	return cmp.Or(b.ranking.places[b.class(classOf(j, partition)).payer], firstPlace)
+	return cmp.Or(b.ranking.places[payer], firstPlace)
 }
 
 // FairShare returns the Fair Tree factor of j's association, above 0 and at most 1.
@@ -49,7 +53,9 @@ func (b *Book) Overuse(j *api.Job, partition string, now int64) float64 {
 }
 
 // Divided reports whether there are accounts, or users with shares of their own, for Overuse to tell apart.
-func (b *Book) Divided() bool { return b.dir.accounts.tree.Len() > 1 || b.dir.unequalShares > 0 }
+func (b *Book) Divided() bool { return b.dir.divided() }
+
+func (d *Directory) divided() bool { return d.accounts.tree.Len() > 1 || d.unequalShares > 0 }
 
 // QOSFactor returns the priority of j's QOS over the highest.
 func (b *Book) QOSFactor(j *api.Job) float64 {
@@ -157,7 +163,7 @@ func (b *Book) rank(now int64) (list []*place) {
 	}
 	walk("", "", 0)
 	for _, rivals := range tree.rivals {
-		normalise(rivals)
+		normalize(rivals)
 	}
 	tree.visit(tree.rivals[Root])
 	b.weigh(tree, Root, 1)
@@ -193,7 +199,7 @@ func (b *Book) weigh(tree fairTree, account string, above float64) {
 	}
 }
 
-func normalise(rivals []*place) {
+func normalize(rivals []*place) {
 	var shares, usage float64
 	for _, s := range rivals {
 		usage += s.Usage

@@ -97,7 +97,8 @@ func (k LimitType) Title(ofQOS bool) string {
 }
 
 var reasonWords = map[string]string{
-	job.TresCPU: "Cpu", job.TresMemory: "Mem", job.TresNode: "Node", job.TresBilling: "Billing", "gres": "GRES", "license": "License",
+	job.TresCPU: "Cpu", job.TresMemory: "Mem", job.TresNode: "Node", job.TresBilling: "Billing",
+	"gres": "GRES", "license": "License",
 }
 
 // reason spells Slurm's word for a wait on one resource, irregular as it is.

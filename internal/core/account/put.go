@@ -58,6 +58,7 @@ func (b *Book) Put(r *storepb.AccountRecords, now int64) {
 	}
 	b.now = max(b.now, now)
 	next := policy{b.dir.With(r), b.cfg}
+	b.forget(b.reachOf(r, next.dir))
 	b.adopt(next, b.movedBy(r, next.dir))
 	for _, q := range r.Qos {
 		b.refreshFading(tallyKey{qos: q.Name})
@@ -74,9 +75,6 @@ func (b *Book) Put(r *storepb.AccountRecords, now int64) {
 	}
 	for _, name := range r.DeletedQos {
 		delete(b.tallies, tallyKey{qos: name})
-	}
-	if len(r.Accounts)+len(r.Associations)+len(r.DeletedAssociations)+len(r.ResetAssociations)+len(r.Usage) > 0 {
-		b.ranking = ranking{}
 	}
 }
 
@@ -130,7 +128,7 @@ func (b *Book) Configure(cfg *api.Config) {
 	}
 	fadesAsBefore := next.fading(tallyKey{}) == b.fading(tallyKey{})
 	b.adopt(next, slices.Collect(maps.Keys(b.live)))
-	b.ranking = ranking{}
+	b.forget(reachesRanking)
 	if !fadesAsBefore {
 		for k := range b.tallies {
 			b.refreshFading(k)
@@ -141,8 +139,7 @@ func (b *Book) Configure(cfg *api.Config) {
 // adopt goes over to a new policy, and moves those of some live classes that it charges differently.
 func (b *Book) adopt(next policy, candidates []classKey) {
 	previous := b.policy
-	b.policy, b.classes = next, nil
-	b.version++
+	b.policy = next
 	done := map[classKey]bool{}
 	for _, k := range candidates {
 		if done[k] {

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -18,6 +19,8 @@ import (
 type update struct {
 	req      *api.UpdateJobsRequest
 	outcomes Outcomes
+	// parts has what it has made of the records of heterogeneous jobs, which the state does not show until the step is over.
+	parts map[*api.Job]*api.Job
 
 	// The rest is for an update that sets the dependency. parsed is that, or dependencyErr why it is refused.
 	setsDependency bool
@@ -36,7 +39,7 @@ type growth struct {
 
 // Update makes a request to change fields of jobs.
 func Update(call Call, req *api.UpdateJobsRequest, outcomes Outcomes, read Read) (*Request, error) {
-	u := &update{req: req, outcomes: outcomes, growth: map[uint32]growth{}}
+	u := &update{req: req, outcomes: outcomes, parts: map[*api.Job]*api.Job{}, growth: map[uint32]growth{}}
 	v := verb{denied: fault.InvalidUser, private: true, itemises: true, reportsUnnamed: true, edit: u.edit}
 	if slices.Contains(req.Fields, jobspec.DependencyField) {
 		u.setsDependency, v.begin = true, u.findTargets
@@ -100,6 +103,10 @@ func (u *update) edit(t *editStep, old *api.Job) (*storepb.JobEdit, error) {
 		if err := t.admit(j, old, t.admissions); err != nil {
 			return nil, err
 		}
+		if err := u.admitWithOtherParts(t, j, old); err != nil {
+			t.admissions.Add(old, j) // no longer count the update
+			return nil, err
+		}
 	}
 	t.note(notes)
 	t.conditions[j.Owner.Uid] += max(0, added)
@@ -115,6 +122,33 @@ func (u *update) edit(t *editStep, old *api.Job) (*storepb.JobEdit, error) {
 		edit.MaxRunning = proto.Uint32(*limit) // once is enough: the limit is the whole array's
 	}
 	return edit, nil
+}
+
+// admitWithOtherParts refuses an update that takes the sum of a heterogeneous job's parts over a limit.
+// A job that is over one already may be changed, so that it can be brought back part by part.
+func (u *update) admitWithOtherParts(t *editStep, j, old *api.Job) error {
+	if j.Component == nil {
+		return nil
+	}
+	var before, after []*api.Job
+	for offset := range j.Component.Size {
+		switch stored := t.state.Job(j.Component.LeaderId + offset); {
+		case stored == nil:
+		case stored.Id == j.Id:
+			before, after = append(before, old), append(after, j)
+		default:
+			other := cmp.Or(u.parts[stored], stored)
+			before, after = append(before, other), append(after, other)
+		}
+	}
+	t.spend(len(after))
+	if _, err := t.admissions.AdmitParts(after); err != nil {
+		if _, earlier := t.admissions.AdmitParts(before); earlier == nil {
+			return err
+		}
+	}
+	u.parts[old] = j
+	return nil
 }
 
 func (u *update) checkDependency(t *editStep, j *api.Job, added int) error {

@@ -35,7 +35,7 @@ func (p *pass) queueCannotFit(cq *classQueue) (cannot bool, behind int) {
 	}
 	return options.reservation == "" && options.deadline == 0 &&
 		p.magneticFor(cq.class.waiters[0].job, spanFrom(p.now, 1)) == nil &&
-		cq.terms.version == p.memo.version &&
+		cq.terms.version == p.book.Version() &&
 		p.cannotFit(sh, shorter(cq.terms.timeLimit(options), options.timeMin)), p.active
 }
 

@@ -126,7 +126,7 @@ func (s *Scheduler) begin(now int64) *pass {
 	if len(m.unseen) > 0 {
 		m.invalidateFrom(m.unseen[0].plannedAt) // it was planned, but did not start
 	}
-	if version := s.book.Version(); now >= m.wake || now < m.at || m.version != version {
+	if version := s.book.LiveVersion(); now >= m.wake || now < m.at || m.version != version {
 		m.invalidate()
 		m.version, m.wake = version, never
 	}

@@ -67,7 +67,7 @@ func (s *Scheduler) Standings(now int64) *Standings {
 	m := &s.memo
 	overtaken := now >= m.wake || now-m.at > minute || len(m.backfills) > 0 && m.backfills[0].start != 0 &&
 		m.backfills[0].start <= now
-	if m.standings == nil || m.changed || !m.explained || m.version != s.book.Version() || overtaken {
+	if m.standings == nil || m.changed || !m.explained || m.version != s.book.LiveVersion() || overtaken {
 		m.standings = s.copyStandings(s.explainAll(now), now)
 	}
 	return m.standings.At(now)
@@ -156,7 +156,7 @@ func (s *Scheduler) explainAll(now int64) map[uint32]Standing {
 func (s *Scheduler) chargeRanking(now int64) {
 	ranks := s.adaptive() && s.book.Divided() ||
 		s.priority.GetType() == api.PriorityType_PRIORITY_MULTIFACTOR && s.priority.WeightFairShare > 0
-	if ranks && (now >= s.memo.rankedUsersAt+account.FairSharePeriod || s.memo.version != s.book.Version()) {
+	if ranks && (now >= s.memo.rankedUsersAt+account.FairSharePeriod || s.memo.version != s.book.LiveVersion()) {
 		s.memo.rankedUsersAt = now
 		s.charge(32 * s.book.Directory().AssociationCount())
 	}

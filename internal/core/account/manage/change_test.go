@@ -106,7 +106,8 @@ func TestQOSLists(t *testing.T) {
 		{"modify user ada set qos=-normal", "[q1]"},
 	} {
 		Change(t, b, step[0])
-		Contains(t, fmt.Sprint(b.Directory().AllowedQOS(b.Directory().Association(account.Key{Account: "phys", User: "ada"}))), step[1])
+		d := b.Directory()
+		Contains(t, fmt.Sprint(d.AllowedQOS(d.Association(account.Key{Account: "phys", User: "ada"}))), step[1])
 	}
 }
 

@@ -41,7 +41,8 @@ func (l *line) limits(limits []*api.Limit, ofQOS bool) {
 		}
 		// Exact MiB, where sacctmgr shows such as 1.50G.
 		if memory := account.FindLimit(limits, &api.Limit{Kind: kind, Tres: "mem"}); memory != nil {
-			value = strings.Replace(value, account.AmountText(memory, memory.Value), "mem="+strconv.FormatInt(memory.Value, 10), 1)
+			exact := "mem=" + strconv.FormatInt(memory.Value, 10)
+			value = strings.Replace(value, account.AmountText(memory, memory.Value), exact, 1)
 		}
 		if strings.Contains(value, ":") {
 			l.text(title, value)

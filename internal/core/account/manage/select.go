@@ -218,7 +218,8 @@ func (s *Selector) candidates() iter.Seq[*api.Association] {
 		return s.ownAssociations(slices.Values(one(account.Root)))
 	case users != nil && !users[""] && len(accounts) == 1 && !s.Subaccounts:
 		only := sorted(accounts)[0]
-		return flatten(slices.Values(sorted(users)), func(user string) iter.Seq[*api.Association] { return s.dir.Members(only, user) })
+		members := func(user string) iter.Seq[*api.Association] { return s.dir.Members(only, user) }
+		return flatten(slices.Values(sorted(users)), members)
 	case users != nil && !users[""]:
 		return mapped(flatten(slices.Values(sorted(users)), s.dir.Memberships), s.dir.Association)
 	case accounts == nil && s.wanted[byParent] != nil:

@@ -92,7 +92,8 @@ func (e *editor) checkDefaultQOS(changed *storepb.AccountRecords) error {
 		}
 	}
 	check := func(a *api.Association) error {
-		if name := deniedDefault(e.Directory, a); name != "" && name != deniedDefault(e.base, e.base.Association(account.KeyOf(a))) {
+		name := deniedDefault(e.Directory, a)
+		if name != "" && name != deniedDefault(e.base, e.base.Association(account.KeyOf(a))) {
 			return fault.Hintf("These associations don't have access to their default qos",
 				"%s may not use %s, its default QOS; add QOS+=%[2]s", account.KeyOf(a), name)
 		}
