@@ -114,7 +114,7 @@ type cursor struct {
 	rank  rank
 	queue *classQueue
 	index int
-	// copies counts those of the job's array that are already due a backfill reservation.
+	// copies counts the jobs of this record that have had their turn and wait. Only an array's record stands for more than one.
 	copies int32
 }
 
@@ -140,8 +140,8 @@ func (s *Scheduler) begin(now int64) *pass {
 	for _, r := range m.backfills {
 		r.active = false
 	}
-	for _, part := range s.partitions {
-		part.head, part.overdueReserved = 0, false
+	for _, partition := range s.partitions {
+		partition.head, partition.overdueReserved = 0, false
 	}
 	s.charge(len(s.reservations) + len(s.partitions))
 	for _, res := range s.reservations {
@@ -162,7 +162,7 @@ func (s *Scheduler) begin(now int64) *pass {
 
 func (s *Scheduler) depth() int {
 	if s.adaptive() {
-		return 1 // see reserves
+		return 1 // its order changes too often for more backfill reservations to help
 	}
 	return max(1, int(s.cfg.Scheduling.GetReservations()))
 }
@@ -244,11 +244,11 @@ func (p *pass) keeps(v *verdict) bool {
 // reserves reports whether a job gets a backfill reservation if it cannot start. The first in each partition does.
 // priority/adaptive's order changes too often for more to help, so it adds only the first that is overdue.
 func (p *pass) reserves(c cursor) bool {
-	part := c.queue.terms.partition
+	partition := c.queue.terms.partition
 	if c.queue.terms.noReserve {
 		return false
 	}
-	return len(p.dueBackfill) < p.depth || part.head == 0 || (!part.overdueReserved && p.overdue(c))
+	return len(p.dueBackfill) < p.depth || partition.head == 0 || (!partition.overdueReserved && p.overdue(c))
 }
 
 func (p *pass) overdue(c cursor) bool { return p.adaptive() && p.now-c.rank.since > patience }
@@ -297,7 +297,8 @@ func (p *pass) consider(c cursor) {
 	a, b := p.attemptOf(cq, w)
 	// A job whose backfill reservation has survived needs no test of fit: it did not fit when it got that,
 	// and had anything been freed since, the backfill reservation would have been dropped.
-	if b == nil && c.copies == 0 && (p.previousBackfill(c) == nil || !p.cfg.Scheduling.GetBackfill()) {
+	knownNotToFit := c.copies > 0 || (p.cfg.Scheduling.GetBackfill() && p.previousBackfill(c) != nil)
+	if b == nil && !knownNotToFit {
 		var started bool
 		started, b = p.start(a, c.rank.priority)
 		if started {
@@ -335,11 +336,11 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 		block = p.shortage(a)
 	}
 	p.record(cq, verdict{blocker: block, explained: p.explain, behind: int32(p.active)})
-	switch part := cq.terms.partition; {
+	switch partition := cq.terms.partition; {
 	case !p.cfg.Scheduling.GetBackfill():
 		p.closeBehind(a)
 	case !cq.terms.noReserve && p.licensesFree(&a.query):
-		part.head = cmp.Or(part.head, a.waiter.id)
+		partition.head = cmp.Or(partition.head, a.waiter.id)
 	}
 	same := func(b cursor) bool { return b.waiter() == a.waiter }
 	switch {
@@ -361,17 +362,17 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 
 // closeBehind keeps strict order: no job behind one that waits for busy nodes may start on the nodes of that one's partition.
 func (p *pass) closeBehind(a *attempt) {
-	part := a.partition
+	partition := a.partition
 	switch {
-	case !p.among.Overlaps(part.nodes):
-		part.head = cmp.Or(part.head, noJob)
+	case !p.among.Overlaps(partition.nodes):
+		partition.head = cmp.Or(partition.head, noJob)
 	case a.own == nil && p.shortage(a) == nil:
 		q := a.query
 		q.among = p.usable
 		if !p.among.Equal(p.usable) && p.choose(&q) != nil {
-			part.head = noJob // only another partition's job holds it back
+			partition.head = noJob // only another partition's job holds it back
 		}
-		part.head, p.among = cmp.Or(part.head, a.waiter.id), p.among.Minus(part.nodes)
+		partition.head, p.among = cmp.Or(partition.head, a.waiter.id), p.among.Minus(partition.nodes)
 		p.closed = p.among.Empty() && len(p.reservations) == 0
 	}
 }

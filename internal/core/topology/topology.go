@@ -42,9 +42,9 @@ type Request struct {
 // Effort counts work in probes of some tens of nanoseconds. A search that reaches the limit gives up.
 type Effort struct{ Probes, Limit int }
 
-func (e *Effort) charge(steps int) {
+func (e *Effort) charge(probes int) {
 	if e != nil {
-		e.Probes += steps
+		e.Probes += probes
 	}
 }
 
