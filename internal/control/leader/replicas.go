@@ -65,7 +65,7 @@ func (l *Leader) raiseLevel() {
 	}
 	l.mu.Unlock()
 	var had uint32
-	l.replica.Read(func(s *state.State) { had = s.Level() })
+	l.replica.Read(func(s *state.State) { had = s.FeatureLevel() })
 	if level <= had {
 		return
 	}

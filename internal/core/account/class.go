@@ -20,7 +20,7 @@ type policy struct {
 	cfg *api.Config
 }
 
-// classKey names a job class: the jobs of one user, account, partition and QOS, which the same limits bind.
+// classKey names a limit group: the jobs of one user, account, partition and QOS, which the same limits bind.
 type classKey struct {
 	Key
 	qos string
@@ -51,7 +51,7 @@ type charges struct {
 	rate int64
 }
 
-// class is what the policy says of a job class, worked out once, so that a job costs one lookup.
+// class is what the policy says of a limit group, worked out once, so that a job costs one lookup.
 type class struct {
 	charges
 	// payer is whose fair share applies.

@@ -80,7 +80,7 @@ const LimitKinds = api.LimitKind(len(limitKinds))
 func TypeOf(kind api.LimitKind) LimitType { return limitKinds[kind] }
 
 // Timed reports whether the limit is in minutes.
-func (k LimitType) Timed() bool { return k.measure >= minutesUsed }
+func (k LimitType) Timed() bool { return k.measure == minutesUsed || k.measure == minutesLeft }
 
 // OnlyForQOS reports whether an association cannot have the limit.
 func (k LimitType) OnlyForQOS() bool { return k.assocReason == "" }

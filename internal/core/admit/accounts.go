@@ -12,7 +12,7 @@ var ErrOvertaken = errors.New("the accounts changed meanwhile")
 
 // ChangeAccounts makes a request to store what a sacctmgr command came to.
 func ChangeAccounts(call Call, edited *account.Edited) *Request {
-	return inOneStep(call, phaseAlone, func(t *step) error {
+	return inOneTurn(call, phaseAlone, func(t *turn) error {
 		if edited.Base != t.state.Book().Directory() {
 			return ErrOvertaken
 		}

@@ -35,6 +35,8 @@ type batch struct {
 	claims map[claim]*Request
 	// staged is set once a part of a large submission has been staged.
 	staged bool
+	// editsGoOn is set if a change to many jobs has used up its turn, and has more to do.
+	editsGoOn bool
 }
 
 // A claim names something that only one request of a batch may change.
@@ -64,8 +66,8 @@ func (b *batch) takeIDs(count int) uint32 {
 	return first
 }
 
-// step is one request's turn in a batch.
-type step struct {
+// turn is one request's share of a batch.
+type turn struct {
 	*batch
 	request *Request
 	// allowance is how many more units of work it may do. It may always do its first piece, however large.
@@ -76,21 +78,21 @@ type step struct {
 	answered bool
 }
 
-func (t *step) by() Actor { return t.request.call.Actor }
+func (t *turn) by() Actor { return t.request.call.Actor }
 
-func (t *step) add(action *storepb.Action) { t.actions = append(t.actions, action) }
+func (t *turn) add(action *storepb.Action) { t.actions = append(t.actions, action) }
 
-func (t *step) spend(units int) {
+func (t *turn) spend(units int) {
 	t.allowance -= units
 	t.spent[t.request.phase] += units
 	t.worked = true
 }
 
 // exhausted reports whether the rest of the request must wait for the next batch.
-func (t *step) exhausted() bool { return t.worked && (t.allowance <= 0 || t.overdue()) }
+func (t *turn) exhausted() bool { return t.worked && (t.allowance <= 0 || t.overdue()) }
 
 // claim reports whether the request may change all these things in this batch, and if so keeps others from them.
-func (t *step) claim(wanted ...claim) bool {
+func (t *turn) claim(wanted ...claim) bool {
 	for _, c := range wanted {
 		if holder := t.claims[c]; holder != nil && holder != t.request {
 			return false
@@ -103,6 +105,6 @@ func (t *step) claim(wanted ...claim) bool {
 }
 
 // mayEdit reports whether no other request of the batch has edited a job of that family.
-func (t *step) mayEdit(family uint32) bool {
+func (t *turn) mayEdit(family uint32) bool {
 	return t.edited[family] == nil || t.edited[family] == t.request
 }

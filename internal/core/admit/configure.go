@@ -18,8 +18,8 @@ import (
 
 // changeCluster makes a request to change nodes or partitions. Its answer waits for one more
 // batch, so that the caller finds the reservations already following the change.
-func changeCluster(call Call, decide func(*step) error) *Request {
-	return newRequest(call, phaseAlone, func(t *step) (bool, error) {
+func changeCluster(call Call, decide func(*turn) error) *Request {
+	return newRequest(call, phaseAlone, func(t *turn) (bool, error) {
 		t.spend(1)
 		t.answered, t.request.decide = true, awaitQueued
 		return false, decide(t)
@@ -40,7 +40,7 @@ func Loaded(s *state.State, cfg *api.Config) bool {
 // Configure makes a request to replace the configuration. It is refused if it takes hardware from under a running job.
 func Configure(call Call, cfg *api.Config) *Request {
 	configure := &storepb.Configure{Config: cfg, Digest: configDigest(cfg)}
-	return changeCluster(call, func(t *step) error {
+	return changeCluster(call, func(t *turn) error {
 		nodes, changed := t.nodesFor(cfg)
 		lost := map[string][]uint32{}
 		for j := range t.jobsOn(changed) {
@@ -123,7 +123,7 @@ func sameHardware(a, b *api.NodeSpec) bool {
 
 // ChangePartition makes a request to create, replace or delete a partition.
 func ChangePartition(call Call, verb api.ChangeVerb, p *api.Partition) *Request {
-	return changeCluster(call, func(t *step) error {
+	return changeCluster(call, func(t *turn) error {
 		if err := t.checkPartition(verb, p); err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ func Cancel(call Call, req *api.CancelRequest, read Read) (*Request, error) {
 		return nil, err
 	}
 	end := cancelled(call.Owner)
-	cancel := func(t *editStep, j *api.Job) (*storepb.JobEdit, error) {
+	cancel := func(t *editTurn, j *api.Job) (*storepb.JobEdit, error) {
 		if job.Ended(j) || j.Completing && t.state.RunState(j.Id).After == storepb.AfterRun_END {
 			return nil, fault.New(fault.AlreadyDone)
 		}
@@ -42,7 +42,7 @@ func Cancel(call Call, req *api.CancelRequest, read Read) (*Request, error) {
 
 // Release makes a request to end an interactive job as its command ended.
 func Release(call Call, req *api.ReleaseRequest) *Request {
-	return newRequest(call, phaseUsers, func(t *step) (bool, error) {
+	return newRequest(call, phaseUsers, func(t *turn) (bool, error) {
 		var edit *storepb.JobEdit
 		j := t.state.Job(req.JobId)
 		switch {
@@ -107,7 +107,7 @@ func Control(call Call, req *api.ControlJobsRequest, read Read) (*Request, error
 
 // setHold holds or releases. A hold on a running job takes effect if it is requeued.
 func setHold(hold api.Hold) editFunc {
-	return func(t *editStep, j *api.Job) (*storepb.JobEdit, error) {
+	return func(t *editTurn, j *api.Job) (*storepb.JobEdit, error) {
 		if job.Ended(j) {
 			return nil, fault.New(fault.JobFinished)
 		}
@@ -121,7 +121,7 @@ func setHold(hold api.Hold) editFunc {
 }
 
 func requeue(after storepb.AfterRun) editFunc {
-	return func(t *editStep, j *api.Job) (*storepb.JobEdit, error) {
+	return func(t *editTurn, j *api.Job) (*storepb.JobEdit, error) {
 		parts, end := t.state.Components(j), &storepb.Ending{State: api.JobState_REQUEUED, After: after}
 		switch {
 		case j.Kind != api.JobKind_BATCH:
@@ -142,7 +142,7 @@ func requeue(after storepb.AfterRun) editFunc {
 }
 
 func setSuspended(suspend bool) editFunc {
-	return func(t *editStep, j *api.Job) (*storepb.JobEdit, error) {
+	return func(t *editTurn, j *api.Job) (*storepb.JobEdit, error) {
 		suspended, preempted := j.State == api.JobState_SUSPENDED, j.PreemptTime != 0
 		switch {
 		case !t.by().operator():

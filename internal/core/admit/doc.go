@@ -17,6 +17,6 @@
 // # Nobody waits for long
 //
 // A batch does a bounded amount of work, and users take turns in it. A request for more, such as to cancel a
-// million jobs, is decided in steps over many batches, so another user's sbatch waits for one entry and not for all.
+// million jobs, is decided in turns over many batches, so another user's sbatch waits for one entry and not for all.
 // What takes long and needs no lock, such as searching the queue, is done when the Request is made.
 package admit

@@ -22,13 +22,13 @@ type verb struct {
 	itemises bool
 	// reportsUnnamed reports a refusal though the jobs were chosen by a filter, and not by id.
 	reportsUnnamed bool
-	// begin, if set, is called at the start of each step. The step waits for the next batch if ready is false.
-	begin func(*editStep) (ready bool, err error)
+	// begin, if set, is called at the start of each turn. The turn waits for the next batch if ready is false.
+	begin func(*editTurn) (ready bool, err error)
 	edit  editFunc
 }
 
 // editFunc refuses a change to a job, or says what it is. The job is cut down to the tasks that were named.
-type editFunc func(t *editStep, j *api.Job) (*storepb.JobEdit, error)
+type editFunc func(t *editTurn, j *api.Job) (*storepb.JobEdit, error)
 
 // editor is a request that applies a verb to the jobs of a filter.
 type editor struct {
@@ -41,9 +41,9 @@ type editor struct {
 	ended uint32
 }
 
-// editStep is a step of an editor.
-type editStep struct {
-	*step
+// editTurn is a turn of an editor.
+type editTurn struct {
+	*turn
 	edits  storepb.JobEdits
 	packer state.Packer
 }
@@ -52,8 +52,8 @@ func editJobs(call Call, targets *Targets, v verb) *Request {
 	return newRequest(call, phaseUsers, (&editor{verb: v, targets: targets}).decide)
 }
 
-func (e *editor) decide(s *step) (done bool, err error) {
-	r, t := s.request, &editStep{step: s}
+func (e *editor) decide(s *turn) (done bool, err error) {
+	r, t := s.request, &editTurn{turn: s}
 	if p := r.Result.Progress; p != nil && !r.logged {
 		e.targets.skip(t.state, p)
 		e.changed, r.logged = r.Result.Jobs.GetChanged(), true
@@ -71,6 +71,7 @@ func (e *editor) decide(s *step) (done bool, err error) {
 		t.edits.Parts = t.packer.Parts()
 		t.add(&storepb.Action{Kind: &storepb.Action_Edits{Edits: &t.edits}})
 		t.answered = true
+		t.editsGoOn = t.editsGoOn || !e.targets.Done()
 	}
 	r.Result.Jobs, r.Result.Progress = &api.JobResults{Changed: e.changed}, nil
 	if e.targets.Done() {
@@ -81,7 +82,7 @@ func (e *editor) decide(s *step) (done bool, err error) {
 	return e.targets.Done(), nil
 }
 
-func (e *editor) editOne(t *editStep, whole, named *api.Job) error {
+func (e *editor) editOne(t *editTurn, whole, named *api.Job) error {
 	if !t.by().Sees(whole) && (e.verb.private || !t.coordinates(whole)) {
 		return fault.Hintf(e.verb.denied, "job %s belongs to %s", job.Label(whole), whole.Owner.User)
 	}
@@ -121,7 +122,7 @@ func (e *editor) editOne(t *editStep, whole, named *api.Job) error {
 }
 
 // coordinates reports whether the caller coordinates a job's account, and so may cancel, hold and requeue it.
-func (t *step) coordinates(j *api.Job) bool {
+func (t *turn) coordinates(j *api.Job) bool {
 	return t.state.Book().Directory().Coordinates(t.by().Owner.GetUser(), j.Queueing.Account)
 }
 

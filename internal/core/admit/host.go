@@ -16,7 +16,7 @@ func hostAction(news *storepb.HostNews) *storepb.Action {
 }
 
 // claimNodesOf claims the nodes that a host serves, and returns copies of their records to change.
-func (t *step) claimNodesOf(host string) (nodes []*storepb.Node, ok bool) {
+func (t *turn) claimNodesOf(host string) (nodes []*storepb.Node, ok bool) {
 	specs := t.state.NodesOf(host)
 	claims := make([]claim, len(specs))
 	for i, spec := range specs {
@@ -38,7 +38,7 @@ func Hello(hello *hostpb.Hello) *Request {
 	for _, id := range hello.Runs {
 		has[id.JobId] = max(has[id.JobId], id.Run+1)
 	}
-	return newRequest(Call{}, phaseHosts, func(t *step) (bool, error) {
+	return newRequest(Call{}, phaseHosts, func(t *turn) (bool, error) {
 		s := t.state
 		nodes, ok := t.claimNodesOf(host.Name)
 		if !ok {
@@ -85,7 +85,7 @@ func (b *batch) missingRun(j *api.Job, run *storepb.RunState, host *api.Host) *s
 }
 
 // forgetFormerHosts ends the runs of a one-host cluster whose host has a new name, as nobody will report on them.
-func (t *step) forgetFormerHosts(name string) {
+func (t *turn) forgetFormerHosts(name string) {
 	for _, former := range t.state.Hosts() {
 		cause := "the cluster moved from " + former.Name + " to " + name + " while the job ran"
 		news := t.allOver(former.Name, t.state.JobsOn(former.Name), cause)
@@ -107,7 +107,7 @@ func (b *batch) allOver(host string, ids []uint32, cause string) *storepb.HostNe
 // Report makes a request to apply what a keeper saw. A host speaks only for runs that it has, so a repeat changes nothing.
 func Report(host string, report *hostpb.Report) *Request {
 	steps, ends, troubles := report.Steps, report.Ends, report.Troubles
-	return newRequest(Call{}, phaseHosts, func(t *step) (bool, error) {
+	return newRequest(Call{}, phaseHosts, func(t *turn) (bool, error) {
 		news := &storepb.HostNews{Host: host}
 		for ; len(steps) > 0 && !t.exhausted(); steps = steps[1:] {
 			t.spend(1 + steps[0].SizeVT()/bytesPerUnit)
@@ -189,7 +189,7 @@ func (b *batch) nodeFailure(j *api.Job, cause string) *storepb.Ending {
 
 // Silence makes a request to give up on a host that has stopped answering.
 func Silence(host string) *Request {
-	return newRequest(Call{}, phaseHosts, func(t *step) (bool, error) {
+	return newRequest(Call{}, phaseHosts, func(t *turn) (bool, error) {
 		nodes, ok := t.claimNodesOf(host)
 		if !ok {
 			return false, nil

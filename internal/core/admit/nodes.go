@@ -20,11 +20,11 @@ import (
 const notResponding = "Not responding"
 
 // putNodes logs changed records. A node that is in service has no reason not to be.
-func (t *step) putNodes(nodes ...*storepb.Node) {
+func (t *turn) putNodes(nodes ...*storepb.Node) {
 	t.changeNodes(&storepb.NodeChange{Put: nodes})
 }
 
-func (t *step) changeNodes(change *storepb.NodeChange) {
+func (t *turn) changeNodes(change *storepb.NodeChange) {
 	for _, n := range change.Put {
 		if !n.Down && !n.Drain && !n.Silent {
 			n.Reason, n.ReasonUser, n.ReasonUid, n.ReasonTime = "", "", 0, 0
@@ -81,7 +81,7 @@ func (b *batch) silence(n *storepb.Node) {
 
 // noteTroubles drains the nodes that a host has trouble with, and lets back those that have recovered.
 // It reports false, and does nothing, if another request of the batch has changed the host's nodes.
-func (t *step) noteTroubles(host string, troubles []*hostpb.Trouble) bool {
+func (t *turn) noteTroubles(host string, troubles []*hostpb.Trouble) bool {
 	var claims []claim
 	for _, trouble := range troubles {
 		if t.state.Node(trouble.Node).GetHost() == host {
@@ -116,7 +116,7 @@ func (t *step) noteTroubles(host string, troubles []*hostpb.Trouble) bool {
 
 // UpdateNodes makes a request to drain, resume or otherwise change nodes.
 func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
-	return changeCluster(call, func(t *step) error {
+	return changeCluster(call, func(t *turn) error {
 		names, err := t.state.FindNodes(req.Nodes)
 		if err != nil {
 			return err
@@ -134,7 +134,7 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 		}
 		t.putNodes(nodes...)
 		if req.Action == api.NodeAction_NODE_DOWN {
-			t.failJobsOn(names, "its node was set down: "+req.Reason)
+			t.answered, t.request.decide = false, failJobsOn(names, "its node was set down: "+req.Reason)
 		}
 		return nil
 	})
@@ -211,15 +211,33 @@ func (b *batch) jobsOn(names []string) func(yield func(*api.Job, []string) bool)
 	}
 }
 
-func (t *step) failJobsOn(names []string, cause string) {
-	var edits []*storepb.JobEdit
-	for j, lost := range t.jobsOn(names) {
-		if job.Active(j) {
-			loss := &storepb.NodeLoss{Nodes: lost, End: t.nodeFailure(j, cause)}
-			edits = append(edits, &storepb.JobEdit{Id: j.Id, Run: j.Run, Transition: &storepb.JobEdit_Lose{Lose: loss}})
-		}
+// failJobsOn ends the jobs on nodes that have been set down, some in each turn. The request is answered only after the last,
+// so that a repeat after a change of leader does the rest.
+func failJobsOn(names []string, cause string) func(*turn) (bool, error) {
+	type loss struct {
+		id, run uint32
+		nodes   []string
 	}
-	if len(edits) > 0 {
-		t.add(editsAction(edits...))
+	var losses []loss
+	var found bool
+	return func(t *turn) (bool, error) {
+		if !found {
+			for j, held := range t.jobsOn(names) {
+				losses = append(losses, loss{j.Id, j.Run, held})
+			}
+			found = true
+		}
+		var edits []*storepb.JobEdit
+		for ; len(losses) > 0 && !t.exhausted(); losses = losses[1:] {
+			t.spend(1)
+			if j := t.state.Job(losses[0].id); j != nil && j.Run == losses[0].run && job.Active(j) {
+				lose := &storepb.NodeLoss{Nodes: losses[0].nodes, End: t.nodeFailure(j, cause)}
+				edits = append(edits, &storepb.JobEdit{Id: j.Id, Run: j.Run, Transition: &storepb.JobEdit_Lose{Lose: lose}})
+			}
+		}
+		if len(edits) > 0 {
+			t.add(editsAction(edits...))
+		}
+		return len(losses) == 0, nil
 	}
 }

@@ -16,7 +16,7 @@ import (
 // start is checked against the partitions, reservations and limits as they are now, and dropped if it fails.
 // Whether its nodes are still free is for the state itself to check.
 func Plan(plan *storepb.Plan) *Request {
-	return inOneStep(Call{}, phasePlan, func(t *step) error {
+	return inOneTurn(Call{}, phasePlan, func(t *turn) error {
 		c := planCheck{batch: t.batch, limits: t.state.Book().NewPass(t.now), tasks: map[uint32]job.Tasks{}}
 		checked := &storepb.Plan{Preemptions: plan.Preemptions, Resumptions: plan.Resumptions, Habits: plan.Habits}
 		for group := range t.state.StartGroups(plan.Starts) {

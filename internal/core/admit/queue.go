@@ -10,7 +10,7 @@ import (
 )
 
 // DefaultWork keeps an entry to a few milliseconds of deciding, and as many of applying.
-const DefaultWork = 1000
+const DefaultWork = 400
 
 // Queue holds the requests that wait for a decision, for one term of a leader. It is not safe for concurrent use.
 type Queue struct {
@@ -19,6 +19,8 @@ type Queue struct {
 	waiting []*Request
 	// wasAlone says that the latest batch was given to one request, so that it is the others' turn.
 	wasAlone bool
+	// unreviewed counts the latest entries that have reviewed no job.
+	unreviewed int
 
 	// fitter and reserved follow the state, and are nil until they are needed.
 	fitter   *sched.Fitter
@@ -71,7 +73,7 @@ type Round struct {
 	Entry *storepb.Entry
 	// Finished has the requests that may be answered once the entry has been applied.
 	Finished []*Request
-	// continuing has those that have taken a step and need more.
+	// continuing has those that have taken a turn and need more.
 	continuing []*Request
 }
 
@@ -88,11 +90,25 @@ func (q *Queue) Next(s *state.State, now int64, overdue func() bool) Round {
 	b.forgetEnded()
 	if alarm := s.NextAlarm(); len(b.decisions) > 0 || !s.Settled() || alarm != 0 && alarm <= b.now {
 		round.Entry = &storepb.Entry{
-			Version: state.Version, Level: s.Level(), Base: s.Index(), Now: now,
-			NextId: b.nextID, Decisions: b.decisions, ReviewLimit: uint32(q.work),
+			Version: state.Version, Level: s.FeatureLevel(), Base: s.Index(), Now: now,
+			NextId: b.nextID, Decisions: b.decisions, ReviewLimit: q.reviewLimit(b.editsGoOn),
 		}
 	}
 	return round
+}
+
+// maxUnreviewed is how many entries in a row may leave their consequences to a later one.
+const maxUnreviewed = 16
+
+// reviewLimit is how many jobs an entry may review. A job that waits for 100,000 others costs 100,000 looks at each review.
+// If all those are being cancelled, to review it after each of the entries would cost their square, so most skip the reviews.
+func (q *Queue) reviewLimit(editsGoOn bool) uint32 {
+	if editsGoOn && q.unreviewed < maxUnreviewed {
+		q.unreviewed++
+		return 0
+	}
+	q.unreviewed = 0
+	return uint32(q.work)
 }
 
 // Fail ends the requests of a round whose entry was not applied, or may not have been, and returns them.
@@ -154,19 +170,19 @@ func (q *Queue) takeTurns() []*Request {
 			byKey[r.call.key] = r
 		}
 	}
-	ready, turns := make([]*Request, 0, len(q.waiting)), map[user]int{}
+	ready, ahead := make([]*Request, 0, len(q.waiting)), map[user]int{}
 	for _, r := range q.waiting {
 		if r.call.digest != nil && byKey[r.call.key] != r {
 			continue
 		}
 		if owner := r.call.Owner; owner != nil {
-			r.turn = turns[user{r.phase, owner.Uid}]
-			turns[user{r.phase, owner.Uid}]++
+			r.place = ahead[user{r.phase, owner.Uid}]
+			ahead[user{r.phase, owner.Uid}]++
 		}
 		ready = append(ready, r)
 	}
 	slices.SortStableFunc(ready, func(a, b *Request) int {
-		return cmp.Or(cmp.Compare(a.phase, b.phase), cmp.Compare(a.turn, b.turn))
+		return cmp.Or(cmp.Compare(a.phase, b.phase), cmp.Compare(a.place, b.place))
 	})
 	return ready
 }
@@ -178,7 +194,7 @@ func (b *batch) allowance(r *Request) int {
 	if spent < work && (spent == 0 || !b.overdue()) {
 		return work - spent
 	}
-	if r.turn == 0 && b.extras[r.phase] < work {
+	if r.place == 0 && b.extras[r.phase] < work {
 		const little = 8
 		b.extras[r.phase] += little
 		return min(little, work)
@@ -186,9 +202,9 @@ func (b *batch) allowance(r *Request) int {
 	return 0
 }
 
-// take has a request take one step, and adds what it decided to the batch.
+// take has a request take one turn, and adds what it decided to the batch.
 func (b *batch) take(r *Request, allowance int) (done, worked bool) {
-	t := &step{batch: b, request: r, allowance: allowance}
+	t := &turn{batch: b, request: r, allowance: allowance}
 	if !r.begun {
 		r.Err = r.recall(b.state)
 	}

@@ -85,28 +85,28 @@ type Request struct {
 
 	call  Call
 	phase phase
-	// decide takes one step. If the request is not done, it is called again in a later batch.
-	decide func(*step) (done bool, err error)
-	// begun says that decide has been called, and logged that some step has put a decision in the log.
+	// decide takes one turn. If the request is not done, it is called again in a later batch.
+	decide func(*turn) (done bool, err error)
+	// begun says that decide has been called, and logged that some turn has put a decision in the log.
 	begun, logged bool
 	// stage is the id of the request's own stage, if it is a large submission.
 	stage uint64
-	// turn is how many requests of the same user were ahead of it when the batch began.
-	turn int
+	// place is how many requests of the same user were ahead of it when the batch began.
+	place int
 }
 
-func newRequest(call Call, p phase, decide func(*step) (bool, error)) *Request {
+func newRequest(call Call, p phase, decide func(*turn) (bool, error)) *Request {
 	return &Request{Result: &storepb.Result{}, call: call, phase: p, decide: decide}
 }
 
-// inOneStep makes a request that is never too large for one.
-func inOneStep(call Call, p phase, decide func(*step) error) *Request {
-	return newRequest(call, p, func(t *step) (bool, error) { return true, decide(t) })
+// inOneTurn makes a request that is never too large for one.
+func inOneTurn(call Call, p phase, decide func(*turn) error) *Request {
+	return newRequest(call, p, func(t *turn) (bool, error) { return true, decide(t) })
 }
 
 // Log makes a request for an action that needs no deciding.
 func Log(action *storepb.Action) *Request {
-	return inOneStep(Call{}, phaseHosts, func(t *step) error {
+	return inOneTurn(Call{}, phaseHosts, func(t *turn) error {
 		t.add(action)
 		return nil
 	})

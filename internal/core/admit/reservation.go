@@ -54,7 +54,7 @@ func reservationAction(change *storepb.ReservationChange) *storepb.Action {
 
 // ChangeReservation makes a request to create, replace or delete a reservation.
 func ChangeReservation(call Call, verb api.ChangeVerb, r *api.Reservation) *Request {
-	return inOneStep(call, phaseAlone, func(t *step) error {
+	return inOneTurn(call, phaseAlone, func(t *turn) error {
 		change := &storepb.ReservationChange{Put: []*api.Reservation{r}}
 		var err error
 		switch exists := t.reserved().byName[r.Name] != nil; {

@@ -15,7 +15,7 @@ func ChangeSite(call Call, change *storepb.SiteChange) *Request {
 	if len(change.Revoke) > 0 {
 		p = phaseAlone
 	}
-	return newRequest(call, p, func(t *step) (bool, error) {
+	return newRequest(call, p, func(t *turn) (bool, error) {
 		for _, name := range change.Revoke {
 			if t.state.Member(name) == nil {
 				return true, fault.Hintf(fault.InvalidNode,
@@ -61,7 +61,7 @@ func SkipIDs(next uint32) uint32 { return uint32(min(int(next)+RestoreMargin, la
 
 // Restore makes a request to begin the new epoch of a state that came from a backup.
 func Restore(epoch uint64) *Request {
-	return inOneStep(Call{}, phaseAlone, func(t *step) error {
+	return inOneTurn(Call{}, phaseAlone, func(t *turn) error {
 		t.nextID = SkipIDs(t.nextID)
 		t.add(&storepb.Action{Kind: &storepb.Action_Restore{Restore: &storepb.Restore{Epoch: epoch}}})
 		return nil

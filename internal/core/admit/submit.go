@@ -48,7 +48,7 @@ func Submit(call Call, req *api.SubmitRequest, outcomes Outcomes) *Request {
 func Try(by Actor, req *api.SubmitRequest, outcomes Outcomes, jobs *[]*api.Job) *Request {
 	u := newSubmission(req, outcomes)
 	var admissions *account.Admissions
-	return newRequest(Call{Actor: by}, phaseUsers, func(t *step) (bool, error) {
+	return newRequest(Call{Actor: by}, phaseUsers, func(t *turn) (bool, error) {
 		if admissions == nil {
 			admissions = t.state.Book().NewAdmissions()
 		}
@@ -64,7 +64,7 @@ func Try(by Actor, req *api.SubmitRequest, outcomes Outcomes, jobs *[]*api.Job) 
 	})
 }
 
-func (u *submission) decide(t *step) (bool, error) {
+func (u *submission) decide(t *turn) (bool, error) {
 	r, admissions := t.request, t.admissions.Fork()
 	p, err := u.admitSome(t, admissions)
 	if err != nil {
@@ -105,7 +105,7 @@ func changeStage(change *storepb.StageChange) *storepb.Action {
 }
 
 // awaitQueued holds back the answer to a submission that was accepted until its jobs can be seen in the queue.
-func awaitQueued(t *step) (bool, error) {
+func awaitQueued(t *turn) (bool, error) {
 	r := t.request
 	r.logged = false // its receipt is in the log already
 	return !slices.ContainsFunc(t.state.Stages(), func(g state.StageInfo) bool {
@@ -113,8 +113,8 @@ func awaitQueued(t *step) (bool, error) {
 	}), nil
 }
 
-// admitSome admits as many more jobs as the step has room for. The parts of a heterogeneous job go together.
-func (u *submission) admitSome(t *step, admissions *account.Admissions) (*part, error) {
+// admitSome admits as many more jobs as the turn has room for. The parts of a heterogeneous job go together.
+func (u *submission) admitSome(t *turn, admissions *account.Admissions) (*part, error) {
 	if err := t.checkRoom(len(u.req.Jobs), u.next); err != nil {
 		return nil, err
 	}
@@ -171,7 +171,7 @@ func (b *batch) checkRoom(jobs, staged int) error {
 
 // admit has the accounts and the nodes check a waiting job, gives it its account and QOS, and counts it.
 // For an update, old is the job's present record.
-func (t *step) admit(j, old *api.Job, admissions *account.Admissions) error {
+func (t *turn) admit(j, old *api.Job, admissions *account.Admissions) error {
 	account, qos, notes, err := admissions.Admit(j, old)
 	if err != nil {
 		return err
@@ -195,7 +195,7 @@ func (t *step) admit(j, old *api.Job, admissions *account.Admissions) error {
 }
 
 // note adds to what the caller is told, each thing once.
-func (t *step) note(notes []string) {
+func (t *turn) note(notes []string) {
 	result := t.request.Result
 	for _, note := range notes {
 		if len(result.Notes) < maxNotes && !slices.Contains(result.Notes, note) {
@@ -204,7 +204,7 @@ func (t *step) note(notes []string) {
 	}
 }
 
-// part is the jobs of a submission that one step admits.
+// part is the jobs of a submission that one turn admits.
 type part struct {
 	jobs       []*api.Job
 	conditions int

@@ -28,7 +28,7 @@ type update struct {
 	dependencyErr  error
 	// growth is how much it would add to each owner's state.ConditionLoad, until that has been checked.
 	growth map[uint32]growth
-	// upstream has the waiting jobs that the dependency leads to, as of the step in hand.
+	// upstream has the waiting jobs that the dependency leads to, as of the turn in hand.
 	upstream map[uint32]bool
 }
 
@@ -62,8 +62,8 @@ func Update(call Call, req *api.UpdateJobsRequest, outcomes Outcomes, read Read)
 	return editJobs(call, targets, v), jobspec.CheckUpdateCost(req, records)
 }
 
-// findTargets looks up the new dependency for one step.
-func (u *update) findTargets(t *editStep) (ready bool, err error) {
+// findTargets looks up the new dependency for one turn.
+func (u *update) findTargets(t *editTurn) (ready bool, err error) {
 	// An update that would pass the limit is refused whole, before any job has been changed.
 	for _, uid := range slices.Sorted(maps.Keys(u.growth)) {
 		if err := t.checkConditionLoad(u.growth[uid].owner, u.growth[uid].conditions); err != nil {
@@ -86,7 +86,7 @@ func (u *update) findTargets(t *editStep) (ready bool, err error) {
 	return true, nil
 }
 
-func (u *update) edit(t *editStep, old *api.Job) (*storepb.JobEdit, error) {
+func (u *update) edit(t *editTurn, old *api.Job) (*storepb.JobEdit, error) {
 	j, notes, err := jobspec.Update(old, u.req, t.by().Caller(), t.cluster())
 	if err != nil {
 		return nil, err
@@ -126,7 +126,7 @@ func (u *update) edit(t *editStep, old *api.Job) (*storepb.JobEdit, error) {
 
 // admitWithOtherParts refuses an update that takes the sum of a heterogeneous job's parts over a limit.
 // A job that is over one already may be changed, so that it can be brought back part by part.
-func (u *update) admitWithOtherParts(t *editStep, j, old *api.Job) error {
+func (u *update) admitWithOtherParts(t *editTurn, j, old *api.Job) error {
 	if j.Component == nil {
 		return nil
 	}
@@ -151,7 +151,7 @@ func (u *update) admitWithOtherParts(t *editStep, j, old *api.Job) error {
 	return nil
 }
 
-func (u *update) checkDependency(t *editStep, j *api.Job, added int) error {
+func (u *update) checkDependency(t *editTurn, j *api.Job, added int) error {
 	if u.dependencyErr != nil {
 		return u.dependencyErr
 	}

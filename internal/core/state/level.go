@@ -12,8 +12,8 @@ const Version = 2
 // firstLevel is that of a new cluster, and of one that release 0.1.0 stored.
 const firstLevel = 1
 
-// Level is the feature level that every controller is known to have.
-func (s *State) Level() uint32 { return s.level }
+// FeatureLevel is the feature level that every controller is known to have.
+func (s *State) FeatureLevel() uint32 { return s.level }
 
 // Readable refuses an entry that this release cannot apply. Going on without it would lose or double jobs.
 func Readable(entry *storepb.Entry) error {
