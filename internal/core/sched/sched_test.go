@@ -476,6 +476,25 @@ func TestRoomOfADroppedStartIsUsed(t *testing.T) {
 	w.want(waits.Id, "n[2-3]")
 }
 
+func TestThePartsOfAHeterogeneousJobCountTogetherAgainstLimits(t *testing.T) {
+	cfg := cluster(3)
+	cfg.Accounting = &api.AccountingPolicy{EnforceLimits: true}
+	w := newWorld(t, cfg)
+	limit := &api.Limit{Kind: api.LimitKind_GRP_TRES, Tres: job.TresCPU, Value: 40}
+	w.book.Put(&storepb.AccountRecords{Qos: []*api.QOS{{Id: 1, Name: account.DefaultQOS, Limits: []*api.Limit{limit}}}}, w.now)
+	first := w.submit(whole(1), hour)
+	part := func(offset uint32) func(*api.Job) {
+		return func(j *api.Job) { j.Component = &api.Component{LeaderId: 2, Offset: offset, Size: 2} }
+	}
+	// Each part asks for one CPU and is given 16, which only its allocation shows.
+	a, b := w.submit(whole(1), hour, part(0)), w.submit(whole(1), hour, part(1))
+	w.want(a, "QOSGrpCpuLimit")
+	w.end(first)
+	w.plan()
+	w.want(a, "n1")
+	w.want(b, "n2")
+}
+
 // This is the example in the package's comment.
 func TestTheWorkedExample(t *testing.T) {
 	w := newWorld(t, cluster(2))
