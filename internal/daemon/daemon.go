@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -78,6 +79,7 @@ func newDaemon(ctx context.Context, h home.Home) (*daemon, error) {
 	syscall.Umask(0o022)
 	heap.Pace()
 	heap.Limit(hardware.MemoryBytes())
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), minThreads))
 	time.AfterFunc(gatherDelay, gatherProgram)
 	var err error
 	d.host, err = HostName()
@@ -273,3 +275,8 @@ func (d *daemon) Down(ctx context.Context, request *api.DownRequest) (*api.DownR
 	d.end(errDown)
 	return &api.DownResponse{}, err
 }
+
+// minThreads is how many goroutines may run at once, however few cores there are. Go lets a busy goroutine, such as the
+// scheduler's or history's, run for 10 ms before another gets its thread, and a request passes through several goroutines.
+// With spare threads the kernel decides, and it favours those that have been asleep.
+const minThreads = 8

@@ -58,11 +58,13 @@ func (b *batch) forgetEnded() {
 	}
 	s, forget := b.state, &storepb.Forget{}
 	age, excess := minAge(s), excessEnded(s)
+	looksLeft := 4 * b.queue.work // those that are needed stay at the front, and would else be gone through for every entry
 	for at, id := range s.Ended {
 		tooOld := age > 0 && at+age <= b.now
-		if !tooOld && len(forget.Ids) >= excess || len(forget.Ids) >= 2*b.queue.work {
+		if looksLeft == 0 || (!tooOld && len(forget.Ids) >= excess) {
 			break
 		}
+		looksLeft--
 		if !s.Needed(id) {
 			forget.Ids = append(forget.Ids, id)
 		}
