@@ -155,13 +155,12 @@ func (c *cluster) end(id uint32) {
 	c.put(j)
 }
 
-func (c *cluster) wantStart(id uint32) *storepb.Plan {
+func (c *cluster) wantStart(id uint32) {
 	c.t.Helper()
 	plan := <-c.plans
 	if len(plan.Starts) != 1 || plan.Starts[0].JobId != id {
 		c.t.Fatalf("got the plan %v, want a start of job %d", plan, id)
 	}
-	return plan
 }
 
 func (c *cluster) reason(j *api.Job) string { return c.Standings(c.t.Context(), 0).Of(j).Reason }
