@@ -577,8 +577,9 @@ type Resources struct {
 	// --gpu-bind, for the job's steps.
 	GpuBind string `protobuf:"bytes,32,opt,name=gpu_bind,json=gpuBind" json:"gpu_bind,omitempty"`
 	// In a job, the request before defaults and implied counts were filled in, if that differs.
-	// An update starts again from it. It is ignored in a request.
-	Stated        *Resources `protobuf:"bytes,33,opt,name=stated" json:"stated,omitempty"`
+	// An update starts again from it. It is ignored in a request. It is an encoded Resources, as no message
+	// may hold itself: the generated decoder has no limit of depth.
+	Stated        []byte `protobuf:"bytes,33,opt,name=stated" json:"stated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -837,7 +838,7 @@ func (x *Resources) GetGpuBind() string {
 	return ""
 }
 
-func (x *Resources) GetStated() *Resources {
+func (x *Resources) GetStated() []byte {
 	if x != nil {
 		return x.Stated
 	}
@@ -1556,7 +1557,7 @@ const file_request_proto_rawDesc = "" +
 	"dependency\x18\t \x01(\tR\n" +
 	"dependency\x12\x12\n" +
 	"\x04hold\x18\n" +
-	" \x01(\bR\x04hold\"\xbd\t\n" +
+	" \x01(\bR\x04hold\"\xae\t\n" +
 	"\tResources\x12\x1b\n" +
 	"\tmin_nodes\x18\x01 \x01(\rR\bminNodes\x12\x1b\n" +
 	"\tmax_nodes\x18\x02 \x01(\rR\bmaxNodes\x12\x14\n" +
@@ -1601,8 +1602,8 @@ const file_request_proto_rawDesc = "" +
 	"\fdistribution\x18\x1e \x01(\v2\x17.sluice.v1.DistributionR\fdistribution\x12\x1f\n" +
 	"\vnode_counts\x18\x1f \x03(\rR\n" +
 	"nodeCounts\x12\x19\n" +
-	"\bgpu_bind\x18  \x01(\tR\agpuBind\x12,\n" +
-	"\x06stated\x18! \x01(\v2\x14.sluice.v1.ResourcesR\x06stated\"\x95\x01\n" +
+	"\bgpu_bind\x18  \x01(\tR\agpuBind\x12\x1d\n" +
+	"\x06stated\x18! \x01(\fB\x05\xaa\x01\x02\b\x01R\x06stated\"\x95\x01\n" +
 	"\vGresRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -1763,23 +1764,22 @@ var file_request_proto_depIdxs = []int32{
 	10, // 6: sluice.v1.Resources.licenses:type_name -> sluice.v1.Count
 	3,  // 7: sluice.v1.Resources.sharing:type_name -> sluice.v1.Sharing
 	11, // 8: sluice.v1.Resources.distribution:type_name -> sluice.v1.Distribution
-	8,  // 9: sluice.v1.Resources.stated:type_name -> sluice.v1.Resources
-	2,  // 10: sluice.v1.GresRequest.basis:type_name -> sluice.v1.GresBasis
-	4,  // 11: sluice.v1.Distribution.nodes:type_name -> sluice.v1.DistributionMethod
-	4,  // 12: sluice.v1.Distribution.sockets:type_name -> sluice.v1.DistributionMethod
-	4,  // 13: sluice.v1.Distribution.cores:type_name -> sluice.v1.DistributionMethod
-	5,  // 14: sluice.v1.Distribution.pack:type_name -> sluice.v1.Choice
-	5,  // 15: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
-	5,  // 16: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
-	6,  // 17: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
-	13, // 18: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
-	5,  // 19: sluice.v1.Program.append:type_name -> sluice.v1.Choice
-	15, // 20: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	2,  // 9: sluice.v1.GresRequest.basis:type_name -> sluice.v1.GresBasis
+	4,  // 10: sluice.v1.Distribution.nodes:type_name -> sluice.v1.DistributionMethod
+	4,  // 11: sluice.v1.Distribution.sockets:type_name -> sluice.v1.DistributionMethod
+	4,  // 12: sluice.v1.Distribution.cores:type_name -> sluice.v1.DistributionMethod
+	5,  // 13: sluice.v1.Distribution.pack:type_name -> sluice.v1.Choice
+	5,  // 14: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
+	5,  // 15: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
+	6,  // 16: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
+	13, // 17: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
+	5,  // 18: sluice.v1.Program.append:type_name -> sluice.v1.Choice
+	15, // 19: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_request_proto_init() }

@@ -164,12 +164,9 @@ func (m *Resources) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		copy(dAtA[i:], m.unknownFields)
 	}
 	if m.Stated != nil {
-		size, err := m.Stated.MarshalToSizedBufferVT(dAtA[:i])
-		if err != nil {
-			return 0, err
-		}
-		i -= size
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
+		i -= len(m.Stated)
+		copy(dAtA[i:], m.Stated)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Stated)))
 		i--
 		dAtA[i] = 0x2
 		i--
@@ -1214,7 +1211,7 @@ func (m *Resources) SizeVT() (n int) {
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if m.Stated != nil {
-		l = m.Stated.SizeVT()
+		l = len(m.Stated)
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -2658,7 +2655,7 @@ func (m *Resources) UnmarshalVT(dAtA []byte) error {
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Stated", wireType)
 			}
-			var msglen int
+			var byteLen int
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -2668,26 +2665,24 @@ func (m *Resources) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				msglen |= int(b&0x7F) << shift
+				byteLen |= int(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			if msglen < 0 {
+			if byteLen < 0 {
 				return protohelpers.ErrInvalidLength
 			}
-			postIndex := iNdEx + msglen
+			postIndex := iNdEx + byteLen
 			if postIndex < 0 {
 				return protohelpers.ErrInvalidLength
 			}
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
+			m.Stated = append(m.Stated[:0], dAtA[iNdEx:postIndex]...)
 			if m.Stated == nil {
-				m.Stated = &Resources{}
-			}
-			if err := m.Stated.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
-				return err
+				m.Stated = []byte{}
 			}
 			iNdEx = postIndex
 		default:

@@ -106,7 +106,10 @@ func complete(j, old *api.Job, c Cluster) (notes []string, err error) {
 		if slices.Equal(j.Queueing.Partitions, old.Queueing.Partitions) {
 			return nil, nil
 		}
-		j.Resources = clone(stated(old.Resources)) // the new partition has its own defaults
+		// The new partition has its own defaults.
+		if j.Resources, err = stated(old.Resources); err != nil {
+			return nil, err
+		}
 	}
 	j.Resources, notes, err = completeResources(j.Resources, c.partition(j.Queueing.Partitions[0]), c)
 	if old != nil && proto.Equal(j.Resources, old.Resources) {

@@ -156,7 +156,7 @@ func TestNonsenseIsRefusedByName(t *testing.T) {
 func TestWhatResourcesMean(t *testing.T) {
 	for _, c := range []struct{ asked, want string }{
 		{`memory_mib: 9`, `memory_basis: MEMORY_PER_NODE memory_mib: 9`},
-		{`stated {tasks: 9}`, ``},
+		{`stated: '\x18\x09'`, ``}, // 9 tasks
 		{`node_counts: [2, 2, 4]`, `min_nodes: 2 max_nodes: 4 node_counts: [2, 4]`},
 		{`min_nodes: 3 tasks: 2`, `min_nodes: 2 max_nodes: 2 tasks: 2`},
 		{gpu + `1}` + gpu + `2 uncounted: true}`, gpu + `2}`},

@@ -1,7 +1,6 @@
 package jobspec
 
 import (
-	"cmp"
 	"fmt"
 
 	"google.golang.org/protobuf/proto"
@@ -9,7 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 )
 
-// completeResources returns what a request comes to in a partition. It takes asked over, and the result may keep it.
+// completeResources returns what a request comes to in a partition. It takes asked over.
 //
 // A default cannot be told from a stated value once it is filled in. An update that worked on the result would keep
 // the memory per GPU of a job that no longer has a GPU, or the default memory of the partition that it has left. So
@@ -25,9 +24,9 @@ func completeResources(asked *api.Resources, p *api.Partition, c Cluster) (r *ap
 		return nil, nil, err
 	}
 	if !proto.Equal(r, asked) {
-		r.Stated = asked
+		r.Stated, err = asked.MarshalVT()
 	}
-	return r, notes, nil
+	return r, notes, err
 }
 
 // Resolve returns a job's resources with the counts that they imply filled in, or refuses them if they disagree.
@@ -57,8 +56,14 @@ func Resolve(asked *api.Resources) (r *api.Resources, notes []string, err error)
 	return r, append(notes, FitNodesToTasks(r)...), nil
 }
 
-// stated returns a job's resources as its owner asked for them.
-func stated(r *api.Resources) *api.Resources { return cmp.Or(r.GetStated(), r) }
+// stated returns a copy of a job's resources as its owner asked for them.
+func stated(r *api.Resources) (*api.Resources, error) {
+	if r.GetStated() == nil {
+		return clone(r), nil
+	}
+	asked := &api.Resources{}
+	return asked, asked.UnmarshalVT(r.Stated)
+}
 
 // fillDefaults gives a job the defaults of a partition or cluster, where it has no value of its own. If neither has a
 // default for memory the basis stays MEMORY_UNSTATED, and the scheduler counts the job for its CPUs' share of each node.

@@ -82,7 +82,11 @@ func withFields(old *api.Job, req *api.UpdateJobsRequest) (*api.Job, error) {
 	// changed holds only the parts that the request touches, so that the others are not checked again.
 	changed, values := &api.JobSpec{Name: old.Name}, &api.JobSpec{Name: req.Spec.GetName()}
 	if touches("resources.") {
-		changed.Resources, values.Resources = clone(stated(old.Resources)), clone(req.Spec.GetResources())
+		asked, err := stated(old.Resources)
+		if err != nil {
+			return nil, err
+		}
+		changed.Resources, values.Resources = asked, clone(req.Spec.GetResources())
 	}
 	if touches("queueing.") || changesTimeLimit(req) {
 		changed.Queueing, values.Queueing = clone(old.Queueing), clone(req.Spec.GetQueueing())
