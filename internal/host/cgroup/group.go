@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -55,6 +56,8 @@ type Group struct {
 	// Between fork and exec a child shares our memory and holds up the Go runtime, so a SIGSTOP then would freeze the
 	// keeper too. Fork holds forking for reading, and whatever sends signals holds it for writing. Only the job's is used.
 	forking sync.RWMutex
+	// spared is the pid of the step's helper, or 0.
+	spared atomic.Int64
 
 	mu     sync.Mutex // only the job's is used
 	steps  map[*Group]struct{}
@@ -144,13 +147,26 @@ func (g *Group) Fork(attr *syscall.SysProcAttr, fork func() (pid int, err error)
 	return func() proc.Exit { return proc.Reap(pid) }, nil
 }
 
+// Spare leaves one process of a step out of Pids, and so out of every signal and kill, until Spare is called with 0. That is
+// the step's helper, which must outlive the tasks to report how they ended. What it uses still counts.
+func (g *Group) Spare(pid int) {
+	g.spared.Store(int64(pid))
+	if tracked, ok := g.backend.(*subreaperGroup); ok {
+		tracked.spared.Store(int64(pid))
+	}
+}
+
 // Pids lists the live processes.
 func (g *Group) Pids() []int {
 	var pids []int
 	for _, step := range g.openSteps() {
-		pids = append(pids, step.backend.pids()...)
+		pids = append(pids, without(step.backend.pids(), &step.spared)...)
 	}
 	return pids
+}
+
+func without(pids []int, spared *atomic.Int64) []int {
+	return slices.DeleteFunc(pids, func(pid int) bool { return int64(pid) == spared.Load() })
 }
 
 // Signal sends sig to every process, once.

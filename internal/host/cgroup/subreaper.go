@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -158,6 +159,7 @@ type subreaperGroup struct {
 	limit   int64
 	mark    uint64
 	started []int // every task's pid
+	spared  atomic.Int64
 	steps   []*subreaperGroup
 	used    Usage // by reaped processes
 	sampler *time.Timer
@@ -289,7 +291,8 @@ func (g *subreaperGroup) enforceMemory() {
 	}
 	g.used.PeakMemory = max(g.used.PeakMemory, total)
 	if total > g.limit {
-		largest.used.OOMKills += len(signalUntilStable(largest.members, syscall.SIGKILL))
+		victims := func() []int { return without(largest.members(), &largest.spared) }
+		largest.used.OOMKills += len(signalUntilStable(victims, syscall.SIGKILL))
 	}
 	g.sampler.Reset(sampleEvery)
 }
