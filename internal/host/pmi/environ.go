@@ -54,7 +54,7 @@ var segmentFolders = []string{
 // stepVariables begin the entries of an environment that tie a process to one step's server.
 var stepVariables = []string{
 	"PMI_FD=", "PMI_PORT=", "PMI_ID=", "PMI_RANK=", "PMI_SIZE=", "PMI_JOBID=",
-	"PMIX_NAMESPACE=", "PMIX_RANK=", "PMIX_HOSTNAME=",
+	"PMIX_NAMESPACE=", "PMIX_RANK=", "PMIX_HOSTNAME=", "PMIX_VERSION=",
 	"PMIX_SERVER_", "PMIX_GDS_MODULE=", "PMIX_SECURITY_MODE=", "PMIX_BFROP_BUFFER_TYPE=",
 }
 
@@ -121,6 +121,7 @@ func (st *Step) Task(number int, env []string, fd int) (Task, error) {
 		"PMIX_RANK="+strconv.Itoa(number),
 		"PMIX_HOSTNAME="+st.Nodes[st.Node],
 		"PMIX_SERVER_URI3=sluice.0;tcp4://"+st.address,
+		"PMIX_VERSION=3.2.0", // the server's: under an older one, PMIx_Resolve_peers ignores the node that it is asked about
 		"PMIX_SERVER_TMPDIR="+st.scratch,
 		"PMIX_GDS_MODULE=hash",
 		"PMIX_SECURITY_MODE=native",

@@ -13,10 +13,11 @@ import (
 // fence's first node, which releases all when every node has. PMI's keys travel with
 // the fence. PMIx data stays with its rank's node until another node asks for it.
 type exchange struct {
-	fences  map[string]*fence
-	groups  int // counts the fences that this node has released, to number PMIx groups
-	fetched map[int][]byte
-	fetches map[int][]func([]byte)
+	fences       map[string]*fence
+	groups       int // counts the fences that this node has released, to number PMIx groups
+	fetched      map[int][]byte
+	fetchedBytes int
+	fetches      map[int][]func([]byte)
 
 	keys     map[string]string
 	newKeys  []pair // put here since the last fence
@@ -146,7 +147,8 @@ func (st *Step) receive(m message) {
 			r.read(scopeRemote, m.Immediate, reply)
 		}
 	case kindData:
-		if m.Data != nil {
+		if m.Data != nil && st.fetchedBytes+len(m.Data) <= maxFetched {
+			st.fetchedBytes += len(m.Data)
 			put(&st.fetched, m.Rank, m.Data)
 		}
 		for _, done := range st.fetches[m.Rank] {
@@ -213,7 +215,7 @@ func (st *Step) fenceFor(id fenceID) *fence {
 		}
 	}
 	slices.Sort(nodes)
-	f.nodes = slices.Compact(nodes)
+	f.nodes = slices.Clone(slices.Compact(nodes))
 	put(&st.fences, id.key(), f)
 	return f
 }
@@ -256,7 +258,7 @@ func (st *Step) release(m message) {
 	for _, p := range m.Keys {
 		put(&st.keys, string(p.Key), string(p.Value))
 	}
-	clear(st.fetched) // ranks may have committed anew
+	st.fetched, st.fetchedBytes = nil, 0 // ranks may have committed anew
 	for _, done := range f.reported[0] {
 		done(m.GroupID)
 	}

@@ -59,19 +59,22 @@ func (c *client) conversePMI() error {
 		if err != nil {
 			return err
 		}
+		write, err := c.expectReply(maxLine)
+		if err != nil {
+			return err
+		}
 		switch {
 		case request["mcmd"] == "spawn":
 			return errSpawn
 		case request["cmd"] == "abort":
 			code, _ := strconv.Atoi(request["exitcode"])
 			c.step.abort(c.number, code, abortCalled(code))
+			write(nil)
 		case request["cmd"] == "init" && request["pmi_version"] == "2":
 			c.setInitialised(true)
-			write := c.expectReply()
 			write([]byte("cmd=response_to_init rc=0 pmi_version=2 pmi_subversion=0\n"))
 			err = c.conversePMI2()
 		default:
-			write := c.expectReply()
 			err = c.handlePMI1(request, func(reply string) { write([]byte("cmd=" + reply + "\n")) })
 		}
 		if err != nil {
@@ -157,9 +160,7 @@ func (st *Step) putKey(key, value string) error {
 
 func (st *Step) getKey(key string) (string, bool) {
 	if key == mappingKey {
-		// Without a mapping, a library finds its neighbours by their host names.
-		mapping := processMapping(st.NodeOfRank)
-		return mapping, len(mapping) < maxValue
+		return st.mapping()
 	}
 	st.mu.Lock()
 	defer st.mu.Unlock()

@@ -56,7 +56,11 @@ func (c *client) conversePMI2() error {
 			c.step.abort(c.number, 1, cmp.Or(request["msg"], "MPI_Abort was called"))
 			continue
 		}
-		head, write := "cmd="+escapePMI2(request["cmd"])+"-response;", c.expectReply()
+		write, err := c.expectReply(maxLine)
+		if err != nil {
+			return err
+		}
+		head := "cmd=" + escapePMI2(request["cmd"]) + "-response;"
 		if thread, ok := request[threadField]; ok {
 			head += threadField + "=" + escapePMI2(thread) + ";"
 		}
@@ -88,6 +92,8 @@ func (c *client) handlePMI2(request fields, reply func(string)) (err error) {
 		} else {
 			reply(foundPMI2(st.getKey(key)))
 		}
+	case "ring":
+		err = c.joinRing(request["ring-left"], request["ring-right"], reply)
 	case "info-putnodeattr":
 		if err = st.putNodeAttribute(key, request["value"]); err == nil {
 			reply("rc=0;")
@@ -101,6 +107,21 @@ func (c *client) handlePMI2(request fields, reply func(string)) (err error) {
 		reply("errmsg=not supported;rc=1;")
 	}
 	return err
+}
+
+// joinRing gives each rank what its two neighbours in a ring of all the ranks offer it. The offers travel as keys, under names
+// that no client can put.
+func (c *client) joinRing(toLeft, toRight string, reply func(string)) error {
+	st, size := c.step, len(c.step.NodeOfRank)
+	key := func(side string, to int) string { return fmt.Sprintf("\x00 %s %d", side, (to+size)%size) }
+	if err := cmp.Or(st.putKey(key("right", c.number-1), toLeft), st.putKey(key("left", c.number+1), toRight)); err != nil {
+		return err
+	}
+	c.enterFence(fenceID{}, func(int) {
+		reply(fmt.Sprintf("ring-count=%d;ring-left=%s;ring-right=%s;rc=0;",
+			c.number, escapePMI2(st.keys[key("left", c.number)]), escapePMI2(st.keys[key("right", c.number)])))
+	})
+	return nil
 }
 
 func (st *Step) putNodeAttribute(key, value string) error {

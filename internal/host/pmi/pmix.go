@@ -2,6 +2,7 @@ package pmi
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -35,6 +36,8 @@ const (
 	cmdGet              = 4
 	cmdFinalize         = 5
 	cmdSpawn            = 9
+	cmdConnect          = 10
+	cmdDisconnect       = 11
 	cmdRegisterEvents   = 13
 	cmdDeregisterEvents = 14
 	cmdJobControl       = 18
@@ -42,23 +45,30 @@ const (
 	cmdGroupDestruct    = 28
 )
 
-func readFrame(in io.Reader, order binary.ByteOrder, limit uint32) (tag uint32, body *unpacker, err error) {
+func readHeader(in io.Reader, order binary.ByteOrder, limit uint32) (tag, size int, err error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(in, header[:]); err != nil {
-		return 0, nil, err
+		return 0, 0, err
 	}
-	size := order.Uint32(header[8:])
-	if size > limit {
-		return 0, nil, refusal(fmt.Sprintf("a PMIx request of %d bytes is over the limit of %d", size, limit))
+	if size := order.Uint32(header[8:]); size > limit {
+		return 0, 0, refusal(fmt.Sprintf("a PMIx request of %d bytes is over the limit of %d", size, limit))
 	}
-	body = &unpacker{rest: make([]byte, size)}
-	_, err = io.ReadFull(in, body.rest)
-	return order.Uint32(header[4:]), body, err
+	return int(order.Uint32(header[4:])), int(order.Uint32(header[8:])), nil
+}
+
+func readBody(in io.Reader, size int) (*unpacker, error) {
+	body := &unpacker{rest: make([]byte, size)}
+	_, err := io.ReadFull(in, body.rest)
+	return body, err
 }
 
 // greetPMIx reads a client's greeting, and returns the rank that it claims to be.
 func (s *Server) greetPMIx(in *bufio.Reader) (*rank, func(*client) error) {
-	_, u, err := readFrame(in, binary.NativeEndian, maxLine)
+	_, size, err := readHeader(in, binary.NativeEndian, maxLine)
+	if err != nil {
+		return nil, nil
+	}
+	u, err := readBody(in, size)
 	if err != nil {
 		return nil, nil
 	}
@@ -87,30 +97,38 @@ func (c *pmixClient) converse() error {
 		return err
 	}
 	for {
-		tag, u, err := readFrame(c.in, binary.BigEndian, maxRequest)
+		tag, size, err := readHeader(c.in, binary.BigEndian, maxRequest)
 		if err != nil {
 			return err
 		}
+		write, err := c.expectReply(size)
+		if err != nil {
+			return err
+		}
+		header := func(size int) packer { return packer{}.u32(c.id).u32(tag).u32(size).u32(0) }
+		u, err := readBody(c.in, size)
 		command := u.one().unsigned(1)
 		switch {
+		case err != nil:
+			write(nil)
+			return err
 		case u.bad:
 			return refusal("a PMIx request has no command")
 		case command == cmdSpawn:
 			return errSpawn
-		case command != cmdDeregisterEvents: // which has no reply
-			write := c.expectReply()
-			c.handle(command, u, func(body packer) {
-				header := packer{}.u32(c.id).u32(int(tag)).u32(len(body)).u32(0)
-				write(append(header, body...))
-			})
+		case command == cmdDeregisterEvents: // which has no reply
+			write(nil)
+		case command == cmdJobData:
+			write(header(len(c.step.jobData())), c.step.jobData())
+		default:
+			c.handle(command, u, func(body packer) { write(append(header(len(body)), body...)) })
 		}
 	}
 }
 
 func (c *pmixClient) handle(command uint64, u *unpacker, reply func(packer)) {
+	done := func(fenceID, int) packer { return status(statusOK) }
 	switch command {
-	case cmdJobData:
-		reply(c.step.jobData())
 	case cmdAbort:
 		code, message := u.one().i32(), u.one().text()
 		if message == "" || message == "N/A" {
@@ -121,7 +139,11 @@ func (c *pmixClient) handle(command uint64, u *unpacker, reply func(packer)) {
 	case cmdCommit:
 		reply(status(c.commit(u)))
 	case cmdFence:
-		c.fence("", u, reply, func(fenceID, int) packer { return status(statusOK) })
+		c.fence("", u, reply, done)
+	case cmdConnect: // of ranks of one step, which know each other already
+		c.fence("connect", u, reply, done)
+	case cmdDisconnect:
+		c.fence("disconnect", u, reply, done)
 	case cmdGet:
 		c.get(u, reply)
 	case cmdFinalize:
@@ -134,46 +156,13 @@ func (c *pmixClient) handle(command uint64, u *unpacker, reply func(packer)) {
 	case cmdGroupConstruct:
 		c.fence("+"+u.one().text(), u, reply, c.groupReply)
 	case cmdGroupDestruct:
-		c.fence("-"+u.one().text(), u, reply, func(fenceID, int) packer { return status(statusOK) })
+		c.fence("-"+u.one().text(), u, reply, done)
 	default:
 		reply(status(statusNotSupported))
 	}
 }
 
 func abortCalled(code int) string { return fmt.Sprintf("MPI_Abort was called with code %d", code) }
-
-// jobData tells a rank about the step, this node, and the ranks on it.
-func (st *Step) jobData() packer {
-	size, host := len(st.NodeOfRank), st.Nodes[st.Node]
-	peers := make([]string, len(st.local))
-	for i, number := range st.local {
-		peers[i] = strconv.Itoa(number)
-	}
-	location := []datum{textDatum("pmix.hname", host), numberDatum("pmix.nodeid", st.Node)}
-	neighbours := []datum{
-		textDatum("pmix.lpeers", strings.Join(peers, ",")),
-		numberDatum("pmix.local.size", len(st.local)),
-		{"pmix.lldr", packer{}.u16(typeRank).u32(st.local[0])},
-	}
-	p := packer{}.one().text(string(st.name)).keyValues(
-		numberDatum("pmix.job.size", size),
-		numberDatum("pmix.max.size", size),
-		numberDatum("pmix.univ.size", size),
-		numberDatum("pmix.num.nodes", len(st.Nodes)),
-		numberDatum("pmix.job.napps", 1),
-		textDatum("pmix.jobid", string(st.name)),
-		textDatum("pmix.tmpdir", st.scratch),
-		textDatum("pmix.nsdir", st.scratch),
-		datum{"pmix.tdir.rmclean", append(packer{}.u16(typeBool), 1)},
-	).keyValues(neighbours...).keyValues(arrayDatum("pmix.node.arr", slices.Concat(location, neighbours)...))
-	for i, number := range st.local {
-		blob := packer{}.one().u32(number).
-			keyValues(shortDatum("pmix.lrank", i), shortDatum("pmix.nrank", i), numberDatum("pmix.appnum", 0)).
-			keyValues(location...)
-		p = p.keyValues(datum{"pmix.pblob", packer{}.u16(typeByteObject).object(blob)})
-	}
-	return p
-}
 
 // commit keeps a rank's latest data for its own node and for the others. We never look inside.
 func (c *pmixClient) commit(u *unpacker) int {
@@ -190,7 +179,10 @@ func (c *pmixClient) commit(u *unpacker) int {
 		if u.bad || scope != scopeLocal && scope != scopeRemote {
 			return statusBadParameter
 		}
-		c.committed[scope] = data
+		if !c.step.hold(c.number, len(data)-len(c.committed[scope])) {
+			return statusBadParameter
+		}
+		c.committed[scope] = bytes.Clone(data)
 	}
 	return statusOK
 }
@@ -249,17 +241,24 @@ func (c *pmixClient) get(u *unpacker, reply func(packer)) {
 		return
 	}
 	immediate := slices.ContainsFunc(u.infos(), func(in info) bool { return in.key == "pmix.immediate" && in.number != 0 })
-	// Keys that begin so come from the launcher, and jobData has given the rank all that we have.
-	if strings.HasPrefix(u.one().text(), "pmix.") {
-		reply(status(statusNotFound))
+	found := func(data []byte) {
+		reply(status(statusOK).one().object(append(packer{}.one().text(string(name)).u32(number), data...)))
+	}
+	// Keys that begin so come from the launcher, and not from the rank.
+	if key := u.one().text(); strings.HasPrefix(key, "pmix.") {
+		if data := c.step.rankData(number); slices.ContainsFunc(data, func(d datum) bool { return d.key == key }) {
+			found(packer{}.keyValues(data...))
+		} else {
+			reply(status(statusNotFound))
+		}
 		return
 	}
 	c.step.fetch(number, immediate, func(data []byte) {
 		if data == nil {
 			reply(status(statusNotFound))
-			return
+		} else {
+			found(data)
 		}
-		reply(status(statusOK).one().object(append(packer{}.one().text(string(name)).u32(number), data...)))
 	})
 }
 

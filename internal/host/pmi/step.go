@@ -7,8 +7,10 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 )
 
@@ -20,6 +22,8 @@ type Config struct {
 	Nodes      []string
 	NodeOfRank []int
 	Node       int
+	// CPUsOfRank holds the real CPUs of those of this node's ranks that are bound.
+	CPUsOfRank map[int]bitset.Set
 	// Emulated and Oversubscribed choose settings, as for Environ.
 	Emulated, Oversubscribed bool
 	// Descriptor offers PMI on an inherited descriptor, which Slurm's libpmi2 needs
@@ -44,6 +48,13 @@ type Step struct {
 	local   []int         // their numbers, in order
 	aborted sync.Once
 	done    chan struct{}
+	held    atomic.Int64 // bytes, see hold
+	flooded atomic.Bool
+
+	// These are worked out when a rank first asks, as most steps have no use for them.
+	ranksOn func() [][]int
+	mapping func() (string, bool)
+	jobData func() packer
 
 	mu        sync.Mutex
 	closed    bool
@@ -66,8 +77,7 @@ type rank struct {
 }
 
 const (
-	maxRequestsPerRank = 1024
-	maxClientsPerRank  = 256
+	maxClientsPerRank = 256
 	// exitGrace is how long a rank that dropped its connection has to exit, and so to
 	// give the step its own exit code, before the step is ended for it.
 	exitGrace = 2 * time.Second
@@ -79,6 +89,12 @@ func (s *Server) NewStep(cfg Config) (*Step, error) {
 		Config: cfg, server: s, name: stepName(fmt.Sprintf("sluice.%s.%d.%d", s.cluster, cfg.JobID, cfg.StepID)),
 		ranks: map[int]*rank{}, done: make(chan struct{}),
 	}
+	st.ranksOn, st.jobData = sync.OnceValue(st.ranksByNode), sync.OnceValue(st.describe)
+	st.mapping = sync.OnceValues(func() (string, bool) {
+		// Without a mapping, a library finds its neighbours by their host names.
+		mapping := processMapping(st.NodeOfRank)
+		return mapping, len(mapping) < maxValue
+	})
 	for number, node := range cfg.NodeOfRank {
 		if node < 0 || node >= len(cfg.Nodes) {
 			return nil, fmt.Errorf("rank %d is on node %d of %d", number, node, len(cfg.Nodes))
@@ -220,20 +236,4 @@ func (c *client) setInitialised(on bool) {
 		c.sessions--
 	}
 	c.initialised = on
-}
-
-// expectReply returns the function that answers the request just read. An answer may be given under the step's lock, so it is
-// written in the background. To bound those writes, expectReply itself waits while the rank has too many requests open.
-func (c *client) expectReply() func([]byte) {
-	select {
-	case c.requests <- struct{}{}:
-	case <-c.step.done:
-		return func([]byte) {}
-	}
-	return func(reply []byte) {
-		go func() {
-			_, _ = c.conn.Write(reply) // the reading side notices a broken connection
-			<-c.requests
-		}()
-	}
 }

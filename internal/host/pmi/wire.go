@@ -53,6 +53,7 @@ type datum struct {
 
 func numberDatum(key string, n int) datum { return datum{key, packer{}.u16(typeUint32).u32(n)} }
 func shortDatum(key string, n int) datum  { return datum{key, packer{}.u16(typeUint16).u16(n)} }
+func rankDatum(key string, n int) datum   { return datum{key, packer{}.u16(typeRank).u32(n)} }
 func textDatum(key, s string) datum       { return datum{key, packer{}.u16(typeString).text(s)} }
 
 // keyValues appends each datum as a top-level item.
