@@ -328,7 +328,9 @@ type Host struct {
 	// How jobs are contained there, in words.
 	Containment string `protobuf:"bytes,6,opt,name=containment" json:"containment,omitempty"`
 	// Only in listings, from the latest heartbeat.
-	Vitals        *Vitals `protobuf:"bytes,7,opt,name=vitals" json:"vitals,omitempty"`
+	Vitals *Vitals `protobuf:"bytes,7,opt,name=vitals" json:"vitals,omitempty"`
+	// Only in listings: what is wrong with the link between its keeper and the leader, in words.
+	LinkTrouble   string `protobuf:"bytes,12,opt,name=link_trouble,json=linkTrouble" json:"link_trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,6 +412,13 @@ func (x *Host) GetVitals() *Vitals {
 		return x.Vitals
 	}
 	return nil
+}
+
+func (x *Host) GetLinkTrouble() string {
+	if x != nil {
+		return x.LinkTrouble
+	}
+	return ""
 }
 
 type Vitals struct {
@@ -809,7 +818,7 @@ const file_node_proto_rawDesc = "" +
 	"completing\x12\x18\n" +
 	"\atransit\x18\x06 \x01(\bR\atransit\x12 \n" +
 	"\vreservation\x18\a \x01(\tR\vreservation\x12 \n" +
-	"\vmaintenance\x18\b \x01(\bR\vmaintenance\"\xf4\x01\n" +
+	"\vmaintenance\x18\b \x01(\bR\vmaintenance\"\x97\x02\n" +
 	"\x04Host\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12,\n" +
@@ -817,7 +826,8 @@ const file_node_proto_rawDesc = "" +
 	"\fkeeper_start\x18\x04 \x01(\x03R\vkeeperStart\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12 \n" +
 	"\vcontainment\x18\x06 \x01(\tR\vcontainment\x12)\n" +
-	"\x06vitals\x18\a \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\"Z\n" +
+	"\x06vitals\x18\a \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\x12!\n" +
+	"\flink_trouble\x18\f \x01(\tR\vlinkTrouble\"Z\n" +
 	"\x06Vitals\x12\x12\n" +
 	"\x04load\x18\x01 \x01(\x01R\x04load\x12&\n" +
 	"\x0ffree_memory_mib\x18\x02 \x01(\x03R\rfreeMemoryMib\x12\x14\n" +

@@ -273,6 +273,13 @@ func (m *Host) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.LinkTrouble) > 0 {
+		i -= len(m.LinkTrouble)
+		copy(dAtA[i:], m.LinkTrouble)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.LinkTrouble)))
+		i--
+		dAtA[i] = 0x62
+	}
 	if m.Vitals != nil {
 		size, err := m.Vitals.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -813,6 +820,10 @@ func (m *Host) SizeVT() (n int) {
 	}
 	if m.Vitals != nil {
 		l = m.Vitals.SizeVT()
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	l = len(m.LinkTrouble)
+	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
@@ -1810,6 +1821,38 @@ func (m *Host) UnmarshalVT(dAtA []byte) error {
 			if err := m.Vitals.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
+			iNdEx = postIndex
+		case 12:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field LinkTrouble", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.LinkTrouble = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

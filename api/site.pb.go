@@ -752,10 +752,12 @@ type AgentStatus struct {
 	Version   string                 `protobuf:"bytes,2,opt,name=version" json:"version,omitempty"`
 	Processes []*Daemon              `protobuf:"bytes,3,rep,name=processes" json:"processes,omitempty"`
 	// At a site: the host's roles, and what keeps it from the leader, if anything does.
-	Roles         []string `protobuf:"bytes,4,rep,name=roles" json:"roles,omitempty"`
-	Trouble       string   `protobuf:"bytes,5,opt,name=trouble" json:"trouble,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Roles   []string `protobuf:"bytes,4,rep,name=roles" json:"roles,omitempty"`
+	Trouble string   `protobuf:"bytes,5,opt,name=trouble" json:"trouble,omitempty"`
+	// What is wrong with the host's keeper, in words.
+	KeeperTroubles []string `protobuf:"bytes,9,rep,name=keeper_troubles,json=keeperTroubles" json:"keeper_troubles,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *AgentStatus) Reset() {
@@ -821,6 +823,13 @@ func (x *AgentStatus) GetTrouble() string {
 		return x.Trouble
 	}
 	return ""
+}
+
+func (x *AgentStatus) GetKeeperTroubles() []string {
+	if x != nil {
+		return x.KeeperTroubles
+	}
+	return nil
 }
 
 type Daemon struct {
@@ -1005,13 +1014,14 @@ const file_site_proto_rawDesc = "" +
 	"\n" +
 	"BackupPart\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x11\n" +
-	"\x0fGetAgentRequest\"\x9c\x01\n" +
+	"\x0fGetAgentRequest\"\xc5\x01\n" +
 	"\vAgentStatus\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12/\n" +
 	"\tprocesses\x18\x03 \x03(\v2\x11.sluice.v1.DaemonR\tprocesses\x12\x14\n" +
 	"\x05roles\x18\x04 \x03(\tR\x05roles\x12\x18\n" +
-	"\atrouble\x18\x05 \x01(\tR\atrouble\".\n" +
+	"\atrouble\x18\x05 \x01(\tR\atrouble\x12'\n" +
+	"\x0fkeeper_troubles\x18\t \x03(\tR\x0ekeeperTroubles\".\n" +
 	"\x06Daemon\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\"%\n" +

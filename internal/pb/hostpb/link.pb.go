@@ -39,7 +39,9 @@ type Order struct {
 	Complete bool      `protobuf:"varint,5,opt,name=complete" json:"complete,omitempty"`
 	Signals  []*Signal `protobuf:"bytes,6,rep,name=signals" json:"signals,omitempty"`
 	// Reports up to this sequence number are committed: the keeper may forget them and their runs.
-	Acknowledged  uint64 `protobuf:"varint,7,opt,name=acknowledged" json:"acknowledged,omitempty"`
+	Acknowledged uint64 `protobuf:"varint,7,opt,name=acknowledged" json:"acknowledged,omitempty"`
+	// In the first order: the nodes that a keeper's self-check has drained. That may have been a keeper before this one.
+	Troubles      []*Trouble `protobuf:"bytes,12,rep,name=troubles" json:"troubles,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -121,6 +123,13 @@ func (x *Order) GetAcknowledged() uint64 {
 		return x.Acknowledged
 	}
 	return 0
+}
+
+func (x *Order) GetTroubles() []*Trouble {
+	if x != nil {
+		return x.Troubles
+	}
+	return nil
 }
 
 // A run is one start of a job. A job that is requeued has another, with the next number.
@@ -542,7 +551,7 @@ type RunEnd struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    *RunId                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
 	// COMPLETED, FAILED, TIMEOUT or OUT_OF_MEMORY, where the keeper ended the run
-	// itself; NODE_FAIL if its prolog failed; CANCELLED if it was ordered to.
+	// itself; NODE_FAIL if the host failed it; CANCELLED if it was ordered to.
 	State api.JobState `protobuf:"varint,2,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
 	// Of the batch script.
 	Exit *api.Exit `protobuf:"bytes,3,opt,name=exit" json:"exit,omitempty"`
@@ -550,7 +559,11 @@ type RunEnd struct {
 	Reason string `protobuf:"bytes,4,opt,name=reason" json:"reason,omitempty"`
 	Cause  string `protobuf:"bytes,5,opt,name=cause" json:"cause,omitempty"`
 	// How long the run lasted on the host, as clocks need not agree.
-	Elapsed       int64 `protobuf:"varint,6,opt,name=elapsed" json:"elapsed,omitempty"`
+	Elapsed int64 `protobuf:"varint,6,opt,name=elapsed" json:"elapsed,omitempty"`
+	// With NODE_FAIL: the job's script never started, so to start the job again repeats nothing.
+	Unstarted bool `protobuf:"varint,12,opt,name=unstarted" json:"unstarted,omitempty"`
+	// With NODE_FAIL: why the node fails its self-check, which clears the job of blame.
+	Trouble       *Trouble `protobuf:"bytes,13,opt,name=trouble" json:"trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -627,12 +640,28 @@ func (x *RunEnd) GetElapsed() int64 {
 	return 0
 }
 
-// A node drains, for a failed hook or a process that will not die, or recovers from that.
+func (x *RunEnd) GetUnstarted() bool {
+	if x != nil {
+		return x.Unstarted
+	}
+	return false
+}
+
+func (x *RunEnd) GetTrouble() *Trouble {
+	if x != nil {
+		return x.Trouble
+	}
+	return nil
+}
+
+// A node drains, for a failed hook or self-check or a process that will not die, or recovers from that.
 type Trouble struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason" json:"reason,omitempty"`
-	Over          bool                   `protobuf:"varint,3,opt,name=over" json:"over,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Node   string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason" json:"reason,omitempty"`
+	Over   bool                   `protobuf:"varint,3,opt,name=over" json:"over,omitempty"`
+	// The host cannot look up this user. If the leader cannot either, the user has gone, and the host is not at fault.
+	UnknownUid    *uint32 `protobuf:"varint,4,opt,name=unknown_uid,json=unknownUid" json:"unknown_uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -688,13 +717,66 @@ func (x *Trouble) GetOver() bool {
 	return false
 }
 
+func (x *Trouble) GetUnknownUid() uint32 {
+	if x != nil && x.UnknownUid != nil {
+		return *x.UnknownUid
+	}
+	return 0
+}
+
+// A keeper's answer to a call for its health.
+type Health struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In words. There are none while all is well.
+	Troubles      []string `protobuf:"bytes,1,rep,name=troubles" json:"troubles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Health) Reset() {
+	*x = Health{}
+	mi := &file_link_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Health) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Health) ProtoMessage() {}
+
+func (x *Health) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Health.ProtoReflect.Descriptor instead.
+func (*Health) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Health) GetTroubles() []string {
+	if x != nil {
+		return x.Troubles
+	}
+	return nil
+}
+
 var File_link_proto protoreflect.FileDescriptor
 
 const file_link_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
 	"link.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
-	"node.proto\x1a\rrequest.proto\x1a\rservice.proto\"\xef\x01\n" +
+	"node.proto\x1a\rrequest.proto\x1a\rservice.proto\"\x9f\x02\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12)\n" +
@@ -702,7 +784,8 @@ const file_link_proto_rawDesc = "" +
 	"\x04runs\x18\x04 \x03(\v2\x0e.sluice.v1.RunR\x04runs\x12\x1a\n" +
 	"\bcomplete\x18\x05 \x01(\bR\bcomplete\x12+\n" +
 	"\asignals\x18\x06 \x03(\v2\x11.sluice.v1.SignalR\asignals\x12\"\n" +
-	"\facknowledged\x18\a \x01(\x04R\facknowledged\"\xd9\x01\n" +
+	"\facknowledged\x18\a \x01(\x04R\facknowledged\x12.\n" +
+	"\btroubles\x18\f \x03(\v2\x12.sluice.v1.TroubleR\btroubles\"\xd9\x01\n" +
 	"\x03Run\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12 \n" +
@@ -736,18 +819,24 @@ const file_link_proto_rawDesc = "" +
 	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"0\n" +
 	"\x05RunId\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
-	"\x03run\x18\x02 \x01(\rR\x03run\"\xc2\x01\n" +
+	"\x03run\x18\x02 \x01(\rR\x03run\"\x8e\x02\n" +
 	"\x06RunEnd\x12 \n" +
 	"\x02id\x18\x01 \x01(\v2\x10.sluice.v1.RunIdR\x02id\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12#\n" +
 	"\x04exit\x18\x03 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05cause\x18\x05 \x01(\tR\x05cause\x12\x18\n" +
-	"\aelapsed\x18\x06 \x01(\x03R\aelapsed\"I\n" +
+	"\aelapsed\x18\x06 \x01(\x03R\aelapsed\x12\x1c\n" +
+	"\tunstarted\x18\f \x01(\bR\tunstarted\x12,\n" +
+	"\atrouble\x18\r \x01(\v2\x12.sluice.v1.TroubleR\atrouble\"q\n" +
 	"\aTrouble\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
-	"\x04over\x18\x03 \x01(\bR\x04overB8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x04over\x18\x03 \x01(\bR\x04over\x12&\n" +
+	"\vunknown_uid\x18\x04 \x01(\rB\x05\xaa\x01\x02\b\x01R\n" +
+	"unknownUid\"$\n" +
+	"\x06Health\x12\x1a\n" +
+	"\btroubles\x18\x01 \x03(\tR\btroublesB8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_link_proto_rawDescOnce sync.Once
@@ -761,7 +850,7 @@ func file_link_proto_rawDescGZIP() []byte {
 	return file_link_proto_rawDescData
 }
 
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_link_proto_goTypes = []any{
 	(*Order)(nil),             // 0: sluice.v1.Order
 	(*Run)(nil),               // 1: sluice.v1.Run
@@ -771,39 +860,42 @@ var file_link_proto_goTypes = []any{
 	(*RunId)(nil),             // 5: sluice.v1.RunId
 	(*RunEnd)(nil),            // 6: sluice.v1.RunEnd
 	(*Trouble)(nil),           // 7: sluice.v1.Trouble
-	(*api.Config)(nil),        // 8: sluice.v1.Config
-	(*api.Job)(nil),           // 9: sluice.v1.Job
-	(*api.ResourceLimit)(nil), // 10: sluice.v1.ResourceLimit
-	(api.SignalTarget)(0),     // 11: sluice.v1.SignalTarget
-	(*api.Step)(nil),          // 12: sluice.v1.Step
-	(*api.Vitals)(nil),        // 13: sluice.v1.Vitals
-	(*api.Host)(nil),          // 14: sluice.v1.Host
-	(api.JobState)(0),         // 15: sluice.v1.JobState
-	(*api.Exit)(nil),          // 16: sluice.v1.Exit
+	(*Health)(nil),            // 8: sluice.v1.Health
+	(*api.Config)(nil),        // 9: sluice.v1.Config
+	(*api.Job)(nil),           // 10: sluice.v1.Job
+	(*api.ResourceLimit)(nil), // 11: sluice.v1.ResourceLimit
+	(api.SignalTarget)(0),     // 12: sluice.v1.SignalTarget
+	(*api.Step)(nil),          // 13: sluice.v1.Step
+	(*api.Vitals)(nil),        // 14: sluice.v1.Vitals
+	(*api.Host)(nil),          // 15: sluice.v1.Host
+	(api.JobState)(0),         // 16: sluice.v1.JobState
+	(*api.Exit)(nil),          // 17: sluice.v1.Exit
 }
 var file_link_proto_depIdxs = []int32{
-	8,  // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
+	9,  // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
 	1,  // 1: sluice.v1.Order.runs:type_name -> sluice.v1.Run
 	2,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
-	9,  // 3: sluice.v1.Run.job:type_name -> sluice.v1.Job
-	9,  // 4: sluice.v1.Run.components:type_name -> sluice.v1.Job
-	10, // 5: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
-	11, // 6: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
-	4,  // 7: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
-	12, // 8: sluice.v1.Report.steps:type_name -> sluice.v1.Step
-	6,  // 9: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
-	7,  // 10: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
-	13, // 11: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
-	14, // 12: sluice.v1.Hello.host:type_name -> sluice.v1.Host
-	5,  // 13: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
-	5,  // 14: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
-	15, // 15: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
-	16, // 16: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	7,  // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
+	10, // 4: sluice.v1.Run.job:type_name -> sluice.v1.Job
+	10, // 5: sluice.v1.Run.components:type_name -> sluice.v1.Job
+	11, // 6: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
+	12, // 7: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
+	4,  // 8: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
+	13, // 9: sluice.v1.Report.steps:type_name -> sluice.v1.Step
+	6,  // 10: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
+	7,  // 11: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
+	14, // 12: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
+	15, // 13: sluice.v1.Hello.host:type_name -> sluice.v1.Host
+	5,  // 14: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
+	5,  // 15: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
+	16, // 16: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
+	17, // 17: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
+	7,  // 18: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -817,7 +909,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

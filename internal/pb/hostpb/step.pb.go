@@ -94,6 +94,7 @@ type KeeperCall struct {
 	//	*KeeperCall_Inspect
 	//	*KeeperCall_Launch
 	//	*KeeperCall_Successor
+	//	*KeeperCall_Health
 	Purpose isKeeperCall_Purpose `protobuf_oneof:"purpose"`
 	// Chosen at random by the caller, who repeats the call to reconnect a broken link.
 	LinkId string `protobuf:"bytes,8,opt,name=link_id,json=linkId" json:"link_id,omitempty"`
@@ -211,6 +212,15 @@ func (x *KeeperCall) GetSuccessor() bool {
 	return false
 }
 
+func (x *KeeperCall) GetHealth() bool {
+	if x != nil {
+		if x, ok := x.Purpose.(*KeeperCall_Health); ok {
+			return x.Health
+		}
+	}
+	return false
+}
+
 func (x *KeeperCall) GetLinkId() string {
 	if x != nil {
 		return x.LinkId
@@ -263,6 +273,11 @@ type KeeperCall_Successor struct {
 	Successor bool `protobuf:"varint,10,opt,name=successor,oneof"`
 }
 
+type KeeperCall_Health struct {
+	// From the agent. One Health frame follows.
+	Health bool `protobuf:"varint,14,opt,name=health,oneof"`
+}
+
 func (*KeeperCall_Agent) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_Relayed) isKeeperCall_Purpose() {}
@@ -276,6 +291,8 @@ func (*KeeperCall_Inspect) isKeeperCall_Purpose() {}
 func (*KeeperCall_Launch) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_Successor) isKeeperCall_Purpose() {}
+
+func (*KeeperCall_Health) isKeeperCall_Purpose() {}
 
 // Who calls from another host, as the agent has established.
 type RemoteCaller struct {
@@ -2158,7 +2175,7 @@ var File_step_proto protoreflect.FileDescriptor
 const file_step_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"step.proto\x12\tsluice.v1\x1a\tjob.proto\x1a\rrequest.proto\"\x94\x03\n" +
+	"step.proto\x12\tsluice.v1\x1a\tjob.proto\x1a\rrequest.proto\"\xae\x03\n" +
 	"\n" +
 	"KeeperCall\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12\x16\n" +
@@ -2169,7 +2186,8 @@ const file_step_proto_rawDesc = "" +
 	"\ainspect\x18\x06 \x01(\v2\x12.sluice.v1.StepRefH\x00R\ainspect\x12/\n" +
 	"\x06launch\x18\a \x01(\v2\x15.sluice.v1.NodeLaunchH\x00R\x06launch\x12\x1e\n" +
 	"\tsuccessor\x18\n" +
-	" \x01(\bH\x00R\tsuccessor\x12\x17\n" +
+	" \x01(\bH\x00R\tsuccessor\x12\x18\n" +
+	"\x06health\x18\x0e \x01(\bH\x00R\x06health\x12\x17\n" +
 	"\alink_id\x18\b \x01(\tR\x06linkId\x12\x16\n" +
 	"\x06resume\x18\t \x01(\bR\x06resumeB\t\n" +
 	"\apurpose\"\x84\x01\n" +
@@ -2452,6 +2470,7 @@ func file_step_proto_init() {
 		(*KeeperCall_Inspect)(nil),
 		(*KeeperCall_Launch)(nil),
 		(*KeeperCall_Successor)(nil),
+		(*KeeperCall_Health)(nil),
 	}
 	file_step_proto_msgTypes[9].OneofWrappers = []any{
 		(*StepInput_Start)(nil),

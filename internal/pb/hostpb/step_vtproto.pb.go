@@ -212,6 +212,23 @@ func (m *KeeperCall_Successor) MarshalToSizedBufferVT(dAtA []byte) (int, error) 
 	dAtA[i] = 0x50
 	return len(dAtA) - i, nil
 }
+func (m *KeeperCall_Health) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *KeeperCall_Health) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	i := len(dAtA)
+	i--
+	if m.Health {
+		dAtA[i] = 1
+	} else {
+		dAtA[i] = 0
+	}
+	i--
+	dAtA[i] = 0x70
+	return len(dAtA) - i, nil
+}
 func (m *RemoteCaller) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
@@ -2109,6 +2126,15 @@ func (m *KeeperCall_Successor) SizeVT() (n int) {
 	n += 2
 	return n
 }
+func (m *KeeperCall_Health) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += 2
+	return n
+}
 func (m *RemoteCaller) SizeVT() (n int) {
 	if m == nil {
 		return 0
@@ -3240,6 +3266,27 @@ func (m *KeeperCall) UnmarshalVT(dAtA []byte) error {
 			}
 			b := bool(v != 0)
 			m.Purpose = &KeeperCall_Successor{Successor: b}
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Health", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			b := bool(v != 0)
+			m.Purpose = &KeeperCall_Health{Health: b}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
