@@ -1349,10 +1349,12 @@ type Program struct {
 	// Start from the user's login environment, as --export=NONE and --get-user-env do.
 	LoginEnvironment bool `protobuf:"varint,10,opt,name=login_environment,json=loginEnvironment" json:"login_environment,omitempty"`
 	// Shown to the owner and operators alone, like arguments.
-	SubmitLine    string `protobuf:"bytes,11,opt,name=submit_line,json=submitLine" json:"submit_line,omitempty"`
-	SubmitHost    string `protobuf:"bytes,12,opt,name=submit_host,json=submitHost" json:"submit_host,omitempty"`
-	SubmitDir     string `protobuf:"bytes,13,opt,name=submit_dir,json=submitDir" json:"submit_dir,omitempty"`
-	SessionId     uint32 `protobuf:"varint,14,opt,name=session_id,json=sessionId" json:"session_id,omitempty"`
+	SubmitLine string `protobuf:"bytes,11,opt,name=submit_line,json=submitLine" json:"submit_line,omitempty"`
+	SubmitHost string `protobuf:"bytes,12,opt,name=submit_host,json=submitHost" json:"submit_host,omitempty"`
+	SubmitDir  string `protobuf:"bytes,13,opt,name=submit_dir,json=submitDir" json:"submit_dir,omitempty"`
+	SessionId  uint32 `protobuf:"varint,14,opt,name=session_id,json=sessionId" json:"session_id,omitempty"`
+	// Absent for a program that runs on the host itself.
+	Container     *Container `protobuf:"bytes,15,opt,name=container" json:"container,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1485,6 +1487,199 @@ func (x *Program) GetSessionId() uint32 {
 	return 0
 }
 
+func (x *Program) GetContainer() *Container {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
+// What a script or a step's tasks run in. It has an image, a name or both, or else a bundle.
+type Container struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As typed: a reference to an image in a registry, or the path of a file or folder.
+	Image string `protobuf:"bytes,1,opt,name=image" json:"image,omitempty"`
+	// The folder of an OCI bundle.
+	Bundle string `protobuf:"bytes,2,opt,name=bundle" json:"bundle,omitempty"`
+	// Keeps the container's files on each node, for later steps and jobs that give the same name.
+	Name    string            `protobuf:"bytes,3,opt,name=name" json:"name,omitempty"`
+	Mounts  []*ContainerMount `protobuf:"bytes,4,rep,name=mounts" json:"mounts,omitempty"`
+	WorkDir string            `protobuf:"bytes,5,opt,name=work_dir,json=workDir" json:"work_dir,omitempty"`
+	// The variables whose values in the job beat those in the image.
+	Variables []string `protobuf:"bytes,6,rep,name=variables" json:"variables,omitempty"`
+	MountHome bool     `protobuf:"varint,7,opt,name=mount_home,json=mountHome" json:"mount_home,omitempty"`
+	// The user appears to be root.
+	RemapRoot bool `protobuf:"varint,8,opt,name=remap_root,json=remapRoot" json:"remap_root,omitempty"`
+	// The command is handed to the image's entrypoint.
+	Entrypoint bool `protobuf:"varint,9,opt,name=entrypoint" json:"entrypoint,omitempty"`
+	// Yes if unstated, unless a bundle says otherwise.
+	Writable      Choice `protobuf:"varint,10,opt,name=writable,enum=sluice.v1.Choice" json:"writable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Container) Reset() {
+	*x = Container{}
+	mi := &file_request_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Container) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Container) ProtoMessage() {}
+
+func (x *Container) ProtoReflect() protoreflect.Message {
+	mi := &file_request_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Container.ProtoReflect.Descriptor instead.
+func (*Container) Descriptor() ([]byte, []int) {
+	return file_request_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Container) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Container) GetBundle() string {
+	if x != nil {
+		return x.Bundle
+	}
+	return ""
+}
+
+func (x *Container) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Container) GetMounts() []*ContainerMount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *Container) GetWorkDir() string {
+	if x != nil {
+		return x.WorkDir
+	}
+	return ""
+}
+
+func (x *Container) GetVariables() []string {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
+func (x *Container) GetMountHome() bool {
+	if x != nil {
+		return x.MountHome
+	}
+	return false
+}
+
+func (x *Container) GetRemapRoot() bool {
+	if x != nil {
+		return x.RemapRoot
+	}
+	return false
+}
+
+func (x *Container) GetEntrypoint() bool {
+	if x != nil {
+		return x.Entrypoint
+	}
+	return false
+}
+
+func (x *Container) GetWritable() Choice {
+	if x != nil {
+		return x.Writable
+	}
+	return Choice_UNSTATED
+}
+
+type ContainerMount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A path on the node, or "tmpfs".
+	Source string `protobuf:"bytes,1,opt,name=source" json:"source,omitempty"`
+	Target string `protobuf:"bytes,2,opt,name=target" json:"target,omitempty"`
+	// As mount(8) has them, such as "ro".
+	Flags         []string `protobuf:"bytes,3,rep,name=flags" json:"flags,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContainerMount) Reset() {
+	*x = ContainerMount{}
+	mi := &file_request_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContainerMount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContainerMount) ProtoMessage() {}
+
+func (x *ContainerMount) ProtoReflect() protoreflect.Message {
+	mi := &file_request_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContainerMount.ProtoReflect.Descriptor instead.
+func (*ContainerMount) Descriptor() ([]byte, []int) {
+	return file_request_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ContainerMount) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *ContainerMount) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *ContainerMount) GetFlags() []string {
+	if x != nil {
+		return x.Flags
+	}
+	return nil
+}
+
 // A soft limit of the submitting shell.
 type ResourceLimit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1497,7 +1692,7 @@ type ResourceLimit struct {
 
 func (x *ResourceLimit) Reset() {
 	*x = ResourceLimit{}
-	mi := &file_request_proto_msgTypes[8]
+	mi := &file_request_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1704,7 @@ func (x *ResourceLimit) String() string {
 func (*ResourceLimit) ProtoMessage() {}
 
 func (x *ResourceLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[8]
+	mi := &file_request_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1717,7 @@ func (x *ResourceLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceLimit.ProtoReflect.Descriptor instead.
 func (*ResourceLimit) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{8}
+	return file_request_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ResourceLimit) GetResource() int32 {
@@ -1652,7 +1847,7 @@ const file_request_proto_rawDesc = "" +
 	"\x06signal\x18\x01 \x01(\x05R\x06signal\x12%\n" +
 	"\x0eseconds_before\x18\x02 \x01(\x03R\rsecondsBefore\x12\x1d\n" +
 	"\n" +
-	"batch_only\x18\x03 \x01(\bR\tbatchOnly\"\xc2\x03\n" +
+	"batch_only\x18\x03 \x01(\bR\tbatchOnly\"\xf6\x03\n" +
 	"\aProgram\x12\x19\n" +
 	"\bwork_dir\x18\x01 \x01(\tR\aworkDir\x12\x14\n" +
 	"\x05stdin\x18\x02 \x01(\tR\x05stdin\x12\x16\n" +
@@ -1672,7 +1867,28 @@ const file_request_proto_rawDesc = "" +
 	"\n" +
 	"submit_dir\x18\r \x01(\tR\tsubmitDir\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x0e \x01(\rR\tsessionId\"?\n" +
+	"session_id\x18\x0e \x01(\rR\tsessionId\x122\n" +
+	"\tcontainer\x18\x0f \x01(\v2\x14.sluice.v1.ContainerR\tcontainer\"\xc6\x02\n" +
+	"\tContainer\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12\x16\n" +
+	"\x06bundle\x18\x02 \x01(\tR\x06bundle\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x121\n" +
+	"\x06mounts\x18\x04 \x03(\v2\x19.sluice.v1.ContainerMountR\x06mounts\x12\x19\n" +
+	"\bwork_dir\x18\x05 \x01(\tR\aworkDir\x12\x1c\n" +
+	"\tvariables\x18\x06 \x03(\tR\tvariables\x12\x1d\n" +
+	"\n" +
+	"mount_home\x18\a \x01(\bR\tmountHome\x12\x1d\n" +
+	"\n" +
+	"remap_root\x18\b \x01(\bR\tremapRoot\x12\x1e\n" +
+	"\n" +
+	"entrypoint\x18\t \x01(\bR\n" +
+	"entrypoint\x12-\n" +
+	"\bwritable\x18\n" +
+	" \x01(\x0e2\x11.sluice.v1.ChoiceR\bwritable\"V\n" +
+	"\x0eContainerMount\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12\x14\n" +
+	"\x05flags\x18\x03 \x03(\tR\x05flags\"?\n" +
 	"\rResourceLimit\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\x05R\bresource\x12\x12\n" +
 	"\x04soft\x18\x02 \x01(\x04R\x04soft*3\n" +
@@ -1735,7 +1951,7 @@ func file_request_proto_rawDescGZIP() []byte {
 }
 
 var file_request_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_request_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_request_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_request_proto_goTypes = []any{
 	(JobKind)(0),            // 0: sluice.v1.JobKind
 	(MemoryBasis)(0),        // 1: sluice.v1.MemoryBasis
@@ -1752,7 +1968,9 @@ var file_request_proto_goTypes = []any{
 	(*Queueing)(nil),        // 12: sluice.v1.Queueing
 	(*WarningSignal)(nil),   // 13: sluice.v1.WarningSignal
 	(*Program)(nil),         // 14: sluice.v1.Program
-	(*ResourceLimit)(nil),   // 15: sluice.v1.ResourceLimit
+	(*Container)(nil),       // 15: sluice.v1.Container
+	(*ContainerMount)(nil),  // 16: sluice.v1.ContainerMount
+	(*ResourceLimit)(nil),   // 17: sluice.v1.ResourceLimit
 }
 var file_request_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.JobSpec.kind:type_name -> sluice.v1.JobKind
@@ -1774,12 +1992,15 @@ var file_request_proto_depIdxs = []int32{
 	6,  // 16: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
 	13, // 17: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
 	5,  // 18: sluice.v1.Program.append:type_name -> sluice.v1.Choice
-	15, // 19: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	17, // 19: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
+	15, // 20: sluice.v1.Program.container:type_name -> sluice.v1.Container
+	16, // 21: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
+	5,  // 22: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_request_proto_init() }
@@ -1793,7 +2014,7 @@ func file_request_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_request_proto_rawDesc), len(file_request_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

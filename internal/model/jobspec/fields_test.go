@@ -12,7 +12,7 @@ import (
 var fixed = []string{
 	"kind", "script", "environment", "array", "hold", "resources.stated",
 	"program.append", "program.command", "program.arguments", "program.umask", "program.limits", "program.login_environment",
-	"program.submit_line", "program.submit_host", "program.submit_dir", "program.session_id",
+	"program.submit_line", "program.submit_host", "program.submit_dir", "program.session_id", "program.container",
 }
 
 // schemaPaths lists the fields of a JobSpec, and in place of its three parts their fields.

@@ -1143,6 +1143,7 @@ type StepInput struct {
 	//	*StepInput_Pmi
 	//	*StepInput_Inspect
 	//	*StepInput_Notice
+	//	*StepInput_Image
 	Input         isStepInput_Input `protobuf_oneof:"input"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1282,6 +1283,15 @@ func (x *StepInput) GetNotice() string {
 	return ""
 }
 
+func (x *StepInput) GetImage() *ImageMessage {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_Image); ok {
+			return x.Image
+		}
+	}
+	return nil
+}
+
 type isStepInput_Input interface {
 	isStepInput_Input()
 }
@@ -1332,6 +1342,10 @@ type StepInput_Notice struct {
 	Notice string `protobuf:"bytes,11,opt,name=notice,oneof"`
 }
 
+type StepInput_Image struct {
+	Image *ImageMessage `protobuf:"bytes,15,opt,name=image,oneof"`
+}
+
 func (*StepInput_Start) isStepInput_Input() {}
 
 func (*StepInput_Stdin) isStepInput_Input() {}
@@ -1351,6 +1365,8 @@ func (*StepInput_Pmi) isStepInput_Input() {}
 func (*StepInput_Inspect) isStepInput_Input() {}
 
 func (*StepInput_Notice) isStepInput_Input() {}
+
+func (*StepInput_Image) isStepInput_Input() {}
 
 // Ends a step before its tasks do.
 type StepStop struct {
@@ -1453,7 +1469,7 @@ func (x *StepStop) GetSignal() int32 {
 
 type StepEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// An index into StepWorld.nodes: where the event comes from, or for pmi where it goes.
+	// An index into StepWorld.nodes: where the event comes from, or for pmi and image where it goes.
 	Node uint32 `protobuf:"varint,1,opt,name=node" json:"node,omitempty"`
 	// Types that are valid to be assigned to Event:
 	//
@@ -1468,6 +1484,7 @@ type StepEvent struct {
 	//	*StepEvent_Status
 	//	*StepEvent_NodeEnd
 	//	*StepEvent_End
+	//	*StepEvent_Image
 	Event         isStepEvent_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1616,6 +1633,15 @@ func (x *StepEvent) GetEnd() *api.Step {
 	return nil
 }
 
+func (x *StepEvent) GetImage() *ImageMessage {
+	if x != nil {
+		if x, ok := x.Event.(*StepEvent_Image); ok {
+			return x.Image
+		}
+	}
+	return nil
+}
+
 type isStepEvent_Event interface {
 	isStepEvent_Event()
 }
@@ -1668,6 +1694,10 @@ type StepEvent_End struct {
 	End *api.Step `protobuf:"bytes,12,opt,name=end,oneof"`
 }
 
+type StepEvent_Image struct {
+	Image *ImageMessage `protobuf:"bytes,16,opt,name=image,oneof"`
+}
+
 func (*StepEvent_Refused) isStepEvent_Event() {}
 
 func (*StepEvent_Waiting) isStepEvent_Event() {}
@@ -1690,6 +1720,282 @@ func (*StepEvent_NodeEnd) isStepEvent_Event() {}
 
 func (*StepEvent_End) isStepEvent_Event() {}
 
+func (*StepEvent_Image) isStepEvent_Event() {}
+
+// From one node of a step to another, so that only the first of them has to call the registry.
+type ImageMessage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sender's index in StepWorld.nodes.
+	From uint32 `protobuf:"varint,1,opt,name=from" json:"from,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*ImageMessage_Ask
+	//	*ImageMessage_Description
+	//	*ImageMessage_Read
+	//	*ImageMessage_Data
+	//	*ImageMessage_Failure
+	//	*ImageMessage_Done
+	Kind          isImageMessage_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageMessage) Reset() {
+	*x = ImageMessage{}
+	mi := &file_step_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageMessage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageMessage) ProtoMessage() {}
+
+func (x *ImageMessage) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageMessage.ProtoReflect.Descriptor instead.
+func (*ImageMessage) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ImageMessage) GetFrom() uint32 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *ImageMessage) GetKind() isImageMessage_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *ImageMessage) GetAsk() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*ImageMessage_Ask); ok {
+			return x.Ask
+		}
+	}
+	return false
+}
+
+func (x *ImageMessage) GetDescription() *ImageDescription {
+	if x != nil {
+		if x, ok := x.Kind.(*ImageMessage_Description); ok {
+			return x.Description
+		}
+	}
+	return nil
+}
+
+func (x *ImageMessage) GetRead() *LayerPiece {
+	if x != nil {
+		if x, ok := x.Kind.(*ImageMessage_Read); ok {
+			return x.Read
+		}
+	}
+	return nil
+}
+
+func (x *ImageMessage) GetData() *LayerPiece {
+	if x != nil {
+		if x, ok := x.Kind.(*ImageMessage_Data); ok {
+			return x.Data
+		}
+	}
+	return nil
+}
+
+func (x *ImageMessage) GetFailure() string {
+	if x != nil {
+		if x, ok := x.Kind.(*ImageMessage_Failure); ok {
+			return x.Failure
+		}
+	}
+	return ""
+}
+
+func (x *ImageMessage) GetDone() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*ImageMessage_Done); ok {
+			return x.Done
+		}
+	}
+	return false
+}
+
+type isImageMessage_Kind interface {
+	isImageMessage_Kind()
+}
+
+type ImageMessage_Ask struct {
+	// Asks the first node which image it is.
+	Ask bool `protobuf:"varint,2,opt,name=ask,oneof"`
+}
+
+type ImageMessage_Description struct {
+	Description *ImageDescription `protobuf:"bytes,3,opt,name=description,oneof"`
+}
+
+type ImageMessage_Read struct {
+	// Asks it for a piece of a layer, which it answers with data.
+	Read *LayerPiece `protobuf:"bytes,4,opt,name=read,oneof"`
+}
+
+type ImageMessage_Data struct {
+	Data *LayerPiece `protobuf:"bytes,5,opt,name=data,oneof"`
+}
+
+type ImageMessage_Failure struct {
+	// Answers either question.
+	Failure string `protobuf:"bytes,6,opt,name=failure,oneof"`
+}
+
+type ImageMessage_Done struct {
+	// The sender will ask no more.
+	Done bool `protobuf:"varint,7,opt,name=done,oneof"`
+}
+
+func (*ImageMessage_Ask) isImageMessage_Kind() {}
+
+func (*ImageMessage_Description) isImageMessage_Kind() {}
+
+func (*ImageMessage_Read) isImageMessage_Kind() {}
+
+func (*ImageMessage_Data) isImageMessage_Kind() {}
+
+func (*ImageMessage_Failure) isImageMessage_Kind() {}
+
+func (*ImageMessage_Done) isImageMessage_Kind() {}
+
+// An image's two JSON documents.
+type ImageDescription struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Manifest      []byte                 `protobuf:"bytes,1,opt,name=manifest" json:"manifest,omitempty"`
+	Config        []byte                 `protobuf:"bytes,2,opt,name=config" json:"config,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageDescription) Reset() {
+	*x = ImageDescription{}
+	mi := &file_step_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageDescription) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageDescription) ProtoMessage() {}
+
+func (x *ImageDescription) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageDescription.ProtoReflect.Descriptor instead.
+func (*ImageDescription) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ImageDescription) GetManifest() []byte {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
+func (x *ImageDescription) GetConfig() []byte {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+type LayerPiece struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An index into the manifest's layers.
+	Layer         uint32 `protobuf:"varint,1,opt,name=layer" json:"layer,omitempty"`
+	Offset        int64  `protobuf:"varint,2,opt,name=offset" json:"offset,omitempty"`
+	Data          []byte `protobuf:"bytes,3,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LayerPiece) Reset() {
+	*x = LayerPiece{}
+	mi := &file_step_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LayerPiece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LayerPiece) ProtoMessage() {}
+
+func (x *LayerPiece) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LayerPiece.ProtoReflect.Descriptor instead.
+func (*LayerPiece) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *LayerPiece) GetLayer() uint32 {
+	if x != nil {
+		return x.Layer
+	}
+	return 0
+}
+
+func (x *LayerPiece) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *LayerPiece) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type TaskOutput struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Rank   uint32                 `protobuf:"varint,1,opt,name=rank" json:"rank,omitempty"`
@@ -1703,7 +2009,7 @@ type TaskOutput struct {
 
 func (x *TaskOutput) Reset() {
 	*x = TaskOutput{}
-	mi := &file_step_proto_msgTypes[12]
+	mi := &file_step_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1715,7 +2021,7 @@ func (x *TaskOutput) String() string {
 func (*TaskOutput) ProtoMessage() {}
 
 func (x *TaskOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[12]
+	mi := &file_step_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1728,7 +2034,7 @@ func (x *TaskOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskOutput.ProtoReflect.Descriptor instead.
 func (*TaskOutput) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{12}
+	return file_step_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TaskOutput) GetRank() uint32 {
@@ -1771,7 +2077,7 @@ type TaskExit struct {
 
 func (x *TaskExit) Reset() {
 	*x = TaskExit{}
-	mi := &file_step_proto_msgTypes[13]
+	mi := &file_step_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1783,7 +2089,7 @@ func (x *TaskExit) String() string {
 func (*TaskExit) ProtoMessage() {}
 
 func (x *TaskExit) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[13]
+	mi := &file_step_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1796,7 +2102,7 @@ func (x *TaskExit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskExit.ProtoReflect.Descriptor instead.
 func (*TaskExit) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{13}
+	return file_step_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TaskExit) GetRank() uint32 {
@@ -1842,7 +2148,7 @@ type NodeEnd struct {
 
 func (x *NodeEnd) Reset() {
 	*x = NodeEnd{}
-	mi := &file_step_proto_msgTypes[14]
+	mi := &file_step_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +2160,7 @@ func (x *NodeEnd) String() string {
 func (*NodeEnd) ProtoMessage() {}
 
 func (x *NodeEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[14]
+	mi := &file_step_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +2173,7 @@ func (x *NodeEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeEnd.ProtoReflect.Descriptor instead.
 func (*NodeEnd) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{14}
+	return file_step_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *NodeEnd) GetUsage() *api.Usage {
@@ -1917,7 +2223,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_step_proto_msgTypes[15]
+	mi := &file_step_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2235,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[15]
+	mi := &file_step_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2248,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{15}
+	return file_step_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *NodeStatus) GetStep() *api.Step {
@@ -1991,7 +2297,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2003,7 +2309,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2016,7 +2322,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{16}
+	return file_step_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TaskStatus) GetRank() uint32 {
@@ -2093,7 +2399,7 @@ type ProcessStatus struct {
 
 func (x *ProcessStatus) Reset() {
 	*x = ProcessStatus{}
-	mi := &file_step_proto_msgTypes[17]
+	mi := &file_step_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2105,7 +2411,7 @@ func (x *ProcessStatus) String() string {
 func (*ProcessStatus) ProtoMessage() {}
 
 func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[17]
+	mi := &file_step_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2118,7 +2424,7 @@ func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessStatus.ProtoReflect.Descriptor instead.
 func (*ProcessStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{17}
+	return file_step_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ProcessStatus) GetPid() uint32 {
@@ -2274,7 +2580,7 @@ const file_step_proto_rawDesc = "" +
 	"\x05share\x18\x03 \x01(\v2\x14.sluice.v1.StepShareR\x05share\x12*\n" +
 	"\x05world\x18\x04 \x01(\v2\x14.sluice.v1.StepWorldR\x05world\x12\x12\n" +
 	"\x04node\x18\x05 \x01(\rR\x04node\x12\x18\n" +
-	"\aaddress\x18\x06 \x01(\tR\aaddress\"\xf1\x02\n" +
+	"\aaddress\x18\x06 \x01(\tR\aaddress\"\xa2\x03\n" +
 	"\tStepInput\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\x05start\x18\x02 \x01(\v2\x14.sluice.v1.StepWorldH\x00R\x05start\x12\x16\n" +
@@ -2287,7 +2593,8 @@ const file_step_proto_rawDesc = "" +
 	"\x04stop\x18\a \x01(\v2\x13.sluice.v1.StepStopH\x00R\x04stop\x12\x12\n" +
 	"\x03pmi\x18\b \x01(\fH\x00R\x03pmi\x12\x1a\n" +
 	"\ainspect\x18\t \x01(\bH\x00R\ainspect\x12\x18\n" +
-	"\x06notice\x18\v \x01(\tH\x00R\x06noticeB\a\n" +
+	"\x06notice\x18\v \x01(\tH\x00R\x06notice\x12/\n" +
+	"\x05image\x18\x0f \x01(\v2\x17.sluice.v1.ImageMessageH\x00R\x05imageB\a\n" +
 	"\x05input\"\xd3\x01\n" +
 	"\bStepStop\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x1a\n" +
@@ -2296,7 +2603,7 @@ const file_step_proto_rawDesc = "" +
 	"\x05cause\x18\x04 \x01(\tR\x05cause\x12#\n" +
 	"\x04exit\x18\x05 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x16\n" +
 	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x16\n" +
-	"\x06signal\x18\a \x01(\x05R\x06signal\"\x8c\x04\n" +
+	"\x06signal\x18\a \x01(\x05R\x06signal\"\xbd\x04\n" +
 	"\tStepEvent\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\arefused\x18\x02 \x01(\v2\x10.sluice.v1.FaultH\x00R\arefused\x12,\n" +
@@ -2311,8 +2618,26 @@ const file_step_proto_rawDesc = "" +
 	"\x06status\x18\n" +
 	" \x01(\v2\x15.sluice.v1.NodeStatusH\x00R\x06status\x12/\n" +
 	"\bnode_end\x18\v \x01(\v2\x12.sluice.v1.NodeEndH\x00R\anodeEnd\x12#\n" +
-	"\x03end\x18\f \x01(\v2\x0f.sluice.v1.StepH\x00R\x03endB\a\n" +
-	"\x05event\"d\n" +
+	"\x03end\x18\f \x01(\v2\x0f.sluice.v1.StepH\x00R\x03end\x12/\n" +
+	"\x05image\x18\x10 \x01(\v2\x17.sluice.v1.ImageMessageH\x00R\x05imageB\a\n" +
+	"\x05event\"\x8b\x02\n" +
+	"\fImageMessage\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\rR\x04from\x12\x12\n" +
+	"\x03ask\x18\x02 \x01(\bH\x00R\x03ask\x12?\n" +
+	"\vdescription\x18\x03 \x01(\v2\x1b.sluice.v1.ImageDescriptionH\x00R\vdescription\x12+\n" +
+	"\x04read\x18\x04 \x01(\v2\x15.sluice.v1.LayerPieceH\x00R\x04read\x12+\n" +
+	"\x04data\x18\x05 \x01(\v2\x15.sluice.v1.LayerPieceH\x00R\x04data\x12\x1a\n" +
+	"\afailure\x18\x06 \x01(\tH\x00R\afailure\x12\x14\n" +
+	"\x04done\x18\a \x01(\bH\x00R\x04doneB\x06\n" +
+	"\x04kind\"F\n" +
+	"\x10ImageDescription\x12\x1a\n" +
+	"\bmanifest\x18\x01 \x01(\fR\bmanifest\x12\x16\n" +
+	"\x06config\x18\x02 \x01(\fR\x06config\"N\n" +
+	"\n" +
+	"LayerPiece\x12\x14\n" +
+	"\x05layer\x18\x01 \x01(\rR\x05layer\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"d\n" +
 	"\n" +
 	"TaskOutput\x12\x12\n" +
 	"\x04rank\x18\x01 \x01(\rR\x04rank\x12\x16\n" +
@@ -2379,37 +2704,40 @@ func file_step_proto_rawDescGZIP() []byte {
 }
 
 var file_step_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_step_proto_goTypes = []any{
-	(StepKind)(0),          // 0: sluice.v1.StepKind
-	(*KeeperCall)(nil),     // 1: sluice.v1.KeeperCall
-	(*RemoteCaller)(nil),   // 2: sluice.v1.RemoteCaller
-	(*StepRef)(nil),        // 3: sluice.v1.StepRef
-	(*StepSpec)(nil),       // 4: sluice.v1.StepSpec
-	(*WindowSize)(nil),     // 5: sluice.v1.WindowSize
-	(*StepShare)(nil),      // 6: sluice.v1.StepShare
-	(*StepAllocation)(nil), // 7: sluice.v1.StepAllocation
-	(*StepWorld)(nil),      // 8: sluice.v1.StepWorld
-	(*NodeLaunch)(nil),     // 9: sluice.v1.NodeLaunch
-	(*StepInput)(nil),      // 10: sluice.v1.StepInput
-	(*StepStop)(nil),       // 11: sluice.v1.StepStop
-	(*StepEvent)(nil),      // 12: sluice.v1.StepEvent
-	(*TaskOutput)(nil),     // 13: sluice.v1.TaskOutput
-	(*TaskExit)(nil),       // 14: sluice.v1.TaskExit
-	(*NodeEnd)(nil),        // 15: sluice.v1.NodeEnd
-	(*NodeStatus)(nil),     // 16: sluice.v1.NodeStatus
-	(*TaskStatus)(nil),     // 17: sluice.v1.TaskStatus
-	(*ProcessStatus)(nil),  // 18: sluice.v1.ProcessStatus
-	(*api.Resources)(nil),  // 19: sluice.v1.Resources
-	(*api.Program)(nil),    // 20: sluice.v1.Program
-	(api.Choice)(0),        // 21: sluice.v1.Choice
-	(*api.GresShare)(nil),  // 22: sluice.v1.GresShare
-	(*api.Step)(nil),       // 23: sluice.v1.Step
-	(*api.Job)(nil),        // 24: sluice.v1.Job
-	(api.JobState)(0),      // 25: sluice.v1.JobState
-	(*api.Exit)(nil),       // 26: sluice.v1.Exit
-	(*api.Fault)(nil),      // 27: sluice.v1.Fault
-	(*api.Usage)(nil),      // 28: sluice.v1.Usage
+	(StepKind)(0),            // 0: sluice.v1.StepKind
+	(*KeeperCall)(nil),       // 1: sluice.v1.KeeperCall
+	(*RemoteCaller)(nil),     // 2: sluice.v1.RemoteCaller
+	(*StepRef)(nil),          // 3: sluice.v1.StepRef
+	(*StepSpec)(nil),         // 4: sluice.v1.StepSpec
+	(*WindowSize)(nil),       // 5: sluice.v1.WindowSize
+	(*StepShare)(nil),        // 6: sluice.v1.StepShare
+	(*StepAllocation)(nil),   // 7: sluice.v1.StepAllocation
+	(*StepWorld)(nil),        // 8: sluice.v1.StepWorld
+	(*NodeLaunch)(nil),       // 9: sluice.v1.NodeLaunch
+	(*StepInput)(nil),        // 10: sluice.v1.StepInput
+	(*StepStop)(nil),         // 11: sluice.v1.StepStop
+	(*StepEvent)(nil),        // 12: sluice.v1.StepEvent
+	(*ImageMessage)(nil),     // 13: sluice.v1.ImageMessage
+	(*ImageDescription)(nil), // 14: sluice.v1.ImageDescription
+	(*LayerPiece)(nil),       // 15: sluice.v1.LayerPiece
+	(*TaskOutput)(nil),       // 16: sluice.v1.TaskOutput
+	(*TaskExit)(nil),         // 17: sluice.v1.TaskExit
+	(*NodeEnd)(nil),          // 18: sluice.v1.NodeEnd
+	(*NodeStatus)(nil),       // 19: sluice.v1.NodeStatus
+	(*TaskStatus)(nil),       // 20: sluice.v1.TaskStatus
+	(*ProcessStatus)(nil),    // 21: sluice.v1.ProcessStatus
+	(*api.Resources)(nil),    // 22: sluice.v1.Resources
+	(*api.Program)(nil),      // 23: sluice.v1.Program
+	(api.Choice)(0),          // 24: sluice.v1.Choice
+	(*api.GresShare)(nil),    // 25: sluice.v1.GresShare
+	(*api.Step)(nil),         // 26: sluice.v1.Step
+	(*api.Job)(nil),          // 27: sluice.v1.Job
+	(api.JobState)(0),        // 28: sluice.v1.JobState
+	(*api.Exit)(nil),         // 29: sluice.v1.Exit
+	(*api.Fault)(nil),        // 30: sluice.v1.Fault
+	(*api.Usage)(nil),        // 31: sluice.v1.Usage
 }
 var file_step_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.KeeperCall.relayed:type_name -> sluice.v1.RemoteCaller
@@ -2417,44 +2745,49 @@ var file_step_proto_depIdxs = []int32{
 	3,  // 2: sluice.v1.KeeperCall.attach:type_name -> sluice.v1.StepRef
 	3,  // 3: sluice.v1.KeeperCall.inspect:type_name -> sluice.v1.StepRef
 	9,  // 4: sluice.v1.KeeperCall.launch:type_name -> sluice.v1.NodeLaunch
-	19, // 5: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
+	22, // 5: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
 	0,  // 6: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
-	20, // 7: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
+	23, // 7: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
 	5,  // 8: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
-	21, // 9: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
-	22, // 10: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
-	23, // 11: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
+	24, // 9: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
+	25, // 10: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
+	26, // 11: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
 	6,  // 12: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
-	24, // 13: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
+	27, // 13: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
 	8,  // 14: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
 	4,  // 15: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
-	23, // 16: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
+	26, // 16: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
 	6,  // 17: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
 	8,  // 18: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
 	8,  // 19: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
 	5,  // 20: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
 	11, // 21: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
-	25, // 22: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
-	26, // 23: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
-	27, // 24: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
-	27, // 25: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
-	7,  // 26: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
-	13, // 27: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
-	14, // 28: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
-	11, // 29: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
-	16, // 30: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
-	15, // 31: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
-	23, // 32: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
-	26, // 33: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
-	28, // 34: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
-	23, // 35: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
-	17, // 36: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
-	18, // 37: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	13, // 22: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
+	28, // 23: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
+	29, // 24: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
+	30, // 25: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
+	30, // 26: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
+	7,  // 27: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
+	16, // 28: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
+	17, // 29: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
+	11, // 30: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
+	19, // 31: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
+	18, // 32: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
+	26, // 33: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
+	13, // 34: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
+	14, // 35: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
+	15, // 36: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
+	15, // 37: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
+	29, // 38: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
+	31, // 39: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
+	26, // 40: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
+	20, // 41: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
+	21, // 42: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_step_proto_init() }
@@ -2483,6 +2816,7 @@ func file_step_proto_init() {
 		(*StepInput_Pmi)(nil),
 		(*StepInput_Inspect)(nil),
 		(*StepInput_Notice)(nil),
+		(*StepInput_Image)(nil),
 	}
 	file_step_proto_msgTypes[11].OneofWrappers = []any{
 		(*StepEvent_Refused)(nil),
@@ -2496,6 +2830,15 @@ func file_step_proto_init() {
 		(*StepEvent_Status)(nil),
 		(*StepEvent_NodeEnd)(nil),
 		(*StepEvent_End)(nil),
+		(*StepEvent_Image)(nil),
+	}
+	file_step_proto_msgTypes[12].OneofWrappers = []any{
+		(*ImageMessage_Ask)(nil),
+		(*ImageMessage_Description)(nil),
+		(*ImageMessage_Read)(nil),
+		(*ImageMessage_Data)(nil),
+		(*ImageMessage_Failure)(nil),
+		(*ImageMessage_Done)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2503,7 +2846,7 @@ func file_step_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_step_proto_rawDesc), len(file_step_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
