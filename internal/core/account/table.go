@@ -8,7 +8,32 @@ import (
 )
 
 // A table is a sorted map whose copies share all that they have not changed.
-type table[K, V any] struct{ tree *btree.BTreeG[entry[K, V]] }
+type table[K, V any] struct{ tree tree[entry[K, V]] }
+
+// tree is what a table needs of the library's B-tree. The compiler makes every method of a generic type again in each package
+// that can see the type, even through private fields. Without this interface that would be 2,500 functions, and five seconds,
+// for every package that imports the state.
+type tree[T any] interface {
+	Get(key T) (T, bool)
+	Set(item T) (T, bool)
+	Delete(key T) (T, bool)
+	Max() (T, bool)
+	Len() int
+	Ascend(pivot T, yield func(T) bool)
+	Scan(yield func(T) bool)
+	fork() tree[T]
+	detach()
+}
+
+type bTree[T any] struct{ *btree.BTreeG[T] }
+
+// The library's Copy writes to its receiver, which would race with other forks, so it is given a copy of the header.
+func (t bTree[T]) fork() tree[T] {
+	header := *t.BTreeG
+	return bTree[T]{header.Copy()}
+}
+
+func (t bTree[T]) detach() { t.Copy() }
 
 type entry[K, V any] struct {
 	key   K
@@ -17,18 +42,14 @@ type entry[K, V any] struct {
 
 func newTable[K, V any](compare func(a, b K) int) table[K, V] {
 	less := func(a, b entry[K, V]) bool { return compare(a.key, b.key) < 0 }
-	return table[K, V]{btree.NewBTreeGOptions(less, btree.Options{NoLocks: true, Degree: 16})}
+	return table[K, V]{bTree[entry[K, V]]{btree.NewBTreeGOptions(less, btree.Options{NoLocks: true, Degree: 16})}}
 }
 
 // fork returns a copy to change, in constant time. t itself must not be changed again.
-// The library's Copy writes to its receiver, which would race with other forks, so it is given a copy of the header.
-func (t table[K, V]) fork() table[K, V] {
-	header := *t.tree
-	return table[K, V]{header.Copy()}
-}
+func (t table[K, V]) fork() table[K, V] { return table[K, V]{t.tree.fork()} }
 
 // detach lets t be changed after a fork all the same. Only forks and changes may not run beside it.
-func (t table[K, V]) detach() { t.tree.Copy() }
+func (t table[K, V]) detach() { t.tree.detach() }
 
 // get returns the zero value for a key that is absent.
 func (t table[K, V]) get(key K) V {
