@@ -862,8 +862,10 @@ type NodeSpec struct {
 	Unchecked bool `protobuf:"varint,18,opt,name=unchecked" json:"unchecked,omitempty"`
 	// CoreSpecCount: so many of the last cores are kept for the system.
 	ReservedCores uint32 `protobuf:"varint,19,opt,name=reserved_cores,json=reservedCores" json:"reserved_cores,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// From job_container.conf. Absent if jobs here see the host's own folders.
+	PrivateFolders *PrivateFolders `protobuf:"bytes,30,opt,name=private_folders,json=privateFolders" json:"private_folders,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *NodeSpec) Reset() {
@@ -1029,6 +1031,68 @@ func (x *NodeSpec) GetReservedCores() uint32 {
 	return 0
 }
 
+func (x *NodeSpec) GetPrivateFolders() *PrivateFolders {
+	if x != nil {
+		return x.PrivateFolders
+	}
+	return nil
+}
+
+// Folders of which each job has its own.
+type PrivateFolders struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as /tmp and /dev/shm.
+	Paths []string `protobuf:"bytes,1,rep,name=paths" json:"paths,omitempty"`
+	// Where their files are kept; TmpFS if empty. Those of /dev/shm stay in memory.
+	BasePath      string `protobuf:"bytes,2,opt,name=base_path,json=basePath" json:"base_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrivateFolders) Reset() {
+	*x = PrivateFolders{}
+	mi := &file_config_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrivateFolders) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrivateFolders) ProtoMessage() {}
+
+func (x *PrivateFolders) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrivateFolders.ProtoReflect.Descriptor instead.
+func (*PrivateFolders) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PrivateFolders) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *PrivateFolders) GetBasePath() string {
+	if x != nil {
+		return x.BasePath
+	}
+	return ""
+}
+
 // Units of one name are indexed from 0 across a node's entries, in order.
 type Gres struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1043,7 +1107,7 @@ type Gres struct {
 
 func (x *Gres) Reset() {
 	*x = Gres{}
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1119,7 @@ func (x *Gres) String() string {
 func (*Gres) ProtoMessage() {}
 
 func (x *Gres) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1132,7 @@ func (x *Gres) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gres.ProtoReflect.Descriptor instead.
 func (*Gres) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{5}
+	return file_config_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Gres) GetName() string {
@@ -1110,7 +1174,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1122,7 +1186,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1135,7 +1199,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{6}
+	return file_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Device) GetFile() string {
@@ -1200,7 +1264,7 @@ type Partition struct {
 
 func (x *Partition) Reset() {
 	*x = Partition{}
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1276,7 @@ func (x *Partition) String() string {
 func (*Partition) ProtoMessage() {}
 
 func (x *Partition) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1289,7 @@ func (x *Partition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partition.ProtoReflect.Descriptor instead.
 func (*Partition) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{7}
+	return file_config_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Partition) GetName() string {
@@ -1467,7 +1531,7 @@ type ResourceDefaults struct {
 
 func (x *ResourceDefaults) Reset() {
 	*x = ResourceDefaults{}
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1543,7 @@ func (x *ResourceDefaults) String() string {
 func (*ResourceDefaults) ProtoMessage() {}
 
 func (x *ResourceDefaults) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1556,7 @@ func (x *ResourceDefaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceDefaults.ProtoReflect.Descriptor instead.
 func (*ResourceDefaults) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{8}
+	return file_config_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ResourceDefaults) GetMemoryPerCpuMib() int64 {
@@ -1550,7 +1614,7 @@ type Weight struct {
 
 func (x *Weight) Reset() {
 	*x = Weight{}
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1626,7 @@ func (x *Weight) String() string {
 func (*Weight) ProtoMessage() {}
 
 func (x *Weight) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1639,7 @@ func (x *Weight) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Weight.ProtoReflect.Descriptor instead.
 func (*Weight) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{9}
+	return file_config_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Weight) GetTres() string {
@@ -1625,7 +1689,7 @@ type JobPolicy struct {
 
 func (x *JobPolicy) Reset() {
 	*x = JobPolicy{}
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1637,7 +1701,7 @@ func (x *JobPolicy) String() string {
 func (*JobPolicy) ProtoMessage() {}
 
 func (x *JobPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,7 +1714,7 @@ func (x *JobPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPolicy.ProtoReflect.Descriptor instead.
 func (*JobPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{10}
+	return file_config_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *JobPolicy) GetFirstId() uint32 {
@@ -1775,7 +1839,7 @@ type PrivateData struct {
 
 func (x *PrivateData) Reset() {
 	*x = PrivateData{}
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1851,7 @@ func (x *PrivateData) String() string {
 func (*PrivateData) ProtoMessage() {}
 
 func (x *PrivateData) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1864,7 @@ func (x *PrivateData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrivateData.ProtoReflect.Descriptor instead.
 func (*PrivateData) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{11}
+	return file_config_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PrivateData) GetJobs() bool {
@@ -1880,7 +1944,7 @@ type SchedulingPolicy struct {
 
 func (x *SchedulingPolicy) Reset() {
 	*x = SchedulingPolicy{}
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +1956,7 @@ func (x *SchedulingPolicy) String() string {
 func (*SchedulingPolicy) ProtoMessage() {}
 
 func (x *SchedulingPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +1969,7 @@ func (x *SchedulingPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchedulingPolicy.ProtoReflect.Descriptor instead.
 func (*SchedulingPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{12}
+	return file_config_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SchedulingPolicy) GetBackfill() bool {
@@ -2008,7 +2072,7 @@ type PriorityPolicy struct {
 
 func (x *PriorityPolicy) Reset() {
 	*x = PriorityPolicy{}
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2020,7 +2084,7 @@ func (x *PriorityPolicy) String() string {
 func (*PriorityPolicy) ProtoMessage() {}
 
 func (x *PriorityPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2033,7 +2097,7 @@ func (x *PriorityPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriorityPolicy.ProtoReflect.Descriptor instead.
 func (*PriorityPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{13}
+	return file_config_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PriorityPolicy) GetType() PriorityType {
@@ -2150,7 +2214,7 @@ type AccountingPolicy struct {
 
 func (x *AccountingPolicy) Reset() {
 	*x = AccountingPolicy{}
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2162,7 +2226,7 @@ func (x *AccountingPolicy) String() string {
 func (*AccountingPolicy) ProtoMessage() {}
 
 func (x *AccountingPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2175,7 +2239,7 @@ func (x *AccountingPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccountingPolicy.ProtoReflect.Descriptor instead.
 func (*AccountingPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{14}
+	return file_config_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AccountingPolicy) GetEnforceAssociations() bool {
@@ -2238,7 +2302,9 @@ type LaunchPolicy struct {
 	// RLIMIT_* values that do not travel with a job.
 	UnpropagatedLimits []int32 `protobuf:"varint,14,rep,packed,name=unpropagated_limits,json=unpropagatedLimits" json:"unpropagated_limits,omitempty"`
 	TmpDir             string  `protobuf:"bytes,15,opt,name=tmp_dir,json=tmpDir" json:"tmp_dir,omitempty"`
-	AppendOutput       bool    `protobuf:"varint,16,opt,name=append_output,json=appendOutput" json:"append_output,omitempty"`
+	// NamespaceType=namespace/tmpfs. Each NodeSpec says which folders.
+	PrivateFolders bool `protobuf:"varint,30,opt,name=private_folders,json=privateFolders" json:"private_folders,omitempty"`
+	AppendOutput   bool `protobuf:"varint,16,opt,name=append_output,json=appendOutput" json:"append_output,omitempty"`
 	// VSizeFactor: a task's address space, in percent of its step's memory on the node. 0 is no limit.
 	AddressSpacePercent uint32 `protobuf:"varint,17,opt,name=address_space_percent,json=addressSpacePercent" json:"address_space_percent,omitempty"`
 	unknownFields       protoimpl.UnknownFields
@@ -2247,7 +2313,7 @@ type LaunchPolicy struct {
 
 func (x *LaunchPolicy) Reset() {
 	*x = LaunchPolicy{}
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2325,7 @@ func (x *LaunchPolicy) String() string {
 func (*LaunchPolicy) ProtoMessage() {}
 
 func (x *LaunchPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2338,7 @@ func (x *LaunchPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchPolicy.ProtoReflect.Descriptor instead.
 func (*LaunchPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{15}
+	return file_config_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LaunchPolicy) GetKillWait() int64 {
@@ -2380,6 +2446,13 @@ func (x *LaunchPolicy) GetTmpDir() string {
 	return ""
 }
 
+func (x *LaunchPolicy) GetPrivateFolders() bool {
+	if x != nil {
+		return x.PrivateFolders
+	}
+	return false
+}
+
 func (x *LaunchPolicy) GetAppendOutput() bool {
 	if x != nil {
 		return x.AppendOutput
@@ -2405,7 +2478,7 @@ type NodePolicy struct {
 
 func (x *NodePolicy) Reset() {
 	*x = NodePolicy{}
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2417,7 +2490,7 @@ func (x *NodePolicy) String() string {
 func (*NodePolicy) ProtoMessage() {}
 
 func (x *NodePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2430,7 +2503,7 @@ func (x *NodePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePolicy.ProtoReflect.Descriptor instead.
 func (*NodePolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{16}
+	return file_config_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *NodePolicy) GetTimeout() int64 {
@@ -2464,7 +2537,7 @@ type Topology struct {
 
 func (x *Topology) Reset() {
 	*x = Topology{}
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2476,7 +2549,7 @@ func (x *Topology) String() string {
 func (*Topology) ProtoMessage() {}
 
 func (x *Topology) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2489,7 +2562,7 @@ func (x *Topology) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topology.ProtoReflect.Descriptor instead.
 func (*Topology) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{17}
+	return file_config_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Topology) GetName() string {
@@ -2539,7 +2612,7 @@ type Switch struct {
 
 func (x *Switch) Reset() {
 	*x = Switch{}
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2551,7 +2624,7 @@ func (x *Switch) String() string {
 func (*Switch) ProtoMessage() {}
 
 func (x *Switch) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2564,7 +2637,7 @@ func (x *Switch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Switch.ProtoReflect.Descriptor instead.
 func (*Switch) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{18}
+	return file_config_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Switch) GetName() string {
@@ -2599,7 +2672,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2611,7 +2684,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2624,7 +2697,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{19}
+	return file_config_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Block) GetName() string {
@@ -2655,7 +2728,7 @@ type Torus struct {
 
 func (x *Torus) Reset() {
 	*x = Torus{}
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2667,7 +2740,7 @@ func (x *Torus) String() string {
 func (*Torus) ProtoMessage() {}
 
 func (x *Torus) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2680,7 +2753,7 @@ func (x *Torus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Torus.ProtoReflect.Descriptor instead.
 func (*Torus) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{20}
+	return file_config_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Torus) GetName() string {
@@ -2729,7 +2802,7 @@ type Machine struct {
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2741,7 +2814,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2754,7 +2827,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{21}
+	return file_config_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Machine) GetLayout() *Layout {
@@ -2826,7 +2899,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2838,7 +2911,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2851,7 +2924,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{22}
+	return file_config_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Gpu) GetVendor() GpuVendor {
@@ -2928,7 +3001,7 @@ const file_config_proto_rawDesc = "" +
 	"\x06Layout\x12\x18\n" +
 	"\asockets\x18\x01 \x01(\rR\asockets\x12(\n" +
 	"\x10cores_per_socket\x18\x02 \x01(\rR\x0ecoresPerSocket\x12(\n" +
-	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xcf\x04\n" +
+	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\x93\x05\n" +
 	"\bNodeSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -2953,7 +3026,11 @@ const file_config_proto_rawDesc = "" +
 	"\vdetect_gpus\x18\x11 \x01(\bR\n" +
 	"detectGpus\x12\x1c\n" +
 	"\tunchecked\x18\x12 \x01(\bR\tunchecked\x12%\n" +
-	"\x0ereserved_cores\x18\x13 \x01(\rR\rreservedCores\"q\n" +
+	"\x0ereserved_cores\x18\x13 \x01(\rR\rreservedCores\x12B\n" +
+	"\x0fprivate_folders\x18\x1e \x01(\v2\x19.sluice.v1.PrivateFoldersR\x0eprivateFolders\"C\n" +
+	"\x0ePrivateFolders\x12\x14\n" +
+	"\x05paths\x18\x01 \x03(\tR\x05paths\x12\x1b\n" +
+	"\tbase_path\x18\x02 \x01(\tR\bbasePath\"q\n" +
 	"\x04Gres\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -3081,7 +3158,7 @@ const file_config_proto_rawDesc = "" +
 	"enforceQos\x12\x12\n" +
 	"\x04tres\x18\x05 \x03(\tR\x04tres\x12#\n" +
 	"\rstore_scripts\x18\x06 \x01(\bR\fstoreScripts\x12\x1c\n" +
-	"\tretention\x18\a \x01(\x03R\tretention\"\x82\x05\n" +
+	"\tretention\x18\a \x01(\x03R\tretention\"\xab\x05\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +
@@ -3100,7 +3177,8 @@ const file_config_proto_rawDesc = "" +
 	"\x15health_check_interval\x18\f \x01(\x03R\x13healthCheckInterval\x12-\n" +
 	"\x12unkillable_timeout\x18\r \x01(\x03R\x11unkillableTimeout\x12/\n" +
 	"\x13unpropagated_limits\x18\x0e \x03(\x05R\x12unpropagatedLimits\x12\x17\n" +
-	"\atmp_dir\x18\x0f \x01(\tR\x06tmpDir\x12#\n" +
+	"\atmp_dir\x18\x0f \x01(\tR\x06tmpDir\x12'\n" +
+	"\x0fprivate_folders\x18\x1e \x01(\bR\x0eprivateFolders\x12#\n" +
 	"\rappend_output\x18\x10 \x01(\bR\fappendOutput\x122\n" +
 	"\x15address_space_percent\x18\x11 \x01(\rR\x13addressSpacePercent\"R\n" +
 	"\n" +
@@ -3200,7 +3278,7 @@ func file_config_proto_rawDescGZIP() []byte {
 }
 
 var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
-var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_config_proto_goTypes = []any{
 	(Mode)(0),                // 0: sluice.v1.Mode
 	(PartitionState)(0),      // 1: sluice.v1.PartitionState
@@ -3216,68 +3294,70 @@ var file_config_proto_goTypes = []any{
 	(*Setting)(nil),          // 11: sluice.v1.Setting
 	(*Layout)(nil),           // 12: sluice.v1.Layout
 	(*NodeSpec)(nil),         // 13: sluice.v1.NodeSpec
-	(*Gres)(nil),             // 14: sluice.v1.Gres
-	(*Device)(nil),           // 15: sluice.v1.Device
-	(*Partition)(nil),        // 16: sluice.v1.Partition
-	(*ResourceDefaults)(nil), // 17: sluice.v1.ResourceDefaults
-	(*Weight)(nil),           // 18: sluice.v1.Weight
-	(*JobPolicy)(nil),        // 19: sluice.v1.JobPolicy
-	(*PrivateData)(nil),      // 20: sluice.v1.PrivateData
-	(*SchedulingPolicy)(nil), // 21: sluice.v1.SchedulingPolicy
-	(*PriorityPolicy)(nil),   // 22: sluice.v1.PriorityPolicy
-	(*AccountingPolicy)(nil), // 23: sluice.v1.AccountingPolicy
-	(*LaunchPolicy)(nil),     // 24: sluice.v1.LaunchPolicy
-	(*NodePolicy)(nil),       // 25: sluice.v1.NodePolicy
-	(*Topology)(nil),         // 26: sluice.v1.Topology
-	(*Switch)(nil),           // 27: sluice.v1.Switch
-	(*Block)(nil),            // 28: sluice.v1.Block
-	(*Torus)(nil),            // 29: sluice.v1.Torus
-	(*Machine)(nil),          // 30: sluice.v1.Machine
-	(*Gpu)(nil),              // 31: sluice.v1.Gpu
-	(*Count)(nil),            // 32: sluice.v1.Count
+	(*PrivateFolders)(nil),   // 14: sluice.v1.PrivateFolders
+	(*Gres)(nil),             // 15: sluice.v1.Gres
+	(*Device)(nil),           // 16: sluice.v1.Device
+	(*Partition)(nil),        // 17: sluice.v1.Partition
+	(*ResourceDefaults)(nil), // 18: sluice.v1.ResourceDefaults
+	(*Weight)(nil),           // 19: sluice.v1.Weight
+	(*JobPolicy)(nil),        // 20: sluice.v1.JobPolicy
+	(*PrivateData)(nil),      // 21: sluice.v1.PrivateData
+	(*SchedulingPolicy)(nil), // 22: sluice.v1.SchedulingPolicy
+	(*PriorityPolicy)(nil),   // 23: sluice.v1.PriorityPolicy
+	(*AccountingPolicy)(nil), // 24: sluice.v1.AccountingPolicy
+	(*LaunchPolicy)(nil),     // 25: sluice.v1.LaunchPolicy
+	(*NodePolicy)(nil),       // 26: sluice.v1.NodePolicy
+	(*Topology)(nil),         // 27: sluice.v1.Topology
+	(*Switch)(nil),           // 28: sluice.v1.Switch
+	(*Block)(nil),            // 29: sluice.v1.Block
+	(*Torus)(nil),            // 30: sluice.v1.Torus
+	(*Machine)(nil),          // 31: sluice.v1.Machine
+	(*Gpu)(nil),              // 32: sluice.v1.Gpu
+	(*Count)(nil),            // 33: sluice.v1.Count
 }
 var file_config_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
 	13, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
-	16, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
-	32, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
-	19, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
-	21, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
-	22, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
-	23, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
-	24, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
-	25, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
-	26, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
+	17, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
+	33, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
+	20, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
+	22, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
+	23, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
+	24, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
+	25, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
+	26, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
+	27, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
 	11, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
 	10, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
 	12, // 13: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
-	14, // 14: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
-	15, // 15: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
-	1,  // 16: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
-	17, // 17: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
-	5,  // 18: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
-	18, // 19: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
-	2,  // 20: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
-	17, // 21: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
-	20, // 22: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
-	3,  // 23: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
-	4,  // 24: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
-	5,  // 25: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
-	7,  // 26: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
-	18, // 27: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
-	6,  // 28: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
-	27, // 29: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
-	28, // 30: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
-	29, // 31: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
-	12, // 32: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
-	31, // 33: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
-	8,  // 34: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
-	15, // 35: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	15, // 14: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
+	14, // 15: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
+	16, // 16: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
+	1,  // 17: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
+	18, // 18: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
+	5,  // 19: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
+	19, // 20: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
+	2,  // 21: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
+	18, // 22: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
+	21, // 23: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
+	3,  // 24: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
+	4,  // 25: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
+	5,  // 26: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
+	7,  // 27: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
+	19, // 28: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
+	6,  // 29: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
+	28, // 30: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
+	29, // 31: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
+	30, // 32: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
+	12, // 33: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
+	32, // 34: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
+	8,  // 35: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
+	16, // 36: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -3292,7 +3372,7 @@ func file_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
 			NumEnums:      9,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

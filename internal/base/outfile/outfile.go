@@ -1,4 +1,4 @@
-// Package outfile opens the files that tasks write to, which srun and the keeper must do alike.
+// Package outfile opens the files that tasks write to, which srun and a step's helper must do alike.
 package outfile
 
 import (
@@ -9,22 +9,20 @@ import (
 	"syscall"
 )
 
-// Create opens a file with open, after making any folders that are missing. Unless keep is set, it empties the file.
-// Every write goes to its end, so that several writers can share it. umask applies on top of the process's own.
-func Create(open func(string, int, fs.FileMode) (*os.File, error), name string, keep bool, umask uint32) (*os.File, error) {
-	// Without O_NONBLOCK, a named pipe that nobody reads would hold the caller for ever.
-	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND | syscall.O_NOCTTY | syscall.O_NONBLOCK
+// Create opens a file, after making any folders that are missing. Unless keep is set, it empties the file. Every write goes to
+// its end, so that several writers can share it. As a shell does, it waits for a named pipe to have a reader.
+func Create(name string, keep bool) (*os.File, error) {
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND | syscall.O_NOCTTY
 	if !keep {
 		flags |= os.O_TRUNC
 	}
-	mask := fs.FileMode(umask & 0o777)
-	file, err := open(name, flags, 0o666&^mask)
+	file, err := os.OpenFile(name, flags, 0o666)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return file, err
 	}
 	dir, _ := path.Split(name)
-	if err := os.MkdirAll(dir, 0o777&^mask); err != nil {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, err
 	}
-	return open(name, flags, 0o666&^mask)
+	return os.OpenFile(name, flags, 0o666)
 }

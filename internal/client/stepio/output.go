@@ -59,7 +59,7 @@ func (c *client) newSink(s *remoteStep, files outputFiles) (*sink, error) {
 		}
 		name := fileName(s, route.Pattern)
 		if files[name] == nil {
-			file, err := outfile.Create(os.OpenFile, name, s.spec.Program.Append == api.Choice_YES, 0)
+			file, err := outfile.Create(name, s.spec.Program.Append == api.Choice_YES)
 			if err != nil {
 				return nil, openError([2]string{"stdout", "stderr"}[i], err)
 			}

@@ -28,6 +28,8 @@ type hostConfig struct {
 	hidesDevices bool
 	// address returns the IP address of this host.
 	address func() string
+	// hostsFile returns the path of what emulated jobs see as /etc/hosts.
+	hostsFile func() string
 }
 
 func (k *Keeper) newConfig(config *api.Config) *hostConfig {
@@ -41,6 +43,8 @@ func (k *Keeper) newConfig(config *api.Config) *hostConfig {
 		cfg.nodes[spec.Name] = spec
 	}
 	cfg.address = sync.OnceValue(cfg.findAddress)
+	cfg.hostsFile = sync.OnceValue(func() string { return k.writeHostsFile(config.Nodes) })
+	k.sweepFolders(cfg)
 	return cfg
 }
 

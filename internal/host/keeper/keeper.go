@@ -15,8 +15,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/host/cgroup"
-	"github.com/sluice-hpc/sluice/internal/host/pmi"
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/host/tmpdir"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -43,12 +42,13 @@ type Options struct {
 type Keeper struct {
 	Options
 	cgroups *cgroup.Manager
-	spawner *spawn.Spawner
-	pmi     *pmi.Server
+	folders *tmpdir.Folders
 	spool   *spool
 	reports *reporter
 	config  atomic.Pointer[hostConfig]
 	running sync.WaitGroup
+	// hostsFiles numbers the files that writeHostsFile writes.
+	hostsFiles atomic.Uint32
 
 	// exit ends Serve.
 	exit context.CancelFunc
@@ -66,6 +66,8 @@ type Keeper struct {
 	epoch, index uint64
 	// links holds the sessions that a caller may reconnect to.
 	links map[linkID]*session
+	// queuedForHelpers counts, by uid, the bytes that wait for each user's helpers to read them.
+	queuedForHelpers map[uint32]*atomic.Int64
 	// open holds what each user has open, and calls counts all connections, the agent's too.
 	open        map[uint32]openCalls
 	calls       int
@@ -85,24 +87,19 @@ func New(opts Options) (*Keeper, error) {
 	if err == nil {
 		err = linkCommands(opts)
 	}
-	var spawner *spawn.Spawner
-	if err == nil {
-		spawner, err = spawn.New()
-	}
 	if err != nil {
 		cgroups.Close()
 		return nil, err
 	}
 	k := &Keeper{
-		Options: opts, cgroups: cgroups, spawner: spawner,
-		pmi: pmi.NewServer(opts.Cluster), spool: spool, reports: newReporter(),
+		Options: opts, cgroups: cgroups, folders: tmpdir.New(opts.Cluster), spool: spool, reports: newReporter(),
 		host: &api.Host{
 			Name: opts.Host, Incarnation: rand.Text(), Machine: opts.Machine,
 			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: cgroups.Method(),
 		},
 		runs: map[runID]*run{}, latest: map[uint32]*run{}, arrival: make(chan struct{}),
 		recentEnds: [2]map[uint32]*hostpb.RunEnd{{}, {}}, links: map[linkID]*session{}, open: map[uint32]openCalls{},
-		stopHealth: func() {},
+		queuedForHelpers: map[uint32]*atomic.Int64{}, stopHealth: func() {},
 	}
 	k.config.Store(k.newConfig(&api.Config{}))
 	if opts.Predecessor != nil {
@@ -174,9 +171,8 @@ func (k *Keeper) close() {
 		slog.Warn("stopping before every job has ended")
 	}
 	k.reports.detach(nil)
-	k.pmi.Close()
 	k.cgroups.Close()
-	k.spawner.Close()
+	k.folders.Close()
 	_ = os.RemoveAll(k.spool.dir) // the next keeper clears it too
 }
 

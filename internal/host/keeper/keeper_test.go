@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
+	"github.com/sluice-hpc/sluice/internal/host/launch"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -263,7 +264,7 @@ func TestStalledSrunHoldsBackItsTasksButNotTheJobsEnd(t *testing.T) {
 		<-done
 		to.Close()
 	}()
-	if n, _ := io.Copy(io.Discard, from); n == 0 || n > 2*outputWindow+8*lastBuffer {
+	if n, _ := io.Copy(io.Discard, from); n == 0 || n > 2*launch.OutputWindow+8*launch.LongestLine {
 		t.Errorf("%d bytes were under way", n)
 	}
 }

@@ -37,6 +37,8 @@ const (
 	maxAttachedBacklog = 64 << 20
 	// maxQueuedInputs is how many messages may wait for a node that is slow to start, before their sender is dropped.
 	maxQueuedInputs = 1 << 16
+	// maxQueuedForHelpers is how many bytes of input and MPI messages may wait for all of one user's helpers.
+	maxQueuedForHelpers = 512 << 20
 	// maxQueuedSignals is how many signals may wait for a node's tasks. More are dropped, as the kernel too would merge them.
 	maxQueuedSignals = 1024
 )

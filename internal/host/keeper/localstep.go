@@ -5,31 +5,27 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/printable"
-	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/host/cgroup"
-	"github.com/sluice-hpc/sluice/internal/host/pmi"
-	"github.com/sluice-hpc/sluice/internal/host/proc"
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
+	"github.com/sluice-hpc/sluice/internal/host/launch"
 	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// localStep is a step's tasks on one node, which is what a slurmstepd is in Slurm. It takes inputs from the step's managedStep,
-// and sends it events.
+// localStep is a step's tasks on one node. It takes inputs from the step's managedStep, and sends it events. Its helper starts
+// the tasks and carries their streams. What must not be left to the user is done here: the cgroup, signals, and the usage.
 type localStep struct {
-	r      *run
-	config *hostConfig
-	job    *api.Job
-	launch *hostpb.NodeLaunch
-	vars   jobenv.Node
+	r          *run
+	config     *hostConfig
+	job        *api.Job
+	components []*api.Job
+	launch     *hostpb.NodeLaunch
+	tasks      []task
 	// emit sends to the managedStep. It is done with the event when it returns.
 	emit func(*hostpb.StepEvent)
 	// inbox holds what the managedStep sends, until prepare is done.
@@ -39,18 +35,15 @@ type localStep struct {
 	cgroup *cgroup.Group
 	// memoryLimit is in MiB, or 0.
 	memoryLimit int64
-	mpi         *pmi.Step
-	tasks       []*task
-	streams     streams
-	environment func() jobenv.Env
-	warnOnce    sync.Once
+	order       *hostpb.HelperOrder
+	helper      *helper
 
-	// starting counts the tasks that have yet to start or to fail to.
-	starting sync.WaitGroup
-	signals  queue[func()]
+	// signals are held until every task has started or failed to, so that one which comes early misses none.
+	signals queue[func()]
+	// helperStopped is closed once the helper will start no more tasks.
+	helperStopped chan struct{}
 
-	// mu is read-held while a process starts, so that none slips past a stop.
-	mu      sync.RWMutex
+	mu      sync.Mutex
 	stopped *hostpb.StepStop
 	// graceEnds is when a graceful stop turns to SIGKILL.
 	graceEnds time.Time
@@ -58,11 +51,23 @@ type localStep struct {
 	done bool
 }
 
+// task is what the helper has told of one of the step's processes: one rank.
+type task struct {
+	rank int
+	// pid is 0 until it has started, and used is nil until it has ended.
+	pid  atomic.Uint32
+	used atomic.Pointer[api.Usage]
+}
+
 // startLocalStep starts a node's tasks in the background. Its last event is a NodeEnd. The run's lock is held.
 func (r *run) startLocalStep(launch *hostpb.NodeLaunch, emit func(*hostpb.StepEvent)) *localStep {
-	cfg := r.k.config.Load()
-	ls := &localStep{r: r, config: cfg, job: r.job, launch: launch, emit: emit}
-	ls.vars = jobenv.Node{Cluster: cfg.cluster, Job: r.job, Components: r.components, Launch: launch, TmpDir: cfg.policy.TmpDir}
+	ls := &localStep{
+		r: r, config: r.k.config.Load(), job: r.job, components: r.components, launch: launch, emit: emit,
+		tasks: make([]task, len(launch.Share.Tasks)), helperStopped: make(chan struct{}),
+	}
+	for i, number := range launch.Share.Tasks {
+		ls.tasks[i].rank = int(launch.World.FirstRank + number)
+	}
 	r.localSteps[ls] = struct{}{}
 	r.work.Add(1)
 	go func() {
@@ -84,88 +89,145 @@ func (ls *localStep) run() *hostpb.NodeEnd {
 	<-ls.r.ready
 	if err := ls.prepare(); err != nil {
 		slog.Warn("cannot start a step", "step", ls.label(), "error", err)
-		ls.cleanUp()
+		if ls.cgroup != nil {
+			ls.cgroup.Close()
+		}
 		ls.inbox.serve(func(*hostpb.StepInput) {})
 		return &hostpb.NodeEnd{LaunchFailed: true, Cause: fmt.Sprintf("%s: %v", ls.launch.Share.Node, err)}
 	}
-	ls.starting.Add(len(ls.tasks))
-	ls.signals.serve(func(send func()) {
-		ls.starting.Wait()
-		send()
-	})
 	ls.inbox.serve(ls.handle)
-
-	var running sync.WaitGroup
-	// turns limits how many tasks fork at once. The first task needs no goroutine of its own.
-	turns := make(chan struct{}, parallelStarts)
-	for _, t := range ls.tasks[1:] {
-		running.Go(func() { t.run(turns) })
+	ended := ls.follow()
+	death := ls.helper.wait()
+	ls.cgroup.Spare(0)
+	if ended == nil {
+		ls.killLeftovers()
+		ls.explainDeath(death)
 	}
-	ls.tasks[0].run(turns)
-	running.Wait()
+	return ls.nodeEnd(ended, death, ls.cgroup.Close())
+}
 
-	ls.mu.RLock()
+// explainDeath says in the step's output why it has ended with its helper, which in a job with very little memory the kernel
+// may well kill first. Only a helper may open that file, so it takes another.
+func (ls *localStep) explainDeath(death string) {
+	ls.order.LastNotice = ls.lastNotice()
+	if ls.order.LastNotice == "" && !ls.stopping() && ls.kind() == hostpb.StepKind_STEP_BATCH {
+		ls.order.LastNotice = launch.Notice(ls.describeDeath(death), "") // srun prints the cause itself
+	}
+	if ls.order.LastNotice == "" {
+		return
+	}
+	h, err := ls.startHelper()
+	if err != nil {
+		return // the cause is in the step's record too
+	}
+	timeout := time.AfterFunc(helperPatience, h.kill)
+	defer timeout.Stop()
+	for event := h.receive(); event != nil; event = h.receive() {
+		if event.GetStep() != nil {
+			ls.pass(event.GetStep())
+		}
+	}
+	h.wait()
+	ls.cgroup.Spare(0)
+}
+
+func (ls *localStep) describeDeath(death string) string {
+	return clip(fmt.Sprintf("%s: the helper of step %s %s, so its tasks were ended", ls.launch.Share.Node, ls.label(), death))
+}
+
+// follow takes the helper's events until it exits. It returns the one that said that the tasks had ended, or nil.
+func (ls *localStep) follow() (ended *hostpb.HelperEnd) {
+	markStopped := sync.OnceFunc(func() { close(ls.helperStopped) })
+	defer markStopped()
+	// The helper's output must still be read while the last processes are waited for.
+	var finishing sync.WaitGroup
+	defer finishing.Wait()
+	starting := len(ls.tasks)
+	for {
+		switch event := ls.helper.receive().GetEvent().(type) {
+		case nil:
+			return ended
+		case *hostpb.HelperEvent_Prepared:
+			ls.helper.release()
+		case *hostpb.HelperEvent_Step:
+			ls.pass(event.Step)
+		case *hostpb.HelperEvent_Start:
+			ls.tasks[event.Start.Task].pid.Store(event.Start.Pid)
+			ls.r.refreeze()
+			if starting--; starting == 0 {
+				ls.signals.serve(func(send func()) { send() })
+			}
+		case *hostpb.HelperEvent_End:
+			ls.taskEnded(event.End)
+		case *hostpb.HelperEvent_Stopped:
+			markStopped()
+		case *hostpb.HelperEvent_Ended:
+			ended = event.Ended
+			finishing.Go(ls.finish)
+		}
+	}
+}
+
+// pass sends one of the helper's events on to the managedStep.
+func (ls *localStep) pass(event *hostpb.StepEvent) {
+	if abort := event.GetStopping(); abort != nil {
+		abort.Cause = clip(abort.Cause)
+	}
+	ls.emit(event)
+}
+
+func (ls *localStep) taskEnded(end *hostpb.TaskEnd) {
+	ls.tasks[end.Task].used.Store(cmp.Or(end.Usage, &api.Usage{}))
+	killed := end.Usage != nil && end.Exit.Exit.GetSignal() == uint32(syscall.SIGKILL)
+	end.Exit.OutOfMemory = killed && ls.cgroup.Usage().OOMKills > 0
+	ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Exit{Exit: end.Exit}})
+}
+
+// finish follows the tasks' end. It kills what they left behind, and then lets the helper go.
+func (ls *localStep) finish() {
+	ls.mu.Lock()
 	graceEnds := ls.graceEnds
-	ls.mu.RUnlock()
+	ls.mu.Unlock()
 	if !graceEnds.IsZero() {
 		// What the tasks started has been told to stop as well, and gets the same grace.
 		ctx, cancel := context.WithDeadline(context.Background(), graceEnds)
 		_ = ls.cgroup.WaitEmpty(ctx) // what is left is killed next
 		cancel()
 	}
-	used := ls.cleanUp()
-	return ls.nodeEnd(used)
+	ls.killLeftovers()
+	ls.helper.sendNow(&hostpb.HelperInput{Input: &hostpb.HelperInput_Finish{Finish: ls.lastNotice()}})
 }
 
-// cleanUp kills what the tasks left behind, and returns what they all consumed.
-func (ls *localStep) cleanUp() (usage cgroup.Usage) {
+func (ls *localStep) killLeftovers() {
 	ls.mu.Lock()
 	ls.done = true
 	ls.mu.Unlock()
-	if ls.cgroup != nil {
-		_ = ls.cgroup.Kill(context.Background()) // fails only when its context ends
-		usage = ls.cgroup.Close()
-	}
-	ls.streams.drain()
-	if usage.OOMKills > 0 {
-		ls.notify(fmt.Sprintf("Detected %d oom_kill event%s in StepId=%s. Some of the step tasks have been OOM Killed.",
-			usage.OOMKills, plural(usage.OOMKills), ls.label()), ls.describeOOM(usage))
-	}
-	ls.streams.close()
-	if ls.mpi != nil {
-		ls.mpi.Close()
-	}
-	return usage
+	ls.kill()
 }
 
-func plural(n int) string {
-	if n == 1 {
-		return ""
-	}
-	return "s"
-}
+func (ls *localStep) kill() { _ = ls.cgroup.Kill(context.Background()) } // it fails only when its context ends
 
-func (ls *localStep) nodeEnd(used cgroup.Usage) *hostpb.NodeEnd {
-	end := &hostpb.NodeEnd{Usage: ls.usage(used)}
-	for _, t := range ls.tasks {
-		if t.failure != nil {
-			end.LaunchFailed, end.Cause = true, fmt.Sprintf("%s: %v", ls.launch.Share.Node, t.failure)
+// nodeEnd puts together how the step ended here. death is how its helper died, if it did.
+func (ls *localStep) nodeEnd(ended *hostpb.HelperEnd, death string, used cgroup.Usage) *hostpb.NodeEnd {
+	end, node := &hostpb.NodeEnd{Usage: ls.usage(used)}, ls.launch.Share.Node
+	if ended == nil {
+		// The tasks that the helper had not seen end have been killed.
+		for i := range ls.tasks {
+			if t := &ls.tasks[i]; t.used.Load() == nil {
+				exit := &hostpb.TaskExit{Rank: uint32(t.rank), Exit: &api.Exit{Signal: uint32(syscall.SIGKILL)}}
+				ls.taskEnded(&hostpb.TaskEnd{Task: uint32(i), Exit: exit, Usage: &api.Usage{}})
+			}
 		}
 	}
-	if used.OOMKills > 0 {
+	switch {
+	case used.OOMKills > 0:
 		end.OutOfMemory, end.Cause = true, ls.describeOOM(used)
+	case ended.GetFailure() != "":
+		end.LaunchFailed, end.Cause = true, clip(node+": "+ended.Failure)
+	case ended == nil && !ls.stopping():
+		end.LaunchFailed, end.Cause = true, ls.describeDeath(death)
 	}
 	return end
-}
-
-func (ls *localStep) describeOOM(used cgroup.Usage) string {
-	peak := units.Memory((used.PeakMemory + 1<<20 - 1) >> 20)
-	if ls.memoryLimit == 0 {
-		return fmt.Sprintf("%s ran out of memory while step %s used %s", ls.launch.Share.Node, ls.label(), peak)
-	}
-	return fmt.Sprintf("step %s ran out of memory on %s: its peak was %s and the limit %s; "+
-		"ask for more with --mem or --mem-per-cpu",
-		ls.label(), ls.launch.Share.Node, peak, units.Memory(ls.memoryLimit))
 }
 
 func (ls *localStep) label() string {
@@ -176,12 +238,6 @@ func (ls *localStep) kind() hostpb.StepKind { return ls.launch.Spec.Kind }
 
 func (ls *localStep) handle(input *hostpb.StepInput) {
 	switch in := input.Input.(type) {
-	case *hostpb.StepInput_Stdin:
-		ls.streams.feed(in.Stdin)
-	case *hostpb.StepInput_Consumed:
-		ls.streams.credit.add(int64(in.Consumed))
-	case *hostpb.StepInput_Resize:
-		ls.streams.resize(in.Resize)
 	case *hostpb.StepInput_Signal:
 		if signal := syscall.Signal(in.Signal); signal == syscall.SIGKILL {
 			ls.stop(&hostpb.StepStop{Silent: true})
@@ -189,29 +245,27 @@ func (ls *localStep) handle(input *hostpb.StepInput) {
 			ls.queueSignal(func() { ls.cgroup.Signal(signal) })
 		}
 	case *hostpb.StepInput_SignalTasks:
-		ls.queueSignal(func() {
-			for _, t := range ls.tasks {
-				t.signal(syscall.Signal(in.SignalTasks))
-			}
-		})
+		ls.queueSignal(func() { ls.tellHelper(input) })
 	case *hostpb.StepInput_Stop:
 		ls.stop(cmp.Or(in.Stop, &hostpb.StepStop{}))
-	case *hostpb.StepInput_Pmi:
-		if ls.mpi == nil {
-			return
-		}
-		if err := ls.mpi.Deliver(in.Pmi); err != nil {
-			ls.abort(&api.Exit{Code: 1}, fmt.Sprintf("%s got a bad MPI message from another node: %v", ls.launch.Share.Node, err))
-		}
-	case *hostpb.StepInput_Notice:
-		// The output may be on a disk that hangs.
-		within(time.Second, func() { ls.notify(printable.Text(in.Notice), "") })
 	case *hostpb.StepInput_Inspect:
 		ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: ls.status()}})
+	default:
+		ls.tellHelper(input)
 	}
 }
 
-// queueSignal calls send once every task has started, so that a signal which comes early misses none.
+// tellHelper ends the step if its user's helpers are too far behind, as the keeper's memory is everyone's.
+func (ls *localStep) tellHelper(input *hostpb.StepInput) {
+	queued := ls.helper.send(&hostpb.HelperInput{Input: &hostpb.HelperInput_Step{Step: input}})
+	if !queued && !ls.stopping() {
+		stop := &hostpb.StepStop{State: api.JobState_FAILED, Cause: fmt.Sprintf(
+			"your steps on %s have left %d MiB of input and MPI messages unread", ls.r.k.Host, maxQueuedForHelpers>>20)}
+		ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: stop}})
+		ls.stop(stop)
+	}
+}
+
 func (ls *localStep) queueSignal(send func()) {
 	if ls.signals.length() < maxQueuedSignals {
 		ls.signals.push(send)
@@ -220,44 +274,45 @@ func (ls *localStep) queueSignal(send func()) {
 
 // stop kills the tasks: at once, or if the stop is graceful, with SIGTERM and then after KillWait with SIGKILL.
 func (ls *localStep) stop(stop *hostpb.StepStop) {
+	killWait := ls.config.killWait()
 	ls.mu.Lock()
 	first, done := ls.stopped == nil, ls.done
 	if first {
 		ls.stopped = stop
 		if stop.Graceful {
-			ls.graceEnds = time.Now().Add(ls.config.killWait())
+			ls.graceEnds = time.Now().Add(killWait)
 		}
 	}
 	ls.mu.Unlock()
 	if first {
-		ls.streams.giveUpAt(time.Now().Add(ls.config.killWait()))
+		time.AfterFunc(killWait+2*helperPatience, ls.helper.kill)
+		ls.stopHelper(stop, !done)
 	}
-	if done || !first && stop.Graceful {
-		return
-	}
-	if first && stop.Exit != nil { // an MPI abort
-		for _, t := range ls.tasks {
-			process := t.process.Load()
-			t.ranAtAbort.Store(process != nil && !process.Ending())
+	switch {
+	case done, !first && stop.Graceful:
+	case !stop.Graceful:
+		go ls.kill()
+	default:
+		time.AfterFunc(killWait, ls.kill)
+		ls.cgroup.Signal(cmp.Or(syscall.Signal(stop.Signal), syscall.SIGTERM))
+		ls.cgroup.Signal(syscall.SIGCONT)
+		if ls.launch.Spec.Terminal != nil {
+			// An interactive shell ignores SIGTERM.
+			ls.tellHelper(&hostpb.StepInput{Input: &hostpb.StepInput_SignalTasks{SignalTasks: int32(syscall.SIGHUP)}})
 		}
 	}
-	kill := func() { _ = ls.cgroup.Kill(context.Background()) }
-	if stop.Graceful {
-		time.AfterFunc(ls.config.killWait(), kill)
+}
+
+// stopHelper has the helper start no more tasks, which would slip past the signal that follows.
+func (ls *localStep) stopHelper(stop *hostpb.StepStop, announce bool) {
+	order := &hostpb.HelperStop{Stop: stop}
+	if announce && !stop.Silent && ls.launch.Node == ls.launch.World.FirstNode {
+		order.Notice = launch.Notice(ls.cancelled(stop), "")
 	}
-	if first && !stop.Silent && ls.launch.Node == ls.launch.World.FirstNode {
-		// The output may be on a disk that hangs.
-		within(time.Second, func() { ls.notify(ls.cancelled(stop), "") })
-	}
-	if !stop.Graceful {
-		go kill()
-		return
-	}
-	ls.cgroup.Signal(cmp.Or(syscall.Signal(stop.Signal), syscall.SIGTERM))
-	ls.cgroup.Signal(syscall.SIGCONT)
-	if ls.launch.Spec.Terminal != nil {
-		// An interactive shell ignores SIGTERM.
-		ls.tasks[0].signal(syscall.SIGHUP)
+	ls.helper.sendNow(&hostpb.HelperInput{Input: &hostpb.HelperInput_Stop{Stop: order}})
+	select {
+	case <-ls.helperStopped:
+	case <-time.After(helperPatience):
 	}
 }
 
@@ -274,70 +329,8 @@ func (ls *localStep) cancelled(stop *hostpb.StepStop) string {
 	return fmt.Sprintf("*** %s ON %s CANCELLED AT %s ***", what, ls.launch.Share.Node, when)
 }
 
-// abort asks the managedStep to kill the whole step, and to end it with exit.
-func (ls *localStep) abort(exit *api.Exit, cause string) {
-	stop := &hostpb.StepStop{State: api.JobState_FAILED, Exit: exit, Cause: cause}
-	ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: stop}})
-}
-
-// notify writes an error of Slurm's, and perhaps a hint of ours, where the node's first task writes its own.
-func (ls *localStep) notify(message, hint string) {
-	if len(ls.tasks) > 0 {
-		ls.tasks[0].notify(message, hint)
-	}
-}
-
-// spawn starts a process, unless the step is stopping.
-func (ls *localStep) spawn(t spawn.Task) (*spawn.Process, error) {
-	ls.mu.RLock()
-	defer ls.mu.RUnlock()
-	if ls.stopped != nil {
-		return nil, os.ErrProcessDone
-	}
-	return ls.r.k.spawner.Start(ls.cgroup, t)
-}
-
-// usage sums up what the node's tasks consumed.
-func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
-	total := &api.Usage{}
-	var user, system time.Duration
-	for _, t := range ls.tasks {
-		exit := cmp.Or(t.exit.Load(), &proc.Exit{})
-		user, system = user+exit.User, system+exit.System
-		addUsage(total, &api.Usage{
-			MaxRss: exit.MaxRSS, MaxRssNode: ls.launch.Share.Node, MaxRssTask: uint32(t.rank),
-			ReadBytes: exit.ReadBytes, WrittenBytes: exit.WrittenBytes, MajorFaults: exit.MajorFaults,
-		})
-	}
-	// The cgroup counts processes that nobody waited for too. Without cgroups, the tasks' own figures may be the fuller.
-	if used.User+used.System > user+system {
-		total.UserMicros, total.SystemMicros = used.User.Microseconds(), used.System.Microseconds()
-	} else {
-		total.UserMicros, total.SystemMicros = user.Microseconds(), system.Microseconds()
-	}
-	total.PeakMemory = max(used.PeakMemory, total.MaxRss)
-	if total.MaxRss == 0 {
-		// The kernel cannot tell a small task's size from the keeper's, which it was forked from.
-		total.MaxRss = used.PeakMemory / int64(len(ls.tasks))
-	}
-	return total
-}
-
 func (ls *localStep) stopping() bool {
-	ls.mu.RLock()
-	defer ls.mu.RUnlock()
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
 	return ls.stopped != nil
-}
-
-// addUsage counts what some of a step's tasks consumed into the total.
-func addUsage(total, some *api.Usage) {
-	total.UserMicros += some.GetUserMicros()
-	total.SystemMicros += some.GetSystemMicros()
-	total.PeakMemory += some.GetPeakMemory()
-	total.ReadBytes += some.GetReadBytes()
-	total.WrittenBytes += some.GetWrittenBytes()
-	total.MajorFaults += some.GetMajorFaults()
-	if some.GetMaxRss() > total.MaxRss || total.MaxRssNode == "" {
-		total.MaxRss, total.MaxRssNode, total.MaxRssTask = some.GetMaxRss(), some.GetMaxRssNode(), some.GetMaxRssTask()
-	}
 }

@@ -1,22 +1,17 @@
 package keeper
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/host/cgroup"
-	"github.com/sluice-hpc/sluice/internal/host/pmi"
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/model/node"
@@ -24,29 +19,52 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-const (
-	// loginTimeout is how long a user's profile may take.
-	loginTimeout = 2 * time.Minute
-	// loginMark comes before the variables, in what a login shell prints.
-	loginMark = "\x00sluice-environment\x00"
-)
-
-// prepare does all that comes before the first process: it binds the tasks, opens their streams and makes their cgroup.
+// prepare does the keeper's part of a step's start: it binds the tasks, makes their cgroup and folders, and starts their helper.
 func (ls *localStep) prepare() error {
-	r, own := ls.r, ls.launch.Share
-	share := r.share(ls.job, own.Node)
+	share := ls.r.share(ls.job, ls.launch.Share.Node)
 	if share == nil {
 		return errors.New("the node is no longer part of the job")
 	}
-	ls.vars.JobGPUs = step.GPUs(share.Gres)
 	binder := ls.config.binder(ls.job, ls.launch, share.Layout)
-	if err := ls.makeTasks(binder); err != nil {
+	order := ls.helperOrder(share)
+	err := ls.bindTasks(binder, order)
+	if err != nil {
 		return err
 	}
-	if err := ls.streams.open(ls); err != nil {
+	if err := ls.makeCgroup(share, binder); err != nil {
 		return err
 	}
-	outer, err := r.jobCgroup(ls.config, ls.job, share)
+	order.MemoryLimit = ls.memoryLimit
+	if err := ls.giveFolders(order); err != nil {
+		return err
+	}
+	ls.order = order
+	ls.helper, err = ls.startHelper()
+	return err
+}
+
+// startHelper starts a helper, and gives it the step's order.
+func (ls *localStep) startHelper() (*helper, error) {
+	h, err := forkHelper(ls.cgroup, ls.label(), ls.order.Isolation != nil, ls.r.queuedForHelpers)
+	if err != nil {
+		return nil, fmt.Errorf("cannot start the step's helper: %w", err)
+	}
+	if !h.process.Isolated {
+		if len(ls.order.Isolation.GetPrivateFolders()) > 0 {
+			h.kill()
+			h.wait()
+			return nil, errNoNamespaces
+		}
+		ls.order.Isolation = nil
+	}
+	// The helper reads this before it becomes the user, so nobody can make it wait. If it has died, wait says how.
+	_ = h.conn.Send(ls.order)
+	return h, nil
+}
+
+func (ls *localStep) makeCgroup(share *api.Share, binder step.Binder) error {
+	own := ls.launch.Share
+	outer, err := ls.r.jobCgroup(ls.config, ls.job, share)
 	if err != nil {
 		return err
 	}
@@ -64,19 +82,39 @@ func (ls *localStep) prepare() error {
 			limits.Memory = own.MemoryMib << 20
 		}
 	}
-	if ls.cgroup, err = outer.NewStep(job.StepLabel(ls.launch.Step.Id), limits); err != nil {
-		return err
-	}
-	ls.environment = sync.OnceValue(ls.sharedEnvironment)
-	return ls.offerMPI()
+	ls.cgroup, err = outer.NewStep(job.StepLabel(ls.launch.Step.Id), limits)
+	return err
 }
 
-func (ls *localStep) makeTasks(binder step.Binder) error {
-	spec, own := ls.launch.Spec, ls.launch.Share
-	programs, err := step.NewPrograms(spec, int(ls.launch.Step.Tasks))
-	if err != nil {
-		return err
+func (ls *localStep) helperOrder(share *api.Share) *hostpb.HelperOrder {
+	k, cfg := ls.r.k, ls.config
+	order := &hostpb.HelperOrder{
+		Launch: ls.launch, Job: ls.job, Components: ls.components, Policy: cfg.policy,
+		JobGpus: unsigned(step.GPUs(share.Gres)), HookTimeout: int64(cfg.hookTimeout()),
+		Emulated: cfg.emulated, Oversubscribed: ls.oversubscribed(),
+		ClusterId: k.Cluster, ClusterName: cfg.cluster.Name, Home: k.Home, Bin: k.Bin, Executable: k.Executable,
 	}
+	if user := ls.r.user(); user != nil {
+		order.Identity = &hostpb.Identity{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
+	}
+	if ls.launch.Spec.Program.GetLoginEnvironment() {
+		user, _ := users.ByID(ls.r.owner.GetUid())
+		order.Login = &hostpb.Login{Name: user.Name, Home: user.Home, Shell: user.Shell}
+	}
+	return order
+}
+
+func unsigned(numbers []int) []uint32 {
+	converted := make([]uint32, len(numbers))
+	for i, n := range numbers {
+		converted[i] = uint32(n)
+	}
+	return converted
+}
+
+// bindTasks gives each task its CPUs, its GPUs, and the variables that say so.
+func (ls *localStep) bindTasks(binder step.Binder, to *hostpb.HelperOrder) error {
+	spec, own := ls.launch.Spec, ls.launch.Share
 	cpus, cpuBind, err := binder.BindCPUs()
 	if err != nil {
 		return err
@@ -89,35 +127,30 @@ func (ls *localStep) makeTasks(binder step.Binder) error {
 	for i := range masks {
 		masks[i] = binder.Kernel(cpus[i]).Hex(node.CPUs(binder.Layout))
 	}
-	var binding jobenv.Env
 	bound := binder.KernelCPUs != nil && cpuBind.Type != step.BindNone
 	if ls.kind() == hostpb.StepKind_STEP_ORDINARY && (spec.CpuBind != "" || bound) {
-		binding = jobenv.Binding(cpuBind, masks)
+		to.Binding = jobenv.Binding(cpuBind, masks)
 	}
-	for i, number := range own.Tasks {
-		t := &task{
-			local: ls, rank: int(ls.launch.World.FirstRank + number),
-			argv: programs.Argv(int(number)), cpus: realCPUs(binder.KernelCPUs, cpus[i]),
-		}
-		t.env = slices.Concat(ls.vars.Task(i), binding, ls.config.gpuVariables(own, gpus[i]))
-		if ls.kind() == hostpb.StepKind_STEP_HELPER {
-			t.argv = append([]string{ls.r.k.Executable}, t.argv...)
+	vars := jobenv.Node{Launch: ls.launch}
+	for i := range ls.tasks {
+		t := &ls.tasks[i]
+		order := &hostpb.TaskOrder{
+			Cpus:        unsigned(realCPUs(binder.KernelCPUs, cpus[i])),
+			Environment: slices.Concat(vars.Task(i), ls.config.gpuVariables(own, gpus[i])),
 		}
 		if cpuBind.Verbose {
 			kind, set := "MASK", " set"
 			if cpuBind.Type == step.BindNone {
 				kind, set = "NONE", ""
 			}
-			t.announce = func(pid int) string {
-				return fmt.Sprintf("cpu-bind=%s - %s, task %2d %2d [%d]: mask %s%s\n",
-					kind, own.Node, t.rank, i, pid, shortMask(binder.Kernel(cpus[i])), set)
-			}
+			order.BeforePid = fmt.Sprintf("cpu-bind=%s - %s, task %2d %2d [", kind, own.Node, t.rank, i)
+			order.AfterPid = fmt.Sprintf("]: mask %s%s\n", shortMask(binder.Kernel(cpus[i])), set)
 		}
 		if gpuBind.Verbose {
-			t.preface = fmt.Sprintf("gpu-bind: usable_gres=%s; node=%s; task=%d\n",
+			order.Preface = fmt.Sprintf("gpu-bind: usable_gres=%s; node=%s; task=%d\n",
 				shortMask(bitset.Of(gpus[i]...)), own.Node, t.rank)
 		}
-		ls.tasks = append(ls.tasks, t)
+		to.Tasks = append(to.Tasks, order)
 	}
 	return nil
 }
@@ -140,60 +173,4 @@ func (ls *localStep) oversubscribed() bool {
 		}
 	}
 	return ranks > runtime.NumCPU()
-}
-
-func (ls *localStep) offerMPI() (err error) {
-	world := ls.launch.World
-	if ls.launch.Spec.NoMpi || ls.kind() != hostpb.StepKind_STEP_ORDINARY {
-		return nil
-	}
-	nodeOfRank := make([]int, len(world.NodeOfRank))
-	for rank, index := range world.NodeOfRank {
-		nodeOfRank[rank] = int(index)
-	}
-	ls.mpi, err = ls.r.k.pmi.NewStep(pmi.Config{
-		JobID: world.JobId, StepID: uint32(world.StepId), User: ls.r.user(),
-		Nodes: world.Nodes, NodeOfRank: nodeOfRank, Node: int(ls.launch.Node),
-		Emulated: ls.config.emulated, Oversubscribed: ls.oversubscribed(), Descriptor: ls.launch.Spec.Pmi2,
-		Send: func(to int, message []byte) {
-			ls.emit(&hostpb.StepEvent{Node: uint32(to), Event: &hostpb.StepEvent_Pmi{Pmi: message}})
-		},
-		Abort: func(rank, code int, message string) {
-			cause := fmt.Sprintf("task %d aborted the step: %s", rank, clip(cmp.Or(message, "MPI_Abort")))
-			ls.abort(&api.Exit{Code: uint32(code)}, cause)
-		},
-	})
-	return err
-}
-
-// sharedEnvironment is the environment that all the node's tasks have in common.
-func (ls *localStep) sharedEnvironment() jobenv.Env {
-	env := jobenv.Env(ls.launch.Spec.Environment)
-	if ls.launch.Spec.Program.GetLoginEnvironment() {
-		env = ls.loginEnvironment().With(env)
-	}
-	env = ls.vars.Shared(env)
-	if ls.mpi == nil {
-		env = pmi.Environ(env, ls.config.emulated, ls.oversubscribed())
-	}
-	return env
-}
-
-// loginEnvironment is what the user's login shell sets up, or the bare minimum if that fails.
-func (ls *localStep) loginEnvironment() jobenv.Env {
-	user, _ := users.ByID(ls.r.owner.GetUid())
-	shell := cmp.Or(user.Shell, "/bin/sh")
-	env := jobenv.Env{
-		"HOME=" + user.Home, "USER=" + user.Name, "LOGNAME=" + user.Name, "SHELL=" + shell, "PATH=" + jobenv.DefaultPath,
-	}
-	probe := `printf '\0sluice-environment\0'; /usr/bin/env -0`
-	login := spawn.Task{Argv: []string{shell, "-l", "-c", probe}, Env: env, User: ls.r.user(), Umask: 0o022}
-	out, _ := ls.capture(login, loginTimeout)
-	_, printed, ok := bytes.Cut(out, []byte(loginMark))
-	if !ok {
-		return env
-	}
-	return env.With(strings.Split(strings.TrimSuffix(string(printed), "\x00"), "\x00")).Without(func(name string) bool {
-		return name == "" || name == "_" || name == "PWD" || name == "OLDPWD" || name == "SHLVL"
-	})
 }

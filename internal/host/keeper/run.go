@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -38,7 +39,10 @@ type run struct {
 	// work counts the managedSteps and localSteps that have not ended. It is raised only under mu, before the run is halted.
 	work sync.WaitGroup
 	// pauses freezes (true) and thaws the job's cgroups, in order and outside any lock.
-	pauses queue[bool]
+	pauses  queue[bool]
+	folders jobFolders
+	// queuedForHelpers is shared with the owner's other runs.
+	queuedForHelpers *atomic.Int64
 
 	mu         sync.Mutex
 	job        *api.Job
@@ -62,6 +66,7 @@ type run struct {
 	nextStep, nextHelper int32
 }
 
+// newRun is called with the keeper's lock held.
 func newRun(k *Keeper, ordered *hostpb.Run) *run {
 	j := ordered.Job
 	r := &run{
@@ -80,6 +85,8 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 		return &spawn.User{UID: uid, GID: gid, Groups: users.Groups(uid)}
 	})
 	r.pauses.serve(r.pause)
+	r.queuedForHelpers = cmp.Or(k.queuedForHelpers[r.owner.GetUid()], &atomic.Int64{})
+	k.queuedForHelpers[r.owner.GetUid()] = r.queuedForHelpers
 	return r
 }
 
@@ -115,6 +122,7 @@ func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	if launch {
 		r.epilog(ordered.Job)
 	}
+	r.removeFolders()
 	end.Id, end.Exit = r.id.proto(), cmp.Or(script.GetExit(), end.Exit)
 	r.k.reports.end(end, script)
 }

@@ -55,17 +55,16 @@ func readProcess(pid int) (process, bool) {
 func (ls *localStep) status() *hostpb.NodeStatus {
 	status := &hostpb.NodeStatus{Step: ls.launch.Step, Node: ls.launch.Share.Node}
 	tasks := map[int]int{}
-	for i, t := range ls.tasks {
-		s := &hostpb.TaskStatus{Rank: uint32(t.rank)}
-		started, exit := t.process.Load(), t.exit.Load()
-		if started != nil {
-			tasks[started.Pid] = i
-			s.Pid = uint32(started.Pid)
+	for i := range ls.tasks {
+		t := &ls.tasks[i]
+		s := &hostpb.TaskStatus{Rank: uint32(t.rank), Pid: t.pid.Load()}
+		if s.Pid != 0 {
+			tasks[int(s.Pid)] = i
 		}
-		if exit != nil {
+		if used := t.used.Load(); used != nil {
 			s = &hostpb.TaskStatus{
-				Rank: s.Rank, CpuMicros: (exit.User + exit.System).Microseconds(), PeakRss: exit.MaxRSS,
-				MajorFaults: exit.MajorFaults, ReadBytes: exit.ReadBytes, WrittenBytes: exit.WrittenBytes,
+				Rank: s.Rank, CpuMicros: used.UserMicros + used.SystemMicros, PeakRss: used.MaxRss,
+				MajorFaults: used.MajorFaults, ReadBytes: used.ReadBytes, WrittenBytes: used.WrittenBytes,
 			}
 		}
 		status.Tasks = append(status.Tasks, s)

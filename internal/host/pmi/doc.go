@@ -6,7 +6,7 @@
 // MPICH and its relatives do. Every task is offered them all (environ.go), so a user need not choose with --mpi. They are served
 // here, and not by libpmix, so that Sluice is one static binary that is tied to no version of that library.
 //
-// A keeper has one Server, on a loopback port, and a Step for each step on each node. For two nodes with two ranks each:
+// A step's helper on each node has a Server, on a loopback port, with one Step. For two nodes with two ranks each:
 //
 //  1. Each rank connects and says who it is. Any user can reach the port, so the Server asks the kernel whose the other end is
 //     (owner.go), and believes only the step's user.

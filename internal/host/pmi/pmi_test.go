@@ -16,7 +16,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/test/mpi/mpitest"
 )
 
@@ -35,7 +34,12 @@ type testStep struct {
 }
 
 func newTestStep(t testing.TB, cfg Config) *testStep {
+	return newTestStepOf(t, uint32(os.Geteuid()), cfg)
+}
+
+func newTestStepOf(t testing.TB, uid uint32, cfg Config) *testStep {
 	server := NewServer("test" + rand.Text()[:8])
+	server.uid = uid
 	t.Cleanup(server.Close)
 	ts := &testStep{Config: cfg, aborts: make(chan string, len(cfg.NodeOfRank))}
 	var inboxes []chan []byte
@@ -205,11 +209,8 @@ func TestNothingWaitsForEver(t *testing.T) {
 }
 
 func TestOnlyTheStepsUserIsServed(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("needs root")
-	}
-	for user, want := range map[*spawn.User]string{nil: "cmd=initack\n", {UID: 65534, GID: 65534}: ""} {
-		ts := newTestStep(t, Config{NodeOfRank: []int{0}, User: user})
+	for user, want := range map[int]string{os.Geteuid(): "cmd=initack\n", os.Geteuid() + 1: ""} {
+		ts := newTestStepOf(t, uint32(user), Config{NodeOfRank: []int{0}})
 		p := ts.connect(t, 0)
 		fmt.Fprintf(p, "cmd=initack pmiid=%d\n", ts.nodes[0].ranks[0].id)
 		if got, _ := p.in.ReadString('\n'); got != want {

@@ -3,7 +3,6 @@ package pmi
 import (
 	"bufio"
 	"errors"
-	"fmt"
 	"math"
 	"net"
 	"os"
@@ -19,9 +18,10 @@ const (
 
 // Server answers the tasks of all steps on one loopback port, which it opens for the first step.
 type Server struct {
-	cluster       string
-	scratchPrefix string
-	unidentified  chan struct{}
+	cluster string
+	// uid is the only user who is served.
+	uid          uint32
+	unidentified chan struct{}
 
 	mu       sync.Mutex
 	listener net.Listener
@@ -34,16 +34,14 @@ type Server struct {
 // stepName is a PMIx namespace. Emulated nodes each have a Step under the same one.
 type stepName string
 
-// NewServer removes the scratch folders that dead processes of the same cluster left behind.
+// NewServer serves this process's own user.
 func NewServer(cluster string) *Server {
-	prefix := scratchName + cluster + "."
-	sweepScratch(prefix)
 	return &Server{
-		cluster:       cluster,
-		scratchPrefix: fmt.Sprintf("%s%d.", prefix, os.Getpid()),
-		unidentified:  make(chan struct{}, maxUnidentified),
-		ranks:         map[int]*rank{},
-		steps:         map[stepName][]*Step{},
+		cluster:      cluster,
+		uid:          uint32(os.Geteuid()),
+		unidentified: make(chan struct{}, maxUnidentified),
+		ranks:        map[int]*rank{},
+		steps:        map[stepName][]*Step{},
 	}
 }
 
@@ -144,7 +142,7 @@ func (s *Server) serve(conn net.Conn) {
 		greet = s.greetPMI
 	}
 	r, converse := greet(in)
-	trusted := r != nil && belongsTo(conn, r.step.uid())
+	trusted := r != nil && belongsTo(conn, s.uid)
 	<-s.unidentified
 	if trusted {
 		_ = conn.SetReadDeadline(time.Time{})

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
 )
 
 // Config describes a step, and one node's part in it.
 type Config struct {
 	JobID, StepID uint32
-	User          *spawn.User
+	// Scratch is the folder in which the step gets one for shared memory. With "", it is os.TempDir().
+	Scratch string
 	// Nodes names the step's nodes. NodeOfRank and Node, which is this one, index it.
 	Nodes      []string
 	NodeOfRank []int
@@ -108,21 +108,14 @@ func (s *Server) NewStep(cfg Config) (*Step, error) {
 		return nil, errors.New("the step has no task on this node")
 	}
 	var err error
-	if st.scratch, err = makeScratch(cfg.User, s.scratchPrefix); err != nil {
+	if st.scratch, err = os.MkdirTemp(cfg.Scratch, scratchName); err != nil {
 		return nil, fmt.Errorf("making the step's scratch folder: %w", err)
 	}
 	if err := s.register(st); err != nil {
-		removeScratch(cfg.User, st.scratch, nil)
+		removeScratch(st.scratch, nil)
 		return nil, fmt.Errorf("listening for MPI ranks: %w", err)
 	}
 	return st, nil
-}
-
-func (st *Step) uid() uint32 {
-	if st.User == nil {
-		return uint32(os.Geteuid())
-	}
-	return st.User.UID
 }
 
 // Exited records the end of a task, or its failure to start. It reports whether
@@ -158,7 +151,7 @@ func (st *Step) Close() {
 	leftovers := st.leftovers
 	st.mu.Unlock()
 	st.server.unregister(st)
-	removeScratch(st.User, st.scratch, leftovers)
+	removeScratch(st.scratch, leftovers)
 }
 
 // abort must be called without the lock.

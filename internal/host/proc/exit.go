@@ -6,6 +6,7 @@ import (
 	"os"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,6 +19,27 @@ type Exit struct {
 	MaxRSS                  int64
 	MajorFaults             int64
 	ReadBytes, WrittenBytes int64
+}
+
+// AnyChild stands for a pid in AwaitChild.
+const AnyChild = -1
+
+// AwaitChild waits for the end of a child, and leaves it to be reaped. It returns the child's pid, or 0 if there is no such
+// child. It holds a thread meanwhile.
+func AwaitChild(pid int) int {
+	kind := unix.P_PID
+	if pid == AnyChild {
+		kind = unix.P_ALL
+	}
+	// In a siginfo_t of a 64-bit machine, the pid follows three ints and a gap.
+	var info struct {
+		_   [4]int32
+		pid int32
+		_   [108]byte
+	}
+	for errors.Is(unix.Waitid(kind, pid, (*unix.Siginfo)(unsafe.Pointer(&info)), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+	}
+	return int(info.pid)
 }
 
 // Reap waits for a child. It holds a thread meanwhile, so callers first learn from Pidfd.Wait that the child has ended.
@@ -67,13 +89,6 @@ func (p Pidfd) Wait() {
 			}
 		}
 	})
-}
-
-// Signal does nothing once the process has ended, or after Close.
-func (p Pidfd) Signal(sig syscall.Signal) {
-	if conn, err := p.file.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), sig, nil, 0) })
-	}
 }
 
 // Close gives up the descriptor.

@@ -20,8 +20,6 @@ type Stat struct {
 	MajorFaults int64
 	// Resident is in bytes.
 	Resident int64
-	// EnvironEnd is the address just past the process's environment, or 0 if we may not know it.
-	EnvironEnd uintptr
 }
 
 // ReadStat returns false for a process that has gone.
@@ -52,7 +50,6 @@ func parseStat(text string) (Stat, bool) {
 		ChildUser:   time.Duration(field(16)) * tick,
 		ChildSystem: time.Duration(field(17)) * tick,
 		Resident:    field(24) * int64(os.Getpagesize()),
-		EnvironEnd:  uintptr(field(51)),
 	}, true
 }
 

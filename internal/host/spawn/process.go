@@ -1,55 +1,55 @@
 package spawn
 
 import (
+	"sync"
 	"syscall"
 
 	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
-// Process is a started task.
+// Process is a started process.
 type Process struct {
-	// Pid is also the id of the task's process group.
+	// Pid is also the id of its process group.
 	Pid int
-	// Lowered holds the rlimits that were asked above the hard limit, with the value given instead.
-	Lowered []Rlimit
+	// Isolated is set if it has the namespaces that Task.Isolated asks for.
+	Isolated bool
 
-	pidfd proc.Pidfd
-	done  chan struct{}
-	exit  proc.Exit
+	// mu is held while the process is reaped, after which its pid may pass to another.
+	mu     sync.Mutex
+	reaped bool
+	done   chan struct{}
+	exit   proc.Exit
 }
 
-// Done is closed when the task has ended.
-func (p *Process) Done() <-chan struct{} { return p.done }
-
-// Wait blocks until the task has ended. It may be called often, or never.
+// Wait blocks until the process has ended. It may be called often, or never.
 func (p *Process) Wait() proc.Exit {
 	<-p.done
 	return p.exit
 }
 
-// Ending reports whether the task has begun to exit. The kernel shows that before it closes the task's sockets, and so
-// before its peers can notice and fail in their turn.
-func (p *Process) Ending() bool {
-	stat, found := proc.ReadStat(p.Pid)
-	select {
-	case <-p.done:
-		return true
-	default:
-		return !found || stat.Exiting
+// Signal sends sig to the process alone, unless it has ended.
+func (p *Process) Signal(sig syscall.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.reaped {
+		_ = syscall.Kill(p.Pid, sig) // it is our child, so this cannot fail
 	}
 }
 
-// Signal sends sig to the task alone, unless it has ended.
-func (p *Process) Signal(sig syscall.Signal) { p.pidfd.Signal(sig) }
-
-// watch takes charge of a child, and reaps it when it has ended.
+// watch takes charge of a child, and reaps it when it has ended. pidfd is -1 before Linux 5.2.
 func watch(pid, pidfd int, reap func() proc.Exit) *Process {
-	p := &Process{Pid: pid, pidfd: proc.NewPidfd(pidfd), done: make(chan struct{})}
+	p := &Process{Pid: pid, done: make(chan struct{})}
 	go func() {
-		p.pidfd.Wait()
-		p.exit = reap()
+		if pidfd >= 0 { // which spares the next call a thread for as long as the child runs
+			file := proc.NewPidfd(pidfd)
+			file.Wait()
+			file.Close()
+		}
+		proc.AwaitChild(pid)
+		p.mu.Lock()
+		p.exit, p.reaped = reap(), true
+		p.mu.Unlock()
 		close(p.done)
-		p.pidfd.Close()
 	}()
 	return p
 }

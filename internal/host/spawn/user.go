@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -71,4 +72,26 @@ func onOwnThread(fn func() error) error {
 		done <- fn()
 	}()
 	return <-done
+}
+
+// Become makes the whole process the user's, for good. From then on the user can signal it, but cannot trace it.
+func (u *User) Become() error {
+	if u.isOurs() {
+		return nil
+	}
+	groups := make([]int, len(u.Groups))
+	for i, gid := range u.Groups {
+		groups[i] = int(gid)
+	}
+	if err := syscall.Setgroups(groups); err != nil {
+		return err
+	}
+	if err := syscall.Setgid(int(u.GID)); err != nil {
+		return err
+	}
+	if err := syscall.Setuid(int(u.UID)); err != nil {
+		return err
+	}
+	// The kernel has just done so too, unless fs.suid_dumpable is 1.
+	return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 }

@@ -20,7 +20,7 @@ import (
 )
 
 // guestTests are those that involve cgroups.
-const guestTests = "Settings|Strays|Freeze|Memory|Usage|FromZero|Sweep|Fences|AnotherUser"
+const guestTests = "StepsCPUs|Strays|Freeze|Memory|Usage|FromZero|Sweep|Fences"
 
 func TestMain(m *testing.M) {
 	if os.Getpid() == 1 && os.Args[0] == "/init" {

@@ -52,12 +52,19 @@ func FileName(pattern, dir string, j *api.Job, place Place) string {
 	return strings.TrimSuffix(dir, "/") + "/" + name
 }
 
+// maxPath is the kernel's PATH_MAX.
+const maxPath = 4096
+
 func expandPattern(pattern string, j *api.Job, place Place) string {
 	if strings.Contains(pattern, `\`) {
 		return strings.ReplaceAll(pattern, `\`, "")
 	}
 	var name strings.Builder
 	for {
+		if name.Len() > maxPath {
+			// No file can have such a name, and a job's name repeated for each symbol could fill the memory.
+			return name.String()[:maxPath+1]
+		}
 		before, rest, found := strings.Cut(pattern, "%")
 		name.WriteString(before)
 		if !found {

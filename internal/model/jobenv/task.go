@@ -1,7 +1,6 @@
 package jobenv
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,7 +23,6 @@ type Node struct {
 	Launch     *hostpb.NodeLaunch
 	// JobGPUs are the node's numbers for the job's GPUs.
 	JobGPUs []int
-	TmpDir  string
 }
 
 // Shared returns what all the node's tasks get, on top of env.
@@ -51,9 +49,6 @@ func (n Node) Shared(env Env) Env {
 	}
 	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == hostpb.StepKind_STEP_BATCH {
 		e.set(share.Node, "HOSTNAME")
-	}
-	if _, ok := env.Get("TMPDIR"); !ok {
-		e.set(cmp.Or(n.TmpDir, "/tmp"), "TMPDIR")
 	}
 	e.set(share.Node, "SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR")
 	e.set("node", "SLURM_TOPOLOGY_ADDR_PATTERN")

@@ -342,6 +342,7 @@ func launchKeys(p *api.LaunchPolicy) []key {
 		{"PropagateResourceLimitsExcept", resourceLimits(&p.UnpropagatedLimits, true)},
 		{"VSizeFactor", between(&p.AddressSpacePercent, 0, math.MaxUint16)},
 		{"TmpFS", verbatim(&p.TmpDir)},
+		{"NamespaceType JobContainerType", namespaceType(&p.PrivateFolders)},
 		{"JobFileAppend", boolean(&p.AppendOutput, "0", "1")},
 	}
 }

@@ -87,6 +87,7 @@ func loadFolder(path string, emulated bool) (*api.Config, []Warning, error) {
 	if len(l.errs) == 0 {
 		l.loadGres()
 		l.loadCgroup()
+		l.loadJobContainer()
 		l.noteUnreadFiles()
 	}
 	slices.SortStableFunc(l.warnings, func(a, b Warning) int {

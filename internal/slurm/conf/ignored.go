@@ -21,7 +21,6 @@ func ignoredKeys() []key {
 		{"MaxTasksPerNode", unenforcedLimit("Sluice limits the tasks on a node by its CPUs", 512)},
 		{"MCSPlugin", refused("Sluice has no security labels")},
 		{"UsePAM", refused("Sluice does not run jobs through PAM", "0", "no", "false")},
-		{"JobContainerType NamespaceType", refused("Sluice gives jobs no namespace of their own")},
 
 		// What Sluice does in its own way.
 		{"AccountingStorageType", needless(recorded).showing("accounting_storage/slurmdbd")},
@@ -113,13 +112,17 @@ func (l *loader) loadCgroup() {
 // noteUnreadFiles warns of Slurm's other configuration files beside slurm.conf, which Sluice does not read.
 func (l *loader) noteUnreadFiles() {
 	for _, name := range []string{
-		"acct_gather.conf", "burst_buffer.conf", "helpers.conf", "job_container.conf", "mpi.conf",
+		"acct_gather.conf", "burst_buffer.conf", "helpers.conf", "mpi.conf",
 		"namespace.yaml", "oci.conf", "plugstack.conf", "resources.yaml", "slurmdbd.conf",
 	} {
-		path, _ := l.beside(name)
-		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-			l.files = append(l.files, path)
-			l.warn(Position{File: path}, "this file has no effect: Sluice does not read it")
-		}
+		l.noteUnread(name, "this file has no effect: Sluice does not read it")
+	}
+}
+
+func (l *loader) noteUnread(name, warning string) {
+	path, _ := l.beside(name)
+	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
+		l.files = append(l.files, path)
+		l.warn(Position{File: path}, "%s", warning)
 	}
 }

@@ -47,7 +47,7 @@ func Emulate(c *api.Config) {
 	for _, n := range c.Nodes {
 		n.Address, n.Hostname = loopback, n.Name
 		n.DetectCpus, n.DetectMemory, n.DetectGpus = false, false, false
-		n.Unchecked = true
+		n.Unchecked, n.PrivateFolders = true, emulateFolders(n.PrivateFolders)
 		for _, g := range n.Gres {
 			for _, d := range g.Devices {
 				d.File = ""

@@ -1,4 +1,4 @@
-package keeper
+package launch
 
 import (
 	"fmt"
@@ -9,87 +9,95 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice-hpc/sluice/internal/host/spawn"
-	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 const (
-	// A step may have outputWindow bytes of output on their way to srun. Its nodes share that, but each gets at least
+	// A step may have OutputWindow bytes of output on their way to srun. Its nodes share that, but each gets at least
 	// nodeWindow.
-	outputWindow = 2 << 20
+	OutputWindow = 2 << 20
 	nodeWindow   = 64 << 10
 )
 
-// streams is the standard input and output of a localStep's tasks.
+// streams is the standard input and output of the node's tasks. Its files close when the helper exits.
 type streams struct {
-	local  *localStep
+	step   *nodeStep
 	credit credit
+	// appends keeps what is in the output files.
+	appends bool
 	// named holds the output files by name, as tasks may share one.
-	named map[string]outputFile
-	// sources are the keeper's ends of the output pipes, and inputs those of the input pipes.
-	sources  []*os.File
-	inputs   []*taskInput
+	named    map[string]outputFile
+	sources  []*source
 	terminal *os.File
 	pumps    sync.WaitGroup
-	// fed counts the bytes of input so far.
-	fed uint64
+	// inputs counts the tasks that are fed input, and fed the bytes so far. unfilled is the piece that comes next.
+	inputs   int32
+	fed      uint64
+	unfilled *piece
 }
 
-func (s *streams) open(ls *localStep) error {
-	s.local = ls
+func (s *streams) init(of *nodeStep) {
+	s.step, s.unfilled = of, newPiece()
 	s.credit.changed.L = &s.credit.mu
-	s.credit.add(int64(max(nodeWindow, outputWindow/len(ls.launch.World.Nodes))))
-	in, out, errs := step.Routes(ls.launch.Spec)
-	// Even a pipe must be the user's, or the task could not open /dev/stdout.
-	return spawn.AsUser(ls.r.user(), func() error {
-		for _, t := range ls.tasks {
-			if ls.launch.Spec.Terminal != nil && t.rank == 0 {
-				if err := s.openTerminal(t); err != nil {
-					return fmt.Errorf("cannot open a terminal: %w", err)
-				}
-				continue
-			}
-			if err := s.openOutput(t, 0, out); err != nil {
-				return err
-			}
-			if err := s.openOutput(t, 1, errs); err != nil {
-				return err
-			}
-			if err := s.openInput(t, in); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	s.credit.add(int64(max(nodeWindow, OutputWindow/len(of.launch.World.Nodes))))
 }
 
-func (s *streams) fileName(t *task, pattern string) string {
-	launch := s.local.launch
-	place := job.Place{Step: launch.Step.Id, Node: launch.Share.Node, NodeID: int(launch.Node), Task: t.rank}
-	return job.FileName(pattern, launch.Spec.Program.GetWorkDir(), s.local.job, place)
+// addNotice writes to the first task's standard error, after what an earlier helper's tasks wrote there.
+func (s *streams) addNotice(of *nodeStep, text string) {
+	s.init(of)
+	s.appends = true
+	_, _, errs := step.Routes(of.spec)
+	if t := of.tasks[0]; s.openOutput(t, 1, errs) == nil {
+		t.out[1].notice(text)
+	}
+}
+
+func (s *streams) open(of *nodeStep) error {
+	s.init(of)
+	mode := of.spec.Program.GetAppend()
+	s.appends = mode == api.Choice_YES || mode == api.Choice_UNSTATED && of.order.Policy.GetAppendOutput()
+	in, out, errs := step.Routes(of.spec)
+	for _, t := range of.tasks {
+		if of.spec.Terminal != nil && t.rank == 0 {
+			if err := s.openTerminal(t); err != nil {
+				return fmt.Errorf("cannot open a terminal: %w", err)
+			}
+			continue
+		}
+		if err := s.openOutput(t, 0, out); err != nil {
+			return err
+		}
+		if err := s.openOutput(t, 1, errs); err != nil {
+			return err
+		}
+		if err := s.openInput(t, in); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *streams) openOutput(t *task, stream int, route step.Route) error {
-	spec := s.local.launch.Spec
+	spec := s.step.spec
 	o := &t.out[stream]
 	*o = taskOutput{s: s, rank: t.rank, stderr: stream == 1, discard: !route.Relayed() && !route.OnNodes}
 	if !route.Connects(t.rank) {
 		return nil
 	}
 	if route.OnNodes {
-		name := s.fileName(t, route.Pattern)
+		name := s.step.fileName(t, route.Pattern)
 		out, err := s.outputFile(name)
 		if err != nil {
 			return fmt.Errorf("cannot write the output file %s: %w", name, cause(err))
 		}
 		o.file = out.own
-		if !spec.Label { // the task writes the file itself, and the keeper copies nothing
+		if !spec.Label { // the task writes the file itself, and the helper copies nothing
 			t.files[stream+1], t.shared[stream+1] = out.tasks, true
 			return nil
 		}
-		o.labels = step.NewLabeller(t.rank, len(s.local.launch.World.NodeOfRank))
+		o.labels = step.NewLabeller(t.rank, len(s.step.launch.World.NodeOfRank))
 	}
 	from, to, err := os.Pipe()
 	if err != nil {
@@ -97,20 +105,21 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 	}
 	t.files[stream+1] = to
 	// Lines are kept whole where another task's could come between.
-	s.pump(from, o, !spec.Unbuffered && len(s.local.launch.World.NodeOfRank) > 1)
+	s.pump(from, o, !spec.Unbuffered && len(s.step.launch.World.NodeOfRank) > 1)
 	return nil
 }
 
 // pump copies a task's output from a pipe in the background.
-func (s *streams) pump(from *os.File, to *taskOutput, byLine bool) {
+func (s *streams) pump(pipe *os.File, to *taskOutput, byLine bool) {
+	from := &source{file: pipe}
 	s.sources = append(s.sources, from)
 	s.pumps.Go(func() {
 		last := byte('\n')
-		readAll(from, byLine, func(data []byte) {
+		from.readAll(byLine, func(data []byte) {
 			to.write(data)
 			last = data[len(data)-1]
 		})
-		if last != '\n' && s.local.launch.Spec.Label {
+		if last != '\n' && s.step.spec.Label {
 			to.write([]byte("\n"))
 		}
 	})
@@ -120,8 +129,9 @@ func (s *streams) openInput(t *task, route step.Route) (err error) {
 	switch {
 	case !route.Connects(t.rank):
 	case route.OnNodes:
-		name := s.fileName(t, route.Pattern)
-		if t.files[0], err = openNamed(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0); err != nil {
+		name := s.step.fileName(t, route.Pattern)
+		// As a shell does, this waits for a named pipe to have a writer.
+		if t.files[0], err = os.OpenFile(s.path(name), os.O_RDONLY|syscall.O_NOCTTY, 0); err != nil {
 			return fmt.Errorf("cannot read the input file %s: %w", name, cause(err))
 		}
 		setBlocking(t.files[0])
@@ -145,7 +155,7 @@ func (s *streams) openTerminal(t *task) error {
 	s.terminal = master
 	t.files = [3]*os.File{slave, slave, slave}
 	t.out = [2]taskOutput{{s: s}, {s: s, stderr: true}}
-	s.resize(s.local.launch.Spec.Terminal)
+	s.resize(s.step.spec.Terminal)
 	s.addInput(master)
 	s.pump(master, &t.out[0], false)
 	return nil
@@ -167,43 +177,15 @@ func (s *streams) resize(size *hostpb.WindowSize) {
 	}
 }
 
-// started closes the keeper's copies of a task's own ends.
-func (s *streams) started(t *task) {
-	for i, file := range t.files {
-		if file != nil && !t.shared[i] {
-			file.Close()
-		}
-	}
-}
-
 // drain returns when all that the tasks wrote has been sent. They must have ended.
 func (s *streams) drain() {
-	if s.local == nil {
+	if s.step == nil {
 		return
 	}
 	// What is left fits in the pipes, and must not hold up the step's end if srun is stalled.
 	s.credit.add(1 << 60)
 	for _, from := range s.sources {
-		stopWaiting(from)
+		from.stopWaiting()
 	}
 	s.pumps.Wait()
-}
-
-func (s *streams) close() {
-	if s.local == nil {
-		return
-	}
-	for _, t := range s.local.tasks {
-		s.started(t)
-	}
-	for _, out := range s.named {
-		out.own.Close()
-		out.tasks.Close()
-	}
-	for _, from := range s.sources {
-		from.Close()
-	}
-	for _, in := range s.inputs {
-		in.file.Close()
-	}
 }

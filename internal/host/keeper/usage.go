@@ -1,0 +1,75 @@
+package keeper
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
+	"github.com/sluice-hpc/sluice/internal/host/launch"
+)
+
+// usage sums up what the node's tasks consumed.
+func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
+	total := &api.Usage{MaxRssNode: ls.launch.Share.Node, MaxRssTask: uint32(ls.tasks[0].rank)}
+	for i := range ls.tasks {
+		if own := ls.tasks[i].used.Load(); own != nil {
+			own = proto.CloneOf(own) // sstat may be reading it
+			own.MaxRssNode, own.MaxRssTask = ls.launch.Share.Node, uint32(ls.tasks[i].rank)
+			addUsage(total, own)
+		}
+	}
+	// The cgroup counts processes that nobody waited for too. Without cgroups, the tasks' own figures may be the fuller.
+	if used.User+used.System > time.Duration(total.UserMicros+total.SystemMicros)*time.Microsecond {
+		total.UserMicros, total.SystemMicros = used.User.Microseconds(), used.System.Microseconds()
+	}
+	total.PeakMemory = max(used.PeakMemory, total.MaxRss)
+	if total.MaxRss == 0 {
+		// The kernel cannot tell a small task's size from the helper's, which it was forked from.
+		total.MaxRss = used.PeakMemory / int64(len(ls.tasks))
+	}
+	return total
+}
+
+// addUsage counts what some of a step's tasks consumed into the total.
+func addUsage(total, some *api.Usage) {
+	total.UserMicros += some.GetUserMicros()
+	total.SystemMicros += some.GetSystemMicros()
+	total.PeakMemory += some.GetPeakMemory()
+	total.ReadBytes += some.GetReadBytes()
+	total.WrittenBytes += some.GetWrittenBytes()
+	total.MajorFaults += some.GetMajorFaults()
+	if some.GetMaxRss() > total.MaxRss || total.MaxRssNode == "" {
+		total.MaxRss, total.MaxRssNode, total.MaxRssTask = some.GetMaxRss(), some.GetMaxRssNode(), some.GetMaxRssTask()
+	}
+}
+
+// lastNotice is what the step's output ends with if it ran into a limit.
+func (ls *localStep) lastNotice() string {
+	used := ls.cgroup.Usage()
+	if used.OOMKills == 0 {
+		return ""
+	}
+	return launch.Notice(fmt.Sprintf("Detected %d oom_kill event%s in StepId=%s. Some of the step tasks have been OOM Killed.",
+		used.OOMKills, plural(used.OOMKills), ls.label()), ls.describeOOM(used))
+}
+
+func plural(n int) string {
+	if n == 1 {
+		return ""
+	}
+	return "s"
+}
+
+func (ls *localStep) describeOOM(used cgroup.Usage) string {
+	peak := units.Memory((used.PeakMemory + 1<<20 - 1) >> 20)
+	if ls.memoryLimit == 0 {
+		return fmt.Sprintf("%s ran out of memory while step %s used %s", ls.launch.Share.Node, ls.label(), peak)
+	}
+	return fmt.Sprintf("step %s ran out of memory on %s: its peak was %s and the limit %s; "+
+		"ask for more with --mem or --mem-per-cpu",
+		ls.label(), ls.launch.Share.Node, peak, units.Memory(ls.memoryLimit))
+}

@@ -1,0 +1,55 @@
+package launch
+
+import (
+	"os"
+	"sync/atomic"
+
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
+)
+
+// piece is some input that all the node's tasks are sent. An empty one is the end of the input. The pieces form one list, which
+// each task follows at its own pace, so a task that reads slowly or not at all holds up no other.
+type piece struct {
+	// filled is closed once the other fields are set.
+	filled chan struct{}
+	data   []byte
+	// end is the offset after the data, and readers the tasks that have yet to take it.
+	end     uint64
+	readers atomic.Int32
+	next    *piece
+}
+
+func newPiece() *piece { return &piece{filled: make(chan struct{})} }
+
+// addInput feeds a task's pipe or terminal. All are added before the first input comes.
+func (s *streams) addInput(file *os.File) {
+	s.inputs++
+	go func(next *piece) {
+		for ; ; next = next.next {
+			<-next.filled
+			if len(next.data) > 0 {
+				_, _ = file.Write(next.data) // a task that has closed its input wants no more
+			} else if file != s.terminal {
+				file.Close()
+			}
+			s.taken(next)
+		}
+	}(s.unfilled)
+}
+
+func (s *streams) feed(data []byte) {
+	s.fed += uint64(len(data))
+	next := s.unfilled
+	s.unfilled = newPiece()
+	next.data, next.end, next.next = data, s.fed, s.unfilled
+	next.readers.Store(s.inputs + 1)
+	close(next.filled)
+	s.taken(next)
+}
+
+func (s *streams) taken(next *piece) {
+	left := next.readers.Add(-1)
+	if left == 0 && len(next.data) > 0 {
+		s.step.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_StdinTaken{StdinTaken: next.end}})
+	}
+}

@@ -1,0 +1,36 @@
+package proc
+
+import (
+	"slices"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// CPUMask is a set of CPUs as the kernel takes it. Unlike unix.CPUSet, it has no highest CPU.
+type CPUMask []uint64
+
+// NewCPUMask takes the kernel's numbers.
+func NewCPUMask[N int | uint32](cpus []N) CPUMask {
+	if len(cpus) == 0 {
+		return nil
+	}
+	mask := make(CPUMask, slices.Max(cpus)/64+1)
+	for _, cpu := range cpus {
+		mask[cpu/64] |= 1 << (cpu % 64)
+	}
+	return mask
+}
+
+// Bind confines the calling thread to the CPUs, if there are any. A child may call it between fork and exec.
+//
+//go:nosplit
+//go:norace
+func (m CPUMask) Bind() syscall.Errno {
+	if len(m) == 0 {
+		return 0
+	}
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SCHED_SETAFFINITY, 0, uintptr(8*len(m)), uintptr(unsafe.Pointer(&m[0])), 0, 0, 0)
+	return errno
+}
