@@ -507,8 +507,9 @@ type Config struct {
 	// The first is the cluster's default; none means a flat network.
 	Topologies []*Topology `protobuf:"bytes,16,rep,name=topologies" json:"topologies,omitempty"`
 	// What `scontrol show config` lists, in order.
-	Settings      []*Setting `protobuf:"bytes,17,rep,name=settings" json:"settings,omitempty"`
-	NodeSets      []*NodeSet `protobuf:"bytes,18,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
+	Settings      []*Setting    `protobuf:"bytes,17,rep,name=settings" json:"settings,omitempty"`
+	NodeSets      []*NodeSet    `protobuf:"bytes,18,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
+	Cgroup        *CgroupPolicy `protobuf:"bytes,19,opt,name=cgroup" json:"cgroup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -665,6 +666,13 @@ func (x *Config) GetSettings() []*Setting {
 func (x *Config) GetNodeSets() []*NodeSet {
 	if x != nil {
 		return x.NodeSets
+	}
+	return nil
+}
+
+func (x *Config) GetCgroup() *CgroupPolicy {
+	if x != nil {
+		return x.Cgroup
 	}
 	return nil
 }
@@ -2467,6 +2475,102 @@ func (x *LaunchPolicy) GetAddressSpacePercent() uint32 {
 	return 0
 }
 
+// What cgroup.conf says. With nothing set, a job is held to exactly what it was given.
+type CgroupPolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// ConstrainCores=no, and so on.
+	UnconstrainedCores   bool `protobuf:"varint,1,opt,name=unconstrained_cores,json=unconstrainedCores" json:"unconstrained_cores,omitempty"`
+	UnconstrainedDevices bool `protobuf:"varint,2,opt,name=unconstrained_devices,json=unconstrainedDevices" json:"unconstrained_devices,omitempty"`
+	UnconstrainedMemory  bool `protobuf:"varint,3,opt,name=unconstrained_memory,json=unconstrainedMemory" json:"unconstrained_memory,omitempty"`
+	UnconstrainedSwap    bool `protobuf:"varint,4,opt,name=unconstrained_swap,json=unconstrainedSwap" json:"unconstrained_swap,omitempty"`
+	// AllowedRAMSpace and AllowedSwapSpace, in percent of a job's memory. For the first, 0 is 100.
+	MemoryPercent float64 `protobuf:"fixed64,5,opt,name=memory_percent,json=memoryPercent" json:"memory_percent,omitempty"`
+	SwapPercent   float64 `protobuf:"fixed64,6,opt,name=swap_percent,json=swapPercent" json:"swap_percent,omitempty"`
+	// MaxProcesses: one job's processes and threads on a node. With 0, each host works it out.
+	MaxProcesses  uint32 `protobuf:"varint,7,opt,name=max_processes,json=maxProcesses" json:"max_processes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CgroupPolicy) Reset() {
+	*x = CgroupPolicy{}
+	mi := &file_config_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CgroupPolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CgroupPolicy) ProtoMessage() {}
+
+func (x *CgroupPolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CgroupPolicy.ProtoReflect.Descriptor instead.
+func (*CgroupPolicy) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *CgroupPolicy) GetUnconstrainedCores() bool {
+	if x != nil {
+		return x.UnconstrainedCores
+	}
+	return false
+}
+
+func (x *CgroupPolicy) GetUnconstrainedDevices() bool {
+	if x != nil {
+		return x.UnconstrainedDevices
+	}
+	return false
+}
+
+func (x *CgroupPolicy) GetUnconstrainedMemory() bool {
+	if x != nil {
+		return x.UnconstrainedMemory
+	}
+	return false
+}
+
+func (x *CgroupPolicy) GetUnconstrainedSwap() bool {
+	if x != nil {
+		return x.UnconstrainedSwap
+	}
+	return false
+}
+
+func (x *CgroupPolicy) GetMemoryPercent() float64 {
+	if x != nil {
+		return x.MemoryPercent
+	}
+	return 0
+}
+
+func (x *CgroupPolicy) GetSwapPercent() float64 {
+	if x != nil {
+		return x.SwapPercent
+	}
+	return 0
+}
+
+func (x *CgroupPolicy) GetMaxProcesses() uint32 {
+	if x != nil {
+		return x.MaxProcesses
+	}
+	return 0
+}
+
 type NodePolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// SlurmdTimeout: how long a host may be silent.
@@ -2478,7 +2582,7 @@ type NodePolicy struct {
 
 func (x *NodePolicy) Reset() {
 	*x = NodePolicy{}
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2490,7 +2594,7 @@ func (x *NodePolicy) String() string {
 func (*NodePolicy) ProtoMessage() {}
 
 func (x *NodePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2503,7 +2607,7 @@ func (x *NodePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePolicy.ProtoReflect.Descriptor instead.
 func (*NodePolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{17}
+	return file_config_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *NodePolicy) GetTimeout() int64 {
@@ -2537,7 +2641,7 @@ type Topology struct {
 
 func (x *Topology) Reset() {
 	*x = Topology{}
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2653,7 @@ func (x *Topology) String() string {
 func (*Topology) ProtoMessage() {}
 
 func (x *Topology) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2666,7 @@ func (x *Topology) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topology.ProtoReflect.Descriptor instead.
 func (*Topology) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{18}
+	return file_config_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Topology) GetName() string {
@@ -2612,7 +2716,7 @@ type Switch struct {
 
 func (x *Switch) Reset() {
 	*x = Switch{}
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2624,7 +2728,7 @@ func (x *Switch) String() string {
 func (*Switch) ProtoMessage() {}
 
 func (x *Switch) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2637,7 +2741,7 @@ func (x *Switch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Switch.ProtoReflect.Descriptor instead.
 func (*Switch) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{19}
+	return file_config_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Switch) GetName() string {
@@ -2672,7 +2776,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2684,7 +2788,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2697,7 +2801,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{20}
+	return file_config_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Block) GetName() string {
@@ -2728,7 +2832,7 @@ type Torus struct {
 
 func (x *Torus) Reset() {
 	*x = Torus{}
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +2844,7 @@ func (x *Torus) String() string {
 func (*Torus) ProtoMessage() {}
 
 func (x *Torus) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +2857,7 @@ func (x *Torus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Torus.ProtoReflect.Descriptor instead.
 func (*Torus) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{21}
+	return file_config_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Torus) GetName() string {
@@ -2802,7 +2906,7 @@ type Machine struct {
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2814,7 +2918,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2827,7 +2931,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{22}
+	return file_config_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Machine) GetLayout() *Layout {
@@ -2899,7 +3003,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2911,7 +3015,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2924,7 +3028,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{23}
+	return file_config_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Gpu) GetVendor() GpuVendor {
@@ -2959,7 +3063,7 @@ var File_config_proto protoreflect.FileDescriptor
 
 const file_config_proto_rawDesc = "" +
 	"\n" +
-	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\xb3\x06\n" +
+	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\xe4\x06\n" +
 	"\x06Config\x12!\n" +
 	"\fcluster_name\x18\x01 \x01(\tR\vclusterName\x12#\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x0f.sluice.v1.ModeR\x04mode\x12\x1d\n" +
@@ -2991,7 +3095,8 @@ const file_config_proto_rawDesc = "" +
 	"topologies\x18\x10 \x03(\v2\x13.sluice.v1.TopologyR\n" +
 	"topologies\x12.\n" +
 	"\bsettings\x18\x11 \x03(\v2\x12.sluice.v1.SettingR\bsettings\x12/\n" +
-	"\tnode_sets\x18\x12 \x03(\v2\x12.sluice.v1.NodeSetR\bnodeSets\"3\n" +
+	"\tnode_sets\x18\x12 \x03(\v2\x12.sluice.v1.NodeSetR\bnodeSets\x12/\n" +
+	"\x06cgroup\x18\x13 \x01(\v2\x17.sluice.v1.CgroupPolicyR\x06cgroup\"3\n" +
 	"\aNodeSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\"1\n" +
@@ -3180,7 +3285,15 @@ const file_config_proto_rawDesc = "" +
 	"\atmp_dir\x18\x0f \x01(\tR\x06tmpDir\x12'\n" +
 	"\x0fprivate_folders\x18\x1e \x01(\bR\x0eprivateFolders\x12#\n" +
 	"\rappend_output\x18\x10 \x01(\bR\fappendOutput\x122\n" +
-	"\x15address_space_percent\x18\x11 \x01(\rR\x13addressSpacePercent\"R\n" +
+	"\x15address_space_percent\x18\x11 \x01(\rR\x13addressSpacePercent\"\xc5\x02\n" +
+	"\fCgroupPolicy\x12/\n" +
+	"\x13unconstrained_cores\x18\x01 \x01(\bR\x12unconstrainedCores\x123\n" +
+	"\x15unconstrained_devices\x18\x02 \x01(\bR\x14unconstrainedDevices\x121\n" +
+	"\x14unconstrained_memory\x18\x03 \x01(\bR\x13unconstrainedMemory\x12-\n" +
+	"\x12unconstrained_swap\x18\x04 \x01(\bR\x11unconstrainedSwap\x12%\n" +
+	"\x0ememory_percent\x18\x05 \x01(\x01R\rmemoryPercent\x12!\n" +
+	"\fswap_percent\x18\x06 \x01(\x01R\vswapPercent\x12#\n" +
+	"\rmax_processes\x18\a \x01(\rR\fmaxProcesses\"R\n" +
 	"\n" +
 	"NodePolicy\x12\x18\n" +
 	"\atimeout\x18\x01 \x01(\x03R\atimeout\x12*\n" +
@@ -3278,7 +3391,7 @@ func file_config_proto_rawDescGZIP() []byte {
 }
 
 var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
-var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_config_proto_goTypes = []any{
 	(Mode)(0),                // 0: sluice.v1.Mode
 	(PartitionState)(0),      // 1: sluice.v1.PartitionState
@@ -3306,58 +3419,60 @@ var file_config_proto_goTypes = []any{
 	(*PriorityPolicy)(nil),   // 23: sluice.v1.PriorityPolicy
 	(*AccountingPolicy)(nil), // 24: sluice.v1.AccountingPolicy
 	(*LaunchPolicy)(nil),     // 25: sluice.v1.LaunchPolicy
-	(*NodePolicy)(nil),       // 26: sluice.v1.NodePolicy
-	(*Topology)(nil),         // 27: sluice.v1.Topology
-	(*Switch)(nil),           // 28: sluice.v1.Switch
-	(*Block)(nil),            // 29: sluice.v1.Block
-	(*Torus)(nil),            // 30: sluice.v1.Torus
-	(*Machine)(nil),          // 31: sluice.v1.Machine
-	(*Gpu)(nil),              // 32: sluice.v1.Gpu
-	(*Count)(nil),            // 33: sluice.v1.Count
+	(*CgroupPolicy)(nil),     // 26: sluice.v1.CgroupPolicy
+	(*NodePolicy)(nil),       // 27: sluice.v1.NodePolicy
+	(*Topology)(nil),         // 28: sluice.v1.Topology
+	(*Switch)(nil),           // 29: sluice.v1.Switch
+	(*Block)(nil),            // 30: sluice.v1.Block
+	(*Torus)(nil),            // 31: sluice.v1.Torus
+	(*Machine)(nil),          // 32: sluice.v1.Machine
+	(*Gpu)(nil),              // 33: sluice.v1.Gpu
+	(*Count)(nil),            // 34: sluice.v1.Count
 }
 var file_config_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
 	13, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
 	17, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
-	33, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
+	34, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
 	20, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
 	22, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
 	23, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
 	24, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
 	25, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
-	26, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
-	27, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
+	27, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
+	28, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
 	11, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
 	10, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
-	12, // 13: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
-	15, // 14: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
-	14, // 15: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
-	16, // 16: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
-	1,  // 17: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
-	18, // 18: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
-	5,  // 19: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
-	19, // 20: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
-	2,  // 21: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
-	18, // 22: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
-	21, // 23: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
-	3,  // 24: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
-	4,  // 25: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
-	5,  // 26: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
-	7,  // 27: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
-	19, // 28: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
-	6,  // 29: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
-	28, // 30: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
-	29, // 31: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
-	30, // 32: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
-	12, // 33: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
-	32, // 34: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
-	8,  // 35: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
-	16, // 36: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	26, // 13: sluice.v1.Config.cgroup:type_name -> sluice.v1.CgroupPolicy
+	12, // 14: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
+	15, // 15: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
+	14, // 16: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
+	16, // 17: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
+	1,  // 18: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
+	18, // 19: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
+	5,  // 20: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
+	19, // 21: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
+	2,  // 22: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
+	18, // 23: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
+	21, // 24: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
+	3,  // 25: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
+	4,  // 26: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
+	5,  // 27: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
+	7,  // 28: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
+	19, // 29: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
+	6,  // 30: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
+	29, // 31: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
+	30, // 32: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
+	31, // 33: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
+	12, // 34: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
+	33, // 35: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
+	8,  // 36: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
+	16, // 37: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -3372,7 +3487,7 @@ func file_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
 			NumEnums:      9,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -57,7 +57,9 @@ type HelperOrder struct {
 	// For a task prolog or epilog, in nanoseconds.
 	HookTimeout int64 `protobuf:"varint,21,opt,name=hook_timeout,json=hookTimeout" json:"hook_timeout,omitempty"`
 	// The variables that say how the tasks are bound to CPUs.
-	Binding       []string `protobuf:"bytes,22,rep,name=binding" json:"binding,omitempty"`
+	Binding []string `protobuf:"bytes,22,rep,name=binding" json:"binding,omitempty"`
+	// If set, the step's first helper has died. This one only adds the text to the first task's standard error.
+	LastNotice    string `protobuf:"bytes,23,opt,name=last_notice,json=lastNotice" json:"last_notice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,6 +246,13 @@ func (x *HelperOrder) GetBinding() []string {
 		return x.Binding
 	}
 	return nil
+}
+
+func (x *HelperOrder) GetLastNotice() string {
+	if x != nil {
+		return x.LastNotice
+	}
+	return ""
 }
 
 type TaskOrder struct {
@@ -1046,7 +1055,7 @@ var File_helper_proto protoreflect.FileDescriptor
 const file_helper_proto_rawDesc = "" +
 	"\n" +
 	"\fhelper.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
-	"step.proto\"\x92\x06\n" +
+	"step.proto\"\xb3\x06\n" +
 	"\vHelperOrder\x12-\n" +
 	"\x06launch\x18\x01 \x01(\v2\x15.sluice.v1.NodeLaunchR\x06launch\x12 \n" +
 	"\x03job\x18\x02 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12.\n" +
@@ -1076,7 +1085,9 @@ const file_helper_proto_rawDesc = "" +
 	"executable\x18\x14 \x01(\tR\n" +
 	"executable\x12!\n" +
 	"\fhook_timeout\x18\x15 \x01(\x03R\vhookTimeout\x12\x18\n" +
-	"\abinding\x18\x16 \x03(\tR\abinding\"\x97\x01\n" +
+	"\abinding\x18\x16 \x03(\tR\abinding\x12\x1f\n" +
+	"\vlast_notice\x18\x17 \x01(\tR\n" +
+	"lastNotice\"\x97\x01\n" +
 	"\tTaskOrder\x12\x12\n" +
 	"\x04cpus\x18\x01 \x03(\rR\x04cpus\x12 \n" +
 	"\venvironment\x18\x02 \x03(\tR\venvironment\x12\x18\n" +

@@ -2212,11 +2212,13 @@ func (x *NodeEnd) GetCause() string {
 }
 
 type NodeStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Step          *api.Step              `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
-	Node          string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
-	Tasks         []*TaskStatus          `protobuf:"bytes,3,rep,name=tasks" json:"tasks,omitempty"`
-	Processes     []*ProcessStatus       `protobuf:"bytes,4,rep,name=processes" json:"processes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Step      *api.Step              `protobuf:"bytes,1,opt,name=step" json:"step,omitempty"`
+	Node      string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
+	Tasks     []*TaskStatus          `protobuf:"bytes,3,rep,name=tasks" json:"tasks,omitempty"`
+	Processes []*ProcessStatus       `protobuf:"bytes,4,rep,name=processes" json:"processes,omitempty"`
+	// The most bytes that the tasks have held at once. A keeper of release 0.1.0 leaves it out.
+	PeakMemory    int64 `protobuf:"varint,5,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2277,6 +2279,13 @@ func (x *NodeStatus) GetProcesses() []*ProcessStatus {
 		return x.Processes
 	}
 	return nil
+}
+
+func (x *NodeStatus) GetPeakMemory() int64 {
+	if x != nil {
+		return x.PeakMemory
+	}
+	return 0
 }
 
 // What a task and its descendants have consumed so far. Sizes are bytes.
@@ -2655,13 +2664,15 @@ const file_step_proto_rawDesc = "" +
 	"\rout_of_memory\x18\x02 \x01(\bR\voutOfMemory\x12#\n" +
 	"\rlaunch_failed\x18\x03 \x01(\bR\flaunchFailed\x12\x12\n" +
 	"\x04lost\x18\x04 \x01(\bR\x04lost\x12\x14\n" +
-	"\x05cause\x18\x05 \x01(\tR\x05cause\"\xaa\x01\n" +
+	"\x05cause\x18\x05 \x01(\tR\x05cause\"\xcb\x01\n" +
 	"\n" +
 	"NodeStatus\x12#\n" +
 	"\x04step\x18\x01 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12+\n" +
 	"\x05tasks\x18\x03 \x03(\v2\x15.sluice.v1.TaskStatusR\x05tasks\x126\n" +
-	"\tprocesses\x18\x04 \x03(\v2\x18.sluice.v1.ProcessStatusR\tprocesses\"\xf6\x01\n" +
+	"\tprocesses\x18\x04 \x03(\v2\x18.sluice.v1.ProcessStatusR\tprocesses\x12\x1f\n" +
+	"\vpeak_memory\x18\x05 \x01(\x03R\n" +
+	"peakMemory\"\xf6\x01\n" +
 	"\n" +
 	"TaskStatus\x12\x12\n" +
 	"\x04rank\x18\x01 \x01(\rR\x04rank\x12\x10\n" +

@@ -2123,6 +2123,11 @@ func (m *NodeStatus) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.PeakMemory != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.PeakMemory))
+		i--
+		dAtA[i] = 0x28
+	}
 	if len(m.Processes) > 0 {
 		for iNdEx := len(m.Processes) - 1; iNdEx >= 0; iNdEx-- {
 			size, err := m.Processes[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
@@ -3277,6 +3282,9 @@ func (m *NodeStatus) SizeVT() (n int) {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
+	}
+	if m.PeakMemory != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.PeakMemory))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -8256,6 +8264,25 @@ func (m *NodeStatus) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PeakMemory", wireType)
+			}
+			m.PeakMemory = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.PeakMemory |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
