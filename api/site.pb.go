@@ -314,8 +314,10 @@ func (x *MemberStatus) GetNodes() uint32 {
 }
 
 type GetGrantRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	JobId         uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	// In place of job_id, for a grant to read this log and nothing else. It is for the job's owner and root.
+	Log           *LogRef `protobuf:"bytes,2,opt,name=log" json:"log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -357,6 +359,74 @@ func (x *GetGrantRequest) GetJobId() uint32 {
 	return 0
 }
 
+func (x *GetGrantRequest) GetLog() *LogRef {
+	if x != nil {
+		return x.Log
+	}
+	return nil
+}
+
+// The file that takes the output, or the errors, of one run of a batch job. The run may have ended.
+type LogRef struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	Run           uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
+	Stderr        bool                   `protobuf:"varint,3,opt,name=stderr" json:"stderr,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogRef) Reset() {
+	*x = LogRef{}
+	mi := &file_site_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogRef) ProtoMessage() {}
+
+func (x *LogRef) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogRef.ProtoReflect.Descriptor instead.
+func (*LogRef) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LogRef) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *LogRef) GetRun() uint32 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *LogRef) GetStderr() bool {
+	if x != nil {
+		return x.Stderr
+	}
+	return false
+}
+
 type GetGrantResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Grant         []byte                 `protobuf:"bytes,1,opt,name=grant" json:"grant,omitempty"`
@@ -367,7 +437,7 @@ type GetGrantResponse struct {
 
 func (x *GetGrantResponse) Reset() {
 	*x = GetGrantResponse{}
-	mi := &file_site_proto_msgTypes[6]
+	mi := &file_site_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -379,7 +449,7 @@ func (x *GetGrantResponse) String() string {
 func (*GetGrantResponse) ProtoMessage() {}
 
 func (x *GetGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[6]
+	mi := &file_site_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -392,7 +462,7 @@ func (x *GetGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGrantResponse.ProtoReflect.Descriptor instead.
 func (*GetGrantResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{6}
+	return file_site_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetGrantResponse) GetGrant() []byte {
@@ -417,7 +487,7 @@ type GetConfigSourceRequest struct {
 
 func (x *GetConfigSourceRequest) Reset() {
 	*x = GetConfigSourceRequest{}
-	mi := &file_site_proto_msgTypes[7]
+	mi := &file_site_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -429,7 +499,7 @@ func (x *GetConfigSourceRequest) String() string {
 func (*GetConfigSourceRequest) ProtoMessage() {}
 
 func (x *GetConfigSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[7]
+	mi := &file_site_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -442,7 +512,7 @@ func (x *GetConfigSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigSourceRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigSourceRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{7}
+	return file_site_proto_rawDescGZIP(), []int{8}
 }
 
 type GetTokenRequest struct {
@@ -457,7 +527,7 @@ type GetTokenRequest struct {
 
 func (x *GetTokenRequest) Reset() {
 	*x = GetTokenRequest{}
-	mi := &file_site_proto_msgTypes[8]
+	mi := &file_site_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -469,7 +539,7 @@ func (x *GetTokenRequest) String() string {
 func (*GetTokenRequest) ProtoMessage() {}
 
 func (x *GetTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[8]
+	mi := &file_site_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -482,7 +552,7 @@ func (x *GetTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTokenRequest.ProtoReflect.Descriptor instead.
 func (*GetTokenRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{8}
+	return file_site_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetTokenRequest) GetRoles() uint32 {
@@ -515,7 +585,7 @@ type GetTokenResponse struct {
 
 func (x *GetTokenResponse) Reset() {
 	*x = GetTokenResponse{}
-	mi := &file_site_proto_msgTypes[9]
+	mi := &file_site_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +597,7 @@ func (x *GetTokenResponse) String() string {
 func (*GetTokenResponse) ProtoMessage() {}
 
 func (x *GetTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[9]
+	mi := &file_site_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +610,7 @@ func (x *GetTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTokenResponse.ProtoReflect.Descriptor instead.
 func (*GetTokenResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{9}
+	return file_site_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetTokenResponse) GetToken() string {
@@ -559,7 +629,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_site_proto_msgTypes[10]
+	mi := &file_site_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +641,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[10]
+	mi := &file_site_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +654,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{10}
+	return file_site_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RevokeRequest) GetHost() string {
@@ -602,7 +672,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_site_proto_msgTypes[11]
+	mi := &file_site_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +684,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[11]
+	mi := &file_site_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +697,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{11}
+	return file_site_proto_rawDescGZIP(), []int{12}
 }
 
 type GetBackupRequest struct {
@@ -638,7 +708,7 @@ type GetBackupRequest struct {
 
 func (x *GetBackupRequest) Reset() {
 	*x = GetBackupRequest{}
-	mi := &file_site_proto_msgTypes[12]
+	mi := &file_site_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -650,7 +720,7 @@ func (x *GetBackupRequest) String() string {
 func (*GetBackupRequest) ProtoMessage() {}
 
 func (x *GetBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[12]
+	mi := &file_site_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -663,7 +733,7 @@ func (x *GetBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBackupRequest.ProtoReflect.Descriptor instead.
 func (*GetBackupRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{12}
+	return file_site_proto_rawDescGZIP(), []int{13}
 }
 
 type BackupPart struct {
@@ -675,7 +745,7 @@ type BackupPart struct {
 
 func (x *BackupPart) Reset() {
 	*x = BackupPart{}
-	mi := &file_site_proto_msgTypes[13]
+	mi := &file_site_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +757,7 @@ func (x *BackupPart) String() string {
 func (*BackupPart) ProtoMessage() {}
 
 func (x *BackupPart) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[13]
+	mi := &file_site_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +770,7 @@ func (x *BackupPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPart.ProtoReflect.Descriptor instead.
 func (*BackupPart) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{13}
+	return file_site_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BackupPart) GetData() []byte {
@@ -718,7 +788,7 @@ type GetAgentRequest struct {
 
 func (x *GetAgentRequest) Reset() {
 	*x = GetAgentRequest{}
-	mi := &file_site_proto_msgTypes[14]
+	mi := &file_site_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +800,7 @@ func (x *GetAgentRequest) String() string {
 func (*GetAgentRequest) ProtoMessage() {}
 
 func (x *GetAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[14]
+	mi := &file_site_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +813,7 @@ func (x *GetAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAgentRequest.ProtoReflect.Descriptor instead.
 func (*GetAgentRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{14}
+	return file_site_proto_rawDescGZIP(), []int{15}
 }
 
 type AgentStatus struct {
@@ -762,7 +832,7 @@ type AgentStatus struct {
 
 func (x *AgentStatus) Reset() {
 	*x = AgentStatus{}
-	mi := &file_site_proto_msgTypes[15]
+	mi := &file_site_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +844,7 @@ func (x *AgentStatus) String() string {
 func (*AgentStatus) ProtoMessage() {}
 
 func (x *AgentStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[15]
+	mi := &file_site_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +857,7 @@ func (x *AgentStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentStatus.ProtoReflect.Descriptor instead.
 func (*AgentStatus) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{15}
+	return file_site_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AgentStatus) GetHost() string {
@@ -843,7 +913,7 @@ type Daemon struct {
 
 func (x *Daemon) Reset() {
 	*x = Daemon{}
-	mi := &file_site_proto_msgTypes[16]
+	mi := &file_site_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +925,7 @@ func (x *Daemon) String() string {
 func (*Daemon) ProtoMessage() {}
 
 func (x *Daemon) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[16]
+	mi := &file_site_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +938,7 @@ func (x *Daemon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Daemon.ProtoReflect.Descriptor instead.
 func (*Daemon) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{16}
+	return file_site_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Daemon) GetRole() string {
@@ -895,7 +965,7 @@ type DownRequest struct {
 
 func (x *DownRequest) Reset() {
 	*x = DownRequest{}
-	mi := &file_site_proto_msgTypes[17]
+	mi := &file_site_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +977,7 @@ func (x *DownRequest) String() string {
 func (*DownRequest) ProtoMessage() {}
 
 func (x *DownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[17]
+	mi := &file_site_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +990,7 @@ func (x *DownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownRequest.ProtoReflect.Descriptor instead.
 func (*DownRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{17}
+	return file_site_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DownRequest) GetCancel() bool {
@@ -938,7 +1008,7 @@ type DownResponse struct {
 
 func (x *DownResponse) Reset() {
 	*x = DownResponse{}
-	mi := &file_site_proto_msgTypes[18]
+	mi := &file_site_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1020,7 @@ func (x *DownResponse) String() string {
 func (*DownResponse) ProtoMessage() {}
 
 func (x *DownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[18]
+	mi := &file_site_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1033,7 @@ func (x *DownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownResponse.ProtoReflect.Descriptor instead.
 func (*DownResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{18}
+	return file_site_proto_rawDescGZIP(), []int{19}
 }
 
 var File_site_proto protoreflect.FileDescriptor
@@ -971,7 +1041,7 @@ var File_site_proto protoreflect.FileDescriptor
 const file_site_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"site.proto\x12\tsluice.v1\"^\n" +
+	"site.proto\x12\tsluice.v1\x1a\tjob.proto\"^\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -994,9 +1064,14 @@ const file_site_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\v2\x11.sluice.v1.MemberR\x06member\x12\x1c\n" +
 	"\tconnected\x18\x02 \x01(\bR\tconnected\x12\x14\n" +
 	"\x05votes\x18\x03 \x01(\bR\x05votes\x12\x14\n" +
-	"\x05nodes\x18\x04 \x01(\rR\x05nodes\"(\n" +
+	"\x05nodes\x18\x04 \x01(\rR\x05nodes\"M\n" +
 	"\x0fGetGrantRequest\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\rR\x05jobId\"D\n" +
+	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12#\n" +
+	"\x03log\x18\x02 \x01(\v2\x11.sluice.v1.LogRefR\x03log\"W\n" +
+	"\x06LogRef\x12#\n" +
+	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\x12\x10\n" +
+	"\x03run\x18\x02 \x01(\rR\x03run\x12\x16\n" +
+	"\x06stderr\x18\x03 \x01(\bR\x06stderr\"D\n" +
 	"\x10GetGrantResponse\x12\x14\n" +
 	"\x05grant\x18\x01 \x01(\fR\x05grant\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\bR\boperator\"\x18\n" +
@@ -1051,7 +1126,7 @@ func file_site_proto_rawDescGZIP() []byte {
 	return file_site_proto_rawDescData
 }
 
-var file_site_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_site_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_site_proto_goTypes = []any{
 	(*Member)(nil),                 // 0: sluice.v1.Member
 	(*ConfigSource)(nil),           // 1: sluice.v1.ConfigSource
@@ -1059,47 +1134,51 @@ var file_site_proto_goTypes = []any{
 	(*SiteStatus)(nil),             // 3: sluice.v1.SiteStatus
 	(*MemberStatus)(nil),           // 4: sluice.v1.MemberStatus
 	(*GetGrantRequest)(nil),        // 5: sluice.v1.GetGrantRequest
-	(*GetGrantResponse)(nil),       // 6: sluice.v1.GetGrantResponse
-	(*GetConfigSourceRequest)(nil), // 7: sluice.v1.GetConfigSourceRequest
-	(*GetTokenRequest)(nil),        // 8: sluice.v1.GetTokenRequest
-	(*GetTokenResponse)(nil),       // 9: sluice.v1.GetTokenResponse
-	(*RevokeRequest)(nil),          // 10: sluice.v1.RevokeRequest
-	(*RevokeResponse)(nil),         // 11: sluice.v1.RevokeResponse
-	(*GetBackupRequest)(nil),       // 12: sluice.v1.GetBackupRequest
-	(*BackupPart)(nil),             // 13: sluice.v1.BackupPart
-	(*GetAgentRequest)(nil),        // 14: sluice.v1.GetAgentRequest
-	(*AgentStatus)(nil),            // 15: sluice.v1.AgentStatus
-	(*Daemon)(nil),                 // 16: sluice.v1.Daemon
-	(*DownRequest)(nil),            // 17: sluice.v1.DownRequest
-	(*DownResponse)(nil),           // 18: sluice.v1.DownResponse
-	nil,                            // 19: sluice.v1.ConfigSource.FilesEntry
+	(*LogRef)(nil),                 // 6: sluice.v1.LogRef
+	(*GetGrantResponse)(nil),       // 7: sluice.v1.GetGrantResponse
+	(*GetConfigSourceRequest)(nil), // 8: sluice.v1.GetConfigSourceRequest
+	(*GetTokenRequest)(nil),        // 9: sluice.v1.GetTokenRequest
+	(*GetTokenResponse)(nil),       // 10: sluice.v1.GetTokenResponse
+	(*RevokeRequest)(nil),          // 11: sluice.v1.RevokeRequest
+	(*RevokeResponse)(nil),         // 12: sluice.v1.RevokeResponse
+	(*GetBackupRequest)(nil),       // 13: sluice.v1.GetBackupRequest
+	(*BackupPart)(nil),             // 14: sluice.v1.BackupPart
+	(*GetAgentRequest)(nil),        // 15: sluice.v1.GetAgentRequest
+	(*AgentStatus)(nil),            // 16: sluice.v1.AgentStatus
+	(*Daemon)(nil),                 // 17: sluice.v1.Daemon
+	(*DownRequest)(nil),            // 18: sluice.v1.DownRequest
+	(*DownResponse)(nil),           // 19: sluice.v1.DownResponse
+	nil,                            // 20: sluice.v1.ConfigSource.FilesEntry
+	(*JobRef)(nil),                 // 21: sluice.v1.JobRef
 }
 var file_site_proto_depIdxs = []int32{
-	19, // 0: sluice.v1.ConfigSource.files:type_name -> sluice.v1.ConfigSource.FilesEntry
+	20, // 0: sluice.v1.ConfigSource.files:type_name -> sluice.v1.ConfigSource.FilesEntry
 	4,  // 1: sluice.v1.SiteStatus.members:type_name -> sluice.v1.MemberStatus
 	0,  // 2: sluice.v1.MemberStatus.member:type_name -> sluice.v1.Member
-	16, // 3: sluice.v1.AgentStatus.processes:type_name -> sluice.v1.Daemon
-	2,  // 4: sluice.v1.Site.GetSite:input_type -> sluice.v1.GetSiteRequest
-	5,  // 5: sluice.v1.Site.GetGrant:input_type -> sluice.v1.GetGrantRequest
-	7,  // 6: sluice.v1.Site.GetConfigSource:input_type -> sluice.v1.GetConfigSourceRequest
-	8,  // 7: sluice.v1.Site.GetToken:input_type -> sluice.v1.GetTokenRequest
-	10, // 8: sluice.v1.Site.Revoke:input_type -> sluice.v1.RevokeRequest
-	12, // 9: sluice.v1.Site.GetBackup:input_type -> sluice.v1.GetBackupRequest
-	14, // 10: sluice.v1.Agent.GetAgent:input_type -> sluice.v1.GetAgentRequest
-	17, // 11: sluice.v1.Agent.Down:input_type -> sluice.v1.DownRequest
-	3,  // 12: sluice.v1.Site.GetSite:output_type -> sluice.v1.SiteStatus
-	6,  // 13: sluice.v1.Site.GetGrant:output_type -> sluice.v1.GetGrantResponse
-	1,  // 14: sluice.v1.Site.GetConfigSource:output_type -> sluice.v1.ConfigSource
-	9,  // 15: sluice.v1.Site.GetToken:output_type -> sluice.v1.GetTokenResponse
-	11, // 16: sluice.v1.Site.Revoke:output_type -> sluice.v1.RevokeResponse
-	13, // 17: sluice.v1.Site.GetBackup:output_type -> sluice.v1.BackupPart
-	15, // 18: sluice.v1.Agent.GetAgent:output_type -> sluice.v1.AgentStatus
-	18, // 19: sluice.v1.Agent.Down:output_type -> sluice.v1.DownResponse
-	12, // [12:20] is the sub-list for method output_type
-	4,  // [4:12] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	6,  // 3: sluice.v1.GetGrantRequest.log:type_name -> sluice.v1.LogRef
+	21, // 4: sluice.v1.LogRef.job:type_name -> sluice.v1.JobRef
+	17, // 5: sluice.v1.AgentStatus.processes:type_name -> sluice.v1.Daemon
+	2,  // 6: sluice.v1.Site.GetSite:input_type -> sluice.v1.GetSiteRequest
+	5,  // 7: sluice.v1.Site.GetGrant:input_type -> sluice.v1.GetGrantRequest
+	8,  // 8: sluice.v1.Site.GetConfigSource:input_type -> sluice.v1.GetConfigSourceRequest
+	9,  // 9: sluice.v1.Site.GetToken:input_type -> sluice.v1.GetTokenRequest
+	11, // 10: sluice.v1.Site.Revoke:input_type -> sluice.v1.RevokeRequest
+	13, // 11: sluice.v1.Site.GetBackup:input_type -> sluice.v1.GetBackupRequest
+	15, // 12: sluice.v1.Agent.GetAgent:input_type -> sluice.v1.GetAgentRequest
+	18, // 13: sluice.v1.Agent.Down:input_type -> sluice.v1.DownRequest
+	3,  // 14: sluice.v1.Site.GetSite:output_type -> sluice.v1.SiteStatus
+	7,  // 15: sluice.v1.Site.GetGrant:output_type -> sluice.v1.GetGrantResponse
+	1,  // 16: sluice.v1.Site.GetConfigSource:output_type -> sluice.v1.ConfigSource
+	10, // 17: sluice.v1.Site.GetToken:output_type -> sluice.v1.GetTokenResponse
+	12, // 18: sluice.v1.Site.Revoke:output_type -> sluice.v1.RevokeResponse
+	14, // 19: sluice.v1.Site.GetBackup:output_type -> sluice.v1.BackupPart
+	16, // 20: sluice.v1.Agent.GetAgent:output_type -> sluice.v1.AgentStatus
+	19, // 21: sluice.v1.Agent.Down:output_type -> sluice.v1.DownResponse
+	14, // [14:22] is the sub-list for method output_type
+	6,  // [6:14] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_site_proto_init() }
@@ -1107,13 +1186,14 @@ func file_site_proto_init() {
 	if File_site_proto != nil {
 		return
 	}
+	file_job_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_site_proto_rawDesc), len(file_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -7,6 +7,7 @@
 package hostpb
 
 import (
+	api "github.com/sluice-hpc/sluice/api"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -162,7 +163,9 @@ type Grant struct {
 	Run   uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
 	Uid   uint32                 `protobuf:"varint,3,opt,name=uid" json:"uid,omitempty"`
 	// The first node's host is first.
-	Hosts         []*GrantHost `protobuf:"bytes,4,rep,name=hosts" json:"hosts,omitempty"`
+	Hosts []*GrantHost `protobuf:"bytes,4,rep,name=hosts" json:"hosts,omitempty"`
+	// If set, the grant is to read this file on its one host, and for nothing else.
+	Log           *LogFile `protobuf:"bytes,5,opt,name=log" json:"log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -225,6 +228,84 @@ func (x *Grant) GetHosts() []*GrantHost {
 	return nil
 }
 
+func (x *Grant) GetLog() *LogFile {
+	if x != nil {
+		return x.Log
+	}
+	return nil
+}
+
+// The log of a run, which may have ended.
+type LogFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
+	// Of the job's owner, with whose rights it is read.
+	Uid uint32 `protobuf:"varint,2,opt,name=uid" json:"uid,omitempty"`
+	Gid uint32 `protobuf:"varint,3,opt,name=gid" json:"gid,omitempty"`
+	// When the grant ends. The end of the run cannot end it, as that does other grants.
+	Expiry        int64 `protobuf:"varint,4,opt,name=expiry" json:"expiry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogFile) Reset() {
+	*x = LogFile{}
+	mi := &file_credential_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogFile) ProtoMessage() {}
+
+func (x *LogFile) ProtoReflect() protoreflect.Message {
+	mi := &file_credential_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogFile.ProtoReflect.Descriptor instead.
+func (*LogFile) Descriptor() ([]byte, []int) {
+	return file_credential_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LogFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *LogFile) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *LogFile) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *LogFile) GetExpiry() int64 {
+	if x != nil {
+		return x.Expiry
+	}
+	return 0
+}
+
 type GrantHost struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -236,7 +317,7 @@ type GrantHost struct {
 
 func (x *GrantHost) Reset() {
 	*x = GrantHost{}
-	mi := &file_credential_proto_msgTypes[3]
+	mi := &file_credential_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -248,7 +329,7 @@ func (x *GrantHost) String() string {
 func (*GrantHost) ProtoMessage() {}
 
 func (x *GrantHost) ProtoReflect() protoreflect.Message {
-	mi := &file_credential_proto_msgTypes[3]
+	mi := &file_credential_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -261,7 +342,7 @@ func (x *GrantHost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantHost.ProtoReflect.Descriptor instead.
 func (*GrantHost) Descriptor() ([]byte, []int) {
-	return file_credential_proto_rawDescGZIP(), []int{3}
+	return file_credential_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GrantHost) GetName() string {
@@ -293,15 +374,17 @@ type TunnelRequest struct {
 	Grant []byte `protobuf:"bytes,2,opt,name=grant" json:"grant,omitempty"`
 	Node  string `protobuf:"bytes,3,opt,name=node" json:"node,omitempty"`
 	// Set between agents: the user who calls. If it is absent, the caller is the keeper.
-	Uid           *uint32 `protobuf:"varint,4,opt,name=uid" json:"uid,omitempty"`
-	Operator      bool    `protobuf:"varint,5,opt,name=operator" json:"operator,omitempty"`
+	Uid      *uint32 `protobuf:"varint,4,opt,name=uid" json:"uid,omitempty"`
+	Operator bool    `protobuf:"varint,5,opt,name=operator" json:"operator,omitempty"`
+	// From a user, in place of job_id: the connection is to read this log.
+	Log           *api.LogRef `protobuf:"bytes,6,opt,name=log" json:"log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TunnelRequest) Reset() {
 	*x = TunnelRequest{}
-	mi := &file_credential_proto_msgTypes[4]
+	mi := &file_credential_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +396,7 @@ func (x *TunnelRequest) String() string {
 func (*TunnelRequest) ProtoMessage() {}
 
 func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credential_proto_msgTypes[4]
+	mi := &file_credential_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +409,7 @@ func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelRequest.ProtoReflect.Descriptor instead.
 func (*TunnelRequest) Descriptor() ([]byte, []int) {
-	return file_credential_proto_rawDescGZIP(), []int{4}
+	return file_credential_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TunnelRequest) GetJobId() uint32 {
@@ -364,6 +447,13 @@ func (x *TunnelRequest) GetOperator() bool {
 	return false
 }
 
+func (x *TunnelRequest) GetLog() *api.LogRef {
+	if x != nil {
+		return x.Log
+	}
+	return nil
+}
+
 // A user's token for the JSON API.
 type UserToken struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -380,7 +470,7 @@ type UserToken struct {
 
 func (x *UserToken) Reset() {
 	*x = UserToken{}
-	mi := &file_credential_proto_msgTypes[5]
+	mi := &file_credential_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +482,7 @@ func (x *UserToken) String() string {
 func (*UserToken) ProtoMessage() {}
 
 func (x *UserToken) ProtoReflect() protoreflect.Message {
-	mi := &file_credential_proto_msgTypes[5]
+	mi := &file_credential_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +495,7 @@ func (x *UserToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserToken.ProtoReflect.Descriptor instead.
 func (*UserToken) Descriptor() ([]byte, []int) {
-	return file_credential_proto_rawDescGZIP(), []int{5}
+	return file_credential_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *UserToken) GetUid() uint32 {
@@ -454,7 +544,8 @@ var File_credential_proto protoreflect.FileDescriptor
 
 const file_credential_proto_rawDesc = "" +
 	"\n" +
-	"\x10credential.proto\x12\tsluice.v1\"@\n" +
+	"\x10credential.proto\x12\tsluice.v1\x1a\n" +
+	"site.proto\"@\n" +
 	"\x06Signed\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\fR\amessage\x12\x1c\n" +
 	"\tsignature\x18\x02 \x01(\fR\tsignature\"\x8b\x01\n" +
@@ -463,22 +554,29 @@ const file_credential_proto_rawDesc = "" +
 	"\x05roles\x18\x02 \x01(\rR\x05roles\x12\x16\n" +
 	"\x06expiry\x18\x03 \x01(\x03R\x06expiry\x12\x14\n" +
 	"\x05hosts\x18\x04 \x01(\tR\x05hosts\x12 \n" +
-	"\vrevocations\x18\x05 \x01(\rR\vrevocations\"n\n" +
+	"\vrevocations\x18\x05 \x01(\rR\vrevocations\"\x94\x01\n" +
 	"\x05Grant\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x10\n" +
 	"\x03uid\x18\x03 \x01(\rR\x03uid\x12*\n" +
-	"\x05hosts\x18\x04 \x03(\v2\x14.sluice.v1.GrantHostR\x05hosts\"O\n" +
+	"\x05hosts\x18\x04 \x03(\v2\x14.sluice.v1.GrantHostR\x05hosts\x12$\n" +
+	"\x03log\x18\x05 \x01(\v2\x12.sluice.v1.LogFileR\x03log\"Y\n" +
+	"\aLogFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x03 \x01(\rR\x03gid\x12\x16\n" +
+	"\x06expiry\x18\x04 \x01(\x03R\x06expiry\"O\n" +
 	"\tGrantHost\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
-	"\x05nodes\x18\x03 \x03(\tR\x05nodes\"\x85\x01\n" +
+	"\x05nodes\x18\x03 \x03(\tR\x05nodes\"\xaa\x01\n" +
 	"\rTunnelRequest\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x14\n" +
 	"\x05grant\x18\x02 \x01(\fR\x05grant\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x17\n" +
 	"\x03uid\x18\x04 \x01(\rB\x05\xaa\x01\x02\b\x01R\x03uid\x12\x1a\n" +
-	"\boperator\x18\x05 \x01(\bR\boperator\"\x8c\x01\n" +
+	"\boperator\x18\x05 \x01(\bR\boperator\x12#\n" +
+	"\x03log\x18\x06 \x01(\v2\x11.sluice.v1.LogRefR\x03log\"\x8c\x01\n" +
 	"\tUserToken\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +
@@ -499,22 +597,26 @@ func file_credential_proto_rawDescGZIP() []byte {
 	return file_credential_proto_rawDescData
 }
 
-var file_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_credential_proto_goTypes = []any{
 	(*Signed)(nil),        // 0: sluice.v1.Signed
 	(*Token)(nil),         // 1: sluice.v1.Token
 	(*Grant)(nil),         // 2: sluice.v1.Grant
-	(*GrantHost)(nil),     // 3: sluice.v1.GrantHost
-	(*TunnelRequest)(nil), // 4: sluice.v1.TunnelRequest
-	(*UserToken)(nil),     // 5: sluice.v1.UserToken
+	(*LogFile)(nil),       // 3: sluice.v1.LogFile
+	(*GrantHost)(nil),     // 4: sluice.v1.GrantHost
+	(*TunnelRequest)(nil), // 5: sluice.v1.TunnelRequest
+	(*UserToken)(nil),     // 6: sluice.v1.UserToken
+	(*api.LogRef)(nil),    // 7: sluice.v1.LogRef
 }
 var file_credential_proto_depIdxs = []int32{
-	3, // 0: sluice.v1.Grant.hosts:type_name -> sluice.v1.GrantHost
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	4, // 0: sluice.v1.Grant.hosts:type_name -> sluice.v1.GrantHost
+	3, // 1: sluice.v1.Grant.log:type_name -> sluice.v1.LogFile
+	7, // 2: sluice.v1.TunnelRequest.log:type_name -> sluice.v1.LogRef
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_credential_proto_init() }
@@ -528,7 +630,7 @@ func file_credential_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credential_proto_rawDesc), len(file_credential_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -95,6 +95,7 @@ type KeeperCall struct {
 	//	*KeeperCall_Launch
 	//	*KeeperCall_Successor
 	//	*KeeperCall_Health
+	//	*KeeperCall_ReadLog
 	Purpose isKeeperCall_Purpose `protobuf_oneof:"purpose"`
 	// Chosen at random by the caller, who repeats the call to reconnect a broken link.
 	LinkId string `protobuf:"bytes,8,opt,name=link_id,json=linkId" json:"link_id,omitempty"`
@@ -221,6 +222,15 @@ func (x *KeeperCall) GetHealth() bool {
 	return false
 }
 
+func (x *KeeperCall) GetReadLog() *LogRead {
+	if x != nil {
+		if x, ok := x.Purpose.(*KeeperCall_ReadLog); ok {
+			return x.ReadLog
+		}
+	}
+	return nil
+}
+
 func (x *KeeperCall) GetLinkId() string {
 	if x != nil {
 		return x.LinkId
@@ -278,6 +288,11 @@ type KeeperCall_Health struct {
 	Health bool `protobuf:"varint,14,opt,name=health,oneof"`
 }
 
+type KeeperCall_ReadLog struct {
+	// Reads the log that RemoteCaller names. It is no link: the answer is log events, or a refusal.
+	ReadLog *LogRead `protobuf:"bytes,12,opt,name=read_log,json=readLog,oneof"`
+}
+
 func (*KeeperCall_Agent) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_Relayed) isKeeperCall_Purpose() {}
@@ -294,6 +309,8 @@ func (*KeeperCall_Successor) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_Health) isKeeperCall_Purpose() {}
 
+func (*KeeperCall_ReadLog) isKeeperCall_Purpose() {}
+
 // Who calls from another host, as the agent has established.
 type RemoteCaller struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -304,7 +321,9 @@ type RemoteCaller struct {
 	// The only job that the caller may ask about, if not 0.
 	JobId uint32 `protobuf:"varint,4,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	// The caller is on this host after all, and its call comes through the keeper's successor.
-	Local         bool `protobuf:"varint,5,opt,name=local" json:"local,omitempty"`
+	Local bool `protobuf:"varint,5,opt,name=local" json:"local,omitempty"`
+	// If set, the caller may read this file and do nothing else.
+	Log           *LogFile `protobuf:"bytes,6,opt,name=log" json:"log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +393,192 @@ func (x *RemoteCaller) GetLocal() bool {
 	return false
 }
 
+func (x *RemoteCaller) GetLog() *LogFile {
+	if x != nil {
+		return x.Log
+	}
+	return nil
+}
+
+type LogRead struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where an earlier read stopped. Another file, or a shorter one, is read from its start.
+	From *LogPosition `protobuf:"bytes,1,opt,name=from" json:"from,omitempty"`
+	// Goes on to send what is added to the file, until the caller hangs up.
+	Follow bool `protobuf:"varint,2,opt,name=follow" json:"follow,omitempty"`
+	// If not 0, only so many bytes at the file's end are wanted.
+	LastBytes     int64 `protobuf:"varint,3,opt,name=last_bytes,json=lastBytes" json:"last_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogRead) Reset() {
+	*x = LogRead{}
+	mi := &file_step_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogRead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogRead) ProtoMessage() {}
+
+func (x *LogRead) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogRead.ProtoReflect.Descriptor instead.
+func (*LogRead) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *LogRead) GetFrom() *LogPosition {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *LogRead) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+func (x *LogRead) GetLastBytes() int64 {
+	if x != nil {
+		return x.LastBytes
+	}
+	return 0
+}
+
+// A place in a file. The file is known by what all hosts agree on if they share it.
+type LogPosition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Inode uint64                 `protobuf:"varint,1,opt,name=inode" json:"inode,omitempty"`
+	// When the file was made, in Unix nanoseconds; 0 if its file system does not tell.
+	Birth         int64 `protobuf:"varint,2,opt,name=birth" json:"birth,omitempty"`
+	Offset        int64 `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogPosition) Reset() {
+	*x = LogPosition{}
+	mi := &file_step_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogPosition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogPosition) ProtoMessage() {}
+
+func (x *LogPosition) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogPosition.ProtoReflect.Descriptor instead.
+func (*LogPosition) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LogPosition) GetInode() uint64 {
+	if x != nil {
+		return x.Inode
+	}
+	return 0
+}
+
+func (x *LogPosition) GetBirth() int64 {
+	if x != nil {
+		return x.Birth
+	}
+	return 0
+}
+
+func (x *LogPosition) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+// The part with no data is the last.
+type LogPart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data" json:"data,omitempty"`
+	// Just past data.
+	Next          *LogPosition `protobuf:"bytes,2,opt,name=next" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogPart) Reset() {
+	*x = LogPart{}
+	mi := &file_step_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogPart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogPart) ProtoMessage() {}
+
+func (x *LogPart) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogPart.ProtoReflect.Descriptor instead.
+func (*LogPart) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *LogPart) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *LogPart) GetNext() *LogPosition {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
 type StepRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
@@ -385,7 +590,7 @@ type StepRef struct {
 
 func (x *StepRef) Reset() {
 	*x = StepRef{}
-	mi := &file_step_proto_msgTypes[2]
+	mi := &file_step_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +602,7 @@ func (x *StepRef) String() string {
 func (*StepRef) ProtoMessage() {}
 
 func (x *StepRef) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[2]
+	mi := &file_step_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +615,7 @@ func (x *StepRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepRef.ProtoReflect.Descriptor instead.
 func (*StepRef) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{2}
+	return file_step_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StepRef) GetJobId() uint32 {
@@ -473,14 +678,16 @@ type StepSpec struct {
 	// --preserve-env: SLURM_NNODES and SLURM_NTASKS stay as they are.
 	PreserveEnv bool `protobuf:"varint,26,opt,name=preserve_env,json=preserveEnv" json:"preserve_env,omitempty"`
 	// The step of the same job that cannot end before this one, such as the one in which srun itself runs.
-	Parent        *int32 `protobuf:"zigzag32,27,opt,name=parent" json:"parent,omitempty"`
+	Parent *int32 `protobuf:"zigzag32,27,opt,name=parent" json:"parent,omitempty"`
+	// For a helper that serves `sluice ssh`: it starts as the job's script did, with environment on top.
+	Session       bool `protobuf:"varint,32,opt,name=session" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StepSpec) Reset() {
 	*x = StepSpec{}
-	mi := &file_step_proto_msgTypes[3]
+	mi := &file_step_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +699,7 @@ func (x *StepSpec) String() string {
 func (*StepSpec) ProtoMessage() {}
 
 func (x *StepSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[3]
+	mi := &file_step_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +712,7 @@ func (x *StepSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepSpec.ProtoReflect.Descriptor instead.
 func (*StepSpec) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{3}
+	return file_step_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StepSpec) GetJobId() uint32 {
@@ -697,6 +904,13 @@ func (x *StepSpec) GetParent() int32 {
 	return 0
 }
 
+func (x *StepSpec) GetSession() bool {
+	if x != nil {
+		return x.Session
+	}
+	return false
+}
+
 type WindowSize struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Rows          uint32                 `protobuf:"varint,1,opt,name=rows" json:"rows,omitempty"`
@@ -707,7 +921,7 @@ type WindowSize struct {
 
 func (x *WindowSize) Reset() {
 	*x = WindowSize{}
-	mi := &file_step_proto_msgTypes[4]
+	mi := &file_step_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +933,7 @@ func (x *WindowSize) String() string {
 func (*WindowSize) ProtoMessage() {}
 
 func (x *WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[4]
+	mi := &file_step_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +946,7 @@ func (x *WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WindowSize.ProtoReflect.Descriptor instead.
 func (*WindowSize) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{4}
+	return file_step_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WindowSize) GetRows() uint32 {
@@ -768,7 +982,7 @@ type StepShare struct {
 
 func (x *StepShare) Reset() {
 	*x = StepShare{}
-	mi := &file_step_proto_msgTypes[5]
+	mi := &file_step_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +994,7 @@ func (x *StepShare) String() string {
 func (*StepShare) ProtoMessage() {}
 
 func (x *StepShare) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[5]
+	mi := &file_step_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +1007,7 @@ func (x *StepShare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepShare.ProtoReflect.Descriptor instead.
 func (*StepShare) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{5}
+	return file_step_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StepShare) GetNode() string {
@@ -867,7 +1081,7 @@ type StepAllocation struct {
 
 func (x *StepAllocation) Reset() {
 	*x = StepAllocation{}
-	mi := &file_step_proto_msgTypes[6]
+	mi := &file_step_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1093,7 @@ func (x *StepAllocation) String() string {
 func (*StepAllocation) ProtoMessage() {}
 
 func (x *StepAllocation) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[6]
+	mi := &file_step_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1106,7 @@ func (x *StepAllocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepAllocation.ProtoReflect.Descriptor instead.
 func (*StepAllocation) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{6}
+	return file_step_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StepAllocation) GetStep() *api.Step {
@@ -970,7 +1184,7 @@ type StepWorld struct {
 
 func (x *StepWorld) Reset() {
 	*x = StepWorld{}
-	mi := &file_step_proto_msgTypes[7]
+	mi := &file_step_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1196,7 @@ func (x *StepWorld) String() string {
 func (*StepWorld) ProtoMessage() {}
 
 func (x *StepWorld) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[7]
+	mi := &file_step_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1209,7 @@ func (x *StepWorld) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepWorld.ProtoReflect.Descriptor instead.
 func (*StepWorld) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{7}
+	return file_step_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StepWorld) GetJobId() uint32 {
@@ -1057,7 +1271,7 @@ type NodeLaunch struct {
 
 func (x *NodeLaunch) Reset() {
 	*x = NodeLaunch{}
-	mi := &file_step_proto_msgTypes[8]
+	mi := &file_step_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1283,7 @@ func (x *NodeLaunch) String() string {
 func (*NodeLaunch) ProtoMessage() {}
 
 func (x *NodeLaunch) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[8]
+	mi := &file_step_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1296,7 @@ func (x *NodeLaunch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeLaunch.ProtoReflect.Descriptor instead.
 func (*NodeLaunch) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{8}
+	return file_step_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *NodeLaunch) GetSpec() *StepSpec {
@@ -1151,7 +1365,7 @@ type StepInput struct {
 
 func (x *StepInput) Reset() {
 	*x = StepInput{}
-	mi := &file_step_proto_msgTypes[9]
+	mi := &file_step_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1163,7 +1377,7 @@ func (x *StepInput) String() string {
 func (*StepInput) ProtoMessage() {}
 
 func (x *StepInput) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[9]
+	mi := &file_step_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1176,7 +1390,7 @@ func (x *StepInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepInput.ProtoReflect.Descriptor instead.
 func (*StepInput) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{9}
+	return file_step_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StepInput) GetNode() uint32 {
@@ -1390,7 +1604,7 @@ type StepStop struct {
 
 func (x *StepStop) Reset() {
 	*x = StepStop{}
-	mi := &file_step_proto_msgTypes[10]
+	mi := &file_step_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1616,7 @@ func (x *StepStop) String() string {
 func (*StepStop) ProtoMessage() {}
 
 func (x *StepStop) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[10]
+	mi := &file_step_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1629,7 @@ func (x *StepStop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepStop.ProtoReflect.Descriptor instead.
 func (*StepStop) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{10}
+	return file_step_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StepStop) GetState() api.JobState {
@@ -1485,6 +1699,7 @@ type StepEvent struct {
 	//	*StepEvent_NodeEnd
 	//	*StepEvent_End
 	//	*StepEvent_Image
+	//	*StepEvent_Log
 	Event         isStepEvent_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1492,7 +1707,7 @@ type StepEvent struct {
 
 func (x *StepEvent) Reset() {
 	*x = StepEvent{}
-	mi := &file_step_proto_msgTypes[11]
+	mi := &file_step_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +1719,7 @@ func (x *StepEvent) String() string {
 func (*StepEvent) ProtoMessage() {}
 
 func (x *StepEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[11]
+	mi := &file_step_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +1732,7 @@ func (x *StepEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepEvent.ProtoReflect.Descriptor instead.
 func (*StepEvent) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{11}
+	return file_step_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StepEvent) GetNode() uint32 {
@@ -1642,6 +1857,15 @@ func (x *StepEvent) GetImage() *ImageMessage {
 	return nil
 }
 
+func (x *StepEvent) GetLog() *LogPart {
+	if x != nil {
+		if x, ok := x.Event.(*StepEvent_Log); ok {
+			return x.Log
+		}
+	}
+	return nil
+}
+
 type isStepEvent_Event interface {
 	isStepEvent_Event()
 }
@@ -1698,6 +1922,10 @@ type StepEvent_Image struct {
 	Image *ImageMessage `protobuf:"bytes,16,opt,name=image,oneof"`
 }
 
+type StepEvent_Log struct {
+	Log *LogPart `protobuf:"bytes,14,opt,name=log,oneof"`
+}
+
 func (*StepEvent_Refused) isStepEvent_Event() {}
 
 func (*StepEvent_Waiting) isStepEvent_Event() {}
@@ -1722,6 +1950,8 @@ func (*StepEvent_End) isStepEvent_Event() {}
 
 func (*StepEvent_Image) isStepEvent_Event() {}
 
+func (*StepEvent_Log) isStepEvent_Event() {}
+
 // From one node of a step to another, so that only the first of them has to call the registry.
 type ImageMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1742,7 +1972,7 @@ type ImageMessage struct {
 
 func (x *ImageMessage) Reset() {
 	*x = ImageMessage{}
-	mi := &file_step_proto_msgTypes[12]
+	mi := &file_step_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1754,7 +1984,7 @@ func (x *ImageMessage) String() string {
 func (*ImageMessage) ProtoMessage() {}
 
 func (x *ImageMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[12]
+	mi := &file_step_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1767,7 +1997,7 @@ func (x *ImageMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageMessage.ProtoReflect.Descriptor instead.
 func (*ImageMessage) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{12}
+	return file_step_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ImageMessage) GetFrom() uint32 {
@@ -1893,7 +2123,7 @@ type ImageDescription struct {
 
 func (x *ImageDescription) Reset() {
 	*x = ImageDescription{}
-	mi := &file_step_proto_msgTypes[13]
+	mi := &file_step_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +2135,7 @@ func (x *ImageDescription) String() string {
 func (*ImageDescription) ProtoMessage() {}
 
 func (x *ImageDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[13]
+	mi := &file_step_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1918,7 +2148,7 @@ func (x *ImageDescription) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageDescription.ProtoReflect.Descriptor instead.
 func (*ImageDescription) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{13}
+	return file_step_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ImageDescription) GetManifest() []byte {
@@ -1947,7 +2177,7 @@ type LayerPiece struct {
 
 func (x *LayerPiece) Reset() {
 	*x = LayerPiece{}
-	mi := &file_step_proto_msgTypes[14]
+	mi := &file_step_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1959,7 +2189,7 @@ func (x *LayerPiece) String() string {
 func (*LayerPiece) ProtoMessage() {}
 
 func (x *LayerPiece) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[14]
+	mi := &file_step_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1972,7 +2202,7 @@ func (x *LayerPiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayerPiece.ProtoReflect.Descriptor instead.
 func (*LayerPiece) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{14}
+	return file_step_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LayerPiece) GetLayer() uint32 {
@@ -2009,7 +2239,7 @@ type TaskOutput struct {
 
 func (x *TaskOutput) Reset() {
 	*x = TaskOutput{}
-	mi := &file_step_proto_msgTypes[15]
+	mi := &file_step_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2251,7 @@ func (x *TaskOutput) String() string {
 func (*TaskOutput) ProtoMessage() {}
 
 func (x *TaskOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[15]
+	mi := &file_step_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2264,7 @@ func (x *TaskOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskOutput.ProtoReflect.Descriptor instead.
 func (*TaskOutput) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{15}
+	return file_step_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TaskOutput) GetRank() uint32 {
@@ -2077,7 +2307,7 @@ type TaskExit struct {
 
 func (x *TaskExit) Reset() {
 	*x = TaskExit{}
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2319,7 @@ func (x *TaskExit) String() string {
 func (*TaskExit) ProtoMessage() {}
 
 func (x *TaskExit) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2332,7 @@ func (x *TaskExit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskExit.ProtoReflect.Descriptor instead.
 func (*TaskExit) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{16}
+	return file_step_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TaskExit) GetRank() uint32 {
@@ -2148,7 +2378,7 @@ type NodeEnd struct {
 
 func (x *NodeEnd) Reset() {
 	*x = NodeEnd{}
-	mi := &file_step_proto_msgTypes[17]
+	mi := &file_step_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2160,7 +2390,7 @@ func (x *NodeEnd) String() string {
 func (*NodeEnd) ProtoMessage() {}
 
 func (x *NodeEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[17]
+	mi := &file_step_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2173,7 +2403,7 @@ func (x *NodeEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeEnd.ProtoReflect.Descriptor instead.
 func (*NodeEnd) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{17}
+	return file_step_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *NodeEnd) GetUsage() *api.Usage {
@@ -2225,7 +2455,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_step_proto_msgTypes[18]
+	mi := &file_step_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2467,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[18]
+	mi := &file_step_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2480,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{18}
+	return file_step_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *NodeStatus) GetStep() *api.Step {
@@ -2306,7 +2536,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_step_proto_msgTypes[19]
+	mi := &file_step_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2548,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[19]
+	mi := &file_step_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2561,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{19}
+	return file_step_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TaskStatus) GetRank() uint32 {
@@ -2408,7 +2638,7 @@ type ProcessStatus struct {
 
 func (x *ProcessStatus) Reset() {
 	*x = ProcessStatus{}
-	mi := &file_step_proto_msgTypes[20]
+	mi := &file_step_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2420,7 +2650,7 @@ func (x *ProcessStatus) String() string {
 func (*ProcessStatus) ProtoMessage() {}
 
 func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[20]
+	mi := &file_step_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2433,7 +2663,7 @@ func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessStatus.ProtoReflect.Descriptor instead.
 func (*ProcessStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{20}
+	return file_step_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ProcessStatus) GetPid() uint32 {
@@ -2490,7 +2720,7 @@ var File_step_proto protoreflect.FileDescriptor
 const file_step_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"step.proto\x12\tsluice.v1\x1a\tjob.proto\x1a\rrequest.proto\"\xae\x03\n" +
+	"step.proto\x12\tsluice.v1\x1a\x10credential.proto\x1a\tjob.proto\x1a\rrequest.proto\"\xdf\x03\n" +
 	"\n" +
 	"KeeperCall\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12\x16\n" +
@@ -2502,19 +2732,33 @@ const file_step_proto_rawDesc = "" +
 	"\x06launch\x18\a \x01(\v2\x15.sluice.v1.NodeLaunchH\x00R\x06launch\x12\x1e\n" +
 	"\tsuccessor\x18\n" +
 	" \x01(\bH\x00R\tsuccessor\x12\x18\n" +
-	"\x06health\x18\x0e \x01(\bH\x00R\x06health\x12\x17\n" +
+	"\x06health\x18\x0e \x01(\bH\x00R\x06health\x12/\n" +
+	"\bread_log\x18\f \x01(\v2\x12.sluice.v1.LogReadH\x00R\areadLog\x12\x17\n" +
 	"\alink_id\x18\b \x01(\tR\x06linkId\x12\x16\n" +
 	"\x06resume\x18\t \x01(\bR\x06resumeB\t\n" +
-	"\apurpose\"\x84\x01\n" +
+	"\apurpose\"\xaa\x01\n" +
 	"\fRemoteCaller\x12\x17\n" +
 	"\x03uid\x18\x01 \x01(\rB\x05\xaa\x01\x02\b\x01R\x03uid\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\bR\boperator\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x15\n" +
 	"\x06job_id\x18\x04 \x01(\rR\x05jobId\x12\x14\n" +
-	"\x05local\x18\x05 \x01(\bR\x05local\";\n" +
+	"\x05local\x18\x05 \x01(\bR\x05local\x12$\n" +
+	"\x03log\x18\x06 \x01(\v2\x12.sluice.v1.LogFileR\x03log\"l\n" +
+	"\aLogRead\x12*\n" +
+	"\x04from\x18\x01 \x01(\v2\x16.sluice.v1.LogPositionR\x04from\x12\x16\n" +
+	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x1d\n" +
+	"\n" +
+	"last_bytes\x18\x03 \x01(\x03R\tlastBytes\"Q\n" +
+	"\vLogPosition\x12\x14\n" +
+	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x14\n" +
+	"\x05birth\x18\x02 \x01(\x03R\x05birth\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\"I\n" +
+	"\aLogPart\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12*\n" +
+	"\x04next\x18\x02 \x01(\v2\x16.sluice.v1.LogPositionR\x04next\";\n" +
 	"\aStepRef\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x19\n" +
-	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xcb\x06\n" +
+	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xe5\x06\n" +
 	"\bStepSpec\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x122\n" +
@@ -2549,7 +2793,8 @@ const file_step_proto_rawDesc = "" +
 	"\x10kill_on_bad_exit\x18\x18 \x01(\x0e2\x11.sluice.v1.ChoiceR\rkillOnBadExit\x12\x12\n" +
 	"\x04wait\x18\x19 \x01(\x03R\x04wait\x12!\n" +
 	"\fpreserve_env\x18\x1a \x01(\bR\vpreserveEnv\x12\x1d\n" +
-	"\x06parent\x18\x1b \x01(\x11B\x05\xaa\x01\x02\b\x01R\x06parent\":\n" +
+	"\x06parent\x18\x1b \x01(\x11B\x05\xaa\x01\x02\b\x01R\x06parent\x12\x18\n" +
+	"\asession\x18  \x01(\bR\asession\":\n" +
 	"\n" +
 	"WindowSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
@@ -2612,7 +2857,7 @@ const file_step_proto_rawDesc = "" +
 	"\x05cause\x18\x04 \x01(\tR\x05cause\x12#\n" +
 	"\x04exit\x18\x05 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x16\n" +
 	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x16\n" +
-	"\x06signal\x18\a \x01(\x05R\x06signal\"\xbd\x04\n" +
+	"\x06signal\x18\a \x01(\x05R\x06signal\"\xe5\x04\n" +
 	"\tStepEvent\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\arefused\x18\x02 \x01(\v2\x10.sluice.v1.FaultH\x00R\arefused\x12,\n" +
@@ -2628,7 +2873,8 @@ const file_step_proto_rawDesc = "" +
 	" \x01(\v2\x15.sluice.v1.NodeStatusH\x00R\x06status\x12/\n" +
 	"\bnode_end\x18\v \x01(\v2\x12.sluice.v1.NodeEndH\x00R\anodeEnd\x12#\n" +
 	"\x03end\x18\f \x01(\v2\x0f.sluice.v1.StepH\x00R\x03end\x12/\n" +
-	"\x05image\x18\x10 \x01(\v2\x17.sluice.v1.ImageMessageH\x00R\x05imageB\a\n" +
+	"\x05image\x18\x10 \x01(\v2\x17.sluice.v1.ImageMessageH\x00R\x05image\x12&\n" +
+	"\x03log\x18\x0e \x01(\v2\x12.sluice.v1.LogPartH\x00R\x03logB\a\n" +
 	"\x05event\"\x8b\x02\n" +
 	"\fImageMessage\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12\x12\n" +
@@ -2715,90 +2961,99 @@ func file_step_proto_rawDescGZIP() []byte {
 }
 
 var file_step_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_step_proto_goTypes = []any{
 	(StepKind)(0),            // 0: sluice.v1.StepKind
 	(*KeeperCall)(nil),       // 1: sluice.v1.KeeperCall
 	(*RemoteCaller)(nil),     // 2: sluice.v1.RemoteCaller
-	(*StepRef)(nil),          // 3: sluice.v1.StepRef
-	(*StepSpec)(nil),         // 4: sluice.v1.StepSpec
-	(*WindowSize)(nil),       // 5: sluice.v1.WindowSize
-	(*StepShare)(nil),        // 6: sluice.v1.StepShare
-	(*StepAllocation)(nil),   // 7: sluice.v1.StepAllocation
-	(*StepWorld)(nil),        // 8: sluice.v1.StepWorld
-	(*NodeLaunch)(nil),       // 9: sluice.v1.NodeLaunch
-	(*StepInput)(nil),        // 10: sluice.v1.StepInput
-	(*StepStop)(nil),         // 11: sluice.v1.StepStop
-	(*StepEvent)(nil),        // 12: sluice.v1.StepEvent
-	(*ImageMessage)(nil),     // 13: sluice.v1.ImageMessage
-	(*ImageDescription)(nil), // 14: sluice.v1.ImageDescription
-	(*LayerPiece)(nil),       // 15: sluice.v1.LayerPiece
-	(*TaskOutput)(nil),       // 16: sluice.v1.TaskOutput
-	(*TaskExit)(nil),         // 17: sluice.v1.TaskExit
-	(*NodeEnd)(nil),          // 18: sluice.v1.NodeEnd
-	(*NodeStatus)(nil),       // 19: sluice.v1.NodeStatus
-	(*TaskStatus)(nil),       // 20: sluice.v1.TaskStatus
-	(*ProcessStatus)(nil),    // 21: sluice.v1.ProcessStatus
-	(*api.Resources)(nil),    // 22: sluice.v1.Resources
-	(*api.Program)(nil),      // 23: sluice.v1.Program
-	(api.Choice)(0),          // 24: sluice.v1.Choice
-	(*api.GresShare)(nil),    // 25: sluice.v1.GresShare
-	(*api.Step)(nil),         // 26: sluice.v1.Step
-	(*api.Job)(nil),          // 27: sluice.v1.Job
-	(api.JobState)(0),        // 28: sluice.v1.JobState
-	(*api.Exit)(nil),         // 29: sluice.v1.Exit
-	(*api.Fault)(nil),        // 30: sluice.v1.Fault
-	(*api.Usage)(nil),        // 31: sluice.v1.Usage
+	(*LogRead)(nil),          // 3: sluice.v1.LogRead
+	(*LogPosition)(nil),      // 4: sluice.v1.LogPosition
+	(*LogPart)(nil),          // 5: sluice.v1.LogPart
+	(*StepRef)(nil),          // 6: sluice.v1.StepRef
+	(*StepSpec)(nil),         // 7: sluice.v1.StepSpec
+	(*WindowSize)(nil),       // 8: sluice.v1.WindowSize
+	(*StepShare)(nil),        // 9: sluice.v1.StepShare
+	(*StepAllocation)(nil),   // 10: sluice.v1.StepAllocation
+	(*StepWorld)(nil),        // 11: sluice.v1.StepWorld
+	(*NodeLaunch)(nil),       // 12: sluice.v1.NodeLaunch
+	(*StepInput)(nil),        // 13: sluice.v1.StepInput
+	(*StepStop)(nil),         // 14: sluice.v1.StepStop
+	(*StepEvent)(nil),        // 15: sluice.v1.StepEvent
+	(*ImageMessage)(nil),     // 16: sluice.v1.ImageMessage
+	(*ImageDescription)(nil), // 17: sluice.v1.ImageDescription
+	(*LayerPiece)(nil),       // 18: sluice.v1.LayerPiece
+	(*TaskOutput)(nil),       // 19: sluice.v1.TaskOutput
+	(*TaskExit)(nil),         // 20: sluice.v1.TaskExit
+	(*NodeEnd)(nil),          // 21: sluice.v1.NodeEnd
+	(*NodeStatus)(nil),       // 22: sluice.v1.NodeStatus
+	(*TaskStatus)(nil),       // 23: sluice.v1.TaskStatus
+	(*ProcessStatus)(nil),    // 24: sluice.v1.ProcessStatus
+	(*LogFile)(nil),          // 25: sluice.v1.LogFile
+	(*api.Resources)(nil),    // 26: sluice.v1.Resources
+	(*api.Program)(nil),      // 27: sluice.v1.Program
+	(api.Choice)(0),          // 28: sluice.v1.Choice
+	(*api.GresShare)(nil),    // 29: sluice.v1.GresShare
+	(*api.Step)(nil),         // 30: sluice.v1.Step
+	(*api.Job)(nil),          // 31: sluice.v1.Job
+	(api.JobState)(0),        // 32: sluice.v1.JobState
+	(*api.Exit)(nil),         // 33: sluice.v1.Exit
+	(*api.Fault)(nil),        // 34: sluice.v1.Fault
+	(*api.Usage)(nil),        // 35: sluice.v1.Usage
 }
 var file_step_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.KeeperCall.relayed:type_name -> sluice.v1.RemoteCaller
-	4,  // 1: sluice.v1.KeeperCall.start:type_name -> sluice.v1.StepSpec
-	3,  // 2: sluice.v1.KeeperCall.attach:type_name -> sluice.v1.StepRef
-	3,  // 3: sluice.v1.KeeperCall.inspect:type_name -> sluice.v1.StepRef
-	9,  // 4: sluice.v1.KeeperCall.launch:type_name -> sluice.v1.NodeLaunch
-	22, // 5: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
-	0,  // 6: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
-	23, // 7: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
-	5,  // 8: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
-	24, // 9: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
-	25, // 10: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
-	26, // 11: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
-	6,  // 12: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
-	27, // 13: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
-	8,  // 14: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
-	4,  // 15: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
-	26, // 16: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
-	6,  // 17: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
-	8,  // 18: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
-	8,  // 19: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
-	5,  // 20: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
-	11, // 21: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
-	13, // 22: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
-	28, // 23: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
-	29, // 24: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
-	30, // 25: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
-	30, // 26: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
-	7,  // 27: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
-	16, // 28: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
-	17, // 29: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
-	11, // 30: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
-	19, // 31: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
-	18, // 32: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
-	26, // 33: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
-	13, // 34: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
-	14, // 35: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
-	15, // 36: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
-	15, // 37: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
-	29, // 38: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
-	31, // 39: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
-	26, // 40: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
-	20, // 41: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
-	21, // 42: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	7,  // 1: sluice.v1.KeeperCall.start:type_name -> sluice.v1.StepSpec
+	6,  // 2: sluice.v1.KeeperCall.attach:type_name -> sluice.v1.StepRef
+	6,  // 3: sluice.v1.KeeperCall.inspect:type_name -> sluice.v1.StepRef
+	12, // 4: sluice.v1.KeeperCall.launch:type_name -> sluice.v1.NodeLaunch
+	3,  // 5: sluice.v1.KeeperCall.read_log:type_name -> sluice.v1.LogRead
+	25, // 6: sluice.v1.RemoteCaller.log:type_name -> sluice.v1.LogFile
+	4,  // 7: sluice.v1.LogRead.from:type_name -> sluice.v1.LogPosition
+	4,  // 8: sluice.v1.LogPart.next:type_name -> sluice.v1.LogPosition
+	26, // 9: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
+	0,  // 10: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
+	27, // 11: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
+	8,  // 12: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
+	28, // 13: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
+	29, // 14: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
+	30, // 15: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
+	9,  // 16: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
+	31, // 17: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
+	11, // 18: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
+	7,  // 19: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
+	30, // 20: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
+	9,  // 21: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
+	11, // 22: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
+	11, // 23: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
+	8,  // 24: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
+	14, // 25: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
+	16, // 26: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
+	32, // 27: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
+	33, // 28: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
+	34, // 29: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
+	34, // 30: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
+	10, // 31: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
+	19, // 32: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
+	20, // 33: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
+	14, // 34: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
+	22, // 35: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
+	21, // 36: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
+	30, // 37: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
+	16, // 38: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
+	5,  // 39: sluice.v1.StepEvent.log:type_name -> sluice.v1.LogPart
+	17, // 40: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
+	18, // 41: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
+	18, // 42: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
+	33, // 43: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
+	35, // 44: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
+	30, // 45: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
+	23, // 46: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
+	24, // 47: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_step_proto_init() }
@@ -2806,6 +3061,7 @@ func file_step_proto_init() {
 	if File_step_proto != nil {
 		return
 	}
+	file_credential_proto_init()
 	file_step_proto_msgTypes[0].OneofWrappers = []any{
 		(*KeeperCall_Agent)(nil),
 		(*KeeperCall_Relayed)(nil),
@@ -2815,8 +3071,9 @@ func file_step_proto_init() {
 		(*KeeperCall_Launch)(nil),
 		(*KeeperCall_Successor)(nil),
 		(*KeeperCall_Health)(nil),
+		(*KeeperCall_ReadLog)(nil),
 	}
-	file_step_proto_msgTypes[9].OneofWrappers = []any{
+	file_step_proto_msgTypes[12].OneofWrappers = []any{
 		(*StepInput_Start)(nil),
 		(*StepInput_Stdin)(nil),
 		(*StepInput_Consumed)(nil),
@@ -2829,7 +3086,7 @@ func file_step_proto_init() {
 		(*StepInput_Notice)(nil),
 		(*StepInput_Image)(nil),
 	}
-	file_step_proto_msgTypes[11].OneofWrappers = []any{
+	file_step_proto_msgTypes[14].OneofWrappers = []any{
 		(*StepEvent_Refused)(nil),
 		(*StepEvent_Waiting)(nil),
 		(*StepEvent_Allocated)(nil),
@@ -2842,8 +3099,9 @@ func file_step_proto_init() {
 		(*StepEvent_NodeEnd)(nil),
 		(*StepEvent_End)(nil),
 		(*StepEvent_Image)(nil),
+		(*StepEvent_Log)(nil),
 	}
-	file_step_proto_msgTypes[12].OneofWrappers = []any{
+	file_step_proto_msgTypes[15].OneofWrappers = []any{
 		(*ImageMessage_Ask)(nil),
 		(*ImageMessage_Description)(nil),
 		(*ImageMessage_Read)(nil),
@@ -2857,7 +3115,7 @@ func file_step_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_step_proto_rawDesc), len(file_step_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
