@@ -870,6 +870,8 @@ type NodeSpec struct {
 	Unchecked bool `protobuf:"varint,18,opt,name=unchecked" json:"unchecked,omitempty"`
 	// CoreSpecCount: so many of the last cores are kept for the system.
 	ReservedCores uint32 `protobuf:"varint,19,opt,name=reserved_cores,json=reservedCores" json:"reserved_cores,omitempty"`
+	// On a personal cluster, stands in for the machine's gpu_selection.
+	GpuSelection []string `protobuf:"bytes,20,rep,name=gpu_selection,json=gpuSelection" json:"gpu_selection,omitempty"`
 	// From job_container.conf. Absent if jobs here see the host's own folders.
 	PrivateFolders *PrivateFolders `protobuf:"bytes,30,opt,name=private_folders,json=privateFolders" json:"private_folders,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -1039,6 +1041,13 @@ func (x *NodeSpec) GetReservedCores() uint32 {
 	return 0
 }
 
+func (x *NodeSpec) GetGpuSelection() []string {
+	if x != nil {
+		return x.GpuSelection
+	}
+	return nil
+}
+
 func (x *NodeSpec) GetPrivateFolders() *PrivateFolders {
 	if x != nil {
 		return x.PrivateFolders
@@ -1108,7 +1117,11 @@ type Gres struct {
 	Type  string                 `protobuf:"bytes,2,opt,name=type" json:"type,omitempty"`
 	Count uint64                 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
 	// One for each unit, where gres.conf or the machine names them.
-	Devices       []*Device `protobuf:"bytes,4,rep,name=devices" json:"devices,omitempty"`
+	Devices []*Device `protobuf:"bytes,4,rep,name=devices" json:"devices,omitempty"`
+	// Memory= in gres.conf: each GPU's, unless its device says.
+	MemoryMib int64 `protobuf:"varint,5,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	// So many of count are GPUs that the machine lacks.
+	Missing       uint32 `protobuf:"varint,6,opt,name=missing" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1171,11 +1184,31 @@ func (x *Gres) GetDevices() []*Device {
 	return nil
 }
 
+func (x *Gres) GetMemoryMib() int64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *Gres) GetMissing() uint32 {
+	if x != nil {
+		return x.Missing
+	}
+	return 0
+}
+
 type Device struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	File  string                 `protobuf:"bytes,1,opt,name=file" json:"file,omitempty"`
 	// The nearest CPUs, as a bit set in the node's numbering.
-	Cpus          []uint64 `protobuf:"varint,2,rep,packed,name=cpus" json:"cpus,omitempty"`
+	Cpus []uint64 `protobuf:"varint,2,rep,packed,name=cpus" json:"cpus,omitempty"`
+	// Of a GPU, where it has one of its own.
+	Uuid string `protobuf:"bytes,3,opt,name=uuid" json:"uuid,omitempty"`
+	// Other files that its user must open, such as a MIG instance's card. Several devices may have the same.
+	MoreFiles []string `protobuf:"bytes,4,rep,name=more_files,json=moreFiles" json:"more_files,omitempty"`
+	// Of a GPU, or 0 if unknown.
+	MemoryMib     int64 `protobuf:"varint,5,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1222,6 +1255,27 @@ func (x *Device) GetCpus() []uint64 {
 		return x.Cpus
 	}
 	return nil
+}
+
+func (x *Device) GetUuid() string {
+	if x != nil {
+		return x.Uuid
+	}
+	return ""
+}
+
+func (x *Device) GetMoreFiles() []string {
+	if x != nil {
+		return x.MoreFiles
+	}
+	return nil
+}
+
+func (x *Device) GetMemoryMib() int64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
 }
 
 type Partition struct {
@@ -2315,8 +2369,12 @@ type LaunchPolicy struct {
 	AppendOutput   bool `protobuf:"varint,16,opt,name=append_output,json=appendOutput" json:"append_output,omitempty"`
 	// VSizeFactor: a task's address space, in percent of its step's memory on the node. 0 is no limit.
 	AddressSpacePercent uint32 `protobuf:"varint,17,opt,name=address_space_percent,json=addressSpacePercent" json:"address_space_percent,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// Seconds between measurements of GPUs; 0 is the default.
+	GpuSampleInterval int64 `protobuf:"varint,18,opt,name=gpu_sample_interval,json=gpuSampleInterval" json:"gpu_sample_interval,omitempty"`
+	// Seconds for which a held GPU may be idle before its job is warned; 0 is the default, and -1 never.
+	GpuIdleWarning int64 `protobuf:"varint,19,opt,name=gpu_idle_warning,json=gpuIdleWarning" json:"gpu_idle_warning,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *LaunchPolicy) Reset() {
@@ -2471,6 +2529,20 @@ func (x *LaunchPolicy) GetAppendOutput() bool {
 func (x *LaunchPolicy) GetAddressSpacePercent() uint32 {
 	if x != nil {
 		return x.AddressSpacePercent
+	}
+	return 0
+}
+
+func (x *LaunchPolicy) GetGpuSampleInterval() int64 {
+	if x != nil {
+		return x.GpuSampleInterval
+	}
+	return 0
+}
+
+func (x *LaunchPolicy) GetGpuIdleWarning() int64 {
+	if x != nil {
+		return x.GpuIdleWarning
 	}
 	return 0
 }
@@ -2893,13 +2965,15 @@ type Machine struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Layout *Layout                `protobuf:"bytes,1,opt,name=layout" json:"layout,omitempty"`
 	// The kernel's number for each CPU of the layout.
-	CpuIds        []uint32 `protobuf:"varint,2,rep,packed,name=cpu_ids,json=cpuIds" json:"cpu_ids,omitempty"`
-	MemoryMib     int64    `protobuf:"varint,3,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
-	Gpus          []*Gpu   `protobuf:"bytes,4,rep,name=gpus" json:"gpus,omitempty"`
-	BootId        string   `protobuf:"bytes,5,opt,name=boot_id,json=bootId" json:"boot_id,omitempty"`
-	BootTime      int64    `protobuf:"varint,6,opt,name=boot_time,json=bootTime" json:"boot_time,omitempty"`
-	Architecture  string   `protobuf:"bytes,7,opt,name=architecture" json:"architecture,omitempty"`
-	Os            string   `protobuf:"bytes,8,opt,name=os" json:"os,omitempty"`
+	CpuIds       []uint32 `protobuf:"varint,2,rep,packed,name=cpu_ids,json=cpuIds" json:"cpu_ids,omitempty"`
+	MemoryMib    int64    `protobuf:"varint,3,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	Gpus         []*Gpu   `protobuf:"bytes,4,rep,name=gpus" json:"gpus,omitempty"`
+	BootId       string   `protobuf:"bytes,5,opt,name=boot_id,json=bootId" json:"boot_id,omitempty"`
+	BootTime     int64    `protobuf:"varint,6,opt,name=boot_time,json=bootTime" json:"boot_time,omitempty"`
+	Architecture string   `protobuf:"bytes,7,opt,name=architecture" json:"architecture,omitempty"`
+	Os           string   `protobuf:"bytes,8,opt,name=os" json:"os,omitempty"`
+	// Such as CUDA_VISIBLE_DEVICES=2,3: only those cards are for jobs.
+	GpuSelection  []string `protobuf:"bytes,9,rep,name=gpu_selection,json=gpuSelection" json:"gpu_selection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2990,13 +3064,22 @@ func (x *Machine) GetOs() string {
 	return ""
 }
 
+func (x *Machine) GetGpuSelection() []string {
+	if x != nil {
+		return x.GpuSelection
+	}
+	return nil
+}
+
 type Gpu struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Vendor GpuVendor              `protobuf:"varint,1,opt,name=vendor,enum=sluice.v1.GpuVendor" json:"vendor,omitempty"`
 	Type   string                 `protobuf:"bytes,2,opt,name=type" json:"type,omitempty"`
 	Device *Device                `protobuf:"bytes,3,opt,name=device" json:"device,omitempty"`
 	// Names the card in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES whatever its order.
-	Uuid          string `protobuf:"bytes,4,opt,name=uuid" json:"uuid,omitempty"`
+	Uuid string `protobuf:"bytes,4,opt,name=uuid" json:"uuid,omitempty"`
+	// It is part of a CPU, and shares the machine's memory.
+	Integrated    bool `protobuf:"varint,5,opt,name=integrated" json:"integrated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3059,6 +3142,13 @@ func (x *Gpu) GetUuid() string {
 	return ""
 }
 
+func (x *Gpu) GetIntegrated() bool {
+	if x != nil {
+		return x.Integrated
+	}
+	return false
+}
+
 var File_config_proto protoreflect.FileDescriptor
 
 const file_config_proto_rawDesc = "" +
@@ -3106,7 +3196,7 @@ const file_config_proto_rawDesc = "" +
 	"\x06Layout\x12\x18\n" +
 	"\asockets\x18\x01 \x01(\rR\asockets\x12(\n" +
 	"\x10cores_per_socket\x18\x02 \x01(\rR\x0ecoresPerSocket\x12(\n" +
-	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\x93\x05\n" +
+	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xb8\x05\n" +
 	"\bNodeSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -3131,19 +3221,28 @@ const file_config_proto_rawDesc = "" +
 	"\vdetect_gpus\x18\x11 \x01(\bR\n" +
 	"detectGpus\x12\x1c\n" +
 	"\tunchecked\x18\x12 \x01(\bR\tunchecked\x12%\n" +
-	"\x0ereserved_cores\x18\x13 \x01(\rR\rreservedCores\x12B\n" +
+	"\x0ereserved_cores\x18\x13 \x01(\rR\rreservedCores\x12#\n" +
+	"\rgpu_selection\x18\x14 \x03(\tR\fgpuSelection\x12B\n" +
 	"\x0fprivate_folders\x18\x1e \x01(\v2\x19.sluice.v1.PrivateFoldersR\x0eprivateFolders\"C\n" +
 	"\x0ePrivateFolders\x12\x14\n" +
 	"\x05paths\x18\x01 \x03(\tR\x05paths\x12\x1b\n" +
-	"\tbase_path\x18\x02 \x01(\tR\bbasePath\"q\n" +
+	"\tbase_path\x18\x02 \x01(\tR\bbasePath\"\xaa\x01\n" +
 	"\x04Gres\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x04R\x05count\x12+\n" +
-	"\adevices\x18\x04 \x03(\v2\x11.sluice.v1.DeviceR\adevices\"0\n" +
+	"\adevices\x18\x04 \x03(\v2\x11.sluice.v1.DeviceR\adevices\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\x12\x18\n" +
+	"\amissing\x18\x06 \x01(\rR\amissing\"\x82\x01\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x12\n" +
-	"\x04cpus\x18\x02 \x03(\x04R\x04cpus\"\xff\b\n" +
+	"\x04cpus\x18\x02 \x03(\x04R\x04cpus\x12\x12\n" +
+	"\x04uuid\x18\x03 \x01(\tR\x04uuid\x12\x1d\n" +
+	"\n" +
+	"more_files\x18\x04 \x03(\tR\tmoreFiles\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xff\b\n" +
 	"\tPartition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\x12\x18\n" +
@@ -3263,7 +3362,7 @@ const file_config_proto_rawDesc = "" +
 	"enforceQos\x12\x12\n" +
 	"\x04tres\x18\x05 \x03(\tR\x04tres\x12#\n" +
 	"\rstore_scripts\x18\x06 \x01(\bR\fstoreScripts\x12\x1c\n" +
-	"\tretention\x18\a \x01(\x03R\tretention\"\xab\x05\n" +
+	"\tretention\x18\a \x01(\x03R\tretention\"\x85\x06\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +
@@ -3285,7 +3384,9 @@ const file_config_proto_rawDesc = "" +
 	"\atmp_dir\x18\x0f \x01(\tR\x06tmpDir\x12'\n" +
 	"\x0fprivate_folders\x18\x1e \x01(\bR\x0eprivateFolders\x12#\n" +
 	"\rappend_output\x18\x10 \x01(\bR\fappendOutput\x122\n" +
-	"\x15address_space_percent\x18\x11 \x01(\rR\x13addressSpacePercent\"\xc5\x02\n" +
+	"\x15address_space_percent\x18\x11 \x01(\rR\x13addressSpacePercent\x12.\n" +
+	"\x13gpu_sample_interval\x18\x12 \x01(\x03R\x11gpuSampleInterval\x12(\n" +
+	"\x10gpu_idle_warning\x18\x13 \x01(\x03R\x0egpuIdleWarning\"\xc5\x02\n" +
 	"\fCgroupPolicy\x12/\n" +
 	"\x13unconstrained_cores\x18\x01 \x01(\bR\x12unconstrainedCores\x123\n" +
 	"\x15unconstrained_devices\x18\x02 \x01(\bR\x14unconstrainedDevices\x121\n" +
@@ -3316,7 +3417,7 @@ const file_config_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04dims\x18\x02 \x03(\rR\x04dims\x12\x14\n" +
 	"\x05nodes\x18\x03 \x01(\tR\x05nodes\x12\x18\n" +
-	"\aisolate\x18\x04 \x01(\bR\aisolate\"\xfa\x01\n" +
+	"\aisolate\x18\x04 \x01(\bR\aisolate\"\x9f\x02\n" +
 	"\aMachine\x12)\n" +
 	"\x06layout\x18\x01 \x01(\v2\x11.sluice.v1.LayoutR\x06layout\x12\x17\n" +
 	"\acpu_ids\x18\x02 \x03(\rR\x06cpuIds\x12\x1d\n" +
@@ -3326,12 +3427,16 @@ const file_config_proto_rawDesc = "" +
 	"\aboot_id\x18\x05 \x01(\tR\x06bootId\x12\x1b\n" +
 	"\tboot_time\x18\x06 \x01(\x03R\bbootTime\x12\"\n" +
 	"\farchitecture\x18\a \x01(\tR\farchitecture\x12\x0e\n" +
-	"\x02os\x18\b \x01(\tR\x02os\"\x86\x01\n" +
+	"\x02os\x18\b \x01(\tR\x02os\x12#\n" +
+	"\rgpu_selection\x18\t \x03(\tR\fgpuSelection\"\xa6\x01\n" +
 	"\x03Gpu\x12,\n" +
 	"\x06vendor\x18\x01 \x01(\x0e2\x14.sluice.v1.GpuVendorR\x06vendor\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12)\n" +
 	"\x06device\x18\x03 \x01(\v2\x11.sluice.v1.DeviceR\x06device\x12\x12\n" +
-	"\x04uuid\x18\x04 \x01(\tR\x04uuid*,\n" +
+	"\x04uuid\x18\x04 \x01(\tR\x04uuid\x12\x1e\n" +
+	"\n" +
+	"integrated\x18\x05 \x01(\bR\n" +
+	"integrated*,\n" +
 	"\x04Mode\x12\f\n" +
 	"\bPERSONAL\x10\x00\x12\f\n" +
 	"\bEMULATED\x10\x01\x12\b\n" +

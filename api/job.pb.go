@@ -1038,9 +1038,11 @@ type Allocation struct {
 	Billing      uint64 `protobuf:"varint,5,opt,name=billing" json:"billing,omitempty"`
 	Backfilled   bool   `protobuf:"varint,6,opt,name=backfilled" json:"backfilled,omitempty"`
 	// The magnetic reservation that drew the job in.
-	Reservation   string `protobuf:"bytes,7,opt,name=reservation" json:"reservation,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reservation string `protobuf:"bytes,7,opt,name=reservation" json:"reservation,omitempty"`
+	// Billed besides billing, for a fraction of a GPU.
+	BillingThousandths uint32 `protobuf:"varint,8,opt,name=billing_thousandths,json=billingThousandths" json:"billing_thousandths,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Allocation) Reset() {
@@ -1120,6 +1122,13 @@ func (x *Allocation) GetReservation() string {
 		return x.Reservation
 	}
 	return ""
+}
+
+func (x *Allocation) GetBillingThousandths() uint32 {
+	if x != nil {
+		return x.BillingThousandths
+	}
+	return 0
 }
 
 // What a job holds on one node.
@@ -1251,7 +1260,12 @@ type GresShare struct {
 	Type  string                 `protobuf:"bytes,2,opt,name=type" json:"type,omitempty"`
 	Count uint64                 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
 	// Which of the node's units, for GPUs and other devices.
-	Indexes       []uint32 `protobuf:"varint,4,rep,packed,name=indexes" json:"indexes,omitempty"`
+	Indexes []uint32 `protobuf:"varint,4,rep,packed,name=indexes" json:"indexes,omitempty"`
+	// One for each of indexes, where the node names them. They stay true if the node is renumbered.
+	Devices []*Device `protobuf:"bytes,5,rep,name=devices" json:"devices,omitempty"`
+	// Unless 0, only so much of each GPU is held.
+	Billionths    uint32   `protobuf:"varint,6,opt,name=billionths" json:"billionths,omitempty"`
+	Size          *GpuSize `protobuf:"bytes,7,opt,name=size" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1314,6 +1328,88 @@ func (x *GresShare) GetIndexes() []uint32 {
 	return nil
 }
 
+func (x *GresShare) GetDevices() []*Device {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *GresShare) GetBillionths() uint32 {
+	if x != nil {
+		return x.Billionths
+	}
+	return 0
+}
+
+func (x *GresShare) GetSize() *GpuSize {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
+// What a whole GPU comes to. 0 is unknown.
+type GpuSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MemoryMib     int64                  `protobuf:"varint,1,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	Shards        uint64                 `protobuf:"varint,2,opt,name=shards" json:"shards,omitempty"`
+	Mps           uint64                 `protobuf:"varint,3,opt,name=mps" json:"mps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GpuSize) Reset() {
+	*x = GpuSize{}
+	mi := &file_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GpuSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GpuSize) ProtoMessage() {}
+
+func (x *GpuSize) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GpuSize.ProtoReflect.Descriptor instead.
+func (*GpuSize) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GpuSize) GetMemoryMib() int64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *GpuSize) GetShards() uint64 {
+	if x != nil {
+		return x.Shards
+	}
+	return 0
+}
+
+func (x *GpuSize) GetMps() uint64 {
+	if x != nil {
+		return x.Mps
+	}
+	return 0
+}
+
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
@@ -1343,7 +1439,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1451,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1464,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{11}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Step) GetJobId() uint32 {
@@ -1514,17 +1610,19 @@ type Usage struct {
 	MaxRssNode string `protobuf:"bytes,4,opt,name=max_rss_node,json=maxRssNode" json:"max_rss_node,omitempty"`
 	MaxRssTask uint32 `protobuf:"varint,5,opt,name=max_rss_task,json=maxRssTask" json:"max_rss_task,omitempty"`
 	// The sum over nodes of the step's true peak there, in bytes.
-	PeakMemory    int64 `protobuf:"varint,6,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
-	ReadBytes     int64 `protobuf:"varint,7,opt,name=read_bytes,json=readBytes" json:"read_bytes,omitempty"`
-	WrittenBytes  int64 `protobuf:"varint,8,opt,name=written_bytes,json=writtenBytes" json:"written_bytes,omitempty"`
-	MajorFaults   int64 `protobuf:"varint,9,opt,name=major_faults,json=majorFaults" json:"major_faults,omitempty"`
+	PeakMemory   int64 `protobuf:"varint,6,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
+	ReadBytes    int64 `protobuf:"varint,7,opt,name=read_bytes,json=readBytes" json:"read_bytes,omitempty"`
+	WrittenBytes int64 `protobuf:"varint,8,opt,name=written_bytes,json=writtenBytes" json:"written_bytes,omitempty"`
+	MajorFaults  int64 `protobuf:"varint,9,opt,name=major_faults,json=majorFaults" json:"major_faults,omitempty"`
+	// Unset if no GPU was measured.
+	Gpu           *GpuUsage `protobuf:"bytes,10,opt,name=gpu" json:"gpu,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1634,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1647,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{12}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Usage) GetUserMicros() int64 {
@@ -1615,6 +1713,84 @@ func (x *Usage) GetMajorFaults() int64 {
 	return 0
 }
 
+func (x *Usage) GetGpu() *GpuUsage {
+	if x != nil {
+		return x.Gpu
+	}
+	return nil
+}
+
+// Each measurement of a job's GPU counts for one of its steps, so the steps add up to the job.
+type GpuUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Summed over GPUs: for how long their load was measured, and for how much of that they were busy.
+	MeasuredMillis int64 `protobuf:"varint,1,opt,name=measured_millis,json=measuredMillis" json:"measured_millis,omitempty"`
+	BusyMillis     int64 `protobuf:"varint,2,opt,name=busy_millis,json=busyMillis" json:"busy_millis,omitempty"`
+	// Bytes, on the fullest GPU.
+	PeakMemory    int64 `protobuf:"varint,3,opt,name=peak_memory,json=peakMemory" json:"peak_memory,omitempty"`
+	Millijoules   int64 `protobuf:"varint,4,opt,name=millijoules" json:"millijoules,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GpuUsage) Reset() {
+	*x = GpuUsage{}
+	mi := &file_job_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GpuUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GpuUsage) ProtoMessage() {}
+
+func (x *GpuUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GpuUsage.ProtoReflect.Descriptor instead.
+func (*GpuUsage) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GpuUsage) GetMeasuredMillis() int64 {
+	if x != nil {
+		return x.MeasuredMillis
+	}
+	return 0
+}
+
+func (x *GpuUsage) GetBusyMillis() int64 {
+	if x != nil {
+		return x.BusyMillis
+	}
+	return 0
+}
+
+func (x *GpuUsage) GetPeakMemory() int64 {
+	if x != nil {
+		return x.PeakMemory
+	}
+	return 0
+}
+
+func (x *GpuUsage) GetMillijoules() int64 {
+	if x != nil {
+		return x.Millijoules
+	}
+	return 0
+}
+
 // What a user types to name jobs: 7, 7_3, 7_[1-4], 7+1, 7.0 or 7.batch.
 type JobRef struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1628,7 +1804,7 @@ type JobRef struct {
 
 func (x *JobRef) Reset() {
 	*x = JobRef{}
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1816,7 @@ func (x *JobRef) String() string {
 func (*JobRef) ProtoMessage() {}
 
 func (x *JobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1829,7 @@ func (x *JobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRef.ProtoReflect.Descriptor instead.
 func (*JobRef) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{13}
+	return file_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *JobRef) GetId() uint32 {
@@ -1706,7 +1882,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1718,7 +1894,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1731,7 +1907,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{14}
+	return file_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *JobFilter) GetJobs() []*JobRef {
@@ -1835,7 +2011,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1847,7 +2023,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1860,7 +2036,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{15}
+	return file_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *JobList) GetJobs() []*Job {
@@ -1920,7 +2096,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2108,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2121,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{16}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Fault) GetMessage() string {
@@ -2059,7 +2235,7 @@ const file_job_proto_rawDesc = "" +
 	"wholeArray\x12\x14\n" +
 	"\x05delay\x18\x05 \x01(\x03R\x05delay\x12\x16\n" +
 	"\x06failed\x18\x06 \x01(\bR\x06failed\x12\x15\n" +
-	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xeb\x01\n" +
+	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\x9c\x02\n" +
 	"\n" +
 	"Allocation\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x14\n" +
@@ -2070,7 +2246,8 @@ const file_job_proto_rawDesc = "" +
 	"\n" +
 	"backfilled\x18\x06 \x01(\bR\n" +
 	"backfilled\x12 \n" +
-	"\vreservation\x18\a \x01(\tR\vreservation\"\x98\x02\n" +
+	"\vreservation\x18\a \x01(\tR\vreservation\x12/\n" +
+	"\x13billing_thousandths\x18\b \x01(\rR\x12billingThousandths\"\x98\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12)\n" +
@@ -2084,12 +2261,22 @@ const file_job_proto_rawDesc = "" +
 	"\x04gres\x18\b \x03(\v2\x14.sluice.v1.GresShareR\x04gres\x12\x14\n" +
 	"\x05whole\x18\t \x01(\bR\x05whole\x12\x12\n" +
 	"\x04lost\x18\n" +
-	" \x01(\bR\x04lost\"c\n" +
+	" \x01(\bR\x04lost\"\xd8\x01\n" +
 	"\tGresShare\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x04R\x05count\x12\x18\n" +
-	"\aindexes\x18\x04 \x03(\rR\aindexes\"\xd4\x04\n" +
+	"\aindexes\x18\x04 \x03(\rR\aindexes\x12+\n" +
+	"\adevices\x18\x05 \x03(\v2\x11.sluice.v1.DeviceR\adevices\x12\x1e\n" +
+	"\n" +
+	"billionths\x18\x06 \x01(\rR\n" +
+	"billionths\x12&\n" +
+	"\x04size\x18\a \x01(\v2\x12.sluice.v1.GpuSizeR\x04size\"R\n" +
+	"\aGpuSize\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x01 \x01(\x03R\tmemoryMib\x12\x16\n" +
+	"\x06shards\x18\x02 \x01(\x04R\x06shards\x12\x10\n" +
+	"\x03mps\x18\x03 \x01(\x04R\x03mps\"\xd4\x04\n" +
 	"\x04Step\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x0e\n" +
@@ -2115,7 +2302,7 @@ const file_job_proto_rawDesc = "" +
 	"\fdistribution\x18\x11 \x01(\v2\x17.sluice.v1.DistributionR\fdistribution\x12\x1f\n" +
 	"\vsubmit_line\x18\x12 \x01(\tR\n" +
 	"submitLine\x12(\n" +
-	"\fcancelled_by\x18\x13 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\"\xb2\x02\n" +
+	"\fcancelled_by\x18\x13 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\"\xd9\x02\n" +
 	"\x05Usage\x12\x1f\n" +
 	"\vuser_micros\x18\x01 \x01(\x03R\n" +
 	"userMicros\x12#\n" +
@@ -2130,7 +2317,16 @@ const file_job_proto_rawDesc = "" +
 	"\n" +
 	"read_bytes\x18\a \x01(\x03R\treadBytes\x12#\n" +
 	"\rwritten_bytes\x18\b \x01(\x03R\fwrittenBytes\x12!\n" +
-	"\fmajor_faults\x18\t \x01(\x03R\vmajorFaults\"\x84\x01\n" +
+	"\fmajor_faults\x18\t \x01(\x03R\vmajorFaults\x12%\n" +
+	"\x03gpu\x18\n" +
+	" \x01(\v2\x13.sluice.v1.GpuUsageR\x03gpu\"\x97\x01\n" +
+	"\bGpuUsage\x12'\n" +
+	"\x0fmeasured_millis\x18\x01 \x01(\x03R\x0emeasuredMillis\x12\x1f\n" +
+	"\vbusy_millis\x18\x02 \x01(\x03R\n" +
+	"busyMillis\x12\x1f\n" +
+	"\vpeak_memory\x18\x03 \x01(\x03R\n" +
+	"peakMemory\x12 \n" +
+	"\vmillijoules\x18\x04 \x01(\x03R\vmillijoules\"\x84\x01\n" +
 	"\x06JobRef\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12*\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x14.sluice.v1.TaskRangeR\x05tasks\x12#\n" +
@@ -2207,7 +2403,7 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_job_proto_goTypes = []any{
 	(JobState)(0),        // 0: sluice.v1.JobState
 	(Hold)(0),            // 1: sluice.v1.Hold
@@ -2223,25 +2419,28 @@ var file_job_proto_goTypes = []any{
 	(*Allocation)(nil),   // 11: sluice.v1.Allocation
 	(*Share)(nil),        // 12: sluice.v1.Share
 	(*GresShare)(nil),    // 13: sluice.v1.GresShare
-	(*Step)(nil),         // 14: sluice.v1.Step
-	(*Usage)(nil),        // 15: sluice.v1.Usage
-	(*JobRef)(nil),       // 16: sluice.v1.JobRef
-	(*JobFilter)(nil),    // 17: sluice.v1.JobFilter
-	(*JobList)(nil),      // 18: sluice.v1.JobList
-	(*Fault)(nil),        // 19: sluice.v1.Fault
-	(*Resources)(nil),    // 20: sluice.v1.Resources
-	(*Queueing)(nil),     // 21: sluice.v1.Queueing
-	(*Program)(nil),      // 22: sluice.v1.Program
-	(JobKind)(0),         // 23: sluice.v1.JobKind
-	(*Layout)(nil),       // 24: sluice.v1.Layout
-	(*Distribution)(nil), // 25: sluice.v1.Distribution
+	(*GpuSize)(nil),      // 14: sluice.v1.GpuSize
+	(*Step)(nil),         // 15: sluice.v1.Step
+	(*Usage)(nil),        // 16: sluice.v1.Usage
+	(*GpuUsage)(nil),     // 17: sluice.v1.GpuUsage
+	(*JobRef)(nil),       // 18: sluice.v1.JobRef
+	(*JobFilter)(nil),    // 19: sluice.v1.JobFilter
+	(*JobList)(nil),      // 20: sluice.v1.JobList
+	(*Fault)(nil),        // 21: sluice.v1.Fault
+	(*Resources)(nil),    // 22: sluice.v1.Resources
+	(*Queueing)(nil),     // 23: sluice.v1.Queueing
+	(*Program)(nil),      // 24: sluice.v1.Program
+	(JobKind)(0),         // 25: sluice.v1.JobKind
+	(*Layout)(nil),       // 26: sluice.v1.Layout
+	(*Device)(nil),       // 27: sluice.v1.Device
+	(*Distribution)(nil), // 28: sluice.v1.Distribution
 }
 var file_job_proto_depIdxs = []int32{
 	4,  // 0: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
-	20, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
-	21, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
-	22, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
-	23, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
+	22, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
+	23, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
+	24, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
+	25, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
 	0,  // 5: sluice.v1.Job.state:type_name -> sluice.v1.JobState
 	1,  // 6: sluice.v1.Job.hold:type_name -> sluice.v1.Hold
 	6,  // 7: sluice.v1.Job.array:type_name -> sluice.v1.ArrayPart
@@ -2254,26 +2453,29 @@ var file_job_proto_depIdxs = []int32{
 	10, // 14: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
 	2,  // 15: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
 	12, // 16: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
-	24, // 17: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
+	26, // 17: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
 	13, // 18: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
-	0,  // 19: sluice.v1.Step.state:type_name -> sluice.v1.JobState
-	13, // 20: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
-	5,  // 21: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
-	15, // 22: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
-	25, // 23: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
-	7,  // 24: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
-	16, // 25: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
-	0,  // 26: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
-	3,  // 27: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
-	4,  // 28: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
-	20, // 29: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
-	21, // 30: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
-	22, // 31: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	27, // 19: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
+	14, // 20: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
+	0,  // 21: sluice.v1.Step.state:type_name -> sluice.v1.JobState
+	13, // 22: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
+	5,  // 23: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
+	16, // 24: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
+	28, // 25: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
+	17, // 26: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
+	7,  // 27: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
+	18, // 28: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
+	0,  // 29: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
+	3,  // 30: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
+	4,  // 31: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
+	22, // 32: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
+	23, // 33: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
+	24, // 34: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -2289,7 +2491,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

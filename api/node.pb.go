@@ -426,7 +426,8 @@ type Vitals struct {
 	Load          float64                `protobuf:"fixed64,1,opt,name=load" json:"load,omitempty"`
 	FreeMemoryMib int64                  `protobuf:"varint,2,opt,name=free_memory_mib,json=freeMemoryMib" json:"free_memory_mib,omitempty"`
 	// The host's clock, in Unix seconds; in listings, how far it is ahead of the leader's.
-	Clock         int64 `protobuf:"varint,3,opt,name=clock" json:"clock,omitempty"`
+	Clock         int64         `protobuf:"varint,3,opt,name=clock" json:"clock,omitempty"`
+	Gpus          []*GpuReading `protobuf:"bytes,4,rep,name=gpus" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -482,6 +483,118 @@ func (x *Vitals) GetClock() int64 {
 	return 0
 }
 
+func (x *Vitals) GetGpus() []*GpuReading {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+// The latest measurement of a GPU. A figure that its vendor's tool does not give is -1.
+type GpuReading struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its UUID, or else its device file.
+	Id   string `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	Type string `protobuf:"bytes,2,opt,name=type" json:"type,omitempty"`
+	// From 0 to 1.
+	Load       float64 `protobuf:"fixed64,3,opt,name=load" json:"load,omitempty"`
+	UsedMemory int64   `protobuf:"varint,4,opt,name=used_memory,json=usedMemory" json:"used_memory,omitempty"`
+	Watts      float64 `protobuf:"fixed64,5,opt,name=watts" json:"watts,omitempty"`
+	// The jobs that hold it, and for how many seconds they have left it idle.
+	Jobs    []uint32 `protobuf:"varint,6,rep,packed,name=jobs" json:"jobs,omitempty"`
+	IdleFor int64    `protobuf:"varint,7,opt,name=idle_for,json=idleFor" json:"idle_for,omitempty"`
+	// A process computes on it that is not of those jobs.
+	UsedOutside   bool `protobuf:"varint,8,opt,name=used_outside,json=usedOutside" json:"used_outside,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GpuReading) Reset() {
+	*x = GpuReading{}
+	mi := &file_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GpuReading) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GpuReading) ProtoMessage() {}
+
+func (x *GpuReading) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GpuReading.ProtoReflect.Descriptor instead.
+func (*GpuReading) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GpuReading) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *GpuReading) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *GpuReading) GetLoad() float64 {
+	if x != nil {
+		return x.Load
+	}
+	return 0
+}
+
+func (x *GpuReading) GetUsedMemory() int64 {
+	if x != nil {
+		return x.UsedMemory
+	}
+	return 0
+}
+
+func (x *GpuReading) GetWatts() float64 {
+	if x != nil {
+		return x.Watts
+	}
+	return 0
+}
+
+func (x *GpuReading) GetJobs() []uint32 {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *GpuReading) GetIdleFor() int64 {
+	if x != nil {
+		return x.IdleFor
+	}
+	return 0
+}
+
+func (x *GpuReading) GetUsedOutside() bool {
+	if x != nil {
+		return x.UsedOutside
+	}
+	return false
+}
+
 type Reservation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -528,7 +641,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_node_proto_msgTypes[4]
+	mi := &file_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +653,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[4]
+	mi := &file_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +666,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{4}
+	return file_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reservation) GetName() string {
@@ -742,7 +855,7 @@ type ZoneOffset struct {
 
 func (x *ZoneOffset) Reset() {
 	*x = ZoneOffset{}
-	mi := &file_node_proto_msgTypes[5]
+	mi := &file_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +867,7 @@ func (x *ZoneOffset) String() string {
 func (*ZoneOffset) ProtoMessage() {}
 
 func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[5]
+	mi := &file_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +880,7 @@ func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZoneOffset.ProtoReflect.Descriptor instead.
 func (*ZoneOffset) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{5}
+	return file_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ZoneOffset) GetFrom() int64 {
@@ -827,11 +940,23 @@ const file_node_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12 \n" +
 	"\vcontainment\x18\x06 \x01(\tR\vcontainment\x12)\n" +
 	"\x06vitals\x18\a \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\x12!\n" +
-	"\flink_trouble\x18\f \x01(\tR\vlinkTrouble\"Z\n" +
+	"\flink_trouble\x18\f \x01(\tR\vlinkTrouble\"\x85\x01\n" +
 	"\x06Vitals\x12\x12\n" +
 	"\x04load\x18\x01 \x01(\x01R\x04load\x12&\n" +
 	"\x0ffree_memory_mib\x18\x02 \x01(\x03R\rfreeMemoryMib\x12\x14\n" +
-	"\x05clock\x18\x03 \x01(\x03R\x05clock\"\xf4\x05\n" +
+	"\x05clock\x18\x03 \x01(\x03R\x05clock\x12)\n" +
+	"\x04gpus\x18\x04 \x03(\v2\x15.sluice.v1.GpuReadingR\x04gpus\"\xcd\x01\n" +
+	"\n" +
+	"GpuReading\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04type\x18\x02 \x01(\tR\x04type\x12\x12\n" +
+	"\x04load\x18\x03 \x01(\x01R\x04load\x12\x1f\n" +
+	"\vused_memory\x18\x04 \x01(\x03R\n" +
+	"usedMemory\x12\x14\n" +
+	"\x05watts\x18\x05 \x01(\x01R\x05watts\x12\x12\n" +
+	"\x04jobs\x18\x06 \x03(\rR\x04jobs\x12\x19\n" +
+	"\bidle_for\x18\a \x01(\x03R\aidleFor\x12!\n" +
+	"\fused_outside\x18\b \x01(\bR\vusedOutside\"\xf4\x05\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -892,34 +1017,36 @@ func file_node_proto_rawDescGZIP() []byte {
 }
 
 var file_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_node_proto_goTypes = []any{
 	(Recurrence)(0),     // 0: sluice.v1.Recurrence
 	(*Node)(nil),        // 1: sluice.v1.Node
 	(*NodeUse)(nil),     // 2: sluice.v1.NodeUse
 	(*Host)(nil),        // 3: sluice.v1.Host
 	(*Vitals)(nil),      // 4: sluice.v1.Vitals
-	(*Reservation)(nil), // 5: sluice.v1.Reservation
-	(*ZoneOffset)(nil),  // 6: sluice.v1.ZoneOffset
-	(*NodeSpec)(nil),    // 7: sluice.v1.NodeSpec
-	(*GresShare)(nil),   // 8: sluice.v1.GresShare
-	(*Machine)(nil),     // 9: sluice.v1.Machine
-	(*Count)(nil),       // 10: sluice.v1.Count
+	(*GpuReading)(nil),  // 5: sluice.v1.GpuReading
+	(*Reservation)(nil), // 6: sluice.v1.Reservation
+	(*ZoneOffset)(nil),  // 7: sluice.v1.ZoneOffset
+	(*NodeSpec)(nil),    // 8: sluice.v1.NodeSpec
+	(*GresShare)(nil),   // 9: sluice.v1.GresShare
+	(*Machine)(nil),     // 10: sluice.v1.Machine
+	(*Count)(nil),       // 11: sluice.v1.Count
 }
 var file_node_proto_depIdxs = []int32{
-	7,  // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
+	8,  // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
 	2,  // 1: sluice.v1.Node.use:type_name -> sluice.v1.NodeUse
-	8,  // 2: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
-	9,  // 3: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
+	9,  // 2: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
+	10, // 3: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
 	4,  // 4: sluice.v1.Host.vitals:type_name -> sluice.v1.Vitals
-	10, // 5: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
-	0,  // 6: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
-	6,  // 7: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	5,  // 5: sluice.v1.Vitals.gpus:type_name -> sluice.v1.GpuReading
+	11, // 6: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
+	0,  // 7: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
+	7,  // 8: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_node_proto_init() }
@@ -936,7 +1063,7 @@ func file_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_proto_rawDesc), len(file_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -852,7 +852,9 @@ type GresRequest struct {
 	Count uint64                 `protobuf:"varint,3,opt,name=count" json:"count,omitempty"`
 	Basis GresBasis              `protobuf:"varint,4,opt,name=basis,enum=sluice.v1.GresBasis" json:"basis,omitempty"`
 	// The user typed no count, so listings leave it out.
-	Uncounted     bool `protobuf:"varint,5,opt,name=uncounted" json:"uncounted,omitempty"`
+	Uncounted bool `protobuf:"varint,5,opt,name=uncounted" json:"uncounted,omitempty"`
+	// Each of the count of GPUs may be shared: only so much of it is needed.
+	Fraction      *GpuFraction `protobuf:"bytes,6,opt,name=fraction" json:"fraction,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -922,6 +924,84 @@ func (x *GresRequest) GetUncounted() bool {
 	return false
 }
 
+func (x *GresRequest) GetFraction() *GpuFraction {
+	if x != nil {
+		return x.Fraction
+	}
+	return nil
+}
+
+// Part of one GPU. If several fields are set, the largest part stands.
+type GpuFraction struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Billionths uint32                 `protobuf:"varint,1,opt,name=billionths" json:"billionths,omitempty"`
+	// --gpu-mem.
+	MemoryMib int64 `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	// What requests for the generic resources "shard" and "mps" come to. They are ignored in a request.
+	Shards        uint64 `protobuf:"varint,3,opt,name=shards" json:"shards,omitempty"`
+	Mps           uint64 `protobuf:"varint,4,opt,name=mps" json:"mps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GpuFraction) Reset() {
+	*x = GpuFraction{}
+	mi := &file_request_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GpuFraction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GpuFraction) ProtoMessage() {}
+
+func (x *GpuFraction) ProtoReflect() protoreflect.Message {
+	mi := &file_request_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GpuFraction.ProtoReflect.Descriptor instead.
+func (*GpuFraction) Descriptor() ([]byte, []int) {
+	return file_request_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GpuFraction) GetBillionths() uint32 {
+	if x != nil {
+		return x.Billionths
+	}
+	return 0
+}
+
+func (x *GpuFraction) GetMemoryMib() int64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *GpuFraction) GetShards() uint64 {
+	if x != nil {
+		return x.Shards
+	}
+	return 0
+}
+
+func (x *GpuFraction) GetMps() uint64 {
+	if x != nil {
+		return x.Mps
+	}
+	return 0
+}
+
 type Count struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -934,7 +1014,7 @@ type Count struct {
 
 func (x *Count) Reset() {
 	*x = Count{}
-	mi := &file_request_proto_msgTypes[3]
+	mi := &file_request_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1026,7 @@ func (x *Count) String() string {
 func (*Count) ProtoMessage() {}
 
 func (x *Count) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[3]
+	mi := &file_request_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1039,7 @@ func (x *Count) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Count.ProtoReflect.Descriptor instead.
 func (*Count) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{3}
+	return file_request_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Count) GetName() string {
@@ -997,7 +1077,7 @@ type Distribution struct {
 
 func (x *Distribution) Reset() {
 	*x = Distribution{}
-	mi := &file_request_proto_msgTypes[4]
+	mi := &file_request_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1089,7 @@ func (x *Distribution) String() string {
 func (*Distribution) ProtoMessage() {}
 
 func (x *Distribution) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[4]
+	mi := &file_request_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1102,7 @@ func (x *Distribution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Distribution.ProtoReflect.Descriptor instead.
 func (*Distribution) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{4}
+	return file_request_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Distribution) GetNodes() DistributionMethod {
@@ -1095,7 +1175,7 @@ type Queueing struct {
 
 func (x *Queueing) Reset() {
 	*x = Queueing{}
-	mi := &file_request_proto_msgTypes[5]
+	mi := &file_request_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1187,7 @@ func (x *Queueing) String() string {
 func (*Queueing) ProtoMessage() {}
 
 func (x *Queueing) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[5]
+	mi := &file_request_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1200,7 @@ func (x *Queueing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queueing.ProtoReflect.Descriptor instead.
 func (*Queueing) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{5}
+	return file_request_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Queueing) GetPartitions() []string {
@@ -1282,7 +1362,7 @@ type WarningSignal struct {
 
 func (x *WarningSignal) Reset() {
 	*x = WarningSignal{}
-	mi := &file_request_proto_msgTypes[6]
+	mi := &file_request_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1374,7 @@ func (x *WarningSignal) String() string {
 func (*WarningSignal) ProtoMessage() {}
 
 func (x *WarningSignal) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[6]
+	mi := &file_request_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1387,7 @@ func (x *WarningSignal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WarningSignal.ProtoReflect.Descriptor instead.
 func (*WarningSignal) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{6}
+	return file_request_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WarningSignal) GetSignal() int32 {
@@ -1361,7 +1441,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_request_proto_msgTypes[7]
+	mi := &file_request_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1453,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[7]
+	mi := &file_request_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1466,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{7}
+	return file_request_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Program) GetWorkDir() string {
@@ -1520,7 +1600,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_request_proto_msgTypes[8]
+	mi := &file_request_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1532,7 +1612,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[8]
+	mi := &file_request_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1545,7 +1625,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{8}
+	return file_request_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Container) GetImage() string {
@@ -1631,7 +1711,7 @@ type ContainerMount struct {
 
 func (x *ContainerMount) Reset() {
 	*x = ContainerMount{}
-	mi := &file_request_proto_msgTypes[9]
+	mi := &file_request_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1643,7 +1723,7 @@ func (x *ContainerMount) String() string {
 func (*ContainerMount) ProtoMessage() {}
 
 func (x *ContainerMount) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[9]
+	mi := &file_request_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1656,7 +1736,7 @@ func (x *ContainerMount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerMount.ProtoReflect.Descriptor instead.
 func (*ContainerMount) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{9}
+	return file_request_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ContainerMount) GetSource() string {
@@ -1692,7 +1772,7 @@ type ResourceLimit struct {
 
 func (x *ResourceLimit) Reset() {
 	*x = ResourceLimit{}
-	mi := &file_request_proto_msgTypes[10]
+	mi := &file_request_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +1784,7 @@ func (x *ResourceLimit) String() string {
 func (*ResourceLimit) ProtoMessage() {}
 
 func (x *ResourceLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[10]
+	mi := &file_request_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +1797,7 @@ func (x *ResourceLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceLimit.ProtoReflect.Descriptor instead.
 func (*ResourceLimit) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{10}
+	return file_request_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ResourceLimit) GetResource() int32 {
@@ -1798,13 +1878,22 @@ const file_request_proto_rawDesc = "" +
 	"\vnode_counts\x18\x1f \x03(\rR\n" +
 	"nodeCounts\x12\x19\n" +
 	"\bgpu_bind\x18  \x01(\tR\agpuBind\x12\x1d\n" +
-	"\x06stated\x18! \x01(\fB\x05\xaa\x01\x02\b\x01R\x06stated\"\x95\x01\n" +
+	"\x06stated\x18! \x01(\fB\x05\xaa\x01\x02\b\x01R\x06stated\"\xc9\x01\n" +
 	"\vGresRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\x04R\x05count\x12*\n" +
 	"\x05basis\x18\x04 \x01(\x0e2\x14.sluice.v1.GresBasisR\x05basis\x12\x1c\n" +
-	"\tuncounted\x18\x05 \x01(\bR\tuncounted\"N\n" +
+	"\tuncounted\x18\x05 \x01(\bR\tuncounted\x122\n" +
+	"\bfraction\x18\x06 \x01(\v2\x16.sluice.v1.GpuFractionR\bfraction\"v\n" +
+	"\vGpuFraction\x12\x1e\n" +
+	"\n" +
+	"billionths\x18\x01 \x01(\rR\n" +
+	"billionths\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12\x16\n" +
+	"\x06shards\x18\x03 \x01(\x04R\x06shards\x12\x10\n" +
+	"\x03mps\x18\x04 \x01(\x04R\x03mps\"N\n" +
 	"\x05Count\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x04R\x05count\x12\x1b\n" +
@@ -1951,7 +2040,7 @@ func file_request_proto_rawDescGZIP() []byte {
 }
 
 var file_request_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_request_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_request_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_request_proto_goTypes = []any{
 	(JobKind)(0),            // 0: sluice.v1.JobKind
 	(MemoryBasis)(0),        // 1: sluice.v1.MemoryBasis
@@ -1963,44 +2052,46 @@ var file_request_proto_goTypes = []any{
 	(*JobSpec)(nil),         // 7: sluice.v1.JobSpec
 	(*Resources)(nil),       // 8: sluice.v1.Resources
 	(*GresRequest)(nil),     // 9: sluice.v1.GresRequest
-	(*Count)(nil),           // 10: sluice.v1.Count
-	(*Distribution)(nil),    // 11: sluice.v1.Distribution
-	(*Queueing)(nil),        // 12: sluice.v1.Queueing
-	(*WarningSignal)(nil),   // 13: sluice.v1.WarningSignal
-	(*Program)(nil),         // 14: sluice.v1.Program
-	(*Container)(nil),       // 15: sluice.v1.Container
-	(*ContainerMount)(nil),  // 16: sluice.v1.ContainerMount
-	(*ResourceLimit)(nil),   // 17: sluice.v1.ResourceLimit
+	(*GpuFraction)(nil),     // 10: sluice.v1.GpuFraction
+	(*Count)(nil),           // 11: sluice.v1.Count
+	(*Distribution)(nil),    // 12: sluice.v1.Distribution
+	(*Queueing)(nil),        // 13: sluice.v1.Queueing
+	(*WarningSignal)(nil),   // 14: sluice.v1.WarningSignal
+	(*Program)(nil),         // 15: sluice.v1.Program
+	(*Container)(nil),       // 16: sluice.v1.Container
+	(*ContainerMount)(nil),  // 17: sluice.v1.ContainerMount
+	(*ResourceLimit)(nil),   // 18: sluice.v1.ResourceLimit
 }
 var file_request_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.JobSpec.kind:type_name -> sluice.v1.JobKind
 	8,  // 1: sluice.v1.JobSpec.resources:type_name -> sluice.v1.Resources
-	12, // 2: sluice.v1.JobSpec.queueing:type_name -> sluice.v1.Queueing
-	14, // 3: sluice.v1.JobSpec.program:type_name -> sluice.v1.Program
+	13, // 2: sluice.v1.JobSpec.queueing:type_name -> sluice.v1.Queueing
+	15, // 3: sluice.v1.JobSpec.program:type_name -> sluice.v1.Program
 	1,  // 4: sluice.v1.Resources.memory_basis:type_name -> sluice.v1.MemoryBasis
 	9,  // 5: sluice.v1.Resources.gres:type_name -> sluice.v1.GresRequest
-	10, // 6: sluice.v1.Resources.licenses:type_name -> sluice.v1.Count
+	11, // 6: sluice.v1.Resources.licenses:type_name -> sluice.v1.Count
 	3,  // 7: sluice.v1.Resources.sharing:type_name -> sluice.v1.Sharing
-	11, // 8: sluice.v1.Resources.distribution:type_name -> sluice.v1.Distribution
+	12, // 8: sluice.v1.Resources.distribution:type_name -> sluice.v1.Distribution
 	2,  // 9: sluice.v1.GresRequest.basis:type_name -> sluice.v1.GresBasis
-	4,  // 10: sluice.v1.Distribution.nodes:type_name -> sluice.v1.DistributionMethod
-	4,  // 11: sluice.v1.Distribution.sockets:type_name -> sluice.v1.DistributionMethod
-	4,  // 12: sluice.v1.Distribution.cores:type_name -> sluice.v1.DistributionMethod
-	5,  // 13: sluice.v1.Distribution.pack:type_name -> sluice.v1.Choice
-	5,  // 14: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
-	5,  // 15: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
-	6,  // 16: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
-	13, // 17: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
-	5,  // 18: sluice.v1.Program.append:type_name -> sluice.v1.Choice
-	17, // 19: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
-	15, // 20: sluice.v1.Program.container:type_name -> sluice.v1.Container
-	16, // 21: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
-	5,  // 22: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	10, // 10: sluice.v1.GresRequest.fraction:type_name -> sluice.v1.GpuFraction
+	4,  // 11: sluice.v1.Distribution.nodes:type_name -> sluice.v1.DistributionMethod
+	4,  // 12: sluice.v1.Distribution.sockets:type_name -> sluice.v1.DistributionMethod
+	4,  // 13: sluice.v1.Distribution.cores:type_name -> sluice.v1.DistributionMethod
+	5,  // 14: sluice.v1.Distribution.pack:type_name -> sluice.v1.Choice
+	5,  // 15: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
+	5,  // 16: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
+	6,  // 17: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
+	14, // 18: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
+	5,  // 19: sluice.v1.Program.append:type_name -> sluice.v1.Choice
+	18, // 20: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
+	16, // 21: sluice.v1.Program.container:type_name -> sluice.v1.Container
+	17, // 22: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
+	5,  // 23: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_request_proto_init() }
@@ -2014,7 +2105,7 @@ func file_request_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_request_proto_rawDesc), len(file_request_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
