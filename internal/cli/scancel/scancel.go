@@ -89,8 +89,10 @@ func (o *options) cancels() bool { return o.signal == syscall.SIGKILL && (o.full
 
 func (o *options) send(ctx context.Context, cluster *client.Client) (*api.JobResults, error) {
 	if o.cancels() {
+		cli.OutlastSignal(syscall.SIGTERM)
 		return cluster.Sluice().Cancel(ctx, &api.CancelRequest{Filter: o.filter})
 	}
+	cli.OutlastSignal(o.signal)
 	request := &api.SignalJobsRequest{Filter: o.filter, Signal: int32(o.signal)}
 	switch {
 	case o.full:

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 	"github.com/sluice-hpc/sluice/internal/slurm/nodeedit"
 	"github.com/sluice-hpc/sluice/internal/slurm/options"
@@ -113,6 +115,7 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 		return err
 	}
 	request.Filter = filter
+	cli.OutlastSignal(syscall.SIGTERM) // a lower time limit may end the job at once
 	results, err := s.cluster.Sluice().UpdateJobs(ctx, request)
 	if err != nil {
 		return s.Report(updateFailed, err)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
@@ -34,6 +35,7 @@ func control(verb api.JobAction) action {
 		if err != nil {
 			return err
 		}
+		cli.OutlastSignal(syscall.SIGTERM)
 		var status error
 		for _, filter := range filters {
 			results, err := s.cluster.Sluice().ControlJobs(ctx, &api.ControlJobsRequest{Filter: filter, Action: verb})

@@ -17,7 +17,6 @@ type clock struct {
 	ran    time.Duration
 	since  time.Time
 	paused bool
-	warned bool
 	timers []*time.Timer
 }
 
@@ -40,20 +39,13 @@ func (r *run) setClock(paused bool) {
 	c := &r.clock
 	c.stop()
 	c.ran, c.since, c.paused = c.elapsed(), time.Now(), paused
-	limit := r.job.TimeLimit
-	if paused || limit <= 0 {
+	if paused {
 		return
 	}
-	if w := r.job.Queueing.GetWarning(); w.GetSignal() != 0 && !c.warned {
-		// A warning that is due from the start leaves the script a moment to set its trap.
-		r.at(max(time.Second, seconds(limit-w.SecondsBefore)), func() {
-			c.warned = true
-			target := api.SignalTarget_TO_STEPS
-			if w.BatchOnly {
-				target = api.SignalTarget_TO_BATCH_SHELL
-			}
-			r.signalLocked(&hostpb.Signal{Signal: w.Signal, Target: target})
-		})
+	r.armWarning()
+	limit := r.job.TimeLimit
+	if limit <= 0 {
+		return
 	}
 	if overTime := job.OverTime(r.k.config.Load().Config, r.job.Allocation.GetPartition()); overTime >= 0 {
 		r.at(seconds(limit+overTime), func() {

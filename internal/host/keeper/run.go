@@ -48,8 +48,9 @@ type run struct {
 	job        *api.Job
 	components []*api.Job
 	// grant, which the leader signed, lets us call the keepers of the run's other hosts.
-	grant []byte
-	clock clock
+	grant    []byte
+	clock    clock
+	warnings warnings
 	// cgroups holds the job's cgroup on each of its nodes here. An emulated host has many nodes.
 	cgroups    map[string]*cgroup.Group
 	localSteps map[*localStep]struct{}
@@ -97,6 +98,9 @@ func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	release := func() {}
 	if launch {
 		passed := r.prolog(j)
+		r.mu.Lock()
+		r.countFromNow()
+		r.mu.Unlock()
 		// Of a heterogeneous job, only the first part has a script.
 		runsScript := j.Kind == api.JobKind_BATCH && j.Component.GetOffset() == 0 && r.firstHost == r.k.Host
 		if passed && runsScript {
@@ -153,6 +157,10 @@ func (r *run) awaitWork() {
 	}
 }
 
+// replyTime is how long a requeued run goes on. Jobs often requeue themselves, and the order to stop can outrun the reply.
+// scontrol holds the signal off for itself, but a shell or a pipe around it would die, and its caller report a failure.
+const replyTime = 250 * time.Millisecond
+
 // update brings the run in line with the controller's record of the job: its end, suspension, time limit and nodes.
 func (r *run) update(ordered *hostpb.Run) {
 	r.mu.Lock()
@@ -171,13 +179,20 @@ func (r *run) update(ordered *hostpb.Run) {
 	if len(ordered.Grant) > 0 {
 		r.grant = ordered.Grant
 	}
+	r.warnOfPreemption()
 	if j.Completing || !job.Active(j) {
 		// A job whose script or command has ended leaves no message in the steps that it abandons.
 		over := j.State == api.JobState_COMPLETED || j.State == api.JobState_FAILED
 		stop := &hostpb.StepStop{
 			State: api.JobState_CANCELLED, Graceful: true, DueTo: dueTo(j.State), Cause: j.Cause, Silent: over,
 		}
-		r.haltLocked(stop, &hostpb.RunEnd{State: api.JobState_CANCELLED})
+		end := &hostpb.RunEnd{State: api.JobState_CANCELLED}
+		if j.State == api.JobState_REQUEUED && len(r.localSteps) > 0 {
+			time.AfterFunc(replyTime, func() { r.halt(stop, end) })
+		} else {
+			r.haltLocked(stop, end)
+		}
+		return
 	}
 	if r.end != nil {
 		return
@@ -316,6 +331,8 @@ func (r *run) scriptEnded(record *api.Step, failure *hostpb.NodeEnd) {
 		end.State, end.Reason, end.Cause = api.JobState_FAILED, job.ReasonLaunchFailure, failure.Cause
 	case record.State == api.JobState_OUT_OF_MEMORY, failed && r.oomCause != "":
 		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.oomCause
+	case r.warnings.interrupted:
+		end.State = api.JobState_PREEMPTED
 	case failed:
 		end.State = api.JobState_FAILED
 		if signal := record.Exit.Signal; signal != 0 {

@@ -108,7 +108,7 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 		return func() {}
 	}
 	m := &managedStep{r: r, spec: &hostpb.StepSpec{
-		JobId: j.Id, Name: "batch", Kind: hostpb.StepKind_STEP_BATCH, Environment: ordered.Environment, NoMpi: true,
+		JobId: j.Id, Name: "batch", Kind: hostpb.StepKind_STEP_BATCH, Environment: scriptEnvironment(ordered), NoMpi: true,
 		Argv:    slices.Concat(interpreter(ordered.Script), []string{path}, j.Program.GetArguments()),
 		Program: batchProgram(j, ordered.Limits),
 	}}
@@ -128,7 +128,23 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 func batchProgram(j *api.Job, limits []*api.ResourceLimit) *api.Program {
 	p := proto.CloneOf(cmp.Or(j.Program, &api.Program{}))
 	p.Stdout, p.Limits = outputOf(j), limits
+	if keepsLogs(j) {
+		p.Append = api.Choice_YES
+	}
 	p.Command, p.Arguments, p.SubmitLine = "", nil, ""
 	p.SubmitHost, p.SubmitDir, p.SessionId = "", "", 0
 	return p
+}
+
+// keepsLogs reports whether a run appends to its files though the job did not ask. What an earlier run wrote says why it ended.
+func keepsLogs(j *api.Job) bool { return j.Run > 0 && j.Program.GetAppend() == api.Choice_UNSTATED }
+
+// scriptEnvironment has the script's sruns keep their logs whenever the script does.
+func scriptEnvironment(ordered *hostpb.Run) []string {
+	const variable = "SLURM_OPEN_MODE="
+	isMode := func(entry string) bool { return strings.HasPrefix(entry, variable) }
+	if !keepsLogs(ordered.Job) || slices.ContainsFunc(ordered.Environment, isMode) {
+		return ordered.Environment
+	}
+	return append(slices.Clip(ordered.Environment), variable+"a")
 }

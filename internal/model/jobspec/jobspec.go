@@ -85,6 +85,9 @@ func (p Prepared) New(by Caller, c Cluster) (j *api.Job, notes []string, err err
 	if notes, err = complete(j, nil, c); err != nil {
 		return nil, nil, err
 	}
+	if note := job.WarningNote(j); note != "" {
+		notes = append(notes, note)
+	}
 	return j, notes, nil
 }
 

@@ -56,6 +56,14 @@ func (w *Writer) Explain(e *api.Explanation) {
 		w.linef("%s ended as %s at %s, with exit code %s%s.",
 			name, job.StateName(j.State), w.times.Format(j.EndTime), job.ExitText(j.Exit), clause(j.Cause))
 	}
+	w.warning(j)
+}
+
+// warning names the --signal of a job that may have got it, or died of it, at another time than it asked for.
+func (w *Writer) warning(j *api.Job) {
+	if note := job.WarningNote(j); note != "" && j.State != api.JobState_COMPLETED {
+		w.linef("  Signal:   %s", note)
+	}
 }
 
 func clause(cause string) string { return format.Either(cause == "", "", ": "+cause) }
