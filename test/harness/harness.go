@@ -117,6 +117,7 @@ type Cluster struct {
 	// Home is SLUICE_HOME.
 	Home string
 	Env  []string
+	user *syscall.Credential
 }
 
 // New returns a personal cluster, which its first command starts. It is stopped when the test ends.
@@ -176,6 +177,7 @@ func steersCommands(variable string) bool {
 func (c *Cluster) Command(ctx context.Context, script string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "bash", append([]string{"-eo", "pipefail", "-c", script, "bash"}, args...)...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = c.Dir, c.Env, 10*time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: c.user}
 	return cmd
 }
 

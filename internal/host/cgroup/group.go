@@ -14,44 +14,17 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
-// Limits is what a group's processes may use. The zero value limits nothing.
-type Limits struct {
-	// CPUs holds the kernel's CPU numbers. A step with none has its job's.
-	CPUs []int
-	// Memory is in bytes. A step is also held to its job's limit.
-	Memory int64
-	// HiddenDevices are device files that cannot be opened: the GPUs of others.
-	// A step also loses those hidden from its job.
-	HiddenDevices []string
-}
-
-// Usage is what a group's processes, living and dead, have used.
-type Usage struct {
-	User, System time.Duration
-	// Memory and PeakMemory are in bytes. For a job with no memory limit the
-	// peak may be only that of its largest step.
-	Memory, PeakMemory int64
-	// OOMKills counts the processes killed for want of memory.
-	OOMKills int
-}
-
-func (u *Usage) add(step Usage) {
-	u.User += step.User
-	u.System += step.System
-	u.Memory += step.Memory
-	u.PeakMemory = max(u.PeakMemory, step.PeakMemory)
-	u.OOMKills += step.OOMKills
-}
-
 // ErrClosed reports the use of a group after Close.
 var ErrClosed = errors.New("the cgroup is closed")
 
 // Group holds the processes of a job or of a step. What is done to a job's
 // group is done to all its steps.
 type Group struct {
-	job     *Group // itself for a job
-	backend backendGroup
-	limits  Limits
+	manager  *Manager
+	job      *Group // itself for a job
+	backend  backendGroup
+	limits   Limits
+	settings settings
 
 	// Between fork and exec a child shares our memory and holds up the Go runtime, so a SIGSTOP then would freeze the
 	// keeper too. Fork holds forking for reading, and whatever sends signals holds it for writing. Only the job's is used.
@@ -59,11 +32,37 @@ type Group struct {
 	// spared is the pid of the step's helper, or 0.
 	spared atomic.Int64
 
+	// reapedTraffic is the bytes of files that the processes which we have reaped read and wrote.
+	reapedTraffic atomic.Int64
+
 	mu     sync.Mutex // only the job's is used
-	steps  map[*Group]struct{}
 	closed bool
-	// past is the usage of the steps that are closed. Once the group itself is, it is its final usage.
-	past Usage
+	// used is a step's usage as last measured, and that of a job's closed steps.
+	used Usage
+	// seen and activity are what the last round found of a step, and tell is from OnProcessLimit.
+	seen     bool
+	activity int64
+	tell     func(ProcessLimit)
+
+	*jobState // nil for a step
+}
+
+// jobState is the part of a Group that only a job has.
+type jobState struct {
+	// share is the bytes that the job may count on.
+	share int64
+	// first says that the kernel is to kill in this job before any other.
+	first atomic.Bool
+
+	// The job's lock guards these. leftMemory says that a closed step still holds memory: files in tmpfs.
+	steps        map[*Group]struct{}
+	leftMemory   bool
+	refusedForks int
+
+	// These belong to the rounds.
+	heldBefore int64
+	dying      []int
+	killedAt   time.Time
 }
 
 // NewStep makes a step's group inside a job's.
@@ -77,7 +76,7 @@ func (g *Group) NewStep(name string, limits Limits) (*Group, error) {
 	if len(limits.CPUs) == 0 {
 		limits.CPUs = g.limits.CPUs
 	}
-	if g.limits.Memory > 0 && limits.Memory >= g.limits.Memory {
+	if !g.limits.Borrows && g.limits.Memory > 0 && limits.Memory >= g.limits.Memory {
 		limits.Memory = 0 // the job's limit binds first
 	}
 	hidden := slices.Concat(limits.HiddenDevices, g.limits.HiddenDevices)
@@ -89,13 +88,13 @@ func (g *Group) NewStep(name string, limits Limits) (*Group, error) {
 	if g.closed {
 		return nil, ErrClosed
 	}
-	inner, err := g.backend.newStep(uniqueName(name), limits)
+	step := &Group{manager: g.manager, job: g, limits: limits, settings: g.manager.policy.Load().settings(limits)}
+	err := g.manager.mending(g, func() (err error) {
+		step.backend, err = g.backend.newStep(uniqueName(name), step.settings)
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("containing step %s: %w", name, err)
-	}
-	step := &Group{job: g, backend: inner, limits: limits}
-	if g.steps == nil {
-		g.steps = map[*Group]struct{}{}
 	}
 	g.steps[step] = struct{}{}
 	return step, nil
@@ -105,7 +104,10 @@ func (g *Group) NewStep(name string, limits Limits) (*Group, error) {
 func (g *Group) openSteps() []*Group {
 	g.job.mu.Lock()
 	defer g.job.mu.Unlock()
-	if g != g.job && !g.closed {
+	switch {
+	case g.closed:
+		return nil
+	case g != g.job:
 		return []*Group{g}
 	}
 	return slices.Collect(maps.Keys(g.steps))
@@ -124,6 +126,8 @@ func (g *Group) Mark() (mark uint64, needed bool) {
 
 // Fork calls fork, which must start one child with attr, so that the child is born inside a step's group. The calling thread
 // may be moved there too, so it must be one that is thrown away afterwards. Call reap once the child has ended.
+//
+// Under cgroups v2 before Linux 5.7 the child is moved in just after its birth, so it must start nothing until Fork returns.
 func (g *Group) Fork(attr *syscall.SysProcAttr, fork func() (pid int, err error)) (reap func() proc.Exit, err error) {
 	if g == g.job {
 		return nil, errors.New("a task starts in a step's cgroup, not a job's")
@@ -133,18 +137,23 @@ func (g *Group) Fork(attr *syscall.SysProcAttr, fork func() (pid int, err error)
 	if g.closed {
 		return nil, ErrClosed
 	}
-	if err := g.backend.enter(attr); err != nil {
+	if err := g.manager.mending(g.job, func() error { return g.backend.enter(attr) }); err != nil {
 		return nil, fmt.Errorf("entering the cgroup: %w", err)
 	}
 	pid, err := fork()
 	if err != nil {
 		return nil, err
 	}
-	if tracked, ok := g.backend.(*subreaperGroup); ok {
-		tracked.adopt(pid)
-		return func() proc.Exit { return tracked.reapTask(pid) }, nil
+	if err := g.backend.adopt(pid); err != nil {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // it is ours, and not yet reaped
+		proc.Reap(pid)
+		return nil, fmt.Errorf("entering the cgroup: %w", err)
 	}
-	return func() proc.Exit { return proc.Reap(pid) }, nil
+	return func() proc.Exit {
+		exit := g.backend.reap(pid)
+		g.reapedTraffic.Add(exit.ReadBytes + exit.WrittenBytes)
+		return exit
+	}, nil
 }
 
 // Spare leaves one process of a step out of Pids, and so out of every signal and kill, until Spare is called with 0. That is
@@ -197,25 +206,6 @@ func (g *Group) Kill(ctx context.Context) error { return drain(ctx, g.Pids, true
 // WaitEmpty returns when no process is left, or with ctx's error.
 func (g *Group) WaitEmpty(ctx context.Context) error { return drain(ctx, g.Pids, false) }
 
-// Usage reports the use so far; after Close, the final use.
-func (g *Group) Usage() Usage {
-	g.job.mu.Lock()
-	defer g.job.mu.Unlock()
-	return g.usage()
-}
-
-func (g *Group) usage() Usage {
-	if g.closed {
-		return g.past
-	}
-	u := g.backend.usage()
-	u.add(g.past)
-	for step := range g.steps {
-		u.add(step.usage())
-	}
-	return u
-}
-
 // Close gives up a group that Kill has emptied, and returns its final usage.
 // Closing a job closes its steps. A second Close only returns the usage again.
 func (g *Group) Close() Usage {
@@ -224,22 +214,28 @@ func (g *Group) Close() Usage {
 	g.job.mu.Lock()
 	defer g.job.mu.Unlock()
 	g.close()
-	return g.past
+	return g.used
 }
 
 func (g *Group) close() {
 	if g.closed {
 		return
 	}
-	for step := range g.steps {
-		step.close()
-	}
-	g.past = g.usage()
-	g.past.Memory = 0
-	g.closed = true
-	g.backend.remove()
-	if g != g.job {
-		g.job.past.add(g.past)
+	if g == g.job {
+		for step := range g.steps {
+			step.close()
+		}
+		g.manager.forget(g)
+		if g.leftMemory {
+			g.manager.leftMemory.Store(true)
+		}
+	} else {
+		g.measure(&survey{})
+		g.job.leftMemory = g.job.leftMemory || g.used.Memory >= slight && g.manager.backend.enforces()
+		g.used.Memory = 0
+		g.job.used.add(g.used)
 		delete(g.job.steps, g)
 	}
+	g.closed = true
+	g.backend.remove()
 }

@@ -65,12 +65,13 @@ func (h *handles) zero(path string) error {
 	return nil
 }
 
-func (h *handles) close() {
+// close gives up the descriptors. Unless it is final, files are kept open again from their next use.
+func (h *handles) close(final bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, fd := range h.open {
 		_ = unix.Close(fd)
 		keptHandles.Add(-1)
 	}
-	h.open, h.closed = nil, true
+	h.open, h.closed = nil, final
 }

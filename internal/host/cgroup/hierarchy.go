@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,7 @@ type location struct{ top, own string }
 // openCgroups returns the backend of the hierarchy that has the memory
 // controller, or nil if we may not use it. Our cgroups go under one named parent.
 func openCgroups(parent string) backend {
-	locations := findLocations(proc.ReadText("/proc/self/mountinfo"), proc.ReadText("/proc/self/cgroup"))
+	locations := ownLocations()
 	if _, ok := locations["memory"]; ok {
 		return openV1(locations, parent)
 	}
@@ -38,6 +39,16 @@ func openCgroups(parent string) backend {
 		return openV2(at, parent)
 	}
 	return nil
+}
+
+func ownLocations() map[string]location {
+	return findLocations(proc.ReadText("/proc/self/mountinfo"), proc.ReadText("/proc/self/cgroup"))
+}
+
+// ownPidsDir is the cgroup that limits the number of our own processes, or "".
+func ownPidsDir() string {
+	locations := ownLocations()
+	return cmp.Or(locations["pids"], locations[unified]).own
 }
 
 // findLocations maps each mounted controller to our location in its hierarchy.
@@ -96,19 +107,34 @@ func claimRoot(parent string) (*root, error) {
 	for range 3 {
 		sweep(parent)
 		r := &root{dir: filepath.Join(parent, uniqueName(strconv.Itoa(os.Getpid())))}
-		if err = os.MkdirAll(r.dir, 0o755); err != nil {
-			continue
-		}
-		// Whoever can open the folder can lock it, and pose as its owner. Jobs still read their own limits below it.
-		if err = os.Chmod(r.dir, 0o711); err != nil {
-			continue
-		}
-		if r.lock, err = lockDir(r.dir, unix.LOCK_EX); err == nil {
+		if err = r.restore(); err == nil {
 			return r, nil
 		}
 	}
 	return nil, err
 }
+
+// restore makes and locks the root, unless it is there.
+func (r *root) restore() error {
+	if r.lock != nil && exists(r.dir) {
+		return nil
+	}
+	if err := os.MkdirAll(r.dir, 0o755); err != nil {
+		return err
+	}
+	// Whoever can open the folder can lock it, and pose as its owner. Jobs still read their own limits below it.
+	if err := os.Chmod(r.dir, 0o711); err != nil {
+		return err
+	}
+	lock, err := lockDir(r.dir, unix.LOCK_EX)
+	if err == nil {
+		r.lock.Close()
+		r.lock = lock
+	}
+	return err
+}
+
+func exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
 
 // sweep kills and removes the roots under parent whose owners are dead.
 func sweep(parent string) {
@@ -222,13 +248,28 @@ func makeCgroup(dir string, settings ...string) error {
 	if err := unix.Mkdir(dir, 0o755); err != nil {
 		return &os.PathError{Op: "mkdir", Path: dir, Err: err}
 	}
+	err := apply(dir, settings...)
+	if err != nil {
+		_ = unix.Rmdir(dir)
+	}
+	return err
+}
+
+func apply(dir string, settings ...string) error {
 	for pair := range slices.Chunk(settings, 2) {
 		if err := writeText(dir+"/"+pair[0], pair[1]); err != nil {
-			_ = unix.Rmdir(dir)
 			return err
 		}
 	}
 	return nil
+}
+
+// sumOf adds up some lines of memory.stat.
+func sumOf(stat string, names ...string) (bytes int64) {
+	for _, name := range names {
+		bytes += proc.NumberAfter(stat, name+" ")
+	}
+	return bytes
 }
 
 func cpuList(cpus []int) string {
@@ -256,16 +297,4 @@ func deviceNumbers(paths []string) ([]device, error) {
 		devices[i] = device{unix.Major(st.Rdev), unix.Minor(st.Rdev)}
 	}
 	return devices, nil
-}
-
-// describe words a cgroup backend's abilities.
-func describe(version string, limitsCPUs, hidesDevices bool) string {
-	cpus, devices := "CPUs bound by affinity", "GPUs not fenced"
-	if limitsCPUs {
-		cpus = "CPUs fenced"
-	}
-	if hidesDevices {
-		devices = "GPUs fenced"
-	}
-	return fmt.Sprintf("cgroup %s: %s, strays ended, memory limited by the kernel, %s", version, cpus, devices)
 }

@@ -33,12 +33,27 @@ func signalUntilStable(list func() []int, sig syscall.Signal) []int {
 	}
 }
 
+// killAll kills all that list returns, and returns them. A crowd is stopped first: in a fork bomb, the survivors would
+// fill each place that a kill had freed.
+func killAll(list func() []int) []int {
+	const crowd = 32
+	stopped := false
+	return signalUntilStable(func() []int {
+		pids := list()
+		if len(pids) > crowd && !stopped {
+			stopped = true
+			return signalUntilStable(list, syscall.SIGSTOP)
+		}
+		return pids
+	}, syscall.SIGKILL)
+}
+
 // drain waits, on one process at a time, until list is empty. With kill set, it kills them first.
 func drain(ctx context.Context, list func() []int, kill bool) error {
 	for last := 0; ; {
 		var pids []int
 		if kill {
-			pids = signalUntilStable(list, syscall.SIGKILL)
+			pids = killAll(list)
 		} else {
 			pids = list()
 		}

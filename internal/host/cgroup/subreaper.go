@@ -38,8 +38,8 @@ type subreaper struct {
 const (
 	serialBits = 24
 	pidBits    = 22
-	// sampleEvery is how often the memory of a group with a limit is measured.
-	sampleEvery = 200 * time.Millisecond
+	// reapAfter is how long a dead orphan may wait.
+	reapAfter = 200 * time.Millisecond
 )
 
 func openSubreaper(cluster string) (backend, error) {
@@ -67,7 +67,7 @@ func openSubreaper(cluster string) (backend, error) {
 	signal.Notify(s.children, syscall.SIGCHLD)
 	go func() {
 		for range s.children {
-			time.Sleep(sampleEvery) // one look serves a burst of exits
+			time.Sleep(reapAfter) // one look serves a burst of exits
 			s.mu.Lock()
 			s.orphans(proc.Children(s.isUnrelated))
 			s.mu.Unlock()
@@ -91,12 +91,14 @@ func killMarked(chosen func(mark uint64) bool) {
 	}, true)
 }
 
-func (s *subreaper) method() string {
-	return "no cgroups: CPUs bound by affinity, strays ended as subreaper, " +
-		"memory limits checked five times a second, GPUs not fenced"
+func (s *subreaper) abilities() abilities {
+	return abilities{name: "no cgroups", limitsProcesses: true}
 }
-
-func (s *subreaper) hidesDevices() bool { return false }
+func (s *subreaper) enforces() bool          { return false }
+func (s *subreaper) pidsDir() string         { return ownPidsDir() }
+func (s *subreaper) limitAll(settings) error { return nil }
+func (s *subreaper) held() int64             { return 0 }
+func (s *subreaper) restore() error          { return nil }
 
 func (s *subreaper) close() {
 	signal.Stop(s.children)
@@ -145,169 +147,97 @@ func (s *subreaper) orphans(children func(int) []int) (living map[*subreaperGrou
 		case step == nil:
 			proc.Reap(pid)
 		default:
-			step.reap(pid)
+			step.collect(pid)
 			reaped = true
 		}
 	}
 	return living, reaped
 }
 
-// subreaperGroup is a job or a step of a subreaper, whose lock guards it.
+// subreaperGroup is a job or a step of a subreaper, whose lock guards it. A job has nothing to keep.
 type subreaperGroup struct {
 	owner   *subreaper
-	job     *subreaperGroup // nil for a job
-	limit   int64
 	mark    uint64
 	started []int // every task's pid
 	spared  atomic.Int64
-	steps   []*subreaperGroup
-	used    Usage // by reaped processes
-	sampler *time.Timer
-	removed bool
+	// reaped has the CPU time and the largest size of the processes that we have reaped.
+	reaped reading
+	// known are the processes that were last measured.
+	known []int
+	// shared is guarded by the lock of the job's Group.
+	shared sharedPages
 }
 
-func (s *subreaper) newJob(_ string, limits Limits) (backendGroup, error) {
-	return s.newGroup(nil, limits), nil
+func (s *subreaper) newJob(string, settings) (backendGroup, error) {
+	return &subreaperGroup{owner: s}, nil
 }
 
-func (g *subreaperGroup) newStep(_ string, limits Limits) (backendGroup, error) {
-	return g.owner.newGroup(g, limits), nil
-}
-
-func (s *subreaper) newGroup(job *subreaperGroup, limits Limits) *subreaperGroup {
+func (g *subreaperGroup) newStep(string, settings) (backendGroup, error) {
+	s := g.owner
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	g := &subreaperGroup{owner: s, job: job, limit: limits.Memory}
-	if job != nil {
-		g.mark = s.prefix | serial.Add(1)&(1<<serialBits-1)
-		s.steps[g.mark] = g
-		job.steps = append(job.steps, g)
-	}
-	if g.limit > 0 {
-		g.sampler = time.AfterFunc(sampleEvery, g.enforceMemory)
-	}
-	return g
+	step := &subreaperGroup{owner: s, mark: s.prefix | serial.Add(1)&(1<<serialBits-1)}
+	s.steps[step.mark] = step
+	return step, nil
 }
 
+func (g *subreaperGroup) restore() error                   { return nil }
 func (g *subreaperGroup) enter(*syscall.SysProcAttr) error { return nil }
+func (g *subreaperGroup) reachedLimit() bool               { return false }
+func (g *subreaperGroup) refusedForks() int                { return 0 }
 
 // adopt records a task that has just been forked.
-func (g *subreaperGroup) adopt(pid int) {
+func (g *subreaperGroup) adopt(pid int) error {
 	g.owner.mu.Lock()
 	defer g.owner.mu.Unlock()
 	g.owner.tasks[pid], g.owner.leaders[pid] = g, g
 	g.started = append(g.started, pid)
-}
-
-func (g *subreaperGroup) reapTask(pid int) proc.Exit {
-	g.owner.mu.Lock()
-	defer g.owner.mu.Unlock()
-	delete(g.owner.tasks, pid)
-	return g.reap(pid)
+	return nil
 }
 
 func (g *subreaperGroup) reap(pid int) proc.Exit {
+	g.owner.mu.Lock()
+	defer g.owner.mu.Unlock()
+	delete(g.owner.tasks, pid)
+	return g.collect(pid)
+}
+
+func (g *subreaperGroup) collect(pid int) proc.Exit {
 	exit := proc.Reap(pid)
-	g.used.add(Usage{User: exit.User, System: exit.System, PeakMemory: exit.MaxRSS})
+	g.reaped.user, g.reaped.system = g.reaped.user+exit.User, g.reaped.system+exit.System
+	g.reaped.largestRSS = max(g.reaped.largestRSS, exit.MaxRSS)
 	return exit
 }
 
 func (g *subreaperGroup) pids() []int {
 	g.owner.mu.Lock()
 	defer g.owner.mu.Unlock()
-	return g.members()
+	return g.members(&survey{})
 }
 
 // members lists a step's processes, parents first.
-func (g *subreaperGroup) members() []int {
-	for {
-		children := proc.Children(g.owner.isUnrelated)
-		orphans, reaped := g.owner.orphans(children)
-		pids := orphans[g]
-		if reaped && len(pids) == 0 {
-			continue // the dead may have left orphans that the list did not yet show
-		}
-		for _, pid := range g.started {
-			if g.owner.tasks[pid] == g {
-				pids = append(pids, pid)
-			}
-		}
-		for i := 0; i < len(pids); i++ {
-			pids = append(pids, children(pids[i])...)
-		}
-		return pids
+func (g *subreaperGroup) members(s *survey) []int {
+	for again := s.children == nil; again; {
+		s.children = proc.Children(g.owner.isUnrelated)
+		var reaped bool
+		s.orphans, reaped = g.owner.orphans(s.children)
+		again = reaped && len(s.orphans[g]) == 0 // the dead may have left orphans that the list did not yet show
 	}
-}
-
-func (g *subreaperGroup) usage() Usage {
-	g.owner.mu.Lock()
-	defer g.owner.mu.Unlock()
-	if g.job == nil {
-		return g.used
-	}
-	live := g.sample()
-	live.add(g.used)
-	return live
-}
-
-// sample measures a step's live processes.
-func (g *subreaperGroup) sample() (live Usage) {
-	pids := g.members()
-	for _, pid := range pids {
-		stat, _ := proc.ReadStat(pid)
-		live.add(Usage{User: stat.User + stat.ChildUser, System: stat.System + stat.ChildSystem, Memory: stat.Resident})
-	}
-	// The sum counts a shared page once for each process. The true figure is slow
-	// to read, so it is read only when it could be a new peak or break a limit.
-	if len(pids) > 1 && (live.Memory > g.used.PeakMemory || len(g.job.steps) > 1) {
-		live.Memory = 0
-		for _, pid := range pids {
-			live.Memory += proc.NumberAfter(proc.Read(pid, "smaps_rollup"), "Pss:") << 10
+	pids := slices.Clone(s.orphans[g])
+	for _, pid := range g.started {
+		if g.owner.tasks[pid] == g {
+			pids = append(pids, pid)
 		}
 	}
-	g.used.PeakMemory = max(g.used.PeakMemory, live.Memory)
-	return live
-}
-
-// enforceMemory kills the largest step of a group that is over its limit.
-func (g *subreaperGroup) enforceMemory() {
-	g.owner.mu.Lock()
-	defer g.owner.mu.Unlock()
-	if g.removed {
-		return
+	for i := 0; i < len(pids); i++ {
+		pids = append(pids, s.children(pids[i])...)
 	}
-	steps := g.steps
-	if g.job != nil {
-		steps = []*subreaperGroup{g}
-	}
-	var total, most int64
-	var largest *subreaperGroup
-	for _, step := range steps {
-		live := step.sample()
-		total += live.Memory
-		if live.Memory > most {
-			largest, most = step, live.Memory
-		}
-	}
-	g.used.PeakMemory = max(g.used.PeakMemory, total)
-	if total > g.limit {
-		victims := func() []int { return without(largest.members(), &largest.spared) }
-		largest.used.OOMKills += len(signalUntilStable(victims, syscall.SIGKILL))
-	}
-	g.sampler.Reset(sampleEvery)
+	return pids
 }
 
 func (g *subreaperGroup) remove() {
 	g.owner.mu.Lock()
 	defer g.owner.mu.Unlock()
-	g.removed = true
-	if g.sampler != nil {
-		g.sampler.Stop()
-	}
-	if g.job == nil {
-		return
-	}
-	g.job.steps = slices.DeleteFunc(g.job.steps, func(step *subreaperGroup) bool { return step == g })
 	delete(g.owner.steps, g.mark)
 	for _, pid := range g.started {
 		if g.owner.leaders[pid] == g {

@@ -1,8 +1,10 @@
 package cgroup
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,12 +18,14 @@ import (
 
 // v2 is the backend for cgroups v2: a cgroup per job, and in it one per step.
 type v2 struct {
-	root           *root
-	controllers    string // as written to cgroup.subtree_control
-	limitsCPUs     bool
-	filtersDevices bool
-	limitsSwap     bool
-	remover        remover
+	root *root
+	// base is the cgroup that we divide: the parent of the root's parent.
+	base string
+	// forJobs and forSteps are controllers, as written to cgroup.subtree_control.
+	forJobs, forSteps      string
+	can                    abilities
+	limitsSwap, clonesInto bool
+	remover                remover
 }
 
 // openV2 puts our cgroups under the nearest one that is ours to divide. That is our own or its parent, if it has been
@@ -40,11 +44,26 @@ func openV2(at location, parent string) backend {
 		sweep(filepath.Join(base, parent))
 	}
 	for _, base := range bases {
+		if mayStartAgain(base) {
+			continue
+		}
 		if b := openV2In(base, parent); b != nil {
 			return b
 		}
 	}
 	return nil
+}
+
+// mayStartAgain reports whether dir is the cgroup of a service that has a unit file. systemd starts a service's processes in
+// that very cgroup, even with DelegateSubgroup, and a cgroup whose children have controllers can hold none. So were we to
+// divide it, the service could not restart while a job ran. A scope or a transient service is started only once.
+func mayStartAgain(dir string) bool {
+	unit := filepath.Base(dir)
+	manager := "/run"
+	if strings.Contains(dir, "/user@") {
+		manager = "/run/user/" + strconv.Itoa(os.Geteuid())
+	}
+	return strings.HasSuffix(unit, ".service") && !exists(manager+"/systemd/transient/"+unit)
 }
 
 // isDelegated knows systemd's two signs: it hands an ordinary user the folder, and marks root's.
@@ -63,9 +82,15 @@ func openV2In(base, parent string) *v2 {
 	if !slices.Contains(offered, "memory") {
 		return nil
 	}
-	b := &v2{controllers: "+memory", limitsCPUs: slices.Contains(offered, "cpuset"), filtersDevices: canFilterDevices()}
-	if b.limitsCPUs {
-		b.controllers += " +cpuset"
+	b := &v2{base: base, forSteps: "+memory", can: abilities{
+		name: "cgroup v2", hidesDevices: canFilterDevices(),
+		limitsCPUs: slices.Contains(offered, "cpuset"), limitsProcesses: slices.Contains(offered, "pids"),
+	}}
+	if b.can.limitsCPUs {
+		b.forSteps += " +cpuset"
+	}
+	if b.forJobs = b.forSteps; b.can.limitsProcesses {
+		b.forJobs += " +pids"
 	}
 	var err error
 	if b.root, err = claimRoot(filepath.Join(base, parent)); err != nil {
@@ -75,56 +100,101 @@ func openV2In(base, parent string) *v2 {
 	if strings.TrimSpace(proc.ReadText(base+"/cgroup.procs")) == strconv.Itoa(os.Getpid()) {
 		_ = makeCgroup(filepath.Join(base, uniqueName(parent+".self")), "cgroup.procs", "0")
 	}
-	for _, dir := range []string{base, filepath.Dir(b.root.dir), b.root.dir} {
-		if writeText(dir+"/cgroup.subtree_control", b.controllers) != nil {
-			b.close()
-			return nil
-		}
+	if b.restore() != nil {
+		b.close()
+		return nil
 	}
+	b.clonesInto, b.can.missesPeaks = canCloneIntoCgroup(), !exists(b.root.dir+"/memory.peak")
 	b.limitsSwap = unix.Access(b.root.dir+"/memory.swap.max", unix.W_OK) == nil
 	return b
 }
 
-func (b *v2) method() string     { return describe("v2", b.limitsCPUs, b.filtersDevices) }
-func (b *v2) hidesDevices() bool { return b.filtersDevices }
-func (b *v2) close()             { b.root.destroy() }
+func (b *v2) restore() error {
+	if err := b.root.restore(); err != nil {
+		return err
+	}
+	parent := filepath.Dir(b.root.dir)
+	for _, dir := range []string{b.base, parent, b.root.dir} {
+		if err := writeText(dir+"/cgroup.subtree_control", b.forJobs); err != nil {
+			return err
+		}
+	}
+	// However many processes jobs run, together they weigh as much as one on each CPU, so the daemons get their turn. The
+	// controller may be missing, or refused because of real-time processes.
+	if writeText(b.base+"/cgroup.subtree_control", "+cpu") == nil {
+		_ = writeText(parent+"/cpu.weight", strconv.Itoa(min(100*runtime.NumCPU(), 10_000)))
+	}
+	return nil
+}
+
+func (b *v2) abilities() abilities { return b.can }
+func (b *v2) enforces() bool       { return true }
+func (b *v2) pidsDir() string      { return b.base }
+func (b *v2) held() int64          { return v2Held(proc.ReadText(b.root.dir + "/memory.stat")) }
+func (b *v2) close()               { b.root.destroy() }
+
+func v2Held(stat string) int64 {
+	return sumOf(stat, "anon", "shmem", "kernel_stack", "pagetables", "sock", "slab_unreclaimable")
+}
+
+func (b *v2) limitAll(s settings) error {
+	files := b.files(s)
+	if s.memory.ram == 0 {
+		files = append(files, "memory.max", "max")
+	}
+	if b.limitsSwap && (s.memory.ram == 0 || s.memory.swap == anySwap) {
+		files = append(files, "memory.swap.max", "max")
+	}
+	return apply(b.root.dir, files...)
+}
+
+// files returns the names and values that limit a new cgroup's memory and processes.
+func (b *v2) files(s settings) (files []string) {
+	if s.processes > 0 && b.can.limitsProcesses {
+		files = append(files, "pids.max", strconv.Itoa(s.processes))
+	}
+	if s.memory.ram > 0 {
+		files = append(files, "memory.max", strconv.FormatInt(s.memory.ram, 10))
+		if b.limitsSwap && s.memory.swap != anySwap {
+			files = append(files, "memory.swap.max", strconv.FormatInt(s.memory.swap, 10))
+		}
+	}
+	return files
+}
 
 type v2Group struct {
 	backend *v2
 	dir     string
-	fd      int // a step's folder, by which clone3 starts a child inside it; -1 for a job
+	fd      int      // a step's folder, by which clone3 starts a child inside it; -1 for a job
+	files   []string // a job's settings
 }
 
-func (b *v2) memorySettings(limit int64) []string {
-	if limit == 0 {
+func (b *v2) newJob(name string, s settings) (backendGroup, error) {
+	g := &v2Group{backend: b, dir: b.root.dir + "/" + name, fd: -1, files: append(b.files(s), "cgroup.subtree_control", b.forSteps)}
+	return g, makeCgroup(g.dir, g.files...)
+}
+
+func (g *v2Group) restore() error {
+	if exists(g.dir) {
 		return nil
 	}
-	settings := []string{"memory.max", strconv.FormatInt(limit, 10)}
-	if b.limitsSwap {
-		settings = append(settings, "memory.swap.max", "0")
-	}
-	return settings
+	return makeCgroup(g.dir, g.files...)
 }
 
-func (b *v2) newJob(name string, limits Limits) (backendGroup, error) {
-	g := &v2Group{backend: b, dir: b.root.dir + "/" + name, fd: -1}
-	return g, makeCgroup(g.dir, append(b.memorySettings(limits.Memory), "cgroup.subtree_control", b.controllers)...)
-}
-
-func (g *v2Group) newStep(name string, limits Limits) (backendGroup, error) {
+func (g *v2Group) newStep(name string, s settings) (backendGroup, error) {
 	b := g.backend
 	step := &v2Group{backend: b, dir: g.dir + "/" + name}
-	settings := b.memorySettings(limits.Memory)
-	if b.limitsCPUs && len(limits.CPUs) > 0 {
-		settings = append(settings, "cpuset.cpus", cpuList(limits.CPUs))
+	settings := b.files(s)
+	if b.can.limitsCPUs && len(s.cpus) > 0 {
+		settings = append(settings, "cpuset.cpus", cpuList(s.cpus))
 	}
 	if err := makeCgroup(step.dir, settings...); err != nil {
 		return nil, err
 	}
 	var err error
 	step.fd, err = unix.Open(step.dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err == nil && b.filtersDevices && len(limits.HiddenDevices) > 0 {
-		err = hideDevices(step.fd, limits.HiddenDevices)
+	if err == nil && b.can.hidesDevices && len(s.hiddenDevices) > 0 {
+		err = hideDevices(step.fd, s.hiddenDevices)
 	}
 	if err != nil {
 		step.remove()
@@ -134,24 +204,51 @@ func (g *v2Group) newStep(name string, limits Limits) (backendGroup, error) {
 }
 
 func (g *v2Group) enter(attr *syscall.SysProcAttr) error {
-	attr.UseCgroupFD, attr.CgroupFD = true, g.fd
+	attr.UseCgroupFD, attr.CgroupFD = g.backend.clonesInto, g.fd
 	return nil
 }
 
+func (g *v2Group) adopt(pid int) error {
+	if g.backend.clonesInto {
+		return nil
+	}
+	return writeText(g.dir+"/cgroup.procs", strconv.Itoa(pid))
+}
+
+func (g *v2Group) reap(pid int) proc.Exit { return proc.Reap(pid) }
+
 func (g *v2Group) pids() []int { return pidsUnder(g.dir) }
 
-func (g *v2Group) usage() Usage {
-	u := Usage{PeakMemory: proc.Number(proc.ReadText(g.dir + "/memory.peak"))}
-	if g.fd >= 0 {
-		cpu := proc.ReadText(g.dir + "/cpu.stat")
-		u.User = time.Duration(proc.NumberAfter(cpu, "user_usec ")) * time.Microsecond
-		u.System = time.Duration(proc.NumberAfter(cpu, "system_usec ")) * time.Microsecond
-		u.Memory = proc.Number(proc.ReadText(g.dir + "/memory.current"))
-		u.PeakMemory = max(u.PeakMemory, u.Memory) // there is no memory.peak before Linux 5.19
-		u.OOMKills = int(proc.NumberAfter(proc.ReadText(g.dir+"/memory.events"), "oom_kill "))
+func (g *v2Group) read(file string) string { return proc.ReadText(g.dir + "/" + file) }
+
+func (g *v2Group) activity() int64 { return proc.NumberAfter(g.read("cpu.stat"), "usage_usec ") }
+
+func (g *v2Group) measure(*survey) reading {
+	if g.fd < 0 {
+		return reading{held: v2Held(g.read("memory.stat"))}
 	}
-	return u
+	cpu := g.read("cpu.stat")
+	r := reading{
+		user:        time.Duration(proc.NumberAfter(cpu, "user_usec ")) * time.Microsecond,
+		system:      time.Duration(proc.NumberAfter(cpu, "system_usec ")) * time.Microsecond,
+		mostCharged: proc.Number(g.read("memory.peak")), // 0 before Linux 5.19, which leaves the samples
+		charged:     proc.Number(g.read("memory.current")),
+		oomKills:    int(proc.NumberAfter(g.read("memory.events"), "oom_kill ")),
+	}
+	r.held = r.charged
+	if r.charged >= slight {
+		stat := g.read("memory.stat")
+		r.held, r.mapped = v2Held(stat), max(0, sumOf(stat, "file_mapped")-sumOf(stat, "shmem"))
+	}
+	return r
 }
+
+// reachedLimit reads the local events. Since Linux 5.2, which brought that file, the other includes those of a job's steps.
+func (g *v2Group) reachedLimit() bool {
+	return proc.NumberAfter(cmp.Or(g.read("memory.events.local"), g.read("memory.events")), "oom ") > 0
+}
+
+func (g *v2Group) refusedForks() int { return int(proc.NumberAfter(g.read("pids.events"), "max ")) }
 
 func (g *v2Group) remove() {
 	if g.fd >= 0 {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
-	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/model/step"
@@ -96,17 +95,6 @@ func realCPUs(ids []int, cpus bitset.Set) (kernel []int) {
 		}
 	}
 	return kernel
-}
-
-// jobLimits is what a job is held to on one node.
-func (cfg *hostConfig) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
-	limits := cgroup.Limits{
-		CPUs: realCPUs(cfg.kernelCPUs(share.Layout), share.Cpus), HiddenDevices: cfg.hiddenDevices(share.Node, share.Gres),
-	}
-	if j.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
-		limits.Memory = share.MemoryMib << 20
-	}
-	return limits
 }
 
 func (cfg *hostConfig) binder(j *api.Job, launch *hostpb.NodeLaunch, layout *api.Layout) step.Binder {

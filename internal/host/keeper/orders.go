@@ -147,6 +147,9 @@ func (k *Keeper) applyOrder(conn *wire.Conn, order *hostpb.Order) bool {
 }
 
 func (k *Keeper) configure(config *api.Config) {
+	if err := k.cgroups.Configure(cgroupPolicy(config, k.Machine)); err != nil {
+		slog.Warn("cannot change the limits of all jobs together", "error", err)
+	}
 	cfg := k.newConfig(config)
 	old := k.config.Swap(cfg)
 	if k.stage == serving && !proto.Equal(old.policy, cfg.policy) {

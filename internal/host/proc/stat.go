@@ -4,6 +4,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Stat is the part of /proc/PID/stat that Sluice uses.
@@ -51,6 +53,14 @@ func parseStat(text string) (Stat, bool) {
 		ChildSystem: time.Duration(field(17)) * tick,
 		Resident:    field(24) * int64(os.Getpagesize()),
 	}, true
+}
+
+// CPUTime returns the time that a process's threads have run, or 0 if it has gone. It takes one system call and no file.
+func CPUTime(pid int) time.Duration {
+	const scheduled = 2 // CPUCLOCK_SCHED; the clock's id is made as clock_getcpuclockid(3) makes it
+	var t unix.Timespec
+	_ = unix.ClockGettime(^int32(pid)<<3|scheduled, &t)
+	return time.Duration(t.Nano())
 }
 
 // Alive reports whether a process exists and has not ended.

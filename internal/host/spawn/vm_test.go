@@ -98,7 +98,7 @@ func guestImage(t *testing.T) []byte {
 // that is delegated the way systemd does it.
 func bootGuest() error {
 	fmt.Println("guest:")
-	const top, unit = "/sys/fs/cgroup", "/sys/fs/cgroup/sluice.service"
+	const top, unit = "/sys/fs/cgroup", "/sys/fs/cgroup/sluice.scope"
 	for _, m := range [][2]string{{"proc", "/proc"}, {"devtmpfs", "/dev"}, {"tmpfs", "/tmp"}, {"cgroup2", top}} {
 		if err := errors.Join(os.MkdirAll(m[1], 0o755), unix.Mount(m[0], m[1], m[0], 0, "")); err != nil {
 			return err

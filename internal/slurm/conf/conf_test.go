@@ -129,9 +129,9 @@ func TestWarningsNameTheirLineAndKey(t *testing.T) {
 	if _, warnings, _ := loadWith(t, "UsePAM=0\nSwitchType=switch/none\nSuspendTime=-1"); warnings != "" {
 		t.Errorf("turning off what Sluice lacks gave %q", warnings)
 	}
-	_, warnings, _ := loadWith(t, "", "cgroup.conf", "ConstrainCores=yes\nConstrainDevices=no", "plugstack.conf",
+	_, warnings, _ := loadWith(t, "", "cgroup.conf", "ConstrainCores=yes\nMaxRAMPercent=90", "plugstack.conf",
 		"required x11.so")
-	if !strings.HasPrefix(warnings, "cgroup.conf:2: ConstrainDevices has no effect") ||
+	if !strings.HasPrefix(warnings, "cgroup.conf:2: MaxRAMPercent has no effect") ||
 		!strings.Contains(warnings, "\nplugstack.conf: ") {
 		t.Error(warnings)
 	}

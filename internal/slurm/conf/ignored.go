@@ -92,23 +92,6 @@ func ignoredKeys() []key {
 // unlisted keeps a key out of `scontrol show config`.
 func (v value) unlisted() value { return value{set: v.set} }
 
-// loadCgroup reads cgroup.conf. Sluice always confines jobs, so the file can change nothing, and only gets warnings.
-func (l *loader) loadCgroup() {
-	keys := []key{
-		{"ConstrainCores ConstrainDevices ConstrainRAMSpace ConstrainSwapSpace", unsupported(contained, "yes", "true", "1")},
-		{"AllowedRAMSpace MaxRAMPercent", unsupported("a job may use exactly the memory that it was given", "100")},
-		{"AllowedSwapSpace MaxSwapPercent MemorySwappiness", unsupported("a job's memory limit includes its swap", "0")},
-		{"CgroupAutomount CgroupMountpoint CgroupPlugin CgroupSlice CgroupReleaseAgentDir CgroupJobIdPaths IgnoreSystemd " +
-			"IgnoreSystemdOnFailure SystemdTimeout EnableControllers EnableExtraControllers SignalChildrenProcesses " +
-			"TaskAffinity MinRAMSpace AllowedDevicesFile",
-			needless("Sluice finds and arranges its cgroups itself")},
-		{"ConstrainKmemSpace AllowedKmemSpace MaxKmemPercent MinKmemSpace", needless(obsolete)},
-	}
-	for _, ln := range l.readBeside("cgroup.conf") {
-		l.apply(keys, ln)
-	}
-}
-
 // noteUnreadFiles warns of Slurm's other configuration files beside slurm.conf, which Sluice does not read.
 func (l *loader) noteUnreadFiles() {
 	for _, name := range []string{

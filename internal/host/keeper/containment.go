@@ -1,0 +1,90 @@
+package keeper
+
+import (
+	"fmt"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
+)
+
+// This file says what jobs are held to, and puts into words what happens when they reach it.
+
+// cgroupPolicy is what holds for all the jobs of a host.
+func cgroupPolicy(config *api.Config, machine *api.Machine) cgroup.Policy {
+	c := config.Cgroup
+	policy := cgroup.Policy{
+		UnconstrainedCPUs: c.GetUnconstrainedCores(), UnconstrainedDevices: c.GetUnconstrainedDevices(),
+		UnconstrainedMemory: c.GetUnconstrainedMemory(), UnconstrainedSwap: c.GetUnconstrainedSwap(),
+		MemoryPercent: c.GetMemoryPercent(), SwapPercent: c.GetSwapPercent(), Processes: int(c.GetMaxProcesses()),
+	}
+	// A node that is given all of the machine's memory must still leave some to the kernel and the daemons.
+	all := machine.GetMemoryMib()
+	spare := (all - min(max(all/64, 128), 1024, all/4)) << 20
+	for _, spec := range config.Nodes {
+		policy.CPUs += node.CPUs(spec.Layout)
+		if bytes := memoryForJobs(config, spec); bytes > 0 {
+			policy.Memory = min(policy.Memory+bytes, spare)
+		} else {
+			policy.Memory = spare
+		}
+	}
+	return policy
+}
+
+// memoryForJobs is the bytes that a node's jobs may hold together, or 0 if it has Slurm's default of RealMemory=1.
+func memoryForJobs(config *api.Config, spec *api.NodeSpec) int64 {
+	if spec.GetMemoryMib() <= 1 {
+		return 0
+	}
+	mib := float64(spec.MemoryMib-spec.ReservedMemoryMib) * max(1, config.Cgroup.GetMemoryPercent()/100)
+	return int64(min(mib, 1<<40)) << 20
+}
+
+// jobLimits is what a job is held to on one node.
+func (cfg *hostConfig) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
+	limits := cgroup.Limits{
+		CPUs: realCPUs(cfg.kernelCPUs(share.Layout), share.Cpus), HiddenDevices: cfg.hiddenDevices(share.Node, share.Gres),
+		Memory: share.MemoryMib << 20, Borrows: j.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_UNSTATED,
+		CPUCount: job.CPUs(share),
+	}
+	if len(cfg.nodes) > 1 {
+		limits.Node = cgroup.Node{Name: share.Node, Memory: memoryForJobs(cfg.Config, cfg.nodes[share.Node])}
+	}
+	return limits
+}
+
+func memoryText(bytes int64) string { return units.Memory((bytes + 1<<20 - 1) >> 20) }
+
+// describeShortage says why a step's processes were killed for memory.
+func describeShortage(step, node string, used cgroup.Usage) string {
+	const askForMore = "ask for more with --mem or --mem-per-cpu"
+	why := used.Shortage
+	allowed, held := memoryText(why.Allowed), memoryText(why.Held)
+	switch why.Kind {
+	case cgroup.OverShare:
+		return fmt.Sprintf("%s ran out of memory, and step %s was killed because its job had borrowed the most: it held %s, "+
+			"and with no --mem its share was %s; ask for what it needs with --mem or --mem-per-cpu", node, step, held, allowed)
+	case cgroup.NodeFull:
+		return fmt.Sprintf("%s ran out of memory, and the kernel killed in step %s though its job held only %s of its %s; "+
+			"the node has less free memory than its jobs were given", node, step, held, allowed)
+	}
+	if used.PeakMemory < why.Held-why.Held/16 {
+		return fmt.Sprintf("step %s ran out of memory on %s: its peak was %s, and with the rest of its job it reached the limit "+
+			"of %s; %s", step, node, memoryText(used.PeakMemory), allowed, askForMore)
+	}
+	return fmt.Sprintf("step %s ran out of memory on %s: its peak was %s and the limit %s; %s",
+		step, node, memoryText(used.PeakMemory), allowed, askForMore)
+}
+
+// describeProcessLimit says that a step's job has run into a limit on processes.
+func describeProcessLimit(step, node string, limit cgroup.ProcessLimit) string {
+	what := "its job was refused a new process or thread"
+	if limit.Killed {
+		what = "it was killed"
+	}
+	return fmt.Sprintf("step %s reached the limit on processes on %s, and %s: a job may have %d processes and threads there, "+
+		"and all jobs together %d", step, node, what, limit.Job, limit.Host)
+}

@@ -1,0 +1,75 @@
+package containment
+
+import "testing"
+
+// Each time, the job that must be spared has the largest process, which the kernel left to itself would kill.
+func TestTheFurthestOverItsShareGoesFirst(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c cluster) {
+		c.up("")
+		c.holder("asked", 300, "--mem=350M")
+		c.holder("borrows", 230)
+		c.Run(`sbatch -J hog -o hog.out --wrap '
+			for i in 1 2 3 4; do ./hold 100 $i.holds release & until [ -e $i.holds ] || ! kill -0 $!; do sleep 0.05; done; done
+			kill $(jobs -p); false'`)
+		c.awaitState("hog", "OUT_OF_MEMORY")
+		c.expect(`its job had borrowed the most: it held [23]\d\dM, and with no --mem its share was 200M`, "cat hog.out")
+		c.Run("touch release")
+		c.awaitState("asked", "COMPLETED")
+		c.awaitState("borrows", "COMPLETED")
+	})
+}
+
+func TestABorrowerGivesWayToARequest(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c cluster) {
+		c.up("")
+		c.holder("borrows", 350)
+		c.holder("asked", 550, "--mem=600M")
+		c.awaitState("borrows", "OUT_OF_MEMORY")
+		c.Run("touch release")
+		c.awaitState("asked", "COMPLETED")
+	})
+}
+
+func TestARunawayJobSparesTheRest(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c cluster) {
+		c.up("")
+		c.holder("asked", 500, "--mem=550M")
+		c.Run(`sbatch -J hog -o hog.out --wrap './hold 2000 hog.holds release'`)
+		c.awaitState("hog", "OUT_OF_MEMORY")
+		c.expect(`had borrowed the most`, "cat hog.out")
+		c.Run("touch release")
+		c.awaitState("asked", "COMPLETED")
+	})
+}
+
+func TestAnEmulatedNodeHasItsOwnMemory(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c cluster) {
+		c.write("slurm.conf", "NodeName=n[1-4] CPUs=2 RealMemory=100\nPartitionName=p Nodes=ALL Default=YES\n")
+		c.Run(`sluice up --emulate --config slurm.conf; sbatch -J hog -o hog.out --wrap './hold 150 hog.holds release'`)
+		c.awaitState("hog", "OUT_OF_MEMORY")
+		c.expect(`n1 ran out of memory.* its share was 50M`, "cat hog.out")
+	})
+}
+
+func TestCgroupConfLiftsTheLimit(t *testing.T) {
+	for _, line := range []string{"ConstrainRAMSpace=no", "AllowedRAMSpace=400"} {
+		t.Run(line, func(t *testing.T) {
+			eachMethod(t, func(t *testing.T, c cluster) {
+				c.up(line)
+				c.holder("over", 100, "--mem=40M")
+				// By the time that this has been measured and ended, so has the other been.
+				c.Run(`srun --mem=40M sleep 0.5; touch release`)
+				c.awaitState("over", "COMPLETED")
+			})
+		})
+	}
+}
+
+func TestAFarmOutlivesATaskThatRunsOutOfMemory(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c cluster) {
+		c.up("")
+		c.write("tasks", "true\n./hold 300 holds release\ntrue\n")
+		c.expect(`2 of 3 succeeded, 1 failed`, `! sluice farm --ntasks=1 --mem=100M tasks 2>&1`)
+		c.expect(`(?m)^ *2 +FAILED +137 `, `sluice farm --status tasks || true`)
+	})
+}
