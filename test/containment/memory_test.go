@@ -10,7 +10,7 @@ func TestTheFurthestOverItsShareGoesFirst(t *testing.T) {
 		c.holder("borrows", 230)
 		c.Run(`sbatch -J hog -o hog.out --wrap '
 			for i in 1 2 3 4; do ./hold 100 $i.holds release & until [ -e $i.holds ] || ! kill -0 $!; do sleep 0.05; done; done
-			kill $(jobs -p); false'`)
+			false'`)
 		c.awaitState("hog", "OUT_OF_MEMORY")
 		c.expect(`its job had borrowed the most: it held [23]\d\dM, and with no --mem its share was 200M`, "cat hog.out")
 		c.Run("touch release")

@@ -2,6 +2,7 @@ package home
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/pidfd"
 )
 
 // DaemonLog is the name of the log of a cluster that runs in the background.
@@ -151,20 +153,18 @@ func (h Home) Start(args ...string) ([]string, error) {
 
 // AwaitExit calls end, and if that succeeds, waits until the process has ended. It need not be a child.
 func AwaitExit(pid int, end func() error) error {
-	fd, err := unix.PidfdOpen(pid, 0)
-	if errors.Is(err, unix.ESRCH) {
-		return end() // it has gone, or is in another PID namespace
+	process, err := pidfd.Open(pid)
+	if errors.Is(err, os.ErrProcessDone) {
+		return end()
 	} else if err != nil {
-		return os.NewSyscallError("pidfd_open", err)
+		return err
 	}
-	defer unix.Close(fd)
+	defer process.Close()
 	if err := end(); err != nil {
 		return err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
-	}
-	return err
+	process.Wait(context.Background())
+	return nil
 }
 
 // End sends a process a signal, and waits until it has ended.

@@ -5,8 +5,8 @@
 // (package spawn does that), so no process is ever outside. On cgroups v2 the folders are
 //
 //	sluice-CLUSTER-HOST/    shared by all the keepers that this host has had
-//	  4321-1/               one keeper's root, named for its pid and locked while it lives
-//	    77-2/               job 77: its memory limit
+//	  4321-1/               one keeper's root, named for its pid and locked while it lives: the limits of all jobs together
+//	    77-2/               job 77: its limits on memory and processes
 //	      batch-3/  0-4/    its steps: their memory, CPUs and hidden devices
 //
 // A keeper that dies leaves its root unlocked. The next one kills all that is under such a root, so no job runs on unseen.
@@ -15,7 +15,10 @@
 //
 //   - v1.go, where the memory controller is on a v1 hierarchy. Its cgroups are slow to make, so it uses them again.
 //   - v2.go, in a cgroup that systemd has delegated or, for root, at the top of the hierarchy.
-//   - subreaper.go, for an ordinary user with no access to cgroups. It follows the tree of processes, and polls their memory.
+//   - subreaper.go, for an ordinary user with no access to cgroups. It follows the tree of processes.
+//
+// Whatever the backend, the Manager makes rounds of the running steps (watch.go). They give the figures of memory that the
+// kernel does not keep (meter.go), choose who is killed when a node runs out (shortage.go), and without cgroups enforce limits.
 //
 // All methods are safe for concurrent use.
 package cgroup

@@ -124,6 +124,15 @@ func (g *Group) Mark() (mark uint64, needed bool) {
 	return 0, false
 }
 
+// UserProcesses returns the RLIMIT_NPROC that the step's tasks must not exceed, or 0. Where no cgroup limits all jobs together,
+// that does: the kernel compares all of a user's processes with the limit of the one that forks, so the daemons still can.
+func (g *Group) UserProcesses() int {
+	if backend := g.manager.backend; backend.enforces() && backend.abilities().limitsProcesses {
+		return 0
+	}
+	return g.manager.processes
+}
+
 // Fork calls fork, which must start one child with attr, so that the child is born inside a step's group. The calling thread
 // may be moved there too, so it must be one that is thrown away afterwards. Call reap once the child has ended.
 //

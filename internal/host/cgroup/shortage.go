@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -21,7 +22,7 @@ const (
 	fillRate = 2 << 30
 	// firstToGo is the highest oom_score_adj. It adds the whole of the memory that ran out to the size of a process.
 	firstToGo = 1000
-	// helperSize is more than the resident size of a step's helper, whose oom_score_adj is 0.
+	// helperSize is more than the resident size of a step's helper.
 	helperSize = 32 << 20
 	// deathTakes is how long a killed process is given to free its memory before another is chosen.
 	deathTakes = 5 * time.Second
@@ -34,8 +35,11 @@ func (g *Group) OOMScore() int {
 	}
 	// Just enough that, at the step's limit, any task counts for more than the helper.
 	limit := cmp.Or(g.settings.memory.ram, g.job.settings.memory.ram, math.MaxInt64)
-	return int(min(helperSize*firstToGo/limit+1, firstToGo/2))
+	return int(min(helperScore()+min(helperSize*firstToGo/limit+1, firstToGo/2), firstToGo))
 }
+
+// helperScore is the oom_score_adj of a step's helper: ours, without any shield.
+var helperScore = sync.OnceValue(func() int64 { return max(0, proc.Number(proc.ReadText("/proc/self/oom_score_adj"))) })
 
 // claim is a job with the bytes that it holds.
 type claim struct {
@@ -99,7 +103,7 @@ func (m *Manager) shareMemory(jobs []*Group) time.Duration {
 		}
 	}
 	if free < 0 && borrowers[0].borrowed() <= 0 {
-		return busyPause // nobody is to blame, and this may last
+		return usualPause // nobody is to blame, and this may last
 	}
 	return time.Duration(float64(free) / float64(fillRate*min(runtime.NumCPU(), 16)) * float64(time.Second))
 }

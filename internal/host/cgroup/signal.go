@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sluice-hpc/sluice/internal/host/proc"
+	"github.com/sluice-hpc/sluice/internal/base/pidfd"
 )
 
 func signalAll(pids []int, sig syscall.Signal) {
@@ -64,7 +64,10 @@ func drain(ctx context.Context, list func() []int, kill bool) error {
 			time.Sleep(time.Millisecond) // dead, and about to leave the list
 		}
 		last = pids[0]
-		proc.AwaitExit(ctx, last)
+		if process, err := pidfd.Open(last); err == nil {
+			process.Wait(ctx)
+			process.Close()
+		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}

@@ -13,14 +13,13 @@ import (
 // really held it gives no notice. So while there are jobs, the Manager makes rounds of them. A round costs an idle step one
 // look at its CPU time, and a step that ends before its second round nothing.
 const (
-	// The pause between two rounds is one of these, by whether any step has run since the last.
-	busyPause = 100 * time.Millisecond
-	idlePause = 250 * time.Millisecond
+	// usualPause is the time between two rounds.
+	usualPause = 100 * time.Millisecond
 	// With many steps it is longer, up to longestPause, so that finding the busy ones takes 1/200 of a CPU and measuring
 	// them 1/25.
 	findingShare, measuringShare = 200, 25
 	longestPause                 = 3 * time.Second
-	// When memory runs short it is shorter, down to this.
+	// While a step is growing fast or memory runs short, it is shorter, down to this.
 	shortestPause = 10 * time.Millisecond
 )
 
@@ -37,7 +36,7 @@ func (m *Manager) watch(job *Group) {
 	m.jobs[job] = struct{}{}
 	if !m.watching {
 		m.watching = true
-		time.AfterFunc(busyPause/2, m.round)
+		time.AfterFunc(usualPause/4, m.round)
 	}
 }
 
@@ -61,24 +60,23 @@ func (m *Manager) round() {
 	defer runtime.UnlockOSThread()
 	start := threadTime()
 	var busy []*Group
-	pause := idlePause
+	pause := usualPause
 	for _, job := range jobs {
 		var fresh bool
 		if busy, fresh = job.appendBusySteps(busy); fresh {
-			pause = busyPause / 2
+			pause = usualPause / 4
 		}
 	}
 	found := threadTime()
-	if len(busy) > 0 {
-		pause = min(pause, busyPause)
-	}
 	s := &survey{}
 	for _, step := range busy {
-		step.check(s)
+		if grew := step.check(s); grew >= slight {
+			pause = shortestPause
+		}
 	}
 	soon := m.shareMemory(jobs)
 	if len(busy) == 0 {
-		soon = max(soon, busyPause/2, (found-start)*findingShare/4)
+		soon = max(soon, usualPause/2, (found-start)*findingShare/4)
 	}
 	end := threadTime()
 	pause = max(pause, (found-start)*findingShare+(end-found)*measuringShare)
@@ -108,17 +106,20 @@ func (g *Group) appendBusySteps(busy []*Group) (_ []*Group, fresh bool) {
 }
 
 // check measures a step and, where there are no cgroups to do it, holds the step and its job to their limits.
-func (g *Group) check(s *survey) {
+// It returns by how many bytes the step has grown.
+func (g *Group) check(s *survey) (grew int64) {
 	job := g.job
 	job.mu.Lock()
 	if g.closed {
 		job.mu.Unlock()
-		return
+		return 0
 	}
+	before := g.used.Memory
 	g.measure(s)
+	grew = g.used.Memory - before
 	if g.manager.backend.enforces() {
 		job.mu.Unlock()
-		return
+		return grew
 	}
 	own, all := g.used.Memory, job.held()
 	threads, most := 0, 0
@@ -146,4 +147,5 @@ func (g *Group) check(s *survey) {
 	case jobOver:
 		job.killForMemory(all-jobLimit, Shortage{OverJobLimit, jobLimit, all})
 	}
+	return grew
 }

@@ -59,7 +59,8 @@ func (cfg *hostConfig) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
 func memoryText(bytes int64) string { return units.Memory((bytes + 1<<20 - 1) >> 20) }
 
 // describeShortage says why a step's processes were killed for memory.
-func describeShortage(step, node string, used cgroup.Usage) string {
+func (ls *localStep) describeShortage(used cgroup.Usage) string {
+	step, node := ls.label(), ls.launch.Share.Node
 	const askForMore = "ask for more with --mem or --mem-per-cpu"
 	why := used.Shortage
 	allowed, held := memoryText(why.Allowed), memoryText(why.Held)
@@ -80,11 +81,11 @@ func describeShortage(step, node string, used cgroup.Usage) string {
 }
 
 // describeProcessLimit says that a step's job has run into a limit on processes.
-func describeProcessLimit(step, node string, limit cgroup.ProcessLimit) string {
+func (ls *localStep) describeProcessLimit(limit cgroup.ProcessLimit) string {
 	what := "its job was refused a new process or thread"
 	if limit.Killed {
 		what = "it was killed"
 	}
 	return fmt.Sprintf("step %s reached the limit on processes on %s, and %s: a job may have %d processes and threads there, "+
-		"and all jobs together %d", step, node, what, limit.Job, limit.Host)
+		"and all jobs together %d", ls.label(), ls.launch.Share.Node, what, limit.Job, limit.Host)
 }

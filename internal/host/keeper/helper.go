@@ -65,7 +65,8 @@ func forkHelper(step *cgroup.Group, label string, isolated bool, queued *atomic.
 	}
 	h := &helper{conn: wire.New(conn), stderr: stderr, queued: queued}
 	h.conn.Limit = maxMessage
-	command := launch.Command(label, theirSocket, theirStderr)
+	restraints := launch.Restraints{OOMScore: step.OOMScore(), UserProcesses: step.UserProcesses()}
+	command := launch.Command(label, restraints, theirSocket, theirStderr)
 	command.Isolated = isolated
 	if h.process, err = spawn.Start(step, command); err != nil {
 		conn.Close()

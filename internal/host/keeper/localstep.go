@@ -33,15 +33,15 @@ type localStep struct {
 
 	// These are set by prepare.
 	cgroup *cgroup.Group
-	// memoryLimit is in MiB, or 0.
-	memoryLimit int64
-	order       *hostpb.HelperOrder
-	helper      *helper
+	order  *hostpb.HelperOrder
+	helper *helper
 
 	// signals are held until every task has started or failed to, so that one which comes early misses none.
 	signals queue[func()]
 	// helperStopped is closed once the helper will start no more tasks.
 	helperStopped chan struct{}
+	// toldOfProcesses is set once the output has said that the job is at its limit on processes.
+	toldOfProcesses atomic.Bool
 
 	mu      sync.Mutex
 	stopped *hostpb.StepStop
@@ -221,7 +221,11 @@ func (ls *localStep) nodeEnd(ended *hostpb.HelperEnd, death string, used cgroup.
 	}
 	switch {
 	case used.OOMKills > 0:
-		end.OutOfMemory, end.Cause = true, ls.describeOOM(used)
+		end.OutOfMemory, end.Cause = true, ls.describeShortage(used)
+	case used.OutOfProcesses != nil:
+		// The helper too may have found no room for a task, or for a thread of its own.
+		end.LaunchFailed = ended.GetFailure() != "" || ended == nil && !ls.stopping()
+		end.Cause = ls.describeProcessLimit(*used.OutOfProcesses)
 	case ended.GetFailure() != "":
 		end.LaunchFailed, end.Cause = true, clip(node+": "+ended.Failure)
 	case ended == nil && !ls.stopping():

@@ -31,10 +31,9 @@ func (ls *localStep) prepare() error {
 	if err != nil {
 		return err
 	}
-	if err := ls.makeCgroup(share, binder); err != nil {
+	if err := ls.makeCgroup(share, binder, order); err != nil {
 		return err
 	}
-	order.MemoryLimit = ls.memoryLimit
 	if err := ls.giveFolders(order); err != nil {
 		return err
 	}
@@ -62,7 +61,7 @@ func (ls *localStep) startHelper() (*helper, error) {
 	return h, nil
 }
 
-func (ls *localStep) makeCgroup(share *api.Share, binder step.Binder) error {
+func (ls *localStep) makeCgroup(share *api.Share, binder step.Binder, order *hostpb.HelperOrder) error {
 	own := ls.launch.Share
 	outer, err := ls.r.jobCgroup(ls.config, ls.job, share)
 	if err != nil {
@@ -70,7 +69,7 @@ func (ls *localStep) makeCgroup(share *api.Share, binder step.Binder) error {
 	}
 	limits := cgroup.Limits{}
 	if ls.job.Resources.GetMemoryBasis() != api.MemoryBasis_MEMORY_UNSTATED {
-		ls.memoryLimit = min(share.MemoryMib, own.MemoryMib)
+		order.MemoryLimit = min(share.MemoryMib, own.MemoryMib)
 	}
 	if ls.kind() == hostpb.StepKind_STEP_ORDINARY {
 		limits.HiddenDevices = ls.config.hiddenDevices(own.Node, own.Gres)
@@ -78,12 +77,15 @@ func (ls *localStep) makeCgroup(share *api.Share, binder step.Binder) error {
 			limits.CPUs = realCPUs(binder.KernelCPUs, own.Cpus)
 		}
 		if own.MemoryMib != share.MemoryMib {
-			ls.memoryLimit = cmp.Or(ls.memoryLimit, own.MemoryMib)
+			order.MemoryLimit = cmp.Or(order.MemoryLimit, own.MemoryMib)
 			limits.Memory = own.MemoryMib << 20
 		}
 	}
-	ls.cgroup, err = outer.NewStep(job.StepLabel(ls.launch.Step.Id), limits)
-	return err
+	if ls.cgroup, err = outer.NewStep(job.StepLabel(ls.launch.Step.Id), limits); err != nil {
+		return err
+	}
+	ls.cgroup.OnProcessLimit(ls.tellOfProcesses)
+	return nil
 }
 
 func (ls *localStep) helperOrder(share *api.Share) *hostpb.HelperOrder {

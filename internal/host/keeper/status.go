@@ -14,6 +14,9 @@ import (
 type process struct {
 	*hostpb.ProcessStatus
 	parent, group int
+	memory        proc.Memory
+	// childFaults counts the pages that the children which it has waited for touched.
+	childFaults int64
 	// used includes the children that it has waited for.
 	used *hostpb.TaskStatus
 }
@@ -33,10 +36,10 @@ func readProcess(pid int) (process, bool) {
 		},
 		parent: stat.Parent,
 		group:  stat.Group,
+		memory: proc.ParseMemory(status), childFaults: stat.ChildMinorFaults,
 		used: &hostpb.TaskStatus{
 			CpuMicros:    (own + stat.ChildUser + stat.ChildSystem).Microseconds(),
 			MajorFaults:  stat.MajorFaults,
-			PeakRss:      proc.NumberAfter(status, "VmHWM:") << 10,
 			VirtualSize:  proc.NumberAfter(status, "VmSize:") << 10,
 			ReadBytes:    proc.NumberAfter(traffic, "read_bytes:"),
 			WrittenBytes: proc.NumberAfter(traffic, "write_bytes:"),
@@ -53,6 +56,7 @@ func readProcess(pid int) (process, bool) {
 
 // status looks at the step's processes on this node, for sstat.
 func (ls *localStep) status() *hostpb.NodeStatus {
+	whole := ls.cgroup.Usage()
 	status := &hostpb.NodeStatus{Step: ls.launch.Step, Node: ls.launch.Share.Node}
 	tasks := map[int]int{}
 	for i := range ls.tasks {
@@ -63,7 +67,7 @@ func (ls *localStep) status() *hostpb.NodeStatus {
 		}
 		if used := t.used.Load(); used != nil {
 			s = &hostpb.TaskStatus{
-				Rank: s.Rank, CpuMicros: used.UserMicros + used.SystemMicros, PeakRss: used.MaxRss,
+				Rank: s.Rank, CpuMicros: used.UserMicros + used.SystemMicros, PeakRss: whole.WithoutCache(used.MaxRss),
 				MajorFaults: used.MajorFaults, ReadBytes: used.ReadBytes, WrittenBytes: used.WrittenBytes,
 			}
 		}
@@ -78,13 +82,15 @@ func (ls *localStep) status() *hostpb.NodeStatus {
 			status.Processes = append(status.Processes, found.ProcessStatus)
 		}
 	}
-	resident := make([]int64, len(ls.tasks))
+	held, childFaults := make([]int64, len(ls.tasks)), make([]int64, len(ls.tasks))
 	for pid, found := range all {
 		if i, ok := taskOf(pid, all, tasks); ok {
 			s := status.Tasks[i]
 			found.Rank = int32(s.Rank)
-			resident[i] += found.Rss
-			s.PeakRss = max(s.PeakRss, resident[i], found.used.PeakRss)
+			m := found.memory
+			held[i], childFaults[i] = held[i]+m.Held, childFaults[i]+found.childFaults
+			// The sum counts a page once for each process that shares it, which the step's own figure does not.
+			s.PeakRss = max(s.PeakRss, min(held[i], whole.PeakMemory), min(m.Peak-m.Mapped, whole.WithoutCache(m.Peak)))
 			s.CpuMicros += found.used.CpuMicros
 			s.VirtualSize += found.used.VirtualSize
 			s.MajorFaults += found.used.MajorFaults
@@ -92,7 +98,23 @@ func (ls *localStep) status() *hostpb.NodeStatus {
 			s.WrittenBytes += found.used.WrittenBytes
 		}
 	}
+	status.PeakMemory = sharePeak(whole.PeakMemory, status.Tasks, childFaults)
 	return status
+}
+
+// sharePeak makes the tasks' peaks account for the step's, and returns that. A process that has ended leaves no size behind, so
+// what the living do not explain goes to the tasks by how many pages their dead children touched.
+func sharePeak(peak int64, tasks []*hostpb.TaskStatus, childFaults []int64) int64 {
+	unexplained, faults := peak, 0.0
+	for i, t := range tasks {
+		unexplained -= t.PeakRss
+		faults += float64(childFaults[i] + 1)
+	}
+	for i, t := range tasks {
+		t.PeakRss += int64(float64(max(0, unexplained)) * (float64(childFaults[i]+1) / faults))
+		peak = max(peak, t.PeakRss)
+	}
+	return peak
 }
 
 // taskOf finds the task that a process descends from, or in whose process group it was orphaned.

@@ -7,9 +7,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/host/launch"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // usage sums up what the node's tasks consumed.
@@ -18,6 +18,7 @@ func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
 	for i := range ls.tasks {
 		if own := ls.tasks[i].used.Load(); own != nil {
 			own = proto.CloneOf(own) // sstat may be reading it
+			own.MaxRss = used.WithoutCache(own.MaxRss)
 			own.MaxRssNode, own.MaxRssTask = ls.launch.Share.Node, uint32(ls.tasks[i].rank)
 			addUsage(total, own)
 		}
@@ -27,10 +28,8 @@ func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
 		total.UserMicros, total.SystemMicros = used.User.Microseconds(), used.System.Microseconds()
 	}
 	total.PeakMemory = max(used.PeakMemory, total.MaxRss)
-	if total.MaxRss == 0 {
-		// The kernel cannot tell a small task's size from the helper's, which it was forked from.
-		total.MaxRss = used.PeakMemory / int64(len(ls.tasks))
-	}
+	// The kernel gives the size of a task's largest process, and a task may have had many at once.
+	total.MaxRss = max(total.MaxRss, used.PeakMemory/int64(len(ls.tasks)))
 	return total
 }
 
@@ -50,11 +49,22 @@ func addUsage(total, some *api.Usage) {
 // lastNotice is what the step's output ends with if it ran into a limit.
 func (ls *localStep) lastNotice() string {
 	used := ls.cgroup.Usage()
-	if used.OOMKills == 0 {
-		return ""
+	var text string
+	if used.OutOfProcesses != nil && !ls.toldOfProcesses.Swap(true) {
+		text = launch.Notice(ls.describeProcessLimit(*used.OutOfProcesses), "")
 	}
-	return launch.Notice(fmt.Sprintf("Detected %d oom_kill event%s in StepId=%s. Some of the step tasks have been OOM Killed.",
-		used.OOMKills, plural(used.OOMKills), ls.label()), ls.describeOOM(used))
+	if used.OOMKills > 0 {
+		text += launch.Notice(fmt.Sprintf("Detected %d oom_kill event%s in StepId=%s. Some of the step tasks have been OOM Killed.",
+			used.OOMKills, plural(used.OOMKills), ls.label()), ls.describeShortage(used))
+	}
+	return text
+}
+
+// tellOfProcesses does not wait for the step's end, as a program that cannot fork may well try for ever.
+func (ls *localStep) tellOfProcesses(limit cgroup.ProcessLimit) {
+	if !limit.Killed && !ls.toldOfProcesses.Swap(true) {
+		ls.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Notice{Notice: ls.describeProcessLimit(limit)}})
+	}
 }
 
 func plural(n int) string {
@@ -62,14 +72,4 @@ func plural(n int) string {
 		return ""
 	}
 	return "s"
-}
-
-func (ls *localStep) describeOOM(used cgroup.Usage) string {
-	peak := units.Memory((used.PeakMemory + 1<<20 - 1) >> 20)
-	if ls.memoryLimit == 0 {
-		return fmt.Sprintf("%s ran out of memory while step %s used %s", ls.launch.Share.Node, ls.label(), peak)
-	}
-	return fmt.Sprintf("step %s ran out of memory on %s: its peak was %s and the limit %s; "+
-		"ask for more with --mem or --mem-per-cpu",
-		ls.label(), ls.launch.Share.Node, peak, units.Memory(ls.memoryLimit))
 }

@@ -12,10 +12,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
-// taskOOMScore is how far a task's oom_score_adj is above the helper's: by a hundredth of the memory that has run out. So
-// the kernel kills one of many small tasks rather than the helper, which would take them all with it.
-const taskOOMScore = 10
-
 // children starts the helper's processes and reaps them, and their orphans too.
 //
 // One thread waits for them all, which needs no pidfd and so no recent kernel. It begins at the first fork, and from then on
@@ -42,7 +38,7 @@ type process struct {
 }
 
 // adoptChildren must be called before the helper becomes the user.
-func adoptChildren() (*children, error) {
+func adoptChildren(taskOOMScore int) (*children, error) {
 	devNull, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
@@ -51,29 +47,30 @@ func adoptChildren() (*children, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("becoming a subreaper: %w", err)
 	}
-	c := &children{devNull: devNull, oomScore: unshield(), running: map[int]*process{}}
+	c := &children{devNull: devNull, oomScore: unshield(taskOOMScore), running: map[int]*process{}}
 	c.forked.L = &c.mu
 	return c, nil
 }
 
 // oomScore is the helper's oom_score_adj. It is kept open, as the file is closed to a process that has changed its user.
 type oomScore struct {
-	fd  int
-	own int64
+	fd int
+	// The score of tasks is higher, so the kernel kills them first, and the helper lives to say what happened.
+	own, tasks int64
 }
 
 // unshield gives up the keeper's shield against the kernel's out-of-memory killer. What root writes is also the least that the
 // user can write later.
-func unshield() oomScore {
+func unshield(tasks int) oomScore {
 	const path = "/proc/self/oom_score_adj"
-	score := oomScore{own: max(0, proc.Number(proc.ReadText(path)))}
+	score := oomScore{tasks: int64(tasks), own: max(0, proc.Number(proc.ReadText(path)))}
 	score.fd, _ = unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	score.set(score.own)
 	return score
 }
 
 func (s oomScore) set(score int64) {
-	_, _ = unix.Write(s.fd, strconv.AppendInt(nil, min(score, 1000), 10)) // in a container it may be read-only
+	_, _ = unix.Write(s.fd, strconv.AppendInt(nil, score, 10)) // in a container it may be read-only
 }
 
 func (c *children) fork(plan *childPlan) (*process, error) {
@@ -82,7 +79,7 @@ func (c *children) fork(plan *childPlan) (*process, error) {
 	if c.refused {
 		return nil, os.ErrProcessDone
 	}
-	c.oomScore.set(c.oomScore.own + taskOOMScore)
+	c.oomScore.set(c.oomScore.tasks)
 	pid, err := plan.fork()
 	c.oomScore.set(c.oomScore.own)
 	if err != nil {

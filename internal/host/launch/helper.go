@@ -22,12 +22,12 @@ const (
 )
 
 // Command describes a helper to spawn.Start. keeper is its end of a socket, and it writes to stderr only if it crashes.
-func Command(label string, keeper, stderr *os.File) spawn.Task {
+func Command(label string, restraints Restraints, keeper, stderr *os.File) spawn.Task {
 	return spawn.Task{
 		// This is the keeper's own program, even if an upgrade has replaced the file.
 		Path: "/proc/self/exe", Argv: []string{programName, label},
 		// One thread waits for the tasks. More than one beside it would only cost memory.
-		Env:   []string{"GOMAXPROCS=2"},
+		Env:   []string{"GOMAXPROCS=2", restraints.variable()},
 		Files: []*os.File{stderr, stderr, stderr, keeper},
 	}
 }
@@ -79,7 +79,7 @@ func (s *nodeStep) leaveRoot() (err error) {
 	if id := s.order.Identity; id != nil {
 		user = &spawn.User{UID: id.Uid, GID: id.Gid, Groups: id.Groups}
 	}
-	if s.children, err = adoptChildren(); err != nil {
+	if s.children, err = adoptChildren(givenRestraints().OOMScore); err != nil {
 		return err
 	}
 	if s.covered, err = isolate(s.order.Isolation, user, s.spec.Program.GetWorkDir()); err != nil {

@@ -148,6 +148,14 @@ func (t *task) describe() command {
 			cmd.limits = append(cmd.limits, limit)
 		}
 	}
+	if most := uint64(givenRestraints().UserProcesses); most > 0 {
+		for _, limit := range cmd.limits {
+			if limit.Resource == unix.RLIMIT_NPROC {
+				most = min(most, limit.Soft)
+			}
+		}
+		cmd.limits = append(cmd.limits, &api.ResourceLimit{Resource: unix.RLIMIT_NPROC, Soft: most})
+	}
 	percent := s.order.Policy.GetAddressSpacePercent() // VSizeFactor
 	if percent > 0 && s.order.MemoryLimit > 0 && s.spec.Kind != hostpb.StepKind_STEP_HELPER {
 		bytes := uint64(s.order.MemoryLimit) << 20 / 100 * uint64(percent)

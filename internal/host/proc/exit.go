@@ -1,9 +1,7 @@
 package proc
 
 import (
-	"context"
 	"errors"
-	"os"
 	"syscall"
 	"time"
 	"unsafe"
@@ -42,7 +40,7 @@ func AwaitChild(pid int) int {
 	return int(info.pid)
 }
 
-// Reap waits for a child. It holds a thread meanwhile, so callers first learn from Pidfd.Wait that the child has ended.
+// Reap waits for a child. It holds a thread meanwhile, so callers first learn, from a pidfd, that the child has ended.
 //
 //nolint:unconvert // the fields of Rusage are narrower on some machines
 func Reap(pid int) Exit {
@@ -63,46 +61,4 @@ func Reap(pid int) Exit {
 		exit.MaxRSS = int64(used.Maxrss) << 10
 	}
 	return exit
-}
-
-// Pidfd refers to one process, even once its pid has passed to another. Go's poller can wait on it, so a host with thousands
-// of tasks needs no thread for each.
-type Pidfd struct{ file *os.File }
-
-// NewPidfd takes over a descriptor from clone or pidfd_open.
-func NewPidfd(fd int) Pidfd {
-	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK)
-	return Pidfd{os.NewFile(uintptr(fd), "pidfd")}
-}
-
-// Wait parks the goroutine until the process has ended.
-func (p Pidfd) Wait() {
-	conn, err := p.file.SyscallConn()
-	if err != nil {
-		return
-	}
-	_ = conn.Read(func(fd uintptr) (ended bool) {
-		for {
-			n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			if !errors.Is(err, unix.EINTR) {
-				return n > 0
-			}
-		}
-	})
-}
-
-// Close gives up the descriptor.
-func (p Pidfd) Close() { p.file.Close() }
-
-// AwaitExit waits for the end of a process, which need not be a child, or of ctx.
-func AwaitExit(ctx context.Context, pid int) {
-	fd, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return
-	}
-	pidfd := NewPidfd(fd)
-	defer pidfd.Close()
-	stop := context.AfterFunc(ctx, func() { _ = pidfd.file.SetReadDeadline(time.Unix(1, 0)) })
-	defer stop()
-	pidfd.Wait()
 }

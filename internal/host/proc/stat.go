@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"os"
 	"strings"
 	"time"
 
@@ -20,8 +19,8 @@ type Stat struct {
 	User, System, ChildUser, ChildSystem time.Duration
 	// MajorFaults includes those children's.
 	MajorFaults int64
-	// Resident is in bytes.
-	Resident int64
+	// ChildMinorFaults is those children's alone.
+	ChildMinorFaults int64
 }
 
 // ReadStat returns false for a process that has gone.
@@ -40,18 +39,18 @@ func parseStat(text string) (Stat, bool) {
 		flagExiting = 4                     // PF_EXITING
 	)
 	return Stat{
-		Name:        text[open+1 : end],
-		State:       fields[0],
-		Parent:      int(field(4)),
-		Group:       int(field(5)),
-		Exiting:     field(9)&flagExiting != 0,
-		Dead:        fields[0] == "Z" && field(20) <= 1, // a main thread can end before the others
-		MajorFaults: field(12) + field(13),
-		User:        time.Duration(field(14)) * tick,
-		System:      time.Duration(field(15)) * tick,
-		ChildUser:   time.Duration(field(16)) * tick,
-		ChildSystem: time.Duration(field(17)) * tick,
-		Resident:    field(24) * int64(os.Getpagesize()),
+		Name:             text[open+1 : end],
+		State:            fields[0],
+		Parent:           int(field(4)),
+		Group:            int(field(5)),
+		Exiting:          field(9)&flagExiting != 0,
+		Dead:             fields[0] == "Z" && field(20) <= 1, // a main thread can end before the others
+		ChildMinorFaults: field(11),
+		MajorFaults:      field(12) + field(13),
+		User:             time.Duration(field(14)) * tick,
+		System:           time.Duration(field(15)) * tick,
+		ChildUser:        time.Duration(field(16)) * tick,
+		ChildSystem:      time.Duration(field(17)) * tick,
 	}, true
 }
 

@@ -17,7 +17,7 @@ func TestStatIsReadPastAnyName(t *testing.T) {
 	want := Stat{
 		Name: "a) Z (b", State: "S", Parent: 4, Group: 5, MajorFaults: 12 + 13,
 		User: 140 * ms, System: 150 * ms, ChildUser: 160 * ms, ChildSystem: 170 * ms,
-		Resident: 24 * int64(os.Getpagesize()),
+		ChildMinorFaults: 11,
 	}
 	if got, ok := parseStat(text + "\n"); !ok || got != want {
 		t.Errorf("got %+v, want %+v", got, want)

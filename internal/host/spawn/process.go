@@ -1,9 +1,11 @@
 package spawn
 
 import (
+	"context"
 	"sync"
 	"syscall"
 
+	"github.com/sluice-hpc/sluice/internal/base/pidfd"
 	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
@@ -36,13 +38,13 @@ func (p *Process) Signal(sig syscall.Signal) {
 	}
 }
 
-// watch takes charge of a child, and reaps it when it has ended. pidfd is -1 before Linux 5.2.
-func watch(pid, pidfd int, reap func() proc.Exit) *Process {
+// watch takes charge of a child, and reaps it when it has ended. Its pidfd, fd, is -1 before Linux 5.2.
+func watch(pid, fd int, reap func() proc.Exit) *Process {
 	p := &Process{Pid: pid, done: make(chan struct{})}
 	go func() {
-		if pidfd >= 0 { // which spares the next call a thread for as long as the child runs
-			file := proc.NewPidfd(pidfd)
-			file.Wait()
+		if fd >= 0 { // which spares the next call a thread for as long as the child runs
+			file := pidfd.New(fd)
+			file.Wait(context.Background())
 			file.Close()
 		}
 		proc.AwaitChild(pid)

@@ -165,10 +165,12 @@ func (p *pages) addLiveUsage(ctx context.Context, run *api.JobRun) bool {
 	used := map[int32]*api.Usage{}
 	for _, n := range nodes {
 		u := cmp.Or(used[n.Step.Id], &api.Usage{})
+		var peaks int64
 		for _, task := range n.Tasks {
 			u.UserMicros += task.CpuMicros
-			u.PeakMemory += task.PeakRss
+			peaks += task.PeakRss
 		}
+		u.PeakMemory += cmp.Or(n.PeakMemory, peaks)
 		used[n.Step.Id] = u
 	}
 	for _, s := range run.Steps {
