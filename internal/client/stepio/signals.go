@@ -22,6 +22,26 @@ func (c *client) catchSignals() {
 	}
 }
 
+// untilEnded runs fn, unless a signal ends srun first. To open a named pipe waits for its other end, which may never come.
+func (c *client) untilEnded(fn func() error) (*api.Exit, error) {
+	done := make(chan error, 1)
+	go func() { done <- fn() }()
+	// A signal that comes during an ordinary start is for the tasks, so none is taken in the first second.
+	var signals <-chan os.Signal
+	for slow := time.After(time.Second); ; {
+		select {
+		case err := <-done:
+			return nil, err
+		case <-slow:
+			signals = c.signals
+		case sig := <-signals:
+			if sig == syscall.SIGINT || sig == syscall.SIGTERM || sig == syscall.SIGHUP || sig == syscall.SIGQUIT {
+				return &api.Exit{Signal: uint32(sig.(syscall.Signal))}, nil
+			}
+		}
+	}
+}
+
 // signalled acts on a signal as srun does. It returns an exit if the step is not to be waited for.
 func (c *client) signalled(sig syscall.Signal) *api.Exit {
 	switch sig {

@@ -142,19 +142,19 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 		allocations[i] = s.allocation
 	}
 	worlds := step.World(allocations)
-	files := outputFiles{}
-	defer files.close()
 	for i, s := range c.steps {
 		s.world = worlds[i]
-		var err error
-		if s.output, err = c.newSink(s, files); err != nil {
-			return nil, err
-		}
 	}
-	source, err := c.source()
-	if err != nil {
-		return nil, err
+	files := outputFiles{}
+	var source io.Reader
+	exit, err := c.untilEnded(func() (err error) {
+		source, err = c.openStreams(files)
+		return err
+	})
+	if exit != nil || err != nil {
+		return exit, err
 	}
+	defer files.close()
 	catching.Wait()
 	for _, s := range c.steps {
 		s.link.Send(&hostpb.StepInput{Input: &hostpb.StepInput_Start{Start: s.world}})
@@ -163,6 +163,16 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 		}
 	}
 	return c.follow(ctx, source)
+}
+
+// openStreams gives each step its output, and returns the input.
+func (c *client) openStreams(files outputFiles) (source io.Reader, err error) {
+	for _, s := range c.steps {
+		if s.output, err = c.newSink(s, files); err != nil {
+			return nil, err
+		}
+	}
+	return c.source()
 }
 
 // fillIn adds to a spec what only this process knows.

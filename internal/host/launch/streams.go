@@ -90,7 +90,7 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 		name := s.step.fileName(t, route.Pattern)
 		out, err := s.outputFile(name)
 		if err != nil {
-			return fmt.Errorf("cannot write the output file %s: %w", name, cause(err))
+			return fmt.Errorf("cannot write the output file %.1000s: %w", name, cause(err))
 		}
 		o.file = out.own
 		if !spec.Label { // the task writes the file itself, and the helper copies nothing
@@ -132,7 +132,7 @@ func (s *streams) openInput(t *task, route step.Route) (err error) {
 		name := s.step.fileName(t, route.Pattern)
 		// As a shell does, this waits for a named pipe to have a writer.
 		if t.files[0], err = os.OpenFile(s.path(name), os.O_RDONLY|syscall.O_NOCTTY, 0); err != nil {
-			return fmt.Errorf("cannot read the input file %s: %w", name, cause(err))
+			return fmt.Errorf("cannot read the input file %.1000s: %w", name, cause(err))
 		}
 		setBlocking(t.files[0])
 	default:
