@@ -27,10 +27,16 @@ func start(t *testing.T, file string) *harness.Cluster {
 	return c
 }
 
-// python runs a program in the environment that environment.yml describes, and checks its last line.
-func python(t *testing.T, program, want string) {
+// clientsBin has the programs that environment.yml describes.
+func clientsBin(t *testing.T) string {
 	bin := filepath.Join(cmp.Or(os.Getenv("SLUICE_TEST_CLIENTS"), "/opt/sluice-clients"), "bin")
 	harness.NeedPrograms(t, filepath.Join(bin, "python"))
+	return bin
+}
+
+// python runs a program, and checks its last line.
+func python(t *testing.T, program, want string) {
+	bin := clientsBin(t)
 	c := start(t, program)
 	out := c.Run(`PATH=$1:$PATH python "$2" | tail -n1`, bin, program)
 	if out != want {
