@@ -1,8 +1,8 @@
 // Package cgroup keeps hold of a job's processes: it limits their CPUs, memory and devices, measures what they use, and finds
 // them all when it is time to signal or kill them, however they have forked or detached.
 //
-// A Manager has a Group for each job on each node, and that has a Group for each step. Tasks are forked into a step's group
-// (package spawn does that), so no process is ever outside. On cgroups v2 the folders are
+// A Manager has a Group for each job on each node, and that has a Group for each step. A step's helper is forked into its group
+// (package spawn does that) and forks the tasks, so no process is ever outside. On cgroups v2 the folders are
 //
 //	sluice-CLUSTER-HOST/    shared by all the keepers that this host has had
 //	  4321-1/               one keeper's root, named for its pid and locked while it lives: the limits of all jobs together

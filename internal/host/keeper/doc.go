@@ -1,4 +1,4 @@
-// Package keeper runs the jobs of one host. It does the work of Slurm's slurmd and slurmstepd, in one process.
+// Package keeper runs the jobs of one host. It does the work of Slurm's slurmd, and leaves that of slurmstepd to package launch.
 //
 // Running work must outlive the controller and the agent, which may crash, be upgraded or be cut off at any moment. So all that
 // a running job needs is here: its processes, its steps, their input and output, its time limit, and the record of how it
@@ -27,8 +27,8 @@
 //  3. srun calls a's keeper, and not the controller. The keeper places step 7.0 beside the job's other steps, or has srun wait
 //     until it fits (admit.go). It reports the step's start, and sends srun the allocation. srun answers "start".
 //  4. The step is a managedStep on a, which now starts a localStep for each node: a's directly, and b's by a call to b's keeper
-//     (peers.go). Each localStep makes a cgroup, opens the streams (prepare.go) and forks its tasks (task.go). Output and
-//     exits flow from it to the managedStep and on to srun. Input and signals flow the other way.
+//     (peers.go). Each localStep makes a cgroup and starts a helper there (prepare.go), which forks the tasks. Output and
+//     exits flow through it to the managedStep and on to srun. Input and signals flow the other way.
 //  5. When a node's tasks have ended, its localStep kills what they left behind and sends a NodeEnd. After the last of those,
 //     the managedStep frees the step's resources, reports its final record, and only then tells srun, which exits.
 //  6. The script exits with 3. That ends the batch step, which halts the run (scriptEnded). Halting stops any steps that remain
