@@ -1,13 +1,9 @@
 package containment
 
 import (
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // expectMiB runs a script that prints a number of KiB, as sstat and sacct do.
@@ -83,36 +79,5 @@ for _ in children:
     os.wait()
 `)
 		c.expectMiB(100, 140, maxRSS, c.run("./forks", "--mem=200M"))
-	})
-}
-
-// refuseNewCalls makes every system call that came after Linux 4.18 fail, as it does on RHEL 8, in all that this test starts.
-// The filter is on the test's own thread, which is thrown away when it ends.
-func refuseNewCalls(t *testing.T) {
-	runtime.LockOSThread()
-	filter := []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
-		{Code: unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K, K: unix.SYS_PIDFD_SEND_SIGNAL, Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
-		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
-	}
-	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(program))); errno != 0 {
-		t.Fatal(errno)
-	}
-}
-
-func TestTheSystemCallsOfLinux418AreEnough(t *testing.T) {
-	eachMethod(t, func(t *testing.T, c cluster) {
-		refuseNewCalls(t)
-		c.up("")
-		keeper := strconv.Itoa(c.Pid("keeper"))
-		c.expect(`Seccomp:\s+2`, `cat /proc/$1/status`, keeper)
-		c.expect(`^in\nin$`, `echo in >input; sbatch -Q -W -n2 -o out --wrap 'srun -i input cat'; cat out`)
-		c.expect(`peak was \d+M and the limit 50M`, `! srun --mem=50M ./hold 100 holds release 2>&1`)
-		// A stray is killed, and waited for.
-		c.Run(`srun sh -c 'setsid sleep 600 >/dev/null 2>&1 & echo $!' >stray; ! kill -0 $(<stray)`)
-		c.holder("running", 1)
-		c.expect(`^(Z.*)?$`, `sluice down --cancel >/dev/null; ps -o stat= -p $1 || true`, keeper)
 	})
 }

@@ -230,6 +230,9 @@ func (g *v1Group) newStep(_ string, s settings) (backendGroup, error) {
 func (g *v1Group) reset() error {
 	g.earlierKills, g.mostCharged = g.kills, 0
 	g.earlierRefusals.Store(g.refusals.Load())
+	if g.tally != "" && proc.Number(g.files.read(g.tally+"/pids.current", unix.O_RDONLY)) > 0 {
+		return unix.EBUSY // processes count until init has reaped them
+	}
 	if g.job != nil {
 		if err := g.files.zero(g.cpuacct + "/cpuacct.usage"); err != nil {
 			return err

@@ -313,7 +313,9 @@ func (m *managedStep) nodeEnded(n *stepNode, end *hostpb.NodeEnd) {
 	if end.GetOutOfMemory() {
 		m.r.oomCause = end.Cause
 	}
-	if m.failure == nil && end.GetCause() != "" {
+	// A node that only met the limit on processes has a cause too, but does not decide the step's state.
+	decided := m.failure.GetOutOfMemory() || m.failure.GetLost() || m.failure.GetLaunchFailed()
+	if !decided && end.GetCause() != "" {
 		m.failure = end
 	}
 	switch {

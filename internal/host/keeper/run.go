@@ -335,6 +335,9 @@ func (r *run) scriptEnded(record *api.Step, failure *hostpb.NodeEnd) {
 		end.State = api.JobState_PREEMPTED
 	case failed:
 		end.State = api.JobState_FAILED
+		if end.Cause = failure.GetCause(); end.Cause != "" {
+			break
+		}
 		if signal := record.Exit.Signal; signal != 0 {
 			end.Cause = "the script was killed by SIG" + units.SignalName(syscall.Signal(signal))
 		}

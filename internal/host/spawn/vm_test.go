@@ -17,10 +17,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/test/harness"
 )
 
 // guestTests are those that involve cgroups.
-const guestTests = "StepsCPUs|Strays|Freeze|Memory|Usage|FromZero|Sweep|Fences"
+const guestTests = "StepsCPUs|Strays|Freeze|Memory|Usage|FromZero|Sweep|Fences|Processes|Pruned"
 
 func TestMain(m *testing.M) {
 	if os.Getpid() == 1 && os.Args[0] == "/init" {
@@ -94,8 +96,8 @@ func guestImage(t *testing.T) []byte {
 	return archive.Bytes()
 }
 
-// bootGuest runs the tests as root, and then as an ordinary user in a cgroup
-// that is delegated the way systemd does it.
+// bootGuest runs the tests as root, in the cgroup of a service, which they must leave undivided. It then runs some as an
+// ordinary user in a cgroup that is delegated the way systemd does it, and with no system call newer than Linux 4.18.
 func bootGuest() error {
 	fmt.Println("guest:")
 	const top, unit = "/sys/fs/cgroup", "/sys/fs/cgroup/sluice.scope"
@@ -109,8 +111,20 @@ func bootGuest() error {
 		cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = os.Stdout, os.Stdout, attr
 		return cmd.Run()
 	}
-	if err := run("("+guestTests+")", nil); err != nil {
+	const service = top + "/sluice.service"
+	if err := errors.Join(os.Mkdir(service, 0o755), unix.Setxattr(service, "trusted.delegate", []byte("1"), 0),
+		os.WriteFile(top+"/cgroup.subtree_control", []byte("+memory +pids"), 0)); err != nil {
 		return err
+	}
+	serviceFD, err := unix.Open(service, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	if err := run("("+guestTests+")", &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: serviceFD}); err != nil {
+		return err
+	}
+	if enabled, err := os.ReadFile(service + "/cgroup.subtree_control"); err != nil || len(bytes.TrimSpace(enabled)) > 0 {
+		return errors.Join(err, fmt.Errorf("systemd could not start the service again: it has the controllers %q", enabled))
 	}
 	if err := os.Mkdir(unit, 0o755); err != nil {
 		return err
@@ -124,7 +138,11 @@ func bootGuest() error {
 	if err != nil {
 		return err
 	}
-	return run("(Strays|Memory|Sweep)", &syscall.SysProcAttr{
+	err = run("(Strays|MemoryLimit|Sweep)", &syscall.SysProcAttr{
 		UseCgroupFD: true, CgroupFD: fd, Credential: &syscall.Credential{Uid: nobody.UID, Gid: nobody.GID},
 	})
+	if err = cmp.Or(err, harness.RefuseNewCalls()); err != nil {
+		return err
+	}
+	return run("(Strays|MemoryLimit|Fences)", nil)
 }
