@@ -146,7 +146,7 @@ func (r *health) describe(cluster *api.Cluster) {
 	}
 	for _, host := range cluster.Hosts {
 		if host.Name == r.Host {
-			r.Containment = host.Containment
+			r.Containment = containment(host, cluster.Config.Cgroup)
 		}
 		switch skew := host.Vitals.GetClock(); {
 		case skew > maxSkew:
