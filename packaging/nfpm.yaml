@@ -9,6 +9,8 @@ contents:
   - {src: "dist/sluice_${VERSION}_linux_${ARCH}", dst: /usr/bin/sluice, expand: true}
   - {src: packaging/sluice-agent.service, dst: /usr/lib/systemd/system/sluice-agent.service}
   - {src: packaging/sluice-controller.service, dst: /usr/lib/systemd/system/sluice-controller.service}
+  - {src: packaging/sluice-server.service, dst: /usr/lib/systemd/system/sluice-server.service}
+  - {src: packaging/sluice.target, dst: /usr/lib/systemd/system/sluice.target}
   - {src: dist/share/man/*, dst: /usr/share/man/man1/}
   - {src: dist/share/completion.bash, dst: /usr/share/bash-completion/completions/sluice}
   - {src: dist/share/completion.zsh, dst: /usr/share/zsh/vendor-completions/_sluice, packager: deb}
@@ -20,3 +22,4 @@ contents:
 scripts:
   postinstall: packaging/postinstall
   preremove: packaging/preremove
+  postremove: packaging/postremove

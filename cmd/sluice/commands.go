@@ -50,7 +50,7 @@ func commands() []*cli.Command {
 		// A cluster on one machine.
 		cluster.Up, cluster.Down, cluster.Status, cluster.Link(commands), checkconfig.Command, simulate.Command, apiurl.Command,
 		// A site.
-		cluster.Init, cluster.Controller, cluster.Agent,
+		cluster.Init, cluster.Join, cluster.Controller, cluster.Agent,
 		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore, cluster.Log,
 		// Started by Sluice itself.
 		cluster.Daemon, keep.Command(commands), sbcast.Receive,

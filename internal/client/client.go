@@ -6,6 +6,7 @@ package client
 import (
 	"errors"
 	"net"
+	"sync"
 
 	"connectrpc.com/connect"
 
@@ -23,6 +24,8 @@ type Client struct {
 	// err is why there is no home. Every call returns it.
 	err    error
 	starts bool
+	// unasked keeps a repeated call from repeating its note.
+	unasked sync.Once
 }
 
 // New returns the client of the cluster that the environment names. It starts

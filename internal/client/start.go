@@ -11,12 +11,14 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"syscall"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/systemd"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 )
 
@@ -46,6 +48,7 @@ func (c *Client) startAndSend(request *http.Request, call *call, cause error) (*
 		}
 	}
 	lock.Close()
+	c.noteIfUnasked(call)
 	return exchange(conn, request, call)
 }
 
@@ -65,12 +68,29 @@ func (c *Client) start(ctx context.Context) (net.Conn, error) {
 			}
 		}
 	}
-	if _, err := c.home.Start(); killed(err) {
+	notes, err := c.home.Start(ctx)
+	if killed(err) {
 		return nil, err
 	} else if err != nil {
 		return nil, permanently(err)
 	}
+	for _, text := range notes {
+		note(text)
+	}
 	return c.DialAgent()
+}
+
+// note tells the user what befell the cluster, which no command asked about and so none would print.
+func note(text string) { fmt.Fprintf(os.Stderr, "%s: note: %s\n", filepath.Base(os.Args[0]), text) }
+
+// noteIfUnasked keeps a host that should have joined a site from running everybody's jobs itself, unnoticed.
+func (c *Client) noteIfUnasked(call *call) {
+	if c.starts && call.purpose(call.procedure) == submission && c.home.IsUnasked() {
+		c.unasked.Do(func() {
+			note("this host belongs to no site, so the job runs here, on a cluster of your own; " +
+				"if that is what you want, run `sluice up` once")
+		})
+	}
 }
 
 func killed(err error) bool {
@@ -103,15 +123,33 @@ func (c *Client) mayStart(cause error) error {
 	case settings != nil:
 		return nil
 	}
-	site := os.Getenv("SLURM_CONF")
-	if _, err := os.Stat(slurmConf); site == "" && err == nil && os.Getenv(home.Variable) == "" {
+	return c.mayFound()
+}
+
+// mayFound returns nil if this command should make a new personal cluster.
+func (c *Client) mayFound() error {
+	site, named := os.Getenv("SLURM_CONF"), os.Getenv(home.Variable) != ""
+	if site == "" && !named && exists(slurmConf) {
 		site = slurmConf
 	}
-	if site != "" {
-		return permanently(fault.Hintf(fault.Unreachable, "%s describes a site, but no Sluice agent runs on this host", site).
-			Hintf("`sluice up` starts a personal cluster"))
+	var why string
+	switch {
+	case site != "":
+		why = site + " describes a site, but no Sluice agent runs on this host"
+	case named:
+		return nil
+	case systemd.Enabled(home.AgentUnit) || systemd.Enabled(home.ControllerUnit):
+		why = "this host is set up for a site, but has not joined it; root can do that with `sluice join`"
+	case systemd.Installed(home.AgentUnit):
+		// The package is on workstations, and on hosts that have yet to join.
+		if err := errors.Join(c.home.Create(), c.home.SetUnasked(true)); err != nil {
+			return permanently(err)
+		}
+		return nil
+	default:
+		return nil
 	}
-	return nil
+	return permanently(fault.Hintf(fault.Unreachable, "%s", why).Hintf("`sluice up` starts a personal cluster"))
 }
 
 // askStopped has a short-lived process answer one request from the stored state. It

@@ -35,6 +35,7 @@ func (c *Client) do(request *http.Request, call *call) (*http.Response, error) {
 	if err != nil {
 		return c.startAndSend(request, call, err)
 	}
+	c.noteIfUnasked(call)
 	return exchange(conn, request, call)
 }
 

@@ -29,6 +29,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/repair"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/upgrade"
@@ -72,11 +73,12 @@ type daemon struct {
 }
 
 func newDaemon(ctx context.Context, h home.Home) (*daemon, error) {
-	d := &daemon{home: h, roles: auth.AllRoles, log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+	d := &daemon{home: h, roles: auth.AllRoles, log: h.Logger(home.DaemonLog)}
 	// Handling a signal also stops the keeper, and so jobs, from inheriting a shell's choice to ignore it.
 	ctx, _ = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	d.ctx, d.end = context.WithCancelCause(ctx)
 	syscall.Umask(0o022)
+	proc.Shield()
 	heap.Pace()
 	heap.Limit(hardware.MemoryBytes())
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), minThreads))
@@ -235,7 +237,7 @@ func (d *daemon) stopKeeper() error {
 			return err
 		}
 	}
-	return os.RemoveAll(d.home.RunDir)
+	return d.home.RemoveRunDir()
 }
 
 func (d *daemon) GetAgent(context.Context, *api.GetAgentRequest) (*api.AgentStatus, error) {

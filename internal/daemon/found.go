@@ -57,6 +57,7 @@ type Founding struct {
 	Address string
 	// Roles are the host's beyond those of a controller.
 	Roles auth.Roles
+	Ports
 
 	// The rest are for Init. Config is an existing file; without it, one is written with the Cluster and Nodes.
 	Config, Cluster, Nodes string
@@ -108,6 +109,7 @@ func found(ctx context.Context, h home.Home, o Founding, fill func(*founder) err
 	}
 	host, port, _ := net.SplitHostPort(mesh.WithPort(o.Address))
 	f := &founder{daemon: d, settings: home.Settings{Site: true, Address: net.JoinHostPort(cmp.Or(host, d.host), port)}}
+	o.remember(&f.settings)
 	f.self = &api.Member{Name: d.host, Address: f.settings.Address, Roles: uint32(o.Roles | auth.Controller | auth.Admin)}
 	f.options = controller.Options{Paused: true}
 	f.options.Replica = replica.Options{Dir: h.Path("controller"), Journal: journalOptions(h, d.log)}
@@ -201,12 +203,10 @@ func Restore(ctx context.Context, h home.Home, o Founding, name string, archive 
 }
 
 func writeNew(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o644)
-	if err != nil {
-		return err
+	if _, err := os.Lstat(path); err == nil {
+		return &fs.PathError{Op: "create", Path: path, Err: fs.ErrExist}
 	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Close())
+	return home.WritePublic(path, data)
 }
 
 // readSite loads a site's configuration, with the files for backups to hold.

@@ -16,8 +16,10 @@ import (
 	"github.com/sluice-hpc/sluice/internal/net/metrics"
 )
 
-// portOff is the value of --api that serves no API.
-const portOff = "off"
+// PortOff is the value of --api or --metrics that serves nothing.
+const PortOff = "off"
+
+var errAPIOnAgent = errors.New("--api is for a controller")
 
 // servePorts serves the JSON API and the metrics of a personal or emulated cluster, on the given ports of loopback.
 // If no `sluice up` waits to hear of a port in use, the jobs matter more, and it is only logged.
@@ -42,8 +44,13 @@ func (l *local) servePorts(apiPort, metricsPort string, up bool) error {
 	return err
 }
 
-// servePorts serves a site host's metrics if asked, and a controller's JSON API unless told not to. Each address is [HOST:]PORT.
-func (m *member) servePorts(apiAddress, metricsAddress string) error {
+// servePorts serves a site host's metrics if asked, and a controller's JSON API unless told not to, and remembers what was asked.
+// A port that was not asked for just now is only logged if it is in use, as the jobs matter more.
+func (m *member) servePorts(asked Ports) error {
+	if m.controller == nil && asked.API != "" {
+		return errAPIOnAgent
+	}
+	asked.remember(m.settings)
 	host, _, _ := net.SplitHostPort(m.settings.Address) // it is bound already
 	full := func(address string) string {
 		if strings.Contains(address, ":") {
@@ -51,26 +58,29 @@ func (m *member) servePorts(apiAddress, metricsAddress string) error {
 		}
 		return net.JoinHostPort(host, address)
 	}
-	if metricsAddress != "" {
-		if err := m.serveMetrics(full(metricsAddress), m.controllers.CheckLeader); err != nil {
+	if address := cmp.Or(m.settings.Metrics, PortOff); address != PortOff {
+		if err := m.serveMetrics(full(address), m.controllers.CheckLeader); err != nil && asked.Metrics != "" {
+			return err
+		} else if err != nil {
+			m.log.Warn("the metrics are not served; choose a port with --metrics", "error", err)
+		}
+	}
+	if m.controller != nil {
+		if err := m.controller.Tokens.Advertise(""); err != nil {
 			return err
 		}
 	}
-	if m.controller == nil {
-		if apiAddress != "" {
-			return errors.New("--api is for a controller")
+	if address := cmp.Or(m.settings.API, gateway.Port); m.controller != nil && address != PortOff {
+		if err := m.serveAPI(full(address), m.controllers); err != nil && asked.API != "" {
+			return err
+		} else if err != nil {
+			m.log.Warn("the JSON API is not served; choose a port with --api", "error", err)
 		}
+	}
+	if asked == (Ports{}) {
 		return nil
 	}
-	if err := m.controller.Tokens.Advertise(""); err != nil || apiAddress == portOff {
-		return err
-	}
-	err := m.serveAPI(full(cmp.Or(apiAddress, gateway.Port)), m.controllers)
-	if err != nil && apiAddress == "" {
-		m.log.Warn("the JSON API is not served; choose a port with --api", "error", err)
-		return nil
-	}
-	return err
+	return m.home.Save(*m.settings)
 }
 
 func (d *daemon) serveAPI(address string, cluster http.Handler) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/systemd"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/disk"
@@ -54,6 +55,9 @@ func Local(ctx context.Context, h home.Home, shape *home.Shape, ready func(notes
 	if err != nil {
 		return err
 	}
+	notes = append(notes, l.announce()...)
+	// The keeper's service starts after ours has, and callers wait in the socket's queue meanwhile.
+	systemd.Ready()
 	starting, fail := context.WithCancelCause(d.ctx)
 	defer fail(nil)
 	d.keeper.Failed = fail
@@ -95,8 +99,11 @@ func (l *local) start(shape *home.Shape) (notes []string, err error) {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, only `sluice up` sees new hardware
 	mayHaveNewHardware := l.settings.Config == "" && l.settings.BootID != string(boot)
 	if shape != nil || !stored || mayHaveNewHardware {
-		if config, notes, err = l.load(); err != nil {
+		// A mistake in the overrides must not keep a server down after a reboot.
+		if config, notes, err = l.load(); err != nil && (shape != nil || !stored) {
 			return nil, err
+		} else if err != nil {
+			notes = []string{"the configuration stays as it was: " + err.Error()}
 		}
 	}
 	if err := l.listen(l.settings.MultiUser); err != nil {
@@ -157,17 +164,33 @@ func (l *local) open(paused bool) error {
 // load makes the configuration from the file, or else from the machine.
 func (l *local) load() (config *api.Config, notes []string, err error) {
 	if l.settings.Config == "" {
-		machine, err := hardware.Local()
-		if err != nil {
-			return nil, nil, err
-		}
-		config = conf.Personal(machine, l.host)
-	} else if config, notes, err = l.loadFile(); err != nil {
+		config, notes, err = l.detect(l.home.Path(home.Overrides))
+	} else {
+		config, notes, err = l.loadFile()
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	owner, _ := users.ByID(l.home.Owner)
 	config.OwnerUid, config.OwnerName, config.MultiUser = l.home.Owner, owner.Name, l.settings.MultiUser
 	return config, notes, nil
+}
+
+// detect makes the configuration from the machine, and from a file of overrides if that exists.
+func (l *local) detect(overrides string) (*api.Config, []string, error) {
+	machine, err := hardware.Local()
+	if err != nil {
+		return nil, nil, err
+	}
+	config := conf.Personal(machine, l.host)
+	if l.settings.MultiUser {
+		conf.Share(config)
+	}
+	if _, err := os.Lstat(overrides); errors.Is(err, os.ErrNotExist) {
+		return config, nil, nil
+	}
+	config, warnings, err := conf.Override(config, machine, overrides)
+	return config, conf.Notes(warnings), err
 }
 
 func (l *local) loadFile() (*api.Config, []string, error) {
@@ -178,6 +201,14 @@ func (l *local) loadFile() (*api.Config, []string, error) {
 	config, warnings, err := conf.Load(l.settings.Config)
 	if err != nil {
 		return nil, nil, err
+	}
+	if len(config.Nodes) == 0 || len(config.Partitions) == 0 {
+		return l.detect(l.settings.Config) // by itself, the file could run no job
+	}
+	if _, err := os.Lstat(l.home.Path(home.Overrides)); err == nil {
+		warnings = append(warnings, conf.Warning{
+			Position: conf.Position{File: l.home.Path(home.Overrides)}, Message: "not read, because of --config",
+		})
 	}
 	config.Mode = api.Mode_PERSONAL
 	for _, node := range config.Nodes {

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/systemd"
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
@@ -22,7 +24,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// SiteOptions is what `sluice controller` and `sluice agent` are given.
+// SiteOptions is what `sluice join`, `sluice controller` and `sluice agent` are given.
 type SiteOptions struct {
 	Controller bool
 	// Join lists addresses of controllers.
@@ -31,8 +33,14 @@ type SiteOptions struct {
 	Token func() (string, error)
 	// Address is where other hosts call this one, if not where they did before.
 	Address string
-	// API and Metrics are where to serve those, as [HOST:]PORT.
-	API, Metrics string
+	Ports
+}
+
+// Ports says where a site's host serves the JSON API and the metrics: at [HOST:]PORT, or "off". Empty is as before.
+type Ports struct{ API, Metrics string }
+
+func (p Ports) remember(settings *home.Settings) {
+	settings.API, settings.Metrics = cmp.Or(p.API, settings.API), cmp.Or(p.Metrics, settings.Metrics)
 }
 
 // member is the daemon of a site's host.
@@ -41,8 +49,6 @@ type member struct {
 	settings    *home.Settings
 	id          *mesh.Identity
 	controllers *mesh.Controllers
-	// newcomer is set if this process joined the host to the cluster.
-	newcomer bool
 	// network serves other hosts, and local this host's commands.
 	network, local *http.ServeMux
 }
@@ -82,6 +88,9 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	d.closers = append(d.closers, m.id.Serve(listener, m.network, d.log))
 	go m.controllers.KeepCertified(d.ctx, m.settings.Address)
 	if d.roles.Has(auth.Compute) {
+		if h.IsSystem() {
+			d.claimMachine()
+		}
 		d.keeper = &agent.Keeper{Home: h, Cluster: m.id.Cluster(), Host: d.host, Log: d.log}
 		defer d.link(func(ctx context.Context, link agent.Link) error {
 			return m.controllers.RelayLink(ctx, runs.Watch(link))
@@ -89,10 +98,11 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	} else {
 		go m.controllers.SendHeartbeats(d.ctx)
 	}
-	if err := m.servePorts(options.API, options.Metrics); err != nil {
+	if err := m.servePorts(options.Ports); err != nil {
 		return err
 	}
 	server := d.serve(m.local)
+	systemd.Ready()
 	d.log.Info("started", "host", d.host, "roles", d.roles, "address", m.settings.Address, "version", api.Version)
 	if err := d.watch(func() error { return fmt.Errorf("%s was deleted", h.AgentSocket()) }); err != nil {
 		return err
@@ -104,6 +114,66 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 	return nil
 }
 
+// Join makes this host a member of a site, unless it is one of that site already, and returns its roles. It starts nothing.
+func Join(ctx context.Context, h home.Home, options SiteOptions) (_ auth.Roles, err error) {
+	text, err := options.Token()
+	if err != nil {
+		return 0, err
+	}
+	token, err := auth.ParseToken(text)
+	if err != nil {
+		return 0, err
+	}
+	options.Token = func() (string, error) { return text, nil }
+	options.Controller = auth.Roles(token.Roles).Has(auth.Controller)
+	if options.API != "" && !options.Controller {
+		return 0, errAPIOnAgent
+	}
+	if settings, err := h.Settings(); err != nil {
+		return 0, err
+	} else if settings != nil && settings.Site {
+		return rejoin(h, *settings, token, options)
+	}
+	d, err := newDaemon(ctx, h)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = d.close(err) }()
+	if err := d.lock(); err != nil {
+		return 0, err
+	}
+	m := &member{daemon: d}
+	if _, err := m.identify(options); err != nil {
+		return 0, err
+	}
+	options.remember(m.settings)
+	return m.roles, h.Save(*m.settings)
+}
+
+// rejoin lets a script that sets hosts up be run twice. It can change the ports, from the daemon's next start.
+func rejoin(h home.Home, settings home.Settings, token *hostpb.Token, options SiteOptions) (auth.Roles, error) {
+	id, err := mesh.Load(h)
+	if err != nil {
+		return 0, err
+	}
+	var conflict string
+	switch {
+	case !id.SharesAuthority(token):
+		conflict = "another cluster than the token's"
+	case auth.Roles(token.Roles)&^id.Roles != 0:
+		conflict = "with the roles " + id.Roles.String()
+	case options.Address != "" && options.Address != settings.Address:
+		conflict = "at the address " + settings.Address
+	case id.Revoked():
+		conflict = "and was revoked"
+	default:
+		options.remember(&settings)
+		return id.Roles, h.Save(settings)
+	}
+	return 0, fault.Hintf(fault.Kind("this host has already joined "+conflict),
+		"to join afresh, revoke it, run `sluice down`, and empty %s", h.Dir)
+}
+
 // identify joins the cluster if need be, and binds the host's port. It does that first, so that a port in use costs no join.
 func (m *member) identify(options SiteOptions) (listener net.Listener, err error) {
 	if m.settings, err = m.home.Settings(); err != nil {
@@ -113,7 +183,7 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 	switch {
 	case !joined && len(options.Join) == 0:
 		return nil, fault.Hintf(fault.Kind(m.home.Dir+" belongs to no site yet"),
-			"found one with `sluice init`, or join one with --join ADDRESS and a token")
+			"found one with `sluice init`, or join one with `sluice join ADDRESS` and a token")
 	case !joined:
 		m.settings = &home.Settings{Site: true, Address: ":" + mesh.Port}
 	case !m.settings.Site:
@@ -129,8 +199,7 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 		return nil, err
 	}
 	m.closers = append(m.closers, listener)
-	m.newcomer = !joined
-	if m.newcomer {
+	if !joined {
 		err = m.join(options)
 	} else if options.Address != "" {
 		err = m.home.Save(*m.settings)
@@ -166,7 +235,7 @@ func (m *member) join(options SiteOptions) error {
 		return err
 	}
 	if options.Controller {
-		m.settings.Address = credentials.Address
+		m.settings.Address, m.settings.NewController = credentials.Address, true
 	}
 	// Any keeper here served a folder that was since emptied.
 	if err := (&agent.Keeper{Home: m.home}).Stop(); err != nil {
@@ -182,7 +251,7 @@ func (m *member) control() error {
 	network := mesh.NewRaftNetwork(m.id, m.settings.Address)
 	log := journalOptions(m.home, m.log)
 	// A voter that had forgotten what it acknowledged could elect a leader that lacks it.
-	if !m.newcomer && !journal.Exists(log.Dir) {
+	if !m.settings.NewController && !journal.Exists(log.Dir) {
 		return fault.Hintf(fault.Kind("the log in "+log.Dir+" is missing"),
 			"put it back, or revoke this host, empty its state folder and join again")
 	}
@@ -196,6 +265,12 @@ func (m *member) control() error {
 	})
 	if err != nil {
 		return err
+	}
+	if m.settings.NewController {
+		m.settings.NewController = false
+		if err := m.home.Save(*m.settings); err != nil {
+			return err
+		}
 	}
 	// A controller that was off for longer than its certificate lasts could not ask for another.
 	credentials, err := m.controller.Members.Credentials(m.host)

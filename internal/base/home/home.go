@@ -20,7 +20,7 @@ import (
 // Variable names the state folder in the environment.
 const Variable = "SLUICE_HOME"
 
-// System is the state folder of a site's host.
+// System is the state folder of a site's host, or of a lab server.
 const System = "/var/lib/sluice"
 
 // Home is a state folder, which need not exist yet.
@@ -32,13 +32,13 @@ type Home struct {
 	RunDir string
 }
 
-// Find returns the folder that SLUICE_HOME names, or else the site's, or else this user's for this host.
+// Find returns the folder that SLUICE_HOME names, or else the one that the machine's users share, or else this user's.
 func Find() (Home, error) {
 	if dir := os.Getenv(Variable); dir != "" {
 		return At(dir)
 	}
-	if _, err := os.Stat(filepath.Join(System, settingsFile)); err == nil {
-		return At(System)
+	if dir := shared(); dir != "" {
+		return At(dir)
 	}
 	state := os.Getenv("XDG_STATE_HOME")
 	if !filepath.IsAbs(state) {
@@ -77,12 +77,8 @@ func At(dir string) (Home, error) {
 	default:
 		return Home{}, err
 	}
-	base := "/run/sluice"
-	if h.Owner != 0 {
-		base = "/tmp/sluice-" + strconv.FormatUint(uint64(h.Owner), 10)
-	}
 	sum := sha256.Sum256([]byte(h.Dir))
-	h.RunDir = filepath.Join(base, hex.EncodeToString(sum[:8]))
+	h.RunDir = filepath.Join(runDirOf(h.Owner), hex.EncodeToString(sum[:8]))
 	return h, nil
 }
 
@@ -101,6 +97,9 @@ func owner(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
 
 // Mine reports whether this process's user owns the folder.
 func (h Home) Mine() bool { return h.Owner == uint32(os.Geteuid()) }
+
+// IsSystem reports whether this is the System folder.
+func (h Home) IsSystem() bool { return h.Dir == resolve(System) }
 
 // Path names something in the state folder.
 func (h Home) Path(name string) string { return filepath.Join(h.Dir, name) }
@@ -144,6 +143,9 @@ func (h Home) CreateRunDir(shared bool) error {
 	return h.ownDir(h.RunDir, mode)
 }
 
+// RemoveRunDir clears away what a cluster that has been stopped has outside its state folder.
+func (h Home) RemoveRunDir() error { return errors.Join(h.SetServer(false), os.RemoveAll(h.RunDir)) }
+
 // ownDir makes a folder in a place such as /tmp, where another user could have put a folder or a link first.
 func (h Home) ownDir(path string, mode fs.FileMode) error {
 	if err := os.Mkdir(path, mode); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -163,14 +165,19 @@ func (h Home) ownDir(path string, mode fs.FileMode) error {
 func WriteFile(path string, data []byte) error { return WriteFrom(path, bytes.NewReader(data)) }
 
 // WriteFrom is WriteFile for all that a reader holds.
-func WriteFrom(path string, data io.Reader) error {
+func WriteFrom(path string, data io.Reader) error { return write(path, data, 0o600) }
+
+// WritePublic is WriteFile for a file that anybody may read.
+func WritePublic(path string, data []byte) error { return write(path, bytes.NewReader(data), 0o644) }
+
+func write(path string, data io.Reader, mode fs.FileMode) error {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path))
 	if err != nil {
 		return err
 	}
 	defer os.Remove(file.Name())
 	_, err = io.Copy(file, data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err := errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(file.Name(), path); err != nil {

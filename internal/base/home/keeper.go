@@ -2,6 +2,7 @@ package home
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -62,7 +63,7 @@ func (h Home) KeeperPid() int { return cmp.Or(h.KeeperPids()...) }
 // EndKeepers ends keepers, and with them whatever they run, and removes the sockets that upgrades left behind.
 func (h Home) EndKeepers(pids []int) (err error) {
 	for _, pid := range pids {
-		err = errors.Join(err, End(pid, syscall.SIGTERM))
+		err = errors.Join(err, End(pid, syscall.SIGINT)) // SIGTERM would give the jobs their KillWait
 	}
 	sockets, _ := filepath.Glob(h.KeeperSocket() + ".*")
 	for _, socket := range sockets {
@@ -95,7 +96,7 @@ func (h Home) StartWhenAsked() {
 	signal.Notify(asked, syscall.SIGUSR1)
 	go func() {
 		for range asked {
-			if _, err := h.Start(); err != nil {
+			if _, err := h.Start(context.Background()); err != nil {
 				slog.Warn("the cluster did not start again", "error", err)
 			}
 		}

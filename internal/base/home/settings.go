@@ -12,7 +12,11 @@ const (
 	settingsFile    = "cluster.json"
 	settingsVersion = 1
 	downFile        = "down"
+	unaskedFile     = "unasked"
 )
+
+// Overrides is the file in the state folder that changes what was detected.
+const Overrides = "overrides.conf"
 
 // Shape is what `sluice up` was asked for.
 type Shape struct {
@@ -20,7 +24,7 @@ type Shape struct {
 	Config    string `json:"config,omitempty"`
 	Emulate   bool   `json:"emulate,omitempty"`
 	MultiUser bool   `json:"multi_user,omitempty"`
-	// API and Metrics are ports of loopback to serve those on.
+	// API and Metrics are where to serve those: ports of loopback, or at a site [HOST:]PORT.
 	API     string `json:"api,omitempty"`
 	Metrics string `json:"metrics,omitempty"`
 }
@@ -34,6 +38,8 @@ type Settings struct {
 	BootID string `json:"boot_id,omitempty"`
 	// Site marks a site's host, whose daemons no command starts.
 	Site bool `json:"site,omitempty"`
+	// NewController marks a controller that has joined and has not yet made its log.
+	NewController bool `json:"new_controller,omitempty"`
 	// Address is where the site's other hosts call this one. With no host in it, the controllers use the one they see.
 	Address string `json:"address,omitempty"`
 }
@@ -80,15 +86,25 @@ func (h Home) Save(s Settings) (err error) {
 }
 
 // IsDown reports whether `sluice down` stopped the cluster, and nothing has started it since.
-func (h Home) IsDown() bool {
-	_, err := os.Stat(h.Path(downFile))
+func (h Home) IsDown() bool { return h.marked(downFile) }
+
+// SetDown records whether the cluster was stopped on purpose.
+func (h Home) SetDown(down bool) error { return h.mark(downFile, down) }
+
+// IsUnasked reports whether the cluster began where its owner may have expected a site, and no `sluice up` has confirmed it.
+func (h Home) IsUnasked() bool { return h.marked(unaskedFile) }
+
+// SetUnasked records that.
+func (h Home) SetUnasked(unasked bool) error { return h.mark(unaskedFile, unasked) }
+
+func (h Home) marked(name string) bool {
+	_, err := os.Stat(h.Path(name))
 	return err == nil
 }
 
-// SetDown records whether the cluster was stopped on purpose.
-func (h Home) SetDown(down bool) error {
-	if down {
-		return WriteFile(h.Path(downFile), nil)
+func (h Home) mark(name string, set bool) error {
+	if set {
+		return WriteFile(h.Path(name), nil)
 	}
-	return os.RemoveAll(h.Path(downFile))
+	return os.RemoveAll(h.Path(name))
 }

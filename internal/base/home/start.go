@@ -15,13 +15,8 @@ import (
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/pidfd"
+	"github.com/sluice-hpc/sluice/internal/base/systemd"
 )
-
-// DaemonLog is the name of the log of a cluster that runs in the background.
-const DaemonLog = "daemon.log"
-
-// maxLog is the size past which a log is set aside when its writer starts.
-const maxLog = 16 << 20
 
 // ErrLocked means that another process serves the folder.
 var ErrLocked = errors.New("another process is using the state folder")
@@ -83,28 +78,37 @@ func (h Home) Spawn(log string, extra *os.File, args ...string) (*exec.Cmd, erro
 	if err != nil {
 		return nil, err
 	}
-	if info, err := os.Stat(h.Path(log)); err == nil && info.Size() > maxLog {
-		_ = os.Rename(h.Path(log), h.Path(log+".old")) // if this fails, the log only goes on growing
-	}
-	out, err := os.OpenFile(h.Path(log), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	out, err := h.openLog(log)
 	if err != nil {
 		return nil, err
 	}
 	defer out.Close()
 	cmd := &exec.Cmd{
 		Path: program, Args: append([]string{"sluice"}, args...), Dir: "/", Stdout: out, Stderr: out,
-		Env:         []string{Variable + "=" + h.Dir, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	for _, name := range []string{"HOME", "TZ", "XDG_RUNTIME_DIR", "GOCOVERDIR"} {
-		if value, ok := os.LookupEnv(name); ok {
-			cmd.Env = append(cmd.Env, name+"="+value)
-		}
+		Env: h.environment(), SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if extra != nil {
 		cmd.ExtraFiles = []*os.File{extra}
 	}
 	return cmd, cmd.Start()
+}
+
+func (h Home) environment() []string {
+	env := []string{Variable + "=" + h.Dir, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	for _, name := range []string{"HOME", "TZ", "XDG_RUNTIME_DIR", "GOCOVERDIR"} {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}
+
+// FromStarter returns the descriptor that Detach passed.
+func FromStarter() (*os.File, error) {
+	if starter := os.Getenv(starterVariable); starter != "" {
+		return receiveDescriptors(starter)
+	}
+	return Inherited(), nil
 }
 
 // Inherited returns the descriptor that Spawn passed, and closes any others that a shell leaked into this process.
@@ -128,27 +132,39 @@ type Outcome struct {
 
 // Start runs the cluster in the background, and returns its notes once its nodes
 // are ready. The caller holds LockStart. The arguments are those of `sluice daemon`.
-func (h Home) Start(args ...string) ([]string, error) {
+func (h Home) Start(ctx context.Context, args ...string) ([]string, error) {
+	if len(args) == 0 && h.HasServerUnit() {
+		return nil, systemd.Control(ctx, "start", ServerUnit)
+	}
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer r.Close()
-	cmd, err := h.Spawn(DaemonLog, w, append([]string{"daemon"}, args...)...)
+	daemon, err := h.Detach(ctx, DaemonLog, w, append([]string{"daemon"}, args...)...)
 	w.Close()
 	if err != nil {
 		return nil, err
 	}
 	var outcome Outcome
 	if err := json.NewDecoder(r).Decode(&outcome); err != nil {
-		return nil, fmt.Errorf("the cluster stopped as it started (%w); see %s", cmd.Wait(), h.Path(DaemonLog))
+		return nil, fmt.Errorf("the cluster stopped as it started (%w); see %s", daemon.Wait(), daemon.Log)
 	}
 	if outcome.Refusal != nil {
-		_ = cmd.Wait() // it has said why
+		_ = daemon.Wait() // it has said why
 		return outcome.Notes, outcome.Refusal
 	}
-	go cmd.Wait() //nolint:errcheck // only so that a long-lived command keeps no zombie
-	return outcome.Notes, nil
+	go daemon.Wait() //nolint:errcheck // only so that a long-lived command keeps no zombie
+	return append(outcome.Notes, daemon.Notes...), nil
+}
+
+// HasServerUnit reports whether this is a lab server that systemd runs, and so restarts after a crash, as its users could not.
+func (h Home) HasServerUnit() bool {
+	if !h.IsSystem() || !systemd.Running() || !systemd.Installed(ServerUnit) {
+		return false
+	}
+	settings, _ := h.Settings() // the daemon reports damage
+	return settings != nil && settings.MultiUser
 }
 
 // AwaitExit calls end, and if that succeeds, waits until the process has ended. It need not be a child.

@@ -60,12 +60,15 @@ var Restore = &cli.Command{
 	Options: func() []getopt.Spec { return cli.Specs(restoreOptions) }, Run: restore,
 }
 
-var restoreOptions = []cli.Option[daemon.Founding]{foundingAddress, foundingRoles}
+var restoreOptions = []cli.Option[daemon.Founding]{foundingAddress, foundingRoles, foundingAPI, foundingMetrics}
 
 func restore(ctx context.Context, c *cli.Call) error {
 	var founding daemon.Founding
 	h, operands, err := parseSite(c, restoreOptions, &founding, 1)
 	if err != nil {
+		return err
+	}
+	if err := needRoot(c); err != nil {
 		return err
 	}
 	file := os.Stdin
@@ -80,8 +83,8 @@ func restore(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	c.Notes(founded.Notes)
-	fmt.Fprintf(c.Out, `The cluster is restored at %s. Start it with: sluice controller
+	fmt.Fprintf(c.Out, `The cluster is restored at %s. Start it with: %s
 Waiting jobs are held, since they may have run after the backup. Free them with: scontrol release
-`, founded.Address)
+`, founded.Address, controllerStart(ctx, c, h))
 	return nil
 }

@@ -1,8 +1,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -86,23 +88,49 @@ var Revoke = &cli.Command{
 // Hosts is `sluice hosts`.
 var Hosts = &cli.Command{
 	Name: "hosts", Summary: "List the hosts that have joined.",
-	Run: func(ctx context.Context, c *cli.Call) error {
-		site, _, err := parseForSite(c, nil, &struct{}{}, 0)
+	Options: func() []getopt.Spec { return cli.Specs(hostsOptions) }, Run: listHosts,
+}
+
+var hostsOptions = []cli.Option[bool]{
+	{Spec: getopt.Spec{Long: "long", Short: 'l', Help: "add the release that each host runs"},
+		Set: func(long *bool, _ string) error { *long = true; return nil }},
+}
+
+func listHosts(ctx context.Context, c *cli.Call) error {
+	var long bool
+	site, _, err := parseForSite(c, hostsOptions, &long, 0)
+	if err != nil {
+		return err
+	}
+	status, err := site.GetSite(ctx, &api.GetSiteRequest{})
+	if err != nil {
+		return err
+	}
+	header, hosts := "HOST\tROLES\tADDRESS\tSTATE", map[string]*api.Host{}
+	if long {
+		h, _ := home.FindSite() // it has been found once
+		cluster, err := client.At(h).Sluice().GetCluster(ctx, &api.GetClusterRequest{Nodes: true})
 		if err != nil {
 			return err
 		}
-		status, err := site.GetSite(ctx, &api.GetSiteRequest{})
-		if err != nil {
-			return err
+		for _, host := range cluster.Hosts {
+			hosts[host.Name] = host
 		}
-		out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(out, "HOST\tROLES\tADDRESS\tSTATE")
-		for _, m := range status.Members {
-			fmt.Fprintf(out, "%s\t%v\t%s\t%s\n",
-				m.Member.Name, auth.Roles(m.Member.Roles), printable.Text(m.Member.Address), memberState(status, m))
+		header += "\tVERSION"
+	}
+	out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(out, header)
+	for _, m := range status.Members {
+		row := []string{m.Member.Name, auth.Roles(m.Member.Roles).String(), m.Member.Address, memberState(status, m)}
+		if long {
+			row = append(row, hosts[m.Member.Name].GetVersion())
 		}
-		return out.Flush()
-	},
+		for i, cell := range row {
+			row[i] = cmp.Or(printable.Text(cell), "-")
+		}
+		fmt.Fprintln(out, strings.Join(row, "\t"))
+	}
+	return out.Flush()
 }
 
 func memberState(status *api.SiteStatus, m *api.MemberStatus) string {

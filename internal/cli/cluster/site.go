@@ -42,7 +42,7 @@ var initOptions = []cli.Option[daemon.Founding]{
 		Set: func(f *daemon.Founding, nodes string) error { f.Nodes = nodes; return oneWord("nodes", nodes) }},
 	{Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "use this slurm.conf, and write none"},
 		Set: func(f *daemon.Founding, path string) (err error) { f.Config, err = filepath.Abs(path); return err }},
-	foundingAddress, foundingRoles,
+	foundingAddress, foundingRoles, foundingAPI, foundingMetrics,
 	{
 		Spec: getopt.Spec{
 			Long: "certificate-life", Value: "DURATION", Help: "how long a host may be off and still return (default 8760h)",
@@ -61,6 +61,28 @@ var foundingAddress = cli.Option[daemon.Founding]{Spec: addressSpec,
 var foundingRoles = cli.Option[daemon.Founding]{
 	Spec: getopt.Spec{Long: "roles", Value: "LIST", Help: "more roles for this host, such as compute"},
 	Set:  func(f *daemon.Founding, text string) (err error) { f.Roles, err = auth.ParseRoles(text); return err },
+}
+
+var (
+	apiSpec     = getopt.Spec{Long: "api", Value: "[HOST:]PORT", Help: "where a controller serves the JSON API (default 7820), or off"}
+	metricsSpec = getopt.Spec{Long: "metrics", Value: "[HOST:]PORT", Help: "where to serve /metrics and /healthz, or off"}
+
+	foundingAPI = cli.Option[daemon.Founding]{Spec: apiSpec,
+		Set: func(f *daemon.Founding, text string) error { f.API = text; return checkPort("api", text) }}
+	foundingMetrics = cli.Option[daemon.Founding]{Spec: metricsSpec,
+		Set: func(f *daemon.Founding, text string) error { f.Metrics = text; return checkPort("metrics", text) }}
+)
+
+// checkPort refuses a value now that would otherwise be remembered, and fail at every start.
+func checkPort(option, text string) error {
+	port := text
+	if strings.Contains(text, ":") {
+		_, port, _ = net.SplitHostPort(text) // no port is refused below
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil && text != daemon.PortOff {
+		return fmt.Errorf("--%s takes PORT, HOST:PORT or off, not %q", option, text)
+	}
+	return nil
 }
 
 func oneWord(option, value string) error {
@@ -107,16 +129,19 @@ func initSite(ctx context.Context, c *cli.Call) error {
 	if founding.Config != "" && founding.Cluster+founding.Nodes != "" {
 		return errors.New("with --config, the name and the nodes come from the file")
 	}
+	if err := needRoot(c); err != nil {
+		return err
+	}
 	founded, err := daemon.Init(ctx, h, founding)
 	if err != nil {
 		return err
 	}
 	c.Notes(founded.Notes)
 	fmt.Fprintf(c.Out, `The cluster is founded. Its configuration is %s.
-Start it here:     sluice controller
+Start it here:     %s
 Make a token:      sluice token --roles compute > token
-On each new host:  sluice agent --join %s --token-file token
-`, founded.Config, founded.Address)
+On each new host:  sluice join %s --token-file token
+`, founded.Config, controllerStart(ctx, c, h), founded.Address)
 	return nil
 }
 
@@ -131,30 +156,33 @@ type siteFlags struct {
 	tokenFile string
 }
 
-var siteOptions = []cli.Option[siteFlags]{
+func (f *siteFlags) addControllers(list string) error {
+	for text := range strings.SplitSeq(list, ",") {
+		full, err := address(text)
+		if err != nil {
+			return err
+		}
+		f.Join = append(f.Join, full)
+	}
+	return nil
+}
+
+var siteOptions = append([]cli.Option[siteFlags]{
 	{Spec: getopt.Spec{Long: "join", Value: "ADDRESS", Help: "a controller of the cluster; needed only the first time"},
-		Set: func(f *siteFlags, list string) error {
-			for text := range strings.SplitSeq(list, ",") {
-				full, err := address(text)
-				if err != nil {
-					return err
-				}
-				f.Join = append(f.Join, full)
-			}
-			return nil
-		}},
+		Set: (*siteFlags).addControllers},
+}, hostOptions...)
+
+var hostOptions = []cli.Option[siteFlags]{
 	{Spec: getopt.Spec{Long: "token-file", Value: "FILE", Help: "read the join token here, not from standard input"},
 		Set: func(f *siteFlags, path string) error { f.tokenFile = path; return nil }},
-	{Spec: getopt.Spec{Long: "api", Value: "[HOST:]PORT", Help: "where a controller serves the JSON API (default 7820), or off"},
-		Set: func(f *siteFlags, address string) error { f.API = address; return nil }},
-	{Spec: getopt.Spec{Long: "metrics", Value: "[HOST:]PORT", Help: "serve /metrics and /healthz here"},
-		Set: func(f *siteFlags, address string) error { f.Metrics = address; return nil }},
+	{Spec: apiSpec, Set: func(f *siteFlags, text string) error { f.API = text; return checkPort("api", text) }},
+	{Spec: metricsSpec, Set: func(f *siteFlags, text string) error { f.Metrics = text; return checkPort("metrics", text) }},
 	{Spec: addressSpec, Set: func(f *siteFlags, text string) (err error) { f.Address, err = address(text); return err }},
 }
 
 func siteDaemon(name, summary string, controller bool) *cli.Command {
 	return &cli.Command{
-		Name: name, Summary: summary, Details: inSiteFolder + " Running jobs outlive the process.",
+		Name: name, Summary: summary, Details: inSiteFolder + " It remembers the options. Running jobs outlive the process.",
 		Options: func() []getopt.Spec { return cli.Specs(siteOptions) },
 		Run: func(ctx context.Context, c *cli.Call) error {
 			flags := siteFlags{SiteOptions: daemon.SiteOptions{Controller: controller}}

@@ -53,7 +53,9 @@ type health struct {
 	Nodes          int       `json:"nodes"`
 	NodesInService int       `json:"nodes_in_service"`
 	Containment    string    `json:"containment,omitempty"`
-	Warnings       []string  `json:"warnings"`
+	// CertificateEnds is known only to root, at a site.
+	CertificateEnds string   `json:"certificate_ends,omitempty"`
+	Warnings        []string `json:"warnings"`
 }
 
 type process struct {
@@ -76,6 +78,9 @@ func status(ctx context.Context, c *cli.Call) error {
 		report.Processes = append(report.Processes, process{"keeper", pid})
 	} else if h.IsDown() {
 		report.State = "down"
+	}
+	if id, err := mesh.Load(h); err == nil {
+		report.CertificateEnds = id.Expiry().Format(time.RFC3339)
 	}
 	if asJSON {
 		encoder := json.NewEncoder(c.Out)
@@ -179,6 +184,7 @@ func (r *health) print(c *cli.Call) error {
 		row("Cluster", r.Cluster+" ("+r.Mode+")")
 		row("Nodes", fmt.Sprintf("%d of %d in service", r.NodesInService, r.Nodes))
 	}
+	row("Certificate ends", r.CertificateEnds)
 	row("Leader", r.Leader)
 	row("Controllers", strings.Join(r.Controllers, ", "))
 	row("Containment", r.Containment)

@@ -2,6 +2,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/systemd"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/daemon"
@@ -31,17 +33,41 @@ var Up = &cli.Command{
 	Options: func() []getopt.Spec { return cli.Specs(upOptions) }, Run: up,
 }
 
-var upOptions = []cli.Option[home.Shape]{
+type upFlags struct {
+	home.Shape
+	detect, atBoot bool
+}
+
+var upOptions = []cli.Option[upFlags]{
 	{Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "read this slurm.conf"},
-		Set: func(s *home.Shape, path string) (err error) { s.Config, err = filepath.Abs(path); return err }},
+		Set: func(f *upFlags, path string) (err error) { f.Config, err = filepath.Abs(path); return err }},
+	{Spec: getopt.Spec{Long: "detect", Help: "forget the last --config, and use this machine's hardware"},
+		Set: func(f *upFlags, _ string) error { f.detect = true; return nil }},
 	{Spec: getopt.Spec{Long: "emulate", Help: "host every node of the file on this machine"},
-		Set: func(s *home.Shape, _ string) error { s.Emulate = true; return nil }},
+		Set: func(f *upFlags, _ string) error { f.Emulate = true; return nil }},
 	{Spec: getopt.Spec{Long: "multi-user", Help: "admit other users, and run each job as its submitter (needs root)"},
-		Set: func(s *home.Shape, _ string) error { s.MultiUser = true; return nil }},
+		Set: func(f *upFlags, _ string) error { f.MultiUser = true; return nil }},
+	{Spec: getopt.Spec{Long: "at-boot", Help: "have systemd start the cluster of --multi-user at every boot"},
+		Set: func(f *upFlags, _ string) error { f.atBoot = true; return nil }},
 	{Spec: getopt.Spec{Long: "api", Value: "PORT", Help: "serve the JSON API on this port of loopback; 0 picks one"},
-		Set: func(s *home.Shape, port string) error { s.API = port; return nil }},
+		Set: func(f *upFlags, port string) error { f.API = port; return nil }},
 	{Spec: getopt.Spec{Long: "metrics", Value: "PORT", Help: "serve /metrics and /healthz on this port of loopback"},
-		Set: func(s *home.Shape, port string) error { s.Metrics = port; return nil }},
+		Set: func(f *upFlags, port string) error { f.Metrics = port; return nil }},
+}
+
+// shapeOver returns the shape to run in, given the one that the folder records.
+func (f upFlags) shapeOver(stored home.Shape) home.Shape {
+	shape := f.Shape
+	switch shape {
+	case home.Shape{}:
+		shape = stored
+	case home.Shape{API: f.API, Metrics: f.Metrics}: // asking for a port leaves the rest as it was
+		shape.Config, shape.Emulate, shape.MultiUser = stored.Config, stored.Emulate, stored.MultiUser
+	}
+	if f.detect {
+		shape.Config, shape.Emulate = "", false
+	}
+	return shape
 }
 
 // parse reads the options of a command that takes no operand, and finds the state folder.
@@ -66,15 +92,23 @@ func parseOperands[T any](c *cli.Call, options []cli.Option[T], target *T, count
 }
 
 func up(ctx context.Context, c *cli.Call) error {
-	var shape home.Shape
-	h, err := parse(c, upOptions, &shape)
+	var flags upFlags
+	h, err := parse(c, upOptions, &flags)
+	if err == nil && flags.MultiUser {
+		h, err = home.FindServer()
+	}
 	switch {
+	case flags.MultiUser && os.Geteuid() != 0:
+		return errors.New("--multi-user needs root, to run jobs as their submitters")
 	case err != nil:
 		return err
-	case shape.Emulate && shape.Config == "":
+	case flags.Emulate && flags.Config == "":
 		return errors.New("--emulate needs --config, for the nodes to host")
-	case shape.MultiUser && os.Geteuid() != 0:
-		return errors.New("--multi-user needs root, to run jobs as their submitters")
+	case flags.detect && flags.Config != "":
+		return errors.New("--detect and --config exclude each other")
+	case !h.Mine() && os.Getenv(home.Variable) == "":
+		return fault.Hintf(fault.Kind(fmt.Sprintf("this machine's cluster, in %s, belongs to uid %d", h.Dir, h.Owner)),
+			"submit to it, or set %s to a folder for a separate one", home.Variable)
 	}
 	lock, err := h.LockStart()
 	if err != nil {
@@ -85,46 +119,72 @@ func up(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
-	if settings != nil && shape != (home.Shape{}) && shape == (home.Shape{API: shape.API, Metrics: shape.Metrics}) {
-		// Asking for a port leaves the rest as it was.
-		shape.Config = settings.Config
-		shape.Emulate = settings.Emulate
-		shape.MultiUser = settings.MultiUser
+	shape := flags.shapeOver(cmp.Or(settings, &home.Settings{}).Shape)
+	if flags.atBoot && (!shape.MultiUser || !hasUnits(h)) {
+		return fmt.Errorf("--at-boot needs --multi-user, systemd, and the state folder %s", home.System)
 	}
 	if settings != nil && client.At(h).Answers() {
-		return refresh(ctx, c, h, settings, shape)
+		err = refresh(ctx, c, h, settings, shape, flags.Shape == home.Shape{})
+	} else {
+		err = start(ctx, c, h, shape)
 	}
-	if settings != nil && shape == (home.Shape{}) {
-		shape = settings.Shape
+	if err == nil && flags.atBoot {
+		err = errors.Join(installUnits(ctx), systemd.Control(ctx, "enable", home.ServerUnit))
 	}
+	if err != nil {
+		return err
+	}
+	return h.SetUnasked(false)
+}
+
+func start(ctx context.Context, c *cli.Call, h home.Home, shape home.Shape) error {
 	encoded, err := json.Marshal(shape)
 	if err != nil {
 		return err
 	}
-	notes, err := h.Start("--shape", string(encoded))
+	notes, err := h.Start(ctx, "--shape", string(encoded))
 	c.Notes(notes)
-	if err == nil && shape.MultiUser {
-		noteIfHidden(c)
+	if err != nil || !shape.MultiUser {
+		return err
+	}
+	noteIfHidden(c)
+	if !hasUnits(h) {
+		return nil
+	}
+	// That start could tell this command of any mistake. The server's unit, which takes over, can restart it after a crash.
+	if err := installUnits(ctx); err != nil {
+		return err
+	}
+	return restart(ctx, h)
+}
+
+// restart replaces the daemon, and leaves the keeper and its jobs alone.
+func restart(ctx context.Context, h home.Home) error {
+	pid, err := agentPid(ctx, h)
+	if err == nil {
+		err = home.End(pid, syscall.SIGTERM)
+	}
+	if err == nil {
+		_, err = h.Start(ctx)
+	}
+	if err == nil {
+		_, err = agentPid(ctx, h) // it answers once its nodes are ready
 	}
 	return err
 }
 
 // refresh is `up` on a cluster that runs. It puts in force what a start would read.
-func refresh(ctx context.Context, c *cli.Call, h home.Home, running *home.Settings, asked home.Shape) error {
+func refresh(ctx context.Context, c *cli.Call, h home.Home, running *home.Settings, asked home.Shape, asBefore bool) error {
 	if pid, err := agentPid(ctx, h); err == nil && !running.Site && home.RunsAnotherProgram(pid) {
 		c.Notef("the cluster ran another copy of Sluice, and goes on with this one; running jobs are not disturbed")
-		if err := home.End(pid, syscall.SIGTERM); err != nil {
-			return err
-		}
-		if _, err := h.Start(); err != nil {
+		if err := restart(ctx, h); err != nil {
 			return err
 		}
 	}
-	asBefore := asked == home.Shape{}
 	if asBefore && running.Site {
 		return nil
 	}
-	if !asBefore && asked != running.Shape {
+	if asked != running.Shape {
 		return fault.Hintf(fault.Kind("a cluster with other options already runs in "+h.Dir),
 			"stop it with `sluice down`, or set %s to another folder", home.Variable)
 	}
@@ -184,7 +244,7 @@ func down(ctx context.Context, c *cli.Call) error {
 		defer lock.Close()
 	}
 	if !client.At(h).Answers() {
-		if stopped, err := reviveToStop(h, request.Cancel); stopped || err != nil {
+		if stopped, err := reviveToStop(ctx, h, request.Cancel); stopped || err != nil {
 			return err
 		}
 	}
@@ -199,7 +259,7 @@ func down(ctx context.Context, c *cli.Call) error {
 }
 
 // reviveToStop starts a daemon that has died, if it left a keeper, as only the daemon knows whether jobs run there.
-func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
+func reviveToStop(ctx context.Context, h home.Home, cancel bool) (stopped bool, err error) {
 	if !h.Mine() {
 		return false, fmt.Errorf("no agent answers for %s, which belongs to uid %d", h.Dir, h.Owner)
 	}
@@ -215,7 +275,7 @@ func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
 				return err
 			}
 		}
-		return os.RemoveAll(h.RunDir)
+		return h.RemoveRunDir()
 	}
 	kept := keeper.Pid() != 0
 	switch {
@@ -236,7 +296,7 @@ func reviveToStop(h home.Home, cancel bool) (stopped bool, err error) {
 			return false, err
 		}
 	}
-	if _, err = h.Start(); err == nil || !kept {
+	if _, err = h.Start(ctx); err == nil || !kept {
 		return false, err
 	}
 	if !cancel {
@@ -251,6 +311,8 @@ var Daemon = &cli.Command{Name: "daemon", Run: runDaemon}
 type daemonFlags struct {
 	shape *home.Shape
 	once  bool
+	// foreground is for the unit of a lab server, which has no command to answer.
+	foreground bool
 }
 
 var daemonOptions = []cli.Option[daemonFlags]{
@@ -258,6 +320,7 @@ var daemonOptions = []cli.Option[daemonFlags]{
 		return json.Unmarshal([]byte(text), &f.shape)
 	}},
 	{Spec: getopt.Spec{Long: "once"}, Set: func(f *daemonFlags, _ string) error { f.once = true; return nil }},
+	{Spec: getopt.Spec{Long: "foreground"}, Set: func(f *daemonFlags, _ string) error { f.foreground = true; return nil }},
 }
 
 func runDaemon(ctx context.Context, c *cli.Call) error {
@@ -266,7 +329,13 @@ func runDaemon(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
-	starter := home.Inherited()
+	if flags.foreground {
+		return runServer(ctx, c)
+	}
+	starter, err := home.FromStarter()
+	if err != nil {
+		return err
+	}
 	if flags.once {
 		conn, err := net.FileConn(starter)
 		starter.Close()

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
 	"github.com/sluice-hpc/sluice/internal/host/keeper"
+	"github.com/sluice-hpc/sluice/internal/host/proc"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -56,15 +57,22 @@ func options() []cli.Option[flags] {
 }
 
 func serve(ctx context.Context, opts flags) error {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
+	// SIGINT kills the jobs at once. SIGTERM is what a host sends as it goes down.
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT)
 	defer stop()
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM)
 	// The keeper must survive these signals. It handles them and does nothing, since tasks would inherit signal.Ignore.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	// The keeper applies each job's own umask to the files that it creates for it.
 	syscall.Umask(0)
+	proc.Shield()
 	heap.Pace()
 
-	socket := home.Inherited()
+	socket, err := home.FromStarter()
+	if err != nil {
+		return err
+	}
 	listener, err := net.FileListener(socket)
 	if err != nil {
 		return fmt.Errorf("only an agent can start a keeper: %w", err)
@@ -76,6 +84,7 @@ func serve(ctx context.Context, opts flags) error {
 	if err := errors.Join(errHome, errMachine, errExecutable); err != nil {
 		return err
 	}
+	slog.SetDefault(h.Logger(home.KeeperLog))
 	opts.Machine, opts.Executable = machine, executable
 	opts.Home = h.Dir
 	opts.Bin = h.BinDir()
@@ -92,6 +101,13 @@ func serve(ctx context.Context, opts flags) error {
 	if err != nil {
 		return err
 	}
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	go func() {
+		<-terminated
+		k.Shutdown()
+		end()
+	}()
 	k.Serve(ctx, listener)
 	return nil
 }

@@ -41,11 +41,15 @@ func (l *Leader) expect(name string) *host {
 }
 
 func (l *Leader) giveUp(name string) {
-	if l.ctx.Err() != nil || !l.overdue(name) {
-		return
+	if l.ctx.Err() == nil && l.overdue(name) {
+		l.Abandon(name)
 	}
+}
+
+// Abandon takes a host for silent: its nodes go down, and its jobs' other nodes are freed.
+func (l *Leader) Abandon(name string) {
 	var silent bool
-	l.replica.Read(func(s *state.State) { silent = s.Silent(name) })
+	l.replica.Read(func(s *state.State) { silent = s.Host(name) == nil || s.Silent(name) })
 	if !silent {
 		l.log.Warn("a host fell silent", "host", name)
 		if _, err := l.ask(admit.Silence(name)); err != nil {

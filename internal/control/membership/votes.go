@@ -58,7 +58,13 @@ func (r *Registry) Revoke(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	return r.candidate.ChangeSite(ctx, &storepb.SiteChange{Revoke: []string{name}})
+	if err := r.candidate.ChangeSite(ctx, &storepb.SiteChange{Revoke: []string{name}}); err != nil {
+		return err
+	}
+	if l, err := r.candidate.Leader(); err == nil {
+		l.Abandon(name) // it can never answer again, so there is no need to wait for its timeout
+	}
+	return nil
 }
 
 // dismiss takes a controller out of the log's members, if those that stay can go on without it.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -45,6 +46,10 @@ func Hello(hello *hostpb.Hello) *Request {
 			return false, nil
 		}
 		for _, n := range nodes {
+			// A keeper that is shutting down may link again, and only the next one is the host's return.
+			if n.Reason == node.ShutDown && s.Host(host.Name).GetIncarnation() != host.Incarnation {
+				n.Drain = false
+			}
 			t.attach(n, host, s.Config(), s.ConfiguredNode(n.Name))
 		}
 		t.putNodes(nodes...)
@@ -128,6 +133,7 @@ func Report(host string, report *hostpb.Report) *Request {
 		}
 		// A node that a failed hook drains must be out of service by the time that its job can be started again.
 		if len(troubles) > 0 && t.noteTroubles(host, troubles) {
+			t.noteShutdown(host, troubles)
 			troubles = nil
 		}
 		return len(steps)+len(ends)+len(troubles) == 0, nil

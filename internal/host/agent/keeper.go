@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -13,8 +14,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
-
-const keeperLog = "keeper.log"
 
 // Keeper is the agent's side of the host's keeper, which outlives it.
 type Keeper struct {
@@ -40,14 +39,14 @@ func (l Link) Recv() (*hostpb.Report, error) {
 
 // Run hands serve a new link each time that it returns, until ctx ends. It starts a keeper whenever none answers.
 func (k *Keeper) Run(ctx context.Context, serve func(context.Context, Link) error) {
-	if err := k.upgrade(); err != nil {
+	if err := k.upgrade(ctx); err != nil {
 		k.Log.Warn("the keeper goes on with its old program", "error", err)
 	}
 	rpc.Relink(ctx, k.Log, func() error { return k.link(ctx, serve) })
 }
 
 func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) error) error {
-	if err := k.Start(); err != nil {
+	if err := k.Start(ctx); err != nil {
 		return err
 	}
 	conn, err := rpc.Keeper(k.Home).Dial()
@@ -67,7 +66,7 @@ func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) err
 
 // Start starts a keeper unless one runs. The socket is bound here and handed to it, so calls can be made as soon as this
 // returns.
-func (k *Keeper) Start() error {
+func (k *Keeper) Start(ctx context.Context) error {
 	if rpc.Keeper(k.Home).Answers() {
 		return nil
 	}
@@ -75,29 +74,29 @@ func (k *Keeper) Start() error {
 	if err := k.Stop(); err != nil {
 		return err
 	}
-	cmd, err := k.spawn(k.Home.KeeperSocket())
+	process, err := k.spawn(ctx, k.Home.KeeperSocket())
 	if err != nil {
 		return err
 	}
-	go k.watch(cmd, k.Failed)
-	return k.Home.NoteKeeper(cmd.Process.Pid)
+	go k.watch(process, k.Failed)
+	return k.Home.NoteKeeper(process.Pid)
 }
 
 // upgrade starts a successor if the running keeper's binary is not ours. The successor gets a socket under another name, and
 // moves it into place itself once it is ready. So if it fails, the old keeper still serves, and if the agent dies meanwhile,
 // the upgrade still completes.
-func (k *Keeper) upgrade() error {
+func (k *Keeper) upgrade(ctx context.Context) error {
 	if !rpc.Keeper(k.Home).Answers() || !home.RunsAnotherProgram(k.Pid()) {
 		return nil
 	}
-	cmd, err := k.spawn(fmt.Sprintf("%s.%d", k.Home.KeeperSocket(), os.Getpid()), "--succeed")
+	process, err := k.spawn(ctx, fmt.Sprintf("%s.%d", k.Home.KeeperSocket(), os.Getpid()), "--succeed")
 	if err == nil {
-		go k.watch(cmd, nil)
+		go k.watch(process, nil)
 	}
 	return err
 }
 
-func (k *Keeper) spawn(socket string, flags ...string) (*exec.Cmd, error) {
+func (k *Keeper) spawn(ctx context.Context, socket string, flags ...string) (*home.Process, error) {
 	listener, err := rpc.Listen(socket)
 	if err != nil {
 		return nil, err
@@ -110,15 +109,23 @@ func (k *Keeper) spawn(socket string, flags ...string) (*exec.Cmd, error) {
 	}
 	defer file.Close()
 	args := append([]string{"keeper", "--cluster", k.Cluster, "--host", k.Host}, flags...)
-	return k.Home.Spawn(keeperLog, file, args...)
+	return k.Home.Detach(ctx, home.KeeperLog, file, args...)
 }
 
-func (k *Keeper) watch(cmd *exec.Cmd, failed func(error)) {
-	if err := cmd.Wait(); err != nil {
+func (k *Keeper) watch(process *home.Process, failed func(error)) {
+	for _, note := range process.Notes {
+		k.Log.Warn(note)
+	}
+	err := process.Wait()
+	if err == nil {
+		return
+	}
+	exit, isChild := errors.AsType[*exec.ExitError](err)
+	if isChild { // systemd logs the failure of a service
 		k.Log.Warn("the keeper ended", "error", err)
-		if cmd.ProcessState.Exited() && failed != nil {
-			failed(fmt.Errorf("the keeper ended with %w; see %s", err, k.Home.Path(keeperLog)))
-		}
+	}
+	if failed != nil && (!isChild || exit.Exited()) {
+		failed(fmt.Errorf("the keeper ended (%w); see %s", err, process.Log))
 	}
 }
 

@@ -49,6 +49,8 @@ type Keeper struct {
 	running sync.WaitGroup
 	// hostsFiles numbers the files that writeHostsFile writes.
 	hostsFiles atomic.Uint32
+	// relaying is done once the predecessor, if there is one, has gone.
+	relaying sync.WaitGroup
 
 	// exit ends Serve.
 	exit context.CancelFunc
@@ -74,7 +76,8 @@ type Keeper struct {
 	stopHealth  context.CancelFunc
 	inheritance inheritance
 	stage       stage
-	closing     bool
+	// shuttingDown is set while the runs have their KillWait, and closing once they are to be killed.
+	shuttingDown, closing bool
 }
 
 // New prepares a keeper, after ending whatever a dead one left running.
@@ -139,7 +142,7 @@ func (k *Keeper) Serve(ctx context.Context, listener net.Listener) {
 	ctx, k.exit = context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { listener.Close() })
 	if k.Predecessor != nil {
-		go k.relayPredecessor()
+		k.relaying.Go(k.relayPredecessor)
 	}
 	for {
 		conn, err := listener.Accept()

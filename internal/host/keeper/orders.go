@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -28,7 +29,7 @@ const (
 func (k *Keeper) serveAgent(conn *wire.Conn, successor bool) {
 	conn.Limit = wire.MaxFrame
 	k.mu.Lock()
-	if k.stage != serving {
+	if k.stage != serving || successor && k.shuttingDown {
 		k.mu.Unlock()
 		conn.Close()
 		return
@@ -171,6 +172,12 @@ func (k *Keeper) applyRun(ordered *hostpb.Run) {
 		again := proto.CloneOf(end)
 		again.Id = id.proto()
 		k.reports.end(again, nil)
+		return
+	}
+	if k.shuttingDown {
+		end := &hostpb.RunEnd{Id: id.proto(), State: api.JobState_NODE_FAIL, Cause: node.ShutDownCause(k.Host)}
+		end.Unstarted = j.GetAllocation() != nil && job.FirstHost(j) == k.Host
+		k.reports.end(end, nil)
 		return
 	}
 	r := newRun(k, ordered)

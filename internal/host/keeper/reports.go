@@ -177,9 +177,9 @@ func (r *reporter) acknowledge(sequence uint64) (ends []*hostpb.RunEnd, relieved
 			r.backlog[uid] -= charge
 			if wasOver && r.backlog[uid] <= maxUnacknowledged {
 				relieved = true
-				r.changed.Broadcast()
 			}
 		}
+		r.changed.Broadcast()
 	}
 	return ends, relieved
 }

@@ -157,6 +157,19 @@ func (id *Identity) Cluster() string {
 	return hex.EncodeToString(sum[:8])
 }
 
+// Expiry is when the certificate ends, unless it is renewed first.
+func (id *Identity) Expiry() time.Time { return id.certificate.Load().Leaf.NotAfter }
+
+// SharesAuthority reports whether a join token is for this host's cluster.
+func (id *Identity) SharesAuthority(token *hostpb.Token) bool {
+	return ed25519.PublicKey(token.Authority).Equal(id.authority.PublicKey)
+}
+
+// Revoked reports whether the host has learnt that its own key is revoked.
+func (id *Identity) Revoked() bool {
+	return slices.ContainsFunc(id.Roster().Revoked, func(key []byte) bool { return bytes.Equal(key, id.Key) })
+}
+
 // Roster returns the latest that the host has learnt.
 func (id *Identity) Roster() *hostpb.Roster {
 	id.mu.Lock()

@@ -83,6 +83,10 @@ func LoadEmulated(path string) (*api.Config, []Warning, error) {
 func loadFolder(path string, emulated bool) (*api.Config, []Warning, error) {
 	l := &loader{report: report{emulated: emulated}, folder: filepath.Dir(path), config: defaults()}
 	l.config.Mode = api.Mode_SITE
+	return l.load(path)
+}
+
+func (l *loader) load(path string) (*api.Config, []Warning, error) {
 	l.loadCluster(path)
 	if len(l.errs) == 0 {
 		l.loadGres()
@@ -108,13 +112,15 @@ type loader struct {
 	// The TopologyPlugin key, which says whether topology.conf is in force.
 	topologyPlugin  pair
 	configOverrides bool
+	// detected is the node of a file of overrides, which need not describe it. It is nil for a whole slurm.conf.
+	detected *api.NodeSpec
 }
 
 func (l *loader) loadCluster(path string) {
 	lines := map[string][]line{}
 	var globals []pair
 	all := l.read(path)
-	if len(all) == 0 && len(l.errs) == 0 {
+	if len(all) == 0 && len(l.errs) == 0 && l.detected == nil {
 		l.fail(Position{File: path}, "the file has no settings")
 	}
 	for _, ln := range all {
@@ -126,6 +132,9 @@ func (l *loader) loadCluster(path string) {
 		default:
 			globals = append(globals, ln...)
 		}
+	}
+	if l.detected != nil {
+		l.complete(lines, Position{File: path})
 	}
 	l.loadGlobals(globals)
 	l.loadNodes(lines["nodename"])
