@@ -73,3 +73,24 @@ func TestAFarmOutlivesATaskThatRunsOutOfMemory(t *testing.T) {
 		c.expect(`(?m)^ *2 +FAILED +137 `, `sluice farm --status tasks || true`)
 	})
 }
+
+func TestLoweringANodesMemorySparesItsJobs(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, true)
+	c.up("")
+	c.Run(`sbatch -J asked --mem=300M --wrap './hold 1 started go; ./hold 200'`)
+	c.Await("", "test -e started")
+	c.Run(`sed -i s/=800/=100/ slurm.conf; scontrol reconfigure`)
+	c.Await("100", "sinfo -h -o %m")
+	c.Run("touch go")
+	c.awaitState("asked", "COMPLETED")
+	c.expect("had borrowed the most", "! srun ./hold 200 holds release 2>&1")
+}
+
+func TestAShareIsByCPUsWhereMemoryIsNotCounted(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, true)
+	c.up("")
+	c.Run(`sed -i -e s/=800/=200/ -e '$a SelectTypeParameters=CR_Core' slurm.conf; scontrol reconfigure`)
+	c.expect("its share was 50M", "! srun ./hold 300 holds release 2>&1")
+}

@@ -49,6 +49,8 @@ type Group struct {
 
 // jobState is the part of a Group that only a job has.
 type jobState struct {
+	// policy is the one under which the job began.
+	policy *Policy
 	// share is the bytes that the job may count on.
 	share int64
 	// first says that the kernel is to kill in this job before any other.
@@ -88,7 +90,7 @@ func (g *Group) NewStep(name string, limits Limits) (*Group, error) {
 	if g.closed {
 		return nil, ErrClosed
 	}
-	step := &Group{manager: g.manager, job: g, limits: limits, settings: g.manager.policy.Load().settings(limits)}
+	step := &Group{manager: g.manager, job: g, limits: limits, settings: g.policy.settings(limits)}
 	err := g.manager.mending(g, func() (err error) {
 		step.backend, err = g.backend.newStep(uniqueName(name), step.settings)
 		return err

@@ -108,7 +108,7 @@ func Open(opts Options) (*Manager, error) {
 	return m, nil
 }
 
-// Configure sets the policy for the groups that are made from now on, and the limits of all jobs together.
+// Configure sets the policy for the jobs that are made from now on, and the limits of all jobs together.
 func (m *Manager) Configure(policy Policy) error {
 	m.policy.Store(&policy)
 	return m.mending(nil, func() error {
@@ -120,8 +120,15 @@ func (m *Manager) Configure(policy Policy) error {
 
 // limitAll needs the Manager's lock.
 func (m *Manager) limitAll() error {
+	// A lower limit waits for the jobs that began under a higher one, which the kernel would kill within their requests.
+	p := m.policy.Load()
+	for job := range m.jobs {
+		if job.policy.hostMemory() > p.hostMemory() {
+			p = job.policy
+		}
+	}
 	s := settings{processes: m.processes}
-	if p := m.policy.Load(); p.Memory > 0 {
+	if p.Memory > 0 {
 		s.memory = p.limit(p.Memory+m.abandoned, p.Memory)
 	}
 	return m.backend.limitAll(s)
@@ -195,8 +202,12 @@ func (m *Manager) NewJob(name string, limits Limits) (*Group, error) {
 	}
 	policy := m.policy.Load()
 	job := &Group{manager: m, limits: limits, settings: policy.settings(limits)}
-	job.job, job.jobState = job, &jobState{share: policy.allowed(limits.Memory), steps: map[*Group]struct{}{}}
+	job.job, job.jobState = job, &jobState{policy: policy, share: policy.share(limits), steps: map[*Group]struct{}{}}
 	job.settings.processes = policy.jobProcesses(limits.CPUCount, m.processes)
+	if !m.backend.enforces() {
+		// A job must be able to pass its limit to be found out, and RLIMIT_NPROC counts the user's other processes too.
+		job.settings.processes = min(job.settings.processes, m.processes*3/4)
+	}
 	job.first.Store(limits.Borrows)
 	err := m.mending(nil, func() (err error) {
 		job.backend, err = m.backend.newJob(uniqueName(name), job.settings)

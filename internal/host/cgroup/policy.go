@@ -76,6 +76,22 @@ func percent(bytes int64, of float64) int64 {
 // allowed is how much memory a group may count on, if it was given so many bytes.
 func (p *Policy) allowed(bytes int64) int64 { return percent(bytes, cmp.Or(p.MemoryPercent, 100)) }
 
+// share is the bytes that a job may count on. Where the scheduler does not count memory, that is its part by its CPUs.
+func (p *Policy) share(job Limits) int64 {
+	if job.Memory == 0 && job.Borrows {
+		return p.Memory / int64(max(1, p.CPUs)) * int64(job.CPUCount)
+	}
+	return p.allowed(job.Memory)
+}
+
+// hostMemory is Memory, or more than any machine has if there is no limit.
+func (p *Policy) hostMemory() int64 {
+	if p.Memory == 0 || p.UnconstrainedMemory {
+		return math.MaxInt64
+	}
+	return p.Memory
+}
+
 func (p *Policy) limit(ram, given int64) memoryLimit {
 	switch {
 	case ram == 0 || p.UnconstrainedMemory:

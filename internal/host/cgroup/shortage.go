@@ -54,7 +54,7 @@ func (c claim) borrowed() int64 { return c.held - c.job.share }
 // shareMemory acts if the host, or one of its nodes, is running out. It returns how soon that could next happen.
 func (m *Manager) shareMemory(jobs []*Group) time.Duration {
 	policy := m.policy.Load()
-	if policy.UnconstrainedMemory || policy.Memory == 0 {
+	if policy.hostMemory() == math.MaxInt64 {
 		return longestPause
 	}
 	var borrowers []claim
@@ -69,7 +69,7 @@ func (m *Manager) shareMemory(jobs []*Group) time.Duration {
 		job.mu.Unlock()
 		total += held
 		onNode[job.limits.Node] += held
-		if job.limits.Borrows {
+		if job.limits.Borrows && !job.policy.UnconstrainedMemory {
 			borrowers = append(borrowers, claim{job, held, held == 0 || held > job.heldBefore+noise})
 			job.heldBefore = held
 		}

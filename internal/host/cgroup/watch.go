@@ -44,6 +44,9 @@ func (m *Manager) forget(job *Group) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.jobs, job)
+	if job.policy.hostMemory() > m.policy.Load().hostMemory() {
+		_ = m.limitAll() // the rounds hold borrowers to it in any case
+	}
 }
 
 // round measures the steps that have run, and enforces what the kernel does not. Only one runs at a time.
