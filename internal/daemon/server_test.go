@@ -44,7 +44,8 @@ func newMachine(t *testing.T) *machine {
 		input.Close()
 		_ = holder.Wait()
 	})
-	m.Run(`nsenter -t "$1" -m bash -ec "mount -t tmpfs -o mode=755 run /run; $2" bash "$3" "$PWD"`, m.holder, furnish, harness.Bin(t))
+	m.Run(`nsenter -t "$1" -m bash -ec "mount -t tmpfs -o mode=755 run /run; $2" bash "$3" "$PWD"`,
+		m.holder, furnish, harness.Bin(t))
 	t.Cleanup(func() {
 		for _, user := range []string{"root", "ann", "ben"} {
 			m.run(user, `for dir in ~/.local/state/sluice/* ~/own /var/lib/sluice; do

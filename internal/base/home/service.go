@@ -69,7 +69,7 @@ func (h Home) Detach(ctx context.Context, log string, extra *os.File, args ...st
 		if ctx.Err() != nil || systemd.Stopping(ctx) {
 			return nil, fmt.Errorf("no %s is started while Sluice or the host is stopping", args[0])
 		}
-		notes = append(notes, fmt.Sprintf("the %s has no service of its own, and may end with this session or unit: %v", args[0], err))
+		notes = append(notes, fmt.Sprintf("the %s has no service of its own, and may end at logout: %v", args[0], err))
 	}
 	cmd, err := h.Spawn(log, extra, args...)
 	if err != nil {
@@ -192,7 +192,8 @@ func receiveDescriptors(starter string) (*os.File, error) {
 func ownPeer(conn *net.UnixConn) (pid int) {
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && int(peer.Uid) == os.Geteuid() {
+			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+			if err == nil && int(peer.Uid) == os.Geteuid() {
 				pid = int(peer.Pid)
 			}
 		})

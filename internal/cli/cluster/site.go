@@ -64,7 +64,7 @@ var foundingRoles = cli.Option[daemon.Founding]{
 }
 
 var (
-	apiSpec     = getopt.Spec{Long: "api", Value: "[HOST:]PORT", Help: "where a controller serves the JSON API (default 7820), or off"}
+	apiSpec     = getopt.Spec{Long: "api", Value: "[HOST:]PORT", Help: "where a controller serves its API (default 7820), or off"}
 	metricsSpec = getopt.Spec{Long: "metrics", Value: "[HOST:]PORT", Help: "where to serve /metrics and /healthz, or off"}
 
 	foundingAPI = cli.Option[daemon.Founding]{Spec: apiSpec,

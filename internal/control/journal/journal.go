@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -144,10 +145,15 @@ func (o Options) raftConfig() *raft.Config {
 	return c
 }
 
-// repeats picks out a message that was logged in the last minute, as Raft repeats itself all through an outage.
+// repeats picks out what is not news, such as a message that was logged in the last minute, as Raft repeats itself all
+// through an outage.
 func repeats() func(hclog.Level, string, ...any) bool {
 	var logged sync.Map
-	return func(_ hclog.Level, message string, _ ...any) bool {
+	return func(_ hclog.Level, message string, args ...any) bool {
+		// An election is how every start goes. Only the loss of a leader is news.
+		if strings.HasPrefix(message, "heartbeat timeout reached") && slices.Contains(args, any(raft.ServerID(""))) {
+			return true
+		}
 		if last, ok := logged.Load(message); ok && time.Since(last.(time.Time)) < time.Minute {
 			return true
 		}

@@ -39,10 +39,18 @@ func (l Link) Recv() (*hostpb.Report, error) {
 
 // Run hands serve a new link each time that it returns, until ctx ends. It starts a keeper whenever none answers.
 func (k *Keeper) Run(ctx context.Context, serve func(context.Context, Link) error) {
-	if err := k.upgrade(ctx); err != nil {
+	succeeding, err := k.upgrade(ctx)
+	if err != nil {
 		k.Log.Warn("the keeper goes on with its old program", "error", err)
 	}
-	rpc.Relink(ctx, k.Log, func() error { return k.link(ctx, serve) })
+	rpc.Relink(ctx, k.Log, func() error {
+		err := k.link(ctx, serve)
+		if err != nil && succeeding {
+			succeeding = false
+			return nil // the old keeper drops the link when its successor is ready, which is no failure
+		}
+		return err
+	})
 }
 
 func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) error) error {
@@ -85,15 +93,15 @@ func (k *Keeper) Start(ctx context.Context) error {
 // upgrade starts a successor if the running keeper's binary is not ours. The successor gets a socket under another name, and
 // moves it into place itself once it is ready. So if it fails, the old keeper still serves, and if the agent dies meanwhile,
 // the upgrade still completes.
-func (k *Keeper) upgrade(ctx context.Context) error {
+func (k *Keeper) upgrade(ctx context.Context) (started bool, err error) {
 	if !rpc.Keeper(k.Home).Answers() || !home.RunsAnotherProgram(k.Pid()) {
-		return nil
+		return false, nil
 	}
 	process, err := k.spawn(ctx, fmt.Sprintf("%s.%d", k.Home.KeeperSocket(), os.Getpid()), "--succeed")
 	if err == nil {
 		go k.watch(process, nil)
 	}
-	return err
+	return err == nil, err
 }
 
 func (k *Keeper) spawn(ctx context.Context, socket string, flags ...string) (*home.Process, error) {
