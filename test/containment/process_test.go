@@ -42,7 +42,8 @@ func TestPrunedCgroupsAreMadeAgain(t *testing.T) {
 	c.Run("srun true")
 	c.expect(`^[1-9]\d*\n.*its peak was \d+M and the limit 50M`, `
 		./prune $1
-		salloc -Q --mem=50M sh -c "srun true; ./prune $1 >/dev/null; srun ./hold 100 2>&1 | grep peak"`, strconv.Itoa(c.Pid("keeper")))
+		salloc -Q --mem=50M sh -c "srun true; ./prune $1 >/dev/null; srun ./hold 100 2>&1 | grep peak"`,
+		strconv.Itoa(c.Pid("keeper")))
 	c.Run(`./prune $1; sbatch -J hog -o hog.out --wrap './hold 2000'`, strconv.Itoa(c.Pid("keeper")))
 	c.awaitState("hog", "OUT_OF_MEMORY")
 }
@@ -53,7 +54,8 @@ func TestCgroupConfLiftsTheFences(t *testing.T) {
 	c := newCluster(t, true)
 	c.write("gres.conf", "Name=gpu File=/dev/full\n")
 	c.write("probe", "#!/bin/sh\nhead -c1 /dev/full >/dev/null 2>&1 && echo open; taskset ffffffff nproc")
-	c.Run(`printf 'GresTypes=gpu\nNodeName=%s CPUs=1 Gres=gpu:1\nPartitionName=p Nodes=ALL Default=YES\n' $(hostname -s) >slurm.conf
+	c.Run(`printf 'GresTypes=gpu\nNodeName=%s CPUs=1 Gres=gpu:1\nPartitionName=p Nodes=ALL Default=YES\n' \
+			$(hostname -s) >slurm.conf
 		sluice up --config slurm.conf`)
 	c.expect(`^1$`, "srun probe")
 	c.write("cgroup.conf", "ConstrainDevices=no\nConstrainCores=no\n")

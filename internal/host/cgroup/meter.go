@@ -23,7 +23,7 @@ type reading struct {
 }
 
 const (
-	// slight is a step's size below which it is not worth asking the kernel how much of that is cache. Most short jobs stay below.
+	// slight is a size below which it is not worth asking how much of a step's memory is cache. Most short jobs stay below.
 	slight = 8 << 20
 	// noise is how far the kernel's counts move by themselves: it charges 256 KiB at a time on each CPU.
 	noise = 1 << 20

@@ -101,7 +101,9 @@ func (b *v1) restore() error {
 }
 
 func (b *v1) abilities() abilities {
-	return abilities{name: "cgroup v1", limitsCPUs: b.cpuset != nil, hidesDevices: b.devices != nil, limitsProcesses: b.pids != nil}
+	return abilities{
+		name: "cgroup v1", limitsCPUs: b.cpuset != nil, hidesDevices: b.devices != nil, limitsProcesses: b.pids != nil,
+	}
 }
 
 func (b *v1) enforces() bool { return true }
@@ -289,7 +291,8 @@ func (g *v1Group) measure(*survey) reading {
 	read := func(path string) int64 { return proc.Number(g.files.read(path, unix.O_RDONLY)) }
 	g.kills = int(proc.NumberAfter(g.files.read(g.memory+"/memory.oom_control", unix.O_RDONLY), "oom_kill "))
 	r := reading{
-		user: time.Duration(read(g.cpuacct + "/cpuacct.usage_user")), system: time.Duration(read(g.cpuacct + "/cpuacct.usage_sys")),
+		user:        time.Duration(read(g.cpuacct + "/cpuacct.usage_user")),
+		system:      time.Duration(read(g.cpuacct + "/cpuacct.usage_sys")),
 		mostCharged: g.mark(), charged: read(g.memory + "/memory.usage_in_bytes"), oomKills: g.kills - g.earlierKills,
 	}
 	r.held = r.charged

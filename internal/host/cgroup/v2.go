@@ -170,7 +170,8 @@ type v2Group struct {
 }
 
 func (b *v2) newJob(name string, s settings) (backendGroup, error) {
-	g := &v2Group{backend: b, dir: b.root.dir + "/" + name, fd: -1, files: append(b.files(s), "cgroup.subtree_control", b.forSteps)}
+	g := &v2Group{backend: b, dir: b.root.dir + "/" + name, fd: -1}
+	g.files = append(b.files(s), "cgroup.subtree_control", b.forSteps)
 	return g, makeCgroup(g.dir, g.files...)
 }
 

@@ -34,9 +34,13 @@ func cgroupPolicy(config *api.Config, machine *api.Machine) cgroup.Policy {
 	return policy
 }
 
-// memoryForJobs is the bytes that a node's jobs may hold together, or 0 if it has Slurm's default of RealMemory=1.
+// leastMemory is about the MiB that a step's helper, a shell and a command need. A RealMemory below it, such as Slurm's default
+// of 1, is only a number for the scheduler.
+const leastMemory = 32
+
+// memoryForJobs is the bytes that a node's jobs may hold together, or 0 if only the machine limits them.
 func memoryForJobs(config *api.Config, spec *api.NodeSpec) int64 {
-	if spec.GetMemoryMib() <= 1 {
+	if spec.GetMemoryMib() < leastMemory {
 		return 0
 	}
 	mib := float64(spec.MemoryMib-spec.ReservedMemoryMib) * max(1, config.Cgroup.GetMemoryPercent()/100)
@@ -50,8 +54,12 @@ func (cfg *hostConfig) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
 		Memory: share.MemoryMib << 20, Borrows: j.Resources.GetMemoryBasis() == api.MemoryBasis_MEMORY_UNSTATED,
 		CPUCount: job.CPUs(share),
 	}
+	all := memoryForJobs(cfg.Config, cfg.nodes[share.Node])
+	if limits.Borrows && all == 0 {
+		limits.Memory = 0 // its share is then of the machine
+	}
 	if len(cfg.nodes) > 1 {
-		limits.Node = cgroup.Node{Name: share.Node, Memory: memoryForJobs(cfg.Config, cfg.nodes[share.Node])}
+		limits.Node = cgroup.Node{Name: share.Node, Memory: all}
 	}
 	return limits
 }

@@ -54,8 +54,9 @@ func (ls *localStep) lastNotice() string {
 		text = launch.Notice(ls.describeProcessLimit(*used.OutOfProcesses), "")
 	}
 	if used.OOMKills > 0 {
-		text += launch.Notice(fmt.Sprintf("Detected %d oom_kill event%s in StepId=%s. Some of the step tasks have been OOM Killed.",
-			used.OOMKills, plural(used.OOMKills), ls.label()), ls.describeShortage(used))
+		event := fmt.Sprintf("Detected %d oom_kill event%s in StepId=%s. Some of the step tasks have been OOM Killed.",
+			used.OOMKills, plural(used.OOMKills), ls.label())
+		text += launch.Notice(event, ls.describeShortage(used))
 	}
 	return text
 }
