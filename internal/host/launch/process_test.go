@@ -26,7 +26,7 @@ func check(t testing.TB, err error) {
 }
 
 // testChildren is shared, as a process can have only one reaper.
-var testChildren = sync.OnceValues(adoptChildren)
+var testChildren = sync.OnceValues(func() (*children, error) { return adoptChildren(1000) })
 
 func start(t *testing.T, cmd command) (*process, error) {
 	c, err := testChildren()
