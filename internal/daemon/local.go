@@ -94,6 +94,9 @@ func (l *local) start(shape *home.Shape) (notes []string, err error) {
 	if shape != nil {
 		l.settings.Shape = *shape
 	}
+	if shape != nil || !stored { // a restart may be the doing of a job, which has variables of its own
+		l.settings.GPUSelection = home.GPUSelection()
+	}
 	// Only `sluice up` reads the file again, so a crash does not put a half-edited one in force.
 	var config *api.Config
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, only `sluice up` sees new hardware
@@ -171,6 +174,11 @@ func (l *local) load() (config *api.Config, notes []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	if config.Mode == api.Mode_PERSONAL {
+		for _, node := range config.Nodes {
+			node.GpuSelection = l.settings.GPUSelection
+		}
+	}
 	owner, _ := users.ByID(l.home.Owner)
 	config.OwnerUid, config.OwnerName, config.MultiUser = l.home.Owner, owner.Name, l.settings.MultiUser
 	return config, notes, nil
@@ -182,6 +190,7 @@ func (l *local) detect(overrides string) (*api.Config, []string, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	machine.Gpus, machine.GpuSelection = hardware.NewSurveyor(machine).Survey().GPUs(), l.settings.GPUSelection
 	config := conf.Personal(machine, l.host)
 	if l.settings.MultiUser {
 		conf.Share(config)

@@ -36,6 +36,8 @@ type Settings struct {
 	Shape
 	// BootID is the boot in which the hardware was last detected.
 	BootID string `json:"boot_id,omitempty"`
+	// GPUSelection has CUDA_VISIBLE_DEVICES and its like as they were when the cluster was started.
+	GPUSelection []string `json:"gpu_selection,omitempty"`
 	// Site marks a site's host, whose daemons no command starts.
 	Site bool `json:"site,omitempty"`
 	// NewController marks a controller that has joined and has not yet made its log.
@@ -107,4 +109,17 @@ func (h Home) mark(name string, set bool) error {
 		return WriteFile(h.Path(name), nil)
 	}
 	return os.RemoveAll(h.Path(name))
+}
+
+// gpuSelectors are the variables by which a user, or another workload manager, says which cards a program may use.
+var gpuSelectors = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
+
+// GPUSelection returns those of them that this process has, with their values.
+func GPUSelection() (variables []string) {
+	for _, name := range gpuSelectors {
+		if value, ok := os.LookupEnv(name); ok {
+			variables = append(variables, name+"="+value)
+		}
+	}
+	return variables
 }

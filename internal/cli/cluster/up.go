@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -187,6 +188,9 @@ func refresh(ctx context.Context, c *cli.Call, h home.Home, running *home.Settin
 	if asked != running.Shape {
 		return fault.Hintf(fault.Kind("a cluster with other options already runs in "+h.Dir),
 			"stop it with `sluice down`, or set %s to another folder", home.Variable)
+	}
+	if now := home.GPUSelection(); len(now) > 0 && !running.Emulate && !slices.Equal(now, running.GPUSelection) {
+		c.Notef("%s has no effect on a cluster that runs; use `sluice down` first", strings.Join(now, " "))
 	}
 	response, err := client.At(h).Sluice().Reconfigure(ctx, &api.ReconfigureRequest{IfChanged: asBefore})
 	c.Notes(response.GetNotes())

@@ -100,6 +100,7 @@ func options() []option {
 		forSalloc("account", 'A', "NAME", "the account"),
 		forSalloc("qos", 'q', "NAME", "the quality of service"),
 		forSalloc("gres", 0, "LIST", "GPUs and other resources on each node, as in gpu:4"),
+		forSalloc("gpus-per-task", 0, "N", "GPUs for each task, or part of one, as in 0.25"),
 		forSalloc("mem-per-cpu", 0, "MB", "memory for each CPU"),
 	}
 }

@@ -85,6 +85,7 @@ func serve(ctx context.Context, opts flags) error {
 		return err
 	}
 	slog.SetDefault(h.Logger(home.KeeperLog))
+	machine.GpuSelection = home.GPUSelection()
 	opts.Machine, opts.Executable = machine, executable
 	opts.Home = h.Dir
 	opts.Bin = h.BinDir()

@@ -16,16 +16,18 @@ import (
 // Measure adds this controller's metrics. Only the leader reports the queue and the nodes,
 // so that sums over controllers are right.
 func (c *Controller) Measure(p *metrics.Page) {
-	_, notLeader := c.Candidate.Leader()
+	leading, notLeader := c.Candidate.Leader()
 	leads := notLeader == nil
 	var index uint64
 	var nodes []*api.Node
+	var hosts []*api.Host
 	var cfg *api.Config
 	var selection *state.Selection
 	c.Replica.Read(func(s *state.State) {
 		index, cfg = s.Index(), s.Config()
 		if leads {
 			// Neither can fail, as they select everything.
+			hosts = s.Hosts()
 			nodes, _ = s.Nodes("")
 			selection, _ = s.Select(nil, false)
 		}
@@ -40,6 +42,7 @@ func (c *Controller) Measure(p *metrics.Page) {
 	if leads {
 		measureQueue(p, cfg, selection)
 		measureNodes(p, nodes)
+		measureGPUs(p, leading.WithVitals(hosts))
 	}
 }
 

@@ -16,6 +16,7 @@ const MaxLoadSpan = day
 // moment tell what was allocated then, and older ones can be deleted.
 type load map[int64]amount
 
+// amount has GPUs in thousandths. The table has them as numbers that need not be whole.
 type amount struct{ cpus, gpus int64 }
 
 func (a amount) plus(b amount) amount { return amount{a.cpus + b.cpus, a.gpus + b.gpus} }
@@ -28,7 +29,7 @@ func (l load) add(j *api.Job, now int64) {
 		return
 	}
 	tres := job.Held(j)
-	allocated := amount{tres.Get(job.TresCPU), tres.Get(job.TresGPU)}
+	allocated := amount{tres.Get(job.TresCPU), tres.Find(job.TresGPU).Seconds(1000)}
 	from, to := j.StartTime, j.StartTime+elapsed
 	l[from] = l[from].plus(allocated)
 	l[to] = l[to].plus(allocated.times(-1))
@@ -38,7 +39,8 @@ func (db *database) addLoad(l load) error {
 	var latest int64
 	for at, change := range l {
 		latest = max(latest, at)
-		if err := db.run("INSERT INTO load VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET cpus = cpus + ?2, gpus = gpus + ?3",
+		if err := db.run("INSERT INTO load VALUES (?, ?, ? / 1000.0) "+
+			"ON CONFLICT DO UPDATE SET cpus = cpus + ?2, gpus = gpus + excluded.gpus",
 			number(at), number(change.cpus), number(change.gpus)); err != nil {
 			return err
 		}
@@ -62,7 +64,7 @@ func (db *database) loadSince(from int64, live Live) (load, error) {
 				changes.add(j, live.Now)
 			}
 		}
-		return db.each("SELECT at, cpus, gpus FROM load WHERE at > ?", func(s *sqlite3.Stmt) error {
+		return db.each("SELECT at, cpus, round(gpus * 1000) FROM load WHERE at > ?", func(s *sqlite3.Stmt) error {
 			at := s.ColumnInt64(0)
 			changes[at] = changes[at].plus(amount{s.ColumnInt64(1), s.ColumnInt64(2)})
 			return nil
@@ -100,7 +102,7 @@ func (s *Store) Load(ctx context.Context, q *api.GetLoadRequest, live Live) (*ap
 	level := net[periods].times(-1)
 	for period := periods - 1; period >= 0; period-- {
 		seconds := level.times(width).plus(early[period].times(-1))
-		r.CpuSeconds[period], r.GpuSeconds[period] = seconds.cpus, seconds.gpus
+		r.CpuSeconds[period], r.GpuSeconds[period] = seconds.cpus, (seconds.gpus+500)/1000
 		level = level.plus(net[period].times(-1))
 	}
 	if level != (amount{}) {

@@ -35,7 +35,7 @@ func spread(j *api.Job, usage map[bucket]int64) {
 		c := consumer{a.Name, j.Queueing.GetAccount(), j.Owner.GetUser()}
 		for _, period := range [...]int64{Hour, day} {
 			for start := from - from%period; start < to; start += period {
-				usage[bucket{period, start, c}] += a.Count * (min(to, start+period) - max(from, start))
+				usage[bucket{period, start, c}] += a.Seconds(min(to, start+period) - max(from, start))
 			}
 		}
 	}
@@ -102,7 +102,7 @@ func (db *database) sumLive(sums map[consumer]int64, tres []string, from, to int
 		}
 		for _, a := range job.Held(j) {
 			if !ended && slices.Contains(tres, a.Name) {
-				sums[consumer{a.Name, j.Queueing.GetAccount(), j.Owner.GetUser()}] += a.Count * seconds
+				sums[consumer{a.Name, j.Queueing.GetAccount(), j.Owner.GetUser()}] += a.Seconds(seconds)
 			}
 		}
 	}

@@ -53,16 +53,19 @@ func (c *class) demand(j *api.Job, a *api.Allocation, timeLimit int64) demand {
 	}
 	d.tres = job.Requested(j.Resources)
 	if len(c.weights) > 0 {
-		d.tres.Add(job.TresBilling, d.tres.Billing(c.weights, c.billing)-d.tres.Get(job.TresBilling))
+		billed := d.tres.Billing(c.weights, c.billing)
+		billed.Count -= d.tres.Get(job.TresBilling)
+		d.tres.Raise(billed)
 	}
 	return d
 }
 
+// amount, like all that is compared with a limit, is in the resource's parts.
 func (d demand) amount(tres string) int64 {
 	if tres == "" {
 		return 1
 	}
-	return d.tres.Get(tres)
+	return inParts(d.tres.Find(tres))
 }
 
 // mostOnANode is, before placement, the least that the fullest node must take.
@@ -72,10 +75,13 @@ func (d demand) mostOnANode(tres string) (most int64) {
 			return 0 // it may spread over any number of nodes
 		}
 		nodes := max(d.tres.Get(job.TresNode), int64(d.request.GetMaxNodes()))
-		return (d.amount(tres) + nodes - 1) / nodes
+		if d.tres.Find(tres).Thousandths > 0 || slices.ContainsFunc(job.Gres(d.request), job.Stacks) {
+			return d.amount(tres) / nodes
+		}
+		return (d.amount(tres)/parts(tres) + nodes - 1) / nodes * parts(tres)
 	}
 	for i := range d.shares {
-		most = max(most, job.Held(&api.Job{Allocation: &api.Allocation{Shares: d.shares[i : i+1]}}).Get(tres))
+		most = max(most, inParts(job.Held(&api.Job{Allocation: &api.Allocation{Shares: d.shares[i : i+1]}}).Find(tres)))
 	}
 	return most
 }
@@ -129,10 +135,10 @@ func (s partSums) add(c *class, d demand) (block *Block) {
 		}
 		use := earlier.get(r.Tres).held
 		if limitKinds[r.Kind].Timed() {
-			use = int64(math.Ceil(earlier.left(r.Tres, 0) / 60))
+			use = int64(math.Ceil(earlier.left(r.Tres, 0)/60)) * parts(r.Tres)
 		}
 		if r.test(use, d) != nil {
-			total := AmountText(r.Limit, use+r.need(d))
+			total := r.text(use + r.need(d))
 			block = r.block("the parts of the heterogeneous job need at least " + total + " together")
 			break
 		}
@@ -199,9 +205,9 @@ func (p *Pass) use(r rule, d demand) (amount int64) {
 			seconds += t.left(r.Tres, p.now)
 		}
 		if kind.measure == minutesLeft {
-			return int64(math.Ceil(seconds / 60))
+			return int64(math.Ceil(seconds/60)) * parts(r.Tres)
 		}
-		return int64((counted[0].used(r.Tres, p.now) + seconds) / 60)
+		return int64((counted[0].used(r.Tres, p.now)+seconds)/60) * parts(r.Tres)
 	}
 	if r.Tres == job.TresNode {
 		return counted.otherNodes(d)
@@ -236,18 +242,18 @@ func (r rule) need(d demand) int64 {
 	case kind.measure == heldPerNode:
 		return d.mostOnANode(r.Tres)
 	case kind.Timed():
-		seconds := float64(d.amount(r.Tres)) * float64(d.timeLimit)
+		seconds := float64(d.amount(r.Tres)) * float64(d.timeLimit) / float64(parts(r.Tres))
 		if r.sums() {
 			seconds = seconds * float64(r.rate) / fullRate
 		}
-		return int64(min(math.Ceil(seconds/60), MaxLimit+1))
+		return int64(min(math.Ceil(seconds/60), MaxLimit+1)) * parts(r.Tres)
 	}
 	return d.amount(r.Tres)
 }
 
 // test applies a rule to a start, given what other jobs use.
 func (r rule) test(use int64, d demand) *Block {
-	kind, need := limitKinds[r.Kind], r.need(d)
+	kind, need, limit := limitKinds[r.Kind], r.need(d), r.Value*parts(r.Tres)
 	if d.shares == nil && r.Tres == job.TresBilling && (kind.measure == leastHeld || kind.measure == heldPerNode) {
 		return nil // until the job is placed, only the least that it will be billed in all is known
 	}
@@ -256,12 +262,12 @@ func (r rule) test(use int64, d demand) *Block {
 		return nil
 	case leastHeld:
 		// Until it is placed, a job that names no memory has an amount that is not known.
-		if need >= r.Value || need == 0 && r.Tres == job.TresMemory {
+		if need >= limit || need == 0 && r.Tres == job.TresMemory {
 			return nil
 		}
-		return r.block("the job asks for only " + AmountText(r.Limit, need))
+		return r.block("the job asks for only " + r.text(need))
 	}
-	if need == 0 || use+need <= r.Value {
+	if need == 0 || use+need <= limit {
 		return nil
 	}
 	return r.block(r.excess(use, need, d))
@@ -269,7 +275,7 @@ func (r rule) test(use int64, d demand) *Block {
 
 func (r rule) excess(use, need int64, d demand) string {
 	kind := limitKinds[r.Kind]
-	needs := "the job needs " + AmountText(r.Limit, need)
+	needs := "the job needs " + r.text(need)
 	switch {
 	case kind.Timed() && d.timeLimit == unlimitedRun:
 		needs = "the job has no time limit (give it one with --time)"
@@ -279,7 +285,15 @@ func (r rule) excess(use, need int64, d demand) string {
 	if use == 0 {
 		return needs
 	}
-	return fmt.Sprintf("%s is taken and %s", AmountText(r.Limit, use), needs)
+	return fmt.Sprintf("%s is taken and %s", r.text(use), needs)
+}
+
+// text writes an amount that is in parts.
+func (r rule) text(amount int64) string {
+	if amount%parts(r.Tres) != 0 {
+		return r.Tres + "=" + job.ThousandthsText(amount)
+	}
+	return AmountText(r.Limit, amount/parts(r.Tres))
 }
 
 func (r rule) block(detail string) *Block {

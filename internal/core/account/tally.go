@@ -18,7 +18,17 @@ const (
 	fullRate = 10_000
 )
 
-// meter follows one resource.
+// parts is how many of a meter's units make one of its resource: thousandths, where jobs can hold a fraction.
+func parts(name string) int64 {
+	if job.CountsFractions(name) {
+		return 1000
+	}
+	return 1
+}
+
+func inParts(a job.Amount) int64 { return a.Count*parts(a.Name) + a.Thousandths }
+
+// meter follows one resource. All but used are in its parts.
 type meter struct {
 	name string
 	held int64
@@ -116,7 +126,7 @@ func runMeters(t job.Tres, due int64, charged bool) []meter {
 	}
 	add("", 1)
 	for _, a := range t {
-		add(a.Name, a.Count)
+		add(a.Name, inParts(a))
 	}
 	return meters
 }
@@ -193,7 +203,7 @@ func (t *tally) fade(now int64) (kept, seconds float64) {
 
 // The conversions forbid fused arithmetic, whose rounding differs between processors.
 func (m meter) after(kept, seconds float64) float64 {
-	return float64(m.used*kept) + float64(float64(m.rate)/fullRate*seconds)
+	return float64(m.used*kept) + float64(float64(m.rate)/float64(fullRate*parts(m.name))*seconds)
 }
 
 func (t *tally) advance(now int64) {
@@ -222,7 +232,7 @@ func (t *tally) left(name string, now int64) (seconds float64) {
 	}
 	for _, d := range t.debts {
 		if d.name == name {
-			seconds += float64(float64(max(0, d.due-d.held*now)) * float64(d.rate) / fullRate)
+			seconds += float64(float64(max(0, d.due-d.held*now)) * float64(d.rate) / float64(fullRate*parts(name)))
 		}
 	}
 	return seconds

@@ -112,13 +112,9 @@ func (b *batch) hostFor(spec *api.NodeSpec, cfg *api.Config) *api.Host {
 
 // sameHardware reports whether a running job's CPU and device numbers mean the same on both.
 func sameHardware(a, b *api.NodeSpec) bool {
-	sameFile := func(a, b *api.Device) bool { return a.File == b.File }
-	sameGres := func(a, b *api.Gres) bool {
-		return a.Name == b.Name && a.Type == b.Type && a.Count == b.Count && slices.EqualFunc(a.Devices, b.Devices, sameFile)
-	}
 	x, y := a.Layout, b.Layout
 	return x.GetSockets() == y.GetSockets() && x.GetCoresPerSocket() == y.GetCoresPerSocket() &&
-		x.GetThreadsPerCore() == y.GetThreadsPerCore() && slices.EqualFunc(a.Gres, b.Gres, sameGres)
+		x.GetThreadsPerCore() == y.GetThreadsPerCore() && sameGres(a, b)
 }
 
 // ChangePartition makes a request to create, replace or delete a partition.

@@ -12,7 +12,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -49,12 +48,13 @@ func (b *batch) attach(n *storepb.Node, host *api.Host, cfg *api.Config, configu
 	b.fitToMachine(n, host, cfg, configured)
 }
 
-// fitToMachine gives a site's node the hardware that its host has, and drains it if that is far too little.
+// fitToMachine gives a node the hardware that its host has, and drains it if that is far too little.
 func (b *batch) fitToMachine(n *storepb.Node, host *api.Host, cfg *api.Config, configured *api.NodeSpec) {
-	if cfg.Mode != api.Mode_SITE || host.GetMachine() == nil {
+	if cfg.Mode == api.Mode_EMULATED || host.GetMachine() == nil {
 		return
 	}
-	actual, shortfall := node.Adopt(configured, host.Machine)
+	actual, shortfall := adopt(cfg, configured, host.Machine)
+	undrainForGPUs(n, shortfall)
 	if n.Spec != nil {
 		actual.Weight, actual.Features = n.Spec.Weight, n.Spec.Features // scontrol may have changed them
 	}
@@ -128,6 +128,7 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 		for i, name := range names {
 			nodes[i] = t.state.StoredNode(name)
 			updateNode(nodes[i], t.state.Node(name).Spec, req)
+			dropMissingGPUs(nodes[i])
 			if req.Reason != "" {
 				t.setReason(nodes[i], req.Reason, call.Owner)
 			}

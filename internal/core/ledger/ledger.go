@@ -30,8 +30,7 @@ type nodeUse struct {
 	cpus      multiset
 	memoryMib int64
 	gres      map[gresKind]int64
-	// devices are by name alone, so a card stays held even if its type is renamed.
-	devices map[string]multiset
+	units     []heldUnit
 }
 
 type gresKind struct{ name, typ string }
@@ -106,18 +105,11 @@ func (l *Ledger) dropIfIdle(name string, u *nodeUse) {
 func (u *nodeUse) countGres(shares []*api.GresShare, sign int) {
 	for _, g := range shares {
 		if u.gres == nil {
-			u.gres, u.devices = map[gresKind]int64{}, map[string]multiset{}
+			u.gres = map[gresKind]int64{}
 		}
 		u.gres[gresKind{g.Name, g.Type}] += int64(sign) * int64(g.Count)
-		u.devices[g.Name] = u.devices[g.Name].change(indexSet(g), sign)
+		u.countUnits(g, sign)
 	}
-}
-
-func indexSet(g *api.GresShare) (set bitset.Set) {
-	for _, i := range g.Indexes {
-		set.Add(int(i))
-	}
-	return set
 }
 
 // TransitNodes lists the nodes that an allocation holds only so that no other job's traffic crosses its own.
@@ -162,30 +154,7 @@ func (l *Ledger) Fits(share *api.Share, spec *api.NodeSpec, countMemory bool) bo
 	case countMemory && u.memoryMib+share.MemoryMib > max(0, spec.MemoryMib-spec.ReservedMemoryMib):
 		return false
 	}
-	for _, g := range share.Gres {
-		kind := gresKind{g.Name, g.Type}
-		if u.gres[kind]+int64(g.Count) > capacity(spec, kind) || u.devices[g.Name].members().Overlaps(indexSet(g)) {
-			return false
-		}
-		if slices.ContainsFunc(g.Indexes, func(unit uint32) bool { return !hasUnit(spec, kind, uint64(unit)) }) {
-			return false // it was planned when the node's devices were numbered otherwise
-		}
-	}
-	return true
-}
-
-// hasUnit reports whether a node's unit with that number, counted across its entries of one name, is of that kind.
-func hasUnit(spec *api.NodeSpec, kind gresKind, unit uint64) bool {
-	for _, g := range spec.Gres {
-		if g.Name != kind.name {
-			continue
-		}
-		if unit < g.Count {
-			return g.Type == kind.typ
-		}
-		unit -= g.Count
-	}
-	return false
+	return !slices.ContainsFunc(share.Gres, func(g *api.GresShare) bool { return !u.gresFits(g, spec) })
 }
 
 func capacity(spec *api.NodeSpec, kind gresKind) (units int64) {
@@ -234,29 +203,4 @@ func (l *Ledger) Use(spec *api.NodeSpec, countMemory bool) *api.NodeUse {
 		use.Gres = u.gresInUse(spec)
 	}
 	return use
-}
-
-// gresInUse has one share for each name and type in use, in the node's order.
-func (u *nodeUse) gresInUse(spec *api.NodeSpec) (shares []*api.GresShare) {
-	// The units of one name are numbered across the node's entries.
-	next := map[string]int{}
-	for _, g := range spec.Gres {
-		first := next[g.Name]
-		next[g.Name] += int(g.Count)
-		held := u.gres[gresKind{g.Name, g.Type}]
-		if held == 0 {
-			continue
-		}
-		i := slices.IndexFunc(shares, func(s *api.GresShare) bool { return s.Name == g.Name && s.Type == g.Type })
-		if i < 0 {
-			i = len(shares)
-			shares = append(shares, &api.GresShare{Name: g.Name, Type: g.Type, Count: uint64(held)})
-		}
-		for unit := range u.devices[g.Name].members().All() {
-			if first <= unit && unit < next[g.Name] {
-				shares[i].Indexes = append(shares[i].Indexes, uint32(unit))
-			}
-		}
-	}
-	return shares
 }

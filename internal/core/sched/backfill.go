@@ -67,7 +67,7 @@ func (p *pass) stillValid(r *backfillReservation) bool {
 	for _, c := range r.claims {
 		if c.pool.tightened >= r.checked {
 			p.scratch.free = c.pool.available(p.scratch.free, c.span, p.now)
-			if !p.scratch.free.covers(c.amounts) {
+			if !p.scratch.free.covers(c.amounts) || len(c.fractions) > 0 {
 				return false
 			}
 		}
@@ -150,17 +150,21 @@ func (p *pass) claim(r *backfillReservation, a *attempt, place *placement) {
 		if isolated || a.userExclusive || a.TasksPerSocket > 0 || a.partition.MaxCpusPerNode > 0 {
 			need[cpuCount] = n.available(nil, a.span, p.now)[cpuCount]
 		}
-		claims = append(claims, claim{r, &n.pool, during, need})
+		if a.sharesGPUs() {
+			n.withoutGPUs(need)
+			claims = append(claims, p.claimFractions(r, &a.query, pick, during)...)
+		}
+		claims = append(claims, claim{r, &n.pool, during, need, nil})
 		r.nodes.Add(n.index)
 	}
 	for i := range place.transit.All() {
 		n := p.nodeStates[i]
 		need := make(amounts, len(n.total))
 		need[cpuCount] = n.total[cpuCount]
-		claims = append(claims, claim{r, &n.pool, during, need})
+		claims = append(claims, claim{r, &n.pool, during, need, nil})
 	}
 	if a.licenses != nil {
-		claims = append(claims, claim{r, &p.licenses, during, a.licenses})
+		claims = append(claims, claim{r, &p.licenses, during, a.licenses, nil})
 	}
 	for i := range claims {
 		claims[i].pool.stake(&claims[i])

@@ -25,7 +25,8 @@ func (s *placer) allocate(q *query, p *placement) *api.Allocation {
 	if len(p.transit) > 0 {
 		a.TransitNodes = s.listOf(p.transit)
 	}
-	a.Billing = billing(q.shape, a, s.cfg.Priority)
+	billed := billing(q.shape, a, s.cfg.Priority)
+	a.Billing, a.BillingThousandths = uint64(billed.Count), uint32(billed.Thousandths)
 	return a
 }
 
@@ -38,12 +39,14 @@ func (s *placer) share(q *query, pick nodePick) *api.Share {
 		UsableCpus: uint32(cpus / g.threads * g.use), MemoryMib: need[memoryCount],
 	}
 	var near bitset.Set
+	if q.sharesGPUs() {
+		nd.withoutGPUs(need)
+		near = nd.cpusNear(job.GPU, s.shareFractions(q, pick, share))
+	}
 	for i, gres := range nd.gres {
 		if n := need[firstGres+i]; n > 0 {
 			units := nd.freeDevices[i].First(int(min(n, unbounded)))
-			share.Gres = append(share.Gres, &api.GresShare{
-				Name: gres.name, Type: gres.typ, Count: uint64(n), Indexes: indexes(units),
-			})
+			share.Gres = append(share.Gres, nd.gresShare(i, n, units))
 			near = near.Union(nd.cpusNear(gres.name, units))
 		}
 	}
@@ -147,14 +150,14 @@ func (q *query) socketTasks(n *nodeState) (tasks int) {
 }
 
 // billing weighs an allocation by TRESBillingWeights, or counts its CPUs.
-func billing(sh *shape, a *api.Allocation, policy *api.PriorityPolicy) uint64 {
+func billing(sh *shape, a *api.Allocation, policy *api.PriorityPolicy) job.Amount {
 	weights := sh.partition.BillingWeights
 	if len(weights) == 0 {
 		cpus := 0
 		for _, share := range a.Shares {
 			cpus += job.CPUs(share)
 		}
-		return uint64(cpus)
+		return job.Amount{Count: int64(cpus)}
 	}
-	return uint64(job.Held(&api.Job{Allocation: a, Resources: sh.Resources}).Billing(weights, policy))
+	return job.Held(&api.Job{Allocation: a, Resources: sh.Resources}).Billing(weights, policy)
 }

@@ -24,6 +24,8 @@ type query struct {
 	idle, unreserved bool
 	// switches, unless 0, is the most leaf switches to span.
 	switches int
+	// joining uses only GPUs that are shared already.
+	joining bool
 }
 
 // A nodePick is a node with the largest portion of a job that it could take or, after deal, the portion that it is given.
@@ -47,8 +49,16 @@ type scratch struct {
 	lookups    [2]lookup
 }
 
-// freeFor is what a query may use of a node. The next call overwrites it.
+// freeFor is what a query may use of a node, with GPUs counted as the job is given them. The next call overwrites it.
 func (s *placer) freeFor(q *query, n *nodeState) amounts {
+	free := s.wholeFreeFor(q, n)
+	if q.sharesGPUs() {
+		s.countVacancies(q, n, free)
+	}
+	return free
+}
+
+func (s *placer) wholeFreeFor(q *query, n *nodeState) amounts {
 	if q.idle {
 		s.scratch.free = append(s.scratch.free[:0], n.total...)
 	} else {
@@ -82,7 +92,11 @@ func (s *placer) portionOn(q *query, n *nodeState) portion {
 	if !q.idle && (s.shutOut(q, n) || (q.userExclusive || n.userExclusive > 0) && s.excludedByUser(q, n)) {
 		return portion{}
 	}
-	r := q.portionIn(n.hardware, s.freeFor(q, n))
+	free := s.freeFor(q, n)
+	if q.whole {
+		q.inFractions(n.hardware, free)
+	}
+	r := q.portionIn(n.hardware, free)
 	if q.TasksPerSocket > 0 && !q.whole {
 		r.tasks = min(r.tasks, q.socketTasks(n))
 		if r.tasks < q.least {
@@ -131,6 +145,11 @@ func (s *placer) choose(q *query) *placement {
 	s.charge(1)
 	if q.minNodes > q.maxNodes || q.largest.tasks == 0 || s.Exhausted() || !q.idle && !s.licensesFree(q) {
 		return nil
+	}
+	if q.sharesGPUs() && !q.joining && !q.idle && q.Prefer == "" && !q.greedy {
+		if place := s.join(q); place != nil {
+			return place
+		}
 	}
 	s.searchEnd = s.probes + searchProbes + searchProbesPerNode*int64(len(s.nodeStates))
 	if len(q.NodeCounts) == 0 {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -75,4 +76,22 @@ func (s *Scheduler) Memory() *storepb.SchedulerMemory {
 		m.Habits = append(m.Habits, s.users[uid].habits...)
 	}
 	return m
+}
+
+// isFree reports whether nothing else has any part of a usage.
+func (s *Scheduler) isFree(used *usage) bool {
+	n := used.node
+	if n == nil {
+		return s.licenses.free.covers(used.amounts)
+	}
+	for _, f := range used.fractions {
+		held := f.billionths
+		for _, other := range n.usages {
+			held += heldOf(other.fractions, f.unit)
+			if held > job.WholeGPU || other.devices != nil && other.devices[f.kind].Has(f.unit) {
+				return false
+			}
+		}
+	}
+	return n.free.covers(used.amounts) && n.unitsFree(&usage{cpus: used.cpus, devices: used.devices})
 }

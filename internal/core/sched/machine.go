@@ -29,6 +29,8 @@ type machine struct {
 	// open has the nodes with a free CPU, and usable those that take jobs.
 	everywhere, open, usable bitset.Set
 	idleCPUs                 int64
+	// sharing has the nodes on which a job holds part of a GPU.
+	sharing bitset.Set
 	// userExclusiveUsages is the sum of the nodes' userExclusive.
 	userExclusiveUsages int
 	// total is all that is configured.
@@ -206,6 +208,12 @@ func (k *hardware) appendKey(key []byte) []byte {
 	}
 	for _, g := range k.gres {
 		key = fmt.Appendf(key, "%q%q%s;", g.name, g.typ, g.units.Hex(0))
+	}
+	for _, g := range k.spec.Gres {
+		key = binary.AppendVarint(key, g.MemoryMib)
+		for _, device := range g.Devices {
+			key = binary.AppendVarint(key, device.MemoryMib)
+		}
 	}
 	return key
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // misfit says which part of a request no node or set of nodes can meet.
@@ -65,7 +66,7 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 		return n
 	}
 	least := portion{sh.least, min(1, sh.pooled)}
-	gpus := sh.gpus(least.tasks, least.units)
+	gpus := sh.gpus(nil, least)
 	cpus := max(int64(sh.least)*int64(sh.cpusPerTask), int64(sh.minCPUs), gpus*int64(sh.CpusPerGpu))
 	if sh.Overcommit {
 		cpus = int64(max(sh.cpusPerTask, sh.minCPUs))
@@ -83,7 +84,15 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 			units.Memory(memory), where, units.Memory(have))
 	}
 	for _, need := range sh.gres {
-		if have := most(func(k *hardware) int64 { return need.within(k, k.capacity) }); need.count(least) > have {
+		have := most(func(k *hardware) int64 { return need.within(k, k.capacity) })
+		if need.name == job.GPU && sh.fraction != nil && have > 0 {
+			have = most(func(k *hardware) int64 { return need.within(k, sh.inFractions(k, slices.Clone(k.capacity))) })
+			if have == 0 {
+				e = e.Hintf("%s", fractionMisfit(sh.fraction, need, most, where))
+				continue
+			}
+		}
+		if need.count(least) > have {
 			e = e.Hintf("the job needs %d of %s on a node, and the most %s is %d", need.count(least), need, where, have)
 			if types := s.gresTypes(need.name); need.typ != "" && !slices.Contains(types, need.typ) {
 				e.Hints = append(e.Hints, fault.Unknown("", need.name+" type", need.typ, types).Hints...)

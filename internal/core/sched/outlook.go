@@ -140,7 +140,11 @@ func (s *Scheduler) hindrance(q *query, n *nodeState) api.Hindrance {
 	}
 	enough := func(r portion) bool { return r.tasks >= need.tasks && r.units >= need.units }
 	fitsWith := func(scarce int) bool {
-		return enough(q.portionIn(n.hardware, append(slices.Clone(n.free[:scarce]), n.total[scarce:]...)))
+		free := q.inFractions(n.hardware, append(slices.Clone(n.free[:scarce]), n.total[scarce:]...))
+		if q.sharesGPUs() && scarce > firstGres {
+			s.countVacancies(&query{shape: q.shape, span: spanFrom(q.now, 1), now: q.now}, n, free)
+		}
+		return enough(q.portionIn(n.hardware, free))
 	}
 	switch {
 	case !s.usable.Has(n.index):

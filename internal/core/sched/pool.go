@@ -74,6 +74,8 @@ type usage struct {
 	cpus    bitset.Set
 	// devices has the units held of each of the node's generic resources.
 	devices []bitset.Set
+	// fractions are its parts of GPUs, which devices leaves out.
+	fractions []fraction
 }
 
 // A claim is what a reserved start will need of one pool.
@@ -82,6 +84,8 @@ type claim struct {
 	pool     *pool
 	span     span
 	amounts  amounts
+	// fractions are its parts of GPUs that running jobs share.
+	fractions []fraction
 }
 
 type edge struct {

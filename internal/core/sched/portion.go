@@ -1,6 +1,8 @@
 package sched
 
 import (
+	"sort"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
@@ -36,21 +38,40 @@ func (sh *shape) geometry(k *hardware) geometry {
 	return g
 }
 
-// gpus is how many GPUs go with so many tasks and pooled units on one node.
-func (sh *shape) gpus(tasks, units int) (n int64) {
+// gpus is how many GPUs go with a portion of one node.
+func (sh *shape) gpus(k *hardware, r portion) (n int64) {
 	for _, need := range sh.gres {
 		if need.name == job.GPU {
-			n += need.count(portion{tasks, units})
+			n += sh.countOn(k, need, r)
 		}
 	}
 	return n
 }
 
+// count is the least of a resource that goes with a portion.
 func (need gresNeed) count(r portion) int64 {
 	if need.pooled {
 		return int64(r.units)
 	}
 	return need.perNode + need.perTask*int64(r.tasks)
+}
+
+// countOn is count on one kind of node, where the portion's CPUs may need more sockets than the job asks for.
+func (sh *shape) countOn(k *hardware, need gresNeed, r portion) int64 {
+	if need.perSocket == 0 || k == nil {
+		return need.count(r)
+	}
+	g, tasks := sh.geometry(k), r.tasks
+	if sh.Overcommit {
+		tasks = 1
+	}
+	sockets := ceilDiv(max(tasks*g.taskCPUs, sh.minCPUs), max(1, k.socketCPUs/g.threads*g.use))
+	return max(need.perNode, need.perSocket*int64(sockets))
+}
+
+// tasksServed is the most tasks whose sockets have so many of a need's units.
+func (sh *shape) tasksServed(k *hardware, need gresNeed, tasks int, have int64) int {
+	return sort.Search(tasks, func(fewer int) bool { return sh.countOn(k, need, portion{tasks: fewer + 1}) > have })
 }
 
 func (need gresNeed) matches(g gresKind) bool {
@@ -147,10 +168,12 @@ func (sh *shape) gresPortion(k *hardware, free amounts, tasks, cpus int) portion
 			r.units = int(min(have, int64(sh.pooled)))
 		case need.perTask > 0:
 			r.tasks = int(min(int64(r.tasks), have/need.perTask))
+		case need.perSocket > 0:
+			r.tasks = sh.tasksServed(k, need, r.tasks, have)
 		}
-		need.takeFrom(k, free, nil, need.count(r))
+		need.takeFrom(k, free, nil, sh.countOn(k, need, r))
 		if need.name == job.GPU {
-			gpus -= need.count(r)
+			gpus -= sh.countOn(k, need, r)
 		}
 	}
 	if sh.unitTasks > 0 {
@@ -185,7 +208,7 @@ func (need gresNeed) takeFrom(k *hardware, free, taken amounts, n int64) {
 
 // demand is what a node's part of the job takes out of what is free there. It uses free up.
 func (sh *shape) demand(k *hardware, free amounts, r portion) amounts {
-	g, gpus := sh.geometry(k), sh.gpus(r.tasks, r.units)
+	g, gpus := sh.geometry(k), sh.gpus(k, r)
 	tasks := r.tasks
 	if sh.Overcommit {
 		tasks = 1
@@ -199,9 +222,10 @@ func (sh *shape) demand(k *hardware, free amounts, r portion) amounts {
 	if sh.whole {
 		cores = int(k.capacity[cpuCount]) / g.threads
 		copy(need[firstGres:], free[firstGres:])
+		gpus = max(gpus, gresNeed{name: job.GPU}.within(k, need))
 	} else {
 		for _, gres := range sh.gres {
-			gres.takeFrom(k, free, need, gres.count(r))
+			gres.takeFrom(k, free, need, sh.countOn(k, gres, r))
 		}
 	}
 	need[cpuCount], need[memoryCount] = int64(cores*g.threads), sh.memoryFor(k, g, cores, gpus)
@@ -220,7 +244,8 @@ func (sh *shape) memoryFor(k *hardware, g geometry, cores int, gpus int64) int64
 		return min(total, min(total, sh.memory)*int64(cores*g.use))
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU:
 		// Release 0.1.0 admitted such jobs with no GPU, and a share of 0 would be no limit.
-		return sh.memory * max(1, gpus)
+		// A whole node may have more GPUs than its memory covers.
+		return min(max(total, sh.memory), sh.memory*max(1, gpus))
 	}
 	return sh.memory
 }

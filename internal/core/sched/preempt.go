@@ -189,7 +189,7 @@ func (p *pass) replace(victims []victim, preemptor *run) {
 	// uncovered is what the preemptor has of each node, or of the licences, that no victim has yet been found to have.
 	uncovered := map[*nodeState]*usage{}
 	for _, used := range preemptor.usages {
-		used.amounts = slices.Clone(used.amounts)
+		used.amounts, used.fractions = slices.Clone(used.amounts), slices.Clone(used.fractions)
 		uncovered[used.node] = &used
 	}
 	for _, v := range victims {
@@ -199,7 +199,7 @@ func (p *pass) replace(victims []victim, preemptor *run) {
 		for _, freed := range p.freedBy(v) {
 			rest := freed.beyond(uncovered[freed.node])
 			rest.run = left
-			if slices.Max(rest.amounts) > 0 || p.isUserExclusive(left) {
+			if slices.Max(rest.amounts) > 0 || len(rest.fractions) > 0 || p.isUserExclusive(left) {
 				left.usages = append(left.usages, rest)
 			}
 		}
@@ -217,7 +217,7 @@ func (p *pass) freedBy(v victim) (freed []usage) {
 	}
 	for _, used := range p.usagesOf(&run{job: v.job, allocation: v.allocation}) {
 		clear(used.amounts[memoryCount:])
-		used.devices = nil
+		used.devices, used.fractions = nil, nil
 		freed = append(freed, used)
 	}
 	return freed
@@ -227,6 +227,7 @@ func (p *pass) freedBy(v victim) (freed []usage) {
 // What is only counted, such as memory, is taken off other's amounts.
 func (used usage) beyond(other *usage) usage {
 	if other == nil {
+		used.amounts, used.fractions = slices.Clone(used.amounts), slices.Clone(used.fractions)
 		return used
 	}
 	rest := usage{node: used.node, amounts: slices.Clone(used.amounts), cpus: used.cpus.Minus(other.cpus)}
@@ -242,6 +243,9 @@ func (used usage) beyond(other *usage) usage {
 		} else {
 			rest.devices[i] = units
 		}
+	}
+	rest.fractions = used.fractionsBeyond(other, &rest)
+	for i, units := range used.devices {
 		if len(units) > 0 {
 			rest.amounts[firstGres+i] = int64(rest.devices[i].Count())
 		}

@@ -75,7 +75,7 @@ func (s *ranker) sizeOf(r *api.Resources) size {
 
 func (s *ranker) tresFactors(r *api.Resources) (parts []*api.Weight) {
 	for _, w := range s.priority.GetWeightTres() {
-		fraction := float64(job.Requested(r).Get(w.Tres)) / float64(max(1, s.clusterTres.Get(w.Tres)))
+		fraction := job.Requested(r).Find(w.Tres).Exact() / float64(max(1, s.clusterTres.Get(w.Tres)))
 		parts = append(parts, &api.Weight{Tres: w.Tres, Weight: w.Weight * min(1, fraction)})
 	}
 	return parts

@@ -125,19 +125,7 @@ func (s *Scheduler) usageOf(r *run, n *nodeState, share *api.Share) usage {
 		used.amounts[memoryCount] = share.MemoryMib
 	}
 	for _, g := range share.Gres {
-		i := n.gresIndex(g.Name, g.Type)
-		if i < 0 {
-			continue
-		}
-		if used.devices == nil {
-			used.devices = make([]bitset.Set, len(n.gres))
-		}
-		used.amounts[firstGres+i] += int64(g.Count)
-		for _, unit := range g.Indexes {
-			if n.gres[i].units.Has(int(unit)) {
-				used.devices[i].Add(int(unit))
-			}
-		}
+		used.hold(g)
 	}
 	return used
 }
@@ -172,6 +160,9 @@ func (s *Scheduler) take(used *usage) {
 	n.take(used, s.memo.tick)
 	n.shared = n.shared || !n.unitsFree(used)
 	n.mark(used, clearBits)
+	if len(used.fractions) > 0 {
+		s.reshare(n)
+	}
 	s.reindex(used, -1)
 }
 
@@ -181,7 +172,13 @@ func (s *Scheduler) give(used *usage) {
 		s.licenses.give(used)
 		return
 	}
+	for i := range used.fractions {
+		n.setCounted(used, i, false)
+	}
 	n.give(used)
+	if len(used.fractions) > 0 {
+		s.reshare(n)
+	}
 	n.mark(used, setBits)
 	if n.shared {
 		for _, other := range n.usages {
@@ -198,6 +195,9 @@ func (n *nodeState) mark(used *usage, change func(s, t bitset.Set)) {
 	for i, units := range used.devices {
 		change(n.freeDevices[i], units)
 	}
+	for _, f := range used.fractions {
+		change(n.freeDevices[f.kind], bitset.Of(f.unit))
+	}
 }
 
 func (n *nodeState) unitsFree(used *usage) bool {
@@ -206,7 +206,8 @@ func (n *nodeState) unitsFree(used *usage) bool {
 			return false
 		}
 	}
-	return n.freeCPUs.Contains(used.cpus)
+	taken := func(f fraction) bool { return !n.freeDevices[f.kind].Has(f.unit) }
+	return n.freeCPUs.Contains(used.cpus) && !slices.ContainsFunc(used.fractions, taken)
 }
 
 // reindex keeps the indexes up to date after a usage was taken (-1) or given back (1).
@@ -241,15 +242,6 @@ func setBits(s, t bitset.Set) {
 	for i := range min(len(s), len(t)) {
 		s[i] |= t[i]
 	}
-}
-
-// isFree reports whether nothing else has any part of a usage.
-func (s *Scheduler) isFree(used *usage) bool {
-	n := used.node
-	if n == nil {
-		return s.licenses.free.covers(used.amounts)
-	}
-	return n.free.covers(used.amounts) && n.unitsFree(used)
 }
 
 // matches reports whether a share was made for the hardware that the node has now.

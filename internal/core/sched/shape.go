@@ -38,6 +38,9 @@ type shape struct {
 	maxCPUs                           int64
 	whole, userExclusive, countMemory bool
 	gres                              []gresNeed
+	// fraction is how much of each GPU it needs, or nil for all. stacks lets several be on one GPU.
+	fraction *api.GpuFraction
+	stacks   bool
 	// pooled is how many units the job needs in all, as with --gpus, and unitTasks the tasks that go with each.
 	pooled, unitTasks int
 	licenses          amounts
@@ -67,6 +70,8 @@ type gresNeed struct {
 	name, typ        string
 	perNode, perTask int64
 	pooled           bool
+	// perSocket is added to perNode for each socket that the job's CPUs need beyond those that it asks for.
+	perSocket int64
 }
 
 // shapeProbes is the least that it costs to work out a shape.
@@ -170,7 +175,7 @@ func (s *placer) readGres(sh *shape) *fault.Error {
 		return fault.Hintf(fault.InvalidGres, "a job may ask for %d generic resources, not %d", maxGresKinds, len(sh.Gres))
 	}
 	for _, g := range sh.Gres {
-		if known := sh.catalogue.gresNames; !slices.Contains(known, g.Name) {
+		if known := sh.catalogue.gresNames; !slices.Contains(known, g.Name) && g.Name != job.MPS {
 			return fault.Unknown(fault.InvalidGres, "generic resource", g.Name, known)
 		}
 	}
@@ -185,8 +190,13 @@ func (s *placer) readGres(sh *shape) *fault.Error {
 			sh.pool(count(g.Count))
 		case g.Basis == api.GresBasis_GRES_PER_TASK:
 			need.perTask = n
+		case g.Basis == api.GresBasis_GRES_PER_SOCKET:
+			need.perNode, need.perSocket = n, int64(min(g.Count, 1<<32))
 		default:
 			need.perNode = n
+		}
+		if g.Fraction != nil {
+			sh.fraction, sh.stacks = g.Fraction, job.Stacks(g)
 		}
 		sh.gres = append(sh.gres, need)
 	}
@@ -359,7 +369,7 @@ func (sh *shape) findSuitable() {
 		if !g.nodes.Overlaps(sh.suitable) || !sh.suits(g.hardware) {
 			continue
 		}
-		if r := sh.portionIn(g.hardware, sh.capped(g.capacity, 0)); r.tasks > 0 {
+		if r := sh.portionIn(g.hardware, sh.inFractions(g.hardware, sh.capped(g.capacity, 0))); r.tasks > 0 {
 			setBits(able, g.nodes)
 			sh.largest = portion{max(sh.largest.tasks, r.tasks), max(sh.largest.units, r.units)}
 		}

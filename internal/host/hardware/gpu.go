@@ -1,73 +1,107 @@
 package hardware
 
 import (
-	"fmt"
-	"io/fs"
-	"strconv"
+	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
-	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
-// nvidiaGPUs lists cards in the order of their PCI addresses, as nvidia-smi
-// does. A container sees every card in /proc but only its own in /dev.
-func (f files) nvidiaGPUs(cpuIDs []uint32) (gpus []*api.Gpu) {
-	const folder = "proc/driver/nvidia/gpus"
-	cards, _ := fs.ReadDir(f.root, folder)
-	for _, card := range cards {
-		info := f.text(folder + "/" + card.Name() + "/information")
-		minor := proc.Field(info, "Device Minor:")
-		if minor == "" || proc.Field(info, "GPU Excluded:") == "Yes" || !f.exists("dev/nvidia"+minor) {
-			continue
-		}
-		uuid := proc.Field(info, "GPU UUID:")
-		if strings.Contains(uuid, "?") { // the driver has not yet opened the card
-			uuid = ""
-		}
-		gpus = append(gpus, &api.Gpu{
-			Vendor: api.GpuVendor_NVIDIA,
-			Type:   typeName(proc.Field(info, "Model:")),
-			Device: f.device("/dev/nvidia"+minor, "sys/bus/pci/devices/"+strings.ToLower(card.Name()), cpuIDs),
-			Uuid:   uuid,
-		})
+// A Card is a GPU, or one instance of a divided GPU, with what it was doing when it was found.
+type Card struct {
+	*api.Gpu
+	// Load is from 0 to 1, and UsedMemory in bytes. Each of these three is Unknown if the vendor does not give it.
+	Load, Watts float64
+	UsedMemory  int64
+	// Processes has the bytes that each computing process uses, by pid. It is nil if the vendor does not list them.
+	Processes map[int]int64
+}
+
+// Unknown stands for a figure that could not be measured.
+const Unknown = -1
+
+func unmeasured(gpu *api.Gpu) Card {
+	return Card{Gpu: gpu, Load: Unknown, Watts: Unknown, UsedMemory: Unknown}
+}
+
+// A Survey is one look at the GPUs.
+type Survey struct {
+	// Cards are those that this process may open, in the order in which each vendor's library numbers them.
+	Cards []Card
+	// Faults says which GPUs have failed, and how.
+	Faults []string
+}
+
+// GPUs lists the cards without their measurements.
+func (s Survey) GPUs() (gpus []*api.Gpu) {
+	for _, card := range s.Cards {
+		gpus = append(gpus, card.Gpu)
 	}
 	return gpus
 }
 
-// amdGPUs lists cards in the order of the compute driver's nodes, as ROCr does.
-func (f files) amdGPUs(cpuIDs []uint32) (gpus []*api.Gpu) {
-	const folder = "sys/class/kfd/kfd/topology/nodes"
-	nodes, _ := fs.ReadDir(f.root, folder)
-	for n := range nodes {
-		properties := f.text(fmt.Sprintf("%s/%d/properties", folder, n))
-		render := "renderD" + proc.Field(properties, "drm_render_minor ")
-		if proc.NumberAfter(properties, "simd_count ") == 0 || !f.exists("dev/dri/"+render) {
-			continue
+// A Surveyor finds and measures a machine's GPUs, again and again. It is for one goroutine at a time.
+type Surveyor struct {
+	files
+	cpuIDs []uint32
+	// seen has the PCI addresses of all the cards that were ever found, so that one which vanishes is missed.
+	seen map[string]bool
+	// described is what nvidia-smi last said of each card, by PCI address. It stands in when that fails, or else one slow
+	// answer would change the node's hardware.
+	described map[string]*smiGPU
+}
+
+// NewSurveyor prepares to look at this machine, whose CPUs are already known.
+func NewSurveyor(m *api.Machine) *Surveyor { return localFiles().surveyor(m) }
+
+func (f files) surveyor(m *api.Machine) *Surveyor {
+	return &Surveyor{files: f, cpuIDs: m.GetCpuIds(), seen: map[string]bool{}, described: map[string]*smiGPU{}}
+}
+
+// Survey looks at the GPUs. On a machine with NVIDIA's driver it runs nvidia-smi, which can take seconds.
+func (s *Surveyor) Survey() (found Survey) {
+	s.findNVIDIA(&found)
+	s.findAMD(&found)
+	for _, address := range slices.Sorted(maps.Keys(s.seen)) {
+		if !s.exists(pciFolder(address)) {
+			found.offBus(address)
 		}
-		pci := "sys/class/drm/" + render + "/device"
-		gpu := &api.Gpu{
-			Vendor: api.GpuVendor_AMD,
-			Type:   typeName(f.text(pci + "/product_name")),
-			Device: f.device("/dev/dri/"+render, pci, cpuIDs),
-		}
-		if target := proc.NumberAfter(properties, "gfx_target_version "); gpu.Type == "" && target != 0 {
-			gpu.Type = fmt.Sprintf("gfx%d%x%x", target/10000, target/100%100, target%100)
-		}
-		if id, _ := strconv.ParseUint(proc.Field(properties, "unique_id "), 10, 64); id != 0 {
-			gpu.Uuid = fmt.Sprintf("GPU-%016x", id)
-		}
-		gpus = append(gpus, gpu)
 	}
-	return gpus
+	slices.Sort(found.Faults)
+	found.Faults = slices.Compact(found.Faults)
+	return found
+}
+
+func (s *Survey) offBus(address string) { s.fault(address, "has fallen off the bus") }
+
+func (s *Survey) fault(address, what string) { s.Faults = append(s.Faults, "GPU "+address+" "+what) }
+
+func pciFolder(address string) string { return "sys/bus/pci/devices/" + address }
+
+// answers reports whether a PCI device is still on the bus. One that is not stays in /sys, and its registers read as all ones.
+func (s *Surveyor) answers(address string) bool {
+	if s.exists(pciFolder(address)) {
+		s.seen[address] = true
+	}
+	config, err := s.root.Open(pciFolder(address) + "/config")
+	if err != nil {
+		return true
+	}
+	defer config.Close()
+	// The vendor's id is all ones in a healthy virtual function too, so this goes on to the class.
+	var header [12]byte
+	_, err = io.ReadFull(config, header[:])
+	return err != nil || string(header[:]) != strings.Repeat("\xff", len(header))
 }
 
 // device gives a card's nearest CPUs in the layout's numbering.
-func (f files) device(file, pciFolder string, cpuIDs []uint32) *api.Device {
-	local := f.cpuList(pciFolder + "/local_cpulist")
+func (s *Surveyor) device(file, pciFolder string) *api.Device {
+	local := s.cpuList(pciFolder + "/local_cpulist")
 	var nearest bitset.Set
-	for index, id := range cpuIDs {
+	for index, id := range s.cpuIDs {
 		if local.Has(int(id)) {
 			nearest.Add(index)
 		}

@@ -1,5 +1,5 @@
 // Package hardware finds the CPUs, memory and GPUs that this process may use.
-// It reads /proc, /sys and /dev, and runs no program.
+// It reads /proc, /sys and /dev. The one program that it runs is nvidia-smi, for what NVIDIA's driver keeps out of those.
 package hardware
 
 import (
@@ -15,15 +15,13 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/proc"
 )
 
-// Local describes this machine.
-func Local() (*api.Machine, error) { return Detect(os.DirFS("/")) }
+// Local describes this machine, but for its GPUs, which a Surveyor finds.
+func Local() (*api.Machine, error) { return localFiles().machine() }
 
 // MemoryBytes is how much memory this process may use, or 0 if that cannot be told.
-func MemoryBytes() int64 { return files{os.DirFS("/")}.memoryBytes() }
+func MemoryBytes() int64 { return localFiles().memoryBytes() }
 
-// Detect describes the machine whose root folder is root.
-func Detect(root fs.FS) (*api.Machine, error) {
-	f := files{root}
+func (f files) machine() (*api.Machine, error) {
 	release, version := f.text("proc/sys/kernel/osrelease"), f.text("proc/sys/kernel/version")
 	m := &api.Machine{
 		BootId:       f.text("proc/sys/kernel/random/boot_id"),
@@ -36,13 +34,24 @@ func Detect(root fs.FS) (*api.Machine, error) {
 	if len(m.CpuIds) == 0 || m.MemoryMib == 0 {
 		return nil, errors.New("cannot find this machine's CPUs and memory: are /proc and /sys mounted?")
 	}
-	m.Gpus = append(f.nvidiaGPUs(m.CpuIds), f.amdGPUs(m.CpuIds)...)
 	return m, nil
 }
 
 // files reads the kernel's files. Which of them exist depends on the kernel,
 // its drivers and any container, so a missing one reads as empty.
-type files struct{ root fs.FS }
+type files struct {
+	root fs.FS
+	// canOpen reports whether a device file exists, and neither its mode nor a cgroup keeps this process from it.
+	canOpen func(file string) bool
+	// smi returns what nvidia-smi prints, or nothing.
+	smi func(args ...string) string
+}
+
+func localFiles() files {
+	// To open a GPU would start it up, which takes seconds.
+	canOpen := func(file string) bool { return unix.Access(file, unix.R_OK) == nil }
+	return files{os.DirFS("/"), canOpen, runSMI}
+}
 
 func (f files) text(name string) string {
 	data, _ := fs.ReadFile(f.root, name)

@@ -2,8 +2,10 @@ package hardware
 
 import (
 	"fmt"
+	"io/fs"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -31,16 +33,34 @@ func server() tree {
 	return files
 }
 
-func (files tree) detect(t *testing.T) *api.Machine {
-	t.Helper()
+// source reads the tree as it is at each call. What nvidia-smi prints is under its command line, and a device file that reads
+// "fenced" cannot be opened.
+func (t tree) source() files {
+	return files{
+		root: t,
+		canOpen: func(file string) bool {
+			text, exists := t[file[1:]]
+			return exists && text != "fenced"
+		},
+		smi: func(args ...string) string { return t["nvidia-smi "+strings.Join(args, " ")] },
+	}
+}
+
+func (t tree) Open(name string) (fs.File, error) {
 	root := fstest.MapFS{}
-	for name, text := range files {
+	for name, text := range t {
 		root[name] = &fstest.MapFile{Data: []byte(text)}
 	}
-	m, err := Detect(root)
+	return root.Open(name)
+}
+
+func (files tree) detect(t *testing.T) *api.Machine {
+	t.Helper()
+	m, err := files.source().machine()
 	if err != nil {
 		t.Fatal(err)
 	}
+	m.Gpus = files.source().surveyor(m).Survey().GPUs()
 	return m
 }
 
@@ -67,7 +87,7 @@ func TestASandboxWithNoSysHasOneSocket(t *testing.T) {
 	if m.Layout.Sockets != 1 || m.Layout.CoresPerSocket != 4 {
 		t.Error(m.Layout)
 	}
-	if _, err := Detect(fstest.MapFS{}); err == nil {
+	if _, err := (tree{}).source().machine(); err == nil {
 		t.Error("an empty root gave a machine")
 	}
 }

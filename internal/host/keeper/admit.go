@@ -164,10 +164,12 @@ func (m *managedStep) describe(shares []*hostpb.StepShare) *api.Step {
 		record.Cpus += share.CpuCount
 		record.MemoryMib += share.MemoryMib
 		for _, g := range share.Gres {
-			at := slices.IndexFunc(record.Gres, func(sum *api.GresShare) bool { return sum.Name == g.Name && sum.Type == g.Type })
+			at := slices.IndexFunc(record.Gres, func(sum *api.GresShare) bool {
+				return sum.Name == g.Name && sum.Type == g.Type && sum.Billionths == g.Billionths
+			})
 			if at < 0 {
 				at = len(record.Gres)
-				record.Gres = append(record.Gres, &api.GresShare{Name: g.Name, Type: g.Type})
+				record.Gres = append(record.Gres, &api.GresShare{Name: g.Name, Type: g.Type, Billionths: g.Billionths})
 			}
 			record.Gres[at].Count += g.Count
 		}

@@ -33,7 +33,7 @@ type hostConfig struct {
 
 func (k *Keeper) newConfig(config *api.Config) *hostConfig {
 	cfg := &hostConfig{
-		Config: config, policy: cmp.Or(config.Launch, &api.LaunchPolicy{}), machine: k.Machine,
+		Config: config, policy: cmp.Or(config.Launch, &api.LaunchPolicy{}), machine: k.host.Machine,
 		cluster: jobenv.Cluster{Name: config.ClusterName, Home: k.Home, Bin: k.Bin},
 		nodes:   make(map[string]*api.NodeSpec, len(config.Nodes)), emulated: config.Mode == api.Mode_EMULATED,
 		hidesDevices: k.cgroups.HidesDevices(),

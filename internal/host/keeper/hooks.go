@@ -13,7 +13,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
-	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -57,7 +56,7 @@ func (r *run) jobHook(cfg *hostConfig, j *api.Job, pattern, name, when string) (
 		if share.Host != r.k.Host {
 			continue
 		}
-		env := jobenv.ForHook(cfg.cluster, j, share.Node, step.GPUs(share.Gres), when)
+		env := jobenv.ForHook(cfg.cluster, j, share.Node, cfg.hookGPUVariables(share), when)
 		if err := cfg.runHook(context.Background(), pattern, env); err != nil {
 			failure = fmt.Sprintf("%s error on %s, for job %d: %v", name, share.Node, j.Id, err)
 			slog.Warn(failure)

@@ -45,6 +45,7 @@ type Keeper struct {
 	folders *tmpdir.Folders
 	spool   *spool
 	reports *reporter
+	gpus    *gpuWatch
 	config  atomic.Pointer[hostConfig]
 	running sync.WaitGroup
 	// hostsFiles numbers the files that writeHostsFile writes.
@@ -94,10 +95,11 @@ func New(opts Options) (*Keeper, error) {
 		cgroups.Close()
 		return nil, err
 	}
+	gpus, machine := newGPUWatch(opts.Machine)
 	k := &Keeper{
-		Options: opts, cgroups: cgroups, folders: tmpdir.New(opts.Cluster), spool: spool, reports: newReporter(),
+		Options: opts, cgroups: cgroups, folders: tmpdir.New(opts.Cluster), spool: spool, reports: newReporter(), gpus: gpus,
 		host: &api.Host{
-			Name: opts.Host, Incarnation: rand.Text(), Machine: opts.Machine,
+			Name: opts.Host, Incarnation: rand.Text(), Machine: machine,
 			KeeperStart: time.Now().Unix(), Version: api.Version, Containment: cgroups.Method(),
 		},
 		runs: map[runID]*run{}, latest: map[uint32]*run{}, arrival: make(chan struct{}),
@@ -141,6 +143,7 @@ func linkCommands(opts Options) error {
 func (k *Keeper) Serve(ctx context.Context, listener net.Listener) {
 	ctx, k.exit = context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { listener.Close() })
+	go k.watchGPUs(ctx)
 	if k.Predecessor != nil {
 		k.relaying.Go(k.relayPredecessor)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/host/cgroup"
+	"github.com/sluice-hpc/sluice/internal/host/gpuuse"
 	"github.com/sluice-hpc/sluice/internal/host/launch"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -35,6 +36,8 @@ type localStep struct {
 	cgroup *cgroup.Group
 	order  *hostpb.HelperOrder
 	helper *helper
+	// gpuMeter is set just after them.
+	gpuMeter *gpuuse.Meter
 
 	// signals are held until every task has started or failed to, so that one which comes early misses none.
 	signals queue[func()]
@@ -95,6 +98,8 @@ func (ls *localStep) run() *hostpb.NodeEnd {
 		ls.inbox.serve(func(*hostpb.StepInput) {})
 		return &hostpb.NodeEnd{LaunchFailed: true, Cause: fmt.Sprintf("%s: %v", ls.launch.Share.Node, err)}
 	}
+	ls.gpuMeter = ls.meterGPUs()
+	defer ls.gpuMeter.Close()
 	ls.inbox.serve(ls.handle)
 	ended := ls.follow()
 	death := ls.helper.wait()

@@ -153,6 +153,7 @@ func (k *Keeper) configure(config *api.Config) {
 	}
 	cfg := k.newConfig(config)
 	old := k.config.Swap(cfg)
+	k.gpus.surveyAgain()
 	if k.stage == serving && !proto.Equal(old.policy, cfg.policy) {
 		k.stopHealth()
 		k.stopHealth = every(seconds(max(0, cfg.policy.HealthCheckInterval)), k.checkHealth)

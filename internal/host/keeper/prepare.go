@@ -138,7 +138,7 @@ func (ls *localStep) bindTasks(binder step.Binder, to *hostpb.HelperOrder) error
 		t := &ls.tasks[i]
 		order := &hostpb.TaskOrder{
 			Cpus:        unsigned(realCPUs(binder.KernelCPUs, cpus[i])),
-			Environment: slices.Concat(vars.Task(i), ls.config.gpuVariables(own, gpus[i])),
+			Environment: slices.Concat(vars.Task(i), ls.config.taskGPUVariables(binder, gpus[i])),
 		}
 		if cpuBind.Verbose {
 			kind, set := "MASK", " set"

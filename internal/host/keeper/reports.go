@@ -33,6 +33,8 @@ type reporter struct {
 	sent uint64
 	// heartbeat is set while one is due.
 	heartbeat bool
+	// gpus go with each heartbeat.
+	gpus []*api.GpuReading
 	// delayed holds the start items that are still held back.
 	delayed map[runID]*api.Step
 	// backlog is about how many bytes each user's items take in open and kept.
@@ -232,7 +234,7 @@ func (r *reporter) next(conn *wire.Conn) (batch []*hostpb.Report) {
 			batch = append(batch, &kept.Report)
 		}
 		if r.heartbeat {
-			batch = append(batch, &hostpb.Report{Vitals: vitals()})
+			batch = append(batch, &hostpb.Report{Vitals: vitals(r.gpus)})
 		}
 		r.sent, r.heartbeat = r.sequence, false
 		if len(batch) > 0 {
@@ -243,8 +245,8 @@ func (r *reporter) next(conn *wire.Conn) (batch []*hostpb.Report) {
 	return batch
 }
 
-func vitals() *api.Vitals {
-	v := &api.Vitals{Clock: time.Now().Unix()}
+func vitals(gpus []*api.GpuReading) *api.Vitals {
+	v := &api.Vitals{Clock: time.Now().Unix(), Gpus: gpus}
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) == nil {
 		v.Load = float64(info.Loads[1]) / (1 << unix.SI_LOAD_SHIFT)

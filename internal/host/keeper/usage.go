@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/host/launch"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -27,6 +28,7 @@ func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
 	if used.User+used.System > time.Duration(total.UserMicros+total.SystemMicros)*time.Microsecond {
 		total.UserMicros, total.SystemMicros = used.User.Microseconds(), used.System.Microseconds()
 	}
+	total.Gpu = ls.gpuMeter.Usage()
 	total.PeakMemory = max(used.PeakMemory, total.MaxRss)
 	// The kernel gives the size of a task's largest process, and a task may have had many at once.
 	total.MaxRss = max(total.MaxRss, used.PeakMemory/int64(len(ls.tasks)))
@@ -41,6 +43,7 @@ func addUsage(total, some *api.Usage) {
 	total.ReadBytes += some.GetReadBytes()
 	total.WrittenBytes += some.GetWrittenBytes()
 	total.MajorFaults += some.GetMajorFaults()
+	total.Gpu = job.AddGPUUsage(total.Gpu, some.GetGpu())
 	if some.GetMaxRss() > total.MaxRss || total.MaxRssNode == "" {
 		total.MaxRss, total.MaxRssNode, total.MaxRssTask = some.GetMaxRss(), some.GetMaxRssNode(), some.GetMaxRssTask()
 	}

@@ -99,7 +99,7 @@ func onOneBasis(r *api.Resources, bases []api.GresBasis) (kept []*api.GresReques
 		case typ == g.Type:
 			kept = append(kept, g)
 		default: // as in --gres=gpu:2 --gpus-per-task=a100:1
-			kept = append(kept, &api.GresRequest{Name: g.Name, Type: typ, Count: g.Count, Basis: g.Basis})
+			kept = append(kept, &api.GresRequest{Name: g.Name, Type: typ, Count: g.Count, Basis: g.Basis, Fraction: g.Fraction})
 		}
 	}
 	return kept
@@ -115,8 +115,16 @@ func onlyType(all []*api.GresRequest, g *api.GresRequest) string {
 	return g.Type
 }
 
-// withImpliedGPUs adds to a request's generic resources the GPUs that --ntasks-per-gpu asks for by itself.
+// withImpliedGPUs adds to a request's generic resources the GPUs that --ntasks-per-gpu asks for by itself,
+// and puts GPUs in the place of shards and MPS units.
 func withImpliedGPUs(r *api.Resources) []*api.GresRequest {
+	if slices.ContainsFunc(r.GetGres(), IsPartOfGPU) {
+		all := make([]*api.GresRequest, len(r.Gres))
+		for i, g := range r.Gres {
+			all[i] = asFraction(g)
+		}
+		return all
+	}
 	per := uint64(r.GetTasksPerGpu())
 	if per == 0 || CountGres(r, GPU) != (GresCounts{}) {
 		return r.GetGres()

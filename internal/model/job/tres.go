@@ -12,7 +12,7 @@ import (
 )
 
 // GPU is the generic resource that the --gpus options name.
-const GPU = "gpu"
+const GPU = node.GPU
 
 // The names of the trackable resources that every cluster has.
 const (
@@ -28,36 +28,82 @@ const (
 type Amount struct {
 	Name  string
 	Count int64
+	// Thousandths is what there is beyond Count, of a resource that CountsFractions.
+	Thousandths int64
 }
+
+// CountsFractions reports whether jobs can hold part of one unit of a resource.
+func CountsFractions(name string) bool {
+	return name == TresBilling || name == TresGPU || strings.HasPrefix(name, TresGPU+":")
+}
+
+// Text writes the number: 2, or 0.25.
+func (a Amount) Text() string {
+	if a.Thousandths == 0 {
+		return strconv.FormatInt(a.Count, 10)
+	}
+	return ThousandthsText(a.Count*1000 + a.Thousandths)
+}
+
+// Exact is the number with its fraction.
+func (a Amount) Exact() float64 { return float64(a.Count) + float64(a.Thousandths)/1000 }
+
+// Seconds is what holding the amount for so long comes to, to the nearest whole.
+func (a Amount) Seconds(held int64) int64 { return a.Count*held + (a.Thousandths*held+500)/1000 }
 
 // Tres lists amounts in Slurm's order. None is 0.
 type Tres []Amount
 
-// Get returns the amount of one resource.
-func (t Tres) Get(name string) int64 {
+// Get returns the whole units of one resource.
+func (t Tres) Get(name string) int64 { return t.Find(name).Count }
+
+// Find returns the amount of one resource, which is empty if there is none.
+func (t Tres) Find(name string) Amount {
 	for _, a := range t {
 		if a.Name == name {
-			return a.Count
+			return a
 		}
 	}
-	return 0
+	return Amount{}
 }
 
 // Add raises the amount of one resource.
-func (t *Tres) Add(name string, count int64) {
-	if i := slices.IndexFunc(*t, func(a Amount) bool { return a.Name == name }); i >= 0 {
-		(*t)[i].Count += count
-	} else if count != 0 {
-		*t = append(*t, Amount{name, count})
+func (t *Tres) Add(name string, count int64) { t.Raise(Amount{Name: name, Count: count}) }
+
+// Raise is Add for an amount that may have a fraction.
+func (t *Tres) Raise(by Amount) {
+	i := slices.IndexFunc(*t, func(a Amount) bool { return a.Name == by.Name })
+	if i < 0 && by.Count == 0 && by.Thousandths == 0 {
+		return
+	}
+	if i < 0 {
+		i, *t = len(*t), append(*t, Amount{Name: by.Name})
+	}
+	a := &(*t)[i]
+	a.Thousandths += by.Thousandths
+	a.Count, a.Thousandths = a.Count+by.Count+a.Thousandths/1000, a.Thousandths%1000
+}
+
+// AmountOf is how many units g holds, under a name.
+func AmountOf(name string, g *api.GresShare) Amount {
+	if g.Billionths == 0 {
+		return Amount{Name: name, Count: int64(g.Count)}
+	}
+	n := Thousandths(g.Count, g.Billionths)
+	return Amount{name, n / 1000, n % 1000}
+}
+
+// AddHeld raises a generic resource by what g holds, under its name and under its type.
+func (t *Tres) AddHeld(g *api.GresShare) {
+	t.Raise(AmountOf("gres/"+g.Name, g))
+	if g.Type != "" {
+		t.Raise(AmountOf("gres/"+g.Name+":"+g.Type, g))
 	}
 }
 
 // AddGres raises a generic resource, under its name and under its type.
 func (t *Tres) AddGres(name, typ string, count uint64) {
-	t.Add("gres/"+name, int64(count))
-	if typ != "" {
-		t.Add("gres/"+name+":"+typ, int64(count))
-	}
+	t.AddHeld(&api.GresShare{Name: name, Type: typ, Count: count})
 }
 
 // Tracked keeps the resources that every cluster has, and those in extra (AccountingPolicy.tres).
@@ -67,11 +113,12 @@ func (t Tres) Tracked(extra []string) Tres {
 	})
 }
 
-// Billing weighs the amounts by a partition's TRESBillingWeights.
-func (t Tres) Billing(weights []*api.Weight, policy *api.PriorityPolicy) int64 {
+// Billing weighs the amounts by a partition's TRESBillingWeights. As in Slurm it is rounded down to a whole number, unless the
+// amounts have a fraction: a quarter of a GPU must not be free.
+func (t Tres) Billing(weights []*api.Weight, policy *api.PriorityPolicy) Amount {
 	var sum, costliest float64
 	for _, w := range weights {
-		cost := float64(w.Weight * float64(t.Get(w.Tres)))
+		cost := float64(w.Weight * t.Find(w.Tres).Exact())
 		rivals := policy.GetMaxTres() || policy.GetMaxTresGres()
 		if rivals && !strings.HasPrefix(w.Tres, "license/") && (!policy.MaxTresGres || !strings.HasPrefix(w.Tres, "gres/")) {
 			costliest = max(costliest, cost)
@@ -80,7 +127,12 @@ func (t Tres) Billing(weights []*api.Weight, policy *api.PriorityPolicy) int64 {
 		}
 	}
 	// A weight for a GiB, divided down to a MiB, must still add up to a whole number.
-	return int64(sum + costliest + 1e-6)
+	total := sum + costliest + 1e-6
+	billed := Amount{Name: TresBilling, Count: int64(total)}
+	if t.Find(TresGPU).Thousandths > 0 {
+		billed.Thousandths = int64((total - float64(billed.Count)) * 1000)
+	}
+	return billed
 }
 
 // Sorted returns the amounts in order of name, as accounting lists them.
@@ -92,7 +144,7 @@ func (t Tres) Sorted() Tres {
 func (t Tres) String() string {
 	items := make([]string, len(t))
 	for i, a := range t {
-		items[i] = a.Name + "=" + strconv.FormatInt(a.Count, 10)
+		items[i] = a.Name + "=" + a.Text()
 		if a.Name == TresMemory {
 			items[i] = a.Name + "=" + units.Memory(a.Count)
 		}
@@ -115,9 +167,10 @@ func Held(j *api.Job) (t Tres) {
 		memory += share.MemoryMib
 	}
 	t = basicTres(cpus, memory, int64(len(a.Shares)), int64(a.Billing))
+	t.Raise(Amount{Name: TresBilling, Thousandths: int64(a.BillingThousandths)})
 	for _, share := range a.Shares {
 		for _, g := range share.Gres {
-			t.AddGres(g.Name, g.Type, g.Count)
+			t.AddHeld(g)
 		}
 	}
 	return t.withLicenses(j.Resources)
@@ -127,7 +180,7 @@ func Held(j *api.Job) (t Tres) {
 func HeldByStep(step *api.Step) Tres {
 	t := basicTres(int64(step.Cpus), step.MemoryMib, int64(step.NodeCount), 0)
 	for _, g := range step.Gres {
-		t.AddGres(g.Name, g.Type, g.Count)
+		t.AddHeld(g)
 	}
 	return t
 }
@@ -157,7 +210,16 @@ func Requested(r *api.Resources) Tres {
 	memory := product(uint64(r.GetMemoryMib()), shares)
 	t := basicTres(int64(size.CPUs), int64(memory), int64(size.Nodes), int64(size.CPUs))
 	for _, g := range Gres(r) {
-		t.AddGres(g.Name, g.Type, size.Units(r, g))
+		asked := &api.GresShare{Name: g.Name, Type: g.Type, Count: size.Units(r, g)}
+		if g.Fraction != nil { // what memory or shards come to is not known before the card is
+			asked.Billionths = max(LeastFraction, g.Fraction.Billionths)
+		}
+		t.AddHeld(asked)
+	}
+	for _, g := range r.GetGres() {
+		if IsPartOfGPU(g) {
+			t.AddGres(g.Name, g.Type, size.Units(r, g))
+		}
 	}
 	return t.withLicenses(r)
 }

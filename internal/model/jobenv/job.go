@@ -167,10 +167,10 @@ func request(r *api.Resources) (e Env) {
 	}
 	for _, g := range r.Gres {
 		if name := word(gpuNames[:], g.Basis); name != "" && g.Name == job.GPU {
-			e.set(strings.TrimPrefix(g.Type+":", ":")+number(g.Count), name)
+			e.set(strings.TrimPrefix(g.Type+":", ":")+job.CountText(g), name)
 		}
 		if g.Basis == api.GresBasis_GRES_PER_TASK {
-			perTask = append(perTask, "gres/"+strings.TrimSuffix(g.Name+":"+g.Type, ":")+"="+number(g.Count))
+			perTask = append(perTask, "gres/"+strings.TrimSuffix(g.Name+":"+g.Type, ":")+"="+job.CountText(g))
 		}
 	}
 	e.setIfGiven(strings.Join(perTask, ","), "SLURM_TRES_PER_TASK")
@@ -197,7 +197,7 @@ func distribution(d *api.Distribution) string {
 }
 
 // ForHook returns the whole environment of a Prolog, an Epilog or, if j is nil, a health check.
-func ForHook(c Cluster, j *api.Job, node string, gpus []int, context string) []string {
+func ForHook(c Cluster, j *api.Job, node string, gpus Env, context string) []string {
 	e := Env{"PATH=" + DefaultPath}
 	e.set(node, "SLURMD_NODENAME")
 	e.set(context, "SLURM_SCRIPT_CONTEXT")
@@ -205,9 +205,7 @@ func ForHook(c Cluster, j *api.Job, node string, gpus []int, context string) []s
 		e = slices.Concat(e, identity(j), owner(j))
 		e.set(j.Program.GetWorkDir(), "SLURM_JOB_WORK_DIR")
 		e.set(number(j.Owner.GetUid()), "SLURM_UID")
-		if len(gpus) > 0 {
-			e.set(list(gpus, 0), "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES")
-		}
+		e = append(e, gpus...)
 	}
 	return e.With(c.variables(e))
 }

@@ -60,13 +60,8 @@ func (n Node) Shared(env Env) Env {
 	if len(n.JobGPUs) > 0 && !spec.OwnJob {
 		e.set(list(n.JobGPUs, 0), "SLURM_JOB_GPUS")
 	}
-	return env.Without(selectsGPUs).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), e))
+	return withoutOuterGPUs(env).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), e))
 }
-
-// GPUSelectors are the variables by which the vendors' libraries are told which GPUs to use.
-var GPUSelectors = [...]string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"}
-
-func selectsGPUs(name string) bool { return slices.Contains(GPUSelectors[:], name) }
 
 func (n Node) stepVariables() Env {
 	spec, world := n.Launch.Spec, n.Launch.World

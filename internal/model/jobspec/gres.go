@@ -48,8 +48,9 @@ func TidyGres(requests []*api.GresRequest) (tidy []*api.GresRequest) {
 		k := key{g.Name, g.Type, g.Basis}
 		if !seen[k] && g.Count > 0 {
 			tidy = append(tidy, &api.GresRequest{
-				Name: g.Name, Type: g.Type, Count: g.Count, Basis: g.Basis,
-				Uncounted: g.Uncounted && g.Count == 1, // or else listings would hide the count
+				Name: g.Name, Type: g.Type, Count: g.Count, Basis: g.Basis, Fraction: tidyFraction(g.Fraction),
+				// Or else listings would hide the count.
+				Uncounted: g.Uncounted && g.Count == 1 && g.Fraction.GetBillionths() == 0,
 			})
 		}
 		seen[k] = true
@@ -80,7 +81,7 @@ func checkExclusions(r *api.Resources) error {
 // resolveGres checks a job's generic resources against each other and against its counts, and fills in the nodes
 // and tasks that they imply.
 func resolveGres(r *api.Resources) error {
-	if err := checkTypes(r); err != nil {
+	if err := cmp.Or(CheckFractions(r), checkTypes(r)); err != nil {
 		return err
 	}
 	statesTasks := r.Tasks > 0 || r.MinNodes > 0 || r.TasksPerNode > 0
@@ -119,7 +120,9 @@ func checkTypes(r *api.Resources) error {
 			return fault.Hintf("Invalid GRES specification (with and without type identification)",
 				"name a type for every %s, or for none", g.Name)
 		}
-		given := func(other *api.GresRequest) bool { return other.Name == g.Name && other.Type == g.Type }
+		given := func(other *api.GresRequest) bool {
+			return (other.Name == g.Name || job.IsPartOfGPU(g)) && other.Type == g.Type
+		}
 		if !slices.ContainsFunc(allocated, given) {
 			return fault.Hintf(fault.InvalidGres,
 				"the options that count %s describe the same units, and must agree on the type", g.Name)

@@ -70,12 +70,12 @@ func stated(r *api.Resources) (*api.Resources, error) {
 func fillDefaults(r *api.Resources, d *api.ResourceDefaults) {
 	gpus := hasGPUs(r)
 	if gpus && r.CpusPerGpu == 0 && r.CpusPerTask == 0 {
-		r.CpusPerGpu = d.GetCpusPerGpu()
+		r.CpusPerGpu = uint32(perGPU(r, int64(d.GetCpusPerGpu())))
 	}
 	switch {
 	case r.MemoryBasis != api.MemoryBasis_MEMORY_UNSTATED:
 	case gpus && d.GetMemoryPerGpuMib() > 0:
-		r.MemoryBasis, r.MemoryMib = api.MemoryBasis_MEMORY_PER_GPU, d.MemoryPerGpuMib
+		r.MemoryBasis, r.MemoryMib = api.MemoryBasis_MEMORY_PER_GPU, perGPU(r, d.MemoryPerGpuMib)
 	case d.GetMemoryPerCpuMib() > 0:
 		r.MemoryBasis, r.MemoryMib = api.MemoryBasis_MEMORY_PER_CPU, d.MemoryPerCpuMib
 	case d.GetMemoryPerNodeMib() > 0:

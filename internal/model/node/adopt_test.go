@@ -26,7 +26,7 @@ func TestAdopt(t *testing.T) {
 
 		"2 63622 Low RealMemory (63622 MB found, 128000 MB configured)": {Layout: layout(2), MemoryMib: 128000},
 		"8 1000 Low CPU count (4 found, 8 configured)":                  {Layout: layout(8), MemoryMib: 1000},
-		"2 1000 Low GPU count (2 found, 1 missing)": {
+		"2 1000 =t4 =a100 Low GPU count (2 found, 1 missing)": {
 			Layout: layout(2), MemoryMib: 1000, Gres: []*api.Gres{gpus("", 3)},
 		},
 	} {

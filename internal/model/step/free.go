@@ -20,7 +20,7 @@ type freeShare struct {
 	order  int
 	cpus   bitset.Set
 	memory int64
-	gres   []*api.GresShare
+	gres   []freeGres
 	idle   bool
 	// capacity is how many of the new step's tasks fit, and limit is the resource that keeps out one more.
 	capacity int
@@ -42,10 +42,7 @@ func (r *request) freeShares(others []running) []*freeShare {
 	byName := make(map[string]*freeShare, len(nodes))
 	for i, share := range r.candidates {
 		nodes[i] = &freeShare{share: share, order: i, cpus: share.Cpus, memory: share.MemoryMib, idle: true}
-		for _, g := range share.Gres {
-			free := &api.GresShare{Name: g.Name, Type: g.Type, Count: g.Count, Indexes: slices.Clone(g.Indexes)}
-			nodes[i].gres = append(nodes[i].gres, free)
-		}
+		nodes[i].gres = newFreeGres(share.Gres)
 		byName[share.Node] = nodes[i]
 	}
 	for _, h := range others {
@@ -68,11 +65,8 @@ func (m *freeShare) remove(used *hostpb.StepShare, memory bool) {
 		m.memory -= used.MemoryMib
 	}
 	for _, taken := range used.Gres {
-		for _, g := range m.gres {
-			if g.Name == taken.Name && g.Type == taken.Type {
-				g.Count -= min(g.Count, taken.Count)
-				g.Indexes = slices.DeleteFunc(g.Indexes, func(i uint32) bool { return slices.Contains(taken.Indexes, i) })
-			}
+		for i := range m.gres {
+			m.gres[i].remove(taken)
 		}
 	}
 }
@@ -140,35 +134,9 @@ func (r *request) measureMemory(m *freeShare) {
 // gresOn is how many units a node must supply for so many tasks. Of a total for the step, that is at least one.
 func (r *request) gresOn(m *freeShare, need gresNeed, tasks int) int {
 	if need.all {
-		return int(countGres(m.share.Gres, need))
+		return int(countGres(newFreeGres(m.share.Gres), need))
 	}
 	return int(job.GresOnNode(need.GresRequest, tasks, min(r.want.SocketsPerNode, m.share.Layout.Sockets)))
-}
-
-func (need gresNeed) matches(g *api.GresShare) bool {
-	return g.Name == need.Name && (need.Type == "" || need.Type == g.Type)
-}
-
-func countGres(shares []*api.GresShare, need gresNeed) (n uint64) {
-	for _, g := range shares {
-		if need.matches(g) {
-			n += g.Count
-		}
-	}
-	return n
-}
-
-func (m *freeShare) takeGres(need gresNeed, count uint64) (taken []*api.GresShare) {
-	for _, g := range m.gres {
-		if n := min(count, g.Count); n > 0 && need.matches(g) {
-			indexed := min(n, uint64(len(g.Indexes)))
-			taken = append(taken, &api.GresShare{Name: g.Name, Type: g.Type, Count: n, Indexes: g.Indexes[:indexed]})
-			g.Count -= n
-			g.Indexes = g.Indexes[indexed:]
-			count -= n
-		}
-	}
-	return taken
 }
 
 // take makes the step's share of a node, given its tasks and the generic resources that it has taken.
@@ -304,11 +272,14 @@ func (r *request) gresRefusal(nodes []*freeShare) *fault.Error {
 	for _, need := range r.gres {
 		var have uint64
 		for _, m := range nodes {
-			have += countGres(m.share.Gres, need)
+			have += countGres(newFreeGres(m.share.Gres), need)
 		}
 		name := need.Name
 		if need.Type != "" {
 			name += ":" + need.Type
+		}
+		if need.Fraction != nil {
+			name += " (" + job.FractionText(need.Fraction) + " of each)"
 		}
 		basis := gresBases[uint(need.Basis)%uint(len(gresBases))] // the number comes from the user
 		err = err.Hintf("the step needs %d of %s %s; the job has %d on %d nodes", need.Count, name, basis, have, len(nodes))

@@ -69,7 +69,7 @@ func (on Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][
 	if b.kind == "" && on.Spec.Kind == hostpb.StepKind_STEP_ORDINARY {
 		b.kind, b.count = on.impliedGPUBind()
 	}
-	load := map[int]int{}
+	load, seats := map[int]int{}, on.seats()
 	for i := range bound {
 		nearest := slices.DeleteFunc(slices.Clone(all), func(gpu int) bool { return !near(gpu).Overlaps(cpus[i]) })
 		switch b.kind {
@@ -78,7 +78,11 @@ func (on Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][
 		case bindSingle:
 			bound[i] = leastLoaded(nearest, all, load, 1, b.count)
 		case bindPerTask:
-			bound[i] = leastLoaded(nearest, all, load, min(b.count, len(all)), 1)
+			if len(seats) > 0 && b.count == 1 {
+				bound[i] = []int{seats[i%len(seats)].Index}
+			} else {
+				bound[i] = leastLoaded(nearest, all, load, min(b.count, len(all)), 1)
+			}
 		case mapGPU, maskGPU:
 			for place := range b.sets[i%len(b.sets)].All() {
 				if place >= len(all) {
@@ -93,6 +97,28 @@ func (on Binder) BindGPUs(cpus []bitset.Set, near func(gpu int) bitset.Set) ([][
 		}
 	}
 	return bound, b, nil
+}
+
+// seats has the fraction of a GPU that each task has to itself, if the step asks for such.
+func (on Binder) seats() []HeldGPU {
+	for _, need := range gresNeeds(on.Job, on.Spec) {
+		if job.Stacks(need.GresRequest) && on.Spec.Kind == hostpb.StepKind_STEP_ORDINARY {
+			return Seats(HeldGPUs(on.Share.Gres), need.Fraction)
+		}
+	}
+	return nil
+}
+
+// PartsOf says how much a task has of the GPUs that BindGPUs gave it.
+func (on Binder) PartsOf(gpus []int) (parts []HeldGPU) {
+	if len(gpus) == 0 {
+		return nil
+	}
+	all := append(on.seats(), HeldGPUs(on.Share.Gres)...)
+	for _, index := range gpus {
+		parts = append(parts, all[slices.IndexFunc(all, func(gpu HeldGPU) bool { return gpu.Index == index })])
+	}
+	return parts
 }
 
 func (on Binder) impliedGPUBind() (kind string, count int) {

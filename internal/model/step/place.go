@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -25,7 +24,7 @@ func (r *request) place(others []running) ([]*hostpb.StepShare, error) {
 			return nil, r.gresRefusal(all)
 		}
 		for i, m := range chosen {
-			gres[i] = append(gres[i], m.takeGres(need, uint64(counts[i]))...)
+			gres[i] = append(gres[i], takeGres(m.gres, need, uint64(counts[i]))...)
 		}
 	}
 	shares := make([]*hostpb.StepShare, len(chosen))
@@ -63,7 +62,7 @@ func (r *request) choose(all []*freeShare) []*freeShare {
 		chosen = best(func(m *freeShare) int { return m.capacity })
 	}
 	need, ok := r.gpuNeed()
-	if ok && need.Basis == api.GresBasis_GRES_PER_JOB && !need.all && freeGres(chosen, need) < need.Count {
+	if ok && need.Basis == api.GresBasis_GRES_PER_JOB && !need.all && countOnAll(chosen, need) < need.Count {
 		chosen = best(func(m *freeShare) int { return int(countGres(m.gres, need)) })
 	}
 	slices.SortFunc(chosen, func(a, b *freeShare) int { return a.order - b.order })
@@ -84,7 +83,7 @@ func capacity(nodes []*freeShare) (tasks int) {
 	return tasks
 }
 
-func freeGres(nodes []*freeShare, need gresNeed) (n uint64) {
+func countOnAll(nodes []*freeShare, need gresNeed) (n uint64) {
 	for _, m := range nodes {
 		n += countGres(m.gres, need)
 	}
@@ -183,20 +182,7 @@ func (r *request) spreadGres(need gresNeed, chosen []*freeShare, ranks [][]uint3
 	if need.Basis != api.GresBasis_GRES_PER_JOB || need.all {
 		return counts, true
 	}
-	return counts, need.Count <= freeGres(chosen, need) && spread(counts, int(need.Count), free) <= 0
-}
-
-// GPUs lists the node's numbers for the GPUs among gres, in rising order.
-func GPUs(gres []*api.GresShare) (indexes []int) {
-	for _, g := range gres {
-		if g.Name == job.GPU {
-			for _, i := range g.Indexes {
-				indexes = append(indexes, int(i))
-			}
-		}
-	}
-	slices.Sort(indexes)
-	return indexes
+	return counts, need.Count <= countOnAll(chosen, need) && spread(counts, int(need.Count), free) <= 0
 }
 
 // World joins the steps that start together, and returns it as each of them sees it.

@@ -110,7 +110,13 @@ func gresNeeds(j *api.Job, spec *hostpb.StepSpec) (needs []gresNeed) {
 	if len(spec.Resources.GetGres()) > 0 {
 		asked = job.StepGres(spec.Resources)
 	}
+	shared := slices.IndexFunc(ofJob, func(own *api.GresRequest) bool { return own.Fraction != nil })
 	for _, g := range asked {
+		if g.Name == job.GPU && g.Fraction == nil && shared >= 0 {
+			// In a job that has fractions, a GPU is one of those. The job's variables carry no --gpu-mem.
+			g = proto.CloneOf(g)
+			g.Fraction = ofJob[shared].Fraction
+		}
 		// The job's own total, which reaches srun through SLURM_GPUS, must not bar a step on fewer nodes.
 		inherited := slices.ContainsFunc(ofJob, func(own *api.GresRequest) bool { return proto.Equal(own, g) })
 		if g.Count > 0 {

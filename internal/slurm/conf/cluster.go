@@ -337,6 +337,8 @@ func launchKeys(p *api.LaunchPolicy) []key {
 		{"PrologEpilogTimeout", seconds(&p.HookTimeout)},
 		{"HealthCheckProgram", verbatim(&p.HealthCheck)},
 		{"HealthCheckInterval", seconds(&p.HealthCheckInterval)},
+		{"GpuSampleInterval", seconds(&p.GpuSampleInterval).unlisted()},
+		{"GpuIdleWarning", gpuIdleWarning(&p.GpuIdleWarning)},
 		{"UnkillableStepTimeout", seconds(&p.UnkillableTimeout)},
 		{"PropagateResourceLimits", resourceLimits(&p.UnpropagatedLimits, false).unlisted()},
 		{"PropagateResourceLimitsExcept", resourceLimits(&p.UnpropagatedLimits, true)},

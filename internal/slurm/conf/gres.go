@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
@@ -51,8 +53,6 @@ func parseGres(item string) (g *api.Gres, err error) {
 		return nil, errors.New("write name[:type][:count]")
 	case g.Name == "gpu" && g.Count > maxDevices:
 		return nil, fmt.Errorf("a node has at most %d GPUs", maxDevices)
-	case g.Name == "mps" || g.Name == "shard":
-		return g, &noEffect{why: "jobs may ask for it, but get no share of a GPU"}
 	}
 	return g, err
 }
@@ -68,9 +68,12 @@ func withGresTypes(types []string, gres []*api.Gres) []string {
 
 // gresLine is a line of gres.conf.
 type gresLine struct {
-	at          Position
-	name, kind  string
-	files       []string
+	at         Position
+	name, kind string
+	files      []string
+	// more go with the one of files, for MultipleFiles.
+	more        []string
+	memoryMib   int64
 	cores, cpus bitset.Set
 }
 
@@ -79,22 +82,34 @@ func (g *gresLine) keys(nodes *string) []key {
 		{"NodeName", verbatim(nodes)},
 		{"Name", verbatim(&g.name)},
 		{"Type", verbatim(&g.kind)},
-		{"File", parsed(&g.files, func(list string) ([]string, error) {
-			if n, _ := hostlist.Count(list); n > maxDevices {
-				return nil, fmt.Errorf("a line names at most %d files", maxDevices)
-			}
-			return hostlist.Expand(list)
-		}, nil)},
+		{"File", parsed(&g.files, deviceFiles, nil)},
 		{"Cores", parsed(&g.cores, bitset.Parse, nil)},
 		{"CPUs", parsed(&g.cpus, bitset.Parse, nil)},
 		{"Count", needless("counts come from Gres in slurm.conf")},
 		{"AutoDetect", needless("GPUs are detected wherever no File names them")},
-		{"MultipleFiles", refused("Sluice fences one file for each device")},
+		{"MultipleFiles", value{set: g.setMultipleFiles}},
+		{"Memory", parsed(&g.memoryMib, units.ParseMemory, nil)},
 		{"Flags", flags([]key{
 			{"nvidia_gpu_env amd_gpu_env CountOnly", needless("it follows from the devices that are found")},
 		}, unsupported(lacking))},
 		{"Links", unsupported(lacking)},
 	}
+}
+
+func deviceFiles(list string) ([]string, error) {
+	if n, _ := hostlist.Count(list); n > maxDevices {
+		return nil, fmt.Errorf("a line names at most %d files", maxDevices)
+	}
+	return hostlist.Expand(list)
+}
+
+// setMultipleFiles reads the files of one device. A MIG instance shares all but the last, which therefore stands for it.
+func (g *gresLine) setMultipleFiles(list string) error {
+	files, err := deviceFiles(list)
+	if last := len(files) - 1; last >= 0 {
+		g.files, g.more = files[last:], files[:last]
+	}
+	return err
 }
 
 // loadGres gives the nodes' resources the types, files and cores in gres.conf.
@@ -117,6 +132,14 @@ func (l *loader) loadGres() {
 	for _, n := range l.config.Nodes {
 		if lines := byNode[n]; len(lines) > 0 {
 			n.Gres = l.describeGres(n, lines)
+		}
+		for _, line := range byNode[n] {
+			for _, g := range n.Gres {
+				ofType := line.kind == "" || strings.EqualFold(line.kind, g.Type)
+				if line.memoryMib > 0 && len(line.files) == 0 && g.Name == line.name && ofType {
+					g.MemoryMib = line.memoryMib
+				}
+			}
 		}
 	}
 }
@@ -153,7 +176,8 @@ func (l *loader) describeGres(n *api.NodeSpec, lines []*gresLine) []*api.Gres {
 	for _, g := range lines {
 		for _, file := range g.files {
 			if g.name == "mps" || g.name == "shard" {
-				continue // these name the files of GPUs
+				l.warn(g.at, "File has no effect on %s: a node's count is divided evenly among its GPUs of that type", g.name)
+				break
 			}
 			if slices.ContainsFunc(free, func(u unit) bool { return u.file == file }) {
 				l.fail(g.at, "%s is named twice for one node", file)
@@ -198,7 +222,7 @@ func (l *loader) takeUnits(n *api.NodeSpec, g *api.Gres, free []unit) (described
 			kind = u.kind
 		}
 		described = node.AppendDevice(described, g.Name, kind,
-			&api.Device{File: u.file, Cpus: l.nearestCPUs(n.Layout, u.gresLine)})
+			&api.Device{File: u.file, MoreFiles: u.more, MemoryMib: u.memoryMib, Cpus: l.nearestCPUs(n.Layout, u.gresLine)})
 	}
 	return described, left
 }
@@ -214,4 +238,13 @@ func (l *loader) nearestCPUs(layout *api.Layout, g *gresLine) bitset.Set {
 		cpus = cpus.Union(node.CoreCPUs(layout, core))
 	}
 	return cpus
+}
+
+// gpuIdleWarning reads seconds, where 0 is never. In the configuration, 0 is the default.
+func gpuIdleWarning(field *int64) value {
+	return value{set: func(text string) error {
+		n, err := parseWhole(text)
+		*field = cmp.Or(int64(n), -1)
+		return err
+	}}
 }

@@ -18,7 +18,8 @@ func Personal(machine *api.Machine, hostname string) *api.Config {
 	}
 	spec := &api.NodeSpec{
 		Name: name, Hostname: name, Address: loopback, Boards: 1, Weight: 1,
-		Layout: proto.CloneOf(machine.Layout), MemoryMib: machine.MemoryMib, Gres: node.DetectedGres(machine),
+		Layout: proto.CloneOf(machine.Layout), MemoryMib: machine.MemoryMib,
+		Gres: node.DetectedGres(machine.Gpus, machine.GpuSelection), DetectGpus: true,
 	}
 	c := defaults()
 	c.Mode = api.Mode_PERSONAL
@@ -50,7 +51,7 @@ func Emulate(c *api.Config) {
 		n.Unchecked, n.PrivateFolders = true, emulateFolders(n.PrivateFolders)
 		for _, g := range n.Gres {
 			for _, d := range g.Devices {
-				d.File = ""
+				d.File, d.MoreFiles = "", nil
 			}
 		}
 	}

@@ -50,7 +50,7 @@ func Override(c *api.Config, machine *api.Machine, path string) (*api.Config, []
 	if shortfall != "" {
 		return nil, warnings, fmt.Errorf("%s gives the node more than the machine has: %s", path, shortfall)
 	}
-	actual.Address, actual.DetectCpus, actual.DetectMemory, actual.DetectGpus = loopback, false, false, false
+	actual.Address, actual.DetectCpus, actual.DetectMemory = loopback, false, false
 	c.Nodes[0] = actual
 	for _, p := range c.Partitions {
 		if len(p.BillingWeights) == 0 {

@@ -2,12 +2,14 @@ package options
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
@@ -30,6 +32,11 @@ func gresRequest(item string, basis api.GresBasis) (*api.GresRequest, error) {
 	request := &api.GresRequest{Name: fields[0], Count: 1, Basis: basis, Uncounted: true}
 	if n, ok := scaled(fields[len(fields)-1]); ok && len(fields) > 1 {
 		request.Count, request.Uncounted, fields = n, false, fields[:len(fields)-1]
+	} else if count := fields[len(fields)-1]; len(fields) > 1 && isDecimal(count) {
+		if err := setFraction(request, count); err != nil {
+			return nil, err
+		}
+		fields = fields[:len(fields)-1]
 	}
 	if len(fields) > 2 || slices.Contains(fields, "") {
 		return nil, badGres("%q is not NAME[:TYPE][:COUNT]", item)
@@ -38,6 +45,49 @@ func gresRequest(item string, basis api.GresBasis) (*api.GresRequest, error) {
 		request.Type = fields[1]
 	}
 	return request, nil
+}
+
+func isDecimal(text string) bool {
+	whole, decimals, pointed := strings.Cut(text, ".")
+	return pointed && whole+decimals != "" && strings.Trim(whole+decimals, "0123456789") == ""
+}
+
+// setFraction reads a count that has a decimal point. Digits past the ninth are dropped, so that thirds fit three to a GPU.
+func setFraction(request *api.GresRequest, count string) error {
+	whole, decimals, _ := strings.Cut(count, ".")
+	n, isCount := scaled("0" + whole)
+	billionths, _ := scaled((decimals + "000000000")[:9])
+	request.Uncounted = false
+	switch {
+	case isCount && strings.Trim(decimals, "0") == "":
+		request.Count = n
+	case !isCount || n > 0:
+		return badGres("%s", jobspec.FractionAboveOne)
+	default:
+		request.Fraction = &api.GpuFraction{Billionths: uint32(max(1, billionths))}
+	}
+	return nil
+}
+
+func setGPUMemory(p *Part, value string) (err error) {
+	if p.gpuMemory, err = units.ParseMemory(value); err == nil && p.gpuMemory == 0 {
+		return errors.New("give a size above 0, such as 10G")
+	}
+	return err
+}
+
+// withGPUMemory has each GPU that is asked for be shared, by --gpu-mem. With no count of GPUs, it asks for one on each node.
+func (p *Part) withGPUMemory(requests []*api.GresRequest) []*api.GresRequest {
+	ofGPUs := func(g *api.GresRequest) bool { return isGPU(g) || job.IsPartOfGPU(g) }
+	if !slices.ContainsFunc(requests, ofGPUs) {
+		requests = append(requests, &api.GresRequest{Name: job.GPU, Count: 1})
+	}
+	for _, g := range requests {
+		if ofGPUs(g) {
+			g.Fraction = &api.GpuFraction{Billionths: g.Fraction.GetBillionths(), MemoryMib: p.gpuMemory}
+		}
+	}
+	return requests
 }
 
 // setGres replaces the requests that the named option made.
@@ -143,7 +193,13 @@ func (p *Part) finishGres() error {
 	for _, option := range names {
 		requests = append(requests, p.gres[option]...)
 	}
+	if p.gpuMemory > 0 {
+		requests = p.withGPUMemory(requests)
+	}
 	p.Spec.Resources.Gres = jobspec.TidyGres(requests)
+	if err := jobspec.CheckFractions(p.Spec.Resources); err != nil {
+		return err
+	}
 	if n := len(p.Spec.Resources.Gres); n > job.MaxGres {
 		return badGres("the options name %d generic resources, and the limit is %d", n, job.MaxGres)
 	}

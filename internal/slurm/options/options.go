@@ -85,6 +85,8 @@ type Part struct {
 	multiProgram bool
 	// given holds the settings in force, weakest first.
 	given []setting
+	// gpuMemory is --gpu-mem, in MiB.
+	gpuMemory int64
 	// gres holds each option's requests until they are put together.
 	gres     map[string][]*api.GresRequest
 	nodeFile string

@@ -244,7 +244,7 @@ func (s Step) Limit() int64 { return cmp.Or(s.TimeLimit, units.Unlimited) }
 func (s Step) Tres() (t job.Tres) {
 	t.Add(job.TresCPU, int64(s.Cpus))
 	for _, g := range s.Gres {
-		t.AddGres(g.Name, g.Type, g.Count)
+		t.AddHeld(g)
 	}
 	t.Add(job.TresMemory, s.MemoryMib)
 	t.Add(job.TresNode, int64(s.NodeCount))

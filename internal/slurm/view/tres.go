@@ -1,6 +1,7 @@
 package view
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -11,10 +12,11 @@ import (
 
 // Tres is an amount of a resource, with Slurm's type, name and id for it.
 type Tres struct {
-	Type  string `json:"type"`
-	Name  string `json:"name"`
-	ID    int    `json:"id"`
-	Count int64  `json:"count"`
+	Type string `json:"type"`
+	Name string `json:"name"`
+	ID   int    `json:"id"`
+	// Count is whole, but for the fractions of GPUs.
+	Count json.Number `json:"count"`
 }
 
 // Slurm numbers these from 1, and a cluster's own from firstOwnTres.
@@ -38,7 +40,7 @@ func TresJSON(tracked []string, amounts job.Tres) []Tres {
 	list := make([]Tres, len(amounts))
 	for i, a := range amounts {
 		kind, name, _ := strings.Cut(a.Name, "/")
-		list[i] = Tres{Type: kind, Name: name, ID: tresID(tracked, a.Name), Count: a.Count}
+		list[i] = Tres{Type: kind, Name: name, ID: tresID(tracked, a.Name), Count: json.Number(a.Text())}
 	}
 	return list
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
@@ -22,7 +23,7 @@ func GresName(name, typ string) string { return name + format.Either(typ == "", 
 
 // GresShare writes an allocation of a generic resource, with the devices' indexes if it has any: gpu:a100:2(IDX:0-1).
 func GresShare(g *api.GresShare) string {
-	text := GresName(g.Name, g.Type) + ":" + format.Int(g.Count)
+	text := GresName(g.Name, g.Type) + ":" + job.AmountOf("", g).Text()
 	if len(g.Indexes) == 0 {
 		return text
 	}
@@ -46,10 +47,20 @@ func (j Job) TresPer(basis api.GresBasis) string {
 	}
 	for _, g := range j.Resources.Gres {
 		if g.Basis == basis {
-			items = append(items, "gres/"+GresName(g.Name, g.Type)+format.Either(g.Uncounted, "", separator+format.Int(g.Count)))
+			items = append(items, "gres/"+GresName(g.Name, g.Type)+format.Either(g.Uncounted, "", separator+job.CountText(g)))
 		}
 	}
 	return strings.Join(items, ",")
+}
+
+// GPUMemory writes --gpu-mem, or nothing.
+func (j Job) GPUMemory() string {
+	for _, g := range j.Resources.Gres {
+		if mib := g.Fraction.GetMemoryMib(); mib > 0 {
+			return units.Memory(mib)
+		}
+	}
+	return ""
 }
 
 // CPUsPerTres writes --cpus-per-gpu, or nothing.

@@ -165,6 +165,7 @@ func (w *worker) scratch(slot int) string {
 
 func (w *worker) serve(slot int) (err error) {
 	var output *os.File
+	env := slotEnvironment(w.env, slot, w.Node.Slots)
 	for {
 		t := w.take()
 		if output == nil {
@@ -172,7 +173,7 @@ func (w *worker) serve(slot int) (err error) {
 				return err
 			}
 		}
-		result, err := w.run(t, slot, output)
+		result, err := w.run(t, slot, env, output)
 		if err != nil {
 			return fmt.Errorf("starting line %d: %w", t.Line, err)
 		}
@@ -195,10 +196,13 @@ func (w *worker) serve(slot int) (err error) {
 	}
 }
 
-func (w *worker) run(t Task, slot int, output *os.File) (Result, error) {
+func (w *worker) run(t Task, slot int, env []string, output *os.File) (Result, error) {
+	if strings.Contains(string(t.Command), slotVariable) {
+		env = w.env // it picks a GPU by its slot
+	}
 	start := time.Now()
 	pid, err := syscall.ForkExec("/bin/sh", []string{"sh", "-c", "--", string(t.Command)}, &syscall.ProcAttr{
-		Env:   append(slices.Clip(w.env), lineVariable+"="+strconv.Itoa(t.Line), slotVariable+"="+strconv.Itoa(slot)),
+		Env:   append(slices.Clip(env), lineVariable+"="+strconv.Itoa(t.Line), slotVariable+"="+strconv.Itoa(slot)),
 		Files: []uintptr{w.stdin.Fd(), output.Fd(), output.Fd()},
 		Sys:   &syscall.SysProcAttr{Setpgid: true},
 	})

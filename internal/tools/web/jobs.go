@@ -47,7 +47,7 @@ func sortKeys(now int64) map[string]func(*row) sortKey {
 		"state":     func(r *row) sortKey { return sortKey{text: r.State} },
 		"nodes":     func(r *row) sortKey { return sortKey{number: r.Nodes} },
 		"cpus":      func(r *row) sortKey { return sortKey{number: r.CPUs} },
-		"gpus":      func(r *row) sortKey { return sortKey{number: r.GPUs} },
+		"gpus":      func(r *row) sortKey { return sortKey{number: int64(r.GPUs * 1000)} },
 		"elapsed":   func(r *row) sortKey { return sortKey{number: r.elapsed(now)} },
 		"start":     func(r *row) sortKey { return sortKey{number: cmp.Or(r.Start, math.MaxInt64)} },
 		"end":       func(r *row) sortKey { return sortKey{number: r.End} },

@@ -20,13 +20,13 @@ type row struct {
 	State     string `json:"state"`
 	Reason    string `json:"reason"`
 	// NodesOrReason holds its nodes, or those that are planned for it.
-	Where     string `json:"where"`
-	Nodes     int64  `json:"nodes"`
-	CPUs      int64  `json:"cpus"`
-	GPUs      int64  `json:"gpus"`
-	Tasks     int    `json:"tasks"`
-	Priority  uint32 `json:"priority"`
-	Submitted int64  `json:"submitted"`
+	Where     string  `json:"where"`
+	Nodes     int64   `json:"nodes"`
+	CPUs      int64   `json:"cpus"`
+	GPUs      float64 `json:"gpus"`
+	Tasks     int     `json:"tasks"`
+	Priority  uint32  `json:"priority"`
+	Submitted int64   `json:"submitted"`
 	// Start and End are forecasts while they lie ahead, and 0 if unknown.
 	Start   int64  `json:"start"`
 	End     int64  `json:"end"`
@@ -57,7 +57,7 @@ func newRow(record *api.Job, q *view.Queue) *row {
 		Where:     j.PlannedNodes,
 		Nodes:     int64(j.NodeCount()),
 		CPUs:      int64(j.CPUCount()),
-		GPUs:      int64(job.GPUs(j.Resources)),
+		GPUs:      job.Requested(j.Resources).Find(job.TresGPU).Exact(),
 		Tasks:     job.Count(record),
 		Priority:  j.Priority,
 		Submitted: j.SubmitTime,
@@ -70,7 +70,7 @@ func newRow(record *api.Job, q *view.Queue) *row {
 		state:     job.Shown(record),
 	}
 	if j.Allocation != nil {
-		r.Where, r.GPUs = j.Allocation.Nodes, job.Held(record).Get(job.TresGPU)
+		r.Where, r.GPUs = j.Allocation.Nodes, job.Held(record).Find(job.TresGPU).Exact()
 	}
 	if job.Allocated(record) {
 		r.running = record

@@ -23,7 +23,7 @@ var unmeasured = [...]struct {
 	name  string
 	width int
 }{
-	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16}, {"ConsumedEnergy", 14}, {"ConsumedEnergyRaw", 17}, {"Container", 19},
+	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16}, {"Container", 19},
 	{"DBIndex", -10}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
 	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13},
 	{"ReservationId", 8},
@@ -194,6 +194,11 @@ func usageFields() (list []field) {
 	in := func(r Row, u *api.Usage) string { return r.usageIn(u, r.perTask) }
 	out := func(r Row, u *api.Usage) string { return "fs/disk=" + format.Int(r.perTask(u.WrittenBytes)) }
 
+	// The only energy that is measured is that of GPUs.
+	drew := func(r Row) bool { return r.gpuUsage().GetMillijoules() > 0 }
+	list = append(list,
+		shownIf(drew, "ConsumedEnergy", 14, func(r Row) string { return view.Energy(r.gpuUsage()) }),
+		shownIf(drew, "ConsumedEnergyRaw", 17, func(r Row) string { return format.Int(job.Joules(r.gpuUsage())) }))
 	usage("MaxRSS", 10, func(r Row, u *api.Usage) string { return r.memory(u.MaxRss) })
 	usage("MaxRSSNode", 10, func(_ Row, u *api.Usage) string { return u.MaxRssNode })
 	usage("MaxRSSTask", 10, func(_ Row, u *api.Usage) string { return format.Int(u.MaxRssTask) })
@@ -224,7 +229,7 @@ func usageFields() (list []field) {
 // usageIn writes TRESUsageIn*. share turns the step's total into what is shown, such as the mean of a task.
 func (r Row) usageIn(u *api.Usage, share func(total int64) int64) string {
 	return fmt.Sprintf("cpu=%s,fs/disk=%d,mem=%s,pages=%d", units.Clock(share(u.UserMicros+u.SystemMicros)/1e6),
-		share(u.ReadBytes), r.memory(share(max(u.PeakMemory, u.MaxRss))), share(u.MajorFaults))
+		share(u.ReadBytes), r.memory(share(max(u.PeakMemory, u.MaxRss))), share(u.MajorFaults)) + view.GPUUsage(u.Gpu, r.memory)
 }
 
 // replaceValues turns "cpu=1,mem=2" into "cpu=VALUE,mem=VALUE", and a lone "1" into "VALUE".

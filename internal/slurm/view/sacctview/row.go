@@ -288,6 +288,13 @@ func (r Row) cpuMicros() (user, system int64) {
 	return user, system
 }
 
+func (r Row) gpuUsage() *api.GpuUsage {
+	if r.Step != nil {
+		return r.Step.Usage.GetGpu()
+	}
+	return job.GPUUsageOf(r.Steps)
+}
+
 // cpuText writes CPU time, with milliseconds while it is under an hour.
 func cpuText(micros int64) string {
 	if ms := micros / 1000; 0 < ms && ms < 3600_000 {

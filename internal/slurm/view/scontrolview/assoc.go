@@ -32,7 +32,7 @@ func (u inUse) with(j *api.Job) inUse {
 	if job.Active(j) {
 		u.running++
 		for _, amount := range job.Held(j) {
-			u.allocated.Add(amount.Name, amount.Count)
+			u.allocated.Raise(amount)
 		}
 	}
 	return u

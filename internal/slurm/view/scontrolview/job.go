@@ -95,7 +95,7 @@ func (r *Record) describeShares(j view.Job) {
 	shares := j.Allocation.Shares
 	for i, share := range shares {
 		for _, g := range share.Gres {
-			total.Add(view.GresName(g.Name, g.Type), int64(g.Count))
+			total.Raise(job.AmountOf(view.GresName(g.Name, g.Type), g))
 		}
 		nodes = append(nodes, share.Node)
 		if i+1 == len(shares) || describe(shares[i+1]) != describe(share) {
@@ -103,7 +103,7 @@ func (r *Record) describeShares(j view.Job) {
 			nodes = nil
 		}
 	}
-	r.add("JOB_GRES=%s", format.Null(format.Join(total, func(a job.Amount) string { return a.Name + ":" + format.Int(a.Count) })))
+	r.add("JOB_GRES=%s", format.Null(format.Join(total, func(a job.Amount) string { return a.Name + ":" + a.Text() })))
 	*r = append(*r, lines...)
 }
 
@@ -141,6 +141,7 @@ func (r *Record) describeRequest(j view.Job) {
 	}
 	r.addIf("CpusPerTres", j.CPUsPerTres())
 	r.addIf("MemPerTres", j.MemoryPerTres())
+	r.addIf("GpuMem", j.GPUMemory())
 	r.addIf("TresBind", job.GPUBinding(asked))
 	r.addIf("TresPerJob", j.TresPer(api.GresBasis_GRES_PER_JOB))
 	r.addIf("TresPerNode", j.TresPer(api.GresBasis_GRES_PER_NODE))

@@ -27,6 +27,9 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 	if details {
 		r.add("GresDrain=N/A")
 		r.add("GresUsed=%s", format.Null(n.GresUsed()))
+		for _, reading := range vitals.GetGpus() {
+			r.add("%s", view.GPUReading(reading))
+		}
 	}
 	r.add("NodeAddr=%s NodeHostName=%s Version=%s", n.Address(), n.Hostname(), slurm.Version)
 	r.addIf("OS", machine.GetOs())

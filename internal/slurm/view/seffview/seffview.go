@@ -23,6 +23,7 @@ type Use struct {
 	nodes, cpus, memory int64
 	wall, peak          int64
 	cpu                 float64
+	gpu                 *api.GpuUsage
 }
 
 // Measure adds up a run's steps.
@@ -39,6 +40,7 @@ func Measure(run *api.JobRun, now int64) Use {
 		u.cpu += float64(step.Usage.GetUserMicros()+step.Usage.GetSystemMicros()) / 1e6
 	}
 	u.peak = peakMemory(run.Steps)
+	u.gpu = job.GPUUsageOf(run.Steps)
 	return u
 }
 
@@ -97,6 +99,7 @@ func (u Use) Write(w io.Writer, cluster string) {
 		each, unit = u.memory/u.cpus, "core"
 	}
 	line("Memory Efficiency: %.2f%% of %s (%s/%s)", percent(float64(u.peak), u.memory), size(u.memory), size(each), unit)
+	u.writeGPUs(w)
 	if job.Active(u.Job) {
 		line("WARNING: Efficiency statistics may be misleading for RUNNING jobs.")
 	}
@@ -157,10 +160,11 @@ func (u Use) Advice() (options []string) {
 
 // Summary is what seff reports, as numbers.
 type Summary struct {
-	CPUSeconds     float64 `json:"cpuSeconds"`
-	HeldCPUSeconds int64   `json:"heldCpuSeconds"`
-	PeakBytes      int64   `json:"peakBytes"`
-	HeldBytes      int64   `json:"heldBytes"`
+	CPUSeconds     float64     `json:"cpuSeconds"`
+	HeldCPUSeconds int64       `json:"heldCpuSeconds"`
+	PeakBytes      int64       `json:"peakBytes"`
+	HeldBytes      int64       `json:"heldBytes"`
+	GPU            *GPUSummary `json:"gpu,omitempty"`
 	// Advice holds options for the next run.
 	Advice []string `json:"advice"`
 }
@@ -168,5 +172,5 @@ type Summary struct {
 // Summarise compares what a run used with what it held.
 func Summarise(run *api.JobRun, now int64) Summary {
 	u := Measure(run, now)
-	return Summary{u.cpu, u.wall * u.cpus, u.peak, u.memory, u.Advice()}
+	return Summary{u.cpu, u.wall * u.cpus, u.peak, u.memory, u.gpuSummary(), u.Advice()}
 }

@@ -282,7 +282,7 @@ func StepFields() format.Fields[step] {
 	}
 	gres := func(s step) string {
 		return format.Null(format.Join(s.Gres, func(g *api.GresShare) string {
-			return "gres/" + view.GresShare(&api.GresShare{Name: g.Name, Type: g.Type, Count: g.Count})
+			return "gres/" + view.GresShare(&api.GresShare{Name: g.Name, Type: g.Type, Count: g.Count, Billionths: g.Billionths})
 		}))
 	}
 	return format.Fields[step]{

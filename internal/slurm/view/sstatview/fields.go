@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 // DefaultFormat is the columns that sstat shows without --format.
@@ -27,6 +28,13 @@ type Row struct {
 	Nodes []*hostpb.NodeStatus
 	// Bytes shows sizes in bytes, not in KiB.
 	Bytes bool
+}
+
+func (r Row) gpuUsage() (total *api.GpuUsage) {
+	for _, n := range r.Nodes {
+		total = job.AddGPUUsage(total, n.Step.GetUsage().GetGpu())
+	}
+	return total
 }
 
 // metric is one thing that is measured of each task.
@@ -104,9 +112,13 @@ func Fields() format.Fields[Row] {
 	// A statistic of several metrics is a list of name=value.
 	add := func(name string, width int, of statistic, metrics ...metric) {
 		fields = append(fields, format.Sized(name, width, func(r Row) string {
+			gpus := ""
+			if strings.HasPrefix(name, "TRESUsageIn") && len(name) == len("TRESUsageInAve") { // not its node or task
+				gpus = view.GPUUsage(r.gpuUsage(), func(bytes int64) string { return size(r, bytes) })
+			}
 			return format.Join(metrics, func(m metric) string {
 				return format.Either(strings.HasPrefix(name, "TRES"), m.tres+"=", "") + of(r, m)
-			})
+			}) + gpus
 		}))
 	}
 	addExtreme := func(name string, sign int64, widths [3]int, metrics ...metric) {
@@ -133,9 +145,12 @@ func Fields() format.Fields[Row] {
 		addExtreme(name+"Max", 1, [3]int{14 + i, 18 + i, 18 + i}, metrics...)
 		addExtreme(name+"Min", -1, [3]int{14 + i, 18 + i, 18 + i}, metrics...)
 	}
-	// Frequency and energy are not measured.
+	fields = append(fields,
+		format.Sized("ConsumedEnergy", 14, func(r Row) string { return view.Energy(r.gpuUsage()) }),
+		format.Sized("ConsumedEnergyRaw", 17, func(r Row) string { return format.Int(job.Joules(r.gpuUsage())) }))
+	// Frequency is not measured.
 	for _, name := range [...]string{
-		"AveCPUFreq", "ConsumedEnergy", "ConsumedEnergyRaw", "ReqCPUFreq", "ReqCPUFreqMin", "ReqCPUFreqMax", "ReqCPUFreqGov",
+		"AveCPUFreq", "ReqCPUFreq", "ReqCPUFreqMin", "ReqCPUFreqMax", "ReqCPUFreqGov",
 	} {
 		fields = append(fields, format.Sized(name, len(name), func(Row) string {
 			return format.Either(strings.HasPrefix(name, "Req"), "Unknown", "0")

@@ -4,6 +4,7 @@ package whyview
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -109,7 +110,10 @@ func needs(j *api.Job) string {
 	if memory := asked.Get(job.TresMemory); memory > 0 {
 		parts = append(parts, units.Memory(memory)+" of memory")
 	}
-	if gpus := job.GPUs(r); gpus > 0 {
+	if at := slices.IndexFunc(job.Gres(r), func(g *api.GresRequest) bool { return g.Fraction != nil }); at >= 0 {
+		gpus := format.Either(job.GPUs(r) == 1, "a GPU", "a GPU, "+format.Int(job.GPUs(r))+" times")
+		parts = append(parts, job.FractionText(job.Gres(r)[at].Fraction)+" of "+gpus)
+	} else if gpus := job.GPUs(r); gpus > 0 {
 		parts = append(parts, format.Counted(gpus, "GPU"))
 	}
 	text := strings.Join(parts, ", ")

@@ -89,6 +89,9 @@ function use({use, elapsed, limit: allowed, state}) {
     use && [
       stat('CPU', percent(use.cpuSeconds, use.heldCpuSeconds), `${duration(use.cpuSeconds)} of ${duration(use.heldCpuSeconds)} held`, meter(use.cpuSeconds, use.heldCpuSeconds)),
       stat('Peak memory', bytes(use.peakBytes), `of ${bytes(use.heldBytes)} held`, meter(use.peakBytes, use.heldBytes)),
+    ], use?.gpu && [
+      use.gpu.load >= 0 && stat('GPU load', percent(use.gpu.load, 100), `${+use.gpu.wattHours.toFixed(1)} Wh drawn`, meter(use.gpu.load, 100)),
+      stat('Peak GPU memory', bytes(use.gpu.peakBytes), use.gpu.heldBytes ? `of ${bytes(use.gpu.heldBytes)} held` : 'on one GPU', meter(use.gpu.peakBytes, use.gpu.heldBytes)),
     ]);
 }
 
