@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/cluster"
 	"github.com/sluice-hpc/sluice/internal/cli/farm"
 	"github.com/sluice-hpc/sluice/internal/cli/keep"
+	"github.com/sluice-hpc/sluice/internal/cli/logs"
 	"github.com/sluice-hpc/sluice/internal/cli/manual"
 	"github.com/sluice-hpc/sluice/internal/cli/ps"
 	"github.com/sluice-hpc/sluice/internal/cli/pvm"
@@ -28,9 +29,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/squeue"
 	"github.com/sluice-hpc/sluice/internal/cli/sreport"
 	"github.com/sluice-hpc/sluice/internal/cli/srun"
+	"github.com/sluice-hpc/sluice/internal/cli/ssh"
 	"github.com/sluice-hpc/sluice/internal/cli/sshare"
 	"github.com/sluice-hpc/sluice/internal/cli/sstat"
 	"github.com/sluice-hpc/sluice/internal/cli/traffic"
+	"github.com/sluice-hpc/sluice/internal/cli/wait"
 	"github.com/sluice-hpc/sluice/internal/cli/web"
 	"github.com/sluice-hpc/sluice/internal/cli/why"
 	"github.com/sluice-hpc/sluice/internal/cli/x11"
@@ -41,6 +44,7 @@ func commands() []*cli.Command {
 	return []*cli.Command{
 		// Running jobs.
 		sbatch.Command, srun.Command, salloc.Command, sattach.Command, sbcast.Command,
+		wait.Command, logs.Command, ssh.Command,
 		farm.Command, pvm.Command, cc.Command, traffic.Command,
 		// Looking at the queue, and changing it.
 		squeue.Command, sinfo.Command, scancel.Command, scontrol.Command, why.Command, smap.Command, web.Command,
@@ -55,6 +59,7 @@ func commands() []*cli.Command {
 		// Started by Sluice itself.
 		cluster.Daemon, keep.Command(commands), sbcast.Receive,
 		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
+		logs.Read, ssh.Shell, ssh.Server,
 
 		manual.Completion(commands), manual.Pages(commands),
 		{Name: "version", Summary: "Print Sluice's version.", Run: version},

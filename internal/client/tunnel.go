@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -13,7 +14,7 @@ import (
 // DialJob connects to the keeper of a running job's first node. If that is on
 // another host, the connection is a wire.Tunnel.
 func (c *Client) DialJob(ctx context.Context, jobID uint32) (net.Conn, error) {
-	if !exists(c.home.RunsDir()) || exists(c.home.FirstMark(jobID)) {
+	if !c.AtSite() || exists(c.home.FirstMark(jobID)) {
 		return c.DialKeeper()
 	}
 	conn, err := c.tunnel(ctx, &hostpb.TunnelRequest{JobId: jobID})
@@ -21,6 +22,14 @@ func (c *Client) DialJob(ctx context.Context, jobID uint32) (net.Conn, error) {
 		return nil, err
 	}
 	return wire.Tunnel{Conn: conn}, nil
+}
+
+// AtSite reports whether this host is one of a site's, so that a job may run on another.
+func (c *Client) AtSite() bool { return exists(c.home.RunsDir()) }
+
+// DialLog connects to the keeper of a site's host that has a log, in order to read that.
+func (c *Client) DialLog(ctx context.Context, log *api.LogRef) (net.Conn, error) {
+	return c.tunnel(ctx, &hostpb.TunnelRequest{Log: log})
 }
 
 // DialNode connects a keeper to the keeper of another node, or host, of the run that the grant is for.

@@ -20,3 +20,12 @@ func Text(text string) string {
 		return r
 	}, text[plain:])
 }
+
+// Lines is Text for text of many lines.
+func Lines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i := range lines {
+		lines[i] = Text(lines[i])
+	}
+	return strings.Join(lines, "\n")
+}

@@ -40,6 +40,9 @@ func (srv *Server) GetGrant(ctx context.Context, req *api.GetGrantRequest) (*api
 	if _, err := srv.record(); err != nil {
 		return nil, err
 	}
+	if req.Log != nil {
+		return srv.grantLog(ctx, req.Log)
+	}
 	var j *api.Job
 	srv.replica.Read(func(s *state.State) { j = s.Job(req.JobId) })
 	switch who := caller(ctx); {

@@ -29,6 +29,9 @@ func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
 	<-r.ready
 	m := &managedStep{r: r, spec: spec, srun: s}
 	r.mu.Lock()
+	if spec.Session = spec.Session && spec.Kind == hostpb.StepKind_STEP_HELPER; spec.Session {
+		r.prepareSession(spec)
+	}
 	if busy := m.try(); busy != nil {
 		s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Waiting{Waiting: busy.Proto()}})
 		m.need = fmt.Sprint(spec.Resources, spec.Exact, spec.Whole, spec.NoGres, spec.Relative, spec.Overlap, spec.Kind,

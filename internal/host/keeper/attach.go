@@ -78,6 +78,9 @@ func (r *run) serveAttach(s *session, id int32) error {
 func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 	var asked []*stepNode
 	var answers []chan *hostpb.NodeStatus
+	if ref.GetStep() == job.BatchStep {
+		<-r.ready // so that the answer tells `sluice logs` that the script's files are open
+	}
 	r.mu.Lock()
 	for _, id := range slices.Sorted(maps.Keys(r.steps)) {
 		if ref.Step != nil && id != *ref.Step || id <= firstHelper {

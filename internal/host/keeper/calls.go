@@ -34,13 +34,15 @@ type caller struct {
 	relayed bool
 	// job, if not 0, is the only one that the caller may ask about.
 	job uint32
+	// log, if set, is a file that the caller may read, and all that they may do.
+	log *hostpb.LogFile
 }
 
 func callerOf(remote *hostpb.RemoteCaller) caller {
 	if remote.Uid == nil {
-		return caller{uid: ^uint32(0), peer: remote.Host, relayed: true, job: remote.JobId}
+		return caller{uid: ^uint32(0), peer: remote.Host, relayed: true, job: remote.JobId, log: remote.Log}
 	}
-	return caller{uid: *remote.Uid, operator: remote.Operator, relayed: !remote.Local, job: remote.JobId}
+	return caller{uid: *remote.Uid, operator: remote.Operator, relayed: !remote.Local, job: remote.JobId, log: remote.Log}
 }
 
 func (c caller) proto() *hostpb.RemoteCaller {
@@ -123,6 +125,8 @@ func (k *Keeper) answer(raw net.Conn) {
 	case own && (call.GetAgent() || call.GetSuccessor()):
 		_ = conn.SetReadDeadline(time.Time{})
 		k.serveAgent(conn, call.GetSuccessor())
+	case who.log != nil || call.GetReadLog() != nil:
+		k.serveLog(conn, who, call.GetReadLog())
 	default:
 		_ = conn.SetReadDeadline(time.Time{})
 		k.serveCall(conn, called, who, call)

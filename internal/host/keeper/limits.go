@@ -20,6 +20,8 @@ const (
 	// maxCalls is how many calls one user may have open, and maxCallBytes their size in all.
 	maxCalls     = 8192
 	maxCallBytes = 1 << 30
+	// maxLogReaders is how many logs one user may read at a time. Each takes a process outside any job.
+	maxLogReaders = 128
 	// maxMessage bounds what follows a call that was accepted, and maxIgnored what follows one that was refused.
 	maxMessage = 64 << 20
 	maxIgnored = 4 << 10
@@ -67,7 +69,7 @@ func clip(text string) string {
 }
 
 // openCalls is what one user has open.
-type openCalls struct{ count, bytes int }
+type openCalls struct{ count, bytes, readers int }
 
 // reserve counts the call that is about to be read from conn against its user's limits, before any memory is spent on it.
 // The keeper's own user and other keepers have no limits. A refusal is a *fault.Error; any other error is the connection's.
@@ -89,11 +91,11 @@ func (k *Keeper) reserve(who caller, conn *wire.Conn) (release func(), err error
 		return nil, fault.Hintf(fault.TooManyJobs,
 			"the arguments and environments of one user's steps on a host may come to %d MiB at a time", maxCallBytes>>20)
 	}
-	k.open[who.uid] = openCalls{open.count + 1, open.bytes + size}
+	k.open[who.uid] = openCalls{open.count + 1, open.bytes + size, open.readers}
 	return func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		open := k.open[who.uid]
-		k.open[who.uid] = openCalls{open.count - 1, open.bytes - size}
+		k.open[who.uid] = openCalls{open.count - 1, open.bytes - size, open.readers}
 	}, nil
 }

@@ -41,6 +41,8 @@ type localStep struct {
 
 	// signals are held until every task has started or failed to, so that one which comes early misses none.
 	signals queue[func()]
+	// inspections are held until the streams are open, which `sluice logs` learns from the answer.
+	inspections queue[struct{}]
 	// helperStopped is closed once the helper will start no more tasks.
 	helperStopped chan struct{}
 	// toldOfProcesses is set once the output has said that the job is at its limit on processes.
@@ -154,6 +156,9 @@ func (ls *localStep) follow() (ended *hostpb.HelperEnd) {
 			return ended
 		case *hostpb.HelperEvent_Prepared:
 			ls.helper.release()
+			ls.inspections.serve(func(struct{}) {
+				ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: ls.status()}})
+			})
 		case *hostpb.HelperEvent_Step:
 			ls.pass(event.Step)
 		case *hostpb.HelperEvent_Start:
@@ -258,7 +263,7 @@ func (ls *localStep) handle(input *hostpb.StepInput) {
 	case *hostpb.StepInput_Stop:
 		ls.stop(cmp.Or(in.Stop, &hostpb.StepStop{}))
 	case *hostpb.StepInput_Inspect:
-		ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: ls.status()}})
+		ls.inspections.push(struct{}{})
 	default:
 		ls.tellHelper(input)
 	}
@@ -328,7 +333,7 @@ func (ls *localStep) stopHelper(stop *hostpb.StepStop, announce bool) {
 // cancelled is the line that Slurm writes into the output of a step that it ends.
 func (ls *localStep) cancelled(stop *hostpb.StepStop) string {
 	what := "STEP " + ls.label()
-	if ls.kind() == hostpb.StepKind_STEP_BATCH {
+	if ls.kind() == hostpb.StepKind_STEP_BATCH || ls.launch.Spec.Session {
 		what = fmt.Sprint("JOB ", ls.job.Id)
 	}
 	when := time.Now().Format("2006-01-02T15:04:05")

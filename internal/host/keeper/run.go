@@ -378,7 +378,8 @@ func (r *run) signalLocked(s *hostpb.Signal) {
 		switch shell := id == job.BatchStep || id == job.InteractiveStep; {
 		case s.Target == api.SignalTarget_TO_STEPS && shell,
 			s.Target == api.SignalTarget_TO_BATCH_SHELL && id != job.BatchStep,
-			s.Target == api.SignalTarget_TO_ONE_STEP && id != s.Step:
+			s.Target == api.SignalTarget_TO_ONE_STEP && id != s.Step,
+			m.spec.Session && s.Signal != int32(syscall.SIGKILL):
 			// It is not for this step.
 		case s.Signal == 0 && s.Target == api.SignalTarget_TO_ONE_STEP, s.Signal == int32(syscall.SIGKILL):
 			m.record = proto.CloneOf(m.record) // a report may share it

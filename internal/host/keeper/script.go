@@ -81,15 +81,6 @@ func interpreter(script []byte) []string {
 	return []string{line}
 }
 
-// outputOf is the file name pattern of a script's output. --output=/dev/stdout would name the very file that is being chosen,
-// so it stands for the default.
-func outputOf(j *api.Job) string {
-	if name := j.Program.GetStdout(); name == "/dev/stdout" || name == "/dev/stderr" {
-		j = &api.Job{Array: j.Array}
-	}
-	return job.OutputPattern(j)
-}
-
 func launchFailure(cause string) *hostpb.RunEnd {
 	return &hostpb.RunEnd{State: api.JobState_FAILED, Exit: &api.Exit{Code: 1}, Reason: job.ReasonLaunchFailure, Cause: cause}
 }
@@ -127,7 +118,7 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 // batchProgram is the job's Program as its batch step has it. That step was not submitted by a command of its own.
 func batchProgram(j *api.Job, limits []*api.ResourceLimit) *api.Program {
 	p := proto.CloneOf(cmp.Or(j.Program, &api.Program{}))
-	p.Stdout, p.Limits = outputOf(j), limits
+	p.Stdout, p.Limits = job.ScriptOutput(j), limits
 	if keepsLogs(j) {
 		p.Append = api.Choice_YES
 	}

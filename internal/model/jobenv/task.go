@@ -29,7 +29,7 @@ type Node struct {
 func (n Node) Shared(env Env) Env {
 	spec, share := n.Launch.Spec, n.Launch.Share
 	var e Env
-	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE {
+	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE || spec.Session {
 		env, e = withoutOuterJob(env), allocation(n.Job, n.Components)
 	} else {
 		if spec.OwnJob {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -94,6 +95,14 @@ func (t *Tunnels) dial(w http.ResponseWriter, r *http.Request) (net.Conn, error)
 // is the one kept for a run here, or else one from the leader, or while there is no leader, the last that it gave.
 func (t *Tunnels) vouchFor(ctx context.Context, asked *hostpb.TunnelRequest) (*hostpb.TunnelRequest, error) {
 	caller, _ := auth.CallerFrom(ctx)
+	if asked.Log != nil {
+		request := &hostpb.TunnelRequest{Uid: &caller.UID}
+		return request, t.Controllers.withLeader(ctx, func(ctx context.Context, leader *controller) error {
+			response, err := leader.site().GetGrant(ctx, &api.GetGrantRequest{Log: asked.Log})
+			request.Grant, request.Operator = response.GetGrant(), response.GetOperator()
+			return err
+		})
+	}
 	if asked.JobId == 0 {
 		if caller.UID != t.Runs.Home.Owner {
 			return nil, fault.Hintf(fault.AccessDenied, "only the keeper may call another keeper")
@@ -156,14 +165,20 @@ func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error
 	if err := auth.Admit(grant, request, from, id.Name); err != nil {
 		return nil, err
 	}
-	if known, err := id.checkGrant(t.Runs.Grant(grant.JobId)); err == nil && known.Run > grant.Run {
+	if grant.Log != nil {
+		if time.Now().Unix() > grant.Log.Expiry {
+			return nil, fault.Hintf(fault.AccessDenied, "the grant for the log has expired; is the clock of %s right?", id.Name)
+		}
+	} else if known, err := id.checkGrant(t.Runs.Grant(grant.JobId)); err == nil && known.Run > grant.Run {
 		return nil, fault.Hintf(fault.AccessDenied, "the grant is for an earlier run of job %d", grant.JobId)
 	}
 	keeper, err := rpc.Keeper(t.Runs.Home).Dial()
 	if err != nil {
 		return nil, unavailable(fmt.Errorf("the keeper of %s: %w", id.Name, err))
 	}
-	caller := &hostpb.RemoteCaller{Uid: request.Uid, Operator: request.Operator, Host: from.Name, JobId: grant.JobId}
+	caller := &hostpb.RemoteCaller{
+		Uid: request.Uid, Operator: request.Operator, Host: from.Name, JobId: grant.JobId, Log: grant.Log,
+	}
 	preface := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: caller}}
 	if err := wire.New(keeper).Send(preface); err != nil {
 		return nil, unavailable(errors.Join(err, keeper.Close()))

@@ -1,25 +1,19 @@
 package web
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"strconv"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-hpc/sluice/internal/base/filewatch"
 )
 
-const (
-	// tailBytes is the most of a file that is sent at a time. What comes before it is passed over.
-	tailBytes = 256 << 10
-	// tailPace keeps a job that floods its log from flooding the browser.
-	tailPace = 100 * time.Millisecond
-	// remoteWrites is how often a file is looked at, as the kernel does not hear of another host's writes.
-	remoteWrites = time.Second
-)
+// tailBytes is the most of a file that is sent at a time. What comes before it is passed over.
+const tailBytes = 256 << 10
 
 // Tail sends the end of a file and what is added to it, until the file is cut or replaced or the browser
 // leaves. The file is opened with this process's rights. It returns an error only if it has sent nothing.
@@ -36,7 +30,7 @@ func Tail(w http.ResponseWriter, r *http.Request, path string) error {
 	} else if !opened.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", path)
 	}
-	wait, stop := watchWrites(r.Context(), path)
+	wait, stop := filewatch.Writes(r.Context(), path)
 	defer stop()
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	offset := max(0, opened.Size()-tailBytes)
@@ -60,24 +54,4 @@ func Tail(w http.ResponseWriter, r *http.Request, path string) error {
 		}
 	}
 	return nil
-}
-
-// watchWrites returns a function that waits until the file may have changed.
-func watchWrites(ctx context.Context, path string) (wait, stop func()) {
-	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
-	if err != nil {
-		return func() { time.Sleep(remoteWrites) }, func() {}
-	}
-	events := os.NewFile(uintptr(fd), "inotify")
-	_, _ = unix.InotifyAddWatch(fd, path, unix.IN_MODIFY) // without it, the deadline serves
-	unhook, buffer := context.AfterFunc(ctx, func() { events.Close() }), make([]byte, 4096)
-	wait = func() {
-		time.Sleep(tailPace)
-		_ = events.SetReadDeadline(time.Now().Add(remoteWrites))
-		_, _ = events.Read(buffer)
-	}
-	return wait, func() {
-		unhook()
-		events.Close()
-	}
 }
