@@ -6,6 +6,8 @@ package units
 
 import (
 	"fmt"
+	"math/big"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -40,12 +42,18 @@ func ParseLimit(text string) (int64, error) {
 	return (seconds + minute - 1) / minute * minute, nil
 }
 
-// ParseSeconds reads M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. UNLIMITED, INFINITE
+// ParseSeconds reads M, M:S, H:M:S, D-H, D-H:M or D-H:M:S, or numbers with units, such as 2h or 1h30m. UNLIMITED, INFINITE
 // and -1 give Unlimited; zero stays zero.
 func ParseSeconds(text string) (int64, error) {
 	clock := strings.TrimSpace(text)
 	if IsUnlimited(clock) {
 		return Unlimited, nil
+	}
+	if sum, ok := sumUnits(clock); ok {
+		if seconds, ok := roundUp(sum, maxSeconds); ok {
+			return seconds, nil
+		}
+		return 0, tooLong(text)
 	}
 	scales := []int64{minute, 1}
 	if days, rest, ok := strings.Cut(clock, "-"); ok && !strings.Contains(days, ":") {
@@ -57,14 +65,43 @@ func ParseSeconds(text string) (int64, error) {
 	for field := range strings.SplitSeq(clock, ":") {
 		n, err := strconv.ParseUint(field, 10, 40)
 		if err != nil || len(scales) == 0 {
-			return 0, fmt.Errorf("%.40q is not a duration: write minutes, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS", text)
+			return 0, fmt.Errorf("%.40q is not a duration: write minutes, MM:SS, HH:MM:SS, D-HH:MM:SS or such as 1h30m", text)
 		}
 		total, scales = total+int64(n)*scales[0], scales[1:]
 	}
 	if total > maxSeconds {
-		return 0, fmt.Errorf("%.40q is longer than %d days: write UNLIMITED", text, maxSeconds/day)
+		return 0, tooLong(text)
 	}
 	return total, nil
+}
+
+func tooLong(text string) error {
+	return fmt.Errorf("%.40q is longer than %d days: write UNLIMITED", text, maxSeconds/day)
+}
+
+// timeUnits are in falling order. Each name may have an s after it, unless it is one letter.
+var timeUnits = [...]struct {
+	names   string
+	seconds int64
+}{{"w wk week", 7 * day}, {"d day", day}, {"h hr hour", hour}, {"m min minute", minute}, {"s sec second", 1}}
+
+// sumUnits reads such as 2h, 1.5 hours or 1d12h as seconds. Every number needs a unit, smaller than the one before.
+func sumUnits(text string) (sum *big.Rat, ok bool) {
+	sum, text = new(big.Rat), strings.ToLower(text)
+	for _, unit := range timeUnits {
+		n, after, isNumber := cutNumber(text)
+		after = strings.TrimLeft(after, " ")
+		rest := strings.TrimLeft(after, "abcdefghijklmnopqrstuvwxyz")
+		word := after[:len(after)-len(rest)]
+		if len(word) > 2 {
+			word = strings.TrimSuffix(word, "s")
+		}
+		if isNumber && slices.Contains(strings.Fields(unit.names), word) {
+			sum.Add(sum, n.Mul(n, big.NewRat(unit.seconds, 1)))
+			text, ok = strings.TrimLeft(rest, " "), true
+		}
+	}
+	return sum, ok && text == ""
 }
 
 // Compact writes a duration as squeue does: 5:00, 1:30:00, 2-03:00:00 or UNLIMITED.

@@ -11,17 +11,21 @@ import (
 func Nearest(word string, candidates []string) []string {
 	const most = 3
 	word = strings.ToLower(word)
-	allowed := min(3, (len(word)+2)/3)
+	// With more edits than one in four letters, it is another word: "wait" is no mistyping of "init".
+	allowed := min(3, max(1, (len(word)+1)/4))
 	var nearest []string
 	best := allowed + 1
 	for _, candidate := range candidates {
 		lower := strings.ToLower(candidate)
+		if swapsProcessor(word, lower) || swapsProcessor(lower, word) {
+			continue
+		}
 		distance := allowed + 2
 		if min(len(word), len(lower)) >= 2 && (strings.HasPrefix(lower, word) || strings.HasPrefix(word, lower)) {
 			distance = allowed + 1
 		}
 		if max(len(word)-len(lower), len(lower)-len(word)) <= allowed {
-			if d := editDistance(word, lower); d <= allowed && d < max(len(word), len(lower)) {
+			if d := EditDistance(word, lower); d <= allowed && d < max(len(word), len(lower)) {
 				distance = d
 			}
 		}
@@ -35,8 +39,13 @@ func Nearest(word string, candidates []string) []string {
 	return nearest
 }
 
-// editDistance counts insertions, deletions, changes and swaps of neighbours.
-func editDistance(a, b string) int {
+// swapsProcessor reports whether a is about GPUs and b about CPUs, which is one letter and no mistyping.
+func swapsProcessor(a, b string) bool {
+	return strings.Contains(a, "gpu") && !strings.Contains(b, "gpu") && strings.Contains(b, "cpu") && !strings.Contains(a, "cpu")
+}
+
+// EditDistance counts insertions, deletions, changes and swaps of neighbours.
+func EditDistance(a, b string) int {
 	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j

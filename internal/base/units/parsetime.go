@@ -216,6 +216,13 @@ func (s *timeScanner) offset() bool {
 		return true
 	}
 	s.skip(" ")
+	if sum, ok := sumUnits(s.text[s.pos:]); ok {
+		seconds, ok := roundUp(sum, maxSeconds)
+		if ok {
+			s.exact, s.pos = s.now.Add(time.Duration(sign*seconds)*time.Second), len(s.text)
+		}
+		return ok
+	}
 	start, count := s.pos, 0
 	if !s.number(&count, 10, 0, 1<<31-1) {
 		return false

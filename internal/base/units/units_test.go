@@ -13,12 +13,15 @@ func TestLimits(t *testing.T) {
 		"5": "5:00", "5:30": "6:00", "1:02:03": "1:03:00", "2-3": "2-03:00:00", "2-3:04": "2-03:04:00",
 		"2-03:04:05": "2-03:05:00", "90": "1:30:00", "0:01": "1:00", "96:00:00": "4-00:00:00", "600": "10:00:00",
 		"0": "UNLIMITED", "infinite": "UNLIMITED", "-1": "UNLIMITED",
+		"2h": "2:00:00", "30m": "30:00", "1h30m": "1:30:00", "1.1h": "1:06:00", "1d 12h": "1-12:00:00", "90s": "2:00",
+		"2 Hours": "2:00:00", "45min": "45:00", "1w": "7-00:00:00", "3days": "3-00:00:00",
 	} {
 		if limit, err := ParseLimit(text); err != nil || Compact(limit) != want {
 			t.Errorf("ParseLimit(%q) = %s, %v; want %s", text, Compact(limit), err, want)
 		}
 	}
-	for _, bad := range []string{"", "soon", "1:2:3:4", "1-2-3", "-5", "1:", "1.5", "1:2-3", "99999999-0"} {
+	for _, bad := range []string{"", "soon", "1:2:3:4", "1-2-3", "-5", "1:", "1.5", "1:2-3", "99999999-0",
+		"1h30", "30m1h", "2h2h", "5ms", "1month", "h", "1..5h", "999999d", "-2h"} {
 		if _, err := ParseLimit(bad); err == nil {
 			t.Errorf("ParseLimit(%q) succeeded", bad)
 		}
@@ -32,12 +35,13 @@ func TestMemory(t *testing.T) {
 	for text, want := range map[string]string{
 		"500": "500M", "2g": "2G", "2048": "2G", "1500K": "2M", "3Gb": "3G", "0": "0",
 		"224000": "224000M", "128000": "125G", "1536": "1.50G", "2T": "2T", "1024P": "1024P",
+		"1.5G": "1.50G", "4GiB": "4G", "512Mi": "512M", "0.1g": "103M", ".5T": "512G", "4 GB": "4G", "010G": "10G",
 	} {
 		if mib, err := ParseMemory(text); err != nil || Memory(mib) != want {
 			t.Errorf("ParseMemory(%q) = %s, %v; want %s", text, Memory(mib), err, want)
 		}
 	}
-	for _, bad := range []string{"", "1.5G", "G", "-1", "1B", "2GiB", "99999999999T"} {
+	for _, bad := range []string{"", "1.5", "G", "-1", "1B", "2GBi", "1,5G", "1.2.3G", "1e3", "2KM", "99999999999T"} {
 		if _, err := ParseMemory(bad); err == nil {
 			t.Errorf("ParseMemory(%q) succeeded", bad)
 		}
@@ -50,6 +54,7 @@ func TestParseTime(t *testing.T) {
 	for _, c := range [][3]string{ // text, as a future time, as a past one if that differs
 		{"now", "2026-06-10 13:30:05"},
 		{"now+1hour", "2026-06-10 14:30:05"},
+		{"now+1h30m", "2026-06-10 15:00:05"},
 		{"now-2days", "2026-06-08 13:30:05"},
 		{"NOW+60", "2026-06-10 13:31:05"},
 		{"2095-03-04T05:06:07", "2095-03-04 05:06:07"},
@@ -125,10 +130,10 @@ func TestSignals(t *testing.T) {
 }
 
 func TestNearest(t *testing.T) {
-	candidates := []string{"cpu", "gpu", "short", "tesla_a100", "tesla_p100"}
+	candidates := []string{"cpu", "gpu", "short", "tesla_a100", "tesla_p100", "init", "cpus-per-task"}
 	for word, want := range map[string]string{
 		"gpus": "gpu", "GPU": "gpu", "tpu": "cpu gpu", "shrot": "short", "tesla": "tesla_a100 tesla_p100", "bigmem": "",
-		"": "",
+		"": "", "wait": "", "gpus-per-task": "", "cpus-pre-task": "cpus-per-task",
 	} {
 		if got := strings.Join(Nearest(word, candidates), " "); got != want {
 			t.Errorf("Nearest(%q) = %q; want %q", word, got, want)

@@ -75,6 +75,7 @@ func prepare(c *cli.Call) (*jobopt.Request, error) {
 		}
 	}
 	c.Notes(warnings(request.Parts[0].Spec))
+	c.Notes(exportWarnings(request.Parts[0].NarrowExport(), script.text))
 	return request, nil
 }
 

@@ -101,7 +101,9 @@ func run(ctx context.Context, c *cli.Call) error {
 	case err != nil:
 		return err
 	case head.Weights.Type == api.PriorityType_PRIORITY_BASIC:
-		c.Linef("You are not running a supported priority plugin\n(priority/basic).\nOnly 'priority/multifactor' is supported.")
+		c.Linef("You are not running a supported priority plugin")
+		c.Linef("(priority/basic).")
+		c.Linef("Only 'priority/multifactor' is supported.")
 		c.Hintf("under priority/basic, jobs wait in order of submission; sprio also serves priority/adaptive")
 		return cli.Exit(1)
 	case o.weights:

@@ -56,7 +56,14 @@ func run(ctx context.Context, c *cli.Call) error {
 	case request.TestOnly:
 		return request.Forecast(ctx, s.client.Sluice())
 	case request.JobID != 0:
-		return cli.Exit(job.Status(s.runStep(ctx)))
+		status := job.Status(s.runStep(ctx))
+		// A portal does not show sbatch's note on this, so the job's log gets it too.
+		part := request.Parts[0]
+		if narrow := part.NarrowExport(); status != 0 && narrow != "" && part.From("export") == options.Environment {
+			c.Notef("the step inherited --export=%s, and so none of the variables that the script set; "+
+				"srun --export=ALL passes them on", narrow)
+		}
+		return cli.Exit(status)
 	}
 	return s.runInOwnJob(ctx)
 }

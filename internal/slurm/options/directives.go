@@ -102,7 +102,7 @@ func resemblesDirective(line string) bool {
 		return false
 	}
 	return words[0] == "SLURM" || len(words[0]) >= len("BATCH") && len(words[0]) <= len("SBATCH")+1 &&
-		len(units.Nearest(words[0], []string{"SBATCH"})) > 0
+		units.EditDistance(strings.ToUpper(words[0]), "SBATCH") <= 2
 }
 
 func lineName(name string, number int) string { return fmt.Sprintf("line %d of %s", number, name) }

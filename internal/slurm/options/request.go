@@ -202,6 +202,8 @@ func (r *Request) Finish() error {
 		if err := p.finish(); err != nil {
 			return err
 		}
+		p.noteRepeats()
+		p.noteLayout()
 		for _, s := range p.given {
 			if s.option.set == nil {
 				r.Notef("--%s has no effect: %s", s.option.Long, s.option.Absent)

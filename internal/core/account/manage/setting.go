@@ -1,7 +1,6 @@
 package manage
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -259,7 +258,7 @@ func (e *editor) readLimit(l *api.Limit, text string) (err error) {
 		l.Value, err = units.ParseSeconds(text)
 		l.Value = (l.Value + 59) / 60
 	case l.Tres == job.TresMemory:
-		l.Value, err = parseMemory(text)
+		l.Value, err = units.ParseMemory(text)
 	default:
 		l.Value, err = strconv.ParseInt(text, 10, 64)
 		if err != nil {
@@ -270,21 +269,6 @@ func (e *editor) readLimit(l *api.Limit, text string) (err error) {
 		return fmt.Errorf("%s is not between 0 and %d; -1 clears a limit", text, account.MaxLimit)
 	}
 	return err
-}
-
-// parseMemory also reads the halves that sacctmgr writes, as in 1.50G.
-func parseMemory(text string) (int64, error) {
-	whole, unit, half := strings.Cut(text, ".5")
-	if !half {
-		return units.ParseMemory(text)
-	}
-	unit = strings.TrimLeft(unit, "0")
-	if len(unit) != 1 || !unicode.IsLetter(rune(unit[0])) {
-		return 0, fmt.Errorf("%q is not a size: write such as 1536M or 1.5G", text)
-	}
-	mib, err := units.ParseMemory(whole + unit)
-	one, unitErr := units.ParseMemory("1" + unit)
-	return mib + one/2, cmp.Or(err, unitErr)
 }
 
 func knowsTres(cfg *api.Config, tres string) bool {
