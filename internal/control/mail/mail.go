@@ -2,25 +2,20 @@
 package mail
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 	"unicode"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // Mailer turns changes to jobs into mail, for one term of a leader.
@@ -29,7 +24,7 @@ type Mailer struct {
 	queue chan letter
 
 	mu        sync.Mutex
-	policy    *api.JobPolicy
+	config    *api.Config
 	reminders map[uint32]*time.Timer
 	stopped   bool
 }
@@ -43,7 +38,7 @@ func New(log *slog.Logger) *Mailer {
 func (m *Mailer) Adopt(s *state.State, j *api.Job) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.policy = s.Config().Jobs
+	m.config = s.Config()
 	m.remindOfLimit(j)
 }
 
@@ -51,7 +46,7 @@ func (m *Mailer) Adopt(s *state.State, j *api.Job) {
 func (m *Mailer) Applied(s *state.State, changes []state.Change) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.policy = s.Config().Jobs
+	m.config = s.Config()
 	mailed := map[uint32]bool{}
 	for _, change := range changes {
 		m.writeMail(s, change, mailed)
@@ -87,24 +82,24 @@ const (
 	mailTimeout = time.Minute
 )
 
-// letter is one message for MailProg.
-type letter struct {
-	policy *api.JobPolicy
-	job    *api.Job
-	// event is Slurm's word for what happened, and detail the rest of the subject.
-	event, detail string
-}
-
 // Notes warns at submission of mail that will not be sent.
 func Notes(cfg *api.Config, q *api.Queueing) []string {
 	switch {
 	case len(q.GetMailEvents()) == 0:
 	case cfg.Jobs.GetMailProgram() == "":
 		return []string{"no mail will be sent, as this cluster has no MailProg"}
+	case !runnable(cfg.Jobs.MailProgram):
+		return []string{fmt.Sprintf("no mail will be sent, as the controller has no program %s, which MailProg names; "+
+			"--notify=COMMAND needs none", cfg.Jobs.MailProgram)}
 	case q.MailUser != "" && !plainAddress(q.MailUser):
 		return []string{fmt.Sprintf("no mail will be sent, as %q is not a plain address", q.MailUser)}
 	}
 	return nil
+}
+
+func runnable(program string) bool {
+	_, err := exec.LookPath(program)
+	return err == nil
 }
 
 // plainAddress keeps out what mail programs read as an option, a file or a pipe.
@@ -119,24 +114,27 @@ func wants(j *api.Job, events ...api.MailEvent) bool {
 }
 
 func (m *Mailer) mailEnd(s *state.State, j *api.Job, eachTask bool, mailed map[uint32]bool) {
-	outcome := &storepb.Outcome{State: j.State, Exit: j.Exit}
+	l := letter{job: j, ended: true, state: j.State}
 	if !eachTask {
 		// The whole array gets one message, when its last task ends.
-		if outcome, _ = s.Outcome(j.Array.JobId); outcome == nil || mailed[j.Array.JobId] {
+		outcome, _ := s.Outcome(j.Array.JobId)
+		if outcome == nil || mailed[j.Array.JobId] {
 			return
 		}
 		mailed[j.Array.JobId] = true
+		l.sumUp(s, outcome)
 	}
-	detail := fmt.Sprintf(", Run time %s, %s, ExitCode %d",
-		units.Clock(job.Elapsed(j, 0)), job.StateName(outcome.State), job.Status(outcome.Exit))
-	switch failed := outcome.State != api.JobState_COMPLETED && outcome.State != api.JobState_CANCELLED; {
-	case failed && wants(j, api.MailEvent_MAIL_FAIL, api.MailEvent_MAIL_END):
-		m.queueMail(j, "Failed", detail)
+	switch failed := l.state != api.JobState_COMPLETED && l.state != api.JobState_CANCELLED; {
+	case failed && wants(j, api.MailEvent_MAIL_FAIL):
+		l.event = "Failed"
 	case wants(j, api.MailEvent_MAIL_END):
-		m.queueMail(j, "Ended", detail)
-	case j.State == api.JobState_TIMEOUT && wants(j, api.MailEvent_MAIL_TIME_LIMIT):
-		m.queueMail(j, "Reached time limit", detail)
+		l.event = "Ended"
+	case l.state == api.JobState_TIMEOUT && wants(j, api.MailEvent_MAIL_TIME_LIMIT):
+		l.event = "Reached time limit"
+	default:
+		return
 	}
+	m.post(l)
 }
 
 var limitReminders = []struct {
@@ -163,8 +161,7 @@ func (m *Mailer) remindOfLimit(j *api.Job) {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			if m.reminders[j.Id] == timer {
-				elapsed := units.Clock(job.Elapsed(j, time.Now().Unix()))
-				m.queueMail(j, fmt.Sprintf("Reached %d%% of time limit", r.percent), ", Run time "+elapsed)
+				m.post(letter{job: j, event: fmt.Sprintf("Reached %d%% of time limit", r.percent)})
 				m.remindOfLimit(j)
 			}
 		})
@@ -173,45 +170,17 @@ func (m *Mailer) remindOfLimit(j *api.Job) {
 	}
 }
 
-func (m *Mailer) queueMail(j *api.Job, event, detail string) {
-	policy := m.policy
-	if policy.GetMailProgram() == "" || !plainAddress(j.Queueing.MailUser) {
+func (m *Mailer) post(l letter) {
+	j := l.job
+	if m.config.Jobs.GetMailProgram() == "" || !plainAddress(j.Queueing.MailUser) {
 		return
 	}
+	l.config, l.at = m.config, time.Now().Unix()
 	select {
-	case m.queue <- letter{policy, j, event, detail}:
+	case m.queue <- l:
 	default:
 		m.log.Warn("mail was dropped, as MailProg is too far behind", "job", j.Id)
 	}
-}
-
-func (m letter) send(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, mailTimeout)
-	defer cancel()
-	j := m.job
-	to := cmp.Or(j.Queueing.MailUser, j.Owner.User)
-	if m.policy.MailDomain != "" && !strings.Contains(to, "@") {
-		to += "@" + m.policy.MailDomain
-	}
-	name := strings.Join(strings.FieldsFunc(j.Name, unicode.IsControl), " ")
-	subject := fmt.Sprintf("Slurm Job_id=%s Name=%s %s%s", job.Label(j), name, m.event, m.detail)
-	cmd := exec.CommandContext(ctx, m.policy.MailProgram, "-s", subject, to)
-	cmd.Env = []string{
-		"PATH=" + os.Getenv("PATH"),
-		fmt.Sprint("SLURM_JOB_ID=", j.Id),
-		"SLURM_JOB_NAME=" + name,
-		"SLURM_JOB_USER=" + j.Owner.User,
-		"SLURM_JOB_STATE=" + job.StateName(j.State),
-		"SLURM_JOB_MAIL_TYPE=" + m.event,
-		"SLURM_JOB_EXIT_CODE2=" + job.ExitText(j.Exit),
-	}
-	cmd.Dir, cmd.WaitDelay = "/", time.Second
-	// The user chose the address and the subject, so the program has the user's rights.
-	if os.Geteuid() == 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: j.Owner.Uid, Gid: j.Owner.Gid}}
-	}
-	out, err := cmd.CombinedOutput()
-	return string(out), err
 }
 
 // writeMail queues what a change calls for. mailed holds the arrays whose end this command has already announced.
@@ -225,12 +194,12 @@ func (m *Mailer) writeMail(s *state.State, change state.Change, mailed map[uint3
 	switch {
 	case replica.Started(change):
 		if wants(j, api.MailEvent_MAIL_BEGIN) && (eachTask || j.Array.TaskId == j.Array.First) {
-			m.queueMail(j, "Began", ", Queued time "+units.Clock(j.StartTime-j.SubmitTime))
+			m.post(letter{job: j, event: began, summary: !eachTask})
 		}
 	case old != nil && j.Run > old.Run && wants(j, api.MailEvent_MAIL_REQUEUE):
-		m.queueMail(j, "Requeued", "")
+		m.post(letter{job: old, event: "Requeued"})
 	case j.Reason == job.ReasonDependencyFailed && old.GetReason() != j.Reason && wants(j, api.MailEvent_MAIL_INVALID_DEPEND):
-		m.queueMail(j, "Invalid dependency", "")
+		m.post(letter{job: j, event: "Invalid dependency", summary: len(j.Array.GetWaiting()) > 0})
 	case job.Ended(j) && (old == nil || !job.Ended(old)):
 		m.mailEnd(s, j, eachTask, mailed)
 	}
