@@ -220,7 +220,7 @@ func (m *model) statusLines() []string {
 	}
 	switch {
 	case j.Waiting():
-		text = "waits: " + cmp.Or(j.Cause, j.ReasonText())
+		text = "waits: " + cmp.Or(view.Cause(j.Job), j.ReasonText())
 	case j.Completing:
 		text = "is ending on " + j.Allocation.GetNodes()
 	case j.State == api.JobState_SUSPENDED:

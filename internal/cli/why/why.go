@@ -10,14 +10,17 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
+	"github.com/sluice-hpc/sluice/internal/client/joblog"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/arrayview"
 	"github.com/sluice-hpc/sluice/internal/slurm/view/whyview"
 )
 
 // Command is sluice why.
 var Command = &cli.Command{
 	Name: "why", Summary: "Say why a job waits or how it ended, and what would start it now.", Operands: "JOB...",
-	Details: "The scheduler has tried each change that is suggested.",
+	Details: "The scheduler has tried each change that is suggested. An array is summed up, with the tasks that failed.",
 	Run:     run,
 }
 
@@ -29,45 +32,79 @@ func run(ctx context.Context, c *cli.Call) error {
 	if len(refs) == 0 {
 		return fault.Hintf(fault.InvalidJob, "name a job, as in: sluice why 1234")
 	}
-	cluster := client.New()
-	service := fetch.Scheduling(cluster)
 	now := time.Now()
-	w := whyview.NewWriter(c.Out, now, c.TimeFormat(now))
+	e := explainer{c, client.New(), whyview.NewWriter(c.Out, now, c.TimeFormat(now))}
 	for _, ref := range refs {
-		answer, err := service.Why(ctx, &api.WhyRequest{Job: ref})
-		if fault.Is(err, fault.InvalidJob) {
-			answer, err = fromHistory(ctx, ref)
-		}
-		if err != nil {
+		if err := e.explain(ctx, ref); err != nil {
 			return err
-		}
-		for _, e := range answer.Explanations {
-			w.Explain(e)
-		}
-		if answer.Omitted > 0 {
-			w.Omitted(ref.Id, uint64(answer.Omitted))
 		}
 	}
 	return nil
 }
 
-// fromHistory answers for a job that the queue has forgotten.
-func fromHistory(ctx context.Context, ref *api.JobRef) (*api.WhyResponse, error) {
-	answer := &api.WhyResponse{}
-	for page, err := range fetch.Runs(ctx, client.New(), &api.ListRunsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{ref}}}) {
-		if err != nil {
-			return nil, err
-		}
-		for _, run := range page.Runs {
-			if answer.Explanations == nil {
-				answer.Explanations = []*api.Explanation{{Job: run.Job}}
-			} else {
-				answer.Omitted++
+type explainer struct {
+	*cli.Call
+	cluster *client.Client
+	writer  *whyview.Writer
+}
+
+func (e explainer) explain(ctx context.Context, ref *api.JobRef) error {
+	answer, err := fetch.Scheduling(e.cluster).Why(ctx, &api.WhyRequest{Job: ref})
+	forgotten := fault.Is(err, fault.InvalidJob)
+	if forgotten {
+		answer = &api.WhyResponse{}
+	} else if err != nil {
+		return err
+	}
+	// The queue may have forgotten some of an array's tasks and not others, so only history can count them.
+	var tasks arrayview.Summary
+	if forgotten || answer.Explanations[0].Job.Array != nil {
+		err := fetch.Named(ctx, e.cluster, ref, &api.ListRunsRequest{Steps: true}, func(run *api.JobRun, now int64) error {
+			if run.Job.Array != nil {
+				tasks.Add(run, now)
 			}
+			if forgotten && (run.Job.Array == nil || answer.Explanations == nil) {
+				answer.Explanations = append(answer.Explanations, &api.Explanation{Job: run.Job})
+			}
+			return nil
+		})
+		if err != nil {
+			return err
 		}
 	}
-	if answer.Explanations == nil {
-		return nil, fault.Hintf(fault.InvalidJob, "neither the queue nor the history has job %s", job.RefText(ref))
+	if tasks.Tasks() > 1 {
+		e.explainArray(ctx, ref, &tasks, answer.Explanations)
+		return nil
 	}
-	return answer, nil
+	for _, explanation := range answer.Explanations {
+		e.explainOne(ctx, explanation)
+	}
+	if answer.Omitted > 0 {
+		e.writer.Omitted(ref.Id, uint64(answer.Omitted))
+	}
+	return nil
+}
+
+// explainArray sums the tasks up, and then explains one that failed and those that wait.
+func (e explainer) explainArray(ctx context.Context, ref *api.JobRef, tasks *arrayview.Summary, some []*api.Explanation) {
+	e.writer.Begin()
+	tasks.Write(e.Out)
+	if tasks.Failure != nil {
+		e.explainOne(ctx, &api.Explanation{Job: tasks.Failure})
+		if fetch.CheckOwner(tasks.Failure) == nil {
+			format.Linef(e.Out, "`%s` runs again only the tasks that did not complete.", tasks.Retry(ref))
+		}
+	}
+	for _, explanation := range some {
+		if explanation.Job.State == api.JobState_PENDING {
+			e.explainOne(ctx, explanation)
+		}
+	}
+}
+
+func (e explainer) explainOne(ctx context.Context, explanation *api.Explanation) {
+	e.writer.Explain(explanation)
+	if j := explanation.Job; job.Ended(j) && j.State != api.JobState_COMPLETED {
+		joblog.EndingOf(ctx, e.cluster, j).Write(e.Out)
+	}
 }

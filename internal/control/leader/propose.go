@@ -60,6 +60,9 @@ func (l *Leader) Submit(ctx context.Context, by admit.Actor, req *api.SubmitRequ
 		response.Ids = append(response.Ids, result.FirstId+i)
 	}
 	response.Notes = slices.Concat(result.Notes, mail.Notes(cfg, req.Jobs[0].Queueing))
+	if req.Jobs[0].Dependency != "" {
+		response.Notes = append(response.Notes, l.dependencyNotes(response.Ids)...)
+	}
 	return response, nil
 }
 
@@ -101,7 +104,15 @@ func (l *Leader) Update(by admit.Actor, req *api.UpdateJobsRequest) (*api.JobRes
 	if err != nil {
 		return nil, err
 	}
-	return l.askOfJobs(admit.Update(admit.NewCall(by, "update", req), req, outcomes, l.replica.Read))
+	results, err := l.askOfJobs(admit.Update(admit.NewCall(by, "update", req), req, outcomes, l.replica.Read))
+	if err != nil || results.Changed == 0 {
+		return results, err
+	}
+	results.Notes = slices.Concat(results.Notes, mail.Notes(l.replica.Config(), req.Spec.GetQueueing()))
+	if refs := req.Filter.GetJobs(); req.Spec.GetDependency() != "" && len(refs) == 1 {
+		results.Notes = append(results.Notes, l.dependencyNotes([]uint32{refs[0].GetId()})...)
+	}
+	return results, nil
 }
 
 // Release ends an interactive job whose command has finished.

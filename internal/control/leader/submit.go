@@ -1,12 +1,14 @@
 package leader
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 )
 
@@ -45,4 +47,19 @@ func addGroups(owner *api.Owner) {
 	for _, gid := range users.Groups(owner.Uid) {
 		owner.Groups = append(owner.Groups, users.GroupName(gid))
 	}
+}
+
+// dependencyNotes warns of jobs that were accepted with a dependency that has already failed. Of many, it looks at the first few.
+func (l *Leader) dependencyNotes(ids []uint32) (notes []string) {
+	const most = 4
+	l.replica.Read(func(s *state.State) {
+		for _, id := range ids[:min(len(ids), most)] {
+			if j := s.Job(id); j.GetDependency() != nil {
+				if cause := s.DependencyWarning(j); cause != "" {
+					notes = append(notes, fmt.Sprintf("job %d cannot start: %s", job.Family(j), cause))
+				}
+			}
+		}
+	})
+	return slices.Compact(notes)
 }

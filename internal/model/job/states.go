@@ -72,3 +72,13 @@ func ParseState(word string) (api.JobState, bool) {
 func Final(state api.JobState) bool {
 	return state > api.JobState_SUSPENDED && state != api.JobState_COMPLETING && state != api.JobState_SPECIAL_EXIT
 }
+
+// Stopped reports whether a job in that state was ended from outside. Its exit then tells only how its script took the signal, so
+// as in Slurm the accounts give it none.
+func Stopped(state api.JobState) bool {
+	switch state {
+	case api.JobState_CANCELLED, api.JobState_TIMEOUT, api.JobState_NODE_FAIL, api.JobState_PREEMPTED, api.JobState_REQUEUED:
+		return true
+	}
+	return false
+}

@@ -109,7 +109,7 @@ func (p *pages) job(r *http.Request) (*detail, error) {
 		Run:       j.Run,
 		QOS:       j.Queueing.GetQos(),
 		Comment:   j.Queueing.GetComment(),
-		Cause:     j.Cause,
+		Cause:     view.Cause(j),
 		Command:   cmp.Or(program.GetSubmitLine(), program.GetCommand()),
 		WorkDir:   program.GetWorkDir(),
 		Transit:   j.Allocation.GetTransitNodes(),
@@ -180,12 +180,8 @@ func (p *pages) addLiveUsage(ctx context.Context, run *api.JobRun) bool {
 }
 
 func logs(j *api.Job) (paths []string) {
-	if j.Kind != api.JobKind_BATCH || j.Allocation == nil {
-		return nil
-	}
-	for _, pattern := range [...]string{job.OutputPattern(j), j.Program.GetStderr()} {
-		path := job.FileName(pattern, j.Program.GetWorkDir(), j, job.BatchPlace(j))
-		if path != "" && path != os.DevNull && !slices.Contains(paths, path) {
+	for _, stderr := range [...]bool{false, true} {
+		if path := job.LogPath(j, stderr); path != "" && !slices.Contains(paths, path) {
 			paths = append(paths, path)
 		}
 	}

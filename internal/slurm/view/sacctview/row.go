@@ -98,8 +98,7 @@ func (r Row) exit() *api.Exit {
 	if r.Step != nil {
 		return r.Step.Exit
 	}
-	switch r.Job.State {
-	case api.JobState_CANCELLED, api.JobState_TIMEOUT, api.JobState_NODE_FAIL, api.JobState_PREEMPTED, api.JobState_REQUEUED:
+	if job.Stopped(r.Job.State) {
 		return nil
 	}
 	return r.Job.Exit

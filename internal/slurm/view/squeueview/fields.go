@@ -130,7 +130,7 @@ func progressFields() format.Fields[row] {
 			Name: "ReasonList", Letter: 'R', Header: "NODELIST(REASON)", Text: row.NodesOrReason,
 			TitleSpills: true, Spills: func(j row) bool { return j.NodesOrReason() == j.Allocation.GetNodes() },
 		},
-		format.Text("Cause", 0, "CAUSE", func(j row) string { return format.Null(j.Cause) }),
+		format.Text("Cause", 0, "CAUSE", func(j row) string { return format.Null(view.Cause(j.Job)) }),
 		format.Text("Dependency", 'E', "DEPENDENCY", func(j row) string { return format.Null(job.DependencyText(j.Dependency)) }),
 		format.Count("PriorityLong", 'Q', "PRIORITY", priority),
 		format.Quantity("Priority", 'p', "PRIORITY", priority, func(_ row, n int64) string {

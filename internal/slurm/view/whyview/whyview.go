@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 // Writer writes explanations, with a blank line between them.
@@ -27,7 +28,7 @@ func NewWriter(to io.Writer, now time.Time, times units.TimeFormat) *Writer {
 	return &Writer{to: to, now: now.Unix(), times: times}
 }
 
-// Omitted says how many parts of an array or heterogeneous job were not explained.
+// Omitted says how many parts of a heterogeneous job were not explained.
 func (w *Writer) Omitted(id uint32, parts uint64) {
 	w.linef("Not shown: %s of job %d.", format.Counted(parts, "other part"), id)
 }
@@ -36,23 +37,30 @@ func (w *Writer) linef(text string, args ...any) {
 	format.Linef(w.to, text, args...)
 }
 
-// Explain says why one job waits, or else where it runs or how it ended.
-func (w *Writer) Explain(e *api.Explanation) {
+// Begin sets what follows apart from any explanation before it.
+func (w *Writer) Begin() {
 	if w.begun {
 		w.linef("")
 	}
 	w.begun = true
+}
+
+// Explain says why one job waits, or else where it runs or how it ended.
+func (w *Writer) Explain(e *api.Explanation) {
+	w.Begin()
 	j := e.Job
 	name := fmt.Sprintf("Job %s (%s)", job.Label(j), j.Name)
 	switch {
 	case j.State == api.JobState_PENDING && j.Reason == "":
 		w.linef("%s is about to start.", name)
 	case j.State == api.JobState_PENDING:
-		w.linef("%s waits (%s)%s.", name, j.Reason, clause(j.Cause))
+		w.linef("%s waits (%s)%s.", name, j.Reason, clause(view.Cause(j)))
 		w.details(e)
 	case job.Active(j):
 		w.linef("%s is %s on %s, and has run for %s%s.", name, strings.ToLower(job.StateName(j.State)),
 			j.Allocation.GetNodes(), units.Compact(job.Elapsed(j, w.now)), clause(j.Cause))
+	case job.Stopped(j.State):
+		w.linef("%s ended as %s at %s%s.", name, job.StateName(j.State), w.times.Format(j.EndTime), clause(j.Cause))
 	default:
 		w.linef("%s ended as %s at %s, with exit code %s%s.",
 			name, job.StateName(j.State), w.times.Format(j.EndTime), job.ExitText(j.Exit), clause(j.Cause))
