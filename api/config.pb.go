@@ -1319,9 +1319,11 @@ type Partition struct {
 	// Names one of the cluster's topologies; empty for its default.
 	Topology string `protobuf:"bytes,31,opt,name=topology" json:"topology,omitempty"`
 	// Takes the jobs that this one does not, while it is drained or inactive.
-	Alternate     string `protobuf:"bytes,32,opt,name=alternate" json:"alternate,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Alternate string `protobuf:"bytes,32,opt,name=alternate" json:"alternate,omitempty"`
+	// The state is not UP, and scontrol set it, so it outlasts a reconfiguration.
+	ClosedByOperator bool `protobuf:"varint,33,opt,name=closed_by_operator,json=closedByOperator" json:"closed_by_operator,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Partition) Reset() {
@@ -1576,6 +1578,13 @@ func (x *Partition) GetAlternate() string {
 		return x.Alternate
 	}
 	return ""
+}
+
+func (x *Partition) GetClosedByOperator() bool {
+	if x != nil {
+		return x.ClosedByOperator
+	}
+	return false
 }
 
 // The Def* and Max* keys that the cluster and each partition have; 0 is unset.
@@ -3242,7 +3251,7 @@ const file_config_proto_rawDesc = "" +
 	"\n" +
 	"more_files\x18\x04 \x03(\tR\tmoreFiles\x12\x1d\n" +
 	"\n" +
-	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xff\b\n" +
+	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xad\t\n" +
 	"\tPartition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\x12\x18\n" +
@@ -3278,7 +3287,8 @@ const file_config_proto_rawDesc = "" +
 	"\x0fover_time_limit\x18\x1d \x01(\x03R\roverTimeLimit\x12:\n" +
 	"\x0fbilling_weights\x18\x1e \x03(\v2\x11.sluice.v1.WeightR\x0ebillingWeights\x12\x1a\n" +
 	"\btopology\x18\x1f \x01(\tR\btopology\x12\x1c\n" +
-	"\talternate\x18  \x01(\tR\talternate\"\xa7\x02\n" +
+	"\talternate\x18  \x01(\tR\talternate\x12,\n" +
+	"\x12closed_by_operator\x18! \x01(\bR\x10closedByOperator\"\xa7\x02\n" +
 	"\x10ResourceDefaults\x12+\n" +
 	"\x12memory_per_cpu_mib\x18\x01 \x01(\x03R\x0fmemoryPerCpuMib\x12-\n" +
 	"\x13memory_per_node_mib\x18\x02 \x01(\x03R\x10memoryPerNodeMib\x12+\n" +

@@ -146,3 +146,14 @@ func TestOverridesChangeOnlyWhatTheyName(t *testing.T) {
 		scontrol show config | sed -n 's/^KillWait *= //p' | tr '\n' ' '`+shown)
 	expect(t, c, "30 sec", "sluice down; sluice up --detect; scontrol show config | sed -n 's/^KillWait *= //p'")
 }
+
+func TestAPartitionThatAnOperatorClosedOutlastsAReconfiguration(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	const states = "; scontrol reconfigure; sinfo -h -o %R:%a | xargs"
+	c.Run(`printf 'NodeName=n1\nPartitionName=a Nodes=ALL Default=YES\nPartitionName=b Nodes=ALL State=DOWN\n' >slurm.conf
+		sluice up --emulate --config slurm.conf`)
+	expect(t, c, "a:down b:down", "scontrol update PartitionName=a State=DOWN; scontrol update PartitionName=b MaxTime=5"+states)
+	expect(t, c, "a:down b:up", "scontrol update PartitionName=a MaxTime=5; sed -i s/State=DOWN// slurm.conf"+states)
+	expect(t, c, "a:up b:up", "scontrol update PartitionName=a State=UP"+states)
+}

@@ -39,7 +39,7 @@ func Loaded(s *state.State, cfg *api.Config) bool {
 
 // Configure makes a request to replace the configuration. It is refused if it takes hardware from under a running job.
 func Configure(call Call, cfg *api.Config) *Request {
-	configure := &storepb.Configure{Config: cfg, Digest: configDigest(cfg)}
+	digest := configDigest(cfg)
 	return changeCluster(call, func(t *turn) error {
 		nodes, changed := t.nodesFor(cfg)
 		lost := map[string][]uint32{}
@@ -59,11 +59,27 @@ func Configure(call Call, cfg *api.Config) *Request {
 				t.add(hostAction(t.allOver(host.Name, ids, "the machine's hardware changed")))
 			}
 		}
+		configure := &storepb.Configure{Config: t.keepClosed(cfg), Digest: digest}
 		t.add(&storepb.Action{Kind: &storepb.Action_Configure{Configure: configure}})
 		t.changeNodes(nodes)
 		t.nextID = max(t.nextID, cfg.Jobs.GetFirstId())
 		return nil
 	})
+}
+
+// keepClosed returns the configuration with the partitions that an operator has closed still closed. Otherwise any edit of the
+// file, made during maintenance, would start jobs there.
+func (b *batch) keepClosed(cfg *api.Config) *api.Config {
+	kept := state.CopyConfig(cfg)
+	kept.Partitions = slices.Clone(cfg.Partitions)
+	for i, p := range cfg.Partitions {
+		if was := b.state.Partition(p.Name); was.GetClosedByOperator() && p.State == api.PartitionState_PARTITION_UP {
+			p = proto.CloneOf(p)
+			p.State, p.ClosedByOperator = was.State, true
+			kept.Partitions[i] = p
+		}
+	}
+	return kept
 }
 
 // nodesFor returns the nodes' records under a new configuration, and the names of those whose hardware goes or changes.
@@ -123,6 +139,8 @@ func ChangePartition(call Call, verb api.ChangeVerb, p *api.Partition) *Request 
 		if err := t.checkPartition(verb, p); err != nil {
 			return err
 		}
+		was := t.state.Partition(p.Name)
+		p.ClosedByOperator = p.State != api.PartitionState_PARTITION_UP && (p.State != was.GetState() || was.ClosedByOperator)
 		var list []*api.Partition
 		for _, other := range t.state.Config().Partitions {
 			switch {
