@@ -27,6 +27,7 @@ var scenarios = []struct {
 	{"squeue loops", squeueLoops},
 	{"churn", churn},
 	{"idle", idle},
+	{"containers", containers},
 }
 
 func measureScale(dir, bin string, only *regexp.Regexp) error {

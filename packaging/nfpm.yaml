@@ -5,6 +5,10 @@ section: admin
 maintainer: The Sluice maintainers
 description: A cluster workload manager that takes Slurm's commands
 license: Apache-2.0
+# For containers.
+depends: [util-linux]
+recommends: [runc, squashfs-tools]
+suggests: [apptainer]
 contents:
   - {src: "dist/sluice_${VERSION}_linux_${ARCH}", dst: /usr/bin/sluice, expand: true}
   - {src: packaging/sluice-agent.service, dst: /usr/lib/systemd/system/sluice-agent.service}

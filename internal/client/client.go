@@ -46,7 +46,7 @@ func (c *Client) Options() connect.ClientOption {
 	return connect.WithClientOptions(
 		connect.WithCodec(wire.Codec{FromDaemon: true}),
 		connect.WithAcceptCompression("gzip", nil, nil),
-		connect.WithInterceptors(connect.UnaryInterceptorFunc(repeatUnary)),
+		connect.WithInterceptors(connect.UnaryInterceptorFunc(markContainers), connect.UnaryInterceptorFunc(repeatUnary)),
 	)
 }
 

@@ -135,7 +135,7 @@ func TestMessages(t *testing.T) {
 		{"", "-n0", 1, `error: Invalid numeric value "0" for --ntasks.`},
 		{"", "-N3-2", 255, "error: Maximum node count 2 is less than minimum node count 3"},
 		{"", "--mem=1 --mem-per-gpu=1", 1, "fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive."},
-		{"", "--container=x", 255, "error: --container is not supported"},
+		{"", "--container-id=x", 255, "error: --container-id is not supported"},
 		{"", "--reboot", 0, "note: --reboot has no effect"},
 		{"", "–ntasks=2", 255, "hint: the command line has a typographic dash (U+2013); with plain characters it reads: --ntasks=2"},
 		{"", "--comment=“a”", 0, ""},

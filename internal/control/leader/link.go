@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -60,6 +61,8 @@ type session struct {
 	outbox outbox
 	// featureLevel is that of the release which runs there.
 	featureLevel uint32
+	// firstRelease means that the keeper is of release 0.1.0, whatever the agent is.
+	firstRelease bool
 	// strays are runs that the host has and should not. No job starts there until they are gone.
 	strays map[runID]bool
 }
@@ -86,6 +89,7 @@ func (l *Leader) serveHost(ctx context.Context, name string, link Link) error {
 		return err
 	}
 	s := &session{name: name, began: time.Now(), end: end, featureLevel: hello.FeatureLevel, strays: map[runID]bool{}}
+	s.firstRelease = strings.HasPrefix(hello.Host.Version, "0.1.")
 	s.outbox.due = make(chan struct{}, 1)
 	var err error
 	l.replica.Read(func(st *state.State) { err = l.connect(st, s, hello) })

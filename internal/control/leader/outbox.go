@@ -97,7 +97,7 @@ func (l *Leader) transmit(ctx context.Context, s *session, link Link) error {
 		d := s.outbox.take()
 		l.mu.Unlock()
 		if d != nil {
-			if err := l.send(s.name, d, link); err != nil {
+			if err := l.send(s, d, link); err != nil {
 				return err
 			}
 			continue
@@ -110,19 +110,28 @@ func (l *Leader) transmit(ctx context.Context, s *session, link Link) error {
 	return context.Cause(ctx)
 }
 
+// noContainers stands in for a script that wants a container, on a host whose keeper would run it without one.
+const noContainers = `#!/bin/sh
+echo "slurmstepd: error: $SLURMD_NODENAME still runs Sluice 0.1.0, which has no containers; restart its agent" >&2
+exit 1
+`
+
 // send completes a draft, and sends it in as many orders as its requests, scripts and environments fill.
 // The configuration goes first, and signals and the acknowledgement last, as they would in one order.
-func (l *Leader) send(hostName string, d *draft, link Link) error {
+func (l *Leader) send(s *session, d *draft, link Link) error {
 	whole := d.order
 	order := &hostpb.Order{Epoch: whole.Epoch, Index: whole.Index, Config: whole.Config, Complete: whole.Complete}
 	for unsent := whole.Runs; ; {
 		order.Runs = firstOrderOf(unsent)
 		if len(d.launches) > 0 {
-			l.replica.Read(func(st *state.State) { order.Runs = d.withPayloads(st, hostName, order.Runs) })
+			l.replica.Read(func(st *state.State) { order.Runs = d.withPayloads(st, s.name, order.Runs) })
 		}
 		for i, run := range order.Runs {
 			if sign := d.grants[unsent[i]]; sign != nil {
 				run.Grant = sign()
+			}
+			if s.firstRelease && len(run.Script) > 0 && run.Job.Program.GetContainer() != nil {
+				run.Script = []byte(noContainers)
 			}
 		}
 		unsent = unsent[len(order.Runs):]

@@ -119,7 +119,7 @@ func (k *Keeper) answer(raw net.Conn) {
 		refuseCall(conn, err)
 	case err != nil:
 		conn.Close()
-	case call.WireVersion != api.WireVersion:
+	case call.WireVersion != api.WireVersion && call.WireVersion != api.ContainerWireVersion:
 		refuseCall(conn, fault.Hintf("Incompatible versions of client and server code",
 			"the keeper of %s speaks version %d, and the caller %d", k.Host, api.WireVersion, call.WireVersion))
 	case own && (call.GetAgent() || call.GetSuccessor()):

@@ -238,6 +238,13 @@ func (m *managedStep) fromNode(n *stepNode, index uint32, event *hostpb.StepEven
 		}
 		return
 	}
+	if image := event.GetImage(); image != nil {
+		if to := m.nodeAt(event.Node); to != nil {
+			image.From = index
+			to.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Image{Image: image}})
+		}
+		return
+	}
 	if n.ended {
 		return
 	}

@@ -32,6 +32,8 @@ type nodeStep struct {
 	launch *hostpb.NodeLaunch
 	spec   *hostpb.StepSpec
 	tasks  []*task
+	// container is nil unless the tasks run in one.
+	container *stepContainer
 
 	// These are set by leaveRoot.
 	children *children
@@ -56,6 +58,7 @@ func newStep(keeper *wire.Conn, order *hostpb.HelperOrder) *nodeStep {
 	for i, number := range s.launch.Share.Tasks {
 		s.tasks = append(s.tasks, &task{step: s, order: order.Tasks[i], index: i, rank: int(s.launch.World.FirstRank + number)})
 	}
+	s.container = s.newContainer()
 	return s
 }
 
@@ -81,6 +84,7 @@ func (s *nodeStep) run() {
 	default:
 		s.tell(&hostpb.HelperEvent{Event: &hostpb.HelperEvent_Prepared{Prepared: true}})
 		end.Failure = s.runTasks()
+		s.container.release()
 	}
 	s.tell(&hostpb.HelperEvent{Event: &hostpb.HelperEvent_Ended{Ended: end}})
 }
@@ -194,6 +198,8 @@ func (s *nodeStep) handle(input *hostpb.StepInput) {
 		if err := s.mpi.Deliver(in.Pmi); err != nil {
 			s.abort(&api.Exit{Code: 1}, fmt.Sprintf("%s got a bad MPI message from another node: %v", s.launch.Share.Node, err))
 		}
+	case *hostpb.StepInput_Image:
+		s.container.deliver(in.Image)
 	case *hostpb.StepInput_Notice:
 		s.noticeInTime(Notice(printable.Text(in.Notice), ""))
 	}
@@ -238,6 +244,7 @@ func (s *nodeStep) finish(notice string) {
 	if s.mpi != nil {
 		s.mpi.Close()
 	}
+	s.container.remove()
 }
 
 // noticeInTime writes where the node's first task writes its errors.

@@ -124,7 +124,7 @@ func (t *task) start(turns chan struct{}) (cmd command, process *process, err er
 	}
 	t.out[1].notice(t.order.Preface)
 	turns <- struct{}{}
-	process, err = s.start(cmd)
+	process, err = t.startProgram(cmd)
 	<-turns
 	if err != nil {
 		return cmd, nil, err

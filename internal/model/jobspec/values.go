@@ -166,5 +166,5 @@ func checkProgramValues(p *api.Program) error {
 			return err
 		}
 	}
-	return inRange("program.umask", p.GetUmask(), 0, 0o777)
+	return cmp.Or(inRange("program.umask", p.GetUmask(), 0, 0o777), CheckContainer(p.GetContainer()))
 }

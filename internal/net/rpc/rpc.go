@@ -26,16 +26,18 @@ const (
 	LimitHeader = "Sluice-Limit"
 )
 
-// SetWireVersion marks a request with this program's wire version.
+// SetWireVersion marks a request with this program's wire version, unless it states one already.
 func SetWireVersion(request *http.Request) {
-	request.Header.Set(WireHeader, strconv.Itoa(api.WireVersion))
+	if request.Header.Get(WireHeader) == "" {
+		request.Header.Set(WireHeader, strconv.Itoa(api.WireVersion))
+	}
 }
 
 // CheckWireVersion refuses a request that is marked with another wire version. One with no mark, as from curl, passes.
 func CheckWireVersion(next http.Handler) http.Handler {
-	ours := strconv.Itoa(api.WireVersion)
+	ours, forContainers := strconv.Itoa(api.WireVersion), strconv.Itoa(api.ContainerWireVersion)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if theirs := r.Header.Get(WireHeader); theirs != "" && theirs != ours {
+		if theirs := r.Header.Get(WireHeader); theirs != "" && theirs != ours && theirs != forContainers {
 			Refuse(w, r, connect.CodeFailedPrecondition, fault.Hintf("Incompatible versions of client and server code",
 				"the caller speaks wire version %s, and Sluice %s, which it called, version %s", theirs, api.Version, ours))
 			return

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"net"
@@ -23,6 +24,9 @@ func Call(
 	persist func(down time.Duration) bool,
 ) (*Link, error) {
 	call.WireVersion, call.LinkId = api.WireVersion, rand.Text()
+	if cmp.Or(call.GetStart(), call.GetLaunch().GetSpec()).GetProgram().GetContainer() != nil {
+		call.WireVersion = api.ContainerWireVersion
+	}
 	connect := func() (*Conn, error) {
 		raw, err := dial(ctx)
 		if err != nil {

@@ -17,7 +17,7 @@ func refused(tools Tool, form, reason string) *option {
 func absentOptions() []*option {
 	const (
 		buffers    = "there are no burst buffers"
-		containers = "jobs are not started in OCI containers; run apptainer or podman in the job"
+		containers = "a container is given by --container-image or --container alone"
 		frequency  = "clock frequencies are left as the node has them"
 		reboots    = "nodes are not rebooted for jobs"
 		segments   = "jobs are not placed in segments; see --switches"
@@ -35,9 +35,10 @@ func absentOptions() []*option {
 		noted(Srun, "--compress[=TYPE]", copying).in("SLURM_COMPRESS"),
 		noted(Srun, "--send-libs[=yes|no]", copying).in("SLURM_SEND_LIBS"),
 		noted(all, "--cluster-constraint=FEATURES", "there is no federation of clusters"),
-		refused(all, "--container=PATH", containers).in("SBATCH_CONTAINER SALLOC_CONTAINER SRUN_CONTAINER"),
 		refused(all, "--container-id=ID", containers).in("SBATCH_CONTAINER_ID SALLOC_CONTAINER_ID SRUN_CONTAINER_ID"),
 		refused(all, "--container-type=TYPE", containers),
+		refused(all, "--container-save=PATH", "use --container-name to keep a container's files on its node"),
+		noted(all, "--container-entrypoint-log", "an entrypoint always prints to the task's output"),
 		noted(all, "-S --core-spec=N", reserved).in("*_CORE_SPEC"),
 		noted(all, "--thread-spec=N", reserved).in("*_THREAD_SPEC"),
 		noted(all, "--cpu-freq=SPEC", frequency).in("SLURM_CPU_FREQ_REQ"),

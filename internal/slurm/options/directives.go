@@ -155,7 +155,7 @@ func splitDirective(name string, number int, line string) (words []string, _ err
 	var word strings.Builder
 	var quote byte
 	inWord, start := false, 0
-	for i := 0; i < len(line) && (quote != 0 || line[i] != '#'); i++ {
+	for i := 0; i < len(line) && (quote != 0 || line[i] != '#' || isImageValue(words, word.String())); i++ {
 		switch c := line[i]; {
 		case c == '\\' && i+1 < len(line):
 			i++

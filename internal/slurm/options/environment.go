@@ -89,7 +89,8 @@ func (p *Part) Environment() ([]string, error) {
 // LoginEnvironment reports whether a batch job starts from a login shell's variables.
 func (p *Part) LoginEnvironment() bool { return p.export.login || p.loginEnvironment }
 
-func (p *Part) passedOn() (entries []string) {
+func (p *Part) passedOn() []string {
+	entries := p.handOnContainer()
 	for _, s := range p.given {
 		if s.option.output != "" {
 			entries = append(entries, s.option.output+"="+s.value)
@@ -139,7 +140,7 @@ var allocationPrefixes = []string{
 	"SLURM_RESTART_COUNT", "SLURM_SRUN_COMM_", "SLURM_STEP", "SLURM_SUBMIT_", "SLURM_TASK_PID", "SLURM_TASKS_PER_NODE",
 	"SLURM_THREADS_PER_CORE", "SLURM_TOPOLOGY_", "SLURM_TRES_", "SLURMD_", "SRUN_CPUS_PER_TASK", "SLUICE_SCRIPT_PATH",
 	"CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES=", "HIP_VISIBLE_DEVICES=", "GPU_DEVICE_ORDINAL=", "ZE_AFFINITY_MASK=",
-	"PMI_", "PMIX_RANK=", "PMIX_NAMESPACE=", "PMIX_SERVER_", "PMIX_HOSTNAME=",
+	"SLURM_CONTAINER", "PMI_", "PMIX_RANK=", "PMIX_NAMESPACE=", "PMIX_SERVER_", "PMIX_HOSTNAME=",
 }
 
 // ofAllocation reports whether a NAME=value entry belongs to the job that the command runs in.

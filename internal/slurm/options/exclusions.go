@@ -27,6 +27,8 @@ var exclusions = []exclusion{
 	{"ntasks-per-node", "ntasks-per-gpu", jobspec.TasksPerNodeExcluded, true},
 	{"exclusive", "oversubscribe", "--exclusive and --oversubscribe options are mutually exclusive", true},
 	{"exclusive", "overlap", "--exclusive and --overlap are mutually exclusive", false},
+	{"container", "container-image", "--container and --container-image are mutually exclusive", false},
+	{"container", "container-name", "--container and --container-name are mutually exclusive", false},
 	{first: "hint", second: "threads-per-core"},
 	{first: "hint", second: "ntasks-per-core"},
 	{first: "hint", second: "extra-node-info"},

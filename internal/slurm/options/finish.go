@@ -13,7 +13,7 @@ import (
 
 // finish completes a part once all its options are known.
 func (p *Part) finish() error {
-	for _, stage := range []func() error{p.finishGres, p.finishNodes, p.finishTasks, p.resolve, p.finishStep} {
+	for _, stage := range []func() error{p.finishGres, p.finishNodes, p.finishTasks, p.finishContainer, p.resolve, p.finishStep} {
 		if err := stage(); err != nil {
 			return err
 		}

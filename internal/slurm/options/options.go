@@ -172,7 +172,8 @@ func (o *option) out(output string) *option { o.output = output; return o }
 func (o *option) forLaterParts() *option { o.carries = true; return o }
 
 var table = sync.OnceValue(func() []*option {
-	return slices.Concat(resourceOptions(), queueOptions(), programOptions(), commandOptions(), stepOptions(), absentOptions())
+	return slices.Concat(resourceOptions(), queueOptions(), programOptions(), commandOptions(), stepOptions(),
+		containerOptions(), absentOptions())
 })
 
 func (t Tool) options() []*option {

@@ -23,7 +23,7 @@ var unmeasured = [...]struct {
 	name  string
 	width int
 }{
-	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16}, {"Container", 19},
+	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16},
 	{"DBIndex", -10}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
 	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13},
 	{"ReservationId", 8},
@@ -139,6 +139,7 @@ func requestFields() []field {
 		ofJob("ReqMem", 10, func(r Row) string { return r.size(r.requested().Get(job.TresMemory), mebibytes) }),
 		ofJob("ReqTRES", 10, func(r Row) string { return r.tresText(r.requested()) }),
 		ofBoth("SubmitLine", 20, Row.submitLine),
+		ofJob("Container", 19, func(r Row) string { return job.ContainerName(r.Job.Program) }),
 		ofJob("WorkDir", 20, func(r Row) string { return r.Job.Program.GetWorkDir() }),
 		ofJob("StdIn", 20, func(r Row) string {
 			return r.file(cmp.Or(r.Job.Program.GetStdin(), format.Either(r.Job.Kind == api.JobKind_BATCH, view.DevNull, "")))

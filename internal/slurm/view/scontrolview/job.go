@@ -123,6 +123,9 @@ func (r *Record) describeRequest(j view.Job) {
 	r.add("Command=%s", format.Null(p.Command))
 	r.addIf("SubmitLine", p.SubmitLine)
 	r.add("WorkDir=%s", p.WorkDir)
+	if container := job.ContainerName(p); container != "" {
+		r.add("Container=%s", container)
+	}
 	r.addIf("AdminComment", q.AdminComment)
 	r.addIf("Comment", q.Comment)
 	r.addIf("Extra", q.Extra)

@@ -36,7 +36,7 @@ type (
 )
 
 // programFields names the fields that read Job.Program.
-var programFields = []string{"AllocNodes", "AllocSID", "Command", "StdErr", "StdIn", "StdOut", "WorkDir"}
+var programFields = []string{"AllocNodes", "AllocSID", "Command", "Container", "StdErr", "StdIn", "StdOut", "WorkDir"}
 
 // JobFields returns every field of a job. Tables are built on demand, so that other commands do not pay for them at start-up.
 func JobFields() format.Fields[view.Job] { return slices.Concat(SupportedFields(), AbsentFields()) }
@@ -231,6 +231,7 @@ func scriptFields() format.Fields[row] {
 	return format.Fields[row]{
 		format.Text("BatchFlag", 0, "BATCH_FLAG", func(j row) string { return format.Bit(j.Batch()) }),
 		format.Text("Command", 'o', "COMMAND", func(j row) string { return format.Null(j.Program.Command) }),
+		format.Text("Container", 0, "CONTAINER", func(j row) string { return cmp.Or(job.ContainerName(j.Program), "(null)") }),
 		format.Text("WorkDir", 'Z', "WORK_DIR", func(j row) string { return j.Program.WorkDir }),
 		format.Text("AllocNodes", 0, "ALLOC_NODES", func(j row) string { return j.Program.SubmitHost }),
 		format.Count("AllocSID", 0, "ALLOC_SID", func(j row) uint32 { return j.Program.SessionId }),
@@ -248,7 +249,6 @@ func AbsentFields() format.Fields[row] {
 		fixed("BurstBuffer", 0, "BURST_BUFFER", "(null)"),
 		fixed("BurstBufferState", 0, "BURST_BUFFER_STATE", "(null)"),
 		fixed("ClusterFeature", 0, "CLUSTER_FEATURES", "(null)"),
-		fixed("Container", 0, "CONTAINER", "(null)"),
 		fixed("ContainerID", 0, "CONTAINERID", "(null)"),
 		fixed("ContainerType", 0, "CONTAINER_TYPE", "(null)"),
 		fixed("CoreSpec", 'X', "CORE_SPEC", "N/A"),
