@@ -1753,7 +1753,9 @@ type JobPolicy struct {
 	RequeueExits     []uint32 `protobuf:"varint,13,rep,packed,name=requeue_exits,json=requeueExits" json:"requeue_exits,omitempty"`
 	RequeueHoldExits []uint32 `protobuf:"varint,14,rep,packed,name=requeue_hold_exits,json=requeueHoldExits" json:"requeue_hold_exits,omitempty"`
 	// MaxBatchRequeue: a job that has run again so often is held if a node fails to start it. 0 is no bound.
-	MaxRequeues   uint32 `protobuf:"varint,15,opt,name=max_requeues,json=maxRequeues" json:"max_requeues,omitempty"`
+	MaxRequeues uint32 `protobuf:"varint,15,opt,name=max_requeues,json=maxRequeues" json:"max_requeues,omitempty"`
+	// The least time for which a requeued job waits.
+	RequeueDelay  int64 `protobuf:"varint,16,opt,name=requeue_delay,json=requeueDelay" json:"requeue_delay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1893,6 +1895,13 @@ func (x *JobPolicy) GetMaxRequeues() uint32 {
 	return 0
 }
 
+func (x *JobPolicy) GetRequeueDelay() int64 {
+	if x != nil {
+		return x.RequeueDelay
+	}
+	return 0
+}
+
 // What ordinary users may see only of themselves, or not at all.
 type PrivateData struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2009,8 +2018,10 @@ type SchedulingPolicy struct {
 	PreemptType       PreemptType `protobuf:"varint,9,opt,name=preempt_type,json=preemptType,enum=sluice.v1.PreemptType" json:"preempt_type,omitempty"`
 	PreemptMode       PreemptMode `protobuf:"varint,10,opt,name=preempt_mode,json=preemptMode,enum=sluice.v1.PreemptMode" json:"preempt_mode,omitempty"`
 	PreemptExemptTime int64       `protobuf:"varint,11,opt,name=preempt_exempt_time,json=preemptExemptTime" json:"preempt_exempt_time,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// A job that is preempted is sent its --signal.
+	SendUserSignal bool `protobuf:"varint,12,opt,name=send_user_signal,json=sendUserSignal" json:"send_user_signal,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SchedulingPolicy) Reset() {
@@ -2118,6 +2129,13 @@ func (x *SchedulingPolicy) GetPreemptExemptTime() int64 {
 		return x.PreemptExemptTime
 	}
 	return 0
+}
+
+func (x *SchedulingPolicy) GetSendUserSignal() bool {
+	if x != nil {
+		return x.SendUserSignal
+	}
+	return false
 }
 
 type PriorityPolicy struct {
@@ -2278,9 +2296,11 @@ type AccountingPolicy struct {
 	Tres         []string `protobuf:"bytes,5,rep,name=tres" json:"tres,omitempty"`
 	StoreScripts bool     `protobuf:"varint,6,opt,name=store_scripts,json=storeScripts" json:"store_scripts,omitempty"`
 	// How long history keeps a job; 0 is for ever.
-	Retention     int64 `protobuf:"varint,7,opt,name=retention" json:"retention,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Retention int64 `protobuf:"varint,7,opt,name=retention" json:"retention,omitempty"`
+	// How long history keeps the environment of a job that did not complete. 0 is a week, and -1 is not at all.
+	EnvironmentRetention int64 `protobuf:"varint,8,opt,name=environment_retention,json=environmentRetention" json:"environment_retention,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *AccountingPolicy) Reset() {
@@ -2351,6 +2371,13 @@ func (x *AccountingPolicy) GetStoreScripts() bool {
 func (x *AccountingPolicy) GetRetention() int64 {
 	if x != nil {
 		return x.Retention
+	}
+	return 0
+}
+
+func (x *AccountingPolicy) GetEnvironmentRetention() int64 {
+	if x != nil {
+		return x.EnvironmentRetention
 	}
 	return 0
 }
@@ -3300,7 +3327,7 @@ const file_config_proto_rawDesc = "" +
 	"\x06Weight\x12\x12\n" +
 	"\x04tres\x18\x01 \x01(\tR\x04tres\x12\x16\n" +
 	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x12\n" +
-	"\x04text\x18\x03 \x01(\tR\x04text\"\xfc\x04\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"\xa1\x05\n" +
 	"\tJobPolicy\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\rR\afirstId\x12\x1b\n" +
 	"\tmax_count\x18\x02 \x01(\rR\bmaxCount\x12$\n" +
@@ -3318,7 +3345,8 @@ const file_config_proto_rawDesc = "" +
 	"\aprivate\x18\f \x01(\v2\x16.sluice.v1.PrivateDataR\aprivate\x12#\n" +
 	"\rrequeue_exits\x18\r \x03(\rR\frequeueExits\x12,\n" +
 	"\x12requeue_hold_exits\x18\x0e \x03(\rR\x10requeueHoldExits\x12!\n" +
-	"\fmax_requeues\x18\x0f \x01(\rR\vmaxRequeues\"\xdb\x01\n" +
+	"\fmax_requeues\x18\x0f \x01(\rR\vmaxRequeues\x12#\n" +
+	"\rrequeue_delay\x18\x10 \x01(\x03R\frequeueDelay\"\xdb\x01\n" +
 	"\vPrivateData\x12\x12\n" +
 	"\x04jobs\x18\x01 \x01(\bR\x04jobs\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\bR\x05nodes\x12\x1e\n" +
@@ -3329,7 +3357,7 @@ const file_config_proto_rawDesc = "" +
 	"\baccounts\x18\x05 \x01(\bR\baccounts\x12\x14\n" +
 	"\x05users\x18\x06 \x01(\bR\x05users\x12\x14\n" +
 	"\x05usage\x18\a \x01(\bR\x05usage\x12\x16\n" +
-	"\x06events\x18\b \x01(\bR\x06events\"\xdc\x03\n" +
+	"\x06events\x18\b \x01(\bR\x06events\"\x86\x04\n" +
 	"\x10SchedulingPolicy\x12\x1a\n" +
 	"\bbackfill\x18\x01 \x01(\bR\bbackfill\x12\"\n" +
 	"\freservations\x18\x02 \x01(\rR\freservations\x12-\n" +
@@ -3343,7 +3371,8 @@ const file_config_proto_rawDesc = "" +
 	"\fpreempt_type\x18\t \x01(\x0e2\x16.sluice.v1.PreemptTypeR\vpreemptType\x129\n" +
 	"\fpreempt_mode\x18\n" +
 	" \x01(\x0e2\x16.sluice.v1.PreemptModeR\vpreemptMode\x12.\n" +
-	"\x13preempt_exempt_time\x18\v \x01(\x03R\x11preemptExemptTime\"\xb7\x04\n" +
+	"\x13preempt_exempt_time\x18\v \x01(\x03R\x11preemptExemptTime\x12(\n" +
+	"\x10send_user_signal\x18\f \x01(\bR\x0esendUserSignal\"\xb7\x04\n" +
 	"\x0ePriorityPolicy\x12+\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.sluice.v1.PriorityTypeR\x04type\x12\x1d\n" +
 	"\n" +
@@ -3364,7 +3393,7 @@ const file_config_proto_rawDesc = "" +
 	"\bmax_tres\x18\f \x01(\bR\amaxTres\x12\"\n" +
 	"\rmax_tres_gres\x18\r \x01(\bR\vmaxTresGres\x127\n" +
 	"\vusage_reset\x18\x0e \x01(\x0e2\x16.sluice.v1.ResetPeriodR\n" +
-	"usageReset\"\xe4\x01\n" +
+	"usageReset\"\x99\x02\n" +
 	"\x10AccountingPolicy\x121\n" +
 	"\x14enforce_associations\x18\x01 \x01(\bR\x13enforceAssociations\x12%\n" +
 	"\x0eenforce_limits\x18\x02 \x01(\bR\renforceLimits\x12\x1f\n" +
@@ -3372,7 +3401,8 @@ const file_config_proto_rawDesc = "" +
 	"enforceQos\x12\x12\n" +
 	"\x04tres\x18\x05 \x03(\tR\x04tres\x12#\n" +
 	"\rstore_scripts\x18\x06 \x01(\bR\fstoreScripts\x12\x1c\n" +
-	"\tretention\x18\a \x01(\x03R\tretention\"\x85\x06\n" +
+	"\tretention\x18\a \x01(\x03R\tretention\x123\n" +
+	"\x15environment_retention\x18\b \x01(\x03R\x14environmentRetention\"\x85\x06\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +

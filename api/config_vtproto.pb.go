@@ -1274,6 +1274,13 @@ func (m *JobPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.RequeueDelay != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RequeueDelay))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
+	}
 	if m.MaxRequeues != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.MaxRequeues))
 		i--
@@ -1554,6 +1561,16 @@ func (m *SchedulingPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.SendUserSignal {
+		i--
+		if m.SendUserSignal {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x60
+	}
 	if m.PreemptExemptTime != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.PreemptExemptTime))
 		i--
@@ -1796,6 +1813,11 @@ func (m *AccountingPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.EnvironmentRetention != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.EnvironmentRetention))
+		i--
+		dAtA[i] = 0x40
 	}
 	if m.Retention != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Retention))
@@ -3214,6 +3236,9 @@ func (m *JobPolicy) SizeVT() (n int) {
 	if m.MaxRequeues != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.MaxRequeues))
 	}
+	if m.RequeueDelay != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.RequeueDelay))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -3290,6 +3315,9 @@ func (m *SchedulingPolicy) SizeVT() (n int) {
 	}
 	if m.PreemptExemptTime != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.PreemptExemptTime))
+	}
+	if m.SendUserSignal {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -3376,6 +3404,9 @@ func (m *AccountingPolicy) SizeVT() (n int) {
 	}
 	if m.Retention != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.Retention))
+	}
+	if m.EnvironmentRetention != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.EnvironmentRetention))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -7485,6 +7516,25 @@ func (m *JobPolicy) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RequeueDelay", wireType)
+			}
+			m.RequeueDelay = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.RequeueDelay |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -7962,6 +8012,26 @@ func (m *SchedulingPolicy) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SendUserSignal", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.SendUserSignal = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8475,6 +8545,25 @@ func (m *AccountingPolicy) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.Retention |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field EnvironmentRetention", wireType)
+			}
+			m.EnvironmentRetention = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.EnvironmentRetention |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -266,7 +266,9 @@ type Job struct {
 	// Goes up when the request changes, which makes earlier plans stale.
 	Revision uint32 `protobuf:"varint,31,opt,name=revision" json:"revision,omitempty"`
 	// In a listing, the fewest nodes that could hold a waiting job.
-	LeastNodes    uint32 `protobuf:"varint,32,opt,name=least_nodes,json=leastNodes" json:"least_nodes,omitempty"`
+	LeastNodes uint32 `protobuf:"varint,32,opt,name=least_nodes,json=leastNodes" json:"least_nodes,omitempty"`
+	// Unset until the job has been requeued.
+	Requeues      *Requeues `protobuf:"bytes,33,opt,name=requeues" json:"requeues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -525,6 +527,93 @@ func (x *Job) GetLeastNodes() uint32 {
 	return 0
 }
 
+func (x *Job) GetRequeues() *Requeues {
+	if x != nil {
+		return x.Requeues
+	}
+	return nil
+}
+
+// What a job's earlier runs mean for its next.
+type Requeues struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many of Queueing.retries and Queueing.limit_requeues are used.
+	Retries uint32 `protobuf:"varint,1,opt,name=retries" json:"retries,omitempty"`
+	AtLimit uint32 `protobuf:"varint,2,opt,name=at_limit,json=atLimit" json:"at_limit,omitempty"`
+	// How many runs in a row were requeued soon after they started.
+	ShortRuns uint32 `protobuf:"varint,3,opt,name=short_runs,json=shortRuns" json:"short_runs,omitempty"`
+	// The latest requeue gave the job this begin time, and this Resources.avoided_nodes.
+	Begin         int64  `protobuf:"varint,4,opt,name=begin" json:"begin,omitempty"`
+	AvoidedNodes  string `protobuf:"bytes,5,opt,name=avoided_nodes,json=avoidedNodes" json:"avoided_nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Requeues) Reset() {
+	*x = Requeues{}
+	mi := &file_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Requeues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Requeues) ProtoMessage() {}
+
+func (x *Requeues) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Requeues.ProtoReflect.Descriptor instead.
+func (*Requeues) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Requeues) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *Requeues) GetAtLimit() uint32 {
+	if x != nil {
+		return x.AtLimit
+	}
+	return 0
+}
+
+func (x *Requeues) GetShortRuns() uint32 {
+	if x != nil {
+		return x.ShortRuns
+	}
+	return 0
+}
+
+func (x *Requeues) GetBegin() int64 {
+	if x != nil {
+		return x.Begin
+	}
+	return 0
+}
+
+func (x *Requeues) GetAvoidedNodes() string {
+	if x != nil {
+		return x.AvoidedNodes
+	}
+	return ""
+}
+
 type Owner struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Uid   uint32                 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
@@ -539,7 +628,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_job_proto_msgTypes[1]
+	mi := &file_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +640,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[1]
+	mi := &file_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +653,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{1}
+	return file_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Owner) GetUid() uint32 {
@@ -612,7 +701,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_job_proto_msgTypes[2]
+	mi := &file_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +713,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[2]
+	mi := &file_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +726,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{2}
+	return file_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Exit) GetCode() uint32 {
@@ -673,7 +762,7 @@ type ArrayPart struct {
 
 func (x *ArrayPart) Reset() {
 	*x = ArrayPart{}
-	mi := &file_job_proto_msgTypes[3]
+	mi := &file_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +774,7 @@ func (x *ArrayPart) String() string {
 func (*ArrayPart) ProtoMessage() {}
 
 func (x *ArrayPart) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[3]
+	mi := &file_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +787,7 @@ func (x *ArrayPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ArrayPart.ProtoReflect.Descriptor instead.
 func (*ArrayPart) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{3}
+	return file_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ArrayPart) GetJobId() uint32 {
@@ -769,7 +858,7 @@ type TaskRange struct {
 
 func (x *TaskRange) Reset() {
 	*x = TaskRange{}
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -781,7 +870,7 @@ func (x *TaskRange) String() string {
 func (*TaskRange) ProtoMessage() {}
 
 func (x *TaskRange) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[4]
+	mi := &file_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -794,7 +883,7 @@ func (x *TaskRange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRange.ProtoReflect.Descriptor instead.
 func (*TaskRange) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{4}
+	return file_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TaskRange) GetFirst() uint32 {
@@ -830,7 +919,7 @@ type Component struct {
 
 func (x *Component) Reset() {
 	*x = Component{}
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +931,7 @@ func (x *Component) String() string {
 func (*Component) ProtoMessage() {}
 
 func (x *Component) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[5]
+	mi := &file_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +944,7 @@ func (x *Component) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Component.ProtoReflect.Descriptor instead.
 func (*Component) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{5}
+	return file_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Component) GetLeaderId() uint32 {
@@ -890,7 +979,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +991,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[6]
+	mi := &file_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1004,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{6}
+	return file_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Dependency) GetAny() bool {
@@ -949,7 +1038,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -961,7 +1050,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[7]
+	mi := &file_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -974,7 +1063,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{7}
+	return file_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Condition) GetKind() ConditionKind {
@@ -1047,7 +1136,7 @@ type Allocation struct {
 
 func (x *Allocation) Reset() {
 	*x = Allocation{}
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1148,7 @@ func (x *Allocation) String() string {
 func (*Allocation) ProtoMessage() {}
 
 func (x *Allocation) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[8]
+	mi := &file_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1161,7 @@ func (x *Allocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Allocation.ProtoReflect.Descriptor instead.
 func (*Allocation) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{8}
+	return file_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Allocation) GetPartition() string {
@@ -1156,7 +1245,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1257,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[9]
+	mi := &file_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1270,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{9}
+	return file_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Share) GetNode() string {
@@ -1272,7 +1361,7 @@ type GresShare struct {
 
 func (x *GresShare) Reset() {
 	*x = GresShare{}
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1373,7 @@ func (x *GresShare) String() string {
 func (*GresShare) ProtoMessage() {}
 
 func (x *GresShare) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1386,7 @@ func (x *GresShare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GresShare.ProtoReflect.Descriptor instead.
 func (*GresShare) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{10}
+	return file_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GresShare) GetName() string {
@@ -1361,7 +1450,7 @@ type GpuSize struct {
 
 func (x *GpuSize) Reset() {
 	*x = GpuSize{}
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1462,7 @@ func (x *GpuSize) String() string {
 func (*GpuSize) ProtoMessage() {}
 
 func (x *GpuSize) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1475,7 @@ func (x *GpuSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuSize.ProtoReflect.Descriptor instead.
 func (*GpuSize) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{11}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GpuSize) GetMemoryMib() int64 {
@@ -1439,7 +1528,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1540,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1553,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{12}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Step) GetJobId() uint32 {
@@ -1622,7 +1711,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1723,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1736,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{13}
+	return file_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Usage) GetUserMicros() int64 {
@@ -1735,7 +1824,7 @@ type GpuUsage struct {
 
 func (x *GpuUsage) Reset() {
 	*x = GpuUsage{}
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1836,7 @@ func (x *GpuUsage) String() string {
 func (*GpuUsage) ProtoMessage() {}
 
 func (x *GpuUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1849,7 @@ func (x *GpuUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuUsage.ProtoReflect.Descriptor instead.
 func (*GpuUsage) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{14}
+	return file_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GpuUsage) GetMeasuredMillis() int64 {
@@ -1804,7 +1893,7 @@ type JobRef struct {
 
 func (x *JobRef) Reset() {
 	*x = JobRef{}
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1816,7 +1905,7 @@ func (x *JobRef) String() string {
 func (*JobRef) ProtoMessage() {}
 
 func (x *JobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1829,7 +1918,7 @@ func (x *JobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRef.ProtoReflect.Descriptor instead.
 func (*JobRef) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{15}
+	return file_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *JobRef) GetId() uint32 {
@@ -1882,7 +1971,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1894,7 +1983,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1907,7 +1996,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{16}
+	return file_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *JobFilter) GetJobs() []*JobRef {
@@ -2011,7 +2100,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2112,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2125,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{17}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *JobList) GetJobs() []*Job {
@@ -2096,7 +2185,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2108,7 +2197,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2121,7 +2210,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{18}
+	return file_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Fault) GetMessage() string {
@@ -2149,7 +2238,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\x95\t\n" +
+	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xc6\t\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -2193,7 +2282,15 @@ const file_job_proto_rawDesc = "" +
 	"\fpreempt_time\x18\x1e \x01(\x03R\vpreemptTime\x12\x1a\n" +
 	"\brevision\x18\x1f \x01(\rR\brevision\x12\x1f\n" +
 	"\vleast_nodes\x18  \x01(\rR\n" +
-	"leastNodes\"m\n" +
+	"leastNodes\x12/\n" +
+	"\brequeues\x18! \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\"\x99\x01\n" +
+	"\bRequeues\x12\x18\n" +
+	"\aretries\x18\x01 \x01(\rR\aretries\x12\x19\n" +
+	"\bat_limit\x18\x02 \x01(\rR\aatLimit\x12\x1d\n" +
+	"\n" +
+	"short_runs\x18\x03 \x01(\rR\tshortRuns\x12\x14\n" +
+	"\x05begin\x18\x04 \x01(\x03R\x05begin\x12#\n" +
+	"\ravoided_nodes\x18\x05 \x01(\tR\favoidedNodes\"m\n" +
 	"\x05Owner\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x12\n" +
@@ -2403,79 +2500,81 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_job_proto_goTypes = []any{
 	(JobState)(0),        // 0: sluice.v1.JobState
 	(Hold)(0),            // 1: sluice.v1.Hold
 	(ConditionKind)(0),   // 2: sluice.v1.ConditionKind
 	(*Job)(nil),          // 3: sluice.v1.Job
-	(*Owner)(nil),        // 4: sluice.v1.Owner
-	(*Exit)(nil),         // 5: sluice.v1.Exit
-	(*ArrayPart)(nil),    // 6: sluice.v1.ArrayPart
-	(*TaskRange)(nil),    // 7: sluice.v1.TaskRange
-	(*Component)(nil),    // 8: sluice.v1.Component
-	(*Dependency)(nil),   // 9: sluice.v1.Dependency
-	(*Condition)(nil),    // 10: sluice.v1.Condition
-	(*Allocation)(nil),   // 11: sluice.v1.Allocation
-	(*Share)(nil),        // 12: sluice.v1.Share
-	(*GresShare)(nil),    // 13: sluice.v1.GresShare
-	(*GpuSize)(nil),      // 14: sluice.v1.GpuSize
-	(*Step)(nil),         // 15: sluice.v1.Step
-	(*Usage)(nil),        // 16: sluice.v1.Usage
-	(*GpuUsage)(nil),     // 17: sluice.v1.GpuUsage
-	(*JobRef)(nil),       // 18: sluice.v1.JobRef
-	(*JobFilter)(nil),    // 19: sluice.v1.JobFilter
-	(*JobList)(nil),      // 20: sluice.v1.JobList
-	(*Fault)(nil),        // 21: sluice.v1.Fault
-	(*Resources)(nil),    // 22: sluice.v1.Resources
-	(*Queueing)(nil),     // 23: sluice.v1.Queueing
-	(*Program)(nil),      // 24: sluice.v1.Program
-	(JobKind)(0),         // 25: sluice.v1.JobKind
-	(*Layout)(nil),       // 26: sluice.v1.Layout
-	(*Device)(nil),       // 27: sluice.v1.Device
-	(*Distribution)(nil), // 28: sluice.v1.Distribution
+	(*Requeues)(nil),     // 4: sluice.v1.Requeues
+	(*Owner)(nil),        // 5: sluice.v1.Owner
+	(*Exit)(nil),         // 6: sluice.v1.Exit
+	(*ArrayPart)(nil),    // 7: sluice.v1.ArrayPart
+	(*TaskRange)(nil),    // 8: sluice.v1.TaskRange
+	(*Component)(nil),    // 9: sluice.v1.Component
+	(*Dependency)(nil),   // 10: sluice.v1.Dependency
+	(*Condition)(nil),    // 11: sluice.v1.Condition
+	(*Allocation)(nil),   // 12: sluice.v1.Allocation
+	(*Share)(nil),        // 13: sluice.v1.Share
+	(*GresShare)(nil),    // 14: sluice.v1.GresShare
+	(*GpuSize)(nil),      // 15: sluice.v1.GpuSize
+	(*Step)(nil),         // 16: sluice.v1.Step
+	(*Usage)(nil),        // 17: sluice.v1.Usage
+	(*GpuUsage)(nil),     // 18: sluice.v1.GpuUsage
+	(*JobRef)(nil),       // 19: sluice.v1.JobRef
+	(*JobFilter)(nil),    // 20: sluice.v1.JobFilter
+	(*JobList)(nil),      // 21: sluice.v1.JobList
+	(*Fault)(nil),        // 22: sluice.v1.Fault
+	(*Resources)(nil),    // 23: sluice.v1.Resources
+	(*Queueing)(nil),     // 24: sluice.v1.Queueing
+	(*Program)(nil),      // 25: sluice.v1.Program
+	(JobKind)(0),         // 26: sluice.v1.JobKind
+	(*Layout)(nil),       // 27: sluice.v1.Layout
+	(*Device)(nil),       // 28: sluice.v1.Device
+	(*Distribution)(nil), // 29: sluice.v1.Distribution
 }
 var file_job_proto_depIdxs = []int32{
-	4,  // 0: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
-	22, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
-	23, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
-	24, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
-	25, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
+	5,  // 0: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
+	23, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
+	24, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
+	25, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
+	26, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
 	0,  // 5: sluice.v1.Job.state:type_name -> sluice.v1.JobState
 	1,  // 6: sluice.v1.Job.hold:type_name -> sluice.v1.Hold
-	6,  // 7: sluice.v1.Job.array:type_name -> sluice.v1.ArrayPart
-	9,  // 8: sluice.v1.Job.dependency:type_name -> sluice.v1.Dependency
-	8,  // 9: sluice.v1.Job.component:type_name -> sluice.v1.Component
-	11, // 10: sluice.v1.Job.allocation:type_name -> sluice.v1.Allocation
-	5,  // 11: sluice.v1.Job.exit:type_name -> sluice.v1.Exit
-	5,  // 12: sluice.v1.Job.derived_exit:type_name -> sluice.v1.Exit
-	7,  // 13: sluice.v1.ArrayPart.waiting:type_name -> sluice.v1.TaskRange
-	10, // 14: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
-	2,  // 15: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
-	12, // 16: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
-	26, // 17: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
-	13, // 18: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
-	27, // 19: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
-	14, // 20: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
-	0,  // 21: sluice.v1.Step.state:type_name -> sluice.v1.JobState
-	13, // 22: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
-	5,  // 23: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
-	16, // 24: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
-	28, // 25: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
-	17, // 26: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
-	7,  // 27: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
-	18, // 28: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
-	0,  // 29: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
-	3,  // 30: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
-	4,  // 31: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
-	22, // 32: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
-	23, // 33: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
-	24, // 34: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	7,  // 7: sluice.v1.Job.array:type_name -> sluice.v1.ArrayPart
+	10, // 8: sluice.v1.Job.dependency:type_name -> sluice.v1.Dependency
+	9,  // 9: sluice.v1.Job.component:type_name -> sluice.v1.Component
+	12, // 10: sluice.v1.Job.allocation:type_name -> sluice.v1.Allocation
+	6,  // 11: sluice.v1.Job.exit:type_name -> sluice.v1.Exit
+	6,  // 12: sluice.v1.Job.derived_exit:type_name -> sluice.v1.Exit
+	4,  // 13: sluice.v1.Job.requeues:type_name -> sluice.v1.Requeues
+	8,  // 14: sluice.v1.ArrayPart.waiting:type_name -> sluice.v1.TaskRange
+	11, // 15: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
+	2,  // 16: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
+	13, // 17: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
+	27, // 18: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
+	14, // 19: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
+	28, // 20: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
+	15, // 21: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
+	0,  // 22: sluice.v1.Step.state:type_name -> sluice.v1.JobState
+	14, // 23: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
+	6,  // 24: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
+	17, // 25: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
+	29, // 26: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
+	18, // 27: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
+	8,  // 28: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
+	19, // 29: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
+	0,  // 30: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
+	3,  // 31: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
+	5,  // 32: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
+	23, // 33: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
+	24, // 34: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
+	25, // 35: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -2491,7 +2590,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

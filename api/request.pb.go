@@ -579,7 +579,9 @@ type Resources struct {
 	// In a job, the request before defaults and implied counts were filled in, if that differs.
 	// An update starts again from it. It is ignored in a request. It is an encoded Resources, as no message
 	// may hold itself: the generated decoder has no limit of depth.
-	Stated        []byte `protobuf:"bytes,33,opt,name=stated" json:"stated,omitempty"`
+	Stated []byte `protobuf:"bytes,33,opt,name=stated" json:"stated,omitempty"`
+	// In a job, a host list of nodes on which it has failed, and which count as excluded. It is ignored in a request.
+	AvoidedNodes  string `protobuf:"bytes,34,opt,name=avoided_nodes,json=avoidedNodes" json:"avoided_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -843,6 +845,13 @@ func (x *Resources) GetStated() []byte {
 		return x.Stated
 	}
 	return nil
+}
+
+func (x *Resources) GetAvoidedNodes() string {
+	if x != nil {
+		return x.AvoidedNodes
+	}
+	return ""
 }
 
 type GresRequest struct {
@@ -1168,7 +1177,10 @@ type Queueing struct {
 	// The name that -M gave, which must be this cluster's.
 	Cluster string `protobuf:"bytes,20,opt,name=cluster" json:"cluster,omitempty"`
 	// Text that is only kept, as comment is.
-	Extra         string `protobuf:"bytes,21,opt,name=extra" json:"extra,omitempty"`
+	Extra string `protobuf:"bytes,21,opt,name=extra" json:"extra,omitempty"`
+	// How many times a batch job runs again after it fails, and after it reaches its time limit.
+	Retries       uint32 `protobuf:"varint,22,opt,name=retries" json:"retries,omitempty"`
+	LimitRequeues uint32 `protobuf:"varint,23,opt,name=limit_requeues,json=limitRequeues" json:"limit_requeues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1350,6 +1362,20 @@ func (x *Queueing) GetExtra() string {
 	return ""
 }
 
+func (x *Queueing) GetRetries() uint32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *Queueing) GetLimitRequeues() uint32 {
+	if x != nil {
+		return x.LimitRequeues
+	}
+	return 0
+}
+
 // --signal.
 type WarningSignal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1434,7 +1460,9 @@ type Program struct {
 	SubmitDir  string `protobuf:"bytes,13,opt,name=submit_dir,json=submitDir" json:"submit_dir,omitempty"`
 	SessionId  uint32 `protobuf:"varint,14,opt,name=session_id,json=sessionId" json:"session_id,omitempty"`
 	// Absent for a program that runs on the host itself.
-	Container     *Container `protobuf:"bytes,15,opt,name=container" json:"container,omitempty"`
+	Container *Container `protobuf:"bytes,15,opt,name=container" json:"container,omitempty"`
+	// A shell command to run when the job, or all of its array, has ended. Shown to the owner and operators alone.
+	Notify        string `protobuf:"bytes,16,opt,name=notify" json:"notify,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1572,6 +1600,13 @@ func (x *Program) GetContainer() *Container {
 		return x.Container
 	}
 	return nil
+}
+
+func (x *Program) GetNotify() string {
+	if x != nil {
+		return x.Notify
+	}
+	return ""
 }
 
 // What a script or a step's tasks run in. It has an image, a name or both, or else a bundle.
@@ -1832,7 +1867,7 @@ const file_request_proto_rawDesc = "" +
 	"dependency\x18\t \x01(\tR\n" +
 	"dependency\x12\x12\n" +
 	"\x04hold\x18\n" +
-	" \x01(\bR\x04hold\"\xae\t\n" +
+	" \x01(\bR\x04hold\"\xd3\t\n" +
 	"\tResources\x12\x1b\n" +
 	"\tmin_nodes\x18\x01 \x01(\rR\bminNodes\x12\x1b\n" +
 	"\tmax_nodes\x18\x02 \x01(\rR\bmaxNodes\x12\x14\n" +
@@ -1878,7 +1913,8 @@ const file_request_proto_rawDesc = "" +
 	"\vnode_counts\x18\x1f \x03(\rR\n" +
 	"nodeCounts\x12\x19\n" +
 	"\bgpu_bind\x18  \x01(\tR\agpuBind\x12\x1d\n" +
-	"\x06stated\x18! \x01(\fB\x05\xaa\x01\x02\b\x01R\x06stated\"\xc9\x01\n" +
+	"\x06stated\x18! \x01(\fB\x05\xaa\x01\x02\b\x01R\x06stated\x12#\n" +
+	"\ravoided_nodes\x18\" \x01(\tR\favoidedNodes\"\xc9\x01\n" +
 	"\vGresRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -1904,7 +1940,7 @@ const file_request_proto_rawDesc = "" +
 	"\x05cores\x18\x03 \x01(\x0e2\x1d.sluice.v1.DistributionMethodR\x05cores\x12\x1d\n" +
 	"\n" +
 	"plane_size\x18\x04 \x01(\rR\tplaneSize\x12%\n" +
-	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xb7\x05\n" +
+	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xf8\x05\n" +
 	"\bQueueing\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\tR\n" +
@@ -1931,12 +1967,14 @@ const file_request_proto_rawDesc = "" +
 	"mailEvents\x122\n" +
 	"\awarning\x18\x13 \x01(\v2\x18.sluice.v1.WarningSignalR\awarning\x12\x18\n" +
 	"\acluster\x18\x14 \x01(\tR\acluster\x12\x14\n" +
-	"\x05extra\x18\x15 \x01(\tR\x05extra\"m\n" +
+	"\x05extra\x18\x15 \x01(\tR\x05extra\x12\x18\n" +
+	"\aretries\x18\x16 \x01(\rR\aretries\x12%\n" +
+	"\x0elimit_requeues\x18\x17 \x01(\rR\rlimitRequeues\"m\n" +
 	"\rWarningSignal\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\x05R\x06signal\x12%\n" +
 	"\x0eseconds_before\x18\x02 \x01(\x03R\rsecondsBefore\x12\x1d\n" +
 	"\n" +
-	"batch_only\x18\x03 \x01(\bR\tbatchOnly\"\xf6\x03\n" +
+	"batch_only\x18\x03 \x01(\bR\tbatchOnly\"\x8e\x04\n" +
 	"\aProgram\x12\x19\n" +
 	"\bwork_dir\x18\x01 \x01(\tR\aworkDir\x12\x14\n" +
 	"\x05stdin\x18\x02 \x01(\tR\x05stdin\x12\x16\n" +
@@ -1957,7 +1995,8 @@ const file_request_proto_rawDesc = "" +
 	"submit_dir\x18\r \x01(\tR\tsubmitDir\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x0e \x01(\rR\tsessionId\x122\n" +
-	"\tcontainer\x18\x0f \x01(\v2\x14.sluice.v1.ContainerR\tcontainer\"\xc6\x02\n" +
+	"\tcontainer\x18\x0f \x01(\v2\x14.sluice.v1.ContainerR\tcontainer\x12\x16\n" +
+	"\x06notify\x18\x10 \x01(\tR\x06notify\"\xc6\x02\n" +
 	"\tContainer\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x16\n" +
 	"\x06bundle\x18\x02 \x01(\tR\x06bundle\x12\x12\n" +

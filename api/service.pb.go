@@ -1364,6 +1364,147 @@ func (x *UpdateJobsRequest) GetEndTime() int64 {
 	return 0
 }
 
+type RetryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   *JobRef                `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	// Also what completed.
+	All bool `protobuf:"varint,2,opt,name=all" json:"all,omitempty"`
+	// The fields of spec replace the job's own. Its environment and program.limits also stand in for those no longer kept.
+	Spec   *JobSpec `protobuf:"bytes,3,opt,name=spec" json:"spec,omitempty"`
+	Fields []string `protobuf:"bytes,4,rep,name=fields" json:"fields,omitempty"`
+	// NAME=value, to set in the environment.
+	Variables []string `protobuf:"bytes,5,rep,name=variables" json:"variables,omitempty"`
+	// Check the request, but queue nothing.
+	TestOnly      bool `protobuf:"varint,6,opt,name=test_only,json=testOnly" json:"test_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryRequest) Reset() {
+	*x = RetryRequest{}
+	mi := &file_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryRequest) ProtoMessage() {}
+
+func (x *RetryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
+func (*RetryRequest) Descriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RetryRequest) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *RetryRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *RetryRequest) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *RetryRequest) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *RetryRequest) GetVariables() []string {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
+func (x *RetryRequest) GetTestOnly() bool {
+	if x != nil {
+		return x.TestOnly
+	}
+	return false
+}
+
+type RetryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What waits again.
+	Job           *JobRef  `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	Notes         []string `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryResponse) Reset() {
+	*x = RetryResponse{}
+	mi := &file_service_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryResponse) ProtoMessage() {}
+
+func (x *RetryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_service_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
+func (*RetryResponse) Descriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RetryResponse) GetJob() *JobRef {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *RetryResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 type JobResults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many records were acted on.
@@ -1379,7 +1520,7 @@ type JobResults struct {
 
 func (x *JobResults) Reset() {
 	*x = JobResults{}
-	mi := &file_service_proto_msgTypes[20]
+	mi := &file_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1391,7 +1532,7 @@ func (x *JobResults) String() string {
 func (*JobResults) ProtoMessage() {}
 
 func (x *JobResults) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[20]
+	mi := &file_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1404,7 +1545,7 @@ func (x *JobResults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobResults.ProtoReflect.Descriptor instead.
 func (*JobResults) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{20}
+	return file_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JobResults) GetChanged() uint32 {
@@ -1439,7 +1580,7 @@ type JobFault struct {
 
 func (x *JobFault) Reset() {
 	*x = JobFault{}
-	mi := &file_service_proto_msgTypes[21]
+	mi := &file_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1592,7 @@ func (x *JobFault) String() string {
 func (*JobFault) ProtoMessage() {}
 
 func (x *JobFault) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[21]
+	mi := &file_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1605,7 @@ func (x *JobFault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFault.ProtoReflect.Descriptor instead.
 func (*JobFault) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{21}
+	return file_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *JobFault) GetJob() string {
@@ -1494,7 +1635,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_service_proto_msgTypes[22]
+	mi := &file_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1506,7 +1647,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[22]
+	mi := &file_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1519,7 +1660,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{22}
+	return file_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetClusterRequest) GetNodes() bool {
@@ -1558,7 +1699,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_service_proto_msgTypes[23]
+	mi := &file_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1711,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[23]
+	mi := &file_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1724,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{23}
+	return file_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Cluster) GetConfig() *Config {
@@ -1629,7 +1770,7 @@ type WatchClusterRequest struct {
 
 func (x *WatchClusterRequest) Reset() {
 	*x = WatchClusterRequest{}
-	mi := &file_service_proto_msgTypes[24]
+	mi := &file_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1782,7 @@ func (x *WatchClusterRequest) String() string {
 func (*WatchClusterRequest) ProtoMessage() {}
 
 func (x *WatchClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[24]
+	mi := &file_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1795,7 @@ func (x *WatchClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchClusterRequest.ProtoReflect.Descriptor instead.
 func (*WatchClusterRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{24}
+	return file_service_proto_rawDescGZIP(), []int{26}
 }
 
 type ClusterChanged struct {
@@ -1665,7 +1806,7 @@ type ClusterChanged struct {
 
 func (x *ClusterChanged) Reset() {
 	*x = ClusterChanged{}
-	mi := &file_service_proto_msgTypes[25]
+	mi := &file_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1818,7 @@ func (x *ClusterChanged) String() string {
 func (*ClusterChanged) ProtoMessage() {}
 
 func (x *ClusterChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[25]
+	mi := &file_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1831,7 @@ func (x *ClusterChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterChanged.ProtoReflect.Descriptor instead.
 func (*ClusterChanged) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{25}
+	return file_service_proto_rawDescGZIP(), []int{27}
 }
 
 type UpdateNodesRequest struct {
@@ -1709,7 +1850,7 @@ type UpdateNodesRequest struct {
 
 func (x *UpdateNodesRequest) Reset() {
 	*x = UpdateNodesRequest{}
-	mi := &file_service_proto_msgTypes[26]
+	mi := &file_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1721,7 +1862,7 @@ func (x *UpdateNodesRequest) String() string {
 func (*UpdateNodesRequest) ProtoMessage() {}
 
 func (x *UpdateNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[26]
+	mi := &file_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1734,7 +1875,7 @@ func (x *UpdateNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateNodesRequest.ProtoReflect.Descriptor instead.
 func (*UpdateNodesRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{26}
+	return file_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UpdateNodesRequest) GetNodes() string {
@@ -1791,7 +1932,7 @@ type ChangeRequest struct {
 
 func (x *ChangeRequest) Reset() {
 	*x = ChangeRequest{}
-	mi := &file_service_proto_msgTypes[27]
+	mi := &file_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1803,7 +1944,7 @@ func (x *ChangeRequest) String() string {
 func (*ChangeRequest) ProtoMessage() {}
 
 func (x *ChangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[27]
+	mi := &file_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1816,7 +1957,7 @@ func (x *ChangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeRequest.ProtoReflect.Descriptor instead.
 func (*ChangeRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{27}
+	return file_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ChangeRequest) GetVerb() ChangeVerb {
@@ -1851,7 +1992,7 @@ type ChangeResponse struct {
 
 func (x *ChangeResponse) Reset() {
 	*x = ChangeResponse{}
-	mi := &file_service_proto_msgTypes[28]
+	mi := &file_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +2004,7 @@ func (x *ChangeResponse) String() string {
 func (*ChangeResponse) ProtoMessage() {}
 
 func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[28]
+	mi := &file_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +2017,7 @@ func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeResponse.ProtoReflect.Descriptor instead.
 func (*ChangeResponse) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{28}
+	return file_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ChangeResponse) GetName() string {
@@ -1903,7 +2044,7 @@ type ReconfigureRequest struct {
 
 func (x *ReconfigureRequest) Reset() {
 	*x = ReconfigureRequest{}
-	mi := &file_service_proto_msgTypes[29]
+	mi := &file_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1915,7 +2056,7 @@ func (x *ReconfigureRequest) String() string {
 func (*ReconfigureRequest) ProtoMessage() {}
 
 func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[29]
+	mi := &file_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1928,7 +2069,7 @@ func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReconfigureRequest.ProtoReflect.Descriptor instead.
 func (*ReconfigureRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{29}
+	return file_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReconfigureRequest) GetIfChanged() bool {
@@ -2010,7 +2151,17 @@ const file_service_proto_rawDesc = "" +
 	"\x11time_limit_change\x18\x04 \x01(\x03R\x0ftimeLimitChange\x12&\n" +
 	"\vmax_running\x18\x05 \x01(\rB\x05\xaa\x01\x02\b\x01R\n" +
 	"maxRunning\x12\x19\n" +
-	"\bend_time\x18\x06 \x01(\x03R\aendTime\"i\n" +
+	"\bend_time\x18\x06 \x01(\x03R\aendTime\"\xc0\x01\n" +
+	"\fRetryRequest\x12#\n" +
+	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\x12\x10\n" +
+	"\x03all\x18\x02 \x01(\bR\x03all\x12&\n" +
+	"\x04spec\x18\x03 \x01(\v2\x12.sluice.v1.JobSpecR\x04spec\x12\x16\n" +
+	"\x06fields\x18\x04 \x03(\tR\x06fields\x12\x1c\n" +
+	"\tvariables\x18\x05 \x03(\tR\tvariables\x12\x1b\n" +
+	"\ttest_only\x18\x06 \x01(\bR\btestOnly\"J\n" +
+	"\rRetryResponse\x12#\n" +
+	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\x12\x14\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\"i\n" +
 	"\n" +
 	"JobResults\x12\x18\n" +
 	"\achanged\x18\x01 \x01(\rR\achanged\x12+\n" +
@@ -2081,7 +2232,8 @@ const file_service_proto_rawDesc = "" +
 	"\bTO_STEPS\x10\x00\x12\x12\n" +
 	"\x0eTO_BATCH_SHELL\x10\x01\x12\x11\n" +
 	"\rTO_EVERYTHING\x10\x02\x12\x0f\n" +
-	"\vTO_ONE_STEP\x10\x032\xd6\t\n" +
+	"\vTO_ONE_STEP\x10\x032\x92\n" +
+	"\n" +
 	"\x06Sluice\x12=\n" +
 	"\x06Submit\x12\x18.sluice.v1.SubmitRequest\x1a\x19.sluice.v1.SubmitResponse\x12E\n" +
 	"\bAllocate\x12\x1a.sluice.v1.AllocateRequest\x1a\x1b.sluice.v1.AllocateResponse0\x01\x12@\n" +
@@ -2096,7 +2248,8 @@ const file_service_proto_rawDesc = "" +
 	"SignalJobs\x12\x1c.sluice.v1.SignalJobsRequest\x1a\x15.sluice.v1.JobResults\x12C\n" +
 	"\vControlJobs\x12\x1d.sluice.v1.ControlJobsRequest\x1a\x15.sluice.v1.JobResults\x12A\n" +
 	"\n" +
-	"UpdateJobs\x12\x1c.sluice.v1.UpdateJobsRequest\x1a\x15.sluice.v1.JobResults\x12>\n" +
+	"UpdateJobs\x12\x1c.sluice.v1.UpdateJobsRequest\x1a\x15.sluice.v1.JobResults\x12:\n" +
+	"\x05Retry\x12\x17.sluice.v1.RetryRequest\x1a\x18.sluice.v1.RetryResponse\x12>\n" +
 	"\n" +
 	"GetCluster\x12\x1c.sluice.v1.GetClusterRequest\x1a\x12.sluice.v1.Cluster\x12K\n" +
 	"\fWatchCluster\x12\x1e.sluice.v1.WatchClusterRequest\x1a\x19.sluice.v1.ClusterChanged0\x01\x12=\n" +
@@ -2118,7 +2271,7 @@ func file_service_proto_rawDescGZIP() []byte {
 }
 
 var file_service_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_service_proto_goTypes = []any{
 	(JobAction)(0),               // 0: sluice.v1.JobAction
 	(NodeAction)(0),              // 1: sluice.v1.NodeAction
@@ -2144,106 +2297,113 @@ var file_service_proto_goTypes = []any{
 	(*SignalJobsRequest)(nil),    // 21: sluice.v1.SignalJobsRequest
 	(*ControlJobsRequest)(nil),   // 22: sluice.v1.ControlJobsRequest
 	(*UpdateJobsRequest)(nil),    // 23: sluice.v1.UpdateJobsRequest
-	(*JobResults)(nil),           // 24: sluice.v1.JobResults
-	(*JobFault)(nil),             // 25: sluice.v1.JobFault
-	(*GetClusterRequest)(nil),    // 26: sluice.v1.GetClusterRequest
-	(*Cluster)(nil),              // 27: sluice.v1.Cluster
-	(*WatchClusterRequest)(nil),  // 28: sluice.v1.WatchClusterRequest
-	(*ClusterChanged)(nil),       // 29: sluice.v1.ClusterChanged
-	(*UpdateNodesRequest)(nil),   // 30: sluice.v1.UpdateNodesRequest
-	(*ChangeRequest)(nil),        // 31: sluice.v1.ChangeRequest
-	(*ChangeResponse)(nil),       // 32: sluice.v1.ChangeResponse
-	(*ReconfigureRequest)(nil),   // 33: sluice.v1.ReconfigureRequest
-	(*JobSpec)(nil),              // 34: sluice.v1.JobSpec
-	(*Job)(nil),                  // 35: sluice.v1.Job
-	(*Config)(nil),               // 36: sluice.v1.Config
-	(*Exit)(nil),                 // 37: sluice.v1.Exit
-	(JobState)(0),                // 38: sluice.v1.JobState
-	(*JobFilter)(nil),            // 39: sluice.v1.JobFilter
-	(*JobList)(nil),              // 40: sluice.v1.JobList
-	(*Step)(nil),                 // 41: sluice.v1.Step
-	(*Count)(nil),                // 42: sluice.v1.Count
-	(*JobRef)(nil),               // 43: sluice.v1.JobRef
-	(*Fault)(nil),                // 44: sluice.v1.Fault
-	(*Node)(nil),                 // 45: sluice.v1.Node
-	(*Host)(nil),                 // 46: sluice.v1.Host
-	(*Reservation)(nil),          // 47: sluice.v1.Reservation
-	(*Setting)(nil),              // 48: sluice.v1.Setting
+	(*RetryRequest)(nil),         // 24: sluice.v1.RetryRequest
+	(*RetryResponse)(nil),        // 25: sluice.v1.RetryResponse
+	(*JobResults)(nil),           // 26: sluice.v1.JobResults
+	(*JobFault)(nil),             // 27: sluice.v1.JobFault
+	(*GetClusterRequest)(nil),    // 28: sluice.v1.GetClusterRequest
+	(*Cluster)(nil),              // 29: sluice.v1.Cluster
+	(*WatchClusterRequest)(nil),  // 30: sluice.v1.WatchClusterRequest
+	(*ClusterChanged)(nil),       // 31: sluice.v1.ClusterChanged
+	(*UpdateNodesRequest)(nil),   // 32: sluice.v1.UpdateNodesRequest
+	(*ChangeRequest)(nil),        // 33: sluice.v1.ChangeRequest
+	(*ChangeResponse)(nil),       // 34: sluice.v1.ChangeResponse
+	(*ReconfigureRequest)(nil),   // 35: sluice.v1.ReconfigureRequest
+	(*JobSpec)(nil),              // 36: sluice.v1.JobSpec
+	(*Job)(nil),                  // 37: sluice.v1.Job
+	(*Config)(nil),               // 38: sluice.v1.Config
+	(*Exit)(nil),                 // 39: sluice.v1.Exit
+	(JobState)(0),                // 40: sluice.v1.JobState
+	(*JobFilter)(nil),            // 41: sluice.v1.JobFilter
+	(*JobList)(nil),              // 42: sluice.v1.JobList
+	(*Step)(nil),                 // 43: sluice.v1.Step
+	(*Count)(nil),                // 44: sluice.v1.Count
+	(*JobRef)(nil),               // 45: sluice.v1.JobRef
+	(*Fault)(nil),                // 46: sluice.v1.Fault
+	(*Node)(nil),                 // 47: sluice.v1.Node
+	(*Host)(nil),                 // 48: sluice.v1.Host
+	(*Reservation)(nil),          // 49: sluice.v1.Reservation
+	(*Setting)(nil),              // 50: sluice.v1.Setting
 }
 var file_service_proto_depIdxs = []int32{
-	34, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
-	35, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
+	36, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
+	37, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
 	5,  // 2: sluice.v1.AllocateRequest.submit:type_name -> sluice.v1.SubmitRequest
-	35, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
-	36, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
-	37, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
-	38, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
-	37, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
-	39, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	40, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
-	41, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
-	39, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	39, // 12: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
-	42, // 13: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
-	43, // 14: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
-	39, // 15: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
-	39, // 16: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	37, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
+	38, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
+	39, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
+	40, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
+	39, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
+	41, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	42, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
+	43, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
+	41, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	41, // 12: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
+	44, // 13: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
+	45, // 14: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
+	41, // 15: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
+	41, // 16: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
 	3,  // 17: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
-	39, // 18: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	41, // 18: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
 	0,  // 19: sluice.v1.ControlJobsRequest.action:type_name -> sluice.v1.JobAction
-	39, // 20: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	34, // 21: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
-	25, // 22: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
-	44, // 23: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
-	36, // 24: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
-	45, // 25: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
-	46, // 26: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
-	47, // 27: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
-	42, // 28: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
-	1,  // 29: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
-	2,  // 30: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
-	48, // 31: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
-	5,  // 32: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
-	7,  // 33: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
-	9,  // 34: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
-	11, // 35: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
-	13, // 36: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
-	15, // 37: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
-	16, // 38: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
-	18, // 39: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
-	20, // 40: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
-	21, // 41: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
-	22, // 42: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
-	23, // 43: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
-	26, // 44: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
-	28, // 45: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
-	30, // 46: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
-	31, // 47: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
-	31, // 48: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
-	33, // 49: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
-	6,  // 50: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
-	8,  // 51: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
-	10, // 52: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
-	12, // 53: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
-	14, // 54: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
-	40, // 55: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
-	17, // 56: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
-	19, // 57: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
-	24, // 58: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
-	24, // 59: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
-	24, // 60: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
-	24, // 61: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
-	27, // 62: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
-	29, // 63: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
-	4,  // 64: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
-	32, // 65: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
-	32, // 66: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
-	32, // 67: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
-	50, // [50:68] is the sub-list for method output_type
-	32, // [32:50] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	41, // 20: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	36, // 21: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
+	45, // 22: sluice.v1.RetryRequest.job:type_name -> sluice.v1.JobRef
+	36, // 23: sluice.v1.RetryRequest.spec:type_name -> sluice.v1.JobSpec
+	45, // 24: sluice.v1.RetryResponse.job:type_name -> sluice.v1.JobRef
+	27, // 25: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
+	46, // 26: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
+	38, // 27: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
+	47, // 28: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
+	48, // 29: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
+	49, // 30: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
+	44, // 31: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
+	1,  // 32: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
+	2,  // 33: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
+	50, // 34: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
+	5,  // 35: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
+	7,  // 36: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
+	9,  // 37: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
+	11, // 38: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
+	13, // 39: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
+	15, // 40: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
+	16, // 41: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
+	18, // 42: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
+	20, // 43: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
+	21, // 44: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
+	22, // 45: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
+	23, // 46: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
+	24, // 47: sluice.v1.Sluice.Retry:input_type -> sluice.v1.RetryRequest
+	28, // 48: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
+	30, // 49: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
+	32, // 50: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
+	33, // 51: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
+	33, // 52: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
+	35, // 53: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
+	6,  // 54: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
+	8,  // 55: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
+	10, // 56: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
+	12, // 57: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
+	14, // 58: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
+	42, // 59: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
+	17, // 60: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
+	19, // 61: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
+	26, // 62: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
+	26, // 63: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
+	26, // 64: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
+	26, // 65: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
+	25, // 66: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
+	29, // 67: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
+	31, // 68: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
+	4,  // 69: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
+	34, // 70: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
+	34, // 71: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
+	34, // 72: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
+	54, // [54:73] is the sub-list for method output_type
+	35, // [35:54] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_service_proto_init() }
@@ -2261,7 +2421,7 @@ func file_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_service_proto_rawDesc), len(file_service_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   30,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -25,6 +26,9 @@ NodeName=n[1-8] CPUs=16
 PartitionName=all Nodes=ALL Default=YES
 `
 )
+
+// Of every ownPeriod jobs, two belong to whoever filled the history: one that completed, and one that failed.
+const ownPeriod, ownCompleted, ownFailed = 997, 1, 2
 
 // measureYear times the accounting commands over a long history. If the history's file does not exist, it only makes that.
 func measureYear(dir, bin, file string) (err error) {
@@ -71,6 +75,18 @@ func measureYear(dir, bin, file string) (err error) {
 		row("`sreport "+report[0]+" "+report[1]+"` over the year",
 			seconds, repeated(5, "sreport", report[0], report[1], "Start=now-365days", "End=now")(s))
 	}
+	// A retried job is held, so that nothing runs and the history stays as it is.
+	for _, command := range []struct {
+		words  []string
+		offset int
+	}{{[]string{"logs"}, ownCompleted}, {[]string{"wait"}, ownCompleted}, {[]string{"retry", "-H"}, ownFailed}} {
+		periods := rand.Perm(yearJobs / ownPeriod)
+		row("`sluice "+strings.Join(command.words, " ")+" ID`, a different job each time", seconds, median(101, func() float64 {
+			id := periods[0]*ownPeriod + command.offset
+			periods = periods[1:]
+			return s.time("sluice", append(command.words, fmt.Sprint(id))...)
+		}))
+	}
 	submit := func() float64 {
 		time.Sleep(50 * time.Millisecond)
 		return s.time("sbatch", "-H", "--wrap", "true")
@@ -100,6 +116,8 @@ func fillYear(file string) error {
 	program := &api.Program{
 		WorkDir: "/home/someone/project/run", Command: "/home/someone/project/job.sh", SubmitLine: "sbatch -n2 job.sh",
 	}
+	logged := &api.Program{WorkDir: filepath.Dir(file), Stdout: file + ".out"}
+	err = os.WriteFile(logged.Stdout, []byte("the job's output\n"), 0o644)
 	allocation := &api.Allocation{
 		Partition: "all", Nodes: "n1", Billing: 2, Shares: []*api.Share{{Node: "n1", Cpus: []uint64{3}, MemoryMib: 4000}},
 	}
@@ -112,11 +130,18 @@ func fillYear(file string) error {
 			Owner:    &api.Owner{Uid: uid, User: fmt.Sprint("u", uid)},
 			Queueing: &api.Queueing{Account: fmt.Sprint("project", uid%40)},
 		}
+		run := store.Run{Job: j}
+		if place := id % ownPeriod; place == ownCompleted || place == ownFailed {
+			j.Owner.Uid, j.Resources, j.Queueing, j.Program = uint32(os.Getuid()), &api.Resources{}, &api.Queueing{}, logged
+			if place == ownFailed {
+				j.State, run.Script = api.JobState_FAILED, fmt.Append(nil, "#!/bin/sh\nexit ", id)
+			}
+		}
 		step := &api.Step{
 			JobId: id, Id: job.BatchStep, Name: "batch", State: j.State, StartTime: start, EndTime: end,
 			Usage: &api.Usage{UserMicros: 1e9, MaxRss: 1e9},
 		}
-		if h.Add(0, []store.Run{{Job: j}}, []*api.Step{step}); id%20_000 == 0 {
+		if h.Add(0, []store.Run{run}, []*api.Step{step}); id%20_000 == 0 {
 			err = h.Sync()
 		}
 	}

@@ -57,6 +57,8 @@ const (
 	SluiceControlJobsProcedure = "/sluice.v1.Sluice/ControlJobs"
 	// SluiceUpdateJobsProcedure is the fully-qualified name of the Sluice's UpdateJobs RPC.
 	SluiceUpdateJobsProcedure = "/sluice.v1.Sluice/UpdateJobs"
+	// SluiceRetryProcedure is the fully-qualified name of the Sluice's Retry RPC.
+	SluiceRetryProcedure = "/sluice.v1.Sluice/Retry"
 	// SluiceGetClusterProcedure is the fully-qualified name of the Sluice's GetCluster RPC.
 	SluiceGetClusterProcedure = "/sluice.v1.Sluice/GetCluster"
 	// SluiceWatchClusterProcedure is the fully-qualified name of the Sluice's WatchCluster RPC.
@@ -91,6 +93,8 @@ type SluiceClient interface {
 	SignalJobs(context.Context, *api.SignalJobsRequest) (*api.JobResults, error)
 	ControlJobs(context.Context, *api.ControlJobsRequest) (*api.JobResults, error)
 	UpdateJobs(context.Context, *api.UpdateJobsRequest) (*api.JobResults, error)
+	// Queues again, under its own id, what did not complete of one of the caller's jobs, however long ago that ended.
+	Retry(context.Context, *api.RetryRequest) (*api.RetryResponse, error)
 	GetCluster(context.Context, *api.GetClusterRequest) (*api.Cluster, error)
 	// Sends a message at once, and then whenever a listing may have changed: of nodes, partitions,
 	// reservations, jobs, steps or the scheduler's plans. At most ten come in a second.
@@ -185,6 +189,12 @@ func NewSluiceClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			connect.WithSchema(sluiceMethods.ByName("UpdateJobs")),
 			connect.WithClientOptions(opts...),
 		),
+		retry: connect.NewClient[api.RetryRequest, api.RetryResponse](
+			httpClient,
+			baseURL+SluiceRetryProcedure,
+			connect.WithSchema(sluiceMethods.ByName("Retry")),
+			connect.WithClientOptions(opts...),
+		),
 		getCluster: connect.NewClient[api.GetClusterRequest, api.Cluster](
 			httpClient,
 			baseURL+SluiceGetClusterProcedure,
@@ -238,6 +248,7 @@ type sluiceClient struct {
 	signalJobs        *connect.Client[api.SignalJobsRequest, api.JobResults]
 	controlJobs       *connect.Client[api.ControlJobsRequest, api.JobResults]
 	updateJobs        *connect.Client[api.UpdateJobsRequest, api.JobResults]
+	retry             *connect.Client[api.RetryRequest, api.RetryResponse]
 	getCluster        *connect.Client[api.GetClusterRequest, api.Cluster]
 	watchCluster      *connect.Client[api.WatchClusterRequest, api.ClusterChanged]
 	updateNodes       *connect.Client[api.UpdateNodesRequest, api.Done]
@@ -342,6 +353,15 @@ func (c *sluiceClient) UpdateJobs(ctx context.Context, req *api.UpdateJobsReques
 	return nil, err
 }
 
+// Retry calls sluice.v1.Sluice.Retry.
+func (c *sluiceClient) Retry(ctx context.Context, req *api.RetryRequest) (*api.RetryResponse, error) {
+	response, err := c.retry.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // GetCluster calls sluice.v1.Sluice.GetCluster.
 func (c *sluiceClient) GetCluster(ctx context.Context, req *api.GetClusterRequest) (*api.Cluster, error) {
 	response, err := c.getCluster.CallUnary(ctx, connect.NewRequest(req))
@@ -411,6 +431,8 @@ type SluiceHandler interface {
 	SignalJobs(context.Context, *api.SignalJobsRequest) (*api.JobResults, error)
 	ControlJobs(context.Context, *api.ControlJobsRequest) (*api.JobResults, error)
 	UpdateJobs(context.Context, *api.UpdateJobsRequest) (*api.JobResults, error)
+	// Queues again, under its own id, what did not complete of one of the caller's jobs, however long ago that ended.
+	Retry(context.Context, *api.RetryRequest) (*api.RetryResponse, error)
 	GetCluster(context.Context, *api.GetClusterRequest) (*api.Cluster, error)
 	// Sends a message at once, and then whenever a listing may have changed: of nodes, partitions,
 	// reservations, jobs, steps or the scheduler's plans. At most ten come in a second.
@@ -501,6 +523,12 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 		connect.WithSchema(sluiceMethods.ByName("UpdateJobs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	sluiceRetryHandler := connect.NewUnaryHandlerSimple(
+		SluiceRetryProcedure,
+		svc.Retry,
+		connect.WithSchema(sluiceMethods.ByName("Retry")),
+		connect.WithHandlerOptions(opts...),
+	)
 	sluiceGetClusterHandler := connect.NewUnaryHandlerSimple(
 		SluiceGetClusterProcedure,
 		svc.GetCluster,
@@ -563,6 +591,8 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 			sluiceControlJobsHandler.ServeHTTP(w, r)
 		case SluiceUpdateJobsProcedure:
 			sluiceUpdateJobsHandler.ServeHTTP(w, r)
+		case SluiceRetryProcedure:
+			sluiceRetryHandler.ServeHTTP(w, r)
 		case SluiceGetClusterProcedure:
 			sluiceGetClusterHandler.ServeHTTP(w, r)
 		case SluiceWatchClusterProcedure:
@@ -630,6 +660,10 @@ func (UnimplementedSluiceHandler) ControlJobs(context.Context, *api.ControlJobsR
 
 func (UnimplementedSluiceHandler) UpdateJobs(context.Context, *api.UpdateJobsRequest) (*api.JobResults, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.UpdateJobs is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) Retry(context.Context, *api.RetryRequest) (*api.RetryResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.Retry is not implemented"))
 }
 
 func (UnimplementedSluiceHandler) GetCluster(context.Context, *api.GetClusterRequest) (*api.Cluster, error) {

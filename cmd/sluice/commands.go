@@ -10,8 +10,10 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/keep"
 	"github.com/sluice-hpc/sluice/internal/cli/logs"
 	"github.com/sluice-hpc/sluice/internal/cli/manual"
+	"github.com/sluice-hpc/sluice/internal/cli/notify"
 	"github.com/sluice-hpc/sluice/internal/cli/ps"
 	"github.com/sluice-hpc/sluice/internal/cli/pvm"
+	"github.com/sluice-hpc/sluice/internal/cli/retry"
 	"github.com/sluice-hpc/sluice/internal/cli/sacct"
 	"github.com/sluice-hpc/sluice/internal/cli/sacctmgr"
 	"github.com/sluice-hpc/sluice/internal/cli/salloc"
@@ -44,7 +46,7 @@ func commands() []*cli.Command {
 	return []*cli.Command{
 		// Running jobs.
 		sbatch.Command, srun.Command, salloc.Command, sattach.Command, sbcast.Command,
-		wait.Command, logs.Command, ssh.Command,
+		retry.Command, wait.Command, logs.Command, ssh.Command,
 		farm.Command, pvm.Command, cc.Command, traffic.Command,
 		// Looking at the queue, and changing it.
 		squeue.Command, sinfo.Command, scancel.Command, scontrol.Command, why.Command, smap.Command, web.Command,
@@ -57,7 +59,7 @@ func commands() []*cli.Command {
 		cluster.Init, cluster.Join, cluster.Controller, cluster.Agent,
 		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore, cluster.Log,
 		// Started by Sluice itself.
-		cluster.Daemon, keep.Command(commands), sbcast.Receive,
+		cluster.Daemon, keep.Command(commands), sbcast.Receive, notify.Command,
 		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
 		logs.Read, ssh.Shell, ssh.Server,
 

@@ -79,6 +79,10 @@ func (s sluice) UpdateJobs(ctx context.Context, r *api.UpdateJobsRequest) (*api.
 	return unary[api.JobResults](ctx, s, apiconnect.SluiceUpdateJobsProcedure, r)
 }
 
+func (s sluice) Retry(ctx context.Context, r *api.RetryRequest) (*api.RetryResponse, error) {
+	return unary[api.RetryResponse](ctx, s, apiconnect.SluiceRetryProcedure, r)
+}
+
 func (s sluice) GetCluster(ctx context.Context, r *api.GetClusterRequest) (*api.Cluster, error) {
 	return unary[api.Cluster](ctx, s, apiconnect.SluiceGetClusterProcedure, r)
 }

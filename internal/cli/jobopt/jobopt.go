@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/cli"
@@ -36,6 +37,24 @@ func Scan(c *cli.Call, tool options.Tool) (*Request, error) {
 		return nil, r.Fail("", err)
 	}
 	return r, nil
+}
+
+// ScanChange reads sbatch's options as changes to a job that is to run again.
+func ScanChange(c *cli.Call, matches []getopt.Match) (*Request, *api.RetryRequest, error) {
+	input := options.Input{Tool: options.Sbatch, Environment: os.Environ(), Now: time.Now(), Submitter: process{}}
+	r := &Request{options.NewRequest(input), c, options.Sbatch}
+	if err := r.ReadChange(matches); err != nil {
+		return nil, nil, r.Fail("", err)
+	}
+	change, err := r.Parts[0].Change()
+	if err == nil {
+		err = describeProcess(r.Parts[0], "")
+	}
+	if err != nil {
+		return nil, nil, r.Fail("", err)
+	}
+	c.Notes(r.Notes())
+	return r, change, nil
 }
 
 // ReadScript adds the options in a script's directives.

@@ -7,12 +7,9 @@ import (
 	"path/filepath"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/api/apiconnect"
-	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/client"
-	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
 
@@ -46,7 +43,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	announce(c, request, reply)
 	request.ShowNotes(reply.Notes)
 	if request.Wait {
-		return wait(ctx, c, cluster, reply.Ids[0])
+		return jobopt.Wait(ctx, c, cluster, reply.Ids[0])
 	}
 	return nil
 }
@@ -110,29 +107,4 @@ func announce(c *cli.Call, request *jobopt.Request, reply *api.SubmitResponse) {
 	default:
 		fmt.Fprintln(c.Out, "Submitted batch job", id)
 	}
-}
-
-// wait returns the job's exit status when it has ended, however long the controller is away meanwhile.
-func wait(ctx context.Context, c *cli.Call, cluster apiconnect.SluiceClient, id uint32) error {
-	if err := c.Out.Flush(); err != nil {
-		return err
-	}
-	var end *api.WaitResponse
-	err := client.Follow(ctx, func() (err error) {
-		end, err = cluster.Wait(ctx, &api.WaitRequest{JobId: id})
-		if fault.Is(err, fault.Unreachable) {
-			return client.Outage(err)
-		}
-		return err
-	})
-	switch {
-	case err != nil:
-		return c.Fail(fmt.Sprintf("Job %d no longer found and exit code not found: ", id), err)
-	case end.Exit.GetCode() != 0:
-		return cli.Exit(end.Exit.GetCode())
-	case end.State != api.JobState_COMPLETED:
-		c.Notef("job %d ended as %s", id, job.StateName(end.State))
-		return cli.Exit(1)
-	}
-	return nil
 }

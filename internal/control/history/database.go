@@ -41,8 +41,8 @@ CREATE TABLE load (at INTEGER PRIMARY KEY, cpus INTEGER, gpus INTEGER);
 
 // migrations lead from each format to the next. They only add, as a file may hold millions of rows.
 var migrations = [...]string{
-	// Format 2: a record may be a storepb.HistoryRow, whose large fields are parts.
-	`CREATE TABLE parts (hash BLOB PRIMARY KEY, uses INTEGER, data BLOB)`,
+	// Format 2: a record may be a storepb.HistoryRow, whose large fields are parts, and environments are kept.
+	`CREATE TABLE parts (hash BLOB PRIMARY KEY, uses INTEGER, data BLOB);` + environmentTables,
 }
 
 // errEnough ends a statement early, and is no failure.
@@ -54,6 +54,8 @@ type database struct {
 	statements map[string]*sqlite3.Stmt
 	// version is the file's format. Only the writer knows it.
 	version int
+	// erasedInLog is set while the write-ahead log may hold environments that have been erased.
+	erasedInLog bool
 }
 
 // value is a statement's parameter.

@@ -65,9 +65,19 @@ func (x *exporter) runs() error {
 		"seq > ? ORDER BY seq"
 	return x.table(sql, []value{number(0)}, func(s *sqlite3.Stmt, e *hostpb.HistoryEntry) (key []value, err error) {
 		e.Script = s.ColumnBlob(3, nil)
-		e.Job, err = x.rows.job(s.ColumnRawBlob(1))
+		if e.Job, err = x.rows.job(s.ColumnRawBlob(1)); err == nil && e.Job.State != api.JobState_COMPLETED {
+			e.Environment, err = x.environment(e.Job)
+		}
 		return []value{number(s.ColumnInt64(2))}, err
 	})
+}
+
+func (x *exporter) environment(j *api.Job) ([][]byte, error) {
+	hashes, kept, err := x.db.environmentOf(j, 1)
+	if !kept {
+		return nil, err
+	}
+	return x.db.variablesOf(hashes)
 }
 
 // table sends the rows after a key. fill completes an entry from a row, and returns the row's key.
@@ -99,7 +109,11 @@ func (s *Store) Import(page *hostpb.HistoryPage) error {
 	var entries []entry
 	for _, e := range page.GetEntries() {
 		if e.GetJob() != nil || e.GetStep() != nil || e.GetEvent() != nil {
-			entries = append(entries, entry{e.Index, Run{Job: e.Job, Script: e.Script}, e.Step, e.Event})
+			run := Run{Job: e.Job, Script: e.Script}
+			if len(e.Environment) == 2 {
+				run.Environment = new(Environment(func() [2][]byte { return [2][]byte(e.Environment) }))
+			}
+			entries = append(entries, entry{e.Index, run, e.Step, e.Event})
 		}
 	}
 	return s.write(func(db *database) error {

@@ -50,7 +50,8 @@ type listing struct {
 	steps   map[uint32][]*api.Step
 	yield   func(*api.JobRun) error
 	// last waits to see whether a later run of the same job follows.
-	last *api.Job
+	last  *api.Job
+	lists taskLists
 }
 
 // Runs yields the runs that a query selects, ended and live, in order of job, task and run. They may share their messages,
@@ -263,18 +264,31 @@ func (l *listing) offer(jobs ...*api.Job) error {
 		if queued, ok := l.queued[keyOf(last)]; ok {
 			last = queued.whole()
 		}
-		run := &api.JobRun{Job: l.matcher.Narrow(last)}
-		if err := l.addSteps(run); err != nil {
-			return err
+		var err error
+		if l.query.Duplicates {
+			err = l.show(last)
+		} else if err = l.lists.pass(last, l.show); err == nil && j == nil {
+			err = l.lists.pass(nil, l.show)
 		}
-		if err := l.addScript(run, keyOf(last)); err != nil {
-			return err
-		}
-		if err := l.yield(run); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (l *listing) show(j *api.Job) error {
+	if len(j.Array.GetWaiting()) > 0 && !l.matcher.Matches(j) { // the tasks that were asked for have run since
+		return nil
+	}
+	run := &api.JobRun{Job: l.matcher.Narrow(j)}
+	if err := l.addSteps(run); err != nil {
+		return err
+	}
+	if err := l.addScript(run, keyOf(j)); err != nil {
+		return err
+	}
+	return l.yield(run)
 }
 
 func (l *listing) addSteps(run *api.JobRun) error {

@@ -33,10 +33,11 @@ const (
 // ErrReplayNeeded means that rows were dropped from the queue, and that only a restart brings them back.
 var ErrReplayNeeded = errors.New("it went unwritten for so long that a restart must bring it up to date from the log")
 
-// Run is an ended run of a job, with its script if that is to be kept.
+// Run is an ended run of a job, with its script and its environment if those are to be kept.
 type Run struct {
-	Job    *api.Job
-	Script []byte
+	Job         *api.Job
+	Script      []byte
+	Environment *Environment
 	// Whole, if not nil, completes Job as it is written, so that a million need not be whole at once.
 	Whole func(*api.Job) *api.Job
 }

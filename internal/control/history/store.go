@@ -18,7 +18,9 @@ import (
 const idleReaders = 2
 
 // The log can replay whatever a crash takes before Sync, so commits do not wait for the disk.
-const writerSetup = `PRAGMA synchronous=NORMAL; PRAGMA cache_size=-8192; PRAGMA journal_size_limit=67108864`
+// secure_delete is for environments.
+const writerSetup = `PRAGMA secure_delete=ON;
+PRAGMA synchronous=NORMAL; PRAGMA cache_size=-8192; PRAGMA journal_size_limit=67108864`
 
 var errClosed = errors.New("it is closed")
 
@@ -44,8 +46,11 @@ type Store struct {
 	// flushTimer is set while a write is due.
 	flushTimer, purgeTimer *time.Timer
 	retention              int64
-	readers                []*database
-	closed                 bool
+	// eraseTimer and environmentRetention are the same for environments.
+	eraseTimer           *time.Timer
+	environmentRetention int64
+	readers              []*database
+	closed               bool
 }
 
 // Open opens a history, or makes an empty one. An older format is brought up to date by the first write.
@@ -146,7 +151,7 @@ func (s *Store) Close() error {
 	s.mu.Lock()
 	readers, again := s.readers, s.closed
 	s.readers, s.closed = nil, true
-	for _, timer := range [...]*time.Timer{s.flushTimer, s.purgeTimer} {
+	for _, timer := range [...]*time.Timer{s.flushTimer, s.purgeTimer, s.eraseTimer} {
 		if timer != nil {
 			timer.Stop()
 		}

@@ -120,5 +120,8 @@ func (s *Store) Backup(ctx context.Context, path string) error {
 	if err := errors.Join(target.EnableChecksums("main"), target.close()); err != nil {
 		return err
 	}
-	return s.read(ctx, func(db *database) error { return db.Backup("main", uri(path)) })
+	if err := s.read(ctx, func(db *database) error { return db.Backup("main", uri(path)) }); err != nil {
+		return err
+	}
+	return eraseEnvironmentsIn(path)
 }

@@ -67,6 +67,8 @@ type batch struct {
 	scripts map[*byte]*script
 	usage   map[bucket]int64
 	load    load
+	// environments has the hashes of the parts of those that have been stored.
+	environments map[*Environment][2]hash
 }
 
 type script struct {
@@ -78,6 +80,7 @@ type script struct {
 // insert stops after the entry with which it passes a number of bytes, and returns how many it took.
 func (db *database) insert(entries []entry, bytes int64) (taken int, err error) {
 	b := batch{db: db, rows: newRowWriter(db), scripts: map[*byte]*script{}, usage: map[bucket]int64{}, load: load{}}
+	b.environments = map[*Environment][2]hash{}
 	for ; taken < len(entries) && b.rows.encoded <= bytes; taken++ {
 		switch e := entries[taken]; {
 		case e.step != nil:
@@ -136,6 +139,7 @@ func (b *batch) insertRun(e entry) error {
 		b.rows.use(row)
 		spread(j, b.usage)
 		b.load.add(j, j.EndTime)
+		return b.keepEnvironment(j, e.Environment)
 	}
 	return err
 }

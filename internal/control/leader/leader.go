@@ -35,6 +35,8 @@ type Leader struct {
 	admission     admission
 	planner       *planner.Planner
 	replicaChecks replicaChecks
+	// notificationsChanged says that a --notify command may be due, or that a host for one may have come or gone.
+	notificationsChanged chan struct{}
 	// editing is held while a partition or a reservation is read, changed and proposed whole; editingAccounts likewise.
 	editing, editingAccounts sync.Mutex
 	// Ordinary users queue here for editingAccounts, so that an operator waits for at most one of them.
@@ -62,7 +64,7 @@ func newLeader(ctx context.Context, c *Candidate) *Leader {
 		hosts: map[string]*host{}, waiters: map[uint32][]chan struct{}{}, leases: map[uint32]*lease{},
 		changes: changeLog{feeds: map[*Feed]bool{}},
 	}
-	l.planner = l.newPlanner()
+	l.planner, l.notificationsChanged = l.newPlanner(), make(chan struct{}, 1)
 	l.admission.queue, l.admission.due = admit.NewQueue(admit.DefaultWork), make(chan struct{}, 1)
 	l.replicaChecks = replicaChecks{changed: make(chan struct{}, 1), joined: make(chan struct{}, 1)}
 	return l
@@ -90,6 +92,9 @@ func (l *Leader) applied(s *state.State, effects *state.Effects) {
 	l.feedPlanner(s, effects)
 	if effects.Digest == nil {
 		nudge(l.replicaChecks.changed)
+	}
+	if s.HasNotificationsDue() {
+		nudge(l.notificationsChanged)
 	}
 	l.mail.Applied(s, effects.Changes)
 	l.mu.Lock()

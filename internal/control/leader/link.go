@@ -98,6 +98,7 @@ func (l *Leader) serveHost(ctx context.Context, name string, link Link) error {
 	}
 	l.replica.Wake()
 	l.noteHello(name)
+	nudge(l.notificationsChanged)
 	defer l.disconnect(s)
 	go func() { end(l.commitReports(ctx, s, in)) }()
 	return l.transmit(ctx, s, link)
@@ -201,6 +202,7 @@ func (l *Leader) commitReports(ctx context.Context, s *session, in inbox) error 
 			batch.Sequence = next.Sequence
 			batch.Steps = append(batch.Steps, next.Steps...)
 			batch.Ends = append(batch.Ends, next.Ends...)
+			batch.Notified = append(batch.Notified, next.Notified...)
 			batch.Troubles = append(batch.Troubles, next.Troubles...)
 		}
 		if _, err := l.ask(admit.Report(s.name, batch)); err != nil {

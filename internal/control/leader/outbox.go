@@ -136,7 +136,7 @@ func (l *Leader) send(s *session, d *draft, link Link) error {
 		}
 		unsent = unsent[len(order.Runs):]
 		if len(unsent) == 0 {
-			order.Signals, order.Acknowledged = whole.Signals, whole.Acknowledged
+			order.Signals, order.Notifications, order.Acknowledged = whole.Signals, whole.Notifications, whole.Acknowledged
 			return link.Send(order)
 		}
 		if err := link.Send(order); err != nil {

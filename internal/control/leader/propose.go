@@ -85,7 +85,12 @@ func (l *Leader) Cancel(by admit.Actor, req *api.CancelRequest) (*api.JobResults
 
 // Control holds, releases, requeues, suspends or resumes jobs.
 func (l *Leader) Control(by admit.Actor, req *api.ControlJobsRequest) (*api.JobResults, error) {
-	return l.askOfJobs(admit.Control(admit.NewCall(by, "control", req), req, l.replica.Read))
+	results, err := l.askOfJobs(admit.Control(admit.NewCall(by, "control", req), req, l.replica.Read))
+	requeues := []api.JobAction{api.JobAction_REQUEUE, api.JobAction_REQUEUE_HOLD, api.JobAction_REQUEUE_SPECIAL}
+	if err == nil && slices.Contains(requeues, req.Action) {
+		return l.adviseRetry(by, req.Filter, results), nil
+	}
+	return results, err
 }
 
 // Update changes fields of jobs.

@@ -231,7 +231,7 @@ func (f *follower) split(action *storepb.Action) (keep, lose *storepb.Action) {
 	}
 	// A host forgets a run once its end is in the log. If the state still had it running, the host would be told to launch it.
 	f.plan.KeepsEnds = true
-	ends := &storepb.HostNews{Host: news.Host, Over: news.Over, Unheard: news.Unheard}
+	ends := &storepb.HostNews{Host: news.Host, Over: news.Over, Unheard: news.Unheard, Notified: news.Notified}
 	keep = &storepb.Action{Kind: &storepb.Action_Host{Host: ends}}
 	if news.Record != nil || len(news.Steps) > 0 || news.Gone {
 		rest := &storepb.HostNews{Host: news.Host, Record: news.Record, Steps: news.Steps, Gone: news.Gone}

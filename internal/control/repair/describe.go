@@ -125,6 +125,8 @@ func describe(action *storepb.Action) string {
 		return describeStageChange(a.StageChange)
 	case *storepb.Action_Edits:
 		return describeEdits(a.Edits.Edits)
+	case *storepb.Action_Retry:
+		return "retry job " + Few(a.Retry.Jobs.GetJobs(), func(j *storepb.Job) string { return fmt.Sprint(j.Id) })
 	case *storepb.Action_Plan:
 		return describePlan(a.Plan)
 	case *storepb.Action_Host:

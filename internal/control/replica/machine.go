@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/history"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/core/state"
@@ -70,11 +71,11 @@ func (r *Replica) apply(index uint64, entry *storepb.Entry) (Applied, error) {
 		return Applied{}, err
 	}
 	if len(effects.Ended)+len(effects.Steps)+len(effects.Events) > 0 {
-		runs := forHistory(effects.Ended, r.state.Config().Accounting.GetStoreScripts())
+		runs := forHistory(effects.Ended, r.state.Config().Accounting)
 		r.history.Add(index, runs, effects.Steps, effects.Events...)
 	}
 	if effects.Configured {
-		r.history.Retain(r.state.Config().Accounting.GetRetention())
+		r.retain(r.state.Config().Accounting)
 	}
 	if effects.Digest != nil {
 		r.noteDigest(effects.Digest)
@@ -86,16 +87,42 @@ func (r *Replica) apply(index uint64, entry *storepb.Entry) (Applied, error) {
 	return Applied{Stale: effects.Stale}, nil
 }
 
-// forHistory copies a script once, however many of the runs have it.
-func forHistory(ended []state.EndedRun, withScripts bool) []history.Run {
-	runs, scripts := make([]history.Run, len(ended)), map[*string][]byte{}
+// forHistory adds what a retry needs to the runs of jobs that did not complete. It copies a script once, however many have it.
+func forHistory(ended []state.EndedRun, policy *api.AccountingPolicy) []history.Run {
+	runs := make([]history.Run, len(ended))
+	scripts, environments := map[*string][]byte{}, map[state.Payload]*history.Environment{}
 	for i, run := range ended {
-		if withScripts && run.Script != nil && scripts[run.Script] == nil {
-			scripts[run.Script] = []byte(*run.Script)
+		runs[i] = history.Run{Job: run.Job, Whole: run.WithCommandLine}
+		script, unfinished := run.Payload.Script(), run.Last && run.Job.State != api.JobState_COMPLETED
+		if script == nil || !unfinished && !policy.GetStoreScripts() {
+			continue
 		}
-		runs[i] = history.Run{Job: run.Job, Script: scripts[run.Script], Whole: run.WithCommandLine}
+		if scripts[script] == nil {
+			scripts[script] = []byte(*script)
+		}
+		runs[i].Script = scripts[script]
+		if unfinished && policy.GetEnvironmentRetention() >= 0 {
+			if environments[run.Payload] == nil {
+				environments[run.Payload] = environmentOf(run.Payload)
+			}
+			runs[i].Environment = environments[run.Payload]
+		}
 	}
 	return runs
+}
+
+func environmentOf(payload state.Payload) *history.Environment {
+	return new(history.Environment(func() (parts [2][]byte) {
+		common, own := payload.SplitEnvironment()
+		parts[0], _ = proto.Marshal(common) // an Environment has nothing that can fail
+		parts[1], _ = proto.Marshal(own)
+		return parts
+	}))
+}
+
+func (r *Replica) retain(policy *api.AccountingPolicy) {
+	r.history.Retain(policy.GetRetention())
+	r.history.RetainEnvironments(policy.GetEnvironmentRetention())
 }
 
 func (m machine) Snapshot() func(io.Writer) error {
@@ -125,7 +152,7 @@ func (m machine) Restore(snapshot io.Reader) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.state = loaded
-	r.history.Retain(loaded.Config().Accounting.GetRetention())
+	r.retain(loaded.Config().Accounting)
 	r.announce()
 	return nil
 }

@@ -95,6 +95,14 @@ func (srv *Server) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (
 	return leaderOf(ctx).Update(caller(ctx), req)
 }
 
+// Retry queues again what did not complete of one of the caller's jobs.
+func (srv *Server) Retry(ctx context.Context, req *api.RetryRequest) (*api.RetryResponse, error) {
+	if slices.Contains(req.Fields, "program.submit_host") { // AllocNodes rests on it
+		return nil, fault.Hintf(fault.BadRequest, "program.submit_host cannot be changed")
+	}
+	return leaderOf(ctx).Retry(ctx, caller(ctx), req)
+}
+
 // SignalJobs sends a signal or a message to running jobs.
 func (srv *Server) SignalJobs(ctx context.Context, req *api.SignalJobsRequest) (*api.JobResults, error) {
 	if err := checkFilter(req.Filter); err != nil {

@@ -59,6 +59,7 @@ var rights = []right{
 	{apiconnect.SluiceSignalJobsProcedure, user},
 	{apiconnect.SluiceControlJobsProcedure, user},
 	{apiconnect.SluiceUpdateJobsProcedure, user},
+	{apiconnect.SluiceRetryProcedure, user},
 	{apiconnect.SluiceChangeReservationProcedure, operator},
 	{apiconnect.SluiceUpdateNodesProcedure, admin},
 	{apiconnect.SluiceChangePartitionProcedure, admin},

@@ -36,6 +36,7 @@ var mayCall = map[string]string{
 	"Sluice/SignalJobs":         "-uoa",
 	"Sluice/ControlJobs":        "-uoa",
 	"Sluice/UpdateJobs":         "-uoa",
+	"Sluice/Retry":              "-uoa",
 	"Sluice/ChangeReservation":  "--oa",
 	"Sluice/UpdateNodes":        "---a",
 	"Sluice/ChangePartition":    "---a",

@@ -58,7 +58,7 @@ func (v *viewer) dress(j *api.Job) *api.Job {
 	}
 	if v.public[j.Program] == nil {
 		program := proto.CloneOf(j.Program)
-		program.SubmitLine, program.Arguments = "", nil
+		program.SubmitLine, program.Arguments, program.Notify = "", nil, ""
 		v.public[j.Program] = program
 	}
 	j.Program = v.public[j.Program]

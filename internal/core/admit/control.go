@@ -125,17 +125,21 @@ func requeue(after storepb.AfterRun) editFunc {
 		parts, end := t.state.Components(j), &storepb.Ending{State: api.JobState_REQUEUED, After: after}
 		switch {
 		case j.Kind != api.JobKind_BATCH:
-			return nil, fault.New("Only batch jobs are accepted or processed")
+			return nil, fault.New(job.OnlyBatch)
 		case len(parts) < int(j.Component.GetSize()):
-			return nil, fault.Hintf(fault.AlreadyDone, "parts of job %d ended too long ago", job.Family(j))
+			return nil, fault.Hintf(fault.AlreadyDone, "parts of job %d ended too long ago; `sluice retry %[1]d` runs it again",
+				job.Family(j))
 		case !t.state.Requeueable(j):
 			return nil, fault.Hintf(fault.Disabled, "job %s has --no-requeue, or the cluster has JobRequeue=0", job.Label(j))
 		case j.State == api.JobState_PENDING:
 			return nil, fault.New(fault.JobPending)
 		case slices.ContainsFunc(parts, func(part *api.Job) bool { return part.Dependency != nil }):
-			return nil, fault.Hintf(fault.Dependency, "job %s ended before its dependency was met; submit it again", job.Label(j))
+			return nil, fault.Hintf(fault.Dependency,
+				"job %s ended before its dependency was met; `sluice retry %[1]s` has it wait again", job.Label(j))
 		case j.State == api.JobState_SUSPENDED && after == storepb.AfterRun_REQUEUE:
 			end.After = storepb.AfterRun_REQUEUE_HELD // it was not to run, and still is not
+		case j.State == api.JobState_RUNNING && after == storepb.AfterRun_REQUEUE:
+			end.Requeues = t.requeuedByHand(j)
 		}
 		return ending(end), nil
 	}

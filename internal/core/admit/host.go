@@ -112,8 +112,14 @@ func (b *batch) allOver(host string, ids []uint32, cause string) *storepb.HostNe
 // Report makes a request to apply what a keeper saw. A host speaks only for runs that it has, so a repeat changes nothing.
 func Report(host string, report *hostpb.Report) *Request {
 	steps, ends, troubles := report.Steps, report.Ends, report.Troubles
+	notified := report.Notified
 	return newRequest(Call{}, phaseHosts, func(t *turn) (bool, error) {
 		news := &storepb.HostNews{Host: host}
+		for ; len(notified) > 0; notified = notified[1:] {
+			if id, run := notified[0].GetJobId(), notified[0].GetRun(); t.state.NotificationDue(id, run) {
+				news.Notified = append(news.Notified, &storepb.RunFate{JobId: id, Run: run})
+			}
+		}
 		for ; len(steps) > 0 && !t.exhausted(); steps = steps[1:] {
 			t.spend(1 + steps[0].SizeVT()/bytesPerUnit)
 			if t.state.HasRun(host, steps[0].JobId, steps[0].Run) {
@@ -128,7 +134,7 @@ func Report(host string, report *hostpb.Report) *Request {
 				news.Over = append(news.Over, &storepb.RunFate{JobId: id, Run: run, End: end})
 			}
 		}
-		if len(news.Steps)+len(news.Over) > 0 {
+		if len(news.Steps)+len(news.Over)+len(news.Notified) > 0 {
 			t.add(hostAction(news))
 		}
 		// A node that a failed hook drains must be out of service by the time that its job can be started again.
@@ -155,7 +161,7 @@ func (b *batch) endingOf(j *api.Job, host string, end *hostpb.RunEnd) *storepb.E
 	if e.State == api.JobState_FAILED {
 		e.Reason = cmp.Or(e.Reason, job.FailureReason(end.Exit))
 	}
-	e.After = b.afterRun(j, e.State, end.Exit)
+	b.afterRun(j, e, end)
 	if host == job.FirstHost(j) {
 		e.Exit = end.Exit
 		// A report that waited for a controller still has the true end. One second is lost to rounding.
@@ -164,21 +170,6 @@ func (b *batch) endingOf(j *api.Job, host string, end *hostpb.RunEnd) *storepb.E
 		}
 	}
 	return e
-}
-
-// afterRun is what becomes of a job whose run its host has ended.
-func (b *batch) afterRun(j *api.Job, outcome api.JobState, exit *api.Exit) storepb.AfterRun {
-	nodeFailed, failed := outcome == api.JobState_NODE_FAIL, outcome == api.JobState_FAILED
-	switch policy := b.state.Config().Jobs; {
-	case !nodeFailed && !failed, !b.state.Requeueable(j):
-	case nodeFailed && policy.GetMaxRequeues() > 0 && j.Run >= policy.MaxRequeues:
-		return storepb.AfterRun_REQUEUE_HELD
-	case nodeFailed, slices.Contains(policy.GetRequeueExits(), exit.GetCode()):
-		return storepb.AfterRun_REQUEUE
-	case slices.Contains(policy.GetRequeueHoldExits(), exit.GetCode()):
-		return storepb.AfterRun_SPECIAL_EXIT
-	}
-	return storepb.AfterRun_END
 }
 
 func (b *batch) requeueIfAllowed(j *api.Job) storepb.AfterRun {

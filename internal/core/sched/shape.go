@@ -223,7 +223,8 @@ func (s *placer) readNodes(sh *shape) *fault.Error {
 		return err
 	}
 	s.charge((len(required) + len(excluded)) / 8)
-	sh.excluded = bitset.Of(excluded...)
+	avoided, _ := s.lookUp(sh.AvoidedNodes) // one may have left the cluster, and that must not strand the job
+	sh.excluded = bitset.Of(append(avoided, excluded...)...)
 	sh.required, sh.suitable = bitset.Of(required...), sh.partition.nodes.Minus(sh.excluded)
 	if both := sh.required.Intersect(sh.excluded); !both.Empty() {
 		return fault.Hintf(fault.InvalidNode, "%s is in both --nodelist and --exclude", s.listOf(both))

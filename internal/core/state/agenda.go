@@ -107,7 +107,7 @@ func (s *State) indexTimes(old, r record) {
 }
 
 func endTime(r record) int64 {
-	if !r.ended {
+	if !r.ended || r.notificationDue {
 		return 0
 	}
 	return r.job.EndTime

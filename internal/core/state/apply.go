@@ -35,8 +35,9 @@ type Change struct {
 // EndedRun is a run that is over, or a job that ended without one.
 type EndedRun struct {
 	Job *api.Job
-	// Script is shared between jobs, and nil for one that has none.
-	Script *string
+	// Last says that the job is not being requeued.
+	Last    bool
+	Payload Payload
 	// WithCommandLine, if not nil, gives Job the command line that it lacks if it never ran. It needs no lock.
 	WithCommandLine func(*api.Job) *api.Job
 }
@@ -78,6 +79,8 @@ func (s *State) act(action *storepb.Action) error {
 		return s.changeStage(a.StageChange)
 	case *storepb.Action_Edits:
 		return s.editJobs(a.Edits)
+	case *storepb.Action_Retry:
+		return s.retry(a.Retry)
 	case *storepb.Action_Plan:
 		s.carryOut(a.Plan)
 	case *storepb.Action_Host:

@@ -60,7 +60,7 @@ func (d *digester) add(m proto.Message) {
 func (d *digester) addJob(r record) {
 	j := r.job
 	stored := storedJob(j)
-	stored.Cause, stored.RunState = "", r.run
+	stored.Cause, stored.RunState, stored.NotificationDue = "", r.run, r.notificationDue
 	for _, m := range [...]proto.Message{stored, j.Owner, j.Resources, j.Queueing, j.Program} {
 		d.add(m)
 	}

@@ -61,7 +61,8 @@ func (s *State) CheckEachTask(change Change) error {
 // CheckEmpty finds what a state with no jobs still keeps of them.
 func (s *State) CheckEmpty() error {
 	left := s.jobs.Len() + s.stages.Len() + len(s.arrays) + len(s.dependents) + s.names.Len() +
-		s.alarms.set.Len() + s.ended.set.Len() + len(s.receipts.byKey) + s.ledger.Jobs()
+		s.alarms.set.Len() + s.ended.set.Len() + len(s.receipts.byKey) + s.ledger.Jobs() +
+		s.stranded.set.Len() + s.notifications.Len()
 	for set := range maps.Values(s.onHost) {
 		left += set.Len()
 	}

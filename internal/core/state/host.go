@@ -40,6 +40,9 @@ func (s *State) hear(news *storepb.HostNews) {
 			s.runUnheard(s.get(fate.JobId).edit(), host, cmp.Or(fate.End, &storepb.Ending{}))
 		}
 	}
+	for _, fate := range news.Notified {
+		s.notified(fate.JobId, fate.Run)
+	}
 	if news.Gone {
 		delete(s.hosts, host)
 	}

@@ -87,7 +87,7 @@ func (l *loader) loadSection(section *storepb.Section) error {
 	}
 	for i, j := range jobs {
 		stored := list.Jobs[i]
-		r := record{job: j, run: stored.RunState, ended: job.Ended(j)}
+		r := record{job: j, run: stored.RunState, ended: job.Ended(j), notificationDue: stored.NotificationDue}
 		if stored.Script > 0 {
 			r.payload = &payload{l.scripts[stored.Script-1], l.bases[stored.Environment-1], string(stored.Variation)}
 		}

@@ -18,6 +18,8 @@ type record struct {
 	run *storepb.RunState
 	// ended saves listings from looking at each job.
 	ended bool
+	// notificationDue keeps a job that has ended until its --notify command has run.
+	notificationDue bool
 }
 
 // edit returns the record with a job of its own to change.
@@ -52,6 +54,7 @@ func (r record) pending() bool { return r.job.State == api.JobState_PENDING }
 // put stores a record whose job is the caller's own copy. Every change to a job passes through here.
 func (s *State) put(r record) {
 	r.ended = job.Ended(r.job)
+	r.notificationDue = s.notificationDue(r)
 	old, _ := s.jobs.Set(r.job.Id, r)
 	s.indexName(old, r)
 	if r.pending() {
@@ -67,7 +70,7 @@ func (s *State) put(r record) {
 func (s *State) forget(ids []uint32) {
 	for _, id := range ids {
 		old := s.get(id)
-		if !old.ended {
+		if !old.ended || old.notificationDue {
 			continue
 		}
 		s.jobs.Delete(id)
@@ -84,6 +87,8 @@ func (s *State) forget(ids []uint32) {
 func (s *State) reindex(old, r record) {
 	s.indexTimes(old, r)
 	s.indexArray(old, r)
+	s.indexStranded(old, r)
+	s.indexNotification(old, r)
 	s.countConditions(old.job, -1)
 	s.countConditions(r.job, 1)
 	if r.job != nil {

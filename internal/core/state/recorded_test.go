@@ -105,7 +105,7 @@ func everyKind() []string {
 	for _, m := range []proto.Message{
 		&storepb.Action{}, &storepb.Submit{}, &storepb.StageChange{}, &storepb.JobEdits{}, &storepb.JobEdit{}, &storepb.Ending{},
 		&storepb.Plan{}, &storepb.Preemption{}, &storepb.HostNews{}, &storepb.RunFate{}, &storepb.NodeChange{},
-		&storepb.ReservationChange{}, &storepb.SetAside{},
+		&storepb.ReservationChange{}, &storepb.SetAside{}, &storepb.Retry{},
 	} {
 		fields := m.ProtoReflect().Descriptor().Fields()
 		for i := range fields.Len() {

@@ -27,6 +27,9 @@ func recordLevel(t *testing.T) {
 	var kinds []map[string]bool
 	for seed := range uint64(candidates) {
 		w := newWorld(t, seed)
+		if seed%2 == 1 {
+			w.withRetries()
+		}
 		w.oneLog = true
 		w.play()
 		logs, kinds = append(logs, w.entries), append(kinds, kindsIn(t, w.entries))

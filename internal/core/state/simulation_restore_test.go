@@ -40,6 +40,7 @@ func (w *world) restore() {
 	w.noError(err)
 	w.limits, w.outcomes, w.backup = w.backup.limits, w.backup.outcomes, nil
 	w.log, w.unanswered, w.oldPlan = nil, nil, nil
+	clear(w.lastRuns)
 	for _, k := range w.keepers {
 		w.disconnect(k)
 	}

@@ -53,6 +53,7 @@ type world struct {
 	backfill    bool
 	preemptMode *api.PreemptMode
 	graceTime   int64
+	reruns      bool
 	// oneLog keeps restores from going back, so that the entries make up one log.
 	oneLog  bool
 	entries [][]byte
@@ -64,8 +65,9 @@ type world struct {
 	ids      []uint32
 	usedIDs  map[uint32]bool
 	requests int
-	// outcomes stands in for history.
+	// outcomes and lastRuns stand in for history.
 	outcomes admit.Outcomes
+	lastRuns map[uint32]admit.PastRun
 
 	limits     limits
 	backup     *backup
@@ -76,7 +78,7 @@ func newWorld(t fataler, seed uint64) *world {
 	w := &world{
 		cluster: blankCluster(t), random: rand.New(rand.NewPCG(seed, 0)), replica: state.New(), backfill: seed%4 != 0,
 		accepted: map[uint32]int{}, launched: map[string]bool{}, usedIDs: map[uint32]bool{}, limits: limits{},
-		outcomes: admit.Outcomes{},
+		outcomes: admit.Outcomes{}, lastRuns: map[uint32]admit.PastRun{},
 	}
 	if seed%3 == 0 {
 		w.preemptMode = new(pick(w, api.PreemptMode_PREEMPT_REQUEUE, api.PreemptMode_PREEMPT_CANCEL,
@@ -121,6 +123,7 @@ func (w *world) checkEntry(data []byte, entry *storepb.Entry, effects *state.Eff
 	_, theirs := applyData(w.t, w.replica, data)
 	w.checkReplica(effects, theirs)
 	w.entries = append(w.entries, data)
+	w.noteLastRuns(effects)
 	edits := editsOf(entry)
 	for _, change := range effects.Changes {
 		w.account(change, effects)
@@ -165,6 +168,7 @@ type editKinds struct{ updates, resumes, requeues bool }
 
 func editsOf(entry *storepb.Entry) (kinds editKinds) {
 	for _, action := range actionsOf(entry) {
+		kinds.updates = kinds.updates || action.GetRetry() != nil
 		for _, edit := range action.GetEdits().GetEdits() {
 			suspension, ok := edit.Transition.(*storepb.JobEdit_Suspend)
 			kinds.updates = kinds.updates || edit.Request != nil
@@ -308,6 +312,7 @@ func (w *world) drain() {
 	}
 	w.checkDigests()
 	w.do(cancelFiltered(&api.JobFilter{Uids: simulatedUsers}))
+	w.notifyAll()
 	for range 2 * state.ReceiptLife / state.MaxTick {
 		w.passTime(state.MaxTick)
 	}

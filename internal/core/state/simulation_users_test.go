@@ -100,6 +100,9 @@ func (w *world) someSpec() *api.JobSpec {
 		KillOnInvalidDependency: pick(w, api.Choice_UNSTATED, api.Choice_UNSTATED, api.Choice_YES),
 		Begin:                   pick(w, 0, 0, 0, w.clock+40), Deadline: pick(w, 0, 0, 0, 0, w.clock+400),
 	}
+	if w.reruns {
+		w.addRerunOptions(spec)
+	}
 	if w.chance(3) {
 		spec.Dependency = w.someDependency()
 	}

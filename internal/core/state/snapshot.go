@@ -111,7 +111,7 @@ func (w *snapshotWriter) write(m proto.Message) {
 
 func (w *snapshotWriter) addJob(r record) {
 	stored := w.packer.Pack(r.job)
-	stored.RunState = r.run
+	stored.RunState, stored.NotificationDue = r.run, r.notificationDue
 	if p := r.payload; p != nil {
 		stored.Script, stored.Environment, stored.Variation = w.scriptRef(p.script), w.baseRef(p.base), []byte(p.encoded)
 		w.bytes += len(p.encoded)

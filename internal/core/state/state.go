@@ -36,6 +36,10 @@ type State struct {
 	ledger     ledger.Ledger
 	arrays     map[uint32]*array
 	dependents map[uint32]*dependents
+	// stranded has the waiting jobs with a condition that failed, each under that condition's job, which may be forgotten.
+	stranded dependents
+	// notifications holds the jobs whose --notify command is due, by owner.
+	notifications btree.Set[uint64]
 	// conditions has the ConditionLoad of each user's jobs.
 	conditions map[uint32]int
 	// names orders the live jobs of the users in namesTracked, for singleton dependencies.

@@ -3,6 +3,8 @@ package state
 import (
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/ledger"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -17,6 +19,7 @@ import (
 //	   |                                     | freeNodes, once its hosts have confirmed
 //	   +--------------> ended <--------------+---requeue---> PENDING
 //
+// A retry (retry.go) also takes a job from ended to PENDING, even one that has been forgotten.
 // endJob is the way in for all who want a job ended or requeued, and picks the arrow.
 // The functions that it calls take a record that is already the caller's own copy.
 
@@ -91,11 +94,14 @@ func (s *State) writeOutcome(j *api.Job, e *storepb.Ending) {
 	if e.Reason != "" {
 		j.Reason = e.Reason
 	}
+	if e.Requeues != nil {
+		j.Requeues = e.Requeues
+	}
 }
 
 func (s *State) endWaiting(r record, e *storepb.Ending) {
 	s.writeOutcome(r.job, e)
-	s.sendToHistory(r)
+	s.sendToHistory(r, true)
 	s.put(r)
 }
 
@@ -151,7 +157,7 @@ func (s *State) freeNodes(r record) {
 	if len(run.Unconfirmed) > 0 {
 		r.run = &storepb.RunState{Run: run.Run, Unconfirmed: run.Unconfirmed, Epoch: run.Epoch, SurelyOver: run.SurelyOver}
 	}
-	s.sendToHistory(r)
+	s.sendToHistory(r, run.After == storepb.AfterRun_END)
 	if run.After == storepb.AfterRun_END {
 		s.put(r)
 		return
@@ -166,12 +172,8 @@ func (s *State) freeNodes(r record) {
 // requeue makes a job whose run is over wait again.
 func (s *State) requeue(r record, after storepb.AfterRun) {
 	j := r.job
-	j.Run++
-	j.Revision++
-	j.State, j.Allocation, j.TimeLimit, j.Priority = api.JobState_PENDING, nil, j.Queueing.TimeLimit, 0
-	j.SubmitTime, j.EligibleTime, j.StartTime, j.EndTime = s.now, 0, 0, 0
-	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0
-	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
+	s.beginNextRun(j)
+	s.deferAndAvoid(j)
 	switch after {
 	case storepb.AfterRun_REQUEUE_HELD:
 		j.Hold, j.Cause = max(j.Hold, api.Hold_HELD_BY_USER), job.RequeuedHeld
@@ -181,10 +183,32 @@ func (s *State) requeue(r record, after storepb.AfterRun) {
 	s.put(r)
 }
 
-func (s *State) sendToHistory(r record) {
-	run := EndedRun{Job: r.job}
+func (s *State) beginNextRun(j *api.Job) {
+	j.Run++
+	j.Revision++
+	j.State, j.Allocation, j.TimeLimit, j.Priority = api.JobState_PENDING, nil, j.Queueing.TimeLimit, 0
+	j.SubmitTime, j.EligibleTime, j.StartTime, j.EndTime = s.now, 0, 0, 0
+	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0
+	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
+}
+
+// deferAndAvoid writes into a requeued job's request when it may start and which nodes it is to stay off. There the scheduler
+// heeds them as it does --begin and --exclude, and an update can undo them.
+func (s *State) deferAndAvoid(j *api.Job) {
+	if begin := max(j.Requeues.GetBegin(), s.now+s.config.Jobs.GetRequeueDelay()); begin > max(s.now, j.Queueing.Begin) {
+		j.Queueing = proto.CloneOf(j.Queueing)
+		j.Queueing.Begin = begin
+	}
+	if j.Requeues != nil && j.Requeues.AvoidedNodes != j.Resources.AvoidedNodes {
+		j.Resources = proto.CloneOf(j.Resources)
+		j.Resources.AvoidedNodes = j.Requeues.AvoidedNodes
+	}
+}
+
+func (s *State) sendToHistory(r record, last bool) {
+	run := EndedRun{Job: r.job, Last: last, Payload: Payload{r.payload}}
 	if r.payload != nil {
-		run.Script, run.WithCommandLine = r.payload.script, r.payload.withCommandLine
+		run.WithCommandLine = r.payload.withCommandLine
 	}
 	s.effects.Ended = append(s.effects.Ended, run)
 }

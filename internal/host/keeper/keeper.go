@@ -64,7 +64,8 @@ type Keeper struct {
 	arrival chan struct{}
 	// recentEnds holds the acknowledged end of each job's last run, so that an order that comes late starts nothing. To bound
 	// it, it has two generations: when the first is full it becomes the second, and the old second is dropped.
-	recentEnds [2]map[uint32]*hostpb.RunEnd
+	recentEnds    [2]map[uint32]*hostpb.RunEnd
+	notifications notifications
 	// epoch and index are those of the latest order. One with less comes from a deposed leader.
 	epoch, index uint64
 	// links holds the sessions that a caller may reconnect to.
@@ -171,6 +172,9 @@ func (k *Keeper) close() {
 		stop := &hostpb.StepStop{State: api.JobState_CANCELLED, DueTo: dueTo(api.JobState_NODE_FAIL), Cause: cause}
 		r.halt(stop, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: cause})
 		r.abandonPeers(cause)
+	}
+	for _, r := range k.notifications.running {
+		r.halt(&hostpb.StepStop{State: api.JobState_CANCELLED}, &hostpb.RunEnd{})
 	}
 	k.mu.Unlock()
 	if !within(5*time.Second, k.running.Wait) {

@@ -132,6 +132,9 @@ func (k *Keeper) applyOrder(conn *wire.Conn, order *hostpb.Order) bool {
 			r.signal(signal)
 		}
 	}
+	for _, notification := range order.Notifications {
+		k.applyNotification(notification)
+	}
 	ends, relieved := k.reports.acknowledge(order.Acknowledged)
 	for _, end := range ends {
 		k.forget(end)

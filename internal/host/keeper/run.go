@@ -291,6 +291,7 @@ func (r *run) haltLocked(stop *hostpb.StepStop, end *hostpb.RunEnd) {
 	}
 	if r.end == nil {
 		end.Elapsed = int64(r.clock.elapsed() / time.Second)
+		end.Warned = r.warnings.heard
 		r.end = end
 		r.clock.stop()
 		if r.clock.paused {

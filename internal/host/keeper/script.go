@@ -122,7 +122,7 @@ func batchProgram(j *api.Job, limits []*api.ResourceLimit) *api.Program {
 	if keepsLogs(j) {
 		p.Append = api.Choice_YES
 	}
-	p.Command, p.Arguments, p.SubmitLine = "", nil, ""
+	p.Command, p.Arguments, p.SubmitLine, p.Notify = "", nil, "", ""
 	p.SubmitHost, p.SubmitDir, p.SessionId = "", "", 0
 	return p
 }

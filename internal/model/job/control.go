@@ -8,6 +8,10 @@ const (
 	SpecialExit = "job requeued in held state after a special exit"
 	// IsHeld refuses to change the priority of a held job.
 	IsHeld = "Job is in held state, pending scheduler release"
+	// OnlyBatch refuses to run an interactive job again.
+	OnlyBatch = "Only batch jobs are accepted or processed"
+	// NothingToRetry refuses a retry of a job that completed or has not ended.
+	NothingToRetry = "Nothing to retry"
 	// NotOnePart refuses to cancel one part of a heterogeneous job that waits.
 	NotOnePart = "Operation not permitted on individual component of heterogeneous job"
 )

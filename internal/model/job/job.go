@@ -58,7 +58,7 @@ func CopyTo(to, j *api.Job) *api.Job {
 		Array: j.Array, Dependency: j.Dependency, Component: j.Component,
 		Allocation: j.Allocation, PlannedNodes: j.PlannedNodes,
 		Exit: j.Exit, DerivedExit: j.DerivedExit, CancelledBy: j.CancelledBy,
-		PreemptTime: j.PreemptTime, Revision: j.Revision, LeastNodes: j.LeastNodes,
+		PreemptTime: j.PreemptTime, Revision: j.Revision, LeastNodes: j.LeastNodes, Requeues: j.Requeues,
 	}
 	return to
 }

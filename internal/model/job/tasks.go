@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 )
 
 // MaxTaskID is the highest index that an array may have, whatever MaxArraySize says.
@@ -135,6 +136,14 @@ func (t Tasks) extend(id uint32) Tasks {
 		return t
 	}
 	return append(t, &api.TaskRange{First: id, Last: id, Step: 1})
+}
+
+// TasksFrom returns the set of the indexes in a bit set.
+func TasksFrom(set bitset.Set) (tasks Tasks) {
+	for id := range set.All() {
+		tasks = tasks.extend(uint32(id))
+	}
+	return tasks
 }
 
 // OneTask returns the set of a single index.

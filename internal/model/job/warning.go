@@ -12,6 +12,14 @@ import (
 // this often, and tools have come to rely on it: submitit asks for a signal 90 seconds before the end of a one-minute job.
 const WarningHold = 30
 
+// Warning is the signal that a job gets before its time limit, or nil.
+func Warning(q *api.Queueing) *api.WarningSignal {
+	if q.GetWarning() == nil && q.GetLimitRequeues() > 0 {
+		return &api.WarningSignal{Signal: int32(syscall.SIGUSR1), SecondsBefore: 60}
+	}
+	return q.GetWarning()
+}
+
 // WarningDue is how many seconds into a run with a time limit its warning is sent. began is when its program could start.
 func WarningDue(w *api.WarningSignal, limit, began int64) int64 {
 	hold := min(WarningHold, (limit+1)/2)

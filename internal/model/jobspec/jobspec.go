@@ -65,7 +65,7 @@ func (p Prepared) New(by Caller, c Cluster) (j *api.Job, notes []string, err err
 		Name: spec.Name, Kind: spec.Kind, Owner: by.Owner, SubmitTime: c.Now,
 		Resources: clone(spec.Resources), Queueing: clone(spec.Queueing), Program: clone(spec.Program),
 	}
-	j.Resources.Stated = nil
+	j.Resources.Stated, j.Resources.AvoidedNodes = nil, ""
 	j.Program.Limits = nil // they are stored with the environment
 	j.TimeLimit = j.Queueing.TimeLimit
 	tidyMailEvents(j.Queueing)
@@ -85,9 +85,11 @@ func (p Prepared) New(by Caller, c Cluster) (j *api.Job, notes []string, err err
 	if notes, err = complete(j, nil, c); err != nil {
 		return nil, nil, err
 	}
-	if note := job.WarningNote(j); note != "" {
-		notes = append(notes, note)
+	more, err := checkRerunOptions(j, c)
+	if err != nil {
+		return nil, nil, err
 	}
+	notes = append(notes, more...)
 	return j, notes, nil
 }
 

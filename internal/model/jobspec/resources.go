@@ -59,7 +59,9 @@ func Resolve(asked *api.Resources) (r *api.Resources, notes []string, err error)
 // stated returns a copy of a job's resources as its owner asked for them.
 func stated(r *api.Resources) (*api.Resources, error) {
 	if r.GetStated() == nil {
-		return clone(r), nil
+		asked := clone(r)
+		asked.AvoidedNodes = ""
+		return asked, nil
 	}
 	asked := &api.Resources{}
 	return asked, asked.UnmarshalVT(r.Stated)

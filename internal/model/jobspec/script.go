@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -47,12 +48,16 @@ func checkBatchJob(spec *api.JobSpec, needsScript bool) error {
 			return err
 		}
 	}
-	for _, variable := range spec.Environment {
+	return cmp.Or(checkVariables(spec.Environment), checkWorkDir(spec.Program))
+}
+
+func checkVariables(environment []string) error {
+	for _, variable := range environment {
 		if !IsVariable(variable) {
 			return fault.Hintf(fault.BadRequest, "each entry of the environment is NAME=value, and %.40q is not", variable)
 		}
 	}
-	return checkWorkDir(spec.Program)
+	return nil
 }
 
 func checkWorkDir(p *api.Program) error {

@@ -69,12 +69,14 @@ func (x *HistoryPage) GetEntries() []*HistoryEntry {
 
 // An ended run or step or a node's event, with the index of the log entry that it came from.
 type HistoryEntry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Index         uint64                 `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
-	Job           *api.Job               `protobuf:"bytes,2,opt,name=job" json:"job,omitempty"`
-	Script        []byte                 `protobuf:"bytes,3,opt,name=script" json:"script,omitempty"`
-	Step          *api.Step              `protobuf:"bytes,4,opt,name=step" json:"step,omitempty"`
-	Event         *api.NodeEvent         `protobuf:"bytes,5,opt,name=event" json:"event,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Index  uint64                 `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
+	Job    *api.Job               `protobuf:"bytes,2,opt,name=job" json:"job,omitempty"`
+	Script []byte                 `protobuf:"bytes,3,opt,name=script" json:"script,omitempty"`
+	Step   *api.Step              `protobuf:"bytes,4,opt,name=step" json:"step,omitempty"`
+	Event  *api.NodeEvent         `protobuf:"bytes,5,opt,name=event" json:"event,omitempty"`
+	// The parts of the job's environment, if that is kept. Each is an encoded stored.Environment.
+	Environment   [][]byte `protobuf:"bytes,6,rep,name=environment" json:"environment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,19 +146,27 @@ func (x *HistoryEntry) GetEvent() *api.NodeEvent {
 	return nil
 }
 
+func (x *HistoryEntry) GetEnvironment() [][]byte {
+	if x != nil {
+		return x.Environment
+	}
+	return nil
+}
+
 var File_history_export_proto protoreflect.FileDescriptor
 
 const file_history_export_proto_rawDesc = "" +
 	"\n" +
 	"\x14history_export.proto\x12\tsluice.v1\x1a\rhistory.proto\x1a\tjob.proto\"@\n" +
 	"\vHistoryPage\x121\n" +
-	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\xaf\x01\n" +
+	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\xd1\x01\n" +
 	"\fHistoryEntry\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12 \n" +
 	"\x03job\x18\x02 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x03 \x01(\fR\x06script\x12#\n" +
 	"\x04step\x18\x04 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12*\n" +
-	"\x05event\x18\x05 \x01(\v2\x14.sluice.v1.NodeEventR\x05eventB8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x05event\x18\x05 \x01(\v2\x14.sluice.v1.NodeEventR\x05event\x12 \n" +
+	"\venvironment\x18\x06 \x03(\fR\venvironmentB8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_history_export_proto_rawDescOnce sync.Once

@@ -41,7 +41,9 @@ type Order struct {
 	// Reports up to this sequence number are committed: the keeper may forget them and their runs.
 	Acknowledged uint64 `protobuf:"varint,7,opt,name=acknowledged" json:"acknowledged,omitempty"`
 	// In the first order: the nodes that a keeper's self-check has drained. That may have been a keeper before this one.
-	Troubles      []*Trouble `protobuf:"bytes,12,rep,name=troubles" json:"troubles,omitempty"`
+	Troubles []*Trouble `protobuf:"bytes,12,rep,name=troubles" json:"troubles,omitempty"`
+	// Repeated on each new link until a report says that they are done.
+	Notifications []*Notification `protobuf:"bytes,13,rep,name=notifications" json:"notifications,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -128,6 +130,13 @@ func (x *Order) GetAcknowledged() uint64 {
 func (x *Order) GetTroubles() []*Trouble {
 	if x != nil {
 		return x.Troubles
+	}
+	return nil
+}
+
+func (x *Order) GetNotifications() []*Notification {
+	if x != nil {
+		return x.Notifications
 	}
 	return nil
 }
@@ -222,6 +231,60 @@ func (x *Run) GetLimits() []*api.ResourceLimit {
 	return nil
 }
 
+// Has a keeper run the --notify command of a job that has ended.
+type Notification struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The job, with the small allocation and the time limit that the command gets.
+	Job           *api.Job `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	Environment   []string `protobuf:"bytes,2,rep,name=environment" json:"environment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notification) Reset() {
+	*x = Notification{}
+	mi := &file_link_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notification) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notification) ProtoMessage() {}
+
+func (x *Notification) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notification.ProtoReflect.Descriptor instead.
+func (*Notification) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Notification) GetJob() *api.Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *Notification) GetEnvironment() []string {
+	if x != nil {
+		return x.Environment
+	}
+	return nil
+}
+
 // Sent to the first node's host, at most once.
 type Signal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -243,7 +306,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_link_proto_msgTypes[2]
+	mi := &file_link_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -255,7 +318,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[2]
+	mi := &file_link_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -268,7 +331,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{2}
+	return file_link_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Signal) GetJobId() uint32 {
@@ -339,14 +402,16 @@ type Report struct {
 	Ends     []*RunEnd   `protobuf:"bytes,4,rep,name=ends" json:"ends,omitempty"`
 	Troubles []*Trouble  `protobuf:"bytes,5,rep,name=troubles" json:"troubles,omitempty"`
 	// A heartbeat. At a site, one is sent at least three times per NodePolicy.timeout.
-	Vitals        *api.Vitals `protobuf:"bytes,6,opt,name=vitals" json:"vitals,omitempty"`
+	Vitals *api.Vitals `protobuf:"bytes,6,opt,name=vitals" json:"vitals,omitempty"`
+	// The notifications that are done.
+	Notified      []*RunId `protobuf:"bytes,7,rep,name=notified" json:"notified,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_link_proto_msgTypes[3]
+	mi := &file_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -358,7 +423,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[3]
+	mi := &file_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -371,7 +436,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{3}
+	return file_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Report) GetHello() *Hello {
@@ -416,6 +481,13 @@ func (x *Report) GetVitals() *api.Vitals {
 	return nil
 }
 
+func (x *Report) GetNotified() []*RunId {
+	if x != nil {
+		return x.Notified
+	}
+	return nil
+}
+
 type Hello struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	WireVersion uint32                 `protobuf:"varint,1,opt,name=wire_version,json=wireVersion" json:"wire_version,omitempty"`
@@ -431,7 +503,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_link_proto_msgTypes[4]
+	mi := &file_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +515,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[4]
+	mi := &file_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +528,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{4}
+	return file_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Hello) GetWireVersion() uint32 {
@@ -504,7 +576,7 @@ type RunId struct {
 
 func (x *RunId) Reset() {
 	*x = RunId{}
-	mi := &file_link_proto_msgTypes[5]
+	mi := &file_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +588,7 @@ func (x *RunId) String() string {
 func (*RunId) ProtoMessage() {}
 
 func (x *RunId) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[5]
+	mi := &file_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +601,7 @@ func (x *RunId) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunId.ProtoReflect.Descriptor instead.
 func (*RunId) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{5}
+	return file_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunId) GetJobId() uint32 {
@@ -563,14 +635,16 @@ type RunEnd struct {
 	// With NODE_FAIL: the job's script never started, so to start the job again repeats nothing.
 	Unstarted bool `protobuf:"varint,12,opt,name=unstarted" json:"unstarted,omitempty"`
 	// With NODE_FAIL: why the node fails its self-check, which clears the job of blame.
-	Trouble       *Trouble `protobuf:"bytes,13,opt,name=trouble" json:"trouble,omitempty"`
+	Trouble *Trouble `protobuf:"bytes,13,opt,name=trouble" json:"trouble,omitempty"`
+	// The job had been warned of its time limit.
+	Warned        bool `protobuf:"varint,14,opt,name=warned" json:"warned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunEnd) Reset() {
 	*x = RunEnd{}
-	mi := &file_link_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +656,7 @@ func (x *RunEnd) String() string {
 func (*RunEnd) ProtoMessage() {}
 
 func (x *RunEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +669,7 @@ func (x *RunEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunEnd.ProtoReflect.Descriptor instead.
 func (*RunEnd) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{6}
+	return file_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunEnd) GetId() *RunId {
@@ -654,6 +728,13 @@ func (x *RunEnd) GetTrouble() *Trouble {
 	return nil
 }
 
+func (x *RunEnd) GetWarned() bool {
+	if x != nil {
+		return x.Warned
+	}
+	return false
+}
+
 // A node drains, for a failed hook or self-check or a process that will not die, or recovers from that.
 type Trouble struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -668,7 +749,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_link_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +761,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +774,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{7}
+	return file_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Trouble) GetNode() string {
@@ -735,7 +816,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +828,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +841,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{8}
+	return file_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Health) GetTroubles() []string {
@@ -776,7 +857,7 @@ const file_link_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
 	"link.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
-	"node.proto\x1a\rrequest.proto\x1a\rservice.proto\"\x9f\x02\n" +
+	"node.proto\x1a\rrequest.proto\x1a\rservice.proto\"\xde\x02\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12)\n" +
@@ -785,7 +866,8 @@ const file_link_proto_rawDesc = "" +
 	"\bcomplete\x18\x05 \x01(\bR\bcomplete\x12+\n" +
 	"\asignals\x18\x06 \x03(\v2\x11.sluice.v1.SignalR\asignals\x12\"\n" +
 	"\facknowledged\x18\a \x01(\x04R\facknowledged\x12.\n" +
-	"\btroubles\x18\f \x03(\v2\x12.sluice.v1.TroubleR\btroubles\"\xd9\x01\n" +
+	"\btroubles\x18\f \x03(\v2\x12.sluice.v1.TroubleR\btroubles\x12=\n" +
+	"\rnotifications\x18\r \x03(\v2\x17.sluice.v1.NotificationR\rnotifications\"\xd9\x01\n" +
 	"\x03Run\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12 \n" +
@@ -794,7 +876,10 @@ const file_link_proto_rawDesc = "" +
 	"components\x18\x04 \x03(\v2\x0e.sluice.v1.JobR\n" +
 	"components\x12\x14\n" +
 	"\x05grant\x18\x05 \x01(\fR\x05grant\x120\n" +
-	"\x06limits\x18\x06 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\xe7\x01\n" +
+	"\x06limits\x18\x06 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"R\n" +
+	"\fNotification\x12 \n" +
+	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12 \n" +
+	"\venvironment\x18\x02 \x03(\tR\venvironment\"\xe7\x01\n" +
 	"\x06Signal\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x16\n" +
@@ -803,14 +888,15 @@ const file_link_proto_rawDesc = "" +
 	"\x04step\x18\x05 \x01(\x11R\x04step\x12\x15\n" +
 	"\x02by\x18\x06 \x01(\rB\x05\xaa\x01\x02\b\x01R\x02by\x12\x18\n" +
 	"\amessage\x18\a \x01(\tR\amessage\x12&\n" +
-	"\x0fstep_time_limit\x18\b \x01(\x03R\rstepTimeLimit\"\xf5\x01\n" +
+	"\x0fstep_time_limit\x18\b \x01(\x03R\rstepTimeLimit\"\xa3\x02\n" +
 	"\x06Report\x12&\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.sluice.v1.HelloR\x05hello\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12%\n" +
 	"\x05steps\x18\x03 \x03(\v2\x0f.sluice.v1.StepR\x05steps\x12%\n" +
 	"\x04ends\x18\x04 \x03(\v2\x11.sluice.v1.RunEndR\x04ends\x12.\n" +
 	"\btroubles\x18\x05 \x03(\v2\x12.sluice.v1.TroubleR\btroubles\x12)\n" +
-	"\x06vitals\x18\x06 \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\"\xac\x01\n" +
+	"\x06vitals\x18\x06 \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\x12,\n" +
+	"\bnotified\x18\a \x03(\v2\x10.sluice.v1.RunIdR\bnotified\"\xac\x01\n" +
 	"\x05Hello\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12#\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.sluice.v1.HostR\x04host\x12$\n" +
@@ -819,7 +905,7 @@ const file_link_proto_rawDesc = "" +
 	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"0\n" +
 	"\x05RunId\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
-	"\x03run\x18\x02 \x01(\rR\x03run\"\x8e\x02\n" +
+	"\x03run\x18\x02 \x01(\rR\x03run\"\xa6\x02\n" +
 	"\x06RunEnd\x12 \n" +
 	"\x02id\x18\x01 \x01(\v2\x10.sluice.v1.RunIdR\x02id\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12#\n" +
@@ -828,7 +914,8 @@ const file_link_proto_rawDesc = "" +
 	"\x05cause\x18\x05 \x01(\tR\x05cause\x12\x18\n" +
 	"\aelapsed\x18\x06 \x01(\x03R\aelapsed\x12\x1c\n" +
 	"\tunstarted\x18\f \x01(\bR\tunstarted\x12,\n" +
-	"\atrouble\x18\r \x01(\v2\x12.sluice.v1.TroubleR\atrouble\"q\n" +
+	"\atrouble\x18\r \x01(\v2\x12.sluice.v1.TroubleR\atrouble\x12\x16\n" +
+	"\x06warned\x18\x0e \x01(\bR\x06warned\"q\n" +
 	"\aTrouble\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
@@ -850,52 +937,56 @@ func file_link_proto_rawDescGZIP() []byte {
 	return file_link_proto_rawDescData
 }
 
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_link_proto_goTypes = []any{
 	(*Order)(nil),             // 0: sluice.v1.Order
 	(*Run)(nil),               // 1: sluice.v1.Run
-	(*Signal)(nil),            // 2: sluice.v1.Signal
-	(*Report)(nil),            // 3: sluice.v1.Report
-	(*Hello)(nil),             // 4: sluice.v1.Hello
-	(*RunId)(nil),             // 5: sluice.v1.RunId
-	(*RunEnd)(nil),            // 6: sluice.v1.RunEnd
-	(*Trouble)(nil),           // 7: sluice.v1.Trouble
-	(*Health)(nil),            // 8: sluice.v1.Health
-	(*api.Config)(nil),        // 9: sluice.v1.Config
-	(*api.Job)(nil),           // 10: sluice.v1.Job
-	(*api.ResourceLimit)(nil), // 11: sluice.v1.ResourceLimit
-	(api.SignalTarget)(0),     // 12: sluice.v1.SignalTarget
-	(*api.Step)(nil),          // 13: sluice.v1.Step
-	(*api.Vitals)(nil),        // 14: sluice.v1.Vitals
-	(*api.Host)(nil),          // 15: sluice.v1.Host
-	(api.JobState)(0),         // 16: sluice.v1.JobState
-	(*api.Exit)(nil),          // 17: sluice.v1.Exit
+	(*Notification)(nil),      // 2: sluice.v1.Notification
+	(*Signal)(nil),            // 3: sluice.v1.Signal
+	(*Report)(nil),            // 4: sluice.v1.Report
+	(*Hello)(nil),             // 5: sluice.v1.Hello
+	(*RunId)(nil),             // 6: sluice.v1.RunId
+	(*RunEnd)(nil),            // 7: sluice.v1.RunEnd
+	(*Trouble)(nil),           // 8: sluice.v1.Trouble
+	(*Health)(nil),            // 9: sluice.v1.Health
+	(*api.Config)(nil),        // 10: sluice.v1.Config
+	(*api.Job)(nil),           // 11: sluice.v1.Job
+	(*api.ResourceLimit)(nil), // 12: sluice.v1.ResourceLimit
+	(api.SignalTarget)(0),     // 13: sluice.v1.SignalTarget
+	(*api.Step)(nil),          // 14: sluice.v1.Step
+	(*api.Vitals)(nil),        // 15: sluice.v1.Vitals
+	(*api.Host)(nil),          // 16: sluice.v1.Host
+	(api.JobState)(0),         // 17: sluice.v1.JobState
+	(*api.Exit)(nil),          // 18: sluice.v1.Exit
 }
 var file_link_proto_depIdxs = []int32{
-	9,  // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
+	10, // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
 	1,  // 1: sluice.v1.Order.runs:type_name -> sluice.v1.Run
-	2,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
-	7,  // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
-	10, // 4: sluice.v1.Run.job:type_name -> sluice.v1.Job
-	10, // 5: sluice.v1.Run.components:type_name -> sluice.v1.Job
-	11, // 6: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
-	12, // 7: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
-	4,  // 8: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
-	13, // 9: sluice.v1.Report.steps:type_name -> sluice.v1.Step
-	6,  // 10: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
-	7,  // 11: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
-	14, // 12: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
-	15, // 13: sluice.v1.Hello.host:type_name -> sluice.v1.Host
-	5,  // 14: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
-	5,  // 15: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
-	16, // 16: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
-	17, // 17: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
-	7,  // 18: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	3,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
+	8,  // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
+	2,  // 4: sluice.v1.Order.notifications:type_name -> sluice.v1.Notification
+	11, // 5: sluice.v1.Run.job:type_name -> sluice.v1.Job
+	11, // 6: sluice.v1.Run.components:type_name -> sluice.v1.Job
+	12, // 7: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
+	11, // 8: sluice.v1.Notification.job:type_name -> sluice.v1.Job
+	13, // 9: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
+	5,  // 10: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
+	14, // 11: sluice.v1.Report.steps:type_name -> sluice.v1.Step
+	7,  // 12: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
+	8,  // 13: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
+	15, // 14: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
+	6,  // 15: sluice.v1.Report.notified:type_name -> sluice.v1.RunId
+	16, // 16: sluice.v1.Hello.host:type_name -> sluice.v1.Host
+	6,  // 17: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
+	6,  // 18: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
+	17, // 19: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
+	18, // 20: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
+	8,  // 21: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -909,7 +1000,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -314,6 +314,7 @@ type Action struct {
 	//	*Action_SetAside
 	//	*Action_RaiseLevel
 	//	*Action_Digest
+	//	*Action_Retry
 	Kind          isAction_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -509,6 +510,15 @@ func (x *Action) GetDigest() *Digest {
 	return nil
 }
 
+func (x *Action) GetRetry() *Retry {
+	if x != nil {
+		if x, ok := x.Kind.(*Action_Retry); ok {
+			return x.Retry
+		}
+	}
+	return nil
+}
+
 type isAction_Kind interface {
 	isAction_Kind()
 }
@@ -582,6 +592,10 @@ type Action_Digest struct {
 	Digest *Digest `protobuf:"bytes,17,opt,name=digest,oneof"`
 }
 
+type Action_Retry struct {
+	Retry *Retry `protobuf:"bytes,18,opt,name=retry,oneof"`
+}
+
 func (*Action_Submit) isAction_Kind() {}
 
 func (*Action_Stage) isAction_Kind() {}
@@ -615,6 +629,8 @@ func (*Action_SetAside) isAction_Kind() {}
 func (*Action_RaiseLevel) isAction_Kind() {}
 
 func (*Action_Digest) isAction_Kind() {}
+
+func (*Action_Retry) isAction_Kind() {}
 
 // Queues jobs that have been admitted.
 type Submit struct {
@@ -842,6 +858,71 @@ func (*StageChange_QueuePart) isStageChange_Change() {}
 
 func (*StageChange_Discard) isStageChange_Change() {}
 
+// Queues jobs again that have ended, and that the state may have forgotten.
+type Retry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each record is as its job ended, but with the request, hold, dependency, script and environment of the next run.
+	// One is passed over if the state has the job with another run.
+	Jobs *Jobs `protobuf:"bytes,1,opt,name=jobs" json:"jobs,omitempty"`
+	// Of their array, in case the state has forgotten all of that.
+	Array *Outcome `protobuf:"bytes,2,opt,name=array" json:"array,omitempty"`
+	// As in Submit.
+	Outcomes      []*Outcome `protobuf:"bytes,3,rep,name=outcomes" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retry) Reset() {
+	*x = Retry{}
+	mi := &file_entry_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retry) ProtoMessage() {}
+
+func (x *Retry) ProtoReflect() protoreflect.Message {
+	mi := &file_entry_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retry.ProtoReflect.Descriptor instead.
+func (*Retry) Descriptor() ([]byte, []int) {
+	return file_entry_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Retry) GetJobs() *Jobs {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *Retry) GetArray() *Outcome {
+	if x != nil {
+		return x.Array
+	}
+	return nil
+}
+
+func (x *Retry) GetOutcomes() []*Outcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
 type JobEdits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Edits []*JobEdit             `protobuf:"bytes,1,rep,name=edits" json:"edits,omitempty"`
@@ -856,7 +937,7 @@ type JobEdits struct {
 
 func (x *JobEdits) Reset() {
 	*x = JobEdits{}
-	mi := &file_entry_proto_msgTypes[7]
+	mi := &file_entry_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +949,7 @@ func (x *JobEdits) String() string {
 func (*JobEdits) ProtoMessage() {}
 
 func (x *JobEdits) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[7]
+	mi := &file_entry_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +962,7 @@ func (x *JobEdits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobEdits.ProtoReflect.Descriptor instead.
 func (*JobEdits) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{7}
+	return file_entry_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *JobEdits) GetEdits() []*JobEdit {
@@ -940,7 +1021,7 @@ type JobEdit struct {
 
 func (x *JobEdit) Reset() {
 	*x = JobEdit{}
-	mi := &file_entry_proto_msgTypes[8]
+	mi := &file_entry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1033,7 @@ func (x *JobEdit) String() string {
 func (*JobEdit) ProtoMessage() {}
 
 func (x *JobEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[8]
+	mi := &file_entry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1046,7 @@ func (x *JobEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobEdit.ProtoReflect.Descriptor instead.
 func (*JobEdit) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{8}
+	return file_entry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *JobEdit) GetId() uint32 {
@@ -1100,7 +1181,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_entry_proto_msgTypes[9]
+	mi := &file_entry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1193,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[9]
+	mi := &file_entry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1206,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{9}
+	return file_entry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Request) GetName() string {
@@ -1158,16 +1239,18 @@ type Ending struct {
 	Cause  string    `protobuf:"bytes,3,opt,name=cause" json:"cause,omitempty"`
 	Exit   *api.Exit `protobuf:"bytes,4,opt,name=exit" json:"exit,omitempty"`
 	// When it ended, if that was before the entry.
-	At            int64    `protobuf:"varint,5,opt,name=at" json:"at,omitempty"`
-	CancelledBy   *uint32  `protobuf:"varint,6,opt,name=cancelled_by,json=cancelledBy" json:"cancelled_by,omitempty"`
-	After         AfterRun `protobuf:"varint,7,opt,name=after,enum=sluice.stored.AfterRun" json:"after,omitempty"`
+	At          int64    `protobuf:"varint,5,opt,name=at" json:"at,omitempty"`
+	CancelledBy *uint32  `protobuf:"varint,6,opt,name=cancelled_by,json=cancelledBy" json:"cancelled_by,omitempty"`
+	After       AfterRun `protobuf:"varint,7,opt,name=after,enum=sluice.stored.AfterRun" json:"after,omitempty"`
+	// If set, replaces the job's.
+	Requeues      *api.Requeues `protobuf:"bytes,8,opt,name=requeues" json:"requeues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_entry_proto_msgTypes[10]
+	mi := &file_entry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1262,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[10]
+	mi := &file_entry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1275,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{10}
+	return file_entry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Ending) GetState() api.JobState {
@@ -1244,6 +1327,13 @@ func (x *Ending) GetAfter() AfterRun {
 	return AfterRun_END
 }
 
+func (x *Ending) GetRequeues() *api.Requeues {
+	if x != nil {
+		return x.Requeues
+	}
+	return nil
+}
+
 // Nodes are taken from a running job. It goes on if it has --no-kill and keeps its first node, and ends otherwise.
 type NodeLoss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1255,7 +1345,7 @@ type NodeLoss struct {
 
 func (x *NodeLoss) Reset() {
 	*x = NodeLoss{}
-	mi := &file_entry_proto_msgTypes[11]
+	mi := &file_entry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1357,7 @@ func (x *NodeLoss) String() string {
 func (*NodeLoss) ProtoMessage() {}
 
 func (x *NodeLoss) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[11]
+	mi := &file_entry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1370,7 @@ func (x *NodeLoss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeLoss.ProtoReflect.Descriptor instead.
 func (*NodeLoss) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{11}
+	return file_entry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *NodeLoss) GetNodes() []string {
@@ -1309,14 +1399,16 @@ type HostNews struct {
 	// Runs that may be going on there, though the host no longer answers.
 	Unheard []*RunFate `protobuf:"bytes,5,rep,name=unheard" json:"unheard,omitempty"`
 	// Drops the record of the host.
-	Gone          bool `protobuf:"varint,6,opt,name=gone" json:"gone,omitempty"`
+	Gone bool `protobuf:"varint,6,opt,name=gone" json:"gone,omitempty"`
+	// Runs after which the host has run the job's --notify command.
+	Notified      []*RunFate `protobuf:"bytes,7,rep,name=notified" json:"notified,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HostNews) Reset() {
 	*x = HostNews{}
-	mi := &file_entry_proto_msgTypes[12]
+	mi := &file_entry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1328,7 +1420,7 @@ func (x *HostNews) String() string {
 func (*HostNews) ProtoMessage() {}
 
 func (x *HostNews) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[12]
+	mi := &file_entry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1341,7 +1433,7 @@ func (x *HostNews) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostNews.ProtoReflect.Descriptor instead.
 func (*HostNews) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{12}
+	return file_entry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *HostNews) GetHost() string {
@@ -1386,6 +1478,13 @@ func (x *HostNews) GetGone() bool {
 	return false
 }
 
+func (x *HostNews) GetNotified() []*RunFate {
+	if x != nil {
+		return x.Notified
+	}
+	return nil
+}
+
 type RunFate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
@@ -1400,7 +1499,7 @@ type RunFate struct {
 
 func (x *RunFate) Reset() {
 	*x = RunFate{}
-	mi := &file_entry_proto_msgTypes[13]
+	mi := &file_entry_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1511,7 @@ func (x *RunFate) String() string {
 func (*RunFate) ProtoMessage() {}
 
 func (x *RunFate) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[13]
+	mi := &file_entry_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1524,7 @@ func (x *RunFate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunFate.ProtoReflect.Descriptor instead.
 func (*RunFate) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{13}
+	return file_entry_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RunFate) GetJobId() uint32 {
@@ -1466,7 +1565,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_entry_proto_msgTypes[14]
+	mi := &file_entry_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1577,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[14]
+	mi := &file_entry_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1590,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{14}
+	return file_entry_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Forget) GetIds() []uint32 {
@@ -1513,7 +1612,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_entry_proto_msgTypes[15]
+	mi := &file_entry_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1525,7 +1624,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[15]
+	mi := &file_entry_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1538,7 +1637,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{15}
+	return file_entry_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodeChange) GetPut() []*Node {
@@ -1566,7 +1665,7 @@ type Configure struct {
 
 func (x *Configure) Reset() {
 	*x = Configure{}
-	mi := &file_entry_proto_msgTypes[16]
+	mi := &file_entry_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1578,7 +1677,7 @@ func (x *Configure) String() string {
 func (*Configure) ProtoMessage() {}
 
 func (x *Configure) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[16]
+	mi := &file_entry_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1591,7 +1690,7 @@ func (x *Configure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Configure.ProtoReflect.Descriptor instead.
 func (*Configure) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{16}
+	return file_entry_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Configure) GetConfig() *api.Config {
@@ -1618,7 +1717,7 @@ type Partitions struct {
 
 func (x *Partitions) Reset() {
 	*x = Partitions{}
-	mi := &file_entry_proto_msgTypes[17]
+	mi := &file_entry_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1729,7 @@ func (x *Partitions) String() string {
 func (*Partitions) ProtoMessage() {}
 
 func (x *Partitions) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[17]
+	mi := &file_entry_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1742,7 @@ func (x *Partitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partitions.ProtoReflect.Descriptor instead.
 func (*Partitions) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{17}
+	return file_entry_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Partitions) GetPartitions() []*api.Partition {
@@ -1665,7 +1764,7 @@ type ReservationChange struct {
 
 func (x *ReservationChange) Reset() {
 	*x = ReservationChange{}
-	mi := &file_entry_proto_msgTypes[18]
+	mi := &file_entry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1776,7 @@ func (x *ReservationChange) String() string {
 func (*ReservationChange) ProtoMessage() {}
 
 func (x *ReservationChange) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[18]
+	mi := &file_entry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +1789,7 @@ func (x *ReservationChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationChange.ProtoReflect.Descriptor instead.
 func (*ReservationChange) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{18}
+	return file_entry_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReservationChange) GetPut() []*api.Reservation {
@@ -1718,7 +1817,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_entry_proto_msgTypes[19]
+	mi := &file_entry_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +1829,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[19]
+	mi := &file_entry_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +1842,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{19}
+	return file_entry_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Restore) GetEpoch() uint64 {
@@ -1765,7 +1864,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_entry_proto_msgTypes[20]
+	mi := &file_entry_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +1876,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[20]
+	mi := &file_entry_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +1889,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{20}
+	return file_entry_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SetAside) GetHold() []uint32 {
@@ -1818,7 +1917,7 @@ type Digest struct {
 
 func (x *Digest) Reset() {
 	*x = Digest{}
-	mi := &file_entry_proto_msgTypes[21]
+	mi := &file_entry_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +1929,7 @@ func (x *Digest) String() string {
 func (*Digest) ProtoMessage() {}
 
 func (x *Digest) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[21]
+	mi := &file_entry_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,7 +1942,7 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digest.ProtoReflect.Descriptor instead.
 func (*Digest) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{21}
+	return file_entry_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Digest) GetIndex() uint64 {
@@ -1881,7 +1980,7 @@ const file_entry_proto_rawDesc = "" +
 	"\areceipt\x18\x03 \x01(\v2\x16.sluice.stored.ReceiptR\areceipt\"1\n" +
 	"\tRequester\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\tR\x04user\"\x8c\a\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"\xba\a\n" +
 	"\x06Action\x12/\n" +
 	"\x06submit\x18\x01 \x01(\v2\x15.sluice.stored.SubmitH\x00R\x06submit\x12,\n" +
 	"\x05stage\x18\x02 \x01(\v2\x14.sluice.stored.StageH\x00R\x05stage\x12?\n" +
@@ -1903,7 +2002,8 @@ const file_entry_proto_rawDesc = "" +
 	"\tset_aside\x18\x0f \x01(\v2\x17.sluice.stored.SetAsideH\x00R\bsetAside\x12!\n" +
 	"\vraise_level\x18\x10 \x01(\rH\x00R\n" +
 	"raiseLevel\x12/\n" +
-	"\x06digest\x18\x11 \x01(\v2\x15.sluice.stored.DigestH\x00R\x06digestB\x06\n" +
+	"\x06digest\x18\x11 \x01(\v2\x15.sluice.stored.DigestH\x00R\x06digest\x12,\n" +
+	"\x05retry\x18\x12 \x01(\v2\x14.sluice.stored.RetryH\x00R\x05retryB\x06\n" +
 	"\x04kind\"\x80\x01\n" +
 	"\x06Submit\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\rR\afirstId\x12'\n" +
@@ -1918,7 +2018,11 @@ const file_entry_proto_rawDesc = "" +
 	"\n" +
 	"queue_part\x18\x03 \x01(\bH\x00R\tqueuePart\x12\x1a\n" +
 	"\adiscard\x18\x04 \x01(\bH\x00R\adiscardB\b\n" +
-	"\x06change\"\xcf\x01\n" +
+	"\x06change\"\x92\x01\n" +
+	"\x05Retry\x12'\n" +
+	"\x04jobs\x18\x01 \x01(\v2\x13.sluice.stored.JobsR\x04jobs\x12,\n" +
+	"\x05array\x18\x02 \x01(\v2\x16.sluice.stored.OutcomeR\x05array\x122\n" +
+	"\boutcomes\x18\x03 \x03(\v2\x16.sluice.stored.OutcomeR\boutcomes\"\xcf\x01\n" +
 	"\bJobEdits\x12,\n" +
 	"\x05edits\x18\x01 \x03(\v2\x16.sluice.stored.JobEditR\x05edits\x12*\n" +
 	"\x05parts\x18\x02 \x01(\v2\x14.sluice.stored.PartsR\x05parts\x125\n" +
@@ -1947,7 +2051,7 @@ const file_entry_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x05parts\x18\x02 \x01(\v2\x17.sluice.stored.PartRefsR\x05parts\x12\x1d\n" +
 	"\n" +
-	"time_limit\x18\x03 \x01(\x03R\ttimeLimit\"\xef\x01\n" +
+	"time_limit\x18\x03 \x01(\x03R\ttimeLimit\"\xa0\x02\n" +
 	"\x06Ending\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
@@ -1955,17 +2059,19 @@ const file_entry_proto_rawDesc = "" +
 	"\x04exit\x18\x04 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x0e\n" +
 	"\x02at\x18\x05 \x01(\x03R\x02at\x12(\n" +
 	"\fcancelled_by\x18\x06 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\x12-\n" +
-	"\x05after\x18\a \x01(\x0e2\x17.sluice.stored.AfterRunR\x05after\"I\n" +
+	"\x05after\x18\a \x01(\x0e2\x17.sluice.stored.AfterRunR\x05after\x12/\n" +
+	"\brequeues\x18\b \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\"I\n" +
 	"\bNodeLoss\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12'\n" +
-	"\x03end\x18\x02 \x01(\v2\x15.sluice.stored.EndingR\x03end\"\xe0\x01\n" +
+	"\x03end\x18\x02 \x01(\v2\x15.sluice.stored.EndingR\x03end\"\x94\x02\n" +
 	"\bHostNews\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12'\n" +
 	"\x06record\x18\x02 \x01(\v2\x0f.sluice.v1.HostR\x06record\x12%\n" +
 	"\x05steps\x18\x03 \x03(\v2\x0f.sluice.v1.StepR\x05steps\x12*\n" +
 	"\x04over\x18\x04 \x03(\v2\x16.sluice.stored.RunFateR\x04over\x120\n" +
 	"\aunheard\x18\x05 \x03(\v2\x16.sluice.stored.RunFateR\aunheard\x12\x12\n" +
-	"\x04gone\x18\x06 \x01(\bR\x04gone\"|\n" +
+	"\x04gone\x18\x06 \x01(\bR\x04gone\x122\n" +
+	"\bnotified\x18\a \x03(\v2\x16.sluice.stored.RunFateR\bnotified\"|\n" +
 	"\aRunFate\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12'\n" +
@@ -2018,7 +2124,7 @@ func file_entry_proto_rawDescGZIP() []byte {
 }
 
 var file_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_entry_proto_goTypes = []any{
 	(Role)(0),                 // 0: sluice.stored.Role
 	(*Entry)(nil),             // 1: sluice.stored.Entry
@@ -2028,94 +2134,102 @@ var file_entry_proto_goTypes = []any{
 	(*Submit)(nil),            // 5: sluice.stored.Submit
 	(*Stage)(nil),             // 6: sluice.stored.Stage
 	(*StageChange)(nil),       // 7: sluice.stored.StageChange
-	(*JobEdits)(nil),          // 8: sluice.stored.JobEdits
-	(*JobEdit)(nil),           // 9: sluice.stored.JobEdit
-	(*Request)(nil),           // 10: sluice.stored.Request
-	(*Ending)(nil),            // 11: sluice.stored.Ending
-	(*NodeLoss)(nil),          // 12: sluice.stored.NodeLoss
-	(*HostNews)(nil),          // 13: sluice.stored.HostNews
-	(*RunFate)(nil),           // 14: sluice.stored.RunFate
-	(*Forget)(nil),            // 15: sluice.stored.Forget
-	(*NodeChange)(nil),        // 16: sluice.stored.NodeChange
-	(*Configure)(nil),         // 17: sluice.stored.Configure
-	(*Partitions)(nil),        // 18: sluice.stored.Partitions
-	(*ReservationChange)(nil), // 19: sluice.stored.ReservationChange
-	(*Restore)(nil),           // 20: sluice.stored.Restore
-	(*SetAside)(nil),          // 21: sluice.stored.SetAside
-	(*Digest)(nil),            // 22: sluice.stored.Digest
-	(*Receipt)(nil),           // 23: sluice.stored.Receipt
-	(*Plan)(nil),              // 24: sluice.stored.Plan
-	(*AccountRecords)(nil),    // 25: sluice.stored.AccountRecords
-	(*SiteChange)(nil),        // 26: sluice.stored.SiteChange
-	(*Jobs)(nil),              // 27: sluice.stored.Jobs
-	(*Outcome)(nil),           // 28: sluice.stored.Outcome
-	(*Parts)(nil),             // 29: sluice.stored.Parts
-	(*api.Dependency)(nil),    // 30: sluice.v1.Dependency
-	(*api.TaskRange)(nil),     // 31: sluice.v1.TaskRange
-	(api.Hold)(0),             // 32: sluice.v1.Hold
-	(*PartRefs)(nil),          // 33: sluice.stored.PartRefs
-	(api.JobState)(0),         // 34: sluice.v1.JobState
-	(*api.Exit)(nil),          // 35: sluice.v1.Exit
-	(AfterRun)(0),             // 36: sluice.stored.AfterRun
-	(*api.Host)(nil),          // 37: sluice.v1.Host
-	(*api.Step)(nil),          // 38: sluice.v1.Step
-	(*Node)(nil),              // 39: sluice.stored.Node
-	(*api.Config)(nil),        // 40: sluice.v1.Config
-	(*api.Partition)(nil),     // 41: sluice.v1.Partition
-	(*api.Reservation)(nil),   // 42: sluice.v1.Reservation
+	(*Retry)(nil),             // 8: sluice.stored.Retry
+	(*JobEdits)(nil),          // 9: sluice.stored.JobEdits
+	(*JobEdit)(nil),           // 10: sluice.stored.JobEdit
+	(*Request)(nil),           // 11: sluice.stored.Request
+	(*Ending)(nil),            // 12: sluice.stored.Ending
+	(*NodeLoss)(nil),          // 13: sluice.stored.NodeLoss
+	(*HostNews)(nil),          // 14: sluice.stored.HostNews
+	(*RunFate)(nil),           // 15: sluice.stored.RunFate
+	(*Forget)(nil),            // 16: sluice.stored.Forget
+	(*NodeChange)(nil),        // 17: sluice.stored.NodeChange
+	(*Configure)(nil),         // 18: sluice.stored.Configure
+	(*Partitions)(nil),        // 19: sluice.stored.Partitions
+	(*ReservationChange)(nil), // 20: sluice.stored.ReservationChange
+	(*Restore)(nil),           // 21: sluice.stored.Restore
+	(*SetAside)(nil),          // 22: sluice.stored.SetAside
+	(*Digest)(nil),            // 23: sluice.stored.Digest
+	(*Receipt)(nil),           // 24: sluice.stored.Receipt
+	(*Plan)(nil),              // 25: sluice.stored.Plan
+	(*AccountRecords)(nil),    // 26: sluice.stored.AccountRecords
+	(*SiteChange)(nil),        // 27: sluice.stored.SiteChange
+	(*Jobs)(nil),              // 28: sluice.stored.Jobs
+	(*Outcome)(nil),           // 29: sluice.stored.Outcome
+	(*Parts)(nil),             // 30: sluice.stored.Parts
+	(*api.Dependency)(nil),    // 31: sluice.v1.Dependency
+	(*api.TaskRange)(nil),     // 32: sluice.v1.TaskRange
+	(api.Hold)(0),             // 33: sluice.v1.Hold
+	(*PartRefs)(nil),          // 34: sluice.stored.PartRefs
+	(api.JobState)(0),         // 35: sluice.v1.JobState
+	(*api.Exit)(nil),          // 36: sluice.v1.Exit
+	(AfterRun)(0),             // 37: sluice.stored.AfterRun
+	(*api.Requeues)(nil),      // 38: sluice.v1.Requeues
+	(*api.Host)(nil),          // 39: sluice.v1.Host
+	(*api.Step)(nil),          // 40: sluice.v1.Step
+	(*Node)(nil),              // 41: sluice.stored.Node
+	(*api.Config)(nil),        // 42: sluice.v1.Config
+	(*api.Partition)(nil),     // 43: sluice.v1.Partition
+	(*api.Reservation)(nil),   // 44: sluice.v1.Reservation
 }
 var file_entry_proto_depIdxs = []int32{
 	2,  // 0: sluice.stored.Entry.decisions:type_name -> sluice.stored.Decision
 	3,  // 1: sluice.stored.Decision.requester:type_name -> sluice.stored.Requester
 	4,  // 2: sluice.stored.Decision.actions:type_name -> sluice.stored.Action
-	23, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
+	24, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
 	5,  // 4: sluice.stored.Action.submit:type_name -> sluice.stored.Submit
 	6,  // 5: sluice.stored.Action.stage:type_name -> sluice.stored.Stage
 	7,  // 6: sluice.stored.Action.stage_change:type_name -> sluice.stored.StageChange
-	8,  // 7: sluice.stored.Action.edits:type_name -> sluice.stored.JobEdits
-	24, // 8: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
-	13, // 9: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
-	15, // 10: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
-	16, // 11: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
-	17, // 12: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
-	18, // 13: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
-	19, // 14: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
-	25, // 15: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
-	26, // 16: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
-	20, // 17: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
-	21, // 18: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
-	22, // 19: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
-	27, // 20: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
-	28, // 21: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
-	5,  // 22: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
-	9,  // 23: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
-	29, // 24: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
-	30, // 25: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
-	28, // 26: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
-	31, // 27: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
-	10, // 28: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
-	32, // 29: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
-	11, // 30: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
-	12, // 31: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
-	33, // 32: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
-	34, // 33: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
-	35, // 34: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
-	36, // 35: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
-	11, // 36: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
-	37, // 37: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
-	38, // 38: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
-	14, // 39: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
-	14, // 40: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
-	11, // 41: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
-	39, // 42: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
-	40, // 43: sluice.stored.Configure.config:type_name -> sluice.v1.Config
-	41, // 44: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
-	42, // 45: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	9,  // 7: sluice.stored.Action.edits:type_name -> sluice.stored.JobEdits
+	25, // 8: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
+	14, // 9: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
+	16, // 10: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
+	17, // 11: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
+	18, // 12: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
+	19, // 13: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
+	20, // 14: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
+	26, // 15: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
+	27, // 16: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
+	21, // 17: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
+	22, // 18: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
+	23, // 19: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
+	8,  // 20: sluice.stored.Action.retry:type_name -> sluice.stored.Retry
+	28, // 21: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
+	29, // 22: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
+	5,  // 23: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
+	28, // 24: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
+	29, // 25: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
+	29, // 26: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
+	10, // 27: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
+	30, // 28: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
+	31, // 29: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
+	29, // 30: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
+	32, // 31: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
+	11, // 32: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
+	33, // 33: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
+	12, // 34: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
+	13, // 35: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
+	34, // 36: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
+	35, // 37: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
+	36, // 38: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
+	37, // 39: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
+	38, // 40: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
+	12, // 41: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
+	39, // 42: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
+	40, // 43: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
+	15, // 44: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
+	15, // 45: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
+	15, // 46: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
+	12, // 47: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
+	41, // 48: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
+	42, // 49: sluice.stored.Configure.config:type_name -> sluice.v1.Config
+	43, // 50: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
+	44, // 51: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_entry_proto_init() }
@@ -2145,13 +2259,14 @@ func file_entry_proto_init() {
 		(*Action_SetAside)(nil),
 		(*Action_RaiseLevel)(nil),
 		(*Action_Digest)(nil),
+		(*Action_Retry)(nil),
 	}
 	file_entry_proto_msgTypes[6].OneofWrappers = []any{
 		(*StageChange_Accept)(nil),
 		(*StageChange_QueuePart)(nil),
 		(*StageChange_Discard)(nil),
 	}
-	file_entry_proto_msgTypes[8].OneofWrappers = []any{
+	file_entry_proto_msgTypes[9].OneofWrappers = []any{
 		(*JobEdit_End)(nil),
 		(*JobEdit_Suspend)(nil),
 		(*JobEdit_Lose)(nil),
@@ -2162,7 +2277,7 @@ func file_entry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_entry_proto_rawDesc), len(file_entry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

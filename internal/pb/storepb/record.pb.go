@@ -319,9 +319,12 @@ type Job struct {
 	// In a snapshot: an encoded Variation.
 	Variation []byte `protobuf:"bytes,30,opt,name=variation" json:"variation,omitempty"`
 	// In a snapshot: set while a host may have processes of the job.
-	RunState      *RunState `protobuf:"bytes,31,opt,name=run_state,json=runState" json:"run_state,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RunState *RunState     `protobuf:"bytes,31,opt,name=run_state,json=runState" json:"run_state,omitempty"`
+	Requeues *api.Requeues `protobuf:"bytes,32,opt,name=requeues" json:"requeues,omitempty"`
+	// In a snapshot: the job has ended, and its --notify command has yet to run.
+	NotificationDue bool `protobuf:"varint,33,opt,name=notification_due,json=notificationDue" json:"notification_due,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -569,6 +572,20 @@ func (x *Job) GetRunState() *RunState {
 		return x.RunState
 	}
 	return nil
+}
+
+func (x *Job) GetRequeues() *api.Requeues {
+	if x != nil {
+		return x.Requeues
+	}
+	return nil
+}
+
+func (x *Job) GetNotificationDue() bool {
+	if x != nil {
+		return x.NotificationDue
+	}
+	return false
 }
 
 type Environment struct {
@@ -1132,7 +1149,9 @@ type Result struct {
 	// Of a new reservation.
 	Name string `protobuf:"bytes,6,opt,name=name" json:"name,omitempty"`
 	// Set while a change to many jobs is only partly made.
-	Progress      *Progress `protobuf:"bytes,7,opt,name=progress" json:"progress,omitempty"`
+	Progress *Progress `protobuf:"bytes,7,opt,name=progress" json:"progress,omitempty"`
+	// What was queued again.
+	Retried       *api.JobRef `protobuf:"bytes,8,opt,name=retried" json:"retried,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1212,6 +1231,13 @@ func (x *Result) GetName() string {
 func (x *Result) GetProgress() *Progress {
 	if x != nil {
 		return x.Progress
+	}
+	return nil
+}
+
+func (x *Result) GetRetried() *api.JobRef {
+	if x != nil {
+		return x.Retried
 	}
 	return nil
 }
@@ -1298,7 +1324,7 @@ const file_record_proto_rawDesc = "" +
 	"\x05owner\x18\x01 \x01(\rR\x05owner\x12\x1c\n" +
 	"\tresources\x18\x02 \x01(\rR\tresources\x12\x1a\n" +
 	"\bqueueing\x18\x03 \x01(\rR\bqueueing\x12\x18\n" +
-	"\aprogram\x18\x04 \x01(\rR\aprogram\"\xd1\b\n" +
+	"\aprogram\x18\x04 \x01(\rR\aprogram\"\xad\t\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -1340,7 +1366,9 @@ const file_record_proto_rawDesc = "" +
 	"\x06script\x18\x1c \x01(\rR\x06script\x12 \n" +
 	"\venvironment\x18\x1d \x01(\rR\venvironment\x12\x1c\n" +
 	"\tvariation\x18\x1e \x01(\fR\tvariation\x124\n" +
-	"\trun_state\x18\x1f \x01(\v2\x17.sluice.stored.RunStateR\brunState\"]\n" +
+	"\trun_state\x18\x1f \x01(\v2\x17.sluice.stored.RunStateR\brunState\x12/\n" +
+	"\brequeues\x18  \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\x12)\n" +
+	"\x10notification_due\x18! \x01(\bR\x0fnotificationDue\"]\n" +
 	"\vEnvironment\x12\x1c\n" +
 	"\tvariables\x18\x01 \x03(\tR\tvariables\x120\n" +
 	"\x06limits\x18\x02 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\xa0\x01\n" +
@@ -1393,7 +1421,7 @@ const file_record_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\fR\arequest\x12-\n" +
 	"\x06result\x18\x03 \x01(\v2\x15.sluice.stored.ResultR\x06result\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x03R\x04time\"\x86\x02\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\"\xb3\x02\n" +
 	"\x06Result\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\rR\afirstId\x12\x1b\n" +
 	"\tjob_count\x18\x02 \x01(\rR\bjobCount\x12\x14\n" +
@@ -1401,7 +1429,8 @@ const file_record_proto_rawDesc = "" +
 	"\x04jobs\x18\x04 \x01(\v2\x15.sluice.v1.JobResultsR\x04jobs\x12:\n" +
 	"\baccounts\x18\x05 \x01(\v2\x1e.sluice.v1.AccountChangeResultR\baccounts\x12\x12\n" +
 	"\x04name\x18\x06 \x01(\tR\x04name\x123\n" +
-	"\bprogress\x18\a \x01(\v2\x17.sluice.stored.ProgressR\bprogress\"P\n" +
+	"\bprogress\x18\a \x01(\v2\x17.sluice.stored.ProgressR\bprogress\x12+\n" +
+	"\aretried\x18\b \x01(\v2\x11.sluice.v1.JobRefR\aretried\"P\n" +
 	"\bProgress\x12\x16\n" +
 	"\x06family\x18\x01 \x01(\rR\x06family\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\rR\x05after\x12\x16\n" +
@@ -1452,11 +1481,13 @@ var file_record_proto_goTypes = []any{
 	(*api.Component)(nil),           // 22: sluice.v1.Component
 	(*api.Allocation)(nil),          // 23: sluice.v1.Allocation
 	(*api.Exit)(nil),                // 24: sluice.v1.Exit
-	(*api.ResourceLimit)(nil),       // 25: sluice.v1.ResourceLimit
-	(*api.Step)(nil),                // 26: sluice.v1.Step
-	(*api.NodeSpec)(nil),            // 27: sluice.v1.NodeSpec
-	(*api.JobResults)(nil),          // 28: sluice.v1.JobResults
-	(*api.AccountChangeResult)(nil), // 29: sluice.v1.AccountChangeResult
+	(*api.Requeues)(nil),            // 25: sluice.v1.Requeues
+	(*api.ResourceLimit)(nil),       // 26: sluice.v1.ResourceLimit
+	(*api.Step)(nil),                // 27: sluice.v1.Step
+	(*api.NodeSpec)(nil),            // 28: sluice.v1.NodeSpec
+	(*api.JobResults)(nil),          // 29: sluice.v1.JobResults
+	(*api.AccountChangeResult)(nil), // 30: sluice.v1.AccountChangeResult
+	(*api.JobRef)(nil),              // 31: sluice.v1.JobRef
 }
 var file_record_proto_depIdxs = []int32{
 	4,  // 0: sluice.stored.Jobs.jobs:type_name -> sluice.stored.Job
@@ -1477,21 +1508,23 @@ var file_record_proto_depIdxs = []int32{
 	24, // 15: sluice.stored.Job.exit:type_name -> sluice.v1.Exit
 	24, // 16: sluice.stored.Job.derived_exit:type_name -> sluice.v1.Exit
 	7,  // 17: sluice.stored.Job.run_state:type_name -> sluice.stored.RunState
-	25, // 18: sluice.stored.Environment.limits:type_name -> sluice.v1.ResourceLimit
-	26, // 19: sluice.stored.RunState.steps:type_name -> sluice.v1.Step
-	0,  // 20: sluice.stored.RunState.after:type_name -> sluice.stored.AfterRun
-	18, // 21: sluice.stored.Outcome.state:type_name -> sluice.v1.JobState
-	24, // 22: sluice.stored.Outcome.exit:type_name -> sluice.v1.Exit
-	27, // 23: sluice.stored.Node.spec:type_name -> sluice.v1.NodeSpec
-	11, // 24: sluice.stored.Receipt.result:type_name -> sluice.stored.Result
-	28, // 25: sluice.stored.Result.jobs:type_name -> sluice.v1.JobResults
-	29, // 26: sluice.stored.Result.accounts:type_name -> sluice.v1.AccountChangeResult
-	12, // 27: sluice.stored.Result.progress:type_name -> sluice.stored.Progress
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	25, // 18: sluice.stored.Job.requeues:type_name -> sluice.v1.Requeues
+	26, // 19: sluice.stored.Environment.limits:type_name -> sluice.v1.ResourceLimit
+	27, // 20: sluice.stored.RunState.steps:type_name -> sluice.v1.Step
+	0,  // 21: sluice.stored.RunState.after:type_name -> sluice.stored.AfterRun
+	18, // 22: sluice.stored.Outcome.state:type_name -> sluice.v1.JobState
+	24, // 23: sluice.stored.Outcome.exit:type_name -> sluice.v1.Exit
+	28, // 24: sluice.stored.Node.spec:type_name -> sluice.v1.NodeSpec
+	11, // 25: sluice.stored.Receipt.result:type_name -> sluice.stored.Result
+	29, // 26: sluice.stored.Result.jobs:type_name -> sluice.v1.JobResults
+	30, // 27: sluice.stored.Result.accounts:type_name -> sluice.v1.AccountChangeResult
+	12, // 28: sluice.stored.Result.progress:type_name -> sluice.stored.Progress
+	31, // 29: sluice.stored.Result.retried:type_name -> sluice.v1.JobRef
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_record_proto_init() }

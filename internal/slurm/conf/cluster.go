@@ -1,6 +1,8 @@
 package conf
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -184,6 +186,7 @@ func schedulingKeys(s *api.SchedulingPolicy, j *api.JobPolicy) []key {
 			{"preempt/qos", api.PreemptType_PREEMPT_BY_QOS},
 		})},
 		{"PreemptMode", preemptMode(&s.PreemptMode)},
+		{"PreemptParameters", flags([]key{{"send_user_signal", flag(&s.SendUserSignal)}}, unsupported(lacking))},
 		{"PreemptExemptTime", period(&s.PreemptExemptTime)},
 	}
 }
@@ -193,6 +196,7 @@ func schedulerParameters(s *api.SchedulingPolicy, j *api.JobPolicy) value {
 	return flags([]key{
 		{"bf_reservations", between(&s.Reservations, 1, 10_000)},
 		{"kill_invalid_depend", flag(&j.KillInvalidDependents).unlisted()},
+		{"requeue_delay", requeueDelay(&j.RequeueDelay)},
 		{"max_array_tasks max_script_size max_submit_line_size", refused("Sluice has no such setting")},
 	}, value{set: func(item string) error {
 		for _, prefix := range []string{
@@ -205,6 +209,27 @@ func schedulerParameters(s *api.SchedulingPolicy, j *api.JobPolicy) value {
 		}
 		return &noEffect{why: lacking}
 	}})
+}
+
+func requeueDelay(field *int64) value {
+	return value{set: seconds(field).set, show: func() string {
+		if *field == 0 {
+			return flagAbsent
+		}
+		return formatWhole(*field)
+	}}
+}
+
+// parseEnvironmentRetention reads a time as PurgeJobAfter does, or 0.
+func parseEnvironmentRetention(text string) (int64, error) {
+	if text == "0" {
+		return -1, nil
+	}
+	retention, err := parseRetention(text)
+	if err == nil && retention == 0 {
+		return 0, errors.New("environments are not kept for ever; write a time such as 7days, or 0 to keep none")
+	}
+	return retention, err
 }
 
 func selectType(s *api.SchedulingPolicy) value {
@@ -300,6 +325,12 @@ func accountingKeys(a *api.AccountingPolicy) []key {
 			{"job_comment", value{set: func(string) error { return nil }}.showing(flagPresent)}, // always kept
 			{"job_script", flag(&a.StoreScripts)},
 		}, unsupported(lacking))},
+		{"PurgeJobEnvAfter", parsed(&a.EnvironmentRetention, parseEnvironmentRetention, func(n int64) string {
+			if n < 0 {
+				return "0"
+			}
+			return formatWhole(cmp.Or(n, week)/3600) + "hours"
+		})},
 		{"PurgeJobAfter", parsed(&a.Retention, parseRetention, func(n int64) string {
 			if n == 0 {
 				return "NONE"

@@ -82,7 +82,7 @@ func ignoredKeys() []key {
 		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
 		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef " +
 			"CpuFreqGovernors GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters " +
-			"MetricsType MetricsAuthUsers MetricsParameters NodeFeaturesPlugins PreemptParameters PriorityParameters " +
+			"MetricsType MetricsAuthUsers MetricsParameters NodeFeaturesPlugins PriorityParameters " +
 			"PrioritySiteFactorParameters PrioritySiteFactorPlugin PropagatePrioProcess ReconfigFlags ResvOverRun " +
 			"SchedulerTimeSlice ScronParameters SwitchParameters SwitchType TaskPluginParam TopologyParam TrackWCKey " +
 			"X11Parameters", unsupported(lacking, "0", "no", "none")},

@@ -204,11 +204,7 @@ func (r *Request) Finish() error {
 		}
 		p.noteRepeats()
 		p.noteLayout()
-		for _, s := range p.given {
-			if s.option.set == nil {
-				r.Notef("--%s has no effect: %s", s.option.Long, s.option.Absent)
-			}
-		}
+		r.noteAbsent(p)
 	}
 	for _, a := range r.advice {
 		if a.doubtful {
@@ -217,6 +213,14 @@ func (r *Request) Finish() error {
 	}
 	r.advice = nil
 	return nil
+}
+
+func (r *Request) noteAbsent(p *Part) {
+	for _, s := range p.given {
+		if s.option.set == nil {
+			r.Notef("--%s has no effect: %s", s.option.Long, s.option.Absent)
+		}
+	}
 }
 
 // Settings lists the options in force, as --verbose does.

@@ -123,6 +123,12 @@ func queueOptions() []*option {
 			return nil
 		}).in("SBATCH_REQUEUE").forLaterParts(),
 		opt(Sbatch, "--no-requeue", "never run again", always(api.Choice_NO, requeue)).in("SBATCH_NO_REQUEUE").forLaterParts(),
+		opt(Sbatch, "--retries=N", "run again up to N times after a failure, on other nodes",
+			store(natural, func(p *Part) *uint32 { return &p.Spec.Queueing.Retries })).forLaterParts(),
+		opt(Sbatch, "--requeue-at-limit=N", "warn the job and requeue it at its time limit, up to N times",
+			store(natural, func(p *Part) *uint32 { return &p.Spec.Queueing.LimitRequeues })).forLaterParts(),
+		opt(Sbatch, "--notify=COMMAND", "run a shell command when the job has ended, with the news as its input",
+			text(func(p *Part) *string { return &p.Spec.Program.Notify })),
 		opt(all, "-k --no-kill[=off]", "go on when a node other than the first fails",
 			store(onUnlessOff, func(p *Part) *bool { return &p.Spec.Queueing.NoKill })).in("*_NO_KILL").forLaterParts(),
 		opt(all, "--signal=[B:]SIGNAL[@SECONDS]", "warn the steps, or with B: the script, before the limit", setWarning).in("*_SIGNAL").forLaterParts(),

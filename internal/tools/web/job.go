@@ -238,6 +238,11 @@ func (p *pages) act(r *http.Request) (*api.JobResults, error) {
 	case "hold", "release", "requeue":
 		action := api.JobAction(api.JobAction_value[strings.ToUpper(name)])
 		results, err = p.cluster.Sluice().ControlJobs(r.Context(), &api.ControlJobsRequest{Filter: filter, Action: action})
+		faults := results.GetFaults()
+		if name == "requeue" && len(faults) > 0 && faults[0].Fault.GetMessage() == string(fault.InvalidJob) {
+			results = &api.JobResults{Changed: 1} // only history has the job
+			_, err = p.cluster.Sluice().Retry(r.Context(), &api.RetryRequest{Job: ref, All: true})
+		}
 	default:
 		err = fault.Hintf(fault.BadRequest, "the actions are cancel, hold, release and requeue")
 	}

@@ -65,7 +65,20 @@ func (w *Writer) Explain(e *api.Explanation) {
 		w.linef("%s ended as %s at %s, with exit code %s%s.",
 			name, job.StateName(j.State), w.times.Format(j.EndTime), job.ExitText(j.Exit), clause(j.Cause))
 	}
+	w.requeues(j)
 	w.warning(j)
+}
+
+// requeues says how many of its automatic runs a job has had, and which nodes that keeps it off.
+func (w *Writer) requeues(j *api.Job) {
+	if so := j.Requeues.GetRetries(); so > 0 {
+		avoided := j.Resources.GetAvoidedNodes()
+		w.linef("  Retries:  %d of %d used%s", so, j.Queueing.GetRetries(),
+			format.Either(avoided == "", "", "; it stays off "+avoided+", where it failed"))
+	}
+	if so := j.Requeues.GetAtLimit(); so > 0 {
+		w.linef("  Requeues: %d of %d used at its time limit", so, j.Queueing.GetLimitRequeues())
+	}
 }
 
 // warning names the --signal of a job that may have got it, or died of it, at another time than it asked for.
