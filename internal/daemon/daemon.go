@@ -255,6 +255,7 @@ func (d *daemon) GetAgent(context.Context, *api.GetAgentRequest) (*api.AgentStat
 		for _, pid := range d.home.KeeperPids() {
 			add("keeper", pid)
 		}
+		status.KeeperTroubles = d.keeper.Troubles()
 	}
 	if d.describe != nil {
 		d.describe(status)

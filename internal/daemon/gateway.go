@@ -124,8 +124,10 @@ func (d *daemon) serveMetrics(address string, trouble func() error) error {
 		if err := trouble(); err != nil {
 			return errors.New(mesh.ErrorText(err))
 		}
-		if d.keeper != nil && d.keeper.Pid() == 0 {
-			return errors.New("this host's keeper does not run")
+		if d.keeper != nil {
+			if troubles := d.keeper.Troubles(); len(troubles) > 0 {
+				return errors.New("this host's keeper " + strings.Join(troubles, "; it "))
+			}
 		}
 		if d.controller != nil {
 			_, diverged := d.controller.Replica.Agreement()

@@ -226,6 +226,11 @@ func (l *local) loadFile() (*api.Config, []string, error) {
 				"add --emulate to host them all here, or see `sluice init` for a cluster of several hosts")
 		}
 	}
+	machine, err := hardware.Local()
+	if err != nil {
+		return nil, nil, err
+	}
+	conf.Detect(config, machine)
 	return config, conf.Notes(warnings), nil
 }
 

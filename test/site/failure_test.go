@@ -113,11 +113,13 @@ func TestASilentHostNeverDoublesItsJob(t *testing.T) {
 	s.check()
 }
 
-func TestARebootFailsItsJobs(t *testing.T) {
+func TestARebootRequeuesItsJobs(t *testing.T) {
 	c := newCluster(t, 1, 2)
 	s := c.stream()
-	id := c.submit("-w n2", "touch running; exec sleep 600")
+	id := c.submit("-w n2 --no-requeue", "touch running; exec sleep 600")
+	again := c.submit("-w n2", `echo run >>runs; [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600`)
 	c.awaitFile("running")
+	c.awaitFile("runs")
 	n2 := c.n[1]
 	n2.kill()
 	n2.killKeeper()
@@ -125,6 +127,9 @@ func TestARebootFailsItsJobs(t *testing.T) {
 		n2.folder().RunDir)
 	n2.start()
 	c.login.await("NODE_FAIL", "sacct -a -nXP -o state -j "+id)
+	c.login.await("NODE_FAIL COMPLETED 2", "echo $(sacct -a -nXPD -o state -j "+again+") $(wc -l <runs)")
+	c.c[0].await("n2|Node unexpectedly rebooted", "sacctmgr -nP show events format=node,reason")
+	c.Run(`grep -q "a node failed a job.*job=$2 .*n2 rebooted.*requeued=true" "$1"`, c.c[0].log(), again)
 	c.login.expect("n2", "setpriv --reuid=bin srun -w n2 hostname")
 	s.check()
 }

@@ -4,12 +4,15 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/client"
@@ -119,6 +122,9 @@ func (r *health) ask(ctx context.Context, h home.Home) {
 	for _, p := range self.Processes {
 		r.Processes = append(r.Processes, process{p.Role, int(p.Pid)})
 	}
+	for _, trouble := range self.KeeperTroubles {
+		r.warnf("the keeper of %s %s", r.Host, trouble)
+	}
 	if self.Trouble != "" {
 		r.warnf("%s", self.Trouble)
 		return
@@ -144,12 +150,27 @@ func (r *health) describe(cluster *api.Cluster) {
 	r.Cluster = cluster.Config.ClusterName
 	r.Mode = strings.ToLower(cluster.Config.Mode.String())
 	r.Nodes = len(cluster.Nodes)
+	serving, unlinked, failing := map[string]bool{}, map[string]bool{}, map[string][]string{}
+	for _, host := range cluster.Hosts {
+		unlinked[host.Name] = host.LinkTrouble != ""
+	}
 	for _, n := range cluster.Nodes {
-		if node.InService(n) {
+		serving[n.Host] = true
+		if node.InService(n) && !unlinked[n.Host] {
 			r.NodesInService++
 		}
+		if node.FailsSelfCheck(n) && n.Host != r.Host { // this host's keeper has spoken for itself
+			failing[n.Reason] = append(failing[n.Reason], n.Spec.Name)
+		}
+	}
+	for _, reason := range slices.Sorted(maps.Keys(failing)) {
+		r.warnf("%s is drained: %s", hostlist.Fold(failing[reason]), reason)
 	}
 	for _, host := range cluster.Hosts {
+		said := fmt.Sprintf("the keeper of %s %s", host.Name, host.LinkTrouble)
+		if host.LinkTrouble != "" && serving[host.Name] && !slices.Contains(r.Warnings, said) {
+			r.warnf("%s", said)
+		}
 		if host.Name == r.Host {
 			r.Containment = containment(host, cluster.Config.Cgroup)
 		}

@@ -61,6 +61,7 @@ func (s *session) commit(ctx context.Context, change *api.AccountChange, report 
 	if s.readOnly {
 		return fault.New("Can't run this command in readonly mode.")
 	}
+	resolveAliases(change.Edits)
 	service := fetch.Accounts(client.New())
 	change.DryRun = !s.immediate
 	result, err := service.ChangeAccounts(ctx, change)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/core/account"
@@ -26,6 +27,7 @@ func (s *session) show(ctx context.Context, words []string) error {
 	}
 	q := &sacctmgrview.Query{Entity: entity, WithAssociations: s.associations}
 	q.Read(words[1:])
+	manage.ReplaceUsers(entity, q.Where, users.WithAliases)
 	if q.WithDeleted {
 		s.Notef("Sluice keeps no deleted records; sacct and sreport still show their jobs")
 	}

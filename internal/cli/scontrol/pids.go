@@ -3,6 +3,7 @@ package scontrol
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -33,12 +34,16 @@ func (s *session) localSteps(ctx context.Context, filter *api.JobFilter, node st
 	if err != nil {
 		return nil, s.Report("slurm_load_jobs error: ", err)
 	}
+	dial := s.cluster.DialJob
+	if node == "" { // root on a compute host has no right to call another
+		dial = func(context.Context, uint32) (net.Conn, error) { return s.cluster.DialKeeper() }
+	}
 	for _, j := range q.Jobs {
 		here := nodesHere(j.Allocation, node)
 		if len(here) == 0 {
 			continue
 		}
-		nodes, err := stepio.Inspect(ctx, s.cluster.DialJob, &hostpb.StepRef{JobId: j.Id})
+		nodes, err := stepio.Inspect(ctx, dial, &hostpb.StepRef{JobId: j.Id})
 		if err != nil && !fault.Is(err, fault.AlreadyDone) && (len(filter.Jobs) > 0 || !fault.Is(err, fault.AccessDenied)) {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/acctopt"
 	"github.com/sluice-hpc/sluice/internal/client"
@@ -148,7 +149,7 @@ func (r *options) set(k sreportview.Kind, word string, now time.Time) (err error
 	case "Accounts":
 		r.Accounts = append(r.Accounts, format.SplitList(strings.ToLower(value))...)
 	case "Users":
-		r.Users = append(r.Users, format.SplitList(value)...)
+		r.Users = append(r.Users, users.WithAliases(format.SplitList(value))...)
 	case "Partitions":
 		r.Partitions = append(r.Partitions, format.SplitList(value)...)
 	case "TopCount":

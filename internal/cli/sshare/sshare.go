@@ -98,6 +98,8 @@ func run(ctx context.Context, c *cli.Call) error {
 	if len(o.users) == 0 {
 		me, _ := users.ByID(uint32(os.Getuid()))
 		o.users = []string{me.Name}
+	} else {
+		o.users = users.WithAliases(o.users)
 	}
 	tree.Cluster = answer.Cluster
 	tree.Directory = account.NewDirectory(answer.Book)

@@ -42,7 +42,7 @@ func (c *Controller) Measure(p *metrics.Page) {
 	if leads {
 		measureQueue(p, cfg, selection)
 		measureNodes(p, nodes)
-		measureGPUs(p, leading.WithVitals(hosts))
+		measureGPUs(p, leading.WithVitals(cfg, hosts))
 	}
 }
 

@@ -78,15 +78,16 @@ func (l *Leader) overdue(name string) bool {
 	return late >= 0
 }
 
-// WithVitals replaces each of the hosts by a copy with its latest load and memory, which only the leader hears.
-func (l *Leader) WithVitals(hosts []*api.Host) []*api.Host {
+// WithVitals replaces each of the hosts by a copy with its latest load and memory and the state of its link, which only the
+// leader knows.
+func (l *Leader) WithVitals(cfg *api.Config, hosts []*api.Host) []*api.Host {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i, h := range hosts {
 		if known := l.hosts[h.Name]; known != nil {
 			hosts[i] = &api.Host{
 				Name: h.Name, Incarnation: h.Incarnation, Machine: h.Machine, KeeperStart: h.KeeperStart,
-				Version: h.Version, Containment: h.Containment, Vitals: known.vitals,
+				Version: h.Version, Containment: h.Containment, Vitals: known.vitals, LinkTrouble: known.linkTrouble(cfg),
 			}
 		}
 	}

@@ -97,6 +97,7 @@ func (l *Leader) applied(s *state.State, effects *state.Effects) {
 		nudge(l.notificationsChanged)
 	}
 	l.mail.Applied(s, effects.Changes)
+	l.logFailures(s, effects)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.epoch, l.index = s.Epoch(), s.Index()

@@ -47,6 +47,9 @@ type host struct {
 	timeout  *time.Timer
 	deadline time.Time
 	vitals   *api.Vitals
+	// heard is when it last sent anything, and breaks are when its last few links ended.
+	heard  time.Time
+	breaks []time.Time
 }
 
 func (h *host) connected() bool { return h != nil && h.session != nil }
@@ -111,7 +114,8 @@ func (l *Leader) receive(ctx context.Context, name string, link Link, in inbox) 
 			return err
 		}
 		l.mu.Lock()
-		if h := l.expect(name); report.Vitals != nil {
+		h := l.expect(name)
+		if h.heard = time.Now(); report.Vitals != nil {
 			h.vitals, report.Vitals = report.Vitals, nil
 			h.vitals.Clock -= time.Now().Unix()
 		}
@@ -144,6 +148,7 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 	}
 	first := l.draft(s, 0)
 	first.order.Config, first.order.Complete = configFor(st, s.name), true
+	first.order.Troubles = selfDrained(st, s.name)
 	var unknown []uint32
 	for _, id := range st.AwaitedOn(s.name) {
 		if known := (runID{id, st.Job(id).Run}); s.strays[known] {
@@ -167,6 +172,7 @@ func (l *Leader) hangUp(name string) {
 		h.session.end(errors.New("the controller closed the link"))
 		h.session.outbox.drafts = nil // a Send that hangs would keep them
 		h.session = nil
+		h.noteBreak()
 		l.tellScheduler(name)
 	}
 }
@@ -205,6 +211,7 @@ func (l *Leader) commitReports(ctx context.Context, s *session, in inbox) error 
 			batch.Notified = append(batch.Notified, next.Notified...)
 			batch.Troubles = append(batch.Troubles, next.Troubles...)
 		}
+		dropGoneUsers(batch)
 		if _, err := l.ask(admit.Report(s.name, batch)); err != nil {
 			return err
 		}

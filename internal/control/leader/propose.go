@@ -32,10 +32,12 @@ func (l *Leader) Submit(ctx context.Context, by admit.Actor, req *api.SubmitRequ
 		return nil, err
 	}
 	var cfg *api.Config
-	var withGroups bool
-	l.replica.Read(func(s *state.State) { cfg, withGroups = s.Config(), needsGroups(s) })
-	if withGroups {
-		addGroups(by.Owner)
+	var groups []string
+	l.replica.Read(func(s *state.State) { cfg, groups = s.Config(), namedGroups(s) })
+	if len(groups) > 0 {
+		if err := addGroups(by.Owner, groups); err != nil {
+			return nil, err
+		}
 	}
 	outcomes, err := l.outcomes(req.Jobs...)
 	if err != nil {

@@ -3,8 +3,10 @@ package leader
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
@@ -37,16 +39,35 @@ func (l *Leader) outcomes(specs ...*api.JobSpec) (admit.Outcomes, error) {
 	return outcomes, nil
 }
 
-// needsGroups reports whether any rule names a group. Looking a user's groups up can be slow, so it is done only then.
-func needsGroups(s *state.State) bool {
-	return slices.ContainsFunc(s.Config().Partitions, func(p *api.Partition) bool { return len(p.AllowGroups) > 0 }) ||
-		slices.ContainsFunc(s.Reservations(), func(r *api.Reservation) bool { return len(r.Groups) > 0 })
+// namedGroups lists the groups that some rule names. Looking a user's groups up can be slow, so it is done only if there are any.
+func namedGroups(s *state.State) (names []string) {
+	for _, p := range s.Config().Partitions {
+		names = append(names, p.AllowGroups...)
+	}
+	for _, r := range s.Reservations() {
+		for _, name := range r.Groups {
+			names = append(names, strings.TrimPrefix(name, "-"))
+		}
+	}
+	return names
 }
 
-func addGroups(owner *api.Owner) {
-	for _, gid := range users.Groups(owner.Uid) {
+// addGroups gives an owner's groups by the system's names for them, and also by any others that the rules use.
+func addGroups(owner *api.Owner, named []string) error {
+	gids, err := users.Groups(owner.Uid)
+	if err != nil {
+		return fault.Hintf(fault.InvalidUser, "the controller cannot look up the groups of %s: %v", owner.User, err)
+	}
+	for _, gid := range gids {
 		owner.Groups = append(owner.Groups, users.GroupName(gid))
 	}
+	for _, name := range named {
+		gid, known := users.GroupID(name)
+		if known && slices.Contains(gids, gid) && !slices.Contains(owner.Groups, name) {
+			owner.Groups = append(owner.Groups, name)
+		}
+	}
+	return nil
 }
 
 // dependencyNotes warns of jobs that were accepted with a dependency that has already failed. Of many, it looks at the first few.

@@ -24,7 +24,7 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 	var private *api.PrivateData
 	// A long list is matched afterwards, as expanding a million names under the lock would hold up every commit.
 	listed, _ := hostlist.Count(req.NodeNames) // the state refuses a bad one
-	names := req.NodeNames
+	names, host := req.NodeNames, caller(ctx).Host
 	if listed > fewNodes {
 		names = ""
 	}
@@ -33,7 +33,7 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 		if caller(ctx).Role < operator {
 			private = s.Config().Jobs.GetPrivate()
 		}
-		if req.Nodes && !private.GetNodes() {
+		if req.Nodes && (!private.GetNodes() || host != "") {
 			cluster.Nodes, err = s.Nodes(names)
 			cluster.Hosts = s.Hosts()
 		}
@@ -41,13 +41,17 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 	if names != req.NodeNames && cluster.Nodes != nil {
 		cluster.Nodes, err = keepNamed(cluster.Nodes, req.NodeNames)
 	}
+	if private.GetNodes() { // root on a compute host sees its own
+		cluster.Nodes = slices.DeleteFunc(cluster.Nodes, func(n *api.Node) bool { return n.Host != host })
+		cluster.Hosts = slices.DeleteFunc(cluster.Hosts, func(h *api.Host) bool { return h.Name != host })
+	}
 	reservation.MarkNodes(cluster.Nodes, cluster.Reservations, time.Now().Unix())
-	cluster.Hosts = leaderOf(ctx).WithVitals(cluster.Hosts)
+	cluster.Hosts = leaderOf(ctx).WithVitals(cluster.Config, cluster.Hosts)
 	cluster.Config.Nodes = nil
 	if !req.Settings {
 		cluster.Config.Settings = nil
 	}
-	if private.GetPartitions() {
+	if private.GetPartitions() && host == "" { // its keeper has them anyway
 		cluster.Config.Partitions = nil
 	}
 	if private.GetReservations() {

@@ -34,7 +34,11 @@ func (g gate) enter(ctx context.Context, procedure string, header http.Header) (
 	if err != nil {
 		return nil, err
 	}
-	entry, _ := users.ByID(from.UID)
+	// Under a number in place of their name, a user would lose their account, its limits and their rights.
+	entry, err := users.Lookup(from.UID)
+	if err != nil && !errors.Is(err, users.ErrUnknown) {
+		return nil, fault.Hintf(fault.InvalidUser, "the controller cannot look up user %d: %v", from.UID, err)
+	}
 	var known facts
 	g.server.replica.Read(func(s *state.State) { known = factsOf(s, from, entry.Name) })
 	who, err := authorize(from, entry.Name, known, procedure)

@@ -92,6 +92,9 @@ func (srv *Server) UpdateJobs(ctx context.Context, req *api.UpdateJobsRequest) (
 	if err := checkFilter(req.Filter); err != nil {
 		return nil, err
 	}
+	if err := checkOnlyComments(caller(ctx).Host, req); err != nil {
+		return nil, err
+	}
 	return leaderOf(ctx).Update(caller(ctx), req)
 }
 

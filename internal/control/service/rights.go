@@ -70,6 +70,22 @@ var rights = []right{
 	{apiconnect.SiteGetBackupProcedure, admin},
 }
 
+// ownHostRights is what root on a compute host may call besides, for its health check, prolog and epilog. The handlers keep it to
+// that host's nodes and jobs.
+var ownHostRights = []string{apiconnect.SluiceUpdateNodesProcedure, apiconnect.SluiceUpdateJobsProcedure}
+
+// commentFields are all that root on a compute host may set in its jobs.
+var commentFields = []string{"queueing.comment", "queueing.admin_comment", "queueing.extra"}
+
+func checkOnlyComments(host string, req *api.UpdateJobsRequest) error {
+	other := func(field string) bool { return !slices.Contains(commentFields, field) }
+	more := slices.ContainsFunc(req.Fields, other) || req.TimeLimitChange != 0 || req.EndTime != 0 || req.MaxRunning != nil
+	if host != "" && more {
+		return fault.Hintf(fault.InvalidUser, "%s is not an admin host, so root can only comment on its jobs from there", host)
+	}
+	return nil
+}
+
 // nobody stands in for a guest, and owns no job.
 const nobody = math.MaxUint32
 
@@ -123,6 +139,12 @@ func authorize(from auth.Caller, name string, known facts, procedure string) (ad
 	}
 	if who.Role == guest {
 		who.Owner = &api.Owner{Uid: nobody, Gid: nobody}
+	}
+	if who.Role == guest && from.UID == 0 && from.Roles.Has(auth.Compute) {
+		who.Host = from.Host
+		if slices.Contains(ownHostRights, procedure) {
+			return who, nil
+		}
 	}
 	for _, r := range rights {
 		switch {

@@ -63,6 +63,9 @@ var mayCall = map[string]string{
 	"Agent/Down":     "----",
 }
 
+// ownHostMayCall holds what root on a compute host may call besides, though a guest.
+var ownHostMayCall = []string{"Sluice/UpdateNodes", "Sluice/UpdateJobs"}
+
 // hostMayCall holds a letter for each role that lets a host call: compute, login, admin and (k) controller.
 var hostMayCall = map[string]string{
 	"Hosts/Follow":        "clak",
@@ -147,7 +150,9 @@ func TestEveryProcedureAsEveryCallerFromEveryHost(t *testing.T) {
 		known.hostsJob = test.hostsJob
 		for _, name := range append(procedures(), "Sluice/Unlisted") {
 			who, err := authorize(from, "someone", known, prefix+name)
-			if who.Role != roleOfLetter[test.want] || (err == nil) != strings.Contains(mayCall[name], test.want) {
+			ownHost := test.uid == 0 && test.roles == auth.Compute
+			may := strings.Contains(mayCall[name], test.want) || ownHost && slices.Contains(ownHostMayCall, name)
+			if who.Role != roleOfLetter[test.want] || (err == nil) != may || (who.Host != "") != ownHost {
 				t.Errorf("%+v calling %s is %v, %v", test, name, who.Role, err)
 			}
 			if who.Role == guest && who.Sees(&api.Job{Owner: &api.Owner{Uid: test.uid}}) {

@@ -39,10 +39,20 @@ func Hello(hello *hostpb.Hello) *Request {
 	for _, id := range hello.Runs {
 		has[id.JobId] = max(has[id.JobId], id.Run+1)
 	}
+	var rebootNoted bool
 	return newRequest(Call{}, phaseHosts, func(t *turn) (bool, error) {
 		s := t.state
 		nodes, ok := t.claimNodesOf(host.Name)
 		if !ok {
+			return false, nil
+		}
+		// The host may be back before anyone missed it. Its nodes go down for one entry, so that history has an event.
+		if !rebootNoted && t.rebooted(host) && len(s.JobsOn(host.Name)) > 0 {
+			rebootNoted = true
+			for _, n := range nodes {
+				t.takeDown(n, rebootedUnderJobs)
+			}
+			t.putNodes(nodes...)
 			return false, nil
 		}
 		for _, n := range nodes {
@@ -69,17 +79,24 @@ func Hello(hello *hostpb.Hello) *Request {
 	})
 }
 
+// rebooted reports whether a host has started again since its last hello.
+func (b *batch) rebooted(host *api.Host) bool {
+	was := b.state.Host(host.Name)
+	return was != nil && was.Machine.GetBootId() != host.Machine.GetBootId()
+}
+
 // missingRun is how a run ends that its host no longer has. It is nil if the order has not reached the host yet.
 func (b *batch) missingRun(j *api.Job, run *storepb.RunState, host *api.Host) *storepb.Ending {
 	e := &storepb.Ending{State: api.JobState_NODE_FAIL, Reason: job.ReasonNodeDown}
-	// The script may have done its work, so it runs again only if its owner asked for that.
-	if j.Queueing.Requeue == api.Choice_YES {
-		e.After = b.requeueIfAllowed(j)
+	// A reboot cuts a script short. One that outlived its keeper, or ran on after a backup was made, may have done all its work,
+	// and so runs again only if its owner asked for that.
+	if b.rebooted(host) && run.Epoch == b.state.Epoch() || j.Queueing.Requeue == api.Choice_YES {
+		e.After = b.afterHostFailure(j, host.Name, &hostpb.RunEnd{})
 	}
-	switch was := b.state.Host(host.Name); {
-	case was.GetMachine().GetBootId() != host.Machine.GetBootId():
+	switch {
+	case b.rebooted(host):
 		e.Cause = host.Name + " rebooted while the job ran"
-	case was.GetIncarnation() != host.Incarnation:
+	case b.state.Host(host.Name).GetIncarnation() != host.Incarnation:
 		e.Cause = "the keeper on " + host.Name + " died while the job ran"
 	case run.Epoch != b.state.Epoch():
 		e.Cause = "the job ended after the backup that the cluster was restored from, and its outcome is lost"
@@ -114,6 +131,12 @@ func Report(host string, report *hostpb.Report) *Request {
 	steps, ends, troubles := report.Steps, report.Ends, report.Troubles
 	notified := report.Notified
 	return newRequest(Call{}, phaseHosts, func(t *turn) (bool, error) {
+		// A node must be out of service by the time that the job which it failed can be started again.
+		if len(troubles) > 0 && !t.noteTroubles(host, troubles) {
+			return false, nil
+		}
+		t.noteShutdown(host, troubles)
+		troubles = nil
 		news := &storepb.HostNews{Host: host}
 		for ; len(notified) > 0; notified = notified[1:] {
 			if id, run := notified[0].GetJobId(), notified[0].GetRun(); t.state.NotificationDue(id, run) {
@@ -137,12 +160,7 @@ func Report(host string, report *hostpb.Report) *Request {
 		if len(news.Steps)+len(news.Over)+len(news.Notified) > 0 {
 			t.add(hostAction(news))
 		}
-		// A node that a failed hook drains must be out of service by the time that its job can be started again.
-		if len(troubles) > 0 && t.noteTroubles(host, troubles) {
-			t.noteShutdown(host, troubles)
-			troubles = nil
-		}
-		return len(steps)+len(ends)+len(troubles) == 0, nil
+		return len(steps)+len(ends) == 0, nil
 	})
 }
 
@@ -161,7 +179,7 @@ func (b *batch) endingOf(j *api.Job, host string, end *hostpb.RunEnd) *storepb.E
 	if e.State == api.JobState_FAILED {
 		e.Reason = cmp.Or(e.Reason, job.FailureReason(end.Exit))
 	}
-	b.afterRun(j, e, end)
+	b.afterRun(j, host, e, end)
 	if host == job.FirstHost(j) {
 		e.Exit = end.Exit
 		// A report that waited for a controller still has the true end. One second is lost to rounding.

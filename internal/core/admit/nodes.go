@@ -16,7 +16,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-const notResponding = "Not responding"
+// The reasons for which the cluster sets a node down.
+const (
+	notResponding     = "Not responding"
+	rebootedUnderJobs = "Node unexpectedly rebooted"
+)
 
 // putNodes logs changed records. A node that is in service has no reason not to be.
 func (t *turn) putNodes(nodes ...*storepb.Node) {
@@ -41,14 +45,17 @@ func (b *batch) setReason(n *storepb.Node, reason string, by *api.Owner) {
 
 // attach has a host that is answering serve a node.
 func (b *batch) attach(n *storepb.Node, host *api.Host, cfg *api.Config, configured *api.NodeSpec) {
-	if n.Silent && n.Reason == notResponding && cfg.NodePolicy.GetReturnToService() != 0 {
+	if n.Silent && n.Reason == notResponding && cfg.NodePolicy.GetReturnToService() != 0 || n.Reason == rebootedUnderJobs {
 		n.Down = false
+	}
+	if strings.HasPrefix(n.Reason, node.Unkillable) && b.rebooted(host) {
+		n.Drain = false
 	}
 	n.Host, n.Silent, n.LastBusy = host.Name, false, cmp.Or(n.LastBusy, b.now)
 	b.fitToMachine(n, host, cfg, configured)
 }
 
-// fitToMachine gives a node the hardware that its host has, and drains it if that is far too little.
+// fitToMachine gives a node the hardware that its host has, and has it drained while that is far too little.
 func (b *batch) fitToMachine(n *storepb.Node, host *api.Host, cfg *api.Config, configured *api.NodeSpec) {
 	if cfg.Mode == api.Mode_EMULATED || host.GetMachine() == nil {
 		return
@@ -62,6 +69,9 @@ func (b *batch) fitToMachine(n *storepb.Node, host *api.Host, cfg *api.Config, c
 	if proto.Equal(actual, configured) {
 		n.Spec = nil
 	}
+	if shortfall == "" && node.IsShortfall(n.Reason) {
+		n.Drain = false
+	}
 	if shortfall != "" && !n.Drain {
 		n.Drain = true
 		b.setReason(n, shortfall, nil)
@@ -73,9 +83,14 @@ func (b *batch) fitToMachine(n *storepb.Node, host *api.Host, cfg *api.Config, c
 
 func (b *batch) silence(n *storepb.Node) {
 	n.Silent = true
+	b.takeDown(n, notResponding)
+}
+
+// takeDown leaves a node that is already out of service with the reason that it has.
+func (b *batch) takeDown(n *storepb.Node, reason string) {
 	if n.Reason == "" {
 		n.Down = true
-		b.setReason(n, notResponding, nil)
+		b.setReason(n, reason, nil)
 	}
 }
 
@@ -104,7 +119,10 @@ func (t *turn) noteTroubles(host string, troubles []*hostpb.Trouble) bool {
 		case n == nil:
 		case trouble.Over && n.Reason == trouble.Reason:
 			n.Drain = false
-		case !trouble.Over && !n.Drain:
+		case trouble.Over:
+		case n.Down && !n.Drain: // it is out of service for an administrator's reason
+		// A drain that would end by itself gives way to one that must last, such as a failed Epilog's.
+		case !n.Drain, strings.HasPrefix(n.Reason, node.SelfCheck) && !strings.HasPrefix(trouble.Reason, node.SelfCheck):
 			n.Drain = true
 			t.setReason(n, trouble.Reason, nil)
 		}
@@ -121,8 +139,12 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 		if err != nil {
 			return err
 		}
-		if err := t.checkNodeUpdate(req, names); err != nil {
+		if err := cmp.Or(t.checkOwnNodes(call.Host, req, names), t.checkNodeUpdate(req, names)); err != nil {
 			return err
+		}
+		by := call.Owner
+		if call.Host != "" {
+			by = nil // root, whom a guest's Owner does not name
 		}
 		nodes := make([]*storepb.Node, len(names))
 		for i, name := range names {
@@ -130,7 +152,7 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 			updateNode(nodes[i], t.state.Node(name).Spec, req)
 			dropMissingGPUs(nodes[i])
 			if req.Reason != "" {
-				t.setReason(nodes[i], req.Reason, call.Owner)
+				t.setReason(nodes[i], req.Reason, by)
 			}
 		}
 		t.putNodes(nodes...)
@@ -139,6 +161,20 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 		}
 		return nil
 	})
+}
+
+// checkOwnNodes keeps root on a compute host to the state, reason and comment of that host's nodes. With features or a weight,
+// a host could draw other people's jobs to itself.
+func (b *batch) checkOwnNodes(host string, req *api.UpdateNodesRequest, names []string) error {
+	foreign := slices.IndexFunc(names, func(name string) bool { return b.state.Node(name).Host != host })
+	switch {
+	case host == "":
+	case foreign >= 0:
+		return fault.Hintf(fault.InvalidUser, "%s is not an admin host, and %s is not its node", host, names[foreign])
+	case req.Weight != nil || req.Features != nil:
+		return fault.Hintf(fault.InvalidUser, "%s is not an admin host, so it cannot set a weight or features", host)
+	}
+	return nil
 }
 
 // maxNodeTextBytes bounds what one update may write into the records of nodes: its texts, times the nodes.

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -20,15 +22,26 @@ type Actor struct {
 	Role  storepb.Role
 	// Key is the request's idempotency key.
 	Key string
+	// Host is set for root on a compute host. Though a guest, it looks after that host's nodes and the jobs that hold them.
+	Host string
 }
 
 func (a Actor) operator() bool { return a.Role >= storepb.Role_ROLE_OPERATOR }
 
 // Sees reports whether the actor may see what is private to a job's owner, and change the job.
-func (a Actor) Sees(j *api.Job) bool { return a.operator() || a.Owner.GetUid() == j.Owner.Uid }
+func (a Actor) Sees(j *api.Job) bool {
+	return a.operator() || a.Owner.GetUid() == j.Owner.Uid || a.hosts(j)
+}
 
-// Caller is the actor as package jobspec needs them.
-func (a Actor) Caller() jobspec.Caller { return jobspec.Caller{Owner: a.Owner, Operator: a.operator()} }
+func (a Actor) hosts(j *api.Job) bool {
+	return a.Host != "" && job.Allocated(j) &&
+		slices.ContainsFunc(j.Allocation.GetShares(), func(share *api.Share) bool { return share.Host == a.Host })
+}
+
+// Caller is the actor as package jobspec needs them. A host may set only comments, but the administrator's too.
+func (a Actor) Caller() jobspec.Caller {
+	return jobspec.Caller{Owner: a.Owner, Operator: a.operator() || a.Host != ""}
+}
 
 // A Call is an actor's asking for one thing. It can be told from other calls, and known again if it is repeated.
 type Call struct {

@@ -30,8 +30,12 @@ const (
 )
 
 // afterRun completes the ending of a run that its host has ended with what becomes of the job.
-func (b *batch) afterRun(j *api.Job, e *storepb.Ending, end *hostpb.RunEnd) {
+func (b *batch) afterRun(j *api.Job, host string, e *storepb.Ending, end *hostpb.RunEnd) {
 	if !job.Active(j) {
+		return
+	}
+	if e.State == api.JobState_NODE_FAIL {
+		e.After = b.afterHostFailure(j, host, end)
 		return
 	}
 	q, policy, code := j.Queueing, b.state.Config().Jobs, end.Exit.GetCode()
@@ -44,10 +48,6 @@ func (b *batch) afterRun(j *api.Job, e *storepb.Ending, end *hostpb.RunEnd) {
 	}
 	failed, timedOut := e.State == api.JobState_FAILED, e.State == api.JobState_TIMEOUT
 	switch so := requeuesOf(j); {
-	case e.State == api.JobState_NODE_FAIL && policy.GetMaxRequeues() > 0 && j.Run >= policy.MaxRequeues:
-		e.After = storepb.AfterRun_REQUEUE_HELD
-	case e.State == api.JobState_NODE_FAIL:
-		e.After = storepb.AfterRun_REQUEUE
 	case timedOut && so.AtLimit < q.LimitRequeues:
 		so.AtLimit++
 		e.After, e.Requeues = storepb.AfterRun_REQUEUE, so
@@ -60,6 +60,24 @@ func (b *batch) afterRun(j *api.Job, e *storepb.Ending, end *hostpb.RunEnd) {
 		so.Begin, so.AvoidedNodes = b.now+b.delay(so.Retries), b.nodesToAvoid(j)
 		e.After, e.Requeues = storepb.AfterRun_REQUEUE, so
 	}
+}
+
+// maxFailedLaunches takes the place of a MaxBatchRequeue that is unlimited, for a job that no sound host can start.
+const maxFailedLaunches = 5
+
+// afterHostFailure is what becomes of a job whose run a host has failed.
+func (b *batch) afterHostFailure(j *api.Job, host string, end *hostpb.RunEnd) storepb.AfterRun {
+	// --no-requeue keeps a script from running twice, and so has no say about one that has yet to run once.
+	unstarted := end.Unstarted && j.Kind == api.JobKind_BATCH && host == job.FirstHost(j) && j.Component.GetOffset() == 0
+	switch limit := b.state.Config().Jobs.GetMaxRequeues(); {
+	case !unstarted && !b.state.Requeueable(j):
+		return storepb.AfterRun_END
+	case end.Trouble != nil: // however many sick nodes a job meets, it is not to blame
+		return storepb.AfterRun_REQUEUE
+	case j.Run >= cmp.Or(limit, maxFailedLaunches) && (limit > 0 || unstarted):
+		return storepb.AfterRun_REQUEUE_HELD
+	}
+	return storepb.AfterRun_REQUEUE
 }
 
 // requeuesOf returns a copy of a job's counts, for its next requeue.

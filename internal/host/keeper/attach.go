@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -81,19 +82,23 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 	if ref.GetStep() == job.BatchStep {
 		<-r.ready // so that the answer tells `sluice logs` that the script's files are open
 	}
+	ask := func(id int32, n *stepNode) {
+		if (ref.Step == nil || id == *ref.Step) && id > firstHelper && !n.ended {
+			answer := make(chan *hostpb.NodeStatus, 1)
+			asked, answers = append(asked, n), append(answers, answer)
+			n.statusWaiters = append(n.statusWaiters, answer)
+			n.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Inspect{Inspect: true}})
+		}
+	}
 	r.mu.Lock()
 	for _, id := range slices.Sorted(maps.Keys(r.steps)) {
-		if ref.Step != nil && id != *ref.Step || id <= firstHelper {
-			continue
-		}
 		for _, n := range r.steps[id].nodes {
-			if !n.ended {
-				answer := make(chan *hostpb.NodeStatus, 1)
-				asked, answers = append(asked, n), append(answers, answer)
-				n.statusWaiters = append(n.statusWaiters, answer)
-				n.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Inspect{Inspect: true}})
-			}
+			ask(id, n)
 		}
+	}
+	byStep := func(a, b *stepNode) int { return cmp.Compare(r.peerSteps[a], r.peerSteps[b]) }
+	for _, n := range slices.SortedFunc(maps.Keys(r.peerSteps), byStep) {
+		ask(r.peerSteps[n], n)
 	}
 	r.mu.Unlock()
 	timeout := time.After(inspectTimeout)

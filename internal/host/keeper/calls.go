@@ -122,6 +122,8 @@ func (k *Keeper) answer(raw net.Conn) {
 	case call.WireVersion != api.WireVersion && call.WireVersion != api.ContainerWireVersion:
 		refuseCall(conn, fault.Hintf("Incompatible versions of client and server code",
 			"the keeper of %s speaks version %d, and the caller %d", k.Host, api.WireVersion, call.WireVersion))
+	case own && call.GetHealth():
+		k.tellHealth(conn)
 	case own && (call.GetAgent() || call.GetSuccessor()):
 		_ = conn.SetReadDeadline(time.Time{})
 		k.serveAgent(conn, call.GetSuccessor())
@@ -150,7 +152,7 @@ func (k *Keeper) serveCall(conn *wire.Conn, called time.Time, who caller, call *
 	}
 	refusal := at.refusal
 	if refusal == nil {
-		refusal = at.run.checkCaller(who)
+		refusal = at.run.checkCaller(who, call)
 	}
 	conn.Limit = maxMessage
 	s := k.openSession(conn, called, who, call)
@@ -311,8 +313,9 @@ func (r *run) controlledBy(who caller) bool {
 	return who.uid == r.owner.GetUid() || who.uid == 0 && who.operator
 }
 
-// checkCaller lets a job's owner and operators call on its first node, and that node's keeper on the others.
-func (r *run) checkCaller(who caller) error {
+// checkCaller lets a job's owner and operators call on its first node, and that node's keeper on the others. They may also
+// inspect any node from its own host.
+func (r *run) checkCaller(who caller, call *hostpb.KeeperCall) error {
 	switch {
 	case who.peer != "":
 		if who.peer != r.firstHost {
@@ -320,7 +323,7 @@ func (r *run) checkCaller(who caller) error {
 		}
 	case who.uid != r.owner.GetUid() && !who.operator:
 		return fault.Hintf(fault.AccessDenied, "job %d belongs to another user", r.id.job)
-	case r.firstHost != r.k.Host:
+	case r.firstHost != r.k.Host && (call.GetInspect() == nil || who.relayed):
 		return fault.Hintf(fault.InvalidJob, "the steps of job %d are managed on %s", r.id.job, r.firstHost)
 	}
 	return nil

@@ -3,6 +3,7 @@ package keeper
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -23,6 +24,8 @@ func (cfg *hostConfig) hookTimeout() time.Duration {
 	return seconds(cmp.Or(max(0, cfg.policy.HookTimeout), defaultHookTimeout))
 }
 
+var errHookHung = errors.New("ran for more than")
+
 // runHook runs the administrator's programs that match a pattern, as the keeper's user, until one fails.
 func (cfg *hostConfig) runHook(ctx context.Context, pattern string, env []string) error {
 	programs, _ := filepath.Glob(pattern) // a pattern that matches nothing is reported as a missing program
@@ -38,8 +41,16 @@ func (cfg *hostConfig) runHook(ctx context.Context, pattern string, env []string
 		cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = env, "/", os.Stderr, os.Stderr
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-		if err := cmd.Run(); ctx.Err() != nil {
-			return fmt.Errorf("%s ran for more than %v", program, limit)
+		// A program that hangs on a file system may outlast SIGKILL, so it is not waited for past the limit.
+		ended := make(chan error, 1)
+		go func() { ended <- cmd.Run() }()
+		var err error
+		select {
+		case err = <-ended:
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("%s %w %v", program, errHookHung, limit)
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", program, err)
 		}
@@ -72,7 +83,7 @@ func (r *run) prolog(j *api.Job) bool {
 	failure := r.jobHook(cfg, j, cfg.policy.Prolog, "Prolog", "prolog_slurmd")
 	if failure != "" {
 		stop := &hostpb.StepStop{State: api.JobState_CANCELLED, Cause: failure}
-		r.halt(stop, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: failure})
+		r.halt(stop, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: failure, Unstarted: true})
 	}
 	return failure == ""
 }
@@ -83,15 +94,30 @@ func (r *run) epilog(j *api.Job) {
 }
 
 // checkHealth runs HealthCheckProgram. As in Slurm, it is for the program to drain a node; a failure is only logged.
+// But one that hangs can drain nothing, so we do that for it, until it next ends in time.
 func (k *Keeper) checkHealth(ctx context.Context) {
 	cfg := k.config.Load()
 	if cfg.policy.HealthCheck == "" {
 		return
 	}
 	for _, spec := range cfg.Nodes {
-		env := jobenv.ForHook(cfg.cluster, nil, spec.Name, nil, "health_check")
-		if err := cfg.runHook(ctx, cfg.policy.HealthCheck, env); err != nil && ctx.Err() == nil {
-			slog.Warn("the health check failed", "node", spec.Name, "error", err)
+		if err := k.runHealthCheck(ctx, spec.Name); err != nil && ctx.Err() == nil {
+			k.nodeFailed(spec.Name, err, func() error { return k.runHealthCheck(context.Background(), spec.Name) })
 		}
 	}
+}
+
+// runHealthCheck returns an error only if the program hangs.
+func (k *Keeper) runHealthCheck(ctx context.Context, node string) error {
+	cfg := k.config.Load()
+	if cfg.policy.HealthCheck == "" {
+		return nil
+	}
+	err := cfg.runHook(ctx, cfg.policy.HealthCheck, jobenv.ForHook(cfg.cluster, nil, node, nil, "health_check"))
+	if errors.Is(err, errHookHung) {
+		return fmt.Errorf("the health check %w", err)
+	} else if err != nil {
+		slog.Warn("the health check failed", "node", node, "error", err)
+	}
+	return nil
 }

@@ -46,6 +46,7 @@ type Keeper struct {
 	spool   *spool
 	reports *reporter
 	gpus    *gpuWatch
+	health  health
 	config  atomic.Pointer[hostConfig]
 	running sync.WaitGroup
 	// hostsFiles numbers the files that writeHostsFile writes.
@@ -107,6 +108,7 @@ func New(opts Options) (*Keeper, error) {
 		recentEnds: [2]map[uint32]*hostpb.RunEnd{{}, {}}, links: map[linkID]*session{}, open: map[uint32]openCalls{},
 		queuedForHelpers: map[uint32]*atomic.Int64{}, stopHealth: func() {},
 	}
+	k.health.faults = map[string]*hostFault{}
 	k.config.Store(k.newConfig(&api.Config{}))
 	if opts.Predecessor != nil {
 		if err := k.inherit(); err != nil {

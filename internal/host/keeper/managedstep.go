@@ -261,6 +261,9 @@ func (m *managedStep) fromNode(n *stepNode, index uint32, event *hostpb.StepEven
 		n.taken = e.StdinTaken
 		m.countTaken()
 	case *hostpb.StepEvent_Stopping:
+		if n.hangUp != nil && e.Stopping.GetDueTo() == dueTo(api.JobState_NODE_FAIL) {
+			m.r.peerFailure = clip(e.Stopping.Cause)
+		}
 		if m.stop == nil && e.Stopping != nil {
 			m.halt(e.Stopping)
 		} else if step.Overrules(e.Stopping, m.stop) {

@@ -16,13 +16,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-const (
-	// recentEndsSize is how many ends one generation of Keeper.recentEnds holds.
-	recentEndsSize = 1 << 13
-	// idleHeartbeat is the longest time between heartbeats. They carry the load that sinfo shows, even where no timeout needs
-	// them.
-	idleHeartbeat = time.Minute
-)
+// recentEndsSize is how many ends one generation of Keeper.recentEnds holds.
+const recentEndsSize = 1 << 13
 
 // serveAgent takes orders from the agent's link to the leader, until that breaks or a new one replaces it. A successor's link
 // is served the same way, but once there is one, no other is accepted.
@@ -65,16 +60,9 @@ func (k *Keeper) serveAgent(conn *wire.Conn, successor bool) {
 		}
 		if order.Config != nil {
 			stopBeats()
-			stopBeats = every(heartbeatInterval(order.Config), func(context.Context) { k.reports.beat() })
+			stopBeats = every(node.Heartbeat(order.Config), func(context.Context) { k.reports.beat() })
 		}
 	}
-}
-
-func heartbeatInterval(config *api.Config) time.Duration {
-	if timeout := config.NodePolicy.GetTimeout(); config.Mode == api.Mode_SITE && timeout > 0 {
-		return min(idleHeartbeat, seconds(timeout)/4)
-	}
-	return idleHeartbeat
 }
 
 // every calls fn now, and then at each interval if that is not 0, until it is stopped.
@@ -121,6 +109,8 @@ func (k *Keeper) applyOrder(conn *wire.Conn, order *hostpb.Order) bool {
 	if order.Config != nil {
 		k.configure(order.Config)
 	}
+	k.adoptFaults(order.Troubles)
+	k.reports.ordered()
 	for _, ordered := range order.Runs {
 		k.applyRun(ordered)
 	}
@@ -157,6 +147,9 @@ func (k *Keeper) configure(config *api.Config) {
 	cfg := k.newConfig(config)
 	old := k.config.Swap(cfg)
 	k.gpus.surveyAgain()
+	if k.stage == serving {
+		go k.checkNodes(cfg)
+	}
 	if k.stage == serving && !proto.Equal(old.policy, cfg.policy) {
 		k.stopHealth()
 		k.stopHealth = every(seconds(max(0, cfg.policy.HealthCheckInterval)), k.checkHealth)

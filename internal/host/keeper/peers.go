@@ -87,7 +87,12 @@ func (r *run) serveLocalStep(s *session, launch *hostpb.NodeLaunch) error {
 	case !r.validLaunch(launch):
 		err = fault.New(fault.BadRequest)
 	default:
-		ls = r.startLocalStep(launch, func(event *hostpb.StepEvent) { s.Send(event) })
+		n := &stepNode{name: launch.Share.Node}
+		ls = r.startLocalStep(launch, func(event *hostpb.StepEvent) {
+			r.notePeerEvent(n, event)
+			s.Send(event)
+		})
+		n.inbox, r.peerSteps[n] = &ls.inbox, launch.Step.Id
 	}
 	r.mu.Unlock()
 	if err != nil {
@@ -101,6 +106,19 @@ func (r *run) serveLocalStep(s *session, launch *hostpb.NodeLaunch) error {
 		ls.inbox.push(stopInput(&hostpb.StepStop{State: api.JobState_CANCELLED, Silent: true}))
 	}
 	return nil
+}
+
+// notePeerEvent answers this host's own inspections of a step that another keeper manages.
+func (r *run) notePeerEvent(n *stepNode, event *hostpb.StepEvent) {
+	if event.GetStatus() == nil && event.GetNodeEnd() == nil {
+		return // and the lock may be held
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n.answer(event.GetStatus())
+	if event.GetNodeEnd() != nil {
+		delete(r.peerSteps, n)
+	}
 }
 
 // validLaunch reports whether another keeper's launch makes sense, and stays within the job's share of this node.

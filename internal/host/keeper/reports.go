@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
@@ -31,6 +32,8 @@ type reporter struct {
 	sequence uint64
 	// sent is the last sequence number written to conn.
 	sent uint64
+	// linked is set while conn has brought an order, which shows that it leads to a leader.
+	linked bool
 	// heartbeat is set while one is due.
 	heartbeat bool
 	// gpus go with each heartbeat.
@@ -44,6 +47,7 @@ type reporter struct {
 type report struct {
 	hostpb.Report
 	items, bytes int
+	began        time.Time
 	// charges is what it adds to each user's backlog.
 	charges map[uint32]int
 }
@@ -61,7 +65,7 @@ func (r *reporter) add(uid uint32, some *hostpb.Report) {
 		r.seal()
 	}
 	if r.open == nil {
-		r.open = &report{charges: map[uint32]int{}}
+		r.open = &report{began: time.Now(), charges: map[uint32]int{}}
 	}
 	r.open.Steps = append(r.open.Steps, some.Steps...)
 	r.open.Ends = append(r.open.Ends, some.Ends...)
@@ -125,7 +129,7 @@ func (r *reporter) end(end *hostpb.RunEnd, script *api.Step) {
 	// A cause may quote the script's first line, which can be all of the script.
 	end = &hostpb.RunEnd{
 		Id: end.Id, State: end.State, Exit: end.Exit, Reason: end.Reason, Cause: clip(end.Cause), Elapsed: end.Elapsed,
-		Warned: end.Warned,
+		Warned: end.Warned, Unstarted: end.Unstarted, Trouble: end.Trouble,
 	}
 	items := &hostpb.Report{Ends: []*hostpb.RunEnd{end}}
 	if script != nil {
@@ -138,9 +142,34 @@ func (r *reporter) end(end *hostpb.RunEnd, script *api.Step) {
 }
 
 func (r *reporter) trouble(node, reason string, over bool) {
+	r.troubles(&hostpb.Trouble{Node: node, Reason: clip(reason), Over: over})
+}
+
+// troubles reports several that the leader must take together.
+func (r *reporter) troubles(some ...*hostpb.Trouble) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.add(noUser, &hostpb.Report{Troubles: []*hostpb.Trouble{{Node: node, Reason: clip(reason), Over: over}}})
+	r.add(noUser, &hostpb.Report{Troubles: some})
+}
+
+// ordered notes that the link has brought an order.
+func (r *reporter) ordered() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.linked = r.conn != nil
+}
+
+// linkTrouble says what keeps reports from the leader, if anything does.
+func (r *reporter) linkTrouble() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.linked {
+		return "has no link to the leader"
+	}
+	if len(r.kept) > 0 && time.Since(r.kept[0].began) > reportPatience {
+		return fmt.Sprintf("has waited %v for the leader to take a report", time.Since(r.kept[0].began).Round(time.Second))
+	}
+	return ""
 }
 
 // adopt takes the items of a predecessor's report.
@@ -203,7 +232,7 @@ func (r *reporter) detach(conn *wire.Conn) {
 	defer r.mu.Unlock()
 	if r.conn != nil && (conn == nil || conn == r.conn) {
 		r.conn.Close()
-		r.conn = nil
+		r.conn, r.linked = nil, false
 		r.changed.Broadcast()
 	}
 }

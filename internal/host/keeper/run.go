@@ -3,7 +3,6 @@ package keeper
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/host/spawn"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -32,6 +32,9 @@ type run struct {
 	id        runID
 	owner     *api.Owner
 	firstHost string
+	// account and groups are the owner's. They are set before ready is closed, if the job runs as another than the keeper.
+	account users.User
+	groups  []uint32
 	// user is nil if the job runs as the keeper does.
 	user func() *spawn.User
 	// ready is closed once the prolog has run, and halted once the run must end.
@@ -54,11 +57,15 @@ type run struct {
 	// cgroups holds the job's cgroup on each of its nodes here. An emulated host has many nodes.
 	cgroups    map[string]*cgroup.Group
 	localSteps map[*localStep]struct{}
+	// peerSteps holds the nodes here of steps that another host manages, each with its step's id.
+	peerSteps map[*stepNode]int32
 	// end is set when the run is halted.
 	end *hostpb.RunEnd
 	// script is the final record of the batch step, and oomCause says which step ran out of memory.
 	script   *api.Step
 	oomCause string
+	// peerFailure is the cause with which another of the job's hosts has failed a step.
+	peerFailure string
 
 	// The rest is used only on the first node's host.
 	steps                map[int32]*managedStep
@@ -74,16 +81,16 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j,
 		ready: make(chan struct{}), halted: make(chan struct{}), nextHelper: firstHelper,
 		cgroups: map[string]*cgroup.Group{}, localSteps: map[*localStep]struct{}{}, steps: map[int32]*managedStep{},
+		peerSteps: map[*stepNode]int32{},
 	}
 	if shares := j.GetAllocation().GetShares(); len(shares) > 0 {
 		r.firstHost = shares[0].Host
 	}
 	r.user = sync.OnceValue(func() *spawn.User {
-		uid, gid := r.owner.GetUid(), r.owner.GetGid()
-		if own := uint32(os.Geteuid()); uid == own && (own != 0 || gid == uint32(os.Getegid())) {
+		if !r.switchesUser() {
 			return nil
 		}
-		return &spawn.User{UID: uid, GID: gid, Groups: users.Groups(uid)}
+		return &spawn.User{UID: r.owner.GetUid(), GID: r.owner.GetGid(), Groups: r.groups}
 	})
 	r.pauses.serve(r.pause)
 	r.queuedForHelpers = cmp.Or(k.queuedForHelpers[r.owner.GetUid()], &atomic.Int64{})
@@ -96,7 +103,7 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	j := ordered.Job
 	release := func() {}
-	if launch {
+	if launch = launch && r.checkHost(j); launch {
 		passed := r.prolog(j)
 		r.mu.Lock()
 		r.countFromNow()
@@ -142,18 +149,18 @@ func (r *run) awaitWork() {
 	r.mu.Lock()
 	reasons := map[string]string{} // by node
 	for ls := range r.localSteps {
-		node := ls.launch.Share.Node
-		if reasons[node] == "" {
-			reasons[node] = fmt.Sprintf("Kill task failed: job %d, %s", r.id.job, stuckProcess(r.cgroups[node]))
+		name := ls.launch.Share.Node
+		if reasons[name] == "" {
+			reasons[name] = fmt.Sprintf("%sjob %d, %s", node.Unkillable, r.id.job, stuckProcess(r.cgroups[name]))
 		}
 	}
 	r.mu.Unlock()
-	for node, reason := range reasons {
-		r.k.reports.trouble(node, reason, false)
+	for name, reason := range reasons {
+		r.k.reports.trouble(name, reason, false)
 	}
 	r.work.Wait()
-	for node, reason := range reasons {
-		r.k.reports.trouble(node, reason, true)
+	for name, reason := range reasons {
+		r.k.reports.trouble(name, reason, true)
 	}
 }
 
@@ -334,6 +341,9 @@ func (r *run) scriptEnded(record *api.Step, failure *hostpb.NodeEnd) {
 		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.oomCause
 	case r.warnings.interrupted:
 		end.State = api.JobState_PREEMPTED
+	// That host reports its failure too, but the end of the script may reach the leader first.
+	case failed && r.peerFailure != "" && !r.job.Queueing.GetNoKill():
+		end.State, end.Cause = api.JobState_NODE_FAIL, r.peerFailure
 	case failed:
 		end.State = api.JobState_FAILED
 		if end.Cause = failure.GetCause(); end.Cause != "" {

@@ -3,6 +3,7 @@ package keeper
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -44,7 +45,7 @@ func (s *spool) add(j *api.Job, script []byte) (path string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.users[path] == 0 {
-		err = os.WriteFile(path, script, 0o500)
+		err = s.write(path, script)
 		if uid := int(j.Owner.GetUid()); err == nil && uid != os.Geteuid() {
 			err = os.Chown(path, uid, -1)
 		}
@@ -55,6 +56,27 @@ func (s *spool) add(j *api.Job, script []byte) (path string, err error) {
 	}
 	s.users[path]++
 	return path, nil
+}
+
+// write makes the folder again if it has gone, as when old files in /tmp are cleared away.
+func (s *spool) write(path string, script []byte) error {
+	err := os.WriteFile(path, script, 0o500)
+	if errors.Is(err, os.ErrNotExist) && os.MkdirAll(s.dir, 0o711) == nil {
+		err = os.WriteFile(path, script, 0o500)
+	}
+	return err
+}
+
+// probe finds out whether a script of some size could be stored.
+func (s *spool) probe(size int) error {
+	path := filepath.Join(s.dir, "check")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer os.Remove(path) //nolint:errcheck // it may not exist
+	if err := s.write(path, make([]byte, size)); err != nil {
+		return fmt.Errorf("cannot store a script in %s: %w", filepath.Dir(s.dir), innermost(err))
+	}
+	return nil
 }
 
 func (s *spool) remove(path string) {
@@ -95,7 +117,9 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 	}
 	path, err := r.k.spool.add(j, ordered.Script)
 	if err != nil {
-		r.halt(&hostpb.StepStop{}, launchFailure(fmt.Sprintf("%s cannot store the script: %v", r.k.Host, err)))
+		spool, size := r.k.spool, max(probeBytes, len(ordered.Script))
+		err = fmt.Errorf("cannot store its script: %w", err)
+		r.hostFailed(j.Allocation.Shares[0].Node, err, func() error { return spool.probe(size) })
 		return func() {}
 	}
 	m := &managedStep{r: r, spec: &hostpb.StepSpec{

@@ -38,6 +38,17 @@ func Personal(machine *api.Machine, hostname string) *api.Config {
 	return c
 }
 
+// Detect gives the node of a personal cluster what its file leaves out: the machine's CPUs, memory and GPUs. What the file says
+// stands, even if the machine has less.
+func Detect(c *api.Config, machine *api.Machine) {
+	for i, spec := range c.Nodes {
+		spec.Unchecked = true
+		c.Nodes[i], _ = node.Adopt(spec, machine) // an unchecked node has no shortfall
+		c.GresTypes = withGresTypes(c.GresTypes, c.Nodes[i].Gres)
+	}
+	listSettings(c)
+}
+
 const loopback = "127.0.0.1"
 
 // Emulate turns a site's configuration into one whose nodes are all hosted

@@ -95,8 +95,11 @@ func (p *Partition) HiddenFrom(uid uint32) bool {
 	if uid == 0 {
 		return false
 	}
-	member := func(gid uint32) bool { return slices.Contains(p.AllowGroups, users.GroupName(gid)) }
-	return p.Hidden || len(p.AllowGroups) > 0 && !slices.ContainsFunc(users.Groups(uid), member)
+	if p.Hidden || len(p.AllowGroups) == 0 {
+		return p.Hidden
+	}
+	groups, err := users.GroupsAmong(uid, p.AllowGroups)
+	return err == nil && len(groups) == 0
 }
 
 // Status is UP, DOWN, DRAIN or INACTIVE.

@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -132,3 +133,17 @@ var preemptModes = [...]string{
 
 // PreemptModeText is a QOS's mode as sacctmgr shows it.
 func PreemptModeText(q *api.QOS) string { return preemptModes[q.PreemptMode] }
+
+// ReplaceUsers passes each list of users in an edit's words through replace.
+func ReplaceUsers(entity api.Entity, words []string, replace func(names []string) []string) {
+	namesAreUsers := entity == api.Entity_USER || entity == api.Entity_COORDINATOR
+	for i, text := range words {
+		w := parseWord(text)
+		if !Abbreviates(w.key, byUser) && (!namesAreUsers || !Abbreviates(w.key, byName)) {
+			continue
+		}
+		if names := replace(items(w.value)); !slices.Equal(names, items(w.value)) {
+			words[i] = w.key + w.op.sign() + "=" + strings.Join(names, ",")
+		}
+	}
+}

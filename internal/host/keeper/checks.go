@@ -1,0 +1,145 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/host/cgroup"
+)
+
+// The checks by which a keeper finds out whether a node can start jobs. health.go acts on them.
+
+const (
+	// probeBytes is the size of the script that the self-check stores.
+	probeBytes = 64 << 10
+	// userPatience is how long a node stays drained for one user whom it cannot look up. They may have been deleted meanwhile.
+	// If not, their next job drains it again.
+	userPatience = 10 * time.Minute
+)
+
+func (k *Keeper) checkOf(node string) func() error {
+	return func() error { return k.selfCheck(node) }
+}
+
+// selfCheck does what the start of any job needs of the host.
+func (k *Keeper) selfCheck(node string) error {
+	cfg := k.config.Load()
+	if err := cfg.checkDevices(node); err != nil {
+		return err
+	}
+	if err := k.spool.probe(probeBytes); err != nil {
+		return err
+	}
+	outer, err := k.cgroups.NewJob("check", cgroup.Limits{HiddenDevices: cfg.hiddenDevices(node, nil)})
+	if err != nil {
+		return fmt.Errorf("cannot make a cgroup: %w", innermost(err))
+	}
+	defer outer.Close()
+	inner, err := outer.NewStep("check", cgroup.Limits{})
+	if err != nil {
+		return fmt.Errorf("cannot make a cgroup: %w", innermost(err))
+	}
+	inner.Close()
+	return nil
+}
+
+// innermost leaves out the names of files that differ from one check to the next.
+func innermost(err error) error {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err
+}
+
+// checkDevices looks for each File of the node's generic resources.
+func (cfg *hostConfig) checkDevices(node string) error {
+	for _, g := range cfg.nodes[node].GetGres() {
+		for _, device := range g.Devices {
+			if device.File == "" {
+				continue
+			}
+			if _, err := os.Stat(device.File); err != nil {
+				return fmt.Errorf("the %s device %s is missing: %w", g.Name, device.File, innermost(err))
+			}
+		}
+	}
+	return nil
+}
+
+// checkNodes drains the nodes that lack a device, before a job has to find that out.
+func (k *Keeper) checkNodes(cfg *hostConfig) {
+	for name := range cfg.nodes {
+		if cfg.checkDevices(name) != nil {
+			k.blame(name, func() error { return k.config.Load().checkDevices(name) })
+		}
+	}
+}
+
+// unknownUser is the failure to look up a job's owner.
+type unknownUser struct {
+	uid  uint32
+	text string
+}
+
+func (u unknownUser) Error() string { return u.text }
+
+// lookUp returns a job's owner as this host has them, with their groups. A user whom the controller knew only by number, as in a
+// container, may be unknown here too.
+func lookUp(owner *api.Owner) (user users.User, groups []uint32, err error) {
+	uid := owner.GetUid()
+	user, err = users.Lookup(uid)
+	if errors.Is(err, users.ErrUnknown) && owner.GetUser() == strconv.FormatUint(uint64(uid), 10) {
+		return user, nil, nil
+	}
+	if err == nil {
+		groups, err = users.Groups(uid)
+	}
+	if err != nil {
+		err = unknownUser{uid, fmt.Sprintf("cannot look up user %s (%d): %v", owner.GetUser(), uid, err)}
+	}
+	return user, groups, err
+}
+
+// checkHost comes before all else in a run, and reports whether that may go on. It also looks up the job's owner.
+func (r *run) checkHost(j *api.Job) bool {
+	var unknown error
+	if r.switchesUser() {
+		r.account, r.groups, unknown = lookUp(r.owner)
+	}
+	giveUp := time.Now().Add(userPatience)
+	for _, share := range j.Allocation.GetShares() {
+		if share.Host != r.k.Host {
+			continue
+		}
+		devices := func() error { return r.k.config.Load().checkDevices(share.Node) }
+		if err := devices(); err != nil {
+			r.hostFailed(share.Node, err, devices)
+			return false
+		}
+		if unknown != nil {
+			r.failOn(share.Node, unknown, r.k.nodeFailed(share.Node, unknown, ownerCheck(r.owner, giveUp)))
+			return false
+		}
+	}
+	return true
+}
+
+func ownerCheck(owner *api.Owner, giveUp time.Time) func() error {
+	return func() (err error) {
+		if time.Now().Before(giveUp) {
+			_, _, err = lookUp(owner)
+		}
+		return err
+	}
+}
+
+// switchesUser reports whether the job runs as another user or group than the keeper does.
+func (r *run) switchesUser() bool {
+	own := uint32(os.Geteuid())
+	return r.owner.GetUid() != own || own == 0 && r.owner.GetGid() != uint32(os.Getegid())
+}
