@@ -104,3 +104,56 @@ func TestAComputeHostLooksAfterItsOwnNodeAndJobs(t *testing.T) {
 	n3.expect("", "squeue -h")
 	n3.refuses("root", "scontrol update JobId="+id+" Comment=x", "Invalid user")
 }
+
+func TestOnlySeveralUsersBadJobsDrainANode(t *testing.T) {
+	c := newCluster(t, 1, 1)
+	n1 := c.n[0]
+	const bad = "sbatch --parsable --exclusive -o /no/such/folder/out --wrap true "
+	ended := func(state, count string) {
+		t.Helper()
+		c.login.await(count, "sacct -a -nXP -S now-1hour -E now -o jobid -s "+state+" | wc -l")
+	}
+	c.login.runAs(alice, bad+"-a 1-8")
+	ended("F", "8")
+	c.login.runAs(bob, bad)
+	ended("F", "9")
+	c.login.expect("idle none", nodeState)
+
+	// A script that starts shows that the node is sound.
+	c.login.runAs(bob, "sbatch -W -o /dev/null --wrap true")
+	c.login.runAs(bob, bad+"-a 1-3")
+	ended("F", "12")
+	c.login.runAs(alice, bad+"-a 1-8")
+	c.login.await("1", nodeState+" | grep -c '^drain Self-check: the scripts of several users failed'")
+	c.login.expect("7", "squeue -hr -t PD | wc -l")
+
+	// Nor can the jobs of a user who has been deleted drain it.
+	c.c[0].run("scancel -u " + alice + "; scontrol update NodeName=n1 State=RESUME")
+	hosts := []*host{c.c[0], c.login, n1}
+	c.Run(`(cat /etc/passwd; echo leaver:x:50011:50011::/:/bin/sh) >passwd`)
+	for _, h := range hosts {
+		h.run("mount --bind passwd /etc/passwd")
+	}
+	id := c.login.run("setpriv --reuid=50011 sbatch --parsable -H -o /dev/null --wrap true")
+	for _, h := range hosts {
+		h.run("umount /etc/passwd")
+	}
+	c.c[0].run("scontrol release " + id)
+	c.login.await("JobHeldUser", "squeue -h -o %r -j "+id)
+	c.login.expect("idle none", nodeState)
+}
+
+// The script runs on one host, and it is the other that cannot start its step.
+func TestAHostFailsAStep(t *testing.T) {
+	c := newCluster(t, 1, 3)
+	id := c.submit("-N2", `[ -n "$SLURM_RESTART_COUNT" ] || { scontrol show hostnames | tail -1 >second; `+until("go")+`}; srun true`)
+	c.Await("1", "wc -l <second")
+	sick := c.hosts[c.Run("cat second")]
+	limit := fmt.Sprintf("prlimit --pid %d --nofile=", sick.folder().KeeperPid())
+	open := c.Run(`ls /proc/$1/fd | wc -l`, fmt.Sprint(sick.folder().KeeperPid()))
+	c.Run(limit + "$((" + open + " + 2)):; touch go")
+	c.login.await("NODE_FAIL COMPLETED", "echo $(sacct -a -nXPD -o state -j "+id+")")
+	c.login.run("sinfo -h -o %E -n " + sick.name + " | grep 'Self-check: .*too many open files'")
+	c.Run(limit + "4096:")
+	c.login.await("idle", "sinfo -h -o %t -n "+sick.name)
+}

@@ -75,6 +75,38 @@ func TestAJobThatNodesKeepFailingIsHeld(t *testing.T) {
 	}
 }
 
+func TestAJobThatAHostCouldNotStartWaitsAgain(t *testing.T) {
+	cfg := testConfig(1)
+	cfg.Jobs.Requeue, cfg.Jobs.MaxRequeues = false, 2
+	sick := &hostpb.Trouble{Node: "n0", Reason: "Self-check: no room"}
+	for name, test := range map[string]struct {
+		unstarted bool
+		trouble   *hostpb.Trouble
+		want      []string
+	}{
+		"on sick nodes, however often": {true, sick, []string{"1 PD", "1 PD", "1 PD", "1 PD"}},
+		"on sound ones, until held":    {true, nil, []string{"1 PD", "1 PD", "1 PD JobHeldUser"}},
+		"not once its script has run":  {false, sick, []string{""}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, cfg)
+			c.submit()
+			for run, want := range test.want {
+				c.schedule()
+				c.must(reportCommand("n0", &hostpb.RunEnd{
+					Id: &hostpb.RunId{JobId: 1, Run: uint32(run)}, State: api.JobState_NODE_FAIL,
+					Unstarted: test.unstarted, Trouble: test.trouble,
+				}))
+				if want == "" {
+					c.expect(t)
+				} else {
+					c.expect(t, want)
+				}
+			}
+		})
+	}
+}
+
 func TestDependencyOnAForgottenJob(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	for _, ended := range []api.JobState{api.JobState_COMPLETED, api.JobState_FAILED} {

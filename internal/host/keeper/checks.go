@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -28,6 +29,8 @@ func (k *Keeper) checkOf(node string) func() error {
 
 // selfCheck does what the start of any job needs of the host.
 func (k *Keeper) selfCheck(node string) error {
+	k.health.checking.Lock()
+	defer k.health.checking.Unlock()
 	cfg := k.config.Load()
 	if err := cfg.checkDevices(node); err != nil {
 		return err
@@ -35,7 +38,20 @@ func (k *Keeper) selfCheck(node string) error {
 	if err := k.spool.probe(probeBytes); err != nil {
 		return err
 	}
-	outer, err := k.cgroups.NewJob("check", cgroup.Limits{HiddenDevices: cfg.hiddenDevices(node, nil)})
+	private := cfg.nodes[node].GetPrivateFolders()
+	for _, path := range private.GetPaths() {
+		folder, err := k.folders.Make(cfg.privatePlace(private, path), 0, uint32(os.Geteuid()), uint32(os.Getegid()))
+		if err != nil {
+			return fmt.Errorf("cannot give a job a private %s: %w", path, innermost(err))
+		}
+		_ = folder.Remove() // it is empty, and the next keeper sweeps it
+	}
+	return k.checkHelper(cfg.hiddenDevices(node, nil), len(private.GetPaths()) > 0)
+}
+
+// checkHelper starts a helper in cgroups of its own.
+func (k *Keeper) checkHelper(hiddenDevices []string, isolated bool) error {
+	outer, err := k.cgroups.NewJob("check", cgroup.Limits{HiddenDevices: hiddenDevices})
 	if err != nil {
 		return fmt.Errorf("cannot make a cgroup: %w", innermost(err))
 	}
@@ -44,7 +60,17 @@ func (k *Keeper) selfCheck(node string) error {
 	if err != nil {
 		return fmt.Errorf("cannot make a cgroup: %w", innermost(err))
 	}
-	inner.Close()
+	defer inner.Close()
+	h, err := forkHelper(inner, "check", isolated, &atomic.Int64{})
+	if err != nil {
+		return fmt.Errorf("cannot start a step's helper: %w", innermost(err))
+	}
+	h.kill()
+	h.wait()
+	inner.Spare(0)
+	if isolated && !h.process.Isolated {
+		return errNoNamespaces
+	}
 	return nil
 }
 

@@ -72,11 +72,10 @@ func (ls *localStep) giveFolders(order *hostpb.HelperOrder) (err error) {
 	isolation := &hostpb.Isolation{}
 	private := cfg.nodes[node].GetPrivateFolders()
 	for _, path := range private.GetPaths() {
-		place := cmp.Or(private.BasePath, cfg.tmpFS())
 		if path == sharedMemory {
-			place, order.ShmDir = sharedMemory, sharedMemory
+			order.ShmDir = sharedMemory
 		}
-		source, err := r.folder(place)
+		source, err := r.folder(cfg.privatePlace(private, path))
 		if err != nil {
 			return fmt.Errorf("cannot give the job a private %s: %w", path, err)
 		}
@@ -122,4 +121,12 @@ func (k *Keeper) writeHostsFile(nodes []*api.NodeSpec) string {
 		return ""
 	}
 	return path
+}
+
+// privatePlace is where the folder is made that a job sees at path.
+func (cfg *hostConfig) privatePlace(private *api.PrivateFolders, path string) string {
+	if path == sharedMemory {
+		return sharedMemory
+	}
+	return cmp.Or(private.BasePath, cfg.tmpFS())
 }

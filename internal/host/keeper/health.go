@@ -37,6 +37,10 @@ type health struct {
 	mu sync.Mutex
 	// faults are by the reason for which they drain nodes.
 	faults map[string]*hostFault
+	// streaks are by node.
+	streaks map[string]streak
+	// checking is held during a self-check.
+	checking sync.Mutex
 }
 
 // hostFault keeps some nodes drained until its check passes.

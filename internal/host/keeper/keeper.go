@@ -108,7 +108,7 @@ func New(opts Options) (*Keeper, error) {
 		recentEnds: [2]map[uint32]*hostpb.RunEnd{{}, {}}, links: map[linkID]*session{}, open: map[uint32]openCalls{},
 		queuedForHelpers: map[uint32]*atomic.Int64{}, stopHealth: func() {},
 	}
-	k.health.faults = map[string]*hostFault{}
+	k.health.faults, k.health.streaks = map[string]*hostFault{}, map[string]streak{}
 	k.config.Store(k.newConfig(&api.Config{}))
 	if opts.Predecessor != nil {
 		if err := k.inherit(); err != nil {

@@ -3,6 +3,7 @@ package keeper
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -38,6 +39,9 @@ type localStep struct {
 	helper *helper
 	// gpuMeter is set just after them.
 	gpuMeter *gpuuse.Meter
+
+	// started is set once a task has. Only the goroutine of run uses it.
+	started bool
 
 	// signals are held until every task has started or failed to, so that one which comes early misses none.
 	signals queue[func()]
@@ -98,6 +102,7 @@ func (ls *localStep) run() *hostpb.NodeEnd {
 			ls.cgroup.Close()
 		}
 		ls.inbox.serve(func(*hostpb.StepInput) {})
+		ls.notStarted(err)
 		return &hostpb.NodeEnd{LaunchFailed: true, Cause: fmt.Sprintf("%s: %v", ls.launch.Share.Node, err)}
 	}
 	ls.gpuMeter = ls.meterGPUs()
@@ -110,7 +115,17 @@ func (ls *localStep) run() *hostpb.NodeEnd {
 		ls.killLeftovers()
 		ls.explainDeath(death)
 	}
-	return ls.nodeEnd(ended, death, ls.cgroup.Close())
+	end := ls.nodeEnd(ended, death, ls.cgroup.Close())
+	switch {
+	case !end.LaunchFailed, ls.started:
+	case ended == nil:
+		ls.notStarted(hostError{errors.New("the step's helper " + death)})
+	case ended.HostAtFault:
+		ls.notStarted(hostError{errors.New(ended.Failure)})
+	default:
+		ls.notStarted(errors.New(ended.Failure))
+	}
+	return end
 }
 
 // explainDeath says in the step's output why it has ended with its helper, which in a job with very little memory the kernel
@@ -163,6 +178,9 @@ func (ls *localStep) follow() (ended *hostpb.HelperEnd) {
 			ls.pass(event.Step)
 		case *hostpb.HelperEvent_Start:
 			ls.tasks[event.Start.Task].pid.Store(event.Start.Pid)
+			if event.Start.Pid != 0 && !ls.started {
+				ls.taskStarted()
+			}
 			ls.r.refreeze()
 			if starting--; starting == 0 {
 				ls.signals.serve(func(send func()) { send() })

@@ -25,6 +25,9 @@ func (ls *localStep) prepare() error {
 	if share == nil {
 		return errors.New("the node is no longer part of the job")
 	}
+	if ls.r.refused {
+		return errors.New("the host has given the job back")
+	}
 	binder := ls.config.binder(ls.job, ls.launch, share.Layout)
 	order := ls.helperOrder(share)
 	err := ls.bindTasks(binder, order)
@@ -32,14 +35,16 @@ func (ls *localStep) prepare() error {
 		return err
 	}
 	if err := ls.makeCgroup(share, binder, order); err != nil {
-		return err
+		return hostError{err}
 	}
 	if err := ls.giveFolders(order); err != nil {
-		return err
+		return hostError{err}
 	}
 	ls.order = order
-	ls.helper, err = ls.startHelper()
-	return err
+	if ls.helper, err = ls.startHelper(); err != nil {
+		return hostError{err}
+	}
+	return nil
 }
 
 // startHelper starts a helper, and gives it the step's order.
@@ -100,7 +105,10 @@ func (ls *localStep) helperOrder(share *api.Share) *hostpb.HelperOrder {
 		order.Identity = &hostpb.Identity{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
 	}
 	if ls.launch.Spec.Program.GetLoginEnvironment() {
-		user, _ := users.ByID(ls.r.owner.GetUid())
+		user := ls.r.account
+		if !ls.r.switchesUser() {
+			user, _ = users.ByID(ls.r.owner.GetUid())
+		}
 		order.Login = &hostpb.Login{Name: user.Name, Home: user.Home, Shell: user.Shell}
 	}
 	return order

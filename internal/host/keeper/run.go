@@ -37,6 +37,10 @@ type run struct {
 	groups  []uint32
 	// user is nil if the job runs as the keeper does.
 	user func() *spawn.User
+	// refused is set, before ready is closed, if the host or the Prolog has failed. A step that was waiting must not start.
+	refused bool
+	// started is set once a task or the script has started on this host.
+	started atomic.Bool
 	// ready is closed once the prolog has run, and halted once the run must end.
 	ready, halted chan struct{}
 	// work counts the managedSteps and localSteps that have not ended. It is raised only under mu, before the run is halted.
@@ -103,8 +107,11 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	j := ordered.Job
 	release := func() {}
-	if launch = launch && r.checkHost(j); launch {
+	launch = launch && r.checkHost(j)
+	r.refused = !launch
+	if launch {
 		passed := r.prolog(j)
+		r.refused = !passed
 		r.mu.Lock()
 		r.countFromNow()
 		r.mu.Unlock()
@@ -135,6 +142,7 @@ func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	}
 	r.removeFolders()
 	end.Id, end.Exit = r.id.proto(), cmp.Or(script.GetExit(), end.Exit)
+	end.Unstarted = end.Unstarted && !r.started.Load()
 	r.k.reports.end(end, script)
 }
 

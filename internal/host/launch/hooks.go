@@ -17,6 +17,8 @@ import (
 // maxCaptured bounds what a task prolog or a login shell may print.
 const maxCaptured = 4 << 20
 
+var errHung = errors.New("it ran for more than")
+
 // hook describes a task prolog or epilog, or returns false if there is none to run.
 func (t *task) hook(cmd command, program, when string) (command, bool) {
 	if program == "" || strings.EqualFold(program, "none") || t.step.spec.Kind == hostpb.StepKind_STEP_HELPER {
@@ -31,7 +33,7 @@ func (s *nodeStep) hookTimeout() time.Duration { return time.Duration(s.order.Ho
 
 // prologs runs the cluster's task prolog and then the user's, and returns the environment as they leave it.
 func (t *task) prologs(cmd command) (jobenv.Env, error) {
-	for _, program := range [...]string{t.step.order.Policy.GetTaskProlog(), t.step.spec.TaskProlog} {
+	for i, program := range [...]string{t.step.order.Policy.GetTaskProlog(), t.step.spec.TaskProlog} {
 		hook, ok := t.hook(cmd, program, "prolog_task")
 		if !ok {
 			continue
@@ -40,6 +42,9 @@ func (t *task) prologs(cmd command) (jobenv.Env, error) {
 		if errors.Is(err, os.ErrProcessDone) {
 			return nil, err
 		} else if err != nil {
+			if clusters := i == 0; clusters && errors.Is(err, errHung) {
+				t.step.hostAtFault.Store(true)
+			}
 			return nil, fmt.Errorf("the task prolog %s failed: %s", program, err.Error())
 		}
 		for line := range strings.Lines(string(out)) {
@@ -96,7 +101,7 @@ func (s *nodeStep) capture(cmd command, limit time.Duration) ([]byte, error) {
 	inTime := timer.Stop()
 	switch {
 	case !inTime:
-		err = fmt.Errorf("it ran for more than %v", limit)
+		err = fmt.Errorf("%w %v", errHung, limit)
 	case s.stopping.Err() != nil:
 		err = os.ErrProcessDone
 	case status != 0:

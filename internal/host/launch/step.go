@@ -50,6 +50,8 @@ type nodeStep struct {
 	markStopped context.CancelFunc
 	stop        atomic.Pointer[hostpb.StepStop]
 	warnOnce    sync.Once
+	// hostAtFault is set if the cluster's own task prolog hangs.
+	hostAtFault atomic.Bool
 }
 
 func newStep(keeper *wire.Conn, order *hostpb.HelperOrder) *nodeStep {
@@ -85,6 +87,7 @@ func (s *nodeStep) run() {
 		s.tell(&hostpb.HelperEvent{Event: &hostpb.HelperEvent_Prepared{Prepared: true}})
 		end.Failure = s.runTasks()
 		s.container.release()
+		end.HostAtFault = s.hostAtFault.Load()
 	}
 	s.tell(&hostpb.HelperEvent{Event: &hostpb.HelperEvent_Ended{Ended: end}})
 }
