@@ -139,7 +139,7 @@ func TestOnlySeveralUsersBadJobsDrainANode(t *testing.T) {
 		h.run("umount /etc/passwd")
 	}
 	c.c[0].run("scontrol release " + id)
-	c.login.await("JobHeldUser", "squeue -h -o %r -j "+id)
+	c.login.await("job requeued in held state", "squeue -h -o %r -j "+id)
 	c.login.expect("idle none", nodeState)
 }
 

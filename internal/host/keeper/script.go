@@ -32,8 +32,11 @@ type spool struct {
 // removed.
 func newSpool(top string, alone bool) (*spool, error) {
 	if alone {
-		if err := os.RemoveAll(top); err != nil {
-			return nil, err
+		left, _ := os.ReadDir(top) // it may not exist; and it stays, as it may be a mount point
+		for _, entry := range left {
+			if err := os.RemoveAll(filepath.Join(top, entry.Name())); err != nil {
+				return nil, err
+			}
 		}
 	}
 	dir := filepath.Join(top, strconv.Itoa(os.Getpid()))
