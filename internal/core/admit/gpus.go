@@ -2,7 +2,6 @@ package admit
 
 import (
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -23,13 +22,6 @@ func adopt(cfg *api.Config, configured *api.NodeSpec, m *api.Machine) (actual *a
 		return actual, "" // they are of a kind that is not detected, or are only for trying scripts out
 	}
 	return actual, node.AdoptGPUs(actual, m.Gpus, configured.GpuSelection)
-}
-
-// undrainForGPUs puts a node back that was drained because its cards had not appeared yet.
-func undrainForGPUs(n *storepb.Node, shortfall string) {
-	if n.Drain && strings.HasPrefix(n.Reason, node.LowGPUCount) && n.Reason != shortfall {
-		n.Drain = false // any other shortfall drains it again
-	}
 }
 
 // dropMissingGPUs has a node that an operator puts back offer only the GPUs that it has. The others could not be fenced.

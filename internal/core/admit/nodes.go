@@ -61,7 +61,6 @@ func (b *batch) fitToMachine(n *storepb.Node, host *api.Host, cfg *api.Config, c
 		return
 	}
 	actual, shortfall := adopt(cfg, configured, host.Machine)
-	undrainForGPUs(n, shortfall)
 	if n.Spec != nil {
 		actual.Weight, actual.Features = n.Spec.Weight, n.Spec.Features // scontrol may have changed them
 	}
@@ -69,8 +68,8 @@ func (b *batch) fitToMachine(n *storepb.Node, host *api.Host, cfg *api.Config, c
 	if proto.Equal(actual, configured) {
 		n.Spec = nil
 	}
-	if shortfall == "" && node.IsShortfall(n.Reason) {
-		n.Drain = false
+	if node.IsShortfall(n.Reason) && n.Reason != shortfall {
+		n.Drain = false // any other shortfall drains it again
 	}
 	if shortfall != "" && !n.Drain {
 		n.Drain = true

@@ -59,7 +59,11 @@ func (k *Keeper) startReader(conn *net.UnixConn, log *hostpb.LogFile, read *host
 	defer socket.Close()
 	// It starts as the keeper's user, and becomes the owner by itself. Package spawn says why.
 	args := []string{job.LogReader, log.Path, base64.StdEncoding.EncodeToString(request)}
-	for _, id := range append([]uint32{log.Uid, log.Gid}, users.Groups(log.Uid)...) {
+	groups, err := users.Groups(log.Uid)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range append([]uint32{log.Uid, log.Gid}, groups...) {
 		args = append(args, fmt.Sprint(id))
 	}
 	cmd := exec.Command(k.Executable, args...)

@@ -31,5 +31,5 @@ func Heartbeat(cfg *api.Config) time.Duration {
 // IsShortfall reports whether a reason is one that Adopt gives.
 func IsShortfall(reason string) bool {
 	kind, _, counted := strings.Cut(reason, " (")
-	return counted && slices.Contains([]string{"Low CPU count", "Low RealMemory", "Low GPU count"}, kind)
+	return counted && slices.Contains([]string{"Low CPU count", "Low RealMemory", LowGPUCount}, kind)
 }

@@ -38,13 +38,19 @@ func Personal(machine *api.Machine, hostname string) *api.Config {
 	return c
 }
 
-// Detect gives the node of a personal cluster what its file leaves out: the machine's CPUs, memory and GPUs. What the file says
-// stands, even if the machine has less.
+// Detect gives the node of a personal cluster the machine's CPUs and memory, where its file leaves them out. Its GPUs follow when
+// its keeper registers.
 func Detect(c *api.Config, machine *api.Machine) {
-	for i, spec := range c.Nodes {
-		spec.Unchecked = true
-		c.Nodes[i], _ = node.Adopt(spec, machine) // an unchecked node has no shortfall
-		c.GresTypes = withGresTypes(c.GresTypes, c.Nodes[i].Gres)
+	for _, spec := range c.Nodes {
+		if spec.DetectCpus {
+			spec.Layout = proto.CloneOf(machine.Layout)
+		}
+		if spec.DetectMemory {
+			spec.MemoryMib = machine.MemoryMib
+		}
+		if spec.DetectGpus {
+			c.GresTypes = withGresTypes(c.GresTypes, node.DetectedGres(machine.Gpus, spec.GpuSelection))
+		}
 	}
 	listSettings(c)
 }
