@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -82,11 +83,12 @@ func innermost(err error) error {
 	return err
 }
 
-// checkDevices looks for each File of the node's generic resources.
+// checkDevices looks for each File of the node's generic resources. The cards that were detected have a watch of their own.
 func (cfg *hostConfig) checkDevices(node string) error {
 	for _, g := range cfg.nodes[node].GetGres() {
 		for _, device := range g.Devices {
-			if device.File == "" {
+			detected := func(card *api.Gpu) bool { return card.Device.GetFile() == device.File }
+			if device.File == "" || slices.ContainsFunc(cfg.machine.GetGpus(), detected) {
 				continue
 			}
 			if _, err := os.Stat(device.File); err != nil {
