@@ -290,9 +290,13 @@ func (s *nodeStep) offerMPI() (err error) {
 	for rank, index := range world.NodeOfRank {
 		nodeOfRank[rank] = int(index)
 	}
+	cpusOfRank := map[int][]uint32{}
+	for _, t := range s.tasks {
+		cpusOfRank[t.rank] = t.order.Cpus
+	}
 	s.mpi, err = pmi.NewServer(s.order.ClusterId).NewStep(pmi.Config{
 		JobID: world.JobId, StepID: uint32(world.StepId), Scratch: s.order.ShmDir,
-		Nodes: world.Nodes, NodeOfRank: nodeOfRank, Node: int(s.launch.Node),
+		Nodes: world.Nodes, NodeOfRank: nodeOfRank, Node: int(s.launch.Node), CPUsOfRank: cpusOfRank,
 		Emulated: s.order.Emulated, Oversubscribed: s.order.Oversubscribed, Descriptor: s.spec.Pmi2,
 		Send: func(to int, message []byte) {
 			s.emit(&hostpb.StepEvent{Node: uint32(to), Event: &hostpb.StepEvent_Pmi{Pmi: message}})

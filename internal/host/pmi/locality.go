@@ -20,7 +20,11 @@ type places map[int]map[string]int
 
 // locality describes where a rank runs, as in "SK0:L30:CR0-1:HT0-1". Libraries compare two of these to learn what the ranks
 // share. A rank that is not bound may run wherever this process may.
-func (p places) locality(cpus bitset.Set) []datum {
+func (p places) locality(bound []uint32) []datum {
+	var cpus bitset.Set
+	for _, cpu := range bound {
+		cpus.Add(int(cpu))
+	}
 	var allowed unix.CPUSet
 	if cpus.Empty() && unix.SchedGetaffinity(0, &allowed) == nil {
 		for cpu := 0; cpus.Count() < allowed.Count(); cpu++ {

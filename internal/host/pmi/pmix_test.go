@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/test/mpi/mpitest"
 )
 
@@ -32,7 +31,7 @@ here pmix.lpeers=`
 	program := mpitest.Library{}.BuildWith(t, "gcc", "testdata/keys.c", "-I"+debian[0]+"/include", "-lpmix")
 	for name, env := range map[string][]string{"pmix4": nil, "pmix5": {"LD_LIBRARY_PATH=" + conda}} {
 		t.Run(name, func(t *testing.T) {
-			cpus := map[int]bitset.Set{0: bitset.Of(0), 1: bitset.Of(0, 1), 2: bitset.Of(1)}
+			cpus := map[int][]uint32{0: {0}, 1: {0, 1}, 2: {1}}
 			ts := newTestStep(t, Config{NodeOfRank: []int{0, 1, 0}, CPUsOfRank: cpus})
 			if got := ts.run(t, env, program); got != want {
 				t.Errorf("got\n%swant\n%s", got, want)

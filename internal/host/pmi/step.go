@@ -9,8 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/sluice-hpc/sluice/internal/base/bitset"
 )
 
 // Config describes a step, and one node's part in it.
@@ -23,7 +21,7 @@ type Config struct {
 	NodeOfRank []int
 	Node       int
 	// CPUsOfRank holds the real CPUs of those of this node's ranks that are bound.
-	CPUsOfRank map[int]bitset.Set
+	CPUsOfRank map[int][]uint32
 	// Emulated and Oversubscribed choose settings, as for Environ.
 	Emulated, Oversubscribed bool
 	// Descriptor offers PMI on an inherited descriptor, which Slurm's libpmi2 needs
