@@ -15,6 +15,7 @@ contents:
   - {src: packaging/sluice-controller.service, dst: /usr/lib/systemd/system/sluice-controller.service}
   - {src: packaging/sluice-server.service, dst: /usr/lib/systemd/system/sluice-server.service}
   - {src: packaging/sluice.target, dst: /usr/lib/systemd/system/sluice.target}
+  - {src: packaging/logind.conf, dst: /usr/lib/systemd/logind.conf.d/sluice.conf}
   - {src: dist/share/man/*, dst: /usr/share/man/man1/}
   - {src: dist/share/completion.bash, dst: /usr/share/bash-completion/completions/sluice}
   - {src: dist/share/completion.zsh, dst: /usr/share/zsh/vendor-completions/_sluice, packager: deb}

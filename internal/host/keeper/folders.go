@@ -30,6 +30,9 @@ func (r *run) folder(place string) (string, error) {
 	f := &r.folders
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if old := f.made[place]; old != nil && old.CloseIfGone() {
+		delete(f.made, place)
+	}
 	if f.made[place] == nil {
 		folder, err := r.k.folders.Make(place, r.id.job, r.owner.GetUid(), r.owner.GetGid())
 		if err != nil {

@@ -154,6 +154,15 @@ func (f *Folder) setAside() string {
 	return aside
 }
 
+// CloseIfGone reports whether something else has removed the folder, as systemd does in /dev/shm when the owner logs out.
+func (f *Folder) CloseIfGone() bool {
+	if _, err := os.Lstat(f.Path); !errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	unix.Close(f.fd)
+	return true
+}
+
 // Remove removes the folder and all that is in it, unless another of the job's hosts still uses it.
 func (f *Folder) Remove() error {
 	defer unix.Close(f.fd)
