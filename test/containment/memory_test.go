@@ -6,10 +6,13 @@ import "testing"
 func TestTheFurthestOverItsShareGoesFirst(t *testing.T) {
 	eachMethod(t, func(t *testing.T, c cluster) {
 		c.up("")
-		c.holder("asked", 300, "--mem=350M")
-		c.holder("borrows", 230)
+		c.holder("asked", 260, "--mem=350M")
+		c.holder("borrows", 210)
 		c.Run(`sbatch -J hog -o hog.out --wrap '
-			for i in 1 2 3 4; do ./hold 100 $i.holds release & until [ -e $i.holds ] || ! kill -0 $!; do sleep 0.05; done; done
+			for i in $(seq 25); do
+				./hold 15 $i.holds release &
+				until [ -e $i.holds ] || ! kill -0 $!; do sleep 0.05; done
+			done
 			false'`)
 		c.awaitState("hog", "OUT_OF_MEMORY")
 		c.expect(`its job had borrowed the most: it held [23]\d\dM, and with no --mem its share was 200M`, "cat hog.out")

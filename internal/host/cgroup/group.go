@@ -64,7 +64,8 @@ type jobState struct {
 	// These belong to the rounds.
 	heldBefore int64
 	dying      []int
-	killedAt   time.Time
+	// triedAt is the last search for a process to kill, and hopefulAt the last that found one or was the first in a while.
+	triedAt, hopefulAt time.Time
 }
 
 // NewStep makes a step's group inside a job's.

@@ -10,8 +10,9 @@ type reading struct {
 	// mapped is the file cache that is mapped into a process, and so counts in its resident size.
 	mapped int64
 
-	// These come from cgroups. charged is held and file cache together, and mostCharged is its high-water mark.
-	charged, mostCharged int64
+	// These come from cgroups. charged is held and cache together, and mostCharged is its high-water mark. They are not read
+	// at one instant, so cache is no difference of the others: that would take the memory of an exiting process for cache.
+	cache, charged, mostCharged int64
 	// markRestarts says that the mark has now been set back to charged.
 	markRestarts bool
 	// oomKills counts the processes that the kernel has killed.
@@ -48,7 +49,7 @@ type meter struct {
 
 // observe takes the next reading. traffic, which is slow, returns the bytes that the step has read from and written to disks.
 func (m *meter) observe(r reading, traffic func() int64) {
-	cacheBefore, cacheNow := max(0, m.last.charged-m.last.held), max(0, r.charged-r.held)
+	cacheBefore, cacheNow := m.last.cache, r.cache
 	var spike int64
 	if r.mostCharged > m.mark {
 		spike = r.mostCharged - max(cacheBefore, cacheNow)

@@ -20,7 +20,8 @@ func TestPeakLeavesOutTheCache(t *testing.T) {
 	} {
 		var m meter
 		for _, s := range c.samples {
-			m.observe(reading{held: s[0] << 20, charged: s[1] << 20, mostCharged: s[2] << 20}, func() int64 { return s[3] << 20 })
+			r := reading{held: s[0] << 20, cache: (s[1] - s[0]) << 20, charged: s[1] << 20, mostCharged: s[2] << 20}
+			m.observe(r, func() int64 { return s[3] << 20 })
 		}
 		if m.peak != c.want<<20 {
 			t.Errorf("%s: got %d MiB, want %d", name, m.peak>>20, c.want)

@@ -109,11 +109,14 @@ func (m *Manager) shareMemory(jobs []*Group) time.Duration {
 }
 
 // steer tells the kernel which of the borrowers, in order of what they have borrowed, to kill in if it comes to that. All of
-// them go before any job that asked for its memory. When memory is tight, that is narrowed to the one that is furthest over its
-// share, and any that is on its way to be.
+// them go before any job that asked for its memory. When memory is tight, that is narrowed to those that would be furthest over
+// their shares if they went on to take what is free or, if none is growing so, to the one that is furthest now.
 func steer(borrowers []claim, free int64, tight bool) {
 	most := max(borrowers[0].borrowed(), 1)
-	toBlame := func(c claim) bool { return c.borrowed() >= most || c.growing && c.borrowed()+free >= most }
+	toBlame := func(c claim) bool { return c.growing && c.borrowed()+max(0, free) >= most }
+	if !slices.ContainsFunc(borrowers, toBlame) {
+		toBlame = func(c claim) bool { return c.borrowed() >= most }
+	}
 	narrow := tight && slices.ContainsFunc(borrowers, toBlame)
 	for _, c := range borrowers {
 		c.job.setFirst(!narrow || toBlame(c))
@@ -149,12 +152,12 @@ func (g *Group) setFirst(first bool) {
 }
 
 // killForMemory kills a group's largest processes until so many bytes are on their way back. Like the kernel, it leaves the
-// rest, so that a script or a farm can tell which of its commands died. It reports false if there is nothing to kill.
+// rest, so that a script or a farm can tell which of its commands died. It reports false if no memory is to be had there.
 func (g *Group) killForMemory(bytes int64, why Shortage) bool {
 	job := g.job
 	job.forking.Lock()
 	defer job.forking.Unlock()
-	if len(job.dying) > 0 && time.Since(job.killedAt) < deathTakes {
+	if len(job.dying) > 0 && time.Since(job.triedAt) < deathTakes {
 		// One round more once they are dead, as the figures of this one may be from before.
 		job.dying = slices.DeleteFunc(job.dying, func(pid int) bool { return !proc.Alive(pid) })
 		return true
@@ -171,7 +174,7 @@ func (g *Group) killForMemory(bytes int64, why Shortage) bool {
 		}
 	}
 	slices.SortFunc(all, func(a, b process) int { return cmp.Compare(b.held, a.held) })
-	job.dying, job.killedAt = nil, time.Now()
+	job.dying = nil
 	job.mu.Lock()
 	defer job.mu.Unlock()
 	for _, p := range all {
@@ -182,5 +185,11 @@ func (g *Group) killForMemory(bytes int64, why Shortage) bool {
 			p.step.used.Shortage = why
 		}
 	}
-	return len(job.dying) > 0
+	// A job with nothing to kill is most likely ending, and about to free its memory.
+	now := time.Now()
+	if len(job.dying) > 0 || now.Sub(job.triedAt) > deathTakes {
+		job.hopefulAt = now
+	}
+	job.triedAt = now
+	return now.Sub(job.hopefulAt) < deathTakes
 }

@@ -299,6 +299,8 @@ func (g *v1Group) measure(*survey) reading {
 	if r.charged >= slight {
 		stat := proc.ReadText(g.memory + "/memory.stat")
 		r.held, r.mapped = v1Held(stat), max(0, sumOf(stat, "total_mapped_file")-sumOf(stat, "total_shmem"))
+		// Nearly all of the kernel's own memory is what it caches about files, which v1 does not count apart.
+		r.cache = max(0, sumOf(stat, "total_cache")-sumOf(stat, "total_shmem")) + read(g.memory+"/memory.kmem.usage_in_bytes")
 	}
 	// A high mark that was made by cache would hide a later, lower peak.
 	if r.mostCharged >= r.charged+slight {

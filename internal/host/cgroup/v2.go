@@ -240,6 +240,7 @@ func (g *v2Group) measure(*survey) reading {
 	if r.charged >= slight {
 		stat := g.read("memory.stat")
 		r.held, r.mapped = v2Held(stat), max(0, sumOf(stat, "file_mapped")-sumOf(stat, "shmem"))
+		r.cache = max(0, sumOf(stat, "file", "slab_reclaimable")-sumOf(stat, "shmem"))
 	}
 	return r
 }
