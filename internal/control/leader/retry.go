@@ -40,8 +40,10 @@ func (l *Leader) Retry(ctx context.Context, by admit.Actor, req *api.RetryReques
 	if err := l.checkRoom(req.SizeVT(), len(past.Runs)); err != nil {
 		return nil, err
 	}
-	if f.needsGroups {
-		addGroups(by.Owner)
+	if len(f.groups) > 0 {
+		if err := addGroups(by.Owner, f.groups); err != nil {
+			return nil, err
+		}
 	}
 	request, err := admit.Retry(call, req, past)
 	if err != nil {
@@ -61,8 +63,9 @@ type family struct {
 	named, live int
 	outcome     *storepb.Outcome
 	// payloads are those of the records that the state has, by id.
-	payloads    map[uint32]state.Payload
-	needsGroups bool
+	payloads map[uint32]state.Payload
+	// groups are those that some rule names.
+	groups []string
 }
 
 // recallFamily finds the last run of each part of the family that a job belongs to.
@@ -76,7 +79,7 @@ func (l *Leader) recallFamily(ctx context.Context, by admit.Actor, req *api.Retr
 	var selection *state.Selection
 	var private bool
 	l.replica.Read(func(s *state.State) {
-		selection, f.needsGroups, private = query.Select(s, true), needsGroups(s), s.Config().Jobs.GetPrivate().GetJobs()
+		selection, f.groups, private = query.Select(s, true), namedGroups(s), s.Config().Jobs.GetPrivate().GetJobs()
 	})
 	var live history.Live
 	for entry := range selection.All() {
