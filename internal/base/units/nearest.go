@@ -7,7 +7,7 @@ import (
 
 // Nearest returns up to three candidates that word may be a mistyping of, for
 // a "did you mean" hint: those equally few edits away, ignoring case, or else
-// those that word begins or that begin word. It returns none if none is close.
+// those that word begins or that are its first half or more. It returns none if none is close.
 func Nearest(word string, candidates []string) []string {
 	const most = 3
 	word = strings.ToLower(word)
@@ -21,7 +21,8 @@ func Nearest(word string, candidates []string) []string {
 			continue
 		}
 		distance := allowed + 2
-		if min(len(word), len(lower)) >= 2 && (strings.HasPrefix(lower, word) || strings.HasPrefix(word, lower)) {
+		begins := strings.HasPrefix(lower, word) || strings.HasPrefix(word, lower) && 2*len(lower) >= len(word)
+		if begins && min(len(word), len(lower)) >= 2 {
 			distance = allowed + 1
 		}
 		if max(len(word)-len(lower), len(lower)-len(word)) <= allowed {

@@ -87,7 +87,7 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 		"PartitionName=q AllowUsers=ann":         `unknown key "AllowUsers"`,
 		"PartitionName=q MaxCPUsPerSocket=2":     "MaxCPUsPerSocket: Sluice has no limit",
 		"PartitionName=q Nodes=n[3-6]":           "Nodes: no NodeName or NodeSet line defines n[5-6]",
-		"PartitionName=q MaxTime=1h":             `MaxTime: "1h" is not a duration`,
+		"PartitionName=q MaxTime=1x":             `MaxTime: "1x" is not a duration`,
 		"PartitionName=q Topology=t":             `Topology: topology.yaml does not define "t"`,
 		"PartitionName=p":                        "partition p is already defined at slurm.conf:2",
 		"PartitionName=a,b":                      `PartitionName: "a,b" is not a name`,
