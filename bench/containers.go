@@ -20,11 +20,12 @@ func containers(s *stage) {
 	c.check(registry.Push("shell", images.New(v1.Config{Env: []string{"PATH=/bin"}}, images.Shell())))
 	image := registry.Address + "/shell"
 
-	// Podman is given its own store, and is spared what Sluice does not do either: a network and a log.
+	// Podman is given its own store and the same runtime, and is spared what Sluice does not do either: a network and a log.
 	policy := c.path("policy.json")
 	c.check(os.WriteFile(policy, []byte(`{"default": [{"type": "insecureAcceptAnything"}]}`), 0o644))
 	podman := []string{
-		"podman", "--root", c.path("podman"), "--runroot", c.path("podman-run"), "--cgroup-manager=cgroupfs", "--events-backend=none",
+		"podman", "--root", c.path("podman"), "--runroot", c.path("podman-run"),
+		"--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none",
 	}
 	c.env = append(c.env, "SLUICE_IMAGE_CACHE="+c.path("images"), "APPTAINER_CACHEDIR="+c.path("apptainer"))
 	c.output("srun", append(podman, "pull", "--quiet", "--tls-verify=false", "--signature-policy", policy, image)...)
@@ -35,7 +36,7 @@ func containers(s *stage) {
 	}{
 		{"srun true", []string{"true"}},
 		{"srun --container-image=IMAGE true", []string{"--container-image=" + image, "true"}},
-		{"srun apptainer exec IMAGE.sif true", []string{"apptainer", "exec", "shell.sif", "true"}},
+		{"srun apptainer exec IMAGE.sif true", []string{"apptainer", "exec", "--userns", "shell.sif", "true"}},
 		{"srun podman run IMAGE true", append(podman, "run", "--rm", "--network=host", "--log-driver=none", image, "true")},
 	} {
 		c.output("srun", way.args...)
