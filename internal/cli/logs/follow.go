@@ -95,9 +95,8 @@ func (p *printer) followRun(ctx context.Context, refs []*api.JobRef, run *api.Jo
 		p.reader.Rewind(run)
 	}
 	p.out.begin(run)
-	// Any other failure comes again, and is reported, when the rest is copied.
-	if _ = p.reader.Follow(running, &p.out, run); p.out.err != nil {
-		return p.out.err
+	if err := p.reader.Follow(running, &p.out, run); err != nil {
+		return err
 	}
 	return <-watched
 }
