@@ -22,6 +22,9 @@ func TestAShutdownGivesJobsTheirKillWaitAndRequeuesThem(t *testing.T) {
 	}
 
 	keeper := n2.folder().KeeperPid()
+	if keeper == 0 {
+		t.Fatal("n2 has no keeper")
+	}
 	c.must(syscall.Kill(keeper, syscall.SIGTERM))
 	c.awaitFile("warned")
 	admin.await("draining Host shut down", "sinfo -h -n n2 -o '%T %E'")
