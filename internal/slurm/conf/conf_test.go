@@ -52,6 +52,8 @@ func TestSettingsInForce(t *testing.T) {
 		"PreemptMode=suspend,gang":              "PreemptMode=SUSPEND",
 		"PriorityWeightTRES= Mem=2G,GRES/gpu=3": "PriorityWeightTRES=Mem=2G,GRES/gpu=3",
 		"PropagateResourceLimitsExcept=MEMLOCK": "PropagateResourceLimitsExcept=MEMLOCK",
+		"PurgeJobEnvAfter=0":                    "PurgeJobEnvAfter=0",
+		"SchedulerParameters=requeue_delay=30":  "SchedulerParameters=bf_reservations=16,requeue_delay=30",
 		"PurgeJobAfter=2days":                   "PurgeJobAfter=48hours",
 		"SelectTypeParameters=CR_CPU,cr_lln":    "SelectTypeParameters=CR_CPU,CR_LLN",
 

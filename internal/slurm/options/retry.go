@@ -1,6 +1,7 @@
 package options
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -29,13 +30,12 @@ func (r *Request) ReadChange(matches []getopt.Match) error {
 		return misusef("--wrap cannot be changed").hintf("a retry runs the script that was submitted; use sbatch for another")
 	case p.From("array") != Unset:
 		return misusef("--array cannot be changed").hintf("name the tasks with the job, as in 7_[1-3]")
+	case p.gpuMemory > 0 && len(p.gres) == 0:
+		return misusef("--gpu-mem cannot be changed alone").hintf("ask for the GPUs again too, as in --gpus=1 --gpu-mem=10G")
 	}
 	p.Resolved = p.Spec.Resources // the counts can be checked only against the rest of the job
 	r.noteAbsent(p)
-	if err := p.finishGres(); err != nil {
-		return err
-	}
-	return p.finishNodes()
+	return cmp.Or(p.finishGres(), p.finishNodes(), p.finishContainer())
 }
 
 // Change is the request for the controller, after ReadChange. Call it before the process's own details are put in the part.
