@@ -43,6 +43,13 @@ func (k *Keeper) applyNotification(ordered *hostpb.Notification) {
 
 func (r *run) serveNotification(ordered *hostpb.Notification) {
 	j := ordered.Job
+	if r.switchesUser() {
+		var unknown error
+		if r.account, r.groups, unknown = lookUp(r.owner); unknown != nil {
+			slog.Warn("a --notify command was not run", "job", j.Id, "error", unknown)
+			return
+		}
+	}
 	m := &managedStep{r: r, spec: &hostpb.StepSpec{
 		JobId: j.Id, Kind: hostpb.StepKind_STEP_HELPER, Environment: ordered.Environment, NoMpi: true, TimeLimit: j.TimeLimit,
 		Argv: []string{job.NotifyCommand, j.Program.GetWorkDir(), j.Program.GetNotify()},
