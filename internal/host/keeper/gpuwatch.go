@@ -121,9 +121,15 @@ func (k *Keeper) drainForGPUs(faults []string) (news bool) {
 		return false // the configuration has yet to come
 	}
 	for _, fault := range faults {
+		recheck := func() error {
+			if slices.Contains(*w.faults.Load(), fault) {
+				return errors.New(fault)
+			}
+			return nil
+		}
 		for _, spec := range cfg.Nodes {
 			if !slices.Contains(w.drained, fault) && (spec.DetectGpus || cfg.managesGPUs(spec.Name)) {
-				k.reports.trouble(spec.Name, fault, false)
+				k.nodeFailed(spec.Name, errors.New(fault), recheck)
 				news = true
 			}
 		}
