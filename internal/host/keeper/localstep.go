@@ -40,8 +40,8 @@ type localStep struct {
 	// gpuMeter is set just after them.
 	gpuMeter *gpuuse.Meter
 
-	// started is set once a task has. Only the goroutine of run uses it.
-	started bool
+	// prepared is set once the helper may fork tasks, and started once it has told of one. Only the goroutine of run uses them.
+	prepared, started bool
 
 	// signals are held until every task has started or failed to, so that one which comes early misses none.
 	signals queue[func()]
@@ -118,6 +118,8 @@ func (ls *localStep) run() *hostpb.NodeEnd {
 	end := ls.nodeEnd(ended, death, ls.cgroup.Close())
 	switch {
 	case !end.LaunchFailed, ls.started:
+	case ended == nil && ls.prepared:
+		// A task may have run, and killed the helper before that could say so. To give the job back could run it twice.
 	case ended == nil:
 		ls.notStarted(hostError{errors.New("the step's helper " + death)})
 	case ended.HostAtFault:
@@ -170,6 +172,7 @@ func (ls *localStep) follow() (ended *hostpb.HelperEnd) {
 		case nil:
 			return ended
 		case *hostpb.HelperEvent_Prepared:
+			ls.prepared = true
 			ls.helper.release()
 			ls.inspections.serve(func(struct{}) {
 				ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: ls.status()}})
@@ -302,67 +305,4 @@ func (ls *localStep) queueSignal(send func()) {
 	if ls.signals.length() < maxQueuedSignals {
 		ls.signals.push(send)
 	}
-}
-
-// stop kills the tasks: at once, or if the stop is graceful, with SIGTERM and then after KillWait with SIGKILL.
-func (ls *localStep) stop(stop *hostpb.StepStop) {
-	killWait := ls.config.killWait()
-	ls.mu.Lock()
-	first, done := ls.stopped == nil, ls.done
-	if first {
-		ls.stopped = stop
-		if stop.Graceful {
-			ls.graceEnds = time.Now().Add(killWait)
-		}
-	}
-	ls.mu.Unlock()
-	if first {
-		time.AfterFunc(killWait+2*helperPatience, ls.helper.kill)
-		ls.stopHelper(stop, !done)
-	}
-	switch {
-	case done, !first && stop.Graceful:
-	case !stop.Graceful:
-		go ls.kill()
-	default:
-		time.AfterFunc(killWait, ls.kill)
-		ls.cgroup.Signal(cmp.Or(syscall.Signal(stop.Signal), syscall.SIGTERM))
-		ls.cgroup.Signal(syscall.SIGCONT)
-		if ls.launch.Spec.Terminal != nil {
-			// An interactive shell ignores SIGTERM.
-			ls.tellHelper(&hostpb.StepInput{Input: &hostpb.StepInput_SignalTasks{SignalTasks: int32(syscall.SIGHUP)}})
-		}
-	}
-}
-
-// stopHelper has the helper start no more tasks, which would slip past the signal that follows.
-func (ls *localStep) stopHelper(stop *hostpb.StepStop, announce bool) {
-	order := &hostpb.HelperStop{Stop: stop}
-	if announce && !stop.Silent && ls.launch.Node == ls.launch.World.FirstNode {
-		order.Notice = launch.Notice(ls.cancelled(stop), "")
-	}
-	ls.helper.sendNow(&hostpb.HelperInput{Input: &hostpb.HelperInput_Stop{Stop: order}})
-	select {
-	case <-ls.helperStopped:
-	case <-time.After(helperPatience):
-	}
-}
-
-// cancelled is the line that Slurm writes into the output of a step that it ends.
-func (ls *localStep) cancelled(stop *hostpb.StepStop) string {
-	what := "STEP " + ls.label()
-	if ls.kind() == hostpb.StepKind_STEP_BATCH || ls.launch.Spec.Session {
-		what = fmt.Sprint("JOB ", ls.job.Id)
-	}
-	when := time.Now().Format("2006-01-02T15:04:05")
-	if stop.DueTo != "" {
-		when += " " + stop.DueTo
-	}
-	return fmt.Sprintf("*** %s ON %s CANCELLED AT %s ***", what, ls.launch.Share.Node, when)
-}
-
-func (ls *localStep) stopping() bool {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	return ls.stopped != nil
 }
