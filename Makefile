@@ -1,5 +1,6 @@
 VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' api/version.go)
 ARCHES := amd64 arm64
+FORMATS := deb rpm
 NFPM := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.46.3
 
 export CGO_ENABLED := 0
@@ -13,7 +14,7 @@ dist: $(ARCHES)
 
 $(ARCHES): manual
 	GOARCH=$@ go build -trimpath -ldflags=-s -o dist/sluice_$(VERSION)_linux_$@ ./cmd/sluice
-	for format in deb rpm; do \
+	for format in $(FORMATS); do \
 		VERSION=$(VERSION) ARCH=$@ $(NFPM) package -f packaging/nfpm.yaml -t dist/sluice_$(VERSION)_$@.$$format || exit; \
 	done
 

@@ -12,8 +12,8 @@ import (
 	"testing"
 )
 
-// firstCommit is release 0.1.0.
-const firstCommit = "d805604"
+// FirstCommit is release 0.1.0.
+const FirstCommit = "d805604"
 
 // buildFirstRelease keeps the program in the user's cache, as the commit never changes.
 var buildFirstRelease = sync.OnceValues(func() (string, error) {
@@ -21,7 +21,7 @@ var buildFirstRelease = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	program := filepath.Join(cache, "sluice-test", firstCommit, "sluice")
+	program := filepath.Join(cache, "sluice-test", FirstCommit, "sluice")
 	if _, err := os.Stat(program); !errors.Is(err, fs.ErrNotExist) {
 		return program, err
 	}
@@ -31,7 +31,7 @@ var buildFirstRelease = sync.OnceValues(func() (string, error) {
 		git -c safe.directory="$PWD" archive "$1" | tar -x -C "$source"
 		CGO_ENABLED=0 GOFLAGS=-trimpath go -C "$source" build -ldflags=-s -o "$2.$$" ./cmd/sluice
 		mv "$2.$$" "$2"`
-	compile := exec.Command("bash", "-eo", "pipefail", "-c", script, "bash", firstCommit, program)
+	compile := exec.Command("bash", "-eo", "pipefail", "-c", script, "bash", FirstCommit, program)
 	compile.Dir = Root()
 	if out, err := compile.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, out)
@@ -44,7 +44,7 @@ func FirstRelease(t testing.TB) string {
 	t.Helper()
 	program, err := buildFirstRelease()
 	if err != nil {
-		t.Fatalf("building commit %s, which a shallow clone lacks: %v", firstCommit, err)
+		t.Fatalf("building commit %s, which a shallow clone lacks: %v", FirstCommit, err)
 	}
 	return program
 }
