@@ -79,7 +79,7 @@ func TestTasksWithLongArgumentsFillManyOrders(t *testing.T) {
 		d.add(&hostpb.Run{Job: &api.Job{Id: id, Program: program}}, false, nil)
 	}
 	link, sent := &orderLog{}, 0
-	if err := (&Leader{}).send("h", d, link); err != nil {
+	if err := (&Leader{}).send(&session{name: "h"}, d, link); err != nil {
 		t.Fatal(err)
 	}
 	for _, order := range link.orders {
