@@ -144,15 +144,10 @@ func notifyVariables(j *api.Job, outcome *storepb.Outcome) []string {
 				tasks.Count(), j.Array.Count, tasks.String(), job.Label(j), job.StateName(j.State), job.EndCause(j))
 		}
 	}
-	var logs [2]string
-	if j.Allocation != nil {
-		for i, pattern := range []string{job.OutputPattern(j), j.Program.GetStderr()} {
-			logs[i] = job.FileName(pattern, j.Program.GetWorkDir(), j, job.BatchPlace(j))
-		}
-	}
 	return []string{
 		fmt.Sprint(job.NotifyJob, "=", id), job.NotifyState + "=" + job.StateName(ended),
 		fmt.Sprint(job.NotifyStatus, "=", job.Status(exit)),
-		job.NotifyCause + "=" + cause, job.NotifyOutput + "=" + logs[0], job.NotifyError + "=" + logs[1],
+		job.NotifyCause + "=" + cause,
+		job.NotifyOutput + "=" + job.LogPath(j, false), job.NotifyError + "=" + job.LogPath(j, true),
 	}
 }
