@@ -75,7 +75,7 @@ func (s *spool) probe(size int) error {
 	path := filepath.Join(s.dir, "check")
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer os.Remove(path) //nolint:errcheck // it may not exist
+	defer os.Remove(path)
 	if err := s.write(path, make([]byte, size)); err != nil {
 		return fmt.Errorf("cannot store a script in %s: %w", filepath.Dir(s.dir), innermost(err))
 	}

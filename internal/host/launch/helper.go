@@ -60,10 +60,8 @@ func serve() error {
 	}
 	s := newStep(keeper, order)
 	if err := s.leaveRoot(); err != nil {
-		s.tell(&hostpb.HelperEvent{Event: &hostpb.HelperEvent_Ended{
-			Ended: &hostpb.HelperEnd{Failure: err.Error(), HostAtFault: true},
-		}})
-		return nil
+		end := &hostpb.HelperEnd{Failure: err.Error(), HostAtFault: true}
+		return keeper.Send(&hostpb.HelperEvent{Event: &hostpb.HelperEvent_Ended{Ended: end}})
 	}
 	if order.LastNotice != "" {
 		s.streams.addNotice(s, order.LastNotice)

@@ -145,7 +145,8 @@ func (cmd *command) plan(path string, devNull *os.File) (*childPlan, error) {
 		if err := unix.Getrlimit(int(wanted.Resource), &ours); err != nil {
 			return nil, fmt.Errorf("resource limit %d: %w", wanted.Resource, err)
 		}
-		plan.limits = append(plan.limits, limit{uintptr(wanted.Resource), unix.Rlimit{Cur: min(wanted.Soft, ours.Max), Max: ours.Max}})
+		ours.Cur = min(wanted.Soft, ours.Max)
+		plan.limits = append(plan.limits, limit{uintptr(wanted.Resource), ours})
 	}
 	return plan, nil
 }

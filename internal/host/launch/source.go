@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// A pipe's buffer grows from firstBuffer to LongestLine if its task fills it. A longer line is cut.
+	// A pipe's buffer grows from firstBuffer if its task fills it.
 	firstBuffer = 8 << 10
+	// LongestLine is the most that it grows to. A longer line is cut.
 	LongestLine = 256 << 10
 	// maxLeftover bounds the last read of a pipe that a process outside the step still writes to.
 	maxLeftover = 4 << 20

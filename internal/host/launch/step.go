@@ -302,7 +302,8 @@ func (s *nodeStep) offerMPI() (err error) {
 			s.emit(&hostpb.StepEvent{Node: uint32(to), Event: &hostpb.StepEvent_Pmi{Pmi: message}})
 		},
 		Abort: func(rank, code int, message string) {
-			s.abort(&api.Exit{Code: uint32(code)}, fmt.Sprintf("task %d aborted the step: %s", rank, cmp.Or(message, "MPI_Abort")))
+			cause := fmt.Sprintf("task %d aborted the step: %s", rank, cmp.Or(message, "MPI_Abort"))
+			s.abort(&api.Exit{Code: uint32(code)}, cause)
 		},
 	})
 	return err

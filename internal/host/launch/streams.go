@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// A step may have OutputWindow bytes of output on their way to srun. Its nodes share that, but each gets at least
-	// nodeWindow.
+	// OutputWindow is how many bytes of a step's output may be on their way to srun. Its nodes share that, but each gets at
+	// least nodeWindow.
 	OutputWindow = 2 << 20
 	nodeWindow   = 64 << 10
 )

@@ -173,7 +173,8 @@ func (s *nodeStep) start(cmd command) (*process, error) {
 	process, err := s.children.start(cmd)
 	if errno, failed := failedAt(stageChdir, err); failed {
 		s.warnOnce.Do(func() {
-			s.tasks[0].notify(fmt.Sprintf("couldn't chdir to `%s': %s: going to /tmp instead", cmd.dir, fault.Strerror(errno)), "")
+			message := fmt.Sprintf("couldn't chdir to `%s': %s: going to /tmp instead", cmd.dir, fault.Strerror(errno))
+			s.tasks[0].notify(message, "")
 		})
 		cmd.dir, cmd.env = "/tmp", cmd.env.InDirectory("/tmp")
 		return s.children.start(cmd)
