@@ -146,7 +146,8 @@ func TestOnlySeveralUsersBadJobsDrainANode(t *testing.T) {
 // The script runs on one host, and it is the other that cannot start its step.
 func TestAHostFailsAStep(t *testing.T) {
 	c := newCluster(t, 1, 3)
-	id := c.submit("-N2", `[ -n "$SLURM_RESTART_COUNT" ] || { scontrol show hostnames | tail -1 >second; `+until("go")+`}; srun true`)
+	id := c.submit("-N2",
+		`[ -n "$SLURM_RESTART_COUNT" ] || { scontrol show hostnames | tail -1 >second; `+until("go")+`}; srun true`)
 	c.Await("1", "wc -l <second")
 	sick := c.hosts[c.Run("cat second")]
 	limit := fmt.Sprintf("prlimit --pid %d --nofile=", sick.folder().KeeperPid())

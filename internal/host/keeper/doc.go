@@ -43,7 +43,8 @@
 //     acknowledged in the same way.
 //
 // Every other end is a halt too: the time limit's timer, a Prolog that fails, an order in which the job is cancelled, preempted
-// or requeued, and a complete order that lacks the run. The first cause is the one that is reported.
+// or requeued, and a complete order that lacks the run. The first cause is the one that is reported. A host that cannot
+// start a run halts it as well, and drains its node until a check passes (blame.go, health.go, checks.go).
 //
 // The keeper keeps no state on disk. If it dies, the next one kills what it left, and says Hello with a new incarnation, from
 // which the leader knows that the runs are lost. succession.go tells how an upgrade avoids that, and limits.go what bounds
