@@ -120,7 +120,9 @@ exit 1
 // The configuration goes first, and signals and the acknowledgement last, as they would in one order.
 func (l *Leader) send(s *session, d *draft, link Link) error {
 	whole := d.order
-	order := &hostpb.Order{Epoch: whole.Epoch, Index: whole.Index, Config: whole.Config, Complete: whole.Complete}
+	order := &hostpb.Order{
+		Epoch: whole.Epoch, Index: whole.Index, Config: whole.Config, Complete: whole.Complete, Troubles: whole.Troubles,
+	}
 	for unsent := whole.Runs; ; {
 		order.Runs = firstOrderOf(unsent)
 		if len(d.launches) > 0 {
