@@ -34,6 +34,10 @@ func configDigest(cfg *api.Config) []byte {
 
 // Loaded reports whether cfg is what the cluster was last configured with, whatever scontrol has changed since.
 func Loaded(s *state.State, cfg *api.Config) bool {
+	// The settings only put the other fields into words, and each release lists more. If they counted, the first `sluice up`
+	// after an upgrade would undo what scontrol had changed.
+	cfg = state.CopyConfig(cfg)
+	cfg.Settings = s.Config().GetSettings()
 	return bytes.Equal(s.ConfigDigest(), configDigest(cfg))
 }
 
