@@ -15,7 +15,8 @@ import (
 func markContainers(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
 		submit, _ := request.Any().(*api.SubmitRequest)
-		if slices.ContainsFunc(submit.GetJobs(), func(spec *api.JobSpec) bool { return spec.GetProgram().GetContainer() != nil }) {
+		hasContainer := func(spec *api.JobSpec) bool { return spec.GetProgram().GetContainer() != nil }
+		if slices.ContainsFunc(submit.GetJobs(), hasContainer) {
 			request.Header().Set(rpc.WireHeader, strconv.Itoa(api.ContainerWireVersion))
 		}
 		return next(ctx, request)

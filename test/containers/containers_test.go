@@ -23,11 +23,14 @@ var shell = sync.OnceValue(images.Shell)
 // app is an image with every kind of setting.
 func app() v1.Image {
 	settings := v1.Config{
-		Env: []string{"PATH=/opt/bin:/bin", "COLOUR=image", "SLURM_PROCID=image"}, WorkingDir: "/workspace", Entrypoint: []string{"/entry"},
+		Env:        []string{"PATH=/opt/bin:/bin", "COLOUR=image", "SLURM_PROCID=image"},
+		WorkingDir: "/workspace", Entrypoint: []string{"/entry"},
 	}
 	return images.New(settings, shell(), images.Layer(
 		images.Entry{Path: "entry", Content: "#!/bin/sh\necho entered; exec \"$@\"\n"},
-		images.Entry{Path: "opt/bin/train", Content: "#!/bin/sh\necho $SLURM_PROCID $(cat /data/input) $* >/results/$SLURM_PROCID\n"}))
+		images.Entry{
+			Path: "opt/bin/train", Content: "#!/bin/sh\necho $SLURM_PROCID $(cat /data/input) $* >/results/$SLURM_PROCID\n",
+		}))
 }
 
 // bench is an ordinary user with a cluster and a registry, whose address is $R. It has app as lab/app.
@@ -41,7 +44,8 @@ type bench struct {
 const asUser = `[ $EUID != 0 ] || become="setpriv --reuid=65534 --regid=65534 --clear-groups"
 	HOME=$PWD/user SLUICE_HOME=$PWD/cluster exec $become bash -eo pipefail -c "exec 2>&1; $1"`
 
-const twoNodes = `printf 'NodeName=n[1-2] CPUs=4 RealMemory=1000 Gres=gpu:2\nGresTypes=gpu\nPartitionName=all Nodes=ALL Default=YES\n' >slurm.conf
+const twoNodes = `printf 'NodeName=n[1-2] CPUs=4 RealMemory=1000 Gres=gpu:2\nGresTypes=gpu\n' >slurm.conf
+	echo PartitionName=all Nodes=ALL Default=YES >>slurm.conf
 	sluice up --emulate --config slurm.conf`
 
 func newBench(t *testing.T, up string) *bench {
@@ -116,21 +120,25 @@ func TestOptions(t *testing.T) {
 	b.expect("root /root", inApp+`--container-remap-root sh -c 'chown 5:5 /entry && echo $(id -un) $HOME'`)
 	b.expect("mine", inApp+"--container-mount-home cat ~/note")
 	b.fails("No such file", inApp+"cat ~/note")
-	b.expect("text\nnew", inApp+`--container-mounts=./data:/data sh -c 'cat /data/input; echo new >/data/output'; cat data/output`)
+	b.expect("text\nnew",
+		inApp+`--container-mounts=./data:/data sh -c 'cat /data/input; echo new >/data/output'; cat data/output`)
 	b.fails("Read-only", inApp+`--container-mounts=$PWD/data:/data:ro+rprivate sh -c ': >/data/output'`)
 	b.expect(b.Dir, `srun --container-image=$R#lab/app --container-mounts=$PWD --container-workdir=$PWD sh -c pwd`)
 
 	// Changes are thrown away, unless the container has a name.
-	b.expect("changed\ninside", inApp+`--container-writable sh -c 'echo changed >/etc/image; cat /etc/image'; `+inApp+"cat /etc/image")
+	b.expect("changed\ninside",
+		inApp+`--container-writable sh -c 'echo changed >/etc/image; cat /etc/image'; `+inApp+"cat /etc/image")
 	b.fails("Read-only", inApp+`--container-readonly sh -c ': >/etc/image'`)
 	b.expect("", inApp+`--container-readonly sh -c ': >/tmp/a; : >$TMPDIR/b'`)
 	b.expect("kept image\ninside", inApp+`--container-name=mine sh -c 'echo kept >/etc/image'
 		srun --container-name=mine sh -c 'echo $(cat /etc/image) $COLOUR'; `+inApp+"cat /etc/image")
 	b.fails("no container of that name", "srun --container-name=other true")
 
-	b.expect("inside argument", `printf '#!/bin/bash\n#SBATCH --container-image=%s#lab/app # a comment\necho $(</etc/image) $1' $R >job
+	b.expect("inside argument",
+		`printf '#!/bin/bash\n#SBATCH --container-image=%s#lab/app # a comment\necho $(</etc/image) $1' $R >job
 		sbatch --wait -Q -o out job argument >/dev/null; cat out`)
-	b.expect("none", `sbatch --wait -Q -o out --container-image=$R#lab/app --wrap 'echo ${SLURM_CONTAINER_IMAGE-none}' >/dev/null; cat out`)
+	b.expect("none",
+		`sbatch --wait -Q -o out --container-image=$R#lab/app --wrap 'echo ${SLURM_CONTAINER_IMAGE-none}' >/dev/null; cat out`)
 	b.expect("text", `salloc -Q --container-image=$R#lab/app --container-mounts=./data:/data:ro srun cat /data/input`)
 }
 
@@ -170,7 +178,8 @@ func TestOpenMPIAndARecipeAcrossNodes(t *testing.T) {
 			#!/bin/bash
 			#SBATCH --nodes=2 --ntasks-per-node=2 --gpus-per-node=2
 			CONT=$R#lab/app:latest MOUNTS=$PWD/data:/data:ro,$PWD/results:/results
-			srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --container-image="$CONT" --container-name=train_$SLURM_JOB_ID true
+			srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --container-image="$CONT" \
+				--container-name=train_$SLURM_JOB_ID true
 			srun -l --mpi=pmix --no-container-mount-home --container-remap-root --container-writable \
 				--container-name=train_$SLURM_JOB_ID --container-mounts="$MOUNTS" --container-workdir=/results \
 				--container-env=MASTER_ADDR,MASTER_PORT train --epochs 3
@@ -188,7 +197,11 @@ devices:
   - {name: "1", containerEdits: {deviceNodes: [{path: /dev/no-such-card}], env: [ABSENT=yes]}}
 containerEdits:
   mounts: [{hostPath: $PWD/libgpu.so, containerPath: /usr/lib/libgpu.so.1, options: [ro, nosuid, nodev, bind]}]
-  hooks: [{hookName: createContainer, path: /bin/sh, args: [sh, -c, 'ln -s libgpu.so.1 "\$(jq -r .bundle)"/root/usr/lib/libgpu.so'], env: [PATH=/usr/bin]}]
+  hooks:
+    - hookName: createContainer
+      path: /bin/sh
+      args: [sh, -c, 'ln -s libgpu.so.1 "\$(jq -r .bundle)"/root/usr/lib/libgpu.so']
+      env: [PATH=/usr/bin]
 END`)
 	const look = `sh -c 'echo $(cat /usr/lib/libgpu.so 2>/dev/null) $PRESENT $ABSENT $SLURM_STEP_GPUS.'`
 	b.expect("driver yes 0.", inApp+"--gpus=1 "+look)
@@ -246,8 +259,9 @@ func TestABadImageFailsItsJobAndNoNode(t *testing.T) {
 	b.must(b.registry.Spoil(spoilt))
 	b.run("echo text >text.sqsh")
 	for options, why := range map[string]string{
-		"=$R#missing": "not found", "=$R#lab/app:missing": "not found", "=$R#spoilt": "corrupt", "=$R#climbs": "outside the image",
-		"=$R#links": "outside the image", "=$R#large": "is full", "=./missing.sqsh": "no such file", "=./text.sqsh": "not a squashfs",
+		"=$R#missing": "not found", "=$R#lab/app:missing": "not found", "=$R#spoilt": "corrupt",
+		"=$R#climbs": "outside the image", "=$R#links": "outside the image", "=$R#large": "is full",
+		"=./missing.sqsh": "no such file", "=./text.sqsh": "not a squashfs",
 		"=$R#lab/app --container-mounts=/missing:/data": "cannot mount /missing",
 	} {
 		b.fails(why, "SLUICE_IMAGE_CACHE_SIZE=20M srun -N2 --container-image"+options+" true")

@@ -16,7 +16,8 @@ import (
 func withFiles(t *testing.T) *bench {
 	b := newBench(t, "sluice up")
 	b.must(tarball.WriteToFile(filepath.Join(b.Dir, "app.tar"), name.MustParseReference("app"), app()))
-	b.run(`mkdir -p bundle/rootfs saved; tar -C saved -xf app.tar; for layer in saved/*.tar.gz; do tar -C bundle/rootfs -xf $layer; done`)
+	b.run(`mkdir -p bundle/rootfs saved; tar -C saved -xf app.tar
+		for layer in saved/*.tar.gz; do tar -C bundle/rootfs -xf $layer; done`)
 	return b
 }
 
@@ -30,10 +31,12 @@ func TestImagesInFiles(t *testing.T) {
 
 	// An administrator's folder, which the user may only read.
 	b.Run("cp -r bundle/rootfs shared")
-	b.expect("inside /opt/new", "srun --container-image=./shared --container-workdir=/opt/new --container-mounts=./saved:/etc/a/b"+look)
+	b.expect("inside /opt/new",
+		"srun --container-image=./shared --container-workdir=/opt/new --container-mounts=./saved:/etc/a/b"+look)
 
 	b.run(`echo '{"root": {"path": "rootfs", "readonly": true}, "process": {"cwd": "/opt", "env": ["COLOUR=bundle"]},
-		"mounts": [{"destination": "/proc", "type": "proc"}, {"destination": "/own", "source": ".", "options": ["rbind"]}]}' >bundle/config.json`)
+		"mounts": [{"destination": "/proc", "type": "proc"},
+			{"destination": "/own", "source": ".", "options": ["rbind"]}]}' >bundle/config.json`)
 	b.expect("inside bundle /opt", "srun --container=bundle"+look)
 	b.fails("Read-only", `srun --container=bundle sh -c 'ls /own/config.json && : >/etc/image'`)
 	b.fails("config.json", "srun --container=saved true")
@@ -51,7 +54,7 @@ func TestASIFFileGoesToApptainer(t *testing.T) {
 	withIt := "PATH=$PATH:" + bin + "; "
 	b.run(withIt + "apptainer --quiet build app.sif docker-archive:app.tar; mkdir data; echo text >data/input")
 	b.expect("inside job /data text\nstatus 7", withIt+`COLOUR=job srun -Q --container-image=app.sif --container-env=COLOUR `+
-		`--container-mounts=./data:/data:ro --container-workdir=/data sh -c 'echo $(cat /etc/image) $COLOUR $(pwd) $(cat input); exit 7' `+
-		`2>/dev/null || echo status $?`)
+		`--container-mounts=./data:/data:ro --container-workdir=/data `+
+		`sh -c 'echo $(cat /etc/image) $COLOUR $(pwd) $(cat input); exit 7' 2>/dev/null || echo status $?`)
 	b.fails("install apptainer", "srun --container-image=app.sif true")
 }

@@ -68,7 +68,8 @@ func HostCache(stateDir string, uid, gid uint32) string {
 	}
 	const parent = "/var/cache/sluice"
 	dir := filepath.Join(parent, strconv.FormatUint(uint64(uid), 10))
-	err := cmp.Or(os.MkdirAll(parent, 0o755), os.Chmod(parent, 0o755), os.MkdirAll(dir, 0o700), os.Lchown(dir, int(uid), int(gid)))
+	err := cmp.Or(os.MkdirAll(parent, 0o755), os.Chmod(parent, 0o755),
+		os.MkdirAll(dir, 0o700), os.Lchown(dir, int(uid), int(gid)))
 	if err != nil {
 		return ""
 	}
@@ -109,19 +110,19 @@ func (c *cache) lock(ctx context.Context, name string, command int, how int16) (
 	}
 	hash := fnv.New64a()
 	hash.Write([]byte(name))
-	locked := make(chan error, 1)
+	answered, lockErr := make(chan struct{}), error(unix.EINTR)
 	go func() {
+		defer close(answered)
 		region := unix.Flock_t{Type: how, Start: int64(hash.Sum64() >> 2), Len: 1}
-		err := error(unix.EINTR)
-		for errors.Is(err, unix.EINTR) {
-			err = unix.FcntlFlock(file.Fd(), command, &region)
+		for errors.Is(lockErr, unix.EINTR) {
+			lockErr = unix.FcntlFlock(file.Fd(), command, &region)
 		}
-		locked <- err
 	}()
 	select {
-	case err = <-locked:
+	case <-answered:
+		err = lockErr
 	case <-ctx.Done():
-		go func() { <-locked; file.Close() }()
+		go func() { <-answered; file.Close() }()
 		return nil, ctx.Err()
 	}
 	if err != nil {
@@ -168,7 +169,7 @@ func (c *cache) build(ctx context.Context, name string, build func(*draft) error
 		return nil
 	}
 	d := &draft{ctx: ctx, cache: c, dir: c.path(partial)}
-	defer removeTree(d.dir)
+	defer func() { _ = removeTree(d.dir) }() // the next build of this name removes what stays
 	if err := cmp.Or(removeTree(d.dir), os.Mkdir(d.dir, 0o700)); err != nil {
 		return err
 	}

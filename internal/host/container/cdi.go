@@ -86,7 +86,8 @@ func fenced(node *cdi.DeviceNode) bool {
 func applyEdits(spec *specs.Spec, edits cdi.ContainerEdits) error {
 	spec.Process.Env = append(spec.Process.Env, edits.Env...)
 	for _, mount := range edits.Mounts {
-		if mount == nil || slices.ContainsFunc(spec.Mounts, func(m specs.Mount) bool { return m.Destination == mount.ContainerPath }) {
+		samePlace := func(m specs.Mount) bool { return m.Destination == mount.ContainerPath }
+		if mount == nil || slices.ContainsFunc(spec.Mounts, samePlace) {
 			continue
 		}
 		if _, err := os.Stat(mount.HostPath); err != nil {

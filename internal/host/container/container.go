@@ -127,7 +127,8 @@ func Start(ctx context.Context, step *Step) (Runner, error) {
 	os.Setenv("PATH", strings.TrimPrefix(os.Getenv("PATH")+":"+systemPath, ":"))
 	runner, err := start(ctx, step)
 	if err != nil {
-		return nil, fmt.Errorf("cannot start the container %s: %w", job.ContainerName(&api.Program{Container: step.Container}), err)
+		name := job.ContainerName(&api.Program{Container: step.Container})
+		return nil, fmt.Errorf("cannot start the container %s: %w", name, err)
 	}
 	return runner, nil
 }

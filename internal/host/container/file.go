@@ -128,7 +128,8 @@ func (im *importer) unpackSquash(path string, d *draft, root string) (v1.Config,
 	}
 	// Its default buffers, of 512 MiB, would not fit in a small job. A user cannot make the devices in /dev.
 	_, err = im.run([]string{
-		program, "-quiet", "-no-progress", "-no-xattrs", "-data-queue", "16", "-frag-queue", "16", "-dest", root, "-excludes", path, "dev",
+		program, "-quiet", "-no-progress", "-no-xattrs", "-data-queue", "16", "-frag-queue", "16",
+		"-dest", root, "-excludes", path, "dev",
 	})
 	if err != nil {
 		return v1.Config{}, err
@@ -174,7 +175,8 @@ func unquote(value string) string {
 	return value
 }
 
-// readBundle takes a bundle's files, variables, working directory, mounts and hooks. Its user, namespaces and limits are the job's.
+// readBundle takes a bundle's files, variables, working directory, mounts and hooks. Its user, namespaces and limits are the
+// job's.
 func readBundle(dir string) (*image, error) {
 	var spec specs.Spec
 	data, err := os.ReadFile(filepath.Join(dir, "config.json"))

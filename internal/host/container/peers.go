@@ -140,7 +140,8 @@ type layerReader struct {
 func (l *layerReader) Read(p []byte) (int, error) {
 	for len(l.unread) == 0 {
 		for ; l.awaited < window && l.asked < l.size; l.awaited++ {
-			l.from.ask(&hostpb.ImageMessage{Kind: &hostpb.ImageMessage_Read{Read: &hostpb.LayerPiece{Layer: l.layer, Offset: l.asked}}})
+			piece := &hostpb.LayerPiece{Layer: l.layer, Offset: l.asked}
+			l.from.ask(&hostpb.ImageMessage{Kind: &hostpb.ImageMessage_Read{Read: piece}})
 			l.asked += pieceSize
 		}
 		if l.awaited == 0 {

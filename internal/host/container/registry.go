@@ -110,7 +110,8 @@ func newRegistry(ctx context.Context, ref imageref.Ref, pin string, cache *cache
 	r := &registry{ctx: ctx, ref: ref, pin: pin, cache: cache, progress: progress}
 	r.puller = sync.OnceValues(func() (*remote.Puller, error) {
 		return remote.NewPuller(remote.WithAuthFromKeychain(keychain(ref.User)), remote.WithTransport(newTransport()),
-			remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}), remote.WithUserAgent("sluice/"+api.Version))
+			remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}),
+			remote.WithUserAgent("sluice/"+api.Version))
 	})
 	r.described, r.layers = sync.OnceValues(r.lookUp), sync.OnceValue(r.startDownloads)
 	return r

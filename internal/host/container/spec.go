@@ -33,7 +33,9 @@ func bindMount(source, target string, flags ...string) specs.Mount {
 	}
 	var disk unix.Statfs_t
 	if len(options) > 1 && unix.Statfs(source, &disk) == nil {
-		locked := map[int64]string{unix.ST_RDONLY: "ro", unix.ST_NOSUID: "nosuid", unix.ST_NODEV: "nodev", unix.ST_NOEXEC: "noexec"}
+		locked := map[int64]string{
+			unix.ST_RDONLY: "ro", unix.ST_NOSUID: "nosuid", unix.ST_NODEV: "nodev", unix.ST_NOEXEC: "noexec",
+		}
 		for bit, flag := range locked {
 			if disk.Flags&bit != 0 {
 				options = append(options, flag)
@@ -63,9 +65,8 @@ func (s *Step) userMounts() (mounts []specs.Mount, _ error) {
 	}
 	for _, mount := range wanted {
 		if mount.Source == "tmpfs" {
-			mounts = append(mounts, memoryMount(mount.Target, slices.DeleteFunc(slices.Clone(mount.Flags), func(flag string) bool {
-				return strings.HasPrefix(flag, "x-")
-			})...))
+			flags := slices.DeleteFunc(slices.Clone(mount.Flags), func(flag string) bool { return strings.HasPrefix(flag, "x-") })
+			mounts = append(mounts, memoryMount(mount.Target, flags...))
 			continue
 		}
 		source := s.hostPath(mount.Source)

@@ -31,7 +31,9 @@ func becomeTask(asRoot bool, preload, program string, argv []string) error {
 // they are root, and would fail, as the container has only the one user.
 func fakeOwnership() error {
 	const (
-		load, jumpIfEqual, answer = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET
+		load        = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+		jumpIfEqual = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+		answer      = unix.BPF_RET
 		// These are offsets in struct seccomp_data.
 		number, architecture = 0, 4
 	)
@@ -55,7 +57,8 @@ func fakeOwnership() error {
 	for i, call := range calls {
 		filter = append(filter, unix.SockFilter{Code: jumpIfEqual, K: call, Jt: uint8(len(calls) - i)})
 	}
-	filter = append(filter, unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ALLOW}, unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ERRNO})
+	filter = append(filter, unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ALLOW},
+		unix.SockFilter{Code: answer, K: unix.SECCOMP_RET_ERRNO})
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	// Without the flag, older kernels take a filter as a wish to have speculation slowed down.
 	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW,

@@ -111,7 +111,8 @@ func writeFile(path string, content io.Reader, mode fs.FileMode, modified time.T
 	return cmp.Or(err, file.Chmod(fileMode(mode)), file.Close(), os.Chtimes(path, modified, modified))
 }
 
-// copyTree copies an image's files to a new folder, and calls grow before each. Where the file system can, they share their blocks.
+// copyTree copies an image's files to a new folder, and calls grow before each. Where the file system can, they share their
+// blocks.
 func copyTree(from, to string, grow func(bytes int64) error) error {
 	if strings.HasPrefix(to, strings.TrimSuffix(from, "/")+"/") {
 		return fmt.Errorf("%s cannot be copied into itself", from)

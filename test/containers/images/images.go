@@ -29,7 +29,9 @@ func Layer(entries ...Entry) v1.Layer {
 	var packed bytes.Buffer
 	archive := tar.NewWriter(&packed)
 	for _, e := range entries {
-		header := &tar.Header{Name: e.Path, Mode: 0o755, Size: int64(len(e.Content)), ModTime: time.Unix(1e9, 0), Linkname: e.Target}
+		header := &tar.Header{
+			Name: e.Path, Mode: 0o755, Size: int64(len(e.Content)), ModTime: time.Unix(1e9, 0), Linkname: e.Target,
+		}
 		if e.Target != "" {
 			header.Typeflag = tar.TypeSymlink
 		}
@@ -76,6 +78,7 @@ func Shell() v1.Layer {
 // memory and TCP.
 func OpenMPI(program string) v1.Layer {
 	var paths []string
+	//nolint:misspell // scoll is the name of an Open MPI framework.
 	unwanted := regexp.MustCompile(`ucx|uct|ofi|psm|openib|usnic|verbs|romio|mca_(io|fs|fcoll|fbtl|sharedfp|spml|scoll|atomic)_`)
 	for _, pattern := range []string{"/usr/lib/*/openmpi/lib/openmpi3", "/usr/lib/*/pmix2/lib/pmix"} {
 		for _, dir := range must(filepath.Glob(pattern)) {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -19,7 +20,10 @@ import (
 )
 
 // User and Password are the login of a private registry.
-const User, Password = "ada", "secret"
+const (
+	User     = "ada"
+	Password = "secret"
+)
 
 const passwordHash = "$2b$04$aBpq/GJwTIJz28.U5yf8Se3PneBwVctTgtNksZ/lijBWoX86YA3Zm"
 
@@ -47,7 +51,7 @@ func Serve(dir string, private bool, launcher ...string) (*Registry, error) {
 		return nil, err
 	}
 	defer requests.Close()
-	argv := append(launcher[:len(launcher):len(launcher)], "docker-registry", "serve", dir+"/config.yml")
+	argv := slices.Concat(launcher, []string{"docker-registry", "serve", dir + "/config.yml"})
 	r := &Registry{dir: dir, cmd: exec.Command(argv[0], argv[1:]...)}
 	r.cmd.Stdout, r.cmd.SysProcAttr = requests, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	log, err := r.cmd.StderrPipe()
