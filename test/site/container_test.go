@@ -31,8 +31,8 @@ func TestAnImageIsFetchedOnceForAllHosts(t *testing.T) {
 	image := " --container-image=" + registry.Address + "#lab/sum "
 
 	job := c.submit("-N2 -n4 -o sum.out", "set -e; srun"+image+"--container-name=sum true\n"+
-		"srun --mpi=pmix --container-name=sum --container-mounts=$PWD:/results --container-workdir=/results --no-container-mount-home "+
-		"sh -c '/opt/mpi-program >>sum.result'\nsrun"+image+"/opt/mpi-program")
+		"srun --mpi=pmix --container-name=sum --container-mounts=$PWD:/results --container-workdir=/results "+
+		"--no-container-mount-home sh -c '/opt/mpi-program >>sum.result'\nsrun"+image+"/opt/mpi-program")
 	c.awaitEnd(job, "COMPLETED|0:0")
 	c.login.expect("size 4 sum 6\nsize 4 sum 6", "cat sum.result; tail -n1 sum.out")
 	if n := registry.Downloads(layer); n != 1 {
@@ -44,7 +44,8 @@ func TestAnImageIsFetchedOnceForAllHosts(t *testing.T) {
 	// An overlay cannot write to another, as it cannot to NFS. The image is then copied.
 	c.n[0].run("cd /var/cache; mkdir low up work tmp; mount -t overlay -o lowerdir=low,upperdir=up,workdir=work overlay tmp")
 	c.c[0].configure("TmpFS=/var/cache/tmp")
-	c.login.await("copied\ninside", "srun -w n1"+image+"cat /etc/image 2>&1 | grep -o 'copied\\|inside'")
+	c.Await("copied\ninside", enter, c.login.holder, c.login.home, alice,
+		"srun -w n1"+image+"cat /etc/image 2>&1 | grep -o 'copied\\|inside'")
 	c.n[0].refuses(bob, "ls /var/cache/sluice/$(id -u "+alice+")", "Permission denied")
 	c.login.refuses(bob, "srun -N2 --container-name=sum true", "no container of that name")
 	c.login.refuses(alice, "srun -N2"+strings.Replace(image, "sum", "missing", 1)+"true", "not found")
