@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"log/slog"
+	"syscall"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -44,10 +45,20 @@ func (k *Keeper) Shutdown() {
 			r.haltForShutdown()
 		}
 	}
-	k.reports.awaitAcknowledged(leaderPatience)
+	within(leaderPatience, func() {
+		for _, r := range runs {
+			<-r.halted
+		}
+	})
 	for _, r := range runs {
 		r.haltForShutdown()
 	}
+	// systemd may have told the predecessor too, but not if that is of release 0.1.0, which has no service of its own.
+	k.mu.Lock()
+	if old := &k.inheritance; old.link != nil && old.pid > 0 {
+		_ = syscall.Kill(old.pid, syscall.SIGTERM) // it may have just gone
+	}
+	k.mu.Unlock()
 	within(cfg.killWait()+epilogPatience, func() {
 		k.running.Wait()
 		k.relaying.Wait()
