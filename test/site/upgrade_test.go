@@ -14,11 +14,14 @@ func (h *host) awaitKeepers(count int) {
 	h.await(strconv.Itoa(count), `sluice status --json | grep -c '"keeper"'`)
 }
 
+// printKeeper prints the pid of a task's keeper, which is the parent of its step's helper.
+const printKeeper = "grep PPid /proc/$PPID/status | cut -f2"
+
 // TestARollingUpgrade follows docs/upgrading.md.
 func TestARollingUpgrade(t *testing.T) {
 	c := newCluster(t, 3, 2)
 	s := c.stream()
-	old := c.submit("-N2 -o old.out", "echo $PPID; srun -l sh -c 'seq 9; touch half.$SLURM_PROCID; "+until("go")+
+	old := c.submit("-N2 -o old.out", printKeeper+"; srun -l sh -c 'seq 9; touch half.$SLURM_PROCID; "+until("go")+
 		"seq 10 20' | sort -k1,1 -s | cut -c4- | xargs\n"+
 		"srun hostname | sort | xargs; exit 3")
 	signalled := c.submit("-w n2", "trap 'exit 4' USR1; touch trapped; sleep 600 & wait")
@@ -39,9 +42,9 @@ func TestARollingUpgrade(t *testing.T) {
 		h.awaitKeepers(2)
 	}
 	after := strconv.Itoa(c.n[0].folder().KeeperPid())
-	c.login.await(after, "setpriv --reuid=bin srun -w n1 sh -c 'echo $PPID'")
+	c.login.await(after, "setpriv --reuid=bin srun -w n1 sh -c '"+printKeeper+"'")
 	c.n[0].reinstall()
-	c.login.await("", "test $(setpriv --reuid=bin srun -w n1 sh -c 'echo $PPID') != "+after)
+	c.login.await("", "test $(setpriv --reuid=bin srun -w n1 sh -c '"+printKeeper+"') != "+after)
 
 	c.login.runAs(alice, "scancel -b -s USR1 "+signalled+"; scancel "+cancelled)
 	c.awaitEnd(signalled, "FAILED|4:0")

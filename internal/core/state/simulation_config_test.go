@@ -96,6 +96,12 @@ func (w *world) mendConfig() bool {
 	if err != nil && !fault.Is(err, fault.NodesBusy) {
 		w.noError(err)
 	}
+	// A partition that was closed outlasts a reconfiguration.
+	if p := w.ampleConfig().Partitions[1]; err == nil && w.Partition(p.Name).GetClosedByOperator() {
+		w.must(simple(root, func(by admit.Actor) *admit.Request {
+			return admit.ChangePartition(admit.NewCall(by, "partition", p), api.ChangeVerb_UPDATE, proto.CloneOf(p))
+		}))
+	}
 	return err == nil
 }
 
