@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -39,12 +40,26 @@ func CheckFractions(r *api.Resources) error {
 			return fault.Hintf(fault.InvalidGres, "--gpu-mem must be between 1 and %d MiB", int64(maxMemoryMiB))
 		case first == nil:
 			first = g
-		case first.Name != g.Name:
-			return fault.Hintf(fault.InvalidGres, "a job may ask for %s or for %s, and not both", first.Name, g.Name)
+		case first.Name != g.Name: // checkOneWay refuses that
 		case job.IsPartOfGPU(g), !proto.Equal(first.Fraction, g.Fraction):
 			return fault.Hintf(fault.InvalidGres,
 				"options that count GPUs must all ask for the same share of each; to split GPUs among tasks, "+
 					"give only --gpus-per-task and --ntasks")
+		}
+	}
+	return nil
+}
+
+// checkOneWay refuses a job that asks for more than one of GPUs, shards and MPS units.
+// As in Slurm, this is for the controller and not the command.
+func checkOneWay(r *api.Resources) error {
+	first := ""
+	for _, g := range r.Gres {
+		if g.Name != job.GPU && !job.IsPartOfGPU(g) {
+			continue
+		}
+		if first = cmp.Or(first, g.Name); first != g.Name {
+			return fault.Hintf(fault.InvalidGres, "a job may ask for %s or for %s, and not both", first, g.Name)
 		}
 	}
 	return nil

@@ -15,6 +15,9 @@ import (
 // the result remembers the request in Stated, and an update starts again from there.
 func completeResources(asked *api.Resources, p *api.Partition, c Cluster) (r *api.Resources, notes []string, err error) {
 	asked.Gres = TidyGres(asked.Gres)
+	if err := checkOneWay(asked); err != nil {
+		return nil, nil, err
+	}
 	if r, notes, err = Resolve(asked); err != nil {
 		return nil, nil, err
 	}
