@@ -45,10 +45,10 @@ func TestGPUsAreNamedAsTheTaskCountsThem(t *testing.T) {
 		gpus         []int
 		want         string
 	}{
-		{true, []int{1, 2}, "[CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1,0]"},
-		{false, []int{1, 2}, "[CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=2,0]"},
-		{true, []int{3}, "[ROCR_VISIBLE_DEVICES=GPU-ab]"},
-		{true, nil, "[]"},
+		{true, []int{1, 2}, "[CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1,0 ROCR_VISIBLE_DEVICES=]"},
+		{false, []int{1, 2}, "[CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=2,0 ROCR_VISIBLE_DEVICES=]"},
+		{true, []int{3}, "[CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=GPU-ab HIP_VISIBLE_DEVICES=0]"},
+		{true, nil, "[CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=]"},
 		{false, nil, "[CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=]"},
 	} {
 		cfg.hidesDevices = test.hidesDevices
