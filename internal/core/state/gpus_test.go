@@ -167,17 +167,7 @@ func (l *gpuLab) check() {
 				}
 				for at, d := range g.Devices {
 					number := int(d.Uuid[len(d.Uuid)-1] - '0')
-					times := uint64(1)
-					if asked.Fraction != nil {
-						size := &api.GpuSize{MemoryMib: labMemory[number], Shards: g.Size.GetShards()}
-						each := job.Billionths(asked.Fraction, size)
-						if times = 0; each > 0 {
-							times = uint64(job.HeldOfEach(g) / each)
-						}
-					}
-					if !job.Stacks(asked) {
-						times = min(1, times)
-					}
+					times := timesMet(asked, g, labMemory[number])
 					got += times
 					billionths[d.Uuid] += int64(job.HeldOfEach(g))
 					mib[d.Uuid] += asked.Fraction.GetMemoryMib() * int64(times)
@@ -198,6 +188,20 @@ func (l *gpuLab) check() {
 			l.t.Fatalf("job %d asked for %v and got %v", j.Id, j.Resources, j.Allocation)
 		}
 	}
+}
+
+// timesMet is how many of the GPUs that are asked for one of g's cards stands for.
+func timesMet(asked *api.GresRequest, g *api.GresShare, mib int64) uint64 {
+	if asked.Fraction == nil {
+		return 1
+	}
+	switch each := job.Billionths(asked.Fraction, &api.GpuSize{MemoryMib: mib, Shards: g.Size.GetShards()}); {
+	case each == 0 || each > job.HeldOfEach(g):
+		return 0
+	case job.Stacks(asked):
+		return uint64(job.HeldOfEach(g) / each)
+	}
+	return 1
 }
 
 func (l *gpuLab) note(name string, index uint32, d *api.Device, holders int) {

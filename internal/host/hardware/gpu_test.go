@@ -8,15 +8,15 @@ import (
 
 // The files and the output of nvidia-smi here are made up, in the forms that the vendors document.
 
-func (t tree) addNVIDIA(bus, uuid string, minor int) {
-	t["proc/driver/nvidia/gpus/"+bus+"/information"] = fmt.Sprintf(
+func (made tree) addNVIDIA(bus, uuid string, minor int) {
+	made["proc/driver/nvidia/gpus/"+bus+"/information"] = fmt.Sprintf(
 		"Model: \t\t NVIDIA A100\nGPU UUID: \t %s\nDevice Minor: \t %d\nGPU Excluded:\t No\n", uuid, minor)
-	t["sys/bus/pci/devices/"+bus+"/config"] = "\xde\x10\xb2\x20\x06\x04\x10\x00\xa1\x00\x02\x03"
-	t[fmt.Sprint("dev/nvidia", minor)] = ""
+	made["sys/bus/pci/devices/"+bus+"/config"] = "\xde\x10\xb2\x20\x06\x04\x10\x00\xa1\x00\x02\x03"
+	made[fmt.Sprint("dev/nvidia", minor)] = ""
 }
 
-func (t tree) setReport(gpus ...string) {
-	t["nvidia-smi -q -x"] = "<?xml version=\"1.0\" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM \"nvsmi_device_v12.dtd\">\n" +
+func (made tree) setReport(gpus ...string) {
+	made["nvidia-smi -q -x"] = "<?xml version=\"1.0\" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM \"nvsmi_device_v12.dtd\">\n" +
 		"<nvidia_smi_log>" + strings.Join(gpus, "\n") + "</nvidia_smi_log>\n"
 }
 

@@ -35,32 +35,32 @@ func server() tree {
 
 // source reads the tree as it is at each call. What nvidia-smi prints is under its command line, and a device file that reads
 // "fenced" cannot be opened.
-func (t tree) source() files {
+func (made tree) source() files {
 	return files{
-		root: t,
+		root: made,
 		canOpen: func(file string) bool {
-			text, exists := t[file[1:]]
+			text, exists := made[file[1:]]
 			return exists && text != "fenced"
 		},
-		smi: func(args ...string) string { return t["nvidia-smi "+strings.Join(args, " ")] },
+		smi: func(args ...string) string { return made["nvidia-smi "+strings.Join(args, " ")] },
 	}
 }
 
-func (t tree) Open(name string) (fs.File, error) {
+func (made tree) Open(name string) (fs.File, error) {
 	root := fstest.MapFS{}
-	for name, text := range t {
+	for name, text := range made {
 		root[name] = &fstest.MapFile{Data: []byte(text)}
 	}
 	return root.Open(name)
 }
 
-func (files tree) detect(t *testing.T) *api.Machine {
+func (made tree) detect(t *testing.T) *api.Machine {
 	t.Helper()
-	m, err := files.source().machine()
+	m, err := made.source().machine()
 	if err != nil {
 		t.Fatal(err)
 	}
-	m.Gpus = files.source().surveyor(m).Survey().GPUs()
+	m.Gpus = made.source().surveyor(m).Survey().GPUs()
 	return m
 }
 

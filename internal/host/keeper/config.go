@@ -23,6 +23,8 @@ type hostConfig struct {
 	machine  *api.Machine
 	nodes    map[string]*api.NodeSpec
 	emulated bool
+	// formerCards are the device files of the GPUs that the machine has had.
+	formerCards []string
 	// hidesDevices says whether cgroups can keep a job from the devices of others.
 	hidesDevices bool
 	// address returns the IP address of this host.
@@ -34,8 +36,9 @@ type hostConfig struct {
 func (k *Keeper) newConfig(config *api.Config) *hostConfig {
 	cfg := &hostConfig{
 		Config: config, policy: cmp.Or(config.Launch, &api.LaunchPolicy{}), machine: k.host.Machine,
-		cluster: jobenv.Cluster{Name: config.ClusterName, Home: k.Home, Bin: k.Bin},
-		nodes:   make(map[string]*api.NodeSpec, len(config.Nodes)), emulated: config.Mode == api.Mode_EMULATED,
+		formerCards: k.gpus.former,
+		cluster:     jobenv.Cluster{Name: config.ClusterName, Home: k.Home, Bin: k.Bin},
+		nodes:       make(map[string]*api.NodeSpec, len(config.Nodes)), emulated: config.Mode == api.Mode_EMULATED,
 		hidesDevices: k.cgroups.HidesDevices(),
 	}
 	for _, spec := range config.Nodes {

@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"cmp"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,6 +74,12 @@ func (cfg *hostConfig) hiddenDevices(nodeName string, gres []*api.GresShare) (fi
 	if cfg.managesGPUs(nodeName) {
 		for _, card := range cfg.cards() {
 			hide(card.Device)
+		}
+		// A card that has failed keeps its file, and a task that could open that might count it among its own.
+		for _, file := range cfg.formerCards {
+			if _, err := os.Stat(file); err == nil {
+				hide(&api.Device{File: file})
+			}
 		}
 	}
 	return files

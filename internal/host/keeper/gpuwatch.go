@@ -42,6 +42,8 @@ type gpuWatch struct {
 	use      gpuuse.Tracker
 	// stale asks for a survey.
 	stale chan struct{}
+	// former has the device files of the cards of earlier surveys. The keeper's lock guards it.
+	former []string
 	// faults are the latest survey's.
 	faults atomic.Pointer[[]string]
 	// These are for the watching goroutine alone: the faults that have drained the nodes, the cards that are used from outside
@@ -106,6 +108,11 @@ func (k *Keeper) announceGPUs(gpus []*api.Gpu) {
 		return
 	}
 	slog.Info("the GPUs have changed", "were", len(k.host.Machine.Gpus), "are", len(gpus))
+	for _, card := range k.host.Machine.Gpus {
+		if file := card.Device.GetFile(); !slices.Contains(k.gpus.former, file) {
+			k.gpus.former = append(k.gpus.former, file)
+		}
+	}
 	k.host = proto.CloneOf(k.host)
 	k.host.Machine.Gpus = gpus
 	k.config.Store(k.newConfig(k.config.Load().Config))

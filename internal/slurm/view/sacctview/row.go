@@ -231,7 +231,7 @@ func (r Row) tresText(t job.Tres) string {
 	t = t.Tracked(r.Tracked).Sorted()
 	items := make([]string, len(t))
 	for i, a := range t {
-		amount := format.Int(a.Count)
+		amount := a.Text()
 		if a.Name == job.TresMemory {
 			amount = r.size(a.Count, mebibytes)
 		}
