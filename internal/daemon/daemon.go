@@ -124,13 +124,11 @@ func (d *daemon) listen(shared bool) error {
 	if err := d.home.CreateRunDir(shared); err != nil {
 		return err
 	}
-	// systemd leaves a folder in /tmp alone while it is locked.
-	dir, err := os.Open(d.home.RunDir)
+	dir, err := d.home.KeepRunDir()
 	if err != nil {
 		return err
 	}
 	d.closers = append(d.closers, dir)
-	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
 	listener, err := rpc.Listen(d.home.AgentSocket())
 	if err == nil {
 		d.listener = listener

@@ -13,10 +13,10 @@ func TestAShutdownGivesJobsTheirKillWaitAndRequeuesThem(t *testing.T) {
 	admin, n2 := c.c[0], c.n[1]
 	admin.run(`sed -i /ReturnToService/d "$SLUICE_HOME/slurm.conf"; scontrol reconfigure`)
 	const again = `[ -z "$SLURM_RESTART_COUNT" ] || exit 0; `
-	saves := c.submit("-w n2 --mem=100", again+"trap 'touch warned; "+until("saved")+"exit 0' TERM; touch saves; sleep 600 & wait")
+	saves := c.submit("-w n2 --mem=10", again+"trap 'touch warned; "+until("saved")+"exit 0' TERM; touch saves; sleep 600 & wait")
 	// This script is on the host that stays, and would fail as soon as it saw a task die.
-	wide := c.submit("-N2 --mem=100", again+"srun -K sh -c 'touch wide$SLURM_NODEID; exec sleep 600'")
-	once := c.submit("-w n2 --mem=100 --no-requeue", "touch once; sleep 600")
+	wide := c.submit("-N2 --mem=10", again+"srun -K sh -c 'touch wide$SLURM_NODEID; exec sleep 600'")
+	once := c.submit("-w n2 --mem=10 --no-requeue", "touch once; sleep 600")
 	for _, file := range []string{"saves", "wide0", "wide1", "once"} {
 		c.awaitFile(file)
 	}

@@ -131,6 +131,16 @@ func (h Home) Create() error {
 	return os.MkdirAll(h.Dir, 0o711)
 }
 
+// KeepRunDir keeps systemd-tmpfiles from ageing the folder for sockets, until the result is closed. It leaves a locked one alone.
+func (h Home) KeepRunDir() (io.Closer, error) {
+	dir, err := os.Open(h.RunDir)
+	if err != nil {
+		return nil, err
+	}
+	_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) // whoever holds it instead protects it as well
+	return dir, nil
+}
+
 // CreateRunDir makes the folder for sockets. Other users can enter it only if it is shared.
 func (h Home) CreateRunDir(shared bool) error {
 	mode := fs.FileMode(0o700)

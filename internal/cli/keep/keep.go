@@ -92,6 +92,12 @@ func serve(ctx context.Context, opts flags) error {
 	opts.Spool = filepath.Join(h.RunDir, "spool")
 	opts.DialNode = client.At(h).DialNode
 	opts.DialSuccessor = client.At(h).DialKeeper
+	// Jobs may outlive the agent for weeks.
+	runDir, err := h.KeepRunDir()
+	if err != nil {
+		return err
+	}
+	defer runDir.Close()
 	h.StartWhenAsked()
 	var k *keeper.Keeper
 	if opts.succeed {

@@ -47,6 +47,18 @@ func memoryForJobs(config *api.Config, spec *api.NodeSpec) int64 {
 	return int64(min(mib, 1<<40)) << 20
 }
 
+// leastLimit is the lowest limit on memory, in MiB. Each step's helper takes about 4, and an srun as much again, so a lower one
+// would kill a job whose own programs are within it. Slurm's MinRAMSpace is there for the same reason.
+const leastLimit = 20
+
+// memoryLimit is the bytes that a job or a step is held to, if it was given so many MiB. 0 stays no limit.
+func memoryLimit(mib int64) int64 {
+	if mib == 0 {
+		return 0
+	}
+	return max(mib, leastLimit) << 20
+}
+
 // jobLimits is what a job is held to on one node.
 func (cfg *hostConfig) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
 	limits := cgroup.Limits{
@@ -57,6 +69,8 @@ func (cfg *hostConfig) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
 	all := memoryForJobs(cfg.Config, cfg.nodes[share.Node])
 	if limits.Borrows && all == 0 {
 		limits.Memory = 0 // its share is then of the machine
+	} else if !limits.Borrows {
+		limits.Memory = memoryLimit(share.MemoryMib)
 	}
 	if len(cfg.nodes) > 1 {
 		limits.Node = cgroup.Node{Name: share.Node, Memory: all}

@@ -83,7 +83,7 @@ func (ls *localStep) makeCgroup(share *api.Share, binder step.Binder, order *hos
 		}
 		if own.MemoryMib != share.MemoryMib {
 			order.MemoryLimit = cmp.Or(order.MemoryLimit, own.MemoryMib)
-			limits.Memory = own.MemoryMib << 20
+			limits.Memory = memoryLimit(own.MemoryMib)
 		}
 	}
 	if ls.cgroup, err = outer.NewStep(job.StepLabel(ls.launch.Step.Id), limits); err != nil {

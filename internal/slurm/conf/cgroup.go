@@ -22,10 +22,11 @@ func (l *loader) loadCgroup() {
 		{"AllowedSwapSpace", percentage(&p.SwapPercent, 0)},
 		{"MaxProcesses", between(&p.MaxProcesses, leastProcesses, 1<<22)},
 		{"MaxRAMPercent", unsupported("use MemSpecLimit to keep memory from jobs", "100")},
+		{"MinRAMSpace", needless("no job is held to less than 20 MiB")},
 		{"MaxSwapPercent MemorySwappiness", unsupported("AllowedSwapSpace alone says how much a job may swap", "0")},
 		{"CgroupAutomount CgroupMountpoint CgroupPlugin CgroupSlice CgroupReleaseAgentDir CgroupJobIdPaths IgnoreSystemd " +
 			"IgnoreSystemdOnFailure SystemdTimeout EnableControllers EnableExtraControllers SignalChildrenProcesses " +
-			"TaskAffinity MinRAMSpace AllowedDevicesFile",
+			"TaskAffinity AllowedDevicesFile",
 			needless("Sluice finds and arranges its cgroups itself")},
 		{"ConstrainKmemSpace AllowedKmemSpace MaxKmemPercent MinKmemSpace", needless(obsolete)},
 	}
