@@ -34,7 +34,10 @@ func TestASickHostFailsNoJob(t *testing.T) {
 
 	dir := n1.folder().RunDir + "/spool"
 	n1.run("mount -t tmpfs -o size=128k,mode=711 small " + dir + "; cat /dev/zero >" + dir + "/filler || true")
-	survives("no space left", func() { n1.run("rm " + dir + "/filler") })
+	survives("no space left", func() {
+		c.c[0].await("1", "sluice why 1_1 | grep -c 'its last run failed: n1 could not start the job: .*no space left'")
+		n1.run("rm " + dir + "/filler")
+	})
 	c.Run(`grep -q "a node failed a job.*n1 could not start the job: cannot store its script" "$1"`, c.c[0].log())
 
 	// The keeper that finds the device again is not the one that missed it.
@@ -140,6 +143,7 @@ func TestOnlySeveralUsersBadJobsDrainANode(t *testing.T) {
 	}
 	c.c[0].run("scontrol release " + id)
 	c.login.await("job requeued in held state", "squeue -h -o %r -j "+id)
+	c.c[0].await("1", "sluice why "+id+" | grep -c 'cannot look up user leaver'")
 	c.login.expect("idle none", nodeState)
 }
 

@@ -5,11 +5,13 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"strings"
 
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/control/history"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
@@ -48,10 +50,29 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 		if err != nil {
 			return nil, err
 		}
+		if cause := srv.lastNodeFailure(ctx, j); cause != "" {
+			j.Cause = strings.TrimPrefix(j.Cause+"; its last run failed: "+cause, "; ")
+		}
 		e.Job, e.FirstAhead, e.WaitsFor = j, v.showAll(e.FirstAhead), v.showAll(e.WaitsFor)
 		response.Explanations = append(response.Explanations, e)
 	}
 	return response, nil
+}
+
+// lastNodeFailure is the cause with which a node sent a job back to wait, if one did. Only history has that.
+func (srv *Server) lastNodeFailure(ctx context.Context, j *api.Job) (cause string) {
+	if j.State != api.JobState_PENDING || j.Run == 0 {
+		return ""
+	}
+	runs := &api.ListRunsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{{Id: j.Id}}}, Duplicates: true}
+	// If history cannot be read, the rest of the answer still stands.
+	_ = srv.replica.History().Runs(ctx, runs, history.Live{}, func(run *api.JobRun) error {
+		if last := run.Job; last.Id == j.Id && last.Run == j.Run-1 && last.State == api.JobState_NODE_FAIL {
+			cause = last.Cause
+		}
+		return nil
+	})
+	return cause
 }
 
 // toExplain shows the first few records that wait, or if none does the first few others.
