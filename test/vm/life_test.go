@@ -115,7 +115,8 @@ func (s *site) cutPower(t *testing.T) {
 	s.n2.run(t, as("user1", `rm -rf loop; mkdir loop; cd loop; touch answers
 		for ((i = 0; ; i++)); do
 			[ ! -e stop ] || { mv stop stopped; break; }
-			echo $i $(sbatch --parsable -J loop-$i -w n2 --mem=100M -o /dev/null --wrap "mktemp ran.$i.XXXXXX" 2>>errors || echo unknown)
+			id=$(sbatch --parsable -J loop-$i -w n2 --mem=100M -o /dev/null --wrap "mktemp ran.$i.XXXXXX" 2>>errors) || id=unknown
+			echo $i $id
 		done >>answers 2>&1 </dev/null &`))
 	const acknowledged = "awk '$2 != \"unknown\"' /home/user1/loop/answers | wc -l"
 	s.files.await(t, "", fmt.Sprintf("(($(%s) >= %d))", acknowledged, before))
