@@ -1,4 +1,4 @@
-// Package ssh gives a shell inside a running job, and lets OpenSSH's programs into one. Either is a helper step, so it has the
+// Package ssh gives a shell inside a running job, and lets OpenSSH's programs into one. Either is an internal step, so it has the
 // job's limits and GPUs, needs no port on the node, and ends with the job.
 package ssh
 
@@ -114,7 +114,7 @@ func enter(ctx context.Context, ref *api.JobRef, o options, command []string) er
 		return fault.Hintf(fault.InvalidNode, "job %s runs on %s, not on %s", job.Label(j), j.Allocation.Nodes, o.node)
 	}
 	spec := &hostpb.StepSpec{
-		JobId: j.Id, Kind: hostpb.StepKind_STEP_HELPER, Session: true, Unbuffered: true, NoMpi: true,
+		JobId: j.Id, Kind: hostpb.StepKind_STEP_INTERNAL, Session: true, Unbuffered: true, NoMpi: true,
 		Resources: &api.Resources{Nodes: j.Allocation.Shares[i].Node}, Argv: append([]string{Shell.Name}, command...),
 	}
 	terminal := o.terminal || len(command) == 0 && !o.proxy && term.IsTerminal(int(os.Stdin.Fd()))

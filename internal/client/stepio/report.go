@@ -82,7 +82,7 @@ func (c *client) taskExited(node uint32, e *hostpb.TaskExit) {
 		if e.CoreDumped {
 			text += " (core dumped)"
 		}
-	case exit.Code != 0 && c.steps[0].spec.GetKind() != hostpb.StepKind_STEP_HELPER: // a helper has said why itself
+	case exit.Code != 0 && c.steps[0].spec.GetKind() != hostpb.StepKind_STEP_INTERNAL: // a helper has said why itself
 		text = fmt.Sprint("Exited with exit code ", exit.Code)
 	default:
 		return

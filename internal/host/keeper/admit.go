@@ -15,21 +15,21 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// firstHelper is the id of a job's first helper step, such as sbcast's. The rest count down from it.
-const firstHelper int32 = -100
+// firstInternal is the id of a job's first internal step, such as sbcast's. The rest count down from it.
+const firstInternal int32 = -100
 
 // serveStep runs a step for srun, and ends it if srun goes away.
 func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
 	if !r.controlledBy(s.caller) {
 		return fault.Hintf(fault.AccessDenied, "only its owner and root may start a step in job %d", r.id.job)
 	}
-	if spec.Kind < hostpb.StepKind_STEP_ORDINARY || spec.Kind > hostpb.StepKind_STEP_HELPER || len(spec.Argv) == 0 {
+	if spec.Kind < hostpb.StepKind_STEP_ORDINARY || spec.Kind > hostpb.StepKind_STEP_INTERNAL || len(spec.Argv) == 0 {
 		return fault.Hintf(fault.BadRequest, "a step needs a command")
 	}
 	<-r.ready
 	m := &managedStep{r: r, spec: spec, srun: s}
 	r.mu.Lock()
-	if spec.Session = spec.Session && spec.Kind == hostpb.StepKind_STEP_HELPER; spec.Session {
+	if spec.Session = spec.Session && spec.Kind == hostpb.StepKind_STEP_INTERNAL; spec.Session {
 		r.prepareSession(spec)
 	}
 	if busy := m.try(); busy != nil {
@@ -89,7 +89,7 @@ func (m *managedStep) try() (busy *fault.Error) {
 		err = refusal
 	case r.clock.paused:
 		err = fault.Hintf(fault.NodesBusy, "job %d is suspended", r.id.job)
-	case m.spec.Kind != hostpb.StepKind_STEP_HELPER && r.k.reports.backlogged(r.owner.GetUid()):
+	case m.spec.Kind != hostpb.StepKind_STEP_INTERNAL && r.k.reports.backlogged(r.owner.GetUid()):
 		err = fault.Hintf(fault.NodesBusy,
 			"%s has %d MiB of records of your steps that no controller has taken yet", r.k.Host, maxUnacknowledged>>20)
 	default:
@@ -129,9 +129,9 @@ func (m *managedStep) admit() error {
 		if r.steps[record.Id] != nil {
 			return fault.Hintf("Duplicate job step id", "job %d has an interactive step already", r.id.job)
 		}
-	case hostpb.StepKind_STEP_HELPER:
-		record.Id = r.nextHelper
-		r.nextHelper--
+	case hostpb.StepKind_STEP_INTERNAL:
+		record.Id = r.nextInternal
+		r.nextInternal--
 	default:
 		if r.nextStep >= maxSteps {
 			return fault.Hintf("Step limit reached for this job", "a job may have %d steps", maxSteps)
@@ -146,7 +146,7 @@ func (m *managedStep) admit() error {
 	switch {
 	case spec.Kind == hostpb.StepKind_STEP_BATCH && r.job.Array != nil:
 		r.k.reports.delayedStep(record)
-	case spec.Kind != hostpb.StepKind_STEP_HELPER:
+	case spec.Kind != hostpb.StepKind_STEP_INTERNAL:
 		r.k.reports.step(r.owner.GetUid(), record)
 	}
 	return nil

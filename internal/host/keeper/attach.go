@@ -83,7 +83,7 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 		<-r.ready // so that the answer tells `sluice logs` that the script's files are open
 	}
 	ask := func(id int32, n *stepNode) {
-		if (ref.Step == nil || id == *ref.Step) && id > firstHelper && !n.ended {
+		if (ref.Step == nil || id == *ref.Step) && id > firstInternal && !n.ended {
 			answer := make(chan *hostpb.NodeStatus, 1)
 			asked, answers = append(asked, n), append(answers, answer)
 			n.statusWaiters = append(n.statusWaiters, answer)

@@ -236,7 +236,7 @@ func (r *run) tell(message string) {
 
 // meterGPUs begins to measure a step that has its cgroup.
 func (ls *localStep) meterGPUs() *gpuuse.Meter {
-	if ls.kind() == hostpb.StepKind_STEP_HELPER {
+	if ls.kind() == hostpb.StepKind_STEP_INTERNAL {
 		return nil
 	}
 	own := ls.launch.Share

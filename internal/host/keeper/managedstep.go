@@ -397,7 +397,7 @@ func (m *managedStep) finish() {
 	switch m.spec.Kind {
 	case hostpb.StepKind_STEP_BATCH:
 		r.scriptEnded(record, m.failure)
-	case hostpb.StepKind_STEP_HELPER:
+	case hostpb.StepKind_STEP_INTERNAL:
 	default:
 		r.k.reports.step(r.owner.GetUid(), record)
 	}

@@ -51,7 +51,7 @@ func (r *run) serveNotification(ordered *hostpb.Notification) {
 		}
 	}
 	m := &managedStep{r: r, spec: &hostpb.StepSpec{
-		JobId: j.Id, Kind: hostpb.StepKind_STEP_HELPER, Environment: ordered.Environment, NoMpi: true, TimeLimit: j.TimeLimit,
+		JobId: j.Id, Kind: hostpb.StepKind_STEP_INTERNAL, Environment: ordered.Environment, NoMpi: true, TimeLimit: j.TimeLimit,
 		Argv: []string{job.NotifyCommand, j.Program.GetWorkDir(), j.Program.GetNotify()},
 		Program: &api.Program{
 			WorkDir: "/", Stdin: "/dev/null", Stdout: "/dev/null",

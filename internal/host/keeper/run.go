@@ -72,10 +72,10 @@ type run struct {
 	peerFailure string
 
 	// The rest is used only on the first node's host.
-	steps                map[int32]*managedStep
-	waiting              []*managedStep
-	ledger               step.Ledger
-	nextStep, nextHelper int32
+	steps                  map[int32]*managedStep
+	waiting                []*managedStep
+	ledger                 step.Ledger
+	nextStep, nextInternal int32
 }
 
 // newRun is called with the keeper's lock held.
@@ -83,7 +83,7 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 	j := ordered.Job
 	r := &run{
 		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j,
-		ready: make(chan struct{}), halted: make(chan struct{}), nextHelper: firstHelper,
+		ready: make(chan struct{}), halted: make(chan struct{}), nextInternal: firstInternal,
 		cgroups: map[string]*cgroup.Group{}, localSteps: map[*localStep]struct{}{}, steps: map[int32]*managedStep{},
 		peerSteps: map[*stepNode]int32{},
 	}
@@ -381,7 +381,7 @@ func (r *run) signal(s *hostpb.Signal) {
 // notify writes a message to the script's standard error or, in a job that has no script, to that of each step.
 func (r *run) notify(message string) {
 	for id, m := range r.steps {
-		shown := (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != hostpb.StepKind_STEP_HELPER
+		shown := (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != hostpb.StepKind_STEP_INTERNAL
 		if shown && len(m.nodes) > 0 && !m.nodes[0].ended {
 			m.nodes[0].inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Notice{Notice: message}})
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// prepareSession has the helper of `sluice ssh` start as the job's script, or salloc's shell, did: with its environment, limits
+// prepareSession has the step of `sluice ssh` start as the job's script, or salloc's shell, did: with its environment, limits
 // and working directory. The controller shows an environment to nobody, so the command could not bring it along. A job with
 // neither gets the owner's login environment. The run's lock is held.
 func (r *run) prepareSession(spec *hostpb.StepSpec) {

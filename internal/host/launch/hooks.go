@@ -21,7 +21,7 @@ var errHung = errors.New("it ran for more than")
 
 // hook describes a task prolog or epilog, or returns false if there is none to run.
 func (t *task) hook(cmd command, program, when string) (command, bool) {
-	if program == "" || strings.EqualFold(program, "none") || t.step.spec.Kind == hostpb.StepKind_STEP_HELPER {
+	if program == "" || strings.EqualFold(program, "none") || t.step.spec.Kind == hostpb.StepKind_STEP_INTERNAL {
 		return cmd, false
 	}
 	cmd.argv, cmd.files, cmd.terminal = []string{program}, nil, false

@@ -121,7 +121,7 @@ func (s *nodeStep) prepare() error {
 	}
 	for i, t := range s.tasks {
 		t.argv = programs.Argv(int(s.launch.Share.Tasks[i]))
-		if s.spec.Kind == hostpb.StepKind_STEP_HELPER {
+		if s.spec.Kind == hostpb.StepKind_STEP_INTERNAL {
 			t.argv = append([]string{s.order.Executable}, t.argv...)
 		}
 	}

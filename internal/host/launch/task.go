@@ -157,7 +157,7 @@ func (t *task) describe() command {
 		cmd.limits = append(cmd.limits, &api.ResourceLimit{Resource: unix.RLIMIT_NPROC, Soft: most})
 	}
 	percent := s.order.Policy.GetAddressSpacePercent() // VSizeFactor
-	if percent > 0 && s.order.MemoryLimit > 0 && s.spec.Kind != hostpb.StepKind_STEP_HELPER {
+	if percent > 0 && s.order.MemoryLimit > 0 && s.spec.Kind != hostpb.StepKind_STEP_INTERNAL {
 		bytes := uint64(s.order.MemoryLimit) << 20 / 100 * uint64(percent)
 		cmd.limits = append(cmd.limits, &api.ResourceLimit{Resource: syscall.RLIMIT_AS, Soft: bytes})
 	}

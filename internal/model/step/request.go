@@ -164,7 +164,7 @@ func (r *request) findNodes() error {
 				name, r.job.Allocation.Nodes)
 		}
 	}
-	if r.spec.Kind == hostpb.StepKind_STEP_HELPER {
+	if r.spec.Kind == hostpb.StepKind_STEP_INTERNAL {
 		r.keepOnePerHost()
 	}
 	return nil

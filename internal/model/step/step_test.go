@@ -89,7 +89,7 @@ func TestPlacement(t *testing.T) {
 		},
 		{plain, `resources {nodes: "n1" tasks: 5} kind: STEP_LAUNCHER`, "n1[0 1 2 3 4]@0-1"},
 		{plain, "resources {tasks: 9} kind: STEP_INTERACTIVE", "n0[0]@0-3"},
-		{plain, `resources {nodes: "n[1-2]"} kind: STEP_HELPER`, "n1[0]@0-1"},
+		{plain, `resources {nodes: "n[1-2]"} kind: STEP_INTERNAL`, "n1[0]@0-1"},
 		{plain, "resources {tasks: 23}", string(TooManyCPUs)},
 		{plain, "resources {tasks_per_node: 3 min_nodes: 3}", string(TooManyCPUs)},
 		{plain, "resources {min_nodes: 4}", "Only allocated 3 nodes asked for 4"},
@@ -372,7 +372,7 @@ func FuzzSpec(f *testing.F) {
 		`resources {nodes: "n1,n0" distribution {nodes: DISTRIBUTE_ARBITRARY} ` +
 			`gres {name: "gpu" count: 1 basis: GRES_PER_JOB}} own_job: true`,
 		`resources {tasks_per_gpu: 3 gres {name: "gpu" count: 18446744073709551615 basis: GRES_PER_SOCKET} ` +
-			`sockets_per_node: 2} kind: STEP_HELPER`,
+			`sockets_per_node: 2} kind: STEP_INTERNAL`,
 	} {
 		data, _ := proto.Marshal(specOf(text))
 		f.Add(data)

@@ -31,7 +31,7 @@ const (
 	// --external-launcher.
 	StepKind_STEP_LAUNCHER StepKind = 2
 	// One of our own commands, once on each host, with no number and no record.
-	StepKind_STEP_HELPER StepKind = 3
+	StepKind_STEP_INTERNAL StepKind = 3
 	// The keeper's own, for the script.
 	StepKind_STEP_BATCH StepKind = 4
 )
@@ -42,14 +42,14 @@ var (
 		0: "STEP_ORDINARY",
 		1: "STEP_INTERACTIVE",
 		2: "STEP_LAUNCHER",
-		3: "STEP_HELPER",
+		3: "STEP_INTERNAL",
 		4: "STEP_BATCH",
 	}
 	StepKind_value = map[string]int32{
 		"STEP_ORDINARY":    0,
 		"STEP_INTERACTIVE": 1,
 		"STEP_LAUNCHER":    2,
-		"STEP_HELPER":      3,
+		"STEP_INTERNAL":    3,
 		"STEP_BATCH":       4,
 	}
 )
@@ -679,7 +679,7 @@ type StepSpec struct {
 	PreserveEnv bool `protobuf:"varint,26,opt,name=preserve_env,json=preserveEnv" json:"preserve_env,omitempty"`
 	// The step of the same job that cannot end before this one, such as the one in which srun itself runs.
 	Parent *int32 `protobuf:"zigzag32,27,opt,name=parent" json:"parent,omitempty"`
-	// For a helper that serves `sluice ssh`: it starts as the job's script did, with environment on top.
+	// For an internal step that serves `sluice ssh`: it starts as the job's script did, with environment on top.
 	Session       bool `protobuf:"varint,32,opt,name=session" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2939,12 +2939,12 @@ const file_step_proto_rawDesc = "" +
 	"cpu_micros\x18\x04 \x01(\x03R\tcpuMicros\x12\x10\n" +
 	"\x03rss\x18\x05 \x01(\x03R\x03rss\x12\x12\n" +
 	"\x04cpus\x18\x06 \x01(\tR\x04cpus\x12\x18\n" +
-	"\acommand\x18\a \x01(\tR\acommand*g\n" +
+	"\acommand\x18\a \x01(\tR\acommand*i\n" +
 	"\bStepKind\x12\x11\n" +
 	"\rSTEP_ORDINARY\x10\x00\x12\x14\n" +
 	"\x10STEP_INTERACTIVE\x10\x01\x12\x11\n" +
-	"\rSTEP_LAUNCHER\x10\x02\x12\x0f\n" +
-	"\vSTEP_HELPER\x10\x03\x12\x0e\n" +
+	"\rSTEP_LAUNCHER\x10\x02\x12\x11\n" +
+	"\rSTEP_INTERNAL\x10\x03\x12\x0e\n" +
 	"\n" +
 	"STEP_BATCH\x10\x04B8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 

@@ -1,5 +1,5 @@
 // Package bcast copies a file to the nodes of a job, for sbcast and srun --bcast. It needs no protocol of its own: Send
-// starts ReceiveCommand on each host as a helper step, and feeds the file to that step's standard input.
+// starts ReceiveCommand on each host as an internal step, and feeds the file to that step's standard input.
 package bcast
 
 import (
@@ -119,7 +119,7 @@ func (t *transfer) step(ctx context.Context, cluster *client.Client, id string) 
 		return nil, err
 	}
 	spec := &hostpb.StepSpec{
-		Kind: hostpb.StepKind_STEP_HELPER, Argv: []string{ReceiveCommand, string(details)}, Program: &api.Program{WorkDir: "/"},
+		Kind: hostpb.StepKind_STEP_INTERNAL, Argv: []string{ReceiveCommand, string(details)}, Program: &api.Program{WorkDir: "/"},
 	}
 	if spec.JobId, err = fetch.RunningJobID(ctx, cluster, ref); err != nil || ref.Step == nil {
 		return spec, err

@@ -3,7 +3,7 @@
 //
 // Each of the job's hosts gets a display of the same number: an abstract socket
 // that admits the job's owner alone. Its connections travel over the input and
-// output of a helper step, so no port is opened, and the cookie of the real
+// output of an internal step, so no port is opened, and the cookie of the real
 // display never leaves the user's host.
 package x11
 
@@ -152,7 +152,7 @@ func openOnNode(ctx context.Context, number, place string) (net.Listener, error)
 		defer far.Close()
 		_, err := stepio.Run(ctx, stepio.Options{
 			Parts: []*hostpb.StepSpec{{
-				JobId: uint32(id), Kind: hostpb.StepKind_STEP_HELPER, Argv: []string{ListenCommand, number}, Unbuffered: true,
+				JobId: uint32(id), Kind: hostpb.StepKind_STEP_INTERNAL, Argv: []string{ListenCommand, number}, Unbuffered: true,
 				Resources: &api.Resources{Nodes: node}, Program: &api.Program{WorkDir: "/"},
 			}},
 			Dial: client.New().DialJob, Name: "x11", Stdin: far, Stdout: far, Quiet: true,
