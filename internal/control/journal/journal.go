@@ -254,6 +254,10 @@ func (j *Journal[R]) shutdown() error {
 	if j.fsm.replay.Load() > 0 && j.Err() == nil {
 		err = j.snapshot()
 	}
+	// Raft takes none just after a controller has joined or left, and says so only in words. The log then serves instead.
+	if err != nil && strings.HasPrefix(err.Error(), "cannot take snapshot now") {
+		err = nil
+	}
 	// Each of these is worth doing even if the one before failed. Raft closes the transport.
 	return errors.Join(err, j.raft.Shutdown().Error(), j.folder.close())
 }
