@@ -133,6 +133,7 @@ func (ls *localStep) run() *hostpb.NodeEnd {
 // explainDeath says in the step's output why it has ended with its helper, which in a job with very little memory the kernel
 // may well kill first. Only a helper may open that file, so it takes another.
 func (ls *localStep) explainDeath(death string) {
+	ls.toldOfProcesses.Store(false) // the helper may have died with that unsaid
 	ls.order.LastNotice = ls.lastNotice()
 	if ls.order.LastNotice == "" && !ls.stopping() && ls.kind() == hostpb.StepKind_STEP_BATCH {
 		ls.order.LastNotice = launch.Notice(ls.describeDeath(death), "") // srun prints the cause itself

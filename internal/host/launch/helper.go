@@ -5,6 +5,8 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -67,8 +69,28 @@ func serve() error {
 		s.streams.addNotice(s, order.LastNotice)
 		return nil
 	}
+	startSpareThreads()
 	go s.run()
 	return s.obey()
+}
+
+// spareThreads covers two that run goroutines, one that waits for the tasks, one for the streams, and one in a slow write.
+const spareThreads = 5
+
+// startSpareThreads has the runtime start now the threads that it would otherwise start when it first needs them. By then a
+// task may have used up the job's limit on processes, and a Go program that cannot start a thread dies.
+func startSpareThreads() {
+	var locked sync.WaitGroup
+	locked.Add(spareThreads)
+	for range spareThreads {
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		}()
+	}
+	locked.Wait()
 }
 
 // leaveRoot does all that needs the keeper's rights, and then gives them up.
