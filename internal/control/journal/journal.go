@@ -2,8 +2,8 @@
 // state machine. Consensus is hashicorp/raft's, and the entries are kept in bbolt.
 //
 // Around those two, the package sees to what they leave out: damage to any stored byte is found at the start (inspect.go),
-// a full disk does not cost the leader its place (space.go), replication is bounded in bytes (transport.go), and an operator
-// can read and mend a log that will not apply (offline.go).
+// a full disk does not cost the leader its place (space.go), replication is bounded in bytes (transport.go), old entries
+// are erased (erase.go), and an operator can read and mend a log that will not apply (offline.go).
 package journal
 
 import (
@@ -209,7 +209,9 @@ func (j *Journal[R]) Stopped() <-chan struct{} { return j.fsm.running.Done() }
 func (j *Journal[R]) Err() error { return j.fsm.err() }
 
 func (j *Journal[R]) snapshotWhenDue() {
-	for {
+	ageing := time.NewTicker(eraseInterval)
+	defer ageing.Stop()
+	for old := j.raft.LastIndex(); ; {
 		select {
 		case <-j.closed:
 			return
@@ -217,16 +219,24 @@ func (j *Journal[R]) snapshotWhenDue() {
 			if err := j.snapshot(); err != nil {
 				j.log.Warn("no snapshot was taken, so the log grows", "error", err)
 			}
+		case <-ageing.C:
+			if err := j.erase(old); err != nil {
+				j.log.Warn("old entries were not erased from the log; that is tried again in an hour", "error", err)
+			}
+			old = j.raft.LastIndex()
 		}
 	}
 }
 
-func (j *Journal[R]) snapshot() error {
+func (j *Journal[R]) snapshot() error { return j.snapshotKeeping(trailingEntries) }
+
+// snapshotKeeping leaves at most so many entries in the log, and none if there can be no follower.
+func (j *Journal[R]) snapshotKeeping(keep uint64) error {
 	if j.peers != nil {
 		// Raft counts the entries that it keeps, whatever their size, and loads hundreds at once for a follower.
 		config := j.raft.ReloadableConfig()
 		var err error
-		if config.TrailingLogs, err = j.folder.logs.tail(trailingEntries, trailingBytes); err != nil {
+		if config.TrailingLogs, err = j.folder.logs.tail(min(keep, trailingEntries), trailingBytes); err != nil {
 			return err
 		}
 		if err := j.raft.ReloadConfig(config); err != nil {
@@ -252,7 +262,9 @@ func (j *Journal[R]) shutdown() error {
 	j.workers.Wait()
 	var err error
 	if j.fsm.replay.Load() > 0 && j.Err() == nil {
-		err = j.snapshot()
+		if err = j.snapshot(); err == nil {
+			err = j.folder.logs.zeroFreePages()
+		}
 	}
 	// Raft takes none just after a controller has joined or left, and says so only in words. The log then serves instead.
 	if err != nil && strings.HasPrefix(err.Error(), "cannot take snapshot now") {

@@ -20,11 +20,14 @@ import (
 // logStore keeps Raft's entries, term and vote in the file that record.go describes.
 type logStore struct {
 	db       *bbolt.DB
+	file     *os.File
 	space    *space
 	progress *progress
 	cache    entryCache
 	// running is set once Raft runs, and stalled while Raft is kept waiting for its term or vote to be written.
 	running, stalled atomic.Bool
+	// zeroed is set while no deleted entry can be in a free page.
+	zeroed atomic.Bool
 }
 
 // openLogStore takes over a file that has been inspected.
@@ -38,7 +41,7 @@ func openLogStore(found *inspection, o Options) (*logStore, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &logStore{db: db, progress: openProgress(o.Dir)}
+	s := &logStore{db: db, file: found.file, progress: openProgress(o.Dir)}
 	s.space = newSpace(o.Dir, found.file, s.size, o.Log)
 	if o.Network != nil {
 		s.cache.limit = cacheBytes
@@ -181,6 +184,7 @@ const compactBytes = 2 << 20
 // DeleteRange cuts the log's end off at once, since a crash halfway would leave a gap. Its start goes a part at a time.
 func (s *logStore) DeleteRange(first, last uint64) error {
 	s.cache.clear()
+	defer s.zeroed.Store(false)
 	end, err := s.LastIndex()
 	maxBytes := compactBytes
 	if last >= end {
