@@ -5,18 +5,17 @@ import (
 	"testing"
 )
 
-func (s *site) abuseV2(t *testing.T) { s.abuse(t, "cgroup2fs", s.hosts...) }
-func (s *site) abuseV1(t *testing.T) { s.abuse(t, "tmpfs", s.n1) }
-
 // abuse has user1 do each harm of testdata/abuse, beside a job of user2. That job and the daemons must go on.
-func (s *site) abuse(t *testing.T, cgroups string, hosts ...*machine) {
+// Since its reboot, n1 has cgroup v1.
+func (s *site) abuse(t *testing.T) {
+	hosts, cgroups := s.hosts, map[*machine]string{s.n1: "tmpfs", s.n2: "cgroup2fs"}
 	jobs := map[*machine]job{}
 	held := s.hold(t, hosts...)
 	for i, m := range hosts {
 		jobs[m] = held[i]
 	}
 	together(t, hosts, func(t *testing.T, m *machine) {
-		m.expect(t, cgroups, "stat -fc %T /sys/fs/cgroup")
+		m.expect(t, cgroups[m], "stat -fc %T /sys/fs/cgroup")
 		daemons := mainPid + m.unit + "; " + keeperPids
 		pids := m.run(t, daemons)
 		for _, harm := range []struct{ name, arguments, end string }{
