@@ -1126,12 +1126,15 @@ type Allocation struct {
 	TransitNodes string `protobuf:"bytes,4,opt,name=transit_nodes,json=transitNodes" json:"transit_nodes,omitempty"`
 	Billing      uint64 `protobuf:"varint,5,opt,name=billing" json:"billing,omitempty"`
 	Backfilled   bool   `protobuf:"varint,6,opt,name=backfilled" json:"backfilled,omitempty"`
-	// The magnetic reservation that drew the job in.
+	// The magnetic reservation that drew the job in, or the one that it got of several that it named.
 	Reservation string `protobuf:"bytes,7,opt,name=reservation" json:"reservation,omitempty"`
 	// Billed besides billing, for a fraction of a GPU.
 	BillingThousandths uint32 `protobuf:"varint,8,opt,name=billing_thousandths,json=billingThousandths" json:"billing_thousandths,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// For a job that named several QOS: the one that it got, and the list, with which it waits again after a requeue.
+	Qos           string `protobuf:"bytes,9,opt,name=qos" json:"qos,omitempty"`
+	RequestedQos  string `protobuf:"bytes,10,opt,name=requested_qos,json=requestedQos" json:"requested_qos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Allocation) Reset() {
@@ -1218,6 +1221,20 @@ func (x *Allocation) GetBillingThousandths() uint32 {
 		return x.BillingThousandths
 	}
 	return 0
+}
+
+func (x *Allocation) GetQos() string {
+	if x != nil {
+		return x.Qos
+	}
+	return ""
+}
+
+func (x *Allocation) GetRequestedQos() string {
+	if x != nil {
+		return x.RequestedQos
+	}
+	return ""
 }
 
 // What a job holds on one node.
@@ -2332,7 +2349,7 @@ const file_job_proto_rawDesc = "" +
 	"wholeArray\x12\x14\n" +
 	"\x05delay\x18\x05 \x01(\x03R\x05delay\x12\x16\n" +
 	"\x06failed\x18\x06 \x01(\bR\x06failed\x12\x15\n" +
-	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\x9c\x02\n" +
+	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xd3\x02\n" +
 	"\n" +
 	"Allocation\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x14\n" +
@@ -2344,7 +2361,10 @@ const file_job_proto_rawDesc = "" +
 	"backfilled\x18\x06 \x01(\bR\n" +
 	"backfilled\x12 \n" +
 	"\vreservation\x18\a \x01(\tR\vreservation\x12/\n" +
-	"\x13billing_thousandths\x18\b \x01(\rR\x12billingThousandths\"\x98\x02\n" +
+	"\x13billing_thousandths\x18\b \x01(\rR\x12billingThousandths\x12\x10\n" +
+	"\x03qos\x18\t \x01(\tR\x03qos\x12#\n" +
+	"\rrequested_qos\x18\n" +
+	" \x01(\tR\frequestedQos\"\x98\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12)\n" +

@@ -634,7 +634,23 @@ type Reservation struct {
 	// Its nodes follow its partition's.
 	PartitionNodes bool `protobuf:"varint,23,opt,name=partition_nodes,json=partitionNodes" json:"partition_nodes,omitempty"`
 	// Jobs that still wait when it ends go on without it.
-	FreesJobs     bool `protobuf:"varint,24,opt,name=frees_jobs,json=freesJobs" json:"frees_jobs,omitempty"`
+	FreesJobs bool `protobuf:"varint,24,opt,name=frees_jobs,json=freesJobs" json:"frees_jobs,omitempty"`
+	// What it holds of each of its nodes, if it is of cores and devices and not of whole nodes. In host list order.
+	Shares []*Share `protobuf:"bytes,26,rep,name=shares" json:"shares,omitempty"`
+	// The partitions whose jobs may use it. A leading "-" shuts one out.
+	AllowedPartitions []string `protobuf:"bytes,27,rep,name=allowed_partitions,json=allowedPartitions" json:"allowed_partitions,omitempty"`
+	// A node that a job has taken, or that is out of service, is swapped for an idle one.
+	Replace bool `protobuf:"varint,28,opt,name=replace" json:"replace,omitempty"`
+	// It was asked to swap nodes that are out of service, as one that is not static does anyway.
+	ReplaceDown bool `protobuf:"varint,29,opt,name=replace_down,json=replaceDown" json:"replace_down,omitempty"`
+	// It ends once it has had no job for so many seconds. 0 is never.
+	PurgeAfter int64 `protobuf:"varint,30,opt,name=purge_after,json=purgeAfter" json:"purge_after,omitempty"`
+	// The users whom it admits may delete it.
+	UserDelete bool `protobuf:"varint,31,opt,name=user_delete,json=userDelete" json:"user_delete,omitempty"`
+	// It recurs, and its first time may be over already.
+	ForceStart    bool      `protobuf:"varint,32,opt,name=force_start,json=forceStart" json:"force_start,omitempty"`
+	Floating      *Floating `protobuf:"bytes,33,opt,name=floating" json:"floating,omitempty"`
+	Comment       string    `protobuf:"bytes,34,opt,name=comment" json:"comment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -844,6 +860,124 @@ func (x *Reservation) GetFreesJobs() bool {
 	return false
 }
 
+func (x *Reservation) GetShares() []*Share {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+func (x *Reservation) GetAllowedPartitions() []string {
+	if x != nil {
+		return x.AllowedPartitions
+	}
+	return nil
+}
+
+func (x *Reservation) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
+func (x *Reservation) GetReplaceDown() bool {
+	if x != nil {
+		return x.ReplaceDown
+	}
+	return false
+}
+
+func (x *Reservation) GetPurgeAfter() int64 {
+	if x != nil {
+		return x.PurgeAfter
+	}
+	return 0
+}
+
+func (x *Reservation) GetUserDelete() bool {
+	if x != nil {
+		return x.UserDelete
+	}
+	return false
+}
+
+func (x *Reservation) GetForceStart() bool {
+	if x != nil {
+		return x.ForceStart
+	}
+	return false
+}
+
+func (x *Reservation) GetFloating() *Floating {
+	if x != nil {
+		return x.Floating
+	}
+	return nil
+}
+
+func (x *Reservation) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+// A floating reservation never begins, so it keeps only long jobs off its nodes.
+type Floating struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its start is always so many seconds ahead.
+	Lead int64 `protobuf:"varint,1,opt,name=lead" json:"lead,omitempty"`
+	// How long it lasts from then. With 0 its end stays where it is.
+	Length        int64 `protobuf:"varint,2,opt,name=length" json:"length,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Floating) Reset() {
+	*x = Floating{}
+	mi := &file_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Floating) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Floating) ProtoMessage() {}
+
+func (x *Floating) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Floating.ProtoReflect.Descriptor instead.
+func (*Floating) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Floating) GetLead() int64 {
+	if x != nil {
+		return x.Lead
+	}
+	return 0
+}
+
+func (x *Floating) GetLength() int64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
 // Seconds east of UTC, from a time until the next entry's.
 type ZoneOffset struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -855,7 +989,7 @@ type ZoneOffset struct {
 
 func (x *ZoneOffset) Reset() {
 	*x = ZoneOffset{}
-	mi := &file_node_proto_msgTypes[6]
+	mi := &file_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +1001,7 @@ func (x *ZoneOffset) String() string {
 func (*ZoneOffset) ProtoMessage() {}
 
 func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[6]
+	mi := &file_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +1014,7 @@ func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZoneOffset.ProtoReflect.Descriptor instead.
 func (*ZoneOffset) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{6}
+	return file_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ZoneOffset) GetFrom() int64 {
@@ -956,7 +1090,7 @@ const file_node_proto_rawDesc = "" +
 	"\x05watts\x18\x05 \x01(\x01R\x05watts\x12\x12\n" +
 	"\x04jobs\x18\x06 \x03(\rR\x04jobs\x12\x19\n" +
 	"\bidle_for\x18\a \x01(\x03R\aidleFor\x12!\n" +
-	"\fused_outside\x18\b \x01(\bR\vusedOutside\"\xf4\x05\n" +
+	"\fused_outside\x18\b \x01(\bR\vusedOutside\"\xb8\b\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
@@ -988,7 +1122,22 @@ const file_node_proto_rawDesc = "" +
 	"\x06static\x18\x16 \x01(\bR\x06static\x12'\n" +
 	"\x0fpartition_nodes\x18\x17 \x01(\bR\x0epartitionNodes\x12\x1d\n" +
 	"\n" +
-	"frees_jobs\x18\x18 \x01(\bR\tfreesJobs\":\n" +
+	"frees_jobs\x18\x18 \x01(\bR\tfreesJobs\x12(\n" +
+	"\x06shares\x18\x1a \x03(\v2\x10.sluice.v1.ShareR\x06shares\x12-\n" +
+	"\x12allowed_partitions\x18\x1b \x03(\tR\x11allowedPartitions\x12\x18\n" +
+	"\areplace\x18\x1c \x01(\bR\areplace\x12!\n" +
+	"\freplace_down\x18\x1d \x01(\bR\vreplaceDown\x12\x1f\n" +
+	"\vpurge_after\x18\x1e \x01(\x03R\n" +
+	"purgeAfter\x12\x1f\n" +
+	"\vuser_delete\x18\x1f \x01(\bR\n" +
+	"userDelete\x12\x1f\n" +
+	"\vforce_start\x18  \x01(\bR\n" +
+	"forceStart\x12/\n" +
+	"\bfloating\x18! \x01(\v2\x13.sluice.v1.FloatingR\bfloating\x12\x18\n" +
+	"\acomment\x18\" \x01(\tR\acomment\"6\n" +
+	"\bFloating\x12\x12\n" +
+	"\x04lead\x18\x01 \x01(\x03R\x04lead\x12\x16\n" +
+	"\x06length\x18\x02 \x01(\x03R\x06length\":\n" +
 	"\n" +
 	"ZoneOffset\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x03R\x04from\x12\x18\n" +
@@ -1017,7 +1166,7 @@ func file_node_proto_rawDescGZIP() []byte {
 }
 
 var file_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_node_proto_goTypes = []any{
 	(Recurrence)(0),     // 0: sluice.v1.Recurrence
 	(*Node)(nil),        // 1: sluice.v1.Node
@@ -1026,27 +1175,31 @@ var file_node_proto_goTypes = []any{
 	(*Vitals)(nil),      // 4: sluice.v1.Vitals
 	(*GpuReading)(nil),  // 5: sluice.v1.GpuReading
 	(*Reservation)(nil), // 6: sluice.v1.Reservation
-	(*ZoneOffset)(nil),  // 7: sluice.v1.ZoneOffset
-	(*NodeSpec)(nil),    // 8: sluice.v1.NodeSpec
-	(*GresShare)(nil),   // 9: sluice.v1.GresShare
-	(*Machine)(nil),     // 10: sluice.v1.Machine
-	(*Count)(nil),       // 11: sluice.v1.Count
+	(*Floating)(nil),    // 7: sluice.v1.Floating
+	(*ZoneOffset)(nil),  // 8: sluice.v1.ZoneOffset
+	(*NodeSpec)(nil),    // 9: sluice.v1.NodeSpec
+	(*GresShare)(nil),   // 10: sluice.v1.GresShare
+	(*Machine)(nil),     // 11: sluice.v1.Machine
+	(*Count)(nil),       // 12: sluice.v1.Count
+	(*Share)(nil),       // 13: sluice.v1.Share
 }
 var file_node_proto_depIdxs = []int32{
-	8,  // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
+	9,  // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
 	2,  // 1: sluice.v1.Node.use:type_name -> sluice.v1.NodeUse
-	9,  // 2: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
-	10, // 3: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
+	10, // 2: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
+	11, // 3: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
 	4,  // 4: sluice.v1.Host.vitals:type_name -> sluice.v1.Vitals
 	5,  // 5: sluice.v1.Vitals.gpus:type_name -> sluice.v1.GpuReading
-	11, // 6: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
+	12, // 6: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
 	0,  // 7: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
-	7,  // 8: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	8,  // 8: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
+	13, // 9: sluice.v1.Reservation.shares:type_name -> sluice.v1.Share
+	7,  // 10: sluice.v1.Reservation.floating:type_name -> sluice.v1.Floating
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_node_proto_init() }
@@ -1063,7 +1216,7 @@ func file_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_proto_rawDesc), len(file_node_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
