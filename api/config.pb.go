@@ -507,9 +507,11 @@ type Config struct {
 	// The first is the cluster's default; none means a flat network.
 	Topologies []*Topology `protobuf:"bytes,16,rep,name=topologies" json:"topologies,omitempty"`
 	// What `scontrol show config` lists, in order.
-	Settings      []*Setting    `protobuf:"bytes,17,rep,name=settings" json:"settings,omitempty"`
-	NodeSets      []*NodeSet    `protobuf:"bytes,18,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
-	Cgroup        *CgroupPolicy `protobuf:"bytes,19,opt,name=cgroup" json:"cgroup,omitempty"`
+	Settings []*Setting    `protobuf:"bytes,17,rep,name=settings" json:"settings,omitempty"`
+	NodeSets []*NodeSet    `protobuf:"bytes,18,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
+	Cgroup   *CgroupPolicy `protobuf:"bytes,19,opt,name=cgroup" json:"cgroup,omitempty"`
+	// Flags=explicit in gres.conf: a job that has whole nodes gets these only if it asks for them.
+	ExplicitGres  []string `protobuf:"bytes,20,rep,name=explicit_gres,json=explicitGres" json:"explicit_gres,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -673,6 +675,13 @@ func (x *Config) GetNodeSets() []*NodeSet {
 func (x *Config) GetCgroup() *CgroupPolicy {
 	if x != nil {
 		return x.Cgroup
+	}
+	return nil
+}
+
+func (x *Config) GetExplicitGres() []string {
+	if x != nil {
+		return x.ExplicitGres
 	}
 	return nil
 }
@@ -868,14 +877,16 @@ type NodeSpec struct {
 	DetectGpus   bool `protobuf:"varint,17,opt,name=detect_gpus,json=detectGpus" json:"detect_gpus,omitempty"`
 	// config_overrides: the file is believed even where the machine has less.
 	Unchecked bool `protobuf:"varint,18,opt,name=unchecked" json:"unchecked,omitempty"`
-	// CoreSpecCount: so many of the last cores are kept for the system.
+	// CoreSpecCount: so many cores are kept for the system.
 	ReservedCores uint32 `protobuf:"varint,19,opt,name=reserved_cores,json=reservedCores" json:"reserved_cores,omitempty"`
 	// On a personal cluster, stands in for the machine's gpu_selection.
 	GpuSelection []string `protobuf:"bytes,20,rep,name=gpu_selection,json=gpuSelection" json:"gpu_selection,omitempty"`
 	// From job_container.conf. Absent if jobs here see the host's own folders.
 	PrivateFolders *PrivateFolders `protobuf:"bytes,30,opt,name=private_folders,json=privateFolders" json:"private_folders,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// CpuSpecList: the cores of these CPUs are kept for the system. It is a bit set in the layout's numbering.
+	ReservedCpus  []uint64 `protobuf:"varint,31,rep,packed,name=reserved_cpus,json=reservedCpus" json:"reserved_cpus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeSpec) Reset() {
@@ -1055,6 +1066,13 @@ func (x *NodeSpec) GetPrivateFolders() *PrivateFolders {
 	return nil
 }
 
+func (x *NodeSpec) GetReservedCpus() []uint64 {
+	if x != nil {
+		return x.ReservedCpus
+	}
+	return nil
+}
+
 // Folders of which each job has its own.
 type PrivateFolders struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1121,7 +1139,9 @@ type Gres struct {
 	// Memory= in gres.conf: each GPU's, unless its device says.
 	MemoryMib int64 `protobuf:"varint,5,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	// So many of count are GPUs that the machine lacks.
-	Missing       uint32 `protobuf:"varint,6,opt,name=missing" json:"missing,omitempty"`
+	Missing uint32 `protobuf:"varint,6,opt,name=missing" json:"missing,omitempty"`
+	// A job needs the node to have so many, and takes none from other jobs.
+	NoConsume     bool `protobuf:"varint,7,opt,name=no_consume,json=noConsume" json:"no_consume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1196,6 +1216,13 @@ func (x *Gres) GetMissing() uint32 {
 		return x.Missing
 	}
 	return 0
+}
+
+func (x *Gres) GetNoConsume() bool {
+	if x != nil {
+		return x.NoConsume
+	}
+	return false
 }
 
 type Device struct {
@@ -1322,6 +1349,13 @@ type Partition struct {
 	Alternate string `protobuf:"bytes,32,opt,name=alternate" json:"alternate,omitempty"`
 	// The state is not UP, and scontrol set it, so it outlasts a reconfiguration.
 	ClosedByOperator bool `protobuf:"varint,33,opt,name=closed_by_operator,json=closedByOperator" json:"closed_by_operator,omitempty"`
+	// OverSubscribe=YES:N or FORCE:N: N jobs may share a CPU. It is 0 for NO.
+	JobsPerCpu uint32 `protobuf:"varint,34,opt,name=jobs_per_cpu,json=jobsPerCpu" json:"jobs_per_cpu,omitempty"`
+	// FORCE: they share whether or not they ask to.
+	ForceSharing bool `protobuf:"varint,35,opt,name=force_sharing,json=forceSharing" json:"force_sharing,omitempty"`
+	// Exclusive=TOPO: each job has its base blocks or leaf switches to itself.
+	ExclusiveTopo    bool   `protobuf:"varint,36,opt,name=exclusive_topo,json=exclusiveTopo" json:"exclusive_topo,omitempty"`
+	MaxCpusPerSocket uint32 `protobuf:"varint,37,opt,name=max_cpus_per_socket,json=maxCpusPerSocket" json:"max_cpus_per_socket,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -1585,6 +1619,34 @@ func (x *Partition) GetClosedByOperator() bool {
 		return x.ClosedByOperator
 	}
 	return false
+}
+
+func (x *Partition) GetJobsPerCpu() uint32 {
+	if x != nil {
+		return x.JobsPerCpu
+	}
+	return 0
+}
+
+func (x *Partition) GetForceSharing() bool {
+	if x != nil {
+		return x.ForceSharing
+	}
+	return false
+}
+
+func (x *Partition) GetExclusiveTopo() bool {
+	if x != nil {
+		return x.ExclusiveTopo
+	}
+	return false
+}
+
+func (x *Partition) GetMaxCpusPerSocket() uint32 {
+	if x != nil {
+		return x.MaxCpusPerSocket
+	}
+	return 0
 }
 
 // The Def* and Max* keys that the cluster and each partition have; 0 is unset.
@@ -2020,6 +2082,10 @@ type SchedulingPolicy struct {
 	PreemptExemptTime int64       `protobuf:"varint,11,opt,name=preempt_exempt_time,json=preemptExemptTime" json:"preempt_exempt_time,omitempty"`
 	// A job that is preempted is sent its --signal.
 	SendUserSignal bool `protobuf:"varint,12,opt,name=send_user_signal,json=sendUserSignal" json:"send_user_signal,omitempty"`
+	// AllowSpecResourcesUsage: --core-spec and --thread-spec are honoured.
+	AllowCoreSpec bool `protobuf:"varint,13,opt,name=allow_core_spec,json=allowCoreSpec" json:"allow_core_spec,omitempty"`
+	// ENFORCE_BINDING_GRES: the default of Resources.gres_binding.
+	EnforceBinding bool `protobuf:"varint,14,opt,name=enforce_binding,json=enforceBinding" json:"enforce_binding,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -2134,6 +2200,20 @@ func (x *SchedulingPolicy) GetPreemptExemptTime() int64 {
 func (x *SchedulingPolicy) GetSendUserSignal() bool {
 	if x != nil {
 		return x.SendUserSignal
+	}
+	return false
+}
+
+func (x *SchedulingPolicy) GetAllowCoreSpec() bool {
+	if x != nil {
+		return x.AllowCoreSpec
+	}
+	return false
+}
+
+func (x *SchedulingPolicy) GetEnforceBinding() bool {
+	if x != nil {
+		return x.EnforceBinding
 	}
 	return false
 }
@@ -2409,8 +2489,10 @@ type LaunchPolicy struct {
 	GpuSampleInterval int64 `protobuf:"varint,18,opt,name=gpu_sample_interval,json=gpuSampleInterval" json:"gpu_sample_interval,omitempty"`
 	// Seconds for which a held GPU may be idle before its job is warned; 0 is the default, and -1 never.
 	GpuIdleWarning int64 `protobuf:"varint,19,opt,name=gpu_idle_warning,json=gpuIdleWarning" json:"gpu_idle_warning,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Flags=env_uuid in gres.conf: tasks are told the UUIDs of their GPUs, and not their numbers.
+	GpusByUuid    bool `protobuf:"varint,31,opt,name=gpus_by_uuid,json=gpusByUuid" json:"gpus_by_uuid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LaunchPolicy) Reset() {
@@ -2581,6 +2663,13 @@ func (x *LaunchPolicy) GetGpuIdleWarning() int64 {
 		return x.GpuIdleWarning
 	}
 	return 0
+}
+
+func (x *LaunchPolicy) GetGpusByUuid() bool {
+	if x != nil {
+		return x.GpusByUuid
+	}
+	return false
 }
 
 // What cgroup.conf says. With nothing set, a job is held to exactly what it was given.
@@ -2933,7 +3022,9 @@ type Torus struct {
 	// A host list with one name for each position; the first dimension varies fastest.
 	Nodes string `protobuf:"bytes,3,opt,name=nodes" json:"nodes,omitempty"`
 	// A job holds a whole box, so that its traffic crosses no other job's.
-	Isolate       bool `protobuf:"varint,4,opt,name=isolate" json:"isolate,omitempty"`
+	Isolate bool `protobuf:"varint,4,opt,name=isolate" json:"isolate,omitempty"`
+	// Unless empty, the only boxes that a job of several nodes may have.
+	Placements    []*TorusPlacement `protobuf:"bytes,5,rep,name=placements" json:"placements,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2996,6 +3087,75 @@ func (x *Torus) GetIsolate() bool {
 	return false
 }
 
+func (x *Torus) GetPlacements() []*TorusPlacement {
+	if x != nil {
+		return x.Placements
+	}
+	return nil
+}
+
+// Boxes of one shape, at regular places on a torus. Each list has one number for each dimension.
+type TorusPlacement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Dims  []uint32               `protobuf:"varint,1,rep,packed,name=dims" json:"dims,omitempty"`
+	// The first box's corner, and the distance from each box's corner to the next one's.
+	Seed          []uint32 `protobuf:"varint,2,rep,packed,name=seed" json:"seed,omitempty"`
+	Spacing       []uint32 `protobuf:"varint,3,rep,packed,name=spacing" json:"spacing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TorusPlacement) Reset() {
+	*x = TorusPlacement{}
+	mi := &file_config_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TorusPlacement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TorusPlacement) ProtoMessage() {}
+
+func (x *TorusPlacement) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TorusPlacement.ProtoReflect.Descriptor instead.
+func (*TorusPlacement) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *TorusPlacement) GetDims() []uint32 {
+	if x != nil {
+		return x.Dims
+	}
+	return nil
+}
+
+func (x *TorusPlacement) GetSeed() []uint32 {
+	if x != nil {
+		return x.Seed
+	}
+	return nil
+}
+
+func (x *TorusPlacement) GetSpacing() []uint32 {
+	if x != nil {
+		return x.Spacing
+	}
+	return nil
+}
+
 // What a host finds that it has.
 type Machine struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -3016,7 +3176,7 @@ type Machine struct {
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3028,7 +3188,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3041,7 +3201,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{23}
+	return file_config_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Machine) GetLayout() *Layout {
@@ -3122,7 +3282,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_config_proto_msgTypes[24]
+	mi := &file_config_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3134,7 +3294,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[24]
+	mi := &file_config_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3147,7 +3307,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{24}
+	return file_config_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Gpu) GetVendor() GpuVendor {
@@ -3189,7 +3349,7 @@ var File_config_proto protoreflect.FileDescriptor
 
 const file_config_proto_rawDesc = "" +
 	"\n" +
-	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\xe4\x06\n" +
+	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\x89\a\n" +
 	"\x06Config\x12!\n" +
 	"\fcluster_name\x18\x01 \x01(\tR\vclusterName\x12#\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x0f.sluice.v1.ModeR\x04mode\x12\x1d\n" +
@@ -3222,7 +3382,8 @@ const file_config_proto_rawDesc = "" +
 	"topologies\x12.\n" +
 	"\bsettings\x18\x11 \x03(\v2\x12.sluice.v1.SettingR\bsettings\x12/\n" +
 	"\tnode_sets\x18\x12 \x03(\v2\x12.sluice.v1.NodeSetR\bnodeSets\x12/\n" +
-	"\x06cgroup\x18\x13 \x01(\v2\x17.sluice.v1.CgroupPolicyR\x06cgroup\"3\n" +
+	"\x06cgroup\x18\x13 \x01(\v2\x17.sluice.v1.CgroupPolicyR\x06cgroup\x12#\n" +
+	"\rexplicit_gres\x18\x14 \x03(\tR\fexplicitGres\"3\n" +
 	"\aNodeSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\"1\n" +
@@ -3232,7 +3393,7 @@ const file_config_proto_rawDesc = "" +
 	"\x06Layout\x12\x18\n" +
 	"\asockets\x18\x01 \x01(\rR\asockets\x12(\n" +
 	"\x10cores_per_socket\x18\x02 \x01(\rR\x0ecoresPerSocket\x12(\n" +
-	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xb8\x05\n" +
+	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xdd\x05\n" +
 	"\bNodeSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -3259,10 +3420,11 @@ const file_config_proto_rawDesc = "" +
 	"\tunchecked\x18\x12 \x01(\bR\tunchecked\x12%\n" +
 	"\x0ereserved_cores\x18\x13 \x01(\rR\rreservedCores\x12#\n" +
 	"\rgpu_selection\x18\x14 \x03(\tR\fgpuSelection\x12B\n" +
-	"\x0fprivate_folders\x18\x1e \x01(\v2\x19.sluice.v1.PrivateFoldersR\x0eprivateFolders\"C\n" +
+	"\x0fprivate_folders\x18\x1e \x01(\v2\x19.sluice.v1.PrivateFoldersR\x0eprivateFolders\x12#\n" +
+	"\rreserved_cpus\x18\x1f \x03(\x04R\freservedCpus\"C\n" +
 	"\x0ePrivateFolders\x12\x14\n" +
 	"\x05paths\x18\x01 \x03(\tR\x05paths\x12\x1b\n" +
-	"\tbase_path\x18\x02 \x01(\tR\bbasePath\"\xaa\x01\n" +
+	"\tbase_path\x18\x02 \x01(\tR\bbasePath\"\xc9\x01\n" +
 	"\x04Gres\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -3270,7 +3432,9 @@ const file_config_proto_rawDesc = "" +
 	"\adevices\x18\x04 \x03(\v2\x11.sluice.v1.DeviceR\adevices\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\x12\x18\n" +
-	"\amissing\x18\x06 \x01(\rR\amissing\"\x82\x01\n" +
+	"\amissing\x18\x06 \x01(\rR\amissing\x12\x1d\n" +
+	"\n" +
+	"no_consume\x18\a \x01(\bR\tnoConsume\"\x82\x01\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\tR\x04file\x12\x12\n" +
 	"\x04cpus\x18\x02 \x03(\x04R\x04cpus\x12\x12\n" +
@@ -3278,7 +3442,8 @@ const file_config_proto_rawDesc = "" +
 	"\n" +
 	"more_files\x18\x04 \x03(\tR\tmoreFiles\x12\x1d\n" +
 	"\n" +
-	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xad\t\n" +
+	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xca\n" +
+	"\n" +
 	"\tPartition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\x12\x18\n" +
@@ -3315,7 +3480,12 @@ const file_config_proto_rawDesc = "" +
 	"\x0fbilling_weights\x18\x1e \x03(\v2\x11.sluice.v1.WeightR\x0ebillingWeights\x12\x1a\n" +
 	"\btopology\x18\x1f \x01(\tR\btopology\x12\x1c\n" +
 	"\talternate\x18  \x01(\tR\talternate\x12,\n" +
-	"\x12closed_by_operator\x18! \x01(\bR\x10closedByOperator\"\xa7\x02\n" +
+	"\x12closed_by_operator\x18! \x01(\bR\x10closedByOperator\x12 \n" +
+	"\fjobs_per_cpu\x18\" \x01(\rR\n" +
+	"jobsPerCpu\x12#\n" +
+	"\rforce_sharing\x18# \x01(\bR\fforceSharing\x12%\n" +
+	"\x0eexclusive_topo\x18$ \x01(\bR\rexclusiveTopo\x12-\n" +
+	"\x13max_cpus_per_socket\x18% \x01(\rR\x10maxCpusPerSocket\"\xa7\x02\n" +
 	"\x10ResourceDefaults\x12+\n" +
 	"\x12memory_per_cpu_mib\x18\x01 \x01(\x03R\x0fmemoryPerCpuMib\x12-\n" +
 	"\x13memory_per_node_mib\x18\x02 \x01(\x03R\x10memoryPerNodeMib\x12+\n" +
@@ -3357,7 +3527,7 @@ const file_config_proto_rawDesc = "" +
 	"\baccounts\x18\x05 \x01(\bR\baccounts\x12\x14\n" +
 	"\x05users\x18\x06 \x01(\bR\x05users\x12\x14\n" +
 	"\x05usage\x18\a \x01(\bR\x05usage\x12\x16\n" +
-	"\x06events\x18\b \x01(\bR\x06events\"\x86\x04\n" +
+	"\x06events\x18\b \x01(\bR\x06events\"\xd7\x04\n" +
 	"\x10SchedulingPolicy\x12\x1a\n" +
 	"\bbackfill\x18\x01 \x01(\bR\bbackfill\x12\"\n" +
 	"\freservations\x18\x02 \x01(\rR\freservations\x12-\n" +
@@ -3372,7 +3542,9 @@ const file_config_proto_rawDesc = "" +
 	"\fpreempt_mode\x18\n" +
 	" \x01(\x0e2\x16.sluice.v1.PreemptModeR\vpreemptMode\x12.\n" +
 	"\x13preempt_exempt_time\x18\v \x01(\x03R\x11preemptExemptTime\x12(\n" +
-	"\x10send_user_signal\x18\f \x01(\bR\x0esendUserSignal\"\xb7\x04\n" +
+	"\x10send_user_signal\x18\f \x01(\bR\x0esendUserSignal\x12&\n" +
+	"\x0fallow_core_spec\x18\r \x01(\bR\rallowCoreSpec\x12'\n" +
+	"\x0fenforce_binding\x18\x0e \x01(\bR\x0eenforceBinding\"\xb7\x04\n" +
 	"\x0ePriorityPolicy\x12+\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.sluice.v1.PriorityTypeR\x04type\x12\x1d\n" +
 	"\n" +
@@ -3402,7 +3574,7 @@ const file_config_proto_rawDesc = "" +
 	"\x04tres\x18\x05 \x03(\tR\x04tres\x12#\n" +
 	"\rstore_scripts\x18\x06 \x01(\bR\fstoreScripts\x12\x1c\n" +
 	"\tretention\x18\a \x01(\x03R\tretention\x123\n" +
-	"\x15environment_retention\x18\b \x01(\x03R\x14environmentRetention\"\x85\x06\n" +
+	"\x15environment_retention\x18\b \x01(\x03R\x14environmentRetention\"\xa7\x06\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +
@@ -3426,7 +3598,9 @@ const file_config_proto_rawDesc = "" +
 	"\rappend_output\x18\x10 \x01(\bR\fappendOutput\x122\n" +
 	"\x15address_space_percent\x18\x11 \x01(\rR\x13addressSpacePercent\x12.\n" +
 	"\x13gpu_sample_interval\x18\x12 \x01(\x03R\x11gpuSampleInterval\x12(\n" +
-	"\x10gpu_idle_warning\x18\x13 \x01(\x03R\x0egpuIdleWarning\"\xc5\x02\n" +
+	"\x10gpu_idle_warning\x18\x13 \x01(\x03R\x0egpuIdleWarning\x12 \n" +
+	"\fgpus_by_uuid\x18\x1f \x01(\bR\n" +
+	"gpusByUuid\"\xc5\x02\n" +
 	"\fCgroupPolicy\x12/\n" +
 	"\x13unconstrained_cores\x18\x01 \x01(\bR\x12unconstrainedCores\x123\n" +
 	"\x15unconstrained_devices\x18\x02 \x01(\bR\x14unconstrainedDevices\x121\n" +
@@ -3452,12 +3626,19 @@ const file_config_proto_rawDesc = "" +
 	"\bchildren\x18\x03 \x03(\tR\bchildren\"1\n" +
 	"\x05Block\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05nodes\x18\x02 \x01(\tR\x05nodes\"_\n" +
+	"\x05nodes\x18\x02 \x01(\tR\x05nodes\"\x9a\x01\n" +
 	"\x05Torus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04dims\x18\x02 \x03(\rR\x04dims\x12\x14\n" +
 	"\x05nodes\x18\x03 \x01(\tR\x05nodes\x12\x18\n" +
-	"\aisolate\x18\x04 \x01(\bR\aisolate\"\x9f\x02\n" +
+	"\aisolate\x18\x04 \x01(\bR\aisolate\x129\n" +
+	"\n" +
+	"placements\x18\x05 \x03(\v2\x19.sluice.v1.TorusPlacementR\n" +
+	"placements\"R\n" +
+	"\x0eTorusPlacement\x12\x12\n" +
+	"\x04dims\x18\x01 \x03(\rR\x04dims\x12\x12\n" +
+	"\x04seed\x18\x02 \x03(\rR\x04seed\x12\x18\n" +
+	"\aspacing\x18\x03 \x03(\rR\aspacing\"\x9f\x02\n" +
 	"\aMachine\x12)\n" +
 	"\x06layout\x18\x01 \x01(\v2\x11.sluice.v1.LayoutR\x06layout\x12\x17\n" +
 	"\acpu_ids\x18\x02 \x03(\rR\x06cpuIds\x12\x1d\n" +
@@ -3536,7 +3717,7 @@ func file_config_proto_rawDescGZIP() []byte {
 }
 
 var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
-var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_config_proto_goTypes = []any{
 	(Mode)(0),                // 0: sluice.v1.Mode
 	(PartitionState)(0),      // 1: sluice.v1.PartitionState
@@ -3570,15 +3751,16 @@ var file_config_proto_goTypes = []any{
 	(*Switch)(nil),           // 29: sluice.v1.Switch
 	(*Block)(nil),            // 30: sluice.v1.Block
 	(*Torus)(nil),            // 31: sluice.v1.Torus
-	(*Machine)(nil),          // 32: sluice.v1.Machine
-	(*Gpu)(nil),              // 33: sluice.v1.Gpu
-	(*Count)(nil),            // 34: sluice.v1.Count
+	(*TorusPlacement)(nil),   // 32: sluice.v1.TorusPlacement
+	(*Machine)(nil),          // 33: sluice.v1.Machine
+	(*Gpu)(nil),              // 34: sluice.v1.Gpu
+	(*Count)(nil),            // 35: sluice.v1.Count
 }
 var file_config_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
 	13, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
 	17, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
-	34, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
+	35, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
 	20, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
 	22, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
 	23, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
@@ -3609,15 +3791,16 @@ var file_config_proto_depIdxs = []int32{
 	29, // 31: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
 	30, // 32: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
 	31, // 33: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
-	12, // 34: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
-	33, // 35: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
-	8,  // 36: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
-	16, // 37: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	32, // 34: sluice.v1.Torus.placements:type_name -> sluice.v1.TorusPlacement
+	12, // 35: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
+	34, // 36: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
+	8,  // 37: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
+	16, // 38: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -3632,7 +3815,7 @@ func file_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
 			NumEnums:      9,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

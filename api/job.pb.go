@@ -1120,7 +1120,7 @@ type Allocation struct {
 	Partition string                 `protobuf:"bytes,1,opt,name=partition" json:"partition,omitempty"`
 	// The shares' nodes as a host list.
 	Nodes string `protobuf:"bytes,2,opt,name=nodes" json:"nodes,omitempty"`
-	// In host list order. The first node runs the script and manages the steps.
+	// In host list order.
 	Shares []*Share `protobuf:"bytes,3,rep,name=shares" json:"shares,omitempty"`
 	// Held so that no other job's traffic crosses this one's.
 	TransitNodes string `protobuf:"bytes,4,opt,name=transit_nodes,json=transitNodes" json:"transit_nodes,omitempty"`
@@ -1131,8 +1131,14 @@ type Allocation struct {
 	// Billed besides billing, for a fraction of a GPU.
 	BillingThousandths uint32 `protobuf:"varint,8,opt,name=billing_thousandths,json=billingThousandths" json:"billing_thousandths,omitempty"`
 	// For a job that named several QOS: the one that it got, and the list, with which it waits again after a requeue.
-	Qos           string `protobuf:"bytes,9,opt,name=qos" json:"qos,omitempty"`
-	RequestedQos  string `protobuf:"bytes,10,opt,name=requested_qos,json=requestedQos" json:"requested_qos,omitempty"`
+	Qos          string `protobuf:"bytes,9,opt,name=qos" json:"qos,omitempty"`
+	RequestedQos string `protobuf:"bytes,10,opt,name=requested_qos,json=requestedQos" json:"requested_qos,omitempty"`
+	// Unless 0, so many jobs may have each of its CPUs at once, if they all allow it.
+	JobsPerCpu uint32 `protobuf:"varint,11,opt,name=jobs_per_cpu,json=jobsPerCpu" json:"jobs_per_cpu,omitempty"`
+	// What the request and the partition together came to.
+	Sharing Sharing `protobuf:"varint,12,opt,name=sharing,enum=sluice.v1.Sharing" json:"sharing,omitempty"`
+	// The node that runs the script and manages the steps, unless that is the first.
+	BatchNode     string `protobuf:"bytes,13,opt,name=batch_node,json=batchNode" json:"batch_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1237,6 +1243,27 @@ func (x *Allocation) GetRequestedQos() string {
 	return ""
 }
 
+func (x *Allocation) GetJobsPerCpu() uint32 {
+	if x != nil {
+		return x.JobsPerCpu
+	}
+	return 0
+}
+
+func (x *Allocation) GetSharing() Sharing {
+	if x != nil {
+		return x.Sharing
+	}
+	return Sharing_SHARING_DEFAULT
+}
+
+func (x *Allocation) GetBatchNode() string {
+	if x != nil {
+		return x.BatchNode
+	}
+	return ""
+}
+
 // What a job holds on one node.
 type Share struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1255,7 +1282,11 @@ type Share struct {
 	// No other job may use the node.
 	Whole bool `protobuf:"varint,9,opt,name=whole" json:"whole,omitempty"`
 	// The node failed, and the job goes on without it.
-	Lost          bool `protobuf:"varint,10,opt,name=lost" json:"lost,omitempty"`
+	Lost bool `protobuf:"varint,10,opt,name=lost" json:"lost,omitempty"`
+	// The job chose which CPUs are left to the system. It holds those too, though cpus leaves them out.
+	CoreSpec bool `protobuf:"varint,11,opt,name=core_spec,json=coreSpec" json:"core_spec,omitempty"`
+	// Steps number their tasks by this, and then in the order of the shares. It keeps those of one block together.
+	Block         uint32 `protobuf:"varint,12,opt,name=block" json:"block,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1360,6 +1391,20 @@ func (x *Share) GetLost() bool {
 	return false
 }
 
+func (x *Share) GetCoreSpec() bool {
+	if x != nil {
+		return x.CoreSpec
+	}
+	return false
+}
+
+func (x *Share) GetBlock() uint32 {
+	if x != nil {
+		return x.Block
+	}
+	return 0
+}
+
 type GresShare struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -1370,8 +1415,10 @@ type GresShare struct {
 	// One for each of indexes, where the node names them. They stay true if the node is renumbered.
 	Devices []*Device `protobuf:"bytes,5,rep,name=devices" json:"devices,omitempty"`
 	// Unless 0, only so much of each GPU is held.
-	Billionths    uint32   `protobuf:"varint,6,opt,name=billionths" json:"billionths,omitempty"`
-	Size          *GpuSize `protobuf:"bytes,7,opt,name=size" json:"size,omitempty"`
+	Billionths uint32   `protobuf:"varint,6,opt,name=billionths" json:"billionths,omitempty"`
+	Size       *GpuSize `protobuf:"bytes,7,opt,name=size" json:"size,omitempty"`
+	// Other jobs may have the same.
+	NoConsume     bool `protobuf:"varint,8,opt,name=no_consume,json=noConsume" json:"no_consume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1453,6 +1500,13 @@ func (x *GresShare) GetSize() *GpuSize {
 		return x.Size
 	}
 	return nil
+}
+
+func (x *GresShare) GetNoConsume() bool {
+	if x != nil {
+		return x.NoConsume
+	}
+	return false
 }
 
 // What a whole GPU comes to. 0 is unknown.
@@ -2349,7 +2403,7 @@ const file_job_proto_rawDesc = "" +
 	"wholeArray\x12\x14\n" +
 	"\x05delay\x18\x05 \x01(\x03R\x05delay\x12\x16\n" +
 	"\x06failed\x18\x06 \x01(\bR\x06failed\x12\x15\n" +
-	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xd3\x02\n" +
+	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xc2\x03\n" +
 	"\n" +
 	"Allocation\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x14\n" +
@@ -2364,7 +2418,12 @@ const file_job_proto_rawDesc = "" +
 	"\x13billing_thousandths\x18\b \x01(\rR\x12billingThousandths\x12\x10\n" +
 	"\x03qos\x18\t \x01(\tR\x03qos\x12#\n" +
 	"\rrequested_qos\x18\n" +
-	" \x01(\tR\frequestedQos\"\x98\x02\n" +
+	" \x01(\tR\frequestedQos\x12 \n" +
+	"\fjobs_per_cpu\x18\v \x01(\rR\n" +
+	"jobsPerCpu\x12,\n" +
+	"\asharing\x18\f \x01(\x0e2\x12.sluice.v1.SharingR\asharing\x12\x1d\n" +
+	"\n" +
+	"batch_node\x18\r \x01(\tR\tbatchNode\"\xcb\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12)\n" +
@@ -2378,7 +2437,9 @@ const file_job_proto_rawDesc = "" +
 	"\x04gres\x18\b \x03(\v2\x14.sluice.v1.GresShareR\x04gres\x12\x14\n" +
 	"\x05whole\x18\t \x01(\bR\x05whole\x12\x12\n" +
 	"\x04lost\x18\n" +
-	" \x01(\bR\x04lost\"\xd8\x01\n" +
+	" \x01(\bR\x04lost\x12\x1b\n" +
+	"\tcore_spec\x18\v \x01(\bR\bcoreSpec\x12\x14\n" +
+	"\x05block\x18\f \x01(\rR\x05block\"\xf7\x01\n" +
 	"\tGresShare\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -2388,7 +2449,9 @@ const file_job_proto_rawDesc = "" +
 	"\n" +
 	"billionths\x18\x06 \x01(\rR\n" +
 	"billionths\x12&\n" +
-	"\x04size\x18\a \x01(\v2\x12.sluice.v1.GpuSizeR\x04size\"R\n" +
+	"\x04size\x18\a \x01(\v2\x12.sluice.v1.GpuSizeR\x04size\x12\x1d\n" +
+	"\n" +
+	"no_consume\x18\b \x01(\bR\tnoConsume\"R\n" +
 	"\aGpuSize\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x01 \x01(\x03R\tmemoryMib\x12\x16\n" +
@@ -2549,9 +2612,10 @@ var file_job_proto_goTypes = []any{
 	(*Queueing)(nil),     // 24: sluice.v1.Queueing
 	(*Program)(nil),      // 25: sluice.v1.Program
 	(JobKind)(0),         // 26: sluice.v1.JobKind
-	(*Layout)(nil),       // 27: sluice.v1.Layout
-	(*Device)(nil),       // 28: sluice.v1.Device
-	(*Distribution)(nil), // 29: sluice.v1.Distribution
+	(Sharing)(0),         // 27: sluice.v1.Sharing
+	(*Layout)(nil),       // 28: sluice.v1.Layout
+	(*Device)(nil),       // 29: sluice.v1.Device
+	(*Distribution)(nil), // 30: sluice.v1.Distribution
 }
 var file_job_proto_depIdxs = []int32{
 	5,  // 0: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
@@ -2572,29 +2636,30 @@ var file_job_proto_depIdxs = []int32{
 	11, // 15: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
 	2,  // 16: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
 	13, // 17: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
-	27, // 18: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
-	14, // 19: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
-	28, // 20: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
-	15, // 21: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
-	0,  // 22: sluice.v1.Step.state:type_name -> sluice.v1.JobState
-	14, // 23: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
-	6,  // 24: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
-	17, // 25: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
-	29, // 26: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
-	18, // 27: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
-	8,  // 28: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
-	19, // 29: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
-	0,  // 30: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
-	3,  // 31: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
-	5,  // 32: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
-	23, // 33: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
-	24, // 34: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
-	25, // 35: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	27, // 18: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
+	28, // 19: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
+	14, // 20: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
+	29, // 21: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
+	15, // 22: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
+	0,  // 23: sluice.v1.Step.state:type_name -> sluice.v1.JobState
+	14, // 24: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
+	6,  // 25: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
+	17, // 26: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
+	30, // 27: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
+	18, // 28: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
+	8,  // 29: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
+	19, // 30: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
+	0,  // 31: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
+	3,  // 32: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
+	5,  // 33: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
+	23, // 34: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
+	24, // 35: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
+	25, // 36: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }

@@ -828,6 +828,23 @@ func (m *Allocation) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.BatchNode) > 0 {
+		i -= len(m.BatchNode)
+		copy(dAtA[i:], m.BatchNode)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.BatchNode)))
+		i--
+		dAtA[i] = 0x6a
+	}
+	if m.Sharing != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Sharing))
+		i--
+		dAtA[i] = 0x60
+	}
+	if m.JobsPerCpu != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.JobsPerCpu))
+		i--
+		dAtA[i] = 0x58
+	}
 	if len(m.RequestedQos) > 0 {
 		i -= len(m.RequestedQos)
 		copy(dAtA[i:], m.RequestedQos)
@@ -934,6 +951,21 @@ func (m *Share) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Block != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Block))
+		i--
+		dAtA[i] = 0x60
+	}
+	if m.CoreSpec {
+		i--
+		if m.CoreSpec {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x58
 	}
 	if m.Lost {
 		i--
@@ -1058,6 +1090,16 @@ func (m *GresShare) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.NoConsume {
+		i--
+		if m.NoConsume {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x40
 	}
 	if m.Size != nil {
 		size, err := m.Size.MarshalToSizedBufferVT(dAtA[:i])
@@ -2256,6 +2298,16 @@ func (m *Allocation) SizeVT() (n int) {
 	if l > 0 {
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if m.JobsPerCpu != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.JobsPerCpu))
+	}
+	if m.Sharing != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Sharing))
+	}
+	l = len(m.BatchNode)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -2306,6 +2358,12 @@ func (m *Share) SizeVT() (n int) {
 	if m.Lost {
 		n += 2
 	}
+	if m.CoreSpec {
+		n += 2
+	}
+	if m.Block != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Block))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -2346,6 +2404,9 @@ func (m *GresShare) SizeVT() (n int) {
 	if m.Size != nil {
 		l = m.Size.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.NoConsume {
+		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
@@ -5082,6 +5143,76 @@ func (m *Allocation) UnmarshalVT(dAtA []byte) error {
 			}
 			m.RequestedQos = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field JobsPerCpu", wireType)
+			}
+			m.JobsPerCpu = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.JobsPerCpu |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Sharing", wireType)
+			}
+			m.Sharing = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Sharing |= Sharing(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 13:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field BatchNode", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.BatchNode = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -5440,6 +5571,45 @@ func (m *Share) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.Lost = bool(v != 0)
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CoreSpec", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.CoreSpec = bool(v != 0)
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Block", wireType)
+			}
+			m.Block = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Block |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -5739,6 +5909,26 @@ func (m *GresShare) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NoConsume", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.NoConsume = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -186,6 +186,8 @@ const (
 	Sharing_SHARING_EXCLUSIVE      Sharing = 1
 	Sharing_SHARING_EXCLUSIVE_USER Sharing = 2
 	Sharing_SHARING_OVERSUBSCRIBE  Sharing = 3
+	// The job has its base blocks or leaf switches to itself.
+	Sharing_SHARING_EXCLUSIVE_TOPO Sharing = 4
 )
 
 // Enum value maps for Sharing.
@@ -195,12 +197,14 @@ var (
 		1: "SHARING_EXCLUSIVE",
 		2: "SHARING_EXCLUSIVE_USER",
 		3: "SHARING_OVERSUBSCRIBE",
+		4: "SHARING_EXCLUSIVE_TOPO",
 	}
 	Sharing_value = map[string]int32{
 		"SHARING_DEFAULT":        0,
 		"SHARING_EXCLUSIVE":      1,
 		"SHARING_EXCLUSIVE_USER": 2,
 		"SHARING_OVERSUBSCRIBE":  3,
+		"SHARING_EXCLUSIVE_TOPO": 4,
 	}
 )
 
@@ -581,7 +585,19 @@ type Resources struct {
 	// may hold itself: the generated decoder has no limit of depth.
 	Stated []byte `protobuf:"bytes,33,opt,name=stated" json:"stated,omitempty"`
 	// In a job, a host list of nodes on which it has failed, and which count as excluded. It is ignored in a request.
-	AvoidedNodes  string `protobuf:"bytes,34,opt,name=avoided_nodes,json=avoidedNodes" json:"avoided_nodes,omitempty"`
+	AvoidedNodes string `protobuf:"bytes,34,opt,name=avoided_nodes,json=avoidedNodes" json:"avoided_nodes,omitempty"`
+	// So many cores, or threads, of each node are left to the system in place of the node's own. Either asks for whole nodes.
+	CoreSpec   *uint32 `protobuf:"varint,35,opt,name=core_spec,json=coreSpec" json:"core_spec,omitempty"`
+	ThreadSpec uint32  `protobuf:"varint,36,opt,name=thread_spec,json=threadSpec" json:"thread_spec,omitempty"`
+	// Whether the job's CPUs must be those beside its GPUs.
+	GresBinding Choice `protobuf:"varint,37,opt,name=gres_binding,json=gresBinding,enum=sluice.v1.Choice" json:"gres_binding,omitempty"`
+	// The nodes come in groups of this size, each of which is placed in the network as a job would be.
+	Segment uint32 `protobuf:"varint,38,opt,name=segment" json:"segment,omitempty"`
+	// No two segments share a base block; all are in one block.
+	SpreadSegments      bool `protobuf:"varint,39,opt,name=spread_segments,json=spreadSegments" json:"spread_segments,omitempty"`
+	ConsolidateSegments bool `protobuf:"varint,40,opt,name=consolidate_segments,json=consolidateSegments" json:"consolidate_segments,omitempty"`
+	// A feature expression for the node that runs the script.
+	BatchFeatures string `protobuf:"bytes,41,opt,name=batch_features,json=batchFeatures" json:"batch_features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -850,6 +866,55 @@ func (x *Resources) GetStated() []byte {
 func (x *Resources) GetAvoidedNodes() string {
 	if x != nil {
 		return x.AvoidedNodes
+	}
+	return ""
+}
+
+func (x *Resources) GetCoreSpec() uint32 {
+	if x != nil && x.CoreSpec != nil {
+		return *x.CoreSpec
+	}
+	return 0
+}
+
+func (x *Resources) GetThreadSpec() uint32 {
+	if x != nil {
+		return x.ThreadSpec
+	}
+	return 0
+}
+
+func (x *Resources) GetGresBinding() Choice {
+	if x != nil {
+		return x.GresBinding
+	}
+	return Choice_UNSTATED
+}
+
+func (x *Resources) GetSegment() uint32 {
+	if x != nil {
+		return x.Segment
+	}
+	return 0
+}
+
+func (x *Resources) GetSpreadSegments() bool {
+	if x != nil {
+		return x.SpreadSegments
+	}
+	return false
+}
+
+func (x *Resources) GetConsolidateSegments() bool {
+	if x != nil {
+		return x.ConsolidateSegments
+	}
+	return false
+}
+
+func (x *Resources) GetBatchFeatures() string {
+	if x != nil {
+		return x.BatchFeatures
 	}
 	return ""
 }
@@ -1867,7 +1932,7 @@ const file_request_proto_rawDesc = "" +
 	"dependency\x18\t \x01(\tR\n" +
 	"dependency\x12\x12\n" +
 	"\x04hold\x18\n" +
-	" \x01(\bR\x04hold\"\xd3\t\n" +
+	" \x01(\bR\x04hold\"\xeb\v\n" +
 	"\tResources\x12\x1b\n" +
 	"\tmin_nodes\x18\x01 \x01(\rR\bminNodes\x12\x1b\n" +
 	"\tmax_nodes\x18\x02 \x01(\rR\bmaxNodes\x12\x14\n" +
@@ -1914,7 +1979,15 @@ const file_request_proto_rawDesc = "" +
 	"nodeCounts\x12\x19\n" +
 	"\bgpu_bind\x18  \x01(\tR\agpuBind\x12\x1d\n" +
 	"\x06stated\x18! \x01(\fB\x05\xaa\x01\x02\b\x01R\x06stated\x12#\n" +
-	"\ravoided_nodes\x18\" \x01(\tR\favoidedNodes\"\xc9\x01\n" +
+	"\ravoided_nodes\x18\" \x01(\tR\favoidedNodes\x12\"\n" +
+	"\tcore_spec\x18# \x01(\rB\x05\xaa\x01\x02\b\x01R\bcoreSpec\x12\x1f\n" +
+	"\vthread_spec\x18$ \x01(\rR\n" +
+	"threadSpec\x124\n" +
+	"\fgres_binding\x18% \x01(\x0e2\x11.sluice.v1.ChoiceR\vgresBinding\x12\x18\n" +
+	"\asegment\x18& \x01(\rR\asegment\x12'\n" +
+	"\x0fspread_segments\x18' \x01(\bR\x0espreadSegments\x121\n" +
+	"\x14consolidate_segments\x18( \x01(\bR\x13consolidateSegments\x12%\n" +
+	"\x0ebatch_features\x18) \x01(\tR\rbatchFeatures\"\xc9\x01\n" +
 	"\vGresRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -2033,12 +2106,13 @@ const file_request_proto_rawDesc = "" +
 	"\rGRES_PER_NODE\x10\x00\x12\x10\n" +
 	"\fGRES_PER_JOB\x10\x01\x12\x11\n" +
 	"\rGRES_PER_TASK\x10\x02\x12\x13\n" +
-	"\x0fGRES_PER_SOCKET\x10\x03*l\n" +
+	"\x0fGRES_PER_SOCKET\x10\x03*\x88\x01\n" +
 	"\aSharing\x12\x13\n" +
 	"\x0fSHARING_DEFAULT\x10\x00\x12\x15\n" +
 	"\x11SHARING_EXCLUSIVE\x10\x01\x12\x1a\n" +
 	"\x16SHARING_EXCLUSIVE_USER\x10\x02\x12\x19\n" +
-	"\x15SHARING_OVERSUBSCRIBE\x10\x03*\xa5\x01\n" +
+	"\x15SHARING_OVERSUBSCRIBE\x10\x03\x12\x1a\n" +
+	"\x16SHARING_EXCLUSIVE_TOPO\x10\x04*\xa5\x01\n" +
 	"\x12DistributionMethod\x12\x16\n" +
 	"\x12DISTRIBUTE_DEFAULT\x10\x00\x12\x14\n" +
 	"\x10DISTRIBUTE_BLOCK\x10\x01\x12\x15\n" +
@@ -2111,26 +2185,27 @@ var file_request_proto_depIdxs = []int32{
 	11, // 6: sluice.v1.Resources.licenses:type_name -> sluice.v1.Count
 	3,  // 7: sluice.v1.Resources.sharing:type_name -> sluice.v1.Sharing
 	12, // 8: sluice.v1.Resources.distribution:type_name -> sluice.v1.Distribution
-	2,  // 9: sluice.v1.GresRequest.basis:type_name -> sluice.v1.GresBasis
-	10, // 10: sluice.v1.GresRequest.fraction:type_name -> sluice.v1.GpuFraction
-	4,  // 11: sluice.v1.Distribution.nodes:type_name -> sluice.v1.DistributionMethod
-	4,  // 12: sluice.v1.Distribution.sockets:type_name -> sluice.v1.DistributionMethod
-	4,  // 13: sluice.v1.Distribution.cores:type_name -> sluice.v1.DistributionMethod
-	5,  // 14: sluice.v1.Distribution.pack:type_name -> sluice.v1.Choice
-	5,  // 15: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
-	5,  // 16: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
-	6,  // 17: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
-	14, // 18: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
-	5,  // 19: sluice.v1.Program.append:type_name -> sluice.v1.Choice
-	18, // 20: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
-	16, // 21: sluice.v1.Program.container:type_name -> sluice.v1.Container
-	17, // 22: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
-	5,  // 23: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	5,  // 9: sluice.v1.Resources.gres_binding:type_name -> sluice.v1.Choice
+	2,  // 10: sluice.v1.GresRequest.basis:type_name -> sluice.v1.GresBasis
+	10, // 11: sluice.v1.GresRequest.fraction:type_name -> sluice.v1.GpuFraction
+	4,  // 12: sluice.v1.Distribution.nodes:type_name -> sluice.v1.DistributionMethod
+	4,  // 13: sluice.v1.Distribution.sockets:type_name -> sluice.v1.DistributionMethod
+	4,  // 14: sluice.v1.Distribution.cores:type_name -> sluice.v1.DistributionMethod
+	5,  // 15: sluice.v1.Distribution.pack:type_name -> sluice.v1.Choice
+	5,  // 16: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
+	5,  // 17: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
+	6,  // 18: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
+	14, // 19: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
+	5,  // 20: sluice.v1.Program.append:type_name -> sluice.v1.Choice
+	18, // 21: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
+	16, // 22: sluice.v1.Program.container:type_name -> sluice.v1.Container
+	17, // 23: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
+	5,  // 24: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_request_proto_init() }

@@ -34,6 +34,10 @@ const (
 	Hindrance_HINDRANCE_OTHER_USER     Hindrance = 6
 	// It is free, but a job that is ahead needs it before this one would end.
 	Hindrance_HINDRANCE_PROMISED Hindrance = 7
+	// It has free CPUs, but not on a socket that the job may use.
+	Hindrance_HINDRANCE_SOCKET Hindrance = 8
+	// It has room, but the job wants its whole block or switch.
+	Hindrance_HINDRANCE_NEIGHBOURS Hindrance = 9
 )
 
 // Enum value maps for Hindrance.
@@ -47,6 +51,8 @@ var (
 		5: "HINDRANCE_GRES",
 		6: "HINDRANCE_OTHER_USER",
 		7: "HINDRANCE_PROMISED",
+		8: "HINDRANCE_SOCKET",
+		9: "HINDRANCE_NEIGHBOURS",
 	}
 	Hindrance_value = map[string]int32{
 		"HINDRANCE_NONE":           0,
@@ -57,6 +63,8 @@ var (
 		"HINDRANCE_GRES":           5,
 		"HINDRANCE_OTHER_USER":     6,
 		"HINDRANCE_PROMISED":       7,
+		"HINDRANCE_SOCKET":         8,
+		"HINDRANCE_NEIGHBOURS":     9,
 	}
 )
 
@@ -1097,7 +1105,7 @@ const file_scheduling_proto_rawDesc = "" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x03R\x04last\x12\x10\n" +
 	"\x03max\x18\x03 \x01(\x03R\x03max\x12\x14\n" +
-	"\x05total\x18\x04 \x01(\x03R\x05total*\xc5\x01\n" +
+	"\x05total\x18\x04 \x01(\x03R\x05total*\xf5\x01\n" +
 	"\tHindrance\x12\x12\n" +
 	"\x0eHINDRANCE_NONE\x10\x00\x12\x1c\n" +
 	"\x18HINDRANCE_OUT_OF_SERVICE\x10\x01\x12\x16\n" +
@@ -1106,7 +1114,9 @@ const file_scheduling_proto_rawDesc = "" +
 	"\x10HINDRANCE_MEMORY\x10\x04\x12\x12\n" +
 	"\x0eHINDRANCE_GRES\x10\x05\x12\x18\n" +
 	"\x14HINDRANCE_OTHER_USER\x10\x06\x12\x16\n" +
-	"\x12HINDRANCE_PROMISED\x10\a2\xe7\x01\n" +
+	"\x12HINDRANCE_PROMISED\x10\a\x12\x14\n" +
+	"\x10HINDRANCE_SOCKET\x10\b\x12\x18\n" +
+	"\x14HINDRANCE_NEIGHBOURS\x10\t2\xe7\x01\n" +
 	"\n" +
 	"Scheduling\x124\n" +
 	"\x03Why\x12\x15.sluice.v1.WhyRequest\x1a\x16.sluice.v1.WhyResponse\x12W\n" +
