@@ -1,0 +1,189 @@
+// Command differential runs random commands on real Slurm and on Sluice, and shrinks each difference to a conformance case.
+// docs/contributing.md says how to use it.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+)
+
+var (
+	binary  = flag.String("sluice", "./sluice", "the binary to test")
+	seed    = flag.Uint64("seed", 1, "the first configuration's seed")
+	configs = flag.Int("configs", 20, "how many configurations to try")
+	cases   = flag.Int("cases", 250, "how many cases to run on each")
+	workers = flag.Int("workers", 5, "how many configurations to run side by side")
+	only    = flag.String("kinds", "", "a regular expression for the kinds of case to run")
+	shrinks = flag.Int("shrink", 2, "how many cases to shrink for each set of things that differ")
+	cache   = flag.String("cache", "", "a folder in which to keep Slurm's answers, so that a second run needs only Sluice")
+	out     = flag.String("out", "differences", "the folder for the cases that differ")
+)
+
+func main() {
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	clean, err := run(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "differential:", err)
+	}
+	if err != nil || !clean {
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) (clean bool, err error) {
+	wanted, err := regexp.Compile(*only)
+	if err != nil {
+		return false, err
+	}
+	if *cache != "" {
+		err = os.MkdirAll(*cache, 0o755)
+	}
+	if err := errors.Join(err, os.Setenv("SLUICE", *binary)); err != nil {
+		return false, err
+	}
+	total := &tally{ran: map[string]int{}, failed: map[string]int{}, groups: map[string]int{}, deliberate: map[string]int{}}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(*workers)
+	for i := range uint64(*configs) {
+		group.Go(func() error {
+			c := newConfig(*seed + i)
+			p := pair{cluster{system: slurm, config: c, cache: *cache}, cluster{system: sluice, config: c}, total}
+			var err error
+			for number := 0; number < *cases && err == nil && ctx.Err() == nil; number++ {
+				if kind, script := generate(c, number); wanted.MatchString(kind) {
+					err = p.check(kind, number, script)
+				}
+			}
+			return errors.Join(err, p.slurm.stop(), p.sluice.stop())
+		})
+	}
+	err = group.Wait()
+	total.print()
+	return len(total.failed) == 0, err
+}
+
+// A pair is both systems with one configuration.
+type pair struct {
+	slurm, sluice cluster
+	total         *tally
+}
+
+// try runs a script on both at once.
+func (p *pair) try(script string, fresh bool) (trial, error) {
+	var theirs, ours outcome
+	var group errgroup.Group
+	group.Go(func() (err error) { theirs, err = p.slurm.run(script, fresh); return err })
+	group.Go(func() (err error) { ours, err = p.sluice.run(script, fresh); return err })
+	err := group.Wait()
+	return trial{p.slurm.config, script, theirs.Text, ours.Text}, err
+}
+
+// check runs a case, and if it differs saves it, shrunk if few like it have been.
+func (p *pair) check(kind string, number int, script piece) error {
+	t, err := p.try(script.String(), false)
+	if err != nil {
+		return err
+	}
+	left, rows := t.unexplained()
+	differing := subjects(left)
+	alike := p.total.count(kind, differing, rows)
+	if len(left) == 0 {
+		return nil
+	}
+	name := fmt.Sprintf("%s-%d", kind, number)
+	if alike > *shrinks {
+		return save(t, name, false)
+	}
+	shrink(script, func(less piece) bool {
+		if err != nil {
+			return false
+		}
+		var smaller trial
+		smaller, err = p.try(less.String(), false)
+		left, _ := smaller.unexplained()
+		still := slices.ContainsFunc(subjects(left), func(s string) bool { return slices.Contains(differing, s) })
+		if still {
+			t = smaller
+		}
+		return still
+	})
+	if err != nil {
+		return err
+	}
+	return save(t, name, true)
+}
+
+// save writes the differences and, for a shrunk script, a conformance case that keeps to the facts that differ.
+func save(t trial, name string, shrunk bool) error {
+	dir := filepath.Join(*out, fmt.Sprint("seed", t.config.seed))
+	left, _ := t.unexplained()
+	report, facts := t.script, map[string]bool{}
+	for _, d := range left {
+		report += d.String() + "\n"
+		facts[d.subject()] = factLine.MatchString(d.line)
+	}
+	files := map[string]string{"cluster.conf": t.config.text, name + ".diff": report, name + ".slurm": t.slurm}
+	if shrunk {
+		maps.DeleteFunc(facts, func(_ string, isFact bool) bool { return !isFact })
+		files[name+".case"] = t.asCase(slices.Sorted(maps.Keys(facts)))
+	}
+	err := os.MkdirAll(dir, 0o755)
+	for file, content := range files {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o644))
+	}
+	return err
+}
+
+// A tally counts the cases of a run.
+type tally struct {
+	sync.Mutex
+	// ran and failed are by kind, groups by what differs, and deliberate by the manual's row.
+	ran, failed, groups, deliberate map[string]int
+}
+
+// count notes a case, and returns how many have now differed in the same things.
+func (t *tally) count(kind string, differing, rows []string) int {
+	t.Lock()
+	defer t.Unlock()
+	t.ran[kind]++
+	for _, row := range rows {
+		t.deliberate[row]++
+	}
+	if len(differing) == 0 {
+		return 0
+	}
+	key := kind + ": " + strings.Join(differing, " ")
+	t.failed[kind]++
+	t.groups[key]++
+	return t.groups[key]
+}
+
+func (t *tally) print() {
+	for _, key := range slices.Sorted(maps.Keys(t.groups)) {
+		fmt.Printf("%5d %s\n", t.groups[key], key)
+	}
+	for _, row := range slices.Sorted(maps.Keys(t.deliberate)) {
+		fmt.Printf("%5d on purpose: %s\n", t.deliberate[row], row)
+	}
+	ran, failed := 0, 0
+	for _, k := range kinds {
+		ran, failed = ran+t.ran[k.name], failed+t.failed[k.name]
+		fmt.Printf("%s: %d of %d differ\n", k.name, t.failed[k.name], t.ran[k.name])
+	}
+	fmt.Printf("%d of %d cases differ\n", failed, ran)
+}
