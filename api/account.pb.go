@@ -156,12 +156,18 @@ const (
 	LimitKind_MAX_SUBMIT_PER_ACCOUNT        LimitKind = 11
 	LimitKind_MAX_TRES_PER_ACCOUNT          LimitKind = 12
 	LimitKind_MAX_TRES_RUN_MINS_PER_ACCOUNT LimitKind = 13
-	// The rest bind each job.
+	// These five bind each job.
 	LimitKind_MAX_TRES          LimitKind = 14
 	LimitKind_MAX_TRES_PER_NODE LimitKind = 15
 	LimitKind_MAX_TRES_MINS     LimitKind = 16
 	LimitKind_MAX_WALL          LimitKind = 17
 	LimitKind_MIN_TRES          LimitKind = 18
+	// How many waiting jobs gain priority with age: of a group, of each user, and of each account.
+	LimitKind_GRP_JOBS_ACCRUE             LimitKind = 19
+	LimitKind_MAX_JOBS_ACCRUE             LimitKind = 20
+	LimitKind_MAX_JOBS_ACCRUE_PER_ACCOUNT LimitKind = 21
+	// The lowest priority with which a job gets a backfill reservation.
+	LimitKind_MIN_PRIORITY_THRESHOLD LimitKind = 22
 )
 
 // Enum value maps for LimitKind.
@@ -186,6 +192,10 @@ var (
 		16: "MAX_TRES_MINS",
 		17: "MAX_WALL",
 		18: "MIN_TRES",
+		19: "GRP_JOBS_ACCRUE",
+		20: "MAX_JOBS_ACCRUE",
+		21: "MAX_JOBS_ACCRUE_PER_ACCOUNT",
+		22: "MIN_PRIORITY_THRESHOLD",
 	}
 	LimitKind_value = map[string]int32{
 		"GRP_JOBS":                      0,
@@ -207,6 +217,10 @@ var (
 		"MAX_TRES_MINS":                 16,
 		"MAX_WALL":                      17,
 		"MIN_TRES":                      18,
+		"GRP_JOBS_ACCRUE":               19,
+		"MAX_JOBS_ACCRUE":               20,
+		"MAX_JOBS_ACCRUE_PER_ACCOUNT":   21,
+		"MIN_PRIORITY_THRESHOLD":        22,
 	}
 )
 
@@ -400,7 +414,12 @@ type GetAccountsResponse struct {
 	Standings []*Standing `protobuf:"bytes,2,rep,name=standings" json:"standings,omitempty"`
 	Cluster   string      `protobuf:"bytes,3,opt,name=cluster" json:"cluster,omitempty"`
 	// The names of all the tracked resources.
-	Tres          []string `protobuf:"bytes,4,rep,name=tres" json:"tres,omitempty"`
+	Tres []string `protobuf:"bytes,4,rep,name=tres" json:"tres,omitempty"`
+	// With shares: what each QOS has used.
+	QosStandings []*Standing     `protobuf:"bytes,5,rep,name=qos_standings,json=qosStandings" json:"qos_standings,omitempty"`
+	Priority     *PriorityPolicy `protobuf:"bytes,6,opt,name=priority" json:"priority,omitempty"`
+	// AccountingPolicy.track_wckeys.
+	TrackWckeys   bool `protobuf:"varint,7,opt,name=track_wckeys,json=trackWckeys" json:"track_wckeys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,6 +480,27 @@ func (x *GetAccountsResponse) GetTres() []string {
 		return x.Tres
 	}
 	return nil
+}
+
+func (x *GetAccountsResponse) GetQosStandings() []*Standing {
+	if x != nil {
+		return x.QosStandings
+	}
+	return nil
+}
+
+func (x *GetAccountsResponse) GetPriority() *PriorityPolicy {
+	if x != nil {
+		return x.Priority
+	}
+	return nil
+}
+
+func (x *GetAccountsResponse) GetTrackWckeys() bool {
+	if x != nil {
+		return x.TrackWckeys
+	}
+	return false
 }
 
 // All that a snapshot keeps of accounts and their usage.
@@ -647,8 +687,11 @@ type AccountUser struct {
 	Name           string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	DefaultAccount string                 `protobuf:"bytes,2,opt,name=default_account,json=defaultAccount" json:"default_account,omitempty"`
 	Level          AdminLevel             `protobuf:"varint,3,opt,name=level,enum=sluice.v1.AdminLevel" json:"level,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The workload keys that their jobs may name, sorted, and the one for a job that names none.
+	Wckeys        []string `protobuf:"bytes,4,rep,name=wckeys" json:"wckeys,omitempty"`
+	DefaultWckey  string   `protobuf:"bytes,5,opt,name=default_wckey,json=defaultWckey" json:"default_wckey,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AccountUser) Reset() {
@@ -700,6 +743,20 @@ func (x *AccountUser) GetLevel() AdminLevel {
 		return x.Level
 	}
 	return AdminLevel_LEVEL_NONE
+}
+
+func (x *AccountUser) GetWckeys() []string {
+	if x != nil {
+		return x.Wckeys
+	}
+	return nil
+}
+
+func (x *AccountUser) GetDefaultWckey() string {
+	if x != nil {
+		return x.DefaultWckey
+	}
+	return ""
 }
 
 // The terms of an account, or of a user in it, on one partition or on all.
@@ -844,9 +901,11 @@ type QOS struct {
 	PreemptExemptTime int64       `protobuf:"varint,10,opt,name=preempt_exempt_time,json=preemptExemptTime" json:"preempt_exempt_time,omitempty"`
 	UsageFactor       float64     `protobuf:"fixed64,11,opt,name=usage_factor,json=usageFactor" json:"usage_factor,omitempty"`
 	// Scales an association's GrpTRES and MaxTRES; 0 if unset.
-	LimitFactor   float64 `protobuf:"fixed64,12,opt,name=limit_factor,json=limitFactor" json:"limit_factor,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LimitFactor float64 `protobuf:"fixed64,12,opt,name=limit_factor,json=limitFactor" json:"limit_factor,omitempty"`
+	// The lowest fair-share factor with which its jobs may start; 0 if unset.
+	UsageThreshold float64 `protobuf:"fixed64,13,opt,name=usage_threshold,json=usageThreshold" json:"usage_threshold,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *QOS) Reset() {
@@ -959,6 +1018,13 @@ func (x *QOS) GetUsageFactor() float64 {
 func (x *QOS) GetLimitFactor() float64 {
 	if x != nil {
 		return x.LimitFactor
+	}
+	return 0
+}
+
+func (x *QOS) GetUsageThreshold() float64 {
+	if x != nil {
+		return x.UsageThreshold
 	}
 	return 0
 }
@@ -1127,8 +1193,12 @@ type Standing struct {
 	// Resource-minutes used, and those that running jobs have left.
 	UsedMinutes    []*Weight `protobuf:"bytes,8,rep,name=used_minutes,json=usedMinutes" json:"used_minutes,omitempty"`
 	RunningMinutes []*Weight `protobuf:"bytes,9,rep,name=running_minutes,json=runningMinutes" json:"running_minutes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The minutes that its jobs have run.
+	WallMinutes float64 `protobuf:"fixed64,10,opt,name=wall_minutes,json=wallMinutes" json:"wall_minutes,omitempty"`
+	// Set in place of association, for what a QOS has used.
+	Qos           string `protobuf:"bytes,11,opt,name=qos" json:"qos,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Standing) Reset() {
@@ -1222,6 +1292,20 @@ func (x *Standing) GetRunningMinutes() []*Weight {
 		return x.RunningMinutes
 	}
 	return nil
+}
+
+func (x *Standing) GetWallMinutes() float64 {
+	if x != nil {
+		return x.WallMinutes
+	}
+	return 0
+}
+
+func (x *Standing) GetQos() string {
+	if x != nil {
+		return x.Qos
+	}
+	return ""
 }
 
 // A change to accounts, users or QOS, as the log holds it. All the edits are made, or none is.
@@ -1449,7 +1533,9 @@ type EditOutcome struct {
 	// Those who lost their last association.
 	DroppedUsers []string `protobuf:"bytes,6,rep,name=dropped_users,json=droppedUsers" json:"dropped_users,omitempty"`
 	// The accounts that an addition found to be there already.
-	Existing      []string `protobuf:"bytes,7,rep,name=existing" json:"existing,omitempty"`
+	Existing []string `protobuf:"bytes,7,rep,name=existing" json:"existing,omitempty"`
+	// Those that were added or deleted.
+	Wckeys        []*UserWCKey `protobuf:"bytes,8,rep,name=wckeys" json:"wckeys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1533,18 +1619,80 @@ func (x *EditOutcome) GetExisting() []string {
 	return nil
 }
 
+func (x *EditOutcome) GetWckeys() []*UserWCKey {
+	if x != nil {
+		return x.Wckeys
+	}
+	return nil
+}
+
+type UserWCKey struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	User          string                 `protobuf:"bytes,1,opt,name=user" json:"user,omitempty"`
+	Wckey         string                 `protobuf:"bytes,2,opt,name=wckey" json:"wckey,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UserWCKey) Reset() {
+	*x = UserWCKey{}
+	mi := &file_account_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UserWCKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UserWCKey) ProtoMessage() {}
+
+func (x *UserWCKey) ProtoReflect() protoreflect.Message {
+	mi := &file_account_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UserWCKey.ProtoReflect.Descriptor instead.
+func (*UserWCKey) Descriptor() ([]byte, []int) {
+	return file_account_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *UserWCKey) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *UserWCKey) GetWckey() string {
+	if x != nil {
+		return x.Wckey
+	}
+	return ""
+}
+
 var File_account_proto protoreflect.FileDescriptor
 
 const file_account_proto_rawDesc = "" +
 	"\n" +
 	"\raccount.proto\x12\tsluice.v1\x1a\fconfig.proto\",\n" +
 	"\x12GetAccountsRequest\x12\x16\n" +
-	"\x06shares\x18\x01 \x01(\bR\x06shares\"\xa2\x01\n" +
+	"\x06shares\x18\x01 \x01(\bR\x06shares\"\xb6\x02\n" +
 	"\x13GetAccountsResponse\x12*\n" +
 	"\x04book\x18\x01 \x01(\v2\x16.sluice.v1.AccountBookR\x04book\x121\n" +
 	"\tstandings\x18\x02 \x03(\v2\x13.sluice.v1.StandingR\tstandings\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\tR\acluster\x12\x12\n" +
-	"\x04tres\x18\x04 \x03(\tR\x04tres\"\xdc\x02\n" +
+	"\x04tres\x18\x04 \x03(\tR\x04tres\x128\n" +
+	"\rqos_standings\x18\x05 \x03(\v2\x13.sluice.v1.StandingR\fqosStandings\x125\n" +
+	"\bpriority\x18\x06 \x01(\v2\x19.sluice.v1.PriorityPolicyR\bpriority\x12!\n" +
+	"\ftrack_wckeys\x18\a \x01(\bR\vtrackWckeys\"\xdc\x02\n" +
 	"\vAccountBook\x12.\n" +
 	"\baccounts\x18\x01 \x03(\v2\x12.sluice.v1.AccountR\baccounts\x12,\n" +
 	"\x05users\x18\x02 \x03(\v2\x16.sluice.v1.AccountUserR\x05users\x12:\n" +
@@ -1559,11 +1707,13 @@ const file_account_proto_rawDesc = "" +
 	"\x06parent\x18\x02 \x01(\tR\x06parent\x12 \n" +
 	"\vdescription\x18\x03 \x01(\tR\vdescription\x12\"\n" +
 	"\forganization\x18\x04 \x01(\tR\forganization\x12\"\n" +
-	"\fcoordinators\x18\x05 \x03(\tR\fcoordinators\"w\n" +
+	"\fcoordinators\x18\x05 \x03(\tR\fcoordinators\"\xb4\x01\n" +
 	"\vAccountUser\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x0fdefault_account\x18\x02 \x01(\tR\x0edefaultAccount\x12+\n" +
-	"\x05level\x18\x03 \x01(\x0e2\x15.sluice.v1.AdminLevelR\x05level\"\xc2\x02\n" +
+	"\x05level\x18\x03 \x01(\x0e2\x15.sluice.v1.AdminLevelR\x05level\x12\x16\n" +
+	"\x06wckeys\x18\x04 \x03(\tR\x06wckeys\x12#\n" +
+	"\rdefault_wckey\x18\x05 \x01(\tR\fdefaultWckey\"\xc2\x02\n" +
 	"\vAssociation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aaccount\x18\x02 \x01(\tR\aaccount\x12\x12\n" +
@@ -1577,7 +1727,7 @@ const file_account_proto_rawDesc = "" +
 	"defaultQos\x12(\n" +
 	"\x06limits\x18\n" +
 	" \x03(\v2\x10.sluice.v1.LimitR\x06limits\x12\x18\n" +
-	"\acomment\x18\v \x01(\tR\acomment\"\xa5\x03\n" +
+	"\acomment\x18\v \x01(\tR\acomment\"\xce\x03\n" +
 	"\x03QOS\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
@@ -1592,7 +1742,8 @@ const file_account_proto_rawDesc = "" +
 	"\x13preempt_exempt_time\x18\n" +
 	" \x01(\x03R\x11preemptExemptTime\x12!\n" +
 	"\fusage_factor\x18\v \x01(\x01R\vusageFactor\x12!\n" +
-	"\flimit_factor\x18\f \x01(\x01R\vlimitFactor\"[\n" +
+	"\flimit_factor\x18\f \x01(\x01R\vlimitFactor\x12'\n" +
+	"\x0fusage_threshold\x18\r \x01(\x01R\x0eusageThreshold\"[\n" +
 	"\x05Limit\x12(\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x14.sluice.v1.LimitKindR\x04kind\x12\x12\n" +
 	"\x04tres\x18\x02 \x01(\tR\x04tres\x12\x14\n" +
@@ -1603,7 +1754,7 @@ const file_account_proto_rawDesc = "" +
 	"\tpartition\x18\x03 \x01(\tR\tpartition\x12\x10\n" +
 	"\x03qos\x18\x04 \x01(\tR\x03qos\x12\x12\n" +
 	"\x04time\x18\x05 \x01(\x03R\x04time\x12+\n" +
-	"\aseconds\x18\x06 \x03(\v2\x11.sluice.v1.WeightR\aseconds\"\xe3\x02\n" +
+	"\aseconds\x18\x06 \x03(\v2\x11.sluice.v1.WeightR\aseconds\"\x98\x03\n" +
 	"\bStanding\x128\n" +
 	"\vassociation\x18\x01 \x01(\v2\x16.sluice.v1.AssociationR\vassociation\x12\x14\n" +
 	"\x05depth\x18\x02 \x01(\rR\x05depth\x12\x14\n" +
@@ -1614,7 +1765,10 @@ const file_account_proto_rawDesc = "" +
 	"\n" +
 	"fair_share\x18\a \x01(\x01R\tfairShare\x124\n" +
 	"\fused_minutes\x18\b \x03(\v2\x11.sluice.v1.WeightR\vusedMinutes\x12:\n" +
-	"\x0frunning_minutes\x18\t \x03(\v2\x11.sluice.v1.WeightR\x0erunningMinutes\"\x83\x01\n" +
+	"\x0frunning_minutes\x18\t \x03(\v2\x11.sluice.v1.WeightR\x0erunningMinutes\x12!\n" +
+	"\fwall_minutes\x18\n" +
+	" \x01(\x01R\vwallMinutes\x12\x10\n" +
+	"\x03qos\x18\v \x01(\tR\x03qos\"\x83\x01\n" +
 	"\rAccountChange\x12,\n" +
 	"\x05edits\x18\x01 \x03(\v2\x16.sluice.v1.AccountEditR\x05edits\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12+\n" +
@@ -1629,7 +1783,7 @@ const file_account_proto_rawDesc = "" +
 	"\boutcomes\x18\x01 \x03(\v2\x16.sluice.v1.EditOutcomeR\boutcomes\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\tR\acluster\x120\n" +
-	"\aremoved\x18\x04 \x01(\v2\x16.sluice.v1.EditOutcomeR\aremoved\"\xb1\x02\n" +
+	"\aremoved\x18\x04 \x01(\v2\x16.sluice.v1.EditOutcomeR\aremoved\"\xdf\x02\n" +
 	"\vEditOutcome\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12:\n" +
 	"\fassociations\x18\x02 \x03(\v2\x16.sluice.v1.AssociationR\fassociations\x12.\n" +
@@ -1637,7 +1791,11 @@ const file_account_proto_rawDesc = "" +
 	"\x14association_settings\x18\x04 \x03(\v2\x12.sluice.v1.SettingR\x13associationSettings\x12\x18\n" +
 	"\aparents\x18\x05 \x03(\tR\aparents\x12#\n" +
 	"\rdropped_users\x18\x06 \x03(\tR\fdroppedUsers\x12\x1a\n" +
-	"\bexisting\x18\a \x03(\tR\bexisting*I\n" +
+	"\bexisting\x18\a \x03(\tR\bexisting\x12,\n" +
+	"\x06wckeys\x18\b \x03(\v2\x14.sluice.v1.UserWCKeyR\x06wckeys\"5\n" +
+	"\tUserWCKey\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x14\n" +
+	"\x05wckey\x18\x02 \x01(\tR\x05wckey*I\n" +
 	"\n" +
 	"AdminLevel\x12\x0e\n" +
 	"\n" +
@@ -1653,7 +1811,7 @@ const file_account_proto_rawDesc = "" +
 	"\x16QOS_OVER_PARTITION_QOS\x10\x05\x12\x12\n" +
 	"\x0eQOS_NO_RESERVE\x10\x06\x12\x10\n" +
 	"\fQOS_NO_DECAY\x10\a\x12\x19\n" +
-	"\x15QOS_USAGE_FACTOR_SAFE\x10\b*\x8b\x03\n" +
+	"\x15QOS_USAGE_FACTOR_SAFE\x10\b*\xf2\x03\n" +
 	"\tLimitKind\x12\f\n" +
 	"\bGRP_JOBS\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1676,7 +1834,11 @@ const file_account_proto_rawDesc = "" +
 	"\x11MAX_TRES_PER_NODE\x10\x0f\x12\x11\n" +
 	"\rMAX_TRES_MINS\x10\x10\x12\f\n" +
 	"\bMAX_WALL\x10\x11\x12\f\n" +
-	"\bMIN_TRES\x10\x12*K\n" +
+	"\bMIN_TRES\x10\x12\x12\x13\n" +
+	"\x0fGRP_JOBS_ACCRUE\x10\x13\x12\x13\n" +
+	"\x0fMAX_JOBS_ACCRUE\x10\x14\x12\x1f\n" +
+	"\x1bMAX_JOBS_ACCRUE_PER_ACCOUNT\x10\x15\x12\x1a\n" +
+	"\x16MIN_PRIORITY_THRESHOLD\x10\x16*K\n" +
 	"\bEditVerb\x12\f\n" +
 	"\bEDIT_ADD\x10\x00\x12\x0f\n" +
 	"\vEDIT_MODIFY\x10\x01\x12\x0f\n" +
@@ -1706,7 +1868,7 @@ func file_account_proto_rawDescGZIP() []byte {
 }
 
 var file_account_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_account_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_account_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_account_proto_goTypes = []any{
 	(AdminLevel)(0),             // 0: sluice.v1.AdminLevel
 	(QOSFlag)(0),                // 1: sluice.v1.QOSFlag
@@ -1727,46 +1889,51 @@ var file_account_proto_goTypes = []any{
 	(*AccountEdit)(nil),         // 16: sluice.v1.AccountEdit
 	(*AccountChangeResult)(nil), // 17: sluice.v1.AccountChangeResult
 	(*EditOutcome)(nil),         // 18: sluice.v1.EditOutcome
-	(PreemptMode)(0),            // 19: sluice.v1.PreemptMode
-	(*Weight)(nil),              // 20: sluice.v1.Weight
-	(*Setting)(nil),             // 21: sluice.v1.Setting
+	(*UserWCKey)(nil),           // 19: sluice.v1.UserWCKey
+	(*PriorityPolicy)(nil),      // 20: sluice.v1.PriorityPolicy
+	(PreemptMode)(0),            // 21: sluice.v1.PreemptMode
+	(*Weight)(nil),              // 22: sluice.v1.Weight
+	(*Setting)(nil),             // 23: sluice.v1.Setting
 }
 var file_account_proto_depIdxs = []int32{
 	7,  // 0: sluice.v1.GetAccountsResponse.book:type_name -> sluice.v1.AccountBook
 	14, // 1: sluice.v1.GetAccountsResponse.standings:type_name -> sluice.v1.Standing
-	8,  // 2: sluice.v1.AccountBook.accounts:type_name -> sluice.v1.Account
-	9,  // 3: sluice.v1.AccountBook.users:type_name -> sluice.v1.AccountUser
-	10, // 4: sluice.v1.AccountBook.associations:type_name -> sluice.v1.Association
-	11, // 5: sluice.v1.AccountBook.qos:type_name -> sluice.v1.QOS
-	13, // 6: sluice.v1.AccountBook.usage:type_name -> sluice.v1.DecayedUsage
-	0,  // 7: sluice.v1.AccountUser.level:type_name -> sluice.v1.AdminLevel
-	12, // 8: sluice.v1.Association.limits:type_name -> sluice.v1.Limit
-	12, // 9: sluice.v1.QOS.limits:type_name -> sluice.v1.Limit
-	1,  // 10: sluice.v1.QOS.flags:type_name -> sluice.v1.QOSFlag
-	19, // 11: sluice.v1.QOS.preempt_mode:type_name -> sluice.v1.PreemptMode
-	2,  // 12: sluice.v1.Limit.kind:type_name -> sluice.v1.LimitKind
-	20, // 13: sluice.v1.DecayedUsage.seconds:type_name -> sluice.v1.Weight
-	10, // 14: sluice.v1.Standing.association:type_name -> sluice.v1.Association
-	20, // 15: sluice.v1.Standing.used_minutes:type_name -> sluice.v1.Weight
-	20, // 16: sluice.v1.Standing.running_minutes:type_name -> sluice.v1.Weight
-	16, // 17: sluice.v1.AccountChange.edits:type_name -> sluice.v1.AccountEdit
-	4,  // 18: sluice.v1.AccountChange.replace:type_name -> sluice.v1.Entity
-	3,  // 19: sluice.v1.AccountEdit.verb:type_name -> sluice.v1.EditVerb
-	4,  // 20: sluice.v1.AccountEdit.entity:type_name -> sluice.v1.Entity
-	18, // 21: sluice.v1.AccountChangeResult.outcomes:type_name -> sluice.v1.EditOutcome
-	18, // 22: sluice.v1.AccountChangeResult.removed:type_name -> sluice.v1.EditOutcome
-	10, // 23: sluice.v1.EditOutcome.associations:type_name -> sluice.v1.Association
-	21, // 24: sluice.v1.EditOutcome.settings:type_name -> sluice.v1.Setting
-	21, // 25: sluice.v1.EditOutcome.association_settings:type_name -> sluice.v1.Setting
-	5,  // 26: sluice.v1.Accounts.GetAccounts:input_type -> sluice.v1.GetAccountsRequest
-	15, // 27: sluice.v1.Accounts.ChangeAccounts:input_type -> sluice.v1.AccountChange
-	6,  // 28: sluice.v1.Accounts.GetAccounts:output_type -> sluice.v1.GetAccountsResponse
-	17, // 29: sluice.v1.Accounts.ChangeAccounts:output_type -> sluice.v1.AccountChangeResult
-	28, // [28:30] is the sub-list for method output_type
-	26, // [26:28] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	14, // 2: sluice.v1.GetAccountsResponse.qos_standings:type_name -> sluice.v1.Standing
+	20, // 3: sluice.v1.GetAccountsResponse.priority:type_name -> sluice.v1.PriorityPolicy
+	8,  // 4: sluice.v1.AccountBook.accounts:type_name -> sluice.v1.Account
+	9,  // 5: sluice.v1.AccountBook.users:type_name -> sluice.v1.AccountUser
+	10, // 6: sluice.v1.AccountBook.associations:type_name -> sluice.v1.Association
+	11, // 7: sluice.v1.AccountBook.qos:type_name -> sluice.v1.QOS
+	13, // 8: sluice.v1.AccountBook.usage:type_name -> sluice.v1.DecayedUsage
+	0,  // 9: sluice.v1.AccountUser.level:type_name -> sluice.v1.AdminLevel
+	12, // 10: sluice.v1.Association.limits:type_name -> sluice.v1.Limit
+	12, // 11: sluice.v1.QOS.limits:type_name -> sluice.v1.Limit
+	1,  // 12: sluice.v1.QOS.flags:type_name -> sluice.v1.QOSFlag
+	21, // 13: sluice.v1.QOS.preempt_mode:type_name -> sluice.v1.PreemptMode
+	2,  // 14: sluice.v1.Limit.kind:type_name -> sluice.v1.LimitKind
+	22, // 15: sluice.v1.DecayedUsage.seconds:type_name -> sluice.v1.Weight
+	10, // 16: sluice.v1.Standing.association:type_name -> sluice.v1.Association
+	22, // 17: sluice.v1.Standing.used_minutes:type_name -> sluice.v1.Weight
+	22, // 18: sluice.v1.Standing.running_minutes:type_name -> sluice.v1.Weight
+	16, // 19: sluice.v1.AccountChange.edits:type_name -> sluice.v1.AccountEdit
+	4,  // 20: sluice.v1.AccountChange.replace:type_name -> sluice.v1.Entity
+	3,  // 21: sluice.v1.AccountEdit.verb:type_name -> sluice.v1.EditVerb
+	4,  // 22: sluice.v1.AccountEdit.entity:type_name -> sluice.v1.Entity
+	18, // 23: sluice.v1.AccountChangeResult.outcomes:type_name -> sluice.v1.EditOutcome
+	18, // 24: sluice.v1.AccountChangeResult.removed:type_name -> sluice.v1.EditOutcome
+	10, // 25: sluice.v1.EditOutcome.associations:type_name -> sluice.v1.Association
+	23, // 26: sluice.v1.EditOutcome.settings:type_name -> sluice.v1.Setting
+	23, // 27: sluice.v1.EditOutcome.association_settings:type_name -> sluice.v1.Setting
+	19, // 28: sluice.v1.EditOutcome.wckeys:type_name -> sluice.v1.UserWCKey
+	5,  // 29: sluice.v1.Accounts.GetAccounts:input_type -> sluice.v1.GetAccountsRequest
+	15, // 30: sluice.v1.Accounts.ChangeAccounts:input_type -> sluice.v1.AccountChange
+	6,  // 31: sluice.v1.Accounts.GetAccounts:output_type -> sluice.v1.GetAccountsResponse
+	17, // 32: sluice.v1.Accounts.ChangeAccounts:output_type -> sluice.v1.AccountChangeResult
+	31, // [31:33] is the sub-list for method output_type
+	29, // [29:31] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_account_proto_init() }
@@ -1781,7 +1948,7 @@ func file_account_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_account_proto_rawDesc), len(file_account_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

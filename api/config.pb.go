@@ -2232,9 +2232,27 @@ type PriorityPolicy struct {
 	DecayHalfLife     int64                  `protobuf:"varint,10,opt,name=decay_half_life,json=decayHalfLife" json:"decay_half_life,omitempty"`
 	FavorSmall        bool                   `protobuf:"varint,11,opt,name=favor_small,json=favorSmall" json:"favor_small,omitempty"`
 	// Of what a job holds on nodes, only the costliest resource is billed; with the second, generic resources are billed besides.
-	MaxTres       bool        `protobuf:"varint,12,opt,name=max_tres,json=maxTres" json:"max_tres,omitempty"`
-	MaxTresGres   bool        `protobuf:"varint,13,opt,name=max_tres_gres,json=maxTresGres" json:"max_tres_gres,omitempty"`
-	UsageReset    ResetPeriod `protobuf:"varint,14,opt,name=usage_reset,json=usageReset,enum=sluice.v1.ResetPeriod" json:"usage_reset,omitempty"`
+	MaxTres     bool        `protobuf:"varint,12,opt,name=max_tres,json=maxTres" json:"max_tres,omitempty"`
+	MaxTresGres bool        `protobuf:"varint,13,opt,name=max_tres_gres,json=maxTresGres" json:"max_tres_gres,omitempty"`
+	UsageReset  ResetPeriod `protobuf:"varint,14,opt,name=usage_reset,json=usageReset,enum=sluice.v1.ResetPeriod" json:"usage_reset,omitempty"`
+	// A job gains age from its submission on, though it is held or over an accrue limit.
+	AccrueAlways bool `protobuf:"varint,15,opt,name=accrue_always,json=accrueAlways" json:"accrue_always,omitempty"`
+	// Listings work out the priority of running jobs too.
+	CalculateRunning bool `protobuf:"varint,16,opt,name=calculate_running,json=calculateRunning" json:"calculate_running,omitempty"`
+	// Fair share is by the classic formula, or with the second by the one that disregards the depth of the tree.
+	NoFairTree     bool `protobuf:"varint,17,opt,name=no_fair_tree,json=noFairTree" json:"no_fair_tree,omitempty"`
+	DepthOblivious bool `protobuf:"varint,18,opt,name=depth_oblivious,json=depthOblivious" json:"depth_oblivious,omitempty"`
+	// Divides the exponent of those two; 0 is 1.
+	Dampening uint32 `protobuf:"varint,19,opt,name=dampening" json:"dampening,omitempty"`
+	// What the accounts add to a waiting job's priority never falls.
+	IncreaseOnly bool `protobuf:"varint,20,opt,name=increase_only,json=increaseOnly" json:"increase_only,omitempty"`
+	// These factors are taken as they are set, and not as a part of the highest.
+	RawAssociation bool `protobuf:"varint,21,opt,name=raw_association,json=rawAssociation" json:"raw_association,omitempty"`
+	RawPartition   bool `protobuf:"varint,22,opt,name=raw_partition,json=rawPartition" json:"raw_partition,omitempty"`
+	RawQos         bool `protobuf:"varint,23,opt,name=raw_qos,json=rawQos" json:"raw_qos,omitempty"`
+	RawTres        bool `protobuf:"varint,24,opt,name=raw_tres,json=rawTres" json:"raw_tres,omitempty"`
+	// A job's size is its CPUs over the minutes of its time limit.
+	SizeOverTime  bool `protobuf:"varint,25,opt,name=size_over_time,json=sizeOverTime" json:"size_over_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2367,6 +2385,83 @@ func (x *PriorityPolicy) GetUsageReset() ResetPeriod {
 	return ResetPeriod_RESET_NEVER
 }
 
+func (x *PriorityPolicy) GetAccrueAlways() bool {
+	if x != nil {
+		return x.AccrueAlways
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetCalculateRunning() bool {
+	if x != nil {
+		return x.CalculateRunning
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetNoFairTree() bool {
+	if x != nil {
+		return x.NoFairTree
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetDepthOblivious() bool {
+	if x != nil {
+		return x.DepthOblivious
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetDampening() uint32 {
+	if x != nil {
+		return x.Dampening
+	}
+	return 0
+}
+
+func (x *PriorityPolicy) GetIncreaseOnly() bool {
+	if x != nil {
+		return x.IncreaseOnly
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetRawAssociation() bool {
+	if x != nil {
+		return x.RawAssociation
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetRawPartition() bool {
+	if x != nil {
+		return x.RawPartition
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetRawQos() bool {
+	if x != nil {
+		return x.RawQos
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetRawTres() bool {
+	if x != nil {
+		return x.RawTres
+	}
+	return false
+}
+
+func (x *PriorityPolicy) GetSizeOverTime() bool {
+	if x != nil {
+		return x.SizeOverTime
+	}
+	return false
+}
+
 type AccountingPolicy struct {
 	state               protoimpl.MessageState `protogen:"open.v1"`
 	EnforceAssociations bool                   `protobuf:"varint,1,opt,name=enforce_associations,json=enforceAssociations" json:"enforce_associations,omitempty"`
@@ -2379,8 +2474,11 @@ type AccountingPolicy struct {
 	Retention int64 `protobuf:"varint,7,opt,name=retention" json:"retention,omitempty"`
 	// How long history keeps the environment of a job that did not complete. 0 is a week, and -1 is not at all.
 	EnvironmentRetention int64 `protobuf:"varint,8,opt,name=environment_retention,json=environmentRetention" json:"environment_retention,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// A job that names no workload key gets its user's default. With the second, it may name only one of its user's.
+	TrackWckeys   bool `protobuf:"varint,9,opt,name=track_wckeys,json=trackWckeys" json:"track_wckeys,omitempty"`
+	EnforceWckeys bool `protobuf:"varint,10,opt,name=enforce_wckeys,json=enforceWckeys" json:"enforce_wckeys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AccountingPolicy) Reset() {
@@ -2460,6 +2558,20 @@ func (x *AccountingPolicy) GetEnvironmentRetention() int64 {
 		return x.EnvironmentRetention
 	}
 	return 0
+}
+
+func (x *AccountingPolicy) GetTrackWckeys() bool {
+	if x != nil {
+		return x.TrackWckeys
+	}
+	return false
+}
+
+func (x *AccountingPolicy) GetEnforceWckeys() bool {
+	if x != nil {
+		return x.EnforceWckeys
+	}
+	return false
 }
 
 type LaunchPolicy struct {
@@ -3544,7 +3656,7 @@ const file_config_proto_rawDesc = "" +
 	"\x13preempt_exempt_time\x18\v \x01(\x03R\x11preemptExemptTime\x12(\n" +
 	"\x10send_user_signal\x18\f \x01(\bR\x0esendUserSignal\x12&\n" +
 	"\x0fallow_core_spec\x18\r \x01(\bR\rallowCoreSpec\x12'\n" +
-	"\x0fenforce_binding\x18\x0e \x01(\bR\x0eenforceBinding\"\xb7\x04\n" +
+	"\x0fenforce_binding\x18\x0e \x01(\bR\x0eenforceBinding\"\xbf\a\n" +
 	"\x0ePriorityPolicy\x12+\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x17.sluice.v1.PriorityTypeR\x04type\x12\x1d\n" +
 	"\n" +
@@ -3565,7 +3677,19 @@ const file_config_proto_rawDesc = "" +
 	"\bmax_tres\x18\f \x01(\bR\amaxTres\x12\"\n" +
 	"\rmax_tres_gres\x18\r \x01(\bR\vmaxTresGres\x127\n" +
 	"\vusage_reset\x18\x0e \x01(\x0e2\x16.sluice.v1.ResetPeriodR\n" +
-	"usageReset\"\x99\x02\n" +
+	"usageReset\x12#\n" +
+	"\raccrue_always\x18\x0f \x01(\bR\faccrueAlways\x12+\n" +
+	"\x11calculate_running\x18\x10 \x01(\bR\x10calculateRunning\x12 \n" +
+	"\fno_fair_tree\x18\x11 \x01(\bR\n" +
+	"noFairTree\x12'\n" +
+	"\x0fdepth_oblivious\x18\x12 \x01(\bR\x0edepthOblivious\x12\x1c\n" +
+	"\tdampening\x18\x13 \x01(\rR\tdampening\x12#\n" +
+	"\rincrease_only\x18\x14 \x01(\bR\fincreaseOnly\x12'\n" +
+	"\x0fraw_association\x18\x15 \x01(\bR\x0erawAssociation\x12#\n" +
+	"\rraw_partition\x18\x16 \x01(\bR\frawPartition\x12\x17\n" +
+	"\araw_qos\x18\x17 \x01(\bR\x06rawQos\x12\x19\n" +
+	"\braw_tres\x18\x18 \x01(\bR\arawTres\x12$\n" +
+	"\x0esize_over_time\x18\x19 \x01(\bR\fsizeOverTime\"\xe3\x02\n" +
 	"\x10AccountingPolicy\x121\n" +
 	"\x14enforce_associations\x18\x01 \x01(\bR\x13enforceAssociations\x12%\n" +
 	"\x0eenforce_limits\x18\x02 \x01(\bR\renforceLimits\x12\x1f\n" +
@@ -3574,7 +3698,10 @@ const file_config_proto_rawDesc = "" +
 	"\x04tres\x18\x05 \x03(\tR\x04tres\x12#\n" +
 	"\rstore_scripts\x18\x06 \x01(\bR\fstoreScripts\x12\x1c\n" +
 	"\tretention\x18\a \x01(\x03R\tretention\x123\n" +
-	"\x15environment_retention\x18\b \x01(\x03R\x14environmentRetention\"\xa7\x06\n" +
+	"\x15environment_retention\x18\b \x01(\x03R\x14environmentRetention\x12!\n" +
+	"\ftrack_wckeys\x18\t \x01(\bR\vtrackWckeys\x12%\n" +
+	"\x0eenforce_wckeys\x18\n" +
+	" \x01(\bR\renforceWckeys\"\xa7\x06\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +

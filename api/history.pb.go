@@ -268,9 +268,11 @@ func (x *JobRun) GetQosId() uint32 {
 type GetUsageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Rounded down to whole hours.
-	Start         int64    `protobuf:"varint,1,opt,name=start" json:"start,omitempty"`
-	End           int64    `protobuf:"varint,2,opt,name=end" json:"end,omitempty"`
-	Tres          []string `protobuf:"bytes,3,rep,name=tres" json:"tres,omitempty"`
+	Start int64    `protobuf:"varint,1,opt,name=start" json:"start,omitempty"`
+	End   int64    `protobuf:"varint,2,opt,name=end" json:"end,omitempty"`
+	Tres  []string `protobuf:"bytes,3,rep,name=tres" json:"tres,omitempty"`
+	// Work out waited_seconds and planned_seconds, which takes a look at every waiting job.
+	Planned       bool `protobuf:"varint,4,opt,name=planned" json:"planned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -324,6 +326,13 @@ func (x *GetUsageRequest) GetTres() []string {
 		return x.Tres
 	}
 	return nil
+}
+
+func (x *GetUsageRequest) GetPlanned() bool {
+	if x != nil {
+		return x.Planned
+	}
+	return false
 }
 
 type GetUsageResponse struct {
@@ -388,8 +397,11 @@ type Supply struct {
 	Seconds          int64 `protobuf:"varint,3,opt,name=seconds" json:"seconds,omitempty"`
 	AllocatedSeconds int64 `protobuf:"varint,4,opt,name=allocated_seconds,json=allocatedSeconds" json:"allocated_seconds,omitempty"`
 	DownSeconds      int64 `protobuf:"varint,5,opt,name=down_seconds,json=downSeconds" json:"down_seconds,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// For CPUs: what eligible jobs waited for, and the part of that which was idle in the same hour.
+	WaitedSeconds  int64 `protobuf:"varint,6,opt,name=waited_seconds,json=waitedSeconds" json:"waited_seconds,omitempty"`
+	PlannedSeconds int64 `protobuf:"varint,7,opt,name=planned_seconds,json=plannedSeconds" json:"planned_seconds,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Supply) Reset() {
@@ -453,6 +465,20 @@ func (x *Supply) GetAllocatedSeconds() int64 {
 func (x *Supply) GetDownSeconds() int64 {
 	if x != nil {
 		return x.DownSeconds
+	}
+	return 0
+}
+
+func (x *Supply) GetWaitedSeconds() int64 {
+	if x != nil {
+		return x.WaitedSeconds
+	}
+	return 0
+}
+
+func (x *Supply) GetPlannedSeconds() int64 {
+	if x != nil {
+		return x.PlannedSeconds
 	}
 	return 0
 }
@@ -910,6 +936,508 @@ func (x *Outage) GetUid() uint32 {
 	return 0
 }
 
+type ListTransactionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The window, in Unix seconds; an end of 0 leaves it open.
+	Start         int64 `protobuf:"varint,1,opt,name=start" json:"start,omitempty"`
+	End           int64 `protobuf:"varint,2,opt,name=end" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTransactionsRequest) Reset() {
+	*x = ListTransactionsRequest{}
+	mi := &file_history_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTransactionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTransactionsRequest) ProtoMessage() {}
+
+func (x *ListTransactionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTransactionsRequest.ProtoReflect.Descriptor instead.
+func (*ListTransactionsRequest) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ListTransactionsRequest) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *ListTransactionsRequest) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+type ListTransactionsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Transactions  []*Transaction         `protobuf:"bytes,1,rep,name=transactions" json:"transactions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTransactionsResponse) Reset() {
+	*x = ListTransactionsResponse{}
+	mi := &file_history_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTransactionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTransactionsResponse) ProtoMessage() {}
+
+func (x *ListTransactionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTransactionsResponse.ProtoReflect.Descriptor instead.
+func (*ListTransactionsResponse) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListTransactionsResponse) GetTransactions() []*Transaction {
+	if x != nil {
+		return x.Transactions
+	}
+	return nil
+}
+
+// One change in the audit trail. It holds no token, script, environment or text that a user gave a job.
+type Transaction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The entry of the log that made it, and its place among that entry's transactions.
+	Index    uint64 `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
+	Position uint32 `protobuf:"varint,2,opt,name=position" json:"position,omitempty"`
+	Time     int64  `protobuf:"varint,3,opt,name=time" json:"time,omitempty"`
+	// Who asked, and the host that vouched for them. If they showed a token, that is the host where it was made.
+	Actor   string `protobuf:"bytes,4,opt,name=actor" json:"actor,omitempty"`
+	Uid     uint32 `protobuf:"varint,5,opt,name=uid" json:"uid,omitempty"`
+	Host    string `protobuf:"bytes,6,opt,name=host" json:"host,omitempty"`
+	ByToken bool   `protobuf:"varint,7,opt,name=by_token,json=byToken" json:"by_token,omitempty"`
+	// Such as "Modify Nodes", "n[1-4]" and "State=DRAIN Reason=fans".
+	Action string `protobuf:"bytes,8,opt,name=action" json:"action,omitempty"`
+	Where  string `protobuf:"bytes,9,opt,name=where" json:"where,omitempty"`
+	Info   string `protobuf:"bytes,10,opt,name=info" json:"info,omitempty"`
+	// Those whom it affected.
+	Users         []string `protobuf:"bytes,11,rep,name=users" json:"users,omitempty"`
+	Accounts      []string `protobuf:"bytes,12,rep,name=accounts" json:"accounts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transaction) Reset() {
+	*x = Transaction{}
+	mi := &file_history_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transaction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transaction) ProtoMessage() {}
+
+func (x *Transaction) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transaction.ProtoReflect.Descriptor instead.
+func (*Transaction) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Transaction) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Transaction) GetPosition() uint32 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Transaction) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Transaction) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Transaction) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *Transaction) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Transaction) GetByToken() bool {
+	if x != nil {
+		return x.ByToken
+	}
+	return false
+}
+
+func (x *Transaction) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *Transaction) GetWhere() string {
+	if x != nil {
+		return x.Where
+	}
+	return ""
+}
+
+func (x *Transaction) GetInfo() string {
+	if x != nil {
+		return x.Info
+	}
+	return ""
+}
+
+func (x *Transaction) GetUsers() []string {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+func (x *Transaction) GetAccounts() []string {
+	if x != nil {
+		return x.Accounts
+	}
+	return nil
+}
+
+type AmendRunsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last run of each job that matches, if it lies within the window. 0 leaves that side open.
+	Filter    *JobFilter `protobuf:"bytes,1,opt,name=filter" json:"filter,omitempty"`
+	Start     int64      `protobuf:"varint,2,opt,name=start" json:"start,omitempty"`
+	End       int64      `protobuf:"varint,3,opt,name=end" json:"end,omitempty"`
+	Amendment *Amendment `protobuf:"bytes,4,opt,name=amendment" json:"amendment,omitempty"`
+	// Report what would change, and change nothing.
+	DryRun        bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AmendRunsRequest) Reset() {
+	*x = AmendRunsRequest{}
+	mi := &file_history_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AmendRunsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AmendRunsRequest) ProtoMessage() {}
+
+func (x *AmendRunsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AmendRunsRequest.ProtoReflect.Descriptor instead.
+func (*AmendRunsRequest) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *AmendRunsRequest) GetFilter() *JobFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *AmendRunsRequest) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *AmendRunsRequest) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *AmendRunsRequest) GetAmendment() *Amendment {
+	if x != nil {
+		return x.Amendment
+	}
+	return nil
+}
+
+func (x *AmendRunsRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// What is set takes the place of a run's own in history.
+type Amendment struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Comment     *string                `protobuf:"bytes,1,opt,name=comment" json:"comment,omitempty"`
+	Extra       *string                `protobuf:"bytes,2,opt,name=extra" json:"extra,omitempty"`
+	DerivedExit *Exit                  `protobuf:"bytes,3,opt,name=derived_exit,json=derivedExit" json:"derived_exit,omitempty"`
+	// The rest are for operators.
+	AdminComment  *string `protobuf:"bytes,4,opt,name=admin_comment,json=adminComment" json:"admin_comment,omitempty"`
+	Cause         *string `protobuf:"bytes,5,opt,name=cause" json:"cause,omitempty"`
+	Wckey         *string `protobuf:"bytes,6,opt,name=wckey" json:"wckey,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Amendment) Reset() {
+	*x = Amendment{}
+	mi := &file_history_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Amendment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Amendment) ProtoMessage() {}
+
+func (x *Amendment) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Amendment.ProtoReflect.Descriptor instead.
+func (*Amendment) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Amendment) GetComment() string {
+	if x != nil && x.Comment != nil {
+		return *x.Comment
+	}
+	return ""
+}
+
+func (x *Amendment) GetExtra() string {
+	if x != nil && x.Extra != nil {
+		return *x.Extra
+	}
+	return ""
+}
+
+func (x *Amendment) GetDerivedExit() *Exit {
+	if x != nil {
+		return x.DerivedExit
+	}
+	return nil
+}
+
+func (x *Amendment) GetAdminComment() string {
+	if x != nil && x.AdminComment != nil {
+		return *x.AdminComment
+	}
+	return ""
+}
+
+func (x *Amendment) GetCause() string {
+	if x != nil && x.Cause != nil {
+		return *x.Cause
+	}
+	return ""
+}
+
+func (x *Amendment) GetWckey() string {
+	if x != nil && x.Wckey != nil {
+		return *x.Wckey
+	}
+	return ""
+}
+
+type AmendRunsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Runs          []*AmendedRun          `protobuf:"bytes,1,rep,name=runs" json:"runs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AmendRunsResponse) Reset() {
+	*x = AmendRunsResponse{}
+	mi := &file_history_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AmendRunsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AmendRunsResponse) ProtoMessage() {}
+
+func (x *AmendRunsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AmendRunsResponse.ProtoReflect.Descriptor instead.
+func (*AmendRunsResponse) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *AmendRunsResponse) GetRuns() []*AmendedRun {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+type AmendedRun struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	Run           uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
+	SubmitTime    int64                  `protobuf:"varint,3,opt,name=submit_time,json=submitTime" json:"submit_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AmendedRun) Reset() {
+	*x = AmendedRun{}
+	mi := &file_history_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AmendedRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AmendedRun) ProtoMessage() {}
+
+func (x *AmendedRun) ProtoReflect() protoreflect.Message {
+	mi := &file_history_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AmendedRun.ProtoReflect.Descriptor instead.
+func (*AmendedRun) Descriptor() ([]byte, []int) {
+	return file_history_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *AmendedRun) GetJobId() uint32 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
+}
+
+func (x *AmendedRun) GetRun() uint32 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *AmendedRun) GetSubmitTime() int64 {
+	if x != nil {
+		return x.SubmitTime
+	}
+	return 0
+}
+
 var File_history_proto protoreflect.FileDescriptor
 
 const file_history_proto_rawDesc = "" +
@@ -935,20 +1463,23 @@ const file_history_proto_rawDesc = "" +
 	"\x05steps\x18\x02 \x03(\v2\x0f.sluice.v1.StepR\x05steps\x12\x16\n" +
 	"\x06script\x18\x03 \x01(\fR\x06script\x12%\n" +
 	"\x0eassociation_id\x18\x04 \x01(\rR\rassociationId\x12\x15\n" +
-	"\x06qos_id\x18\x05 \x01(\rR\x05qosId\"M\n" +
+	"\x06qos_id\x18\x05 \x01(\rR\x05qosId\"g\n" +
 	"\x0fGetUsageRequest\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x12\n" +
-	"\x04tres\x18\x03 \x03(\tR\x04tres\"p\n" +
+	"\x04tres\x18\x03 \x03(\tR\x04tres\x12\x18\n" +
+	"\aplanned\x18\x04 \x01(\bR\aplanned\"p\n" +
 	"\x10GetUsageResponse\x12-\n" +
 	"\x06totals\x18\x01 \x03(\v2\x15.sluice.v1.UsageTotalR\x06totals\x12-\n" +
-	"\bsupplies\x18\x02 \x03(\v2\x11.sluice.v1.SupplyR\bsupplies\"\x9c\x01\n" +
+	"\bsupplies\x18\x02 \x03(\v2\x11.sluice.v1.SupplyR\bsupplies\"\xec\x01\n" +
 	"\x06Supply\x12\x12\n" +
 	"\x04tres\x18\x01 \x01(\tR\x04tres\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\x12\x18\n" +
 	"\aseconds\x18\x03 \x01(\x03R\aseconds\x12+\n" +
 	"\x11allocated_seconds\x18\x04 \x01(\x03R\x10allocatedSeconds\x12!\n" +
-	"\fdown_seconds\x18\x05 \x01(\x03R\vdownSeconds\"h\n" +
+	"\fdown_seconds\x18\x05 \x01(\x03R\vdownSeconds\x12%\n" +
+	"\x0ewaited_seconds\x18\x06 \x01(\x03R\rwaitedSeconds\x12'\n" +
+	"\x0fplanned_seconds\x18\a \x01(\x03R\x0eplannedSeconds\"h\n" +
 	"\n" +
 	"UsageTotal\x12\x18\n" +
 	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x12\n" +
@@ -983,12 +1514,54 @@ const file_history_proto_rawDesc = "" +
 	"\x06silent\x18\x03 \x01(\bR\x06silent\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x10\n" +
-	"\x03uid\x18\x06 \x01(\rR\x03uid2\xa7\x02\n" +
+	"\x03uid\x18\x06 \x01(\rR\x03uid\"A\n" +
+	"\x17ListTransactionsRequest\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\"V\n" +
+	"\x18ListTransactionsResponse\x12:\n" +
+	"\ftransactions\x18\x01 \x03(\v2\x16.sluice.v1.TransactionR\ftransactions\"\x9e\x02\n" +
+	"\vTransaction\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\rR\bposition\x12\x12\n" +
+	"\x04time\x18\x03 \x01(\x03R\x04time\x12\x14\n" +
+	"\x05actor\x18\x04 \x01(\tR\x05actor\x12\x10\n" +
+	"\x03uid\x18\x05 \x01(\rR\x03uid\x12\x12\n" +
+	"\x04host\x18\x06 \x01(\tR\x04host\x12\x19\n" +
+	"\bby_token\x18\a \x01(\bR\abyToken\x12\x16\n" +
+	"\x06action\x18\b \x01(\tR\x06action\x12\x14\n" +
+	"\x05where\x18\t \x01(\tR\x05where\x12\x12\n" +
+	"\x04info\x18\n" +
+	" \x01(\tR\x04info\x12\x14\n" +
+	"\x05users\x18\v \x03(\tR\x05users\x12\x1a\n" +
+	"\baccounts\x18\f \x03(\tR\baccounts\"\xb5\x01\n" +
+	"\x10AmendRunsRequest\x12,\n" +
+	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\x122\n" +
+	"\tamendment\x18\x04 \x01(\v2\x14.sluice.v1.AmendmentR\tamendment\x12\x17\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"\xe3\x01\n" +
+	"\tAmendment\x12\x1f\n" +
+	"\acomment\x18\x01 \x01(\tB\x05\xaa\x01\x02\b\x01R\acomment\x12\x1b\n" +
+	"\x05extra\x18\x02 \x01(\tB\x05\xaa\x01\x02\b\x01R\x05extra\x122\n" +
+	"\fderived_exit\x18\x03 \x01(\v2\x0f.sluice.v1.ExitR\vderivedExit\x12*\n" +
+	"\radmin_comment\x18\x04 \x01(\tB\x05\xaa\x01\x02\b\x01R\fadminComment\x12\x1b\n" +
+	"\x05cause\x18\x05 \x01(\tB\x05\xaa\x01\x02\b\x01R\x05cause\x12\x1b\n" +
+	"\x05wckey\x18\x06 \x01(\tB\x05\xaa\x01\x02\b\x01R\x05wckey\">\n" +
+	"\x11AmendRunsResponse\x12)\n" +
+	"\x04runs\x18\x01 \x03(\v2\x15.sluice.v1.AmendedRunR\x04runs\"V\n" +
+	"\n" +
+	"AmendedRun\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
+	"\x03run\x18\x02 \x01(\rR\x03run\x12\x1f\n" +
+	"\vsubmit_time\x18\x03 \x01(\x03R\n" +
+	"submitTime2\xce\x03\n" +
 	"\aHistory\x12E\n" +
 	"\bListRuns\x12\x1a.sluice.v1.ListRunsRequest\x1a\x1b.sluice.v1.ListRunsResponse0\x01\x12C\n" +
 	"\bGetUsage\x12\x1a.sluice.v1.GetUsageRequest\x1a\x1b.sluice.v1.GetUsageResponse\x12@\n" +
 	"\aGetLoad\x12\x19.sluice.v1.GetLoadRequest\x1a\x1a.sluice.v1.GetLoadResponse\x12N\n" +
-	"\vListOutages\x12\x1d.sluice.v1.ListOutagesRequest\x1a\x1e.sluice.v1.ListOutagesResponse0\x01B)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\vListOutages\x12\x1d.sluice.v1.ListOutagesRequest\x1a\x1e.sluice.v1.ListOutagesResponse0\x01\x12]\n" +
+	"\x10ListTransactions\x12\".sluice.v1.ListTransactionsRequest\x1a#.sluice.v1.ListTransactionsResponse0\x01\x12F\n" +
+	"\tAmendRuns\x12\x1b.sluice.v1.AmendRunsRequest\x1a\x1c.sluice.v1.AmendRunsResponseB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_history_proto_rawDescOnce sync.Once
@@ -1002,49 +1575,66 @@ func file_history_proto_rawDescGZIP() []byte {
 	return file_history_proto_rawDescData
 }
 
-var file_history_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_history_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_history_proto_goTypes = []any{
-	(*ListRunsRequest)(nil),     // 0: sluice.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),    // 1: sluice.v1.ListRunsResponse
-	(*JobRun)(nil),              // 2: sluice.v1.JobRun
-	(*GetUsageRequest)(nil),     // 3: sluice.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),    // 4: sluice.v1.GetUsageResponse
-	(*Supply)(nil),              // 5: sluice.v1.Supply
-	(*UsageTotal)(nil),          // 6: sluice.v1.UsageTotal
-	(*GetLoadRequest)(nil),      // 7: sluice.v1.GetLoadRequest
-	(*GetLoadResponse)(nil),     // 8: sluice.v1.GetLoadResponse
-	(*ListOutagesRequest)(nil),  // 9: sluice.v1.ListOutagesRequest
-	(*ListOutagesResponse)(nil), // 10: sluice.v1.ListOutagesResponse
-	(*NodeEvent)(nil),           // 11: sluice.v1.NodeEvent
-	(*Outage)(nil),              // 12: sluice.v1.Outage
-	(*JobFilter)(nil),           // 13: sluice.v1.JobFilter
-	(*Job)(nil),                 // 14: sluice.v1.Job
-	(*Step)(nil),                // 15: sluice.v1.Step
-	(*Count)(nil),               // 16: sluice.v1.Count
+	(*ListRunsRequest)(nil),          // 0: sluice.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),         // 1: sluice.v1.ListRunsResponse
+	(*JobRun)(nil),                   // 2: sluice.v1.JobRun
+	(*GetUsageRequest)(nil),          // 3: sluice.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),         // 4: sluice.v1.GetUsageResponse
+	(*Supply)(nil),                   // 5: sluice.v1.Supply
+	(*UsageTotal)(nil),               // 6: sluice.v1.UsageTotal
+	(*GetLoadRequest)(nil),           // 7: sluice.v1.GetLoadRequest
+	(*GetLoadResponse)(nil),          // 8: sluice.v1.GetLoadResponse
+	(*ListOutagesRequest)(nil),       // 9: sluice.v1.ListOutagesRequest
+	(*ListOutagesResponse)(nil),      // 10: sluice.v1.ListOutagesResponse
+	(*NodeEvent)(nil),                // 11: sluice.v1.NodeEvent
+	(*Outage)(nil),                   // 12: sluice.v1.Outage
+	(*ListTransactionsRequest)(nil),  // 13: sluice.v1.ListTransactionsRequest
+	(*ListTransactionsResponse)(nil), // 14: sluice.v1.ListTransactionsResponse
+	(*Transaction)(nil),              // 15: sluice.v1.Transaction
+	(*AmendRunsRequest)(nil),         // 16: sluice.v1.AmendRunsRequest
+	(*Amendment)(nil),                // 17: sluice.v1.Amendment
+	(*AmendRunsResponse)(nil),        // 18: sluice.v1.AmendRunsResponse
+	(*AmendedRun)(nil),               // 19: sluice.v1.AmendedRun
+	(*JobFilter)(nil),                // 20: sluice.v1.JobFilter
+	(*Job)(nil),                      // 21: sluice.v1.Job
+	(*Step)(nil),                     // 22: sluice.v1.Step
+	(*Count)(nil),                    // 23: sluice.v1.Count
+	(*Exit)(nil),                     // 24: sluice.v1.Exit
 }
 var file_history_proto_depIdxs = []int32{
-	13, // 0: sluice.v1.ListRunsRequest.filter:type_name -> sluice.v1.JobFilter
+	20, // 0: sluice.v1.ListRunsRequest.filter:type_name -> sluice.v1.JobFilter
 	2,  // 1: sluice.v1.ListRunsResponse.runs:type_name -> sluice.v1.JobRun
-	14, // 2: sluice.v1.JobRun.job:type_name -> sluice.v1.Job
-	15, // 3: sluice.v1.JobRun.steps:type_name -> sluice.v1.Step
+	21, // 2: sluice.v1.JobRun.job:type_name -> sluice.v1.Job
+	22, // 3: sluice.v1.JobRun.steps:type_name -> sluice.v1.Step
 	6,  // 4: sluice.v1.GetUsageResponse.totals:type_name -> sluice.v1.UsageTotal
 	5,  // 5: sluice.v1.GetUsageResponse.supplies:type_name -> sluice.v1.Supply
 	11, // 6: sluice.v1.ListOutagesResponse.events:type_name -> sluice.v1.NodeEvent
-	16, // 7: sluice.v1.NodeEvent.tres:type_name -> sluice.v1.Count
+	23, // 7: sluice.v1.NodeEvent.tres:type_name -> sluice.v1.Count
 	12, // 8: sluice.v1.NodeEvent.outage:type_name -> sluice.v1.Outage
-	0,  // 9: sluice.v1.History.ListRuns:input_type -> sluice.v1.ListRunsRequest
-	3,  // 10: sluice.v1.History.GetUsage:input_type -> sluice.v1.GetUsageRequest
-	7,  // 11: sluice.v1.History.GetLoad:input_type -> sluice.v1.GetLoadRequest
-	9,  // 12: sluice.v1.History.ListOutages:input_type -> sluice.v1.ListOutagesRequest
-	1,  // 13: sluice.v1.History.ListRuns:output_type -> sluice.v1.ListRunsResponse
-	4,  // 14: sluice.v1.History.GetUsage:output_type -> sluice.v1.GetUsageResponse
-	8,  // 15: sluice.v1.History.GetLoad:output_type -> sluice.v1.GetLoadResponse
-	10, // 16: sluice.v1.History.ListOutages:output_type -> sluice.v1.ListOutagesResponse
-	13, // [13:17] is the sub-list for method output_type
-	9,  // [9:13] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	15, // 9: sluice.v1.ListTransactionsResponse.transactions:type_name -> sluice.v1.Transaction
+	20, // 10: sluice.v1.AmendRunsRequest.filter:type_name -> sluice.v1.JobFilter
+	17, // 11: sluice.v1.AmendRunsRequest.amendment:type_name -> sluice.v1.Amendment
+	24, // 12: sluice.v1.Amendment.derived_exit:type_name -> sluice.v1.Exit
+	19, // 13: sluice.v1.AmendRunsResponse.runs:type_name -> sluice.v1.AmendedRun
+	0,  // 14: sluice.v1.History.ListRuns:input_type -> sluice.v1.ListRunsRequest
+	3,  // 15: sluice.v1.History.GetUsage:input_type -> sluice.v1.GetUsageRequest
+	7,  // 16: sluice.v1.History.GetLoad:input_type -> sluice.v1.GetLoadRequest
+	9,  // 17: sluice.v1.History.ListOutages:input_type -> sluice.v1.ListOutagesRequest
+	13, // 18: sluice.v1.History.ListTransactions:input_type -> sluice.v1.ListTransactionsRequest
+	16, // 19: sluice.v1.History.AmendRuns:input_type -> sluice.v1.AmendRunsRequest
+	1,  // 20: sluice.v1.History.ListRuns:output_type -> sluice.v1.ListRunsResponse
+	4,  // 21: sluice.v1.History.GetUsage:output_type -> sluice.v1.GetUsageResponse
+	8,  // 22: sluice.v1.History.GetLoad:output_type -> sluice.v1.GetLoadResponse
+	10, // 23: sluice.v1.History.ListOutages:output_type -> sluice.v1.ListOutagesResponse
+	14, // 24: sluice.v1.History.ListTransactions:output_type -> sluice.v1.ListTransactionsResponse
+	18, // 25: sluice.v1.History.AmendRuns:output_type -> sluice.v1.AmendRunsResponse
+	20, // [20:26] is the sub-list for method output_type
+	14, // [14:20] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_history_proto_init() }
@@ -1060,7 +1650,7 @@ func file_history_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_history_proto_rawDesc), len(file_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

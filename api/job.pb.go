@@ -268,7 +268,9 @@ type Job struct {
 	// In a listing, the fewest nodes that could hold a waiting job.
 	LeastNodes uint32 `protobuf:"varint,32,opt,name=least_nodes,json=leastNodes" json:"least_nodes,omitempty"`
 	// Unset until the job has been requeued.
-	Requeues      *Requeues `protobuf:"bytes,33,opt,name=requeues" json:"requeues,omitempty"`
+	Requeues *Requeues `protobuf:"bytes,33,opt,name=requeues" json:"requeues,omitempty"`
+	// In a listing, since when a waiting job gains priority with age: -1 if it does not, and 0 if since eligible_time.
+	AccrueTime    int64 `protobuf:"varint,34,opt,name=accrue_time,json=accrueTime" json:"accrue_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -532,6 +534,13 @@ func (x *Job) GetRequeues() *Requeues {
 		return x.Requeues
 	}
 	return nil
+}
+
+func (x *Job) GetAccrueTime() int64 {
+	if x != nil {
+		return x.AccrueTime
+	}
+	return 0
 }
 
 // What a job's earlier runs mean for its next.
@@ -2309,7 +2318,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xc6\t\n" +
+	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xe7\t\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -2354,7 +2363,9 @@ const file_job_proto_rawDesc = "" +
 	"\brevision\x18\x1f \x01(\rR\brevision\x12\x1f\n" +
 	"\vleast_nodes\x18  \x01(\rR\n" +
 	"leastNodes\x12/\n" +
-	"\brequeues\x18! \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\"\x99\x01\n" +
+	"\brequeues\x18! \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\x12\x1f\n" +
+	"\vaccrue_time\x18\" \x01(\x03R\n" +
+	"accrueTime\"\x99\x01\n" +
 	"\bRequeues\x12\x18\n" +
 	"\aretries\x18\x01 \x01(\rR\aretries\x12\x19\n" +
 	"\bat_limit\x18\x02 \x01(\rR\aatLimit\x12\x1d\n" +

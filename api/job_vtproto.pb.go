@@ -48,6 +48,13 @@ func (m *Job) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.AccrueTime != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.AccrueTime))
+		i--
+		dAtA[i] = 0x2
+		i--
+		dAtA[i] = 0x90
+	}
 	if m.Requeues != nil {
 		size, err := m.Requeues.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -2052,6 +2059,9 @@ func (m *Job) SizeVT() (n int) {
 		l = m.Requeues.SizeVT()
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
+	if m.AccrueTime != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.AccrueTime))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -3649,6 +3659,25 @@ func (m *Job) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 34:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AccrueTime", wireType)
+			}
+			m.AccrueTime = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.AccrueTime |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1246,8 +1246,12 @@ type Queueing struct {
 	// How many times a batch job runs again after it fails, and after it reaches its time limit.
 	Retries       uint32 `protobuf:"varint,22,opt,name=retries" json:"retries,omitempty"`
 	LimitRequeues uint32 `protobuf:"varint,23,opt,name=limit_requeues,json=limitRequeues" json:"limit_requeues,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Added to the priority. Only an operator may set it.
+	SiteFactor int32 `protobuf:"varint,24,opt,name=site_factor,json=siteFactor" json:"site_factor,omitempty"`
+	// In a job whose partition has billing weights: what its request comes to, in thousandths. It is ignored in a request.
+	BillingThousandths *int64 `protobuf:"varint,25,opt,name=billing_thousandths,json=billingThousandths" json:"billing_thousandths,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Queueing) Reset() {
@@ -1437,6 +1441,20 @@ func (x *Queueing) GetRetries() uint32 {
 func (x *Queueing) GetLimitRequeues() uint32 {
 	if x != nil {
 		return x.LimitRequeues
+	}
+	return 0
+}
+
+func (x *Queueing) GetSiteFactor() int32 {
+	if x != nil {
+		return x.SiteFactor
+	}
+	return 0
+}
+
+func (x *Queueing) GetBillingThousandths() int64 {
+	if x != nil && x.BillingThousandths != nil {
+		return *x.BillingThousandths
 	}
 	return 0
 }
@@ -2013,7 +2031,7 @@ const file_request_proto_rawDesc = "" +
 	"\x05cores\x18\x03 \x01(\x0e2\x1d.sluice.v1.DistributionMethodR\x05cores\x12\x1d\n" +
 	"\n" +
 	"plane_size\x18\x04 \x01(\rR\tplaneSize\x12%\n" +
-	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xf8\x05\n" +
+	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xd1\x06\n" +
 	"\bQueueing\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\tR\n" +
@@ -2042,7 +2060,10 @@ const file_request_proto_rawDesc = "" +
 	"\acluster\x18\x14 \x01(\tR\acluster\x12\x14\n" +
 	"\x05extra\x18\x15 \x01(\tR\x05extra\x12\x18\n" +
 	"\aretries\x18\x16 \x01(\rR\aretries\x12%\n" +
-	"\x0elimit_requeues\x18\x17 \x01(\rR\rlimitRequeues\"m\n" +
+	"\x0elimit_requeues\x18\x17 \x01(\rR\rlimitRequeues\x12\x1f\n" +
+	"\vsite_factor\x18\x18 \x01(\x05R\n" +
+	"siteFactor\x126\n" +
+	"\x13billing_thousandths\x18\x19 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x12billingThousandths\"m\n" +
 	"\rWarningSignal\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\x05R\x06signal\x12%\n" +
 	"\x0eseconds_before\x18\x02 \x01(\x03R\rsecondsBefore\x12\x1d\n" +

@@ -776,6 +776,20 @@ func (m *Queueing) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.BillingThousandths != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.BillingThousandths))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xc8
+	}
+	if m.SiteFactor != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SiteFactor))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xc0
+	}
 	if m.LimitRequeues != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.LimitRequeues))
 		i--
@@ -1772,6 +1786,12 @@ func (m *Queueing) SizeVT() (n int) {
 	}
 	if m.LimitRequeues != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.LimitRequeues))
+	}
+	if m.SiteFactor != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.SiteFactor))
+	}
+	if m.BillingThousandths != nil {
+		n += 2 + protohelpers.SizeOfVarint(uint64(*m.BillingThousandths))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4635,6 +4655,45 @@ func (m *Queueing) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 24:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SiteFactor", wireType)
+			}
+			m.SiteFactor = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SiteFactor |= int32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 25:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field BillingThousandths", wireType)
+			}
+			var v int64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.BillingThousandths = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -530,6 +530,7 @@ type JobPriority struct {
 	Nice          int32                  `protobuf:"varint,6,opt,name=nice" json:"nice,omitempty"`
 	Priority      uint32                 `protobuf:"varint,7,opt,name=priority" json:"priority,omitempty"`
 	Factors       *Factors               `protobuf:"bytes,8,opt,name=factors" json:"factors,omitempty"`
+	SiteFactor    int32                  `protobuf:"varint,9,opt,name=site_factor,json=siteFactor" json:"site_factor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -618,6 +619,13 @@ func (x *JobPriority) GetFactors() *Factors {
 		return x.Factors
 	}
 	return nil
+}
+
+func (x *JobPriority) GetSiteFactor() int32 {
+	if x != nil {
+		return x.SiteFactor
+	}
+	return 0
 }
 
 type Factors struct {
@@ -1055,7 +1063,7 @@ const file_scheduling_proto_rawDesc = "" +
 	"\aweights\x18\x02 \x01(\v2\x19.sluice.v1.PriorityPolicyR\aweights\x126\n" +
 	"\n" +
 	"priorities\x18\x03 \x03(\v2\x16.sluice.v1.JobPriorityR\n" +
-	"priorities\"\xe0\x01\n" +
+	"priorities\"\x81\x02\n" +
 	"\vJobPriority\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x12\x12\n" +
@@ -1064,7 +1072,9 @@ const file_scheduling_proto_rawDesc = "" +
 	"\x03qos\x18\x05 \x01(\tR\x03qos\x12\x12\n" +
 	"\x04nice\x18\x06 \x01(\x05R\x04nice\x12\x1a\n" +
 	"\bpriority\x18\a \x01(\rR\bpriority\x12,\n" +
-	"\afactors\x18\b \x01(\v2\x12.sluice.v1.FactorsR\afactors\"\xce\x01\n" +
+	"\afactors\x18\b \x01(\v2\x12.sluice.v1.FactorsR\afactors\x12\x1f\n" +
+	"\vsite_factor\x18\t \x01(\x05R\n" +
+	"siteFactor\"\xce\x01\n" +
 	"\aFactors\x12\x10\n" +
 	"\x03age\x18\x01 \x01(\x01R\x03age\x12 \n" +
 	"\vassociation\x18\x02 \x01(\x01R\vassociation\x12\x1d\n" +

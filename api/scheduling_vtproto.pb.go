@@ -453,6 +453,11 @@ func (m *JobPriority) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.SiteFactor != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SiteFactor))
+		i--
+		dAtA[i] = 0x48
+	}
 	if m.Factors != nil {
 		size, err := m.Factors.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
@@ -1020,6 +1025,9 @@ func (m *JobPriority) SizeVT() (n int) {
 	if m.Factors != nil {
 		l = m.Factors.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.SiteFactor != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.SiteFactor))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2373,6 +2381,25 @@ func (m *JobPriority) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SiteFactor", wireType)
+			}
+			m.SiteFactor = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.SiteFactor |= int32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

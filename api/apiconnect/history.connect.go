@@ -41,6 +41,11 @@ const (
 	HistoryGetLoadProcedure = "/sluice.v1.History/GetLoad"
 	// HistoryListOutagesProcedure is the fully-qualified name of the History's ListOutages RPC.
 	HistoryListOutagesProcedure = "/sluice.v1.History/ListOutages"
+	// HistoryListTransactionsProcedure is the fully-qualified name of the History's ListTransactions
+	// RPC.
+	HistoryListTransactionsProcedure = "/sluice.v1.History/ListTransactions"
+	// HistoryAmendRunsProcedure is the fully-qualified name of the History's AmendRuns RPC.
+	HistoryAmendRunsProcedure = "/sluice.v1.History/AmendRuns"
 )
 
 // HistoryClient is a client for the sluice.v1.History service.
@@ -52,6 +57,10 @@ type HistoryClient interface {
 	GetLoad(context.Context, *api.GetLoadRequest) (*api.GetLoadResponse, error)
 	// When nodes were out of service, by node and then time.
 	ListOutages(context.Context, *api.ListOutagesRequest) (*connect.ServerStreamForClient[api.ListOutagesResponse], error)
+	// The audit trail, oldest first. It is for operators.
+	ListTransactions(context.Context, *api.ListTransactionsRequest) (*connect.ServerStreamForClient[api.ListTransactionsResponse], error)
+	// Changes what history says of some runs. Users may amend their own.
+	AmendRuns(context.Context, *api.AmendRunsRequest) (*api.AmendRunsResponse, error)
 }
 
 // NewHistoryClient constructs a client for the sluice.v1.History service. By default, it uses the
@@ -89,15 +98,29 @@ func NewHistoryClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(historyMethods.ByName("ListOutages")),
 			connect.WithClientOptions(opts...),
 		),
+		listTransactions: connect.NewClient[api.ListTransactionsRequest, api.ListTransactionsResponse](
+			httpClient,
+			baseURL+HistoryListTransactionsProcedure,
+			connect.WithSchema(historyMethods.ByName("ListTransactions")),
+			connect.WithClientOptions(opts...),
+		),
+		amendRuns: connect.NewClient[api.AmendRunsRequest, api.AmendRunsResponse](
+			httpClient,
+			baseURL+HistoryAmendRunsProcedure,
+			connect.WithSchema(historyMethods.ByName("AmendRuns")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // historyClient implements HistoryClient.
 type historyClient struct {
-	listRuns    *connect.Client[api.ListRunsRequest, api.ListRunsResponse]
-	getUsage    *connect.Client[api.GetUsageRequest, api.GetUsageResponse]
-	getLoad     *connect.Client[api.GetLoadRequest, api.GetLoadResponse]
-	listOutages *connect.Client[api.ListOutagesRequest, api.ListOutagesResponse]
+	listRuns         *connect.Client[api.ListRunsRequest, api.ListRunsResponse]
+	getUsage         *connect.Client[api.GetUsageRequest, api.GetUsageResponse]
+	getLoad          *connect.Client[api.GetLoadRequest, api.GetLoadResponse]
+	listOutages      *connect.Client[api.ListOutagesRequest, api.ListOutagesResponse]
+	listTransactions *connect.Client[api.ListTransactionsRequest, api.ListTransactionsResponse]
+	amendRuns        *connect.Client[api.AmendRunsRequest, api.AmendRunsResponse]
 }
 
 // ListRuns calls sluice.v1.History.ListRuns.
@@ -128,6 +151,20 @@ func (c *historyClient) ListOutages(ctx context.Context, req *api.ListOutagesReq
 	return c.listOutages.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// ListTransactions calls sluice.v1.History.ListTransactions.
+func (c *historyClient) ListTransactions(ctx context.Context, req *api.ListTransactionsRequest) (*connect.ServerStreamForClient[api.ListTransactionsResponse], error) {
+	return c.listTransactions.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// AmendRuns calls sluice.v1.History.AmendRuns.
+func (c *historyClient) AmendRuns(ctx context.Context, req *api.AmendRunsRequest) (*api.AmendRunsResponse, error) {
+	response, err := c.amendRuns.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // HistoryHandler is an implementation of the sluice.v1.History service.
 type HistoryHandler interface {
 	// Runs come in order of job, task and run. There is always one response.
@@ -137,6 +174,10 @@ type HistoryHandler interface {
 	GetLoad(context.Context, *api.GetLoadRequest) (*api.GetLoadResponse, error)
 	// When nodes were out of service, by node and then time.
 	ListOutages(context.Context, *api.ListOutagesRequest, *connect.ServerStream[api.ListOutagesResponse]) error
+	// The audit trail, oldest first. It is for operators.
+	ListTransactions(context.Context, *api.ListTransactionsRequest, *connect.ServerStream[api.ListTransactionsResponse]) error
+	// Changes what history says of some runs. Users may amend their own.
+	AmendRuns(context.Context, *api.AmendRunsRequest) (*api.AmendRunsResponse, error)
 }
 
 // NewHistoryHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -170,6 +211,18 @@ func NewHistoryHandler(svc HistoryHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(historyMethods.ByName("ListOutages")),
 		connect.WithHandlerOptions(opts...),
 	)
+	historyListTransactionsHandler := connect.NewServerStreamHandlerSimple(
+		HistoryListTransactionsProcedure,
+		svc.ListTransactions,
+		connect.WithSchema(historyMethods.ByName("ListTransactions")),
+		connect.WithHandlerOptions(opts...),
+	)
+	historyAmendRunsHandler := connect.NewUnaryHandlerSimple(
+		HistoryAmendRunsProcedure,
+		svc.AmendRuns,
+		connect.WithSchema(historyMethods.ByName("AmendRuns")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/sluice.v1.History/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case HistoryListRunsProcedure:
@@ -180,6 +233,10 @@ func NewHistoryHandler(svc HistoryHandler, opts ...connect.HandlerOption) (strin
 			historyGetLoadHandler.ServeHTTP(w, r)
 		case HistoryListOutagesProcedure:
 			historyListOutagesHandler.ServeHTTP(w, r)
+		case HistoryListTransactionsProcedure:
+			historyListTransactionsHandler.ServeHTTP(w, r)
+		case HistoryAmendRunsProcedure:
+			historyAmendRunsHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -203,4 +260,12 @@ func (UnimplementedHistoryHandler) GetLoad(context.Context, *api.GetLoadRequest)
 
 func (UnimplementedHistoryHandler) ListOutages(context.Context, *api.ListOutagesRequest, *connect.ServerStream[api.ListOutagesResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.History.ListOutages is not implemented"))
+}
+
+func (UnimplementedHistoryHandler) ListTransactions(context.Context, *api.ListTransactionsRequest, *connect.ServerStream[api.ListTransactionsResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.History.ListTransactions is not implemented"))
+}
+
+func (UnimplementedHistoryHandler) AmendRuns(context.Context, *api.AmendRunsRequest) (*api.AmendRunsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.History.AmendRuns is not implemented"))
 }

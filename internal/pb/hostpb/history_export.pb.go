@@ -67,7 +67,7 @@ func (x *HistoryPage) GetEntries() []*HistoryEntry {
 	return nil
 }
 
-// An ended run or step or a node's event, with the index of the log entry that it came from.
+// An ended run or step, a node's event, a transaction or an amendment, with the index of the log entry that it came from.
 type HistoryEntry struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Index  uint64                 `protobuf:"varint,1,opt,name=index" json:"index,omitempty"`
@@ -76,7 +76,11 @@ type HistoryEntry struct {
 	Step   *api.Step              `protobuf:"bytes,4,opt,name=step" json:"step,omitempty"`
 	Event  *api.NodeEvent         `protobuf:"bytes,5,opt,name=event" json:"event,omitempty"`
 	// The parts of the job's environment, if that is kept. Each is an encoded stored.Environment.
-	Environment   [][]byte `protobuf:"bytes,6,rep,name=environment" json:"environment,omitempty"`
+	Environment [][]byte         `protobuf:"bytes,6,rep,name=environment" json:"environment,omitempty"`
+	Transaction *api.Transaction `protobuf:"bytes,7,opt,name=transaction" json:"transaction,omitempty"`
+	// A run, and what was changed in it.
+	Amended       *api.AmendedRun `protobuf:"bytes,8,opt,name=amended" json:"amended,omitempty"`
+	Amendment     *api.Amendment  `protobuf:"bytes,9,opt,name=amendment" json:"amendment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -153,20 +157,44 @@ func (x *HistoryEntry) GetEnvironment() [][]byte {
 	return nil
 }
 
+func (x *HistoryEntry) GetTransaction() *api.Transaction {
+	if x != nil {
+		return x.Transaction
+	}
+	return nil
+}
+
+func (x *HistoryEntry) GetAmended() *api.AmendedRun {
+	if x != nil {
+		return x.Amended
+	}
+	return nil
+}
+
+func (x *HistoryEntry) GetAmendment() *api.Amendment {
+	if x != nil {
+		return x.Amendment
+	}
+	return nil
+}
+
 var File_history_export_proto protoreflect.FileDescriptor
 
 const file_history_export_proto_rawDesc = "" +
 	"\n" +
 	"\x14history_export.proto\x12\tsluice.v1\x1a\rhistory.proto\x1a\tjob.proto\"@\n" +
 	"\vHistoryPage\x121\n" +
-	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\xd1\x01\n" +
+	"\aentries\x18\x01 \x03(\v2\x17.sluice.v1.HistoryEntryR\aentries\"\xf0\x02\n" +
 	"\fHistoryEntry\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12 \n" +
 	"\x03job\x18\x02 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x03 \x01(\fR\x06script\x12#\n" +
 	"\x04step\x18\x04 \x01(\v2\x0f.sluice.v1.StepR\x04step\x12*\n" +
 	"\x05event\x18\x05 \x01(\v2\x14.sluice.v1.NodeEventR\x05event\x12 \n" +
-	"\venvironment\x18\x06 \x03(\fR\venvironmentB8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\venvironment\x18\x06 \x03(\fR\venvironment\x128\n" +
+	"\vtransaction\x18\a \x01(\v2\x16.sluice.v1.TransactionR\vtransaction\x12/\n" +
+	"\aamended\x18\b \x01(\v2\x15.sluice.v1.AmendedRunR\aamended\x122\n" +
+	"\tamendment\x18\t \x01(\v2\x14.sluice.v1.AmendmentR\tamendmentB8Z/github.com/sluice-hpc/sluice/internal/pb/hostpb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_history_export_proto_rawDescOnce sync.Once
@@ -182,22 +210,28 @@ func file_history_export_proto_rawDescGZIP() []byte {
 
 var file_history_export_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_history_export_proto_goTypes = []any{
-	(*HistoryPage)(nil),   // 0: sluice.v1.HistoryPage
-	(*HistoryEntry)(nil),  // 1: sluice.v1.HistoryEntry
-	(*api.Job)(nil),       // 2: sluice.v1.Job
-	(*api.Step)(nil),      // 3: sluice.v1.Step
-	(*api.NodeEvent)(nil), // 4: sluice.v1.NodeEvent
+	(*HistoryPage)(nil),     // 0: sluice.v1.HistoryPage
+	(*HistoryEntry)(nil),    // 1: sluice.v1.HistoryEntry
+	(*api.Job)(nil),         // 2: sluice.v1.Job
+	(*api.Step)(nil),        // 3: sluice.v1.Step
+	(*api.NodeEvent)(nil),   // 4: sluice.v1.NodeEvent
+	(*api.Transaction)(nil), // 5: sluice.v1.Transaction
+	(*api.AmendedRun)(nil),  // 6: sluice.v1.AmendedRun
+	(*api.Amendment)(nil),   // 7: sluice.v1.Amendment
 }
 var file_history_export_proto_depIdxs = []int32{
 	1, // 0: sluice.v1.HistoryPage.entries:type_name -> sluice.v1.HistoryEntry
 	2, // 1: sluice.v1.HistoryEntry.job:type_name -> sluice.v1.Job
 	3, // 2: sluice.v1.HistoryEntry.step:type_name -> sluice.v1.Step
 	4, // 3: sluice.v1.HistoryEntry.event:type_name -> sluice.v1.NodeEvent
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 4: sluice.v1.HistoryEntry.transaction:type_name -> sluice.v1.Transaction
+	6, // 5: sluice.v1.HistoryEntry.amended:type_name -> sluice.v1.AmendedRun
+	7, // 6: sluice.v1.HistoryEntry.amendment:type_name -> sluice.v1.Amendment
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_history_export_proto_init() }

@@ -313,9 +313,11 @@ func (x *Roster) GetTerm() uint64 {
 }
 
 type ConfigureRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Config        *api.Config            `protobuf:"bytes,1,opt,name=config" json:"config,omitempty"`
-	Source        *api.ConfigSource      `protobuf:"bytes,2,opt,name=source" json:"source,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Config *api.Config            `protobuf:"bytes,1,opt,name=config" json:"config,omitempty"`
+	Source *api.ConfigSource      `protobuf:"bytes,2,opt,name=source" json:"source,omitempty"`
+	// Who typed the command, for the audit trail.
+	Uid           uint32 `protobuf:"varint,3,opt,name=uid" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -362,6 +364,13 @@ func (x *ConfigureRequest) GetSource() *api.ConfigSource {
 		return x.Source
 	}
 	return nil
+}
+
+func (x *ConfigureRequest) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
 }
 
 type ConfigureResponse struct {
@@ -567,10 +576,11 @@ const file_hosts_proto_rawDesc = "" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x123\n" +
 	"\vcontrollers\x18\x03 \x03(\v2\x11.sluice.v1.MemberR\vcontrollers\x12\x18\n" +
 	"\arevoked\x18\x04 \x03(\fR\arevoked\x12\x12\n" +
-	"\x04term\x18\x05 \x01(\x04R\x04term\"n\n" +
+	"\x04term\x18\x05 \x01(\x04R\x04term\"\x80\x01\n" +
 	"\x10ConfigureRequest\x12)\n" +
 	"\x06config\x18\x01 \x01(\v2\x11.sluice.v1.ConfigR\x06config\x12/\n" +
-	"\x06source\x18\x02 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\"\x13\n" +
+	"\x06source\x18\x02 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\rR\x03uid\"\x13\n" +
 	"\x11ConfigureResponse\"#\n" +
 	"\rEnlistRequest\x12\x12\n" +
 	"\x04vote\x18\x01 \x01(\bR\x04vote\"&\n" +

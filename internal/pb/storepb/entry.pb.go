@@ -183,9 +183,11 @@ func (x *Entry) GetReviewLimit() uint32 {
 type Decision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Who asked; unset when the cluster acts by itself. It is kept for people to read, and Apply ignores it.
-	Requester     *Requester `protobuf:"bytes,1,opt,name=requester" json:"requester,omitempty"`
-	Actions       []*Action  `protobuf:"bytes,2,rep,name=actions" json:"actions,omitempty"`
-	Receipt       *Receipt   `protobuf:"bytes,3,opt,name=receipt" json:"receipt,omitempty"`
+	Requester *Requester `protobuf:"bytes,1,opt,name=requester" json:"requester,omitempty"`
+	Actions   []*Action  `protobuf:"bytes,2,rep,name=actions" json:"actions,omitempty"`
+	Receipt   *Receipt   `protobuf:"bytes,3,opt,name=receipt" json:"receipt,omitempty"`
+	// For the audit trail. They share the decision's fate, so that no change is made without its record.
+	Transactions  []*api.Transaction `protobuf:"bytes,4,rep,name=transactions" json:"transactions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -237,6 +239,13 @@ func (x *Decision) GetActions() []*Action {
 func (x *Decision) GetReceipt() *Receipt {
 	if x != nil {
 		return x.Receipt
+	}
+	return nil
+}
+
+func (x *Decision) GetTransactions() []*api.Transaction {
+	if x != nil {
+		return x.Transactions
 	}
 	return nil
 }
@@ -315,6 +324,7 @@ type Action struct {
 	//	*Action_RaiseLevel
 	//	*Action_Digest
 	//	*Action_Retry
+	//	*Action_AmendRuns
 	Kind          isAction_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -519,6 +529,15 @@ func (x *Action) GetRetry() *Retry {
 	return nil
 }
 
+func (x *Action) GetAmendRuns() *AmendRuns {
+	if x != nil {
+		if x, ok := x.Kind.(*Action_AmendRuns); ok {
+			return x.AmendRuns
+		}
+	}
+	return nil
+}
+
 type isAction_Kind interface {
 	isAction_Kind()
 }
@@ -596,6 +615,10 @@ type Action_Retry struct {
 	Retry *Retry `protobuf:"bytes,18,opt,name=retry,oneof"`
 }
 
+type Action_AmendRuns struct {
+	AmendRuns *AmendRuns `protobuf:"bytes,19,opt,name=amend_runs,json=amendRuns,oneof"`
+}
+
 func (*Action_Submit) isAction_Kind() {}
 
 func (*Action_Stage) isAction_Kind() {}
@@ -631,6 +654,8 @@ func (*Action_RaiseLevel) isAction_Kind() {}
 func (*Action_Digest) isAction_Kind() {}
 
 func (*Action_Retry) isAction_Kind() {}
+
+func (*Action_AmendRuns) isAction_Kind() {}
 
 // Queues jobs that have been admitted.
 type Submit struct {
@@ -1959,11 +1984,64 @@ func (x *Digest) GetSum() []byte {
 	return nil
 }
 
+// Changes what history says of some runs. The state only passes it on.
+type AmendRuns struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Runs          []*api.AmendedRun      `protobuf:"bytes,1,rep,name=runs" json:"runs,omitempty"`
+	Amendment     *api.Amendment         `protobuf:"bytes,2,opt,name=amendment" json:"amendment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AmendRuns) Reset() {
+	*x = AmendRuns{}
+	mi := &file_entry_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AmendRuns) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AmendRuns) ProtoMessage() {}
+
+func (x *AmendRuns) ProtoReflect() protoreflect.Message {
+	mi := &file_entry_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AmendRuns.ProtoReflect.Descriptor instead.
+func (*AmendRuns) Descriptor() ([]byte, []int) {
+	return file_entry_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *AmendRuns) GetRuns() []*api.AmendedRun {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *AmendRuns) GetAmendment() *api.Amendment {
+	if x != nil {
+		return x.Amendment
+	}
+	return nil
+}
+
 var File_entry_proto protoreflect.FileDescriptor
 
 const file_entry_proto_rawDesc = "" +
 	"\n" +
-	"\ventry.proto\x12\rsluice.stored\x1a\x0eaccounts.proto\x1a\fconfig.proto\x1a\tjob.proto\x1a\x10membership.proto\x1a\n" +
+	"\ventry.proto\x12\rsluice.stored\x1a\x0eaccounts.proto\x1a\fconfig.proto\x1a\rhistory.proto\x1a\tjob.proto\x1a\x10membership.proto\x1a\n" +
 	"node.proto\x1a\n" +
 	"plan.proto\x1a\frecord.proto\"\xd0\x01\n" +
 	"\x05Entry\x12\x18\n" +
@@ -1973,14 +2051,15 @@ const file_entry_proto_rawDesc = "" +
 	"\x03now\x18\x04 \x01(\x03R\x03now\x12\x17\n" +
 	"\anext_id\x18\x05 \x01(\rR\x06nextId\x125\n" +
 	"\tdecisions\x18\x06 \x03(\v2\x17.sluice.stored.DecisionR\tdecisions\x12!\n" +
-	"\freview_limit\x18\a \x01(\rR\vreviewLimit\"\xa5\x01\n" +
+	"\freview_limit\x18\a \x01(\rR\vreviewLimit\"\xe1\x01\n" +
 	"\bDecision\x126\n" +
 	"\trequester\x18\x01 \x01(\v2\x18.sluice.stored.RequesterR\trequester\x12/\n" +
 	"\aactions\x18\x02 \x03(\v2\x15.sluice.stored.ActionR\aactions\x120\n" +
-	"\areceipt\x18\x03 \x01(\v2\x16.sluice.stored.ReceiptR\areceipt\"1\n" +
+	"\areceipt\x18\x03 \x01(\v2\x16.sluice.stored.ReceiptR\areceipt\x12:\n" +
+	"\ftransactions\x18\x04 \x03(\v2\x16.sluice.v1.TransactionR\ftransactions\"1\n" +
 	"\tRequester\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\tR\x04user\"\xba\a\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"\xf5\a\n" +
 	"\x06Action\x12/\n" +
 	"\x06submit\x18\x01 \x01(\v2\x15.sluice.stored.SubmitH\x00R\x06submit\x12,\n" +
 	"\x05stage\x18\x02 \x01(\v2\x14.sluice.stored.StageH\x00R\x05stage\x12?\n" +
@@ -2003,7 +2082,9 @@ const file_entry_proto_rawDesc = "" +
 	"\vraise_level\x18\x10 \x01(\rH\x00R\n" +
 	"raiseLevel\x12/\n" +
 	"\x06digest\x18\x11 \x01(\v2\x15.sluice.stored.DigestH\x00R\x06digest\x12,\n" +
-	"\x05retry\x18\x12 \x01(\v2\x14.sluice.stored.RetryH\x00R\x05retryB\x06\n" +
+	"\x05retry\x18\x12 \x01(\v2\x14.sluice.stored.RetryH\x00R\x05retry\x129\n" +
+	"\n" +
+	"amend_runs\x18\x13 \x01(\v2\x18.sluice.stored.AmendRunsH\x00R\tamendRunsB\x06\n" +
 	"\x04kind\"\x80\x01\n" +
 	"\x06Submit\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\rR\afirstId\x12'\n" +
@@ -2102,7 +2183,10 @@ const file_entry_proto_rawDesc = "" +
 	"\bhold_all\x18\x02 \x01(\bR\aholdAll\"0\n" +
 	"\x06Digest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x10\n" +
-	"\x03sum\x18\x02 \x01(\fR\x03sum*H\n" +
+	"\x03sum\x18\x02 \x01(\fR\x03sum\"j\n" +
+	"\tAmendRuns\x12)\n" +
+	"\x04runs\x18\x01 \x03(\v2\x15.sluice.v1.AmendedRunR\x04runs\x122\n" +
+	"\tamendment\x18\x02 \x01(\v2\x14.sluice.v1.AmendmentR\tamendment*H\n" +
 	"\x04Role\x12\x0e\n" +
 	"\n" +
 	"ROLE_GUEST\x10\x00\x12\r\n" +
@@ -2124,7 +2208,7 @@ func file_entry_proto_rawDescGZIP() []byte {
 }
 
 var file_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_entry_proto_goTypes = []any{
 	(Role)(0),                 // 0: sluice.stored.Role
 	(*Entry)(nil),             // 1: sluice.stored.Entry
@@ -2150,86 +2234,94 @@ var file_entry_proto_goTypes = []any{
 	(*Restore)(nil),           // 21: sluice.stored.Restore
 	(*SetAside)(nil),          // 22: sluice.stored.SetAside
 	(*Digest)(nil),            // 23: sluice.stored.Digest
-	(*Receipt)(nil),           // 24: sluice.stored.Receipt
-	(*Plan)(nil),              // 25: sluice.stored.Plan
-	(*AccountRecords)(nil),    // 26: sluice.stored.AccountRecords
-	(*SiteChange)(nil),        // 27: sluice.stored.SiteChange
-	(*Jobs)(nil),              // 28: sluice.stored.Jobs
-	(*Outcome)(nil),           // 29: sluice.stored.Outcome
-	(*Parts)(nil),             // 30: sluice.stored.Parts
-	(*api.Dependency)(nil),    // 31: sluice.v1.Dependency
-	(*api.TaskRange)(nil),     // 32: sluice.v1.TaskRange
-	(api.Hold)(0),             // 33: sluice.v1.Hold
-	(*PartRefs)(nil),          // 34: sluice.stored.PartRefs
-	(api.JobState)(0),         // 35: sluice.v1.JobState
-	(*api.Exit)(nil),          // 36: sluice.v1.Exit
-	(AfterRun)(0),             // 37: sluice.stored.AfterRun
-	(*api.Requeues)(nil),      // 38: sluice.v1.Requeues
-	(*api.Host)(nil),          // 39: sluice.v1.Host
-	(*api.Step)(nil),          // 40: sluice.v1.Step
-	(*Node)(nil),              // 41: sluice.stored.Node
-	(*api.Config)(nil),        // 42: sluice.v1.Config
-	(*api.Partition)(nil),     // 43: sluice.v1.Partition
-	(*api.Reservation)(nil),   // 44: sluice.v1.Reservation
+	(*AmendRuns)(nil),         // 24: sluice.stored.AmendRuns
+	(*Receipt)(nil),           // 25: sluice.stored.Receipt
+	(*api.Transaction)(nil),   // 26: sluice.v1.Transaction
+	(*Plan)(nil),              // 27: sluice.stored.Plan
+	(*AccountRecords)(nil),    // 28: sluice.stored.AccountRecords
+	(*SiteChange)(nil),        // 29: sluice.stored.SiteChange
+	(*Jobs)(nil),              // 30: sluice.stored.Jobs
+	(*Outcome)(nil),           // 31: sluice.stored.Outcome
+	(*Parts)(nil),             // 32: sluice.stored.Parts
+	(*api.Dependency)(nil),    // 33: sluice.v1.Dependency
+	(*api.TaskRange)(nil),     // 34: sluice.v1.TaskRange
+	(api.Hold)(0),             // 35: sluice.v1.Hold
+	(*PartRefs)(nil),          // 36: sluice.stored.PartRefs
+	(api.JobState)(0),         // 37: sluice.v1.JobState
+	(*api.Exit)(nil),          // 38: sluice.v1.Exit
+	(AfterRun)(0),             // 39: sluice.stored.AfterRun
+	(*api.Requeues)(nil),      // 40: sluice.v1.Requeues
+	(*api.Host)(nil),          // 41: sluice.v1.Host
+	(*api.Step)(nil),          // 42: sluice.v1.Step
+	(*Node)(nil),              // 43: sluice.stored.Node
+	(*api.Config)(nil),        // 44: sluice.v1.Config
+	(*api.Partition)(nil),     // 45: sluice.v1.Partition
+	(*api.Reservation)(nil),   // 46: sluice.v1.Reservation
+	(*api.AmendedRun)(nil),    // 47: sluice.v1.AmendedRun
+	(*api.Amendment)(nil),     // 48: sluice.v1.Amendment
 }
 var file_entry_proto_depIdxs = []int32{
 	2,  // 0: sluice.stored.Entry.decisions:type_name -> sluice.stored.Decision
 	3,  // 1: sluice.stored.Decision.requester:type_name -> sluice.stored.Requester
 	4,  // 2: sluice.stored.Decision.actions:type_name -> sluice.stored.Action
-	24, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
-	5,  // 4: sluice.stored.Action.submit:type_name -> sluice.stored.Submit
-	6,  // 5: sluice.stored.Action.stage:type_name -> sluice.stored.Stage
-	7,  // 6: sluice.stored.Action.stage_change:type_name -> sluice.stored.StageChange
-	9,  // 7: sluice.stored.Action.edits:type_name -> sluice.stored.JobEdits
-	25, // 8: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
-	14, // 9: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
-	16, // 10: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
-	17, // 11: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
-	18, // 12: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
-	19, // 13: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
-	20, // 14: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
-	26, // 15: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
-	27, // 16: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
-	21, // 17: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
-	22, // 18: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
-	23, // 19: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
-	8,  // 20: sluice.stored.Action.retry:type_name -> sluice.stored.Retry
-	28, // 21: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
-	29, // 22: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
-	5,  // 23: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
-	28, // 24: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
-	29, // 25: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
-	29, // 26: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
-	10, // 27: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
-	30, // 28: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
-	31, // 29: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
-	29, // 30: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
-	32, // 31: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
-	11, // 32: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
-	33, // 33: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
-	12, // 34: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
-	13, // 35: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
-	34, // 36: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
-	35, // 37: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
-	36, // 38: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
-	37, // 39: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
-	38, // 40: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
-	12, // 41: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
-	39, // 42: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
-	40, // 43: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
-	15, // 44: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
-	15, // 45: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
-	15, // 46: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
-	12, // 47: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
-	41, // 48: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
-	42, // 49: sluice.stored.Configure.config:type_name -> sluice.v1.Config
-	43, // 50: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
-	44, // 51: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	25, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
+	26, // 4: sluice.stored.Decision.transactions:type_name -> sluice.v1.Transaction
+	5,  // 5: sluice.stored.Action.submit:type_name -> sluice.stored.Submit
+	6,  // 6: sluice.stored.Action.stage:type_name -> sluice.stored.Stage
+	7,  // 7: sluice.stored.Action.stage_change:type_name -> sluice.stored.StageChange
+	9,  // 8: sluice.stored.Action.edits:type_name -> sluice.stored.JobEdits
+	27, // 9: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
+	14, // 10: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
+	16, // 11: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
+	17, // 12: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
+	18, // 13: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
+	19, // 14: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
+	20, // 15: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
+	28, // 16: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
+	29, // 17: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
+	21, // 18: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
+	22, // 19: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
+	23, // 20: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
+	8,  // 21: sluice.stored.Action.retry:type_name -> sluice.stored.Retry
+	24, // 22: sluice.stored.Action.amend_runs:type_name -> sluice.stored.AmendRuns
+	30, // 23: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
+	31, // 24: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
+	5,  // 25: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
+	30, // 26: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
+	31, // 27: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
+	31, // 28: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
+	10, // 29: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
+	32, // 30: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
+	33, // 31: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
+	31, // 32: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
+	34, // 33: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
+	11, // 34: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
+	35, // 35: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
+	12, // 36: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
+	13, // 37: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
+	36, // 38: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
+	37, // 39: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
+	38, // 40: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
+	39, // 41: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
+	40, // 42: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
+	12, // 43: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
+	41, // 44: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
+	42, // 45: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
+	15, // 46: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
+	15, // 47: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
+	15, // 48: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
+	12, // 49: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
+	43, // 50: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
+	44, // 51: sluice.stored.Configure.config:type_name -> sluice.v1.Config
+	45, // 52: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
+	46, // 53: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
+	47, // 54: sluice.stored.AmendRuns.runs:type_name -> sluice.v1.AmendedRun
+	48, // 55: sluice.stored.AmendRuns.amendment:type_name -> sluice.v1.Amendment
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_entry_proto_init() }
@@ -2260,6 +2352,7 @@ func file_entry_proto_init() {
 		(*Action_RaiseLevel)(nil),
 		(*Action_Digest)(nil),
 		(*Action_Retry)(nil),
+		(*Action_AmendRuns)(nil),
 	}
 	file_entry_proto_msgTypes[6].OneofWrappers = []any{
 		(*StageChange_Accept)(nil),
@@ -2277,7 +2370,7 @@ func file_entry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_entry_proto_rawDesc), len(file_entry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
