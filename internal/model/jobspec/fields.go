@@ -59,6 +59,7 @@ var updatable = map[string]access{
 	priorityField:                         anyTime | operatorOnly,
 	"queueing.qos":                        whileWaiting,
 	"queueing.requeue":                    anyTime,
+	"queueing.site_factor":                anyTime | operatorOnly,
 	"queueing.reservation":                whileWaiting,
 	timeLimitField:                        anyTime,
 	timeMinField:                          whileWaiting,
@@ -165,7 +166,8 @@ func checkRightsToSet(spec *api.JobSpec, by Caller) error {
 		denied = denied || isSet(spec.ProtoReflect(), way)
 	}
 	if denied {
-		return fault.Hintf(fault.AccessDenied, "only an operator can set a priority, a negative nice value or an admin comment")
+		return fault.Hintf(fault.AccessDenied,
+			"only an operator can set a priority, a site factor, a negative nice value or an admin comment")
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 // fixed lists the fields that no update may set.
 var fixed = []string{
+	"queueing.billing_thousandths",
 	"kind", "script", "environment", "array", "hold", "resources.stated",
 	"program.append", "program.command", "program.arguments", "program.umask", "program.limits", "program.login_environment",
 	"program.submit_line", "program.submit_host", "program.submit_dir", "program.session_id", "program.container",

@@ -273,6 +273,7 @@ func preemptMode(field *api.PreemptMode) value {
 }
 
 func priorityKeys(p *api.PriorityPolicy) []key {
+	allRaw := false
 	return []key{
 		{"PriorityType", oneOf(&p.Type, []option[api.PriorityType]{
 			{"priority/basic", api.PriorityType_PRIORITY_BASIC},
@@ -292,8 +293,28 @@ func priorityKeys(p *api.PriorityPolicy) []key {
 		{"PriorityFlags", flags([]key{
 			{"MAX_TRES", flag(&p.MaxTres)},
 			{"MAX_TRES_GRES", flag(&p.MaxTresGres)},
-			{"FAIR_TREE", needless("fair share is always by Fair Tree")},
-		}, unsupported(lacking))},
+			{"ACCRUE_ALWAYS", flag(&p.AccrueAlways)},
+			{"SMALL_RELATIVE_TO_TIME", flag(&p.SizeOverTime)},
+			{"CALCULATE_RUNNING", flag(&p.CalculateRunning)},
+			{"DEPTH_OBLIVIOUS", flag(&p.DepthOblivious)},
+			{"NO_FAIR_TREE", flag(&p.NoFairTree)},
+			{"INCR_ONLY", flag(&p.IncreaseOnly)},
+			{"NO_NORMAL_ALL", flag(&allRaw).unlisted()},
+			{"NO_NORMAL_ASSOC", flag(&p.RawAssociation)},
+			{"NO_NORMAL_PART", flag(&p.RawPartition)},
+			{"NO_NORMAL_QOS", flag(&p.RawQos)},
+			{"NO_NORMAL_TRES", flag(&p.RawTres)},
+			{"FAIR_TREE", needless("fair share is by Fair Tree unless NO_FAIR_TREE is set")},
+		}, unsupported(lacking)).then(func() {
+			if allRaw {
+				p.RawAssociation, p.RawPartition, p.RawQos, p.RawTres = true, true, true, true
+			}
+			p.NoFairTree, allRaw = p.NoFairTree || p.DepthOblivious, false
+		})},
+		{"FairShareDampeningFactor", value{
+			set:  between(&p.Dampening, 1, math.MaxUint16).set,
+			show: func() string { return formatWhole(max(1, p.Dampening)) },
+		}},
 		{"PriorityUsageResetPeriod", oneOf(&p.UsageReset, []option[api.ResetPeriod]{
 			{"NONE", api.ResetPeriod_RESET_NEVER},
 			{"DAILY", api.ResetPeriod_RESET_DAILY},
@@ -313,13 +334,16 @@ func accountingKeys(a *api.AccountingPolicy) []key {
 			{"limits safe 2", flag(&a.EnforceLimits)}, // limits are always applied as safe asks
 			{"qos", flag(&a.EnforceQos)},
 			{"all", flag(&all).unlisted()},
-			{"wckeys", refused("Sluice does not check wckeys")},
+			{"wckeys", flag(&a.EnforceWckeys)},
 			{"nojobs nosteps", unsupported("every job and step is recorded")},
 		}, invalid()).then(func() {
 			a.EnforceQos = a.EnforceQos || all
 			a.EnforceLimits = a.EnforceLimits || all
-			a.EnforceAssociations = a.EnforceAssociations || a.EnforceLimits || a.EnforceQos
+			a.EnforceWckeys = a.EnforceWckeys || all
+			a.EnforceAssociations = a.EnforceAssociations || a.EnforceLimits || a.EnforceQos || a.EnforceWckeys
+			a.TrackWckeys = a.TrackWckeys || a.EnforceWckeys
 		})},
+		{"TrackWCKey", yesNo(&a.TrackWckeys).then(func() { a.TrackWckeys = a.TrackWckeys || a.EnforceWckeys })},
 		{"AccountingStorageTRES", list(&a.Tres)},
 		{"AccountingStoreFlags", flags([]key{
 			{"job_comment", value{set: func(string) error { return nil }}.showing(flagPresent)}, // always kept

@@ -85,7 +85,6 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 		"MaxStepCount=100":     "MaxStepCount: Sluice allows every job ten million steps, and ignoring it",
 		"JobSubmitPlugins=lua": "JobSubmitPlugins: Sluice runs no submit plugin, and ignoring it could let " +
 			"someone in",
-		"AccountingStorageEnforce=wckeys":        "AccountingStorageEnforce: wckeys: Sluice does not check",
 		"PartitionName=q AllowUsers=ann":         `unknown key "AllowUsers"`,
 		"PartitionName=q MaxCPUsPerSocket=2":     "MaxCPUsPerSocket: Sluice has no limit",
 		"PartitionName=q Nodes=n[3-6]":           "Nodes: no NodeName or NodeSet line defines n[5-6]",
@@ -274,8 +273,8 @@ func TestNoKeyIsInATableTwice(t *testing.T) {
 // FuzzLoad mutates one file of a site at a time.
 func TestEmulationWarnsOfGuards(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "slurm.conf")
-	err := os.WriteFile(path,
-		[]byte(small+"JobSubmitPlugins=lua\nUsePAM=1\nAccountingStorageEnforce=qos,wckeys\nMaxTasksPerNode=8"), 0o600)
+	const guards = "JobSubmitPlugins=lua\nUsePAM=1\nAccountingStorageEnforce=qos\nMCSPlugin=mcs/user\nMaxTasksPerNode=8"
+	err := os.WriteFile(path, []byte(small+guards), 0o600)
 	if err != nil {
 		t.Fatal(err)
 	}

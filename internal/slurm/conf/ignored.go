@@ -77,14 +77,13 @@ func ignoredKeys() []key {
 			{"enable_stepmgr", needless("steps are always managed on the job's first node")},
 		}, unsupported(lacking)).unlisted()},
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
-		{"FairShareDampeningFactor", unsupported(lacking, "1")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
 		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
 		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef " +
 			"CpuFreqGovernors GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters " +
 			"MetricsType MetricsAuthUsers MetricsParameters NodeFeaturesPlugins PriorityParameters " +
 			"PrioritySiteFactorParameters PrioritySiteFactorPlugin PropagatePrioProcess ReconfigFlags ResvOverRun " +
-			"SchedulerTimeSlice ScronParameters SwitchParameters SwitchType TaskPluginParam TopologyParam TrackWCKey " +
+			"SchedulerTimeSlice ScronParameters SwitchParameters SwitchType TaskPluginParam TopologyParam " +
 			"X11Parameters", unsupported(lacking, "0", "no", "none")},
 	}
 }

@@ -2,7 +2,9 @@ package options
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -76,6 +78,7 @@ func updateKeys() []updateKey {
 		{"ReqThreads ThreadsPerCore", "threads-per-core", "resources.threads_per_core", nil},
 		{"Requeue", "", "queueing.requeue", store(yesOrNo, func(p *Part) *api.Choice { return &p.Spec.Queueing.Requeue })},
 		{"ReservationName", "reservation", "queueing.reservation", nil},
+		{"SiteFactor", "", "queueing.site_factor", store(siteFactor, func(p *Part) *int32 { return &p.Spec.Queueing.SiteFactor })},
 		{"StartTime EligibleTime", "begin", "queueing.begin", nil},
 		{"StdErr", "error", "program.stderr", nil},
 		{"StdIn", "input", "program.stdin", nil},
@@ -102,6 +105,15 @@ func updateKeys() []updateKey {
 		{"ArrayTaskThrottle", "", "", nil},
 		{"EndTime", "", "", nil},
 	}
+}
+
+func siteFactor(value string) (int32, error) {
+	const most = 2147483645
+	n, err := strconv.ParseInt(value, 10, 32)
+	if err != nil || n < -most || n > most {
+		return 0, fmt.Errorf("it is a whole number between -%d and %[1]d", most)
+	}
+	return int32(n), nil
 }
 
 // tresPer makes the setter of a key such as TresPerJob=gres/gpu:2, which stands for the named option.
