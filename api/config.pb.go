@@ -21,6 +21,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type CompletionType int32
+
+const (
+	CompletionType_COMPLETION_NONE   CompletionType = 0
+	CompletionType_COMPLETION_FILE   CompletionType = 1
+	CompletionType_COMPLETION_SCRIPT CompletionType = 2
+)
+
+// Enum value maps for CompletionType.
+var (
+	CompletionType_name = map[int32]string{
+		0: "COMPLETION_NONE",
+		1: "COMPLETION_FILE",
+		2: "COMPLETION_SCRIPT",
+	}
+	CompletionType_value = map[string]int32{
+		"COMPLETION_NONE":   0,
+		"COMPLETION_FILE":   1,
+		"COMPLETION_SCRIPT": 2,
+	}
+)
+
+func (x CompletionType) Enum() *CompletionType {
+	p := new(CompletionType)
+	*p = x
+	return p
+}
+
+func (x CompletionType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CompletionType) Descriptor() protoreflect.EnumDescriptor {
+	return file_config_proto_enumTypes[0].Descriptor()
+}
+
+func (CompletionType) Type() protoreflect.EnumType {
+	return &file_config_proto_enumTypes[0]
+}
+
+func (x CompletionType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CompletionType.Descriptor instead.
+func (CompletionType) EnumDescriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{0}
+}
+
 type Mode int32
 
 const (
@@ -54,11 +103,11 @@ func (x Mode) String() string {
 }
 
 func (Mode) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[0].Descriptor()
+	return file_config_proto_enumTypes[1].Descriptor()
 }
 
 func (Mode) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[0]
+	return &file_config_proto_enumTypes[1]
 }
 
 func (x Mode) Number() protoreflect.EnumNumber {
@@ -67,7 +116,7 @@ func (x Mode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Mode.Descriptor instead.
 func (Mode) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{0}
+	return file_config_proto_rawDescGZIP(), []int{1}
 }
 
 type PartitionState int32
@@ -106,11 +155,11 @@ func (x PartitionState) String() string {
 }
 
 func (PartitionState) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[1].Descriptor()
+	return file_config_proto_enumTypes[2].Descriptor()
 }
 
 func (PartitionState) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[1]
+	return &file_config_proto_enumTypes[2]
 }
 
 func (x PartitionState) Number() protoreflect.EnumNumber {
@@ -119,7 +168,7 @@ func (x PartitionState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PartitionState.Descriptor instead.
 func (PartitionState) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{1}
+	return file_config_proto_rawDescGZIP(), []int{2}
 }
 
 type LimitEnforcement int32
@@ -155,11 +204,11 @@ func (x LimitEnforcement) String() string {
 }
 
 func (LimitEnforcement) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[2].Descriptor()
+	return file_config_proto_enumTypes[3].Descriptor()
 }
 
 func (LimitEnforcement) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[2]
+	return &file_config_proto_enumTypes[3]
 }
 
 func (x LimitEnforcement) Number() protoreflect.EnumNumber {
@@ -168,7 +217,7 @@ func (x LimitEnforcement) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LimitEnforcement.Descriptor instead.
 func (LimitEnforcement) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{2}
+	return file_config_proto_rawDescGZIP(), []int{3}
 }
 
 type AllocationUnit int32
@@ -207,11 +256,11 @@ func (x AllocationUnit) String() string {
 }
 
 func (AllocationUnit) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[3].Descriptor()
+	return file_config_proto_enumTypes[4].Descriptor()
 }
 
 func (AllocationUnit) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[3]
+	return &file_config_proto_enumTypes[4]
 }
 
 func (x AllocationUnit) Number() protoreflect.EnumNumber {
@@ -220,7 +269,7 @@ func (x AllocationUnit) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AllocationUnit.Descriptor instead.
 func (AllocationUnit) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{3}
+	return file_config_proto_rawDescGZIP(), []int{4}
 }
 
 type PreemptType int32
@@ -256,11 +305,11 @@ func (x PreemptType) String() string {
 }
 
 func (PreemptType) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[4].Descriptor()
+	return file_config_proto_enumTypes[5].Descriptor()
 }
 
 func (PreemptType) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[4]
+	return &file_config_proto_enumTypes[5]
 }
 
 func (x PreemptType) Number() protoreflect.EnumNumber {
@@ -269,7 +318,7 @@ func (x PreemptType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PreemptType.Descriptor instead.
 func (PreemptType) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{4}
+	return file_config_proto_rawDescGZIP(), []int{5}
 }
 
 type PreemptMode int32
@@ -312,11 +361,11 @@ func (x PreemptMode) String() string {
 }
 
 func (PreemptMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[5].Descriptor()
+	return file_config_proto_enumTypes[6].Descriptor()
 }
 
 func (PreemptMode) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[5]
+	return &file_config_proto_enumTypes[6]
 }
 
 func (x PreemptMode) Number() protoreflect.EnumNumber {
@@ -325,7 +374,7 @@ func (x PreemptMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PreemptMode.Descriptor instead.
 func (PreemptMode) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{5}
+	return file_config_proto_rawDescGZIP(), []int{6}
 }
 
 // When usage starts again from nothing, at midnight UTC.
@@ -372,11 +421,11 @@ func (x ResetPeriod) String() string {
 }
 
 func (ResetPeriod) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[6].Descriptor()
+	return file_config_proto_enumTypes[7].Descriptor()
 }
 
 func (ResetPeriod) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[6]
+	return &file_config_proto_enumTypes[7]
 }
 
 func (x ResetPeriod) Number() protoreflect.EnumNumber {
@@ -385,7 +434,7 @@ func (x ResetPeriod) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ResetPeriod.Descriptor instead.
 func (ResetPeriod) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{6}
+	return file_config_proto_rawDescGZIP(), []int{7}
 }
 
 type PriorityType int32
@@ -421,11 +470,11 @@ func (x PriorityType) String() string {
 }
 
 func (PriorityType) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[7].Descriptor()
+	return file_config_proto_enumTypes[8].Descriptor()
 }
 
 func (PriorityType) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[7]
+	return &file_config_proto_enumTypes[8]
 }
 
 func (x PriorityType) Number() protoreflect.EnumNumber {
@@ -434,7 +483,7 @@ func (x PriorityType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PriorityType.Descriptor instead.
 func (PriorityType) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{7}
+	return file_config_proto_rawDescGZIP(), []int{8}
 }
 
 type GpuVendor int32
@@ -467,11 +516,11 @@ func (x GpuVendor) String() string {
 }
 
 func (GpuVendor) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[8].Descriptor()
+	return file_config_proto_enumTypes[9].Descriptor()
 }
 
 func (GpuVendor) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[8]
+	return &file_config_proto_enumTypes[9]
 }
 
 func (x GpuVendor) Number() protoreflect.EnumNumber {
@@ -480,7 +529,7 @@ func (x GpuVendor) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GpuVendor.Descriptor instead.
 func (GpuVendor) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{8}
+	return file_config_proto_rawDescGZIP(), []int{9}
 }
 
 // A cluster's configuration, with every default filled in. Durations are
@@ -511,7 +560,9 @@ type Config struct {
 	NodeSets []*NodeSet    `protobuf:"bytes,18,rep,name=node_sets,json=nodeSets" json:"node_sets,omitempty"`
 	Cgroup   *CgroupPolicy `protobuf:"bytes,19,opt,name=cgroup" json:"cgroup,omitempty"`
 	// Flags=explicit in gres.conf: a job that has whole nodes gets these only if it asks for them.
-	ExplicitGres  []string `protobuf:"bytes,20,rep,name=explicit_gres,json=explicitGres" json:"explicit_gres,omitempty"`
+	ExplicitGres []string `protobuf:"bytes,20,rep,name=explicit_gres,json=explicitGres" json:"explicit_gres,omitempty"`
+	// Absent if there are none. Only controllers have it.
+	Hooks         *ControllerHooks `protobuf:"bytes,40,opt,name=hooks" json:"hooks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -686,6 +737,181 @@ func (x *Config) GetExplicitGres() []string {
 	return nil
 }
 
+func (x *Config) GetHooks() *ControllerHooks {
+	if x != nil {
+		return x.Hooks
+	}
+	return nil
+}
+
+// The site's own code that the leader runs.
+type ControllerHooks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// JobSubmitPlugins, in order: "lua", "require_timelimit" or "all_partitions".
+	SubmitPlugins []string      `protobuf:"bytes,1,rep,name=submit_plugins,json=submitPlugins" json:"submit_plugins,omitempty"`
+	SubmitScript  *SubmitScript `protobuf:"bytes,2,opt,name=submit_script,json=submitScript" json:"submit_script,omitempty"`
+	// JobSubmitInterpreter; if empty, one is looked for.
+	Interpreter string `protobuf:"bytes,3,opt,name=interpreter" json:"interpreter,omitempty"`
+	// JobSubmitTimeout; 0 is the default.
+	SubmitTimeout int64 `protobuf:"varint,4,opt,name=submit_timeout,json=submitTimeout" json:"submit_timeout,omitempty"`
+	// PrologSlurmctld and EpilogSlurmctld.
+	Prologs []string `protobuf:"bytes,5,rep,name=prologs" json:"prologs,omitempty"`
+	Epilogs []string `protobuf:"bytes,6,rep,name=epilogs" json:"epilogs,omitempty"`
+	// JobCompType, and JobCompLoc.
+	Completion     CompletionType `protobuf:"varint,7,opt,name=completion,enum=sluice.v1.CompletionType" json:"completion,omitempty"`
+	CompletionPath string         `protobuf:"bytes,8,opt,name=completion_path,json=completionPath" json:"completion_path,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ControllerHooks) Reset() {
+	*x = ControllerHooks{}
+	mi := &file_config_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ControllerHooks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ControllerHooks) ProtoMessage() {}
+
+func (x *ControllerHooks) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ControllerHooks.ProtoReflect.Descriptor instead.
+func (*ControllerHooks) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ControllerHooks) GetSubmitPlugins() []string {
+	if x != nil {
+		return x.SubmitPlugins
+	}
+	return nil
+}
+
+func (x *ControllerHooks) GetSubmitScript() *SubmitScript {
+	if x != nil {
+		return x.SubmitScript
+	}
+	return nil
+}
+
+func (x *ControllerHooks) GetInterpreter() string {
+	if x != nil {
+		return x.Interpreter
+	}
+	return ""
+}
+
+func (x *ControllerHooks) GetSubmitTimeout() int64 {
+	if x != nil {
+		return x.SubmitTimeout
+	}
+	return 0
+}
+
+func (x *ControllerHooks) GetPrologs() []string {
+	if x != nil {
+		return x.Prologs
+	}
+	return nil
+}
+
+func (x *ControllerHooks) GetEpilogs() []string {
+	if x != nil {
+		return x.Epilogs
+	}
+	return nil
+}
+
+func (x *ControllerHooks) GetCompletion() CompletionType {
+	if x != nil {
+		return x.Completion
+	}
+	return CompletionType_COMPLETION_NONE
+}
+
+func (x *ControllerHooks) GetCompletionPath() string {
+	if x != nil {
+		return x.CompletionPath
+	}
+	return ""
+}
+
+// job_submit.lua, as it was when the configuration was read.
+type SubmitScript struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
+	Text  []byte                 `protobuf:"bytes,2,opt,name=text" json:"text,omitempty"`
+	// In Unix nanoseconds.
+	Modified      int64 `protobuf:"varint,3,opt,name=modified" json:"modified,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubmitScript) Reset() {
+	*x = SubmitScript{}
+	mi := &file_config_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubmitScript) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubmitScript) ProtoMessage() {}
+
+func (x *SubmitScript) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubmitScript.ProtoReflect.Descriptor instead.
+func (*SubmitScript) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SubmitScript) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *SubmitScript) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+func (x *SubmitScript) GetModified() int64 {
+	if x != nil {
+		return x.Modified
+	}
+	return 0
+}
+
 // A name that stands for a host list in a partition's Nodes.
 type NodeSet struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -697,7 +923,7 @@ type NodeSet struct {
 
 func (x *NodeSet) Reset() {
 	*x = NodeSet{}
-	mi := &file_config_proto_msgTypes[1]
+	mi := &file_config_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +935,7 @@ func (x *NodeSet) String() string {
 func (*NodeSet) ProtoMessage() {}
 
 func (x *NodeSet) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[1]
+	mi := &file_config_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +948,7 @@ func (x *NodeSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSet.ProtoReflect.Descriptor instead.
 func (*NodeSet) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{1}
+	return file_config_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *NodeSet) GetName() string {
@@ -749,7 +975,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_config_proto_msgTypes[2]
+	mi := &file_config_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +987,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[2]
+	mi := &file_config_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +1000,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{2}
+	return file_config_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Setting) GetKey() string {
@@ -803,7 +1029,7 @@ type Layout struct {
 
 func (x *Layout) Reset() {
 	*x = Layout{}
-	mi := &file_config_proto_msgTypes[3]
+	mi := &file_config_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +1041,7 @@ func (x *Layout) String() string {
 func (*Layout) ProtoMessage() {}
 
 func (x *Layout) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[3]
+	mi := &file_config_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +1054,7 @@ func (x *Layout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layout.ProtoReflect.Descriptor instead.
 func (*Layout) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{3}
+	return file_config_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Layout) GetSockets() uint32 {
@@ -891,7 +1117,7 @@ type NodeSpec struct {
 
 func (x *NodeSpec) Reset() {
 	*x = NodeSpec{}
-	mi := &file_config_proto_msgTypes[4]
+	mi := &file_config_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1129,7 @@ func (x *NodeSpec) String() string {
 func (*NodeSpec) ProtoMessage() {}
 
 func (x *NodeSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[4]
+	mi := &file_config_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1142,7 @@ func (x *NodeSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSpec.ProtoReflect.Descriptor instead.
 func (*NodeSpec) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{4}
+	return file_config_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeSpec) GetName() string {
@@ -1086,7 +1312,7 @@ type PrivateFolders struct {
 
 func (x *PrivateFolders) Reset() {
 	*x = PrivateFolders{}
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1324,7 @@ func (x *PrivateFolders) String() string {
 func (*PrivateFolders) ProtoMessage() {}
 
 func (x *PrivateFolders) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1337,7 @@ func (x *PrivateFolders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrivateFolders.ProtoReflect.Descriptor instead.
 func (*PrivateFolders) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{5}
+	return file_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PrivateFolders) GetPaths() []string {
@@ -1148,7 +1374,7 @@ type Gres struct {
 
 func (x *Gres) Reset() {
 	*x = Gres{}
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1160,7 +1386,7 @@ func (x *Gres) String() string {
 func (*Gres) ProtoMessage() {}
 
 func (x *Gres) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1173,7 +1399,7 @@ func (x *Gres) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gres.ProtoReflect.Descriptor instead.
 func (*Gres) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{6}
+	return file_config_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Gres) GetName() string {
@@ -1242,7 +1468,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1480,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1493,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{7}
+	return file_config_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Device) GetFile() string {
@@ -1362,7 +1588,7 @@ type Partition struct {
 
 func (x *Partition) Reset() {
 	*x = Partition{}
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1600,7 @@ func (x *Partition) String() string {
 func (*Partition) ProtoMessage() {}
 
 func (x *Partition) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1613,7 @@ func (x *Partition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partition.ProtoReflect.Descriptor instead.
 func (*Partition) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{8}
+	return file_config_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Partition) GetName() string {
@@ -1664,7 +1890,7 @@ type ResourceDefaults struct {
 
 func (x *ResourceDefaults) Reset() {
 	*x = ResourceDefaults{}
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1902,7 @@ func (x *ResourceDefaults) String() string {
 func (*ResourceDefaults) ProtoMessage() {}
 
 func (x *ResourceDefaults) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1915,7 @@ func (x *ResourceDefaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceDefaults.ProtoReflect.Descriptor instead.
 func (*ResourceDefaults) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{9}
+	return file_config_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ResourceDefaults) GetMemoryPerCpuMib() int64 {
@@ -1747,7 +1973,7 @@ type Weight struct {
 
 func (x *Weight) Reset() {
 	*x = Weight{}
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1985,7 @@ func (x *Weight) String() string {
 func (*Weight) ProtoMessage() {}
 
 func (x *Weight) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1998,7 @@ func (x *Weight) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Weight.ProtoReflect.Descriptor instead.
 func (*Weight) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{10}
+	return file_config_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Weight) GetTres() string {
@@ -1824,7 +2050,7 @@ type JobPolicy struct {
 
 func (x *JobPolicy) Reset() {
 	*x = JobPolicy{}
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1836,7 +2062,7 @@ func (x *JobPolicy) String() string {
 func (*JobPolicy) ProtoMessage() {}
 
 func (x *JobPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1849,7 +2075,7 @@ func (x *JobPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPolicy.ProtoReflect.Descriptor instead.
 func (*JobPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{11}
+	return file_config_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *JobPolicy) GetFirstId() uint32 {
@@ -1981,7 +2207,7 @@ type PrivateData struct {
 
 func (x *PrivateData) Reset() {
 	*x = PrivateData{}
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1993,7 +2219,7 @@ func (x *PrivateData) String() string {
 func (*PrivateData) ProtoMessage() {}
 
 func (x *PrivateData) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2232,7 @@ func (x *PrivateData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrivateData.ProtoReflect.Descriptor instead.
 func (*PrivateData) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{12}
+	return file_config_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PrivateData) GetJobs() bool {
@@ -2092,7 +2318,7 @@ type SchedulingPolicy struct {
 
 func (x *SchedulingPolicy) Reset() {
 	*x = SchedulingPolicy{}
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2330,7 @@ func (x *SchedulingPolicy) String() string {
 func (*SchedulingPolicy) ProtoMessage() {}
 
 func (x *SchedulingPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2343,7 @@ func (x *SchedulingPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchedulingPolicy.ProtoReflect.Descriptor instead.
 func (*SchedulingPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{13}
+	return file_config_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SchedulingPolicy) GetBackfill() bool {
@@ -2259,7 +2485,7 @@ type PriorityPolicy struct {
 
 func (x *PriorityPolicy) Reset() {
 	*x = PriorityPolicy{}
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2271,7 +2497,7 @@ func (x *PriorityPolicy) String() string {
 func (*PriorityPolicy) ProtoMessage() {}
 
 func (x *PriorityPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2284,7 +2510,7 @@ func (x *PriorityPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriorityPolicy.ProtoReflect.Descriptor instead.
 func (*PriorityPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{14}
+	return file_config_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PriorityPolicy) GetType() PriorityType {
@@ -2483,7 +2709,7 @@ type AccountingPolicy struct {
 
 func (x *AccountingPolicy) Reset() {
 	*x = AccountingPolicy{}
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2721,7 @@ func (x *AccountingPolicy) String() string {
 func (*AccountingPolicy) ProtoMessage() {}
 
 func (x *AccountingPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2734,7 @@ func (x *AccountingPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccountingPolicy.ProtoReflect.Descriptor instead.
 func (*AccountingPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{15}
+	return file_config_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AccountingPolicy) GetEnforceAssociations() bool {
@@ -2609,7 +2835,7 @@ type LaunchPolicy struct {
 
 func (x *LaunchPolicy) Reset() {
 	*x = LaunchPolicy{}
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2621,7 +2847,7 @@ func (x *LaunchPolicy) String() string {
 func (*LaunchPolicy) ProtoMessage() {}
 
 func (x *LaunchPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +2860,7 @@ func (x *LaunchPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchPolicy.ProtoReflect.Descriptor instead.
 func (*LaunchPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{16}
+	return file_config_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LaunchPolicy) GetKillWait() int64 {
@@ -2803,7 +3029,7 @@ type CgroupPolicy struct {
 
 func (x *CgroupPolicy) Reset() {
 	*x = CgroupPolicy{}
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2815,7 +3041,7 @@ func (x *CgroupPolicy) String() string {
 func (*CgroupPolicy) ProtoMessage() {}
 
 func (x *CgroupPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2828,7 +3054,7 @@ func (x *CgroupPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CgroupPolicy.ProtoReflect.Descriptor instead.
 func (*CgroupPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{17}
+	return file_config_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CgroupPolicy) GetUnconstrainedCores() bool {
@@ -2891,7 +3117,7 @@ type NodePolicy struct {
 
 func (x *NodePolicy) Reset() {
 	*x = NodePolicy{}
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2903,7 +3129,7 @@ func (x *NodePolicy) String() string {
 func (*NodePolicy) ProtoMessage() {}
 
 func (x *NodePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2916,7 +3142,7 @@ func (x *NodePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePolicy.ProtoReflect.Descriptor instead.
 func (*NodePolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{18}
+	return file_config_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *NodePolicy) GetTimeout() int64 {
@@ -2950,7 +3176,7 @@ type Topology struct {
 
 func (x *Topology) Reset() {
 	*x = Topology{}
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2962,7 +3188,7 @@ func (x *Topology) String() string {
 func (*Topology) ProtoMessage() {}
 
 func (x *Topology) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2975,7 +3201,7 @@ func (x *Topology) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topology.ProtoReflect.Descriptor instead.
 func (*Topology) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{19}
+	return file_config_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Topology) GetName() string {
@@ -3025,7 +3251,7 @@ type Switch struct {
 
 func (x *Switch) Reset() {
 	*x = Switch{}
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3037,7 +3263,7 @@ func (x *Switch) String() string {
 func (*Switch) ProtoMessage() {}
 
 func (x *Switch) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3050,7 +3276,7 @@ func (x *Switch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Switch.ProtoReflect.Descriptor instead.
 func (*Switch) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{20}
+	return file_config_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Switch) GetName() string {
@@ -3085,7 +3311,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3097,7 +3323,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3110,7 +3336,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{21}
+	return file_config_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Block) GetName() string {
@@ -3143,7 +3369,7 @@ type Torus struct {
 
 func (x *Torus) Reset() {
 	*x = Torus{}
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3155,7 +3381,7 @@ func (x *Torus) String() string {
 func (*Torus) ProtoMessage() {}
 
 func (x *Torus) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3168,7 +3394,7 @@ func (x *Torus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Torus.ProtoReflect.Descriptor instead.
 func (*Torus) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{22}
+	return file_config_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Torus) GetName() string {
@@ -3219,7 +3445,7 @@ type TorusPlacement struct {
 
 func (x *TorusPlacement) Reset() {
 	*x = TorusPlacement{}
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3231,7 +3457,7 @@ func (x *TorusPlacement) String() string {
 func (*TorusPlacement) ProtoMessage() {}
 
 func (x *TorusPlacement) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3244,7 +3470,7 @@ func (x *TorusPlacement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TorusPlacement.ProtoReflect.Descriptor instead.
 func (*TorusPlacement) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{23}
+	return file_config_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TorusPlacement) GetDims() []uint32 {
@@ -3288,7 +3514,7 @@ type Machine struct {
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_config_proto_msgTypes[24]
+	mi := &file_config_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3300,7 +3526,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[24]
+	mi := &file_config_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3313,7 +3539,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{24}
+	return file_config_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Machine) GetLayout() *Layout {
@@ -3394,7 +3620,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_config_proto_msgTypes[25]
+	mi := &file_config_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3406,7 +3632,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[25]
+	mi := &file_config_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3419,7 +3645,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{25}
+	return file_config_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Gpu) GetVendor() GpuVendor {
@@ -3461,7 +3687,7 @@ var File_config_proto protoreflect.FileDescriptor
 
 const file_config_proto_rawDesc = "" +
 	"\n" +
-	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\x89\a\n" +
+	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\xbb\a\n" +
 	"\x06Config\x12!\n" +
 	"\fcluster_name\x18\x01 \x01(\tR\vclusterName\x12#\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x0f.sluice.v1.ModeR\x04mode\x12\x1d\n" +
@@ -3495,7 +3721,23 @@ const file_config_proto_rawDesc = "" +
 	"\bsettings\x18\x11 \x03(\v2\x12.sluice.v1.SettingR\bsettings\x12/\n" +
 	"\tnode_sets\x18\x12 \x03(\v2\x12.sluice.v1.NodeSetR\bnodeSets\x12/\n" +
 	"\x06cgroup\x18\x13 \x01(\v2\x17.sluice.v1.CgroupPolicyR\x06cgroup\x12#\n" +
-	"\rexplicit_gres\x18\x14 \x03(\tR\fexplicitGres\"3\n" +
+	"\rexplicit_gres\x18\x14 \x03(\tR\fexplicitGres\x120\n" +
+	"\x05hooks\x18( \x01(\v2\x1a.sluice.v1.ControllerHooksR\x05hooks\"\xd7\x02\n" +
+	"\x0fControllerHooks\x12%\n" +
+	"\x0esubmit_plugins\x18\x01 \x03(\tR\rsubmitPlugins\x12<\n" +
+	"\rsubmit_script\x18\x02 \x01(\v2\x17.sluice.v1.SubmitScriptR\fsubmitScript\x12 \n" +
+	"\vinterpreter\x18\x03 \x01(\tR\vinterpreter\x12%\n" +
+	"\x0esubmit_timeout\x18\x04 \x01(\x03R\rsubmitTimeout\x12\x18\n" +
+	"\aprologs\x18\x05 \x03(\tR\aprologs\x12\x18\n" +
+	"\aepilogs\x18\x06 \x03(\tR\aepilogs\x129\n" +
+	"\n" +
+	"completion\x18\a \x01(\x0e2\x19.sluice.v1.CompletionTypeR\n" +
+	"completion\x12'\n" +
+	"\x0fcompletion_path\x18\b \x01(\tR\x0ecompletionPath\"R\n" +
+	"\fSubmitScript\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\fR\x04text\x12\x1a\n" +
+	"\bmodified\x18\x03 \x01(\x03R\bmodified\"3\n" +
 	"\aNodeSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\"1\n" +
@@ -3784,7 +4026,11 @@ const file_config_proto_rawDesc = "" +
 	"\x04uuid\x18\x04 \x01(\tR\x04uuid\x12\x1e\n" +
 	"\n" +
 	"integrated\x18\x05 \x01(\bR\n" +
-	"integrated*,\n" +
+	"integrated*Q\n" +
+	"\x0eCompletionType\x12\x13\n" +
+	"\x0fCOMPLETION_NONE\x10\x00\x12\x13\n" +
+	"\x0fCOMPLETION_FILE\x10\x01\x12\x15\n" +
+	"\x11COMPLETION_SCRIPT\x10\x02*,\n" +
 	"\x04Mode\x12\f\n" +
 	"\bPERSONAL\x10\x00\x12\f\n" +
 	"\bEMULATED\x10\x01\x12\b\n" +
@@ -3843,91 +4089,97 @@ func file_config_proto_rawDescGZIP() []byte {
 	return file_config_proto_rawDescData
 }
 
-var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
-var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
+var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_config_proto_goTypes = []any{
-	(Mode)(0),                // 0: sluice.v1.Mode
-	(PartitionState)(0),      // 1: sluice.v1.PartitionState
-	(LimitEnforcement)(0),    // 2: sluice.v1.LimitEnforcement
-	(AllocationUnit)(0),      // 3: sluice.v1.AllocationUnit
-	(PreemptType)(0),         // 4: sluice.v1.PreemptType
-	(PreemptMode)(0),         // 5: sluice.v1.PreemptMode
-	(ResetPeriod)(0),         // 6: sluice.v1.ResetPeriod
-	(PriorityType)(0),        // 7: sluice.v1.PriorityType
-	(GpuVendor)(0),           // 8: sluice.v1.GpuVendor
-	(*Config)(nil),           // 9: sluice.v1.Config
-	(*NodeSet)(nil),          // 10: sluice.v1.NodeSet
-	(*Setting)(nil),          // 11: sluice.v1.Setting
-	(*Layout)(nil),           // 12: sluice.v1.Layout
-	(*NodeSpec)(nil),         // 13: sluice.v1.NodeSpec
-	(*PrivateFolders)(nil),   // 14: sluice.v1.PrivateFolders
-	(*Gres)(nil),             // 15: sluice.v1.Gres
-	(*Device)(nil),           // 16: sluice.v1.Device
-	(*Partition)(nil),        // 17: sluice.v1.Partition
-	(*ResourceDefaults)(nil), // 18: sluice.v1.ResourceDefaults
-	(*Weight)(nil),           // 19: sluice.v1.Weight
-	(*JobPolicy)(nil),        // 20: sluice.v1.JobPolicy
-	(*PrivateData)(nil),      // 21: sluice.v1.PrivateData
-	(*SchedulingPolicy)(nil), // 22: sluice.v1.SchedulingPolicy
-	(*PriorityPolicy)(nil),   // 23: sluice.v1.PriorityPolicy
-	(*AccountingPolicy)(nil), // 24: sluice.v1.AccountingPolicy
-	(*LaunchPolicy)(nil),     // 25: sluice.v1.LaunchPolicy
-	(*CgroupPolicy)(nil),     // 26: sluice.v1.CgroupPolicy
-	(*NodePolicy)(nil),       // 27: sluice.v1.NodePolicy
-	(*Topology)(nil),         // 28: sluice.v1.Topology
-	(*Switch)(nil),           // 29: sluice.v1.Switch
-	(*Block)(nil),            // 30: sluice.v1.Block
-	(*Torus)(nil),            // 31: sluice.v1.Torus
-	(*TorusPlacement)(nil),   // 32: sluice.v1.TorusPlacement
-	(*Machine)(nil),          // 33: sluice.v1.Machine
-	(*Gpu)(nil),              // 34: sluice.v1.Gpu
-	(*Count)(nil),            // 35: sluice.v1.Count
+	(CompletionType)(0),      // 0: sluice.v1.CompletionType
+	(Mode)(0),                // 1: sluice.v1.Mode
+	(PartitionState)(0),      // 2: sluice.v1.PartitionState
+	(LimitEnforcement)(0),    // 3: sluice.v1.LimitEnforcement
+	(AllocationUnit)(0),      // 4: sluice.v1.AllocationUnit
+	(PreemptType)(0),         // 5: sluice.v1.PreemptType
+	(PreemptMode)(0),         // 6: sluice.v1.PreemptMode
+	(ResetPeriod)(0),         // 7: sluice.v1.ResetPeriod
+	(PriorityType)(0),        // 8: sluice.v1.PriorityType
+	(GpuVendor)(0),           // 9: sluice.v1.GpuVendor
+	(*Config)(nil),           // 10: sluice.v1.Config
+	(*ControllerHooks)(nil),  // 11: sluice.v1.ControllerHooks
+	(*SubmitScript)(nil),     // 12: sluice.v1.SubmitScript
+	(*NodeSet)(nil),          // 13: sluice.v1.NodeSet
+	(*Setting)(nil),          // 14: sluice.v1.Setting
+	(*Layout)(nil),           // 15: sluice.v1.Layout
+	(*NodeSpec)(nil),         // 16: sluice.v1.NodeSpec
+	(*PrivateFolders)(nil),   // 17: sluice.v1.PrivateFolders
+	(*Gres)(nil),             // 18: sluice.v1.Gres
+	(*Device)(nil),           // 19: sluice.v1.Device
+	(*Partition)(nil),        // 20: sluice.v1.Partition
+	(*ResourceDefaults)(nil), // 21: sluice.v1.ResourceDefaults
+	(*Weight)(nil),           // 22: sluice.v1.Weight
+	(*JobPolicy)(nil),        // 23: sluice.v1.JobPolicy
+	(*PrivateData)(nil),      // 24: sluice.v1.PrivateData
+	(*SchedulingPolicy)(nil), // 25: sluice.v1.SchedulingPolicy
+	(*PriorityPolicy)(nil),   // 26: sluice.v1.PriorityPolicy
+	(*AccountingPolicy)(nil), // 27: sluice.v1.AccountingPolicy
+	(*LaunchPolicy)(nil),     // 28: sluice.v1.LaunchPolicy
+	(*CgroupPolicy)(nil),     // 29: sluice.v1.CgroupPolicy
+	(*NodePolicy)(nil),       // 30: sluice.v1.NodePolicy
+	(*Topology)(nil),         // 31: sluice.v1.Topology
+	(*Switch)(nil),           // 32: sluice.v1.Switch
+	(*Block)(nil),            // 33: sluice.v1.Block
+	(*Torus)(nil),            // 34: sluice.v1.Torus
+	(*TorusPlacement)(nil),   // 35: sluice.v1.TorusPlacement
+	(*Machine)(nil),          // 36: sluice.v1.Machine
+	(*Gpu)(nil),              // 37: sluice.v1.Gpu
+	(*Count)(nil),            // 38: sluice.v1.Count
 }
 var file_config_proto_depIdxs = []int32{
-	0,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
-	13, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
-	17, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
-	35, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
-	20, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
-	22, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
-	23, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
-	24, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
-	25, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
-	27, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
-	28, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
-	11, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
-	10, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
-	26, // 13: sluice.v1.Config.cgroup:type_name -> sluice.v1.CgroupPolicy
-	12, // 14: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
-	15, // 15: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
-	14, // 16: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
-	16, // 17: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
-	1,  // 18: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
-	18, // 19: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
-	5,  // 20: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
-	19, // 21: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
-	2,  // 22: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
-	18, // 23: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
-	21, // 24: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
-	3,  // 25: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
-	4,  // 26: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
-	5,  // 27: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
-	7,  // 28: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
-	19, // 29: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
-	6,  // 30: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
-	29, // 31: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
-	30, // 32: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
-	31, // 33: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
-	32, // 34: sluice.v1.Torus.placements:type_name -> sluice.v1.TorusPlacement
-	12, // 35: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
-	34, // 36: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
-	8,  // 37: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
-	16, // 38: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	1,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
+	16, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
+	20, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
+	38, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
+	23, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
+	25, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
+	26, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
+	27, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
+	28, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
+	30, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
+	31, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
+	14, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
+	13, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
+	29, // 13: sluice.v1.Config.cgroup:type_name -> sluice.v1.CgroupPolicy
+	11, // 14: sluice.v1.Config.hooks:type_name -> sluice.v1.ControllerHooks
+	12, // 15: sluice.v1.ControllerHooks.submit_script:type_name -> sluice.v1.SubmitScript
+	0,  // 16: sluice.v1.ControllerHooks.completion:type_name -> sluice.v1.CompletionType
+	15, // 17: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
+	18, // 18: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
+	17, // 19: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
+	19, // 20: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
+	2,  // 21: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
+	21, // 22: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
+	6,  // 23: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
+	22, // 24: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
+	3,  // 25: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
+	21, // 26: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
+	24, // 27: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
+	4,  // 28: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
+	5,  // 29: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
+	6,  // 30: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
+	8,  // 31: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
+	22, // 32: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
+	7,  // 33: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
+	32, // 34: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
+	33, // 35: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
+	34, // 36: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
+	35, // 37: sluice.v1.Torus.placements:type_name -> sluice.v1.TorusPlacement
+	15, // 38: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
+	37, // 39: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
+	9,  // 40: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
+	19, // 41: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -3941,8 +4193,8 @@ func file_config_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
-			NumEnums:      9,
-			NumMessages:   26,
+			NumEnums:      10,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

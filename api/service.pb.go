@@ -357,7 +357,9 @@ type SubmitResponse struct {
 	Notes   []string               `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
 	Cluster string                 `protobuf:"bytes,3,opt,name=cluster" json:"cluster,omitempty"`
 	// For test_only: the jobs as they would start.
-	Forecasts     []*Job `protobuf:"bytes,4,rep,name=forecasts" json:"forecasts,omitempty"`
+	Forecasts []*Job `protobuf:"bytes,4,rep,name=forecasts" json:"forecasts,omitempty"`
+	// The lines that the site's job_submit.lua has for the user.
+	Messages      []string `protobuf:"bytes,15,rep,name=messages" json:"messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,6 +418,13 @@ func (x *SubmitResponse) GetCluster() string {
 func (x *SubmitResponse) GetForecasts() []*Job {
 	if x != nil {
 		return x.Forecasts
+	}
+	return nil
+}
+
+func (x *SubmitResponse) GetMessages() []string {
+	if x != nil {
+		return x.Messages
 	}
 	return nil
 }
@@ -480,7 +489,9 @@ type AllocateResponse struct {
 	Jobs  []*Job   `protobuf:"bytes,1,rep,name=jobs" json:"jobs,omitempty"`
 	Notes []string `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
 	// Without nodes, partitions and settings.
-	Config        *Config `protobuf:"bytes,3,opt,name=config" json:"config,omitempty"`
+	Config *Config `protobuf:"bytes,3,opt,name=config" json:"config,omitempty"`
+	// The lines that the site's job_submit.lua has for the user.
+	Messages      []string `protobuf:"bytes,15,rep,name=messages" json:"messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -532,6 +543,13 @@ func (x *AllocateResponse) GetNotes() []string {
 func (x *AllocateResponse) GetConfig() *Config {
 	if x != nil {
 		return x.Config
+	}
+	return nil
+}
+
+func (x *AllocateResponse) GetMessages() []string {
+	if x != nil {
+		return x.Messages
 	}
 	return nil
 }
@@ -1455,8 +1473,10 @@ func (x *RetryRequest) GetTestOnly() bool {
 type RetryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What waits again.
-	Job           *JobRef  `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
-	Notes         []string `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
+	Job   *JobRef  `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	Notes []string `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
+	// The lines that the site's job_submit.lua has for the user.
+	Messages      []string `protobuf:"bytes,15,rep,name=messages" json:"messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1505,6 +1525,13 @@ func (x *RetryResponse) GetNotes() []string {
 	return nil
 }
 
+func (x *RetryResponse) GetMessages() []string {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
 type JobResults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many records were acted on.
@@ -1513,7 +1540,9 @@ type JobResults struct {
 	// Jobs that only match the other lists are passed over.
 	Faults []*JobFault `protobuf:"bytes,2,rep,name=faults" json:"faults,omitempty"`
 	// Where an update was carried out otherwise than it was asked, in words.
-	Notes         []string `protobuf:"bytes,3,rep,name=notes" json:"notes,omitempty"`
+	Notes []string `protobuf:"bytes,3,rep,name=notes" json:"notes,omitempty"`
+	// The lines that the site's job_submit.lua has for the user.
+	Messages      []string `protobuf:"bytes,15,rep,name=messages" json:"messages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1565,6 +1594,13 @@ func (x *JobResults) GetFaults() []*JobFault {
 func (x *JobResults) GetNotes() []string {
 	if x != nil {
 		return x.Notes
+	}
+	return nil
+}
+
+func (x *JobResults) GetMessages() []string {
+	if x != nil {
+		return x.Messages
 	}
 	return nil
 }
@@ -2089,19 +2125,21 @@ const file_service_proto_rawDesc = "" +
 	"\rSubmitRequest\x12&\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x12.sluice.v1.JobSpecR\x04jobs\x12$\n" +
 	"\rheterogeneous\x18\x02 \x01(\bR\rheterogeneous\x12\x1b\n" +
-	"\ttest_only\x18\x03 \x01(\bR\btestOnly\"\x80\x01\n" +
+	"\ttest_only\x18\x03 \x01(\bR\btestOnly\"\x9c\x01\n" +
 	"\x0eSubmitResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\rR\x03ids\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x18\n" +
 	"\acluster\x18\x03 \x01(\tR\acluster\x12,\n" +
-	"\tforecasts\x18\x04 \x03(\v2\x0e.sluice.v1.JobR\tforecasts\"Z\n" +
+	"\tforecasts\x18\x04 \x03(\v2\x0e.sluice.v1.JobR\tforecasts\x12\x1a\n" +
+	"\bmessages\x18\x0f \x03(\tR\bmessages\"Z\n" +
 	"\x0fAllocateRequest\x120\n" +
 	"\x06submit\x18\x01 \x01(\v2\x18.sluice.v1.SubmitRequestR\x06submit\x12\x15\n" +
-	"\x06job_id\x18\x02 \x01(\rR\x05jobId\"w\n" +
+	"\x06job_id\x18\x02 \x01(\rR\x05jobId\"\x93\x01\n" +
 	"\x10AllocateResponse\x12\"\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0e.sluice.v1.JobR\x04jobs\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12)\n" +
-	"\x06config\x18\x03 \x01(\v2\x11.sluice.v1.ConfigR\x06config\"L\n" +
+	"\x06config\x18\x03 \x01(\v2\x11.sluice.v1.ConfigR\x06config\x12\x1a\n" +
+	"\bmessages\x18\x0f \x03(\tR\bmessages\"L\n" +
 	"\x0eReleaseRequest\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12#\n" +
 	"\x04exit\x18\x02 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\"\x11\n" +
@@ -2158,15 +2196,17 @@ const file_service_proto_rawDesc = "" +
 	"\x04spec\x18\x03 \x01(\v2\x12.sluice.v1.JobSpecR\x04spec\x12\x16\n" +
 	"\x06fields\x18\x04 \x03(\tR\x06fields\x12\x1c\n" +
 	"\tvariables\x18\x05 \x03(\tR\tvariables\x12\x1b\n" +
-	"\ttest_only\x18\x06 \x01(\bR\btestOnly\"J\n" +
+	"\ttest_only\x18\x06 \x01(\bR\btestOnly\"f\n" +
 	"\rRetryResponse\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\x12\x14\n" +
-	"\x05notes\x18\x02 \x03(\tR\x05notes\"i\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x1a\n" +
+	"\bmessages\x18\x0f \x03(\tR\bmessages\"\x85\x01\n" +
 	"\n" +
 	"JobResults\x12\x18\n" +
 	"\achanged\x18\x01 \x01(\rR\achanged\x12+\n" +
 	"\x06faults\x18\x02 \x03(\v2\x13.sluice.v1.JobFaultR\x06faults\x12\x14\n" +
-	"\x05notes\x18\x03 \x03(\tR\x05notes\"D\n" +
+	"\x05notes\x18\x03 \x03(\tR\x05notes\x12\x1a\n" +
+	"\bmessages\x18\x0f \x03(\tR\bmessages\"D\n" +
 	"\bJobFault\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12&\n" +
 	"\x05fault\x18\x02 \x01(\v2\x10.sluice.v1.FaultR\x05fault\"d\n" +

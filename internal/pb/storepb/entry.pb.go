@@ -324,6 +324,7 @@ type Action struct {
 	//	*Action_RaiseLevel
 	//	*Action_Digest
 	//	*Action_Retry
+	//	*Action_HooksDone
 	//	*Action_AmendRuns
 	Kind          isAction_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -529,6 +530,15 @@ func (x *Action) GetRetry() *Retry {
 	return nil
 }
 
+func (x *Action) GetHooksDone() *HooksDone {
+	if x != nil {
+		if x, ok := x.Kind.(*Action_HooksDone); ok {
+			return x.HooksDone
+		}
+	}
+	return nil
+}
+
 func (x *Action) GetAmendRuns() *AmendRuns {
 	if x != nil {
 		if x, ok := x.Kind.(*Action_AmendRuns); ok {
@@ -615,6 +625,10 @@ type Action_Retry struct {
 	Retry *Retry `protobuf:"bytes,18,opt,name=retry,oneof"`
 }
 
+type Action_HooksDone struct {
+	HooksDone *HooksDone `protobuf:"bytes,30,opt,name=hooks_done,json=hooksDone,oneof"`
+}
+
 type Action_AmendRuns struct {
 	AmendRuns *AmendRuns `protobuf:"bytes,19,opt,name=amend_runs,json=amendRuns,oneof"`
 }
@@ -654,6 +668,8 @@ func (*Action_RaiseLevel) isAction_Kind() {}
 func (*Action_Digest) isAction_Kind() {}
 
 func (*Action_Retry) isAction_Kind() {}
+
+func (*Action_HooksDone) isAction_Kind() {}
 
 func (*Action_AmendRuns) isAction_Kind() {}
 
@@ -2037,6 +2053,60 @@ func (x *AmendRuns) GetAmendment() *api.Amendment {
 	return nil
 }
 
+// For each hook that follows the end of a run: the index of the entry up to which it has had every run.
+// In an action, 0 leaves one as it is.
+type HooksDone struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Epilog        uint64                 `protobuf:"varint,1,opt,name=epilog" json:"epilog,omitempty"`
+	Completion    uint64                 `protobuf:"varint,2,opt,name=completion" json:"completion,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HooksDone) Reset() {
+	*x = HooksDone{}
+	mi := &file_entry_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HooksDone) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HooksDone) ProtoMessage() {}
+
+func (x *HooksDone) ProtoReflect() protoreflect.Message {
+	mi := &file_entry_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HooksDone.ProtoReflect.Descriptor instead.
+func (*HooksDone) Descriptor() ([]byte, []int) {
+	return file_entry_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *HooksDone) GetEpilog() uint64 {
+	if x != nil {
+		return x.Epilog
+	}
+	return 0
+}
+
+func (x *HooksDone) GetCompletion() uint64 {
+	if x != nil {
+		return x.Completion
+	}
+	return 0
+}
+
 var File_entry_proto protoreflect.FileDescriptor
 
 const file_entry_proto_rawDesc = "" +
@@ -2059,7 +2129,7 @@ const file_entry_proto_rawDesc = "" +
 	"\ftransactions\x18\x04 \x03(\v2\x16.sluice.v1.TransactionR\ftransactions\"1\n" +
 	"\tRequester\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\tR\x04user\"\xf5\a\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"\xb0\b\n" +
 	"\x06Action\x12/\n" +
 	"\x06submit\x18\x01 \x01(\v2\x15.sluice.stored.SubmitH\x00R\x06submit\x12,\n" +
 	"\x05stage\x18\x02 \x01(\v2\x14.sluice.stored.StageH\x00R\x05stage\x12?\n" +
@@ -2083,6 +2153,8 @@ const file_entry_proto_rawDesc = "" +
 	"raiseLevel\x12/\n" +
 	"\x06digest\x18\x11 \x01(\v2\x15.sluice.stored.DigestH\x00R\x06digest\x12,\n" +
 	"\x05retry\x18\x12 \x01(\v2\x14.sluice.stored.RetryH\x00R\x05retry\x129\n" +
+	"\n" +
+	"hooks_done\x18\x1e \x01(\v2\x18.sluice.stored.HooksDoneH\x00R\thooksDone\x129\n" +
 	"\n" +
 	"amend_runs\x18\x13 \x01(\v2\x18.sluice.stored.AmendRunsH\x00R\tamendRunsB\x06\n" +
 	"\x04kind\"\x80\x01\n" +
@@ -2186,7 +2258,12 @@ const file_entry_proto_rawDesc = "" +
 	"\x03sum\x18\x02 \x01(\fR\x03sum\"j\n" +
 	"\tAmendRuns\x12)\n" +
 	"\x04runs\x18\x01 \x03(\v2\x15.sluice.v1.AmendedRunR\x04runs\x122\n" +
-	"\tamendment\x18\x02 \x01(\v2\x14.sluice.v1.AmendmentR\tamendment*H\n" +
+	"\tamendment\x18\x02 \x01(\v2\x14.sluice.v1.AmendmentR\tamendment\"C\n" +
+	"\tHooksDone\x12\x16\n" +
+	"\x06epilog\x18\x01 \x01(\x04R\x06epilog\x12\x1e\n" +
+	"\n" +
+	"completion\x18\x02 \x01(\x04R\n" +
+	"completion*H\n" +
 	"\x04Role\x12\x0e\n" +
 	"\n" +
 	"ROLE_GUEST\x10\x00\x12\r\n" +
@@ -2208,7 +2285,7 @@ func file_entry_proto_rawDescGZIP() []byte {
 }
 
 var file_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_entry_proto_goTypes = []any{
 	(Role)(0),                 // 0: sluice.stored.Role
 	(*Entry)(nil),             // 1: sluice.stored.Entry
@@ -2235,93 +2312,95 @@ var file_entry_proto_goTypes = []any{
 	(*SetAside)(nil),          // 22: sluice.stored.SetAside
 	(*Digest)(nil),            // 23: sluice.stored.Digest
 	(*AmendRuns)(nil),         // 24: sluice.stored.AmendRuns
-	(*Receipt)(nil),           // 25: sluice.stored.Receipt
-	(*api.Transaction)(nil),   // 26: sluice.v1.Transaction
-	(*Plan)(nil),              // 27: sluice.stored.Plan
-	(*AccountRecords)(nil),    // 28: sluice.stored.AccountRecords
-	(*SiteChange)(nil),        // 29: sluice.stored.SiteChange
-	(*Jobs)(nil),              // 30: sluice.stored.Jobs
-	(*Outcome)(nil),           // 31: sluice.stored.Outcome
-	(*Parts)(nil),             // 32: sluice.stored.Parts
-	(*api.Dependency)(nil),    // 33: sluice.v1.Dependency
-	(*api.TaskRange)(nil),     // 34: sluice.v1.TaskRange
-	(api.Hold)(0),             // 35: sluice.v1.Hold
-	(*PartRefs)(nil),          // 36: sluice.stored.PartRefs
-	(api.JobState)(0),         // 37: sluice.v1.JobState
-	(*api.Exit)(nil),          // 38: sluice.v1.Exit
-	(AfterRun)(0),             // 39: sluice.stored.AfterRun
-	(*api.Requeues)(nil),      // 40: sluice.v1.Requeues
-	(*api.Host)(nil),          // 41: sluice.v1.Host
-	(*api.Step)(nil),          // 42: sluice.v1.Step
-	(*Node)(nil),              // 43: sluice.stored.Node
-	(*api.Config)(nil),        // 44: sluice.v1.Config
-	(*api.Partition)(nil),     // 45: sluice.v1.Partition
-	(*api.Reservation)(nil),   // 46: sluice.v1.Reservation
-	(*api.AmendedRun)(nil),    // 47: sluice.v1.AmendedRun
-	(*api.Amendment)(nil),     // 48: sluice.v1.Amendment
+	(*HooksDone)(nil),         // 25: sluice.stored.HooksDone
+	(*Receipt)(nil),           // 26: sluice.stored.Receipt
+	(*api.Transaction)(nil),   // 27: sluice.v1.Transaction
+	(*Plan)(nil),              // 28: sluice.stored.Plan
+	(*AccountRecords)(nil),    // 29: sluice.stored.AccountRecords
+	(*SiteChange)(nil),        // 30: sluice.stored.SiteChange
+	(*Jobs)(nil),              // 31: sluice.stored.Jobs
+	(*Outcome)(nil),           // 32: sluice.stored.Outcome
+	(*Parts)(nil),             // 33: sluice.stored.Parts
+	(*api.Dependency)(nil),    // 34: sluice.v1.Dependency
+	(*api.TaskRange)(nil),     // 35: sluice.v1.TaskRange
+	(api.Hold)(0),             // 36: sluice.v1.Hold
+	(*PartRefs)(nil),          // 37: sluice.stored.PartRefs
+	(api.JobState)(0),         // 38: sluice.v1.JobState
+	(*api.Exit)(nil),          // 39: sluice.v1.Exit
+	(AfterRun)(0),             // 40: sluice.stored.AfterRun
+	(*api.Requeues)(nil),      // 41: sluice.v1.Requeues
+	(*api.Host)(nil),          // 42: sluice.v1.Host
+	(*api.Step)(nil),          // 43: sluice.v1.Step
+	(*Node)(nil),              // 44: sluice.stored.Node
+	(*api.Config)(nil),        // 45: sluice.v1.Config
+	(*api.Partition)(nil),     // 46: sluice.v1.Partition
+	(*api.Reservation)(nil),   // 47: sluice.v1.Reservation
+	(*api.AmendedRun)(nil),    // 48: sluice.v1.AmendedRun
+	(*api.Amendment)(nil),     // 49: sluice.v1.Amendment
 }
 var file_entry_proto_depIdxs = []int32{
 	2,  // 0: sluice.stored.Entry.decisions:type_name -> sluice.stored.Decision
 	3,  // 1: sluice.stored.Decision.requester:type_name -> sluice.stored.Requester
 	4,  // 2: sluice.stored.Decision.actions:type_name -> sluice.stored.Action
-	25, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
-	26, // 4: sluice.stored.Decision.transactions:type_name -> sluice.v1.Transaction
+	26, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
+	27, // 4: sluice.stored.Decision.transactions:type_name -> sluice.v1.Transaction
 	5,  // 5: sluice.stored.Action.submit:type_name -> sluice.stored.Submit
 	6,  // 6: sluice.stored.Action.stage:type_name -> sluice.stored.Stage
 	7,  // 7: sluice.stored.Action.stage_change:type_name -> sluice.stored.StageChange
 	9,  // 8: sluice.stored.Action.edits:type_name -> sluice.stored.JobEdits
-	27, // 9: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
+	28, // 9: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
 	14, // 10: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
 	16, // 11: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
 	17, // 12: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
 	18, // 13: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
 	19, // 14: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
 	20, // 15: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
-	28, // 16: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
-	29, // 17: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
+	29, // 16: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
+	30, // 17: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
 	21, // 18: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
 	22, // 19: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
 	23, // 20: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
 	8,  // 21: sluice.stored.Action.retry:type_name -> sluice.stored.Retry
-	24, // 22: sluice.stored.Action.amend_runs:type_name -> sluice.stored.AmendRuns
-	30, // 23: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
-	31, // 24: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
-	5,  // 25: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
-	30, // 26: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
-	31, // 27: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
-	31, // 28: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
-	10, // 29: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
-	32, // 30: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
-	33, // 31: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
-	31, // 32: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
-	34, // 33: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
-	11, // 34: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
-	35, // 35: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
-	12, // 36: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
-	13, // 37: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
-	36, // 38: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
-	37, // 39: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
-	38, // 40: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
-	39, // 41: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
-	40, // 42: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
-	12, // 43: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
-	41, // 44: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
-	42, // 45: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
-	15, // 46: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
-	15, // 47: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
-	15, // 48: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
-	12, // 49: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
-	43, // 50: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
-	44, // 51: sluice.stored.Configure.config:type_name -> sluice.v1.Config
-	45, // 52: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
-	46, // 53: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
-	47, // 54: sluice.stored.AmendRuns.runs:type_name -> sluice.v1.AmendedRun
-	48, // 55: sluice.stored.AmendRuns.amendment:type_name -> sluice.v1.Amendment
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	25, // 22: sluice.stored.Action.hooks_done:type_name -> sluice.stored.HooksDone
+	24, // 23: sluice.stored.Action.amend_runs:type_name -> sluice.stored.AmendRuns
+	31, // 24: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
+	32, // 25: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
+	5,  // 26: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
+	31, // 27: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
+	32, // 28: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
+	32, // 29: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
+	10, // 30: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
+	33, // 31: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
+	34, // 32: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
+	32, // 33: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
+	35, // 34: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
+	11, // 35: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
+	36, // 36: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
+	12, // 37: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
+	13, // 38: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
+	37, // 39: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
+	38, // 40: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
+	39, // 41: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
+	40, // 42: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
+	41, // 43: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
+	12, // 44: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
+	42, // 45: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
+	43, // 46: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
+	15, // 47: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
+	15, // 48: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
+	15, // 49: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
+	12, // 50: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
+	44, // 51: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
+	45, // 52: sluice.stored.Configure.config:type_name -> sluice.v1.Config
+	46, // 53: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
+	47, // 54: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
+	48, // 55: sluice.stored.AmendRuns.runs:type_name -> sluice.v1.AmendedRun
+	49, // 56: sluice.stored.AmendRuns.amendment:type_name -> sluice.v1.Amendment
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_entry_proto_init() }
@@ -2352,6 +2431,7 @@ func file_entry_proto_init() {
 		(*Action_RaiseLevel)(nil),
 		(*Action_Digest)(nil),
 		(*Action_Retry)(nil),
+		(*Action_HooksDone)(nil),
 		(*Action_AmendRuns)(nil),
 	}
 	file_entry_proto_msgTypes[6].OneofWrappers = []any{
@@ -2370,7 +2450,7 @@ func file_entry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_entry_proto_rawDesc), len(file_entry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -45,7 +45,8 @@ type Head struct {
 	Arrays       []*Outcome `protobuf:"bytes,16,rep,name=arrays" json:"arrays,omitempty"`
 	ReceiptClock int64      `protobuf:"varint,17,opt,name=receipt_clock,json=receiptClock" json:"receipt_clock,omitempty"`
 	// The jobs whose review the latest entry left for the next.
-	Unreviewed    []uint32 `protobuf:"varint,18,rep,packed,name=unreviewed" json:"unreviewed,omitempty"`
+	Unreviewed    []uint32   `protobuf:"varint,18,rep,packed,name=unreviewed" json:"unreviewed,omitempty"`
+	HooksDone     *HooksDone `protobuf:"bytes,30,opt,name=hooks_done,json=hooksDone" json:"hooks_done,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -206,6 +207,13 @@ func (x *Head) GetUnreviewed() []uint32 {
 	return nil
 }
 
+func (x *Head) GetHooksDone() *HooksDone {
+	if x != nil {
+		return x.HooksDone
+	}
+	return nil
+}
+
 type Section struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order of id.
@@ -283,7 +291,7 @@ const file_snapshot_proto_rawDesc = "" +
 	"\n" +
 	"\x0esnapshot.proto\x12\rsluice.stored\x1a\raccount.proto\x1a\fconfig.proto\x1a\ventry.proto\x1a\x10membership.proto\x1a\n" +
 	"node.proto\x1a\n" +
-	"plan.proto\x1a\frecord.proto\"\xa3\x05\n" +
+	"plan.proto\x1a\frecord.proto\"\xdc\x05\n" +
 	"\x04Head\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\rR\x05level\x12\x14\n" +
@@ -306,7 +314,9 @@ const file_snapshot_proto_rawDesc = "" +
 	"\rreceipt_clock\x18\x11 \x01(\x03R\freceiptClock\x12\x1e\n" +
 	"\n" +
 	"unreviewed\x18\x12 \x03(\rR\n" +
-	"unreviewed\"\xa6\x01\n" +
+	"unreviewed\x127\n" +
+	"\n" +
+	"hooks_done\x18\x1e \x01(\v2\x18.sluice.stored.HooksDoneR\thooksDone\"\xa6\x01\n" +
 	"\aSection\x12'\n" +
 	"\x04jobs\x18\x01 \x01(\v2\x13.sluice.stored.JobsR\x04jobs\x122\n" +
 	"\breceipts\x18\x02 \x03(\v2\x16.sluice.stored.ReceiptR\breceipts\x12*\n" +
@@ -337,9 +347,10 @@ var file_snapshot_proto_goTypes = []any{
 	(*SchedulerMemory)(nil), // 7: sluice.stored.SchedulerMemory
 	(*SiteRecord)(nil),      // 8: sluice.stored.SiteRecord
 	(*Outcome)(nil),         // 9: sluice.stored.Outcome
-	(*Jobs)(nil),            // 10: sluice.stored.Jobs
-	(*Receipt)(nil),         // 11: sluice.stored.Receipt
-	(*Stage)(nil),           // 12: sluice.stored.Stage
+	(*HooksDone)(nil),       // 10: sluice.stored.HooksDone
+	(*Jobs)(nil),            // 11: sluice.stored.Jobs
+	(*Receipt)(nil),         // 12: sluice.stored.Receipt
+	(*Stage)(nil),           // 13: sluice.stored.Stage
 }
 var file_snapshot_proto_depIdxs = []int32{
 	2,  // 0: sluice.stored.Head.config:type_name -> sluice.v1.Config
@@ -350,14 +361,15 @@ var file_snapshot_proto_depIdxs = []int32{
 	7,  // 5: sluice.stored.Head.scheduler:type_name -> sluice.stored.SchedulerMemory
 	8,  // 6: sluice.stored.Head.site:type_name -> sluice.stored.SiteRecord
 	9,  // 7: sluice.stored.Head.arrays:type_name -> sluice.stored.Outcome
-	10, // 8: sluice.stored.Section.jobs:type_name -> sluice.stored.Jobs
-	11, // 9: sluice.stored.Section.receipts:type_name -> sluice.stored.Receipt
-	12, // 10: sluice.stored.Section.stage:type_name -> sluice.stored.Stage
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	10, // 8: sluice.stored.Head.hooks_done:type_name -> sluice.stored.HooksDone
+	11, // 9: sluice.stored.Section.jobs:type_name -> sluice.stored.Jobs
+	12, // 10: sluice.stored.Section.receipts:type_name -> sluice.stored.Receipt
+	13, // 11: sluice.stored.Section.stage:type_name -> sluice.stored.Stage
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_snapshot_proto_init() }
