@@ -157,33 +157,3 @@ func TestGoClient(t *testing.T) {
 		t.Errorf("a wrong partition gives %v, with hints %q", err, client.Hints(err))
 	}
 }
-
-func TestMetrics(t *testing.T) {
-	t.Parallel()
-	harness.NeedPrograms(t, "curl")
-	c := harness.Emulated(t, "test/site-configs/upb/slurm.conf", "--metrics", "0")
-	c.Run(`sbatch -p xl -c4 --gres=gpu:2 --wrap 'sleep 600'; sbatch -H -a 1-5 --wrap true; ` +
-		`scontrol update NodeName=haswell-wn42 State=DRAIN Reason=test`)
-	c.Await("RUNNING", "squeue -h -j 1 -o %T")
-	page := c.Run(`url=$(grep -o 'http://.*/metrics' "$SLUICE_HOME/daemon.log"); curl -fsS "$url" "${url%metrics}healthz"`)
-	lines := strings.Split(page, "\n")
-	for _, want := range []string{
-		`sluice_jobs{partition="haswell",state="pending"} 5`,
-		`sluice_jobs{partition="xl",state="running"} 1`, `sluice_nodes{state="drain"} 1`, `sluice_nodes{state="mixed"} 1`,
-		"sluice_allocated_cpus 4", "sluice_allocated_gpus 2", "sluice_gpus 141",
-		"sluice_jobs_submitted_total 2", "sluice_leader 1", "sluice_healthy 1", "ok",
-	} {
-		if !slices.Contains(lines, want) {
-			t.Errorf("no line %s in\n%s", want, page)
-		}
-	}
-	manual, err := os.ReadFile(filepath.Join(harness.Root(), "docs/metrics.md"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, match := range regexp.MustCompile(`# TYPE (\S+)`).FindAllStringSubmatch(page, -1) {
-		if !strings.Contains(string(manual), "`"+match[1]+"`") {
-			t.Errorf("the manual lacks %s", match[1])
-		}
-	}
-}

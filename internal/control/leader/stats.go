@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"maps"
 	"sync"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/net/metrics"
 )
 
 // Stats counts what this controller has done as the leader.
@@ -19,6 +21,8 @@ type Stats struct {
 	Backfilled, BackfilledParts int64
 	Completed, Failed           int64
 	Cancelled                   int64
+	// Waits holds, by partition, how long the started jobs had been eligible.
+	Waits map[string]metrics.Durations
 }
 
 // counters holds the Stats, which outlast a term.
@@ -35,7 +39,10 @@ func (c *counters) update(change func(*Stats)) {
 
 // Stats returns the counts so far.
 func (c *Candidate) Stats() (stats Stats) {
-	c.counters.update(func(s *Stats) { stats = *s })
+	c.counters.update(func(s *Stats) {
+		stats = *s
+		stats.Waits = maps.Clone(s.Waits)
+	})
 	return stats
 }
 
@@ -43,10 +50,21 @@ func (c *Candidate) Stats() (stats Stats) {
 type Timing struct {
 	Count            int64
 	Last, Max, Total time.Duration
+	Spread           metrics.Durations
 }
 
 func (t *Timing) add(took time.Duration) {
-	*t = Timing{t.Count + 1, took, max(t.Max, took), t.Total + took}
+	t.Count, t.Last, t.Max, t.Total = t.Count+1, took, max(t.Max, took), t.Total+took
+	t.Spread.Observe(took)
+}
+
+func (s *Stats) countWait(j *api.Job) {
+	if s.Waits == nil {
+		s.Waits = map[string]metrics.Durations{}
+	}
+	waits := s.Waits[j.Allocation.Partition]
+	waits.Observe(time.Duration(max(0, j.StartTime-max(j.EligibleTime, j.SubmitTime))) * time.Second)
+	s.Waits[j.Allocation.Partition] = waits
 }
 
 func (s *Stats) count(changes []state.Change) {
@@ -57,6 +75,7 @@ func (s *Stats) count(changes []state.Change) {
 			s.Submitted++
 		case replica.Started(change):
 			s.Started++
+			s.countWait(j)
 			if j.Allocation.Backfilled {
 				s.Backfilled++
 			}

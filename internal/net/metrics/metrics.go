@@ -12,6 +12,7 @@ import (
 type Page struct {
 	text   strings.Builder
 	family string
+	escape *strings.Replacer
 }
 
 // Kind is the type of a metric.
@@ -19,9 +20,9 @@ type Kind string
 
 // The kinds.
 const (
-	Counter Kind = "counter"
-	Gauge   Kind = "gauge"
-	Summary Kind = "summary"
+	Counter   Kind = "counter"
+	Gauge     Kind = "gauge"
+	Histogram Kind = "histogram"
 )
 
 // Family begins the metric sluice_NAME, whose samples follow.
@@ -34,12 +35,6 @@ func (p *Page) Family(name string, kind Kind, help string) *Page {
 // Sample adds a value to the current family. The labels are names and values in turn.
 func (p *Page) Sample(value float64, labels ...string) { p.sample("", value, labels) }
 
-// Observed adds the samples of a Summary.
-func (p *Page) Observed(count int64, sum float64) {
-	p.sample("_sum", sum, nil)
-	p.sample("_count", float64(count), nil)
-}
-
 // Flag adds a sample that is 1 or 0.
 func (p *Page) Flag(on bool) {
 	if on {
@@ -51,8 +46,11 @@ func (p *Page) Flag(on bool) {
 
 func (p *Page) sample(suffix string, value float64, labels []string) {
 	var pairs []string
+	if p.escape == nil {
+		p.escape = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	}
 	for ; len(labels) >= 2; labels = labels[2:] {
-		escaped := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(strings.ToValidUTF8(labels[1], "\ufffd"))
+		escaped := p.escape.Replace(strings.ToValidUTF8(labels[1], "\ufffd"))
 		pairs = append(pairs, labels[0]+`="`+escaped+`"`)
 	}
 	if len(pairs) > 0 {

@@ -1,4 +1,4 @@
-package controller
+package census
 
 import (
 	"strconv"
@@ -8,10 +8,14 @@ import (
 )
 
 // measureGPUs adds the latest reading of each GPU. One that its vendor's tool does not give is left out.
-func measureGPUs(p *metrics.Page, hosts []*api.Host) {
+func (c Cluster) measureGPUs(p *metrics.Page) {
+	private := c.Config.GetJobs().GetPrivate()
+	if private.GetNodes() {
+		return
+	}
 	each := func(name, help string, sample func(r *api.GpuReading, labels ...string)) {
 		p.Family(name, metrics.Gauge, help)
-		for _, host := range hosts {
+		for _, host := range c.Hosts {
 			for _, r := range host.Vitals.GetGpus() {
 				sample(r, "host", host.Name, "gpu", r.Id, "type", r.Type)
 			}
@@ -35,6 +39,9 @@ func measureGPUs(p *metrics.Page, hosts []*api.Host) {
 		}
 		return 0
 	})
+	if private.GetJobs() {
+		return
+	}
 	each("gpu_job", "1 for each job that holds a GPU.", func(r *api.GpuReading, labels ...string) {
 		for _, id := range r.Jobs {
 			p.Sample(1, append(labels, "job_id", strconv.Itoa(int(id)))...)
