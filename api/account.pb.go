@@ -83,6 +83,8 @@ const (
 	QOSFlag_QOS_NO_RESERVE           QOSFlag = 6
 	QOSFlag_QOS_NO_DECAY             QOSFlag = 7
 	QOSFlag_QOS_USAGE_FACTOR_SAFE    QOSFlag = 8
+	// Without it, usage_threshold has no effect.
+	QOSFlag_QOS_ENFORCE_USAGE_THRESHOLD QOSFlag = 9
 )
 
 // Enum value maps for QOSFlag.
@@ -97,17 +99,19 @@ var (
 		6: "QOS_NO_RESERVE",
 		7: "QOS_NO_DECAY",
 		8: "QOS_USAGE_FACTOR_SAFE",
+		9: "QOS_ENFORCE_USAGE_THRESHOLD",
 	}
 	QOSFlag_value = map[string]int32{
-		"QOS_DENY_ON_LIMIT":        0,
-		"QOS_PARTITION_MIN_NODES":  1,
-		"QOS_PARTITION_MAX_NODES":  2,
-		"QOS_PARTITION_TIME_LIMIT": 3,
-		"QOS_REQUIRES_RESERVATION": 4,
-		"QOS_OVER_PARTITION_QOS":   5,
-		"QOS_NO_RESERVE":           6,
-		"QOS_NO_DECAY":             7,
-		"QOS_USAGE_FACTOR_SAFE":    8,
+		"QOS_DENY_ON_LIMIT":           0,
+		"QOS_PARTITION_MIN_NODES":     1,
+		"QOS_PARTITION_MAX_NODES":     2,
+		"QOS_PARTITION_TIME_LIMIT":    3,
+		"QOS_REQUIRES_RESERVATION":    4,
+		"QOS_OVER_PARTITION_QOS":      5,
+		"QOS_NO_RESERVE":              6,
+		"QOS_NO_DECAY":                7,
+		"QOS_USAGE_FACTOR_SAFE":       8,
+		"QOS_ENFORCE_USAGE_THRESHOLD": 9,
 	}
 )
 
@@ -1801,7 +1805,7 @@ const file_account_proto_rawDesc = "" +
 	"\n" +
 	"LEVEL_NONE\x10\x00\x12\x12\n" +
 	"\x0eLEVEL_OPERATOR\x10\x01\x12\x17\n" +
-	"\x13LEVEL_ADMINISTRATOR\x10\x02*\xf3\x01\n" +
+	"\x13LEVEL_ADMINISTRATOR\x10\x02*\x94\x02\n" +
 	"\aQOSFlag\x12\x15\n" +
 	"\x11QOS_DENY_ON_LIMIT\x10\x00\x12\x1b\n" +
 	"\x17QOS_PARTITION_MIN_NODES\x10\x01\x12\x1b\n" +
@@ -1811,7 +1815,8 @@ const file_account_proto_rawDesc = "" +
 	"\x16QOS_OVER_PARTITION_QOS\x10\x05\x12\x12\n" +
 	"\x0eQOS_NO_RESERVE\x10\x06\x12\x10\n" +
 	"\fQOS_NO_DECAY\x10\a\x12\x19\n" +
-	"\x15QOS_USAGE_FACTOR_SAFE\x10\b*\xf2\x03\n" +
+	"\x15QOS_USAGE_FACTOR_SAFE\x10\b\x12\x1f\n" +
+	"\x1bQOS_ENFORCE_USAGE_THRESHOLD\x10\t*\xf2\x03\n" +
 	"\tLimitKind\x12\f\n" +
 	"\bGRP_JOBS\x10\x00\x12\x0e\n" +
 	"\n" +

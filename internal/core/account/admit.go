@@ -204,8 +204,11 @@ func (b *Book) shortestLimit(k classKey, j *api.Job) int64 {
 	if limit := cmp.Or(j.Queueing.GetTimeMin(), j.TimeLimit, j.Queueing.GetTimeLimit()); limit != 0 {
 		return limit
 	}
-	p := b.partition(k.Partition)
-	if p.GetDefaultTime() > 0 || p.GetMaxTime() > 0 || b.class(k).limit(api.LimitKind_MAX_WALL, "") > 0 {
+	p, c := b.partition(k.Partition), b.class(k)
+	if c.affordableTime(j) >= 0 {
+		return c.withinWall(cmp.Or(p.GetDefaultTime(), 60))
+	}
+	if p.GetDefaultTime() > 0 || p.GetMaxTime() > 0 || c.limit(api.LimitKind_MAX_WALL, "") > 0 {
 		return 1
 	}
 	return units.Unlimited

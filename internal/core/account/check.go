@@ -90,10 +90,21 @@ func (d demand) mostOnANode(tres string) (most int64) {
 // is nil, with the least that it asks for. A time limit of 0 or less is none.
 func (p *Pass) Check(j *api.Job, partition string, a *api.Allocation, timeLimit int64) *Block {
 	c := p.book.class(classOf(j, partition))
-	if c.barred != nil || len(c.rules) == 0 {
-		return c.barred
+	if block := p.bar(c); block != nil || len(c.rules) == 0 {
+		return block
 	}
 	return p.check(c, c.demand(j, a, timeLimit))
+}
+
+// bar says why no job of a class may start now.
+func (p *Pass) bar(c *class) *Block {
+	if q := c.thresholdOf; c.barred == nil && q != nil {
+		if factor := p.book.placeOf(c.payer, p.now).FairShare; factor < q.UsageThreshold {
+			return &Block{"QOSUsageThreshold", fmt.Sprintf("QOS %s has UsageThreshold=%g; the fair-share factor of %s is %.6f",
+				q.Name, q.UsageThreshold, c.payer, factor)}
+		}
+	}
+	return c.barred
 }
 
 func (p *Pass) check(c *class, d demand) *Block {
@@ -111,8 +122,8 @@ func (p *Pass) CheckParts(parts []Part) *Block {
 	trial, sum := &Pass{book: p.book, now: p.now, parent: p}, partSums{}
 	for _, part := range parts {
 		c := p.book.class(classOf(part.Job, part.Partition))
-		if c.barred != nil {
-			return c.barred
+		if block := p.bar(c); block != nil {
+			return block
 		}
 		d := c.demand(part.Job, part.Allocation, part.TimeLimit)
 		if block := cmp.Or(sum.add(c, d), trial.check(c, d)); block != nil {
@@ -199,6 +210,9 @@ func (p *Pass) use(r rule, d demand) (amount int64) {
 		return 0
 	}
 	counted, kind := p.counted(r.counted), limitKinds[r.Kind]
+	if r.Kind == api.LimitKind_GRP_WALL { // as in Slurm, what running jobs have left is not set aside
+		return int64(counted[0].used("", p.now) / 60)
+	}
 	if kind.Timed() {
 		var seconds float64
 		for _, t := range counted {
@@ -258,7 +272,7 @@ func (r rule) test(use int64, d demand) *Block {
 		return nil // until the job is placed, only the least that it will be billed in all is known
 	}
 	switch kind.measure {
-	case submitted:
+	case submitted, accruing, leastPriority:
 		return nil
 	case leastHeld:
 		// Until it is placed, a job that names no memory has an amount that is not known.

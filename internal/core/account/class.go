@@ -60,6 +60,8 @@ type class struct {
 	rules    []rule
 	// barred says why the class may not run at all, which can come about after its jobs were admitted.
 	barred *Block
+	// thresholdOf is the QOS whose UsageThreshold binds it, if any.
+	thresholdOf *api.QOS
 	// denies says that a job which could never start is refused rather than left to wait.
 	denies bool
 	// weights and billing say how its jobs are billed.
@@ -163,6 +165,9 @@ func (p policy) newClass(k classKey) *class {
 	}
 	for _, q := range p.governing(k) {
 		c.denies = c.denies || hasFlag(q, api.QOSFlag_QOS_DENY_ON_LIMIT)
+		if c.thresholdOf == nil && q.UsageThreshold > 0 && hasFlag(q, api.QOSFlag_QOS_ENFORCE_USAGE_THRESHOLD) {
+			c.thresholdOf = q
+		}
 	}
 	if k.qos == "" {
 		c.defaultQOS = p.dir.qosForJobs(p.dir.find(k.Key))
@@ -201,6 +206,9 @@ func (p policy) rules(k classKey, payer *api.Association, rate int64) (rules []r
 	}
 	for _, q := range p.governing(k) {
 		for _, l := range q.Limits {
+			if limitKinds[l.Kind].measure == accruing && q.Name != k.qos {
+				continue // as in Slurm, not those of the partition's QOS
+			}
 			add(rule{Limit: l, ofQOS: true, whose: "QOS " + q.Name, counted: k.qosTally(q, limitKinds[l.Kind].scope)})
 		}
 	}

@@ -29,7 +29,10 @@ type place struct {
 var firstPlace = &place{Standing: &api.Standing{FairShare: 1}, overuse: 1}
 
 func (b *Book) place(j *api.Job, partition string, now int64) *place {
-	payer := b.class(classOf(j, partition)).payer
+	return b.placeOf(b.class(classOf(j, partition)).payer, now)
+}
+
+func (b *Book) placeOf(payer Key, now int64) *place {
 	// A new association is ranked once it has a job. It hardly moves the others, so they need not be ranked again before.
 	isNew := b.ranking.dir != b.dir && b.ranking.places[payer] == nil && b.dir.Association(payer) != nil
 	if b.ranking.places == nil || now >= b.ranking.time+FairSharePeriod || isNew {
@@ -41,7 +44,7 @@ func (b *Book) place(j *api.Job, partition string, now int64) *place {
 	return cmp.Or(b.ranking.places[payer], firstPlace)
 }
 
-// FairShare returns the Fair Tree factor of j's association, above 0 and at most 1.
+// FairShare returns the fair-share factor of j's association, from 0 to 1.
 func (b *Book) FairShare(j *api.Job, partition string, now int64) float64 {
 	return b.place(j, partition, now).FairShare
 }
@@ -57,14 +60,21 @@ func (b *Book) Divided() bool { return b.dir.divided() }
 
 func (d *Directory) divided() bool { return d.accounts.tree.Len() > 1 || d.unequalShares > 0 }
 
-// QOSFactor returns the priority of j's QOS over the highest.
+// QOSFactor returns the priority of j's QOS over the highest, or under NO_NORMAL_QOS as it is.
 func (b *Book) QOSFactor(j *api.Job) float64 {
-	return ratio(float64(b.QOS(j.Queueing.GetQos()).GetPriority()), float64(b.dir.qosPriorities.highest()))
+	return factor(b.QOS(j.Queueing.GetQos()).GetPriority(), b.dir.qosPriorities, b.cfg.Priority.GetRawQos())
 }
 
-// AssociationFactor returns the priority of j's association over the highest.
+// AssociationFactor is QOSFactor for j's association.
 func (b *Book) AssociationFactor(j *api.Job, partition string) float64 {
-	return ratio(float64(b.class(classOf(j, partition)).priority), float64(b.dir.associationPriorities.highest()))
+	return factor(b.class(classOf(j, partition)).priority, b.dir.associationPriorities, b.cfg.Priority.GetRawAssociation())
+}
+
+func factor(priority uint32, all multiset, raw bool) float64 {
+	if raw {
+		return float64(priority)
+	}
+	return ratio(float64(priority), float64(all.highest()))
 }
 
 func ratio(part, whole float64) float64 {
@@ -78,14 +88,29 @@ func ratio(part, whole float64) float64 {
 func (b *Book) Standings(now int64) (list []*api.Standing) {
 	names := TresNames(b.cfg)
 	for _, s := range b.rank(now) {
-		list = append(list, s.Standing)
-		t := b.tallies[tallyKey{Key: KeyOf(s.Association)}]
-		for _, name := range names {
-			s.UsedMinutes = append(s.UsedMinutes, &api.Weight{Tres: name, Weight: t.used(name, now) / 60})
-			s.RunningMinutes = append(s.RunningMinutes, &api.Weight{Tres: name, Weight: t.left(name, now) / 60})
-		}
+		list = append(list, b.tallies[tallyKey{Key: KeyOf(s.Association)}].describe(s.Standing, names, now))
 	}
 	return list
+}
+
+// QOSStandings lists what each QOS has used, oldest first.
+func (b *Book) QOSStandings(now int64) (list []*api.Standing) {
+	names := TresNames(b.cfg)
+	for _, q := range b.dir.AllQOS() {
+		t := b.tallies[tallyKey{qos: q.Name}]
+		list = append(list, t.describe(&api.Standing{Qos: q.Name, Usage: t.used(job.TresBilling, now)}, names, now))
+	}
+	return list
+}
+
+// describe fills in the minutes of a standing.
+func (t *tally) describe(s *api.Standing, tres []string, now int64) *api.Standing {
+	s.WallMinutes = t.used("", now) / 60
+	for _, name := range tres {
+		s.UsedMinutes = append(s.UsedMinutes, &api.Weight{Tres: name, Weight: t.used(name, now) / 60})
+		s.RunningMinutes = append(s.RunningMinutes, &api.Weight{Tres: name, Weight: t.left(name, now) / 60})
+	}
+	return s
 }
 
 // TresNames lists the resources that a cluster tracks.
@@ -167,6 +192,11 @@ func (b *Book) rank(now int64) (list []*place) {
 	}
 	tree.visit(tree.rivals[Root])
 	b.weigh(tree, Root, 1)
+	if b.cfg.Priority.GetNoFairTree() {
+		root := list[0].Standing
+		root.Share, root.EffectiveUsage = 1, 1
+		tree.classic(b.cfg.Priority, Root, root)
+	}
 	return list
 }
 

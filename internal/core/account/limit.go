@@ -32,6 +32,9 @@ const (
 	leastHeld
 	minutesUsed
 	minutesLeft
+	// The rest keep no job from starting. The scheduler reads them as it orders the queue.
+	accruing
+	leastPriority
 )
 
 // LimitType describes one kind of limit.
@@ -68,6 +71,11 @@ var limitKinds = [...]LimitType{
 	api.LimitKind_MAX_TRES_MINS:     {"MaxTRESMinsPerJob", "MaxTRESMins MaxTRESMinsPJ", eachJob, minutesLeft, "AssocMax*MinutesPerJobLimit", "QOSMax*MinutesPerJobLimit"},
 	api.LimitKind_MAX_WALL:          {"MaxWallDurationPerJob", "MaxWall", eachJob, minutesLeft, "AssocMaxWallDurationPerJobLimit", "QOSMaxWallDurationPerJobLimit"},
 	api.LimitKind_MIN_TRES:          {"MinTRESPerJob", "MinTRES", eachJob, leastHeld, "", "QOSMin*NotSatisfied"},
+
+	api.LimitKind_GRP_JOBS_ACCRUE:             {"GrpJobsAccrue", "", group, accruing, "None", "None"},
+	api.LimitKind_MAX_JOBS_ACCRUE:             {"MaxJobsAccrue", "MaxJobsAccruePerUser MaxJobsAccruePU", eachUser, accruing, "None", "None"},
+	api.LimitKind_MAX_JOBS_ACCRUE_PER_ACCOUNT: {"MaxJobsAccruePerAccount", "MaxJobsAccruePA", eachAccount, accruing, "", "None"},
+	api.LimitKind_MIN_PRIORITY_THRESHOLD:      {"MinPrioThresh", "MinPrioThreshold", eachJob, leastPriority, "None", "None"},
 }
 
 // MaxLimit is the highest value of a limit.
@@ -84,6 +92,14 @@ func (k LimitType) Timed() bool { return k.measure == minutesUsed || k.measure =
 
 // OnlyForQOS reports whether an association cannot have the limit.
 func (k LimitType) OnlyForQOS() bool { return k.assocReason == "" }
+
+// Grants reports whether a value of the limit allows more than another.
+func (k LimitType) Grants(value, than int64) bool {
+	if k.measure == leastPriority {
+		return value < than
+	}
+	return value > than
+}
 
 // OfTres reports whether the limit is a list of resources rather than one number.
 func (k LimitType) OfTres() bool { return strings.Contains(k.name, "TRES") }

@@ -79,7 +79,7 @@ func (e *editor) needCluster(name string) error {
 // addCluster has nothing to add, since a cluster is there from the start; set-up scripts say it all the same.
 func (e *editor) addCluster(name string) error {
 	if err := e.needCluster(name); err != nil {
-		return err
+		return fault.From(err).Hintf("several clusters in one database are not supported")
 	}
 	e.report(e.cfg.ClusterName)
 	return e.update(rowOf(e.Directory, e.Association(rootKey)))
@@ -129,10 +129,14 @@ func (e *editor) addAccount(name string) error {
 
 func (e *editor) addUser(name string) error {
 	accounts, partitions := e.naming["Accounts"], e.naming["Partitions"]
-	if first := e.given("DefaultAccount"); len(accounts) == 0 && first != "" {
-		accounts = one(first)
+	// A dump repeats the default on each of a user's lines, and has a line of its own for that association.
+	first := e.given("DefaultAccount")
+	isFirst := func(name string) bool { return strings.EqualFold(name, first) }
+	joinsDefault := !e.ensures() && isEmpty(e.Members(first, name)) && !slices.ContainsFunc(accounts, isFirst)
+	if first != "" && (len(accounts) == 0 || joinsDefault) {
+		accounts = slices.Concat(one(first), accounts)
 	}
-	if len(accounts) == 0 {
+	if len(accounts) == 0 && (e.User(name) == nil || len(e.addedWCKeys()) == 0 || e.sets(ofAssociation)) {
 		return fault.Hintf("Need name of account to add user to.", "write such as: sacctmgr add user %s account=physics", name)
 	}
 	if len(partitions) == 0 {
@@ -141,6 +145,9 @@ func (e *editor) addUser(name string) error {
 	if e.User(name) == nil {
 		e.SetUser(name, &api.AccountUser{Name: name, DefaultAccount: strings.ToLower(accounts[0])})
 		e.report(name)
+	}
+	if err := e.grantWCKeys(name); err != nil {
+		return err
 	}
 	for _, typed := range accounts {
 		in := strings.ToLower(typed)

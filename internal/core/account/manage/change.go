@@ -221,6 +221,9 @@ func (e *editor) update(old Row) error {
 		}
 	}
 	if r.QOS != nil {
+		if r.QOS.UsageThreshold > 0 && !slices.Contains(r.QOS.Flags, api.QOSFlag_QOS_ENFORCE_USAGE_THRESHOLD) {
+			e.note("UsageThreshold takes effect only with Flags=EnforceUsageThreshold")
+		}
 		delete(e.staleQOS, r.QOS.Name)
 		return e.storeQOS(r.QOS)
 	}
@@ -263,7 +266,8 @@ func (e *editor) selected() (*Selector, []Row, error) {
 		rows, err := s.findQOS(e.spend)
 		return s, rows, err
 	}
-	s.accountsOnly = entity == api.Entity_ACCOUNT
+	// `modify account A where user=U` is of that user's association.
+	s.accountsOnly = entity == api.Entity_ACCOUNT && (e.edit.Verb != api.EditVerb_EDIT_MODIFY || s.wanted[byUser] == nil)
 	rows, err := s.findAssociations(e.spend)
 	if entity == api.Entity_USER {
 		rows = slices.DeleteFunc(rows, func(r Row) bool { return r.User == nil })

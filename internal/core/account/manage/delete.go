@@ -20,6 +20,9 @@ func (e *editor) delete() error {
 		return err
 	}
 	entity := e.edit.Entity
+	if keys := s.wanted[byWCKey]; keys != nil {
+		return e.withdrawWCKeys(rows, keys)
+	}
 	switch entity {
 	case api.Entity_QUALITY_OF_SERVICE:
 		return e.deleteQOS(rows)

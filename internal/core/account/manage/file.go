@@ -84,6 +84,9 @@ func Dump(d *account.Directory, cluster string) string {
 		if q.LimitFactor > 0 {
 			l.number("LimitFactor", strconv.FormatFloat(q.LimitFactor, 'f', -1, 64))
 		}
+		if q.UsageThreshold > 0 {
+			l.number("UsageThreshold", strconv.FormatFloat(q.UsageThreshold, 'f', -1, 64))
+		}
 		l.text("Flags", FlagText(q))
 		l.text("Preempt", strings.Join(q.Preempt, ","))
 		l.text("PreemptMode", PreemptModeText(q))
@@ -104,6 +107,8 @@ func Dump(d *account.Directory, cluster string) string {
 			l.begin("User", a.User)
 			l.text("Partition", a.Partition)
 			l.text("DefaultAccount", r.User.DefaultAccount)
+			l.text("DefaultWCKey", r.User.DefaultWckey)
+			l.text("WCKeys", strings.Join(r.User.Wckeys, ","))
 			if r.User.Level > account.None {
 				l.text("AdminLevel", LevelName(r.User.Level))
 			}
@@ -122,7 +127,7 @@ func Dump(d *account.Directory, cluster string) string {
 
 // ReadDump turns a dump file into edits. cluster, if given, replaces the name in the file.
 func ReadDump(path, text, cluster string) ([]*api.AccountEdit, error) {
-	r := dumpReader{appointments: map[string]*api.AccountEdit{}, appointed: set[account.Key]{}}
+	r := dumpReader{parent: account.Root, appointments: map[string]*api.AccountEdit{}, appointed: set[account.Key]{}}
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
 	for i, line := range strings.Split(text, "\n") {
 		r.source = fmt.Sprintf("%s:%d", path, i+1)
@@ -196,8 +201,6 @@ func (r *dumpReader) read(line, cluster string) (problem string) {
 		r.edits = append(r.edits, r.edit(api.Entity_CLUSTER, words...))
 	case title == "parent" && len(words) == 1:
 		r.parent = words[0]
-	case (title == "account" || title == "user") && r.parent == "":
-		return "a Parent line must come first"
 	case title == "account":
 		r.edits = append(r.edits, r.edit(api.Entity_ACCOUNT, append(words, "Parent="+r.parent)...))
 	case title == "user":

@@ -32,7 +32,7 @@ func (e *editor) mayUpdate(old, r Row) error {
 	}
 	sameTerms := proto.Equal(old.Association, r.Association) && proto.Equal(old.Account, r.Account)
 	if e.level > account.None || sameTerms && r.User != nil && r.User.Name == e.user {
-		return nil // anyone may choose their own default account
+		return nil // anyone may choose their own default account and wckey
 	}
 	if err := e.mayManage(old.Association); err != nil {
 		return err
@@ -52,9 +52,14 @@ func (e *editor) withinParent(old, a *api.Association) error {
 	above := account.KeyOf(parent)
 	for _, l := range a.Limits {
 		most := account.FindLimit(parent.Limits, l)
-		if most != nil && l.Value > most.Value && !proto.Equal(l, account.FindLimit(old.Limits, l)) {
-			return e.denied(fmt.Sprintf("set %s above %s, the limit of %s",
-				account.TypeOf(l.Kind).Title(false), account.AmountText(most, most.Value), above))
+		kind := account.TypeOf(l.Kind)
+		if most != nil && kind.Grants(l.Value, most.Value) && !proto.Equal(l, account.FindLimit(old.Limits, l)) {
+			side := "above"
+			if l.Value < most.Value {
+				side = "below"
+			}
+			return e.denied(fmt.Sprintf("set %s %s %s, the limit of %s",
+				kind.Title(false), side, account.AmountText(most, most.Value), above))
 		}
 	}
 	if a.GetPriority() > max(parent.GetPriority(), old.GetPriority()) {

@@ -50,6 +50,7 @@ const (
 	byPartition = "Partitions"
 	byParent    = "Parents"
 	byQOS       = "QOSLevel"
+	byWCKey     = "WCKeys"
 )
 
 func (s *Selector) conditionTable() []condition {
@@ -68,7 +69,7 @@ func (s *Selector) conditionTable() []condition {
 			of("PreemptMode", func(r Row) string { return PreemptModeText(r.QOS) }),
 		}
 	}
-	return []condition{
+	table := []condition{
 		of(byName, name),
 		of("Clusters", cluster),
 		{byAccount, s.inAccounts},
@@ -86,6 +87,13 @@ func (s *Selector) conditionTable() []condition {
 		{byQOS, s.mayUseAny},
 		of("DefaultQOS", func(r Row) string { return s.dir.DefaultQOSOf(r.Association) }),
 	}
+	if s.entity != api.Entity_USER {
+		return table
+	}
+	return append(table, of("DefaultWCKey", func(r Row) string { return r.User.GetDefaultWckey() }),
+		condition{byWCKey, func(r Row, wanted set[string]) bool {
+			return slices.ContainsFunc(r.User.GetWckeys(), func(key string) bool { return wanted[key] })
+		}})
 }
 
 func (s *Selector) fold(key, value string) string {

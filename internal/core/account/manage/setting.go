@@ -54,7 +54,7 @@ func settingsOf(entity api.Entity) []setting {
 	table := []setting{{names: "Names"}, {names: "Clusters"}}
 	switch entity {
 	case api.Entity_QUALITY_OF_SERVICE:
-		return slices.Concat(table[:1], qosSettings(), limitSettings(true), inertSettings(ofRecord))
+		return slices.Concat(table[:1], qosSettings(), limitSettings(true))
 	case api.Entity_COORDINATOR:
 		return []setting{{names: "Names Users"}, {names: "Accounts"}}
 	case api.Entity_ACCOUNT:
@@ -73,22 +73,10 @@ func settingsOf(entity api.Entity) []setting {
 			setting{names: "AdminLevel", part: ofRecord, apply: setLevel},
 			setting{names: "DefaultAccount", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
 				return setText(&r.User.DefaultAccount, strings.ToLower(w.value))
-			}})
+			}},
+			setting{names: "DefaultWCKey", part: ofRecord, apply: setDefaultWCKey}, setting{names: "WCKeys"})
 	}
-	return slices.Concat(table, associationSettings(), limitSettings(false), inertSettings(ofAssociation))
-}
-
-// inertSettings come with sites' dump files. Going without them lets nobody in and lifts no limit on jobs.
-func inertSettings(p part) (table []setting) {
-	const names = "GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePerUser MaxJobsAccruePU MaxJobsAccruePerAccount " +
-		"MaxJobsAccruePA MinPrioThreshold DefaultWCKey WCKeys"
-	for name := range strings.FieldsSeq(names) {
-		table = append(table, setting{names: name, part: p, apply: func(e *editor, _ Row, _ word) error {
-			e.note(name + " has no effect in Sluice, and is not kept")
-			return nil
-		}})
-	}
-	return table
+	return slices.Concat(table, associationSettings(), limitSettings(false))
 }
 
 func associationSettings() []setting {
@@ -146,11 +134,8 @@ func qosSettings() []setting {
 		{names: "LimitFactor", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
 			return setFactor(&r.QOS.LimitFactor, w.value, 0)
 		}},
-		{names: "UsageThreshold", part: ofRecord, apply: func(_ *editor, _ Row, w word) error {
-			if w.value == unset {
-				return nil
-			}
-			return errors.New("Sluice has no UsageThreshold; GrpTRESMins stops an account that has used too much")
+		{names: "UsageThreshold", part: ofRecord, apply: func(_ *editor, r Row, w word) error {
+			return setFactor(&r.QOS.UsageThreshold, w.value, 0)
 		}},
 		{names: "RawUsage", part: ofRecord, apply: (*editor).resetUsage},
 	}

@@ -112,6 +112,8 @@ var flagNames = [...]string{
 	api.QOSFlag_QOS_PARTITION_MAX_NODES:  "PartitionMaxNodes",
 	api.QOSFlag_QOS_PARTITION_MIN_NODES:  "PartitionMinNodes",
 	api.QOSFlag_QOS_PARTITION_TIME_LIMIT: "PartitionTimeLimit",
+
+	api.QOSFlag_QOS_ENFORCE_USAGE_THRESHOLD: "EnforceUsageThreshold",
 }
 
 // FlagText lists a QOS's flags.

@@ -2,6 +2,7 @@ package sacctmgrview
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -18,25 +19,29 @@ type object = slurmjson.Object
 
 // limitPaths say where Slurm's schema keeps each limit of an association and of a QOS.
 var limitPaths = [...]struct{ association, qos string }{
-	api.LimitKind_GRP_JOBS:                      {"jobs.per.count", "max.active_jobs.count"},
-	api.LimitKind_GRP_SUBMIT:                    {"jobs.per.submitted", "max.jobs.count"},
-	api.LimitKind_GRP_TRES:                      {"tres.total", "max.tres.total"},
-	api.LimitKind_GRP_TRES_MINS:                 {"tres.group.minutes", "max.tres.minutes.total"},
-	api.LimitKind_GRP_TRES_RUN_MINS:             {"tres.group.active", "max.tres.minutes.per.qos"},
-	api.LimitKind_GRP_WALL:                      {"per.account.wall_clock", "max.wall_clock.per.qos"},
-	api.LimitKind_MAX_JOBS:                      {"jobs.active", "max.jobs.active_jobs.per.user"},
-	api.LimitKind_MAX_SUBMIT:                    {"jobs.total", "max.jobs.per.user"},
+	api.LimitKind_GRP_JOBS:                      {"max.jobs.per.count", "max.active_jobs.count"},
+	api.LimitKind_GRP_SUBMIT:                    {"max.jobs.per.submitted", "max.jobs.count"},
+	api.LimitKind_GRP_TRES:                      {"max.tres.total", "max.tres.total"},
+	api.LimitKind_GRP_TRES_MINS:                 {"max.tres.group.minutes", "max.tres.minutes.total"},
+	api.LimitKind_GRP_TRES_RUN_MINS:             {"max.tres.group.active", "max.tres.minutes.per.qos"},
+	api.LimitKind_GRP_WALL:                      {"max.per.account.wall_clock", "max.wall_clock.per.qos"},
+	api.LimitKind_MAX_JOBS:                      {"max.jobs.active", "max.jobs.active_jobs.per.user"},
+	api.LimitKind_MAX_SUBMIT:                    {"max.jobs.total", "max.jobs.per.user"},
 	api.LimitKind_MAX_TRES_PER_USER:             {"", "max.tres.per.user"},
 	api.LimitKind_MAX_TRES_RUN_MINS_PER_USER:    {"", "max.tres.minutes.per.user"},
 	api.LimitKind_MAX_JOBS_PER_ACCOUNT:          {"", "max.jobs.active_jobs.per.account"},
 	api.LimitKind_MAX_SUBMIT_PER_ACCOUNT:        {"", "max.jobs.per.account"},
 	api.LimitKind_MAX_TRES_PER_ACCOUNT:          {"", "max.tres.per.account"},
 	api.LimitKind_MAX_TRES_RUN_MINS_PER_ACCOUNT: {"", "max.tres.minutes.per.account"},
-	api.LimitKind_MAX_TRES:                      {"tres.per.job", "max.tres.per.job"},
-	api.LimitKind_MAX_TRES_PER_NODE:             {"tres.per.node", "max.tres.per.node"},
-	api.LimitKind_MAX_TRES_MINS:                 {"tres.minutes.per.job", "max.tres.minutes.per.job"},
-	api.LimitKind_MAX_WALL:                      {"jobs.per.wall_clock", "max.wall_clock.per.job"},
+	api.LimitKind_MAX_TRES:                      {"max.tres.per.job", "max.tres.per.job"},
+	api.LimitKind_MAX_TRES_PER_NODE:             {"max.tres.per.node", "max.tres.per.node"},
+	api.LimitKind_MAX_TRES_MINS:                 {"max.tres.minutes.per.job", "max.tres.minutes.per.job"},
+	api.LimitKind_MAX_WALL:                      {"max.jobs.per.wall_clock", "max.wall_clock.per.job"},
 	api.LimitKind_MIN_TRES:                      {"", "min.tres.per.job"},
+	api.LimitKind_GRP_JOBS_ACCRUE:               {"max.jobs.per.accruing", "max.active_jobs.accruing"},
+	api.LimitKind_MAX_JOBS_ACCRUE:               {"max.jobs.accruing", "max.accruing.per.user"},
+	api.LimitKind_MAX_JOBS_ACCRUE_PER_ACCOUNT:   {"", "max.accruing.per.account"},
+	api.LimitKind_MIN_PRIORITY_THRESHOLD:        {"min.priority_threshold", "min.priority_threshold"},
 }
 
 var qosFlagKeys = [...]string{
@@ -49,6 +54,8 @@ var qosFlagKeys = [...]string{
 	api.QOSFlag_QOS_PARTITION_MAX_NODES:  "PARTITION_MAXIMUM_NODE",
 	api.QOSFlag_QOS_PARTITION_MIN_NODES:  "PARTITION_MINIMUM_NODE",
 	api.QOSFlag_QOS_PARTITION_TIME_LIMIT: "PARTITION_TIME_LIMIT",
+
+	api.QOSFlag_QOS_ENFORCE_USAGE_THRESHOLD: "ENFORCE_USAGE_THRESHOLD",
 }
 
 // JSON describes rows.
@@ -88,7 +95,7 @@ func (q *Query) recordJSON(r row) object {
 	o := object{"name": r.Name(q.Entity), "associations": []object{}, "coordinators": coordinators, "flags": slurmjson.Flags()}
 	if q.Entity == api.Entity_USER {
 		o["administrator_level"] = slurmjson.Flags(manage.LevelName(r.User.Level))
-		o["default"] = object{"account": r.User.DefaultAccount, "wckey": ""}
+		o["default"] = object{"account": r.User.DefaultAccount, "wckey": r.User.DefaultWckey}
 	} else {
 		o["description"] = r.Account.Description
 		o["organization"] = r.Account.Organization
@@ -108,7 +115,7 @@ func (q *Query) associationJSON(r row) object {
 	o["qos"] = slurmjson.List(a.Qos)
 	o["flags"] = slurmjson.Flags()
 	o["priority"] = slurmjson.Bound(a.GetPriority())
-	o["max"] = q.limitsJSON(a.Limits, false)
+	maps.Copy(o, q.limitsJSON(a.Limits, false))
 	return o
 }
 
@@ -118,12 +125,13 @@ func (q *Query) qosJSON(r row) object {
 	limits["factor"] = slurmjson.SetReal(cmp.Or(qos.LimitFactor, math.Inf(1)))
 	mode := strings.ToUpper(manage.PreemptModeText(qos))
 	return object{
-		"id":           qos.Id,
-		"name":         qos.Name,
-		"description":  qos.Description,
-		"priority":     slurmjson.Set(qos.Priority),
-		"usage_factor": slurmjson.SetReal(qos.UsageFactor),
-		"limits":       limits,
+		"id":              qos.Id,
+		"name":            qos.Name,
+		"description":     qos.Description,
+		"priority":        slurmjson.Set(qos.Priority),
+		"usage_factor":    slurmjson.SetReal(qos.UsageFactor),
+		"limits":          limits,
+		"usage_threshold": slurmjson.SetReal(cmp.Or(qos.UsageThreshold, math.Inf(1))),
 		"flags": slurmjson.Flags(slices.Collect(format.Each(qos.Flags, func(flag api.QOSFlag) string {
 			return qosFlagKeys[flag]
 		}))...),
