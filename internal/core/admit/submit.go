@@ -182,6 +182,9 @@ func (t *turn) admit(j, old *api.Job, admissions *account.Admissions) error {
 		}
 		j.Queueing.Account, j.Queueing.Qos = account, qos
 	}
+	if err := t.state.Book().Complete(j, old); err != nil {
+		return err
+	}
 	more, err := t.fitter().Admit(j, t.now)
 	if err != nil {
 		return err

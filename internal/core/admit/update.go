@@ -107,6 +107,8 @@ func (u *update) edit(t *editTurn, old *api.Job) (*storepb.JobEdit, error) {
 			t.admissions.Add(old, j) // no longer count the update
 			return nil, err
 		}
+	} else if err := t.state.Book().Complete(j, old); err != nil {
+		return nil, err
 	}
 	t.note(notes)
 	t.conditions[j.Owner.Uid] += max(0, added)

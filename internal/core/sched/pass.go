@@ -245,10 +245,15 @@ func (p *pass) keeps(v *verdict) bool {
 // priority/adaptive's order changes too often for more to help, so it adds only the first that is overdue.
 func (p *pass) reserves(c cursor) bool {
 	partition := c.queue.terms.partition
-	if c.queue.terms.noReserve {
+	if c.noReserve() {
 		return false
 	}
 	return len(p.dueBackfill) < p.depth || partition.head == 0 || (!partition.overdueReserved && p.overdue(c))
+}
+
+// noReserve reports whether a job's QOS, or a MinPrioThreshold above its priority, denies it a backfill reservation.
+func (c cursor) noReserve() bool {
+	return c.queue.terms.noReserve || int64(c.rank.priority) < c.queue.terms.leastPriority
 }
 
 func (p *pass) overdue(c cursor) bool { return p.adaptive() && p.now-c.rank.since > patience }
@@ -283,7 +288,7 @@ func (p *pass) consider(c cursor) {
 		return
 	}
 	reserves := p.reserves(c)
-	preempts := (reserves || cq.terms.noReserve) && p.preempts()
+	preempts := (reserves || c.noReserve()) && p.preempts()
 	if !preempts {
 		p.reclaimParked()
 	}
@@ -339,7 +344,7 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	switch partition := cq.terms.partition; {
 	case !p.cfg.Scheduling.GetBackfill():
 		p.closeBehind(a)
-	case !cq.terms.noReserve && p.licensesFree(&a.query):
+	case !c.noReserve() && p.licensesFree(&a.query):
 		partition.head = cmp.Or(partition.head, a.waiter.id)
 	}
 	same := func(b cursor) bool { return b.waiter() == a.waiter }
@@ -353,7 +358,7 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 		p.toForecast, p.forecasts = append(p.toForecast, c), p.forecasts-1
 	}
 	// The next job of the class needs a turn only if there is a backfill reservation or a forecast left to give it.
-	backfillsLeft := len(p.dueBackfill) < p.depth && !cq.terms.noReserve
+	backfillsLeft := len(p.dueBackfill) < p.depth && !c.noReserve()
 	if backfillsLeft || p.forecasts > 0 {
 		c.copies++
 		p.advance(c)

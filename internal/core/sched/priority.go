@@ -75,8 +75,11 @@ func (s *ranker) sizeOf(r *api.Resources) size {
 
 func (s *ranker) tresFactors(r *api.Resources) (parts []*api.Weight) {
 	for _, w := range s.priority.GetWeightTres() {
-		fraction := job.Requested(r).Find(w.Tres).Exact() / float64(max(1, s.clusterTres.Get(w.Tres)))
-		parts = append(parts, &api.Weight{Tres: w.Tres, Weight: w.Weight * min(1, fraction)})
+		factor := job.Requested(r).Find(w.Tres).Exact()
+		if !s.priority.RawTres {
+			factor = min(1, factor/float64(max(1, s.clusterTres.Get(w.Tres))))
+		}
+		parts = append(parts, &api.Weight{Tres: w.Tres, Weight: w.Weight * factor})
 	}
 	return parts
 }
@@ -96,12 +99,13 @@ type candidate struct {
 	*queueOptions
 	size       size
 	submission uint32
-	since      int64
+	// since is when it became eligible, and accrues when it began to gain age, or never.
+	since, accrues int64
 }
 
 func (s *Scheduler) rankOf(cq *classQueue, w *waiter, now int64) rank {
 	s.refresh(cq.terms, now)
-	c := candidate{cq.terms, &cq.class.queueOptions, cq.size, w.submission, w.since}
+	c := candidate{cq.terms, &cq.class.queueOptions, cq.size, w.submission, w.since, w.accrues.Load()}
 	if s.adaptive() && cq.size.lessons != c.user.lessons {
 		cq.size.cost, cq.size.lessons = float32(s.cost(c)), c.user.lessons
 		c.size = cq.size
@@ -125,7 +129,7 @@ func (s *ranker) priorityOf(c candidate, now int64) uint32 {
 	} else {
 		sum = s.factorsOf(c, now).sum()
 	}
-	return uint32(max(1, min(math.MaxUint32-2, sum-float64(c.nice))))
+	return uint32(max(1, min(math.MaxUint32-2, sum+float64(c.siteFactor)-float64(c.nice))))
 }
 
 func (s *ranker) factorsOf(c candidate, now int64) (f factors) {
@@ -133,9 +137,15 @@ func (s *ranker) factorsOf(c candidate, now int64) (f factors) {
 	if w.GetType() == api.PriorityType_PRIORITY_BASIC {
 		return f
 	}
-	waited := max(0, now-c.since)
-	f.association, f.qos = float64(w.WeightAssociation)*c.association, float64(w.WeightQos)*c.qos
-	f.partition, f.tres = float64(w.WeightPartition)*c.partition.factor, float64(c.size.tres)
+	waited, accounts, partition := max(0, now-c.accrues), c.accountFactors, c.partition.factor
+	if len(c.peaks) > 0 {
+		accounts = c.peaks.since(c.since)
+	}
+	if w.RawPartition {
+		partition = float64(c.partition.PriorityJobFactor)
+	}
+	f.association, f.qos = float64(w.WeightAssociation)*accounts.association, float64(w.WeightQos)*accounts.qos
+	f.partition, f.tres = float64(w.WeightPartition)*partition, float64(c.size.tres)
 	if w.Type == api.PriorityType_PRIORITY_ADAPTIVE {
 		s.adapt(&f, c, waited)
 		return f
@@ -143,9 +153,14 @@ func (s *ranker) factorsOf(c candidate, now int64) (f factors) {
 	if w.MaxAge > 0 {
 		f.age = float64(w.WeightAge) * min(1, float64(waited)/float64(w.MaxAge))
 	}
-	f.fairShare = float64(w.WeightFairShare) * c.fairShare
+	f.fairShare = float64(w.WeightFairShare) * accounts.fairShare
 	if w.WeightJobSize > 0 {
 		part := min(1, (s.fraction(int64(c.size.cpus))+float64(c.size.nodes)/float64(s.clusterNodes))/2)
+		if w.SizeOverTime {
+			minutes := float64(shorter(c.timeLimit(c.queueOptions), math.MaxUint32*minute)) / minute
+			width := max(s.fraction(int64(c.size.cpus)), float64(c.size.nodes)/float64(s.clusterNodes))
+			part = min(1, width/max(1, minutes))
+		}
 		if w.FavorSmall {
 			part = 1 - part
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/tidwall/btree"
 
@@ -46,6 +47,8 @@ type waiter struct {
 	class *jobClass
 	// since is when it became eligible.
 	since int64
+	// accrues is when it began to gain priority with age, or never. Listings read it as the scheduler changes it.
+	accrues atomic.Int64
 	seniority
 	// startable is how many copies may still start.
 	startable int32
@@ -84,7 +87,7 @@ type classKey struct {
 type queueOptions struct {
 	reservation              string
 	limit, timeMin, deadline int64
-	nice                     int32
+	nice, siteFactor         int32
 	priority                 uint32
 }
 
@@ -116,7 +119,8 @@ func (q *queue) waiterOf(id uint32) *waiter {
 func queueOptionsOf(j *api.Job) queueOptions {
 	q := j.Queueing
 	return queueOptions{
-		q.GetReservation(), cmp.Or(j.TimeLimit, q.GetTimeLimit()), q.GetTimeMin(), q.GetDeadline(), q.GetNice(), q.GetPriority(),
+		q.GetReservation(), cmp.Or(j.TimeLimit, q.GetTimeLimit()), q.GetTimeMin(), q.GetDeadline(),
+		q.GetNice(), q.GetSiteFactor(), q.GetPriority(),
 	}
 }
 
@@ -136,8 +140,12 @@ func (s *Scheduler) offer(j *api.Job, startable int) {
 	}
 	s.memo.changed = true
 	since := cmp.Or(j.EligibleTime, j.SubmitTime)
-	if w := s.waiterOf(j.Id); w != nil && w.class.classKey == key && w.since == since {
+	w := s.waiterOf(j.Id)
+	earlier := s.tenureOf(w)
+	if w != nil && w.class.classKey == key && w.since == since {
+		s.vacate(w)
 		w.job, w.startable = j, int32(min(startable, unbounded))
+		s.enrol(w, earlier)
 		return
 	}
 	s.withdraw(j.Id)
@@ -145,8 +153,9 @@ func (s *Scheduler) offer(j *api.Job, startable int) {
 	if c == nil {
 		c = s.newClass(key)
 	}
-	w := &waiter{job: j, class: c, since: since, seniority: seniorityOf(j), startable: int32(min(startable, unbounded))}
+	w = &waiter{job: j, class: c, since: since, seniority: seniorityOf(j), startable: int32(min(startable, unbounded))}
 	s.waiters.Set(j.Id, w)
+	s.enrol(w, earlier)
 	switch n := len(c.waiters); {
 	case n == 0:
 		c.waiters = append(c.waiters, w)
@@ -168,7 +177,7 @@ func (s *Scheduler) offer(j *api.Job, startable int) {
 
 // older orders the jobs of a class as their priorities do.
 func (s *Scheduler) older(a, b *waiter) int {
-	if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_BASIC || a.since == b.since {
+	if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_BASIC || s.priority.GetAccrueAlways() || a.since == b.since {
 		return a.compare(b.seniority)
 	}
 	return cmp.Compare(a.since, b.since)
@@ -192,6 +201,7 @@ func (s *Scheduler) withdraw(id uint32) {
 		return
 	}
 	s.waiters.Delete(id)
+	s.vacate(w)
 	s.memo.changed = true
 	if part := w.job.Component; part != nil && int(part.Offset) < len(s.hetJobs[part.LeaderId]) {
 		parts := s.hetJobs[part.LeaderId]
@@ -257,6 +267,7 @@ func (q *queue) move(c *jobClass) {
 
 // sort brings order up to date.
 func (s *Scheduler) sort(now int64) {
+	s.dealPlaces(now)
 	for _, cq := range s.moved {
 		s.mergeLate(cq.class)
 	}

@@ -24,7 +24,8 @@ type Scheduler struct {
 	placer
 	ranker
 	queue
-	runs map[uint32]*run
+	accrual accrual
+	runs    map[uint32]*run
 	// preempted has the jobs that a preemption suspended.
 	preempted map[uint32]bool
 	users     map[uint32]*user

@@ -169,11 +169,18 @@ func (v *Standings) Describe(j *api.Job) *api.Job {
 		if j.Hold == api.Hold_HELD_BY_ADMIN {
 			j.Reason = job.ReasonHeldByAdmin
 		}
+	} else if job.Active(j) && v.priority.GetCalculateRunning() {
+		for c := range v.candidaciesOf(j) {
+			if c.partition.Name == j.Allocation.GetPartition() {
+				j.Priority = v.priorityOf(c, v.now)
+			}
+		}
 	}
 	if j.State != api.JobState_PENDING {
 		return j
 	}
 	standing := v.Of(j)
+	j.AccrueTime = v.accrueTimeOf(j)
 	j.TimeLimit, j.LeastNodes = cmp.Or(j.TimeLimit, standing.TimeLimit), standing.LeastNodes
 	if j.Hold == api.Hold_NOT_HELD {
 		j.Priority = standing.Priority
@@ -210,7 +217,7 @@ func (v *Standings) candidaciesOf(j *api.Job) iter.Seq[candidate] {
 	return func(yield func(candidate) bool) {
 		if w, offered := v.waiters.Get(j.Id); offered {
 			for _, cq := range v.classes[w.class] {
-				if !yield(candidate{cq.terms, &w.class.queueOptions, cq.size, w.submission, w.since}) {
+				if !yield(candidate{cq.terms, &w.class.queueOptions, cq.size, w.submission, w.since, w.accrues.Load()}) {
 					return
 				}
 			}
@@ -221,8 +228,12 @@ func (v *Standings) candidaciesOf(j *api.Job) iter.Seq[candidate] {
 			list = v.bareTerms(j)
 		}
 		options, size := queueOptionsOf(j), v.sizeOf(j.Resources)
+		since := v.now
+		if job.Active(j) {
+			since = j.EligibleTime
+		}
 		for i := range list {
-			if !yield(candidate{&list[i], &options, size, seniorityOf(j).submission, v.now}) {
+			if !yield(candidate{&list[i], &options, size, seniorityOf(j).submission, since, cmp.Or(v.accrueTimeOf(j), since)}) {
 				return
 			}
 		}
@@ -267,7 +278,7 @@ func (v *Standings) Priorities(j *api.Job) (list []*api.JobPriority) {
 		f := v.factorsOf(c, v.now)
 		list = append(list, &api.JobPriority{
 			JobId: j.Id, Partition: c.partition.Name, User: j.Owner.GetUser(), Account: j.Queueing.Account, Qos: j.Queueing.Qos,
-			Nice: c.nice, Priority: v.priorityOf(c, v.now),
+			Nice: c.nice, SiteFactor: c.siteFactor, Priority: v.priorityOf(c, v.now),
 			Factors: &api.Factors{
 				Age: f.age, Association: f.association, FairShare: f.fairShare, JobSize: f.jobSize,
 				Partition: f.partition, Qos: f.qos, Tres: v.tresFactors(j.Resources),

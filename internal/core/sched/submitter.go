@@ -14,6 +14,7 @@ type submitter struct {
 	terms []terms
 	// references counts the waiting jobs, offered or not, and the classes that have it.
 	references int
+	submitterAccrual
 }
 
 type submitterKey struct {
@@ -38,9 +39,13 @@ type terms struct {
 	sizeLimits
 	preemptDepth uint32
 	// maxTime is the partition's, unless the QOS lifts it.
-	maxTime                     int64
-	noReserve                   bool
-	fairShare, qos, association float64
+	maxTime   int64
+	noReserve bool
+	// leastPriority is the lowest with which a job gets a backfill reservation.
+	leastPriority int64
+	accountFactors
+	// peaks is empty but under PriorityFlags=INCR_ONLY.
+	peaks peaks
 	// user, overuse and flood serve priority/adaptive.
 	user           *user
 	overuse, flood float64
@@ -83,7 +88,7 @@ func (s *Scheduler) submitterOf(j *api.Job, now int64) *submitter {
 
 // countPending keeps the submitter of a waiting job, as a listing shows the priority even of one that is not offered.
 func (s *Scheduler) countPending(j *api.Job, sign int, now int64) {
-	if j != nil && j.State == api.JobState_PENDING {
+	if j != nil && (j.State == api.JobState_PENDING || s.priority.GetCalculateRunning() && job.Active(j)) {
 		s.submitterOf(j, now).references += sign
 	}
 }
@@ -95,6 +100,7 @@ func (s *placer) readBook(t *terms) {
 	t.denial, t.wall = s.denial(t.partition, t.who.Queueing), s.book.WallLimit(t.who, name)
 	t.maxNodes = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES, job.TresNode)
 	t.maxNodeCPUs = s.book.JobLimit(t.who, name, api.LimitKind_MAX_TRES_PER_NODE, job.TresCPU)
+	t.leastPriority = s.book.JobLimit(t.who, name, api.LimitKind_MIN_PRIORITY_THRESHOLD, "")
 	t.readFlags(func(flag api.QOSFlag) bool { return s.book.Flagged(t.who, flag) })
 }
 
@@ -116,6 +122,9 @@ func (s *Scheduler) refresh(t *terms, now int64) {
 		s.penalise(t, now)
 	} else if s.cfg.Priority.GetType() == api.PriorityType_PRIORITY_MULTIFACTOR && s.cfg.Priority.WeightFairShare > 0 {
 		t.fairShare = s.book.FairShare(t.who, name, now)
+	}
+	if s.priority.GetIncreaseOnly() {
+		t.peaks = s.withPeak(t.peaks, t.accountFactors, now)
 	}
 }
 

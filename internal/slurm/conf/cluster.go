@@ -273,7 +273,17 @@ func preemptMode(field *api.PreemptMode) value {
 }
 
 func priorityKeys(p *api.PriorityPolicy) []key {
-	allRaw := false
+	// NO_NORMAL_ALL stands for these four, and is shown in their place.
+	allRaw := func() bool { return p.RawAssociation && p.RawPartition && p.RawQos && p.RawTres }
+	setAllRaw := func(text string) error {
+		on := text != flagAbsent
+		p.RawAssociation, p.RawPartition, p.RawQos, p.RawTres = on, on, on, on
+		return nil
+	}
+	shownIf := func(on bool) string { return flag(&on).show() }
+	raw := func(field *bool) value {
+		return value{flag(field).set, func() string { return shownIf(*field && !allRaw()) }}
+	}
 	return []key{
 		{"PriorityType", oneOf(&p.Type, []option[api.PriorityType]{
 			{"priority/basic", api.PriorityType_PRIORITY_BASIC},
@@ -299,18 +309,13 @@ func priorityKeys(p *api.PriorityPolicy) []key {
 			{"DEPTH_OBLIVIOUS", flag(&p.DepthOblivious)},
 			{"NO_FAIR_TREE", flag(&p.NoFairTree)},
 			{"INCR_ONLY", flag(&p.IncreaseOnly)},
-			{"NO_NORMAL_ALL", flag(&allRaw).unlisted()},
-			{"NO_NORMAL_ASSOC", flag(&p.RawAssociation)},
-			{"NO_NORMAL_PART", flag(&p.RawPartition)},
-			{"NO_NORMAL_QOS", flag(&p.RawQos)},
-			{"NO_NORMAL_TRES", flag(&p.RawTres)},
+			{"NO_NORMAL_ALL", value{setAllRaw, func() string { return shownIf(allRaw()) }}},
+			{"NO_NORMAL_ASSOC", raw(&p.RawAssociation)},
+			{"NO_NORMAL_PART", raw(&p.RawPartition)},
+			{"NO_NORMAL_QOS", raw(&p.RawQos)},
+			{"NO_NORMAL_TRES", raw(&p.RawTres)},
 			{"FAIR_TREE", needless("fair share is by Fair Tree unless NO_FAIR_TREE is set")},
-		}, unsupported(lacking)).then(func() {
-			if allRaw {
-				p.RawAssociation, p.RawPartition, p.RawQos, p.RawTres = true, true, true, true
-			}
-			p.NoFairTree, allRaw = p.NoFairTree || p.DepthOblivious, false
-		})},
+		}, unsupported(lacking)).then(func() { p.NoFairTree = p.NoFairTree || p.DepthOblivious })},
 		{"FairShareDampeningFactor", value{
 			set:  between(&p.Dampening, 1, math.MaxUint16).set,
 			show: func() string { return formatWhole(max(1, p.Dampening)) },

@@ -120,7 +120,14 @@ var flagNames = [...]string{
 func FlagText(q *api.QOS) string {
 	var list []string
 	for _, flag := range q.Flags {
-		list = append(list, flagNames[flag])
+		at := len(list)
+		if flag == api.QOSFlag_QOS_ENFORCE_USAGE_THRESHOLD { // its number is the last, and its place the second
+			at = 0
+			if q.Flags[0] == api.QOSFlag_QOS_DENY_ON_LIMIT {
+				at = 1
+			}
+		}
+		list = slices.Insert(list, at, flagNames[flag])
 	}
 	return strings.Join(list, ",")
 }
