@@ -2043,9 +2043,11 @@ type JobPolicy struct {
 	// MaxBatchRequeue: a job that has run again so often is held if a node fails to start it. 0 is no bound.
 	MaxRequeues uint32 `protobuf:"varint,15,opt,name=max_requeues,json=maxRequeues" json:"max_requeues,omitempty"`
 	// The least time for which a requeued job waits.
-	RequeueDelay  int64 `protobuf:"varint,16,opt,name=requeue_delay,json=requeueDelay" json:"requeue_delay,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RequeueDelay int64 `protobuf:"varint,16,opt,name=requeue_delay,json=requeueDelay" json:"requeue_delay,omitempty"`
+	// enable_expedited_requeue: jobs may have Queueing.expedite.
+	ExpeditedRequeue bool `protobuf:"varint,17,opt,name=expedited_requeue,json=expeditedRequeue" json:"expedited_requeue,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *JobPolicy) Reset() {
@@ -2188,6 +2190,13 @@ func (x *JobPolicy) GetRequeueDelay() int64 {
 		return x.RequeueDelay
 	}
 	return 0
+}
+
+func (x *JobPolicy) GetExpeditedRequeue() bool {
+	if x != nil {
+		return x.ExpeditedRequeue
+	}
+	return false
 }
 
 // What ordinary users may see only of themselves, or not at all.
@@ -3851,7 +3860,7 @@ const file_config_proto_rawDesc = "" +
 	"\x06Weight\x12\x12\n" +
 	"\x04tres\x18\x01 \x01(\tR\x04tres\x12\x16\n" +
 	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x12\n" +
-	"\x04text\x18\x03 \x01(\tR\x04text\"\xa1\x05\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"\xce\x05\n" +
 	"\tJobPolicy\x12\x19\n" +
 	"\bfirst_id\x18\x01 \x01(\rR\afirstId\x12\x1b\n" +
 	"\tmax_count\x18\x02 \x01(\rR\bmaxCount\x12$\n" +
@@ -3870,7 +3879,8 @@ const file_config_proto_rawDesc = "" +
 	"\rrequeue_exits\x18\r \x03(\rR\frequeueExits\x12,\n" +
 	"\x12requeue_hold_exits\x18\x0e \x03(\rR\x10requeueHoldExits\x12!\n" +
 	"\fmax_requeues\x18\x0f \x01(\rR\vmaxRequeues\x12#\n" +
-	"\rrequeue_delay\x18\x10 \x01(\x03R\frequeueDelay\"\xdb\x01\n" +
+	"\rrequeue_delay\x18\x10 \x01(\x03R\frequeueDelay\x12+\n" +
+	"\x11expedited_requeue\x18\x11 \x01(\bR\x10expeditedRequeue\"\xdb\x01\n" +
 	"\vPrivateData\x12\x12\n" +
 	"\x04jobs\x18\x01 \x01(\bR\x04jobs\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\bR\x05nodes\x12\x1e\n" +

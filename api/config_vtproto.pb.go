@@ -1513,6 +1513,18 @@ func (m *JobPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.ExpeditedRequeue {
+		i--
+		if m.ExpeditedRequeue {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x88
+	}
 	if m.RequeueDelay != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.RequeueDelay))
 		i--
@@ -3858,6 +3870,9 @@ func (m *JobPolicy) SizeVT() (n int) {
 	}
 	if m.RequeueDelay != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.RequeueDelay))
+	}
+	if m.ExpeditedRequeue {
+		n += 3
 	}
 	n += len(m.unknownFields)
 	return n
@@ -8903,6 +8918,26 @@ func (m *JobPolicy) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ExpeditedRequeue", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.ExpeditedRequeue = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

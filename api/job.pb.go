@@ -42,6 +42,10 @@ const (
 	JobState_COMPLETING JobState = 13
 	// Likewise: a job that is pending and held, with the cause job.SpecialExit.
 	JobState_SPECIAL_EXIT JobState = 14
+	// Only in history's listings: the end of a period in which a run had other nodes or more memory.
+	JobState_RESIZING JobState = 15
+	// Only shown and filtered on: a job that is pending, with Requeues.expedited.
+	JobState_EXPEDITING JobState = 16
 )
 
 // Enum value maps for JobState.
@@ -62,6 +66,8 @@ var (
 		12: "REQUEUED",
 		13: "COMPLETING",
 		14: "SPECIAL_EXIT",
+		15: "RESIZING",
+		16: "EXPEDITING",
 	}
 	JobState_value = map[string]int32{
 		"PENDING":       0,
@@ -79,6 +85,8 @@ var (
 		"REQUEUED":      12,
 		"COMPLETING":    13,
 		"SPECIAL_EXIT":  14,
+		"RESIZING":      15,
+		"EXPEDITING":    16,
 	}
 )
 
@@ -552,8 +560,10 @@ type Requeues struct {
 	// How many runs in a row were requeued soon after they started.
 	ShortRuns uint32 `protobuf:"varint,3,opt,name=short_runs,json=shortRuns" json:"short_runs,omitempty"`
 	// The latest requeue gave the job this begin time, and this Resources.avoided_nodes.
-	Begin         int64  `protobuf:"varint,4,opt,name=begin" json:"begin,omitempty"`
-	AvoidedNodes  string `protobuf:"bytes,5,opt,name=avoided_nodes,json=avoidedNodes" json:"avoided_nodes,omitempty"`
+	Begin        int64  `protobuf:"varint,4,opt,name=begin" json:"begin,omitempty"`
+	AvoidedNodes string `protobuf:"bytes,5,opt,name=avoided_nodes,json=avoidedNodes" json:"avoided_nodes,omitempty"`
+	// A node failed under a job that has Queueing.expedite, so it waits ahead of the queue.
+	Expedited     bool `protobuf:"varint,6,opt,name=expedited" json:"expedited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -621,6 +631,13 @@ func (x *Requeues) GetAvoidedNodes() string {
 		return x.AvoidedNodes
 	}
 	return ""
+}
+
+func (x *Requeues) GetExpedited() bool {
+	if x != nil {
+		return x.Expedited
+	}
+	return false
 }
 
 type Owner struct {
@@ -1147,7 +1164,13 @@ type Allocation struct {
 	// What the request and the partition together came to.
 	Sharing Sharing `protobuf:"varint,12,opt,name=sharing,enum=sluice.v1.Sharing" json:"sharing,omitempty"`
 	// The node that runs the script and manages the steps, unless that is the first.
-	BatchNode     string `protobuf:"bytes,13,opt,name=batch_node,json=batchNode" json:"batch_node,omitempty"`
+	BatchNode string `protobuf:"bytes,13,opt,name=batch_node,json=batchNode" json:"batch_node,omitempty"`
+	// The places of failed nodes, for which the job awaits replacements, in order of position.
+	Vacancies []*Vacancy `protobuf:"bytes,14,rep,name=vacancies" json:"vacancies,omitempty"`
+	// Nodes that the job no longer has, and that others cannot have until their keepers have cleared them.
+	Leaving []*Share `protobuf:"bytes,15,rep,name=leaving" json:"leaving,omitempty"`
+	// How the allocation has changed since the run began, oldest first.
+	Resizes       []*Resize `protobuf:"bytes,16,rep,name=resizes" json:"resizes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1273,6 +1296,188 @@ func (x *Allocation) GetBatchNode() string {
 	return ""
 }
 
+func (x *Allocation) GetVacancies() []*Vacancy {
+	if x != nil {
+		return x.Vacancies
+	}
+	return nil
+}
+
+func (x *Allocation) GetLeaving() []*Share {
+	if x != nil {
+		return x.Leaving
+	}
+	return nil
+}
+
+func (x *Allocation) GetResizes() []*Resize {
+	if x != nil {
+		return x.Resizes
+	}
+	return nil
+}
+
+// The place of a failed node in a job that replaces its nodes.
+type Vacancy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the job had there.
+	Share *Share `protobuf:"bytes,1,opt,name=share" json:"share,omitempty"`
+	// Its index among the shares, if all the vacancies were filled.
+	Position      uint32 `protobuf:"varint,2,opt,name=position" json:"position,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Vacancy) Reset() {
+	*x = Vacancy{}
+	mi := &file_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Vacancy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Vacancy) ProtoMessage() {}
+
+func (x *Vacancy) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Vacancy.ProtoReflect.Descriptor instead.
+func (*Vacancy) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Vacancy) GetShare() *Share {
+	if x != nil {
+		return x.Share
+	}
+	return nil
+}
+
+func (x *Vacancy) GetPosition() uint32 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+// One change to a running job's allocation. It has what it takes to work out the allocation before from the one after.
+type Resize struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  int64                  `protobuf:"varint,1,opt,name=time" json:"time,omitempty"`
+	// For how long the run had been suspended by then.
+	SuspendedFor int64 `protobuf:"varint,2,opt,name=suspended_for,json=suspendedFor" json:"suspended_for,omitempty"`
+	// In words.
+	Cause   string   `protobuf:"bytes,3,opt,name=cause" json:"cause,omitempty"`
+	Removed []*Share `protobuf:"bytes,4,rep,name=removed" json:"removed,omitempty"`
+	// Names of nodes.
+	Added []string `protobuf:"bytes,5,rep,name=added" json:"added,omitempty"`
+	// If the memory was lowered: what each share had before.
+	MemoryMib []int64 `protobuf:"varint,6,rep,packed,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	// As they were before.
+	Billing            uint64 `protobuf:"varint,7,opt,name=billing" json:"billing,omitempty"`
+	BillingThousandths uint32 `protobuf:"varint,8,opt,name=billing_thousandths,json=billingThousandths" json:"billing_thousandths,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *Resize) Reset() {
+	*x = Resize{}
+	mi := &file_job_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resize) ProtoMessage() {}
+
+func (x *Resize) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resize.ProtoReflect.Descriptor instead.
+func (*Resize) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Resize) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Resize) GetSuspendedFor() int64 {
+	if x != nil {
+		return x.SuspendedFor
+	}
+	return 0
+}
+
+func (x *Resize) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Resize) GetRemoved() []*Share {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
+}
+
+func (x *Resize) GetAdded() []string {
+	if x != nil {
+		return x.Added
+	}
+	return nil
+}
+
+func (x *Resize) GetMemoryMib() []int64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return nil
+}
+
+func (x *Resize) GetBilling() uint64 {
+	if x != nil {
+		return x.Billing
+	}
+	return 0
+}
+
+func (x *Resize) GetBillingThousandths() uint32 {
+	if x != nil {
+		return x.BillingThousandths
+	}
+	return 0
+}
+
 // What a job holds on one node.
 type Share struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1290,19 +1495,25 @@ type Share struct {
 	Gres      []*GresShare `protobuf:"bytes,8,rep,name=gres" json:"gres,omitempty"`
 	// No other job may use the node.
 	Whole bool `protobuf:"varint,9,opt,name=whole" json:"whole,omitempty"`
-	// The node failed, and the job goes on without it.
+	// The node failed, and the job goes on without it. Only release 0.1.0 left such a share among Allocation.shares.
 	Lost bool `protobuf:"varint,10,opt,name=lost" json:"lost,omitempty"`
 	// The job chose which CPUs are left to the system. It holds those too, though cpus leaves them out.
 	CoreSpec bool `protobuf:"varint,11,opt,name=core_spec,json=coreSpec" json:"core_spec,omitempty"`
 	// Steps number their tasks by this, and then in the order of the shares. It keeps those of one block together.
-	Block         uint32 `protobuf:"varint,12,opt,name=block" json:"block,omitempty"`
+	Block uint32 `protobuf:"varint,12,opt,name=block" json:"block,omitempty"`
+	// The node is held to replace one that fails, and ordinary steps do not use it. Spares come after the other shares.
+	Spare bool `protobuf:"varint,13,opt,name=spare" json:"spare,omitempty"`
+	// The failed node whose place it has.
+	Replaces string `protobuf:"bytes,14,opt,name=replaces" json:"replaces,omitempty"`
+	// How many resizes the run had when the host joined it. A host may leave a run and join it again.
+	Joined        uint32 `protobuf:"varint,15,opt,name=joined" json:"joined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1525,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[10]
+	mi := &file_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1538,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{10}
+	return file_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Share) GetNode() string {
@@ -1414,6 +1625,27 @@ func (x *Share) GetBlock() uint32 {
 	return 0
 }
 
+func (x *Share) GetSpare() bool {
+	if x != nil {
+		return x.Spare
+	}
+	return false
+}
+
+func (x *Share) GetReplaces() string {
+	if x != nil {
+		return x.Replaces
+	}
+	return ""
+}
+
+func (x *Share) GetJoined() uint32 {
+	if x != nil {
+		return x.Joined
+	}
+	return 0
+}
+
 type GresShare struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -1434,7 +1666,7 @@ type GresShare struct {
 
 func (x *GresShare) Reset() {
 	*x = GresShare{}
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1678,7 @@ func (x *GresShare) String() string {
 func (*GresShare) ProtoMessage() {}
 
 func (x *GresShare) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[11]
+	mi := &file_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1691,7 @@ func (x *GresShare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GresShare.ProtoReflect.Descriptor instead.
 func (*GresShare) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{11}
+	return file_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GresShare) GetName() string {
@@ -1530,7 +1762,7 @@ type GpuSize struct {
 
 func (x *GpuSize) Reset() {
 	*x = GpuSize{}
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1774,7 @@ func (x *GpuSize) String() string {
 func (*GpuSize) ProtoMessage() {}
 
 func (x *GpuSize) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[12]
+	mi := &file_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1787,7 @@ func (x *GpuSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuSize.ProtoReflect.Descriptor instead.
 func (*GpuSize) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{12}
+	return file_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GpuSize) GetMemoryMib() int64 {
@@ -1601,14 +1833,18 @@ type Step struct {
 	Distribution *Distribution `protobuf:"bytes,17,opt,name=distribution" json:"distribution,omitempty"`
 	SubmitLine   string        `protobuf:"bytes,18,opt,name=submit_line,json=submitLine" json:"submit_line,omitempty"`
 	// Set if scancel named this step.
-	CancelledBy   *uint32 `protobuf:"varint,19,opt,name=cancelled_by,json=cancelledBy" json:"cancelled_by,omitempty"`
+	CancelledBy *uint32 `protobuf:"varint,19,opt,name=cancelled_by,json=cancelledBy" json:"cancelled_by,omitempty"`
+	// srun --auto-resume. From such a step on, the run replaces the nodes that fail.
+	AutoResume bool `protobuf:"varint,20,opt,name=auto_resume,json=autoResume" json:"auto_resume,omitempty"`
+	// It has ended because a node failed, and srun is to start it again.
+	Resumes       bool `protobuf:"varint,21,opt,name=resumes" json:"resumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +1856,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[13]
+	mi := &file_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +1869,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{13}
+	return file_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Step) GetJobId() uint32 {
@@ -1769,6 +2005,20 @@ func (x *Step) GetCancelledBy() uint32 {
 	return 0
 }
 
+func (x *Step) GetAutoResume() bool {
+	if x != nil {
+		return x.AutoResume
+	}
+	return false
+}
+
+func (x *Step) GetResumes() bool {
+	if x != nil {
+		return x.Resumes
+	}
+	return false
+}
+
 // What a step's tasks consumed.
 type Usage struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
@@ -1791,7 +2041,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1803,7 +2053,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[14]
+	mi := &file_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1816,7 +2066,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{14}
+	return file_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Usage) GetUserMicros() int64 {
@@ -1904,7 +2154,7 @@ type GpuUsage struct {
 
 func (x *GpuUsage) Reset() {
 	*x = GpuUsage{}
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2166,7 @@ func (x *GpuUsage) String() string {
 func (*GpuUsage) ProtoMessage() {}
 
 func (x *GpuUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[15]
+	mi := &file_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2179,7 @@ func (x *GpuUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuUsage.ProtoReflect.Descriptor instead.
 func (*GpuUsage) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{15}
+	return file_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GpuUsage) GetMeasuredMillis() int64 {
@@ -1973,7 +2223,7 @@ type JobRef struct {
 
 func (x *JobRef) Reset() {
 	*x = JobRef{}
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2235,7 @@ func (x *JobRef) String() string {
 func (*JobRef) ProtoMessage() {}
 
 func (x *JobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[16]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1998,7 +2248,7 @@ func (x *JobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRef.ProtoReflect.Descriptor instead.
 func (*JobRef) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{16}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *JobRef) GetId() uint32 {
@@ -2051,7 +2301,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2063,7 +2313,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2076,7 +2326,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{17}
+	return file_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *JobFilter) GetJobs() []*JobRef {
@@ -2180,7 +2430,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2192,7 +2442,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2205,7 +2455,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{18}
+	return file_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *JobList) GetJobs() []*Job {
@@ -2265,7 +2515,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_job_proto_msgTypes[19]
+	mi := &file_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2277,7 +2527,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[19]
+	mi := &file_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2290,7 +2540,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{19}
+	return file_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Fault) GetMessage() string {
@@ -2365,14 +2615,15 @@ const file_job_proto_rawDesc = "" +
 	"leastNodes\x12/\n" +
 	"\brequeues\x18! \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\x12\x1f\n" +
 	"\vaccrue_time\x18\" \x01(\x03R\n" +
-	"accrueTime\"\x99\x01\n" +
+	"accrueTime\"\xb7\x01\n" +
 	"\bRequeues\x12\x18\n" +
 	"\aretries\x18\x01 \x01(\rR\aretries\x12\x19\n" +
 	"\bat_limit\x18\x02 \x01(\rR\aatLimit\x12\x1d\n" +
 	"\n" +
 	"short_runs\x18\x03 \x01(\rR\tshortRuns\x12\x14\n" +
 	"\x05begin\x18\x04 \x01(\x03R\x05begin\x12#\n" +
-	"\ravoided_nodes\x18\x05 \x01(\tR\favoidedNodes\"m\n" +
+	"\ravoided_nodes\x18\x05 \x01(\tR\favoidedNodes\x12\x1c\n" +
+	"\texpedited\x18\x06 \x01(\bR\texpedited\"m\n" +
 	"\x05Owner\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x12\n" +
@@ -2414,7 +2665,7 @@ const file_job_proto_rawDesc = "" +
 	"wholeArray\x12\x14\n" +
 	"\x05delay\x18\x05 \x01(\x03R\x05delay\x12\x16\n" +
 	"\x06failed\x18\x06 \x01(\bR\x06failed\x12\x15\n" +
-	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xc2\x03\n" +
+	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xcd\x04\n" +
 	"\n" +
 	"Allocation\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x14\n" +
@@ -2434,7 +2685,23 @@ const file_job_proto_rawDesc = "" +
 	"jobsPerCpu\x12,\n" +
 	"\asharing\x18\f \x01(\x0e2\x12.sluice.v1.SharingR\asharing\x12\x1d\n" +
 	"\n" +
-	"batch_node\x18\r \x01(\tR\tbatchNode\"\xcb\x02\n" +
+	"batch_node\x18\r \x01(\tR\tbatchNode\x120\n" +
+	"\tvacancies\x18\x0e \x03(\v2\x12.sluice.v1.VacancyR\tvacancies\x12*\n" +
+	"\aleaving\x18\x0f \x03(\v2\x10.sluice.v1.ShareR\aleaving\x12+\n" +
+	"\aresizes\x18\x10 \x03(\v2\x11.sluice.v1.ResizeR\aresizes\"M\n" +
+	"\aVacancy\x12&\n" +
+	"\x05share\x18\x01 \x01(\v2\x10.sluice.v1.ShareR\x05share\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\rR\bposition\"\x83\x02\n" +
+	"\x06Resize\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12#\n" +
+	"\rsuspended_for\x18\x02 \x01(\x03R\fsuspendedFor\x12\x14\n" +
+	"\x05cause\x18\x03 \x01(\tR\x05cause\x12*\n" +
+	"\aremoved\x18\x04 \x03(\v2\x10.sluice.v1.ShareR\aremoved\x12\x14\n" +
+	"\x05added\x18\x05 \x03(\tR\x05added\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x06 \x03(\x03R\tmemoryMib\x12\x18\n" +
+	"\abilling\x18\a \x01(\x04R\abilling\x12/\n" +
+	"\x13billing_thousandths\x18\b \x01(\rR\x12billingThousandths\"\x95\x03\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12)\n" +
@@ -2450,7 +2717,10 @@ const file_job_proto_rawDesc = "" +
 	"\x04lost\x18\n" +
 	" \x01(\bR\x04lost\x12\x1b\n" +
 	"\tcore_spec\x18\v \x01(\bR\bcoreSpec\x12\x14\n" +
-	"\x05block\x18\f \x01(\rR\x05block\"\xf7\x01\n" +
+	"\x05block\x18\f \x01(\rR\x05block\x12\x14\n" +
+	"\x05spare\x18\r \x01(\bR\x05spare\x12\x1a\n" +
+	"\breplaces\x18\x0e \x01(\tR\breplaces\x12\x16\n" +
+	"\x06joined\x18\x0f \x01(\rR\x06joined\"\xf7\x01\n" +
 	"\tGresShare\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -2467,7 +2737,7 @@ const file_job_proto_rawDesc = "" +
 	"\n" +
 	"memory_mib\x18\x01 \x01(\x03R\tmemoryMib\x12\x16\n" +
 	"\x06shards\x18\x02 \x01(\x04R\x06shards\x12\x10\n" +
-	"\x03mps\x18\x03 \x01(\x04R\x03mps\"\xd4\x04\n" +
+	"\x03mps\x18\x03 \x01(\x04R\x03mps\"\x8f\x05\n" +
 	"\x04Step\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x0e\n" +
@@ -2493,7 +2763,10 @@ const file_job_proto_rawDesc = "" +
 	"\fdistribution\x18\x11 \x01(\v2\x17.sluice.v1.DistributionR\fdistribution\x12\x1f\n" +
 	"\vsubmit_line\x18\x12 \x01(\tR\n" +
 	"submitLine\x12(\n" +
-	"\fcancelled_by\x18\x13 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\"\xd9\x02\n" +
+	"\fcancelled_by\x18\x13 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\x12\x1f\n" +
+	"\vauto_resume\x18\x14 \x01(\bR\n" +
+	"autoResume\x12\x18\n" +
+	"\aresumes\x18\x15 \x01(\bR\aresumes\"\xd9\x02\n" +
 	"\x05Usage\x12\x1f\n" +
 	"\vuser_micros\x18\x01 \x01(\x03R\n" +
 	"userMicros\x12#\n" +
@@ -2549,7 +2822,7 @@ const file_job_proto_rawDesc = "" +
 	"\x05Fault\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x18\n" +
 	"\apreface\x18\x02 \x03(\tR\apreface\x12\x14\n" +
-	"\x05hints\x18\x03 \x03(\tR\x05hints*\xe8\x01\n" +
+	"\x05hints\x18\x03 \x03(\tR\x05hints*\x86\x02\n" +
 	"\bJobState\x12\v\n" +
 	"\aPENDING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -2568,7 +2841,10 @@ const file_job_proto_rawDesc = "" +
 	"\bREQUEUED\x10\f\x12\x0e\n" +
 	"\n" +
 	"COMPLETING\x10\r\x12\x10\n" +
-	"\fSPECIAL_EXIT\x10\x0e*9\n" +
+	"\fSPECIAL_EXIT\x10\x0e\x12\f\n" +
+	"\bRESIZING\x10\x0f\x12\x0e\n" +
+	"\n" +
+	"EXPEDITING\x10\x10*9\n" +
 	"\x04Hold\x12\f\n" +
 	"\bNOT_HELD\x10\x00\x12\x10\n" +
 	"\fHELD_BY_USER\x10\x01\x12\x11\n" +
@@ -2594,7 +2870,7 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_job_proto_goTypes = []any{
 	(JobState)(0),        // 0: sluice.v1.JobState
 	(Hold)(0),            // 1: sluice.v1.Hold
@@ -2609,31 +2885,33 @@ var file_job_proto_goTypes = []any{
 	(*Dependency)(nil),   // 10: sluice.v1.Dependency
 	(*Condition)(nil),    // 11: sluice.v1.Condition
 	(*Allocation)(nil),   // 12: sluice.v1.Allocation
-	(*Share)(nil),        // 13: sluice.v1.Share
-	(*GresShare)(nil),    // 14: sluice.v1.GresShare
-	(*GpuSize)(nil),      // 15: sluice.v1.GpuSize
-	(*Step)(nil),         // 16: sluice.v1.Step
-	(*Usage)(nil),        // 17: sluice.v1.Usage
-	(*GpuUsage)(nil),     // 18: sluice.v1.GpuUsage
-	(*JobRef)(nil),       // 19: sluice.v1.JobRef
-	(*JobFilter)(nil),    // 20: sluice.v1.JobFilter
-	(*JobList)(nil),      // 21: sluice.v1.JobList
-	(*Fault)(nil),        // 22: sluice.v1.Fault
-	(*Resources)(nil),    // 23: sluice.v1.Resources
-	(*Queueing)(nil),     // 24: sluice.v1.Queueing
-	(*Program)(nil),      // 25: sluice.v1.Program
-	(JobKind)(0),         // 26: sluice.v1.JobKind
-	(Sharing)(0),         // 27: sluice.v1.Sharing
-	(*Layout)(nil),       // 28: sluice.v1.Layout
-	(*Device)(nil),       // 29: sluice.v1.Device
-	(*Distribution)(nil), // 30: sluice.v1.Distribution
+	(*Vacancy)(nil),      // 13: sluice.v1.Vacancy
+	(*Resize)(nil),       // 14: sluice.v1.Resize
+	(*Share)(nil),        // 15: sluice.v1.Share
+	(*GresShare)(nil),    // 16: sluice.v1.GresShare
+	(*GpuSize)(nil),      // 17: sluice.v1.GpuSize
+	(*Step)(nil),         // 18: sluice.v1.Step
+	(*Usage)(nil),        // 19: sluice.v1.Usage
+	(*GpuUsage)(nil),     // 20: sluice.v1.GpuUsage
+	(*JobRef)(nil),       // 21: sluice.v1.JobRef
+	(*JobFilter)(nil),    // 22: sluice.v1.JobFilter
+	(*JobList)(nil),      // 23: sluice.v1.JobList
+	(*Fault)(nil),        // 24: sluice.v1.Fault
+	(*Resources)(nil),    // 25: sluice.v1.Resources
+	(*Queueing)(nil),     // 26: sluice.v1.Queueing
+	(*Program)(nil),      // 27: sluice.v1.Program
+	(JobKind)(0),         // 28: sluice.v1.JobKind
+	(Sharing)(0),         // 29: sluice.v1.Sharing
+	(*Layout)(nil),       // 30: sluice.v1.Layout
+	(*Device)(nil),       // 31: sluice.v1.Device
+	(*Distribution)(nil), // 32: sluice.v1.Distribution
 }
 var file_job_proto_depIdxs = []int32{
 	5,  // 0: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
-	23, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
-	24, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
-	25, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
-	26, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
+	25, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
+	26, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
+	27, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
+	28, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
 	0,  // 5: sluice.v1.Job.state:type_name -> sluice.v1.JobState
 	1,  // 6: sluice.v1.Job.hold:type_name -> sluice.v1.Hold
 	7,  // 7: sluice.v1.Job.array:type_name -> sluice.v1.ArrayPart
@@ -2646,31 +2924,36 @@ var file_job_proto_depIdxs = []int32{
 	8,  // 14: sluice.v1.ArrayPart.waiting:type_name -> sluice.v1.TaskRange
 	11, // 15: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
 	2,  // 16: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
-	13, // 17: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
-	27, // 18: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
-	28, // 19: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
-	14, // 20: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
-	29, // 21: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
-	15, // 22: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
-	0,  // 23: sluice.v1.Step.state:type_name -> sluice.v1.JobState
-	14, // 24: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
-	6,  // 25: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
-	17, // 26: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
-	30, // 27: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
-	18, // 28: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
-	8,  // 29: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
-	19, // 30: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
-	0,  // 31: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
-	3,  // 32: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
-	5,  // 33: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
-	23, // 34: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
-	24, // 35: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
-	25, // 36: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	15, // 17: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
+	29, // 18: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
+	13, // 19: sluice.v1.Allocation.vacancies:type_name -> sluice.v1.Vacancy
+	15, // 20: sluice.v1.Allocation.leaving:type_name -> sluice.v1.Share
+	14, // 21: sluice.v1.Allocation.resizes:type_name -> sluice.v1.Resize
+	15, // 22: sluice.v1.Vacancy.share:type_name -> sluice.v1.Share
+	15, // 23: sluice.v1.Resize.removed:type_name -> sluice.v1.Share
+	30, // 24: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
+	16, // 25: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
+	31, // 26: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
+	17, // 27: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
+	0,  // 28: sluice.v1.Step.state:type_name -> sluice.v1.JobState
+	16, // 29: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
+	6,  // 30: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
+	19, // 31: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
+	32, // 32: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
+	20, // 33: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
+	8,  // 34: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
+	21, // 35: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
+	0,  // 36: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
+	3,  // 37: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
+	5,  // 38: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
+	25, // 39: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
+	26, // 40: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
+	27, // 41: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -2686,7 +2969,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

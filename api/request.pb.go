@@ -598,6 +598,8 @@ type Resources struct {
 	ConsolidateSegments bool `protobuf:"varint,40,opt,name=consolidate_segments,json=consolidateSegments" json:"consolidate_segments,omitempty"`
 	// A feature expression for the node that runs the script.
 	BatchFeatures string `protobuf:"bytes,41,opt,name=batch_features,json=batchFeatures" json:"batch_features,omitempty"`
+	// So many more nodes are held with the job, to replace those that fail.
+	SpareNodes    uint32 `protobuf:"varint,42,opt,name=spare_nodes,json=spareNodes" json:"spare_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -917,6 +919,13 @@ func (x *Resources) GetBatchFeatures() string {
 		return x.BatchFeatures
 	}
 	return ""
+}
+
+func (x *Resources) GetSpareNodes() uint32 {
+	if x != nil {
+		return x.SpareNodes
+	}
+	return 0
 }
 
 type GresRequest struct {
@@ -1250,8 +1259,11 @@ type Queueing struct {
 	SiteFactor int32 `protobuf:"varint,24,opt,name=site_factor,json=siteFactor" json:"site_factor,omitempty"`
 	// In a job whose partition has billing weights: what its request comes to, in thousandths. It is ignored in a request.
 	BillingThousandths *int64 `protobuf:"varint,25,opt,name=billing_thousandths,json=billingThousandths" json:"billing_thousandths,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// --requeue=expedite: after a node's failure the job waits ahead of the queue, and after its own it is requeued and held.
+	Expedite      bool          `protobuf:"varint,26,opt,name=expedite" json:"expedite,omitempty"`
+	MemoryUpdate  *MemoryUpdate `protobuf:"bytes,27,opt,name=memory_update,json=memoryUpdate" json:"memory_update,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Queueing) Reset() {
@@ -1459,6 +1471,73 @@ func (x *Queueing) GetBillingThousandths() int64 {
 	return 0
 }
 
+func (x *Queueing) GetExpedite() bool {
+	if x != nil {
+		return x.Expedite
+	}
+	return false
+}
+
+func (x *Queueing) GetMemoryUpdate() *MemoryUpdate {
+	if x != nil {
+		return x.MemoryUpdate
+	}
+	return nil
+}
+
+// --mem-update: once the job has run for delay seconds, its memory is lowered to what it uses and a margin.
+type MemoryUpdate struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	MarginPercent uint32                 `protobuf:"varint,1,opt,name=margin_percent,json=marginPercent" json:"margin_percent,omitempty"`
+	Delay         int64                  `protobuf:"varint,2,opt,name=delay" json:"delay,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemoryUpdate) Reset() {
+	*x = MemoryUpdate{}
+	mi := &file_request_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoryUpdate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoryUpdate) ProtoMessage() {}
+
+func (x *MemoryUpdate) ProtoReflect() protoreflect.Message {
+	mi := &file_request_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoryUpdate.ProtoReflect.Descriptor instead.
+func (*MemoryUpdate) Descriptor() ([]byte, []int) {
+	return file_request_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *MemoryUpdate) GetMarginPercent() uint32 {
+	if x != nil {
+		return x.MarginPercent
+	}
+	return 0
+}
+
+func (x *MemoryUpdate) GetDelay() int64 {
+	if x != nil {
+		return x.Delay
+	}
+	return 0
+}
+
 // --signal.
 type WarningSignal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1471,7 +1550,7 @@ type WarningSignal struct {
 
 func (x *WarningSignal) Reset() {
 	*x = WarningSignal{}
-	mi := &file_request_proto_msgTypes[7]
+	mi := &file_request_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1562,7 @@ func (x *WarningSignal) String() string {
 func (*WarningSignal) ProtoMessage() {}
 
 func (x *WarningSignal) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[7]
+	mi := &file_request_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1575,7 @@ func (x *WarningSignal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WarningSignal.ProtoReflect.Descriptor instead.
 func (*WarningSignal) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{7}
+	return file_request_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WarningSignal) GetSignal() int32 {
@@ -1552,7 +1631,7 @@ type Program struct {
 
 func (x *Program) Reset() {
 	*x = Program{}
-	mi := &file_request_proto_msgTypes[8]
+	mi := &file_request_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1564,7 +1643,7 @@ func (x *Program) String() string {
 func (*Program) ProtoMessage() {}
 
 func (x *Program) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[8]
+	mi := &file_request_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1577,7 +1656,7 @@ func (x *Program) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Program.ProtoReflect.Descriptor instead.
 func (*Program) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{8}
+	return file_request_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Program) GetWorkDir() string {
@@ -1718,7 +1797,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_request_proto_msgTypes[9]
+	mi := &file_request_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +1809,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[9]
+	mi := &file_request_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +1822,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{9}
+	return file_request_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Container) GetImage() string {
@@ -1829,7 +1908,7 @@ type ContainerMount struct {
 
 func (x *ContainerMount) Reset() {
 	*x = ContainerMount{}
-	mi := &file_request_proto_msgTypes[10]
+	mi := &file_request_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1841,7 +1920,7 @@ func (x *ContainerMount) String() string {
 func (*ContainerMount) ProtoMessage() {}
 
 func (x *ContainerMount) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[10]
+	mi := &file_request_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1854,7 +1933,7 @@ func (x *ContainerMount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerMount.ProtoReflect.Descriptor instead.
 func (*ContainerMount) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{10}
+	return file_request_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ContainerMount) GetSource() string {
@@ -1890,7 +1969,7 @@ type ResourceLimit struct {
 
 func (x *ResourceLimit) Reset() {
 	*x = ResourceLimit{}
-	mi := &file_request_proto_msgTypes[11]
+	mi := &file_request_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1902,7 +1981,7 @@ func (x *ResourceLimit) String() string {
 func (*ResourceLimit) ProtoMessage() {}
 
 func (x *ResourceLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_request_proto_msgTypes[11]
+	mi := &file_request_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1915,7 +1994,7 @@ func (x *ResourceLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceLimit.ProtoReflect.Descriptor instead.
 func (*ResourceLimit) Descriptor() ([]byte, []int) {
-	return file_request_proto_rawDescGZIP(), []int{11}
+	return file_request_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ResourceLimit) GetResource() int32 {
@@ -1950,7 +2029,7 @@ const file_request_proto_rawDesc = "" +
 	"dependency\x18\t \x01(\tR\n" +
 	"dependency\x12\x12\n" +
 	"\x04hold\x18\n" +
-	" \x01(\bR\x04hold\"\xeb\v\n" +
+	" \x01(\bR\x04hold\"\x8c\f\n" +
 	"\tResources\x12\x1b\n" +
 	"\tmin_nodes\x18\x01 \x01(\rR\bminNodes\x12\x1b\n" +
 	"\tmax_nodes\x18\x02 \x01(\rR\bmaxNodes\x12\x14\n" +
@@ -2005,7 +2084,9 @@ const file_request_proto_rawDesc = "" +
 	"\asegment\x18& \x01(\rR\asegment\x12'\n" +
 	"\x0fspread_segments\x18' \x01(\bR\x0espreadSegments\x121\n" +
 	"\x14consolidate_segments\x18( \x01(\bR\x13consolidateSegments\x12%\n" +
-	"\x0ebatch_features\x18) \x01(\tR\rbatchFeatures\"\xc9\x01\n" +
+	"\x0ebatch_features\x18) \x01(\tR\rbatchFeatures\x12\x1f\n" +
+	"\vspare_nodes\x18* \x01(\rR\n" +
+	"spareNodes\"\xc9\x01\n" +
 	"\vGresRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -2031,7 +2112,7 @@ const file_request_proto_rawDesc = "" +
 	"\x05cores\x18\x03 \x01(\x0e2\x1d.sluice.v1.DistributionMethodR\x05cores\x12\x1d\n" +
 	"\n" +
 	"plane_size\x18\x04 \x01(\rR\tplaneSize\x12%\n" +
-	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xd1\x06\n" +
+	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xab\a\n" +
 	"\bQueueing\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\tR\n" +
@@ -2063,7 +2144,12 @@ const file_request_proto_rawDesc = "" +
 	"\x0elimit_requeues\x18\x17 \x01(\rR\rlimitRequeues\x12\x1f\n" +
 	"\vsite_factor\x18\x18 \x01(\x05R\n" +
 	"siteFactor\x126\n" +
-	"\x13billing_thousandths\x18\x19 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x12billingThousandths\"m\n" +
+	"\x13billing_thousandths\x18\x19 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x12billingThousandths\x12\x1a\n" +
+	"\bexpedite\x18\x1a \x01(\bR\bexpedite\x12<\n" +
+	"\rmemory_update\x18\x1b \x01(\v2\x17.sluice.v1.MemoryUpdateR\fmemoryUpdate\"K\n" +
+	"\fMemoryUpdate\x12%\n" +
+	"\x0emargin_percent\x18\x01 \x01(\rR\rmarginPercent\x12\x14\n" +
+	"\x05delay\x18\x02 \x01(\x03R\x05delay\"m\n" +
 	"\rWarningSignal\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\x05R\x06signal\x12%\n" +
 	"\x0eseconds_before\x18\x02 \x01(\x03R\rsecondsBefore\x12\x1d\n" +
@@ -2174,7 +2260,7 @@ func file_request_proto_rawDescGZIP() []byte {
 }
 
 var file_request_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_request_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_request_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_request_proto_goTypes = []any{
 	(JobKind)(0),            // 0: sluice.v1.JobKind
 	(MemoryBasis)(0),        // 1: sluice.v1.MemoryBasis
@@ -2190,17 +2276,18 @@ var file_request_proto_goTypes = []any{
 	(*Count)(nil),           // 11: sluice.v1.Count
 	(*Distribution)(nil),    // 12: sluice.v1.Distribution
 	(*Queueing)(nil),        // 13: sluice.v1.Queueing
-	(*WarningSignal)(nil),   // 14: sluice.v1.WarningSignal
-	(*Program)(nil),         // 15: sluice.v1.Program
-	(*Container)(nil),       // 16: sluice.v1.Container
-	(*ContainerMount)(nil),  // 17: sluice.v1.ContainerMount
-	(*ResourceLimit)(nil),   // 18: sluice.v1.ResourceLimit
+	(*MemoryUpdate)(nil),    // 14: sluice.v1.MemoryUpdate
+	(*WarningSignal)(nil),   // 15: sluice.v1.WarningSignal
+	(*Program)(nil),         // 16: sluice.v1.Program
+	(*Container)(nil),       // 17: sluice.v1.Container
+	(*ContainerMount)(nil),  // 18: sluice.v1.ContainerMount
+	(*ResourceLimit)(nil),   // 19: sluice.v1.ResourceLimit
 }
 var file_request_proto_depIdxs = []int32{
 	0,  // 0: sluice.v1.JobSpec.kind:type_name -> sluice.v1.JobKind
 	8,  // 1: sluice.v1.JobSpec.resources:type_name -> sluice.v1.Resources
 	13, // 2: sluice.v1.JobSpec.queueing:type_name -> sluice.v1.Queueing
-	15, // 3: sluice.v1.JobSpec.program:type_name -> sluice.v1.Program
+	16, // 3: sluice.v1.JobSpec.program:type_name -> sluice.v1.Program
 	1,  // 4: sluice.v1.Resources.memory_basis:type_name -> sluice.v1.MemoryBasis
 	9,  // 5: sluice.v1.Resources.gres:type_name -> sluice.v1.GresRequest
 	11, // 6: sluice.v1.Resources.licenses:type_name -> sluice.v1.Count
@@ -2216,17 +2303,18 @@ var file_request_proto_depIdxs = []int32{
 	5,  // 16: sluice.v1.Queueing.requeue:type_name -> sluice.v1.Choice
 	5,  // 17: sluice.v1.Queueing.kill_on_invalid_dependency:type_name -> sluice.v1.Choice
 	6,  // 18: sluice.v1.Queueing.mail_events:type_name -> sluice.v1.MailEvent
-	14, // 19: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
-	5,  // 20: sluice.v1.Program.append:type_name -> sluice.v1.Choice
-	18, // 21: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
-	16, // 22: sluice.v1.Program.container:type_name -> sluice.v1.Container
-	17, // 23: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
-	5,  // 24: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	15, // 19: sluice.v1.Queueing.warning:type_name -> sluice.v1.WarningSignal
+	14, // 20: sluice.v1.Queueing.memory_update:type_name -> sluice.v1.MemoryUpdate
+	5,  // 21: sluice.v1.Program.append:type_name -> sluice.v1.Choice
+	19, // 22: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
+	17, // 23: sluice.v1.Program.container:type_name -> sluice.v1.Container
+	18, // 24: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
+	5,  // 25: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_request_proto_init() }
@@ -2240,7 +2328,7 @@ func file_request_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_request_proto_rawDesc), len(file_request_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -404,7 +404,9 @@ type Report struct {
 	// A heartbeat. At a site, one is sent at least three times per NodePolicy.timeout.
 	Vitals *api.Vitals `protobuf:"bytes,6,opt,name=vitals" json:"vitals,omitempty"`
 	// The notifications that are done.
-	Notified      []*RunId `protobuf:"bytes,7,rep,name=notified" json:"notified,omitempty"`
+	Notified      []*RunId       `protobuf:"bytes,7,rep,name=notified" json:"notified,omitempty"`
+	Cleared       []*NodeCleared `protobuf:"bytes,8,rep,name=cleared" json:"cleared,omitempty"`
+	Memory        []*MemoryUse   `protobuf:"bytes,9,rep,name=memory" json:"memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -484,6 +486,20 @@ func (x *Report) GetVitals() *api.Vitals {
 func (x *Report) GetNotified() []*RunId {
 	if x != nil {
 		return x.Notified
+	}
+	return nil
+}
+
+func (x *Report) GetCleared() []*NodeCleared {
+	if x != nil {
+		return x.Cleared
+	}
+	return nil
+}
+
+func (x *Report) GetMemory() []*MemoryUse {
+	if x != nil {
+		return x.Memory
 	}
 	return nil
 }
@@ -637,7 +653,9 @@ type RunEnd struct {
 	// With NODE_FAIL: why the node fails its self-check, which clears the job of blame.
 	Trouble *Trouble `protobuf:"bytes,13,opt,name=trouble" json:"trouble,omitempty"`
 	// The job had been warned of its time limit.
-	Warned        bool `protobuf:"varint,14,opt,name=warned" json:"warned,omitempty"`
+	Warned bool `protobuf:"varint,14,opt,name=warned" json:"warned,omitempty"`
+	// Share.joined of the host's shares, which tells this end from that of the host's earlier time in the run.
+	Joined        uint32 `protobuf:"varint,15,opt,name=joined" json:"joined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -735,6 +753,119 @@ func (x *RunEnd) GetWarned() bool {
 	return false
 }
 
+func (x *RunEnd) GetJoined() uint32 {
+	if x != nil {
+		return x.Joined
+	}
+	return 0
+}
+
+// No process of the run is left on a node that is leaving it, and the node's epilog has run.
+type NodeCleared struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            *RunId                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	Node          string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeCleared) Reset() {
+	*x = NodeCleared{}
+	mi := &file_link_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeCleared) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeCleared) ProtoMessage() {}
+
+func (x *NodeCleared) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeCleared.ProtoReflect.Descriptor instead.
+func (*NodeCleared) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *NodeCleared) GetId() *RunId {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *NodeCleared) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+// For Queueing.memory_update: the most memory that the run has in use on any of its nodes.
+type MemoryUse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            *RunId                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	Bytes         int64                  `protobuf:"varint,2,opt,name=bytes" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemoryUse) Reset() {
+	*x = MemoryUse{}
+	mi := &file_link_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoryUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoryUse) ProtoMessage() {}
+
+func (x *MemoryUse) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoryUse.ProtoReflect.Descriptor instead.
+func (*MemoryUse) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *MemoryUse) GetId() *RunId {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *MemoryUse) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 // A node drains, for a failed hook or self-check or a process that will not die, or recovers from that.
 type Trouble struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -749,7 +880,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +892,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +905,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{8}
+	return file_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Trouble) GetNode() string {
@@ -816,7 +947,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +959,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +972,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{9}
+	return file_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Health) GetTroubles() []string {
@@ -888,7 +1019,7 @@ const file_link_proto_rawDesc = "" +
 	"\x04step\x18\x05 \x01(\x11R\x04step\x12\x15\n" +
 	"\x02by\x18\x06 \x01(\rB\x05\xaa\x01\x02\b\x01R\x02by\x12\x18\n" +
 	"\amessage\x18\a \x01(\tR\amessage\x12&\n" +
-	"\x0fstep_time_limit\x18\b \x01(\x03R\rstepTimeLimit\"\xa3\x02\n" +
+	"\x0fstep_time_limit\x18\b \x01(\x03R\rstepTimeLimit\"\x83\x03\n" +
 	"\x06Report\x12&\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.sluice.v1.HelloR\x05hello\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12%\n" +
@@ -896,7 +1027,9 @@ const file_link_proto_rawDesc = "" +
 	"\x04ends\x18\x04 \x03(\v2\x11.sluice.v1.RunEndR\x04ends\x12.\n" +
 	"\btroubles\x18\x05 \x03(\v2\x12.sluice.v1.TroubleR\btroubles\x12)\n" +
 	"\x06vitals\x18\x06 \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\x12,\n" +
-	"\bnotified\x18\a \x03(\v2\x10.sluice.v1.RunIdR\bnotified\"\xac\x01\n" +
+	"\bnotified\x18\a \x03(\v2\x10.sluice.v1.RunIdR\bnotified\x120\n" +
+	"\acleared\x18\b \x03(\v2\x16.sluice.v1.NodeClearedR\acleared\x12,\n" +
+	"\x06memory\x18\t \x03(\v2\x14.sluice.v1.MemoryUseR\x06memory\"\xac\x01\n" +
 	"\x05Hello\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12#\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.sluice.v1.HostR\x04host\x12$\n" +
@@ -905,7 +1038,7 @@ const file_link_proto_rawDesc = "" +
 	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"0\n" +
 	"\x05RunId\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
-	"\x03run\x18\x02 \x01(\rR\x03run\"\xa6\x02\n" +
+	"\x03run\x18\x02 \x01(\rR\x03run\"\xbe\x02\n" +
 	"\x06RunEnd\x12 \n" +
 	"\x02id\x18\x01 \x01(\v2\x10.sluice.v1.RunIdR\x02id\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12#\n" +
@@ -915,7 +1048,14 @@ const file_link_proto_rawDesc = "" +
 	"\aelapsed\x18\x06 \x01(\x03R\aelapsed\x12\x1c\n" +
 	"\tunstarted\x18\f \x01(\bR\tunstarted\x12,\n" +
 	"\atrouble\x18\r \x01(\v2\x12.sluice.v1.TroubleR\atrouble\x12\x16\n" +
-	"\x06warned\x18\x0e \x01(\bR\x06warned\"q\n" +
+	"\x06warned\x18\x0e \x01(\bR\x06warned\x12\x16\n" +
+	"\x06joined\x18\x0f \x01(\rR\x06joined\"C\n" +
+	"\vNodeCleared\x12 \n" +
+	"\x02id\x18\x01 \x01(\v2\x10.sluice.v1.RunIdR\x02id\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"C\n" +
+	"\tMemoryUse\x12 \n" +
+	"\x02id\x18\x01 \x01(\v2\x10.sluice.v1.RunIdR\x02id\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"q\n" +
 	"\aTrouble\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
@@ -937,7 +1077,7 @@ func file_link_proto_rawDescGZIP() []byte {
 	return file_link_proto_rawDescData
 }
 
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_link_proto_goTypes = []any{
 	(*Order)(nil),             // 0: sluice.v1.Order
 	(*Run)(nil),               // 1: sluice.v1.Run
@@ -947,46 +1087,52 @@ var file_link_proto_goTypes = []any{
 	(*Hello)(nil),             // 5: sluice.v1.Hello
 	(*RunId)(nil),             // 6: sluice.v1.RunId
 	(*RunEnd)(nil),            // 7: sluice.v1.RunEnd
-	(*Trouble)(nil),           // 8: sluice.v1.Trouble
-	(*Health)(nil),            // 9: sluice.v1.Health
-	(*api.Config)(nil),        // 10: sluice.v1.Config
-	(*api.Job)(nil),           // 11: sluice.v1.Job
-	(*api.ResourceLimit)(nil), // 12: sluice.v1.ResourceLimit
-	(api.SignalTarget)(0),     // 13: sluice.v1.SignalTarget
-	(*api.Step)(nil),          // 14: sluice.v1.Step
-	(*api.Vitals)(nil),        // 15: sluice.v1.Vitals
-	(*api.Host)(nil),          // 16: sluice.v1.Host
-	(api.JobState)(0),         // 17: sluice.v1.JobState
-	(*api.Exit)(nil),          // 18: sluice.v1.Exit
+	(*NodeCleared)(nil),       // 8: sluice.v1.NodeCleared
+	(*MemoryUse)(nil),         // 9: sluice.v1.MemoryUse
+	(*Trouble)(nil),           // 10: sluice.v1.Trouble
+	(*Health)(nil),            // 11: sluice.v1.Health
+	(*api.Config)(nil),        // 12: sluice.v1.Config
+	(*api.Job)(nil),           // 13: sluice.v1.Job
+	(*api.ResourceLimit)(nil), // 14: sluice.v1.ResourceLimit
+	(api.SignalTarget)(0),     // 15: sluice.v1.SignalTarget
+	(*api.Step)(nil),          // 16: sluice.v1.Step
+	(*api.Vitals)(nil),        // 17: sluice.v1.Vitals
+	(*api.Host)(nil),          // 18: sluice.v1.Host
+	(api.JobState)(0),         // 19: sluice.v1.JobState
+	(*api.Exit)(nil),          // 20: sluice.v1.Exit
 }
 var file_link_proto_depIdxs = []int32{
-	10, // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
+	12, // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
 	1,  // 1: sluice.v1.Order.runs:type_name -> sluice.v1.Run
 	3,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
-	8,  // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
+	10, // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
 	2,  // 4: sluice.v1.Order.notifications:type_name -> sluice.v1.Notification
-	11, // 5: sluice.v1.Run.job:type_name -> sluice.v1.Job
-	11, // 6: sluice.v1.Run.components:type_name -> sluice.v1.Job
-	12, // 7: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
-	11, // 8: sluice.v1.Notification.job:type_name -> sluice.v1.Job
-	13, // 9: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
+	13, // 5: sluice.v1.Run.job:type_name -> sluice.v1.Job
+	13, // 6: sluice.v1.Run.components:type_name -> sluice.v1.Job
+	14, // 7: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
+	13, // 8: sluice.v1.Notification.job:type_name -> sluice.v1.Job
+	15, // 9: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
 	5,  // 10: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
-	14, // 11: sluice.v1.Report.steps:type_name -> sluice.v1.Step
+	16, // 11: sluice.v1.Report.steps:type_name -> sluice.v1.Step
 	7,  // 12: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
-	8,  // 13: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
-	15, // 14: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
+	10, // 13: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
+	17, // 14: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
 	6,  // 15: sluice.v1.Report.notified:type_name -> sluice.v1.RunId
-	16, // 16: sluice.v1.Hello.host:type_name -> sluice.v1.Host
-	6,  // 17: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
-	6,  // 18: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
-	17, // 19: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
-	18, // 20: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
-	8,  // 21: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	8,  // 16: sluice.v1.Report.cleared:type_name -> sluice.v1.NodeCleared
+	9,  // 17: sluice.v1.Report.memory:type_name -> sluice.v1.MemoryUse
+	18, // 18: sluice.v1.Hello.host:type_name -> sluice.v1.Host
+	6,  // 19: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
+	6,  // 20: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
+	19, // 21: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
+	20, // 22: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
+	10, // 23: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
+	6,  // 24: sluice.v1.NodeCleared.id:type_name -> sluice.v1.RunId
+	6,  // 25: sluice.v1.MemoryUse.id:type_name -> sluice.v1.RunId
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -1000,7 +1146,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

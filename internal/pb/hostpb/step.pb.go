@@ -680,7 +680,12 @@ type StepSpec struct {
 	// The step of the same job that cannot end before this one, such as the one in which srun itself runs.
 	Parent *int32 `protobuf:"zigzag32,27,opt,name=parent" json:"parent,omitempty"`
 	// For an internal step that serves `sluice ssh`: it starts as the job's script did, with environment on top.
-	Session       bool `protobuf:"varint,32,opt,name=session" json:"session,omitempty"`
+	Session bool `protobuf:"varint,32,opt,name=session" json:"session,omitempty"`
+	// --auto-resume, and how many times srun has started the step again.
+	AutoResume bool   `protobuf:"varint,33,opt,name=auto_resume,json=autoResume" json:"auto_resume,omitempty"`
+	Resumes    uint32 `protobuf:"varint,34,opt,name=resumes" json:"resumes,omitempty"`
+	// The count of nodes comes from the job's variables, and so gives way if the job has shrunk.
+	InheritsNodes bool `protobuf:"varint,35,opt,name=inherits_nodes,json=inheritsNodes" json:"inherits_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -907,6 +912,27 @@ func (x *StepSpec) GetParent() int32 {
 func (x *StepSpec) GetSession() bool {
 	if x != nil {
 		return x.Session
+	}
+	return false
+}
+
+func (x *StepSpec) GetAutoResume() bool {
+	if x != nil {
+		return x.AutoResume
+	}
+	return false
+}
+
+func (x *StepSpec) GetResumes() uint32 {
+	if x != nil {
+		return x.Resumes
+	}
+	return 0
+}
+
+func (x *StepSpec) GetInheritsNodes() bool {
+	if x != nil {
+		return x.InheritsNodes
 	}
 	return false
 }
@@ -2758,7 +2784,7 @@ const file_step_proto_rawDesc = "" +
 	"\x04next\x18\x02 \x01(\v2\x16.sluice.v1.LogPositionR\x04next\";\n" +
 	"\aStepRef\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x19\n" +
-	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xe5\x06\n" +
+	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xc7\a\n" +
 	"\bStepSpec\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x122\n" +
@@ -2794,7 +2820,11 @@ const file_step_proto_rawDesc = "" +
 	"\x04wait\x18\x19 \x01(\x03R\x04wait\x12!\n" +
 	"\fpreserve_env\x18\x1a \x01(\bR\vpreserveEnv\x12\x1d\n" +
 	"\x06parent\x18\x1b \x01(\x11B\x05\xaa\x01\x02\b\x01R\x06parent\x12\x18\n" +
-	"\asession\x18  \x01(\bR\asession\":\n" +
+	"\asession\x18  \x01(\bR\asession\x12\x1f\n" +
+	"\vauto_resume\x18! \x01(\bR\n" +
+	"autoResume\x12\x18\n" +
+	"\aresumes\x18\" \x01(\rR\aresumes\x12%\n" +
+	"\x0einherits_nodes\x18# \x01(\bR\rinheritsNodes\":\n" +
 	"\n" +
 	"WindowSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +

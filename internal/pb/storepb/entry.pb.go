@@ -1055,6 +1055,7 @@ type JobEdit struct {
 	//	*JobEdit_End
 	//	*JobEdit_Suspend
 	//	*JobEdit_Lose
+	//	*JobEdit_Shrink
 	Transition    isJobEdit_Transition `protobuf_oneof:"transition"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1187,6 +1188,15 @@ func (x *JobEdit) GetLose() *NodeLoss {
 	return nil
 }
 
+func (x *JobEdit) GetShrink() *Shrink {
+	if x != nil {
+		if x, ok := x.Transition.(*JobEdit_Shrink); ok {
+			return x.Shrink
+		}
+	}
+	return nil
+}
+
 type isJobEdit_Transition interface {
 	isJobEdit_Transition()
 }
@@ -1204,11 +1214,17 @@ type JobEdit_Lose struct {
 	Lose *NodeLoss `protobuf:"bytes,12,opt,name=lose,oneof"`
 }
 
+type JobEdit_Shrink struct {
+	Shrink *Shrink `protobuf:"bytes,13,opt,name=shrink,oneof"`
+}
+
 func (*JobEdit_End) isJobEdit_Transition() {}
 
 func (*JobEdit_Suspend) isJobEdit_Transition() {}
 
 func (*JobEdit_Lose) isJobEdit_Transition() {}
+
+func (*JobEdit_Shrink) isJobEdit_Transition() {}
 
 // What a job asks for after an update.
 type Request struct {
@@ -1284,7 +1300,9 @@ type Ending struct {
 	CancelledBy *uint32  `protobuf:"varint,6,opt,name=cancelled_by,json=cancelledBy" json:"cancelled_by,omitempty"`
 	After       AfterRun `protobuf:"varint,7,opt,name=after,enum=sluice.stored.AfterRun" json:"after,omitempty"`
 	// If set, replaces the job's.
-	Requeues      *api.Requeues `protobuf:"bytes,8,opt,name=requeues" json:"requeues,omitempty"`
+	Requeues *api.Requeues `protobuf:"bytes,8,opt,name=requeues" json:"requeues,omitempty"`
+	// For NODE_FAIL: a job that keeps its first node does not end, but shrinks by those that failed.
+	Shrinks       bool `protobuf:"varint,9,opt,name=shrinks" json:"shrinks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1375,7 +1393,76 @@ func (x *Ending) GetRequeues() *api.Requeues {
 	return nil
 }
 
-// Nodes are taken from a running job. It goes on if it has --no-kill and keeps its first node, and ends otherwise.
+func (x *Ending) GetShrinks() bool {
+	if x != nil {
+		return x.Shrinks
+	}
+	return false
+}
+
+// A running job gives up nodes or memory.
+type Shrink struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Nodes []string               `protobuf:"bytes,1,rep,name=nodes" json:"nodes,omitempty"`
+	// Unless 0, the most that it keeps on each node.
+	MemoryMib     int64  `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	Cause         string `protobuf:"bytes,3,opt,name=cause" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Shrink) Reset() {
+	*x = Shrink{}
+	mi := &file_entry_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Shrink) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Shrink) ProtoMessage() {}
+
+func (x *Shrink) ProtoReflect() protoreflect.Message {
+	mi := &file_entry_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Shrink.ProtoReflect.Descriptor instead.
+func (*Shrink) Descriptor() ([]byte, []int) {
+	return file_entry_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Shrink) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Shrink) GetMemoryMib() int64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *Shrink) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+// Nodes of a running job have failed. It goes on if it keeps its first node and can do without them, and ends otherwise.
 type NodeLoss struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Nodes         []string               `protobuf:"bytes,1,rep,name=nodes" json:"nodes,omitempty"`
@@ -1386,7 +1473,7 @@ type NodeLoss struct {
 
 func (x *NodeLoss) Reset() {
 	*x = NodeLoss{}
-	mi := &file_entry_proto_msgTypes[12]
+	mi := &file_entry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1485,7 @@ func (x *NodeLoss) String() string {
 func (*NodeLoss) ProtoMessage() {}
 
 func (x *NodeLoss) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[12]
+	mi := &file_entry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1498,7 @@ func (x *NodeLoss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeLoss.ProtoReflect.Descriptor instead.
 func (*NodeLoss) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{12}
+	return file_entry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodeLoss) GetNodes() []string {
@@ -1442,14 +1529,16 @@ type HostNews struct {
 	// Drops the record of the host.
 	Gone bool `protobuf:"varint,6,opt,name=gone" json:"gone,omitempty"`
 	// Runs after which the host has run the job's --notify command.
-	Notified      []*RunFate `protobuf:"bytes,7,rep,name=notified" json:"notified,omitempty"`
+	Notified []*RunFate `protobuf:"bytes,7,rep,name=notified" json:"notified,omitempty"`
+	// Nodes that have left runs, and on which nothing of those is left.
+	Cleared       []*ClearedNode `protobuf:"bytes,8,rep,name=cleared" json:"cleared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HostNews) Reset() {
 	*x = HostNews{}
-	mi := &file_entry_proto_msgTypes[13]
+	mi := &file_entry_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +1550,7 @@ func (x *HostNews) String() string {
 func (*HostNews) ProtoMessage() {}
 
 func (x *HostNews) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[13]
+	mi := &file_entry_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +1563,7 @@ func (x *HostNews) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostNews.ProtoReflect.Descriptor instead.
 func (*HostNews) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{13}
+	return file_entry_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *HostNews) GetHost() string {
@@ -1526,6 +1615,73 @@ func (x *HostNews) GetNotified() []*RunFate {
 	return nil
 }
 
+func (x *HostNews) GetCleared() []*ClearedNode {
+	if x != nil {
+		return x.Cleared
+	}
+	return nil
+}
+
+type ClearedNode struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	Run           uint32                 `protobuf:"varint,2,opt,name=run" json:"run,omitempty"`
+	Node          string                 `protobuf:"bytes,3,opt,name=node" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClearedNode) Reset() {
+	*x = ClearedNode{}
+	mi := &file_entry_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClearedNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClearedNode) ProtoMessage() {}
+
+func (x *ClearedNode) ProtoReflect() protoreflect.Message {
+	mi := &file_entry_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClearedNode.ProtoReflect.Descriptor instead.
+func (*ClearedNode) Descriptor() ([]byte, []int) {
+	return file_entry_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ClearedNode) GetJobId() uint32 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
+}
+
+func (x *ClearedNode) GetRun() uint32 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
+func (x *ClearedNode) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
 type RunFate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
@@ -1540,7 +1696,7 @@ type RunFate struct {
 
 func (x *RunFate) Reset() {
 	*x = RunFate{}
-	mi := &file_entry_proto_msgTypes[14]
+	mi := &file_entry_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1708,7 @@ func (x *RunFate) String() string {
 func (*RunFate) ProtoMessage() {}
 
 func (x *RunFate) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[14]
+	mi := &file_entry_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +1721,7 @@ func (x *RunFate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunFate.ProtoReflect.Descriptor instead.
 func (*RunFate) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{14}
+	return file_entry_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RunFate) GetJobId() uint32 {
@@ -1606,7 +1762,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_entry_proto_msgTypes[15]
+	mi := &file_entry_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1774,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[15]
+	mi := &file_entry_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1787,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{15}
+	return file_entry_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Forget) GetIds() []uint32 {
@@ -1653,7 +1809,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_entry_proto_msgTypes[16]
+	mi := &file_entry_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1821,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[16]
+	mi := &file_entry_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1834,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{16}
+	return file_entry_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *NodeChange) GetPut() []*Node {
@@ -1706,7 +1862,7 @@ type Configure struct {
 
 func (x *Configure) Reset() {
 	*x = Configure{}
-	mi := &file_entry_proto_msgTypes[17]
+	mi := &file_entry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1718,7 +1874,7 @@ func (x *Configure) String() string {
 func (*Configure) ProtoMessage() {}
 
 func (x *Configure) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[17]
+	mi := &file_entry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1731,7 +1887,7 @@ func (x *Configure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Configure.ProtoReflect.Descriptor instead.
 func (*Configure) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{17}
+	return file_entry_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Configure) GetConfig() *api.Config {
@@ -1758,7 +1914,7 @@ type Partitions struct {
 
 func (x *Partitions) Reset() {
 	*x = Partitions{}
-	mi := &file_entry_proto_msgTypes[18]
+	mi := &file_entry_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1770,7 +1926,7 @@ func (x *Partitions) String() string {
 func (*Partitions) ProtoMessage() {}
 
 func (x *Partitions) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[18]
+	mi := &file_entry_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1783,7 +1939,7 @@ func (x *Partitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partitions.ProtoReflect.Descriptor instead.
 func (*Partitions) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{18}
+	return file_entry_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Partitions) GetPartitions() []*api.Partition {
@@ -1805,7 +1961,7 @@ type ReservationChange struct {
 
 func (x *ReservationChange) Reset() {
 	*x = ReservationChange{}
-	mi := &file_entry_proto_msgTypes[19]
+	mi := &file_entry_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1973,7 @@ func (x *ReservationChange) String() string {
 func (*ReservationChange) ProtoMessage() {}
 
 func (x *ReservationChange) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[19]
+	mi := &file_entry_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1986,7 @@ func (x *ReservationChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationChange.ProtoReflect.Descriptor instead.
 func (*ReservationChange) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{19}
+	return file_entry_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReservationChange) GetPut() []*api.Reservation {
@@ -1858,7 +2014,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_entry_proto_msgTypes[20]
+	mi := &file_entry_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1870,7 +2026,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[20]
+	mi := &file_entry_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1883,7 +2039,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{20}
+	return file_entry_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Restore) GetEpoch() uint64 {
@@ -1905,7 +2061,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_entry_proto_msgTypes[21]
+	mi := &file_entry_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2073,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[21]
+	mi := &file_entry_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2086,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{21}
+	return file_entry_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SetAside) GetHold() []uint32 {
@@ -1958,7 +2114,7 @@ type Digest struct {
 
 func (x *Digest) Reset() {
 	*x = Digest{}
-	mi := &file_entry_proto_msgTypes[22]
+	mi := &file_entry_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2126,7 @@ func (x *Digest) String() string {
 func (*Digest) ProtoMessage() {}
 
 func (x *Digest) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[22]
+	mi := &file_entry_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2139,7 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digest.ProtoReflect.Descriptor instead.
 func (*Digest) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{22}
+	return file_entry_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Digest) GetIndex() uint64 {
@@ -2011,7 +2167,7 @@ type AmendRuns struct {
 
 func (x *AmendRuns) Reset() {
 	*x = AmendRuns{}
-	mi := &file_entry_proto_msgTypes[23]
+	mi := &file_entry_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2179,7 @@ func (x *AmendRuns) String() string {
 func (*AmendRuns) ProtoMessage() {}
 
 func (x *AmendRuns) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[23]
+	mi := &file_entry_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2192,7 @@ func (x *AmendRuns) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AmendRuns.ProtoReflect.Descriptor instead.
 func (*AmendRuns) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{23}
+	return file_entry_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AmendRuns) GetRuns() []*api.AmendedRun {
@@ -2065,7 +2221,7 @@ type HooksDone struct {
 
 func (x *HooksDone) Reset() {
 	*x = HooksDone{}
-	mi := &file_entry_proto_msgTypes[24]
+	mi := &file_entry_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2233,7 @@ func (x *HooksDone) String() string {
 func (*HooksDone) ProtoMessage() {}
 
 func (x *HooksDone) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[24]
+	mi := &file_entry_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2246,7 @@ func (x *HooksDone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HooksDone.ProtoReflect.Descriptor instead.
 func (*HooksDone) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{24}
+	return file_entry_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HooksDone) GetEpilog() uint64 {
@@ -2182,7 +2338,7 @@ const file_entry_proto_rawDesc = "" +
 	"\n" +
 	"dependency\x18\x03 \x01(\v2\x15.sluice.v1.DependencyR\n" +
 	"dependency\x122\n" +
-	"\boutcomes\x18\x04 \x03(\v2\x16.sluice.stored.OutcomeR\boutcomes\"\xc5\x03\n" +
+	"\boutcomes\x18\x04 \x03(\v2\x16.sluice.stored.OutcomeR\boutcomes\"\xf6\x03\n" +
 	"\aJobEdit\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12*\n" +
@@ -2197,14 +2353,15 @@ const file_entry_proto_rawDesc = "" +
 	"\x03end\x18\n" +
 	" \x01(\v2\x15.sluice.stored.EndingH\x00R\x03end\x12\x1a\n" +
 	"\asuspend\x18\v \x01(\bH\x00R\asuspend\x12-\n" +
-	"\x04lose\x18\f \x01(\v2\x17.sluice.stored.NodeLossH\x00R\x04loseB\f\n" +
+	"\x04lose\x18\f \x01(\v2\x17.sluice.stored.NodeLossH\x00R\x04lose\x12/\n" +
+	"\x06shrink\x18\r \x01(\v2\x15.sluice.stored.ShrinkH\x00R\x06shrinkB\f\n" +
 	"\n" +
 	"transition\"k\n" +
 	"\aRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x05parts\x18\x02 \x01(\v2\x17.sluice.stored.PartRefsR\x05parts\x12\x1d\n" +
 	"\n" +
-	"time_limit\x18\x03 \x01(\x03R\ttimeLimit\"\xa0\x02\n" +
+	"time_limit\x18\x03 \x01(\x03R\ttimeLimit\"\xba\x02\n" +
 	"\x06Ending\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
@@ -2213,10 +2370,16 @@ const file_entry_proto_rawDesc = "" +
 	"\x02at\x18\x05 \x01(\x03R\x02at\x12(\n" +
 	"\fcancelled_by\x18\x06 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\x12-\n" +
 	"\x05after\x18\a \x01(\x0e2\x17.sluice.stored.AfterRunR\x05after\x12/\n" +
-	"\brequeues\x18\b \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\"I\n" +
+	"\brequeues\x18\b \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\x12\x18\n" +
+	"\ashrinks\x18\t \x01(\bR\ashrinks\"S\n" +
+	"\x06Shrink\x12\x14\n" +
+	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12\x14\n" +
+	"\x05cause\x18\x03 \x01(\tR\x05cause\"I\n" +
 	"\bNodeLoss\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12'\n" +
-	"\x03end\x18\x02 \x01(\v2\x15.sluice.stored.EndingR\x03end\"\x94\x02\n" +
+	"\x03end\x18\x02 \x01(\v2\x15.sluice.stored.EndingR\x03end\"\xca\x02\n" +
 	"\bHostNews\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12'\n" +
 	"\x06record\x18\x02 \x01(\v2\x0f.sluice.v1.HostR\x06record\x12%\n" +
@@ -2224,7 +2387,12 @@ const file_entry_proto_rawDesc = "" +
 	"\x04over\x18\x04 \x03(\v2\x16.sluice.stored.RunFateR\x04over\x120\n" +
 	"\aunheard\x18\x05 \x03(\v2\x16.sluice.stored.RunFateR\aunheard\x12\x12\n" +
 	"\x04gone\x18\x06 \x01(\bR\x04gone\x122\n" +
-	"\bnotified\x18\a \x03(\v2\x16.sluice.stored.RunFateR\bnotified\"|\n" +
+	"\bnotified\x18\a \x03(\v2\x16.sluice.stored.RunFateR\bnotified\x124\n" +
+	"\acleared\x18\b \x03(\v2\x1a.sluice.stored.ClearedNodeR\acleared\"J\n" +
+	"\vClearedNode\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
+	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\"|\n" +
 	"\aRunFate\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12'\n" +
@@ -2285,7 +2453,7 @@ func file_entry_proto_rawDescGZIP() []byte {
 }
 
 var file_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_entry_proto_goTypes = []any{
 	(Role)(0),                 // 0: sluice.stored.Role
 	(*Entry)(nil),             // 1: sluice.stored.Entry
@@ -2300,107 +2468,111 @@ var file_entry_proto_goTypes = []any{
 	(*JobEdit)(nil),           // 10: sluice.stored.JobEdit
 	(*Request)(nil),           // 11: sluice.stored.Request
 	(*Ending)(nil),            // 12: sluice.stored.Ending
-	(*NodeLoss)(nil),          // 13: sluice.stored.NodeLoss
-	(*HostNews)(nil),          // 14: sluice.stored.HostNews
-	(*RunFate)(nil),           // 15: sluice.stored.RunFate
-	(*Forget)(nil),            // 16: sluice.stored.Forget
-	(*NodeChange)(nil),        // 17: sluice.stored.NodeChange
-	(*Configure)(nil),         // 18: sluice.stored.Configure
-	(*Partitions)(nil),        // 19: sluice.stored.Partitions
-	(*ReservationChange)(nil), // 20: sluice.stored.ReservationChange
-	(*Restore)(nil),           // 21: sluice.stored.Restore
-	(*SetAside)(nil),          // 22: sluice.stored.SetAside
-	(*Digest)(nil),            // 23: sluice.stored.Digest
-	(*AmendRuns)(nil),         // 24: sluice.stored.AmendRuns
-	(*HooksDone)(nil),         // 25: sluice.stored.HooksDone
-	(*Receipt)(nil),           // 26: sluice.stored.Receipt
-	(*api.Transaction)(nil),   // 27: sluice.v1.Transaction
-	(*Plan)(nil),              // 28: sluice.stored.Plan
-	(*AccountRecords)(nil),    // 29: sluice.stored.AccountRecords
-	(*SiteChange)(nil),        // 30: sluice.stored.SiteChange
-	(*Jobs)(nil),              // 31: sluice.stored.Jobs
-	(*Outcome)(nil),           // 32: sluice.stored.Outcome
-	(*Parts)(nil),             // 33: sluice.stored.Parts
-	(*api.Dependency)(nil),    // 34: sluice.v1.Dependency
-	(*api.TaskRange)(nil),     // 35: sluice.v1.TaskRange
-	(api.Hold)(0),             // 36: sluice.v1.Hold
-	(*PartRefs)(nil),          // 37: sluice.stored.PartRefs
-	(api.JobState)(0),         // 38: sluice.v1.JobState
-	(*api.Exit)(nil),          // 39: sluice.v1.Exit
-	(AfterRun)(0),             // 40: sluice.stored.AfterRun
-	(*api.Requeues)(nil),      // 41: sluice.v1.Requeues
-	(*api.Host)(nil),          // 42: sluice.v1.Host
-	(*api.Step)(nil),          // 43: sluice.v1.Step
-	(*Node)(nil),              // 44: sluice.stored.Node
-	(*api.Config)(nil),        // 45: sluice.v1.Config
-	(*api.Partition)(nil),     // 46: sluice.v1.Partition
-	(*api.Reservation)(nil),   // 47: sluice.v1.Reservation
-	(*api.AmendedRun)(nil),    // 48: sluice.v1.AmendedRun
-	(*api.Amendment)(nil),     // 49: sluice.v1.Amendment
+	(*Shrink)(nil),            // 13: sluice.stored.Shrink
+	(*NodeLoss)(nil),          // 14: sluice.stored.NodeLoss
+	(*HostNews)(nil),          // 15: sluice.stored.HostNews
+	(*ClearedNode)(nil),       // 16: sluice.stored.ClearedNode
+	(*RunFate)(nil),           // 17: sluice.stored.RunFate
+	(*Forget)(nil),            // 18: sluice.stored.Forget
+	(*NodeChange)(nil),        // 19: sluice.stored.NodeChange
+	(*Configure)(nil),         // 20: sluice.stored.Configure
+	(*Partitions)(nil),        // 21: sluice.stored.Partitions
+	(*ReservationChange)(nil), // 22: sluice.stored.ReservationChange
+	(*Restore)(nil),           // 23: sluice.stored.Restore
+	(*SetAside)(nil),          // 24: sluice.stored.SetAside
+	(*Digest)(nil),            // 25: sluice.stored.Digest
+	(*AmendRuns)(nil),         // 26: sluice.stored.AmendRuns
+	(*HooksDone)(nil),         // 27: sluice.stored.HooksDone
+	(*Receipt)(nil),           // 28: sluice.stored.Receipt
+	(*api.Transaction)(nil),   // 29: sluice.v1.Transaction
+	(*Plan)(nil),              // 30: sluice.stored.Plan
+	(*AccountRecords)(nil),    // 31: sluice.stored.AccountRecords
+	(*SiteChange)(nil),        // 32: sluice.stored.SiteChange
+	(*Jobs)(nil),              // 33: sluice.stored.Jobs
+	(*Outcome)(nil),           // 34: sluice.stored.Outcome
+	(*Parts)(nil),             // 35: sluice.stored.Parts
+	(*api.Dependency)(nil),    // 36: sluice.v1.Dependency
+	(*api.TaskRange)(nil),     // 37: sluice.v1.TaskRange
+	(api.Hold)(0),             // 38: sluice.v1.Hold
+	(*PartRefs)(nil),          // 39: sluice.stored.PartRefs
+	(api.JobState)(0),         // 40: sluice.v1.JobState
+	(*api.Exit)(nil),          // 41: sluice.v1.Exit
+	(AfterRun)(0),             // 42: sluice.stored.AfterRun
+	(*api.Requeues)(nil),      // 43: sluice.v1.Requeues
+	(*api.Host)(nil),          // 44: sluice.v1.Host
+	(*api.Step)(nil),          // 45: sluice.v1.Step
+	(*Node)(nil),              // 46: sluice.stored.Node
+	(*api.Config)(nil),        // 47: sluice.v1.Config
+	(*api.Partition)(nil),     // 48: sluice.v1.Partition
+	(*api.Reservation)(nil),   // 49: sluice.v1.Reservation
+	(*api.AmendedRun)(nil),    // 50: sluice.v1.AmendedRun
+	(*api.Amendment)(nil),     // 51: sluice.v1.Amendment
 }
 var file_entry_proto_depIdxs = []int32{
 	2,  // 0: sluice.stored.Entry.decisions:type_name -> sluice.stored.Decision
 	3,  // 1: sluice.stored.Decision.requester:type_name -> sluice.stored.Requester
 	4,  // 2: sluice.stored.Decision.actions:type_name -> sluice.stored.Action
-	26, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
-	27, // 4: sluice.stored.Decision.transactions:type_name -> sluice.v1.Transaction
+	28, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
+	29, // 4: sluice.stored.Decision.transactions:type_name -> sluice.v1.Transaction
 	5,  // 5: sluice.stored.Action.submit:type_name -> sluice.stored.Submit
 	6,  // 6: sluice.stored.Action.stage:type_name -> sluice.stored.Stage
 	7,  // 7: sluice.stored.Action.stage_change:type_name -> sluice.stored.StageChange
 	9,  // 8: sluice.stored.Action.edits:type_name -> sluice.stored.JobEdits
-	28, // 9: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
-	14, // 10: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
-	16, // 11: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
-	17, // 12: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
-	18, // 13: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
-	19, // 14: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
-	20, // 15: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
-	29, // 16: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
-	30, // 17: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
-	21, // 18: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
-	22, // 19: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
-	23, // 20: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
+	30, // 9: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
+	15, // 10: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
+	18, // 11: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
+	19, // 12: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
+	20, // 13: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
+	21, // 14: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
+	22, // 15: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
+	31, // 16: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
+	32, // 17: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
+	23, // 18: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
+	24, // 19: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
+	25, // 20: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
 	8,  // 21: sluice.stored.Action.retry:type_name -> sluice.stored.Retry
-	25, // 22: sluice.stored.Action.hooks_done:type_name -> sluice.stored.HooksDone
-	24, // 23: sluice.stored.Action.amend_runs:type_name -> sluice.stored.AmendRuns
-	31, // 24: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
-	32, // 25: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
+	27, // 22: sluice.stored.Action.hooks_done:type_name -> sluice.stored.HooksDone
+	26, // 23: sluice.stored.Action.amend_runs:type_name -> sluice.stored.AmendRuns
+	33, // 24: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
+	34, // 25: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
 	5,  // 26: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
-	31, // 27: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
-	32, // 28: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
-	32, // 29: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
+	33, // 27: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
+	34, // 28: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
+	34, // 29: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
 	10, // 30: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
-	33, // 31: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
-	34, // 32: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
-	32, // 33: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
-	35, // 34: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
+	35, // 31: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
+	36, // 32: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
+	34, // 33: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
+	37, // 34: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
 	11, // 35: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
-	36, // 36: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
+	38, // 36: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
 	12, // 37: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
-	13, // 38: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
-	37, // 39: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
-	38, // 40: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
-	39, // 41: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
-	40, // 42: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
-	41, // 43: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
-	12, // 44: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
-	42, // 45: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
-	43, // 46: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
-	15, // 47: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
-	15, // 48: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
-	15, // 49: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
-	12, // 50: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
-	44, // 51: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
-	45, // 52: sluice.stored.Configure.config:type_name -> sluice.v1.Config
-	46, // 53: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
-	47, // 54: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
-	48, // 55: sluice.stored.AmendRuns.runs:type_name -> sluice.v1.AmendedRun
-	49, // 56: sluice.stored.AmendRuns.amendment:type_name -> sluice.v1.Amendment
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	14, // 38: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
+	13, // 39: sluice.stored.JobEdit.shrink:type_name -> sluice.stored.Shrink
+	39, // 40: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
+	40, // 41: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
+	41, // 42: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
+	42, // 43: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
+	43, // 44: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
+	12, // 45: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
+	44, // 46: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
+	45, // 47: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
+	17, // 48: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
+	17, // 49: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
+	17, // 50: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
+	16, // 51: sluice.stored.HostNews.cleared:type_name -> sluice.stored.ClearedNode
+	12, // 52: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
+	46, // 53: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
+	47, // 54: sluice.stored.Configure.config:type_name -> sluice.v1.Config
+	48, // 55: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
+	49, // 56: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
+	50, // 57: sluice.stored.AmendRuns.runs:type_name -> sluice.v1.AmendedRun
+	51, // 58: sluice.stored.AmendRuns.amendment:type_name -> sluice.v1.Amendment
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_entry_proto_init() }
@@ -2443,6 +2615,7 @@ func file_entry_proto_init() {
 		(*JobEdit_End)(nil),
 		(*JobEdit_Suspend)(nil),
 		(*JobEdit_Lose)(nil),
+		(*JobEdit_Shrink)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2450,7 +2623,7 @@ func file_entry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_entry_proto_rawDesc), len(file_entry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

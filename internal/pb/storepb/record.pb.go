@@ -726,7 +726,9 @@ type RunState struct {
 	Steps []*api.Step `protobuf:"bytes,5,rep,name=steps" json:"steps,omitempty"`
 	After AfterRun    `protobuf:"varint,6,opt,name=after,enum=sluice.stored.AfterRun" json:"after,omitempty"`
 	// The cluster's epoch when the run started.
-	Epoch         uint64 `protobuf:"varint,7,opt,name=epoch" json:"epoch,omitempty"`
+	Epoch uint64 `protobuf:"varint,7,opt,name=epoch" json:"epoch,omitempty"`
+	// It has had a step with auto_resume.
+	AutoResume    bool `protobuf:"varint,8,opt,name=auto_resume,json=autoResume" json:"auto_resume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -808,6 +810,13 @@ func (x *RunState) GetEpoch() uint64 {
 		return x.Epoch
 	}
 	return 0
+}
+
+func (x *RunState) GetAutoResume() bool {
+	if x != nil {
+		return x.AutoResume
+	}
+	return false
 }
 
 // How a job, or all of an array so far, ended.
@@ -1377,7 +1386,7 @@ const file_record_proto_rawDesc = "" +
 	"\x11dropped_variables\x18\x02 \x03(\x04R\x10droppedVariables\x12\x1c\n" +
 	"\targuments\x18\x03 \x03(\tR\targuments\x12\x1f\n" +
 	"\vsubmit_line\x18\x04 \x01(\tR\n" +
-	"submitLine\"\xe5\x01\n" +
+	"submitLine\"\x86\x02\n" +
 	"\bRunState\x12\x10\n" +
 	"\x03run\x18\x01 \x01(\rR\x03run\x12\x18\n" +
 	"\aawaited\x18\x02 \x03(\tR\aawaited\x12 \n" +
@@ -1386,7 +1395,9 @@ const file_record_proto_rawDesc = "" +
 	"surelyOver\x12%\n" +
 	"\x05steps\x18\x05 \x03(\v2\x0f.sluice.v1.StepR\x05steps\x12-\n" +
 	"\x05after\x18\x06 \x01(\x0e2\x17.sluice.stored.AfterRunR\x05after\x12\x14\n" +
-	"\x05epoch\x18\a \x01(\x04R\x05epoch\"\x96\x02\n" +
+	"\x05epoch\x18\a \x01(\x04R\x05epoch\x12\x1f\n" +
+	"\vauto_resume\x18\b \x01(\bR\n" +
+	"autoResume\"\x96\x02\n" +
 	"\aOutcome\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12#\n" +
