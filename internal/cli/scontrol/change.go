@@ -48,7 +48,7 @@ func (s *session) update(ctx context.Context, words []string) error {
 		return s.updateSteps(ctx, id, rest)
 	}
 	if name, rest, ok := keyvalue.Take(words, reservationKey); ok {
-		return s.changeReservation(ctx, api.ChangeVerb_UPDATE, name, rest)
+		return s.changeReservation(ctx, api.ChangeVerb_UPDATE, name, resedit.WithBareSkip(rest))
 	}
 	if nodes, rest, ok := keyvalue.Take(words, nodeKey); ok {
 		return s.updateNodes(ctx, nodes, rest)
@@ -188,7 +188,7 @@ func (s *session) changeReservation(ctx context.Context, verb api.ChangeVerb, na
 	}
 	failed := map[api.ChangeVerb]string{
 		api.ChangeVerb_CREATE: "Error creating the reservation: ",
-		api.ChangeVerb_UPDATE: "Error updating the reservation: ",
+		api.ChangeVerb_UPDATE: updateFailed,
 		api.ChangeVerb_DELETE: "delete_reservation ReservationName=" + name + ": ",
 	}[verb]
 	made, err := s.sendSettings(words, failed, func(settings []*api.Setting) (*api.ChangeResponse, error) {

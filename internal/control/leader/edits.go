@@ -10,8 +10,9 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
-	"github.com/sluice-hpc/sluice/internal/model/reservation"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 	"github.com/sluice-hpc/sluice/internal/slurm/resedit"
 )
@@ -26,17 +27,22 @@ func (l *Leader) editPartition(req *api.ChangeRequest) (*api.Partition, []string
 	if i := slices.IndexFunc(cfg.Partitions, func(p *api.Partition) bool { return p.Name == req.Name }); i >= 0 {
 		p = proto.CloneOf(cfg.Partitions[i])
 	}
-	formerQOS := p.Qos
+	namedQOS := func() []string { return slices.Concat([]string{p.Qos}, p.AllowQos, p.DenyQos) }
+	former := namedQOS()
 	notes, err := conf.SetPartition(cfg, p, req.Settings)
-	var knownQOS bool
-	l.replica.Read(func(s *state.State) { knownQOS = s.Book().QOS(p.Qos) != nil })
+	var unknown []string
+	l.replica.Read(func(s *state.State) {
+		unknown = slices.DeleteFunc(namedQOS(), func(name string) bool {
+			return name == "" || slices.Contains(former, name) || s.Book().QOS(name) != nil
+		})
+	})
 	switch {
 	case errors.Is(err, conf.ErrNoNode):
 		return nil, nil, fault.Hintf(fault.InvalidNode, "%v", err)
 	case err != nil:
 		return nil, nil, err
-	case p.Qos != formerQOS && p.Qos != "" && !knownQOS:
-		return nil, nil, fault.Hintf(fault.InvalidQOS, "there is no QOS %q", p.Qos)
+	case len(unknown) > 0:
+		return nil, nil, fault.Hintf(fault.InvalidQOS, "there is no QOS %q", unknown[0])
 	}
 	return p, notes, nil
 }
@@ -55,24 +61,67 @@ func (l *Leader) editReservation(req *api.ChangeRequest) (*api.Reservation, erro
 	if !editable {
 		return r, nil
 	}
-	now := time.Now()
-	d, err := resedit.Apply(r, req.Settings, now)
+	d, err := resedit.Apply(r, req.Settings, time.Now())
 	if err != nil {
 		return nil, err
 	}
-	l.replica.Read(func(s *state.State) { err = checkAccess(s, d.Reservation) })
+	if err := d.CheckUsers(); err != nil {
+		return nil, err
+	}
+	l.replica.Read(func(s *state.State) { err = checkAccess(s, d.Reservation, r) })
 	if err != nil {
 		return nil, err
 	}
-	reservation.SetZone(d.Reservation, now.Location())
-	if err := d.ChooseNodes(l.replica.Config().Partitions, l.pickNodes); err != nil {
-		return nil, err
-	}
-	return d.Reservation, d.CheckUsers()
+	return d.Reservation, d.ChooseHoldings(l.replica.Config(), l.pick)
 }
 
-// checkAccess refuses a reservation for an account or a QOS that does not exist.
-func checkAccess(s *state.State, r *api.Reservation) error {
+// ReservationsFor returns those of some reservations that are for a user.
+func (l *Leader) ReservationsFor(by admit.Actor, list []*api.Reservation) (theirs []*api.Reservation, err error) {
+	var groups []string
+	l.replica.Read(func(s *state.State) { groups = namedGroups(s) })
+	if len(groups) > 0 && by.Role >= storepb.Role_ROLE_USER {
+		err = addGroups(by.Owner, groups)
+	}
+	l.replica.Read(func(s *state.State) {
+		theirs = slices.DeleteFunc(slices.Clone(list), func(r *api.Reservation) bool { return !by.InReservation(s, r) })
+	})
+	return theirs, err
+}
+
+// mayChangeReservation lets an operator do anything, and others delete or skip their own if it has Flags=USER_DELETE.
+func (l *Leader) mayChangeReservation(by admit.Actor, req *api.ChangeRequest) error {
+	if by.Role >= storepb.Role_ROLE_OPERATOR {
+		return nil
+	}
+	var list []*api.Reservation
+	if req.Verb == api.ChangeVerb_DELETE || req.Verb == api.ChangeVerb_UPDATE && resedit.IsSkip(req.Settings) {
+		l.replica.Read(func(s *state.State) { list = slices.Clone(s.Reservations()) })
+	}
+	theirs, err := l.ReservationsFor(by, slices.DeleteFunc(list, func(r *api.Reservation) bool {
+		return r.Name != req.Name || !r.UserDelete
+	}))
+	if err == nil && len(theirs) == 0 {
+		return fault.Hintf(fault.InvalidUser, "that takes an operator, on an admin host; %s can only delete or skip "+
+			"a reservation of their own that has Flags=USER_DELETE", by.Owner.User)
+	}
+	return err
+}
+
+// checkAccess refuses a reservation for an account, a QOS or a partition that does not exist, or for a further user
+// who has no account.
+func checkAccess(s *state.State, r, former *api.Reservation) error {
+	for _, listed := range r.Users {
+		name := strings.TrimPrefix(listed, "-")
+		if s.Config().Accounting.GetEnforceAssociations() && !slices.Contains(former.Users, listed) &&
+			s.Book().Directory().User(name) == nil {
+			return fault.Hintf(fault.InvalidAccount, "user %s has no account, and so could run no job", name)
+		}
+	}
+	for _, listed := range r.AllowedPartitions {
+		if name := strings.TrimPrefix(listed, "-"); s.Partition(name) == nil {
+			return fault.Hintf(fault.InvalidPartition, "there is no partition %q", name)
+		}
+	}
 	for _, listed := range r.Accounts {
 		name := strings.TrimPrefix(listed, "-")
 		if s.Config().Accounting.GetEnforceAssociations() && s.Book().Directory().Account(strings.ToLower(name)) == nil {

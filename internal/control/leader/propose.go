@@ -158,6 +158,9 @@ func (l *Leader) ChangeReservation(by admit.Actor, req *api.ChangeRequest) (*api
 	if earlier, err := l.answer(call); earlier != nil || err != nil {
 		return &api.ChangeResponse{Name: earlier.GetName()}, err
 	}
+	if err := l.mayChangeReservation(by, req); err != nil {
+		return nil, err
+	}
 	r, err := l.editReservation(req)
 	if err != nil {
 		return nil, err

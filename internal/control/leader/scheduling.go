@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -136,8 +137,8 @@ func (l *Leader) trial(
 	return tried, result.Notes, nil
 }
 
-// pickNodes chooses so many nodes for a reservation.
-func (l *Leader) pickNodes(r *api.Reservation, count int) (string, error) {
+// pick chooses what a reservation holds.
+func (l *Leader) pick(r *api.Reservation, wanted reservation.Wanted) (string, []*api.Share, error) {
 	var cfg *api.Config
 	var nodes []*api.Node
 	var reservations []*api.Reservation
@@ -145,5 +146,5 @@ func (l *Leader) pickNodes(r *api.Reservation, count int) (string, error) {
 	l.replica.Read(func(s *state.State) {
 		cfg, nodes, reservations, running = s.Config(), s.NodeRecords(), s.Reservations(), s.Allocated()
 	})
-	return sched.PickNodes(cfg, nodes, reservations, running, r, count)
+	return sched.NewPicker(cfg, nodes, reservations, running).Pick(r, wanted)
 }

@@ -45,7 +45,9 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 		cluster.Nodes = slices.DeleteFunc(cluster.Nodes, func(n *api.Node) bool { return n.Host != host })
 		cluster.Hosts = slices.DeleteFunc(cluster.Hosts, func(h *api.Host) bool { return h.Name != host })
 	}
-	reservation.MarkNodes(cluster.Nodes, cluster.Reservations, time.Now().Unix())
+	now := time.Now().Unix()
+	reservation.MarkNodes(cluster.Nodes, cluster.Reservations, now)
+	cluster.Reservations = reservation.AllAsOf(cluster.Reservations, now)
 	cluster.Hosts = leaderOf(ctx).WithVitals(cluster.Config, cluster.Hosts)
 	cluster.Config.Nodes = nil
 	if !req.Settings {
@@ -54,10 +56,8 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 	if private.GetPartitions() && host == "" { // its keeper has them anyway
 		cluster.Config.Partitions = nil
 	}
-	if private.GetReservations() {
-		cluster.Reservations = slices.DeleteFunc(slices.Clone(cluster.Reservations), func(r *api.Reservation) bool {
-			return !slices.Contains(r.Users, caller(ctx).Owner.User)
-		})
+	if private.GetReservations() && err == nil {
+		cluster.Reservations, err = leaderOf(ctx).ReservationsFor(caller(ctx), cluster.Reservations)
 	}
 	return cluster, err
 }

@@ -60,7 +60,7 @@ var rights = []right{
 	{apiconnect.SluiceControlJobsProcedure, user},
 	{apiconnect.SluiceUpdateJobsProcedure, user},
 	{apiconnect.SluiceRetryProcedure, user},
-	{apiconnect.SluiceChangeReservationProcedure, operator},
+	{apiconnect.SluiceChangeReservationProcedure, user},
 	{apiconnect.SluiceUpdateNodesProcedure, admin},
 	{apiconnect.SluiceChangePartitionProcedure, admin},
 	{apiconnect.SluiceReconfigureProcedure, admin},

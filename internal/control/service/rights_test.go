@@ -37,7 +37,7 @@ var mayCall = map[string]string{
 	"Sluice/ControlJobs":        "-uoa",
 	"Sluice/UpdateJobs":         "-uoa",
 	"Sluice/Retry":              "-uoa",
-	"Sluice/ChangeReservation":  "--oa",
+	"Sluice/ChangeReservation":  "-uoa",
 	"Sluice/UpdateNodes":        "---a",
 	"Sluice/ChangePartition":    "---a",
 	"Sluice/Reconfigure":        "---a",

@@ -64,7 +64,7 @@ func (b *Book) talliesOf(j *api.Job) []tallyKey {
 	return b.class(classOf(j, firstPartition(j))).tallies
 }
 
-// Admit checks a job whose partitions are filled in, and returns the account and QOS that it runs under.
+// Admit checks a job whose partitions are filled in, and returns the account and the QOS, or list of them, that it has.
 // For an update, old is the record that is counted now; for a new job it is nil.
 // The parts of a heterogeneous job must also pass AdmitParts.
 func (a *Admissions) Admit(j, old *api.Job) (account, qos string, notes []string, err error) {
@@ -75,12 +75,13 @@ func (a *Admissions) Admit(j, old *api.Job) (account, qos string, notes []string
 			return "", "", nil, b.dir.noAssociation(k)
 		}
 	}
-	if qos, notes, err = b.chooseQOS(j, Key{account, user, partitions[0]}); err != nil {
+	choices, notes, err := b.chooseAllQOS(j, Key{account, user, partitions[0]})
+	if err != nil {
 		return "", "", nil, err
 	}
 	var blocks []*Block
-	for _, partition := range partitions {
-		k := classKey{Key{account, user, partition}, qos}
+	for i := range len(choices) * len(partitions) {
+		k := classKey{Key{account, user, partitions[i%len(partitions)]}, choices[i/len(partitions)]}
 		if block := a.overSubmitted(b.class(k), j, old); block != nil {
 			return "", "", nil, block.refusal()
 		}
@@ -88,13 +89,13 @@ func (a *Admissions) Admit(j, old *api.Job) (account, qos string, notes []string
 			blocks = append(blocks, block)
 		}
 	}
-	if len(blocks) == len(partitions) {
-		if b.class(classKey{Key{account, user, partitions[0]}, qos}).denies {
+	if len(blocks) == len(choices)*len(partitions) {
+		if b.class(classKey{Key{account, user, partitions[0]}, choices[0]}).denies {
 			return "", "", nil, blocks[0].refusal()
 		}
 		notes = append(notes, blocks[0].note())
 	}
-	return account, qos, notes, nil
+	return account, strings.Join(choices, ","), notes, nil
 }
 
 // AdmitParts checks the parts of a heterogeneous job together, once each has passed Admit and has its account and QOS.
@@ -160,8 +161,33 @@ func SomeOf(names iter.Seq[string]) string {
 	return strings.Join(list, ", ")
 }
 
-func (b *Book) chooseQOS(j *api.Job, k Key) (name string, notes []string, err error) {
-	if name = strings.ToLower(j.Queueing.GetQos()); name == "" {
+// maxQOSChoices is how many QOS one job may name.
+const maxQOSChoices = 32
+
+// chooseAllQOS checks each QOS that a job names.
+func (b *Book) chooseAllQOS(j *api.Job, k Key) (choices, notes []string, _ error) {
+	named := job.Choices(strings.ToLower(j.Queueing.GetQos()))
+	if len(named) > maxQOSChoices {
+		return nil, nil, fault.Hintf(fault.InvalidQOS, "a job may name %d QOS", maxQOSChoices)
+	}
+	for i, name := range named {
+		if len(named) > 1 && (name == "" || slices.Contains(named[:i], name)) {
+			return nil, nil, fault.Hintf(fault.InvalidQOS, "a name is missing or repeated in %q", j.Queueing.Qos)
+		}
+		chosen, more, err := b.chooseQOS(j, name, k)
+		if err != nil {
+			return nil, nil, err
+		}
+		notes = append(notes, more...)
+		if !slices.Contains(choices, chosen) {
+			choices = append(choices, chosen)
+		}
+	}
+	return choices, notes, nil
+}
+
+func (b *Book) chooseQOS(j *api.Job, name string, k Key) (_ string, notes []string, err error) {
+	if name == "" {
 		name = b.class(classKey{Key: k}).defaultQOS
 	}
 	enforced, a := b.cfg.Accounting, b.dir.find(k)

@@ -26,8 +26,9 @@ type classKey struct {
 	qos string
 }
 
+// classOf counts a job that waits with a list of QOS under the first of them.
 func classOf(j *api.Job, partition string) classKey {
-	return classKey{Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partition}, j.Queueing.GetQos()}
+	return classKey{Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partition}, job.FirstChoice(j.Queueing.GetQos())}
 }
 
 func (k classKey) compare(o classKey) int {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/ledger"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -64,13 +65,14 @@ func (c *planCheck) allows(group []*storepb.Start) bool {
 		case !c.reservationsAllow(j, start):
 			return false
 		}
+		j = job.Placed(j, start.Allocation)
 		parts = append(parts, account.Part{Job: j, Partition: p.Name, Allocation: start.Allocation, TimeLimit: start.TimeLimit})
 	}
 	return c.limits.CheckParts(parts) == nil
 }
 
 func (c *planCheck) reservationsAllow(j *api.Job, start *storepb.Start) bool {
-	name, reserved := cmp.Or(j.Queueing.Reservation, start.Allocation.Reservation), c.reserved()
+	name, reserved := cmp.Or(start.Allocation.Reservation, j.Queueing.Reservation), c.reserved()
 	own := reserved.byName[name]
 	if name != "" && (own == nil || !reservation.OpenAt(own, c.now)) {
 		return false
@@ -79,17 +81,17 @@ func (c *planCheck) reservationsAllow(j *api.Job, start *storepb.Start) bool {
 	if len(near) == 0 {
 		return true
 	}
-	nodes := ledger.TransitNodes(start.Allocation)
-	for _, share := range start.Allocation.Shares {
-		nodes = append(nodes, share.Node)
+	shares := slices.Clone(start.Allocation.Shares)
+	for _, name := range ledger.TransitNodes(start.Allocation) {
+		shares = append(shares, &api.Share{Node: name, Cpus: bitset.Range(0, bitset.Limit)})
 	}
-	return !slices.ContainsFunc(nodes, func(node string) bool {
+	return !slices.ContainsFunc(shares, func(share *api.Share) bool {
 		var ownHere *api.Reservation
-		if reserved.has(own, node) {
+		if reserved.has(own, share.Node) {
 			ownHere = own
 		}
 		return slices.ContainsFunc(near, func(r *api.Reservation) bool {
-			return r != own && reserved.has(r, node) && reservation.Blocks(r, ownHere, c.now, start.TimeLimit)
+			return r != own && reserved.has(r, share.Node) && reservation.Trespasses(share, r, ownHere)
 		})
 	})
 }
@@ -100,7 +102,7 @@ func (c *planCheck) reservationsNear(timeLimit int64) []*api.Reservation {
 		return near
 	}
 	for _, r := range c.state.Reservations() {
-		if reservation.Blocks(r, nil, c.now, timeLimit) {
+		if reservation.Meets(r, c.now, timeLimit) {
 			near = append(near, r)
 		}
 	}
@@ -114,7 +116,7 @@ func (c *planCheck) reservationsNear(timeLimit int64) []*api.Reservation {
 // take counts a start, and returns it with the task and the id that it gets if it is of an array.
 func (c *planCheck) take(planned *storepb.Start) *storepb.Start {
 	j := c.state.Job(planned.JobId)
-	c.limits.Start(j, planned.Allocation, planned.TimeLimit)
+	c.limits.Start(job.Placed(j, planned.Allocation), planned.Allocation, planned.TimeLimit)
 	start := &storepb.Start{
 		JobId: j.Id, Revision: j.Revision,
 		Allocation: planned.Allocation, TimeLimit: planned.TimeLimit, Priority: planned.Priority,

@@ -25,12 +25,11 @@ type Queue struct {
 	// fitter and reserved follow the state, and are nil until they are needed.
 	fitter   *sched.Fitter
 	reserved *reservedNodes
-	// untended says that nodes or partitions have changed, which reservations may have to follow.
-	untended bool
+	watch    reservationWatch
 }
 
 // NewQueue returns an empty queue whose batches do so much work.
-func NewQueue(work int) *Queue { return &Queue{work: work, untended: true} }
+func NewQueue(work int) *Queue { return &Queue{work: work, watch: reservationWatch{untended: true}} }
 
 // Add puts a request in the queue.
 func (q *Queue) Add(r *Request) { q.waiting = append(q.waiting, r) }
@@ -43,7 +42,7 @@ func (q *Queue) Applied(s *state.State, effects *state.Effects) {
 	if effects.Reserved {
 		q.reserved = nil
 	}
-	q.untended = q.untended || effects.Configured || len(effects.Nodes) > 0
+	q.watch.applied(s, effects)
 	if q.fitter == nil {
 		return
 	}
@@ -114,7 +113,7 @@ func (q *Queue) reviewLimit(editsGoOn bool) uint32 {
 // Fail ends the requests of a round whose entry was not applied, or may not have been, and returns them.
 // Their callers can repeat them under the same key.
 func (q *Queue) Fail(round Round, err error) []*Request {
-	q.untended = true
+	q.watch.untended = true
 	q.waiting = slices.DeleteFunc(q.waiting, func(r *Request) bool { return slices.Contains(round.continuing, r) })
 	failed := slices.Concat(round.Finished, round.continuing)
 	for _, r := range failed {

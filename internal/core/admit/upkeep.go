@@ -3,11 +3,8 @@ package admit
 import (
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/state"
-	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -27,7 +24,7 @@ func (b *batch) decide(actions ...*storepb.Action) {
 
 // Due is when, in Unix seconds, Next has something to decide though no request comes. It is 0 for never, and 1 for at once.
 func (q *Queue) Due(s *state.State) (at int64) {
-	if !q.Idle() || !s.Settled() || len(s.Stages()) > 0 || q.untended || excessEnded(s) > 0 {
+	if !q.Idle() || !s.Settled() || len(s.Stages()) > 0 || excessEnded(s) > 0 {
 		return 1
 	}
 	at = s.NextAlarm()
@@ -37,10 +34,7 @@ func (q *Queue) Due(s *state.State) (at int64) {
 		}
 		break
 	}
-	for _, r := range s.Reservations() {
-		at = state.Earliest(at, r.End)
-	}
-	return at
+	return state.Earliest(at, q.watch.due(s.Reservations()))
 }
 
 func minAge(s *state.State) int64 { return max(0, s.Config().Jobs.GetMinAge()) }
@@ -78,7 +72,7 @@ func (b *batch) forgetEnded() {
 func (b *batch) tendJobs() {
 	b.tendStages()
 	for _, r := range b.state.Reservations() {
-		if r.End <= b.now && r.FreesJobs {
+		if reservation.Expiry(r) <= b.now && r.FreesJobs {
 			b.freeFrom(r)
 			return
 		}
@@ -97,23 +91,4 @@ func (b *batch) tendStages() {
 			b.decide(changeStage(&storepb.StageChange{Id: g.ID, Change: &storepb.StageChange_Discard{Discard: true}}))
 		}
 	}
-}
-
-// freeFrom lets some of the jobs that wait for a reservation which is over run without it.
-func (b *batch) freeFrom(over *api.Reservation) {
-	edits, nobody := &storepb.JobEdits{}, &Request{}
-	var packer state.Packer
-	for _, j := range b.waitingFor(over, b.queue.work) {
-		j = job.Copy(j)
-		j.Queueing = proto.CloneOf(j.Queueing)
-		j.Queueing.Reservation = ""
-		request := &storepb.Request{Name: j.Name, Parts: packer.Refs(j), TimeLimit: j.TimeLimit}
-		edits.Edits = append(edits.Edits, &storepb.JobEdit{Id: j.Id, Run: j.Run, Request: request})
-		b.edited[job.Family(j)] = nobody
-	}
-	if len(edits.Edits) == 0 {
-		return
-	}
-	edits.Parts = packer.Parts()
-	b.decide(&storepb.Action{Kind: &storepb.Action_Edits{Edits: edits}})
 }

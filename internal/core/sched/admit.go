@@ -9,7 +9,9 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 )
 
 // The bound on the work of one Admit. A usual job takes a few probes for each node of each of its partitions.
@@ -33,15 +35,16 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 	if len(partitions) == 0 {
 		return nil, fault.New(fault.InvalidPartition)
 	}
-	if err := s.admitToReservation(j, now); err != nil {
+	choices, err := s.admitChoices(j, len(partitions), now)
+	if err != nil {
 		return nil, err
 	}
 	request := encodeResources(j.Resources)
 	enforce := s.cfg.Jobs.GetEnforcePartitionLimits()
 	var refusal *blocker
 	accepted, clean := false, false
-	for _, p := range partitions {
-		b := s.blockerAtSubmission(j, request, p)
+	for i := range len(choices) * len(partitions) {
+		b := s.blockerAtSubmission(choices[i/len(partitions)], request, partitions[i%len(partitions)], now)
 		switch {
 		case s.Exhausted():
 			return nil, fault.Hintf(fault.TooLarge, "the request has too many alternatives to try in the limit of %d probes; "+
@@ -49,7 +52,7 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 		case b == nil:
 			accepted, clean = true, true
 		case b.severity == invalid || b.severity != temporary && enforce == api.LimitEnforcement_ENFORCE_ALL:
-			return nil, s.refuse(j, request, b)
+			return nil, s.refuse(choices[0], request, b, now)
 		case b.severity == temporary || b.severity == overLimit && enforce == api.LimitEnforcement_ENFORCE_NO,
 			// As in Slurm, a held job can be updated before its release.
 			j.Hold != api.Hold_NOT_HELD && b.err.Kind == fault.NodeConfiguration:
@@ -60,14 +63,14 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 	}
 	switch {
 	case !accepted:
-		return nil, s.refuse(j, request, refusal)
+		return nil, s.refuse(choices[0], request, refusal, now)
 	case clean:
 		return nil, nil
 	}
 	return notes, nil
 }
 
-func (s *placer) blockerAtSubmission(j *api.Job, request string, p *partition) *blocker {
+func (s *placer) blockerAtSubmission(j *api.Job, request string, p *partition, now int64) *blocker {
 	s.charge(shapeProbes + len(request)/256)
 	if err := s.partitionRefusal(j, p); err != nil {
 		return &blocker{err: err, severity: impossible}
@@ -79,10 +82,16 @@ func (s *placer) blockerAtSubmission(j *api.Job, request string, p *partition) *
 		return b
 	}
 	own := s.reservationNamed(options.reservation)
-	confined := own != nil && own.Nodes != "" && !own.Flex
+	// As in Slurm, a job may wait for a reservation that has yet to begin, or for more cores in one.
+	confined := own != nil && own.Nodes != "" && !own.Flex && reservation.OpenAt(own.Reservation, now)
 	if confined && s.choose(&query{shape: sh, among: own.nodes, idle: true}) == nil {
 		return &blocker{severity: impossible, err: fault.Hintf(fault.NodeConfiguration,
 			"the job does not fit on the nodes of reservation %s (%s) that are in partition %s", own.Name, own.Nodes, p.Name)}
+	}
+	if own != nil {
+		if b := s.outgrown(sh, own); b != nil {
+			return b
+		}
 	}
 	for i := range sh.required.All() {
 		if n := s.nodeStates[i].record; n.Host != "" && !node.InService(n) {
@@ -120,6 +129,35 @@ func (s *placer) partitionRefusal(j *api.Job, p *partition) *fault.Error {
 	return nil
 }
 
+// maxChoices bounds the product of a job's QOS, reservations and partitions, if it names several of the first two.
+const maxChoices = 256
+
+// admitChoices returns a job under each of its QOS and reservations. Each reservation must admit it under some QOS.
+func (s *placer) admitChoices(j *api.Job, partitions int, now int64) (choices []*api.Job, _ error) {
+	q := j.Queueing
+	if n := (1 + strings.Count(q.Qos, ",")) * (1 + strings.Count(q.Reservation, ",")); n > 1 && n*partitions > maxChoices {
+		return nil, fault.Hintf(fault.TooLarge, "its QOS, reservations and partitions make %d combinations, and the limit is %d",
+			n*partitions, maxChoices)
+	}
+	var refusal *fault.Error
+	admitted := map[string]bool{}
+	for choice := range s.choicesOf(j) {
+		if err := s.admitToReservation(choice, now); err != nil {
+			refusal = err
+			continue
+		}
+		choices, admitted[choice.Queueing.Reservation] = append(choices, choice), true
+	}
+	names := job.Choices(q.Reservation)
+	switch {
+	case len(names) > 1 && slices.Contains(names, ""):
+		return nil, fault.Hintf(fault.InvalidReservation, "a name is missing in %q", q.Reservation)
+	case slices.ContainsFunc(names, func(name string) bool { return !admitted[name] }):
+		return nil, refusal
+	}
+	return choices, nil
+}
+
 func (s *placer) admitToReservation(j *api.Job, now int64) *fault.Error {
 	name := j.Queueing.GetReservation()
 	switch res := s.reservationNamed(name); {
@@ -134,6 +172,8 @@ func (s *placer) admitToReservation(j *api.Job, now int64) *fault.Error {
 		return fault.Unknown(fault.InvalidReservation, "reservation", name, names)
 	case res.at(now).end <= now:
 		return fault.Hintf(fault.InvalidReservation, "reservation %s is over", name)
+	case res.Floating != nil:
+		return fault.Hintf(reservationDenied, "reservation %s has TIME_FLOAT, so it never begins", name)
 	case !s.admits(res, j):
 		return fault.Hintf(reservationDenied, "reservation %s does not admit user %s with account %q and QOS %s",
 			name, j.Owner.GetUser(), j.Queueing.Account, j.Queueing.Qos)
@@ -142,14 +182,14 @@ func (s *placer) admitToReservation(j *api.Job, now int64) *fault.Error {
 }
 
 // refuse copies a blocker's error, which other jobs share, and names the partitions that would take the job.
-func (s *placer) refuse(j *api.Job, request string, b *blocker) *fault.Error {
+func (s *placer) refuse(j *api.Job, request string, b *blocker, now int64) *fault.Error {
 	e := &fault.Error{Kind: b.err.Kind, Preface: slices.Clone(b.err.Preface), Hints: slices.Clone(b.err.Hints)}
 	if b.severity == invalid {
 		return e
 	}
 	var others []string
 	for _, name := range s.otherPartitions(j) {
-		b := s.blockerAtSubmission(j, request, s.partitions[name])
+		b := s.blockerAtSubmission(j, request, s.partitions[name], now)
 		if s.Exhausted() {
 			break
 		}

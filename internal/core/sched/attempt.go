@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 
@@ -17,6 +18,8 @@ const partWaits = "another part of the job cannot start yet"
 type attempt struct {
 	query
 	waiter *waiter
+	// job is the waiter's, with the one QOS and the one reservation that this attempt is for.
+	job *api.Job
 	// The job takes limit if it can, and as little as shortest. Either may be -1.
 	limit, shortest int64
 }
@@ -29,7 +32,7 @@ func (p *pass) attemptOf(cq *classQueue, w *waiter) (*attempt, *blocker) {
 	if b := p.obstacle(sh, cq.terms, &c.queueOptions); b != nil {
 		return nil, b
 	}
-	if b := p.outage(sh); b != nil {
+	if b := cmp.Or(p.outage(sh), p.wrongQOS(cq)); b != nil {
 		return nil, b
 	}
 	a := p.attemptAt(cq, w, p.now)
@@ -37,15 +40,16 @@ func (p *pass) attemptOf(cq *classQueue, w *waiter) (*attempt, *blocker) {
 		return nil, b
 	}
 	p.limitSwitches(a)
-	return a, p.limited(w.job, sh.partition, nil, a.limit)
+	return a, p.limited(a.job, sh.partition, nil, a.limit)
 }
 
 // attemptAt is a job's attempt at a time, cut to its deadline and its reservation.
 func (p *pass) attemptAt(cq *classQueue, w *waiter, t int64) *attempt {
 	c := cq.class
-	a := &attempt{waiter: w, limit: cq.terms.timeLimit(&c.queueOptions)}
+	name := cq.terms.reservationName()
+	a := &attempt{waiter: w, job: job.Choosing(w.job, cq.terms.qosName(), name), limit: cq.terms.timeLimit(&c.queueOptions)}
 	a.query = query{
-		shape: p.shapeOfQueue(cq), now: p.now, uid: w.job.Owner.GetUid(), own: p.reservationNamed(c.reservation), among: p.among,
+		shape: p.shapeOfQueue(cq), now: p.now, uid: w.job.Owner.GetUid(), own: p.reservationNamed(name), among: p.among,
 	}
 	if c.deadline > t && (c.timeMin > 0 || c.limit == 0) {
 		a.limit = shorter(a.limit, c.deadline-t)
@@ -120,7 +124,7 @@ func (p *pass) start(a *attempt, priority uint32) (bool, *blocker) {
 
 // tryMagnetic is tryStart inside a magnetic reservation, for a job that names none.
 func (p *pass) tryMagnetic(a *attempt, priority uint32) *storepb.Start {
-	res := p.magneticFor(a.waiter.job, spanFrom(p.now, a.limit))
+	res := p.magneticFor(a.job, a.partition, spanFrom(p.now, a.limit))
 	if res == nil || a.own != nil {
 		return nil
 	}
@@ -139,18 +143,30 @@ func (p *pass) tryStart(a *attempt, priority uint32) (*storepb.Start, *blocker) 
 	if place == nil {
 		return nil, nil
 	}
-	j, allocation := a.waiter.job, p.allocate(&a.query, place)
+	j, allocation := a.job, p.allocate(&a.query, place)
 	if b := p.limited(j, a.partition, allocation, a.limit); b != nil {
 		return nil, b
 	}
 	allocation.Backfilled = a.partition.head != 0
+	a.noteChoices(allocation)
 	p.startTentatively(a, allocation)
 	return &storepb.Start{JobId: j.Id, Revision: j.Revision, Allocation: allocation, TimeLimit: a.limit, Priority: priority}, nil
 }
 
+// noteChoices writes in an allocation which QOS and reservation the job gets, if it named several.
+func (a *attempt) noteChoices(allocation *api.Allocation) {
+	named, chosen := a.waiter.job.Queueing, a.job.Queueing
+	if named.GetQos() != chosen.GetQos() {
+		allocation.Qos, allocation.RequestedQos = chosen.Qos, named.Qos
+	}
+	if named.GetReservation() != chosen.GetReservation() {
+		allocation.Reservation = chosen.Reservation
+	}
+}
+
 func (p *pass) startTentatively(a *attempt, allocation *api.Allocation) *run {
 	p.memo.tick++
-	r := &run{job: a.waiter.job, allocation: allocation, due: p.now + a.limit, plannedAt: p.memo.tick}
+	r := &run{job: a.job, allocation: allocation, due: p.now + a.limit, plannedAt: p.memo.tick}
 	if a.limit <= 0 {
 		r.due = p.now + openEnded
 	}
@@ -160,7 +176,7 @@ func (p *pass) startTentatively(a *attempt, allocation *api.Allocation) *run {
 }
 
 func (p *pass) commit(w *waiter, start *storepb.Start) {
-	p.limits.Start(w.job, start.Allocation, start.TimeLimit)
+	p.limits.Start(job.Placed(w.job, start.Allocation), start.Allocation, start.TimeLimit)
 	p.plan.Starts = append(p.plan.Starts, start)
 	p.shares += len(start.Allocation.Shares)
 	p.spend(w)
@@ -188,7 +204,7 @@ func (p *pass) considerHetJob(c cursor) {
 			return
 		}
 		attempts = append(attempts, a)
-		parts = append(parts, account.Part{Job: w.job, Partition: a.partition.Name, TimeLimit: a.limit})
+		parts = append(parts, account.Part{Job: a.job, Partition: a.partition.Name, TimeLimit: a.limit})
 	}
 	if b := p.blockerOfLimit(p.limits.CheckParts(parts)); b != nil {
 		p.bar(c.queue, b)
@@ -229,7 +245,7 @@ func (p *pass) tryHetJob(attempts []*attempt, priority uint32, apart bool) (star
 		}
 		starts, taken = append(starts, start), taken.Union(p.setOf(start.Allocation.Nodes))
 		parts[i] = account.Part{
-			Job: a.waiter.job, Partition: a.partition.Name, Allocation: start.Allocation, TimeLimit: start.TimeLimit,
+			Job: a.job, Partition: a.partition.Name, Allocation: start.Allocation, TimeLimit: start.TimeLimit,
 		}
 	}
 	if b := p.blockerOfLimit(p.limits.CheckParts(parts)); b != nil {

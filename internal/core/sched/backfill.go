@@ -241,6 +241,7 @@ func (s *Scheduler) nextGain(q *query, n *nodeState) int64 {
 			return e.at
 		}
 	}
+	next = min(next, s.partialCalendarOf(n).nextEnd(q.start, q.now))
 	if calendar := s.calendarOf(n, q.own); calendar != nil {
 		if calendar.closedBy(q.span) != nil {
 			return calendar.firstGap(q.span)

@@ -34,6 +34,9 @@ func (s *placer) share(q *query, pick nodePick) *api.Share {
 	nd := pick.node
 	need, g := q.demand(nd.hardware, s.freeFor(q, nd), pick.portion), q.geometry(nd.hardware)
 	cpus := int(need[cpuCount])
+	if s.anyPartial {
+		defer s.hideReserved(q, nd)()
+	}
 	share := &api.Share{
 		Node: nd.spec.Name, Host: nd.record.Host, Layout: nd.spec.Layout, Tasks: uint32(pick.tasks), Whole: q.whole,
 		UsableCpus: uint32(cpus / g.threads * g.use), MemoryMib: need[memoryCount],

@@ -77,6 +77,11 @@ func (s *placer) obstacle(sh *shape, t *terms, options *queueOptions) *blocker {
 	if b := cmp.Or(sh.blocker, t.denial); b != nil {
 		return b
 	}
+	if res := s.reservationNamed(t.reservationName()); res != nil && !res.takesFrom(p, t.who.Owner.GetUid()) {
+		return &blocker{reason: reasonBadConstraints, severity: impossible, err: fault.Hintf(fault.NodeConfiguration,
+			"reservation %s takes no job of partition %s: it has AllowedPartitions=%s",
+			res.Name, p.Name, strings.Join(res.AllowedPartitions, ",")).After("Problem using reservation")}
+	}
 	if limit := t.timeLimit(options); t.maxTime > 0 && shorter(limit, t.maxTime) != limit {
 		return limitBlocker(reasonTimeLimit, fault.InvalidTimeLimit, "the time limit of %s is over partition %s's maximum of %s",
 			units.Compact(limit), p.Name, units.Compact(p.MaxTime))
@@ -184,21 +189,25 @@ func (s *placer) outageOf(missing bitset.Set) *blocker {
 
 // untimely says whether a job's deadline or reservation rules out a start now.
 func (a *attempt) untimely(options *queueOptions) *blocker {
+	name, needs := a.job.Queueing.GetReservation(), max(1, options.timeMin, a.shortest)
+	if options.limit == 0 {
+		needs = max(needs, minute) // as in Slurm, a job is not cut to less
+	}
 	switch {
-	case options.deadline > 0 && a.start+max(1, options.timeMin, a.shortest) > options.deadline:
+	case options.deadline > 0 && a.start+needs > options.deadline:
 		return &blocker{reason: job.ReasonDeadline, cause: "it could not end by its deadline"}
-	case options.reservation == "":
+	case name == "":
 		return nil
 	case a.own == nil:
-		return &blocker{reason: "ReservationDeleted", cause: "reservation " + options.reservation + " is gone"}
+		return &blocker{reason: "ReservationDeleted", cause: "reservation " + name + " is gone"}
 	case reservation.OpenAt(a.own.Reservation, a.start):
 		return nil
 	case a.own.at(a.start).end <= a.start:
-		return &blocker{reason: reasonReservation, cause: "reservation " + options.reservation + " is over"}
+		return &blocker{reason: reasonReservation, cause: "reservation " + name + " is over"}
 	}
 	return &blocker{
 		reason: reasonReservation,
-		cause:  fmt.Sprintf("reservation %s begins at %s", options.reservation, clock(a.own.at(a.start).start)),
+		cause:  fmt.Sprintf("reservation %s begins at %s", name, clock(a.own.at(a.start).start)),
 	}
 }
 
@@ -219,7 +228,10 @@ func (s *placer) shortage(a *attempt) *blocker {
 		}
 		return &blocker{reason: reasonLicenses, cause: "the free licences are reserved for others"}
 	}
-	if len(s.reservations) == 0 || a.own != nil {
+	if a.own != nil {
+		return s.outgrown(a.shape, a.own)
+	}
+	if len(s.reservations) == 0 {
 		return nil
 	}
 	q := a.query
@@ -232,8 +244,32 @@ func (s *placer) shortage(a *attempt) *blocker {
 		if res := s.calendarOf(pick.node, nil).closedBy(q.span); res != nil {
 			return reservationBlocker(res, q.start)
 		}
+		for res := range s.partialCalendarOf(pick.node).during(q.span) {
+			b := reservationBlocker(res, q.start)
+			if len(q.gres) == 0 && !res.Maintenance {
+				b.reason = job.ReasonResources
+			}
+			return b
+		}
 	}
 	return nil
+}
+
+// outgrown says whether a shape is too large for all that its reservation holds. An operator may yet add to that.
+func (s *placer) outgrown(sh *shape, own *advanceReservation) *blocker {
+	if own.Flex || own.Nodes == "" || s.choose(&query{shape: sh, among: own.nodes, own: own, idle: true}) != nil {
+		return nil
+	}
+	return &blocker{reason: job.ReasonResources, cause: fmt.Sprintf("it does not fit in what reservation %s holds in partition %s: %s",
+		own.Name, sh.partition.Name, own.holdings())}
+}
+
+// holdings says in words what a reservation holds of the nodes.
+func (res *advanceReservation) holdings() string {
+	if !reservation.Partial(res.Reservation) {
+		return res.Nodes
+	}
+	return reservation.Held(res.Reservation).String() + " of " + res.Nodes
 }
 
 func reservationBlocker(res *advanceReservation, now int64) *blocker {
@@ -241,7 +277,12 @@ func reservationBlocker(res *advanceReservation, now int64) *blocker {
 	if res.Maintenance {
 		b.reason = reasonNodeNotAvailable + ", Reserved for maintenance"
 	}
-	b.cause = fmt.Sprintf("reservation %s holds %s from %s", res.Name, res.Nodes, clock(at.start))
+	if f := res.Floating; f != nil {
+		b.cause = fmt.Sprintf("reservation %s keeps %s for jobs whose time limit is at most %s",
+			res.Name, res.holdings(), units.Compact(f.Lead))
+		return b
+	}
+	b.cause = fmt.Sprintf("reservation %s holds %s from %s", res.Name, res.holdings(), clock(at.start))
 	if at.end != never {
 		b.cause += " to " + clock(at.end)
 	}
@@ -249,4 +290,14 @@ func reservationBlocker(res *advanceReservation, now int64) *blocker {
 		b.cause += ", and the job's time limit runs into it"
 	}
 	return b
+}
+
+// wrongQOS says whether a class queue is for one of a job's several QOS that its reservation does not admit.
+func (s *placer) wrongQOS(cq *classQueue) *blocker {
+	t := cq.terms
+	if res := s.reservationNamed(t.reservationName()); res != nil && len(cq.class.queues) > 1 && t.who.Owner.GetUid() != 0 &&
+		!reservation.Listed(res.Qos, func(name string) bool { return name == t.qosName() }) {
+		return &blocker{reason: reasonReservation, cause: "reservation " + res.Name + " does not admit QOS " + t.qosName()}
+	}
+	return nil
 }

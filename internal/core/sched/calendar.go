@@ -50,6 +50,8 @@ func (line timeline) from(t int64) timeline {
 type calendar struct {
 	once      timeline
 	recurring []*advanceReservation
+	// floating are those whose start is always as far ahead of whoever asks.
+	floating []*advanceReservation
 	// recursFrom is the first start of any of those that recur.
 	recursFrom int64
 	// weeks has their occurrences, which have no end, for each week that has been asked about.
@@ -66,9 +68,12 @@ func newCalendar(list []*advanceReservation, meter *workMeter) *calendar {
 	meter.charge(len(list))
 	c := &calendar{recursFrom: never, meter: meter}
 	for _, res := range list {
-		if reservation.Recurs(res.Reservation) {
+		switch {
+		case res.Floating != nil:
+			c.floating = append(c.floating, res)
+		case reservation.Recurs(res.Reservation):
 			c.recurring, c.recursFrom = append(c.recurring, res), min(c.recursFrom, res.Start)
-		} else {
+		default:
 			c.once = append(c.once, occurrence{span: res.at(res.Start), of: res})
 		}
 	}
@@ -100,7 +105,8 @@ func (c *calendar) week(t int64) timeline {
 	return line
 }
 
-// next returns the occurrence that starts first of those that are not over at t. If there is none, it starts never.
+// next returns the occurrence that starts first of those that are not over at t, and do not float.
+// If there is none, it starts never.
 func (c *calendar) next(t int64) occurrence {
 	next := occurrence{span: span{never, never}}
 	if c == nil {
@@ -119,6 +125,19 @@ func (c *calendar) closedBy(during span) *advanceReservation {
 	if next := c.next(during.start); next.start < during.end {
 		return next.of
 	}
+	return c.floatingIn(during)
+}
+
+// floatingIn returns a floating reservation that a span is too long for, or nil.
+func (c *calendar) floatingIn(during span) *advanceReservation {
+	if c == nil {
+		return nil
+	}
+	for _, res := range c.floating {
+		if res.at(during.start).overlaps(during) {
+			return res
+		}
+	}
 	return nil
 }
 
@@ -127,6 +146,11 @@ func (c *calendar) during(s span) iter.Seq[*advanceReservation] {
 	return func(yield func(*advanceReservation) bool) {
 		if c == nil {
 			return
+		}
+		for _, res := range c.floating {
+			if res.at(s.start).overlaps(s) && !yield(res) {
+				return
+			}
 		}
 		for _, line := range [...]timeline{c.once.from(s.start), c.week(s.start).from(s.start)} {
 			for _, o := range line {
@@ -168,6 +192,9 @@ func (c *calendar) nextEnd(t, now int64) int64 {
 	if c == nil {
 		return end
 	}
+	for _, res := range c.floating {
+		end = min(end, res.nextEdge(t, now))
+	}
 	for _, line := range [...]timeline{c.once.from(t), c.week(t).from(t)} {
 		for _, o := range line {
 			if o.start >= end || c.beyondHorizon(o, t, now) {
@@ -195,9 +222,19 @@ func (c *calendar) firstGap(wanted span) int64 {
 }
 
 func (c *calendar) findGap(wanted span) int64 {
-	if wanted.end == never { // a job with no time limit must wait until all are over
-		if len(c.recurring) > 0 {
+	for res := c.floatingIn(wanted); res != nil; res = c.floatingIn(wanted) {
+		over := reservation.Expiry(res.Reservation)
+		if over >= never {
 			return never
+		}
+		wanted = span{over, min(never, wanted.end+over-wanted.start)}
+	}
+	if wanted.end == never { // a job with no time limit must wait until all are over
+		switch {
+		case len(c.recurring) > 0:
+			return never
+		case len(c.once) == 0:
+			return wanted.start
 		}
 		return max(wanted.start, c.once[len(c.once)-1].latestEnd)
 	}

@@ -64,6 +64,9 @@ func (s *placer) wholeFreeFor(q *query, n *nodeState) amounts {
 	} else {
 		s.scratch.free = n.available(s.scratch.free, q.span, q.now)
 	}
+	if s.anyPartial {
+		s.confine(q, n, s.scratch.free)
+	}
 	if q.partition.MaxCpusPerNode == 0 {
 		return s.scratch.free
 	}

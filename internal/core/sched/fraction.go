@@ -106,6 +106,7 @@ func (sh *shape) inFractions(k *hardware, free amounts) amounts {
 
 // vacancies lists the room for a query's fraction on a node, best first: the fullest GPUs, and then the smallest idle ones.
 func (s *placer) vacancies(q *query, n *nodeState) (all []vacancy) {
+	off := s.offLimits(q, n)
 	for i, g := range n.gres {
 		if g.name != job.GPU {
 			continue
@@ -113,7 +114,7 @@ func (s *placer) vacancies(q *query, n *nodeState) (all []vacancy) {
 		s.charge(g.units.Count() * (1 + len(n.usages)/8))
 		var found []vacancy
 		for unit := range g.units.All() {
-			if v := q.vacancyOn(n, i, unit); v.times > 0 && (!q.joining || v.sharedUntil > q.start) {
+			if v := q.vacancyOn(n, i, unit); v.times > 0 && !off.hasDevice(i, unit) && (!q.joining || v.sharedUntil > q.start) {
 				found = append(found, v)
 			}
 		}

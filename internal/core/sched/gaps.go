@@ -1,6 +1,10 @@
 package sched
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/sluice-hpc/sluice/internal/model/job"
+)
 
 // Within a pass the room only shrinks. So what a search learns lets a deep queue be turned down
 // without another look at the nodes. A preemption or a heterogeneous job that gives room back forgets it.
@@ -34,7 +38,7 @@ func (p *pass) queueCannotFit(cq *classQueue) (cannot bool, behind int) {
 		return true, 0
 	}
 	return options.reservation == "" && options.deadline == 0 &&
-		p.magneticFor(cq.class.waiters[0].job, spanFrom(p.now, 1)) == nil &&
+		p.magneticFor(job.Choosing(cq.class.waiters[0].job, cq.terms.qosName(), ""), cq.terms.partition, spanFrom(p.now, 1)) == nil &&
 		cq.terms.version == p.book.Version() &&
 		p.cannotFit(sh, shorter(cq.terms.timeLimit(options), options.timeMin)), p.active
 }

@@ -138,18 +138,17 @@ func (s *Scheduler) hindrance(q *query, n *nodeState) api.Hindrance {
 	if q.maxNodes == 1 || q.tasks <= q.largest.tasks && q.pooled <= q.largest.units && q.minNodes == 1 && !q.greedy {
 		need = portion{max(1, q.tasks), q.pooled}
 	}
-	enough := func(r portion) bool { return r.tasks >= need.tasks && r.units >= need.units }
 	fitsWith := func(scarce int) bool {
 		free := q.inFractions(n.hardware, append(slices.Clone(n.free[:scarce]), n.total[scarce:]...))
 		if q.sharesGPUs() && scarce > firstGres {
 			s.countVacancies(&query{shape: q.shape, span: spanFrom(q.now, 1), now: q.now}, n, free)
 		}
-		return enough(q.portionIn(n.hardware, free))
+		return q.portionIn(n.hardware, free).covers(need)
 	}
 	switch {
 	case !s.usable.Has(n.index):
 		return api.Hindrance_HINDRANCE_OUT_OF_SERVICE
-	case s.shutOut(q, n):
+	case s.shutOut(q, n) || s.leavesLess(q, n, need):
 		return api.Hindrance_HINDRANCE_RESERVED
 	case !fitsWith(cpuCount + 1):
 		return api.Hindrance_HINDRANCE_CPUS
@@ -159,7 +158,7 @@ func (s *Scheduler) hindrance(q *query, n *nodeState) api.Hindrance {
 		return api.Hindrance_HINDRANCE_GRES
 	case s.excludedByUser(q, n):
 		return api.Hindrance_HINDRANCE_OTHER_USER
-	case !q.among.Has(n.index) || !enough(s.portionOn(q, n)):
+	case !q.among.Has(n.index) || !s.portionOn(q, n).covers(need):
 		return api.Hindrance_HINDRANCE_PROMISED
 	}
 	return api.Hindrance_HINDRANCE_NONE

@@ -84,13 +84,13 @@ func (p *pass) makeRoom(a *attempt) bool {
 	if place != nil {
 		allocation = p.allocate(&a.query, place)
 	}
-	if allocation == nil || p.limited(a.waiter.job, a.partition, allocation, a.limit) != nil {
+	if allocation == nil || p.limited(a.job, a.partition, allocation, a.limit) != nil {
 		for _, v := range needed {
 			p.setAside(v, false)
 		}
 		return false
 	}
-	p.limits.Start(a.waiter.job, allocation, a.limit)
+	p.limits.Start(a.job, allocation, a.limit)
 	p.replace(needed, p.startTentatively(a, allocation))
 	list.dropReplaced(max(0, len(aside)-len(leftovers)))
 	list.replacedSeen = len(p.preemption.replaced)

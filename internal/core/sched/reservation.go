@@ -3,7 +3,6 @@ package sched
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
@@ -23,6 +22,8 @@ type reservationIndex struct {
 	reservationByName map[string]*advanceReservation
 	// calendars is nil until calendarsOf fills it in, by node.
 	calendars []*nodeCalendars
+	// anyPartial says that some reservation is of cores and devices.
+	anyPartial bool
 	// licenseCalendar is that of the reservations that have licences, and magneticCalendar that of the magnetic ones.
 	licenseCalendar, magneticCalendar *calendar
 }
@@ -32,8 +33,9 @@ type reservationIndex struct {
 type nodeCalendars struct {
 	last    *advanceReservation
 	earlier *nodeCalendars
-	// all and maintenance are nil until they are needed.
-	all, maintenance *calendar
+	// all and maintenance have those of whole nodes, and partial those of cores and devices. built says that they are filled in.
+	all, maintenance, partial *calendar
+	built                     bool
 }
 
 // SetReservations replaces the reservations.
@@ -59,7 +61,8 @@ func (s *placer) setReservations(list []*api.Reservation) {
 		if res.licenses != nil {
 			licensed = append(licensed, res)
 		}
-		if r.Magnetic {
+		s.anyPartial = s.anyPartial || reservation.Partial(r)
+		if r.Magnetic && r.Floating == nil {
 			magnetic = append(magnetic, res)
 		}
 	}
@@ -86,8 +89,8 @@ func (s *placer) groupByReservations() {
 	}
 }
 
-// calendarOf has the reservations that keep a job off a node. own is the job's reservation, or nil.
-func (s *placer) calendarOf(n *nodeState, own *advanceReservation) *calendar {
+// calendarsOf returns the calendars of a node, or nil if it has no reservation.
+func (s *placer) calendarsOf(n *nodeState) *nodeCalendars {
 	if len(s.reservations) == 0 {
 		return nil
 	}
@@ -95,11 +98,25 @@ func (s *placer) calendarOf(n *nodeState, own *advanceReservation) *calendar {
 		s.groupByReservations()
 	}
 	c := s.calendars[n.index]
-	if c == nil {
+	if c != nil && !c.built {
+		c.build(&s.workMeter)
+	}
+	return c
+}
+
+// partialCalendarOf has the reservations that hold some of a node's cores and devices.
+func (s *placer) partialCalendarOf(n *nodeState) *calendar {
+	if !s.anyPartial || s.calendarsOf(n) == nil {
 		return nil
 	}
-	if c.all == nil {
-		c.build(&s.workMeter)
+	return s.calendars[n.index].partial
+}
+
+// calendarOf has the reservations that keep a job off the whole of a node. own is the job's reservation, or nil.
+func (s *placer) calendarOf(n *nodeState, own *advanceReservation) *calendar {
+	c := s.calendarsOf(n)
+	if c == nil {
+		return nil
 	}
 	switch here := own.on(n); {
 	case reservation.Binds(false, here):
@@ -111,12 +128,16 @@ func (s *placer) calendarOf(n *nodeState, own *advanceReservation) *calendar {
 }
 
 func (c *nodeCalendars) build(meter *workMeter) {
-	var list []*advanceReservation
+	var list, partial []*advanceReservation
 	for link := c; link != nil; link = link.earlier {
-		list = append(list, link.last)
+		if reservation.Partial(link.last.Reservation) {
+			partial = append(partial, link.last)
+		} else {
+			list = append(list, link.last)
+		}
 	}
 	slices.Reverse(list)
-	c.all = newCalendar(list, meter)
+	c.all, c.partial, c.built = newCalendar(list, meter), newCalendar(partial, meter), true
 	c.maintenance = newCalendar(slices.DeleteFunc(list, func(res *advanceReservation) bool { return !res.Maintenance }), meter)
 }
 
@@ -145,6 +166,8 @@ func (res *advanceReservation) nextEdge(t, now int64) int64 {
 	switch at := res.at(t); {
 	case at.end <= t || res.Recurrence != api.Recurrence_ONCE && t > max(now, res.Start)+lookAhead:
 		return never
+	case res.Floating != nil:
+		return reservation.Expiry(res.Reservation)
 	case at.start > t:
 		return at.start
 	default:
@@ -170,7 +193,7 @@ func (s *placer) licensesFree(q *query) bool {
 	}
 	s.charge(len(s.licenses.usages))
 	for _, used := range s.licenses.usages[s.licenses.dueBy(q.start):] {
-		if left := unused[cmp.Or(used.run.job.Queueing.GetReservation(), used.run.allocation.Reservation)]; left != nil {
+		if left := unused[cmp.Or(used.run.allocation.Reservation, used.run.job.Queueing.GetReservation())]; left != nil {
 			left.subtract(used.amounts)
 		}
 	}
@@ -182,19 +205,22 @@ func (s *placer) licensesFree(q *query) bool {
 	return free.covers(q.licenses)
 }
 
-// admits reports whether a job may use the reservation.
+// admits reports whether a job with one QOS may use the reservation, in some partition. Nobody may use one that floats.
 func (s *placer) admits(res *advanceReservation, j *api.Job) bool {
-	o := j.Owner
-	return o.GetUid() == 0 || listed(res.Qos, func(name string) bool { return name == j.Queueing.GetQos() }) &&
-		listed(res.Users, func(name string) bool { return name == o.GetUser() }) &&
-		listed(res.Groups, func(name string) bool { return inGroup(o, name) }) &&
-		listed(res.Accounts, func(name string) bool { return s.book.Listed(j.Queueing.GetAccount(), []string{name}) })
+	under := func(name string) bool { return s.book.Listed(j.Queueing.GetAccount(), []string{name}) }
+	return res.Floating == nil && (j.Owner.GetUid() == 0 || reservation.AdmitsUser(res.Reservation, j.Owner, under) &&
+		reservation.Listed(res.Qos, func(name string) bool { return name == j.Queueing.GetQos() }))
+}
+
+// takesFrom reports whether a user's jobs in a partition may use the reservation.
+func (res *advanceReservation) takesFrom(p *partition, uid uint32) bool {
+	return uid == 0 || reservation.Listed(res.AllowedPartitions, func(name string) bool { return name == p.Name })
 }
 
 // magneticFor returns a reservation that takes a job now, though the job does not name it.
-func (s *Scheduler) magneticFor(j *api.Job, during span) *advanceReservation {
+func (s *Scheduler) magneticFor(j *api.Job, p *partition, during span) *advanceReservation {
 	for res := range s.magneticCalendar.during(spanFrom(during.start, 1)) {
-		if (res.Flex || during.end <= res.at(during.start).end) && s.admits(res, j) {
+		if (res.Flex || during.end <= res.at(during.start).end) && s.admits(res, j) && res.takesFrom(p, j.Owner.GetUid()) {
 			return res
 		}
 	}
@@ -203,17 +229,4 @@ func (s *Scheduler) magneticFor(j *api.Job, during span) *advanceReservation {
 
 func inGroup(o *api.Owner, name string) bool {
 	return name == o.GetGroup() || slices.Contains(o.GetGroups(), name)
-}
-
-// listed reads a list in which "-name" shuts one out. A list that names nobody to admit admits the rest.
-func listed(list []string, is func(string) bool) bool {
-	closed, named := false, false
-	for _, entry := range list {
-		name, out := strings.CutPrefix(entry, "-")
-		if out && is(name) {
-			return false
-		}
-		closed, named = closed || !out, named || !out && is(name)
-	}
-	return named || !closed
 }

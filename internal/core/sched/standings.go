@@ -272,13 +272,16 @@ func (v *Standings) reasonOf(j *api.Job, w *waiter) (reason, cause string) {
 	return reason, cause
 }
 
-// Priorities returns a waiting job's priority in each of its partitions.
+// Priorities returns a waiting job's priority in each of its partitions, under each of its QOS.
 func (v *Standings) Priorities(j *api.Job) (list []*api.JobPriority) {
 	for c := range v.candidaciesOf(j) {
+		if c.who != nil && c.reservationName() != job.FirstChoice(j.Queueing.Reservation) {
+			continue // the priority is the same in each reservation
+		}
 		f := v.factorsOf(c, v.now)
 		list = append(list, &api.JobPriority{
-			JobId: j.Id, Partition: c.partition.Name, User: j.Owner.GetUser(), Account: j.Queueing.Account, Qos: j.Queueing.Qos,
-			Nice: c.nice, SiteFactor: c.siteFactor, Priority: v.priorityOf(c, v.now),
+			JobId: j.Id, Partition: c.partition.Name, User: j.Owner.GetUser(), Account: j.Queueing.Account,
+			Qos: cmp.Or(c.qosName(), j.Queueing.Qos), Nice: c.nice, SiteFactor: c.siteFactor, Priority: v.priorityOf(c, v.now),
 			Factors: &api.Factors{
 				Age: f.age, Association: f.association, FairShare: f.fairShare, JobSize: f.jobSize,
 				Partition: f.partition, Qos: f.qos, Tres: v.tresFactors(j.Resources),

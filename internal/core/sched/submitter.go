@@ -2,14 +2,16 @@ package sched
 
 import (
 	"cmp"
+	"iter"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
-// A submitter is a user with an account, a QOS and a list of partitions.
+// A submitter is a user with an account, and lists of QOS, of reservations and of partitions.
 type submitter struct {
 	terms []terms
 	// references counts the waiting jobs, offered or not, and the classes that have it.
@@ -18,17 +20,17 @@ type submitter struct {
 }
 
 type submitterKey struct {
-	uid                      uint32
-	account, qos, partitions string
+	uid                                    uint32
+	account, qos, reservations, partitions string
 }
 
-// terms are what the account book and the configuration say of a submitter in one partition.
+// terms are what the account book and the configuration say of a submitter in one partition, QOS and reservation.
 // They are copied here so that Standings need not read the book.
 type terms struct {
 	partition *partition
-	// who is a job with only an owner, an account and a QOS.
+	// who is a job with only an owner, an account, a QOS and perhaps a reservation.
 	who *api.Job
-	// position is the partition's place in the job's list.
+	// position is their place among the submitter's terms.
 	position uint16
 	// version and asOf say when they were copied.
 	version uint64
@@ -61,7 +63,7 @@ type sizeLimits struct {
 
 func submitterKeyOf(j *api.Job) submitterKey {
 	q := j.Queueing
-	return submitterKey{j.Owner.GetUid(), q.GetAccount(), q.GetQos(), strings.Join(q.GetPartitions(), ",")}
+	return submitterKey{j.Owner.GetUid(), q.GetAccount(), q.GetQos(), q.GetReservation(), strings.Join(q.GetPartitions(), ",")}
 }
 
 func (s *Scheduler) submitterOf(j *api.Job, now int64) *submitter {
@@ -75,16 +77,40 @@ func (s *Scheduler) submitterOf(j *api.Job, now int64) *submitter {
 		s.submittersKept = len(s.submitters)
 	}
 	p = &submitter{}
-	who := &api.Job{Owner: j.Owner, Queueing: &api.Queueing{Account: key.account, Qos: key.qos}}
-	for i, name := range j.Queueing.GetPartitions() {
-		if part := s.partitions[name]; part != nil {
-			p.terms = append(p.terms, terms{partition: part, who: who, position: uint16(i), version: s.book.Version() - 1})
-			s.refresh(&p.terms[len(p.terms)-1], now)
+	for who := range s.choicesOf(&api.Job{
+		Owner: j.Owner, Queueing: &api.Queueing{Account: key.account, Qos: key.qos, Reservation: key.reservations},
+	}) {
+		for _, name := range j.Queueing.GetPartitions() {
+			if part := s.partitions[name]; part != nil {
+				t := terms{partition: part, who: who, position: uint16(len(p.terms)), version: s.book.Version() - 1}
+				s.refresh(&t, now)
+				p.terms = append(p.terms, t)
+			}
 		}
 	}
 	s.submitters[key], s.memo.standings = p, nil
 	return p
 }
+
+// choicesOf yields a job under each of its QOS, highest priority first, and in each of its reservations.
+func (s *placer) choicesOf(j *api.Job) iter.Seq[*api.Job] {
+	return func(yield func(*api.Job) bool) {
+		byPriority := job.Choices(j.Queueing.GetQos())
+		slices.SortStableFunc(byPriority, func(a, b string) int {
+			return cmp.Compare(s.book.QOS(b).GetPriority(), s.book.QOS(a).GetPriority())
+		})
+		for _, qos := range byPriority {
+			for _, name := range job.Choices(j.Queueing.GetReservation()) {
+				if !yield(job.Choosing(j, qos, name)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (t *terms) qosName() string         { return t.who.GetQueueing().GetQos() }
+func (t *terms) reservationName() string { return t.who.GetQueueing().GetReservation() }
 
 // countPending keeps the submitter of a waiting job, as a listing shows the priority even of one that is not offered.
 func (s *Scheduler) countPending(j *api.Job, sign int, now int64) {

@@ -72,7 +72,7 @@ func (p *pass) victimOf(a *attempt, r *run) (victim, bool) {
 	if policy.PreemptType == api.PreemptType_PREEMPT_BY_QOS {
 		qos := p.book.QOS(j.Queueing.GetQos())
 		v.mode, v.grace, exempt = qos.GetPreemptMode(), qos.GetGraceTime(), cmp.Or(qos.GetPreemptExemptTime(), exempt)
-		allowed = p.book.Preempts(a.waiter.job, j)
+		allowed = p.book.Preempts(a.job, j)
 	}
 	v.mode = cmp.Or(v.mode, policy.PreemptMode, api.PreemptMode_PREEMPT_OFF)
 	if !allowed || v.mode == api.PreemptMode_PREEMPT_OFF {
@@ -115,7 +115,7 @@ func (p *pass) victimsOf(a *attempt) *victimList {
 	if len(a.suitable) == 0 {
 		return &victimList{}
 	}
-	key := victimKey{a.partition, a.waiter.job.Queueing.GetQos(), a.own, &a.suitable[0]}
+	key := victimKey{a.partition, a.job.Queueing.GetQos(), a.own, &a.suitable[0]}
 	list := p.preemption.lists[key]
 	if list == nil {
 		list = p.listVictims(a)

@@ -29,6 +29,7 @@ func (s *State) start(r record, plan *storepb.Start) {
 	j.Program = r.payload.program(j)
 	j.State, j.StartTime, j.Reason, j.Cause = api.JobState_RUNNING, s.now, "", ""
 	j.Allocation, j.TimeLimit, j.Priority = plan.Allocation, plan.TimeLimit, plan.Priority
+	j.Queueing = job.Placed(j, plan.Allocation).Queueing
 	var hosts []string
 	for _, share := range plan.Allocation.Shares {
 		hosts = append(hosts, share.Host)
@@ -186,6 +187,7 @@ func (s *State) requeue(r record, after storepb.AfterRun) {
 func (s *State) beginNextRun(j *api.Job) {
 	j.Run++
 	j.Revision++
+	j.Queueing = job.Choosing(j, job.RequestedQOS(j), j.Queueing.Reservation).Queueing
 	j.State, j.Allocation, j.TimeLimit, j.Priority = api.JobState_PENDING, nil, j.Queueing.TimeLimit, 0
 	j.SubmitTime, j.EligibleTime, j.StartTime, j.EndTime = s.now, 0, 0, 0
 	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0

@@ -2,6 +2,7 @@ package job
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
@@ -95,7 +96,7 @@ func (m *Matcher) Matches(j *api.Job) bool {
 		m.uids.has(j.Owner.GetUid()) && m.gids.has(j.Owner.GetGid()) &&
 		m.names.has(j.Name) && m.states.has(Shown(j)) &&
 		m.accounts.has(q.GetAccount()) && m.qos.has(q.GetQos()) &&
-		m.reservations.has(Reservation(j)) && m.wckeys.has(q.GetWckey()) &&
+		m.inReservation(j) && m.wckeys.has(q.GetWckey()) &&
 		(m.partitions == nil || slices.ContainsFunc(Partitions(j), m.partitions.has)) &&
 		(m.licenses == nil || slices.ContainsFunc(j.Resources.GetLicenses(), wantedLicense)) &&
 		(m.nodes == nil || slices.ContainsFunc(j.Allocation.GetShares(), wantedNode))
@@ -119,4 +120,13 @@ func (m *Matcher) Narrow(j *api.Job) *api.Job {
 		j.Array = WithTasks(j.Array, named)
 	}
 	return j
+}
+
+func (m *Matcher) inReservation(j *api.Job) bool {
+	for name := range strings.SplitSeq(ListedReservations(j), ",") {
+		if m.reservations.has(name) {
+			return true
+		}
+	}
+	return false
 }

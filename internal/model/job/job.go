@@ -3,7 +3,6 @@
 package job
 
 import (
-	"cmp"
 	"strconv"
 	"syscall"
 
@@ -197,9 +196,4 @@ func FirstHost(j *api.Job) string {
 		return shares[0].Host
 	}
 	return ""
-}
-
-// Reservation is the one that a job named, or else the magnetic one that it started in.
-func Reservation(j *api.Job) string {
-	return cmp.Or(j.Queueing.GetReservation(), j.Allocation.GetReservation())
 }

@@ -93,7 +93,7 @@ func identity(j *api.Job) Env {
 	e.set(j.Allocation.GetPartition(), "SLURM_JOB_PARTITION")
 	e.setIfGiven(j.Queueing.GetAccount(), "SLURM_JOB_ACCOUNT")
 	e.setIfGiven(j.Queueing.GetQos(), "SLURM_JOB_QOS")
-	e.setIfGiven(job.Reservation(j), "SLURM_JOB_RESERVATION")
+	e.setIfGiven(job.ListedReservations(j), "SLURM_JOB_RESERVATION")
 	e.setIfGiven(j.Program.GetSubmitDir(), "SLURM_SUBMIT_DIR")
 	e.setIfGiven(j.Program.GetSubmitHost(), "SLURM_SUBMIT_HOST")
 	e.setIfGiven(number(j.Run), "SLURM_RESTART_COUNT")

@@ -1,18 +1,20 @@
 package jobspec
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // choosePartitions leaves q with at least one partition, each of which exists and is named once.
 func choosePartitions(q, old *api.Queueing, c Cluster) error {
 	q.Partitions = withoutRepeats(q.Partitions)
 	if len(q.Partitions) == 0 {
-		p := c.defaultPartition(q.Reservation)
+		p := c.defaultPartition(job.FirstChoice(q.Reservation))
 		if p == nil {
 			return fault.Hintf("No partition specified or system default partition",
 				"name one with -p: %s", strings.Join(c.partitionNames(), ", "))
@@ -28,6 +30,11 @@ func choosePartitions(q, old *api.Queueing, c Cluster) error {
 			refusal := fault.Unknown(fault.InvalidPartition, "partition", name, c.partitionNames())
 			return refusal.After("invalid partition specified: " + name)
 		}
+	}
+	// As in Slurm, they are listed in the order in which they are tried.
+	byTier := func(a, b string) int { return cmp.Compare(c.partition(b).PriorityTier, c.partition(a).PriorityTier) }
+	if !slices.IsSortedFunc(q.Partitions, byTier) {
+		q.Partitions = slices.SortedStableFunc(slices.Values(q.Partitions), byTier)
 	}
 	return nil
 }

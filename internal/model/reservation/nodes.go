@@ -5,11 +5,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 )
 
-// MarkNodes writes in the Use of each node, which must be the caller's own, the reservation that holds it now.
+// MarkNodes writes in the Use of each node, which must be the caller's own, the reservation that holds all of it now.
 func MarkNodes(nodes []*api.Node, reservations []*api.Reservation, now int64) {
 	var uses map[string]*api.NodeUse
 	for _, r := range reservations {
-		if len(nodes) == 0 || !During(r, now, now+1) {
+		if len(nodes) == 0 || Partial(r) || !During(r, now, now+1) {
 			continue
 		}
 		if uses == nil {

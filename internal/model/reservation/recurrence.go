@@ -43,6 +43,8 @@ func offsetAt(zone []*api.ZoneOffset, t int64) int64 {
 func Occurrence(r *api.Reservation, t int64) (start, end int64) {
 	period := int64(day)
 	switch {
+	case r.Floating != nil:
+		return floatingAt(r, t)
 	case r.End <= 0:
 		return r.Start, Forever
 	case r.End > t || r.Recurrence == api.Recurrence_ONCE:

@@ -11,6 +11,9 @@ import (
 // Forever is later than any real time. It is the end of a reservation that has none.
 const Forever = math.MaxInt64 / 2
 
+// DefaultPurge is how long a reservation with a bare Flags=PURGE_COMP may have no job.
+const DefaultPurge = 5 * 60
+
 const (
 	hour = 60 * 60
 	day  = 24 * hour
@@ -31,6 +34,7 @@ func During(r *api.Reservation, from, to int64) bool {
 // Every recurrence repeats within a week, so one week of two recurring reservations shows all their meetings.
 // Daylight saving can shift one against the other, so where the clock changes a whole year is compared.
 func Overlap(a, b *api.Reservation) bool {
+	a, b = anchored(a), anchored(b)
 	switch {
 	case !Recurs(a):
 		return During(b, a.Start, max(0, a.End))
@@ -56,18 +60,31 @@ func Overlap(a, b *api.Reservation) bool {
 // OpenAt reports whether a job of reservation own may start at a time. With Flags=FLEX it always may.
 func OpenAt(own *api.Reservation, now int64) bool { return own.Flex || During(own, now, now+1) }
 
-// Blocks reports whether r, which has a node that a job wants, keeps the job from starting there now.
-// A time limit of 0 or less is none. own is the job's reservation if that has the node too, and otherwise nil.
-func Blocks(r, own *api.Reservation, now, timeLimit int64) bool {
+// Meets reports whether a job that starts now could run into a reservation's time. A time limit of 0 or less is none.
+func Meets(r *api.Reservation, now, timeLimit int64) bool {
 	var end int64
 	if timeLimit > 0 {
 		end = now + timeLimit
 	}
-	return Binds(r.Maintenance, own) && During(r, now, end)
+	return During(r, now, end)
 }
 
 // Binds reports whether a job must keep clear of other reservations on a node: those for maintenance, or the rest.
-// own is as for Blocks. Reservations share a node only if one was made to overlap, and then maintenance comes first.
+// own is the job's reservation if that has the node too, and otherwise nil. Reservations have the same CPUs only if one was
+// made to overlap, and then maintenance comes first.
 func Binds(maintenance bool, own *api.Reservation) bool {
 	return own == nil || maintenance && !own.Maintenance
+}
+
+// Trespasses reports whether a job's share of a node has something that r, which has the node, keeps from the job.
+// own is as for Binds. It does not look at the time.
+func Trespasses(share *api.Share, r, own *api.Reservation) bool {
+	theirs, mine := ShareOn(r, share.Node), ShareOn(own, share.Node)
+	switch {
+	case Binds(r.Maintenance, own):
+		return theirs == nil || Collide(share, theirs, nil)
+	case mine == nil:
+		return false
+	}
+	return Collide(share, theirs, mine)
 }

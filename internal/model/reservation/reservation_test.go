@@ -62,15 +62,15 @@ func TestBlocksAndOpenAt(t *testing.T) {
 	repair := &api.Reservation{Start: 1000, End: 2000, Maintenance: true}
 	hourly := &api.Reservation{Start: 1000, End: 2000, Recurrence: api.Recurrence_HOURLY}
 	for name, c := range map[string]struct{ got, want bool }{
-		"ends as it begins":        {Blocks(class, nil, 0, 1000), false},
-		"runs into it":             {Blocks(class, nil, 0, 1001), true},
-		"no time limit":            {Blocks(class, nil, 0, -1), true},
-		"after it":                 {Blocks(class, nil, 2000, -1), false},
-		"runs into its return":     {Blocks(hourly, nil, 2000, hour), true},
-		"its own":                  {Blocks(class, class, 1000, 10), false},
-		"its own maintenance":      {Blocks(repair, repair, 1000, 10), false},
-		"maintenance comes first":  {Blocks(repair, class, 1000, 10), true},
-		"a class yields to repair": {Blocks(class, repair, 1000, 10), false},
+		"ends as it begins":        {blocks(class, nil, 0, 1000), false},
+		"runs into it":             {blocks(class, nil, 0, 1001), true},
+		"no time limit":            {blocks(class, nil, 0, -1), true},
+		"after it":                 {blocks(class, nil, 2000, -1), false},
+		"runs into its return":     {blocks(hourly, nil, 2000, hour), true},
+		"its own":                  {blocks(class, class, 1000, 10), false},
+		"its own maintenance":      {blocks(repair, repair, 1000, 10), false},
+		"maintenance comes first":  {blocks(repair, class, 1000, 10), true},
+		"a class yields to repair": {blocks(class, repair, 1000, 10), false},
 		"open":                     {OpenAt(class, 1000), true},
 		"not yet open":             {OpenAt(class, 999), false},
 		"closed again":             {OpenAt(class, 2000), false},
@@ -80,4 +80,9 @@ func TestBlocksAndOpenAt(t *testing.T) {
 			t.Errorf("%s: got %v", name, c.got)
 		}
 	}
+}
+
+// blocks reports whether r keeps a job off a node that r has.
+func blocks(r, own *api.Reservation, now, timeLimit int64) bool {
+	return Meets(r, now, timeLimit) && Trespasses(&api.Share{Node: "n1"}, r, own)
 }

@@ -12,14 +12,20 @@ import (
 var required = [...]struct{ keys, lacking string }{
 	{"s|tarttime", "A start time must be given."},
 	{"e|ndtime d|uration", "An end time or duration must be given."},
-	{"u|sers a|ccounts g|roups q|os", "Either Users/Groups, AllowedPartitions, QOS and/or Accounts must be specified."},
+	{"u|sers a|ccounts g|roups q|os al|lowedpartitions", "Either Users/Groups, AllowedPartitions, QOS and/or Accounts must be specified."},
+	{
+		"nodes nodec|nt nodec|ount core|cnt core|count t|res tresp|ernode l|icenses p|artitionname",
+		"CoreCnt, Nodes, NodeCnt, TRES or Watts must be specified.",
+	},
 }
 
 // CheckRequired refuses, in scontrol's words, a new reservation whose Key=Value words lack something that it must have.
 func CheckRequired(words []string) error {
 	given := func(key string) bool {
-		_, _, found := keyvalue.Take(words, key)
-		return found
+		return slices.ContainsFunc(words, func(word string) bool {
+			name, _, _ := strings.Cut(word, "=")
+			return keyvalue.Spells(strings.TrimRight(name, "+-"), key)
+		})
 	}
 	for _, need := range required {
 		if !slices.ContainsFunc(strings.Fields(need.keys), given) {

@@ -2,11 +2,9 @@
 package resedit
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,128 +12,179 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
+	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 )
 
 // Draft is a reservation while scontrol's settings are read into it.
 type Draft struct {
 	*api.Reservation
-	now time.Time
+	former *api.Reservation
+	now    time.Time
 	// duration holds when the start moves, unless an end is given.
-	duration       int64
-	nodeCount      int
-	formerFeatures string
+	duration int64
+	wanted   reservation.Wanted
+	floats   bool
+	// The rest say what these settings have given, as opposed to what the reservation had.
+	nodesGiven, licensesGiven bool
+	recurrenceGiven           api.Recurrence
 }
 
-// Apply reads settings into a copy of r, which for a new reservation has only a name. Call ChooseNodes and CheckUsers next.
+// Apply reads settings into a copy of r, which for a new reservation has only a name. Call ChooseHoldings and CheckUsers next.
 func Apply(r *api.Reservation, settings []*api.Setting, now time.Time) (*Draft, error) {
-	d := &Draft{Reservation: proto.CloneOf(r), now: now, duration: r.End - r.Start, formerFeatures: r.Features}
+	r = reservation.AsOf(r, now.Unix())
+	d := &Draft{Reservation: proto.CloneOf(r), former: r, now: now, duration: r.End - r.Start, floats: r.Floating != nil}
+	if d.floats {
+		d.duration = r.Floating.Length
+	}
 	for _, setting := range settings {
-		if err := d.set(setting); err != nil {
+		err := d.set(setting)
+		if _, worded := errors.AsType[*fault.Error](err); worded {
+			return nil, err
+		}
+		if err != nil {
 			return nil, fault.Hintf(fault.InvalidReservation, "%s=%s: %v", setting.Key, setting.Value, err)
 		}
 	}
 	if d.duration > 0 {
 		d.End = d.Start + d.duration
 	}
-	switch {
-	case d.Start == 0 || d.End == 0:
+	if d.Start == 0 || d.End == 0 {
 		return nil, fault.Hintf(fault.InvalidReservation, "a reservation needs a StartTime, and an EndTime or a Duration")
-	case d.PartitionNodes && d.Partition == "":
-		return nil, fault.Hintf(fault.InvalidReservation, "PART_NODES needs a PartitionName")
-	case d.AnyNodes && (d.Nodes != "" || d.nodeCount > 0):
-		return nil, fault.Hintf(fault.InvalidReservation, "ANY_NODES is for a reservation of licenses alone")
+	}
+	if d.floats {
+		d.Floating = &api.Floating{Lead: max(0, d.Start-now.Unix()), Length: d.duration}
+	}
+	if r.PartitionNodes && (d.nodesGiven && !d.AllNodes || d.wanted.Nodes > 0) {
+		d.PartitionNodes = false // else its partition's nodes would come back at once
+	}
+	if err := d.checkFlags(); err != nil {
+		return nil, err
+	}
+	reservation.SetZone(d.Reservation, now.Location())
+	if d.ForceStart && d.End > d.Start {
+		d.Start, d.End = reservation.Occurrence(d.Reservation, now.Unix())
 	}
 	return d, nil
+}
+
+func (d *Draft) isNew() bool { return d.former.End == 0 }
+
+// skipKey is the one setting that takes no value.
+const skipKey = "sk|ip"
+
+// WithBareSkip gives the word Skip, if it is among some words, the form of a setting.
+func WithBareSkip(words []string) []string {
+	words = slices.Clone(words)
+	for i, word := range words {
+		if keyvalue.Spells(word, skipKey) {
+			words[i] += "="
+		}
+	}
+	return words
+}
+
+// IsSkip reports whether some settings only pass over a reservation's next occurrence.
+func IsSkip(settings []*api.Setting) bool {
+	return len(settings) == 1 && keyvalue.Spells(settings[0].Key, skipKey)
+}
+
+func (d *Draft) skip(edit) error {
+	if !reservation.Recurs(d.former) {
+		return fault.New("Reservation given is not skipable, try deleting instead")
+	}
+	d.Start, d.End = reservation.Occurrence(d.former, d.former.End)
+	return nil
 }
 
 // longestReservation is what Duration=UNLIMITED stands for.
 const longestReservation = 365 * 24 * 3600
 
-// edit is how a setting changes a list: by Key=, Key+= or Key-=.
+// edit is a setting's value, and whether it came by Key+= or Key-=.
 type edit struct {
 	add, remove bool
 	value       string
 }
 
-func (e edit) apply(list []string) []string {
-	items := strings.FieldsFunc(e.value, func(r rune) bool { return r == ',' })
-	if !e.add && !e.remove {
-		return items
-	}
-	list = slices.DeleteFunc(slices.Clone(list), func(item string) bool { return slices.Contains(items, item) })
-	if e.add {
-		list = append(list, items...)
-	}
-	return list
+func (e edit) items() []string {
+	return strings.FieldsFunc(e.value, func(r rune) bool { return r == ',' })
 }
 
-// reservationKeys can be cut short, down to the first few letters.
-var reservationKeys = []struct {
-	name    string
-	letters int
-	set     func(*Draft, edit) error
-}{
-	{"starttime", 1, func(d *Draft, e edit) error { return d.setTime(&d.Start, e) }},
-	{"endtime", 1, func(d *Draft, e edit) error { d.duration = 0; return d.setTime(&d.End, e) }},
-	{"duration", 1, (*Draft).setDuration},
-	{"nodes", 5, (*Draft).setNodes},
-	{"nodecnt", 5, (*Draft).setNodeCount},
-	{"nodecount", 5, (*Draft).setNodeCount},
-	{"partitionname", 1, func(d *Draft, e edit) error { d.Partition = e.value; return nil }},
-	{"users", 1, func(d *Draft, e edit) error { d.Users = e.apply(d.Users); return nil }},
-	{"accounts", 1, func(d *Draft, e edit) error { d.Accounts = e.apply(d.Accounts); return nil }},
-	{"groups", 1, func(d *Draft, e edit) error { d.Groups = e.apply(d.Groups); return nil }},
-	{"qos", 1, func(d *Draft, e edit) error {
-		e.value = strings.ToLower(e.value)
-		d.Qos = e.apply(d.Qos)
+// access edits a list of those who may use the reservation, in which "-name" shuts one out. Key+= moves a name one step from
+// shut out, through unnamed, to admitted, and Key-= one step back. So does a sign before each name.
+func (d *Draft) access(list *[]string, e edit) error {
+	items := e.items()
+	signed := len(items) > 0 && !slices.ContainsFunc(items, func(item string) bool { return strings.IndexAny(item, "+-") != 0 })
+	if !e.add && !e.remove && !signed {
+		*list = items
 		return nil
-	}},
-	{"features", 2, func(d *Draft, e edit) error { d.Features = e.value; return nil }},
-	{"corecnt", 4, wholeNodes}, {"corecount", 4, wholeNodes}, {"trespernode", 5, wholeNodes},
-	{"licenses", 1, (*Draft).setLicenses},
-	{"tres", 1, (*Draft).setTres},
-	{"flags", 2, (*Draft).setFlags},
+	}
+	for _, item := range items {
+		name, down := strings.TrimLeft(item, "+-"), e.remove || strings.HasPrefix(item, "-")
+		entry, opposite := name, "-"+name
+		if down {
+			entry, opposite = opposite, entry
+		}
+		// Under an account that is admitted, one may be shut out. Elsewhere that could only be a slip.
+		pointless := down && list != &d.Accounts && !reservation.Listed(*list, func(string) bool { return false })
+		switch at := slices.Index(*list, opposite); {
+		case at >= 0:
+			*list = slices.Delete(*list, at, at+1)
+		case pointless:
+			return fmt.Errorf("%s is not among those admitted: %s", name, strings.Join(*list, ","))
+		case !slices.Contains(*list, entry):
+			*list = append(*list, entry)
+		}
+	}
+	return nil
 }
 
-func wholeNodes(*Draft, edit) error {
-	return errors.New("that is not supported: a reservation holds whole nodes, by Nodes or NodeCnt, and Licenses")
+// reservationKeys are written as for keyvalue.Spells.
+var reservationKeys = []struct {
+	name string
+	set  func(*Draft, edit) error
+}{
+	{"s|tarttime", func(d *Draft, e edit) error { return d.setTime(&d.Start, e) }},
+	{"e|ndtime", func(d *Draft, e edit) error { d.duration = 0; return d.setTime(&d.End, e) }},
+	{"d|uration", (*Draft).setDuration},
+	{skipKey, (*Draft).skip},
+	{"nodes", (*Draft).setNodes},
+	{"nodec|nt", (*Draft).setNodeCount}, {"nodec|ount", (*Draft).setNodeCount},
+	{"core|cnt", (*Draft).setCoreCount}, {"core|count", (*Draft).setCoreCount},
+	{"t|res", func(d *Draft, e edit) error { return d.setTres(e, false) }},
+	{"tresp|ernode", func(d *Draft, e edit) error { return d.setTres(e, true) }},
+	{"l|icenses", (*Draft).setLicenses},
+	{"fe|atures", func(d *Draft, e edit) error { d.Features = e.value; return nil }},
+	{"p|artitionname", func(d *Draft, e edit) error { d.Partition = e.value; return nil }},
+	{"u|sers", func(d *Draft, e edit) error { return d.access(&d.Users, e) }},
+	{"a|ccounts", func(d *Draft, e edit) error { return d.access(&d.Accounts, e) }},
+	{"g|roups", func(d *Draft, e edit) error { return d.access(&d.Groups, e) }},
+	{"q|os", func(d *Draft, e edit) error { e.value = strings.ToLower(e.value); return d.access(&d.Qos, e) }},
+	{"al|lowedpartitions", func(d *Draft, e edit) error {
+		defer func() { slices.Sort(d.AllowedPartitions) }()
+		return d.access(&d.AllowedPartitions, e)
+	}},
+	{"fl|ags", (*Draft).setFlags},
+	{"com|ment", func(d *Draft, e edit) error { d.Comment = e.value; return nil }},
+	{"b|urstbuffer", absent("Sluice has no burst buffers")},
+	{"m|axstartdelay", absent("no job from outside may run into a reservation, so none can delay its jobs")},
+}
+
+func absent(why string) func(*Draft, edit) error {
+	return func(*Draft, edit) error { return errors.New("that is not supported: " + why) }
 }
 
 func (d *Draft) set(setting *api.Setting) error {
 	e := edit{strings.HasSuffix(setting.Key, "+"), strings.HasSuffix(setting.Key, "-"), setting.Value}
-	name := strings.ToLower(strings.TrimRight(setting.Key, "+-"))
 	for _, key := range reservationKeys {
-		if len(name) >= key.letters && strings.HasPrefix(key.name, name) {
+		if keyvalue.Spells(strings.TrimRight(setting.Key, "+-"), key.name) {
 			return key.set(d, e)
 		}
 	}
-	return errors.New("a reservation takes StartTime, EndTime, Duration, Nodes, NodeCnt, Features, PartitionName, " +
-		"Users, Accounts, Groups, QOS, Licenses, TRES and Flags")
-}
-
-// ChooseNodes settles the reservation's nodes. For NodeCnt it calls pick, which returns a host list.
-func (d *Draft) ChooseNodes(partitions []*api.Partition, pick func(*api.Reservation, int) (string, error)) (err error) {
-	var partition *api.Partition
-	for _, p := range partitions {
-		if p.Name == d.Partition || d.Partition == "" && p.Default {
-			partition = p
-		}
-	}
-	switch {
-	case partition == nil && (d.Partition != "" || d.nodeCount > 0):
-		return fault.Hintf(fault.InvalidPartition, "there is no partition %q to take nodes from", cmp.Or(d.Partition, "default"))
-	case d.nodeCount > 0:
-		d.Partition, d.SpecificNodes = partition.Name, false
-		d.Nodes, err = pick(d.Reservation, d.nodeCount)
-	case d.Features != d.formerFeatures && d.Features != "":
-		return fault.Hintf(fault.InvalidReservation, "Features choose among nodes, so they need NodeCnt")
-	case d.PartitionNodes || d.Partition != "" && (strings.EqualFold(d.Nodes, "ALL") || d.Nodes == "" && len(d.Licenses) == 0):
-		d.Nodes, d.AllNodes = partition.Nodes, false
-	}
-	return err
+	return errors.New("a reservation takes StartTime, EndTime, Duration, Skip, Nodes, NodeCnt, CoreCnt, TRES, TRESPerNode, " +
+		"Licenses, Features, PartitionName, Users, Accounts, Groups, QOS, AllowedPartitions, Flags and Comment")
 }
 
 func (d *Draft) setTime(field *int64, e edit) error {
@@ -161,31 +210,6 @@ func (d *Draft) setDuration(e edit) error {
 	return err
 }
 
-func (d *Draft) setNodes(e edit) error {
-	had, _ := hostlist.Expand(d.Nodes) // it was checked when it was set
-	names, err := hostlist.Expand(e.value)
-	e.value = strings.Join(names, ",")
-	d.Nodes, d.SpecificNodes = hostlist.Fold(e.apply(had)), true
-	d.AllNodes = strings.EqualFold(d.Nodes, "ALL")
-	return err
-}
-
-func (d *Draft) setNodeCount(e edit) (err error) {
-	if d.nodeCount, err = strconv.Atoi(e.value); err != nil || d.nodeCount <= 0 || e.add || e.remove {
-		return errors.New("not a number of nodes")
-	}
-	return nil
-}
-
-func (d *Draft) setTres(e edit) error {
-	count, ok := strings.CutPrefix(strings.ToLower(e.value), "node=")
-	if !ok {
-		return wholeNodes(d, e)
-	}
-	e.value = count
-	return d.setNodeCount(e)
-}
-
 // CheckUsers refuses a name that the system does not know. It may be slow.
 func (d *Draft) CheckUsers() error {
 	for i, listed := range d.Users {
@@ -195,48 +219,6 @@ func (d *Draft) CheckUsers() error {
 			return fault.Hintf(fault.InvalidUser, "there is no user %q", name)
 		}
 		d.Users[i] = strings.TrimSuffix(listed, name) + entry.Name
-	}
-	return nil
-}
-
-func (d *Draft) setLicenses(e edit) error {
-	d.Licenses = nil
-	for _, item := range e.apply(nil) {
-		name, number, _ := strings.Cut(item, ":")
-		count, err := strconv.ParseUint(cmp.Or(number, "1"), 10, 32)
-		if err != nil || e.add || e.remove {
-			return errors.New("give the whole list, as NAME:COUNT")
-		}
-		d.Licenses = append(d.Licenses, &api.Count{Name: name, Count: count})
-	}
-	return nil
-}
-
-func (d *Draft) setFlags(e edit) error {
-	switches := map[string]*bool{
-		"MAINT": &d.Maintenance, "MAINTENANCE": &d.Maintenance,
-		"IGNORE_JOBS": &d.IgnoreJobs, "OVERLAP": &d.Overlap, "FLEX": &d.Flex,
-		"ANY_NODES": &d.AnyNodes, "LICENSE_ONLY": &d.AnyNodes, "MAGNETIC": &d.Magnetic, "PART_NODES": &d.PartitionNodes,
-		"STATIC": &d.Static, "STATIC_ALLOC": &d.Static,
-		"NO_HOLD_JOBS_AFTER": &d.FreesJobs, "NO_HOLD_JOBS_AFTER_END": &d.FreesJobs,
-	}
-	for flag := range strings.SplitSeq(strings.ToUpper(e.value), ",") {
-		on := !e.remove && !strings.HasPrefix(flag, "-")
-		flag = strings.TrimLeft(flag, "+-")
-		switch recurrence := api.Recurrence_value[flag]; {
-		case switches[flag] != nil:
-			*switches[flag] = on
-		case flag == "REPLACE_DOWN":
-			d.Static = !on
-		case recurrence == 0:
-			return fmt.Errorf("the flag %s is not supported; there are MAINT, IGNORE_JOBS, OVERLAP, FLEX, MAGNETIC, "+
-				"ANY_NODES, PART_NODES, STATIC_ALLOC, REPLACE_DOWN, NO_HOLD_JOBS_AFTER, "+
-				"HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
-		case on:
-			d.Recurrence = api.Recurrence(recurrence)
-		default:
-			d.Recurrence = api.Recurrence_ONCE
-		}
 	}
 	return nil
 }

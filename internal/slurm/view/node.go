@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -151,6 +152,12 @@ func (c *Cluster) TresUsed(n *Node) (t job.Tres) {
 
 // Reserved adds up the cores and CPUs of a reservation.
 func (c *Cluster) Reserved(r *api.Reservation) (cores int, tres job.Tres) {
+	if reservation.Partial(r) {
+		for _, share := range r.Shares {
+			cores += reservation.Cores(share).Count()
+		}
+		return cores, reservation.Held(r).Tracked(c.Config.Accounting.GetTres())
+	}
 	for _, n := range c.NodesIn(r.Nodes) {
 		cores += node.Cores(n.Spec.Layout)
 		tres.Add(job.TresCPU, int64(n.CPUs()))

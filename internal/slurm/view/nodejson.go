@@ -1,11 +1,13 @@
 package view
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
@@ -117,22 +119,28 @@ func (c *Cluster) PartitionJSON(p *Partition) slurmjson.Object {
 // ReservationJSON describes a reservation.
 func (c *Cluster) ReservationJSON(r *api.Reservation) slurmjson.Object {
 	cores, tres := c.Reserved(r)
+	coresByNode := []object{}
+	for _, share := range r.Shares {
+		coresByNode = append(coresByNode, object{"node": share.Node, "core": reservation.Cores(share).String()})
+	}
 	return object{
-		"core_count":      cores,
-		"tres":            tres.String(),
-		"features":        r.Features,
-		"burst_buffer":    "",
-		"max_start_delay": 0,
-		"name":            r.Name,
-		"start_time":      slurmjson.Set(r.Start),
-		"end_time":        slurmjson.Set(r.End),
-		"flags":           ReservationFlags(r),
-		"node_list":       r.Nodes,
-		"node_count":      len(c.NodesIn(r.Nodes)),
-		"partition":       r.Partition,
-		"licenses":        CountsText(r.Licenses),
-		"users":           strings.Join(r.Users, ","),
-		"accounts":        strings.Join(r.Accounts, ","),
-		"groups":          strings.Join(r.Groups, ","),
+		"core_specializations": coresByNode,
+		"purge_completed":      object{"time": slurmjson.Set(cmp.Or(r.PurgeAfter, reservation.DefaultPurge))},
+		"core_count":           cores,
+		"tres":                 tres.String(),
+		"features":             r.Features,
+		"burst_buffer":         "",
+		"max_start_delay":      0,
+		"name":                 r.Name,
+		"start_time":           slurmjson.Set(r.Start),
+		"end_time":             slurmjson.Set(r.End),
+		"flags":                ReservationFlags(r),
+		"node_list":            r.Nodes,
+		"node_count":           len(c.NodesIn(r.Nodes)),
+		"partition":            r.Partition,
+		"licenses":             CountsText(r.Licenses),
+		"users":                strings.Join(r.Users, ","),
+		"accounts":             strings.Join(r.Accounts, ","),
+		"groups":               strings.Join(r.Groups, ","),
 	}
 }

@@ -130,7 +130,10 @@ func ReservationFlags(r *api.Reservation) []string {
 		format.Either(r.SpecificNodes, "SPEC_NODES", ""),
 		format.Either(r.AllNodes, "ALL_NODES", ""), format.Either(r.AnyNodes, "ANY_NODES", ""),
 		format.Either(r.Static, "STATIC", ""), format.Either(r.PartitionNodes, "PART_NODES", ""),
+		format.Either(r.Floating != nil, "TIME_FLOAT", ""), format.Either(r.Replace, "REPLACE", ""),
+		format.Either(r.ReplaceDown, "REPLACE_DOWN", ""), format.Either(r.PurgeAfter > 0, "PURGE_COMP", ""),
 		format.Either(r.FreesJobs, "NO_HOLD_JOBS_AFTER_END", ""), format.Either(r.Magnetic, "MAGNETIC", ""),
+		format.Either(r.UserDelete, "USER_DELETE", ""), format.Either(r.ForceStart, "FORCE_START", ""),
 	)
 }
 

@@ -122,7 +122,7 @@ func requestFields() []field {
 	}
 	return []field{
 		queueing("QOS", 10, (*api.Queueing).GetQos),
-		queueing("QOSREQ", 10, (*api.Queueing).GetQos),
+		ofJob("QOSREQ", 10, func(r Row) string { return job.RequestedQOS(r.Job) }),
 		ofJob("QOSRAW", 6, func(r Row) string { return format.Int(r.QosId) }),
 		ofJob("Reservation", 20, func(r Row) string { return job.Reservation(r.Job) }),
 		queueing("ReqReservation", 20, (*api.Queueing).GetReservation),

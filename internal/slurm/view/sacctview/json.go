@@ -71,7 +71,7 @@ func (r Row) jobJSON(matcher *job.Matcher) object {
 		"kill_request_user": killer,
 		"flags":             flags,
 		"mcs":               object{"label": ""},
-		"qosreq":            q.GetQos(),
+		"qosreq":            job.RequestedQOS(r.Job),
 		"job_id":            j.Id,
 		"name":              j.Name,
 		"cluster":           r.Cluster,

@@ -116,7 +116,7 @@ func (r *Record) describeRequest(j view.Job) {
 		j.MinCPUsPerNode(), cmp.Or(basis, "Node"), units.Memory(asked.MemoryMib), units.Memory(asked.TmpDiskMib))
 	r.add("Features=%s DelayBoot=00:00:00", format.Null(asked.Constraint))
 	r.addIf("Prefer", asked.Prefer)
-	r.addIf("Reservation", job.Reservation(j.Job))
+	r.addIf("Reservation", job.ListedReservations(j.Job))
 	r.add("OverSubscribe=%s Exclusive=%s Contiguous=%s Licenses=%s LicensesAlloc=%s Network=(null)",
 		job.OverSubscribe(asked), job.Exclusive(asked), format.Bit(asked.Contiguous),
 		format.Null(job.LicensesText(asked.Licenses)), format.Null(j.LicensesAllocated()))

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
@@ -111,16 +112,21 @@ func memoryLimit(key string, perCPU, perNode int64) string {
 func Reservation(c *view.Cluster, v *api.Reservation, times units.TimeFormat) (r Record) {
 	cores, tres := c.Reserved(v)
 	list := func(names []string) string { return format.Null(strings.Join(names, ",")) }
+	flags := strings.Join(view.ReservationFlags(v), ",")
 	r.add("ReservationName=%s StartTime=%s EndTime=%s Duration=%s",
 		v.Name, times.Format(v.Start), times.Format(v.End), units.Clock(v.End-v.Start))
 	r.add("Nodes=%s NodeCnt=%d CoreCnt=%d Features=%s PartitionName=%s Flags=%s",
 		format.Null(v.Nodes), len(c.NodesIn(v.Nodes)), cores, format.Null(v.Features), format.Null(v.Partition),
-		strings.Join(view.ReservationFlags(v), ","))
+		strings.Replace(flags, "PURGE_COMP", "PURGE_COMP="+units.Clock(v.PurgeAfter), 1))
+	for _, share := range v.Shares {
+		r.add("  NodeName=%s CoreIDs=%s", share.Node, reservation.Cores(share))
+	}
 	r.add("TRES=%s", format.Null(tres.String()))
-	r.add("AllowedPartitions=(null) QOS=%s", list(v.Qos))
+	r.add("AllowedPartitions=%s QOS=%s", list(v.AllowedPartitions), list(v.Qos))
 	r.add("Users=%s Groups=%s Accounts=%s Licenses=%s State=%s BurstBuffer=(null)",
 		list(v.Users), list(v.Groups), list(v.Accounts), format.Null(view.CountsText(v.Licenses)),
 		view.ReservationState(v, time.Now().Unix()))
 	r.add("MaxStartDelay=(null)")
+	r.addIf("Comment", v.Comment)
 	return r
 }

@@ -112,7 +112,7 @@ func identityFields() format.Fields[row] {
 		format.Text("Cluster", 0, "CLUSTER", func(j row) string { return j.Queue.Cluster }),
 		format.Text("Account", 'a', "ACCOUNT", func(j row) string { return format.Null(j.Queueing.Account) }),
 		format.Text("QOS", 'q', "QOS", func(j row) string { return format.Null(j.Queueing.Qos) }),
-		format.Text("Reservation", 'v', "RESERVATION", func(j row) string { return format.Null(job.Reservation(j.Job)) }),
+		format.Text("Reservation", 'v', "RESERVATION", func(j row) string { return format.Null(job.ListedReservations(j.Job)) }),
 		format.Text("WCKey", 'w', "WCKEY", func(j row) string { return format.Null(j.Queueing.Wckey) }),
 		format.Text("Comment", 'k', "COMMENT", func(j row) string { return format.Null(j.Queueing.Comment) }),
 		format.Text("admin_comment", 0, "ADMIN_COMMENT", func(j row) string { return format.Null(j.Queueing.AdminComment) }),
