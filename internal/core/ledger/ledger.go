@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
@@ -26,8 +25,10 @@ type Ledger struct {
 type nodeUse struct {
 	jobs, completing int
 	// transit counts the jobs that hold the whole node for their traffic.
-	transit   int
-	cpus      multiset
+	transit int
+	cpus    multiset
+	// sharing has the part of cpus that is of jobs which share theirs, by how many jobs they allow on a CPU.
+	sharing   map[uint32]multiset
 	memoryMib int64
 	gres      map[gresKind]int64
 	units     []heldUnit
@@ -65,7 +66,7 @@ func (l *Ledger) count(j *api.Job, sign int) {
 	for _, share := range j.Allocation.GetShares() {
 		u := l.enter(share.Node, j, sign)
 		if !suspended(j) {
-			u.cpus = u.cpus.change(share.Cpus, sign)
+			u.countCPUs(job.HeldCPUs(share), j.Allocation.JobsPerCpu, sign)
 		}
 		u.memoryMib += int64(sign) * share.MemoryMib
 		u.countGres(share.Gres, sign)
@@ -131,10 +132,10 @@ func (l *Ledger) Jobs() int { return l.jobs }
 // JobsOn is how many jobs hold some of a node.
 func (l *Ledger) JobsOn(name string) int { return l.on(name).jobs }
 
-// CPUsFree reports whether no job runs on any of a share's CPUs.
-func (l *Ledger) CPUsFree(share *api.Share) bool {
-	u := l.on(share.Node)
-	return u.transit == 0 && !u.cpus.members().Overlaps(share.Cpus)
+// CPUsFree reports whether no job runs on any of a share's CPUs or, unless jobsPerCPU is 0, whether it may join those that do.
+func (l *Ledger) CPUsFree(share *api.Share, jobsPerCPU uint32) bool {
+	u, cpus := l.on(share.Node), job.HeldCPUs(share)
+	return u.transit == 0 && (!u.cpus.members().Overlaps(cpus) || u.joinable(cpus, jobsPerCPU))
 }
 
 // Unused reports whether no job runs on any CPU of a node.
@@ -143,13 +144,13 @@ func (l *Ledger) Unused(name string) bool {
 	return u.transit == 0 && u.cpus.members().Empty()
 }
 
-// Fits reports whether a node has all of a share, and no job holds any of it.
-func (l *Ledger) Fits(share *api.Share, spec *api.NodeSpec, countMemory bool) bool {
+// Fits reports whether a node has all of a share, and no job holds any of it but the CPUs that it may share.
+func (l *Ledger) Fits(share *api.Share, jobsPerCPU uint32, spec *api.NodeSpec, countMemory bool) bool {
 	u := l.on(share.Node)
 	switch {
-	case node.CPUs(share.Layout) != node.CPUs(spec.Layout), bitset.Set(share.Cpus).Max() >= node.JobCPUs(spec):
+	case node.CPUs(share.Layout) != node.CPUs(spec.Layout), !forJobs(share, spec):
 		return false // it was planned for other hardware
-	case !l.CPUsFree(share):
+	case !l.CPUsFree(share, jobsPerCPU):
 		return false
 	case countMemory && u.memoryMib+share.MemoryMib > max(0, spec.MemoryMib-spec.ReservedMemoryMib):
 		return false

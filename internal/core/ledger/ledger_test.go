@@ -163,7 +163,7 @@ func TestLedgerAgreesWithACountOfAllJobs(t *testing.T) {
 func agreeOnFit(t *testing.T, l *Ledger, m model, j *api.Job) bool {
 	share, wanted := j.Allocation.Shares[0], j.Resources.Licenses
 	fits, licensed := m.fits(share), m.licensesHeld()+wanted[0].Count <= licenses
-	if l.Fits(share, spec(share.Node), true) != fits || l.LicensesFit(wanted, configured) != licensed {
+	if l.Fits(share, 0, spec(share.Node), true) != fits || l.LicensesFit(wanted, configured) != licensed {
 		t.Fatalf("for %v beside %v, want %v and %v", j, m, fits, licensed)
 	}
 	return fits && licensed

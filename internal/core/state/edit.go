@@ -94,7 +94,7 @@ func (s *State) lose(r record, e *storepb.Ending, lost func(*api.Share) bool) {
 	if !job.Active(r.job) {
 		return
 	}
-	if !r.job.Queueing.NoKill || lost(r.job.Allocation.Shares[0]) {
+	if !r.job.Queueing.NoKill || lost(job.BatchShare(r.job)) {
 		s.endJob(r, e)
 		return
 	}

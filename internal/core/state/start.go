@@ -83,7 +83,7 @@ func (s *State) fitTogether(group []*storepb.Start) bool {
 func (s *State) free(a *api.Allocation) bool {
 	for _, share := range a.GetShares() {
 		n := s.nodes.get(share.Node)
-		if n == nil || !node.InService(n) || n.Host != share.Host || !s.ledger.Fits(share, n.Spec, s.countsMemory()) {
+		if n == nil || !node.InService(n) || n.Host != share.Host || !s.ledger.Fits(share, a.JobsPerCpu, n.Spec, s.countsMemory()) {
 			return false
 		}
 	}
@@ -108,7 +108,7 @@ func (s *State) startOne(start *storepb.Start) {
 
 // mayResume reports whether a preemption suspended j, and its CPUs are free again.
 func (s *State) mayResume(j *api.Job) bool {
-	taken := func(share *api.Share) bool { return !s.ledger.CPUsFree(share) }
+	taken := func(share *api.Share) bool { return !s.ledger.CPUsFree(share, j.Allocation.JobsPerCpu) }
 	inUse := func(name string) bool { return !s.ledger.Unused(name) }
 	return j.GetState() == api.JobState_SUSPENDED && j.PreemptTime != 0 &&
 		!slices.ContainsFunc(j.Allocation.Shares, taken) && !slices.ContainsFunc(ledger.TransitNodes(j.Allocation), inUse)

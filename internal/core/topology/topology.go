@@ -35,6 +35,10 @@ type Request struct {
 	Total    int
 	// MaxSwitches, unless zero, is the most leaf switches or base blocks to span.
 	MaxSwitches int
+	// Segment, unless zero, has the nodes come in groups of that size, each placed as a job would be. A tree overlooks it.
+	// With Spread no two share a base block, and with Consolidate all are in one block.
+	Segment             int
+	Spread, Consolidate bool
 	// Effort, unless nil, counts and bounds the work of the search.
 	Effort *Effort
 }
@@ -61,6 +65,10 @@ type Placement struct {
 type Network struct {
 	place    func(*demand) (Placement, bool)
 	isolates bool
+	// tree or blocks is the hierarchy, if there is one.
+	tree, blocks *hierarchy
+	// sizes are the volumes of the toruses' placements, largest first.
+	sizes []int
 }
 
 // Of returns the topology of a partition, or nil if the cluster has none.
@@ -85,15 +93,54 @@ func New(t *api.Topology, nodes []string) *Network {
 	}
 	switch {
 	case len(t.Switches) > 0:
-		return &Network{place: newTree(t.Switches, index).place}
+		h := newTree(t.Switches, index)
+		return &Network{place: h.place, tree: h}
 	case len(t.Blocks) > 0:
-		return &Network{place: newBlocks(t.Blocks, t.BlockSizes, index).place}
+		h := newBlocks(t.Blocks, t.BlockSizes, index)
+		return &Network{place: h.place, blocks: h}
 	}
 	var all toruses
+	n := &Network{}
 	for _, spec := range t.Toruses {
-		all = append(all, newTorus(spec, index))
+		one := newTorus(spec, index)
+		all, n.isolates = append(all, one), n.isolates || one.isolate
+		for _, g := range one.grids {
+			n.sizes = append(n.sizes, g.volume)
+		}
 	}
-	return &Network{place: all.place, isolates: slices.ContainsFunc(all, func(t *torus) bool { return t.isolate })}
+	slices.SortFunc(n.sizes, func(a, b int) int { return b - a })
+	n.place, n.sizes = all.place, slices.Compact(n.sizes)
+	return n
+}
+
+// Rigid reports whether a job waits for a block or one of a torus's placements, though enough nodes are free elsewhere.
+func (n *Network) Rigid() bool { return n != nil && (n.blocks != nil || len(n.sizes) > 0) }
+
+// Sizes lists the numbers of nodes that the toruses' placements have, largest first. It is empty if there are none.
+func (n *Network) Sizes() []int { return n.sizes }
+
+// Block numbers a node's base block from 1, in the order of the configuration. It is 0 for a node that is in none.
+func (n *Network) Block(node int) int {
+	if n == nil || n.blocks == nil {
+		return 0
+	}
+	return n.blocks.leafOf[node]
+}
+
+// Leaves returns some nodes with all the others of their base blocks or leaf switches.
+func (n *Network) Leaves(nodes bitset.Set) bitset.Set {
+	h := cmp.Or(n.blocks, n.tree)
+	if h == nil {
+		return nodes
+	}
+	var leaves bitset.Set
+	for node := range nodes.All() {
+		if leaf := h.leafOf[node]; leaf > 0 && !leaves.Has(leaf) {
+			leaves.Add(leaf)
+			nodes = nodes.Union(h.groups[leaf-1].nodes)
+		}
+	}
+	return nodes
 }
 
 // Isolates reports whether Place reads Request.Idle and may return transit nodes.
@@ -111,9 +158,25 @@ func (n *Network) Place(r Request) (Placement, bool) {
 	if most < least || !r.Suitable.Contains(r.Required) {
 		return Placement{}, false
 	}
-	if r.Capacity != nil {
+	switch {
+	case r.Segment > 0 && n.tree == nil:
+		return n.placeSegments(r, least, most)
+	case r.Capacity != nil:
 		return n.placeCount(r, least, most)
 	}
+	best, found := n.placeMost(r, least, most)
+	// That search takes it that a smaller job fits wherever a larger does, which is not so of placements.
+	for _, size := range n.sizes {
+		if least <= size && size <= most && size > best.Nodes.Count() {
+			if p, ok := n.placeCount(r, size, size); ok {
+				return p, true
+			}
+		}
+	}
+	return best, found
+}
+
+func (n *Network) placeMost(r Request, least, most int) (Placement, bool) {
 	best, found := n.placeCount(r, most, most)
 	if found {
 		return best, true

@@ -20,6 +20,8 @@ type torus struct {
 	// does not isolate, they are only a chain of near-cubes, each holding the last.
 	shapes   []shape
 	searches sync.Pool
+	// grids, unless empty, are the only boxes that a job may have, smallest first.
+	grids []grid
 }
 
 // shape is a box's extents. Its id is the position whose coordinates are each one less.
@@ -31,7 +33,7 @@ type shape struct {
 func compareShapes(a, b shape) int { return cmp.Or(a.volume-b.volume, a.diameter-b.diameter) }
 
 func newTorus(spec *api.Torus, index nodeIndex) *torus {
-	t := &torus{nodeAt: index.positions(spec.Nodes), isolate: spec.Isolate}
+	t := &torus{nodeAt: index.positions(spec.Nodes), isolate: spec.Isolate && len(spec.Placements) == 0}
 	stride := 1
 	for _, length := range spec.Dims {
 		a := axis{length: int(length), stride: stride}
@@ -50,6 +52,10 @@ func newTorus(spec *api.Torus, index nodeIndex) *torus {
 		t.shapes = slices.DeleteFunc(t.shapes, t.offChain)
 	}
 	slices.SortStableFunc(t.shapes, compareShapes)
+	for _, placement := range spec.Placements {
+		t.grids = append(t.grids, t.newGrid(placement))
+	}
+	slices.SortStableFunc(t.grids, func(a, b grid) int { return a.volume - b.volume })
 	return t
 }
 
@@ -106,6 +112,12 @@ func (all toruses) place(d *demand) (best Placement, found bool) {
 	var bestShape shape
 	bestFree := 0
 	for _, t := range all {
+		if len(t.grids) > 0 {
+			if box, p, ok := t.placeOnGrid(d); ok && (!found || compareShapes(box, bestShape) < 0) {
+				best, found, bestShape, bestFree = p, true, box, 0
+			}
+			continue
+		}
 		s := t.newSearch(d)
 		if box, anchor, ok := s.find(); ok && (!found || cmp.Or(compareShapes(box, bestShape), s.freeCount-bestFree) < 0) {
 			best, _ = s.placement(box, anchor)

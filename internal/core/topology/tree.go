@@ -21,10 +21,15 @@ type hierarchy struct {
 	// blockSizes[level] is the most nodes of a job that must stay within one
 	// group of that level. Switches set no such rule.
 	blockSizes []int
+	// leafOf has, by node, one more than the index in groups of its leaf. If it is in several, that is the last.
+	leafOf []int
 }
 
 func (h *hierarchy) addLeaf(nodes bitset.Set) {
 	h.groups = append(h.groups, group{nodes: nodes, leaves: bitset.Of(len(h.groups))})
+	for node := range nodes.All() {
+		h.leafOf[node] = len(h.groups)
+	}
 }
 
 func (h *hierarchy) addParent(level int, children []group) {
@@ -36,7 +41,7 @@ func (h *hierarchy) addParent(level int, children []group) {
 }
 
 func newTree(switches []*api.Switch, index nodeIndex) *hierarchy {
-	h, byName := &hierarchy{}, map[string]group{}
+	h, byName := &hierarchy{leafOf: make([]int, len(index))}, map[string]group{}
 	for _, s := range switches {
 		var children []group
 		level := 0
@@ -56,7 +61,7 @@ func newTree(switches []*api.Switch, index nodeIndex) *hierarchy {
 // newBlocks joins neighbouring base blocks into blocks of each larger size, and
 // puts one group over all for the jobs that no block can hold.
 func newBlocks(blocks []*api.Block, sizes []uint32, index nodeIndex) *hierarchy {
-	h := &hierarchy{}
+	h := &hierarchy{leafOf: make([]int, len(index))}
 	smallest := len(index)
 	for _, b := range blocks {
 		nodes := index.set(b.Nodes)

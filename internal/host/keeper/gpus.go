@@ -98,7 +98,7 @@ func (cfg *hostConfig) taskGPUVariables(on step.Binder, gpus []int) jobenv.Env {
 // gpuVariables returns CUDA_VISIBLE_DEVICES and its like for a task. The vendors' libraries number only the cards that they can
 // open, in the order of the bus. So where the others are hidden, the node's GPU 3 may be the step's GPU 0.
 func (cfg *hostConfig) gpuVariables(share *hostpb.StepShare, gpus []int) jobenv.Env {
-	view := gpuView{cards: cfg.cards(), held: cfg.heldGPUs(share.Node, share.Gres)}
+	view := gpuView{cards: cfg.cards(), held: cfg.heldGPUs(share.Node, share.Gres), byUUID: cfg.policy.GetGpusByUuid()}
 	if cfg.hidesDevices && !cfg.emulated {
 		if !cfg.managesGPUs(share.Node) {
 			return nil
@@ -135,6 +135,8 @@ type gpuView struct {
 	cards  []*api.Gpu
 	held   []step.HeldGPU
 	fenced bool
+	// byUUID is Flags=env_uuid.
+	byUUID bool
 }
 
 // find returns a GPU's place among the cards, or -1 if it was not detected.
@@ -186,7 +188,7 @@ func (v gpuView) variables(gpus []int) (e jobenv.Env) {
 // instance, which has no number, only UUIDs will do.
 func (v gpuView) name(at int) string {
 	card := v.cards[at]
-	byUUID := card.Vendor == api.GpuVendor_AMD || slices.ContainsFunc(v.cards, node.IsMIG)
+	byUUID := v.byUUID || card.Vendor == api.GpuVendor_AMD || slices.ContainsFunc(v.cards, node.IsMIG)
 	if byUUID && card.Uuid != "" {
 		return card.Uuid
 	}

@@ -87,8 +87,8 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 		cgroups: map[string]*cgroup.Group{}, localSteps: map[*localStep]struct{}{}, steps: map[int32]*managedStep{},
 		peerSteps: map[*stepNode]int32{},
 	}
-	if shares := j.GetAllocation().GetShares(); len(shares) > 0 {
-		r.firstHost = shares[0].Host
+	if j != nil {
+		r.firstHost = job.FirstHost(j)
 	}
 	r.user = sync.OnceValue(func() *spawn.User {
 		if !r.switchesUser() {

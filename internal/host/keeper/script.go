@@ -122,7 +122,7 @@ func (r *run) startScript(ordered *hostpb.Run) (release func()) {
 	if err != nil {
 		spool, size := r.k.spool, max(probeBytes, len(ordered.Script))
 		err = fmt.Errorf("cannot store its script: %w", err)
-		r.hostFailed(j.Allocation.Shares[0].Node, err, func() error { return spool.probe(size) })
+		r.hostFailed(job.BatchShare(j).Node, err, func() error { return spool.probe(size) })
 		return func() {}
 	}
 	m := &managedStep{r: r, spec: &hostpb.StepSpec{

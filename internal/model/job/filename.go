@@ -24,11 +24,7 @@ type Place struct {
 
 // BatchPlace is where j's script runs.
 func BatchPlace(j *api.Job) Place {
-	place := Place{Step: BatchStep}
-	if shares := j.Allocation.GetShares(); len(shares) > 0 {
-		place.Node = shares[0].Node
-	}
-	return place
+	return Place{Step: BatchStep, Node: BatchShare(j).GetNode()}
 }
 
 // OutputPattern is the pattern of the file that takes a batch script's standard output.

@@ -192,8 +192,5 @@ func parseNumber(text string) (uint32, bool) {
 
 // FirstHost is the host that runs a started job's script and manages its steps.
 func FirstHost(j *api.Job) string {
-	if shares := j.Allocation.GetShares(); len(shares) > 0 {
-		return shares[0].Host
-	}
-	return ""
+	return BatchShare(j).GetHost()
 }

@@ -117,25 +117,6 @@ func MinCPUs(r *api.Resources) int { return int(SizeOf(r).CPUs) }
 // GPUs is the fewest GPUs that a request needs.
 func GPUs(r *api.Resources) int { return int(SizeOf(r).GPUs) }
 
-// Exclusive says whom a request keeps off its nodes, in Slurm's word.
-func Exclusive(r *api.Resources) string {
-	switch r.GetSharing() {
-	case api.Sharing_SHARING_EXCLUSIVE:
-		return "NODE"
-	case api.Sharing_SHARING_EXCLUSIVE_USER:
-		return "USER"
-	}
-	return "NO"
-}
-
-// OverSubscribe says whether a request offers to share its CPUs, in Slurm's word.
-func OverSubscribe(r *api.Resources) string {
-	if r.GetSharing() == api.Sharing_SHARING_OVERSUBSCRIBE {
-		return "YES"
-	}
-	return "NO"
-}
-
 // LicensesText writes counts as they were typed: matlab,ansys:3.
 func LicensesText(counts []*api.Count) string {
 	items := make([]string, len(counts))

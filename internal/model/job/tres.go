@@ -163,7 +163,7 @@ func Held(j *api.Job) (t Tres) {
 	}
 	var cpus, memory int64
 	for _, share := range a.Shares {
-		cpus += int64(CPUs(share))
+		cpus += int64(HeldCPUs(share).Count())
 		memory += share.MemoryMib
 	}
 	t = basicTres(cpus, memory, int64(len(a.Shares)), int64(a.Billing))

@@ -106,6 +106,7 @@ func identity(j *api.Job) Env {
 	}
 	e.set(repeats(cpus), "SLURM_JOB_CPUS_PER_NODE")
 	e.set(number(len(cpus)), "SLURM_JOB_NUM_NODES")
+	e.setIfGiven(number(j.Resources.GetSegment()), "SLURM_JOB_SEGMENT_SIZE")
 	e.setIfGiven(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 	if a := j.Array; a != nil {
 		e.set(number(a.JobId), "SLURM_ARRAY_JOB_ID")

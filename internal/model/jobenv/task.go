@@ -43,8 +43,8 @@ func (n Node) Shared(env Env) Env {
 	}
 	if spec.Kind == hostpb.StepKind_STEP_BATCH {
 		e.set("BATCH", "ENVIRONMENT")
-		e.set(job.Exclusive(n.Job.Resources), "SLURM_JOB_EXCLUSIVE")
-		e.set(job.OverSubscribe(n.Job.Resources), "SLURM_JOB_OVERSUBSCRIBE")
+		e.set(job.Exclusive(n.Job), "SLURM_JOB_EXCLUSIVE")
+		e.set(job.OverSubscribe(n.Job), "SLURM_JOB_OVERSUBSCRIBE")
 		e.setIfGiven(n.Job.Program.GetCommand(), "SLUICE_SCRIPT_PATH")
 	}
 	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == hostpb.StepKind_STEP_BATCH {

@@ -21,6 +21,11 @@ func completeResources(asked *api.Resources, p *api.Partition, c Cluster) (r *ap
 	if r, notes, err = Resolve(asked); err != nil {
 		return nil, nil, err
 	}
+	more, err := completePlacement(r, c)
+	if err != nil {
+		return nil, nil, err
+	}
+	notes = append(notes, more...)
 	fillDefaults(r, p.GetDefaults())
 	fillDefaults(r, c.Config.GetJobs().GetDefaults())
 	if err := checkTotals(r); err != nil {

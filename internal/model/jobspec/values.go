@@ -85,7 +85,7 @@ func checkResourceValues(r *api.Resources) error {
 	}
 	largest := max(r.MinNodes, r.MaxNodes, r.Tasks, r.CpusPerTask, r.TasksPerNode, r.TasksPerSocket, r.TasksPerCore,
 		r.TasksPerGpu, r.SocketsPerNode, r.CoresPerSocket, r.ThreadsPerCore, r.MinCpusPerNode, r.CpusPerGpu, r.Switches,
-		r.Distribution.GetPlaneSize())
+		r.Distribution.GetPlaneSize(), r.GetCoreSpec(), r.ThreadSpec, r.Segment)
 	err := cmp.Or(
 		inRange("each count in resources", largest, 0, maxCount),
 		inRange("resources.memory_mib", r.MemoryMib, 0, maxMemoryMiB),

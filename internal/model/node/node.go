@@ -25,12 +25,6 @@ func Cores(l *api.Layout) int { return int(l.GetSockets() * l.GetCoresPerSocket(
 // CPUs is the number of CPUs in a layout.
 func CPUs(l *api.Layout) int { return Cores(l) * int(l.GetThreadsPerCore()) }
 
-// JobCPUs is how many of a node's CPUs jobs may have. They are its first, and at least a core.
-func JobCPUs(n *api.NodeSpec) int {
-	l := n.GetLayout()
-	return max(min(1, Cores(l)), Cores(l)-int(n.GetReservedCores())) * int(l.GetThreadsPerCore())
-}
-
 // CoreOf is the core that a CPU is a thread of.
 func CoreOf(l *api.Layout, cpu int) int { return cpu / int(l.ThreadsPerCore) }
 

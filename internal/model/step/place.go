@@ -16,7 +16,7 @@ func (r *request) place(others []running) ([]*hostpb.StepShare, error) {
 	if len(chosen) < r.minNodes || r.arbitrary != nil && len(chosen) < len(r.required) || capacity(chosen) < tasks {
 		return nil, r.refusal(all, max(tasks, r.minNodes))
 	}
-	ranks := r.deal(chosen, tasks)
+	ranks := r.dealByBlock(chosen, tasks)
 	gres := make([][]*api.GresShare, len(chosen))
 	for _, need := range r.gres {
 		counts, ok := r.spreadGres(need, chosen, ranks)

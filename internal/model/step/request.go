@@ -72,7 +72,7 @@ const tooFewNodes = "Only allocated %d nodes asked for %d"
 func newRequest(j *api.Job, spec *hostpb.StepSpec, pack bool) (*request, error) {
 	want := cmp.Or(spec.Resources, &api.Resources{})
 	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE {
-		want = &api.Resources{MinNodes: 1, Tasks: 1}
+		want = &api.Resources{MinNodes: 1, Tasks: 1, Nodes: j.Allocation.GetBatchNode()}
 	}
 	choice := want.Distribution.GetPack()
 	// For a step, --exclusive means --exact. An srun that made its own job, and names no tasks, meant it for the job.
@@ -119,7 +119,9 @@ func gresNeeds(j *api.Job, spec *hostpb.StepSpec) (needs []gresNeed) {
 		}
 		// The job's own total, which reaches srun through SLURM_GPUS, must not bar a step on fewer nodes.
 		inherited := slices.ContainsFunc(ofJob, func(own *api.GresRequest) bool { return proto.Equal(own, g) })
-		if g.Count > 0 {
+		// What is not consumed is no more divided among steps than among jobs.
+		lasts := func(held *api.GresShare) bool { return held.NoConsume && held.Name == g.Name }
+		if g.Count > 0 && !slices.ContainsFunc(j.Allocation.Shares[0].Gres, lasts) {
 			total := g.Basis == api.GresBasis_GRES_PER_JOB || g.Basis == api.GresBasis_GRES_PER_SOCKET
 			needs = append(needs, gresNeed{g, inherited && total})
 		}

@@ -175,11 +175,13 @@ func schedulingKeys(s *api.SchedulingPolicy, j *api.JobPolicy) []key {
 			{"CR_CORE_DEFAULT_DIST_BLOCK", flag(&s.BlockSockets)},
 			{"CR_LLN", flag(&s.LeastLoaded)},
 			{"CR_PACK_NODES", flag(&s.PackNodes)},
+			{"ENFORCE_BINDING_GRES", flag(&s.EnforceBinding)},
 			{
-				"ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES MULTIPLE_SHARING_GRES_PJ LL_SHARED_GRES CR_NO_DIST_TOPO_BLOCK " +
+				"ONE_TASK_PER_SHARING_GRES MULTIPLE_SHARING_GRES_PJ LL_SHARED_GRES CR_NO_DIST_TOPO_BLOCK " +
 					"OTHER_CONS_RES OTHER_CONS_TRES", unsupported(lacking),
 			},
 		}, invalid())},
+		{"AllowSpecResourcesUsage", yesNo(&s.AllowCoreSpec)},
 		{"PreemptType", oneOf(&s.PreemptType, []option[api.PreemptType]{
 			{"preempt/none", api.PreemptType_PREEMPT_NEVER},
 			{"preempt/partition_prio", api.PreemptType_PREEMPT_BY_PARTITION},

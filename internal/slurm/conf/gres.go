@@ -43,7 +43,9 @@ func parseGres(item string) (g *api.Gres, err error) {
 	}
 	if i := slices.Index(parts, "no_consume"); i >= 0 {
 		parts = slices.Delete(parts, i, i+1)
-		err = &noEffect{why: "no_consume is not supported, so jobs use it up"}
+		if g.NoConsume = !slices.Contains([]string{node.GPU, "mps", "shard"}, g.Name); !g.NoConsume {
+			err = &noEffect{why: "no_consume does not apply to GPUs; jobs share one by asking for a part, as in --gpus=0.25"}
+		}
 	}
 	if len(parts) > 0 {
 		g.Type = parts[0]
@@ -72,9 +74,10 @@ type gresLine struct {
 	name, kind string
 	files      []string
 	// more go with the one of files, for MultipleFiles.
-	more        []string
-	memoryMib   int64
-	cores, cpus bitset.Set
+	more             []string
+	memoryMib        int64
+	cores, cpus      bitset.Set
+	explicit, byUUID bool
 }
 
 func (g *gresLine) keys(nodes *string) []key {
@@ -90,6 +93,8 @@ func (g *gresLine) keys(nodes *string) []key {
 		{"MultipleFiles", value{set: g.setMultipleFiles}},
 		{"Memory", parsed(&g.memoryMib, units.ParseMemory, nil)},
 		{"Flags", flags([]key{
+			{"explicit", flag(&g.explicit)},
+			{"env_uuid", flag(&g.byUUID)},
 			{"nvidia_gpu_env amd_gpu_env CountOnly", needless("it follows from the devices that are found")},
 		}, unsupported(lacking))},
 		{"Links", unsupported(lacking)},
@@ -120,6 +125,12 @@ func (l *loader) loadGres() {
 		l.apply(g.keys(&list), ln)
 		if _, detects := ln.find("AutoDetect"); g.name == "" && (!detects || len(g.files) > 0) {
 			l.fail(g.at, "the line needs a Name, such as Name=gpu")
+		}
+		if g.explicit && !slices.Contains(l.config.ExplicitGres, g.name) {
+			l.config.ExplicitGres = append(l.config.ExplicitGres, g.name)
+		}
+		if g.byUUID {
+			l.config.Launch.GpusByUuid = true
 		}
 		for _, n := range l.gresNodes(g, list) {
 			typed := slices.ContainsFunc(n.Gres, func(have *api.Gres) bool { return strings.EqualFold(have.Type, g.kind) })
@@ -223,6 +234,9 @@ func (l *loader) takeUnits(n *api.NodeSpec, g *api.Gres, free []unit) (described
 		}
 		described = node.AppendDevice(described, g.Name, kind,
 			&api.Device{File: u.file, MoreFiles: u.more, MemoryMib: u.memoryMib, Cpus: l.nearestCPUs(n.Layout, u.gresLine)})
+	}
+	for _, part := range described {
+		part.NoConsume = g.NoConsume
 	}
 	return described, left
 }

@@ -79,7 +79,7 @@ func ignoredKeys() []key {
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
 		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
-		{"AccountingStorageExternalHost AllowSpecResourcesUsage BcastExclude BcastParameters BurstBufferType CpuFreqDef " +
+		{"AccountingStorageExternalHost BcastExclude BcastParameters BurstBufferType CpuFreqDef " +
 			"CpuFreqGovernors GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters " +
 			"MetricsType MetricsAuthUsers MetricsParameters NodeFeaturesPlugins PriorityParameters " +
 			"PrioritySiteFactorParameters PrioritySiteFactorPlugin PropagatePrioProcess ReconfigFlags ResvOverRun " +

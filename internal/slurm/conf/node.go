@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -55,7 +56,8 @@ func nodeKeys(n *api.NodeSpec, c *cpuCounts) []key {
 		{"TmpDisk", memory(&n.TmpDiskMib)},
 		{"Port BcastAddr", needless("agents connect to the controller")},
 		{"CoreSpecCount", whole(&n.ReservedCores)},
-		{"CpuSpecList RestrictedCoresPerGPU", unsupported("only CoreSpecCount keeps cores from jobs", "0")},
+		{"CpuSpecList", parsed((*bitset.Set)(&n.ReservedCpus), bitset.Parse, bitset.Set.String)},
+		{"RestrictedCoresPerGPU", unsupported("use a partition's MaxCPUsPerSocket to keep cores for the jobs of GPUs", "0")},
 		{"CpuBind Parameters Topology Comment Extra", unsupported(lacking, "none")},
 	}
 }
@@ -145,8 +147,8 @@ func (l *loader) nodesOf(ln, inherited line) ([]*api.NodeSpec, error) {
 		return nil, fmt.Errorf("RealMemory=%d leaves nothing for jobs after MemSpecLimit=%d",
 			model.MemoryMib, model.ReservedMemoryMib)
 	}
-	if cores := layout.GetSockets() * layout.GetCoresPerSocket(); !model.DetectCpus && cores > 0 && model.ReservedCores >= cores {
-		return nil, fmt.Errorf("CoreSpecCount=%d leaves none of %d cores for jobs", model.ReservedCores, cores)
+	if err := checkSpareCores(model); err != nil {
+		return nil, err
 	}
 	l.config.GresTypes = withGresTypes(l.config.GresTypes, model.Gres)
 
@@ -178,6 +180,23 @@ func (l *loader) nodesOf(ln, inherited line) ([]*api.NodeSpec, error) {
 		nodes[i].Address = addresses[i]
 	}
 	return nodes, nil
+}
+
+// checkSpareCores refuses a CoreSpecCount or a CpuSpecList that the node cannot meet.
+func checkSpareCores(n *api.NodeSpec) error {
+	listed, cores := bitset.Set(n.ReservedCpus), node.Cores(n.Layout)
+	switch {
+	case n.ReservedCores > 0 && !listed.Empty():
+		return errors.New("give CoreSpecCount or CpuSpecList, not both")
+	case n.DetectCpus || cores == 0:
+	case int(n.ReservedCores) >= cores:
+		return fmt.Errorf("CoreSpecCount=%d leaves none of %d cores for jobs", n.ReservedCores, cores)
+	case listed.Max() >= node.CPUs(n.Layout):
+		return fmt.Errorf("CpuSpecList names CPU %d, and the node has %d, counted from 0", listed.Max(), node.CPUs(n.Layout))
+	case listed.Overlaps(node.JobCPUSet(n)):
+		return fmt.Errorf("CpuSpecList=%s leaves none of %d cores for jobs", listed, cores)
+	}
+	return nil
 }
 
 // oneEach expands a list that has an entry for each node, or one for all.

@@ -84,8 +84,8 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 			}
 			return name, nil
 		}, format.Null)},
-		{"MaxCPUsPerSocket", refused("Sluice has no limit for each socket", "UNLIMITED", "INFINITE", "-1")},
-		{"ExclusiveTopo", refused("Sluice cannot keep a whole switch for one job", "no", "false", "0")},
+		{"MaxCPUsPerSocket", maximum(&p.MaxCpusPerSocket)},
+		{"ExclusiveTopo", yesNo(&p.ExclusiveTopo)},
 		{"SuspendTime SuspendTimeout ResumeTimeout PowerDownOnIdle", unsupported(noPowerSaver, "-1", "INFINITE", "no")},
 		{"CpuBind SelectTypeParameters", unsupported(lacking, "none")},
 	}...)
@@ -127,24 +127,6 @@ func partitionOverTime(field *int64) value {
 		}
 		return v.set(text)
 	}}
-}
-
-func overSubscribe(p *api.Partition) value {
-	mode := oneOf(&p.Exclusive, []option[bool]{{"NO YES FORCE", false}, {"EXCLUSIVE", true}})
-	return value{show: mode.show, set: func(text string) error {
-		name, share, _ := strings.Cut(text, ":")
-		if err := mode.set(name); err != nil || p.Exclusive || share == "1" || strings.EqualFold(name, "NO") {
-			return err
-		}
-		return &noEffect{part: text, why: "jobs share nodes, but never a CPU"}
-	}}
-}
-
-func exclusive(p *api.Partition) value {
-	var kind string
-	return oneOf(&kind, []option[string]{{"NO", ""}, {"NODE", "node"}, {"USER", "user"}}).then(func() {
-		p.Exclusive, p.ExclusiveUser = kind == "node", kind == "user"
-	})
 }
 
 func (l *loader) loadPartitions(lines []line, file Position) {

@@ -51,7 +51,12 @@ type (
 		Dims       xyz
 		Nodes      string
 		Regions    []regionEntry
-		Placements yaml.Node
+		Placements []placementEntry
+	}
+	placementEntry struct {
+		Dims    xyz
+		Seed    xyz `yaml:"anchor_seed"`
+		Spacing xyz `yaml:"anchor_spacing"`
 	}
 	regionEntry struct {
 		Anchor, Dims xyz
@@ -139,22 +144,42 @@ func (l *loader) buildTopology(e topologyEntry, at Position) *api.Topology {
 		b.addTorus(at, &api.Torus{Name: b.Name, Dims: t.Dims, Nodes: t.Nodes, Isolate: t.Isolate == nil || *t.Isolate})
 	}
 	for _, t := range e.Torus3D.Toruses {
-		if !t.Placements.IsZero() {
-			l.add(Warning{
-				Position{at.File, t.Placements.Line}, "placements is not needed: a job of any size gets the best free box", true,
-			})
-		}
-		dims := []uint32{t.Dims.X, t.Dims.Y, t.Dims.Z}
-		if nodes, err := t.nodeList(dims); err != nil {
+		dims := t.Dims.list()
+		nodes, err := t.nodeList(dims)
+		placements, misplaced := t.placements()
+		if err = cmp.Or(err, misplaced); err != nil {
 			l.fail(on(t.Name), "%s: %v", t.Name.text, err)
 		} else {
-			b.addTorus(on(t.Name), &api.Torus{Name: t.Name.text, Dims: dims, Nodes: nodes, Isolate: true})
+			b.addTorus(on(t.Name), &api.Torus{Name: t.Name.text, Dims: dims, Nodes: nodes, Isolate: true, Placements: placements})
 		}
 	}
 	if e.Flat != (len(b.defined) == 0) {
 		l.fail(at, "topology %s needs exactly one of flat, tree, block, ring, torus and torus3d", b.Name)
 	}
 	return b.finish()
+}
+
+func (v xyz) list() []uint32 { return []uint32{v.X, v.Y, v.Z} }
+
+// maxPlacements bounds the shapes of one torus, as the scheduler lists where each may be.
+const maxPlacements = 256
+
+// placements fills in their spacing, which is their own size unless it is given.
+func (t torus3DEntry) placements() (all []*api.TorusPlacement, _ error) {
+	if len(t.Placements) > maxPlacements {
+		return nil, fmt.Errorf("a torus has at most %d placements", maxPlacements)
+	}
+	for _, e := range t.Placements {
+		p := &api.TorusPlacement{Dims: e.Dims.list(), Seed: e.Seed.list(), Spacing: e.Spacing.list()}
+		for d, length := range t.Dims.list() {
+			if p.Dims[d] == 0 || p.Dims[d] > length {
+				return nil, fmt.Errorf("a placement of %dx%dx%d does not fit in the torus", e.Dims.X, e.Dims.Y, e.Dims.Z)
+			}
+			p.Spacing[d] = cmp.Or(p.Spacing[d], p.Dims[d])
+		}
+		all = append(all, p)
+	}
+	return all, nil
 }
 
 // nodeList lays a torus's regions out as one list, with made-up names in the gaps.
@@ -172,7 +197,7 @@ func (t torus3DEntry) nodeList(dims []uint32) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if size, err := torusSize([]uint32{r.Dims.X, r.Dims.Y, r.Dims.Z}); err != nil || size != len(nodes) {
+		if size, err := torusSize(r.Dims.list()); err != nil || size != len(nodes) {
 			return "", fmt.Errorf("the region of %.80s needs one node for each position", r.Nodes)
 		}
 		for i, node := range nodes {

@@ -20,15 +20,12 @@ func absentOptions() []*option {
 		containers = "a container is given by --container-image or --container alone"
 		frequency  = "clock frequencies are left as the node has them"
 		reboots    = "nodes are not rebooted for jobs"
-		segments   = "jobs are not placed in segments; see --switches"
-		reserved   = "no cores are set aside for the system on a job's behalf"
 		copying    = "--bcast copies the program alone, as it is"
 	)
 	return []*option{
 		noted(all, "--acctg-freq=LIST", "usage is measured exactly, not sampled").in("*_ACCTG_FREQ"),
 		noted(Srun, "--accel-bind=LIST", "use --gpu-bind"),
 		refused(Srun, "--async", "run srun in the background, or use `sluice farm`"),
-		noted(Sbatch, "--batch=FEATURES", "the script runs on the job's first node").in("SBATCH_BATCH"),
 		refused(all, "--bb=SPEC", buffers).in("*_BURST_BUFFER"),
 		refused(all, "--bbf=FILE", buffers),
 		noted(Srun, "--bcast-exclude=PATHS", copying).in("SLURM_BCAST_EXCLUDE"),
@@ -39,8 +36,6 @@ func absentOptions() []*option {
 		refused(all, "--container-type=TYPE", containers),
 		refused(all, "--container-save=PATH", "use --container-name to keep a container's files on its node"),
 		noted(all, "--container-entrypoint-log", "an entrypoint always prints to the task's output"),
-		noted(all, "-S --core-spec=N", reserved).in("*_CORE_SPEC"),
-		noted(all, "--thread-spec=N", reserved).in("*_THREAD_SPEC"),
 		noted(all, "--cpu-freq=SPEC", frequency).in("SLURM_CPU_FREQ_REQ"),
 		noted(all, "--gpu-freq=SPEC", frequency).in("*_GPU_FREQ"),
 		noted(all, "--power=FLAGS", "power is not managed").in("*_POWER"),
@@ -59,9 +54,6 @@ func absentOptions() []*option {
 		noted(all, "--profile=TYPES", "no profiles are gathered; see sstat and seff").in("*_PROFILE"),
 		refused(all, "--resources=LIST", "there are no hierarchical resources; see --licenses"),
 		noted(all, "--resv-ports[=N]", "no ports are reserved, and MPI needs none").in("SLURM_RESV_PORTS"),
-		noted(all, "--segment=N", segments).in("*_SEGMENT_SIZE"),
-		noted(all, "--consolidate-segments", segments),
-		noted(all, "--spread-segments", segments),
 		noted(Srun, "--slurmd-debug=LEVEL", "there is no slurmd"),
 		noted(Srun, "-T --threads=N", "srun talks to one node, which fans out").in("SLURM_THREADS"),
 		noted(Srun, "--wait-for-children", "a task ends when its first process does"),

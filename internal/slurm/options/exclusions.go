@@ -26,6 +26,7 @@ var exclusions = []exclusion{
 	{"gpus-per-socket", "ntasks-per-gpu", jobspec.GPUsPerSocketExcluded, true},
 	{"ntasks-per-node", "ntasks-per-gpu", jobspec.TasksPerNodeExcluded, true},
 	{"exclusive", "oversubscribe", "--exclusive and --oversubscribe options are mutually exclusive", true},
+	{"core-spec", "thread-spec", jobspec.SparedTwice, true},
 	{"exclusive", "overlap", "--exclusive and --overlap are mutually exclusive", false},
 	{"container", "container-image", "--container and --container-image are mutually exclusive", false},
 	{"container", "container-name", "--container and --container-name are mutually exclusive", false},

@@ -91,6 +91,9 @@ func (p *Part) resolve() (err error) {
 	}
 	var changes []string
 	if p.JobID == 0 {
+		if err := jobspec.CheckSegment(p.Spec.Resources); err != nil {
+			return fatalf("%v", err)
+		}
 		p.Resolved, changes, err = jobspec.Resolve(p.Spec.Resources)
 	} else {
 		changes, err = p.resolveStep()

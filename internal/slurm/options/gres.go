@@ -159,20 +159,6 @@ func setTresPerTask(p *Part, value string) error {
 	return p.setGres("tres-per-task", items, api.GresBasis_GRES_PER_TASK)
 }
 
-func setGresFlags(p *Part, value string) error {
-	type w = word[bool]
-	usual := oneOf(w{"disable-binding", true}, w{"allow-task-sharing", true}, w{"multiple-tasks-per-sharing", true},
-		w{"enforce-binding", false}, w{"one-task-per-sharing", false})
-	for _, item := range format.SplitList(value) {
-		if done, err := usual(item); err != nil {
-			return misusef("Invalid --gres-flags specification: %s", item).hintf("%v", err)
-		} else if !done {
-			p.request.Notef("--gres-flags=%s has no effect: a job may get CPUs that are not the nearest to its GPUs", item)
-		}
-	}
-	return nil
-}
-
 // finishGres puts the requests of all the options together.
 func (p *Part) finishGres() error {
 	perNode := p.From("gpus-per-node")

@@ -174,12 +174,9 @@ func setExclusive(p *Part, value string) (err error) {
 	type w = word[api.Sharing]
 	p.Spec.Resources.Sharing, err = oneOf(w{"", api.Sharing_SHARING_EXCLUSIVE}, w{"exclusive", api.Sharing_SHARING_EXCLUSIVE},
 		w{"user", api.Sharing_SHARING_EXCLUSIVE_USER}, w{"oversubscribe", api.Sharing_SHARING_OVERSUBSCRIBE},
-		w{"mcs", api.Sharing_SHARING_EXCLUSIVE_USER}, w{"topo", api.Sharing_SHARING_EXCLUSIVE})(value)
-	switch strings.ToLower(value) {
-	case "mcs":
+		w{"mcs", api.Sharing_SHARING_EXCLUSIVE_USER}, w{"topo", api.Sharing_SHARING_EXCLUSIVE_TOPO})(value)
+	if strings.EqualFold(value, "mcs") {
 		p.request.Notef("--exclusive=mcs is taken as --exclusive=user: there are no security labels")
-	case "topo":
-		p.request.Notef("--exclusive=topo is taken as --exclusive: other jobs may use the same switch")
 	}
 	return err
 }

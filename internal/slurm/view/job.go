@@ -131,7 +131,7 @@ func (j Job) CPUCount() (n int) {
 		return job.MinCPUs(j.Resources)
 	}
 	for _, share := range j.Allocation.Shares {
-		n += job.CPUs(share)
+		n += job.HeldCPUs(share).Count()
 	}
 	return n
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -106,8 +107,13 @@ func (p *Partition) HiddenFrom(uid uint32) bool {
 // Status is UP, DOWN, DRAIN or INACTIVE.
 func (p *Partition) Status() string { return strings.TrimPrefix(p.State.String(), "PARTITION_") }
 
-// OverSubscribe is the partition's OverSubscribe setting: EXCLUSIVE or NO.
-func (p *Partition) OverSubscribe() string { return format.Either(p.Exclusive, "EXCLUSIVE", "NO") }
+// OverSubscribe is the partition's OverSubscribe setting: NO, YES:N or FORCE:N.
+func (p *Partition) OverSubscribe() string {
+	if p.JobsPerCpu == 0 || p.Exclusive || p.ExclusiveTopo {
+		return "NO"
+	}
+	return format.Either(p.ForceSharing, "FORCE:", "YES:") + format.Int(p.JobsPerCpu)
+}
 
 // Preemption is the mode in force for a partition's jobs.
 func (c *Cluster) Preemption(p *Partition) string {
@@ -180,6 +186,11 @@ func NodeNames(nodes []*Node) []string {
 // CPUs is how many of n's CPUs jobs may use.
 func (n *Node) CPUs() int { return node.JobCPUs(n.Spec) }
 
+// SpareCPUs lists the CPUs that n keeps for the system, or nothing.
+func (n *Node) SpareCPUs() string {
+	return bitset.Range(0, node.CPUs(n.Spec.Layout)).Minus(node.JobCPUSet(n.Spec)).String()
+}
+
 // Hostname is the name of n's machine.
 func (n *Node) Hostname() string { return cmp.Or(n.Spec.Hostname, n.Spec.Name) }
 
@@ -192,7 +203,7 @@ func (n *Node) Features() string { return strings.Join(n.Spec.Features, ",") }
 // Gres writes n's generic resources, or nothing.
 func (n *Node) Gres() string {
 	return format.Join(n.gresKinds(), func(g *api.GresShare) string {
-		return GresName(g.Name, g.Type) + ":" + format.Int(g.Count)
+		return GresName(g.Name, g.Type) + format.Either(g.NoConsume, ":no_consume:", ":") + format.Int(g.Count)
 	})
 }
 
@@ -202,7 +213,7 @@ func (n *Node) gresKinds() (kinds []*api.GresShare) {
 		i := slices.IndexFunc(kinds, func(k *api.GresShare) bool { return k.Name == g.Name && k.Type == g.Type })
 		if i < 0 {
 			i = len(kinds)
-			kinds = append(kinds, &api.GresShare{Name: g.Name, Type: g.Type})
+			kinds = append(kinds, &api.GresShare{Name: g.Name, Type: g.Type, NoConsume: g.NoConsume})
 		}
 		kinds[i].Count += g.Count
 	}
@@ -223,8 +234,11 @@ func (n *Node) GresUsed() string {
 	})
 }
 
-// Exclusivity is the partition's Exclusive setting: NODE, USER or NO.
+// Exclusivity is the partition's Exclusive setting: TOPO, NODE, USER or NO.
 func (p *Partition) Exclusivity() string {
+	if p.ExclusiveTopo {
+		return "TOPO"
+	}
 	return format.Either(p.Exclusive, "NODE", format.Either(p.ExclusiveUser, "USER", "NO"))
 }
 

@@ -34,6 +34,14 @@ func GresShare(g *api.GresShare) string {
 	return text + "(IDX:" + bitset.Of(indexes...).String() + ")"
 }
 
+// HeldGres writes what a job holds of a resource on a node: as GresShare does or, if it is only counted, as in nic(CNT:2).
+func HeldGres(g *api.GresShare) string {
+	if len(g.Indexes) > 0 || g.Name == job.GPU || g.Name == job.Shard || g.Name == job.MPS {
+		return GresShare(g)
+	}
+	return GresName(g.Name, g.Type) + "(CNT:" + format.Int(g.Count) + ")"
+}
+
 // TresPer writes the generic resources that j asks for on one basis (per job, node, socket or task),
 // such as gres/gpu:a100:2.
 func (j Job) TresPer(basis api.GresBasis) string {

@@ -27,7 +27,7 @@ var unmeasured = [...]struct {
 	{"DBIndex", -10}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
 	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13},
 	{"ReservationId", 8},
-	{"OriginalSLUID", 14}, {"SegmentSize", 11}, {"SLUID", -14}, {"WCKeyID", 10},
+	{"OriginalSLUID", 14}, {"SLUID", -14}, {"WCKeyID", 10},
 }
 
 // Unmeasured names the layout's fields that Sluice does not record.
@@ -131,8 +131,9 @@ func requestFields() []field {
 		queueing("Extra", 14, (*api.Queueing).GetExtra),
 		queueing("WCKey", 10, (*api.Queueing).GetWckey),
 		ofJob("Constraints", 19, func(r Row) string { return r.Job.Resources.GetConstraint() }),
-		ofJob("Exclusive", 14, func(r Row) string { return job.Exclusive(r.Job.Resources) }),
-		ofJob("OverSubscribe", 14, func(r Row) string { return job.OverSubscribe(r.Job.Resources) }),
+		ofJob("Exclusive", 14, func(r Row) string { return job.Exclusive(r.Job) }),
+		ofJob("OverSubscribe", 14, func(r Row) string { return job.OverSubscribe(r.Job) }),
+		ofJob("SegmentSize", 11, func(r Row) string { return format.IntOr(r.Job.Resources.GetSegment(), "") }),
 		ofJob("Licenses", 10, func(r Row) string { return job.LicensesText(r.Job.Resources.GetLicenses()) }),
 		ofBoth("ReqCPUS", 8, func(r Row) string { return format.Int(r.requested().Get(job.TresCPU)) }),
 		ofBoth("ReqNodes", 8, func(r Row) string { return format.Int(r.requested().Get(job.TresNode)) }),

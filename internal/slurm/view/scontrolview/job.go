@@ -70,14 +70,21 @@ func (r *Record) describePlace(j view.Job, details bool) {
 		format.Null(view.FoldList(asked.Nodes)), format.Null(view.FoldList(asked.ExcludedNodes)))
 	r.add("NodeList=%s%s", j.Allocation.GetNodes(), pair("SchedNodeList", j.PlannedNodes))
 	r.addIf("TransitNodeList", j.Allocation.GetTransitNodes())
-	r.addIf("BatchHost", j.BatchHost())
+	if host := pair("BatchFeatures", asked.BatchFeatures) + pair("BatchHost", j.BatchHost()); host != "" {
+		r.add("%s", host[1:])
+	}
 	r.add("NumNodes=%s NumCPUs=%d NumTasks=%d CPUs/Task=%d ReqB:S:C:T=0:0:%s:%s",
 		j.NodeRange(), j.CPUCount(), job.MinTasks(asked),
 		max(1, asked.CpusPerTask), format.Star(asked.CoresPerSocket), format.Star(asked.ThreadsPerCore))
 	r.add("ReqTRES=%s", j.Queue.Tres(job.Requested(asked)))
 	r.add("AllocTRES=%s", format.Null(j.Queue.Tres(job.Held(j.Job))))
-	r.add("Socks/Node=%s NtasksPerN:B:S:C=%d:0:%s:%s CoreSpec=*",
-		format.Star(asked.SocketsPerNode), asked.TasksPerNode, format.Star(asked.TasksPerSocket), format.Star(asked.TasksPerCore))
+	spared := "CoreSpec=" + format.Either(asked.CoreSpec == nil, "*", format.Int(asked.GetCoreSpec()))
+	if asked.ThreadSpec > 0 {
+		spared = "ThreadSpec=" + format.Int(asked.ThreadSpec)
+	}
+	r.add("Socks/Node=%s NtasksPerN:B:S:C=%d:0:%s:%s %s",
+		format.Star(asked.SocketsPerNode), asked.TasksPerNode, format.Star(asked.TasksPerSocket), format.Star(asked.TasksPerCore),
+		spared)
 	if details && j.Allocation != nil {
 		r.describeShares(j)
 	}
@@ -90,7 +97,7 @@ func (r *Record) describeShares(j view.Job) {
 	var nodes []string
 	describe := func(share *api.Share) string {
 		return fmt.Sprintf("CPU_IDs=%s Mem=%d GRES=%s",
-			bitset.Set(share.Cpus), share.MemoryMib, format.Join(share.Gres, view.GresShare))
+			bitset.Set(share.Cpus), share.MemoryMib, format.Join(share.Gres, view.HeldGres))
 	}
 	shares := j.Allocation.Shares
 	for i, share := range shares {
@@ -118,7 +125,7 @@ func (r *Record) describeRequest(j view.Job) {
 	r.addIf("Prefer", asked.Prefer)
 	r.addIf("Reservation", job.ListedReservations(j.Job))
 	r.add("OverSubscribe=%s Exclusive=%s Contiguous=%s Licenses=%s LicensesAlloc=%s Network=(null)",
-		job.OverSubscribe(asked), job.Exclusive(asked), format.Bit(asked.Contiguous),
+		job.OverSubscribe(j.Job), job.Exclusive(j.Job), format.Bit(asked.Contiguous),
 		format.Null(job.LicensesText(asked.Licenses)), format.Null(j.LicensesAllocated()))
 	r.add("Command=%s", format.Null(p.Command))
 	r.addIf("SubmitLine", p.SubmitLine)
@@ -138,8 +145,13 @@ func (r *Record) describeRequest(j view.Job) {
 	if asked.Switches > 0 {
 		r.add("Switches=%d@%s", asked.Switches, units.Clock(asked.SwitchWait))
 	}
-	killed := map[api.Choice]string{api.Choice_YES: "Yes", api.Choice_NO: "No"}[q.KillOnInvalidDependency]
-	if flags := pair("KillOnInvalidDependent", killed) + pair("SpreadJob", format.Either(asked.Spread, "Yes", "")); flags != "" {
+	if asked.Segment > 0 {
+		r.add("SegmentSize=%d%s%s", asked.Segment, pair("SpreadSegments", format.Either(asked.SpreadSegments, "Yes", "")),
+			pair("ConsolidateSegments", format.Either(asked.ConsolidateSegments, "Yes", "")))
+	}
+	answers := map[api.Choice]string{api.Choice_YES: "Yes", api.Choice_NO: "No"}
+	flags := pair("GresEnforceBind", answers[asked.GresBinding]) + pair("KillOnInvalidDependent", answers[q.KillOnInvalidDependency])
+	if flags += pair("SpreadJob", format.Either(asked.Spread, "Yes", "")); flags != "" {
 		r.add("%s", flags[1:])
 	}
 	r.addIf("CpusPerTres", j.CPUsPerTres())

@@ -36,7 +36,7 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 	r.addIf("OS", machine.GetOs())
 	r.add("RealMemory=%d AllocMem=%d FreeMem=%s Sockets=%d Boards=%d",
 		spec.MemoryMib, n.Use.MemoryMib, format.IntOr(vitals.GetFreeMemoryMib(), "N/A"), spec.Layout.Sockets, max(1, spec.Boards))
-	kept := pair("CoreSpecCount", format.IntOr(spec.ReservedCores, "")) +
+	kept := pair("CoreSpecCount", format.IntOr(len(node.SpareCores(spec)), "")) + pair("CPUSpecList", n.SpareCPUs()) +
 		pair("MemSpecLimit", format.IntOr(spec.ReservedMemoryMib, ""))
 	if kept != "" {
 		r.add("%s", kept[1:])
@@ -77,9 +77,9 @@ func Partition(c *view.Cluster, p *view.Partition) (r Record) {
 	r.add("DefaultTime=%s DisableRootJobs=%s Exclusive=%s GraceTime=%d Hidden=%s",
 		format.Either(p.DefaultTime == 0, "NONE", units.Clock(p.DefaultTime)), format.YesNo(p.DisableRootJobs), p.Exclusivity(),
 		p.GraceTime, format.YesNo(p.Hidden))
-	r.add("MaxNodes=%s MaxTime=%s MinNodes=%d LLN=%s MaxCPUsPerNode=%s MaxCPUsPerSocket=UNLIMITED",
+	r.add("MaxNodes=%s MaxTime=%s MinNodes=%d LLN=%s MaxCPUsPerNode=%s MaxCPUsPerSocket=%s",
 		format.IntOr(p.MaxNodes, "UNLIMITED"), units.Clock(p.MaxTime), p.MinNodes, format.YesNo(p.LeastLoaded),
-		format.IntOr(p.MaxCpusPerNode, "UNLIMITED"))
+		format.IntOr(p.MaxCpusPerNode, "UNLIMITED"), format.IntOr(p.MaxCpusPerSocket, "UNLIMITED"))
 	r.add("Nodes=%s", format.Null(view.HostList(p.Members)))
 	r.add("PriorityJobFactor=%d PriorityTier=%d RootOnly=%s ReqResv=%s OverSubscribe=%s",
 		p.PriorityJobFactor, p.PriorityTier, format.YesNo(p.RootOnly), format.YesNo(p.RequiresReservation), p.OverSubscribe())

@@ -196,8 +196,8 @@ func requestFields() format.Fields[row] {
 		hostList("ReqNodes", 'n', "REQ_NODES", func(j row) string { return view.FoldList(j.Resources.Nodes) }),
 		hostList("ExcNodes", 'x', "EXC_NODES", func(j row) string { return view.FoldList(j.Resources.ExcludedNodes) }),
 		format.Text("Contiguous", 'O', "CONTIGUOUS", func(j row) string { return format.Bit(j.Resources.Contiguous) }),
-		format.Text("OverSubscribe", 'h', "OVER_SUBSCRIBE", func(j row) string { return job.OverSubscribe(j.Resources) }),
-		format.Text("Exclusive", 0, "EXCLUSIVE", func(j row) string { return job.Exclusive(j.Resources) }),
+		format.Text("OverSubscribe", 'h', "OVER_SUBSCRIBE", func(j row) string { return job.OverSubscribe(j.Job) }),
+		format.Text("Exclusive", 0, "EXCLUSIVE", func(j row) string { return job.Exclusive(j.Job) }),
 		format.Count("ReqSwitch", 0, "REQ_SWITCH", func(j row) uint32 { return j.Resources.Switches }),
 		duration("Wait4Switch", 0, "WAIT4SWITCH", func(j row) int64 { return j.Resources.SwitchWait }),
 		format.Text("tres-alloc", 0, "TRES_ALLOC", func(j row) string {
@@ -251,7 +251,12 @@ func AbsentFields() format.Fields[row] {
 		fixed("ClusterFeature", 0, "CLUSTER_FEATURES", "(null)"),
 		fixed("ContainerID", 0, "CONTAINERID", "(null)"),
 		fixed("ContainerType", 0, "CONTAINER_TYPE", "(null)"),
-		fixed("CoreSpec", 'X', "CORE_SPEC", "N/A"),
+		format.Text("CoreSpec", 'X', "CORE_SPEC", func(j row) string {
+			if threads := j.Resources.GetThreadSpec(); threads > 0 {
+				return format.Int(threads) + " Threads"
+			}
+			return format.Either(job.SparesCPUs(j.Resources), format.Int(j.Resources.GetCoreSpec()), "N/A")
+		}),
 		fixed("CronJob", 0, "CRON_JOB", "No"),
 		fixed("DelayBoot", 0, "DELAY_BOOT", "0:00"),
 		fixed("MCSLabel", 0, "MCSLABEL", "(null)"),
@@ -262,7 +267,7 @@ func AbsentFields() format.Fields[row] {
 		fixed("Profile", 0, "PROFILE", "NotSet"),
 		fixed("Reboot", 0, "REBOOT", "0"),
 		fixed("ResizeTime", 0, "RESIZE_TIME", "N/A"),
-		fixed("SegmentSize", 0, "SEGMENT_SIZE", "N/A"),
+		format.Text("SegmentSize", 0, "SEGMENT_SIZE", func(j row) string { return format.IntOr(j.Resources.GetSegment(), "N/A") }),
 		fixed("SiblingsActive", 0, "ACTIVE_SIBLINGS", "NA"),
 		fixed("SiblingsActiveRaw", 0, "ACTIVE_SIBLINGS_RAW", "NA"),
 		fixed("SiblingsViable", 0, "VIABLE_SIBLINGS", "NA"),

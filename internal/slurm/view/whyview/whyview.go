@@ -156,6 +156,8 @@ var hindrances = [...]string{
 	api.Hindrance_HINDRANCE_GRES:           "short of free GPUs or other resources",
 	api.Hindrance_HINDRANCE_OTHER_USER:     "kept for one user",
 	api.Hindrance_HINDRANCE_PROMISED:       "kept for jobs that are ahead",
+	api.Hindrance_HINDRANCE_SOCKET:         "short of free CPUs on the sockets that it may use",
+	api.Hindrance_HINDRANCE_NEIGHBOURS:     "in a block or under a switch that other jobs use",
 }
 
 // nodeSummary says how many nodes could take the job, and what keeps each of them from it now.
