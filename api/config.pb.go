@@ -486,6 +486,65 @@ func (PriorityType) EnumDescriptor() ([]byte, []int) {
 	return file_config_proto_rawDescGZIP(), []int{8}
 }
 
+// What each task is bound to.
+type CpuBinding int32
+
+const (
+	CpuBinding_BIND_UNSTATED CpuBinding = 0
+	CpuBinding_BIND_NONE     CpuBinding = 1
+	CpuBinding_BIND_THREADS  CpuBinding = 2
+	CpuBinding_BIND_CORES    CpuBinding = 3
+	CpuBinding_BIND_SOCKETS  CpuBinding = 4
+	CpuBinding_BIND_DOMAINS  CpuBinding = 5
+)
+
+// Enum value maps for CpuBinding.
+var (
+	CpuBinding_name = map[int32]string{
+		0: "BIND_UNSTATED",
+		1: "BIND_NONE",
+		2: "BIND_THREADS",
+		3: "BIND_CORES",
+		4: "BIND_SOCKETS",
+		5: "BIND_DOMAINS",
+	}
+	CpuBinding_value = map[string]int32{
+		"BIND_UNSTATED": 0,
+		"BIND_NONE":     1,
+		"BIND_THREADS":  2,
+		"BIND_CORES":    3,
+		"BIND_SOCKETS":  4,
+		"BIND_DOMAINS":  5,
+	}
+)
+
+func (x CpuBinding) Enum() *CpuBinding {
+	p := new(CpuBinding)
+	*p = x
+	return p
+}
+
+func (x CpuBinding) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CpuBinding) Descriptor() protoreflect.EnumDescriptor {
+	return file_config_proto_enumTypes[9].Descriptor()
+}
+
+func (CpuBinding) Type() protoreflect.EnumType {
+	return &file_config_proto_enumTypes[9]
+}
+
+func (x CpuBinding) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CpuBinding.Descriptor instead.
+func (CpuBinding) EnumDescriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{9}
+}
+
 type GpuVendor int32
 
 const (
@@ -516,11 +575,11 @@ func (x GpuVendor) String() string {
 }
 
 func (GpuVendor) Descriptor() protoreflect.EnumDescriptor {
-	return file_config_proto_enumTypes[9].Descriptor()
+	return file_config_proto_enumTypes[10].Descriptor()
 }
 
 func (GpuVendor) Type() protoreflect.EnumType {
-	return &file_config_proto_enumTypes[9]
+	return &file_config_proto_enumTypes[10]
 }
 
 func (x GpuVendor) Number() protoreflect.EnumNumber {
@@ -529,7 +588,7 @@ func (x GpuVendor) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GpuVendor.Descriptor instead.
 func (GpuVendor) EnumDescriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{9}
+	return file_config_proto_rawDescGZIP(), []int{10}
 }
 
 // A cluster's configuration, with every default filled in. Durations are
@@ -1110,7 +1169,9 @@ type NodeSpec struct {
 	// From job_container.conf. Absent if jobs here see the host's own folders.
 	PrivateFolders *PrivateFolders `protobuf:"bytes,30,opt,name=private_folders,json=privateFolders" json:"private_folders,omitempty"`
 	// CpuSpecList: the cores of these CPUs are kept for the system. It is a bit set in the layout's numbering.
-	ReservedCpus  []uint64 `protobuf:"varint,31,rep,packed,name=reserved_cpus,json=reservedCpus" json:"reserved_cpus,omitempty"`
+	ReservedCpus []uint64 `protobuf:"varint,31,rep,packed,name=reserved_cpus,json=reservedCpus" json:"reserved_cpus,omitempty"`
+	// CpuBind: for steps that have no --cpu-bind.
+	CpuBind       CpuBinding `protobuf:"varint,55,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1297,6 +1358,13 @@ func (x *NodeSpec) GetReservedCpus() []uint64 {
 		return x.ReservedCpus
 	}
 	return nil
+}
+
+func (x *NodeSpec) GetCpuBind() CpuBinding {
+	if x != nil {
+		return x.CpuBind
+	}
+	return CpuBinding_BIND_UNSTATED
 }
 
 // Folders of which each job has its own.
@@ -1582,8 +1650,10 @@ type Partition struct {
 	// Exclusive=TOPO: each job has its base blocks or leaf switches to itself.
 	ExclusiveTopo    bool   `protobuf:"varint,36,opt,name=exclusive_topo,json=exclusiveTopo" json:"exclusive_topo,omitempty"`
 	MaxCpusPerSocket uint32 `protobuf:"varint,37,opt,name=max_cpus_per_socket,json=maxCpusPerSocket" json:"max_cpus_per_socket,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// CpuBind: for steps whose job's nodes do not agree on one.
+	CpuBind       CpuBinding `protobuf:"varint,55,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Partition) Reset() {
@@ -1873,6 +1943,13 @@ func (x *Partition) GetMaxCpusPerSocket() uint32 {
 		return x.MaxCpusPerSocket
 	}
 	return 0
+}
+
+func (x *Partition) GetCpuBind() CpuBinding {
+	if x != nil {
+		return x.CpuBind
+	}
+	return CpuBinding_BIND_UNSTATED
 }
 
 // The Def* and Max* keys that the cluster and each partition have; 0 is unset.
@@ -2837,9 +2914,14 @@ type LaunchPolicy struct {
 	// Seconds for which a held GPU may be idle before its job is warned; 0 is the default, and -1 never.
 	GpuIdleWarning int64 `protobuf:"varint,19,opt,name=gpu_idle_warning,json=gpuIdleWarning" json:"gpu_idle_warning,omitempty"`
 	// Flags=env_uuid in gres.conf: tasks are told the UUIDs of their GPUs, and not their numbers.
-	GpusByUuid    bool `protobuf:"varint,31,opt,name=gpus_by_uuid,json=gpusByUuid" json:"gpus_by_uuid,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	GpusByUuid bool `protobuf:"varint,31,opt,name=gpus_by_uuid,json=gpusByUuid" json:"gpus_by_uuid,omitempty"`
+	// TaskPluginParam: OOMKillStep, and the binding where neither a job's nodes nor its partition have one.
+	OomKillStep bool       `protobuf:"varint,55,opt,name=oom_kill_step,json=oomKillStep" json:"oom_kill_step,omitempty"`
+	CpuBind     CpuBinding `protobuf:"varint,56,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
+	// JobAcctGatherParams=OverMemoryKill: memory is limited whatever cgroup.conf says, and a step that exceeds it ends.
+	OverMemoryKill bool `protobuf:"varint,57,opt,name=over_memory_kill,json=overMemoryKill" json:"over_memory_kill,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *LaunchPolicy) Reset() {
@@ -3015,6 +3097,27 @@ func (x *LaunchPolicy) GetGpuIdleWarning() int64 {
 func (x *LaunchPolicy) GetGpusByUuid() bool {
 	if x != nil {
 		return x.GpusByUuid
+	}
+	return false
+}
+
+func (x *LaunchPolicy) GetOomKillStep() bool {
+	if x != nil {
+		return x.OomKillStep
+	}
+	return false
+}
+
+func (x *LaunchPolicy) GetCpuBind() CpuBinding {
+	if x != nil {
+		return x.CpuBind
+	}
+	return CpuBinding_BIND_UNSTATED
+}
+
+func (x *LaunchPolicy) GetOverMemoryKill() bool {
+	if x != nil {
+		return x.OverMemoryKill
 	}
 	return false
 }
@@ -3756,7 +3859,7 @@ const file_config_proto_rawDesc = "" +
 	"\x06Layout\x12\x18\n" +
 	"\asockets\x18\x01 \x01(\rR\asockets\x12(\n" +
 	"\x10cores_per_socket\x18\x02 \x01(\rR\x0ecoresPerSocket\x12(\n" +
-	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xdd\x05\n" +
+	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\x8f\x06\n" +
 	"\bNodeSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -3784,7 +3887,8 @@ const file_config_proto_rawDesc = "" +
 	"\x0ereserved_cores\x18\x13 \x01(\rR\rreservedCores\x12#\n" +
 	"\rgpu_selection\x18\x14 \x03(\tR\fgpuSelection\x12B\n" +
 	"\x0fprivate_folders\x18\x1e \x01(\v2\x19.sluice.v1.PrivateFoldersR\x0eprivateFolders\x12#\n" +
-	"\rreserved_cpus\x18\x1f \x03(\x04R\freservedCpus\"C\n" +
+	"\rreserved_cpus\x18\x1f \x03(\x04R\freservedCpus\x120\n" +
+	"\bcpu_bind\x187 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\"C\n" +
 	"\x0ePrivateFolders\x12\x14\n" +
 	"\x05paths\x18\x01 \x03(\tR\x05paths\x12\x1b\n" +
 	"\tbase_path\x18\x02 \x01(\tR\bbasePath\"\xc9\x01\n" +
@@ -3805,7 +3909,7 @@ const file_config_proto_rawDesc = "" +
 	"\n" +
 	"more_files\x18\x04 \x03(\tR\tmoreFiles\x12\x1d\n" +
 	"\n" +
-	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xca\n" +
+	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xfc\n" +
 	"\n" +
 	"\tPartition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -3848,7 +3952,8 @@ const file_config_proto_rawDesc = "" +
 	"jobsPerCpu\x12#\n" +
 	"\rforce_sharing\x18# \x01(\bR\fforceSharing\x12%\n" +
 	"\x0eexclusive_topo\x18$ \x01(\bR\rexclusiveTopo\x12-\n" +
-	"\x13max_cpus_per_socket\x18% \x01(\rR\x10maxCpusPerSocket\"\xa7\x02\n" +
+	"\x13max_cpus_per_socket\x18% \x01(\rR\x10maxCpusPerSocket\x120\n" +
+	"\bcpu_bind\x187 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\"\xa7\x02\n" +
 	"\x10ResourceDefaults\x12+\n" +
 	"\x12memory_per_cpu_mib\x18\x01 \x01(\x03R\x0fmemoryPerCpuMib\x12-\n" +
 	"\x13memory_per_node_mib\x18\x02 \x01(\x03R\x10memoryPerNodeMib\x12+\n" +
@@ -3953,7 +4058,7 @@ const file_config_proto_rawDesc = "" +
 	"\x15environment_retention\x18\b \x01(\x03R\x14environmentRetention\x12!\n" +
 	"\ftrack_wckeys\x18\t \x01(\bR\vtrackWckeys\x12%\n" +
 	"\x0eenforce_wckeys\x18\n" +
-	" \x01(\bR\renforceWckeys\"\xa7\x06\n" +
+	" \x01(\bR\renforceWckeys\"\xa7\a\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +
@@ -3979,7 +4084,10 @@ const file_config_proto_rawDesc = "" +
 	"\x13gpu_sample_interval\x18\x12 \x01(\x03R\x11gpuSampleInterval\x12(\n" +
 	"\x10gpu_idle_warning\x18\x13 \x01(\x03R\x0egpuIdleWarning\x12 \n" +
 	"\fgpus_by_uuid\x18\x1f \x01(\bR\n" +
-	"gpusByUuid\"\xc5\x02\n" +
+	"gpusByUuid\x12\"\n" +
+	"\room_kill_step\x187 \x01(\bR\voomKillStep\x120\n" +
+	"\bcpu_bind\x188 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\x12(\n" +
+	"\x10over_memory_kill\x189 \x01(\bR\x0eoverMemoryKill\"\xc5\x02\n" +
 	"\fCgroupPolicy\x12/\n" +
 	"\x13unconstrained_cores\x18\x01 \x01(\bR\x12unconstrainedCores\x123\n" +
 	"\x15unconstrained_devices\x18\x02 \x01(\bR\x14unconstrainedDevices\x121\n" +
@@ -4081,7 +4189,16 @@ const file_config_proto_rawDesc = "" +
 	"\fPriorityType\x12\x12\n" +
 	"\x0ePRIORITY_BASIC\x10\x00\x12\x18\n" +
 	"\x14PRIORITY_MULTIFACTOR\x10\x01\x12\x15\n" +
-	"\x11PRIORITY_ADAPTIVE\x10\x02* \n" +
+	"\x11PRIORITY_ADAPTIVE\x10\x02*t\n" +
+	"\n" +
+	"CpuBinding\x12\x11\n" +
+	"\rBIND_UNSTATED\x10\x00\x12\r\n" +
+	"\tBIND_NONE\x10\x01\x12\x10\n" +
+	"\fBIND_THREADS\x10\x02\x12\x0e\n" +
+	"\n" +
+	"BIND_CORES\x10\x03\x12\x10\n" +
+	"\fBIND_SOCKETS\x10\x04\x12\x10\n" +
+	"\fBIND_DOMAINS\x10\x05* \n" +
 	"\tGpuVendor\x12\n" +
 	"\n" +
 	"\x06NVIDIA\x10\x00\x12\a\n" +
@@ -4099,7 +4216,7 @@ func file_config_proto_rawDescGZIP() []byte {
 	return file_config_proto_rawDescData
 }
 
-var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
+var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
 var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_config_proto_goTypes = []any{
 	(CompletionType)(0),      // 0: sluice.v1.CompletionType
@@ -4111,85 +4228,89 @@ var file_config_proto_goTypes = []any{
 	(PreemptMode)(0),         // 6: sluice.v1.PreemptMode
 	(ResetPeriod)(0),         // 7: sluice.v1.ResetPeriod
 	(PriorityType)(0),        // 8: sluice.v1.PriorityType
-	(GpuVendor)(0),           // 9: sluice.v1.GpuVendor
-	(*Config)(nil),           // 10: sluice.v1.Config
-	(*ControllerHooks)(nil),  // 11: sluice.v1.ControllerHooks
-	(*SubmitScript)(nil),     // 12: sluice.v1.SubmitScript
-	(*NodeSet)(nil),          // 13: sluice.v1.NodeSet
-	(*Setting)(nil),          // 14: sluice.v1.Setting
-	(*Layout)(nil),           // 15: sluice.v1.Layout
-	(*NodeSpec)(nil),         // 16: sluice.v1.NodeSpec
-	(*PrivateFolders)(nil),   // 17: sluice.v1.PrivateFolders
-	(*Gres)(nil),             // 18: sluice.v1.Gres
-	(*Device)(nil),           // 19: sluice.v1.Device
-	(*Partition)(nil),        // 20: sluice.v1.Partition
-	(*ResourceDefaults)(nil), // 21: sluice.v1.ResourceDefaults
-	(*Weight)(nil),           // 22: sluice.v1.Weight
-	(*JobPolicy)(nil),        // 23: sluice.v1.JobPolicy
-	(*PrivateData)(nil),      // 24: sluice.v1.PrivateData
-	(*SchedulingPolicy)(nil), // 25: sluice.v1.SchedulingPolicy
-	(*PriorityPolicy)(nil),   // 26: sluice.v1.PriorityPolicy
-	(*AccountingPolicy)(nil), // 27: sluice.v1.AccountingPolicy
-	(*LaunchPolicy)(nil),     // 28: sluice.v1.LaunchPolicy
-	(*CgroupPolicy)(nil),     // 29: sluice.v1.CgroupPolicy
-	(*NodePolicy)(nil),       // 30: sluice.v1.NodePolicy
-	(*Topology)(nil),         // 31: sluice.v1.Topology
-	(*Switch)(nil),           // 32: sluice.v1.Switch
-	(*Block)(nil),            // 33: sluice.v1.Block
-	(*Torus)(nil),            // 34: sluice.v1.Torus
-	(*TorusPlacement)(nil),   // 35: sluice.v1.TorusPlacement
-	(*Machine)(nil),          // 36: sluice.v1.Machine
-	(*Gpu)(nil),              // 37: sluice.v1.Gpu
-	(*Count)(nil),            // 38: sluice.v1.Count
+	(CpuBinding)(0),          // 9: sluice.v1.CpuBinding
+	(GpuVendor)(0),           // 10: sluice.v1.GpuVendor
+	(*Config)(nil),           // 11: sluice.v1.Config
+	(*ControllerHooks)(nil),  // 12: sluice.v1.ControllerHooks
+	(*SubmitScript)(nil),     // 13: sluice.v1.SubmitScript
+	(*NodeSet)(nil),          // 14: sluice.v1.NodeSet
+	(*Setting)(nil),          // 15: sluice.v1.Setting
+	(*Layout)(nil),           // 16: sluice.v1.Layout
+	(*NodeSpec)(nil),         // 17: sluice.v1.NodeSpec
+	(*PrivateFolders)(nil),   // 18: sluice.v1.PrivateFolders
+	(*Gres)(nil),             // 19: sluice.v1.Gres
+	(*Device)(nil),           // 20: sluice.v1.Device
+	(*Partition)(nil),        // 21: sluice.v1.Partition
+	(*ResourceDefaults)(nil), // 22: sluice.v1.ResourceDefaults
+	(*Weight)(nil),           // 23: sluice.v1.Weight
+	(*JobPolicy)(nil),        // 24: sluice.v1.JobPolicy
+	(*PrivateData)(nil),      // 25: sluice.v1.PrivateData
+	(*SchedulingPolicy)(nil), // 26: sluice.v1.SchedulingPolicy
+	(*PriorityPolicy)(nil),   // 27: sluice.v1.PriorityPolicy
+	(*AccountingPolicy)(nil), // 28: sluice.v1.AccountingPolicy
+	(*LaunchPolicy)(nil),     // 29: sluice.v1.LaunchPolicy
+	(*CgroupPolicy)(nil),     // 30: sluice.v1.CgroupPolicy
+	(*NodePolicy)(nil),       // 31: sluice.v1.NodePolicy
+	(*Topology)(nil),         // 32: sluice.v1.Topology
+	(*Switch)(nil),           // 33: sluice.v1.Switch
+	(*Block)(nil),            // 34: sluice.v1.Block
+	(*Torus)(nil),            // 35: sluice.v1.Torus
+	(*TorusPlacement)(nil),   // 36: sluice.v1.TorusPlacement
+	(*Machine)(nil),          // 37: sluice.v1.Machine
+	(*Gpu)(nil),              // 38: sluice.v1.Gpu
+	(*Count)(nil),            // 39: sluice.v1.Count
 }
 var file_config_proto_depIdxs = []int32{
 	1,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
-	16, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
-	20, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
-	38, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
-	23, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
-	25, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
-	26, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
-	27, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
-	28, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
-	30, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
-	31, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
-	14, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
-	13, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
-	29, // 13: sluice.v1.Config.cgroup:type_name -> sluice.v1.CgroupPolicy
-	11, // 14: sluice.v1.Config.hooks:type_name -> sluice.v1.ControllerHooks
-	12, // 15: sluice.v1.ControllerHooks.submit_script:type_name -> sluice.v1.SubmitScript
+	17, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
+	21, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
+	39, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
+	24, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
+	26, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
+	27, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
+	28, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
+	29, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
+	31, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
+	32, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
+	15, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
+	14, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
+	30, // 13: sluice.v1.Config.cgroup:type_name -> sluice.v1.CgroupPolicy
+	12, // 14: sluice.v1.Config.hooks:type_name -> sluice.v1.ControllerHooks
+	13, // 15: sluice.v1.ControllerHooks.submit_script:type_name -> sluice.v1.SubmitScript
 	0,  // 16: sluice.v1.ControllerHooks.completion:type_name -> sluice.v1.CompletionType
-	15, // 17: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
-	18, // 18: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
-	17, // 19: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
-	19, // 20: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
-	2,  // 21: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
-	21, // 22: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
-	6,  // 23: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
-	22, // 24: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
-	3,  // 25: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
-	21, // 26: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
-	24, // 27: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
-	4,  // 28: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
-	5,  // 29: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
-	6,  // 30: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
-	8,  // 31: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
-	22, // 32: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
-	7,  // 33: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
-	32, // 34: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
-	33, // 35: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
-	34, // 36: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
-	35, // 37: sluice.v1.Torus.placements:type_name -> sluice.v1.TorusPlacement
-	15, // 38: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
-	37, // 39: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
-	9,  // 40: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
-	19, // 41: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	16, // 17: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
+	19, // 18: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
+	18, // 19: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
+	9,  // 20: sluice.v1.NodeSpec.cpu_bind:type_name -> sluice.v1.CpuBinding
+	20, // 21: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
+	2,  // 22: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
+	22, // 23: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
+	6,  // 24: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
+	23, // 25: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
+	9,  // 26: sluice.v1.Partition.cpu_bind:type_name -> sluice.v1.CpuBinding
+	3,  // 27: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
+	22, // 28: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
+	25, // 29: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
+	4,  // 30: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
+	5,  // 31: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
+	6,  // 32: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
+	8,  // 33: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
+	23, // 34: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
+	7,  // 35: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
+	9,  // 36: sluice.v1.LaunchPolicy.cpu_bind:type_name -> sluice.v1.CpuBinding
+	33, // 37: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
+	34, // 38: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
+	35, // 39: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
+	36, // 40: sluice.v1.Torus.placements:type_name -> sluice.v1.TorusPlacement
+	16, // 41: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
+	38, // 42: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
+	10, // 43: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
+	20, // 44: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -4203,7 +4324,7 @@ func file_config_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
-			NumEnums:      10,
+			NumEnums:      11,
 			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -587,6 +587,13 @@ func (m *NodeSpec) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.CpuBind != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CpuBind))
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xb8
+	}
 	if len(m.ReservedCpus) > 0 {
 		var pksize2 int
 		for _, num := range m.ReservedCpus {
@@ -1035,6 +1042,13 @@ func (m *Partition) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.CpuBind != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CpuBind))
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xb8
 	}
 	if m.MaxCpusPerSocket != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.MaxCpusPerSocket))
@@ -2322,6 +2336,37 @@ func (m *LaunchPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.OverMemoryKill {
+		i--
+		if m.OverMemoryKill {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xc8
+	}
+	if m.CpuBind != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CpuBind))
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xc0
+	}
+	if m.OomKillStep {
+		i--
+		if m.OomKillStep {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x3
+		i--
+		dAtA[i] = 0xb8
+	}
 	if m.GpusByUuid {
 		i--
 		if m.GpusByUuid {
@@ -3516,6 +3561,9 @@ func (m *NodeSpec) SizeVT() (n int) {
 		}
 		n += 2 + protohelpers.SizeOfVarint(uint64(l)) + l
 	}
+	if m.CpuBind != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.CpuBind))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -3751,6 +3799,9 @@ func (m *Partition) SizeVT() (n int) {
 	}
 	if m.MaxCpusPerSocket != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.MaxCpusPerSocket))
+	}
+	if m.CpuBind != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.CpuBind))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4169,6 +4220,15 @@ func (m *LaunchPolicy) SizeVT() (n int) {
 		n += 3
 	}
 	if m.GpusByUuid {
+		n += 3
+	}
+	if m.OomKillStep {
+		n += 3
+	}
+	if m.CpuBind != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.CpuBind))
+	}
+	if m.OverMemoryKill {
 		n += 3
 	}
 	n += len(m.unknownFields)
@@ -6572,6 +6632,25 @@ func (m *NodeSpec) UnmarshalVT(dAtA []byte) error {
 			} else {
 				return fmt.Errorf("proto: wrong wireType = %d for field ReservedCpus", wireType)
 			}
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CpuBind", wireType)
+			}
+			m.CpuBind = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.CpuBind |= CpuBinding(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8091,6 +8170,25 @@ func (m *Partition) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.MaxCpusPerSocket |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CpuBind", wireType)
+			}
+			m.CpuBind = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.CpuBind |= CpuBinding(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -10860,6 +10958,65 @@ func (m *LaunchPolicy) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.GpusByUuid = bool(v != 0)
+		case 55:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OomKillStep", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.OomKillStep = bool(v != 0)
+		case 56:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CpuBind", wireType)
+			}
+			m.CpuBind = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.CpuBind |= CpuBinding(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 57:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OverMemoryKill", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.OverMemoryKill = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -46,6 +46,8 @@ const (
 	JobState_RESIZING JobState = 15
 	// Only shown and filtered on: a job that is pending, with Requeues.expedited.
 	JobState_EXPEDITING JobState = 16
+	// Likewise: a running job that has stopped set.
+	JobState_STOPPED JobState = 20
 )
 
 // Enum value maps for JobState.
@@ -68,6 +70,7 @@ var (
 		14: "SPECIAL_EXIT",
 		15: "RESIZING",
 		16: "EXPEDITING",
+		20: "STOPPED",
 	}
 	JobState_value = map[string]int32{
 		"PENDING":       0,
@@ -87,6 +90,7 @@ var (
 		"SPECIAL_EXIT":  14,
 		"RESIZING":      15,
 		"EXPEDITING":    16,
+		"STOPPED":       20,
 	}
 )
 
@@ -243,7 +247,9 @@ type Job struct {
 	State     JobState   `protobuf:"varint,9,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
 	// The outcome is in state, but processes remain and the allocation is held.
 	Completing bool `protobuf:"varint,10,opt,name=completing" json:"completing,omitempty"`
-	Hold       Hold `protobuf:"varint,11,opt,name=hold,enum=sluice.v1.Hold" json:"hold,omitempty"`
+	// The job was sent SIGSTOP, and no SIGCONT since. It keeps its nodes, and its time runs on.
+	Stopped bool `protobuf:"varint,45,opt,name=stopped" json:"stopped,omitempty"`
+	Hold    Hold `protobuf:"varint,11,opt,name=hold,enum=sluice.v1.Hold" json:"hold,omitempty"`
 	// One of Slurm's reason words; empty is None.
 	Reason string `protobuf:"bytes,12,opt,name=reason" json:"reason,omitempty"`
 	// Why the job waits or died, in words and numbers.
@@ -379,6 +385,13 @@ func (x *Job) GetState() JobState {
 func (x *Job) GetCompleting() bool {
 	if x != nil {
 		return x.Completing
+	}
+	return false
+}
+
+func (x *Job) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
 	}
 	return false
 }
@@ -2034,7 +2047,10 @@ type Usage struct {
 	WrittenBytes int64 `protobuf:"varint,8,opt,name=written_bytes,json=writtenBytes" json:"written_bytes,omitempty"`
 	MajorFaults  int64 `protobuf:"varint,9,opt,name=major_faults,json=majorFaults" json:"major_faults,omitempty"`
 	// Unset if no GPU was measured.
-	Gpu           *GpuUsage `protobuf:"bytes,10,opt,name=gpu" json:"gpu,omitempty"`
+	Gpu *GpuUsage `protobuf:"bytes,10,opt,name=gpu" json:"gpu,omitempty"`
+	// The tasks that read and wrote the most. A step of release 0.1.0 has neither.
+	MaxRead       *TaskAmount `protobuf:"bytes,11,opt,name=max_read,json=maxRead" json:"max_read,omitempty"`
+	MaxWritten    *TaskAmount `protobuf:"bytes,12,opt,name=max_written,json=maxWritten" json:"max_written,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2139,6 +2155,81 @@ func (x *Usage) GetGpu() *GpuUsage {
 	return nil
 }
 
+func (x *Usage) GetMaxRead() *TaskAmount {
+	if x != nil {
+		return x.MaxRead
+	}
+	return nil
+}
+
+func (x *Usage) GetMaxWritten() *TaskAmount {
+	if x != nil {
+		return x.MaxWritten
+	}
+	return nil
+}
+
+// The bytes of one task.
+type TaskAmount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Bytes         int64                  `protobuf:"varint,1,opt,name=bytes" json:"bytes,omitempty"`
+	Node          string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
+	Task          uint32                 `protobuf:"varint,3,opt,name=task" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskAmount) Reset() {
+	*x = TaskAmount{}
+	mi := &file_job_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskAmount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskAmount) ProtoMessage() {}
+
+func (x *TaskAmount) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskAmount.ProtoReflect.Descriptor instead.
+func (*TaskAmount) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *TaskAmount) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *TaskAmount) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *TaskAmount) GetTask() uint32 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
 // Each measurement of a job's GPU counts for one of its steps, so the steps add up to the job.
 type GpuUsage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2154,7 +2245,7 @@ type GpuUsage struct {
 
 func (x *GpuUsage) Reset() {
 	*x = GpuUsage{}
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2257,7 @@ func (x *GpuUsage) String() string {
 func (*GpuUsage) ProtoMessage() {}
 
 func (x *GpuUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2270,7 @@ func (x *GpuUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuUsage.ProtoReflect.Descriptor instead.
 func (*GpuUsage) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{17}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GpuUsage) GetMeasuredMillis() int64 {
@@ -2212,18 +2303,20 @@ func (x *GpuUsage) GetMillijoules() int64 {
 
 // What a user types to name jobs: 7, 7_3, 7_[1-4], 7+1, 7.0 or 7.batch.
 type JobRef struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint32                 `protobuf:"varint,1,opt,name=id" json:"id,omitempty"`
-	Tasks         []*TaskRange           `protobuf:"bytes,2,rep,name=tasks" json:"tasks,omitempty"`
-	Component     *uint32                `protobuf:"varint,3,opt,name=component" json:"component,omitempty"`
-	Step          *int32                 `protobuf:"zigzag32,4,opt,name=step" json:"step,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint32                 `protobuf:"varint,1,opt,name=id" json:"id,omitempty"`
+	Tasks     []*TaskRange           `protobuf:"bytes,2,rep,name=tasks" json:"tasks,omitempty"`
+	Component *uint32                `protobuf:"varint,3,opt,name=component" json:"component,omitempty"`
+	Step      *int32                 `protobuf:"zigzag32,4,opt,name=step" json:"step,omitempty"`
+	// Set by a SLUID, which names one run of the job with this id and no other: see job.Stamp.
+	Stamp         uint32 `protobuf:"varint,5,opt,name=stamp" json:"stamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobRef) Reset() {
 	*x = JobRef{}
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2328,7 @@ func (x *JobRef) String() string {
 func (*JobRef) ProtoMessage() {}
 
 func (x *JobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2248,7 +2341,7 @@ func (x *JobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRef.ProtoReflect.Descriptor instead.
 func (*JobRef) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{18}
+	return file_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *JobRef) GetId() uint32 {
@@ -2279,6 +2372,13 @@ func (x *JobRef) GetStep() int32 {
 	return 0
 }
 
+func (x *JobRef) GetStamp() uint32 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
+}
+
 // Selects the jobs that match every list that is not empty.
 type JobFilter struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -2301,7 +2401,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_job_proto_msgTypes[19]
+	mi := &file_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2313,7 +2413,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[19]
+	mi := &file_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2426,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{19}
+	return file_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *JobFilter) GetJobs() []*JobRef {
@@ -2430,7 +2530,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_job_proto_msgTypes[20]
+	mi := &file_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2442,7 +2542,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[20]
+	mi := &file_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2455,7 +2555,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{20}
+	return file_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *JobList) GetJobs() []*Job {
@@ -2515,7 +2615,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_job_proto_msgTypes[21]
+	mi := &file_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2527,7 +2627,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[21]
+	mi := &file_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2540,7 +2640,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{21}
+	return file_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Fault) GetMessage() string {
@@ -2568,7 +2668,8 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xe7\t\n" +
+	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\x81\n" +
+	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -2582,7 +2683,8 @@ const file_job_proto_rawDesc = "" +
 	"\n" +
 	"completing\x18\n" +
 	" \x01(\bR\n" +
-	"completing\x12#\n" +
+	"completing\x12\x18\n" +
+	"\astopped\x18- \x01(\bR\astopped\x12#\n" +
 	"\x04hold\x18\v \x01(\x0e2\x0f.sluice.v1.HoldR\x04hold\x12\x16\n" +
 	"\x06reason\x18\f \x01(\tR\x06reason\x12\x14\n" +
 	"\x05cause\x18\r \x01(\tR\x05cause\x12\x1f\n" +
@@ -2766,7 +2868,7 @@ const file_job_proto_rawDesc = "" +
 	"\fcancelled_by\x18\x13 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\x12\x1f\n" +
 	"\vauto_resume\x18\x14 \x01(\bR\n" +
 	"autoResume\x12\x18\n" +
-	"\aresumes\x18\x15 \x01(\bR\aresumes\"\xd9\x02\n" +
+	"\aresumes\x18\x15 \x01(\bR\aresumes\"\xc3\x03\n" +
 	"\x05Usage\x12\x1f\n" +
 	"\vuser_micros\x18\x01 \x01(\x03R\n" +
 	"userMicros\x12#\n" +
@@ -2783,19 +2885,28 @@ const file_job_proto_rawDesc = "" +
 	"\rwritten_bytes\x18\b \x01(\x03R\fwrittenBytes\x12!\n" +
 	"\fmajor_faults\x18\t \x01(\x03R\vmajorFaults\x12%\n" +
 	"\x03gpu\x18\n" +
-	" \x01(\v2\x13.sluice.v1.GpuUsageR\x03gpu\"\x97\x01\n" +
+	" \x01(\v2\x13.sluice.v1.GpuUsageR\x03gpu\x120\n" +
+	"\bmax_read\x18\v \x01(\v2\x15.sluice.v1.TaskAmountR\amaxRead\x126\n" +
+	"\vmax_written\x18\f \x01(\v2\x15.sluice.v1.TaskAmountR\n" +
+	"maxWritten\"J\n" +
+	"\n" +
+	"TaskAmount\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
+	"\x04task\x18\x03 \x01(\rR\x04task\"\x97\x01\n" +
 	"\bGpuUsage\x12'\n" +
 	"\x0fmeasured_millis\x18\x01 \x01(\x03R\x0emeasuredMillis\x12\x1f\n" +
 	"\vbusy_millis\x18\x02 \x01(\x03R\n" +
 	"busyMillis\x12\x1f\n" +
 	"\vpeak_memory\x18\x03 \x01(\x03R\n" +
 	"peakMemory\x12 \n" +
-	"\vmillijoules\x18\x04 \x01(\x03R\vmillijoules\"\x84\x01\n" +
+	"\vmillijoules\x18\x04 \x01(\x03R\vmillijoules\"\x9a\x01\n" +
 	"\x06JobRef\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12*\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x14.sluice.v1.TaskRangeR\x05tasks\x12#\n" +
 	"\tcomponent\x18\x03 \x01(\rB\x05\xaa\x01\x02\b\x01R\tcomponent\x12\x19\n" +
-	"\x04step\x18\x04 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xd9\x02\n" +
+	"\x04step\x18\x04 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\x12\x14\n" +
+	"\x05stamp\x18\x05 \x01(\rR\x05stamp\"\xd9\x02\n" +
 	"\tJobFilter\x12%\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x11.sluice.v1.JobRefR\x04jobs\x12\x12\n" +
 	"\x04uids\x18\x02 \x03(\rR\x04uids\x12\x14\n" +
@@ -2822,7 +2933,7 @@ const file_job_proto_rawDesc = "" +
 	"\x05Fault\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x18\n" +
 	"\apreface\x18\x02 \x03(\tR\apreface\x12\x14\n" +
-	"\x05hints\x18\x03 \x03(\tR\x05hints*\x86\x02\n" +
+	"\x05hints\x18\x03 \x03(\tR\x05hints*\x93\x02\n" +
 	"\bJobState\x12\v\n" +
 	"\aPENDING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -2844,7 +2955,8 @@ const file_job_proto_rawDesc = "" +
 	"\fSPECIAL_EXIT\x10\x0e\x12\f\n" +
 	"\bRESIZING\x10\x0f\x12\x0e\n" +
 	"\n" +
-	"EXPEDITING\x10\x10*9\n" +
+	"EXPEDITING\x10\x10\x12\v\n" +
+	"\aSTOPPED\x10\x14*9\n" +
 	"\x04Hold\x12\f\n" +
 	"\bNOT_HELD\x10\x00\x12\x10\n" +
 	"\fHELD_BY_USER\x10\x01\x12\x11\n" +
@@ -2870,7 +2982,7 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_job_proto_goTypes = []any{
 	(JobState)(0),        // 0: sluice.v1.JobState
 	(Hold)(0),            // 1: sluice.v1.Hold
@@ -2892,26 +3004,27 @@ var file_job_proto_goTypes = []any{
 	(*GpuSize)(nil),      // 17: sluice.v1.GpuSize
 	(*Step)(nil),         // 18: sluice.v1.Step
 	(*Usage)(nil),        // 19: sluice.v1.Usage
-	(*GpuUsage)(nil),     // 20: sluice.v1.GpuUsage
-	(*JobRef)(nil),       // 21: sluice.v1.JobRef
-	(*JobFilter)(nil),    // 22: sluice.v1.JobFilter
-	(*JobList)(nil),      // 23: sluice.v1.JobList
-	(*Fault)(nil),        // 24: sluice.v1.Fault
-	(*Resources)(nil),    // 25: sluice.v1.Resources
-	(*Queueing)(nil),     // 26: sluice.v1.Queueing
-	(*Program)(nil),      // 27: sluice.v1.Program
-	(JobKind)(0),         // 28: sluice.v1.JobKind
-	(Sharing)(0),         // 29: sluice.v1.Sharing
-	(*Layout)(nil),       // 30: sluice.v1.Layout
-	(*Device)(nil),       // 31: sluice.v1.Device
-	(*Distribution)(nil), // 32: sluice.v1.Distribution
+	(*TaskAmount)(nil),   // 20: sluice.v1.TaskAmount
+	(*GpuUsage)(nil),     // 21: sluice.v1.GpuUsage
+	(*JobRef)(nil),       // 22: sluice.v1.JobRef
+	(*JobFilter)(nil),    // 23: sluice.v1.JobFilter
+	(*JobList)(nil),      // 24: sluice.v1.JobList
+	(*Fault)(nil),        // 25: sluice.v1.Fault
+	(*Resources)(nil),    // 26: sluice.v1.Resources
+	(*Queueing)(nil),     // 27: sluice.v1.Queueing
+	(*Program)(nil),      // 28: sluice.v1.Program
+	(JobKind)(0),         // 29: sluice.v1.JobKind
+	(Sharing)(0),         // 30: sluice.v1.Sharing
+	(*Layout)(nil),       // 31: sluice.v1.Layout
+	(*Device)(nil),       // 32: sluice.v1.Device
+	(*Distribution)(nil), // 33: sluice.v1.Distribution
 }
 var file_job_proto_depIdxs = []int32{
 	5,  // 0: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
-	25, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
-	26, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
-	27, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
-	28, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
+	26, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
+	27, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
+	28, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
+	29, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
 	0,  // 5: sluice.v1.Job.state:type_name -> sluice.v1.JobState
 	1,  // 6: sluice.v1.Job.hold:type_name -> sluice.v1.Hold
 	7,  // 7: sluice.v1.Job.array:type_name -> sluice.v1.ArrayPart
@@ -2925,35 +3038,37 @@ var file_job_proto_depIdxs = []int32{
 	11, // 15: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
 	2,  // 16: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
 	15, // 17: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
-	29, // 18: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
+	30, // 18: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
 	13, // 19: sluice.v1.Allocation.vacancies:type_name -> sluice.v1.Vacancy
 	15, // 20: sluice.v1.Allocation.leaving:type_name -> sluice.v1.Share
 	14, // 21: sluice.v1.Allocation.resizes:type_name -> sluice.v1.Resize
 	15, // 22: sluice.v1.Vacancy.share:type_name -> sluice.v1.Share
 	15, // 23: sluice.v1.Resize.removed:type_name -> sluice.v1.Share
-	30, // 24: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
+	31, // 24: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
 	16, // 25: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
-	31, // 26: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
+	32, // 26: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
 	17, // 27: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
 	0,  // 28: sluice.v1.Step.state:type_name -> sluice.v1.JobState
 	16, // 29: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
 	6,  // 30: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
 	19, // 31: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
-	32, // 32: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
-	20, // 33: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
-	8,  // 34: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
-	21, // 35: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
-	0,  // 36: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
-	3,  // 37: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
-	5,  // 38: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
-	25, // 39: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
-	26, // 40: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
-	27, // 41: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	33, // 32: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
+	21, // 33: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
+	20, // 34: sluice.v1.Usage.max_read:type_name -> sluice.v1.TaskAmount
+	20, // 35: sluice.v1.Usage.max_written:type_name -> sluice.v1.TaskAmount
+	8,  // 36: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
+	22, // 37: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
+	0,  // 38: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
+	3,  // 39: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
+	5,  // 40: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
+	26, // 41: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
+	27, // 42: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
+	28, // 43: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -2969,7 +3084,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

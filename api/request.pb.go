@@ -1624,7 +1624,9 @@ type Program struct {
 	// Absent for a program that runs on the host itself.
 	Container *Container `protobuf:"bytes,15,opt,name=container" json:"container,omitempty"`
 	// A shell command to run when the job, or all of its array, has ended. Shown to the owner and operators alone.
-	Notify        string `protobuf:"bytes,16,opt,name=notify" json:"notify,omitempty"`
+	Notify string `protobuf:"bytes,16,opt,name=notify" json:"notify,omitempty"`
+	// A step ends on all its nodes when one of its processes is killed for memory. Unstated, a step does as its job.
+	OomKillStep   Choice `protobuf:"varint,25,opt,name=oom_kill_step,json=oomKillStep,enum=sluice.v1.Choice" json:"oom_kill_step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1769,6 +1771,13 @@ func (x *Program) GetNotify() string {
 		return x.Notify
 	}
 	return ""
+}
+
+func (x *Program) GetOomKillStep() Choice {
+	if x != nil {
+		return x.OomKillStep
+	}
+	return Choice_UNSTATED
 }
 
 // What a script or a step's tasks run in. It has an image, a name or both, or else a bundle.
@@ -2154,7 +2163,7 @@ const file_request_proto_rawDesc = "" +
 	"\x06signal\x18\x01 \x01(\x05R\x06signal\x12%\n" +
 	"\x0eseconds_before\x18\x02 \x01(\x03R\rsecondsBefore\x12\x1d\n" +
 	"\n" +
-	"batch_only\x18\x03 \x01(\bR\tbatchOnly\"\x8e\x04\n" +
+	"batch_only\x18\x03 \x01(\bR\tbatchOnly\"\xc5\x04\n" +
 	"\aProgram\x12\x19\n" +
 	"\bwork_dir\x18\x01 \x01(\tR\aworkDir\x12\x14\n" +
 	"\x05stdin\x18\x02 \x01(\tR\x05stdin\x12\x16\n" +
@@ -2176,7 +2185,8 @@ const file_request_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x0e \x01(\rR\tsessionId\x122\n" +
 	"\tcontainer\x18\x0f \x01(\v2\x14.sluice.v1.ContainerR\tcontainer\x12\x16\n" +
-	"\x06notify\x18\x10 \x01(\tR\x06notify\"\xc6\x02\n" +
+	"\x06notify\x18\x10 \x01(\tR\x06notify\x125\n" +
+	"\room_kill_step\x18\x19 \x01(\x0e2\x11.sluice.v1.ChoiceR\voomKillStep\"\xc6\x02\n" +
 	"\tContainer\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x16\n" +
 	"\x06bundle\x18\x02 \x01(\tR\x06bundle\x12\x12\n" +
@@ -2308,13 +2318,14 @@ var file_request_proto_depIdxs = []int32{
 	5,  // 21: sluice.v1.Program.append:type_name -> sluice.v1.Choice
 	19, // 22: sluice.v1.Program.limits:type_name -> sluice.v1.ResourceLimit
 	17, // 23: sluice.v1.Program.container:type_name -> sluice.v1.Container
-	18, // 24: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
-	5,  // 25: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	5,  // 24: sluice.v1.Program.oom_kill_step:type_name -> sluice.v1.Choice
+	18, // 25: sluice.v1.Container.mounts:type_name -> sluice.v1.ContainerMount
+	5,  // 26: sluice.v1.Container.writable:type_name -> sluice.v1.Choice
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_request_proto_init() }

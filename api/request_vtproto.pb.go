@@ -1129,6 +1129,13 @@ func (m *Program) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.OomKillStep != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.OomKillStep))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xc8
+	}
 	if len(m.Notify) > 0 {
 		i -= len(m.Notify)
 		copy(dAtA[i:], m.Notify)
@@ -1985,6 +1992,9 @@ func (m *Program) SizeVT() (n int) {
 	l = len(m.Notify)
 	if l > 0 {
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.OomKillStep != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.OomKillStep))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -5585,6 +5595,25 @@ func (m *Program) UnmarshalVT(dAtA []byte) error {
 			}
 			m.Notify = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
+		case 25:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OomKillStep", wireType)
+			}
+			m.OomKillStep = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.OomKillStep |= Choice(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -491,7 +491,9 @@ type AllocateResponse struct {
 	// Without nodes, partitions and settings.
 	Config *Config `protobuf:"bytes,3,opt,name=config" json:"config,omitempty"`
 	// The lines that the site's job_submit.lua has for the user.
-	Messages      []string `protobuf:"bytes,15,rep,name=messages" json:"messages,omitempty"`
+	Messages []string `protobuf:"bytes,15,rep,name=messages" json:"messages,omitempty"`
+	// From `scontrol notify`, to be shown to the user. Such a response has nothing else.
+	Message       string `protobuf:"bytes,10,opt,name=message" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -552,6 +554,13 @@ func (x *AllocateResponse) GetMessages() []string {
 		return x.Messages
 	}
 	return nil
+}
+
+func (x *AllocateResponse) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
 }
 
 type ReleaseRequest struct {
@@ -2134,12 +2143,14 @@ const file_service_proto_rawDesc = "" +
 	"\bmessages\x18\x0f \x03(\tR\bmessages\"Z\n" +
 	"\x0fAllocateRequest\x120\n" +
 	"\x06submit\x18\x01 \x01(\v2\x18.sluice.v1.SubmitRequestR\x06submit\x12\x15\n" +
-	"\x06job_id\x18\x02 \x01(\rR\x05jobId\"\x93\x01\n" +
+	"\x06job_id\x18\x02 \x01(\rR\x05jobId\"\xad\x01\n" +
 	"\x10AllocateResponse\x12\"\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0e.sluice.v1.JobR\x04jobs\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12)\n" +
 	"\x06config\x18\x03 \x01(\v2\x11.sluice.v1.ConfigR\x06config\x12\x1a\n" +
-	"\bmessages\x18\x0f \x03(\tR\bmessages\"L\n" +
+	"\bmessages\x18\x0f \x03(\tR\bmessages\x12\x18\n" +
+	"\amessage\x18\n" +
+	" \x01(\tR\amessage\"L\n" +
 	"\x0eReleaseRequest\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12#\n" +
 	"\x04exit\x18\x02 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\"\x11\n" +

@@ -262,9 +262,12 @@ type TaskOrder struct {
 	// The variables that the node's other tasks do not share.
 	Environment []string `protobuf:"bytes,2,rep,name=environment" json:"environment,omitempty"`
 	// What a verbose binding prints before the task starts, and around its pid afterwards.
-	Preface       string `protobuf:"bytes,3,opt,name=preface" json:"preface,omitempty"`
-	BeforePid     string `protobuf:"bytes,4,opt,name=before_pid,json=beforePid" json:"before_pid,omitempty"`
-	AfterPid      string `protobuf:"bytes,5,opt,name=after_pid,json=afterPid" json:"after_pid,omitempty"`
+	Preface   string `protobuf:"bytes,3,opt,name=preface" json:"preface,omitempty"`
+	BeforePid string `protobuf:"bytes,4,opt,name=before_pid,json=beforePid" json:"before_pid,omitempty"`
+	AfterPid  string `protobuf:"bytes,5,opt,name=after_pid,json=afterPid" json:"after_pid,omitempty"`
+	// As set_mempolicy(2) takes them. The mode 0 leaves the policy as it is.
+	MemoryMode    uint32   `protobuf:"varint,6,opt,name=memory_mode,json=memoryMode" json:"memory_mode,omitempty"`
+	MemoryNodes   []uint32 `protobuf:"varint,7,rep,packed,name=memory_nodes,json=memoryNodes" json:"memory_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +335,20 @@ func (x *TaskOrder) GetAfterPid() string {
 		return x.AfterPid
 	}
 	return ""
+}
+
+func (x *TaskOrder) GetMemoryMode() uint32 {
+	if x != nil {
+		return x.MemoryMode
+	}
+	return 0
+}
+
+func (x *TaskOrder) GetMemoryNodes() []uint32 {
+	if x != nil {
+		return x.MemoryNodes
+	}
+	return nil
 }
 
 type Identity struct {
@@ -1087,14 +1104,17 @@ const file_helper_proto_rawDesc = "" +
 	"\fhook_timeout\x18\x15 \x01(\x03R\vhookTimeout\x12\x18\n" +
 	"\abinding\x18\x16 \x03(\tR\abinding\x12\x1f\n" +
 	"\vlast_notice\x18\x17 \x01(\tR\n" +
-	"lastNotice\"\x97\x01\n" +
+	"lastNotice\"\xdb\x01\n" +
 	"\tTaskOrder\x12\x12\n" +
 	"\x04cpus\x18\x01 \x03(\rR\x04cpus\x12 \n" +
 	"\venvironment\x18\x02 \x03(\tR\venvironment\x12\x18\n" +
 	"\apreface\x18\x03 \x01(\tR\apreface\x12\x1d\n" +
 	"\n" +
 	"before_pid\x18\x04 \x01(\tR\tbeforePid\x12\x1b\n" +
-	"\tafter_pid\x18\x05 \x01(\tR\bafterPid\"F\n" +
+	"\tafter_pid\x18\x05 \x01(\tR\bafterPid\x12\x1f\n" +
+	"\vmemory_mode\x18\x06 \x01(\rR\n" +
+	"memoryMode\x12!\n" +
+	"\fmemory_nodes\x18\a \x03(\rR\vmemoryNodes\"F\n" +
 	"\bIdentity\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +

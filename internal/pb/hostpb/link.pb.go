@@ -154,7 +154,9 @@ type Run struct {
 	// Signed by the controller: lets the run's hosts call one another. A first run on one host has none.
 	Grant []byte `protobuf:"bytes,5,opt,name=grant" json:"grant,omitempty"`
 	// Goes with script.
-	Limits        []*api.ResourceLimit `protobuf:"bytes,6,rep,name=limits" json:"limits,omitempty"`
+	Limits []*api.ResourceLimit `protobuf:"bytes,6,rep,name=limits" json:"limits,omitempty"`
+	// What the job's nodes, its partition or the cluster have for steps with no --cpu-bind.
+	CpuBind       api.CpuBinding `protobuf:"varint,15,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -229,6 +231,13 @@ func (x *Run) GetLimits() []*api.ResourceLimit {
 		return x.Limits
 	}
 	return nil
+}
+
+func (x *Run) GetCpuBind() api.CpuBinding {
+	if x != nil {
+		return x.CpuBind
+	}
+	return api.CpuBinding(0)
 }
 
 // Has a keeper run the --notify command of a job that has ended.
@@ -998,7 +1007,7 @@ const file_link_proto_rawDesc = "" +
 	"\asignals\x18\x06 \x03(\v2\x11.sluice.v1.SignalR\asignals\x12\"\n" +
 	"\facknowledged\x18\a \x01(\x04R\facknowledged\x12.\n" +
 	"\btroubles\x18\f \x03(\v2\x12.sluice.v1.TroubleR\btroubles\x12=\n" +
-	"\rnotifications\x18\r \x03(\v2\x17.sluice.v1.NotificationR\rnotifications\"\xd9\x01\n" +
+	"\rnotifications\x18\r \x03(\v2\x17.sluice.v1.NotificationR\rnotifications\"\x8b\x02\n" +
 	"\x03Run\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12 \n" +
@@ -1007,7 +1016,8 @@ const file_link_proto_rawDesc = "" +
 	"components\x18\x04 \x03(\v2\x0e.sluice.v1.JobR\n" +
 	"components\x12\x14\n" +
 	"\x05grant\x18\x05 \x01(\fR\x05grant\x120\n" +
-	"\x06limits\x18\x06 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"R\n" +
+	"\x06limits\x18\x06 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\x120\n" +
+	"\bcpu_bind\x18\x0f \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\"R\n" +
 	"\fNotification\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12 \n" +
 	"\venvironment\x18\x02 \x03(\tR\venvironment\"\xe7\x01\n" +
@@ -1094,12 +1104,13 @@ var file_link_proto_goTypes = []any{
 	(*api.Config)(nil),        // 12: sluice.v1.Config
 	(*api.Job)(nil),           // 13: sluice.v1.Job
 	(*api.ResourceLimit)(nil), // 14: sluice.v1.ResourceLimit
-	(api.SignalTarget)(0),     // 15: sluice.v1.SignalTarget
-	(*api.Step)(nil),          // 16: sluice.v1.Step
-	(*api.Vitals)(nil),        // 17: sluice.v1.Vitals
-	(*api.Host)(nil),          // 18: sluice.v1.Host
-	(api.JobState)(0),         // 19: sluice.v1.JobState
-	(*api.Exit)(nil),          // 20: sluice.v1.Exit
+	(api.CpuBinding)(0),       // 15: sluice.v1.CpuBinding
+	(api.SignalTarget)(0),     // 16: sluice.v1.SignalTarget
+	(*api.Step)(nil),          // 17: sluice.v1.Step
+	(*api.Vitals)(nil),        // 18: sluice.v1.Vitals
+	(*api.Host)(nil),          // 19: sluice.v1.Host
+	(api.JobState)(0),         // 20: sluice.v1.JobState
+	(*api.Exit)(nil),          // 21: sluice.v1.Exit
 }
 var file_link_proto_depIdxs = []int32{
 	12, // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
@@ -1110,29 +1121,30 @@ var file_link_proto_depIdxs = []int32{
 	13, // 5: sluice.v1.Run.job:type_name -> sluice.v1.Job
 	13, // 6: sluice.v1.Run.components:type_name -> sluice.v1.Job
 	14, // 7: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
-	13, // 8: sluice.v1.Notification.job:type_name -> sluice.v1.Job
-	15, // 9: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
-	5,  // 10: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
-	16, // 11: sluice.v1.Report.steps:type_name -> sluice.v1.Step
-	7,  // 12: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
-	10, // 13: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
-	17, // 14: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
-	6,  // 15: sluice.v1.Report.notified:type_name -> sluice.v1.RunId
-	8,  // 16: sluice.v1.Report.cleared:type_name -> sluice.v1.NodeCleared
-	9,  // 17: sluice.v1.Report.memory:type_name -> sluice.v1.MemoryUse
-	18, // 18: sluice.v1.Hello.host:type_name -> sluice.v1.Host
-	6,  // 19: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
-	6,  // 20: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
-	19, // 21: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
-	20, // 22: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
-	10, // 23: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
-	6,  // 24: sluice.v1.NodeCleared.id:type_name -> sluice.v1.RunId
-	6,  // 25: sluice.v1.MemoryUse.id:type_name -> sluice.v1.RunId
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	15, // 8: sluice.v1.Run.cpu_bind:type_name -> sluice.v1.CpuBinding
+	13, // 9: sluice.v1.Notification.job:type_name -> sluice.v1.Job
+	16, // 10: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
+	5,  // 11: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
+	17, // 12: sluice.v1.Report.steps:type_name -> sluice.v1.Step
+	7,  // 13: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
+	10, // 14: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
+	18, // 15: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
+	6,  // 16: sluice.v1.Report.notified:type_name -> sluice.v1.RunId
+	8,  // 17: sluice.v1.Report.cleared:type_name -> sluice.v1.NodeCleared
+	9,  // 18: sluice.v1.Report.memory:type_name -> sluice.v1.MemoryUse
+	19, // 19: sluice.v1.Hello.host:type_name -> sluice.v1.Host
+	6,  // 20: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
+	6,  // 21: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
+	20, // 22: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
+	21, // 23: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
+	10, // 24: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
+	6,  // 25: sluice.v1.NodeCleared.id:type_name -> sluice.v1.RunId
+	6,  // 26: sluice.v1.MemoryUse.id:type_name -> sluice.v1.RunId
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }

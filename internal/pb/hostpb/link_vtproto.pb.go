@@ -165,6 +165,11 @@ func (m *Run) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.CpuBind != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.CpuBind))
+		i--
+		dAtA[i] = 0x78
+	}
 	if len(m.Limits) > 0 {
 		for iNdEx := len(m.Limits) - 1; iNdEx >= 0; iNdEx-- {
 			size, err := m.Limits[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
@@ -995,6 +1000,9 @@ func (m *Run) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
+	if m.CpuBind != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.CpuBind))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1809,6 +1817,25 @@ func (m *Run) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field CpuBind", wireType)
+			}
+			m.CpuBind = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.CpuBind |= api.CpuBinding(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -96,6 +96,7 @@ type KeeperCall struct {
 	//	*KeeperCall_Successor
 	//	*KeeperCall_Health
 	//	*KeeperCall_ReadLog
+	//	*KeeperCall_AwaitSteps
 	Purpose isKeeperCall_Purpose `protobuf_oneof:"purpose"`
 	// Chosen at random by the caller, who repeats the call to reconnect a broken link.
 	LinkId string `protobuf:"bytes,8,opt,name=link_id,json=linkId" json:"link_id,omitempty"`
@@ -231,6 +232,15 @@ func (x *KeeperCall) GetReadLog() *LogRead {
 	return nil
 }
 
+func (x *KeeperCall) GetAwaitSteps() *StepRef {
+	if x != nil {
+		if x, ok := x.Purpose.(*KeeperCall_AwaitSteps); ok {
+			return x.AwaitSteps
+		}
+	}
+	return nil
+}
+
 func (x *KeeperCall) GetLinkId() string {
 	if x != nil {
 		return x.LinkId
@@ -293,6 +303,11 @@ type KeeperCall_ReadLog struct {
 	ReadLog *LogRead `protobuf:"bytes,12,opt,name=read_log,json=readLog,oneof"`
 }
 
+type KeeperCall_AwaitSteps struct {
+	// From swait. Answered by an end event once the job has no step that runs or is queued.
+	AwaitSteps *StepRef `protobuf:"bytes,20,opt,name=await_steps,json=awaitSteps,oneof"`
+}
+
 func (*KeeperCall_Agent) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_Relayed) isKeeperCall_Purpose() {}
@@ -310,6 +325,8 @@ func (*KeeperCall_Successor) isKeeperCall_Purpose() {}
 func (*KeeperCall_Health) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_ReadLog) isKeeperCall_Purpose() {}
+
+func (*KeeperCall_AwaitSteps) isKeeperCall_Purpose() {}
 
 // Who calls from another host, as the agent has established.
 type RemoteCaller struct {
@@ -686,6 +703,12 @@ type StepSpec struct {
 	Resumes    uint32 `protobuf:"varint,34,opt,name=resumes" json:"resumes,omitempty"`
 	// The count of nodes comes from the job's variables, and so gives way if the job has shrunk.
 	InheritsNodes bool `protobuf:"varint,35,opt,name=inherits_nodes,json=inheritsNodes" json:"inherits_nodes,omitempty"`
+	// As typed; see step.ParseMemBind.
+	MemBind string `protobuf:"bytes,40,opt,name=mem_bind,json=memBind" json:"mem_bind,omitempty"`
+	// --async: srun leaves once it has the step's number, and the keeper starts the step when it fits.
+	Async bool `protobuf:"varint,41,opt,name=async" json:"async,omitempty"`
+	// The nodes that the earlier parts of the same srun have in the same job, as a host list.
+	TakenNodes    string `protobuf:"bytes,42,opt,name=taken_nodes,json=takenNodes" json:"taken_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -935,6 +958,27 @@ func (x *StepSpec) GetInheritsNodes() bool {
 		return x.InheritsNodes
 	}
 	return false
+}
+
+func (x *StepSpec) GetMemBind() string {
+	if x != nil {
+		return x.MemBind
+	}
+	return ""
+}
+
+func (x *StepSpec) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
+func (x *StepSpec) GetTakenNodes() string {
+	if x != nil {
+		return x.TakenNodes
+	}
+	return ""
 }
 
 type WindowSize struct {
@@ -2746,7 +2790,7 @@ var File_step_proto protoreflect.FileDescriptor
 const file_step_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"step.proto\x12\tsluice.v1\x1a\x10credential.proto\x1a\tjob.proto\x1a\rrequest.proto\"\xdf\x03\n" +
+	"step.proto\x12\tsluice.v1\x1a\x10credential.proto\x1a\tjob.proto\x1a\rrequest.proto\"\x96\x04\n" +
 	"\n" +
 	"KeeperCall\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12\x16\n" +
@@ -2759,7 +2803,9 @@ const file_step_proto_rawDesc = "" +
 	"\tsuccessor\x18\n" +
 	" \x01(\bH\x00R\tsuccessor\x12\x18\n" +
 	"\x06health\x18\x0e \x01(\bH\x00R\x06health\x12/\n" +
-	"\bread_log\x18\f \x01(\v2\x12.sluice.v1.LogReadH\x00R\areadLog\x12\x17\n" +
+	"\bread_log\x18\f \x01(\v2\x12.sluice.v1.LogReadH\x00R\areadLog\x125\n" +
+	"\vawait_steps\x18\x14 \x01(\v2\x12.sluice.v1.StepRefH\x00R\n" +
+	"awaitSteps\x12\x17\n" +
 	"\alink_id\x18\b \x01(\tR\x06linkId\x12\x16\n" +
 	"\x06resume\x18\t \x01(\bR\x06resumeB\t\n" +
 	"\apurpose\"\xaa\x01\n" +
@@ -2784,7 +2830,7 @@ const file_step_proto_rawDesc = "" +
 	"\x04next\x18\x02 \x01(\v2\x16.sluice.v1.LogPositionR\x04next\";\n" +
 	"\aStepRef\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x19\n" +
-	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\xc7\a\n" +
+	"\x04step\x18\x02 \x01(\x11B\x05\xaa\x01\x02\b\x01R\x04step\"\x99\b\n" +
 	"\bStepSpec\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x122\n" +
@@ -2824,7 +2870,11 @@ const file_step_proto_rawDesc = "" +
 	"\vauto_resume\x18! \x01(\bR\n" +
 	"autoResume\x12\x18\n" +
 	"\aresumes\x18\" \x01(\rR\aresumes\x12%\n" +
-	"\x0einherits_nodes\x18# \x01(\bR\rinheritsNodes\":\n" +
+	"\x0einherits_nodes\x18# \x01(\bR\rinheritsNodes\x12\x19\n" +
+	"\bmem_bind\x18( \x01(\tR\amemBind\x12\x14\n" +
+	"\x05async\x18) \x01(\bR\x05async\x12\x1f\n" +
+	"\vtaken_nodes\x18* \x01(\tR\n" +
+	"takenNodes\":\n" +
 	"\n" +
 	"WindowSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x01(\rR\x04rows\x12\x18\n" +
@@ -3037,53 +3087,54 @@ var file_step_proto_depIdxs = []int32{
 	6,  // 3: sluice.v1.KeeperCall.inspect:type_name -> sluice.v1.StepRef
 	12, // 4: sluice.v1.KeeperCall.launch:type_name -> sluice.v1.NodeLaunch
 	3,  // 5: sluice.v1.KeeperCall.read_log:type_name -> sluice.v1.LogRead
-	25, // 6: sluice.v1.RemoteCaller.log:type_name -> sluice.v1.LogFile
-	4,  // 7: sluice.v1.LogRead.from:type_name -> sluice.v1.LogPosition
-	4,  // 8: sluice.v1.LogPart.next:type_name -> sluice.v1.LogPosition
-	26, // 9: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
-	0,  // 10: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
-	27, // 11: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
-	8,  // 12: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
-	28, // 13: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
-	29, // 14: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
-	30, // 15: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
-	9,  // 16: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
-	31, // 17: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
-	11, // 18: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
-	7,  // 19: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
-	30, // 20: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
-	9,  // 21: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
-	11, // 22: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
-	11, // 23: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
-	8,  // 24: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
-	14, // 25: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
-	16, // 26: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
-	32, // 27: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
-	33, // 28: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
-	34, // 29: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
-	34, // 30: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
-	10, // 31: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
-	19, // 32: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
-	20, // 33: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
-	14, // 34: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
-	22, // 35: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
-	21, // 36: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
-	30, // 37: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
-	16, // 38: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
-	5,  // 39: sluice.v1.StepEvent.log:type_name -> sluice.v1.LogPart
-	17, // 40: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
-	18, // 41: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
-	18, // 42: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
-	33, // 43: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
-	35, // 44: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
-	30, // 45: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
-	23, // 46: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
-	24, // 47: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	6,  // 6: sluice.v1.KeeperCall.await_steps:type_name -> sluice.v1.StepRef
+	25, // 7: sluice.v1.RemoteCaller.log:type_name -> sluice.v1.LogFile
+	4,  // 8: sluice.v1.LogRead.from:type_name -> sluice.v1.LogPosition
+	4,  // 9: sluice.v1.LogPart.next:type_name -> sluice.v1.LogPosition
+	26, // 10: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
+	0,  // 11: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
+	27, // 12: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
+	8,  // 13: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
+	28, // 14: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
+	29, // 15: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
+	30, // 16: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
+	9,  // 17: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
+	31, // 18: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
+	11, // 19: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
+	7,  // 20: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
+	30, // 21: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
+	9,  // 22: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
+	11, // 23: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
+	11, // 24: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
+	8,  // 25: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
+	14, // 26: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
+	16, // 27: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
+	32, // 28: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
+	33, // 29: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
+	34, // 30: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
+	34, // 31: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
+	10, // 32: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
+	19, // 33: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
+	20, // 34: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
+	14, // 35: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
+	22, // 36: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
+	21, // 37: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
+	30, // 38: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
+	16, // 39: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
+	5,  // 40: sluice.v1.StepEvent.log:type_name -> sluice.v1.LogPart
+	17, // 41: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
+	18, // 42: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
+	18, // 43: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
+	33, // 44: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
+	35, // 45: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
+	30, // 46: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
+	23, // 47: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
+	24, // 48: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_step_proto_init() }
@@ -3102,6 +3153,7 @@ func file_step_proto_init() {
 		(*KeeperCall_Successor)(nil),
 		(*KeeperCall_Health)(nil),
 		(*KeeperCall_ReadLog)(nil),
+		(*KeeperCall_AwaitSteps)(nil),
 	}
 	file_step_proto_msgTypes[12].OneofWrappers = []any{
 		(*StepInput_Start)(nil),

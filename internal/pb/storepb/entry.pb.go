@@ -1050,6 +1050,8 @@ type JobEdit struct {
 	// The limit on an array's running tasks.
 	MaxRunning    *uint32 `protobuf:"varint,8,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
 	SetDependency bool    `protobuf:"varint,9,opt,name=set_dependency,json=setDependency" json:"set_dependency,omitempty"`
+	// The running job was sent SIGSTOP, or SIGCONT.
+	Stopped *bool `protobuf:"varint,25,opt,name=stopped" json:"stopped,omitempty"`
 	// Types that are valid to be assigned to Transition:
 	//
 	//	*JobEdit_End
@@ -1150,6 +1152,13 @@ func (x *JobEdit) GetMaxRunning() uint32 {
 func (x *JobEdit) GetSetDependency() bool {
 	if x != nil {
 		return x.SetDependency
+	}
+	return false
+}
+
+func (x *JobEdit) GetStopped() bool {
+	if x != nil && x.Stopped != nil {
+		return *x.Stopped
 	}
 	return false
 }
@@ -2338,7 +2347,7 @@ const file_entry_proto_rawDesc = "" +
 	"\n" +
 	"dependency\x18\x03 \x01(\v2\x15.sluice.v1.DependencyR\n" +
 	"dependency\x122\n" +
-	"\boutcomes\x18\x04 \x03(\v2\x16.sluice.stored.OutcomeR\boutcomes\"\xf6\x03\n" +
+	"\boutcomes\x18\x04 \x03(\v2\x16.sluice.stored.OutcomeR\boutcomes\"\x97\x04\n" +
 	"\aJobEdit\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12*\n" +
@@ -2349,7 +2358,8 @@ const file_entry_proto_rawDesc = "" +
 	"\rlast_run_over\x18\a \x01(\bR\vlastRunOver\x12&\n" +
 	"\vmax_running\x18\b \x01(\rB\x05\xaa\x01\x02\b\x01R\n" +
 	"maxRunning\x12%\n" +
-	"\x0eset_dependency\x18\t \x01(\bR\rsetDependency\x12)\n" +
+	"\x0eset_dependency\x18\t \x01(\bR\rsetDependency\x12\x1f\n" +
+	"\astopped\x18\x19 \x01(\bB\x05\xaa\x01\x02\b\x01R\astopped\x12)\n" +
 	"\x03end\x18\n" +
 	" \x01(\v2\x15.sluice.stored.EndingH\x00R\x03end\x12\x1a\n" +
 	"\asuspend\x18\v \x01(\bH\x00R\asuspend\x12-\n" +
