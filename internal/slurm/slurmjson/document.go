@@ -1,72 +1,142 @@
-// Package slurmjson writes Slurm's JSON: the envelope that every --json and --yaml reply has, and the small types that
-// recur in it. The packages under view say what goes inside.
+// Package slurmjson writes Slurm's JSON: the envelope that every reply of --json, --yaml and the REST API has, and the
+// small types that recur in it. The packages under view say what goes inside.
 package slurmjson
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/json"
-	"fmt"
 	"io"
 	"iter"
+	"maps"
+	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/sluice-hpc/sluice/internal/slurm"
 )
 
-// DataParser names the version of Slurm's JSON that we write.
-const DataParser = "v0.0.45"
+// The versions of Slurm's JSON. Commands write DataParser, and the REST API either.
+const (
+	DataParser   = "v0.0.45"
+	FormerParser = "v0.0.44"
+)
 
 // Document is a reply that has yet to be written. A list may be too long to hold as text, so a Document is a function
-// that writes its members one at a time.
-type Document struct{ members func(io.Writer) error }
+// that writes its members one at a time. The zero Document has none of its own.
+type Document struct{ members func(*writer) }
 
 // Origin says who asked for a document, for its "meta" member.
 type Origin struct {
 	Cluster, User, Group string
 	// Command is the command line.
 	Command []string
+	// Plugin is the part of the REST API that answers, such as "slurmctld", and Source the caller's address.
+	Plugin, Source string
+}
+
+// Reply is what the REST API adds to a document. Its Origin, Errors and Warnings are read only once the document's own members
+// are written, so they can tell of a list that broke off.
+type Reply struct {
+	Origin
+	Parser string
+	// Shape fits each Object of the list under key to the Parser.
+	Shape    func(key string, item Object)
+	Errors   []Error
+	Warnings []Warning
+}
+
+// Error says why a request failed.
+type Error struct {
+	Description string `json:"description"`
+	Number      int    `json:"error_number"`
+	Error       string `json:"error"`
+	Source      string `json:"source"`
+}
+
+// Warning tells of a part of a request that had no effect, or another than was asked.
+type Warning struct {
+	Description string `json:"description"`
+	Source      string `json:"source"`
 }
 
 // ListOf returns a document with the items as a list under key, and the present time under each of stamps.
 func ListOf[V any](key string, items iter.Seq[V], stamps ...string) Document {
-	return Document{func(w io.Writer) error {
-		fmt.Fprintf(w, "\n  %q: [", key)
-		separator, end := "\n    ", "]"
+	return listOf(key, items, stamps, func(w *writer, item V) []byte {
+		if o, ok := any(item).(Object); ok && w.shape != nil {
+			w.shape(key, o)
+		}
+		return w.marshal(item)
+	})
+}
+
+// EncodedListOf is ListOf for objects whose members an Encoder writes.
+func EncodedListOf[V any](key string, items iter.Seq[V], members func(V, *Encoder), stamps ...string) Document {
+	return listOf(key, items, stamps, func(w *writer, item V) []byte {
+		e := &w.encoder
+		e.buffer = e.buffer[:0]
+		e.Object("", func() { members(item, e) })
+		return e.buffer
+	})
+}
+
+func listOf[V any](key string, items iter.Seq[V], stamps []string, encode func(*writer, V) []byte) Document {
+	return Document{func(w *writer) {
+		w.key(key)
+		w.put("[")
+		empty := true
 		for item := range items {
-			text, err := json.MarshalIndent(item, "    ", "  ")
-			if err != nil {
-				return err
+			if !empty {
+				w.put(",")
 			}
-			fmt.Fprint(w, separator, escapeControls(text))
-			separator, end = ",\n    ", "\n  ]"
+			w.newLine(2)
+			if w.value(encode(w, item), 2); w.err != nil {
+				return
+			}
+			empty = false
 		}
-		fmt.Fprint(w, end, ",")
+		if !empty {
+			w.newLine(1)
+		}
+		w.put("]")
 		for _, stamp := range stamps {
-			if err := writeMember(w, stamp, Set(time.Now().Unix())); err != nil {
-				return err
-			}
+			w.member(stamp, Set(time.Now().Unix()))
 		}
-		return nil
 	}}
 }
 
 // ValueOf returns a document with one value under key.
-func ValueOf[V any](key string, value V) Document {
-	return Document{func(w io.Writer) error { return writeMember(w, key, value) }}
+func ValueOf[V any](key string, value V) Document { return MembersOf(Object{key: value}) }
+
+// MembersOf returns a document with the members of an object.
+func MembersOf(o Object) Document {
+	return Document{func(w *writer) {
+		for _, key := range slices.Sorted(maps.Keys(o)) {
+			w.member(key, o[key])
+		}
+	}}
 }
 
 // WriteJSON writes the document's own members, then the meta, errors and warnings that every document has.
 func (d Document) WriteJSON(w io.Writer, origin Origin) error {
-	fmt.Fprint(w, "{")
-	membersErr := d.members(w)
-	metaErr := writeMember(w, "meta", newMeta(origin))
-	fmt.Fprint(w, "\n  \"errors\": [],\n  \"warnings\": []\n}\n")
-	return cmp.Or(membersErr, metaErr)
+	return d.write(&writer{to: w, indent: "  "}, &Reply{Origin: origin, Parser: DataParser})
+}
+
+// WriteReply is WriteJSON for the REST API, on one line.
+func (d Document) WriteReply(w io.Writer, reply *Reply) error { return d.write(&writer{to: w}, reply) }
+
+func (d Document) write(w *writer, reply *Reply) error {
+	w.encoder.Parser, w.shape = reply.Parser, reply.Shape
+	w.put("{")
+	if d.members != nil {
+		d.members(w)
+	}
+	w.member("meta", newMeta(reply))
+	w.member("errors", List(reply.Errors))
+	w.member("warnings", List(reply.Warnings))
+	w.newLine(0)
+	w.put("}\n")
+	return w.err
 }
 
 // WriteYAML writes the same as YAML. It converts the JSON, and so holds the whole document in memory.
@@ -88,12 +158,6 @@ func (d Document) WriteYAML(w io.Writer, origin Origin) error {
 	return encoder.Close()
 }
 
-func writeMember[V any](w io.Writer, key string, value V) error {
-	text, err := json.MarshalIndent(value, "  ", "  ")
-	fmt.Fprintf(w, "\n  %q: %s,", key, escapeControls(text))
-	return err
-}
-
 // unfold gives a YAML tree that was parsed from JSON the usual indented style. Keys lose their quotes.
 // Values keep theirs, or a parser of YAML 1.1 would read NO as false.
 func unfold(n *yaml.Node) {
@@ -104,24 +168,6 @@ func unfold(n *yaml.Node) {
 			child.Style = 0
 		}
 	}
-}
-
-// escapeControls escapes DEL and the C1 control characters (U+007F to U+009F). JSON allows them bare,
-// but a terminal may obey them.
-func escapeControls(text []byte) string {
-	// In UTF-8 all but DEL begin with 0xc2.
-	if bytes.IndexByte(text, 0x7f) < 0 && bytes.IndexByte(text, 0xc2) < 0 {
-		return string(text)
-	}
-	out := make([]byte, 0, len(text))
-	for _, r := range string(text) {
-		if 0x7f <= r && r <= 0x9f {
-			out = fmt.Appendf(out, `\u%04x`, r)
-		} else {
-			out = utf8.AppendRune(out, r)
-		}
-	}
-	return string(out)
 }
 
 type meta struct {
@@ -135,16 +181,19 @@ type meta struct {
 	} `json:"slurm"`
 }
 
-func newMeta(origin Origin) meta {
+func newMeta(origin *Reply) meta {
 	m := meta{
 		Plugin: map[string]string{
 			"type":               "",
 			"name":               "",
-			"data_parser":        "data_parser/" + DataParser,
+			"data_parser":        "data_parser/" + origin.Parser,
 			"accounting_storage": "accounting_storage/slurmdbd",
 		},
-		Client:  map[string]string{"source": "", "user": origin.User, "group": origin.Group},
-		Command: origin.Command,
+		Client:  map[string]string{"source": origin.Source, "user": origin.User, "group": origin.Group},
+		Command: List(origin.Command),
+	}
+	if origin.Plugin != "" {
+		m.Plugin["type"], m.Plugin["name"] = "openapi/"+origin.Plugin, "Slurm OpenAPI "+origin.Plugin
 	}
 	version := strings.Split(slurm.Version, ".")
 	m.Slurm.Version = map[string]string{"major": version[0], "minor": version[1], "micro": version[2]}

@@ -2,7 +2,7 @@ package view
 
 import (
 	"cmp"
-	"maps"
+	"iter"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -16,30 +16,70 @@ import (
 type object = slurmjson.Object
 
 // JobsJSON describes the queue's jobs.
-func (q *Queue) JobsJSON() slurmjson.Document {
-	constant := constantJobJSON()
-	return slurmjson.ListOf("jobs", format.Each(q.Jobs, func(j Job) object {
-		o := maps.Clone(constant)
-		maps.Copy(o, j.identityJSON())
-		maps.Copy(o, j.requestJSON())
-		maps.Copy(o, j.progressJSON())
-		return o
-	}), "last_backfill", "last_update")
+func (q *Queue) JobsJSON() slurmjson.Document { return JobsJSON(slices.Values(q.Jobs)) }
+
+// JobsJSON describes jobs as they come.
+func JobsJSON(jobs iter.Seq[Job]) slurmjson.Document {
+	return slurmjson.EncodedListOf("jobs", jobs, func(j Job, e *slurmjson.Encoder) {
+		j.encodeIdentity(e)
+		j.encodeRequest(e)
+		j.encodeProgress(e)
+		encodeAbsent(e)
+	}, "last_backfill", "last_update")
 }
 
-// constantJobJSON holds the keys of Slurm's schema for features that Sluice lacks.
-func constantJobJSON() object {
-	o := object{"reboot": false, "profile": slurmjson.Flags("NOT_SET")}
-	slurmjson.Fill(o, "", "batch_features burst_buffer burst_buffer_state cluster_features container container_id "+
-		"container_type cron failed_node federation_origin federation_siblings_active federation_siblings_viable mcs_label "+
+// encodeAbsent writes the keys of Slurm's schema for features that Sluice lacks.
+func encodeAbsent(e *slurmjson.Encoder) {
+	e.Blank("batch_features burst_buffer burst_buffer_state cluster_features container container_id " +
+		"cron failed_node federation_origin federation_siblings_active federation_siblings_viable mcs_label " +
 		"network selinux_context system_comment tres_freq")
-	slurmjson.Fill(o, 0, "core_spec memory_update_delay memory_update_margin segment_size sockets_per_board")
-	slurmjson.Fill(o, slurmjson.Flags(), "priority_by_partition")
-	slurmjson.Fill(o, slurmjson.Number{}, "cpu_frequency_governor cpu_frequency_maximum cpu_frequency_minimum")
-	return slurmjson.Fill(o, slurmjson.Set(0), "delay_boot max_cpus preemptable_time resize_time tasks_per_board")
+	e.Bool("reboot", false)
+	e.Flags("profile", "NOT_SET")
+	e.Flags("priority_by_partition")
+	for _, key := range [...]string{"core_spec", "segment_size", "sockets_per_board"} {
+		e.Int(key, 0)
+	}
+	for _, key := range [...]string{"cpu_frequency_governor", "cpu_frequency_maximum", "cpu_frequency_minimum"} {
+		e.Number(key, slurmjson.Number{})
+	}
+	for _, key := range [...]string{"delay_boot", "max_cpus", "preemptable_time", "resize_time", "tasks_per_board"} {
+		e.Number(key, slurmjson.Set(0))
+	}
+	if e.Parser != slurmjson.FormerParser {
+		e.Blank("container_type")
+		e.Int("memory_update_delay", 0)
+		e.Int("memory_update_margin", 0)
+	}
 }
 
-func (j Job) identityJSON() object {
+// MailFlags pairs the events that JSON names otherwise than --mail-type does.
+var MailFlags = [...]struct{ JSON, Option string }{
+	{"TIME=100%", "TIME_LIMIT"}, {"TIME=90%", "TIME_LIMIT_90"}, {"TIME=80%", "TIME_LIMIT_80"}, {"TIME=50%", "TIME_LIMIT_50"},
+	{"INVALID_DEPENDENCY", "INVALID_DEPEND"},
+}
+
+func mailFlag(event string) string {
+	for _, flag := range MailFlags {
+		if flag.Option == event {
+			return flag.JSON
+		}
+	}
+	return event
+}
+
+func sharedFlag(sharing api.Sharing) string {
+	switch sharing {
+	case api.Sharing_SHARING_EXCLUSIVE:
+		return "none"
+	case api.Sharing_SHARING_EXCLUSIVE_USER:
+		return "user"
+	case api.Sharing_SHARING_OVERSUBSCRIBE:
+		return "oversubscribe"
+	}
+	return ""
+}
+
+func (j Job) encodeIdentity(e *slurmjson.Encoder) {
 	q, p := j.Queueing, j.Program
 	task, tasks := slurmjson.Number{}, ""
 	if len(j.Array.GetWaiting()) > 0 && j.taskPlusOne == 0 {
@@ -49,101 +89,96 @@ func (j Job) identityJSON() object {
 	}
 	stdin, stdout, stderr := j.Files()
 	in, out, errs := j.ExpandedFiles()
-	return object{
-		"job_id":                    j.Id,
-		"name":                      j.Name,
-		"cluster":                   j.Queue.Cluster,
-		"partition":                 j.Partition(),
-		"user_id":                   j.Owner.Uid,
-		"user_name":                 j.Owner.User,
-		"group_id":                  j.Owner.Gid,
-		"group_name":                j.Owner.Group,
-		"account":                   q.Account,
-		"qos":                       q.Qos,
-		"resv_name":                 job.Reservation(j.Job),
-		"wckey":                     q.Wckey,
-		"comment":                   q.Comment,
-		"extra":                     q.Extra,
-		"admin_comment":             q.AdminComment,
-		"mail_user":                 cmp.Or(q.MailUser, j.Owner.User),
-		"mail_type":                 j.MailEvents(),
-		"array_job_id":              slurmjson.Set(j.Array.GetJobId()),
-		"array_task_id":             task,
-		"array_task_string":         tasks,
-		"array_max_tasks":           slurmjson.Set(j.Array.GetMaxRunning()),
-		"het_job_id_set":            j.Components(),
-		"het_job_id":                slurmjson.Set(j.Component.GetLeaderId()),
-		"het_job_offset":            slurmjson.Set(j.Component.GetOffset()),
-		"batch_flag":                j.Batch(),
-		"command":                   p.Command,
-		"submit_line":               p.SubmitLine,
-		"allocating_node":           p.SubmitHost,
-		"current_working_directory": p.WorkDir,
-		"standard_input":            stdin,
-		"standard_output":           stdout,
-		"standard_error":            stderr,
-		"stdin_expanded":            in,
-		"stdout_expanded":           out,
-		"stderr_expanded":           errs,
-	}
+	e.Int("job_id", int64(j.Id))
+	e.Text("name", j.Name)
+	e.Text("cluster", j.Queue.Cluster)
+	e.Text("partition", j.Partition())
+	e.Int("user_id", int64(j.Owner.Uid))
+	e.Text("user_name", j.Owner.User)
+	e.Int("group_id", int64(j.Owner.Gid))
+	e.Text("group_name", j.Owner.Group)
+	e.Text("account", q.Account)
+	e.Text("qos", q.Qos)
+	e.Text("resv_name", job.Reservation(j.Job))
+	e.Text("wckey", q.Wckey)
+	e.Text("comment", q.Comment)
+	e.Text("extra", q.Extra)
+	e.Text("admin_comment", q.AdminComment)
+	e.Text("mail_user", cmp.Or(q.MailUser, j.Owner.User))
+	e.List("mail_type", func() {
+		for _, event := range j.MailEvents() {
+			e.Text("", mailFlag(event))
+		}
+	})
+	e.Number("array_job_id", slurmjson.Set(j.Array.GetJobId()))
+	e.Number("array_task_id", task)
+	e.Text("array_task_string", tasks)
+	e.Number("array_max_tasks", slurmjson.Set(j.Array.GetMaxRunning()))
+	e.Text("het_job_id_set", j.Components())
+	e.Number("het_job_id", slurmjson.Set(j.Component.GetLeaderId()))
+	e.Number("het_job_offset", slurmjson.Set(j.Component.GetOffset()))
+	e.Bool("batch_flag", j.Batch())
+	e.Text("command", p.Command)
+	e.Text("submit_line", p.SubmitLine)
+	e.Text("allocating_node", p.SubmitHost)
+	e.Text("current_working_directory", p.WorkDir)
+	e.Text("standard_input", stdin)
+	e.Text("standard_output", stdout)
+	e.Text("standard_error", stderr)
+	e.Text("stdin_expanded", in)
+	e.Text("stdout_expanded", out)
+	e.Text("stderr_expanded", errs)
 }
 
-func (j Job) requestJSON() object {
+func (j Job) encodeRequest(e *slurmjson.Encoder) {
 	r, q := j.Resources, j.Queueing
-	sharing := map[api.Sharing]string{
-		api.Sharing_SHARING_EXCLUSIVE:      "none",
-		api.Sharing_SHARING_EXCLUSIVE_USER: "user",
-		api.Sharing_SHARING_OVERSUBSCRIBE:  "oversubscribe",
-	}
-	return object{
-		"shared":         slurmjson.Flags(sharing[r.Sharing]),
-		"tasks_per_tres": slurmjson.Set(r.TasksPerGpu),
-		"flags": slurmjson.Flags(
-			format.Either(q.KillOnInvalidDependency == api.Choice_YES, "KILL_INVALID_DEPENDENCY", ""),
-			format.Either(q.KillOnInvalidDependency == api.Choice_NO, "NO_KILL_INVALID_DEPENDENCY", ""),
-			format.Either(r.Tasks > 0, "EXACT_TASK_COUNT_REQUESTED", ""),
-			format.Either(r.CpusPerTask > 0, "EXACT_CPU_COUNT_REQUESTED", ""),
-			format.Either(r.Spread, "SPREAD_JOB", ""), format.Either(r.UseMinNodes, "PREFER_MINIMUM_NODE_COUNT", ""),
-			format.Either(j.Allocation != nil, "JOB_WAS_RUNNING", ""), format.Either(j.Dependency != nil, "DEPENDENT", "")),
-		"cpus":                      slurmjson.Set(j.CPUCount()),
-		"node_count":                slurmjson.Set(j.NodeCount()),
-		"max_nodes":                 slurmjson.Set(r.MaxNodes),
-		"tasks":                     slurmjson.Set(job.MinTasks(r)),
-		"cpus_per_task":             slurmjson.Set(max(1, r.CpusPerTask)),
-		"tasks_per_node":            slurmjson.Set(r.TasksPerNode),
-		"tasks_per_socket":          slurmjson.Bound(r.TasksPerSocket),
-		"tasks_per_core":            slurmjson.Bound(r.TasksPerCore),
-		"sockets_per_node":          slurmjson.Optional(r.SocketsPerNode),
-		"cores_per_socket":          slurmjson.Optional(r.CoresPerSocket),
-		"threads_per_core":          slurmjson.Optional(r.ThreadsPerCore),
-		"minimum_cpus_per_node":     slurmjson.Set(j.MinCPUsPerNode()),
-		"minimum_tmp_disk_per_node": slurmjson.Set(r.TmpDiskMib),
-		"memory_per_node":           MemoryJSON(r, api.MemoryBasis_MEMORY_PER_NODE),
-		"memory_per_cpu":            MemoryJSON(r, api.MemoryBasis_MEMORY_PER_CPU),
-		"memory_per_tres":           j.MemoryPerTres(),
-		"cpus_per_tres":             j.CPUsPerTres(),
-		"tres_req_str":              j.Queue.Tres(job.Requested(r)),
-		"tres_per_job":              j.TresPer(api.GresBasis_GRES_PER_JOB),
-		"tres_per_node":             j.TresPer(api.GresBasis_GRES_PER_NODE),
-		"tres_per_socket":           j.TresPer(api.GresBasis_GRES_PER_SOCKET),
-		"tres_per_task":             j.TresPer(api.GresBasis_GRES_PER_TASK),
-		"features":                  r.Constraint,
-		"prefer":                    r.Prefer,
-		"licenses":                  job.LicensesText(r.Licenses),
-		"contiguous":                r.Contiguous,
-		"required_nodes":            FoldList(r.Nodes),
-		"excluded_nodes":            FoldList(r.ExcludedNodes),
-		"job_size_str":              j.nodeCounts(),
-		"tres_bind":                 job.GPUBinding(r),
-		"required_switches":         r.Switches,
-		"maximum_switch_wait_time":  r.SwitchWait,
-		"time_limit":                slurmjson.Minutes(j.TimeLimit),
-		"time_minimum":              slurmjson.Set(q.TimeMin / 60),
-		"deadline":                  slurmjson.Set(q.Deadline),
-		"nice":                      q.Nice,
-		"requeue":                   j.Requeues(),
-		"dependency":                job.DependencyText(j.Dependency),
-	}
+	e.Flags("shared", sharedFlag(r.Sharing))
+	e.Number("tasks_per_tres", slurmjson.Set(r.TasksPerGpu))
+	e.Flags("flags",
+		format.Either(q.KillOnInvalidDependency == api.Choice_YES, "KILL_INVALID_DEPENDENCY", ""),
+		format.Either(q.KillOnInvalidDependency == api.Choice_NO, "NO_KILL_INVALID_DEPENDENCY", ""),
+		format.Either(r.Tasks > 0, "EXACT_TASK_COUNT_REQUESTED", ""),
+		format.Either(r.CpusPerTask > 0, "EXACT_CPU_COUNT_REQUESTED", ""),
+		format.Either(r.Spread, "SPREAD_JOB", ""), format.Either(r.UseMinNodes, "PREFER_MINIMUM_NODE_COUNT", ""),
+		format.Either(j.Allocation != nil, "JOB_WAS_RUNNING", ""), format.Either(j.Dependency != nil, "DEPENDENT", ""))
+	e.Number("cpus", slurmjson.Set(j.CPUCount()))
+	e.Number("node_count", slurmjson.Set(j.NodeCount()))
+	e.Number("max_nodes", slurmjson.Set(r.MaxNodes))
+	e.Number("tasks", slurmjson.Set(job.MinTasks(r)))
+	e.Number("cpus_per_task", slurmjson.Set(max(1, r.CpusPerTask)))
+	e.Number("tasks_per_node", slurmjson.Set(r.TasksPerNode))
+	e.Number("tasks_per_socket", slurmjson.Bound(r.TasksPerSocket))
+	e.Number("tasks_per_core", slurmjson.Bound(r.TasksPerCore))
+	e.Number("sockets_per_node", slurmjson.Optional(r.SocketsPerNode))
+	e.Number("cores_per_socket", slurmjson.Optional(r.CoresPerSocket))
+	e.Number("threads_per_core", slurmjson.Optional(r.ThreadsPerCore))
+	e.Number("minimum_cpus_per_node", slurmjson.Set(j.MinCPUsPerNode()))
+	e.Number("minimum_tmp_disk_per_node", slurmjson.Set(r.TmpDiskMib))
+	e.Number("memory_per_node", MemoryJSON(r, api.MemoryBasis_MEMORY_PER_NODE))
+	e.Number("memory_per_cpu", MemoryJSON(r, api.MemoryBasis_MEMORY_PER_CPU))
+	e.Text("memory_per_tres", j.MemoryPerTres())
+	e.Text("cpus_per_tres", j.CPUsPerTres())
+	e.Text("tres_req_str", j.Queue.Tres(job.Requested(r)))
+	e.Text("tres_per_job", j.TresPer(api.GresBasis_GRES_PER_JOB))
+	e.Text("tres_per_node", j.TresPer(api.GresBasis_GRES_PER_NODE))
+	e.Text("tres_per_socket", j.TresPer(api.GresBasis_GRES_PER_SOCKET))
+	e.Text("tres_per_task", j.TresPer(api.GresBasis_GRES_PER_TASK))
+	e.Text("features", r.Constraint)
+	e.Text("prefer", r.Prefer)
+	e.Text("licenses", job.LicensesText(r.Licenses))
+	e.Bool("contiguous", r.Contiguous)
+	e.Text("required_nodes", FoldList(r.Nodes))
+	e.Text("excluded_nodes", FoldList(r.ExcludedNodes))
+	e.Flags("job_size_str", j.nodeCounts()...)
+	e.Text("tres_bind", job.GPUBinding(r))
+	e.Int("required_switches", int64(r.Switches))
+	e.Int("maximum_switch_wait_time", r.SwitchWait)
+	e.Number("time_limit", slurmjson.Minutes(j.TimeLimit))
+	e.Number("time_minimum", slurmjson.Set(q.TimeMin/60))
+	e.Number("deadline", slurmjson.Set(q.Deadline))
+	e.Int("nice", int64(q.Nice))
+	e.Bool("requeue", j.Requeues())
+	e.Text("dependency", job.DependencyText(j.Dependency))
 }
 
 // MemoryJSON is the memory that a job asks for on one basis.
@@ -154,12 +189,8 @@ func MemoryJSON(r *api.Resources, basis api.MemoryBasis) slurmjson.Number {
 	return slurmjson.Set(r.MemoryMib)
 }
 
-func (j Job) progressJSON() object {
-	states := []string{job.StateName(j.State)}
-	if j.Completing {
-		states = append(states, job.StateName(api.JobState_COMPLETING))
-	}
-	gres := []string{}
+func (j Job) encodeProgress(e *slurmjson.Encoder) {
+	var gres []string
 	for _, share := range j.Allocation.GetShares() {
 		if len(share.Gres) > 0 {
 			gres = append(gres, format.Join(share.Gres, GresShare))
@@ -169,73 +200,95 @@ func (j Job) progressJSON() object {
 	if j.Allocation != nil {
 		billing = slurmjson.SetReal(float64(j.Allocation.Billing))
 	}
-	return object{
-		"billable_tres":         billing,
-		"licenses_allocated":    j.LicensesAllocated(),
-		"last_sched_evaluation": slurmjson.Set(j.LastEvaluated()),
-		"pre_sus_time":          slurmjson.Set(j.RunBeforeSuspension()),
-		"job_state":             states,
-		"state_reason":          cmp.Or(j.Reason, "None"),
-		"state_description":     j.Cause,
-		"hold":                  j.Hold != api.Hold_NOT_HELD,
-		"priority":              slurmjson.Set(j.Priority),
-		"restart_cnt":           j.Run,
-		"submit_time":           slurmjson.Set(j.SubmitTime),
-		"eligible_time":         slurmjson.Set(j.EligibleTime),
-		"accrue_time":           slurmjson.Set(j.EligibleTime),
-		"start_time":            slurmjson.Set(j.Start()),
-		"end_time":              slurmjson.Set(j.End()),
-		"suspend_time":          slurmjson.Set(j.SuspendTime),
-		"preempt_time":          slurmjson.Set(j.PreemptTime),
-		"nodes":                 j.Allocation.GetNodes(),
-		"scheduled_nodes":       j.PlannedNodes,
-		"batch_host":            j.BatchHost(),
-		"tres_alloc_str":        j.Queue.Tres(job.Held(j.Job)),
-		"gres_detail":           gres,
-		"job_resources":         j.allocationJSON(),
-		"exit_code":             slurmjson.Exited(j.Exit.GetCode(), j.Exit.GetSignal()),
-		"derived_exit_code":     slurmjson.Exited(j.DerivedExit.GetCode(), j.DerivedExit.GetSignal()),
-	}
+	e.Real("billable_tres", billing)
+	e.Text("licenses_allocated", j.LicensesAllocated())
+	e.Number("last_sched_evaluation", slurmjson.Set(j.LastEvaluated()))
+	e.Number("pre_sus_time", slurmjson.Set(j.RunBeforeSuspension()))
+	j.EncodeState(e, "job_state")
+	e.Text("state_reason", cmp.Or(j.Reason, "None"))
+	e.Text("state_description", j.Cause)
+	e.Bool("hold", j.Hold != api.Hold_NOT_HELD)
+	e.Number("priority", slurmjson.Set(j.Priority))
+	e.Int("restart_cnt", int64(j.Run))
+	e.Number("submit_time", slurmjson.Set(j.SubmitTime))
+	e.Number("eligible_time", slurmjson.Set(j.EligibleTime))
+	e.Number("accrue_time", slurmjson.Set(j.EligibleTime))
+	e.Number("start_time", slurmjson.Set(j.Start()))
+	e.Number("end_time", slurmjson.Set(j.End()))
+	e.Number("suspend_time", slurmjson.Set(j.SuspendTime))
+	e.Number("preempt_time", slurmjson.Set(j.PreemptTime))
+	e.Text("nodes", j.Allocation.GetNodes())
+	e.Text("scheduled_nodes", j.PlannedNodes)
+	e.Text("batch_host", j.BatchHost())
+	e.Text("tres_alloc_str", j.Queue.Tres(job.Held(j.Job)))
+	e.Flags("gres_detail", gres...)
+	j.encodeAllocation(e)
+	e.ExitCode("exit_code", slurmjson.Exited(j.Exit.GetCode(), j.Exit.GetSignal()))
+	e.ExitCode("derived_exit_code", slurmjson.Exited(j.DerivedExit.GetCode(), j.DerivedExit.GetSignal()))
 }
 
-func (j Job) allocationJSON() object {
+// EncodeState writes j's state, and the flags that qualify it.
+func (j Job) EncodeState(e *slurmjson.Encoder, key string) {
+	e.Flags(key, job.StateName(j.State), format.Either(j.Completing, job.StateName(api.JobState_COMPLETING), ""))
+}
+
+func (j Job) encodeAllocation(e *slurmjson.Encoder) {
 	a := j.Allocation
 	if a == nil {
-		return nil
+		e.Null("job_resources")
+		return
 	}
-	shares := make([]object, len(a.Shares))
-	for i, share := range a.Shares {
-		shares[i] = object{
-			"index":   i,
-			"name":    share.Node,
-			"sockets": socketsJSON(share),
-			"cpus":    object{"count": job.CPUs(share), "used": 0},
-			"memory":  object{"allocated": share.MemoryMib, "used": 0},
-		}
-	}
-	return object{
-		"cpus":             j.CPUCount(),
-		"threads_per_core": slurmjson.Optional(j.Resources.ThreadsPerCore),
-		"nodes":            object{"count": len(shares), "list": a.Nodes, "whole": a.Shares[0].Whole, "allocation": shares},
-	}
+	e.Object("job_resources", func() {
+		e.Flags("select_type") // the schema requires the key, and a job's record does not say
+		e.Int("cpus", int64(j.CPUCount()))
+		e.Number("threads_per_core", slurmjson.Optional(j.Resources.ThreadsPerCore))
+		e.Object("nodes", func() {
+			e.Int("count", int64(len(a.Shares)))
+			e.Text("list", a.Nodes)
+			e.Bool("whole", a.Shares[0].Whole)
+			e.List("allocation", func() {
+				for i, share := range a.Shares {
+					e.Object("", func() { encodeShare(e, i, share) })
+				}
+			})
+		})
+	})
 }
 
-// socketsJSON lists a node's sockets and cores, and marks the cores in which a job has a CPU.
-func socketsJSON(share *api.Share) []object {
+func encodeShare(e *slurmjson.Encoder, index int, share *api.Share) {
+	e.Int("index", int64(index))
+	e.Text("name", share.Node)
+	e.Object("cpus", func() {
+		e.Int("count", int64(job.CPUs(share)))
+		e.Int("used", 0)
+	})
+	e.Object("memory", func() {
+		e.Int("allocated", share.MemoryMib)
+		e.Int("used", 0)
+	})
+	e.List("sockets", func() { encodeSockets(e, share) })
+}
+
+// encodeSockets lists a node's sockets and cores, and marks the cores in which a job has a CPU.
+func encodeSockets(e *slurmjson.Encoder, share *api.Share) {
 	layout := share.Layout
 	allocated := make([]bool, node.Cores(layout))
 	for cpu := range bitset.Set(share.Cpus).All() {
 		allocated[node.CoreOf(layout, cpu)] = true
 	}
-	sockets := []object{}
-	for socket := range slices.Chunk(allocated, int(layout.CoresPerSocket)) {
-		cores := make([]object, len(socket))
-		for i, taken := range socket {
-			cores[i] = object{"index": i, "status": slurmjson.Flags(format.Either(taken, "ALLOCATED", "UNALLOCATED"))}
-		}
-		sockets = append(sockets, object{"index": len(sockets), "cores": cores})
+	for socket, cores := range slices.Collect(slices.Chunk(allocated, int(layout.CoresPerSocket))) {
+		e.Object("", func() {
+			e.Int("index", int64(socket))
+			e.List("cores", func() {
+				for core, taken := range cores {
+					e.Object("", func() {
+						e.Int("index", int64(core))
+						e.Flags("status", format.Either(taken, "ALLOCATED", "UNALLOCATED"))
+					})
+				}
+			})
+		})
 	}
-	return sockets
 }
 
 // StepsJSON describes the queue's steps.
