@@ -43,6 +43,8 @@ CREATE TABLE load (at INTEGER PRIMARY KEY, cpus INTEGER, gpus INTEGER);
 var migrations = [...]string{
 	// Format 2: a record may be a storepb.HistoryRow, whose large fields are parts, and environments are kept.
 	`CREATE TABLE parts (hash BLOB PRIMARY KEY, uses INTEGER, data BLOB);` + environmentTables,
+	// Format 3: the audit trail, amendments to runs, and what jobs waited for.
+	auditTables + demandTable,
 }
 
 // errEnough ends a statement early, and is no failure.

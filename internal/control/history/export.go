@@ -37,6 +37,9 @@ func (s *Store) Export(ctx context.Context, after, upTo uint64, yield func(*host
 		if err := x.events(); err != nil {
 			return err
 		}
+		if err := x.audit(); err != nil {
+			return err
+		}
 		return x.runs()
 	})
 }
@@ -108,12 +111,12 @@ func (x *exporter) table(sql string, key []value, fill func(*sqlite3.Stmt, *host
 func (s *Store) Import(page *hostpb.HistoryPage) error {
 	var entries []entry
 	for _, e := range page.GetEntries() {
-		if e.GetJob() != nil || e.GetStep() != nil || e.GetEvent() != nil {
+		if e.GetJob() != nil || e.GetStep() != nil || e.GetEvent() != nil || e.GetTransaction() != nil || e.GetAmended() != nil {
 			run := Run{Job: e.Job, Script: e.Script}
 			if len(e.Environment) == 2 {
 				run.Environment = new(Environment(func() [2][]byte { return [2][]byte(e.Environment) }))
 			}
-			entries = append(entries, entry{e.Index, run, e.Step, e.Event})
+			entries = append(entries, entry{e.Index, run, e.Step, e.Event, e.Transaction, e.Amended, e.Amendment})
 		}
 	}
 	return s.write(func(db *database) error {

@@ -52,6 +52,8 @@ type listing struct {
 	// last waits to see whether a later run of the same job follows.
 	last  *api.Job
 	lists taskLists
+	// amends says that some run has an amendment.
+	amends bool
 }
 
 // Runs yields the runs that a query selects, ended and live, in order of job, task and run. They may share their messages,
@@ -74,11 +76,23 @@ func (s *Store) Runs(ctx context.Context, q *api.ListRunsRequest, live Live, yie
 		if err := db.transaction(l.noteHits); err != nil {
 			return err
 		}
+		if err := l.amendAll(inMemory); err != nil {
+			return err
+		}
 		if err := l.merge(inMemory); err != nil {
 			return err
 		}
 		return db.run("DELETE FROM hits")
 	})
+}
+
+// amendAll finds out whether the listing must heed amendments, and if so replaces each run by its amended record.
+func (l *listing) amendAll(jobs []*api.Job) (err error) {
+	l.amends, err = l.db.anyAmendments()
+	for i := 0; l.amends && err == nil && i < len(jobs); i++ {
+		jobs[i], err = l.db.amended(jobs[i])
+	}
+	return err
 }
 
 // gather notes what is not in the file, and returns the selected runs among that, in order. What has ended hides its live record.
@@ -216,6 +230,9 @@ func (l *listing) page(after key) (jobs []*api.Job, err error) {
 			return errEnough
 		}
 		j, err := l.rows.job(s.ColumnRawBlob(0))
+		if err == nil && l.amends {
+			j, err = l.db.amended(j)
+		}
 		jobs = append(jobs, j)
 		return err
 	}, append(after.values(), number(pageRows))...)

@@ -49,30 +49,24 @@ func (r Run) whole() *api.Job {
 	return r.Whole(r.Job)
 }
 
-// entry is a run, a step or a node's event, with the index of the log's entry that brought it.
+// entry is one row to be written, with the index of the log's entry that brought it.
 type entry struct {
 	index uint64
 	Run
-	step  *api.Step
-	event *api.NodeEvent
+	step        *api.Step
+	event       *api.NodeEvent
+	transaction *api.Transaction
+	amended     *api.AmendedRun
+	amendment   *api.Amendment
 }
 
 // Add takes what a log entry ended, in log order. It never waits for the disk, and ignores what the store already holds.
 func (s *Store) Add(index uint64, runs []Run, steps []*api.Step, events ...*api.NodeEvent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// The last index may have been added only in part; writing a row twice does nothing.
-	if index < s.applied || s.dropping {
+	if !s.admits(index, func() int { return memoryOf(runs, steps, events) }) {
 		return
 	}
-	if s.failing {
-		s.backlog += memoryOf(runs, steps, events)
-		if s.backlog > s.backlogLimit {
-			s.dropping = true
-			return
-		}
-	}
-	s.applied = index
 	for _, step := range steps {
 		s.queue = append(s.queue, entry{index: index, step: step})
 	}
@@ -85,6 +79,23 @@ func (s *Store) Add(index uint64, runs []Run, steps []*api.Step, events ...*api.
 	if len(s.queue) > 0 {
 		s.flushAfter(batchDelay)
 	}
+}
+
+// admits reports whether an entry's rows, which take so much memory, are to be queued. It needs mu.
+func (s *Store) admits(index uint64, memory func() int) bool {
+	// The last index may have been added only in part; writing a row twice does nothing.
+	if index < s.applied || s.dropping {
+		return false
+	}
+	if s.failing {
+		s.backlog += memory()
+		if s.backlog > s.backlogLimit {
+			s.dropping = true
+			return false
+		}
+	}
+	s.applied = index
+	return true
 }
 
 // memoryOf estimates what queueing some rows keeps alive. Neighbours with the same Program, as in an array, share the rest too.

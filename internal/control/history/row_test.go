@@ -137,7 +137,7 @@ func TestFormat1IsMigratedByTheFirstWriteAndKeepsItsRows(t *testing.T) {
 	must(t, s.Close())
 	s = openAt(t, path)
 	check(s, 2)
-	want(t, fmt.Sprint(count(t, s, "PRAGMA user_version")), "2")
+	want(t, fmt.Sprint(count(t, s, "PRAGMA user_version")), "3")
 	want(t, fmt.Sprint(count(t, s, "SELECT length(record) FROM runs WHERE seq = 1")), fmt.Sprint(len(record)))
 	must(t, s.Purge(201))
 	want(t, job.Label(all(t, s, &api.ListRunsRequest{})[0].Job), "1_1")

@@ -50,7 +50,8 @@ func (s *Store) purgeAfter(delay time.Duration) {
 	})
 }
 
-// Purge deletes the runs that ended before a time, with their steps and scripts. Totals of usage and nodes' events stay.
+// Purge deletes the runs that ended before a time, with their steps and scripts.
+// Totals of usage, nodes' events and the audit trail stay.
 func (s *Store) Purge(before int64) error {
 	if err := s.flush(false); err != nil {
 		return err
@@ -78,6 +79,10 @@ func (db *database) purgeSome(before int64) (deleted int, err error) {
 		err := row.UnmarshalVT(s.ColumnRawBlob(0))
 		countUses(uses, row, -1)
 		return err
+	}
+	const amendments = "DELETE FROM amendments WHERE (id, run) IN (SELECT id, run " + oldest + ")"
+	if err := db.run(amendments, number(before), number(purgeRows)); err != nil {
+		return 0, err
 	}
 	for _, sql := range []string{
 		"DELETE FROM steps WHERE (id, run) IN (SELECT id, run " + oldest + ") RETURNING record",

@@ -67,6 +67,7 @@ type batch struct {
 	scripts map[*byte]*script
 	usage   map[bucket]int64
 	load    load
+	demand  demand
 	// environments has the hashes of the parts of those that have been stored.
 	environments map[*Environment][2]hash
 }
@@ -80,13 +81,17 @@ type script struct {
 // insert stops after the entry with which it passes a number of bytes, and returns how many it took.
 func (db *database) insert(entries []entry, bytes int64) (taken int, err error) {
 	b := batch{db: db, rows: newRowWriter(db), scripts: map[*byte]*script{}, usage: map[bucket]int64{}, load: load{}}
-	b.environments = map[*Environment][2]hash{}
+	b.environments, b.demand = map[*Environment][2]hash{}, newDemand()
 	for ; taken < len(entries) && b.rows.encoded <= bytes; taken++ {
 		switch e := entries[taken]; {
 		case e.step != nil:
 			err = b.insertStep(e)
 		case e.event != nil:
 			err = b.insertEvent(e)
+		case e.transaction != nil:
+			err = b.insertTransaction(e.transaction)
+		case e.amended != nil:
+			err = b.insertAmendment(e)
 		default:
 			err = b.insertRun(e)
 		}
@@ -108,6 +113,9 @@ func (b *batch) finish() error {
 		return err
 	}
 	if err := b.db.addLoad(b.load); err != nil {
+		return err
+	}
+	if err := b.db.addDemand(b.demand); err != nil {
 		return err
 	}
 	return b.db.addUsage(b.usage)
@@ -139,6 +147,7 @@ func (b *batch) insertRun(e entry) error {
 		b.rows.use(row)
 		spread(j, b.usage)
 		b.load.add(j, j.EndTime)
+		b.demand.add(j, j.EndTime)
 		return b.keepEnvironment(j, e.Environment)
 	}
 	return err

@@ -110,5 +110,6 @@ func (l *Leader) commitBatch(arrived []asked) (finished []*admit.Request, err er
 		return finished, err
 	}
 	l.counters.update(func(stats *Stats) { stats.Commits.add(time.Since(began)) })
+	l.logTransactions(round.Entry)
 	return round.Finished, nil
 }

@@ -144,9 +144,14 @@ func (c *Candidate) Configure(ctx context.Context, cfg *api.Config) error {
 
 // ChangeSite commits a change of the cluster's own to the record of the site.
 func (c *Candidate) ChangeSite(ctx context.Context, change *storepb.SiteChange) error {
+	return c.ChangeSiteFor(ctx, admit.Actor{}, change)
+}
+
+// ChangeSiteFor is ChangeSite at somebody's request.
+func (c *Candidate) ChangeSiteFor(ctx context.Context, by admit.Actor, change *storepb.SiteChange) error {
 	l, err := c.Leader()
 	if err != nil {
 		return err
 	}
-	return l.ChangeSite(admit.Actor{}, change)
+	return l.ChangeSite(by, change)
 }

@@ -16,10 +16,12 @@ func (l *Leader) Signal(by admit.Actor, req *api.SignalJobsRequest) (*api.JobRes
 		return nil, err
 	}
 	results := &api.JobResults{}
+	var others admit.Owners
 	signal := func(j, _ *api.Job) error {
 		err := l.signalJob(by, req, j, targets.Refs(j))
 		if err == nil {
 			results.Changed++
+			others.Note(by, j)
 		}
 		return err
 	}
@@ -31,6 +33,9 @@ func (l *Leader) Signal(by admit.Actor, req *api.SignalJobsRequest) (*api.JobRes
 		})
 	}
 	results.Faults = targets.Faults()
+	if err := l.Record(by, others); err != nil { // to fail would have the caller send the signal again
+		l.log.Error("a signal to another user's job is not in the audit trail", "actor", by.Owner.GetUser(), "error", err)
+	}
 	return results, nil
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -82,7 +83,11 @@ func (r *Registry) Join(ctx context.Context, req *hostpb.JoinRequest) (*hostpb.C
 	if m.Address, err = seenAt(ctx, m.Address); err != nil {
 		return nil, err
 	}
-	if err := r.candidate.ChangeSite(ctx, &storepb.SiteChange{Admit: m}); err != nil {
+	joiner := admit.Actor{Audit: func(*storepb.Result, admit.Owners) []*api.Transaction {
+		info := "Roles=" + roles.String() + " Address=" + m.Address
+		return []*api.Transaction{{Action: "Add Hosts", Actor: "root", Host: m.Name, ByToken: true, Where: m.Name, Info: info}}
+	}}
+	if err := r.candidate.ChangeSiteFor(ctx, joiner, &storepb.SiteChange{Admit: m}); err != nil {
 		return nil, err
 	}
 	r.log.Info("a host joined", "host", m.Name, "roles", roles, "address", m.Address)

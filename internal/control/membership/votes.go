@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -50,7 +51,7 @@ func (r *Registry) Enlist(name string, req *hostpb.EnlistRequest) (*hostpb.Enlis
 }
 
 // Revoke puts a host out of the site, and a controller out of the log too.
-func (r *Registry) Revoke(ctx context.Context, name string) error {
+func (r *Registry) Revoke(ctx context.Context, by admit.Actor, name string) error {
 	r.editing.Lock()
 	defer r.editing.Unlock()
 	if slices.ContainsFunc(r.replica.Journal().Members(), func(m journal.Member) bool { return m.Name == name }) {
@@ -58,7 +59,7 @@ func (r *Registry) Revoke(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	if err := r.candidate.ChangeSite(ctx, &storepb.SiteChange{Revoke: []string{name}}); err != nil {
+	if err := r.candidate.ChangeSiteFor(ctx, by, &storepb.SiteChange{Revoke: []string{name}}); err != nil {
 		return err
 	}
 	if l, err := r.candidate.Leader(); err == nil {

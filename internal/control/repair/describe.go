@@ -163,6 +163,8 @@ func describe(action *storepb.Action) string {
 		return "for an entry set aside, hold job " + cmp.Or(idRanges(a.SetAside.Hold), "(none)")
 	case *storepb.Action_RaiseLevel:
 		return fmt.Sprintf("raise the feature level to %d", a.RaiseLevel)
+	case *storepb.Action_AmendRuns:
+		return "amend the history of job " + Few(a.AmendRuns.Runs, func(r *api.AmendedRun) string { return fmt.Sprint(r.JobId) })
 	case *storepb.Action_Digest:
 		return "compare the controllers' states"
 	}

@@ -74,6 +74,9 @@ func (r *Replica) apply(index uint64, entry *storepb.Entry) (Applied, error) {
 		runs := forHistory(effects.Ended, r.state.Config().Accounting)
 		r.history.Add(index, runs, effects.Steps, effects.Events...)
 	}
+	if len(effects.Transactions)+len(effects.Amendments) > 0 {
+		r.history.AddAudit(index, effects.Transactions, effects.Amendments)
+	}
 	if effects.Configured {
 		r.retain(r.state.Config().Accounting)
 	}

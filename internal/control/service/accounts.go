@@ -30,6 +30,9 @@ func (srv *Server) GetAccounts(ctx context.Context, req *api.GetAccountsRequest)
 	})
 	if book != nil {
 		response.Standings = book.Standings(time.Now().Unix())
+		if caller(ctx).Role >= operator || !cfg.Jobs.GetPrivate().GetUsage() {
+			response.QosStandings = book.QOSStandings(time.Now().Unix())
+		}
 	}
 	if who, private := caller(ctx), cfg.Jobs.GetPrivate(); who.Role < operator {
 		name := who.Owner.GetUser()
@@ -46,6 +49,7 @@ func (srv *Server) GetAccounts(ctx context.Context, req *api.GetAccountsRequest)
 		})
 	}
 	response.Book, response.Cluster, response.Tres = directory.Records(), cfg.ClusterName, account.TresNames(cfg)
+	response.Priority, response.TrackWckeys = cfg.Priority, cfg.Accounting.GetTrackWckeys()
 	return response, nil
 }
 

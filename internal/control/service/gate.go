@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 
 	"connectrpc.com/connect"
 
@@ -19,10 +20,10 @@ import (
 
 const maxKeyBytes = 128
 
-// gate stands before every handler: it checks leadership and rights, and puts errors in the wire's form.
+// gate stands before every handler: it checks leadership and rights, keeps the audit trail, and puts errors in the wire's form.
 type gate struct{ server *Server }
 
-func (g gate) enter(ctx context.Context, procedure string, header http.Header) (context.Context, error) {
+func (g gate) enter(ctx context.Context, procedure string, header http.Header, request any) (context.Context, error) {
 	from, ok := auth.CallerFrom(ctx)
 	if !ok {
 		return nil, fault.New(fault.AccessDenied)
@@ -49,13 +50,21 @@ func (g gate) enter(ctx context.Context, procedure string, header http.Header) (
 	if len(who.Key) > maxKeyBytes {
 		return nil, fault.Hintf(fault.BadRequest, "an idempotency key has at most %d bytes", maxKeyBytes)
 	}
+	by := origin{from.UID, entry.Name, from.Host, header.Get("Authorization") != "", who.Role >= operator}
+	who.Audit = by.auditor(procedure, request)
 	return context.WithValue(ctx, callKey{}, call{who, l}), nil
 }
 
 func (g gate) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (response connect.AnyResponse, err error) {
-		if ctx, err = g.enter(ctx, request.Spec().Procedure, request.Header()); err == nil {
+		if ctx, err = g.enter(ctx, request.Spec().Procedure, request.Header(), request.Any()); err == nil {
 			response, err = next(ctx, request)
+		}
+		// A token is withheld unless its record has been committed.
+		if err == nil && slices.Contains(statelessChanges, request.Spec().Procedure) {
+			if err = leaderOf(ctx).Record(caller(ctx), admit.Owners{}); err != nil {
+				response = nil
+			}
 		}
 		return response, onWire(err)
 	}
@@ -63,7 +72,7 @@ func (g gate) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 
 func (g gate) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
 	return func(ctx context.Context, conn connect.StreamingHandlerConn) (err error) {
-		if ctx, err = g.enter(ctx, conn.Spec().Procedure, conn.RequestHeader()); err == nil {
+		if ctx, err = g.enter(ctx, conn.Spec().Procedure, conn.RequestHeader(), nil); err == nil {
 			err = next(ctx, conn)
 		}
 		return onWire(err)

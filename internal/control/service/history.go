@@ -123,12 +123,26 @@ func (srv *Server) GetUsage(ctx context.Context, req *api.GetUsageRequest) (*api
 			}
 		}
 	}
+	if i := slices.Index(req.Tres, job.TresCPU); i >= 0 && req.Planned {
+		if err := srv.addPlanned(ctx, req, response.Supplies[i]); err != nil {
+			return nil, err
+		}
+	}
 	if who := caller(ctx); who.Role < operator && cfg.Jobs.GetPrivate().GetUsage() {
 		response.Totals = slices.DeleteFunc(totals, func(t *api.UsageTotal) bool {
 			return !directory.Oversees(who.Owner.GetUser(), t.Account, t.User)
 		})
 	}
 	return response, nil
+}
+
+func (srv *Server) addPlanned(ctx context.Context, req *api.GetUsageRequest, cpus *api.Supply) error {
+	live, err := srv.liveJobs(&api.JobFilter{})
+	if err == nil {
+		from, to := req.Start-req.Start%history.Hour, min(live.Now, req.End-req.End%history.Hour)
+		cpus.WaitedSeconds, cpus.PlannedSeconds, err = srv.replica.History().Planned(ctx, from, to, live)
+	}
+	return err
 }
 
 // supplies totals what the nodes offered in a period. Licences count as they are now.

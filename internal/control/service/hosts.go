@@ -8,7 +8,9 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/membership"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
@@ -27,7 +29,7 @@ const maxJoinBytes = 64 << 10
 // NetworkHandler serves the auth.Host in each request's context: the API if it speaks for an auth.Caller,
 // and else the hosts' own service. Until ctx ends, it calls tell with each new roster.
 func (srv *Server) NetworkHandler(ctx context.Context, tell func(*hostpb.Roster)) http.Handler {
-	users, service := srv.Handler(), hostService{srv, srv.members.Publish(ctx, tell)}
+	forUsers, service := srv.Handler(), hostService{srv, srv.members.Publish(ctx, tell)}
 	fromHosts := newIntake(func(ctx context.Context) string { return auth.HostFrom(ctx).Name })
 	_, hosts := hostpbconnect.NewHostsHandler(service,
 		connect.WithCodec(wire.Codec{}), connect.WithInterceptors(fromHosts), connect.WithCompressMinBytes(math.MaxInt))
@@ -37,7 +39,7 @@ func (srv *Server) NetworkHandler(ctx context.Context, tell func(*hostpb.Roster)
 		var err error
 		next, host := hosts, auth.HostFrom(r.Context())
 		if _, forUser := auth.CallerFrom(r.Context()); forUser {
-			next, err = users, srv.members.Recognise(host)
+			next, err = forUsers, srv.members.Recognise(host)
 		} else if r.URL.Path == hostpbconnect.HostsJoinProcedure {
 			next = joining
 		} else {
@@ -80,7 +82,9 @@ func (h hostService) Configure(ctx context.Context, req *hostpb.ConfigureRequest
 	defer h.server.configuring.Unlock()
 	l, err := h.server.candidate.Leader()
 	if err == nil {
-		err = l.Configure(admit.Actor{}, req.Config)
+		entry, _ := users.Lookup(req.Uid) // its number will do
+		by := origin{uid: req.Uid, name: entry.Name, host: auth.HostFrom(ctx).Name}
+		err = l.Configure(admit.Actor{Audit: by.auditor(apiconnect.SluiceReconfigureProcedure, nil)}, req.Config)
 	}
 	if err == nil {
 		err = l.ChangeSite(admit.Actor{}, &storepb.SiteChange{Source: req.Source})

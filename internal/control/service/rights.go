@@ -60,6 +60,8 @@ var rights = []right{
 	{apiconnect.SluiceControlJobsProcedure, user},
 	{apiconnect.SluiceUpdateJobsProcedure, user},
 	{apiconnect.SluiceRetryProcedure, user},
+	{apiconnect.HistoryAmendRunsProcedure, user},
+	{apiconnect.HistoryListTransactionsProcedure, operator},
 	{apiconnect.SluiceChangeReservationProcedure, user},
 	{apiconnect.SluiceUpdateNodesProcedure, admin},
 	{apiconnect.SluiceChangePartitionProcedure, admin},

@@ -45,6 +45,8 @@ var mayCall = map[string]string{
 	"History/GetUsage":          "guoa",
 	"History/GetLoad":           "guoa",
 	"History/ListOutages":       "guoa",
+	"History/AmendRuns":         "-uoa",
+	"History/ListTransactions":  "--oa",
 	"Accounts/GetAccounts":      "guoa",
 	"Accounts/ChangeAccounts":   "-uoa",
 	"Scheduling/ListPriorities": "guoa",

@@ -96,7 +96,7 @@ func (srv *Server) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.Rev
 	if _, err := srv.asRoot(ctx); err != nil {
 		return nil, err
 	}
-	return &api.RevokeResponse{}, srv.members.Revoke(ctx, req.Host)
+	return &api.RevokeResponse{}, srv.members.Revoke(ctx, caller(ctx), req.Host)
 }
 
 // GetBackup streams the archive of `sluice backup`.

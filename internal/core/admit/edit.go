@@ -116,6 +116,7 @@ func (e *editor) editOne(t *editTurn, whole, named *api.Job) error {
 	edit.Id, edit.Run = whole.Id, whole.Run
 	t.edits.Edits = append(t.edits.Edits, edit)
 	t.edited[job.Family(whole)] = t.request
+	t.request.others.Note(t.by(), whole)
 	t.spend(len(whole.Allocation.GetShares()) / conditionsPerUnit)
 	e.changed++
 	return nil

@@ -214,10 +214,11 @@ func (b *batch) take(r *Request, allowance int) (done, worked bool) {
 	done = done || r.Err != nil
 	// A request that has changed nothing needs no receipt: to repeat it does no harm.
 	answers := r.Err == nil && r.call.digest != nil && (t.answered || done && (r.logged || len(t.actions) > 0))
-	if len(t.actions) == 0 && !answers {
+	transactions := t.audit()
+	if len(t.actions)+len(transactions) == 0 && !answers {
 		return done, t.worked
 	}
-	decision := &storepb.Decision{Actions: t.actions}
+	decision := &storepb.Decision{Actions: t.actions, Transactions: transactions}
 	if owner := r.call.Owner; owner != nil {
 		decision.Requester = &storepb.Requester{Uid: owner.Uid, User: owner.User}
 	}

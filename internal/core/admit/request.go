@@ -24,6 +24,8 @@ type Actor struct {
 	Key string
 	// Host is set for root on a compute host. Though a guest, it looks after that host's nodes and the jobs that hold them.
 	Host string
+	// Audit, if set, makes the audit trail's record of what the actor asks.
+	Audit Auditor
 }
 
 func (a Actor) operator() bool { return a.Role >= storepb.Role_ROLE_OPERATOR }
@@ -106,6 +108,11 @@ type Request struct {
 	stage uint64
 	// place is how many requests of the same user were ahead of it when the batch began.
 	place int
+	// others has the owners, other than the actor, of the jobs that it has changed. audited says that the trail has its record.
+	others  Owners
+	audited bool
+	// recordOnly says that there is nothing to log but that.
+	recordOnly bool
 }
 
 func newRequest(call Call, p phase, decide func(*turn) (bool, error)) *Request {

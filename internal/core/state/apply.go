@@ -19,10 +19,12 @@ type Effects struct {
 	// Digest is the leader's request to take a digest, or the one that it took.
 	Digest *storepb.Digest
 
-	// Ended, Steps and Events are for history.
-	Ended  []EndedRun
-	Steps  []*api.Step
-	Events []*api.NodeEvent
+	// The rest is for history.
+	Ended        []EndedRun
+	Steps        []*api.Step
+	Events       []*api.NodeEvent
+	Transactions []*api.Transaction
+	Amendments   []*storepb.AmendRuns
 }
 
 // Change is a job's record before and after. Old is nil for a new record.
@@ -63,6 +65,7 @@ func (s *State) Apply(index uint64, entry *storepb.Entry) (*Effects, error) {
 			}
 		}
 		s.receipts.keep(decision.Receipt)
+		s.reportTransactions(decision.Transactions)
 	}
 	s.settle(int(entry.ReviewLimit))
 	s.reportNodes()
@@ -106,6 +109,8 @@ func (s *State) act(action *storepb.Action) error {
 		return s.setAside(a.SetAside)
 	case *storepb.Action_RaiseLevel:
 		s.level = max(s.level, a.RaiseLevel)
+	case *storepb.Action_AmendRuns:
+		s.effects.Amendments = append(s.effects.Amendments, a.AmendRuns)
 	case *storepb.Action_Digest:
 		s.effects.Digest = a.Digest
 	default:

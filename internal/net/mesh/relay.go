@@ -86,6 +86,8 @@ func (c *Controllers) Reconfigure(load func(last *api.ConfigSource) (*hostpb.Con
 			if err != nil {
 				return nil, rpc.EncodeError(connect.CodeFailedPrecondition, err)
 			}
+			from, _ := auth.CallerFrom(ctx)
+			request.Uid = from.UID
 			return &api.ChangeResponse{Notes: notes}, c.withLeader(ctx, func(ctx context.Context, r *controller) error {
 				_, err := r.hosts.Configure(ctx, request)
 				return err
