@@ -150,6 +150,12 @@ func (a *Allocation) waitInQueue(ctx context.Context, refusal string) error {
 		if j := a.Jobs[0]; j.Hold != api.Hold_NOT_HELD || j.Dependency != nil || j.Reason == job.ReasonBeginTime {
 			return a.refuseImmediate(ctx, refusal, fault.Dependency)
 		}
+		if j := a.Jobs[0]; strings.HasPrefix(j.Reason, "Partition") {
+			a.Cancel(ctx)
+			a.call.Errorf("%s%s", refusal, obstacle(j))
+			a.explain(j)
+			return jobopt.Status("SLURM_EXIT_ERROR")
+		}
 		return a.failImmediate(ctx, cmp.Or(obstacle(a.Jobs[0]), fault.NodesBusy))
 	case immediate > 0:
 		deadline = time.After(immediate)

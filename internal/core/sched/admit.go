@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
@@ -78,7 +79,7 @@ func (s *placer) blockerAtSubmission(j *api.Job, request string, p *partition, n
 	t, options := terms{partition: p, who: j}, queueOptionsOf(j)
 	s.readBook(&t)
 	sh := s.cachedShape(j.Resources, shapeKey{request, p, t.nodeBounds})
-	if b := s.obstacle(sh, &t, &options); b != nil {
+	if b := cmp.Or(s.belowBounds(sh, &t, &options), s.obstacle(sh, &t, &options)); b != nil {
 		return b
 	}
 	own := s.reservationNamed(options.reservation)
@@ -97,6 +98,21 @@ func (s *placer) blockerAtSubmission(j *api.Job, request string, p *partition, n
 		if n := s.nodeStates[i].record; n.Host != "" && !node.InService(n) {
 			return &blocker{cause: "node " + n.Spec.Name + " is out of service"}
 		}
+	}
+	return nil
+}
+
+// belowBounds is what Slurm refuses at submission, though a job that already waits would be made to fit.
+func (s *placer) belowBounds(sh *shape, t *terms, options *queueOptions) *blocker {
+	p, enforced := t.partition, s.cfg.Jobs.GetEnforcePartitionLimits() != api.LimitEnforcement_ENFORCE_NO
+	switch nodes := job.MinNodes(sh.Resources); {
+	case sh.blocker != nil && sh.blocker.severity == invalid:
+	case enforced && nodes < sh.bounds.least:
+		return limitBlocker(reasonNodeLimit, badNodeCount, "the job may have as few as %s, and partition %s takes jobs of %d or more",
+			plural(nodes, "node"), p.Name, p.MinNodes)
+	case options.limit == 0 && t.maxTime > 0 && options.timeMin > t.maxTime:
+		return &blocker{severity: impossible, err: fault.Hintf(job.InvalidTimeMin,
+			"--time-min of %s is over partition %s's maximum of %s", units.Compact(options.timeMin), p.Name, units.Compact(p.MaxTime))}
 	}
 	return nil
 }

@@ -109,8 +109,10 @@ func (s *placer) overSockets(q *query, pick nodePick, cpus int, near bitset.Set)
 		most = ceilDiv(int(q.TasksPerSocket)*g.taskCPUs, g.use) * g.threads
 	}
 	method := q.Distribution.GetSockets()
-	block := method == api.DistributionMethod_DISTRIBUTE_BLOCK ||
-		method == api.DistributionMethod_DISTRIBUTE_DEFAULT && s.cfg.Scheduling.GetBlockSockets()
+	// Where CPUs are counted one by one, Slurm takes the lowest that are free.
+	block := method == api.DistributionMethod_DISTRIBUTE_BLOCK || q.unit == api.AllocationUnit_BY_CPU && len(q.gres) == 0 ||
+		method == api.DistributionMethod_DISTRIBUTE_DEFAULT &&
+			(s.cfg.Scheduling.GetBlockSockets() || q.Distribution.GetNodes() == api.DistributionMethod_DISTRIBUTE_PLANE)
 	// Each round asks less of a socket than the one before, and the last takes whatever is free.
 	for _, round := range [...]struct{ sockets, step, most int }{
 		{nearby, step, most}, {len(sockets), step, most}, {len(sockets), g.threads, most}, {len(sockets), 1, unbounded},

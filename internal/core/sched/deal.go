@@ -15,7 +15,7 @@ func (sh *shape) deal(picks []nodePick) {
 	case sh.tasks == 0 || sh.placed != nil:
 	case len(picks) == 1:
 		picks[0].tasks = sh.tasks
-	case sh.whole && sh.Distribution.GetPack() != api.Choice_YES || sh.Distribution.GetPack() == api.Choice_NO ||
+	case sh.whole && sh.Distribution.GetPack() != api.Choice_YES ||
 		sh.Spread || sh.Overcommit || sh.pooled > 0 || sh.TasksPerNode > 0:
 		dealEvenly(picks, sh.tasks, func(s *nodePick) *int { return &s.tasks })
 	default:

@@ -3,6 +3,7 @@ package sched
 import (
 	"slices"
 
+	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/units"
@@ -65,6 +66,9 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 		}
 		return n
 	}
+	if what := sh.beyondEveryNode(most); what != "" {
+		e = e.After(what + " can not be satisfied")
+	}
 	least := portion{sh.least, min(1, sh.pooled)}
 	gpus := sh.gpus(nil, least)
 	cpus := max(int64(sh.least)*int64(sh.cpusPerTask), int64(sh.minCPUs), gpus*int64(sh.CpusPerGpu))
@@ -76,10 +80,8 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 		g := sh.geometry(k)
 		return sh.capped(k.capacity, 0)[cpuCount] / int64(g.threads) * int64(g.use)
 	}); cpus > have {
-		e = e.After("CPU count per node can not be satisfied").Hintf("the job needs %d CPUs on a node, and the most %s is %d",
-			cpus, where, have)
+		e = e.Hintf("the job needs %d CPUs on a node, and the most %s is %d", cpus, where, have)
 	} else if have := most(func(k *hardware) int64 { return k.capacity[memoryCount] }); memory > have {
-		e = e.After("Memory specification can not be satisfied")
 		e = e.Hintf("the job needs %s of memory on a node, and the most %s is %s",
 			units.Memory(memory), where, units.Memory(have))
 	}
@@ -118,6 +120,25 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 			where)
 	}
 	return len(e.Hints) > 0
+}
+
+// beyondEveryNode is Slurm's name for the first option that by itself asks for more than any node has, if there is one.
+// most gives the largest of some amount among the nodes.
+func (sh *shape) beyondEveryNode(most func(func(*hardware) int64) int64) string {
+	switch {
+	case job.MinCPUsPerNode(sh.Resources) > uint64(most(func(k *hardware) int64 { return k.capacity[cpuCount] })):
+		return "CPU count per node"
+	case sh.MemoryBasis != api.MemoryBasis_MEMORY_PER_GPU &&
+		sh.memory > most(func(k *hardware) int64 { return k.capacity[memoryCount] }):
+		return "Memory specification"
+	case sh.TmpDiskMib > most(func(k *hardware) int64 { return k.spec.TmpDiskMib }):
+		return "Temporary disk specification"
+	case int64(sh.SocketsPerNode) > most(func(k *hardware) int64 { return int64(k.sockets) }),
+		int64(sh.CoresPerSocket) > most(func(k *hardware) int64 { return int64(k.socketCPUs / k.threads) }),
+		int64(sh.ThreadsPerCore) > most(func(k *hardware) int64 { return int64(k.threads) }):
+		return "Socket, core and/or thread specification"
+	}
+	return ""
 }
 
 func (s *placer) gresTypes(name string) (types []string) {

@@ -349,7 +349,12 @@ func (sh *shape) countTasks() {
 		sh.minNodes = max(min(sh.minNodes, sh.tasks), ceilDiv(sh.tasks, sh.most))
 		sh.maxNodes = min(sh.maxNodes, sh.tasks)
 	}
-	sh.greedy = !sh.UseMinNodes && (sh.MaxNodes > sh.MinNodes && sh.MinNodes > 0 || sh.Spread && sh.tasks > 0)
+	if sh.tasks > 0 && sh.placed == nil && !sh.Overcommit {
+		// As in Slurm, each node has the CPUs for all of --ntasks-per-node, even if fewer tasks land there.
+		sh.minCPUs = max(sh.minCPUs, count(uint64(sh.TasksPerNode)*uint64(sh.cpusPerTask)))
+	}
+	// A total of GPUs goes on as few nodes as hold it, whatever the range.
+	sh.greedy = !sh.UseMinNodes && (sh.MaxNodes > sh.MinNodes && sh.MinNodes > 0 && sh.pooled == 0 || sh.Spread && sh.tasks > 0)
 }
 
 // capMemoryPerCPU meets MaxMemPerCPU as Slurm does, by giving the job more CPUs.

@@ -6,8 +6,12 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 )
+
+// InvalidTimeMin refuses a --time-min that is over the job's time limit, or its partition's.
+const InvalidTimeMin fault.Kind = "Invalid time-min specification (exceeds job's time or other limits)"
 
 // MaxNodeCounts bounds the sizes in a choice of node counts, each of which the scheduler may have to try.
 const MaxNodeCounts = 256
@@ -113,6 +117,15 @@ func MinTasks(r *api.Resources) int { return int(SizeOf(r).Tasks) }
 
 // MinCPUs is the fewest CPUs that a request needs.
 func MinCPUs(r *api.Resources) int { return int(SizeOf(r).CPUs) }
+
+// MinCPUsPerNode is the fewest CPUs that a request asks of each node.
+func MinCPUsPerNode(r *api.Resources) uint64 {
+	tasks := uint64(max(1, r.GetTasksPerNode()))
+	if r.GetOvercommit() {
+		tasks = 1
+	}
+	return max(uint64(r.GetMinCpusPerNode()), tasks*uint64(max(1, r.GetCpusPerTask())))
+}
 
 // GPUs is the fewest GPUs that a request needs.
 func GPUs(r *api.Resources) int { return int(SizeOf(r).GPUs) }

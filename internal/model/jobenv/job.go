@@ -41,7 +41,7 @@ var allocationPrefixes = [...]string{
 // The same for a step or a task.
 var stepPrefixes = [...]string{
 	"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_CPU_BIND_",
-	"SLURM_GPUS_ON_NODE", "SLURM_GTIDS", "SLURM_JOB_GPUS", "SLURM_LOCALID",
+	"SLURM_GPUS_ON_NODE", "SLURM_GTIDS", "SLURM_LOCALID",
 	"SLURM_NODEID", "SLURM_PROCID", "SLURM_PTY_", "SLURM_STEP", "SLURM_TASK_PID", "SLURM_TOPOLOGY_", "SLURM_UMASK",
 }
 
@@ -71,12 +71,12 @@ func ForShell(env []string, jobs []*api.Job, c Cluster) []string {
 
 // allocation is what a script or a shell is told: all that srun needs to start the job's tasks.
 func allocation(j *api.Job, components []*api.Job) Env {
-	e := slices.Concat(identity(j), size(j), request(j.Resources))
+	e := slices.Concat(identity(j), size(j), requestOfJob(j.Resources))
 	e.setIfGiven(job.GPUBinding(j.Resources), "SLURM_TRES_BIND")
 	if len(components) > 1 {
 		e.set(number(len(components)), "SLURM_HET_SIZE")
 		for i, part := range components {
-			for _, entry := range slices.Concat(identity(part), size(part), request(part.Resources)) {
+			for _, entry := range slices.Concat(identity(part), size(part), requestOfJob(part.Resources)) {
 				name, value, _ := strings.Cut(entry, "=")
 				e.set(value, name+"_HET_GROUP_"+number(i))
 			}
@@ -107,7 +107,6 @@ func identity(j *api.Job) Env {
 	e.set(repeats(cpus), "SLURM_JOB_CPUS_PER_NODE")
 	e.set(number(len(cpus)), "SLURM_JOB_NUM_NODES")
 	e.setIfGiven(number(j.Resources.GetSegment()), "SLURM_JOB_SEGMENT_SIZE")
-	e.setIfGiven(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 	if a := j.Array; a != nil {
 		e.set(number(a.JobId), "SLURM_ARRAY_JOB_ID")
 		e.set(number(a.TaskId), "SLURM_ARRAY_TASK_ID")
@@ -140,6 +139,18 @@ var memoryNames = [...]string{
 var gpuNames = [...]string{
 	api.GresBasis_GRES_PER_JOB: "SLURM_GPUS", api.GresBasis_GRES_PER_TASK: "SLURM_GPUS_PER_TASK",
 	api.GresBasis_GRES_PER_SOCKET: "SLURM_GPUS_PER_SOCKET",
+}
+
+// requestOfJob is request without the site's defaults for each GPU. A step that inherited those would hold only so much.
+func requestOfJob(r *api.Resources) Env {
+	asked := &api.Resources{}
+	if r.GetStated() == nil || asked.UnmarshalVT(r.Stated) != nil {
+		return request(r)
+	}
+	return request(r).Without(func(name string) bool {
+		return name == "SLURM_CPUS_PER_GPU" && asked.CpusPerGpu == 0 ||
+			name == "SLURM_MEM_PER_GPU" && asked.MemoryBasis != api.MemoryBasis_MEMORY_PER_GPU
+	})
 }
 
 // request repeats the options that were given.
@@ -205,6 +216,7 @@ func ForHook(c Cluster, j *api.Job, node string, gpus Env, context string) []str
 	if j != nil {
 		e = slices.Concat(e, identity(j), owner(j))
 		e.set(j.Program.GetWorkDir(), "SLURM_JOB_WORK_DIR")
+		e.setIfGiven(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 		e.set(number(j.Owner.GetUid()), "SLURM_UID")
 		e = append(e, gpus...)
 	}

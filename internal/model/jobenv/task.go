@@ -31,6 +31,9 @@ func (n Node) Shared(env Env) Env {
 	var e Env
 	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE || spec.Session {
 		env, e = withoutOuterJob(env), allocation(n.Job, n.Components)
+		if len(n.JobGPUs) > 0 {
+			e.set(list(n.JobGPUs, 0), "SLURM_JOB_GPUS")
+		}
 	} else {
 		if spec.OwnJob {
 			env = withoutOuterJob(env)
@@ -45,6 +48,7 @@ func (n Node) Shared(env Env) Env {
 		e.set("BATCH", "ENVIRONMENT")
 		e.set(job.Exclusive(n.Job), "SLURM_JOB_EXCLUSIVE")
 		e.set(job.OverSubscribe(n.Job), "SLURM_JOB_OVERSUBSCRIBE")
+		e.setIfGiven(job.LicensesText(n.Job.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 		e.setIfGiven(n.Job.Program.GetCommand(), "SLUICE_SCRIPT_PATH")
 	}
 	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == hostpb.StepKind_STEP_BATCH {
@@ -57,9 +61,6 @@ func (n Node) Shared(env Env) Env {
 	e.set(number(share.CpuCount), "SLURM_CPUS_ON_NODE")
 	e.set(list(share.Tasks, n.Launch.World.FirstRank), "SLURM_GTIDS")
 	e.setIfGiven(number(len(step.GPUs(share.Gres))), "SLURM_GPUS_ON_NODE")
-	if len(n.JobGPUs) > 0 && !spec.OwnJob {
-		e.set(list(n.JobGPUs, 0), "SLURM_JOB_GPUS")
-	}
 	return withoutOuterGPUs(env).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), e))
 }
 
@@ -68,6 +69,18 @@ func (n Node) stepVariables() Env {
 	e := identity(n.Job)
 	e.set(n.Job.Owner.GetGroup(), "SLURM_JOB_GROUP")
 	e = append(e, request(spec.Resources)...)
+	e.setIfGiven(job.GPUBinding(spec.Resources), "SLURM_TRES_BIND")
+	if r := spec.Resources; r.GetDistribution() == nil {
+		// With one task on each node the two are the same, and Slurm then calls it cyclic.
+		method := "block"
+		if len(world.NodeOfRank) <= len(world.Nodes) && (r.GetTasks() > 0 || r.GetCpusPerTask() == 0) {
+			method = "cyclic"
+		}
+		e.set(method, "SLURM_DISTRIBUTION")
+	}
+	if spec.Label {
+		e.set("1", "SLURM_LABELIO")
+	}
 	counts := make([]int, len(world.Nodes))
 	for _, node := range world.NodeOfRank {
 		counts[node]++

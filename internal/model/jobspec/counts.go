@@ -66,6 +66,31 @@ func FitNodesToTasks(r *api.Resources) (notes []string) {
 	return []string{fmt.Sprintf("can't run %d processes on %d nodes, setting nnodes to %d", r.Tasks, nodes, r.Tasks)}
 }
 
+// ImplyTasks gives a job that counts sockets, cores or threads, but not tasks, one task for each thread that those come to
+// on so many nodes. It changes r.
+func ImplyTasks(r *api.Resources, nodes uint32) {
+	counted := r.Tasks > 0 || r.TasksPerNode > 0 || r.TasksPerGpu > 0 || job.CountGres(r, job.GPU).PerTask > 0
+	if counted || r.SocketsPerNode == 0 && r.CoresPerSocket == 0 && r.ThreadsPerCore == 0 {
+		return
+	}
+	tasks := uint64(nodes)
+	for _, each := range []uint32{r.SocketsPerNode, r.CoresPerSocket, r.ThreadsPerCore} {
+		tasks = min(tasks*uint64(max(1, each)), maxCount+1) // checkTotals refuses what is cut short
+	}
+	r.Tasks = uint32(tasks)
+}
+
+// fixedNodes is the number of nodes that a request spells out, or 0 if it leaves that open.
+func fixedNodes(r *api.Resources) uint32 {
+	switch {
+	case r.GetMinNodes() == 0 && r.GetMaxNodes() == 0:
+		return uint32(job.ListedNodes(r))
+	case r.MaxNodes > r.MinNodes:
+		return 0
+	}
+	return r.MinNodes
+}
+
 func setNodes(r *api.Resources, nodes uint32) {
 	r.MinNodes, r.MaxNodes, r.NodeCounts = nodes, nodes, nil
 }

@@ -22,8 +22,8 @@ const (
 // Slurm's refusals of options that exclude each other. A command that is given both from one source ends with these.
 const (
 	CPUsDecidedTwice      fault.Kind = "--cpus-per-task, --tres-per-task=cpu:#, and --cpus-per-gpu are mutually exclusive"
-	GPUsPerTaskExcluded   fault.Kind = "--gpus-per-task is mutually exclusive with --ntasks-per-gpu"
-	GPUsPerSocketExcluded fault.Kind = "--gpus-per-socket is mutually exclusive with --ntasks-per-gpu"
+	GPUsPerTaskExcluded   fault.Kind = "--gpus-per-task is mutually exclusive with --ntasks-per-gpu and SLURM_NTASKS_PER_GPU"
+	GPUsPerSocketExcluded fault.Kind = "--gpus-per-socket is mutually exclusive with --ntasks-per-gpu and SLURM_NTASKS_PER_GPU"
 	TasksPerNodeExcluded  fault.Kind = "--ntasks-per-node is mutually exclusive with --ntasks-per-gpu and SLURM_NTASKS_PER_GPU"
 )
 
@@ -81,10 +81,9 @@ func checkExclusions(r *api.Resources) error {
 // resolveGres checks a job's generic resources against each other and against its counts, and fills in the nodes
 // and tasks that they imply.
 func resolveGres(r *api.Resources) error {
-	if err := cmp.Or(CheckFractions(r), checkTypes(r)); err != nil {
+	if err := cmp.Or(CheckFractions(r), checkTasksKnown(r), checkTypes(r)); err != nil {
 		return err
 	}
-	statesTasks := r.Tasks > 0 || r.MinNodes > 0 || r.TasksPerNode > 0
 	for i, g := range r.Gres {
 		if slices.ContainsFunc(r.Gres[:i], func(earlier *api.GresRequest) bool { return earlier.Name == g.Name }) {
 			continue
@@ -99,26 +98,45 @@ func resolveGres(r *api.Resources) error {
 	if err := cmp.Or(resolveTasksPerGPU(r), checkPerGPU(r)); err != nil {
 		return err
 	}
-	if gpus := job.CountGres(r, job.GPU); gpus.PerTask > 0 && gpus.Total == 0 && !statesTasks {
-		return conflictf(invalidSpec +
-			". --gpus-per-task or --tres-per-task used without either --gpus or -n/--ntasks is not allowed.")
+	if job.CountGres(r, job.GPU).PerTask > 0 && r.Tasks == 0 && r.TasksPerNode == 0 {
+		r.Tasks = r.MinNodes
 	}
 	return nil
 }
 
+// checkTasksKnown refuses GPUs for each task where nothing says how many tasks there are.
+// A count of nodes alone means a task on each, but beside CPUs for each task it means as many as fit.
+func checkTasksKnown(r *api.Resources) error {
+	gpus := job.CountGres(r, job.GPU)
+	if gpus.PerTask == 0 || r.Tasks > 0 || r.TasksPerNode > 0 {
+		return nil
+	}
+	byNodes := r.MinNodes > 0 && (gpus.OnEachNode(r) > 0 || r.MaxNodes <= r.MinNodes && r.CpusPerTask == 0)
+	if byNodes || gpus.Total > 0 && !mixesTypes(r) {
+		return nil
+	}
+	return conflictf(invalidSpec + ". --gpus-per-task or --tres-per-task used without either --gpus or -n/--ntasks is not allowed.").
+		Hintf("give --ntasks, --ntasks-per-node, or --gpus of the same type")
+}
+
+// mixesTypes reports whether one resource is asked for both with a type and without.
+func mixesTypes(r *api.Resources) bool {
+	return slices.ContainsFunc(r.Gres, func(typed *api.GresRequest) bool {
+		return typed.Type != "" &&
+			slices.ContainsFunc(r.Gres, func(other *api.GresRequest) bool { return other.Name == typed.Name && other.Type == "" })
+	})
+}
+
 // checkTypes refuses types that leave it open which units the job is to get.
 func checkTypes(r *api.Resources) error {
+	if mixesTypes(r) {
+		return fault.Hintf("Invalid GRES specification (with and without type identification)",
+			"name a type in every option that counts the resource, or in none")
+	}
 	allocated := job.Gres(r)
 	for _, g := range r.Gres {
 		if g.Type == "" {
 			continue
-		}
-		untyped := func(other *api.GresRequest) bool {
-			return other.Name == g.Name && other.Basis == g.Basis && other.Type == ""
-		}
-		if slices.ContainsFunc(r.Gres, untyped) {
-			return fault.Hintf("Invalid GRES specification (with and without type identification)",
-				"name a type for every %s, or for none", g.Name)
 		}
 		given := func(other *api.GresRequest) bool {
 			return (other.Name == g.Name || job.IsPartOfGPU(g)) && other.Type == g.Type

@@ -57,6 +57,9 @@ func Resolve(asked *api.Resources) (r *api.Resources, notes []string, err error)
 	if err := resolveGres(r); err != nil {
 		return nil, notes, err
 	}
+	if fixedNodes(asked) > 0 {
+		ImplyTasks(r, fixedNodes(r))
+	}
 	if asked.GetTasks() > 0 && r.Tasks > asked.Tasks {
 		notes = append(notes, fmt.Sprintf("the GPUs need %d nodes, setting ntasks to %d", r.MinNodes, r.Tasks))
 	}

@@ -60,14 +60,20 @@ type gresNeed struct {
 	all bool
 }
 
-// TooFewNodes reports whether err refuses a step for more nodes than its job has, which Slurm reports without its usual prefix.
+// TooFewNodes reports whether err refuses a step for more nodes than its job has, or than --exclude leaves.
+// Slurm reports that without its usual prefix.
 func TooFewNodes(err error) bool {
 	var allocated, asked int
-	_, scanErr := fmt.Sscanf(err.Error(), tooFewNodes, &allocated, &asked)
-	return scanErr == nil
+	kind := fault.From(err).Kind
+	_, scanErr := fmt.Sscanf(string(kind), tooFewNodes, &allocated, &asked)
+	return scanErr == nil || kind == someExcluded || kind == allExcluded
 }
 
-const tooFewNodes = "Only allocated %d nodes asked for %d"
+const (
+	tooFewNodes             = "Only allocated %d nodes asked for %d"
+	someExcluded fault.Kind = "Are required nodes explicitly excluded?"
+	allExcluded  fault.Kind = "Hostlist is empty!  Can't run job."
+)
 
 func newRequest(j *api.Job, spec *hostpb.StepSpec, pack bool) (*request, error) {
 	want := cmp.Or(spec.Resources, &api.Resources{})
@@ -98,6 +104,13 @@ func newRequest(j *api.Job, spec *hostpb.StepSpec, pack bool) (*request, error) 
 	if all := len(j.Allocation.Shares); r.minNodes > all {
 		return nil, fault.New(fault.Kind(fmt.Sprintf(tooFewNodes, all, r.minNodes)))
 	}
+	switch left := len(r.candidates); {
+	case want.ExcludedNodes == "" || left >= r.minNodes:
+	case left == 0:
+		return nil, fault.Hintf(allExcluded, "--exclude names all the job's nodes, %s", j.Allocation.Nodes)
+	default:
+		return nil, fault.New(someExcluded).After(fmt.Sprintf(tooFewNodes, left, r.minNodes))
+	}
 	return r, nil
 }
 
@@ -107,7 +120,7 @@ func gresNeeds(j *api.Job, spec *hostpb.StepSpec) (needs []gresNeed) {
 	}
 	ofJob := job.StepGres(j.Resources)
 	asked := ofJob
-	if len(spec.Resources.GetGres()) > 0 {
+	if len(spec.Resources.GetGres()) > 0 || len(ofJob) == 0 {
 		asked = job.StepGres(spec.Resources)
 	}
 	shared := slices.IndexFunc(ofJob, func(own *api.GresRequest) bool { return own.Fraction != nil })

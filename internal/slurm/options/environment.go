@@ -92,7 +92,7 @@ func (p *Part) LoginEnvironment() bool { return p.export.login || p.loginEnviron
 func (p *Part) passedOn() []string {
 	entries := p.handOnContainer()
 	for _, s := range p.given {
-		if s.option.output != "" {
+		if s.option.output != "" && s.option.keptBy != p.request.tool {
 			entries = append(entries, s.option.output+"="+s.value)
 		}
 	}

@@ -94,6 +94,9 @@ func (p *Part) resolve() (err error) {
 		if err := jobspec.CheckSegment(p.Spec.Resources); err != nil {
 			return fatalf("%v", err)
 		}
+		if r := p.Spec.Resources; p.From("extra-node-info") != Unset && r.MinNodes == 0 && r.Nodes == "" {
+			jobspec.ImplyTasks(r, 1) // -B, unlike the options that it stands for, does so with no count of nodes
+		}
 		p.Resolved, changes, err = jobspec.Resolve(p.Spec.Resources)
 	} else {
 		changes, err = p.resolveStep()

@@ -125,6 +125,8 @@ type option struct {
 	inputs string
 	// output is a variable that passes the value on to the job, as typed.
 	output string
+	// keptBy are the commands that do not set output.
+	keptBy Tool
 	// carries marks an option that holds for the later parts of a heterogeneous job too.
 	carries bool
 }
@@ -167,6 +169,9 @@ func (o *option) in(inputs string) *option { o.inputs = inputs; return o }
 
 // out names a variable of the job's environment that gets the option's value.
 func (o *option) out(output string) *option { o.output = output; return o }
+
+// outOfAllocation is out for an option that a job hands on to its steps, but a step does not hand on.
+func (o *option) outOfAllocation(output string) *option { o.keptBy = Srun; return o.out(output) }
 
 // forLaterParts has the option hold for the later parts of a heterogeneous job too.
 func (o *option) forLaterParts() *option { o.carries = true; return o }

@@ -174,10 +174,12 @@ func (p *Part) dropInheritedCounts(r *api.Resources) {
 		r.Tasks = 0
 	}
 	switch most := uint64(r.TasksPerNode) * uint64(r.MaxNodes); {
+	case inheritsTasks && perNode == CommandLine && p.From("nodes") == CommandLine:
+		r.Tasks = 0
 	case most == 0 || uint64(r.Tasks) <= most:
 	case inheritsTasks && (perNode == Environment || p.From("nodes") == CommandLine):
 		r.Tasks = 0
-	case inheritsTasks || perNode == Environment:
+	default:
 		p.request.warnings = append(p.request.warnings, fmt.Sprintf(
 			"warning: can't honor --ntasks-per-node set to %d which doesn't match the requested tasks %d "+
 				"with the maximum number of requested nodes %d. Ignoring --ntasks-per-node.",
@@ -232,7 +234,8 @@ func (p *Part) finishStep() (err error) {
 		spec.JobId, spec.TimeLimit = p.JobID+uint32(p.group), max(p.Spec.Queueing.TimeLimit, 0)
 		spec.Exact = spec.Exact || p.Spec.Resources.Sharing == api.Sharing_SHARING_EXCLUSIVE
 	}
-	if spec.Whole && p.From("cpus-per-task") == CommandLine {
+	p.warnOfLargerTasks()
+	if spec.Whole && p.From("cpus-per-task") != Unset {
 		p.request.warnings = append(p.request.warnings, "Ignoring --whole since -c/--cpus-per-task used")
 		spec.Whole = false
 	}
@@ -241,6 +244,16 @@ func (p *Part) finishStep() (err error) {
 	}
 	spec.Environment, err = p.Environment()
 	return err
+}
+
+// warnOfLargerTasks says when a step's tasks have more CPUs than its job was sized for.
+func (p *Part) warnOfLargerTasks() {
+	text, _ := p.request.lookup("SLURM_CPUS_PER_TASK", p.group)
+	ofJob, err := positive(text)
+	if own := p.Spec.Resources.CpusPerTask; p.JobID != 0 && err == nil && own > ofJob {
+		p.request.warnings = append(p.request.warnings,
+			fmt.Sprintf("Job step's --cpus-per-task value exceeds that of job (%d > %d). Job step may never run.", own, ofJob))
+	}
 }
 
 // checkPlace checks the options that make sense only inside a job, or only outside one.

@@ -36,7 +36,7 @@ func resourceOptions() []*option {
 		opt(all, "--threads-per-core=N", "threads to use on each core",
 			count(func(p *Part) *uint32 { return &p.Spec.Resources.ThreadsPerCore })).in("*_THREADS_PER_CORE"),
 		opt(all, "-B --extra-node-info=S[:C[:T]]", "the last three options together", setNodeInfo),
-		opt(all, "--hint=TYPE", "nomultithread, multithread, compute_bound or memory_bound", setHint).in("SLURM_HINT *_HINT").out("SLURM_HINT"),
+		opt(all, "--hint=TYPE", "nomultithread, multithread, compute_bound or memory_bound", setHint).in("SLURM_HINT *_HINT").outOfAllocation("SLURM_HINT"),
 		opt(all, "--mincpus=N", "fewest CPUs on each node", count(func(p *Part) *uint32 { return &p.Spec.Resources.MinCpusPerNode })),
 		opt(all, "--mem=SIZE", "memory on each node, such as 4G; 0 is all of it", memory(api.MemoryBasis_MEMORY_PER_NODE)).in("*_MEM_PER_NODE").forLaterParts(),
 		opt(all, "--mem-per-cpu=SIZE", "memory for each CPU", memory(api.MemoryBasis_MEMORY_PER_CPU)).in("*_MEM_PER_CPU"),

@@ -138,8 +138,15 @@ func (j Job) CPUCount() (n int) {
 
 // MinCPUsPerNode is the fewest CPUs that j needs on any node.
 func (j Job) MinCPUsPerNode() uint32 {
-	r := j.Resources
-	return max(r.MinCpusPerNode, max(1, r.CpusPerTask)*max(1, r.TasksPerNode))
+	return uint32(job.MinCPUsPerNode(j.Resources))
+}
+
+// TaskCount is how many tasks j states or, failing that, implies on the nodes that it has or needs.
+func (j Job) TaskCount() int {
+	if j.Allocation == nil || j.Resources.Tasks > 0 {
+		return job.MinTasks(j.Resources)
+	}
+	return max(job.MinTasks(j.Resources), len(j.Allocation.Shares)*int(max(1, job.CountsOf(j.Resources).TasksPerNode)))
 }
 
 // BatchHost is the node that runs j's script, or nothing.
@@ -264,7 +271,7 @@ func (j Job) LicensesAllocated() string {
 	if j.Allocation == nil {
 		return ""
 	}
-	return CountsText(j.Resources.Licenses)
+	return strings.ReplaceAll(CountsText(j.Resources.Licenses), ",", ";")
 }
 
 // DevNull is the standard input of a batch script that names none.

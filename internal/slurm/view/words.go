@@ -83,7 +83,7 @@ func (j Job) MemoryPerTres() string {
 func (j Job) NodeRange() string {
 	r, least := j.Resources, j.NodeCount()
 	switch most := int(r.MaxNodes); {
-	case j.Allocation != nil, most == 0 && r.Tasks == 0 && r.CpusPerTask > 0:
+	case j.Allocation != nil, most == 0 && r.Tasks == 0 && r.TasksPerNode == 0 && (r.CpusPerTask > 0 || r.TasksPerCore > 0):
 		return format.Int(least)
 	case len(r.NodeCounts) > 0:
 		return strings.Join(j.nodeCounts(), ",")

@@ -2,7 +2,7 @@
 //
 // To add a field, add one line to the table of its group in this file, such as requestFields:
 //
-//	format.Count("NumTasks", 0, "TASKS", func(j row) int { return job.MinTasks(j.Resources) }),
+//	format.Count("NumTasks", 0, "TASKS", func(j row) int { return j.TaskCount() }),
 //
 // The arguments are the name for --Format and --sort, the letter for --format (0 for none), the column's header, and the
 // function that reads the value from a view.Job. Use format.Text for a string, format.Count for a number, and timestamp,
@@ -169,7 +169,7 @@ func requestFields() format.Fields[row] {
 	return format.Fields[row]{
 		format.Count("NumNodes", 'D', "NODES", row.NodeCount),
 		format.Count("NumCPUs", 'C', "CPUS", row.CPUCount),
-		format.Count("NumTasks", 0, "TASKS", func(j row) int { return job.MinTasks(j.Resources) }),
+		format.Count("NumTasks", 0, "TASKS", func(j row) int { return j.TaskCount() }),
 		format.Count("MaxNodes", 0, "MAX_NODES", func(j row) int { return max(int(j.Resources.MaxNodes), j.NodeCount()) }),
 		format.Count("MaxCPUs", 0, "MAX_CPUS", row.CPUCount),
 		format.Count("MinCpus", 'c', "MIN_CPUS", row.MinCPUsPerNode),
