@@ -87,10 +87,10 @@ func (c *cluster) stop() (err error) {
 	return err
 }
 
-// run returns a script's outcome, from the cache unless it is to be fresh.
-func (c *cluster) run(script string, fresh bool) (o outcome, err error) {
+// run returns a script's outcome, from the cache if it is there.
+func (c *cluster) run(script string) (o outcome, err error) {
 	kept := filepath.Join(c.cache, fmt.Sprintf("%x", sha256.Sum256([]byte(c.config.text+script))))
-	if c.cache != "" && !fresh {
+	if c.cache != "" {
 		if data, err := os.ReadFile(kept); err == nil {
 			return outcome{string(data), true}, nil
 		}

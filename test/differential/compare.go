@@ -38,7 +38,7 @@ const (
 
 var (
 	verdictLine = regexp.MustCompile(`^\[line \d+: exit|^PENDING |^gave up`)
-	messageLine = regexp.MustCompile(`^(s[a-z]+|error): |^--- stderr`)
+	messageLine = regexp.MustCompile(`^(s[a-z]+|error): `)
 )
 
 // subject says what differs, without its value.
@@ -55,8 +55,9 @@ func (d difference) subject() string {
 }
 
 func (t trial) differences() (all []difference) {
-	theirs, ours := strings.Split(t.slurm, "\n"), strings.Split(t.sluice, "\n")
-	for _, line := range theirs {
+	wanted, got := t.withoutChoices()
+	ours := strings.Split(got, "\n")
+	for line := range strings.SplitSeq(wanted, "\n") {
 		if i := slices.Index(ours, line); i >= 0 {
 			ours = slices.Delete(ours, i, i+1)
 		} else {
@@ -66,10 +67,11 @@ func (t trial) differences() (all []difference) {
 	for _, line := range ours {
 		all = append(all, difference{line, true})
 	}
-	if len(all) == 0 && t.slurm != t.sluice {
+	if len(all) == 0 && wanted != got {
 		return []difference{{"the same lines come in another order", true}}
 	}
-	return all
+	// The heading goes with the lines under it.
+	return slices.DeleteFunc(all, func(d difference) bool { return d.line == "--- stderr" })
 }
 
 // unexplained returns the differences that are not deliberate, and the rows of the manual that explain the others.
@@ -83,7 +85,7 @@ func (t trial) unexplained() (left []difference, rows []string) {
 			}
 		}
 	}
-	return left, rows
+	return left, slices.Compact(rows)
 }
 
 // subjects lists what differs. If one system refused what the other ran, the missing lines are of no interest.
@@ -103,14 +105,14 @@ func subjects(all []difference) []string {
 }
 
 // asCase returns a conformance case with Slurm's output, in which the probes print only some facts.
-func (t trial) asCase(facts []string) string {
-	if len(facts) == 0 {
-		facts = []string{"none"}
+func (t trial) asCase(names []string) string {
+	if len(names) == 0 {
+		names = []string{"none"}
 	}
 	lines := slices.DeleteFunc(strings.SplitAfter(t.slurm, "\n"), func(line string) bool {
 		m := factLine.FindStringSubmatch(line)
-		return m != nil && !slices.Contains(facts, m[2])
+		return m != nil && !slices.Contains(names, m[2])
 	})
 	// On the script's first line, so that the lines keep the numbers that the output cites.
-	return "export FACTS='" + strings.Join(facts, " ") + "'; " + t.script + strings.Join(lines, "")
+	return "export FACTS='" + strings.Join(names, " ") + "'; " + t.script + strings.Join(lines, "")
 }

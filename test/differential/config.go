@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 )
 
@@ -75,4 +76,24 @@ func newConfig(seed uint64) config {
 	}
 	c.text = strings.Join(lines, "\n") + "\n"
 	return c
+}
+
+func (c config) hardwareOf(node string) hardware {
+	if slices.Contains(c.gpu.nodes, node) {
+		return c.gpu.hardware
+	}
+	return c.cpu.hardware
+}
+
+// seenBy is the text without the nodes and partitions that a script's jobs do not go to.
+func (c config) seenBy(script string) string {
+	nodes := "NodeName=n"
+	if strings.Contains(script, " -pgpu") {
+		nodes = "NodeName=g"
+	}
+	return strings.Join(slices.DeleteFunc(strings.Split(c.text, "\n"), func(line string) bool {
+		name, isPartition := strings.CutPrefix(strings.Split(line, " ")[0], "PartitionName=")
+		return isPartition && !strings.Contains(script, " -p"+name) ||
+			strings.HasPrefix(line, "NodeName=") && !strings.HasPrefix(line, nodes)
+	}), "\n")
 }

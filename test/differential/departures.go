@@ -1,14 +1,125 @@
 package main
 
-import "regexp"
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
 
 // A departure is a difference that Sluice makes on purpose.
 type departure struct {
-	// row is the first cell of its row under "What differs on purpose" in docs/compatibility.md.
-	row     string
-	applies func(trial) bool
+	// row is how its row begins under "What differs on purpose" in docs/compatibility.md.
+	row string
+	// when lists what must all be true of a trial.
+	when []condition
 	// lines matches the differences that it explains: Slurm's lines after "- ", and Sluice's after "+ ".
 	lines *regexp.Regexp
 }
 
-var departures = []departure{}
+type condition func(trial) bool
+
+func (d departure) applies(t trial) bool {
+	return !slices.ContainsFunc(d.when, func(holds condition) bool { return !holds(t) })
+}
+
+func matching(pattern string, part func(trial) string) condition {
+	compiled := regexp.MustCompile(pattern)
+	return func(t trial) bool { return compiled.MatchString(part(t)) }
+}
+
+// asks looks at the job's own options, and script at the whole of the script.
+func asks(pattern string) condition {
+	return matching(pattern, func(t trial) string { before, _, _ := strings.Cut(t.script, `":`); return before })
+}
+func script(pattern string) condition {
+	return matching(pattern, func(t trial) string { return t.script })
+}
+func slurmSays(pattern string) condition {
+	return matching(pattern, func(t trial) string { return t.slurm })
+}
+func sluiceSays(pattern string) condition {
+	return matching(pattern, func(t trial) string { return t.sluice })
+}
+
+// configured looks at the configuration, without the nodes and partitions that the script does not use.
+func configured(pattern string) condition {
+	return matching(pattern, func(t trial) string { return t.config.seenBy(t.script) })
+}
+
+func not(c condition) condition { return func(t trial) bool { return !c(t) } }
+
+func either(choices ...condition) condition {
+	return func(t trial) bool {
+		return slices.ContainsFunc(choices, func(holds condition) bool { return holds(t) })
+	}
+}
+
+// facts matches both systems' lines for the facts whose names match one of some patterns.
+func facts(names ...string) *regexp.Regexp {
+	return regexp.MustCompile(`^[-+] [a-z]+\d? (` + strings.Join(names, "|") + `)(_HET_GROUP_\d)?=`)
+}
+
+// Facts that differ together.
+const (
+	requestedCounts = `ReqTRES|NumCPUs|NumNodes|cpus|nodes`
+	heldCPUs        = `Shares|Shares.sockets|NumCPUs|cpus|AllocTRES|SLURM_(JOB_CPUS_PER|CPUS_ON|TASKS_PER|STEP_TASKS_PER)_NODE`
+	taskPlaces      = `SLURM_(STEP_)?TASKS_PER_NODE|SLURM_(GTIDS|LOCALID|NODEID|TOPOLOGY_ADDR|CPUS_ON_NODE)|SLURMD_NODENAME`
+	taskCount       = `SLURM_(NTASKS|NPROCS|PROCID|STEP_NUM_TASKS|DISTRIBUTION)|` + taskPlaces
+	heldGPUs        = `Shares|SLURM_(GPUS_ON_NODE|JOB_GPUS|STEP_GPUS)|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK`
+)
+
+var (
+	everything = regexp.MustCompile(``)
+	// onlySluiceRuns is true if Slurm refused the job, or left it waiting, and Sluice did neither.
+	onlySluiceRuns = func(t trial) bool { return refused(t.slurm) && !refused(t.sluice) }
+	refused        = regexp.MustCompile(`Unable to allocate|submit/allocate failed|submission failed|(?m)^PENDING|` +
+		`Too few processes|Failed to validate|^gave up`).MatchString
+	waiting   = script(`\$\(held`)
+	updated   = script(`update job \$job (Num|CPUs|Min|Tasks|Partition|Gres|ReqNode)`)
+	threaded  = configured(`ThreadsPerCore=2`)
+	exclusive = either(asks(`--exclusive`), configured(`EXCLUSIVE`))
+)
+
+const (
+	rowTwice   = "`srun -c1` on cores with two threads"
+	rowTooMuch = "`srun` for more than the allocation holds"
+	rowMeets   = "A request that the nodes can meet"
+	rowCounts  = "What a job is shown to ask for"
+	rowUpdate  = "`scontrol update` of a waiting job"
+	rowEven    = "`-N2 --gpus=4`"
+	rowSockets = "The CPUs of one task"
+	rowThreads = "`CR_CPU` on cores with two threads"
+	rowStepID  = "`SLURM_STEP_ID` in a batch script"
+	rowEchoes  = "Variables that repeat an option"
+)
+
+var departures = []departure{
+	{rowTwice, []condition{threaded, script(` -c1\b`), not(asks(` -n\d|--ntasks-per-node`))}, facts(taskCount)},
+	{rowTooMuch, []condition{slurmSays(`create step.*nodes are busy`), sluiceSays(`create step`)},
+		regexp.MustCompile(`^- .*create step.*nodes are busy|^\+ .*create step`)},
+
+	{rowMeets, []condition{onlySluiceRuns, asks(` -O`), asks(` -c\d|--ntasks-per-node`)}, everything},
+	{rowMeets, []condition{onlySluiceRuns, asks(` -n1\b`), asks(`--ntasks-per-node`)}, everything},
+	{rowMeets, []condition{onlySluiceRuns, asks(`-mplane`), not(asks(` -n\d`))}, everything},
+	{rowMeets, []condition{onlySluiceRuns, exclusive, asks(`--mem-per-cpu`)}, everything},
+	{rowMeets, []condition{onlySluiceRuns, asks(`--mincpus`)}, everything},
+	{rowMeets, []condition{onlySluiceRuns, asks(`--gpus-per-task`), not(asks(` -n\d`))}, everything},
+	{rowMeets, []condition{asks(`--mincpus`), asks(` -[nc]\d| -O|--ntasks-per-node`)}, facts(heldCPUs, taskPlaces)},
+
+	{rowCounts, []condition{asks(` -N\d-\d|--mincpus| -O`)}, facts(`ReqTRES`)},
+	{rowCounts, []condition{waiting, asks(` -N\d-\d|--mincpus| -O`)}, facts(requestedCounts)},
+	{rowCounts, []condition{configured(`Def\w+PerGPU`), asks(`gpu[s:=]|=gpu| -G`)},
+		facts(`ReqTRES|CpusPerTres|MemPerTres|MinMemory\w+|CPUs/Task|memory`)},
+	{rowCounts, []condition{waiting, configured(`DefCpuPerGPU`), asks(`gpu[s:=]|=gpu| -G`)}, facts(requestedCounts)},
+	{rowUpdate, []condition{updated},
+		facts(requestedCounts, `NumTasks|CPUs/Task|MinCPUsNode|per-node|TresPerTask|TimeLimit|limit`)},
+
+	{rowEven, []condition{asks(` -G`), sluiceSays(`NODELIST=g\[|NodeList=g\[`)}, facts(heldGPUs, heldCPUs, taskPlaces)},
+	{rowSockets, []condition{either(asks(` -c[2-9]|--mincpus|--cpus-per-gpu`), configured(`DefCpuPerGPU`))}, facts(`Shares.sockets`)},
+	{rowThreads, []condition{configured(`CR_CPU`), threaded}, facts(heldCPUs, taskPlaces)},
+
+	{rowStepID, nil, regexp.MustCompile(`^- shell SLURM_STEP_?ID=-5$`)},
+	{rowEchoes, nil, regexp.MustCompile(`^\+ \w+ SLURM_GPUS_PER_TASK(_HET_GROUP_\d)?=`)},
+	{rowEchoes, []condition{script(`srun -I2[^|]* --mem`)}, regexp.MustCompile(`^[-+] step\d SLURM_MEM_PER_`)},
+	{rowEchoes, []condition{script(`--mem=0`)}, regexp.MustCompile(`^\+ step\d? SLURM_DISTRIBUTION=`)},
+}

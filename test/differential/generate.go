@@ -104,7 +104,8 @@ func (g generator) hetjob() piece {
 	// Each part has nodes of its own, so that no choice among nodes decides the outcome.
 	first, second := g, g
 	first.partition.nodes, second.partition.nodes = g.partition.nodes[:1], g.partition.nodes[1:]
-	return join(text("salloc -Q -I"), first.request(2), text(" -x"+strings.Join(second.partition.nodes, ",")+" :"),
+	// Slurm starts such a job only in its backfill pass, and so never under --immediate.
+	return join(text("timeout 6 salloc -Q"), first.request(2), text(" -x"+strings.Join(second.partition.nodes, ",")+" :"),
 		second.request(2), text(" -x"+first.partition.nodes[0]+` sh -c ":`),
 		optional(text("; record")), optional(text("; printenv | variables shell")),
 		g.step(0, text(" --het-group="+group)), text("\"\n"))

@@ -84,18 +84,18 @@ type pair struct {
 }
 
 // try runs a script on both at once.
-func (p *pair) try(script string, fresh bool) (trial, error) {
+func (p *pair) try(script string) (trial, error) {
 	var theirs, ours outcome
 	var group errgroup.Group
-	group.Go(func() (err error) { theirs, err = p.slurm.run(script, fresh); return err })
-	group.Go(func() (err error) { ours, err = p.sluice.run(script, fresh); return err })
+	group.Go(func() (err error) { theirs, err = p.slurm.run(script); return err })
+	group.Go(func() (err error) { ours, err = p.sluice.run(script); return err })
 	err := group.Wait()
 	return trial{p.slurm.config, script, theirs.Text, ours.Text}, err
 }
 
 // check runs a case, and if it differs saves it, shrunk if few like it have been.
-func (p *pair) check(kind string, number int, script piece) error {
-	t, err := p.try(script.String(), false)
+func (p *pair) check(kind string, number int, whole piece) error {
+	t, err := p.try(whole.String())
 	if err != nil {
 		return err
 	}
@@ -109,12 +109,12 @@ func (p *pair) check(kind string, number int, script piece) error {
 	if alike > *shrinks {
 		return save(t, name, false)
 	}
-	shrink(script, func(less piece) bool {
+	shrink(whole, func(less piece) bool {
 		if err != nil {
 			return false
 		}
 		var smaller trial
-		smaller, err = p.try(less.String(), false)
+		smaller, err = p.try(less.String())
 		left, _ := smaller.unexplained()
 		still := slices.ContainsFunc(subjects(left), func(s string) bool { return slices.Contains(differing, s) })
 		if still {
@@ -132,15 +132,18 @@ func (p *pair) check(kind string, number int, script piece) error {
 func save(t trial, name string, shrunk bool) error {
 	dir := filepath.Join(*out, fmt.Sprint("seed", t.config.seed))
 	left, _ := t.unexplained()
-	report, facts := t.script, map[string]bool{}
+	report := t.script
+	var names []string
 	for _, d := range left {
 		report += d.String() + "\n"
-		facts[d.subject()] = factLine.MatchString(d.line)
+		if factLine.MatchString(d.line) {
+			names = append(names, strings.TrimSuffix(d.subject(), ".sockets"))
+		}
 	}
 	files := map[string]string{"cluster.conf": t.config.text, name + ".diff": report, name + ".slurm": t.slurm}
 	if shrunk {
-		maps.DeleteFunc(facts, func(_ string, isFact bool) bool { return !isFact })
-		files[name+".case"] = t.asCase(slices.Sorted(maps.Keys(facts)))
+		slices.Sort(names)
+		files[name+".case"] = t.asCase(slices.Compact(names))
 	}
 	err := os.MkdirAll(dir, 0o755)
 	for file, content := range files {

@@ -61,7 +61,7 @@ var stepOptions = []option{
 	{5, "--mem={share} --mem=0 --mem-per-cpu={share}"},
 	{2, "-O"},
 	{4, "-mblock -mcyclic -mplane=2 -mblock,pack"},
-	{3, "-r1 -w{node} -x{node}"},
+	{3, "-r1 -w{last} -x{last}"},
 }
 
 var stepGPUOptions = []option{
@@ -178,6 +178,8 @@ func (g generator) value(placeholder string) string {
 		return strconv.Itoa(oneOf(g.dice, 5, 10, 20, 60))
 	case "node":
 		return oneOf(g.dice, nodes...)
+	case "last": // of the job's nodes, whichever those are
+		return `\$(scontrol show hostnames | tail -n1)`
 	case "list":
 		first := g.IntN(len(nodes))
 		return strings.Join(nodes[first:first+1+g.IntN(len(nodes)-first)], ",")
