@@ -209,6 +209,8 @@ func (l *Leader) commitReports(ctx context.Context, s *session, in inbox) error 
 			batch.Steps = append(batch.Steps, next.Steps...)
 			batch.Ends = append(batch.Ends, next.Ends...)
 			batch.Notified = append(batch.Notified, next.Notified...)
+			batch.Cleared = append(batch.Cleared, next.Cleared...)
+			batch.Memory = append(batch.Memory, next.Memory...)
 			batch.Troubles = append(batch.Troubles, next.Troubles...)
 		}
 		dropGoneUsers(batch)

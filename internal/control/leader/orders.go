@@ -92,8 +92,10 @@ func (l *Leader) order(st *state.State, change state.Change) {
 
 // sameForHosts reports whether a change to a job leaves all that its hosts act on as it was.
 func sameForHosts(old, j *api.Job) bool {
+	// A resize raises the revision. When the nodes that left are then cleared, one by one, no host needs to know.
+	cleared := len(j.Allocation.GetLeaving()) < len(old.Allocation.GetLeaving())
 	return old.State == j.State && old.Revision == j.Revision &&
-		old.PreemptTime == j.PreemptTime && old.Allocation == j.Allocation
+		old.PreemptTime == j.PreemptTime && (old.Allocation == j.Allocation || cleared)
 }
 
 func configFor(st *state.State, hostName string) *api.Config {

@@ -50,6 +50,7 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 		if err != nil {
 			return nil, err
 		}
+		j.Cause = cmp.Or(e.Job.GetCause(), j.Cause)
 		if cause := srv.lastNodeFailure(ctx, j); cause != "" {
 			j.Cause = strings.TrimPrefix(j.Cause+"; its last run failed: "+cause, "; ")
 		}

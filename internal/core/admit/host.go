@@ -103,7 +103,7 @@ func (b *batch) missingRun(j *api.Job, run *storepb.RunState, host *api.Host) *s
 	case slices.Contains(run.Awaited, host.Name):
 		return nil
 	}
-	return e
+	return allowForNodeFailure(j, e)
 }
 
 // forgetFormerHosts ends the runs of a one-host cluster whose host has a new name, as nobody will report on them.
@@ -129,15 +129,21 @@ func (b *batch) allOver(host string, ids []uint32, cause string) *storepb.HostNe
 // Report makes a request to apply what a keeper saw. A host speaks only for runs that it has, so a repeat changes nothing.
 func Report(host string, report *hostpb.Report) *Request {
 	steps, ends, troubles := report.Steps, report.Ends, report.Troubles
-	notified := report.Notified
+	notified, cleared, memory := report.Notified, report.Cleared, report.Memory
 	return newRequest(Call{}, phaseHosts, func(t *turn) (bool, error) {
 		// A node must be out of service by the time that the job which it failed can be started again.
 		if len(troubles) > 0 && !t.noteTroubles(host, troubles) {
 			return false, nil
 		}
 		t.noteShutdown(host, troubles)
-		troubles = nil
+		t.updateMemory(host, memory)
+		troubles, memory = nil, nil
 		news := &storepb.HostNews{Host: host}
+		for ; len(cleared) > 0; cleared = cleared[1:] {
+			if id, run := cleared[0].Id.GetJobId(), cleared[0].Id.GetRun(); t.state.HasRun(host, id, run) {
+				news.Cleared = append(news.Cleared, &storepb.ClearedNode{JobId: id, Run: run, Node: cleared[0].Node})
+			}
+		}
 		for ; len(notified) > 0; notified = notified[1:] {
 			if id, run := notified[0].GetJobId(), notified[0].GetRun(); t.state.NotificationDue(id, run) {
 				news.Notified = append(news.Notified, &storepb.RunFate{JobId: id, Run: run})
@@ -152,12 +158,13 @@ func Report(host string, report *hostpb.Report) *Request {
 		// A run's end comes after all its steps.
 		for ; len(steps) == 0 && len(ends) > 0 && !t.exhausted(); ends = ends[1:] {
 			t.spend(1)
-			if id, run := ends[0].Id.GetJobId(), ends[0].Id.GetRun(); t.state.HasRun(host, id, run) {
+			id, run := ends[0].Id.GetJobId(), ends[0].Id.GetRun()
+			if t.state.HasRun(host, id, run) && !outdated(t.state.Job(id), host, ends[0]) {
 				end := t.endingOf(t.state.Job(id), host, ends[0])
 				news.Over = append(news.Over, &storepb.RunFate{JobId: id, Run: run, End: end})
 			}
 		}
-		if len(news.Steps)+len(news.Over)+len(news.Notified) > 0 {
+		if len(news.Steps)+len(news.Over)+len(news.Notified)+len(news.Cleared) > 0 {
 			t.add(hostAction(news))
 		}
 		return len(steps)+len(ends) == 0, nil
@@ -199,7 +206,8 @@ func (b *batch) requeueIfAllowed(j *api.Job) storepb.AfterRun {
 
 // nodeFailure is how a job ends whose node was taken from it.
 func (b *batch) nodeFailure(j *api.Job, cause string) *storepb.Ending {
-	return &storepb.Ending{State: api.JobState_NODE_FAIL, Reason: job.ReasonNodeDown, Cause: cause, After: b.requeueIfAllowed(j)}
+	e := &storepb.Ending{State: api.JobState_NODE_FAIL, Reason: job.ReasonNodeDown, Cause: cause, After: b.requeueIfAllowed(j)}
+	return allowForNodeFailure(j, e)
 }
 
 // Silence makes a request to give up on a host that has stopped answering.

@@ -21,6 +21,13 @@ func Plan(plan *storepb.Plan) *Request {
 		c := planCheck{batch: t.batch, limits: t.state.Book().NewPass(t.now), tasks: map[uint32]job.Tasks{}}
 		checked := &storepb.Plan{Preemptions: plan.Preemptions, Resumptions: plan.Resumptions, Habits: plan.Habits}
 		for group := range t.state.StartGroups(plan.Starts) {
+			if j := t.state.Job(group[0].JobId); job.AwaitsNodes(j) {
+				// It only takes back what the limits allowed it when it started.
+				if c.reservationsAllow(j, group[0]) {
+					checked.Starts = append(checked.Starts, group[0])
+				}
+				continue
+			}
 			if !c.allows(group) {
 				continue
 			}
@@ -72,7 +79,7 @@ func (c *planCheck) allows(group []*storepb.Start) bool {
 }
 
 func (c *planCheck) reservationsAllow(j *api.Job, start *storepb.Start) bool {
-	name, reserved := cmp.Or(start.Allocation.Reservation, j.Queueing.Reservation), c.reserved()
+	name, reserved := cmp.Or(start.Allocation.Reservation, job.Reservation(j)), c.reserved()
 	own := reserved.byName[name]
 	if name != "" && (own == nil || !reservation.OpenAt(own, c.now)) {
 		return false

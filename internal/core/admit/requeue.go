@@ -36,6 +36,7 @@ func (b *batch) afterRun(j *api.Job, host string, e *storepb.Ending, end *hostpb
 	}
 	if e.State == api.JobState_NODE_FAIL {
 		e.After = b.afterHostFailure(j, host, end)
+		allowForNodeFailure(j, e)
 		return
 	}
 	q, policy, code := j.Queueing, b.state.Config().Jobs, end.Exit.GetCode()
@@ -59,6 +60,8 @@ func (b *batch) afterRun(j *api.Job, host string, e *storepb.Ending, end *hostpb
 		so.Retries++
 		so.Begin, so.AvoidedNodes = b.now+b.delay(so.Retries), b.nodesToAvoid(j)
 		e.After, e.Requeues = storepb.AfterRun_REQUEUE, so
+	case failed && q.Expedite: // no node is to blame, so somebody must look at it
+		e.After, e.Requeues = storepb.AfterRun_REQUEUE_HELD, so
 	}
 }
 

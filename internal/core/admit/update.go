@@ -87,7 +87,11 @@ func (u *update) findTargets(t *editTurn) (ready bool, err error) {
 }
 
 func (u *update) edit(t *editTurn, old *api.Job) (*storepb.JobEdit, error) {
-	j, notes, err := jobspec.Update(old, u.req, t.by().Caller(), t.cluster())
+	less, rest, err := jobspec.SplitReduction(old, u.req)
+	if err != nil {
+		return nil, err
+	}
+	j, notes, err := jobspec.Update(old, rest, t.by().Caller(), t.cluster())
 	if err != nil {
 		return nil, err
 	}
@@ -116,6 +120,9 @@ func (u *update) edit(t *editTurn, old *api.Job) (*storepb.JobEdit, error) {
 	edit := &storepb.JobEdit{
 		Request:       &storepb.Request{Name: j.Name, Parts: t.packer.Refs(j), TimeLimit: j.TimeLimit},
 		SetDependency: u.setsDependency,
+	}
+	if less != nil {
+		edit.Transition = shrink(less, t.by().Owner.GetUser())
 	}
 	if j.Hold != old.Hold {
 		edit.Hold = &j.Hold

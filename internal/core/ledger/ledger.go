@@ -63,7 +63,7 @@ func (l *Ledger) count(j *api.Job, sign int) {
 		l.nodes, l.licenses = map[string]*nodeUse{}, map[string]int64{}
 	}
 	l.jobs += sign
-	for _, share := range j.Allocation.GetShares() {
+	for _, share := range job.Occupied(j.Allocation) {
 		u := l.enter(share.Node, j, sign)
 		if !suspended(j) {
 			u.countCPUs(job.HeldCPUs(share), j.Allocation.JobsPerCpu, sign)

@@ -51,6 +51,9 @@ func (p *pass) attemptAt(cq *classQueue, w *waiter, t int64) *attempt {
 	a.query = query{
 		shape: p.shapeOfQueue(cq), now: p.now, uid: w.job.Owner.GetUid(), own: p.reservationNamed(name), among: p.among,
 	}
+	if c.urgency == replacing {
+		a.limit = timeLeft(w.job, t)
+	}
 	if c.deadline > t && (c.timeMin > 0 || c.limit == 0) {
 		a.limit = shorter(a.limit, c.deadline-t)
 	}
@@ -66,6 +69,9 @@ func (p *pass) attemptAt(cq *classQueue, w *waiter, t int64) *attempt {
 
 // limited asks the account book whether a job may start.
 func (p *pass) limited(j *api.Job, part *partition, a *api.Allocation, limit int64) *blocker {
+	if isStandIn(j) {
+		return nil
+	}
 	return p.blockerOfLimit(p.limits.Check(j, part.Name, a, limit))
 }
 
@@ -125,7 +131,7 @@ func (p *pass) start(a *attempt, priority uint32) (bool, *blocker) {
 // tryMagnetic is tryStart inside a magnetic reservation, for a job that names none.
 func (p *pass) tryMagnetic(a *attempt, priority uint32) *storepb.Start {
 	res := p.magneticFor(a.job, a.partition, spanFrom(p.now, a.limit))
-	if res == nil || a.own != nil {
+	if res == nil || a.own != nil || isStandIn(a.job) {
 		return nil
 	}
 	inside := *a

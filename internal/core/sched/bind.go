@@ -25,8 +25,10 @@ func (s *placer) allocate(q *query, p *placement) *api.Allocation {
 	if len(p.transit) > 0 {
 		a.TransitNodes = s.listOf(p.transit)
 	}
-	billed := billing(q.shape, a, s.cfg.Priority)
-	a.Billing, a.BillingThousandths = uint64(billed.Count), uint32(billed.Thousandths)
+	if q.spares > 0 {
+		q.setSparesAside(a, p.picks)
+	}
+	job.Bill(a, q.Resources, q.partition.BillingWeights, s.cfg.Priority)
 	return a
 }
 
@@ -152,17 +154,4 @@ func (q *query) socketTasks(n *nodeState) (tasks int) {
 		tasks += min(int(q.TasksPerSocket), cores*g.use/g.taskCPUs)
 	}
 	return tasks
-}
-
-// billing weighs an allocation by TRESBillingWeights, or counts its CPUs.
-func billing(sh *shape, a *api.Allocation, policy *api.PriorityPolicy) job.Amount {
-	weights := sh.partition.BillingWeights
-	if len(weights) == 0 {
-		cpus := 0
-		for _, share := range a.Shares {
-			cpus += job.CPUs(share)
-		}
-		return job.Amount{Count: int64(cpus)}
-	}
-	return job.Held(&api.Job{Allocation: a, Resources: sh.Resources}).Billing(weights, policy)
 }

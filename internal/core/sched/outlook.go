@@ -200,7 +200,10 @@ func (s *Scheduler) explain(id uint32, now int64) (*api.Explanation, *inquiry) {
 			e.ExpectedStart, e.ExpectedNodes = o.at, o.start.Allocation.Nodes
 		}
 	}
-	if o.at == now {
+	if isStandIn(w.job) && o.blocker != nil {
+		e.Job = &api.Job{Cause: o.blocker.text()} // listings have no cause for a job that runs
+	}
+	if o.at == now || isStandIn(w.job) {
 		return e, nil
 	}
 	first := &w.class.submitter.terms[0]

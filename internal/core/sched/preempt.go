@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
-	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // A job that preempts does not start in the pass that picks its victims, as they have a grace time and must exit first.
@@ -96,8 +95,7 @@ func (p *pass) makeRoom(a *attempt) bool {
 	list.replacedSeen = len(p.preemption.replaced)
 	for _, v := range needed {
 		if !v.leaving {
-			p.plan.Preemptions = append(p.plan.Preemptions,
-				&storepb.Preemption{JobId: v.job.Id, Run: v.job.Run, Mode: v.mode, GraceTime: v.grace, ForJobId: a.waiter.id})
+			p.planPreemption(a, v)
 		}
 	}
 	return true

@@ -21,8 +21,18 @@ type ranker struct {
 	clusterNodes int
 }
 
-// A rank is a job's place in the queue: by tier, then priority, then seniority. The tier puts first
-// a job whose QOS preempts, then one with a reservation, then one in a partition of a higher tier.
+// urgency puts a job ahead of the queue.
+type urgency uint8
+
+const (
+	ordinary urgency = iota
+	// expedited is for a job with --requeue=expedite that a node has failed, and replacing for a stand-in.
+	expedited
+	replacing
+)
+
+// A rank is a job's place in the queue: by tier, then priority, then seniority. The tier puts first an urgent job,
+// then one whose QOS preempts, then one with a reservation, then one in a partition of a higher tier.
 type rank struct {
 	tier, priority uint32
 	seniority      seniority
@@ -111,8 +121,8 @@ func (s *Scheduler) rankOf(cq *classQueue, w *waiter, now int64) rank {
 		c.size = cq.size
 	}
 	r := rank{priority: s.priorityOf(c, now), seniority: w.seniority, position: cq.terms.position, since: w.since}
-	// From the highest bits down: the depth of preemption, whether it has a reservation, and the partition's tier.
-	r.tier = cq.terms.preemptDepth<<17 | min(cq.terms.partition.PriorityTier, 1<<16-1)
+	// From the highest bits down: urgency, the depth of preemption, whether it has a reservation, and the partition's tier.
+	r.tier = uint32(cq.class.urgency)<<30 | cq.terms.preemptDepth<<17 | min(cq.terms.partition.PriorityTier, 1<<16-1)
 	if cq.class.reservation != "" {
 		r.tier |= 1 << 16
 	}

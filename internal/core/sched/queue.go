@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 const (
@@ -89,6 +90,7 @@ type queueOptions struct {
 	limit, timeMin, deadline int64
 	nice, siteFactor         int32
 	priority                 uint32
+	urgency                  urgency
 }
 
 // A classQueue is a job class in one of its partitions. It is the unit that a pass gives a turn.
@@ -118,14 +120,25 @@ func (q *queue) waiterOf(id uint32) *waiter {
 
 func queueOptionsOf(j *api.Job) queueOptions {
 	q := j.Queueing
+	if isStandIn(j) {
+		return queueOptions{reservation: q.Reservation, urgency: replacing}
+	}
+	urgency := ordinary
+	if job.Expediting(j) {
+		urgency = expedited
+	}
 	return queueOptions{
 		q.GetReservation(), cmp.Or(j.TimeLimit, q.GetTimeLimit()), q.GetTimeMin(), q.GetDeadline(),
-		q.GetNice(), q.GetSiteFactor(), q.GetPriority(),
+		q.GetNice(), q.GetSiteFactor(), q.GetPriority(), urgency,
 	}
 }
 
 // Offer says that so many copies of a waiting job may start: more than one for an array. 0 withdraws it.
+// A running job that awaits nodes is offered too.
 func (s *Scheduler) Offer(j *api.Job, startable int) {
+	if standIn := s.standInFor(j); standIn != nil {
+		j, startable = standIn, 1
+	}
 	if startable <= 0 {
 		s.withdraw(j.Id)
 	} else {
@@ -328,13 +341,12 @@ func (q *queue) requestOf(r *api.Resources) *request {
 }
 
 // shapeIn returns a request's shape in a partition, for the hardware as it is.
-func (s *Scheduler) shapeIn(r *request, t *terms) *shape {
-	p := t.partition
-	i := slices.IndexFunc(r.shapes, func(sh *shape) bool { return sh.partition == p && sh.bounds == t.nodeBounds })
+func (s *Scheduler) shapeIn(r *request, p *partition, bounds nodeBounds) *shape {
+	i := slices.IndexFunc(r.shapes, func(sh *shape) bool { return sh.partition == p && sh.bounds == bounds })
 	if i < 0 {
-		i, r.shapes = len(r.shapes), append(r.shapes, s.shapeOf(r.Resources, p, t.nodeBounds))
+		i, r.shapes = len(r.shapes), append(r.shapes, s.shapeOf(r.Resources, p, bounds))
 	} else if r.shapes[i].catalogue != s.catalogue {
-		r.shapes[i] = s.shapeOf(r.Resources, p, t.nodeBounds)
+		r.shapes[i] = s.shapeOf(r.Resources, p, bounds)
 	}
 	return r.shapes[i]
 }
@@ -342,7 +354,12 @@ func (s *Scheduler) shapeIn(r *request, t *terms) *shape {
 // shapeOfQueue works a shape out again only if the hardware or its own limits have changed, and not for every change to accounts.
 func (s *Scheduler) shapeOfQueue(cq *classQueue) *shape {
 	if t := cq.terms; cq.shape == nil || cq.shape.catalogue != s.catalogue || cq.shapedFor != t.sizeLimits {
-		cq.shape, cq.shapedFor = s.narrowed(s.shapeIn(cq.class.request, t), t.maxNodes, t.maxNodeCPUs), t.sizeLimits
+		limits := t.sizeLimits
+		if cq.class.urgency == replacing {
+			limits = sizeLimits{}
+		}
+		sh := s.shapeIn(cq.class.request, t.partition, limits.nodeBounds)
+		cq.shape, cq.shapedFor = s.narrowed(sh, limits.maxNodes, limits.maxNodeCPUs), t.sizeLimits
 	}
 	return cq.shape
 }

@@ -95,7 +95,7 @@ func (s *Scheduler) release(r *run) {
 
 func (s *Scheduler) usagesOf(r *run) []usage {
 	usages := make([]usage, 0, len(r.allocation.Shares))
-	for _, share := range r.allocation.Shares {
+	for _, share := range job.Occupied(r.allocation) {
 		if n := s.byName[share.Node]; n != nil {
 			usages = append(usages, s.usageOf(r, n, share))
 		}

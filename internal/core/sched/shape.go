@@ -26,6 +26,8 @@ type shape struct {
 	unit      api.AllocationUnit
 
 	minNodes, maxNodes int
+	// spares is how many of those are held to replace the others.
+	spares int
 	// greedy asks for as many nodes as are free, up to maxNodes.
 	greedy bool
 	// tasks is the total, or 0 if each node simply has the least.
@@ -80,6 +82,7 @@ const shapeProbes = 50
 // shapeOf works a request out for a partition.
 func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *shape {
 	s.charge(shapeProbes + len(r.Licenses) + len(s.catalogued().groups)*(1+len(r.Gres)) + len(s.nodeStates)/64)
+	spares, r := count(r.SpareNodes), job.WithSpares(r)
 	policy, counts := s.cfg.Scheduling, job.CountsOf(r)
 	sh := &shape{
 		Resources: r, partition: p, bounds: bounds, catalogue: s.catalogued(), unit: policy.GetUnit(), service: s.service - 1,
@@ -88,8 +91,8 @@ func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *sha
 		whole: r.Sharing == api.Sharing_SHARING_EXCLUSIVE || p.Exclusive ||
 			policy.GetUnit() == api.AllocationUnit_BY_NODE,
 		userExclusive: r.Sharing == api.Sharing_SHARING_EXCLUSIVE_USER || p.ExclusiveUser,
-		licenses:      s.licenseAmounts(r.Licenses),
-		minNodes:      count(counts.MinNodes), maxNodes: cmp.Or(count(r.MaxNodes), unbounded),
+		licenses:      s.licenseAmounts(r.Licenses), spares: spares,
+		minNodes: count(counts.MinNodes), maxNodes: cmp.Or(count(r.MaxNodes), unbounded),
 	}
 	if sh.coreTasks == 0 && policy.GetOneTaskPerCore() {
 		sh.coreTasks = 1
@@ -97,6 +100,9 @@ func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *sha
 	err := cmp.Or(s.checkLicenses(r), s.readGres(sh), s.readNodes(sh))
 	if err != nil {
 		sh.blocker = &blocker{reason: reasonBadConstraints, err: err, severity: invalid}
+		if err.Kind == fault.InvalidLicense { // the cluster has fewer than when the job was submitted
+			sh.blocker.reason = reasonLicenses
+		}
 		return sh
 	}
 	sh.countTasks()

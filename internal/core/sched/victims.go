@@ -2,11 +2,13 @@ package sched
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
 // maxPreemptDepth bounds a chain of QOS that preempt one another.
@@ -61,10 +63,50 @@ func (s *Scheduler) preemptDepth(name string, left int) uint32 {
 	return depth
 }
 
-// victimOf says how an attempt may preempt a run, if it may.
+// victimOf says how an attempt may preempt a run, if it may. As in Slurm, the parts of a heterogeneous job go together: each must
+// be open to preemption, and all are requeued if one would be. They are never suspended, as they could not resume together.
 func (p *pass) victimOf(a *attempt, r *run) (victim, bool) {
+	v, ok := p.victimAlone(a, r)
+	for other := range p.partsOf(r) {
+		part, allowed := p.victimAlone(a, other)
+		ok = ok && allowed && part.mode != api.PreemptMode_PREEMPT_SUSPEND
+		if part.mode == api.PreemptMode_PREEMPT_REQUEUE {
+			v.mode = part.mode
+		}
+	}
+	return v, ok
+}
+
+// partsOf yields the runs of all the parts of a heterogeneous job, and nothing for another.
+func (s *Scheduler) partsOf(r *run) iter.Seq[*run] {
+	return func(yield func(*run) bool) {
+		for offset := range r.job.Component.GetSize() {
+			s.charge(1)
+			if part := s.runs[r.job.Component.LeaderId+offset]; part != nil && !yield(part) {
+				return
+			}
+		}
+	}
+}
+
+// planPreemption adds a victim to the plan, with the other parts of its job.
+func (p *pass) planPreemption(a *attempt, v victim) {
+	add := func(j *api.Job, grace int64) {
+		p.plan.Preemptions = append(p.plan.Preemptions,
+			&storepb.Preemption{JobId: j.Id, Run: j.Run, Mode: v.mode, GraceTime: grace, ForJobId: a.waiter.id})
+	}
+	if v.job.Component == nil {
+		add(v.job, v.grace)
+	}
+	for part := range p.partsOf(v.run) {
+		own, _ := p.victimAlone(a, part) // each has its own grace time
+		add(part.job, own.grace)
+	}
+}
+
+func (p *pass) victimAlone(a *attempt, r *run) (victim, bool) {
 	policy, part, j := p.cfg.Scheduling, p.partitions[r.allocation.Partition], r.job
-	if part == nil || j.Component != nil || job.Reservation(j) != a.own.name() {
+	if part == nil || job.Reservation(j) != a.own.name() {
 		return victim{}, false
 	}
 	v, exempt := victim{run: r, mode: part.PreemptMode, grace: part.GraceTime}, policy.PreemptExemptTime
@@ -78,7 +120,7 @@ func (p *pass) victimOf(a *attempt, r *run) (victim, bool) {
 	if !allowed || v.mode == api.PreemptMode_PREEMPT_OFF {
 		return v, false
 	}
-	if safe := j.StartTime + exempt; safe > p.now && v.mode != api.PreemptMode_PREEMPT_SUSPEND {
+	if safe := j.StartTime + exempt; safe > p.now {
 		p.memo.wake = min(p.memo.wake, safe)
 		return v, false
 	}

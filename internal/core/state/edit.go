@@ -1,12 +1,7 @@
 package state
 
 import (
-	"slices"
-
-	"google.golang.org/protobuf/proto"
-
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -81,27 +76,8 @@ func (s *State) transition(r record, edit *storepb.JobEdit) {
 			s.resume(r)
 		}
 	case *storepb.JobEdit_Lose:
-		lost := slices.Sorted(slices.Values(t.Lose.Nodes))
-		s.lose(r, t.Lose.End, func(share *api.Share) bool {
-			_, found := slices.BinarySearch(lost, share.Node)
-			return found
-		})
+		s.lose(r, t.Lose.End, among(t.Lose.Nodes))
+	case *storepb.JobEdit_Shrink:
+		s.shrink(r, t.Shrink)
 	}
-}
-
-// lose takes failed nodes from a job, if it is active. That ends it as e says, unless it has --no-kill and keeps its first node.
-func (s *State) lose(r record, e *storepb.Ending, lost func(*api.Share) bool) {
-	if !job.Active(r.job) {
-		return
-	}
-	if !r.job.Queueing.NoKill || lost(job.BatchShare(r.job)) {
-		s.endJob(r, e)
-		return
-	}
-	r = r.edit()
-	r.job.Allocation = proto.CloneOf(r.job.Allocation)
-	for _, share := range r.job.Allocation.Shares {
-		share.Lost = share.Lost || lost(share)
-	}
-	s.put(r)
 }

@@ -24,6 +24,7 @@ func (s *State) hear(news *storepb.HostNews) {
 			s.noteStep(s.get(step.JobId), host, step)
 		}
 	}
+	s.clear(host, news.Cleared)
 	for _, fate := range news.Over {
 		if s.HasRun(host, fate.JobId, fate.Run) {
 			s.runOver(s.get(fate.JobId).edit(), host, cmp.Or(fate.End, &storepb.Ending{}))
@@ -59,7 +60,7 @@ func (s *State) runOver(r record, host string, e *storepb.Ending) {
 	run := r.editRun()
 	run.Awaited, run.Unconfirmed = without(run.Awaited, host), without(run.Unconfirmed, host)
 	switch j := r.job; {
-	case job.Active(j) && e.State == api.JobState_NODE_FAIL:
+	case job.Active(j) && (e.State == api.JobState_NODE_FAIL || job.ShareOnHost(j.Allocation, host) == nil):
 		s.lose(r, e, servedBy(host))
 	case job.Active(j):
 		// A job that dies in its grace time was preempted, whatever killed it.
@@ -112,6 +113,7 @@ func (s *State) noteStep(r record, host string, step *api.Step) {
 		return
 	}
 	run := r.editRun()
+	run.AutoResume = run.AutoResume || step.AutoResume
 	run.Steps = slices.DeleteFunc(slices.Clone(run.Steps), func(other *api.Step) bool { return other.Id == step.Id })
 	if job.Final(step.State) {
 		s.effects.Steps = append(s.effects.Steps, step)

@@ -33,7 +33,7 @@ func (r *record) editRun() *storepb.RunState {
 	old := r.run
 	r.run = &storepb.RunState{
 		Run: old.Run, Awaited: old.Awaited, Unconfirmed: old.Unconfirmed,
-		SurelyOver: old.SurelyOver, Steps: old.Steps, After: old.After, Epoch: old.Epoch,
+		SurelyOver: old.SurelyOver, Steps: old.Steps, After: old.After, Epoch: old.Epoch, AutoResume: old.AutoResume,
 	}
 	return r.run
 }

@@ -23,6 +23,10 @@ func (s *State) carryOut(plan *storepb.Plan) {
 		}
 	}
 	for group := range s.StartGroups(plan.Starts) {
+		if r := s.get(group[0].JobId); job.AwaitsNodes(r.job) {
+			s.fill(r, group[0])
+			continue
+		}
 		if !s.mayStart(group) {
 			continue
 		}
@@ -37,8 +41,10 @@ func (s *State) carryOut(plan *storepb.Plan) {
 func (s *State) StartGroups(starts []*storepb.Start) func(yield func([]*storepb.Start) bool) {
 	return func(yield func([]*storepb.Start) bool) {
 		for len(starts) > 0 {
-			parts := int(s.Job(starts[0].JobId).GetComponent().GetSize())
-			size := min(len(starts), max(1, parts))
+			size := 1
+			if j := s.Job(starts[0].JobId); !job.AwaitsNodes(j) {
+				size = min(len(starts), max(1, int(j.GetComponent().GetSize())))
+			}
 			if !yield(starts[:size]) {
 				return
 			}

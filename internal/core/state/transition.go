@@ -148,7 +148,7 @@ func (s *State) freeNodes(r record) {
 	for _, step := range run.Steps {
 		s.effects.Steps = append(s.effects.Steps, cutShort(step, j))
 	}
-	for _, share := range j.Allocation.Shares {
+	for _, share := range job.Occupied(j.Allocation) {
 		s.leaveNode(share.Node)
 	}
 	for _, name := range ledger.TransitNodes(j.Allocation) {
@@ -197,7 +197,11 @@ func (s *State) beginNextRun(j *api.Job) {
 // deferAndAvoid writes into a requeued job's request when it may start and which nodes it is to stay off. There the scheduler
 // heeds them as it does --begin and --exclude, and an update can undo them.
 func (s *State) deferAndAvoid(j *api.Job) {
-	if begin := max(j.Requeues.GetBegin(), s.now+s.config.Jobs.GetRequeueDelay()); begin > max(s.now, j.Queueing.Begin) {
+	delay := s.config.Jobs.GetRequeueDelay()
+	if j.Queueing.Expedite {
+		delay = 0
+	}
+	if begin := max(j.Requeues.GetBegin(), s.now+delay); begin > max(s.now, j.Queueing.Begin) {
 		j.Queueing = proto.CloneOf(j.Queueing)
 		j.Queueing.Begin = begin
 	}

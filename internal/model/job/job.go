@@ -85,6 +85,9 @@ func Shown(j *api.Job) api.JobState {
 	return j.State
 }
 
+// Expediting reports whether j waits ahead of the queue, as a node has failed under it.
+func Expediting(j *api.Job) bool { return j.State == api.JobState_PENDING && j.Requeues.GetExpedited() }
+
 // HeldAtRequeue reports whether j's cause is that it was requeued into a hold.
 func HeldAtRequeue(j *api.Job) bool { return j.Cause == RequeuedHeld || j.Cause == SpecialExit }
 

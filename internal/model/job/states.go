@@ -25,12 +25,14 @@ var states = [...]stateWords{
 	api.JobState_REQUEUED:      {"REQUEUED", "RQ"},
 	api.JobState_COMPLETING:    {"COMPLETING", "CG"},
 	api.JobState_SPECIAL_EXIT:  {"SPECIAL_EXIT", "SE"},
+	api.JobState_RESIZING:      {"RESIZING", "RS"},
+	api.JobState_EXPEDITING:    {"EXPEDITING", "EX"},
 }
 
 // Tools filter on these states of Slurm's, which no job has here.
 var foreignStates = [...]stateWords{
-	{"CONFIGURING", "CF"}, {"EXPEDITING", "EX"}, {"LAUNCH_FAILED", "LF"}, {"POWER_UP_NODE", "PU"}, {"RECONFIG_FAIL", "RF"},
-	{"REQUEUE_FED", "RF"}, {"REQUEUE_HOLD", "RH"}, {"RESIZING", "RS"}, {"RESV_DEL_HOLD", "RD"}, {"REVOKED", "RV"},
+	{"CONFIGURING", "CF"}, {"LAUNCH_FAILED", "LF"}, {"POWER_UP_NODE", "PU"}, {"RECONFIG_FAIL", "RF"},
+	{"REQUEUE_FED", "RF"}, {"REQUEUE_HOLD", "RH"}, {"RESV_DEL_HOLD", "RD"}, {"REVOKED", "RV"},
 	{"SIGNALING", "SI"}, {"STAGE_OUT", "SO"}, {"STOPPED", "ST"}, {"UPDATE_DB", "UD"},
 }
 
@@ -70,7 +72,7 @@ func ParseState(word string) (api.JobState, bool) {
 
 // Final reports whether a job that is shown in that state has ended.
 func Final(state api.JobState) bool {
-	return state > api.JobState_SUSPENDED && state != api.JobState_COMPLETING && state != api.JobState_SPECIAL_EXIT
+	return state > api.JobState_SUSPENDED && state <= api.JobState_REQUEUED
 }
 
 // Stopped reports whether a job in that state was ended from outside. Its exit then tells only how its script took the signal, so

@@ -197,6 +197,7 @@ func Offered(spec *api.NodeSpec) Tres {
 
 // Requested is the least that a request comes to, before it is rounded up to cores and nodes.
 func Requested(r *api.Resources) Tres {
+	r = WithSpares(r)
 	size := SizeOf(r)
 	var shares uint64 // of memory
 	switch r.GetMemoryBasis() {

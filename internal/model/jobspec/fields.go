@@ -92,6 +92,7 @@ var updatable = map[string]access{
 	"resources.segment":              whileWaiting,
 	"resources.sharing":              whileWaiting,
 	"resources.sockets_per_node":     whileWaiting,
+	"resources.spare_nodes":          whileWaiting,
 	"resources.spread":               whileWaiting,
 	"resources.spread_segments":      whileWaiting,
 	"resources.switch_wait":          whileWaiting,

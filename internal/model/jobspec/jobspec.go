@@ -85,6 +85,9 @@ func (p Prepared) New(by Caller, c Cluster) (j *api.Job, notes []string, err err
 	if notes, err = complete(j, nil, c); err != nil {
 		return nil, nil, err
 	}
+	if err := checkResizeOptions(j, c); err != nil {
+		return nil, nil, err
+	}
 	more, err := checkRerunOptions(j, c)
 	if err != nil {
 		return nil, nil, err
@@ -120,7 +123,10 @@ func complete(j, old *api.Job, c Cluster) (notes []string, err error) {
 	if old != nil && proto.Equal(j.Resources, old.Resources) {
 		j.Resources = old.Resources
 	}
-	return notes, err
+	if err != nil {
+		return notes, err
+	}
+	return notes, checkSpares(j.Resources)
 }
 
 // completeQueueing checks where and when a job is to run. In an update, old is what q was before.

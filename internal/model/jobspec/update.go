@@ -99,7 +99,7 @@ func withFields(old *api.Job, req *api.UpdateJobsRequest) (*api.Job, error) {
 			return nil, err
 		}
 	}
-	// NumNodes=2 lists min_nodes alone, and has 2 in both. As in Slurm, a job that could have more nodes still can.
+	// A program may list min_nodes alone. The job then keeps a higher maximum that it has stated.
 	if slices.Contains(req.Fields, minNodesField) && !slices.Contains(req.Fields, maxNodesField) {
 		changed.Resources.MaxNodes = max(changed.Resources.MaxNodes, values.Resources.MaxNodes)
 	}

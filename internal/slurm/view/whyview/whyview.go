@@ -56,6 +56,10 @@ func (w *Writer) Explain(e *api.Explanation) {
 	case j.State == api.JobState_PENDING:
 		w.linef("%s waits (%s)%s.", name, j.Reason, clause(view.Cause(j)))
 		w.details(e)
+	case job.AwaitsNodes(j):
+		w.linef("%s is running on %s, and waits ahead of the queue to replace %s%s.",
+			name, j.Allocation.Nodes, job.VacantNodes(j.Allocation), clause(j.Cause))
+		w.details(e)
 	case job.Active(j):
 		w.linef("%s is %s on %s, and has run for %s%s.", name, strings.ToLower(job.StateName(j.State)),
 			j.Allocation.GetNodes(), units.Compact(job.Elapsed(j, w.now)), clause(j.Cause))
@@ -65,8 +69,21 @@ func (w *Writer) Explain(e *api.Explanation) {
 		w.linef("%s ended as %s at %s, with exit code %s%s.",
 			name, job.StateName(j.State), w.times.Format(j.EndTime), job.ExitText(j.Exit), clause(j.Cause))
 	}
+	w.resizes(j)
 	w.requeues(j)
 	w.warning(j)
+}
+
+// resizes names a job's spares, and says how its allocation has changed of late.
+func (w *Writer) resizes(j *api.Job) {
+	if spares := job.Spares(j.Allocation); spares != "" && job.Active(j) {
+		w.linef("  Spares:   %s", spares)
+	}
+	const most = 5
+	resizes := j.Allocation.GetResizes()
+	for _, z := range resizes[max(0, len(resizes)-most):] {
+		w.linef("  Resized:  %s: %s", w.times.Format(z.Time), z.Cause)
+	}
 }
 
 // requeues says how many of its automatic runs a job has had, and which nodes that keeps it off.
@@ -92,7 +109,7 @@ func clause(cause string) string { return format.Either(cause == "", "", ": "+ca
 
 func (w *Writer) details(e *api.Explanation) {
 	j := e.Job
-	if e.Partition != "" {
+	if e.Partition != "" && j.State == api.JobState_PENDING {
 		w.linef("  Needs:    %s in partition %s", needs(j), e.Partition)
 	}
 	if len(e.Nodes) > 0 {
