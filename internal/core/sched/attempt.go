@@ -151,12 +151,37 @@ func (p *pass) tryStart(a *attempt, priority uint32) (*storepb.Start, *blocker) 
 	}
 	j, allocation := a.job, p.allocate(&a.query, place)
 	if b := p.limited(j, a.partition, allocation, a.limit); b != nil {
-		return nil, b
+		if allocation = p.withinLimits(a, len(place.picks)); allocation == nil {
+			return nil, b
+		}
 	}
 	allocation.Backfilled = a.partition.head != 0
 	a.noteChoices(allocation)
 	p.startTentatively(a, allocation)
 	return &storepb.Start{JobId: j.Id, Revision: j.Revision, Allocation: allocation, TimeLimit: a.limit, Priority: priority}, nil
+}
+
+// withinLimits returns the allocation with the most nodes, but fewer than so many, that the limits allow a job which takes
+// what it can get of a range. It is nil if there is none.
+func (p *pass) withinLimits(a *attempt, tooMany int) (best *api.Allocation) {
+	if !a.greedy {
+		return nil
+	}
+	q, sh := a.query, *a.shape
+	q.shape = &sh
+	for least := a.minNodes; least < tooMany; {
+		sh.maxNodes = (least + tooMany - 1) / 2
+		if place := p.choose(&q); place != nil {
+			allocation := p.allocate(&q, place)
+			if p.limited(a.job, a.partition, allocation, a.limit) != nil {
+				tooMany = sh.maxNodes
+				continue
+			}
+			best = allocation
+		}
+		least = sh.maxNodes + 1
+	}
+	return best
 }
 
 // noteChoices writes in an allocation which QOS and reservation the job gets, if it named several.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // exactTries is how many promising times a search tests one by one before it begins to skip.
@@ -67,7 +68,7 @@ func (p *pass) stillValid(r *backfillReservation) bool {
 	for _, c := range r.claims {
 		if c.pool.tightened >= r.checked {
 			p.scratch.free = c.pool.available(p.scratch.free, c.span, p.now)
-			if !p.scratch.free.covers(c.amounts) || len(c.fractions) > 0 {
+			if !p.scratch.free.covers(c.amounts) || len(c.fractions)+len(c.seats) > 0 {
 				return false
 			}
 		}
@@ -146,25 +147,28 @@ func (p *pass) claim(r *backfillReservation, a *attempt, place *placement) {
 		if !a.countMemory {
 			need[memoryCount] = 0
 		}
+		seats := p.seatsFor(&a.query, n, need[cpuCount])
+		need[cpuCount] -= int64(len(seats))
+		claims = append(claims, claimSeats(r, n, seats, during)...)
 		// These jobs need more than counts can say, such as an idle node or a certain socket, so they claim every CPU.
-		if isolated || a.userExclusive || a.TasksPerSocket > 0 || a.partition.MaxCpusPerNode > 0 {
+		if isolated || a.userExclusive || a.TasksPerSocket > 0 || a.partition.capsCPUs() || a.bound || job.SparesCPUs(a.Resources) {
 			need[cpuCount] = n.available(nil, a.span, p.now)[cpuCount]
 		}
 		if a.sharesGPUs() {
 			n.withoutGPUs(need)
 			claims = append(claims, p.claimFractions(r, &a.query, pick, during)...)
 		}
-		claims = append(claims, claim{r, &n.pool, during, need, nil})
+		claims = append(claims, claim{backfill: r, pool: &n.pool, span: during, amounts: need})
 		r.nodes.Add(n.index)
 	}
 	for i := range place.transit.All() {
 		n := p.nodeStates[i]
 		need := make(amounts, len(n.total))
 		need[cpuCount] = n.total[cpuCount]
-		claims = append(claims, claim{r, &n.pool, during, need, nil})
+		claims = append(claims, claim{backfill: r, pool: &n.pool, span: during, amounts: need})
 	}
 	if a.licenses != nil {
-		claims = append(claims, claim{r, &p.licenses, during, a.licenses, nil})
+		claims = append(claims, claim{backfill: r, pool: &p.licenses, span: during, amounts: a.licenses})
 	}
 	for i := range claims {
 		claims[i].pool.stake(&claims[i])
@@ -187,11 +191,16 @@ func (s *Scheduler) earliest(a *attempt) *placement {
 	portions := slices.Grow(s.scratch.portions[:0], len(s.nodeStates))[:len(s.nodeStates)]
 	gains := s.scratch.gains[:0]
 	var sum tally
-	for i := range q.suitable.All() {
-		if n := s.nodeStates[i]; q.among.Has(i) {
-			portions[i] = s.portionOn(q, n)
-			sum.add(portions[i], 1)
-			gains = append(gains, gain{s.nextGain(q, n), n})
+	usable := q.suitable.Intersect(q.among)
+	for i := range usable.All() {
+		n := s.nodeStates[i]
+		portions[i] = s.portionOn(q, n)
+		sum.add(portions[i], 1)
+		gains = append(gains, gain{s.nextGain(q, n), n})
+	}
+	if q.ownsLeaves { // it also waits for nodes that it will not run on
+		for i := range q.partition.network.Leaves(usable).Minus(usable).All() {
+			gains = append(gains, gain{s.nextGain(q, s.nodeStates[i]), s.nodeStates[i]})
 		}
 	}
 	gains = append(gains, gain{at: s.nextGain(q, nil)})
@@ -214,7 +223,7 @@ func (s *Scheduler) earliest(a *attempt) *placement {
 		for q.span = spanFrom(gains[0].at, a.limit); gains[0].at == q.start; siftDown(gains, 0) {
 			n := gains[0].node
 			gains[0].at = s.nextGain(q, n)
-			if n != nil {
+			if n != nil && usable.Has(n.index) {
 				sum.add(portions[n.index], -1)
 				portions[n.index] = s.portionOn(q, n)
 				sum.add(portions[n.index], 1)

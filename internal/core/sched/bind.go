@@ -12,7 +12,9 @@ import (
 
 // allocate names the CPUs and devices of a placement. For a later start, only their counts mean anything.
 func (s *placer) allocate(q *query, p *placement) *api.Allocation {
-	a := &api.Allocation{Partition: q.partition.Name, Shares: make([]*api.Share, len(p.picks))}
+	a := &api.Allocation{
+		Partition: q.partition.Name, Shares: make([]*api.Share, len(p.picks)), Sharing: q.sharing, JobsPerCpu: q.jobsPerCPU,
+	}
 	s.charge(16 * len(p.picks))
 	names := make([]string, len(p.picks))
 	for i, pick := range p.picks {
@@ -21,6 +23,9 @@ func (s *placer) allocate(q *query, p *placement) *api.Allocation {
 	a.Nodes = names[0]
 	if len(names) > 1 {
 		a.Nodes = hostlist.Fold(names)
+	}
+	if i := slices.IndexFunc(p.picks, func(pick nodePick) bool { return q.forScript.Has(pick.node.index) }); i > 0 {
+		a.BatchNode = names[i]
 	}
 	if len(p.transit) > 0 {
 		a.TransitNodes = s.listOf(p.transit)
@@ -36,12 +41,18 @@ func (s *placer) share(q *query, pick nodePick) *api.Share {
 	nd := pick.node
 	need, g := q.demand(nd.hardware, s.freeFor(q, nd), pick.portion), q.geometry(nd.hardware)
 	cpus := int(need[cpuCount])
+	seats := s.seatsFor(q, nd, need[cpuCount])
+	var bound binding
+	if q.bound {
+		bound, _ = s.bindingFor(q, pick) // settle has found one
+	}
 	if s.anyPartial {
 		defer s.hideReserved(q, nd)()
 	}
 	share := &api.Share{
 		Node: nd.spec.Name, Host: nd.record.Host, Layout: nd.spec.Layout, Tasks: uint32(pick.tasks), Whole: q.whole,
 		UsableCpus: uint32(cpus / g.threads * g.use), MemoryMib: need[memoryCount],
+		CoreSpec: job.SparesCPUs(q.Resources), Block: uint32(q.partition.network.Block(nd.index)),
 	}
 	var near bitset.Set
 	if q.sharesGPUs() {
@@ -49,21 +60,44 @@ func (s *placer) share(q *query, pick nodePick) *api.Share {
 		near = nd.cpusNear(job.GPU, s.shareFractions(q, pick, share))
 	}
 	for i, gres := range nd.gres {
+		asked := func(need gresNeed) bool { return need.matches(gres) }
+		if gres.noConsume && (q.takesAll(gres) || slices.ContainsFunc(q.gres, asked)) {
+			share.Gres = append(share.Gres, &api.GresShare{Name: gres.name, Type: gres.typ, NoConsume: true})
+		}
 		if n := need[firstGres+i]; n > 0 {
 			units := nd.freeDevices[i].First(int(min(n, unbounded)))
+			if q.bound && gres.name == job.GPU {
+				units = gres.units.Intersect(bound.gpus)
+			}
 			share.Gres = append(share.Gres, nd.gresShare(i, n, units))
 			near = near.Union(nd.cpusNear(gres.name, units))
 		}
 	}
 	switch {
+	case share.CoreSpec:
+		share.Cpus = node.CPUsSparing(nd.spec, q.spared(nd.hardware))
 	case q.whole || q.start > q.now || q.idle:
-		share.Cpus = bitset.Range(0, cpus)
-	case nd.sockets == 1 || q.unit == api.AllocationUnit_BY_SOCKET:
-		share.Cpus = nd.freeCPUs.First(cpus)
+		share.Cpus = nd.cpus.First(cpus)
+	case q.bound:
+		share.Cpus = bound.cpus
+	case len(seats) > 0:
+		share.Cpus = s.pickCPUs(q, pick, cpus-len(seats), near).Union(cpusOf(seats))
 	default:
-		share.Cpus = s.overSockets(q, pick, cpus, near)
+		share.Cpus = s.pickCPUs(q, pick, cpus, near)
 	}
 	return share
+}
+
+// pickCPUs takes so many of the CPUs that are free on a node now.
+func (s *placer) pickCPUs(q *query, pick nodePick, cpus int, near bitset.Set) bitset.Set {
+	free := pick.node.freeCPUs
+	if q.partition.MaxCpusPerSocket > 0 {
+		free = s.openCPUs(q, pick.node)
+	}
+	if pick.node.sockets == 1 || q.unit == api.AllocationUnit_BY_SOCKET {
+		return free.First(cpus)
+	}
+	return s.overSockets(q, pick, free, cpus, near)
 }
 
 // cpusNear returns the CPUs that gres.conf puts beside some units.
@@ -85,7 +119,7 @@ func (k *hardware) cpusNear(name string, units bitset.Set) (near bitset.Set) {
 
 // overSockets picks CPUs a task at a time. Each task stays on one socket where it can: the
 // next in turn or, under a block distribution, the first with room. Sockets beside the job's GPUs come first.
-func (s *placer) overSockets(q *query, pick nodePick, cpus int, near bitset.Set) bitset.Set {
+func (s *placer) overSockets(q *query, pick nodePick, open bitset.Set, cpus int, near bitset.Set) bitset.Set {
 	nd, g := pick.node, q.geometry(pick.node.hardware)
 	type socket struct {
 		free        bitset.Set
@@ -95,7 +129,7 @@ func (s *placer) overSockets(q *query, pick nodePick, cpus int, near bitset.Set)
 	nearby := 0
 	for i := range nd.sockets {
 		all := node.SocketCPUs(nd.spec.Layout, i)
-		free := nd.freeCPUs.Intersect(all)
+		free := open.Intersect(all)
 		if one := (socket{free: free, left: free.Count()}); near.Overlaps(all) {
 			sockets, nearby = slices.Insert(sockets, nearby, one), nearby+1
 		} else {
@@ -145,7 +179,7 @@ func (q *query) socketTasks(n *nodeState) (tasks int) {
 	if g.taskCPUs > n.socketCPUs/g.threads*g.use {
 		return unbounded // a task is larger than a socket
 	}
-	free := bitset.Range(0, int(n.total[cpuCount]))
+	free := n.cpus.Clone()
 	for used := range q.neighbours(n) {
 		clearBits(free, used.cpus)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
+	"github.com/sluice-hpc/sluice/internal/model/step"
 )
 
 // Slurm's words for why a job waits.
@@ -116,7 +117,8 @@ func (s *placer) denial(p *partition, q *api.Queueing) *blocker {
 // blockerOf says why a shape could not run in its partition even if that were idle.
 func (s *placer) blockerOf(sh *shape) *blocker {
 	p, size := sh.partition, sh.partition.nodes.Count()
-	if sh.largest.tasks > 0 && count(sh.MinNodes) > size && sh.minNodes > size {
+	stated := max(count(sh.MinNodes), ceilDiv(count(sh.Tasks), cmp.Or(count(sh.TasksPerNode), unbounded)))
+	if sh.largest.tasks > 0 && stated > size && sh.minNodes > size {
 		return limitBlocker(reasonPartitionConfig, badNodeCount, "the job asks for %d nodes, and partition %s has %d",
 			sh.minNodes, p.Name, size)
 	}
@@ -124,7 +126,12 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 	smallest.greedy = false
 	place := s.choose(&query{shape: &smallest, among: s.everywhere, idle: true})
 	if place == nil {
-		return &blocker{reason: reasonBadConstraints, err: s.misfit(sh), severity: impossible}
+		err := cmp.Or(s.misshapen(sh), s.misfit(sh))
+		if s.outgrows(sh) {
+			err.Kind, err.Preface = step.TooManyCPUs, nil
+			return &blocker{reason: reasonPartitionConfig, err: err, severity: overLimit}
+		}
+		return &blocker{reason: reasonBadConstraints, err: err, severity: impossible}
 	}
 	most := cmp.Or(p.Defaults.GetMaxMemoryPerNodeMib(), s.cfg.Jobs.GetDefaults().GetMaxMemoryPerNodeMib())
 	first := place.picks[0]
@@ -143,6 +150,22 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 		return b
 	}
 	return nil
+}
+
+// outgrows reports whether a job's tasks would fit on a partition's nodes, but need more CPUs than it has or than the job's most
+// nodes have. Slurm counts that among the partition's limits. A personal cluster never grows, so there the job could only hang.
+func (s *placer) outgrows(sh *shape) bool {
+	if sh.largest.tasks == 0 || sh.Overcommit || s.cfg.Mode == api.Mode_PERSONAL {
+		return false
+	}
+	var have int64
+	for _, g := range sh.catalogue.groups {
+		have += g.capacity[cpuCount] * int64(g.nodes.Intersect(sh.partition.nodes).Count())
+	}
+	if sh.MaxNodes > 0 {
+		have = min(have, int64(sh.MaxNodes)*int64(sh.partition.mostCPUs))
+	}
+	return int64(sh.Tasks)*int64(max(1, sh.CpusPerTask)) > have
 }
 
 func plural(n int, noun string) string {

@@ -26,6 +26,8 @@ type query struct {
 	switches int
 	// joining uses only GPUs that are shared already.
 	joining bool
+	// apart uses only CPUs that no job has, though it may share them. flat overlooks the network.
+	apart, flat bool
 }
 
 // A nodePick is a node with the largest portion of a job that it could take or, after deal, the portion that it is given.
@@ -54,6 +56,11 @@ func (s *placer) freeFor(q *query, n *nodeState) amounts {
 	free := s.wholeFreeFor(q, n)
 	if q.sharesGPUs() {
 		s.countVacancies(q, n, free)
+	} else if q.bound {
+		s.dropStrandedGPUs(q, n, free)
+	}
+	if q.jobsPerCPU > 0 {
+		free[cpuCount] = max(0, free[cpuCount]) + int64(len(s.seats(q, n)))
 	}
 	return free
 }
@@ -67,16 +74,14 @@ func (s *placer) wholeFreeFor(q *query, n *nodeState) amounts {
 	if s.anyPartial {
 		s.confine(q, n, s.scratch.free)
 	}
+	// Counts cannot say on which socket a free CPU is, nor on which side of a reservation one that jobs share.
+	if q.partition.MaxCpusPerSocket > 0 || s.anyPartial && s.seated.Has(n.index) {
+		s.scratch.free[cpuCount] = min(s.scratch.free[cpuCount], int64(s.openCPUs(q, n).Count()))
+	}
 	if q.partition.MaxCpusPerNode == 0 {
 		return s.scratch.free
 	}
-	var used int64
-	for inUse := range q.neighbours(n) {
-		if inUse.run.allocation.Partition == q.partition.Name {
-			used += inUse.amounts[cpuCount]
-		}
-	}
-	return q.capped(s.scratch.free, used)
+	return q.capped(s.scratch.free, int64(q.partitionCPUs(n).Count()))
 }
 
 // neighbours yields the usages that are on a node when the query starts.
@@ -105,6 +110,9 @@ func (s *placer) portionOn(q *query, n *nodeState) portion {
 		if r.tasks < q.least {
 			return portion{}
 		}
+	}
+	if q.bound {
+		r = s.boundPortion(q, n, r)
 	}
 	if q.placed != nil {
 		if r.tasks < q.placed[n.index] {
@@ -154,6 +162,16 @@ func (s *placer) choose(q *query) *placement {
 			return place
 		}
 	}
+	if q.joins() && q.Prefer == "" && !q.greedy && !s.seated.Empty() {
+		if place := s.spreadOut(q); place != nil {
+			return place
+		}
+	}
+	if q.ownsLeaves && !q.idle {
+		narrow := *q
+		narrow.among = q.among.Intersect(s.clearLeaves(q))
+		q = &narrow
+	}
 	s.searchEnd = s.probes + searchProbes + searchProbesPerNode*int64(len(s.nodeStates))
 	if len(q.NodeCounts) == 0 {
 		return s.chooseInRange(q)
@@ -192,9 +210,7 @@ func (s *placer) searchedEnough() bool { return s.probes >= s.searchEnd || s.Exh
 func (s *placer) chooseInRange(q *query) *placement {
 	for _, c := range q.constraints {
 		for _, nodes := range c.choices {
-			if p := s.chooseWithin(q, nodes, c.quotas); p != nil {
-				slices.SortFunc(p.picks, func(a, b nodePick) int { return a.node.index - b.node.index })
-				q.deal(p.picks)
+			if p := s.chooseWithin(q, nodes, c.quotas); p != nil && s.settle(q, p) {
 				return p
 			}
 			if s.searchedEnough() {
@@ -205,13 +221,27 @@ func (s *placer) chooseInRange(q *query) *placement {
 	return nil
 }
 
+// settle deals a job out over the nodes that were chosen for it, and reports whether each can take its part.
+func (s *placer) settle(q *query, p *placement) bool {
+	slices.SortFunc(p.picks, func(a, b nodePick) int { return a.node.index - b.node.index })
+	q.deal(p.picks)
+	if q.ownsLeaves && !q.idle {
+		p.transit = p.transit.Union(s.restOfLeaves(q, p.picks))
+	}
+	return !q.bound || s.allBind(q, p.picks)
+}
+
 // candidates yields the nodes in both sets that have room for a part of the job.
 func (s *placer) candidates(q *query, a, b bitset.Set) iter.Seq[nodePick] {
 	return func(yield func(nodePick) bool) {
 		s.charge(1 + len(b)/32)
 		for w := range min(len(a), len(b), len(q.suitable), len(q.among)) {
 			word := a[w] & b[w] & q.suitable[w] & q.among[w]
-			if q.start == q.now && !q.idle {
+			switch {
+			case q.start != q.now || q.idle:
+			case q.joins():
+				word &= s.open[w] | s.seated[w]
+			default:
 				word &= s.open[w]
 			}
 			for ; word != 0; word &= word - 1 {
@@ -260,7 +290,7 @@ func (s *placer) chooseWithin(q *query, nodes bitset.Set, quotas []quota) *place
 	if picks == nil {
 		return nil
 	}
-	if q.partition.network != nil {
+	if q.partition.network != nil && !q.flat {
 		return s.nearest(q, fixed, picks, nodes)
 	}
 	return &placement{picks: picks}

@@ -93,5 +93,5 @@ func (s *Scheduler) isFree(used *usage) bool {
 			}
 		}
 	}
-	return n.free.covers(used.amounts) && n.unitsFree(&usage{cpus: used.cpus, devices: used.devices})
+	return n.free[memoryCount:].covers(used.amounts[memoryCount:]) && cpusOpenTo(used) && n.unitsFree(&usage{devices: used.devices})
 }

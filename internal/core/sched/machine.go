@@ -31,6 +31,8 @@ type machine struct {
 	idleCPUs                 int64
 	// sharing has the nodes on which a job holds part of a GPU.
 	sharing bitset.Set
+	// seated has those on which a job lets others have its CPUs too.
+	seated bitset.Set
 	// userExclusiveUsages is the sum of the nodes' userExclusive.
 	userExclusiveUsages int
 	// total is all that is configured.
@@ -66,14 +68,18 @@ type nodeState struct {
 type hardware struct {
 	spec                         *api.NodeSpec
 	sockets, threads, socketCPUs int
-	capacity                     amounts
-	gres                         []gresKind
+	// cpus are those for jobs: all but what the node keeps for the system.
+	cpus     bitset.Set
+	capacity amounts
+	gres     []gresKind
 }
 
 type gresKind struct {
 	name, typ string
 	// units is empty for a resource that is only counted.
 	units bitset.Set
+	// noConsume says that jobs only need the node to have enough.
+	noConsume bool
 }
 
 type partition struct {
@@ -115,6 +121,7 @@ func (m *machine) build(cfg *api.Config) {
 	m.byName, m.partitions = make(map[string]*nodeState, len(specs)), map[string]*partition{}
 	m.reachable, m.served = map[string]bool{}, map[string]bitset.Set{}
 	m.open, m.usable = make(bitset.Set, ceilDiv(len(specs), 64)), make(bitset.Set, ceilDiv(len(specs), 64))
+	m.seated = slices.Clone(m.open)
 	m.everywhere, m.declaredGres = bitset.Range(0, len(specs)), cfg.GresTypes
 	for i, spec := range specs {
 		n := &nodeState{index: i, record: &api.Node{Spec: spec}}
@@ -165,7 +172,7 @@ func (m *machine) equip(n *nodeState, spec *api.NodeSpec) {
 	}
 	n.hardware = hardwareOf(spec)
 	n.pool = newPool(n.capacity)
-	n.freeCPUs, n.freeDevices = bitset.Range(0, int(n.capacity[cpuCount])), nil
+	n.freeCPUs, n.freeDevices = n.cpus.Clone(), nil
 	for _, g := range n.gres {
 		n.freeDevices = append(n.freeDevices, g.units.Clone())
 	}
@@ -179,6 +186,7 @@ func hardwareOf(spec *api.NodeSpec) *hardware {
 	k := &hardware{
 		spec: spec, sockets: int(l.GetSockets()), threads: max(1, int(l.GetThreadsPerCore())),
 		socketCPUs: max(1, int(l.GetCoresPerSocket()*l.GetThreadsPerCore())),
+		cpus:       node.JobCPUSet(spec),
 		capacity:   amounts{int64(node.JobCPUs(spec)), max(0, spec.MemoryMib-spec.ReservedMemoryMib)},
 	}
 	next := map[string]int{}
@@ -186,7 +194,8 @@ func hardwareOf(spec *api.NodeSpec) *hardware {
 		i := k.gresIndex(g.Name, g.Type)
 		if i < 0 {
 			i = len(k.gres)
-			k.gres, k.capacity = append(k.gres, gresKind{name: g.Name, typ: g.Type}), append(k.capacity, 0)
+			k.gres = append(k.gres, gresKind{name: g.Name, typ: g.Type, noConsume: g.NoConsume})
+			k.capacity = append(k.capacity, 0)
 		}
 		k.capacity[firstGres+i] += int64(g.Count)
 		if (g.Name == job.GPU || len(g.Devices) > 0) && g.Count < bitset.Limit {
@@ -205,6 +214,9 @@ func (k *hardware) appendKey(key []byte) []byte {
 	}
 	for _, n := range k.capacity {
 		key = binary.AppendVarint(key, n)
+	}
+	for _, word := range k.cpus {
+		key = binary.AppendUvarint(key, word)
 	}
 	for _, g := range k.gres {
 		key = fmt.Appendf(key, "%q%q%s;", g.name, g.typ, g.units.Hex(0))

@@ -78,7 +78,7 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 	memory := sh.memory * [...]int64{0, 1, cpus, gpus}[sh.MemoryBasis&3]
 	if have := most(func(k *hardware) int64 {
 		g := sh.geometry(k)
-		return sh.capped(k.capacity, 0)[cpuCount] / int64(g.threads) * int64(g.use)
+		return sh.usableCPUs(k) / int64(g.threads) * int64(g.use)
 	}); cpus > have {
 		e = e.Hintf("the job needs %d CPUs on a node, and the most %s is %d", cpus, where, have)
 	} else if have := most(func(k *hardware) int64 { return k.capacity[memoryCount] }); memory > have {
@@ -115,6 +115,9 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 			e = e.Hintf("the job needs %d %s, and the most %s is %d", part.asked, part.noun, where, have)
 		}
 	}
+	if sh.bound && len(e.Hints) == 0 && !s.anyTakesPart(sh, allowed) {
+		e = e.Hintf("no node %s has enough CPUs beside the job's GPUs, as --gres-flags=enforce-binding asks", where)
+	}
 	if len(e.Hints) == 0 && !sh.suitable.Overlaps(allowed) {
 		e = e.Hintf("no node %s has the job's CPUs, memory and generic resources together, with CPUs counted in whole cores",
 			where)
@@ -139,6 +142,23 @@ func (sh *shape) beyondEveryNode(most func(func(*hardware) int64) int64) string 
 		return "Socket, core and/or thread specification"
 	}
 	return ""
+}
+
+// usableCPUs is the most CPUs that the job's tasks could have on one kind of node.
+func (sh *shape) usableCPUs(k *hardware) int64 {
+	most := sh.mostOf(k)[cpuCount]
+	if sh.whole && most == k.capacity[cpuCount] {
+		return sh.wholeCPUs(k)
+	}
+	return most
+}
+
+// anyTakesPart reports whether any of some nodes, if it were idle, could take a part of the job.
+func (s *placer) anyTakesPart(sh *shape, nodes bitset.Set) bool {
+	for range s.candidates(&query{shape: sh, among: nodes, idle: true}, nodes, nodes) {
+		return true
+	}
+	return false
 }
 
 func (s *placer) gresTypes(name string) (types []string) {

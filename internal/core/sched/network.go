@@ -37,6 +37,9 @@ func (s *placer) nearest(q *query, fixed, plain []nodePick, nodes bitset.Set) *p
 	request := topology.Request{
 		Required: nodesOf(fixed), MinNodes: q.minNodes, MaxNodes: min(q.maxNodes, len(s.nodeStates)), MaxSwitches: q.switches,
 	}
+	if len(plain) > count(q.Segment) {
+		request.Segment, request.Spread, request.Consolidate = count(q.Segment), q.SpreadSegments, q.ConsolidateSegments
+	}
 	if network.Isolates() {
 		request.Idle = s.idleFor(q)
 	}

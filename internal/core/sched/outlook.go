@@ -111,9 +111,17 @@ func (p *pass) countHindrances(a *attempt) (counts []*api.NodeCount) {
 	if n := nodes.Count(); !a.metBy(tally{n, n * a.largest.tasks, n * a.largest.units}) {
 		nodes = a.allowed().Intersect(a.suitable)
 	}
-	var by [api.Hindrance_HINDRANCE_PROMISED + 1]uint32
+	var by [api.Hindrance_HINDRANCE_NEIGHBOURS + 1]uint32
+	alone := p.everywhere
+	if a.ownsLeaves {
+		alone = p.clearLeaves(&a.query)
+	}
 	for i := range nodes.All() {
-		by[p.hindrance(&a.query, p.nodeStates[i])]++
+		hindrance := p.hindrance(&a.query, p.nodeStates[i])
+		if hindrance == api.Hindrance_HINDRANCE_NONE && !alone.Has(i) {
+			hindrance = api.Hindrance_HINDRANCE_NEIGHBOURS
+		}
+		by[hindrance]++
 	}
 	for hindrance, n := range by {
 		if n > 0 {
@@ -138,8 +146,12 @@ func (s *Scheduler) hindrance(q *query, n *nodeState) api.Hindrance {
 	if q.maxNodes == 1 || q.tasks <= q.largest.tasks && q.pooled <= q.largest.units && q.minNodes == 1 && !q.greedy {
 		need = portion{max(1, q.tasks), q.pooled}
 	}
+	// present is the query for a time too short to meet any backfill reservation.
+	present := *q
+	present.span = spanFrom(q.now, 1)
 	fitsWith := func(scarce int) bool {
 		free := q.inFractions(n.hardware, append(slices.Clone(n.free[:scarce]), n.total[scarce:]...))
+		free[cpuCount] += int64(len(s.seats(&present, n)))
 		if q.sharesGPUs() && scarce > firstGres {
 			s.countVacancies(&query{shape: q.shape, span: spanFrom(q.now, 1), now: q.now}, n, free)
 		}
@@ -158,6 +170,8 @@ func (s *Scheduler) hindrance(q *query, n *nodeState) api.Hindrance {
 		return api.Hindrance_HINDRANCE_GRES
 	case s.excludedByUser(q, n):
 		return api.Hindrance_HINDRANCE_OTHER_USER
+	case (q.bound || q.partition.MaxCpusPerSocket > 0) && !s.portionOn(&present, n).covers(need):
+		return api.Hindrance_HINDRANCE_SOCKET
 	case !q.among.Has(n.index) || !s.portionOn(q, n).covers(need):
 		return api.Hindrance_HINDRANCE_PROMISED
 	}

@@ -340,6 +340,9 @@ func (p *pass) wait(c cursor, a *attempt, reserves bool) {
 	if p.explain || a.licenses != nil {
 		block = p.shortage(a)
 	}
+	if block == nil && p.explain && a.partition.head == 0 {
+		block = p.scattered(a)
+	}
 	p.record(cq, verdict{blocker: block, explained: p.explain, behind: int32(p.active)})
 	switch partition := cq.terms.partition; {
 	case !p.cfg.Scheduling.GetBackfill():

@@ -86,6 +86,8 @@ type claim struct {
 	amounts  amounts
 	// fractions are its parts of GPUs that running jobs share.
 	fractions []fraction
+	// seats are its CPUs that running jobs share.
+	seats bitset.Set
 }
 
 type edge struct {

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -26,10 +27,10 @@ func (sh *shape) geometry(k *hardware) geometry {
 	switch {
 	case sh.ThreadsPerCore > 0:
 		g.use = min(g.use, int(sh.ThreadsPerCore))
-	case sh.unit == api.AllocationUnit_BY_CPU && sh.coreTasks == 0:
+	case (sh.unit == api.AllocationUnit_BY_CPU || sh.ThreadSpec > 0) && sh.coreTasks == 0:
 		g.threads, g.use = 1, 1
 	}
-	if sh.unit == api.AllocationUnit_BY_SOCKET {
+	if sh.unit == api.AllocationUnit_BY_SOCKET && !job.SparesCPUs(sh.Resources) {
 		g.grain = k.socketCPUs / g.threads
 	}
 	if sh.coreTasks == 1 {
@@ -87,6 +88,9 @@ func (sh *shape) portionIn(k *hardware, free amounts) portion {
 	if sh.whole && free[cpuCount] < k.capacity[cpuCount] {
 		return portion{}
 	}
+	if sh.whole {
+		free[cpuCount] = sh.wholeCPUs(k)
+	}
 	if !sh.countMemory {
 		free[memoryCount] = k.capacity[memoryCount]
 	}
@@ -115,6 +119,22 @@ func (sh *shape) portionIn(k *hardware, free amounts) portion {
 	return r
 }
 
+// wholeCPUs is how many CPUs the job's tasks have on a whole node.
+func (sh *shape) wholeCPUs(k *hardware) int64 {
+	if !job.SparesCPUs(sh.Resources) {
+		return k.capacity[cpuCount]
+	}
+	return int64(max(0, k.sockets*k.socketCPUs-sh.spared(k)))
+}
+
+// spared is how many of a node's CPUs --core-spec or --thread-spec leaves to the system.
+func (sh *shape) spared(k *hardware) int { return int(sh.GetCoreSpec())*k.threads + int(sh.ThreadSpec) }
+
+// memoryParts is into how many parts a node's memory is divided for jobs that name none. Each of their CPUs counts for one.
+func (sh *shape) memoryParts(k *hardware) int64 {
+	return max(1, k.capacity[cpuCount], sh.wholeCPUs(k)) * int64(max(1, sh.jobsPerCPU))
+}
+
 // coresWithin is how many free cores the free memory is enough for.
 func (sh *shape) coresWithin(k *hardware, g geometry, free amounts) int {
 	cpus, memory, total := free[cpuCount], free[memoryCount], k.capacity[memoryCount]
@@ -122,7 +142,7 @@ func (sh *shape) coresWithin(k *hardware, g geometry, free amounts) int {
 	switch sh.MemoryBasis {
 	case api.MemoryBasis_MEMORY_UNSTATED:
 		if total > 0 {
-			cores = min(cores, ((memory+1)*k.capacity[cpuCount]-1)/total/int64(g.threads))
+			cores = min(cores, ((memory+1)*sh.memoryParts(k)-1)/total/int64(g.threads))
 		}
 	case api.MemoryBasis_MEMORY_PER_CPU:
 		if sh.memory > 0 {
@@ -217,26 +237,42 @@ func (sh *shape) demand(k *hardware, free amounts, r portion) amounts {
 	if sh.coreTasks > 1 {
 		cores = max(cores, ceilDiv(tasks, sh.coreTasks))
 	}
+	if sh.bound {
+		cores = max(cores, sh.fewestLocalities(k, gpus))
+	}
 	cores = ceilDiv(cores, g.grain) * g.grain
 	need := make(amounts, len(free))
 	if sh.whole {
-		cores = int(k.capacity[cpuCount]) / g.threads
-		copy(need[firstGres:], free[firstGres:])
-		gpus = max(gpus, gresNeed{name: job.GPU}.within(k, need))
-	} else {
-		for _, gres := range sh.gres {
-			gres.takeFrom(k, free, need, sh.countOn(k, gres, r))
+		cores = int(sh.wholeCPUs(k)) / g.threads
+	}
+	for _, gres := range sh.gres {
+		gres.takeFrom(k, free, need, sh.countOn(k, gres, r))
+	}
+	for i, kind := range k.gres {
+		switch {
+		case kind.noConsume:
+			need[firstGres+i] = 0
+		case sh.takesAll(kind):
+			need[firstGres+i] += free[firstGres+i]
 		}
+	}
+	if sh.whole {
+		gpus = max(gpus, gresNeed{name: job.GPU}.within(k, need))
 	}
 	need[cpuCount], need[memoryCount] = int64(cores*g.threads), sh.memoryFor(k, g, cores, gpus)
 	return need
+}
+
+// takesAll reports whether the job has all that is free of a generic resource, by having the whole node.
+func (sh *shape) takesAll(kind gresKind) bool {
+	return sh.whole && !slices.Contains(sh.explicit, kind.name)
 }
 
 func (sh *shape) memoryFor(k *hardware, g geometry, cores int, gpus int64) int64 {
 	total := k.capacity[memoryCount]
 	switch {
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED:
-		return total * int64(cores*g.threads) / max(1, k.capacity[cpuCount])
+		return total * int64(cores*g.threads) / sh.memoryParts(k)
 	case sh.wantsAllMemory():
 		return total
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_CPU:

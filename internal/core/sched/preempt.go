@@ -310,6 +310,6 @@ func (p *pass) resume() {
 }
 
 func (s *Scheduler) resumable(r *run) bool {
-	taken := func(used usage) bool { return used.node != nil && !used.node.freeCPUs.Contains(used.cpus) }
+	taken := func(used usage) bool { return used.node != nil && !cpusOpenTo(&used) }
 	return !slices.ContainsFunc(s.usagesOf(&run{job: r.job, allocation: r.allocation}), taken)
 }

@@ -103,7 +103,7 @@ func (s *Scheduler) usagesOf(r *run) []usage {
 	if r.allocation.TransitNodes != "" {
 		for i := range s.setOf(r.allocation.TransitNodes).All() {
 			n := s.nodeStates[i]
-			usages = append(usages, s.usageOf(r, n, &api.Share{Cpus: bitset.Range(0, int(n.total[cpuCount]))}))
+			usages = append(usages, s.usageOf(r, n, &api.Share{Cpus: n.cpus}))
 		}
 	}
 	if need := s.licenseAmounts(r.job.Resources.GetLicenses()); need != nil {
@@ -115,9 +115,9 @@ func (s *Scheduler) usagesOf(r *run) []usage {
 func (s *Scheduler) usageOf(r *run, n *nodeState, share *api.Share) usage {
 	used := usage{run: r, node: n, amounts: make(amounts, len(n.total))}
 	if !r.suspended {
-		used.cpus = share.Cpus
-		if used.cpus.Max() >= int(n.total[cpuCount]) { // the node has shrunk
-			used.cpus = used.cpus.Intersect(bitset.Range(0, int(n.total[cpuCount])))
+		used.cpus = job.HeldCPUs(share)
+		if !n.cpus.Contains(used.cpus) { // the node has shrunk, or the job holds the system's cores too
+			used.cpus = used.cpus.Intersect(n.cpus)
 		}
 		used.amounts[cpuCount] = int64(used.cpus.Count())
 	}
@@ -157,13 +157,14 @@ func (s *Scheduler) take(used *usage) {
 		s.licenses.take(used, s.memo.tick)
 		return
 	}
+	wasFree := n.free[cpuCount]
 	n.take(used, s.memo.tick)
 	n.shared = n.shared || !n.unitsFree(used)
 	n.mark(used, clearBits)
 	if len(used.fractions) > 0 {
 		s.reshare(n)
 	}
-	s.reindex(used, -1)
+	s.reindex(used, -1, wasFree)
 }
 
 func (s *Scheduler) give(used *usage) {
@@ -175,6 +176,7 @@ func (s *Scheduler) give(used *usage) {
 	for i := range used.fractions {
 		n.setCounted(used, i, false)
 	}
+	wasFree := n.free[cpuCount]
 	n.give(used)
 	if len(used.fractions) > 0 {
 		s.reshare(n)
@@ -186,7 +188,7 @@ func (s *Scheduler) give(used *usage) {
 		}
 		n.shared = len(n.usages) > 1
 	}
-	s.reindex(used, 1)
+	s.reindex(used, 1, wasFree)
 }
 
 // mark changes a usage's CPUs and devices in the node's free sets.
@@ -210,11 +212,14 @@ func (n *nodeState) unitsFree(used *usage) bool {
 	return n.freeCPUs.Contains(used.cpus) && !slices.ContainsFunc(used.fractions, taken)
 }
 
-// reindex keeps the indexes up to date after a usage was taken (-1) or given back (1).
-func (s *Scheduler) reindex(used *usage, sign int64) {
+// reindex keeps the indexes up to date after a usage was taken (-1) or given back (1) on a node that had so many CPUs free.
+func (s *Scheduler) reindex(used *usage, sign, wasFree int64) {
 	n := used.node
+	if used.sharesCPUs() {
+		s.recount(n)
+	}
 	// A node that a resumed job has overfilled must not hide the idle CPUs of others.
-	s.idleCPUs += max(0, n.free[cpuCount]) - max(0, n.free[cpuCount]-sign*used.amounts[cpuCount])
+	s.idleCPUs += max(0, n.free[cpuCount]) - max(0, wasFree)
 	if n.free[cpuCount] > 0 {
 		s.open.Add(n.index)
 	} else {
@@ -246,7 +251,7 @@ func setBits(s, t bitset.Set) {
 
 // matches reports whether a share was made for the hardware that the node has now.
 func (n *nodeState) matches(share *api.Share) bool {
-	return node.CPUs(share.Layout) == node.CPUs(n.spec.Layout) && bitset.Set(share.Cpus).Max() < int(n.total[cpuCount]) &&
+	return node.CPUs(share.Layout) == node.CPUs(n.spec.Layout) && (share.CoreSpec || n.cpus.Contains(share.Cpus)) &&
 		!slices.ContainsFunc(share.Gres, func(g *api.GresShare) bool { return n.gresIndex(g.Name, g.Type) < 0 })
 }
 

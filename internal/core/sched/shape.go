@@ -39,7 +39,14 @@ type shape struct {
 	// maxCPUs, unless 0, is the most that the job may hold on a node.
 	maxCPUs                           int64
 	whole, userExclusive, countMemory bool
-	gres                              []gresNeed
+	// sharing is the request's in this partition. jobsPerCPU, unless 0, is how many jobs may have each of its CPUs.
+	sharing    api.Sharing
+	jobsPerCPU uint32
+	// ownsLeaves is --exclusive=topo, on a network. bound is --gres-flags=enforce-binding, where that could matter.
+	ownsLeaves, bound bool
+	gres              []gresNeed
+	// explicit names the generic resources that whole nodes do not bring with them.
+	explicit []string
 	// fraction is how much of each GPU it needs, or nil for all. stacks lets several be on one GPU.
 	fraction *api.GpuFraction
 	stacks   bool
@@ -52,6 +59,8 @@ type shape struct {
 	// constraints are tried in order: first with --prefer, then without.
 	constraints        []constraint
 	required, excluded bitset.Set
+	// forScript has the nodes with the features of --batch.
+	forScript bitset.Set
 	// placed has each node's tasks, under an arbitrary distribution.
 	placed map[int]int
 	// largest is the most that one suitable node can take.
@@ -88,10 +97,8 @@ func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *sha
 		Resources: r, partition: p, bounds: bounds, catalogue: s.catalogued(), unit: policy.GetUnit(), service: s.service - 1,
 		tasks: count(counts.Tasks), least: 1, most: unbounded, memory: r.MemoryMib, countMemory: policy.GetCountMemory(),
 		cpusPerTask: max(1, count(r.CpusPerTask)), minCPUs: count(r.MinCpusPerNode), coreTasks: count(r.TasksPerCore),
-		whole: r.Sharing == api.Sharing_SHARING_EXCLUSIVE || p.Exclusive ||
-			policy.GetUnit() == api.AllocationUnit_BY_NODE,
-		userExclusive: r.Sharing == api.Sharing_SHARING_EXCLUSIVE_USER || p.ExclusiveUser,
-		licenses:      s.licenseAmounts(r.Licenses), spares: spares,
+		explicit: s.cfg.ExplicitGres,
+		licenses: s.licenseAmounts(r.Licenses), spares: spares,
 		minNodes: count(counts.MinNodes), maxNodes: cmp.Or(count(r.MaxNodes), unbounded),
 	}
 	if sh.coreTasks == 0 && policy.GetOneTaskPerCore() {
@@ -105,6 +112,7 @@ func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *sha
 		}
 		return sh
 	}
+	sh.readSharing(policy)
 	sh.countTasks()
 	sh.capMemoryPerCPU(cmp.Or(p.Defaults.GetMaxMemoryPerCpuMib(), s.cfg.Jobs.GetDefaults().GetMaxMemoryPerCpuMib()))
 	sh.findSuitable()
@@ -120,7 +128,29 @@ func (s *placer) shapeOf(r *api.Resources, p *partition, bounds nodeBounds) *sha
 	if sh.whole {
 		sh.nodeCPUs = max(sh.nodeCPUs, sh.smallestNode())
 	}
+	// It may have more CPUs than are free: those of other jobs, or those that a node keeps for the system.
+	if sh.jobsPerCPU > 0 || job.SparesCPUs(r) {
+		sh.fewestCPUs, sh.nodeCPUs = 0, 0
+	}
 	return sh
+}
+
+// readSharing works out what the job keeps from others, and what it lets them have too.
+func (sh *shape) readSharing(policy *api.SchedulingPolicy) {
+	p, asked := sh.partition, sh.Sharing
+	sh.sharing = job.SharingIn(sh.Resources, p.Partition)
+	topo := sh.sharing == api.Sharing_SHARING_EXCLUSIVE_TOPO
+	// Under OverSubscribe=FORCE a job that asks for whole nodes has all their CPUs, but not to itself.
+	sh.whole = topo || sh.sharing == api.Sharing_SHARING_EXCLUSIVE || sh.unit == api.AllocationUnit_BY_NODE ||
+		asked == api.Sharing_SHARING_EXCLUSIVE || asked == api.Sharing_SHARING_EXCLUSIVE_TOPO
+	sh.userExclusive = asked == api.Sharing_SHARING_EXCLUSIVE_USER || p.ExclusiveUser
+	isolated := p.network != nil && p.network.Isolates()
+	if sh.sharing == api.Sharing_SHARING_OVERSUBSCRIBE && p.JobsPerCpu > 1 && !isolated {
+		sh.jobsPerCPU = p.JobsPerCpu
+	}
+	sh.ownsLeaves = topo && p.network != nil
+	enforced := sh.GresBinding == api.Choice_YES || sh.GresBinding == api.Choice_UNSTATED && policy.GetEnforceBinding()
+	sh.bound = enforced && !sh.whole && slices.ContainsFunc(sh.gres, func(need gresNeed) bool { return need.name == job.GPU })
 }
 
 func (sh *shape) smallestNode() int64 {
@@ -312,7 +342,7 @@ func (s *placer) positionsOf(list string) ([]int, *fault.Error) {
 
 func (s *placer) readFeatures(sh *shape) *fault.Error {
 	all := s.everywhere
-	s.charge((len(sh.Constraint) + len(sh.Prefer)) * (1 + len(all)/32))
+	s.charge((len(sh.Constraint) + len(sh.Prefer) + len(sh.BatchFeatures)) * (1 + len(all)/32))
 	must, err := parseConstraint(sh.Constraint, sh.catalogue.features, all)
 	if err != nil {
 		return err
@@ -327,6 +357,13 @@ func (s *placer) readFeatures(sh *shape) *fault.Error {
 		sh.constraints = append(sh.constraints, preferred)
 	}
 	sh.constraints = append(sh.constraints, must)
+	if sh.BatchFeatures != "" {
+		script, err := parseConstraint(sh.BatchFeatures, sh.catalogue.features, all)
+		if err != nil {
+			return err
+		}
+		sh.forScript = script.choices[0]
+	}
 	counted := 0
 	for _, q := range must.quotas {
 		counted += q.count
@@ -381,7 +418,7 @@ func (sh *shape) findSuitable() {
 		if !g.nodes.Overlaps(sh.suitable) || !sh.suits(g.hardware) {
 			continue
 		}
-		if r := sh.portionIn(g.hardware, sh.inFractions(g.hardware, sh.capped(g.capacity, 0))); r.tasks > 0 {
+		if r := sh.portionIn(g.hardware, sh.inFractions(g.hardware, sh.mostOf(g.hardware))); r.tasks > 0 {
 			setBits(able, g.nodes)
 			sh.largest = portion{max(sh.largest.tasks, r.tasks), max(sh.largest.units, r.units)}
 		}
