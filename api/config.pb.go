@@ -2789,6 +2789,8 @@ type AccountingPolicy struct {
 	// A job that names no workload key gets its user's default. With the second, it may name only one of its user's.
 	TrackWckeys   bool `protobuf:"varint,9,opt,name=track_wckeys,json=trackWckeys" json:"track_wckeys,omitempty"`
 	EnforceWckeys bool `protobuf:"varint,10,opt,name=enforce_wckeys,json=enforceWckeys" json:"enforce_wckeys,omitempty"`
+	// AccountingStorageEnforce has "safe". It is only shown, as limits are always applied that way.
+	Safe          bool `protobuf:"varint,11,opt,name=safe" json:"safe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2882,6 +2884,13 @@ func (x *AccountingPolicy) GetTrackWckeys() bool {
 func (x *AccountingPolicy) GetEnforceWckeys() bool {
 	if x != nil {
 		return x.EnforceWckeys
+	}
+	return false
+}
+
+func (x *AccountingPolicy) GetSafe() bool {
+	if x != nil {
+		return x.Safe
 	}
 	return false
 }
@@ -4046,7 +4055,7 @@ const file_config_proto_rawDesc = "" +
 	"\rraw_partition\x18\x16 \x01(\bR\frawPartition\x12\x17\n" +
 	"\araw_qos\x18\x17 \x01(\bR\x06rawQos\x12\x19\n" +
 	"\braw_tres\x18\x18 \x01(\bR\arawTres\x12$\n" +
-	"\x0esize_over_time\x18\x19 \x01(\bR\fsizeOverTime\"\xe3\x02\n" +
+	"\x0esize_over_time\x18\x19 \x01(\bR\fsizeOverTime\"\xf7\x02\n" +
 	"\x10AccountingPolicy\x121\n" +
 	"\x14enforce_associations\x18\x01 \x01(\bR\x13enforceAssociations\x12%\n" +
 	"\x0eenforce_limits\x18\x02 \x01(\bR\renforceLimits\x12\x1f\n" +
@@ -4058,7 +4067,8 @@ const file_config_proto_rawDesc = "" +
 	"\x15environment_retention\x18\b \x01(\x03R\x14environmentRetention\x12!\n" +
 	"\ftrack_wckeys\x18\t \x01(\bR\vtrackWckeys\x12%\n" +
 	"\x0eenforce_wckeys\x18\n" +
-	" \x01(\bR\renforceWckeys\"\xa7\a\n" +
+	" \x01(\bR\renforceWckeys\x12\x12\n" +
+	"\x04safe\x18\v \x01(\bR\x04safe\"\xa7\a\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +

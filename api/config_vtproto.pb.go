@@ -2224,6 +2224,16 @@ func (m *AccountingPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Safe {
+		i--
+		if m.Safe {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x58
+	}
 	if m.EnforceWckeys {
 		i--
 		if m.EnforceWckeys {
@@ -4137,6 +4147,9 @@ func (m *AccountingPolicy) SizeVT() (n int) {
 		n += 2
 	}
 	if m.EnforceWckeys {
+		n += 2
+	}
+	if m.Safe {
 		n += 2
 	}
 	n += len(m.unknownFields)
@@ -10368,6 +10381,26 @@ func (m *AccountingPolicy) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.EnforceWckeys = bool(v != 0)
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Safe", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Safe = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -1734,10 +1734,16 @@ type Cluster struct {
 	// Without nodes.
 	Config *Config `protobuf:"bytes,1,opt,name=config" json:"config,omitempty"`
 	// In host list order.
-	Nodes         []*Node        `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
-	Hosts         []*Host        `protobuf:"bytes,3,rep,name=hosts" json:"hosts,omitempty"`
-	Reservations  []*Reservation `protobuf:"bytes,4,rep,name=reservations" json:"reservations,omitempty"`
-	LicensesUsed  []*Count       `protobuf:"bytes,5,rep,name=licenses_used,json=licensesUsed" json:"licenses_used,omitempty"`
+	Nodes        []*Node        `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
+	Hosts        []*Host        `protobuf:"bytes,3,rep,name=hosts" json:"hosts,omitempty"`
+	Reservations []*Reservation `protobuf:"bytes,4,rep,name=reservations" json:"reservations,omitempty"`
+	LicensesUsed []*Count       `protobuf:"bytes,5,rep,name=licenses_used,json=licensesUsed" json:"licenses_used,omitempty"`
+	// The rest come only with settings. The next job's id, and the highest that any can have.
+	NextJobId   uint32 `protobuf:"varint,6,opt,name=next_job_id,json=nextJobId" json:"next_job_id,omitempty"`
+	LastJobId   uint32 `protobuf:"varint,7,opt,name=last_job_id,json=lastJobId" json:"last_job_id,omitempty"`
+	LeaderSince int64  `protobuf:"varint,8,opt,name=leader_since,json=leaderSince" json:"leader_since,omitempty"`
+	// Where a site's slurm.conf was read.
+	ConfigFile    string `protobuf:"bytes,9,opt,name=config_file,json=configFile" json:"config_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1805,6 +1811,34 @@ func (x *Cluster) GetLicensesUsed() []*Count {
 		return x.LicensesUsed
 	}
 	return nil
+}
+
+func (x *Cluster) GetNextJobId() uint32 {
+	if x != nil {
+		return x.NextJobId
+	}
+	return 0
+}
+
+func (x *Cluster) GetLastJobId() uint32 {
+	if x != nil {
+		return x.LastJobId
+	}
+	return 0
+}
+
+func (x *Cluster) GetLeaderSince() int64 {
+	if x != nil {
+		return x.LeaderSince
+	}
+	return 0
+}
+
+func (x *Cluster) GetConfigFile() string {
+	if x != nil {
+		return x.ConfigFile
+	}
+	return ""
 }
 
 type WatchClusterRequest struct {
@@ -2225,13 +2259,18 @@ const file_service_proto_rawDesc = "" +
 	"\x05nodes\x18\x01 \x01(\bR\x05nodes\x12\x1d\n" +
 	"\n" +
 	"node_names\x18\x02 \x01(\tR\tnodeNames\x12\x1a\n" +
-	"\bsettings\x18\x03 \x01(\bR\bsettings\"\xf5\x01\n" +
+	"\bsettings\x18\x03 \x01(\bR\bsettings\"\xf9\x02\n" +
 	"\aCluster\x12)\n" +
 	"\x06config\x18\x01 \x01(\v2\x11.sluice.v1.ConfigR\x06config\x12%\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x0f.sluice.v1.NodeR\x05nodes\x12%\n" +
 	"\x05hosts\x18\x03 \x03(\v2\x0f.sluice.v1.HostR\x05hosts\x12:\n" +
 	"\freservations\x18\x04 \x03(\v2\x16.sluice.v1.ReservationR\freservations\x125\n" +
-	"\rlicenses_used\x18\x05 \x03(\v2\x10.sluice.v1.CountR\flicensesUsed\"\x15\n" +
+	"\rlicenses_used\x18\x05 \x03(\v2\x10.sluice.v1.CountR\flicensesUsed\x12\x1e\n" +
+	"\vnext_job_id\x18\x06 \x01(\rR\tnextJobId\x12\x1e\n" +
+	"\vlast_job_id\x18\a \x01(\rR\tlastJobId\x12!\n" +
+	"\fleader_since\x18\b \x01(\x03R\vleaderSince\x12\x1f\n" +
+	"\vconfig_file\x18\t \x01(\tR\n" +
+	"configFile\"\x15\n" +
 	"\x13WatchClusterRequest\"\x10\n" +
 	"\x0eClusterChanged\"\xd4\x01\n" +
 	"\x12UpdateNodesRequest\x12\x14\n" +

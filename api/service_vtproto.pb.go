@@ -1472,6 +1472,28 @@ func (m *Cluster) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if len(m.ConfigFile) > 0 {
+		i -= len(m.ConfigFile)
+		copy(dAtA[i:], m.ConfigFile)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.ConfigFile)))
+		i--
+		dAtA[i] = 0x4a
+	}
+	if m.LeaderSince != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.LeaderSince))
+		i--
+		dAtA[i] = 0x40
+	}
+	if m.LastJobId != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.LastJobId))
+		i--
+		dAtA[i] = 0x38
+	}
+	if m.NextJobId != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.NextJobId))
+		i--
+		dAtA[i] = 0x30
+	}
 	if len(m.LicensesUsed) > 0 {
 		for iNdEx := len(m.LicensesUsed) - 1; iNdEx >= 0; iNdEx-- {
 			size, err := m.LicensesUsed[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
@@ -2386,6 +2408,19 @@ func (m *Cluster) SizeVT() (n int) {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
+	}
+	if m.NextJobId != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.NextJobId))
+	}
+	if m.LastJobId != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.LastJobId))
+	}
+	if m.LeaderSince != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.LeaderSince))
+	}
+	l = len(m.ConfigFile)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -5961,6 +5996,95 @@ func (m *Cluster) UnmarshalVT(dAtA []byte) error {
 			if err := m.LicensesUsed[len(m.LicensesUsed)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
+			iNdEx = postIndex
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NextJobId", wireType)
+			}
+			m.NextJobId = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.NextJobId |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field LastJobId", wireType)
+			}
+			m.LastJobId = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.LastJobId |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field LeaderSince", wireType)
+			}
+			m.LeaderSince = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.LeaderSince |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 9:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ConfigFile", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.ConfigFile = string(dAtA[iNdEx:postIndex])
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex

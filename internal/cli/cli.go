@@ -19,6 +19,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/term"
+
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
@@ -29,6 +31,8 @@ type Command struct {
 	Name string
 	// Slurm marks a command that also runs under its own name, through a link.
 	Slurm bool
+	// Query marks a command that only lists things. See Call.BeginQuery.
+	Query bool
 	// Summary is one line. If it is empty, `sluice help` leaves the command out.
 	Summary string
 	// Operands follows "[OPTIONS]" in the usage line.
@@ -67,6 +71,8 @@ type Call struct {
 
 	// given has the long names of the options that Parse applied.
 	given []string
+	// querying says that BeginQuery is in force.
+	querying bool
 }
 
 // Run runs a command and returns its exit status.
@@ -117,7 +123,21 @@ func (c *Call) Errorf(pattern string, args ...any) { c.sayTagged("error", patter
 func (c *Call) Hintf(pattern string, args ...any) { c.sayTagged("hint", pattern, args) }
 
 // Notef writes "NAME: note: text": a remark of Sluice's own, which Slurm would not print.
-func (c *Call) Notef(pattern string, args ...any) { c.sayTagged("note", pattern, args) }
+func (c *Call) Notef(pattern string, args ...any) {
+	if file, _ := c.Err.(*os.File); c.querying || c.Command.Query {
+		if file == nil || !term.IsTerminal(int(file.Fd())) {
+			return
+		}
+	}
+	c.sayTagged("note", pattern, args)
+}
+
+// BeginQuery has notes go only to a terminal, until the result is called. Programs that parse a listing often read both of
+// its streams, and a line that Slurm does not print would break them.
+func (c *Call) BeginQuery() (end func()) {
+	c.querying = true
+	return func() { c.querying = false }
+}
 
 // Notes writes the warnings that came with a reply.
 func (c *Call) Notes(notes []string) {

@@ -34,7 +34,7 @@ type segment struct {
 	spans []span
 }
 
-// pattern is one entry of a list. Its last group varies fastest.
+// pattern is one entry of a list. As in Slurm, its last group varies fastest, then its first, then its second, and so on.
 type pattern []segment
 
 // Expand returns the names in a list, in order and with any repeats. Commas or
@@ -45,9 +45,8 @@ func Expand(list string) ([]string, error) {
 		return nil, err
 	}
 	names := make([]string, 0, total)
-	buffer := make([]byte, 0, MaxNameLength)
 	for _, p := range patterns {
-		names = p.appendNames(names, buffer)
+		names = p.appendNames(names)
 	}
 	return names, nil
 }
@@ -58,17 +57,36 @@ func Count(list string) (int, error) {
 	return total, err
 }
 
-func (p pattern) appendNames(names []string, name []byte) []string {
+func (p pattern) appendNames(names []string) []string {
+	var suffix string
+	if last := len(p) - 1; last >= 0 && p[last].spans == nil {
+		p, suffix = p[:last], p[last].text
+	}
 	if len(p) == 0 {
-		return append(names, string(name))
+		return append(names, suffix)
 	}
-	name = append(name, p[0].text...)
-	if p[0].spans == nil {
-		return append(names, string(name))
+	stems := []string{""}
+	for _, group := range p[:len(p)-1] {
+		var longer []string
+		for _, part := range group.appendNames(nil, "", "") {
+			for _, stem := range stems {
+				longer = append(longer, stem+part)
+			}
+		}
+		stems = longer
 	}
-	for _, s := range p[0].spans {
+	for _, stem := range stems {
+		names = p[len(p)-1].appendNames(names, stem, suffix)
+	}
+	return names
+}
+
+func (g segment) appendNames(names []string, stem, suffix string) []string {
+	var buffer [MaxNameLength]byte
+	name := append(append(buffer[:0], stem...), g.text...)
+	for _, s := range g.spans {
 		for n := s.low; n <= s.high; n++ {
-			names = p[1:].appendNames(names, appendPadded(name, n, s.width))
+			names = append(names, string(append(appendPadded(name, n, s.width), suffix...)))
 		}
 	}
 	return names

@@ -24,7 +24,7 @@ import (
 
 // Command is sacct.
 var Command = &cli.Command{
-	Name: "sacct", Slurm: true, Summary: "Show what jobs did and used.",
+	Name: "sacct", Slurm: true, Query: true, Summary: "Show what jobs did and used.",
 	Details:   "With no options, sacct shows your jobs since midnight. SACCT_FORMAT sets the default columns.",
 	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
 	Reference: func() []cli.Terms { return []cli.Terms{cli.FieldTerms("Fields", sacctview.Fields())} },

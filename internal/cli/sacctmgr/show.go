@@ -21,6 +21,7 @@ import (
 )
 
 func (s *session) show(ctx context.Context, words []string) error {
+	defer s.BeginQuery()()
 	entity, err := s.readEntity("list", words)
 	if err != nil {
 		return err

@@ -103,8 +103,11 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 		return s.refuse("No changes specified")
 	}
 	lacksValue := func(word string) bool { return !strings.Contains(word, "=") && !strings.EqualFold(word, "nice") }
-	if i := slices.IndexFunc(words, lacksValue); i >= 0 {
-		return s.refuse("Invalid input: "+words[i], keyvalue.Aborted)
+	for i := slices.IndexFunc(words, lacksValue); i >= 0; i = slices.IndexFunc(words, lacksValue) {
+		if i == len(words)-1 || strings.Contains(words[i+1], "=") {
+			return s.refuse("Invalid input: "+words[i], keyvalue.Aborted)
+		}
+		words = slices.Concat(words[:i], []string{words[i] + "=" + words[i+1]}, words[i+2:]) // a blank does for the =
 	}
 	request, err := options.Update(words, time.Now())
 	if err != nil && strings.HasPrefix(err.Error(), string(options.UnsupportedUpdate)) {

@@ -115,7 +115,7 @@ func (s *session) reportJobs(results *api.JobResults) error {
 func (s *session) write(ctx context.Context, args []string) error {
 	return s.dispatch(ctx, []keyword{
 		{name: "b|atch_script", least: 1, most: 2, run: (*session).writeScript},
-		{name: "c|onfig", instead: "`scontrol show config` lists the settings in force"},
+		{name: "c|onfig", most: 1, run: (*session).writeConfig},
 	}, args, "write")
 }
 

@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -39,7 +40,7 @@ func (s *session) localSteps(ctx context.Context, filter *api.JobFilter, node st
 		dial = func(context.Context, uint32) (net.Conn, error) { return s.cluster.DialKeeper() }
 	}
 	for _, j := range q.Jobs {
-		here := nodesHere(j.Allocation, node)
+		here := s.nodesHere(j.Allocation, node)
 		if len(here) == 0 {
 			continue
 		}
@@ -56,11 +57,10 @@ func (s *session) localSteps(ctx context.Context, filter *api.JobFilter, node st
 	return steps, nil
 }
 
-func nodesHere(a *api.Allocation, node string) (names []string) {
-	host, _ := os.Hostname() // without one, no node matches
-	host, _, _ = strings.Cut(host, ".")
+func (s *session) nodesHere(a *api.Allocation, node string) (names []string) {
+	host, alone := thisHost(), !s.cluster.AtSite()
 	for _, share := range a.Shares {
-		if share.Node == node || node == "" && share.Host == host {
+		if share.Node == node || node == "" && (alone || share.Host == host) {
 			names = append(names, share.Node)
 		}
 	}
@@ -109,7 +109,13 @@ func (s *session) listPids(ctx context.Context, args []string) error {
 	})
 }
 
-// pidInfo names the job that a process of this machine belongs to.
+const (
+	pidInfoTime = "Mon Jan 02 15:04:05 2006"
+	// year is the time limit that Slurm shows for a job with none.
+	year = 365 * 24 * 3600
+)
+
+// pidInfo names the step that a process of this machine belongs to.
 func (s *session) pidInfo(ctx context.Context, args []string) error {
 	steps, err := s.localSteps(ctx, &api.JobFilter{}, "")
 	if err != nil {
@@ -118,7 +124,12 @@ func (s *session) pidInfo(ctx context.Context, args []string) error {
 	for _, step := range steps {
 		for _, p := range step.Processes {
 			if j := step.job; format.Int(p.Pid) == args[0] {
-				s.say("Slurm JobId=%d ends at %s", j.Id, j.Queue.Times.Format(j.End()))
+				end, left := j.End(), j.TimeLeft()
+				if left == units.Unlimited {
+					end, left = j.StartTime+year, year-j.Elapsed()
+				}
+				s.say("Slurm JobId=%d.%s ends at %s", j.Id, job.StepLabel(step.Step.Id), time.Unix(end, 0).Format(pidInfoTime))
+				s.say("Job remaining time is %d seconds", left)
 				return nil
 			}
 		}

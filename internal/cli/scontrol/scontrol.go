@@ -26,14 +26,14 @@ var Command = &cli.Command{
 	Operands: "[COMMAND]",
 	Details: `Commands, which may be abbreviated; with none, they are read from standard input:
   show job|step|node|partition|reservation|licenses|topology [NAME]
-  show config
+  show config|daemons
   show assoc_mgr [users=|accounts=|qos=|flags=LIST]...
   show hostnames|hostlist|hostlistsorted LIST
   hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
   update JobId=|StepId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...
   create PartitionName=|ReservationName=NAME KEY=VALUE...
   delete PartitionName=|ReservationName=NAME
-  write batch_script JOB [FILE]
+  write batch_script JOB [FILE], write config [FILE]
   top JOBS, wait_job JOB, notify JOB MESSAGE
   listpids [JOB[.STEP] [NODE]], listjobs [NODE], liststeps [NODE], pidinfo PID
   completing, ping, reconfigure`,

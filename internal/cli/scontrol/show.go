@@ -12,7 +12,6 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
-	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
@@ -39,8 +38,8 @@ func entities() []keyword {
 		{name: "hostlists|orted", least: 1, most: 1, run: showHostlist(true)},
 		{name: "al|iases", most: 1, run: (*session).showAliases},
 		{name: "as|soc_mgr", most: many, run: (*session).showAssociations},
-		{name: "d|aemons", instead: "`sluice status` lists the processes"},
-		{name: "sl|urmd", instead: "`sluice status` lists the processes"},
+		{name: "d|aemons", run: (*session).showDaemons},
+		{name: "sl|urmd", instead: "`sluice status` lists the processes, `scontrol show node` the hardware, and liststeps the steps"},
 		{name: "fe|deration", run: neverAny("Sluice has no federation")},
 		{name: "b|urstbuffer", run: neverAny(buffers)},
 		{name: "bbstat", instead: buffers},
@@ -54,6 +53,7 @@ func neverAny(why string) action {
 }
 
 func (s *session) show(ctx context.Context, args []string) error {
+	defer s.BeginQuery()()
 	if entity, name, keyed := strings.Cut(args[0], "="); keyed {
 		args = slices.Concat([]string{entity, name}, args[1:])
 	}
@@ -102,46 +102,10 @@ func showHostlist(sorted bool) action {
 	}
 }
 
-func (s *session) showConfig(ctx context.Context, args []string) error {
-	answer, err := s.cluster.Sluice().GetCluster(ctx, &api.GetClusterRequest{Settings: true})
-	if err != nil {
-		return s.Report("slurm_load_ctl_conf error: ", err)
-	}
-	all := scontrolview.Settings(answer.Config)
-	settings := slices.DeleteFunc(all, func(setting *api.Setting) bool {
-		return len(args) > 0 && !strings.EqualFold(setting.Key, args[0])
-	})
-	if s.json {
-		return s.WriteDocument(answer.Config.ClusterName, scontrolview.SettingsJSON(settings))
-	}
-	if len(args) > 0 && len(settings) == 0 {
-		return s.notFound("Setting", args[0], nil)
-	}
-	now := time.Now()
-	fmt.Fprintln(s.Out, "Configuration data as of", s.TimeFormat(now).Format(now.Unix()))
-	for _, setting := range settings {
-		fmt.Fprintf(s.Out, "%-23s = %s\n", setting.Key, printable.Text(setting.Value))
-	}
-	fmt.Fprintf(s.Out, "\nSlurmctld(primary) at %s is UP\n", controllerName(answer.Config))
-	return nil
-}
-
-// controllerName returns the SlurmctldHost of a site. For any other cluster it is this host.
-func controllerName(config *api.Config) string {
-	for _, setting := range config.GetSettings() {
-		if strings.HasPrefix(setting.Key, "SlurmctldHost") && config.Mode == api.Mode_SITE {
-			name, _, _ := strings.Cut(setting.Value, "(")
-			return name
-		}
-	}
-	name, _ := os.Hostname() // the state matters more than the name
-	return name
-}
-
 func (s *session) ping(ctx context.Context, _ []string) error {
 	start := time.Now()
-	answer, err := s.cluster.Sluice().GetCluster(ctx, &api.GetClusterRequest{Settings: true})
-	name := controllerName(answer.GetConfig())
+	answer, err := s.cluster.Sluice().GetCluster(ctx, &api.GetClusterRequest{})
+	name, _ := os.Hostname() // its agent answers for whichever controller leads
 	state := format.Either(err == nil, "UP", "DOWN")
 	if s.json {
 		result := scontrolview.PingJSON(name, err == nil, time.Since(start))

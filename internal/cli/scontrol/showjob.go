@@ -2,8 +2,11 @@ package scontrol
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
@@ -33,6 +36,9 @@ func filterFor(args []string) (*api.JobFilter, error) {
 }
 
 func (s *session) showJobs(ctx context.Context, args []string) error {
+	if slices.Equal(args, []string{"0"}) { // as in Slurm, that is every job
+		args = nil
+	}
 	filter, err := filterFor(args)
 	if err != nil {
 		return s.Report("scontrol_print_job error: ", err)
@@ -43,6 +49,9 @@ func (s *session) showJobs(ctx context.Context, args []string) error {
 	}
 	if fault.Is(err, fault.InvalidJob) && s.hasArray(ctx, filter) {
 		return s.refuse("Job " + args[0] + " not found")
+	}
+	if err == nil {
+		err = s.completeAddresses(ctx, q)
 	}
 	switch {
 	case err != nil:
@@ -57,6 +66,26 @@ func (s *session) showJobs(ctx context.Context, args []string) error {
 	}
 	if len(args) > 0 && len(q.Jobs) == 1 && q.Jobs[0].Cause != "" && !s.quiet {
 		s.Notef("%s", q.Jobs[0].Cause)
+	}
+	return nil
+}
+
+// completeAddresses adds MailDomain to where the jobs' mail goes. Few jobs ask for mail, so it is fetched only for them.
+func (s *session) completeAddresses(ctx context.Context, q *view.Queue) error {
+	var cluster *api.Cluster
+	for _, j := range q.Jobs {
+		if len(j.Queueing.GetMailEvents()) == 0 {
+			continue
+		}
+		if cluster == nil {
+			var err error
+			if cluster, err = s.cluster.Sluice().GetCluster(ctx, &api.GetClusterRequest{}); err != nil {
+				return err
+			}
+		}
+		address := job.MailAddress(j.Job, cluster.Config.Jobs)
+		j.Queueing = proto.CloneOf(j.Queueing) // other jobs share it
+		j.Queueing.MailUser = address
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func reference() []cli.Terms {
 		{Title: "Commands", Words: commands},
 		{Title: "Things to show", Words: things},
 		{Title: "Keys of `update JobId=`", Words: options.UpdateKeys()},
-		{Title: "Refused", Words: append(refused, "write config", "create NodeName=", "delete NodeName=")},
+		{Title: "Refused", Words: append(refused, "create NodeName=", "delete NodeName=")},
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 
 // Command is sdiag.
 var Command = &cli.Command{
-	Name: "sdiag", Slurm: true, Summary: "Show the scheduler's statistics.",
+	Name: "sdiag", Slurm: true, Query: true, Summary: "Show the scheduler's statistics.",
 	Details: "The counts begin when the controller takes the lead. Every pass of the scheduler also backfills.\n" +
 		"The threads are goroutines, the agent's queue holds orders to hosts, and the DBD agent's holds records for history.",
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },

@@ -26,6 +26,7 @@ import (
 var Command = &cli.Command{
 	Name:    "sinfo",
 	Slurm:   true,
+	Query:   true,
 	Summary: "Summarise the partitions and their nodes.",
 	Details: "Nodes that agree in the columns shown share a line. --helpformat and --helpFormat list the columns.",
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },

@@ -22,7 +22,7 @@ import (
 
 // Command is sprio.
 var Command = &cli.Command{
-	Name: "sprio", Slurm: true, Summary: "Show what makes up the priority of each waiting job.",
+	Name: "sprio", Slurm: true, Query: true, Summary: "Show what makes up the priority of each waiting job.",
 	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
 	Reference: func() []cli.Terms { return []cli.Terms{cli.FieldTerms("Fields", sprioview.Fields())} },
 	Run:       run,

@@ -25,6 +25,7 @@ import (
 var Command = &cli.Command{
 	Name:    "squeue",
 	Slurm:   true,
+	Query:   true,
 	Summary: "List the jobs that wait or run.",
 	Details: "--helpformat and --helpFormat list the columns. `sluice why JOB` explains a wait.",
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },

@@ -27,7 +27,7 @@ import (
 
 // Command is sreport.
 var Command = &cli.Command{
-	Name: "sreport", Slurm: true, Summary: "Total the usage of users and accounts over a period.",
+	Name: "sreport", Slurm: true, Query: true, Summary: "Total the usage of users and accounts over a period.",
 	Operands: "REPORT [KEY=VALUE...]",
 	Details: `Reports:
   cluster Utilization

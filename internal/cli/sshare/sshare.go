@@ -24,7 +24,7 @@ import (
 
 // Command is sshare.
 var Command = &cli.Command{
-	Name: "sshare", Slurm: true, Summary: "Show shares, usage and fair-share factors.",
+	Name: "sshare", Slurm: true, Query: true, Summary: "Show shares, usage and fair-share factors.",
 	Details:   "FairShare is from 0 to 1: the higher it is, the sooner the user's jobs start.",
 	Options:   func() []getopt.Spec { return cli.Specs(optionTable()) },
 	Reference: func() []cli.Terms { return []cli.Terms{cli.FieldTerms("Fields", new(sshareview.Tree).Fields())} },

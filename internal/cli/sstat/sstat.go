@@ -22,7 +22,7 @@ import (
 
 // Command is sstat.
 var Command = &cli.Command{
-	Name: "sstat", Slurm: true, Summary: "Show what the running steps of a job have used so far.",
+	Name: "sstat", Slurm: true, Query: true, Summary: "Show what the running steps of a job have used so far.",
 	Details: "A job with no step named stands for its lowest running step, or for its script if there is none.",
 	Options: func() []getopt.Spec { return cli.Specs(statOptions()) },
 	Run:     stat,

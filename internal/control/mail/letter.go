@@ -1,7 +1,6 @@
 package mail
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -125,11 +124,7 @@ func (l *letter) send(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, mailTimeout)
 	defer cancel()
 	j, policy := l.job, l.config.Jobs
-	to := cmp.Or(j.Queueing.MailUser, j.Owner.User)
-	if policy.MailDomain != "" && !strings.Contains(to, "@") {
-		to += "@" + policy.MailDomain
-	}
-	cmd := exec.CommandContext(ctx, policy.MailProgram, "-s", l.subject(), to)
+	cmd := exec.CommandContext(ctx, policy.MailProgram, "-s", l.subject(), job.MailAddress(j, policy))
 	cmd.Env, cmd.Dir, cmd.WaitDelay = l.variables(), "/", time.Second
 	// The user chose the address and the subject, so the program has the user's rights.
 	if os.Geteuid() == 0 {

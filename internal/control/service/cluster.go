@@ -30,6 +30,9 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 	}
 	srv.replica.Read(func(s *state.State) {
 		cluster.Config, cluster.Reservations = state.CopyConfig(s.Config()), s.Reservations()
+		if req.Settings {
+			cluster.NextJobId, cluster.LastJobId, cluster.ConfigFile = s.NextID(), admit.LastID, s.Site().GetSource().GetPath()
+		}
 		if caller(ctx).Role < operator {
 			private = s.Config().Jobs.GetPrivate()
 		}
@@ -52,6 +55,8 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 	cluster.Config.Nodes = nil
 	if !req.Settings {
 		cluster.Config.Settings = nil
+	} else {
+		cluster.LeaderSince = srv.candidate.Stats().Since.Unix()
 	}
 	if private.GetPartitions() && host == "" { // its keeper has them anyway
 		cluster.Config.Partitions = nil

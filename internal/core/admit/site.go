@@ -57,7 +57,7 @@ func (b *batch) checkMember(m *api.Member, replaces bool) error {
 const RestoreMargin = 10_000_000
 
 // SkipIDs returns the next job id of a state that may have forgotten some that it gave out.
-func SkipIDs(next uint32) uint32 { return uint32(min(int(next)+RestoreMargin, lastID)) }
+func SkipIDs(next uint32) uint32 { return uint32(min(int(next)+RestoreMargin, LastID)) }
 
 // Restore makes a request to begin the new epoch of a state that came from a backup.
 func Restore(epoch uint64) *Request {

@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// lastID leaves room above it for the tasks of arrays that are already waiting.
-const lastID = math.MaxUint32 - 100*job.MaxTaskID
+// LastID leaves room above it for the tasks of arrays that are already waiting.
+const LastID = math.MaxUint32 - 100*job.MaxTaskID
 
 const maxNotes = 20
 
@@ -163,7 +163,7 @@ func (b *batch) checkRoom(jobs, staged int) error {
 	if limit := int(b.state.Config().Jobs.GetMaxCount()); limit > 0 && live+jobs > limit {
 		return fault.Hintf(fault.TooManyJobs, "the queue holds %d jobs, and MaxJobCount is %d", live, limit)
 	}
-	if int(b.nextID)+jobs > lastID {
+	if int(b.nextID)+jobs > LastID {
 		return fault.Hintf(fault.TooManyJobs, "the cluster has used up its job ids")
 	}
 	return nil

@@ -27,9 +27,6 @@ import (
 // tells of load, so that is sampled, but only on a host that has GPUs.
 
 const (
-	// The defaults, in seconds.
-	defaultGPUSampleInterval = 10
-	defaultGPUIdleWarning    = 15 * 60
 	// unheldSamples is how many intervals pass between samples while no job holds a GPU.
 	unheldSamples = 6
 	// devicesSettle lets a driver make all its files before they are counted.
@@ -76,7 +73,7 @@ func (k *Keeper) watchGPUs(ctx context.Context) {
 	for skipped := 0; ; {
 		var due <-chan time.Time
 		if cfg := k.config.Load(); len(cfg.cards())+len(k.gpus.drained) > 0 {
-			due = time.After(seconds(cmp.Or(cfg.policy.GpuSampleInterval, defaultGPUSampleInterval)))
+			due = time.After(seconds(cmp.Or(cfg.policy.GpuSampleInterval, node.DefaultGPUSampleInterval)))
 		}
 		select {
 		case <-ctx.Done():
@@ -207,7 +204,7 @@ func (cfg *hostConfig) offers(card *api.Gpu) bool {
 
 // warnOfIdleGPUs warns each run once.
 func (k *Keeper) warnOfIdleGPUs(idle []gpuuse.Idle, runs map[uint32]*run) {
-	limit, warned := cmp.Or(k.config.Load().policy.GpuIdleWarning, defaultGPUIdleWarning), map[*run]bool{}
+	limit, warned := cmp.Or(k.config.Load().policy.GpuIdleWarning, node.DefaultGPUIdleWarning), map[*run]bool{}
 	for _, r := range runs {
 		warned[r] = k.gpus.warned[r]
 	}

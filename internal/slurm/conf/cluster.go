@@ -55,20 +55,6 @@ func (l *loader) loadGlobals(pairs []pair) {
 	}
 }
 
-// listSettings fills in what `scontrol show config` prints: the values in force.
-func listSettings(c *api.Config) {
-	c.Settings = []*api.Setting{{Key: "TopologyPlugin", Value: topologyPlugin(c.Topologies)}}
-	for _, k := range append(clusterKeys(c), ignoredKeys()...) {
-		if k.show != nil {
-			name, _, _ := strings.Cut(k.names, " ")
-			c.Settings = append(c.Settings, &api.Setting{Key: name, Value: k.show()})
-		}
-	}
-	slices.SortFunc(c.Settings, func(a, b *api.Setting) int {
-		return strings.Compare(strings.ToLower(a.Key), strings.ToLower(b.Key))
-	})
-}
-
 // clusterKeys are the keys of slurm.conf that Sluice honours, bound to c.
 func clusterKeys(c *api.Config) []key {
 	return slices.Concat([]key{
@@ -338,14 +324,16 @@ func accountingKeys(a *api.AccountingPolicy) []key {
 	return []key{
 		{"AccountingStorageEnforce", flags([]key{
 			{"associations 1", flag(&a.EnforceAssociations)},
-			{"limits safe 2", flag(&a.EnforceLimits)}, // limits are always applied as safe asks
+			{"limits 2", flag(&a.EnforceLimits)},
 			{"qos", flag(&a.EnforceQos)},
+			{"safe", flag(&a.Safe)},
 			{"all", flag(&all).unlisted()},
 			{"wckeys", flag(&a.EnforceWckeys)},
 			{"nojobs nosteps", unsupported("every job and step is recorded")},
 		}, invalid()).then(func() {
 			a.EnforceQos = a.EnforceQos || all
-			a.EnforceLimits = a.EnforceLimits || all
+			a.Safe = a.Safe || all
+			a.EnforceLimits = a.EnforceLimits || a.Safe
 			a.EnforceWckeys = a.EnforceWckeys || all
 			a.EnforceAssociations = a.EnforceAssociations || a.EnforceLimits || a.EnforceQos || a.EnforceWckeys
 			a.TrackWckeys = a.TrackWckeys || a.EnforceWckeys
@@ -399,7 +387,7 @@ func launchKeys(p *api.LaunchPolicy) []key {
 		{"PrologEpilogTimeout", seconds(&p.HookTimeout)},
 		{"HealthCheckProgram", verbatim(&p.HealthCheck)},
 		{"HealthCheckInterval", seconds(&p.HealthCheckInterval)},
-		{"GpuSampleInterval", seconds(&p.GpuSampleInterval).unlisted()},
+		{"GpuSampleInterval", gpuSampleInterval(&p.GpuSampleInterval)},
 		{"GpuIdleWarning", gpuIdleWarning(&p.GpuIdleWarning)},
 		{"UnkillableStepTimeout", seconds(&p.UnkillableTimeout)},
 		{"PropagateResourceLimits", resourceLimits(&p.UnpropagatedLimits, false).unlisted()},

@@ -17,6 +17,7 @@ func applyEdits[T proto.Message](target T, settings []*api.Setting, table func(d
 	draft := proto.CloneOf(target)
 	keys := table(draft)
 	for _, s := range settings {
+		s = &api.Setting{Key: spelledOut(keys, s.Key), Value: s.Value}
 		p := pair{key: s.Key, value: s.Value}
 		if name := strings.TrimRight(s.Key, "+-"); name != s.Key {
 			if k, ok := lookup(keys, name); ok && k.show != nil {
@@ -36,6 +37,26 @@ func applyEdits[T proto.Message](target T, settings []*api.Setting, table func(d
 		proto.Merge(target, draft)
 	}
 	return notes, err
+}
+
+// spelledOut completes a key, with any + or - after it, that is the beginning of only one key's name.
+func spelledOut(keys []key, given string) string {
+	short := strings.TrimRight(given, "+-")
+	if _, whole := lookup(keys, short); whole {
+		return given
+	}
+	var found []string
+	for _, k := range keys {
+		for name := range strings.FieldsSeq(k.names) {
+			if len(name) > len(short) && strings.EqualFold(name[:len(short)], short) {
+				found = append(found, name)
+			}
+		}
+	}
+	if len(found) != 1 {
+		return given
+	}
+	return found[0] + given[len(short):]
 }
 
 // editSigned applies edits of the form "+a,-b" to a host list.

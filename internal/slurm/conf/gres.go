@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 const maxDevices = 1024
@@ -30,7 +31,12 @@ func gresList(field *[]*api.Gres) value {
 		}
 		*field = all
 		return errors.Join(errs...)
-	}}
+	}, show: func() string { return format.Null(format.Join(*field, formatGres)) }}
+}
+
+func formatGres(g *api.Gres) string {
+	parts := []string{g.Name, g.Type, format.Either(g.NoConsume, "no_consume", ""), formatWhole(g.Count)}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ":")
 }
 
 func parseGres(item string) (g *api.Gres, err error) {
@@ -260,5 +266,9 @@ func gpuIdleWarning(field *int64) value {
 		n, err := parseWhole(text)
 		*field = cmp.Or(int64(n), -1)
 		return err
-	}}
+	}, show: func() string { return formatWhole(max(0, cmp.Or(*field, node.DefaultGPUIdleWarning))) + " sec" }}
+}
+
+func gpuSampleInterval(field *int64) value {
+	return value{seconds(field).set, func() string { return formatWhole(cmp.Or(*field, node.DefaultGPUSampleInterval)) + " sec" }}
 }

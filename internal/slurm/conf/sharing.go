@@ -51,6 +51,14 @@ func overSubscribe(p *api.Partition) value {
 // exclusive is a partition's NO, NODE, USER or TOPO.
 func exclusive(p *api.Partition) value {
 	var kind string
+	switch {
+	case p.ExclusiveTopo:
+		kind = "topo"
+	case p.Exclusive:
+		kind = "node"
+	case p.ExclusiveUser:
+		kind = "user"
+	}
 	v := oneOf(&kind, []option[string]{{"NO", ""}, {"NODE", "node"}, {"USER", "user"}, {"TOPO", "topo"}})
 	return v.then(func() {
 		p.Exclusive, p.ExclusiveUser, p.ExclusiveTopo = kind == "node", kind == "user", kind == "topo"

@@ -99,7 +99,7 @@ func (j Job) encodeIdentity(e *slurmjson.Encoder) {
 	e.Text("group_name", j.Owner.Group)
 	e.Text("account", q.Account)
 	e.Text("qos", q.Qos)
-	e.Text("resv_name", job.Reservation(j.Job))
+	e.Text("resv_name", job.ListedReservations(j.Job))
 	e.Text("wckey", q.Wckey)
 	e.Text("comment", q.Comment)
 	e.Text("extra", q.Extra)

@@ -6,15 +6,9 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/slurmjson"
 )
-
-// Settings lists what `scontrol show config` prints.
-func Settings(config *api.Config) []*api.Setting {
-	return slices.Concat(config.Settings, []*api.Setting{{Key: "SLURM_VERSION", Value: slurm.Version}})
-}
 
 // SettingsJSON describes settings.
 func SettingsJSON(settings []*api.Setting) slurmjson.Document {
