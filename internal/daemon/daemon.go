@@ -151,6 +151,7 @@ func OpenLog(h home.Home) (*repair.Log, error) {
 
 func (d *daemon) openController(options controller.Options) (err error) {
 	options.Replica.Dir, options.Replica.Log = d.home.Path("controller"), d.log
+	options.Commands.Home, options.Commands.Bin = d.home.Dir, d.home.BinDir()
 	options.Replica.Wrap, options.Replica.WrapperReads = upgrade.Wrap, upgrade.IsOld
 	if err := os.MkdirAll(options.Replica.Dir, 0o700); err != nil {
 		return err

@@ -30,7 +30,7 @@ import (
 const configFile = "slurm.conf"
 
 // companions are the files that are read from the folder of a slurm.conf.
-var companions = []string{"gres.conf", "cgroup.conf", "topology.conf", "topology.yaml"}
+var companions = []string{"gres.conf", "cgroup.conf", "topology.conf", "topology.yaml", "job_submit.lua"}
 
 // starter is the slurm.conf that Init writes if it is given none.
 const starter = `# The cluster's configuration. After a change, run: scontrol reconfigure

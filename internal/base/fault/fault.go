@@ -40,10 +40,14 @@ const (
 	NodesBusy            Kind = "Requested nodes are busy"
 	NotPending           Kind = "Job is no longer pending execution"
 	PartitionUnavailable Kind = "Required partition not available (inactive or drain)"
+	ScriptFailed         Kind = "Lua function execution failed due to runtime error"
 	TooLarge             Kind = "Pathname of a file, directory or other parameter too long"
 	TooManyJobs          Kind = "Resource temporarily unavailable"
 	Unreachable          Kind = "Unable to contact slurm controller (connect failure)"
 )
+
+// RefusedBySite is the hint of a refusal that the site's script has chosen, whatever its words.
+const RefusedBySite = "the site's job_submit.lua has refused that"
 
 // Error is a refusal. It reads as its Kind.
 type Error struct {

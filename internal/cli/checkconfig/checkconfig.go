@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,6 +23,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/jobsubmit"
 )
 
 // Command is `sluice check-config`.
@@ -29,7 +31,7 @@ var Command = &cli.Command{
 	Name:     "check-config",
 	Summary:  "Check a slurm.conf, and list the settings that have no effect",
 	Operands: "FILE",
-	Details:  "FILE is a slurm.conf or its folder. The files beside it are read too. Nothing is started.",
+	Details:  "FILE is a slurm.conf or its folder. The files beside it are read too. A job_submit.lua is loaded, and nothing else is started.",
 	Options:  func() []getopt.Spec { return cli.Specs(table()) },
 	Run:      run,
 }
@@ -49,7 +51,7 @@ func table() []cli.Option[options] {
 	}
 }
 
-func run(_ context.Context, c *cli.Call) error {
+func run(ctx context.Context, c *cli.Call) error {
 	var o options
 	operands, err := cli.Parse(c, table(), &o, getopt.Anywhere)
 	if err != nil {
@@ -64,6 +66,10 @@ func run(_ context.Context, c *cli.Call) error {
 	}
 	config, all, err := conf.Load(path)
 	if err != nil {
+		return err
+	}
+	quiet := jobsubmit.New(slog.New(slog.DiscardHandler), func(*api.Config) []string { return os.Environ() })
+	if err := quiet.Check(ctx, config); err != nil {
 		return err
 	}
 	summarise(c.Out, config)

@@ -60,6 +60,7 @@ func Obtain(
 		return nil, request.Refused(refusal, first.err)
 	}
 	a.Jobs, a.Config = first.Jobs, first.Config
+	request.ShowMessages(first.Messages)
 	request.ShowNotes(first.Notes)
 	if err := a.await(ctx, refusal); err != nil {
 		return nil, err

@@ -16,7 +16,7 @@ import (
 func (r *Request) Forecast(ctx context.Context, cluster apiconnect.SluiceClient) error {
 	c := r.call
 	reply, err := cluster.Submit(ctx, r.Submission())
-	if fault.Is(err, fault.InvalidGres) || fault.Is(err, fault.InvalidCluster) {
+	if foundEarly(err) {
 		return r.Refused("", err)
 	} else if err != nil {
 		for _, line := range fault.From(err).Preface {
@@ -26,6 +26,7 @@ func (r *Request) Forecast(ctx context.Context, cluster apiconnect.SluiceClient)
 		c.Hints(err)
 		return cli.Exit(1)
 	}
+	r.ShowMessages(reply.Messages)
 	format, _ := units.NewTimeFormat(os.Getenv("SLURM_TIME_FORMAT"), time.Now()) // a bad one gives the standard format
 	for _, j := range reply.Forecasts {
 		c.Sayf("Job %d to start at %s using %d processors on nodes %s in partition %s", j.Id, format.Format(j.StartTime),

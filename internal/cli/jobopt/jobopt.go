@@ -99,6 +99,21 @@ func (r *Request) ShowNotes(notes []string) {
 	}
 }
 
+// ShowMessages prints what the site's job_submit.lua has said of a job that it accepted.
+func (r *Request) ShowMessages(lines []string) {
+	for _, line := range lines {
+		if !r.Quiet {
+			r.call.Sayf("%s", line)
+		}
+	}
+}
+
+// foundEarly reports whether Slurm's commands would have found a refusal's cause before they asked the controller.
+func foundEarly(err error) bool {
+	return (fault.Is(err, fault.InvalidGres) || fault.Is(err, fault.InvalidCluster)) &&
+		!slices.Contains(fault.From(err).Hints, fault.RefusedBySite)
+}
+
 // Status is the exit status for a failure of the command itself: 1, or what the variable says.
 func Status(variable string) cli.Exit {
 	if n, err := strconv.ParseUint(os.Getenv(variable), 10, 8); err == nil && n > 0 {
@@ -109,6 +124,9 @@ func Status(variable string) cli.Exit {
 
 // Refused reports the controller's refusal of the request. Slurm finds some faults before it asks, and gives those no prefix.
 func (r *Request) Refused(prefix string, err error) cli.Exit {
+	if !foundEarly(err) {
+		return r.Fail(prefix, err)
+	}
 	refusal := *fault.From(err)
 	switch name := r.Parts[0].Spec.Queueing.Cluster; refusal.Kind {
 	case fault.InvalidGres:

@@ -56,6 +56,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
+	request.ShowMessages(reply.Messages)
 	switch {
 	case request.TestOnly:
 		fmt.Fprintln(c.Out, "Would queue", describe(reply.Job), "again")

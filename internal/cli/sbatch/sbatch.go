@@ -40,6 +40,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return request.Refused("Batch job submission failed: ", err)
 	}
+	request.ShowMessages(reply.Messages)
 	announce(c, request, reply)
 	request.ShowNotes(reply.Notes)
 	if request.Wait {

@@ -96,9 +96,15 @@ func (s *session) jobRefs(list string) ([]*api.JobRef, error) {
 }
 
 func (s *session) reportJobs(results *api.JobResults) error {
+	for _, line := range results.Messages {
+		s.Errorf("%s", line) // as in Slurm, also where nothing is refused
+	}
 	s.Notes(results.Notes)
 	for _, refused := range results.Faults {
 		err := fault.FromProto(refused.Fault)
+		if err.Kind == fault.ScriptFailed {
+			s.Errorf("%s", strings.Join(err.Preface, "\n"))
+		}
 		if strings.Contains(refused.Job, "_") {
 			s.Linef("%s: %v", refused.Job, err)
 		} else {

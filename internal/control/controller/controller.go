@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/rest"
 	"github.com/sluice-hpc/sluice/internal/control/service"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 )
 
 // Options is what a controller needs from the process that it runs in.
@@ -24,6 +25,8 @@ type Options struct {
 	// Paused starts no job until the candidate's Resume.
 	Paused bool
 	Reload service.Reload
+	// Commands is how the site's hooks find our commands.
+	Commands jobenv.Cluster
 }
 
 // Controller is the parts of one controller, joined.
@@ -42,7 +45,7 @@ func Open(options Options) (*Controller, error) {
 		return nil, err
 	}
 	log := cmp.Or(options.Replica.Log, slog.New(slog.DiscardHandler))
-	leading := leader.Options{Paused: options.Paused, Log: log}
+	leading := leader.Options{Paused: options.Paused, Commands: options.Commands, Log: log}
 	if options.Site {
 		leading.Sign = func(j *api.Job) []byte { return membership.Grant(r, j) }
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -22,7 +23,9 @@ type Options struct {
 	Paused bool
 	// Sign makes the grant of a run. It is nil where there is only one host.
 	Sign func(*api.Job) []byte
-	Log  *slog.Logger
+	// Commands is how the site's hooks find our commands.
+	Commands jobenv.Cluster
+	Log      *slog.Logger
 }
 
 // Candidate is a controller as one that may lead. It makes a Leader for each term that it wins,
@@ -78,6 +81,7 @@ func (c *Candidate) lead(term context.Context) {
 	workers.Go(l.runNotifier)
 	workers.Go(func() { l.planner.Run(ctx) })
 	workers.Go(func() { l.mail.Run(ctx) })
+	workers.Go(func() { l.hooks.Run(ctx) })
 
 	<-term.Done()
 	c.replica.SetObserver(nil, func(*state.State) {
@@ -85,6 +89,7 @@ func (c *Candidate) lead(term context.Context) {
 		cancel(journal.ErrNotLeader)
 	})
 	workers.Wait()
+	l.plugins.Close()
 }
 
 // Leader returns the leader of the present term, or journal.ErrNotLeader.

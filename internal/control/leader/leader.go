@@ -12,12 +12,14 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/control/hooks"
 	"github.com/sluice-hpc/sluice/internal/control/mail"
 	"github.com/sluice-hpc/sluice/internal/control/planner"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+	"github.com/sluice-hpc/sluice/internal/slurm/jobsubmit"
 )
 
 // Leader is what a controller knows for one term as the leader. None of it needs to survive: the next leader
@@ -31,6 +33,8 @@ type Leader struct {
 	counters *counters
 	pause    *pause
 	mail     *mail.Mailer
+	plugins  *jobsubmit.Plugins
+	hooks    *hooks.Runner
 
 	admission     admission
 	planner       *planner.Planner
@@ -55,6 +59,7 @@ type Leader struct {
 	waiters map[uint32][]chan struct{}
 	changes changeLog
 	leases  map[uint32]*lease
+	prologs map[runID]*prolog
 }
 
 func newLeader(ctx context.Context, c *Candidate) *Leader {
@@ -64,6 +69,7 @@ func newLeader(ctx context.Context, c *Candidate) *Leader {
 		hosts: map[string]*host{}, waiters: map[uint32][]chan struct{}{}, leases: map[uint32]*lease{},
 		changes: changeLog{feeds: map[*Feed]bool{}},
 	}
+	l.plugins, l.hooks, l.prologs = newPlugins(c.options), l.newHooks(c.options), map[runID]*prolog{}
 	l.planner, l.notificationsChanged = l.newPlanner(), make(chan struct{}, 1)
 	l.admission.queue, l.admission.due = admit.NewQueue(admit.DefaultWork), make(chan struct{}, 1)
 	l.replicaChecks = replicaChecks{changed: make(chan struct{}, 1), joined: make(chan struct{}, 1)}
@@ -97,6 +103,7 @@ func (l *Leader) applied(s *state.State, effects *state.Effects) {
 		nudge(l.notificationsChanged)
 	}
 	l.mail.Applied(s, effects.Changes)
+	l.hooks.Applied(s, effects)
 	l.logFailures(s, effects)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -105,6 +112,7 @@ func (l *Leader) applied(s *state.State, effects *state.Effects) {
 		l.reconfigured(s)
 	}
 	for _, change := range effects.Changes {
+		l.endProlog(change)
 		l.order(s, change)
 		l.notify(s, change)
 		if change.Old == nil {

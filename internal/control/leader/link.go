@@ -153,6 +153,7 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 	for _, id := range st.AwaitedOn(s.name) {
 		if known := (runID{id, st.Job(id).Run}); s.strays[known] {
 			delete(s.strays, known)
+			l.notePrologPassed(st, st.Job(id))
 			run := st.Run(id, s.name, false)
 			first.add(run, false, l.grantFor(st, run.Job))
 		} else {
@@ -160,7 +161,9 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 		}
 	}
 	for _, id := range unknown {
-		l.sendRun(st, s, id, true)
+		if l.beginProlog(st, st.Job(id)); !l.inProlog(st.Job(id)) {
+			l.sendRun(st, s, id, true)
+		}
 	}
 	l.tellScheduler(s.name)
 	return nil

@@ -72,6 +72,15 @@ func (l *Leader) order(st *state.State, change state.Change) {
 	if !launch && (!job.Allocated(j) || sameForHosts(old, j)) {
 		return
 	}
+	if launch {
+		l.beginProlog(st, j)
+	}
+	if !l.inProlog(j) {
+		l.orderHosts(st, j, launch)
+	}
+}
+
+func (l *Leader) orderHosts(st *state.State, j *api.Job, launch bool) {
 	var ending *hostpb.Run
 	if j.Completing {
 		ending = endOf(j)
@@ -100,7 +109,7 @@ func sameForHosts(old, j *api.Job) bool {
 
 func configFor(st *state.State, hostName string) *api.Config {
 	cfg := state.CopyConfig(st.Config())
-	cfg.Nodes, cfg.Settings, cfg.Topologies = st.NodesOf(hostName), nil, nil
+	cfg.Nodes, cfg.Settings, cfg.Topologies, cfg.Hooks = st.NodesOf(hostName), nil, nil, nil
 	return cfg
 }
 

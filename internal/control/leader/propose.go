@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+	"github.com/sluice-hpc/sluice/internal/slurm/jobsubmit"
 )
 
 // Every change that anyone can ask for has a method in this file. Each does what is slow and needs no lock, such as looking
@@ -39,16 +40,41 @@ func (l *Leader) Submit(ctx context.Context, by admit.Actor, req *api.SubmitRequ
 			return nil, err
 		}
 	}
+	call := admit.NewCall(by, "submit", req)
+	if !jobsubmit.Wanted(cfg) {
+		return l.submit(ctx, call, cfg, req)
+	}
+	// A script may count jobs, so it is not shown a repeat.
+	if earlier, _ := l.answer(call); earlier != nil && !req.TestOnly {
+		return l.submitted(cfg, req, earlier), nil
+	}
+	plugins := l.pluginCall(by.Owner)
+	req, err := l.vetSubmission(ctx, plugins, by, req)
+	if err != nil {
+		return nil, plugins.Refusal(err)
+	}
+	call.Vetted = true
+	response, err := l.submit(ctx, call, cfg, req)
+	if err != nil {
+		return nil, plugins.Refusal(err)
+	}
+	response.Messages = plugins.Messages
+	return response, nil
+}
+
+// submit is Submit once the plugins have had their say.
+func (l *Leader) submit(
+	ctx context.Context, call admit.Call, cfg *api.Config, req *api.SubmitRequest,
+) (*api.SubmitResponse, error) {
 	outcomes, err := l.outcomes(req.Jobs...)
 	if err != nil {
 		return nil, err
 	}
-	response := &api.SubmitResponse{Cluster: cfg.ClusterName}
 	if req.TestOnly {
-		response.Forecasts, response.Notes, err = l.trial(ctx, by, req, outcomes)
+		response := &api.SubmitResponse{Cluster: cfg.ClusterName}
+		response.Forecasts, response.Notes, err = l.trial(ctx, call.Actor, req, outcomes)
 		return response, err
 	}
-	call := admit.NewCall(by, "submit", req)
 	if full := l.checkRoom(req.SizeVT(), len(req.Jobs)); full != nil {
 		if earlier, _ := l.answer(call); earlier == nil {
 			return nil, full
@@ -58,6 +84,11 @@ func (l *Leader) Submit(ctx context.Context, by admit.Actor, req *api.SubmitRequ
 	if err != nil {
 		return nil, err
 	}
+	return l.submitted(cfg, req, result), nil
+}
+
+func (l *Leader) submitted(cfg *api.Config, req *api.SubmitRequest, result *storepb.Result) *api.SubmitResponse {
+	response := &api.SubmitResponse{Cluster: cfg.ClusterName}
 	for i := range result.JobCount {
 		response.Ids = append(response.Ids, result.FirstId+i)
 	}
@@ -65,7 +96,7 @@ func (l *Leader) Submit(ctx context.Context, by admit.Actor, req *api.SubmitRequ
 	if req.Jobs[0].Dependency != "" {
 		response.Notes = append(response.Notes, l.dependencyNotes(response.Ids)...)
 	}
-	return response, nil
+	return response
 }
 
 // askOfJobs is ask for a request that acts on the jobs of a filter, and that may have been refused as it was made.
@@ -87,7 +118,15 @@ func (l *Leader) Cancel(by admit.Actor, req *api.CancelRequest) (*api.JobResults
 
 // Control holds, releases, requeues, suspends or resumes jobs.
 func (l *Leader) Control(by admit.Actor, req *api.ControlJobsRequest) (*api.JobResults, error) {
-	results, err := l.askOfJobs(admit.Control(admit.NewCall(by, "control", req), req, l.replica.Read))
+	call := admit.NewCall(by, "control", req)
+	plugins, err := l.vetControl(&call, req.Action)
+	if err != nil {
+		return nil, err
+	}
+	results, err := l.askOfJobs(admit.Control(call, req, l.replica.Read))
+	if err == nil {
+		results.Messages = plugins.Messages
+	}
 	requeues := []api.JobAction{api.JobAction_REQUEUE, api.JobAction_REQUEUE_HOLD, api.JobAction_REQUEUE_SPECIAL}
 	if err == nil && slices.Contains(requeues, req.Action) {
 		return l.adviseRetry(by, req.Filter, results), nil
@@ -111,9 +150,17 @@ func (l *Leader) Update(by admit.Actor, req *api.UpdateJobsRequest) (*api.JobRes
 	if err != nil {
 		return nil, err
 	}
-	results, err := l.askOfJobs(admit.Update(admit.NewCall(by, "update", req), req, outcomes, l.replica.Read))
-	if err != nil || results.Changed == 0 {
-		return results, err
+	call := admit.NewCall(by, "update", req)
+	plugins, err := l.vetUpdate(&call, req)
+	if err != nil {
+		return nil, err
+	}
+	results, err := l.askOfJobs(admit.Update(call, req, outcomes, l.replica.Read))
+	if err != nil {
+		return nil, err
+	}
+	if results.Messages = plugins.Messages; results.Changed == 0 {
+		return results, nil
 	}
 	results.Notes = slices.Concat(results.Notes, mail.Notes(l.replica.Config(), req.Spec.GetQueueing()))
 	if refs := req.Filter.GetJobs(); req.Spec.GetDependency() != "" && len(refs) == 1 {
@@ -171,6 +218,9 @@ func (l *Leader) ChangeReservation(by admit.Actor, req *api.ChangeRequest) (*api
 
 // Configure puts a configuration in force.
 func (l *Leader) Configure(by admit.Actor, cfg *api.Config) error {
+	if err := l.checkScript(cfg); err != nil {
+		return err
+	}
 	l.editing.Lock()
 	defer l.editing.Unlock()
 	// What the caller asked for is to read the file, whatever that holds by the time of a repeat.

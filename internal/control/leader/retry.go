@@ -45,12 +45,17 @@ func (l *Leader) Retry(ctx context.Context, by admit.Actor, req *api.RetryReques
 			return nil, err
 		}
 	}
+	plugins := l.pluginCall(by.Owner)
+	if err := l.vetRetry(ctx, plugins, req, past.Runs); err != nil {
+		return nil, plugins.Refusal(err)
+	}
 	request, err := admit.Retry(call, req, past)
 	if err != nil {
 		return nil, err
 	}
 	result, err := l.ask(request)
-	return &api.RetryResponse{Job: result.GetRetried(), Notes: slices.Concat(notes, result.GetNotes())}, err
+	notes = slices.Concat(notes, result.GetNotes())
+	return &api.RetryResponse{Job: result.GetRetried(), Notes: notes, Messages: plugins.Messages}, plugins.Refusal(err)
 }
 
 // family is a job, an array or a heterogeneous job, as the state and history have it between them.

@@ -165,6 +165,8 @@ func describe(action *storepb.Action) string {
 		return fmt.Sprintf("raise the feature level to %d", a.RaiseLevel)
 	case *storepb.Action_AmendRuns:
 		return "amend the history of job " + Few(a.AmendRuns.Runs, func(r *api.AmendedRun) string { return fmt.Sprint(r.JobId) })
+	case *storepb.Action_HooksDone:
+		return "note how far EpilogSlurmctld or JobCompType has come"
 	case *storepb.Action_Digest:
 		return "compare the controllers' states"
 	}

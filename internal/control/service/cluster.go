@@ -52,7 +52,7 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 	reservation.MarkNodes(cluster.Nodes, cluster.Reservations, now)
 	cluster.Reservations = reservation.AllAsOf(cluster.Reservations, now)
 	cluster.Hosts = leaderOf(ctx).WithVitals(cluster.Config, cluster.Hosts)
-	cluster.Config.Nodes = nil
+	cluster.Config.Nodes, cluster.Config.Hooks = nil, nil // a script may hold secrets
 	if !req.Settings {
 		cluster.Config.Settings = nil
 	} else {

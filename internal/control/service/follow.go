@@ -61,7 +61,7 @@ func (srv *Server) Allocate(
 		if err != nil {
 			return err
 		}
-		id, response.Notes = submitted.Ids[0], submitted.Notes
+		id, response.Notes, response.Messages = submitted.Ids[0], submitted.Notes, submitted.Messages
 	}
 	ctx, end := l.Bound(ctx)
 	defer end(nil)
@@ -80,13 +80,16 @@ func (srv *Server) Allocate(
 		if response.Jobs, response.Config, err = srv.allocation(l, id); err != nil {
 			return err
 		}
-		if err := stream.Send(response); err != nil || job.Ended(response.Jobs[0]) {
-			return err
+		// The command would start a step at once, of which the job's hosts know nothing until PrologSlurmctld has passed.
+		if !l.InProlog(response.Jobs[0]) {
+			if err := stream.Send(response); err != nil || job.Ended(response.Jobs[0]) {
+				return err
+			}
+			response.Notes, response.Messages = nil, nil
 		}
 		if err := await(ctx, changed); err != nil {
 			return err
 		}
-		response.Notes = nil
 	}
 }
 
@@ -125,7 +128,7 @@ func (srv *Server) allocation(l *leader.Leader, id uint32) ([]*api.Job, *api.Con
 		return nil, nil, fault.New(fault.InvalidJob)
 	}
 	cfg := state.CopyConfig(srv.replica.Config())
-	cfg.Nodes, cfg.Partitions, cfg.Settings, cfg.Topologies = nil, nil, nil, nil
+	cfg.Nodes, cfg.Partitions, cfg.Settings, cfg.Topologies, cfg.Hooks = nil, nil, nil, nil, nil
 	return jobs, cfg, nil
 }
 

@@ -24,6 +24,8 @@ type Actor struct {
 	Key string
 	// Host is set for root on a compute host. Though a guest, it looks after that host's nodes and the jobs that hold them.
 	Host string
+	// Vetted says that the request has been through the site's submit plugins, after its rights were checked.
+	Vetted bool
 	// Audit, if set, makes the audit trail's record of what the actor asks.
 	Audit Auditor
 }
@@ -42,12 +44,14 @@ func (a Actor) hosts(j *api.Job) bool {
 
 // Caller is the actor as package jobspec needs them. A host may set only comments, but the administrator's too.
 func (a Actor) Caller() jobspec.Caller {
-	return jobspec.Caller{Owner: a.Owner, Operator: a.operator() || a.Host != ""}
+	return jobspec.Caller{Owner: a.Owner, Operator: a.operator() || a.Host != "", Vetted: a.Vetted}
 }
 
 // A Call is an actor's asking for one thing. It can be told from other calls, and known again if it is repeated.
 type Call struct {
 	Actor
+	// Vet is set for a change to jobs, where the site has submit plugins.
+	Vet Vet
 	key state.ReceiptKey
 	// digest is of what is asked, and nil if the call has no key.
 	digest []byte

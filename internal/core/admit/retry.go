@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -34,6 +35,15 @@ type PastRun struct {
 	// Script is nil for the later parts of a heterogeneous job, and Environment is nil if it is no longer kept.
 	Script      *string
 	Environment *storepb.Environment
+	// Changes, if set, is what the site's submit plugins have made of the request for this run.
+	Changes *api.RetryRequest
+}
+
+// Like reports whether a run shares its whole request with another, and so comes to the same.
+func (run PastRun) Like(other PastRun) bool {
+	j, like := run.Job, other.Job
+	return like != nil && j.Component == nil && run.Environment == other.Environment && j.Name == like.Name &&
+		j.Hold == like.Hold && j.Resources == like.Resources && j.Queueing == like.Queueing && j.Program == like.Program
 }
 
 // retry is a request that has passed jobspec.CheckRetry. It goes through the runs twice, so that it queues none unless all pass.
@@ -200,10 +210,8 @@ func (p *part) addAgain(j *api.Job, script *string, env *storepb.Environment) (s
 
 // nextRun returns the waiting job that a run comes to, and leaves its environment in u.env.
 func (u *retry) nextRun(t *turn, run PastRun) (*api.Job, error) {
-	old, like, req := run.Job, u.like.Job, u.req
-	if like == nil || old.Component != nil || run.Environment != u.like.Environment ||
-		old.Name != like.Name || old.Hold != like.Hold || old.Resources != like.Resources ||
-		old.Queueing != like.Queueing || old.Program != like.Program {
+	old, req := run.Job, cmp.Or(run.Changes, u.req)
+	if !run.Like(u.like) {
 		if part := req.Job.Component; part != nil && *part != old.Component.GetOffset() {
 			req = &api.RetryRequest{Spec: req.Spec} // the changes are for another part
 		}

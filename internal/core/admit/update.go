@@ -19,6 +19,7 @@ import (
 type update struct {
 	req      *api.UpdateJobsRequest
 	outcomes Outcomes
+	vetting  *vetting
 	// parts has what it has made of the records of heterogeneous jobs, which the state does not show until the step is over.
 	parts map[*api.Job]*api.Job
 
@@ -40,6 +41,7 @@ type growth struct {
 // Update makes a request to change fields of jobs.
 func Update(call Call, req *api.UpdateJobsRequest, outcomes Outcomes, read Read) (*Request, error) {
 	u := &update{req: req, outcomes: outcomes, parts: map[*api.Job]*api.Job{}, growth: map[uint32]growth{}}
+	u.vetting = newVetting(call, read)
 	v := verb{denied: fault.InvalidUser, private: true, itemises: true, reportsUnnamed: true, edit: u.edit}
 	if slices.Contains(req.Fields, jobspec.DependencyField) {
 		u.setsDependency, v.begin = true, u.findTargets
@@ -51,6 +53,7 @@ func Update(call Call, req *api.UpdateJobsRequest, outcomes Outcomes, read Read)
 			return
 		}
 		records++
+		u.vetting.see(j)
 		if load > 0 && j.State == api.JobState_PENDING {
 			uid := j.Owner.Uid
 			u.growth[uid] = growth{j.Owner, u.growth[uid].conditions + load - state.ConditionLoad(j.Dependency)}
@@ -87,7 +90,11 @@ func (u *update) findTargets(t *editTurn) (ready bool, err error) {
 }
 
 func (u *update) edit(t *editTurn, old *api.Job) (*storepb.JobEdit, error) {
-	less, rest, err := jobspec.SplitReduction(old, u.req)
+	req, err := u.vetting.of(old, u.req)
+	if err != nil {
+		return nil, err
+	}
+	less, rest, err := jobspec.SplitReduction(old, req)
 	if err != nil {
 		return nil, err
 	}

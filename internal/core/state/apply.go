@@ -111,6 +111,8 @@ func (s *State) act(action *storepb.Action) error {
 		s.level = max(s.level, a.RaiseLevel)
 	case *storepb.Action_AmendRuns:
 		s.effects.Amendments = append(s.effects.Amendments, a.AmendRuns)
+	case *storepb.Action_HooksDone:
+		s.advanceHooks(a.HooksDone)
 	case *storepb.Action_Digest:
 		s.effects.Digest = a.Digest
 	default:

@@ -35,6 +35,7 @@ func (s *State) configure(change *storepb.Configure) {
 		cfg = &api.Config{}
 	}
 	s.configDigest = change.Digest
+	s.startHooks(cfg)
 	s.nodes.configured = make(map[string]*api.NodeSpec, len(cfg.Nodes))
 	for _, spec := range cfg.Nodes {
 		s.nodes.configured[spec.Name] = spec

@@ -35,7 +35,7 @@ type Snapshot struct {
 func (s *State) Snapshot() *Snapshot {
 	head := &storepb.Head{
 		Version: Version, Level: s.level, Index: s.index, Epoch: s.epoch, Now: s.now,
-		NextId: s.nextID, LastNodeId: s.nodes.lastID,
+		NextId: s.nextID, LastNodeId: s.nodes.lastID, HooksDone: s.hooksDone,
 		Config: s.config, ConfigDigest: s.configDigest, Hosts: s.Hosts(), Reservations: s.reservations, Site: s.site,
 		Scheduler: s.Habits(), ReceiptClock: s.receipts.clock, Unreviewed: s.agenda.review.Keys(),
 	}

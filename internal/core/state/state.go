@@ -27,6 +27,8 @@ type State struct {
 	book         *account.Book
 	habits       map[uint32][]*storepb.Habit
 	receipts     receipts
+	// hooksDone is replaced whole, never changed.
+	hooksDone *storepb.HooksDone
 
 	jobs   btree.Map[uint32, record]
 	stages btree.Map[uint64, *stage]

@@ -138,7 +138,7 @@ func accessTo(paths []string, by Caller) (all access, denied error) {
 		if !listed {
 			return 0, fault.Hintf(fault.BadRequest, "%s cannot be changed", path)
 		}
-		if rule&operatorOnly != 0 && !by.Operator && denied == nil {
+		if rule&operatorOnly != 0 && !by.Operator && !by.Vetted && denied == nil {
 			denied = fault.Hintf(fault.AccessDenied, "only an operator can change %s", path)
 		}
 		all |= rule
@@ -159,7 +159,7 @@ var operatorFields = func() (fields [][]protoreflect.FieldDescriptor) {
 
 // checkRightsToSet refuses a new job that sets what only an operator may.
 func checkRightsToSet(spec *api.JobSpec, by Caller) error {
-	if by.Operator {
+	if by.Operator || by.Vetted {
 		return nil
 	}
 	denied := spec.GetQueueing().GetNice() < 0

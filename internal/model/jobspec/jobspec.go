@@ -26,6 +26,8 @@ type Caller struct {
 	Owner *api.Owner
 	// Operator is also true of an administrator.
 	Operator bool
+	// Vetted says that any field for operators was set by the site's submit plugins, and not by the caller.
+	Vetted bool
 }
 
 // Cluster is all that a job's meaning may depend on.

@@ -76,25 +76,8 @@ func CheckRetry(req *api.RetryRequest, by Caller) error {
 // Retry returns a job that has ended as it is to wait again, with notes for the user. It is judged as a new job is, but keeps its
 // id, its run, and what an operator set. The request has passed CheckRetry. The dependency is left to the caller.
 func Retry(old *api.Job, req *api.RetryRequest, by Caller, c Cluster) (j *api.Job, notes []string, err error) {
-	asked, err := stated(old.Resources)
+	spec, err := RetrySpec(old, req, c.Now)
 	if err != nil {
-		return nil, nil, err
-	}
-	spec := &api.JobSpec{Name: old.Name, Resources: asked, Queueing: clone(old.Queueing), Program: clone(old.Program)}
-	if old.Requeues != nil && spec.Queueing.Begin > c.Now {
-		spec.Queueing.Begin = 0 // it was cancelled during the delay of a requeue
-	}
-	if overrulesTruncate(old, req) {
-		spec.Program.Append = api.Choice_YES
-	}
-	values := clone(req.Spec)
-	values.Resources, values.Environment, values.Dependency = clone(values.Resources), nil, ""
-	for _, path := range req.Fields {
-		if err := setField(spec, values, path); err != nil {
-			return nil, nil, err
-		}
-	}
-	if err := cmp.Or(checkSizes(spec), checkWorkDir(spec.Program)); err != nil {
 		return nil, nil, err
 	}
 	if j, notes, err = New(spec, Caller{Owner: by.Owner, Operator: true}, c); err != nil {
@@ -106,6 +89,29 @@ func Retry(old *api.Job, req *api.RetryRequest, by Caller, c Cluster) (j *api.Jo
 		notes = append(notes, "the job is still held by an operator")
 	}
 	return j, notes, nil
+}
+
+// RetrySpec is the request for a job that a retry comes to, without its script, environment and dependency.
+func RetrySpec(old *api.Job, req *api.RetryRequest, now int64) (*api.JobSpec, error) {
+	asked, err := stated(old.Resources)
+	if err != nil {
+		return nil, err
+	}
+	spec := &api.JobSpec{Name: old.Name, Resources: asked, Queueing: clone(old.Queueing), Program: clone(old.Program)}
+	if old.Requeues != nil && spec.Queueing.Begin > now {
+		spec.Queueing.Begin = 0 // it was cancelled during the delay of a requeue
+	}
+	if overrulesTruncate(old, req) {
+		spec.Program.Append = api.Choice_YES
+	}
+	values := clone(req.Spec)
+	values.Resources, values.Environment, values.Dependency = clone(values.Resources), nil, ""
+	for _, path := range req.Fields {
+		if err := setField(spec, values, path); err != nil {
+			return nil, err
+		}
+	}
+	return spec, cmp.Or(checkSizes(spec), checkWorkDir(spec.Program))
 }
 
 // overrulesTruncate reports whether a retry appends to the logs of a job that asked to overwrite them. The last run's log is

@@ -36,17 +36,19 @@ func defaults() *api.Config {
 }
 
 func (l *loader) loadGlobals(pairs []pair) {
+	l.config.Hooks = &api.ControllerHooks{}
 	keys := append(clusterKeys(l.config), key{"TopologyPlugin", verbatim(new(string))},
 		key{"SlurmdParameters", flags([]key{{"config_overrides", flag(&l.configOverrides)}}, unsupported(lacking))})
 	l.topologyPlugin, _ = line(pairs).find("TopologyPlugin")
 	keys = append(keys, ignoredKeys()...)
-	l.noteRepeats(keys, pairs)
+	l.noteRepeats(keys, slices.DeleteFunc(slices.Clone(pairs), addsProgram))
 	// SelectType sets defaults that SelectTypeParameters refines, so it is applied first wherever it stands in the file.
 	if p, ok := line(pairs).find("SelectType"); ok {
 		l.apply(keys, []pair{p})
 		pairs = slices.DeleteFunc(pairs, func(other pair) bool { return strings.EqualFold(other.key, p.key) })
 	}
 	l.apply(keys, pairs)
+	l.finishHooks(pairs)
 
 	s := l.config.Scheduling
 	p, _ := line(pairs).find("PreemptType")
@@ -67,7 +69,7 @@ func clusterKeys(c *api.Config) []key {
 		{"ReturnToService", between(&c.NodePolicy.ReturnToService, 0, 2)},
 	},
 		jobKeys(c.Jobs), resourceKeys(c.Jobs.Defaults), schedulingKeys(c.Scheduling, c.Jobs),
-		priorityKeys(c.Priority), accountingKeys(c.Accounting), launchKeys(c.Launch))
+		priorityKeys(c.Priority), accountingKeys(c.Accounting), launchKeys(c.Launch), hookKeys(c.Hooks))
 }
 
 func jobKeys(j *api.JobPolicy) []key {

@@ -81,6 +81,7 @@ func Emulate(c *api.Config) {
 	launch.HealthCheck = ""
 	launch.HealthCheckInterval, launch.TmpDir = 0, defaults().Launch.TmpDir
 	c.Jobs.MailProgram = ""
+	emulateHooks(c)
 	c.NodePolicy.ReturnToService = 2
 	listSettings(c)
 }

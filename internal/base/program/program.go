@@ -1,0 +1,55 @@
+// Package program runs the administrator's hooks, such as a Prolog.
+package program
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// ErrHung is in the error of a program that passed its time limit.
+var ErrHung = errors.New("ran for more than")
+
+// Limit is the time limit for a PrologEpilogTimeout, in seconds. Even if that sets none, there is one.
+func Limit(configured int64) time.Duration {
+	if configured <= 0 {
+		return 10 * time.Minute
+	}
+	return time.Duration(configured) * time.Second
+}
+
+// Run runs the programs that match a pattern, as this process's user, until one fails. What they print goes to our log.
+func Run(ctx context.Context, pattern string, env []string, limit time.Duration) error {
+	programs, _ := filepath.Glob(pattern) // a pattern that matches nothing is reported as a missing program
+	if len(programs) == 0 {
+		programs = []string{pattern}
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for _, program := range programs {
+		// The keeper's own umask is 0, for the files of jobs.
+		cmd := exec.CommandContext(ctx, "/bin/sh", "-c", `umask 022; exec "$0"`, program)
+		cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = env, "/", os.Stderr, os.Stderr
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+		// A program that hangs on a file system may outlast SIGKILL, so it is not waited for past the limit.
+		ended := make(chan error, 1)
+		go func() { ended <- cmd.Run() }()
+		var err error
+		select {
+		case err = <-ended:
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("%s %w %v", program, ErrHung, limit)
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", program, err)
+		}
+	}
+	return nil
+}
