@@ -115,7 +115,7 @@ func (o *options) reportMissingSteps(ctx context.Context, cluster *client.Client
 		if err != nil || len(q.Jobs) != 1 {
 			continue // the request itself reports it
 		}
-		nodes, err := stepio.Inspect(ctx, cluster.DialJob, &hostpb.StepRef{JobId: q.Jobs[0].Id})
+		nodes, err := stepio.InspectAll(ctx, cluster.DialJob, &hostpb.StepRef{JobId: q.Jobs[0].Id})
 		if err == nil && !slices.ContainsFunc(nodes, func(n *hostpb.NodeStatus) bool { return n.Step.GetId() == *ref.Step }) {
 			_ = o.call.Fail(fmt.Sprintf("Kill job error on job step id %d: ", q.Jobs[0].Id),
 				fault.Hintf(fault.InvalidJob, "no step %s is running", job.RefText(ref)))
@@ -137,6 +137,9 @@ func (o *options) preview(ctx context.Context, cluster *client.Client) (proceed 
 	matcher, err := job.NewMatcher(o.filter)
 	if err != nil {
 		return false, err
+	}
+	if o.interactive && len(q.Jobs) == 0 && len(o.filter.Jobs) > 0 {
+		return false, o.call.Fail("Kill job error on job id "+job.RefText(o.filter.Jobs[0])+": ", fault.New(fault.InvalidJob))
 	}
 	input := bufio.NewScanner(os.Stdin)
 	var confirmed []*api.JobRef

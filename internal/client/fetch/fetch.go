@@ -45,7 +45,7 @@ func Started(ctx context.Context, cluster *client.Client, filter *api.JobFilter)
 
 // RunningJobID finds the one running job that ref names. A plain id needs no controller.
 func RunningJobID(ctx context.Context, cluster *client.Client, ref *api.JobRef) (uint32, error) {
-	if len(ref.Tasks) == 0 && ref.Component == nil {
+	if job.IsPlain(ref) {
 		return ref.Id, nil
 	}
 	jobs, err := Started(ctx, cluster, &api.JobFilter{Jobs: []*api.JobRef{ref}})

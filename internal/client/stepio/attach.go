@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os/signal"
+	"slices"
 	"sync/atomic"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -54,7 +55,13 @@ func Attach(ctx context.Context, a Attachment) (*api.Exit, error) {
 }
 
 // Inspect returns the status of each node of a job's running steps, in the order of the steps.
-func Inspect(ctx context.Context, dial Dialer, ref *hostpb.StepRef) (statuses []*hostpb.NodeStatus, err error) {
+func Inspect(ctx context.Context, dial Dialer, ref *hostpb.StepRef) ([]*hostpb.NodeStatus, error) {
+	statuses, err := InspectAll(ctx, dial, ref)
+	return slices.DeleteFunc(statuses, func(n *hostpb.NodeStatus) bool { return n.Node == "" }), err
+}
+
+// InspectAll is Inspect, with a status that has no node for each asynchronous step that is queued.
+func InspectAll(ctx context.Context, dial Dialer, ref *hostpb.StepRef) (statuses []*hostpb.NodeStatus, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	link, err := call(ctx, dial, ref.JobId, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Inspect{Inspect: ref}}, &atomic.Bool{})

@@ -106,7 +106,8 @@ func (c *client) feed(source io.Reader) {
 		case !errors.Is(err, io.EOF) && !terminal && !errors.Is(err, syscall.EBADF):
 			c.say("error: the step's input is incomplete: %v", err)
 		}
-		if !c.attached {
+		// One who only watches a step, or whose terminal hangs up, must not end its input.
+		if !c.attached || errors.Is(err, io.EOF) && !isNull(source) {
 			c.send(&hostpb.StepInput{Input: &hostpb.StepInput_Stdin{Stdin: []byte{}}})
 		}
 		return

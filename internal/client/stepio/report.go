@@ -21,6 +21,9 @@ import (
 // gatherTime is how long a task's failure waits for others like it, to share their line.
 const gatherTime = 100 * time.Millisecond
 
+// completed is what --verbose says of tasks that did not fail.
+const completed = "Completed"
+
 // results is how the tasks have ended so far.
 type results struct {
 	// ended holds the exit of each task that has one.
@@ -84,6 +87,8 @@ func (c *client) taskExited(node uint32, e *hostpb.TaskExit) {
 		}
 	case exit.Code != 0 && c.steps[0].spec.GetKind() != hostpb.StepKind_STEP_INTERNAL: // a helper has said why itself
 		text = fmt.Sprint("Exited with exit code ", exit.Code)
+	case c.Verbose && c.steps[0].spec.GetKind() == hostpb.StepKind_STEP_ORDINARY:
+		text = completed
 	default:
 		return
 	}
@@ -106,8 +111,12 @@ func (c *client) reportExits() {
 		groups[key] = append(groups[key], f.rank)
 	}
 	for _, key := range order {
+		prefix := "error: "
+		if key.text == completed {
+			prefix = ""
+		}
 		if key.node < len(c.world.Nodes) {
-			c.say("error: %s: %s: %s", c.world.Nodes[key.node], taskList(groups[key]), key.text)
+			c.say("%s%s: %s: %s", prefix, c.world.Nodes[key.node], taskList(groups[key]), key.text)
 		}
 	}
 	t.failures, t.due = nil, nil
@@ -131,6 +140,26 @@ func taskList(ranks []int) string {
 		ranges, ranks = append(ranges, text), ranks[n:]
 	}
 	return "tasks " + strings.Join(ranges, ",")
+}
+
+// announceLaunch answers --verbose.
+func (c *client) announceLaunch(s *remoteStep) {
+	if s.spec.Kind == hostpb.StepKind_STEP_INTERNAL {
+		c.say("jobid      = %d", s.jobID)
+		c.say("node_list  = %s", s.allocation.Step.Nodes)
+		return
+	}
+	for _, share := range s.allocation.Shares {
+		var ranks []int
+		for _, task := range share.Tasks {
+			ranks = append(ranks, int(s.world.FirstRank+task))
+		}
+		_, list, _ := strings.Cut(taskList(ranks), " ")
+		if len(share.Tasks) > 1 {
+			list = "[" + list + "]"
+		}
+		c.say("launching StepId=%s on host %s, %d tasks: %s", label(s), share.Node, len(share.Tasks), list)
+	}
 }
 
 func (c *client) reportStates() {

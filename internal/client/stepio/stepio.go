@@ -11,7 +11,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -129,6 +129,7 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 				// That part cannot end before this one starts. As its parent, it makes the keeper refuse this one if they do
 				// not fit together, and not have it wait for ever.
 				spec.Parent = &earlier.allocation.Step.Id
+				spec.TakenNodes = strings.TrimPrefix(spec.TakenNodes+","+earlier.allocation.Step.Nodes, ",")
 			}
 		}
 		s := &remoteStep{jobID: spec.JobId, spec: spec}
@@ -159,7 +160,7 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 	for _, s := range c.steps {
 		s.link.Send(&hostpb.StepInput{Input: &hostpb.StepInput_Start{Start: s.world}})
 		if c.Verbose {
-			c.say("launching StepId=%s on %s, %d tasks", label(s), s.allocation.Step.Nodes, s.allocation.Step.Tasks)
+			c.announceLaunch(s)
 		}
 	}
 	return c.follow(ctx, source)
@@ -178,9 +179,7 @@ func (c *client) openStreams(files outputFiles) (source io.Reader, err error) {
 // fillIn adds to a spec what only this process knows.
 func (c *client) fillIn(spec *hostpb.StepSpec) {
 	spec.Program = cmp.Or(spec.Program, &api.Program{})
-	if id, ok := job.ParseStep(os.Getenv("SLURM_STEP_ID")); ok && os.Getenv("SLURM_JOB_ID") == strconv.Itoa(int(spec.JobId)) {
-		spec.Parent = &id
-	}
+	spec.Parent = cmp.Or(ownStep(spec.JobId), spec.Parent)
 	if c.Terminal {
 		spec.Terminal = windowSize(c.Stdin)
 		if spec.Terminal == nil {
@@ -206,17 +205,21 @@ func call(ctx context.Context, dial Dialer, jobID uint32, call *hostpb.KeeperCal
 		func(down time.Duration) bool { return relayed.Load() && down < reconnectTimeout })
 }
 
-// open makes a call, and waits for the step's allocation.
-func (c *client) open(ctx context.Context, s *remoteStep, what *hostpb.KeeperCall) (err error) {
-	dial := func(ctx context.Context, jobID uint32) (net.Conn, error) {
-		conn, err := c.Dial(ctx, jobID)
+// noticingRelay returns a dialer that sets relayed if the way leads through agents. One may restart before the keeper says so.
+func noticingRelay(dial Dialer, relayed *atomic.Bool) Dialer {
+	return func(ctx context.Context, jobID uint32) (net.Conn, error) {
+		conn, err := dial(ctx, jobID)
 		if tunnel, ok := conn.(wire.Tunnel); ok {
-			s.relayed.Store(true) // an agent may restart before the allocation says so
+			relayed.Store(true)
 			conn = tunnel.Conn
 		}
 		return conn, err
 	}
-	if s.link, err = call(ctx, dial, s.jobID, what, &s.relayed); err != nil {
+}
+
+// open makes a call, and waits for the step's allocation.
+func (c *client) open(ctx context.Context, s *remoteStep, what *hostpb.KeeperCall) (err error) {
+	if s.link, err = call(ctx, noticingRelay(c.Dial, &s.relayed), s.jobID, what, &s.relayed); err != nil {
 		return err
 	}
 	answers := make(chan *hostpb.StepEvent, 2)

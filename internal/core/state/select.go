@@ -45,7 +45,7 @@ func (s *State) candidates(ref *api.JobRef) (ids []uint32) {
 
 // Knows reports whether a reference names any job that the state has.
 func (s *State) Knows(ref *api.JobRef) bool {
-	return len(ref.Tasks) == 0 && s.arrays[ref.Id] != nil || len(s.named(ref)) > 0
+	return len(ref.Tasks) == 0 && ref.Stamp == 0 && s.arrays[ref.Id] != nil || len(s.named(ref)) > 0
 }
 
 // Selection is the jobs that matched a filter at one moment.

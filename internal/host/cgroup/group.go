@@ -43,6 +43,8 @@ type Group struct {
 	seen     bool
 	activity int64
 	tell     func(ProcessLimit)
+	// tellOfKill is from OnOOMKill.
+	tellOfKill func()
 
 	*jobState // nil for a step
 }

@@ -181,7 +181,7 @@ func (g *Group) killForMemory(bytes int64, why Shortage) bool {
 		if bytes > 0 && p.held > 0 && syscall.Kill(p.pid, syscall.SIGKILL) == nil {
 			bytes -= p.held
 			job.dying = append(job.dying, p.pid)
-			p.step.used.OOMKills++
+			p.step.countKills(1)
 			p.step.used.Shortage = why
 		}
 	}

@@ -91,6 +91,20 @@ func (g *Group) OnProcessLimit(tell func(ProcessLimit)) {
 	g.tell = tell
 }
 
+// OnOOMKill has tell called, in a goroutine of its own, soon after the first of a step's processes is killed for memory.
+func (g *Group) OnOOMKill(tell func()) {
+	g.job.mu.Lock()
+	defer g.job.mu.Unlock()
+	g.tellOfKill = tell
+}
+
+func (g *Group) countKills(killed int) {
+	if g.used.OOMKills == 0 && g.tellOfKill != nil {
+		go g.tellOfKill()
+	}
+	g.used.OOMKills += killed
+}
+
 // measure brings an open step's usage up to date. The job's lock is held.
 func (g *Group) measure(s *survey) {
 	before, r := g.used.meter.last, g.backend.measure(s)
@@ -98,7 +112,7 @@ func (g *Group) measure(s *survey) {
 	u.meter.observe(r, g.traffic)
 	u.User, u.System, u.Memory = r.user, r.system, r.held
 	if killed := r.oomKills - before.oomKills; killed > 0 {
-		u.OOMKills += killed
+		g.countKills(killed)
 		u.Shortage = g.kernelsReason(r)
 		// The kernel frees all the cache before it kills, so at its own limit the group held all of it.
 		if u.Shortage.Kind == OverStepLimit {

@@ -27,6 +27,9 @@ func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
 		return fault.Hintf(fault.BadRequest, "a step needs a command")
 	}
 	<-r.ready
+	if spec.Async {
+		return r.serveAsyncStep(s, spec)
+	}
 	m := &managedStep{r: r, spec: spec, srun: s}
 	r.mu.Lock()
 	if spec.Session = spec.Session && spec.Kind == hostpb.StepKind_STEP_INTERNAL; spec.Session {
@@ -34,9 +37,7 @@ func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
 	}
 	if busy := m.try(); busy != nil {
 		s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Waiting{Waiting: busy.Proto()}})
-		m.need = fmt.Sprint(spec.Resources, spec.Exact, spec.Whole, spec.NoGres, spec.Relative, spec.Overlap, spec.Kind,
-			spec.Parent != nil, spec.GetParent())
-		r.waiting = append(r.waiting, m)
+		m.wait()
 	}
 	r.mu.Unlock()
 
@@ -54,6 +55,14 @@ func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
 		m.srunGone()
 	}
 	return nil
+}
+
+// wait puts the step behind those that wait already.
+func (m *managedStep) wait() {
+	spec := m.spec
+	m.need = fmt.Sprint(spec.Resources, spec.Exact, spec.Whole, spec.NoGres, spec.Relative, spec.Overlap, spec.Kind,
+		spec.Parent != nil, spec.GetParent())
+	m.r.waiting = append(m.r.waiting, m)
 }
 
 // admitWaiting starts or refuses the waiting steps that need wait no longer, oldest first.
@@ -74,6 +83,7 @@ func (r *run) admitWaiting() {
 		}
 	}
 	r.waiting = waiting
+	r.answerAwaiting()
 }
 
 // try answers srun with an allocation or a refusal. If the step must wait instead, it sends nothing and returns why.
@@ -96,13 +106,17 @@ func (m *managedStep) try() (busy *fault.Error) {
 		err = m.admit()
 	}
 	switch {
+	case fault.Is(err, fault.NodesBusy):
+		return fault.From(err)
+	case m.spec.Async && err == nil:
+		m.start(step.World([]*hostpb.StepAllocation{m.allocation()})[0])
+	case m.spec.Async:
+		m.dropQueued(nil)
 	case err == nil:
 		m.srun.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Allocated{Allocated: m.allocation()}})
-	case !fault.Is(err, fault.NodesBusy):
+	default:
 		m.srun.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Refused{Refused: fault.From(err).Proto()}})
 		m.srun.Finish()
-	default:
-		return fault.From(err)
 	}
 	return nil
 }
@@ -133,11 +147,9 @@ func (m *managedStep) admit() error {
 		record.Id = r.nextInternal
 		r.nextInternal--
 	default:
-		if r.nextStep >= maxSteps {
-			return fault.Hintf("Step limit reached for this job", "a job may have %d steps", maxSteps)
+		if record.Id, err = m.takeNumber(); err != nil {
+			return err
 		}
-		record.Id = r.nextStep
-		r.nextStep++
 	}
 	m.record, m.shares = record, shares
 	r.steps[record.Id] = m
@@ -150,6 +162,18 @@ func (m *managedStep) admit() error {
 		r.k.reports.step(r.owner.GetUid(), record)
 	}
 	return nil
+}
+
+// takeNumber gives an ordinary step its id, unless it has one.
+func (m *managedStep) takeNumber() (int32, error) {
+	if m.number != nil {
+		return *m.number, nil
+	}
+	if m.r.nextStep >= maxSteps {
+		return 0, fault.Hintf("Step limit reached for this job", "a job may have %d steps", maxSteps)
+	}
+	m.r.nextStep++
+	return m.r.nextStep - 1, nil
 }
 
 // describe makes the step's record, as sacct and squeue show it.
@@ -189,7 +213,9 @@ func (m *managedStep) allocation() *hostpb.StepAllocation {
 	// srun needs the job only to expand a file name. To decode its first job record takes it long, so most are spared that.
 	if in, out, errs := step.Routes(m.spec); in.Pattern+out.Pattern+errs.Pattern != "" {
 		j := m.r.job
-		allocation.Job = &api.Job{Id: j.Id, Run: j.Run, Name: j.Name, Owner: j.Owner, Array: j.Array, Component: j.Component}
+		allocation.Job = &api.Job{
+			Id: j.Id, Run: j.Run, SubmitTime: j.SubmitTime, Name: j.Name, Owner: j.Owner, Array: j.Array, Component: j.Component,
+		}
 	}
 	return allocation
 }

@@ -96,6 +96,7 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 			ask(id, n)
 		}
 	}
+	r.tellQueued(s, ref)
 	byStep := func(a, b *stepNode) int { return cmp.Compare(r.peerSteps[a], r.peerSteps[b]) }
 	for _, n := range slices.SortedFunc(maps.Keys(r.peerSteps), byStep) {
 		ask(r.peerSteps[n], n)

@@ -258,7 +258,8 @@ type location struct {
 func (k *Keeper) locate(who caller, call *hostpb.KeeperCall) location {
 	launch, wait := call.GetLaunch(), shortRunWait
 	jobID := cmp.Or(
-		call.GetStart().GetJobId(), call.GetAttach().GetJobId(), call.GetInspect().GetJobId(), launch.GetStep().GetJobId())
+		call.GetStart().GetJobId(), call.GetAttach().GetJobId(), call.GetInspect().GetJobId(), launch.GetStep().GetJobId(),
+		call.GetAwaitSteps().GetJobId())
 	atLeast := launch.GetStep().GetRun()
 	switch {
 	case jobID == 0, (who.peer != "") != (launch != nil), who.job != 0 && who.job != jobID:
@@ -303,6 +304,8 @@ func (r *run) dispatch(s *session, call *hostpb.KeeperCall) error {
 		return r.serveAttach(s, purpose.Attach.GetStep())
 	case *hostpb.KeeperCall_Inspect:
 		return r.serveInspection(s, purpose.Inspect)
+	case *hostpb.KeeperCall_AwaitSteps:
+		return r.serveAwait(s, purpose.AwaitSteps.Step)
 	default:
 		return r.serveLocalStep(s, call.GetLaunch())
 	}

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -8,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/cgroup"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // This file says what jobs are held to, and puts into words what happens when they reach it.
@@ -17,8 +19,9 @@ func cgroupPolicy(config *api.Config, machine *api.Machine) cgroup.Policy {
 	c := config.Cgroup
 	policy := cgroup.Policy{
 		UnconstrainedCPUs: c.GetUnconstrainedCores(), UnconstrainedDevices: c.GetUnconstrainedDevices(),
-		UnconstrainedMemory: c.GetUnconstrainedMemory(), UnconstrainedSwap: c.GetUnconstrainedSwap(),
-		MemoryPercent: c.GetMemoryPercent(), SwapPercent: c.GetSwapPercent(), Processes: int(c.GetMaxProcesses()),
+		UnconstrainedMemory: c.GetUnconstrainedMemory() && !config.Launch.GetOverMemoryKill(),
+		UnconstrainedSwap:   c.GetUnconstrainedSwap(),
+		MemoryPercent:       c.GetMemoryPercent(), SwapPercent: c.GetSwapPercent(), Processes: int(c.GetMaxProcesses()),
 	}
 	// A node that is given all of the machine's memory must still leave some to the kernel and the daemons.
 	all := machine.GetMemoryMib()
@@ -76,6 +79,19 @@ func (cfg *hostConfig) jobLimits(j *api.Job, share *api.Share) cgroup.Limits {
 		limits.Node = cgroup.Node{Name: share.Node, Memory: all}
 	}
 	return limits
+}
+
+// endsAtOOMKill reports whether a step ends on all its nodes once one of its processes is killed for memory.
+func (cfg *hostConfig) endsAtOOMKill(j *api.Job, spec *hostpb.StepSpec) bool {
+	choice := cmp.Or(spec.Program.GetOomKillStep(), j.Program.GetOomKillStep())
+	return choice == api.Choice_YES || choice == api.Choice_UNSTATED && cfg.policy.OomKillStep || cfg.policy.OverMemoryKill
+}
+
+// oomStop ends such a step. Its output tells of the kill already.
+func oomStop() *hostpb.StepStop {
+	return &hostpb.StepStop{
+		State: api.JobState_OUT_OF_MEMORY, Silent: true, Cause: "the whole step was ended, as a process of it ran out of memory",
+	}
 }
 
 func memoryText(bytes int64) string { return units.Memory((bytes + 1<<20 - 1) >> 20) }

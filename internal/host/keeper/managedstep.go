@@ -29,6 +29,9 @@ type managedStep struct {
 	srun *session
 	// need sums up what a waiting step asks for. Steps with the same need fit, or do not, alike.
 	need string
+	// number is set for an asynchronous step, which has one before it is admitted. dequeued is called once it has ended.
+	number   *int32
+	dequeued func()
 
 	// record and shares are nil until the step is admitted, and world and nodes until it starts.
 	record *api.Step
@@ -331,6 +334,8 @@ func (m *managedStep) nodeEnded(n *stepNode, end *hostpb.NodeEnd) {
 	switch {
 	case m.nodesLeft == 0:
 		m.finish()
+	case m.stop == nil && end.GetOutOfMemory() && m.r.k.config.Load().endsAtOOMKill(m.r.job, m.spec):
+		m.halt(oomStop())
 	case m.stop == nil && (end.GetLost() || end.GetLaunchFailed()):
 		m.halt(&hostpb.StepStop{State: api.JobState_FAILED, Silent: true})
 	default:
@@ -415,7 +420,11 @@ func (m *managedStep) finish() {
 			n.inbox.push(nil) // ends the link in good order
 		}
 	}
+	if m.dequeued != nil {
+		m.dequeued()
+	}
 	r.admitWaiting()
+	r.answerAwaiting()
 	r.work.Done()
 }
 

@@ -29,8 +29,12 @@ func (ls *localStep) prepare() error {
 		return errors.New("the host has given the job back")
 	}
 	binder := ls.config.binder(ls.job, ls.launch, share.Layout)
+	binder.Default = ls.r.cpuBind
 	order := ls.helperOrder(share)
 	err := ls.bindTasks(binder, order)
+	if err == nil {
+		err = ls.bindMemory(order)
+	}
 	if err != nil {
 		return err
 	}
@@ -90,6 +94,11 @@ func (ls *localStep) makeCgroup(share *api.Share, binder step.Binder, order *hos
 		return err
 	}
 	ls.cgroup.OnProcessLimit(ls.tellOfProcesses)
+	ends := ls.config.endsAtOOMKill(ls.job, ls.launch.Spec)
+	if ends {
+		ls.cgroup.OnOOMKill(func() { ls.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: oomStop()}}) })
+	}
+	order.Binding = append(order.Binding, jobenv.OOMKillStep(ends)...)
 	return nil
 }
 
@@ -138,7 +147,7 @@ func (ls *localStep) bindTasks(binder step.Binder, to *hostpb.HelperOrder) error
 		masks[i] = binder.Kernel(cpus[i]).Hex(node.CPUs(binder.Layout))
 	}
 	bound := binder.KernelCPUs != nil && cpuBind.Type != step.BindNone
-	if ls.kind() == hostpb.StepKind_STEP_ORDINARY && (spec.CpuBind != "" || bound) {
+	if ls.kind() == hostpb.StepKind_STEP_ORDINARY && (spec.CpuBind != "" || binder.Default != api.CpuBinding_BIND_UNSTATED || bound) {
 		to.Binding = jobenv.Binding(cpuBind, masks)
 	}
 	vars := jobenv.Node{Launch: ls.launch}

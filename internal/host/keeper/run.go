@@ -32,6 +32,8 @@ type run struct {
 	id        runID
 	owner     *api.Owner
 	firstHost string
+	// cpuBind is for steps that name no binding.
+	cpuBind api.CpuBinding
 	// account and groups are the owner's. They are set before ready is closed, if the job runs as another than the keeper.
 	account users.User
 	groups  []uint32
@@ -76,13 +78,15 @@ type run struct {
 	waiting                []*managedStep
 	ledger                 step.Ledger
 	nextStep, nextInternal int32
+	// awaiting holds the calls of swait, each with the step that it runs in, if any.
+	awaiting map[*session]*int32
 }
 
 // newRun is called with the keeper's lock held.
 func newRun(k *Keeper, ordered *hostpb.Run) *run {
 	j := ordered.Job
 	r := &run{
-		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j,
+		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j, cpuBind: ordered.CpuBind,
 		ready: make(chan struct{}), halted: make(chan struct{}), nextInternal: firstInternal,
 		cgroups: map[string]*cgroup.Group{}, localSteps: map[*localStep]struct{}{}, steps: map[int32]*managedStep{},
 		peerSteps: map[*stepNode]int32{},
@@ -393,6 +397,7 @@ func (r *run) signalLocked(s *hostpb.Signal) {
 	if s.Target == api.SignalTarget_TO_BATCH_SHELL {
 		input.Input = &hostpb.StepInput_SignalTasks{SignalTasks: s.Signal}
 	}
+	r.cancelQueued(s)
 	for id, m := range r.steps {
 		switch shell := id == job.BatchStep || id == job.InteractiveStep; {
 		case s.Target == api.SignalTarget_TO_STEPS && shell,

@@ -41,8 +41,8 @@ func readProcess(pid int) (process, bool) {
 			CpuMicros:    (own + stat.ChildUser + stat.ChildSystem).Microseconds(),
 			MajorFaults:  stat.MajorFaults,
 			VirtualSize:  proc.NumberAfter(status, "VmSize:") << 10,
-			ReadBytes:    proc.NumberAfter(traffic, "read_bytes:"),
-			WrittenBytes: proc.NumberAfter(traffic, "write_bytes:"),
+			ReadBytes:    proc.NumberAfter(traffic, "rchar:"),
+			WrittenBytes: proc.NumberAfter(traffic, "wchar:"),
 		},
 	}
 	// Reading the arguments of a process that is stuck in the kernel can get stuck too.

@@ -21,6 +21,8 @@ func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
 			own = proto.CloneOf(own) // sstat may be reading it
 			own.MaxRss = used.WithoutCache(own.MaxRss)
 			own.MaxRssNode, own.MaxRssTask = ls.launch.Share.Node, uint32(ls.tasks[i].rank)
+			own.MaxRead = &api.TaskAmount{Bytes: own.ReadBytes, Node: own.MaxRssNode, Task: own.MaxRssTask}
+			own.MaxWritten = &api.TaskAmount{Bytes: own.WrittenBytes, Node: own.MaxRssNode, Task: own.MaxRssTask}
 			addUsage(total, own)
 		}
 	}
@@ -43,10 +45,18 @@ func addUsage(total, some *api.Usage) {
 	total.ReadBytes += some.GetReadBytes()
 	total.WrittenBytes += some.GetWrittenBytes()
 	total.MajorFaults += some.GetMajorFaults()
+	total.MaxRead, total.MaxWritten = larger(total.MaxRead, some.GetMaxRead()), larger(total.MaxWritten, some.GetMaxWritten())
 	total.Gpu = job.AddGPUUsage(total.Gpu, some.GetGpu())
 	if some.GetMaxRss() > total.MaxRss || total.MaxRssNode == "" {
 		total.MaxRss, total.MaxRssNode, total.MaxRssTask = some.GetMaxRss(), some.GetMaxRssNode(), some.GetMaxRssTask()
 	}
+}
+
+func larger(a, b *api.TaskAmount) *api.TaskAmount {
+	if a == nil || b.GetBytes() > a.Bytes {
+		return b
+	}
+	return a
 }
 
 // lastNotice is what the step's output ends with if it ran into a limit.

@@ -19,6 +19,7 @@ import (
 type children struct {
 	devNull  *os.File
 	oomScore oomScore
+	traffic  proc.Traffic
 	reaper   sync.Once
 
 	// mu is held across each fork and each reaping, so that no exit is missed and no signal goes to a pid that has passed on.
@@ -47,7 +48,7 @@ func adoptChildren(taskOOMScore int) (*children, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("becoming a subreaper: %w", err)
 	}
-	c := &children{devNull: devNull, oomScore: unshield(taskOOMScore), running: map[int]*process{}}
+	c := &children{devNull: devNull, oomScore: unshield(taskOOMScore), traffic: proc.OpenTraffic(), running: map[int]*process{}}
 	c.forked.L = &c.mu
 	return c, nil
 }
@@ -102,7 +103,7 @@ func (c *children) reap() {
 				c.forked.Wait()
 			}
 			forks = c.forks
-		} else if exit, p := proc.Reap(pid), c.running[pid]; p != nil {
+		} else if exit, p := c.traffic.Reap(pid), c.running[pid]; p != nil {
 			delete(c.running, pid)
 			p.exit = exit
 			close(p.done)

@@ -16,11 +16,11 @@ import (
 // is opened twice: tasks expect to block on it, and the helper must not.
 type outputFile struct{ own, tasks *os.File }
 
-func (s *streams) outputFile(name string) (out outputFile, err error) {
+func (s *streams) outputFile(name string, emptied bool) (out outputFile, err error) {
 	if out, ok := s.named[name]; ok {
 		return out, nil
 	}
-	if out.tasks, err = outfile.Create(s.path(name), s.appends); err != nil {
+	if out.tasks, err = outfile.Create(s.path(name), s.appends || emptied); err != nil {
 		return out, err
 	}
 	out.own = out.tasks

@@ -24,13 +24,14 @@ const (
 	stageSession stage = iota
 	stageDescriptors
 	stageBind
+	stageBindMemory
 	stageLimits
 	stageChdir
 	stageExec
 )
 
 func (s stage) String() string {
-	return [...]string{"setsid", "dup", "sched_setaffinity", "setrlimit", "chdir", "execve"}[s]
+	return [...]string{"setsid", "dup", "sched_setaffinity", "set_mempolicy", "setrlimit", "chdir", "execve"}[s]
 }
 
 // childFailure is what a child writes to its parent if it cannot exec.
@@ -51,7 +52,10 @@ type childPlan struct {
 	// terminal makes descriptor 0 the controlling terminal of a new session.
 	terminal bool
 	cpus     proc.CPUMask
-	limits   []limit
+	// domains are the NUMA nodes that memoryPolicy applies to.
+	domains      proc.CPUMask
+	memoryPolicy uintptr
+	limits       []limit
 	// failures is the pipe for a childFailure. It closes at exec.
 	failures uintptr
 	// unprivileged drops the capability that an ordinary user's helper has in its user namespace.
@@ -130,6 +134,9 @@ func (p *childPlan) exec() (stage, syscall.Errno) {
 	}
 	if errno := p.cpus.Bind(); errno != 0 {
 		return stageBind, errno
+	}
+	if errno := p.domains.BindMemory(p.memoryPolicy); errno != 0 {
+		return stageBindMemory, errno
 	}
 	for i := range p.limits {
 		l := &p.limits[i]

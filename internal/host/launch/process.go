@@ -29,6 +29,9 @@ type command struct {
 	limits []*api.ResourceLimit
 	// cpus is the affinity; all of the step's CPUs if empty.
 	cpus []uint32
+	// domains, if any, are the NUMA nodes that it takes memory from, by memoryPolicy.
+	domains      []uint32
+	memoryPolicy uint32
 	// files[i] becomes descriptor i. Nil, or a missing one of the first three, is /dev/null. They are put in blocking mode,
 	// and stay the caller's to close.
 	files []*os.File
@@ -120,6 +123,7 @@ const pidRoom = 11
 
 func (cmd *command) plan(path string, devNull *os.File) (*childPlan, error) {
 	plan := &childPlan{terminal: cmd.terminal, cpus: proc.NewCPUMask(cmd.cpus), unprivileged: os.Geteuid() != 0}
+	plan.domains, plan.memoryPolicy = proc.NewCPUMask(cmd.domains), uintptr(cmd.memoryPolicy)
 	env := cmd.env.Without(func(name string) bool { return name == jobenv.PidVariable })
 	var errs [4]error
 	plan.path, errs[0] = syscall.BytePtrFromString(path)

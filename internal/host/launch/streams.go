@@ -88,7 +88,7 @@ func (s *streams) openOutput(t *task, stream int, route step.Route) error {
 	}
 	if route.OnNodes {
 		name := s.step.fileName(t, route.Pattern)
-		out, err := s.outputFile(name)
+		out, err := s.outputFile(name, route.Emptied)
 		if err != nil {
 			return fmt.Errorf("cannot write the output file %.1000s: %w", name, cause(err))
 		}

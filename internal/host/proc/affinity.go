@@ -34,3 +34,24 @@ func (m CPUMask) Bind() syscall.Errno {
 	_, _, errno := syscall.RawSyscall6(unix.SYS_SCHED_SETAFFINITY, 0, uintptr(8*len(m)), uintptr(unsafe.Pointer(&m[0])), 0, 0, 0)
 	return errno
 }
+
+// The policies of set_mempolicy(2).
+const (
+	PreferMemory = 1
+	BindMemory   = 2
+)
+
+// BindMemory has the calling thread take its memory by a policy from the NUMA nodes in m, if there are any. A child may call
+// it between fork and exec.
+//
+//go:nosplit
+//go:norace
+func (m CPUMask) BindMemory(policy uintptr) syscall.Errno {
+	if len(m) == 0 {
+		return 0
+	}
+	// The kernel reads one bit fewer than it is told.
+	_, _, errno := syscall.RawSyscall6(
+		unix.SYS_SET_MEMPOLICY, policy, uintptr(unsafe.Pointer(&m[0])), uintptr(64*len(m)+1), 0, 0, 0)
+	return errno
+}

@@ -14,8 +14,9 @@ type Exit struct {
 	Status       syscall.WaitStatus
 	User, System time.Duration
 	// MaxRSS is in bytes. It is 0 if too small to be told from that of this process, which forked it.
-	MaxRSS                  int64
-	MajorFaults             int64
+	MaxRSS      int64
+	MajorFaults int64
+	// These are set only by Traffic.Reap.
 	ReadBytes, WrittenBytes int64
 }
 
@@ -51,10 +52,9 @@ func Reap(pid int) Exit {
 			break
 		}
 	}
-	const block = 512
 	exit := Exit{
 		Status: status, User: time.Duration(used.Utime.Nano()), System: time.Duration(used.Stime.Nano()),
-		MajorFaults: int64(used.Majflt), ReadBytes: int64(used.Inblock) * block, WrittenBytes: int64(used.Oublock) * block,
+		MajorFaults: int64(used.Majflt),
 	}
 	// A child's peak starts at our own size, so only a larger figure is its own.
 	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &ours); err == nil && used.Maxrss > ours.Maxrss {

@@ -116,6 +116,8 @@ func patternValue(symbol string, width int, j *api.Job, place Place) (string, bo
 		return pad(uint32(place.NodeID)), true
 	case "r":
 		return pad(j.Run), true
+	case "S":
+		return SLUID(j), true
 	case "s":
 		return step, true
 	case "t":

@@ -31,7 +31,7 @@ func ParseRefs(list string) ([]*api.JobRef, error) {
 	return refs, nil
 }
 
-// ParseRef reads 7, 7_3, 7_[1-4], 7_*, or 7+1, each with an optional .STEP.
+// ParseRef reads 7, 7_3, 7_[1-4], 7_*, 7+1 or a SLUID, each with an optional .STEP.
 func ParseRef(text string) (*api.JobRef, error) {
 	ref, ok := parseRef(text)
 	if !ok {
@@ -49,6 +49,10 @@ func parseRef(text string) (*api.JobRef, bool) {
 			return nil, false
 		}
 		ref.Step = &id
+	}
+	if id, stamp, ok := parseSLUID(text); ok {
+		ref.Id, ref.Stamp = id, stamp
+		return ref, true
 	}
 	text, offset, component := strings.Cut(text, "+")
 	if component {
@@ -83,6 +87,8 @@ func ParseStep(text string) (int32, bool) {
 func RefText(ref *api.JobRef) string {
 	text := number(ref.Id)
 	switch tasks := Tasks(ref.Tasks); {
+	case ref.Stamp != 0:
+		text = sluidText(ref.Id, ref.Stamp)
 	case tasks.Count() == 1:
 		text += "_" + tasks.String()
 	case len(tasks) > 0:
@@ -114,6 +120,13 @@ func Names(ref *api.JobRef, j *api.Job) bool {
 		return j.Array.GetJobId() == ref.Id && TasksOf(j.Array).Overlaps(ref.Tasks)
 	case ref.Component != nil:
 		return j.Component.GetLeaderId() == ref.Id && j.Component.Offset == *ref.Component
+	case ref.Stamp != 0:
+		return ref.Id == j.Id && ref.Stamp == Stamp(j)
 	}
 	return ref.Id == j.Id || ref.Id == Family(j)
+}
+
+// IsPlain reports whether ref names a job by its own id, so that only the step is left to look up.
+func IsPlain(ref *api.JobRef) bool {
+	return len(ref.Tasks) == 0 && ref.Component == nil && ref.Stamp == 0
 }

@@ -17,10 +17,11 @@ type refIndex struct {
 	tasks map[uint32]*taskRefs
 }
 
-// refKey is a job's id, or its family's, and the component of a heterogeneous job if one is named.
+// refKey is a job's id, or its family's, and the component of a heterogeneous job or the stamp of a SLUID if one is named.
 type refKey struct {
 	id, component uint32
 	isComponent   bool
+	stamp         uint32
 }
 
 type stepKey struct {
@@ -52,7 +53,7 @@ func newRefIndex(refs []*api.JobRef) refIndex {
 			x.tasks[ref.Id].refs = append(x.tasks[ref.Id].refs, ref)
 			continue
 		}
-		key := stepKey{refKey{ref.Id, ref.GetComponent(), ref.Component != nil}, ref.GetStep(), ref.Step != nil}
+		key := stepKey{refKey{ref.Id, ref.GetComponent(), ref.Component != nil, ref.Stamp}, ref.GetStep(), ref.Step != nil}
 		if !x.steps[key] {
 			x.steps[key] = true
 			x.whole[key.refKey] = append(x.whole[key.refKey], ref)
@@ -82,26 +83,26 @@ func (t *taskRefs) index() {
 	slices.SortFunc(t.byTask, func(a, b namedTask) int { return cmp.Compare(a.task, b.task) })
 }
 
-// keysOf appends the keys under which a reference that lists no tasks would name j. There are at most three.
+// keysOf appends the keys under which a reference that lists no tasks would name j. There are at most four.
 func keysOf(keys []refKey, j *api.Job) []refKey {
-	keys = append(keys, refKey{id: Family(j)})
+	keys = append(keys, refKey{id: Family(j)}, refKey{id: j.Id, stamp: Stamp(j)})
 	if j.Id != Family(j) {
 		keys = append(keys, refKey{id: j.Id})
 	}
 	if c := j.Component; c != nil {
-		keys = append(keys, refKey{c.LeaderId, c.Offset, true})
+		keys = append(keys, refKey{id: c.LeaderId, component: c.Offset, isComponent: true})
 	}
 	return keys
 }
 
 // namesWhole reports whether a reference that lists no tasks names j.
 func (x refIndex) namesWhole(j *api.Job) bool {
-	return slices.ContainsFunc(keysOf(make([]refKey, 0, 3), j), func(key refKey) bool { return len(x.whole[key]) > 0 })
+	return slices.ContainsFunc(keysOf(make([]refKey, 0, 4), j), func(key refKey) bool { return len(x.whole[key]) > 0 })
 }
 
 // namesStep reports whether a reference names that step of j, or j with all its steps.
 func (x refIndex) namesStep(j *api.Job, step int32) bool {
-	for _, key := range keysOf(make([]refKey, 0, 3), j) {
+	for _, key := range keysOf(make([]refKey, 0, 4), j) {
 		if x.steps[stepKey{refKey: key}] || x.steps[stepKey{key, step, true}] {
 			return true
 		}
@@ -111,7 +112,7 @@ func (x refIndex) namesStep(j *api.Job, step int32) bool {
 
 // refs returns all the references that name j.
 func (x refIndex) refs(j *api.Job) (refs []*api.JobRef) {
-	for _, key := range keysOf(make([]refKey, 0, 3), j) {
+	for _, key := range keysOf(make([]refKey, 0, 4), j) {
 		refs = append(refs, x.whole[key]...)
 	}
 	return append(refs, x.taskRefs(j)...)

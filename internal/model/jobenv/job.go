@@ -35,12 +35,12 @@ func (c Cluster) variables(inherited Env) (e Env) {
 var allocationPrefixes = [...]string{
 	"SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_DIST", "SLURM_GPUS", "SLURM_HET_", "SLURM_JOB", "SLURM_MEM_PER_", "SLURM_NNODES",
 	"SLURM_NODELIST", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_OVERCOMMIT", "SLURM_RESTART_COUNT", "SLURM_TASKS_PER_NODE",
-	"SLURM_THREADS_PER_CORE", "SLURM_TRES_", "SLUICE_SCRIPT_PATH",
+	"SLURM_OOM_KILL_STEP", "SLURM_THREADS_PER_CORE", "SLURM_TRES_", "SLUICE_SCRIPT_PATH",
 }
 
 // The same for a step or a task.
 var stepPrefixes = [...]string{
-	"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_CPU_BIND_",
+	"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_CPU_BIND_", "SLURM_MEM_BIND_TYPE", "SLURM_MEM_BIND_LIST",
 	"SLURM_GPUS_ON_NODE", "SLURM_GTIDS", "SLURM_LOCALID",
 	"SLURM_NODEID", "SLURM_PROCID", "SLURM_PTY_", "SLURM_STEP", "SLURM_TASK_PID", "SLURM_TOPOLOGY_", "SLURM_UMASK",
 }
@@ -66,7 +66,11 @@ func outsideStep(env Env) Env {
 
 // ForShell returns the environment of salloc's command. jobs is the job, or the parts of a heterogeneous one.
 func ForShell(env []string, jobs []*api.Job, c Cluster) []string {
-	return withoutOuterJob(env).With(slices.Concat(c.variables(env), allocation(jobs[0], jobs)))
+	e := slices.Concat(c.variables(env), allocation(jobs[0], jobs))
+	if choice := jobs[0].Program.GetOomKillStep(); choice != api.Choice_UNSTATED {
+		e = append(e, OOMKillStep(choice == api.Choice_YES)...)
+	}
+	return withoutOuterJob(env).With(asTyped(e, env))
 }
 
 // allocation is what a script or a shell is told: all that srun needs to start the job's tasks.
@@ -88,6 +92,7 @@ func allocation(j *api.Job, components []*api.Job) Env {
 func identity(j *api.Job) Env {
 	e := make(Env, 0, 32)
 	e.set(number(j.Id), "SLURM_JOB_ID", "SLURM_JOBID")
+	e.set(job.SLUID(j), "SLURM_JOB_SLUID")
 	e.set(j.Name, "SLURM_JOB_NAME")
 	e.set(j.Allocation.GetNodes(), "SLURM_JOB_NODELIST", "SLURM_NODELIST")
 	e.set(j.Allocation.GetPartition(), "SLURM_JOB_PARTITION")
@@ -218,6 +223,8 @@ func ForHook(c Cluster, j *api.Job, node string, gpus Env, context string) []str
 		e.set(j.Program.GetWorkDir(), "SLURM_JOB_WORK_DIR")
 		e.setIfGiven(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 		e.set(number(j.Owner.GetUid()), "SLURM_UID")
+		e.setIfGiven(j.Queueing.GetComment(), "SLURM_JOB_COMMENT")
+		e.setIfGiven(j.Queueing.GetExtra(), "SLURM_JOB_EXTRA")
 		e = append(e, gpus...)
 	}
 	return e.With(c.variables(e))

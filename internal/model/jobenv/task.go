@@ -27,7 +27,7 @@ type Node struct {
 
 // Shared returns what all the node's tasks get, on top of env.
 func (n Node) Shared(env Env) Env {
-	spec, share := n.Launch.Spec, n.Launch.Share
+	spec, share, typed := n.Launch.Spec, n.Launch.Share, env
 	var e Env
 	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE || spec.Session {
 		env, e = withoutOuterJob(env), allocation(n.Job, n.Components)
@@ -61,7 +61,7 @@ func (n Node) Shared(env Env) Env {
 	e.set(number(share.CpuCount), "SLURM_CPUS_ON_NODE")
 	e.set(list(share.Tasks, n.Launch.World.FirstRank), "SLURM_GTIDS")
 	e.setIfGiven(number(len(step.GPUs(share.Gres))), "SLURM_GPUS_ON_NODE")
-	return withoutOuterGPUs(env).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), e))
+	return withoutOuterGPUs(env).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), asTyped(e, typed)))
 }
 
 func (n Node) stepVariables() Env {
@@ -97,11 +97,13 @@ func (n Node) stepVariables() Env {
 	}
 	if len(n.Components) > 1 {
 		e.set(number(len(n.Components)), "SLURM_HET_SIZE")
+		e = append(e, n.acrossComponents()...)
 	}
 	if gpus := step.GPUs(n.Launch.Share.Gres); len(gpus) > 0 {
 		e.set(list(gpus, 0), "SLURM_STEP_GPUS")
 	}
 	e.setIfGiven(n.Launch.Address, "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST")
+	e.set(number(stepPort(world)), "SLURM_SRUN_COMM_PORT", "SLURM_STEP_LAUNCHER_PORT")
 	e.set(fmt.Sprintf("%04o", spec.Program.GetUmask()), "SLURM_UMASK")
 	if size := spec.Terminal; size != nil {
 		e.set(number(size.Columns), "SLURM_PTY_WIN_COL")

@@ -1,6 +1,7 @@
 package step
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -26,6 +27,18 @@ const (
 	mapDomain   = "map_ldom"
 	maskDomain  = "mask_ldom"
 )
+
+// BindingName is the type of --cpu-bind that a setting of CpuBind stands for, or empty.
+func BindingName(b api.CpuBinding) string {
+	names := [...]string{
+		api.CpuBinding_BIND_NONE: BindNone, api.CpuBinding_BIND_THREADS: bindThreads, api.CpuBinding_BIND_CORES: bindCores,
+		api.CpuBinding_BIND_SOCKETS: bindSockets, api.CpuBinding_BIND_DOMAINS: bindDomains,
+	}
+	if b < 0 || int(b) >= len(names) {
+		return ""
+	}
+	return names[b]
+}
 
 // CPUBind is a value of --cpu-bind.
 type CPUBind struct {
@@ -138,6 +151,8 @@ type Binder struct {
 	KernelCPUs []int
 	// BlockSockets is the cluster's default for the second part of --distribution.
 	BlockSockets bool
+	// Default is for a step that names no type of binding.
+	Default api.CpuBinding
 }
 
 // Kernel translates CPUs of the layout to the kernel's numbers.
@@ -166,7 +181,7 @@ func (on Binder) BindCPUs() ([]bitset.Set, CPUBind, error) {
 	if on.Spec.Kind != hostpb.StepKind_STEP_ORDINARY {
 		b.Type = BindNone
 	} else if b.Type == "" {
-		b.Type = on.automatic(shape, usable, len(sockets))
+		b.Type = cmp.Or(BindingName(on.Default), on.automatic(shape, usable, len(sockets)))
 	}
 	masks := make([]bitset.Set, len(on.Share.Tasks))
 	switch b.Type {

@@ -151,7 +151,11 @@ func (r *request) take(m *freeShare, tasks []uint32, gres []*api.GresShare) *hos
 	}
 	gpus := len(GPUs(gres))
 	if r.exact {
-		s.Cpus = r.pick(layout, m.cpus, max(len(tasks)*r.cpusPerTask, gpus*int(r.want.CpusPerGpu)))
+		each := r.cpusPerTask
+		if r.want.Overcommit { // as in Slurm, each task has a core for as long as there are any
+			each = max(each, r.taskThreads(layout, node.CoreCPUs(layout, 0)).Count())
+		}
+		s.Cpus = r.pick(layout, m.cpus, max(len(tasks)*each, gpus*int(r.want.CpusPerGpu)))
 	}
 	s.Usable = firstThreads(layout, s.Cpus, r.threadsPerCore)
 	cores := wholeCores(layout, s.Cpus, m.share.Cpus)

@@ -45,7 +45,9 @@ func ParseGPUBind(text string) (b GPUBind, err error) {
 			}
 		case mapGPU, "map", maskGPU, "mask":
 			name = strings.TrimSuffix(name, "_gpu") + "_gpu"
-			b.sets, err = parseSets(value, name == maskGPU)
+			if b.sets, err = parseSets(value, name == maskGPU); name == mapGPU && strings.Contains(value, "x") {
+				err = fmt.Errorf("%q is not a list of decimal numbers", value)
+			}
 		default:
 			return b, fmt.Errorf("Invalid --gpu-bind argument: %s", text)
 		}

@@ -55,9 +55,9 @@ func (r *request) choose(all []*freeShare) []*freeShare {
 		slices.SortFunc(open, func(a, b *freeShare) int {
 			return cmp.Or(oneIf(r.required[b.share.Node])-oneIf(r.required[a.share.Node]), score(b)-score(a), a.order-b.order)
 		})
-		return open[:min(len(open), r.maxNodes)]
+		return r.enough(open[:min(len(open), r.maxNodes)])
 	}
-	chosen := best(func(m *freeShare) int { return oneIf(m.idle) })
+	chosen := best(func(m *freeShare) int { return oneIf(m.idle && !r.taken[m.share.Node]) })
 	if capacity(chosen) < r.countTasks(chosen) {
 		chosen = best(func(m *freeShare) int { return m.capacity })
 	}
@@ -67,6 +67,20 @@ func (r *request) choose(all []*freeShare) []*freeShare {
 	}
 	slices.SortFunc(chosen, func(a, b *freeShare) int { return a.order - b.order })
 	return chosen
+}
+
+// enough keeps the first of nodes. That is all of them, unless the step is to use as few as hold its tasks.
+func (r *request) enough(nodes []*freeShare) []*freeShare {
+	if !r.want.UseMinNodes {
+		return nodes
+	}
+	tasks := 0
+	for i, m := range nodes {
+		if tasks += m.capacity; tasks >= r.tasks && i+1 >= r.minNodes {
+			return nodes[:i+1]
+		}
+	}
+	return nodes
 }
 
 func oneIf(yes bool) int {
@@ -107,6 +121,12 @@ func (r *request) countTasks(chosen []*freeShare) int {
 			total = int(min(need.Count, MaxTasksPerNode*uint64(len(chosen))))
 		}
 		return max(len(chosen), total*int(min(r.want.TasksPerGpu, MaxTasksPerNode)))
+	case r.fills():
+		total := 0
+		for _, m := range chosen {
+			total += r.filling(m.share)
+		}
+		return total
 	}
 	return len(chosen)
 }

@@ -26,6 +26,8 @@ type request struct {
 	// candidates are the job's shares that the step may use, and required the nodes that it must.
 	candidates []*api.Share
 	required   map[string]bool
+	// taken are those that the earlier parts of the same srun have.
+	taken map[string]bool
 	// arbitrary names each task's node.
 	arbitrary          []string
 	minNodes, maxNodes int
@@ -97,6 +99,8 @@ func newRequest(j *api.Job, spec *hostpb.StepSpec, pack bool) (*request, error) 
 	if spec.Kind == hostpb.StepKind_STEP_ORDINARY {
 		r.gres = gresNeeds(j, spec)
 	}
+	taken, _ := hostlist.Expand(spec.TakenNodes) // it is only a preference
+	r.taken = setOf(taken)
 	if err := r.findNodes(); err != nil {
 		return nil, err
 	}
@@ -211,7 +215,7 @@ func (r *request) countNodes() {
 		r.minNodes, r.maxNodes = named, named
 	case r.spec.OwnJob:
 		r.minNodes, r.maxNodes = len(r.candidates), len(r.candidates)
-		if r.tasks == 0 {
+		if r.tasks == 0 && !r.fills() {
 			for _, share := range r.candidates {
 				r.tasks += int(max(1, share.Tasks))
 			}
@@ -231,6 +235,32 @@ func (r *request) countNodes() {
 		r.maxNodes = min(r.maxNodes, r.tasks)
 	}
 	r.minNodes = max(1, min(r.minNodes, r.maxNodes))
+}
+
+// fills reports whether the step has as many tasks as its job's CPUs hold, since it says only how large each is.
+func (r *request) fills() bool {
+	return r.want.CpusPerTask > 0 && !StatesTasks(r.want) && r.spec.Kind == hostpb.StepKind_STEP_ORDINARY
+}
+
+// filling is how many tasks such a step has on a node, whatever other steps hold there now.
+func (r *request) filling(share *api.Share) int {
+	cpus := r.taskThreads(share.Layout, share.Cpus).Count()
+	asked := int(share.Tasks) * r.cpusPerTask
+	sameSize := r.want.CpusPerTask == max(1, r.job.Resources.GetCpusPerTask())
+	if sameSize && !share.Whole && cpus-asked < int(share.Layout.ThreadsPerCore) {
+		// The spare threads of a core are no reason to run `srun -c1 program` twice, as Slurm does.
+		cpus = min(cpus, asked)
+	}
+	tasks := min(cpus/r.cpusPerTask, MaxTasksPerNode)
+	if r.tasksPerSocket > 0 {
+		tasks = min(tasks, r.tasksPerSocket*int(share.Layout.Sockets))
+	}
+	for _, need := range r.gres {
+		if need.Basis == api.GresBasis_GRES_PER_TASK {
+			tasks = int(min(uint64(tasks), countGres(newFreeGres(share.Gres), need)/need.Count))
+		}
+	}
+	return max(1, tasks)
 }
 
 // gpuNeed returns the step's first need of GPUs, if it has one.

@@ -54,6 +54,8 @@ type Route struct {
 	Pattern string
 	// OnNodes is set if the file differs by task or node, so that the nodes open it and not srun.
 	OnNodes bool
+	// Emptied is set if the nodes share the file. srun has emptied it, as one node could wipe out what another has written.
+	Emptied bool
 	none    bool
 	// only is the one rank that is connected, or -1.
 	only int
@@ -74,6 +76,14 @@ func Routes(spec *hostpb.StepSpec) (stdin, stdout, stderr Route) {
 			r = routes[1]
 		case spec.Kind == hostpb.StepKind_STEP_BATCH:
 			r.Pattern, r.OnNodes, r.none = text, true, text == ""
+		case spec.Async && i == 0 && !namesFile(text):
+			r.none = true
+		case spec.Async:
+			r.Pattern, r.OnNodes = text, true
+			if !namesFile(text) {
+				r.Pattern = asyncOutput
+			}
+			r.Emptied = i > 0 && !variesByPlace(r.Pattern)
 		case text == "", text == "-", strings.EqualFold(text, "all"):
 		case err == nil:
 			r.only = int(n)
@@ -83,6 +93,15 @@ func Routes(spec *hostpb.StepSpec) (stdin, stdout, stderr Route) {
 		routes[i] = r
 	}
 	return routes[0], routes[1], routes[2]
+}
+
+// asyncOutput is where an asynchronous step writes unless it names a file.
+const asyncOutput = "slurm-%J.out"
+
+// namesFile reports whether the value of --input, --output or --error is other than srun's own stream.
+func namesFile(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 31)
+	return err != nil && text != "" && text != "-" && !strings.EqualFold(text, "all")
 }
 
 func variesByPlace(pattern string) bool {

@@ -27,7 +27,7 @@ var unmeasured = [...]struct {
 	{"DBIndex", -10}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
 	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13},
 	{"ReservationId", 8},
-	{"OriginalSLUID", 14}, {"SLUID", -14}, {"WCKeyID", 10},
+	{"WCKeyID", 10},
 }
 
 // Unmeasured names the layout's fields that Sluice does not record.
@@ -85,6 +85,8 @@ func ofStep(name string, width int, text func(Row) string) field {
 func identityFields() []field {
 	return []field{
 		ofBoth("JobID", -12, Row.Label),
+		ofBoth("SLUID", 14, func(r Row) string { return job.SLUID(r.Job) }),
+		ofBoth("OriginalSLUID", 14, func(r Row) string { return job.SLUID(r.Job) }),
 		ofBoth("JobIDRaw", -12, func(r Row) string { return format.Int(r.Job.Id) + r.suffix() }),
 		ofBoth("JobName", 10, Row.name).Also("Name"),
 		ofBoth("Cluster", 10, func(r Row) string { return r.Cluster }),
@@ -178,7 +180,8 @@ func timeFields() []field {
 func measured(r Row) bool { return r.Step.GetUsage() != nil }
 
 // usageFields returns the fields for what a step used. Slurm samples every task. Sluice reads a step's totals, and knows
-// only its largest task's memory, so the other maxima and minima are shown only for a step of one task.
+// only the largest of its tasks' memory, reads and writes, so the other
+// maxima and minima are shown only for a step of one task.
 func usageFields() (list []field) {
 	usage := func(name string, width int, text func(Row, *api.Usage) string) {
 		list = append(list, shownIf(measured, name, width, func(r Row) string { return text(r, r.Step.Usage) }))
@@ -188,6 +191,12 @@ func usageFields() (list []field) {
 		list = append(list, shownIf(alone, name, width, func(r Row) string { return text(r, r.Step.Usage) }),
 			shownIf(alone, name+"Node", nodeWidth, func(r Row) string { return replaceValues(text(r, r.Step.Usage), r.nodes()) }),
 			shownIf(alone, name+"Task", taskWidth, func(r Row) string { return replaceValues(text(r, r.Step.Usage), "0") }))
+	}
+	largest := func(name string, placeWidth int, of func(*api.Usage) *api.TaskAmount) {
+		known := func(r Row) bool { return of(r.Step.GetUsage()) != nil }
+		list = append(list, shownIf(known, name, 12, func(r Row) string { return r.disk(of(r.Step.Usage).Bytes) }),
+			shownIf(known, name+"Node", placeWidth, func(r Row) string { return of(r.Step.Usage).Node }),
+			shownIf(known, name+"Task", placeWidth, func(r Row) string { return format.Int(of(r.Step.Usage).Task) }))
 	}
 	cpu := func(r Row, u *api.Usage) string { return units.Clock(r.perTask(u.UserMicros+u.SystemMicros) / 1e6) }
 	read := func(r Row, u *api.Usage) string { return r.disk(r.perTask(u.ReadBytes)) }
@@ -218,8 +227,8 @@ func usageFields() (list []field) {
 	usage("TRESUsageOutAve", 15, out)
 	usage("TRESUsageOutTot", 15, func(_ Row, u *api.Usage) string { return "fs/disk=" + format.Int(u.WrittenBytes) })
 	extreme("MinCPU", 10, 10, 10, cpu)
-	extreme("MaxDiskRead", 12, 15, 15, read)
-	extreme("MaxDiskWrite", 12, 16, 16, written)
+	largest("MaxDiskRead", 15, (*api.Usage).GetMaxRead)
+	largest("MaxDiskWrite", 16, (*api.Usage).GetMaxWritten)
 	extreme("MaxPages", 8, 12, 14, pages)
 	extreme("TRESUsageInMax", 14, 18, 18, in)
 	extreme("TRESUsageInMin", 14, 18, 18, in)

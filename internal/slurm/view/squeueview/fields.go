@@ -96,6 +96,7 @@ func identityFields() format.Fields[row] {
 	return format.Fields[row]{
 		format.Text("JobArrayID", 'i', "JOBID", row.Label).By(row.SortKey),
 		format.Count("JobID", 'A', "JOBID", func(j row) uint32 { return j.Id }),
+		format.Text("Sluid", 's', "SLUID", func(j row) string { return job.SLUID(j.Job) }),
 		format.Count("ArrayJobID", 'F', "ARRAY_JOB_ID", func(j row) uint32 { return cmp.Or(j.Array.GetJobId(), j.Id) }),
 		format.Text("ArrayTaskID", 'K', "ARRAY_TASK_ID", row.Tasks).By(func(j row) int64 { return int64(j.Task()) }),
 		optional("HetJobID", 0, "HET_JOB_ID", "N/A", func(j row) uint32 { return j.Component.GetLeaderId() }),
