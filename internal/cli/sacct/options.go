@@ -325,6 +325,12 @@ func (o *options) fillDefaults() error {
 	if q.Scripts && len(f.Jobs) == 0 {
 		return o.fatal("When requesting job scripts you must also request specific jobs with the '-j' option.")
 	}
+	if len(f.Jobs) == 0 || len(f.States) > 0 {
+		// As in Slurm, a job that has not been eligible, such as a held one, shows only when it is named.
+		o.localFilters = append(o.localFilters, func(r row) bool {
+			return r.Job.Allocation != nil || r.Job.EligibleTime != 0 && r.Job.EligibleTime <= cmp.Or(q.End, r.Now)
+		})
+	}
 	if o.minLimit != 0 {
 		// Compared as unsigned numbers, units.Unlimited is longer than any limit.
 		least := uint64(o.minLimit)

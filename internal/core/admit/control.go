@@ -63,6 +63,7 @@ func Release(call Call, req *api.ReleaseRequest) *Request {
 		}
 		edit.Id, edit.Run = j.Id, j.Run
 		t.edited[job.Family(j)] = t.request
+		t.request.others.Note(t.by(), j)
 		t.spend(1)
 		t.add(editsAction(edit))
 		return true, nil

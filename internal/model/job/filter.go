@@ -96,7 +96,7 @@ func (m *Matcher) Matches(j *api.Job) bool {
 		m.uids.has(j.Owner.GetUid()) && m.gids.has(j.Owner.GetGid()) &&
 		m.names.has(j.Name) && (m.states.has(Shown(j)) || Expediting(j) && m.states.has(api.JobState_EXPEDITING)) &&
 		m.accounts.has(q.GetAccount()) && m.qos.has(q.GetQos()) &&
-		m.inReservation(j) && m.wckeys.has(q.GetWckey()) &&
+		m.inReservation(j) && (m.wckeys.has(q.GetWckey()) || m.wckeys[PlainWCKey(q.GetWckey())]) &&
 		(m.partitions == nil || slices.ContainsFunc(Partitions(j), m.partitions.has)) &&
 		(m.licenses == nil || slices.ContainsFunc(j.Resources.GetLicenses(), wantedLicense)) &&
 		(m.nodes == nil || slices.ContainsFunc(j.Allocation.GetShares(), wantedNode))

@@ -103,7 +103,7 @@ func (r Row) jobJSON(matcher *job.Matcher) object {
 			"memory_per_node": view.MemoryJSON(j.Resources, api.MemoryBasis_MEMORY_PER_NODE),
 		},
 		"reservation":       object{"name": job.Reservation(r.Job), "requested": q.GetReservation()},
-		"wckey":             object{"wckey": q.GetWckey(), "flags": []string{}},
+		"wckey":             wckeyJSON(q.GetWckey()),
 		"tres":              object{"allocated": r.tresJSON(r.Allocated()), "requested": r.tresJSON(r.requested())},
 		"submit_line":       r.submitLine(),
 		"working_directory": j.Program.GetWorkDir(),
@@ -173,4 +173,11 @@ func (r Row) exitJSON(e *api.Exit) slurmjson.ExitCode {
 
 func (r Row) tresJSON(t job.Tres) []view.Tres {
 	return view.TresJSON(r.Tracked, t.Tracked(r.Tracked))
+}
+
+func wckeyJSON(key string) object {
+	if name, isDefault := strings.CutPrefix(key, job.DefaultWCKeyMark); isDefault {
+		return object{"wckey": name, "flags": []string{"ASSIGNED_DEFAULT"}}
+	}
+	return object{"wckey": key, "flags": []string{}}
 }

@@ -53,7 +53,7 @@ func (r *Record) describeTimes(j view.Job) {
 		units.Clock(j.Elapsed()), units.Clock(cmp.Or(j.TimeLimit, units.Unlimited)),
 		format.Either(q.TimeMin == 0, "N/A", units.Clock(q.TimeMin)))
 	r.add("SubmitTime=%s EligibleTime=%s", at(j.SubmitTime), at(j.EligibleTime))
-	r.add("AccrueTime=%s", at(j.EligibleTime))
+	r.add("AccrueTime=%s", at(job.AccrueTime(j.Job)))
 	r.add("StartTime=%s EndTime=%s Deadline=%s", at(j.Start()), at(j.End()), j.Queue.Time(q.Deadline, "N/A"))
 	if j.PreemptTime > 0 {
 		r.add("PreemptEligibleTime=%s PreemptTime=%s", at(j.StartTime), at(j.PreemptTime))
@@ -76,7 +76,7 @@ func (r *Record) describePlace(j view.Job, details bool) {
 	r.add("NumNodes=%s NumCPUs=%d NumTasks=%d CPUs/Task=%d ReqB:S:C:T=0:0:%s:%s",
 		j.NodeRange(), j.CPUCount(), j.TaskCount(),
 		max(1, asked.CpusPerTask), format.Star(asked.CoresPerSocket), format.Star(asked.ThreadsPerCore))
-	r.add("ReqTRES=%s", j.Queue.Tres(job.Requested(asked)))
+	r.add("ReqTRES=%s", j.Queue.Tres(job.RequestedBy(asked, j.Queueing)))
 	r.add("AllocTRES=%s", format.Null(j.Queue.Tres(job.Held(j.Job))))
 	spared := "CoreSpec=" + format.Either(asked.CoreSpec == nil, "*", format.Int(asked.GetCoreSpec()))
 	if asked.ThreadSpec > 0 {

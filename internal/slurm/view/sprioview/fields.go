@@ -54,11 +54,13 @@ func Fields() format.Fields[Row] {
 		number('i', "JOBID", fixed("Weights"), func(r Row) float64 { return float64(r.GetJobId()) }, "%.0f"),
 		number('Y', "PRIORITY", fixed(""), func(r Row) float64 { return float64(r.GetPriority()) }, "%.0f"),
 		number('y', "PRIORITY", fixed(""), func(r Row) float64 { return float64(r.GetPriority()) / math.MaxUint32 }, "%.14f"),
-		number('S', "SITE", fixed("1"), func(Row) float64 { return 0 }, "%.0f"),
+		number('S', "SITE", fixed("1"), func(r Row) float64 { return float64(r.GetSiteFactor()) }, "%.0f"),
 		number('N', "NICE", fixed(""), func(r Row) float64 { return float64(r.GetNice()) }, "%.0f"),
 		format.Text("", 'r', "PARTITION", Row.GetPartition),
 		format.Text("", 'u', "USER", Row.GetUser),
-		format.Text("", 'o', "ACCOUNT", Row.GetAccount),
+		format.Text("", 'o', "ACCOUNT", func(r Row) string {
+			return format.Either(r.JobPriority == nil, "", format.Null(r.GetAccount()))
+		}),
 		format.Text("", 'n', "QOSNAME", Row.GetQos),
 		format.Text("", 'c', "CLUSTER", func(r Row) string { return r.Cluster }),
 		format.Text("", 'T', "TRES", func(r Row) string { return r.tres(false) }),
