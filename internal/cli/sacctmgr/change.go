@@ -37,9 +37,13 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 			edit.Where = append(edit.Where, word)
 		}
 	}
-	return s.commit(ctx, &api.AccountChange{Edits: []*api.AccountEdit{edit}}, func(result *api.AccountChangeResult) error {
+	if entity == jobEntity {
+		return s.modifyJobs(ctx, edit.Where, edit.Set)
+	}
+	change := &api.AccountChange{Edits: []*api.AccountEdit{edit}}
+	return s.changeAccounts(ctx, change, func(result *api.AccountChangeResult) error {
 		outcome := result.Outcomes[0]
-		if len(outcome.Names)+len(outcome.Associations) == 0 {
+		if len(outcome.Names)+len(outcome.Associations)+len(outcome.Wckeys) == 0 {
 			fmt.Fprintln(s.Out, sacctmgrview.NothingDone(edit, outcome, result.Cluster))
 			return cli.Exit(1)
 		}
@@ -55,23 +59,37 @@ func (s *session) edit(ctx context.Context, verb api.EditVerb, words []string) e
 	})
 }
 
+func (s *session) changeAccounts(
+	ctx context.Context, change *api.AccountChange, report func(*api.AccountChangeResult) error,
+) error {
+	resolveAliases(change.Edits)
+	service := fetch.Accounts(client.New())
+	call := func(dryRun bool) (*api.AccountChangeResult, error) {
+		change.DryRun = dryRun
+		return service.ChangeAccounts(ctx, change)
+	}
+	return commit(s, call, func(result *api.AccountChangeResult) error {
+		if err := report(result); err != nil {
+			return err
+		}
+		s.Notes(result.Notes)
+		return nil
+	})
+}
+
 // commit makes a change. Without -i it first has the controller try the change in a dry run, reports what would
 // happen, and asks.
-func (s *session) commit(ctx context.Context, change *api.AccountChange, report func(*api.AccountChangeResult) error) error {
+func commit[R any](s *session, change func(dryRun bool) (R, error), report func(R) error) error {
 	if s.readOnly {
 		return fault.New("Can't run this command in readonly mode.")
 	}
-	resolveAliases(change.Edits)
-	service := fetch.Accounts(client.New())
-	change.DryRun = !s.immediate
-	result, err := service.ChangeAccounts(ctx, change)
+	result, err := change(!s.immediate)
 	if err != nil {
 		return err
 	}
 	if err := report(result); err != nil {
 		return err
 	}
-	s.Notes(result.Notes)
 	if s.immediate {
 		return nil
 	}
@@ -87,8 +105,7 @@ func (s *session) commit(ctx context.Context, change *api.AccountChange, report 
 		}
 		return cli.Exit(1)
 	}
-	change.DryRun = false
-	_, err = service.ChangeAccounts(ctx, change)
+	_, err = change(false)
 	return err
 }
 
@@ -172,7 +189,8 @@ func (s *session) load(ctx context.Context, words []string) error {
 	if err != nil {
 		return err
 	}
-	err = s.commit(ctx, &api.AccountChange{Edits: edits, Replace: replace}, func(result *api.AccountChangeResult) error {
+	change := &api.AccountChange{Edits: edits, Replace: replace}
+	err = s.changeAccounts(ctx, change, func(result *api.AccountChangeResult) error {
 		if s.quiet && s.immediate {
 			return nil
 		}

@@ -29,11 +29,15 @@ var Command = &cli.Command{
 	Details: `Commands, which are read from standard input if none is given:
   show account|user|association|qos|cluster|tres [NAME] [KEY=VALUE...] [withassoc] [format=FIELD,...]
   show event [Nodes=NAMES] [Start=TIME] [End=TIME] [All_Time] [format=FIELD,...]
+  show transactions [Action=TEXT] [Actor=NAMES] [Users=NAMES] [Accounts=NAMES] [Start=TIME] [End=TIME]
+  show wckey|problem|reservation|config
   add account|user|qos|coordinator NAME [KEY=VALUE...]
   modify account|user|qos|cluster [where] NAME|KEY=VALUE... set KEY=VALUE...
+  modify job [where] JobID=IDS set Comment|AdminComment|SystemComment|Extra|DerivedExitCode|NewWCKey=VALUE...
   delete account|user|qos|coordinator [where] NAME|KEY=VALUE...
   dump CLUSTER [file=FILE]
   load FILE [cluster=NAME] [clean[=account,qos,user]]
+  ping
 
 Examples:
   sacctmgr add account course MaxWall=10 MaxJobs=2
@@ -138,7 +142,11 @@ func verbs() []verb {
 			_, err := fmt.Fprintln(s.Out, "slurm", slurm.Version)
 			return err
 		}},
-		{"archive clear ping reconfigure rollup shutdown", func(*session, context.Context, []string) error {
+		{"ping", (*session).ping},
+		{"archive", func(*session, context.Context, []string) error {
+			return fault.Hintf("Archiving is not supported", "`sluice backup` copies history, and PurgeJobAfter prunes it")
+		}},
+		{"clear reconfigure rollup shutdown", func(*session, context.Context, []string) error {
 			return fault.Hintf("That command is not supported", "Sluice has no database daemon to manage; see `sluice status`")
 		}},
 	}
@@ -149,7 +157,7 @@ func (s *session) execute(ctx context.Context, words []string) error {
 	v, ok := manage.Lookup(verbs(), words[0], func(v verb) string { return v.names })
 	if !ok {
 		return s.Report("", fault.Hintf(fault.Kind("invalid keyword: "+words[0]),
-			"the commands are show, add, modify, delete, dump and load"))
+			"the commands are show, add, modify, delete, dump, load and ping"))
 	}
 	err := v.run(s, ctx, words[1:])
 	if _, reported := errors.AsType[cli.Exit](err); err == nil || reported {
@@ -171,33 +179,55 @@ type entity struct {
 	api.Entity
 }
 
-// These are things that `show` takes but that are not entities of the API. absentEntity is for those that Sluice lacks.
+// These are not entities of the API. `modify` takes jobEntity, and `show` those before it. Sluice lacks the rest.
 const (
 	tresEntity api.Entity = -1 - iota
 	runawayEntity
 	eventEntity
-	absentEntity
+	wckeyEntity
+	problemEntity
+	reservationEntity
+	transactionEntity
+	configEntity
+	jobEntity
+	federationEntity
+	resourceEntity
+	instanceEntity
+	statsEntity
 )
+
+// absences say why.
+var absences = map[api.Entity]string{
+	federationEntity: "federations are not supported: each cluster stands alone",
+	resourceEntity:   "resources (remote licences) are not supported; list licences under Licenses in slurm.conf",
+	instanceEntity:   "cloud instances are not supported",
+	statsEntity:      "there is no database daemon to have statistics; sdiag has the controller's",
+}
 
 var entities = [...]entity{
 	{"accounts acct", api.Entity_ACCOUNT}, {"associations", api.Entity_ASSOCIATION}, {"users", api.Entity_USER},
 	{"qos", api.Entity_QUALITY_OF_SERVICE}, {"clusters", api.Entity_CLUSTER}, {"coordinators", api.Entity_COORDINATOR},
 	{"tres", tresEntity}, {"runawayjobs", runawayEntity}, {"events", eventEntity},
-	{"configuration federations instances jobs problems reservations resources stats transactions txn wckeys", absentEntity},
+	{"wckeys", wckeyEntity}, {"problems", problemEntity}, {"reservations resv", reservationEntity},
+	{"transactions txn", transactionEntity}, {"configuration", configEntity}, {"jobs", jobEntity},
+	{"federations", federationEntity}, {"resources", resourceEntity}, {"instances", instanceEntity}, {"stats", statsEntity},
 }
 
 // readEntity takes a command's first word.
 func (s *session) readEntity(verb string, words []string) (api.Entity, error) {
 	word := slices.Concat(words, []string{""})[0]
 	e, ok := manage.Lookup(entities[:], word, func(e entity) string { return e.names })
-	valid := e.Entity >= 0
+	valid := e.Entity >= 0 || e.Entity == jobEntity && verb == "modify"
 	if verb == "list" {
-		valid = e.Entity != absentEntity && e.Entity != api.Entity_COORDINATOR
+		valid = e.Entity > jobEntity && e.Entity != api.Entity_COORDINATOR
 	}
 	if ok && valid {
 		return e.Entity, nil
 	}
 	err := fault.New(fault.Kind("No valid entity in " + verb + " command"))
+	if why := absences[e.Entity]; ok && why != "" {
+		return 0, s.Report("", err.Hintf("%s", why))
+	}
 	if ok {
 		err = err.Hintf("Sluice cannot %s %s", verb, word)
 	}

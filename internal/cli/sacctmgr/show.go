@@ -1,7 +1,6 @@
 package sacctmgr
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -26,6 +25,9 @@ func (s *session) show(ctx context.Context, words []string) error {
 	if err != nil {
 		return err
 	}
+	if entity == configEntity {
+		return s.showConfig(ctx)
+	}
 	q := &sacctmgrview.Query{Entity: entity, WithAssociations: s.associations}
 	q.Read(words[1:])
 	manage.ReplaceUsers(entity, q.Where, users.WithAliases)
@@ -38,7 +40,7 @@ func (s *session) show(ctx context.Context, words []string) error {
 	}
 	q.Directory = account.NewDirectory(answer.Book)
 	q.Cluster = answer.Cluster
-	q.Tres = answer.Tres
+	q.Tres, q.TrackWCKeys = answer.Tres, answer.TrackWckeys
 	switch entity {
 	case runawayEntity:
 		fmt.Fprintln(s.Out, "Runaway Jobs: No runaway jobs found on cluster", q.Cluster)
@@ -47,6 +49,14 @@ func (s *session) show(ctx context.Context, words []string) error {
 		return s.showTres(q)
 	case eventEntity:
 		return s.showEvents(ctx, q)
+	case wckeyEntity:
+		return s.showWCKeys(q)
+	case problemEntity:
+		return s.showProblems(q)
+	case reservationEntity:
+		return s.showReservations(ctx, q)
+	case transactionEntity:
+		return s.showTransactions(ctx, q)
 	}
 	rows, err := q.Rows()
 	if err != nil {
@@ -55,7 +65,7 @@ func (s *session) show(ctx context.Context, words []string) error {
 	if s.JSON {
 		return s.WriteDocument(q.Cluster, q.JSON(rows))
 	}
-	return write(s, q.Fields(), cmp.Or(strings.Join(q.Formats, ","), q.DefaultFormat()), rows)
+	return write(s, q.Fields(), columnsOr(q, q.DefaultFormat()), rows)
 }
 
 // write prints a table. Unlike sacct, sacctmgr lets any alias of a column be abbreviated, so the names are resolved first.
@@ -86,5 +96,5 @@ func (s *session) showTres(q *sacctmgrview.Query) error {
 	if s.JSON {
 		return s.WriteDocument(q.Cluster, slurmjson.ListOf("TRES", slices.Values(all)))
 	}
-	return write(s, sacctmgrview.TresFields(), cmp.Or(strings.Join(q.Formats, ","), "Type,Name,ID"), all)
+	return write(s, sacctmgrview.TresFields(), columnsOr(q, "Type,Name,ID"), all)
 }

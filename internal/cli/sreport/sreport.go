@@ -33,8 +33,9 @@ var Command = &cli.Command{
   cluster Utilization
   cluster AccountUtilizationByUser [Tree]
   cluster UserUtilizationByAccount
+  cluster UserUtilizationByWCKey | WCKeyUtilizationByUser [WCKeys=NAMES]
   user TopUsage [TopCount=N] [Group]
-  job SizesByAccount [Grouping=N,...] [FlatView] [PrintJobCount] [Partitions=NAMES]
+  job SizesByAccount | SizesByWCKey | SizesByAccountAndWCKey [Grouping=N,...] [FlatView] [PrintJobCount] [Partitions=NAMES]
 
 All take Start=, End= (yesterday by default), Accounts=, Users= and Format=.`,
 	Options: func() []getopt.Spec { return cli.Specs(optionTable()) },
@@ -114,7 +115,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	if r.Start >= r.End {
 		return fault.Hintf("The period is empty", "End is midnight last night unless given; to include today, add End=now")
 	}
-	if err := r.load(ctx); err != nil {
+	if err := r.load(ctx, all[i]); err != nil {
 		return err
 	}
 	r.Style, r.NoHeader = r.table.Style, r.table.NoHeader
@@ -152,6 +153,8 @@ func (r *options) set(k sreportview.Kind, word string, now time.Time) (err error
 		r.Users = append(r.Users, users.WithAliases(format.SplitList(value))...)
 	case "Partitions":
 		r.Partitions = append(r.Partitions, format.SplitList(value)...)
+	case "WCKeys":
+		r.WCKeys = append(r.WCKeys, format.SplitList(value)...)
 	case "TopCount":
 		if r.TopCount, err = strconv.Atoi(value); err != nil || r.TopCount < 1 {
 			return fault.Hintf(fault.Kind("Bad value: "+word), "it is a whole number, at least 1")
@@ -163,7 +166,7 @@ func (r *options) set(k sreportview.Kind, word string, now time.Time) (err error
 }
 
 // load fetches the accounts and the usage, and checks --tres against them.
-func (r *options) load(ctx context.Context) error {
+func (r *options) load(ctx context.Context, k sreportview.Kind) error {
 	cluster := client.New()
 	r.Runs = func(query *api.ListRunsRequest) iter.Seq2[*api.ListRunsResponse, error] {
 		return fetch.Runs(ctx, cluster, query)
@@ -182,7 +185,8 @@ func (r *options) load(ctx context.Context) error {
 	if slices.Contains(r.Tres, "all") {
 		r.Tres = answer.Tres
 	}
-	r.Usage, err = fetch.History(cluster).GetUsage(ctx, &api.GetUsageRequest{Start: r.Start, End: r.End, Tres: r.Tres})
+	request := &api.GetUsageRequest{Start: r.Start, End: r.End, Tres: r.Tres, Planned: k.Name == "Utilization"}
+	r.Usage, err = fetch.History(cluster).GetUsage(ctx, request)
 	if err != nil {
 		return err
 	}

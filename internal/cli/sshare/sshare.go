@@ -79,9 +79,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	case len(operands) > 0:
 		return fault.Hintf(fault.Kind("Unknown argument: "+operands[0]), "name users with -u and accounts with -A")
 	}
-	columns := "Account,User" + format.Either(o.partitions, ",Partition", "") + ",RawShares,NormShares,RawUsage" +
-		format.Either(o.long, ",NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,TRESRunMins", ",EffectvUsage,FairShare")
-	layout, err := tree.Fields().Table(cmp.Or(o.format, columns), o.Style)
+	layout, err := tree.Fields().Table(o.columns(false), o.Style)
 	if err != nil {
 		return err
 	}
@@ -101,6 +99,11 @@ func run(ctx context.Context, c *cli.Call) error {
 	} else {
 		o.users = users.WithAliases(o.users)
 	}
+	if tree.Classic = answer.Priority.GetNoFairTree(); tree.Classic {
+		if layout, err = tree.Fields().Table(o.columns(true), o.Style); err != nil {
+			return err
+		}
+	}
 	tree.Cluster = answer.Cluster
 	tree.Directory = account.NewDirectory(answer.Book)
 	tree.Standings = slices.DeleteFunc(answer.Standings, o.hides)
@@ -109,6 +112,12 @@ func run(ctx context.Context, c *cli.Call) error {
 	}
 	tree.Write(c.Out, layout, !o.NoHeader)
 	return nil
+}
+
+func (o *options) columns(classic bool) string {
+	long := ",NormUsage,EffectvUsage,FairShare" + format.Either(classic, "", ",LevelFS") + ",GrpTRESMins,TRESRunMins"
+	return cmp.Or(o.format, "Account,User"+format.Either(o.partitions, ",Partition", "")+",RawShares,NormShares,RawUsage"+
+		format.Either(o.long, long, ",EffectvUsage,FairShare"))
 }
 
 func (o *options) hides(s *api.Standing) bool {

@@ -49,6 +49,8 @@ func (q *Query) recordFields() []field {
 			return format.Either(r.User == nil, "", manage.LevelName(r.User.GetLevel()))
 		}),
 		format.Headed("DefaultAccount", "Def Acct", 10, func(r row) string { return r.User.GetDefaultAccount() }),
+		format.Headed("DefaultWCKey", "Def WCKey", 10, func(r row) string { return r.User.GetDefaultWckey() }),
+		format.Sized("WCKeys", 20, func(r row) string { return strings.Join(r.User.GetWckeys(), ",") }),
 		format.Headed("Description", "Descr", 20, func(r row) string { return r.Account.GetDescription() }),
 		format.Headed("Organization", "Org", 20, func(r row) string { return r.Account.GetOrganization() }),
 		format.Sized("Cluster", 10, func(r row) string { return format.Either(r.Association == nil, "", q.Cluster) }).
@@ -130,6 +132,9 @@ func qosFields() []field {
 			return format.Either(q.PreemptExemptTime == 0, "", units.Clock(q.PreemptExemptTime))
 		}),
 		of("UsageFactor", "", 11, func(q *api.QOS) string { return fmt.Sprintf("%f", q.UsageFactor) }),
+		of("UsageThreshold", "UsageThres", 10, func(q *api.QOS) string {
+			return format.Either(q.UsageThreshold == 0, "", fmt.Sprintf("%f", q.UsageThreshold))
+		}),
 		of("LimitFactor", "", 11, func(q *api.QOS) string {
 			return format.Either(q.LimitFactor == 0, "", fmt.Sprintf("%f", q.LimitFactor))
 		}),
@@ -165,6 +170,10 @@ var limitColumns = [...]limitColumn{
 	{"MaxTRESPA", 13, api.LimitKind_MAX_TRES_PER_ACCOUNT, "", ""},
 	{"MaxTRESRunMinsPA", 16, api.LimitKind_MAX_TRES_RUN_MINS_PER_ACCOUNT, "", ""},
 	{"MinTRES", 13, api.LimitKind_MIN_TRES, "", ""},
+	{"GrpJobsAccrue", 13, api.LimitKind_GRP_JOBS_ACCRUE, "", ""},
+	{"MaxJobsAccrue", 13, api.LimitKind_MAX_JOBS_ACCRUE, "", ""},
+	{"MaxJobsAccruePA", 15, api.LimitKind_MAX_JOBS_ACCRUE_PER_ACCOUNT, "", ""},
+	{"MinPrioThres", 12, api.LimitKind_MIN_PRIORITY_THRESHOLD, "", ""},
 	{"GrpCPUs", 8, api.LimitKind_GRP_TRES, job.TresCPU, ""},
 	{"GrpMem", 7, api.LimitKind_GRP_TRES, job.TresMemory, "GrpMemory"},
 	{"GrpNodes", 8, api.LimitKind_GRP_TRES, job.TresNode, ""},
@@ -190,8 +199,9 @@ func limitFields(ofQOS bool) (list []field) {
 			})
 			return strings.TrimPrefix(account.LimitText(limits, c.kind), c.tres+"=")
 		}).Also(aliases...))
-		if ofQOS && (c.kind == api.LimitKind_MAX_JOBS || c.kind == api.LimitKind_MAX_SUBMIT) {
-			// On a QOS these two limits are per user, and have a second name with PU. Slurm heads the column with the name
+		perUser := []api.LimitKind{api.LimitKind_MAX_JOBS, api.LimitKind_MAX_SUBMIT, api.LimitKind_MAX_JOBS_ACCRUE}
+		if ofQOS && slices.Contains(perUser, c.kind) {
+			// On a QOS these limits are per user, and have a second name with PU. Slurm heads the column with the name
 			// that was typed, so each name is a field of its own.
 			plain := &list[len(list)-1]
 			perUser := *plain
@@ -205,17 +215,9 @@ func limitFields(ofQOS bool) (list []field) {
 }
 
 // blankFields are Slurm's columns for settings that Sluice lacks. They are always empty.
-func blankFields() (list []field) {
+func blankFields() []field {
 	blank := func(row) string { return "" }
-	list = []field{
-		format.Sized("ControlHost", 15, blank), format.Sized("ControlPort", 12, blank), format.Sized("RPC", 5, blank),
-		format.Headed("UsageThreshold", "UsageThres", 10, blank),
-	}
-	const others = "GrpJobsAccrue MaxJobsAccrue MaxJobsAccruePA MaxJobsAccruePU MinPrioThreshold DefaultWCKey WCKeys"
-	for name := range strings.FieldsSeq(others) {
-		list = append(list, format.Sized(name, len(name), blank))
-	}
-	return list
+	return []field{format.Sized("ControlHost", 15, blank), format.Sized("ControlPort", 12, blank), format.Sized("RPC", 5, blank)}
 }
 
 // TresFields returns the columns of `show tres`.

@@ -5,9 +5,12 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/account/manage"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
 // Query is one `show` command, with the records that it is answered from.
@@ -20,6 +23,8 @@ type Query struct {
 	Cluster   string
 	// Tres names the resources that the cluster tracks.
 	Tres []string
+	// TrackWCKeys adds the default wckey to the usual columns of a user.
+	TrackWCKeys bool
 
 	// The rest stand for sacctmgr's keywords.
 	WithAssociations, WithDeleted                   bool
@@ -71,7 +76,7 @@ func (q *Query) DefaultFormat() string {
 		limits = ",Share,Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,MaxJobs,MaxTRES," +
 			"MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins"
 	case api.Entity_USER:
-		columns = "User,DefaultAccount,AdminLevel"
+		columns = "User,DefaultAccount" + format.Either(q.TrackWCKeys, ",DefaultWCKey", "") + ",AdminLevel"
 		limits = ",Cluster,Account,Partition,Share,Priority" + perJob
 	default:
 		columns = "Account,Description,Organization"
@@ -121,9 +126,23 @@ func (q *Query) Rows() ([]manage.Row, error) {
 			if q.rawQOS {
 				rows[i].Association.Qos = r.Association.Qos
 			}
+		case !q.rawQOS:
+			rows[i].Association = withGrantedQOS(r.Association)
 		}
 	}
 	return rows, nil
+}
+
+// withGrantedQOS returns an association whose list has only the QOS that it grants itself, by their plain names.
+func withGrantedQOS(a *api.Association) *api.Association {
+	own := proto.CloneOf(a)
+	own.Qos = nil
+	for _, entry := range a.Qos {
+		if !strings.HasPrefix(entry, "-") {
+			own.Qos = append(own.Qos, strings.TrimPrefix(entry, "+"))
+		}
+	}
+	return own
 }
 
 // KeyValue returns what follows key= in a word. The key may be abbreviated.

@@ -68,6 +68,7 @@ func (r Reporter) Edit(edit *api.AccountEdit, outcome *api.EditOutcome, cluster 
 	doing, noun := " "+wordings[edit.Verb].doing+" ", nouns[edit.Entity]
 	r.list(doing+format.Either(edit.Verb == api.EditVerb_EDIT_DELETE, noun.deleted, noun.modified)+"...", outcome.Names)
 	r.list(doing+noun.owner+"associations...", lines)
+	r.list(" Deleting user WCKeys...", wckeyLines(cluster, outcome.Wckeys, accountWidth))
 	r.list(" Deleting users (No Associations)...", outcome.DroppedUsers)
 }
 
@@ -82,6 +83,7 @@ func (r Reporter) reportAddition(entity api.Entity, outcome *api.EditOutcome, cl
 		r.reportRecord(entity, outcome)
 	}
 	r.list(" Associations =", associationLines(cluster, outcome.Associations))
+	r.list(" Wckey(s)", wckeyLines(cluster, outcome.Wckeys, deletedAccountWidth))
 	if len(outcome.Associations) > 0 && (entity != api.Entity_USER || len(outcome.AssociationSettings) > 0) {
 		r.printf("%s", format.Either(entity == api.Entity_USER, " Non Default Settings", " Settings"))
 		r.settings(outcome.AssociationSettings, 13)
@@ -116,7 +118,7 @@ func (r Reporter) reportRecord(entity api.Entity, outcome *api.EditOutcome) {
 
 func (r Reporter) settings(list []*api.Setting, width int) {
 	byKey := func(a, b *api.Setting) int { return cmp.Compare(a.Key, b.Key) }
-	label := strings.NewReplacer("DurationPerJob", "", "DefaultAccount", "Default Account")
+	label := strings.NewReplacer("DurationPerJob", "", "DefaultAccount", "Default Account", "DefaultWCKey", "Default WCKey")
 	for _, setting := range slices.SortedStableFunc(slices.Values(list), byKey) {
 		r.printf("  %-*s = %s", width, label.Replace(setting.Key), setting.Value)
 	}
@@ -124,6 +126,12 @@ func (r Reporter) settings(list []*api.Setting, width int) {
 
 func associationLines(cluster string, list []*api.Association) []string {
 	return slices.Collect(format.Each(list, func(a *api.Association) string { return associationLine(cluster, a, accountWidth) }))
+}
+
+func wckeyLines(cluster string, list []*api.UserWCKey, width int) []string {
+	return slices.Collect(format.Each(list, func(w *api.UserWCKey) string {
+		return fmt.Sprintf("C = %-10s W = %-*s U = %-9s", cluster, width, w.Wckey, w.User)
+	}))
 }
 
 func associationLine(cluster string, a *api.Association, width int) string {

@@ -25,10 +25,10 @@ type Report struct {
 	// Tres names the resources to report. NamedTres says that the user chose them, which adds a column.
 	Tres      []string
 	NamedTres bool
-	// Accounts, Users and Partitions select everything while they are empty.
-	Accounts, Users, Partitions []string
-	Start, End                  int64
-	TopCount                    int
+	// These select everything while they are empty.
+	Accounts, Users, Partitions, WCKeys []string
+	Start, End                          int64
+	TopCount                            int
 	// These stand for the keywords Tree, Group, FlatView and PrintJobCount.
 	Tree, Group, Flat, JobCount bool
 
@@ -36,7 +36,7 @@ type Report struct {
 	Directory *account.Directory
 	// Usage answers for Tres from Start to End.
 	Usage *api.GetUsageResponse
-	// Runs queries the history. Only the report of job sizes calls it.
+	// Runs queries the history. Only the reports of job sizes and of wckeys call it.
 	Runs func(*api.ListRunsRequest) iter.Seq2[*api.ListRunsResponse, error]
 }
 
@@ -70,12 +70,17 @@ type Kind struct {
 
 // Kinds lists the reports.
 func Kinds() []Kind {
+	const sizeKeys = "Accounts Users Grouping FlatView PrintJobCount Partitions WCKeys"
 	return []Kind{
 		{"cluster", "Utilization", "", (*Report).utilization},
 		{"cluster", "AccountUtilizationByUser", "Accounts Users Tree", (*Report).byAccount},
 		{"cluster", "UserUtilizationByAccount", "Accounts Users", (*Report).byUser},
+		{"cluster", "UserUtilizationByWCKey", "Users WCKeys", (*Report).byUserAndWCKey},
+		{"cluster", "WCKeyUtilizationByUser", "Users WCKeys", (*Report).byWCKey},
 		{"user", "TopUsage", "Accounts Users Group TopCount", (*Report).topUsers},
-		{"job", "SizesByAccount", "Accounts Users Grouping FlatView PrintJobCount Partitions", (*Report).sizes},
+		{"job", "SizesByAccount", sizeKeys, (*Report).sizesByAccount},
+		{"job", "SizesByAccountAndWCKey", sizeKeys, (*Report).sizesByAccountAndWCKey},
+		{"job", "SizesByWCKey", sizeKeys, (*Report).sizesByWCKey},
 	}
 }
 

@@ -24,16 +24,21 @@ func (r *Report) utilization() error {
 	spare := func(s *api.Supply) int64 { return s.Seconds - s.DownSeconds - s.AllocatedSeconds }
 	plannedDown := column("PlannedDown", none)
 	plannedDown.Header = "PLND Down"
+	overcommitted := column("Overcommitted", func(s *api.Supply) int64 {
+		return max(0, -spare(s)) + s.WaitedSeconds - s.PlannedSeconds
+	})
+	overcommitted.Header = "Over Comm"
 	columns := "Cluster" + format.Either(r.NamedTres, ",TresName", "") + ",Allocated,Down,PlannedDown,Idle,Planned,Reported"
 	layout, err := format.Fields[*api.Supply]{
 		format.Sized("Cluster", 9, func(*api.Supply) string { return r.Cluster }),
 		format.Headed("TresName", "TRES Name", 14, (*api.Supply).GetTres),
 		amounts("TresCount", 10, rows, func(s *api.Supply) string { return format.Int(s.Count) }).Also("Count"),
 		column("Allocated", (*api.Supply).GetAllocatedSeconds),
-		column("Idle", func(s *api.Supply) int64 { return max(0, spare(s)) }),
-		column("Overcommitted", func(s *api.Supply) int64 { return max(0, -spare(s)) }),
+		column("Idle", func(s *api.Supply) int64 { return max(0, spare(s)-s.PlannedSeconds) }),
+		overcommitted,
 		column("Reported", (*api.Supply).GetSeconds),
-		column("Down", (*api.Supply).GetDownSeconds), column("Planned", none).Also("Reserved"), plannedDown,
+		column("Down", (*api.Supply).GetDownSeconds),
+		column("Planned", (*api.Supply).GetPlannedSeconds).Also("Reserved"), plannedDown,
 	}.Table(cmp.Or(r.Format, columns), r.Style)
 	if err != nil {
 		return err
@@ -43,11 +48,11 @@ func (r *Report) utilization() error {
 	return nil
 }
 
-// line is the usage of a user in an account, or of a whole account.
+// line is the usage of a user in an account or under a wckey, or of a whole account or wckey.
 type line struct {
-	account, user string
-	depth         int
-	seconds       job.Tres
+	account, wckey, user string
+	depth                int
+	seconds              job.Tres
 }
 
 // cell is what is printed as one row: a line's usage of one resource.
@@ -161,14 +166,16 @@ func (r *Report) writeLines(title, columns string, lines []*line) error {
 		logins := slices.Sorted(format.Each(lines, func(l *line) string { return l.user }))
 		return users.FullNames(slices.Compact(logins))
 	})
+	used := format.Either(strings.Contains(columns, "WCKey"), ",Used", ",Used,Energy")
 	layout, err := format.Fields[cell]{
 		format.Sized("Cluster", 9, func(cell) string { return r.Cluster }), name,
+		format.Sized("WCKey", 15, func(c cell) string { return c.wckey }),
 		format.Sized("Login", 9, func(c cell) string { return c.user }),
 		format.Headed("Proper", "Proper Name", 15, func(c cell) string { return fullNames()[c.user] }),
 		format.Headed("TresName", "TRES Name", 14, func(c cell) string { return c.tres }),
 		amounts("Used", 8, cells, func(c cell) string { return r.amount(c.seconds.Get(c.tres), r.available(c.tres)) }),
 		format.Sized("Energy", 8, func(cell) string { return r.amount(0, 0) }),
-	}.Table(cmp.Or(r.Format, columns+format.Either(r.NamedTres, ",TresName,Used", ",Used,Energy")), r.Style)
+	}.Table(cmp.Or(r.Format, columns+format.Either(r.NamedTres, ",TresName,Used", used)), r.Style)
 	if err != nil {
 		return err
 	}

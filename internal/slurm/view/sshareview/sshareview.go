@@ -20,6 +20,8 @@ type Tree struct {
 	Cluster   string
 	Directory *account.Directory
 	Standings []*api.Standing
+	// Classic says that PriorityFlags has NO_FAIR_TREE, so that shares are parts of the whole cluster's.
+	Classic bool
 	// indents has the depth of each line, by the id of its association.
 	indents map[uint32]int
 }
@@ -88,7 +90,9 @@ func (t *Tree) Fields() format.Fields[*api.Standing] {
 		format.Sized("GrpTRESRaw", 30, func(s *api.Standing) string { return minutes(s.UsedMinutes) }),
 		format.Sized("ID", 6, func(s *api.Standing) string { return format.Int(s.Association.Id) }),
 		format.Sized("LevelFS", 10, func(s *api.Standing) string { return below(s, decimal(account.LevelFairShare(s))) }),
-		format.Sized("NormShares", 11, func(s *api.Standing) string { return cmp.Or(below(s, decimal(s.Share)), decimal(0)) }),
+		format.Sized("NormShares", 11, func(s *api.Standing) string {
+			return format.Either(s.Depth > 0 || t.Classic, decimal(s.Share), decimal(0))
+		}),
 		format.Sized("NormUsage", 11, func(s *api.Standing) string { return below(s, decimal(s.NormalUsage)) }),
 		format.Sized("Partition", 12, func(s *api.Standing) string { return s.Association.Partition }),
 		format.Sized("RawShares", 10, func(s *api.Standing) string { return below(s, manage.SharesText(s.Association)) }),
