@@ -3232,8 +3232,12 @@ type NodePolicy struct {
 	// SlurmdTimeout: how long a host may be silent.
 	Timeout         int64  `protobuf:"varint,1,opt,name=timeout" json:"timeout,omitempty"`
 	ReturnToService uint32 `protobuf:"varint,2,opt,name=return_to_service,json=returnToService" json:"return_to_service,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// A shell command.
+	RebootProgram string `protobuf:"bytes,3,opt,name=reboot_program,json=rebootProgram" json:"reboot_program,omitempty"`
+	// Seconds that a reboot may take; 0 is the default, and -1 for ever.
+	ResumeTimeout int64 `protobuf:"varint,4,opt,name=resume_timeout,json=resumeTimeout" json:"resume_timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodePolicy) Reset() {
@@ -3276,6 +3280,20 @@ func (x *NodePolicy) GetTimeout() int64 {
 func (x *NodePolicy) GetReturnToService() uint32 {
 	if x != nil {
 		return x.ReturnToService
+	}
+	return 0
+}
+
+func (x *NodePolicy) GetRebootProgram() string {
+	if x != nil {
+		return x.RebootProgram
+	}
+	return ""
+}
+
+func (x *NodePolicy) GetResumeTimeout() int64 {
+	if x != nil {
+		return x.ResumeTimeout
 	}
 	return 0
 }
@@ -4105,11 +4123,13 @@ const file_config_proto_rawDesc = "" +
 	"\x12unconstrained_swap\x18\x04 \x01(\bR\x11unconstrainedSwap\x12%\n" +
 	"\x0ememory_percent\x18\x05 \x01(\x01R\rmemoryPercent\x12!\n" +
 	"\fswap_percent\x18\x06 \x01(\x01R\vswapPercent\x12#\n" +
-	"\rmax_processes\x18\a \x01(\rR\fmaxProcesses\"R\n" +
+	"\rmax_processes\x18\a \x01(\rR\fmaxProcesses\"\xa0\x01\n" +
 	"\n" +
 	"NodePolicy\x12\x18\n" +
 	"\atimeout\x18\x01 \x01(\x03R\atimeout\x12*\n" +
-	"\x11return_to_service\x18\x02 \x01(\rR\x0freturnToService\"\xc4\x01\n" +
+	"\x11return_to_service\x18\x02 \x01(\rR\x0freturnToService\x12%\n" +
+	"\x0ereboot_program\x18\x03 \x01(\tR\rrebootProgram\x12%\n" +
+	"\x0eresume_timeout\x18\x04 \x01(\x03R\rresumeTimeout\"\xc4\x01\n" +
 	"\bTopology\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\bswitches\x18\x02 \x03(\v2\x11.sluice.v1.SwitchR\bswitches\x12(\n" +

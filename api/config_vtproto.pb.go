@@ -2670,6 +2670,18 @@ func (m *NodePolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.ResumeTimeout != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ResumeTimeout))
+		i--
+		dAtA[i] = 0x20
+	}
+	if len(m.RebootProgram) > 0 {
+		i -= len(m.RebootProgram)
+		copy(dAtA[i:], m.RebootProgram)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.RebootProgram)))
+		i--
+		dAtA[i] = 0x1a
+	}
 	if m.ReturnToService != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ReturnToService))
 		i--
@@ -4290,6 +4302,13 @@ func (m *NodePolicy) SizeVT() (n int) {
 	}
 	if m.ReturnToService != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.ReturnToService))
+	}
+	l = len(m.RebootProgram)
+	if l > 0 {
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.ResumeTimeout != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.ResumeTimeout))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -11307,6 +11326,57 @@ func (m *NodePolicy) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.ReturnToService |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 3:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RebootProgram", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.RebootProgram = string(dAtA[iNdEx:postIndex])
+			iNdEx = postIndex
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ResumeTimeout", wireType)
+			}
+			m.ResumeTimeout = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.ResumeTimeout |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

@@ -21,6 +21,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Slurm's nextstate.
+type AfterReboot int32
+
+const (
+	AfterReboot_REBOOT_KEEP    AfterReboot = 0
+	AfterReboot_REBOOT_UNDRAIN AfterReboot = 1
+	AfterReboot_REBOOT_RESUME  AfterReboot = 2
+	AfterReboot_REBOOT_DOWN    AfterReboot = 3
+)
+
+// Enum value maps for AfterReboot.
+var (
+	AfterReboot_name = map[int32]string{
+		0: "REBOOT_KEEP",
+		1: "REBOOT_UNDRAIN",
+		2: "REBOOT_RESUME",
+		3: "REBOOT_DOWN",
+	}
+	AfterReboot_value = map[string]int32{
+		"REBOOT_KEEP":    0,
+		"REBOOT_UNDRAIN": 1,
+		"REBOOT_RESUME":  2,
+		"REBOOT_DOWN":    3,
+	}
+)
+
+func (x AfterReboot) Enum() *AfterReboot {
+	p := new(AfterReboot)
+	*p = x
+	return p
+}
+
+func (x AfterReboot) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AfterReboot) Descriptor() protoreflect.EnumDescriptor {
+	return file_node_proto_enumTypes[0].Descriptor()
+}
+
+func (AfterReboot) Type() protoreflect.EnumType {
+	return &file_node_proto_enumTypes[0]
+}
+
+func (x AfterReboot) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AfterReboot.Descriptor instead.
+func (AfterReboot) EnumDescriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{0}
+}
+
 type Recurrence int32
 
 const (
@@ -63,11 +116,11 @@ func (x Recurrence) String() string {
 }
 
 func (Recurrence) Descriptor() protoreflect.EnumDescriptor {
-	return file_node_proto_enumTypes[0].Descriptor()
+	return file_node_proto_enumTypes[1].Descriptor()
 }
 
 func (Recurrence) Type() protoreflect.EnumType {
-	return &file_node_proto_enumTypes[0]
+	return &file_node_proto_enumTypes[1]
 }
 
 func (x Recurrence) Number() protoreflect.EnumNumber {
@@ -76,7 +129,7 @@ func (x Recurrence) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Recurrence.Descriptor instead.
 func (Recurrence) EnumDescriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{0}
+	return file_node_proto_rawDescGZIP(), []int{1}
 }
 
 type Node struct {
@@ -95,7 +148,9 @@ type Node struct {
 	Comment    string `protobuf:"bytes,10,opt,name=comment" json:"comment,omitempty"`
 	LastBusy   int64  `protobuf:"varint,11,opt,name=last_busy,json=lastBusy" json:"last_busy,omitempty"`
 	// Only in listings.
-	Use           *NodeUse `protobuf:"bytes,12,opt,name=use" json:"use,omitempty"`
+	Use *NodeUse `protobuf:"bytes,12,opt,name=use" json:"use,omitempty"`
+	// Set from `scontrol reboot` until the host is back.
+	Reboot        *Reboot `protobuf:"bytes,13,opt,name=reboot" json:"reboot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +269,93 @@ func (x *Node) GetUse() *NodeUse {
 	return nil
 }
 
+func (x *Node) GetReboot() *Reboot {
+	if x != nil {
+		return x.Reboot
+	}
+	return nil
+}
+
+type Reboot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Next  AfterReboot            `protobuf:"varint,1,opt,name=next,enum=sluice.v1.AfterReboot" json:"next,omitempty"`
+	// The request drained the node.
+	Drained bool `protobuf:"varint,2,opt,name=drained" json:"drained,omitempty"`
+	// When the host was told to reboot; 0 while it has jobs.
+	Issued int64 `protobuf:"varint,3,opt,name=issued" json:"issued,omitempty"`
+	// The node is down for another cause too.
+	WasDown bool `protobuf:"varint,4,opt,name=was_down,json=wasDown" json:"was_down,omitempty"`
+	// The host has not come back within ResumeTimeout, or its RebootProgram has failed.
+	TimedOut      bool `protobuf:"varint,5,opt,name=timed_out,json=timedOut" json:"timed_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reboot) Reset() {
+	*x = Reboot{}
+	mi := &file_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reboot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reboot) ProtoMessage() {}
+
+func (x *Reboot) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reboot.ProtoReflect.Descriptor instead.
+func (*Reboot) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Reboot) GetNext() AfterReboot {
+	if x != nil {
+		return x.Next
+	}
+	return AfterReboot_REBOOT_KEEP
+}
+
+func (x *Reboot) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
+func (x *Reboot) GetIssued() int64 {
+	if x != nil {
+		return x.Issued
+	}
+	return 0
+}
+
+func (x *Reboot) GetWasDown() bool {
+	if x != nil {
+		return x.WasDown
+	}
+	return false
+}
+
+func (x *Reboot) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
+}
+
 type NodeUse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Cpus       uint32                 `protobuf:"varint,1,opt,name=cpus" json:"cpus,omitempty"`
@@ -232,7 +374,7 @@ type NodeUse struct {
 
 func (x *NodeUse) Reset() {
 	*x = NodeUse{}
-	mi := &file_node_proto_msgTypes[1]
+	mi := &file_node_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -244,7 +386,7 @@ func (x *NodeUse) String() string {
 func (*NodeUse) ProtoMessage() {}
 
 func (x *NodeUse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[1]
+	mi := &file_node_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -257,7 +399,7 @@ func (x *NodeUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeUse.ProtoReflect.Descriptor instead.
 func (*NodeUse) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{1}
+	return file_node_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *NodeUse) GetCpus() uint32 {
@@ -337,7 +479,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_node_proto_msgTypes[2]
+	mi := &file_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +491,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[2]
+	mi := &file_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,7 +504,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{2}
+	return file_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Host) GetName() string {
@@ -434,7 +576,7 @@ type Vitals struct {
 
 func (x *Vitals) Reset() {
 	*x = Vitals{}
-	mi := &file_node_proto_msgTypes[3]
+	mi := &file_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -446,7 +588,7 @@ func (x *Vitals) String() string {
 func (*Vitals) ProtoMessage() {}
 
 func (x *Vitals) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[3]
+	mi := &file_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,7 +601,7 @@ func (x *Vitals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vitals.ProtoReflect.Descriptor instead.
 func (*Vitals) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{3}
+	return file_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Vitals) GetLoad() float64 {
@@ -511,7 +653,7 @@ type GpuReading struct {
 
 func (x *GpuReading) Reset() {
 	*x = GpuReading{}
-	mi := &file_node_proto_msgTypes[4]
+	mi := &file_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +665,7 @@ func (x *GpuReading) String() string {
 func (*GpuReading) ProtoMessage() {}
 
 func (x *GpuReading) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[4]
+	mi := &file_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +678,7 @@ func (x *GpuReading) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuReading.ProtoReflect.Descriptor instead.
 func (*GpuReading) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{4}
+	return file_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GpuReading) GetId() string {
@@ -657,7 +799,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_node_proto_msgTypes[5]
+	mi := &file_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +811,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[5]
+	mi := &file_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +824,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{5}
+	return file_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Reservation) GetName() string {
@@ -936,7 +1078,7 @@ type Floating struct {
 
 func (x *Floating) Reset() {
 	*x = Floating{}
-	mi := &file_node_proto_msgTypes[6]
+	mi := &file_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1090,7 @@ func (x *Floating) String() string {
 func (*Floating) ProtoMessage() {}
 
 func (x *Floating) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[6]
+	mi := &file_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1103,7 @@ func (x *Floating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floating.ProtoReflect.Descriptor instead.
 func (*Floating) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{6}
+	return file_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Floating) GetLead() int64 {
@@ -989,7 +1131,7 @@ type ZoneOffset struct {
 
 func (x *ZoneOffset) Reset() {
 	*x = ZoneOffset{}
-	mi := &file_node_proto_msgTypes[7]
+	mi := &file_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1143,7 @@ func (x *ZoneOffset) String() string {
 func (*ZoneOffset) ProtoMessage() {}
 
 func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[7]
+	mi := &file_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1156,7 @@ func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZoneOffset.ProtoReflect.Descriptor instead.
 func (*ZoneOffset) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{7}
+	return file_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ZoneOffset) GetFrom() int64 {
@@ -1036,7 +1178,7 @@ var File_node_proto protoreflect.FileDescriptor
 const file_node_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"node.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\rrequest.proto\"\xdb\x02\n" +
+	"node.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\rrequest.proto\"\x86\x03\n" +
 	"\x04Node\x12'\n" +
 	"\x04spec\x18\x01 \x01(\v2\x13.sluice.v1.NodeSpecR\x04spec\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
@@ -1053,7 +1195,14 @@ const file_node_proto_rawDesc = "" +
 	"\acomment\x18\n" +
 	" \x01(\tR\acomment\x12\x1b\n" +
 	"\tlast_busy\x18\v \x01(\x03R\blastBusy\x12$\n" +
-	"\x03use\x18\f \x01(\v2\x12.sluice.v1.NodeUseR\x03use\"\xf8\x01\n" +
+	"\x03use\x18\f \x01(\v2\x12.sluice.v1.NodeUseR\x03use\x12)\n" +
+	"\x06reboot\x18\r \x01(\v2\x11.sluice.v1.RebootR\x06reboot\"\x9e\x01\n" +
+	"\x06Reboot\x12*\n" +
+	"\x04next\x18\x01 \x01(\x0e2\x16.sluice.v1.AfterRebootR\x04next\x12\x18\n" +
+	"\adrained\x18\x02 \x01(\bR\adrained\x12\x16\n" +
+	"\x06issued\x18\x03 \x01(\x03R\x06issued\x12\x19\n" +
+	"\bwas_down\x18\x04 \x01(\bR\awasDown\x12\x1b\n" +
+	"\ttimed_out\x18\x05 \x01(\bR\btimedOut\"\xf8\x01\n" +
 	"\aNodeUse\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\rR\x04cpus\x12\x1d\n" +
 	"\n" +
@@ -1141,7 +1290,12 @@ const file_node_proto_rawDesc = "" +
 	"\n" +
 	"ZoneOffset\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x03R\x04from\x12\x18\n" +
-	"\aseconds\x18\x02 \x01(\x03R\aseconds*S\n" +
+	"\aseconds\x18\x02 \x01(\x03R\aseconds*V\n" +
+	"\vAfterReboot\x12\x0f\n" +
+	"\vREBOOT_KEEP\x10\x00\x12\x12\n" +
+	"\x0eREBOOT_UNDRAIN\x10\x01\x12\x11\n" +
+	"\rREBOOT_RESUME\x10\x02\x12\x0f\n" +
+	"\vREBOOT_DOWN\x10\x03*S\n" +
 	"\n" +
 	"Recurrence\x12\b\n" +
 	"\x04ONCE\x10\x00\x12\n" +
@@ -1165,41 +1319,45 @@ func file_node_proto_rawDescGZIP() []byte {
 	return file_node_proto_rawDescData
 }
 
-var file_node_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_node_proto_goTypes = []any{
-	(Recurrence)(0),     // 0: sluice.v1.Recurrence
-	(*Node)(nil),        // 1: sluice.v1.Node
-	(*NodeUse)(nil),     // 2: sluice.v1.NodeUse
-	(*Host)(nil),        // 3: sluice.v1.Host
-	(*Vitals)(nil),      // 4: sluice.v1.Vitals
-	(*GpuReading)(nil),  // 5: sluice.v1.GpuReading
-	(*Reservation)(nil), // 6: sluice.v1.Reservation
-	(*Floating)(nil),    // 7: sluice.v1.Floating
-	(*ZoneOffset)(nil),  // 8: sluice.v1.ZoneOffset
-	(*NodeSpec)(nil),    // 9: sluice.v1.NodeSpec
-	(*GresShare)(nil),   // 10: sluice.v1.GresShare
-	(*Machine)(nil),     // 11: sluice.v1.Machine
-	(*Count)(nil),       // 12: sluice.v1.Count
-	(*Share)(nil),       // 13: sluice.v1.Share
+	(AfterReboot)(0),    // 0: sluice.v1.AfterReboot
+	(Recurrence)(0),     // 1: sluice.v1.Recurrence
+	(*Node)(nil),        // 2: sluice.v1.Node
+	(*Reboot)(nil),      // 3: sluice.v1.Reboot
+	(*NodeUse)(nil),     // 4: sluice.v1.NodeUse
+	(*Host)(nil),        // 5: sluice.v1.Host
+	(*Vitals)(nil),      // 6: sluice.v1.Vitals
+	(*GpuReading)(nil),  // 7: sluice.v1.GpuReading
+	(*Reservation)(nil), // 8: sluice.v1.Reservation
+	(*Floating)(nil),    // 9: sluice.v1.Floating
+	(*ZoneOffset)(nil),  // 10: sluice.v1.ZoneOffset
+	(*NodeSpec)(nil),    // 11: sluice.v1.NodeSpec
+	(*GresShare)(nil),   // 12: sluice.v1.GresShare
+	(*Machine)(nil),     // 13: sluice.v1.Machine
+	(*Count)(nil),       // 14: sluice.v1.Count
+	(*Share)(nil),       // 15: sluice.v1.Share
 }
 var file_node_proto_depIdxs = []int32{
-	9,  // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
-	2,  // 1: sluice.v1.Node.use:type_name -> sluice.v1.NodeUse
-	10, // 2: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
-	11, // 3: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
-	4,  // 4: sluice.v1.Host.vitals:type_name -> sluice.v1.Vitals
-	5,  // 5: sluice.v1.Vitals.gpus:type_name -> sluice.v1.GpuReading
-	12, // 6: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
-	0,  // 7: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
-	8,  // 8: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
-	13, // 9: sluice.v1.Reservation.shares:type_name -> sluice.v1.Share
-	7,  // 10: sluice.v1.Reservation.floating:type_name -> sluice.v1.Floating
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	11, // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
+	4,  // 1: sluice.v1.Node.use:type_name -> sluice.v1.NodeUse
+	3,  // 2: sluice.v1.Node.reboot:type_name -> sluice.v1.Reboot
+	0,  // 3: sluice.v1.Reboot.next:type_name -> sluice.v1.AfterReboot
+	12, // 4: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
+	13, // 5: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
+	6,  // 6: sluice.v1.Host.vitals:type_name -> sluice.v1.Vitals
+	7,  // 7: sluice.v1.Vitals.gpus:type_name -> sluice.v1.GpuReading
+	14, // 8: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
+	1,  // 9: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
+	10, // 10: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
+	15, // 11: sluice.v1.Reservation.shares:type_name -> sluice.v1.Share
+	9,  // 12: sluice.v1.Reservation.floating:type_name -> sluice.v1.Floating
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_node_proto_init() }
@@ -1215,8 +1373,8 @@ func file_node_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_proto_rawDesc), len(file_node_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   8,
+			NumEnums:      2,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

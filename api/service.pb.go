@@ -99,7 +99,9 @@ const (
 	NodeAction_NODE_RESUME  NodeAction = 3
 	NodeAction_NODE_UNDRAIN NodeAction = 4
 	// NODE_RESUME, but no mistake for a node that is in service.
-	NodeAction_NODE_IDLE NodeAction = 5
+	NodeAction_NODE_IDLE          NodeAction = 5
+	NodeAction_NODE_REBOOT        NodeAction = 6
+	NodeAction_NODE_CANCEL_REBOOT NodeAction = 7
 )
 
 // Enum value maps for NodeAction.
@@ -111,14 +113,18 @@ var (
 		3: "NODE_RESUME",
 		4: "NODE_UNDRAIN",
 		5: "NODE_IDLE",
+		6: "NODE_REBOOT",
+		7: "NODE_CANCEL_REBOOT",
 	}
 	NodeAction_value = map[string]int32{
-		"NODE_KEEP":    0,
-		"NODE_DRAIN":   1,
-		"NODE_DOWN":    2,
-		"NODE_RESUME":  3,
-		"NODE_UNDRAIN": 4,
-		"NODE_IDLE":    5,
+		"NODE_KEEP":          0,
+		"NODE_DRAIN":         1,
+		"NODE_DOWN":          2,
+		"NODE_RESUME":        3,
+		"NODE_UNDRAIN":       4,
+		"NODE_IDLE":          5,
+		"NODE_REBOOT":        6,
+		"NODE_CANCEL_REBOOT": 7,
 	}
 )
 
@@ -1921,8 +1927,10 @@ type UpdateNodesRequest struct {
 	Reason  string     `protobuf:"bytes,3,opt,name=reason" json:"reason,omitempty"`
 	Comment *string    `protobuf:"bytes,4,opt,name=comment" json:"comment,omitempty"`
 	// Weight and features, as in slurm.conf.
-	Weight        *uint32 `protobuf:"varint,5,opt,name=weight" json:"weight,omitempty"`
-	Features      *string `protobuf:"bytes,6,opt,name=features" json:"features,omitempty"`
+	Weight   *uint32 `protobuf:"varint,5,opt,name=weight" json:"weight,omitempty"`
+	Features *string `protobuf:"bytes,6,opt,name=features" json:"features,omitempty"`
+	// For NODE_REBOOT.
+	Reboot        *RebootOptions `protobuf:"bytes,7,opt,name=reboot" json:"reboot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1999,6 +2007,75 @@ func (x *UpdateNodesRequest) GetFeatures() string {
 	return ""
 }
 
+func (x *UpdateNodesRequest) GetReboot() *RebootOptions {
+	if x != nil {
+		return x.Reboot
+	}
+	return nil
+}
+
+type RebootOptions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Drain the nodes, so that they fall idle.
+	Asap bool `protobuf:"varint,1,opt,name=asap" json:"asap,omitempty"`
+	// Also take them from their jobs.
+	Force         bool        `protobuf:"varint,2,opt,name=force" json:"force,omitempty"`
+	Next          AfterReboot `protobuf:"varint,3,opt,name=next,enum=sluice.v1.AfterReboot" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebootOptions) Reset() {
+	*x = RebootOptions{}
+	mi := &file_service_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebootOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebootOptions) ProtoMessage() {}
+
+func (x *RebootOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_service_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebootOptions.ProtoReflect.Descriptor instead.
+func (*RebootOptions) Descriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *RebootOptions) GetAsap() bool {
+	if x != nil {
+		return x.Asap
+	}
+	return false
+}
+
+func (x *RebootOptions) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *RebootOptions) GetNext() AfterReboot {
+	if x != nil {
+		return x.Next
+	}
+	return AfterReboot_REBOOT_KEEP
+}
+
 // scontrol create, update or delete. The controller reads the settings.
 type ChangeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2011,7 +2088,7 @@ type ChangeRequest struct {
 
 func (x *ChangeRequest) Reset() {
 	*x = ChangeRequest{}
-	mi := &file_service_proto_msgTypes[29]
+	mi := &file_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2100,7 @@ func (x *ChangeRequest) String() string {
 func (*ChangeRequest) ProtoMessage() {}
 
 func (x *ChangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[29]
+	mi := &file_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2113,7 @@ func (x *ChangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeRequest.ProtoReflect.Descriptor instead.
 func (*ChangeRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{29}
+	return file_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ChangeRequest) GetVerb() ChangeVerb {
@@ -2071,7 +2148,7 @@ type ChangeResponse struct {
 
 func (x *ChangeResponse) Reset() {
 	*x = ChangeResponse{}
-	mi := &file_service_proto_msgTypes[30]
+	mi := &file_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2160,7 @@ func (x *ChangeResponse) String() string {
 func (*ChangeResponse) ProtoMessage() {}
 
 func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[30]
+	mi := &file_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2173,7 @@ func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeResponse.ProtoReflect.Descriptor instead.
 func (*ChangeResponse) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{30}
+	return file_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ChangeResponse) GetName() string {
@@ -2123,7 +2200,7 @@ type ReconfigureRequest struct {
 
 func (x *ReconfigureRequest) Reset() {
 	*x = ReconfigureRequest{}
-	mi := &file_service_proto_msgTypes[31]
+	mi := &file_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2212,7 @@ func (x *ReconfigureRequest) String() string {
 func (*ReconfigureRequest) ProtoMessage() {}
 
 func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[31]
+	mi := &file_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2225,7 @@ func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReconfigureRequest.ProtoReflect.Descriptor instead.
 func (*ReconfigureRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{31}
+	return file_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReconfigureRequest) GetIfChanged() bool {
@@ -2272,14 +2349,19 @@ const file_service_proto_rawDesc = "" +
 	"\vconfig_file\x18\t \x01(\tR\n" +
 	"configFile\"\x15\n" +
 	"\x13WatchClusterRequest\"\x10\n" +
-	"\x0eClusterChanged\"\xd4\x01\n" +
+	"\x0eClusterChanged\"\x86\x02\n" +
 	"\x12UpdateNodesRequest\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\tR\x05nodes\x12-\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x15.sluice.v1.NodeActionR\x06action\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
 	"\acomment\x18\x04 \x01(\tB\x05\xaa\x01\x02\b\x01R\acomment\x12\x1d\n" +
 	"\x06weight\x18\x05 \x01(\rB\x05\xaa\x01\x02\b\x01R\x06weight\x12!\n" +
-	"\bfeatures\x18\x06 \x01(\tB\x05\xaa\x01\x02\b\x01R\bfeatures\"~\n" +
+	"\bfeatures\x18\x06 \x01(\tB\x05\xaa\x01\x02\b\x01R\bfeatures\x120\n" +
+	"\x06reboot\x18\a \x01(\v2\x18.sluice.v1.RebootOptionsR\x06reboot\"e\n" +
+	"\rRebootOptions\x12\x12\n" +
+	"\x04asap\x18\x01 \x01(\bR\x04asap\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\x12*\n" +
+	"\x04next\x18\x03 \x01(\x0e2\x16.sluice.v1.AfterRebootR\x04next\"~\n" +
 	"\rChangeRequest\x12)\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x15.sluice.v1.ChangeVerbR\x04verb\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
@@ -2300,7 +2382,7 @@ const file_service_proto_rawDesc = "" +
 	"\aSUSPEND\x10\x06\x12\n" +
 	"\n" +
 	"\x06RESUME\x10\a\x12\x13\n" +
-	"\x0fREQUEUE_SPECIAL\x10\b*l\n" +
+	"\x0fREQUEUE_SPECIAL\x10\b*\x95\x01\n" +
 	"\n" +
 	"NodeAction\x12\r\n" +
 	"\tNODE_KEEP\x10\x00\x12\x0e\n" +
@@ -2309,7 +2391,9 @@ const file_service_proto_rawDesc = "" +
 	"\tNODE_DOWN\x10\x02\x12\x0f\n" +
 	"\vNODE_RESUME\x10\x03\x12\x10\n" +
 	"\fNODE_UNDRAIN\x10\x04\x12\r\n" +
-	"\tNODE_IDLE\x10\x05*0\n" +
+	"\tNODE_IDLE\x10\x05\x12\x0f\n" +
+	"\vNODE_REBOOT\x10\x06\x12\x16\n" +
+	"\x12NODE_CANCEL_REBOOT\x10\a*0\n" +
 	"\n" +
 	"ChangeVerb\x12\n" +
 	"\n" +
@@ -2361,7 +2445,7 @@ func file_service_proto_rawDescGZIP() []byte {
 }
 
 var file_service_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_service_proto_goTypes = []any{
 	(JobAction)(0),               // 0: sluice.v1.JobAction
 	(NodeAction)(0),              // 1: sluice.v1.NodeAction
@@ -2396,104 +2480,108 @@ var file_service_proto_goTypes = []any{
 	(*WatchClusterRequest)(nil),  // 30: sluice.v1.WatchClusterRequest
 	(*ClusterChanged)(nil),       // 31: sluice.v1.ClusterChanged
 	(*UpdateNodesRequest)(nil),   // 32: sluice.v1.UpdateNodesRequest
-	(*ChangeRequest)(nil),        // 33: sluice.v1.ChangeRequest
-	(*ChangeResponse)(nil),       // 34: sluice.v1.ChangeResponse
-	(*ReconfigureRequest)(nil),   // 35: sluice.v1.ReconfigureRequest
-	(*JobSpec)(nil),              // 36: sluice.v1.JobSpec
-	(*Job)(nil),                  // 37: sluice.v1.Job
-	(*Config)(nil),               // 38: sluice.v1.Config
-	(*Exit)(nil),                 // 39: sluice.v1.Exit
-	(JobState)(0),                // 40: sluice.v1.JobState
-	(*JobFilter)(nil),            // 41: sluice.v1.JobFilter
-	(*JobList)(nil),              // 42: sluice.v1.JobList
-	(*Step)(nil),                 // 43: sluice.v1.Step
-	(*Count)(nil),                // 44: sluice.v1.Count
-	(*JobRef)(nil),               // 45: sluice.v1.JobRef
-	(*Fault)(nil),                // 46: sluice.v1.Fault
-	(*Node)(nil),                 // 47: sluice.v1.Node
-	(*Host)(nil),                 // 48: sluice.v1.Host
-	(*Reservation)(nil),          // 49: sluice.v1.Reservation
-	(*Setting)(nil),              // 50: sluice.v1.Setting
+	(*RebootOptions)(nil),        // 33: sluice.v1.RebootOptions
+	(*ChangeRequest)(nil),        // 34: sluice.v1.ChangeRequest
+	(*ChangeResponse)(nil),       // 35: sluice.v1.ChangeResponse
+	(*ReconfigureRequest)(nil),   // 36: sluice.v1.ReconfigureRequest
+	(*JobSpec)(nil),              // 37: sluice.v1.JobSpec
+	(*Job)(nil),                  // 38: sluice.v1.Job
+	(*Config)(nil),               // 39: sluice.v1.Config
+	(*Exit)(nil),                 // 40: sluice.v1.Exit
+	(JobState)(0),                // 41: sluice.v1.JobState
+	(*JobFilter)(nil),            // 42: sluice.v1.JobFilter
+	(*JobList)(nil),              // 43: sluice.v1.JobList
+	(*Step)(nil),                 // 44: sluice.v1.Step
+	(*Count)(nil),                // 45: sluice.v1.Count
+	(*JobRef)(nil),               // 46: sluice.v1.JobRef
+	(*Fault)(nil),                // 47: sluice.v1.Fault
+	(*Node)(nil),                 // 48: sluice.v1.Node
+	(*Host)(nil),                 // 49: sluice.v1.Host
+	(*Reservation)(nil),          // 50: sluice.v1.Reservation
+	(AfterReboot)(0),             // 51: sluice.v1.AfterReboot
+	(*Setting)(nil),              // 52: sluice.v1.Setting
 }
 var file_service_proto_depIdxs = []int32{
-	36, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
-	37, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
+	37, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
+	38, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
 	5,  // 2: sluice.v1.AllocateRequest.submit:type_name -> sluice.v1.SubmitRequest
-	37, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
-	38, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
-	39, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
-	40, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
-	39, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
-	41, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	42, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
-	43, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
-	41, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	41, // 12: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
-	44, // 13: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
-	45, // 14: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
-	41, // 15: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
-	41, // 16: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	38, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
+	39, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
+	40, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
+	41, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
+	40, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
+	42, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	43, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
+	44, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
+	42, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	42, // 12: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
+	45, // 13: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
+	46, // 14: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
+	42, // 15: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
+	42, // 16: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
 	3,  // 17: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
-	41, // 18: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	42, // 18: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
 	0,  // 19: sluice.v1.ControlJobsRequest.action:type_name -> sluice.v1.JobAction
-	41, // 20: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	36, // 21: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
-	45, // 22: sluice.v1.RetryRequest.job:type_name -> sluice.v1.JobRef
-	36, // 23: sluice.v1.RetryRequest.spec:type_name -> sluice.v1.JobSpec
-	45, // 24: sluice.v1.RetryResponse.job:type_name -> sluice.v1.JobRef
+	42, // 20: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	37, // 21: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
+	46, // 22: sluice.v1.RetryRequest.job:type_name -> sluice.v1.JobRef
+	37, // 23: sluice.v1.RetryRequest.spec:type_name -> sluice.v1.JobSpec
+	46, // 24: sluice.v1.RetryResponse.job:type_name -> sluice.v1.JobRef
 	27, // 25: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
-	46, // 26: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
-	38, // 27: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
-	47, // 28: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
-	48, // 29: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
-	49, // 30: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
-	44, // 31: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
+	47, // 26: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
+	39, // 27: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
+	48, // 28: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
+	49, // 29: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
+	50, // 30: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
+	45, // 31: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
 	1,  // 32: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
-	2,  // 33: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
-	50, // 34: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
-	5,  // 35: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
-	7,  // 36: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
-	9,  // 37: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
-	11, // 38: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
-	13, // 39: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
-	15, // 40: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
-	16, // 41: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
-	18, // 42: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
-	20, // 43: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
-	21, // 44: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
-	22, // 45: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
-	23, // 46: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
-	24, // 47: sluice.v1.Sluice.Retry:input_type -> sluice.v1.RetryRequest
-	28, // 48: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
-	30, // 49: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
-	32, // 50: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
-	33, // 51: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
-	33, // 52: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
-	35, // 53: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
-	6,  // 54: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
-	8,  // 55: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
-	10, // 56: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
-	12, // 57: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
-	14, // 58: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
-	42, // 59: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
-	17, // 60: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
-	19, // 61: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
-	26, // 62: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
-	26, // 63: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
-	26, // 64: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
-	26, // 65: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
-	25, // 66: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
-	29, // 67: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
-	31, // 68: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
-	4,  // 69: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
-	34, // 70: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
-	34, // 71: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
-	34, // 72: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
-	54, // [54:73] is the sub-list for method output_type
-	35, // [35:54] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	33, // 33: sluice.v1.UpdateNodesRequest.reboot:type_name -> sluice.v1.RebootOptions
+	51, // 34: sluice.v1.RebootOptions.next:type_name -> sluice.v1.AfterReboot
+	2,  // 35: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
+	52, // 36: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
+	5,  // 37: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
+	7,  // 38: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
+	9,  // 39: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
+	11, // 40: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
+	13, // 41: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
+	15, // 42: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
+	16, // 43: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
+	18, // 44: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
+	20, // 45: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
+	21, // 46: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
+	22, // 47: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
+	23, // 48: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
+	24, // 49: sluice.v1.Sluice.Retry:input_type -> sluice.v1.RetryRequest
+	28, // 50: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
+	30, // 51: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
+	32, // 52: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
+	34, // 53: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
+	34, // 54: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
+	36, // 55: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
+	6,  // 56: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
+	8,  // 57: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
+	10, // 58: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
+	12, // 59: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
+	14, // 60: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
+	43, // 61: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
+	17, // 62: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
+	19, // 63: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
+	26, // 64: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
+	26, // 65: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
+	26, // 66: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
+	26, // 67: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
+	25, // 68: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
+	29, // 69: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
+	31, // 70: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
+	4,  // 71: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
+	35, // 72: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
+	35, // 73: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
+	35, // 74: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
+	56, // [56:75] is the sub-list for method output_type
+	37, // [37:56] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_service_proto_init() }
@@ -2511,7 +2599,7 @@ func file_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_service_proto_rawDesc), len(file_service_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

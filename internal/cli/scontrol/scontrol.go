@@ -34,6 +34,7 @@ var Command = &cli.Command{
   create PartitionName=|ReservationName=NAME KEY=VALUE...
   delete PartitionName=|ReservationName=NAME
   write batch_script JOB [FILE], write config [FILE]
+  reboot [ASAP] [FORCE] [nextstate=RESUME|DOWN] [reason=TEXT] NODES, cancel_reboot NODES
   top JOBS, wait_job JOB, notify JOB MESSAGE
   listpids [JOB[.STEP] [NODE]], listjobs [NODE], liststeps [NODE], pidinfo PID
   completing, ping, reconfigure`,

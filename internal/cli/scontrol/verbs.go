@@ -37,7 +37,6 @@ func verbs() []keyword {
 		return func(s *session, _ context.Context, _ []string) error { set(s); return nil }
 	}
 	const logs = "the daemons have one level of logging; `sluice status` names their folder"
-	const reboots = "drain the node, restart it, and resume it"
 	return []keyword{
 		{name: "sho|w", least: 1, most: many, run: (*session).show},
 		{name: "hold", least: 1, most: many, run: control(api.JobAction_HOLD)},
@@ -60,6 +59,9 @@ func verbs() []keyword {
 		{name: "wr|ite", least: 1, most: 3, run: (*session).write},
 		{name: "wa|it_job", least: 1, most: 1, run: (*session).waitJob},
 		{name: "rec|onfigure", run: (*session).reconfigure},
+		{name: "reb|oot", most: many, run: (*session).reboot},
+		{name: "reboot_nodes", most: many, run: (*session).reboot},
+		{name: "ca|ncel_reboot", most: 1, run: (*session).cancelReboot},
 		{name: "tok|en", most: 2, run: (*session).token},
 		{name: "pin|g", run: (*session).ping},
 		{name: "co|mpleting", run: (*session).completing},
@@ -79,8 +81,6 @@ func verbs() []keyword {
 		{name: "shutdown", instead: "`sluice down` stops the cluster"},
 		{name: "abort", instead: "`sluice down` stops the cluster"},
 		{name: "takeover", instead: "the controllers elect a leader by themselves"},
-		{name: "reboot", instead: reboots},
-		{name: "cancel_reboot", instead: reboots},
 		{name: "setdebug", instead: logs},
 		{name: "setdebugflags", instead: logs},
 		{name: "schedloglevel", instead: logs},

@@ -79,6 +79,7 @@ func (c *Candidate) lead(term context.Context) {
 	workers.Go(l.admit)
 	workers.Go(l.checkReplicas)
 	workers.Go(l.runNotifier)
+	workers.Go(l.runReboots)
 	workers.Go(func() { l.planner.Run(ctx) })
 	workers.Go(func() { l.mail.Run(ctx) })
 	workers.Go(func() { l.hooks.Run(ctx) })

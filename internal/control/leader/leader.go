@@ -9,6 +9,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -41,6 +42,9 @@ type Leader struct {
 	replicaChecks replicaChecks
 	// notificationsChanged says that a --notify command may be due, or that a host for one may have come or gone.
 	notificationsChanged chan struct{}
+	// rebootsChanged says that a reboot may have come due. It is signalled only while rebootsPending is set.
+	rebootsChanged chan struct{}
+	rebootsPending atomic.Bool
 	// editing is held while a partition or a reservation is read, changed and proposed whole; editingAccounts likewise.
 	editing, editingAccounts sync.Mutex
 	// Ordinary users queue here for editingAccounts, so that an operator waits for at most one of them.
@@ -71,6 +75,7 @@ func newLeader(ctx context.Context, c *Candidate) *Leader {
 	}
 	l.plugins, l.hooks, l.prologs = newPlugins(c.options), l.newHooks(c.options), map[runID]*prolog{}
 	l.planner, l.notificationsChanged = l.newPlanner(), make(chan struct{}, 1)
+	l.rebootsChanged = make(chan struct{}, 1)
 	l.admission.queue, l.admission.due = admit.NewQueue(admit.DefaultWork), make(chan struct{}, 1)
 	l.replicaChecks = replicaChecks{changed: make(chan struct{}, 1), joined: make(chan struct{}, 1)}
 	return l
@@ -111,6 +116,7 @@ func (l *Leader) applied(s *state.State, effects *state.Effects) {
 	if effects.Configured {
 		l.reconfigured(s)
 	}
+	l.followReboots(effects)
 	for _, change := range effects.Changes {
 		l.endProlog(change)
 		l.order(s, change)

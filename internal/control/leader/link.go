@@ -149,6 +149,9 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 	first := l.draft(s, 0)
 	first.order.Config, first.order.Complete = configFor(st, s.name), true
 	first.order.Troubles = selfDrained(st, s.name)
+	for _, spec := range st.NodesOf(s.name) {
+		l.orderReboot(s, st.Node(spec.Name))
+	}
 	var unknown []uint32
 	for _, id := range st.AwaitedOn(s.name) {
 		if known := (runID{id, st.Job(id).Run}); s.strays[known] {

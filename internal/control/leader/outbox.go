@@ -139,6 +139,7 @@ func (l *Leader) send(s *session, d *draft, link Link) error {
 		unsent = unsent[len(order.Runs):]
 		if len(unsent) == 0 {
 			order.Signals, order.Notifications, order.Acknowledged = whole.Signals, whole.Notifications, whole.Acknowledged
+			order.Reboot = whole.Reboot
 			return link.Send(order)
 		}
 		if err := link.Send(order); err != nil {

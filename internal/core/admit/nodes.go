@@ -30,7 +30,7 @@ func (t *turn) putNodes(nodes ...*storepb.Node) {
 
 func (t *turn) changeNodes(change *storepb.NodeChange) {
 	for _, n := range change.Put {
-		if !n.Down && !n.Drain && !n.Silent {
+		if !n.Down && !n.Drain && !n.Silent && n.Reboot == nil {
 			n.Reason, n.ReasonUser, n.ReasonUid, n.ReasonTime = "", "", 0, 0
 		}
 	}
@@ -48,6 +48,9 @@ func (b *batch) setReason(n *storepb.Node, reason string, by *api.Owner) {
 func (b *batch) attach(n *storepb.Node, host *api.Host, cfg *api.Config, configured *api.NodeSpec) {
 	if n.Silent && n.Reason == notResponding && cfg.NodePolicy.GetReturnToService() != 0 || n.Reason == rebootedUnderJobs {
 		n.Down = false
+	}
+	if n.Reboot.GetIssued() != 0 && b.rebooted(host) {
+		finishReboot(n)
 	}
 	if strings.HasPrefix(n.Reason, node.Unkillable) && b.rebooted(host) {
 		n.Drain = false
@@ -88,7 +91,7 @@ func (b *batch) silence(n *storepb.Node) {
 
 // takeDown leaves a node that is already out of service with the reason that it has.
 func (b *batch) takeDown(n *storepb.Node, reason string) {
-	if n.Reason == "" {
+	if n.Reason == "" || n.Reboot != nil && !n.Down && !n.Drain {
 		n.Down = true
 		b.setReason(n, reason, nil)
 	}
@@ -117,6 +120,8 @@ func (t *turn) noteTroubles(host string, troubles []*hostpb.Trouble) bool {
 	for _, trouble := range troubles {
 		switch n := byName[trouble.Node]; {
 		case n == nil:
+		case strings.HasPrefix(trouble.Reason, node.RebootFailed):
+			t.giveUpReboot(n, " : "+trouble.Reason)
 		case trouble.Over && n.Reason == trouble.Reason:
 			n.Drain = false
 		case trouble.Over:
@@ -139,7 +144,11 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(t.checkOwnNodes(call.Host, req, names), t.checkNodeUpdate(req, names)); err != nil {
+		if req.Action == api.NodeAction_NODE_REBOOT || req.Action == api.NodeAction_NODE_CANCEL_REBOOT {
+			names = t.withHostMates(names)
+		}
+		err = cmp.Or(t.checkOwnNodes(call.Host, req, names), t.checkNodeUpdate(req, names), t.checkReboot(req, names))
+		if err != nil {
 			return err
 		}
 		by := call.Owner
@@ -151,13 +160,16 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 			nodes[i] = t.state.StoredNode(name)
 			updateNode(nodes[i], t.state.Node(name).Spec, req)
 			dropMissingGPUs(nodes[i])
-			if req.Reason != "" {
+			t.updateReboot(nodes[i], req, by)
+			if req.Reason != "" && req.Action != api.NodeAction_NODE_REBOOT {
 				t.setReason(nodes[i], req.Reason, by)
 			}
 		}
 		t.putNodes(nodes...)
 		if req.Action == api.NodeAction_NODE_DOWN {
 			t.answered, t.request.decide = false, failJobsOn(names, "its node was set down: "+req.Reason)
+		} else if req.Action == api.NodeAction_NODE_REBOOT && req.Reboot.GetForce() {
+			t.answered, t.request.decide = false, failJobsOn(names, "its node was rebooted by force")
 		}
 		return nil
 	})

@@ -59,6 +59,7 @@ func (t *nodeTable) put(stored *storepb.Node) (n *api.Node, moved bool, err erro
 		Spec: cmp.Or(stored.Spec, t.configured[stored.Name]),
 		Host: stored.Host, Down: stored.Down, Drain: stored.Drain, Silent: stored.Silent, Comment: stored.Comment,
 		Reason: stored.Reason, ReasonUser: stored.ReasonUser, ReasonUid: stored.ReasonUid, ReasonTime: stored.ReasonTime,
+		Reboot: stored.Reboot,
 	}
 	if n.Spec == nil {
 		return nil, false, fmt.Errorf("node %q has no hardware, of its own or in the configuration", stored.Name)
@@ -97,7 +98,7 @@ func (t *nodeTable) stored(e *nodeEntry) *storepb.Node {
 	n := &storepb.Node{
 		Id: e.id, Name: e.Spec.Name, LastBusy: e.lastBusy,
 		Host: e.Host, Down: e.Down, Drain: e.Drain, Silent: e.Silent, Comment: e.Comment,
-		Reason: e.Reason, ReasonUser: e.ReasonUser, ReasonUid: e.ReasonUid, ReasonTime: e.ReasonTime,
+		Reason: e.Reason, ReasonUser: e.ReasonUser, ReasonUid: e.ReasonUid, ReasonTime: e.ReasonTime, Reboot: e.Reboot,
 	}
 	if e.Spec != t.configured[n.Name] {
 		n.Spec = e.Spec

@@ -12,7 +12,7 @@ func Copy(n *api.Node) *api.Node {
 	return &api.Node{
 		Spec: n.Spec, Host: n.Host, Down: n.Down, Drain: n.Drain, Silent: n.Silent,
 		Reason: n.Reason, ReasonUser: n.ReasonUser, ReasonUid: n.ReasonUid, ReasonTime: n.ReasonTime,
-		Comment: n.Comment, LastBusy: n.LastBusy, Use: n.Use,
+		Comment: n.Comment, LastBusy: n.LastBusy, Use: n.Use, Reboot: n.Reboot,
 	}
 }
 

@@ -30,6 +30,8 @@ const (
 	Completing
 	NotResponding
 	Maintenance
+	RebootRequested
+	RebootIssued
 )
 
 var (
@@ -41,6 +43,7 @@ var (
 	}{
 		{Completing, "COMPLETING"}, {Drain, "DRAIN"}, {Maintenance, "MAINTENANCE"},
 		{Reserved, "RESERVED"}, {Transit, "TRANSIT"}, {NotResponding, "NOT_RESPONDING"},
+		{RebootRequested, "REBOOT_REQUESTED"}, {RebootIssued, "REBOOT_ISSUED"},
 	}
 )
 
@@ -64,6 +67,8 @@ func StateOf(n *api.Node) State {
 		Drain.when(n.Drain) |
 		Completing.when(use.GetCompleting()) |
 		NotResponding.when(n.Silent || n.Host == "") |
+		RebootRequested.when(AwaitsReboot(n.Reboot)) |
+		RebootIssued.when(Rebooting(n.Reboot)) |
 		Maintenance.when(use.GetMaintenance())
 }
 
@@ -103,7 +108,14 @@ func (s State) Words() (short, long string) {
 	if s.Has(NotResponding) {
 		suffix = "*"
 	}
+	if s.Has(RebootRequested) {
+		suffix = "@"
+	}
 	switch {
+	case s.Has(RebootIssued):
+		return "boot^", "reboot^"
+	case s.Has(RebootRequested) && !s.Busy():
+		return "boot", "reboot"
 	case s.Has(Drain) && s.Busy():
 		short, long = "drng", "draining"
 	case s.Has(Drain):

@@ -44,6 +44,8 @@ type Order struct {
 	Troubles []*Trouble `protobuf:"bytes,12,rep,name=troubles" json:"troubles,omitempty"`
 	// Repeated on each new link until a report says that they are done.
 	Notifications []*Notification `protobuf:"bytes,13,rep,name=notifications" json:"notifications,omitempty"`
+	// Unless 0, the host is to reboot. It is the time of that decision, so that a repeat can be told from another.
+	Reboot        int64 `protobuf:"varint,14,opt,name=reboot" json:"reboot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -139,6 +141,13 @@ func (x *Order) GetNotifications() []*Notification {
 		return x.Notifications
 	}
 	return nil
+}
+
+func (x *Order) GetReboot() int64 {
+	if x != nil {
+		return x.Reboot
+	}
+	return 0
 }
 
 // A run is one start of a job. A job that is requeued has another, with the next number.
@@ -997,7 +1006,7 @@ const file_link_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
 	"link.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
-	"node.proto\x1a\rrequest.proto\x1a\rservice.proto\"\xde\x02\n" +
+	"node.proto\x1a\rrequest.proto\x1a\rservice.proto\"\xf6\x02\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12)\n" +
@@ -1007,7 +1016,8 @@ const file_link_proto_rawDesc = "" +
 	"\asignals\x18\x06 \x03(\v2\x11.sluice.v1.SignalR\asignals\x12\"\n" +
 	"\facknowledged\x18\a \x01(\x04R\facknowledged\x12.\n" +
 	"\btroubles\x18\f \x03(\v2\x12.sluice.v1.TroubleR\btroubles\x12=\n" +
-	"\rnotifications\x18\r \x03(\v2\x17.sluice.v1.NotificationR\rnotifications\"\x8b\x02\n" +
+	"\rnotifications\x18\r \x03(\v2\x17.sluice.v1.NotificationR\rnotifications\x12\x16\n" +
+	"\x06reboot\x18\x0e \x01(\x03R\x06reboot\"\x8b\x02\n" +
 	"\x03Run\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12 \n" +

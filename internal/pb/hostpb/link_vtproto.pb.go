@@ -49,6 +49,11 @@ func (m *Order) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Reboot != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Reboot))
+		i--
+		dAtA[i] = 0x70
+	}
 	if len(m.Notifications) > 0 {
 		for iNdEx := len(m.Notifications) - 1; iNdEx >= 0; iNdEx-- {
 			size, err := m.Notifications[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
@@ -960,6 +965,9 @@ func (m *Order) SizeVT() (n int) {
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
+	if m.Reboot != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Reboot))
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -1562,6 +1570,25 @@ func (m *Order) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Reboot", wireType)
+			}
+			m.Reboot = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Reboot |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

@@ -958,6 +958,7 @@ type Node struct {
 	ReasonTime    int64         `protobuf:"varint,11,opt,name=reason_time,json=reasonTime" json:"reason_time,omitempty"`
 	Comment       string        `protobuf:"bytes,12,opt,name=comment" json:"comment,omitempty"`
 	LastBusy      int64         `protobuf:"varint,13,opt,name=last_busy,json=lastBusy" json:"last_busy,omitempty"`
+	Reboot        *api.Reboot   `protobuf:"bytes,14,opt,name=reboot" json:"reboot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1081,6 +1082,13 @@ func (x *Node) GetLastBusy() int64 {
 		return x.LastBusy
 	}
 	return 0
+}
+
+func (x *Node) GetReboot() *api.Reboot {
+	if x != nil {
+		return x.Reboot
+	}
+	return nil
 }
 
 // The answer to a request, kept so that the request can be repeated without acting twice.
@@ -1326,7 +1334,8 @@ var File_record_proto protoreflect.FileDescriptor
 
 const file_record_proto_rawDesc = "" +
 	"\n" +
-	"\frecord.proto\x12\rsluice.stored\x1a\raccount.proto\x1a\fconfig.proto\x1a\tjob.proto\x1a\rrequest.proto\x1a\rservice.proto\"\xb4\x01\n" +
+	"\frecord.proto\x12\rsluice.stored\x1a\raccount.proto\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
+	"node.proto\x1a\rrequest.proto\x1a\rservice.proto\"\xb4\x01\n" +
 	"\x04Jobs\x12&\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x12.sluice.stored.JobR\x04jobs\x12*\n" +
 	"\x05parts\x18\x02 \x01(\v2\x14.sluice.stored.PartsR\x05parts\x12\x18\n" +
@@ -1418,7 +1427,7 @@ const file_record_proto_rawDesc = "" +
 	"first_task\x18\x06 \x01(\rR\tfirstTask\x12\x1b\n" +
 	"\tlast_task\x18\a \x01(\rR\blastTask\x12!\n" +
 	"\ffailed_tasks\x18\b \x03(\x04R\vfailedTasks\x12\x10\n" +
-	"\x03uid\x18\t \x01(\rR\x03uid\"\xd9\x02\n" +
+	"\x03uid\x18\t \x01(\rR\x03uid\"\x84\x03\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12'\n" +
@@ -1436,7 +1445,8 @@ const file_record_proto_rawDesc = "" +
 	"\vreason_time\x18\v \x01(\x03R\n" +
 	"reasonTime\x12\x18\n" +
 	"\acomment\x18\f \x01(\tR\acomment\x12\x1b\n" +
-	"\tlast_busy\x18\r \x01(\x03R\blastBusy\"x\n" +
+	"\tlast_busy\x18\r \x01(\x03R\blastBusy\x12)\n" +
+	"\x06reboot\x18\x0e \x01(\v2\x11.sluice.v1.RebootR\x06reboot\"x\n" +
 	"\aReceipt\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\fR\arequest\x12-\n" +
@@ -1505,9 +1515,10 @@ var file_record_proto_goTypes = []any{
 	(*api.ResourceLimit)(nil),       // 26: sluice.v1.ResourceLimit
 	(*api.Step)(nil),                // 27: sluice.v1.Step
 	(*api.NodeSpec)(nil),            // 28: sluice.v1.NodeSpec
-	(*api.JobResults)(nil),          // 29: sluice.v1.JobResults
-	(*api.AccountChangeResult)(nil), // 30: sluice.v1.AccountChangeResult
-	(*api.JobRef)(nil),              // 31: sluice.v1.JobRef
+	(*api.Reboot)(nil),              // 29: sluice.v1.Reboot
+	(*api.JobResults)(nil),          // 30: sluice.v1.JobResults
+	(*api.AccountChangeResult)(nil), // 31: sluice.v1.AccountChangeResult
+	(*api.JobRef)(nil),              // 32: sluice.v1.JobRef
 }
 var file_record_proto_depIdxs = []int32{
 	4,  // 0: sluice.stored.Jobs.jobs:type_name -> sluice.stored.Job
@@ -1535,16 +1546,17 @@ var file_record_proto_depIdxs = []int32{
 	18, // 22: sluice.stored.Outcome.state:type_name -> sluice.v1.JobState
 	24, // 23: sluice.stored.Outcome.exit:type_name -> sluice.v1.Exit
 	28, // 24: sluice.stored.Node.spec:type_name -> sluice.v1.NodeSpec
-	11, // 25: sluice.stored.Receipt.result:type_name -> sluice.stored.Result
-	29, // 26: sluice.stored.Result.jobs:type_name -> sluice.v1.JobResults
-	30, // 27: sluice.stored.Result.accounts:type_name -> sluice.v1.AccountChangeResult
-	12, // 28: sluice.stored.Result.progress:type_name -> sluice.stored.Progress
-	31, // 29: sluice.stored.Result.retried:type_name -> sluice.v1.JobRef
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	29, // 25: sluice.stored.Node.reboot:type_name -> sluice.v1.Reboot
+	11, // 26: sluice.stored.Receipt.result:type_name -> sluice.stored.Result
+	30, // 27: sluice.stored.Result.jobs:type_name -> sluice.v1.JobResults
+	31, // 28: sluice.stored.Result.accounts:type_name -> sluice.v1.AccountChangeResult
+	12, // 29: sluice.stored.Result.progress:type_name -> sluice.stored.Progress
+	32, // 30: sluice.stored.Result.retried:type_name -> sluice.v1.JobRef
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_record_proto_init() }

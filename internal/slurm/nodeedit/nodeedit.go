@@ -36,6 +36,7 @@ var states = []struct {
 	{"dra|in", api.NodeAction_NODE_DRAIN}, {"drained", api.NodeAction_NODE_DRAIN}, {"draining", api.NodeAction_NODE_DRAIN},
 	{"fail", api.NodeAction_NODE_DRAIN}, {"down", api.NodeAction_NODE_DOWN}, {"res|ume", api.NodeAction_NODE_RESUME},
 	{"idle", api.NodeAction_NODE_IDLE}, {"und|rain", api.NodeAction_NODE_UNDRAIN},
+	{"cancel_reboot", api.NodeAction_NODE_CANCEL_REBOOT},
 }
 
 func set(request *api.UpdateNodesRequest, word string) error {
@@ -50,7 +51,7 @@ func set(request *api.UpdateNodesRequest, word string) error {
 				return nil
 			}
 		}
-		return keyvalue.InvalidInput(word, "Valid states are: DOWN DRAIN FAIL IDLE RESUME UNDRAIN")
+		return keyvalue.InvalidInput(word, "Valid states are: CANCEL_REBOOT DOWN DRAIN FAIL IDLE RESUME UNDRAIN")
 	case keyvalue.Spells(key, "r|eason"):
 		request.Reason = strings.Trim(value, `"`)
 	case keyvalue.Spells(key, "c|omment"):

@@ -20,7 +20,7 @@ func (c *Cluster) NodeJSON(n *Node) slurmjson.Object {
 	vitals := n.HostRecord.GetVitals()
 	o := object{
 		"gres_drained":            "N/A",
-		"next_state_after_reboot": slurmjson.Flags("INVALID"),
+		"next_state_after_reboot": slurmjson.Flags(cmp.Or(node.NextState(n.Reboot), "INVALID")),
 		"resume_after":            slurmjson.Set(0),
 		"name":                    spec.Name,
 		"hostname":                n.Hostname(),

@@ -43,6 +43,7 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 	}
 	r.add("State=%s ThreadsPerCore=%d TmpDisk=%d Weight=%d Owner=N/A MCS_label=N/A",
 		strings.Join(n.State().Names(), "+"), spec.Layout.ThreadsPerCore, spec.TmpDiskMib, spec.Weight)
+	r.addIf("NextState", node.NextState(n.Reboot))
 	if len(n.Partitions) > 0 {
 		r.add("Partitions=%s ", strings.Join(n.Partitions, ","))
 	}

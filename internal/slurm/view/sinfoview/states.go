@@ -26,10 +26,12 @@ var stateTests = []struct {
 	{"maint maintenance", func(s node.State) bool { return s.Has(node.Maintenance) }},
 	{"reserved resv", func(s node.State) bool { return s.Has(node.Reserved) }},
 	{"no_respond not_responding", func(s node.State) bool { return s.Has(node.NotResponding) }},
+	{"reboot_requested reboot", func(s node.State) bool { return s.Has(node.RebootRequested) }},
+	{"reboot_issued reboot^", func(s node.State) bool { return s.Has(node.RebootIssued) }},
 	{"transit", func(s node.State) bool { return s.Has(node.Transit) }},
 	{"all", func(node.State) bool { return true }},
 	{"blocked cloud error fail failing future futr inval npc perfctrs planned plnd", nil},
-	{"power_down power_up powered_down powering_down powering_up reboot reboot^ reboot_issued reboot_requested", nil},
+	{"power_down power_up powered_down powering_down powering_up", nil},
 }
 
 // StateNames lists the states that --states takes.
