@@ -53,7 +53,7 @@ func drawConfig(t *rapid.T, nodes int) *api.Config {
 		Type: api.PriorityType(rapid.IntRange(0, 2).Draw(t, "priority")), WeightAge: 1000, MaxAge: hour, WeightJobSize: 500,
 	}
 	if nodes == 6 {
-		cfg.Topologies = []*api.Topology{pick(t, "topology",
+		cfg.Topologies = []*api.Topology{pick(t, "topology", twoBlocks(),
 			&api.Topology{Toruses: []*api.Torus{{Dims: []uint32{3, 2}, Nodes: "n[1-6]", Isolate: true}}},
 			&api.Topology{
 				Switches: []*api.Switch{
@@ -61,6 +61,7 @@ func drawConfig(t *rapid.T, nodes int) *api.Config {
 				},
 			})}
 	}
+	drawPlacement(t, cfg)
 	return cfg
 }
 
@@ -101,6 +102,7 @@ func drawResources(t *rapid.T) *api.Resources {
 			option.set()
 		}
 	}
+	drawPlacing(t, r)
 	return r
 }
 
@@ -174,24 +176,14 @@ func (w *world) submitRandom(t *rapid.T, varied bool) {
 
 // checkHoldings adds up the records afresh.
 func (w *world) checkHoldings() {
-	cpus, gpus, memory, licenses := map[string]bitset.Set{}, map[string]bitset.Set{}, map[string]int64{}, 0
+	w.checkCPUs()
+	gpus, memory, licenses := map[string]bitset.Set{}, map[string]int64{}, 0
 	for _, j := range w.all() {
 		if !job.Allocated(j) {
 			continue
 		}
 		w.checkRequest(j)
 		licenses += 2 * len(j.Resources.Licenses)
-		for i := range w.setOf(j.Allocation.TransitNodes).All() {
-			n := w.nodeStates[i]
-			j = &api.Job{
-				State: j.State,
-				Allocation: &api.Allocation{
-					Shares: append(slices.Clip(j.Allocation.Shares), &api.Share{
-						Node: n.spec.Name, Cpus: bitset.Range(0, node.CPUs(n.spec.Layout)),
-					}),
-				},
-			}
-		}
 		for _, share := range j.Allocation.Shares {
 			spec := w.nodes[share.Node].Spec
 			var units bitset.Set
@@ -200,16 +192,12 @@ func (w *world) checkHoldings() {
 					units.Add(int(i))
 				}
 			}
-			held := bitset.Set(share.Cpus)
-			if j.State == api.JobState_SUSPENDED {
-				held = nil
-			}
 			if memory[spec.Name] += share.MemoryMib; memory[spec.Name] > spec.MemoryMib || licenses > 3 ||
-				cpus[spec.Name].Overlaps(held) || held.Max() >= node.CPUs(spec.Layout) || gpus[spec.Name].Overlaps(units) ||
+				gpus[spec.Name].Overlaps(units) ||
 				units.Max() >= 2*len(spec.Gres) {
 				w.t.Fatalf("%s is over-allocated: %v", spec.Name, w.all())
 			}
-			cpus[spec.Name], gpus[spec.Name] = cpus[spec.Name].Union(held), gpus[spec.Name].Union(units)
+			gpus[spec.Name] = gpus[spec.Name].Union(units)
 		}
 	}
 }
@@ -222,6 +210,7 @@ func (w *world) checkRequest(j *api.Job) {
 			w.t.Fatalf("wrong %s: %v got %v", what, r, a)
 		}
 	}
+	w.checkPlacing(j, need)
 	var tasks, allGPUs uint32
 	for _, share := range a.Shares {
 		var gpus uint32

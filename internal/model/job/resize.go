@@ -136,7 +136,7 @@ func Bill(a *api.Allocation, r *api.Resources, weights []*api.Weight, policy *ap
 		billed = Held(&api.Job{Allocation: a, Resources: r}).Billing(weights, policy)
 	} else {
 		for _, share := range a.Shares {
-			billed.Count += int64(CPUs(share))
+			billed.Count += int64(HeldCPUs(share).Count())
 		}
 	}
 	a.Billing, a.BillingThousandths = uint64(billed.Count), uint32(billed.Thousandths)
