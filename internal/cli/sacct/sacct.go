@@ -107,8 +107,10 @@ func (o *options) stream(ctx context.Context, write func(iter.Seq[row]) error) e
 	failure := write(func(yield func(row) bool) {
 		for ; more && err == nil; page, err, more = next() {
 			for _, run := range page.Runs {
-				if !o.yieldRows(run, yield) {
-					return
+				for _, period := range o.periodsOf(run) {
+					if !o.yieldRows(period, yield) {
+						return
+					}
 				}
 			}
 		}

@@ -129,6 +129,11 @@ func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words [
 		}
 		return s.Report(updateFailed, fault.Hintf(fault.InvalidJob, "no job matches"))
 	}
+	if len(results.Faults) == 0 && resizesFromInside(request) {
+		if err := s.writeResizeScripts(ctx, filter); err != nil {
+			return err
+		}
+	}
 	return s.reportJobs(results)
 }
 

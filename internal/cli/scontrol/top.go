@@ -17,7 +17,8 @@ func (s *session) top(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	for _, ref := range slices.Backward(refs) {
+	placed := map[uint32]bool{}
+	for _, ref := range refs {
 		q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{ref}}, Brief: true, Ended: true})
 		switch {
 		case err != nil:
@@ -26,7 +27,7 @@ func (s *session) top(ctx context.Context, args []string) error {
 		case !slices.ContainsFunc(q.Jobs, view.Job.Waiting):
 			err = fault.New(fault.NotPending)
 		default:
-			err = s.lowerJobsAhead(ctx, q.Jobs[slices.IndexFunc(q.Jobs, view.Job.Waiting)])
+			err = s.lowerJobsAhead(ctx, q.Jobs[slices.IndexFunc(q.Jobs, view.Job.Waiting)], placed)
 		}
 		if err != nil {
 			return s.reportJobs(&api.JobResults{Faults: []*api.JobFault{{Job: job.RefText(ref), Fault: fault.From(err).Proto()}}})
@@ -35,7 +36,9 @@ func (s *session) top(ctx context.Context, args []string) error {
 	return nil
 }
 
-func (s *session) lowerJobsAhead(ctx context.Context, chosen view.Job) error {
+// lowerJobsAhead puts a job next after those that are placed already, and adds it to them.
+func (s *session) lowerJobsAhead(ctx context.Context, chosen view.Job, placed map[uint32]bool) error {
+	placed[chosen.Id] = true
 	if chosen.Hold != api.Hold_NOT_HELD {
 		return fault.New(job.IsHeld)
 	}
@@ -47,7 +50,7 @@ func (s *session) lowerJobsAhead(ctx context.Context, chosen view.Job) error {
 	}
 	byNice := map[int32][]*api.JobRef{}
 	for _, j := range q.Jobs {
-		if j.Id != chosen.Id && j.Priority >= chosen.Priority && j.Queueing.Account == chosen.Queueing.Account &&
+		if !placed[j.Id] && j.Priority >= chosen.Priority && j.Queueing.Account == chosen.Queueing.Account &&
 			j.Queueing.Qos == chosen.Queueing.Qos {
 			nice := j.Queueing.Nice + int32(j.Priority-chosen.Priority) + 1
 			byNice[nice] = append(byNice[nice], j.Ref())

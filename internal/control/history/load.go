@@ -24,6 +24,12 @@ func (a amount) times(n int64) amount { return amount{a.cpus * n, a.gpus * n} }
 
 // add counts a run as spread does.
 func (l load) add(j *api.Job, now int64) {
+	for _, p := range job.Periods(j) {
+		l.addPeriod(p, now)
+	}
+}
+
+func (l load) addPeriod(j *api.Job, now int64) {
 	elapsed := job.Elapsed(j, now)
 	if elapsed == 0 {
 		return

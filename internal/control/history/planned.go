@@ -61,11 +61,9 @@ func newDemand() demand { return demand{hourly{}, hourly{}} }
 func (d demand) add(j *api.Job, now int64) {
 	waitedUntil := now
 	if j.State != api.JobState_PENDING && j.Allocation != nil {
-		var cpus int64
-		for _, share := range j.Allocation.Shares {
-			cpus += int64(job.CPUs(share))
+		for _, p := range job.Periods(j) {
+			d.allocated.add(p.StartTime, p.StartTime+job.Elapsed(p, now), job.Held(p).Get(job.TresCPU))
 		}
-		d.allocated.add(j.StartTime, j.StartTime+job.Elapsed(j, now), cpus)
 		waitedUntil = j.StartTime
 	}
 	if j.EligibleTime > 0 && j.EligibleTime < waitedUntil {

@@ -252,6 +252,7 @@ func (l *listing) selects(j *api.Job) bool {
 			started = j.StartTime
 		}
 	}
+	resized := len(j.Allocation.GetResizes()) > 0
 	wasIn := func(state api.JobState) bool {
 		switch state {
 		case api.JobState_PENDING:
@@ -260,11 +261,14 @@ func (l *listing) selects(j *api.Job) bool {
 			return j.Allocation != nil && started <= l.end && ended > start
 		case api.JobState_SUSPENDED, api.JobState_COMPLETING:
 			return job.Shown(j) == state
+		case api.JobState_RESIZING:
+			return resized
 		}
 		return j.State == state && ended <= l.end
 	}
 	overlaps := ended >= start && j.SubmitTime <= l.end
-	return overlaps && (len(states) == 0 || slices.ContainsFunc(states, wasIn)) && l.matcher.Matches(j)
+	return overlaps && (len(states) == 0 || slices.ContainsFunc(states, wasIn)) &&
+		(l.matcher.Matches(j) || resized && slices.ContainsFunc(job.Periods(j), l.matcher.Matches)) // as by a node that it lost
 }
 
 // offer takes the next runs; nil is the end.

@@ -27,6 +27,12 @@ type bucket struct {
 
 // spread adds an ended run's resource-seconds to the hours and days that it ran in.
 func spread(j *api.Job, usage map[bucket]int64) {
+	for _, p := range job.Periods(j) {
+		spreadPeriod(p, usage)
+	}
+}
+
+func spreadPeriod(j *api.Job, usage map[bucket]int64) {
 	from, to := j.StartTime, j.StartTime+job.Elapsed(j, j.EndTime)
 	if from == to {
 		return
@@ -92,17 +98,19 @@ func (db *database) sumEnded(sums map[consumer]int64, tres string, from, to int6
 
 func (db *database) sumLive(sums map[consumer]int64, tres []string, from, to int64, live Live) error {
 	for _, j := range live.Jobs {
-		seconds := min(to, j.StartTime+job.Elapsed(j, live.Now)) - max(from, j.StartTime)
-		if seconds <= 0 {
+		if j.Allocation == nil || j.StartTime >= to {
 			continue
 		}
 		ended, err := db.has(j)
 		if err != nil {
 			return err
 		}
-		for _, a := range job.Held(j) {
-			if !ended && slices.Contains(tres, a.Name) {
-				sums[consumer{a.Name, j.Queueing.GetAccount(), j.Owner.GetUser()}] += a.Seconds(seconds)
+		for _, p := range job.Periods(j) {
+			seconds := min(to, p.StartTime+job.Elapsed(p, live.Now)) - max(from, p.StartTime)
+			for _, a := range job.Held(p) {
+				if !ended && seconds > 0 && slices.Contains(tres, a.Name) {
+					sums[consumer{a.Name, j.Queueing.GetAccount(), j.Owner.GetUser()}] += a.Seconds(seconds)
+				}
 			}
 		}
 	}

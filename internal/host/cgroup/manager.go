@@ -77,6 +77,8 @@ type backendGroup interface {
 	measure(s *survey) reading
 	// reachedLimit reports whether the kernel has found the group at its own limit of memory.
 	reachedLimit() bool
+	// lowerMemory changes the limit of a job.
+	lowerMemory(limit memoryLimit) error
 	// refusedForks counts how often a limit on processes has stopped one of a job's.
 	refusedForks() int
 	// remove, which for a step follows a last call of measure, gives the group up without waiting for the kernel.

@@ -87,8 +87,8 @@ func (w watched) Send(order *hostpb.Order) error {
 		}
 	}
 	for _, run := range order.Runs {
-		// A run that is ending may have been reported already, and then nothing would remove its note.
-		if job.Active(run.Job) {
+		// A run that is ending here may have been reported already, and then nothing would remove its note.
+		if job.Active(run.Job) && job.ShareOnHost(run.Job.Allocation, w.runs.Host) != nil {
 			_ = w.runs.note(run) // without a note, the leader is asked
 		}
 	}

@@ -46,7 +46,6 @@ func absentOptions() []*option {
 		noted(all, "--mcs-label=LABEL", "there are no security labels; see --exclusive=user"),
 		noted(all, "--mem-bind=TYPE --mem_bind", "the kernel takes memory from near the CPUs that a task is bound to").
 			in("*_MEM_BIND"),
-		noted(all, "--mem-update=SPEC", "a running job's memory is not reduced"),
 		noted(Srun, "--msg-timeout=SECONDS", "srun retries by itself"),
 		noted(all, "--network=SPEC", "the interconnect is not configured for jobs").in("*_NETWORK"),
 		refused(Srun, "-Z --no-allocate", "every task runs in an allocation"),

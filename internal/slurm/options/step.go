@@ -58,6 +58,8 @@ func stepOptions() []*option {
 		opt(Srun, "--traffic", "count the messages between MPI ranks; see `sluice traffic`", flag(func(p *Part) *bool { return &p.Traffic })),
 		opt(Srun, "-K --kill-on-bad-exit[=0|1]", "end the step when a task fails",
 			store(toggle, func(p *Part) *api.Choice { return &p.Step.KillOnBadExit })).in("SLURM_KILL_BAD_EXIT").forLaterParts(),
+		opt(Srun, "--auto-resume[=0|1]", "when a node fails, replace it and start the step again",
+			store(onUnlessOff, func(p *Part) *bool { return &p.Step.AutoResume })).forLaterParts(),
 		opt(Srun, "-W --wait=SECONDS", "end the step this long after its first task ends", func(p *Part, value string) error {
 			n, err := natural(value)
 			p.Step.Wait = int64(n)
@@ -195,7 +197,7 @@ func (p *Part) dropInheritedCounts(r *api.Resources) {
 var jobOnly = []string{
 	"account", "begin", "comment", "constraint", "contiguous", "deadline", "dependency", "hold", "licenses", "mail-type",
 	"mail-user", "nice", "partition", "prefer", "priority", "qos", "reservation", "signal", "switches", "time-min", "tmp",
-	"wckey", "x11",
+	"wckey", "x11", "spare-nodes", "mem-update",
 }
 
 // finishTasks reads the file of --multi-prog, which counts the tasks if no option does.
@@ -232,6 +234,7 @@ func (p *Part) finishStep() (err error) {
 	spec.Argv, spec.Resources, spec.Program = p.Operands, p.Resolved, p.Spec.Program
 	if p.JobID != 0 {
 		spec.JobId, spec.TimeLimit = p.JobID+uint32(p.group), max(p.Spec.Queueing.TimeLimit, 0)
+		spec.InheritsNodes = p.From("nodes") == Environment
 		spec.Exact = spec.Exact || p.Spec.Resources.Sharing == api.Sharing_SHARING_EXCLUSIVE
 	}
 	p.warnOfLargerTasks()
@@ -262,6 +265,8 @@ func (p *Part) checkPlace() error {
 	switch relative := p.From("relative") != Unset; {
 	case relative && (r.Nodes != "" || r.ExcludedNodes != ""):
 		return failf("-r,--relative not allowed with -w,--nodelist or -x,--exclude.")
+	case p.Step.AutoResume && len(p.request.typed) > 1:
+		return failf("--auto-resume cannot start a heterogeneous step again")
 	case p.JobID == 0 && relative:
 		return fatalf("--relative option invalid for job allocation request")
 	case p.JobID == 0 && p.From("het-group") != Unset:

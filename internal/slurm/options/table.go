@@ -123,11 +123,10 @@ func queueOptions() []*option {
 		opt(all, "-H --hold", "wait for `scontrol release`", flag(func(p *Part) *bool { return &p.Spec.Hold })).forLaterParts(),
 		opt(all, "--nice[=N]", "lower the priority by N, or 100", setNice).forLaterParts(),
 		opt(all, "--priority=N", "fix the priority (operators only)", store(priority, func(p *Part) *uint32 { return &p.Spec.Queueing.Priority })).forLaterParts(),
-		opt(Sbatch, "--requeue[=expedited]", "run again after a node fails or a preemption", func(p *Part, value string) error {
-			if strings.HasPrefix(strings.ToLower(value), "expedite") {
-				p.request.Notef("--requeue=%s is taken as --requeue", value)
-			} else if value != "" && !strings.EqualFold(value, "yes") && value != "1" {
-				return errors.New("its only value is expedited")
+		opt(Sbatch, "--requeue[=expedite]", "run again after a node fails or a preemption", func(p *Part, value string) error {
+			p.Spec.Queueing.Expedite = strings.EqualFold(value, "expedite")
+			if value != "" && !p.Spec.Queueing.Expedite && !strings.EqualFold(value, "yes") && value != "1" {
+				return errors.New("its only value is expedite")
 			}
 			*requeue(p) = api.Choice_YES
 			return nil
@@ -139,6 +138,9 @@ func queueOptions() []*option {
 			store(natural, func(p *Part) *uint32 { return &p.Spec.Queueing.LimitRequeues })).forLaterParts(),
 		opt(Sbatch, "--notify=COMMAND", "run a shell command when the job has ended, with the news as its input",
 			text(func(p *Part) *string { return &p.Spec.Program.Notify })),
+		opt(all, "--spare-nodes=N", "hold N more nodes, to replace those that fail",
+			store(natural, func(p *Part) *uint32 { return &p.Spec.Resources.SpareNodes })),
+		opt(all, "--mem-update=MARGIN@DELAY", "after DELAY, lower the memory to what is in use and MARGIN percent", setMemoryUpdate),
 		opt(all, "-k --no-kill[=off]", "go on when a node other than the first fails",
 			store(onUnlessOff, func(p *Part) *bool { return &p.Spec.Queueing.NoKill })).in("*_NO_KILL").forLaterParts(),
 		opt(all, "--signal=[B:]SIGNAL[@SECONDS]", "warn the steps, or with B: the script, before the limit", setWarning).in("*_SIGNAL").forLaterParts(),

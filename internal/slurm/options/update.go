@@ -55,7 +55,7 @@ func updateKeys() []updateKey {
 		{"MinMemoryNode", "mem", memoryFields, nil},
 		{"MinTmpDiskNode", "tmp", "resources.tmp_disk_mib", nil},
 		{"Nice", "nice", "queueing.nice", nil},
-		{"NumNodes ReqNodes", "nodes", "resources.min_nodes resources.node_counts", nil},
+		{"NumNodes ReqNodes", "nodes", "resources.min_nodes resources.max_nodes resources.node_counts", nil},
 		{"NumTasks ReqProcs", "ntasks", "resources.tasks", nil},
 		{"NumCPUs", "", "resources.tasks " + cpuFields, func(p *Part, value string) (err error) {
 			least, _, _ := strings.Cut(value, "-")
@@ -231,10 +231,6 @@ func (p *Part) update(update *api.UpdateJobsRequest, key updateKey, sign, value 
 		return err
 	}
 	update.Fields = append(update.Fields, strings.Fields(key.fields)...)
-	// A lone number is only the least: a job that could have more nodes still can.
-	if key.option == "nodes" && strings.ContainsAny(value, "-,") {
-		update.Fields = append(update.Fields, "resources.max_nodes")
-	}
 	if key.set != nil {
 		return key.set(p, value)
 	}

@@ -359,3 +359,17 @@ func setImmediate(p *Part, value string) error {
 	p.Immediate = time.Duration(n) * time.Second
 	return nil
 }
+
+func setMemoryUpdate(p *Part, value string) error {
+	margin, delay, found := strings.Cut(value, "@")
+	if !found {
+		return failf("--mem-update requires MARGIN@DELAY format")
+	}
+	percent, err := positive(margin)
+	seconds, err2 := units.ParseLimit(delay)
+	if err != nil || err2 != nil || seconds <= 0 {
+		return errors.New("write a percentage and a time, both above 0, as in 20@10")
+	}
+	p.Spec.Queueing.MemoryUpdate = &api.MemoryUpdate{MarginPercent: percent, Delay: seconds}
+	return nil
+}

@@ -99,6 +99,22 @@ func (j Job) Partition() string {
 	return strings.Join(j.Queueing.Partitions, ",")
 }
 
+// StateText is the name of the state that j is shown in.
+func (j Job) StateText() string {
+	if job.Expediting(j.Job) && j.Hold == api.Hold_NOT_HELD {
+		return job.StateName(api.JobState_EXPEDITING)
+	}
+	return job.StateName(job.Shown(j.Job))
+}
+
+// ResizeTime is when j's allocation last changed, or 0.
+func (j Job) ResizeTime() int64 {
+	if resizes := j.Allocation.GetResizes(); len(resizes) > 0 {
+		return resizes[len(resizes)-1].Time
+	}
+	return 0
+}
+
 // ReasonText is Slurm's word for why j waits or failed, or "None".
 func (j Job) ReasonText() string {
 	if j.Waiting() && job.HeldAtRequeue(j.Job) {

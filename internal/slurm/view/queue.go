@@ -36,6 +36,10 @@ func (q *Queue) AddPage(page *api.ListJobsResponse) error {
 	}
 	q.Jobs = slices.Grow(q.Jobs, len(jobs))
 	for _, j := range jobs {
+		if len(j.Allocation.GetResizes()) > 0 {
+			j = job.Copy(j)
+			j.Resources = job.ResizedRequest(j)
+		}
 		q.Jobs = append(q.Jobs, Job{Job: j, Queue: q})
 	}
 	for _, step := range page.Steps {
