@@ -27,7 +27,7 @@ func (s *Scheduler) Fits(j *api.Job, start *storepb.Start, now int64) bool {
 			return false
 		}
 	}
-	name := cmp.Or(j.Queueing.GetReservation(), a.Reservation)
+	name := cmp.Or(a.Reservation, j.Queueing.GetReservation())
 	own, during := s.reservationNamed(name), spanFrom(now, start.TimeLimit)
 	if name != "" && (own == nil || !reservation.OpenAt(own.Reservation, now)) {
 		return false

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
@@ -31,6 +32,10 @@ func (w *world) changeReservation() {
 		Nodes: pick(w, "n0", "n1", "n2", "n[2-3]"), Partition: "all", SpecificNodes: w.chance(2),
 		IgnoreJobs: !w.chance(3), FreesJobs: w.chance(2), Magnetic: w.chance(4),
 		Recurrence: pick(w, api.Recurrence_ONCE, api.Recurrence_ONCE, api.Recurrence_HOURLY),
+	}
+	r.Replace, r.PurgeAfter = !r.SpecificNodes && w.chance(4), pick[int64](w, 0, 0, 0, 50)
+	if len(r.Nodes) == len("n0") && !r.Replace && w.chance(3) {
+		r.Shares = []*api.Share{{Node: r.Nodes, Cpus: bitset.Of(pick(w, 0, 1))}}
 	}
 	r.Name = reservationName(r.FreesJobs, uid)
 	verb := api.ChangeVerb_CREATE
@@ -63,7 +68,7 @@ func (w *world) endReservations() {
 	for _, r := range w.Reservations() {
 		r = proto.CloneOf(r)
 		r.Start, r.End, r.Recurrence = w.clock, w.clock+1, api.Recurrence_ONCE
-		r.Nodes, r.Overlap, r.IgnoreJobs = "ALL", true, true
+		r.Nodes, r.Shares, r.Overlap, r.IgnoreJobs = "ALL", nil, true, true
 		w.must(reservationCommand(api.ChangeVerb_UPDATE, r))
 	}
 	w.passTime(1)
@@ -102,7 +107,8 @@ func (w *world) checkReservations(started *api.Job) {
 	for _, r := range w.Reservations() {
 		nodes, _ := hostlist.Expand(r.Nodes)
 		for _, share := range started.Allocation.Shares {
-			if r != own && slices.Contains(nodes, share.Node) && w.holdsDuring(r, started.TimeLimit) {
+			beside := len(r.Shares) > 0 && !bitset.Set(r.Shares[0].Cpus).Overlaps(share.Cpus)
+			if r != own && !beside && slices.Contains(nodes, share.Node) && w.holdsDuring(r, started.TimeLimit) {
 				w.t.Fatalf("job %v started in the way of %v", started, r)
 			}
 		}

@@ -120,7 +120,8 @@ func partitionOverTime(field *int64) value {
 			*field = 1
 		}
 	})
-	return value{show: v.show, set: func(text string) error {
+	show := func() string { return format.Either(*field == 0, "NONE", v.show()) }
+	return value{show: show, set: func(text string) error {
 		if strings.EqualFold(text, "NONE") {
 			*field = 0
 			return nil
