@@ -26,6 +26,8 @@ type options struct {
 	over, under int64
 
 	byID, steps, ended, start, tasks, eachPartition, onlyState, expand, notMe bool
+	// tiers has each partition's PriorityTier, under --priority.
+	tiers map[string]uint32
 }
 
 var variables = []cli.Variable{

@@ -61,7 +61,7 @@ func run(ctx context.Context, c *cli.Call) error {
 	if o.steps {
 		return list(ctx, o, squeueview.StepFields(), "job step", func(q *view.Queue) []view.Step { return q.Steps })
 	}
-	return list(ctx, o, squeueview.JobFields(), "job", func(q *view.Queue) []view.Job { return q.Jobs })
+	return list(ctx, o, o.byTierFirst(squeueview.JobFields()), "job", func(q *view.Queue) []view.Job { return q.Jobs })
 }
 
 // takeOperands accepts "-j 1,2" as well as "-j1,2". The value of -j and -s is optional, so getopt leaves one
@@ -133,6 +133,11 @@ func list[R any](ctx context.Context, o *options, fields format.Fields[R], noun 
 			return err
 		}
 		o.narrow(q)
+		if o.eachPartition {
+			if err := o.rank(ctx, cluster, q); err != nil {
+				return c.Report("slurm_load_jobs error: ", err)
+			}
+		}
 		switch {
 		case o.JSON && o.steps:
 			return c.WriteDocument(q.Cluster, q.StepsJSON())

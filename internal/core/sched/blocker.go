@@ -269,7 +269,7 @@ func (s *placer) shortage(a *attempt) *blocker {
 		}
 		for res := range s.partialCalendarOf(pick.node).during(q.span) {
 			b := reservationBlocker(res, q.start)
-			if len(q.gres) == 0 && !res.Maintenance {
+			if !res.Maintenance {
 				b.reason = job.ReasonResources
 			}
 			return b

@@ -1,7 +1,6 @@
 package jobspec
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -30,11 +29,6 @@ func choosePartitions(q, old *api.Queueing, c Cluster) error {
 			refusal := fault.Unknown(fault.InvalidPartition, "partition", name, c.partitionNames())
 			return refusal.After("invalid partition specified: " + name)
 		}
-	}
-	// As in Slurm, they are listed in the order in which they are tried.
-	byTier := func(a, b string) int { return cmp.Compare(c.partition(b).PriorityTier, c.partition(a).PriorityTier) }
-	if !slices.IsSortedFunc(q.Partitions, byTier) {
-		q.Partitions = slices.SortedStableFunc(slices.Values(q.Partitions), byTier)
 	}
 	return nil
 }

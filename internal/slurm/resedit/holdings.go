@@ -42,7 +42,10 @@ func (d *Draft) ChooseHoldings(cfg *api.Config, pick Pick) (err error) {
 		d.Partition, d.SpecificNodes = partition.Name, d.SpecificNodes && d.wanted.Partial()
 		d.Nodes, d.Shares, err = pick(d.Reservation, d.wanted)
 		if d.former.SpecificNodes && !d.former.PartitionNodes && !d.Replace && !d.ReplaceDown { // it only grows or shrinks
-			d.Partition, d.SpecificNodes = named, true
+			d.SpecificNodes = true
+			if had, _ := hostlist.Count(d.former.Nodes); d.wanted.Nodes <= had {
+				d.Partition = named
+			}
 		}
 	case d.Features != d.former.Features && d.Features != "":
 		return fault.Hintf(fault.InvalidReservation, "Features choose among nodes, so they need NodeCnt or CoreCnt")

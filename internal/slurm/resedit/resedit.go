@@ -60,6 +60,9 @@ func Apply(r *api.Reservation, settings []*api.Setting, now time.Time) (*Draft, 
 	if r.PartitionNodes && (d.nodesGiven && !d.AllNodes || d.wanted.Nodes > 0) {
 		d.PartitionNodes = false // else its partition's nodes would come back at once
 	}
+	if d.Static && d.ReplaceDown && r.Static != r.ReplaceDown { // the one that is new undoes the other
+		d.Static, d.ReplaceDown = r.ReplaceDown, r.Static
+	}
 	if err := d.checkFlags(); err != nil {
 		return nil, err
 	}
