@@ -35,6 +35,8 @@ type results struct {
 	// verdict, if set, stands for the whole step whatever its tasks did.
 	override *api.Exit
 	stop     *hostpb.StepStop
+	// resumes says that a node has failed, and the step is to be started again.
+	resumes bool
 }
 
 type failure struct {

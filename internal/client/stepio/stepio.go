@@ -108,10 +108,28 @@ func newClient(opts Options) *client {
 }
 
 // Run runs a step to its end, and returns its worst exit. An error means that it did not start, or that the link to it was lost.
+// A step with AutoResume is started again each time that a node fails under it.
 func Run(ctx context.Context, opts Options) (*api.Exit, error) {
+	for {
+		c := newClient(opts)
+		exit, err := c.run(ctx)
+		if err != nil || !c.results.resumes || !c.killed.IsZero() {
+			return exit, err
+		}
+		spec := opts.Parts[0]
+		spec.Resumes++
+		c.say("StepId=%s has lost a node, and starts again once that is replaced (restart %d)", label(c.steps[0]), spec.Resumes)
+		// What the step has written says why it ended, and what it has read from srun's own input is gone.
+		spec.Program.Append, opts.Immediate = api.Choice_YES, 0
+		if in, _, _ := step.Routes(spec); in.Relayed() && in.Pattern == "" && !c.Terminal {
+			spec.Program.Stdin = "none"
+		}
+	}
+}
+
+func (c *client) run(ctx context.Context) (*api.Exit, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c := newClient(opts)
 	// To catch or release each signal takes a round trip to another thread. That is done beside the call to the keeper.
 	var catching sync.WaitGroup
 	catching.Go(c.catchSignals)
@@ -122,7 +140,7 @@ func Run(ctx context.Context, opts Options) (*api.Exit, error) {
 		}()
 	}()
 
-	for _, spec := range opts.Parts {
+	for _, spec := range c.Parts {
 		c.fillIn(spec)
 		for _, earlier := range c.steps {
 			if earlier.jobID == spec.JobId {
@@ -364,6 +382,7 @@ func (c *client) handle(d delivery) {
 		c.nodeEnded(e.NodeEnd)
 	case *hostpb.StepEvent_End:
 		c.input.advance(d.from, 1<<62)
+		c.results.resumes = e.End.Resumes
 		if c.attached || c.results.worst == nil {
 			c.results.worsen(e.End.Exit)
 		}

@@ -61,7 +61,7 @@ func (r *run) serveStep(s *session, spec *hostpb.StepSpec) error {
 func (m *managedStep) wait() {
 	spec := m.spec
 	m.need = fmt.Sprint(spec.Resources, spec.Exact, spec.Whole, spec.NoGres, spec.Relative, spec.Overlap, spec.Kind,
-		spec.Parent != nil, spec.GetParent())
+		spec.Parent != nil, spec.GetParent(), spec.AutoResume, spec.InheritsNodes)
 	m.r.waiting = append(m.r.waiting, m)
 }
 
@@ -102,8 +102,12 @@ func (m *managedStep) try() (busy *fault.Error) {
 	case m.spec.Kind != hostpb.StepKind_STEP_INTERNAL && r.k.reports.backlogged(r.owner.GetUid()):
 		err = fault.Hintf(fault.NodesBusy,
 			"%s has %d MiB of records of your steps that no controller has taken yet", r.k.Host, maxUnacknowledged>>20)
+	case m.spec.AutoResume && r.awaitedNodes() != nil:
+		err = r.awaitedNodes()
 	default:
-		err = m.admit()
+		if err = m.admit(); err != nil && len(r.job.Allocation.GetVacancies()) > 0 {
+			err = r.awaitedNodes() // it may fit once the job is whole again
+		}
 	}
 	switch {
 	case fault.Is(err, fault.NodesBusy):
@@ -124,7 +128,12 @@ func (m *managedStep) try() (busy *fault.Error) {
 // admit gives the step its resources and its number, and reports its start.
 func (m *managedStep) admit() error {
 	r, spec := m.r, m.spec
-	shares, err := r.ledger.Admit(r.job, spec, r.k.config.Load().Scheduling.GetPackNodes())
+	r.fitToResized(spec)
+	j := r.job
+	if spec.Kind != hostpb.StepKind_STEP_INTERNAL { // a spare must have what sbcast has sent
+		j = job.WithoutSpares(j)
+	}
+	shares, err := r.ledger.Admit(j, spec, r.k.config.Load().Scheduling.GetPackNodes())
 	if err != nil {
 		return err
 	}
@@ -151,6 +160,7 @@ func (m *managedStep) admit() error {
 			return err
 		}
 	}
+	record.AutoResume, r.resumption.asked = spec.AutoResume, r.resumption.asked || spec.AutoResume
 	m.record, m.shares = record, shares
 	r.steps[record.Id] = m
 	r.ledger.Add(record.Id, spec, shares)

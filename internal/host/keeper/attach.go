@@ -77,6 +77,20 @@ func (r *run) serveAttach(s *session, id int32) error {
 
 // serveInspection sends sstat the status of each node of the running steps, in order.
 func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
+	r.mu.Lock()
+	r.tellQueued(s, ref)
+	r.mu.Unlock()
+	err := r.inspect(ref, func(status *hostpb.NodeStatus) {
+		s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: status}})
+	})
+	if err == nil {
+		finish(s.Link)
+	}
+	return err
+}
+
+// inspect asks the nodes of running steps for their status, and hands over the answers in order.
+func (r *run) inspect(ref *hostpb.StepRef, take func(*hostpb.NodeStatus)) error {
 	var asked []*stepNode
 	var answers []chan *hostpb.NodeStatus
 	if ref.GetStep() == job.BatchStep {
@@ -96,7 +110,6 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 			ask(id, n)
 		}
 	}
-	r.tellQueued(s, ref)
 	byStep := func(a, b *stepNode) int { return cmp.Compare(r.peerSteps[a], r.peerSteps[b]) }
 	for _, n := range slices.SortedFunc(maps.Keys(r.peerSteps), byStep) {
 		ask(r.peerSteps[n], n)
@@ -107,7 +120,7 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 		select {
 		case status := <-answer:
 			if status != nil {
-				s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Status{Status: status}})
+				take(status)
 			}
 		case <-timeout:
 			r.mu.Lock()
@@ -121,7 +134,6 @@ func (r *run) serveInspection(s *session, ref *hostpb.StepRef) error {
 				r.id.job, inspectTimeout)
 		}
 	}
-	finish(s.Link)
 	return nil
 }
 

@@ -134,16 +134,13 @@ func lookUp(owner *api.Owner) (user users.User, groups []uint32, err error) {
 }
 
 // checkHost comes before all else in a run, and reports whether that may go on. It also looks up the job's owner.
-func (r *run) checkHost(j *api.Job) bool {
+func (r *run) checkHost(shares []*api.Share) bool {
 	var unknown error
-	if r.switchesUser() {
+	if r.switchesUser() && !closed(r.ready) { // and not again for a node that joins later
 		r.account, r.groups, unknown = lookUp(r.owner)
 	}
 	giveUp := time.Now().Add(userPatience)
-	for _, share := range j.Allocation.GetShares() {
-		if share.Host != r.k.Host {
-			continue
-		}
+	for _, share := range shares {
 		devices := func() error { return r.k.config.Load().checkDevices(share.Node) }
 		if err := devices(); err != nil {
 			r.hostFailed(share.Node, err, devices)

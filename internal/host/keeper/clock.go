@@ -43,6 +43,7 @@ func (r *run) setClock(paused bool) {
 		return
 	}
 	r.armWarning()
+	r.armMemoryUpdate()
 	limit := r.job.TimeLimit
 	if limit <= 0 {
 		return

@@ -58,15 +58,12 @@ func (cfg *hostConfig) runHook(ctx context.Context, pattern string, env []string
 	return nil
 }
 
-// jobHook runs a Prolog or an Epilog for each of the job's nodes here. A node where it fails is drained.
-func (r *run) jobHook(cfg *hostConfig, j *api.Job, pattern, name, when string) (failure string) {
+// jobHook runs a Prolog or an Epilog for some of the job's nodes here. A node where it fails is drained.
+func (r *run) jobHook(cfg *hostConfig, j *api.Job, shares []*api.Share, pattern, name, when string) (failure string) {
 	if pattern == "" {
 		return ""
 	}
-	for _, share := range j.Allocation.GetShares() {
-		if share.Host != r.k.Host {
-			continue
-		}
+	for _, share := range shares {
 		env := jobenv.ForHook(cfg.cluster, j, share.Node, cfg.hookGPUVariables(share), when)
 		if err := cfg.runHook(context.Background(), pattern, env); err != nil {
 			failure = fmt.Sprintf("%s error on %s, for job %d: %v", name, share.Node, j.Id, err)
@@ -78,19 +75,19 @@ func (r *run) jobHook(cfg *hostConfig, j *api.Job, pattern, name, when string) (
 }
 
 // prolog reports whether the run may go on.
-func (r *run) prolog(j *api.Job) bool {
+func (r *run) prolog(j *api.Job, shares []*api.Share) bool {
 	cfg := r.k.config.Load()
-	failure := r.jobHook(cfg, j, cfg.policy.Prolog, "Prolog", "prolog_slurmd")
+	failure := r.jobHook(cfg, j, shares, cfg.policy.Prolog, "Prolog", "prolog_slurmd")
 	if failure != "" {
-		stop := &hostpb.StepStop{State: api.JobState_CANCELLED, Cause: failure}
+		stop := &hostpb.StepStop{State: api.JobState_CANCELLED, DueTo: dueTo(api.JobState_NODE_FAIL), Cause: failure}
 		r.halt(stop, &hostpb.RunEnd{State: api.JobState_NODE_FAIL, Cause: failure, Unstarted: true})
 	}
 	return failure == ""
 }
 
-func (r *run) epilog(j *api.Job) {
+func (r *run) epilog(j *api.Job, shares []*api.Share) {
 	cfg := r.k.config.Load()
-	r.jobHook(cfg, j, cfg.policy.Epilog, "Epilog", "epilog_slurmd")
+	r.jobHook(cfg, j, shares, cfg.policy.Epilog, "Epilog", "epilog_slurmd")
 }
 
 // checkHealth runs HealthCheckProgram. As in Slurm, it is for the program to drain a node; a failure is only logged.

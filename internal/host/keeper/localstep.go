@@ -47,6 +47,8 @@ type localStep struct {
 	signals queue[func()]
 	// inspections are held until the streams are open, which `sluice logs` learns from the answer.
 	inspections queue[struct{}]
+	// nodeReady is closed once the node's Prolog has run, and gone once the step has no process left there.
+	nodeReady, gone chan struct{}
 	// helperStopped is closed once the helper will start no more tasks.
 	helperStopped chan struct{}
 	// toldOfProcesses is set once the output has said that the job is at its limit on processes.
@@ -73,6 +75,10 @@ func (r *run) startLocalStep(launch *hostpb.NodeLaunch, emit func(*hostpb.StepEv
 	ls := &localStep{
 		r: r, config: r.k.config.Load(), job: r.job, components: r.components, launch: launch, emit: emit,
 		tasks: make([]task, len(launch.Share.Tasks)), helperStopped: make(chan struct{}),
+		nodeReady: r.ready, gone: make(chan struct{}),
+	}
+	if n := r.nodes[launch.Share.Node]; n != nil {
+		ls.nodeReady = n.ready
 	}
 	for i, number := range launch.Share.Tasks {
 		ls.tasks[i].rank = int(launch.World.FirstRank + number)
@@ -82,6 +88,7 @@ func (r *run) startLocalStep(launch *hostpb.NodeLaunch, emit func(*hostpb.StepEv
 	go func() {
 		defer r.work.Done()
 		end := ls.run()
+		close(ls.gone)
 		r.mu.Lock()
 		delete(r.localSteps, ls)
 		if end.OutOfMemory {
@@ -95,7 +102,7 @@ func (r *run) startLocalStep(launch *hostpb.NodeLaunch, emit func(*hostpb.StepEv
 
 // run returns when the step has no process left on the node, and all its output has been sent.
 func (ls *localStep) run() *hostpb.NodeEnd {
-	<-ls.r.ready
+	<-ls.nodeReady
 	if err := ls.prepare(); err != nil {
 		slog.Warn("cannot start a step", "step", ls.label(), "error", err)
 		if ls.cgroup != nil {

@@ -46,6 +46,8 @@ type managedStep struct {
 	// stop is set once the step is being ended early.
 	stop   *hostpb.StepStop
 	timers []*time.Timer
+	// nodeFailed is set once one of its nodes has, and cancelled once scancel has named it.
+	nodeFailed, cancelled bool
 	// exited is set once any task has, and exit is the worst so far.
 	exited bool
 	exit   *api.Exit
@@ -266,6 +268,7 @@ func (m *managedStep) fromNode(n *stepNode, index uint32, event *hostpb.StepEven
 	case *hostpb.StepEvent_Stopping:
 		if n.hangUp != nil && e.Stopping.GetDueTo() == dueTo(api.JobState_NODE_FAIL) {
 			m.r.peerFailure = clip(e.Stopping.Cause)
+			m.suspect(n.name)
 		}
 		if m.stop == nil && e.Stopping != nil {
 			m.halt(e.Stopping)
@@ -323,6 +326,9 @@ func (m *managedStep) nodeEnded(n *stepNode, end *hostpb.NodeEnd) {
 	n.answer(nil)
 	m.nodesLeft--
 	addUsage(&m.usage, end.GetUsage())
+	if end.GetLost() {
+		m.suspect(n.name)
+	}
 	if end.GetOutOfMemory() {
 		m.r.oomCause = end.Cause
 	}
@@ -355,20 +361,6 @@ func lostEvent(cause string) *hostpb.StepEvent {
 	return &hostpb.StepEvent{Event: &hostpb.StepEvent_NodeEnd{NodeEnd: &hostpb.NodeEnd{Lost: true, Cause: cause}}}
 }
 
-// dropNodesOutside ends the step on the nodes that its job no longer has, as under --no-kill when one fails.
-func (m *managedStep) dropNodesOutside(hosts map[string]string) {
-	for i, n := range m.nodes {
-		if hosts[n.name] != "" || n.ended {
-			continue
-		}
-		cause := n.name + " is no longer part of the job"
-		m.abandonNode(i, cause)
-		if !n.ended { // it is one of this host's nodes, whose tasks we must stop ourselves
-			m.halt(&hostpb.StepStop{State: api.JobState_NODE_FAIL, DueTo: dueTo(api.JobState_NODE_FAIL), Cause: cause})
-		}
-	}
-}
-
 // halt ends the step before its tasks do. It may be called again, to turn a graceful stop into a kill.
 func (m *managedStep) halt(stop *hostpb.StepStop) {
 	if m.stop == nil {
@@ -397,6 +389,9 @@ func (m *managedStep) finish() {
 	record := proto.CloneOf(m.record)
 	record.EndTime, record.Usage = time.Now().Unix(), proto.CloneOf(&m.usage)
 	record.State, record.Exit = m.outcome()
+	if record.Resumes = m.resumes(); record.Resumes {
+		record.State = api.JobState_NODE_FAIL
+	}
 	delete(r.steps, record.Id)
 	r.ledger.Release(record.Id)
 	switch m.spec.Kind {

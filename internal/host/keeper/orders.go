@@ -160,19 +160,24 @@ func (k *Keeper) configure(config *api.Config) {
 func (k *Keeper) applyRun(ordered *hostpb.Run) {
 	j := ordered.Job
 	id := runID{j.GetId(), j.GetRun()}
-	if r := k.runs[id]; r != nil {
+	// A host joins a run again only once the leader has the end of its last time in it.
+	var joined uint32
+	if len(j.GetAllocation().GetResizes()) > 0 {
+		joined = job.ShareOnHost(j.Allocation, k.Host).GetJoined()
+	}
+	if r := k.runs[id]; r != nil && joined <= r.joined {
 		r.update(ordered)
 		return
 	}
-	if end := k.ended(id.job); end != nil && end.Id.Run >= id.run {
+	if end := k.ended(id.job); end != nil && cmp.Or(cmp.Compare(end.Id.Run, id.run), cmp.Compare(end.Joined, joined)) >= 0 {
 		// The order was on its way as the end was acknowledged. Say again how the run ended, and start nothing.
 		again := proto.CloneOf(end)
-		again.Id = id.proto()
+		again.Id, again.Joined = id.proto(), joined
 		k.reports.end(again, nil)
 		return
 	}
 	if k.shuttingDown {
-		end := &hostpb.RunEnd{Id: id.proto(), State: api.JobState_NODE_FAIL, Cause: node.ShutDownCause(k.Host)}
+		end := &hostpb.RunEnd{Id: id.proto(), State: api.JobState_NODE_FAIL, Cause: node.ShutDownCause(k.Host), Joined: joined}
 		end.Unstarted = j.GetAllocation() != nil && job.FirstHost(j) == k.Host
 		k.reports.end(end, nil)
 		return
@@ -212,7 +217,7 @@ func (k *Keeper) endOthers(runs []*hostpb.Run) {
 func (k *Keeper) forget(end *hostpb.RunEnd) {
 	id := runID{end.Id.JobId, end.Id.Run}
 	r := k.runs[id]
-	if r == nil && !k.inherited(id) {
+	if r == nil && !k.inherited(id) || r != nil && end.Joined < r.joined {
 		return
 	}
 	delete(k.runs, id)

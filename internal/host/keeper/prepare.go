@@ -25,7 +25,7 @@ func (ls *localStep) prepare() error {
 	if share == nil {
 		return errors.New("the node is no longer part of the job")
 	}
-	if ls.r.refused {
+	if ls.r.refused.Load() {
 		return errors.New("the host has given the job back")
 	}
 	binder := ls.config.binder(ls.job, ls.launch, share.Layout)

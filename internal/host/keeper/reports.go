@@ -61,6 +61,7 @@ func newReporter() *reporter {
 // add queues some items, which stay together, and charges a user with them. The lock is held.
 func (r *reporter) add(uid uint32, some *hostpb.Report) {
 	items, bytes := len(some.Steps)+len(some.Notified)+len(some.Ends)+len(some.Troubles), some.SizeVT()
+	items += len(some.Cleared) + len(some.Memory)
 	if r.open != nil && (r.open.items+items > maxItems || r.open.bytes+bytes > maxReportBytes) {
 		r.seal()
 	}
@@ -71,6 +72,8 @@ func (r *reporter) add(uid uint32, some *hostpb.Report) {
 	r.open.Ends = append(r.open.Ends, some.Ends...)
 	r.open.Notified = append(r.open.Notified, some.Notified...)
 	r.open.Troubles = append(r.open.Troubles, some.Troubles...)
+	r.open.Cleared = append(r.open.Cleared, some.Cleared...)
+	r.open.Memory = append(r.open.Memory, some.Memory...)
 	r.open.items += items
 	r.open.bytes += bytes
 	charge := bytes + items*itemOverhead
@@ -129,7 +132,7 @@ func (r *reporter) end(end *hostpb.RunEnd, script *api.Step) {
 	// A cause may quote the script's first line, which can be all of the script.
 	end = &hostpb.RunEnd{
 		Id: end.Id, State: end.State, Exit: end.Exit, Reason: end.Reason, Cause: clip(end.Cause), Elapsed: end.Elapsed,
-		Warned: end.Warned, Unstarted: end.Unstarted, Trouble: end.Trouble,
+		Warned: end.Warned, Unstarted: end.Unstarted, Trouble: end.Trouble, Joined: end.Joined,
 	}
 	items := &hostpb.Report{Ends: []*hostpb.RunEnd{end}}
 	if script != nil {

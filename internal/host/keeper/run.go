@@ -32,6 +32,8 @@ type run struct {
 	id        runID
 	owner     *api.Owner
 	firstHost string
+	// joined is that of this host's shares. A host that leaves a run and joins it again has a new run, with the same id.
+	joined uint32
 	// cpuBind is for steps that name no binding.
 	cpuBind api.CpuBinding
 	// account and groups are the owner's. They are set before ready is closed, if the job runs as another than the keeper.
@@ -39,8 +41,8 @@ type run struct {
 	groups  []uint32
 	// user is nil if the job runs as the keeper does.
 	user func() *spawn.User
-	// refused is set, before ready is closed, if the host or the Prolog has failed. A step that was waiting must not start.
-	refused bool
+	// refused is set, before the node is ready, if the host or the Prolog has failed. A step that was waiting must not start.
+	refused atomic.Bool
 	// started is set once a task or the script has started on this host.
 	started atomic.Bool
 	// ready is closed once the prolog has run, and halted once the run must end.
@@ -60,6 +62,10 @@ type run struct {
 	grant    []byte
 	clock    clock
 	warnings warnings
+	// nodes are the job's nodes here. cleared has those that have left it, and clearing counts those that are not clear yet.
+	nodes    map[string]*runNode
+	cleared  map[string]bool
+	clearing int
 	// cgroups holds the job's cgroup on each of its nodes here. An emulated host has many nodes.
 	cgroups    map[string]*cgroup.Group
 	localSteps map[*localStep]struct{}
@@ -78,6 +84,9 @@ type run struct {
 	waiting                []*managedStep
 	ledger                 step.Ledger
 	nextStep, nextInternal int32
+	resumption             resumption
+	// measured is set once the job has been measured for --mem-update.
+	measured bool
 	// awaiting holds the calls of swait, each with the step that it runs in, if any.
 	awaiting map[*session]*int32
 }
@@ -89,10 +98,13 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j, cpuBind: ordered.CpuBind,
 		ready: make(chan struct{}), halted: make(chan struct{}), nextInternal: firstInternal,
 		cgroups: map[string]*cgroup.Group{}, localSteps: map[*localStep]struct{}{}, steps: map[int32]*managedStep{},
-		peerSteps: map[*stepNode]int32{},
+		peerSteps: map[*stepNode]int32{}, nodes: map[string]*runNode{},
 	}
 	if j != nil {
 		r.firstHost = job.FirstHost(j)
+	}
+	for _, share := range r.sharesHere(j.GetAllocation().GetShares()) {
+		r.nodes[share.Node], r.joined = &runNode{share, r.ready}, share.Joined
 	}
 	r.user = sync.OnceValue(func() *spawn.User {
 		if !r.switchesUser() {
@@ -110,12 +122,12 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 // its end. If it is not to be launched, only that report is made.
 func (r *run) serve(ordered *hostpb.Run, launch bool) {
 	j := ordered.Job
-	release := func() {}
-	launch = launch && r.checkHost(j)
-	r.refused = !launch
+	release, shares := func() {}, r.sharesHere(j.GetAllocation().GetShares())
+	launch = launch && r.checkHost(shares)
+	r.refused.Store(!launch)
 	if launch {
-		passed := r.prolog(j)
-		r.refused = !passed
+		passed := r.prolog(j, shares)
+		r.refused.Store(!passed)
 		r.mu.Lock()
 		r.countFromNow()
 		r.mu.Unlock()
@@ -132,7 +144,7 @@ func (r *run) serve(ordered *hostpb.Run, launch bool) {
 
 	r.mu.Lock()
 	j, end, script, cgroups := r.job, r.end, r.script, r.cgroups
-	r.cgroups = nil
+	r.cgroups, shares = nil, r.remainingShares()
 	// A job of srun or salloc ends when that command tells the controller its exit status. Only we know if memory was the cause.
 	if end.State == api.JobState_CANCELLED && r.oomCause != "" && j.State == api.JobState_FAILED {
 		end.State, end.Reason, end.Cause = api.JobState_OUT_OF_MEMORY, job.ReasonOutOfMemory, r.oomCause
@@ -142,10 +154,10 @@ func (r *run) serve(ordered *hostpb.Run, launch bool) {
 		c.Close()
 	}
 	if launch {
-		r.epilog(ordered.Job)
+		r.epilog(ordered.Job, shares)
 	}
 	r.removeFolders()
-	end.Id, end.Exit = r.id.proto(), cmp.Or(script.GetExit(), end.Exit)
+	end.Id, end.Joined, end.Exit = r.id.proto(), r.joined, cmp.Or(script.GetExit(), end.Exit)
 	end.Unstarted = end.Unstarted && !r.started.Load()
 	r.k.reports.end(end, script)
 }
@@ -189,8 +201,8 @@ func (r *run) update(ordered *hostpb.Run) {
 		j = job.Copy(j)
 		j.Allocation = r.job.Allocation
 	}
+	old := r.job.Allocation
 	j = withoutLostNodes(j)
-	shrunk := len(j.Allocation.GetShares()) < len(r.job.Allocation.GetShares())
 	r.job = j
 	if len(ordered.Components) > 0 {
 		r.components = ordered.Components
@@ -221,22 +233,11 @@ func (r *run) update(ordered *hostpb.Run) {
 		r.pauses.push(suspended)
 	}
 	r.setClock(suspended)
-	if shrunk {
-		hosts := hostsOf(j)
-		for _, m := range r.steps {
-			m.dropNodesOutside(hosts)
-		}
-		for ls := range r.localSteps {
-			// The first node's keeper has given this node up, but may be unable to tell us so.
-			if hosts[ls.launch.Share.Node] == "" {
-				ls.inbox.push(stopInput(&hostpb.StepStop{Silent: true}))
-			}
-		}
-	}
+	r.followResize(old)
 	r.admitWaiting()
 }
 
-// withoutLostNodes leaves out the nodes that have failed under a job that goes on, so that no step is placed there.
+// withoutLostNodes leaves out the nodes that failed under a job before jobs could shrink, so that no step is placed there.
 func withoutLostNodes(j *api.Job) *api.Job {
 	if !slices.ContainsFunc(j.Allocation.GetShares(), (*api.Share).GetLost) {
 		return j
@@ -354,7 +355,7 @@ func (r *run) scriptEnded(record *api.Step, failure *hostpb.NodeEnd) {
 	case r.warnings.interrupted:
 		end.State = api.JobState_PREEMPTED
 	// That host reports its failure too, but the end of the script may reach the leader first.
-	case failed && r.peerFailure != "" && !r.job.Queueing.GetNoKill():
+	case failed && r.peerFailure != "" && !r.survivesNodeFailure():
 		end.State, end.Cause = api.JobState_NODE_FAIL, r.peerFailure
 	case failed:
 		end.State = api.JobState_FAILED
@@ -407,7 +408,7 @@ func (r *run) signalLocked(s *hostpb.Signal) {
 			// It is not for this step.
 		case s.Signal == 0 && s.Target == api.SignalTarget_TO_ONE_STEP, s.Signal == int32(syscall.SIGKILL):
 			m.record = proto.CloneOf(m.record) // a report may share it
-			m.record.CancelledBy = s.By
+			m.record.CancelledBy, m.cancelled = s.By, true
 			m.halt(&hostpb.StepStop{State: api.JobState_CANCELLED})
 		default:
 			m.broadcast(input)

@@ -35,7 +35,7 @@ func (c Cluster) variables(inherited Env) (e Env) {
 var allocationPrefixes = [...]string{
 	"SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_DIST", "SLURM_GPUS", "SLURM_HET_", "SLURM_JOB", "SLURM_MEM_PER_", "SLURM_NNODES",
 	"SLURM_NODELIST", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_OVERCOMMIT", "SLURM_RESTART_COUNT", "SLURM_TASKS_PER_NODE",
-	"SLURM_OOM_KILL_STEP", "SLURM_THREADS_PER_CORE", "SLURM_TRES_", "SLUICE_SCRIPT_PATH",
+	"SLURM_OOM_KILL_STEP", "SLURM_THREADS_PER_CORE", "SLURM_TRES_", "SLUICE_SCRIPT_PATH", "SLUICE_RESUME_COUNT",
 }
 
 // The same for a step or a task.
@@ -75,11 +75,13 @@ func ForShell(env []string, jobs []*api.Job, c Cluster) []string {
 
 // allocation is what a script or a shell is told: all that srun needs to start the job's tasks.
 func allocation(j *api.Job, components []*api.Job) Env {
+	j = job.WithoutSpares(j)
 	e := slices.Concat(identity(j), size(j), requestOfJob(j.Resources))
 	e.setIfGiven(job.GPUBinding(j.Resources), "SLURM_TRES_BIND")
 	if len(components) > 1 {
 		e.set(number(len(components)), "SLURM_HET_SIZE")
 		for i, part := range components {
+			part = job.WithoutSpares(part)
 			for _, entry := range slices.Concat(identity(part), size(part), requestOfJob(part.Resources)) {
 				name, value, _ := strings.Cut(entry, "=")
 				e.set(value, name+"_HET_GROUP_"+number(i))

@@ -66,7 +66,11 @@ func (n Node) Shared(env Env) Env {
 
 func (n Node) stepVariables() Env {
 	spec, world := n.Launch.Spec, n.Launch.World
-	e := identity(n.Job)
+	e := identity(job.WithoutSpares(n.Job))
+	if spec.AutoResume {
+		e.set(number(spec.Resumes), "SLUICE_RESUME_COUNT")
+		e.setIfGiven(number(n.Job.Run+spec.Resumes), "SLURM_RESTART_COUNT")
+	}
 	e.set(n.Job.Owner.GetGroup(), "SLURM_JOB_GROUP")
 	e = append(e, request(spec.Resources)...)
 	e.setIfGiven(job.GPUBinding(spec.Resources), "SLURM_TRES_BIND")

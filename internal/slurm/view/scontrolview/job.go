@@ -41,7 +41,7 @@ func (r *Record) describeJob(j view.Job) {
 	r.add("Priority=%d Nice=%d Account=%s QOS=%s%s",
 		j.Priority, q.Nice, format.Null(q.Account), format.Null(q.Qos), pair("WCKey", q.Wckey))
 	r.add("JobState=%s Reason=%s Dependency=%s",
-		job.StateName(job.Shown(j.Job)), strings.ReplaceAll(j.ReasonText(), " ", "_"),
+		j.StateText(), strings.ReplaceAll(j.ReasonText(), " ", "_"),
 		format.Null(job.DependencyText(j.Dependency)))
 	r.add("Requeue=%s Restarts=%d BatchFlag=%s Reboot=0 ExitCode=%s",
 		format.Bit(j.Requeues()), j.Run, format.Bit(j.Batch()), job.ExitText(j.Exit))
@@ -54,6 +54,7 @@ func (r *Record) describeTimes(j view.Job) {
 		format.Either(q.TimeMin == 0, "N/A", units.Clock(q.TimeMin)))
 	r.add("SubmitTime=%s EligibleTime=%s", at(j.SubmitTime), at(j.EligibleTime))
 	r.add("AccrueTime=%s", at(job.AccrueTime(j.Job)))
+	r.addIf("ResizeTime", j.Queue.Time(j.ResizeTime(), ""))
 	r.add("StartTime=%s EndTime=%s Deadline=%s", at(j.Start()), at(j.End()), j.Queue.Time(q.Deadline, "N/A"))
 	if j.PreemptTime > 0 {
 		r.add("PreemptEligibleTime=%s PreemptTime=%s", at(j.StartTime), at(j.PreemptTime))
@@ -69,6 +70,8 @@ func (r *Record) describePlace(j view.Job, details bool) {
 	r.add("ReqNodeList=%s ExcNodeList=%s",
 		format.Null(view.FoldList(asked.Nodes)), format.Null(view.FoldList(asked.ExcludedNodes)))
 	r.add("NodeList=%s%s", j.Allocation.GetNodes(), pair("SchedNodeList", j.PlannedNodes))
+	r.addIf("SpareNodeList", job.Spares(j.Allocation))
+	r.addIf("FailedNodeList", job.VacantNodes(j.Allocation))
 	r.addIf("TransitNodeList", j.Allocation.GetTransitNodes())
 	if host := pair("BatchFeatures", asked.BatchFeatures) + pair("BatchHost", j.BatchHost()); host != "" {
 		r.add("%s", host[1:])
@@ -119,8 +122,12 @@ func (r *Record) describeRequest(j view.Job) {
 	basis := map[api.MemoryBasis]string{
 		api.MemoryBasis_MEMORY_PER_CPU: "CPU", api.MemoryBasis_MEMORY_PER_GPU: "TRES",
 	}[asked.MemoryBasis]
-	r.add("MinCPUsNode=%d MinMemory%s=%s MinTmpDiskNode=%s",
-		j.MinCPUsPerNode(), cmp.Or(basis, "Node"), units.Memory(asked.MemoryMib), units.Memory(asked.TmpDiskMib))
+	var update string
+	if u := q.MemoryUpdate; u != nil {
+		update = fmt.Sprintf(" MemUpdate=%d%%@%dmin", u.MarginPercent, (u.Delay+59)/60)
+	}
+	r.add("MinCPUsNode=%d MinMemory%s=%s MinTmpDiskNode=%s%s",
+		j.MinCPUsPerNode(), cmp.Or(basis, "Node"), units.Memory(asked.MemoryMib), units.Memory(asked.TmpDiskMib), update)
 	r.add("Features=%s DelayBoot=00:00:00", format.Null(asked.Constraint))
 	r.addIf("Prefer", asked.Prefer)
 	r.addIf("Reservation", job.ListedReservations(j.Job))
@@ -142,6 +149,7 @@ func (r *Record) describeRequest(j view.Job) {
 		r.add("StdIn=%s", stdin)
 		r.add("StdOut=%s", stdout)
 	}
+	r.addIf("ExpeditedRequeue", format.Either(q.Expedite, "Yes", ""))
 	if asked.Switches > 0 {
 		r.add("Switches=%d@%s", asked.Switches, units.Clock(asked.SwitchWait))
 	}
