@@ -99,7 +99,9 @@ func Control(call Call, req *api.ControlJobsRequest, read Read) (*Request, error
 	default:
 		return nil, fault.Hintf(fault.BadRequest, "there is no action %d", req.Action)
 	}
-	targets, err := FindTargets(req.Filter, read, nil)
+	vetting := newVetting(call, read)
+	v.edit = vetting.guard(v.edit)
+	targets, err := FindTargets(req.Filter, read, vetting.see)
 	if err != nil {
 		return nil, err
 	}

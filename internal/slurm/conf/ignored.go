@@ -16,7 +16,6 @@ const (
 func ignoredKeys() []key {
 	return []key{
 		// Guards and limits.
-		{"JobSubmitPlugins", refused("Sluice runs no submit plugin")},
 		{"MaxStepCount", unenforcedLimit("Sluice allows every job ten million steps", 40_000)},
 		{"MaxTasksPerNode", unenforcedLimit("Sluice limits the tasks on a node by its CPUs", 512)},
 		{"MCSPlugin", refused("Sluice has no security labels")},
@@ -59,12 +58,12 @@ func ignoredKeys() []key {
 			"SuspendExcNodes SuspendExcParts SuspendExcStates RebootProgram",
 			unsupported(noPowerSaver, "-1", "INFINITE", "NONE")},
 		{
-			"JobCompType JobCompLoc JobCompHost JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompUser",
-			unsupported("sacct is the record of finished jobs"),
+			"JobCompHost JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompUser",
+			unsupported("Sluice has only jobcomp/filetxt and jobcomp/script, which do not use it"),
 		},
 		{"AcctGatherNodeFreq AcctGatherEnergyType AcctGatherInterconnectType AcctGatherInfinibandType AcctGatherFilesystemType " +
 			"AcctGatherProfileType JobAcctGatherParams", unsupported("Sluice records CPU time and memory alone", "0")},
-		{"PrologSlurmctld EpilogSlurmctld SrunProlog SrunEpilog ResvProlog ResvEpilog UnkillableStepProgram " +
+		{"SrunProlog SrunEpilog ResvProlog ResvEpilog UnkillableStepProgram " +
 			"SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg CliFilterPlugins CliFilterParameters PlugStackConfig",
 			unsupported("Sluice does not run this hook")},
 		{"PrologTimeout EpilogTimeout HealthCheckTimeout", unsupported("PrologEpilogTimeout bounds every hook")},
