@@ -83,8 +83,11 @@ func TestFaultsNameTheirLineAndCause(t *testing.T) {
 		"KillWiat=3":           `unknown key "KillWiat": did you mean KillWait?`,
 		"PrivateData=jbos":     "PrivateData: jbos: there is no such value",
 		"MaxStepCount=100":     "MaxStepCount: Sluice allows every job ten million steps, and ignoring it",
-		"JobSubmitPlugins=lua": "JobSubmitPlugins: Sluice runs no submit plugin, and ignoring it could let " +
-			"someone in",
+		"JobSubmitPlugins=pbs": "JobSubmitPlugins: pbs: Sluice has only the plugins lua, require_timelimit and all_partitions, " +
+			"and ignoring it could let someone in",
+		"JobSubmitPlugins=lua":                   "JobSubmitPlugins: lua: there is no ",
+		"JobCompType=jobcomp/script":             "JobCompType=jobcomp/script needs an absolute path in JobCompLoc",
+		"PrologSlurmctld=open.sh":                `PrologSlurmctld: "open.sh" is not an absolute path`,
 		"PartitionName=q AllowUsers=ann":         `unknown key "AllowUsers"`,
 		"PartitionName=q MaxCPUsPerSocket=2":     "MaxCPUsPerSocket: Sluice has no limit",
 		"PartitionName=q Nodes=n[3-6]":           "Nodes: no NodeName or NodeSet line defines n[5-6]",
