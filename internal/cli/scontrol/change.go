@@ -167,6 +167,9 @@ func (s *session) sendSettings(
 	}
 	answer, err := call(settings)
 	if err != nil {
+		for _, line := range fault.From(err).Preface {
+			s.Errorf("%s", line)
+		}
 		return "", s.Report(failed, err)
 	}
 	s.Notes(answer.Notes)

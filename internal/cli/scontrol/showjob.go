@@ -70,11 +70,12 @@ func (s *session) showJobs(ctx context.Context, args []string) error {
 	return nil
 }
 
-// completeAddresses adds MailDomain to where the jobs' mail goes. Few jobs ask for mail, so it is fetched only for them.
+// completeAddresses adds MailDomain to the owner's name, for the jobs that want mail and give no address.
+// Few do, so it is fetched only for them.
 func (s *session) completeAddresses(ctx context.Context, q *view.Queue) error {
 	var cluster *api.Cluster
 	for _, j := range q.Jobs {
-		if len(j.Queueing.GetMailEvents()) == 0 {
+		if len(j.Queueing.GetMailEvents()) == 0 || j.Queueing.MailUser != "" {
 			continue
 		}
 		if cluster == nil {

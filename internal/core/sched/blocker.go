@@ -315,10 +315,16 @@ func reservationBlocker(res *advanceReservation, now int64) *blocker {
 	return b
 }
 
-// wrongQOS says whether a class queue is for one of a job's several QOS that its reservation does not admit.
+// wrongQOS says whether a class queue is for one of a job's several QOS that is gone, or that its reservation does not admit.
 func (s *placer) wrongQOS(cq *classQueue) *blocker {
 	t := cq.terms
-	if res := s.reservationNamed(t.reservationName()); res != nil && len(cq.class.queues) > 1 && t.who.Owner.GetUid() != 0 &&
+	if cq.class.waiters[0].job.Queueing.GetQos() == t.qosName() {
+		return nil
+	}
+	if s.book.QOS(t.qosName()) == nil {
+		return &blocker{reason: "InvalidQOS", cause: "QOS " + t.qosName() + " has been deleted"}
+	}
+	if res := s.reservationNamed(t.reservationName()); res != nil && t.who.Owner.GetUid() != 0 &&
 		!reservation.Listed(res.Qos, func(name string) bool { return name == t.qosName() }) {
 		return &blocker{reason: reasonReservation, cause: "reservation " + res.Name + " does not admit QOS " + t.qosName()}
 	}

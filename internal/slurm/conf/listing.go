@@ -61,7 +61,7 @@ func facts() []option[string] {
 		{"SuspendTime", "INFINITE"},
 		{"PriorityCalcPeriod", "00:00:00"},
 		{"MessageTimeout", "10 sec"},
-		{"JobAcctGatherFrequency", "1"},
+		{"JobAcctGatherFrequency", "3"}, // the longest pause between two rounds of a keeper,
 		{"MaxTasksPerNode", "512"},
 		{"MaxStepCount", "10000000"},
 		{"MaxNodeCount", formatWhole(uint32(maxNodes))},
