@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -66,6 +67,8 @@ func clusterKeys(c *api.Config) []key {
 		{"GresTypes", list(&c.GresTypes)},
 		{"Licenses", parsed(&c.Licenses, parseLicenses, formatLicenses)},
 		{"SlurmdTimeout", seconds(&c.NodePolicy.Timeout)},
+		{"RebootProgram", verbatim(&c.NodePolicy.RebootProgram)},
+		{"ResumeTimeout", patience(&c.NodePolicy.ResumeTimeout, node.DefaultResumeTimeout)},
 		{"ReturnToService", between(&c.NodePolicy.ReturnToService, 0, 2)},
 	},
 		jobKeys(c.Jobs), resourceKeys(c.Jobs.Defaults), schedulingKeys(c.Scheduling, c.Jobs),

@@ -54,8 +54,8 @@ func ignoredKeys() []key {
 			needless(obsolete)},
 
 		// What Sluice lacks.
-		{"SuspendProgram ResumeProgram ResumeFailProgram SuspendTime SuspendTimeout ResumeTimeout SuspendRate ResumeRate " +
-			"SuspendExcNodes SuspendExcParts SuspendExcStates RebootProgram",
+		{"SuspendProgram ResumeProgram ResumeFailProgram SuspendTime SuspendTimeout SuspendRate ResumeRate " +
+			"SuspendExcNodes SuspendExcParts SuspendExcStates",
 			unsupported(noPowerSaver, "-1", "INFINITE", "NONE")},
 		{
 			"JobCompHost JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompUser",

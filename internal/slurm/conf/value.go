@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -105,6 +106,19 @@ func seconds(field *int64) value {
 		n, err := parseWhole(text)
 		return int64(n), err
 	}, func(n int64) string { return formatWhole(n) + " sec" })
+}
+
+// patience is a number of seconds whose field is 0 for the default, and -1 for INFINITE.
+func patience(field *int64, byDefault int64) value {
+	return parsed(field, func(text string) (int64, error) {
+		if strings.EqualFold(text, "INFINITE") || strings.EqualFold(text, "UNLIMITED") {
+			return -1, nil
+		}
+		n, err := parseWhole(text)
+		return int64(n), err
+	}, func(n int64) string {
+		return format.Either(n < 0, "INFINITE", formatWhole(cmp.Or(n, byDefault))+" sec")
+	})
 }
 
 // period is a duration in the syntax of --time, where UNLIMITED is the same as none.
