@@ -158,7 +158,7 @@ func (p *pass) claim(r *backfillReservation, a *attempt, place *placement) {
 			n.withoutGPUs(need)
 			claims = append(claims, p.claimFractions(r, &a.query, pick, during)...)
 		}
-		claims = append(claims, claim{backfill: r, pool: &n.pool, span: during, amounts: need})
+		claims = append(claims, claim{backfill: r, pool: &n.pool, span: during, amounts: need, alone: a.userExclusive})
 		r.nodes.Add(n.index)
 	}
 	for i := range place.transit.All() {
@@ -198,10 +198,8 @@ func (s *Scheduler) earliest(a *attempt) *placement {
 		sum.add(portions[i], 1)
 		gains = append(gains, gain{s.nextGain(q, n), n})
 	}
-	if q.ownsLeaves { // it also waits for nodes that it will not run on
-		for i := range q.partition.network.Leaves(usable).Minus(usable).All() {
-			gains = append(gains, gain{s.nextGain(q, s.nodeStates[i]), s.nodeStates[i]})
-		}
+	for i := range q.possibleTransit(usable).All() {
+		gains = append(gains, gain{s.nextGain(q, s.nodeStates[i]), s.nodeStates[i]})
 	}
 	gains = append(gains, gain{at: s.nextGain(q, nil)})
 	s.scratch.portions, s.scratch.gains = portions, gains

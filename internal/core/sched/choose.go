@@ -28,6 +28,8 @@ type query struct {
 	joining bool
 	// apart uses only CPUs that no job has, though it may share them. flat overlooks the network.
 	apart, flat bool
+	// preempting says that the job starts only once the victims of this pass have gone.
+	preempting bool
 }
 
 // A nodePick is a node with the largest portion of a job that it could take or, after deal, the portion that it is given.

@@ -43,6 +43,18 @@ func (s *placer) restOfLeaves(q *query, picks []nodePick) bitset.Set {
 	return rest
 }
 
+// possibleTransit has the nodes that a job may have to wait for though it cannot run on them, as they are not among usable.
+func (q *query) possibleTransit(usable bitset.Set) bitset.Set {
+	switch network := q.partition.network; {
+	case network == nil:
+	case network.Isolates():
+		return q.among.Minus(usable)
+	case q.ownsLeaves:
+		return network.Leaves(usable).Minus(usable)
+	}
+	return nil
+}
+
 // scattered says whether a job that does not fit waits only because the nodes with room are in the wrong places.
 func (s *placer) scattered(a *attempt) *blocker {
 	if !a.partition.network.Rigid() || a.ownsLeaves {

@@ -88,6 +88,8 @@ type claim struct {
 	fractions []fraction
 	// seats are its CPUs that running jobs share.
 	seats bitset.Set
+	// alone says that its job admits no other user, so no job may take a seat that it would still have then.
+	alone bool
 }
 
 type edge struct {

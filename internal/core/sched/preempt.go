@@ -6,7 +6,6 @@ import (
 	"sort"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/bitset"
 )
 
 // A job that preempts does not start in the pass that picks its victims, as they have a grace time and must exit first.
@@ -67,7 +66,8 @@ func (p *pass) makeRoom(a *attempt) bool {
 		return false
 	}
 	p.reserveDue()
-	a.span = spanFrom(p.now, a.limit)
+	a.span, a.preempting = spanFrom(p.now, a.limit), true
+	defer func() { a.preempting = false }()
 	var leftovers []victim
 	for _, v := range p.preemption.leftovers[max(0, len(p.preemption.leftovers)-maxLeftovers):] {
 		if !v.replaced && v.touches(a.suitable) {
@@ -186,6 +186,7 @@ func (p *pass) setSuspended(r *run, suspended bool) {
 func (p *pass) replace(victims []victim, preemptor *run) {
 	// uncovered is what the preemptor has of each node, or of the licences, that no victim has yet been found to have.
 	uncovered := map[*nodeState]*usage{}
+	preemptor.incoming = true
 	for _, used := range preemptor.usages {
 		used.amounts, used.fractions = slices.Clone(used.amounts), slices.Clone(used.fractions)
 		uncovered[used.node] = &used
@@ -234,12 +235,10 @@ func (used usage) beyond(other *usage) usage {
 		rest.amounts[i], other.amounts[i] = n-common, other.amounts[i]-common
 	}
 	rest.amounts[cpuCount] = int64(rest.cpus.Count())
-	rest.devices = make([]bitset.Set, len(used.devices))
+	rest.devices = slices.Clone(used.devices) // still nil if it has none
 	for i, units := range used.devices {
 		if other.devices != nil {
 			rest.devices[i] = units.Minus(other.devices[i])
-		} else {
-			rest.devices[i] = units
 		}
 	}
 	rest.fractions = used.fractionsBeyond(other, &rest)

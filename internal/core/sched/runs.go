@@ -22,6 +22,8 @@ type run struct {
 	usages    []usage
 	// replaced says that a job which preempts it has its place for the rest of the present pass.
 	replaced bool
+	// incoming says that it is such a job. It has its place, but its victims are still there.
+	incoming bool
 }
 
 // expectedEnd is when a job that has started must be assumed to give its nodes back.

@@ -75,10 +75,17 @@ func (s *placer) seats(q *query, n *nodeState) []seat {
 	}
 	for used := range q.neighbours(n) {
 		a := used.run.allocation
-		sit(used.cpus, q.allowedBeside(s.partitions[a.Partition], a.JobsPerCpu), max(q.now+1, used.run.due))
+		most := q.allowedBeside(s.partitions[a.Partition], a.JobsPerCpu)
+		if used.run.incoming && !q.preempting {
+			most = 0
+		}
+		sit(used.cpus, most, max(q.now+1, used.run.due))
 	}
 	for _, e := range n.edges {
 		if p := e.backfill.queue.terms.partition; e.sign > 0 && e.backfill.active && e.span.overlaps(q.span) {
+			if e.alone {
+				return nil
+			}
 			sit(e.seats, q.allowedBeside(p, p.JobsPerCpu), 0)
 		}
 	}

@@ -30,7 +30,7 @@ func JobsJSON(jobs iter.Seq[Job]) slurmjson.Document {
 
 // encodeAbsent writes the keys of Slurm's schema for features that Sluice lacks.
 func encodeAbsent(e *slurmjson.Encoder) {
-	e.Blank("batch_features burst_buffer burst_buffer_state cluster_features container container_id " +
+	e.Blank("burst_buffer burst_buffer_state cluster_features container container_id " +
 		"cron failed_node federation_origin federation_siblings_active federation_siblings_viable mcs_label " +
 		"network selinux_context system_comment tres_freq")
 	e.Bool("reboot", false)
@@ -193,7 +193,7 @@ func (j Job) encodeProgress(e *slurmjson.Encoder) {
 	var gres []string
 	for _, share := range j.Allocation.GetShares() {
 		if len(share.Gres) > 0 {
-			gres = append(gres, format.Join(share.Gres, GresShare))
+			gres = append(gres, format.Join(share.Gres, HeldGres))
 		}
 	}
 	var billing slurmjson.Real

@@ -64,8 +64,7 @@ func (c *Cluster) NodeJSON(n *Node) slurmjson.Object {
 	}
 	slurmjson.Fill(o, 0, "cpu_binding port")
 	return slurmjson.Fill(o, "",
-		"burstbuffer_network_address cluster_name extra gpu_spec instance_id instance_type mcs_label owner specialized_cpus "+
-			"topology")
+		"burstbuffer_network_address cluster_name extra gpu_spec instance_id instance_type mcs_label owner topology")
 }
 
 // PartitionJSON describes a partition.
