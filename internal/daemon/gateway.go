@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/control/slurmrest"
 	"github.com/sluice-hpc/sluice/internal/net/gateway"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
 	"github.com/sluice-hpc/sluice/internal/net/metrics"
@@ -91,6 +92,10 @@ func (d *daemon) serveAPI(address string, cluster http.Handler) error {
 	host, _, _ := net.SplitHostPort(address)
 	fullName, _ := os.Hostname()
 	g := &gateway.Gateway{Authority: d.controller.Tokens.Authority, Cluster: cluster, Log: d.log}
+	g.Slurm = slurmrest.New(slurmrest.Options{
+		Cluster: cluster, ClusterName: func() string { return d.controller.Replica.Config().GetClusterName() },
+		Host: d.host, Log: d.log,
+	})
 	g.Names = []string{host, d.host, fullName, "localhost"}
 	interfaces, _ := net.InterfaceAddrs() // without them, callers use a name
 	for _, a := range interfaces {

@@ -1,9 +1,6 @@
 package rest
 
 import (
-	"bytes"
-	"cmp"
-	"context"
 	"encoding/base64"
 	"encoding/json"
 	"strings"
@@ -17,7 +14,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/sluice-hpc/sluice/api"
-	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/net/intake"
 )
 
@@ -131,51 +127,4 @@ func takeScript(literal []byte) []byte {
 	}
 	copy(literal, `""`)
 	return []byte(script)
-}
-
-// completeSubmissions does for a program what sbatch does for a person.
-func completeSubmissions(next connect.UnaryFunc) connect.UnaryFunc {
-	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
-		submission, ok := request.Any().(*api.SubmitRequest)
-		if !ok || !byToken(ctx) {
-			return next(ctx, request)
-		}
-		for i, spec := range submission.Jobs {
-			if err := completeSpec(spec); err != nil {
-				return nil, err.Hintf("that is jobs[%d] of the request", i)
-			}
-		}
-		return next(ctx, request)
-	}
-}
-
-// firstDirective returns the number of the first line from which sbatch would take options, or 0.
-func firstDirective(script []byte) (number int) {
-	for line := range bytes.Lines(script) {
-		number++
-		if bytes.HasPrefix(line, []byte("#SBATCH")) || bytes.HasPrefix(line, []byte("#PBS")) {
-			return number
-		}
-		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '#' {
-			break
-		}
-	}
-	return 0
-}
-
-// completeSpec gives a job what sbatch would take from the shell, and reads its script as text. Package jobspec then judges it.
-func completeSpec(spec *api.JobSpec) *fault.Error {
-	spec.Script = bytes.TrimPrefix(spec.Script, []byte("\ufeff"))
-	if first, _, _ := bytes.Cut(spec.Script, []byte("\n")); bytes.HasSuffix(first, []byte("\r")) {
-		spec.Script = bytes.ReplaceAll(spec.Script, []byte("\r\n"), []byte("\n"))
-	}
-	// Options can name files and variables of the host where sbatch runs, so the controller cannot read them in its place.
-	if line := firstDirective(spec.Script); line > 0 {
-		return fault.Hintf(fault.BadRequest, "line %d of the script holds options for sbatch, which the API does not read", line).
-			Hintf("put them in the fields of the request, and remove each such line or begin it with ##")
-	}
-	spec.Name, spec.Program = cmp.Or(spec.Name, "api"), cmp.Or(spec.Program, &api.Program{})
-	p := spec.Program
-	p.Umask, p.SubmitDir, p.LoginEnvironment = cmp.Or(p.Umask, 0o022), cmp.Or(p.SubmitDir, p.WorkDir), true
-	return nil
 }

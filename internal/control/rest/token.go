@@ -85,15 +85,14 @@ func byToken(ctx context.Context) bool { return ctx.Value(bearerKey{}) != nil }
 // it afresh, as the controller that relayed it is an admin host and would vouch for more than the token does.
 func (t *Tokens) Authenticate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		header := r.Header.Get("Authorization")
-		if header == "" {
+		if r.Header.Get("Authorization") == "" && apitoken.Find(r.Header) == "" {
 			next.ServeHTTP(w, r)
 			return
 		}
 		authority, err := t.Authority()
 		var token *hostpb.UserToken
 		if err == nil {
-			token, err = authority.Check(header, time.Now())
+			token, err = authority.Check(r.Header, time.Now())
 		}
 		if err != nil {
 			rpc.Refuse(w, r, connect.CodeUnauthenticated, err)
@@ -129,14 +128,15 @@ func (t *Tokens) Issue(ctx context.Context, name string, req *api.GetUserTokenRe
 		} else if !known {
 			return nil, fault.Hintf(fault.InvalidUser, "the controller knows no user %q", req.User)
 		}
-		token.Uid, token.Gid = other.UID, other.GID
+		token.Uid, token.Gid, name = other.UID, other.GID, other.Name
 	}
 	t.replica.Read(func(s *state.State) { token.HostKey = s.Member(from.Host).GetKey() })
 	authority, err := t.Authority()
 	if err != nil {
 		return nil, err
 	}
-	return &api.GetUserTokenResponse{Token: authority.Token(token), Expiry: token.Expiry}, nil
+	text, err := authority.Token(token, name, time.Now())
+	return &api.GetUserTokenResponse{Token: text, Expiry: token.Expiry}, err
 }
 
 // Endpoint says where the JSON API is served, and with what certificate.

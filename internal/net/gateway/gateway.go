@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/net/apitoken"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Port is where a controller serves the API unless told otherwise.
@@ -33,6 +34,16 @@ const maxCalls = 256
 // services are those that a token reaches. The others hand out the cluster's keys.
 var services = []string{apiconnect.SluiceName, apiconnect.HistoryName, apiconnect.AccountsName, apiconnect.SchedulingName}
 
+// Guest is another API on the same port, with the same tokens and the same limit on open calls.
+type Guest interface {
+	// Serves reports whether a path is the guest's.
+	Serves(path string) bool
+	// Serve answers a call whose token is good.
+	Serve(w http.ResponseWriter, r *http.Request, token *hostpb.UserToken)
+	// Refuse answers any other, in the guest's own manner.
+	Refuse(w http.ResponseWriter, r *http.Request, code connect.Code, err error)
+}
+
 // Gateway serves the API.
 type Gateway struct {
 	Authority func() (*apitoken.Authority, error)
@@ -40,7 +51,9 @@ type Gateway struct {
 	Names []string
 	// Cluster takes each admitted call, with an auth.Caller in its context.
 	Cluster http.Handler
-	Log     *slog.Logger
+	// Slurm is Slurm's REST API.
+	Slurm Guest
+	Log   *slog.Logger
 
 	mu          sync.Mutex
 	certificate *tls.Certificate
@@ -78,7 +91,8 @@ func (g *Gateway) currentCertificate(*tls.ClientHelloInfo) (*tls.Certificate, er
 }
 
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/json") && r.Header.Get("Connect-Protocol-Version") == "" {
+	isJSON := strings.HasPrefix(r.Header.Get("Content-Type"), "application/json")
+	if isJSON && r.Header.Get("Connect-Protocol-Version") == "" && !g.Slurm.Serves(r.URL.Path) {
 		servePlain(w, r, g.admit)
 		return
 	}
@@ -86,24 +100,29 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
+	forSlurm := g.Slurm.Serves(r.URL.Path)
 	refuse := func(code connect.Code, err error) {
 		// The body is unread, and a caller with no token may never finish it.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
-		rpc.Refuse(w, r, code, err)
+		if forSlurm {
+			g.Slurm.Refuse(w, r, code, err)
+		} else {
+			rpc.Refuse(w, r, code, err)
+		}
 	}
 	authority, err := g.Authority()
 	if err != nil {
 		refuse(connect.CodeUnavailable, err)
 		return
 	}
-	token, err := authority.Check(r.Header.Get("Authorization"), time.Now())
+	token, err := authority.Check(r.Header, time.Now())
 	if err != nil {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		w.Header().Set("Connection", "close") // or callers with no token could use up the connections
 		refuse(connect.CodeUnauthenticated, err)
 		return
 	}
-	if service, _ := path.Split(r.URL.Path); !slices.Contains(services, strings.Trim(service, "/")) {
+	if service, _ := path.Split(r.URL.Path); !forSlurm && !slices.Contains(services, strings.Trim(service, "/")) {
 		refuse(connect.CodeNotFound, fault.Hintf("No such procedure", "a path is /SERVICE/PROCEDURE, and the services are %s",
 			strings.Join(services, ", ")))
 		return
@@ -114,12 +133,16 @@ func (g *Gateway) admit(w http.ResponseWriter, r *http.Request) {
 		refuse(connect.CodeResourceExhausted, fault.Hintf(fault.TooManyJobs, "a user may have %d calls open at once", maxCalls))
 		return
 	}
-	// The leader reads the token from this header, so no caller may have a relay drop it as hop-by-hop.
+	// The leader reads the token from the headers, so no caller may have a relay drop them as hop-by-hop.
 	r.Header.Del("Connection")
 	ctx := auth.WithCaller(r.Context(), apitoken.Caller(token))
 	ctx, cancel := context.WithDeadlineCause(ctx, time.Unix(token.Expiry, 0), apitoken.Expired(token))
 	defer cancel()
-	g.Cluster.ServeHTTP(w, r.WithContext(ctx))
+	if forSlurm {
+		g.Slurm.Serve(w, r.WithContext(ctx), token)
+	} else {
+		g.Cluster.ServeHTTP(w, r.WithContext(ctx))
+	}
 }
 
 func (g *Gateway) count(uid uint32, change int) int {

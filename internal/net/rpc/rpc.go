@@ -22,6 +22,8 @@ const (
 	KeyHeader = "Idempotency-Key"
 	// WireHeader holds the caller's api.WireVersion.
 	WireHeader = "Sluice-Wire"
+	// CompleteHeader marks jobs that are sent with a token and yet are as sbatch would send them, so that nothing is added.
+	CompleteHeader = "Sluice-Complete"
 	// LimitHeader says why an agent refused a connection without reading its request.
 	LimitHeader = "Sluice-Limit"
 )

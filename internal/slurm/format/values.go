@@ -28,7 +28,7 @@ func IntOr[N Integer](n N, unset string) string {
 func Null(text string) string { return cmp.Or(text, "(null)") }
 
 // Either returns yes or no.
-func Either(condition bool, yes, no string) string {
+func Either[T any](condition bool, yes, no T) T {
 	if condition {
 		return yes
 	}
