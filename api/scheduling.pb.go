@@ -521,16 +521,18 @@ func (x *ListPrioritiesResponse) GetPriorities() []*JobPriority {
 
 // A waiting job's priority in one partition, with its weighted parts.
 type JobPriority struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	JobId         uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
-	Partition     string                 `protobuf:"bytes,2,opt,name=partition" json:"partition,omitempty"`
-	User          string                 `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
-	Account       string                 `protobuf:"bytes,4,opt,name=account" json:"account,omitempty"`
-	Qos           string                 `protobuf:"bytes,5,opt,name=qos" json:"qos,omitempty"`
-	Nice          int32                  `protobuf:"varint,6,opt,name=nice" json:"nice,omitempty"`
-	Priority      uint32                 `protobuf:"varint,7,opt,name=priority" json:"priority,omitempty"`
-	Factors       *Factors               `protobuf:"bytes,8,opt,name=factors" json:"factors,omitempty"`
-	SiteFactor    int32                  `protobuf:"varint,9,opt,name=site_factor,json=siteFactor" json:"site_factor,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	JobId      uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	Partition  string                 `protobuf:"bytes,2,opt,name=partition" json:"partition,omitempty"`
+	User       string                 `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
+	Account    string                 `protobuf:"bytes,4,opt,name=account" json:"account,omitempty"`
+	Qos        string                 `protobuf:"bytes,5,opt,name=qos" json:"qos,omitempty"`
+	Nice       int32                  `protobuf:"varint,6,opt,name=nice" json:"nice,omitempty"`
+	Priority   uint32                 `protobuf:"varint,7,opt,name=priority" json:"priority,omitempty"`
+	Factors    *Factors               `protobuf:"bytes,8,opt,name=factors" json:"factors,omitempty"`
+	SiteFactor int32                  `protobuf:"varint,9,opt,name=site_factor,json=siteFactor" json:"site_factor,omitempty"`
+	// With job_id, the job's SLUID; see JobRef.
+	Stamp         uint32 `protobuf:"varint,15,opt,name=stamp" json:"stamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -624,6 +626,13 @@ func (x *JobPriority) GetFactors() *Factors {
 func (x *JobPriority) GetSiteFactor() int32 {
 	if x != nil {
 		return x.SiteFactor
+	}
+	return 0
+}
+
+func (x *JobPriority) GetStamp() uint32 {
+	if x != nil {
+		return x.Stamp
 	}
 	return 0
 }
@@ -1063,7 +1072,7 @@ const file_scheduling_proto_rawDesc = "" +
 	"\aweights\x18\x02 \x01(\v2\x19.sluice.v1.PriorityPolicyR\aweights\x126\n" +
 	"\n" +
 	"priorities\x18\x03 \x03(\v2\x16.sluice.v1.JobPriorityR\n" +
-	"priorities\"\x81\x02\n" +
+	"priorities\"\x97\x02\n" +
 	"\vJobPriority\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x12\x12\n" +
@@ -1074,7 +1083,8 @@ const file_scheduling_proto_rawDesc = "" +
 	"\bpriority\x18\a \x01(\rR\bpriority\x12,\n" +
 	"\afactors\x18\b \x01(\v2\x12.sluice.v1.FactorsR\afactors\x12\x1f\n" +
 	"\vsite_factor\x18\t \x01(\x05R\n" +
-	"siteFactor\"\xce\x01\n" +
+	"siteFactor\x12\x14\n" +
+	"\x05stamp\x18\x0f \x01(\rR\x05stamp\"\xce\x01\n" +
 	"\aFactors\x12\x10\n" +
 	"\x03age\x18\x01 \x01(\x01R\x03age\x12 \n" +
 	"\vassociation\x18\x02 \x01(\x01R\vassociation\x12\x1d\n" +

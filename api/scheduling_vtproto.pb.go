@@ -453,6 +453,11 @@ func (m *JobPriority) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Stamp != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Stamp))
+		i--
+		dAtA[i] = 0x78
+	}
 	if m.SiteFactor != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.SiteFactor))
 		i--
@@ -1028,6 +1033,9 @@ func (m *JobPriority) SizeVT() (n int) {
 	}
 	if m.SiteFactor != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.SiteFactor))
+	}
+	if m.Stamp != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Stamp))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -2396,6 +2404,25 @@ func (m *JobPriority) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.SiteFactor |= int32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Stamp", wireType)
+			}
+			m.Stamp = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Stamp |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}

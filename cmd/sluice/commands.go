@@ -34,6 +34,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/ssh"
 	"github.com/sluice-hpc/sluice/internal/cli/sshare"
 	"github.com/sluice-hpc/sluice/internal/cli/sstat"
+	"github.com/sluice-hpc/sluice/internal/cli/swait"
 	"github.com/sluice-hpc/sluice/internal/cli/traffic"
 	"github.com/sluice-hpc/sluice/internal/cli/wait"
 	"github.com/sluice-hpc/sluice/internal/cli/web"
@@ -45,7 +46,7 @@ import (
 func commands() []*cli.Command {
 	return []*cli.Command{
 		// Running jobs.
-		sbatch.Command, srun.Command, salloc.Command, sattach.Command, sbcast.Command,
+		sbatch.Command, srun.Command, salloc.Command, swait.Command, sattach.Command, sbcast.Command,
 		retry.Command, wait.Command, logs.Command, ssh.Command,
 		farm.Command, pvm.Command, cc.Command, traffic.Command,
 		// Looking at the queue, and changing it.

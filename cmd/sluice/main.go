@@ -35,6 +35,9 @@ func pick(program string, args []string) (*cli.Command, []string) {
 	if command := find(program); command != nil && command.Slurm {
 		return command, args
 	}
+	if whyAbsent(program) != "" {
+		return find("help"), []string{program}
+	}
 	if len(args) == 0 || args[0] == "-h" {
 		return find("help"), nil
 	}
@@ -69,6 +72,9 @@ func help(_ context.Context, c *cli.Call) error {
 		c.Command = command
 		c.Help()
 		return nil
+	}
+	if reason := whyAbsent(names[0]); reason != "" {
+		return fault.Hintf(fault.Kind(names[0]+" is not supported"), "%s", reason)
 	}
 	var valid []string
 	for _, command := range listed {

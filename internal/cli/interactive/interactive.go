@@ -18,12 +18,15 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/client"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/tools/x11"
 )
+
+const partitionDown = "PartitionDown"
 
 // cancelTimeout bounds the wait for the controller when the user interrupts the command.
 const cancelTimeout = 2 * time.Second
@@ -97,6 +100,9 @@ func (a *Allocation) follow(ctx context.Context, submit *api.SubmitRequest) {
 			if err != nil {
 				return err
 			}
+			if reply.Message != "" {
+				a.call.Sayf("%s", printable.Text(reply.Message))
+			}
 			if len(reply.Jobs) > 0 {
 				id, over = reply.Jobs[0].Id, ended(reply.Jobs[0])
 				a.updates <- update{AllocateResponse: reply}
@@ -129,6 +135,9 @@ func (a *Allocation) await(ctx context.Context, refusal string) error {
 		if err := a.waitInQueue(ctx, refusal); err != nil {
 			return err
 		}
+	} else if len(a.Jobs) > 1 { // in Slurm a heterogeneous job always waits, and scripts read its id from these lines
+		waited = true
+		a.announceQueued()
 	}
 	if i := slices.IndexFunc(a.Jobs, ended); i >= 0 {
 		a.Progressf("Job has been cancelled")
@@ -157,6 +166,9 @@ func (a *Allocation) waitInQueue(ctx context.Context, refusal string) error {
 			a.explain(j)
 			return jobopt.Status("SLURM_EXIT_ERROR")
 		}
+		if j := a.Jobs[0]; a.isSalloc() && strings.HasPrefix(j.Reason, "Partition") {
+			return a.refusePartition(ctx, refusal)
+		}
 		return a.failImmediate(ctx, cmp.Or(obstacle(a.Jobs[0]), fault.NodesBusy))
 	case immediate > 0:
 		deadline = time.After(immediate)
@@ -167,10 +179,7 @@ func (a *Allocation) waitInQueue(ctx context.Context, refusal string) error {
 	if kind := obstacle(a.Jobs[0]); kind != "" {
 		a.Progressf("%s", kind)
 	}
-	if a.isSalloc() {
-		a.Progressf("Pending job allocation %d", a.ID())
-	}
-	a.Progressf("job %d queued and waiting for resources", a.ID())
+	a.announceQueued()
 	for a.pending() {
 		select {
 		case next := <-a.updates:
@@ -200,6 +209,13 @@ func (a *Allocation) waitInQueue(ctx context.Context, refusal string) error {
 
 func (a *Allocation) isSalloc() bool { return a.call.Name() == "salloc" }
 
+func (a *Allocation) announceQueued() {
+	if a.isSalloc() {
+		a.Progressf("Pending job allocation %d", a.ID())
+	}
+	a.Progressf("job %d queued and waiting for resources", a.ID())
+}
+
 func (a *Allocation) announceRevoked() {
 	if a.isSalloc() {
 		a.Progressf("Job allocation %d has been revoked.", a.ID())
@@ -211,6 +227,8 @@ func obstacle(j *api.Job) fault.Kind {
 	switch {
 	case j.Hold != api.Hold_NOT_HELD:
 		return "Job is in held state, pending scheduler release"
+	case j.Reason == partitionDown:
+		return "Partition in DOWN state"
 	case strings.HasPrefix(j.Reason, "Partition"):
 		return "Requested partition configuration not available now"
 	case strings.HasPrefix(j.Reason, "ReqNodeNotAvail"):
@@ -240,6 +258,17 @@ func (a *Allocation) refuseImmediate(ctx context.Context, refusal string, why fa
 	a.call.Errorf("%s%s", refusal, why)
 	a.announceRevoked()
 	a.call.Hintf("--immediate cannot wait for a hold, a dependency or --begin")
+	return jobopt.Status("SLURM_EXIT_ERROR")
+}
+
+// refusePartition cancels the job of an salloc that was given --immediate, and that its partition keeps waiting.
+func (a *Allocation) refusePartition(ctx context.Context, refusal string) error {
+	a.Cancel(ctx)
+	a.call.Errorf("%s%s", refusal, obstacle(a.Jobs[0]))
+	if a.Jobs[0].Reason != partitionDown {
+		a.announceRevoked()
+	}
+	a.explain(a.Jobs[0])
 	return jobopt.Status("SLURM_EXIT_ERROR")
 }
 

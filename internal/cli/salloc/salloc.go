@@ -65,6 +65,9 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	s.allocation.Progressf("Granted job allocation %d", s.allocation.ID())
+	for _, j := range s.allocation.Jobs {
+		s.allocation.Progressf("Nodes %s are ready for job", j.Allocation.GetNodes())
+	}
 	if request.Bell && term.IsTerminal(int(os.Stderr.Fd())) {
 		fmt.Fprint(c.Err, "\a")
 	}
@@ -172,7 +175,6 @@ func shell() string {
 }
 
 func (s *salloc) runOnFirstNode(ctx context.Context, environment []string) (*api.Exit, error) {
-	s.allocation.Progressf("Nodes %s are ready for job", s.allocation.Jobs[0].Allocation.GetNodes())
 	running, abandon := context.WithCancel(ctx)
 	defer abandon()
 	revoked := make(chan *api.Job, 1)

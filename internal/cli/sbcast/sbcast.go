@@ -25,6 +25,9 @@ var Command = &cli.Command{
 	Run:     broadcast,
 }
 
+// deniedStatus is what Slurm's sbcast exits with for another user's job.
+const deniedStatus cli.Exit = 255
+
 // Receive is sbcast's end on a node.
 var Receive = &cli.Command{Name: bcast.ReceiveCommand, Run: receive}
 
@@ -73,7 +76,10 @@ func broadcast(ctx context.Context, c *cli.Call) error {
 		return errors.New("Need a job id to run this command.  Run from within a Slurm job or use the --jobid option.")
 	}
 	status, err := bcast.Send(ctx, client.New(), operands[0], operands[1], o)
-	if err != nil {
+	if err != nil && strings.HasSuffix(err.Error(), string(fault.InvalidUser)) {
+		_ = c.Fail("", err)
+		return deniedStatus
+	} else if err != nil {
 		return err
 	}
 	return cli.Exit(status)

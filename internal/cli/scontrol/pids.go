@@ -80,10 +80,20 @@ func (s *session) listLocal(
 		lines = append(lines, describe(step)...)
 	}
 	if len(lines) == 0 {
-		return s.refuse("No job steps exist on this node.")
+		return s.refuse(noSteps(filter, node))
 	}
 	fmt.Fprintln(s.Out, header+"\n"+strings.Join(slices.Compact(lines), "\n"))
 	return nil
+}
+
+// noSteps is Slurm's message for a listing that is empty.
+func noSteps(filter *api.JobFilter, node []string) string {
+	if len(filter.Jobs) == 0 {
+		return "No job steps exist on this node."
+	}
+	ref := filter.Jobs[0]
+	return fmt.Sprintf("%s=%s does not exist on node %s.",
+		format.Either(ref.Step == nil, "JobId", "StepId"), job.RefText(ref), format.Null(strings.Join(node, "")))
 }
 
 func (s *session) listJobs(ctx context.Context, args []string) error {

@@ -49,6 +49,9 @@ func run(ctx context.Context, c *cli.Call) error {
 	if len(operands) > 0 {
 		c.Notef("%q is ignored; name partitions with -p, and nodes with -n", operands[0])
 	}
+	if err := o.chooseAllOrSome(); err != nil {
+		return err
+	}
 	o.fillDefaults()
 	o.selection.All, o.selection.UID = o.All, cli.UID()
 	layout, order, err := listopt.Parse(c, &o.Table, sinfoview.Fields(), "node")
@@ -77,6 +80,23 @@ func run(ctx context.Context, c *cli.Call) error {
 		layout.Write(c.Out, groups, !o.NoHeader)
 		return nil
 	})
+}
+
+// chooseAllOrSome settles --all against --partition. The command line beats a variable.
+func (o *options) chooseAllOrSome() error {
+	const conflict = "Conflicting options, %s, specified. Please choose one or the other."
+	switch all, some := o.call.Given("all"), o.call.Given("partition"); {
+	case !o.All || o.selection.Partitions == nil:
+	case all && some:
+		return fmt.Errorf(conflict, "-a and -p")
+	case all:
+		o.selection.Partitions = nil
+	case some:
+		o.All = false
+	default:
+		return fmt.Errorf(conflict, "SINFO_ALL and SINFO_PARTITION")
+	}
+	return nil
 }
 
 func (o *options) fillDefaults() {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -17,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/interactive"
 	"github.com/sluice-hpc/sluice/internal/cli/jobopt"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
@@ -43,6 +45,12 @@ func run(ctx context.Context, c *cli.Call) error {
 	if err != nil {
 		return err
 	}
+	s := &srun{call: c, request: request, client: client.New()}
+	if ref := request.JobRef; ref != nil && !request.TestOnly {
+		if request.JobID, err = fetch.RunningJobID(ctx, s.client, ref); err != nil {
+			return request.Fail("Unable to confirm allocation for job "+job.RefText(ref)+": ", err)
+		}
+	}
 	if err := request.Finish(); err != nil {
 		return err
 	}
@@ -51,11 +59,15 @@ func run(ctx context.Context, c *cli.Call) error {
 			return request.Fail("", err)
 		}
 	}
-	s := &srun{call: c, request: request, client: client.New()}
 	switch {
+	case request.TestOnly && request.JobRef != nil:
+		return request.ForecastJob(ctx, s.client)
 	case request.TestOnly:
 		return request.Forecast(ctx, s.client.Sluice())
+	case request.Async:
+		return s.submitStep(ctx)
 	case request.JobID != 0:
+		s.describeJobs(ctx)
 		status := job.Status(s.runStep(ctx))
 		// A portal does not show sbatch's note on this, so the job's log gets it too.
 		part := request.Parts[0]
@@ -107,6 +119,7 @@ func (s *srun) runInOwnJob(ctx context.Context) error {
 		part.Step.Environment = jobenv.Env(part.Step.Environment).With(display)
 		part.Step.JobId, part.Step.OwnJob = allocation.Jobs[i].Id, true
 	}
+	s.announce(allocation.Jobs)
 	running, abandon := context.WithCancel(ctx)
 	defer abandon()
 	go func() {
@@ -119,6 +132,65 @@ func (s *srun) runInOwnJob(ctx context.Context) error {
 	exit := s.runStep(running)
 	allocation.Release(ctx, exit)
 	return cli.Exit(job.Status(exit))
+}
+
+// describeJobs answers --verbose inside a job, for which alone srun asks the controller.
+func (s *srun) describeJobs(ctx context.Context) {
+	if !s.request.Verbose {
+		return
+	}
+	filter := &api.JobFilter{}
+	for _, part := range s.request.Parts {
+		filter.Jobs = append(filter.Jobs, &api.JobRef{Id: part.Step.JobId})
+	}
+	started, _ := fetch.Started(ctx, s.client, filter) // the step does not need the controller
+	for _, j := range started {
+		if slices.ContainsFunc(s.request.Parts, func(p *options.Part) bool { return p.Step.JobId == j.Id }) {
+			s.announce([]*api.Job{j.Job})
+		}
+	}
+}
+
+// announce answers --verbose with the line from which scripts take a job's id and nodes.
+func (s *srun) announce(jobs []*api.Job) {
+	for _, j := range jobs {
+		if s.request.Verbose {
+			s.call.Sayf("jobid %d: nodes(%d):`%s', cpu counts: %s",
+				j.Id, len(j.Allocation.GetShares()), j.Allocation.GetNodes(), cpuCounts(j.Allocation.GetShares()))
+		}
+	}
+}
+
+// cpuCounts writes the CPUs on each node, as in 4(x2),8(x1).
+func cpuCounts(shares []*api.Share) string {
+	var runs []string
+	for len(shares) > 0 {
+		cpus, n := shares[0].UsableCpus, 1
+		for n < len(shares) && shares[n].UsableCpus == cpus {
+			n++
+		}
+		runs, shares = append(runs, fmt.Sprintf("%d(x%d)", cpus, n)), shares[n:]
+	}
+	return strings.Join(runs, ",")
+}
+
+// submitStep answers --async.
+func (s *srun) submitStep(ctx context.Context) error {
+	r, part := s.request, s.request.Parts[0]
+	if status := s.broadcast(ctx, part); status != 0 {
+		return status
+	}
+	s.runHook(r.Prolog)
+	id, err := stepio.Submit(ctx, s.client.DialJob, part.Step)
+	switch {
+	case err != nil:
+		return s.reportRefusal(ctx, err)
+	case r.Parsable:
+		fmt.Fprintf(s.call.Out, "%d.%d\n", part.Step.JobId, id)
+	case !r.Quiet:
+		fmt.Fprintf(s.call.Out, "Submitted step %d.%d\n", part.Step.JobId, id)
+	}
+	return nil
 }
 
 // runStep runs the tasks, and returns the worst of their exits.

@@ -26,12 +26,18 @@ type lease struct {
 	streams int
 	// deadline cancels the job. It runs while there is no stream.
 	deadline *time.Timer
+	// messages are from `scontrol notify`, for the command to show.
+	messages chan string
 }
+
+// unshownMessages is how many messages may wait for a command. More go to the job's steps.
+const unshownMessages = 16
 
 // openLease starts the wait for an interactive job's command to connect.
 func (l *Leader) openLease(j *api.Job) {
 	if j.Kind == api.JobKind_INTERACTIVE && j.Component.GetOffset() == 0 && l.leases[j.Id] == nil {
 		l.leases[j.Id] = &lease{deadline: time.AfterFunc(outageGrace, func() { l.expire(j.Id) })}
+		l.leases[j.Id].messages = make(chan string, unshownMessages)
 	}
 }
 
@@ -66,6 +72,32 @@ func (l *Leader) HoldLease(from auth.Caller, id uint32) (release func(), err err
 		held.deadline.Reset(outageGrace)
 		time.AfterFunc(agentGrace, func() { l.expireIfAgentLives(id, from.Host, began) })
 	}, nil
+}
+
+// Messages returns what a job's srun or salloc is to show. It is nil for a job that has no such command.
+func (l *Leader) Messages(id uint32) <-chan string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if held := l.leases[id]; held != nil {
+		return held.messages
+	}
+	return nil
+}
+
+// tellCommand passes a message to a job's srun or salloc, and reports whether there is one to take it.
+func (l *Leader) tellCommand(id uint32, message string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held := l.leases[id]
+	if held == nil || held.streams == 0 {
+		return false
+	}
+	select {
+	case held.messages <- message:
+		return true
+	default:
+		return false
+	}
 }
 
 func (l *Leader) expireIfAgentLives(id uint32, hostName string, since time.Time) {

@@ -1,6 +1,9 @@
 package leader
 
 import (
+	"slices"
+	"syscall"
+
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
@@ -9,7 +12,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// Signal sends a signal or a message to running jobs. That changes no state, so it goes straight to the hosts.
+// Signal sends a signal or a message to running jobs. It goes straight to the hosts, and only whether a job is
+// stopped is then recorded.
 func (l *Leader) Signal(by admit.Actor, req *api.SignalJobsRequest) (*api.JobResults, error) {
 	targets, err := admit.FindTargets(req.Filter, l.replica.Read, nil)
 	if err != nil {
@@ -17,11 +21,17 @@ func (l *Leader) Signal(by admit.Actor, req *api.SignalJobsRequest) (*api.JobRes
 	}
 	results := &api.JobResults{}
 	var others admit.Owners
+	stops, continues := req.Signal == int32(syscall.SIGSTOP), req.Signal == int32(syscall.SIGCONT)
+	toMark := &api.JobFilter{}
 	signal := func(j, _ *api.Job) error {
 		err := l.signalJob(by, req, j, targets.Refs(j))
 		if err == nil {
 			results.Changed++
 			others.Note(by, j)
+		}
+		if err == nil && (stops && !j.Stopped || continues && j.Stopped) &&
+			!slices.ContainsFunc(targets.Refs(j), func(ref *api.JobRef) bool { return ref.Step != nil }) {
+			toMark.Jobs = append(toMark.Jobs, job.RunRef(j))
 		}
 		return err
 	}
@@ -36,7 +46,10 @@ func (l *Leader) Signal(by admit.Actor, req *api.SignalJobsRequest) (*api.JobRes
 	if err := l.Record(by, others); err != nil { // to fail would have the caller send the signal again
 		l.log.Error("a signal to another user's job is not in the audit trail", "actor", by.Owner.GetUser(), "error", err)
 	}
-	return results, nil
+	if len(toMark.Jobs) > 0 {
+		_, err = l.askOfJobs(admit.MarkStopped(admit.NewCall(by, "signal", req), toMark, stops, l.replica.Read))
+	}
+	return results, err
 }
 
 // signalJob passes signals to a running job's first host.
@@ -49,6 +62,9 @@ func (l *Leader) signalJob(by admit.Actor, req *api.SignalJobsRequest, j *api.Jo
 		return fault.New(fault.JobPending)
 	case !job.Active(j):
 		return fault.New(fault.AlreadyDone)
+	}
+	if req.Message != "" && l.tellCommand(job.Family(j), req.Message) {
+		return nil
 	}
 	for _, signal := range signalsFor(req, refs, by.Owner.GetUid()) {
 		signal.JobId, signal.Run = j.Id, j.Run

@@ -87,8 +87,26 @@ func (srv *Server) Allocate(
 			}
 			response.Notes, response.Messages = nil, nil
 		}
-		if err := await(ctx, changed); err != nil {
+		if err := relayMessages(ctx, l.Messages(id), changed, stream); err != nil {
 			return err
+		}
+	}
+}
+
+// relayMessages is await that meanwhile passes on what `scontrol notify` sends.
+func relayMessages(
+	ctx context.Context, messages <-chan string, changed <-chan struct{}, stream *connect.ServerStream[api.AllocateResponse],
+) error {
+	for {
+		select {
+		case message := <-messages:
+			if err := stream.Send(&api.AllocateResponse{Message: message}); err != nil {
+				return err
+			}
+		case <-changed:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -280,6 +280,7 @@ func (v *Standings) Priorities(j *api.Job) (list []*api.JobPriority) {
 		}
 		f := v.factorsOf(c, v.now)
 		list = append(list, &api.JobPriority{
+			Stamp: job.Stamp(j),
 			JobId: j.Id, Partition: c.partition.Name, User: j.Owner.GetUser(), Account: j.Queueing.Account,
 			Qos: cmp.Or(c.qosName(), j.Queueing.Qos), Nice: c.nice, SiteFactor: c.siteFactor, Priority: v.priorityOf(c, v.now),
 			Factors: &api.Factors{

@@ -2,6 +2,7 @@ package state
 
 import (
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -46,6 +47,9 @@ func (s *State) change(r record, edit *storepb.JobEdit, all *storepb.JobEdits) {
 	}
 	if edit.Hold != nil {
 		j.Hold = *edit.Hold
+	}
+	if edit.Stopped != nil {
+		j.Stopped = *edit.Stopped && job.Active(j)
 	}
 	if edit.LastRunOver && r.pending() {
 		r.run = nil

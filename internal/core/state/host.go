@@ -154,7 +154,7 @@ func (s *State) Awaited(id uint32) []string { return s.get(id).run.GetAwaited() 
 // Run returns a job's run as a host is to be told of it. Only an order to launch has the script and environment.
 func (s *State) Run(id uint32, host string, launch bool) *hostpb.Run {
 	r := s.get(id)
-	run := &hostpb.Run{Job: r.job}
+	run := &hostpb.Run{Job: r.job, CpuBind: s.cpuBinding(r.job.Allocation)}
 	if r.job.Component != nil {
 		run.Components = s.Components(r.job)
 	}
@@ -162,6 +162,18 @@ func (s *State) Run(id uint32, host string, launch bool) *hostpb.Run {
 		run.Script, run.Environment, run.Limits = []byte(r.payload.scriptText()), r.payload.variables(), r.payload.base.limits
 	}
 	return run
+}
+
+// cpuBinding is the CpuBind that all of a job's nodes have, or else its partition's, or else the cluster's.
+func (s *State) cpuBinding(a *api.Allocation) (agreed api.CpuBinding) {
+	for i, share := range a.GetShares() {
+		own := s.Node(share.Node).GetSpec().GetCpuBind()
+		if own == api.CpuBinding_BIND_UNSTATED || i > 0 && own != agreed {
+			return cmp.Or(s.Partition(a.Partition).GetCpuBind(), s.Config().GetLaunch().GetCpuBind())
+		}
+		agreed = own
+	}
+	return agreed
 }
 
 // AwaitedOn lists the jobs whose runs a host should have.

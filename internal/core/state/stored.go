@@ -61,7 +61,7 @@ func (p *Packer) Pack(j *api.Job) *storepb.Job {
 func storedJob(j *api.Job) *storepb.Job {
 	return &storepb.Job{
 		Id: j.Id, Run: j.Run, Name: j.Name, Kind: j.Kind,
-		State: j.State, Completing: j.Completing, Hold: j.Hold, Reason: j.Reason, Cause: j.Cause,
+		State: j.State, Stopped: j.Stopped, Completing: j.Completing, Hold: j.Hold, Reason: j.Reason, Cause: j.Cause,
 		SubmitTime: j.SubmitTime, EligibleTime: j.EligibleTime, StartTime: j.StartTime, EndTime: j.EndTime,
 		SuspendTime: j.SuspendTime, SuspendedFor: j.SuspendedFor, TimeLimit: j.TimeLimit, Priority: j.Priority,
 		Array: j.Array, Dependency: j.Dependency, Component: j.Component, Allocation: j.Allocation,
@@ -73,7 +73,7 @@ func storedJob(j *api.Job) *storepb.Job {
 func loadedJob(j *storepb.Job) *api.Job {
 	return &api.Job{
 		Id: j.Id, Run: j.Run, Name: j.Name, Kind: j.Kind,
-		State: j.State, Completing: j.Completing, Hold: j.Hold, Reason: j.Reason, Cause: j.Cause,
+		State: j.State, Stopped: j.Stopped, Completing: j.Completing, Hold: j.Hold, Reason: j.Reason, Cause: j.Cause,
 		SubmitTime: j.SubmitTime, EligibleTime: j.EligibleTime, StartTime: j.StartTime, EndTime: j.EndTime,
 		SuspendTime: j.SuspendTime, SuspendedFor: j.SuspendedFor, TimeLimit: j.TimeLimit, Priority: j.Priority,
 		Array: j.Array, Dependency: j.Dependency, Component: j.Component, Allocation: j.Allocation,

@@ -190,6 +190,7 @@ func (s *State) beginNextRun(j *api.Job) {
 	j.Queueing = job.Choosing(j, job.RequestedQOS(j), j.Queueing.Reservation).Queueing
 	j.State, j.Allocation, j.TimeLimit, j.Priority = api.JobState_PENDING, nil, j.Queueing.TimeLimit, 0
 	j.SubmitTime, j.EligibleTime, j.StartTime, j.EndTime = s.now, 0, 0, 0
+	j.Stopped = false
 	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0
 	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
 }

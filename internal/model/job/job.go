@@ -51,7 +51,7 @@ func CopyTo(to, j *api.Job) *api.Job {
 	*to = api.Job{
 		Id: j.Id, Run: j.Run, Name: j.Name, Kind: j.Kind, Owner: j.Owner,
 		Resources: j.Resources, Queueing: j.Queueing, Program: j.Program,
-		State: j.State, Completing: j.Completing, Hold: j.Hold, Reason: j.Reason, Cause: j.Cause,
+		State: j.State, Completing: j.Completing, Stopped: j.Stopped, Hold: j.Hold, Reason: j.Reason, Cause: j.Cause,
 		SubmitTime: j.SubmitTime, EligibleTime: j.EligibleTime, StartTime: j.StartTime, EndTime: j.EndTime,
 		SuspendTime: j.SuspendTime, SuspendedFor: j.SuspendedFor, TimeLimit: j.TimeLimit, Priority: j.Priority,
 		Array: j.Array, Dependency: j.Dependency, Component: j.Component,

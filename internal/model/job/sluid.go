@@ -22,6 +22,9 @@ func Stamp(j *api.Job) uint32 { return max(1, uint32(j.SubmitTime)+j.Run) }
 // SLUID is the name of j's present run.
 func SLUID(j *api.Job) string { return sluidText(j.Id, Stamp(j)) }
 
+// RunRef names that run, and nothing else of its family.
+func RunRef(j *api.Job) *api.JobRef { return &api.JobRef{Id: j.Id, Stamp: Stamp(j)} }
+
 func sluidText(id, stamp uint32) string {
 	text, n := [sluidLength]byte{'s'}, uint64(stamp)<<32|uint64(id)
 	for i := sluidLength - 1; i > 0; i-- {

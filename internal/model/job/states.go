@@ -25,6 +25,7 @@ var states = [...]stateWords{
 	api.JobState_REQUEUED:      {"REQUEUED", "RQ"},
 	api.JobState_COMPLETING:    {"COMPLETING", "CG"},
 	api.JobState_SPECIAL_EXIT:  {"SPECIAL_EXIT", "SE"},
+	api.JobState_STOPPED:       {"STOPPED", "ST"},
 	api.JobState_RESIZING:      {"RESIZING", "RS"},
 	api.JobState_EXPEDITING:    {"EXPEDITING", "EX"},
 }
@@ -33,7 +34,7 @@ var states = [...]stateWords{
 var foreignStates = [...]stateWords{
 	{"CONFIGURING", "CF"}, {"LAUNCH_FAILED", "LF"}, {"POWER_UP_NODE", "PU"}, {"RECONFIG_FAIL", "RF"},
 	{"REQUEUE_FED", "RF"}, {"REQUEUE_HOLD", "RH"}, {"RESV_DEL_HOLD", "RD"}, {"REVOKED", "RV"},
-	{"SIGNALING", "SI"}, {"STAGE_OUT", "SO"}, {"STOPPED", "ST"}, {"UPDATE_DB", "UD"},
+	{"SIGNALING", "SI"}, {"STAGE_OUT", "SO"}, {"UPDATE_DB", "UD"},
 }
 
 // noState is what a foreign state parses as. It selects nothing.
@@ -46,7 +47,7 @@ func StateName(state api.JobState) string { return wordsFor(state).name }
 func StateCode(state api.JobState) string { return wordsFor(state).code }
 
 func wordsFor(state api.JobState) stateWords {
-	if state < 0 || int(state) >= len(states) {
+	if state < 0 || int(state) >= len(states) || states[state].name == "" {
 		return stateWords{"UNKNOWN", "?"}
 	}
 	return states[state]
@@ -56,7 +57,9 @@ func wordsFor(state api.JobState) stateWords {
 func StateNames() []string {
 	var names []string
 	for _, words := range states {
-		names = append(names, words.name)
+		if words.name != "" {
+			names = append(names, words.name)
+		}
 	}
 	return names
 }
@@ -64,15 +67,25 @@ func StateNames() []string {
 // ParseState reads a state's name or code, in any case, for a filter.
 func ParseState(word string) (api.JobState, bool) {
 	spells := func(w stateWords) bool { return strings.EqualFold(word, w.name) || strings.EqualFold(word, w.code) }
-	if i := slices.IndexFunc(states[:], spells); i >= 0 {
+	if i := slices.IndexFunc(states[:], spells); i >= 0 && word != "" {
 		return api.JobState(i), true
 	}
 	return noState, slices.ContainsFunc(foreignStates[:], spells)
 }
 
+// Listed is the state that squeue and scontrol print. To all else, a job that SIGSTOP has stopped is one that runs.
+func Listed(j *api.Job) api.JobState {
+	state := Shown(j)
+	if j.Stopped && state == api.JobState_RUNNING {
+		return api.JobState_STOPPED
+	}
+	return state
+}
+
 // Final reports whether a job that is shown in that state has ended.
 func Final(state api.JobState) bool {
-	return state > api.JobState_SUSPENDED && state <= api.JobState_REQUEUED
+	return state > api.JobState_SUSPENDED && state != api.JobState_STOPPED &&
+		state <= api.JobState_REQUEUED
 }
 
 // Stopped reports whether a job in that state was ended from outside. Its exit then tells only how its script took the signal, so

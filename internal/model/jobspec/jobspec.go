@@ -138,6 +138,9 @@ func completeQueueing(q, old *api.Queueing, c Cluster) error {
 		return fault.Unknown(fault.InvalidCluster, "cluster", q.Cluster, []string{ours})
 	}
 	if last := job.LastStart(q); last != 0 && last <= max(c.Now, q.Begin) {
+		if q.TimeMin > 0 {
+			return fault.Hintf(job.InvalidTimeMin, "the job cannot run for its --time-min and still end by its deadline")
+		}
 		return fault.Hintf(fault.InvalidTimeLimit, "the job cannot run for its time limit and still end by its deadline")
 	}
 	if err := choosePartitions(q, old, c); err != nil {

@@ -76,11 +76,11 @@ func Routes(spec *hostpb.StepSpec) (stdin, stdout, stderr Route) {
 			r = routes[1]
 		case spec.Kind == hostpb.StepKind_STEP_BATCH:
 			r.Pattern, r.OnNodes, r.none = text, true, text == ""
-		case spec.Async && i == 0 && !namesFile(text):
+		case spec.Async && i == 0 && !NamesFile(text):
 			r.none = true
 		case spec.Async:
 			r.Pattern, r.OnNodes = text, true
-			if !namesFile(text) {
+			if !NamesFile(text) {
 				r.Pattern = asyncOutput
 			}
 			r.Emptied = i > 0 && !variesByPlace(r.Pattern)
@@ -98,8 +98,8 @@ func Routes(spec *hostpb.StepSpec) (stdin, stdout, stderr Route) {
 // asyncOutput is where an asynchronous step writes unless it names a file.
 const asyncOutput = "slurm-%J.out"
 
-// namesFile reports whether the value of --input, --output or --error is other than srun's own stream.
-func namesFile(text string) bool {
+// NamesFile reports whether the value of --input, --output or --error is other than srun's own stream.
+func NamesFile(text string) bool {
 	_, err := strconv.ParseUint(text, 10, 31)
 	return err != nil && text != "" && text != "-" && !strings.EqualFold(text, "all")
 }

@@ -58,7 +58,8 @@ func nodeKeys(n *api.NodeSpec, c *cpuCounts) []key {
 		{"CoreSpecCount", whole(&n.ReservedCores)},
 		{"CpuSpecList", parsed((*bitset.Set)(&n.ReservedCpus), bitset.Parse, bitset.Set.String)},
 		{"RestrictedCoresPerGPU", unsupported("use a partition's MaxCPUsPerSocket to keep cores for the jobs of GPUs", "0")},
-		{"CpuBind Parameters Topology Comment Extra", unsupported(lacking, "none")},
+		{"CpuBind", cpuBinding(&n.CpuBind)},
+		{"Parameters Topology Comment Extra", unsupported(lacking, "none")},
 	}
 }
 

@@ -87,7 +87,8 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 		{"MaxCPUsPerSocket", maximum(&p.MaxCpusPerSocket)},
 		{"ExclusiveTopo", yesNo(&p.ExclusiveTopo)},
 		{"SuspendTime SuspendTimeout ResumeTimeout PowerDownOnIdle", unsupported(noPowerSaver, "-1", "INFINITE", "no")},
-		{"CpuBind SelectTypeParameters", unsupported(lacking, "none")},
+		{"CpuBind", cpuBinding(&p.CpuBind)},
+		{"SelectTypeParameters", unsupported(lacking, "none")},
 	}...)
 }
 

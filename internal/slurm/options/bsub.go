@@ -27,6 +27,10 @@ func bsubValue(match getopt.Match) string {
 	switch value := match.Value; bsubOptions[match.Index].letter {
 	case 'm':
 		return strings.Join(strings.Fields(value), ",")
+	case 'M': // LSF counts kilobytes
+		if strings.Trim(value, "0123456789") == "" {
+			return value + "K"
+		}
 	case 'n': // least[,most]
 		return value[strings.LastIndex(value, ",")+1:]
 	case 'W': // [hours:]minutes

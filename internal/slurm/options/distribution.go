@@ -23,8 +23,13 @@ func distribution(value, inheritedSize string) (*api.Distribution, error) {
 
 	d := &api.Distribution{}
 	var err error
+	if strings.HasPrefix(value, ",") || value == ":" {
+		return nil, errors.New("no method is named")
+	}
 	for item := range strings.SplitSeq(strings.ToLower(value), ",") {
 		switch item {
+		case "":
+			continue
 		case "pack":
 			d.Pack = api.Choice_YES
 			continue
@@ -40,6 +45,13 @@ func distribution(value, inheritedSize string) (*api.Distribution, error) {
 		d.Cores, errs[2] = withinNode(levels[2])
 		if err = errors.Join(errs[:]...); err != nil {
 			return nil, err
+		}
+		// A star stands for the usual method, which for cores is that of sockets.
+		if levels[1] == "*" {
+			d.Sockets = api.DistributionMethod_DISTRIBUTE_CYCLIC
+		}
+		if levels[2] == "*" {
+			d.Cores = d.Sockets
 		}
 		if d.Nodes != api.DistributionMethod_DISTRIBUTE_PLANE {
 			if sized {

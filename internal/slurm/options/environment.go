@@ -6,7 +6,9 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
+	"github.com/sluice-hpc/sluice/internal/model/step"
 )
 
 // arbitraryNodes passes the node of each task from a job to its steps.
@@ -99,6 +101,9 @@ func (p *Part) passedOn() []string {
 	if p.request.tool != Srun && isArbitrary(p.Resolved) {
 		entries = append(entries, arbitraryNodes+"="+p.Resolved.Nodes)
 	}
+	if binding, err := step.ParseMemBind(p.Step.MemBind); err == nil && p.Step.MemBind != "" && p.request.tool != Srun {
+		entries = append(entries, jobenv.MemoryBinding(binding, false)...)
+	}
 	if p.request.tool != Sbatch {
 		return entries
 	}
@@ -140,7 +145,7 @@ var allocationPrefixes = []string{
 	"SLURM_RESTART_COUNT", "SLURM_SRUN_COMM_", "SLURM_STEP", "SLURM_SUBMIT_", "SLURM_TASK_PID", "SLURM_TASKS_PER_NODE",
 	"SLURM_THREADS_PER_CORE", "SLURM_TOPOLOGY_", "SLURM_TRES_", "SLURMD_", "SRUN_CPUS_PER_TASK", "SLUICE_SCRIPT_PATH",
 	"CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES=", "HIP_VISIBLE_DEVICES=", "GPU_DEVICE_ORDINAL=", "ZE_AFFINITY_MASK=",
-	"SLURM_CONTAINER", "PMI_", "PMIX_RANK=", "PMIX_NAMESPACE=", "PMIX_SERVER_", "PMIX_HOSTNAME=",
+	"SLURM_CONTAINER", "SLURM_OOM_KILL_STEP", "PMI_", "PMIX_RANK=", "PMIX_NAMESPACE=", "PMIX_SERVER_", "PMIX_HOSTNAME=",
 }
 
 // ofAllocation reports whether a NAME=value entry belongs to the job that the command runs in.

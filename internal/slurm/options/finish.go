@@ -13,10 +13,18 @@ import (
 
 // finish completes a part once all its options are known.
 func (p *Part) finish() error {
-	for _, stage := range []func() error{p.finishGres, p.finishNodes, p.finishTasks, p.finishContainer, p.resolve, p.finishStep} {
+	for _, stage := range []func() error{p.checkDeadline, p.finishGres, p.finishNodes, p.finishTasks, p.finishContainer, p.resolve, p.finishStep} {
 		if err := stage(); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// checkDeadline refuses a deadline that comes before --begin, which Slurm's commands do without asking the controller.
+func (p *Part) checkDeadline() error {
+	if q := p.Spec.Queueing; q.Deadline != 0 && q.Begin > q.Deadline {
+		return failf("Incompatible begin and deadline time specification")
 	}
 	return nil
 }

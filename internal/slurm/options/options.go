@@ -62,6 +62,8 @@ type Shared struct {
 
 	// JobID names the allocation that srun runs in, or is 0.
 	JobID uint32
+	// JobRef is what --jobid said. Unless that is a plain id, the command must look JobID up before Finish.
+	JobRef *api.JobRef
 	Launch
 }
 
@@ -129,6 +131,8 @@ type option struct {
 	keptBy Tool
 	// carries marks an option that holds for the later parts of a heterogeneous job too.
 	carries bool
+	// refusal, if set, says why a value is refused, or returns nothing.
+	refusal func(value string) string
 }
 
 // A setter is given an empty value for an option that has none.

@@ -1,6 +1,8 @@
 package options
 
 import (
+	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -111,7 +113,9 @@ func (l *foreignLine) translate(letter rune, value string) {
 // resources reads one item of -l, such as walltime=1:00:00 or nodes=2:ppn=4.
 func (l *foreignLine) resources(item string) {
 	chunks := []string{item}
-	if strings.HasPrefix(item, "nodes=") || strings.HasPrefix(item, "select=") {
+	if list, found := strings.CutPrefix(item, "nodes="); found {
+		chunks = pbsNodes(list)
+	} else if strings.HasPrefix(item, "select=") {
 		chunks = strings.Split(item, ":")
 	}
 	for _, chunk := range chunks {
@@ -121,9 +125,38 @@ func (l *foreignLine) resources(item string) {
 			l.skip('l', chunk)
 			continue
 		}
-		if _, err := strconv.Atoi(value); err != nil && name == "nodes" {
-			name, value = "nodelist", strings.ReplaceAll(value, "+", ",")
-		}
 		l.set(name, value)
 	}
+}
+
+// pbsNodes turns groups of nodes, such as 2:ppn=4+big:ppn=8, into resources that are each for the whole job.
+func pbsNodes(list string) (resources []string) {
+	var names, sizes []string
+	var counted, tasks, group uint64
+	for _, word := range strings.FieldsFunc(strings.ReplaceAll(list, "+", ":+"), func(c rune) bool { return c == ':' }) {
+		word, starts := strings.CutPrefix(word, "+")
+		key, value, valued := strings.Cut(word, "=")
+		switch n, err := strconv.ParseUint(cmp.Or(value, key), 10, 31); {
+		case key == "ppn" && err == nil:
+			tasks, sizes = tasks+group*n, append(sizes, value)
+		case valued || !starts && group > 0:
+			resources = append(resources, word)
+		case err == nil:
+			counted, group = counted+n, n
+		default:
+			names, group = append(names, word), 1
+		}
+	}
+	if counted > 0 || len(names) == 0 {
+		resources = append(resources, "nodes="+format.Int(counted))
+	}
+	if len(names) > 0 {
+		resources = append(resources, "mppnodes="+strings.Join(names, ","))
+	}
+	if sizes = slices.Compact(sizes); len(sizes) == 1 {
+		resources = append(resources, "ppn="+sizes[0])
+	} else if len(sizes) > 1 {
+		resources = append(resources, "procs="+format.Int(tasks))
+	}
+	return resources
 }

@@ -1,7 +1,6 @@
 package options
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -141,6 +140,8 @@ func (r *Request) apply() error {
 		carried = slices.DeleteFunc(slices.Clone(p.given), func(s setting) bool { return !s.option.carries })
 		r.Parts = append(r.Parts, p)
 	}
+	// A step's ranks run through its groups in their order, whichever was typed first.
+	slices.SortStableFunc(r.Parts, func(a, b *Part) int { return a.group - b.group })
 	return nil
 }
 
@@ -158,6 +159,9 @@ func (p *Part) apply() error {
 	for _, s := range p.given {
 		if s.option.Refused {
 			return s.explain(misusef("--%s is not supported", s.option.Long).hintf("%s", s.option.Absent))
+		}
+		if refusal := s.option.refusal; refusal != nil && refusal(s.value) != "" {
+			return s.explain(misusef("--%s=%s is not supported", s.option.Long, s.value).hintf("%s", refusal(s.value)))
 		}
 		if s.option.set == nil {
 			continue
@@ -221,19 +225,6 @@ func (r *Request) noteAbsent(p *Part) {
 			r.Notef("--%s has no effect: %s", s.option.Long, s.option.Absent)
 		}
 	}
-}
-
-// Settings lists the options in force, as --verbose does.
-func (p *Part) Settings() (lines []string) {
-	values := map[string]string{}
-	for _, s := range p.given {
-		values[s.option.Long] = cmp.Or(s.value, "set")
-	}
-	for name, value := range values {
-		lines = append(lines, fmt.Sprintf("%-20s: %s", name, value))
-	}
-	slices.Sort(lines)
-	return lines
 }
 
 // Submission is the request for the controller.

@@ -1,6 +1,7 @@
 package options
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -17,14 +19,14 @@ import (
 
 // Launch holds the options that srun itself acts on.
 type Launch struct {
-	Terminal, DisableStatus, QuitOnInterrupt, Traffic bool
-	Prolog, Epilog                                    string
+	Terminal, DisableStatus, QuitOnInterrupt, Traffic, Async bool
+	Prolog, Epilog                                           string
 }
 
 //nolint:lll // a table
 func stepOptions() []*option {
 	return []*option{
-		opt(Srun, "--jobid=ID", "run in that job's allocation", count(func(p *Part) *uint32 { return &p.JobID })).in("SLURM_JOBID SLURM_JOB_ID"),
+		opt(Srun, "--jobid=ID", "run in that job's allocation", setJobID).in("SLURM_JOBID SLURM_JOB_ID"),
 		opt(Srun, "--het-group=LIST --pack-group", "parts of a heterogeneous job to run in", alreadySo),
 		opt(Srun, "--exact", "hold only the CPUs that the tasks need", flag(func(p *Part) *bool { return &p.Step.Exact })).in("SLURM_EXACT"),
 		opt(Srun, "--whole", "hold all the job's CPUs on the step's nodes", flag(func(p *Part) *bool { return &p.Step.Whole })).in("SLURM_WHOLE"),
@@ -32,6 +34,11 @@ func stepOptions() []*option {
 		opt(Srun, "-r --relative=N", "start at the job's Nth node", store(natural, func(p *Part) *uint32 { return &p.Step.Relative })),
 		opt(Srun, "--cpu-bind=TYPE --cpu_bind", "cores, threads, sockets, none, map_cpu:LIST or mask_cpu:LIST",
 			store(cpuBinding, func(p *Part) *string { return &p.Step.CpuBind })).in("SLURM_CPU_BIND"),
+		opt(all, "--mem-bind=TYPE --mem_bind", "local, rank, none, map_mem:LIST or mask_mem:LIST; also prefer", setMemBind).in("*_MEM_BIND"),
+		opt(all, "--oom-kill-step[=0|1]", "end a whole step when a process of it runs out of memory",
+			store(zeroOrOne, func(p *Part) *api.Choice { return &p.Spec.Program.OomKillStep })).in("SLURM_OOMKILLSTEP SLURM_OOM_KILL_STEP").forLaterParts(),
+		opt(Srun, "--async", "queue the step in its job and return at once; see swait", flag(func(p *Part) *bool { return &p.Async })),
+		opt(Srun, "--parsable", "with --async, print only the step's id", flag(func(p *Part) *bool { return &p.Parsable })),
 		opt(all, "--gpu-bind=TYPE", "closest, single:N, per_task:N, none, map_gpu:LIST or mask_gpu:LIST",
 			store(gpuBinding, func(p *Part) *string { return &p.Spec.Resources.GpuBind })).in("*_GPU_BIND"),
 		opt(all, "--tres-bind=gres/gpu:TYPE", "", func(p *Part, value string) (err error) {
@@ -81,6 +88,31 @@ func stepOptions() []*option {
 	}
 }
 
+func setJobID(p *Part, value string) error {
+	ref, err := job.ParseRef(value)
+	if err != nil || ref.Step != nil {
+		return fatalf("Bad job/step specified: %s: JobID can not be zero", value).hintf("name a job, such as 1234 or 1234_7")
+	}
+	p.JobID, p.JobRef = ref.Id, ref
+	return nil
+}
+
+func zeroOrOne(value string) (api.Choice, error) {
+	type w = word[api.Choice]
+	return oneOf(w{"", api.Choice_YES}, w{"1", api.Choice_YES}, w{"0", api.Choice_NO})(value)
+}
+
+func setMemBind(p *Part, value string) error {
+	if value == "help" {
+		return Answer("Memory bind options: quiet, verbose, prefer; and none, rank, local, map_mem:LIST or mask_mem:LIST")
+	}
+	if _, err := step.ParseMemBind(value); err != nil {
+		return misusef("%v", err)
+	}
+	p.Step.MemBind = value
+	return nil
+}
+
 func cpuBinding(value string) (string, error) {
 	if _, err := step.ParseCPUBind(value); err != nil {
 		m := fatalf("Failed to parse --cpu-bind= values.")
@@ -127,8 +159,7 @@ func (r *Request) spreadGroups() error {
 			}
 		}
 		if inJob := r.variables["SLURM_JOB_ID"] != "" && !r.inAnotherJob(); inJob && groups.Max() >= max(size, 1) {
-			return fatalf("Attempt to run a job step with het group value of %d, but the job allocation has maximum value of %d",
-				groups.Max(), max(size, 1)-1)
+			return failf("Requested het-group offset exceeds highest hetjob index (%d > %d)", groups.Max(), max(size, 1)-1)
 		}
 		for group := range groups.All() {
 			typed, operands, r.groups = append(typed, settings), append(operands, r.operands[i]), append(r.groups, group)
@@ -171,6 +202,13 @@ func (r *Request) lookup(name string, group int) (string, bool) {
 
 // dropInheritedCounts makes the tasks that a step inherits from its job give way to its own command line.
 func (p *Part) dropInheritedCounts(r *api.Resources) {
+	if p.sharesJob() {
+		// The parts cannot all have all the job's nodes.
+		r.UseMinNodes = true
+		if p.From("nodes") == Environment {
+			r.MinNodes, r.MaxNodes = 0, 0
+		}
+	}
 	inheritsTasks, perNode := p.From("ntasks") == Environment, p.From("ntasks-per-node")
 	if inheritsTasks && p.From("ntasks-per-gpu") == CommandLine {
 		r.Tasks = 0
@@ -191,6 +229,11 @@ func (p *Part) dropInheritedCounts(r *api.Resources) {
 			p.request.Notef("the step has the job's %d tasks; give --ntasks or --nodes too for fewer", r.Tasks)
 		}
 	}
+}
+
+// sharesJob reports whether another part of the same srun runs in the same job.
+func (p *Part) sharesJob() bool {
+	return slices.ContainsFunc(p.request.Parts, func(other *Part) bool { return other != p && other.group == p.group })
 }
 
 // jobOnly lists the options that describe an allocation, and mean nothing to a step within one.
@@ -227,11 +270,11 @@ func (p *Part) finishStep() (err error) {
 	if len(p.Operands) == 0 && !p.TestOnly {
 		return fatalf("No command given to execute.")
 	}
-	if err := p.checkPlace(); err != nil {
+	if err := cmp.Or(p.checkPlace(), p.checkRelative(), p.checkAsync()); err != nil {
 		return err
 	}
 	spec := p.Step
-	spec.Argv, spec.Resources, spec.Program = p.Operands, p.Resolved, p.Spec.Program
+	spec.Argv, spec.Resources, spec.Program, spec.Async = p.Operands, p.Resolved, p.Spec.Program, p.Async
 	if p.JobID != 0 {
 		spec.JobId, spec.TimeLimit = p.JobID+uint32(p.group), max(p.Spec.Queueing.TimeLimit, 0)
 		spec.InheritsNodes = p.From("nodes") == Environment
@@ -276,6 +319,43 @@ func (p *Part) checkPlace() error {
 		if p.JobID != 0 && !p.TestOnly && s.source == CommandLine && slices.Contains(jobOnly, s.option.Long) {
 			p.request.Notef("--%s has no effect on a step inside job %d", s.option.Long, p.JobID)
 		}
+	}
+	return nil
+}
+
+// checkRelative refuses a --relative that leaves fewer of the job's nodes than were asked for.
+func (p *Part) checkRelative() error {
+	size, _ := p.request.lookup("SLURM_JOB_NUM_NODES", p.group)
+	allocated, err := positive(size)
+	first, nodes := p.Step.Relative, p.Resolved.MinNodes
+	if err != nil || first == 0 || nodes == 0 || uint64(first)+uint64(nodes) <= uint64(allocated) {
+		return nil //nolint:nilerr // with no size to compare, the keeper decides
+	}
+	source := "--nodes"
+	if p.From("nodes") == Environment {
+		source = "SLURM_JOB_NUM_NODES"
+	}
+	return failf("--relative and %s option incompatible with count of allocated nodes (%d+%d>%d)", source, first, nodes, allocated)
+}
+
+// checkAsync refuses what needs an srun that stays.
+func (p *Part) checkAsync() error {
+	switch stdin := p.Spec.Program.Stdin; {
+	case !p.Async && p.Parsable:
+		return failf("--parsable requires --async.")
+	case !p.Async:
+	case p.JobID == 0:
+		return failf("--async is only valid for steps submitted within an existing job allocation.")
+	case p.Terminal:
+		return failf("--async and --pty are mutually exclusive.")
+	case p.Immediate > 0:
+		return failf("--immediate and --async are mutually exclusive.")
+	case len(p.request.Parts) > 1:
+		return failf("--async cannot start a heterogeneous step").hintf("give each part an srun of its own")
+	case p.Epilog != "":
+		return failf("--async and --epilog are mutually exclusive.").hintf("use --task-epilog")
+	case stdin != "" && !step.NamesFile(stdin):
+		return failf("--async cannot pass on srun's own input").hintf("name a file with --input")
 	}
 	return nil
 }

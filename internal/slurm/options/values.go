@@ -136,8 +136,10 @@ func setNodes(p *Part, value string) (err error) {
 		return setNodeCounts(r, value)
 	}
 	low, high, ranged := strings.Cut(value, "-")
-	if !ranged || low == "" {
+	if !ranged || low+high == "" {
 		low, high = value, value
+	} else if low == "" {
+		low = "1"
 	}
 	if r.MinNodes, err = nodeCount(low); err != nil {
 		return err
@@ -174,9 +176,9 @@ func setExclusive(p *Part, value string) (err error) {
 	type w = word[api.Sharing]
 	p.Spec.Resources.Sharing, err = oneOf(w{"", api.Sharing_SHARING_EXCLUSIVE}, w{"exclusive", api.Sharing_SHARING_EXCLUSIVE},
 		w{"user", api.Sharing_SHARING_EXCLUSIVE_USER}, w{"oversubscribe", api.Sharing_SHARING_OVERSUBSCRIBE},
-		w{"mcs", api.Sharing_SHARING_EXCLUSIVE_USER}, w{"topo", api.Sharing_SHARING_EXCLUSIVE_TOPO})(value)
+		w{"topo", api.Sharing_SHARING_EXCLUSIVE_TOPO})(value)
 	if strings.EqualFold(value, "mcs") {
-		p.request.Notef("--exclusive=mcs is taken as --exclusive=user: there are no security labels")
+		return misusef("--exclusive=mcs is not supported").hintf("there are no MCS labels; see --exclusive=user")
 	}
 	return err
 }

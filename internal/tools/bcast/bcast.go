@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -70,6 +71,11 @@ func Send(ctx context.Context, cluster *client.Client, source, dest string, o Op
 		Parts: []*hostpb.StepSpec{spec}, Dial: cluster.DialJob, Name: "sbcast", Stdin: io.LimitReader(file, t.Size),
 		QuitOnInterrupt: true, Verbose: o.Verbose,
 	})
+	if err != nil && strings.HasSuffix(err.Error(), string(fault.AccessDenied)) {
+		refusal := fault.New(fault.Kind(fmt.Sprintf("Slurm job %d lookup error: %s", spec.JobId, fault.InvalidUser)))
+		refusal.Hints = fault.From(err).Hints
+		return 0, refusal
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -71,6 +71,8 @@ func (r Row) jobJSON(matcher *job.Matcher) object {
 		"kill_request_user": killer,
 		"flags":             flags,
 		"mcs":               object{"label": ""},
+		"sluid":             job.SLUID(j),
+		"original_sluid":    job.SLUID(j),
 		"qosreq":            job.RequestedQOS(r.Job),
 		"job_id":            j.Id,
 		"name":              j.Name,

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
+	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
@@ -20,7 +21,8 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 	spec := n.Spec
 	machine := n.HostRecord.GetMachine()
 	vitals := n.HostRecord.GetVitals()
-	r.add("NodeName=%s%s CoresPerSocket=%d ", spec.Name, pair("Arch", machine.GetArchitecture()), spec.Layout.CoresPerSocket)
+	r.add("NodeName=%s%s%s CoresPerSocket=%d ", spec.Name, pair("Arch", machine.GetArchitecture()),
+		pair("CpuBind", step.BindingName(spec.CpuBind)), spec.Layout.CoresPerSocket)
 	r.add("CPUAlloc=%d CPUEfctv=%d CPUTot=%d CPULoad=%.2f", n.Use.Cpus, n.CPUs(), node.CPUs(spec.Layout), vitals.GetLoad())
 	r.add("AvailableFeatures=%s", format.Null(n.Features()))
 	r.add("ActiveFeatures=%s", format.Null(n.Features()))
@@ -73,8 +75,9 @@ func Partition(c *view.Cluster, p *view.Partition) (r Record) {
 	r.add("PartitionName=%s", p.Name)
 	r.add("%s %s %s", access("Groups", p.AllowGroups, nil), access("Accounts", p.AllowAccounts, p.DenyAccounts),
 		access("Qos", p.AllowQos, p.DenyQos))
-	r.add("AllocNodes=%s%s Default=%s QoS=%s",
-		cmp.Or(p.AllocNodes, "ALL"), pair("Alternate", p.Alternate), format.YesNo(p.Default), cmp.Or(p.Qos, "N/A"))
+	r.add("AllocNodes=%s%s Default=%s%s QoS=%s",
+		cmp.Or(p.AllocNodes, "ALL"), pair("Alternate", p.Alternate), format.YesNo(p.Default),
+		pair("CpuBind", step.BindingName(p.CpuBind)), cmp.Or(p.Qos, "N/A"))
 	r.add("DefaultTime=%s DisableRootJobs=%s Exclusive=%s GraceTime=%d Hidden=%s",
 		format.Either(p.DefaultTime == 0, "NONE", units.Clock(p.DefaultTime)), format.YesNo(p.DisableRootJobs), p.Exclusivity(),
 		p.GraceTime, format.YesNo(p.Hidden))

@@ -26,11 +26,11 @@ var stateTests = []struct {
 	{"maint maintenance", func(s node.State) bool { return s.Has(node.Maintenance) }},
 	{"reserved resv", func(s node.State) bool { return s.Has(node.Reserved) }},
 	{"no_respond not_responding", func(s node.State) bool { return s.Has(node.NotResponding) }},
-	{"reboot_requested reboot", func(s node.State) bool { return s.Has(node.RebootRequested) }},
-	{"reboot_issued reboot^", func(s node.State) bool { return s.Has(node.RebootIssued) }},
+	{"reboot_requested reboot boot", func(s node.State) bool { return s.Has(node.RebootRequested) }},
+	{"reboot_issued reboot^ boot^", func(s node.State) bool { return s.Has(node.RebootIssued) }},
 	{"transit", func(s node.State) bool { return s.Has(node.Transit) }},
 	{"all", func(node.State) bool { return true }},
-	{"blocked cloud error fail failing future futr inval npc perfctrs planned plnd", nil},
+	{"blocked cloud error fail failing future futr inval planned plnd", nil},
 	{"power_down power_up powered_down powering_down powering_up", nil},
 }
 
@@ -44,11 +44,11 @@ func StateNames() (names []string) {
 	return names
 }
 
-// ParseStates reads the value of --states into a test. A node needs any of the states or, if & joins them, all.
+// ParseStates reads the value of --states into a test. A node needs any of the states or, if & or + joins them, all.
 // A leading ~ negates one.
 func ParseStates(list string) (func(node.State) bool, error) {
 	var tests []func(node.State) bool
-	for _, word := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '&' }) {
+	for _, word := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '&' || r == '+' }) {
 		name, negated := strings.CutPrefix(strings.ToLower(word), "~")
 		known := false
 		for _, entry := range stateTests {
@@ -62,7 +62,7 @@ func ParseStates(list string) (func(node.State) bool, error) {
 				After(`Bad state string: "` + word + `"`)
 		}
 	}
-	needsAll := strings.Contains(list, "&")
+	needsAll := strings.ContainsAny(list, "&+")
 	return func(s node.State) bool {
 		passed := 0
 		for _, test := range tests {

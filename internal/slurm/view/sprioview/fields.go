@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -56,6 +57,9 @@ func Fields() format.Fields[Row] {
 		number('y', "PRIORITY", fixed(""), func(r Row) float64 { return float64(r.GetPriority()) / math.MaxUint32 }, "%.14f"),
 		number('S', "SITE", fixed("1"), func(r Row) float64 { return float64(r.GetSiteFactor()) }, "%.0f"),
 		number('N', "NICE", fixed(""), func(r Row) float64 { return float64(r.GetNice()) }, "%.0f"),
+		format.Text("", 's', "SLUID", func(r Row) string {
+			return format.Either(r.JobPriority == nil, "", job.RefText(&api.JobRef{Id: r.GetJobId(), Stamp: r.GetStamp()}))
+		}),
 		format.Text("", 'r', "PARTITION", Row.GetPartition),
 		format.Text("", 'u', "USER", Row.GetUser),
 		format.Text("", 'o', "ACCOUNT", func(r Row) string {

@@ -124,8 +124,8 @@ func identityFields() format.Fields[row] {
 func progressFields() format.Fields[row] {
 	priority := func(j row) int64 { return int64(j.Priority) }
 	return format.Fields[row]{
-		format.Text("StateCompact", 't', "ST", func(j row) string { return job.StateCode(job.Shown(j.Job)) }),
-		format.Text("State", 'T', "STATE", func(j row) string { return job.StateName(job.Shown(j.Job)) }),
+		format.Text("StateCompact", 't', "ST", func(j row) string { return job.StateCode(job.Listed(j.Job)) }),
+		format.Text("State", 'T', "STATE", func(j row) string { return job.StateName(job.Listed(j.Job)) }),
 		format.Text("Reason", 'r', "REASON", row.ReasonText),
 		{
 			Name: "ReasonList", Letter: 'R', Header: "NODELIST(REASON)", Text: row.NodesOrReason,
@@ -148,7 +148,7 @@ func progressFields() format.Fields[row] {
 		duration("MinTime", 0, "TIME_MIN", func(j row) int64 { return j.Queueing.TimeMin }),
 		timestamp("SubmitTime", 'V', "SUBMIT_TIME", func(j row) int64 { return j.SubmitTime }),
 		timestamp("EligibleTime", 0, "ELIGIBLE_TIME", func(j row) int64 { return j.EligibleTime }),
-		timestamp("AccrueTime", 0, "ACCRUE_TIME", func(j row) int64 { return j.EligibleTime }),
+		timestamp("AccrueTime", 0, "ACCRUE_TIME", func(j row) int64 { return job.AccrueTime(j.Job) }),
 		timestamp("LastSchedEval", 0, "LAST_SCHED_EVAL", row.LastEvaluated),
 		timestamp("StartTime", 'S', "START_TIME", row.Start).By(func(j row) int64 { return cmp.Or(j.Start(), math.MaxInt64) }),
 		timestamp("EndTime", 'e', "END_TIME", row.End),
@@ -203,7 +203,7 @@ func requestFields() format.Fields[row] {
 		duration("Wait4Switch", 0, "WAIT4SWITCH", func(j row) int64 { return j.Resources.SwitchWait }),
 		format.Text("tres-alloc", 0, "TRES_ALLOC", func(j row) string {
 			if j.Allocation == nil {
-				return j.Queue.Tres(job.Requested(j.Resources))
+				return j.Queue.Tres(job.RequestedBy(j.Resources, j.Queueing))
 			}
 			return j.Queue.Tres(job.Held(j.Job))
 		}).Also("tres"),
