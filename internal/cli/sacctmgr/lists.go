@@ -81,7 +81,7 @@ func (s *session) showReservations(ctx context.Context, q *sacctmgrview.Query) e
 		return !names.matches(r.Name) || !nodes.matches(own...) || r.End < start || r.Start > end
 	})
 	fields := sacctmgrview.ReservationFields(q, cluster, s.TimeFormat(now))
-	return write(s, fields, columnsOr(q, "Cluster,Name,TRES,TimeStart,TimeEnd,UnusedWall"), rows)
+	return write(s, fields, columnsOr(q, "Cluster,Name%15,TRES%30,TimeStart,TimeEnd,UnusedWall"), rows)
 }
 
 func (s *session) showTransactions(ctx context.Context, q *sacctmgrview.Query) error {

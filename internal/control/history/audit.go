@@ -106,7 +106,7 @@ func (db *database) anyAmendments() (bool, error) {
 	if has, err := db.hasFormat(auditFormat); !has {
 		return false, err
 	}
-	n, err := db.integer("SELECT EXISTS (SELECT 1 FROM amendments)")
+	n, err := db.integer("SELECT max(seq) FROM amendments")
 	return n > 0, err
 }
 

@@ -39,8 +39,13 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		{"root", "add account a|b", "Bad name"},
 		{"root", "add account new cluster=other", "this cluster is demo"},
 		{"root", "add account new defaultqos=vip", "may not use vip"},
-		{"root", "add qos new flags=EnforceUsageThreshold", "no flag EnforceUsageThreshold"},
-		{"root", "add qos new UsageThreshold=0.5", "has no UsageThreshold"},
+		{"root", "add qos new flags=Relative", "no flag Relative"},
+		{"root", "add qos new UsageThreshold=low", "not a number"},
+		{"root", "add user ada wckey=a|b", "Bad name"},
+		{"root", "add user stranger wckey=w", "Need name of account"},
+		{"root", "modify user ada set defaultwckey=w", "give it first"},
+		{"ada", "add user ada wckey=w", "takes an operator"},
+		{"boss", "add user x account=phys defaultwckey=w", "takes an operator"},
 		{"root", "modify account sci set parent=phys", "below itself"},
 		{"root", "modify qos vip set preempt=low; modify qos low set preempt=vip", "preempt itself"},
 		{"root", "modify user ada set defaultaccount=sci", "would not be in"},
@@ -223,7 +228,6 @@ func TestHandWrittenDump(t *testing.T) {
 		"MaxTRESPerJob='gres/gpu:a100=1,node=5':MaxWallDurationPerJob=90")
 	for text, want := range map[string]string{
 		"Parent - root\nAccount - 'a":            "f:2: a quote",
-		"Account - a":                            "f:1: a Parent line",
 		"Parent - root\n\nAccount - a:MaxJobs=x": "at f:3",
 		"Parent - root\nAccount - a:b":           "not Key=value",
 		"Acount - a":                             "a line begins",

@@ -15,8 +15,8 @@ type reservation = *api.Reservation
 func ReservationFields(q *Query, c *view.Cluster, times units.TimeFormat) format.Fields[reservation] {
 	return format.Fields[reservation]{
 		format.Sized("Cluster", 10, func(reservation) string { return q.Cluster }),
-		format.Sized("Name", 15, reservation.GetName),
-		format.Sized("TRES", 30, func(r reservation) string { _, tres := c.Reserved(r); return tres.String() }),
+		format.Sized("Name", 10, reservation.GetName),
+		format.Sized("TRES", 20, func(r reservation) string { _, tres := c.Reserved(r); return tres.String() }),
 		format.Sized("TimeStart", 19, func(r reservation) string { return times.Format(r.Start) }).Also("Start"),
 		format.Sized("TimeEnd", 19, func(r reservation) string { return times.Format(r.End) }).Also("End"),
 		format.Sized("UnusedWall", 10, func(reservation) string { return "" }),

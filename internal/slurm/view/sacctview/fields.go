@@ -24,7 +24,7 @@ var unmeasured = [...]struct {
 	width int
 }{
 	{"AveCPUFreq", 10}, {"AveVMSize", 10}, {"BlockID", 16},
-	{"DBIndex", -10}, {"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
+	{"FailedNode", 10}, {"MaxVMSize", 10}, {"MaxVMSizeNode", 14}, {"MaxVMSizeTask", 14},
 	{"McsLabel", 12}, {"ReqCPUFreq", 10}, {"ReqCPUFreqGov", 13}, {"ReqCPUFreqMax", 13}, {"ReqCPUFreqMin", 13},
 	{"ReservationId", 8},
 	{"WCKeyID", 10},
@@ -86,6 +86,8 @@ func identityFields() []field {
 	return []field{
 		ofBoth("JobID", -12, Row.Label),
 		ofBoth("SLUID", 14, func(r Row) string { return job.SLUID(r.Job) }),
+		// As in Slurm, it is the SLUID as a number.
+		ofBoth("DBIndex", -10, func(r Row) string { return fmt.Sprint(uint64(job.Stamp(r.Job))<<32 | uint64(r.Job.Id)) }),
 		ofBoth("OriginalSLUID", 14, func(r Row) string { return job.SLUID(r.Job) }),
 		ofBoth("JobIDRaw", -12, func(r Row) string { return format.Int(r.Job.Id) + r.suffix() }),
 		ofBoth("JobName", 10, Row.name).Also("Name"),
