@@ -104,7 +104,7 @@ func (j Job) StateText() string {
 	if job.Expediting(j.Job) && j.Hold == api.Hold_NOT_HELD {
 		return job.StateName(api.JobState_EXPEDITING)
 	}
-	return job.StateName(job.Shown(j.Job))
+	return job.StateName(job.Listed(j.Job))
 }
 
 // ResizeTime is when j's allocation last changed, or 0.
