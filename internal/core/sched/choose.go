@@ -220,6 +220,11 @@ func (s *placer) chooseInRange(q *query) *placement {
 			}
 		}
 	}
+	if q.bound && q.greedy { // spread over more nodes, its GPUs may have too few CPUs beside them
+		fewest, sh := *q, *q.shape
+		fewest.shape, sh.greedy = &sh, false
+		return s.chooseInRange(&fewest)
+	}
 	return nil
 }
 

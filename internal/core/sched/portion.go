@@ -237,14 +237,21 @@ func (sh *shape) demand(k *hardware, free amounts, r portion) amounts {
 	if sh.coreTasks > 1 {
 		cores = max(cores, ceilDiv(tasks, sh.coreTasks))
 	}
-	if sh.bound {
-		cores = max(cores, sh.fewestLocalities(k, gpus))
+	need := sh.gresDemand(k, free, r)
+	if sh.bound && !sh.sharesGPUs() {
+		cores = max(cores, k.fewestLocalities(need))
 	}
 	cores = ceilDiv(cores, g.grain) * g.grain
-	need := make(amounts, len(free))
 	if sh.whole {
-		cores = int(sh.wholeCPUs(k)) / g.threads
+		cores, gpus = int(sh.wholeCPUs(k))/g.threads, max(gpus, gresNeed{name: job.GPU}.within(k, need))
 	}
+	need[cpuCount], need[memoryCount] = int64(cores*g.threads), sh.memoryFor(k, g, cores, gpus)
+	return need
+}
+
+// gresDemand is demand for the generic resources alone.
+func (sh *shape) gresDemand(k *hardware, free amounts, r portion) amounts {
+	need := make(amounts, len(free))
 	for _, gres := range sh.gres {
 		gres.takeFrom(k, free, need, sh.countOn(k, gres, r))
 	}
@@ -256,10 +263,6 @@ func (sh *shape) demand(k *hardware, free amounts, r portion) amounts {
 			need[firstGres+i] += free[firstGres+i]
 		}
 	}
-	if sh.whole {
-		gpus = max(gpus, gresNeed{name: job.GPU}.within(k, need))
-	}
-	need[cpuCount], need[memoryCount] = int64(cores*g.threads), sh.memoryFor(k, g, cores, gpus)
 	return need
 }
 

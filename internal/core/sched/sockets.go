@@ -90,20 +90,20 @@ func (k *hardware) localities(gpus, cpus bitset.Set) (all []locality) {
 	return all
 }
 
-// fewestLocalities is how many a bound job's GPUs must span on one kind of node. It needs a core in each.
-func (sh *shape) fewestLocalities(k *hardware, gpus int64) (n int) {
-	var wanted bitset.Set
-	for _, g := range k.gres {
-		if g.name == job.GPU && slices.ContainsFunc(sh.gres, func(need gresNeed) bool { return need.matches(g) }) {
-			wanted = wanted.Union(g.units)
+// neededGPUs has all those of the kinds that a demand takes any of.
+func (k *hardware) neededGPUs(need amounts) (gpus bitset.Set) {
+	for i, g := range k.gres {
+		if g.name == job.GPU && need[firstGres+i] > 0 {
+			gpus = gpus.Union(g.units)
 		}
 	}
-	for _, l := range k.localities(wanted, k.cpus) {
-		if gpus > 0 {
-			n, gpus = n+1, gpus-int64(len(l.gpus))
-		}
-	}
-	return n
+	return gpus
+}
+
+// fewestLocalities is how many the GPUs of a demand must span on an idle node. A bound job needs a core in each.
+func (k *hardware) fewestLocalities(need amounts) int {
+	all := k.localities(k.neededGPUs(need), k.cpus)
+	return sort.Search(len(all), func(n int) bool { return k.gpusFrom(all[:n], need) != nil })
 }
 
 // usableGPUs has those of a node that no running job holds when a query starts, and that are beside any of some CPUs.
@@ -155,7 +155,7 @@ func (s *placer) bindingFor(q *query, pick nodePick) (binding, bool) {
 		}
 		return n.bind(gpus, open, int(need[cpuCount]), threads)
 	}
-	byGPUs := n.localities(s.usableGPUs(q, n, open), open)
+	byGPUs := n.localities(s.usableGPUs(q, n, open).Intersect(n.neededGPUs(need)), open)
 	byCPUs := slices.SortedStableFunc(slices.Values(byGPUs), func(a, b locality) int { return b.cpus.Count() - a.cpus.Count() })
 	tries := slices.Collect(slices.Chunk(byGPUs, 1))
 	for size := 2; size <= min(len(byGPUs), int(need[cpuCount])/threads); size++ {

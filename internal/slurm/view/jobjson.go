@@ -36,9 +36,7 @@ func encodeAbsent(e *slurmjson.Encoder) {
 	e.Bool("reboot", false)
 	e.Flags("profile", "NOT_SET")
 	e.Flags("priority_by_partition")
-	for _, key := range [...]string{"core_spec", "segment_size", "sockets_per_board"} {
-		e.Int(key, 0)
-	}
+	e.Int("sockets_per_board", 0)
 	for _, key := range [...]string{"cpu_frequency_governor", "cpu_frequency_maximum", "cpu_frequency_minimum"} {
 		e.Number(key, slurmjson.Number{})
 	}
@@ -75,6 +73,8 @@ func sharedFlag(sharing api.Sharing) string {
 		return "user"
 	case api.Sharing_SHARING_OVERSUBSCRIBE:
 		return "oversubscribe"
+	case api.Sharing_SHARING_EXCLUSIVE_TOPO:
+		return "topo"
 	}
 	return ""
 }
@@ -133,10 +133,16 @@ func (j Job) encodeIdentity(e *slurmjson.Encoder) {
 func (j Job) encodeRequest(e *slurmjson.Encoder) {
 	r, q := j.Resources, j.Queueing
 	e.Flags("shared", sharedFlag(r.Sharing))
+	e.Text("batch_features", r.BatchFeatures)
+	e.Int("core_spec", int64(r.GetCoreSpec()))
+	e.Int("segment_size", int64(r.Segment))
 	e.Number("tasks_per_tres", slurmjson.Set(r.TasksPerGpu))
 	e.Flags("flags",
 		format.Either(q.KillOnInvalidDependency == api.Choice_YES, "KILL_INVALID_DEPENDENCY", ""),
 		format.Either(q.KillOnInvalidDependency == api.Choice_NO, "NO_KILL_INVALID_DEPENDENCY", ""),
+		format.Either(r.GresBinding == api.Choice_YES, "GRES_BINDING_ENFORCED", ""),
+		format.Either(r.GresBinding == api.Choice_NO, "GRES_BINDING_DISABLED", ""),
+		format.Either(r.SpreadSegments, "SPREAD_SEGMENTS", ""), format.Either(r.ConsolidateSegments, "CONSOLIDATE_SEGMENTS", ""),
 		format.Either(r.Tasks > 0, "EXACT_TASK_COUNT_REQUESTED", ""),
 		format.Either(r.CpusPerTask > 0, "EXACT_CPU_COUNT_REQUESTED", ""),
 		format.Either(r.Spread, "SPREAD_JOB", ""), format.Either(r.UseMinNodes, "PREFER_MINIMUM_NODE_COUNT", ""),
