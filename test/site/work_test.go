@@ -40,6 +40,9 @@ func TestJobsSpanHosts(t *testing.T) {
 	c.Run(buildSum)
 	c.awaitEnd(c.submit("-N3 -n6 -o sum.out", "srun ./sum"), "COMPLETED|0:0")
 	c.login.expect("size 6 sum 15", "cat sum.out")
+	c.c[0].run("scontrol update NodeName=n[1-2] Features=old; scontrol update NodeName=n3 Features=new")
+	c.awaitEnd(c.submit(`-N3 -C 'old|new' --batch=new -o batch.out`, "hostname; srun hostname | sort"), "COMPLETED|0:0")
+	c.login.expect("n3 n1 n2 n3", "xargs <batch.out")
 	const onTerminal = `script -qec "srun -N2 -w n2,n3 --pty sh -c '[ ! -t 0 ] || echo tty on \$(hostname)'" /dev/null | ` +
 		`grep -o 'tty on n.'`
 	if got := c.login.runAs(bob, onTerminal); got != "tty on n2" {

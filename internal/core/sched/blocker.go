@@ -152,18 +152,15 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 	return nil
 }
 
-// outgrows reports whether a job's tasks would fit on a partition's nodes, but need more CPUs than it has or than the job's most
-// nodes have. Slurm counts that among the partition's limits. A personal cluster never grows, so there the job could only hang.
+// outgrows reports whether a job needs more CPUs than its partition has, and would fit if that had more such nodes. Slurm counts
+// that among the partition's limits. A personal cluster never grows, so there the job could only hang.
 func (s *placer) outgrows(sh *shape) bool {
-	if sh.largest.tasks == 0 || sh.Overcommit || s.cfg.Mode == api.Mode_PERSONAL {
+	if sh.largest.tasks*sh.maxNodes < sh.tasks || sh.Overcommit || s.cfg.Mode == api.Mode_PERSONAL {
 		return false
 	}
 	var have int64
 	for _, g := range sh.catalogue.groups {
 		have += g.capacity[cpuCount] * int64(g.nodes.Intersect(sh.partition.nodes).Count())
-	}
-	if sh.MaxNodes > 0 {
-		have = min(have, int64(sh.MaxNodes)*int64(sh.partition.mostCPUs))
 	}
 	return int64(sh.Tasks)*int64(max(1, sh.CpusPerTask)) > have
 }

@@ -113,6 +113,12 @@ func TestVariablesNameExactlyTheCardsThatCanBeOpened(t *testing.T) {
 		if got := usedBy(t, env, open); !slices.Equal(got, want) {
 			t.Fatalf("seed %d: the job has %q, and %q makes it use %q", seed, want, env, got)
 		}
+		cfg.policy = &api.LaunchPolicy{GpusByUuid: true}
+		env = cfg.gpuVariables(&hostpb.StepShare{Node: "n", Gres: gres}, step.GPUs(gres))
+		unnamed := func(d *api.Device) bool { return !strings.Contains(strings.Join(env, " "), d.Uuid) }
+		if got := usedBy(t, env, open); !slices.Equal(got, want) || slices.ContainsFunc(held.Devices, unnamed) {
+			t.Fatalf("seed %d: under env_uuid the job has %v, and %q makes it use %q", seed, held.Devices, env, got)
+		}
 		env = cfg.hookGPUVariables(&api.Share{Node: "n", Gres: gres})
 		if got := usedBy(t, env, cards); len(want) > 0 && !slices.Equal(got, want) {
 			t.Fatalf("seed %d: the job has %q, and %q makes its prolog use %q", seed, want, env, got)

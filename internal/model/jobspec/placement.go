@@ -41,6 +41,10 @@ func completePlacement(r *api.Resources, c Cluster) (notes []string, err error) 
 	if r.Segment == 0 && (r.SpreadSegments || r.ConsolidateSegments) {
 		notes = append(notes, "--spread-segments and --consolidate-segments have no effect without --segment")
 	}
+	divided := func(t *api.Topology) bool { return len(t.Blocks)+len(t.Toruses) > 0 }
+	if r.Segment > 0 && !slices.ContainsFunc(c.Config.GetTopologies(), divided) {
+		notes = append(notes, "--segment has no effect: this cluster has no blocks and no torus")
+	}
 	if err := checkBatchFeatures(r); err != nil {
 		return nil, err
 	}
