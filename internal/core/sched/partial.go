@@ -51,7 +51,7 @@ func (s *placer) offLimits(q *query, n *nodeState) *unitSet {
 		}
 		theirs := n.unitsOf(reservation.ShareOn(res.Reservation, n.spec.Name))
 		switch {
-		case reservation.Binds(res.Maintenance, own):
+		case reservation.KeepsOut(res.Reservation, own):
 		case mine == nil:
 			continue
 		default:

@@ -89,7 +89,7 @@ func checkHeld(t failer, r *api.Reservation, wanted reservation.Wanted) {
 }
 
 func TestReservedCoresAndGPUsGoOnlyToTheirJobs(t *testing.T) {
-	inside := 0
+	inside, outside := 0, func(j *api.Job) bool { return j.Queueing.Reservation == "" }
 	check(t, func(t *rapid.T) {
 		w := newWorld(t, drawConfig(t, rapid.IntRange(1, 3).Draw(t, "size")))
 		for i := range rapid.IntRange(10, 40).Draw(t, "events") {
@@ -128,11 +128,11 @@ func TestReservedCoresAndGPUsGoOnlyToTheirJobs(t *testing.T) {
 				}
 			}
 		}
-		for range 200 {
+		for steps := 0; steps < 200 && slices.ContainsFunc(w.all(), outside); steps++ {
 			w.step(w.now + hour)
 			w.checkShares()
 		}
-		if i := slices.IndexFunc(w.all(), func(j *api.Job) bool { return j.Queueing.Reservation == "" }); i >= 0 {
+		if i := slices.IndexFunc(w.all(), outside); i >= 0 {
 			t.Fatalf("%v never ran", w.all()[i])
 		}
 	})
@@ -200,5 +200,17 @@ func TestOnlyTheNodesThatAreOutOfServiceAreReplaced(t *testing.T) {
 		if got, short := w.picker().Replace(first, w.now); got != step.want || short != step.short {
 			t.Errorf("with %s down too, it has %s and short is %v", step.down, got, short)
 		}
+	}
+}
+
+func TestAFlexibleJobKeepsOutOfTheReservationBeforeItsOwn(t *testing.T) {
+	for _, wanted := range []reservation.Wanted{{Nodes: 1}, {Cores: 8}} {
+		w := newWorld(t, cluster(1))
+		w.mustHold(&api.Reservation{Name: "first", Start: w.now, End: w.now + hour}, wanted)
+		w.mustHold(&api.Reservation{Name: "next", Start: w.now + hour, End: w.now + day, Flex: true}, wanted)
+		id := w.submit(&api.Resources{Tasks: 1}, minute, usingReservation("next"))
+		w.want(id, job.ReasonResources)
+		w.sleep(hour)
+		w.want(id, "n1")
 	}
 }

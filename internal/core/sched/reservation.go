@@ -36,6 +36,8 @@ type nodeCalendars struct {
 	// all and maintenance have those of whole nodes, and partial those of cores and devices. built says that they are filled in.
 	all, maintenance, partial *calendar
 	built                     bool
+	// beside has, for each reservation with FLEX, the others of whole nodes that keep its jobs out.
+	beside map[*advanceReservation]*calendar
 }
 
 // SetReservations replaces the reservations.
@@ -121,10 +123,30 @@ func (s *placer) calendarOf(n *nodeState, own *advanceReservation) *calendar {
 	switch here := own.on(n); {
 	case reservation.Binds(false, here):
 		return c.all
+	case here.Flex:
+		return c.besideFlexible(own, &s.workMeter)
 	case reservation.Binds(true, here):
 		return c.maintenance
 	}
 	return nil
+}
+
+func (c *nodeCalendars) besideFlexible(own *advanceReservation, meter *workMeter) *calendar {
+	if known, ok := c.beside[own]; ok {
+		return known
+	}
+	var list []*advanceReservation
+	for link := c; link != nil; link = link.earlier {
+		if res := link.last; res != own && !reservation.Partial(res.Reservation) &&
+			reservation.KeepsOut(res.Reservation, own.Reservation) {
+			list = append(list, res)
+		}
+	}
+	if c.beside == nil {
+		c.beside = map[*advanceReservation]*calendar{}
+	}
+	c.beside[own] = newCalendar(list, meter)
+	return c.beside[own]
 }
 
 func (c *nodeCalendars) build(meter *workMeter) {

@@ -76,12 +76,17 @@ func Binds(maintenance bool, own *api.Reservation) bool {
 	return own == nil || maintenance && !own.Maintenance
 }
 
+// KeepsOut is Binds for one reservation. With FLEX a job may run when its own is not in force, and another has the same CPUs.
+func KeepsOut(r, own *api.Reservation) bool {
+	return Binds(r.Maintenance, own) || own.Flex && !Overlap(r, own)
+}
+
 // Trespasses reports whether a job's share of a node has something that r, which has the node, keeps from the job.
 // own is as for Binds. It does not look at the time.
 func Trespasses(share *api.Share, r, own *api.Reservation) bool {
 	theirs, mine := ShareOn(r, share.Node), ShareOn(own, share.Node)
 	switch {
-	case Binds(r.Maintenance, own):
+	case KeepsOut(r, own):
 		return theirs == nil || Collide(share, theirs, nil)
 	case mine == nil:
 		return false

@@ -34,7 +34,15 @@ func byKey(a, b *api.Setting) int {
 // whatever slurm.conf says. Most name a plugin or a program that it has none of, and are (null).
 func Listing(c *api.Config, running []*api.Setting) []*api.Setting {
 	propagated := format.Either(len(c.Launch.GetUnpropagatedLimits()) == 0, "ALL", null)
-	all := slices.Concat(running, c.Settings, []*api.Setting{{Key: "PropagateResourceLimits", Value: propagated}})
+	var perGPU []string
+	for _, s := range c.Settings {
+		if strings.HasSuffix(s.Key, "PerGPU") && s.Value != "0" && s.Value != "UNLIMITED" {
+			perGPU = append(perGPU, s.Key+"="+s.Value)
+		}
+	}
+	all := slices.Concat(running, c.Settings, []*api.Setting{
+		{Key: "PropagateResourceLimits", Value: propagated}, {Key: "JobDefaults", Value: format.Null(strings.Join(perGPU, ","))},
+	})
 	for _, fact := range facts() {
 		for name := range strings.FieldsSeq(fact.names) {
 			all = append(all, &api.Setting{Key: name, Value: fact.value})
