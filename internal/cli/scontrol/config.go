@@ -112,7 +112,8 @@ func (s *session) showConfig(ctx context.Context, args []string) error {
 	}
 	now := time.Now()
 	times := s.TimeFormat(now)
-	settings := slices.DeleteFunc(conf.Listing(in.Config, in.settings(times.Format(in.LeaderSince))), func(one *api.Setting) bool {
+	all := conf.Listing(in.Config, in.settings(times.Format(in.LeaderSince)))
+	settings := slices.DeleteFunc(all, func(one *api.Setting) bool {
 		name, _, _ := strings.Cut(one.Key, "[")
 		return len(args) > 0 && !strings.EqualFold(name, args[0])
 	})

@@ -39,7 +39,7 @@ func entities() []keyword {
 		{name: "al|iases", most: 1, run: (*session).showAliases},
 		{name: "as|soc_mgr", most: many, run: (*session).showAssociations},
 		{name: "d|aemons", run: (*session).showDaemons},
-		{name: "sl|urmd", instead: "`sluice status` lists the processes, `scontrol show node` the hardware, and liststeps the steps"},
+		{name: "sl|urmd", instead: "`sluice status` lists the processes, and `scontrol show node` the hardware"},
 		{name: "fe|deration", run: neverAny("Sluice has no federation")},
 		{name: "b|urstbuffer", run: neverAny(buffers)},
 		{name: "bbstat", instead: buffers},

@@ -280,8 +280,8 @@ func (s *placer) outgrown(sh *shape, own *advanceReservation) *blocker {
 	if own.Flex || own.Nodes == "" || s.choose(&query{shape: sh, among: own.nodes, own: own, idle: true}) != nil {
 		return nil
 	}
-	return &blocker{reason: job.ReasonResources, cause: fmt.Sprintf("it does not fit in what reservation %s holds in partition %s: %s",
-		own.Name, sh.partition.Name, own.holdings())}
+	const cause = "it does not fit in what reservation %s holds in partition %s: %s"
+	return &blocker{reason: job.ReasonResources, cause: fmt.Sprintf(cause, own.Name, sh.partition.Name, own.holdings())}
 }
 
 // holdings says in words what a reservation holds of the nodes.

@@ -37,8 +37,9 @@ func (p *pass) queueCannotFit(cq *classQueue) (cannot bool, behind int) {
 	if sh.fewestCPUs > p.idleCPUs {
 		return true, 0
 	}
+	first := job.Choosing(cq.class.waiters[0].job, cq.terms.qosName(), cq.terms.reservationName())
 	return options.reservation == "" && options.deadline == 0 &&
-		p.magneticFor(job.Choosing(cq.class.waiters[0].job, cq.terms.qosName(), ""), cq.terms.partition, spanFrom(p.now, 1)) == nil &&
+		p.magneticFor(first, cq.terms.partition, spanFrom(p.now, 1)) == nil &&
 		cq.terms.version == p.book.Version() &&
 		p.cannotFit(sh, shorter(cq.terms.timeLimit(options), options.timeMin)), p.active
 }

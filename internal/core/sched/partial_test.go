@@ -66,7 +66,9 @@ func (w *world) checkShares() {
 				if !own && meets && (cpus.Overlaps(share.Cpus) || gpus.Overlaps(gpusOf(share))) {
 					w.t.Fatalf("%v has what is reserved: %v", j, r)
 				}
-				if own && !r.Flex && (!cpus.Contains(share.Cpus) || !gpus.Empty() && !gpus.Contains(gpusOf(share))) {
+				// With --core-spec a job may also have the cores that the node keeps for itself, which nobody can reserve.
+				reservable := w.byName[share.Node].cpus.Intersect(share.Cpus)
+				if own && !r.Flex && (!cpus.Contains(reservable) || !gpus.Empty() && !gpus.Contains(gpusOf(share))) {
 					w.t.Fatalf("%v has strayed from %v", j, r)
 				}
 			}
@@ -158,7 +160,8 @@ func TestCausesNameWhatAReservationHolds(t *testing.T) {
 	w.mustHold(&api.Reservation{Name: "r", Start: w.now, End: w.now + day}, reservation.Wanted{Cores: 2})
 	outside, inside := w.submit(&api.Resources{Tasks: 14}, hour), w.submit(&api.Resources{Tasks: 5}, hour, usingReservation("r"))
 	for id, want := range map[uint32]string{
-		outside: "reservation r holds cpu=4 of n1 from", inside: "does not fit in what reservation r holds in partition main: cpu=4",
+		outside: "reservation r holds cpu=4 of n1 from",
+		inside:  "does not fit in what reservation r holds in partition main: cpu=4",
 	} {
 		if cause := w.standing(id).Cause; !strings.Contains(cause, want) {
 			t.Errorf("job %d waits because %q, want %q", id, cause, want)
@@ -173,7 +176,8 @@ func TestAFloatingReservationKeepsOffOnlyLongJobs(t *testing.T) {
 	for _, length := range []int64{hour, 0} {
 		w := newWorld(t, cluster(1))
 		w.reserve(&api.Reservation{
-			Name: "r", Nodes: "n1", Start: w.now + 600, End: w.now + 600 + hour, Floating: &api.Floating{Lead: 600, Length: length},
+			Name: "r", Nodes: "n1", Start: w.now + 600, End: w.now + 600 + hour,
+			Floating: &api.Floating{Lead: 600, Length: length},
 		})
 		long := w.submit(&api.Resources{Tasks: 1}, 601)
 		w.sleep(hour - 1)
@@ -191,7 +195,7 @@ func TestAFloatingReservationKeepsOffOnlyLongJobs(t *testing.T) {
 func TestOnlyTheNodesThatAreOutOfServiceAreReplaced(t *testing.T) {
 	w := newWorld(t, cluster(5))
 	first := &api.Reservation{Name: "a", Partition: "main", Nodes: "n[1-3]", Start: w.now, End: w.now + day}
-	w.reserve(first, &api.Reservation{Name: "b", Partition: "main", Nodes: "n[3-4]", Start: w.now, End: w.now + day, Overlap: true})
+	w.reserve(first, &api.Reservation{Name: "b", Nodes: "n[3-4]", Start: w.now, End: w.now + day, Overlap: true})
 	for _, step := range []struct {
 		down, want string
 		short      bool

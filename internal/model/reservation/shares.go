@@ -33,7 +33,9 @@ func Partial(r *api.Reservation) bool { return len(r.GetShares()) > 0 }
 // ShareOn is what a partial reservation holds of a node. It is nil for any other reservation or node.
 func ShareOn(r *api.Reservation, node string) *api.Share {
 	shares := r.GetShares()
-	at, found := slices.BinarySearchFunc(shares, node, func(s *api.Share, node string) int { return hostlist.Compare(s.Node, node) })
+	at, found := slices.BinarySearchFunc(shares, node, func(s *api.Share, node string) int {
+		return hostlist.Compare(s.Node, node)
+	})
 	if !found {
 		return nil
 	}

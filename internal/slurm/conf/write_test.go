@@ -51,12 +51,14 @@ func TestWrittenSitesLoadTheSame(t *testing.T) {
 
 func TestWrittenOddSettingsLoadTheSame(t *testing.T) {
 	const nodes = "\nNodeName=n[1-2] Boards=2 SocketsPerBoard=2 CoresPerSocket=2 RealMemory=100 Gres=disk:fast:no_consume:2" +
-		"\nNodeName=m NodeHostname=box NodeAddr=10.0.0.1 CPUs=4 RealMemory=100 Weight=7 CpuSpecList=1\nNodeSet=both Nodes=n[1-2]\n"
+		"\nNodeName=m NodeHostname=box NodeAddr=10.0.0.1 CPUs=4 RealMemory=100 Weight=7 CpuSpecList=1" +
+		"\nNodeSet=both Nodes=n[1-2]\n"
 	for _, text := range []string{
 		`Prolog="/opt/my scripts/a\#b" MailProg="" GpuIdleWarning=0 GpuSampleInterval=3 PurgeJobEnvAfter=0` + nodes,
-		"SelectType=select/linear SelectTypeParameters=CR_Memory PropagateResourceLimits=CORE AccountingStorageEnforce=safe" + nodes,
+		"SelectType=select/linear SelectTypeParameters=CR_Memory PropagateResourceLimits=CORE" + nodes,
 		"SelectTypeParameters=CR_CPU DefMemPerNode=5 SlurmdParameters=config_overrides OverTimeLimit=UNLIMITED" + nodes,
-		"DisableRootJobs=yes" + nodes + "PartitionName=a Nodes=m PriorityTier=5 Exclusive=TOPO DisableRootJobs=no OverTimeLimit=0\n" +
+		"DisableRootJobs=yes AccountingStorageEnforce=safe" + nodes +
+			"PartitionName=a Nodes=m PriorityTier=5 Exclusive=TOPO DisableRootJobs=no OverTimeLimit=0\n" +
 			`PartitionName=b Nodes="" OverSubscribe=FORCE:2 ExclusiveUser=yes MaxNodes=3 DefaultTime=5 State=DOWN` + "\n",
 	} {
 		c, _, fault := load(t, map[string]string{"slurm.conf": text})
@@ -74,8 +76,8 @@ func TestEveryListedKeyIsOneThatTheFileMayHave(t *testing.T) {
 			file.WriteString(name + "=\n")
 		}
 	}
-	if _, warnings, fault := load(t, map[string]string{"slurm.conf": file.String()}); strings.Contains(warnings, "does not know") ||
-		strings.Contains(fault, "unknown key") {
+	_, warnings, fault := load(t, map[string]string{"slurm.conf": file.String()})
+	if strings.Contains(warnings, "does not know") || strings.Contains(fault, "unknown key") {
 		t.Error(warnings, fault)
 	}
 }

@@ -47,8 +47,9 @@ func (d *Draft) setFlag(flag, value string, on bool) (err error) {
 		is   *bool
 	}{
 		{"MAI|NTENANCE", &d.Maintenance}, {"O|VERLAP", &d.Overlap}, {"FL|EX", &d.Flex}, {"I|GNORE_JOBS", &d.IgnoreJobs},
-		{"A|NY_NODES", &d.AnyNodes}, {"L|ICENSE_ONLY", &d.AnyNodes}, {"MAG|NETIC", &d.Magnetic}, {"P|ART_NODES", &d.PartitionNodes},
-		{"ST|ATIC_ALLOC", &d.Static}, {"R|EPLACE", &d.Replace}, {"REPLACE_|DOWN", &d.ReplaceDown}, {"T|IME_FLOAT", &d.floats},
+		{"A|NY_NODES", &d.AnyNodes}, {"L|ICENSE_ONLY", &d.AnyNodes}, {"MAG|NETIC", &d.Magnetic},
+		{"P|ART_NODES", &d.PartitionNodes}, {"ST|ATIC_ALLOC", &d.Static},
+		{"R|EPLACE", &d.Replace}, {"REPLACE_|DOWN", &d.ReplaceDown}, {"T|IME_FLOAT", &d.floats},
 		{"N|O_HOLD_JOBS_AFTER_END", &d.FreesJobs}, {"U|SER_DELETE", &d.UserDelete}, {"FO|RCE_START", &d.ForceStart},
 	} {
 		if keyvalue.Spells(flag, one.name) {
@@ -62,7 +63,8 @@ func (d *Draft) setFlag(flag, value string, on bool) (err error) {
 			"STATIC_ALLOC, REPLACE, REPLACE_DOWN, TIME_FLOAT, PURGE_COMP, USER_DELETE, NO_HOLD_JOBS_AFTER, FORCE_START, "+
 			"HOURLY, DAILY, WEEKLY, WEEKDAY and WEEKEND", flag)
 	case on && cmp.Or(d.recurrenceGiven, recurrence) != recurrence:
-		return fault.New(notSupported).After("Reservation has multiple reoccurring flags. Please specify only one reoccurring flag")
+		return fault.New(notSupported).
+			After("Reservation has multiple reoccurring flags. Please specify only one reoccurring flag")
 	case on:
 		d.Recurrence, d.recurrenceGiven = recurrence, recurrence
 	case d.Recurrence == recurrence:

@@ -12,7 +12,10 @@ import (
 var required = [...]struct{ keys, lacking string }{
 	{"s|tarttime", "A start time must be given."},
 	{"e|ndtime d|uration", "An end time or duration must be given."},
-	{"u|sers a|ccounts g|roups q|os al|lowedpartitions", "Either Users/Groups, AllowedPartitions, QOS and/or Accounts must be specified."},
+	{
+		"u|sers a|ccounts g|roups q|os al|lowedpartitions",
+		"Either Users/Groups, AllowedPartitions, QOS and/or Accounts must be specified.",
+	},
 	{
 		"nodes nodec|nt nodec|ount core|cnt core|count t|res tresp|ernode l|icenses p|artitionname",
 		"CoreCnt, Nodes, NodeCnt, TRES or Watts must be specified.",
