@@ -23,7 +23,7 @@ func compare(systems []*system, only *regexp.Regexp) (err error) {
 			continue
 		}
 		figures, err := m.takeTurns(slices.DeleteFunc(slices.Clone(systems), func(s *system) bool {
-			return m.accounting && !s.accounting
+			return m.accounting && !s.accounting || m.restd && s.restd == nil
 		}))
 		switch {
 		case err != nil:

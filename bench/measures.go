@@ -39,8 +39,9 @@ type measure struct {
 	name string
 	unit unit
 	// queued is how many jobs wait meanwhile.
-	queued     int
-	accounting bool
+	queued int
+	// accounting and restd say what a system must have to take part.
+	accounting, restd bool
 	// rounds is how often the systems take turns at it, if more than once.
 	rounds int
 	take   func(*system) float64
@@ -57,6 +58,7 @@ var measures = []measure{
 	{name: "array of 1,000 trivial jobs, per job", take: array},
 	{name: "`squeue` of 5,000 jobs", queued: queuedJobs, rounds: 5, take: repeated(5, "squeue")},
 	{name: "`squeue --json` of 5,000 jobs", queued: queuedJobs, take: repeated(3, "squeue", "--json")},
+	{name: "slurmrestd's listing of 5,000 jobs", queued: queuedJobs, restd: true, rounds: 3, take: restListing},
 	{name: "`scontrol show job` of 5,000 jobs", queued: queuedJobs, rounds: 3, take: repeated(3, "scontrol", "show", "job")},
 	{name: "`scancel --me` of 5,000 jobs", queued: queuedJobs, take: repeated(1, "scancel", "--me")},
 	{name: "`sacct` of 6,000 jobs", accounting: true, take: history()},

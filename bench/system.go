@@ -24,6 +24,8 @@ type system struct {
 	up, down func() error
 	// controller returns the pid of the process that holds the queue.
 	controller func() int
+	// restd returns where slurmrestd's API is, and what else curl needs to reach it. It is nil for a system that has none.
+	restd      func() (url string, options []string)
 	accounting bool
 	err        error
 }
@@ -33,8 +35,13 @@ func sluice(top, bin, config string) *system {
 	s.env = []string{"SLUICE_HOME=" + filepath.Join(top, "home")}
 	s.up = func() error {
 		path, err := filepath.Abs(config)
-		s.output("sluice", "up", "--emulate", "--config", path)
+		s.output("sluice", "up", "--emulate", "--config", path, "--api", "0")
 		return errors.Join(err, s.err)
+	}
+	s.restd = func() (string, []string) {
+		certificate := filepath.Join(s.dir, "api.pem")
+		s.check(os.WriteFile(certificate, []byte(s.output("sluice", "api", "--certificate")), 0o600))
+		return s.output("sluice", "api"), []string{"--cacert", certificate}
 	}
 	s.down = func() error { return s.command("sluice", "down", "--cancel").Run() }
 	s.controller = func() int {
@@ -75,6 +82,9 @@ func slurm(top string, lean bool) *system {
 	s.up = func() error {
 		text, err := os.ReadFile("bench/bench.conf")
 		args := []string{"up", state, config}
+		if s.restd != nil {
+			args = append(args, "--rest")
+		}
 		if lean {
 			text, args = append(text, leanSettings...), append(args, "--no-accounting")
 		}
@@ -88,6 +98,13 @@ func slurm(top string, lean bool) *system {
 			return err
 		}
 		return s.unwrap()
+	}
+	if hasSlurmrestd() {
+		s.restd = func() (string, []string) {
+			url, err := os.ReadFile(filepath.Join(state, "run/slurmrestd.url"))
+			s.check(err)
+			return strings.TrimSpace(string(url)), nil
+		}
 	}
 	s.down = func() error { return reference("down", state) }
 	s.controller = func() int {
@@ -127,7 +144,10 @@ func (s *system) check(err error) {
 }
 
 func (s *system) command(name string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(s.bin, name), args...)
+	if name != "curl" {
+		name = filepath.Join(s.bin, name)
+	}
+	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.Env = s.dir, slices.Concat(os.Environ(), s.env, []string{"PATH=" + s.bin + ":" + os.Getenv("PATH")})
 	return cmd
 }

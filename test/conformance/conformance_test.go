@@ -28,7 +28,7 @@ func configOf(topic string) string {
 // TestCases runs each topic on a cluster of its own, since the runner resets the cluster after every case.
 func TestCases(t *testing.T) {
 	harness.NeedRoot(t)
-	harness.NeedPrograms(t, "python3", "jq", "script", "setpriv", "mpicc")
+	harness.NeedPrograms(t, "python3", "curl", "jq", "script", "setpriv", "mpicc")
 	topics, err := os.ReadDir("cases")
 	if err != nil {
 		t.Fatal(err)
@@ -36,7 +36,7 @@ func TestCases(t *testing.T) {
 	for _, topic := range topics {
 		t.Run(topic.Name(), func(t *testing.T) {
 			t.Parallel()
-			c := harness.Emulated(t, configOf(topic.Name()), "--multi-user")
+			c := harness.Emulated(t, configOf(topic.Name()), "--multi-user", "--api", "0")
 			runner := filepath.Join(harness.Root(), "test/conformance/run")
 			out, err := c.Command(context.Background(), `"$@"`, runner, topic.Name()).CombinedOutput()
 			if err != nil || !strings.HasSuffix(string(out), " passed, 0 failed\n") {

@@ -35,11 +35,13 @@ func blocks(t *testing.T, page, language string) (all []string) {
 func TestTheManualsExamples(t *testing.T) {
 	t.Parallel()
 	harness.NeedPrograms(t, "curl", "jq")
-	c := harness.New(t)
-	c.Run("sluice up --api 0")
-	want := strings.TrimSpace(strings.Join(blocks(t, "api.md", "text"), ""))
-	if got := c.Run(strings.Join(blocks(t, "api.md", "sh"), "")); got != want {
-		t.Errorf("got\n%s\nwant\n%s", got, want)
+	for _, page := range []string{"api.md", "slurmrestd.md"} {
+		c := harness.New(t)
+		c.Run("sluice up --api 0")
+		want := strings.TrimSpace(strings.Join(blocks(t, page, "text"), ""))
+		if got := c.Run(strings.Join(blocks(t, page, "sh"), "")); got != want {
+			t.Errorf("%s: got\n%s\nwant\n%s", page, got, want)
+		}
 	}
 }
 
@@ -65,9 +67,20 @@ func TestJSONCalls(t *testing.T) {
 				`, "environment": ["A=b"]`) +
 			`; call Sluice/Wait '{"jobId": 2}' >/dev/null; cat slurm-2.out`, "daemon daemon 0022 b 1"},
 		{
-			"options in a script",
-			submit("#!/bin/sh\n\n# big\n#SBATCH -N2\ntrue\n", "") + " 2>/dev/null | jq -r '.hints[0]' || true",
-			"line 4 of the script holds options for sbatch",
+			"options in a script, which the request's fields beat",
+			"id=$(" + submit("#!/bin/sh\n\n# big\n#SBATCH -H -N2 -J big --mem-per-cpu=5 -t 9\ntrue\n",
+				`, "name": "own", "resources": {"memoryMib": 7}`) + ` | jq .ids[0]); squeue -hj $id -o '%j %D %m %l %r'`,
+			"own 2 7M 9:00 JobHeldUser",
+		},
+		{
+			"a heterogeneous job in a script",
+			submit("#!/bin/sh\n#SBATCH -H --reboot\n#SBATCH hetjob\n#SBATCH -n2\ntrue\n", "") + ` | jq -c '[(.ids | length), .notes]'`,
+			`[2,["--reboot has no effect`,
+		},
+		{
+			"a script cannot name the controller's files",
+			submit("#!/bin/sh\n#SBATCH --nodefile=/etc/hostname\ntrue\n", "") + " 2>/dev/null | jq -r '.hints[0]' || true",
+			"files cannot be read from here",
 		},
 		{
 			"and has that user's rights",

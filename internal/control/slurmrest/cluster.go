@@ -163,6 +163,7 @@ func (c *call) updateNodes() (none document, _ error) {
 }
 
 func partitionFields() []field {
+	const modes = "CLUSTER_GLOBAL= DISABLED=OFF SUSPEND REQUEUE CANCEL"
 	return []field{
 		{path: "name"},
 		{path: "flags", kind: list},
@@ -192,7 +193,7 @@ func partitionFields() []field {
 		{path: "maximums.time", kind: number, key: "MaxTime"},
 		{path: "maximums.over_time_limit", kind: number, key: "OverTimeLimit"},
 		{path: "minimums.nodes", kind: whole, key: "MinNodes"},
-		{path: "preempt_mode", kind: list, key: "PreemptMode", spell: renamed("DISABLED=OFF OFF SUSPEND REQUEUE CANCEL")},
+		{path: "preempt_mode", kind: list, key: "PreemptMode", spell: renamed(modes)},
 		{path: "priority.job_factor", kind: whole, key: "PriorityJobFactor"},
 		{path: "priority.tier", kind: whole, key: "PriorityTier"},
 		{path: "topology", key: "Topology"},
@@ -206,6 +207,7 @@ func partitionWords(fields values) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	words = slices.DeleteFunc(words, func(word string) bool { return word == "PreemptMode=" })
 	const keys = "DEFAULT=Default HIDDEN=Hidden NO_ROOT=DisableRootJobs ROOT_ONLY=RootOnly REQ_RESV=ReqResv LLN"
 	flags := fields.get("flags")
 	for _, flag := range flags.split() {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
@@ -271,7 +272,9 @@ func (f *field) scalar(element any) (item string, err error) {
 			return item, nil
 		}
 	case moment:
-		if _, err := strconv.ParseUint(item, 10, 63); err == nil && item != "0" {
+		if n, err := strconv.ParseInt(item, 10, 64); err == nil && n > math.MaxInt32 { // which is as far as "uts" goes
+			return time.Unix(n, 0).Format("2006-01-02T15:04:05"), nil
+		} else if err == nil && n > 0 {
 			return "uts" + item, nil
 		}
 		return item, nil

@@ -51,7 +51,7 @@ func TestFieldsMeanWhatOptionsDo(t *testing.T) {
 		`"mail_type": ["END", "TIME=90%"], "open_mode": ["APPEND"]`:                       "--mail-type END,TIME_LIMIT_90 --open-mode append",
 		`"shared": ["none"], "flags": ["SPREAD_JOB", "KILL_INVALID_DEPENDENCY"]`:          "--exclusive --spread-job --kill-on-invalid-dep yes",
 		`"required_nodes": ["n1", "n2"], "required_switches": 1, "wait_for_switch": 90`:   "-w n1,n2 --switches 1@1:30",
-		`"begin_time": 4000000000, "distribution": "Cyclic"`:                              "--begin uts4000000000 -m cyclic",
+		`"begin_time": 2000000000, "distribution": "Cyclic"`:                              "--begin uts2000000000 -m cyclic",
 		`"kill_warning_signal": "USR1", "kill_warning_flags": ["BATCH_JOB"]`:              "--signal B:USR1",
 	} {
 		got, c, err := specOf(t, members)

@@ -83,7 +83,7 @@ func (c *Cluster) PartitionJSON(p *Partition) slurmjson.Object {
 		"name":         p.Name,
 		"cluster":      c.Config.ClusterName,
 		"grace_time":   p.GraceTime,
-		"preempt_mode": slurmjson.Flags(c.Preemption(p)),
+		"preempt_mode": slurmjson.Flags(preemptFlag(p.PreemptMode)),
 		"partition":    object{"state": []string{p.Status()}, "exclusive": p.Exclusivity(), "oversubscribe": p.OverSubscribe()},
 		"flags": slurmjson.Flags(
 			format.Either(p.Default, "DEFAULT", ""), format.Either(p.Hidden, "HIDDEN", ""),
@@ -114,6 +114,16 @@ func (c *Cluster) PartitionJSON(p *Partition) slurmjson.Object {
 			"partition_memory_per_node": slurmjson.Optional(d.GetMaxMemoryPerNodeMib()),
 		},
 	}
+}
+
+func preemptFlag(mode api.PreemptMode) string {
+	switch mode {
+	case api.PreemptMode_PREEMPT_DEFAULT:
+		return "CLUSTER_GLOBAL"
+	case api.PreemptMode_PREEMPT_OFF:
+		return "DISABLED"
+	}
+	return strings.TrimPrefix(mode.String(), "PREEMPT_")
 }
 
 // ReservationJSON describes a reservation.
