@@ -69,8 +69,8 @@ type Call struct {
 	// Err is standard error.
 	Err io.Writer
 
-	// given has the long names of the options that Parse applied.
-	given []string
+	// given has the options that Parse applied.
+	given []givenOption
 	// querying says that BeginQuery is in force.
 	querying bool
 }

@@ -44,7 +44,7 @@ func Parse[T any](c *Call, options []Option[T], target *T, order getopt.Order) (
 		if option.Refused {
 			return nil, fault.Hintf(fault.Kind("--"+option.Long+" is not supported"), "%s", option.Absent)
 		}
-		c.given = append(c.given, option.Long)
+		c.given = append(c.given, givenOption{option.Long, match.Value})
 		if option.Set == nil {
 			c.Notef("--%s has no effect in Sluice", option.Long)
 		} else if err := option.Set(target, match.Value); err != nil {
@@ -55,7 +55,19 @@ func Parse[T any](c *Call, options []Option[T], target *T, order getopt.Order) (
 }
 
 // Given reports whether Parse met the option with that long name.
-func (c *Call) Given(long string) bool { return slices.Contains(c.given, long) }
+func (c *Call) Given(long string) bool { return len(c.Values(long)) > 0 }
+
+type givenOption struct{ long, value string }
+
+// Values returns what was typed for each use of an option.
+func (c *Call) Values(long string) (values []string) {
+	for _, option := range c.given {
+		if option.long == long {
+			values = append(values, option.value)
+		}
+	}
+	return values
+}
 
 // Scan splits args by specs. It answers --help, --usage and --version itself, and reports mistakes.
 // In those cases its error is an Exit, which Run should return as it is.

@@ -97,3 +97,25 @@ func TestAShareIsByCPUsWhereMemoryIsNotCounted(t *testing.T) {
 	c.Run(`sed -i -e s/=800/=200/ -e '$a SelectTypeParameters=CR_Core' slurm.conf; scontrol reconfigure`)
 	c.expect("its share was 50M", "! srun ./hold 300 holds release 2>&1")
 }
+
+// The task is a shell that outlives its child, so only the setting can end the step.
+const outlivesItsChild = `'./hold 300 holds release; until [ -e release ]; do sleep 0.1; done'`
+
+func TestOOMKillStepEndsTheWholeStep(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c cluster) {
+		c.up("")
+		c.expect(`oom_kill event`, `! srun --oom-kill-step --mem=60M sh -c `+outlivesItsChild+` 2>&1`)
+		c.Await("OUT_OF_MEMORY", `sacct -nP -j 1.0 -o state | tail -1`)
+		c.expect(`(?m)^went on$`, `srun --mem=60M sh -c './hold 300 holds release; sleep 0.3; echo went on' 2>&1 || true`)
+	})
+}
+
+func TestOverMemoryKillHoldsWhereCgroupConfDoesNot(t *testing.T) {
+	eachMethod(t, func(t *testing.T, c cluster) {
+		c.write("cgroup.conf", "ConstrainRAMSpace=no")
+		c.Run(`printf %s "${1/HOST/$(hostname -s)}" >slurm.conf; sluice up --config slurm.conf`,
+			node+"JobAcctGatherParams=OverMemoryKill\n")
+		c.Run(`sbatch -J over --mem=60M --wrap ` + outlivesItsChild)
+		c.awaitState("over", "OUT_OF_MEMORY")
+	})
+}

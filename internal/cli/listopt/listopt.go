@@ -80,7 +80,7 @@ func TableOptions[T any](table func(*T) *Table) []cli.Option[T] {
 			Set: cli.Text(func(t *T) *string { return &table(t).Clusters }),
 		},
 		{
-			Spec: getopt.Spec{Long: "verbose", Short: 'v', Help: "print the time above the header"},
+			Spec: getopt.Spec{Long: "verbose", Short: 'v', Help: "list the options in force, and the time"},
 			Set:  flag(func(t *Table) *bool { return &t.Verbose }),
 		},
 		{Spec: getopt.Spec{Long: "local"}, Set: cli.Accept[T]},

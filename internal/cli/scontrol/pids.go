@@ -91,9 +91,11 @@ func noSteps(filter *api.JobFilter, node []string) string {
 	if len(filter.Jobs) == 0 {
 		return "No job steps exist on this node."
 	}
-	ref := filter.Jobs[0]
-	return fmt.Sprintf("%s=%s does not exist on node %s.",
-		format.Either(ref.Step == nil, "JobId", "StepId"), job.RefText(ref), format.Null(strings.Join(node, "")))
+	ref, name := filter.Jobs[0], format.Null(strings.Join(node, ""))
+	if ref.Step == nil {
+		return fmt.Sprintf("There are no steps for job %s on node %s.", job.RefText(ref), name)
+	}
+	return fmt.Sprintf("StepId=%s does not exist on node %s.", job.RefText(ref), name)
 }
 
 func (s *session) listJobs(ctx context.Context, args []string) error {

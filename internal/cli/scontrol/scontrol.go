@@ -82,7 +82,7 @@ func optionTable() []cli.Option[session] {
 		{Spec: getopt.Spec{
 			Long: "uid", Short: 'u', Value: "USER", Absent: "a command acts as the user who runs it; use sudo -u", Refused: true,
 		}},
-		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
+		{Spec: getopt.Spec{Long: "verbose", Short: 'v', Help: "count the jobs that are shown"}, Set: cli.Accept[session]},
 		{Spec: getopt.Spec{Long: "future", Short: 'F', Absent: "no node is in the state FUTURE"}},
 		{Spec: getopt.Spec{Long: "local"}, Set: cli.Accept[session]},
 		{Spec: getopt.Spec{Long: "federation"}, Set: cli.Accept[session]},

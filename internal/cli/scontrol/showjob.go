@@ -61,6 +61,9 @@ func (s *session) showJobs(ctx context.Context, args []string) error {
 	case len(q.Jobs) == 0:
 		s.say("No jobs in the system")
 	}
+	if s.Given("verbose") {
+		s.say("last_update_time=Unknown, records=%d", len(q.Jobs))
+	}
 	for _, j := range q.Jobs {
 		scontrolview.Job(j, s.details).Write(s.Out, s.oneLine)
 	}

@@ -53,6 +53,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	o.fillDefaults()
+	o.describe()
 	o.selection.All, o.selection.UID = o.All, cli.UID()
 	layout, order, err := listopt.Parse(c, &o.Table, sinfoview.Fields(), "node")
 	if err != nil {

@@ -53,11 +53,10 @@ func optionTable() []cli.Option[options] {
 		cli.Switch("norm", 'n', "show the factors before they are weighted", func(o *options) *bool { return &o.norm }),
 		cli.Switch("weights", 'w', "show the weights", func(o *options) *bool { return &o.weights }),
 		{Spec: getopt.Spec{Long: "sibling"}, Set: cli.Accept[options]},
-		{Spec: getopt.Spec{Long: "verbose", Short: 'v'}},
 	}
 	for _, shared := range listopt.TableOptions(func(o *options) *listopt.Table { return &o.Table }) {
 		switch shared.Long {
-		case "format", "sort", "long", "noheader", "clusters", "local", "federation":
+		case "format", "sort", "long", "noheader", "clusters", "local", "federation", "verbose":
 			table = append(table, shared)
 		}
 	}
@@ -93,6 +92,11 @@ func run(ctx context.Context, c *cli.Call) error {
 	if len(operands) > 0 {
 		return fault.Hintf(fault.Kind("Unrecognized option: "+operands[0]), "name jobs with -j")
 	}
+	o.Describe(c, []listopt.Setting{
+		{"format     ", format.Null(o.Format)}, {"job_flag", format.Either(o.byID, "1", "0")},
+		{"jobs", format.Null(format.Join(o.filter.Jobs, job.RefText))},
+		{"partition", listopt.Typed(c, "partition", "(null)")}, {"users", listopt.Typed(c, "user", "(null)")},
+	})
 	rows, head, err := listPriorities(ctx, o.filter)
 	if err == nil {
 		err = cli.CheckCluster(o.Clusters, head.Cluster)

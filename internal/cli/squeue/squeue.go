@@ -58,6 +58,7 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	o.fillDefaults()
+	o.describe()
 	if o.steps {
 		return list(ctx, o, squeueview.StepFields(), "job step", func(q *view.Queue) []view.Step { return q.Steps })
 	}

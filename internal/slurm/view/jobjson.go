@@ -90,6 +90,12 @@ func (j Job) encodeIdentity(e *slurmjson.Encoder) {
 	stdin, stdout, stderr := j.Files()
 	in, out, errs := j.ExpandedFiles()
 	e.Int("job_id", int64(j.Id))
+	e.Object("step_id", func() {
+		e.Text("sluid", job.SLUID(j.Job))
+		e.Number("job_id", slurmjson.Set(j.Id))
+		e.Number("step_het_component", slurmjson.Number{})
+		e.Text("step_id", "TBD")
+	})
 	e.Text("name", j.Name)
 	e.Text("cluster", j.Queue.Cluster)
 	e.Text("partition", j.Partition())
@@ -235,7 +241,8 @@ func (j Job) encodeProgress(e *slurmjson.Encoder) {
 
 // EncodeState writes j's state, and the flags that qualify it.
 func (j Job) EncodeState(e *slurmjson.Encoder, key string) {
-	e.Flags(key, job.StateName(j.State), format.Either(j.Completing, job.StateName(api.JobState_COMPLETING), ""))
+	e.Flags(key, job.StateName(j.State), format.Either(j.Completing, job.StateName(api.JobState_COMPLETING), ""),
+		format.Either(job.Listed(j.Job) == api.JobState_STOPPED, job.StateName(api.JobState_STOPPED), ""))
 }
 
 func (j Job) encodeAllocation(e *slurmjson.Encoder) {
