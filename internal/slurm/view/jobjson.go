@@ -94,7 +94,7 @@ func (j Job) encodeIdentity(e *slurmjson.Encoder) {
 		e.Text("sluid", job.SLUID(j.Job))
 		e.Number("job_id", slurmjson.Set(j.Id))
 		e.Number("step_het_component", slurmjson.Number{})
-		e.Text("step_id", "TBD")
+		e.Text("step_id", "entire")
 	})
 	e.Text("name", j.Name)
 	e.Text("cluster", j.Queue.Cluster)
