@@ -47,7 +47,7 @@ func nodesIn(line string) (names []string) {
 func (t trial) traits(names []string) (all []string) {
 	for _, name := range names {
 		switch {
-		case slices.Contains(nodesIn(t.script), name):
+		case regexp.MustCompile(`(-[wx]|[,=])` + name).MatchString(t.script):
 			all = append(all, name)
 		case byFeature.MatchString(t.script) && (name == "n1" || name == "n2"):
 			all = append(all, "old")

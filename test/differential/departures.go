@@ -81,16 +81,21 @@ var (
 )
 
 const (
-	rowTwice   = "`srun -c1` on cores with two threads"
-	rowTooMuch = "`srun` for more than the allocation holds"
-	rowMeets   = "A request that the nodes can meet"
-	rowCounts  = "What a job is shown to ask for"
-	rowUpdate  = "`scontrol update` of a waiting job"
-	rowEven    = "`-N2 --gpus=4`"
-	rowSockets = "The CPUs of one task"
-	rowThreads = "`CR_CPU` on cores with two threads"
-	rowStepID  = "`SLURM_STEP_ID` in a batch script"
-	rowEchoes  = "Variables that repeat an option"
+	rowTwice    = "`srun -c1` on cores with two threads"
+	rowTooMuch  = "`srun` for more than the allocation holds"
+	rowMeets    = "A request that the nodes can meet"
+	rowCounts   = "What a job is shown to ask for"
+	rowUpdate   = "`scontrol update` of a waiting job"
+	rowEven     = "`-N2 --gpus=4`"
+	rowSockets  = "The CPUs of one task"
+	rowThreads  = "`CR_CPU` on cores with two threads"
+	rowOwnGPUs  = "`--gpus-per-task` |"
+	rowCutToFit = "A `DefaultTime` above `MaxWall`"
+	rowOutlasts = "A job that would outlast its reservation"
+	rowRefusal  = "A request that cannot be met"
+	rowSharing  = "A CPU under `OverSubscribe`"
+	rowStepID   = "`SLURM_STEP_ID` in a batch script"
+	rowEchoes   = "Variables that repeat an option"
 )
 
 var departures = []departure{
@@ -111,15 +116,28 @@ var departures = []departure{
 	{rowCounts, []condition{configured(`Def\w+PerGPU`), asks(`gpu[s:=]|=gpu| -G`)},
 		facts(`ReqTRES|CpusPerTres|MemPerTres|MinMemory\w+|CPUs/Task|memory`)},
 	{rowCounts, []condition{waiting, configured(`DefCpuPerGPU`), asks(`gpu[s:=]|=gpu| -G`)}, facts(requestedCounts)},
+	{rowCounts, []condition{waiting, script(`--mem=0`)}, facts(`ReqTRES`)},
 	{rowUpdate, []condition{updated},
 		facts(requestedCounts, `NumTasks|CPUs/Task|MinCPUsNode|per-node|TresPerTask|TimeLimit|limit`)},
+
+	{rowUpdate, []condition{script(`update job \$job (Num|CPUs|Min|Tasks|Time|Partition|Gres|ReqNode)`)},
+		regexp.MustCompile(`^[-+] (\[line [23]: exit 1\]|.* for job JOB001)$`)},
 
 	{rowEven, []condition{asks(` -G`), sluiceSays(`NODELIST=g\[|NodeList=g\[`)}, facts(heldGPUs, heldCPUs, taskPlaces)},
 	{rowSockets, []condition{either(asks(` -c[2-9]|--mincpus|--cpus-per-gpu`), configured(`DefCpuPerGPU`))}, facts(`Shares.sockets`)},
 	{rowThreads, []condition{configured(`CR_CPU`), threaded}, facts(heldCPUs, taskPlaces)},
 
+	{rowOwnGPUs, []condition{script(`--gpus-per-task|--ntasks-per-gpu|--gpu-bind`)},
+		regexp.MustCompile(`^[-+] step\d? SLURM_(STEP_GPUS|GPUS_ON_NODE)=`)},
+	{rowCutToFit, []condition{slurmSays(`Max(WallDurationPerJobLimit|\w+PerNode)`), script(`MaxWall|MaxTRESPerNode`)}, everything},
+	{rowOutlasts, []condition{script(`create reservation`)}, facts(`limit`)},
+	{rowSharing, []condition{waiting, configured(`EXCLUSIVE`)}, facts(`Exclusive`)},
+	{rowRefusal, []condition{slurmSays(`^--- stdout\n\[line 1: exit 1\]\n(--- stderr\n.*has been revoked\n)?$`)},
+		regexp.MustCompile(`^[-+] s\w+: error: `)},
+
 	{rowStepID, nil, regexp.MustCompile(`^- shell SLURM_STEP_?ID=-5$`)},
 	{rowEchoes, nil, regexp.MustCompile(`^\+ \w+ SLURM_GPUS_PER_TASK(_HET_GROUP_\d)?=`)},
 	{rowEchoes, []condition{script(`srun -I2[^|]* --mem`)}, regexp.MustCompile(`^[-+] step\d SLURM_MEM_PER_`)},
-	{rowEchoes, []condition{script(`--mem=0`)}, regexp.MustCompile(`^\+ step\d? SLURM_DISTRIBUTION=`)},
+	{rowEchoes, []condition{script(`--mem`), not(script(` -m[bcp]`))}, facts(`SLURM_DISTRIBUTION`)},
+	{rowEchoes, []condition{script(`--hint=multithread`)}, regexp.MustCompile(`^- \w+ SLURM_NTASKS_PER_CORE\w*=65535$`)},
 }

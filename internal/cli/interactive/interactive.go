@@ -163,6 +163,7 @@ func (a *Allocation) waitInQueue(ctx context.Context, refusal string) error {
 		if j := a.Jobs[0]; strings.HasPrefix(j.Reason, "Partition") {
 			a.Cancel(ctx)
 			a.call.Errorf("%s%s", refusal, obstacle(j))
+			a.announceRevoked()
 			a.explain(j)
 			return jobopt.Status("SLURM_EXIT_ERROR")
 		}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/term"
@@ -157,13 +156,8 @@ func (s *salloc) environment() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	env := jobenv.ForShell(jobenv.Env(base).With(display), s.allocation.Jobs,
-		jobenv.Cluster{Name: s.allocation.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()})
-	// Unlike a batch script, the command is not told of the site's default memory.
-	if len(s.allocation.Jobs) == 1 && s.request.Parts[0].Spec.Resources.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED {
-		env = jobenv.Env(env).Without(func(name string) bool { return strings.HasPrefix(name, "SLURM_MEM_PER_") })
-	}
-	return env, nil
+	return jobenv.ForShell(jobenv.Env(base).With(display), s.allocation.Jobs,
+		jobenv.Cluster{Name: s.allocation.Config.GetClusterName(), Home: h.Dir, Bin: h.BinDir()}), nil
 }
 
 func shell() string {

@@ -108,11 +108,12 @@ func (s *placer) belowBounds(sh *shape, t *terms, options *queueOptions) *blocke
 	switch nodes := job.MinNodes(sh.Resources); {
 	case sh.blocker != nil && sh.blocker.severity == invalid:
 	case enforced && nodes < sh.bounds.least:
-		return limitBlocker(reasonNodeLimit, badNodeCount, "the job may have as few as %s, and partition %s takes jobs of %d or more",
-			plural(nodes, "node"), p.Name, p.MinNodes)
+		return limitBlocker(reasonNodeLimit, badNodeCount,
+			"the job may have as few as %s, and partition %s takes jobs of %d or more", plural(nodes, "node"), p.Name, p.MinNodes)
 	case options.limit == 0 && t.maxTime > 0 && options.timeMin > t.maxTime:
 		return &blocker{severity: impossible, err: fault.Hintf(job.InvalidTimeMin,
-			"--time-min of %s is over partition %s's maximum of %s", units.Compact(options.timeMin), p.Name, units.Compact(p.MaxTime))}
+			"--time-min of %s is over partition %s's maximum of %s",
+			units.Compact(options.timeMin), p.Name, units.Compact(p.MaxTime))}
 	}
 	return nil
 }

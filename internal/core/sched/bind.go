@@ -144,11 +144,7 @@ func (s *placer) overSockets(q *query, pick nodePick, open bitset.Set, cpus int,
 	if q.TasksPerSocket > 0 {
 		most = ceilDiv(int(q.TasksPerSocket)*g.taskCPUs, g.use) * g.threads
 	}
-	method := q.Distribution.GetSockets()
-	// Where CPUs are counted one by one, Slurm takes the lowest that are free.
-	block := method == api.DistributionMethod_DISTRIBUTE_BLOCK || q.unit == api.AllocationUnit_BY_CPU && len(q.gres) == 0 ||
-		method == api.DistributionMethod_DISTRIBUTE_DEFAULT &&
-			(s.cfg.Scheduling.GetBlockSockets() || q.Distribution.GetNodes() == api.DistributionMethod_DISTRIBUTE_PLANE)
+	block := q.fillsSockets(s.cfg.Scheduling.GetBlockSockets())
 	// Each round asks less of a socket than the one before, and the last takes whatever is free.
 	for _, round := range [...]struct{ sockets, step, most int }{
 		{nearby, step, most}, {len(sockets), step, most}, {len(sockets), g.threads, most}, {len(sockets), 1, unbounded},
@@ -171,6 +167,20 @@ func (s *placer) overSockets(q *query, pick nodePick, open bitset.Set, cpus int,
 		chosen = chosen.Union(one.free.First(one.taken))
 	}
 	return chosen
+}
+
+// fillsSockets reports whether a job takes a node's sockets in order, and not in turn. byDefault is the cluster's choice.
+// The cases are those in which Slurm is seen to do so.
+func (sh *shape) fillsSockets(byDefault bool) bool {
+	switch d := sh.Distribution; {
+	case sh.unit == api.AllocationUnit_BY_CPU && len(sh.gres) == 0:
+		return true
+	case d.GetSockets() != api.DistributionMethod_DISTRIBUTE_DEFAULT:
+		return d.Sockets == api.DistributionMethod_DISTRIBUTE_BLOCK
+	case d.GetNodes() == api.DistributionMethod_DISTRIBUTE_PLANE:
+		return true
+	}
+	return byDefault || len(sh.gres) == 0 && (sh.TasksPerNode > 0 || sh.CpusPerTask > 1)
 }
 
 // socketTasks is how many tasks the CPUs that running jobs leave on a node take under --ntasks-per-socket.

@@ -49,13 +49,17 @@ func dealEvenly(picks []nodePick, total int, field func(*nodePick) *int) {
 	}
 }
 
-// dealPacked gives each node a task, then fills each node's first core, and then the nodes in order.
+// dealPacked gives each node a task, then fills each node's first core, and then the nodes in order,
+// those of --nodelist first.
 func (sh *shape) dealPacked(picks []nodePick) {
 	given, left := make([]int, len(picks)), sh.tasks
-	for round := range 3 {
+	for round := range 4 {
 		for i, pick := range picks {
+			if round == 2 && !sh.required.Has(pick.node.index) {
+				continue
+			}
 			g := sh.geometry(pick.node.hardware)
-			upTo := [...]int{1, g.use * g.grain / g.taskCPUs, unbounded}[round]
+			upTo := [...]int{1, g.use * g.grain / g.taskCPUs, unbounded, unbounded}[round]
 			more := max(0, min(left, min(upTo, pick.tasks)-given[i]))
 			given[i], left = given[i]+more, left-more
 		}

@@ -18,7 +18,7 @@ func ForControllerHook(c Cluster, j *api.Job, ended bool) []string {
 	if j == nil {
 		return e.With(c.variables(e))
 	}
-	e = slices.Concat(e, identity(j), owner(j))
+	e = slices.Concat(e, identity(j), onNodes(j))
 	e.set(j.Owner.GetGroup(), "SLURM_JOB_GROUP")
 	e.set(j.Program.GetWorkDir(), "SLURM_JOB_WORK_DIR")
 	e.set(number(j.Run), "SLURM_JOB_RESTART_COUNT")

@@ -34,7 +34,8 @@ func (c Cluster) variables(inherited Env) (e Env) {
 // The variables that describe an allocation, by prefix. A job that is submitted from inside another must not inherit them.
 var allocationPrefixes = [...]string{
 	"SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_DIST", "SLURM_GPUS", "SLURM_HET_", "SLURM_JOB", "SLURM_MEM_PER_", "SLURM_NNODES",
-	"SLURM_NODELIST", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_OVERCOMMIT", "SLURM_RESTART_COUNT", "SLURM_TASKS_PER_NODE",
+	"SLURM_NODELIST", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_OVERCOMMIT",
+	"SLURM_PACK_", "SLURM_RESTART_COUNT", "SLURM_TASKS_PER_NODE",
 	"SLURM_OOM_KILL_STEP", "SLURM_THREADS_PER_CORE", "SLURM_TRES_", "SLUICE_SCRIPT_PATH", "SLUICE_RESUME_COUNT",
 }
 
@@ -66,27 +67,42 @@ func outsideStep(env Env) Env {
 
 // ForShell returns the environment of salloc's command. jobs is the job, or the parts of a heterogeneous one.
 func ForShell(env []string, jobs []*api.Job, c Cluster) []string {
-	e := slices.Concat(c.variables(env), allocation(jobs[0], jobs))
+	e := slices.Concat(c.variables(env), allocation(jobs[0], jobs, true))
 	if choice := jobs[0].Program.GetOomKillStep(); choice != api.Choice_UNSTATED {
 		e = append(e, OOMKillStep(choice == api.Choice_YES)...)
 	}
 	return withoutOuterJob(env).With(asTyped(e, env))
 }
 
-// allocation is what a script or a shell is told: all that srun needs to start the job's tasks.
-func allocation(j *api.Job, components []*api.Job) Env {
-	j = job.WithoutSpares(j)
-	e := slices.Concat(identity(j), size(j), requestOfJob(j.Resources))
-	e.setIfGiven(job.GPUBinding(j.Resources), "SLURM_TRES_BIND")
-	if len(components) > 1 {
-		e.set(number(len(components)), "SLURM_HET_SIZE")
-		for i, part := range components {
-			part = job.WithoutSpares(part)
-			for _, entry := range slices.Concat(identity(part), size(part), requestOfJob(part.Resources)) {
-				name, value, _ := strings.Cut(entry, "=")
-				e.set(value, name+"_HET_GROUP_"+number(i))
-			}
-		}
+// allocation is what a script or, with ofShell, salloc's command is told: all that srun needs to start the job's tasks.
+func allocation(j *api.Job, components []*api.Job, ofShell bool) (e Env) {
+	describe := func(part *api.Job) Env {
+		part = job.WithoutSpares(part)
+		e := slices.Concat(identity(part), size(part), requestOfJob(part.Resources, ofShell))
+		e.setIfGiven(job.GPUBinding(part.Resources), "SLURM_TRES_BIND")
+		return e
+	}
+	if len(components) <= 1 {
+		return describe(j)
+	}
+	// A script runs in the first part, and the command in none.
+	if ofShell {
+		e.set(number(j.Id), "SLURM_JOB_ID")
+	} else {
+		e = describe(j)
+	}
+	e.set(number(len(components)), "SLURM_HET_SIZE", "SLURM_PACK_SIZE")
+	for i, part := range components {
+		e = append(e, OfPart(describe(part), i)...)
+	}
+	return e
+}
+
+// OfPart names variables as those of one part of a heterogeneous job, under both of Slurm's suffixes.
+func OfPart(variables Env, part int) (e Env) {
+	for _, entry := range variables {
+		name, value, _ := strings.Cut(entry, "=")
+		e.set(value, name+"_HET_GROUP_"+number(part), name+"_PACK_GROUP_"+number(part))
 	}
 	return e
 }
@@ -149,14 +165,16 @@ var gpuNames = [...]string{
 }
 
 // requestOfJob is request without the site's defaults for each GPU. A step that inherited those would hold only so much.
-func requestOfJob(r *api.Resources) Env {
+// Unlike a batch script, salloc's command is not told of any default memory.
+func requestOfJob(r *api.Resources, ofShell bool) Env {
 	asked := &api.Resources{}
 	if r.GetStated() == nil || asked.UnmarshalVT(r.Stated) != nil {
 		return request(r)
 	}
+	byDefault := asked.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED && asked.MemoryMib == 0
 	return request(r).Without(func(name string) bool {
 		return name == "SLURM_CPUS_PER_GPU" && asked.CpusPerGpu == 0 ||
-			name == "SLURM_MEM_PER_GPU" && asked.MemoryBasis != api.MemoryBasis_MEMORY_PER_GPU
+			byDefault && (name == "SLURM_MEM_PER_GPU" || ofShell && strings.HasPrefix(name, "SLURM_MEM_PER_"))
 	})
 }
 
@@ -221,9 +239,8 @@ func ForHook(c Cluster, j *api.Job, node string, gpus Env, context string) []str
 	e.set(node, "SLURMD_NODENAME")
 	e.set(context, "SLURM_SCRIPT_CONTEXT")
 	if j != nil {
-		e = slices.Concat(e, identity(j), owner(j))
+		e = slices.Concat(e, identity(j), onNodes(j))
 		e.set(j.Program.GetWorkDir(), "SLURM_JOB_WORK_DIR")
-		e.setIfGiven(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 		e.set(number(j.Owner.GetUid()), "SLURM_UID")
 		e.setIfGiven(j.Queueing.GetComment(), "SLURM_JOB_COMMENT")
 		e.setIfGiven(j.Queueing.GetExtra(), "SLURM_JOB_EXTRA")
@@ -232,9 +249,11 @@ func ForHook(c Cluster, j *api.Job, node string, gpus Env, context string) []str
 	return e.With(c.variables(e))
 }
 
-func owner(j *api.Job) (e Env) {
+// onNodes is what a job's processes are told where it runs, and salloc's command is not.
+func onNodes(j *api.Job) (e Env) {
 	e.set(j.Owner.GetUser(), "SLURM_JOB_USER")
 	e.set(number(j.Owner.GetUid()), "SLURM_JOB_UID")
 	e.set(number(j.Owner.GetGid()), "SLURM_JOB_GID")
+	e.setIfGiven(job.LicensesText(j.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 	return e
 }

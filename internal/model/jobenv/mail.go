@@ -11,7 +11,7 @@ import (
 // ForMail returns what MailProg is told of a job, whatever the event.
 func ForMail(cluster string, j *api.Job) Env {
 	waitStatus := func(exit *api.Exit) string { return number(exit.GetCode()<<8 | exit.GetSignal()) }
-	e := slices.Concat(identity(j), owner(j))
+	e := slices.Concat(identity(j), onNodes(j))
 	e.set(cluster, "SLURM_CLUSTER_NAME")
 	e.set(j.Owner.GetGroup(), "SLURM_JOB_GROUP")
 	e.set(cmp.Or(j.Queueing.GetAccount(), "(null)"), "SLURM_JOB_ACCOUNT")

@@ -30,7 +30,7 @@ func (n Node) Shared(env Env) Env {
 	spec, share, typed := n.Launch.Spec, n.Launch.Share, env
 	var e Env
 	if spec.Kind == hostpb.StepKind_STEP_BATCH || spec.Kind == hostpb.StepKind_STEP_INTERACTIVE || spec.Session {
-		env, e = withoutOuterJob(env), allocation(n.Job, n.Components)
+		env, e = withoutOuterJob(env), allocation(n.Job, n.Components, false)
 		if len(n.JobGPUs) > 0 {
 			e.set(list(n.JobGPUs, 0), "SLURM_JOB_GPUS")
 		}
@@ -48,7 +48,6 @@ func (n Node) Shared(env Env) Env {
 		e.set("BATCH", "ENVIRONMENT")
 		e.set(job.Exclusive(n.Job), "SLURM_JOB_EXCLUSIVE")
 		e.set(job.OverSubscribe(n.Job), "SLURM_JOB_OVERSUBSCRIBE")
-		e.setIfGiven(job.LicensesText(n.Job.Resources.GetLicenses()), "SLURM_JOB_LICENSES")
 		e.setIfGiven(n.Job.Program.GetCommand(), "SLUICE_SCRIPT_PATH")
 	}
 	if _, ok := env.Get("HOSTNAME"); ok || spec.Kind == hostpb.StepKind_STEP_BATCH {
@@ -61,7 +60,7 @@ func (n Node) Shared(env Env) Env {
 	e.set(number(share.CpuCount), "SLURM_CPUS_ON_NODE")
 	e.set(list(share.Tasks, n.Launch.World.FirstRank), "SLURM_GTIDS")
 	e.setIfGiven(number(len(step.GPUs(share.Gres))), "SLURM_GPUS_ON_NODE")
-	return withoutOuterGPUs(env).With(slices.Concat(n.Cluster.variables(env), owner(n.Job), asTyped(e, typed)))
+	return withoutOuterGPUs(env).With(slices.Concat(n.Cluster.variables(env), onNodes(n.Job), asTyped(e, typed)))
 }
 
 func (n Node) stepVariables() Env {
@@ -74,7 +73,7 @@ func (n Node) stepVariables() Env {
 	e.set(n.Job.Owner.GetGroup(), "SLURM_JOB_GROUP")
 	e = append(e, request(spec.Resources)...)
 	e.setIfGiven(job.GPUBinding(spec.Resources), "SLURM_TRES_BIND")
-	if r := spec.Resources; r.GetDistribution() == nil {
+	if r := spec.Resources; r.GetDistribution() == nil && !spec.OwnJob {
 		// With one task on each node the two are the same, and Slurm then calls it cyclic.
 		method := "block"
 		if len(world.NodeOfRank) <= len(world.Nodes) && (r.GetTasks() > 0 || r.GetCpusPerTask() == 0) {
@@ -100,7 +99,7 @@ func (n Node) stepVariables() Env {
 		e.set(repeats(counts), "SLURM_TASKS_PER_NODE")
 	}
 	if len(n.Components) > 1 {
-		e.set(number(len(n.Components)), "SLURM_HET_SIZE")
+		e.set(number(len(n.Components)), "SLURM_HET_SIZE", "SLURM_PACK_SIZE")
 		e = append(e, n.acrossComponents()...)
 	}
 	if gpus := step.GPUs(n.Launch.Share.Gres); len(gpus) > 0 {

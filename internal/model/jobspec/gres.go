@@ -81,7 +81,13 @@ func checkExclusions(r *api.Resources) error {
 // resolveGres checks a job's generic resources against each other and against its counts, and fills in the nodes
 // and tasks that they imply.
 func resolveGres(r *api.Resources) error {
-	if err := cmp.Or(CheckFractions(r), checkTasksKnown(r), checkTypes(r)); err != nil {
+	if err := cmp.Or(CheckFractions(r), checkMixedTypes(r), checkTypes(r)); err != nil {
+		return err
+	}
+	if err := checkSockets(r, job.CountGres(r, job.GPU)); err != nil {
+		return err
+	}
+	if err := checkTasksKnown(r); err != nil {
 		return err
 	}
 	for i, g := range r.Gres {
@@ -112,27 +118,36 @@ func checkTasksKnown(r *api.Resources) error {
 		return nil
 	}
 	byNodes := r.MinNodes > 0 && (gpus.OnEachNode(r) > 0 || r.MaxNodes <= r.MinNodes && r.CpusPerTask == 0)
-	if byNodes || gpus.Total > 0 && !mixesTypes(r) {
+	if byNodes || gpus.Total > 0 {
 		return nil
 	}
 	return conflictf(invalidSpec + ". --gpus-per-task or --tres-per-task used without either --gpus or -n/--ntasks is not allowed.").
 		Hintf("give --ntasks, --ntasks-per-node, or --gpus of the same type")
 }
 
-// mixesTypes reports whether one resource is asked for both with a type and without.
-func mixesTypes(r *api.Resources) bool {
-	return slices.ContainsFunc(r.Gres, func(typed *api.GresRequest) bool {
+// checkMixedTypes refuses a resource that is asked for both with a type and without.
+// Slurm reads the two as separate requests, and so reports first what is wrong with either alone.
+func checkMixedTypes(r *api.Resources) error {
+	mixed := slices.ContainsFunc(r.Gres, func(typed *api.GresRequest) bool {
 		return typed.Type != "" &&
 			slices.ContainsFunc(r.Gres, func(other *api.GresRequest) bool { return other.Name == typed.Name && other.Type == "" })
 	})
+	if !mixed {
+		return nil
+	}
+	for _, typed := range []bool{false, true} {
+		alone := clone(r)
+		alone.Gres = slices.DeleteFunc(alone.Gres, func(g *api.GresRequest) bool { return (g.Type != "") != typed })
+		if err := resolveGres(alone); err != nil {
+			return err
+		}
+	}
+	return fault.Hintf("Invalid GRES specification (with and without type identification)",
+		"name a type in every option that counts the resource, or in none")
 }
 
 // checkTypes refuses types that leave it open which units the job is to get.
 func checkTypes(r *api.Resources) error {
-	if mixesTypes(r) {
-		return fault.Hintf("Invalid GRES specification (with and without type identification)",
-			"name a type in every option that counts the resource, or in none")
-	}
 	allocated := job.Gres(r)
 	for _, g := range r.Gres {
 		if g.Type == "" {

@@ -147,7 +147,7 @@ func completeQueueing(q, old *api.Queueing, c Cluster) error {
 		return err
 	}
 	if q.TimeLimit > 0 && q.TimeMin > q.TimeLimit {
-		return fault.New("Invalid time-min specification (exceeds job's time or other limits)")
+		return fault.New(job.InvalidTimeMin)
 	}
 	return nil
 }

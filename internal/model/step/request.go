@@ -128,6 +128,8 @@ func gresNeeds(j *api.Job, spec *hostpb.StepSpec) (needs []gresNeed) {
 		asked = job.StepGres(spec.Resources)
 	}
 	shared := slices.IndexFunc(ofJob, func(own *api.GresRequest) bool { return own.Fraction != nil })
+	// An exclusive job on one node has all its GPUs, and a step only as many as were asked for.
+	hasMore := len(j.Allocation.Shares) == 1 && j.Allocation.Shares[0].Whole
 	for _, g := range asked {
 		if g.Name == job.GPU && g.Fraction == nil && shared >= 0 {
 			// In a job that has fractions, a GPU is one of those. The job's variables carry no --gpu-mem.
@@ -140,7 +142,7 @@ func gresNeeds(j *api.Job, spec *hostpb.StepSpec) (needs []gresNeed) {
 		lasts := func(held *api.GresShare) bool { return held.NoConsume && held.Name == g.Name }
 		if g.Count > 0 && !slices.ContainsFunc(j.Allocation.Shares[0].Gres, lasts) {
 			total := g.Basis == api.GresBasis_GRES_PER_JOB || g.Basis == api.GresBasis_GRES_PER_SOCKET
-			needs = append(needs, gresNeed{g, inherited && total})
+			needs = append(needs, gresNeed{g, inherited && total && !hasMore})
 		}
 	}
 	return needs

@@ -95,7 +95,7 @@ func TestPlacement(t *testing.T) {
 		{plain, "resources {min_nodes: 4}", "Only allocated 3 nodes asked for 4"},
 		{plain, "resources {memory_basis: MEMORY_PER_NODE memory_mib: 1001}", string(TooMuchMemory)},
 		{plain, `resources {nodes: "n9"}`, string(fault.NodeConfiguration)},
-		{plain, `resources {min_nodes: 3 excluded_nodes: "n0"}`, string(fault.NodeConfiguration)},
+		{plain, `resources {min_nodes: 3 excluded_nodes: "n0"}`, string(someExcluded)},
 		{plain, `resources {gres {name: "gpu" count: 1}}`, string(fault.InvalidGres)},
 		{gpus, "resources {min_nodes: 1}", "n0[0]@0-15+[2 3 4 5]"},
 		{gpus, `resources {min_nodes: 1 gres {name: "gpu" count: 8 basis: GRES_PER_JOB}}`, "n0[0]@0-15+[2 3 4 5]"},

@@ -91,11 +91,22 @@ func (p *Part) Environment() ([]string, error) {
 // LoginEnvironment reports whether a batch job starts from a login shell's variables.
 func (p *Part) LoginEnvironment() bool { return p.export.login || p.loginEnvironment }
 
-func (p *Part) passedOn() []string {
-	entries := p.handOnContainer()
+// outputs are the variables that repeat the part's options as typed.
+func (p *Part) outputs() (entries []string) {
 	for _, s := range p.given {
 		if s.option.output != "" && s.option.keptBy != p.request.tool {
 			entries = append(entries, s.option.output+"="+s.value)
+		}
+	}
+	return entries
+}
+
+func (p *Part) passedOn() []string {
+	entries := append(p.handOnContainer(), p.outputs()...)
+	if parts := p.request.Parts; len(parts) > 1 && p.request.tool != Srun {
+		// Or else the steps of every part would take the first part's options.
+		for i, part := range parts {
+			entries = append(entries, jobenv.OfPart(part.outputs(), i)...)
 		}
 	}
 	if p.request.tool != Srun && isArbitrary(p.Resolved) {
@@ -141,7 +152,8 @@ func (p *Part) exportedFile() ([]string, error) {
 var allocationPrefixes = []string{
 	"SLURM_ARRAY_", "SLURM_CPU_BIND", "SLURM_CPUS_", "SLURM_CPU_FREQ_REQ", "SLURM_DIST", "SLURM_EXPORT_ENV", "SLURM_GET_USER_ENV",
 	"SLURM_GPU", "SLURM_GTIDS", "SLURM_HET_", "SLURM_JOB", "SLURM_LAUNCH_", "SLURM_LOCALID", "SLURM_MEM_", "SLURM_NNODES",
-	"SLURM_NODE", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_OPEN_MODE", "SLURM_OVERCOMMIT", "SLURM_PROCID", "SLURM_PTY_",
+	"SLURM_NODE", "SLURM_NPROCS", "SLURM_NTASKS", "SLURM_OPEN_MODE", "SLURM_OVERCOMMIT",
+	"SLURM_PACK_", "SLURM_PROCID", "SLURM_PTY_",
 	"SLURM_RESTART_COUNT", "SLURM_SRUN_COMM_", "SLURM_STEP", "SLURM_SUBMIT_", "SLURM_TASK_PID", "SLURM_TASKS_PER_NODE",
 	"SLURM_THREADS_PER_CORE", "SLURM_TOPOLOGY_", "SLURM_TRES_", "SLURMD_", "SRUN_CPUS_PER_TASK", "SLUICE_SCRIPT_PATH",
 	"CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES=", "HIP_VISIBLE_DEVICES=", "GPU_DEVICE_ORDINAL=", "ZE_AFFINITY_MASK=",

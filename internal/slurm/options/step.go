@@ -216,6 +216,8 @@ func (p *Part) dropInheritedCounts(r *api.Resources) {
 	switch most := uint64(r.TasksPerNode) * uint64(r.MaxNodes); {
 	case inheritsTasks && perNode == CommandLine && p.From("nodes") == CommandLine:
 		r.Tasks = 0
+	case r.Distribution.GetPack() == api.Choice_YES && most > 0 && r.Tasks > 0 && p.From("nodes") == Environment:
+		p.packTasks(r)
 	case most == 0 || uint64(r.Tasks) <= most:
 	case inheritsTasks && (perNode == Environment || p.From("nodes") == CommandLine):
 		r.Tasks = 0
@@ -234,6 +236,17 @@ func (p *Part) dropInheritedCounts(r *api.Resources) {
 // sharesJob reports whether another part of the same srun runs in the same job.
 func (p *Part) sharesJob() bool {
 	return slices.ContainsFunc(p.request.Parts, func(other *Part) bool { return other != p && other.group == p.group })
+}
+
+// packTasks lets a step whose tasks are to be packed have fewer nodes than its job.
+func (p *Part) packTasks(r *api.Resources) {
+	if r.Tasks <= r.TasksPerNode {
+		r.MinNodes, r.MaxNodes = 1, 1
+		return
+	}
+	p.request.warnings = append(p.request.warnings, fmt.Sprintf("warning: can't honor --ntasks-per-node set to %d "+
+		"which doesn't match the requested tasks %d and -mpack, which forces min number of nodes to 1", r.TasksPerNode, r.Tasks))
+	r.TasksPerNode = 0
 }
 
 // jobOnly lists the options that describe an allocation, and mean nothing to a step within one.

@@ -159,10 +159,10 @@ func (j Job) MinCPUsPerNode() uint32 {
 
 // TaskCount is how many tasks j states or, failing that, implies on the nodes that it has or needs.
 func (j Job) TaskCount() int {
-	if j.Allocation == nil || j.Resources.Tasks > 0 {
+	if counts := job.CountsOf(j.Resources); counts.Tasks > 0 || counts.TasksPerNode > 0 {
 		return job.MinTasks(j.Resources)
 	}
-	return max(job.MinTasks(j.Resources), len(j.Allocation.Shares)*int(max(1, job.CountsOf(j.Resources).TasksPerNode)))
+	return max(job.MinTasks(j.Resources), len(j.Allocation.GetShares()))
 }
 
 // BatchHost is the node that runs j's script, or nothing.
