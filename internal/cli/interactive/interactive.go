@@ -26,8 +26,6 @@ import (
 	"github.com/sluice-hpc/sluice/internal/tools/x11"
 )
 
-const partitionDown = "PartitionDown"
-
 // cancelTimeout bounds the wait for the controller when the user interrupts the command.
 const cancelTimeout = 2 * time.Second
 
@@ -228,7 +226,7 @@ func obstacle(j *api.Job) fault.Kind {
 	switch {
 	case j.Hold != api.Hold_NOT_HELD:
 		return "Job is in held state, pending scheduler release"
-	case j.Reason == partitionDown:
+	case j.Reason == "PartitionDown":
 		return "Partition in DOWN state"
 	case strings.HasPrefix(j.Reason, "Partition"):
 		return "Requested partition configuration not available now"
@@ -266,9 +264,7 @@ func (a *Allocation) refuseImmediate(ctx context.Context, refusal string, why fa
 func (a *Allocation) refusePartition(ctx context.Context, refusal string) error {
 	a.Cancel(ctx)
 	a.call.Errorf("%s%s", refusal, obstacle(a.Jobs[0]))
-	if a.Jobs[0].Reason != partitionDown {
-		a.announceRevoked()
-	}
+	a.announceRevoked()
 	a.explain(a.Jobs[0])
 	return jobopt.Status("SLURM_EXIT_ERROR")
 }
