@@ -20,7 +20,8 @@ func TestACPUHasNoMoreJobsThanAnyOfThemAllows(t *testing.T) {
 	} {
 		var l Ledger
 		for _, most := range c.running {
-			l.Observe(nil, &api.Job{State: api.JobState_RUNNING, Allocation: &api.Allocation{Shares: []*api.Share{share}, JobsPerCpu: most}})
+			held := &api.Allocation{Shares: []*api.Share{share}, JobsPerCpu: most}
+			l.Observe(nil, &api.Job{State: api.JobState_RUNNING, Allocation: held})
 		}
 		if l.Fits(share, c.next, spec, false) != c.fits {
 			t.Errorf("beside jobs that allow %v, one that allows %d fits: %v", c.running, c.next, !c.fits)

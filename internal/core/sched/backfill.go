@@ -151,7 +151,8 @@ func (p *pass) claim(r *backfillReservation, a *attempt, place *placement) {
 		need[cpuCount] -= int64(len(seats))
 		claims = append(claims, claimSeats(r, n, seats, during)...)
 		// These jobs need more than counts can say, such as an idle node or a certain socket, so they claim every CPU.
-		if isolated || a.userExclusive || a.TasksPerSocket > 0 || a.partition.capsCPUs() || a.bound || job.SparesCPUs(a.Resources) {
+		bySocket := a.TasksPerSocket > 0 || a.bound
+		if isolated || a.userExclusive || bySocket || a.partition.capsCPUs() || job.SparesCPUs(a.Resources) {
 			need[cpuCount] = n.available(nil, a.span, p.now)[cpuCount]
 		}
 		if a.sharesGPUs() {
