@@ -1260,8 +1260,10 @@ type Queueing struct {
 	// In a job whose partition has billing weights: what its request comes to, in thousandths. It is ignored in a request.
 	BillingThousandths *int64 `protobuf:"varint,25,opt,name=billing_thousandths,json=billingThousandths" json:"billing_thousandths,omitempty"`
 	// --requeue=expedite: after a node's failure the job waits ahead of the queue, and after its own it is requeued and held.
-	Expedite      bool          `protobuf:"varint,26,opt,name=expedite" json:"expedite,omitempty"`
-	MemoryUpdate  *MemoryUpdate `protobuf:"bytes,27,opt,name=memory_update,json=memoryUpdate" json:"memory_update,omitempty"`
+	Expedite     bool          `protobuf:"varint,26,opt,name=expedite" json:"expedite,omitempty"`
+	MemoryUpdate *MemoryUpdate `protobuf:"bytes,27,opt,name=memory_update,json=memoryUpdate" json:"memory_update,omitempty"`
+	// The schedule of a crontab's entry, such as "30 2 * * *" or "@daily".
+	Cron          string `protobuf:"bytes,28,opt,name=cron" json:"cron,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1483,6 +1485,13 @@ func (x *Queueing) GetMemoryUpdate() *MemoryUpdate {
 		return x.MemoryUpdate
 	}
 	return nil
+}
+
+func (x *Queueing) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
 }
 
 // --mem-update: once the job has run for delay seconds, its memory is lowered to what it uses and a margin.
@@ -2121,7 +2130,7 @@ const file_request_proto_rawDesc = "" +
 	"\x05cores\x18\x03 \x01(\x0e2\x1d.sluice.v1.DistributionMethodR\x05cores\x12\x1d\n" +
 	"\n" +
 	"plane_size\x18\x04 \x01(\rR\tplaneSize\x12%\n" +
-	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xab\a\n" +
+	"\x04pack\x18\x05 \x01(\x0e2\x11.sluice.v1.ChoiceR\x04pack\"\xbf\a\n" +
 	"\bQueueing\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x01 \x03(\tR\n" +
@@ -2155,7 +2164,8 @@ const file_request_proto_rawDesc = "" +
 	"siteFactor\x126\n" +
 	"\x13billing_thousandths\x18\x19 \x01(\x03B\x05\xaa\x01\x02\b\x01R\x12billingThousandths\x12\x1a\n" +
 	"\bexpedite\x18\x1a \x01(\bR\bexpedite\x12<\n" +
-	"\rmemory_update\x18\x1b \x01(\v2\x17.sluice.v1.MemoryUpdateR\fmemoryUpdate\"K\n" +
+	"\rmemory_update\x18\x1b \x01(\v2\x17.sluice.v1.MemoryUpdateR\fmemoryUpdate\x12\x12\n" +
+	"\x04cron\x18\x1c \x01(\tR\x04cron\"K\n" +
 	"\fMemoryUpdate\x12%\n" +
 	"\x0emargin_percent\x18\x01 \x01(\rR\rmarginPercent\x12\x14\n" +
 	"\x05delay\x18\x02 \x01(\x03R\x05delay\"m\n" +

@@ -301,7 +301,9 @@ type SubmitRequest struct {
 	// They are the parts of one job, and start together.
 	Heterogeneous bool `protobuf:"varint,2,opt,name=heterogeneous" json:"heterogeneous,omitempty"`
 	// Check the request and forecast its start, but queue nothing.
-	TestOnly      bool `protobuf:"varint,3,opt,name=test_only,json=testOnly" json:"test_only,omitempty"`
+	TestOnly bool `protobuf:"varint,3,opt,name=test_only,json=testOnly" json:"test_only,omitempty"`
+	// If set, it replaces the caller's, and the jobs are its entries. Each has Queueing.cron.
+	Crontab       *Crontab `protobuf:"bytes,4,opt,name=crontab" json:"crontab,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -355,6 +357,13 @@ func (x *SubmitRequest) GetTestOnly() bool {
 		return x.TestOnly
 	}
 	return false
+}
+
+func (x *SubmitRequest) GetCrontab() *Crontab {
+	if x != nil {
+		return x.Crontab
+	}
+	return nil
 }
 
 type SubmitResponse struct {
@@ -2239,13 +2248,14 @@ var File_service_proto protoreflect.FileDescriptor
 
 const file_service_proto_rawDesc = "" +
 	"\n" +
-	"\rservice.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
+	"\rservice.proto\x12\tsluice.v1\x1a\x10automation.proto\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
 	"node.proto\x1a\rrequest.proto\"\x06\n" +
-	"\x04Done\"z\n" +
+	"\x04Done\"\xa8\x01\n" +
 	"\rSubmitRequest\x12&\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x12.sluice.v1.JobSpecR\x04jobs\x12$\n" +
 	"\rheterogeneous\x18\x02 \x01(\bR\rheterogeneous\x12\x1b\n" +
-	"\ttest_only\x18\x03 \x01(\bR\btestOnly\"\x9c\x01\n" +
+	"\ttest_only\x18\x03 \x01(\bR\btestOnly\x12,\n" +
+	"\acrontab\x18\x04 \x01(\v2\x12.sluice.v1.CrontabR\acrontab\"\x9c\x01\n" +
 	"\x0eSubmitResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\rR\x03ids\x12\x14\n" +
 	"\x05notes\x18\x02 \x03(\tR\x05notes\x12\x18\n" +
@@ -2485,103 +2495,105 @@ var file_service_proto_goTypes = []any{
 	(*ChangeResponse)(nil),       // 35: sluice.v1.ChangeResponse
 	(*ReconfigureRequest)(nil),   // 36: sluice.v1.ReconfigureRequest
 	(*JobSpec)(nil),              // 37: sluice.v1.JobSpec
-	(*Job)(nil),                  // 38: sluice.v1.Job
-	(*Config)(nil),               // 39: sluice.v1.Config
-	(*Exit)(nil),                 // 40: sluice.v1.Exit
-	(JobState)(0),                // 41: sluice.v1.JobState
-	(*JobFilter)(nil),            // 42: sluice.v1.JobFilter
-	(*JobList)(nil),              // 43: sluice.v1.JobList
-	(*Step)(nil),                 // 44: sluice.v1.Step
-	(*Count)(nil),                // 45: sluice.v1.Count
-	(*JobRef)(nil),               // 46: sluice.v1.JobRef
-	(*Fault)(nil),                // 47: sluice.v1.Fault
-	(*Node)(nil),                 // 48: sluice.v1.Node
-	(*Host)(nil),                 // 49: sluice.v1.Host
-	(*Reservation)(nil),          // 50: sluice.v1.Reservation
-	(AfterReboot)(0),             // 51: sluice.v1.AfterReboot
-	(*Setting)(nil),              // 52: sluice.v1.Setting
+	(*Crontab)(nil),              // 38: sluice.v1.Crontab
+	(*Job)(nil),                  // 39: sluice.v1.Job
+	(*Config)(nil),               // 40: sluice.v1.Config
+	(*Exit)(nil),                 // 41: sluice.v1.Exit
+	(JobState)(0),                // 42: sluice.v1.JobState
+	(*JobFilter)(nil),            // 43: sluice.v1.JobFilter
+	(*JobList)(nil),              // 44: sluice.v1.JobList
+	(*Step)(nil),                 // 45: sluice.v1.Step
+	(*Count)(nil),                // 46: sluice.v1.Count
+	(*JobRef)(nil),               // 47: sluice.v1.JobRef
+	(*Fault)(nil),                // 48: sluice.v1.Fault
+	(*Node)(nil),                 // 49: sluice.v1.Node
+	(*Host)(nil),                 // 50: sluice.v1.Host
+	(*Reservation)(nil),          // 51: sluice.v1.Reservation
+	(AfterReboot)(0),             // 52: sluice.v1.AfterReboot
+	(*Setting)(nil),              // 53: sluice.v1.Setting
 }
 var file_service_proto_depIdxs = []int32{
 	37, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
-	38, // 1: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
-	5,  // 2: sluice.v1.AllocateRequest.submit:type_name -> sluice.v1.SubmitRequest
-	38, // 3: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
-	39, // 4: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
-	40, // 5: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
-	41, // 6: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
-	40, // 7: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
-	42, // 8: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	43, // 9: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
-	44, // 10: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
-	42, // 11: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	42, // 12: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
-	45, // 13: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
-	46, // 14: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
-	42, // 15: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
-	42, // 16: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	3,  // 17: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
-	42, // 18: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	0,  // 19: sluice.v1.ControlJobsRequest.action:type_name -> sluice.v1.JobAction
-	42, // 20: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	37, // 21: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
-	46, // 22: sluice.v1.RetryRequest.job:type_name -> sluice.v1.JobRef
-	37, // 23: sluice.v1.RetryRequest.spec:type_name -> sluice.v1.JobSpec
-	46, // 24: sluice.v1.RetryResponse.job:type_name -> sluice.v1.JobRef
-	27, // 25: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
-	47, // 26: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
-	39, // 27: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
-	48, // 28: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
-	49, // 29: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
-	50, // 30: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
-	45, // 31: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
-	1,  // 32: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
-	33, // 33: sluice.v1.UpdateNodesRequest.reboot:type_name -> sluice.v1.RebootOptions
-	51, // 34: sluice.v1.RebootOptions.next:type_name -> sluice.v1.AfterReboot
-	2,  // 35: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
-	52, // 36: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
-	5,  // 37: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
-	7,  // 38: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
-	9,  // 39: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
-	11, // 40: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
-	13, // 41: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
-	15, // 42: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
-	16, // 43: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
-	18, // 44: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
-	20, // 45: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
-	21, // 46: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
-	22, // 47: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
-	23, // 48: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
-	24, // 49: sluice.v1.Sluice.Retry:input_type -> sluice.v1.RetryRequest
-	28, // 50: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
-	30, // 51: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
-	32, // 52: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
-	34, // 53: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
-	34, // 54: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
-	36, // 55: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
-	6,  // 56: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
-	8,  // 57: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
-	10, // 58: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
-	12, // 59: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
-	14, // 60: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
-	43, // 61: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
-	17, // 62: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
-	19, // 63: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
-	26, // 64: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
-	26, // 65: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
-	26, // 66: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
-	26, // 67: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
-	25, // 68: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
-	29, // 69: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
-	31, // 70: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
-	4,  // 71: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
-	35, // 72: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
-	35, // 73: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
-	35, // 74: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
-	56, // [56:75] is the sub-list for method output_type
-	37, // [37:56] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	38, // 1: sluice.v1.SubmitRequest.crontab:type_name -> sluice.v1.Crontab
+	39, // 2: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
+	5,  // 3: sluice.v1.AllocateRequest.submit:type_name -> sluice.v1.SubmitRequest
+	39, // 4: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
+	40, // 5: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
+	41, // 6: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
+	42, // 7: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
+	41, // 8: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
+	43, // 9: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	44, // 10: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
+	45, // 11: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
+	43, // 12: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	43, // 13: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
+	46, // 14: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
+	47, // 15: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
+	43, // 16: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
+	43, // 17: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	3,  // 18: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
+	43, // 19: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	0,  // 20: sluice.v1.ControlJobsRequest.action:type_name -> sluice.v1.JobAction
+	43, // 21: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	37, // 22: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
+	47, // 23: sluice.v1.RetryRequest.job:type_name -> sluice.v1.JobRef
+	37, // 24: sluice.v1.RetryRequest.spec:type_name -> sluice.v1.JobSpec
+	47, // 25: sluice.v1.RetryResponse.job:type_name -> sluice.v1.JobRef
+	27, // 26: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
+	48, // 27: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
+	40, // 28: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
+	49, // 29: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
+	50, // 30: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
+	51, // 31: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
+	46, // 32: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
+	1,  // 33: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
+	33, // 34: sluice.v1.UpdateNodesRequest.reboot:type_name -> sluice.v1.RebootOptions
+	52, // 35: sluice.v1.RebootOptions.next:type_name -> sluice.v1.AfterReboot
+	2,  // 36: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
+	53, // 37: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
+	5,  // 38: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
+	7,  // 39: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
+	9,  // 40: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
+	11, // 41: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
+	13, // 42: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
+	15, // 43: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
+	16, // 44: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
+	18, // 45: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
+	20, // 46: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
+	21, // 47: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
+	22, // 48: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
+	23, // 49: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
+	24, // 50: sluice.v1.Sluice.Retry:input_type -> sluice.v1.RetryRequest
+	28, // 51: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
+	30, // 52: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
+	32, // 53: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
+	34, // 54: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
+	34, // 55: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
+	36, // 56: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
+	6,  // 57: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
+	8,  // 58: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
+	10, // 59: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
+	12, // 60: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
+	14, // 61: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
+	44, // 62: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
+	17, // 63: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
+	19, // 64: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
+	26, // 65: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
+	26, // 66: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
+	26, // 67: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
+	26, // 68: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
+	25, // 69: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
+	29, // 70: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
+	31, // 71: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
+	4,  // 72: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
+	35, // 73: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
+	35, // 74: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
+	35, // 75: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
+	57, // [57:76] is the sub-list for method output_type
+	38, // [38:57] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_service_proto_init() }
@@ -2589,6 +2601,7 @@ func file_service_proto_init() {
 	if File_service_proto != nil {
 		return
 	}
+	file_automation_proto_init()
 	file_config_proto_init()
 	file_job_proto_init()
 	file_node_proto_init()

@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/sbcast"
 	"github.com/sluice-hpc/sluice/internal/cli/scancel"
 	"github.com/sluice-hpc/sluice/internal/cli/scontrol"
+	"github.com/sluice-hpc/sluice/internal/cli/scrontab"
 	"github.com/sluice-hpc/sluice/internal/cli/sdiag"
 	"github.com/sluice-hpc/sluice/internal/cli/seff"
 	"github.com/sluice-hpc/sluice/internal/cli/simulate"
@@ -34,6 +35,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/ssh"
 	"github.com/sluice-hpc/sluice/internal/cli/sshare"
 	"github.com/sluice-hpc/sluice/internal/cli/sstat"
+	"github.com/sluice-hpc/sluice/internal/cli/strigger"
 	"github.com/sluice-hpc/sluice/internal/cli/swait"
 	"github.com/sluice-hpc/sluice/internal/cli/traffic"
 	"github.com/sluice-hpc/sluice/internal/cli/wait"
@@ -51,7 +53,7 @@ func commands() []*cli.Command {
 		farm.Command, pvm.Command, cc.Command, traffic.Command,
 		// Looking at the queue, and changing it.
 		squeue.Command, sinfo.Command, scancel.Command, scontrol.Command, why.Command, smap.Command, web.Command,
-		sstat.Command, ps.Command, sprio.Command, sdiag.Command,
+		sstat.Command, ps.Command, sprio.Command, sdiag.Command, scrontab.Command, strigger.Command,
 		// Accounts and history.
 		sacct.Command, sacctmgr.Command, seff.Command, sreport.Command, sshare.Command,
 		// A cluster on one machine.

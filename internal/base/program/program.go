@@ -32,24 +32,47 @@ func Run(ctx context.Context, pattern string, env []string, limit time.Duration)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for _, program := range programs {
-		// The keeper's own umask is 0, for the files of jobs.
-		cmd := exec.CommandContext(ctx, "/bin/sh", "-c", `umask 022; exec "$0"`, program)
-		cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = env, "/", os.Stderr, os.Stderr
-		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-		// A program that hangs on a file system may outlast SIGKILL, so it is not waited for past the limit.
-		ended := make(chan error, 1)
-		go func() { ended <- cmd.Run() }()
-		var err error
-		select {
-		case err = <-ended:
-		case <-ctx.Done():
+		if err := (Shell{Name: program, Command: `exec "$0"`, Env: env, Limit: limit}).Run(ctx); err != nil {
+			return err
 		}
-		if ctx.Err() != nil {
-			return fmt.Errorf("%s %w %v", program, ErrHung, limit)
-		} else if err != nil {
-			return fmt.Errorf("%s: %w", program, err)
-		}
+	}
+	return nil
+}
+
+// Shell is a command for /bin/sh.
+type Shell struct {
+	// Name is its $0, and what errors call it.
+	Name, Command  string
+	Arguments, Env []string
+	// Limit is 0 for none.
+	Limit time.Duration
+	// As is nil for this process's user.
+	As *syscall.Credential
+}
+
+// Run runs the command. What it prints goes to our log.
+func (s Shell) Run(ctx context.Context) (err error) {
+	if s.Limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.Limit)
+		defer cancel()
+	}
+	// The keeper's own umask is 0, for the files of jobs.
+	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", "umask 022; " + s.Command, s.Name}, s.Arguments...)...)
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = s.Env, "/", os.Stderr, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: s.As}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// A program that hangs on a file system may outlast SIGKILL, so it is not waited for past the limit.
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Run() }()
+	select {
+	case err = <-ended:
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("%s %w %v", s.Name, ErrHung, s.Limit)
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", s.Name, err)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,6 +38,23 @@ func Scan(c *cli.Call, tool options.Tool) (*Request, error) {
 		return nil, r.Fail("", err)
 	}
 	return r, nil
+}
+
+// ScanDirectives reads #SBATCH lines alone, for a job that is to run as if it had been submitted from dir, with no environment.
+func ScanDirectives(c *cli.Call, name, directives, dir string) (*Request, error) {
+	r := &Request{options.NewRequest(options.Input{Tool: options.Sbatch, Now: time.Now(), Submitter: process{}}), c, options.Sbatch}
+	if err := r.ReadCommand(); err != nil {
+		return nil, r.Fail("", err)
+	}
+	if err := r.ReadScript(name, directives); err != nil {
+		return nil, err
+	}
+	for _, p := range r.Parts {
+		if program := p.Spec.Program; !filepath.IsAbs(program.WorkDir) {
+			program.WorkDir = filepath.Join(dir, program.WorkDir)
+		}
+	}
+	return r, r.Finish()
 }
 
 // ScanChange reads sbatch's options as changes to a job that is to run again.

@@ -83,6 +83,11 @@ func History(cluster *client.Client) apiconnect.HistoryClient {
 	return apiconnect.NewHistoryClient(cluster.HTTP(), client.URL, cluster.Options())
 }
 
+// Automation returns the cluster's service for crontabs and triggers.
+func Automation(cluster *client.Client) apiconnect.AutomationClient {
+	return apiconnect.NewAutomationClient(cluster.HTTP(), client.URL, cluster.Options())
+}
+
 // Scheduling returns the cluster's service for priorities, explanations and statistics.
 func Scheduling(cluster *client.Client) apiconnect.SchedulingClient {
 	return apiconnect.NewSchedulingClient(cluster.HTTP(), client.URL, cluster.Options())

@@ -73,6 +73,14 @@ func describeCluster(method string, request any, result *storepb.Result) *api.Tr
 	case *api.GetTokenRequest:
 		info := fmt.Sprintf("roles=%v life=%d", auth.Roles(req.Roles), req.Life)
 		return &api.Transaction{Action: "Add Host Token", Where: req.Hosts, Info: info}
+	case *api.TriggerList:
+		var words []string
+		for _, trigger := range req.Triggers {
+			words = append(words, fields(trigger.ProtoReflect()))
+		}
+		return &api.Transaction{Action: "Add Triggers", Info: strings.Join(words, "; ")}
+	case *api.TriggerFilter:
+		return &api.Transaction{Action: "Remove Triggers", Where: fields(req.ProtoReflect())}
 	case *api.RevokeRequest:
 		return &api.Transaction{Action: "Remove Hosts", Where: req.Host}
 	}
@@ -100,6 +108,8 @@ func describeJobs(request any) *api.Transaction {
 		}
 		words = append(words, fields(req.ProtoReflect(), "filter", "spec", "fields"))
 		return of("Update Jobs", req.Filter, strings.TrimSpace(strings.Join(words, " ")))
+	case *api.ClearCrontabRequest:
+		return &api.Transaction{Action: "Remove Crontab", Where: fmt.Sprint("uid=", req.Uid)}
 	case *api.AmendRunsRequest:
 		return of("Modify Job", req.Filter, fields(req.Amendment.ProtoReflect()))
 	}

@@ -60,6 +60,9 @@ func (r *Runner) Run(ctx context.Context) {
 
 // Applied takes note of an entry of the log.
 func (r *Runner) Applied(s *state.State, effects *state.Effects) {
+	for _, trigger := range effects.Fired {
+		go r.fire(s.Config(), trigger)
+	}
 	if len(effects.Ended) > 0 && s.Config().Hooks != nil {
 		r.epilogs.wake()
 		r.completions.wake()

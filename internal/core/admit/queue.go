@@ -26,16 +26,23 @@ type Queue struct {
 	fitter   *sched.Fitter
 	reserved *reservedNodes
 	watch    reservationWatch
+	// cronEnded says that a job of a crontab may have ended.
+	cronEnded bool
+	// triggersAt is when the triggers are next to be looked at, or 0, and triggersLooked when they last were.
+	triggersAt, triggersLooked int64
 }
 
 // NewQueue returns an empty queue whose batches do so much work.
-func NewQueue(work int) *Queue { return &Queue{work: work, watch: reservationWatch{untended: true}} }
+func NewQueue(work int) *Queue {
+	return &Queue{work: work, watch: reservationWatch{untended: true}, cronEnded: true, triggersAt: 1}
+}
 
 // Add puts a request in the queue.
 func (q *Queue) Add(r *Request) { q.waiting = append(q.waiting, r) }
 
 // Applied must be told of every entry's effects.
 func (q *Queue) Applied(s *state.State, effects *state.Effects) {
+	q.followAutomation(s, effects)
 	if effects.Configured {
 		q.fitter = nil
 	}
@@ -113,6 +120,7 @@ func (q *Queue) reviewLimit(editsGoOn bool) uint32 {
 // Fail ends the requests of a round whose entry was not applied, or may not have been, and returns them.
 // Their callers can repeat them under the same key.
 func (q *Queue) Fail(round Round, err error) []*Request {
+	q.cronEnded, q.triggersAt = true, 1
 	q.watch.untended = true
 	q.waiting = slices.DeleteFunc(q.waiting, func(r *Request) bool { return slices.Contains(round.continuing, r) })
 	failed := slices.Concat(round.Finished, round.continuing)

@@ -40,7 +40,11 @@ func newSubmission(req *api.SubmitRequest, outcomes Outcomes) *submission {
 
 // Submit makes a request to queue jobs. All are accepted, or none is.
 func Submit(call Call, req *api.SubmitRequest, outcomes Outcomes) *Request {
-	return newRequest(call, phaseUsers, newSubmission(req, outcomes).decide)
+	p := phaseUsers
+	if req.Crontab != nil {
+		p = phaseAlone // it also cancels jobs, and replaces a record that the cluster itself changes
+	}
+	return newRequest(call, p, newSubmission(req, outcomes).decide)
 }
 
 // Try makes a request that checks jobs as Submit would, and queues none.
@@ -76,6 +80,9 @@ func (u *submission) decide(t *turn) (bool, error) {
 	submit, last := p.decision(), u.next == len(u.req.Jobs)
 	if last {
 		r.Result.FirstId, r.Result.JobCount = t.takeIDs(u.next), uint32(u.next)
+	}
+	if last && u.req.Crontab != nil {
+		t.replaceCrontab(t.by().Owner.Uid, u.req.Crontab, r.Result.FirstId)
 	}
 	if last && r.stage == 0 {
 		submit.FirstId = r.Result.FirstId
@@ -127,6 +134,7 @@ func (u *submission) admitSome(t *turn, admissions *account.Admissions) (*part, 
 			return nil, err
 		}
 		t.note(notes)
+		t.schedule(j)
 		if heterogeneous {
 			j.Component = &api.Component{Offset: uint32(u.next), Size: uint32(len(u.req.Jobs))}
 		}

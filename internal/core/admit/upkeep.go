@@ -24,10 +24,10 @@ func (b *batch) decide(actions ...*storepb.Action) {
 
 // Due is when, in Unix seconds, Next has something to decide though no request comes. It is 0 for never, and 1 for at once.
 func (q *Queue) Due(s *state.State) (at int64) {
-	if !q.Idle() || !s.Settled() || len(s.Stages()) > 0 || excessEnded(s) > 0 {
+	if !q.Idle() || !s.Settled() || len(s.Stages()) > 0 || excessEnded(s) > 0 || q.cronEnded {
 		return 1
 	}
-	at = s.NextAlarm()
+	at = state.Earliest(s.NextAlarm(), q.triggersAt)
 	for ended := range s.Ended {
 		if age := minAge(s); age > 0 {
 			at = state.Earliest(at, ended+age+forgetSlack)
@@ -59,7 +59,7 @@ func (b *batch) forgetEnded() {
 			break
 		}
 		looksLeft--
-		if !s.Needed(id) {
+		if !s.Needed(id) && !recurs(s, s.Job(id)) {
 			forget.Ids = append(forget.Ids, id)
 		}
 	}
@@ -71,6 +71,8 @@ func (b *batch) forgetEnded() {
 // tendJobs goes on with the changes to many jobs that no request is in charge of.
 func (b *batch) tendJobs() {
 	b.tendStages()
+	b.tendCrontabs()
+	b.tendTriggers()
 	for _, r := range b.state.Reservations() {
 		if reservation.Expiry(r) <= b.now && r.FreesJobs {
 			b.freeFrom(r)

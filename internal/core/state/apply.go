@@ -16,6 +16,9 @@ type Effects struct {
 	Accounts []*storepb.AccountRecords
 	// Configured and Reserved are set when the configuration, or the reservations, changed.
 	Configured, Reserved bool
+	// Automated is set when a crontab or a trigger changed. Fired holds the triggers whose programs are to run.
+	Automated bool
+	Fired     []*api.Trigger
 	// Digest is the leader's request to take a digest, or the one that it took.
 	Digest *storepb.Digest
 
@@ -113,6 +116,8 @@ func (s *State) act(action *storepb.Action) error {
 		s.effects.Amendments = append(s.effects.Amendments, a.AmendRuns)
 	case *storepb.Action_HooksDone:
 		s.advanceHooks(a.HooksDone)
+	case *storepb.Action_Automation:
+		s.changeAutomation(a.Automation)
 	case *storepb.Action_Digest:
 		s.effects.Digest = a.Digest
 	default:

@@ -22,11 +22,14 @@ type State struct {
 	nodes        nodeTable
 	hosts        map[string]*api.Host
 	// reservations is in order of start, and is replaced whole, never changed.
-	reservations []*api.Reservation
-	site         *storepb.SiteRecord
-	book         *account.Book
-	habits       map[uint32][]*storepb.Habit
-	receipts     receipts
+	reservations  []*api.Reservation
+	site          *storepb.SiteRecord
+	book          *account.Book
+	habits        map[uint32][]*storepb.Habit
+	receipts      receipts
+	crontabs      []*api.Crontab
+	triggers      []*api.Trigger
+	lastTriggerID uint32
 	// hooksDone is replaced whole, never changed.
 	hooksDone *storepb.HooksDone
 

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -83,6 +84,7 @@ func (s *State) endPart(r record, e *storepb.Ending) {
 	case r.pending() && !again:
 		s.endWaiting(r, e)
 	case job.Ended(r.job) && again:
+		r.job.Requeues = cmp.Or(e.Requeues, r.job.Requeues)
 		s.requeue(r, e.After)
 	}
 }

@@ -81,6 +81,8 @@ type Keeper struct {
 	stage       stage
 	// shuttingDown is set while the runs have their KillWait, and closing once they are to be killed.
 	shuttingDown, closing bool
+	// rebootIssued is that of the latest order to reboot.
+	rebootIssued int64
 }
 
 // New prepares a keeper, after ending whatever a dead one left running.

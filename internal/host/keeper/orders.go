@@ -125,6 +125,7 @@ func (k *Keeper) applyOrder(conn *wire.Conn, order *hostpb.Order) bool {
 	for _, notification := range order.Notifications {
 		k.applyNotification(notification)
 	}
+	k.reboot(order.Reboot)
 	ends, relieved := k.reports.acknowledge(order.Acknowledged)
 	for _, end := range ends {
 		k.forget(end)

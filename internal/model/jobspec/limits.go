@@ -51,6 +51,9 @@ func CheckRequest(req *api.SubmitRequest) error {
 	if n := len(req.GetJobs()); n == 0 || n > limit {
 		return fault.Hintf(fault.BadRequest, "a request holds from 1 to %d jobs, not %d", limit, n)
 	}
+	if err := checkCrontab(req); err != nil {
+		return err
+	}
 	var total expansion
 	for i, spec := range req.Jobs {
 		if err := checkInRequest(req, i); err != nil {

@@ -45,8 +45,11 @@ type Head struct {
 	Arrays       []*Outcome `protobuf:"bytes,16,rep,name=arrays" json:"arrays,omitempty"`
 	ReceiptClock int64      `protobuf:"varint,17,opt,name=receipt_clock,json=receiptClock" json:"receipt_clock,omitempty"`
 	// The jobs whose review the latest entry left for the next.
-	Unreviewed    []uint32   `protobuf:"varint,18,rep,packed,name=unreviewed" json:"unreviewed,omitempty"`
-	HooksDone     *HooksDone `protobuf:"bytes,30,opt,name=hooks_done,json=hooksDone" json:"hooks_done,omitempty"`
+	Unreviewed    []uint32       `protobuf:"varint,18,rep,packed,name=unreviewed" json:"unreviewed,omitempty"`
+	HooksDone     *HooksDone     `protobuf:"bytes,30,opt,name=hooks_done,json=hooksDone" json:"hooks_done,omitempty"`
+	Crontabs      []*api.Crontab `protobuf:"bytes,31,rep,name=crontabs" json:"crontabs,omitempty"`
+	Triggers      []*api.Trigger `protobuf:"bytes,32,rep,name=triggers" json:"triggers,omitempty"`
+	LastTriggerId uint32         `protobuf:"varint,33,opt,name=last_trigger_id,json=lastTriggerId" json:"last_trigger_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +217,27 @@ func (x *Head) GetHooksDone() *HooksDone {
 	return nil
 }
 
+func (x *Head) GetCrontabs() []*api.Crontab {
+	if x != nil {
+		return x.Crontabs
+	}
+	return nil
+}
+
+func (x *Head) GetTriggers() []*api.Trigger {
+	if x != nil {
+		return x.Triggers
+	}
+	return nil
+}
+
+func (x *Head) GetLastTriggerId() uint32 {
+	if x != nil {
+		return x.LastTriggerId
+	}
+	return 0
+}
+
 type Section struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order of id.
@@ -289,9 +313,9 @@ var File_snapshot_proto protoreflect.FileDescriptor
 
 const file_snapshot_proto_rawDesc = "" +
 	"\n" +
-	"\x0esnapshot.proto\x12\rsluice.stored\x1a\raccount.proto\x1a\fconfig.proto\x1a\ventry.proto\x1a\x10membership.proto\x1a\n" +
+	"\x0esnapshot.proto\x12\rsluice.stored\x1a\raccount.proto\x1a\x10automation.proto\x1a\fconfig.proto\x1a\ventry.proto\x1a\x10membership.proto\x1a\n" +
 	"node.proto\x1a\n" +
-	"plan.proto\x1a\frecord.proto\"\xdc\x05\n" +
+	"plan.proto\x1a\frecord.proto\"\xe4\x06\n" +
 	"\x04Head\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\rR\x05level\x12\x14\n" +
@@ -316,7 +340,10 @@ const file_snapshot_proto_rawDesc = "" +
 	"unreviewed\x18\x12 \x03(\rR\n" +
 	"unreviewed\x127\n" +
 	"\n" +
-	"hooks_done\x18\x1e \x01(\v2\x18.sluice.stored.HooksDoneR\thooksDone\"\xa6\x01\n" +
+	"hooks_done\x18\x1e \x01(\v2\x18.sluice.stored.HooksDoneR\thooksDone\x12.\n" +
+	"\bcrontabs\x18\x1f \x03(\v2\x12.sluice.v1.CrontabR\bcrontabs\x12.\n" +
+	"\btriggers\x18  \x03(\v2\x12.sluice.v1.TriggerR\btriggers\x12&\n" +
+	"\x0flast_trigger_id\x18! \x01(\rR\rlastTriggerId\"\xa6\x01\n" +
 	"\aSection\x12'\n" +
 	"\x04jobs\x18\x01 \x01(\v2\x13.sluice.stored.JobsR\x04jobs\x122\n" +
 	"\breceipts\x18\x02 \x03(\v2\x16.sluice.stored.ReceiptR\breceipts\x12*\n" +
@@ -348,9 +375,11 @@ var file_snapshot_proto_goTypes = []any{
 	(*SiteRecord)(nil),      // 8: sluice.stored.SiteRecord
 	(*Outcome)(nil),         // 9: sluice.stored.Outcome
 	(*HooksDone)(nil),       // 10: sluice.stored.HooksDone
-	(*Jobs)(nil),            // 11: sluice.stored.Jobs
-	(*Receipt)(nil),         // 12: sluice.stored.Receipt
-	(*Stage)(nil),           // 13: sluice.stored.Stage
+	(*api.Crontab)(nil),     // 11: sluice.v1.Crontab
+	(*api.Trigger)(nil),     // 12: sluice.v1.Trigger
+	(*Jobs)(nil),            // 13: sluice.stored.Jobs
+	(*Receipt)(nil),         // 14: sluice.stored.Receipt
+	(*Stage)(nil),           // 15: sluice.stored.Stage
 }
 var file_snapshot_proto_depIdxs = []int32{
 	2,  // 0: sluice.stored.Head.config:type_name -> sluice.v1.Config
@@ -362,14 +391,16 @@ var file_snapshot_proto_depIdxs = []int32{
 	8,  // 6: sluice.stored.Head.site:type_name -> sluice.stored.SiteRecord
 	9,  // 7: sluice.stored.Head.arrays:type_name -> sluice.stored.Outcome
 	10, // 8: sluice.stored.Head.hooks_done:type_name -> sluice.stored.HooksDone
-	11, // 9: sluice.stored.Section.jobs:type_name -> sluice.stored.Jobs
-	12, // 10: sluice.stored.Section.receipts:type_name -> sluice.stored.Receipt
-	13, // 11: sluice.stored.Section.stage:type_name -> sluice.stored.Stage
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 9: sluice.stored.Head.crontabs:type_name -> sluice.v1.Crontab
+	12, // 10: sluice.stored.Head.triggers:type_name -> sluice.v1.Trigger
+	13, // 11: sluice.stored.Section.jobs:type_name -> sluice.stored.Jobs
+	14, // 12: sluice.stored.Section.receipts:type_name -> sluice.stored.Receipt
+	15, // 13: sluice.stored.Section.stage:type_name -> sluice.stored.Stage
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_snapshot_proto_init() }

@@ -113,7 +113,7 @@ func Wanted(cfg *api.Config) bool { return len(cfg.Hooks.GetSubmitPlugins()) > 0
 
 // Submit returns a submission as the plugins leave it.
 func (p *Plugins) Submit(ctx context.Context, c *Call, req *api.SubmitRequest) (*api.SubmitRequest, error) {
-	result := &api.SubmitRequest{Heterogeneous: req.Heterogeneous, TestOnly: req.TestOnly}
+	result := &api.SubmitRequest{Heterogeneous: req.Heterogeneous, TestOnly: req.TestOnly, Crontab: req.Crontab}
 	for i, spec := range req.Jobs {
 		d := describe(c, spec)
 		if req.Heterogeneous && len(req.Jobs) > 1 {

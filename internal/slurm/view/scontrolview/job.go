@@ -56,6 +56,9 @@ func (r *Record) describeTimes(j view.Job) {
 	r.add("AccrueTime=%s", at(job.AccrueTime(j.Job)))
 	r.addIf("ResizeTime", j.Queue.Time(j.ResizeTime(), ""))
 	r.add("StartTime=%s EndTime=%s Deadline=%s", at(j.Start()), at(j.End()), j.Queue.Time(q.Deadline, "N/A"))
+	if q.Cron != "" {
+		r.add("CronJob=Yes CrontabSpec=%q", q.Cron)
+	}
 	if j.PreemptTime > 0 {
 		r.add("PreemptEligibleTime=%s PreemptTime=%s", at(j.StartTime), at(j.PreemptTime))
 	}

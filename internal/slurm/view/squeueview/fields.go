@@ -258,7 +258,7 @@ func AbsentFields() format.Fields[row] {
 			}
 			return format.Either(job.SparesCPUs(j.Resources), format.Int(j.Resources.GetCoreSpec()), "N/A")
 		}),
-		fixed("CronJob", 0, "CRON_JOB", "No"),
+		format.Text("CronJob", 0, "CRON_JOB", func(j row) string { return format.Either(j.Queueing.GetCron() != "", "Yes", "No") }),
 		fixed("DelayBoot", 0, "DELAY_BOOT", "0:00"),
 		fixed("MCSLabel", 0, "MCSLABEL", "(null)"),
 		fixed("Network", 0, "NETWORK", "(null)"),
