@@ -32,7 +32,9 @@ func (s *session) localSteps(ctx context.Context, filter *api.JobFilter, node st
 	}
 	filter.States = []api.JobState{api.JobState_RUNNING, api.JobState_SUSPENDED}
 	q, err := s.jobs(ctx, &api.ListJobsRequest{Filter: filter, Brief: true})
-	if err != nil {
+	if fault.Is(err, fault.InvalidJob) {
+		return nil, nil // a job that is unknown has no steps
+	} else if err != nil {
 		return nil, s.Report("slurm_load_jobs error: ", err)
 	}
 	dial := s.cluster.DialJob

@@ -66,11 +66,16 @@ func FitNodesToTasks(r *api.Resources) (notes []string) {
 	return []string{fmt.Sprintf("can't run %d processes on %d nodes, setting nnodes to %d", r.Tasks, nodes, r.Tasks)}
 }
 
+// ImpliesTasks reports whether a request counts sockets, cores or threads, but not tasks.
+func ImpliesTasks(r *api.Resources) bool {
+	counted := r.Tasks > 0 || r.TasksPerNode > 0 || r.TasksPerGpu > 0 || job.CountGres(r, job.GPU).PerTask > 0
+	return !counted && max(r.SocketsPerNode, r.CoresPerSocket, r.ThreadsPerCore) > 0
+}
+
 // ImplyTasks gives a job that counts sockets, cores or threads, but not tasks, one task for each thread that those come to
 // on so many nodes. It changes r.
 func ImplyTasks(r *api.Resources, nodes uint32) {
-	counted := r.Tasks > 0 || r.TasksPerNode > 0 || r.TasksPerGpu > 0 || job.CountGres(r, job.GPU).PerTask > 0
-	if counted || r.SocketsPerNode == 0 && r.CoresPerSocket == 0 && r.ThreadsPerCore == 0 {
+	if !ImpliesTasks(r) {
 		return
 	}
 	tasks := uint64(nodes)

@@ -105,7 +105,7 @@ func (p *Part) resolve() (err error) {
 		if r := p.Spec.Resources; p.From("extra-node-info") != Unset && r.MinNodes == 0 && r.Nodes == "" {
 			jobspec.ImplyTasks(r, 1) // -B, unlike the options that it stands for, does so with no count of nodes
 		}
-		p.Resolved, changes, err = jobspec.Resolve(p.Spec.Resources)
+		p.Resolved, changes, err = p.resolveJob()
 	} else {
 		changes, err = p.resolveStep()
 	}
@@ -113,6 +113,22 @@ func (p *Part) resolve() (err error) {
 		p.request.warnings = append(p.request.warnings, WarningPrefix+change)
 	}
 	return err
+}
+
+// resolveJob is resolve for a new job. For srun only -B implies tasks, so its job says outright that it has one on each node,
+// and its step is left to count its own.
+func (p *Part) resolveJob() (*api.Resources, []string, error) {
+	r := p.Spec.Resources
+	oneEach := p.request.tool == Srun && p.From("extra-node-info") == Unset &&
+		r.MinNodes > 0 && r.MinNodes == r.MaxNodes && jobspec.ImpliesTasks(r)
+	if oneEach {
+		r.Tasks = r.MinNodes
+	}
+	resolved, changes, err := jobspec.Resolve(r)
+	if oneEach && err == nil {
+		resolved.Tasks = 0
+	}
+	return resolved, changes, err
 }
 
 // WarningPrefix begins each of a request's warnings that the controller repeats, without it, among its notes.

@@ -194,11 +194,17 @@ func usageFields() (list []field) {
 			shownIf(alone, name+"Node", nodeWidth, func(r Row) string { return replaceValues(text(r, r.Step.Usage), r.nodes()) }),
 			shownIf(alone, name+"Task", taskWidth, func(r Row) string { return replaceValues(text(r, r.Step.Usage), "0") }))
 	}
-	largest := func(name string, placeWidth int, of func(*api.Usage) *api.TaskAmount) {
-		known := func(r Row) bool { return of(r.Step.GetUsage()) != nil }
-		list = append(list, shownIf(known, name, 12, func(r Row) string { return r.disk(of(r.Step.Usage).Bytes) }),
-			shownIf(known, name+"Node", placeWidth, func(r Row) string { return of(r.Step.Usage).Node }),
-			shownIf(known, name+"Task", placeWidth, func(r Row) string { return format.Int(of(r.Step.Usage).Task) }))
+	largest := func(name string, placeWidth int, recorded func(*api.Usage) *api.TaskAmount, total func(*api.Usage) int64) {
+		of := func(r Row) *api.TaskAmount {
+			if most := recorded(r.Step.GetUsage()); most != nil || !measured(r) || r.Step.Tasks > 1 {
+				return most
+			}
+			return &api.TaskAmount{Bytes: total(r.Step.Usage), Node: r.nodes()} // release 0.1.0 kept only the total
+		}
+		known := func(r Row) bool { return of(r) != nil }
+		list = append(list, shownIf(known, name, 12, func(r Row) string { return r.disk(of(r).Bytes) }),
+			shownIf(known, name+"Node", placeWidth, func(r Row) string { return of(r).Node }),
+			shownIf(known, name+"Task", placeWidth, func(r Row) string { return format.Int(of(r).Task) }))
 	}
 	cpu := func(r Row, u *api.Usage) string { return units.Clock(r.perTask(u.UserMicros+u.SystemMicros) / 1e6) }
 	read := func(r Row, u *api.Usage) string { return r.disk(r.perTask(u.ReadBytes)) }
@@ -229,8 +235,8 @@ func usageFields() (list []field) {
 	usage("TRESUsageOutAve", 15, out)
 	usage("TRESUsageOutTot", 15, func(_ Row, u *api.Usage) string { return "fs/disk=" + format.Int(u.WrittenBytes) })
 	extreme("MinCPU", 10, 10, 10, cpu)
-	largest("MaxDiskRead", 15, (*api.Usage).GetMaxRead)
-	largest("MaxDiskWrite", 16, (*api.Usage).GetMaxWritten)
+	largest("MaxDiskRead", 15, (*api.Usage).GetMaxRead, (*api.Usage).GetReadBytes)
+	largest("MaxDiskWrite", 16, (*api.Usage).GetMaxWritten, (*api.Usage).GetWrittenBytes)
 	extreme("MaxPages", 8, 12, 14, pages)
 	extreme("TRESUsageInMax", 14, 18, 18, in)
 	extreme("TRESUsageInMin", 14, 18, 18, in)
