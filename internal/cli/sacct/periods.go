@@ -26,12 +26,13 @@ func (o *options) periodsOf(run *api.JobRun) []*api.JobRun {
 		records[i].Steps = append(records[i].Steps, step)
 	}
 	states := o.query.Filter.States
+	onNodes, _ := job.NewMatcher(&api.JobFilter{Nodes: o.query.Filter.Nodes}) // the controller has taken the list
 	return slices.DeleteFunc(records, func(r *api.JobRun) bool {
 		j := r.Job
 		outside := j.State == api.JobState_RESIZING && j.EndTime < o.query.Start || o.query.End != 0 && j.SubmitTime > o.query.End
 		unwanted := len(states) > 0 && !slices.Contains(states, j.State) &&
 			!slices.Contains(states, api.JobState_RUNNING) && !slices.Contains(states, api.JobState_PENDING)
-		return outside || unwanted
+		return outside || unwanted || !onNodes.Matches(j)
 	})
 }
 

@@ -159,7 +159,7 @@ func Report(host string, report *hostpb.Report) *Request {
 		for ; len(steps) == 0 && len(ends) > 0 && !t.exhausted(); ends = ends[1:] {
 			t.spend(1)
 			id, run := ends[0].Id.GetJobId(), ends[0].Id.GetRun()
-			if t.state.HasRun(host, id, run) && !outdated(t.state.Job(id), host, ends[0]) {
+			if t.state.HasRun(host, id, run) && !t.outdated(t.state.Job(id), host, ends[0]) {
 				end := t.endingOf(t.state.Job(id), host, ends[0])
 				news.Over = append(news.Over, &storepb.RunFate{JobId: id, Run: run, End: end})
 			}

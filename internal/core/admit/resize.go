@@ -2,6 +2,7 @@ package admit
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
@@ -43,8 +44,10 @@ func (t *turn) updateMemory(host string, uses []*hostpb.MemoryUse) {
 }
 
 // outdated reports whether an end is that of a host's earlier time in a run, which it has since joined again.
-func outdated(j *api.Job, host string, end *hostpb.RunEnd) bool {
-	return len(j.Allocation.GetResizes()) > 0 && job.Active(j) && end.Joined < job.ShareOnHost(j.Allocation, host).GetJoined()
+// A keeper of release 0.1.0 does not say which time it means.
+func (b *batch) outdated(j *api.Job, host string, end *hostpb.RunEnd) bool {
+	return len(j.Allocation.GetResizes()) > 0 && end.Joined < job.ShareOnHost(j.Allocation, host).GetJoined() &&
+		!strings.HasPrefix(b.state.Host(host).GetVersion(), "0.1.")
 }
 
 // allowForNodeFailure completes a NODE_FAIL ending with what the job has asked to happen then.

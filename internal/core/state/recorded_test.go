@@ -27,7 +27,7 @@ import (
 //
 //	go test ./internal/core/state -run TestRecorded -record
 
-var record = flag.Bool("record", false, "record the logs of the newest feature level, which must have none yet")
+var record = flag.Bool("record", false, "add to the newest feature level logs of what no recorded log has")
 
 // These end the names of a recording's files.
 const (
@@ -66,9 +66,6 @@ func (r *recording) replay(t *testing.T, s *state.State, restarts bool) {
 }
 
 func TestRecordedLogs(t *testing.T) {
-	if *record {
-		recordLevel(t)
-	}
 	paths, err := filepath.Glob("testdata/level*/*" + logSuffix)
 	if err != nil {
 		t.Fatal(err)
@@ -88,7 +85,9 @@ func TestRecordedLogs(t *testing.T) {
 		})
 		missing = withoutKinds(missing, kindsIn(t, r.entries))
 	}
-	if len(missing) > 0 {
+	if len(missing) > 0 && *record {
+		recordLevel(t, missing)
+	} else if len(missing) > 0 {
 		t.Errorf("no recorded log has %q; have the simulation do that, and record a new feature level", missing)
 	}
 }

@@ -20,8 +20,8 @@ import (
 
 // This file makes, writes and reads the recordings that recorded_test.go replays.
 
-// recordLevel keeps a few of many random histories, which have every kind of thing between them.
-func recordLevel(t *testing.T) {
+// recordLevel keeps a few of many random histories, which have the missing kinds of thing between them.
+func recordLevel(t *testing.T, missing []string) {
 	const candidates = 600
 	var logs [][][]byte
 	var kinds []map[string]bool
@@ -35,7 +35,7 @@ func recordLevel(t *testing.T) {
 		logs, kinds = append(logs, w.entries), append(kinds, kindsIn(t, w.entries))
 	}
 	var chosen []int
-	for missing := everyKind(); len(missing) > 0; {
+	for len(missing) > 0 {
 		best, left := 0, missing
 		for seed, found := range kinds {
 			if rest := withoutKinds(missing, found); len(rest) < len(left) {
@@ -48,9 +48,13 @@ func recordLevel(t *testing.T) {
 		chosen, missing = append(chosen, best), left
 	}
 	folder := fmt.Sprint("testdata/level", storepb.FeatureLevel)
-	noError(t, os.Mkdir(folder, 0o755)) // it fails if the level has been recorded
+	noError(t, os.MkdirAll(folder, 0o755))
 	for _, seed := range chosen {
-		newRecording(t, logs[seed]).write(t, fmt.Sprint(folder, "/history", seed))
+		name := fmt.Sprint(folder, "/history", seed)
+		for _, err := os.Stat(name + logSuffix); err == nil; _, err = os.Stat(name + logSuffix) {
+			name += "b" // no recording is ever replaced
+		}
+		newRecording(t, logs[seed]).write(t, name)
 	}
 }
 

@@ -22,27 +22,44 @@ type keeper struct {
 	// live holds the runs that have processes, and unreported those that have ended.
 	live       map[runKey]*api.Job
 	unreported map[runKey]api.JobState
+	// joined is when it joined each run, and outdated has the unreported ends of runs that it has joined again.
+	joined   map[runKey]uint32
+	outdated []*hostpb.RunEnd
 }
 
 func (w *world) order(k *keeper, j *api.Job) {
-	key := runKey{j.Id, j.Run}
+	key, share := runKey{j.Id, j.Run}, job.ShareOnHost(j.Allocation, k.name)
+	if share.GetJoined() > k.joined[key] {
+		if _, ended := k.unreported[key]; ended {
+			k.outdated = append(k.outdated, k.endOf(key))
+			delete(k.unreported, key)
+		}
+		k.joined[key] = share.Joined
+	}
+	if share == nil && k.live[key] != nil {
+		k.exit(key, api.JobState_CANCELLED)
+	}
 	if _, ended := k.unreported[key]; ended || k.live[key] != nil {
 		return
 	}
-	if j.Completing {
+	if j.Completing || share == nil {
 		k.unreported[key] = api.JobState_CANCELLED
 		return
 	}
-	launch := fmt.Sprint(k.name, key)
+	launch := fmt.Sprint(k.name, key, share.Joined)
 	if w.launched[launch] {
 		w.t.Fatalf("%s launched job %d run %d twice", k.name, j.Id, j.Run)
 	}
-	w.launched[launch], k.live[key] = true, j
+	w.launched[launch], k.live[key], k.joined[key] = true, j, share.Joined
 }
 
 func (k *keeper) exit(key runKey, state api.JobState) {
 	delete(k.live, key)
 	k.unreported[key] = state
+}
+
+func (k *keeper) endOf(key runKey) *hostpb.RunEnd {
+	return &hostpb.RunEnd{Id: &hostpb.RunId{JobId: key.id, Run: key.run}, State: k.unreported[key], Joined: k.joined[key]}
 }
 
 func sortedKeys[V any](m map[runKey]V) []runKey {
@@ -84,10 +101,10 @@ func (w *world) report(k *keeper, acknowledged bool) {
 			k.exit(key, api.JobState_CANCELLED)
 		}
 	}
-	var ends []*hostpb.RunEnd
+	ends := slices.Clone(k.outdated)
 	for _, key := range sortedKeys(k.unreported) {
-		id := &hostpb.RunId{JobId: key.id, Run: key.run}
-		end := &hostpb.RunEnd{Id: id, State: k.unreported[key], Elapsed: pick(w, w.clock, 5)}
+		end := k.endOf(key)
+		end.Elapsed = pick(w, w.clock, 5)
 		if end.State == api.JobState_FAILED {
 			end.Exit = &api.Exit{Code: 1}
 		}
@@ -97,9 +114,12 @@ func (w *world) report(k *keeper, acknowledged bool) {
 	w.log = append(w.log, &logged{command: cmd, at: w.clock, acted: true})
 	w.do(cmd)
 	for _, end := range ends {
-		if acknowledged {
-			delete(k.unreported, runKey{end.Id.JobId, end.Id.Run})
+		if key := (runKey{end.Id.JobId, end.Id.Run}); acknowledged && end.Joined == k.joined[key] {
+			delete(k.unreported, key)
 		}
+	}
+	if acknowledged {
+		k.outdated = nil
 	}
 }
 

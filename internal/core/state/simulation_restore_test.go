@@ -43,6 +43,7 @@ func (w *world) restore() {
 	clear(w.lastRuns)
 	for _, k := range w.keepers {
 		w.disconnect(k)
+		k.outdated = nil // such an end is acknowledged by the very link that has the host join again
 	}
 	w.lead(loaded)
 	w.replica = reload(w.t, loaded)

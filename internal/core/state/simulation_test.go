@@ -104,7 +104,9 @@ func (w *world) play() {
 	w.must(configureCommand(w.ampleConfig()))
 	w.changeAccounts(simulatedAccounts)
 	for _, spec := range w.Config().Nodes {
-		k := &keeper{name: spec.Name, live: map[runKey]*api.Job{}, unreported: map[runKey]api.JobState{}}
+		k := &keeper{
+			name: spec.Name, live: map[runKey]*api.Job{}, unreported: map[runKey]api.JobState{}, joined: map[runKey]uint32{},
+		}
 		w.keepers = append(w.keepers, k)
 		w.connect(k)
 	}
@@ -127,6 +129,7 @@ func (w *world) checkEntry(data []byte, entry *storepb.Entry, effects *state.Eff
 	edits := editsOf(entry)
 	for _, change := range effects.Changes {
 		w.account(change, effects)
+		w.checkResize(change)
 		id := cmp.Or(change.New.Array.GetJobId(), change.New.Id)
 		w.outcomes[id], _ = w.Outcome(id)
 		if w.Settled() && !edits.updates {
@@ -225,6 +228,7 @@ var themes = [][]func(*world){
 	{(*world).changeLimit, duringAPass((*world).changeLimit)},
 	{(*world).backUp, (*world).backUp, (*world).restore},
 	{(*world).keepHouse, (*world).reportSteps, (*world).vouch},
+	resizeEvents,
 }
 
 // duringAPass has an event come between the making of a plan and its commit.

@@ -215,7 +215,7 @@ func (r *run) armMemoryUpdate() {
 	}
 }
 
-// reportMemory tells the leader how much the job's processes hold on its fullest node. Unless every node answers, it says nothing.
+// reportMemory tells the leader how much the job's processes hold on its fullest node. It says nothing unless all answer.
 func (r *run) reportMemory() {
 	var most int64
 	held := map[string]int64{}
@@ -224,7 +224,7 @@ func (r *run) reportMemory() {
 			held[status.Node] += process.Rss
 		}
 		most = max(most, held[status.Node])
-	}); err == nil {
+	}); err == nil && most > 0 {
 		r.k.reports.memory(r.id, most)
 	}
 }

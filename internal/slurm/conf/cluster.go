@@ -90,6 +90,11 @@ func jobKeys(j *api.JobPolicy) []key {
 		{"MailProg", verbatim(&j.MailProgram)},
 		{"MailDomain", verbatim(&j.MailDomain)},
 		{"DependencyParameters", flags([]key{{"kill_invalid_depend", flag(&j.KillInvalidDependents)}}, unsupported(lacking))},
+		{"SlurmctldParameters SlurmstepdParameters", flags([]key{
+			{"enable_expedited_requeue", flag(&j.ExpeditedRequeue)},
+			{"enable_configless", needless("agents get their configuration from the controller")},
+			{"enable_stepmgr", needless("steps are always managed on the job's first node")},
+		}, unsupported(lacking))},
 		{"EnforcePartLimits", oneOf(&j.EnforcePartitionLimits, []option[api.LimitEnforcement]{
 			{"NO 0 false down", api.LimitEnforcement_ENFORCE_NO},
 			{"ANY yes 1 true up", api.LimitEnforcement_ENFORCE_ANY},

@@ -72,10 +72,6 @@ func ignoredKeys() []key {
 			flags([]key{{"Alloc Contain", needless("the prolog runs, and containment begins, when a job is given its nodes")}},
 				unsupported(lacking)).unlisted(),
 		},
-		{"SlurmctldParameters SlurmstepdParameters", flags([]key{
-			{"enable_configless", needless("agents get their configuration from the controller")},
-			{"enable_stepmgr", needless("steps are always managed on the job's first node")},
-		}, unsupported(lacking)).unlisted()},
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
 		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},

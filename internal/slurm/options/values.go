@@ -365,7 +365,7 @@ func setImmediate(p *Part, value string) error {
 func setMemoryUpdate(p *Part, value string) error {
 	margin, delay, found := strings.Cut(value, "@")
 	if !found {
-		return failf("--mem-update requires MARGIN@DELAY format")
+		return misusef("--mem-update requires MARGIN@DELAY format")
 	}
 	percent, err := positive(margin)
 	seconds, err2 := units.ParseLimit(delay)

@@ -267,7 +267,7 @@ func AbsentFields() format.Fields[row] {
 		fixed("OriginRaw", 0, "ORIGIN_RAW", "NA"),
 		fixed("Profile", 0, "PROFILE", "NotSet"),
 		fixed("Reboot", 0, "REBOOT", "0"),
-		fixed("ResizeTime", 0, "RESIZE_TIME", "N/A"),
+		format.Text("ResizeTime", 0, "RESIZE_TIME", func(j row) string { return j.Queue.Time(j.ResizeTime(), "N/A") }),
 		format.Text("SegmentSize", 0, "SEGMENT_SIZE", func(j row) string { return format.IntOr(j.Resources.GetSegment(), "N/A") }),
 		fixed("SiblingsActive", 0, "ACTIVE_SIBLINGS", "NA"),
 		fixed("SiblingsActiveRaw", 0, "ACTIVE_SIBLINGS_RAW", "NA"),
