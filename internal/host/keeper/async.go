@@ -78,7 +78,8 @@ func (m *managedStep) dropQueued(by *uint32) {
 // cancelQueued drops the queued steps that a signal would have killed if they ran.
 func (r *run) cancelQueued(s *hostpb.Signal) {
 	one := s.Target == api.SignalTarget_TO_ONE_STEP
-	if kills := s.Signal == int32(syscall.SIGKILL) || s.Signal == 0 && one; !kills || s.Target == api.SignalTarget_TO_BATCH_SHELL {
+	kills := s.Signal == int32(syscall.SIGKILL) || s.Signal == 0 && one
+	if !kills || s.Target == api.SignalTarget_TO_BATCH_SHELL {
 		return
 	}
 	r.waiting = slices.DeleteFunc(r.waiting, func(m *managedStep) bool {

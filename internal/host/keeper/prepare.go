@@ -147,7 +147,8 @@ func (ls *localStep) bindTasks(binder step.Binder, to *hostpb.HelperOrder) error
 		masks[i] = binder.Kernel(cpus[i]).Hex(node.CPUs(binder.Layout))
 	}
 	bound := binder.KernelCPUs != nil && cpuBind.Type != step.BindNone
-	if ls.kind() == hostpb.StepKind_STEP_ORDINARY && (spec.CpuBind != "" || binder.Default != api.CpuBinding_BIND_UNSTATED || bound) {
+	asked := spec.CpuBind != "" || binder.Default != api.CpuBinding_BIND_UNSTATED
+	if ls.kind() == hostpb.StepKind_STEP_ORDINARY && (asked || bound) {
 		to.Binding = jobenv.Binding(cpuBind, masks)
 	}
 	vars := jobenv.Node{Launch: ls.launch}

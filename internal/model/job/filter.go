@@ -94,7 +94,8 @@ func (m *Matcher) Matches(j *api.Job) bool {
 	wantedNode := func(share *api.Share) bool { return m.nodes[share.Node] }
 	return (m.anyJob || m.index.namesWhole(j) || len(m.index.taskRefs(j)) > 0) &&
 		m.uids.has(j.Owner.GetUid()) && m.gids.has(j.Owner.GetGid()) &&
-		m.names.has(j.Name) && ((m.states.has(Shown(j)) || m.states.has(Listed(j))) || Expediting(j) && m.states.has(api.JobState_EXPEDITING)) &&
+		m.names.has(j.Name) &&
+		(m.states.has(Shown(j)) || m.states.has(Listed(j)) || Expediting(j) && m.states.has(api.JobState_EXPEDITING)) &&
 		m.accounts.has(q.GetAccount()) && m.qos.has(q.GetQos()) &&
 		m.inReservation(j) && (m.wckeys.has(q.GetWckey()) || m.wckeys[PlainWCKey(q.GetWckey())]) &&
 		(m.partitions == nil || slices.ContainsFunc(Partitions(j), m.partitions.has)) &&

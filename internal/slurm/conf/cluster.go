@@ -72,7 +72,7 @@ func clusterKeys(c *api.Config) []key {
 		{"ReturnToService", between(&c.NodePolicy.ReturnToService, 0, 2)},
 	},
 		jobKeys(c.Jobs), resourceKeys(c.Jobs.Defaults), schedulingKeys(c.Scheduling, c.Jobs),
-		priorityKeys(c.Priority), accountingKeys(c.Accounting), launchKeys(c.Launch), hookKeys(c.Hooks))
+		priorityKeys(c.Priority), accountingKeys(c.Accounting), launchKeys(c.Launch), taskKeys(c.Launch), hookKeys(c.Hooks))
 }
 
 func jobKeys(j *api.JobPolicy) []key {

@@ -239,7 +239,8 @@ func settings(text string) (all []*api.Setting) {
 func TestChangingAPartitionOrNode(t *testing.T) {
 	c := mustLoad(t, "")
 	p, _ := NewPartition(c, "debug")
-	notes, err := SetPartition(c, p, settings("nodes=n[1-3] Nodes-=n2 Nodes+=n4 MaxTime=15 DenyQos+=low SelectTypeParameters=CR_Core"))
+	notes, err := SetPartition(c, p,
+		settings("nodes=n[1-3] Nodes-=n2 Nodes+=n4 MaxTime=15 DenyQos+=low SelectTypeParameters=CR_Core"))
 	if err != nil || len(notes) != 1 || p.Nodes != "n[1,3-4]" || p.MaxTime != 900 || !slices.Equal(p.DenyQos, []string{"low"}) {
 		t.Errorf("got %v, %q, %v", p, notes, err)
 	}

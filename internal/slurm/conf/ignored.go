@@ -18,7 +18,14 @@ func ignoredKeys() []key {
 		// Guards and limits.
 		{"MaxStepCount", unenforcedLimit("Sluice allows every job ten million steps", 40_000)},
 		{"MaxTasksPerNode", unenforcedLimit("Sluice limits the tasks on a node by its CPUs", 512)},
-		{"MCSPlugin", refused("Sluice has no security labels")},
+		{"MCSPlugin MCSParameters", refused("Sluice has no MCS labels")},
+		{"BurstBufferType", refused("Sluice has no burst buffers")},
+		{"FederationParameters", refused("Sluice has no federation of clusters")},
+		{"AccountingStorageExternalHost", refused("each cluster has its own accounts, and shares no database")},
+		{"AcctGatherProfileType", refused("Sluice gathers no profiles")},
+		{"PlugStackConfig", refused("Sluice runs no SPANK plugin")},
+		{"SwitchType", flags([]key{{"switch/nvidia_imex", refused("Sluice has no IMEX channels")}},
+			unsupported(lacking, "none")).unlisted()},
 		{"UsePAM", refused("Sluice does not run jobs through PAM", "0", "no", "false")},
 
 		// What Sluice does in its own way.
@@ -61,10 +68,10 @@ func ignoredKeys() []key {
 			"JobCompHost JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompUser",
 			unsupported("Sluice has only jobcomp/filetxt and jobcomp/script, which do not use it"),
 		},
-		{"AcctGatherNodeFreq AcctGatherEnergyType AcctGatherInterconnectType AcctGatherInfinibandType AcctGatherFilesystemType " +
-			"AcctGatherProfileType JobAcctGatherParams", unsupported("Sluice records CPU time and memory alone", "0")},
+		{"AcctGatherNodeFreq AcctGatherEnergyType AcctGatherInterconnectType AcctGatherInfinibandType AcctGatherFilesystemType",
+			unsupported("Sluice records CPU time and memory alone", "0")},
 		{"SrunProlog SrunEpilog ResvProlog ResvEpilog UnkillableStepProgram " +
-			"SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg CliFilterPlugins CliFilterParameters PlugStackConfig",
+			"SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg CliFilterPlugins CliFilterParameters",
 			unsupported("Sluice does not run this hook")},
 		{"PrologTimeout EpilogTimeout HealthCheckTimeout", unsupported("PrologEpilogTimeout bounds every hook")},
 		{
@@ -75,11 +82,11 @@ func ignoredKeys() []key {
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
 		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
-		{"AccountingStorageExternalHost BcastExclude BcastParameters BurstBufferType CpuFreqDef " +
-			"CpuFreqGovernors GpuFreqDef FederationParameters InteractiveStepOptions LicenseParameters MCSParameters " +
+		{"BcastExclude BcastParameters CpuFreqDef " +
+			"CpuFreqGovernors GpuFreqDef InteractiveStepOptions LicenseParameters " +
 			"MetricsType MetricsAuthUsers MetricsParameters NodeFeaturesPlugins PriorityParameters " +
 			"PrioritySiteFactorParameters PrioritySiteFactorPlugin PropagatePrioProcess ReconfigFlags ResvOverRun " +
-			"SchedulerTimeSlice ScronParameters SwitchParameters SwitchType TaskPluginParam TopologyParam " +
+			"SchedulerTimeSlice ScronParameters SwitchParameters TopologyParam " +
 			"X11Parameters", unsupported(lacking, "0", "no", "none")},
 	}
 }
@@ -91,10 +98,11 @@ func (v value) unlisted() value { return value{set: v.set} }
 func (l *loader) noteUnreadFiles() {
 	for _, name := range []string{
 		"acct_gather.conf", "burst_buffer.conf", "helpers.conf", "mpi.conf",
-		"namespace.yaml", "oci.conf", "plugstack.conf", "resources.yaml", "slurmdbd.conf",
+		"namespace.yaml", "oci.conf", "resources.yaml", "slurmdbd.conf",
 	} {
 		l.noteUnread(name, "this file has no effect: Sluice does not read it")
 	}
+	l.noteUnread("plugstack.conf", "this file has no effect: Sluice runs no SPANK plugin")
 }
 
 func (l *loader) noteUnread(name, warning string) {

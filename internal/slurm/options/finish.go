@@ -13,7 +13,9 @@ import (
 
 // finish completes a part once all its options are known.
 func (p *Part) finish() error {
-	for _, stage := range []func() error{p.checkDeadline, p.finishGres, p.finishNodes, p.finishTasks, p.finishContainer, p.resolve, p.finishStep} {
+	for _, stage := range []func() error{
+		p.checkDeadline, p.finishGres, p.finishNodes, p.finishTasks, p.finishContainer, p.resolve, p.finishStep,
+	} {
 		if err := stage(); err != nil {
 			return err
 		}

@@ -348,7 +348,8 @@ func (p *Part) checkRelative() error {
 	if p.From("nodes") == Environment {
 		source = "SLURM_JOB_NUM_NODES"
 	}
-	return failf("--relative and %s option incompatible with count of allocated nodes (%d+%d>%d)", source, first, nodes, allocated)
+	return failf("--relative and %s option incompatible with count of allocated nodes (%d+%d>%d)",
+		source, first, nodes, allocated)
 }
 
 // checkAsync refuses what needs an srun that stays.

@@ -182,8 +182,7 @@ func timeFields() []field {
 func measured(r Row) bool { return r.Step.GetUsage() != nil }
 
 // usageFields returns the fields for what a step used. Slurm samples every task. Sluice reads a step's totals, and knows
-// only the largest of its tasks' memory, reads and writes, so the other
-// maxima and minima are shown only for a step of one task.
+// only the largest of its tasks' memory, reads and writes, so the other maxima and minima are shown only for a step of one task.
 func usageFields() (list []field) {
 	usage := func(name string, width int, text func(Row, *api.Usage) string) {
 		list = append(list, shownIf(measured, name, width, func(r Row) string { return text(r, r.Step.Usage) }))
