@@ -133,7 +133,7 @@ func TestTheFirstReleaseRefusesWhatThisOneStores(t *testing.T) {
 			t.Errorf("want a refusal with %q, got %v", want, err)
 		}
 	}
-	refuses("has format 2")
+	refuses("has format 3")
 	c.Run(`rm "$SLUICE_HOME"/controller/history.db*`)
 	refuses(`controller/log/format has format "2", and this Sluice reads format 1`)
 	c.Install(harness.ThisRelease(t))

@@ -326,9 +326,10 @@ func (o *options) fillDefaults() error {
 		return o.fatal("When requesting job scripts you must also request specific jobs with the '-j' option.")
 	}
 	if len(f.Jobs) == 0 || len(f.States) > 0 {
-		// As in Slurm, a job that has not been eligible, such as a held one, shows only when it is named.
+		// As in Slurm, a waiting job that is not eligible, such as a held one, shows only when it is named.
+		// Slurm hides it also once it has been cancelled, and so leaves no trace of a job whose dependency failed.
 		o.localFilters = append(o.localFilters, func(r row) bool {
-			return r.Job.Allocation != nil || r.Job.EligibleTime != 0 && r.Job.EligibleTime <= cmp.Or(q.End, r.Now)
+			return r.Job.State != api.JobState_PENDING || r.Job.EligibleTime != 0 && r.Job.EligibleTime <= cmp.Or(q.End, r.Now)
 		})
 	}
 	if o.minLimit != 0 {

@@ -25,7 +25,7 @@ const maxNotes = 100
 func completeSubmissions(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
 		submission, ok := request.Any().(*api.SubmitRequest)
-		if !ok || !byToken(ctx) || request.Header().Get(rpc.CompleteHeader) != "" {
+		if !ok || !ByToken(ctx) || request.Header().Get(rpc.CompleteHeader) != "" {
 			return next(ctx, request)
 		}
 		notes, err := complete(ctx, submission)

@@ -78,8 +78,8 @@ func (t *Tokens) Advertise(url string) error {
 
 type bearerKey struct{}
 
-// byToken reports whether the request came through the JSON API.
-func byToken(ctx context.Context) bool { return ctx.Value(bearerKey{}) != nil }
+// ByToken reports whether the request came through the JSON API.
+func ByToken(ctx context.Context) bool { return ctx.Value(bearerKey{}) != nil }
 
 // Authenticate makes the caller of a request that has a token the one whom it names. The leader checks
 // it afresh, as the controller that relayed it is an admin host and would vouch for more than the token does.
@@ -109,7 +109,7 @@ func (t *Tokens) Authenticate(next http.Handler) http.Handler {
 func (t *Tokens) Issue(ctx context.Context, name string, req *api.GetUserTokenRequest) (*api.GetUserTokenResponse, error) {
 	from, _ := auth.CallerFrom(ctx)
 	switch longest := int64(apitoken.MaxLife.Seconds()); {
-	case byToken(ctx):
+	case ByToken(ctx):
 		return nil, fault.Hintf(fault.AccessDenied, "a token cannot make another")
 	case !from.Roles.Has(auth.Login | auth.Admin):
 		return nil, fault.Hintf(fault.AccessDenied,

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
+	"github.com/sluice-hpc/sluice/internal/control/rest"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
@@ -50,7 +51,7 @@ func (g gate) enter(ctx context.Context, procedure string, header http.Header, r
 	if len(who.Key) > maxKeyBytes {
 		return nil, fault.Hintf(fault.BadRequest, "an idempotency key has at most %d bytes", maxKeyBytes)
 	}
-	by := origin{from.UID, entry.Name, from.Host, header.Get("Authorization") != "", who.Role >= operator}
+	by := origin{from.UID, entry.Name, from.Host, rest.ByToken(ctx), who.Role >= operator}
 	who.Audit = by.auditor(procedure, request)
 	return context.WithValue(ctx, callKey{}, call{who, l}), nil
 }
