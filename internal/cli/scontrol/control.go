@@ -40,12 +40,12 @@ func control(verb api.JobAction) action {
 		for _, filter := range filters {
 			results, err := s.cluster.Sluice().ControlJobs(ctx, &api.ControlJobsRequest{Filter: filter, Action: verb})
 			if err != nil {
-				return s.Report("slurm_suspend error: ", err)
+				return s.Report("slurm_suspend error:", err)
 			}
 			if err := s.reportJobs(results); err != nil {
 				status = err
 				if holding && !s.quiet {
-					s.Linef("slurm_suspend error: %s", results.Faults[len(results.Faults)-1].Fault.GetMessage())
+					s.Linef("slurm_suspend error:%s", results.Faults[len(results.Faults)-1].Fault.GetMessage())
 				}
 			}
 		}

@@ -58,7 +58,7 @@ func (l *Leader) Submit(ctx context.Context, by admit.Actor, req *api.SubmitRequ
 	if err != nil {
 		return nil, plugins.Refusal(err)
 	}
-	response.Messages = plugins.Messages
+	response.Messages, response.Notes = plugins.Messages, slices.Concat(plugins.Notes, response.Notes)
 	return response, nil
 }
 

@@ -29,11 +29,10 @@ end
 local setup = receive()
 local kinds = setup.kinds
 
--- A script may leave a logger's format short of values, as Lua lets it; a line for the log is no reason to refuse a job.
+-- Each line is sent at once, as the last ones say most about a script that hangs.
 local function logger(level)
 	return function(...)
-		local formatted, line = pcall(format, ...)
-		send("log", level, line .. (formatted and "" or ", in a call of the log"))
+		send("log", level, format(...))
 		output:flush()
 	end
 end

@@ -80,7 +80,7 @@ func fieldTable() []*field {
 
 		count("cores_per_socket", "resources.cores_per_socket", noVal16, func(r *api.Resources) *uint32 { return &r.CoresPerSocket }),
 		count("cpus_per_task", "resources.cpus_per_task", noVal16, func(r *api.Resources) *uint32 { return &r.CpusPerTask }),
-		count("max_nodes", "resources.max_nodes", noVal, func(r *api.Resources) *uint32 { return &r.MaxNodes }),
+		count("max_nodes", "resources.max_nodes", noVal, func(r *api.Resources) *uint32 { return &r.MaxNodes }).showing(maxNodes),
 		count("min_nodes", "resources.min_nodes", noVal, func(r *api.Resources) *uint32 { return &r.MinNodes }).showing(minNodes),
 		count("ntasks_per_core", "resources.tasks_per_core", noVal16, func(r *api.Resources) *uint32 { return &r.TasksPerCore }),
 		count("ntasks_per_node", "resources.tasks_per_node", noVal16, func(r *api.Resources) *uint32 { return &r.TasksPerNode }),

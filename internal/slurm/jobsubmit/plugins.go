@@ -50,6 +50,8 @@ type Call struct {
 	User    *api.Owner
 	// Messages gathers the lines that the script has for the user.
 	Messages []string
+	// Notes says what was changed before the plugins saw a job.
+	Notes []string
 
 	config       *api.Config
 	messageBytes int
@@ -116,6 +118,10 @@ func (p *Plugins) Submit(ctx context.Context, c *Call, req *api.SubmitRequest) (
 	result := &api.SubmitRequest{Heterogeneous: req.Heterogeneous, TestOnly: req.TestOnly, Crontab: req.Crontab}
 	for i, spec := range req.Jobs {
 		d := describe(c, spec)
+		// Slurm's commands do this before they ask, and a script's rules count on it.
+		if notes := jobspec.FitNodesToTasks(d.spec.Resources); c.Notes == nil {
+			c.Notes = notes
+		}
 		if req.Heterogeneous && len(req.Jobs) > 1 {
 			d.component = new(uint32(i))
 		}

@@ -93,24 +93,46 @@ func hetOffset(d *description) literal {
 
 // Slurm's commands fill in some counts from others before the controller sees them.
 
-func leastNodes(r *api.Resources) uint32 { return cmp.Or(r.MinNodes, uint32(job.ListedNodes(r))) }
+// spreadsTasks reports whether the job is srun's, with --ntasks-per-node. That alone of the commands then counts the tasks.
+func (d *description) spreadsTasks() bool {
+	return d.spec.Resources.TasksPerNode > 0 && strings.HasPrefix(d.spec.Program.SubmitLine, "srun ")
+}
 
-func minNodes(d *description) literal {
-	if d.job != nil {
-		return numberOr(d.spec.Resources.MinNodes, noVal)
+func (d *description) leastNodes() uint64 {
+	r := d.spec.Resources
+	switch {
+	case r.MinNodes > 0 || d.job != nil:
+		return uint64(r.MinNodes)
+	case r.Tasks > 0 && r.TasksPerNode > 0:
+		return (uint64(r.Tasks) + uint64(r.TasksPerNode) - 1) / uint64(r.TasksPerNode)
 	}
-	return numberOr(leastNodes(d.spec.Resources), noVal)
+	return uint64(max(int64(job.ListedNodes(r)), bit(d.spreadsTasks(), 1)))
+}
+
+func minNodes(d *description) literal { return numberOr(d.leastNodes(), noVal) }
+
+func maxNodes(d *description) literal {
+	r := d.spec.Resources
+	if d.job == nil && r.Tasks > 0 {
+		return numberOr(min(r.MaxNodes, r.Tasks), noVal)
+	}
+	return numberOr(r.MaxNodes, noVal)
 }
 
 func taskCount(d *description) literal {
-	r := d.spec.Resources
-	tasks := uint64(r.Tasks)
-	if d.job == nil {
-		// -B counts a task for each thread that it names.
-		threads := uint64(max(1, leastNodes(r))) * uint64(r.SocketsPerNode) * uint64(r.CoresPerSocket) * uint64(r.ThreadsPerCore)
-		tasks = cmp.Or(tasks, job.CountGres(r, job.GPU).Total*uint64(r.TasksPerGpu), threads)
+	r, nodes := d.spec.Resources, max(1, d.leastNodes())
+	switch gpus := job.CountGres(r, job.GPU); {
+	case r.Tasks > 0 || d.job != nil:
+		return numberOr(r.Tasks, noVal)
+	case d.spreadsTasks():
+		return number(nodes * uint64(r.TasksPerNode))
+	case gpus.Total > 0 && gpus.PerTask > 0:
+		return numberOr(gpus.Total/gpus.PerTask, noVal)
+	case gpus.Total > 0 && r.TasksPerGpu > 0:
+		return number(gpus.Total * uint64(r.TasksPerGpu))
 	}
-	return numberOr(tasks, noVal)
+	// -B counts a task for each thread that it names.
+	return numberOr(nodes*uint64(r.SocketsPerNode)*uint64(r.CoresPerSocket)*uint64(r.ThreadsPerCore), noVal)
 }
 
 func cpusPerNode(d *description) literal {
@@ -119,7 +141,7 @@ func cpusPerNode(d *description) literal {
 
 func minCPUs(d *description) literal {
 	r := d.spec.Resources
-	nodes := uint64(max(1, leastNodes(r)))
+	nodes := max(1, d.leastNodes())
 	switch {
 	case d.job != nil && !(d.updates("resources.tasks") && d.updates("resources.cpus_per_gpu")): // that is NumCPUs=
 		return number(int64(noVal))
@@ -305,7 +327,7 @@ const tellingFlags = 3<<14 | 15<<25
 
 func bitFlags(d *description) int64 {
 	r, q := d.spec.Resources, d.spec.Queueing
-	bits := bit(r.Tasks > 0, 1<<14) | bit(r.CpusPerTask > 0, 1<<15) |
+	bits := bit(r.Tasks > 0 || d.spreadsTasks(), 1<<14) | bit(r.CpusPerTask > 0, 1<<15) |
 		bit(q.Account == "", 1<<25) | bit(len(q.Partitions) == 0, 1<<26) | bit(q.Qos == "", 1<<27) | bit(q.Wckey == "", 1<<28)
 	for _, f := range flags() {
 		bits |= f.get(d.spec)
