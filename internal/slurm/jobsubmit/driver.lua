@@ -194,7 +194,9 @@ end
 
 local function load_script()
 	-- Under --emulate the script is not in the site's folder, and its modules are beside it.
-	package.path = package.path .. ";" .. setup.path:gsub("[^/]*$", "?.lua", 1)
+	if setup.folder then
+		package.path = package.path .. ";" .. setup.folder .. "/?.lua"
+	end
 	-- As for a file, a byte order mark and a first line of #! are passed over.
 	local chunk, mistake = load((setup.text:gsub("^\239\187\191", ""):gsub("^#[^\n]*", "")), "@" .. setup.path, "t")
 	if not chunk then

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -97,7 +98,8 @@ func (p *Plugins) start(ctx context.Context, cfg *api.Config, script *api.Submit
 		return nil, fmt.Errorf("starting %s: %w", program, err)
 	}
 	setup := record("path", text(script.GetPath()), "text", text(string(script.GetText())),
-		"constants", constants(cfg), "kinds", fieldKinds())
+		"constants", constants(cfg), "kinds", fieldKinds(),
+		"folder", either(checkFolder(cfg, script.GetPath()) == nil, text(filepath.Dir(script.GetPath())), none))
 	a, err := it.exchange(ctx, setup, nil)
 	if err == nil && a.failure != "" {
 		err = errors.New(a.failure)

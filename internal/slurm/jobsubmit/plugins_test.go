@@ -2,10 +2,12 @@ package jobsubmit
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -194,6 +196,22 @@ func TestAScriptSeesEveryPageOfTheQueue(t *testing.T) {
 		}
 		if _, messages, err := s.submit(t, gpuJob()); err != nil || messages[0] != fmt.Sprint(count*(count+1)) {
 			t.Errorf("of %d jobs: %v, %v", count, messages, err)
+		}
+	}
+}
+
+func TestASiteTakesNoCodeFromAFolderThatOthersCanWrite(t *testing.T) {
+	for mode, want := range map[os.FileMode]string{0o755: "edited", 0o777: "configured", 0o777 | os.ModeSticky: "configured"} {
+		s := newSite(t, "", onSubmit(`slurm.log_user(pcall(require, "planted") and "planted" or "configured")`))
+		s.config.Mode = api.Mode_SITE
+		path := s.config.Hooks.SubmitScript.Path
+		err := errors.Join(os.Chmod(filepath.Dir(path), mode), os.WriteFile(filepath.Dir(path)+"/planted.lua", nil, 0o644),
+			os.WriteFile(path, []byte(onSubmit(`require "planted" slurm.log_user("edited")`)), 0o644))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, messages, err := s.submit(t, gpuJob()); err != nil || messages[0] != want {
+			t.Errorf("in a folder of mode %v: %v, %v", mode, messages, err)
 		}
 	}
 }

@@ -1,9 +1,13 @@
 package jobsubmit
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -121,23 +125,50 @@ func (p *pool) put(it *interpreter) {
 	p.idle = it
 }
 
-// edited returns the script's file if that has changed since it was last looked at, and else nil. One that is older than the
-// configuration's copy does not count: that copy may have been read on another host.
-func (p *pool) edited(configured *api.SubmitScript) *api.SubmitScript {
+// edited reports whether the script's file has changed since it was last looked at. One that is older than the configuration's
+// copy does not count: that copy may have been read on another host.
+func (p *pool) edited(configured *api.SubmitScript) bool {
 	info, err := os.Stat(configured.GetPath())
 	if err != nil || info.ModTime().UnixNano() < configured.GetModified() {
-		return nil
+		return false
 	}
 	now := stamp{info.ModTime().UnixNano(), info.Size()}
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	seen := p.seen
 	p.seen = now
-	p.mu.Unlock()
-	if now == seen {
+	return now != seen
+}
+
+// checkFolder refuses to take code from the script's folder unless only the administrator can have put it there. At a site, the
+// path was given on whichever host read the configuration, and on this one it could be anybody's to make.
+func checkFolder(cfg *api.Config, script string) error {
+	if cfg.Mode != api.Mode_SITE {
 		return nil
 	}
-	script, _ := ReadScript(configured.Path) // if it cannot be read, there is nothing new
-	return script
+	for path := script; ; path = filepath.Dir(path) {
+		link, err := os.Lstat(path)
+		if err != nil && path == script {
+			continue // its modules can be here without it
+		}
+		info, statErr := os.Stat(path)
+		if err := cmp.Or(err, statErr); err != nil {
+			return err
+		}
+		// In a folder such as /tmp, others cannot replace what is ours.
+		open := info.Mode()&0o002 != 0 && (info.Mode()&os.ModeSticky == 0 || path == filepath.Dir(script))
+		if !ours(link) || !ours(info) || open {
+			return fmt.Errorf("%s is not root's alone", path)
+		}
+		if path == filepath.Dir(path) {
+			return nil
+		}
+	}
+}
+
+func ours(info os.FileInfo) bool {
+	owner := info.Sys().(*syscall.Stat_t).Uid
+	return owner == 0 || int(owner) == os.Geteuid()
 }
 
 func (p *pool) replace(old, script *api.SubmitScript) {
@@ -160,12 +191,12 @@ func (p *pool) close() {
 // interpreterFor returns an interpreter with the latest script that loads. As in Slurm, an edit needs no reconfiguration.
 func (p *Plugins) interpreterFor(ctx context.Context, cfg *api.Config) (*interpreter, error) {
 	script, it := p.pool.take(cfg.Hooks)
-	if edited := p.pool.edited(cfg.Hooks.SubmitScript); edited != nil {
+	if p.pool.edited(cfg.Hooks.SubmitScript) {
 		// The file is tried once, so the trial must not end with the request.
-		fresh, err := p.start(context.WithoutCancel(ctx), cfg, edited)
+		fresh, err := p.startFromFile(context.WithoutCancel(ctx), cfg)
 		if err == nil {
-			p.log.Info("loaded job_submit.lua, as it has changed", "path", edited.Path)
-			p.pool.replace(script, edited)
+			p.log.Info("loaded job_submit.lua, as it has changed", "path", fresh.script.Path)
+			p.pool.replace(script, fresh.script)
 			if it != nil {
 				it.close()
 			}
@@ -175,6 +206,18 @@ func (p *Plugins) interpreterFor(ctx context.Context, cfg *api.Config) (*interpr
 	}
 	if it != nil {
 		return it, nil
+	}
+	return p.start(ctx, cfg, script)
+}
+
+func (p *Plugins) startFromFile(ctx context.Context, cfg *api.Config) (*interpreter, error) {
+	path := cfg.Hooks.SubmitScript.Path
+	if err := checkFolder(cfg, path); err != nil {
+		return nil, fmt.Errorf("%w, so it takes `scontrol reconfigure`", err)
+	}
+	script, err := ReadScript(path)
+	if err != nil {
+		return nil, err
 	}
 	return p.start(ctx, cfg, script)
 }

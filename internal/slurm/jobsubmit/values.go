@@ -121,15 +121,18 @@ func maxNodes(d *description) literal {
 
 func taskCount(d *description) literal {
 	r, nodes := d.spec.Resources, max(1, d.leastNodes())
-	switch gpus := job.CountGres(r, job.GPU); {
+	gpus, fixed := job.CountGres(r, job.GPU), r.MinNodes > 0 && r.MinNodes == r.MaxNodes
+	switch {
 	case r.Tasks > 0 || d.job != nil:
 		return numberOr(r.Tasks, noVal)
-	case d.spreadsTasks():
+	case d.spreadsTasks(), fixed && r.TasksPerNode > 0 && (r.CpusPerTask > 0 || gpus.PerTask > 0):
 		return number(nodes * uint64(r.TasksPerNode))
 	case gpus.Total > 0 && gpus.PerTask > 0:
 		return numberOr(gpus.Total/gpus.PerTask, noVal)
 	case gpus.Total > 0 && r.TasksPerGpu > 0:
 		return number(gpus.Total * uint64(r.TasksPerGpu))
+	case fixed && gpus.PerNode > 0 && r.TasksPerGpu > 0:
+		return number(nodes * gpus.PerNode * uint64(r.TasksPerGpu))
 	}
 	// -B counts a task for each thread that it names.
 	return numberOr(nodes*uint64(r.SocketsPerNode)*uint64(r.CoresPerSocket)*uint64(r.ThreadsPerCore), noVal)
