@@ -7,8 +7,13 @@ description: A cluster workload manager that takes Slurm's commands
 license: Apache-2.0
 # For containers.
 depends: [util-linux]
-recommends: [runc, squashfs-tools]
 suggests: [apptainer]
+# Lua is for job_submit.lua.
+overrides:
+  deb:
+    recommends: [runc, squashfs-tools, lua5.4 | lua5.3]
+  rpm:
+    recommends: [runc, squashfs-tools, lua]
 contents:
   - {src: "dist/sluice_${VERSION}_linux_${ARCH}", dst: /usr/bin/sluice, expand: true}
   - {src: packaging/sluice-agent.service, dst: /usr/lib/systemd/system/sluice-agent.service}

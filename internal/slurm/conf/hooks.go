@@ -20,13 +20,18 @@ func hookKeys(h *api.ControllerHooks) []key {
 	h = cmp.Or(h, &api.ControllerHooks{})
 	return []key{
 		{"JobSubmitPlugins", submitPlugins(&h.SubmitPlugins)},
-		{"JobSubmitInterpreter", verbatim(&h.Interpreter).unlisted()},
-		{"JobSubmitTimeout", seconds(&h.SubmitTimeout).unlisted()},
+		{"JobSubmitInterpreter", verbatim(&h.Interpreter)},
+		{"JobSubmitTimeout", submitTimeout(&h.SubmitTimeout)},
 		{"PrologSlurmctld", programs(&h.Prologs)},
 		{"EpilogSlurmctld", programs(&h.Epilogs)},
 		{"JobCompType", completionType(&h.Completion)},
 		{"JobCompLoc", verbatim(&h.CompletionPath)},
 	}
+}
+
+func submitTimeout(field *int64) value {
+	inForce := func() string { return seconds(new(cmp.Or(*field, jobsubmit.DefaultTimeout))).show() }
+	return value{set: seconds(field).set, show: inForce}
 }
 
 func submitPlugins(field *[]string) value {
@@ -51,14 +56,15 @@ func submitPlugins(field *[]string) value {
 
 func addsProgram(p pair) bool { return hasFold([]string{"PrologSlurmctld", "EpilogSlurmctld"}, p.key) }
 
-// programs is the value of a key that adds a program each time that it is given.
+// programs is the value of a key that adds a program each time that it is given. It also takes the list that it shows.
 func programs(field *[]string) value {
 	return value{
 		set: func(text string) error {
-			if text != "" && !filepath.IsAbs(text) {
-				return fmt.Errorf("%+.40q is not an absolute path", text)
-			} else if text != "" {
-				*field = append(*field, text)
+			for _, path := range splitList(text) {
+				if !filepath.IsAbs(path) {
+					return fmt.Errorf("%+.40q is not an absolute path", path)
+				}
+				*field = append(*field, path)
 			}
 			return nil
 		},

@@ -86,8 +86,8 @@ func facts() []option[string] {
 			"AcctGatherFilesystemType AcctGatherInterconnectType AcctGatherProfileType AuthAltTypes AuthAltParameters AuthInfo " +
 			"BcastExclude BcastParameters BurstBufferType CertgenParameters CertgenType CertmgrParameters CertmgrType " +
 			"CliFilterParameters CliFilterPlugins CommunicationParameters CpuFreqGovernors DataParserParameters DebugFlags " +
-			"FederationParameters GpuFreqDef HashPlugin HealthCheckTimeout HttpParserType JobAcctGatherParams JobCompLoc " +
-			"JobCompParams JobCompPass JobCompType JobCompUser JobSubmitPlugins LicenseParameters MCSPlugin MCSParameters " +
+			"FederationParameters GpuFreqDef HashPlugin HealthCheckTimeout HttpParserType JobAcctGatherParams " +
+			"JobCompParams JobCompPass JobCompUser LicenseParameters MCSPlugin MCSParameters " +
 			"MetricsAuthUsers MetricsParameters MetricsType MpiParams NodeFeaturesPlugins PluginDir PlugStackConfig " +
 			"PrEpParameters PrEpPlugins PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin RebootProgram " +
 			"ReconfigFlags ResumeFailProgram ResumeProgram ResvEpilog ResvProlog ScronParameters SlurmctldAddr " +
