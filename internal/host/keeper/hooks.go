@@ -1,61 +1,22 @@
 package keeper
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/program"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// defaultHookTimeout applies where the configuration sets no limit, in seconds.
-const defaultHookTimeout = 600
+func (cfg *hostConfig) hookTimeout() time.Duration { return program.Limit(cfg.policy.HookTimeout) }
 
-func (cfg *hostConfig) hookTimeout() time.Duration {
-	return seconds(cmp.Or(max(0, cfg.policy.HookTimeout), defaultHookTimeout))
-}
-
-var errHookHung = errors.New("ran for more than")
-
-// runHook runs the administrator's programs that match a pattern, as the keeper's user, until one fails.
 func (cfg *hostConfig) runHook(ctx context.Context, pattern string, env []string) error {
-	programs, _ := filepath.Glob(pattern) // a pattern that matches nothing is reported as a missing program
-	if len(programs) == 0 {
-		programs = []string{pattern}
-	}
-	limit := cfg.hookTimeout()
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for _, program := range programs {
-		// The keeper's own umask is 0, for the files of jobs.
-		cmd := exec.CommandContext(ctx, "/bin/sh", "-c", `umask 022; exec "$0"`, program)
-		cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = env, "/", os.Stderr, os.Stderr
-		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-		// A program that hangs on a file system may outlast SIGKILL, so it is not waited for past the limit.
-		ended := make(chan error, 1)
-		go func() { ended <- cmd.Run() }()
-		var err error
-		select {
-		case err = <-ended:
-		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
-			return fmt.Errorf("%s %w %v", program, errHookHung, limit)
-		} else if err != nil {
-			return fmt.Errorf("%s: %w", program, err)
-		}
-	}
-	return nil
+	return program.Run(ctx, pattern, env, cfg.hookTimeout())
 }
 
 // jobHook runs a Prolog or an Epilog for some of the job's nodes here. A node where it fails is drained.
@@ -111,7 +72,7 @@ func (k *Keeper) runHealthCheck(ctx context.Context, node string) error {
 		return nil
 	}
 	err := cfg.runHook(ctx, cfg.policy.HealthCheck, jobenv.ForHook(cfg.cluster, nil, node, nil, "health_check"))
-	if errors.Is(err, errHookHung) {
+	if errors.Is(err, program.ErrHung) {
 		return fmt.Errorf("the health check %w", err)
 	} else if err != nil {
 		slog.Warn("the health check failed", "node", node, "error", err)

@@ -226,3 +226,18 @@ func BenchmarkScript(b *testing.B) {
 		s.log.Reset()
 	}
 }
+
+// BenchmarkQueue is what it takes a script to go through 10,000 jobs.
+func BenchmarkQueue(b *testing.B) {
+	s, spec := newSite(b, "", onSubmit("for _ in pairs(slurm.jobs) do end")), gpuJob()
+	for id := range uint32(10_000) {
+		s.jobs = append(s.jobs, &api.Job{
+			Id: id + 1, Owner: &api.Owner{}, Resources: spec.Resources, Queueing: spec.Queueing, Program: spec.Program,
+		})
+	}
+	for b.Loop() {
+		if _, _, err := s.submit(b, spec); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
