@@ -69,7 +69,9 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	quiet := jobsubmit.New(slog.New(slog.DiscardHandler), func(*api.Config) []string { return os.Environ() })
-	if err := quiet.Check(ctx, config); err != nil {
+	// Its modules may be beside it, as under --emulate.
+	trial := &api.Config{ClusterName: config.ClusterName, Mode: api.Mode_EMULATED, Hooks: config.Hooks}
+	if err := quiet.Check(ctx, trial); err != nil {
 		return err
 	}
 	summarise(c.Out, config)

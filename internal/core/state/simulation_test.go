@@ -335,6 +335,7 @@ func (w *world) keepHouse() {
 		planCommand(&storepb.Plan{Habits: []*storepb.Habit{{Uid: simulatedUsers[0], Weight: 1, Mean: 1, MeanInverse: 1}}}),
 		helloCommand("login", "first"),
 		logCommand(&storepb.Action{Kind: &storepb.Action_Host{Host: &storepb.HostNews{Host: "login", Gone: true}}}),
+		logCommand(&storepb.Action{Kind: &storepb.Action_HooksDone{HooksDone: &storepb.HooksDone{Epilog: 1, Completion: 2}}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_RaiseLevel{RaiseLevel: 1}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_Digest{Digest: &storepb.Digest{}}}),
 	))

@@ -126,6 +126,7 @@ func TestEachFieldReadsBackAsItWasSet(t *testing.T) {
 		"cpus_per_tres": `"gres/gpu:2"`, "mem_per_tres": `"gres/gpu:512"`, "tres_bind": `"gres/gpu:closest"`,
 		"nice": "slurm.NICE_OFFSET - 3", "site_factor": "slurm.NICE_OFFSET + 3", "requeue": "0", "shared": "2", "contiguous": "1",
 		"bitflags": "0x1e00c000 + slurm.SPREAD_JOB + slurm.GRES_ENFORCE_BIND", "min_cpus": "8",
+		"min_nodes": "2", "max_nodes": "2",
 	}
 	for _, f := range fields() {
 		if f.set == nil {
