@@ -15,7 +15,9 @@ func TestHooksBeginWhenTheyAreConfiguredAndOutlastASnapshot(t *testing.T) {
 	configure := func(hooks *api.ControllerHooks) *storepb.Action {
 		return &storepb.Action{Kind: &storepb.Action_Configure{Configure: &storepb.Configure{Config: &api.Config{Hooks: hooks}}}}
 	}
-	done := func(to *storepb.HooksDone) *storepb.Action { return &storepb.Action{Kind: &storepb.Action_HooksDone{HooksDone: to}} }
+	done := func(to *storepb.HooksDone) *storepb.Action {
+		return &storepb.Action{Kind: &storepb.Action_HooksDone{HooksDone: to}}
+	}
 	epilog := []string{"/epilog"}
 	s := state.New()
 	for i, step := range []struct {
