@@ -29,29 +29,17 @@ func (d difference) String() string {
 // factLine matches what the probes print: a label, a name and a value.
 var factLine = regexp.MustCompile(`^([a-z]+\d?) ([^ =]+)=`)
 
-// The subjects of differences that are not in a probe's line.
-const (
-	verdict = "verdict"
-	message = "message"
-	output  = "output"
-)
-
 var (
 	verdictLine = regexp.MustCompile(`^\[line \d+: exit|^PENDING |^gave up`)
-	messageLine = regexp.MustCompile(`^(s[a-z]+|error): `)
+	digits      = regexp.MustCompile(`\d+`)
 )
 
-// subject says what differs, without its value.
+// subject says what differs: the name of a fact, or any other line without its numbers.
 func (d difference) subject() string {
-	switch m := factLine.FindStringSubmatch(d.line); {
-	case m != nil:
+	if m := factLine.FindStringSubmatch(d.line); m != nil {
 		return m[2]
-	case verdictLine.MatchString(d.line):
-		return verdict
-	case messageLine.MatchString(d.line):
-		return message
 	}
-	return output
+	return digits.ReplaceAllString(d.String(), "N")
 }
 
 func (t trial) differences() (all []difference) {
@@ -88,31 +76,32 @@ func (t trial) unexplained() (left []difference, rows []string) {
 	return left, slices.Compact(rows)
 }
 
-// subjects lists what differs. If one system refused what the other ran, the missing lines are of no interest.
-func subjects(all []difference) []string {
-	var names []string
+// subjects lists what differs. If the verdicts or the messages do, then so do many facts, which are left out.
+func subjects(all []difference) (names []string) {
+	isFact := func(d difference) bool { return factLine.MatchString(d.line) }
+	isVerdict := func(d difference) bool { return verdictLine.MatchString(d.line) }
+	for _, left := range []func(difference) bool{isFact, isVerdict} {
+		if rest := slices.DeleteFunc(slices.Clone(all), left); len(rest) > 0 {
+			all = rest
+		}
+	}
 	for _, d := range all {
 		names = append(names, d.subject())
-	}
-	if slices.Contains(names, verdict) {
-		return []string{verdict}
-	}
-	if slices.Contains(names, message) {
-		return []string{message}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-// asCase returns a conformance case with Slurm's output, in which the probes print only some facts.
-func (t trial) asCase(names []string) string {
-	if len(names) == 0 {
-		names = []string{"none"}
+// asCase returns a conformance case with Slurm's output, in which the probes print only the fact that is its subject, if any.
+func (t trial) asCase(subject string) string {
+	fact := strings.TrimSuffix(subject, ".sockets")
+	if strings.Contains(subject, " ") {
+		fact = "none"
 	}
 	lines := slices.DeleteFunc(strings.SplitAfter(t.slurm, "\n"), func(line string) bool {
 		m := factLine.FindStringSubmatch(line)
-		return m != nil && !slices.Contains(names, m[2])
+		return m != nil && m[2] != fact
 	})
 	// On the script's first line, so that the lines keep the numbers that the output cites.
-	return "export FACTS='" + strings.Join(names, " ") + "'; " + t.script + strings.Join(lines, "")
+	return "export FACTS='" + fact + "'; " + t.script + strings.Join(lines, "")
 }

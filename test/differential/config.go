@@ -93,7 +93,7 @@ func (c config) seenBy(script string) string {
 	}
 	return strings.Join(slices.DeleteFunc(strings.Split(c.text, "\n"), func(line string) bool {
 		name, isPartition := strings.CutPrefix(strings.Split(line, " ")[0], "PartitionName=")
-		return isPartition && !strings.Contains(script, " -p"+name) ||
+		return isPartition && !strings.Contains(script, " -p"+name) && !strings.Contains(script, "Partition="+name) ||
 			strings.HasPrefix(line, "NodeName=") && !strings.HasPrefix(line, nodes)
 	}), "\n")
 }

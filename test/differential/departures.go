@@ -93,7 +93,8 @@ const (
 	rowCutToFit = "A `DefaultTime` above `MaxWall`"
 	rowOutlasts = "A job that would outlast its reservation"
 	rowRefusal  = "A request that cannot be met"
-	rowSharing  = "A CPU under `OverSubscribe`"
+	rowNever    = "A job whose single task is larger than its whole partition"
+	rowParts    = "A heterogeneous job"
 	rowStepID   = "`SLURM_STEP_ID` in a batch script"
 	rowEchoes   = "Variables that repeat an option"
 )
@@ -108,6 +109,7 @@ var departures = []departure{
 	{rowMeets, []condition{onlySluiceRuns, asks(`-mplane`), not(asks(` -n\d`))}, everything},
 	{rowMeets, []condition{onlySluiceRuns, exclusive, asks(`--mem-per-cpu`)}, everything},
 	{rowMeets, []condition{onlySluiceRuns, asks(`--mincpus`)}, everything},
+	{rowMeets, []condition{onlySluiceRuns, asks(`--ntasks-per-socket`), asks(` -c[2-9]`)}, everything},
 	{rowMeets, []condition{onlySluiceRuns, asks(`--gpus-per-task`), not(asks(` -n\d`))}, everything},
 	{rowMeets, []condition{asks(`--mincpus`), asks(` -[nc]\d| -O|--ntasks-per-node`)}, facts(heldCPUs, taskPlaces)},
 
@@ -131,13 +133,20 @@ var departures = []departure{
 		regexp.MustCompile(`^[-+] step\d? SLURM_(STEP_GPUS|GPUS_ON_NODE)=`)},
 	{rowCutToFit, []condition{slurmSays(`Max(WallDurationPerJobLimit|\w+PerNode)`), script(`MaxWall|MaxTRESPerNode`)}, everything},
 	{rowOutlasts, []condition{script(`create reservation`)}, facts(`limit`)},
-	{rowSharing, []condition{waiting, configured(`EXCLUSIVE`)}, facts(`Exclusive`)},
+	{rowCounts, []condition{waiting, configured(`EXCLUSIVE`)}, facts(`Exclusive`)},
+	{rowNever, []condition{slurmSays(`PartitionConfig|partition configuration not available`), sluiceSays(`node configuration is not`),
+		asks(` -N\d| -c\d`)}, everything},
+	{rowParts, []condition{script(` : -p`)}, facts(`Command|AllocTRES|SLURM_JOB_QOS|SLURM_DISTRIBUTION|SLURM_(CPUS|TRES)_PER_TASK`,
+		`SLURM_(NTASKS_PER_(CORE|SOCKET|NODE)|MEM_PER_(CPU|NODE))(_PACK_GROUP_\d)?`)},
+	{rowParts, []condition{script(`--het-group=1`)}, facts(`SLURM_JOB_?ID`)},
+	{rowParts, []condition{script(` : -p`)}, regexp.MustCompile(`^- shell SLURM_(NTASKS|NPROCS)=`)},
 	{rowRefusal, []condition{slurmSays(`^--- stdout\n\[line 1: exit 1\]\n(--- stderr\n.*has been revoked\n)?$`)},
 		regexp.MustCompile(`^[-+] s\w+: error: `)},
 
 	{rowStepID, nil, regexp.MustCompile(`^- shell SLURM_STEP_?ID=-5$`)},
-	{rowEchoes, nil, regexp.MustCompile(`^\+ \w+ SLURM_GPUS_PER_TASK(_HET_GROUP_\d)?=`)},
+	{rowEchoes, nil, regexp.MustCompile(`^\+ \w+ SLURM_(GPUS_PER_TASK|NTASKS_PER_GPU)(_(HET|PACK)_GROUP_\d)?=`)},
 	{rowEchoes, []condition{script(`srun -I2[^|]* --mem`)}, regexp.MustCompile(`^[-+] step\d SLURM_MEM_PER_`)},
-	{rowEchoes, []condition{script(`--mem`), not(script(` -m[bcp]`))}, facts(`SLURM_DISTRIBUTION`)},
+	{rowEchoes, []condition{script(`--mem=0`)}, regexp.MustCompile(`^\+ step\d SLURM_DISTRIBUTION=(block|cyclic)$`)},
+	{rowEchoes, []condition{script(`--mem`), not(script(` -m[bcp]`))}, regexp.MustCompile(`^- step SLURM_DISTRIBUTION=`)},
 	{rowEchoes, []condition{script(`--hint=multithread`)}, regexp.MustCompile(`^- \w+ SLURM_NTASKS_PER_CORE\w*=65535$`)},
 }

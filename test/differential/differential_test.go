@@ -71,7 +71,7 @@ func TestOnlyAFreeChoiceIsNoDifference(t *testing.T) {
 		{"salloc -Cnew", held("n4", "0"), held("n3", "0"), nil},
 		{"salloc", held("n1", "0-1"), held("n1", "0,4"), []string{"Shares.sockets"}},
 		{"salloc", held("n1", "0-1"), held("n1", "0"), []string{"Shares", "Shares.sockets"}},
-		{"salloc", "[line 1: exit 1]\n", held("n1", "0"), []string{verdict}},
+		{"salloc", "[line 1: exit 1]\n", held("n1", "0"), []string{"- [line N: exit N]"}},
 	} {
 		if got := subjects(trial{c, test.script, test.slurm, test.sluice}.differences()); !slices.Equal(got, test.want) {
 			t.Errorf("%+v: got %v", test, got)

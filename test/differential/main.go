@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 
@@ -27,7 +26,7 @@ var (
 	cases   = flag.Int("cases", 250, "how many cases to run on each")
 	workers = flag.Int("workers", 5, "how many configurations to run side by side")
 	only    = flag.String("kinds", "", "a regular expression for the kinds of case to run")
-	shrinks = flag.Int("shrink", 2, "how many cases to shrink for each set of things that differ")
+	shrinks = flag.Int("shrink", 2, "how many cases to shrink for each thing that differs")
 	cache   = flag.String("cache", "", "a folder in which to keep Slurm's answers, so that a second run needs only Sluice")
 	out     = flag.String("out", "differences", "the folder for the cases that differ")
 )
@@ -93,22 +92,38 @@ func (p *pair) try(script string) (trial, error) {
 	return trial{p.slurm.config, script, theirs.Text, ours.Text}, err
 }
 
-// check runs a case, and if it differs saves it, shrunk if few like it have been.
+// check runs a case. If it differs it is saved, and shrunk as well if few cases have differed in the same thing.
 func (p *pair) check(kind string, number int, whole piece) error {
 	t, err := p.try(whole.String())
 	if err != nil {
 		return err
 	}
 	left, rows := t.unexplained()
-	differing := subjects(left)
-	alike := p.total.count(kind, differing, rows)
+	subject, alike := p.total.count(kind, subjects(left), rows)
 	if len(left) == 0 {
 		return nil
 	}
-	name := fmt.Sprintf("%s-%d", kind, number)
-	if alike > *shrinks {
-		return save(t, name, false)
+	name, report := fmt.Sprintf("%s-%d", kind, number), t.script
+	for _, d := range left {
+		report += d.String() + "\n"
 	}
+	files := map[string]string{"cluster.conf": t.config.text, name + ".diff": report, name + ".slurm": t.slurm}
+	if alike <= *shrinks {
+		if t, err = p.shrunk(whole, subject, t); err != nil {
+			return err
+		}
+		files[name+".case"] = t.asCase(subject)
+	}
+	dir := filepath.Join(*out, fmt.Sprint("seed", t.config.seed))
+	err = os.MkdirAll(dir, 0o755)
+	for file, content := range files {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o644))
+	}
+	return err
+}
+
+// shrunk returns the trial of the smallest part of a script that still differs in a subject. t is the trial of the whole.
+func (p *pair) shrunk(whole piece, subject string, t trial) (_ trial, err error) {
 	shrink(whole, func(less piece) bool {
 		if err != nil {
 			return false
@@ -116,51 +131,24 @@ func (p *pair) check(kind string, number int, whole piece) error {
 		var smaller trial
 		smaller, err = p.try(less.String())
 		left, _ := smaller.unexplained()
-		still := slices.ContainsFunc(subjects(left), func(s string) bool { return slices.Contains(differing, s) })
+		still := slices.Contains(subjects(left), subject)
 		if still {
 			t = smaller
 		}
 		return still
 	})
-	if err != nil {
-		return err
-	}
-	return save(t, name, true)
-}
-
-// save writes the differences and, for a shrunk script, a conformance case that keeps to the facts that differ.
-func save(t trial, name string, shrunk bool) error {
-	dir := filepath.Join(*out, fmt.Sprint("seed", t.config.seed))
-	left, _ := t.unexplained()
-	report := t.script
-	var names []string
-	for _, d := range left {
-		report += d.String() + "\n"
-		if factLine.MatchString(d.line) {
-			names = append(names, strings.TrimSuffix(d.subject(), ".sockets"))
-		}
-	}
-	files := map[string]string{"cluster.conf": t.config.text, name + ".diff": report, name + ".slurm": t.slurm}
-	if shrunk {
-		slices.Sort(names)
-		files[name+".case"] = t.asCase(slices.Compact(names))
-	}
-	err := os.MkdirAll(dir, 0o755)
-	for file, content := range files {
-		err = errors.Join(err, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o644))
-	}
-	return err
+	return t, err
 }
 
 // A tally counts the cases of a run.
 type tally struct {
 	sync.Mutex
-	// ran and failed are by kind, groups by what differs, and deliberate by the manual's row.
+	// ran and failed are by kind, groups by subject, and deliberate by the manual's row.
 	ran, failed, groups, deliberate map[string]int
 }
 
-// count notes a case, and returns how many have now differed in the same things.
-func (t *tally) count(kind string, differing, rows []string) int {
+// count notes a case under the one of its subjects that has the fewest cases, and returns that subject and their number.
+func (t *tally) count(kind string, differing, rows []string) (subject string, cases int) {
 	t.Lock()
 	defer t.Unlock()
 	t.ran[kind]++
@@ -168,12 +156,12 @@ func (t *tally) count(kind string, differing, rows []string) int {
 		t.deliberate[row]++
 	}
 	if len(differing) == 0 {
-		return 0
+		return "", 0
 	}
-	key := kind + ": " + strings.Join(differing, " ")
+	subject = slices.MinFunc(differing, func(a, b string) int { return t.groups[a] - t.groups[b] })
 	t.failed[kind]++
-	t.groups[key]++
-	return t.groups[key]
+	t.groups[subject]++
+	return subject, t.groups[subject]
 }
 
 func (t *tally) print() {
