@@ -227,14 +227,6 @@ func (p policy) rules(k classKey, payer *api.Association, rate int64) (rules []r
 			add(r)
 		}
 	}
-	// Slurm names a maximum that a job passes before a minimum that it misses.
-	last := func(r rule) int {
-		if r.Kind == api.LimitKind_MIN_TRES {
-			return 1
-		}
-		return 0
-	}
-	slices.SortStableFunc(rules, func(a, b rule) int { return last(a) - last(b) })
 	return rules
 }
 

@@ -117,7 +117,10 @@ func (s *placer) denial(p *partition, q *api.Queueing) *blocker {
 // blockerOf says why a shape could not run in its partition even if that were idle.
 func (s *placer) blockerOf(sh *shape) *blocker {
 	p, size := sh.partition, sh.partition.nodes.Count()
-	stated := max(count(sh.MinNodes), ceilDiv(count(sh.Tasks), cmp.Or(count(sh.TasksPerNode), unbounded)))
+	stated := count(sh.MinNodes)
+	if sh.MaxNodes == 0 {
+		stated = max(stated, ceilDiv(count(sh.Tasks), cmp.Or(count(sh.TasksPerNode), unbounded)))
+	}
 	if sh.largest.tasks > 0 && stated > size && sh.minNodes > size {
 		return limitBlocker(reasonPartitionConfig, badNodeCount, "the job asks for %d nodes, and partition %s has %d",
 			sh.minNodes, p.Name, size)

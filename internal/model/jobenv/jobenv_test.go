@@ -39,12 +39,12 @@ func TestShellIsToldItsAllocation(t *testing.T) {
 	})
 	env := ForShell([]string{"PATH=/usr/bin", "SLURM_CPU_BIND=verbose"},
 		[]*api.Job{j, testJob(nil)}, Cluster{Home: "/state", Bin: "/links"})
-	expect(t, env, "PATH=/links:/usr/bin", "SLUICE_HOME=/state", "SLURM_CPU_BIND=verbose", "SLURM_JOB_CPUS_PER_NODE=4(x2),1",
-		"SLURM_TASKS_PER_NODE=3(x2),1", "SLURM_NTASKS=7", "SLURM_DISTRIBUTION=block:block",
-		"SLURM_MEM_PER_NODE=512", "SLURM_HET_SIZE=2",
+	expect(t, env, "PATH=/links:/usr/bin", "SLUICE_HOME=/state", "SLURM_CPU_BIND=verbose", "SLURM_JOB_ID=8", "SLURM_HET_SIZE=2",
+		"SLURM_NTASKS", "SLURM_NTASKS_HET_GROUP_0=7", "SLURM_NTASKS_PACK_GROUP_0=7",
 		"SLURM_TASKS_PER_NODE_HET_GROUP_1=4(x2),1", "SLURM_NTASKS_HET_GROUP_1", "SLURM_STEP_ID", "SLURM_PROCID")
 	expect(t, ForShell(env, []*api.Job{j}, Cluster{Bin: "/links"}),
-		"PATH=/links:/usr/bin", "SLURM_HET_SIZE", "SLURM_JOB_ID_HET_GROUP_0")
+		"PATH=/links:/usr/bin", "SLURM_HET_SIZE", "SLURM_PACK_SIZE", "SLURM_JOB_ID_HET_GROUP_0", "SLURM_JOB_CPUS_PER_NODE=4(x2),1",
+		"SLURM_TASKS_PER_NODE=3(x2),1", "SLURM_NTASKS=7", "SLURM_DISTRIBUTION=block:block", "SLURM_MEM_PER_NODE=512")
 }
 
 func TestNewJobIsFreeOfItsParent(t *testing.T) {

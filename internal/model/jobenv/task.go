@@ -1,6 +1,7 @@
 package jobenv
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -72,7 +73,12 @@ func (n Node) stepVariables() Env {
 	}
 	e.set(n.Job.Owner.GetGroup(), "SLURM_JOB_GROUP")
 	e = append(e, request(spec.Resources)...)
-	e.setIfGiven(job.GPUBinding(spec.Resources), "SLURM_TRES_BIND")
+	binding := job.GPUBinding(spec.Resources)
+	if per := spec.Resources.GetTasksPerGpu(); per > 0 {
+		e.set(number(per), "SLURM_NTASKS_PER_TRES")
+		binding = cmp.Or(binding, job.TresGPU+":single:"+number(per))
+	}
+	e.setIfGiven(binding, "SLURM_TRES_BIND")
 	if r := spec.Resources; r.GetDistribution() == nil && !spec.OwnJob {
 		// With one task on each node the two are the same, and Slurm then calls it cyclic.
 		method := "block"
