@@ -110,7 +110,7 @@ func jobKeys(j *api.JobPolicy) []key {
 			{"users user", flag(&private.Users)},
 			{"events", flag(&private.Events)},
 			{"cloud", needless("Sluice keeps no such records")},
-		}, invalid())},
+		}, invalid()).orNone()},
 	}
 }
 

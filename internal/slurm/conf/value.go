@@ -30,6 +30,14 @@ func parsed[T any](field *T, parse func(string) (T, error), show func(T) string)
 	}
 }
 
+// orNone returns v with "none" for the empty list, both ways.
+func (v value) orNone() value {
+	return value{
+		set:  func(text string) error { return v.set(format.Either(strings.EqualFold(text, "none"), "", text)) },
+		show: func() string { return format.Either(v.show() == format.Null(""), "none", v.show()) },
+	}
+}
+
 // then returns v with a function that runs each time it has been set.
 func (v value) then(after func()) value {
 	return value{show: v.show, set: func(text string) error {
