@@ -16,7 +16,8 @@ import (
 // gatedHook writes a program that notes its job in NAME.began, waits for the file NAME.go, and notes the job in NAME.ended.
 func gatedHook(t *testing.T, dir, name string) (path string) {
 	path = filepath.Join(dir, name)
-	const text = "#!/bin/sh\necho $SLURM_JOB_ID >>$0.began\nuntil [ -e $0.go ]; do sleep 0.02; done\necho $SLURM_JOB_ID >>$0.ended\n"
+	const text = "#!/bin/sh\necho $SLURM_JOB_ID >>$0.began\n" +
+		"until [ -e $0.go ]; do sleep 0.02; done\necho $SLURM_JOB_ID >>$0.ended\n"
 	if err := os.WriteFile(path, []byte(text), 0o700); err != nil {
 		t.Fatal(err)
 	}
@@ -32,8 +33,8 @@ func TestHooksGoOnUnderTheNextLeader(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	prolog, epilog, lines := gatedHook(t, dir, "prolog"), gatedHook(t, dir, "epilog"), filepath.Join(dir, "later", "jobs.txt")
-	site := sitetest.New(t, twoNodes+fmt.Sprintf("PrologSlurmctld=%s\nEpilogSlurmctld=%s\nJobCompType=jobcomp/filetxt\nJobCompLoc=%s",
-		prolog, epilog, lines))
+	site := sitetest.New(t, twoNodes+fmt.Sprintf(
+		"PrologSlurmctld=%s\nEpilogSlurmctld=%s\nJobCompType=jobcomp/filetxt\nJobCompLoc=%s", prolog, epilog, lines))
 	site.AddController("c2")
 	site.AddController("c3")
 	keeper, user := site.AddCompute("n1").Keeper, site.As(alice)

@@ -25,7 +25,8 @@ func (s *Store) Ended(ctx context.Context, after, upTo uint64, yield func(index 
 			seq = row.ColumnInt64(0)
 			return nil
 		}, first)
-		const next = "SELECT seq, log_index, record FROM runs WHERE seq > ? AND log_index > ? AND log_index <= ? ORDER BY seq LIMIT ?"
+		const next = "SELECT seq, log_index, record FROM runs " +
+			"WHERE seq > ? AND log_index > ? AND log_index <= ? ORDER BY seq LIMIT ?"
 		for rows := (rowReader{db: db}); err == nil; {
 			var page []ended
 			err = db.each(next, func(row *sqlite3.Stmt) error {

@@ -150,8 +150,9 @@ func completionLine(cfg *api.Config, j *api.Job) string {
 		j.Id, j.Owner.User, j.Owner.Uid, j.Owner.Group, j.Owner.Gid, j.Name, completedState(j), partitionOf(j), limit,
 		moment(cmp.Or(j.StartTime, j.EndTime)), moment(j.EndTime), cmp.Or(j.Allocation.GetNodes(), "(null)"),
 		len(j.Allocation.GetShares()), heldCPUs(j), j.Program.GetWorkDir(), job.Reservation(j),
-		asked.Tracked(cfg.Accounting.GetTres()).String(), q.Account, cmp.Or(j.Allocation.GetQos(), q.Qos), q.Wckey, cfg.ClusterName,
-		moment(j.SubmitTime), moment(j.EligibleTime), family, job.ExitText(j.DerivedExit), job.ExitText(j.Exit))) + "\n"
+		asked.Tracked(cfg.Accounting.GetTres()).String(), q.Account, cmp.Or(j.Allocation.GetQos(), q.Qos), q.Wckey,
+		cfg.ClusterName, moment(j.SubmitTime), moment(j.EligibleTime), family,
+		job.ExitText(j.DerivedExit), job.ExitText(j.Exit))) + "\n"
 }
 
 // taskOf is Slurm's "no value" for a job that is no task, and for tasks that ended together before they ran.

@@ -47,7 +47,8 @@ const (
 )
 
 func (r *Runner) newFollower(
-	width int, handle func(context.Context, *api.Job, bool), position func(*state.State) (uint64, bool), commit func(uint64) error,
+	width int, handle func(context.Context, *api.Job, bool),
+	position func(*state.State) (uint64, bool), commit func(uint64) error,
 ) *follower {
 	return &follower{
 		Runner: r, handle: handle, position: position, commit: commit,

@@ -51,7 +51,7 @@ func (l *Leader) vetSubmission(
 	return req, jobspec.CheckRequest(req)
 }
 
-// vetChange has the plugins look at each job that a call is to change, if there are any plugins. The result gathers their messages.
+// vetChange has the plugins look at each job that a call is to change, if there are any. The result gathers their messages.
 func (l *Leader) vetChange(
 	call *admit.Call, vet func(*jobsubmit.Call, *api.Job) (*api.UpdateJobsRequest, error),
 ) (*jobsubmit.Call, error) {
