@@ -17,10 +17,11 @@ var (
 	nodeList = regexp.MustCompile(`\b[ng](\[[0-9,-]+\]|\d)`)
 	jobNodes = regexp.MustCompile(`(?m)^\w+ (NodeList|SLURM_JOB_NODELIST|SLURM_STEP_NODELIST)=.*`)
 	// chosenNodes matches the facts that name nodes which the scheduler chose.
-	chosenNodes = regexp.MustCompile(`(?m)^(job|shell|step\d?) (NodeList|BatchHost|Shares|\w*NODELIST\w*|SLURMD_NODENAME|SLURM_TOPOLOGY_ADDR)=.*`)
-	sharesLine  = regexp.MustCompile(`(?m)^job Shares=.*`)
-	oneShare    = regexp.MustCompile(`Nodes=([^=]+),CPU_IDs=([^=]+),(Mem=[^;]*);`)
-	byFeature   = regexp.MustCompile(` -C|--prefer|Features=`)
+	chosenNodes = regexp.MustCompile(`(?m)^(job|shell|step\d?) ` +
+		`(NodeList|BatchHost|Shares|\w*NODELIST\w*|SLURMD_NODENAME|SLURM_TOPOLOGY_ADDR)=.*`)
+	sharesLine = regexp.MustCompile(`(?m)^job Shares=.*`)
+	oneShare   = regexp.MustCompile(`Nodes=([^=]+),CPU_IDs=([^=]+),(Mem=[^;]*);`)
+	byFeature  = regexp.MustCompile(` -C|--prefer|Features=`)
 )
 
 // withoutChoices returns both outputs, with Sluice's nodes renamed to Slurm's if they are as good.
@@ -87,7 +88,8 @@ func (t trial) bySocket(output string) string {
 					counts[min(cpu/(h.cores*h.threads), h.sockets-1)]++
 				}
 				slices.Sort(counts)
-				shares, sockets = append(shares, fmt.Sprintf("%s:%d,%s", name, cpus.Count(), m[3])), append(sockets, fmt.Sprint(counts))
+				shares = append(shares, fmt.Sprintf("%s:%d,%s", name, cpus.Count(), m[3]))
+				sockets = append(sockets, fmt.Sprint(counts))
 			}
 		}
 		return "job Shares=" + strings.Join(shares, " ") + "\njob Shares.sockets=" + strings.Join(sockets, "")

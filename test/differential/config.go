@@ -59,7 +59,7 @@ func newConfig(seed uint64) config {
 	lines := []string{
 		fmt.Sprintf("# Made by test/differential from the seed %d.", seed),
 		"ClusterName=demo", "FirstJobId=700001", "KillWait=2", "GresTypes=gpu", "Licenses=matlab:2,ansys:10",
-		"PriorityType=priority/multifactor", "PriorityWeightPartition=10000",
+		"PriorityType=priority/multifactor", "PriorityWeightPartition=10000", "AllowSpecResourcesUsage=YES",
 		"AccountingStorageType=accounting_storage/slurmdbd", "AccountingStorageTRES=gres/gpu",
 		"AccountingStorageEnforce=associations,limits,qos" + oneOf(d, "", "", ",safe"),
 		"SelectType=select/cons_tres",
@@ -72,7 +72,8 @@ func newConfig(seed uint64) config {
 		"PartitionName=cpu Nodes=n[1-4] Default=YES MaxTime=1-0",
 		"PartitionName=gpu Nodes=g[1-3] DefaultTime=60 MaxTime=1-0" + oneOf(d, "", "", " DefCpuPerGPU=2", " DefMemPerGPU=500"),
 		"PartitionName=short Nodes=n[2-4] MaxTime=30" + oneOf(d, " MaxNodes=2", " MinNodes=2", " MaxMemPerCPU=1000",
-			" MaxMemPerNode=3000", " MaxCPUsPerNode=2", " OverSubscribe=EXCLUSIVE"),
+			" MaxMemPerNode=3000", " MaxCPUsPerNode=2", " MaxCPUsPerSocket=2",
+			" OverSubscribe=EXCLUSIVE", " OverSubscribe=YES:2", " OverSubscribe=FORCE:2"),
 	}
 	c.text = strings.Join(lines, "\n") + "\n"
 	return c

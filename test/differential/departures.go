@@ -93,7 +93,7 @@ const (
 	rowCutToFit = "A `DefaultTime` above `MaxWall`"
 	rowOutlasts = "A job that would outlast its reservation"
 	rowRefusal  = "A request that cannot be met"
-	rowNever    = "A job whose single task is larger than its whole partition"
+	rowNever    = "A job that no added nodes would hold"
 	rowParts    = "A heterogeneous job"
 	rowStepID   = "`SLURM_STEP_ID` in a batch script"
 	rowEchoes   = "Variables that repeat an option"
@@ -126,18 +126,20 @@ var departures = []departure{
 		regexp.MustCompile(`^[-+] (\[line [23]: exit 1\]|.* for job JOB001)$`)},
 
 	{rowEven, []condition{asks(` -G`), sluiceSays(`NODELIST=g\[|NodeList=g\[`)}, facts(heldGPUs, heldCPUs, taskPlaces)},
-	{rowSockets, []condition{either(asks(` -c[2-9]|--mincpus|--cpus-per-gpu`), configured(`DefCpuPerGPU`))}, facts(`Shares.sockets`)},
+	{rowSockets, []condition{either(asks(` -c[2-9]|--mincpus|--cpus-per-gpu`), configured(`DefCpuPerGPU`))},
+		facts(`Shares.sockets`)},
 	{rowThreads, []condition{configured(`CR_CPU`), threaded}, facts(heldCPUs, taskPlaces)},
 
 	{rowOwnGPUs, []condition{script(`--gpus-per-task|--ntasks-per-gpu|--gpu-bind`)},
 		regexp.MustCompile(`^[-+] step\d? SLURM_(STEP_GPUS|GPUS_ON_NODE)=`)},
-	{rowCutToFit, []condition{slurmSays(`Max(WallDurationPerJobLimit|\w+PerNode)`), script(`MaxWall|MaxTRESPerNode`)}, everything},
+	{rowCutToFit, []condition{slurmSays(`Max(WallDurationPerJobLimit|\w+PerNode)`), script(`MaxWall|MaxTRESPerNode`)},
+		everything},
 	{rowOutlasts, []condition{script(`create reservation`)}, facts(`limit`)},
 	{rowCounts, []condition{waiting, configured(`EXCLUSIVE`)}, facts(`Exclusive`)},
-	{rowNever, []condition{slurmSays(`PartitionConfig|partition configuration not available`), sluiceSays(`node configuration is not`),
-		asks(` -N\d| -c\d`)}, everything},
-	{rowParts, []condition{script(` : -p`)}, facts(`Command|AllocTRES|SLURM_JOB_QOS|SLURM_DISTRIBUTION|SLURM_(CPUS|TRES)_PER_TASK`,
-		`SLURM_(NTASKS_PER_(CORE|SOCKET|NODE)|MEM_PER_(CPU|NODE))(_PACK_GROUP_\d)?`)},
+	{rowNever, []condition{slurmSays(`PartitionConfig|partition configuration not available`),
+		sluiceSays(`node configuration is not`), asks(` -N\d| -c\d`)}, everything},
+	{rowParts, []condition{script(` : -p`)}, facts(`Command|AllocTRES|SLURM_JOB_QOS|SLURM_DISTRIBUTION`,
+		`SLURM_(CPUS|TRES)_PER_TASK`, `SLURM_(NTASKS_PER_(CORE|SOCKET|NODE)|MEM_PER_(CPU|NODE))(_PACK_GROUP_\d)?`)},
 	{rowParts, []condition{script(`--het-group=1`)}, facts(`SLURM_JOB_?ID`)},
 	{rowParts, []condition{script(` : -p`)}, regexp.MustCompile(`^- shell SLURM_(NTASKS|NPROCS)=`)},
 	{rowRefusal, []condition{slurmSays(`^--- stdout\n\[line 1: exit 1\]\n(--- stderr\n.*has been revoked\n)?$`)},

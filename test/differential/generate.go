@@ -19,11 +19,12 @@ type kind struct {
 }
 
 var kinds = []kind{
-	{"salloc", 34, generator.salloc},
+	{"salloc", 30, generator.salloc},
 	{"srun", 16, generator.srun},
 	{"sbatch", 12, generator.sbatch},
 	{"held", 20, generator.held},
 	{"hetjob", 4, generator.hetjob},
+	{"crowd", 4, generator.crowd},
 	{"limits", 6, generator.limits},
 	{"reservation", 4, generator.reservation},
 	{"accounts", 4, generator.accounts},
@@ -117,12 +118,22 @@ func occupy(label string, options ...piece) piece {
 		`squeue -h -j $job -t running -o 'nodes=%D cpus=%C limit=%l' | tr ' ' '\n' | facts -v label=`+label+"\n"))
 }
 
-func (g generator) limits() piece {
-	parts, use := []piece{text("account a1 && admin modify account a1 set Fairshare=2"), g.pick(1+g.IntN(2), sharedLimits)}, " -Aa1"
-	if g.percent(60) {
-		parts, use = []piece{text("qos q1 && admin modify qos q1 set Priority=1"), g.pick(1+g.IntN(3), sharedLimits, qosLimits)}, " -qq1"
+// crowd submits jobs that all need the same node.
+func (g generator) crowd() piece {
+	var jobs []piece
+	for i := range 2 + g.IntN(2) {
+		jobs = append(jobs, occupy(fmt.Sprint("job", i), g.request(2), text(" -N1 -w"+g.partition.nodes[0])))
 	}
-	parts = append(parts, text("\n"))
+	return join(jobs...)
+}
+
+func (g generator) limits() piece {
+	setUp, use := join(text("account a1 && admin modify account a1 set Fairshare=2"), g.pick(1+g.IntN(2), sharedLimits)), " -Aa1"
+	if g.percent(60) {
+		setUp = join(text("qos q1 && admin modify qos q1 set Priority=1"), g.pick(1+g.IntN(3), sharedLimits, qosLimits))
+		use = " -qq1"
+	}
+	parts := []piece{setUp, text("\n")}
 	for i := range 1 + g.IntN(2) {
 		parts = append(parts, occupy(fmt.Sprint("job", i), text(use), g.request(2)))
 	}
@@ -132,7 +143,8 @@ func (g generator) limits() piece {
 func (g generator) reservation() piece {
 	return join(
 		text("scontrol create reservation ReservationName=r1 Users=root Duration=30 StartTime="+
-			oneOf(g.dice, "now", "now", "now+15minutes")+" "+g.fill(oneOf(g.dice, "Nodes={list}", "Nodes={list}", "NodeCnt={two}"))),
+			oneOf(g.dice, "now", "now", "now+15minutes")+" "+
+			g.fill(oneOf(g.dice, "Nodes={list}", "Nodes={list}", "NodeCnt={two}", "CoreCnt={few}"))),
 		g.pick(g.IntN(3), reservationOptions), text(" || exit 0\n"),
 		optional(text("scontrol update ReservationName=r1 "+
 			g.fill(oneOf(g.dice, "Duration={minutes}", "Nodes={list}", "Flags+=MAINT", "Users+=daemon", "NodeCnt={two}"))+"\n")),
@@ -141,10 +153,12 @@ func (g generator) reservation() piece {
 }
 
 func (g generator) accounts() piece {
-	parts := []piece{text("admin add qos q1; admin add account a1; admin add account a2 parent=a1; admin add user daemon account=a2\n")}
+	parts := []piece{text("admin add qos q1; admin add account a1; admin add account a2 parent=a1; " +
+		"admin add user daemon account=a2\n")}
 	for range 1 + g.IntN(3) {
-		edit := text(oneOf(g.dice, "add user daemon account=a1", "add account a3 parent=a2", "add user daemon account=a1 partition=cpu",
-			"modify account a1 set", "modify account a2 set", "modify user daemon set", "modify user daemon where account=a2 set"))
+		edit := text(oneOf(g.dice, "add user daemon account=a1", "add account a3 parent=a2",
+			"add user daemon account=a1 partition=cpu", "modify account a1 set", "modify account a2 set",
+			"modify user daemon set", "modify user daemon where account=a2 set"))
 		edit = join(edit, g.pick(1, sharedLimits, accountSettings).required(), g.pick(g.IntN(2), sharedLimits, accountSettings))
 		if g.percent(20) {
 			edit = text(oneOf(g.dice, "delete account a2", "delete user daemon account=a2", "delete qos q1",
@@ -153,5 +167,6 @@ func (g generator) accounts() piece {
 		parts = append(parts, optional(text("admin "), edit, text("\n")))
 	}
 	return join(append(parts, text("sacctmgr -nP show assoc format=Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,"+
-		"GrpSubmit,GrpTRESRunMins,MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,ParentName\n"))...)
+		"GrpSubmit,GrpTRESRunMins,MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,"+
+		"MaxJobsAccrue,QOS,DefaultQOS,ParentName\n"))...)
 }

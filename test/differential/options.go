@@ -35,6 +35,8 @@ var jobOptions = []option{
 	{4, "-w{list} -w{list} -x{node}"},
 	{2, "-Cnew -Cib -Cold -C'old|new' -C'new&ib' -C'[old|new]' --prefer=new"},
 	{3, "-t{minutes} -t{minutes} --time-min={minutes}"},
+	{2, "-s -S1 --thread-spec=1"},
+	{1, "--oom-kill-step=1 --mem-bind=local"},
 	{1, "-Lmatlab -Lmatlab:3 -Lansys:4,matlab:2"},
 }
 
@@ -47,7 +49,7 @@ var gpuOptions = []option{
 	{4, "--ntasks-per-gpu={two}"},
 	{6, "--cpus-per-gpu={few}"},
 	{4, "--mem-per-gpu={share}"},
-	{2, "--gpu-bind=none --gpu-bind=single:1 --gpu-bind=per_task:1 --gpu-bind=closest"},
+	{2, "--gpu-bind=none --gpu-bind=single:1 --gpu-bind=per_task:1 --gpu-bind=closest --gres-flags=enforce-binding"},
 }
 
 // stepOptions are those of an srun inside a job.
@@ -103,13 +105,14 @@ var qosLimits = []option{
 
 // accountSettings are set on an account or a user, besides limits.
 var accountSettings = []option{
-	{8, "Fairshare={few} Fairshare=parent Priority={few}"},
+	{8, "Fairshare={few} Fairshare=parent Priority={few} MaxJobsAccrue={few}"},
 	{8, "QOS=q1 QOS+=q1 QOS-=normal QOS=normal,q1 DefaultQOS=q1"},
 	{4, "MaxJobs=-1 GrpTRES=cpu=-1 MaxWall=-1"},
 }
 
 var reservationOptions = []option{
 	{4, "Flags=MAINT Flags=OVERLAP Flags=IGNORE_JOBS Flags=FLEX Flags=DAILY Flags=MAGNETIC Flags=ANY_NODES Flags=STATIC_ALLOC"},
+	{2, "Flags=REPLACE Flags=REPLACE_DOWN Flags=USER_DELETE Flags=PURGE_COMP"},
 	{2, "Licenses=matlab:{few}"},
 	{2, "PartitionName=cpu PartitionName=short"},
 	{1, "Features=new Features=ib"},

@@ -121,7 +121,8 @@ func checkTasksKnown(r *api.Resources) error {
 	if byNodes || gpus.Total > 0 {
 		return nil
 	}
-	return conflictf(invalidSpec + ". --gpus-per-task or --tres-per-task used without either --gpus or -n/--ntasks is not allowed.").
+	return conflictf(invalidSpec +
+		". --gpus-per-task or --tres-per-task used without either --gpus or -n/--ntasks is not allowed.").
 		Hintf("give --ntasks, --ntasks-per-node, or --gpus of the same type")
 }
 
