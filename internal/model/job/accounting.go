@@ -21,8 +21,15 @@ const DefaultWCKeyMark = "*"
 func PlainWCKey(key string) string { return strings.ToLower(strings.TrimPrefix(key, DefaultWCKeyMark)) }
 
 // RequestedBy is Requested with the billing that the weights of the job's partition give it (Slurm's ReqTRES).
-func RequestedBy(r *api.Resources, q *api.Queueing) Tres {
+// All of a node's memory has a size once the job has nodes.
+func RequestedBy(j *api.Job) Tres {
+	r, q := j.GetResources(), j.GetQueueing()
 	t := Requested(r)
+	if shares := j.GetAllocation().GetShares(); len(shares) > 0 && r.GetMemoryBasis() == api.MemoryBasis_MEMORY_PER_NODE &&
+		r.MemoryMib == 0 {
+		t.Add(TresMemory, shares[0].MemoryMib*t.Get(TresNode))
+		t = t.Sorted()
+	}
 	if q == nil || q.BillingThousandths == nil {
 		return t
 	}

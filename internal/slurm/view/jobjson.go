@@ -170,7 +170,7 @@ func (j Job) encodeRequest(e *slurmjson.Encoder) {
 	e.Number("memory_per_cpu", MemoryJSON(r, api.MemoryBasis_MEMORY_PER_CPU))
 	e.Text("memory_per_tres", j.MemoryPerTres())
 	e.Text("cpus_per_tres", j.CPUsPerTres())
-	e.Text("tres_req_str", j.Queue.Tres(job.RequestedBy(r, q)))
+	e.Text("tres_req_str", j.Queue.Tres(job.RequestedBy(j.Job)))
 	e.Text("tres_per_job", j.TresPer(api.GresBasis_GRES_PER_JOB))
 	e.Text("tres_per_node", j.TresPer(api.GresBasis_GRES_PER_NODE))
 	e.Text("tres_per_socket", j.TresPer(api.GresBasis_GRES_PER_SOCKET))

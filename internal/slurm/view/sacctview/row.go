@@ -218,7 +218,7 @@ func (r Row) requested() job.Tres {
 	if r.Step != nil {
 		return r.Allocated()
 	}
-	t := job.RequestedBy(r.Job.Resources, r.Job.Queueing)
+	t := job.RequestedBy(r.Job)
 	if t.Get(job.TresMemory) == 0 {
 		t.Add(job.TresMemory, r.Allocated().Get(job.TresMemory))
 	}

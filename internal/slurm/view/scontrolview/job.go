@@ -82,7 +82,7 @@ func (r *Record) describePlace(j view.Job, details bool) {
 	r.add("NumNodes=%s NumCPUs=%d NumTasks=%d CPUs/Task=%d ReqB:S:C:T=0:0:%s:%s",
 		j.NodeRange(), j.CPUCount(), j.TaskCount(),
 		max(1, asked.CpusPerTask), format.Star(asked.CoresPerSocket), format.Star(asked.ThreadsPerCore))
-	r.add("ReqTRES=%s", j.Queue.Tres(job.RequestedBy(asked, j.Queueing)))
+	r.add("ReqTRES=%s", j.Queue.Tres(job.RequestedBy(j.Job)))
 	r.add("AllocTRES=%s", format.Null(j.Queue.Tres(job.Held(j.Job))))
 	spared := "CoreSpec=" + format.Either(asked.CoreSpec == nil, "*", format.Int(asked.GetCoreSpec()))
 	if asked.ThreadSpec > 0 {

@@ -203,7 +203,7 @@ func requestFields() format.Fields[row] {
 		duration("Wait4Switch", 0, "WAIT4SWITCH", func(j row) int64 { return j.Resources.SwitchWait }),
 		format.Text("tres-alloc", 0, "TRES_ALLOC", func(j row) string {
 			if j.Allocation == nil {
-				return j.Queue.Tres(job.RequestedBy(j.Resources, j.Queueing))
+				return j.Queue.Tres(job.RequestedBy(j.Job))
 			}
 			return j.Queue.Tres(job.Held(j.Job))
 		}).Also("tres"),
