@@ -40,7 +40,7 @@ func encodeAbsent(e *slurmjson.Encoder) {
 	for _, key := range [...]string{"cpu_frequency_governor", "cpu_frequency_maximum", "cpu_frequency_minimum"} {
 		e.Number(key, slurmjson.Number{})
 	}
-	for _, key := range [...]string{"delay_boot", "max_cpus", "preemptable_time", "resize_time", "tasks_per_board"} {
+	for _, key := range [...]string{"delay_boot", "max_cpus", "preemptable_time", "tasks_per_board"} {
 		e.Number(key, slurmjson.Set(0))
 	}
 	if e.Parser != slurmjson.FormerParser {
@@ -228,6 +228,7 @@ func (j Job) encodeProgress(e *slurmjson.Encoder) {
 	e.Number("start_time", slurmjson.Set(j.Start()))
 	e.Number("end_time", slurmjson.Set(j.End()))
 	e.Number("suspend_time", slurmjson.Set(j.SuspendTime))
+	e.Number("resize_time", slurmjson.Set(j.ResizeTime()))
 	e.Number("preempt_time", slurmjson.Set(j.PreemptTime))
 	e.Text("nodes", j.Allocation.GetNodes())
 	e.Text("scheduled_nodes", j.PlannedNodes)

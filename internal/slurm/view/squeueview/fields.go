@@ -125,7 +125,7 @@ func progressFields() format.Fields[row] {
 	priority := func(j row) int64 { return int64(j.Priority) }
 	return format.Fields[row]{
 		format.Text("StateCompact", 't', "ST", func(j row) string { return job.StateCode(job.Listed(j.Job)) }),
-		format.Text("State", 'T', "STATE", func(j row) string { return job.StateName(job.Listed(j.Job)) }),
+		format.Text("State", 'T', "STATE", row.StateText),
 		format.Text("Reason", 'r', "REASON", row.ReasonText),
 		{
 			Name: "ReasonList", Letter: 'R', Header: "NODELIST(REASON)", Text: row.NodesOrReason,
