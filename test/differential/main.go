@@ -114,7 +114,7 @@ func (p *pair) check(kind string, number int, whole piece) error {
 		}
 		files[name+".case"] = t.asCase(subject)
 	}
-	dir := filepath.Join(*out, fmt.Sprint("seed", t.config.seed))
+	dir := filepath.Join(*out, fmt.Sprint("differential-", t.config.seed))
 	err = os.MkdirAll(dir, 0o755)
 	for file, content := range files {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, file), []byte(content), 0o644))
