@@ -336,6 +336,9 @@ func (w *world) keepHouse() {
 		helloCommand("login", "first"),
 		logCommand(&storepb.Action{Kind: &storepb.Action_Host{Host: &storepb.HostNews{Host: "login", Gone: true}}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_HooksDone{HooksDone: &storepb.HooksDone{Epilog: 1, Completion: 2}}}),
+		logCommand(&storepb.Action{Kind: &storepb.Action_AmendRuns{AmendRuns: &storepb.AmendRuns{
+			Runs: []*api.AmendedRun{{JobId: 1}}, Amendment: &api.Amendment{Comment: new("amended")},
+		}}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_RaiseLevel{RaiseLevel: 1}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_Digest{Digest: &storepb.Digest{}}}),
 	))
