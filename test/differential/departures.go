@@ -29,7 +29,7 @@ func matching(pattern string, part func(trial) string) condition {
 
 // asks looks at the job's own options, and script at the whole of the script.
 func asks(pattern string) condition {
-	return matching(pattern, func(t trial) string { before, _, _ := strings.Cut(t.script, `":`); return before })
+	return matching(pattern, func(t trial) string { before, _, _ := strings.Cut(t.script, `"true`); return before })
 }
 func script(pattern string) condition {
 	return matching(pattern, func(t trial) string { return t.script })

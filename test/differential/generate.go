@@ -56,7 +56,7 @@ func (g generator) request(most int) piece {
 
 // inside is a command line, in double quotes, that reports on its job and runs some steps.
 func (g generator) inside() piece {
-	parts := []piece{text(`":`), optional(text("; record")), optional(text("; printenv | variables shell"))}
+	parts := []piece{text(`"true`), optional(text("; record")), optional(text("; printenv | variables shell"))}
 	tables := [][]option{stepOptions}
 	if g.partition.gpus > 0 {
 		tables = append(tables, stepGPUOptions)
@@ -107,7 +107,7 @@ func (g generator) hetjob() piece {
 	first.partition.nodes, second.partition.nodes = g.partition.nodes[:1], g.partition.nodes[1:]
 	// Slurm starts such a job only in its backfill pass, and so never under --immediate.
 	return join(text("timeout 6 salloc -Q"), first.request(2), text(" -x"+strings.Join(second.partition.nodes, ",")+" :"),
-		second.request(2), text(" -x"+first.partition.nodes[0]+` sh -c ":`),
+		second.request(2), text(" -x"+first.partition.nodes[0]+` sh -c "true`),
 		optional(text("; record")), optional(text("; printenv | variables shell")),
 		g.step(0, text(" --het-group="+group)), text("\"\n"))
 }

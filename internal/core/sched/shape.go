@@ -392,9 +392,9 @@ func (sh *shape) countTasks() {
 		sh.minNodes = max(min(sh.minNodes, sh.tasks), ceilDiv(sh.tasks, sh.most))
 		sh.maxNodes = min(sh.maxNodes, sh.tasks)
 	}
-	if sh.tasks > 0 && sh.placed == nil && !sh.Overcommit {
+	if sh.tasks > 0 && sh.TasksPerNode > 0 && sh.placed == nil {
 		// As in Slurm, each node has the CPUs for all of --ntasks-per-node, even if fewer tasks land there.
-		sh.minCPUs = max(sh.minCPUs, count(uint64(sh.TasksPerNode)*uint64(sh.cpusPerTask)))
+		sh.minCPUs = max(sh.minCPUs, count(job.MinCPUsPerNode(sh.Resources)))
 	}
 	// A total of GPUs goes on as few nodes as hold it, whatever the range.
 	sh.greedy = !sh.UseMinNodes && (sh.MaxNodes > sh.MinNodes && sh.MinNodes > 0 && sh.pooled == 0 || sh.Spread && sh.tasks > 0)

@@ -27,8 +27,7 @@ func RequestedBy(j *api.Job) Tres {
 	t := Requested(r)
 	if shares := j.GetAllocation().GetShares(); len(shares) > 0 && r.GetMemoryBasis() == api.MemoryBasis_MEMORY_PER_NODE &&
 		r.MemoryMib == 0 {
-		t.Add(TresMemory, shares[0].MemoryMib*t.Get(TresNode))
-		t = t.Sorted()
+		t = slices.Insert(t, 1, Amount{Name: TresMemory, Count: shares[0].MemoryMib * t.Get(TresNode)}) // after the CPUs
 	}
 	if q == nil || q.BillingThousandths == nil {
 		return t

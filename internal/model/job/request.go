@@ -121,7 +121,7 @@ func MinCPUs(r *api.Resources) int { return int(SizeOf(r).CPUs) }
 // MinCPUsPerNode is the fewest CPUs that a request asks of each node.
 func MinCPUsPerNode(r *api.Resources) uint64 {
 	tasks := uint64(max(1, r.GetTasksPerNode()))
-	if r.GetOvercommit() {
+	if r.GetOvercommit() || r.GetTasks() == 1 {
 		tasks = 1
 	}
 	return max(uint64(r.GetMinCpusPerNode()), tasks*uint64(max(1, r.GetCpusPerTask())))
