@@ -26,6 +26,10 @@ type transport struct {
 	mu sync.Mutex
 	// confirmed holds, for each peer, when the latest request was sent that it answered as this controller's follower.
 	confirmed map[raft.ServerID]time.Time
+
+	// beating is held to read while a heartbeat is handled, and guards closed.
+	beating sync.RWMutex
+	closed  bool
 }
 
 func newTransport(network raft.StreamLayer, log hclog.Logger) *transport {
@@ -35,6 +39,28 @@ func newTransport(network raft.StreamLayer, log hclog.Logger) *transport {
 		MaxRPCsInFlight: 1,
 	}
 	return &transport{NetworkTransport: raft.NewNetworkTransportWithConfig(config), confirmed: map[raft.ServerID]time.Time{}}
+}
+
+// SetHeartbeatHandler has Close wait for the handler. Raft's shutdown does not, as a heartbeat is handled in its connection's
+// goroutine, and Raft panics if one brings a new term after the log's file has been closed.
+func (t *transport) SetHeartbeatHandler(handle func(raft.RPC)) {
+	t.NetworkTransport.SetHeartbeatHandler(func(rpc raft.RPC) {
+		t.beating.RLock()
+		defer t.beating.RUnlock()
+		if t.closed {
+			rpc.Respond(nil, raft.ErrTransportShutdown)
+			return
+		}
+		handle(rpc)
+	})
+}
+
+// Close returns once no heartbeat is being handled, or will be.
+func (t *transport) Close() error {
+	t.beating.Lock()
+	t.closed = true
+	t.beating.Unlock()
+	return t.NetworkTransport.Close()
 }
 
 // AppendEntries sends a batch in parts of at most batchBytes, and succeeds if all of them do.
