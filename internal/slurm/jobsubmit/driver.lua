@@ -45,6 +45,16 @@ local function job_record(record)
 	})
 end
 
+-- A job of a listing gets the rest of its fields when one that it lacks is read.
+local brief = {
+	__index = function(record, name)
+		for field, value in next, ask("job", record.job_id) or {} do
+			record[field] = value
+		end
+		return job_record(record)[name]
+	end,
+}
+
 -- The queue can have a million jobs, so it is fetched only as far as a script looks.
 local jobs = setmetatable({}, {
 	__index = function(_, id)
@@ -59,7 +69,7 @@ local jobs = setmetatable({}, {
 			i = i + 1
 			if page[i] then
 				last = page[i].job_id
-				return tostring(last), job_record(page[i])
+				return tostring(last), setmetatable(page[i], brief)
 			end
 		end
 	end,

@@ -186,13 +186,13 @@ func TestMessagesAreBounded(t *testing.T) {
 }
 
 func TestAScriptSeesEveryPageOfTheQueue(t *testing.T) {
-	s := newSite(t, "", onSubmit(`local sum = 0 for id, each in pairs(slurm.jobs) do sum = sum + id + each.job_id end
+	s := newSite(t, "", onSubmit(`local sum = 0 for id, each in pairs(slurm.jobs) do sum = sum + id + each.restart_cnt end
 		slurm.log_user("%d", sum)`))
 	for _, count := range []int{0, 256, 600} {
 		s.jobs = []*api.Job{}
 		for id := range count {
 			s.jobs = append(s.jobs, &api.Job{
-				Id: uint32(id + 1), Owner: &api.Owner{}, Resources: &api.Resources{}, Queueing: &api.Queueing{},
+				Id: uint32(id + 1), Run: uint32(id + 1), Owner: &api.Owner{}, Resources: &api.Resources{}, Queueing: &api.Queueing{},
 			})
 		}
 		if _, messages, err := s.submit(t, gpuJob()); err != nil || messages[0] != fmt.Sprint(count*(count+1)) {

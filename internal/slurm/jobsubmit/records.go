@@ -37,7 +37,9 @@ func lookUp(d *description, question, name string) literal {
 			return text(value)
 		}
 	case "job":
-		if j := cluster.Job(uint32(id)); j != nil {
+		if i, listed := d.placeInQueue(uint32(id)); listed {
+			return jobRecord(d.listed[i])
+		} else if j := cluster.Job(uint32(id)); j != nil {
 			return jobRecord(j)
 		}
 	case "jobs after":
@@ -60,23 +62,29 @@ func lookUp(d *description, question, name string) literal {
 	return none
 }
 
-// jobsAfter lists a page of the queue, which is as it was when the script first asked.
+func (d *description) placeInQueue(id uint32) (i int, found bool) {
+	return slices.BinarySearchFunc(d.listed, id, func(j *api.Job, id uint32) int { return cmp.Compare(j.Id, id) })
+}
+
+// jobsAfter lists a page of the queue, which is as it was when the script first asked. A script passes over most jobs after a
+// glance, so each has only the fields for that, and driver.lua asks for the rest.
 func (d *description) jobsAfter(id uint32) literal {
 	const page = 256
 	if d.listed == nil {
 		d.listed = d.call.Cluster.Jobs()
 	}
-	first, _ := slices.BinarySearchFunc(d.listed, id+1, func(j *api.Job, id uint32) int { return cmp.Compare(j.Id, id) })
+	first, _ := d.placeInQueue(id + 1)
 	var t table
 	for _, j := range d.listed[first:min(first+page, len(d.listed))] {
-		t.add(jobRecord(j))
+		t.add(record("job_id", number(j.Id), "user_id", number(j.Owner.Uid), "job_state", stateNumber(j),
+			"name", optional(j.Name), "account", optional(j.Queueing.Account), "qos", optional(j.Queueing.Qos),
+			"partition", commaList(job.Partitions(j))))
 	}
 	return t.literal()
 }
 
 // jobRecord is job_rec, but for its script.
 func jobRecord(j *api.Job) literal {
-	const completing = 0x8000
 	r, q, shown, size := j.Resources, j.Queueing, view.Job{Job: j}, job.SizeOf(j.Resources)
 	perNode, asked := optional(shown.TresPer(api.GresBasis_GRES_PER_NODE)), optional(job.Requested(r).String())
 	task, held := int64(noVal), job.Tres(nil)
@@ -88,7 +96,7 @@ func jobRecord(j *api.Job) literal {
 	}
 	return record(
 		"job_id", number(j.Id), "name", optional(j.Name), "user_id", number(j.Owner.Uid), "group_id", number(j.Owner.Gid),
-		"user_name", optional(j.Owner.User), "job_state", number(stateNumber(j.State)|bit(j.Completing, completing)),
+		"user_name", optional(j.Owner.User), "job_state", stateNumber(j),
 		"account", optional(q.Account), "qos", optional(q.Qos), "partition", commaList(job.Partitions(j)),
 		"resv_name", optional(job.Reservation(j)), "wckey", optional(q.Wckey),
 		"comment", optional(q.Comment), "admin_comment", optional(q.AdminComment), "extra", optional(q.Extra),
@@ -124,8 +132,9 @@ func jobRecord(j *api.Job) literal {
 }
 
 // stateNumber is Slurm's. Our states up to OUT_OF_MEMORY have the same, and a job that is being requeued is pending there.
-func stateNumber(state api.JobState) int64 {
-	return bit(state <= api.JobState_OUT_OF_MEMORY, int64(state))
+func stateNumber(j *api.Job) literal {
+	const completing = 0x8000
+	return number(bit(j.State <= api.JobState_OUT_OF_MEMORY, int64(j.State)) | bit(j.Completing, completing))
 }
 
 // partitionRecords is part_list, for a user who may use them all. driver.lua asks for total_cpus, which hosts can change.
