@@ -2929,8 +2929,10 @@ type LaunchPolicy struct {
 	CpuBind     CpuBinding `protobuf:"varint,56,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
 	// JobAcctGatherParams=OverMemoryKill: memory is limited whatever cgroup.conf says, and a step that exceeds it ends.
 	OverMemoryKill bool `protobuf:"varint,57,opt,name=over_memory_kill,json=overMemoryKill" json:"over_memory_kill,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// UsePAM: tasks get the limits of their host's limits.conf.
+	UsePam        bool `protobuf:"varint,70,opt,name=use_pam,json=usePam" json:"use_pam,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LaunchPolicy) Reset() {
@@ -3127,6 +3129,13 @@ func (x *LaunchPolicy) GetCpuBind() CpuBinding {
 func (x *LaunchPolicy) GetOverMemoryKill() bool {
 	if x != nil {
 		return x.OverMemoryKill
+	}
+	return false
+}
+
+func (x *LaunchPolicy) GetUsePam() bool {
+	if x != nil {
+		return x.UsePam
 	}
 	return false
 }
@@ -4086,7 +4095,7 @@ const file_config_proto_rawDesc = "" +
 	"\ftrack_wckeys\x18\t \x01(\bR\vtrackWckeys\x12%\n" +
 	"\x0eenforce_wckeys\x18\n" +
 	" \x01(\bR\renforceWckeys\x12\x12\n" +
-	"\x04safe\x18\v \x01(\bR\x04safe\"\xa7\a\n" +
+	"\x04safe\x18\v \x01(\bR\x04safe\"\xc0\a\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +
@@ -4115,7 +4124,8 @@ const file_config_proto_rawDesc = "" +
 	"gpusByUuid\x12\"\n" +
 	"\room_kill_step\x187 \x01(\bR\voomKillStep\x120\n" +
 	"\bcpu_bind\x188 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\x12(\n" +
-	"\x10over_memory_kill\x189 \x01(\bR\x0eoverMemoryKill\"\xc5\x02\n" +
+	"\x10over_memory_kill\x189 \x01(\bR\x0eoverMemoryKill\x12\x17\n" +
+	"\ause_pam\x18F \x01(\bR\x06usePam\"\xc5\x02\n" +
 	"\fCgroupPolicy\x12/\n" +
 	"\x13unconstrained_cores\x18\x01 \x01(\bR\x12unconstrainedCores\x123\n" +
 	"\x15unconstrained_devices\x18\x02 \x01(\bR\x14unconstrainedDevices\x121\n" +

@@ -2346,6 +2346,18 @@ func (m *LaunchPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.UsePam {
+		i--
+		if m.UsePam {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x4
+		i--
+		dAtA[i] = 0xb0
+	}
 	if m.OverMemoryKill {
 		i--
 		if m.OverMemoryKill {
@@ -4254,6 +4266,9 @@ func (m *LaunchPolicy) SizeVT() (n int) {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.CpuBind))
 	}
 	if m.OverMemoryKill {
+		n += 3
+	}
+	if m.UsePam {
 		n += 3
 	}
 	n += len(m.unknownFields)
@@ -11069,6 +11084,26 @@ func (m *LaunchPolicy) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.OverMemoryKill = bool(v != 0)
+		case 70:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field UsePam", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.UsePam = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

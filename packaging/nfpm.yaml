@@ -27,6 +27,7 @@ contents:
   - {src: dist/share/completion.zsh, dst: /usr/share/zsh/site-functions/_sluice, packager: rpm}
   - {src: dist/share/completion.fish, dst: /usr/share/fish/vendor_completions.d/sluice.fish}
   - {src: packaging/monitoring/*, dst: /usr/share/sluice/monitoring/}
+  - {src: packaging/ssh/*, dst: /usr/share/sluice/ssh/}
   - {src: docs/*, dst: /usr/share/doc/sluice/}
   - {src: CHANGELOG.md, dst: /usr/share/doc/sluice/CHANGELOG.md}
   - {src: LICENSE, dst: /usr/share/doc/sluice/copyright}

@@ -64,7 +64,9 @@ func commands() []*cli.Command {
 		// Started by Sluice itself.
 		cluster.Daemon, keep.Command(commands), sbcast.Receive, notify.Command,
 		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
-		logs.Read, ssh.Shell, ssh.Server,
+		logs.Read, ssh.Shell, ssh.Server, ssh.Login,
+		// Started by a node's sshd.
+		ssh.PAM, ssh.Session,
 
 		manual.Completion(commands), manual.Pages(commands),
 		{Name: "version", Summary: "Print Sluice's version.", Run: version},

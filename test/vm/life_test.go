@@ -65,10 +65,15 @@ func (s *site) disturbBusy(t *testing.T) {
 	s.finish(t)
 }
 
-// reboot checks that a host shuts down cleanly, and starts it again. Debian 12 comes back with cgroup v1.
 func (s *site) reboot(t *testing.T, m *machine) {
 	t.Helper()
 	_, _ = m.try("systemctl reboot") // the connection may go before the answer
+	s.comeBack(t, m)
+}
+
+// comeBack checks that a host shuts down cleanly, and starts it again. Debian 12 comes back with cgroup v1.
+func (s *site) comeBack(t *testing.T, m *machine) {
+	t.Helper()
 	m.do(t, "off")
 	s.powerOn(t, m)
 	log := m.run(t, "journalctl -qb -1 -o cat _PID=1")
@@ -92,9 +97,20 @@ func (s *site) powerOn(t *testing.T, m *machine) {
 	m.await(t, "active", "systemctl is-active "+m.unit)
 }
 
-func (s *site) rebootIdle(t *testing.T) {
-	together(t, s.hosts, s.reboot)
+// rebootRolling has Sluice reboot each host once its job has ended. A job that is submitted meanwhile runs after that.
+func (s *site) rebootRolling(t *testing.T) {
+	const bootID = "cat /proc/sys/kernel/random/boot_id"
+	s.configure(t, "RebootProgram=/sbin/reboot ResumeTimeout=600")
+	jobs := s.hold(t, s.hosts...)
+	s.n1.run(t, "scontrol reboot ASAP 'n[1-2]'\n"+as("user1", "sbatch -w n2 --mem=100M -o boot.out --wrap "+quote(bootID)))
+	// The controller goes second, or n2 would wait for it to return, and the test for two boots in a row.
+	s.n2.run(t, "touch /run/released")
+	s.n1.await(t, "", "scontrol show node n2 | grep 'reboot issued' >/dev/null")
+	s.n1.run(t, "touch /run/released")
+	together(t, s.hosts, s.comeBack)
+	s.release(t, jobs, ranOnce)
 	s.finish(t)
+	s.files.expect(t, s.n2.run(t, bootID), "cat /home/user1/boot.out")
 }
 
 // rebootBusy reboots each host in turn under a job, which is warned and runs again. The other host's job notices nothing.

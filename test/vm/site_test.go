@@ -40,11 +40,13 @@ func TestSite(t *testing.T) {
 		{"install", s.install},
 		{"idle", s.disturbIdle},
 		{"busy", s.disturbBusy},
-		{"reboot-idle", s.rebootIdle},
+		{"ssh", s.adoptLogins},
+		{"reboot-rolling", s.rebootRolling},
 		{"abuse", s.abuse},
 		{"reboot-busy", s.rebootBusy},
 		{"power-cut", s.cutPower},
 		{"remove", s.remove},
+		{"ssh-without-sluice", s.loginWithoutSluice},
 		{"from-0.1.0", s.upgradeFirstRelease},
 	}
 	for _, part := range parts {
@@ -123,6 +125,12 @@ func (s *site) boot(t *testing.T) {
 			systemctl enable --now home.mount; sync`)
 		m.expect(t, "squashed", "test -e /home/job; ls /home/user1 2>/dev/null || echo squashed")
 	})
+}
+
+// configure adds a line to slurm.conf.
+func (s *site) configure(t *testing.T, line string) {
+	t.Helper()
+	s.n1.run(t, "echo "+quote(line)+" >>/var/lib/sluice/slurm.conf; scontrol reconfigure")
 }
 
 // settled waits until both nodes are idle, and checks that they run a step, and that no daemon has crashed.

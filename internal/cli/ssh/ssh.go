@@ -1,5 +1,6 @@
 // Package ssh gives a shell inside a running job, and lets OpenSSH's programs into one. Either is an internal step, so it has the
-// job's limits and GPUs, needs no port on the node, and ends with the job.
+// job's limits and GPUs, needs no port on the node, and ends with the job. adopt.go does the same for logins to a
+// node's own sshd.
 package ssh
 
 import (
@@ -113,10 +114,7 @@ func enter(ctx context.Context, ref *api.JobRef, o options, command []string) er
 	if i < 0 {
 		return fault.Hintf(fault.InvalidNode, "job %s runs on %s, not on %s", job.Label(j), j.Allocation.Nodes, o.node)
 	}
-	spec := &hostpb.StepSpec{
-		JobId: j.Id, Kind: hostpb.StepKind_STEP_INTERNAL, Session: true, Unbuffered: true, NoMpi: true,
-		Resources: &api.Resources{Nodes: j.Allocation.Shares[i].Node}, Argv: append([]string{Shell.Name}, command...),
-	}
+	spec := sessionSpec(j.Id, j.Allocation.Shares[i].Node, append([]string{Shell.Name}, command...))
 	terminal := o.terminal || len(command) == 0 && !o.proxy && term.IsTerminal(int(os.Stdin.Fd()))
 	if name := os.Getenv("TERM"); terminal && name != "" {
 		spec.Environment = []string{"TERM=" + name}
@@ -127,6 +125,17 @@ func enter(ctx context.Context, ref *api.JobRef, o options, command []string) er
 		signal.Ignore(syscall.SIGHUP)
 		_, _ = syscall.Setsid()
 	}
+	return runSession(ctx, cluster, spec, terminal)
+}
+
+func sessionSpec(jobID uint32, node string, argv []string) *hostpb.StepSpec {
+	return &hostpb.StepSpec{
+		JobId: jobID, Kind: hostpb.StepKind_STEP_INTERNAL, Session: true, Unbuffered: true, NoMpi: true,
+		Resources: &api.Resources{Nodes: node}, Argv: argv,
+	}
+}
+
+func runSession(ctx context.Context, cluster *client.Client, spec *hostpb.StepSpec, terminal bool) error {
 	exit, err := stepio.Run(ctx, stepio.Options{
 		Parts: []*hostpb.StepSpec{spec}, Dial: cluster.DialJob, Name: "sluice", Terminal: terminal, Quiet: true,
 		QuitOnInterrupt: true,

@@ -69,6 +69,8 @@ type backendGroup interface {
 	// adopt follows the fork, and reap the child's end.
 	adopt(pid int) error
 	reap(pid int) proc.Exit
+	// moveIn moves a process that runs already, with all its threads, into a step.
+	moveIn(pid int) error
 	// pids lists a step's live processes.
 	pids() []int
 	// activity is a number that is quick to read, and changes whenever one of a step's processes has run.

@@ -5,7 +5,6 @@ import (
 	"math"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -144,9 +143,8 @@ func (g *Group) setFirst(first bool) {
 	g.forking.Lock()
 	defer g.forking.Unlock()
 	for _, step := range g.openSteps() {
-		score := strconv.Itoa(step.OOMScore())
 		for _, pid := range step.Pids() {
-			_ = writeText("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", score) // it may have ended
+			step.setScore(pid)
 		}
 	}
 }

@@ -272,6 +272,19 @@ func (g *v1Group) enter(*syscall.SysProcAttr) error {
 	return err
 }
 
+func (g *v1Group) moveIn(pid int) error {
+	b := g.backend
+	err := errors.Join(b.cpuset.moveIn(g.cpuset, pid), b.devices.moveIn(g.devices, pid),
+		moveProcess(g.memory, pid), moveProcess(g.cpuacct, pid))
+	if err == nil && b.cpu != nil {
+		err = moveProcess(b.cpu.dir, pid)
+	}
+	if err == nil && g.job.tally != "" {
+		err = moveProcess(g.job.tally, pid)
+	}
+	return err
+}
+
 func (g *v1Group) adopt(int) error        { return nil }
 func (g *v1Group) reap(pid int) proc.Exit { return proc.Reap(pid) }
 func (g *v1Group) pids() []int            { return pidsUnder(g.memory) }

@@ -2,6 +2,7 @@ package cgroup
 
 import (
 	"maps"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -71,6 +72,22 @@ func (s *sharedCgroups) enter(settings []string) error {
 	if len(settings) == 0 {
 		return nil
 	}
+	return s.write(settings, "tasks", 0)
+}
+
+// moveIn with no settings still moves the process, out of whatever held it before.
+func (s *sharedCgroups) moveIn(settings []string, pid int) error {
+	switch {
+	case s == nil:
+		return nil
+	case len(settings) == 0:
+		return moveProcess(s.root.dir, pid)
+	}
+	return s.write(settings, processesFile, pid)
+}
+
+// write puts an id in a file of the cgroup with these settings.
+func (s *sharedCgroups) write(settings []string, file string, id int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := strings.Join(settings, " ")
@@ -82,7 +99,7 @@ func (s *sharedCgroups) enter(settings []string) error {
 		}
 		s.dirs[key] = dir
 	}
-	return writeText(s.dirs[key]+"/tasks", "0")
+	return writeText(s.dirs[key]+"/"+file, strconv.Itoa(id))
 }
 
 func (s *sharedCgroups) prune() {

@@ -213,8 +213,10 @@ func (g *v2Group) adopt(pid int) error {
 	if g.backend.clonesInto {
 		return nil
 	}
-	return writeText(g.dir+"/cgroup.procs", strconv.Itoa(pid))
+	return g.moveIn(pid)
 }
+
+func (g *v2Group) moveIn(pid int) error { return moveProcess(g.dir, pid) }
 
 func (g *v2Group) reap(pid int) proc.Exit { return proc.Reap(pid) }
 

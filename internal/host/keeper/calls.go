@@ -129,6 +129,9 @@ func (k *Keeper) answer(raw net.Conn) {
 		k.serveAgent(conn, call.GetSuccessor())
 	case who.log != nil || call.GetReadLog() != nil:
 		k.serveLog(conn, who, call.GetReadLog())
+	case call.GetAdopt() != nil:
+		_ = conn.SetReadDeadline(time.Time{})
+		k.serveAdoption(conn, who, call.GetAdopt())
 	default:
 		_ = conn.SetReadDeadline(time.Time{})
 		k.serveCall(conn, called, who, call)

@@ -139,6 +139,9 @@ func (r *run) checkHost(shares []*api.Share) bool {
 	if r.switchesUser() && !closed(r.ready) { // and not again for a node that joins later
 		r.account, r.groups, unknown = lookUp(r.owner)
 	}
+	if !closed(r.ready) && r.k.config.Load().policy.GetUsePam() {
+		r.siteLimits = r.readSiteLimits()
+	}
 	giveUp := time.Now().Add(userPatience)
 	for _, share := range shares {
 		devices := func() error { return r.k.config.Load().checkDevices(share.Node) }

@@ -109,6 +109,7 @@ func (ls *localStep) helperOrder(share *api.Share) *hostpb.HelperOrder {
 		JobGpus: unsigned(step.GPUs(share.Gres)), HookTimeout: int64(cfg.hookTimeout()),
 		Emulated: cfg.emulated, Oversubscribed: ls.oversubscribed(),
 		ClusterId: k.Cluster, ClusterName: cfg.cluster.Name, Home: k.Home, Bin: k.Bin, Executable: k.Executable,
+		SiteLimits: ls.r.siteLimits,
 	}
 	if user := ls.r.user(); user != nil {
 		order.Identity = &hostpb.Identity{Uid: user.UID, Gid: user.GID, Groups: user.Groups}

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -110,6 +111,7 @@ func (r *run) clear(name string, failed bool) {
 		delete(r.cgroups, name)
 		r.mu.Unlock()
 		if group != nil {
+			_ = group.Kill(context.Background()) // an adopted connection is no step
 			group.Close()
 		}
 		if n != nil {

@@ -39,6 +39,8 @@ type run struct {
 	// account and groups are the owner's. They are set before ready is closed, if the job runs as another than the keeper.
 	account users.User
 	groups  []uint32
+	// siteLimits are those of limits.conf as the run began, under UsePAM. They are set before ready is closed.
+	siteLimits []*hostpb.SiteLimit
 	// user is nil if the job runs as the keeper does.
 	user func() *spawn.User
 	// refused is set, before the node is ready, if the host or the Prolog has failed. A step that was waiting must not start.
@@ -71,6 +73,8 @@ type run struct {
 	localSteps map[*localStep]struct{}
 	// peerSteps holds the nodes here of steps that another host manages, each with its step's id.
 	peerSteps map[*stepNode]int32
+	// connections are those to this host's sshd that the job has adopted.
+	connections []*connection
 	// end is set when the run is halted.
 	end *hostpb.RunEnd
 	// script is the final record of the batch step, and oomCause says which step ran out of memory.

@@ -149,13 +149,17 @@ func forwardCall(dial func() (net.Conn, error), conn *wire.Conn, who caller, cal
 		return false
 	}
 	other := wire.New(raw)
-	preface := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: who.proto()}}
-	if err := errors.Join(other.Send(preface), other.Send(call)); err != nil {
+	if err := errors.Join(other.Send(relayedCall(who)), other.Send(call)); err != nil {
 		other.Close()
 		return false
 	}
 	wire.Splice(conn, other)
 	return true
+}
+
+// relayedCall goes before a call that is made for another.
+func relayedCall(who caller) *hostpb.KeeperCall {
+	return &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: who.proto()}}
 }
 
 // stage is how far a keeper is on its way out.

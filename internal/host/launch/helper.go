@@ -105,6 +105,7 @@ func (s *nodeStep) leaveRoot() (err error) {
 	if s.covered, err = isolate(s.order.Isolation, user, s.spec.Program.GetWorkDir()); err != nil {
 		return err
 	}
+	raiseHardLimits(s.order.SiteLimits)
 	if err := user.Become(); err != nil {
 		return fmt.Errorf("cannot become uid %d: %w", user.UID, err)
 	}

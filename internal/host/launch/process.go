@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/host/proc"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // command describes one process to start: a task, a task prolog or epilog, or a login shell.
@@ -27,6 +28,8 @@ type command struct {
 	dir string
 	// limits are soft. One that is above the hard limit is lowered to it.
 	limits []*api.ResourceLimit
+	// siteLimits come first, and so set the hard limits and the soft ones that limits leaves out.
+	siteLimits []*hostpb.SiteLimit
 	// cpus is the affinity; all of the step's CPUs if empty.
 	cpus []uint32
 	// domains, if any, are the NUMA nodes that it takes memory from, by memoryPolicy.
@@ -144,13 +147,7 @@ func (cmd *command) plan(path string, devNull *os.File) (*childPlan, error) {
 		}
 		plan.descriptors = append(plan.descriptors, file.Fd())
 	}
-	for _, wanted := range cmd.limits {
-		var ours unix.Rlimit
-		if err := unix.Getrlimit(int(wanted.Resource), &ours); err != nil {
-			return nil, fmt.Errorf("resource limit %d: %w", wanted.Resource, err)
-		}
-		ours.Cur = min(wanted.Soft, ours.Max)
-		plan.limits = append(plan.limits, limit{uintptr(wanted.Resource), ours})
-	}
-	return plan, nil
+	var err error
+	plan.limits, err = cmd.resolveLimits()
+	return plan, err
 }

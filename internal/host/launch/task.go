@@ -141,7 +141,7 @@ func (t *task) describe() command {
 	cmd := command{
 		argv: t.argv, env: s.environment.With(t.order.Environment), dir: program.GetWorkDir(), cpus: t.order.Cpus,
 		files: slices.Clone(t.files[:]), terminal: s.spec.Terminal != nil && t.rank == 0,
-		domains: t.order.MemoryNodes, memoryPolicy: t.order.MemoryMode,
+		domains: t.order.MemoryNodes, memoryPolicy: t.order.MemoryMode, siteLimits: s.order.SiteLimits,
 	}
 	for _, limit := range program.GetLimits() {
 		// Without cgroups, the limit on locks marks a step's processes.

@@ -27,11 +27,18 @@ func NewCPUMask[N int | uint32](cpus []N) CPUMask {
 //
 //go:nosplit
 //go:norace
-func (m CPUMask) Bind() syscall.Errno {
+func (m CPUMask) Bind() syscall.Errno { return m.BindThread(0) }
+
+// BindThread is Bind for any thread. A process's first has its pid.
+//
+//go:nosplit
+//go:norace
+func (m CPUMask) BindThread(id int) syscall.Errno {
 	if len(m) == 0 {
 		return 0
 	}
-	_, _, errno := syscall.RawSyscall6(unix.SYS_SCHED_SETAFFINITY, 0, uintptr(8*len(m)), uintptr(unsafe.Pointer(&m[0])), 0, 0, 0)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SCHED_SETAFFINITY,
+		uintptr(id), uintptr(8*len(m)), uintptr(unsafe.Pointer(&m[0])), 0, 0, 0)
 	return errno
 }
 

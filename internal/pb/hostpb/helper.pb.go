@@ -59,7 +59,8 @@ type HelperOrder struct {
 	// The variables that say how the tasks are bound to CPUs.
 	Binding []string `protobuf:"bytes,22,rep,name=binding" json:"binding,omitempty"`
 	// If set, the step's first helper has died. This one only adds the text to the first task's standard error.
-	LastNotice    string `protobuf:"bytes,23,opt,name=last_notice,json=lastNotice" json:"last_notice,omitempty"`
+	LastNotice    string       `protobuf:"bytes,23,opt,name=last_notice,json=lastNotice" json:"last_notice,omitempty"`
+	SiteLimits    []*SiteLimit `protobuf:"bytes,30,rep,name=site_limits,json=siteLimits" json:"site_limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -255,6 +256,75 @@ func (x *HelperOrder) GetLastNotice() string {
 	return ""
 }
 
+func (x *HelperOrder) GetSiteLimits() []*SiteLimit {
+	if x != nil {
+		return x.SiteLimits
+	}
+	return nil
+}
+
+// What limits.conf sets of one resource limit, under UsePAM.
+type SiteLimit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// RLIMIT_*.
+	Resource      int32   `protobuf:"varint,1,opt,name=resource" json:"resource,omitempty"`
+	Soft          *uint64 `protobuf:"varint,2,opt,name=soft" json:"soft,omitempty"`
+	Hard          *uint64 `protobuf:"varint,3,opt,name=hard" json:"hard,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SiteLimit) Reset() {
+	*x = SiteLimit{}
+	mi := &file_helper_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SiteLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SiteLimit) ProtoMessage() {}
+
+func (x *SiteLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_helper_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SiteLimit.ProtoReflect.Descriptor instead.
+func (*SiteLimit) Descriptor() ([]byte, []int) {
+	return file_helper_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SiteLimit) GetResource() int32 {
+	if x != nil {
+		return x.Resource
+	}
+	return 0
+}
+
+func (x *SiteLimit) GetSoft() uint64 {
+	if x != nil && x.Soft != nil {
+		return *x.Soft
+	}
+	return 0
+}
+
+func (x *SiteLimit) GetHard() uint64 {
+	if x != nil && x.Hard != nil {
+		return *x.Hard
+	}
+	return 0
+}
+
 type TaskOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The kernel's numbers. With none, the task may use all of the step's.
@@ -274,7 +344,7 @@ type TaskOrder struct {
 
 func (x *TaskOrder) Reset() {
 	*x = TaskOrder{}
-	mi := &file_helper_proto_msgTypes[1]
+	mi := &file_helper_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -286,7 +356,7 @@ func (x *TaskOrder) String() string {
 func (*TaskOrder) ProtoMessage() {}
 
 func (x *TaskOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[1]
+	mi := &file_helper_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -299,7 +369,7 @@ func (x *TaskOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskOrder.ProtoReflect.Descriptor instead.
 func (*TaskOrder) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{1}
+	return file_helper_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *TaskOrder) GetCpus() []uint32 {
@@ -362,7 +432,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_helper_proto_msgTypes[2]
+	mi := &file_helper_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +444,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[2]
+	mi := &file_helper_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +457,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{2}
+	return file_helper_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Identity) GetUid() uint32 {
@@ -422,7 +492,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_helper_proto_msgTypes[3]
+	mi := &file_helper_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +504,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[3]
+	mi := &file_helper_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +517,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{3}
+	return file_helper_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Login) GetName() string {
@@ -486,7 +556,7 @@ type Isolation struct {
 
 func (x *Isolation) Reset() {
 	*x = Isolation{}
-	mi := &file_helper_proto_msgTypes[4]
+	mi := &file_helper_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +568,7 @@ func (x *Isolation) String() string {
 func (*Isolation) ProtoMessage() {}
 
 func (x *Isolation) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[4]
+	mi := &file_helper_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +581,7 @@ func (x *Isolation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Isolation.ProtoReflect.Descriptor instead.
 func (*Isolation) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{4}
+	return file_helper_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Isolation) GetHostname() string {
@@ -553,7 +623,7 @@ type PrivateFolder struct {
 
 func (x *PrivateFolder) Reset() {
 	*x = PrivateFolder{}
-	mi := &file_helper_proto_msgTypes[5]
+	mi := &file_helper_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +635,7 @@ func (x *PrivateFolder) String() string {
 func (*PrivateFolder) ProtoMessage() {}
 
 func (x *PrivateFolder) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[5]
+	mi := &file_helper_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +648,7 @@ func (x *PrivateFolder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrivateFolder.ProtoReflect.Descriptor instead.
 func (*PrivateFolder) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{5}
+	return file_helper_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PrivateFolder) GetPath() string {
@@ -609,7 +679,7 @@ type HelperInput struct {
 
 func (x *HelperInput) Reset() {
 	*x = HelperInput{}
-	mi := &file_helper_proto_msgTypes[6]
+	mi := &file_helper_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +691,7 @@ func (x *HelperInput) String() string {
 func (*HelperInput) ProtoMessage() {}
 
 func (x *HelperInput) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[6]
+	mi := &file_helper_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +704,7 @@ func (x *HelperInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HelperInput.ProtoReflect.Descriptor instead.
 func (*HelperInput) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{6}
+	return file_helper_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *HelperInput) GetInput() isHelperInput_Input {
@@ -707,7 +777,7 @@ type HelperStop struct {
 
 func (x *HelperStop) Reset() {
 	*x = HelperStop{}
-	mi := &file_helper_proto_msgTypes[7]
+	mi := &file_helper_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +789,7 @@ func (x *HelperStop) String() string {
 func (*HelperStop) ProtoMessage() {}
 
 func (x *HelperStop) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[7]
+	mi := &file_helper_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +802,7 @@ func (x *HelperStop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HelperStop.ProtoReflect.Descriptor instead.
 func (*HelperStop) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{7}
+	return file_helper_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *HelperStop) GetStop() *StepStop {
@@ -766,7 +836,7 @@ type HelperEvent struct {
 
 func (x *HelperEvent) Reset() {
 	*x = HelperEvent{}
-	mi := &file_helper_proto_msgTypes[8]
+	mi := &file_helper_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +848,7 @@ func (x *HelperEvent) String() string {
 func (*HelperEvent) ProtoMessage() {}
 
 func (x *HelperEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[8]
+	mi := &file_helper_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +861,7 @@ func (x *HelperEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HelperEvent.ProtoReflect.Descriptor instead.
 func (*HelperEvent) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{8}
+	return file_helper_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HelperEvent) GetEvent() isHelperEvent_Event {
@@ -910,7 +980,7 @@ type TaskStart struct {
 
 func (x *TaskStart) Reset() {
 	*x = TaskStart{}
-	mi := &file_helper_proto_msgTypes[9]
+	mi := &file_helper_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +992,7 @@ func (x *TaskStart) String() string {
 func (*TaskStart) ProtoMessage() {}
 
 func (x *TaskStart) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[9]
+	mi := &file_helper_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1005,7 @@ func (x *TaskStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStart.ProtoReflect.Descriptor instead.
 func (*TaskStart) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{9}
+	return file_helper_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TaskStart) GetTask() uint32 {
@@ -964,7 +1034,7 @@ type TaskEnd struct {
 
 func (x *TaskEnd) Reset() {
 	*x = TaskEnd{}
-	mi := &file_helper_proto_msgTypes[10]
+	mi := &file_helper_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +1046,7 @@ func (x *TaskEnd) String() string {
 func (*TaskEnd) ProtoMessage() {}
 
 func (x *TaskEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[10]
+	mi := &file_helper_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +1059,7 @@ func (x *TaskEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskEnd.ProtoReflect.Descriptor instead.
 func (*TaskEnd) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{10}
+	return file_helper_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TaskEnd) GetTask() uint32 {
@@ -1025,7 +1095,7 @@ type HelperEnd struct {
 
 func (x *HelperEnd) Reset() {
 	*x = HelperEnd{}
-	mi := &file_helper_proto_msgTypes[11]
+	mi := &file_helper_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1107,7 @@ func (x *HelperEnd) String() string {
 func (*HelperEnd) ProtoMessage() {}
 
 func (x *HelperEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_helper_proto_msgTypes[11]
+	mi := &file_helper_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1120,7 @@ func (x *HelperEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HelperEnd.ProtoReflect.Descriptor instead.
 func (*HelperEnd) Descriptor() ([]byte, []int) {
-	return file_helper_proto_rawDescGZIP(), []int{11}
+	return file_helper_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *HelperEnd) GetFailure() string {
@@ -1072,7 +1142,7 @@ var File_helper_proto protoreflect.FileDescriptor
 const file_helper_proto_rawDesc = "" +
 	"\n" +
 	"\fhelper.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\n" +
-	"step.proto\"\xb3\x06\n" +
+	"step.proto\"\xea\x06\n" +
 	"\vHelperOrder\x12-\n" +
 	"\x06launch\x18\x01 \x01(\v2\x15.sluice.v1.NodeLaunchR\x06launch\x12 \n" +
 	"\x03job\x18\x02 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12.\n" +
@@ -1104,7 +1174,13 @@ const file_helper_proto_rawDesc = "" +
 	"\fhook_timeout\x18\x15 \x01(\x03R\vhookTimeout\x12\x18\n" +
 	"\abinding\x18\x16 \x03(\tR\abinding\x12\x1f\n" +
 	"\vlast_notice\x18\x17 \x01(\tR\n" +
-	"lastNotice\"\xdb\x01\n" +
+	"lastNotice\x125\n" +
+	"\vsite_limits\x18\x1e \x03(\v2\x14.sluice.v1.SiteLimitR\n" +
+	"siteLimits\"]\n" +
+	"\tSiteLimit\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\x05R\bresource\x12\x19\n" +
+	"\x04soft\x18\x02 \x01(\x04B\x05\xaa\x01\x02\b\x01R\x04soft\x12\x19\n" +
+	"\x04hard\x18\x03 \x01(\x04B\x05\xaa\x01\x02\b\x01R\x04hard\"\xdb\x01\n" +
 	"\tTaskOrder\x12\x12\n" +
 	"\x04cpus\x18\x01 \x03(\rR\x04cpus\x12 \n" +
 	"\venvironment\x18\x02 \x03(\tR\venvironment\x12\x18\n" +
@@ -1172,53 +1248,55 @@ func file_helper_proto_rawDescGZIP() []byte {
 	return file_helper_proto_rawDescData
 }
 
-var file_helper_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_helper_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_helper_proto_goTypes = []any{
 	(*HelperOrder)(nil),      // 0: sluice.v1.HelperOrder
-	(*TaskOrder)(nil),        // 1: sluice.v1.TaskOrder
-	(*Identity)(nil),         // 2: sluice.v1.Identity
-	(*Login)(nil),            // 3: sluice.v1.Login
-	(*Isolation)(nil),        // 4: sluice.v1.Isolation
-	(*PrivateFolder)(nil),    // 5: sluice.v1.PrivateFolder
-	(*HelperInput)(nil),      // 6: sluice.v1.HelperInput
-	(*HelperStop)(nil),       // 7: sluice.v1.HelperStop
-	(*HelperEvent)(nil),      // 8: sluice.v1.HelperEvent
-	(*TaskStart)(nil),        // 9: sluice.v1.TaskStart
-	(*TaskEnd)(nil),          // 10: sluice.v1.TaskEnd
-	(*HelperEnd)(nil),        // 11: sluice.v1.HelperEnd
-	(*NodeLaunch)(nil),       // 12: sluice.v1.NodeLaunch
-	(*api.Job)(nil),          // 13: sluice.v1.Job
-	(*api.LaunchPolicy)(nil), // 14: sluice.v1.LaunchPolicy
-	(*StepInput)(nil),        // 15: sluice.v1.StepInput
-	(*StepStop)(nil),         // 16: sluice.v1.StepStop
-	(*StepEvent)(nil),        // 17: sluice.v1.StepEvent
-	(*TaskExit)(nil),         // 18: sluice.v1.TaskExit
-	(*api.Usage)(nil),        // 19: sluice.v1.Usage
+	(*SiteLimit)(nil),        // 1: sluice.v1.SiteLimit
+	(*TaskOrder)(nil),        // 2: sluice.v1.TaskOrder
+	(*Identity)(nil),         // 3: sluice.v1.Identity
+	(*Login)(nil),            // 4: sluice.v1.Login
+	(*Isolation)(nil),        // 5: sluice.v1.Isolation
+	(*PrivateFolder)(nil),    // 6: sluice.v1.PrivateFolder
+	(*HelperInput)(nil),      // 7: sluice.v1.HelperInput
+	(*HelperStop)(nil),       // 8: sluice.v1.HelperStop
+	(*HelperEvent)(nil),      // 9: sluice.v1.HelperEvent
+	(*TaskStart)(nil),        // 10: sluice.v1.TaskStart
+	(*TaskEnd)(nil),          // 11: sluice.v1.TaskEnd
+	(*HelperEnd)(nil),        // 12: sluice.v1.HelperEnd
+	(*NodeLaunch)(nil),       // 13: sluice.v1.NodeLaunch
+	(*api.Job)(nil),          // 14: sluice.v1.Job
+	(*api.LaunchPolicy)(nil), // 15: sluice.v1.LaunchPolicy
+	(*StepInput)(nil),        // 16: sluice.v1.StepInput
+	(*StepStop)(nil),         // 17: sluice.v1.StepStop
+	(*StepEvent)(nil),        // 18: sluice.v1.StepEvent
+	(*TaskExit)(nil),         // 19: sluice.v1.TaskExit
+	(*api.Usage)(nil),        // 20: sluice.v1.Usage
 }
 var file_helper_proto_depIdxs = []int32{
-	12, // 0: sluice.v1.HelperOrder.launch:type_name -> sluice.v1.NodeLaunch
-	13, // 1: sluice.v1.HelperOrder.job:type_name -> sluice.v1.Job
-	13, // 2: sluice.v1.HelperOrder.components:type_name -> sluice.v1.Job
-	14, // 3: sluice.v1.HelperOrder.policy:type_name -> sluice.v1.LaunchPolicy
-	1,  // 4: sluice.v1.HelperOrder.tasks:type_name -> sluice.v1.TaskOrder
-	2,  // 5: sluice.v1.HelperOrder.identity:type_name -> sluice.v1.Identity
-	3,  // 6: sluice.v1.HelperOrder.login:type_name -> sluice.v1.Login
-	4,  // 7: sluice.v1.HelperOrder.isolation:type_name -> sluice.v1.Isolation
-	5,  // 8: sluice.v1.Isolation.private_folders:type_name -> sluice.v1.PrivateFolder
-	15, // 9: sluice.v1.HelperInput.step:type_name -> sluice.v1.StepInput
-	7,  // 10: sluice.v1.HelperInput.stop:type_name -> sluice.v1.HelperStop
-	16, // 11: sluice.v1.HelperStop.stop:type_name -> sluice.v1.StepStop
-	17, // 12: sluice.v1.HelperEvent.step:type_name -> sluice.v1.StepEvent
-	9,  // 13: sluice.v1.HelperEvent.start:type_name -> sluice.v1.TaskStart
-	10, // 14: sluice.v1.HelperEvent.end:type_name -> sluice.v1.TaskEnd
-	11, // 15: sluice.v1.HelperEvent.ended:type_name -> sluice.v1.HelperEnd
-	18, // 16: sluice.v1.TaskEnd.exit:type_name -> sluice.v1.TaskExit
-	19, // 17: sluice.v1.TaskEnd.usage:type_name -> sluice.v1.Usage
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	13, // 0: sluice.v1.HelperOrder.launch:type_name -> sluice.v1.NodeLaunch
+	14, // 1: sluice.v1.HelperOrder.job:type_name -> sluice.v1.Job
+	14, // 2: sluice.v1.HelperOrder.components:type_name -> sluice.v1.Job
+	15, // 3: sluice.v1.HelperOrder.policy:type_name -> sluice.v1.LaunchPolicy
+	2,  // 4: sluice.v1.HelperOrder.tasks:type_name -> sluice.v1.TaskOrder
+	3,  // 5: sluice.v1.HelperOrder.identity:type_name -> sluice.v1.Identity
+	4,  // 6: sluice.v1.HelperOrder.login:type_name -> sluice.v1.Login
+	5,  // 7: sluice.v1.HelperOrder.isolation:type_name -> sluice.v1.Isolation
+	1,  // 8: sluice.v1.HelperOrder.site_limits:type_name -> sluice.v1.SiteLimit
+	6,  // 9: sluice.v1.Isolation.private_folders:type_name -> sluice.v1.PrivateFolder
+	16, // 10: sluice.v1.HelperInput.step:type_name -> sluice.v1.StepInput
+	8,  // 11: sluice.v1.HelperInput.stop:type_name -> sluice.v1.HelperStop
+	17, // 12: sluice.v1.HelperStop.stop:type_name -> sluice.v1.StepStop
+	18, // 13: sluice.v1.HelperEvent.step:type_name -> sluice.v1.StepEvent
+	10, // 14: sluice.v1.HelperEvent.start:type_name -> sluice.v1.TaskStart
+	11, // 15: sluice.v1.HelperEvent.end:type_name -> sluice.v1.TaskEnd
+	12, // 16: sluice.v1.HelperEvent.ended:type_name -> sluice.v1.HelperEnd
+	19, // 17: sluice.v1.TaskEnd.exit:type_name -> sluice.v1.TaskExit
+	20, // 18: sluice.v1.TaskEnd.usage:type_name -> sluice.v1.Usage
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_helper_proto_init() }
@@ -1227,12 +1305,12 @@ func file_helper_proto_init() {
 		return
 	}
 	file_step_proto_init()
-	file_helper_proto_msgTypes[6].OneofWrappers = []any{
+	file_helper_proto_msgTypes[7].OneofWrappers = []any{
 		(*HelperInput_Step)(nil),
 		(*HelperInput_Stop)(nil),
 		(*HelperInput_Finish)(nil),
 	}
-	file_helper_proto_msgTypes[8].OneofWrappers = []any{
+	file_helper_proto_msgTypes[9].OneofWrappers = []any{
 		(*HelperEvent_Step)(nil),
 		(*HelperEvent_Prepared)(nil),
 		(*HelperEvent_Start)(nil),
@@ -1246,7 +1324,7 @@ func file_helper_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_helper_proto_rawDesc), len(file_helper_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

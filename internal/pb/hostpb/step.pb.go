@@ -97,6 +97,7 @@ type KeeperCall struct {
 	//	*KeeperCall_Health
 	//	*KeeperCall_ReadLog
 	//	*KeeperCall_AwaitSteps
+	//	*KeeperCall_Adopt
 	Purpose isKeeperCall_Purpose `protobuf_oneof:"purpose"`
 	// Chosen at random by the caller, who repeats the call to reconnect a broken link.
 	LinkId string `protobuf:"bytes,8,opt,name=link_id,json=linkId" json:"link_id,omitempty"`
@@ -241,6 +242,15 @@ func (x *KeeperCall) GetAwaitSteps() *StepRef {
 	return nil
 }
 
+func (x *KeeperCall) GetAdopt() *Adoption {
+	if x != nil {
+		if x, ok := x.Purpose.(*KeeperCall_Adopt); ok {
+			return x.Adopt
+		}
+	}
+	return nil
+}
+
 func (x *KeeperCall) GetLinkId() string {
 	if x != nil {
 		return x.LinkId
@@ -308,6 +318,11 @@ type KeeperCall_AwaitSteps struct {
 	AwaitSteps *StepRef `protobuf:"bytes,20,opt,name=await_steps,json=awaitSteps,oneof"`
 }
 
+type KeeperCall_Adopt struct {
+	// From the two ends of an ssh login on this host. Answered by an adopted event.
+	Adopt *Adoption `protobuf:"bytes,30,opt,name=adopt,oneof"`
+}
+
 func (*KeeperCall_Agent) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_Relayed) isKeeperCall_Purpose() {}
@@ -327,6 +342,8 @@ func (*KeeperCall_Health) isKeeperCall_Purpose() {}
 func (*KeeperCall_ReadLog) isKeeperCall_Purpose() {}
 
 func (*KeeperCall_AwaitSteps) isKeeperCall_Purpose() {}
+
+func (*KeeperCall_Adopt) isKeeperCall_Purpose() {}
 
 // Who calls from another host, as the agent has established.
 type RemoteCaller struct {
@@ -417,6 +434,121 @@ func (x *RemoteCaller) GetLog() *LogFile {
 	return nil
 }
 
+// Asks for a place in one of a user's jobs on this host, for a connection to its sshd.
+type Adoption struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Uid   uint32                 `protobuf:"varint,1,opt,name=uid" json:"uid,omitempty"`
+	// From root: the sshd to move into the job, or 0 only to ask. From the user: a process of a connection that is in a job already.
+	Pid uint32 `protobuf:"varint,2,opt,name=pid" json:"pid,omitempty"`
+	// From the user: the job to move that connection to, if it runs here.
+	JobId         uint32 `protobuf:"varint,3,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Adoption) Reset() {
+	*x = Adoption{}
+	mi := &file_step_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Adoption) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Adoption) ProtoMessage() {}
+
+func (x *Adoption) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Adoption.ProtoReflect.Descriptor instead.
+func (*Adoption) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Adoption) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *Adoption) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Adoption) GetJobId() uint32 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
+}
+
+type Adopted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	Node          string                 `protobuf:"bytes,2,opt,name=node" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Adopted) Reset() {
+	*x = Adopted{}
+	mi := &file_step_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Adopted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Adopted) ProtoMessage() {}
+
+func (x *Adopted) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Adopted.ProtoReflect.Descriptor instead.
+func (*Adopted) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Adopted) GetJobId() uint32 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
+}
+
+func (x *Adopted) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
 type LogRead struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Where an earlier read stopped. Another file, or a shorter one, is read from its start.
@@ -431,7 +563,7 @@ type LogRead struct {
 
 func (x *LogRead) Reset() {
 	*x = LogRead{}
-	mi := &file_step_proto_msgTypes[2]
+	mi := &file_step_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +575,7 @@ func (x *LogRead) String() string {
 func (*LogRead) ProtoMessage() {}
 
 func (x *LogRead) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[2]
+	mi := &file_step_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +588,7 @@ func (x *LogRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRead.ProtoReflect.Descriptor instead.
 func (*LogRead) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{2}
+	return file_step_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LogRead) GetFrom() *LogPosition {
@@ -493,7 +625,7 @@ type LogPosition struct {
 
 func (x *LogPosition) Reset() {
 	*x = LogPosition{}
-	mi := &file_step_proto_msgTypes[3]
+	mi := &file_step_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -505,7 +637,7 @@ func (x *LogPosition) String() string {
 func (*LogPosition) ProtoMessage() {}
 
 func (x *LogPosition) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[3]
+	mi := &file_step_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -518,7 +650,7 @@ func (x *LogPosition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPosition.ProtoReflect.Descriptor instead.
 func (*LogPosition) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{3}
+	return file_step_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LogPosition) GetInode() uint64 {
@@ -554,7 +686,7 @@ type LogPart struct {
 
 func (x *LogPart) Reset() {
 	*x = LogPart{}
-	mi := &file_step_proto_msgTypes[4]
+	mi := &file_step_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +698,7 @@ func (x *LogPart) String() string {
 func (*LogPart) ProtoMessage() {}
 
 func (x *LogPart) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[4]
+	mi := &file_step_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,7 +711,7 @@ func (x *LogPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogPart.ProtoReflect.Descriptor instead.
 func (*LogPart) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{4}
+	return file_step_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LogPart) GetData() []byte {
@@ -607,7 +739,7 @@ type StepRef struct {
 
 func (x *StepRef) Reset() {
 	*x = StepRef{}
-	mi := &file_step_proto_msgTypes[5]
+	mi := &file_step_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -619,7 +751,7 @@ func (x *StepRef) String() string {
 func (*StepRef) ProtoMessage() {}
 
 func (x *StepRef) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[5]
+	mi := &file_step_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -632,7 +764,7 @@ func (x *StepRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepRef.ProtoReflect.Descriptor instead.
 func (*StepRef) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{5}
+	return file_step_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StepRef) GetJobId() uint32 {
@@ -715,7 +847,7 @@ type StepSpec struct {
 
 func (x *StepSpec) Reset() {
 	*x = StepSpec{}
-	mi := &file_step_proto_msgTypes[6]
+	mi := &file_step_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +859,7 @@ func (x *StepSpec) String() string {
 func (*StepSpec) ProtoMessage() {}
 
 func (x *StepSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[6]
+	mi := &file_step_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,7 +872,7 @@ func (x *StepSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepSpec.ProtoReflect.Descriptor instead.
 func (*StepSpec) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{6}
+	return file_step_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StepSpec) GetJobId() uint32 {
@@ -991,7 +1123,7 @@ type WindowSize struct {
 
 func (x *WindowSize) Reset() {
 	*x = WindowSize{}
-	mi := &file_step_proto_msgTypes[7]
+	mi := &file_step_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1135,7 @@ func (x *WindowSize) String() string {
 func (*WindowSize) ProtoMessage() {}
 
 func (x *WindowSize) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[7]
+	mi := &file_step_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1148,7 @@ func (x *WindowSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WindowSize.ProtoReflect.Descriptor instead.
 func (*WindowSize) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{7}
+	return file_step_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WindowSize) GetRows() uint32 {
@@ -1052,7 +1184,7 @@ type StepShare struct {
 
 func (x *StepShare) Reset() {
 	*x = StepShare{}
-	mi := &file_step_proto_msgTypes[8]
+	mi := &file_step_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1196,7 @@ func (x *StepShare) String() string {
 func (*StepShare) ProtoMessage() {}
 
 func (x *StepShare) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[8]
+	mi := &file_step_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1209,7 @@ func (x *StepShare) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepShare.ProtoReflect.Descriptor instead.
 func (*StepShare) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{8}
+	return file_step_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StepShare) GetNode() string {
@@ -1151,7 +1283,7 @@ type StepAllocation struct {
 
 func (x *StepAllocation) Reset() {
 	*x = StepAllocation{}
-	mi := &file_step_proto_msgTypes[9]
+	mi := &file_step_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1163,7 +1295,7 @@ func (x *StepAllocation) String() string {
 func (*StepAllocation) ProtoMessage() {}
 
 func (x *StepAllocation) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[9]
+	mi := &file_step_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1176,7 +1308,7 @@ func (x *StepAllocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepAllocation.ProtoReflect.Descriptor instead.
 func (*StepAllocation) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{9}
+	return file_step_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StepAllocation) GetStep() *api.Step {
@@ -1254,7 +1386,7 @@ type StepWorld struct {
 
 func (x *StepWorld) Reset() {
 	*x = StepWorld{}
-	mi := &file_step_proto_msgTypes[10]
+	mi := &file_step_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1398,7 @@ func (x *StepWorld) String() string {
 func (*StepWorld) ProtoMessage() {}
 
 func (x *StepWorld) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[10]
+	mi := &file_step_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1411,7 @@ func (x *StepWorld) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepWorld.ProtoReflect.Descriptor instead.
 func (*StepWorld) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{10}
+	return file_step_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StepWorld) GetJobId() uint32 {
@@ -1341,7 +1473,7 @@ type NodeLaunch struct {
 
 func (x *NodeLaunch) Reset() {
 	*x = NodeLaunch{}
-	mi := &file_step_proto_msgTypes[11]
+	mi := &file_step_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +1485,7 @@ func (x *NodeLaunch) String() string {
 func (*NodeLaunch) ProtoMessage() {}
 
 func (x *NodeLaunch) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[11]
+	mi := &file_step_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +1498,7 @@ func (x *NodeLaunch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeLaunch.ProtoReflect.Descriptor instead.
 func (*NodeLaunch) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{11}
+	return file_step_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NodeLaunch) GetSpec() *StepSpec {
@@ -1435,7 +1567,7 @@ type StepInput struct {
 
 func (x *StepInput) Reset() {
 	*x = StepInput{}
-	mi := &file_step_proto_msgTypes[12]
+	mi := &file_step_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1579,7 @@ func (x *StepInput) String() string {
 func (*StepInput) ProtoMessage() {}
 
 func (x *StepInput) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[12]
+	mi := &file_step_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1460,7 +1592,7 @@ func (x *StepInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepInput.ProtoReflect.Descriptor instead.
 func (*StepInput) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{12}
+	return file_step_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StepInput) GetNode() uint32 {
@@ -1674,7 +1806,7 @@ type StepStop struct {
 
 func (x *StepStop) Reset() {
 	*x = StepStop{}
-	mi := &file_step_proto_msgTypes[13]
+	mi := &file_step_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1818,7 @@ func (x *StepStop) String() string {
 func (*StepStop) ProtoMessage() {}
 
 func (x *StepStop) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[13]
+	mi := &file_step_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1831,7 @@ func (x *StepStop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepStop.ProtoReflect.Descriptor instead.
 func (*StepStop) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{13}
+	return file_step_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StepStop) GetState() api.JobState {
@@ -1770,6 +1902,7 @@ type StepEvent struct {
 	//	*StepEvent_End
 	//	*StepEvent_Image
 	//	*StepEvent_Log
+	//	*StepEvent_Adopted
 	Event         isStepEvent_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1777,7 +1910,7 @@ type StepEvent struct {
 
 func (x *StepEvent) Reset() {
 	*x = StepEvent{}
-	mi := &file_step_proto_msgTypes[14]
+	mi := &file_step_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1789,7 +1922,7 @@ func (x *StepEvent) String() string {
 func (*StepEvent) ProtoMessage() {}
 
 func (x *StepEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[14]
+	mi := &file_step_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1802,7 +1935,7 @@ func (x *StepEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepEvent.ProtoReflect.Descriptor instead.
 func (*StepEvent) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{14}
+	return file_step_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StepEvent) GetNode() uint32 {
@@ -1936,6 +2069,15 @@ func (x *StepEvent) GetLog() *LogPart {
 	return nil
 }
 
+func (x *StepEvent) GetAdopted() *Adopted {
+	if x != nil {
+		if x, ok := x.Event.(*StepEvent_Adopted); ok {
+			return x.Adopted
+		}
+	}
+	return nil
+}
+
 type isStepEvent_Event interface {
 	isStepEvent_Event()
 }
@@ -1996,6 +2138,10 @@ type StepEvent_Log struct {
 	Log *LogPart `protobuf:"bytes,14,opt,name=log,oneof"`
 }
 
+type StepEvent_Adopted struct {
+	Adopted *Adopted `protobuf:"bytes,30,opt,name=adopted,oneof"`
+}
+
 func (*StepEvent_Refused) isStepEvent_Event() {}
 
 func (*StepEvent_Waiting) isStepEvent_Event() {}
@@ -2022,6 +2168,8 @@ func (*StepEvent_Image) isStepEvent_Event() {}
 
 func (*StepEvent_Log) isStepEvent_Event() {}
 
+func (*StepEvent_Adopted) isStepEvent_Event() {}
+
 // From one node of a step to another, so that only the first of them has to call the registry.
 type ImageMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2042,7 +2190,7 @@ type ImageMessage struct {
 
 func (x *ImageMessage) Reset() {
 	*x = ImageMessage{}
-	mi := &file_step_proto_msgTypes[15]
+	mi := &file_step_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2054,7 +2202,7 @@ func (x *ImageMessage) String() string {
 func (*ImageMessage) ProtoMessage() {}
 
 func (x *ImageMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[15]
+	mi := &file_step_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2067,7 +2215,7 @@ func (x *ImageMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageMessage.ProtoReflect.Descriptor instead.
 func (*ImageMessage) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{15}
+	return file_step_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ImageMessage) GetFrom() uint32 {
@@ -2193,7 +2341,7 @@ type ImageDescription struct {
 
 func (x *ImageDescription) Reset() {
 	*x = ImageDescription{}
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2353,7 @@ func (x *ImageDescription) String() string {
 func (*ImageDescription) ProtoMessage() {}
 
 func (x *ImageDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2218,7 +2366,7 @@ func (x *ImageDescription) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageDescription.ProtoReflect.Descriptor instead.
 func (*ImageDescription) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{16}
+	return file_step_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ImageDescription) GetManifest() []byte {
@@ -2247,7 +2395,7 @@ type LayerPiece struct {
 
 func (x *LayerPiece) Reset() {
 	*x = LayerPiece{}
-	mi := &file_step_proto_msgTypes[17]
+	mi := &file_step_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2407,7 @@ func (x *LayerPiece) String() string {
 func (*LayerPiece) ProtoMessage() {}
 
 func (x *LayerPiece) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[17]
+	mi := &file_step_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2420,7 @@ func (x *LayerPiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayerPiece.ProtoReflect.Descriptor instead.
 func (*LayerPiece) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{17}
+	return file_step_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LayerPiece) GetLayer() uint32 {
@@ -2309,7 +2457,7 @@ type TaskOutput struct {
 
 func (x *TaskOutput) Reset() {
 	*x = TaskOutput{}
-	mi := &file_step_proto_msgTypes[18]
+	mi := &file_step_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2321,7 +2469,7 @@ func (x *TaskOutput) String() string {
 func (*TaskOutput) ProtoMessage() {}
 
 func (x *TaskOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[18]
+	mi := &file_step_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2334,7 +2482,7 @@ func (x *TaskOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskOutput.ProtoReflect.Descriptor instead.
 func (*TaskOutput) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{18}
+	return file_step_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TaskOutput) GetRank() uint32 {
@@ -2377,7 +2525,7 @@ type TaskExit struct {
 
 func (x *TaskExit) Reset() {
 	*x = TaskExit{}
-	mi := &file_step_proto_msgTypes[19]
+	mi := &file_step_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2389,7 +2537,7 @@ func (x *TaskExit) String() string {
 func (*TaskExit) ProtoMessage() {}
 
 func (x *TaskExit) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[19]
+	mi := &file_step_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2402,7 +2550,7 @@ func (x *TaskExit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskExit.ProtoReflect.Descriptor instead.
 func (*TaskExit) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{19}
+	return file_step_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TaskExit) GetRank() uint32 {
@@ -2448,7 +2596,7 @@ type NodeEnd struct {
 
 func (x *NodeEnd) Reset() {
 	*x = NodeEnd{}
-	mi := &file_step_proto_msgTypes[20]
+	mi := &file_step_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2460,7 +2608,7 @@ func (x *NodeEnd) String() string {
 func (*NodeEnd) ProtoMessage() {}
 
 func (x *NodeEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[20]
+	mi := &file_step_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2473,7 +2621,7 @@ func (x *NodeEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeEnd.ProtoReflect.Descriptor instead.
 func (*NodeEnd) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{20}
+	return file_step_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *NodeEnd) GetUsage() *api.Usage {
@@ -2525,7 +2673,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_step_proto_msgTypes[21]
+	mi := &file_step_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2537,7 +2685,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[21]
+	mi := &file_step_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2550,7 +2698,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{21}
+	return file_step_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *NodeStatus) GetStep() *api.Step {
@@ -2606,7 +2754,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_step_proto_msgTypes[22]
+	mi := &file_step_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2618,7 +2766,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[22]
+	mi := &file_step_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2631,7 +2779,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{22}
+	return file_step_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TaskStatus) GetRank() uint32 {
@@ -2708,7 +2856,7 @@ type ProcessStatus struct {
 
 func (x *ProcessStatus) Reset() {
 	*x = ProcessStatus{}
-	mi := &file_step_proto_msgTypes[23]
+	mi := &file_step_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2720,7 +2868,7 @@ func (x *ProcessStatus) String() string {
 func (*ProcessStatus) ProtoMessage() {}
 
 func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[23]
+	mi := &file_step_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2733,7 +2881,7 @@ func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessStatus.ProtoReflect.Descriptor instead.
 func (*ProcessStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{23}
+	return file_step_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ProcessStatus) GetPid() uint32 {
@@ -2790,7 +2938,7 @@ var File_step_proto protoreflect.FileDescriptor
 const file_step_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"step.proto\x12\tsluice.v1\x1a\x10credential.proto\x1a\tjob.proto\x1a\rrequest.proto\"\x96\x04\n" +
+	"step.proto\x12\tsluice.v1\x1a\x10credential.proto\x1a\tjob.proto\x1a\rrequest.proto\"\xc3\x04\n" +
 	"\n" +
 	"KeeperCall\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12\x16\n" +
@@ -2805,7 +2953,8 @@ const file_step_proto_rawDesc = "" +
 	"\x06health\x18\x0e \x01(\bH\x00R\x06health\x12/\n" +
 	"\bread_log\x18\f \x01(\v2\x12.sluice.v1.LogReadH\x00R\areadLog\x125\n" +
 	"\vawait_steps\x18\x14 \x01(\v2\x12.sluice.v1.StepRefH\x00R\n" +
-	"awaitSteps\x12\x17\n" +
+	"awaitSteps\x12+\n" +
+	"\x05adopt\x18\x1e \x01(\v2\x13.sluice.v1.AdoptionH\x00R\x05adopt\x12\x17\n" +
 	"\alink_id\x18\b \x01(\tR\x06linkId\x12\x16\n" +
 	"\x06resume\x18\t \x01(\bR\x06resumeB\t\n" +
 	"\apurpose\"\xaa\x01\n" +
@@ -2815,7 +2964,14 @@ const file_step_proto_rawDesc = "" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x15\n" +
 	"\x06job_id\x18\x04 \x01(\rR\x05jobId\x12\x14\n" +
 	"\x05local\x18\x05 \x01(\bR\x05local\x12$\n" +
-	"\x03log\x18\x06 \x01(\v2\x12.sluice.v1.LogFileR\x03log\"l\n" +
+	"\x03log\x18\x06 \x01(\v2\x12.sluice.v1.LogFileR\x03log\"E\n" +
+	"\bAdoption\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x15\n" +
+	"\x06job_id\x18\x03 \x01(\rR\x05jobId\"4\n" +
+	"\aAdopted\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"l\n" +
 	"\aLogRead\x12*\n" +
 	"\x04from\x18\x01 \x01(\v2\x16.sluice.v1.LogPositionR\x04from\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x1d\n" +
@@ -2937,7 +3093,7 @@ const file_step_proto_rawDesc = "" +
 	"\x05cause\x18\x04 \x01(\tR\x05cause\x12#\n" +
 	"\x04exit\x18\x05 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x16\n" +
 	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x16\n" +
-	"\x06signal\x18\a \x01(\x05R\x06signal\"\xe5\x04\n" +
+	"\x06signal\x18\a \x01(\x05R\x06signal\"\x95\x05\n" +
 	"\tStepEvent\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\arefused\x18\x02 \x01(\v2\x10.sluice.v1.FaultH\x00R\arefused\x12,\n" +
@@ -2954,7 +3110,8 @@ const file_step_proto_rawDesc = "" +
 	"\bnode_end\x18\v \x01(\v2\x12.sluice.v1.NodeEndH\x00R\anodeEnd\x12#\n" +
 	"\x03end\x18\f \x01(\v2\x0f.sluice.v1.StepH\x00R\x03end\x12/\n" +
 	"\x05image\x18\x10 \x01(\v2\x17.sluice.v1.ImageMessageH\x00R\x05image\x12&\n" +
-	"\x03log\x18\x0e \x01(\v2\x12.sluice.v1.LogPartH\x00R\x03logB\a\n" +
+	"\x03log\x18\x0e \x01(\v2\x12.sluice.v1.LogPartH\x00R\x03log\x12.\n" +
+	"\aadopted\x18\x1e \x01(\v2\x12.sluice.v1.AdoptedH\x00R\aadoptedB\a\n" +
 	"\x05event\"\x8b\x02\n" +
 	"\fImageMessage\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12\x12\n" +
@@ -3041,100 +3198,104 @@ func file_step_proto_rawDescGZIP() []byte {
 }
 
 var file_step_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_step_proto_goTypes = []any{
 	(StepKind)(0),            // 0: sluice.v1.StepKind
 	(*KeeperCall)(nil),       // 1: sluice.v1.KeeperCall
 	(*RemoteCaller)(nil),     // 2: sluice.v1.RemoteCaller
-	(*LogRead)(nil),          // 3: sluice.v1.LogRead
-	(*LogPosition)(nil),      // 4: sluice.v1.LogPosition
-	(*LogPart)(nil),          // 5: sluice.v1.LogPart
-	(*StepRef)(nil),          // 6: sluice.v1.StepRef
-	(*StepSpec)(nil),         // 7: sluice.v1.StepSpec
-	(*WindowSize)(nil),       // 8: sluice.v1.WindowSize
-	(*StepShare)(nil),        // 9: sluice.v1.StepShare
-	(*StepAllocation)(nil),   // 10: sluice.v1.StepAllocation
-	(*StepWorld)(nil),        // 11: sluice.v1.StepWorld
-	(*NodeLaunch)(nil),       // 12: sluice.v1.NodeLaunch
-	(*StepInput)(nil),        // 13: sluice.v1.StepInput
-	(*StepStop)(nil),         // 14: sluice.v1.StepStop
-	(*StepEvent)(nil),        // 15: sluice.v1.StepEvent
-	(*ImageMessage)(nil),     // 16: sluice.v1.ImageMessage
-	(*ImageDescription)(nil), // 17: sluice.v1.ImageDescription
-	(*LayerPiece)(nil),       // 18: sluice.v1.LayerPiece
-	(*TaskOutput)(nil),       // 19: sluice.v1.TaskOutput
-	(*TaskExit)(nil),         // 20: sluice.v1.TaskExit
-	(*NodeEnd)(nil),          // 21: sluice.v1.NodeEnd
-	(*NodeStatus)(nil),       // 22: sluice.v1.NodeStatus
-	(*TaskStatus)(nil),       // 23: sluice.v1.TaskStatus
-	(*ProcessStatus)(nil),    // 24: sluice.v1.ProcessStatus
-	(*LogFile)(nil),          // 25: sluice.v1.LogFile
-	(*api.Resources)(nil),    // 26: sluice.v1.Resources
-	(*api.Program)(nil),      // 27: sluice.v1.Program
-	(api.Choice)(0),          // 28: sluice.v1.Choice
-	(*api.GresShare)(nil),    // 29: sluice.v1.GresShare
-	(*api.Step)(nil),         // 30: sluice.v1.Step
-	(*api.Job)(nil),          // 31: sluice.v1.Job
-	(api.JobState)(0),        // 32: sluice.v1.JobState
-	(*api.Exit)(nil),         // 33: sluice.v1.Exit
-	(*api.Fault)(nil),        // 34: sluice.v1.Fault
-	(*api.Usage)(nil),        // 35: sluice.v1.Usage
+	(*Adoption)(nil),         // 3: sluice.v1.Adoption
+	(*Adopted)(nil),          // 4: sluice.v1.Adopted
+	(*LogRead)(nil),          // 5: sluice.v1.LogRead
+	(*LogPosition)(nil),      // 6: sluice.v1.LogPosition
+	(*LogPart)(nil),          // 7: sluice.v1.LogPart
+	(*StepRef)(nil),          // 8: sluice.v1.StepRef
+	(*StepSpec)(nil),         // 9: sluice.v1.StepSpec
+	(*WindowSize)(nil),       // 10: sluice.v1.WindowSize
+	(*StepShare)(nil),        // 11: sluice.v1.StepShare
+	(*StepAllocation)(nil),   // 12: sluice.v1.StepAllocation
+	(*StepWorld)(nil),        // 13: sluice.v1.StepWorld
+	(*NodeLaunch)(nil),       // 14: sluice.v1.NodeLaunch
+	(*StepInput)(nil),        // 15: sluice.v1.StepInput
+	(*StepStop)(nil),         // 16: sluice.v1.StepStop
+	(*StepEvent)(nil),        // 17: sluice.v1.StepEvent
+	(*ImageMessage)(nil),     // 18: sluice.v1.ImageMessage
+	(*ImageDescription)(nil), // 19: sluice.v1.ImageDescription
+	(*LayerPiece)(nil),       // 20: sluice.v1.LayerPiece
+	(*TaskOutput)(nil),       // 21: sluice.v1.TaskOutput
+	(*TaskExit)(nil),         // 22: sluice.v1.TaskExit
+	(*NodeEnd)(nil),          // 23: sluice.v1.NodeEnd
+	(*NodeStatus)(nil),       // 24: sluice.v1.NodeStatus
+	(*TaskStatus)(nil),       // 25: sluice.v1.TaskStatus
+	(*ProcessStatus)(nil),    // 26: sluice.v1.ProcessStatus
+	(*LogFile)(nil),          // 27: sluice.v1.LogFile
+	(*api.Resources)(nil),    // 28: sluice.v1.Resources
+	(*api.Program)(nil),      // 29: sluice.v1.Program
+	(api.Choice)(0),          // 30: sluice.v1.Choice
+	(*api.GresShare)(nil),    // 31: sluice.v1.GresShare
+	(*api.Step)(nil),         // 32: sluice.v1.Step
+	(*api.Job)(nil),          // 33: sluice.v1.Job
+	(api.JobState)(0),        // 34: sluice.v1.JobState
+	(*api.Exit)(nil),         // 35: sluice.v1.Exit
+	(*api.Fault)(nil),        // 36: sluice.v1.Fault
+	(*api.Usage)(nil),        // 37: sluice.v1.Usage
 }
 var file_step_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.KeeperCall.relayed:type_name -> sluice.v1.RemoteCaller
-	7,  // 1: sluice.v1.KeeperCall.start:type_name -> sluice.v1.StepSpec
-	6,  // 2: sluice.v1.KeeperCall.attach:type_name -> sluice.v1.StepRef
-	6,  // 3: sluice.v1.KeeperCall.inspect:type_name -> sluice.v1.StepRef
-	12, // 4: sluice.v1.KeeperCall.launch:type_name -> sluice.v1.NodeLaunch
-	3,  // 5: sluice.v1.KeeperCall.read_log:type_name -> sluice.v1.LogRead
-	6,  // 6: sluice.v1.KeeperCall.await_steps:type_name -> sluice.v1.StepRef
-	25, // 7: sluice.v1.RemoteCaller.log:type_name -> sluice.v1.LogFile
-	4,  // 8: sluice.v1.LogRead.from:type_name -> sluice.v1.LogPosition
-	4,  // 9: sluice.v1.LogPart.next:type_name -> sluice.v1.LogPosition
-	26, // 10: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
-	0,  // 11: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
-	27, // 12: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
-	8,  // 13: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
-	28, // 14: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
-	29, // 15: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
-	30, // 16: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
-	9,  // 17: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
-	31, // 18: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
-	11, // 19: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
-	7,  // 20: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
-	30, // 21: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
-	9,  // 22: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
-	11, // 23: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
-	11, // 24: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
-	8,  // 25: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
-	14, // 26: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
-	16, // 27: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
-	32, // 28: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
-	33, // 29: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
-	34, // 30: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
-	34, // 31: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
-	10, // 32: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
-	19, // 33: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
-	20, // 34: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
-	14, // 35: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
-	22, // 36: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
-	21, // 37: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
-	30, // 38: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
-	16, // 39: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
-	5,  // 40: sluice.v1.StepEvent.log:type_name -> sluice.v1.LogPart
-	17, // 41: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
-	18, // 42: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
-	18, // 43: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
-	33, // 44: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
-	35, // 45: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
-	30, // 46: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
-	23, // 47: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
-	24, // 48: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
-	49, // [49:49] is the sub-list for method output_type
-	49, // [49:49] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	9,  // 1: sluice.v1.KeeperCall.start:type_name -> sluice.v1.StepSpec
+	8,  // 2: sluice.v1.KeeperCall.attach:type_name -> sluice.v1.StepRef
+	8,  // 3: sluice.v1.KeeperCall.inspect:type_name -> sluice.v1.StepRef
+	14, // 4: sluice.v1.KeeperCall.launch:type_name -> sluice.v1.NodeLaunch
+	5,  // 5: sluice.v1.KeeperCall.read_log:type_name -> sluice.v1.LogRead
+	8,  // 6: sluice.v1.KeeperCall.await_steps:type_name -> sluice.v1.StepRef
+	3,  // 7: sluice.v1.KeeperCall.adopt:type_name -> sluice.v1.Adoption
+	27, // 8: sluice.v1.RemoteCaller.log:type_name -> sluice.v1.LogFile
+	6,  // 9: sluice.v1.LogRead.from:type_name -> sluice.v1.LogPosition
+	6,  // 10: sluice.v1.LogPart.next:type_name -> sluice.v1.LogPosition
+	28, // 11: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
+	0,  // 12: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
+	29, // 13: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
+	10, // 14: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
+	30, // 15: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
+	31, // 16: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
+	32, // 17: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
+	11, // 18: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
+	33, // 19: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
+	13, // 20: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
+	9,  // 21: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
+	32, // 22: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
+	11, // 23: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
+	13, // 24: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
+	13, // 25: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
+	10, // 26: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
+	16, // 27: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
+	18, // 28: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
+	34, // 29: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
+	35, // 30: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
+	36, // 31: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
+	36, // 32: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
+	12, // 33: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
+	21, // 34: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
+	22, // 35: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
+	16, // 36: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
+	24, // 37: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
+	23, // 38: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
+	32, // 39: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
+	18, // 40: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
+	7,  // 41: sluice.v1.StepEvent.log:type_name -> sluice.v1.LogPart
+	4,  // 42: sluice.v1.StepEvent.adopted:type_name -> sluice.v1.Adopted
+	19, // 43: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
+	20, // 44: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
+	20, // 45: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
+	35, // 46: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
+	37, // 47: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
+	32, // 48: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
+	25, // 49: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
+	26, // 50: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_step_proto_init() }
@@ -3154,8 +3315,9 @@ func file_step_proto_init() {
 		(*KeeperCall_Health)(nil),
 		(*KeeperCall_ReadLog)(nil),
 		(*KeeperCall_AwaitSteps)(nil),
+		(*KeeperCall_Adopt)(nil),
 	}
-	file_step_proto_msgTypes[12].OneofWrappers = []any{
+	file_step_proto_msgTypes[14].OneofWrappers = []any{
 		(*StepInput_Start)(nil),
 		(*StepInput_Stdin)(nil),
 		(*StepInput_Consumed)(nil),
@@ -3168,7 +3330,7 @@ func file_step_proto_init() {
 		(*StepInput_Notice)(nil),
 		(*StepInput_Image)(nil),
 	}
-	file_step_proto_msgTypes[14].OneofWrappers = []any{
+	file_step_proto_msgTypes[16].OneofWrappers = []any{
 		(*StepEvent_Refused)(nil),
 		(*StepEvent_Waiting)(nil),
 		(*StepEvent_Allocated)(nil),
@@ -3182,8 +3344,9 @@ func file_step_proto_init() {
 		(*StepEvent_End)(nil),
 		(*StepEvent_Image)(nil),
 		(*StepEvent_Log)(nil),
+		(*StepEvent_Adopted)(nil),
 	}
-	file_step_proto_msgTypes[15].OneofWrappers = []any{
+	file_step_proto_msgTypes[17].OneofWrappers = []any{
 		(*ImageMessage_Ask)(nil),
 		(*ImageMessage_Description)(nil),
 		(*ImageMessage_Read)(nil),
@@ -3197,7 +3360,7 @@ func file_step_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_step_proto_rawDesc), len(file_step_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

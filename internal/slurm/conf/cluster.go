@@ -402,6 +402,7 @@ func launchKeys(p *api.LaunchPolicy) []key {
 		{"UnkillableStepTimeout", seconds(&p.UnkillableTimeout)},
 		{"PropagateResourceLimits", resourceLimits(&p.UnpropagatedLimits, false).unlisted()},
 		{"PropagateResourceLimitsExcept", resourceLimits(&p.UnpropagatedLimits, true)},
+		{"UsePam", yesNo(&p.UsePam)},
 		{"VSizeFactor", between(&p.AddressSpacePercent, 0, math.MaxUint16)},
 		{"TmpFS", verbatim(&p.TmpDir)},
 		{"NamespaceType JobContainerType", namespaceType(&p.PrivateFolders)},

@@ -132,7 +132,7 @@ func TestWarningsNameTheirLineAndKey(t *testing.T) {
 			t.Errorf("%q: got %q %s, want %q", lines, warnings, fault, want)
 		}
 	}
-	if _, warnings, _ := loadWith(t, "UsePAM=0\nSwitchType=switch/none\nSuspendTime=-1"); warnings != "" {
+	if _, warnings, _ := loadWith(t, "MCSPlugin=mcs/none\nSwitchType=switch/none\nSuspendTime=-1"); warnings != "" {
 		t.Errorf("turning off what Sluice lacks gave %q", warnings)
 	}
 	_, warnings, _ := loadWith(t, "", "cgroup.conf", "ConstrainCores=yes\nMaxRAMPercent=90", "plugstack.conf",
@@ -279,7 +279,7 @@ func TestNoKeyIsInATableTwice(t *testing.T) {
 // FuzzLoad mutates one file of a site at a time.
 func TestEmulationWarnsOfGuards(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "slurm.conf")
-	const guards = "JobSubmitPlugins=lua\nUsePAM=1\nAccountingStorageEnforce=qos\nMCSPlugin=mcs/user\nMaxTasksPerNode=8"
+	const guards = "JobSubmitPlugins=lua\nMaxStepCount=8\nAccountingStorageEnforce=qos\nMCSPlugin=mcs/user\nMaxTasksPerNode=8"
 	err := os.WriteFile(path, []byte(small+guards), 0o600)
 	if err != nil {
 		t.Fatal(err)

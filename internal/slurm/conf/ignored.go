@@ -26,7 +26,6 @@ func ignoredKeys() []key {
 		{"PlugStackConfig", refused("Sluice runs no SPANK plugin")},
 		{"SwitchType", flags([]key{{"switch/nvidia_imex", refused("Sluice has no IMEX channels")}},
 			unsupported(lacking, "none")).unlisted()},
-		{"UsePAM", refused("Sluice does not run jobs through PAM", "0", "no", "false")},
 
 		// What Sluice does in its own way.
 		{"AccountingStorageType", needless(recorded).showing("accounting_storage/slurmdbd")},

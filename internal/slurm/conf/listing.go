@@ -75,7 +75,6 @@ func facts() []option[string] {
 		{"MaxNodeCount", formatWhole(uint32(maxNodes))},
 		{"SrunPortRange", "0-0"},
 		{"HealthCheckNodeState", "ANY"},
-		{"UsePam", "no"},
 		{"CpuFreqDef", "Unknown"},
 		{"PrologFlags", "Alloc,Contain"},
 		{"SlurmctldParameters", "enable_configless,enable_stepmgr"},

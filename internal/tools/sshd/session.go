@@ -63,15 +63,23 @@ func serveSession(_ *ssh.Server, conn *gossh.ServerConn, asked gossh.NewChannel,
 
 // serveFiles serves sftp, and scp, which speaks the same.
 func serveFiles(request ssh.Session) {
-	// The library would close the channel before the exit status is sent, and scp would take that for a failure.
-	server, err := sftp.NewServer(streams{io.NopCloser(request), request})
-	if err == nil {
-		err = server.Serve()
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err := ServeFiles(request, request); err != nil {
 		fmt.Fprintln(request.Stderr(), "sluice: error:", err)
 		_ = request.Exit(1)
 	}
+}
+
+// ServeFiles speaks SFTP until its input ends.
+func ServeFiles(in io.Reader, out io.Writer) error {
+	// The library would close a channel before the exit status is sent, and scp would take that for a failure.
+	server, err := sftp.NewServer(streams{io.NopCloser(in), out})
+	if err == nil {
+		err = server.Serve()
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }
 
 // run runs the shell, and returns its exit status. If open ends first, the shell's terminal hangs up.
