@@ -79,14 +79,14 @@ func ignoredKeys() []key {
 				unsupported(lacking)).unlisted(),
 		},
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
+		{"ScronParameters", unsupported("scrontab is always on, and scancel treats its jobs as any other", "enable")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
 		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
 		{"BcastExclude BcastParameters CpuFreqDef " +
 			"CpuFreqGovernors GpuFreqDef InteractiveStepOptions LicenseParameters " +
 			"MetricsType MetricsAuthUsers MetricsParameters NodeFeaturesPlugins PriorityParameters " +
 			"PrioritySiteFactorParameters PrioritySiteFactorPlugin PropagatePrioProcess ReconfigFlags ResvOverRun " +
-			"SchedulerTimeSlice ScronParameters SwitchParameters TopologyParam " +
-			"X11Parameters", unsupported(lacking, "0", "no", "none")},
+			"SchedulerTimeSlice SwitchParameters TopologyParam X11Parameters", unsupported(lacking, "0", "no", "none")},
 	}
 }
 

@@ -88,7 +88,7 @@ func facts() []option[string] {
 			"FederationParameters GpuFreqDef HashPlugin HealthCheckTimeout HttpParserType JobAcctGatherParams " +
 			"JobCompParams JobCompPass JobCompUser LicenseParameters MCSPlugin MCSParameters " +
 			"MetricsAuthUsers MetricsParameters MetricsType MpiParams NodeFeaturesPlugins PluginDir PlugStackConfig " +
-			"PrEpParameters PrEpPlugins PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin RebootProgram " +
+			"PrEpParameters PrEpPlugins PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin " +
 			"ReconfigFlags ResumeFailProgram ResumeProgram ResvEpilog ResvProlog ScronParameters SlurmctldAddr " +
 			"SlurmctldHttpAuthParameters SlurmctldPidFile SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug " +
 			"SlurmctldTimeout SlurmdHttpAuthParameters SlurmdParameters SlurmdPidFile SlurmdSyslogDebug SlurmSchedLogFile " +
