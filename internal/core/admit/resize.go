@@ -46,13 +46,11 @@ func (t *turn) updateMemory(host string, uses []*hostpb.MemoryUse) {
 // outdated reports whether an end is that of a host's earlier time in a run, which it has since joined again.
 // A keeper of release 0.1.0 does not say which time it means.
 func (b *batch) outdated(j *api.Job, host string, end *hostpb.RunEnd) bool {
-	return len(j.Allocation.GetResizes()) > 0 && end.Joined < job.ShareOnHost(j.Allocation, host).GetJoined() &&
-		!strings.HasPrefix(b.state.Host(host).GetVersion(), "0.1.")
+	return end.Joined < job.LastJoined(j.Allocation, host) && !strings.HasPrefix(b.state.Host(host).GetVersion(), "0.1.")
 }
 
 // allowForNodeFailure completes a NODE_FAIL ending with what the job has asked to happen then.
 func allowForNodeFailure(j *api.Job, e *storepb.Ending) *storepb.Ending {
-	e.Shrinks = j.Queueing.NoKill
 	if j.Queueing.Expedite && e.After == storepb.AfterRun_REQUEUE {
 		e.Requeues = requeuesOf(j)
 		e.Requeues.Expedited = true

@@ -31,22 +31,11 @@ func (s *State) lose(r record, e *storepb.Ending, lost func(*api.Share) bool) {
 		s.putResized(r.edit())
 	case lost(job.BatchShare(j)), !replaces && !j.Queueing.NoKill:
 		s.endJob(r, e)
-	case replaces || e.Shrinks:
+	default:
 		failed := slices.DeleteFunc(slices.Clone(j.Allocation.Shares), func(share *api.Share) bool { return !lost(share) })
 		cause := "it lost " + job.NodeList(failed) + ": " + e.Cause
 		s.resize(r.edit(), cause, func(z *job.Resizing) { z.Lose(lost, replaces) })
-	default:
-		s.markLost(r.edit(), lost)
 	}
-}
-
-// markLost is what --no-kill did before jobs could shrink. Logs of that time still need it.
-func (s *State) markLost(r record, lost func(*api.Share) bool) {
-	r.job.Allocation = proto.CloneOf(r.job.Allocation)
-	for _, share := range r.job.Allocation.Shares {
-		share.Lost = share.Lost || lost(share)
-	}
-	s.put(r)
 }
 
 // shrink takes from a job what its owner gives up. The record is the caller's own.

@@ -29,12 +29,12 @@ type keeper struct {
 
 func (w *world) order(k *keeper, j *api.Job) {
 	key, share := runKey{j.Id, j.Run}, job.ShareOnHost(j.Allocation, k.name)
-	if share.GetJoined() > k.joined[key] {
+	if joined := job.LastJoined(j.Allocation, k.name); joined > k.joined[key] {
 		if _, ended := k.unreported[key]; ended {
 			k.outdated = append(k.outdated, k.endOf(key))
 			delete(k.unreported, key)
 		}
-		k.joined[key] = share.Joined
+		k.joined[key] = joined
 	}
 	if share == nil && k.live[key] != nil {
 		k.exit(key, api.JobState_CANCELLED)

@@ -130,6 +130,7 @@ func (w *world) checkEntry(data []byte, entry *storepb.Entry, effects *state.Eff
 	for _, change := range effects.Changes {
 		w.account(change, effects)
 		w.checkResize(change)
+		edits.requeues = edits.requeues || change.Old.GetCompleting() && change.New.State == api.JobState_PENDING
 		id := cmp.Or(change.New.Array.GetJobId(), change.New.Id)
 		w.outcomes[id], _ = w.Outcome(id)
 		if w.Settled() && !edits.updates {
@@ -339,7 +340,20 @@ func (w *world) keepHouse() {
 		logCommand(&storepb.Action{Kind: &storepb.Action_AmendRuns{AmendRuns: &storepb.AmendRuns{
 			Runs: []*api.AmendedRun{{JobId: 1}}, Amendment: &api.Amendment{Comment: new("amended")},
 		}}}),
+		logCommand(&storepb.Action{Kind: &storepb.Action_Automation{Automation: &storepb.AutomationChange{
+			Crontabs: []*api.Crontab{{Uid: simulatedUsers[0], Text: pick(w, "", "# no entries")}},
+			Triggers: []*api.Trigger{{Id: 1}, {Id: 2}}, RemovedTriggers: []uint32{pick[uint32](w, 1, 2)},
+		}}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_RaiseLevel{RaiseLevel: 1}}),
+		logCommand(&storepb.Action{Kind: &storepb.Action_Edits{Edits: &storepb.JobEdits{Edits: w.stopSignals()}}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_Digest{Digest: &storepb.Digest{}}}),
 	))
+}
+
+// stopSignals marks each job that runs as having been sent SIGSTOP, or SIGCONT.
+func (w *world) stopSignals() (edits []*storepb.JobEdit) {
+	for _, j := range w.Allocated() {
+		edits = append(edits, &storepb.JobEdit{Id: j.Id, Run: j.Run, Stopped: new(w.chance(2))})
+	}
+	return edits
 }

@@ -226,7 +226,10 @@ func (w *world) repeat() {
 	if err != nil || l.request != nil && !proto.Equal(result, l.request.Result) {
 		w.t.Fatalf("a repeat was answered %v, %v, and the first time %v", result, err, l.request.Result)
 	}
-	if len(w.changes) > 0 {
+	// A restore takes back a job's resizes, so a keeper may have ended a time in the run whose number is then given out again.
+	// It loses that one too, as a node that failed, and the next is new to it.
+	rejoined := func(c state.Change) bool { return w.Epoch() > 0 && len(c.Old.GetAllocation().GetResizes()) > 0 }
+	if len(w.changes) > 0 && (l.request != nil || !slices.ContainsFunc(w.changes, rejoined)) {
 		w.t.Fatalf("a repeat made the changes %v", w.changes)
 	}
 }

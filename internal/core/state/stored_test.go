@@ -12,7 +12,7 @@ import (
 )
 
 // listingOnly has the fields of api.Job that only listings fill in.
-var listingOnly = []protoreflect.Name{"planned_nodes", "least_nodes"}
+var listingOnly = []protoreflect.Name{"planned_nodes", "least_nodes", "accrue_time"}
 
 // distinctValue is a value for a field that no other field of the message gets, where the type allows that.
 func distinctValue(t *testing.T, m protoreflect.Message, field protoreflect.FieldDescriptor) protoreflect.Value {

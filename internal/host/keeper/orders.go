@@ -162,10 +162,7 @@ func (k *Keeper) applyRun(ordered *hostpb.Run) {
 	j := ordered.Job
 	id := runID{j.GetId(), j.GetRun()}
 	// A host joins a run again only once the leader has the end of its last time in it.
-	var joined uint32
-	if len(j.GetAllocation().GetResizes()) > 0 {
-		joined = job.ShareOnHost(j.Allocation, k.Host).GetJoined()
-	}
+	joined := job.LastJoined(j.GetAllocation(), k.Host)
 	if r := k.runs[id]; r != nil && joined <= r.joined {
 		r.update(ordered)
 		return
@@ -184,6 +181,7 @@ func (k *Keeper) applyRun(ordered *hostpb.Run) {
 		return
 	}
 	r := newRun(k, ordered)
+	r.joined = joined
 	k.runs[id], k.latest[id.job] = r, r
 	delete(k.inheritance.jobs, id.job)
 	k.wakeCallers()

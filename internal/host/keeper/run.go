@@ -108,7 +108,7 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 		r.firstHost = job.FirstHost(j)
 	}
 	for _, share := range r.sharesHere(j.GetAllocation().GetShares()) {
-		r.nodes[share.Node], r.joined = &runNode{share, r.ready}, share.Joined
+		r.nodes[share.Node] = &runNode{share, r.ready}
 	}
 	r.user = sync.OnceValue(func() *spawn.User {
 		if !r.switchesUser() {

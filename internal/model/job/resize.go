@@ -213,3 +213,19 @@ func MemoryReductions(a *api.Allocation) (n int) {
 	}
 	return n
 }
+
+// LastJoined is Share.joined for a host's latest time in a run, also if the host has left again.
+func LastJoined(a *api.Allocation, host string) (joined uint32) {
+	if len(a.GetResizes()) == 0 {
+		return 0
+	}
+	joined = ShareOnHost(a, host).GetJoined()
+	for _, z := range a.Resizes {
+		for _, share := range z.Removed {
+			if share.Host == host {
+				joined = max(joined, share.Joined)
+			}
+		}
+	}
+	return joined
+}

@@ -1396,9 +1396,7 @@ type Ending struct {
 	CancelledBy *uint32  `protobuf:"varint,6,opt,name=cancelled_by,json=cancelledBy" json:"cancelled_by,omitempty"`
 	After       AfterRun `protobuf:"varint,7,opt,name=after,enum=sluice.stored.AfterRun" json:"after,omitempty"`
 	// If set, replaces the job's.
-	Requeues *api.Requeues `protobuf:"bytes,8,opt,name=requeues" json:"requeues,omitempty"`
-	// For NODE_FAIL: a job that keeps its first node does not end, but shrinks by those that failed.
-	Shrinks       bool `protobuf:"varint,9,opt,name=shrinks" json:"shrinks,omitempty"`
+	Requeues      *api.Requeues `protobuf:"bytes,8,opt,name=requeues" json:"requeues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1487,13 +1485,6 @@ func (x *Ending) GetRequeues() *api.Requeues {
 		return x.Requeues
 	}
 	return nil
-}
-
-func (x *Ending) GetShrinks() bool {
-	if x != nil {
-		return x.Shrinks
-	}
-	return false
 }
 
 // A running job gives up nodes or memory.
@@ -2466,7 +2457,7 @@ const file_entry_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12-\n" +
 	"\x05parts\x18\x02 \x01(\v2\x17.sluice.stored.PartRefsR\x05parts\x12\x1d\n" +
 	"\n" +
-	"time_limit\x18\x03 \x01(\x03R\ttimeLimit\"\xba\x02\n" +
+	"time_limit\x18\x03 \x01(\x03R\ttimeLimit\"\xa0\x02\n" +
 	"\x06Ending\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
@@ -2475,8 +2466,7 @@ const file_entry_proto_rawDesc = "" +
 	"\x02at\x18\x05 \x01(\x03R\x02at\x12(\n" +
 	"\fcancelled_by\x18\x06 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\x12-\n" +
 	"\x05after\x18\a \x01(\x0e2\x17.sluice.stored.AfterRunR\x05after\x12/\n" +
-	"\brequeues\x18\b \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\x12\x18\n" +
-	"\ashrinks\x18\t \x01(\bR\ashrinks\"S\n" +
+	"\brequeues\x18\b \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\"S\n" +
 	"\x06Shrink\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x1d\n" +
 	"\n" +
