@@ -14,11 +14,10 @@ import (
 // variantPatches make a later release out of this tree. Each text must occur once in its file.
 var variantPatches = []struct{ file, text, replacement string }{
 	// A stricter rule of admission.
-	{"internal/core/admit/submit.go", "t.note(notes)\n\t\tif heterogeneous {", `if j.Name == "outlawed" {
+	{"internal/core/admit/submit.go", "t.schedule(j)", `if j.Name == "outlawed" {
 			return nil, fault.Hintf(fault.AccessDenied, "the variant takes no job of that name")
 		}
-		t.note(notes)
-		if heterogeneous {`},
+		t.schedule(j)`},
 	// Another order of scheduling: of jobs with one priority, the newest goes first.
 	{"internal/core/sched/priority.go", "cmp.Compare(a.submission, b.submission)", "cmp.Compare(b.submission, a.submission)"},
 	{"internal/pb/storepb/level.go", "const FeatureLevel = 1", "const FeatureLevel = 2"},

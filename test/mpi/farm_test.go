@@ -62,7 +62,7 @@ func TestFarmOutlivesANodeThatIsSetDown(t *testing.T) {
 		sbatch --no-kill -N2 -n2 -o log --wrap 'sluice farm --balance=round-robin tasks'`)
 	c.Await("stuck", `ls stuck`)
 	c.Run(`scontrol update NodeName=n02 State=DOWN Reason=test`)
-	c.Await("COMPLETED", `sacct -nXP -j 1 -o state`)
+	c.Await("RESIZING\nCOMPLETED", `sacct -nXP -j 1 -o state`)
 	expect(t, c, c.Run(`seq 20`), `sort -n done`)
 	expect(t, c, "19 n01 1 n02",
 		`grep -q 'lost the worker on n02' log; sluice farm --status tasks | awk 'NR > 1 { print $6 }' | sort | uniq -c | xargs`)

@@ -98,7 +98,7 @@ func TestAComputeHostLooksAfterItsOwnNodeAndJobs(t *testing.T) {
 		h.expect(id+" "+alice, "squeue -h -o '%i %u' -w "+h.name)
 		h.run("scontrol show job " + id + " | grep UserId=" + alice)
 		h.expect(id, "scontrol listjobs | awk 'NR > 1 {print $1}'")
-		h.run("scontrol pidinfo $(cat pid." + h.name + ") | grep 'JobId=" + id + " '")
+		h.run("scontrol pidinfo $(cat pid." + h.name + ") | grep 'JobId=" + id + "\\.'")
 	}
 	n2.run("scontrol update JobId=" + id + " Comment=seen AdminComment=checked")
 	c.c[0].expect("seen checked", "echo $(squeue -h -O comment,admin_comment -j "+id+")")

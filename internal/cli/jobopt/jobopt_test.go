@@ -77,9 +77,9 @@ func TestResources(t *testing.T) {
 	for _, c := range []struct{ env, script, args, want string }{
 		{"", "", "-N2-4 -n8 -c2 --tasks-per-node 4", "min_nodes:2 max_nodes:4 tasks:8 cpus_per_task:2 tasks_per_node:4"},
 		{"", "", "-N3 -n2", "min_nodes:2 max_nodes:2 tasks:2"},
-		{"", "", "-B 2:*:1 --mem=2G", "sockets_per_node:2 threads_per_core:1 memory_basis:MEMORY_PER_NODE memory_mib:2048"},
+		{"", "", "-B 2:*:1 --mem=2G", "tasks:2 sockets_per_node:2 threads_per_core:1 memory_basis:MEMORY_PER_NODE memory_mib:2048"},
 		{"", "", "--hint=nomultithread --exclusive=user", "threads_per_core:1 sharing:SHARING_EXCLUSIVE_USER"},
-		{"", "", "--gres=gpu:a100:2,mps:1k -G4", `min_nodes:2 max_nodes:2 gres:{name:"gpu" count:4 basis:GRES_PER_JOB} gres:{name:"gpu" type:"a100" count:2} gres:{name:"mps" count:1024}`},
+		{"", "", "--gres=gpu:a100:2,mps:1k -Ga100:4", `min_nodes:2 max_nodes:2 gres:{name:"gpu" type:"a100" count:4 basis:GRES_PER_JOB} gres:{name:"gpu" type:"a100" count:2} gres:{name:"mps" count:1024}`},
 		{"", "", "--gres=gpu:0 -L a,b:3", `licenses:{name:"a" count:1} licenses:{name:"b" count:3}`},
 		{"", "", "-n1 --tres-per-task=cpu=4,gres/gpu:v100=1", `tasks:1 cpus_per_task:4 gres:{name:"gpu" type:"v100" count:1 basis:GRES_PER_TASK}`},
 		{"", "", "-m *:fcyclic,NoPack --switches=2@5", "distribution:{sockets:DISTRIBUTE_FULL_CYCLIC pack:NO} switches:2 switch_wait:300"},

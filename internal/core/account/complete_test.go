@@ -66,7 +66,7 @@ func TestABillingThatARequestClaimsIsIgnored(t *testing.T) {
 		j := Waiting("u", "root", 4)
 		j.Queueing.Partitions, j.Queueing.BillingThousandths = []string{partition}, new(int64(1))
 		Contains(t, Explain(b.Complete(j, nil)), "")
-		if got := job.RequestedBy(j.Job).Get(job.TresBilling); got != want {
+		if got := job.RequestedBy(j).Get(job.TresBilling); got != want {
 			t.Errorf("in %s it is billed %d, want %d", partition, got, want)
 		}
 	}

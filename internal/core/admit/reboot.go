@@ -52,7 +52,7 @@ func (b *batch) checkReboot(req *api.UpdateNodesRequest, names []string) error {
 	case req.Action != api.NodeAction_NODE_REBOOT:
 	case cfg.Mode != api.Mode_SITE && cfg.Mode != api.Mode_EMULATED:
 		return fault.Hintf(notSupported, "only the hosts of a site are rebooted; reboot this one yourself")
-	case cfg.NodePolicy.GetRebootProgram() == "":
+	case cfg.Mode == api.Mode_SITE && cfg.NodePolicy.GetRebootProgram() == "":
 		return fault.Hintf(notSupported, "slurm.conf has no RebootProgram; set it to /sbin/reboot, say")
 	}
 	return nil

@@ -15,7 +15,7 @@ var fixed = []string{
 	"program.append", "program.command", "program.arguments", "program.umask", "program.limits", "program.login_environment",
 	"program.submit_line", "program.submit_host", "program.submit_dir", "program.session_id", "program.container",
 	"program.notify", "queueing.retries", "queueing.limit_requeues", "resources.avoided_nodes",
-	"queueing.cron", "queueing.expedite", "queueing.memory_update",
+	"queueing.cron", "queueing.expedite", "queueing.memory_update", "program.oom_kill_step",
 }
 
 // schemaPaths lists the fields of a JobSpec, and in place of its three parts their fields.

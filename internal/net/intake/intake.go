@@ -27,7 +27,7 @@ import (
 // The limits on one message. docs/limits.md lists them, and the budgets in New.
 const (
 	MaxBytes   = 64 << 20
-	maxDecoded = 256 << 20
+	maxDecoded = 320 << 20
 	// maxHeld is maxDecoded for the request of a stream, which is held for as long as its caller likes.
 	maxHeld = 64 << 20
 

@@ -80,7 +80,7 @@ func Emulate(c *api.Config) {
 	launch.TaskProlog, launch.TaskEpilog = "", ""
 	launch.HealthCheck = ""
 	launch.HealthCheckInterval, launch.TmpDir = 0, defaults().Launch.TmpDir
-	c.Jobs.MailProgram = ""
+	c.Jobs.MailProgram, c.NodePolicy.RebootProgram = "", ""
 	emulateHooks(c)
 	c.NodePolicy.ReturnToService = 2
 	listSettings(c)
