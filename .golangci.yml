@@ -240,3 +240,7 @@ linters:
 
 formatters:
   enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

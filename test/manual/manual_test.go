@@ -41,7 +41,8 @@ func shows(output, want string) bool {
 
 // pagesWithSessions each have their console blocks typed, in order, on a cluster of their own.
 var pagesWithSessions = []string{
-	"accounts.md", "automation.md", "compatibility.md", "configuration.md", "farm.md", "first-jobs.md", "from-slurm.md", "gpus.md",
+	"accounts.md", "automation.md", "compatibility.md", "configuration.md", "farm.md", "first-jobs.md", "from-slurm.md",
+	"gpus.md",
 	"hooks.md", "jobs.md", "limits.md", "personal.md", "queue.md", "scheduling.md", "steps.md", "watching.md",
 }
 

@@ -46,7 +46,8 @@ func TestAPI(t *testing.T) {
 	expect(call(head.runAs(alice, "scontrol token"), "Sluice/UpdateNodes", drain), " 200")
 	slurmrestd := func(user, arguments string) string {
 		return laptop.run(`curl -sS --cacert api.pem -w ' %{http_code}' -H 'X-SLURM-USER-NAME: ` + user +
-			`' -H 'X-SLURM-USER-TOKEN: ` + strings.TrimPrefix(token, "SLURM_JWT=") + `' https://` + second.address + ":7820/" + arguments)
+			`' -H 'X-SLURM-USER-TOKEN: ` + strings.TrimPrefix(token, "SLURM_JWT=") + `' https://` + second.address + ":7820/" +
+			arguments)
 	}
 	expect(slurmrestd(alice, "slurm/v0.0.45/jobs"), `"user_name":"`+alice+`"`, " 200")
 	expect(slurmrestd(alice, `slurm/v0.0.45/node/n1 --json '{"comment": "x"}'`), "login is not an admin host", " 422")

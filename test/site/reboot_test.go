@@ -17,7 +17,8 @@ func TestARollingRebootLosesNothing(t *testing.T) {
 	admin, n1, n2 := c.c[0], c.n[0], c.n[1]
 	const nodes = "sinfo -hN -n n[1-2] -o '%N %t %E'"
 	admin.refuses("root", "scontrol reboot n1", "no RebootProgram")
-	admin.run(`printf '#!/bin/sh\ncd %s && test ! -e broken && echo >>rebooted.$SLURMD_NODENAME\n' "$PWD" >reboot; chmod +x reboot`)
+	admin.run(`printf '#!/bin/sh\ncd %s && test ! -e broken && echo >>rebooted.$SLURMD_NODENAME\n' "$PWD" >reboot
+		chmod +x reboot`)
 	admin.configure("RebootProgram=" + c.Dir + "/reboot")
 	c.login.refuses(alice, "scontrol reboot n1", "")
 	id := c.submit("-w n1", "echo >>runs; "+until("go"))
@@ -43,7 +44,8 @@ func TestARollingRebootLosesNothing(t *testing.T) {
 
 	// A program that fails says so, and a host that is then rebooted by hand returns by itself.
 	admin.run("touch broken; scontrol reboot n1")
-	admin.await("n1 down reboot requested : reboot issued : RebootProgram failed: "+c.Dir+"/reboot: exit status 1\nn2 idle none", nodes)
+	admin.await("n1 down reboot requested : reboot issued : RebootProgram failed: "+c.Dir+"/reboot: exit status 1\nn2 idle none",
+		nodes)
 	n1.comeBack()
 	admin.run("rm broken")
 	admin.configure("ResumeTimeout=1")

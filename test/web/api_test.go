@@ -74,7 +74,8 @@ func TestJSONCalls(t *testing.T) {
 		},
 		{
 			"a heterogeneous job in a script",
-			submit("#!/bin/sh\n#SBATCH -H --reboot\n#SBATCH hetjob\n#SBATCH -n2\ntrue\n", "") + ` | jq -c '[(.ids | length), .notes]'`,
+			submit("#!/bin/sh\n#SBATCH -H --reboot\n#SBATCH hetjob\n#SBATCH -n2\ntrue\n", "") +
+				` | jq -c '[(.ids | length), .notes]'`,
 			`[2,["--reboot has no effect`,
 		},
 		{

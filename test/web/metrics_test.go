@@ -80,7 +80,8 @@ func TestMetrics(t *testing.T) {
 			t.Errorf("the manual lacks %s", match[1])
 		}
 	}
-	for _, name := range regexp.MustCompile(`sluice_\w+`).FindAllString(repositoryFile(t, "packaging/monitoring/alerts.yml"), -1) {
+	for _, name := range regexp.MustCompile(`sluice_\w+`).FindAllString(repositoryFile(t, "packaging/monitoring/alerts.yml"),
+		-1) {
 		if !strings.Contains(page, "# TYPE "+strings.TrimSuffix(name, "_bucket")+" ") {
 			t.Errorf("an alert uses %s, which is no metric", name)
 		}

@@ -9,7 +9,8 @@ import (
 	"github.com/sluice-hpc/sluice/test/harness"
 )
 
-// TestSlurmrestd checks what the recorded cases of test/conformance cannot: where Sluice is stricter than slurmrestd, and its limits.
+// TestSlurmrestd checks what the recorded cases of test/conformance cannot: where Sluice is stricter than slurmrestd, and its
+// limits.
 func TestSlurmrestd(t *testing.T) {
 	t.Parallel()
 	harness.NeedRoot(t)
@@ -25,7 +26,8 @@ func TestSlurmrestd(t *testing.T) {
 		S=slurm/v0.0.45 D=slurmdb/v0.0.45
 		become() { export $(scontrol token "$@"); }
 		verdict() { rest "$@" -o body -w '%{http_code} '; jq -c '[.errors[].error_number]' body; }
-		job() { echo '{"job": {"script": "#!/bin/sh\ntrue", "environment": ["A=b"], "current_working_directory": "/", "hold": true'"$1}}"; }
+		needed='"script": "#!/bin/sh\ntrue", "environment": ["A=b"], "current_working_directory": "/"'
+		job() { echo '{"job": {'"$needed"', "hold": true'"$1}}"; }
 	`
 	for _, test := range []struct{ name, script, want string }{
 		{"no token", `SLURM_JWT=; verdict $S/jobs; verdict openapi/v3`, "401 [1007]\n401 [1007]"},
@@ -43,7 +45,8 @@ func TestSlurmrestd(t *testing.T) {
 			"422 [2012]\n422 [2012]",
 		},
 		{
-			"PrivateData holds", `become username=daemon; rest $S/jobs | jq -c .jobs; rest $D/jobs | jq -c .jobs; verdict $S/job/1`,
+			"PrivateData holds",
+			`become username=daemon; rest $S/jobs | jq -c .jobs; rest $D/jobs | jq -c .jobs; verdict $S/job/1`,
 			"[]\n[]\n404 [2017]",
 		},
 		{

@@ -31,7 +31,7 @@ var Command = &cli.Command{
 	Name:     "check-config",
 	Summary:  "Check a slurm.conf, and list the settings that have no effect",
 	Operands: "FILE",
-	Details:  "FILE is a slurm.conf or its folder. The files beside it are read too. A job_submit.lua is loaded, and nothing else is started.",
+	Details:  "FILE is a slurm.conf or its folder. The files beside it are read too. A job_submit.lua is loaded; nothing starts.",
 	Options:  func() []getopt.Spec { return cli.Specs(table()) },
 	Run:      run,
 }

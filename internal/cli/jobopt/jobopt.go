@@ -42,7 +42,8 @@ func Scan(c *cli.Call, tool options.Tool) (*Request, error) {
 
 // ScanDirectives reads #SBATCH lines alone, for a job that is to run as if it had been submitted from dir, with no environment.
 func ScanDirectives(c *cli.Call, name, directives, dir string) (*Request, error) {
-	r := &Request{options.NewRequest(options.Input{Tool: options.Sbatch, Now: time.Now(), Submitter: process{}}), c, options.Sbatch}
+	r := &Request{options.NewRequest(options.Input{Tool: options.Sbatch, Now: time.Now(), Submitter: process{}}), c,
+		options.Sbatch}
 	if err := r.ReadCommand(); err != nil {
 		return nil, r.Fail("", err)
 	}

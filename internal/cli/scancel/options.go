@@ -94,7 +94,8 @@ func optionTable() []cli.Option[options] {
 		},
 		{Spec: getopt.Spec{Long: "ctld"}, Set: cli.Accept[options]},
 		{Spec: getopt.Spec{Long: "hurry", Short: 'H', Absent: "there are no burst buffers"}},
-		{Spec: getopt.Spec{Long: "cron", Short: 'c', Help: "also cancel jobs of scrontab (the default)"}, Set: cli.Accept[options]},
+		{Spec: getopt.Spec{Long: "cron", Short: 'c', Help: "also cancel jobs of scrontab (the default)"},
+			Set: cli.Accept[options]},
 		{Spec: getopt.Spec{Long: "sibling", Value: "CLUSTER", Absent: "there is no federation", Refused: true}},
 	})
 }

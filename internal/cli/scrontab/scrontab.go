@@ -51,7 +51,9 @@ type session struct {
 
 func optionTable() []cli.Option[session] {
 	return []cli.Option[session]{
-		cli.Switch("edit", 'e', "edit the table with $VISUAL or $EDITOR (the default)", func(s *session) *bool { return &s.edit }),
+		cli.Switch("edit", 'e', "edit the table with $VISUAL or $EDITOR (the default)", func(s *session) *bool {
+			return &s.edit
+		}),
 		cli.Switch("list", 'l', "print the table", func(s *session) *bool { return &s.list }),
 		cli.Switch("remove", 'r', "remove the table; a job that is running goes on", func(s *session) *bool { return &s.remove }),
 		{

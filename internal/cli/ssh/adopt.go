@@ -119,7 +119,8 @@ func session(ctx context.Context, c *cli.Call) error {
 		return err
 	}
 	from, _ := strconv.ParseUint(os.Getenv("SLURM_JOB_ID"), 10, 32) // with none, the connection stays where it is
-	place, err := askKeeper(ctx, cluster, &hostpb.Adoption{Uid: uint32(os.Getuid()), Pid: uint32(os.Getpid()), JobId: uint32(from)})
+	place, err := askKeeper(ctx, cluster, &hostpb.Adoption{Uid: uint32(os.Getuid()), Pid: uint32(os.Getpid()),
+		JobId: uint32(from)})
 	if err != nil {
 		return err
 	}

@@ -80,7 +80,9 @@ func optionTable() []cli.Option[options] {
 		valued("jobid", 'j', "JOB", "watch this job, or its nodes", number(func(o *options) *uint32 { return &o.filter.JobId })),
 		valued("id", 'i', "ID", "this trigger alone", number(func(o *options) *uint32 { return &o.filter.Id })),
 		valued("user", 0, "USER", "this user's triggers alone", setUser),
-		valued("program", 'p', "PATH", "what to run, with any arguments", cli.Text(func(o *options) *string { return &o.program })),
+		valued("program", 'p', "PATH", "what to run, with any arguments", cli.Text(func(o *options) *string {
+			return &o.program
+		})),
 		valued("offset", 'o', "SECONDS", "run it so long after the event", func(o *options, text string) (err error) {
 			if o.offset, err = strconv.ParseInt(text, 10, 32); err != nil {
 				return fmt.Errorf("%q is not a number of seconds", text)
@@ -175,7 +177,8 @@ func run(ctx context.Context, c *cli.Call) error {
 }
 
 func (o *options) check(operands []string) error {
-	ofJob := slices.Contains(o.events, api.TriggerEvent_TRIGGER_END) || slices.Contains(o.events, api.TriggerEvent_TRIGGER_TIME_LIMIT)
+	ofJob := slices.Contains(o.events, api.TriggerEvent_TRIGGER_END) ||
+		slices.Contains(o.events, api.TriggerEvent_TRIGGER_TIME_LIMIT)
 	path, _, _ := strings.Cut(o.program, " ")
 	_, missing := os.Stat(path)
 	switch {

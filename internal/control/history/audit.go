@@ -65,10 +65,10 @@ func (b *batch) insertAmendment(e entry) error {
 	return b.insertRecord(sql, e.amendment, number(e.amended.JobId), number(e.amended.Run), number(e.index))
 }
 
-// hasFormat reports whether the file has the tables of a format. An older file gets them with its first write.
-func (db *database) hasFormat(format int64) (bool, error) {
+// hasAuditFormat reports whether the file has the tables of that format. An older file gets them with its first write.
+func (db *database) hasAuditFormat() (bool, error) {
 	version, err := db.integer("PRAGMA user_version")
-	return version >= format, err
+	return version >= auditFormat, err
 }
 
 // Transactions yields pages of the audit trail from start to end, oldest first.
@@ -76,7 +76,7 @@ func (s *Store) Transactions(ctx context.Context, start, end int64, yield func([
 	const sql = `SELECT record FROM transactions WHERE (at, log_index, position) > (?, ?, ?) AND at <= ?
 		ORDER BY at, log_index, position`
 	return s.read(ctx, func(db *database) error {
-		if has, err := db.hasFormat(auditFormat); !has {
+		if has, err := db.hasAuditFormat(); !has {
 			return err
 		}
 		for after := []value{number(start), number(-1), number(0)}; ; {
@@ -103,7 +103,7 @@ func (s *Store) Transactions(ctx context.Context, start, end int64, yield func([
 
 // anyAmendments spares the listings of most clusters a look for each run.
 func (db *database) anyAmendments() (bool, error) {
-	if has, err := db.hasFormat(auditFormat); !has {
+	if has, err := db.hasAuditFormat(); !has {
 		return false, err
 	}
 	n, err := db.integer("SELECT max(seq) FROM amendments")
@@ -136,7 +136,7 @@ func (db *database) amended(j *api.Job) (*api.Job, error) {
 }
 
 func (x *exporter) audit() error {
-	if has, err := x.db.hasFormat(auditFormat); !has {
+	if has, err := x.db.hasAuditFormat(); !has {
 		return err
 	}
 	const transactions = "SELECT log_index, record FROM transactions" + inRange +

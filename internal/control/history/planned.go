@@ -106,7 +106,7 @@ func (s *Store) Planned(ctx context.Context, from, to int64, live Live) (waited,
 			if err := db.liveDemand(d, live); err != nil {
 				return err
 			}
-			if has, err := db.hasFormat(auditFormat); !has {
+			if has, err := db.hasAuditFormat(); !has {
 				return err
 			}
 			const sql = "SELECT hour, waited, allocated FROM demand WHERE hour >= ? AND hour < ?"

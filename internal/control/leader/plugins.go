@@ -71,8 +71,8 @@ func (l *Leader) vetChange(
 }
 
 func (l *Leader) vetUpdate(call *admit.Call, req *api.UpdateJobsRequest) (*jobsubmit.Call, error) {
-	if jobspec.CheckUpdate(req, call.Caller()) != nil { // admission refuses it for each job, for a lack of rights
-		return &jobsubmit.Call{}, nil
+	if jobspec.CheckUpdate(req, call.Caller()) != nil {
+		return &jobsubmit.Call{}, nil //nolint:nilerr // admission refuses it for each job, for a lack of rights
 	}
 	return l.vetChange(call, func(c *jobsubmit.Call, j *api.Job) (*api.UpdateJobsRequest, error) {
 		vetted, err := l.plugins.Update(l.ctx, c, j, req)

@@ -84,7 +84,7 @@ func (c *call) getNodes() (document, error) {
 		return document{}, err
 	} else if err != nil || c.operand != "" && len(all.Members) == 0 {
 		c.missing(fault.InvalidNode, "Failure to query node "+c.operand)
-		return c.route.blank(), nil
+		return c.route.blank(), nil //nolint:nilerr // as in slurmrestd, the reply lists the error
 	}
 	return nodesOf(all), nil
 }

@@ -81,10 +81,9 @@ func (all values) get(path string) value {
 	return value{}
 }
 
-func (v value) given() bool          { return v.field != nil }
-func (v value) text() string         { return strings.Join(v.items, ",") }
-func (v value) on() bool             { return v.text() == "yes" }
-func (v value) has(item string) bool { return slices.Contains(v.items, item) }
+func (v value) given() bool  { return v.field != nil }
+func (v value) text() string { return strings.Join(v.items, ",") }
+func (v value) on() bool     { return v.text() == "yes" }
 
 func (v value) integer() int64 {
 	n, _ := strconv.ParseInt(v.text(), 10, 64) // it was checked when it was read

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -22,7 +23,7 @@ func submitted(id uint32) document {
 }
 
 func (c *call) submitJob() (none document, _ error) {
-	parts := append(c.body.get("job").records, c.body.get("jobs").records...)
+	parts := slices.Concat(c.body.get("job").records, c.body.get("jobs").records)
 	switch {
 	case c.body.get("job").given() && len(parts) > 1:
 		return none, fault.Hintf(badQuery, `give "job", or "jobs" for the parts of a heterogeneous job, but not both`)
@@ -256,7 +257,7 @@ func describeProgram(part *options.Part, fields values, first bool) error {
 	}
 	passedOn, err := part.Environment()
 	variables := fields.get("environment").items
-	spec.Environment = append(variables, passedOn...)
+	spec.Environment = slices.Concat(variables, passedOn)
 	switch {
 	case p.WorkDir == "":
 		return fault.Hintf(noWorkDir, "give the job a current_working_directory")

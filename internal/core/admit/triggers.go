@@ -196,7 +196,7 @@ func (l *triggerLook) atNodes(t *api.Trigger) {
 		t.Argument = fmt.Sprint(t.JobId)
 		return
 	}
-	all := append(fresh, expand(t.Argument)...)
+	all := slices.Concat(fresh, expand(t.Argument))
 	slices.SortFunc(all, hostlist.Compare)
 	t.Argument = hostlist.Fold(slices.Compact(all))
 }

@@ -93,5 +93,6 @@ func (s *Scheduler) isFree(used *usage) bool {
 			}
 		}
 	}
-	return n.free[memoryCount:].covers(used.amounts[memoryCount:]) && cpusOpenTo(used) && n.unitsFree(&usage{devices: used.devices})
+	return n.free[memoryCount:].covers(used.amounts[memoryCount:]) && cpusOpenTo(used) &&
+		n.unitsFree(&usage{devices: used.devices})
 }

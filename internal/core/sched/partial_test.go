@@ -124,11 +124,7 @@ func TestReservedCoresAndGPUsGoOnlyToTheirJobs(t *testing.T) {
 			w.plan()
 			w.checkHoldings()
 			w.checkShares()
-			for _, j := range w.in(api.JobState_RUNNING) {
-				if j.Queueing.Reservation != "" {
-					inside++
-				}
-			}
+			inside += len(slices.DeleteFunc(w.in(api.JobState_RUNNING), outside))
 		}
 		for steps := 0; steps < 200 && slices.ContainsFunc(w.all(), outside); steps++ {
 			w.step(w.now + hour)

@@ -121,13 +121,13 @@ func (p *Picker) Replace(r *api.Reservation, now int64) (nodes string, short boo
 	for at, name := range had {
 		old, known := p.position[name]
 		works := known && node.InService(p.nodes[old])
-		if works && !(r.Replace && busy(old)) {
+		if works && (!r.Replace || !busy(old)) {
 			continue
 		}
 		// A node that meets a count of features gives way only to one that meets it too.
 		found := slices.IndexFunc(spares, func(i int) bool {
 			lost := func(q quota) bool { return known && q.nodes.Has(old) && !q.nodes.Has(i) }
-			return !(works && busy(i)) && !slices.ContainsFunc(quotas, lost)
+			return (!works || !busy(i)) && !slices.ContainsFunc(quotas, lost)
 		})
 		if found < 0 {
 			short = true

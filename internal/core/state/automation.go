@@ -18,7 +18,9 @@ func (s *State) changeAutomation(change *storepb.AutomationChange) {
 	}
 	if len(change.Triggers)+len(change.RemovedTriggers) > 0 {
 		s.triggers = replaced(s.triggers, change.Triggers, (*api.Trigger).GetId)
-		s.triggers = slices.DeleteFunc(s.triggers, func(t *api.Trigger) bool { return slices.Contains(change.RemovedTriggers, t.Id) })
+		s.triggers = slices.DeleteFunc(s.triggers, func(t *api.Trigger) bool {
+			return slices.Contains(change.RemovedTriggers, t.Id)
+		})
 	}
 	for _, trigger := range change.Triggers {
 		s.lastTriggerID = max(s.lastTriggerID, trigger.Id)

@@ -89,7 +89,8 @@ func (s *State) fitTogether(group []*storepb.Start) bool {
 func (s *State) free(a *api.Allocation) bool {
 	for _, share := range a.GetShares() {
 		n := s.nodes.get(share.Node)
-		if n == nil || !node.InService(n) || n.Host != share.Host || !s.ledger.Fits(share, a.JobsPerCpu, n.Spec, s.countsMemory()) {
+		if n == nil || !node.InService(n) || n.Host != share.Host ||
+			!s.ledger.Fits(share, a.JobsPerCpu, n.Spec, s.countsMemory()) {
 			return false
 		}
 	}

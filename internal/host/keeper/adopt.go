@@ -71,7 +71,9 @@ func (k *Keeper) runsOf(uid uint32) (runs []*run, arrival <-chan struct{}) {
 		starts[r] = r.job.GetStartTime()
 		r.mu.Unlock()
 	}
-	slices.SortFunc(runs, func(a, b *run) int { return cmp.Or(cmp.Compare(starts[b], starts[a]), cmp.Compare(b.id.job, a.id.job)) })
+	slices.SortFunc(runs, func(a, b *run) int {
+		return cmp.Or(cmp.Compare(starts[b], starts[a]), cmp.Compare(b.id.job, a.id.job))
+	})
 	return runs, arrival
 }
 
@@ -127,7 +129,8 @@ func (k *Keeper) placeSession(who caller, asked *hostpb.Adoption) (*hostpb.Adopt
 	if place := k.askPredecessor(who, asked); place != nil {
 		return place, nil
 	}
-	return nil, fault.Hintf(fault.AccessDenied, "this connection is in no job of yours: the job has ended, or PAM has not adopted it")
+	return nil, fault.Hintf(fault.AccessDenied,
+		"this connection is in no job of yours: the job has ended, or PAM has not adopted it")
 }
 
 // askPredecessor returns nil unless the keeper from before an upgrade has a place.

@@ -32,7 +32,7 @@ func (r *run) serveAsyncStep(s *session, spec *hostpb.StepSpec) error {
 	s.Send(&hostpb.StepEvent{Event: &hostpb.StepEvent_Allocated{Allocated: offer}})
 	if input := (&hostpb.StepInput{}); s.Receive(input) != nil || input.GetStart() == nil {
 		s.Close()
-		return nil
+		return nil //nolint:nilerr // srun has gone, so there is nobody to tell
 	}
 	r.mu.Lock()
 	if busy := m.try(); busy != nil {

@@ -146,7 +146,8 @@ type item struct {
 var items = [...]item{
 	{"core", unix.RLIMIT_CORE, 1024}, {"data", unix.RLIMIT_DATA, 1024}, {"fsize", unix.RLIMIT_FSIZE, 1024},
 	{"memlock", unix.RLIMIT_MEMLOCK, 1024}, {"rss", unix.RLIMIT_RSS, 1024}, {"stack", unix.RLIMIT_STACK, 1024},
-	{"as", unix.RLIMIT_AS, 1024}, {"cpu", unix.RLIMIT_CPU, 60}, {"nofile", unix.RLIMIT_NOFILE, 1}, {"nproc", unix.RLIMIT_NPROC, 1},
+	{"as", unix.RLIMIT_AS, 1024}, {"cpu", unix.RLIMIT_CPU, 60}, {"nofile", unix.RLIMIT_NOFILE, 1},
+	{"nproc", unix.RLIMIT_NPROC, 1},
 	{"sigpending", unix.RLIMIT_SIGPENDING, 1}, {"msgqueue", unix.RLIMIT_MSGQUEUE, 1}, {"nice", unix.RLIMIT_NICE, 1},
 	{"rtprio", unix.RLIMIT_RTPRIO, 1},
 }

@@ -92,9 +92,10 @@ func (z *Resizing) Fill(shares []*api.Share) {
 		joined[share.Host] = share.Joined
 	}
 	for i, v := range NextVacancies(z.next)[:len(shares)] {
-		share, member := proto.CloneOf(shares[i]), false
-		if share.Joined, member = joined[share.Host]; !member {
-			share.Joined = uint32(len(z.next.Resizes)) + 1
+		share := proto.CloneOf(shares[i])
+		share.Joined = uint32(len(z.next.Resizes)) + 1
+		if since, member := joined[share.Host]; member {
+			share.Joined = since
 		}
 		share.Replaces, share.Block = v.Share.Node, v.Share.Block
 		z.slots[v.Position], z.record.Added = slot{Share: share}, append(z.record.Added, share.Node)

@@ -59,7 +59,8 @@ func SplitReduction(j *api.Job, req *api.UpdateJobsRequest) (less *Reduction, re
 		less, err = reducers[asked[0]](j, clone(req.Spec.GetResources()))
 		return less, rest, err
 	}
-	return nil, nil, fault.Hintf(NotSupported, "one update changes a running job's count of nodes, its list of them, or its memory")
+	return nil, nil, fault.Hintf(NotSupported,
+		"one update changes a running job's count of nodes, its list of them, or its memory")
 }
 
 // toNodeCount gives up the last nodes, which are the spares if there are any.
@@ -93,7 +94,8 @@ func toNodeList(j *api.Job, want *api.Resources) (*Reduction, error) {
 	case len(given)+len(names) != len(j.Allocation.Shares):
 		return nil, fault.Hintf(fault.InvalidNode, "a running job can only keep some of its nodes, %s", j.Allocation.Nodes)
 	case !kept(script):
-		return nil, fault.Hintf(fault.InvalidNode, "the job must keep %s, which runs its script and manages its steps", script.Node)
+		return nil, fault.Hintf(fault.InvalidNode, "the job must keep %s, which runs its script and manages its steps",
+			script.Node)
 	}
 	return without(j, given)
 }
@@ -119,7 +121,8 @@ func toMemory(j *api.Job, want *api.Resources) (*Reduction, error) {
 	case j.Resources.MemoryBasis == api.MemoryBasis_MEMORY_UNSTATED:
 		return nil, fault.Hintf(NotSupported, "the job has no limit on memory to lower, as it was submitted without --mem")
 	case want.MemoryBasis != api.MemoryBasis_MEMORY_PER_NODE, want.MemoryMib <= 0, want.MemoryMib >= most:
-		return nil, fault.Hintf(step.TooMuchMemory, "a running job's memory can only be lowered: to a MinMemoryNode below %dM", most)
+		return nil, fault.Hintf(step.TooMuchMemory, "a running job's memory can only be lowered: to a MinMemoryNode below %dM",
+			most)
 	case job.MemoryReductions(j.Allocation) >= maxMemoryReductions:
 		return nil, fault.Hintf(fault.TooLarge, "a run's memory may be lowered %d times", maxMemoryReductions)
 	}

@@ -9,7 +9,8 @@ import (
 // bounds are the upper ends of a histogram's buckets, in seconds. One set serves commits, which take a millisecond, and
 // jobs, which may wait a week.
 var bounds = [...]float64{
-	0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 7 * 86400,
+	0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400,
+	7 * 86400,
 }
 
 // Durations counts how long things took. It is a plain value, whose zero is empty.

@@ -41,8 +41,8 @@ func ignoredKeys() []key {
 			"SlurmctldTimeout SrunPortRange MpiParams CommunicationParameters MessageTimeout TCPTimeout TreeWidth RoutePlugin " +
 			"EioTimeout EpilogMsgTime KeepAliveTime MsgAggregationParams", needless(joined)},
 		{"AuthType AuthInfo AuthAltTypes AuthAltParameters CredType CryptoType HashPlugin TLSType TLSParameters " +
-			"CertgenType CertgenParameters CertmgrType CertmgrParameters JobCredentialPrivateKey JobCredentialPublicCertificate " +
-			"SlurmctldHttpAuthParameters SlurmdHttpAuthParameters",
+			"CertgenType CertgenParameters CertmgrType CertmgrParameters JobCredentialPrivateKey " +
+			"JobCredentialPublicCertificate SlurmctldHttpAuthParameters SlurmdHttpAuthParameters",
 			needless("identity comes from the kernel and the cluster's certificates")},
 		{"SlurmUser SlurmdUser", needless("daemons run as whoever starts them")},
 		{"StateSaveLocation SlurmdSpoolDir SlurmctldPidFile SlurmdPidFile SlurmctldLogFile SlurmdLogFile SlurmSchedLogFile " +

@@ -44,8 +44,8 @@ func needless(why string) value {
 }
 
 // refused is like unsupported, but gives an error. It is for a key that restricts access or sets a limit.
-func refused(why string, off ...string) value {
-	return ignored(&noEffect{why: why, protects: true}, off)
+func refused(why string) value {
+	return ignored(&noEffect{why: why, protects: true}, nil)
 }
 
 // unenforcedLimit is the value of a limit that Sluice does not enforce. Slurm's default, usual, or anything higher gives

@@ -102,7 +102,7 @@ func expand(command string, variables map[string]string) string {
 	return strings.Join(parts, "")
 }
 
-// Text is a crontab as it is listed and edited. An entry that was cancelled is a comment, so that the next edit does not revive it.
+// Text is a crontab as it is listed and edited. A cancelled entry is a comment, so that the next edit does not revive it.
 func Text(tab *api.Crontab) string {
 	lines := strings.Split(tab.Text, "\n")
 	for _, entry := range tab.Entries {

@@ -192,7 +192,8 @@ func TestAScriptSeesEveryPageOfTheQueue(t *testing.T) {
 		s.jobs = []*api.Job{}
 		for id := range count {
 			s.jobs = append(s.jobs, &api.Job{
-				Id: uint32(id + 1), Run: uint32(id + 1), Owner: &api.Owner{}, Resources: &api.Resources{}, Queueing: &api.Queueing{},
+				Id: uint32(id + 1), Run: uint32(id + 1), Owner: &api.Owner{}, Resources: &api.Resources{},
+				Queueing: &api.Queueing{},
 			})
 		}
 		if _, messages, err := s.submit(t, gpuJob()); err != nil || messages[0] != fmt.Sprint(count*(count+1)) {

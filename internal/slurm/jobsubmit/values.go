@@ -146,7 +146,7 @@ func minCPUs(d *description) literal {
 	r := d.spec.Resources
 	nodes := max(1, d.leastNodes())
 	switch {
-	case d.job != nil && !(d.updates("resources.tasks") && d.updates("resources.cpus_per_gpu")): // that is NumCPUs=
+	case d.job != nil && (!d.updates("resources.tasks") || !d.updates("resources.cpus_per_gpu")): // that is NumCPUs=
 		return number(int64(noVal))
 	case r.Overcommit:
 		return number(nodes)

@@ -161,7 +161,8 @@ func (r *Record) describeRequest(j view.Job) {
 			pair("ConsolidateSegments", format.Either(asked.ConsolidateSegments, "Yes", "")))
 	}
 	answers := map[api.Choice]string{api.Choice_YES: "Yes", api.Choice_NO: "No"}
-	flags := pair("GresEnforceBind", answers[asked.GresBinding]) + pair("KillOnInvalidDependent", answers[q.KillOnInvalidDependency])
+	flags := pair("GresEnforceBind", answers[asked.GresBinding]) +
+		pair("KillOnInvalidDependent", answers[q.KillOnInvalidDependency])
 	if flags += pair("SpreadJob", format.Either(asked.Spread, "Yes", "")); flags != "" {
 		r.add("%s", flags[1:])
 	}

@@ -258,7 +258,9 @@ func AbsentFields() format.Fields[row] {
 			}
 			return format.Either(job.SparesCPUs(j.Resources), format.Int(j.Resources.GetCoreSpec()), "N/A")
 		}),
-		format.Text("CronJob", 0, "CRON_JOB", func(j row) string { return format.Either(j.Queueing.GetCron() != "", "Yes", "No") }),
+		format.Text("CronJob", 0, "CRON_JOB", func(j row) string {
+			return format.Either(j.Queueing.GetCron() != "", "Yes", "No")
+		}),
 		fixed("DelayBoot", 0, "DELAY_BOOT", "0:00"),
 		fixed("MCSLabel", 0, "MCSLABEL", "(null)"),
 		fixed("Network", 0, "NETWORK", "(null)"),
@@ -268,7 +270,9 @@ func AbsentFields() format.Fields[row] {
 		fixed("Profile", 0, "PROFILE", "NotSet"),
 		fixed("Reboot", 0, "REBOOT", "0"),
 		format.Text("ResizeTime", 0, "RESIZE_TIME", func(j row) string { return j.Queue.Time(j.ResizeTime(), "N/A") }),
-		format.Text("SegmentSize", 0, "SEGMENT_SIZE", func(j row) string { return format.IntOr(j.Resources.GetSegment(), "N/A") }),
+		format.Text("SegmentSize", 0, "SEGMENT_SIZE", func(j row) string {
+			return format.IntOr(j.Resources.GetSegment(), "N/A")
+		}),
 		fixed("SiblingsActive", 0, "ACTIVE_SIBLINGS", "NA"),
 		fixed("SiblingsActiveRaw", 0, "ACTIVE_SIBLINGS_RAW", "NA"),
 		fixed("SiblingsViable", 0, "VIABLE_SIBLINGS", "NA"),
