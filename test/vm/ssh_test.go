@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // login runs a command through a connection of a user's own. The error holds what sshd said in refusing it.
@@ -40,7 +41,13 @@ func (s *site) adoptLogins(t *testing.T) {
 			ended <- outcome{out, err}
 		}()
 		m.refuses(t, "user1", fmt.Sprint("user1 has no job on ", m))
-		m.await(t, "", "test -e /tmp/logged-in")
+		for _, err := m.try("test -e /tmp/logged-in"); err != nil; _, err = m.try("test -e /tmp/logged-in") {
+			select {
+			case got := <-ended:
+				t.Fatalf("the login ended early with %q, %v", got.out, got.err)
+			case <-time.After(time.Second):
+			}
+		}
 		// The connection's two sshds, the job's script and the command are all in the job's cgroup.
 		m.expect(t, id, `ps -o cgroup:300= -p $(pgrep -d, -u user2),$(pgrep -f '^sshd.*: user2 .priv') |
 			sed -E 's|.*/sluice-[^/]*/([0-9]+)-[0-9]+/.*|\1|' | sort -u`)

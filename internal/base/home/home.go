@@ -37,7 +37,7 @@ func Find() (Home, error) {
 	if dir := os.Getenv(Variable); dir != "" {
 		return At(dir)
 	}
-	if dir := shared(); dir != "" {
+	if dir := Shared(); dir != "" {
 		return At(dir)
 	}
 	state := os.Getenv("XDG_STATE_HOME")

@@ -20,8 +20,8 @@ const (
 	claimFile = "machine.lock"
 )
 
-// shared returns the folder of the site or the lab server that every user of this machine belongs to, or "".
-func shared() string {
+// Shared returns the folder of the site or the lab server that every user of this machine belongs to, or "".
+func Shared() string {
 	if _, err := os.Stat(filepath.Join(System, settingsFile)); err == nil || errors.Is(err, fs.ErrPermission) {
 		return System
 	}

@@ -40,12 +40,11 @@ const adoptTimeout = 90 * time.Second
 
 // hostCluster finds this host's cluster, whatever the user's variables say.
 func hostCluster(args []string) (*client.Client, error) {
-	os.Unsetenv(home.Variable)
-	find := home.FindServer
+	dir := home.Shared()
 	if len(args) > 0 {
-		find = func() (home.Home, error) { return home.At(args[0]) }
+		dir = args[0]
 	}
-	h, err := find()
+	h, err := home.At(cmp.Or(dir, home.System))
 	return client.At(h), err
 }
 
