@@ -189,6 +189,7 @@ linters:
             - github.com/sluice-hpc/sluice/internal/net
             - github.com/sluice-hpc/sluice/internal/client
             - github.com/sluice-hpc/sluice/internal/tools
+            - github.com/sluice-hpc/sluice/internal/core/account/manage
           deny:
             - {pkg: github.com/sluice-hpc/sluice, desc: tools use the cluster as any client does}
         upgrade:

@@ -249,7 +249,10 @@ type Job struct {
 	Completing bool `protobuf:"varint,10,opt,name=completing" json:"completing,omitempty"`
 	// The job was sent SIGSTOP, and no SIGCONT since. It keeps its nodes, and its time runs on.
 	Stopped bool `protobuf:"varint,45,opt,name=stopped" json:"stopped,omitempty"`
-	Hold    Hold `protobuf:"varint,11,opt,name=hold,enum=sluice.v1.Hold" json:"hold,omitempty"`
+	// `sluice import` brought the job from Slurm. With ran_in_slurm it brought only the record of this run, which ended there.
+	Imported   bool `protobuf:"varint,60,opt,name=imported" json:"imported,omitempty"`
+	RanInSlurm bool `protobuf:"varint,61,opt,name=ran_in_slurm,json=ranInSlurm" json:"ran_in_slurm,omitempty"`
+	Hold       Hold `protobuf:"varint,11,opt,name=hold,enum=sluice.v1.Hold" json:"hold,omitempty"`
 	// One of Slurm's reason words; empty is None.
 	Reason string `protobuf:"bytes,12,opt,name=reason" json:"reason,omitempty"`
 	// Why the job waits or died, in words and numbers.
@@ -392,6 +395,20 @@ func (x *Job) GetCompleting() bool {
 func (x *Job) GetStopped() bool {
 	if x != nil {
 		return x.Stopped
+	}
+	return false
+}
+
+func (x *Job) GetImported() bool {
+	if x != nil {
+		return x.Imported
+	}
+	return false
+}
+
+func (x *Job) GetRanInSlurm() bool {
+	if x != nil {
+		return x.RanInSlurm
 	}
 	return false
 }
@@ -2668,7 +2685,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\x81\n" +
+	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xbf\n" +
 	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
@@ -2684,7 +2701,10 @@ const file_job_proto_rawDesc = "" +
 	"completing\x18\n" +
 	" \x01(\bR\n" +
 	"completing\x12\x18\n" +
-	"\astopped\x18- \x01(\bR\astopped\x12#\n" +
+	"\astopped\x18- \x01(\bR\astopped\x12\x1a\n" +
+	"\bimported\x18< \x01(\bR\bimported\x12 \n" +
+	"\fran_in_slurm\x18= \x01(\bR\n" +
+	"ranInSlurm\x12#\n" +
 	"\x04hold\x18\v \x01(\x0e2\x0f.sluice.v1.HoldR\x04hold\x12\x16\n" +
 	"\x06reason\x18\f \x01(\tR\x06reason\x12\x14\n" +
 	"\x05cause\x18\r \x01(\tR\x05cause\x12\x1f\n" +

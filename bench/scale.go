@@ -28,6 +28,7 @@ var scenarios = []struct {
 	{"churn", churn},
 	{"idle", idle},
 	{"containers", containers},
+	{"import", importHistory},
 }
 
 func measureScale(dir, bin string, only *regexp.Regexp) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/checkconfig"
 	"github.com/sluice-hpc/sluice/internal/cli/cluster"
 	"github.com/sluice-hpc/sluice/internal/cli/farm"
+	"github.com/sluice-hpc/sluice/internal/cli/importer"
 	"github.com/sluice-hpc/sluice/internal/cli/keep"
 	"github.com/sluice-hpc/sluice/internal/cli/logs"
 	"github.com/sluice-hpc/sluice/internal/cli/manual"
@@ -60,7 +61,7 @@ func commands() []*cli.Command {
 		cluster.Up, cluster.Down, cluster.Status, cluster.Link(commands), checkconfig.Command, simulate.Command, apiurl.Command,
 		// A site.
 		cluster.Init, cluster.Join, cluster.Controller, cluster.Agent,
-		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore, cluster.Log,
+		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore, cluster.Log, importer.Command,
 		// Started by Sluice itself.
 		cluster.Daemon, keep.Command(commands), sbcast.Receive, notify.Command,
 		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,

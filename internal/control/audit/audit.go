@@ -72,6 +72,9 @@ func describeCluster(method string, request any, result *storepb.Result) *api.Tr
 		return t
 	case *api.GetTokenRequest:
 		info := fmt.Sprintf("roles=%v life=%d", auth.Roles(req.Roles), req.Life)
+		if req.Rejoin {
+			info += " rejoin"
+		}
 		return &api.Transaction{Action: "Add Host Token", Where: req.Hosts, Info: info}
 	case *api.TriggerList:
 		var words []string
@@ -82,7 +85,20 @@ func describeCluster(method string, request any, result *storepb.Result) *api.Tr
 	case *api.TriggerFilter:
 		return &api.Transaction{Action: "Remove Triggers", Where: fields(req.ProtoReflect())}
 	case *api.RevokeRequest:
+		if req.Token != "" {
+			return &api.Transaction{Action: "Remove Host Token", Where: req.Token}
+		}
 		return &api.Transaction{Action: "Remove Hosts", Where: req.Host}
+	case *api.ImportRunsRequest:
+		return &api.Transaction{Action: "Import Jobs", Info: fmt.Sprintf("runs=%d", len(req.Runs))}
+	case *api.ImportUsageRequest:
+		return &api.Transaction{Action: "Import Usage"}
+	case *api.ImportJobRequest:
+		return &api.Transaction{Action: "Import Waiting Job", Where: fmt.Sprint(req.Id), Info: fmt.Sprint("uid=", req.Uid)}
+	case *api.ResolveDependenciesRequest:
+		return &api.Transaction{Action: "Import Outcomes"}
+	case *api.RotateAuthorityRequest:
+		return &api.Transaction{Action: "Rotate Authority"}
 	}
 	return &api.Transaction{Action: method} // nothing is known of what the request holds, so it is left out
 }

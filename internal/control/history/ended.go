@@ -10,6 +10,7 @@ import (
 )
 
 // Ended yields the runs that the log ended after one index and up to another, in order, each with its entry's index.
+// Those that ran in Slurm are left out, as its own hooks have had them.
 // No transaction is open while yield runs. Its cost grows with the runs since the first index, and not with all of history.
 func (s *Store) Ended(ctx context.Context, after, upTo uint64, yield func(index uint64, j *api.Job) error) error {
 	type ended struct {
@@ -35,7 +36,9 @@ func (s *Store) Ended(ctx context.Context, after, upTo uint64, yield func(index 
 				return err
 			}, number(seq), first, last, number(pageRows))
 			for i := 0; i < len(page) && err == nil; i++ {
-				err = yield(page[i].index, page[i].job)
+				if !page[i].job.RanInSlurm {
+					err = yield(page[i].index, page[i].job)
+				}
 			}
 			if len(page) < pageRows {
 				break

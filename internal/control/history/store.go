@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -31,6 +32,9 @@ type Store struct {
 	// writing is held across disk writes, and taken before mu.
 	writing sync.Mutex
 	writer  *database // nil once closed
+
+	// imported counts the rows that imports have queued since KeepUp last wrote.
+	imported atomic.Int64
 
 	mu    sync.Mutex
 	queue []entry

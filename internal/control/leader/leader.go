@@ -47,6 +47,8 @@ type Leader struct {
 	rebootsPending atomic.Bool
 	// editing is held while a partition or a reservation is read, changed and proposed whole; editingAccounts likewise.
 	editing, editingAccounts sync.Mutex
+	// importing is held from looking an imported id up until what is new has been committed.
+	importing sync.Mutex
 	// Ordinary users queue here for editingAccounts, so that an operator waits for at most one of them.
 	usersEditingAccounts sync.Mutex
 

@@ -153,6 +153,8 @@ func describe(action *storepb.Action) string {
 		var p phrases
 		p.add("revoke host %s", Few(a.Site.Revoke, Shorten))
 		p.add("admit host %s", Shorten(a.Site.Admit.GetName()))
+		p.add("remove token %s", Few(a.Site.RemoveTokens, Shorten))
+		p.add("add token %s", Shorten(a.Site.AddToken.GetId()))
 		return p.or("change the site's authority or its configuration's files")
 	case *storepb.Action_Restore:
 		return "begin a new epoch, with every job held"
@@ -167,6 +169,11 @@ func describe(action *storepb.Action) string {
 		return "amend the history of job " + Few(a.AmendRuns.Runs, func(r *api.AmendedRun) string { return fmt.Sprint(r.JobId) })
 	case *storepb.Action_HooksDone:
 		return "note how far EpilogSlurmctld or JobCompType has come"
+	case *storepb.Action_Import:
+		var p phrases
+		p.add("import the history of job %s", Few(a.Import.Runs, func(r *api.JobRun) string { return fmt.Sprint(r.Job.GetId()) }))
+		p.add("judge the dependency of job %s again", idRanges(a.Import.Dependents))
+		return p.or("import Slurm's usage, or its next job id")
 	case *storepb.Action_Digest:
 		return "compare the controllers' states"
 	}

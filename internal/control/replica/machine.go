@@ -60,7 +60,9 @@ func (m machine) Apply(logged journal.Entry) (Applied, error) {
 	if err != nil {
 		return Applied{}, err
 	}
-	return m.replica.apply(logged.Index, entry)
+	applied, err := m.replica.apply(logged.Index, entry)
+	m.replica.history.KeepUp()
+	return applied, err
 }
 
 func (r *Replica) apply(index uint64, entry *storepb.Entry) (Applied, error) {
@@ -73,6 +75,9 @@ func (r *Replica) apply(index uint64, entry *storepb.Entry) (Applied, error) {
 	if len(effects.Ended)+len(effects.Steps)+len(effects.Events) > 0 {
 		runs := forHistory(effects.Ended, r.state.Config().Accounting)
 		r.history.Add(index, runs, effects.Steps, effects.Events...)
+	}
+	if len(effects.Imported) > 0 {
+		r.history.AddImported(index, effects.Imported)
 	}
 	if len(effects.Transactions)+len(effects.Amendments) > 0 {
 		r.history.AddAudit(index, effects.Transactions, effects.Amendments)

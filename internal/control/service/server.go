@@ -75,6 +75,7 @@ func (srv *Server) Handler() http.Handler {
 	mux.Handle(apiconnect.NewSiteHandler(srv, options))
 	mux.Handle(apiconnect.NewSchedulingHandler(srv, options))
 	mux.Handle(apiconnect.NewAutomationHandler(srv, options))
+	mux.Handle(apiconnect.NewImportsHandler(srv, options))
 	mux.Handle(apiconnect.NewTokensHandler(srv, options))
 	return srv.tokens.Authenticate(srv.intake.Wrap(mux))
 }

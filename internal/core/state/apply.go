@@ -28,6 +28,8 @@ type Effects struct {
 	Events       []*api.NodeEvent
 	Transactions []*api.Transaction
 	Amendments   []*storepb.AmendRuns
+	// Imported holds runs that ended in Slurm. They are apart from Ended, so that no mail or hook follows them.
+	Imported []*api.JobRun
 }
 
 // Change is a job's record before and after. Old is nil for a new record.
@@ -118,6 +120,8 @@ func (s *State) act(action *storepb.Action) error {
 		s.advanceHooks(a.HooksDone)
 	case *storepb.Action_Automation:
 		s.changeAutomation(a.Automation)
+	case *storepb.Action_Import:
+		s.takeImport(a.Import)
 	case *storepb.Action_Digest:
 		s.effects.Digest = a.Digest
 	default:

@@ -64,6 +64,7 @@ func (l *loader) loadHead(head *storepb.Head) error {
 	l.book.Load(head.Accounts)
 	l.configure(&storepb.Configure{Config: head.Config, Digest: head.ConfigDigest})
 	l.crontabs, l.triggers, l.lastTriggerID = head.Crontabs, head.Triggers, head.LastTriggerId
+	l.importedUsage = head.ImportedUsage
 	l.hooksDone = head.HooksDone
 	return l.changeNodes(&storepb.NodeChange{Put: head.Nodes})
 }

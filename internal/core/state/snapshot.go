@@ -36,7 +36,7 @@ func (s *State) Snapshot() *Snapshot {
 	head := &storepb.Head{
 		Version: Version, Level: s.level, Index: s.index, Epoch: s.epoch, Now: s.now,
 		NextId: s.nextID, LastNodeId: s.nodes.lastID, HooksDone: s.hooksDone,
-		Crontabs: s.crontabs, Triggers: s.triggers, LastTriggerId: s.lastTriggerID,
+		Crontabs: s.crontabs, Triggers: s.triggers, LastTriggerId: s.lastTriggerID, ImportedUsage: s.importedUsage,
 		Config: s.config, ConfigDigest: s.configDigest, Hosts: s.Hosts(), Reservations: s.reservations, Site: s.site,
 		Scheduler: s.Habits(), ReceiptClock: s.receipts.clock, Unreviewed: s.agenda.review.Keys(),
 	}

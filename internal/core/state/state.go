@@ -32,6 +32,8 @@ type State struct {
 	lastTriggerID uint32
 	// hooksDone is replaced whole, never changed.
 	hooksDone *storepb.HooksDone
+	// importedUsage is what Slurm had at the last import, and is replaced whole too.
+	importedUsage *storepb.ImportedUsage
 
 	jobs   btree.Map[uint32, record]
 	stages btree.Map[uint64, *stage]

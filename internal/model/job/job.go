@@ -58,7 +58,7 @@ func CopyTo(to, j *api.Job) *api.Job {
 		Allocation: j.Allocation, PlannedNodes: j.PlannedNodes,
 		Exit: j.Exit, DerivedExit: j.DerivedExit, CancelledBy: j.CancelledBy,
 		PreemptTime: j.PreemptTime, Revision: j.Revision, LeastNodes: j.LeastNodes, Requeues: j.Requeues,
-		AccrueTime: j.AccrueTime,
+		AccrueTime: j.AccrueTime, Imported: j.Imported, RanInSlurm: j.RanInSlurm,
 	}
 	return to
 }

@@ -12,7 +12,11 @@ func OutcomeOf(id uint32, jobs []*api.Job) *storepb.Outcome {
 	for _, j := range jobs {
 		o.Uid = j.Owner.GetUid()
 		if j.Array.GetJobId() == id {
-			o.Array, o.FirstTask, o.LastTask = true, j.Array.First, j.Array.Last
+			if !o.Array {
+				o.Array, o.FirstTask = true, j.Array.First
+			}
+			// A record that came from Slurm knows only its own tasks.
+			o.FirstTask, o.LastTask = min(o.FirstTask, j.Array.First), max(o.LastTask, j.Array.Last)
 			Tally(o, j)
 		} else if j.Id == id {
 			o.State, o.Exit, o.StartTime = j.State, j.Exit, max(j.StartTime, j.SubmitTime)

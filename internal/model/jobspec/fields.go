@@ -200,6 +200,16 @@ func isSet(m protoreflect.Message, way []protoreflect.FieldDescriptor) bool {
 	return isSet(m.Get(way[0]).Message(), way[1:])
 }
 
+// SetFields sets the fields of dst at some paths to their values in src.
+func SetFields(dst, src *api.JobSpec, paths []string) error {
+	for _, path := range paths {
+		if err := setField(dst, src, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // setField sets the field of dst at a path to its value in src.
 func setField(dst, src *api.JobSpec, path string) error {
 	if basis, isGres := gresFields[path]; isGres {

@@ -106,10 +106,8 @@ func RetrySpec(old *api.Job, req *api.RetryRequest, now int64) (*api.JobSpec, er
 	}
 	values := clone(req.Spec)
 	values.Resources, values.Environment, values.Dependency = clone(values.Resources), nil, ""
-	for _, path := range req.Fields {
-		if err := setField(spec, values, path); err != nil {
-			return nil, err
-		}
+	if err := SetFields(spec, values, req.Fields); err != nil {
+		return nil, err
 	}
 	return spec, cmp.Or(checkSizes(spec), checkWorkDir(spec.Program))
 }

@@ -94,10 +94,8 @@ func withFields(old *api.Job, req *api.UpdateJobsRequest) (*api.Job, error) {
 	if touches("program.") {
 		changed.Program, values.Program = clone(old.Program), req.Spec.GetProgram()
 	}
-	for _, path := range req.Fields {
-		if err := setField(changed, values, path); err != nil {
-			return nil, err
-		}
+	if err := SetFields(changed, values, req.Fields); err != nil {
+		return nil, err
 	}
 	// A program may list min_nodes alone. The job then keeps a higher maximum that it has stated.
 	if slices.Contains(req.Fields, minNodesField) && !slices.Contains(req.Fields, maxNodesField) {

@@ -327,6 +327,7 @@ type Action struct {
 	//	*Action_HooksDone
 	//	*Action_AmendRuns
 	//	*Action_Automation
+	//	*Action_Import
 	Kind          isAction_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -558,6 +559,15 @@ func (x *Action) GetAutomation() *AutomationChange {
 	return nil
 }
 
+func (x *Action) GetImport() *Import {
+	if x != nil {
+		if x, ok := x.Kind.(*Action_Import); ok {
+			return x.Import
+		}
+	}
+	return nil
+}
+
 type isAction_Kind interface {
 	isAction_Kind()
 }
@@ -647,6 +657,10 @@ type Action_Automation struct {
 	Automation *AutomationChange `protobuf:"bytes,31,opt,name=automation,oneof"`
 }
 
+type Action_Import struct {
+	Import *Import `protobuf:"bytes,60,opt,name=import,oneof"`
+}
+
 func (*Action_Submit) isAction_Kind() {}
 
 func (*Action_Stage) isAction_Kind() {}
@@ -689,6 +703,124 @@ func (*Action_AmendRuns) isAction_Kind() {}
 
 func (*Action_Automation) isAction_Kind() {}
 
+func (*Action_Import) isAction_Kind() {}
+
+// What has come from a Slurm cluster, other than waiting jobs, which come in a Submit.
+type Import struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The state only passes them on to history.
+	Runs []*api.JobRun `protobuf:"bytes,1,rep,name=runs" json:"runs,omitempty"`
+	// If set, replaces the record of how much of the usage is Slurm's.
+	Usage *ImportedUsage `protobuf:"bytes,2,opt,name=usage" json:"usage,omitempty"`
+	// Waiting jobs whose dependencies are to be judged again, with these outcomes as in Submit.
+	Dependents    []uint32   `protobuf:"varint,3,rep,packed,name=dependents" json:"dependents,omitempty"`
+	Outcomes      []*Outcome `protobuf:"bytes,4,rep,name=outcomes" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Import) Reset() {
+	*x = Import{}
+	mi := &file_entry_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Import) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Import) ProtoMessage() {}
+
+func (x *Import) ProtoReflect() protoreflect.Message {
+	mi := &file_entry_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Import.ProtoReflect.Descriptor instead.
+func (*Import) Descriptor() ([]byte, []int) {
+	return file_entry_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Import) GetRuns() []*api.JobRun {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *Import) GetUsage() *ImportedUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *Import) GetDependents() []uint32 {
+	if x != nil {
+		return x.Dependents
+	}
+	return nil
+}
+
+func (x *Import) GetOutcomes() []*Outcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+type ImportedUsage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Usage         []*api.DecayedUsage    `protobuf:"bytes,1,rep,name=usage" json:"usage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportedUsage) Reset() {
+	*x = ImportedUsage{}
+	mi := &file_entry_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportedUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportedUsage) ProtoMessage() {}
+
+func (x *ImportedUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_entry_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportedUsage.ProtoReflect.Descriptor instead.
+func (*ImportedUsage) Descriptor() ([]byte, []int) {
+	return file_entry_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ImportedUsage) GetUsage() []*api.DecayedUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
 type AutomationChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each replaces its user's. One with no text removes that.
@@ -704,7 +836,7 @@ type AutomationChange struct {
 
 func (x *AutomationChange) Reset() {
 	*x = AutomationChange{}
-	mi := &file_entry_proto_msgTypes[4]
+	mi := &file_entry_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +848,7 @@ func (x *AutomationChange) String() string {
 func (*AutomationChange) ProtoMessage() {}
 
 func (x *AutomationChange) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[4]
+	mi := &file_entry_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +861,7 @@ func (x *AutomationChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutomationChange.ProtoReflect.Descriptor instead.
 func (*AutomationChange) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{4}
+	return file_entry_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AutomationChange) GetCrontabs() []*api.Crontab {
@@ -774,7 +906,7 @@ type Submit struct {
 
 func (x *Submit) Reset() {
 	*x = Submit{}
-	mi := &file_entry_proto_msgTypes[5]
+	mi := &file_entry_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +918,7 @@ func (x *Submit) String() string {
 func (*Submit) ProtoMessage() {}
 
 func (x *Submit) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[5]
+	mi := &file_entry_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +931,7 @@ func (x *Submit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Submit.ProtoReflect.Descriptor instead.
 func (*Submit) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{5}
+	return file_entry_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Submit) GetFirstId() uint32 {
@@ -835,7 +967,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_entry_proto_msgTypes[6]
+	mi := &file_entry_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +979,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[6]
+	mi := &file_entry_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +992,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{6}
+	return file_entry_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Stage) GetId() uint64 {
@@ -892,7 +1024,7 @@ type StageChange struct {
 
 func (x *StageChange) Reset() {
 	*x = StageChange{}
-	mi := &file_entry_proto_msgTypes[7]
+	mi := &file_entry_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +1036,7 @@ func (x *StageChange) String() string {
 func (*StageChange) ProtoMessage() {}
 
 func (x *StageChange) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[7]
+	mi := &file_entry_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +1049,7 @@ func (x *StageChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageChange.ProtoReflect.Descriptor instead.
 func (*StageChange) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{7}
+	return file_entry_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StageChange) GetId() uint64 {
@@ -1002,7 +1134,7 @@ type Retry struct {
 
 func (x *Retry) Reset() {
 	*x = Retry{}
-	mi := &file_entry_proto_msgTypes[8]
+	mi := &file_entry_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1146,7 @@ func (x *Retry) String() string {
 func (*Retry) ProtoMessage() {}
 
 func (x *Retry) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[8]
+	mi := &file_entry_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1159,7 @@ func (x *Retry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retry.ProtoReflect.Descriptor instead.
 func (*Retry) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{8}
+	return file_entry_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Retry) GetJobs() *Jobs {
@@ -1065,7 +1197,7 @@ type JobEdits struct {
 
 func (x *JobEdits) Reset() {
 	*x = JobEdits{}
-	mi := &file_entry_proto_msgTypes[9]
+	mi := &file_entry_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1209,7 @@ func (x *JobEdits) String() string {
 func (*JobEdits) ProtoMessage() {}
 
 func (x *JobEdits) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[9]
+	mi := &file_entry_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1222,7 @@ func (x *JobEdits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobEdits.ProtoReflect.Descriptor instead.
 func (*JobEdits) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{9}
+	return file_entry_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *JobEdits) GetEdits() []*JobEdit {
@@ -1152,7 +1284,7 @@ type JobEdit struct {
 
 func (x *JobEdit) Reset() {
 	*x = JobEdit{}
-	mi := &file_entry_proto_msgTypes[10]
+	mi := &file_entry_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1296,7 @@ func (x *JobEdit) String() string {
 func (*JobEdit) ProtoMessage() {}
 
 func (x *JobEdit) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[10]
+	mi := &file_entry_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1309,7 @@ func (x *JobEdit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobEdit.ProtoReflect.Descriptor instead.
 func (*JobEdit) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{10}
+	return file_entry_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *JobEdit) GetId() uint32 {
@@ -1334,7 +1466,7 @@ type Request struct {
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_entry_proto_msgTypes[11]
+	mi := &file_entry_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1478,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[11]
+	mi := &file_entry_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1491,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{11}
+	return file_entry_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Request) GetName() string {
@@ -1403,7 +1535,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_entry_proto_msgTypes[12]
+	mi := &file_entry_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1547,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[12]
+	mi := &file_entry_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1560,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{12}
+	return file_entry_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Ending) GetState() api.JobState {
@@ -1500,7 +1632,7 @@ type Shrink struct {
 
 func (x *Shrink) Reset() {
 	*x = Shrink{}
-	mi := &file_entry_proto_msgTypes[13]
+	mi := &file_entry_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1644,7 @@ func (x *Shrink) String() string {
 func (*Shrink) ProtoMessage() {}
 
 func (x *Shrink) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[13]
+	mi := &file_entry_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1657,7 @@ func (x *Shrink) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shrink.ProtoReflect.Descriptor instead.
 func (*Shrink) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{13}
+	return file_entry_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Shrink) GetNodes() []string {
@@ -1560,7 +1692,7 @@ type NodeLoss struct {
 
 func (x *NodeLoss) Reset() {
 	*x = NodeLoss{}
-	mi := &file_entry_proto_msgTypes[14]
+	mi := &file_entry_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +1704,7 @@ func (x *NodeLoss) String() string {
 func (*NodeLoss) ProtoMessage() {}
 
 func (x *NodeLoss) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[14]
+	mi := &file_entry_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +1717,7 @@ func (x *NodeLoss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeLoss.ProtoReflect.Descriptor instead.
 func (*NodeLoss) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{14}
+	return file_entry_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodeLoss) GetNodes() []string {
@@ -1625,7 +1757,7 @@ type HostNews struct {
 
 func (x *HostNews) Reset() {
 	*x = HostNews{}
-	mi := &file_entry_proto_msgTypes[15]
+	mi := &file_entry_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1637,7 +1769,7 @@ func (x *HostNews) String() string {
 func (*HostNews) ProtoMessage() {}
 
 func (x *HostNews) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[15]
+	mi := &file_entry_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,7 +1782,7 @@ func (x *HostNews) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostNews.ProtoReflect.Descriptor instead.
 func (*HostNews) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{15}
+	return file_entry_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HostNews) GetHost() string {
@@ -1720,7 +1852,7 @@ type ClearedNode struct {
 
 func (x *ClearedNode) Reset() {
 	*x = ClearedNode{}
-	mi := &file_entry_proto_msgTypes[16]
+	mi := &file_entry_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1864,7 @@ func (x *ClearedNode) String() string {
 func (*ClearedNode) ProtoMessage() {}
 
 func (x *ClearedNode) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[16]
+	mi := &file_entry_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1877,7 @@ func (x *ClearedNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClearedNode.ProtoReflect.Descriptor instead.
 func (*ClearedNode) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{16}
+	return file_entry_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ClearedNode) GetJobId() uint32 {
@@ -1783,7 +1915,7 @@ type RunFate struct {
 
 func (x *RunFate) Reset() {
 	*x = RunFate{}
-	mi := &file_entry_proto_msgTypes[17]
+	mi := &file_entry_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +1927,7 @@ func (x *RunFate) String() string {
 func (*RunFate) ProtoMessage() {}
 
 func (x *RunFate) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[17]
+	mi := &file_entry_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +1940,7 @@ func (x *RunFate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunFate.ProtoReflect.Descriptor instead.
 func (*RunFate) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{17}
+	return file_entry_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RunFate) GetJobId() uint32 {
@@ -1849,7 +1981,7 @@ type Forget struct {
 
 func (x *Forget) Reset() {
 	*x = Forget{}
-	mi := &file_entry_proto_msgTypes[18]
+	mi := &file_entry_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1861,7 +1993,7 @@ func (x *Forget) String() string {
 func (*Forget) ProtoMessage() {}
 
 func (x *Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[18]
+	mi := &file_entry_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1874,7 +2006,7 @@ func (x *Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forget.ProtoReflect.Descriptor instead.
 func (*Forget) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{18}
+	return file_entry_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Forget) GetIds() []uint32 {
@@ -1896,7 +2028,7 @@ type NodeChange struct {
 
 func (x *NodeChange) Reset() {
 	*x = NodeChange{}
-	mi := &file_entry_proto_msgTypes[19]
+	mi := &file_entry_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2040,7 @@ func (x *NodeChange) String() string {
 func (*NodeChange) ProtoMessage() {}
 
 func (x *NodeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[19]
+	mi := &file_entry_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,7 +2053,7 @@ func (x *NodeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeChange.ProtoReflect.Descriptor instead.
 func (*NodeChange) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{19}
+	return file_entry_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *NodeChange) GetPut() []*Node {
@@ -1949,7 +2081,7 @@ type Configure struct {
 
 func (x *Configure) Reset() {
 	*x = Configure{}
-	mi := &file_entry_proto_msgTypes[20]
+	mi := &file_entry_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2093,7 @@ func (x *Configure) String() string {
 func (*Configure) ProtoMessage() {}
 
 func (x *Configure) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[20]
+	mi := &file_entry_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +2106,7 @@ func (x *Configure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Configure.ProtoReflect.Descriptor instead.
 func (*Configure) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{20}
+	return file_entry_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Configure) GetConfig() *api.Config {
@@ -2001,7 +2133,7 @@ type Partitions struct {
 
 func (x *Partitions) Reset() {
 	*x = Partitions{}
-	mi := &file_entry_proto_msgTypes[21]
+	mi := &file_entry_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2013,7 +2145,7 @@ func (x *Partitions) String() string {
 func (*Partitions) ProtoMessage() {}
 
 func (x *Partitions) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[21]
+	mi := &file_entry_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2026,7 +2158,7 @@ func (x *Partitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partitions.ProtoReflect.Descriptor instead.
 func (*Partitions) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{21}
+	return file_entry_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Partitions) GetPartitions() []*api.Partition {
@@ -2048,7 +2180,7 @@ type ReservationChange struct {
 
 func (x *ReservationChange) Reset() {
 	*x = ReservationChange{}
-	mi := &file_entry_proto_msgTypes[22]
+	mi := &file_entry_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2060,7 +2192,7 @@ func (x *ReservationChange) String() string {
 func (*ReservationChange) ProtoMessage() {}
 
 func (x *ReservationChange) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[22]
+	mi := &file_entry_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +2205,7 @@ func (x *ReservationChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationChange.ProtoReflect.Descriptor instead.
 func (*ReservationChange) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{22}
+	return file_entry_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReservationChange) GetPut() []*api.Reservation {
@@ -2101,7 +2233,7 @@ type Restore struct {
 
 func (x *Restore) Reset() {
 	*x = Restore{}
-	mi := &file_entry_proto_msgTypes[23]
+	mi := &file_entry_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2113,7 +2245,7 @@ func (x *Restore) String() string {
 func (*Restore) ProtoMessage() {}
 
 func (x *Restore) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[23]
+	mi := &file_entry_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2126,7 +2258,7 @@ func (x *Restore) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restore.ProtoReflect.Descriptor instead.
 func (*Restore) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{23}
+	return file_entry_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Restore) GetEpoch() uint64 {
@@ -2148,7 +2280,7 @@ type SetAside struct {
 
 func (x *SetAside) Reset() {
 	*x = SetAside{}
-	mi := &file_entry_proto_msgTypes[24]
+	mi := &file_entry_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2160,7 +2292,7 @@ func (x *SetAside) String() string {
 func (*SetAside) ProtoMessage() {}
 
 func (x *SetAside) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[24]
+	mi := &file_entry_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2173,7 +2305,7 @@ func (x *SetAside) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetAside.ProtoReflect.Descriptor instead.
 func (*SetAside) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{24}
+	return file_entry_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SetAside) GetHold() []uint32 {
@@ -2201,7 +2333,7 @@ type Digest struct {
 
 func (x *Digest) Reset() {
 	*x = Digest{}
-	mi := &file_entry_proto_msgTypes[25]
+	mi := &file_entry_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2345,7 @@ func (x *Digest) String() string {
 func (*Digest) ProtoMessage() {}
 
 func (x *Digest) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[25]
+	mi := &file_entry_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2358,7 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digest.ProtoReflect.Descriptor instead.
 func (*Digest) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{25}
+	return file_entry_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Digest) GetIndex() uint64 {
@@ -2254,7 +2386,7 @@ type AmendRuns struct {
 
 func (x *AmendRuns) Reset() {
 	*x = AmendRuns{}
-	mi := &file_entry_proto_msgTypes[26]
+	mi := &file_entry_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2266,7 +2398,7 @@ func (x *AmendRuns) String() string {
 func (*AmendRuns) ProtoMessage() {}
 
 func (x *AmendRuns) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[26]
+	mi := &file_entry_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2279,7 +2411,7 @@ func (x *AmendRuns) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AmendRuns.ProtoReflect.Descriptor instead.
 func (*AmendRuns) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{26}
+	return file_entry_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *AmendRuns) GetRuns() []*api.AmendedRun {
@@ -2308,7 +2440,7 @@ type HooksDone struct {
 
 func (x *HooksDone) Reset() {
 	*x = HooksDone{}
-	mi := &file_entry_proto_msgTypes[27]
+	mi := &file_entry_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2320,7 +2452,7 @@ func (x *HooksDone) String() string {
 func (*HooksDone) ProtoMessage() {}
 
 func (x *HooksDone) ProtoReflect() protoreflect.Message {
-	mi := &file_entry_proto_msgTypes[27]
+	mi := &file_entry_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2333,7 +2465,7 @@ func (x *HooksDone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HooksDone.ProtoReflect.Descriptor instead.
 func (*HooksDone) Descriptor() ([]byte, []int) {
-	return file_entry_proto_rawDescGZIP(), []int{27}
+	return file_entry_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *HooksDone) GetEpilog() uint64 {
@@ -2354,7 +2486,7 @@ var File_entry_proto protoreflect.FileDescriptor
 
 const file_entry_proto_rawDesc = "" +
 	"\n" +
-	"\ventry.proto\x12\rsluice.stored\x1a\x0eaccounts.proto\x1a\x10automation.proto\x1a\fconfig.proto\x1a\rhistory.proto\x1a\tjob.proto\x1a\x10membership.proto\x1a\n" +
+	"\ventry.proto\x12\rsluice.stored\x1a\raccount.proto\x1a\x0eaccounts.proto\x1a\x10automation.proto\x1a\fconfig.proto\x1a\rhistory.proto\x1a\tjob.proto\x1a\x10membership.proto\x1a\n" +
 	"node.proto\x1a\n" +
 	"plan.proto\x1a\frecord.proto\"\xd0\x01\n" +
 	"\x05Entry\x12\x18\n" +
@@ -2372,7 +2504,7 @@ const file_entry_proto_rawDesc = "" +
 	"\ftransactions\x18\x04 \x03(\v2\x16.sluice.v1.TransactionR\ftransactions\"1\n" +
 	"\tRequester\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\tR\x04user\"\xf3\b\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\"\xa4\t\n" +
 	"\x06Action\x12/\n" +
 	"\x06submit\x18\x01 \x01(\v2\x15.sluice.stored.SubmitH\x00R\x06submit\x12,\n" +
 	"\x05stage\x18\x02 \x01(\v2\x14.sluice.stored.StageH\x00R\x05stage\x12?\n" +
@@ -2402,8 +2534,18 @@ const file_entry_proto_rawDesc = "" +
 	"amend_runs\x18\x13 \x01(\v2\x18.sluice.stored.AmendRunsH\x00R\tamendRuns\x12A\n" +
 	"\n" +
 	"automation\x18\x1f \x01(\v2\x1f.sluice.stored.AutomationChangeH\x00R\n" +
-	"automationB\x06\n" +
-	"\x04kind\"\xc7\x01\n" +
+	"automation\x12/\n" +
+	"\x06import\x18< \x01(\v2\x15.sluice.stored.ImportH\x00R\x06importB\x06\n" +
+	"\x04kind\"\xb7\x01\n" +
+	"\x06Import\x12%\n" +
+	"\x04runs\x18\x01 \x03(\v2\x11.sluice.v1.JobRunR\x04runs\x122\n" +
+	"\x05usage\x18\x02 \x01(\v2\x1c.sluice.stored.ImportedUsageR\x05usage\x12\x1e\n" +
+	"\n" +
+	"dependents\x18\x03 \x03(\rR\n" +
+	"dependents\x122\n" +
+	"\boutcomes\x18\x04 \x03(\v2\x16.sluice.stored.OutcomeR\boutcomes\">\n" +
+	"\rImportedUsage\x12-\n" +
+	"\x05usage\x18\x01 \x03(\v2\x17.sluice.v1.DecayedUsageR\x05usage\"\xc7\x01\n" +
 	"\x10AutomationChange\x12.\n" +
 	"\bcrontabs\x18\x01 \x03(\v2\x12.sluice.v1.CrontabR\bcrontabs\x12.\n" +
 	"\btriggers\x18\x02 \x03(\v2\x12.sluice.v1.TriggerR\btriggers\x12)\n" +
@@ -2548,133 +2690,142 @@ func file_entry_proto_rawDescGZIP() []byte {
 }
 
 var file_entry_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_entry_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_entry_proto_goTypes = []any{
 	(Role)(0),                 // 0: sluice.stored.Role
 	(*Entry)(nil),             // 1: sluice.stored.Entry
 	(*Decision)(nil),          // 2: sluice.stored.Decision
 	(*Requester)(nil),         // 3: sluice.stored.Requester
 	(*Action)(nil),            // 4: sluice.stored.Action
-	(*AutomationChange)(nil),  // 5: sluice.stored.AutomationChange
-	(*Submit)(nil),            // 6: sluice.stored.Submit
-	(*Stage)(nil),             // 7: sluice.stored.Stage
-	(*StageChange)(nil),       // 8: sluice.stored.StageChange
-	(*Retry)(nil),             // 9: sluice.stored.Retry
-	(*JobEdits)(nil),          // 10: sluice.stored.JobEdits
-	(*JobEdit)(nil),           // 11: sluice.stored.JobEdit
-	(*Request)(nil),           // 12: sluice.stored.Request
-	(*Ending)(nil),            // 13: sluice.stored.Ending
-	(*Shrink)(nil),            // 14: sluice.stored.Shrink
-	(*NodeLoss)(nil),          // 15: sluice.stored.NodeLoss
-	(*HostNews)(nil),          // 16: sluice.stored.HostNews
-	(*ClearedNode)(nil),       // 17: sluice.stored.ClearedNode
-	(*RunFate)(nil),           // 18: sluice.stored.RunFate
-	(*Forget)(nil),            // 19: sluice.stored.Forget
-	(*NodeChange)(nil),        // 20: sluice.stored.NodeChange
-	(*Configure)(nil),         // 21: sluice.stored.Configure
-	(*Partitions)(nil),        // 22: sluice.stored.Partitions
-	(*ReservationChange)(nil), // 23: sluice.stored.ReservationChange
-	(*Restore)(nil),           // 24: sluice.stored.Restore
-	(*SetAside)(nil),          // 25: sluice.stored.SetAside
-	(*Digest)(nil),            // 26: sluice.stored.Digest
-	(*AmendRuns)(nil),         // 27: sluice.stored.AmendRuns
-	(*HooksDone)(nil),         // 28: sluice.stored.HooksDone
-	(*Receipt)(nil),           // 29: sluice.stored.Receipt
-	(*api.Transaction)(nil),   // 30: sluice.v1.Transaction
-	(*Plan)(nil),              // 31: sluice.stored.Plan
-	(*AccountRecords)(nil),    // 32: sluice.stored.AccountRecords
-	(*SiteChange)(nil),        // 33: sluice.stored.SiteChange
-	(*api.Crontab)(nil),       // 34: sluice.v1.Crontab
-	(*api.Trigger)(nil),       // 35: sluice.v1.Trigger
-	(*Jobs)(nil),              // 36: sluice.stored.Jobs
+	(*Import)(nil),            // 5: sluice.stored.Import
+	(*ImportedUsage)(nil),     // 6: sluice.stored.ImportedUsage
+	(*AutomationChange)(nil),  // 7: sluice.stored.AutomationChange
+	(*Submit)(nil),            // 8: sluice.stored.Submit
+	(*Stage)(nil),             // 9: sluice.stored.Stage
+	(*StageChange)(nil),       // 10: sluice.stored.StageChange
+	(*Retry)(nil),             // 11: sluice.stored.Retry
+	(*JobEdits)(nil),          // 12: sluice.stored.JobEdits
+	(*JobEdit)(nil),           // 13: sluice.stored.JobEdit
+	(*Request)(nil),           // 14: sluice.stored.Request
+	(*Ending)(nil),            // 15: sluice.stored.Ending
+	(*Shrink)(nil),            // 16: sluice.stored.Shrink
+	(*NodeLoss)(nil),          // 17: sluice.stored.NodeLoss
+	(*HostNews)(nil),          // 18: sluice.stored.HostNews
+	(*ClearedNode)(nil),       // 19: sluice.stored.ClearedNode
+	(*RunFate)(nil),           // 20: sluice.stored.RunFate
+	(*Forget)(nil),            // 21: sluice.stored.Forget
+	(*NodeChange)(nil),        // 22: sluice.stored.NodeChange
+	(*Configure)(nil),         // 23: sluice.stored.Configure
+	(*Partitions)(nil),        // 24: sluice.stored.Partitions
+	(*ReservationChange)(nil), // 25: sluice.stored.ReservationChange
+	(*Restore)(nil),           // 26: sluice.stored.Restore
+	(*SetAside)(nil),          // 27: sluice.stored.SetAside
+	(*Digest)(nil),            // 28: sluice.stored.Digest
+	(*AmendRuns)(nil),         // 29: sluice.stored.AmendRuns
+	(*HooksDone)(nil),         // 30: sluice.stored.HooksDone
+	(*Receipt)(nil),           // 31: sluice.stored.Receipt
+	(*api.Transaction)(nil),   // 32: sluice.v1.Transaction
+	(*Plan)(nil),              // 33: sluice.stored.Plan
+	(*AccountRecords)(nil),    // 34: sluice.stored.AccountRecords
+	(*SiteChange)(nil),        // 35: sluice.stored.SiteChange
+	(*api.JobRun)(nil),        // 36: sluice.v1.JobRun
 	(*Outcome)(nil),           // 37: sluice.stored.Outcome
-	(*Parts)(nil),             // 38: sluice.stored.Parts
-	(*api.Dependency)(nil),    // 39: sluice.v1.Dependency
-	(*api.TaskRange)(nil),     // 40: sluice.v1.TaskRange
-	(api.Hold)(0),             // 41: sluice.v1.Hold
-	(*PartRefs)(nil),          // 42: sluice.stored.PartRefs
-	(api.JobState)(0),         // 43: sluice.v1.JobState
-	(*api.Exit)(nil),          // 44: sluice.v1.Exit
-	(AfterRun)(0),             // 45: sluice.stored.AfterRun
-	(*api.Requeues)(nil),      // 46: sluice.v1.Requeues
-	(*api.Host)(nil),          // 47: sluice.v1.Host
-	(*api.Step)(nil),          // 48: sluice.v1.Step
-	(*Node)(nil),              // 49: sluice.stored.Node
-	(*api.Config)(nil),        // 50: sluice.v1.Config
-	(*api.Partition)(nil),     // 51: sluice.v1.Partition
-	(*api.Reservation)(nil),   // 52: sluice.v1.Reservation
-	(*api.AmendedRun)(nil),    // 53: sluice.v1.AmendedRun
-	(*api.Amendment)(nil),     // 54: sluice.v1.Amendment
+	(*api.DecayedUsage)(nil),  // 38: sluice.v1.DecayedUsage
+	(*api.Crontab)(nil),       // 39: sluice.v1.Crontab
+	(*api.Trigger)(nil),       // 40: sluice.v1.Trigger
+	(*Jobs)(nil),              // 41: sluice.stored.Jobs
+	(*Parts)(nil),             // 42: sluice.stored.Parts
+	(*api.Dependency)(nil),    // 43: sluice.v1.Dependency
+	(*api.TaskRange)(nil),     // 44: sluice.v1.TaskRange
+	(api.Hold)(0),             // 45: sluice.v1.Hold
+	(*PartRefs)(nil),          // 46: sluice.stored.PartRefs
+	(api.JobState)(0),         // 47: sluice.v1.JobState
+	(*api.Exit)(nil),          // 48: sluice.v1.Exit
+	(AfterRun)(0),             // 49: sluice.stored.AfterRun
+	(*api.Requeues)(nil),      // 50: sluice.v1.Requeues
+	(*api.Host)(nil),          // 51: sluice.v1.Host
+	(*api.Step)(nil),          // 52: sluice.v1.Step
+	(*Node)(nil),              // 53: sluice.stored.Node
+	(*api.Config)(nil),        // 54: sluice.v1.Config
+	(*api.Partition)(nil),     // 55: sluice.v1.Partition
+	(*api.Reservation)(nil),   // 56: sluice.v1.Reservation
+	(*api.AmendedRun)(nil),    // 57: sluice.v1.AmendedRun
+	(*api.Amendment)(nil),     // 58: sluice.v1.Amendment
 }
 var file_entry_proto_depIdxs = []int32{
 	2,  // 0: sluice.stored.Entry.decisions:type_name -> sluice.stored.Decision
 	3,  // 1: sluice.stored.Decision.requester:type_name -> sluice.stored.Requester
 	4,  // 2: sluice.stored.Decision.actions:type_name -> sluice.stored.Action
-	29, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
-	30, // 4: sluice.stored.Decision.transactions:type_name -> sluice.v1.Transaction
-	6,  // 5: sluice.stored.Action.submit:type_name -> sluice.stored.Submit
-	7,  // 6: sluice.stored.Action.stage:type_name -> sluice.stored.Stage
-	8,  // 7: sluice.stored.Action.stage_change:type_name -> sluice.stored.StageChange
-	10, // 8: sluice.stored.Action.edits:type_name -> sluice.stored.JobEdits
-	31, // 9: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
-	16, // 10: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
-	19, // 11: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
-	20, // 12: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
-	21, // 13: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
-	22, // 14: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
-	23, // 15: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
-	32, // 16: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
-	33, // 17: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
-	24, // 18: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
-	25, // 19: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
-	26, // 20: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
-	9,  // 21: sluice.stored.Action.retry:type_name -> sluice.stored.Retry
-	28, // 22: sluice.stored.Action.hooks_done:type_name -> sluice.stored.HooksDone
-	27, // 23: sluice.stored.Action.amend_runs:type_name -> sluice.stored.AmendRuns
-	5,  // 24: sluice.stored.Action.automation:type_name -> sluice.stored.AutomationChange
-	34, // 25: sluice.stored.AutomationChange.crontabs:type_name -> sluice.v1.Crontab
-	35, // 26: sluice.stored.AutomationChange.triggers:type_name -> sluice.v1.Trigger
-	35, // 27: sluice.stored.AutomationChange.fired:type_name -> sluice.v1.Trigger
-	36, // 28: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
-	37, // 29: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
-	6,  // 30: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
-	36, // 31: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
-	37, // 32: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
-	37, // 33: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
-	11, // 34: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
-	38, // 35: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
-	39, // 36: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
-	37, // 37: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
-	40, // 38: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
-	12, // 39: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
-	41, // 40: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
-	13, // 41: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
-	15, // 42: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
-	14, // 43: sluice.stored.JobEdit.shrink:type_name -> sluice.stored.Shrink
-	42, // 44: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
-	43, // 45: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
-	44, // 46: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
-	45, // 47: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
-	46, // 48: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
-	13, // 49: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
-	47, // 50: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
-	48, // 51: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
-	18, // 52: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
-	18, // 53: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
-	18, // 54: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
-	17, // 55: sluice.stored.HostNews.cleared:type_name -> sluice.stored.ClearedNode
-	13, // 56: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
-	49, // 57: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
-	50, // 58: sluice.stored.Configure.config:type_name -> sluice.v1.Config
-	51, // 59: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
-	52, // 60: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
-	53, // 61: sluice.stored.AmendRuns.runs:type_name -> sluice.v1.AmendedRun
-	54, // 62: sluice.stored.AmendRuns.amendment:type_name -> sluice.v1.Amendment
-	63, // [63:63] is the sub-list for method output_type
-	63, // [63:63] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	31, // 3: sluice.stored.Decision.receipt:type_name -> sluice.stored.Receipt
+	32, // 4: sluice.stored.Decision.transactions:type_name -> sluice.v1.Transaction
+	8,  // 5: sluice.stored.Action.submit:type_name -> sluice.stored.Submit
+	9,  // 6: sluice.stored.Action.stage:type_name -> sluice.stored.Stage
+	10, // 7: sluice.stored.Action.stage_change:type_name -> sluice.stored.StageChange
+	12, // 8: sluice.stored.Action.edits:type_name -> sluice.stored.JobEdits
+	33, // 9: sluice.stored.Action.plan:type_name -> sluice.stored.Plan
+	18, // 10: sluice.stored.Action.host:type_name -> sluice.stored.HostNews
+	21, // 11: sluice.stored.Action.forget:type_name -> sluice.stored.Forget
+	22, // 12: sluice.stored.Action.nodes:type_name -> sluice.stored.NodeChange
+	23, // 13: sluice.stored.Action.configure:type_name -> sluice.stored.Configure
+	24, // 14: sluice.stored.Action.partitions:type_name -> sluice.stored.Partitions
+	25, // 15: sluice.stored.Action.reservations:type_name -> sluice.stored.ReservationChange
+	34, // 16: sluice.stored.Action.accounts:type_name -> sluice.stored.AccountRecords
+	35, // 17: sluice.stored.Action.site:type_name -> sluice.stored.SiteChange
+	26, // 18: sluice.stored.Action.restore:type_name -> sluice.stored.Restore
+	27, // 19: sluice.stored.Action.set_aside:type_name -> sluice.stored.SetAside
+	28, // 20: sluice.stored.Action.digest:type_name -> sluice.stored.Digest
+	11, // 21: sluice.stored.Action.retry:type_name -> sluice.stored.Retry
+	30, // 22: sluice.stored.Action.hooks_done:type_name -> sluice.stored.HooksDone
+	29, // 23: sluice.stored.Action.amend_runs:type_name -> sluice.stored.AmendRuns
+	7,  // 24: sluice.stored.Action.automation:type_name -> sluice.stored.AutomationChange
+	5,  // 25: sluice.stored.Action.import:type_name -> sluice.stored.Import
+	36, // 26: sluice.stored.Import.runs:type_name -> sluice.v1.JobRun
+	6,  // 27: sluice.stored.Import.usage:type_name -> sluice.stored.ImportedUsage
+	37, // 28: sluice.stored.Import.outcomes:type_name -> sluice.stored.Outcome
+	38, // 29: sluice.stored.ImportedUsage.usage:type_name -> sluice.v1.DecayedUsage
+	39, // 30: sluice.stored.AutomationChange.crontabs:type_name -> sluice.v1.Crontab
+	40, // 31: sluice.stored.AutomationChange.triggers:type_name -> sluice.v1.Trigger
+	40, // 32: sluice.stored.AutomationChange.fired:type_name -> sluice.v1.Trigger
+	41, // 33: sluice.stored.Submit.jobs:type_name -> sluice.stored.Jobs
+	37, // 34: sluice.stored.Submit.outcomes:type_name -> sluice.stored.Outcome
+	8,  // 35: sluice.stored.Stage.parts:type_name -> sluice.stored.Submit
+	41, // 36: sluice.stored.Retry.jobs:type_name -> sluice.stored.Jobs
+	37, // 37: sluice.stored.Retry.array:type_name -> sluice.stored.Outcome
+	37, // 38: sluice.stored.Retry.outcomes:type_name -> sluice.stored.Outcome
+	13, // 39: sluice.stored.JobEdits.edits:type_name -> sluice.stored.JobEdit
+	42, // 40: sluice.stored.JobEdits.parts:type_name -> sluice.stored.Parts
+	43, // 41: sluice.stored.JobEdits.dependency:type_name -> sluice.v1.Dependency
+	37, // 42: sluice.stored.JobEdits.outcomes:type_name -> sluice.stored.Outcome
+	44, // 43: sluice.stored.JobEdit.tasks:type_name -> sluice.v1.TaskRange
+	14, // 44: sluice.stored.JobEdit.request:type_name -> sluice.stored.Request
+	45, // 45: sluice.stored.JobEdit.hold:type_name -> sluice.v1.Hold
+	15, // 46: sluice.stored.JobEdit.end:type_name -> sluice.stored.Ending
+	17, // 47: sluice.stored.JobEdit.lose:type_name -> sluice.stored.NodeLoss
+	16, // 48: sluice.stored.JobEdit.shrink:type_name -> sluice.stored.Shrink
+	46, // 49: sluice.stored.Request.parts:type_name -> sluice.stored.PartRefs
+	47, // 50: sluice.stored.Ending.state:type_name -> sluice.v1.JobState
+	48, // 51: sluice.stored.Ending.exit:type_name -> sluice.v1.Exit
+	49, // 52: sluice.stored.Ending.after:type_name -> sluice.stored.AfterRun
+	50, // 53: sluice.stored.Ending.requeues:type_name -> sluice.v1.Requeues
+	15, // 54: sluice.stored.NodeLoss.end:type_name -> sluice.stored.Ending
+	51, // 55: sluice.stored.HostNews.record:type_name -> sluice.v1.Host
+	52, // 56: sluice.stored.HostNews.steps:type_name -> sluice.v1.Step
+	20, // 57: sluice.stored.HostNews.over:type_name -> sluice.stored.RunFate
+	20, // 58: sluice.stored.HostNews.unheard:type_name -> sluice.stored.RunFate
+	20, // 59: sluice.stored.HostNews.notified:type_name -> sluice.stored.RunFate
+	19, // 60: sluice.stored.HostNews.cleared:type_name -> sluice.stored.ClearedNode
+	15, // 61: sluice.stored.RunFate.end:type_name -> sluice.stored.Ending
+	53, // 62: sluice.stored.NodeChange.put:type_name -> sluice.stored.Node
+	54, // 63: sluice.stored.Configure.config:type_name -> sluice.v1.Config
+	55, // 64: sluice.stored.Partitions.partitions:type_name -> sluice.v1.Partition
+	56, // 65: sluice.stored.ReservationChange.put:type_name -> sluice.v1.Reservation
+	57, // 66: sluice.stored.AmendRuns.runs:type_name -> sluice.v1.AmendedRun
+	58, // 67: sluice.stored.AmendRuns.amendment:type_name -> sluice.v1.Amendment
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_entry_proto_init() }
@@ -2708,13 +2859,14 @@ func file_entry_proto_init() {
 		(*Action_HooksDone)(nil),
 		(*Action_AmendRuns)(nil),
 		(*Action_Automation)(nil),
+		(*Action_Import)(nil),
 	}
-	file_entry_proto_msgTypes[7].OneofWrappers = []any{
+	file_entry_proto_msgTypes[9].OneofWrappers = []any{
 		(*StageChange_Accept)(nil),
 		(*StageChange_QueuePart)(nil),
 		(*StageChange_Discard)(nil),
 	}
-	file_entry_proto_msgTypes[10].OneofWrappers = []any{
+	file_entry_proto_msgTypes[12].OneofWrappers = []any{
 		(*JobEdit_End)(nil),
 		(*JobEdit_Suspend)(nil),
 		(*JobEdit_Lose)(nil),
@@ -2726,7 +2878,7 @@ func file_entry_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_entry_proto_rawDesc), len(file_entry_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -324,6 +324,7 @@ type Job struct {
 	// In a snapshot: the job has ended, and its --notify command has yet to run.
 	NotificationDue bool `protobuf:"varint,33,opt,name=notification_due,json=notificationDue" json:"notification_due,omitempty"`
 	Stopped         bool `protobuf:"varint,45,opt,name=stopped" json:"stopped,omitempty"`
+	Imported        bool `protobuf:"varint,60,opt,name=imported" json:"imported,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -592,6 +593,13 @@ func (x *Job) GetNotificationDue() bool {
 func (x *Job) GetStopped() bool {
 	if x != nil {
 		return x.Stopped
+	}
+	return false
+}
+
+func (x *Job) GetImported() bool {
+	if x != nil {
+		return x.Imported
 	}
 	return false
 }
@@ -1350,7 +1358,7 @@ const file_record_proto_rawDesc = "" +
 	"\x05owner\x18\x01 \x01(\rR\x05owner\x12\x1c\n" +
 	"\tresources\x18\x02 \x01(\rR\tresources\x12\x1a\n" +
 	"\bqueueing\x18\x03 \x01(\rR\bqueueing\x12\x18\n" +
-	"\aprogram\x18\x04 \x01(\rR\aprogram\"\xc7\t\n" +
+	"\aprogram\x18\x04 \x01(\rR\aprogram\"\xe3\t\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -1395,7 +1403,8 @@ const file_record_proto_rawDesc = "" +
 	"\trun_state\x18\x1f \x01(\v2\x17.sluice.stored.RunStateR\brunState\x12/\n" +
 	"\brequeues\x18  \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\x12)\n" +
 	"\x10notification_due\x18! \x01(\bR\x0fnotificationDue\x12\x18\n" +
-	"\astopped\x18- \x01(\bR\astopped\"]\n" +
+	"\astopped\x18- \x01(\bR\astopped\x12\x1a\n" +
+	"\bimported\x18< \x01(\bR\bimported\"]\n" +
 	"\vEnvironment\x12\x1c\n" +
 	"\tvariables\x18\x01 \x03(\tR\tvariables\x120\n" +
 	"\x06limits\x18\x02 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\"\xa0\x01\n" +

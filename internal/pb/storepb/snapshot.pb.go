@@ -50,6 +50,7 @@ type Head struct {
 	Crontabs      []*api.Crontab `protobuf:"bytes,31,rep,name=crontabs" json:"crontabs,omitempty"`
 	Triggers      []*api.Trigger `protobuf:"bytes,32,rep,name=triggers" json:"triggers,omitempty"`
 	LastTriggerId uint32         `protobuf:"varint,33,opt,name=last_trigger_id,json=lastTriggerId" json:"last_trigger_id,omitempty"`
+	ImportedUsage *ImportedUsage `protobuf:"bytes,60,opt,name=imported_usage,json=importedUsage" json:"imported_usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -238,6 +239,13 @@ func (x *Head) GetLastTriggerId() uint32 {
 	return 0
 }
 
+func (x *Head) GetImportedUsage() *ImportedUsage {
+	if x != nil {
+		return x.ImportedUsage
+	}
+	return nil
+}
+
 type Section struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order of id.
@@ -315,7 +323,7 @@ const file_snapshot_proto_rawDesc = "" +
 	"\n" +
 	"\x0esnapshot.proto\x12\rsluice.stored\x1a\raccount.proto\x1a\x10automation.proto\x1a\fconfig.proto\x1a\ventry.proto\x1a\x10membership.proto\x1a\n" +
 	"node.proto\x1a\n" +
-	"plan.proto\x1a\frecord.proto\"\xe4\x06\n" +
+	"plan.proto\x1a\frecord.proto\"\xa9\a\n" +
 	"\x04Head\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\rR\x05level\x12\x14\n" +
@@ -343,7 +351,8 @@ const file_snapshot_proto_rawDesc = "" +
 	"hooks_done\x18\x1e \x01(\v2\x18.sluice.stored.HooksDoneR\thooksDone\x12.\n" +
 	"\bcrontabs\x18\x1f \x03(\v2\x12.sluice.v1.CrontabR\bcrontabs\x12.\n" +
 	"\btriggers\x18  \x03(\v2\x12.sluice.v1.TriggerR\btriggers\x12&\n" +
-	"\x0flast_trigger_id\x18! \x01(\rR\rlastTriggerId\"\xa6\x01\n" +
+	"\x0flast_trigger_id\x18! \x01(\rR\rlastTriggerId\x12C\n" +
+	"\x0eimported_usage\x18< \x01(\v2\x1c.sluice.stored.ImportedUsageR\rimportedUsage\"\xa6\x01\n" +
 	"\aSection\x12'\n" +
 	"\x04jobs\x18\x01 \x01(\v2\x13.sluice.stored.JobsR\x04jobs\x122\n" +
 	"\breceipts\x18\x02 \x03(\v2\x16.sluice.stored.ReceiptR\breceipts\x12*\n" +
@@ -377,9 +386,10 @@ var file_snapshot_proto_goTypes = []any{
 	(*HooksDone)(nil),       // 10: sluice.stored.HooksDone
 	(*api.Crontab)(nil),     // 11: sluice.v1.Crontab
 	(*api.Trigger)(nil),     // 12: sluice.v1.Trigger
-	(*Jobs)(nil),            // 13: sluice.stored.Jobs
-	(*Receipt)(nil),         // 14: sluice.stored.Receipt
-	(*Stage)(nil),           // 15: sluice.stored.Stage
+	(*ImportedUsage)(nil),   // 13: sluice.stored.ImportedUsage
+	(*Jobs)(nil),            // 14: sluice.stored.Jobs
+	(*Receipt)(nil),         // 15: sluice.stored.Receipt
+	(*Stage)(nil),           // 16: sluice.stored.Stage
 }
 var file_snapshot_proto_depIdxs = []int32{
 	2,  // 0: sluice.stored.Head.config:type_name -> sluice.v1.Config
@@ -393,14 +403,15 @@ var file_snapshot_proto_depIdxs = []int32{
 	10, // 8: sluice.stored.Head.hooks_done:type_name -> sluice.stored.HooksDone
 	11, // 9: sluice.stored.Head.crontabs:type_name -> sluice.v1.Crontab
 	12, // 10: sluice.stored.Head.triggers:type_name -> sluice.v1.Trigger
-	13, // 11: sluice.stored.Section.jobs:type_name -> sluice.stored.Jobs
-	14, // 12: sluice.stored.Section.receipts:type_name -> sluice.stored.Receipt
-	15, // 13: sluice.stored.Section.stage:type_name -> sluice.stored.Stage
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 11: sluice.stored.Head.imported_usage:type_name -> sluice.stored.ImportedUsage
+	14, // 12: sluice.stored.Section.jobs:type_name -> sluice.stored.Jobs
+	15, // 13: sluice.stored.Section.receipts:type_name -> sluice.stored.Receipt
+	16, // 14: sluice.stored.Section.stage:type_name -> sluice.stored.Stage
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_snapshot_proto_init() }

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -125,7 +126,7 @@ func (it *interpreter) spawn(program string, environment []string) error {
 	}
 	defer output.Close()
 	cmd := exec.Command(program, "-e", bootstrap)
-	cmd.Env, cmd.Dir = append(environment, "SLUICE_DRIVER="+driver), "/"
+	cmd.Env, cmd.Dir = append(slices.Clip(environment), "SLUICE_DRIVER="+driver), "/"
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = os.Stderr, os.Stderr, []*os.File{input, output}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	it.to, it.from, it.reader = to, from, bufio.NewReader(from)

@@ -1,10 +1,13 @@
 package options
 
 import (
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -39,4 +42,16 @@ func parseLimits(value string) (limits []int32, _ error) {
 		limits = append(limits, limit)
 	}
 	return limits, nil
+}
+
+// LimitsIn reads the limits that Slurm's sbatch passes on in a job's environment.
+func LimitsIn(environment jobenv.Env) (limits []*api.ResourceLimit) {
+	for _, limit := range limitNames {
+		value, _ := environment.Get("SLURM_RLIMIT_" + limit.text)
+		// A letter in front says that --propagate asked for it.
+		if soft, err := strconv.ParseUint(strings.TrimPrefix(value, "U"), 10, 64); err == nil {
+			limits = append(limits, &api.ResourceLimit{Resource: limit.value, Soft: soft})
+		}
+	}
+	return limits
 }

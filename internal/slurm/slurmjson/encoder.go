@@ -60,7 +60,8 @@ func (e *Encoder) Int(key string, n int64) {
 // Text writes a string. Bytes that are not UTF-8 become U+FFFD, and whatever a terminal might obey is escaped.
 func (e *Encoder) Text(key, text string) {
 	e.key(key)
-	b, plain := append(e.buffer, '"'), 0
+	b, plain := e.buffer, 0
+	b = append(b, '"')
 	for i, r := range text {
 		switch {
 		case r == '"' || r == '\\':

@@ -100,8 +100,11 @@ func locate(err error, source string) error {
 	if source == "" {
 		return fault.From(err)
 	}
-	return fault.From(err).Hintf("at %s; nothing was changed", source)
+	return fault.From(err).Hintf("%s", Located(source))
 }
+
+// Located is the last hint of a refusal of the edit with that source.
+func Located(source string) string { return "at " + source + "; nothing was changed" }
 
 func (e *editor) beginOutcome() { e.outcome, e.named = &api.EditOutcome{}, set[string]{} }
 
