@@ -30,7 +30,11 @@ type Member struct {
 	// A bit set: compute, login, admin, controller.
 	Roles uint32 `protobuf:"varint,3,opt,name=roles" json:"roles,omitempty"`
 	// Its Ed25519 public key.
-	Key           []byte `protobuf:"bytes,4,opt,name=key" json:"key,omitempty"`
+	Key []byte `protobuf:"bytes,4,opt,name=key" json:"key,omitempty"`
+	// The id of the token that it joined with.
+	Token string `protobuf:"bytes,5,opt,name=token" json:"token,omitempty"`
+	// The keys that it had before it joined again with an empty disk. They are revoked with it.
+	FormerKeys    []*FormerKey `protobuf:"bytes,6,rep,name=former_keys,json=formerKeys" json:"former_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,6 +97,161 @@ func (x *Member) GetKey() []byte {
 	return nil
 }
 
+func (x *Member) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *Member) GetFormerKeys() []*FormerKey {
+	if x != nil {
+		return x.FormerKeys
+	}
+	return nil
+}
+
+type FormerKey struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
+	// When its last certificate ends, at the latest.
+	Expiry        int64 `protobuf:"varint,2,opt,name=expiry" json:"expiry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FormerKey) Reset() {
+	*x = FormerKey{}
+	mi := &file_site_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FormerKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FormerKey) ProtoMessage() {}
+
+func (x *FormerKey) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FormerKey.ProtoReflect.Descriptor instead.
+func (*FormerKey) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FormerKey) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *FormerKey) GetExpiry() int64 {
+	if x != nil {
+		return x.Expiry
+	}
+	return 0
+}
+
+// What the cluster keeps of a join token, which is not enough to join with.
+type HostToken struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     string                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	Roles  uint32                 `protobuf:"varint,2,opt,name=roles" json:"roles,omitempty"`
+	Expiry int64                  `protobuf:"varint,3,opt,name=expiry" json:"expiry,omitempty"`
+	// A host list of the names that may use it; any if empty.
+	Hosts string `protobuf:"bytes,4,opt,name=hosts" json:"hosts,omitempty"`
+	// It lets a host that has lost its key take its own name again.
+	Rejoin bool `protobuf:"varint,5,opt,name=rejoin" json:"rejoin,omitempty"`
+	// How many hosts had been revoked when it was made. It does not admit those revoked since, which may have a copy.
+	RevokedHosts  uint32 `protobuf:"varint,6,opt,name=revoked_hosts,json=revokedHosts" json:"revoked_hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostToken) Reset() {
+	*x = HostToken{}
+	mi := &file_site_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostToken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostToken) ProtoMessage() {}
+
+func (x *HostToken) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostToken.ProtoReflect.Descriptor instead.
+func (*HostToken) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HostToken) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *HostToken) GetRoles() uint32 {
+	if x != nil {
+		return x.Roles
+	}
+	return 0
+}
+
+func (x *HostToken) GetExpiry() int64 {
+	if x != nil {
+		return x.Expiry
+	}
+	return 0
+}
+
+func (x *HostToken) GetHosts() string {
+	if x != nil {
+		return x.Hosts
+	}
+	return ""
+}
+
+func (x *HostToken) GetRejoin() bool {
+	if x != nil {
+		return x.Rejoin
+	}
+	return false
+}
+
+func (x *HostToken) GetRevokedHosts() uint32 {
+	if x != nil {
+		return x.RevokedHosts
+	}
+	return 0
+}
+
 // Where the configuration was read, with the files for a backup to hold.
 type ConfigSource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -105,7 +264,7 @@ type ConfigSource struct {
 
 func (x *ConfigSource) Reset() {
 	*x = ConfigSource{}
-	mi := &file_site_proto_msgTypes[1]
+	mi := &file_site_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -117,7 +276,7 @@ func (x *ConfigSource) String() string {
 func (*ConfigSource) ProtoMessage() {}
 
 func (x *ConfigSource) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[1]
+	mi := &file_site_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -130,7 +289,7 @@ func (x *ConfigSource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigSource.ProtoReflect.Descriptor instead.
 func (*ConfigSource) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{1}
+	return file_site_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ConfigSource) GetHost() string {
@@ -162,7 +321,7 @@ type GetSiteRequest struct {
 
 func (x *GetSiteRequest) Reset() {
 	*x = GetSiteRequest{}
-	mi := &file_site_proto_msgTypes[2]
+	mi := &file_site_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -174,7 +333,7 @@ func (x *GetSiteRequest) String() string {
 func (*GetSiteRequest) ProtoMessage() {}
 
 func (x *GetSiteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[2]
+	mi := &file_site_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -187,7 +346,7 @@ func (x *GetSiteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSiteRequest.ProtoReflect.Descriptor instead.
 func (*GetSiteRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{2}
+	return file_site_proto_rawDescGZIP(), []int{4}
 }
 
 type SiteStatus struct {
@@ -200,7 +359,7 @@ type SiteStatus struct {
 
 func (x *SiteStatus) Reset() {
 	*x = SiteStatus{}
-	mi := &file_site_proto_msgTypes[3]
+	mi := &file_site_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -212,7 +371,7 @@ func (x *SiteStatus) String() string {
 func (*SiteStatus) ProtoMessage() {}
 
 func (x *SiteStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[3]
+	mi := &file_site_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -225,7 +384,7 @@ func (x *SiteStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SiteStatus.ProtoReflect.Descriptor instead.
 func (*SiteStatus) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{3}
+	return file_site_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SiteStatus) GetLeader() string {
@@ -257,7 +416,7 @@ type MemberStatus struct {
 
 func (x *MemberStatus) Reset() {
 	*x = MemberStatus{}
-	mi := &file_site_proto_msgTypes[4]
+	mi := &file_site_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -269,7 +428,7 @@ func (x *MemberStatus) String() string {
 func (*MemberStatus) ProtoMessage() {}
 
 func (x *MemberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[4]
+	mi := &file_site_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -282,7 +441,7 @@ func (x *MemberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberStatus.ProtoReflect.Descriptor instead.
 func (*MemberStatus) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{4}
+	return file_site_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MemberStatus) GetMember() *Member {
@@ -324,7 +483,7 @@ type GetGrantRequest struct {
 
 func (x *GetGrantRequest) Reset() {
 	*x = GetGrantRequest{}
-	mi := &file_site_proto_msgTypes[5]
+	mi := &file_site_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +495,7 @@ func (x *GetGrantRequest) String() string {
 func (*GetGrantRequest) ProtoMessage() {}
 
 func (x *GetGrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[5]
+	mi := &file_site_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +508,7 @@ func (x *GetGrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGrantRequest.ProtoReflect.Descriptor instead.
 func (*GetGrantRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{5}
+	return file_site_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetGrantRequest) GetJobId() uint32 {
@@ -378,7 +537,7 @@ type LogRef struct {
 
 func (x *LogRef) Reset() {
 	*x = LogRef{}
-	mi := &file_site_proto_msgTypes[6]
+	mi := &file_site_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +549,7 @@ func (x *LogRef) String() string {
 func (*LogRef) ProtoMessage() {}
 
 func (x *LogRef) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[6]
+	mi := &file_site_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +562,7 @@ func (x *LogRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogRef.ProtoReflect.Descriptor instead.
 func (*LogRef) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{6}
+	return file_site_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LogRef) GetJob() *JobRef {
@@ -437,7 +596,7 @@ type GetGrantResponse struct {
 
 func (x *GetGrantResponse) Reset() {
 	*x = GetGrantResponse{}
-	mi := &file_site_proto_msgTypes[7]
+	mi := &file_site_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -449,7 +608,7 @@ func (x *GetGrantResponse) String() string {
 func (*GetGrantResponse) ProtoMessage() {}
 
 func (x *GetGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[7]
+	mi := &file_site_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -462,7 +621,7 @@ func (x *GetGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetGrantResponse.ProtoReflect.Descriptor instead.
 func (*GetGrantResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{7}
+	return file_site_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetGrantResponse) GetGrant() []byte {
@@ -487,7 +646,7 @@ type GetConfigSourceRequest struct {
 
 func (x *GetConfigSourceRequest) Reset() {
 	*x = GetConfigSourceRequest{}
-	mi := &file_site_proto_msgTypes[8]
+	mi := &file_site_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +658,7 @@ func (x *GetConfigSourceRequest) String() string {
 func (*GetConfigSourceRequest) ProtoMessage() {}
 
 func (x *GetConfigSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[8]
+	mi := &file_site_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +671,7 @@ func (x *GetConfigSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigSourceRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigSourceRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{8}
+	return file_site_proto_rawDescGZIP(), []int{10}
 }
 
 type GetTokenRequest struct {
@@ -521,13 +680,14 @@ type GetTokenRequest struct {
 	// In seconds.
 	Life          int64  `protobuf:"varint,2,opt,name=life" json:"life,omitempty"`
 	Hosts         string `protobuf:"bytes,3,opt,name=hosts" json:"hosts,omitempty"`
+	Rejoin        bool   `protobuf:"varint,4,opt,name=rejoin" json:"rejoin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetTokenRequest) Reset() {
 	*x = GetTokenRequest{}
-	mi := &file_site_proto_msgTypes[9]
+	mi := &file_site_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +699,7 @@ func (x *GetTokenRequest) String() string {
 func (*GetTokenRequest) ProtoMessage() {}
 
 func (x *GetTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[9]
+	mi := &file_site_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +712,7 @@ func (x *GetTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTokenRequest.ProtoReflect.Descriptor instead.
 func (*GetTokenRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{9}
+	return file_site_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetTokenRequest) GetRoles() uint32 {
@@ -576,6 +736,13 @@ func (x *GetTokenRequest) GetHosts() string {
 	return ""
 }
 
+func (x *GetTokenRequest) GetRejoin() bool {
+	if x != nil {
+		return x.Rejoin
+	}
+	return false
+}
+
 type GetTokenResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Token         string                 `protobuf:"bytes,1,opt,name=token" json:"token,omitempty"`
@@ -585,7 +752,7 @@ type GetTokenResponse struct {
 
 func (x *GetTokenResponse) Reset() {
 	*x = GetTokenResponse{}
-	mi := &file_site_proto_msgTypes[10]
+	mi := &file_site_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +764,7 @@ func (x *GetTokenResponse) String() string {
 func (*GetTokenResponse) ProtoMessage() {}
 
 func (x *GetTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[10]
+	mi := &file_site_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +777,7 @@ func (x *GetTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTokenResponse.ProtoReflect.Descriptor instead.
 func (*GetTokenResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{10}
+	return file_site_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetTokenResponse) GetToken() string {
@@ -620,16 +787,99 @@ func (x *GetTokenResponse) GetToken() string {
 	return ""
 }
 
+type ListTokensRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensRequest) Reset() {
+	*x = ListTokensRequest{}
+	mi := &file_site_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensRequest) ProtoMessage() {}
+
+func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
+func (*ListTokensRequest) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{13}
+}
+
+type ListTokensResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that have not expired, oldest first.
+	Tokens        []*HostToken `protobuf:"bytes,1,rep,name=tokens" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensResponse) Reset() {
+	*x = ListTokensResponse{}
+	mi := &file_site_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensResponse) ProtoMessage() {}
+
+func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
+func (*ListTokensResponse) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListTokensResponse) GetTokens() []*HostToken {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+// Names a host, or a join token by its id.
 type RevokeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Host          string                 `protobuf:"bytes,1,opt,name=host" json:"host,omitempty"`
+	Token         string                 `protobuf:"bytes,2,opt,name=token" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_site_proto_msgTypes[11]
+	mi := &file_site_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +891,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[11]
+	mi := &file_site_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +904,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{11}
+	return file_site_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RevokeRequest) GetHost() string {
@@ -664,15 +914,24 @@ func (x *RevokeRequest) GetHost() string {
 	return ""
 }
 
+func (x *RevokeRequest) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
 type RevokeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The token that the host joined with, if it is still good for other names.
+	Token         *HostToken `protobuf:"bytes,1,opt,name=token" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_site_proto_msgTypes[12]
+	mi := &file_site_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +943,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[12]
+	mi := &file_site_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +956,86 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{12}
+	return file_site_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RevokeResponse) GetToken() *HostToken {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+type RotateAuthorityRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateAuthorityRequest) Reset() {
+	*x = RotateAuthorityRequest{}
+	mi := &file_site_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateAuthorityRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateAuthorityRequest) ProtoMessage() {}
+
+func (x *RotateAuthorityRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateAuthorityRequest.ProtoReflect.Descriptor instead.
+func (*RotateAuthorityRequest) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{17}
+}
+
+type RotateAuthorityResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateAuthorityResponse) Reset() {
+	*x = RotateAuthorityResponse{}
+	mi := &file_site_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateAuthorityResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateAuthorityResponse) ProtoMessage() {}
+
+func (x *RotateAuthorityResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_site_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateAuthorityResponse.ProtoReflect.Descriptor instead.
+func (*RotateAuthorityResponse) Descriptor() ([]byte, []int) {
+	return file_site_proto_rawDescGZIP(), []int{18}
 }
 
 type GetBackupRequest struct {
@@ -708,7 +1046,7 @@ type GetBackupRequest struct {
 
 func (x *GetBackupRequest) Reset() {
 	*x = GetBackupRequest{}
-	mi := &file_site_proto_msgTypes[13]
+	mi := &file_site_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +1058,7 @@ func (x *GetBackupRequest) String() string {
 func (*GetBackupRequest) ProtoMessage() {}
 
 func (x *GetBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[13]
+	mi := &file_site_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +1071,7 @@ func (x *GetBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBackupRequest.ProtoReflect.Descriptor instead.
 func (*GetBackupRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{13}
+	return file_site_proto_rawDescGZIP(), []int{19}
 }
 
 type BackupPart struct {
@@ -745,7 +1083,7 @@ type BackupPart struct {
 
 func (x *BackupPart) Reset() {
 	*x = BackupPart{}
-	mi := &file_site_proto_msgTypes[14]
+	mi := &file_site_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +1095,7 @@ func (x *BackupPart) String() string {
 func (*BackupPart) ProtoMessage() {}
 
 func (x *BackupPart) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[14]
+	mi := &file_site_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +1108,7 @@ func (x *BackupPart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPart.ProtoReflect.Descriptor instead.
 func (*BackupPart) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{14}
+	return file_site_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BackupPart) GetData() []byte {
@@ -788,7 +1126,7 @@ type GetAgentRequest struct {
 
 func (x *GetAgentRequest) Reset() {
 	*x = GetAgentRequest{}
-	mi := &file_site_proto_msgTypes[15]
+	mi := &file_site_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +1138,7 @@ func (x *GetAgentRequest) String() string {
 func (*GetAgentRequest) ProtoMessage() {}
 
 func (x *GetAgentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[15]
+	mi := &file_site_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +1151,7 @@ func (x *GetAgentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAgentRequest.ProtoReflect.Descriptor instead.
 func (*GetAgentRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{15}
+	return file_site_proto_rawDescGZIP(), []int{21}
 }
 
 type AgentStatus struct {
@@ -832,7 +1170,7 @@ type AgentStatus struct {
 
 func (x *AgentStatus) Reset() {
 	*x = AgentStatus{}
-	mi := &file_site_proto_msgTypes[16]
+	mi := &file_site_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +1182,7 @@ func (x *AgentStatus) String() string {
 func (*AgentStatus) ProtoMessage() {}
 
 func (x *AgentStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[16]
+	mi := &file_site_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +1195,7 @@ func (x *AgentStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentStatus.ProtoReflect.Descriptor instead.
 func (*AgentStatus) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{16}
+	return file_site_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AgentStatus) GetHost() string {
@@ -913,7 +1251,7 @@ type Daemon struct {
 
 func (x *Daemon) Reset() {
 	*x = Daemon{}
-	mi := &file_site_proto_msgTypes[17]
+	mi := &file_site_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +1263,7 @@ func (x *Daemon) String() string {
 func (*Daemon) ProtoMessage() {}
 
 func (x *Daemon) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[17]
+	mi := &file_site_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +1276,7 @@ func (x *Daemon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Daemon.ProtoReflect.Descriptor instead.
 func (*Daemon) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{17}
+	return file_site_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Daemon) GetRole() string {
@@ -965,7 +1303,7 @@ type DownRequest struct {
 
 func (x *DownRequest) Reset() {
 	*x = DownRequest{}
-	mi := &file_site_proto_msgTypes[18]
+	mi := &file_site_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1315,7 @@ func (x *DownRequest) String() string {
 func (*DownRequest) ProtoMessage() {}
 
 func (x *DownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[18]
+	mi := &file_site_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1328,7 @@ func (x *DownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownRequest.ProtoReflect.Descriptor instead.
 func (*DownRequest) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{18}
+	return file_site_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DownRequest) GetCancel() bool {
@@ -1008,7 +1346,7 @@ type DownResponse struct {
 
 func (x *DownResponse) Reset() {
 	*x = DownResponse{}
-	mi := &file_site_proto_msgTypes[19]
+	mi := &file_site_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1358,7 @@ func (x *DownResponse) String() string {
 func (*DownResponse) ProtoMessage() {}
 
 func (x *DownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_site_proto_msgTypes[19]
+	mi := &file_site_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1371,7 @@ func (x *DownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownResponse.ProtoReflect.Descriptor instead.
 func (*DownResponse) Descriptor() ([]byte, []int) {
-	return file_site_proto_rawDescGZIP(), []int{19}
+	return file_site_proto_rawDescGZIP(), []int{25}
 }
 
 var File_site_proto protoreflect.FileDescriptor
@@ -1041,12 +1379,25 @@ var File_site_proto protoreflect.FileDescriptor
 const file_site_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"site.proto\x12\tsluice.v1\x1a\tjob.proto\"^\n" +
+	"site.proto\x12\tsluice.v1\x1a\tjob.proto\"\xab\x01\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05roles\x18\x03 \x01(\rR\x05roles\x12\x10\n" +
-	"\x03key\x18\x04 \x01(\fR\x03key\"\xaa\x01\n" +
+	"\x03key\x18\x04 \x01(\fR\x03key\x12\x14\n" +
+	"\x05token\x18\x05 \x01(\tR\x05token\x125\n" +
+	"\vformer_keys\x18\x06 \x03(\v2\x14.sluice.v1.FormerKeyR\n" +
+	"formerKeys\"5\n" +
+	"\tFormerKey\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
+	"\x06expiry\x18\x02 \x01(\x03R\x06expiry\"\x9c\x01\n" +
+	"\tHostToken\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05roles\x18\x02 \x01(\rR\x05roles\x12\x16\n" +
+	"\x06expiry\x18\x03 \x01(\x03R\x06expiry\x12\x14\n" +
+	"\x05hosts\x18\x04 \x01(\tR\x05hosts\x12\x16\n" +
+	"\x06rejoin\x18\x05 \x01(\bR\x06rejoin\x12#\n" +
+	"\rrevoked_hosts\x18\x06 \x01(\rR\frevokedHosts\"\xaa\x01\n" +
 	"\fConfigSource\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x128\n" +
@@ -1075,16 +1426,24 @@ const file_site_proto_rawDesc = "" +
 	"\x10GetGrantResponse\x12\x14\n" +
 	"\x05grant\x18\x01 \x01(\fR\x05grant\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\bR\boperator\"\x18\n" +
-	"\x16GetConfigSourceRequest\"Q\n" +
+	"\x16GetConfigSourceRequest\"i\n" +
 	"\x0fGetTokenRequest\x12\x14\n" +
 	"\x05roles\x18\x01 \x01(\rR\x05roles\x12\x12\n" +
 	"\x04life\x18\x02 \x01(\x03R\x04life\x12\x14\n" +
-	"\x05hosts\x18\x03 \x01(\tR\x05hosts\"(\n" +
+	"\x05hosts\x18\x03 \x01(\tR\x05hosts\x12\x16\n" +
+	"\x06rejoin\x18\x04 \x01(\bR\x06rejoin\"(\n" +
 	"\x10GetTokenResponse\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\"#\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\"\x13\n" +
+	"\x11ListTokensRequest\"B\n" +
+	"\x12ListTokensResponse\x12,\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.HostTokenR\x06tokens\"9\n" +
 	"\rRevokeRequest\x12\x12\n" +
-	"\x04host\x18\x01 \x01(\tR\x04host\"\x10\n" +
-	"\x0eRevokeResponse\"\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\"<\n" +
+	"\x0eRevokeResponse\x12*\n" +
+	"\x05token\x18\x01 \x01(\v2\x14.sluice.v1.HostTokenR\x05token\"\x18\n" +
+	"\x16RotateAuthorityRequest\"\x19\n" +
+	"\x17RotateAuthorityResponse\"\x12\n" +
 	"\x10GetBackupRequest\" \n" +
 	"\n" +
 	"BackupPart\x12\x12\n" +
@@ -1102,13 +1461,16 @@ const file_site_proto_rawDesc = "" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\"%\n" +
 	"\vDownRequest\x12\x16\n" +
 	"\x06cancel\x18\x01 \x01(\bR\x06cancel\"\x0e\n" +
-	"\fDownResponse2\x9e\x03\n" +
+	"\fDownResponse2\xc3\x04\n" +
 	"\x04Site\x12;\n" +
 	"\aGetSite\x12\x19.sluice.v1.GetSiteRequest\x1a\x15.sluice.v1.SiteStatus\x12C\n" +
 	"\bGetGrant\x12\x1a.sluice.v1.GetGrantRequest\x1a\x1b.sluice.v1.GetGrantResponse\x12M\n" +
 	"\x0fGetConfigSource\x12!.sluice.v1.GetConfigSourceRequest\x1a\x17.sluice.v1.ConfigSource\x12C\n" +
-	"\bGetToken\x12\x1a.sluice.v1.GetTokenRequest\x1a\x1b.sluice.v1.GetTokenResponse\x12=\n" +
-	"\x06Revoke\x12\x18.sluice.v1.RevokeRequest\x1a\x19.sluice.v1.RevokeResponse\x12A\n" +
+	"\bGetToken\x12\x1a.sluice.v1.GetTokenRequest\x1a\x1b.sluice.v1.GetTokenResponse\x12I\n" +
+	"\n" +
+	"ListTokens\x12\x1c.sluice.v1.ListTokensRequest\x1a\x1d.sluice.v1.ListTokensResponse\x12=\n" +
+	"\x06Revoke\x12\x18.sluice.v1.RevokeRequest\x1a\x19.sluice.v1.RevokeResponse\x12X\n" +
+	"\x0fRotateAuthority\x12!.sluice.v1.RotateAuthorityRequest\x1a\".sluice.v1.RotateAuthorityResponse\x12A\n" +
 	"\tGetBackup\x12\x1b.sluice.v1.GetBackupRequest\x1a\x15.sluice.v1.BackupPart0\x012\x80\x01\n" +
 	"\x05Agent\x12>\n" +
 	"\bGetAgent\x12\x1a.sluice.v1.GetAgentRequest\x1a\x16.sluice.v1.AgentStatus\x127\n" +
@@ -1126,59 +1488,72 @@ func file_site_proto_rawDescGZIP() []byte {
 	return file_site_proto_rawDescData
 }
 
-var file_site_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_site_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_site_proto_goTypes = []any{
-	(*Member)(nil),                 // 0: sluice.v1.Member
-	(*ConfigSource)(nil),           // 1: sluice.v1.ConfigSource
-	(*GetSiteRequest)(nil),         // 2: sluice.v1.GetSiteRequest
-	(*SiteStatus)(nil),             // 3: sluice.v1.SiteStatus
-	(*MemberStatus)(nil),           // 4: sluice.v1.MemberStatus
-	(*GetGrantRequest)(nil),        // 5: sluice.v1.GetGrantRequest
-	(*LogRef)(nil),                 // 6: sluice.v1.LogRef
-	(*GetGrantResponse)(nil),       // 7: sluice.v1.GetGrantResponse
-	(*GetConfigSourceRequest)(nil), // 8: sluice.v1.GetConfigSourceRequest
-	(*GetTokenRequest)(nil),        // 9: sluice.v1.GetTokenRequest
-	(*GetTokenResponse)(nil),       // 10: sluice.v1.GetTokenResponse
-	(*RevokeRequest)(nil),          // 11: sluice.v1.RevokeRequest
-	(*RevokeResponse)(nil),         // 12: sluice.v1.RevokeResponse
-	(*GetBackupRequest)(nil),       // 13: sluice.v1.GetBackupRequest
-	(*BackupPart)(nil),             // 14: sluice.v1.BackupPart
-	(*GetAgentRequest)(nil),        // 15: sluice.v1.GetAgentRequest
-	(*AgentStatus)(nil),            // 16: sluice.v1.AgentStatus
-	(*Daemon)(nil),                 // 17: sluice.v1.Daemon
-	(*DownRequest)(nil),            // 18: sluice.v1.DownRequest
-	(*DownResponse)(nil),           // 19: sluice.v1.DownResponse
-	nil,                            // 20: sluice.v1.ConfigSource.FilesEntry
-	(*JobRef)(nil),                 // 21: sluice.v1.JobRef
+	(*Member)(nil),                  // 0: sluice.v1.Member
+	(*FormerKey)(nil),               // 1: sluice.v1.FormerKey
+	(*HostToken)(nil),               // 2: sluice.v1.HostToken
+	(*ConfigSource)(nil),            // 3: sluice.v1.ConfigSource
+	(*GetSiteRequest)(nil),          // 4: sluice.v1.GetSiteRequest
+	(*SiteStatus)(nil),              // 5: sluice.v1.SiteStatus
+	(*MemberStatus)(nil),            // 6: sluice.v1.MemberStatus
+	(*GetGrantRequest)(nil),         // 7: sluice.v1.GetGrantRequest
+	(*LogRef)(nil),                  // 8: sluice.v1.LogRef
+	(*GetGrantResponse)(nil),        // 9: sluice.v1.GetGrantResponse
+	(*GetConfigSourceRequest)(nil),  // 10: sluice.v1.GetConfigSourceRequest
+	(*GetTokenRequest)(nil),         // 11: sluice.v1.GetTokenRequest
+	(*GetTokenResponse)(nil),        // 12: sluice.v1.GetTokenResponse
+	(*ListTokensRequest)(nil),       // 13: sluice.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),      // 14: sluice.v1.ListTokensResponse
+	(*RevokeRequest)(nil),           // 15: sluice.v1.RevokeRequest
+	(*RevokeResponse)(nil),          // 16: sluice.v1.RevokeResponse
+	(*RotateAuthorityRequest)(nil),  // 17: sluice.v1.RotateAuthorityRequest
+	(*RotateAuthorityResponse)(nil), // 18: sluice.v1.RotateAuthorityResponse
+	(*GetBackupRequest)(nil),        // 19: sluice.v1.GetBackupRequest
+	(*BackupPart)(nil),              // 20: sluice.v1.BackupPart
+	(*GetAgentRequest)(nil),         // 21: sluice.v1.GetAgentRequest
+	(*AgentStatus)(nil),             // 22: sluice.v1.AgentStatus
+	(*Daemon)(nil),                  // 23: sluice.v1.Daemon
+	(*DownRequest)(nil),             // 24: sluice.v1.DownRequest
+	(*DownResponse)(nil),            // 25: sluice.v1.DownResponse
+	nil,                             // 26: sluice.v1.ConfigSource.FilesEntry
+	(*JobRef)(nil),                  // 27: sluice.v1.JobRef
 }
 var file_site_proto_depIdxs = []int32{
-	20, // 0: sluice.v1.ConfigSource.files:type_name -> sluice.v1.ConfigSource.FilesEntry
-	4,  // 1: sluice.v1.SiteStatus.members:type_name -> sluice.v1.MemberStatus
-	0,  // 2: sluice.v1.MemberStatus.member:type_name -> sluice.v1.Member
-	6,  // 3: sluice.v1.GetGrantRequest.log:type_name -> sluice.v1.LogRef
-	21, // 4: sluice.v1.LogRef.job:type_name -> sluice.v1.JobRef
-	17, // 5: sluice.v1.AgentStatus.processes:type_name -> sluice.v1.Daemon
-	2,  // 6: sluice.v1.Site.GetSite:input_type -> sluice.v1.GetSiteRequest
-	5,  // 7: sluice.v1.Site.GetGrant:input_type -> sluice.v1.GetGrantRequest
-	8,  // 8: sluice.v1.Site.GetConfigSource:input_type -> sluice.v1.GetConfigSourceRequest
-	9,  // 9: sluice.v1.Site.GetToken:input_type -> sluice.v1.GetTokenRequest
-	11, // 10: sluice.v1.Site.Revoke:input_type -> sluice.v1.RevokeRequest
-	13, // 11: sluice.v1.Site.GetBackup:input_type -> sluice.v1.GetBackupRequest
-	15, // 12: sluice.v1.Agent.GetAgent:input_type -> sluice.v1.GetAgentRequest
-	18, // 13: sluice.v1.Agent.Down:input_type -> sluice.v1.DownRequest
-	3,  // 14: sluice.v1.Site.GetSite:output_type -> sluice.v1.SiteStatus
-	7,  // 15: sluice.v1.Site.GetGrant:output_type -> sluice.v1.GetGrantResponse
-	1,  // 16: sluice.v1.Site.GetConfigSource:output_type -> sluice.v1.ConfigSource
-	10, // 17: sluice.v1.Site.GetToken:output_type -> sluice.v1.GetTokenResponse
-	12, // 18: sluice.v1.Site.Revoke:output_type -> sluice.v1.RevokeResponse
-	14, // 19: sluice.v1.Site.GetBackup:output_type -> sluice.v1.BackupPart
-	16, // 20: sluice.v1.Agent.GetAgent:output_type -> sluice.v1.AgentStatus
-	19, // 21: sluice.v1.Agent.Down:output_type -> sluice.v1.DownResponse
-	14, // [14:22] is the sub-list for method output_type
-	6,  // [6:14] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	1,  // 0: sluice.v1.Member.former_keys:type_name -> sluice.v1.FormerKey
+	26, // 1: sluice.v1.ConfigSource.files:type_name -> sluice.v1.ConfigSource.FilesEntry
+	6,  // 2: sluice.v1.SiteStatus.members:type_name -> sluice.v1.MemberStatus
+	0,  // 3: sluice.v1.MemberStatus.member:type_name -> sluice.v1.Member
+	8,  // 4: sluice.v1.GetGrantRequest.log:type_name -> sluice.v1.LogRef
+	27, // 5: sluice.v1.LogRef.job:type_name -> sluice.v1.JobRef
+	2,  // 6: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.HostToken
+	2,  // 7: sluice.v1.RevokeResponse.token:type_name -> sluice.v1.HostToken
+	23, // 8: sluice.v1.AgentStatus.processes:type_name -> sluice.v1.Daemon
+	4,  // 9: sluice.v1.Site.GetSite:input_type -> sluice.v1.GetSiteRequest
+	7,  // 10: sluice.v1.Site.GetGrant:input_type -> sluice.v1.GetGrantRequest
+	10, // 11: sluice.v1.Site.GetConfigSource:input_type -> sluice.v1.GetConfigSourceRequest
+	11, // 12: sluice.v1.Site.GetToken:input_type -> sluice.v1.GetTokenRequest
+	13, // 13: sluice.v1.Site.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	15, // 14: sluice.v1.Site.Revoke:input_type -> sluice.v1.RevokeRequest
+	17, // 15: sluice.v1.Site.RotateAuthority:input_type -> sluice.v1.RotateAuthorityRequest
+	19, // 16: sluice.v1.Site.GetBackup:input_type -> sluice.v1.GetBackupRequest
+	21, // 17: sluice.v1.Agent.GetAgent:input_type -> sluice.v1.GetAgentRequest
+	24, // 18: sluice.v1.Agent.Down:input_type -> sluice.v1.DownRequest
+	5,  // 19: sluice.v1.Site.GetSite:output_type -> sluice.v1.SiteStatus
+	9,  // 20: sluice.v1.Site.GetGrant:output_type -> sluice.v1.GetGrantResponse
+	3,  // 21: sluice.v1.Site.GetConfigSource:output_type -> sluice.v1.ConfigSource
+	12, // 22: sluice.v1.Site.GetToken:output_type -> sluice.v1.GetTokenResponse
+	14, // 23: sluice.v1.Site.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	16, // 24: sluice.v1.Site.Revoke:output_type -> sluice.v1.RevokeResponse
+	18, // 25: sluice.v1.Site.RotateAuthority:output_type -> sluice.v1.RotateAuthorityResponse
+	20, // 26: sluice.v1.Site.GetBackup:output_type -> sluice.v1.BackupPart
+	22, // 27: sluice.v1.Agent.GetAgent:output_type -> sluice.v1.AgentStatus
+	25, // 28: sluice.v1.Agent.Down:output_type -> sluice.v1.DownResponse
+	19, // [19:29] is the sub-list for method output_type
+	9,  // [9:19] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_site_proto_init() }
@@ -1193,7 +1568,7 @@ func file_site_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_site_proto_rawDesc), len(file_site_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -43,8 +43,12 @@ const (
 	SiteGetConfigSourceProcedure = "/sluice.v1.Site/GetConfigSource"
 	// SiteGetTokenProcedure is the fully-qualified name of the Site's GetToken RPC.
 	SiteGetTokenProcedure = "/sluice.v1.Site/GetToken"
+	// SiteListTokensProcedure is the fully-qualified name of the Site's ListTokens RPC.
+	SiteListTokensProcedure = "/sluice.v1.Site/ListTokens"
 	// SiteRevokeProcedure is the fully-qualified name of the Site's Revoke RPC.
 	SiteRevokeProcedure = "/sluice.v1.Site/Revoke"
+	// SiteRotateAuthorityProcedure is the fully-qualified name of the Site's RotateAuthority RPC.
+	SiteRotateAuthorityProcedure = "/sluice.v1.Site/RotateAuthority"
 	// SiteGetBackupProcedure is the fully-qualified name of the Site's GetBackup RPC.
 	SiteGetBackupProcedure = "/sluice.v1.Site/GetBackup"
 	// AgentGetAgentProcedure is the fully-qualified name of the Agent's GetAgent RPC.
@@ -62,7 +66,10 @@ type SiteClient interface {
 	GetConfigSource(context.Context, *api.GetConfigSourceRequest) (*api.ConfigSource, error)
 	// The rest are for root on an admin host.
 	GetToken(context.Context, *api.GetTokenRequest) (*api.GetTokenResponse, error)
+	ListTokens(context.Context, *api.ListTokensRequest) (*api.ListTokensResponse, error)
 	Revoke(context.Context, *api.RevokeRequest) (*api.RevokeResponse, error)
+	// Replaces the key of the cluster's authority.
+	RotateAuthority(context.Context, *api.RotateAuthorityRequest) (*api.RotateAuthorityResponse, error)
 	// Streams a tar archive.
 	GetBackup(context.Context, *api.GetBackupRequest) (*connect.ServerStreamForClient[api.BackupPart], error)
 }
@@ -102,10 +109,22 @@ func NewSiteClient(httpClient connect.HTTPClient, baseURL string, opts ...connec
 			connect.WithSchema(siteMethods.ByName("GetToken")),
 			connect.WithClientOptions(opts...),
 		),
+		listTokens: connect.NewClient[api.ListTokensRequest, api.ListTokensResponse](
+			httpClient,
+			baseURL+SiteListTokensProcedure,
+			connect.WithSchema(siteMethods.ByName("ListTokens")),
+			connect.WithClientOptions(opts...),
+		),
 		revoke: connect.NewClient[api.RevokeRequest, api.RevokeResponse](
 			httpClient,
 			baseURL+SiteRevokeProcedure,
 			connect.WithSchema(siteMethods.ByName("Revoke")),
+			connect.WithClientOptions(opts...),
+		),
+		rotateAuthority: connect.NewClient[api.RotateAuthorityRequest, api.RotateAuthorityResponse](
+			httpClient,
+			baseURL+SiteRotateAuthorityProcedure,
+			connect.WithSchema(siteMethods.ByName("RotateAuthority")),
 			connect.WithClientOptions(opts...),
 		),
 		getBackup: connect.NewClient[api.GetBackupRequest, api.BackupPart](
@@ -123,7 +142,9 @@ type siteClient struct {
 	getGrant        *connect.Client[api.GetGrantRequest, api.GetGrantResponse]
 	getConfigSource *connect.Client[api.GetConfigSourceRequest, api.ConfigSource]
 	getToken        *connect.Client[api.GetTokenRequest, api.GetTokenResponse]
+	listTokens      *connect.Client[api.ListTokensRequest, api.ListTokensResponse]
 	revoke          *connect.Client[api.RevokeRequest, api.RevokeResponse]
+	rotateAuthority *connect.Client[api.RotateAuthorityRequest, api.RotateAuthorityResponse]
 	getBackup       *connect.Client[api.GetBackupRequest, api.BackupPart]
 }
 
@@ -163,9 +184,27 @@ func (c *siteClient) GetToken(ctx context.Context, req *api.GetTokenRequest) (*a
 	return nil, err
 }
 
+// ListTokens calls sluice.v1.Site.ListTokens.
+func (c *siteClient) ListTokens(ctx context.Context, req *api.ListTokensRequest) (*api.ListTokensResponse, error) {
+	response, err := c.listTokens.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Revoke calls sluice.v1.Site.Revoke.
 func (c *siteClient) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.RevokeResponse, error) {
 	response, err := c.revoke.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RotateAuthority calls sluice.v1.Site.RotateAuthority.
+func (c *siteClient) RotateAuthority(ctx context.Context, req *api.RotateAuthorityRequest) (*api.RotateAuthorityResponse, error) {
+	response, err := c.rotateAuthority.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -186,7 +225,10 @@ type SiteHandler interface {
 	GetConfigSource(context.Context, *api.GetConfigSourceRequest) (*api.ConfigSource, error)
 	// The rest are for root on an admin host.
 	GetToken(context.Context, *api.GetTokenRequest) (*api.GetTokenResponse, error)
+	ListTokens(context.Context, *api.ListTokensRequest) (*api.ListTokensResponse, error)
 	Revoke(context.Context, *api.RevokeRequest) (*api.RevokeResponse, error)
+	// Replaces the key of the cluster's authority.
+	RotateAuthority(context.Context, *api.RotateAuthorityRequest) (*api.RotateAuthorityResponse, error)
 	// Streams a tar archive.
 	GetBackup(context.Context, *api.GetBackupRequest, *connect.ServerStream[api.BackupPart]) error
 }
@@ -222,10 +264,22 @@ func NewSiteHandler(svc SiteHandler, opts ...connect.HandlerOption) (string, htt
 		connect.WithSchema(siteMethods.ByName("GetToken")),
 		connect.WithHandlerOptions(opts...),
 	)
+	siteListTokensHandler := connect.NewUnaryHandlerSimple(
+		SiteListTokensProcedure,
+		svc.ListTokens,
+		connect.WithSchema(siteMethods.ByName("ListTokens")),
+		connect.WithHandlerOptions(opts...),
+	)
 	siteRevokeHandler := connect.NewUnaryHandlerSimple(
 		SiteRevokeProcedure,
 		svc.Revoke,
 		connect.WithSchema(siteMethods.ByName("Revoke")),
+		connect.WithHandlerOptions(opts...),
+	)
+	siteRotateAuthorityHandler := connect.NewUnaryHandlerSimple(
+		SiteRotateAuthorityProcedure,
+		svc.RotateAuthority,
+		connect.WithSchema(siteMethods.ByName("RotateAuthority")),
 		connect.WithHandlerOptions(opts...),
 	)
 	siteGetBackupHandler := connect.NewServerStreamHandlerSimple(
@@ -244,8 +298,12 @@ func NewSiteHandler(svc SiteHandler, opts ...connect.HandlerOption) (string, htt
 			siteGetConfigSourceHandler.ServeHTTP(w, r)
 		case SiteGetTokenProcedure:
 			siteGetTokenHandler.ServeHTTP(w, r)
+		case SiteListTokensProcedure:
+			siteListTokensHandler.ServeHTTP(w, r)
 		case SiteRevokeProcedure:
 			siteRevokeHandler.ServeHTTP(w, r)
+		case SiteRotateAuthorityProcedure:
+			siteRotateAuthorityHandler.ServeHTTP(w, r)
 		case SiteGetBackupProcedure:
 			siteGetBackupHandler.ServeHTTP(w, r)
 		default:
@@ -273,8 +331,16 @@ func (UnimplementedSiteHandler) GetToken(context.Context, *api.GetTokenRequest) 
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.GetToken is not implemented"))
 }
 
+func (UnimplementedSiteHandler) ListTokens(context.Context, *api.ListTokensRequest) (*api.ListTokensResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.ListTokens is not implemented"))
+}
+
 func (UnimplementedSiteHandler) Revoke(context.Context, *api.RevokeRequest) (*api.RevokeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.Revoke is not implemented"))
+}
+
+func (UnimplementedSiteHandler) RotateAuthority(context.Context, *api.RotateAuthorityRequest) (*api.RotateAuthorityResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Site.RotateAuthority is not implemented"))
 }
 
 func (UnimplementedSiteHandler) GetBackup(context.Context, *api.GetBackupRequest, *connect.ServerStream[api.BackupPart]) error {

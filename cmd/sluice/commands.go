@@ -61,7 +61,8 @@ func commands() []*cli.Command {
 		cluster.Up, cluster.Down, cluster.Status, cluster.Link(commands), checkconfig.Command, simulate.Command, apiurl.Command,
 		// A site.
 		cluster.Init, cluster.Join, cluster.Controller, cluster.Agent,
-		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Backup, cluster.Restore, cluster.Log, importer.Command,
+		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Rotate,
+		cluster.Backup, cluster.Restore, cluster.Log, importer.Command,
 		// Started by Sluice itself.
 		cluster.Daemon, keep.Command(commands), sbcast.Receive, notify.Command,
 		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,

@@ -120,7 +120,7 @@ func found(ctx context.Context, h home.Home, o Founding, fill func(*founder) err
 	if err := fill(f); err != nil {
 		return nil, err
 	}
-	credentials, err := d.controller.Members.Credentials(d.host)
+	credentials, err := d.controller.Members.Credentials(d.host, f.self.Key)
 	if err != nil {
 		return nil, err
 	}

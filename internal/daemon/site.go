@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
@@ -27,9 +26,9 @@ import (
 // SiteOptions is what `sluice join`, `sluice controller` and `sluice agent` are given.
 type SiteOptions struct {
 	Controller bool
-	// Join lists addresses of controllers.
+	// Join lists addresses of controllers. Without any, a host joins at those in its token.
 	Join []string
-	// Token is called only if the host has not joined yet.
+	// Token is called only if the host has not joined yet. It is nil if there is none to be had.
 	Token func() (string, error)
 	// Address is where other hosts call this one, if not where they did before.
 	Address string
@@ -181,7 +180,7 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 	}
 	joined := m.settings != nil
 	switch {
-	case !joined && len(options.Join) == 0:
+	case !joined && options.Token == nil:
 		return nil, fault.Hintf(fault.Kind(m.home.Dir+" belongs to no site yet"),
 			"found one with `sluice init`, or join one with `sluice join ADDRESS` and a token")
 	case !joined:
@@ -273,8 +272,8 @@ func (m *member) control() error {
 		}
 	}
 	// A controller that was off for longer than its certificate lasts could not ask for another.
-	credentials, err := m.controller.Members.Credentials(m.host)
-	if err == nil && slices.ContainsFunc(credentials.Roster.Controllers, m.isSelf) {
+	credentials, err := m.controller.Members.Credentials(m.host, m.id.Key)
+	if err == nil {
 		if err := m.id.Renew(credentials); err != nil {
 			m.log.Warn("the certificate was not renewed", "error", err)
 		}
@@ -286,8 +285,6 @@ func (m *member) control() error {
 	}
 	return nil
 }
-
-func (m *member) isSelf(other *api.Member) bool { return slices.Equal(other.Key, m.id.Key) }
 
 func (m *member) route(runs mesh.Runs) {
 	tunnels := &mesh.Tunnels{Controllers: m.controllers, Runs: runs}

@@ -54,16 +54,24 @@ func (h *host) credentials() *tls.Config {
 
 // call speaks to a controller as the host's agent would.
 func (h *host) call(controller *host) hostpbconnect.HostsClient {
-	transport := &http.Transport{DialContext: h.dial, TLSClientConfig: h.credentials(), ForceAttemptHTTP2: true}
+	return h.callWith(h.credentials(), controller)
+}
+
+func (h *host) callWith(credentials *tls.Config, controller *host) hostpbconnect.HostsClient {
+	transport := &http.Transport{DialContext: h.dial, TLSClientConfig: credentials, ForceAttemptHTTP2: true}
 	h.t.Cleanup(transport.CloseIdleConnections)
 	return hostpbconnect.NewHostsClient(&http.Client{Transport: transport}, "https://"+mesh.WithPort(controller.address))
 }
 
 func (h *host) upgrade(to *host, path string, request *hostpb.TunnelRequest) error {
+	return h.upgradeWith(h.credentials(), to, path, request)
+}
+
+func (h *host) upgradeWith(credentials *tls.Config, to *host, path string, request *hostpb.TunnelRequest) error {
 	conn, err := h.dial(h.t.Context(), "tcp", mesh.WithPort(to.address))
 	h.must(err)
 	defer conn.Close()
-	return rpc.Upgrade(h.t.Context(), tls.Client(conn, h.credentials()), path, request)
+	return rpc.Upgrade(h.t.Context(), tls.Client(conn, credentials), path, request)
 }
 
 func wantRefusal(t *testing.T, err error, why string) {
@@ -106,7 +114,7 @@ func TestStrangersAreToldWhy(t *testing.T) {
 	wantRefusal(t, checkIn(c.n[1]), "was revoked")
 	c.login.expect("", "sluice hosts | grep n2 || true")
 	c.n[1].run(`sluice down; rm -r "$SLUICE_HOME"`)
-	c.n[1].refuses("root", join+" <early", "a host was revoked since")
+	c.n[1].refuses("root", join+" <early", "n2 was revoked since")
 	// As an editor on Windows would save it.
 	admin.run(`printf '\xef\xbb\xbf%s\r\n' $(sluice token) >fresh`)
 	c.n[1].command = join + " --token-file fresh"

@@ -124,6 +124,21 @@ func (s *site) rebootBusy(t *testing.T) {
 	s.finish(t)
 }
 
+// loseDisk cuts the power of a host whose state is on no disk, under a job. It comes back with only what its image has.
+func (s *site) loseDisk(t *testing.T) {
+	s.n1.run(t, manual(t, "site.md", "# On an admin host"))
+	s.passToken(t)
+	s.n2.run(t, manual(t, "site.md", "# In the image"))
+	s.n2.run(t, "echo 'tmpfs /var/lib/sluice tmpfs mode=755 0 0' >>/etc/fstab; sync")
+	jobs := s.hold(t, s.n2)
+	s.n2.do(t, "cut")
+	s.powerOn(t, s.n2)
+	s.release(t, jobs, "ended started started")
+	s.finish(t)
+	s.n1.expect(t, "2", "sacctmgr -nP show transactions Action='Add Hosts' | grep -c n2")
+	s.n2.run(t, "sed -i '$d' /etc/fstab; rm /etc/sluice/token")
+}
+
 // cutPower cuts the controller's power while the other host submits one job after another.
 func (s *site) cutPower(t *testing.T) {
 	const before, after = 8, 4
@@ -165,7 +180,8 @@ func (s *site) remove(t *testing.T) {
 		m.await(t, "0", "pgrep -c '^sluice' || true")
 		m.expect(t, "", `find /usr/bin /usr/share/bash-completion -lname '*sluice'; find /etc/systemd -name 'sluice*'
 			systemctl list-units --no-legend --state=running 'sluice*'`)
-		m.run(t, "test -e /var/lib/sluice/cluster.json; rm -r /var/lib/sluice sluice_*.deb")
+		m.run(t, `test -e /var/lib/sluice/cluster.json; ! mountpoint -q /var/lib/sluice || umount /var/lib/sluice
+			rm -r /var/lib/sluice sluice_*.deb`)
 	})
 	s.files.run(t, "rm -f /home/*/runs/*") // job ids begin again
 }

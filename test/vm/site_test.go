@@ -45,6 +45,7 @@ func TestSite(t *testing.T) {
 		{"abuse", s.abuse},
 		{"reboot-busy", s.rebootBusy},
 		{"power-cut", s.cutPower},
+		{"empty-disk", s.loseDisk},
 		{"remove", s.remove},
 		{"ssh-without-sluice", s.loginWithoutSluice},
 		{"from-0.1.0", s.upgradeFirstRelease},

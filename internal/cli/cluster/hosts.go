@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
@@ -34,55 +33,6 @@ func parseForSite[T any](c *cli.Call, options []cli.Option[T], target *T, count 
 		return nil, nil, fault.Hintf(fault.Kind(h.Dir+" belongs to no site"), "`sluice init` founds one")
 	}
 	return siteOf(h), operands, nil
-}
-
-// Token is `sluice token`.
-var Token = &cli.Command{
-	Name: "token", Summary: "Print a token with which hosts can join.",
-	Details: "The roles are compute, login, admin and controller. " +
-		"Any number of hosts can use a token until it expires or a host is revoked.",
-	Options: func() []getopt.Spec { return cli.Specs(tokenOptions) },
-	Run: func(ctx context.Context, c *cli.Call) error {
-		request := &api.GetTokenRequest{Roles: uint32(auth.Compute), Life: int64(time.Hour.Seconds())}
-		site, _, err := parseForSite(c, tokenOptions, request, 0)
-		if err != nil {
-			return err
-		}
-		response, err := site.GetToken(ctx, request)
-		if err == nil {
-			fmt.Fprintln(c.Out, response.Token)
-		}
-		return err
-	},
-}
-
-var tokenOptions = []cli.Option[api.GetTokenRequest]{
-	{Spec: getopt.Spec{Long: "roles", Value: "LIST", Help: "the roles that it gives (default compute)"},
-		Set: func(r *api.GetTokenRequest, text string) error {
-			roles, err := auth.ParseRoles(text)
-			r.Roles = uint32(roles)
-			return err
-		}},
-	{Spec: getopt.Spec{Long: "expires", Value: "DURATION", Help: "how long it lasts (default 1h)"},
-		Set: func(r *api.GetTokenRequest, text string) error {
-			life, err := duration(text)
-			r.Life = int64(life.Seconds())
-			return err
-		}},
-	{Spec: getopt.Spec{Long: "hosts", Value: "HOSTLIST", Help: "the only hosts that may use it"},
-		Set: func(r *api.GetTokenRequest, hosts string) error { r.Hosts = hosts; return oneWord("hosts", hosts) }},
-}
-
-// Revoke is `sluice revoke`.
-var Revoke = &cli.Command{
-	Name: "revoke", Summary: "Remove a host or a controller from the cluster, and refuse its key from now on.", Operands: "HOST",
-	Run: func(ctx context.Context, c *cli.Call) error {
-		site, operands, err := parseForSite(c, nil, &struct{}{}, 1)
-		if err == nil {
-			_, err = site.Revoke(ctx, &api.RevokeRequest{Host: operands[0]})
-		}
-		return err
-	},
 }
 
 // Hosts is `sluice hosts`.

@@ -26,7 +26,9 @@ import (
 const (
 	certificateLife = 365 * 24 * time.Hour
 	maxTokenBytes   = 1 << 20
-	inSiteFolder    = "The state folder is " + home.System + ", unless " + home.Variable + " names another."
+	// imageToken is where the daemon of a host with an empty state folder looks for a token, if it is given none.
+	imageToken   = "/etc/sluice/token"
+	inSiteFolder = "The state folder is " + home.System + ", unless " + home.Variable + " names another."
 )
 
 // Init is `sluice init`.
@@ -190,10 +192,22 @@ func siteDaemon(name, summary string, controller bool) *cli.Command {
 			if err != nil {
 				return err
 			}
-			flags.Token = func() (string, error) { return readToken(flags.tokenFile) }
+			if flags.tokenFile != "" || len(flags.Join) > 0 {
+				flags.Token = func() (string, error) { return readToken(flags.tokenFile) }
+			} else if _, err := os.Lstat(imageToken); err == nil && h.IsSystem() {
+				flags.Token = readImageToken
+			}
 			return daemon.Site(ctx, h, flags.SiteOptions)
 		},
 	}
+}
+
+// readImageToken refuses a token that the host's users can read, as with it they could pose as hosts and get others' jobs.
+func readImageToken() (string, error) {
+	if info, err := os.Stat(imageToken); err == nil && info.Mode().Perm()&0o077 != 0 {
+		return "", fault.Hintf(imageToken+" can be read by others than its owner", "give it the mode 600 in the image")
+	}
+	return readToken(imageToken)
 }
 
 // readToken reads a join token from a file or from standard input. There is no option for the token itself,

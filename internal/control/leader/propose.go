@@ -256,12 +256,6 @@ func (l *Leader) ChangeAccounts(by admit.Actor, req *api.AccountChange) (*api.Ac
 	}
 }
 
-// ChangeSite changes the record of the site's hosts.
-func (l *Leader) ChangeSite(by admit.Actor, change *storepb.SiteChange) error {
-	_, err := l.ask(admit.ChangeSite(admit.NewCall(by, "site", change), change))
-	return err
-}
-
 // Restore starts a new epoch, at least this one, for a state that came from a backup.
 func (l *Leader) Restore(epoch uint64) error {
 	_, err := l.ask(admit.Restore(epoch))

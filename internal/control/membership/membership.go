@@ -4,22 +4,21 @@ package membership
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"crypto/ed25519"
 	"log/slog"
 	"net"
-	"strings"
 	"sync"
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
-	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -58,70 +57,34 @@ func (r *Registry) Recognise(host *auth.Host) (err error) {
 	return err
 }
 
-// Join admits a host that has a token. A controller that does not lead only names the others.
-func (r *Registry) Join(ctx context.Context, req *hostpb.JoinRequest) (*hostpb.Credentials, error) {
-	site, m := r.replica.Site(), req.Member
-	if site.GetAuthority() == nil {
-		return nil, journal.ErrNotLeader
-	}
-	if len(m.GetKey()) != ed25519.PublicKeySize || !validHostName(m.Name) {
-		return nil, fault.Hintf(fault.BadRequest, "a host needs a key, and a name of up to 63 letters, digits, - and _")
-	}
-	leads := r.replica.Journal().Verify() == nil
-	roles, err := auth.Redeem(r.replica.Site(), req.Token, m.Name, time.Now())
-	switch {
-	case !leads:
-		return &hostpb.Credentials{Roster: &hostpb.Roster{Controllers: r.Roster().Controllers}}, nil
-	case err != nil:
-		return nil, err
-	case req.Controller && !roles.Has(auth.Controller):
-		return nil, fault.Hintf(auth.BadToken, "it is for the roles %v; make one with `sluice token --roles controller`", roles)
-	case !req.Controller && roles.Has(auth.Controller):
-		return nil, fault.Hintf(auth.BadToken, "it is for a controller; use it with `sluice controller`")
-	}
-	m.Roles = uint32(roles)
-	if m.Address, err = seenAt(ctx, m.Address); err != nil {
-		return nil, err
-	}
-	joiner := admit.Actor{Audit: func(*storepb.Result, admit.Owners) []*api.Transaction {
-		info := "Roles=" + roles.String() + " Address=" + m.Address
-		return []*api.Transaction{{Action: "Add Hosts", Actor: "root", Host: m.Name, ByToken: true, Where: m.Name, Info: info}}
-	}}
-	if err := r.candidate.ChangeSiteFor(ctx, joiner, &storepb.SiteChange{Admit: m}); err != nil {
-		return nil, err
-	}
-	r.log.Info("a host joined", "host", m.Name, "roles", roles, "address", m.Address)
-	return r.Credentials(m.Name)
-}
-
-func validHostName(name string) bool {
-	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
-	return name != "" && len(name) < 64 && strings.Trim(name, allowed) == ""
-}
-
 // seenAt completes an address that has only a port.
 func seenAt(ctx context.Context, address string) (string, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil || len(address) > 300 {
 		return "", fault.Hintf(fault.BadRequest, "an address is HOST:PORT")
 	}
-	if call, ok := connect.CallInfoForHandlerContext(ctx); ok && host == "" {
-		host, _, _ = net.SplitHostPort(call.Peer().Addr)
-	}
-	return net.JoinHostPort(host, port), nil
+	return net.JoinHostPort(cmp.Or(host, callerIP(ctx)), port), nil
 }
 
-// Credentials makes a member a new certificate.
-func (r *Registry) Credentials(name string) (*hostpb.Credentials, error) {
+func callerIP(ctx context.Context) (ip string) {
+	if call, ok := connect.CallInfoForHandlerContext(ctx); ok {
+		ip, _, _ = net.SplitHostPort(call.Peer().Addr)
+	}
+	return ip
+}
+
+// Credentials makes a new certificate for a member, if it still has that key.
+func (r *Registry) Credentials(name string, key []byte) (*hostpb.Credentials, error) {
 	var m *api.Member
 	var authority *storepb.Authority
 	r.replica.Read(func(s *state.State) { m, authority = s.Member(name), s.Site().GetAuthority() })
-	if m == nil {
+	if m == nil || !bytes.Equal(m.Key, key) {
 		return nil, fault.New(auth.NoCertificate)
 	}
 	certificate, err := auth.Issue(authority, m, time.Now())
 	return &hostpb.Credentials{
-		Certificate: certificate, Authority: authority.Certificate, Address: m.Address, Roster: r.Roster(),
+		Certificate: certificate, Authority: authority.Certificate, Predecessors: authority.Predecessors,
+		Address: m.Address, Roster: r.Roster(),
 	}, err
 }
 
@@ -131,10 +94,15 @@ func (r *Registry) CheckIn(ctx context.Context, host *auth.Host, req *hostpb.Che
 	if err != nil {
 		return nil, err
 	}
-	credentials, err := r.Credentials(host.Name)
+	credentials, err := r.Credentials(host.Name, host.Key)
 	if err == nil && address != credentials.Address && !host.Roles.Has(auth.Controller) {
 		credentials.Address = address
-		moved := &api.Member{Name: host.Name, Address: address, Roles: uint32(host.Roles), Key: host.Key}
+		moved := &api.Member{}
+		r.replica.Read(func(s *state.State) { proto.Merge(moved, s.Member(host.Name)) })
+		if !bytes.Equal(moved.Key, host.Key) {
+			return nil, fault.New(auth.NoCertificate)
+		}
+		moved.Address = address
 		err = r.candidate.ChangeSite(ctx, &storepb.SiteChange{Admit: moved})
 	}
 	return credentials, err

@@ -17,6 +17,7 @@ import (
 func (r *Registry) Roster() (roster *hostpb.Roster) {
 	r.replica.Read(func(s *state.State) {
 		roster = &hostpb.Roster{Epoch: s.Epoch(), Version: s.Site().GetVersion(), Revoked: s.Site().GetRevoked()}
+		roster.Authorities = auth.Certificates(s.Site().GetAuthority())
 		for _, m := range s.Site().GetMembers() {
 			if auth.Roles(m.Roles).Has(auth.Controller) {
 				roster.Controllers = append(roster.Controllers, m)
@@ -50,6 +51,7 @@ func (b *Rosters) post(roster *hostpb.Roster) {
 	if old := b.roster; old != nil {
 		same := &hostpb.Roster{
 			Epoch: old.Epoch, Version: roster.Version, Controllers: old.Controllers, Revoked: old.Revoked, Term: old.Term,
+			Authorities: old.Authorities,
 		}
 		if proto.Equal(roster, same) {
 			return

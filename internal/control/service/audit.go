@@ -24,9 +24,6 @@ var ownJobs = []string{
 	apiconnect.SluiceSubmitProcedure, apiconnect.SluiceAllocateProcedure, apiconnect.SluiceRetryProcedure,
 }
 
-// statelessChanges are the calls that grant something and log nothing, so that their record needs an entry of its own.
-var statelessChanges = []string{apiconnect.TokensGetUserTokenProcedure, apiconnect.SiteGetTokenProcedure}
-
 // origin is who makes a call, and from where.
 type origin struct {
 	uid               uint32

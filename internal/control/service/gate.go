@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 
 	"connectrpc.com/connect"
 
+	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
@@ -61,8 +61,8 @@ func (g gate) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 		if ctx, err = g.enter(ctx, request.Spec().Procedure, request.Header(), request.Any()); err == nil {
 			response, err = next(ctx, request)
 		}
-		// A token is withheld unless its record has been committed.
-		if err == nil && slices.Contains(statelessChanges, request.Spec().Procedure) {
+		// A user's token changes no state, so its record needs an entry of its own. It is withheld unless that is committed.
+		if err == nil && request.Spec().Procedure == apiconnect.TokensGetUserTokenProcedure {
 			if err = leaderOf(ctx).Record(caller(ctx), admit.Owners{}); err != nil {
 				response = nil
 			}

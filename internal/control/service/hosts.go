@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
+	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
@@ -61,6 +62,9 @@ type hostService struct {
 
 func (h hostService) Join(ctx context.Context, req *hostpb.JoinRequest) (*hostpb.Credentials, error) {
 	credentials, err := h.server.members.Join(ctx, req)
+	if fault.Is(err, membership.NameInUse) {
+		return nil, rpc.EncodeError(connect.CodeUnavailable, err)
+	}
 	return credentials, onWire(err)
 }
 

@@ -77,7 +77,9 @@ var rights = []right{
 	{apiconnect.SluiceReconfigureProcedure, admin},
 	{apiconnect.SiteGetConfigSourceProcedure, admin},
 	{apiconnect.SiteGetTokenProcedure, admin},
+	{apiconnect.SiteListTokensProcedure, admin},
 	{apiconnect.SiteRevokeProcedure, admin},
+	{apiconnect.SiteRotateAuthorityProcedure, admin},
 	{apiconnect.SiteGetBackupProcedure, admin},
 }
 

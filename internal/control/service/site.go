@@ -2,19 +2,18 @@ package service
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/control/backup"
 	"github.com/sluice-hpc/sluice/internal/control/membership"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
-	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -67,21 +66,23 @@ func (srv *Server) GetConfigSource(context.Context, *api.GetConfigSourceRequest)
 
 // GetToken makes a token with which hosts can join.
 func (srv *Server) GetToken(ctx context.Context, req *api.GetTokenRequest) (*api.GetTokenResponse, error) {
+	if _, err := srv.asRoot(ctx); err != nil {
+		return nil, err
+	}
+	text, err := srv.members.NewToken(caller(ctx), req)
+	return &api.GetTokenResponse{Token: text}, err
+}
+
+// ListTokens lists the join tokens that are still good.
+func (srv *Server) ListTokens(ctx context.Context, _ *api.ListTokensRequest) (*api.ListTokensResponse, error) {
 	site, err := srv.asRoot(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if req.Roles == 0 || req.Roles > uint32(auth.AllRoles) || req.Life <= 0 {
-		return nil, fault.Hintf(fault.BadRequest, "a token needs roles and a time to live")
-	}
-	if _, err := hostlist.Expand(req.Hosts); err != nil {
-		return nil, fault.Hintf(fault.InvalidNode, "%v", err)
-	}
-	token := &hostpb.Token{
-		Roles: req.Roles, Expiry: time.Now().Unix() + req.Life, Hosts: req.Hosts, Revocations: uint32(len(site.Revoked)),
-	}
-	return &api.GetTokenResponse{Token: auth.TokenText(site.Authority, token)}, nil
+	return &api.ListTokensResponse{Tokens: slices.DeleteFunc(slices.Clone(site.Tokens), expired)}, nil
 }
+
+func expired(token *api.HostToken) bool { return token.GetExpiry() <= time.Now().Unix() }
 
 // GetSite lists the site's hosts.
 func (srv *Server) GetSite(context.Context, *api.GetSiteRequest) (*api.SiteStatus, error) {
@@ -91,12 +92,36 @@ func (srv *Server) GetSite(context.Context, *api.GetSiteRequest) (*api.SiteStatu
 	return srv.members.Status(), nil
 }
 
-// Revoke puts a host out of the site.
+// Revoke puts a host out of the site, or voids a join token.
 func (srv *Server) Revoke(ctx context.Context, req *api.RevokeRequest) (*api.RevokeResponse, error) {
 	if _, err := srv.asRoot(ctx); err != nil {
 		return nil, err
 	}
-	return &api.RevokeResponse{}, srv.members.Revoke(ctx, caller(ctx), req.Host)
+	response := &api.RevokeResponse{}
+	if (req.Host == "") == (req.Token == "") {
+		return nil, fault.Hintf(fault.BadRequest, "name a host or a token")
+	} else if req.Token != "" {
+		return response, leaderOf(ctx).ChangeSite(caller(ctx), &storepb.SiteChange{RemoveTokens: []string{req.Token}})
+	}
+	srv.replica.Read(func(s *state.State) {
+		if token := s.HostToken(s.Member(req.Host).GetToken()); !expired(token) && token.Hosts != req.Host {
+			response.Token = token
+		}
+	})
+	return response, srv.members.Revoke(ctx, caller(ctx), req.Host)
+}
+
+// RotateAuthority gives the site a new authority.
+func (srv *Server) RotateAuthority(ctx context.Context, _ *api.RotateAuthorityRequest) (*api.RotateAuthorityResponse, error) {
+	site, err := srv.asRoot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	successor, err := auth.Successor(site.Authority)
+	if err != nil {
+		return nil, err
+	}
+	return &api.RotateAuthorityResponse{}, leaderOf(ctx).Rotate(caller(ctx), successor)
 }
 
 // GetBackup streams the archive of `sluice backup`.

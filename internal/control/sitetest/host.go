@@ -71,7 +71,7 @@ func (h *Host) found(fill func(*controller.Controller, *api.Member)) {
 	c, err := controller.Open(controller.Options{Replica: h.replicaOptions(), Paused: true})
 	h.site.must(err)
 	fill(c, h.member(auth.Controller|auth.Admin))
-	credentials, err := c.Members.Credentials(h.Name)
+	credentials, err := c.Members.Credentials(h.Name, h.member(0).Key)
 	h.site.must(err)
 	h.site.must(mesh.Store(h.home, credentials))
 	h.site.must(c.Close())

@@ -156,6 +156,10 @@ func logCommand(action *storepb.Action) *command {
 	return fromCluster(func() *admit.Request { return admit.Log(action) })
 }
 
+func importCommand(imported *storepb.Import) *command {
+	return fromCluster(func() *admit.Request { return admit.Import(admit.Actor{}, imported) })
+}
+
 func siteCommand(change *storepb.SiteChange) *command {
 	return fromCluster(func() *admit.Request { return admit.ChangeSite(admit.Call{}, change) })
 }

@@ -331,10 +331,13 @@ func (w *world) keepHouse() {
 	w.do(pick(w,
 		siteCommand(&storepb.SiteChange{Admit: member, Authority: &storepb.Authority{CertificateLife: hour}}),
 		siteCommand(&storepb.SiteChange{Revoke: []string{member.Name}}),
+		siteCommand(&storepb.SiteChange{AddToken: &api.HostToken{Id: member.Name}}),
+		siteCommand(&storepb.SiteChange{RemoveTokens: []string{member.Name}}),
 		setAsideCommand(&storepb.SetAside{Hold: w.recentIDs()}),
 		setAsideCommand(&storepb.SetAside{HoldAll: true}),
 		planCommand(&storepb.Plan{Habits: []*storepb.Habit{{Uid: simulatedUsers[0], Weight: 1, Mean: 1, MeanInverse: 1}}}),
 		helloCommand("login", "first"),
+		importCommand(&storepb.Import{Usage: &storepb.ImportedUsage{}, Dependents: w.recentIDs()}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_Host{Host: &storepb.HostNews{Host: "login", Gone: true}}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_HooksDone{HooksDone: &storepb.HooksDone{Epilog: 1, Completion: 2}}}),
 		logCommand(&storepb.Action{Kind: &storepb.Action_AmendRuns{AmendRuns: &storepb.AmendRuns{

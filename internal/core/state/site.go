@@ -24,15 +24,31 @@ func (s *State) Member(name string) *api.Member {
 	return nil
 }
 
+// HostToken returns the join token with that id, or nil. It may have expired.
+func (s *State) HostToken(id string) *api.HostToken {
+	if i := slices.IndexFunc(s.site.GetTokens(), func(t *api.HostToken) bool { return t.Id == id }); i >= 0 {
+		return s.site.Tokens[i]
+	}
+	return nil
+}
+
 func (s *State) changeSite(change *storepb.SiteChange) {
 	old := s.site
 	site := &storepb.SiteRecord{
 		Version: old.Version + 1, Authority: cmp.Or(change.Authority, old.Authority), Source: cmp.Or(change.Source, old.Source),
 		Members: slices.Clone(old.Members), Revoked: slices.Clip(old.Revoked),
+		Tokens: slices.Clip(old.Tokens), RevokedHosts: slices.Clip(old.RevokedHosts),
+	}
+	if change.Authority != nil {
+		site.Tokens = nil
 	}
 	for _, name := range change.Revoke {
 		if i, ok := findMember(site.Members, name); ok {
 			site.Revoked = append(site.Revoked, site.Members[i].Key)
+			for _, former := range site.Members[i].FormerKeys {
+				site.Revoked = append(site.Revoked, former.Key)
+			}
+			site.RevokedHosts = append(site.RevokedHosts, name)
 			site.Members = slices.Delete(site.Members, i, i+1)
 		}
 	}
@@ -42,6 +58,13 @@ func (s *State) changeSite(change *storepb.SiteChange) {
 		} else {
 			site.Members = slices.Insert(site.Members, i, m)
 		}
+	}
+	if len(change.RemoveTokens) > 0 {
+		removed := func(t *api.HostToken) bool { return slices.Contains(change.RemoveTokens, t.Id) }
+		site.Tokens = slices.DeleteFunc(slices.Clone(site.Tokens), removed)
+	}
+	if change.AddToken != nil {
+		site.Tokens = append(site.Tokens, change.AddToken)
 	}
 	s.site = site
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
-// listingOnly has the fields of api.Job that only listings fill in.
-var listingOnly = []protoreflect.Name{"planned_nodes", "least_nodes", "accrue_time"}
+// listingOnly has the fields of api.Job that only listings or history fill in.
+var listingOnly = []protoreflect.Name{"planned_nodes", "least_nodes", "accrue_time", "ran_in_slurm"}
 
 // distinctValue is a value for a field that no other field of the message gets, where the type allows that.
 func distinctValue(t *testing.T, m protoreflect.Message, field protoreflect.FieldDescriptor) protoreflect.Value {

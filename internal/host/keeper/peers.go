@@ -23,8 +23,13 @@ func (r *run) startRemoteStep(
 ) (inbox *queue[*hostpb.StepInput], hangUp func()) {
 	ctx, hangUp := context.WithCancel(context.Background())
 	inbox = &queue[*hostpb.StepInput]{}
-	node, grant := launch.Share.Node, r.grant
-	dial := func(ctx context.Context) (net.Conn, error) { return r.k.DialNode(ctx, grant, node) }
+	node := launch.Share.Node
+	dial := func(ctx context.Context) (net.Conn, error) {
+		r.mu.Lock()
+		grant := r.grant // it is replaced when the authority is rotated
+		r.mu.Unlock()
+		return r.k.DialNode(ctx, grant, node)
+	}
 	go func() {
 		defer hangUp()
 		// While the link is down we cannot tell whether the tasks still run. So once they have started, we try to reconnect

@@ -52,6 +52,9 @@ func NewAuthority(secret []byte, revoked [][]byte) *Authority {
 	return &Authority{&storepb.Authority{Seed: seed[:]}, revoked}
 }
 
+// SameKey reports whether two authorities come from the same secret.
+func (a *Authority) SameKey(other *Authority) bool { return slices.Equal(a.key.Seed, other.key.Seed) }
+
 func (a *Authority) private() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(a.key.Seed) }
 
 // claims is what a token says. The user's name is under Slurm's key, for programs that read it. The numbers are what counts.

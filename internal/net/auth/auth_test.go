@@ -31,7 +31,7 @@ func TestVerifySaysWhy(t *testing.T) {
 		}
 	}
 	for _, skew := range []time.Duration{0, -3 * time.Hour, 30 * time.Minute} {
-		host, err := Verify(root, chain(ours), now.Add(skew))
+		host, err := (Lineage{root}).Verify(chain(ours), now.Add(skew))
 		if err != nil || host.Name != "n1" || host.Roles != Compute|Login || !host.Key.Equal(key) || host.Life != time.Hour {
 			t.Errorf("with a clock %v off: got %+v, %v", skew, host, err)
 		}
@@ -44,8 +44,30 @@ func TestVerifySaysWhy(t *testing.T) {
 		{nil, 0, NoCertificate}, {chain(theirs), 0, Mismatch}, {chain(ours), 2 * time.Hour, Expired},
 		{[]*x509.Certificate{root}, 0, NoCertificate},
 	} {
-		if _, err := Verify(root, c.chain, now.Add(c.after)); !fault.Is(err, c.want) {
+		if _, err := (Lineage{root}).Verify(c.chain, now.Add(c.after)); !fault.Is(err, c.want) {
 			t.Errorf("got %v, want %v", err, c.want)
+		}
+	}
+}
+
+func TestOnlyTheLatestAuthorityCanNameASuccessor(t *testing.T) {
+	first := must(NewAuthority("a", time.Hour))
+	second, rival := must(Successor(first)), must(Successor(first))
+	third := must(Successor(second))
+	fourth, rivalsHeir := must(Successor(third)), must(Successor(rival))
+	// It claims the true predecessors, but was signed with the first key, which has leaked.
+	forged := must(Successor(first))
+	forged.Predecessors = Certificates(second)
+	ours := must(ParseLineage(Certificates(second)))
+	for i, c := range []struct {
+		issuer     *storepb.Authority
+		generation int // 0 for a refusal
+	}{{first, 1}, {second, 2}, {third, 3}, {fourth, 4}, {rival, 0}, {rivalsHeir, 0}, {forged, 0}} {
+		leaf := must(Issue(c.issuer, &api.Member{Name: "n1", Roles: uint32(Compute), Key: PublicKey(first)}, time.Now()))
+		chain := must(ParseLineage(append([][]byte{leaf}, Certificates(c.issuer)...)))
+		host, err := ours.Verify(chain, time.Now())
+		if c.generation == 0 && !fault.Is(err, Mismatch) || c.generation > 0 && (err != nil || host.Generation != c.generation) {
+			t.Errorf("case %d: got %+v, %v", i, host, err)
 		}
 	}
 }
@@ -56,8 +78,8 @@ func TestRedeem(t *testing.T) {
 	token := func(a *storepb.Authority, expiry int64, hosts string, revocations uint32) string {
 		return TokenText(a, &hostpb.Token{Roles: uint32(Login), Expiry: expiry, Hosts: hosts, Revocations: revocations})
 	}
-	if roles, err := Redeem(site, token(site.Authority, 1001, "n[1-2]", 1), "n2", now); roles != Login || err != nil {
-		t.Errorf("got %v, %v", roles, err)
+	if got, err := Redeem(site, token(site.Authority, 1001, "n[1-2]", 1), "n2", now); Roles(got.GetRoles()) != Login {
+		t.Errorf("got %v, %v", got, err)
 	}
 	for text, want := range map[string]fault.Kind{
 		token(site.Authority, 1000, "", 1):                       BadToken,

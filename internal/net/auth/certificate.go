@@ -27,6 +27,7 @@ const (
 	Expired       fault.Kind = "A host's certificate is not valid now"
 	Revoked       fault.Kind = "This host was revoked"
 	BadToken      fault.Kind = "The join token was refused"
+	Outdated      fault.Kind = "A host has yet to renew its certificate"
 )
 
 // ParseRoles reads a comma-separated list of roles. A controller holds the authority's key, so it is an admin host too.
@@ -44,25 +45,6 @@ func ParseRoles(text string) (roles Roles, err error) {
 	}
 	return roles, nil
 }
-
-// NewAuthority makes a cluster's certificate authority, whose hosts' certificates last for life.
-func NewAuthority(cluster string, life time.Duration) (*storepb.Authority, error) {
-	public, key, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return nil, err
-	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: cluster}, NotBefore: time.Now().Add(-backdate), NotAfter: time.Now().AddDate(100, 0, 0),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
-	}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
-	return &storepb.Authority{Certificate: certificate, Seed: key.Seed(), CertificateLife: int64(life.Seconds())}, err
-}
-
-func keyOf(a *storepb.Authority) ed25519.PrivateKey { return ed25519.NewKeyFromSeed(a.Seed) }
-
-// PublicKey returns the key that checks an authority's signatures.
-func PublicKey(a *storepb.Authority) ed25519.PublicKey { return keyOf(a).Public().(ed25519.PublicKey) }
 
 // Issue makes a member's certificate.
 func Issue(a *storepb.Authority, m *api.Member, now time.Time) ([]byte, error) {
@@ -86,6 +68,8 @@ type Host struct {
 	Key   ed25519.PublicKey
 	// Life is how long the certificate lasts in all.
 	Life time.Duration
+	// Generation numbers the authority that signed it, from 1 for the cluster's first. Only Verify sets it.
+	Generation int
 }
 
 // Describe reads a certificate without checking it.
@@ -102,13 +86,15 @@ func Describe(certificate *x509.Certificate) (*Host, error) {
 }
 
 // Verify returns the host that a TLS peer's certificates show it to be, or says why they do not.
-func Verify(authority *x509.Certificate, chain []*x509.Certificate, now time.Time) (*Host, error) {
+// The authority that vouches for it may have been replaced, which the caller can tell by Host.Generation.
+func (l Lineage) Verify(chain []*x509.Certificate, now time.Time) (*Host, error) {
 	if len(chain) == 0 {
 		return nil, fault.Hintf(NoCertificate,
 			"it has no certificate; join with `sluice agent --join ADDRESS` and a token from `sluice token`")
 	}
 	leaf, roots := chain[0], x509.NewCertPool()
-	roots.AddCert(authority)
+	issuer := l.follow(chain[1:])
+	roots.AddCert(issuer[0])
 	_, err := leaf.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: now})
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		return nil, fault.Hintf(Expired,
@@ -117,9 +103,13 @@ func Verify(authority *x509.Certificate, chain []*x509.Certificate, now time.Tim
 			leaf.Subject.CommonName, stamp(leaf.NotBefore), stamp(leaf.NotAfter), stamp(now))
 	} else if err != nil {
 		return nil, fault.Hintf(Mismatch, "the certificate of %s comes from another cluster (named %s), not from this one (%s)",
-			leaf.Subject.CommonName, leaf.Issuer.CommonName, authority.Subject.CommonName)
+			leaf.Subject.CommonName, leaf.Issuer.CommonName, l[0].Subject.CommonName)
 	}
-	return Describe(leaf)
+	host, err := Describe(leaf)
+	if err == nil {
+		host.Generation = len(issuer)
+	}
+	return host, err
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

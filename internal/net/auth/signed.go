@@ -2,21 +2,15 @@ package auth
 
 import (
 	"crypto/ed25519"
-	"encoding/base64"
 	"errors"
 	"slices"
-	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
-
-const tokenPrefix = "sluice1."
 
 var errForged = errors.New("it is not signed by this cluster")
 
@@ -42,52 +36,6 @@ func Open(authority ed25519.PublicKey, data []byte, message proto.Message) error
 		return errForged
 	}
 	return proto.Unmarshal(signed.Message, message)
-}
-
-// TokenText signs a token, and writes it as one word.
-func TokenText(a *storepb.Authority, token *hostpb.Token) string {
-	token.Authority = PublicKey(a)
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(Sign(a, token))
-}
-
-// ParseToken reads a token and checks that it is whole. Whether its authority is the right one is for the caller to say.
-func ParseToken(text string) (*hostpb.Token, error) {
-	encoded, ok := strings.CutPrefix(text, tokenPrefix)
-	if !ok {
-		return nil, fault.Hintf(BadToken, "a token is one word that begins with %q; `sluice token` makes one", tokenPrefix)
-	}
-	signed, token := &hostpb.Signed{}, &hostpb.Token{}
-	data, err := base64.RawURLEncoding.DecodeString(encoded)
-	if err == nil {
-		// The key to check it with is inside it.
-		err = errors.Join(proto.Unmarshal(data, signed), proto.Unmarshal(signed.Message, token))
-	}
-	if err == nil {
-		err = Open(token.Authority, data, token)
-	}
-	if err != nil {
-		return nil, fault.Hintf(BadToken, "it is cut short or altered")
-	}
-	return token, nil
-}
-
-// Redeem returns the roles that a token gives the host with that name.
-func Redeem(site *storepb.SiteRecord, text, name string, now time.Time) (Roles, error) {
-	token, err := ParseToken(text)
-	switch {
-	case err != nil:
-		return 0, err
-	case !PublicKey(site.Authority).Equal(ed25519.PublicKey(token.Authority)):
-		return 0, fault.Hintf(Mismatch, "the token comes from another cluster")
-	case now.Unix() >= token.Expiry:
-		return 0, fault.Hintf(BadToken, "it expired at %s; `sluice token` makes another", stamp(time.Unix(token.Expiry, 0)))
-	case int(token.Revocations) != len(site.Revoked):
-		return 0, fault.Hintf(BadToken, "a host was revoked since it was made; `sluice token` makes another")
-	}
-	if names, _ := hostlist.Expand(token.Hosts); token.Hosts != "" && !slices.Contains(names, name) {
-		return 0, fault.Hintf(BadToken, "it is for %s, not for %s", token.Hosts, name)
-	}
-	return Roles(token.Roles), nil
 }
 
 // Admit decides whether the host named here opens a tunnel to its keeper for another host. The grant says whose the job is and

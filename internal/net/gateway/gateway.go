@@ -58,6 +58,7 @@ type Gateway struct {
 	mu          sync.Mutex
 	certificate *tls.Certificate
 	issued      time.Time
+	issuer      *apitoken.Authority
 	calls       map[uint32]int
 }
 
@@ -77,15 +78,15 @@ func (g *Gateway) Serve(listener net.Listener) *http.Server {
 func (g *Gateway) currentCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if time.Since(g.issued) < 24*time.Hour {
-		return g.certificate, nil
-	}
 	authority, err := g.Authority()
 	if err != nil {
 		return nil, err
 	}
+	if time.Since(g.issued) < 24*time.Hour && authority.SameKey(g.issuer) {
+		return g.certificate, nil
+	}
 	if g.certificate, err = authority.Issue(g.Names, time.Now()); err == nil {
-		g.issued = time.Now()
+		g.issued, g.issuer = time.Now(), authority
 	}
 	return g.certificate, err
 }

@@ -230,7 +230,7 @@ func unavailable(cause error) error {
 
 // isRefusal reports whether a controller turned this host away, or this host the controller, so that waiting will not help.
 func isRefusal(err error) bool {
-	if fault.Is(err, auth.Mismatch) || fault.Is(err, auth.Expired) {
+	if fault.Is(err, auth.Mismatch) || fault.Is(err, auth.Expired) || fault.Is(err, auth.BadToken) {
 		return true
 	}
 	return connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable

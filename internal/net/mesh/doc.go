@@ -2,7 +2,8 @@
 // certificate means, and package gateway is the port for callers from outside.
 //
 // A host joins once, with a token, and gets a certificate that names it and its roles (join.go). That, its key, and the roster
-// of controllers are its Identity, which it keeps on disk (identity.go) and renews (upkeep.go).
+// of controllers are its Identity, which it keeps on disk (identity.go) and renews (upkeep.go). From the roster it learns
+// whom to stop trusting: a host that is revoked, or an authority that is replaced (trust.go).
 //
 // A host follows every controller, so that it knows at once which one leads (controllers.go). Three things go to the leader:
 //

@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
@@ -22,7 +23,6 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -44,18 +44,22 @@ const dialTimeout = 3 * time.Second
 type Identity struct {
 	auth.Host
 	home        home.Home
-	authority   *x509.Certificate
 	certificate atomic.Pointer[tls.Certificate]
+	// rotated tells KeepCertified that the authority has been replaced.
+	rotated chan struct{}
 
 	mu     sync.Mutex
 	roster *hostpb.Roster
+	// lineage is the roster's or the certificate's, whichever is later.
+	lineage auth.Lineage
 	// trusted holds a context for each host's key that has called. It ends if the key is revoked, and so do that host's calls.
 	trusted map[string]trust
 }
 
 type trust struct {
-	ctx context.Context
-	end context.CancelFunc
+	host *auth.Host
+	ctx  context.Context
+	end  context.CancelFunc
 }
 
 // Key returns the host's public key, first making a pair if there is none.
@@ -96,8 +100,11 @@ func Store(h home.Home, credentials *hostpb.Credentials) error {
 }
 
 func storeCertificate(h home.Home, credentials *hostpb.Credentials) error {
-	encode := func(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}) }
-	return home.WriteFile(h.Path(certificateFile), slices.Concat(encode(credentials.Certificate), encode(credentials.Authority)))
+	var text []byte
+	for _, der := range append([][]byte{credentials.Certificate, credentials.Authority}, credentials.Predecessors...) {
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+	}
+	return home.WriteFile(h.Path(certificateFile), text)
 }
 
 func storeRoster(h home.Home, roster *hostpb.Roster) error {
@@ -110,7 +117,7 @@ func storeRoster(h home.Home, roster *hostpb.Roster) error {
 
 // Load reads what Store kept.
 func Load(h home.Home) (*Identity, error) {
-	id := &Identity{home: h, roster: &hostpb.Roster{}, trusted: map[string]trust{}}
+	id := &Identity{home: h, roster: &hostpb.Roster{}, trusted: map[string]trust{}, rotated: make(chan struct{}, 1)}
 	pair, err := id.loadCertificate()
 	if err != nil {
 		return nil, err
@@ -120,14 +127,14 @@ func Load(h home.Home) (*Identity, error) {
 		return nil, err
 	}
 	id.Host = *host
-	if id.authority, err = x509.ParseCertificate(pair.Certificate[len(pair.Certificate)-1]); err != nil {
-		return nil, fmt.Errorf("%s: %w", h.Path(certificateFile), err)
-	}
 	data, err := os.ReadFile(h.Path(rosterFile))
 	if err != nil {
 		return nil, err
 	}
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, id.roster); err != nil {
+		return nil, fmt.Errorf("%s: %w", h.Path(rosterFile), err)
+	}
+	if err := id.learnLineage(id.roster.Authorities); err != nil {
 		return nil, fmt.Errorf("%s: %w", h.Path(rosterFile), err)
 	}
 	return id, nil
@@ -138,12 +145,26 @@ func (id *Identity) loadCertificate() (*tls.Certificate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s and %s: %w", id.home.Path(certificateFile), id.home.Path(keyFile), err)
 	}
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if err := id.learnLineage(pair.Certificate[1:]); err != nil || len(id.lineage) == 0 {
+		return nil, fmt.Errorf("%s: %w", id.home.Path(certificateFile), cmp.Or(err, errors.New("it lacks its authority")))
+	}
 	id.certificate.Store(&pair)
 	return &pair, nil
 }
 
-// Renew puts a new certificate in use.
+func (id *Identity) authorities() auth.Lineage {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	return id.lineage
+}
+
+// Renew puts a new certificate in use, unless a controller whose log is behind has made it with an authority that was replaced.
 func (id *Identity) Renew(credentials *hostpb.Credentials) error {
+	if 1+len(credentials.Predecessors) < len(id.authorities()) {
+		return errors.New("the controller has yet to hear that the authority was rotated")
+	}
 	if err := storeCertificate(id.home, credentials); err != nil {
 		return err
 	}
@@ -151,9 +172,10 @@ func (id *Identity) Renew(credentials *hostpb.Credentials) error {
 	return err
 }
 
-// Cluster returns an id that all the cluster's hosts share.
+// Cluster returns an id that all the cluster's hosts share. It comes from the first authority, and so never changes.
 func (id *Identity) Cluster() string {
-	sum := sha256.Sum256(id.authority.RawSubjectPublicKeyInfo)
+	lineage := id.authorities()
+	sum := sha256.Sum256(lineage[len(lineage)-1].RawSubjectPublicKeyInfo)
 	return hex.EncodeToString(sum[:8])
 }
 
@@ -162,7 +184,7 @@ func (id *Identity) Expiry() time.Time { return id.certificate.Load().Leaf.NotAf
 
 // SharesAuthority reports whether a join token is for this host's cluster.
 func (id *Identity) SharesAuthority(token *hostpb.Token) bool {
-	return ed25519.PublicKey(token.Authority).Equal(id.authority.PublicKey)
+	return id.authorities().Index(token.Authority) >= 0
 }
 
 // Revoked reports whether the host has learnt that its own key is revoked.
@@ -175,89 +197,6 @@ func (id *Identity) Roster() *hostpb.Roster {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	return id.roster
-}
-
-// learn keeps a roster if it is later than the last, and cuts off the hosts that it revokes.
-func (id *Identity) learn(roster *hostpb.Roster) error {
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	if roster.Epoch < id.roster.Epoch || roster.Epoch == id.roster.Epoch && roster.Version <= id.roster.Version {
-		return nil
-	}
-	id.roster = roster
-	for _, key := range roster.Revoked {
-		if t, ok := id.trusted[string(key)]; ok {
-			t.end()
-			delete(id.trusted, string(key))
-		}
-	}
-	return storeRoster(id.home, roster)
-}
-
-// verify returns the host that a peer's certificates show, and a context that ends if it is revoked.
-func (id *Identity) verify(chain []*x509.Certificate) (*auth.Host, context.Context, error) {
-	host, err := auth.Verify(id.authority, chain, time.Now())
-	if err != nil {
-		return nil, nil, err
-	}
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	if slices.ContainsFunc(id.roster.Revoked, func(key []byte) bool { return bytes.Equal(key, host.Key) }) {
-		return nil, nil, revoked(host)
-	}
-	t, ok := id.trusted[string(host.Key)]
-	if !ok {
-		t.ctx, t.end = context.WithCancel(context.Background())
-		id.trusted[string(host.Key)] = t
-	}
-	return host, t.ctx, nil
-}
-
-func revoked(host *auth.Host) error {
-	return fault.Hintf(auth.Revoked, "to bring %s back, empty its state folder and join with a new token", host.Name)
-}
-
-// checkGrant decodes a grant, if this cluster signed it.
-func (id *Identity) checkGrant(signed []byte) (*hostpb.Grant, error) {
-	grant := &hostpb.Grant{}
-	key, _ := id.authority.PublicKey.(ed25519.PublicKey)
-	if err := auth.Open(key, signed, grant); err != nil {
-		return nil, fault.Hintf(fault.AccessDenied, "the job's grant is refused: %v", err)
-	}
-	return grant, nil
-}
-
-// clientTLS is for calling a host of this cluster. accept checks that it is the one that was meant.
-func (id *Identity) clientTLS(accept func(*auth.Host) error) *tls.Config {
-	config := pinned(func(chain []*x509.Certificate) error {
-		host, _, err := id.verify(chain)
-		if fault.Is(err, auth.Revoked) {
-			return fmt.Errorf("%s was revoked", chain[0].Subject.CommonName)
-		} else if err != nil {
-			return err
-		}
-		return accept(host)
-	})
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		return id.certificate.Load(), nil
-	}
-	return config
-}
-
-// pinned checks a server with verify alone. Hosts are known by the cluster's own authority and names, so TLS's usual check, of
-// a DNS name against the system's authorities, is turned off.
-func pinned(verify func([]*x509.Certificate) error) *tls.Config {
-	return &tls.Config{
-		MinVersion: tls.VersionTLS13, InsecureSkipVerify: true,
-		VerifyConnection: func(state tls.ConnectionState) error { return verify(state.PeerCertificates) },
-	}
-}
-
-func isController(host *auth.Host) error {
-	if !host.Roles.Has(auth.Controller) {
-		return fmt.Errorf("%s is not a controller", host.Name)
-	}
-	return nil
 }
 
 // dialer notices within half a minute that a silent peer has gone.

@@ -2,7 +2,6 @@ package mesh
 
 import (
 	"context"
-	"crypto/ed25519"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -19,16 +18,22 @@ import (
 // joinTimeout covers controllers that are being started at the same time.
 const joinTimeout = time.Minute
 
-// Join redeems a token at whichever controller leads, starting from those at the
-// addresses. The token is shown only to a controller of the cluster that made it.
+// Join redeems a token at whichever controller leads, starting from those at the addresses, or if there are none
+// from those that the token names. The token is shown only to a controller of the cluster that made it.
 func Join(ctx context.Context, addresses []string, request *hostpb.JoinRequest, log *slog.Logger) (*hostpb.Credentials, error) {
 	token, err := auth.ParseToken(request.Token)
 	if err != nil {
 		return nil, err
 	}
+	if len(addresses) == 0 {
+		addresses = token.Controllers
+	}
+	if len(addresses) == 0 {
+		return nil, fault.Hintf(auth.BadToken, "it names no controller, so give one with --join")
+	}
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	verify := func(chain []*x509.Certificate) error { return verifyByKey(token.Authority, chain) }
+	verify := func(chain []*x509.Certificate) error { return verifyByToken(token, chain) }
 	failure := errors.New("no controller leads")
 	var backoff rpc.Backoff
 	for first := true; ; first = false {
@@ -60,14 +65,14 @@ func Join(ctx context.Context, addresses []string, request *hostpb.JoinRequest, 
 	}
 }
 
-// verifyByKey checks a controller's chain, of whose authority only the key is known.
-func verifyByKey(key ed25519.PublicKey, chain []*x509.Certificate) error {
-	authority := chain[len(chain)-1]
-	if !key.Equal(authority.PublicKey) {
-		return fault.Hintf(auth.Mismatch, "%s belongs to another cluster (named %s) than the token does",
-			chain[0].Subject.CommonName, chain[0].Issuer.CommonName)
+// verifyByToken checks a controller's chain, of whose authority only the key in the token is known.
+func verifyByToken(token *hostpb.Token, chain []*x509.Certificate) error {
+	lineage := auth.Lineage(chain[min(1, len(chain)-1):])
+	if err := lineage.CheckToken(token); err != nil {
+		return err
 	}
-	host, err := auth.Verify(authority, chain, time.Now())
+	// Only the first of the lineage is known to be genuine, and Verify relies on no other for a chain of the same length.
+	host, err := lineage.Verify(chain, time.Now())
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -73,6 +74,9 @@ type peer struct {
 
 type peerKey struct{}
 
+// toRenew are the calls with which an outdated host finds the leader and renews its certificate. The leader knows it by its key.
+var toRenew = []string{hostpbconnect.HostsFollowProcedure, hostpbconnect.HostsCheckInProcedure}
+
 // authenticate lets through only hosts of this cluster, and the one call with which a new host joins.
 func (id *Identity) authenticate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -91,6 +95,11 @@ func (id *Identity) authenticate(next http.Handler) http.Handler {
 		if err != nil {
 			w.Header().Set("Connection", "close")
 			refuse(w, r, connect.CodePermissionDenied, err)
+			return
+		}
+		if err := id.checkCurrent(p.host); err != nil && (user != "" || !slices.Contains(toRenew, r.URL.Path)) {
+			w.Header().Set("Connection", "close") // the next will show its new certificate
+			refuse(w, r, connect.CodeUnavailable, err)
 			return
 		}
 		ctx, cancel := context.WithCancel(auth.WithHost(r.Context(), p.host))

@@ -33,7 +33,8 @@ func (c *Controllers) retry(ctx context.Context, what string, call func(context.
 	}
 }
 
-// KeepCertified renews the host's certificate now, and again each time that about a third of its life has passed.
+// KeepCertified renews the host's certificate now, each time that about a third of its life has passed,
+// and when the authority is rotated.
 func (c *Controllers) KeepCertified(ctx context.Context, address string) {
 	for {
 		_ = c.retry(ctx, "the certificate was not renewed", func(ctx context.Context, r *controller) error {
@@ -45,6 +46,7 @@ func (c *Controllers) KeepCertified(ctx context.Context, address string) {
 		}) // only the end of ctx stops it
 		select {
 		case <-time.After(c.id.Life/4 + rand.N(c.id.Life/8+1)):
+		case <-c.id.rotated:
 		case <-ctx.Done():
 			return
 		}

@@ -85,8 +85,12 @@ type Token struct {
 	Expiry    int64  `protobuf:"varint,3,opt,name=expiry" json:"expiry,omitempty"`
 	// A host list of the names that may use it; any if empty.
 	Hosts string `protobuf:"bytes,4,opt,name=hosts" json:"hosts,omitempty"`
-	// How many hosts had been revoked when it was made. Another revocation ends it, as that host may have a copy.
-	Revocations   uint32 `protobuf:"varint,5,opt,name=revocations" json:"revocations,omitempty"`
+	// In a token of release 0.1.0, which has no id: how many keys had been revoked when it was made. Another revocation ends it.
+	Revocations uint32 `protobuf:"varint,5,opt,name=revocations" json:"revocations,omitempty"`
+	// Names its HostToken, without which it is void.
+	Id string `protobuf:"bytes,6,opt,name=id" json:"id,omitempty"`
+	// Where the controllers were when it was made.
+	Controllers   []string `protobuf:"bytes,7,rep,name=controllers" json:"controllers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -154,6 +158,20 @@ func (x *Token) GetRevocations() uint32 {
 		return x.Revocations
 	}
 	return 0
+}
+
+func (x *Token) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Token) GetControllers() []string {
+	if x != nil {
+		return x.Controllers
+	}
+	return nil
 }
 
 // Lets a run's hosts, and its owner, call its keepers. The leader signs it, so an agent can check it with no controller up.
@@ -548,13 +566,15 @@ const file_credential_proto_rawDesc = "" +
 	"site.proto\"@\n" +
 	"\x06Signed\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\fR\amessage\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\x8b\x01\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xbd\x01\n" +
 	"\x05Token\x12\x1c\n" +
 	"\tauthority\x18\x01 \x01(\fR\tauthority\x12\x14\n" +
 	"\x05roles\x18\x02 \x01(\rR\x05roles\x12\x16\n" +
 	"\x06expiry\x18\x03 \x01(\x03R\x06expiry\x12\x14\n" +
 	"\x05hosts\x18\x04 \x01(\tR\x05hosts\x12 \n" +
-	"\vrevocations\x18\x05 \x01(\rR\vrevocations\"\x94\x01\n" +
+	"\vrevocations\x18\x05 \x01(\rR\vrevocations\x12\x0e\n" +
+	"\x02id\x18\x06 \x01(\tR\x02id\x12 \n" +
+	"\vcontrollers\x18\a \x03(\tR\vcontrollers\"\x94\x01\n" +
 	"\x05Grant\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x10\n" +

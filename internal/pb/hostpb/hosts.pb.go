@@ -130,11 +130,13 @@ func (x *CheckInRequest) GetAddress() string {
 
 // A controller that does not lead answers Join with the roster alone.
 type Credentials struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Certificate   []byte                 `protobuf:"bytes,1,opt,name=certificate" json:"certificate,omitempty"`
-	Authority     []byte                 `protobuf:"bytes,2,opt,name=authority" json:"authority,omitempty"`
-	Address       string                 `protobuf:"bytes,3,opt,name=address" json:"address,omitempty"`
-	Roster        *Roster                `protobuf:"bytes,4,opt,name=roster" json:"roster,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Certificate []byte                 `protobuf:"bytes,1,opt,name=certificate" json:"certificate,omitempty"`
+	Authority   []byte                 `protobuf:"bytes,2,opt,name=authority" json:"authority,omitempty"`
+	Address     string                 `protobuf:"bytes,3,opt,name=address" json:"address,omitempty"`
+	Roster      *Roster                `protobuf:"bytes,4,opt,name=roster" json:"roster,omitempty"`
+	// The certificates of the authority's predecessors, latest first.
+	Predecessors  [][]byte `protobuf:"bytes,5,rep,name=predecessors" json:"predecessors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,6 +199,13 @@ func (x *Credentials) GetRoster() *Roster {
 	return nil
 }
 
+func (x *Credentials) GetPredecessors() [][]byte {
+	if x != nil {
+		return x.Predecessors
+	}
+	return nil
+}
+
 type FollowRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -233,7 +242,7 @@ func (*FollowRequest) Descriptor() ([]byte, []int) {
 	return file_hosts_proto_rawDescGZIP(), []int{3}
 }
 
-// What every host must know of the site: who its controllers are, and which hosts' keys are revoked.
+// What every host must know of the site: who its controllers are, which hosts' keys are revoked, and its authority.
 type Roster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A host keeps the roster with the latest epoch and, within that, the highest version.
@@ -242,7 +251,9 @@ type Roster struct {
 	Controllers []*api.Member `protobuf:"bytes,3,rep,name=controllers" json:"controllers,omitempty"`
 	Revoked     [][]byte      `protobuf:"bytes,4,rep,name=revoked" json:"revoked,omitempty"`
 	// The term in which the sender leads, or 0 if it does not.
-	Term          uint64 `protobuf:"varint,5,opt,name=term" json:"term,omitempty"`
+	Term uint64 `protobuf:"varint,5,opt,name=term" json:"term,omitempty"`
+	// The certificates of the authority and its predecessors, latest first.
+	Authorities   [][]byte `protobuf:"bytes,6,rep,name=authorities" json:"authorities,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +321,13 @@ func (x *Roster) GetTerm() uint64 {
 		return x.Term
 	}
 	return 0
+}
+
+func (x *Roster) GetAuthorities() [][]byte {
+	if x != nil {
+		return x.Authorities
+	}
+	return nil
 }
 
 type ConfigureRequest struct {
@@ -564,19 +582,21 @@ const file_hosts_proto_rawDesc = "" +
 	"controller\x18\x03 \x01(\bR\n" +
 	"controller\"*\n" +
 	"\x0eCheckInRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x92\x01\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\"\xb6\x01\n" +
 	"\vCredentials\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x1c\n" +
 	"\tauthority\x18\x02 \x01(\fR\tauthority\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12)\n" +
-	"\x06roster\x18\x04 \x01(\v2\x11.sluice.v1.RosterR\x06roster\"\x0f\n" +
-	"\rFollowRequest\"\x9b\x01\n" +
+	"\x06roster\x18\x04 \x01(\v2\x11.sluice.v1.RosterR\x06roster\x12\"\n" +
+	"\fpredecessors\x18\x05 \x03(\fR\fpredecessors\"\x0f\n" +
+	"\rFollowRequest\"\xbd\x01\n" +
 	"\x06Roster\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x123\n" +
 	"\vcontrollers\x18\x03 \x03(\v2\x11.sluice.v1.MemberR\vcontrollers\x12\x18\n" +
 	"\arevoked\x18\x04 \x03(\fR\arevoked\x12\x12\n" +
-	"\x04term\x18\x05 \x01(\x04R\x04term\"\x80\x01\n" +
+	"\x04term\x18\x05 \x01(\x04R\x04term\x12 \n" +
+	"\vauthorities\x18\x06 \x03(\fR\vauthorities\"\x80\x01\n" +
 	"\x10ConfigureRequest\x12)\n" +
 	"\x06config\x18\x01 \x01(\v2\x11.sluice.v1.ConfigR\x06config\x12/\n" +
 	"\x06source\x18\x02 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\x12\x10\n" +

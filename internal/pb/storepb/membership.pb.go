@@ -31,8 +31,12 @@ type SiteRecord struct {
 	// In order of name.
 	Members []*api.Member `protobuf:"bytes,3,rep,name=members" json:"members,omitempty"`
 	// The public keys of hosts that were revoked.
-	Revoked       [][]byte          `protobuf:"bytes,4,rep,name=revoked" json:"revoked,omitempty"`
-	Source        *api.ConfigSource `protobuf:"bytes,5,opt,name=source" json:"source,omitempty"`
+	Revoked [][]byte          `protobuf:"bytes,4,rep,name=revoked" json:"revoked,omitempty"`
+	Source  *api.ConfigSource `protobuf:"bytes,5,opt,name=source" json:"source,omitempty"`
+	// The join tokens that have not been revoked, oldest first.
+	Tokens []*api.HostToken `protobuf:"bytes,6,rep,name=tokens" json:"tokens,omitempty"`
+	// The names of hosts that were revoked, in order.
+	RevokedHosts  []string `protobuf:"bytes,7,rep,name=revoked_hosts,json=revokedHosts" json:"revoked_hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -102,6 +106,20 @@ func (x *SiteRecord) GetSource() *api.ConfigSource {
 	return nil
 }
 
+func (x *SiteRecord) GetTokens() []*api.HostToken {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+func (x *SiteRecord) GetRevokedHosts() []string {
+	if x != nil {
+		return x.RevokedHosts
+	}
+	return nil
+}
+
 // The cluster's certificate authority.
 type Authority struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -110,8 +128,10 @@ type Authority struct {
 	Seed []byte `protobuf:"bytes,2,opt,name=seed" json:"seed,omitempty"`
 	// How long a host's certificate lasts, in seconds.
 	CertificateLife int64 `protobuf:"varint,3,opt,name=certificate_life,json=certificateLife" json:"certificate_life,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The certificates of the authorities that it has replaced, latest first. Each has signed that of its successor.
+	Predecessors  [][]byte `protobuf:"bytes,4,rep,name=predecessors" json:"predecessors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Authority) Reset() {
@@ -165,15 +185,26 @@ func (x *Authority) GetCertificateLife() int64 {
 	return 0
 }
 
+func (x *Authority) GetPredecessors() [][]byte {
+	if x != nil {
+		return x.Predecessors
+	}
+	return nil
+}
+
 // A change to the site, as the log holds it. Its parts apply in this order.
 type SiteChange struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Authority *Authority             `protobuf:"bytes,1,opt,name=authority" json:"authority,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A new one voids the tokens.
+	Authority *Authority `protobuf:"bytes,1,opt,name=authority" json:"authority,omitempty"`
 	// Names of members.
 	Revoke []string `protobuf:"bytes,2,rep,name=revoke" json:"revoke,omitempty"`
-	// A new member, or a new address for one.
-	Admit         *api.Member       `protobuf:"bytes,3,opt,name=admit" json:"admit,omitempty"`
-	Source        *api.ConfigSource `protobuf:"bytes,4,opt,name=source" json:"source,omitempty"`
+	// A new member, or a new address or key for one.
+	Admit  *api.Member       `protobuf:"bytes,3,opt,name=admit" json:"admit,omitempty"`
+	Source *api.ConfigSource `protobuf:"bytes,4,opt,name=source" json:"source,omitempty"`
+	// Ids of tokens.
+	RemoveTokens  []string       `protobuf:"bytes,5,rep,name=remove_tokens,json=removeTokens" json:"remove_tokens,omitempty"`
+	AddToken      *api.HostToken `protobuf:"bytes,6,opt,name=add_token,json=addToken" json:"add_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -236,29 +267,48 @@ func (x *SiteChange) GetSource() *api.ConfigSource {
 	return nil
 }
 
+func (x *SiteChange) GetRemoveTokens() []string {
+	if x != nil {
+		return x.RemoveTokens
+	}
+	return nil
+}
+
+func (x *SiteChange) GetAddToken() *api.HostToken {
+	if x != nil {
+		return x.AddToken
+	}
+	return nil
+}
+
 var File_membership_proto protoreflect.FileDescriptor
 
 const file_membership_proto_rawDesc = "" +
 	"\n" +
 	"\x10membership.proto\x12\rsluice.stored\x1a\n" +
-	"site.proto\"\xd6\x01\n" +
+	"site.proto\"\xa9\x02\n" +
 	"\n" +
 	"SiteRecord\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x126\n" +
 	"\tauthority\x18\x02 \x01(\v2\x18.sluice.stored.AuthorityR\tauthority\x12+\n" +
 	"\amembers\x18\x03 \x03(\v2\x11.sluice.v1.MemberR\amembers\x12\x18\n" +
 	"\arevoked\x18\x04 \x03(\fR\arevoked\x12/\n" +
-	"\x06source\x18\x05 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\"l\n" +
+	"\x06source\x18\x05 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\x12,\n" +
+	"\x06tokens\x18\x06 \x03(\v2\x14.sluice.v1.HostTokenR\x06tokens\x12#\n" +
+	"\rrevoked_hosts\x18\a \x03(\tR\frevokedHosts\"\x90\x01\n" +
 	"\tAuthority\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\x12)\n" +
-	"\x10certificate_life\x18\x03 \x01(\x03R\x0fcertificateLife\"\xb6\x01\n" +
+	"\x10certificate_life\x18\x03 \x01(\x03R\x0fcertificateLife\x12\"\n" +
+	"\fpredecessors\x18\x04 \x03(\fR\fpredecessors\"\x8e\x02\n" +
 	"\n" +
 	"SiteChange\x126\n" +
 	"\tauthority\x18\x01 \x01(\v2\x18.sluice.stored.AuthorityR\tauthority\x12\x16\n" +
 	"\x06revoke\x18\x02 \x03(\tR\x06revoke\x12'\n" +
 	"\x05admit\x18\x03 \x01(\v2\x11.sluice.v1.MemberR\x05admit\x12/\n" +
-	"\x06source\x18\x04 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06sourceB9Z0github.com/sluice-hpc/sluice/internal/pb/storepb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\x06source\x18\x04 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\x12#\n" +
+	"\rremove_tokens\x18\x05 \x03(\tR\fremoveTokens\x121\n" +
+	"\tadd_token\x18\x06 \x01(\v2\x14.sluice.v1.HostTokenR\baddTokenB9Z0github.com/sluice-hpc/sluice/internal/pb/storepb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_membership_proto_rawDescOnce sync.Once
@@ -279,19 +329,22 @@ var file_membership_proto_goTypes = []any{
 	(*SiteChange)(nil),       // 2: sluice.stored.SiteChange
 	(*api.Member)(nil),       // 3: sluice.v1.Member
 	(*api.ConfigSource)(nil), // 4: sluice.v1.ConfigSource
+	(*api.HostToken)(nil),    // 5: sluice.v1.HostToken
 }
 var file_membership_proto_depIdxs = []int32{
 	1, // 0: sluice.stored.SiteRecord.authority:type_name -> sluice.stored.Authority
 	3, // 1: sluice.stored.SiteRecord.members:type_name -> sluice.v1.Member
 	4, // 2: sluice.stored.SiteRecord.source:type_name -> sluice.v1.ConfigSource
-	1, // 3: sluice.stored.SiteChange.authority:type_name -> sluice.stored.Authority
-	3, // 4: sluice.stored.SiteChange.admit:type_name -> sluice.v1.Member
-	4, // 5: sluice.stored.SiteChange.source:type_name -> sluice.v1.ConfigSource
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	5, // 3: sluice.stored.SiteRecord.tokens:type_name -> sluice.v1.HostToken
+	1, // 4: sluice.stored.SiteChange.authority:type_name -> sluice.stored.Authority
+	3, // 5: sluice.stored.SiteChange.admit:type_name -> sluice.v1.Member
+	4, // 6: sluice.stored.SiteChange.source:type_name -> sluice.v1.ConfigSource
+	5, // 7: sluice.stored.SiteChange.add_token:type_name -> sluice.v1.HostToken
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_membership_proto_init() }
