@@ -149,7 +149,8 @@ func TestAClusterMoves(t *testing.T) {
 
 	// One job runs in Slurm, and keeps the others waiting.
 	c.run(`. "$OLD/env"
-		as daemon sbatch --parsable --exclusive -N2 -J running --wrap 'until [ -e go ]; do sleep 0.1; done; ./job running' >running`)
+		as daemon sbatch --parsable --exclusive -N2 -J running \
+			--wrap 'until [ -e go ]; do sleep 0.1; done; ./job running' >running`)
 	c.await("RUNNING", `slurm squeue -h -o %T`)
 	c.run(`. "$OLD/env"
 		LINES2=$'a\nb=c' as daemon sbatch --parsable -J 'two words' -t 5 -o 'a b.out' job plain 'x y' z >plain
@@ -167,7 +168,8 @@ func TestAClusterMoves(t *testing.T) {
 	c.await("after-plain parts plain task1 task2 task3", `ls ran | xargs`)
 	c.expect(submitted, `squeue -h -j "$(cat held)" -o '%i %u %V %r'`)
 	c.expect("Dependency", `squeue -h -n after-running -o %r`)
-	c.expect(c.run(`cat plain`)+"|two words|00:07:00|from the site", `sacct -nXP -j "$(cat plain)" -o JobID,JobName,Timelimit,AdminComment`)
+	c.expect(c.run(`cat plain`)+"|two words|00:07:00|from the site",
+		`sacct -nXP -j "$(cat plain)" -o JobID,JobName,Timelimit,AdminComment`)
 	c.expect("daemon <plain> <x y> <z> a\nb=c", `cat 'a b.out'`)
 	c.fails(`slurm as games scontrol release "$(cat held)"`, "denied")
 

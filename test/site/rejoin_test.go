@@ -123,7 +123,8 @@ func TestTheAuthorityIsRotatedUnderJobs(t *testing.T) {
 	c.login.expect("first\nfirst\nsecond\nsecond", "cat wide.out")
 	c.login.runAs(alice, "srun -N3 true")
 
-	wantRefusal(t, n2.upgradeWith(stale, n1, rpc.TunnelPath, &hostpb.TunnelRequest{}), "before the cluster's authority was rotated")
+	wantRefusal(t, n2.upgradeWith(stale, n1, rpc.TunnelPath, &hostpb.TunnelRequest{}),
+		"before the cluster's authority was rotated")
 	newcomer := c.boot("newcomer")
 	newcomer.refuses("root", "sluice agent --token-file early", "authority was rotated since it was made")
 	newcomer.join(admin, "login").runAs(alice, "srun true")

@@ -105,7 +105,8 @@ func (r *Registry) Status() *api.SiteStatus {
 		for _, m := range s.Site().Members {
 			status.Members = append(status.Members, &api.MemberStatus{
 				Member:    &api.Member{Name: m.Name, Address: m.Address, Roles: m.Roles, Key: m.Key},
-				Connected: r.candidate.Connected(m.Name), Votes: slices.Contains(voters, m.Name), Nodes: uint32(len(s.NodesOf(m.Name))),
+				Connected: r.candidate.Connected(m.Name), Votes: slices.Contains(voters, m.Name),
+				Nodes: uint32(len(s.NodesOf(m.Name))),
 			})
 		}
 	})
