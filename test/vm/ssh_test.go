@@ -48,9 +48,9 @@ func (s *site) adoptLogins(t *testing.T) {
 			case <-time.After(time.Second):
 			}
 		}
-		// The connection's two sshds, the job's script and the command are all in the job's cgroup.
+		// The connection's two sshds, the job's script and the command are all in the job's cgroup, which is in the keeper's.
 		m.expect(t, id, `ps -o cgroup:300= -p $(pgrep -d, -u user2),$(pgrep -f '^sshd.*: user2 .priv') |
-			sed -E 's|.*/sluice-[^/]*/([0-9]+)-[0-9]+/.*|\1|' | sort -u`)
+			sed -E 's|.*/sluice-[^/]*/[0-9]+-[0-9]+/([0-9]+)-[0-9]+/.*|\1|' | sort -u`)
 		m.run(t, "rm /tmp/logged-in; touch /run/released")
 		if got := <-ended; got.err == nil || got.out != id+" 777 /home/user2" {
 			t.Errorf("the login gave %q, %v", got.out, got.err)
