@@ -64,7 +64,7 @@ func help(_ context.Context, c *cli.Call) error {
 	if len(names) == 0 {
 		fmt.Fprint(c.Out, "Usage: sluice COMMAND [OPTIONS]\nA cluster workload manager that takes Slurm's commands.\n\n")
 		for _, command := range listed {
-			fmt.Fprintf(c.Out, "  %-14s%s\n", command.Name, command.Summary)
+			fmt.Fprintf(c.Out, "  %-17s %s\n", command.Name, command.Summary)
 		}
 		return nil
 	}
