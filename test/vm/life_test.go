@@ -129,14 +129,17 @@ func (s *site) loseDisk(t *testing.T) {
 	s.n1.run(t, manual(t, "site.md", "# On an admin host"))
 	s.passToken(t)
 	s.n2.run(t, manual(t, "site.md", "# In the image"))
-	s.n2.run(t, "echo 'tmpfs /var/lib/sluice tmpfs mode=755 0 0' >>/etc/fstab; sync")
+	// The machines run no generators, so they do not read fstab.
+	s.n2.run(t, `printf '%s\n' '[Mount]' What=tmpfs Where=/var/lib/sluice Type=tmpfs Options=mode=755 \
+			'[Install]' WantedBy=local-fs.target >/etc/systemd/system/var-lib-sluice.mount
+		systemctl enable var-lib-sluice.mount; sync`)
 	jobs := s.hold(t, s.n2)
 	s.n2.do(t, "cut")
 	s.powerOn(t, s.n2)
 	s.release(t, jobs, "ended started started")
 	s.finish(t)
 	s.n1.expect(t, "2", "sacctmgr -nP show transactions Action='Add Hosts' | grep -c n2")
-	s.n2.run(t, "sed -i '$d' /etc/fstab; rm /etc/sluice/token")
+	s.n2.run(t, "systemctl disable var-lib-sluice.mount; rm /etc/sluice/token")
 }
 
 // cutPower cuts the controller's power while the other host submits one job after another.
