@@ -56,7 +56,7 @@ func serve() error {
 		return err
 	}
 	socket.Close()
-	keeper, order := wire.New(conn), &hostpb.HelperOrder{}
+	keeper, order := wire.ToDaemon(conn), &hostpb.HelperOrder{}
 	if err := keeper.Receive(order); err != nil {
 		return err
 	}

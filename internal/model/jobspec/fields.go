@@ -3,6 +3,7 @@ package jobspec
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -147,7 +148,7 @@ func accessTo(paths []string, by Caller) (all access, denied error) {
 }
 
 // operatorFields holds the way to each field that is operatorOnly.
-var operatorFields = func() (fields [][]protoreflect.FieldDescriptor) {
+var operatorFields = sync.OnceValue(func() (fields [][]protoreflect.FieldDescriptor) {
 	for path, rule := range updatable {
 		if rule&operatorOnly != 0 {
 			way, _ := fieldsAlong(path) // a test checks the table's paths
@@ -155,7 +156,7 @@ var operatorFields = func() (fields [][]protoreflect.FieldDescriptor) {
 		}
 	}
 	return fields
-}()
+})
 
 // checkRightsToSet refuses a new job that sets what only an operator may.
 func checkRightsToSet(spec *api.JobSpec, by Caller) error {
@@ -163,7 +164,7 @@ func checkRightsToSet(spec *api.JobSpec, by Caller) error {
 		return nil
 	}
 	denied := spec.GetQueueing().GetNice() < 0
-	for _, way := range operatorFields {
+	for _, way := range operatorFields() {
 		denied = denied || isSet(spec.ProtoReflect(), way)
 	}
 	if denied {

@@ -32,8 +32,7 @@ func Call(
 		if err != nil {
 			return nil, err
 		}
-		conn := New(raw)
-		conn.codec.FromDaemon = true
+		conn := ToDaemon(raw)
 		if err := conn.Send(call); err != nil {
 			conn.Close()
 			return nil, err

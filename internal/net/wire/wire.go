@@ -48,6 +48,13 @@ func New(conn net.Conn) *Conn {
 	return &Conn{Conn: conn, Limit: MaxFrame, reader: bufio.NewReaderSize(conn, 16<<10)}
 }
 
+// ToDaemon is New for a connection whose other end is one of our daemons. See Codec.
+func ToDaemon(conn net.Conn) *Conn {
+	c := New(conn)
+	c.codec.FromDaemon = true
+	return c
+}
+
 // Send writes one message.
 func (c *Conn) Send(message api.Message) error {
 	frame, err := encode(message)
