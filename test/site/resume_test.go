@@ -38,24 +38,48 @@ func (c *cluster) awaitRound(round int) {
 	}
 }
 
-func TestAutoResume(t *testing.T) {
+// train starts that program on four of five hosts, with the fifth as a spare, and returns its job's id.
+func train(t testing.TB) (c *cluster, id string) {
 	l := newLab(t)
 	first := l.boot("c1").found("")
 	first.run(`sed -i 's/n\[1-3\]/n[1-5]/' "$SLUICE_HOME/slurm.conf"`)
 	first.configure("ReturnToService=2")
-	c := l.around(first, 1, 5)
+	c = l.around(first, 1, 5)
 	c.login.await("5", "sinfo -h -t idle -o %D")
 	first.configure("SlurmdTimeout=3")
 	c.login.runAs(alice, "echo 0 0 >checkpoint; cat >training <<'END'\n"+training+"END")
-	id := c.submit("-N4 --spare-nodes=1 -o out", "srun --auto-resume bash training")
-
-	// A host dies with its task, and the spare takes its place.
+	id = c.submit("-N4 --spare-nodes=1 -o out", "srun --auto-resume bash training")
 	c.awaitRound(3)
-	n2, n3 := c.n[1], c.n[2]
+	return c, id
+}
+
+func (c *cluster) killN3() {
+	n3 := c.n[2]
 	n3.cut()
 	n3.kill()
 	n3.killKeeper()
-	c.login.run("kill -KILL $(cat pid.n3) || true; touch go.3")
+	c.login.run("kill -KILL $(cat pid.n3) || true")
+}
+
+// BenchmarkResume times a step's return on a spare, from when its dead node is shown as down.
+func BenchmarkResume(b *testing.B) {
+	for b.Loop() {
+		b.StopTimer()
+		c, _ := train(b)
+		c.killN3()
+		c.login.await("n3", "sinfo -h -t down -o %N")
+		b.StartTimer()
+		c.Await("8", "wc -l <starts")
+	}
+}
+
+func TestAutoResume(t *testing.T) {
+	c, id := train(t)
+	first, n2 := c.c[0], c.n[1]
+
+	// A host dies with its task, and the spare takes its place.
+	c.killN3()
+	c.login.run("touch go.3")
 	c.awaitRound(6)
 	c.login.expect("n[1-2,5,4]", "squeue -h -o %N -j "+id)
 
