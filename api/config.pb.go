@@ -621,7 +621,15 @@ type Config struct {
 	// Flags=explicit in gres.conf: a job that has whole nodes gets these only if it asks for them.
 	ExplicitGres []string `protobuf:"bytes,20,rep,name=explicit_gres,json=explicitGres" json:"explicit_gres,omitempty"`
 	// Absent if there are none. Only controllers have it.
-	Hooks         *ControllerHooks `protobuf:"bytes,40,opt,name=hooks" json:"hooks,omitempty"`
+	Hooks *ControllerHooks `protobuf:"bytes,40,opt,name=hooks" json:"hooks,omitempty"`
+	// Absent if slurm.conf says nothing of power saving.
+	Power *PowerPolicy `protobuf:"bytes,41,opt,name=power" json:"power,omitempty"`
+	// The cluster is one user's, and its nodes are those of pilots. Its mode is SITE, as it has several hosts.
+	Pilots bool `protobuf:"varint,42,opt,name=pilots" json:"pilots,omitempty"`
+	// What a dynamic node has of job_container.conf, with %n and %h yet to be filled in.
+	DynamicNodeFolders *PrivateFolders `protobuf:"bytes,43,opt,name=dynamic_node_folders,json=dynamicNodeFolders" json:"dynamic_node_folders,omitempty"`
+	// MaxNodeCount: no dynamic node is added past it. 0 is no limit but Sluice's own.
+	MaxNodes      uint32 `protobuf:"varint,44,opt,name=max_nodes,json=maxNodes" json:"max_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -803,6 +811,272 @@ func (x *Config) GetHooks() *ControllerHooks {
 	return nil
 }
 
+func (x *Config) GetPower() *PowerPolicy {
+	if x != nil {
+		return x.Power
+	}
+	return nil
+}
+
+func (x *Config) GetPilots() bool {
+	if x != nil {
+		return x.Pilots
+	}
+	return false
+}
+
+func (x *Config) GetDynamicNodeFolders() *PrivateFolders {
+	if x != nil {
+		return x.DynamicNodeFolders
+	}
+	return nil
+}
+
+func (x *Config) GetMaxNodes() uint32 {
+	if x != nil {
+		return x.MaxNodes
+	}
+	return 0
+}
+
+// When idle nodes are powered down, and how.
+type PowerPolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Shell commands, which are given a host list.
+	SuspendProgram    string `protobuf:"bytes,1,opt,name=suspend_program,json=suspendProgram" json:"suspend_program,omitempty"`
+	ResumeProgram     string `protobuf:"bytes,2,opt,name=resume_program,json=resumeProgram" json:"resume_program,omitempty"`
+	ResumeFailProgram string `protobuf:"bytes,3,opt,name=resume_fail_program,json=resumeFailProgram" json:"resume_fail_program,omitempty"`
+	// The cluster's ResumeTimeout is in NodePolicy, since reboots have it too.
+	Times *PowerTimes `protobuf:"bytes,4,opt,name=times" json:"times,omitempty"`
+	// Nodes a minute; 0 is the default, and -1 no limit.
+	SuspendRate        int64             `protobuf:"varint,5,opt,name=suspend_rate,json=suspendRate" json:"suspend_rate,omitempty"`
+	ResumeRate         int64             `protobuf:"varint,6,opt,name=resume_rate,json=resumeRate" json:"resume_rate,omitempty"`
+	ExcludedNodes      []*PowerExclusion `protobuf:"bytes,7,rep,name=excluded_nodes,json=excludedNodes" json:"excluded_nodes,omitempty"`
+	ExcludedPartitions []string          `protobuf:"bytes,8,rep,name=excluded_partitions,json=excludedPartitions" json:"excluded_partitions,omitempty"`
+	// Such as DOWN and DRAIN.
+	ExcludedStates []string `protobuf:"bytes,9,rep,name=excluded_states,json=excludedStates" json:"excluded_states,omitempty"`
+	// idle_on_node_suspend: a node that is down or drained is put back as it is powered down.
+	IdleOnSuspend bool `protobuf:"varint,10,opt,name=idle_on_suspend,json=idleOnSuspend" json:"idle_on_suspend,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PowerPolicy) Reset() {
+	*x = PowerPolicy{}
+	mi := &file_config_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PowerPolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PowerPolicy) ProtoMessage() {}
+
+func (x *PowerPolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PowerPolicy.ProtoReflect.Descriptor instead.
+func (*PowerPolicy) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PowerPolicy) GetSuspendProgram() string {
+	if x != nil {
+		return x.SuspendProgram
+	}
+	return ""
+}
+
+func (x *PowerPolicy) GetResumeProgram() string {
+	if x != nil {
+		return x.ResumeProgram
+	}
+	return ""
+}
+
+func (x *PowerPolicy) GetResumeFailProgram() string {
+	if x != nil {
+		return x.ResumeFailProgram
+	}
+	return ""
+}
+
+func (x *PowerPolicy) GetTimes() *PowerTimes {
+	if x != nil {
+		return x.Times
+	}
+	return nil
+}
+
+func (x *PowerPolicy) GetSuspendRate() int64 {
+	if x != nil {
+		return x.SuspendRate
+	}
+	return 0
+}
+
+func (x *PowerPolicy) GetResumeRate() int64 {
+	if x != nil {
+		return x.ResumeRate
+	}
+	return 0
+}
+
+func (x *PowerPolicy) GetExcludedNodes() []*PowerExclusion {
+	if x != nil {
+		return x.ExcludedNodes
+	}
+	return nil
+}
+
+func (x *PowerPolicy) GetExcludedPartitions() []string {
+	if x != nil {
+		return x.ExcludedPartitions
+	}
+	return nil
+}
+
+func (x *PowerPolicy) GetExcludedStates() []string {
+	if x != nil {
+		return x.ExcludedStates
+	}
+	return nil
+}
+
+func (x *PowerPolicy) GetIdleOnSuspend() bool {
+	if x != nil {
+		return x.IdleOnSuspend
+	}
+	return false
+}
+
+// In seconds, with -1 for never. 0 leaves one to the partition or the cluster.
+type PowerTimes struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	SuspendTime    int64                  `protobuf:"varint,1,opt,name=suspend_time,json=suspendTime" json:"suspend_time,omitempty"`
+	SuspendTimeout int64                  `protobuf:"varint,2,opt,name=suspend_timeout,json=suspendTimeout" json:"suspend_timeout,omitempty"`
+	ResumeTimeout  int64                  `protobuf:"varint,3,opt,name=resume_timeout,json=resumeTimeout" json:"resume_timeout,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *PowerTimes) Reset() {
+	*x = PowerTimes{}
+	mi := &file_config_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PowerTimes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PowerTimes) ProtoMessage() {}
+
+func (x *PowerTimes) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PowerTimes.ProtoReflect.Descriptor instead.
+func (*PowerTimes) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PowerTimes) GetSuspendTime() int64 {
+	if x != nil {
+		return x.SuspendTime
+	}
+	return 0
+}
+
+func (x *PowerTimes) GetSuspendTimeout() int64 {
+	if x != nil {
+		return x.SuspendTimeout
+	}
+	return 0
+}
+
+func (x *PowerTimes) GetResumeTimeout() int64 {
+	if x != nil {
+		return x.ResumeTimeout
+	}
+	return 0
+}
+
+// One item of SuspendExcNodes.
+type PowerExclusion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A host list.
+	Nodes string `protobuf:"bytes,1,opt,name=nodes" json:"nodes,omitempty"`
+	// So many of them stay up; 0 is all.
+	Count         uint32 `protobuf:"varint,2,opt,name=count" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PowerExclusion) Reset() {
+	*x = PowerExclusion{}
+	mi := &file_config_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PowerExclusion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PowerExclusion) ProtoMessage() {}
+
+func (x *PowerExclusion) ProtoReflect() protoreflect.Message {
+	mi := &file_config_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PowerExclusion.ProtoReflect.Descriptor instead.
+func (*PowerExclusion) Descriptor() ([]byte, []int) {
+	return file_config_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PowerExclusion) GetNodes() string {
+	if x != nil {
+		return x.Nodes
+	}
+	return ""
+}
+
+func (x *PowerExclusion) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // The site's own code that the leader runs.
 type ControllerHooks struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -825,7 +1099,7 @@ type ControllerHooks struct {
 
 func (x *ControllerHooks) Reset() {
 	*x = ControllerHooks{}
-	mi := &file_config_proto_msgTypes[1]
+	mi := &file_config_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +1111,7 @@ func (x *ControllerHooks) String() string {
 func (*ControllerHooks) ProtoMessage() {}
 
 func (x *ControllerHooks) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[1]
+	mi := &file_config_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +1124,7 @@ func (x *ControllerHooks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControllerHooks.ProtoReflect.Descriptor instead.
 func (*ControllerHooks) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{1}
+	return file_config_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ControllerHooks) GetSubmitPlugins() []string {
@@ -922,7 +1196,7 @@ type SubmitScript struct {
 
 func (x *SubmitScript) Reset() {
 	*x = SubmitScript{}
-	mi := &file_config_proto_msgTypes[2]
+	mi := &file_config_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1208,7 @@ func (x *SubmitScript) String() string {
 func (*SubmitScript) ProtoMessage() {}
 
 func (x *SubmitScript) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[2]
+	mi := &file_config_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1221,7 @@ func (x *SubmitScript) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitScript.ProtoReflect.Descriptor instead.
 func (*SubmitScript) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{2}
+	return file_config_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SubmitScript) GetPath() string {
@@ -973,16 +1247,18 @@ func (x *SubmitScript) GetModified() int64 {
 
 // A name that stands for a host list in a partition's Nodes.
 type NodeSet struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Nodes         string                 `protobuf:"bytes,2,opt,name=nodes" json:"nodes,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Nodes string                 `protobuf:"bytes,2,opt,name=nodes" json:"nodes,omitempty"`
+	// It also has the dynamic nodes with this feature.
+	Feature       string `protobuf:"bytes,3,opt,name=feature" json:"feature,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeSet) Reset() {
 	*x = NodeSet{}
-	mi := &file_config_proto_msgTypes[3]
+	mi := &file_config_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1270,7 @@ func (x *NodeSet) String() string {
 func (*NodeSet) ProtoMessage() {}
 
 func (x *NodeSet) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[3]
+	mi := &file_config_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1283,7 @@ func (x *NodeSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSet.ProtoReflect.Descriptor instead.
 func (*NodeSet) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{3}
+	return file_config_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeSet) GetName() string {
@@ -1024,6 +1300,13 @@ func (x *NodeSet) GetNodes() string {
 	return ""
 }
 
+func (x *NodeSet) GetFeature() string {
+	if x != nil {
+		return x.Feature
+	}
+	return ""
+}
+
 type Setting struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
@@ -1034,7 +1317,7 @@ type Setting struct {
 
 func (x *Setting) Reset() {
 	*x = Setting{}
-	mi := &file_config_proto_msgTypes[4]
+	mi := &file_config_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1329,7 @@ func (x *Setting) String() string {
 func (*Setting) ProtoMessage() {}
 
 func (x *Setting) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[4]
+	mi := &file_config_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1342,7 @@ func (x *Setting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Setting.ProtoReflect.Descriptor instead.
 func (*Setting) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{4}
+	return file_config_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Setting) GetKey() string {
@@ -1088,7 +1371,7 @@ type Layout struct {
 
 func (x *Layout) Reset() {
 	*x = Layout{}
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1383,7 @@ func (x *Layout) String() string {
 func (*Layout) ProtoMessage() {}
 
 func (x *Layout) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[5]
+	mi := &file_config_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1396,7 @@ func (x *Layout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layout.ProtoReflect.Descriptor instead.
 func (*Layout) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{5}
+	return file_config_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Layout) GetSockets() uint32 {
@@ -1171,14 +1454,20 @@ type NodeSpec struct {
 	// CpuSpecList: the cores of these CPUs are kept for the system. It is a bit set in the layout's numbering.
 	ReservedCpus []uint64 `protobuf:"varint,31,rep,packed,name=reserved_cpus,json=reservedCpus" json:"reserved_cpus,omitempty"`
 	// CpuBind: for steps that have no --cpu-bind.
-	CpuBind       CpuBinding `protobuf:"varint,55,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
+	CpuBind CpuBinding `protobuf:"varint,55,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
+	// State=CLOUD: it is powered down until a job needs it.
+	Cloud bool `protobuf:"varint,60,opt,name=cloud" json:"cloud,omitempty"`
+	// SuspendTime, as in PowerTimes.
+	SuspendTime int64 `protobuf:"varint,61,opt,name=suspend_time,json=suspendTime" json:"suspend_time,omitempty"`
+	// It has so many of its machine's CPUs, and which is not known, so tasks are not bound.
+	Unbound       bool `protobuf:"varint,62,opt,name=unbound" json:"unbound,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeSpec) Reset() {
 	*x = NodeSpec{}
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1479,7 @@ func (x *NodeSpec) String() string {
 func (*NodeSpec) ProtoMessage() {}
 
 func (x *NodeSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[6]
+	mi := &file_config_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1492,7 @@ func (x *NodeSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSpec.ProtoReflect.Descriptor instead.
 func (*NodeSpec) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{6}
+	return file_config_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NodeSpec) GetName() string {
@@ -1367,6 +1656,27 @@ func (x *NodeSpec) GetCpuBind() CpuBinding {
 	return CpuBinding_BIND_UNSTATED
 }
 
+func (x *NodeSpec) GetCloud() bool {
+	if x != nil {
+		return x.Cloud
+	}
+	return false
+}
+
+func (x *NodeSpec) GetSuspendTime() int64 {
+	if x != nil {
+		return x.SuspendTime
+	}
+	return 0
+}
+
+func (x *NodeSpec) GetUnbound() bool {
+	if x != nil {
+		return x.Unbound
+	}
+	return false
+}
+
 // Folders of which each job has its own.
 type PrivateFolders struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1380,7 +1690,7 @@ type PrivateFolders struct {
 
 func (x *PrivateFolders) Reset() {
 	*x = PrivateFolders{}
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1702,7 @@ func (x *PrivateFolders) String() string {
 func (*PrivateFolders) ProtoMessage() {}
 
 func (x *PrivateFolders) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[7]
+	mi := &file_config_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1715,7 @@ func (x *PrivateFolders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrivateFolders.ProtoReflect.Descriptor instead.
 func (*PrivateFolders) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{7}
+	return file_config_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PrivateFolders) GetPaths() []string {
@@ -1442,7 +1752,7 @@ type Gres struct {
 
 func (x *Gres) Reset() {
 	*x = Gres{}
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1764,7 @@ func (x *Gres) String() string {
 func (*Gres) ProtoMessage() {}
 
 func (x *Gres) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[8]
+	mi := &file_config_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1777,7 @@ func (x *Gres) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gres.ProtoReflect.Descriptor instead.
 func (*Gres) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{8}
+	return file_config_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Gres) GetName() string {
@@ -1536,7 +1846,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1858,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[9]
+	mi := &file_config_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1871,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{9}
+	return file_config_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Device) GetFile() string {
@@ -1651,14 +1961,19 @@ type Partition struct {
 	ExclusiveTopo    bool   `protobuf:"varint,36,opt,name=exclusive_topo,json=exclusiveTopo" json:"exclusive_topo,omitempty"`
 	MaxCpusPerSocket uint32 `protobuf:"varint,37,opt,name=max_cpus_per_socket,json=maxCpusPerSocket" json:"max_cpus_per_socket,omitempty"`
 	// CpuBind: for steps whose job's nodes do not agree on one.
-	CpuBind       CpuBinding `protobuf:"varint,55,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CpuBind CpuBinding `protobuf:"varint,55,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
+	// Besides its host list it has every dynamic node, by Nodes=ALL, or those with any of these features, by a NodeSet.
+	AllDynamicNodes bool        `protobuf:"varint,60,opt,name=all_dynamic_nodes,json=allDynamicNodes" json:"all_dynamic_nodes,omitempty"`
+	DynamicFeatures []string    `protobuf:"bytes,61,rep,name=dynamic_features,json=dynamicFeatures" json:"dynamic_features,omitempty"`
+	Power           *PowerTimes `protobuf:"bytes,62,opt,name=power" json:"power,omitempty"`
+	PowerDownOnIdle bool        `protobuf:"varint,63,opt,name=power_down_on_idle,json=powerDownOnIdle" json:"power_down_on_idle,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Partition) Reset() {
 	*x = Partition{}
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1985,7 @@ func (x *Partition) String() string {
 func (*Partition) ProtoMessage() {}
 
 func (x *Partition) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[10]
+	mi := &file_config_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1998,7 @@ func (x *Partition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partition.ProtoReflect.Descriptor instead.
 func (*Partition) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{10}
+	return file_config_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Partition) GetName() string {
@@ -1952,6 +2267,34 @@ func (x *Partition) GetCpuBind() CpuBinding {
 	return CpuBinding_BIND_UNSTATED
 }
 
+func (x *Partition) GetAllDynamicNodes() bool {
+	if x != nil {
+		return x.AllDynamicNodes
+	}
+	return false
+}
+
+func (x *Partition) GetDynamicFeatures() []string {
+	if x != nil {
+		return x.DynamicFeatures
+	}
+	return nil
+}
+
+func (x *Partition) GetPower() *PowerTimes {
+	if x != nil {
+		return x.Power
+	}
+	return nil
+}
+
+func (x *Partition) GetPowerDownOnIdle() bool {
+	if x != nil {
+		return x.PowerDownOnIdle
+	}
+	return false
+}
+
 // The Def* and Max* keys that the cluster and each partition have; 0 is unset.
 type ResourceDefaults struct {
 	state               protoimpl.MessageState `protogen:"open.v1"`
@@ -1967,7 +2310,7 @@ type ResourceDefaults struct {
 
 func (x *ResourceDefaults) Reset() {
 	*x = ResourceDefaults{}
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2322,7 @@ func (x *ResourceDefaults) String() string {
 func (*ResourceDefaults) ProtoMessage() {}
 
 func (x *ResourceDefaults) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[11]
+	mi := &file_config_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2335,7 @@ func (x *ResourceDefaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceDefaults.ProtoReflect.Descriptor instead.
 func (*ResourceDefaults) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{11}
+	return file_config_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ResourceDefaults) GetMemoryPerCpuMib() int64 {
@@ -2050,7 +2393,7 @@ type Weight struct {
 
 func (x *Weight) Reset() {
 	*x = Weight{}
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2062,7 +2405,7 @@ func (x *Weight) String() string {
 func (*Weight) ProtoMessage() {}
 
 func (x *Weight) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[12]
+	mi := &file_config_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2075,7 +2418,7 @@ func (x *Weight) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Weight.ProtoReflect.Descriptor instead.
 func (*Weight) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{12}
+	return file_config_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Weight) GetTres() string {
@@ -2129,7 +2472,7 @@ type JobPolicy struct {
 
 func (x *JobPolicy) Reset() {
 	*x = JobPolicy{}
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2484,7 @@ func (x *JobPolicy) String() string {
 func (*JobPolicy) ProtoMessage() {}
 
 func (x *JobPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[13]
+	mi := &file_config_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2497,7 @@ func (x *JobPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPolicy.ProtoReflect.Descriptor instead.
 func (*JobPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{13}
+	return file_config_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *JobPolicy) GetFirstId() uint32 {
@@ -2293,7 +2636,7 @@ type PrivateData struct {
 
 func (x *PrivateData) Reset() {
 	*x = PrivateData{}
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +2648,7 @@ func (x *PrivateData) String() string {
 func (*PrivateData) ProtoMessage() {}
 
 func (x *PrivateData) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[14]
+	mi := &file_config_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2318,7 +2661,7 @@ func (x *PrivateData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrivateData.ProtoReflect.Descriptor instead.
 func (*PrivateData) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{14}
+	return file_config_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PrivateData) GetJobs() bool {
@@ -2404,7 +2747,7 @@ type SchedulingPolicy struct {
 
 func (x *SchedulingPolicy) Reset() {
 	*x = SchedulingPolicy{}
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2416,7 +2759,7 @@ func (x *SchedulingPolicy) String() string {
 func (*SchedulingPolicy) ProtoMessage() {}
 
 func (x *SchedulingPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[15]
+	mi := &file_config_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2429,7 +2772,7 @@ func (x *SchedulingPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchedulingPolicy.ProtoReflect.Descriptor instead.
 func (*SchedulingPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{15}
+	return file_config_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SchedulingPolicy) GetBackfill() bool {
@@ -2571,7 +2914,7 @@ type PriorityPolicy struct {
 
 func (x *PriorityPolicy) Reset() {
 	*x = PriorityPolicy{}
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2583,7 +2926,7 @@ func (x *PriorityPolicy) String() string {
 func (*PriorityPolicy) ProtoMessage() {}
 
 func (x *PriorityPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[16]
+	mi := &file_config_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2596,7 +2939,7 @@ func (x *PriorityPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriorityPolicy.ProtoReflect.Descriptor instead.
 func (*PriorityPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{16}
+	return file_config_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PriorityPolicy) GetType() PriorityType {
@@ -2797,7 +3140,7 @@ type AccountingPolicy struct {
 
 func (x *AccountingPolicy) Reset() {
 	*x = AccountingPolicy{}
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2809,7 +3152,7 @@ func (x *AccountingPolicy) String() string {
 func (*AccountingPolicy) ProtoMessage() {}
 
 func (x *AccountingPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[17]
+	mi := &file_config_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2822,7 +3165,7 @@ func (x *AccountingPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccountingPolicy.ProtoReflect.Descriptor instead.
 func (*AccountingPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{17}
+	return file_config_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AccountingPolicy) GetEnforceAssociations() bool {
@@ -2937,7 +3280,7 @@ type LaunchPolicy struct {
 
 func (x *LaunchPolicy) Reset() {
 	*x = LaunchPolicy{}
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2949,7 +3292,7 @@ func (x *LaunchPolicy) String() string {
 func (*LaunchPolicy) ProtoMessage() {}
 
 func (x *LaunchPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[18]
+	mi := &file_config_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2962,7 +3305,7 @@ func (x *LaunchPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LaunchPolicy.ProtoReflect.Descriptor instead.
 func (*LaunchPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{18}
+	return file_config_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *LaunchPolicy) GetKillWait() int64 {
@@ -3159,7 +3502,7 @@ type CgroupPolicy struct {
 
 func (x *CgroupPolicy) Reset() {
 	*x = CgroupPolicy{}
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3171,7 +3514,7 @@ func (x *CgroupPolicy) String() string {
 func (*CgroupPolicy) ProtoMessage() {}
 
 func (x *CgroupPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[19]
+	mi := &file_config_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3184,7 +3527,7 @@ func (x *CgroupPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CgroupPolicy.ProtoReflect.Descriptor instead.
 func (*CgroupPolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{19}
+	return file_config_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CgroupPolicy) GetUnconstrainedCores() bool {
@@ -3251,7 +3594,7 @@ type NodePolicy struct {
 
 func (x *NodePolicy) Reset() {
 	*x = NodePolicy{}
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3263,7 +3606,7 @@ func (x *NodePolicy) String() string {
 func (*NodePolicy) ProtoMessage() {}
 
 func (x *NodePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[20]
+	mi := &file_config_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3276,7 +3619,7 @@ func (x *NodePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePolicy.ProtoReflect.Descriptor instead.
 func (*NodePolicy) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{20}
+	return file_config_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *NodePolicy) GetTimeout() int64 {
@@ -3324,7 +3667,7 @@ type Topology struct {
 
 func (x *Topology) Reset() {
 	*x = Topology{}
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3336,7 +3679,7 @@ func (x *Topology) String() string {
 func (*Topology) ProtoMessage() {}
 
 func (x *Topology) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[21]
+	mi := &file_config_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3349,7 +3692,7 @@ func (x *Topology) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topology.ProtoReflect.Descriptor instead.
 func (*Topology) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{21}
+	return file_config_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Topology) GetName() string {
@@ -3399,7 +3742,7 @@ type Switch struct {
 
 func (x *Switch) Reset() {
 	*x = Switch{}
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3411,7 +3754,7 @@ func (x *Switch) String() string {
 func (*Switch) ProtoMessage() {}
 
 func (x *Switch) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[22]
+	mi := &file_config_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3424,7 +3767,7 @@ func (x *Switch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Switch.ProtoReflect.Descriptor instead.
 func (*Switch) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{22}
+	return file_config_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Switch) GetName() string {
@@ -3459,7 +3802,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3471,7 +3814,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[23]
+	mi := &file_config_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3484,7 +3827,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{23}
+	return file_config_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Block) GetName() string {
@@ -3517,7 +3860,7 @@ type Torus struct {
 
 func (x *Torus) Reset() {
 	*x = Torus{}
-	mi := &file_config_proto_msgTypes[24]
+	mi := &file_config_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3529,7 +3872,7 @@ func (x *Torus) String() string {
 func (*Torus) ProtoMessage() {}
 
 func (x *Torus) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[24]
+	mi := &file_config_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3542,7 +3885,7 @@ func (x *Torus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Torus.ProtoReflect.Descriptor instead.
 func (*Torus) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{24}
+	return file_config_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Torus) GetName() string {
@@ -3593,7 +3936,7 @@ type TorusPlacement struct {
 
 func (x *TorusPlacement) Reset() {
 	*x = TorusPlacement{}
-	mi := &file_config_proto_msgTypes[25]
+	mi := &file_config_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3605,7 +3948,7 @@ func (x *TorusPlacement) String() string {
 func (*TorusPlacement) ProtoMessage() {}
 
 func (x *TorusPlacement) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[25]
+	mi := &file_config_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3618,7 +3961,7 @@ func (x *TorusPlacement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TorusPlacement.ProtoReflect.Descriptor instead.
 func (*TorusPlacement) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{25}
+	return file_config_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TorusPlacement) GetDims() []uint32 {
@@ -3662,7 +4005,7 @@ type Machine struct {
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_config_proto_msgTypes[26]
+	mi := &file_config_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3674,7 +4017,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[26]
+	mi := &file_config_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3687,7 +4030,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{26}
+	return file_config_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Machine) GetLayout() *Layout {
@@ -3768,7 +4111,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_config_proto_msgTypes[27]
+	mi := &file_config_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3780,7 +4123,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_config_proto_msgTypes[27]
+	mi := &file_config_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3793,7 +4136,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_config_proto_rawDescGZIP(), []int{27}
+	return file_config_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Gpu) GetVendor() GpuVendor {
@@ -3835,7 +4178,7 @@ var File_config_proto protoreflect.FileDescriptor
 
 const file_config_proto_rawDesc = "" +
 	"\n" +
-	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\xbb\a\n" +
+	"\fconfig.proto\x12\tsluice.v1\x1a\rrequest.proto\"\xeb\b\n" +
 	"\x06Config\x12!\n" +
 	"\fcluster_name\x18\x01 \x01(\tR\vclusterName\x12#\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x0f.sluice.v1.ModeR\x04mode\x12\x1d\n" +
@@ -3870,7 +4213,32 @@ const file_config_proto_rawDesc = "" +
 	"\tnode_sets\x18\x12 \x03(\v2\x12.sluice.v1.NodeSetR\bnodeSets\x12/\n" +
 	"\x06cgroup\x18\x13 \x01(\v2\x17.sluice.v1.CgroupPolicyR\x06cgroup\x12#\n" +
 	"\rexplicit_gres\x18\x14 \x03(\tR\fexplicitGres\x120\n" +
-	"\x05hooks\x18( \x01(\v2\x1a.sluice.v1.ControllerHooksR\x05hooks\"\xd7\x02\n" +
+	"\x05hooks\x18( \x01(\v2\x1a.sluice.v1.ControllerHooksR\x05hooks\x12,\n" +
+	"\x05power\x18) \x01(\v2\x16.sluice.v1.PowerPolicyR\x05power\x12\x16\n" +
+	"\x06pilots\x18* \x01(\bR\x06pilots\x12K\n" +
+	"\x14dynamic_node_folders\x18+ \x01(\v2\x19.sluice.v1.PrivateFoldersR\x12dynamicNodeFolders\x12\x1b\n" +
+	"\tmax_nodes\x18, \x01(\rR\bmaxNodes\"\xc2\x03\n" +
+	"\vPowerPolicy\x12'\n" +
+	"\x0fsuspend_program\x18\x01 \x01(\tR\x0esuspendProgram\x12%\n" +
+	"\x0eresume_program\x18\x02 \x01(\tR\rresumeProgram\x12.\n" +
+	"\x13resume_fail_program\x18\x03 \x01(\tR\x11resumeFailProgram\x12+\n" +
+	"\x05times\x18\x04 \x01(\v2\x15.sluice.v1.PowerTimesR\x05times\x12!\n" +
+	"\fsuspend_rate\x18\x05 \x01(\x03R\vsuspendRate\x12\x1f\n" +
+	"\vresume_rate\x18\x06 \x01(\x03R\n" +
+	"resumeRate\x12@\n" +
+	"\x0eexcluded_nodes\x18\a \x03(\v2\x19.sluice.v1.PowerExclusionR\rexcludedNodes\x12/\n" +
+	"\x13excluded_partitions\x18\b \x03(\tR\x12excludedPartitions\x12'\n" +
+	"\x0fexcluded_states\x18\t \x03(\tR\x0eexcludedStates\x12&\n" +
+	"\x0fidle_on_suspend\x18\n" +
+	" \x01(\bR\ridleOnSuspend\"\x7f\n" +
+	"\n" +
+	"PowerTimes\x12!\n" +
+	"\fsuspend_time\x18\x01 \x01(\x03R\vsuspendTime\x12'\n" +
+	"\x0fsuspend_timeout\x18\x02 \x01(\x03R\x0esuspendTimeout\x12%\n" +
+	"\x0eresume_timeout\x18\x03 \x01(\x03R\rresumeTimeout\"<\n" +
+	"\x0ePowerExclusion\x12\x14\n" +
+	"\x05nodes\x18\x01 \x01(\tR\x05nodes\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\"\xd7\x02\n" +
 	"\x0fControllerHooks\x12%\n" +
 	"\x0esubmit_plugins\x18\x01 \x03(\tR\rsubmitPlugins\x12<\n" +
 	"\rsubmit_script\x18\x02 \x01(\v2\x17.sluice.v1.SubmitScriptR\fsubmitScript\x12 \n" +
@@ -3885,17 +4253,18 @@ const file_config_proto_rawDesc = "" +
 	"\fSubmitScript\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12\x1a\n" +
-	"\bmodified\x18\x03 \x01(\x03R\bmodified\"3\n" +
+	"\bmodified\x18\x03 \x01(\x03R\bmodified\"M\n" +
 	"\aNodeSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05nodes\x18\x02 \x01(\tR\x05nodes\"1\n" +
+	"\x05nodes\x18\x02 \x01(\tR\x05nodes\x12\x18\n" +
+	"\afeature\x18\x03 \x01(\tR\afeature\"1\n" +
 	"\aSetting\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"v\n" +
 	"\x06Layout\x12\x18\n" +
 	"\asockets\x18\x01 \x01(\rR\asockets\x12(\n" +
 	"\x10cores_per_socket\x18\x02 \x01(\rR\x0ecoresPerSocket\x12(\n" +
-	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\x8f\x06\n" +
+	"\x10threads_per_core\x18\x03 \x01(\rR\x0ethreadsPerCore\"\xe2\x06\n" +
 	"\bNodeSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1a\n" +
@@ -3924,7 +4293,10 @@ const file_config_proto_rawDesc = "" +
 	"\rgpu_selection\x18\x14 \x03(\tR\fgpuSelection\x12B\n" +
 	"\x0fprivate_folders\x18\x1e \x01(\v2\x19.sluice.v1.PrivateFoldersR\x0eprivateFolders\x12#\n" +
 	"\rreserved_cpus\x18\x1f \x03(\x04R\freservedCpus\x120\n" +
-	"\bcpu_bind\x187 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\"C\n" +
+	"\bcpu_bind\x187 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\x12\x14\n" +
+	"\x05cloud\x18< \x01(\bR\x05cloud\x12!\n" +
+	"\fsuspend_time\x18= \x01(\x03R\vsuspendTime\x12\x18\n" +
+	"\aunbound\x18> \x01(\bR\aunbound\"C\n" +
 	"\x0ePrivateFolders\x12\x14\n" +
 	"\x05paths\x18\x01 \x03(\tR\x05paths\x12\x1b\n" +
 	"\tbase_path\x18\x02 \x01(\tR\bbasePath\"\xc9\x01\n" +
@@ -3945,8 +4317,7 @@ const file_config_proto_rawDesc = "" +
 	"\n" +
 	"more_files\x18\x04 \x03(\tR\tmoreFiles\x12\x1d\n" +
 	"\n" +
-	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xfc\n" +
-	"\n" +
+	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\"\xad\f\n" +
 	"\tPartition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x01(\tR\x05nodes\x12\x18\n" +
@@ -3989,7 +4360,11 @@ const file_config_proto_rawDesc = "" +
 	"\rforce_sharing\x18# \x01(\bR\fforceSharing\x12%\n" +
 	"\x0eexclusive_topo\x18$ \x01(\bR\rexclusiveTopo\x12-\n" +
 	"\x13max_cpus_per_socket\x18% \x01(\rR\x10maxCpusPerSocket\x120\n" +
-	"\bcpu_bind\x187 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\"\xa7\x02\n" +
+	"\bcpu_bind\x187 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\x12*\n" +
+	"\x11all_dynamic_nodes\x18< \x01(\bR\x0fallDynamicNodes\x12)\n" +
+	"\x10dynamic_features\x18= \x03(\tR\x0fdynamicFeatures\x12+\n" +
+	"\x05power\x18> \x01(\v2\x15.sluice.v1.PowerTimesR\x05power\x12+\n" +
+	"\x12power_down_on_idle\x18? \x01(\bR\x0fpowerDownOnIdle\"\xa7\x02\n" +
 	"\x10ResourceDefaults\x12+\n" +
 	"\x12memory_per_cpu_mib\x18\x01 \x01(\x03R\x0fmemoryPerCpuMib\x12-\n" +
 	"\x13memory_per_node_mib\x18\x02 \x01(\x03R\x10memoryPerNodeMib\x12+\n" +
@@ -4257,7 +4632,7 @@ func file_config_proto_rawDescGZIP() []byte {
 }
 
 var file_config_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
-var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_config_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_config_proto_goTypes = []any{
 	(CompletionType)(0),      // 0: sluice.v1.CompletionType
 	(Mode)(0),                // 1: sluice.v1.Mode
@@ -4271,86 +4646,94 @@ var file_config_proto_goTypes = []any{
 	(CpuBinding)(0),          // 9: sluice.v1.CpuBinding
 	(GpuVendor)(0),           // 10: sluice.v1.GpuVendor
 	(*Config)(nil),           // 11: sluice.v1.Config
-	(*ControllerHooks)(nil),  // 12: sluice.v1.ControllerHooks
-	(*SubmitScript)(nil),     // 13: sluice.v1.SubmitScript
-	(*NodeSet)(nil),          // 14: sluice.v1.NodeSet
-	(*Setting)(nil),          // 15: sluice.v1.Setting
-	(*Layout)(nil),           // 16: sluice.v1.Layout
-	(*NodeSpec)(nil),         // 17: sluice.v1.NodeSpec
-	(*PrivateFolders)(nil),   // 18: sluice.v1.PrivateFolders
-	(*Gres)(nil),             // 19: sluice.v1.Gres
-	(*Device)(nil),           // 20: sluice.v1.Device
-	(*Partition)(nil),        // 21: sluice.v1.Partition
-	(*ResourceDefaults)(nil), // 22: sluice.v1.ResourceDefaults
-	(*Weight)(nil),           // 23: sluice.v1.Weight
-	(*JobPolicy)(nil),        // 24: sluice.v1.JobPolicy
-	(*PrivateData)(nil),      // 25: sluice.v1.PrivateData
-	(*SchedulingPolicy)(nil), // 26: sluice.v1.SchedulingPolicy
-	(*PriorityPolicy)(nil),   // 27: sluice.v1.PriorityPolicy
-	(*AccountingPolicy)(nil), // 28: sluice.v1.AccountingPolicy
-	(*LaunchPolicy)(nil),     // 29: sluice.v1.LaunchPolicy
-	(*CgroupPolicy)(nil),     // 30: sluice.v1.CgroupPolicy
-	(*NodePolicy)(nil),       // 31: sluice.v1.NodePolicy
-	(*Topology)(nil),         // 32: sluice.v1.Topology
-	(*Switch)(nil),           // 33: sluice.v1.Switch
-	(*Block)(nil),            // 34: sluice.v1.Block
-	(*Torus)(nil),            // 35: sluice.v1.Torus
-	(*TorusPlacement)(nil),   // 36: sluice.v1.TorusPlacement
-	(*Machine)(nil),          // 37: sluice.v1.Machine
-	(*Gpu)(nil),              // 38: sluice.v1.Gpu
-	(*Count)(nil),            // 39: sluice.v1.Count
+	(*PowerPolicy)(nil),      // 12: sluice.v1.PowerPolicy
+	(*PowerTimes)(nil),       // 13: sluice.v1.PowerTimes
+	(*PowerExclusion)(nil),   // 14: sluice.v1.PowerExclusion
+	(*ControllerHooks)(nil),  // 15: sluice.v1.ControllerHooks
+	(*SubmitScript)(nil),     // 16: sluice.v1.SubmitScript
+	(*NodeSet)(nil),          // 17: sluice.v1.NodeSet
+	(*Setting)(nil),          // 18: sluice.v1.Setting
+	(*Layout)(nil),           // 19: sluice.v1.Layout
+	(*NodeSpec)(nil),         // 20: sluice.v1.NodeSpec
+	(*PrivateFolders)(nil),   // 21: sluice.v1.PrivateFolders
+	(*Gres)(nil),             // 22: sluice.v1.Gres
+	(*Device)(nil),           // 23: sluice.v1.Device
+	(*Partition)(nil),        // 24: sluice.v1.Partition
+	(*ResourceDefaults)(nil), // 25: sluice.v1.ResourceDefaults
+	(*Weight)(nil),           // 26: sluice.v1.Weight
+	(*JobPolicy)(nil),        // 27: sluice.v1.JobPolicy
+	(*PrivateData)(nil),      // 28: sluice.v1.PrivateData
+	(*SchedulingPolicy)(nil), // 29: sluice.v1.SchedulingPolicy
+	(*PriorityPolicy)(nil),   // 30: sluice.v1.PriorityPolicy
+	(*AccountingPolicy)(nil), // 31: sluice.v1.AccountingPolicy
+	(*LaunchPolicy)(nil),     // 32: sluice.v1.LaunchPolicy
+	(*CgroupPolicy)(nil),     // 33: sluice.v1.CgroupPolicy
+	(*NodePolicy)(nil),       // 34: sluice.v1.NodePolicy
+	(*Topology)(nil),         // 35: sluice.v1.Topology
+	(*Switch)(nil),           // 36: sluice.v1.Switch
+	(*Block)(nil),            // 37: sluice.v1.Block
+	(*Torus)(nil),            // 38: sluice.v1.Torus
+	(*TorusPlacement)(nil),   // 39: sluice.v1.TorusPlacement
+	(*Machine)(nil),          // 40: sluice.v1.Machine
+	(*Gpu)(nil),              // 41: sluice.v1.Gpu
+	(*Count)(nil),            // 42: sluice.v1.Count
 }
 var file_config_proto_depIdxs = []int32{
 	1,  // 0: sluice.v1.Config.mode:type_name -> sluice.v1.Mode
-	17, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
-	21, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
-	39, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
-	24, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
-	26, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
-	27, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
-	28, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
-	29, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
-	31, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
-	32, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
-	15, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
-	14, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
-	30, // 13: sluice.v1.Config.cgroup:type_name -> sluice.v1.CgroupPolicy
-	12, // 14: sluice.v1.Config.hooks:type_name -> sluice.v1.ControllerHooks
-	13, // 15: sluice.v1.ControllerHooks.submit_script:type_name -> sluice.v1.SubmitScript
-	0,  // 16: sluice.v1.ControllerHooks.completion:type_name -> sluice.v1.CompletionType
-	16, // 17: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
-	19, // 18: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
-	18, // 19: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
-	9,  // 20: sluice.v1.NodeSpec.cpu_bind:type_name -> sluice.v1.CpuBinding
-	20, // 21: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
-	2,  // 22: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
-	22, // 23: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
-	6,  // 24: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
-	23, // 25: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
-	9,  // 26: sluice.v1.Partition.cpu_bind:type_name -> sluice.v1.CpuBinding
-	3,  // 27: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
-	22, // 28: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
-	25, // 29: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
-	4,  // 30: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
-	5,  // 31: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
-	6,  // 32: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
-	8,  // 33: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
-	23, // 34: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
-	7,  // 35: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
-	9,  // 36: sluice.v1.LaunchPolicy.cpu_bind:type_name -> sluice.v1.CpuBinding
-	33, // 37: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
-	34, // 38: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
-	35, // 39: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
-	36, // 40: sluice.v1.Torus.placements:type_name -> sluice.v1.TorusPlacement
-	16, // 41: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
-	38, // 42: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
-	10, // 43: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
-	20, // 44: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	20, // 1: sluice.v1.Config.nodes:type_name -> sluice.v1.NodeSpec
+	24, // 2: sluice.v1.Config.partitions:type_name -> sluice.v1.Partition
+	42, // 3: sluice.v1.Config.licenses:type_name -> sluice.v1.Count
+	27, // 4: sluice.v1.Config.jobs:type_name -> sluice.v1.JobPolicy
+	29, // 5: sluice.v1.Config.scheduling:type_name -> sluice.v1.SchedulingPolicy
+	30, // 6: sluice.v1.Config.priority:type_name -> sluice.v1.PriorityPolicy
+	31, // 7: sluice.v1.Config.accounting:type_name -> sluice.v1.AccountingPolicy
+	32, // 8: sluice.v1.Config.launch:type_name -> sluice.v1.LaunchPolicy
+	34, // 9: sluice.v1.Config.node_policy:type_name -> sluice.v1.NodePolicy
+	35, // 10: sluice.v1.Config.topologies:type_name -> sluice.v1.Topology
+	18, // 11: sluice.v1.Config.settings:type_name -> sluice.v1.Setting
+	17, // 12: sluice.v1.Config.node_sets:type_name -> sluice.v1.NodeSet
+	33, // 13: sluice.v1.Config.cgroup:type_name -> sluice.v1.CgroupPolicy
+	15, // 14: sluice.v1.Config.hooks:type_name -> sluice.v1.ControllerHooks
+	12, // 15: sluice.v1.Config.power:type_name -> sluice.v1.PowerPolicy
+	21, // 16: sluice.v1.Config.dynamic_node_folders:type_name -> sluice.v1.PrivateFolders
+	13, // 17: sluice.v1.PowerPolicy.times:type_name -> sluice.v1.PowerTimes
+	14, // 18: sluice.v1.PowerPolicy.excluded_nodes:type_name -> sluice.v1.PowerExclusion
+	16, // 19: sluice.v1.ControllerHooks.submit_script:type_name -> sluice.v1.SubmitScript
+	0,  // 20: sluice.v1.ControllerHooks.completion:type_name -> sluice.v1.CompletionType
+	19, // 21: sluice.v1.NodeSpec.layout:type_name -> sluice.v1.Layout
+	22, // 22: sluice.v1.NodeSpec.gres:type_name -> sluice.v1.Gres
+	21, // 23: sluice.v1.NodeSpec.private_folders:type_name -> sluice.v1.PrivateFolders
+	9,  // 24: sluice.v1.NodeSpec.cpu_bind:type_name -> sluice.v1.CpuBinding
+	23, // 25: sluice.v1.Gres.devices:type_name -> sluice.v1.Device
+	2,  // 26: sluice.v1.Partition.state:type_name -> sluice.v1.PartitionState
+	25, // 27: sluice.v1.Partition.defaults:type_name -> sluice.v1.ResourceDefaults
+	6,  // 28: sluice.v1.Partition.preempt_mode:type_name -> sluice.v1.PreemptMode
+	26, // 29: sluice.v1.Partition.billing_weights:type_name -> sluice.v1.Weight
+	9,  // 30: sluice.v1.Partition.cpu_bind:type_name -> sluice.v1.CpuBinding
+	13, // 31: sluice.v1.Partition.power:type_name -> sluice.v1.PowerTimes
+	3,  // 32: sluice.v1.JobPolicy.enforce_partition_limits:type_name -> sluice.v1.LimitEnforcement
+	25, // 33: sluice.v1.JobPolicy.defaults:type_name -> sluice.v1.ResourceDefaults
+	28, // 34: sluice.v1.JobPolicy.private:type_name -> sluice.v1.PrivateData
+	4,  // 35: sluice.v1.SchedulingPolicy.unit:type_name -> sluice.v1.AllocationUnit
+	5,  // 36: sluice.v1.SchedulingPolicy.preempt_type:type_name -> sluice.v1.PreemptType
+	6,  // 37: sluice.v1.SchedulingPolicy.preempt_mode:type_name -> sluice.v1.PreemptMode
+	8,  // 38: sluice.v1.PriorityPolicy.type:type_name -> sluice.v1.PriorityType
+	26, // 39: sluice.v1.PriorityPolicy.weight_tres:type_name -> sluice.v1.Weight
+	7,  // 40: sluice.v1.PriorityPolicy.usage_reset:type_name -> sluice.v1.ResetPeriod
+	9,  // 41: sluice.v1.LaunchPolicy.cpu_bind:type_name -> sluice.v1.CpuBinding
+	36, // 42: sluice.v1.Topology.switches:type_name -> sluice.v1.Switch
+	37, // 43: sluice.v1.Topology.blocks:type_name -> sluice.v1.Block
+	38, // 44: sluice.v1.Topology.toruses:type_name -> sluice.v1.Torus
+	39, // 45: sluice.v1.Torus.placements:type_name -> sluice.v1.TorusPlacement
+	19, // 46: sluice.v1.Machine.layout:type_name -> sluice.v1.Layout
+	41, // 47: sluice.v1.Machine.gpus:type_name -> sluice.v1.Gpu
+	10, // 48: sluice.v1.Gpu.vendor:type_name -> sluice.v1.GpuVendor
+	23, // 49: sluice.v1.Gpu.device:type_name -> sluice.v1.Device
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_config_proto_init() }
@@ -4365,7 +4748,7 @@ func file_config_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_config_proto_rawDesc), len(file_config_proto_rawDesc)),
 			NumEnums:      11,
-			NumMessages:   28,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

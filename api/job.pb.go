@@ -48,6 +48,8 @@ const (
 	JobState_EXPEDITING JobState = 16
 	// Likewise: a running job that has stopped set.
 	JobState_STOPPED JobState = 20
+	// Likewise: a running job that has configuring set.
+	JobState_CONFIGURING JobState = 21
 )
 
 // Enum value maps for JobState.
@@ -71,6 +73,7 @@ var (
 		15: "RESIZING",
 		16: "EXPEDITING",
 		20: "STOPPED",
+		21: "CONFIGURING",
 	}
 	JobState_value = map[string]int32{
 		"PENDING":       0,
@@ -91,6 +94,7 @@ var (
 		"RESIZING":      15,
 		"EXPEDITING":    16,
 		"STOPPED":       20,
+		"CONFIGURING":   21,
 	}
 )
 
@@ -247,6 +251,8 @@ type Job struct {
 	State     JobState   `protobuf:"varint,9,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
 	// The outcome is in state, but processes remain and the allocation is held.
 	Completing bool `protobuf:"varint,10,opt,name=completing" json:"completing,omitempty"`
+	// The job has its allocation, and waits for some of those nodes to power up. No host has heard of it yet.
+	Configuring bool `protobuf:"varint,70,opt,name=configuring" json:"configuring,omitempty"`
 	// The job was sent SIGSTOP, and no SIGCONT since. It keeps its nodes, and its time runs on.
 	Stopped bool `protobuf:"varint,45,opt,name=stopped" json:"stopped,omitempty"`
 	// `sluice import` brought the job from Slurm. With ran_in_slurm it brought only the record of this run, which ended there.
@@ -388,6 +394,13 @@ func (x *Job) GetState() JobState {
 func (x *Job) GetCompleting() bool {
 	if x != nil {
 		return x.Completing
+	}
+	return false
+}
+
+func (x *Job) GetConfiguring() bool {
+	if x != nil {
+		return x.Configuring
 	}
 	return false
 }
@@ -2685,7 +2698,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xbf\n" +
+	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xe1\n" +
 	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
@@ -2700,7 +2713,8 @@ const file_job_proto_rawDesc = "" +
 	"\n" +
 	"completing\x18\n" +
 	" \x01(\bR\n" +
-	"completing\x12\x18\n" +
+	"completing\x12 \n" +
+	"\vconfiguring\x18F \x01(\bR\vconfiguring\x12\x18\n" +
 	"\astopped\x18- \x01(\bR\astopped\x12\x1a\n" +
 	"\bimported\x18< \x01(\bR\bimported\x12 \n" +
 	"\fran_in_slurm\x18= \x01(\bR\n" +
@@ -2953,7 +2967,7 @@ const file_job_proto_rawDesc = "" +
 	"\x05Fault\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x18\n" +
 	"\apreface\x18\x02 \x03(\tR\apreface\x12\x14\n" +
-	"\x05hints\x18\x03 \x03(\tR\x05hints*\x93\x02\n" +
+	"\x05hints\x18\x03 \x03(\tR\x05hints*\xa4\x02\n" +
 	"\bJobState\x12\v\n" +
 	"\aPENDING\x10\x00\x12\v\n" +
 	"\aRUNNING\x10\x01\x12\r\n" +
@@ -2976,7 +2990,8 @@ const file_job_proto_rawDesc = "" +
 	"\bRESIZING\x10\x0f\x12\x0e\n" +
 	"\n" +
 	"EXPEDITING\x10\x10\x12\v\n" +
-	"\aSTOPPED\x10\x14*9\n" +
+	"\aSTOPPED\x10\x14\x12\x0f\n" +
+	"\vCONFIGURING\x10\x15*9\n" +
 	"\x04Hold\x12\f\n" +
 	"\bNOT_HELD\x10\x00\x12\x10\n" +
 	"\fHELD_BY_USER\x10\x01\x12\x11\n" +

@@ -48,6 +48,18 @@ func (m *Job) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Configuring {
+		i--
+		if m.Configuring {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x4
+		i--
+		dAtA[i] = 0xb0
+	}
 	if m.RanInSlurm {
 		i--
 		if m.RanInSlurm {
@@ -2426,6 +2438,9 @@ func (m *Job) SizeVT() (n int) {
 	if m.RanInSlurm {
 		n += 3
 	}
+	if m.Configuring {
+		n += 3
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -4232,6 +4247,26 @@ func (m *Job) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.RanInSlurm = bool(v != 0)
+		case 70:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Configuring", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Configuring = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

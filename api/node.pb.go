@@ -21,6 +21,108 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type PowerState int32
+
+const (
+	PowerState_POWERED_UP    PowerState = 0
+	PowerState_POWERING_DOWN PowerState = 1
+	PowerState_POWERED_DOWN  PowerState = 2
+	PowerState_POWERING_UP   PowerState = 3
+)
+
+// Enum value maps for PowerState.
+var (
+	PowerState_name = map[int32]string{
+		0: "POWERED_UP",
+		1: "POWERING_DOWN",
+		2: "POWERED_DOWN",
+		3: "POWERING_UP",
+	}
+	PowerState_value = map[string]int32{
+		"POWERED_UP":    0,
+		"POWERING_DOWN": 1,
+		"POWERED_DOWN":  2,
+		"POWERING_UP":   3,
+	}
+)
+
+func (x PowerState) Enum() *PowerState {
+	p := new(PowerState)
+	*p = x
+	return p
+}
+
+func (x PowerState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PowerState) Descriptor() protoreflect.EnumDescriptor {
+	return file_node_proto_enumTypes[0].Descriptor()
+}
+
+func (PowerState) Type() protoreflect.EnumType {
+	return &file_node_proto_enumTypes[0]
+}
+
+func (x PowerState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PowerState.Descriptor instead.
+func (PowerState) EnumDescriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{0}
+}
+
+// What `scontrol power` has asked for, and is yet to be done.
+type PowerRequest int32
+
+const (
+	PowerRequest_NO_POWER_REQUEST PowerRequest = 0
+	PowerRequest_POWER_UP         PowerRequest = 1
+	PowerRequest_POWER_DOWN       PowerRequest = 2
+)
+
+// Enum value maps for PowerRequest.
+var (
+	PowerRequest_name = map[int32]string{
+		0: "NO_POWER_REQUEST",
+		1: "POWER_UP",
+		2: "POWER_DOWN",
+	}
+	PowerRequest_value = map[string]int32{
+		"NO_POWER_REQUEST": 0,
+		"POWER_UP":         1,
+		"POWER_DOWN":       2,
+	}
+)
+
+func (x PowerRequest) Enum() *PowerRequest {
+	p := new(PowerRequest)
+	*p = x
+	return p
+}
+
+func (x PowerRequest) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PowerRequest) Descriptor() protoreflect.EnumDescriptor {
+	return file_node_proto_enumTypes[1].Descriptor()
+}
+
+func (PowerRequest) Type() protoreflect.EnumType {
+	return &file_node_proto_enumTypes[1]
+}
+
+func (x PowerRequest) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PowerRequest.Descriptor instead.
+func (PowerRequest) EnumDescriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{1}
+}
+
 // Slurm's nextstate.
 type AfterReboot int32
 
@@ -58,11 +160,11 @@ func (x AfterReboot) String() string {
 }
 
 func (AfterReboot) Descriptor() protoreflect.EnumDescriptor {
-	return file_node_proto_enumTypes[0].Descriptor()
+	return file_node_proto_enumTypes[2].Descriptor()
 }
 
 func (AfterReboot) Type() protoreflect.EnumType {
-	return &file_node_proto_enumTypes[0]
+	return &file_node_proto_enumTypes[2]
 }
 
 func (x AfterReboot) Number() protoreflect.EnumNumber {
@@ -71,7 +173,7 @@ func (x AfterReboot) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use AfterReboot.Descriptor instead.
 func (AfterReboot) EnumDescriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{0}
+	return file_node_proto_rawDescGZIP(), []int{2}
 }
 
 type Recurrence int32
@@ -116,11 +218,11 @@ func (x Recurrence) String() string {
 }
 
 func (Recurrence) Descriptor() protoreflect.EnumDescriptor {
-	return file_node_proto_enumTypes[1].Descriptor()
+	return file_node_proto_enumTypes[3].Descriptor()
 }
 
 func (Recurrence) Type() protoreflect.EnumType {
-	return &file_node_proto_enumTypes[1]
+	return &file_node_proto_enumTypes[3]
 }
 
 func (x Recurrence) Number() protoreflect.EnumNumber {
@@ -129,7 +231,7 @@ func (x Recurrence) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Recurrence.Descriptor instead.
 func (Recurrence) EnumDescriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{1}
+	return file_node_proto_rawDescGZIP(), []int{3}
 }
 
 type Node struct {
@@ -150,7 +252,13 @@ type Node struct {
 	// Only in listings.
 	Use *NodeUse `protobuf:"bytes,12,opt,name=use" json:"use,omitempty"`
 	// Set from `scontrol reboot` until the host is back.
-	Reboot        *Reboot `protobuf:"bytes,13,opt,name=reboot" json:"reboot,omitempty"`
+	Reboot *Reboot `protobuf:"bytes,13,opt,name=reboot" json:"reboot,omitempty"`
+	// Set for a node that is not in the configuration.
+	Dynamic *Dynamic `protobuf:"bytes,14,opt,name=dynamic" json:"dynamic,omitempty"`
+	// Absent until power saving first concerns the node.
+	Power *Power `protobuf:"bytes,15,opt,name=power" json:"power,omitempty"`
+	// What a cloud's ResumeProgram says the node is.
+	Instance      *Instance `protobuf:"bytes,16,opt,name=instance" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +384,285 @@ func (x *Node) GetReboot() *Reboot {
 	return nil
 }
 
+func (x *Node) GetDynamic() *Dynamic {
+	if x != nil {
+		return x.Dynamic
+	}
+	return nil
+}
+
+func (x *Node) GetPower() *Power {
+	if x != nil {
+		return x.Power
+	}
+	return nil
+}
+
+func (x *Node) GetInstance() *Instance {
+	if x != nil {
+		return x.Instance
+	}
+	return nil
+}
+
+// A dynamic node comes and goes without a new configuration.
+type Dynamic struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it was created, before its host was heard from.
+	Declared *NodeSpec `protobuf:"bytes,1,opt,name=declared" json:"declared,omitempty"`
+	// Its host made it, by registering. Otherwise scontrol did.
+	Registered    bool   `protobuf:"varint,2,opt,name=registered" json:"registered,omitempty"`
+	Pilot         *Pilot `protobuf:"bytes,3,opt,name=pilot" json:"pilot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dynamic) Reset() {
+	*x = Dynamic{}
+	mi := &file_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dynamic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dynamic) ProtoMessage() {}
+
+func (x *Dynamic) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dynamic.ProtoReflect.Descriptor instead.
+func (*Dynamic) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Dynamic) GetDeclared() *NodeSpec {
+	if x != nil {
+		return x.Declared
+	}
+	return nil
+}
+
+func (x *Dynamic) GetRegistered() bool {
+	if x != nil {
+		return x.Registered
+	}
+	return false
+}
+
+func (x *Dynamic) GetPilot() *Pilot {
+	if x != nil {
+		return x.Pilot
+	}
+	return nil
+}
+
+// A pilot is an allocation in another cluster whose nodes serve this one.
+type Pilot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The outer job's id, or a name of its own where there is no such job.
+	Id string `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	// No job may run past this time; 0 if it has no end.
+	Until int64 `protobuf:"varint,2,opt,name=until" json:"until,omitempty"`
+	// It is dismissed when all its nodes have been idle for so many seconds; 0 is never.
+	IdleLimit     int64 `protobuf:"varint,3,opt,name=idle_limit,json=idleLimit" json:"idle_limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pilot) Reset() {
+	*x = Pilot{}
+	mi := &file_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pilot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pilot) ProtoMessage() {}
+
+func (x *Pilot) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pilot.ProtoReflect.Descriptor instead.
+func (*Pilot) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Pilot) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Pilot) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+func (x *Pilot) GetIdleLimit() int64 {
+	if x != nil {
+		return x.IdleLimit
+	}
+	return 0
+}
+
+type Power struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	State PowerState             `protobuf:"varint,1,opt,name=state,enum=sluice.v1.PowerState" json:"state,omitempty"`
+	// When SuspendProgram or ResumeProgram was last started for the node.
+	Issued int64 `protobuf:"varint,2,opt,name=issued" json:"issued,omitempty"`
+	// When it last came up.
+	Woke    int64        `protobuf:"varint,3,opt,name=woke" json:"woke,omitempty"`
+	Request PowerRequest `protobuf:"varint,4,opt,name=request,enum=sluice.v1.PowerRequest" json:"request,omitempty"`
+	// The request drained the node.
+	Drained       bool `protobuf:"varint,5,opt,name=drained" json:"drained,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Power) Reset() {
+	*x = Power{}
+	mi := &file_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Power) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Power) ProtoMessage() {}
+
+func (x *Power) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Power.ProtoReflect.Descriptor instead.
+func (*Power) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Power) GetState() PowerState {
+	if x != nil {
+		return x.State
+	}
+	return PowerState_POWERED_UP
+}
+
+func (x *Power) GetIssued() int64 {
+	if x != nil {
+		return x.Issued
+	}
+	return 0
+}
+
+func (x *Power) GetWoke() int64 {
+	if x != nil {
+		return x.Woke
+	}
+	return 0
+}
+
+func (x *Power) GetRequest() PowerRequest {
+	if x != nil {
+		return x.Request
+	}
+	return PowerRequest_NO_POWER_REQUEST
+}
+
+func (x *Power) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
+type Instance struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id" json:"id,omitempty"`
+	Type          string                 `protobuf:"bytes,2,opt,name=type" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Instance) Reset() {
+	*x = Instance{}
+	mi := &file_node_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Instance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Instance) ProtoMessage() {}
+
+func (x *Instance) ProtoReflect() protoreflect.Message {
+	mi := &file_node_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Instance.ProtoReflect.Descriptor instead.
+func (*Instance) Descriptor() ([]byte, []int) {
+	return file_node_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Instance) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Instance) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
 type Reboot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Next  AfterReboot            `protobuf:"varint,1,opt,name=next,enum=sluice.v1.AfterReboot" json:"next,omitempty"`
@@ -293,7 +680,7 @@ type Reboot struct {
 
 func (x *Reboot) Reset() {
 	*x = Reboot{}
-	mi := &file_node_proto_msgTypes[1]
+	mi := &file_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +692,7 @@ func (x *Reboot) String() string {
 func (*Reboot) ProtoMessage() {}
 
 func (x *Reboot) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[1]
+	mi := &file_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +705,7 @@ func (x *Reboot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reboot.ProtoReflect.Descriptor instead.
 func (*Reboot) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{1}
+	return file_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reboot) GetNext() AfterReboot {
@@ -374,7 +761,7 @@ type NodeUse struct {
 
 func (x *NodeUse) Reset() {
 	*x = NodeUse{}
-	mi := &file_node_proto_msgTypes[2]
+	mi := &file_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +773,7 @@ func (x *NodeUse) String() string {
 func (*NodeUse) ProtoMessage() {}
 
 func (x *NodeUse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[2]
+	mi := &file_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +786,7 @@ func (x *NodeUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeUse.ProtoReflect.Descriptor instead.
 func (*NodeUse) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{2}
+	return file_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeUse) GetCpus() uint32 {
@@ -479,7 +866,7 @@ type Host struct {
 
 func (x *Host) Reset() {
 	*x = Host{}
-	mi := &file_node_proto_msgTypes[3]
+	mi := &file_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +878,7 @@ func (x *Host) String() string {
 func (*Host) ProtoMessage() {}
 
 func (x *Host) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[3]
+	mi := &file_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +891,7 @@ func (x *Host) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Host.ProtoReflect.Descriptor instead.
 func (*Host) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{3}
+	return file_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Host) GetName() string {
@@ -576,7 +963,7 @@ type Vitals struct {
 
 func (x *Vitals) Reset() {
 	*x = Vitals{}
-	mi := &file_node_proto_msgTypes[4]
+	mi := &file_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +975,7 @@ func (x *Vitals) String() string {
 func (*Vitals) ProtoMessage() {}
 
 func (x *Vitals) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[4]
+	mi := &file_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +988,7 @@ func (x *Vitals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Vitals.ProtoReflect.Descriptor instead.
 func (*Vitals) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{4}
+	return file_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Vitals) GetLoad() float64 {
@@ -653,7 +1040,7 @@ type GpuReading struct {
 
 func (x *GpuReading) Reset() {
 	*x = GpuReading{}
-	mi := &file_node_proto_msgTypes[5]
+	mi := &file_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +1052,7 @@ func (x *GpuReading) String() string {
 func (*GpuReading) ProtoMessage() {}
 
 func (x *GpuReading) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[5]
+	mi := &file_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +1065,7 @@ func (x *GpuReading) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuReading.ProtoReflect.Descriptor instead.
 func (*GpuReading) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{5}
+	return file_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GpuReading) GetId() string {
@@ -799,7 +1186,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_node_proto_msgTypes[6]
+	mi := &file_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1198,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[6]
+	mi := &file_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1211,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{6}
+	return file_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reservation) GetName() string {
@@ -1078,7 +1465,7 @@ type Floating struct {
 
 func (x *Floating) Reset() {
 	*x = Floating{}
-	mi := &file_node_proto_msgTypes[7]
+	mi := &file_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1477,7 @@ func (x *Floating) String() string {
 func (*Floating) ProtoMessage() {}
 
 func (x *Floating) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[7]
+	mi := &file_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1490,7 @@ func (x *Floating) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Floating.ProtoReflect.Descriptor instead.
 func (*Floating) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{7}
+	return file_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Floating) GetLead() int64 {
@@ -1131,7 +1518,7 @@ type ZoneOffset struct {
 
 func (x *ZoneOffset) Reset() {
 	*x = ZoneOffset{}
-	mi := &file_node_proto_msgTypes[8]
+	mi := &file_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1530,7 @@ func (x *ZoneOffset) String() string {
 func (*ZoneOffset) ProtoMessage() {}
 
 func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
-	mi := &file_node_proto_msgTypes[8]
+	mi := &file_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1156,7 +1543,7 @@ func (x *ZoneOffset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ZoneOffset.ProtoReflect.Descriptor instead.
 func (*ZoneOffset) Descriptor() ([]byte, []int) {
-	return file_node_proto_rawDescGZIP(), []int{8}
+	return file_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ZoneOffset) GetFrom() int64 {
@@ -1178,7 +1565,7 @@ var File_node_proto protoreflect.FileDescriptor
 const file_node_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"node.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\rrequest.proto\"\x86\x03\n" +
+	"node.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\rrequest.proto\"\x8d\x04\n" +
 	"\x04Node\x12'\n" +
 	"\x04spec\x18\x01 \x01(\v2\x13.sluice.v1.NodeSpecR\x04spec\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
@@ -1196,7 +1583,30 @@ const file_node_proto_rawDesc = "" +
 	" \x01(\tR\acomment\x12\x1b\n" +
 	"\tlast_busy\x18\v \x01(\x03R\blastBusy\x12$\n" +
 	"\x03use\x18\f \x01(\v2\x12.sluice.v1.NodeUseR\x03use\x12)\n" +
-	"\x06reboot\x18\r \x01(\v2\x11.sluice.v1.RebootR\x06reboot\"\x9e\x01\n" +
+	"\x06reboot\x18\r \x01(\v2\x11.sluice.v1.RebootR\x06reboot\x12,\n" +
+	"\adynamic\x18\x0e \x01(\v2\x12.sluice.v1.DynamicR\adynamic\x12&\n" +
+	"\x05power\x18\x0f \x01(\v2\x10.sluice.v1.PowerR\x05power\x12/\n" +
+	"\binstance\x18\x10 \x01(\v2\x13.sluice.v1.InstanceR\binstance\"\x82\x01\n" +
+	"\aDynamic\x12/\n" +
+	"\bdeclared\x18\x01 \x01(\v2\x13.sluice.v1.NodeSpecR\bdeclared\x12\x1e\n" +
+	"\n" +
+	"registered\x18\x02 \x01(\bR\n" +
+	"registered\x12&\n" +
+	"\x05pilot\x18\x03 \x01(\v2\x10.sluice.v1.PilotR\x05pilot\"L\n" +
+	"\x05Pilot\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05until\x18\x02 \x01(\x03R\x05until\x12\x1d\n" +
+	"\n" +
+	"idle_limit\x18\x03 \x01(\x03R\tidleLimit\"\xad\x01\n" +
+	"\x05Power\x12+\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x15.sluice.v1.PowerStateR\x05state\x12\x16\n" +
+	"\x06issued\x18\x02 \x01(\x03R\x06issued\x12\x12\n" +
+	"\x04woke\x18\x03 \x01(\x03R\x04woke\x121\n" +
+	"\arequest\x18\x04 \x01(\x0e2\x17.sluice.v1.PowerRequestR\arequest\x12\x18\n" +
+	"\adrained\x18\x05 \x01(\bR\adrained\".\n" +
+	"\bInstance\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04type\x18\x02 \x01(\tR\x04type\"\x9e\x01\n" +
 	"\x06Reboot\x12*\n" +
 	"\x04next\x18\x01 \x01(\x0e2\x16.sluice.v1.AfterRebootR\x04next\x12\x18\n" +
 	"\adrained\x18\x02 \x01(\bR\adrained\x12\x16\n" +
@@ -1290,7 +1700,19 @@ const file_node_proto_rawDesc = "" +
 	"\n" +
 	"ZoneOffset\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\x03R\x04from\x12\x18\n" +
-	"\aseconds\x18\x02 \x01(\x03R\aseconds*V\n" +
+	"\aseconds\x18\x02 \x01(\x03R\aseconds*R\n" +
+	"\n" +
+	"PowerState\x12\x0e\n" +
+	"\n" +
+	"POWERED_UP\x10\x00\x12\x11\n" +
+	"\rPOWERING_DOWN\x10\x01\x12\x10\n" +
+	"\fPOWERED_DOWN\x10\x02\x12\x0f\n" +
+	"\vPOWERING_UP\x10\x03*B\n" +
+	"\fPowerRequest\x12\x14\n" +
+	"\x10NO_POWER_REQUEST\x10\x00\x12\f\n" +
+	"\bPOWER_UP\x10\x01\x12\x0e\n" +
+	"\n" +
+	"POWER_DOWN\x10\x02*V\n" +
 	"\vAfterReboot\x12\x0f\n" +
 	"\vREBOOT_KEEP\x10\x00\x12\x12\n" +
 	"\x0eREBOOT_UNDRAIN\x10\x01\x12\x11\n" +
@@ -1319,45 +1741,58 @@ func file_node_proto_rawDescGZIP() []byte {
 	return file_node_proto_rawDescData
 }
 
-var file_node_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_node_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_node_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_node_proto_goTypes = []any{
-	(AfterReboot)(0),    // 0: sluice.v1.AfterReboot
-	(Recurrence)(0),     // 1: sluice.v1.Recurrence
-	(*Node)(nil),        // 2: sluice.v1.Node
-	(*Reboot)(nil),      // 3: sluice.v1.Reboot
-	(*NodeUse)(nil),     // 4: sluice.v1.NodeUse
-	(*Host)(nil),        // 5: sluice.v1.Host
-	(*Vitals)(nil),      // 6: sluice.v1.Vitals
-	(*GpuReading)(nil),  // 7: sluice.v1.GpuReading
-	(*Reservation)(nil), // 8: sluice.v1.Reservation
-	(*Floating)(nil),    // 9: sluice.v1.Floating
-	(*ZoneOffset)(nil),  // 10: sluice.v1.ZoneOffset
-	(*NodeSpec)(nil),    // 11: sluice.v1.NodeSpec
-	(*GresShare)(nil),   // 12: sluice.v1.GresShare
-	(*Machine)(nil),     // 13: sluice.v1.Machine
-	(*Count)(nil),       // 14: sluice.v1.Count
-	(*Share)(nil),       // 15: sluice.v1.Share
+	(PowerState)(0),     // 0: sluice.v1.PowerState
+	(PowerRequest)(0),   // 1: sluice.v1.PowerRequest
+	(AfterReboot)(0),    // 2: sluice.v1.AfterReboot
+	(Recurrence)(0),     // 3: sluice.v1.Recurrence
+	(*Node)(nil),        // 4: sluice.v1.Node
+	(*Dynamic)(nil),     // 5: sluice.v1.Dynamic
+	(*Pilot)(nil),       // 6: sluice.v1.Pilot
+	(*Power)(nil),       // 7: sluice.v1.Power
+	(*Instance)(nil),    // 8: sluice.v1.Instance
+	(*Reboot)(nil),      // 9: sluice.v1.Reboot
+	(*NodeUse)(nil),     // 10: sluice.v1.NodeUse
+	(*Host)(nil),        // 11: sluice.v1.Host
+	(*Vitals)(nil),      // 12: sluice.v1.Vitals
+	(*GpuReading)(nil),  // 13: sluice.v1.GpuReading
+	(*Reservation)(nil), // 14: sluice.v1.Reservation
+	(*Floating)(nil),    // 15: sluice.v1.Floating
+	(*ZoneOffset)(nil),  // 16: sluice.v1.ZoneOffset
+	(*NodeSpec)(nil),    // 17: sluice.v1.NodeSpec
+	(*GresShare)(nil),   // 18: sluice.v1.GresShare
+	(*Machine)(nil),     // 19: sluice.v1.Machine
+	(*Count)(nil),       // 20: sluice.v1.Count
+	(*Share)(nil),       // 21: sluice.v1.Share
 }
 var file_node_proto_depIdxs = []int32{
-	11, // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
-	4,  // 1: sluice.v1.Node.use:type_name -> sluice.v1.NodeUse
-	3,  // 2: sluice.v1.Node.reboot:type_name -> sluice.v1.Reboot
-	0,  // 3: sluice.v1.Reboot.next:type_name -> sluice.v1.AfterReboot
-	12, // 4: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
-	13, // 5: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
-	6,  // 6: sluice.v1.Host.vitals:type_name -> sluice.v1.Vitals
-	7,  // 7: sluice.v1.Vitals.gpus:type_name -> sluice.v1.GpuReading
-	14, // 8: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
-	1,  // 9: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
-	10, // 10: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
-	15, // 11: sluice.v1.Reservation.shares:type_name -> sluice.v1.Share
-	9,  // 12: sluice.v1.Reservation.floating:type_name -> sluice.v1.Floating
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	17, // 0: sluice.v1.Node.spec:type_name -> sluice.v1.NodeSpec
+	10, // 1: sluice.v1.Node.use:type_name -> sluice.v1.NodeUse
+	9,  // 2: sluice.v1.Node.reboot:type_name -> sluice.v1.Reboot
+	5,  // 3: sluice.v1.Node.dynamic:type_name -> sluice.v1.Dynamic
+	7,  // 4: sluice.v1.Node.power:type_name -> sluice.v1.Power
+	8,  // 5: sluice.v1.Node.instance:type_name -> sluice.v1.Instance
+	17, // 6: sluice.v1.Dynamic.declared:type_name -> sluice.v1.NodeSpec
+	6,  // 7: sluice.v1.Dynamic.pilot:type_name -> sluice.v1.Pilot
+	0,  // 8: sluice.v1.Power.state:type_name -> sluice.v1.PowerState
+	1,  // 9: sluice.v1.Power.request:type_name -> sluice.v1.PowerRequest
+	2,  // 10: sluice.v1.Reboot.next:type_name -> sluice.v1.AfterReboot
+	18, // 11: sluice.v1.NodeUse.gres:type_name -> sluice.v1.GresShare
+	19, // 12: sluice.v1.Host.machine:type_name -> sluice.v1.Machine
+	12, // 13: sluice.v1.Host.vitals:type_name -> sluice.v1.Vitals
+	13, // 14: sluice.v1.Vitals.gpus:type_name -> sluice.v1.GpuReading
+	20, // 15: sluice.v1.Reservation.licenses:type_name -> sluice.v1.Count
+	3,  // 16: sluice.v1.Reservation.recurrence:type_name -> sluice.v1.Recurrence
+	16, // 17: sluice.v1.Reservation.zone:type_name -> sluice.v1.ZoneOffset
+	21, // 18: sluice.v1.Reservation.shares:type_name -> sluice.v1.Share
+	15, // 19: sluice.v1.Reservation.floating:type_name -> sluice.v1.Floating
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_node_proto_init() }
@@ -1373,8 +1808,8 @@ func file_node_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_proto_rawDesc), len(file_node_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   9,
+			NumEnums:      4,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

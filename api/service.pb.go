@@ -102,29 +102,44 @@ const (
 	NodeAction_NODE_IDLE          NodeAction = 5
 	NodeAction_NODE_REBOOT        NodeAction = 6
 	NodeAction_NODE_CANCEL_REBOOT NodeAction = 7
+	NodeAction_NODE_POWER_UP      NodeAction = 8
+	// Once it is idle.
+	NodeAction_NODE_POWER_DOWN NodeAction = 9
+	// Also drain it, so that it falls idle.
+	NodeAction_NODE_POWER_DOWN_ASAP NodeAction = 10
+	// Also take it from its jobs.
+	NodeAction_NODE_POWER_DOWN_FORCE NodeAction = 11
 )
 
 // Enum value maps for NodeAction.
 var (
 	NodeAction_name = map[int32]string{
-		0: "NODE_KEEP",
-		1: "NODE_DRAIN",
-		2: "NODE_DOWN",
-		3: "NODE_RESUME",
-		4: "NODE_UNDRAIN",
-		5: "NODE_IDLE",
-		6: "NODE_REBOOT",
-		7: "NODE_CANCEL_REBOOT",
+		0:  "NODE_KEEP",
+		1:  "NODE_DRAIN",
+		2:  "NODE_DOWN",
+		3:  "NODE_RESUME",
+		4:  "NODE_UNDRAIN",
+		5:  "NODE_IDLE",
+		6:  "NODE_REBOOT",
+		7:  "NODE_CANCEL_REBOOT",
+		8:  "NODE_POWER_UP",
+		9:  "NODE_POWER_DOWN",
+		10: "NODE_POWER_DOWN_ASAP",
+		11: "NODE_POWER_DOWN_FORCE",
 	}
 	NodeAction_value = map[string]int32{
-		"NODE_KEEP":          0,
-		"NODE_DRAIN":         1,
-		"NODE_DOWN":          2,
-		"NODE_RESUME":        3,
-		"NODE_UNDRAIN":       4,
-		"NODE_IDLE":          5,
-		"NODE_REBOOT":        6,
-		"NODE_CANCEL_REBOOT": 7,
+		"NODE_KEEP":             0,
+		"NODE_DRAIN":            1,
+		"NODE_DOWN":             2,
+		"NODE_RESUME":           3,
+		"NODE_UNDRAIN":          4,
+		"NODE_IDLE":             5,
+		"NODE_REBOOT":           6,
+		"NODE_CANCEL_REBOOT":    7,
+		"NODE_POWER_UP":         8,
+		"NODE_POWER_DOWN":       9,
+		"NODE_POWER_DOWN_ASAP":  10,
+		"NODE_POWER_DOWN_FORCE": 11,
 	}
 )
 
@@ -1758,7 +1773,9 @@ type Cluster struct {
 	LastJobId   uint32 `protobuf:"varint,7,opt,name=last_job_id,json=lastJobId" json:"last_job_id,omitempty"`
 	LeaderSince int64  `protobuf:"varint,8,opt,name=leader_since,json=leaderSince" json:"leader_since,omitempty"`
 	// Where a site's slurm.conf was read.
-	ConfigFile    string `protobuf:"bytes,9,opt,name=config_file,json=configFile" json:"config_file,omitempty"`
+	ConfigFile string `protobuf:"bytes,9,opt,name=config_file,json=configFile" json:"config_file,omitempty"`
+	// Comes with nodes: why pilots fail, if they do.
+	PilotTrouble  string `protobuf:"bytes,10,opt,name=pilot_trouble,json=pilotTrouble" json:"pilot_trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1856,6 +1873,13 @@ func (x *Cluster) GetConfigFile() string {
 	return ""
 }
 
+func (x *Cluster) GetPilotTrouble() string {
+	if x != nil {
+		return x.PilotTrouble
+	}
+	return ""
+}
+
 type WatchClusterRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1939,7 +1963,13 @@ type UpdateNodesRequest struct {
 	Weight   *uint32 `protobuf:"varint,5,opt,name=weight" json:"weight,omitempty"`
 	Features *string `protobuf:"bytes,6,opt,name=features" json:"features,omitempty"`
 	// For NODE_REBOOT.
-	Reboot        *RebootOptions `protobuf:"bytes,7,opt,name=reboot" json:"reboot,omitempty"`
+	Reboot *RebootOptions `protobuf:"bytes,7,opt,name=reboot" json:"reboot,omitempty"`
+	// Host lists, with one entry for each node.
+	Addresses   string `protobuf:"bytes,8,opt,name=addresses" json:"addresses,omitempty"`
+	Hostnames   string `protobuf:"bytes,9,opt,name=hostnames" json:"hostnames,omitempty"`
+	InstanceIds string `protobuf:"bytes,10,opt,name=instance_ids,json=instanceIds" json:"instance_ids,omitempty"`
+	// Likewise, or one for all.
+	InstanceTypes string `protobuf:"bytes,11,opt,name=instance_types,json=instanceTypes" json:"instance_types,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2021,6 +2051,34 @@ func (x *UpdateNodesRequest) GetReboot() *RebootOptions {
 		return x.Reboot
 	}
 	return nil
+}
+
+func (x *UpdateNodesRequest) GetAddresses() string {
+	if x != nil {
+		return x.Addresses
+	}
+	return ""
+}
+
+func (x *UpdateNodesRequest) GetHostnames() string {
+	if x != nil {
+		return x.Hostnames
+	}
+	return ""
+}
+
+func (x *UpdateNodesRequest) GetInstanceIds() string {
+	if x != nil {
+		return x.InstanceIds
+	}
+	return ""
+}
+
+func (x *UpdateNodesRequest) GetInstanceTypes() string {
+	if x != nil {
+		return x.InstanceTypes
+	}
+	return ""
 }
 
 type RebootOptions struct {
@@ -2346,7 +2404,7 @@ const file_service_proto_rawDesc = "" +
 	"\x05nodes\x18\x01 \x01(\bR\x05nodes\x12\x1d\n" +
 	"\n" +
 	"node_names\x18\x02 \x01(\tR\tnodeNames\x12\x1a\n" +
-	"\bsettings\x18\x03 \x01(\bR\bsettings\"\xf9\x02\n" +
+	"\bsettings\x18\x03 \x01(\bR\bsettings\"\x9e\x03\n" +
 	"\aCluster\x12)\n" +
 	"\x06config\x18\x01 \x01(\v2\x11.sluice.v1.ConfigR\x06config\x12%\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x0f.sluice.v1.NodeR\x05nodes\x12%\n" +
@@ -2357,9 +2415,11 @@ const file_service_proto_rawDesc = "" +
 	"\vlast_job_id\x18\a \x01(\rR\tlastJobId\x12!\n" +
 	"\fleader_since\x18\b \x01(\x03R\vleaderSince\x12\x1f\n" +
 	"\vconfig_file\x18\t \x01(\tR\n" +
-	"configFile\"\x15\n" +
+	"configFile\x12#\n" +
+	"\rpilot_trouble\x18\n" +
+	" \x01(\tR\fpilotTrouble\"\x15\n" +
 	"\x13WatchClusterRequest\"\x10\n" +
-	"\x0eClusterChanged\"\x86\x02\n" +
+	"\x0eClusterChanged\"\x8c\x03\n" +
 	"\x12UpdateNodesRequest\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\tR\x05nodes\x12-\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x15.sluice.v1.NodeActionR\x06action\x12\x16\n" +
@@ -2367,7 +2427,12 @@ const file_service_proto_rawDesc = "" +
 	"\acomment\x18\x04 \x01(\tB\x05\xaa\x01\x02\b\x01R\acomment\x12\x1d\n" +
 	"\x06weight\x18\x05 \x01(\rB\x05\xaa\x01\x02\b\x01R\x06weight\x12!\n" +
 	"\bfeatures\x18\x06 \x01(\tB\x05\xaa\x01\x02\b\x01R\bfeatures\x120\n" +
-	"\x06reboot\x18\a \x01(\v2\x18.sluice.v1.RebootOptionsR\x06reboot\"e\n" +
+	"\x06reboot\x18\a \x01(\v2\x18.sluice.v1.RebootOptionsR\x06reboot\x12\x1c\n" +
+	"\taddresses\x18\b \x01(\tR\taddresses\x12\x1c\n" +
+	"\thostnames\x18\t \x01(\tR\thostnames\x12!\n" +
+	"\finstance_ids\x18\n" +
+	" \x01(\tR\vinstanceIds\x12%\n" +
+	"\x0einstance_types\x18\v \x01(\tR\rinstanceTypes\"e\n" +
 	"\rRebootOptions\x12\x12\n" +
 	"\x04asap\x18\x01 \x01(\bR\x04asap\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\x12*\n" +
@@ -2392,7 +2457,7 @@ const file_service_proto_rawDesc = "" +
 	"\aSUSPEND\x10\x06\x12\n" +
 	"\n" +
 	"\x06RESUME\x10\a\x12\x13\n" +
-	"\x0fREQUEUE_SPECIAL\x10\b*\x95\x01\n" +
+	"\x0fREQUEUE_SPECIAL\x10\b*\xf2\x01\n" +
 	"\n" +
 	"NodeAction\x12\r\n" +
 	"\tNODE_KEEP\x10\x00\x12\x0e\n" +
@@ -2403,7 +2468,12 @@ const file_service_proto_rawDesc = "" +
 	"\fNODE_UNDRAIN\x10\x04\x12\r\n" +
 	"\tNODE_IDLE\x10\x05\x12\x0f\n" +
 	"\vNODE_REBOOT\x10\x06\x12\x16\n" +
-	"\x12NODE_CANCEL_REBOOT\x10\a*0\n" +
+	"\x12NODE_CANCEL_REBOOT\x10\a\x12\x11\n" +
+	"\rNODE_POWER_UP\x10\b\x12\x13\n" +
+	"\x0fNODE_POWER_DOWN\x10\t\x12\x18\n" +
+	"\x14NODE_POWER_DOWN_ASAP\x10\n" +
+	"\x12\x19\n" +
+	"\x15NODE_POWER_DOWN_FORCE\x10\v*0\n" +
 	"\n" +
 	"ChangeVerb\x12\n" +
 	"\n" +
@@ -2416,7 +2486,7 @@ const file_service_proto_rawDesc = "" +
 	"\bTO_STEPS\x10\x00\x12\x12\n" +
 	"\x0eTO_BATCH_SHELL\x10\x01\x12\x11\n" +
 	"\rTO_EVERYTHING\x10\x02\x12\x0f\n" +
-	"\vTO_ONE_STEP\x10\x032\x92\n" +
+	"\vTO_ONE_STEP\x10\x032\xd5\n" +
 	"\n" +
 	"\x06Sluice\x12=\n" +
 	"\x06Submit\x12\x18.sluice.v1.SubmitRequest\x1a\x19.sluice.v1.SubmitResponse\x12E\n" +
@@ -2437,7 +2507,9 @@ const file_service_proto_rawDesc = "" +
 	"\n" +
 	"GetCluster\x12\x1c.sluice.v1.GetClusterRequest\x1a\x12.sluice.v1.Cluster\x12K\n" +
 	"\fWatchCluster\x12\x1e.sluice.v1.WatchClusterRequest\x1a\x19.sluice.v1.ClusterChanged0\x01\x12=\n" +
-	"\vUpdateNodes\x12\x1d.sluice.v1.UpdateNodesRequest\x1a\x0f.sluice.v1.Done\x12F\n" +
+	"\vUpdateNodes\x12\x1d.sluice.v1.UpdateNodesRequest\x1a\x0f.sluice.v1.Done\x12A\n" +
+	"\n" +
+	"ChangeNode\x12\x18.sluice.v1.ChangeRequest\x1a\x19.sluice.v1.ChangeResponse\x12F\n" +
 	"\x0fChangePartition\x12\x18.sluice.v1.ChangeRequest\x1a\x19.sluice.v1.ChangeResponse\x12H\n" +
 	"\x11ChangeReservation\x12\x18.sluice.v1.ChangeRequest\x1a\x19.sluice.v1.ChangeResponse\x12G\n" +
 	"\vReconfigure\x12\x1d.sluice.v1.ReconfigureRequest\x1a\x19.sluice.v1.ChangeResponseB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
@@ -2567,30 +2639,32 @@ var file_service_proto_depIdxs = []int32{
 	28, // 51: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
 	30, // 52: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
 	32, // 53: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
-	34, // 54: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
-	34, // 55: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
-	36, // 56: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
-	6,  // 57: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
-	8,  // 58: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
-	10, // 59: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
-	12, // 60: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
-	14, // 61: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
-	44, // 62: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
-	17, // 63: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
-	19, // 64: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
-	26, // 65: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
-	26, // 66: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
-	26, // 67: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
-	26, // 68: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
-	25, // 69: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
-	29, // 70: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
-	31, // 71: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
-	4,  // 72: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
-	35, // 73: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
-	35, // 74: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
-	35, // 75: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
-	57, // [57:76] is the sub-list for method output_type
-	38, // [38:57] is the sub-list for method input_type
+	34, // 54: sluice.v1.Sluice.ChangeNode:input_type -> sluice.v1.ChangeRequest
+	34, // 55: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
+	34, // 56: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
+	36, // 57: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
+	6,  // 58: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
+	8,  // 59: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
+	10, // 60: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
+	12, // 61: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
+	14, // 62: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
+	44, // 63: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
+	17, // 64: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
+	19, // 65: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
+	26, // 66: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
+	26, // 67: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
+	26, // 68: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
+	26, // 69: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
+	25, // 70: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
+	29, // 71: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
+	31, // 72: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
+	4,  // 73: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
+	35, // 74: sluice.v1.Sluice.ChangeNode:output_type -> sluice.v1.ChangeResponse
+	35, // 75: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
+	35, // 76: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
+	35, // 77: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
+	58, // [58:78] is the sub-list for method output_type
+	38, // [38:58] is the sub-list for method input_type
 	38, // [38:38] is the sub-list for extension type_name
 	38, // [38:38] is the sub-list for extension extendee
 	0,  // [0:38] is the sub-list for field type_name

@@ -34,7 +34,9 @@ type Member struct {
 	// The id of the token that it joined with.
 	Token string `protobuf:"bytes,5,opt,name=token" json:"token,omitempty"`
 	// The keys that it had before it joined again with an empty disk. They are revoked with it.
-	FormerKeys    []*FormerKey `protobuf:"bytes,6,rep,name=former_keys,json=formerKeys" json:"former_keys,omitempty"`
+	FormerKeys []*FormerKey `protobuf:"bytes,6,rep,name=former_keys,json=formerKeys" json:"former_keys,omitempty"`
+	// It gets a node of its own making, if the configuration has none for it.
+	Dynamic       bool `protobuf:"varint,7,opt,name=dynamic" json:"dynamic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -111,6 +113,13 @@ func (x *Member) GetFormerKeys() []*FormerKey {
 	return nil
 }
 
+func (x *Member) GetDynamic() bool {
+	if x != nil {
+		return x.Dynamic
+	}
+	return false
+}
+
 type FormerKey struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   []byte                 `protobuf:"bytes,1,opt,name=key" json:"key,omitempty"`
@@ -175,7 +184,9 @@ type HostToken struct {
 	// It lets a host that has lost its key take its own name again.
 	Rejoin bool `protobuf:"varint,5,opt,name=rejoin" json:"rejoin,omitempty"`
 	// How many hosts had been revoked when it was made. It does not admit those revoked since, which may have a copy.
-	RevokedHosts  uint32 `protobuf:"varint,6,opt,name=revoked_hosts,json=revokedHosts" json:"revoked_hosts,omitempty"`
+	RevokedHosts uint32 `protobuf:"varint,6,opt,name=revoked_hosts,json=revokedHosts" json:"revoked_hosts,omitempty"`
+	// Its hosts may register nodes.
+	Dynamic       bool `protobuf:"varint,7,opt,name=dynamic" json:"dynamic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +261,13 @@ func (x *HostToken) GetRevokedHosts() uint32 {
 		return x.RevokedHosts
 	}
 	return 0
+}
+
+func (x *HostToken) GetDynamic() bool {
+	if x != nil {
+		return x.Dynamic
+	}
+	return false
 }
 
 // Where the configuration was read, with the files for a backup to hold.
@@ -681,6 +699,7 @@ type GetTokenRequest struct {
 	Life          int64  `protobuf:"varint,2,opt,name=life" json:"life,omitempty"`
 	Hosts         string `protobuf:"bytes,3,opt,name=hosts" json:"hosts,omitempty"`
 	Rejoin        bool   `protobuf:"varint,4,opt,name=rejoin" json:"rejoin,omitempty"`
+	Dynamic       bool   `protobuf:"varint,5,opt,name=dynamic" json:"dynamic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -739,6 +758,13 @@ func (x *GetTokenRequest) GetHosts() string {
 func (x *GetTokenRequest) GetRejoin() bool {
 	if x != nil {
 		return x.Rejoin
+	}
+	return false
+}
+
+func (x *GetTokenRequest) GetDynamic() bool {
+	if x != nil {
+		return x.Dynamic
 	}
 	return false
 }
@@ -1379,7 +1405,7 @@ var File_site_proto protoreflect.FileDescriptor
 const file_site_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"site.proto\x12\tsluice.v1\x1a\tjob.proto\"\xab\x01\n" +
+	"site.proto\x12\tsluice.v1\x1a\tjob.proto\"\xc5\x01\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -1387,17 +1413,19 @@ const file_site_proto_rawDesc = "" +
 	"\x03key\x18\x04 \x01(\fR\x03key\x12\x14\n" +
 	"\x05token\x18\x05 \x01(\tR\x05token\x125\n" +
 	"\vformer_keys\x18\x06 \x03(\v2\x14.sluice.v1.FormerKeyR\n" +
-	"formerKeys\"5\n" +
+	"formerKeys\x12\x18\n" +
+	"\adynamic\x18\a \x01(\bR\adynamic\"5\n" +
 	"\tFormerKey\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x16\n" +
-	"\x06expiry\x18\x02 \x01(\x03R\x06expiry\"\x9c\x01\n" +
+	"\x06expiry\x18\x02 \x01(\x03R\x06expiry\"\xb6\x01\n" +
 	"\tHostToken\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05roles\x18\x02 \x01(\rR\x05roles\x12\x16\n" +
 	"\x06expiry\x18\x03 \x01(\x03R\x06expiry\x12\x14\n" +
 	"\x05hosts\x18\x04 \x01(\tR\x05hosts\x12\x16\n" +
 	"\x06rejoin\x18\x05 \x01(\bR\x06rejoin\x12#\n" +
-	"\rrevoked_hosts\x18\x06 \x01(\rR\frevokedHosts\"\xaa\x01\n" +
+	"\rrevoked_hosts\x18\x06 \x01(\rR\frevokedHosts\x12\x18\n" +
+	"\adynamic\x18\a \x01(\bR\adynamic\"\xaa\x01\n" +
 	"\fConfigSource\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x128\n" +
@@ -1426,12 +1454,13 @@ const file_site_proto_rawDesc = "" +
 	"\x10GetGrantResponse\x12\x14\n" +
 	"\x05grant\x18\x01 \x01(\fR\x05grant\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\bR\boperator\"\x18\n" +
-	"\x16GetConfigSourceRequest\"i\n" +
+	"\x16GetConfigSourceRequest\"\x83\x01\n" +
 	"\x0fGetTokenRequest\x12\x14\n" +
 	"\x05roles\x18\x01 \x01(\rR\x05roles\x12\x12\n" +
 	"\x04life\x18\x02 \x01(\x03R\x04life\x12\x14\n" +
 	"\x05hosts\x18\x03 \x01(\tR\x05hosts\x12\x16\n" +
-	"\x06rejoin\x18\x04 \x01(\bR\x06rejoin\"(\n" +
+	"\x06rejoin\x18\x04 \x01(\bR\x06rejoin\x12\x18\n" +
+	"\adynamic\x18\x05 \x01(\bR\adynamic\"(\n" +
 	"\x10GetTokenResponse\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"\x13\n" +
 	"\x11ListTokensRequest\"B\n" +

@@ -49,6 +49,11 @@ var nodes = series{"nodes", 500, func(t *trial) { t.emulate(t.n, "") }, []row{
 		})
 	}),
 	changes("UpdateNodes, resume", func(t *trial) { t.updateNodes(api.NodeAction_NODE_RESUME) }),
+	changes("ChangeNode, create as many, and delete them", func(t *trial) {
+		names := fmt.Sprintf("more[1-%d]", t.n)
+		call(t, t.api().ChangeNode, change(api.ChangeVerb_CREATE, names, "State=FUTURE"))
+		call(t, t.api().ChangeNode, change(api.ChangeVerb_DELETE, names, ""))
+	}),
 	changes("ChangePartition, create", func(t *trial) {
 		call(t, t.api().ChangePartition, change(api.ChangeVerb_CREATE, "more", "Nodes=ALL"))
 	}),

@@ -29,6 +29,8 @@ var scenarios = []struct {
 	{"idle", idle},
 	{"containers", containers},
 	{"import", importHistory},
+	{"dynamic nodes", dynamicNodes},
+	{"pilots", pilots},
 }
 
 func measureScale(dir, bin string, only *regexp.Regexp) error {

@@ -153,7 +153,7 @@ func (b *benchSite) attach(name, token string) (*standIn, error) {
 	go rpc.Relink(b.ctx, silent, func() error {
 		ctx, cancel := context.WithCancel(b.ctx)
 		defer cancel()
-		return controllers.RelayLink(ctx, keeper.link(ctx))
+		return controllers.RelayLink(ctx, keeper.link(ctx), nil)
 	})
 	return keeper, nil
 }

@@ -65,6 +65,8 @@ const (
 	SluiceWatchClusterProcedure = "/sluice.v1.Sluice/WatchCluster"
 	// SluiceUpdateNodesProcedure is the fully-qualified name of the Sluice's UpdateNodes RPC.
 	SluiceUpdateNodesProcedure = "/sluice.v1.Sluice/UpdateNodes"
+	// SluiceChangeNodeProcedure is the fully-qualified name of the Sluice's ChangeNode RPC.
+	SluiceChangeNodeProcedure = "/sluice.v1.Sluice/ChangeNode"
 	// SluiceChangePartitionProcedure is the fully-qualified name of the Sluice's ChangePartition RPC.
 	SluiceChangePartitionProcedure = "/sluice.v1.Sluice/ChangePartition"
 	// SluiceChangeReservationProcedure is the fully-qualified name of the Sluice's ChangeReservation
@@ -100,6 +102,8 @@ type SluiceClient interface {
 	// reservations, jobs, steps or the scheduler's plans. At most ten come in a second.
 	WatchCluster(context.Context, *api.WatchClusterRequest) (*connect.ServerStreamForClient[api.ClusterChanged], error)
 	UpdateNodes(context.Context, *api.UpdateNodesRequest) (*api.Done, error)
+	// Creates or deletes dynamic nodes. The name is a host list.
+	ChangeNode(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
 	ChangePartition(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
 	ChangeReservation(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
 	// Loads the configuration file again.
@@ -213,6 +217,12 @@ func NewSluiceClient(httpClient connect.HTTPClient, baseURL string, opts ...conn
 			connect.WithSchema(sluiceMethods.ByName("UpdateNodes")),
 			connect.WithClientOptions(opts...),
 		),
+		changeNode: connect.NewClient[api.ChangeRequest, api.ChangeResponse](
+			httpClient,
+			baseURL+SluiceChangeNodeProcedure,
+			connect.WithSchema(sluiceMethods.ByName("ChangeNode")),
+			connect.WithClientOptions(opts...),
+		),
 		changePartition: connect.NewClient[api.ChangeRequest, api.ChangeResponse](
 			httpClient,
 			baseURL+SluiceChangePartitionProcedure,
@@ -252,6 +262,7 @@ type sluiceClient struct {
 	getCluster        *connect.Client[api.GetClusterRequest, api.Cluster]
 	watchCluster      *connect.Client[api.WatchClusterRequest, api.ClusterChanged]
 	updateNodes       *connect.Client[api.UpdateNodesRequest, api.Done]
+	changeNode        *connect.Client[api.ChangeRequest, api.ChangeResponse]
 	changePartition   *connect.Client[api.ChangeRequest, api.ChangeResponse]
 	changeReservation *connect.Client[api.ChangeRequest, api.ChangeResponse]
 	reconfigure       *connect.Client[api.ReconfigureRequest, api.ChangeResponse]
@@ -385,6 +396,15 @@ func (c *sluiceClient) UpdateNodes(ctx context.Context, req *api.UpdateNodesRequ
 	return nil, err
 }
 
+// ChangeNode calls sluice.v1.Sluice.ChangeNode.
+func (c *sluiceClient) ChangeNode(ctx context.Context, req *api.ChangeRequest) (*api.ChangeResponse, error) {
+	response, err := c.changeNode.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ChangePartition calls sluice.v1.Sluice.ChangePartition.
 func (c *sluiceClient) ChangePartition(ctx context.Context, req *api.ChangeRequest) (*api.ChangeResponse, error) {
 	response, err := c.changePartition.CallUnary(ctx, connect.NewRequest(req))
@@ -438,6 +458,8 @@ type SluiceHandler interface {
 	// reservations, jobs, steps or the scheduler's plans. At most ten come in a second.
 	WatchCluster(context.Context, *api.WatchClusterRequest, *connect.ServerStream[api.ClusterChanged]) error
 	UpdateNodes(context.Context, *api.UpdateNodesRequest) (*api.Done, error)
+	// Creates or deletes dynamic nodes. The name is a host list.
+	ChangeNode(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
 	ChangePartition(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
 	ChangeReservation(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error)
 	// Loads the configuration file again.
@@ -547,6 +569,12 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 		connect.WithSchema(sluiceMethods.ByName("UpdateNodes")),
 		connect.WithHandlerOptions(opts...),
 	)
+	sluiceChangeNodeHandler := connect.NewUnaryHandlerSimple(
+		SluiceChangeNodeProcedure,
+		svc.ChangeNode,
+		connect.WithSchema(sluiceMethods.ByName("ChangeNode")),
+		connect.WithHandlerOptions(opts...),
+	)
 	sluiceChangePartitionHandler := connect.NewUnaryHandlerSimple(
 		SluiceChangePartitionProcedure,
 		svc.ChangePartition,
@@ -599,6 +627,8 @@ func NewSluiceHandler(svc SluiceHandler, opts ...connect.HandlerOption) (string,
 			sluiceWatchClusterHandler.ServeHTTP(w, r)
 		case SluiceUpdateNodesProcedure:
 			sluiceUpdateNodesHandler.ServeHTTP(w, r)
+		case SluiceChangeNodeProcedure:
+			sluiceChangeNodeHandler.ServeHTTP(w, r)
 		case SluiceChangePartitionProcedure:
 			sluiceChangePartitionHandler.ServeHTTP(w, r)
 		case SluiceChangeReservationProcedure:
@@ -676,6 +706,10 @@ func (UnimplementedSluiceHandler) WatchCluster(context.Context, *api.WatchCluste
 
 func (UnimplementedSluiceHandler) UpdateNodes(context.Context, *api.UpdateNodesRequest) (*api.Done, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.UpdateNodes is not implemented"))
+}
+
+func (UnimplementedSluiceHandler) ChangeNode(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Sluice.ChangeNode is not implemented"))
 }
 
 func (UnimplementedSluiceHandler) ChangePartition(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error) {

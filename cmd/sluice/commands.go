@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/logs"
 	"github.com/sluice-hpc/sluice/internal/cli/manual"
 	"github.com/sluice-hpc/sluice/internal/cli/notify"
+	"github.com/sluice-hpc/sluice/internal/cli/pilot"
 	"github.com/sluice-hpc/sluice/internal/cli/ps"
 	"github.com/sluice-hpc/sluice/internal/cli/pvm"
 	"github.com/sluice-hpc/sluice/internal/cli/retry"
@@ -59,12 +60,13 @@ func commands() []*cli.Command {
 		sacct.Command, sacctmgr.Command, seff.Command, sreport.Command, sshare.Command,
 		// A cluster on one machine.
 		cluster.Up, cluster.Down, cluster.Status, cluster.Link(commands), checkconfig.Command, simulate.Command, apiurl.Command,
+		pilot.Command,
 		// A site.
 		cluster.Init, cluster.Join, cluster.Controller, cluster.Agent,
 		cluster.Token, cluster.Hosts, cluster.Revoke, cluster.Rotate,
 		cluster.Backup, cluster.Restore, cluster.Log, importer.Command,
 		// Started by Sluice itself.
-		cluster.Daemon, keep.Command(commands), sbcast.Receive, notify.Command,
+		cluster.Daemon, keep.Command(commands), sbcast.Receive, notify.Command, pilot.Node,
 		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
 		logs.Read, ssh.Shell, ssh.Server, ssh.Login,
 		// Started by a node's sshd.

@@ -13,11 +13,16 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
+	"github.com/sluice-hpc/sluice/internal/cli/pilot"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
+	"github.com/sluice-hpc/sluice/internal/slurm/outer"
 )
 
 func main() {
 	command, args := pick(filepath.Base(os.Args[0]), os.Args[1:])
+	if command != pilot.Command && command != pilot.Node && outer.InSlurm() {
+		outer.Leave()
+	}
 	os.Exit(cli.Run(context.Background(), command, args))
 }
 

@@ -95,6 +95,10 @@ func (s sluice) UpdateNodes(ctx context.Context, r *api.UpdateNodesRequest) (*ap
 	return unary[api.Done](ctx, s, apiconnect.SluiceUpdateNodesProcedure, r)
 }
 
+func (s sluice) ChangeNode(ctx context.Context, r *api.ChangeRequest) (*api.ChangeResponse, error) {
+	return unary[api.ChangeResponse](ctx, s, apiconnect.SluiceChangeNodeProcedure, r)
+}
+
 func (s sluice) ChangePartition(ctx context.Context, r *api.ChangeRequest) (*api.ChangeResponse, error) {
 	return unary[api.ChangeResponse](ctx, s, apiconnect.SluiceChangePartitionProcedure, r)
 }

@@ -21,9 +21,11 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/controller"
 	"github.com/sluice-hpc/sluice/internal/control/disk"
 	"github.com/sluice-hpc/sluice/internal/control/journal"
+	"github.com/sluice-hpc/sluice/internal/control/pilots"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/host/hardware"
+	"github.com/sluice-hpc/sluice/internal/net/mesh"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
 )
@@ -34,6 +36,8 @@ type local struct {
 	settings home.Settings
 	// replacing is held while the keeper is being replaced.
 	replacing sync.Mutex
+	// supervisor is set for a queue of pilots.
+	supervisor *pilots.Supervisor
 }
 
 // Local runs a personal or emulated cluster until it is stopped, and calls ready
@@ -54,6 +58,9 @@ func Local(ctx context.Context, h home.Home, shape *home.Shape, ready func(notes
 	notes, err := l.start(shape)
 	if err != nil {
 		return err
+	}
+	if l.settings.Pilots {
+		return l.servePilots(func() { ready(notes) })
 	}
 	notes = append(notes, l.announce()...)
 	// The keeper's service starts after ours has, and callers wait in the socket's queue meanwhile.
@@ -112,12 +119,15 @@ func (l *local) start(shape *home.Shape) (notes []string, err error) {
 	if err := l.listen(l.settings.MultiUser); err != nil {
 		return nil, err
 	}
-	l.keeper = &agent.Keeper{Home: l.home, Cluster: filepath.Base(l.home.RunDir), Host: l.host, Log: l.log}
+	keeper := &agent.Keeper{Home: l.home, Cluster: filepath.Base(l.home.RunDir), Host: l.host, Log: l.log}
 	if !stored {
 		// Any keeper here served a folder that was since deleted.
-		if err := l.keeper.Stop(); err != nil {
+		if err := keeper.Stop(); err != nil {
 			return nil, err
 		}
+	}
+	if !l.settings.Pilots {
+		l.keeper = keeper
 	}
 	if err := l.open(false); err != nil {
 		return nil, err
@@ -156,8 +166,12 @@ func (l *local) readSettings() (stored bool, err error) {
 
 // open returns once the controller has replayed its log.
 func (l *local) open(paused bool) error {
-	stored := replica.Options{Journal: journalOptions(l.home, l.log)}
-	if err := l.openController(controller.Options{Replica: stored, Paused: paused, Reload: l.load}); err != nil {
+	options := controller.Options{Replica: replica.Options{Journal: journalOptions(l.home, l.log)}, Paused: paused,
+		Reload: l.load}
+	if l.settings.Pilots {
+		options.LastReports = mesh.RendezvousOf(l.home).LastReports
+	}
+	if err := l.openController(options); err != nil {
 		return err
 	}
 	_, err := l.controller.Candidate.Leading(l.ctx)
@@ -166,9 +180,12 @@ func (l *local) open(paused bool) error {
 
 // load makes the configuration from the file, or else from the machine.
 func (l *local) load() (config *api.Config, notes []string, err error) {
-	if l.settings.Config == "" {
+	switch {
+	case l.settings.Pilots:
+		config, notes, err = l.loadForPilots()
+	case l.settings.Config == "":
 		config, notes, err = l.detect(l.home.Path(home.Overrides))
-	} else {
+	default:
 		config, notes, err = l.loadFile()
 	}
 	if err != nil {

@@ -32,6 +32,8 @@ type SiteOptions struct {
 	Token func() (string, error)
 	// Address is where other hosts call this one, if not where they did before.
 	Address string
+	// Features, unless nil, replace those of the node that the host registers.
+	Features []string
 	Ports
 }
 
@@ -40,6 +42,12 @@ type Ports struct{ API, Metrics string }
 
 func (p Ports) remember(settings *home.Settings) {
 	settings.API, settings.Metrics = cmp.Or(p.API, settings.API), cmp.Or(p.Metrics, settings.Metrics)
+}
+
+func (o SiteOptions) rememberFeatures(settings *home.Settings) {
+	if o.Features != nil {
+		settings.Features = o.Features
+	}
 }
 
 // member is the daemon of a site's host.
@@ -92,7 +100,8 @@ func Site(ctx context.Context, h home.Home, options SiteOptions) (err error) {
 		}
 		d.keeper = &agent.Keeper{Home: h, Cluster: m.id.Cluster(), Host: d.host, Log: d.log}
 		defer d.link(func(ctx context.Context, link agent.Link) error {
-			return m.controllers.RelayLink(ctx, runs.Watch(link))
+			return m.controllers.RelayLink(ctx, runs.Watch(link),
+				&api.Dynamic{Declared: &api.NodeSpec{Features: m.settings.Features}})
 		})()
 	} else {
 		go m.controllers.SendHeartbeats(d.ctx)
@@ -167,6 +176,7 @@ func rejoin(h home.Home, settings home.Settings, token *hostpb.Token, options Si
 		conflict = "and was revoked"
 	default:
 		options.remember(&settings)
+		options.rememberFeatures(&settings)
 		return id.Roles, h.Save(settings)
 	}
 	return 0, fault.Hintf(fault.Kind("this host has already joined "+conflict),
@@ -194,13 +204,14 @@ func (m *member) identify(options SiteOptions) (listener net.Listener, err error
 	if options.Address != "" {
 		m.settings.Address = options.Address
 	}
+	options.rememberFeatures(m.settings)
 	if listener, err = mesh.Listen(m.ctx, m.settings.Address); err != nil {
 		return nil, err
 	}
 	m.closers = append(m.closers, listener)
 	if !joined {
 		err = m.join(options)
-	} else if options.Address != "" {
+	} else if options.Address != "" || options.Features != nil {
 		err = m.home.Save(*m.settings)
 	}
 	if err != nil {

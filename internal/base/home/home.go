@@ -40,20 +40,59 @@ func Find() (Home, error) {
 	if dir := Shared(); dir != "" {
 		return At(dir)
 	}
-	state := os.Getenv("XDG_STATE_HOME")
-	if !filepath.IsAbs(state) {
-		user, err := os.UserHomeDir()
-		if err != nil {
-			return Home{}, fmt.Errorf("%w: set it, or %s", err, Variable)
-		}
-		state = filepath.Join(user, ".local", "state")
+	own, err := userFolder()
+	if err != nil {
+		return Home{}, err
 	}
 	host, err := os.Hostname()
 	if err != nil {
 		return Home{}, err
 	}
-	return At(filepath.Join(state, "sluice", host))
+	if queue := filepath.Join(own, queueFolder); !holdsCluster(filepath.Join(own, host)) && holdsCluster(queue) {
+		return At(queue)
+	}
+	return At(filepath.Join(own, host))
 }
+
+// queueFolder is where a user's queue for pilots is, beside the personal cluster of each host. No host has such a name.
+const queueFolder = "+pilots"
+
+// FindQueue returns the folder for a queue whose nodes are those of pilots. It is the same on every host that shares the home.
+func FindQueue() (Home, error) {
+	if dir := os.Getenv(Variable); dir != "" {
+		return At(dir)
+	}
+	return DefaultQueue()
+}
+
+// DefaultQueue is FindQueue, whatever SLUICE_HOME says.
+func DefaultQueue() (Home, error) {
+	own, err := userFolder()
+	if err != nil {
+		return Home{}, err
+	}
+	return At(filepath.Join(own, queueFolder))
+}
+
+func userFolder() (string, error) {
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		user, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("%w: set it, or %s", err, Variable)
+		}
+		state = filepath.Join(user, ".local", "state")
+	}
+	return filepath.Join(state, "sluice"), nil
+}
+
+func holdsCluster(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, settingsFile))
+	return err == nil
+}
+
+// HoldsCluster reports whether a cluster has ever been started in the folder.
+func (h Home) HoldsCluster() bool { return holdsCluster(h.Dir) }
 
 // FindSite returns the folder for a site's daemon, which is never a personal one.
 func FindSite() (Home, error) { return At(cmp.Or(os.Getenv(Variable), System)) }

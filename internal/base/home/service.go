@@ -34,6 +34,9 @@ const (
 	serviceTimeout = time.Minute
 )
 
+// OuterJob is set, in place of SLURM_JOB_ID, in a process that runs in another workload manager's job.
+const OuterJob = "SLUICE_OUTER_JOB"
+
 // ErrServiceEnded is how the end of a service is reported, as only systemd learns its status.
 var ErrServiceEnded = errors.New("its service ended")
 
@@ -81,7 +84,7 @@ func (h Home) Detach(ctx context.Context, log string, extra *os.File, args ...st
 // wantsService decides whether to ask systemd. A cluster that is started inside a job must stay in the job's cgroup.
 func wantsService(ctx context.Context) (yes bool, notes []string) {
 	switch {
-	case !systemd.Running() || os.Getenv("SLURM_JOB_ID") != "":
+	case !systemd.Running() || os.Getenv("SLURM_JOB_ID")+os.Getenv(OuterJob) != "":
 		return false, nil
 	case os.Geteuid() == 0 || systemd.OwnService() != "":
 		return true, nil

@@ -27,6 +27,20 @@ type Shape struct {
 	// API and Metrics are where to serve those: ports of loopback, or at a site [HOST:]PORT.
 	API     string `json:"api,omitempty"`
 	Metrics string `json:"metrics,omitempty"`
+	// Pilots makes it a queue that runs nothing here.
+	Pilots bool  `json:"pilots,omitempty"`
+	Queue  Queue `json:"queue,omitzero"`
+}
+
+// Queue is how a queue gets its pilots.
+type Queue struct {
+	// Address is HOST:PORT, where pilots call. Either part may be empty, to leave it to Sluice.
+	Address string `json:"address,omitempty"`
+	// MaxPilots is how many it may have submitted at a time, with these options of sbatch. With 0 it submits none.
+	MaxPilots int    `json:"max_pilots,omitempty"`
+	Options   string `json:"options,omitempty"`
+	// Idle is their --idle, if that was given.
+	Idle string `json:"idle,omitempty"`
 }
 
 // Settings is what a folder records of how it is run.
@@ -42,6 +56,8 @@ type Settings struct {
 	Site bool `json:"site,omitempty"`
 	// NewController marks a controller that has joined and has not yet made its log.
 	NewController bool `json:"new_controller,omitempty"`
+	// Features are those of the node that a site's host registers, if it may.
+	Features []string `json:"features,omitempty"`
 	// Address is where the site's other hosts call this one. With no host in it, the controllers use the one they see.
 	Address string `json:"address,omitempty"`
 }
@@ -66,12 +82,22 @@ func (h Home) Settings() (*Settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Host != host {
+	if s.Host != host && s.Pilots {
+		return nil, &ElsewhereError{&s}
+	} else if s.Host != host {
 		return nil, fmt.Errorf(
 			"%s holds the cluster of host %s, and this is %s: give each host its own %s, or if this host was renamed, correct %s",
 			h.Dir, s.Host, host, Variable, h.Path(settingsFile))
 	}
 	return &s, nil
+}
+
+// ElsewhereError says that a folder holds a queue for pilots that another host serves.
+type ElsewhereError struct{ *Settings }
+
+func (e *ElsewhereError) Error() string {
+	return fmt.Sprintf("your queue is on %s: log in there, or move it with `sluice down` there and `sluice up --pilots` here",
+		e.Host)
 }
 
 // Save records the settings as this host's.

@@ -95,7 +95,7 @@ func (h Home) Spawn(log string, extra *os.File, args ...string) (*exec.Cmd, erro
 
 func (h Home) environment() []string {
 	env := []string{Variable + "=" + h.Dir, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-	for _, name := range append([]string{"HOME", "TZ", "XDG_RUNTIME_DIR", "GOCOVERDIR"}, gpuSelectors...) {
+	for _, name := range append([]string{"HOME", "TZ", "XDG_RUNTIME_DIR", "GOCOVERDIR", OuterJob}, gpuSelectors...) {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
 		}

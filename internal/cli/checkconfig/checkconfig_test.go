@@ -39,7 +39,7 @@ Not needed:
   slurm.conf:2: SlurmdPort is not needed: hosts find each other through ` + "`sluice init` and `sluice agent --join`" + `
 
 Warnings:
-  slurm.conf:3: SuspendTime has no effect: Sluice does not power nodes up or down
+  slurm.conf:3: power saving has no effect: it needs both SuspendProgram and ResumeProgram
 `
 	if got, err := check(t, lab, "."); got != want || err != nil {
 		t.Errorf("got %v and\n%s", err, got)

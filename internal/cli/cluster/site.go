@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/daemon"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
@@ -177,6 +178,8 @@ var siteOptions = append([]cli.Option[siteFlags]{
 var hostOptions = []cli.Option[siteFlags]{
 	{Spec: getopt.Spec{Long: "token-file", Value: "FILE", Help: "read the join token here, not from standard input"},
 		Set: func(f *siteFlags, path string) error { f.tokenFile = path; return nil }},
+	{Spec: getopt.Spec{Long: "features", Value: "LIST", Help: "those of the node that it registers, if its token is --dynamic"},
+		Set: func(f *siteFlags, list string) (err error) { f.Features, err = node.ParseFeatures(list); return err }},
 	{Spec: apiSpec, Set: func(f *siteFlags, text string) error { f.API = text; return checkPort("api", text) }},
 	{Spec: metricsSpec, Set: func(f *siteFlags, text string) error { f.Metrics = text; return checkPort("metrics", text) }},
 	{Spec: addressSpec, Set: func(f *siteFlags, text string) (err error) { f.Address, err = address(text); return err }},

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/host/agent"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/net/mesh"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 )
 
@@ -55,7 +57,10 @@ type health struct {
 	Controllers    []string  `json:"controllers,omitempty"`
 	Nodes          int       `json:"nodes"`
 	NodesInService int       `json:"nodes_in_service"`
-	Containment    string    `json:"containment,omitempty"`
+	// NodesPoweredDown are among those in service, as a job wakes them.
+	NodesPoweredDown int     `json:"nodes_powered_down,omitempty"`
+	Pilots           []pilot `json:"pilots,omitempty"`
+	Containment      string  `json:"containment,omitempty"`
 	// CertificateEnds is known only to root, at a site.
 	CertificateEnds string   `json:"certificate_ends,omitempty"`
 	Warnings        []string `json:"warnings"`
@@ -82,7 +87,10 @@ func status(ctx context.Context, c *cli.Call) error {
 	} else if h.IsDown() {
 		report.State = "down"
 	}
-	if id, err := mesh.Load(h); err == nil {
+	if _, err := h.Settings(); errors.As(err, new(*home.ElsewhereError)) {
+		report.State = "unreachable"
+		report.warnf("%v", err)
+	} else if id, err := mesh.Load(h); err == nil && report.Mode != "pilots" {
 		report.CertificateEnds = id.Expiry().Format(time.RFC3339)
 	}
 	if asJSON {
@@ -136,7 +144,7 @@ func (r *health) ask(ctx context.Context, h home.Home) {
 	}
 	r.State = "up"
 	r.describe(cluster)
-	if cluster.Config.Mode != api.Mode_SITE {
+	if !node.Shared(cluster.Config) {
 		return
 	}
 	if members, err := siteOf(h).GetSite(ctx, &api.GetSiteRequest{}); err != nil {
@@ -150,13 +158,18 @@ func (r *health) describe(cluster *api.Cluster) {
 	r.Cluster = cluster.Config.ClusterName
 	r.Mode = strings.ToLower(cluster.Config.Mode.String())
 	r.Nodes = len(cluster.Nodes)
+	if cluster.Config.Pilots {
+		r.Mode = "pilots"
+		r.describePilots(cluster)
+	}
+	r.describePower(cluster)
 	serving, unlinked, failing := map[string]bool{}, map[string]bool{}, map[string][]string{}
 	for _, host := range cluster.Hosts {
 		unlinked[host.Name] = host.LinkTrouble != ""
 	}
 	for _, n := range cluster.Nodes {
-		serving[n.Host] = true
-		if node.InService(n) && !unlinked[n.Host] {
+		serving[n.Host] = node.Powered(n.Power)
+		if node.InService(n) && (!unlinked[n.Host] || !serving[n.Host]) {
 			r.NodesInService++
 		}
 		if node.FailsSelfCheck(n) && n.Host != r.Host { // this host's keeper has spoken for itself
@@ -203,7 +216,11 @@ func (r *health) print(c *cli.Call) error {
 	row("Processes", strings.Join(processes, ", "))
 	if r.Cluster != "" {
 		row("Cluster", r.Cluster+" ("+r.Mode+")")
-		row("Nodes", fmt.Sprintf("%d of %d in service", r.NodesInService, r.Nodes))
+		row("Nodes", fmt.Sprintf("%d of %d in service", r.NodesInService, r.Nodes)+
+			format.Either(r.NodesPoweredDown == 0, "", fmt.Sprintf(", %d powered down", r.NodesPoweredDown)))
+	}
+	for _, p := range r.Pilots {
+		row("Pilot", p.ID+" on "+p.Nodes+format.Either(p.Ends == "", "", " until "+p.Ends))
 	}
 	row("Certificate ends", r.CertificateEnds)
 	row("Leader", r.Leader)

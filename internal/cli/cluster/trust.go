@@ -32,10 +32,10 @@ var Token = &cli.Command{
 }
 
 type tokenFlags struct {
-	roles        auth.Roles
-	life         time.Duration
-	hosts        string
-	rejoin, list bool
+	roles                 auth.Roles
+	life                  time.Duration
+	hosts                 string
+	rejoin, dynamic, list bool
 }
 
 var tokenOptions = []cli.Option[tokenFlags]{
@@ -47,6 +47,8 @@ var tokenOptions = []cli.Option[tokenFlags]{
 		Set: func(f *tokenFlags, hosts string) error { f.hosts = hosts; return oneWord("hosts", hosts) }},
 	{Spec: getopt.Spec{Long: "rejoin", Help: "also let a host that has lost its key come back, as a diskless one must"},
 		Set: func(f *tokenFlags, _ string) error { f.rejoin = true; return nil }},
+	{Spec: getopt.Spec{Long: "dynamic", Help: "let a host that slurm.conf does not name register as a node"},
+		Set: func(f *tokenFlags, _ string) error { f.dynamic = true; return nil }},
 	{Spec: getopt.Spec{Long: "list", Help: "make none, but list those that are still good"},
 		Set: func(f *tokenFlags, _ string) error { f.list = true; return nil }},
 }
@@ -65,6 +67,7 @@ func makeToken(ctx context.Context, c *cli.Call) error {
 	life := cmp.Or(flags.life, format.Either(flags.rejoin, rejoinLife, tokenLife))
 	response, err := site.GetToken(ctx, &api.GetTokenRequest{
 		Roles: uint32(cmp.Or(flags.roles, auth.Compute)), Life: int64(life.Seconds()), Hosts: flags.hosts, Rejoin: flags.rejoin,
+		Dynamic: flags.dynamic,
 	})
 	if err == nil {
 		fmt.Fprintln(c.Out, response.Token)
@@ -78,10 +81,11 @@ func listTokens(ctx context.Context, c *cli.Call, site apiconnect.SiteClient) er
 		return err
 	}
 	out := tabwriter.NewWriter(c.Out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "ID\tROLES\tHOSTS\tREJOIN\tEXPIRES")
+	fmt.Fprintln(out, "ID\tROLES\tHOSTS\tREJOIN\tEXPIRES\tDYNAMIC")
 	for _, t := range response.Tokens {
-		fmt.Fprintf(out, "%s\t%v\t%s\t%s\t%s\n", t.Id, auth.Roles(t.Roles), cmp.Or(printable.Text(t.Hosts), "any"),
-			format.Either(t.Rejoin, "yes", "no"), time.Unix(t.Expiry, 0).Format("2006-01-02T15:04:05"))
+		fmt.Fprintf(out, "%s\t%v\t%s\t%s\t%s\t%s\n", t.Id, auth.Roles(t.Roles), cmp.Or(printable.Text(t.Hosts), "any"),
+			format.Either(t.Rejoin, "yes", "no"), time.Unix(t.Expiry, 0).Format("2006-01-02T15:04:05"),
+			format.Either(t.Dynamic, "yes", "no"))
 	}
 	return out.Flush()
 }

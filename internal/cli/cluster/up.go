@@ -28,7 +28,7 @@ import (
 
 // Up is `sluice up`.
 var Up = &cli.Command{
-	Name: "up", Summary: "Start a personal or emulated cluster in the background.",
+	Name: "up", Summary: "Start a personal or emulated cluster, or a queue for pilots, in the background.",
 	Details: "With no options, a cluster starts as it was last configured. " +
 		"One that runs another copy of Sluice changes to this one. " + home.Variable + " names its state folder.",
 	Options: func() []getopt.Spec { return cli.Specs(upOptions) }, Run: up,
@@ -37,9 +37,10 @@ var Up = &cli.Command{
 type upFlags struct {
 	home.Shape
 	detect, atBoot bool
+	queue          queueFlags
 }
 
-var upOptions = []cli.Option[upFlags]{
+var upOptions = append([]cli.Option[upFlags]{
 	{Spec: getopt.Spec{Long: "config", Value: "FILE", Help: "read this slurm.conf"},
 		Set: func(f *upFlags, path string) (err error) { f.Config, err = filepath.Abs(path); return err }},
 	{Spec: getopt.Spec{Long: "detect", Help: "forget the last --config, and use this machine's hardware"},
@@ -54,7 +55,7 @@ var upOptions = []cli.Option[upFlags]{
 		Set: func(f *upFlags, port string) error { f.API = port; return nil }},
 	{Spec: getopt.Spec{Long: "metrics", Value: "PORT", Help: "serve /metrics and /healthz on this port of loopback"},
 		Set: func(f *upFlags, port string) error { f.Metrics = port; return nil }},
-}
+}, queueOptions...)
 
 // shapeOver returns the shape to run in, given the one that the folder records.
 func (f upFlags) shapeOver(stored home.Shape) home.Shape {
@@ -63,7 +64,13 @@ func (f upFlags) shapeOver(stored home.Shape) home.Shape {
 	case home.Shape{}:
 		shape = stored
 	case home.Shape{API: f.API, Metrics: f.Metrics}: // asking for a port leaves the rest as it was
-		shape.Config, shape.Emulate, shape.MultiUser = stored.Config, stored.Emulate, stored.MultiUser
+		shape = stored
+		shape.API, shape.Metrics = f.API, f.Metrics
+	case home.Shape{Pilots: true}:
+		shape.API, shape.Metrics = stored.API, stored.Metrics
+	}
+	if shape.Pilots {
+		shape.Queue = f.queue.over(stored.Queue)
 	}
 	if f.detect {
 		shape.Config, shape.Emulate = "", false
@@ -97,6 +104,8 @@ func up(ctx context.Context, c *cli.Call) error {
 	h, err := parse(c, upOptions, &flags)
 	if err == nil && flags.MultiUser {
 		h, err = home.FindServer()
+	} else if err == nil && flags.Pilots {
+		h, err = findQueue(h)
 	}
 	switch {
 	case flags.MultiUser && os.Geteuid() != 0:
@@ -117,15 +126,21 @@ func up(ctx context.Context, c *cli.Call) error {
 	}
 	defer lock.Close()
 	settings, err := h.Settings()
+	if elsewhere, ok := errors.AsType[*home.ElsewhereError](err); ok && flags.Pilots {
+		settings, err = moveQueue(c, h, elsewhere.Settings, flags.queue.force)
+	}
 	if err != nil {
 		return err
 	}
 	shape := flags.shapeOver(cmp.Or(settings, &home.Settings{}).Shape)
+	if err := prepareQueue(h, settings, shape, flags); err != nil {
+		return err
+	}
 	if flags.atBoot && (!shape.MultiUser || !hasUnits(h)) {
 		return fmt.Errorf("--at-boot needs --multi-user, systemd, and the state folder %s", home.System)
 	}
 	if settings != nil && client.At(h).Answers() {
-		err = refresh(ctx, c, h, settings, shape, flags.Shape == home.Shape{})
+		err = refresh(ctx, c, h, settings, shape, flags.Shape == home.Shape{} || flags.Pilots)
 	} else {
 		err = start(ctx, c, h, shape)
 	}
@@ -161,10 +176,7 @@ func start(ctx context.Context, c *cli.Call, h home.Home, shape home.Shape) erro
 
 // restart replaces the daemon, and leaves the keeper and its jobs alone.
 func restart(ctx context.Context, h home.Home) error {
-	pid, err := agentPid(ctx, h)
-	if err == nil {
-		err = home.End(pid, syscall.SIGTERM)
-	}
+	err := endDaemon(ctx, h)
 	if err == nil {
 		_, err = h.Start(ctx)
 	}
@@ -172,6 +184,14 @@ func restart(ctx context.Context, h home.Home) error {
 		_, err = agentPid(ctx, h) // it answers once its nodes are ready
 	}
 	return err
+}
+
+func endDaemon(ctx context.Context, h home.Home) error {
+	pid, err := agentPid(ctx, h)
+	if err != nil {
+		return err
+	}
+	return home.End(pid, syscall.SIGTERM)
 }
 
 // refresh is `up` on a cluster that runs. It puts in force what a start would read.
@@ -184,6 +204,12 @@ func refresh(ctx context.Context, c *cli.Call, h home.Home, running *home.Settin
 	}
 	if asBefore && running.Site {
 		return nil
+	}
+	if asked != running.Shape && asked.Pilots { // a queue has no nodes of its own, so no job depends on its shape
+		if err := endDaemon(ctx, h); err != nil {
+			return err
+		}
+		return start(ctx, c, h, asked)
 	}
 	if asked != running.Shape {
 		return fault.Hintf(fault.Kind("a cluster with other options already runs in "+h.Dir),

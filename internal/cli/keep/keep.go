@@ -52,6 +52,7 @@ func options() []cli.Option[flags] {
 			return nil
 		}},
 		{Spec: getopt.Spec{Long: "host", Value: "NAME"}, Set: func(f *flags, value string) error { f.Host = value; return nil }},
+		{Spec: getopt.Spec{Long: "pilot"}, Set: func(f *flags, _ string) error { f.Pilot = true; return nil }},
 		{Spec: getopt.Spec{Long: "succeed"}, Set: func(f *flags, _ string) error { f.succeed = true; return nil }},
 	}
 }
@@ -60,7 +61,7 @@ func serve(ctx context.Context, opts flags) error {
 	// SIGINT kills the jobs at once. SIGTERM is what a host sends as it goes down.
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT)
 	defer stop()
-	terminated := make(chan os.Signal, 1)
+	parent, terminated := os.Getppid(), make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM)
 	// The keeper must survive these signals. It handles them and does nothing, since tasks would inherit signal.Ignore.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
@@ -99,6 +100,12 @@ func serve(ctx context.Context, opts flags) error {
 	}
 	defer runDir.Close()
 	h.StartWhenAsked()
+	if opts.Pilot { // nothing would start its agent again, and nothing else may end it
+		go func() {
+			_ = home.AwaitExit(parent, func() error { return nil })
+			terminated <- syscall.SIGTERM
+		}()
+	}
 	var k *keeper.Keeper
 	if opts.succeed {
 		k, err = succeed(h, opts.Options, listener.Addr().String())

@@ -56,6 +56,9 @@ func (s *session) update(ctx context.Context, words []string) error {
 	if name, rest, ok := keyvalue.Take(words, partitionKey); ok {
 		return s.changePartition(ctx, api.ChangeVerb_UPDATE, name, rest)
 	}
+	if strings.HasPrefix(strings.ToLower(words[0]), "suspendexc") {
+		return fault.Hintf("update SuspendExc is not supported", "change it in slurm.conf, and run `scontrol reconfigure`")
+	}
 	return s.refuse("No valid entity in update command",
 		`Input line must include "NodeName", "PartitionName", "Reservation", "JobId", or "SlurmctldDebug"`)
 }
@@ -73,6 +76,9 @@ func (s *session) create(ctx context.Context, words []string) error {
 		}
 		return s.changePartition(ctx, api.ChangeVerb_CREATE, name, rest)
 	}
+	if names, rest, ok := keyvalue.Take(words, nodeKey); ok {
+		return s.changeNodes(ctx, api.ChangeVerb_CREATE, names, rest)
+	}
 	return s.noEntity("creation", words)
 }
 
@@ -83,12 +89,14 @@ func (s *session) remove(ctx context.Context, words []string) error {
 	if name, rest, ok := keyvalue.Take(words, partitionKey); ok && len(rest) == 0 {
 		return s.changePartition(ctx, api.ChangeVerb_DELETE, name, nil)
 	}
+	if names, rest, ok := keyvalue.Take(words, nodeKey); ok && len(rest) == 0 {
+		return s.changeNodes(ctx, api.ChangeVerb_DELETE, names, nil)
+	}
 	return s.noEntity("deletion", words)
 }
 
 func (s *session) noEntity(noun string, words []string) error {
-	return fault.Hintf(fault.Kind("Invalid "+noun+" entity: "+words[0]),
-		"name one partition or reservation; nodes come and go with slurm.conf and `scontrol reconfigure`")
+	return fault.Hintf(fault.Kind("Invalid "+noun+" entity: "+words[0]), "name nodes, one partition or one reservation")
 }
 
 func (s *session) updateJobs(ctx context.Context, filter *api.JobFilter, words []string) error {
@@ -174,6 +182,17 @@ func (s *session) sendSettings(
 	}
 	s.Notes(answer.Notes)
 	return answer.Name, nil
+}
+
+func (s *session) changeNodes(ctx context.Context, verb api.ChangeVerb, names string, words []string) error {
+	failed := "Error creating node(s): "
+	if verb == api.ChangeVerb_DELETE {
+		failed = "delete_node NodeName=" + names + ": "
+	}
+	_, err := s.sendSettings(words, failed, func(settings []*api.Setting) (*api.ChangeResponse, error) {
+		return s.cluster.Sluice().ChangeNode(ctx, &api.ChangeRequest{Verb: verb, Name: names, Settings: settings})
+	})
+	return err
 }
 
 func (s *session) changePartition(ctx context.Context, verb api.ChangeVerb, name string, words []string) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/slurm"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
@@ -42,7 +43,7 @@ func (s *session) installation(ctx context.Context, nodes bool) (*installation, 
 	if in.home, err = home.Find(); err != nil {
 		return nil, err
 	}
-	if answer.Config.Mode != api.Mode_SITE {
+	if !node.Shared(answer.Config) {
 		in.members = []*api.Member{{Name: thisHost(), Roles: uint32(auth.AllRoles)}}
 		if settings, _ := in.home.Settings(); settings != nil { // only its owner may read them
 			in.ConfigFile = cmp.Or(settings.Config, in.home.Path(home.Overrides))
@@ -87,7 +88,7 @@ func (in *installation) settings(bootTime string) (list []*api.Setting) {
 	}
 	user := fmt.Sprintf("%s(%d)", cmp.Or(in.Config.OwnerName, "root"), in.Config.OwnerUid)
 	log := func(name string) string {
-		return format.Either(in.Config.Mode == api.Mode_SITE, "", in.home.Path(name))
+		return format.Either(node.Shared(in.Config), "", in.home.Path(name))
 	}
 	add("SlurmctldPort", port)
 	add("SlurmUser", user)

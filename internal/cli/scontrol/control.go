@@ -163,10 +163,10 @@ func (s *session) waitJob(ctx context.Context, args []string) error {
 			switch {
 			case err != nil:
 				return err
-			case slices.ContainsFunc(q.Jobs, func(j view.Job) bool { return job.Active(j.Job) }):
+			case slices.ContainsFunc(q.Jobs, func(j view.Job) bool { return job.Launched(j.Job) }):
 				s.Sayf("Nodes are ready for job %s", args[0])
 				return nil
-			case !slices.ContainsFunc(q.Jobs, view.Job.Waiting):
+			case !slices.ContainsFunc(q.Jobs, func(j view.Job) bool { return j.Waiting() || j.Configuring }):
 				return fault.New(fault.Kind("Job " + args[0] + " no longer running"))
 			}
 		}

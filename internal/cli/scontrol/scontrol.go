@@ -31,10 +31,11 @@ var Command = &cli.Command{
   show hostnames|hostlist|hostlistsorted LIST
   hold|uhold|release|requeue|requeuehold|suspend|resume JOBS
   update JobId=|StepId=|NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...
-  create PartitionName=|ReservationName=NAME KEY=VALUE...
-  delete PartitionName=|ReservationName=NAME
+  create NodeName=|PartitionName=|ReservationName=NAME KEY=VALUE...
+  delete NodeName=|PartitionName=|ReservationName=NAME
   write batch_script JOB [FILE], write config [FILE]
   reboot [ASAP] [FORCE] [nextstate=RESUME|DOWN] [reason=TEXT] NODES, cancel_reboot NODES
+  power up|down [asap|force] NODES [reason=TEXT]
   top JOBS, wait_job JOB, notify JOB MESSAGE
   listpids [JOB[.STEP] [NODE]], listjobs [NODE], liststeps [NODE], pidinfo PID
   completing, ping, reconfigure`,

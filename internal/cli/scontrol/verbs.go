@@ -62,6 +62,7 @@ func verbs() []keyword {
 		{name: "reb|oot", most: many, run: (*session).reboot},
 		{name: "reboot_nodes", most: many, run: (*session).reboot},
 		{name: "ca|ncel_reboot", most: 1, run: (*session).cancelReboot},
+		{name: "po|wer", least: 2, most: many, run: (*session).power},
 		{name: "tok|en", most: 2, run: (*session).token},
 		{name: "pin|g", run: (*session).ping},
 		{name: "co|mpleting", run: (*session).completing},
@@ -86,7 +87,6 @@ func verbs() []keyword {
 		{name: "schedloglevel", instead: logs},
 		{name: "fsdampeningfactor", instead: "fair share has no damping factor"},
 		{name: "errnumstr", instead: "errors have words and no numbers"},
-		{name: "power", instead: "Sluice has no power saving"},
 	}
 }
 
@@ -109,7 +109,8 @@ func reference() []cli.Terms {
 		{Title: "Commands", Words: commands},
 		{Title: "Things to show", Words: things},
 		{Title: "Keys of `update JobId=`", Words: options.UpdateKeys()},
-		{Title: "Refused", Words: append(refused, "create NodeName=", "delete NodeName=")},
+		{Title: "Refused", Words: append(refused, "update SuspendExcNodes=", "update SuspendExcParts=",
+			"update SuspendExcStates=")},
 	}
 }
 

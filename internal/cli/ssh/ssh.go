@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/internal/base/program"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/allocation"
 	"github.com/sluice-hpc/sluice/internal/client"
@@ -195,6 +196,4 @@ Host ` + hostPrefix + `*
 }
 
 // quote protects a path from ssh, which expands %, and then from the shell.
-func quote(path string) string {
-	return "'" + strings.NewReplacer("%", "%%", "'", `'\''`).Replace(path) + "'"
-}
+func quote(path string) string { return program.Quote(strings.ReplaceAll(path, "%", "%%")) }

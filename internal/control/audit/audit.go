@@ -75,6 +75,9 @@ func describeCluster(method string, request any, result *storepb.Result) *api.Tr
 		if req.Rejoin {
 			info += " rejoin"
 		}
+		if req.Dynamic {
+			info += " dynamic"
+		}
 		return &api.Transaction{Action: "Add Host Token", Where: req.Hosts, Info: info}
 	case *api.TriggerList:
 		var words []string

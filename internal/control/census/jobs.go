@@ -10,7 +10,9 @@ import (
 	"github.com/sluice-hpc/sluice/internal/net/metrics"
 )
 
-var queueStates = [...]api.JobState{api.JobState_PENDING, api.JobState_RUNNING, api.JobState_SUSPENDED, api.JobState_COMPLETING}
+var queueStates = [...]api.JobState{
+	api.JobState_PENDING, api.JobState_RUNNING, api.JobState_SUSPENDED, api.JobState_COMPLETING, api.JobState_CONFIGURING,
+}
 
 // queue is the jobs of one partition or account.
 type queue struct {

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/service"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 // Options is what a controller needs from the process that it runs in.
@@ -27,6 +28,8 @@ type Options struct {
 	Reload service.Reload
 	// Commands is how the site's hooks find our commands.
 	Commands jobenv.Cluster
+	// LastReports is as for leader.Options.
+	LastReports func(host string) *hostpb.LastReports
 }
 
 // Controller is the parts of one controller, joined.
@@ -45,8 +48,8 @@ func Open(options Options) (*Controller, error) {
 		return nil, err
 	}
 	log := cmp.Or(options.Replica.Log, slog.New(slog.DiscardHandler))
-	leading := leader.Options{Paused: options.Paused, Commands: options.Commands, Log: log}
-	if options.Site {
+	leading := leader.Options{Paused: options.Paused, Commands: options.Commands, LastReports: options.LastReports, Log: log}
+	if options.Site || options.LastReports != nil {
 		leading.Sign = func(j *api.Job) []byte { return membership.Grant(r, j) }
 	}
 	c := &Controller{Replica: r, Candidate: leader.Start(r, leading), Tokens: rest.NewTokens(r, options.Site)}

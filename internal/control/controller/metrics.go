@@ -18,7 +18,7 @@ func (c *Controller) Measure(p *metrics.Page) {
 	var index uint64
 	var cluster census.Cluster
 	c.Replica.Read(func(s *state.State) {
-		index, cluster.Config = s.Index(), s.Config()
+		index, cluster.Config = s.Index(), s.ConfigWithDynamicNodes()
 		if leads {
 			// Neither can fail, as they select everything.
 			cluster.Hosts = s.Hosts()

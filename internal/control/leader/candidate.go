@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -25,7 +26,9 @@ type Options struct {
 	Sign func(*api.Job) []byte
 	// Commands is how the site's hooks find our commands.
 	Commands jobenv.Cluster
-	Log      *slog.Logger
+	// LastReports returns what a pilot's host reported while there was no leader, or nil. It is nil where there are no pilots.
+	LastReports func(host string) *hostpb.LastReports
+	Log         *slog.Logger
 }
 
 // Candidate is a controller as one that may lead. It makes a Leader for each term that it wins,
@@ -80,6 +83,8 @@ func (c *Candidate) lead(term context.Context) {
 	workers.Go(l.checkReplicas)
 	workers.Go(l.runNotifier)
 	workers.Go(l.runReboots)
+	workers.Go(l.runPowerSaving)
+	workers.Go(l.runDismissals)
 	workers.Go(func() { l.planner.Run(ctx) })
 	workers.Go(func() { l.mail.Run(ctx) })
 	workers.Go(func() { l.hooks.Run(ctx) })

@@ -19,7 +19,9 @@ import (
 
 // editPartition returns the partition that a request makes, and notes about its settings.
 func (l *Leader) editPartition(req *api.ChangeRequest) (*api.Partition, []string, error) {
-	cfg := l.replica.Config()
+	var cfg *api.Config
+	var stored *api.Partition
+	l.replica.Read(func(s *state.State) { cfg, stored = s.ConfigWithDynamicNodes(), s.Partition(req.Name) })
 	p, err := conf.NewPartition(cfg, req.Name)
 	if err != nil {
 		return nil, nil, err
@@ -28,8 +30,12 @@ func (l *Leader) editPartition(req *api.ChangeRequest) (*api.Partition, []string
 		p = proto.CloneOf(cfg.Partitions[i])
 	}
 	namedQOS := func() []string { return slices.Concat([]string{p.Qos}, p.AllowQos, p.DenyQos) }
-	former := namedQOS()
+	former, listed := namedQOS(), p.Nodes
 	notes, err := conf.SetPartition(cfg, p, req.Settings)
+	if stored != nil && p.Nodes == listed && p.AllDynamicNodes == stored.AllDynamicNodes &&
+		slices.Equal(p.DynamicFeatures, stored.DynamicFeatures) {
+		p.Nodes = stored.Nodes // its dynamic nodes are still free to come and go
+	}
 	var unknown []string
 	l.replica.Read(func(s *state.State) {
 		unknown = slices.DeleteFunc(namedQOS(), func(name string) bool {
@@ -68,11 +74,12 @@ func (l *Leader) editReservation(req *api.ChangeRequest) (*api.Reservation, erro
 	if err := d.CheckUsers(); err != nil {
 		return nil, err
 	}
-	l.replica.Read(func(s *state.State) { err = checkAccess(s, d.Reservation, r) })
+	var cfg *api.Config
+	l.replica.Read(func(s *state.State) { cfg, err = s.ConfigWithDynamicNodes(), checkAccess(s, d.Reservation, r) })
 	if err != nil {
 		return nil, err
 	}
-	return d.Reservation, d.ChooseHoldings(l.replica.Config(), l.pick)
+	return d.Reservation, d.ChooseHoldings(cfg, l.pick)
 }
 
 // ReservationsFor returns those of some reservations that are for a user.

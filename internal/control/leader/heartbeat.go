@@ -49,7 +49,10 @@ func (l *Leader) giveUp(name string) {
 // Abandon takes a host for silent: its nodes go down, and its jobs' other nodes are freed.
 func (l *Leader) Abandon(name string) {
 	var silent bool
-	l.replica.Read(func(s *state.State) { silent = s.Host(name) == nil || s.Silent(name) })
+	if l.Dismiss(l.takeLastReports([]string{name})...) != nil {
+		return
+	}
+	l.replica.Read(func(s *state.State) { silent = s.Host(name) == nil || s.Silent(name) || !s.Powered(name) })
 	if !silent {
 		l.log.Warn("a host fell silent", "host", name)
 		if _, err := l.ask(admit.Silence(name)); err != nil {
@@ -66,6 +69,9 @@ func (l *Leader) Abandon(name string) {
 func (l *Leader) overdue(name string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.hosts[name] == nil {
+		return false // it has left the cluster
+	}
 	late := time.Since(l.hosts[name].deadline)
 	if late > stall {
 		l.log.Warn("this controller stood still, so every host gets its whole timeout again", "for_at_least", late)

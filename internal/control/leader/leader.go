@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 	"github.com/sluice-hpc/sluice/internal/slurm/jobsubmit"
 )
@@ -45,6 +46,10 @@ type Leader struct {
 	// rebootsChanged says that a reboot may have come due. It is signalled only while rebootsPending is set.
 	rebootsChanged chan struct{}
 	rebootsPending atomic.Bool
+	power          powerSaver
+	// pilotsChanged says that a pilot may be due to be dismissed.
+	pilotsChanged chan struct{}
+	lastReports   func(host string) *hostpb.LastReports
 	// editing is held while a partition or a reservation is read, changed and proposed whole; editingAccounts likewise.
 	editing, editingAccounts sync.Mutex
 	// importing is held from looking an imported id up until what is new has been committed.
@@ -77,7 +82,8 @@ func newLeader(ctx context.Context, c *Candidate) *Leader {
 	}
 	l.plugins, l.hooks, l.prologs = newPlugins(c.options), l.newHooks(c.options), map[runID]*prolog{}
 	l.planner, l.notificationsChanged = l.newPlanner(), make(chan struct{}, 1)
-	l.rebootsChanged = make(chan struct{}, 1)
+	l.rebootsChanged, l.power.changed, l.pilotsChanged = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	l.lastReports = c.options.LastReports
 	l.admission.queue, l.admission.due = admit.NewQueue(admit.DefaultWork), make(chan struct{}, 1)
 	l.replicaChecks = replicaChecks{changed: make(chan struct{}, 1), joined: make(chan struct{}, 1)}
 	return l
@@ -119,6 +125,7 @@ func (l *Leader) applied(s *state.State, effects *state.Effects) {
 		l.reconfigured(s)
 	}
 	l.followReboots(effects)
+	l.followNodes(s, effects)
 	for _, change := range effects.Changes {
 		l.endProlog(change)
 		l.order(s, change)

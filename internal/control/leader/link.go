@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -113,13 +114,7 @@ func (l *Leader) receive(ctx context.Context, name string, link Link, in inbox) 
 		if err != nil {
 			return err
 		}
-		l.mu.Lock()
-		h := l.expect(name)
-		if h.heard = time.Now(); report.Vitals != nil {
-			h.vitals, report.Vitals = report.Vitals, nil
-			h.vitals.Clock -= time.Now().Unix()
-		}
-		l.mu.Unlock()
+		l.hear(ctx, name, report)
 		if report.Hello == nil && report.Sequence == 0 {
 			continue
 		}
@@ -134,11 +129,25 @@ func (l *Leader) receive(ctx context.Context, name string, link Link, in inbox) 
 	}
 }
 
+// hear takes a report as a sign of life, unless its link has been closed: the host may have left the cluster.
+func (l *Leader) hear(ctx context.Context, name string, report *hostpb.Report) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ctx.Err() != nil {
+		return
+	}
+	h := l.expect(name)
+	if h.heard = time.Now(); report.Vitals != nil {
+		h.vitals, report.Vitals = report.Vitals, nil
+		h.vitals.Clock -= time.Now().Unix()
+	}
+}
+
 // connect makes s the host's session, and orders all that the host should have.
 func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if st.Silent(s.name) {
+	if st.Silent(s.name) || st.Host(s.name) == nil {
 		return errors.New("the controller gave up on this host just after its hello") // and only another ends the silence
 	}
 	l.hangUp(s.name)
@@ -172,10 +181,13 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 	return nil
 }
 
+// ClosedLink is how a link ends that the leader has hung up.
+const ClosedLink fault.Kind = "the controller closed the link"
+
 // hangUp ends a host's session, if it has one. The host then says hello again.
 func (l *Leader) hangUp(name string) {
 	if h := l.hosts[name]; h.connected() {
-		h.session.end(errors.New("the controller closed the link"))
+		h.session.end(fault.New(ClosedLink))
 		h.session.outbox.drafts = nil // a Send that hangs would keep them
 		h.session = nil
 		h.noteBreak()
@@ -186,7 +198,7 @@ func (l *Leader) hangUp(name string) {
 func (l *Leader) disconnect(s *session) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.hosts[s.name].session == s {
+	if h := l.hosts[s.name]; h != nil && h.session == s {
 		l.hangUp(s.name)
 	}
 }

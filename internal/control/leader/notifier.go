@@ -119,7 +119,7 @@ func placeForNotification(s *state.State, j *api.Job) *api.Share {
 	for _, n := range records {
 		byName[n.Spec.Name], candidates = n, append(candidates, n.Spec.Name)
 	}
-	answers := func(n *api.Node) bool { return n != nil && n.Host != "" && !n.Silent }
+	answers := func(n *api.Node) bool { return n != nil && n.Host != "" && !n.Silent && node.Powered(n.Power) }
 	for _, suits := range []func(*api.Node) bool{func(n *api.Node) bool { return answers(n) && node.InService(n) }, answers} {
 		for _, name := range candidates {
 			if n := byName[name]; suits(n) {

@@ -69,7 +69,7 @@ func (l *Leader) order(st *state.State, change state.Change) {
 	if !job.Allocated(j) {
 		delete(l.grants, j.Id)
 	}
-	if !launch && (!job.Allocated(j) || sameForHosts(old, j)) {
+	if !launch && (!job.Allocated(j) || j.Configuring || sameForHosts(old, j)) {
 		return
 	}
 	if launch {

@@ -38,11 +38,12 @@ func (l *Leader) inProlog(j *api.Job) bool {
 	return p != nil && !p.passed && job.Active(j)
 }
 
-// InProlog reports whether a job that has started still waits for PrologSlurmctld. Those who Follow it are told when that ends.
-func (l *Leader) InProlog(j *api.Job) bool {
+// HeldBack reports whether a job that has started still waits for its nodes to power up, or for PrologSlurmctld.
+// Those who Follow it are told when that ends.
+func (l *Leader) HeldBack(j *api.Job) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.inProlog(j)
+	return j.Configuring || l.inProlog(j)
 }
 
 // needsProlog reports whether the cluster has a prolog, and this leader knows nothing of the run's.

@@ -24,7 +24,8 @@ func (l *Leader) newPlanner() *planner.Planner {
 			_, err := l.ask(admit.Plan(plan))
 			return err
 		},
-		Log: l.log,
+		Planned: l.power.plan,
+		Log:     l.log,
 		UnlessPaused: func(pass func()) {
 			l.pause.mu.Lock()
 			defer l.pause.mu.Unlock()
@@ -53,7 +54,7 @@ func (l *Leader) feedPlanner(s *state.State, effects *state.Effects) {
 	u := &planner.Update{
 		Index: s.Index(), Now: s.Now(), Reset: effects.Configured, Nodes: effects.Nodes, Accounts: effects.Accounts,
 		Jobs: make([]planner.JobChange, len(effects.Changes)), Reservations: s.Reservations(),
-		ReservationsChanged: effects.Reserved,
+		ReservationsChanged: effects.Reserved, RemovedNodes: effects.RemovedNodes,
 	}
 	for i, change := range effects.Changes {
 		u.Jobs[i] = planner.JobChange{Old: change.Old, New: change.New, Startable: change.Startable}
@@ -144,7 +145,7 @@ func (l *Leader) pick(r *api.Reservation, wanted reservation.Wanted) (string, []
 	var reservations []*api.Reservation
 	var running []*api.Job
 	l.replica.Read(func(s *state.State) {
-		cfg, nodes, reservations, running = s.Config(), s.NodeRecords(), s.Reservations(), s.Allocated()
+		cfg, nodes, reservations, running = s.ConfigWithDynamicNodes(), s.NodeRecords(), s.Reservations(), s.Allocated()
 	})
 	return sched.NewPicker(cfg, nodes, reservations, running).Pick(r, wanted)
 }

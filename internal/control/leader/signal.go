@@ -58,7 +58,7 @@ func (l *Leader) signalJob(by admit.Actor, req *api.SignalJobsRequest, j *api.Jo
 	switch {
 	case !by.Sees(j):
 		return fault.Hintf(fault.AccessDenied, "job %s belongs to another user", job.Label(j))
-	case j.State == api.JobState_PENDING:
+	case j.State == api.JobState_PENDING, j.Configuring:
 		return fault.New(fault.JobPending)
 	case !job.Active(j):
 		return fault.New(fault.AlreadyDone)

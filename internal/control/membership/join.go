@@ -31,6 +31,8 @@ func (r *Registry) NewToken(by admit.Actor, req *api.GetTokenRequest) (string, e
 		return "", fault.Hintf(fault.BadRequest, "a token needs roles and a time to live")
 	case req.Rejoin && auth.Roles(req.Roles).Has(auth.Controller):
 		return "", fault.Hintf(fault.BadRequest, "a controller cannot rejoin, as it would have forgotten its part of the log")
+	case req.Dynamic && !auth.Roles(req.Roles).Has(auth.Compute):
+		return "", fault.Hintf(fault.BadRequest, "only a host with the compute role can register a node")
 	case err != nil:
 		return "", fault.Hintf(fault.InvalidNode, "%v", err)
 	}
@@ -40,7 +42,7 @@ func (r *Registry) NewToken(by admit.Actor, req *api.GetTokenRequest) (string, e
 	}
 	record := &api.HostToken{
 		Id: strings.ToLower(rand.Text()[:10]), Roles: req.Roles, Expiry: time.Now().Unix() + req.Life,
-		Hosts: req.Hosts, Rejoin: req.Rejoin,
+		Hosts: req.Hosts, Rejoin: req.Rejoin, Dynamic: req.Dynamic,
 	}
 	// A call that is repeated makes another token. Nobody has the text of the first.
 	by.Key = ""
@@ -77,6 +79,7 @@ func (r *Registry) Join(ctx context.Context, req *hostpb.JoinRequest) (*hostpb.C
 		return nil, fault.Hintf(auth.BadToken, "it is for a controller; use it with `sluice controller`")
 	}
 	m.Roles, m.Token = token.Roles, token.Id
+	r.replica.Read(func(s *state.State) { m.Dynamic = s.HostToken(token.Id).GetDynamic() })
 	if m.Address, err = seenAt(ctx, req.Member.Address); err != nil {
 		return nil, err
 	}
@@ -127,7 +130,7 @@ func (r *Registry) succeed(m *api.Member, from string) (err error) {
 				auth.Roles(m.Roles), m.Name, auth.Roles(old.Roles))
 		case connected:
 			err = fault.Hintf(NameInUse, "%s is connected, from %s", m.Name, was)
-		case was != from && (!s.Silent(m.Name) || len(s.JobsOn(m.Name)) > 0):
+		case was != from && (!s.Silent(m.Name) && s.Powered(m.Name) || len(s.LaunchedOn(m.Name)) > 0):
 			err = fault.Hintf(NameInUse, "%s was at %s; from another address it can rejoin once its node is down, "+
 				"and no job waits to hear from it", m.Name, was)
 		default:

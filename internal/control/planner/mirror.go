@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
 // maxBacklog bounds the changes that wait for one scheduler. Past it they are dropped, and it is built afresh from a view.
@@ -12,7 +13,7 @@ const maxBacklog = 200_000
 
 // size counts an update's changes.
 func (u *Update) size() int {
-	n := len(u.Jobs) + len(u.Nodes)
+	n := len(u.Jobs) + len(u.Nodes) + len(u.RemovedNodes)
 	if u.Reset || u.reachable != nil {
 		n++
 	}
@@ -75,6 +76,8 @@ type mirror struct {
 	book      *account.Book
 	// index is the last entry of the log that the scheduler knows of.
 	index uint64
+	// savesPower is of the scheduler's configuration.
+	savesPower bool
 }
 
 // catchUp brings the scheduler up to date.
@@ -126,7 +129,7 @@ func (m *mirror) begin(view *View, learning *sched.Learning) {
 		s.SetNode(n)
 	}
 	s.SetReservations(view.Reservations)
-	m.scheduler, m.book, m.index = s, view.Book, view.Index
+	m.scheduler, m.book, m.index, m.savesPower = s, view.Book, view.Index, node.SavesPower(view.Config)
 }
 
 func (m *mirror) addJobs(view *View) {
@@ -149,6 +152,9 @@ func (m *mirror) follow(updates []*Update, index uint64) {
 			m.book.Observe(change.Old, change.New, u.Now)
 			m.scheduler.Observe(change.Old, change.New, u.Now)
 			m.scheduler.Offer(change.New, change.Startable)
+		}
+		for _, name := range u.RemovedNodes {
+			m.scheduler.RemoveNode(name)
 		}
 		if u.reachable != nil {
 			m.scheduler.SetReachable(u.reachable.host, u.reachable.ok)

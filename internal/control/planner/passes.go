@@ -2,10 +2,12 @@ package planner
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -25,6 +27,8 @@ type passes struct {
 	figures atomic.Pointer[api.Diagnostics]
 	// habitsDue is when habits may next be stored.
 	habitsDue int64
+	// plannedStarts are those that Options.Planned was last told of.
+	plannedStarts []*sched.PlannedStart
 }
 
 func (ps *passes) init(p *Planner) {
@@ -76,6 +80,7 @@ func (p *Planner) pass(ctx context.Context) (wake int64) {
 		figures := &api.Diagnostics{}
 		ps.scheduler.Diagnose(figures)
 		ps.figures.Store(figures)
+		ps.tellPlannedStarts()
 
 		decides := len(plan.Starts)+len(plan.Preemptions)+len(plan.Resumptions) > 0
 		if decides {
@@ -104,4 +109,13 @@ func (ps *passes) addHabits(plan *storepb.Plan, now, wake int64) int64 {
 		return ps.habitsDue
 	}
 	return wake
+}
+
+func (ps *passes) tellPlannedStarts() {
+	if tell := ps.planner.options.Planned; tell != nil && ps.savesPower {
+		if starts := ps.scheduler.PlannedStarts(); !slices.Equal(starts, ps.plannedStarts) {
+			ps.plannedStarts = starts
+			tell(starts)
+		}
+	}
 }

@@ -23,6 +23,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
+	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -51,6 +52,8 @@ type Update struct {
 	Reset bool
 	Jobs  []JobChange
 	Nodes []*api.Node
+	// RemovedNodes are names.
+	RemovedNodes []string
 	// Reservations are all of them, if ReservationsChanged.
 	Reservations        []*api.Reservation
 	ReservationsChanged bool
@@ -80,6 +83,8 @@ type Options struct {
 	Commit func(*storepb.Plan) error
 	// UnlessPaused calls pass, which plans and commits, unless no job is to start.
 	UnlessPaused func(pass func())
+	// Planned, if set, is told when the starts that the scheduler plans have changed.
+	Planned func([]*sched.PlannedStart)
 	// Passed is called after each pass has been committed, with how long it took to plan: 0 if it was paused.
 	Passed func(took time.Duration)
 	Log    *slog.Logger
@@ -132,7 +137,9 @@ func (p *Planner) SetReachable(host string, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.reachable[host] != ok {
-		p.reachable[host] = ok
+		if p.reachable[host] = ok; !ok {
+			delete(p.reachable, host)
+		}
 		p.Feed(&Update{reachable: &reachability{host, ok}})
 	}
 }

@@ -201,7 +201,7 @@ func (r *Replica) Config() (cfg *api.Config) {
 	return cfg
 }
 
-// Started reports whether a change is the start of a run.
+// Started reports whether a change is the start of a run. For a job whose nodes were powered down, that is when they are up.
 func Started(change state.Change) bool {
-	return job.Active(change.New) && change.Old.GetState() == api.JobState_PENDING
+	return job.Launched(change.New) && (change.Old.GetState() == api.JobState_PENDING || change.Old.GetConfiguring())
 }

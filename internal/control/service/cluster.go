@@ -29,7 +29,7 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 		names = ""
 	}
 	srv.replica.Read(func(s *state.State) {
-		cluster.Config, cluster.Reservations = state.CopyConfig(s.Config()), s.Reservations()
+		cluster.Config, cluster.Reservations = state.CopyConfig(s.ConfigWithDynamicNodes()), s.Reservations()
 		if req.Settings {
 			cluster.NextJobId, cluster.LastJobId, cluster.ConfigFile = s.NextID(), admit.LastID, s.Site().GetSource().GetPath()
 		}
@@ -47,6 +47,9 @@ func (srv *Server) GetCluster(ctx context.Context, req *api.GetClusterRequest) (
 	if private.GetNodes() { // root on a compute host sees its own
 		cluster.Nodes = slices.DeleteFunc(cluster.Nodes, func(n *api.Node) bool { return n.Host != host })
 		cluster.Hosts = slices.DeleteFunc(cluster.Hosts, func(h *api.Host) bool { return h.Name != host })
+	}
+	if req.Nodes {
+		cluster.PilotTrouble = srv.pilotTrouble()
 	}
 	now := time.Now().Unix()
 	reservation.MarkNodes(cluster.Nodes, cluster.Reservations, now)
@@ -89,6 +92,18 @@ func keepNamed(nodes []*api.Node, list string) ([]*api.Node, error) {
 // UpdateNodes serves `scontrol update NodeName=`.
 func (srv *Server) UpdateNodes(ctx context.Context, req *api.UpdateNodesRequest) (*api.Done, error) {
 	return &api.Done{}, leaderOf(ctx).UpdateNodes(caller(ctx), req)
+}
+
+// ChangeNode serves scontrol's create and delete of nodes.
+func (srv *Server) ChangeNode(ctx context.Context, req *api.ChangeRequest) (*api.ChangeResponse, error) {
+	return leaderOf(ctx).ChangeNodes(caller(ctx), req)
+}
+
+func (srv *Server) pilotTrouble() string {
+	if srv.PilotTrouble == nil {
+		return ""
+	}
+	return srv.PilotTrouble()
 }
 
 // ChangePartition serves scontrol's create, update and delete of a partition.

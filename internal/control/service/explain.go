@@ -54,6 +54,9 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 		if cause := srv.lastNodeFailure(ctx, j); cause != "" {
 			j.Cause = strings.TrimPrefix(j.Cause+"; its last run failed: "+cause, "; ")
 		}
+		if trouble := srv.pilotTrouble(); trouble != "" && j.State == api.JobState_PENDING && j.Hold == api.Hold_NOT_HELD {
+			j.Cause = strings.TrimPrefix(j.Cause+"; "+trouble, "; ")
+		}
 		e.Job, e.FirstAhead, e.WaitsFor = j, v.showAll(e.FirstAhead), v.showAll(e.WaitsFor)
 		response.Explanations = append(response.Explanations, e)
 	}

@@ -80,8 +80,8 @@ func (srv *Server) Allocate(
 		if response.Jobs, response.Config, err = srv.allocation(l, id); err != nil {
 			return err
 		}
-		// The command would start a step at once, of which the job's hosts know nothing until PrologSlurmctld has passed.
-		if !l.InProlog(response.Jobs[0]) {
+		// The command would start a step at once, of which the job's hosts know nothing yet.
+		if !l.HeldBack(response.Jobs[0]) {
 			if err := stream.Send(response); err != nil || job.Ended(response.Jobs[0]) {
 				return err
 			}

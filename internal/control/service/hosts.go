@@ -79,7 +79,7 @@ func (h hostService) Enlist(ctx context.Context, req *hostpb.EnlistRequest) (*ho
 }
 
 func (h hostService) Configure(ctx context.Context, req *hostpb.ConfigureRequest) (*hostpb.ConfigureResponse, error) {
-	if req.Config.GetMode() != api.Mode_SITE {
+	if req.Config.GetMode() != api.Mode_SITE || h.server.replica.Config().Pilots {
 		return nil, onWire(fault.Hintf(fault.BadRequest, "that is not a site's configuration"))
 	}
 	h.server.configuring.Lock()

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb/hostpbconnect"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -73,6 +74,7 @@ var rights = []right{
 	{apiconnect.ImportsImportJobProcedure, admin},
 	{apiconnect.ImportsResolveDependenciesProcedure, admin},
 	{apiconnect.SluiceUpdateNodesProcedure, admin},
+	{apiconnect.SluiceChangeNodeProcedure, admin},
 	{apiconnect.SluiceChangePartitionProcedure, admin},
 	{apiconnect.SluiceReconfigureProcedure, admin},
 	{apiconnect.SiteGetConfigSourceProcedure, admin},
@@ -146,7 +148,7 @@ func factsOf(s *state.State, from auth.Caller, name string) facts {
 func authorize(from auth.Caller, name string, known facts, procedure string) (admit.Actor, error) {
 	role, limit := roleOf(known, from, name)
 	who := admit.Actor{Owner: &api.Owner{Uid: from.UID, Gid: from.GID, User: name, Group: users.GroupName(from.GID)}, Role: role}
-	if cfg := known.cfg; cfg.Mode != api.Mode_SITE && !cfg.MultiUser && from.UID != cfg.OwnerUid {
+	if cfg := known.cfg; !node.Shared(cfg) && !cfg.MultiUser && from.UID != cfg.OwnerUid {
 		return who, fault.Hintf(fault.AccessDenied,
 			"this cluster is for %s alone; root can share one with `sluice up --multi-user`", cfg.OwnerName)
 	}

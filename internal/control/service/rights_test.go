@@ -39,6 +39,7 @@ var mayCall = map[string]string{
 	"Sluice/Retry":                "-uoa",
 	"Sluice/ChangeReservation":    "-uoa",
 	"Sluice/UpdateNodes":          "---a",
+	"Sluice/ChangeNode":           "---a",
 	"Sluice/ChangePartition":      "---a",
 	"Sluice/Reconfigure":          "---a",
 	"Automation/GetCrontab":       "-uoa",

@@ -34,6 +34,8 @@ type Server struct {
 	// intake is for users. Hosts have their own, so that users cannot keep reports out.
 	intake *intake.Intake
 	turns  turns
+	// PilotTrouble says why pilots fail, if they do. Where there are pilots, it is set before the first call is served.
+	PilotTrouble func() string
 	// configuring is held from reading a configuration until it is in force, so that the last one read wins.
 	configuring sync.Mutex
 }

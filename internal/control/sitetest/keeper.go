@@ -144,7 +144,7 @@ func (k *Keeper) carry(ctx context.Context, controllers *mesh.Controllers) error
 	k.mu.Lock()
 	k.link = l
 	k.mu.Unlock()
-	return controllers.RelayLink(ctx, l)
+	return controllers.RelayLink(ctx, l, nil)
 }
 
 // heartbeat suits the shortest SlurmdTimeout, of a second.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
 // Level is a user's rank as an administrator.
@@ -90,7 +91,7 @@ func (b *Book) Clone() *Book {
 
 // Owner returns the user who, like root, administers a cluster whatever the records say.
 func Owner(cfg *api.Config) string {
-	if cfg.Mode == api.Mode_SITE {
+	if node.Shared(cfg) {
 		return Root
 	}
 	return cmp.Or(cfg.OwnerName, Root)
@@ -211,7 +212,7 @@ func (b *Book) Observe(before, after *api.Job, now int64) {
 
 func countsAlike(a, b *api.Job) bool {
 	return a.State == b.State && a.Completing == b.Completing && a.Allocation == b.Allocation && a.Array == b.Array &&
-		a.Queueing == b.Queueing && a.Resources == b.Resources && job.Due(a) == job.Due(b)
+		a.Queueing == b.Queueing && a.Resources == b.Resources && job.Due(a) == job.Due(b) && a.Configuring == b.Configuring
 }
 
 // isLive reports whether a job counts against limits: it waits, or holds resources.
@@ -226,7 +227,8 @@ func (b *Book) count(j *api.Job, sign, now int64) {
 	c, jobs := b.class(k), sign*int64(job.Count(j))
 	var meters []meter
 	if job.Active(j) {
-		meters = runMeters(job.Held(j), cmp.Or(job.Due(j), j.StartTime+unlimitedRun), j.State == api.JobState_RUNNING)
+		charged := j.State == api.JobState_RUNNING && !j.Configuring
+		meters = runMeters(job.Held(j), cmp.Or(job.Due(j), j.StartTime+unlimitedRun), charged)
 	}
 	add := func(t *tally, rate, now int64) {
 		t.submitted += jobs

@@ -33,6 +33,8 @@ type batch struct {
 	edited map[uint32]*Request
 	// claims has the requests that change other things, such as a host's nodes.
 	claims map[claim]*Request
+	// newNodes counts the nodes that have been given ids.
+	newNodes int
 	// staged is set once a part of a large submission has been staged.
 	staged bool
 	// editsGoOn is set if a change to many jobs has used up its turn, and has more to do.

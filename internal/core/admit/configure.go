@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -65,6 +66,11 @@ func Configure(call Call, cfg *api.Config) *Request {
 		}
 		configure := &storepb.Configure{Config: t.keepClosed(cfg), Digest: digest}
 		t.add(&storepb.Action{Kind: &storepb.Action_Configure{Configure: configure}})
+		for _, n := range nodes.Put {
+			if was := t.state.Node(n.Name); n.Silent && !node.Powered(was.GetPower()) {
+				t.takeBackStarts(was.Host)
+			}
+		}
 		t.changeNodes(nodes)
 		t.nextID = max(t.nextID, cfg.Jobs.GetFirstId())
 		return nil
@@ -89,22 +95,18 @@ func (b *batch) keepClosed(cfg *api.Config) *api.Config {
 // nodesFor returns the nodes' records under a new configuration, and the names of those whose hardware goes or changes.
 func (b *batch) nodesFor(cfg *api.Config) (change *storepb.NodeChange, changed []string) {
 	s, kept := b.state, map[string]bool{}
-	change, lastID := &storepb.NodeChange{}, s.LastNodeID()
+	change = &storepb.NodeChange{}
 	for _, spec := range cfg.Nodes {
 		n := s.StoredNode(spec.Name)
 		if n == nil {
-			lastID++
-			n = &storepb.Node{Id: lastID, Name: spec.Name, Down: spec.Down, Drain: spec.Drain, Reason: spec.Reason}
+			n = b.newNode(spec)
 		}
-		n.Spec = nil
-		switch host := b.hostFor(spec, cfg); {
-		case n.Host != "":
-			b.fitToMachine(n, s.Host(n.Host), cfg, spec)
-		case host != nil && s.Silent(host.Name):
-			n.Host = host.Name
-			b.silence(n)
-		case host != nil:
-			b.attach(n, host, cfg, spec)
+		was := n.Spec
+		n.Spec, n.Dynamic = nil, nil
+		b.serve(n, spec, cfg)
+		if spec.Cloud && was != nil { // its ResumeProgram may have said where it is
+			n.Spec = proto.CloneOf(cmp.Or(n.Spec, spec))
+			n.Spec.Address, n.Spec.Hostname = was.Address, was.Hostname
 		}
 		if was := s.Node(spec.Name); was != nil && !sameHardware(was.Spec, cmp.Or(n.Spec, spec)) {
 			changed = append(changed, spec.Name)
@@ -112,11 +114,31 @@ func (b *batch) nodesFor(cfg *api.Config) (change *storepb.NodeChange, changed [
 		change.Put, kept[spec.Name] = append(change.Put, n), true
 	}
 	for _, n := range s.NodeRecords() {
-		if !kept[n.Spec.Name] {
-			change.Remove = append(change.Remove, n.Spec.Name)
+		switch name := n.Spec.Name; {
+		case kept[name]:
+		case n.Dynamic == nil || cfg.Mode != s.Config().Mode:
+			change.Remove = append(change.Remove, name)
+		default:
+			stored := s.StoredNode(name)
+			b.followPolicy(stored, n.Spec, cfg)
+			change.Put = append(change.Put, stored)
 		}
 	}
 	return change, append(changed, change.Remove...)
+}
+
+// serve gives a node that has just been declared to its host, if that has registered.
+func (b *batch) serve(n *storepb.Node, spec *api.NodeSpec, cfg *api.Config) {
+	switch host := b.hostFor(spec, cfg); {
+	case n.Host != "":
+		b.fitToMachine(n, b.state.Host(n.Host), cfg, spec)
+	case host != nil && b.state.Silent(host.Name):
+		n.Host = host.Name
+		b.silence(n)
+	case host != nil:
+		b.attach(n, host, cfg, spec)
+	}
+	b.followPolicy(n, spec, cfg)
 }
 
 // hostFor returns the host that would serve a node, if it has registered.
@@ -183,6 +205,9 @@ func (b *batch) checkPartition(verb api.ChangeVerb, p *api.Partition) error {
 				return fault.Hintf("Partition is in use", "%s is in it", describe(j))
 			}
 		}
+		return nil
+	}
+	if p.Nodes == b.state.Partition(p.Name).GetNodes() { // it may name a dynamic node that is away
 		return nil
 	}
 	names, err := b.state.FindNodes(p.Nodes)

@@ -156,6 +156,8 @@ func setSuspended(suspend bool) editFunc {
 			return nil, fault.Hintf(fault.AccessDenied, "only an operator can suspend or resume a job")
 		case j.State == api.JobState_PENDING:
 			return nil, fault.New(fault.JobPending)
+		case j.Configuring:
+			return nil, fault.Hintf(fault.JobPending, "job %s waits for its nodes to power up", job.Label(j))
 		case !job.Active(j):
 			return nil, fault.New(fault.AlreadyDone)
 		case suspend && suspended:

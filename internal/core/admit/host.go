@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
@@ -42,12 +43,19 @@ func Hello(hello *hostpb.Hello) *Request {
 	var rebootNoted bool
 	return newRequest(Call{}, phaseHosts, func(t *turn) (bool, error) {
 		s := t.state
+		if s.Config().Pilots && s.Member(host.Name) == nil {
+			return true, fault.Hintf(fault.AccessDenied, "%s has been dismissed", host.Name)
+		}
 		nodes, ok := t.claimNodesOf(host.Name)
 		if !ok {
 			return false, nil
 		}
+		nodes, ok, err := t.register(hello, nodes)
+		if !ok || err != nil {
+			return ok, err
+		}
 		// The host may be back before anyone missed it. Its nodes go down for one entry, so that history has an event.
-		if !rebootNoted && t.rebooted(host) && len(s.JobsOn(host.Name)) > 0 {
+		if !rebootNoted && t.rebooted(host) && len(s.LaunchedOn(host.Name)) > 0 {
 			rebootNoted = true
 			for _, n := range nodes {
 				t.takeDown(n, rebootedUnderJobs)
@@ -56,18 +64,14 @@ func Hello(hello *hostpb.Hello) *Request {
 			return false, nil
 		}
 		for _, n := range nodes {
-			// A keeper that is shutting down may link again, and only the next one is the host's return.
-			if n.Reason == node.ShutDown && s.Host(host.Name).GetIncarnation() != host.Incarnation {
-				n.Drain = false
-			}
-			t.attach(n, host, s.Config(), s.ConfiguredNode(n.Name))
+			t.welcome(n, host)
 		}
 		t.putNodes(nodes...)
 		if s.Config().Mode != api.Mode_SITE && s.Host(host.Name) == nil {
 			t.forgetFormerHosts(host.Name)
 		}
 		news := &storepb.HostNews{Host: host.Name, Record: host}
-		for _, id := range s.JobsOn(host.Name) {
+		for _, id := range s.LaunchedOn(host.Name) {
 			if run := s.RunState(id); has[id] != run.Run+1 {
 				if end := t.missingRun(s.Job(id), run, host); end != nil {
 					news.Over = append(news.Over, &storepb.RunFate{JobId: id, Run: run.Run, End: end})
@@ -77,6 +81,21 @@ func Hello(hello *hostpb.Hello) *Request {
 		t.add(hostAction(news))
 		return true, nil
 	})
+}
+
+// welcome brings a node's record up to date with its host's hello.
+func (t *turn) welcome(n *storepb.Node, host *api.Host) {
+	s := t.state
+	// A keeper that is shutting down may link again, and only the next one is the host's return.
+	if n.Reason == node.ShutDown && s.Host(host.Name).GetIncarnation() != host.Incarnation {
+		n.Drain = false
+	}
+	t.attach(n, host, s.Config(), cmp.Or(n.Dynamic.GetDeclared(), s.DeclaredNode(n.Name)))
+	// Jobs may have been given the node as it was declared, and it has turned out otherwise.
+	was := s.Node(n.Name)
+	if was != nil && (was.Host != n.Host || !sameHardware(was.Spec, cmp.Or(n.Spec, was.Spec)) || n.Drain && !was.Drain) {
+		t.takeBackStarts(was.Host)
+	}
 }
 
 // rebooted reports whether a host has started again since its last hello.
@@ -216,6 +235,9 @@ func Silence(host string) *Request {
 		nodes, ok := t.claimNodesOf(host)
 		if !ok {
 			return false, nil
+		}
+		if !t.state.Powered(host) {
+			return true, nil // it is not expected to answer
 		}
 		for _, n := range nodes {
 			t.silence(n)

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -69,11 +70,11 @@ func ImportUsage(by Actor, usage []*api.DecayedUsage) *Request {
 // MayImportFor refuses an administrator who may not queue a job as its owner. To do that is to run a script as them.
 func MayImportFor(by Actor, owner *api.Owner, cfg *api.Config) error {
 	switch me := by.Owner; {
-	case me.Uid == 0 && (owner.Uid == 0 || cfg.Mode != api.Mode_PERSONAL || cfg.MultiUser):
+	case me.Uid == 0 && (owner.Uid == 0 || cfg.Mode != api.Mode_PERSONAL && !cfg.Pilots || cfg.MultiUser):
 		return nil
 	case me.Uid == 0:
 		return fault.Hintf(fault.AccessDenied, "it is %s's, and this cluster is for root alone", owner.User)
-	case cfg.Mode != api.Mode_SITE && me.Uid == cfg.OwnerUid && me.Uid == owner.Uid && me.Gid == owner.Gid:
+	case !node.Shared(cfg) && me.Uid == cfg.OwnerUid && me.Uid == owner.Uid && me.Gid == owner.Gid:
 		return nil
 	}
 	return fault.Hintf(fault.AccessDenied, "only root may bring a job of user %s and group %s", owner.User, owner.Group)

@@ -30,7 +30,7 @@ func (t *turn) putNodes(nodes ...*storepb.Node) {
 
 func (t *turn) changeNodes(change *storepb.NodeChange) {
 	for _, n := range change.Put {
-		if !n.Down && !n.Drain && !n.Silent && n.Reboot == nil {
+		if !n.Down && !n.Drain && !n.Silent && n.Reboot == nil && n.Power.GetRequest() != api.PowerRequest_POWER_DOWN {
 			n.Reason, n.ReasonUser, n.ReasonUid, n.ReasonTime = "", "", 0, 0
 		}
 	}
@@ -56,6 +56,7 @@ func (b *batch) attach(n *storepb.Node, host *api.Host, cfg *api.Config, configu
 		n.Drain = false
 	}
 	n.Host, n.Silent, n.LastBusy = host.Name, false, cmp.Or(n.LastBusy, b.now)
+	b.wake(n, cfg)
 	b.fitToMachine(n, host, cfg, configured)
 }
 
@@ -67,6 +68,7 @@ func (b *batch) fitToMachine(n *storepb.Node, host *api.Host, cfg *api.Config, c
 	actual, shortfall := adopt(cfg, configured, host.Machine)
 	if n.Spec != nil {
 		actual.Weight, actual.Features = n.Spec.Weight, n.Spec.Features // scontrol may have changed them
+		actual.Address, actual.Hostname = n.Spec.Address, n.Spec.Hostname
 	}
 	n.Spec = actual
 	if proto.Equal(actual, configured) {
@@ -120,6 +122,7 @@ func (t *turn) noteTroubles(host string, troubles []*hostpb.Trouble) bool {
 	for _, trouble := range troubles {
 		switch n := byName[trouble.Node]; {
 		case n == nil:
+		case trouble.Reason == node.ShutDown && !node.Powered(n.Power): // it was told to, and must be woken for the next job
 		case strings.HasPrefix(trouble.Reason, node.RebootFailed):
 			t.giveUpReboot(n, " : "+trouble.Reason)
 		case trouble.Over && n.Reason == trouble.Reason:
@@ -147,7 +150,9 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 		if req.Action == api.NodeAction_NODE_REBOOT || req.Action == api.NodeAction_NODE_CANCEL_REBOOT {
 			names = t.withHostMates(names)
 		}
-		err = cmp.Or(t.checkOwnNodes(call.Host, req, names), t.checkNodeUpdate(req, names), t.checkReboot(req, names))
+		places, err := placesOf(req, names)
+		err = cmp.Or(t.checkOwnNodes(call.Host, req, names), err, t.checkNodeUpdate(req, names), t.checkReboot(req, names),
+			t.checkPower(req))
 		if err != nil {
 			return err
 		}
@@ -159,17 +164,22 @@ func UpdateNodes(call Call, req *api.UpdateNodesRequest) *Request {
 		for i, name := range names {
 			nodes[i] = t.state.StoredNode(name)
 			updateNode(nodes[i], t.state.Node(name).Spec, req)
+			places[name].apply(nodes[i], t.state.Node(name).Spec)
 			dropMissingGPUs(nodes[i])
 			t.updateReboot(nodes[i], req, by)
+			t.updatePower(nodes[i], req, by)
 			if req.Reason != "" && req.Action != api.NodeAction_NODE_REBOOT {
 				t.setReason(nodes[i], req.Reason, by)
 			}
 		}
 		t.putNodes(nodes...)
-		if req.Action == api.NodeAction_NODE_DOWN {
+		switch {
+		case req.Action == api.NodeAction_NODE_DOWN:
 			t.answered, t.request.decide = false, failJobsOn(names, "its node was set down: "+req.Reason)
-		} else if req.Action == api.NodeAction_NODE_REBOOT && req.Reboot.GetForce() {
+		case req.Action == api.NodeAction_NODE_REBOOT && req.Reboot.GetForce():
 			t.answered, t.request.decide = false, failJobsOn(names, "its node was rebooted by force")
+		case req.Action == api.NodeAction_NODE_POWER_DOWN_FORCE:
+			t.answered, t.request.decide = false, failJobsOn(names, "its node was powered down by force")
 		}
 		return nil
 	})
@@ -185,6 +195,8 @@ func (b *batch) checkOwnNodes(host string, req *api.UpdateNodesRequest, names []
 		return fault.Hintf(fault.InvalidUser, "%s is not an admin host, and %s is not its node", host, names[foreign])
 	case req.Weight != nil || req.Features != nil:
 		return fault.Hintf(fault.InvalidUser, "%s is not an admin host, so it cannot set a weight or features", host)
+	case req.Addresses+req.Hostnames != "" || req.Action == api.NodeAction_NODE_POWER_UP:
+		return fault.Hintf(fault.InvalidUser, "%s is not an admin host, so it cannot move a node or power one up", host)
 	}
 	return nil
 }
@@ -194,7 +206,10 @@ const maxNodeTextBytes = 32 << 20
 
 func (b *batch) checkNodeUpdate(req *api.UpdateNodesRequest, names []string) error {
 	takesOut := req.Action == api.NodeAction_NODE_DRAIN || req.Action == api.NodeAction_NODE_DOWN
-	takenOut := func(name string) bool { return b.state.Node(name).Down || b.state.Node(name).Drain }
+	takenOut := func(name string) bool {
+		n := b.state.Node(name)
+		return n.Down || n.Drain || !node.Powered(n.Power) || n.Power.GetRequest() != api.PowerRequest_NO_POWER_REQUEST
+	}
 	text := len(req.Reason) + len(req.GetComment()) + len(req.GetFeatures())
 	switch {
 	case takesOut && req.Reason == "":

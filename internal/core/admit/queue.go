@@ -56,6 +56,9 @@ func (q *Queue) Applied(s *state.State, effects *state.Effects) {
 	for _, n := range effects.Nodes {
 		q.fitter.SetNode(n)
 	}
+	for _, name := range effects.RemovedNodes {
+		q.fitter.RemoveNode(name)
+	}
 	if effects.Reserved {
 		q.fitter.SetReservations(s.Reservations())
 	}

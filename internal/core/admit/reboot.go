@@ -50,7 +50,7 @@ func (b *batch) checkReboot(req *api.UpdateNodesRequest, names []string) error {
 	case req.Action == api.NodeAction_NODE_CANCEL_REBOOT && !slices.ContainsFunc(names, awaits):
 		return fault.Hintf("Invalid node state transition", "no reboot is requested there, or it has been issued already")
 	case req.Action != api.NodeAction_NODE_REBOOT:
-	case cfg.Mode != api.Mode_SITE && cfg.Mode != api.Mode_EMULATED:
+	case !node.Shared(cfg) && cfg.Mode != api.Mode_EMULATED:
 		return fault.Hintf(notSupported, "only the hosts of a site are rebooted; reboot this one yourself")
 	case cfg.Mode == api.Mode_SITE && cfg.NodePolicy.GetRebootProgram() == "":
 		return fault.Hintf(notSupported, "slurm.conf has no RebootProgram; set it to /sbin/reboot, say")
@@ -58,9 +58,9 @@ func (b *batch) checkReboot(req *api.UpdateNodesRequest, names []string) error {
 	return nil
 }
 
-// requestReboot leaves a node alone that has one under way.
+// requestReboot leaves a node alone that has one under way, or that will boot anyway when it is powered up.
 func (b *batch) requestReboot(n *storepb.Node, req *api.UpdateNodesRequest, by *api.Owner) {
-	if node.Rebooting(n.Reboot) || node.AwaitsReboot(n.Reboot) && !req.Reboot.GetForce() {
+	if node.Rebooting(n.Reboot) || node.AwaitsReboot(n.Reboot) && !req.Reboot.GetForce() || !node.Powered(n.Power) {
 		return
 	}
 	drains := req.Reboot.GetAsap() || req.Reboot.GetForce()

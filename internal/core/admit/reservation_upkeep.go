@@ -31,7 +31,8 @@ type reservationWatch struct {
 }
 
 func (w *reservationWatch) applied(s *state.State, effects *state.Effects) {
-	w.untended = w.untended || effects.Configured || len(effects.Nodes) > 0 || effects.Reserved && w.short
+	w.untended = w.untended || effects.Configured || len(effects.Nodes)+len(effects.RemovedNodes) > 0 ||
+		effects.Reserved && w.short
 	if effects.Reserved {
 		w.survey(s.Reservations(), s.Now())
 	}
@@ -112,12 +113,15 @@ func (b *batch) tendReservations() bool {
 			change.Remove = append(change.Remove, r.Name)
 		case over || !follow:
 		case r.PartitionNodes:
-			if p := b.state.Partition(r.Partition); p != nil && p.Nodes != r.Nodes {
-				change.Put = append(change.Put, withNodes(r, p.Nodes))
+			for _, p := range b.state.ConfigWithDynamicNodes().Partitions {
+				if p.Name == r.Partition && p.Nodes != r.Nodes {
+					change.Put = append(change.Put, withNodes(r, p.Nodes))
+				}
 			}
 		case b.wouldSwapNodes(r):
 			if picker == nil {
-				picker = sched.NewPicker(b.state.Config(), b.state.NodeRecords(), slices.Clone(list), b.state.Allocated())
+				s := b.state
+				picker = sched.NewPicker(s.ConfigWithDynamicNodes(), s.NodeRecords(), slices.Clone(list), s.Allocated())
 			}
 			nodes, short := picker.Replace(r, b.now)
 			w.short = w.short || short

@@ -24,6 +24,7 @@ func (t *turn) noteShutdown(host string, troubles []*hostpb.Trouble) {
 		if j := t.state.Job(id); job.Active(j) && job.FirstHost(j) != host {
 			t.spend(1)
 			lose := &storepb.NodeLoss{Nodes: nodes, End: t.nodeFailure(j, node.ShutDownCause(host))}
+			lose.End.After = t.afterHostFailure(j, host, &hostpb.RunEnd{})
 			edits = append(edits, &storepb.JobEdit{Id: id, Run: j.Run, Transition: &storepb.JobEdit_Lose{Lose: lose}})
 		}
 	}

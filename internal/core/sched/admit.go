@@ -23,6 +23,7 @@ const (
 
 // Admit refuses a job that could never run here. Its notes say why one that is accepted cannot start as things stand.
 func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
+	s.catalogued()
 	outer := s.probeLimit
 	defer func() { s.probeLimit = outer }()
 	s.LimitProbes(admitProbes + admitProbesPerNode*int64(len(s.nodeStates)))
@@ -50,7 +51,7 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 		case s.Exhausted():
 			return nil, fault.Hintf(fault.TooLarge, "the request has too many alternatives to try in the limit of %d probes; "+
 				"name fewer partitions, features or node counts", admitProbes+admitProbesPerNode*len(s.nodeStates))
-		case b == nil:
+		case b == nil, b.usual:
 			accepted, clean = true, true
 		case b.severity == invalid || b.severity != temporary && enforce == api.LimitEnforcement_ENFORCE_ALL:
 			return nil, s.refuse(choices[0], request, b, now)

@@ -63,6 +63,9 @@ func (p *pass) attemptAt(cq *classQueue, w *waiter, t int64) *attempt {
 		}
 		a.among = p.usable
 	}
+	if c.urgency == replacing { // a job that runs cannot be configuring, so its backfill reservation wakes the nodes first
+		a.among = a.among.Minus(p.dormant)
+	}
 	a.shortest, a.span = shorter(a.limit, c.timeMin), spanFrom(t, a.limit)
 	return a
 }

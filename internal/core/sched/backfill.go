@@ -22,6 +22,8 @@ type backfillReservation struct {
 	tick, checked uint64
 	// active says that the present pass has reached its job.
 	active bool
+	// planned is nil until PlannedStarts needs it.
+	planned *PlannedStart
 }
 
 func (m *memo) dropBackfills(from int) {

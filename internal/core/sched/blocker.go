@@ -45,6 +45,8 @@ type blocker struct {
 	cause    string
 	err      *fault.Error
 	severity severity
+	// usual says that a submitter needs no note of it.
+	usual bool
 }
 
 // severity says when a blocker is a reason to refuse a job.
@@ -122,8 +124,8 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 		stated = max(stated, ceilDiv(count(sh.Tasks), cmp.Or(count(sh.TasksPerNode), unbounded)))
 	}
 	if sh.largest.tasks > 0 && stated > size && sh.minNodes > size {
-		return limitBlocker(reasonPartitionConfig, badNodeCount, "the job asks for %d nodes, and partition %s has %d",
-			sh.minNodes, p.Name, size)
+		return s.awaitPilot(limitBlocker(reasonPartitionConfig, badNodeCount,
+			"the job asks for %d nodes, and partition %s has %d", sh.minNodes, p.Name, size))
 	}
 	smallest := *sh
 	smallest.greedy = false
@@ -132,9 +134,9 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 		err := cmp.Or(s.misshapen(sh), s.misfit(sh))
 		if s.outgrows(sh) {
 			err.Kind, err.Preface = step.TooManyCPUs, nil
-			return &blocker{reason: reasonPartitionConfig, err: err, severity: overLimit}
+			return s.awaitPilot(&blocker{reason: reasonPartitionConfig, err: err, severity: overLimit})
 		}
-		return &blocker{reason: reasonBadConstraints, err: err, severity: impossible}
+		return s.awaitPilot(&blocker{reason: reasonBadConstraints, err: err, severity: impossible})
 	}
 	most := cmp.Or(p.Defaults.GetMaxMemoryPerNodeMib(), s.cfg.Jobs.GetDefaults().GetMaxMemoryPerNodeMib())
 	first := place.picks[0]
@@ -250,6 +252,9 @@ func (s *placer) shortage(a *attempt) *blocker {
 			}
 		}
 		return &blocker{reason: reasonLicenses, cause: "the free licences are reserved for others"}
+	}
+	if b := s.tooLong(a); b != nil {
+		return b
 	}
 	if a.own != nil {
 		return s.outgrown(a.shape, a.own)

@@ -125,8 +125,11 @@ func (s *placer) portionOn(q *query, n *nodeState) portion {
 	return r
 }
 
-// shutOut reports whether reservations keep the query off a node.
+// shutOut reports whether reservations, or the end of its pilot, keep the query off a node.
 func (s *placer) shutOut(q *query, n *nodeState) bool {
+	if s.ending > 0 && outlasts(q.span, n) {
+		return true
+	}
 	if q.unreserved {
 		return false
 	}
@@ -230,7 +233,7 @@ func (s *placer) chooseInRange(q *query) *placement {
 
 // settle deals a job out over the nodes that were chosen for it, and reports whether each can take its part.
 func (s *placer) settle(q *query, p *placement) bool {
-	slices.SortFunc(p.picks, func(a, b nodePick) int { return a.node.index - b.node.index })
+	s.sortPicks(p.picks)
 	q.deal(p.picks)
 	if q.ownsLeaves && !q.idle {
 		p.transit = p.transit.Union(s.restOfLeaves(q, p.picks))
@@ -332,7 +335,7 @@ func (sh *shape) metBy(t tally) bool {
 	return t.nodes >= sh.minNodes && t.tasks >= sh.tasks && t.units >= sh.pooled
 }
 
-// fewest completes a choice with as few nodes as will do, of the lowest weights that will do.
+// fewest completes a choice with as few nodes as will do, of the most preferred that will do.
 func (s *placer) fewest(q *query, fixed []nodePick, nodes bitset.Set) []nodePick {
 	have := tallyOf(fixed)
 	tasks, units := max(0, q.tasks-have.tasks), max(0, q.pooled-have.units)
@@ -352,7 +355,8 @@ func (s *placer) fewest(q *query, fixed []nodePick, nodes bitset.Set) []nodePick
 	leastLoaded := !q.idle && (q.partition.LeastLoaded || s.cfg.Scheduling.GetLeastLoaded())
 	found, all := s.scratch.candidates[:0], have
 	defer func() { s.scratch.candidates = found }()
-	for i, tier := range q.catalogue.tiers {
+	tiers := s.preferred()
+	for i, tier := range tiers {
 		for c := range s.candidates(q, nodes, tier) {
 			found = append(found, c)
 			all.add(c.portion, 1)
@@ -363,7 +367,7 @@ func (s *placer) fewest(q *query, fixed []nodePick, nodes bitset.Set) []nodePick
 				return append(fixed, slices.DeleteFunc(found, func(c nodePick) bool { return !isAmple(c) })...)
 			}
 		}
-		moreTiers := i < len(q.catalogue.tiers)-1
+		moreTiers := i < len(tiers)-1
 		if !q.metBy(all) || moreTiers && (q.greedy && len(found) < wanted || s.searchedEnough()) {
 			continue
 		}

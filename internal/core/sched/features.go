@@ -34,16 +34,18 @@ type featureParser struct {
 	text, rest   string
 	features     map[string]bitset.Set
 	all          bitset.Set
+	anyName      bool
 	depth, names int
 	constraint
 	err *fault.Error
 }
 
-func parseConstraint(text string, features map[string]bitset.Set, all bitset.Set) (constraint, *fault.Error) {
+// parseConstraint refuses a feature that no node has, unless anyName says that a node yet to come may have it.
+func parseConstraint(text string, features map[string]bitset.Set, all bitset.Set, anyName bool) (constraint, *fault.Error) {
 	if text == "" {
 		return constraint{choices: []bitset.Set{all}}, nil
 	}
-	p := &featureParser{text: text, rest: text, features: features, all: all}
+	p := &featureParser{text: text, rest: text, features: features, all: all, anyName: anyName}
 	nodes := p.expression()
 	if p.rest != "" {
 		p.fail("%q is out of place", p.rest[:1])
@@ -165,7 +167,7 @@ func (p *featureParser) feature() bitset.Set {
 	nodes, ok := p.features[name]
 	if name == "" {
 		p.fail("a name is missing")
-	} else if !ok && p.err == nil {
+	} else if !ok && !p.anyName && p.err == nil {
 		p.err, p.rest = fault.Unknown(fault.InvalidFeature, "feature", name, slices.Sorted(maps.Keys(p.features))), ""
 	}
 	return nodes

@@ -40,12 +40,16 @@ func NewFitter(cfg *api.Config, book *account.Book) *Fitter {
 // SetNode takes note of a node's hardware and state.
 func (f *Fitter) SetNode(n *api.Node) {
 	nd := f.placer.byName[n.GetSpec().GetName()]
-	if nd == nil {
+	if nd == nil && n.Dynamic == nil {
 		return
 	}
-	nd.record = n
+	if nd == nil {
+		nd = f.placer.addNode(n.Spec)
+	}
+	f.placer.setRecord(nd, n)
 	if nd.differs(n.Spec) {
 		f.placer.equip(nd, n.Spec)
+		f.placer.joinPartitions(nd)
 	}
 }
 

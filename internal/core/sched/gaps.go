@@ -47,7 +47,9 @@ func (p *pass) queueCannotFit(cq *classQueue) (cannot bool, behind int) {
 // cannotFit reports whether a job that has no reservation is sure not to fit now.
 func (p *pass) cannotFit(sh *shape, limit int64) bool {
 	end := spanFrom(p.now, limit).end
-	if sh.fewestCPUs > p.idleCPUs || sh.nodeCPUs > p.gaps.widest || sh.failed.round == p.gaps.round && end >= sh.failed.end {
+	// A pilot takes a job with no time limit where it would not take a long one.
+	failed := sh.failed.round == p.gaps.round && end >= sh.failed.end && (end != never || p.ending == 0)
+	if sh.fewestCPUs > p.idleCPUs || sh.nodeCPUs > p.gaps.widest || failed {
 		return true
 	}
 	g := &p.gaps

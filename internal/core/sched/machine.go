@@ -1,10 +1,8 @@
 package sched
 
 import (
-	"cmp"
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -19,8 +17,9 @@ import (
 
 // machine is the hardware. A set of nodes has their positions in nodeStates.
 type machine struct {
-	// nodeStates are the nodes, in host list order.
-	nodeStates    []*nodeState
+	// nodeStates are the configuration's nodes, in host list order, and then the dynamic ones (dynamic.go).
+	nodeStates []*nodeState
+	dynamicNodes
 	byName        map[string]*nodeState
 	partitions    map[string]*partition
 	licenses      pool
@@ -35,7 +34,7 @@ type machine struct {
 	seated bitset.Set
 	// userExclusiveUsages is the sum of the nodes' userExclusive.
 	userExclusiveUsages int
-	// total is all that is configured.
+	// total is all that the cluster has.
 	total     job.Tres
 	totalCPUs int64
 	// declaredGres is GresTypes.
@@ -43,8 +42,9 @@ type machine struct {
 	reachable    map[string]bool
 	// served lists the nodes of each keeper's host.
 	served map[string]bitset.Set
-	// catalogue is nil after a node's hardware has changed.
-	catalogue *catalogue
+	inventory
+	// dormant has the nodes that are not powered up, and asleep those of them that nothing is waking.
+	dormant, asleep bitset.Set
 	// service goes up whenever usable changes.
 	service uint64
 }
@@ -72,6 +72,8 @@ type hardware struct {
 	cpus     bitset.Set
 	capacity amounts
 	gres     []gresKind
+	// key is all that tells one kind of node from another.
+	key string
 }
 
 type gresKind struct {
@@ -85,6 +87,8 @@ type gresKind struct {
 type partition struct {
 	*api.Partition
 	nodes bitset.Set
+	// absent has the names in its host list that are not the configuration's nodes. Dynamic nodes may take them.
+	absent map[string]bool
 	// network is nil if any nodes are as near as any others.
 	network *topology.Network
 	// mostCPUs is what its largest node has, as of the catalogue.
@@ -99,60 +103,31 @@ type partition struct {
 	submitHosts map[string]bool
 }
 
-// A catalogue groups the nodes by their hardware, so that a request is tested once for each group.
-type catalogue struct {
-	groups   []group
-	features map[string]bitset.Set
-	// gresNames are the generic resources that a job may ask for, sorted.
-	gresNames []string
-	// tiers has the nodes of each weight, lowest first.
-	tiers []bitset.Set
-	// sets lets the many shapes that suit the same nodes share one set.
-	sets map[string]bitset.Set
-}
-
-type group struct {
-	*hardware
-	nodes bitset.Set
-}
-
 func (m *machine) build(cfg *api.Config) {
 	specs := slices.SortedFunc(slices.Values(cfg.Nodes), func(a, b *api.NodeSpec) int { return hostlist.Compare(a.Name, b.Name) })
 	m.byName, m.partitions = make(map[string]*nodeState, len(specs)), map[string]*partition{}
 	m.reachable, m.served = map[string]bool{}, map[string]bitset.Set{}
-	m.open, m.usable = make(bitset.Set, ceilDiv(len(specs), 64)), make(bitset.Set, ceilDiv(len(specs), 64))
-	m.seated = slices.Clone(m.open)
-	m.everywhere, m.declaredGres = bitset.Range(0, len(specs)), cfg.GresTypes
-	for i, spec := range specs {
-		n := &nodeState{index: i, record: &api.Node{Spec: spec}}
-		m.equip(n, spec)
-		m.nodeStates, m.byName[spec.Name] = append(m.nodeStates, n), n
-		m.total.Add(job.TresCPU, n.capacity[cpuCount])
-		m.total.Add(job.TresMemory, n.capacity[memoryCount])
-		m.total.Add(job.TresNode, 1)
-		for _, g := range spec.Gres {
-			m.total.AddGres(g.Name, g.Type, g.Count)
-		}
+	m.declaredGres, m.configured = cfg.GresTypes, len(specs)
+	m.inventory.init()
+	for _, spec := range specs {
+		m.install(m.newSlot(), spec)
 	}
-	m.totalCPUs = m.total.Get(job.TresCPU)
 	highest := uint32(1)
 	for _, p := range cfg.Partitions {
 		highest = max(highest, p.PriorityJobFactor)
 	}
-	networks := map[*api.Topology]*topology.Network{nil: nil}
-	sets := map[string]bitset.Set{} // many partitions have the same nodes
+	read := map[string]*partition{} // many partitions have the same nodes
 	for _, p := range cfg.Partitions {
-		if _, known := sets[p.Nodes]; !known {
-			sets[p.Nodes] = m.setOf(p.Nodes)
-		}
-		t := topology.Of(cfg, p)
-		if _, made := networks[t]; !made {
-			networks[t] = topology.New(t, m.names())
+		if read[p.Nodes] == nil {
+			read[p.Nodes] = &partition{}
+			read[p.Nodes].nodes, read[p.Nodes].absent = m.readList(p.Nodes)
 		}
 		m.partitions[p.Name] = &partition{
-			Partition: p, network: networks[t], nodes: sets[p.Nodes], factor: float64(p.PriorityJobFactor) / float64(highest),
+			Partition: p, nodes: read[p.Nodes].nodes.Clone(), absent: read[p.Nodes].absent,
+			factor: float64(p.PriorityJobFactor) / float64(highest),
 		}
 	}
+	m.wire(cfg)
 	total := make(amounts, firstGres)
 	m.licenseByName = map[string]int{}
 	for i, license := range slices.Backward(cfg.Licenses) {
@@ -165,20 +140,78 @@ func (m *machine) build(cfg *api.Config) {
 	m.licenses, m.licensed = newPool(total), cfg.Licenses
 }
 
+// wire gives each partition its network.
+func (m *machine) wire(cfg *api.Config) {
+	networks := map[*api.Topology]*topology.Network{nil: nil}
+	for _, p := range m.partitions {
+		t := topology.Of(cfg, p.Partition)
+		if _, made := networks[t]; !made {
+			networks[t] = topology.New(t, m.names())
+		}
+		p.network = networks[t]
+	}
+}
+
+// newSlot makes room for one more node. The sets that searches read by the word grow with it.
+func (m *machine) newSlot() *nodeState {
+	n := &nodeState{index: len(m.nodeStates)}
+	if n.index%64 == 0 {
+		m.open, m.usable, m.seated = append(m.open, 0), append(m.usable, 0), append(m.seated, 0)
+	}
+	m.nodeStates = append(m.nodeStates, n)
+	return n
+}
+
+// install puts a node in a slot, out of service.
+func (m *machine) install(n *nodeState, spec *api.NodeSpec) {
+	*n = nodeState{index: n.index, record: &api.Node{Spec: spec}}
+	m.byName[spec.Name] = n
+	m.everywhere.Add(n.index)
+	m.equip(n, spec)
+}
+
+// unequip takes the hardware of a node with no jobs out of every count.
+func (m *machine) unequip(n *nodeState) {
+	m.idleCPUs -= n.free[cpuCount]
+	m.open.Remove(n.index)
+	m.count(n, -1)
+}
+
+// count adds a node's hardware to the totals and the inventory (1), or takes it out (-1).
+func (m *machine) count(n *nodeState, sign int64) {
+	m.total.Add(job.TresCPU, sign*n.capacity[cpuCount])
+	m.total.Add(job.TresMemory, sign*n.capacity[memoryCount])
+	m.total.Add(job.TresNode, sign)
+	var gres job.Tres
+	for _, g := range n.spec.Gres {
+		gres.AddGres(g.Name, g.Type, g.Count)
+	}
+	for _, amount := range gres {
+		m.total.Add(amount.Name, sign*amount.Count)
+	}
+	m.totalCPUs += sign * n.capacity[cpuCount]
+	m.stock(n, sign)
+}
+
 // equip gives a node with no jobs its hardware.
 func (m *machine) equip(n *nodeState, spec *api.NodeSpec) {
 	if n.hardware != nil {
-		m.idleCPUs -= n.free[cpuCount]
+		m.unequip(n)
 	}
+	n.setHardware(spec)
+	m.idleCPUs += n.free[cpuCount]
+	m.open.Add(n.index)
+	m.count(n, 1)
+}
+
+// setHardware gives a node its hardware, all of it free.
+func (n *nodeState) setHardware(spec *api.NodeSpec) {
 	n.hardware = hardwareOf(spec)
 	n.pool = newPool(n.capacity)
 	n.freeCPUs, n.freeDevices = n.cpus.Clone(), nil
 	for _, g := range n.gres {
 		n.freeDevices = append(n.freeDevices, g.units.Clone())
 	}
-	m.idleCPUs += n.free[cpuCount]
-	m.open.Add(n.index)
-	m.catalogue = nil
 }
 
 func hardwareOf(spec *api.NodeSpec) *hardware {
@@ -204,10 +237,10 @@ func hardwareOf(spec *api.NodeSpec) *hardware {
 			k.gres[i].units = k.gres[i].units.Union(bitset.Range(first, next[g.Name]))
 		}
 	}
+	k.key = string(k.appendKey(make([]byte, 0, 64)))
 	return k
 }
 
-// appendKey writes all that tells one kind of node from another.
 func (k *hardware) appendKey(key []byte) []byte {
 	for _, n := range [...]int64{int64(k.sockets), int64(k.socketCPUs), int64(k.threads), k.spec.TmpDiskMib, int64(len(k.gres))} {
 		key = binary.AppendVarint(key, n)
@@ -239,6 +272,7 @@ func (k *hardware) gresIndex(name, typ string) int {
 	return slices.IndexFunc(k.gres, func(g gresKind) bool { return g.name == name && g.typ == typ })
 }
 
+// names has an empty one for each slot that is vacant.
 func (m *machine) names() []string {
 	names := make([]string, len(m.nodeStates))
 	for i, n := range m.nodeStates {
@@ -248,14 +282,24 @@ func (m *machine) names() []string {
 }
 
 // setOf returns the nodes of a host list, without any that are unknown.
-func (m *machine) setOf(list string) (set bitset.Set) {
+func (m *machine) setOf(list string) bitset.Set {
+	set, _ := m.readList(list)
+	return set
+}
+
+// readList is setOf that also returns the unknown names.
+func (m *machine) readList(list string) (set bitset.Set, absent map[string]bool) {
 	names, _ := hostlist.Expand(list) // checked where it came in
 	for _, name := range names {
 		if n := m.byName[name]; n != nil {
 			set.Add(n.index)
+		} else if absent == nil {
+			absent = map[string]bool{name: true}
+		} else {
+			absent[name] = true
 		}
 	}
-	return set
+	return set, absent
 }
 
 func (m *machine) listOf(set bitset.Set) string {
@@ -263,99 +307,85 @@ func (m *machine) listOf(set bitset.Set) string {
 	for i := range set.All() {
 		names = append(names, m.nodeStates[i].spec.Name)
 	}
+	if set.Max() >= m.configured {
+		hostlist.Sort(names)
+	}
 	return hostlist.Fold(names)
-}
-
-// catalogued returns the catalogue, which it makes again if the hardware has changed.
-func (m *machine) catalogued() *catalogue {
-	if m.catalogue != nil {
-		return m.catalogue
-	}
-	c := &catalogue{features: map[string]bitset.Set{}, sets: map[string]bitset.Set{}}
-	groups, weights := map[string]int{}, map[uint32]bitset.Set{}
-	gresNames := map[string]bool{job.GPU: true}
-	for _, name := range m.declaredGres {
-		gresNames[name] = true
-	}
-	var key []byte
-	for _, n := range m.nodeStates {
-		key = n.appendKey(key[:0])
-		if _, ok := groups[string(key)]; !ok {
-			groups[string(key)], c.groups = len(c.groups), append(c.groups, group{hardware: n.hardware})
-			for _, g := range n.gres {
-				gresNames[g.name] = true
-			}
-		}
-		c.groups[groups[string(key)]].nodes.Add(n.index)
-		addTo(weights, n.spec.Weight, n.index)
-		for _, feature := range n.spec.Features {
-			addTo(c.features, feature, n.index)
-		}
-	}
-	c.gresNames = slices.Sorted(maps.Keys(gresNames))
-	for _, weight := range slices.Sorted(maps.Keys(weights)) {
-		c.tiers = append(c.tiers, weights[weight])
-	}
-	for _, p := range m.partitions {
-		p.mostCPUs = 0
-		for _, g := range c.groups {
-			if g.nodes.Overlaps(p.nodes) {
-				p.mostCPUs = max(p.mostCPUs, int(g.capacity[cpuCount]))
-			}
-		}
-	}
-	m.catalogue = c
-	return c
-}
-
-func addTo[K cmp.Ordered](sets map[K]bitset.Set, key K, member int) {
-	set := sets[key]
-	set.Add(member)
-	sets[key] = set
 }
 
 // SetNode takes note of a node's hardware and state.
 func (s *Scheduler) SetNode(n *api.Node) {
 	nd := s.byName[n.GetSpec().GetName()]
-	if nd == nil {
+	if nd == nil && n.Dynamic == nil {
 		return
 	}
+	if nd == nil {
+		nd = s.addNode(n.Spec)
+		s.hardwareChanged()
+	}
 	if n.Host != nd.record.Host {
-		s.served[nd.record.Host].Remove(nd.index)
+		s.unserve(nd)
 		addTo(s.served, n.Host, nd.index)
 	}
-	nd.record = n
+	s.setRecord(nd, n)
 	if nd.differs(n.Spec) {
 		s.refit(nd)
+		s.joinPartitions(nd)
 	}
 	s.updateService(nd)
 }
 
-// refit changes a node's hardware under the jobs that run there.
-func (s *Scheduler) refit(n *nodeState) {
+func (m *machine) unserve(n *nodeState) {
+	if m.served[n.record.Host].Remove(n.index); m.served[n.record.Host].Empty() {
+		delete(m.served, n.record.Host)
+	}
+}
+
+// hardwareChanged throws away all that was worked out for the nodes as they were.
+func (s *Scheduler) hardwareChanged() {
 	s.memo.invalidate()
 	s.memo.dropBackfills(0)
-	var runs []*run
-	for len(n.usages) > 0 {
-		runs = append(runs, n.usages[0].run)
-		s.release(n.usages[0].run)
-	}
+	s.measure()
+}
+
+// measure gives the ranker the size of the cluster.
+func (s *Scheduler) measure() {
+	s.ranker = ranker{s.cfg.Priority, s.cfg.Jobs.GetFirstId(), slices.Clone(s.total), s.totalCPUs, max(1, len(s.byName))}
+}
+
+// refit changes a node's hardware under the jobs that run there.
+func (s *Scheduler) refit(n *nodeState) {
+	s.memo.dropBackfills(0)
+	defer s.hardwareChanged()
+	runs := s.lift(n)
 	s.equip(n, n.record.Spec)
 	for _, r := range runs {
 		s.occupy(r)
 	}
 }
 
+// lift releases the runs that hold some of a node, for the caller to put back.
+func (s *Scheduler) lift(n *nodeState) (runs []*run) {
+	for len(n.usages) > 0 {
+		runs = append(runs, n.usages[0].run)
+		s.release(n.usages[0].run)
+	}
+	return runs
+}
+
 // SetReachable says whether the leader can reach a host. Plan uses only such hosts; Fits does not care.
 func (s *Scheduler) SetReachable(host string, ok bool) {
-	s.reachable[host] = ok
+	if s.reachable[host] = ok; !ok {
+		delete(s.reachable, host)
+	}
 	for i := range s.served[host].All() {
 		s.updateService(s.nodeStates[i])
 	}
 }
 
 func (s *Scheduler) updateService(n *nodeState) {
-	usable := node.InService(n.record) && s.reachable[n.record.Host]
+	s.notePower(n)
+	usable := node.InService(n.record) && (s.reachable[n.record.Host] || s.dormant.Has(n.index))
 	if usable == s.usable.Has(n.index) {
 		return
 	}

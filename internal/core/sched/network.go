@@ -48,12 +48,13 @@ func (s *placer) nearest(q *query, fixed, plain []nodePick, nodes bitset.Set) *p
 		found, request.Required, nodes = plain, nodesOf(plain), nil
 	}
 	have := tallyOf(found)
-	for i, tier := range q.catalogue.tiers {
+	tiers := s.preferred()
+	for i, tier := range tiers {
 		for c := range s.candidates(q, nodes, tier) {
 			found = append(found, c)
 			have.add(c.portion, 1)
 		}
-		moreTiers := i < len(q.catalogue.tiers)-1
+		moreTiers := i < len(tiers)-1
 		if !q.metBy(have) || q.greedy && len(found) < len(plain) || moreTiers && s.searchedEnough() {
 			continue
 		}

@@ -155,7 +155,7 @@ func (p *Picker) reservable(r *api.Reservation) (nodes bitset.Set, _ []quota, _ 
 			nodes.Add(i)
 		}
 	}
-	wanted, err := parseConstraint(r.Features, p.features, nodes)
+	wanted, err := parseConstraint(r.Features, p.features, nodes, false)
 	switch {
 	case err != nil:
 		return nil, nil, err

@@ -91,7 +91,7 @@ func (p *Picker) offers(nodes bitset.Set, wanted reservation.Wanted, jobs []*api
 	}
 	for i := range nodes.All() {
 		var idle nodeState
-		new(machine).equip(&idle, p.nodes[i].Spec)
+		idle.setHardware(p.nodes[i].Spec)
 		o := &offer{hardware: idle.hardware, position: i, free: unitSet{idle.freeCPUs, idle.freeDevices}}
 		for _, share := range held[o.spec.Name] {
 			o.free.change(bitset.Set.Minus, o.unitsOf(share))

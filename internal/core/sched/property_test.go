@@ -376,7 +376,7 @@ func FuzzConstraint(f *testing.F) {
 	all := bitset.Range(0, 4)
 	features := map[string]bitset.Set{"a": bitset.Of(0, 1), "b": bitset.Of(2, 3), "c": bitset.Of(1, 2)}
 	f.Fuzz(func(t *testing.T, text string) {
-		c, err := parseConstraint(text, features, all)
+		c, err := parseConstraint(text, features, all, false)
 		if err != nil && len(err.Hints) == 0 || err == nil && (len(c.choices) == 0 || !all.Contains(c.choices[0])) {
 			t.Fatalf("%q gives %v, %v", text, c, err)
 		}

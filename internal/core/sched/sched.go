@@ -4,6 +4,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -43,7 +44,7 @@ type Scheduler struct {
 func New(cfg *api.Config, book *account.Book) *Scheduler {
 	s := &Scheduler{runs: map[uint32]*run{}, preempted: map[uint32]bool{}, users: map[uint32]*user{}, unsaved: map[uint32]bool{}}
 	s.placer.init(cfg, book)
-	s.ranker = ranker{cfg.Priority, cfg.Jobs.GetFirstId(), s.total, s.totalCPUs, len(s.nodeStates)}
+	s.measure()
 	s.queue.init()
 	s.memo.invalidate()
 	return s
@@ -67,7 +68,7 @@ func (s *Scheduler) Observe(old, j *api.Job, now int64) {
 	if j.State != api.JobState_PENDING {
 		s.withdraw(j.Id)
 	}
-	if old != nil && job.Active(old) && !job.Active(j) {
+	if old != nil && job.Launched(old) && !job.Active(j) {
 		s.learn(j, now)
 	}
 	if job.Allocated(j) && j.Allocation != nil {
@@ -82,6 +83,9 @@ func (s *Scheduler) Observe(old, j *api.Job, now int64) {
 func (s *Scheduler) Plan(now int64) (plan *storepb.Plan, wake int64) {
 	p := s.begin(now)
 	p.walk()
+	if node.SavesPower(s.cfg) && !p.cutShort {
+		p.reserveDue() // so that their nodes can be woken in time
+	}
 	p.end()
 	s.lastPlanFull = p.full()
 	s.examined, s.examinedInAll = p.tested, s.examinedInAll+p.tested

@@ -254,6 +254,9 @@ func (sh *shape) pool(total int) {
 func (s *placer) readNodes(sh *shape) *fault.Error {
 	required, err := s.lookUp(sh.Nodes)
 	excluded, err2 := s.lookUp(sh.ExcludedNodes)
+	if s.cfg.Pilots && err2 != nil { // the nodes to stay off may not be here
+		excluded, err2 = slices.Collect(s.setOf(sh.ExcludedNodes).All()), nil
+	}
 	err = cmp.Or(err, err2)
 	if err != nil {
 		return err
@@ -343,13 +346,16 @@ func (s *placer) positionsOf(list string) ([]int, *fault.Error) {
 func (s *placer) readFeatures(sh *shape) *fault.Error {
 	all := s.everywhere
 	s.charge((len(sh.Constraint) + len(sh.Prefer) + len(sh.BatchFeatures)) * (1 + len(all)/32))
-	must, err := parseConstraint(sh.Constraint, sh.catalogue.features, all)
+	parse := func(text string) (constraint, *fault.Error) {
+		return parseConstraint(text, sh.catalogue.features, all, s.cfg.Pilots)
+	}
+	must, err := parse(sh.Constraint)
 	if err != nil {
 		return err
 	}
 	if sh.Prefer != "" {
 		// Slurm lets a preference stand in for the constraint.
-		preferred, err := parseConstraint(sh.Prefer, sh.catalogue.features, all)
+		preferred, err := parse(sh.Prefer)
 		if err != nil {
 			err.Kind = "Invalid preferred feature specification"
 			return err
@@ -358,7 +364,7 @@ func (s *placer) readFeatures(sh *shape) *fault.Error {
 	}
 	sh.constraints = append(sh.constraints, must)
 	if sh.BatchFeatures != "" {
-		script, err := parseConstraint(sh.BatchFeatures, sh.catalogue.features, all)
+		script, err := parse(sh.BatchFeatures)
 		if err != nil {
 			return err
 		}

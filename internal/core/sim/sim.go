@@ -53,6 +53,9 @@ type Policy struct {
 	Name, Summary string
 	priority      api.PriorityType
 	backfill      bool
+	// SuspendTime, unless 0, replaces the cluster's. BootTime, unless 0, is how long a node takes to power up, and
+	// otherwise it takes its ResumeTimeout.
+	SuspendTime, BootTime int64
 }
 
 // Current is the policy that changes nothing.
@@ -62,9 +65,10 @@ const Current = "current"
 func Policies() []Policy {
 	return []Policy{
 		{Name: Current, Summary: "the configuration's own"},
-		{"fcfs", "strict order of arrival", api.PriorityType_PRIORITY_BASIC, false},
-		{"easy", "order of arrival, with backfill behind one backfill reservation", api.PriorityType_PRIORITY_BASIC, true},
-		{"adaptive", "priority/adaptive with backfill", api.PriorityType_PRIORITY_ADAPTIVE, true},
+		{Name: "fcfs", Summary: "strict order of arrival"},
+		{Name: "easy", Summary: "order of arrival, with backfill behind one backfill reservation", backfill: true},
+		{Name: "adaptive", Summary: "priority/adaptive with backfill", priority: api.PriorityType_PRIORITY_ADAPTIVE,
+			backfill: true},
 	}
 }
 
@@ -78,6 +82,7 @@ func (p Policy) configure(w *Workload) *api.Config {
 	if w.Accounts == nil {
 		cfg.Accounting = &api.AccountingPolicy{}
 	}
+	p.configurePower(cfg)
 	return cfg
 }
 
@@ -97,6 +102,9 @@ type Result struct {
 	Outcomes []Outcome
 	// WhyLeftOut says why the first job that did not run did not.
 	WhyLeftOut string
+	// SavesPower says that the rest was worked out: how long nodes were powered in all, and how often one was powered up.
+	SavesPower         bool
+	NodeSeconds, Boots int64
 }
 
 type replay struct {
@@ -108,13 +116,20 @@ type replay struct {
 	waiting    map[uint32]*api.Job
 	running    endings
 	done       int
+	// power is nil if none is saved.
+	power *powerSaving
 }
+
+// host serves every node.
+const host = "simulated"
 
 // Replay runs a workload under a policy. Now and then it tells progress how many jobs are done.
 func Replay(ctx context.Context, w *Workload, policy Policy, progress func(done int)) (*Result, error) {
 	r := newReplay(w, policy)
 	next, wake, lastEvent := 0, int64(0), int64(epoch)
-	timeMayHelp := func() bool { return wake != 0 && len(r.waiting) > 0 && wake < lastEvent+patience }
+	timeMayHelp := func() bool {
+		return wake != 0 && (len(r.waiting) > 0 && wake < lastEvent+patience || r.power != nil && len(r.power.configuring) > 0)
+	}
 	for step := 0; next < len(w.Jobs) || len(r.running) > 0 || timeMayHelp(); step++ {
 		if step%reportEvery == 0 {
 			progress(r.done)
@@ -139,7 +154,10 @@ func Replay(ctx context.Context, w *Workload, policy Policy, progress func(done 
 		for ; next < len(w.Jobs) && w.Jobs[next].Submit+r.shift <= r.now; next++ {
 			r.submit(next)
 		}
-		wake = r.plan()
+		wake = r.planAndSavePower()
+	}
+	if r.power != nil {
+		r.power.finish()
 	}
 	r.explainLeftOut()
 	return r.Result, nil
@@ -157,10 +175,13 @@ func newReplay(w *Workload, policy Policy) *replay {
 	}
 	r.book.Configure(cfg)
 	r.scheduler = sched.New(cfg, r.book)
-	const host = "simulated"
 	r.scheduler.SetReachable(host, true)
 	for _, spec := range cfg.Nodes {
 		r.scheduler.SetNode(&api.Node{Spec: spec, Host: host})
+	}
+	if r.SavesPower = node.SavesPower(cfg); r.SavesPower {
+		r.now = epoch
+		r.power = newPowerSaving(r, cfg)
 	}
 	return r
 }
@@ -190,6 +211,17 @@ func (r *replay) submit(index int) {
 	r.scheduler.Offer(j, 1)
 }
 
+func (r *replay) planAndSavePower() (wake int64) {
+	if r.power == nil {
+		return r.plan()
+	}
+	r.power.boot()
+	for more := true; more; more = r.power.tend() {
+		wake = r.plan()
+	}
+	return min(cmp.Or(wake, r.power.due), cmp.Or(r.power.due, wake))
+}
+
 // plan starts all that can start, and returns when to plan again.
 func (r *replay) plan() (wake int64) {
 	for more := len(r.waiting) > 0; more; {
@@ -206,8 +238,22 @@ func (r *replay) plan() (wake int64) {
 func (r *replay) start(start *storepb.Start) {
 	old := r.waiting[start.JobId]
 	delete(r.waiting, old.Id)
-	j, run := job.Copy(old), r.Workload.Jobs[old.Id-1].Run
+	j := job.Copy(old)
 	j.State, j.Allocation, j.StartTime, j.TimeLimit = api.JobState_RUNNING, start.Allocation, r.now, start.TimeLimit
+	if r.power != nil {
+		r.power.hold(j, 1)
+		j.Configuring = !r.power.powered(j)
+	}
+	if !j.Configuring {
+		r.launch(old, j)
+		return
+	}
+	r.observe(old, j)
+	r.power.configuring, r.power.due = append(r.power.configuring, j), r.now
+}
+
+func (r *replay) launch(old, j *api.Job) {
+	run := r.Workload.Jobs[j.Id-1].Run
 	if j.TimeLimit > 0 {
 		run = min(run, j.TimeLimit)
 	}
@@ -224,7 +270,9 @@ func (r *replay) end(old *api.Job) {
 	j := job.Copy(old)
 	j.State, j.EndTime = api.JobState_COMPLETED, r.now
 	r.observe(old, j)
-	r.done++
+	if r.done++; r.power != nil {
+		r.power.hold(j, -1)
+	}
 }
 
 func (r *replay) explainLeftOut() {

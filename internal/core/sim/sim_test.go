@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/account/accounttest"
 	"github.com/sluice-hpc/sluice/internal/core/account/manage"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
 func randomTrace(seed uint64, jobs int) *Trace {
@@ -240,5 +241,34 @@ func BenchmarkReplay(b *testing.B) {
 	trace := randomTrace(1, 100_000)
 	for b.Loop() {
 		replayTrace(b, trace, "adaptive")
+	}
+}
+
+func TestNodeHours(t *testing.T) {
+	// One node has two jobs of an hour, with the second submitted ten hours after the first.
+	trace := &Trace{Processors: 1, Entries: []Entry{
+		{Number: 1, Run: 3600, Limit: 3600, Width: 1}, {Number: 2, Submit: 36_000, Run: 3600, Limit: 3600, Width: 1},
+	}}
+	cfg, err := trace.Machine()
+	if err != nil {
+		t.Fatal(err)
+	}
+	w, err := trace.Workload(cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const boot = 120
+	for suspendTime, want := range map[int64][2]int64{
+		-1: {39_600, 0}, 600: {3600 + 600 + node.DefaultSuspendTimeout + boot + 3600, 1},
+	} {
+		policy := Policies()[0]
+		policy.SuspendTime, policy.BootTime = suspendTime, boot
+		r, err := Replay(t.Context(), w, policy, func(int) {})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := [2]int64{r.NodeSeconds, r.Boots}; got != want {
+			t.Errorf("with SuspendTime=%d, the seconds powered and the boots are %v, want %v", suspendTime, got, want)
+		}
 	}
 }

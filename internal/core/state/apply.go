@@ -10,8 +10,11 @@ type Effects struct {
 	// Stale says that the entry was decided on another state than this, and changed nothing.
 	Stale   bool
 	Changes []Change
-	// Nodes holds the records that were put.
-	Nodes []*api.Node
+	// Nodes holds the records that were put. No entry both puts a node and removes it.
+	Nodes        []*api.Node
+	RemovedNodes []string
+	// Rearranged names the hosts that have gained or lost a node, and GoneHosts those that have left the cluster.
+	Rearranged, GoneHosts []string
 	// Accounts holds the changes to accounts, in order.
 	Accounts []*storepb.AccountRecords
 	// Configured and Reserved are set when the configuration, or the reservations, changed.

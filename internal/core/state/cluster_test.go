@@ -103,6 +103,9 @@ func (c *cluster) tellScheduler(effects *state.Effects) {
 		c.sched.Observe(change.Old, change.New, c.clock)
 		c.sched.Offer(change.New, change.Startable)
 	}
+	for _, name := range effects.RemovedNodes {
+		c.sched.RemoveNode(name)
+	}
 	if effects.Reserved {
 		c.sched.SetReservations(c.Reservations())
 	}

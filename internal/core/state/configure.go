@@ -56,7 +56,7 @@ func (s *State) setPartitions(partitions []*api.Partition) {
 }
 
 func (s *State) setConfig(cfg *api.Config) {
-	s.config, s.partitions = cfg, map[string]*api.Partition{}
+	s.config, s.partitions, s.withDynamicNodes = cfg, map[string]*api.Partition{}, nil
 	for _, p := range cfg.Partitions {
 		s.partitions[p.Name] = p
 	}

@@ -20,7 +20,7 @@ type progress struct {
 
 func progressOf(r record) progress {
 	return progress{
-		known: true, started: !r.pending(), startTime: max(r.job.StartTime, r.job.SubmitTime),
+		known: true, started: !r.pending() && !r.job.Configuring, startTime: max(r.job.StartTime, r.job.SubmitTime),
 		ended: r.ended, failed: r.job.State != api.JobState_COMPLETED,
 	}
 }

@@ -126,7 +126,7 @@ func (s *State) wakeDependents(old, j *api.Job) {
 	// A new record counts as having waited: it is a job just submitted, or tasks just carved from an array.
 	waited, hadEnded := old.GetState() == api.JobState_PENDING, old != nil && job.Ended(old)
 	endChanged := job.Ended(j) != hadEnded
-	if !endChanged && waited == (j.State == api.JobState_PENDING) {
+	if !endChanged && waited == (j.State == api.JobState_PENDING) && !old.GetConfiguring() {
 		return
 	}
 	if d := s.dependents[j.Id]; d != nil && s.arrays[j.Id] == nil {

@@ -74,7 +74,7 @@ func (s *State) transition(r record, edit *storepb.JobEdit) {
 	case *storepb.JobEdit_End:
 		s.endJob(r, t.End)
 	case *storepb.JobEdit_Suspend:
-		if t.Suspend && r.job.State == api.JobState_RUNNING {
+		if t.Suspend && r.job.State == api.JobState_RUNNING && !r.job.Configuring {
 			s.suspend(r)
 		} else if !t.Suspend && r.job.State == api.JobState_SUSPENDED {
 			s.resume(r)

@@ -46,6 +46,7 @@ func (s *State) hear(news *storepb.HostNews) {
 	}
 	if news.Gone {
 		delete(s.hosts, host)
+		s.effects.GoneHosts = append(s.effects.GoneHosts, host)
 	}
 }
 
@@ -60,6 +61,8 @@ func (s *State) runOver(r record, host string, e *storepb.Ending) {
 	run := r.editRun()
 	run.Awaited, run.Unconfirmed = without(run.Awaited, host), without(run.Unconfirmed, host)
 	switch j := r.job; {
+	case j.Configuring:
+		s.takeBackStart(j)
 	case job.Active(j) && (e.State == api.JobState_NODE_FAIL || job.ShareOnHost(j.Allocation, host) == nil):
 		s.lose(r, e, servedBy(host))
 	case job.Active(j):
@@ -178,7 +181,7 @@ func (s *State) cpuBinding(a *api.Allocation) (agreed api.CpuBinding) {
 
 // AwaitedOn lists the jobs whose runs a host should have.
 func (s *State) AwaitedOn(host string) []uint32 {
-	return slices.DeleteFunc(s.JobsOn(host), func(id uint32) bool { return !slices.Contains(s.Awaited(id), host) })
+	return slices.DeleteFunc(s.LaunchedOn(host), func(id uint32) bool { return !slices.Contains(s.Awaited(id), host) })
 }
 
 // HostsJobOf reports whether a host runs a job that has this user and group.

@@ -53,29 +53,75 @@ func (t *nodeTable) servedBy(host string) []*nodeEntry {
 	return t.ofHost[host]
 }
 
-// put stores a record, and reports whether the table must be arranged again.
-func (t *nodeTable) put(stored *storepb.Node) (n *api.Node, moved bool, err error) {
-	n = &api.Node{
-		Spec: cmp.Or(stored.Spec, t.configured[stored.Name]),
+// declared is a node as it was described before its host was heard from, or nil.
+func (t *nodeTable) declared(name string, dynamic *api.Dynamic) *api.NodeSpec {
+	return cmp.Or(dynamic.GetDeclared(), t.configured[name])
+}
+
+// put stores a record. It returns the entry, and the record that it replaces, if any.
+func (t *nodeTable) put(stored *storepb.Node) (e *nodeEntry, old *api.Node, err error) {
+	n := &api.Node{
+		Spec: cmp.Or(stored.Spec, t.declared(stored.Name, stored.Dynamic)),
 		Host: stored.Host, Down: stored.Down, Drain: stored.Drain, Silent: stored.Silent, Comment: stored.Comment,
 		Reason: stored.Reason, ReasonUser: stored.ReasonUser, ReasonUid: stored.ReasonUid, ReasonTime: stored.ReasonTime,
-		Reboot: stored.Reboot,
+		Reboot: stored.Reboot, Dynamic: stored.Dynamic, Power: stored.Power, Instance: stored.Instance,
 	}
 	if n.Spec == nil {
-		return nil, false, fmt.Errorf("node %q has no hardware, of its own or in the configuration", stored.Name)
+		return nil, nil, fmt.Errorf("node %q has no hardware, of its own or in the configuration", stored.Name)
 	}
-	e := t.byName[stored.Name]
-	moved = e == nil || e.Spec.Hostname != n.Spec.Hostname
-	if e == nil {
+	if e = t.byName[stored.Name]; e == nil {
 		if t.byName == nil {
 			t.byName = map[string]*nodeEntry{}
 		}
 		e = &nodeEntry{}
 		t.byName[stored.Name] = e
 	}
-	e.Node, e.id, e.lastBusy = n, stored.Id, max(e.lastBusy, stored.LastBusy)
+	old, e.Node, e.id, e.lastBusy = e.Node, n, stored.Id, max(e.lastBusy, stored.LastBusy)
 	t.lastID = max(t.lastID, stored.Id)
-	return n, moved, nil
+	return e, old, nil
+}
+
+// hostsOf lists the names of the hosts that may serve a node.
+func hostsOf(n *api.Node, mode api.Mode) []string {
+	switch {
+	case mode != api.Mode_SITE:
+		return []string{""}
+	case n.Dynamic.GetRegistered():
+		return []string{n.Host}
+	}
+	return slices.Compact([]string{cmp.Or(n.Spec.Hostname, n.Spec.Name), n.Spec.Name})
+}
+
+func search(list []*nodeEntry, name string) int {
+	i, _ := slices.BinarySearchFunc(list, name, func(e *nodeEntry, name string) int {
+		return hostlist.Compare(e.Spec.Name, name)
+	})
+	return i
+}
+
+// enlist puts an entry in list and ofHost.
+func (t *nodeTable) enlist(e *nodeEntry, mode api.Mode) {
+	if t.ofHost == nil {
+		t.ofHost = map[string][]*nodeEntry{}
+	}
+	t.list = slices.Insert(t.list, search(t.list, e.Spec.Name), e)
+	for _, host := range hostsOf(e.Node, mode) {
+		t.ofHost[host] = slices.Insert(t.ofHost[host], search(t.ofHost[host], e.Spec.Name), e)
+	}
+}
+
+// delist undoes enlist, given the record that the entry had then.
+func (t *nodeTable) delist(n *api.Node, mode api.Mode) {
+	drop := func(list []*nodeEntry) []*nodeEntry {
+		i := search(list, n.Spec.Name)
+		return slices.Delete(list, i, i+1)
+	}
+	t.list = drop(t.list)
+	for _, host := range hostsOf(n, mode) {
+		if t.ofHost[host] = drop(t.ofHost[host]); len(t.ofHost[host]) == 0 {
+			delete(t.ofHost, host)
+		}
+	}
 }
 
 // arrange rebuilds list and ofHost.
@@ -83,11 +129,7 @@ func (t *nodeTable) arrange(mode api.Mode) {
 	byName := func(a, b *nodeEntry) int { return hostlist.Compare(a.Spec.Name, b.Spec.Name) }
 	t.list, t.ofHost = slices.SortedFunc(maps.Values(t.byName), byName), map[string][]*nodeEntry{}
 	for _, e := range t.list {
-		hosts := []string{""}
-		if mode == api.Mode_SITE {
-			hosts = slices.Compact([]string{cmp.Or(e.Spec.Hostname, e.Spec.Name), e.Spec.Name})
-		}
-		for _, host := range hosts {
+		for _, host := range hostsOf(e.Node, mode) {
 			t.ofHost[host] = append(t.ofHost[host], e)
 		}
 	}
@@ -99,30 +141,69 @@ func (t *nodeTable) stored(e *nodeEntry) *storepb.Node {
 		Id: e.id, Name: e.Spec.Name, LastBusy: e.lastBusy,
 		Host: e.Host, Down: e.Down, Drain: e.Drain, Silent: e.Silent, Comment: e.Comment,
 		Reason: e.Reason, ReasonUser: e.ReasonUser, ReasonUid: e.ReasonUid, ReasonTime: e.ReasonTime, Reboot: e.Reboot,
+		Dynamic: e.Dynamic, Power: e.Power, Instance: e.Instance,
 	}
-	if e.Spec != t.configured[n.Name] {
+	if e.Spec != t.declared(n.Name, e.Dynamic) {
 		n.Spec = e.Spec
 	}
 	return n
 }
 
+// fewNodes is the most that a change moves in the lists one at a time. For more, to sort them all again is quicker.
+const fewNodes = 256
+
 func (s *State) changeNodes(change *storepb.NodeChange) error {
-	rearrange := len(change.Remove) > 0
-	for _, name := range change.Remove {
-		s.noteNode(name)
-		delete(s.nodes.byName, name)
+	t, mode := &s.nodes, s.config.Mode
+	few, moved := len(change.Remove)+len(change.Put) <= fewNodes, false
+	move := func(old *api.Node, e *nodeEntry) {
+		moved = true
+		if old != nil {
+			s.effects.Rearranged = append(s.effects.Rearranged, old.Host)
+		}
+		if old != nil && few {
+			t.delist(old, mode)
+		}
+		if e != nil {
+			s.effects.Rearranged = append(s.effects.Rearranged, e.Host)
+		}
+		if e != nil && few {
+			t.enlist(e, mode)
+		}
 	}
+	for _, name := range change.Remove {
+		if old := t.get(name); old != nil {
+			s.noteNode(name)
+			move(old, nil)
+			delete(t.byName, name)
+			s.effects.RemovedNodes = append(s.effects.RemovedNodes, name)
+		}
+	}
+	var woken []string
 	for _, stored := range change.Put {
 		s.noteNode(stored.Name)
-		n, moved, err := s.nodes.put(stored)
+		e, old, err := t.put(stored)
 		if err != nil {
 			return err
 		}
-		rearrange = rearrange || moved
-		s.effects.Nodes = append(s.effects.Nodes, n)
+		if old == nil || !slices.Equal(hostsOf(old, mode), hostsOf(e.Node, mode)) {
+			move(old, e)
+		}
+		if e.Dynamic != nil || old.GetDynamic() != nil {
+			s.withDynamicNodes = nil
+		}
+		if !node.Powered(old.GetPower()) && node.Powered(e.Power) {
+			woken = append(woken, e.Host)
+		}
+		s.effects.Nodes = append(s.effects.Nodes, e.Node)
 	}
-	if rearrange {
-		s.nodes.arrange(s.config.Mode)
+	if moved {
+		s.withDynamicNodes = nil
+	}
+	if moved && !few {
+		t.arrange(mode)
+	}
+	for _, host := range woken {
+		s.launchConfigured(host)
 	}
 	return nil
 }
@@ -147,8 +228,22 @@ func (s *State) StoredNode(name string) *storepb.Node {
 	return nil
 }
 
-// ConfiguredNode is a node as the configuration has it, or nil.
-func (s *State) ConfiguredNode(name string) *api.NodeSpec { return s.nodes.configured[name] }
+// DeclaredNode is a node as the configuration has it, or as it was created, before its host was heard from. It is nil for none.
+func (s *State) DeclaredNode(name string) *api.NodeSpec {
+	return s.nodes.declared(name, s.Node(name).GetDynamic())
+}
+
+// NodeCount is how many nodes there are.
+func (s *State) NodeCount() int { return len(s.nodes.list) }
+
+// EachNode yields every node's record, in host list order, with when a job last left it.
+func (s *State) EachNode(yield func(n *api.Node, lastBusy int64) bool) {
+	for _, e := range s.nodes.list {
+		if !yield(e.Node, e.lastBusy) {
+			return
+		}
+	}
+}
 
 // LastNodeID is the highest id that a node has had.
 func (s *State) LastNodeID() uint32 { return s.nodes.lastID }
@@ -163,6 +258,11 @@ func (s *State) InService(name string) bool {
 func (s *State) Silent(host string) bool {
 	served := s.nodes.servedBy(host)
 	return len(served) > 0 && served[0].Silent
+}
+
+// Powered reports whether a host is up, as far as power saving knows.
+func (s *State) Powered(host string) bool {
+	return !slices.ContainsFunc(s.nodes.servedBy(host), func(e *nodeEntry) bool { return !node.Powered(e.Power) })
 }
 
 // NodesOf returns the nodes that a host serves.

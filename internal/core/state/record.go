@@ -112,6 +112,11 @@ func (s *State) indexHosts(old, r record) {
 		}
 		s.onHost[host].Insert(r.job.Id)
 	}
+	for _, host := range slices.Concat(confirmed, cleared) {
+		if set := s.onHost[host]; set != nil && set.Len() == 0 { // hosts come and go
+			delete(s.onHost, host)
+		}
+	}
 }
 
 // JobsOn lists the jobs that a host may have processes of.
@@ -121,6 +126,9 @@ func (s *State) JobsOn(host string) []uint32 {
 	}
 	return nil
 }
+
+// HasRuns reports whether JobsOn would list any.
+func (s *State) HasRuns(host string) bool { return s.onHost[host] != nil }
 
 // get returns a record, which is empty if there is none.
 func (s *State) get(id uint32) record {

@@ -46,7 +46,10 @@ func (s *State) holdAll() error {
 }
 
 func (s *State) holdForOperator(r record) {
-	r = r.edit()
+	if r = s.get(r.job.Id); r.job.Configuring { // it may have been launched since
+		s.takeBackStart(r.job)
+	}
+	r = s.get(r.job.Id).edit()
 	r.job.Hold = api.Hold_HELD_BY_ADMIN
 	s.put(r)
 }

@@ -27,6 +27,8 @@ func (s *State) lose(r record, e *storepb.Ending, lost func(*api.Share) bool) {
 		return
 	}
 	switch replaces := r.run.AutoResume || j.Resources.GetSpareNodes() > 0; {
+	case j.Configuring:
+		s.takeBackStart(j)
 	case !slices.ContainsFunc(j.Allocation.Shares, lost): // they had left it already
 		s.putResized(r.edit())
 	case lost(job.BatchShare(j)), !replaces && !j.Queueing.NoKill:
@@ -41,7 +43,7 @@ func (s *State) lose(r record, e *storepb.Ending, lost func(*api.Share) bool) {
 // shrink takes from a job what its owner gives up. The record is the caller's own.
 func (s *State) shrink(r record, less *storepb.Shrink) {
 	switch given := among(less.Nodes); {
-	case !job.Active(r.job), given(job.BatchShare(r.job)):
+	case !job.Launched(r.job), given(job.BatchShare(r.job)):
 	case less.MemoryMib > 0:
 		s.resize(r, less.Cause, func(z *job.Resizing) { z.LowerMemory(less.MemoryMib) })
 	default:
@@ -72,7 +74,8 @@ func (s *State) mayFill(r record, start *storepb.Start) bool {
 		}
 		names = append(names, share.Node)
 	}
-	return !slices.ContainsFunc(job.Occupied(j.Allocation), among(names)) && s.free(start.Allocation)
+	return !slices.ContainsFunc(job.Occupied(j.Allocation), among(names)) &&
+		s.free(start.Allocation) && s.powered(start.Allocation)
 }
 
 // fill carries out such a start, if it still can be.

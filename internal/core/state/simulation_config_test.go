@@ -119,11 +119,12 @@ func (w *world) addHardware(r *api.Resources) {
 }
 
 func (w *world) configured(name string) *api.NodeSpec {
-	i := slices.IndexFunc(w.Config().Nodes, func(spec *api.NodeSpec) bool { return spec.Name == name })
+	nodes := w.ConfigWithDynamicNodes().Nodes
+	i := slices.IndexFunc(nodes, func(spec *api.NodeSpec) bool { return spec.Name == name })
 	if i < 0 {
 		w.t.Fatalf("a job holds the node %s, which the configuration lacks", name)
 	}
-	return w.Config().Nodes[i]
+	return nodes[i]
 }
 
 // sharesOf lists what the jobs hold of a node.

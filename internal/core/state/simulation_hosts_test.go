@@ -27,6 +27,12 @@ type keeper struct {
 	outdated []*hostpb.RunEnd
 }
 
+func (w *world) addKeeper(name string) {
+	k := &keeper{name: name, live: map[runKey]*api.Job{}, unreported: map[runKey]api.JobState{}, joined: map[runKey]uint32{}}
+	w.keepers = append(w.keepers, k)
+	w.connect(k)
+}
+
 func (w *world) order(k *keeper, j *api.Job) {
 	key, share := runKey{j.Id, j.Run}, job.ShareOnHost(j.Allocation, k.name)
 	if joined := job.LastJoined(j.Allocation, k.name); joined > k.joined[key] {

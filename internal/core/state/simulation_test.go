@@ -104,11 +104,7 @@ func (w *world) play() {
 	w.must(configureCommand(w.ampleConfig()))
 	w.changeAccounts(simulatedAccounts)
 	for _, spec := range w.Config().Nodes {
-		k := &keeper{
-			name: spec.Name, live: map[runKey]*api.Job{}, unreported: map[runKey]api.JobState{}, joined: map[runKey]uint32{},
-		}
-		w.keepers = append(w.keepers, k)
-		w.connect(k)
+		w.addKeeper(spec.Name)
 	}
 	for range simulatedSteps {
 		pick(w, w.events...)(w)
@@ -153,7 +149,7 @@ func (w *world) checkEntry(data []byte, entry *storepb.Entry, effects *state.Eff
 	w.check()
 	for _, change := range effects.Changes {
 		for _, k := range w.keepers {
-			if k.connected && slices.Contains(w.Awaited(change.New.Id), k.name) {
+			if k.connected && !w.Job(change.New.Id).GetConfiguring() && slices.Contains(w.Awaited(change.New.Id), k.name) {
 				w.order(k, w.Job(change.New.Id))
 			}
 		}
@@ -230,6 +226,8 @@ var themes = [][]func(*world){
 	{(*world).backUp, (*world).backUp, (*world).restore},
 	{(*world).keepHouse, (*world).reportSteps, (*world).vouch},
 	resizeEvents,
+	powerEvents,
+	{(*world).createNode, (*world).createNode, (*world).deleteNode, duringAPass((*world).deleteNode)},
 }
 
 // duringAPass has an event come between the making of a plan and its commit.
@@ -282,6 +280,8 @@ var everydayEvents = []func(*world){
 // drain mends everything, and checks that every job that can run then does.
 func (w *world) drain() {
 	w.answerAll()
+	w.endPowerSaving()
+	w.restoreDynamicNode()
 	for _, k := range w.keepers {
 		w.connect(k)
 	}

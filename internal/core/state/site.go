@@ -52,6 +52,11 @@ func (s *State) changeSite(change *storepb.SiteChange) {
 			site.Members = slices.Delete(site.Members, i, i+1)
 		}
 	}
+	for _, name := range change.Forget {
+		if i, ok := findMember(site.Members, name); ok {
+			site.Members = slices.Delete(site.Members, i, i+1)
+		}
+	}
 	if m := change.Admit; m != nil {
 		if i, ok := findMember(site.Members, m.Name); ok {
 			site.Members[i] = m

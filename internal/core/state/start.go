@@ -30,8 +30,9 @@ func (s *State) carryOut(plan *storepb.Plan) {
 		if !s.mayStart(group) {
 			continue
 		}
+		configuring := slices.ContainsFunc(group, func(start *storepb.Start) bool { return !s.powered(start.Allocation) })
 		for _, start := range group {
-			s.startOne(start)
+			s.startOne(start, configuring)
 		}
 	}
 	s.keepHabits(plan)
@@ -102,14 +103,14 @@ func (s *State) free(a *api.Allocation) bool {
 	return len(a.GetShares()) > 0
 }
 
-func (s *State) startOne(start *storepb.Start) {
+func (s *State) startOne(start *storepb.Start, configuring bool) {
 	r := s.get(start.JobId)
 	if len(r.job.Array.GetWaiting()) == 0 {
-		s.start(r.edit(), start)
+		s.start(r.edit(), start, configuring)
 		return
 	}
 	if task, ok := s.carve(r, job.OneTask(start.Task), start.PartId); ok {
-		s.start(task, start)
+		s.start(task, start, configuring)
 	}
 }
 
@@ -125,6 +126,10 @@ func (s *State) mayResume(j *api.Job) bool {
 func (s *State) preempt(p *storepb.Preemption) {
 	r := s.get(p.JobId)
 	if r.job == nil || r.job.Run != p.Run || r.job.State != api.JobState_RUNNING || r.job.PreemptTime != 0 {
+		return
+	}
+	if r.job.Configuring { // it has done nothing that it could lose
+		s.takeBackStart(r.job)
 		return
 	}
 	r = r.edit()

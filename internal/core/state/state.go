@@ -19,8 +19,10 @@ type State struct {
 	config       *api.Config
 	configDigest []byte
 	partitions   map[string]*api.Partition
-	nodes        nodeTable
-	hosts        map[string]*api.Host
+	// withDynamicNodes is nil until it is needed.
+	withDynamicNodes *api.Config
+	nodes            nodeTable
+	hosts            map[string]*api.Host
 	// reservations is in order of start, and is replaced whole, never changed.
 	reservations  []*api.Reservation
 	site          *storepb.SiteRecord

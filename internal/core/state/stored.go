@@ -66,7 +66,7 @@ func storedJob(j *api.Job) *storepb.Job {
 		SuspendTime: j.SuspendTime, SuspendedFor: j.SuspendedFor, TimeLimit: j.TimeLimit, Priority: j.Priority,
 		Array: j.Array, Dependency: j.Dependency, Component: j.Component, Allocation: j.Allocation,
 		Exit: j.Exit, DerivedExit: j.DerivedExit, CancelledBy: j.CancelledBy, PreemptTime: j.PreemptTime, Revision: j.Revision,
-		Requeues: j.Requeues, Imported: j.Imported,
+		Requeues: j.Requeues, Imported: j.Imported, Configuring: j.Configuring,
 	}
 }
 
@@ -78,7 +78,7 @@ func loadedJob(j *storepb.Job) *api.Job {
 		SuspendTime: j.SuspendTime, SuspendedFor: j.SuspendedFor, TimeLimit: j.TimeLimit, Priority: j.Priority,
 		Array: j.Array, Dependency: j.Dependency, Component: j.Component, Allocation: j.Allocation,
 		Exit: j.Exit, DerivedExit: j.DerivedExit, CancelledBy: j.CancelledBy, PreemptTime: j.PreemptTime, Revision: j.Revision,
-		Requeues: j.Requeues, Imported: j.Imported,
+		Requeues: j.Requeues, Imported: j.Imported, Configuring: j.Configuring,
 	}
 }
 

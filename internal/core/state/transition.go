@@ -20,13 +20,15 @@ import (
 //	   |                                     | freeNodes, once its hosts have confirmed
 //	   +--------------> ended <--------------+---requeue---> PENDING
 //
+// A running job may first be configuring (configuring.go), and from there go back to PENDING.
 // A retry (retry.go) also takes a job from ended to PENDING, even one that has been forgotten.
 // endJob is the way in for all who want a job ended or requeued, and picks the arrow.
 // The functions that it calls take a record that is already the caller's own copy.
 
 // start runs a job whose record is the caller's own.
-func (s *State) start(r record, plan *storepb.Start) {
+func (s *State) start(r record, plan *storepb.Start, configuring bool) {
 	j := r.job
+	j.Configuring = configuring
 	j.Program = r.payload.program(j)
 	j.State, j.StartTime, j.Reason, j.Cause = api.JobState_RUNNING, s.now, "", ""
 	j.Allocation, j.TimeLimit, j.Priority = plan.Allocation, plan.TimeLimit, plan.Priority
@@ -54,7 +56,7 @@ func (s *State) resume(r record) {
 // EndsAlone reports whether an ending is of j's record only. The parts of a heterogeneous job
 // end and are requeued together, except that one which does not run the script may end early.
 func EndsAlone(j *api.Job, e *storepb.Ending) bool {
-	return j.Component == nil || j.Component.Offset > 0 && job.Active(j) && e.After == storepb.AfterRun_END
+	return j.Component == nil || j.Component.Offset > 0 && job.Launched(j) && e.After == storepb.AfterRun_END
 }
 
 // endJob ends a job or its run, or has it wait again, from whatever state it is in.
@@ -116,6 +118,9 @@ func (s *State) stopRun(r record, e *storepb.Ending) {
 	s.writeOutcome(r.job, e)
 	r.job.Completing = true
 	r.editRun().After = e.After
+	if r.job.Configuring { // no host has it
+		r.job.Configuring, r.job.StartTime, r.run.Awaited = false, r.job.EndTime, nil
+	}
 	s.stopAwaitingSilentHosts(&r)
 	s.awaitHosts(r)
 }
@@ -150,12 +155,7 @@ func (s *State) freeNodes(r record) {
 	for _, step := range run.Steps {
 		s.effects.Steps = append(s.effects.Steps, cutShort(step, j))
 	}
-	for _, share := range job.Occupied(j.Allocation) {
-		s.leaveNode(share.Node)
-	}
-	for _, name := range ledger.TransitNodes(j.Allocation) {
-		s.leaveNode(name)
-	}
+	s.leaveNodes(j.Allocation)
 	r.run = nil
 	if len(run.Unconfirmed) > 0 {
 		r.run = &storepb.RunState{Run: run.Run, Unconfirmed: run.Unconfirmed, Epoch: run.Epoch, SurelyOver: run.SurelyOver}
@@ -170,6 +170,15 @@ func (s *State) freeNodes(r record) {
 	last.job.Completing = true
 	s.put(last)
 	s.requeue(r.edit(), run.After)
+}
+
+func (s *State) leaveNodes(a *api.Allocation) {
+	for _, share := range job.Occupied(a) {
+		s.leaveNode(share.Node)
+	}
+	for _, name := range ledger.TransitNodes(a) {
+		s.leaveNode(name)
+	}
 }
 
 // requeue makes a job whose run is over wait again.
@@ -189,12 +198,16 @@ func (s *State) requeue(r record, after storepb.AfterRun) {
 func (s *State) beginNextRun(j *api.Job) {
 	j.Run++
 	j.Revision++
+	waitAgain(j)
+	j.SubmitTime, j.EligibleTime, j.EndTime = s.now, 0, 0
+	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
+}
+
+// waitAgain undoes what a start gave a job.
+func waitAgain(j *api.Job) {
 	j.Queueing = job.Choosing(j, job.RequestedQOS(j), j.Queueing.Reservation).Queueing
 	j.State, j.Allocation, j.TimeLimit, j.Priority = api.JobState_PENDING, nil, j.Queueing.TimeLimit, 0
-	j.SubmitTime, j.EligibleTime, j.StartTime, j.EndTime = s.now, 0, 0, 0
-	j.Stopped = false
-	j.SuspendTime, j.SuspendedFor, j.PreemptTime = 0, 0, 0
-	j.Exit, j.DerivedExit, j.CancelledBy = nil, nil, nil
+	j.StartTime, j.SuspendTime, j.SuspendedFor, j.PreemptTime, j.Stopped = 0, 0, 0, 0, false
 }
 
 // deferAndAvoid writes into a requeued job's request when it may start and which nodes it is to stay off. There the scheduler

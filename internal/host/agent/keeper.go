@@ -21,6 +21,8 @@ type Keeper struct {
 	// Cluster is an id that all the cluster's hosts share, and no other cluster has.
 	Cluster, Host string
 	Log           *slog.Logger
+	// Pilot is as in the keeper's options.
+	Pilot bool
 	// Failed, if set, is told when a keeper gives up by itself.
 	Failed func(error)
 }
@@ -57,6 +59,11 @@ func (k *Keeper) link(ctx context.Context, serve func(context.Context, Link) err
 	if err := k.Start(ctx); err != nil {
 		return err
 	}
+	return k.Link(ctx, serve)
+}
+
+// Link hands serve one link to a keeper that runs.
+func (k *Keeper) Link(ctx context.Context, serve func(context.Context, Link) error) error {
 	conn, err := rpc.Keeper(k.Home).Dial()
 	if err != nil {
 		return err
@@ -117,6 +124,9 @@ func (k *Keeper) spawn(ctx context.Context, socket string, flags ...string) (*ho
 	}
 	defer file.Close()
 	args := append([]string{"keeper", "--cluster", k.Cluster, "--host", k.Host}, flags...)
+	if k.Pilot {
+		args = append(args, "--pilot")
+	}
 	return k.Home.Detach(ctx, home.KeeperLog, file, args...)
 }
 

@@ -18,11 +18,11 @@ import (
 // machine. It never changes; a new configuration replaces it whole.
 type hostConfig struct {
 	*api.Config
-	policy   *api.LaunchPolicy
-	cluster  jobenv.Cluster
-	machine  *api.Machine
-	nodes    map[string]*api.NodeSpec
-	emulated bool
+	policy            *api.LaunchPolicy
+	cluster           jobenv.Cluster
+	machine           *api.Machine
+	nodes             map[string]*api.NodeSpec
+	emulated, unbound bool
 	// formerCards are the device files of the GPUs that the machine has had.
 	formerCards []string
 	// hidesDevices says whether cgroups can keep a job from the devices of others.
@@ -42,7 +42,7 @@ func (k *Keeper) newConfig(config *api.Config) *hostConfig {
 		hidesDevices: k.cgroups.HidesDevices(),
 	}
 	for _, spec := range config.Nodes {
-		cfg.nodes[spec.Name] = spec
+		cfg.nodes[spec.Name], cfg.unbound = spec, cfg.unbound || spec.Unbound
 	}
 	cfg.address = sync.OnceValue(cfg.findAddress)
 	cfg.hostsFile = sync.OnceValue(func() string { return k.writeHostsFile(config.Nodes) })
@@ -68,11 +68,12 @@ func (cfg *hostConfig) findAddress() string {
 
 func (cfg *hostConfig) killWait() time.Duration { return seconds(cfg.policy.KillWait) }
 
-// kernelCPUs gives the kernel's number for each CPU of a node. It returns nil if the node is emulated or has more CPUs than the
-// machine, and then tasks are not bound.
+// kernelCPUs gives the kernel's number for each CPU of a node. It returns nil if the node is emulated or unbound, or has
+// more CPUs
+// than the machine, and then tasks are not bound.
 func (cfg *hostConfig) kernelCPUs(layout *api.Layout) []int {
 	actual, count := cfg.machine.GetLayout(), node.CPUs(layout)
-	if cfg.emulated || count > len(cfg.machine.GetCpuIds()) {
+	if cfg.emulated || cfg.unbound || count > len(cfg.machine.GetCpuIds()) {
 		return nil
 	}
 	// A node may be declared with fewer cores or threads than it has.

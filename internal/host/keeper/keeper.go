@@ -34,6 +34,8 @@ type Options struct {
 	// DialSuccessor reaches whichever keeper has the host's socket now. A draining keeper forwards to it the calls about runs
 	// that it never had.
 	DialSuccessor func() (net.Conn, error)
+	// Pilot says that this keeper runs in a job of another workload manager.
+	Pilot bool
 	// Predecessor is nil unless this keeper takes over from one that still runs.
 	Predecessor *Predecessor
 }

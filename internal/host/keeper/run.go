@@ -370,8 +370,19 @@ func (r *run) scriptEnded(record *api.Step, failure *hostpb.NodeEnd) {
 			end.Cause = "the script was killed by SIG" + units.SignalName(syscall.Signal(signal))
 		}
 	}
-	r.haltLocked(&hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the job's script has ended"}, end)
+	stop := &hostpb.StepStop{State: api.JobState_CANCELLED, Graceful: true, Cause: "the job's script has ended"}
+	if r.k.Pilot && end.State == api.JobState_FAILED && r.end == nil {
+		r.clock.stop()
+		time.AfterFunc(pilotDoubt, func() { r.halt(stop, end) })
+		return
+	}
+	r.haltLocked(stop, end)
 }
+
+// pilotDoubt is how long a pilot waits before it believes that a script has failed. An outer job is ended by signalling all its
+// processes, so the script may die a moment before its own keeper, or that of another of its nodes, says that it is shutting
+// down. That must be the first cause, or the job would not wait for the next pilot.
+const pilotDoubt = time.Second
 
 // signal carries out an order's Signal, which may also be a message or a step's new time limit.
 func (r *run) signal(s *hostpb.Signal) {

@@ -95,12 +95,18 @@ func (m *Matcher) Matches(j *api.Job) bool {
 	return (m.anyJob || m.index.namesWhole(j) || len(m.index.taskRefs(j)) > 0) &&
 		m.uids.has(j.Owner.GetUid()) && m.gids.has(j.Owner.GetGid()) &&
 		m.names.has(j.Name) &&
-		(m.states.has(Shown(j)) || m.states.has(Listed(j)) || Expediting(j) && m.states.has(api.JobState_EXPEDITING)) &&
+		m.inState(j) &&
 		m.accounts.has(q.GetAccount()) && m.qos.has(q.GetQos()) &&
 		m.inReservation(j) && (m.wckeys.has(q.GetWckey()) || m.wckeys[PlainWCKey(q.GetWckey())]) &&
 		(m.partitions == nil || slices.ContainsFunc(Partitions(j), m.partitions.has)) &&
 		(m.licenses == nil || slices.ContainsFunc(j.Resources.GetLicenses(), wantedLicense)) &&
 		(m.nodes == nil || slices.ContainsFunc(j.Allocation.GetShares(), wantedNode))
+}
+
+// inState counts a job whose nodes are powering up as running too, or `scancel -t RUNNING` would miss it.
+func (m *Matcher) inState(j *api.Job) bool {
+	return m.states.has(Shown(j)) || m.states.has(Listed(j)) || Expediting(j) && m.states.has(api.JobState_EXPEDITING) ||
+		j.Configuring && m.states.has(api.JobState_RUNNING)
 }
 
 // MatchesStep reports whether a step of a job that matches is among those named.

@@ -58,7 +58,7 @@ func CopyTo(to, j *api.Job) *api.Job {
 		Allocation: j.Allocation, PlannedNodes: j.PlannedNodes,
 		Exit: j.Exit, DerivedExit: j.DerivedExit, CancelledBy: j.CancelledBy,
 		PreemptTime: j.PreemptTime, Revision: j.Revision, LeastNodes: j.LeastNodes, Requeues: j.Requeues,
-		AccrueTime: j.AccrueTime, Imported: j.Imported, RanInSlurm: j.RanInSlurm,
+		AccrueTime: j.AccrueTime, Configuring: j.Configuring, Imported: j.Imported, RanInSlurm: j.RanInSlurm,
 	}
 	return to
 }
@@ -67,6 +67,9 @@ func CopyTo(to, j *api.Job) *api.Job {
 func Active(j *api.Job) bool {
 	return j.State == api.JobState_RUNNING || j.State == api.JobState_SUSPENDED
 }
+
+// Launched reports whether j runs or is suspended on hosts that have been told of it.
+func Launched(j *api.Job) bool { return Active(j) && !j.Configuring }
 
 // Allocated reports whether j still has its nodes.
 func Allocated(j *api.Job) bool { return Active(j) || j.Completing }
@@ -79,6 +82,8 @@ func Shown(j *api.Job) api.JobState {
 	switch {
 	case j.Completing:
 		return api.JobState_COMPLETING
+	case j.Configuring:
+		return api.JobState_CONFIGURING
 	case j.Hold != api.Hold_NOT_HELD && j.Cause == SpecialExit:
 		return api.JobState_SPECIAL_EXIT
 	}

@@ -26,13 +26,14 @@ var states = [...]stateWords{
 	api.JobState_COMPLETING:    {"COMPLETING", "CG"},
 	api.JobState_SPECIAL_EXIT:  {"SPECIAL_EXIT", "SE"},
 	api.JobState_STOPPED:       {"STOPPED", "ST"},
+	api.JobState_CONFIGURING:   {"CONFIGURING", "CF"},
 	api.JobState_RESIZING:      {"RESIZING", "RS"},
 	api.JobState_EXPEDITING:    {"EXPEDITING", "EX"},
 }
 
 // Tools filter on these states of Slurm's, which no job has here.
 var foreignStates = [...]stateWords{
-	{"CONFIGURING", "CF"}, {"LAUNCH_FAILED", "LF"}, {"POWER_UP_NODE", "PU"}, {"RECONFIG_FAIL", "RF"},
+	{"LAUNCH_FAILED", "LF"}, {"POWER_UP_NODE", "PU"}, {"RECONFIG_FAIL", "RF"},
 	{"REQUEUE_FED", "RF"}, {"REQUEUE_HOLD", "RH"}, {"RESV_DEL_HOLD", "RD"}, {"REVOKED", "RV"},
 	{"SIGNALING", "SI"}, {"STAGE_OUT", "SO"}, {"UPDATE_DB", "UD"},
 }

@@ -13,6 +13,9 @@ import (
 // DefaultPath is the PATH of a job or a hook that has no other.
 const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// Version is the variable by which a job of Sluice's can be told from one of Slurm's.
+const Version = "SLUICE_VERSION"
+
 // Cluster is how a job finds the cluster that it runs on.
 type Cluster struct {
 	Name string
@@ -23,6 +26,7 @@ type Cluster struct {
 func (c Cluster) variables(inherited Env) (e Env) {
 	e.setIfGiven(c.Name, "SLURM_CLUSTER_NAME")
 	e.setIfGiven(c.Home, "SLUICE_HOME")
+	e.set(api.Version, Version)
 	path, _ := inherited.Get("PATH")
 	if c.Bin != "" && !slices.Contains(strings.Split(path, ":"), c.Bin) {
 		// First, or a Slurm that is also installed would answer.

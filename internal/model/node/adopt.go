@@ -10,7 +10,8 @@ import (
 
 // memoryTolerance is the percentage of its RealMemory that a node may lack and
 // stay in service: what the kernel keeps changes with its version and the firmware.
-const memoryTolerance = 5
+// A cloud's size for an instance counts what its hypervisor keeps too.
+const memoryTolerance, cloudMemoryTolerance = 5, 10
 
 // Adopt returns a node as its machine really is: what the configuration left
 // out is filled in, and memory is never more than there is. If the machine has
@@ -24,12 +25,15 @@ func Adopt(spec *api.NodeSpec, m *api.Machine) (actual *api.NodeSpec, shortfall 
 		actual.MemoryMib = m.MemoryMib
 	}
 	fewGPUs := AdoptGPUs(actual, m.Gpus, m.GpuSelection)
-	cpus := CPUs(actual.Layout)
+	cpus, tolerance := CPUs(actual.Layout), int64(memoryTolerance)
+	if spec.Cloud {
+		tolerance = cloudMemoryTolerance
+	}
 	switch {
 	case spec.Unchecked:
 	case len(m.CpuIds) < cpus:
 		shortfall = fmt.Sprintf("Low CPU count (%d found, %d configured)", len(m.CpuIds), cpus)
-	case m.MemoryMib*100 < spec.MemoryMib*(100-memoryTolerance) || m.MemoryMib <= spec.ReservedMemoryMib:
+	case m.MemoryMib*100 < spec.MemoryMib*(100-tolerance) || m.MemoryMib <= spec.ReservedMemoryMib:
 		shortfall = fmt.Sprintf("Low RealMemory (%d MB found, %d MB configured)", m.MemoryMib, spec.MemoryMib)
 	default:
 		shortfall = fewGPUs

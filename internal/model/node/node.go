@@ -13,11 +13,14 @@ func Copy(n *api.Node) *api.Node {
 		Spec: n.Spec, Host: n.Host, Down: n.Down, Drain: n.Drain, Silent: n.Silent,
 		Reason: n.Reason, ReasonUser: n.ReasonUser, ReasonUid: n.ReasonUid, ReasonTime: n.ReasonTime,
 		Comment: n.Comment, LastBusy: n.LastBusy, Use: n.Use, Reboot: n.Reboot,
+		Dynamic: n.Dynamic, Power: n.Power, Instance: n.Instance,
 	}
 }
 
-// InService reports whether n takes new jobs.
-func InService(n *api.Node) bool { return n.Host != "" && !n.Down && !n.Drain && !n.Silent }
+// InService reports whether n takes new jobs. One that is powered down does, and is woken for them.
+func InService(n *api.Node) bool {
+	return n.Host != "" && !n.Down && !n.Drain && !n.Silent && n.Power.GetState() != api.PowerState_POWERING_DOWN
+}
 
 // Cores is the number of cores in a layout.
 func Cores(l *api.Layout) int { return int(l.GetSockets() * l.GetCoresPerSocket()) }

@@ -32,6 +32,13 @@ const (
 	Maintenance
 	RebootRequested
 	RebootIssued
+	Cloud
+	Dynamic
+	PowerDownRequested
+	PowerUpRequested
+	PoweredDown
+	PoweringDown
+	PoweringUp
 )
 
 var (
@@ -41,15 +48,25 @@ var (
 		flag State
 		name string
 	}{
-		{Completing, "COMPLETING"}, {Drain, "DRAIN"}, {Maintenance, "MAINTENANCE"},
+		{Cloud, "CLOUD"}, {Completing, "COMPLETING"}, {Drain, "DRAIN"}, {Dynamic, "DYNAMIC_NORM"}, {Maintenance, "MAINTENANCE"},
+		{PowerDownRequested, "POWER_DOWN"}, {PowerUpRequested, "POWER_UP"}, {PoweredDown, "POWERED_DOWN"},
 		{Reserved, "RESERVED"}, {Transit, "TRANSIT"}, {NotResponding, "NOT_RESPONDING"},
 		{RebootRequested, "REBOOT_REQUESTED"}, {RebootIssued, "REBOOT_ISSUED"},
+		{PoweringUp, "POWERING_UP"}, {PoweringDown, "POWERING_DOWN"},
+	}
+	// suffixes has sinfo's marks, of which a node shows the last that it has.
+	suffixes = [...]struct {
+		flag State
+		mark string
+	}{
+		{NotResponding, "*"}, {PowerDownRequested, "!"}, {PoweredDown, "~"}, {PoweringDown, "%"}, {PoweringUp, "#"},
+		{RebootRequested, "@"},
 	}
 )
 
 // StateOf works out a node's state from its record. The record's Use says what jobs and reservations hold of it.
 func StateOf(n *api.Node) State {
-	use := n.Use
+	use, power := n.Use, n.Power.GetState()
 	base := Idle
 	switch cpus := int(use.GetCpus()); {
 	case n.Down:
@@ -66,7 +83,14 @@ func StateOf(n *api.Node) State {
 		Reserved.when(use.GetReservation() != "") |
 		Drain.when(n.Drain) |
 		Completing.when(use.GetCompleting()) |
-		NotResponding.when(n.Silent || n.Host == "") |
+		NotResponding.when(n.Silent || n.Host == "" || power == api.PowerState_POWERING_UP) |
+		Cloud.when(n.Spec.GetCloud()) |
+		Dynamic.when(n.Dynamic != nil) |
+		PowerDownRequested.when(n.Power.GetRequest() == api.PowerRequest_POWER_DOWN) |
+		PowerUpRequested.when(n.Power.GetRequest() == api.PowerRequest_POWER_UP) |
+		PoweredDown.when(power == api.PowerState_POWERED_DOWN) |
+		PoweringDown.when(power == api.PowerState_POWERING_DOWN) |
+		PoweringUp.when(power == api.PowerState_POWERING_UP) |
 		RebootRequested.when(AwaitsReboot(n.Reboot)) |
 		RebootIssued.when(Rebooting(n.Reboot)) |
 		Maintenance.when(use.GetMaintenance())
@@ -105,11 +129,10 @@ func (s State) Names() []string {
 // Words returns sinfo's short and long word for s.
 func (s State) Words() (short, long string) {
 	var suffix string
-	if s.Has(NotResponding) {
-		suffix = "*"
-	}
-	if s.Has(RebootRequested) {
-		suffix = "@"
+	for _, entry := range suffixes {
+		if s.Has(entry.flag) {
+			suffix = entry.mark
+		}
 	}
 	switch {
 	case s.Has(RebootIssued):

@@ -71,6 +71,17 @@ func Follow(ctx context.Context, id *Identity, seeds []string, log *slog.Logger)
 	return c
 }
 
+// Seek follows the controllers at these addresses, in place of the seeds before.
+func (c *Controllers) Seek(seeds []string) {
+	c.mu.Lock()
+	c.seeds = seeds
+	c.mu.Unlock()
+	c.Learn(c.id.Roster())
+}
+
+// AwaitLeader reports whether there is one before ctx ends.
+func (c *Controllers) AwaitLeader(ctx context.Context) bool { return c.awaitLeader(ctx) != nil }
+
 // Learn keeps a roster if it is newer than the last, and follows the controllers that it lists.
 func (c *Controllers) Learn(roster *hostpb.Roster) {
 	if err := c.id.learn(roster); err != nil {

@@ -52,14 +52,16 @@ type Identity struct {
 	roster *hostpb.Roster
 	// lineage is the roster's or the certificate's, whichever is later.
 	lineage auth.Lineage
-	// trusted holds a context for each host's key that has called. It ends if the key is revoked, and so do that host's calls.
-	trusted map[string]trust
+	// trusted holds a context for each host's key that is calling. It ends if the key is revoked, and so do that host's calls.
+	trusted map[string]*trust
 }
 
 type trust struct {
 	host *auth.Host
 	ctx  context.Context
 	end  context.CancelFunc
+	// calls counts those that it is kept for, as hosts come and go.
+	calls int
 }
 
 // Key returns the host's public key, first making a pair if there is none.
@@ -117,7 +119,7 @@ func storeRoster(h home.Home, roster *hostpb.Roster) error {
 
 // Load reads what Store kept.
 func Load(h home.Home) (*Identity, error) {
-	id := &Identity{home: h, roster: &hostpb.Roster{}, trusted: map[string]trust{}, rotated: make(chan struct{}, 1)}
+	id := &Identity{home: h, roster: &hostpb.Roster{}, trusted: map[string]*trust{}, rotated: make(chan struct{}, 1)}
 	pair, err := id.loadCertificate()
 	if err != nil {
 		return nil, err

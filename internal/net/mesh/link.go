@@ -2,11 +2,11 @@ package mesh
 
 import (
 	"context"
-	"errors"
 	"io"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/net/rpc"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -19,8 +19,8 @@ type Link interface {
 }
 
 // RelayLink joins a link to the leader until either fails. If there is no leader, it waits for one and returns nil, so that the
-// caller opens a new link: this one's Hello is out of date by then.
-func (c *Controllers) RelayLink(ctx context.Context, link Link) error {
+// caller opens a new link: this one's Hello is out of date by then. own is the node that the host would register, or nil.
+func (c *Controllers) RelayLink(ctx context.Context, link Link, own *api.Dynamic) error {
 	if led := c.CheckLeader() == nil; !led {
 		c.awaitLeader(ctx)
 		return nil
@@ -40,7 +40,7 @@ func (c *Controllers) RelayLink(ctx context.Context, link Link) error {
 					return
 				}
 				if report.Hello != nil {
-					report.Hello.FeatureLevel = storepb.FeatureLevel
+					report.Hello.FeatureLevel, report.Hello.Node = storepb.FeatureLevel, own
 				}
 				if err := stream.Send(report); err != nil {
 					return // Receive says why
@@ -63,8 +63,14 @@ func (c *Controllers) RelayLink(ctx context.Context, link Link) error {
 			}
 		}
 	})
-	return errors.New(ErrorText(err))
+	return linkError{refusalIn(err)}
 }
+
+// linkError is a refusal whose text has its hints, for a log.
+type linkError struct{ refusal *fault.Error }
+
+func (e linkError) Error() string { return ErrorText(e.refusal) }
+func (e linkError) Unwrap() error { return e.refusal }
 
 // SendHeartbeats keeps a link up for a host with no keeper, such as a login host, so that the leader knows its agent is alive.
 func (c *Controllers) SendHeartbeats(ctx context.Context) {
@@ -73,7 +79,7 @@ func (c *Controllers) SendHeartbeats(ctx context.Context) {
 		defer cancel()
 		link := &heartbeatLink{ctx: ctx, beat: time.NewTicker(time.Hour)}
 		defer link.beat.Stop()
-		return c.RelayLink(ctx, link)
+		return c.RelayLink(ctx, link, nil)
 	})
 }
 

@@ -66,10 +66,9 @@ func (id *Identity) Serve(listener net.Listener, handler http.Handler, log *slog
 
 // peer is who is at the other end of a connection.
 type peer struct {
-	once    sync.Once
-	host    *auth.Host
-	trusted context.Context
-	err     error
+	once sync.Once
+	host *auth.Host
+	err  error
 }
 
 type peerKey struct{}
@@ -87,9 +86,15 @@ func (id *Identity) authenticate(next http.Handler) http.Handler {
 			return
 		}
 		p := r.Context().Value(peerKey{}).(*peer)
-		p.once.Do(func() { p.host, p.trusted, p.err = id.verify(r.TLS.PeerCertificates) })
+		p.once.Do(func() { p.host, p.err = id.verify(r.TLS.PeerCertificates) })
+		var trusted context.Context
 		err := p.err
-		if err == nil && p.trusted.Err() != nil {
+		if err == nil {
+			var done func()
+			trusted, done = id.trustFor(p.host)
+			defer done()
+		}
+		if err == nil && trusted.Err() != nil {
 			err = revoked(p.host)
 		}
 		if err != nil {
@@ -104,7 +109,7 @@ func (id *Identity) authenticate(next http.Handler) http.Handler {
 		}
 		ctx, cancel := context.WithCancel(auth.WithHost(r.Context(), p.host))
 		defer cancel()
-		stop := context.AfterFunc(p.trusted, cancel)
+		stop := context.AfterFunc(trusted, cancel)
 		defer stop()
 		if user != "" {
 			caller := auth.Caller{Host: p.host.Name, Roles: p.host.Roles, Relayed: true}

@@ -80,24 +80,46 @@ func (id *Identity) checkCurrent(host *auth.Host) error {
 	return nil
 }
 
-// verify returns the host that a peer's certificates show, and a context that ends if it is revoked.
-func (id *Identity) verify(chain []*x509.Certificate) (*auth.Host, context.Context, error) {
+// verify returns the host that a peer's certificates show.
+func (id *Identity) verify(chain []*x509.Certificate) (*auth.Host, error) {
 	host, err := id.authorities().Verify(chain, time.Now())
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	if slices.ContainsFunc(id.roster.Revoked, func(key []byte) bool { return bytes.Equal(key, host.Key) }) {
-		return nil, nil, revoked(host)
+	if id.isRevoked(host) {
+		return nil, revoked(host)
 	}
-	t, ok := id.trusted[string(host.Key)]
-	if !ok {
-		t.host = host
+	return host, nil
+}
+
+func (id *Identity) isRevoked(host *auth.Host) bool {
+	return slices.ContainsFunc(id.roster.Revoked, func(key []byte) bool { return bytes.Equal(key, host.Key) })
+}
+
+// trustFor returns a context that ends if a host is revoked before done is called.
+func (id *Identity) trustFor(host *auth.Host) (_ context.Context, done func()) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	key := string(host.Key)
+	t := id.trusted[key]
+	if t == nil {
+		t = &trust{host: host}
 		t.ctx, t.end = context.WithCancel(context.Background())
-		id.trusted[string(host.Key)] = t
+		id.trusted[key] = t
 	}
-	return host, t.ctx, nil
+	if t.calls == 0 && id.isRevoked(host) { // since its connection was verified
+		t.end()
+	}
+	t.calls++
+	return t.ctx, func() {
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		if t.calls--; t.calls == 0 && id.trusted[key] == t {
+			delete(id.trusted, key)
+		}
+	}
 }
 
 func revoked(host *auth.Host) error {
@@ -117,7 +139,7 @@ func (id *Identity) checkGrant(signed []byte) (*hostpb.Grant, error) {
 // clientTLS is for calling a host of this cluster. accept checks that it is the one that was meant.
 func (id *Identity) clientTLS(accept func(*auth.Host) error) *tls.Config {
 	config := pinned(func(chain []*x509.Certificate) error {
-		host, _, err := id.verify(chain)
+		host, err := id.verify(chain)
 		if fault.Is(err, auth.Revoked) {
 			return fmt.Errorf("%s was revoked", chain[0].Subject.CommonName)
 		} else if err != nil {

@@ -530,7 +530,9 @@ type Hello struct {
 	Runs []*RunId `protobuf:"bytes,3,rep,name=runs" json:"runs,omitempty"`
 	Pid  uint32   `protobuf:"varint,4,opt,name=pid" json:"pid,omitempty"`
 	// Of the program that serves the host now, which may be newer than its keeper. The agent fills it in.
-	FeatureLevel  uint32 `protobuf:"varint,5,opt,name=feature_level,json=featureLevel" json:"feature_level,omitempty"`
+	FeatureLevel uint32 `protobuf:"varint,5,opt,name=feature_level,json=featureLevel" json:"feature_level,omitempty"`
+	// The node that the host would be, if it may register one. The agent fills it in.
+	Node          *api.Dynamic `protobuf:"bytes,6,opt,name=node" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -600,6 +602,67 @@ func (x *Hello) GetFeatureLevel() uint32 {
 	return 0
 }
 
+func (x *Hello) GetNode() *api.Dynamic {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+// What a pilot's keeper has reported while there was no leader. It is a file in the queue's folder.
+type LastReports struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Reports []*Report              `protobuf:"bytes,1,rep,name=reports" json:"reports,omitempty"`
+	// The keeper has since ended, and its jobs with it.
+	Left          bool `protobuf:"varint,2,opt,name=left" json:"left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LastReports) Reset() {
+	*x = LastReports{}
+	mi := &file_link_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LastReports) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LastReports) ProtoMessage() {}
+
+func (x *LastReports) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LastReports.ProtoReflect.Descriptor instead.
+func (*LastReports) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LastReports) GetReports() []*Report {
+	if x != nil {
+		return x.Reports
+	}
+	return nil
+}
+
+func (x *LastReports) GetLeft() bool {
+	if x != nil {
+		return x.Left
+	}
+	return false
+}
+
 type RunId struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         uint32                 `protobuf:"varint,1,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
@@ -610,7 +673,7 @@ type RunId struct {
 
 func (x *RunId) Reset() {
 	*x = RunId{}
-	mi := &file_link_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +685,7 @@ func (x *RunId) String() string {
 func (*RunId) ProtoMessage() {}
 
 func (x *RunId) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +698,7 @@ func (x *RunId) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunId.ProtoReflect.Descriptor instead.
 func (*RunId) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{6}
+	return file_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunId) GetJobId() uint32 {
@@ -680,7 +743,7 @@ type RunEnd struct {
 
 func (x *RunEnd) Reset() {
 	*x = RunEnd{}
-	mi := &file_link_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +755,7 @@ func (x *RunEnd) String() string {
 func (*RunEnd) ProtoMessage() {}
 
 func (x *RunEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +768,7 @@ func (x *RunEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunEnd.ProtoReflect.Descriptor instead.
 func (*RunEnd) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{7}
+	return file_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RunEnd) GetId() *RunId {
@@ -789,7 +852,7 @@ type NodeCleared struct {
 
 func (x *NodeCleared) Reset() {
 	*x = NodeCleared{}
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +864,7 @@ func (x *NodeCleared) String() string {
 func (*NodeCleared) ProtoMessage() {}
 
 func (x *NodeCleared) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +877,7 @@ func (x *NodeCleared) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeCleared.ProtoReflect.Descriptor instead.
 func (*NodeCleared) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{8}
+	return file_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NodeCleared) GetId() *RunId {
@@ -842,7 +905,7 @@ type MemoryUse struct {
 
 func (x *MemoryUse) Reset() {
 	*x = MemoryUse{}
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +917,7 @@ func (x *MemoryUse) String() string {
 func (*MemoryUse) ProtoMessage() {}
 
 func (x *MemoryUse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +930,7 @@ func (x *MemoryUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryUse.ProtoReflect.Descriptor instead.
 func (*MemoryUse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{9}
+	return file_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MemoryUse) GetId() *RunId {
@@ -898,7 +961,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_link_proto_msgTypes[10]
+	mi := &file_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +973,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[10]
+	mi := &file_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +986,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{10}
+	return file_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Trouble) GetNode() string {
@@ -965,7 +1028,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_link_proto_msgTypes[11]
+	mi := &file_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1040,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[11]
+	mi := &file_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1053,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{11}
+	return file_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Health) GetTroubles() []string {
@@ -1049,13 +1112,17 @@ const file_link_proto_rawDesc = "" +
 	"\x06vitals\x18\x06 \x01(\v2\x11.sluice.v1.VitalsR\x06vitals\x12,\n" +
 	"\bnotified\x18\a \x03(\v2\x10.sluice.v1.RunIdR\bnotified\x120\n" +
 	"\acleared\x18\b \x03(\v2\x16.sluice.v1.NodeClearedR\acleared\x12,\n" +
-	"\x06memory\x18\t \x03(\v2\x14.sluice.v1.MemoryUseR\x06memory\"\xac\x01\n" +
+	"\x06memory\x18\t \x03(\v2\x14.sluice.v1.MemoryUseR\x06memory\"\xd4\x01\n" +
 	"\x05Hello\x12!\n" +
 	"\fwire_version\x18\x01 \x01(\rR\vwireVersion\x12#\n" +
 	"\x04host\x18\x02 \x01(\v2\x0f.sluice.v1.HostR\x04host\x12$\n" +
 	"\x04runs\x18\x03 \x03(\v2\x10.sluice.v1.RunIdR\x04runs\x12\x10\n" +
 	"\x03pid\x18\x04 \x01(\rR\x03pid\x12#\n" +
-	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\"0\n" +
+	"\rfeature_level\x18\x05 \x01(\rR\ffeatureLevel\x12&\n" +
+	"\x04node\x18\x06 \x01(\v2\x12.sluice.v1.DynamicR\x04node\"N\n" +
+	"\vLastReports\x12+\n" +
+	"\areports\x18\x01 \x03(\v2\x11.sluice.v1.ReportR\areports\x12\x12\n" +
+	"\x04left\x18\x02 \x01(\bR\x04left\"0\n" +
 	"\x05RunId\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\"\xbe\x02\n" +
@@ -1097,7 +1164,7 @@ func file_link_proto_rawDescGZIP() []byte {
 	return file_link_proto_rawDescData
 }
 
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_link_proto_goTypes = []any{
 	(*Order)(nil),             // 0: sluice.v1.Order
 	(*Run)(nil),               // 1: sluice.v1.Run
@@ -1105,56 +1172,60 @@ var file_link_proto_goTypes = []any{
 	(*Signal)(nil),            // 3: sluice.v1.Signal
 	(*Report)(nil),            // 4: sluice.v1.Report
 	(*Hello)(nil),             // 5: sluice.v1.Hello
-	(*RunId)(nil),             // 6: sluice.v1.RunId
-	(*RunEnd)(nil),            // 7: sluice.v1.RunEnd
-	(*NodeCleared)(nil),       // 8: sluice.v1.NodeCleared
-	(*MemoryUse)(nil),         // 9: sluice.v1.MemoryUse
-	(*Trouble)(nil),           // 10: sluice.v1.Trouble
-	(*Health)(nil),            // 11: sluice.v1.Health
-	(*api.Config)(nil),        // 12: sluice.v1.Config
-	(*api.Job)(nil),           // 13: sluice.v1.Job
-	(*api.ResourceLimit)(nil), // 14: sluice.v1.ResourceLimit
-	(api.CpuBinding)(0),       // 15: sluice.v1.CpuBinding
-	(api.SignalTarget)(0),     // 16: sluice.v1.SignalTarget
-	(*api.Step)(nil),          // 17: sluice.v1.Step
-	(*api.Vitals)(nil),        // 18: sluice.v1.Vitals
-	(*api.Host)(nil),          // 19: sluice.v1.Host
-	(api.JobState)(0),         // 20: sluice.v1.JobState
-	(*api.Exit)(nil),          // 21: sluice.v1.Exit
+	(*LastReports)(nil),       // 6: sluice.v1.LastReports
+	(*RunId)(nil),             // 7: sluice.v1.RunId
+	(*RunEnd)(nil),            // 8: sluice.v1.RunEnd
+	(*NodeCleared)(nil),       // 9: sluice.v1.NodeCleared
+	(*MemoryUse)(nil),         // 10: sluice.v1.MemoryUse
+	(*Trouble)(nil),           // 11: sluice.v1.Trouble
+	(*Health)(nil),            // 12: sluice.v1.Health
+	(*api.Config)(nil),        // 13: sluice.v1.Config
+	(*api.Job)(nil),           // 14: sluice.v1.Job
+	(*api.ResourceLimit)(nil), // 15: sluice.v1.ResourceLimit
+	(api.CpuBinding)(0),       // 16: sluice.v1.CpuBinding
+	(api.SignalTarget)(0),     // 17: sluice.v1.SignalTarget
+	(*api.Step)(nil),          // 18: sluice.v1.Step
+	(*api.Vitals)(nil),        // 19: sluice.v1.Vitals
+	(*api.Host)(nil),          // 20: sluice.v1.Host
+	(*api.Dynamic)(nil),       // 21: sluice.v1.Dynamic
+	(api.JobState)(0),         // 22: sluice.v1.JobState
+	(*api.Exit)(nil),          // 23: sluice.v1.Exit
 }
 var file_link_proto_depIdxs = []int32{
-	12, // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
+	13, // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
 	1,  // 1: sluice.v1.Order.runs:type_name -> sluice.v1.Run
 	3,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
-	10, // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
+	11, // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
 	2,  // 4: sluice.v1.Order.notifications:type_name -> sluice.v1.Notification
-	13, // 5: sluice.v1.Run.job:type_name -> sluice.v1.Job
-	13, // 6: sluice.v1.Run.components:type_name -> sluice.v1.Job
-	14, // 7: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
-	15, // 8: sluice.v1.Run.cpu_bind:type_name -> sluice.v1.CpuBinding
-	13, // 9: sluice.v1.Notification.job:type_name -> sluice.v1.Job
-	16, // 10: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
+	14, // 5: sluice.v1.Run.job:type_name -> sluice.v1.Job
+	14, // 6: sluice.v1.Run.components:type_name -> sluice.v1.Job
+	15, // 7: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
+	16, // 8: sluice.v1.Run.cpu_bind:type_name -> sluice.v1.CpuBinding
+	14, // 9: sluice.v1.Notification.job:type_name -> sluice.v1.Job
+	17, // 10: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
 	5,  // 11: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
-	17, // 12: sluice.v1.Report.steps:type_name -> sluice.v1.Step
-	7,  // 13: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
-	10, // 14: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
-	18, // 15: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
-	6,  // 16: sluice.v1.Report.notified:type_name -> sluice.v1.RunId
-	8,  // 17: sluice.v1.Report.cleared:type_name -> sluice.v1.NodeCleared
-	9,  // 18: sluice.v1.Report.memory:type_name -> sluice.v1.MemoryUse
-	19, // 19: sluice.v1.Hello.host:type_name -> sluice.v1.Host
-	6,  // 20: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
-	6,  // 21: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
-	20, // 22: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
-	21, // 23: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
-	10, // 24: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
-	6,  // 25: sluice.v1.NodeCleared.id:type_name -> sluice.v1.RunId
-	6,  // 26: sluice.v1.MemoryUse.id:type_name -> sluice.v1.RunId
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	18, // 12: sluice.v1.Report.steps:type_name -> sluice.v1.Step
+	8,  // 13: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
+	11, // 14: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
+	19, // 15: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
+	7,  // 16: sluice.v1.Report.notified:type_name -> sluice.v1.RunId
+	9,  // 17: sluice.v1.Report.cleared:type_name -> sluice.v1.NodeCleared
+	10, // 18: sluice.v1.Report.memory:type_name -> sluice.v1.MemoryUse
+	20, // 19: sluice.v1.Hello.host:type_name -> sluice.v1.Host
+	7,  // 20: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
+	21, // 21: sluice.v1.Hello.node:type_name -> sluice.v1.Dynamic
+	4,  // 22: sluice.v1.LastReports.reports:type_name -> sluice.v1.Report
+	7,  // 23: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
+	22, // 24: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
+	23, // 25: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
+	11, // 26: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
+	7,  // 27: sluice.v1.NodeCleared.id:type_name -> sluice.v1.RunId
+	7,  // 28: sluice.v1.MemoryUse.id:type_name -> sluice.v1.RunId
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -1168,7 +1239,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

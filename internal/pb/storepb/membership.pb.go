@@ -203,8 +203,10 @@ type SiteChange struct {
 	Admit  *api.Member       `protobuf:"bytes,3,opt,name=admit" json:"admit,omitempty"`
 	Source *api.ConfigSource `protobuf:"bytes,4,opt,name=source" json:"source,omitempty"`
 	// Ids of tokens.
-	RemoveTokens  []string       `protobuf:"bytes,5,rep,name=remove_tokens,json=removeTokens" json:"remove_tokens,omitempty"`
-	AddToken      *api.HostToken `protobuf:"bytes,6,opt,name=add_token,json=addToken" json:"add_token,omitempty"`
+	RemoveTokens []string       `protobuf:"bytes,5,rep,name=remove_tokens,json=removeTokens" json:"remove_tokens,omitempty"`
+	AddToken     *api.HostToken `protobuf:"bytes,6,opt,name=add_token,json=addToken" json:"add_token,omitempty"`
+	// Names of members that have gone for good, as a pilot's do. Their keys are not listed as revoked, or that list would have no end.
+	Forget        []string `protobuf:"bytes,7,rep,name=forget" json:"forget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +283,13 @@ func (x *SiteChange) GetAddToken() *api.HostToken {
 	return nil
 }
 
+func (x *SiteChange) GetForget() []string {
+	if x != nil {
+		return x.Forget
+	}
+	return nil
+}
+
 var File_membership_proto protoreflect.FileDescriptor
 
 const file_membership_proto_rawDesc = "" +
@@ -300,7 +309,7 @@ const file_membership_proto_rawDesc = "" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\x12)\n" +
 	"\x10certificate_life\x18\x03 \x01(\x03R\x0fcertificateLife\x12\"\n" +
-	"\fpredecessors\x18\x04 \x03(\fR\fpredecessors\"\x8e\x02\n" +
+	"\fpredecessors\x18\x04 \x03(\fR\fpredecessors\"\xa6\x02\n" +
 	"\n" +
 	"SiteChange\x126\n" +
 	"\tauthority\x18\x01 \x01(\v2\x18.sluice.stored.AuthorityR\tauthority\x12\x16\n" +
@@ -308,7 +317,8 @@ const file_membership_proto_rawDesc = "" +
 	"\x05admit\x18\x03 \x01(\v2\x11.sluice.v1.MemberR\x05admit\x12/\n" +
 	"\x06source\x18\x04 \x01(\v2\x17.sluice.v1.ConfigSourceR\x06source\x12#\n" +
 	"\rremove_tokens\x18\x05 \x03(\tR\fremoveTokens\x121\n" +
-	"\tadd_token\x18\x06 \x01(\v2\x14.sluice.v1.HostTokenR\baddTokenB9Z0github.com/sluice-hpc/sluice/internal/pb/storepb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\tadd_token\x18\x06 \x01(\v2\x14.sluice.v1.HostTokenR\baddToken\x12\x16\n" +
+	"\x06forget\x18\a \x03(\tR\x06forgetB9Z0github.com/sluice-hpc/sluice/internal/pb/storepb\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_membership_proto_rawDescOnce sync.Once

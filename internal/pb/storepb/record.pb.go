@@ -293,6 +293,7 @@ type Job struct {
 	Parts        *PartRefs              `protobuf:"bytes,5,opt,name=parts" json:"parts,omitempty"`
 	State        api.JobState           `protobuf:"varint,6,opt,name=state,enum=sluice.v1.JobState" json:"state,omitempty"`
 	Completing   bool                   `protobuf:"varint,7,opt,name=completing" json:"completing,omitempty"`
+	Configuring  bool                   `protobuf:"varint,70,opt,name=configuring" json:"configuring,omitempty"`
 	Hold         api.Hold               `protobuf:"varint,8,opt,name=hold,enum=sluice.v1.Hold" json:"hold,omitempty"`
 	Reason       string                 `protobuf:"bytes,9,opt,name=reason" json:"reason,omitempty"`
 	Cause        string                 `protobuf:"bytes,10,opt,name=cause" json:"cause,omitempty"`
@@ -404,6 +405,13 @@ func (x *Job) GetState() api.JobState {
 func (x *Job) GetCompleting() bool {
 	if x != nil {
 		return x.Completing
+	}
+	return false
+}
+
+func (x *Job) GetConfiguring() bool {
+	if x != nil {
+		return x.Configuring
 	}
 	return false
 }
@@ -954,7 +962,7 @@ type Node struct {
 	// Never given to another node, though the name may be.
 	Id   uint32 `protobuf:"varint,1,opt,name=id" json:"id,omitempty"`
 	Name string `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
-	// Unset if it is just what the configuration says of this name.
+	// Unset if it is just what was declared: in dynamic, or else in the configuration.
 	Spec          *api.NodeSpec `protobuf:"bytes,3,opt,name=spec" json:"spec,omitempty"`
 	Host          string        `protobuf:"bytes,4,opt,name=host" json:"host,omitempty"`
 	Down          bool          `protobuf:"varint,5,opt,name=down" json:"down,omitempty"`
@@ -967,6 +975,9 @@ type Node struct {
 	Comment       string        `protobuf:"bytes,12,opt,name=comment" json:"comment,omitempty"`
 	LastBusy      int64         `protobuf:"varint,13,opt,name=last_busy,json=lastBusy" json:"last_busy,omitempty"`
 	Reboot        *api.Reboot   `protobuf:"bytes,14,opt,name=reboot" json:"reboot,omitempty"`
+	Dynamic       *api.Dynamic  `protobuf:"bytes,15,opt,name=dynamic" json:"dynamic,omitempty"`
+	Power         *api.Power    `protobuf:"bytes,16,opt,name=power" json:"power,omitempty"`
+	Instance      *api.Instance `protobuf:"bytes,17,opt,name=instance" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1095,6 +1106,27 @@ func (x *Node) GetLastBusy() int64 {
 func (x *Node) GetReboot() *api.Reboot {
 	if x != nil {
 		return x.Reboot
+	}
+	return nil
+}
+
+func (x *Node) GetDynamic() *api.Dynamic {
+	if x != nil {
+		return x.Dynamic
+	}
+	return nil
+}
+
+func (x *Node) GetPower() *api.Power {
+	if x != nil {
+		return x.Power
+	}
+	return nil
+}
+
+func (x *Node) GetInstance() *api.Instance {
+	if x != nil {
+		return x.Instance
 	}
 	return nil
 }
@@ -1358,7 +1390,8 @@ const file_record_proto_rawDesc = "" +
 	"\x05owner\x18\x01 \x01(\rR\x05owner\x12\x1c\n" +
 	"\tresources\x18\x02 \x01(\rR\tresources\x12\x1a\n" +
 	"\bqueueing\x18\x03 \x01(\rR\bqueueing\x12\x18\n" +
-	"\aprogram\x18\x04 \x01(\rR\aprogram\"\xe3\t\n" +
+	"\aprogram\x18\x04 \x01(\rR\aprogram\"\x85\n" +
+	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -1368,7 +1401,8 @@ const file_record_proto_rawDesc = "" +
 	"\x05state\x18\x06 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x1e\n" +
 	"\n" +
 	"completing\x18\a \x01(\bR\n" +
-	"completing\x12#\n" +
+	"completing\x12 \n" +
+	"\vconfiguring\x18F \x01(\bR\vconfiguring\x12#\n" +
 	"\x04hold\x18\b \x01(\x0e2\x0f.sluice.v1.HoldR\x04hold\x12\x16\n" +
 	"\x06reason\x18\t \x01(\tR\x06reason\x12\x14\n" +
 	"\x05cause\x18\n" +
@@ -1436,7 +1470,7 @@ const file_record_proto_rawDesc = "" +
 	"first_task\x18\x06 \x01(\rR\tfirstTask\x12\x1b\n" +
 	"\tlast_task\x18\a \x01(\rR\blastTask\x12!\n" +
 	"\ffailed_tasks\x18\b \x03(\x04R\vfailedTasks\x12\x10\n" +
-	"\x03uid\x18\t \x01(\rR\x03uid\"\x84\x03\n" +
+	"\x03uid\x18\t \x01(\rR\x03uid\"\x8b\x04\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12'\n" +
@@ -1455,7 +1489,10 @@ const file_record_proto_rawDesc = "" +
 	"reasonTime\x12\x18\n" +
 	"\acomment\x18\f \x01(\tR\acomment\x12\x1b\n" +
 	"\tlast_busy\x18\r \x01(\x03R\blastBusy\x12)\n" +
-	"\x06reboot\x18\x0e \x01(\v2\x11.sluice.v1.RebootR\x06reboot\"x\n" +
+	"\x06reboot\x18\x0e \x01(\v2\x11.sluice.v1.RebootR\x06reboot\x12,\n" +
+	"\adynamic\x18\x0f \x01(\v2\x12.sluice.v1.DynamicR\adynamic\x12&\n" +
+	"\x05power\x18\x10 \x01(\v2\x10.sluice.v1.PowerR\x05power\x12/\n" +
+	"\binstance\x18\x11 \x01(\v2\x13.sluice.v1.InstanceR\binstance\"x\n" +
 	"\aReceipt\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\fR\arequest\x12-\n" +
@@ -1525,9 +1562,12 @@ var file_record_proto_goTypes = []any{
 	(*api.Step)(nil),                // 27: sluice.v1.Step
 	(*api.NodeSpec)(nil),            // 28: sluice.v1.NodeSpec
 	(*api.Reboot)(nil),              // 29: sluice.v1.Reboot
-	(*api.JobResults)(nil),          // 30: sluice.v1.JobResults
-	(*api.AccountChangeResult)(nil), // 31: sluice.v1.AccountChangeResult
-	(*api.JobRef)(nil),              // 32: sluice.v1.JobRef
+	(*api.Dynamic)(nil),             // 30: sluice.v1.Dynamic
+	(*api.Power)(nil),               // 31: sluice.v1.Power
+	(*api.Instance)(nil),            // 32: sluice.v1.Instance
+	(*api.JobResults)(nil),          // 33: sluice.v1.JobResults
+	(*api.AccountChangeResult)(nil), // 34: sluice.v1.AccountChangeResult
+	(*api.JobRef)(nil),              // 35: sluice.v1.JobRef
 }
 var file_record_proto_depIdxs = []int32{
 	4,  // 0: sluice.stored.Jobs.jobs:type_name -> sluice.stored.Job
@@ -1556,16 +1596,19 @@ var file_record_proto_depIdxs = []int32{
 	24, // 23: sluice.stored.Outcome.exit:type_name -> sluice.v1.Exit
 	28, // 24: sluice.stored.Node.spec:type_name -> sluice.v1.NodeSpec
 	29, // 25: sluice.stored.Node.reboot:type_name -> sluice.v1.Reboot
-	11, // 26: sluice.stored.Receipt.result:type_name -> sluice.stored.Result
-	30, // 27: sluice.stored.Result.jobs:type_name -> sluice.v1.JobResults
-	31, // 28: sluice.stored.Result.accounts:type_name -> sluice.v1.AccountChangeResult
-	12, // 29: sluice.stored.Result.progress:type_name -> sluice.stored.Progress
-	32, // 30: sluice.stored.Result.retried:type_name -> sluice.v1.JobRef
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	30, // 26: sluice.stored.Node.dynamic:type_name -> sluice.v1.Dynamic
+	31, // 27: sluice.stored.Node.power:type_name -> sluice.v1.Power
+	32, // 28: sluice.stored.Node.instance:type_name -> sluice.v1.Instance
+	11, // 29: sluice.stored.Receipt.result:type_name -> sluice.stored.Result
+	33, // 30: sluice.stored.Result.jobs:type_name -> sluice.v1.JobResults
+	34, // 31: sluice.stored.Result.accounts:type_name -> sluice.v1.AccountChangeResult
+	12, // 32: sluice.stored.Result.progress:type_name -> sluice.stored.Progress
+	35, // 33: sluice.stored.Result.retried:type_name -> sluice.v1.JobRef
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_record_proto_init() }

@@ -37,7 +37,8 @@ func defaults() *api.Config {
 }
 
 func (l *loader) loadGlobals(pairs []pair) {
-	l.config.Hooks = &api.ControllerHooks{}
+	l.config.Hooks, l.config.Power = &api.ControllerHooks{}, &api.PowerPolicy{}
+	l.globals = slices.Clone(pairs)
 	keys := append(clusterKeys(l.config), key{"TopologyPlugin", verbatim(new(string))},
 		key{"SlurmdParameters", flags([]key{{"config_overrides", flag(&l.configOverrides)}}, unsupported(lacking))})
 	l.topologyPlugin, _ = line(pairs).find("TopologyPlugin")
@@ -60,9 +61,10 @@ func (l *loader) loadGlobals(pairs []pair) {
 
 // clusterKeys are the keys of slurm.conf that Sluice honours, bound to c.
 func clusterKeys(c *api.Config) []key {
+	power := cmp.Or(c.Power, &api.PowerPolicy{}) // it is nil only for listing
 	return slices.Concat([]key{
 		{"ClusterName", parsed(&c.ClusterName, func(text string) (string, error) {
-			return strings.ToLower(text), checkName(text)
+			return strings.ToLower(text), node.CheckName(text)
 		}, format.Null)},
 		{"GresTypes", list(&c.GresTypes)},
 		{"Licenses", parsed(&c.Licenses, parseLicenses, formatLicenses)},
@@ -70,9 +72,26 @@ func clusterKeys(c *api.Config) []key {
 		{"RebootProgram", verbatim(&c.NodePolicy.RebootProgram)},
 		{"ResumeTimeout", patience(&c.NodePolicy.ResumeTimeout, node.DefaultResumeTimeout)},
 		{"ReturnToService", between(&c.NodePolicy.ReturnToService, 0, 2)},
-	},
+		{"MaxNodeCount", value{
+			set:  whole(&c.MaxNodes).set,
+			show: func() string { return formatWhole(cmp.Or(c.MaxNodes, node.MaxNodes)) },
+		}},
+		{"SlurmctldParameters SlurmstepdParameters", controllerParameters(c.Jobs, power)},
+	}, powerKeys(power),
 		jobKeys(c.Jobs), resourceKeys(c.Jobs.Defaults), schedulingKeys(c.Scheduling, c.Jobs),
 		priorityKeys(c.Priority), accountingKeys(c.Accounting), launchKeys(c.Launch), taskKeys(c.Launch), hookKeys(c.Hooks))
+}
+
+func controllerParameters(j *api.JobPolicy, power *api.PowerPolicy) value {
+	return flags([]key{
+		{"enable_expedited_requeue", flag(&j.ExpeditedRequeue)},
+		{"idle_on_node_suspend", flag(&power.IdleOnSuspend)},
+		{"enable_configless", needless("agents get their configuration from the controller")},
+		{"enable_stepmgr", needless("steps are always managed on the job's first node")},
+		{"cloud_dns cloud_reg_addrs", needless("a host is called at the address from which it joined")},
+		{"power_save_interval power_save_min_interval", needless("Sluice acts on events, not at intervals")},
+		{"max_powered_nodes", refused("Sluice has no such setting")},
+	}, unsupported(lacking))
 }
 
 func jobKeys(j *api.JobPolicy) []key {
@@ -90,11 +109,6 @@ func jobKeys(j *api.JobPolicy) []key {
 		{"MailProg", verbatim(&j.MailProgram)},
 		{"MailDomain", verbatim(&j.MailDomain)},
 		{"DependencyParameters", flags([]key{{"kill_invalid_depend", flag(&j.KillInvalidDependents)}}, unsupported(lacking))},
-		{"SlurmctldParameters SlurmstepdParameters", flags([]key{
-			{"enable_expedited_requeue", flag(&j.ExpeditedRequeue)},
-			{"enable_configless", needless("agents get their configuration from the controller")},
-			{"enable_stepmgr", needless("steps are always managed on the job's first node")},
-		}, unsupported(lacking))},
 		{"EnforcePartLimits", oneOf(&j.EnforcePartitionLimits, []option[api.LimitEnforcement]{
 			{"NO 0 false down", api.LimitEnforcement_ENFORCE_NO},
 			{"ANY yes 1 true up", api.LimitEnforcement_ENFORCE_ANY},
@@ -195,6 +209,7 @@ func schedulerParameters(s *api.SchedulingPolicy, j *api.JobPolicy) value {
 		{"bf_reservations", between(&s.Reservations, 1, 10_000)},
 		{"kill_invalid_depend", flag(&j.KillInvalidDependents).unlisted()},
 		{"requeue_delay", requeueDelay(&j.RequeueDelay)},
+		{"requeue_on_resume_failure", needless("a job whose node fails to power up always waits again")},
 		{"max_array_tasks max_script_size max_submit_line_size", refused("Sluice has no such setting")},
 	}, value{set: func(item string) error {
 		for _, prefix := range []string{

@@ -109,6 +109,8 @@ type loader struct {
 	folder string
 	files  []string // those read, in order
 	config *api.Config
+	// globals are the settings that are of no node or partition.
+	globals line
 	// The TopologyPlugin key, which says whether topology.conf is in force.
 	topologyPlugin  pair
 	configOverrides bool
@@ -116,11 +118,14 @@ type loader struct {
 	detected *api.NodeSpec
 }
 
+// overrides reports whether the file changes a configuration that is whole without it.
+func (l *loader) overrides() bool { return l.detected != nil || l.config.Pilots }
+
 func (l *loader) loadCluster(path string) {
 	lines := map[string][]line{}
 	var globals []pair
 	all := l.read(path)
-	if len(all) == 0 && len(l.errs) == 0 && l.detected == nil {
+	if len(all) == 0 && len(l.errs) == 0 && !l.overrides() {
 		l.fail(Position{File: path}, "the file has no settings")
 	}
 	for _, ln := range all {
@@ -133,7 +138,7 @@ func (l *loader) loadCluster(path string) {
 			globals = append(globals, ln...)
 		}
 	}
-	if l.detected != nil {
+	if l.overrides() {
 		l.complete(lines, Position{File: path})
 	}
 	l.loadGlobals(globals)
@@ -141,13 +146,14 @@ func (l *loader) loadCluster(path string) {
 	if len(l.errs) > 0 {
 		return // the rest would only complain of the nodes that failed
 	}
-	if len(l.config.Nodes) == 0 {
+	if len(l.config.Nodes) == 0 && l.config.MaxNodes == 0 && !l.config.Pilots {
 		l.warn(Position{File: path}, "no NodeName line: no job can run")
 	}
 	l.loadDownNodes(lines["downnodes"])
 	l.loadNodeSets(lines["nodeset"])
 	l.loadTopology()
 	l.loadPartitions(lines["partitionname"], Position{File: path})
+	l.finishPower(Position{File: path})
 }
 
 // report gathers warnings and errors. It drops repeats, since a DEFAULT line is applied again for each line that follows it.

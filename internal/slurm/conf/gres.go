@@ -57,7 +57,7 @@ func parseGres(item string) (g *api.Gres, err error) {
 		g.Type = parts[0]
 	}
 	switch {
-	case len(parts) > 1 || checkName(g.Name) != nil || (len(parts) == 1 && checkName(g.Type) != nil):
+	case len(parts) > 1 || node.CheckName(g.Name) != nil || (len(parts) == 1 && node.CheckName(g.Type) != nil):
 		return nil, errors.New("write name[:type][:count]")
 	case g.Name == "gpu" && g.Count > maxDevices:
 		return nil, fmt.Errorf("a node has at most %d GPUs", maxDevices)

@@ -4,12 +4,11 @@ import "os"
 
 // Reasons that several keys share.
 const (
-	lacking      = "Sluice does not support it"
-	noPowerSaver = "Sluice does not power nodes up or down"
-	obsolete     = "it is outdated, in Slurm too"
-	contained    = "jobs are always bound and contained"
-	recorded     = "history and accounts are built in"
-	joined       = "hosts find each other through `sluice init` and `sluice agent --join`"
+	lacking   = "Sluice does not support it"
+	obsolete  = "it is outdated, in Slurm too"
+	contained = "jobs are always bound and contained"
+	recorded  = "history and accounts are built in"
+	joined    = "hosts find each other through `sluice init` and `sluice agent --join`"
 )
 
 // ignoredKeys are the keys of slurm.conf that Sluice knows and does not honour.
@@ -60,9 +59,7 @@ func ignoredKeys() []key {
 			needless(obsolete)},
 
 		// What Sluice lacks.
-		{"SuspendProgram ResumeProgram ResumeFailProgram SuspendTime SuspendTimeout SuspendRate ResumeRate " +
-			"SuspendExcNodes SuspendExcParts SuspendExcStates",
-			unsupported(noPowerSaver, "-1", "INFINITE", "NONE")},
+		{"PowerAction", unsupported("name the programs themselves in SuspendProgram and ResumeProgram")},
 		{
 			"JobCompHost JobCompParams JobCompPass JobCompPassScript JobCompPort JobCompUser",
 			unsupported("Sluice has only jobcomp/filetxt and jobcomp/script, which do not use it"),
@@ -81,7 +78,6 @@ func ignoredKeys() []key {
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
 		{"ScronParameters", unsupported("scrontab is always on, and scancel treats its jobs as any other", "enable")},
 		{"MaxJobId", unsupported("job ids never wrap around")},
-		{"MaxNodeCount", unsupported("Sluice has its own fixed bound")},
 		{"BcastExclude BcastParameters CpuFreqDef " +
 			"CpuFreqGovernors GpuFreqDef InteractiveStepOptions LicenseParameters " +
 			"MetricsType MetricsAuthUsers MetricsParameters NodeFeaturesPlugins PriorityParameters " +

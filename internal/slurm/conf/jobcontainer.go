@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
 const jobContainerFile = "job_container.conf"
@@ -93,11 +94,16 @@ func (l *loader) loadJobContainer() {
 		}
 	}
 	for _, n := range l.config.Nodes {
-		if f := common.overridden(own[n.Name]); f.base != "none" {
-			base := strings.NewReplacer("%n", n.Name, "%h", n.Hostname).Replace(f.base)
-			n.PrivateFolders = &api.PrivateFolders{BasePath: base, Paths: f.dirs}
-		}
+		n.PrivateFolders = node.FoldersFor(n, common.overridden(own[n.Name]).folders())
 	}
+	l.config.DynamicNodeFolders = common.folders()
+}
+
+func (f folderLine) folders() *api.PrivateFolders {
+	if f.base == "none" {
+		return nil
+	}
+	return &api.PrivateFolders{BasePath: f.base, Paths: f.dirs}
 }
 
 func (f folderLine) overridden(by folderLine) folderLine {

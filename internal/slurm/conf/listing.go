@@ -61,18 +61,14 @@ func facts() []option[string] {
 		{"AccountingStorageHost JobCompHost", "localhost"},
 		{"AccountingStoragePort JobCompPort SlurmdPort MaxDBDMsgs EioTimeout GroupUpdateForce PropagatePrioProcess " +
 			"SlurmSchedLogLevel TreeWidth", "0"},
-		{"AcctGatherNodeFreq BatchStartTimeout CompleteWait GroupUpdateTime InactiveLimit SchedulerTimeSlice ResumeTimeout " +
-			"SuspendTimeout", "0 sec"},
+		{"AcctGatherNodeFreq BatchStartTimeout CompleteWait GroupUpdateTime InactiveLimit SchedulerTimeSlice", "0 sec"},
 		{"EpilogMsgTime", "0 usec"},
 		{"ResvOverRun", "0 min"},
-		{"ResumeRate SuspendRate", "0 nodes/min"},
-		{"SuspendTime", "INFINITE"},
 		{"PriorityCalcPeriod", "00:00:00"},
 		{"MessageTimeout", "10 sec"},
 		{"JobAcctGatherFrequency", "3"}, // the longest pause between two rounds of a keeper,
 		{"MaxTasksPerNode", "512"},
 		{"MaxStepCount", "10000000"},
-		{"MaxNodeCount", formatWhole(uint32(maxNodes))},
 		{"SrunPortRange", "0-0"},
 		{"HealthCheckNodeState", "ANY"},
 		{"CpuFreqDef", "Unknown"},
@@ -89,10 +85,10 @@ func facts() []option[string] {
 			"JobCompParams JobCompPass JobCompUser LicenseParameters MCSPlugin MCSParameters " +
 			"MetricsAuthUsers MetricsParameters MetricsType MpiParams NodeFeaturesPlugins PluginDir PlugStackConfig " +
 			"PrEpParameters PrEpPlugins PriorityParameters PrioritySiteFactorParameters PrioritySiteFactorPlugin " +
-			"ReconfigFlags ResumeFailProgram ResumeProgram ResvEpilog ResvProlog ScronParameters SlurmctldAddr " +
+			"ReconfigFlags ResvEpilog ResvProlog ScronParameters SlurmctldAddr " +
 			"SlurmctldHttpAuthParameters SlurmctldPidFile SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug " +
 			"SlurmctldTimeout SlurmdHttpAuthParameters SlurmdParameters SlurmdPidFile SlurmdSyslogDebug SlurmSchedLogFile " +
-			"SrunEpilog SrunProlog SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SwitchParameters SwitchType " +
+			"SrunEpilog SrunProlog SwitchParameters SwitchType " +
 			"TaskPluginParam TCPTimeout TLSParameters TopologyParam UnkillableStepProgram UrlParserType X11Parameters", null},
 	}
 }

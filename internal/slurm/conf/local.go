@@ -13,7 +13,7 @@ import (
 // machine, named after its host. The caller sets the owner.
 func Personal(machine *api.Machine, hostname string) *api.Config {
 	name, _, _ := strings.Cut(hostname, ".")
-	if checkName(name) != nil {
+	if node.CheckName(name) != nil {
 		name = "localhost"
 	}
 	spec := &api.NodeSpec{
@@ -63,14 +63,10 @@ const loopback = "127.0.0.1"
 func Emulate(c *api.Config) {
 	c.Mode = api.Mode_EMULATED
 	for _, n := range c.Nodes {
-		n.Address, n.Hostname = loopback, n.Name
-		n.DetectCpus, n.DetectMemory, n.DetectGpus = false, false, false
-		n.Unchecked, n.PrivateFolders = true, emulateFolders(n.PrivateFolders)
-		for _, g := range n.Gres {
-			for _, d := range g.Devices {
-				d.File, d.MoreFiles = "", nil
-			}
-		}
+		emulateNode(n)
+	}
+	if p := c.Power; p != nil {
+		p.SuspendProgram, p.ResumeProgram, p.ResumeFailProgram = "", "", ""
 	}
 	for _, p := range c.Partitions {
 		p.AllocNodes = "" // every job is submitted from this host
@@ -84,4 +80,15 @@ func Emulate(c *api.Config) {
 	emulateHooks(c)
 	c.NodePolicy.ReturnToService = 2
 	listSettings(c)
+}
+
+func emulateNode(n *api.NodeSpec) {
+	n.Address, n.Hostname = loopback, n.Name
+	n.DetectCpus, n.DetectMemory, n.DetectGpus = false, false, false
+	n.Unchecked, n.PrivateFolders = true, emulateFolders(n.PrivateFolders)
+	for _, g := range n.Gres {
+		for _, d := range g.Devices {
+			d.File, d.MoreFiles = "", nil
+		}
+	}
 }

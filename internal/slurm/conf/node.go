@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"google.golang.org/protobuf/proto"
 
@@ -17,21 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
-const (
-	maxNodes = 1 << 17
-	maxCPUs  = bitset.Limit - 1
-)
-
-// checkName refuses a name that a user could not type in a host list or an option, such as one with a comma.
-func checkName(name string) error {
-	odd := func(r rune) bool {
-		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.+@", r)
-	}
-	if name == "" || len(name) > hostlist.MaxNameLength || strings.ContainsFunc(name, odd) || strings.Trim(name, ".") == "" {
-		return fmt.Errorf("%+.40q is not a name: use letters, digits and - _ . + @", name)
-	}
-	return nil
-}
+const maxCPUs = bitset.Limit - 1
 
 // cpuCounts are a node's numbers as written; zero is not given.
 type cpuCounts struct {
@@ -59,6 +44,7 @@ func nodeKeys(n *api.NodeSpec, c *cpuCounts) []key {
 		{"CpuSpecList", parsed((*bitset.Set)(&n.ReservedCpus), bitset.Parse, bitset.Set.String)},
 		{"RestrictedCoresPerGPU", unsupported("use a partition's MaxCPUsPerSocket to keep cores for the jobs of GPUs", "0")},
 		{"CpuBind", cpuBinding(&n.CpuBind)},
+		{"SuspendTime", suspendTime(&n.SuspendTime, "NONE")},
 		{"Parameters Topology Comment Extra", unsupported(lacking, "none")},
 	}
 }
@@ -71,10 +57,7 @@ func stateKeys(n *api.NodeSpec) []key {
 			err := oneOf(&state, []option[string]{
 				{"UNKNOWN IDLE UP", ""}, {"DOWN FUTURE", "down"}, {"DRAIN DRAINED FAIL FAILING", "drain"}, {"CLOUD", "cloud"},
 			}).set(text)
-			n.Down, n.Drain = state == "down", state == "drain"
-			if state == "cloud" {
-				return &noEffect{part: text, why: noPowerSaver}
-			}
+			n.Down, n.Drain, n.Cloud = state == "down", state == "drain", state == "cloud"
 			return err
 		}}},
 	}
@@ -159,8 +142,8 @@ func (l *loader) nodesOf(ln, inherited line) ([]*api.NodeSpec, error) {
 		return nil, err
 	case len(names) == 0:
 		return nil, errors.New("no name is given")
-	case len(l.config.Nodes)+len(names) > maxNodes:
-		return nil, fmt.Errorf("a cluster has at most %d nodes", maxNodes)
+	case len(l.config.Nodes)+len(names) > node.MaxNodes:
+		return nil, fmt.Errorf("a cluster has at most %d nodes", node.MaxNodes)
 	}
 	hostnames, err := oneEach("NodeHostname", model.Hostname, names)
 	if err != nil {
@@ -172,7 +155,7 @@ func (l *loader) nodesOf(ln, inherited line) ([]*api.NodeSpec, error) {
 	}
 	nodes := make([]*api.NodeSpec, len(names))
 	for i, name := range names {
-		if err := checkName(name); err != nil {
+		if err := node.CheckName(name); err != nil {
 			return nil, err
 		}
 		nodes[i] = proto.CloneOf(model)
@@ -272,6 +255,44 @@ func nodeList(c *api.Config, field *string) value {
 	}, format.Null)
 }
 
+// partitionNodes is nodeList for a partition, which by ALL or a set's feature also takes the dynamic nodes that are to come.
+func partitionNodes(c *api.Config, p *api.Partition) value {
+	list := nodeList(c, &p.Nodes)
+	return value{show: list.show, set: func(text string) error {
+		words, _ := hostlist.Expand(text) // list refuses a bad one
+		p.AllDynamicNodes, p.DynamicFeatures = hasFold(words, "ALL") && findNode(c.Nodes, "ALL") == nil, nil
+		for _, set := range c.NodeSets {
+			if set.Feature != "" && slices.Contains(words, set.Name) {
+				p.DynamicFeatures = append(p.DynamicFeatures, set.Feature)
+			}
+		}
+		return list.set(text)
+	}}
+}
+
+// NewNodes reads the settings of `scontrol create NodeName=`, which are those of a line of slurm.conf.
+func NewNodes(c *api.Config, names string, settings []*api.Setting) (nodes []*api.NodeSpec, notes []string, err error) {
+	l, ln := &loader{config: &api.Config{}}, line{{key: "NodeName", value: names}}
+	for _, s := range settings {
+		ln = append(ln, pair{key: s.Key, value: s.Value})
+	}
+	if strings.EqualFold(names, "DEFAULT") {
+		return nil, nil, errors.New("a node cannot be named DEFAULT")
+	}
+	l.configOverrides = slices.ContainsFunc(c.Nodes, (*api.NodeSpec).GetUnchecked)
+	l.loadNodes([]line{ln})
+	for _, n := range l.config.Nodes {
+		if slices.ContainsFunc(c.NodeSets, func(set *api.NodeSet) bool { return set.Name == n.Name }) {
+			l.fail(Position{}, "%s already names a set of nodes", n.Name)
+		}
+		if n.PrivateFolders = node.FoldersFor(n, c.DynamicNodeFolders); c.Mode == api.Mode_EMULATED {
+			emulateNode(n)
+		}
+	}
+	notes, err = l.outcome()
+	return l.config.Nodes, notes, err
+}
+
 func (l *loader) loadDownNodes(lines []line) {
 	for _, ln := range lines {
 		state := &api.NodeSpec{Down: true, Reason: "Set in slurm.conf"}
@@ -288,15 +309,16 @@ func (l *loader) loadDownNodes(lines []line) {
 func (l *loader) loadNodeSets(lines []line) {
 	for _, ln := range lines {
 		set, feature := &api.NodeSet{Name: ln[0].value}, ""
-		l.record(ln[0], checkName(set.Name))
+		l.record(ln[0], node.CheckName(set.Name))
 		if _, err := resolveNodes(l.config, set.Name); err == nil {
 			l.fail(ln[0].at, "NodeSet: %s already names a node or a set", set.Name)
 		}
 		l.apply([]key{{"Nodes", nodeList(l.config, &set.Nodes)}, {"Feature Features", verbatim(&feature)}}, ln[1:])
 		featured := nodeNames(l.config.Nodes, func(n *api.NodeSpec) bool { return slices.Contains(n.Features, feature) })
-		if feature != "" && len(featured) == 0 {
+		if feature != "" && len(featured) == 0 && l.config.MaxNodes == 0 { // MaxNodeCount shows that some are to come
 			l.warn(ln[0].at, "NodeSet %s: no node has the feature %s", set.Name, feature)
 		}
+		set.Feature = feature
 		l.record(ln[0], nodeList(l.config, &set.Nodes).set(set.Nodes+","+hostlist.Fold(featured)))
 		l.config.NodeSets = append(l.config.NodeSets, set)
 	}

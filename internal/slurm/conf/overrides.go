@@ -68,7 +68,7 @@ func (l *loader) complete(lines map[string][]line, file Position) {
 		return ln
 	}
 	named := func(ln line) bool { return !strings.EqualFold(ln[0].value, "DEFAULT") }
-	if !slices.ContainsFunc(lines["nodename"], named) {
+	if l.detected != nil && !slices.ContainsFunc(lines["nodename"], named) {
 		lines["nodename"] = append(lines["nodename"], made("NodeName="+l.detected.Name))
 	}
 	partitions := append([]line{made("PartitionName=DEFAULT Nodes=ALL")}, lines["partitionname"]...)

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/base/units"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -18,7 +19,7 @@ var ErrNoNode = errors.New("no NodeName or NodeSet line defines")
 
 // NewPartition returns a partition of c with no nodes and every default.
 func NewPartition(c *api.Config, name string) (*api.Partition, error) {
-	err := checkName(name)
+	err := node.CheckName(name)
 	if strings.EqualFold(name, "DEFAULT") {
 		err = errors.New("a partition cannot be named DEFAULT")
 	}
@@ -41,7 +42,7 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 		p.Defaults = &api.ResourceDefaults{}
 	}
 	return append(resourceKeys(p.Defaults), []key{
-		{"Nodes", nodeList(c, &p.Nodes)},
+		{"Nodes", partitionNodes(c, p)},
 		{"Default", yesNo(&p.Default)},
 		{"Alternate", verbatim(&p.Alternate)},
 		{"JobDefaults", value{set: func(text string) error { return setJobDefaults(p.Defaults, text) }}},
@@ -86,7 +87,10 @@ func partitionKeys(c *api.Config, p *api.Partition) []key {
 		}, format.Null)},
 		{"MaxCPUsPerSocket", maximum(&p.MaxCpusPerSocket)},
 		{"ExclusiveTopo", yesNo(&p.ExclusiveTopo)},
-		{"SuspendTime SuspendTimeout ResumeTimeout PowerDownOnIdle", unsupported(noPowerSaver, "-1", "INFINITE", "no")},
+		{"SuspendTime", powerTime(&p.Power, func(t *api.PowerTimes) value { return suspendTime(&t.SuspendTime, "GLOBAL") })},
+		{"SuspendTimeout", powerTime(&p.Power, func(t *api.PowerTimes) value { return timeout(&t.SuspendTimeout, false) })},
+		{"ResumeTimeout", powerTime(&p.Power, func(t *api.PowerTimes) value { return timeout(&t.ResumeTimeout, true) })},
+		{"PowerDownOnIdle", yesNo(&p.PowerDownOnIdle)},
 		{"CpuBind", cpuBinding(&p.CpuBind)},
 		{"SelectTypeParameters", unsupported(lacking, "none")},
 	}...)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
 // These bound a torus, because the memory needed to place jobs on one grows with the square of its size.
@@ -123,7 +124,7 @@ func (b *topologyBuilder) define(at Position, name, list string, shared bool) []
 	if err == nil && len(b.partOf)+len(nodes) > hostlist.MaxHosts {
 		err = hostlist.ErrTooMany
 	}
-	if err = errors.Join(err, checkName(name)); err != nil {
+	if err = errors.Join(err, node.CheckName(name)); err != nil {
 		b.fail(at, "%v", err)
 		return nil
 	}

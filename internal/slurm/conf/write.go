@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,8 +22,10 @@ func Write(c *api.Config, nodes []*api.NodeSpec, controllers []string) string {
 	lines = append(append(lines, globalWords(c, nodes)...), "")
 	lines = append(lines, nodeLines(c, nodes)...)
 	for _, set := range c.NodeSets {
-		if set.Nodes != "" {
-			lines = append(lines, "NodeSet="+set.Name+" Nodes="+set.Nodes)
+		members := format.Either(set.Nodes == "", "", " Nodes="+set.Nodes) +
+			format.Either(set.Feature == "", "", " Feature="+set.Feature)
+		if members != "" {
+			lines = append(lines, "NodeSet="+set.Name+members)
 		}
 	}
 	lines = append(lines, "")
@@ -58,7 +61,7 @@ func words(table func() []key, valueOf func(name string) string, always ...strin
 // asWritten undoes what a value's show adds for the reader.
 func asWritten(shown string) string {
 	number, unit, _ := strings.Cut(shown, " ")
-	if _, err := parseWhole(number); err == nil && slices.Contains([]string{"sec", "min", "percent"}, unit) {
+	if _, err := parseWhole(number); err == nil && slices.Contains([]string{"sec", "min", "percent", "nodes/min"}, unit) {
 		return number
 	}
 	return format.Either(shown == null, "", shown)
@@ -81,6 +84,7 @@ func globalWords(c *api.Config, nodes []*api.NodeSpec) []string {
 		return ""
 	}
 	scratch := defaults()
+	scratch.Power = &api.PowerPolicy{}
 	// Slurm's defaults for these are not Sluice's.
 	written := words(func() []key { return clusterKeys(scratch) }, setting, "ClusterName", "ReturnToService", "MaxJobCount",
 		"MaxArraySize", "SelectType", "PrologEpilogTimeout")
@@ -140,5 +144,19 @@ func partitionLine(c *api.Config, nodes []*api.NodeSpec, p *api.Partition) strin
 		return format.Either(name == "Priority", "", shown(name)) // that is two other keys in one
 	})
 	return strings.TrimSpace(fmt.Sprintf("PartitionName=%s Nodes=%s %s",
-		p.Name, format.Either(p.Nodes == "", `""`, p.Nodes), strings.Join(rest, " ")))
+		p.Name, writtenNodes(c, p), strings.Join(rest, " ")))
+}
+
+// writtenNodes names a partition's nodes so that it also takes the same dynamic ones.
+func writtenNodes(c *api.Config, p *api.Partition) string {
+	if p.AllDynamicNodes {
+		return "ALL"
+	}
+	list := p.Nodes
+	for _, feature := range p.DynamicFeatures {
+		if i := slices.IndexFunc(c.NodeSets, func(set *api.NodeSet) bool { return set.Feature == feature }); i >= 0 {
+			list += "," + c.NodeSets[i].Name
+		}
+	}
+	return cmp.Or(strings.TrimPrefix(list, ","), `""`)
 }

@@ -37,6 +37,8 @@ var states = []struct {
 	{"fail", api.NodeAction_NODE_DRAIN}, {"down", api.NodeAction_NODE_DOWN}, {"res|ume", api.NodeAction_NODE_RESUME},
 	{"idle", api.NodeAction_NODE_IDLE}, {"und|rain", api.NodeAction_NODE_UNDRAIN},
 	{"cancel_reboot", api.NodeAction_NODE_CANCEL_REBOOT},
+	{"power_u|p", api.NodeAction_NODE_POWER_UP}, {"power_d|own", api.NodeAction_NODE_POWER_DOWN},
+	{"power_down_asap", api.NodeAction_NODE_POWER_DOWN_ASAP}, {"power_down_force", api.NodeAction_NODE_POWER_DOWN_FORCE},
 }
 
 func set(request *api.UpdateNodesRequest, word string) error {
@@ -51,7 +53,8 @@ func set(request *api.UpdateNodesRequest, word string) error {
 				return nil
 			}
 		}
-		return keyvalue.InvalidInput(word, "Valid states are: CANCEL_REBOOT DOWN DRAIN FAIL IDLE RESUME UNDRAIN")
+		return keyvalue.InvalidInput(word, "Valid states are: CANCEL_REBOOT DOWN DRAIN FAIL IDLE "+
+			"POWER_DOWN POWER_DOWN_ASAP POWER_DOWN_FORCE POWER_UP RESUME UNDRAIN")
 	case keyvalue.Spells(key, "r|eason"):
 		request.Reason = strings.Trim(value, `"`)
 	case keyvalue.Spells(key, "c|omment"):
@@ -61,6 +64,14 @@ func set(request *api.UpdateNodesRequest, word string) error {
 			return fault.Hintf(fault.InvalidFeature, "all of a node's features are active, so the two lists must be the same")
 		}
 		request.Features = &value
+	case keyvalue.Spells(key, "nodea|ddr"):
+		request.Addresses = value
+	case keyvalue.Spells(key, "nodeh|ostname"):
+		request.Hostnames = value
+	case keyvalue.Spells(key, "instancei|d"):
+		request.InstanceIds = value
+	case keyvalue.Spells(key, "instancet|ype"):
+		request.InstanceTypes = value
 	case keyvalue.Spells(key, "w|eight"):
 		weight, err := strconv.ParseUint(value, 10, 32)
 		if err != nil {

@@ -67,7 +67,7 @@ func (p *Part) Environment() ([]string, error) {
 	// The kernel lets a process have entries that are not NAME=value.
 	environment := slices.DeleteFunc(slices.Clone(inherited), func(entry string) bool { return !jobspec.IsVariable(entry) })
 	if _, inside := p.request.variables["SLURM_JOB_ID"]; inside && p.JobID == 0 {
-		environment = slices.DeleteFunc(environment, ofAllocation)
+		environment = slices.DeleteFunc(environment, OfAllocation)
 	}
 	if !p.export.all || p.exportFile != "" && p.From("export") == Unset {
 		environment = slices.DeleteFunc(environment, func(entry string) bool {
@@ -160,7 +160,7 @@ var allocationPrefixes = []string{
 	"SLURM_CONTAINER", "SLURM_OOM_KILL_STEP", "PMI_", "PMIX_RANK=", "PMIX_NAMESPACE=", "PMIX_SERVER_", "PMIX_HOSTNAME=",
 }
 
-// ofAllocation reports whether a NAME=value entry belongs to the job that the command runs in.
-func ofAllocation(entry string) bool {
+// OfAllocation reports whether a NAME=value entry belongs to the job that the command runs in.
+func OfAllocation(entry string) bool {
 	return slices.ContainsFunc(allocationPrefixes, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
 }

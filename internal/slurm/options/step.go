@@ -185,7 +185,7 @@ func (r *Request) inAnotherJob() bool {
 // lookup reads an input variable as it applies to one part of the job that the command runs in.
 func (r *Request) lookup(name string, group int) (string, bool) {
 	value, found := r.variables[name]
-	if r.tool != Srun || !ofAllocation(name+"=") || name == "SLURM_JOB_ID" || name == "SLURM_JOBID" {
+	if r.tool != Srun || !OfAllocation(name+"=") || name == "SLURM_JOB_ID" || name == "SLURM_JOBID" {
 		return value, found
 	}
 	if own, ok := r.variables[name+"_HET_GROUP_"+strconv.Itoa(group)]; ok {

@@ -243,6 +243,7 @@ func (j Job) encodeProgress(e *slurmjson.Encoder) {
 // EncodeState writes j's state, and the flags that qualify it.
 func (j Job) EncodeState(e *slurmjson.Encoder, key string) {
 	e.Flags(key, job.StateName(j.State), format.Either(j.Completing, job.StateName(api.JobState_COMPLETING), ""),
+		format.Either(j.Configuring, job.StateName(api.JobState_CONFIGURING), ""),
 		format.Either(job.Listed(j.Job) == api.JobState_STOPPED, job.StateName(api.JobState_STOPPED), ""))
 }
 

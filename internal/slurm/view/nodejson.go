@@ -60,11 +60,12 @@ func (c *Cluster) NodeJSON(n *Node) slurmjson.Object {
 		"reason_changed_at":       slurmjson.Set(n.ReasonTime),
 		"boot_time":               slurmjson.Set(machine.GetBootTime()),
 		"slurmd_start_time":       slurmjson.Set(n.HostRecord.GetKeeperStart()),
+		"instance_id":             n.Instance.GetId(),
+		"instance_type":           n.Instance.GetType(),
 		"last_busy":               slurmjson.Set(n.LastBusy),
 	}
 	slurmjson.Fill(o, 0, "cpu_binding port")
-	return slurmjson.Fill(o, "",
-		"burstbuffer_network_address cluster_name extra gpu_spec instance_id instance_type mcs_label owner topology")
+	return slurmjson.Fill(o, "", "burstbuffer_network_address cluster_name extra gpu_spec mcs_label owner topology")
 }
 
 // PartitionJSON describes a partition.

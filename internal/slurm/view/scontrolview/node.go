@@ -2,6 +2,7 @@ package scontrolview
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -53,7 +54,10 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 	r.add("BootTime=%s SlurmdStartTime=%s",
 		format.Either(started == 0, "None", times.Format(machine.GetBootTime())),
 		format.Either(started == 0, "None", times.Format(started)))
-	r.add("LastBusyTime=%s ResumeAfterTime=None SuspendTime=INFINITE", times.Format(cmp.Or(n.LastBusy, started)))
+	r.add("LastBusyTime=%s ResumeAfterTime=None SuspendTime=%s", times.Format(cmp.Or(n.LastBusy, started)), suspendTime(c, n))
+	if pilot := n.Dynamic.GetPilot(); pilot != nil {
+		r.add("Pilot=%s PilotEndTime=%s", pilot.Id, format.Either(pilot.Until == 0, "None", times.Format(pilot.Until)))
+	}
 	r.add("CfgTRES=%s", c.Tres([]*view.Node{n}, nil))
 	r.add("AllocTRES=%s", c.TresUsed(n))
 	r.add("CurrentWatts=0 AveWatts=0")
@@ -61,8 +65,18 @@ func Node(c *view.Cluster, n *view.Node, times units.TimeFormat, details bool) (
 		r.add("Reason=%s [%s@%s]", n.Reason, cmp.Or(n.ReasonUser, "root"), times.Format(n.ReasonTime))
 	}
 	r.addIf("Comment", n.Comment)
+	r.addIf("InstanceId", n.Instance.GetId())
+	r.addIf("InstanceType", n.Instance.GetType())
 	r.addIf("ReservationName", n.Use.Reservation)
 	return r
+}
+
+func suspendTime(c *view.Cluster, n *view.Node) string {
+	partitions := slices.DeleteFunc(slices.Clone(c.Config.Partitions), func(p *api.Partition) bool {
+		return p.Power == nil || !slices.Contains(n.Partitions, p.Name)
+	})
+	seconds := node.PowerTimes(c.Config, n.Spec, partitions).SuspendTime
+	return format.Either(seconds < 0, "INFINITE", format.Int(seconds))
 }
 
 // Partition describes a partition.
@@ -94,6 +108,13 @@ func Partition(c *view.Cluster, p *view.Partition) (r Record) {
 		memoryLimit("Max", d.GetMaxMemoryPerCpuMib(), d.GetMaxMemoryPerNodeMib()))
 	r.add("TRES=%s", format.Null(tres.String()))
 	r.addIf("TRESBillingWeights", format.Join(p.BillingWeights, (*api.Weight).GetText))
+	if node.SavesPower(c.Config) {
+		own := func(seconds int64) string {
+			return format.Either(seconds < 0, "INFINITE", format.IntOr(seconds, "GLOBAL"))
+		}
+		r.add("ResumeTimeout=%s SuspendTimeout=%s SuspendTime=%s PowerDownOnIdle=%s", own(p.Power.GetResumeTimeout()),
+			own(p.Power.GetSuspendTimeout()), own(p.Power.GetSuspendTime()), format.YesNo(p.PowerDownOnIdle))
+	}
 	return r
 }
 

@@ -29,9 +29,15 @@ var stateTests = []struct {
 	{"reboot_requested reboot boot", func(s node.State) bool { return s.Has(node.RebootRequested) }},
 	{"reboot_issued reboot^ boot^", func(s node.State) bool { return s.Has(node.RebootIssued) }},
 	{"transit", func(s node.State) bool { return s.Has(node.Transit) }},
+	{"cloud", func(s node.State) bool { return s.Has(node.Cloud) }},
+	{"dynamic_norm dynamic", func(s node.State) bool { return s.Has(node.Dynamic) }},
+	{"power_down", func(s node.State) bool { return s.Has(node.PowerDownRequested) }},
+	{"power_up", func(s node.State) bool { return s.Has(node.PowerUpRequested) }},
+	{"powered_down", func(s node.State) bool { return s.Has(node.PoweredDown) }},
+	{"powering_down", func(s node.State) bool { return s.Has(node.PoweringDown) }},
+	{"powering_up", func(s node.State) bool { return s.Has(node.PoweringUp) }},
 	{"all", func(node.State) bool { return true }},
-	{"blocked cloud error fail failing future futr inval planned plnd", nil},
-	{"power_down power_up powered_down powering_down powering_up", nil},
+	{"blocked error fail failing future futr inval planned plnd", nil},
 }
 
 // StateNames lists the states that --states takes.

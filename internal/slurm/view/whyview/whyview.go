@@ -56,6 +56,9 @@ func (w *Writer) Explain(e *api.Explanation) {
 	case j.State == api.JobState_PENDING:
 		w.linef("%s waits (%s)%s.", name, j.Reason, clause(view.Cause(j)))
 		w.details(e)
+	case j.Configuring:
+		w.linef("%s has %s, and has waited for %s for nodes to power up.",
+			name, j.Allocation.Nodes, units.Compact(job.Elapsed(j, w.now)))
 	case job.AwaitsNodes(j):
 		w.linef("%s is running on %s, and waits ahead of the queue to replace %s%s.",
 			name, j.Allocation.Nodes, job.VacantNodes(j.Allocation), clause(j.Cause))

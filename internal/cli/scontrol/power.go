@@ -23,3 +23,14 @@ func (s *session) cancelReboot(ctx context.Context, words []string) error {
 	}
 	return s.updateNodes(ctx, words[0], []string{"State=CANCEL_REBOOT"})
 }
+
+func (s *session) power(ctx context.Context, words []string) error {
+	request, err := nodeedit.ParsePower(words)
+	if err != nil {
+		return s.reportSyntax(err)
+	}
+	if _, err := s.cluster.Sluice().UpdateNodes(ctx, request); err != nil {
+		return s.Report("scontrol_power_nodes error: ", err)
+	}
+	return nil
+}
