@@ -11,6 +11,7 @@ const powerScripts = `
 cat >resume <<END
 #!/bin/bash
 cd $PWD; PATH=$PATH
+cp \$SLURM_RESUME_FILE resume.json
 for node in \$(scontrol show hostnames \$1); do
 	echo \$node >>resumed
 	[ -e \$node.broken ] || (while [ -e \$node.slow ]; do sleep 0.1; done; . ./\$node.on) >>\$node.out 2>&1 &
@@ -90,4 +91,30 @@ func TestPowerSaving(t *testing.T) {
 	c.awaitStates("idle idle~ idle")
 	c.c[0].run("scontrol power down n3")
 	c.awaitStates("idle idle~ idle~")
+}
+
+// A cloud's machine is new at each boot, and has only the token in its image.
+func TestCloudNodes(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, 0)
+	admin, cloud := c.c[0], c.boot("cloud1")
+	c.n = append(c.n, cloud)
+	admin.run(`(umask 077; sluice token --rejoin --roles compute --hosts 'cloud[1-2]' >token)
+		echo 'NodeName=cloud[1-2] CPUs=2 RealMemory=500 State=CLOUD Features=rented
+		PartitionName=burst Nodes=cloud[1-2] PowerDownOnIdle=YES' >>"$SLUICE_HOME/slurm.conf"`)
+	c.savePower("SuspendTimeout=1 ResumeTimeout=60")
+	c.Run(`sed -i "s|$| --join $1 --token-file $PWD/token|" cloud1.on
+		sed -i '1i scontrol update NodeName=cloud1 InstanceId=i-7' cloud1.on
+		echo "rm -r $2" >>cloud1.off`, admin.address, cloud.home)
+
+	for range 2 {
+		c.login.await("idle~ idle~", "sinfo -hN -p burst -o %t | xargs")
+		const job = `sh -c 'echo $(hostname) $(scontrol show node cloud1 | grep -o "InstanceId=[^ ]*")'`
+		if got := c.login.runAs(alice, "srun -Q -p burst -C rented "+job); got != "cloud1 InstanceId=i-7" {
+			t.Fatalf("the job printed %q", got)
+		}
+		c.login.expect("", `grep '"features":"rented".*"nodes_resume":"cloud1"' resume.json >/dev/null`)
+	}
+	c.login.await("cloud1 cloud1", "xargs <suspended")
+	c.login.expect("cloud1 cloud1", "xargs <resumed")
 }

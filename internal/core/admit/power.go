@@ -124,7 +124,7 @@ func (b *batch) wake(n *storepb.Node, cfg *api.Config) {
 	if node.Powered(n.Power) || n.Power.State == api.PowerState_POWERING_DOWN {
 		return
 	}
-	n.Power, n.LastBusy = power.Record(n.Power, api.PowerState_POWERED_UP, b.now), b.now
+	n.Power = power.Record(n.Power, api.PowerState_POWERED_UP, b.now)
 	if n.Reason == node.ResumeFailed && cfg.NodePolicy.GetReturnToService() == 2 {
 		n.Down = false
 	}
@@ -135,7 +135,7 @@ func (b *batch) wake(n *storepb.Node, cfg *api.Config) {
 func (b *batch) followPolicy(n *storepb.Node, spec *api.NodeSpec, cfg *api.Config) {
 	switch saves := node.SavesPower(cfg); {
 	case saves && spec.Cloud && n.Host == "":
-		n.Host, n.Power = expectedHost(spec), &api.Power{State: api.PowerState_POWERED_DOWN}
+		n.Host, n.Power, n.LastBusy = expectedHost(spec), &api.Power{State: api.PowerState_POWERED_DOWN}, b.now
 	case saves:
 	case node.Powered(n.Power):
 		n.Power = nil

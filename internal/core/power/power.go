@@ -106,7 +106,7 @@ func (p *Policy) hasIdled(n Node, r rule, due *Due, now int64) bool {
 	switch {
 	case n.Reboot != nil:
 		return false
-	case r.downOnIdle && n.IdleSince > woke:
+	case r.downOnIdle && n.IdleSince >= woke: // it has had a job since, perhaps within the same second
 		return true
 	case r.SuspendTime < 0, r.excluded, p.excludesState(n):
 		return false

@@ -18,6 +18,9 @@ func (w *world) account(change state.Change, effects *state.Effects) {
 	if old == nil {
 		w.checkNewID(j.Id)
 	}
+	if old.GetConfiguring() && j.State == api.JobState_PENDING {
+		w.takenBack[j.Id] = true
+	}
 	if was := old != nil && job.Ended(old); job.Ended(j) && !was {
 		w.accepted[job.Family(j)] -= job.Count(j)
 		if !slices.ContainsFunc(effects.Ended, func(run state.EndedRun) bool { return run.Job.Id == j.Id }) {

@@ -79,7 +79,8 @@ func (w *world) endReservations() {
 func (w *world) cancelStranded() {
 	for j := range w.LiveJobs() {
 		name := j.Queueing.Reservation
-		if stranded := strings.HasPrefix(name, "keeps") || name != "" && j.Run > 0; stranded && j.State == api.JobState_PENDING {
+		stranded := strings.HasPrefix(name, "keeps") || name != "" && (j.Run > 0 || w.takenBack[j.Id])
+		if stranded && j.State == api.JobState_PENDING {
 			ref := job.Label(j)
 			if j.Component != nil {
 				ref = fmt.Sprint(j.Component.LeaderId)

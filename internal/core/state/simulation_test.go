@@ -65,6 +65,8 @@ type world struct {
 	ids      []uint32
 	usedIDs  map[uint32]bool
 	requests int
+	// takenBack has the jobs that were configuring, and then waited again.
+	takenBack map[uint32]bool
 	// outcomes and lastRuns stand in for history.
 	outcomes admit.Outcomes
 	lastRuns map[uint32]admit.PastRun
@@ -78,7 +80,7 @@ func newWorld(t fataler, seed uint64) *world {
 	w := &world{
 		cluster: blankCluster(t), random: rand.New(rand.NewPCG(seed, 0)), replica: state.New(), backfill: seed%4 != 0,
 		accepted: map[uint32]int{}, launched: map[string]bool{}, usedIDs: map[uint32]bool{}, limits: limits{},
-		outcomes: admit.Outcomes{}, lastRuns: map[uint32]admit.PastRun{},
+		outcomes: admit.Outcomes{}, lastRuns: map[uint32]admit.PastRun{}, takenBack: map[uint32]bool{},
 	}
 	if seed%3 == 0 {
 		w.preemptMode = new(pick(w, api.PreemptMode_PREEMPT_REQUEUE, api.PreemptMode_PREEMPT_CANCEL,
