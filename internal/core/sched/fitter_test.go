@@ -126,7 +126,7 @@ func TestPickNodesHeedsEveryOccurrence(t *testing.T) {
 	}}
 	for recurrence, want := range map[api.Recurrence]string{api.Recurrence_ONCE: "n1", api.Recurrence_HOURLY: "n3"} {
 		r := &api.Reservation{Name: "r", Partition: "main", Start: beginning, End: beginning + minute, Recurrence: recurrence}
-		if got, err := NewPicker(cfg, nodes, others, running).pickNodes(r, 1); got != want {
+		if got, err := NewPicker(cfg, nodes, others, running).pickNodes(r, 1, false); got != want {
 			t.Errorf("%v: got %q, %v; want %s", recurrence, got, err, want)
 		}
 	}

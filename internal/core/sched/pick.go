@@ -58,19 +58,24 @@ func (p *Picker) Pick(r *api.Reservation, wanted reservation.Wanted) (nodes stri
 	if wanted.Partial() {
 		return p.pickShares(r, wanted)
 	}
-	nodes, err = p.pickNodes(r, wanted.Nodes)
+	nodes, err = p.pickNodes(r, wanted.Nodes, wanted.Keep)
 	return nodes, nil, err
 }
 
 // pickNodes chooses count nodes of r's partition, or more if its features count more. It prefers those that r has already,
 // and then those that the running jobs leave soonest. Those that another reservation has during any occurrence of r come
 // last, and only if r may overlap.
-func (p *Picker) pickNodes(r *api.Reservation, count int) (string, error) {
+func (p *Picker) pickNodes(r *api.Reservation, count int, keep bool) (string, error) {
 	suitable, quotas, err := p.reservable(r)
 	if err != nil {
 		return "", err
 	}
 	had, taken := p.setOf(r.Nodes), p.reservedDuring(r)
+	for i := range had.All() {
+		if keep && node.InService(p.nodes[i]) {
+			suitable.Add(i)
+		}
+	}
 	if !r.Overlap && !r.Maintenance {
 		suitable = suitable.Minus(taken.Minus(had))
 	}

@@ -15,6 +15,8 @@ type Wanted struct {
 	Nodes               int
 	Cores, CoresPerNode int
 	Gres                []WantedGres
+	// Keep lets it keep the nodes that it has, even those outside the partition that it takes more from.
+	Keep bool
 }
 
 // WantedGres is so many devices, in all or on each node. With no Type, any will do.

@@ -40,8 +40,10 @@ func (d *Draft) ChooseHoldings(cfg *api.Config, pick Pick) (err error) {
 		}
 		named := d.Partition
 		d.Partition, d.SpecificNodes = partition.Name, d.SpecificNodes && d.wanted.Partial()
+		growsOrShrinks := d.former.SpecificNodes && !d.former.PartitionNodes && !d.Replace && !d.ReplaceDown
+		d.wanted.Keep = growsOrShrinks && named == d.former.Partition && d.Features == d.former.Features
 		d.Nodes, d.Shares, err = pick(d.Reservation, d.wanted)
-		if d.former.SpecificNodes && !d.former.PartitionNodes && !d.Replace && !d.ReplaceDown { // it only grows or shrinks
+		if growsOrShrinks {
 			d.SpecificNodes = true
 			if had, _ := hostlist.Count(d.former.Nodes); d.wanted.Nodes <= had {
 				d.Partition = named

@@ -152,6 +152,7 @@ func (r *Record) describeRequest(j view.Job) {
 		r.add("StdIn=%s", stdin)
 		r.add("StdOut=%s", stdout)
 	}
+	r.addIf("OOMKillStep", map[api.Choice]string{api.Choice_YES: "1", api.Choice_NO: "0"}[p.OomKillStep])
 	r.addIf("ExpeditedRequeue", format.Either(q.Expedite, "Yes", ""))
 	if asked.Switches > 0 {
 		r.add("Switches=%d@%s", asked.Switches, units.Clock(asked.SwitchWait))
