@@ -53,11 +53,9 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 				"name fewer partitions, features or node counts", admitProbes+admitProbesPerNode*len(s.nodeStates))
 		case b == nil, b.usual:
 			accepted, clean = true, true
-		case b.severity == invalid || b.severity != temporary && enforce == api.LimitEnforcement_ENFORCE_ALL:
+		case b.severity == invalid || b.severity != temporary && enforce == api.LimitEnforcement_ENFORCE_ALL && !mendable(j, b):
 			return nil, s.refuse(choices[0], request, b, now)
-		case b.severity == temporary || b.severity == overLimit && enforce == api.LimitEnforcement_ENFORCE_NO,
-			// As in Slurm, a held job can be updated before its release.
-			j.Hold != api.Hold_NOT_HELD && b.err.Kind == fault.NodeConfiguration:
+		case b.severity == temporary || b.severity == overLimit && enforce == api.LimitEnforcement_ENFORCE_NO, mendable(j, b):
 			accepted, notes = true, append(notes, "the job cannot start as things stand: "+b.text())
 		case refusal == nil:
 			refusal = b
@@ -70,6 +68,12 @@ func (s *placer) Admit(j *api.Job, now int64) (notes []string, err error) {
 		return nil, nil
 	}
 	return notes, nil
+}
+
+// mendable reports whether a job that no node suits is taken all the same. As in Slurm, a held one can be updated before
+// its release.
+func mendable(j *api.Job, b *blocker) bool {
+	return j.Hold != api.Hold_NOT_HELD && b.err.Kind == fault.NodeConfiguration
 }
 
 func (s *placer) blockerAtSubmission(j *api.Job, request string, p *partition, now int64) *blocker {

@@ -136,6 +136,10 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 			err.Kind, err.Preface = step.TooManyCPUs, nil
 			return s.awaitPilot(&blocker{reason: reasonPartitionConfig, err: err, severity: overLimit})
 		}
+		// Slurm checks the limits that it enforces before it looks at any node.
+		if s.cfg.Jobs.GetEnforcePartitionLimits() != api.LimitEnforcement_ENFORCE_NO && sh.exceedsPartitionCPUs() {
+			err.Kind, err.Preface = step.TooManyCPUs, nil
+		}
 		return s.awaitPilot(&blocker{reason: reasonBadConstraints, err: err, severity: impossible})
 	}
 	most := cmp.Or(p.Defaults.GetMaxMemoryPerNodeMib(), s.cfg.Jobs.GetDefaults().GetMaxMemoryPerNodeMib())
@@ -160,14 +164,15 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 // outgrows reports whether a job needs more CPUs than its partition has, and would fit if that had more such nodes. Slurm counts
 // that among the partition's limits. A personal cluster never grows, so there the job could only hang.
 func (s *placer) outgrows(sh *shape) bool {
-	if sh.largest.tasks*sh.maxNodes < sh.tasks || sh.Overcommit || s.cfg.Mode == api.Mode_PERSONAL {
-		return false
-	}
+	return sh.largest.tasks*sh.maxNodes >= sh.tasks && s.cfg.Mode != api.Mode_PERSONAL && sh.exceedsPartitionCPUs()
+}
+
+func (sh *shape) exceedsPartitionCPUs() bool {
 	var have int64
 	for _, g := range sh.catalogue.groups {
 		have += g.capacity[cpuCount] * int64(g.nodes.Intersect(sh.partition.nodes).Count())
 	}
-	return int64(sh.Tasks)*int64(max(1, sh.CpusPerTask)) > have
+	return !sh.Overcommit && int64(sh.tasks)*int64(max(1, sh.CpusPerTask)) > have
 }
 
 func plural(n int, noun string) string {
