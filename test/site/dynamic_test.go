@@ -23,7 +23,7 @@ func TestDynamicNodes(t *testing.T) {
 	admin.run("scontrol create NodeName=made CPUs=3 RealMemory=700 Features=slow State=FUTURE; scontrol reconfigure")
 	admin.refuses("root", "scontrol create NodeName=made State=FUTURE", "made")
 	admin.refuses("root", "scontrol create NodeName=more State=FUTURE", "MaxNodeCount")
-	c.login.refuses(alice, "scontrol delete NodeName=made", "denied")
+	c.login.refuses(alice, "scontrol delete NodeName=made", "takes an administrator")
 	admin.kill()
 	admin.start()
 	c.leader()

@@ -81,7 +81,7 @@ func TestPowerSaving(t *testing.T) {
 	c.login.await("", "{ sluice status || true; } | grep 'n1 did not power up' >/dev/null")
 
 	id = c.submit("-w n1", "")
-	c.login.await("", "sluice why "+id+" | grep 'ResumeTimeout reached' >/dev/null")
+	c.c[0].await("", "sluice why "+id+" | tr -s ' \\n' ' ' | grep 'n1 did not power up' >/dev/null")
 	c.login.runAs(alice, "scancel "+id)
 
 	c.awaitStates("down~ idle~ idle~")

@@ -198,6 +198,9 @@ func (s *placer) outage(sh *shape) *blocker {
 	return sh.outage
 }
 
+// UnavailableNodes comes before the host list in the reason of a job that needs nodes which are out of service.
+const UnavailableNodes = ", UnavailableNodes:"
+
 // outageOf names nodes that are out of service. When many are, every shape misses the same ones, so the text is shared.
 func (s *placer) outageOf(missing bitset.Set) *blocker {
 	key := missing.Hex(0)
@@ -211,7 +214,7 @@ func (s *placer) outageOf(missing bitset.Set) *blocker {
 	s.charge(2 * missing.Count())
 	list := s.listOf(missing)
 	s.outages[key] = &blocker{
-		reason: reasonNodeNotAvailable + ", UnavailableNodes:" + list,
+		reason: reasonNodeNotAvailable + UnavailableNodes + list,
 		cause:  "it needs nodes that are down, drained or not responding: " + list,
 	}
 	return s.outages[key]
