@@ -293,9 +293,11 @@ type Job struct {
 	// Unset until the job has been requeued.
 	Requeues *Requeues `protobuf:"bytes,33,opt,name=requeues" json:"requeues,omitempty"`
 	// In a listing, since when a waiting job gains priority with age: -1 if it does not, and 0 if since eligible_time.
-	AccrueTime    int64 `protobuf:"varint,34,opt,name=accrue_time,json=accrueTime" json:"accrue_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AccrueTime int64 `protobuf:"varint,34,opt,name=accrue_time,json=accrueTime" json:"accrue_time,omitempty"`
+	// In a listing, what a waiting job's request and its first partition come to.
+	PlannedSharing Sharing `protobuf:"varint,35,opt,name=planned_sharing,json=plannedSharing,enum=sluice.v1.Sharing" json:"planned_sharing,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -592,6 +594,13 @@ func (x *Job) GetAccrueTime() int64 {
 		return x.AccrueTime
 	}
 	return 0
+}
+
+func (x *Job) GetPlannedSharing() Sharing {
+	if x != nil {
+		return x.PlannedSharing
+	}
+	return Sharing_SHARING_DEFAULT
 }
 
 // What a job's earlier runs mean for its next.
@@ -1213,7 +1222,9 @@ type Allocation struct {
 	// Nodes that the job no longer has, and that others cannot have until their keepers have cleared them.
 	Leaving []*Share `protobuf:"bytes,15,rep,name=leaving" json:"leaving,omitempty"`
 	// How the allocation has changed since the run began, oldest first.
-	Resizes       []*Resize `protobuf:"bytes,16,rep,name=resizes" json:"resizes,omitempty"`
+	Resizes []*Resize `protobuf:"bytes,16,rep,name=resizes" json:"resizes,omitempty"`
+	// The nodes have the features of --prefer.
+	Preferred     bool `protobuf:"varint,17,opt,name=preferred" json:"preferred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1358,6 +1369,13 @@ func (x *Allocation) GetResizes() []*Resize {
 		return x.Resizes
 	}
 	return nil
+}
+
+func (x *Allocation) GetPreferred() bool {
+	if x != nil {
+		return x.Preferred
+	}
+	return false
 }
 
 // The place of a failed node in a job that replaces its nodes.
@@ -2698,8 +2716,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xe1\n" +
-	"\n" +
+	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\x9e\v\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -2751,7 +2768,8 @@ const file_job_proto_rawDesc = "" +
 	"leastNodes\x12/\n" +
 	"\brequeues\x18! \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\x12\x1f\n" +
 	"\vaccrue_time\x18\" \x01(\x03R\n" +
-	"accrueTime\"\xb7\x01\n" +
+	"accrueTime\x12;\n" +
+	"\x0fplanned_sharing\x18# \x01(\x0e2\x12.sluice.v1.SharingR\x0eplannedSharing\"\xb7\x01\n" +
 	"\bRequeues\x12\x18\n" +
 	"\aretries\x18\x01 \x01(\rR\aretries\x12\x19\n" +
 	"\bat_limit\x18\x02 \x01(\rR\aatLimit\x12\x1d\n" +
@@ -2801,7 +2819,7 @@ const file_job_proto_rawDesc = "" +
 	"wholeArray\x12\x14\n" +
 	"\x05delay\x18\x05 \x01(\x03R\x05delay\x12\x16\n" +
 	"\x06failed\x18\x06 \x01(\bR\x06failed\x12\x15\n" +
-	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xcd\x04\n" +
+	"\x06met_at\x18\a \x01(\x03R\x05metAt\"\xeb\x04\n" +
 	"\n" +
 	"Allocation\x12\x1c\n" +
 	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x14\n" +
@@ -2824,7 +2842,8 @@ const file_job_proto_rawDesc = "" +
 	"batch_node\x18\r \x01(\tR\tbatchNode\x120\n" +
 	"\tvacancies\x18\x0e \x03(\v2\x12.sluice.v1.VacancyR\tvacancies\x12*\n" +
 	"\aleaving\x18\x0f \x03(\v2\x10.sluice.v1.ShareR\aleaving\x12+\n" +
-	"\aresizes\x18\x10 \x03(\v2\x11.sluice.v1.ResizeR\aresizes\"M\n" +
+	"\aresizes\x18\x10 \x03(\v2\x11.sluice.v1.ResizeR\aresizes\x12\x1c\n" +
+	"\tpreferred\x18\x11 \x01(\bR\tpreferred\"M\n" +
 	"\aVacancy\x12&\n" +
 	"\x05share\x18\x01 \x01(\v2\x10.sluice.v1.ShareR\x05share\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\rR\bposition\"\x83\x02\n" +
@@ -3069,41 +3088,42 @@ var file_job_proto_depIdxs = []int32{
 	6,  // 11: sluice.v1.Job.exit:type_name -> sluice.v1.Exit
 	6,  // 12: sluice.v1.Job.derived_exit:type_name -> sluice.v1.Exit
 	4,  // 13: sluice.v1.Job.requeues:type_name -> sluice.v1.Requeues
-	8,  // 14: sluice.v1.ArrayPart.waiting:type_name -> sluice.v1.TaskRange
-	11, // 15: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
-	2,  // 16: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
-	15, // 17: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
-	30, // 18: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
-	13, // 19: sluice.v1.Allocation.vacancies:type_name -> sluice.v1.Vacancy
-	15, // 20: sluice.v1.Allocation.leaving:type_name -> sluice.v1.Share
-	14, // 21: sluice.v1.Allocation.resizes:type_name -> sluice.v1.Resize
-	15, // 22: sluice.v1.Vacancy.share:type_name -> sluice.v1.Share
-	15, // 23: sluice.v1.Resize.removed:type_name -> sluice.v1.Share
-	31, // 24: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
-	16, // 25: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
-	32, // 26: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
-	17, // 27: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
-	0,  // 28: sluice.v1.Step.state:type_name -> sluice.v1.JobState
-	16, // 29: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
-	6,  // 30: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
-	19, // 31: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
-	33, // 32: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
-	21, // 33: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
-	20, // 34: sluice.v1.Usage.max_read:type_name -> sluice.v1.TaskAmount
-	20, // 35: sluice.v1.Usage.max_written:type_name -> sluice.v1.TaskAmount
-	8,  // 36: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
-	22, // 37: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
-	0,  // 38: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
-	3,  // 39: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
-	5,  // 40: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
-	26, // 41: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
-	27, // 42: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
-	28, // 43: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	30, // 14: sluice.v1.Job.planned_sharing:type_name -> sluice.v1.Sharing
+	8,  // 15: sluice.v1.ArrayPart.waiting:type_name -> sluice.v1.TaskRange
+	11, // 16: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
+	2,  // 17: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
+	15, // 18: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
+	30, // 19: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
+	13, // 20: sluice.v1.Allocation.vacancies:type_name -> sluice.v1.Vacancy
+	15, // 21: sluice.v1.Allocation.leaving:type_name -> sluice.v1.Share
+	14, // 22: sluice.v1.Allocation.resizes:type_name -> sluice.v1.Resize
+	15, // 23: sluice.v1.Vacancy.share:type_name -> sluice.v1.Share
+	15, // 24: sluice.v1.Resize.removed:type_name -> sluice.v1.Share
+	31, // 25: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
+	16, // 26: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
+	32, // 27: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
+	17, // 28: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
+	0,  // 29: sluice.v1.Step.state:type_name -> sluice.v1.JobState
+	16, // 30: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
+	6,  // 31: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
+	19, // 32: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
+	33, // 33: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
+	21, // 34: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
+	20, // 35: sluice.v1.Usage.max_read:type_name -> sluice.v1.TaskAmount
+	20, // 36: sluice.v1.Usage.max_written:type_name -> sluice.v1.TaskAmount
+	8,  // 37: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
+	22, // 38: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
+	0,  // 39: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
+	3,  // 40: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
+	5,  // 41: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
+	26, // 42: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
+	27, // 43: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
+	28, // 44: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }

@@ -96,6 +96,13 @@ func (m *Job) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0xe8
 	}
+	if m.PlannedSharing != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.PlannedSharing))
+		i--
+		dAtA[i] = 0x2
+		i--
+		dAtA[i] = 0x98
+	}
 	if m.AccrueTime != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.AccrueTime))
 		i--
@@ -892,6 +899,18 @@ func (m *Allocation) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.Preferred {
+		i--
+		if m.Preferred {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x88
 	}
 	if len(m.Resizes) > 0 {
 		for iNdEx := len(m.Resizes) - 1; iNdEx >= 0; iNdEx-- {
@@ -2429,6 +2448,9 @@ func (m *Job) SizeVT() (n int) {
 	if m.AccrueTime != 0 {
 		n += 2 + protohelpers.SizeOfVarint(uint64(m.AccrueTime))
 	}
+	if m.PlannedSharing != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.PlannedSharing))
+	}
 	if m.Stopped {
 		n += 3
 	}
@@ -2717,6 +2739,9 @@ func (m *Allocation) SizeVT() (n int) {
 			l = e.SizeVT()
 			n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
+	}
+	if m.Preferred {
+		n += 3
 	}
 	n += len(m.unknownFields)
 	return n
@@ -4183,6 +4208,25 @@ func (m *Job) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.AccrueTime |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 35:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PlannedSharing", wireType)
+			}
+			m.PlannedSharing = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.PlannedSharing |= Sharing(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -5953,6 +5997,26 @@ func (m *Allocation) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 17:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Preferred", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Preferred = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

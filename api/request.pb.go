@@ -188,6 +188,8 @@ const (
 	Sharing_SHARING_OVERSUBSCRIBE  Sharing = 3
 	// The job has its base blocks or leaf switches to itself.
 	Sharing_SHARING_EXCLUSIVE_TOPO Sharing = 4
+	// Never in a request: the partition has OverSubscribe, and the job says nothing of it.
+	Sharing_SHARING_POSSIBLE Sharing = 5
 )
 
 // Enum value maps for Sharing.
@@ -198,6 +200,7 @@ var (
 		2: "SHARING_EXCLUSIVE_USER",
 		3: "SHARING_OVERSUBSCRIBE",
 		4: "SHARING_EXCLUSIVE_TOPO",
+		5: "SHARING_POSSIBLE",
 	}
 	Sharing_value = map[string]int32{
 		"SHARING_DEFAULT":        0,
@@ -205,6 +208,7 @@ var (
 		"SHARING_EXCLUSIVE_USER": 2,
 		"SHARING_OVERSUBSCRIBE":  3,
 		"SHARING_EXCLUSIVE_TOPO": 4,
+		"SHARING_POSSIBLE":       5,
 	}
 )
 
@@ -2233,13 +2237,14 @@ const file_request_proto_rawDesc = "" +
 	"\rGRES_PER_NODE\x10\x00\x12\x10\n" +
 	"\fGRES_PER_JOB\x10\x01\x12\x11\n" +
 	"\rGRES_PER_TASK\x10\x02\x12\x13\n" +
-	"\x0fGRES_PER_SOCKET\x10\x03*\x88\x01\n" +
+	"\x0fGRES_PER_SOCKET\x10\x03*\x9e\x01\n" +
 	"\aSharing\x12\x13\n" +
 	"\x0fSHARING_DEFAULT\x10\x00\x12\x15\n" +
 	"\x11SHARING_EXCLUSIVE\x10\x01\x12\x1a\n" +
 	"\x16SHARING_EXCLUSIVE_USER\x10\x02\x12\x19\n" +
 	"\x15SHARING_OVERSUBSCRIBE\x10\x03\x12\x1a\n" +
-	"\x16SHARING_EXCLUSIVE_TOPO\x10\x04*\xa5\x01\n" +
+	"\x16SHARING_EXCLUSIVE_TOPO\x10\x04\x12\x14\n" +
+	"\x10SHARING_POSSIBLE\x10\x05*\xa5\x01\n" +
 	"\x12DistributionMethod\x12\x16\n" +
 	"\x12DISTRIBUTE_DEFAULT\x10\x00\x12\x14\n" +
 	"\x10DISTRIBUTE_BLOCK\x10\x01\x12\x15\n" +

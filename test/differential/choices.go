@@ -28,7 +28,7 @@ var (
 func (t trial) withoutChoices() (theirs, ours string) {
 	wanted, got := nodesIn(jobNodes.FindString(t.slurm)), nodesIn(jobNodes.FindString(t.sluice))
 	renamed := map[string]string{}
-	if slices.Equal(t.traits(wanted), t.traits(got)) {
+	if slices.Equal(slices.Sorted(slices.Values(t.traits(wanted))), slices.Sorted(slices.Values(t.traits(got)))) {
 		for i, name := range got {
 			renamed[name] = wanted[i]
 		}
@@ -56,8 +56,13 @@ func (t trial) traits(names []string) (all []string) {
 			all = append(all, name[:1])
 		}
 	}
-	slices.Sort(all)
 	return all
+}
+
+// reordered reports whether both systems chose nodes that are as good, with those that the script names at other places.
+func (t trial) reordered() bool {
+	wanted, got := t.traits(nodesIn(jobNodes.FindString(t.slurm))), t.traits(nodesIn(jobNodes.FindString(t.sluice)))
+	return !slices.Equal(wanted, got) && slices.Equal(slices.Sorted(slices.Values(wanted)), slices.Sorted(slices.Values(got)))
 }
 
 // spellNodes writes each list of chosen nodes out, under their new names.

@@ -48,6 +48,8 @@ func configured(pattern string) condition {
 
 func not(c condition) condition { return func(t trial) bool { return !c(t) } }
 
+func both(a, b condition) condition { return func(t trial) bool { return a(t) && b(t) } }
+
 func either(choices ...condition) condition {
 	return func(t trial) bool {
 		return slices.ContainsFunc(choices, func(holds condition) bool { return holds(t) })
@@ -58,6 +60,9 @@ func either(choices ...condition) condition {
 func facts(names ...string) *regexp.Regexp {
 	return regexp.MustCompile(`^[-+] [a-z]+\d? (` + strings.Join(names, "|") + `)(_HET_GROUP_\d)?=`)
 }
+
+// stepFacts is facts for the steps inside a job.
+func stepFacts(names string) *regexp.Regexp { return regexp.MustCompile(`^[-+] step\d (` + names + `)=`) }
 
 // Facts that differ together.
 const (
@@ -75,8 +80,9 @@ var (
 	refused        = regexp.MustCompile(`Unable to allocate|submit/allocate failed|submission failed|(?m)^PENDING|` +
 		`Too few processes|Failed to validate|^gave up`).MatchString
 	waiting   = script(`\$\(held`)
-	updated   = script(`update job \$job (Num|CPUs|Min|Tasks|Partition|Gres|ReqNode)`)
+	updated   = script(`update job \$job (Num|CPUs|Min|Tasks|TimeMin|Partition|Gres|ReqNode)`)
 	threaded  = configured(`ThreadsPerCore=2`)
+	spared    = asks(` -S\d|--thread-spec`)
 	exclusive = either(asks(`--exclusive`), configured(`EXCLUSIVE`))
 )
 
@@ -97,6 +103,11 @@ const (
 	rowParts    = "A heterogeneous job"
 	rowStepID   = "`SLURM_STEP_ID` in a batch script"
 	rowEchoes   = "Variables that repeat an option"
+	rowFaults   = "A command with several faults"
+	rowBackfill = "A job that fits behind one that waits"
+	rowChoice   = "Which of several equal nodes"
+	rowSpared   = "`--core-spec` and `--thread-spec`"
+	rowIdle     = "A reservation's setting that can have no effect"
 )
 
 var departures = []departure{
@@ -104,23 +115,46 @@ var departures = []departure{
 	{rowTooMuch, []condition{slurmSays(`create step.*nodes are busy`), sluiceSays(`create step`)},
 		regexp.MustCompile(`^- .*create step.*nodes are busy|^\+ .*create step`)},
 
-	{rowMeets, []condition{onlySluiceRuns, asks(` -O`), asks(` -c\d|--ntasks-per-node`)}, everything},
-	{rowMeets, []condition{onlySluiceRuns, asks(` -n1\b`), asks(`--ntasks-per-node`)}, everything},
-	{rowMeets, []condition{onlySluiceRuns, asks(`-mplane`), not(asks(` -n\d`))}, everything},
-	{rowMeets, []condition{onlySluiceRuns, exclusive, asks(`--mem-per-cpu`)}, everything},
-	{rowMeets, []condition{onlySluiceRuns, asks(`--mincpus`)}, everything},
-	{rowMeets, []condition{onlySluiceRuns, asks(`--ntasks-per-socket`), asks(` -c[2-9]`)}, everything},
-	{rowMeets, []condition{onlySluiceRuns, asks(`--gpus-per-task`), not(asks(` -n\d`))}, everything},
+	{rowMeets, []condition{onlySluiceRuns, trial.meetsRequest, either(
+		both(asks(` -O`), either(asks(` -c\d|--ntasks-per-node`), exclusive)),
+		both(asks(` -n1\b`), asks(`--ntasks-per-node`)),
+		both(either(exclusive, spared), asks(`--mem-per-cpu`)),
+		both(asks(`--gpus-per-task`), not(asks(` -n\d`))),
+		both(configured(`DefCpuPerGPU`), asks(`gpu[s:=-]|=gpu| -G`)),
+		asks(`-mplane|--mincpus|--ntasks-per-socket|--cpus-per-gpu`),
+		script(`--ntasks-per-socket`),
+	)}, everything},
+	{rowMeets, []condition{asks(` -n1\b`), asks(`--ntasks-per-node`), script(`srun -I2`)}, stepFacts(taskCount)},
+	{rowMeets, []condition{trial.meetsRequest, asks(`--ntasks-per-gpu`), asks(` -n\d`), asks(`gpu[s:=]|=gpu| -G`)}, everything},
+	{rowFaults, []condition{trial.sameVerdicts}, regexp.MustCompile(`^[-+] (s[a-z]+: | |$)`)},
+	{rowFaults, []condition{slurmSays(`PENDING (Assoc|QOS)`), sluiceSays(`PENDING (Assoc|QOS)`)},
+		regexp.MustCompile(`^[-+] PENDING (Assoc|QOS)`)},
+	{rowBackfill, []condition{slurmSays(`(?m)^PENDING.*\n(job.*\n)*PENDING (Priority|Resources)\n`)},
+		regexp.MustCompile(`^[-+] PENDING (Priority|Resources)$|^\+ job[12] `)},
+	{rowBackfill, []condition{script(` : -p`), script(`--time-min`)}, facts(`TimeLimit`)},
+	{rowChoice, []condition{trial.reordered, trial.meetsRequest}, facts(heldCPUs, heldGPUs, taskPlaces)},
+	{rowChoice, []condition{script(`srun -I2.*srun -I2`)},
+		regexp.MustCompile(`^[-+] step1 SLURM(D_NODENAME|_STEP_NODELIST|_TOPOLOGY_ADDR)=`)},
+	{rowSpared, []condition{spared, trial.meetsRequest}, facts(heldCPUs, taskPlaces)},
+	{rowSpared, []condition{spared, configured(`FORCE`)}, facts(`Exclusive|OverSubscribe|SLURM_JOB_(EXCLUSIVE|OVERSUBSCRIBE)`)},
+	{rowSpared, []condition{spared, waiting}, facts(`OverSubscribe`)},
+	{rowIdle, []condition{script(` Nodes=.*(Features=|ANY_NODES)`), sluiceSays(`reservation is invalid`)}, everything},
+	{rowNever, []condition{slurmSays(`PENDING Reservation`), sluiceSays(`node configuration is not`)}, everything},
 	{rowMeets, []condition{asks(`--mincpus`), asks(` -[nc]\d| -O|--ntasks-per-node`)}, facts(heldCPUs, taskPlaces)},
 
 	{rowCounts, []condition{asks(` -N\d-\d|--mincpus| -O`)}, facts(`ReqTRES`)},
-	{rowCounts, []condition{waiting, asks(` -N\d-\d|--mincpus| -O`)}, facts(requestedCounts)},
+	{rowCounts, []condition{asks(`--mem=0`), asks(`--ntasks-per-node`)}, facts(`ReqTRES`)},
+	{rowCounts, []condition{waiting, asks(` -N\d-\d|--mincpus| -O|--ntasks-per-|--gpus-per-task`)},
+		facts(requestedCounts, `NumTasks`)},
+	{rowCounts, []condition{waiting, asks(` -[nc]\d`)}, facts(`NumNodes|nodes`)},
+	{rowCounts, []condition{asks(`--cpus-per-gpu`), asks(`--gpus-per-task`)}, facts(`CPUs/Task|MinCPUsNode|per-node`)},
 	{rowCounts, []condition{configured(`Def\w+PerGPU`), asks(`gpu[s:=]|=gpu| -G`)},
 		facts(`ReqTRES|CpusPerTres|MemPerTres|MinMemory\w+|CPUs/Task|memory`)},
 	{rowCounts, []condition{waiting, configured(`DefCpuPerGPU`), asks(`gpu[s:=]|=gpu| -G`)}, facts(requestedCounts)},
 	{rowCounts, []condition{waiting, script(`--mem=0`)}, facts(`ReqTRES`)},
 	{rowUpdate, []condition{updated},
-		facts(requestedCounts, `NumTasks|CPUs/Task|MinCPUsNode|per-node|TresPerTask|TimeLimit|limit`)},
+		facts(requestedCounts, `NumTasks|CPUs/Task|MinCPUsNode|per-node|TresPerTask|TimeLimit|TimeMin|limit`,
+			`ReqNodeList|Partition|NtasksPerN:B:S:C|MemPerTres|MinMemory\w+|memory`)},
 
 	{rowUpdate, []condition{script(`update job \$job (Num|CPUs|Min|Tasks|Time|Partition|Gres|ReqNode)`)},
 		regexp.MustCompile(`^[-+] (\[line [23]: exit 1\]|.* for job JOB001)$`)},
@@ -135,11 +169,10 @@ var departures = []departure{
 	{rowCutToFit, []condition{slurmSays(`Max(WallDurationPerJobLimit|\w+PerNode)`), script(`MaxWall|MaxTRESPerNode`)},
 		everything},
 	{rowOutlasts, []condition{script(`create reservation`)}, facts(`limit`)},
-	{rowCounts, []condition{waiting, configured(`EXCLUSIVE`)}, facts(`Exclusive`)},
 	{rowNever, []condition{slurmSays(`PartitionConfig|partition configuration not available`),
 		sluiceSays(`node configuration is not`), asks(` -N\d| -c\d`)}, everything},
 	{rowParts, []condition{script(` : -p`)}, facts(`Command|AllocTRES|SLURM_JOB_QOS|SLURM_DISTRIBUTION`,
-		`SLURM_(CPUS|TRES)_PER_TASK`, `SLURM_(NTASKS_PER_(CORE|SOCKET|NODE)|MEM_PER_(CPU|NODE))(_PACK_GROUP_\d)?`)},
+		`SLURM_(GPUS|GPUS_PER_NODE|OVERCOMMIT)|SLURM_HINT(_PACK_GROUP_\d)?`, `SLURM_(CPUS|TRES)_PER_TASK`, `SLURM_(NTASKS_PER_(CORE|SOCKET|NODE)|MEM_PER_(CPU|NODE))(_PACK_GROUP_\d)?`)},
 	{rowParts, []condition{script(`--het-group=1`)}, facts(`SLURM_JOB_?ID`)},
 	{rowParts, []condition{script(` : -p`)}, regexp.MustCompile(`^- shell SLURM_(NTASKS|NPROCS)=`)},
 	{rowRefusal, []condition{slurmSays(`^--- stdout\n\[line 1: exit 1\]\n(--- stderr\n.*has been revoked\n)?$`)},

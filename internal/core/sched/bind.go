@@ -14,6 +14,7 @@ import (
 func (s *placer) allocate(q *query, p *placement) *api.Allocation {
 	a := &api.Allocation{
 		Partition: q.partition.Name, Shares: make([]*api.Share, len(p.picks)), Sharing: q.sharing, JobsPerCpu: q.jobsPerCPU,
+		Preferred: p.preferred,
 	}
 	s.charge(16 * len(p.picks))
 	names := make([]string, len(p.picks))
@@ -184,7 +185,8 @@ func (sh *shape) fillsSockets(byDefault bool) bool {
 }
 
 // socketTasks is how many tasks the CPUs that running jobs leave on a node take under --ntasks-per-socket.
-func (q *query) socketTasks(n *nodeState) (tasks int) {
+// What the tasks of each socket leave over can serve one that lies on two.
+func (q *query) socketTasks(n *nodeState) int {
 	g := q.geometry(n.hardware)
 	if g.taskCPUs > n.socketCPUs/g.threads*g.use {
 		return unbounded // a task is larger than a socket
@@ -193,9 +195,10 @@ func (q *query) socketTasks(n *nodeState) (tasks int) {
 	for used := range q.neighbours(n) {
 		clearBits(free, used.cpus)
 	}
+	cpus := 0
 	for i := range n.sockets {
 		cores := free.Intersect(node.SocketCPUs(n.spec.Layout, i)).Count() / g.threads
-		tasks += min(int(q.TasksPerSocket), cores*g.use/g.taskCPUs)
+		cpus += min(int(q.TasksPerSocket)*g.taskCPUs, cores*g.use)
 	}
-	return tasks
+	return cpus / g.taskCPUs
 }

@@ -120,10 +120,12 @@ func (s *placer) denial(p *partition, q *api.Queueing) *blocker {
 func (s *placer) blockerOf(sh *shape) *blocker {
 	p, size := sh.partition, sh.partition.nodes.Count()
 	stated := count(sh.MinNodes)
-	if sh.MaxNodes == 0 {
+	if sh.MaxNodes == 0 && sh.Nodes == "" {
 		stated = max(stated, ceilDiv(count(sh.Tasks), cmp.Or(count(sh.TasksPerNode), unbounded)))
 	}
-	if sh.largest.tasks > 0 && stated > size && sh.minNodes > size {
+	// Slurm checks the limits that it enforces before it looks at any node.
+	tooManyCPUs := s.cfg.Jobs.GetEnforcePartitionLimits() != api.LimitEnforcement_ENFORCE_NO && sh.exceedsPartitionCPUs()
+	if sh.largest.tasks > 0 && stated > size && sh.minNodes > size && !tooManyCPUs {
 		return s.awaitPilot(limitBlocker(reasonPartitionConfig, badNodeCount,
 			"the job asks for %d nodes, and partition %s has %d", sh.minNodes, p.Name, size))
 	}
@@ -136,8 +138,7 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 			err.Kind, err.Preface = step.TooManyCPUs, nil
 			return s.awaitPilot(&blocker{reason: reasonPartitionConfig, err: err, severity: overLimit})
 		}
-		// Slurm checks the limits that it enforces before it looks at any node.
-		if s.cfg.Jobs.GetEnforcePartitionLimits() != api.LimitEnforcement_ENFORCE_NO && sh.exceedsPartitionCPUs() {
+		if tooManyCPUs {
 			err.Kind, err.Preface = step.TooManyCPUs, nil
 		}
 		return s.awaitPilot(&blocker{reason: reasonBadConstraints, err: err, severity: impossible})
@@ -170,9 +171,9 @@ func (s *placer) outgrows(sh *shape) bool {
 func (sh *shape) exceedsPartitionCPUs() bool {
 	var have int64
 	for _, g := range sh.catalogue.groups {
-		have += g.capacity[cpuCount] * int64(g.nodes.Intersect(sh.partition.nodes).Count())
+		have += sh.mostOf(g.hardware)[cpuCount] * int64(g.nodes.Intersect(sh.partition.nodes).Count())
 	}
-	return !sh.Overcommit && int64(sh.tasks)*int64(max(1, sh.CpusPerTask)) > have
+	return !sh.Overcommit && int64(max(sh.tasks, job.MinTasks(sh.Resources)))*int64(max(1, sh.CpusPerTask)) > have
 }
 
 func plural(n int, noun string) string {

@@ -42,6 +42,8 @@ type nodePick struct {
 type placement struct {
 	picks   []nodePick
 	transit bitset.Set
+	// preferred says that it meets --prefer.
+	preferred bool
 }
 
 // scratch is memory that one search leaves for the next.
@@ -213,9 +215,10 @@ const (
 func (s *placer) searchedEnough() bool { return s.probes >= s.searchEnd || s.Exhausted() }
 
 func (s *placer) chooseInRange(q *query) *placement {
-	for _, c := range q.constraints {
+	for i, c := range q.constraints {
 		for _, nodes := range c.choices {
 			if p := s.chooseWithin(q, nodes, c.quotas); p != nil && s.settle(q, p) {
+				p.preferred = i < len(q.constraints)-1
 				return p
 			}
 			if s.searchedEnough() {
@@ -403,7 +406,8 @@ func (sh *shape) addLargest(fixed, found []nodePick) []nodePick {
 	return nil
 }
 
-// consecutive finds the first run of neighbouring nodes that can take the job and the fixed nodes.
+// consecutive finds the first run of neighbouring nodes that can take the job and the fixed nodes. A job that wants as
+// many nodes as it can have gets the rest of that run too.
 func (s *placer) consecutive(q *query, fixed []nodePick, nodes bitset.Set) []nodePick {
 	found := slices.AppendSeq(slices.Clone(fixed), s.candidates(q, nodes, nodes))
 	slices.SortFunc(found, func(a, b nodePick) int { return a.node.index - b.node.index })
@@ -430,7 +434,11 @@ func (s *placer) consecutive(q *query, fixed []nodePick, nodes bitset.Set) []nod
 			have = shorter
 		}
 		if needed.Empty() || found[first].node.index <= needed.Min() {
-			return found[first : last+1]
+			end := last + 1
+			for q.greedy && end < len(found) && end-first < q.maxNodes && found[end].node.index == found[end-1].node.index+1 {
+				end++
+			}
+			return found[first:end]
 		}
 	}
 	return nil

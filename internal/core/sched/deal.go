@@ -18,6 +18,8 @@ func (sh *shape) deal(picks []nodePick) {
 	case sh.whole && sh.Distribution.GetPack() != api.Choice_YES ||
 		sh.Spread || sh.Overcommit || sh.pooled > 0 || sh.TasksPerNode > 0:
 		dealEvenly(picks, sh.tasks, func(s *nodePick) *int { return &s.tasks })
+	case sh.greedy && len(picks) > sh.minNodes:
+		sh.dealOverRange(picks)
 	default:
 		sh.dealPacked(picks)
 	}
@@ -67,4 +69,17 @@ func (sh *shape) dealPacked(picks []nodePick) {
 	for i := range picks {
 		picks[i].tasks = given[i]
 	}
+}
+
+// dealOverRange serves a job that got more than its fewest nodes. As in Slurm, the nodes first get the room that they would
+// have if it had only so many, and each of the others room for a task. The tasks are then levelled within that room.
+func (sh *shape) dealOverRange(picks []nodePick) {
+	left := sh.tasks
+	for i := range picks {
+		g := sh.geometry(picks[i].node.hardware)
+		firstCore := max(1, g.use*g.grain/g.taskCPUs)
+		picks[i].tasks = min(picks[i].tasks, max(firstCore, left-max(0, sh.minNodes-1-i)))
+		left -= picks[i].tasks
+	}
+	dealEvenly(picks, sh.tasks, func(s *nodePick) *int { return &s.tasks })
 }

@@ -85,6 +85,12 @@ func (s *placer) nodeMisfit(e *fault.Error, sh *shape, allowed bitset.Set, where
 		e = e.Hintf("the job needs %s of memory on a node, and the most %s is %s",
 			units.Memory(memory), where, units.Memory(have))
 	}
+	spare := most(func(k *hardware) int64 { return sh.usableCPUs(k) - int64(sh.leastCPUs(k)) + 1 })
+	if spare == 0 && len(e.Hints) == 0 && sh.wantsAllMemory() && sh.maxCPUMemory > 0 {
+		e = e.After("CPU count per node can not be satisfied").Hintf(
+			"--mem=0 asks for all of a node's memory, which is more than MaxMemPerCPU, %s, for each of its CPUs",
+			units.Memory(sh.maxCPUMemory))
+	}
 	for _, need := range sh.gres {
 		have := most(func(k *hardware) int64 { return need.within(k, k.capacity) })
 		if need.name == job.GPU && sh.fraction != nil && have > 0 {

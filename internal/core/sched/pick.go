@@ -82,7 +82,7 @@ func (p *Picker) pickNodes(r *api.Reservation, count int, keep bool) (string, er
 	order := p.soonestFirst(suitable, func(i int) int64 {
 		switch {
 		case had.Has(i):
-			return 0
+			return -int64(i) // as in Slurm, one that shrinks gives up its first nodes
 		case taken.Has(i):
 			return never
 		}

@@ -97,7 +97,7 @@ func (sh *shape) portionIn(k *hardware, free amounts) portion {
 	g := sh.geometry(k)
 	cores := sh.coresWithin(k, g, free)
 	cpus := cores * g.use
-	if cpus < max(1, sh.minCPUs) {
+	if cpus < max(1, sh.leastCPUs(k)) {
 		return portion{}
 	}
 	r := portion{tasks: cpus / g.taskCPUs}
@@ -233,7 +233,7 @@ func (sh *shape) demand(k *hardware, free amounts, r portion) amounts {
 	if sh.Overcommit {
 		tasks = 1
 	}
-	cores := ceilDiv(max(tasks*g.taskCPUs, sh.minCPUs, int(gpus)*int(sh.CpusPerGpu)), g.use)
+	cores := ceilDiv(max(tasks*g.taskCPUs, sh.leastCPUs(k), int(gpus)*int(sh.CpusPerGpu)), g.use)
 	if sh.coreTasks > 1 {
 		cores = max(cores, ceilDiv(tasks, sh.coreTasks))
 	}

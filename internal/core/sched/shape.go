@@ -36,6 +36,8 @@ type shape struct {
 	least, most                     int
 	cpusPerTask, minCPUs, coreTasks int
 	memory                          int64
+	// maxCPUMemory is MaxMemPerCPU, or 0.
+	maxCPUMemory int64
 	// maxCPUs, unless 0, is the most that the job may hold on a node.
 	maxCPUs                           int64
 	whole, userExclusive, countMemory bool
@@ -393,7 +395,7 @@ func (sh *shape) countTasks() {
 		sh.least = max(1, perNode)
 		sh.most = sh.least
 	default:
-		sh.most = cmp.Or(perNode, unbounded)
+		sh.most = cmp.Or(perNode, sh.tasksOfNodeGPUs())
 		sh.tasks = max(sh.tasks, sh.required.Count())
 		sh.minNodes = max(min(sh.minNodes, sh.tasks), ceilDiv(sh.tasks, sh.most))
 		sh.maxNodes = min(sh.maxNodes, sh.tasks)
@@ -406,8 +408,20 @@ func (sh *shape) countTasks() {
 	sh.greedy = !sh.UseMinNodes && (sh.MaxNodes > sh.MinNodes && sh.MinNodes > 0 && sh.pooled == 0 || sh.Spread && sh.tasks > 0)
 }
 
+// tasksOfNodeGPUs is how many tasks the CPUs that go with one node's GPUs hold. If the job cannot have enough nodes at that
+// rate there is no such bound, and it gets more CPUs for each GPU.
+func (sh *shape) tasksOfNodeGPUs() int {
+	tasks := count(job.CountGres(sh.Resources, job.GPU).OnEachNode(sh.Resources) * uint64(sh.CpusPerGpu))
+	if tasks == 0 || sh.Overcommit || sh.whole || sh.placed != nil ||
+		ceilDiv(sh.tasks, tasks) > min(sh.maxNodes, sh.suitable.Count()) {
+		return unbounded
+	}
+	return tasks
+}
+
 // capMemoryPerCPU meets MaxMemPerCPU as Slurm does, by giving the job more CPUs.
 func (sh *shape) capMemoryPerCPU(most int64) {
+	sh.maxCPUMemory = most
 	switch {
 	case most <= 0 || sh.memory <= most:
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_CPU:
@@ -416,6 +430,15 @@ func (sh *shape) capMemoryPerCPU(most int64) {
 	case sh.MemoryBasis == api.MemoryBasis_MEMORY_PER_NODE:
 		sh.minCPUs = max(sh.minCPUs, count(uint64(ceilDiv(sh.memory, most))))
 	}
+}
+
+// leastCPUs is the fewest CPUs that the job holds on one kind of node. Under MaxMemPerCPU, --mem=0 takes those that go with
+// all the node's memory, or else it would be a way round that limit.
+func (sh *shape) leastCPUs(k *hardware) int {
+	if sh.maxCPUMemory > 0 && sh.wantsAllMemory() {
+		return max(sh.minCPUs, count(uint64(ceilDiv(k.capacity[memoryCount], sh.maxCPUMemory))))
+	}
+	return sh.minCPUs
 }
 
 func (sh *shape) findSuitable() {

@@ -32,6 +32,7 @@ type Standing struct {
 	// LeastNodes is how many of its partition's largest nodes its CPUs would fill, or the number that it asks for if
 	// that is more.
 	LeastNodes uint32
+	Sharing    api.Sharing
 	// Start and Nodes are its reserved start, if it has one.
 	Start int64
 	Nodes string
@@ -180,7 +181,7 @@ func (v *Standings) Describe(j *api.Job) *api.Job {
 		return j
 	}
 	standing := v.Of(j)
-	j.AccrueTime = v.accrueTimeOf(j)
+	j.AccrueTime, j.PlannedSharing = v.accrueTimeOf(j), standing.Sharing
 	j.TimeLimit, j.LeastNodes = cmp.Or(j.TimeLimit, standing.TimeLimit), standing.LeastNodes
 	if j.Hold == api.Hold_NOT_HELD {
 		j.Priority = standing.Priority
@@ -199,6 +200,7 @@ func (v *Standings) Of(j *api.Job) Standing {
 	standing := v.reserved[j.Id]
 	for c := range v.candidaciesOf(j) {
 		standing.TimeLimit = cmp.Or(standing.TimeLimit, c.timeLimit(c.queueOptions))
+		standing.Sharing = cmp.Or(standing.Sharing, job.PlannedSharing(j.Resources, c.partition.Partition))
 		each := max(1, count(j.Resources.GetCpusPerTask()))
 		least := max(int(c.size.nodes), ceilDiv(int(c.size.cpus), max(1, c.partition.mostCPUs/each)*each))
 		standing.LeastNodes = cmp.Or(standing.LeastNodes, uint32(min(least, cmp.Or(count(j.Resources.GetMaxNodes()), unbounded))))

@@ -22,16 +22,27 @@ func SharingIn(r *api.Resources, p *api.Partition) api.Sharing {
 		return api.Sharing_SHARING_EXCLUSIVE
 	case p.ExclusiveUser && asked == api.Sharing_SHARING_DEFAULT:
 		return api.Sharing_SHARING_EXCLUSIVE_USER
+	case p.JobsPerCpu > 1 && asked == api.Sharing_SHARING_DEFAULT:
+		return api.Sharing_SHARING_POSSIBLE
 	}
 	return asked
+}
+
+// PlannedSharing is SharingIn for a job that waits. As in Slurm, OverSubscribe=FORCE shows only once it starts.
+func PlannedSharing(r *api.Resources, p *api.Partition) api.Sharing {
+	sharing := SharingIn(r, p)
+	if sharing == api.Sharing_SHARING_OVERSUBSCRIBE {
+		return cmp.Or(r.GetSharing(), api.Sharing_SHARING_POSSIBLE)
+	}
+	return sharing
 }
 
 // SparesCPUs reports whether a request says how many of a node's CPUs are left to the system.
 func SparesCPUs(r *api.Resources) bool { return r != nil && (r.CoreSpec != nil || r.ThreadSpec > 0) }
 
-// sharingOf is a job's sharing in its partition or, while it waits, as it asked.
+// sharingOf is a job's sharing in its partition or, if it never had one, as it asked.
 func sharingOf(j *api.Job) api.Sharing {
-	return cmp.Or(j.Allocation.GetSharing(), j.Resources.GetSharing())
+	return cmp.Or(j.Allocation.GetSharing(), j.PlannedSharing, j.Resources.GetSharing())
 }
 
 // Exclusive says whom a job keeps off its nodes, in Slurm's word.
@@ -49,8 +60,11 @@ func Exclusive(j *api.Job) string {
 
 // OverSubscribe says whether a job offers to share its CPUs, in Slurm's word.
 func OverSubscribe(j *api.Job) string {
-	if sharingOf(j) == api.Sharing_SHARING_OVERSUBSCRIBE {
+	switch sharingOf(j) {
+	case api.Sharing_SHARING_OVERSUBSCRIBE:
 		return "YES"
+	case api.Sharing_SHARING_POSSIBLE:
+		return "OK"
 	}
 	return "NO"
 }

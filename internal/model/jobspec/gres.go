@@ -74,6 +74,8 @@ func checkExclusions(r *api.Resources) error {
 		return fault.New(GPUsPerSocketExcluded)
 	case r.TasksPerGpu > 0 && r.TasksPerNode > 0:
 		return fault.New(TasksPerNodeExcluded)
+	case r.ThreadsPerCore > 0 && r.TasksPerCore > r.ThreadsPerCore:
+		return refusef("--ntasks-per-core (%d) can not be bigger than --threads-per-core (%d)", r.TasksPerCore, r.ThreadsPerCore)
 	}
 	return nil
 }
@@ -168,6 +170,10 @@ func checkTypes(r *api.Resources) error {
 // resolveOne is resolveGres for the counts of one resource.
 func resolveOne(r *api.Resources, c job.GresCounts) *fault.Error {
 	onNode := c.OnEachNode(r)
+	if c.Total > 0 && c.Total < c.PerTask {
+		return conflictf("Failed to ensure --gpus >= " + perNodeGPUs + " >= --gpus-per-socket").
+			Hintf("--gpus counts them for the whole job, and is less than --gpus-per-task")
+	}
 	if err := cmp.Or(checkSockets(r, c), checkNodes(r, c.Total, onNode), checkTasks(r, c, onNode)); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 // completeResources returns what a request comes to in a partition. It takes asked over.
@@ -82,7 +83,9 @@ func stated(r *api.Resources) (*api.Resources, error) {
 // default for memory the basis stays MEMORY_UNSTATED, and the scheduler counts the job for its CPUs' share of each node.
 func fillDefaults(r *api.Resources, d *api.ResourceDefaults) {
 	gpus := hasGPUs(r)
-	if gpus && r.CpusPerGpu == 0 && r.CpusPerTask == 0 {
+	// As in Slurm, the GPUs that only --ntasks-per-gpu implies bring no CPUs with them.
+	implied := r.TasksPerGpu > 0 && job.CountGres(r, job.GPU) == job.GresCounts{}
+	if gpus && !implied && r.CpusPerGpu == 0 && r.CpusPerTask == 0 {
 		r.CpusPerGpu = uint32(perGPU(r, int64(d.GetCpusPerGpu())))
 	}
 	switch {

@@ -91,6 +91,7 @@ func checkResourceValues(r *api.Resources) error {
 		inRange("resources.memory_mib", r.MemoryMib, 0, maxMemoryMiB),
 		inRange("resources.tmp_disk_mib", r.TmpDiskMib, 0, math.MaxInt64),
 		inRange("resources.switch_wait", r.SwitchWait, units.Unlimited, maxDuration),
+		inRange("resources.sharing", int32(r.Sharing), 0, int64(api.Sharing_SHARING_EXCLUSIVE_TOPO)),
 		checkNodeCounts(r.NodeCounts),
 		checkDistribution(r.Distribution),
 	)

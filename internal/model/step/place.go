@@ -177,6 +177,16 @@ func (r *request) deal(chosen []*freeShare, tasks int) [][]uint32 {
 			counts[i], left = 1+more, left-more
 		}
 	}
+	if r.want.Distribution.GetNodes() == api.DistributionMethod_DISTRIBUTE_PLANE {
+		// Whole planes go round the nodes, as far as they have room.
+		for left, planes, before := tasks-len(chosen), 1, -1; left > 0 && (left != before || planes <= 2); planes++ {
+			before = left
+			for i := range chosen {
+				more := max(0, min(left, min(fitting(i), planes*block)-counts[i]))
+				counts[i], left = counts[i]+more, left-more
+			}
+		}
+	}
 	spread(counts, tasks, fitting)
 	spread(counts, tasks, func(i int) int { return chosen[i].capacity })
 	for next := 0; next < tasks; {

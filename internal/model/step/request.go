@@ -84,7 +84,7 @@ func newRequest(j *api.Job, spec *hostpb.StepSpec, pack bool) (*request, error) 
 	}
 	choice := want.Distribution.GetPack()
 	// For a step, --exclusive means --exact. An srun that made its own job, and names no tasks, meant it for the job.
-	exclusive := want.Sharing == api.Sharing_SHARING_EXCLUSIVE && (!spec.OwnJob || want.Tasks > 0)
+	exclusive := want.Sharing == api.Sharing_SHARING_EXCLUSIVE && (!spec.OwnJob || want.Tasks > 0 || want.TasksPerNode > 0)
 	r := &request{
 		shape: shapeOf(j, want), job: j, spec: spec, want: want, tasks: int(want.Tasks),
 		exact: (spec.Exact || exclusive || want.CpusPerTask > 0 || want.CpusPerGpu > 0) && !spec.Whole,

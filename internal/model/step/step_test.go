@@ -71,7 +71,7 @@ func TestPlacement(t *testing.T) {
 		{plain, "resources {tasks: 8 distribution {nodes: DISTRIBUTE_CYCLIC}}", "n0[0 3 6]@0-3 n1[1 4]@0-1 n2[2 5 7]@0-15"},
 		{
 			plain, "resources {tasks: 8 distribution {nodes: DISTRIBUTE_PLANE plane_size: 2}}",
-			"n0[0 1 6]@0-3 n1[2 3]@0-1 n2[4 5 7]@0-15",
+			"n0[0 1 6 7]@0-3 n1[2 3]@0-1 n2[4 5]@0-15",
 		},
 		{plain, `resources {nodes: "n2,n0,n2" distribution {nodes: DISTRIBUTE_ARBITRARY}}`, "n0[1]@0-3 n2[0 2]@0-15"},
 		{plain, "resources {min_nodes: 1 tasks: 6}", "n2[0 1 2 3 4 5]@0-15"},

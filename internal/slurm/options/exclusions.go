@@ -33,6 +33,8 @@ var exclusions = []exclusion{
 	{first: "hint", second: "threads-per-core"},
 	{first: "hint", second: "ntasks-per-core"},
 	{first: "hint", second: "extra-node-info"},
+	{first: "hint", second: "sockets-per-node"},
+	{first: "hint", second: "cores-per-socket"},
 }
 
 // replaces reports whether o is the other option, or excludes it.

@@ -131,8 +131,12 @@ func (r *Record) describeRequest(j view.Job) {
 	}
 	r.add("MinCPUsNode=%d MinMemory%s=%s MinTmpDiskNode=%s%s",
 		j.MinCPUsPerNode(), cmp.Or(basis, "Node"), units.Memory(asked.MemoryMib), units.Memory(asked.TmpDiskMib), update)
-	r.add("Features=%s DelayBoot=00:00:00", format.Null(asked.Constraint))
-	r.addIf("Prefer", asked.Prefer)
+	features, prefer := asked.Constraint, asked.Prefer
+	if j.Allocation.GetPreferred() {
+		features, prefer = prefer, ""
+	}
+	r.add("Features=%s DelayBoot=00:00:00", format.Null(features))
+	r.addIf("Prefer", prefer)
 	r.addIf("Reservation", job.ListedReservations(j.Job))
 	r.add("OverSubscribe=%s Exclusive=%s Contiguous=%s Licenses=%s LicensesAlloc=%s Network=(null)",
 		job.OverSubscribe(j.Job), job.Exclusive(j.Job), format.Bit(asked.Contiguous),
