@@ -196,6 +196,8 @@ type JobRun struct {
 	// As they are now; 0 if there is none.
 	AssociationId uint32 `protobuf:"varint,4,opt,name=association_id,json=associationId" json:"association_id,omitempty"`
 	QosId         uint32 `protobuf:"varint,5,opt,name=qos_id,json=qosId" json:"qos_id,omitempty"`
+	// Only if the request names jobs: the caller may change this one.
+	Changeable    bool `protobuf:"varint,6,opt,name=changeable" json:"changeable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +265,13 @@ func (x *JobRun) GetQosId() uint32 {
 		return x.QosId
 	}
 	return 0
+}
+
+func (x *JobRun) GetChangeable() bool {
+	if x != nil {
+		return x.Changeable
+	}
+	return false
 }
 
 type GetUsageRequest struct {
@@ -1457,13 +1466,16 @@ const file_history_proto_rawDesc = "" +
 	"\x04runs\x18\x01 \x03(\v2\x11.sluice.v1.JobRunR\x04runs\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12!\n" +
 	"\ftracked_tres\x18\x03 \x03(\tR\vtrackedTres\x12\x10\n" +
-	"\x03now\x18\x04 \x01(\x03R\x03now\"\xa7\x01\n" +
+	"\x03now\x18\x04 \x01(\x03R\x03now\"\xc7\x01\n" +
 	"\x06JobRun\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12%\n" +
 	"\x05steps\x18\x02 \x03(\v2\x0f.sluice.v1.StepR\x05steps\x12\x16\n" +
 	"\x06script\x18\x03 \x01(\fR\x06script\x12%\n" +
 	"\x0eassociation_id\x18\x04 \x01(\rR\rassociationId\x12\x15\n" +
-	"\x06qos_id\x18\x05 \x01(\rR\x05qosId\"g\n" +
+	"\x06qos_id\x18\x05 \x01(\rR\x05qosId\x12\x1e\n" +
+	"\n" +
+	"changeable\x18\x06 \x01(\bR\n" +
+	"changeable\"g\n" +
 	"\x0fGetUsageRequest\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x12\n" +

@@ -207,6 +207,16 @@ func (m *JobRun) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Changeable {
+		i--
+		if m.Changeable {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x30
+	}
 	if m.QosId != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.QosId))
 		i--
@@ -1402,6 +1412,9 @@ func (m *JobRun) SizeVT() (n int) {
 	if m.QosId != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.QosId))
 	}
+	if m.Changeable {
+		n += 2
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -2377,6 +2390,26 @@ func (m *JobRun) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Changeable", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.Changeable = bool(v != 0)
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

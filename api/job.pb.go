@@ -296,8 +296,10 @@ type Job struct {
 	AccrueTime int64 `protobuf:"varint,34,opt,name=accrue_time,json=accrueTime" json:"accrue_time,omitempty"`
 	// In a listing, what a waiting job's request and its first partition come to.
 	PlannedSharing Sharing `protobuf:"varint,35,opt,name=planned_sharing,json=plannedSharing,enum=sluice.v1.Sharing" json:"planned_sharing,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// In a forecast: start_time is only the earliest that it can be. See Explanation.no_earlier.
+	NoEarlier     bool `protobuf:"varint,36,opt,name=no_earlier,json=noEarlier" json:"no_earlier,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -601,6 +603,13 @@ func (x *Job) GetPlannedSharing() Sharing {
 		return x.PlannedSharing
 	}
 	return Sharing_SHARING_DEFAULT
+}
+
+func (x *Job) GetNoEarlier() bool {
+	if x != nil {
+		return x.NoEarlier
+	}
+	return false
 }
 
 // What a job's earlier runs mean for its next.
@@ -2097,8 +2106,10 @@ type Usage struct {
 	// Unset if no GPU was measured.
 	Gpu *GpuUsage `protobuf:"bytes,10,opt,name=gpu" json:"gpu,omitempty"`
 	// The tasks that read and wrote the most. A step of release 0.1.0 has neither.
-	MaxRead       *TaskAmount `protobuf:"bytes,11,opt,name=max_read,json=maxRead" json:"max_read,omitempty"`
-	MaxWritten    *TaskAmount `protobuf:"bytes,12,opt,name=max_written,json=maxWritten" json:"max_written,omitempty"`
+	MaxRead    *TaskAmount `protobuf:"bytes,11,opt,name=max_read,json=maxRead" json:"max_read,omitempty"`
+	MaxWritten *TaskAmount `protobuf:"bytes,12,opt,name=max_written,json=maxWritten" json:"max_written,omitempty"`
+	// Unset for a step that ended before it was first measured.
+	Curve         *Curve `protobuf:"bytes,13,opt,name=curve" json:"curve,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2217,6 +2228,93 @@ func (x *Usage) GetMaxWritten() *TaskAmount {
 	return nil
 }
 
+func (x *Usage) GetCurve() *Curve {
+	if x != nil {
+		return x.Curve
+	}
+	return nil
+}
+
+// What was used in each of some equal periods, as totals, so that the curves of nodes and of steps can be added.
+// A curve has at most 64 periods: when it would have more, they double in length.
+type Curve struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In seconds, and a power of two. The first period begins at first * period, in Unix time.
+	Period           int64   `protobuf:"varint,1,opt,name=period" json:"period,omitempty"`
+	First            int64   `protobuf:"varint,2,opt,name=first" json:"first,omitempty"`
+	CpuMillis        []int64 `protobuf:"varint,3,rep,packed,name=cpu_millis,json=cpuMillis" json:"cpu_millis,omitempty"`
+	MemoryMibSeconds []int64 `protobuf:"varint,4,rep,packed,name=memory_mib_seconds,json=memoryMibSeconds" json:"memory_mib_seconds,omitempty"`
+	// Summed over GPUs.
+	GpuBusyMillis []int64 `protobuf:"varint,5,rep,packed,name=gpu_busy_millis,json=gpuBusyMillis" json:"gpu_busy_millis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Curve) Reset() {
+	*x = Curve{}
+	mi := &file_job_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Curve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Curve) ProtoMessage() {}
+
+func (x *Curve) ProtoReflect() protoreflect.Message {
+	mi := &file_job_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Curve.ProtoReflect.Descriptor instead.
+func (*Curve) Descriptor() ([]byte, []int) {
+	return file_job_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Curve) GetPeriod() int64 {
+	if x != nil {
+		return x.Period
+	}
+	return 0
+}
+
+func (x *Curve) GetFirst() int64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Curve) GetCpuMillis() []int64 {
+	if x != nil {
+		return x.CpuMillis
+	}
+	return nil
+}
+
+func (x *Curve) GetMemoryMibSeconds() []int64 {
+	if x != nil {
+		return x.MemoryMibSeconds
+	}
+	return nil
+}
+
+func (x *Curve) GetGpuBusyMillis() []int64 {
+	if x != nil {
+		return x.GpuBusyMillis
+	}
+	return nil
+}
+
 // The bytes of one task.
 type TaskAmount struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2229,7 +2327,7 @@ type TaskAmount struct {
 
 func (x *TaskAmount) Reset() {
 	*x = TaskAmount{}
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2241,7 +2339,7 @@ func (x *TaskAmount) String() string {
 func (*TaskAmount) ProtoMessage() {}
 
 func (x *TaskAmount) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[17]
+	mi := &file_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2254,7 +2352,7 @@ func (x *TaskAmount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskAmount.ProtoReflect.Descriptor instead.
 func (*TaskAmount) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{17}
+	return file_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TaskAmount) GetBytes() int64 {
@@ -2293,7 +2391,7 @@ type GpuUsage struct {
 
 func (x *GpuUsage) Reset() {
 	*x = GpuUsage{}
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +2403,7 @@ func (x *GpuUsage) String() string {
 func (*GpuUsage) ProtoMessage() {}
 
 func (x *GpuUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[18]
+	mi := &file_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2318,7 +2416,7 @@ func (x *GpuUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuUsage.ProtoReflect.Descriptor instead.
 func (*GpuUsage) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{18}
+	return file_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GpuUsage) GetMeasuredMillis() int64 {
@@ -2364,7 +2462,7 @@ type JobRef struct {
 
 func (x *JobRef) Reset() {
 	*x = JobRef{}
-	mi := &file_job_proto_msgTypes[19]
+	mi := &file_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2376,7 +2474,7 @@ func (x *JobRef) String() string {
 func (*JobRef) ProtoMessage() {}
 
 func (x *JobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[19]
+	mi := &file_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2389,7 +2487,7 @@ func (x *JobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRef.ProtoReflect.Descriptor instead.
 func (*JobRef) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{19}
+	return file_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *JobRef) GetId() uint32 {
@@ -2449,7 +2547,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_job_proto_msgTypes[20]
+	mi := &file_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +2559,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[20]
+	mi := &file_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +2572,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{20}
+	return file_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *JobFilter) GetJobs() []*JobRef {
@@ -2578,7 +2676,7 @@ type JobList struct {
 
 func (x *JobList) Reset() {
 	*x = JobList{}
-	mi := &file_job_proto_msgTypes[21]
+	mi := &file_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2688,7 @@ func (x *JobList) String() string {
 func (*JobList) ProtoMessage() {}
 
 func (x *JobList) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[21]
+	mi := &file_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +2701,7 @@ func (x *JobList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobList.ProtoReflect.Descriptor instead.
 func (*JobList) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{21}
+	return file_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JobList) GetJobs() []*Job {
@@ -2663,7 +2761,7 @@ type Fault struct {
 
 func (x *Fault) Reset() {
 	*x = Fault{}
-	mi := &file_job_proto_msgTypes[22]
+	mi := &file_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2675,7 +2773,7 @@ func (x *Fault) String() string {
 func (*Fault) ProtoMessage() {}
 
 func (x *Fault) ProtoReflect() protoreflect.Message {
-	mi := &file_job_proto_msgTypes[22]
+	mi := &file_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2688,7 +2786,7 @@ func (x *Fault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fault.ProtoReflect.Descriptor instead.
 func (*Fault) Descriptor() ([]byte, []int) {
-	return file_job_proto_rawDescGZIP(), []int{22}
+	return file_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Fault) GetMessage() string {
@@ -2716,7 +2814,7 @@ var File_job_proto protoreflect.FileDescriptor
 
 const file_job_proto_rawDesc = "" +
 	"\n" +
-	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\x9e\v\n" +
+	"\tjob.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\rrequest.proto\"\xbd\v\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\rR\x03run\x12\x12\n" +
@@ -2769,7 +2867,9 @@ const file_job_proto_rawDesc = "" +
 	"\brequeues\x18! \x01(\v2\x13.sluice.v1.RequeuesR\brequeues\x12\x1f\n" +
 	"\vaccrue_time\x18\" \x01(\x03R\n" +
 	"accrueTime\x12;\n" +
-	"\x0fplanned_sharing\x18# \x01(\x0e2\x12.sluice.v1.SharingR\x0eplannedSharing\"\xb7\x01\n" +
+	"\x0fplanned_sharing\x18# \x01(\x0e2\x12.sluice.v1.SharingR\x0eplannedSharing\x12\x1d\n" +
+	"\n" +
+	"no_earlier\x18$ \x01(\bR\tnoEarlier\"\xb7\x01\n" +
 	"\bRequeues\x12\x18\n" +
 	"\aretries\x18\x01 \x01(\rR\aretries\x12\x19\n" +
 	"\bat_limit\x18\x02 \x01(\rR\aatLimit\x12\x1d\n" +
@@ -2921,7 +3021,7 @@ const file_job_proto_rawDesc = "" +
 	"\fcancelled_by\x18\x13 \x01(\rB\x05\xaa\x01\x02\b\x01R\vcancelledBy\x12\x1f\n" +
 	"\vauto_resume\x18\x14 \x01(\bR\n" +
 	"autoResume\x12\x18\n" +
-	"\aresumes\x18\x15 \x01(\bR\aresumes\"\xc3\x03\n" +
+	"\aresumes\x18\x15 \x01(\bR\aresumes\"\xeb\x03\n" +
 	"\x05Usage\x12\x1f\n" +
 	"\vuser_micros\x18\x01 \x01(\x03R\n" +
 	"userMicros\x12#\n" +
@@ -2941,7 +3041,15 @@ const file_job_proto_rawDesc = "" +
 	" \x01(\v2\x13.sluice.v1.GpuUsageR\x03gpu\x120\n" +
 	"\bmax_read\x18\v \x01(\v2\x15.sluice.v1.TaskAmountR\amaxRead\x126\n" +
 	"\vmax_written\x18\f \x01(\v2\x15.sluice.v1.TaskAmountR\n" +
-	"maxWritten\"J\n" +
+	"maxWritten\x12&\n" +
+	"\x05curve\x18\r \x01(\v2\x10.sluice.v1.CurveR\x05curve\"\xaa\x01\n" +
+	"\x05Curve\x12\x16\n" +
+	"\x06period\x18\x01 \x01(\x03R\x06period\x12\x14\n" +
+	"\x05first\x18\x02 \x01(\x03R\x05first\x12\x1d\n" +
+	"\n" +
+	"cpu_millis\x18\x03 \x03(\x03R\tcpuMillis\x12,\n" +
+	"\x12memory_mib_seconds\x18\x04 \x03(\x03R\x10memoryMibSeconds\x12&\n" +
+	"\x0fgpu_busy_millis\x18\x05 \x03(\x03R\rgpuBusyMillis\"J\n" +
 	"\n" +
 	"TaskAmount\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x12\n" +
@@ -3036,7 +3144,7 @@ func file_job_proto_rawDescGZIP() []byte {
 }
 
 var file_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_job_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_job_proto_goTypes = []any{
 	(JobState)(0),        // 0: sluice.v1.JobState
 	(Hold)(0),            // 1: sluice.v1.Hold
@@ -3058,27 +3166,28 @@ var file_job_proto_goTypes = []any{
 	(*GpuSize)(nil),      // 17: sluice.v1.GpuSize
 	(*Step)(nil),         // 18: sluice.v1.Step
 	(*Usage)(nil),        // 19: sluice.v1.Usage
-	(*TaskAmount)(nil),   // 20: sluice.v1.TaskAmount
-	(*GpuUsage)(nil),     // 21: sluice.v1.GpuUsage
-	(*JobRef)(nil),       // 22: sluice.v1.JobRef
-	(*JobFilter)(nil),    // 23: sluice.v1.JobFilter
-	(*JobList)(nil),      // 24: sluice.v1.JobList
-	(*Fault)(nil),        // 25: sluice.v1.Fault
-	(*Resources)(nil),    // 26: sluice.v1.Resources
-	(*Queueing)(nil),     // 27: sluice.v1.Queueing
-	(*Program)(nil),      // 28: sluice.v1.Program
-	(JobKind)(0),         // 29: sluice.v1.JobKind
-	(Sharing)(0),         // 30: sluice.v1.Sharing
-	(*Layout)(nil),       // 31: sluice.v1.Layout
-	(*Device)(nil),       // 32: sluice.v1.Device
-	(*Distribution)(nil), // 33: sluice.v1.Distribution
+	(*Curve)(nil),        // 20: sluice.v1.Curve
+	(*TaskAmount)(nil),   // 21: sluice.v1.TaskAmount
+	(*GpuUsage)(nil),     // 22: sluice.v1.GpuUsage
+	(*JobRef)(nil),       // 23: sluice.v1.JobRef
+	(*JobFilter)(nil),    // 24: sluice.v1.JobFilter
+	(*JobList)(nil),      // 25: sluice.v1.JobList
+	(*Fault)(nil),        // 26: sluice.v1.Fault
+	(*Resources)(nil),    // 27: sluice.v1.Resources
+	(*Queueing)(nil),     // 28: sluice.v1.Queueing
+	(*Program)(nil),      // 29: sluice.v1.Program
+	(JobKind)(0),         // 30: sluice.v1.JobKind
+	(Sharing)(0),         // 31: sluice.v1.Sharing
+	(*Layout)(nil),       // 32: sluice.v1.Layout
+	(*Device)(nil),       // 33: sluice.v1.Device
+	(*Distribution)(nil), // 34: sluice.v1.Distribution
 }
 var file_job_proto_depIdxs = []int32{
 	5,  // 0: sluice.v1.Job.owner:type_name -> sluice.v1.Owner
-	26, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
-	27, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
-	28, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
-	29, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
+	27, // 1: sluice.v1.Job.resources:type_name -> sluice.v1.Resources
+	28, // 2: sluice.v1.Job.queueing:type_name -> sluice.v1.Queueing
+	29, // 3: sluice.v1.Job.program:type_name -> sluice.v1.Program
+	30, // 4: sluice.v1.Job.kind:type_name -> sluice.v1.JobKind
 	0,  // 5: sluice.v1.Job.state:type_name -> sluice.v1.JobState
 	1,  // 6: sluice.v1.Job.hold:type_name -> sluice.v1.Hold
 	7,  // 7: sluice.v1.Job.array:type_name -> sluice.v1.ArrayPart
@@ -3088,42 +3197,43 @@ var file_job_proto_depIdxs = []int32{
 	6,  // 11: sluice.v1.Job.exit:type_name -> sluice.v1.Exit
 	6,  // 12: sluice.v1.Job.derived_exit:type_name -> sluice.v1.Exit
 	4,  // 13: sluice.v1.Job.requeues:type_name -> sluice.v1.Requeues
-	30, // 14: sluice.v1.Job.planned_sharing:type_name -> sluice.v1.Sharing
+	31, // 14: sluice.v1.Job.planned_sharing:type_name -> sluice.v1.Sharing
 	8,  // 15: sluice.v1.ArrayPart.waiting:type_name -> sluice.v1.TaskRange
 	11, // 16: sluice.v1.Dependency.conditions:type_name -> sluice.v1.Condition
 	2,  // 17: sluice.v1.Condition.kind:type_name -> sluice.v1.ConditionKind
 	15, // 18: sluice.v1.Allocation.shares:type_name -> sluice.v1.Share
-	30, // 19: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
+	31, // 19: sluice.v1.Allocation.sharing:type_name -> sluice.v1.Sharing
 	13, // 20: sluice.v1.Allocation.vacancies:type_name -> sluice.v1.Vacancy
 	15, // 21: sluice.v1.Allocation.leaving:type_name -> sluice.v1.Share
 	14, // 22: sluice.v1.Allocation.resizes:type_name -> sluice.v1.Resize
 	15, // 23: sluice.v1.Vacancy.share:type_name -> sluice.v1.Share
 	15, // 24: sluice.v1.Resize.removed:type_name -> sluice.v1.Share
-	31, // 25: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
+	32, // 25: sluice.v1.Share.layout:type_name -> sluice.v1.Layout
 	16, // 26: sluice.v1.Share.gres:type_name -> sluice.v1.GresShare
-	32, // 27: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
+	33, // 27: sluice.v1.GresShare.devices:type_name -> sluice.v1.Device
 	17, // 28: sluice.v1.GresShare.size:type_name -> sluice.v1.GpuSize
 	0,  // 29: sluice.v1.Step.state:type_name -> sluice.v1.JobState
 	16, // 30: sluice.v1.Step.gres:type_name -> sluice.v1.GresShare
 	6,  // 31: sluice.v1.Step.exit:type_name -> sluice.v1.Exit
 	19, // 32: sluice.v1.Step.usage:type_name -> sluice.v1.Usage
-	33, // 33: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
-	21, // 34: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
-	20, // 35: sluice.v1.Usage.max_read:type_name -> sluice.v1.TaskAmount
-	20, // 36: sluice.v1.Usage.max_written:type_name -> sluice.v1.TaskAmount
-	8,  // 37: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
-	22, // 38: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
-	0,  // 39: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
-	3,  // 40: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
-	5,  // 41: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
-	26, // 42: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
-	27, // 43: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
-	28, // 44: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	34, // 33: sluice.v1.Step.distribution:type_name -> sluice.v1.Distribution
+	22, // 34: sluice.v1.Usage.gpu:type_name -> sluice.v1.GpuUsage
+	21, // 35: sluice.v1.Usage.max_read:type_name -> sluice.v1.TaskAmount
+	21, // 36: sluice.v1.Usage.max_written:type_name -> sluice.v1.TaskAmount
+	20, // 37: sluice.v1.Usage.curve:type_name -> sluice.v1.Curve
+	8,  // 38: sluice.v1.JobRef.tasks:type_name -> sluice.v1.TaskRange
+	23, // 39: sluice.v1.JobFilter.jobs:type_name -> sluice.v1.JobRef
+	0,  // 40: sluice.v1.JobFilter.states:type_name -> sluice.v1.JobState
+	3,  // 41: sluice.v1.JobList.jobs:type_name -> sluice.v1.Job
+	5,  // 42: sluice.v1.JobList.owners:type_name -> sluice.v1.Owner
+	27, // 43: sluice.v1.JobList.resources:type_name -> sluice.v1.Resources
+	28, // 44: sluice.v1.JobList.queueings:type_name -> sluice.v1.Queueing
+	29, // 45: sluice.v1.JobList.programs:type_name -> sluice.v1.Program
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_job_proto_init() }
@@ -3139,7 +3249,7 @@ func file_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_job_proto_rawDesc), len(file_job_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -210,7 +210,11 @@ type Explanation struct {
 	// The running jobs that are due to end last on the expected nodes before it starts.
 	WaitsFor []*Job `protobuf:"bytes,8,rep,name=waits_for,json=waitsFor" json:"waits_for,omitempty"`
 	// Each would start it now. The scheduler has tried them.
-	Suggestions   []*Suggestion `protobuf:"bytes,9,rep,name=suggestions" json:"suggestions,omitempty"`
+	Suggestions []*Suggestion `protobuf:"bytes,9,rep,name=suggestions" json:"suggestions,omitempty"`
+	// More jobs are ahead than a forecast can place, so expected_start is only the earliest that it can be.
+	NoEarlier bool `protobuf:"varint,10,opt,name=no_earlier,json=noEarlier" json:"no_earlier,omitempty"`
+	// The last reservation that holds any of the expected nodes before then.
+	WaitsOut      *ReservedTime `protobuf:"bytes,11,opt,name=waits_out,json=waitsOut" json:"waits_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +312,333 @@ func (x *Explanation) GetSuggestions() []*Suggestion {
 	return nil
 }
 
+func (x *Explanation) GetNoEarlier() bool {
+	if x != nil {
+		return x.NoEarlier
+	}
+	return false
+}
+
+func (x *Explanation) GetWaitsOut() *ReservedTime {
+	if x != nil {
+		return x.WaitsOut
+	}
+	return nil
+}
+
+// One occurrence of a reservation.
+type ReservedTime struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if reservations are private.
+	Name          string `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Start         int64  `protobuf:"varint,2,opt,name=start" json:"start,omitempty"`
+	End           int64  `protobuf:"varint,3,opt,name=end" json:"end,omitempty"`
+	Maintenance   bool   `protobuf:"varint,4,opt,name=maintenance" json:"maintenance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReservedTime) Reset() {
+	*x = ReservedTime{}
+	mi := &file_scheduling_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReservedTime) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReservedTime) ProtoMessage() {}
+
+func (x *ReservedTime) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReservedTime.ProtoReflect.Descriptor instead.
+func (*ReservedTime) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ReservedTime) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReservedTime) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *ReservedTime) GetEnd() int64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *ReservedTime) GetMaintenance() bool {
+	if x != nil {
+		return x.Maintenance
+	}
+	return false
+}
+
+type GetOffersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The conditions of the jobs that are tried: their queueing, and of their resources the memory, the constraint,
+	// the excluded nodes, the sharing and the CPUs for each GPU. With no partition, all that the caller can see are tried.
+	Spec          *JobSpec `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetOffersRequest) Reset() {
+	*x = GetOffersRequest{}
+	mi := &file_scheduling_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetOffersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetOffersRequest) ProtoMessage() {}
+
+func (x *GetOffersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetOffersRequest.ProtoReflect.Descriptor instead.
+func (*GetOffersRequest) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GetOffersRequest) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+type GetOffersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Partitions    []*PartitionOffers     `protobuf:"bytes,1,rep,name=partitions" json:"partitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetOffersResponse) Reset() {
+	*x = GetOffersResponse{}
+	mi := &file_scheduling_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetOffersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetOffersResponse) ProtoMessage() {}
+
+func (x *GetOffersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetOffersResponse.ProtoReflect.Descriptor instead.
+func (*GetOffersResponse) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetOffersResponse) GetPartitions() []*PartitionOffers {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+// What one job of the caller's could start on now in a partition. The scheduler has tried each.
+type PartitionOffers struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition string                 `protobuf:"bytes,1,opt,name=partition" json:"partition,omitempty"`
+	// Tasks of one CPU each.
+	Cpus *Offer `protobuf:"bytes,2,opt,name=cpus" json:"cpus,omitempty"`
+	// MiB on one node.
+	Memory *Offer `protobuf:"bytes,3,opt,name=memory" json:"memory,omitempty"`
+	// One for each type.
+	Gpus []*Offer `protobuf:"bytes,4,rep,name=gpus" json:"gpus,omitempty"`
+	// Why not even one CPU can be had, if it cannot.
+	Cause         string `protobuf:"bytes,5,opt,name=cause" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PartitionOffers) Reset() {
+	*x = PartitionOffers{}
+	mi := &file_scheduling_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PartitionOffers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PartitionOffers) ProtoMessage() {}
+
+func (x *PartitionOffers) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PartitionOffers.ProtoReflect.Descriptor instead.
+func (*PartitionOffers) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PartitionOffers) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
+func (x *PartitionOffers) GetCpus() *Offer {
+	if x != nil {
+		return x.Cpus
+	}
+	return nil
+}
+
+func (x *PartitionOffers) GetMemory() *Offer {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
+}
+
+func (x *PartitionOffers) GetGpus() []*Offer {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *PartitionOffers) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+type Offer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of GPUs; empty for any.
+	Type string `protobuf:"bytes,1,opt,name=type" json:"type,omitempty"`
+	// A job that asks for free would start now, and one that asks for more would not.
+	Free int64 `protobuf:"varint,2,opt,name=free" json:"free,omitempty"`
+	// What the partition has, or for memory its largest node.
+	Total int64 `protobuf:"varint,3,opt,name=total" json:"total,omitempty"`
+	// The longest time limit with which it would, in seconds; -1 for any.
+	TimeLimit     int64 `protobuf:"varint,4,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Offer) Reset() {
+	*x = Offer{}
+	mi := &file_scheduling_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Offer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Offer) ProtoMessage() {}
+
+func (x *Offer) ProtoReflect() protoreflect.Message {
+	mi := &file_scheduling_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Offer.ProtoReflect.Descriptor instead.
+func (*Offer) Descriptor() ([]byte, []int) {
+	return file_scheduling_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Offer) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Offer) GetFree() int64 {
+	if x != nil {
+		return x.Free
+	}
+	return 0
+}
+
+func (x *Offer) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *Offer) GetTimeLimit() int64 {
+	if x != nil {
+		return x.TimeLimit
+	}
+	return 0
+}
+
 type NodeCount struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Hindrance     Hindrance              `protobuf:"varint,1,opt,name=hindrance,enum=sluice.v1.Hindrance" json:"hindrance,omitempty"`
@@ -318,7 +649,7 @@ type NodeCount struct {
 
 func (x *NodeCount) Reset() {
 	*x = NodeCount{}
-	mi := &file_scheduling_proto_msgTypes[3]
+	mi := &file_scheduling_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +661,7 @@ func (x *NodeCount) String() string {
 func (*NodeCount) ProtoMessage() {}
 
 func (x *NodeCount) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[3]
+	mi := &file_scheduling_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +674,7 @@ func (x *NodeCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeCount.ProtoReflect.Descriptor instead.
 func (*NodeCount) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{3}
+	return file_scheduling_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NodeCount) GetHindrance() Hindrance {
@@ -372,7 +703,7 @@ type Suggestion struct {
 
 func (x *Suggestion) Reset() {
 	*x = Suggestion{}
-	mi := &file_scheduling_proto_msgTypes[4]
+	mi := &file_scheduling_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -384,7 +715,7 @@ func (x *Suggestion) String() string {
 func (*Suggestion) ProtoMessage() {}
 
 func (x *Suggestion) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[4]
+	mi := &file_scheduling_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -397,7 +728,7 @@ func (x *Suggestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suggestion.ProtoReflect.Descriptor instead.
 func (*Suggestion) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{4}
+	return file_scheduling_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Suggestion) GetOption() string {
@@ -423,7 +754,7 @@ type ListPrioritiesRequest struct {
 
 func (x *ListPrioritiesRequest) Reset() {
 	*x = ListPrioritiesRequest{}
-	mi := &file_scheduling_proto_msgTypes[5]
+	mi := &file_scheduling_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +766,7 @@ func (x *ListPrioritiesRequest) String() string {
 func (*ListPrioritiesRequest) ProtoMessage() {}
 
 func (x *ListPrioritiesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[5]
+	mi := &file_scheduling_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +779,7 @@ func (x *ListPrioritiesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPrioritiesRequest.ProtoReflect.Descriptor instead.
 func (*ListPrioritiesRequest) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{5}
+	return file_scheduling_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListPrioritiesRequest) GetFilter() *JobFilter {
@@ -470,7 +801,7 @@ type ListPrioritiesResponse struct {
 
 func (x *ListPrioritiesResponse) Reset() {
 	*x = ListPrioritiesResponse{}
-	mi := &file_scheduling_proto_msgTypes[6]
+	mi := &file_scheduling_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +813,7 @@ func (x *ListPrioritiesResponse) String() string {
 func (*ListPrioritiesResponse) ProtoMessage() {}
 
 func (x *ListPrioritiesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[6]
+	mi := &file_scheduling_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +826,7 @@ func (x *ListPrioritiesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPrioritiesResponse.ProtoReflect.Descriptor instead.
 func (*ListPrioritiesResponse) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{6}
+	return file_scheduling_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListPrioritiesResponse) GetCluster() string {
@@ -539,7 +870,7 @@ type JobPriority struct {
 
 func (x *JobPriority) Reset() {
 	*x = JobPriority{}
-	mi := &file_scheduling_proto_msgTypes[7]
+	mi := &file_scheduling_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +882,7 @@ func (x *JobPriority) String() string {
 func (*JobPriority) ProtoMessage() {}
 
 func (x *JobPriority) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[7]
+	mi := &file_scheduling_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +895,7 @@ func (x *JobPriority) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobPriority.ProtoReflect.Descriptor instead.
 func (*JobPriority) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{7}
+	return file_scheduling_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *JobPriority) GetJobId() uint32 {
@@ -652,7 +983,7 @@ type Factors struct {
 
 func (x *Factors) Reset() {
 	*x = Factors{}
-	mi := &file_scheduling_proto_msgTypes[8]
+	mi := &file_scheduling_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +995,7 @@ func (x *Factors) String() string {
 func (*Factors) ProtoMessage() {}
 
 func (x *Factors) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[8]
+	mi := &file_scheduling_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +1008,7 @@ func (x *Factors) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Factors.ProtoReflect.Descriptor instead.
 func (*Factors) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{8}
+	return file_scheduling_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Factors) GetAge() float64 {
@@ -737,7 +1068,7 @@ type GetDiagnosticsRequest struct {
 
 func (x *GetDiagnosticsRequest) Reset() {
 	*x = GetDiagnosticsRequest{}
-	mi := &file_scheduling_proto_msgTypes[9]
+	mi := &file_scheduling_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +1080,7 @@ func (x *GetDiagnosticsRequest) String() string {
 func (*GetDiagnosticsRequest) ProtoMessage() {}
 
 func (x *GetDiagnosticsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[9]
+	mi := &file_scheduling_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +1093,7 @@ func (x *GetDiagnosticsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiagnosticsRequest.ProtoReflect.Descriptor instead.
 func (*GetDiagnosticsRequest) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{9}
+	return file_scheduling_proto_rawDescGZIP(), []int{14}
 }
 
 // What the leader has done since it took the lead.
@@ -799,7 +1130,7 @@ type Diagnostics struct {
 
 func (x *Diagnostics) Reset() {
 	*x = Diagnostics{}
-	mi := &file_scheduling_proto_msgTypes[10]
+	mi := &file_scheduling_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1142,7 @@ func (x *Diagnostics) String() string {
 func (*Diagnostics) ProtoMessage() {}
 
 func (x *Diagnostics) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[10]
+	mi := &file_scheduling_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1155,7 @@ func (x *Diagnostics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diagnostics.ProtoReflect.Descriptor instead.
 func (*Diagnostics) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{10}
+	return file_scheduling_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Diagnostics) GetSince() int64 {
@@ -980,7 +1311,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_scheduling_proto_msgTypes[11]
+	mi := &file_scheduling_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1323,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_scheduling_proto_msgTypes[11]
+	mi := &file_scheduling_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1336,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_scheduling_proto_rawDescGZIP(), []int{11}
+	return file_scheduling_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Timing) GetCount() int64 {
@@ -1040,13 +1371,13 @@ var File_scheduling_proto protoreflect.FileDescriptor
 
 const file_scheduling_proto_rawDesc = "" +
 	"\n" +
-	"\x10scheduling.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\"1\n" +
+	"\x10scheduling.proto\x12\tsluice.v1\x1a\fconfig.proto\x1a\tjob.proto\x1a\rrequest.proto\"1\n" +
 	"\n" +
 	"WhyRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\"c\n" +
 	"\vWhyResponse\x12:\n" +
 	"\fexplanations\x18\x01 \x03(\v2\x16.sluice.v1.ExplanationR\fexplanations\x12\x18\n" +
-	"\aomitted\x18\x02 \x01(\rR\aomitted\"\xf4\x02\n" +
+	"\aomitted\x18\x02 \x01(\rR\aomitted\"\xc9\x03\n" +
 	"\vExplanation\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x12%\n" +
@@ -1057,7 +1388,34 @@ const file_scheduling_proto_rawDesc = "" +
 	"\vfirst_ahead\x18\a \x03(\v2\x0e.sluice.v1.JobR\n" +
 	"firstAhead\x12+\n" +
 	"\twaits_for\x18\b \x03(\v2\x0e.sluice.v1.JobR\bwaitsFor\x127\n" +
-	"\vsuggestions\x18\t \x03(\v2\x15.sluice.v1.SuggestionR\vsuggestions\"U\n" +
+	"\vsuggestions\x18\t \x03(\v2\x15.sluice.v1.SuggestionR\vsuggestions\x12\x1d\n" +
+	"\n" +
+	"no_earlier\x18\n" +
+	" \x01(\bR\tnoEarlier\x124\n" +
+	"\twaits_out\x18\v \x01(\v2\x17.sluice.v1.ReservedTimeR\bwaitsOut\"l\n" +
+	"\fReservedTime\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x03 \x01(\x03R\x03end\x12 \n" +
+	"\vmaintenance\x18\x04 \x01(\bR\vmaintenance\":\n" +
+	"\x10GetOffersRequest\x12&\n" +
+	"\x04spec\x18\x01 \x01(\v2\x12.sluice.v1.JobSpecR\x04spec\"O\n" +
+	"\x11GetOffersResponse\x12:\n" +
+	"\n" +
+	"partitions\x18\x01 \x03(\v2\x1a.sluice.v1.PartitionOffersR\n" +
+	"partitions\"\xbb\x01\n" +
+	"\x0fPartitionOffers\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\tR\tpartition\x12$\n" +
+	"\x04cpus\x18\x02 \x01(\v2\x10.sluice.v1.OfferR\x04cpus\x12(\n" +
+	"\x06memory\x18\x03 \x01(\v2\x10.sluice.v1.OfferR\x06memory\x12$\n" +
+	"\x04gpus\x18\x04 \x03(\v2\x10.sluice.v1.OfferR\x04gpus\x12\x14\n" +
+	"\x05cause\x18\x05 \x01(\tR\x05cause\"d\n" +
+	"\x05Offer\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
+	"\x04free\x18\x02 \x01(\x03R\x04free\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\x03R\x05total\x12\x1d\n" +
+	"\n" +
+	"time_limit\x18\x04 \x01(\x03R\ttimeLimit\"U\n" +
 	"\tNodeCount\x122\n" +
 	"\thindrance\x18\x01 \x01(\x0e2\x14.sluice.v1.HindranceR\thindrance\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\">\n" +
@@ -1136,10 +1494,11 @@ const file_scheduling_proto_rawDesc = "" +
 	"\x14HINDRANCE_OTHER_USER\x10\x06\x12\x16\n" +
 	"\x12HINDRANCE_PROMISED\x10\a\x12\x14\n" +
 	"\x10HINDRANCE_SOCKET\x10\b\x12\x18\n" +
-	"\x14HINDRANCE_NEIGHBOURS\x10\t2\xe7\x01\n" +
+	"\x14HINDRANCE_NEIGHBOURS\x10\t2\xaf\x02\n" +
 	"\n" +
 	"Scheduling\x124\n" +
-	"\x03Why\x12\x15.sluice.v1.WhyRequest\x1a\x16.sluice.v1.WhyResponse\x12W\n" +
+	"\x03Why\x12\x15.sluice.v1.WhyRequest\x1a\x16.sluice.v1.WhyResponse\x12F\n" +
+	"\tGetOffers\x12\x1b.sluice.v1.GetOffersRequest\x1a\x1c.sluice.v1.GetOffersResponse\x12W\n" +
 	"\x0eListPriorities\x12 .sluice.v1.ListPrioritiesRequest\x1a!.sluice.v1.ListPrioritiesResponse0\x01\x12J\n" +
 	"\x0eGetDiagnostics\x12 .sluice.v1.GetDiagnosticsRequest\x1a\x16.sluice.v1.DiagnosticsB)Z github.com/sluice-hpc/sluice/api\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
@@ -1156,54 +1515,68 @@ func file_scheduling_proto_rawDescGZIP() []byte {
 }
 
 var file_scheduling_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_scheduling_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_scheduling_proto_goTypes = []any{
 	(Hindrance)(0),                 // 0: sluice.v1.Hindrance
 	(*WhyRequest)(nil),             // 1: sluice.v1.WhyRequest
 	(*WhyResponse)(nil),            // 2: sluice.v1.WhyResponse
 	(*Explanation)(nil),            // 3: sluice.v1.Explanation
-	(*NodeCount)(nil),              // 4: sluice.v1.NodeCount
-	(*Suggestion)(nil),             // 5: sluice.v1.Suggestion
-	(*ListPrioritiesRequest)(nil),  // 6: sluice.v1.ListPrioritiesRequest
-	(*ListPrioritiesResponse)(nil), // 7: sluice.v1.ListPrioritiesResponse
-	(*JobPriority)(nil),            // 8: sluice.v1.JobPriority
-	(*Factors)(nil),                // 9: sluice.v1.Factors
-	(*GetDiagnosticsRequest)(nil),  // 10: sluice.v1.GetDiagnosticsRequest
-	(*Diagnostics)(nil),            // 11: sluice.v1.Diagnostics
-	(*Timing)(nil),                 // 12: sluice.v1.Timing
-	(*JobRef)(nil),                 // 13: sluice.v1.JobRef
-	(*Job)(nil),                    // 14: sluice.v1.Job
-	(*JobFilter)(nil),              // 15: sluice.v1.JobFilter
-	(*PriorityPolicy)(nil),         // 16: sluice.v1.PriorityPolicy
-	(*Weight)(nil),                 // 17: sluice.v1.Weight
+	(*ReservedTime)(nil),           // 4: sluice.v1.ReservedTime
+	(*GetOffersRequest)(nil),       // 5: sluice.v1.GetOffersRequest
+	(*GetOffersResponse)(nil),      // 6: sluice.v1.GetOffersResponse
+	(*PartitionOffers)(nil),        // 7: sluice.v1.PartitionOffers
+	(*Offer)(nil),                  // 8: sluice.v1.Offer
+	(*NodeCount)(nil),              // 9: sluice.v1.NodeCount
+	(*Suggestion)(nil),             // 10: sluice.v1.Suggestion
+	(*ListPrioritiesRequest)(nil),  // 11: sluice.v1.ListPrioritiesRequest
+	(*ListPrioritiesResponse)(nil), // 12: sluice.v1.ListPrioritiesResponse
+	(*JobPriority)(nil),            // 13: sluice.v1.JobPriority
+	(*Factors)(nil),                // 14: sluice.v1.Factors
+	(*GetDiagnosticsRequest)(nil),  // 15: sluice.v1.GetDiagnosticsRequest
+	(*Diagnostics)(nil),            // 16: sluice.v1.Diagnostics
+	(*Timing)(nil),                 // 17: sluice.v1.Timing
+	(*JobRef)(nil),                 // 18: sluice.v1.JobRef
+	(*Job)(nil),                    // 19: sluice.v1.Job
+	(*JobSpec)(nil),                // 20: sluice.v1.JobSpec
+	(*JobFilter)(nil),              // 21: sluice.v1.JobFilter
+	(*PriorityPolicy)(nil),         // 22: sluice.v1.PriorityPolicy
+	(*Weight)(nil),                 // 23: sluice.v1.Weight
 }
 var file_scheduling_proto_depIdxs = []int32{
-	13, // 0: sluice.v1.WhyRequest.job:type_name -> sluice.v1.JobRef
+	18, // 0: sluice.v1.WhyRequest.job:type_name -> sluice.v1.JobRef
 	3,  // 1: sluice.v1.WhyResponse.explanations:type_name -> sluice.v1.Explanation
-	14, // 2: sluice.v1.Explanation.job:type_name -> sluice.v1.Job
-	4,  // 3: sluice.v1.Explanation.nodes:type_name -> sluice.v1.NodeCount
-	14, // 4: sluice.v1.Explanation.first_ahead:type_name -> sluice.v1.Job
-	14, // 5: sluice.v1.Explanation.waits_for:type_name -> sluice.v1.Job
-	5,  // 6: sluice.v1.Explanation.suggestions:type_name -> sluice.v1.Suggestion
-	0,  // 7: sluice.v1.NodeCount.hindrance:type_name -> sluice.v1.Hindrance
-	15, // 8: sluice.v1.ListPrioritiesRequest.filter:type_name -> sluice.v1.JobFilter
-	16, // 9: sluice.v1.ListPrioritiesResponse.weights:type_name -> sluice.v1.PriorityPolicy
-	8,  // 10: sluice.v1.ListPrioritiesResponse.priorities:type_name -> sluice.v1.JobPriority
-	9,  // 11: sluice.v1.JobPriority.factors:type_name -> sluice.v1.Factors
-	17, // 12: sluice.v1.Factors.tres:type_name -> sluice.v1.Weight
-	12, // 13: sluice.v1.Diagnostics.passes:type_name -> sluice.v1.Timing
-	12, // 14: sluice.v1.Diagnostics.commits:type_name -> sluice.v1.Timing
-	1,  // 15: sluice.v1.Scheduling.Why:input_type -> sluice.v1.WhyRequest
-	6,  // 16: sluice.v1.Scheduling.ListPriorities:input_type -> sluice.v1.ListPrioritiesRequest
-	10, // 17: sluice.v1.Scheduling.GetDiagnostics:input_type -> sluice.v1.GetDiagnosticsRequest
-	2,  // 18: sluice.v1.Scheduling.Why:output_type -> sluice.v1.WhyResponse
-	7,  // 19: sluice.v1.Scheduling.ListPriorities:output_type -> sluice.v1.ListPrioritiesResponse
-	11, // 20: sluice.v1.Scheduling.GetDiagnostics:output_type -> sluice.v1.Diagnostics
-	18, // [18:21] is the sub-list for method output_type
-	15, // [15:18] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	19, // 2: sluice.v1.Explanation.job:type_name -> sluice.v1.Job
+	9,  // 3: sluice.v1.Explanation.nodes:type_name -> sluice.v1.NodeCount
+	19, // 4: sluice.v1.Explanation.first_ahead:type_name -> sluice.v1.Job
+	19, // 5: sluice.v1.Explanation.waits_for:type_name -> sluice.v1.Job
+	10, // 6: sluice.v1.Explanation.suggestions:type_name -> sluice.v1.Suggestion
+	4,  // 7: sluice.v1.Explanation.waits_out:type_name -> sluice.v1.ReservedTime
+	20, // 8: sluice.v1.GetOffersRequest.spec:type_name -> sluice.v1.JobSpec
+	7,  // 9: sluice.v1.GetOffersResponse.partitions:type_name -> sluice.v1.PartitionOffers
+	8,  // 10: sluice.v1.PartitionOffers.cpus:type_name -> sluice.v1.Offer
+	8,  // 11: sluice.v1.PartitionOffers.memory:type_name -> sluice.v1.Offer
+	8,  // 12: sluice.v1.PartitionOffers.gpus:type_name -> sluice.v1.Offer
+	0,  // 13: sluice.v1.NodeCount.hindrance:type_name -> sluice.v1.Hindrance
+	21, // 14: sluice.v1.ListPrioritiesRequest.filter:type_name -> sluice.v1.JobFilter
+	22, // 15: sluice.v1.ListPrioritiesResponse.weights:type_name -> sluice.v1.PriorityPolicy
+	13, // 16: sluice.v1.ListPrioritiesResponse.priorities:type_name -> sluice.v1.JobPriority
+	14, // 17: sluice.v1.JobPriority.factors:type_name -> sluice.v1.Factors
+	23, // 18: sluice.v1.Factors.tres:type_name -> sluice.v1.Weight
+	17, // 19: sluice.v1.Diagnostics.passes:type_name -> sluice.v1.Timing
+	17, // 20: sluice.v1.Diagnostics.commits:type_name -> sluice.v1.Timing
+	1,  // 21: sluice.v1.Scheduling.Why:input_type -> sluice.v1.WhyRequest
+	5,  // 22: sluice.v1.Scheduling.GetOffers:input_type -> sluice.v1.GetOffersRequest
+	11, // 23: sluice.v1.Scheduling.ListPriorities:input_type -> sluice.v1.ListPrioritiesRequest
+	15, // 24: sluice.v1.Scheduling.GetDiagnostics:input_type -> sluice.v1.GetDiagnosticsRequest
+	2,  // 25: sluice.v1.Scheduling.Why:output_type -> sluice.v1.WhyResponse
+	6,  // 26: sluice.v1.Scheduling.GetOffers:output_type -> sluice.v1.GetOffersResponse
+	12, // 27: sluice.v1.Scheduling.ListPriorities:output_type -> sluice.v1.ListPrioritiesResponse
+	16, // 28: sluice.v1.Scheduling.GetDiagnostics:output_type -> sluice.v1.Diagnostics
+	25, // [25:29] is the sub-list for method output_type
+	21, // [21:25] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_scheduling_proto_init() }
@@ -1213,13 +1586,14 @@ func file_scheduling_proto_init() {
 	}
 	file_config_proto_init()
 	file_job_proto_init()
+	file_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_scheduling_proto_rawDesc), len(file_scheduling_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

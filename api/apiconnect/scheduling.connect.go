@@ -35,6 +35,8 @@ const (
 const (
 	// SchedulingWhyProcedure is the fully-qualified name of the Scheduling's Why RPC.
 	SchedulingWhyProcedure = "/sluice.v1.Scheduling/Why"
+	// SchedulingGetOffersProcedure is the fully-qualified name of the Scheduling's GetOffers RPC.
+	SchedulingGetOffersProcedure = "/sluice.v1.Scheduling/GetOffers"
 	// SchedulingListPrioritiesProcedure is the fully-qualified name of the Scheduling's ListPriorities
 	// RPC.
 	SchedulingListPrioritiesProcedure = "/sluice.v1.Scheduling/ListPriorities"
@@ -46,6 +48,7 @@ const (
 // SchedulingClient is a client for the sluice.v1.Scheduling service.
 type SchedulingClient interface {
 	Why(context.Context, *api.WhyRequest) (*api.WhyResponse, error)
+	GetOffers(context.Context, *api.GetOffersRequest) (*api.GetOffersResponse, error)
 	ListPriorities(context.Context, *api.ListPrioritiesRequest) (*connect.ServerStreamForClient[api.ListPrioritiesResponse], error)
 	GetDiagnostics(context.Context, *api.GetDiagnosticsRequest) (*api.Diagnostics, error)
 }
@@ -67,6 +70,12 @@ func NewSchedulingClient(httpClient connect.HTTPClient, baseURL string, opts ...
 			connect.WithSchema(schedulingMethods.ByName("Why")),
 			connect.WithClientOptions(opts...),
 		),
+		getOffers: connect.NewClient[api.GetOffersRequest, api.GetOffersResponse](
+			httpClient,
+			baseURL+SchedulingGetOffersProcedure,
+			connect.WithSchema(schedulingMethods.ByName("GetOffers")),
+			connect.WithClientOptions(opts...),
+		),
 		listPriorities: connect.NewClient[api.ListPrioritiesRequest, api.ListPrioritiesResponse](
 			httpClient,
 			baseURL+SchedulingListPrioritiesProcedure,
@@ -85,6 +94,7 @@ func NewSchedulingClient(httpClient connect.HTTPClient, baseURL string, opts ...
 // schedulingClient implements SchedulingClient.
 type schedulingClient struct {
 	why            *connect.Client[api.WhyRequest, api.WhyResponse]
+	getOffers      *connect.Client[api.GetOffersRequest, api.GetOffersResponse]
 	listPriorities *connect.Client[api.ListPrioritiesRequest, api.ListPrioritiesResponse]
 	getDiagnostics *connect.Client[api.GetDiagnosticsRequest, api.Diagnostics]
 }
@@ -92,6 +102,15 @@ type schedulingClient struct {
 // Why calls sluice.v1.Scheduling.Why.
 func (c *schedulingClient) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyResponse, error) {
 	response, err := c.why.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetOffers calls sluice.v1.Scheduling.GetOffers.
+func (c *schedulingClient) GetOffers(ctx context.Context, req *api.GetOffersRequest) (*api.GetOffersResponse, error) {
+	response, err := c.getOffers.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -115,6 +134,7 @@ func (c *schedulingClient) GetDiagnostics(ctx context.Context, req *api.GetDiagn
 // SchedulingHandler is an implementation of the sluice.v1.Scheduling service.
 type SchedulingHandler interface {
 	Why(context.Context, *api.WhyRequest) (*api.WhyResponse, error)
+	GetOffers(context.Context, *api.GetOffersRequest) (*api.GetOffersResponse, error)
 	ListPriorities(context.Context, *api.ListPrioritiesRequest, *connect.ServerStream[api.ListPrioritiesResponse]) error
 	GetDiagnostics(context.Context, *api.GetDiagnosticsRequest) (*api.Diagnostics, error)
 }
@@ -130,6 +150,12 @@ func NewSchedulingHandler(svc SchedulingHandler, opts ...connect.HandlerOption) 
 		SchedulingWhyProcedure,
 		svc.Why,
 		connect.WithSchema(schedulingMethods.ByName("Why")),
+		connect.WithHandlerOptions(opts...),
+	)
+	schedulingGetOffersHandler := connect.NewUnaryHandlerSimple(
+		SchedulingGetOffersProcedure,
+		svc.GetOffers,
+		connect.WithSchema(schedulingMethods.ByName("GetOffers")),
 		connect.WithHandlerOptions(opts...),
 	)
 	schedulingListPrioritiesHandler := connect.NewServerStreamHandlerSimple(
@@ -148,6 +174,8 @@ func NewSchedulingHandler(svc SchedulingHandler, opts ...connect.HandlerOption) 
 		switch r.URL.Path {
 		case SchedulingWhyProcedure:
 			schedulingWhyHandler.ServeHTTP(w, r)
+		case SchedulingGetOffersProcedure:
+			schedulingGetOffersHandler.ServeHTTP(w, r)
 		case SchedulingListPrioritiesProcedure:
 			schedulingListPrioritiesHandler.ServeHTTP(w, r)
 		case SchedulingGetDiagnosticsProcedure:
@@ -163,6 +191,10 @@ type UnimplementedSchedulingHandler struct{}
 
 func (UnimplementedSchedulingHandler) Why(context.Context, *api.WhyRequest) (*api.WhyResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Scheduling.Why is not implemented"))
+}
+
+func (UnimplementedSchedulingHandler) GetOffers(context.Context, *api.GetOffersRequest) (*api.GetOffersResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Scheduling.GetOffers is not implemented"))
 }
 
 func (UnimplementedSchedulingHandler) ListPriorities(context.Context, *api.ListPrioritiesRequest, *connect.ServerStream[api.ListPrioritiesResponse]) error {

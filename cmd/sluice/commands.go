@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/checkconfig"
 	"github.com/sluice-hpc/sluice/internal/cli/cluster"
 	"github.com/sluice-hpc/sluice/internal/cli/farm"
+	"github.com/sluice-hpc/sluice/internal/cli/free"
 	"github.com/sluice-hpc/sluice/internal/cli/importer"
 	"github.com/sluice-hpc/sluice/internal/cli/keep"
 	"github.com/sluice-hpc/sluice/internal/cli/logs"
@@ -54,7 +55,7 @@ func commands() []*cli.Command {
 		retry.Command, wait.Command, logs.Command, ssh.Command,
 		farm.Command, pvm.Command, cc.Command, traffic.Command,
 		// Looking at the queue, and changing it.
-		squeue.Command, sinfo.Command, scancel.Command, scontrol.Command, why.Command, smap.Command, web.Command,
+		squeue.Command, sinfo.Command, scancel.Command, scontrol.Command, why.Command, free.Command, smap.Command, web.Command,
 		sstat.Command, ps.Command, sprio.Command, sdiag.Command, scrontab.Command, strigger.Command,
 		// Accounts and history.
 		sacct.Command, sacctmgr.Command, seff.Command, sreport.Command, sshare.Command,

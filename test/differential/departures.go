@@ -62,7 +62,9 @@ func facts(names ...string) *regexp.Regexp {
 }
 
 // stepFacts is facts for the steps inside a job.
-func stepFacts(names string) *regexp.Regexp { return regexp.MustCompile(`^[-+] step\d (` + names + `)=`) }
+func stepFacts(names string) *regexp.Regexp {
+	return regexp.MustCompile(`^[-+] step\d (` + names + `)=`)
+}
 
 // Facts that differ together.
 const (
@@ -172,7 +174,8 @@ var departures = []departure{
 	{rowNever, []condition{slurmSays(`PartitionConfig|partition configuration not available`),
 		sluiceSays(`node configuration is not`), asks(` -N\d| -c\d`)}, everything},
 	{rowParts, []condition{script(` : -p`)}, facts(`Command|AllocTRES|SLURM_JOB_QOS|SLURM_DISTRIBUTION`,
-		`SLURM_(GPUS|GPUS_PER_NODE|OVERCOMMIT)|SLURM_HINT(_PACK_GROUP_\d)?`, `SLURM_(CPUS|TRES)_PER_TASK`, `SLURM_(NTASKS_PER_(CORE|SOCKET|NODE)|MEM_PER_(CPU|NODE))(_PACK_GROUP_\d)?`)},
+		`SLURM_(GPUS|GPUS_PER_NODE|OVERCOMMIT)|SLURM_HINT(_PACK_GROUP_\d)?`,
+		`SLURM_(CPUS|TRES)_PER_TASK`, `SLURM_(NTASKS_PER_(CORE|SOCKET|NODE)|MEM_PER_(CPU|NODE))(_PACK_GROUP_\d)?`)},
 	{rowParts, []condition{script(`--het-group=1`)}, facts(`SLURM_JOB_?ID`)},
 	{rowParts, []condition{script(` : -p`)}, regexp.MustCompile(`^- shell SLURM_(NTASKS|NPROCS)=`)},
 	{rowRefusal, []condition{slurmSays(`^--- stdout\n\[line 1: exit 1\]\n(--- stderr\n.*has been revoked\n)?$`)},

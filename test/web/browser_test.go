@@ -1,16 +1,11 @@
-// Package web tests `sluice web` in headless Chromium, and the JSON API and metrics through their ports.
+// Package web tests `sluice web` in headless Chromium and Firefox, and the JSON API and metrics through their ports.
 package web
 
 import (
-	"context"
 	"fmt"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/chromedp/chromedp"
 
 	"github.com/sluice-hpc/sluice/test/harness"
 )
@@ -22,103 +17,133 @@ func as(user string) string {
 	return fmt.Sprintf("setpriv --reuid=%s --regid=%[1]s --clear-groups ", user)
 }
 
-// tab is a browser of its own, on one page.
-type tab struct {
-	t   testing.TB
-	ctx context.Context
+// turns keeps down how many browsers run at a time, as each takes most of a processor.
+var turns = make(chan struct{}, 2)
+
+// inEachBrowser runs a test once in each.
+func inEachBrowser(t *testing.T, test func(t *testing.T, browse func(link string) *session)) {
+	t.Parallel()
+	for _, b := range []browser{chromium, firefox} {
+		t.Run(b.name, func(t *testing.T) {
+			t.Parallel()
+			turns <- struct{}{}
+			t.Cleanup(func() { <-turns })
+			test(t, func(link string) *session { return b.browse(t, link) })
+		})
+	}
 }
 
 // browse opens a link. The test fails if a script throws or the page breaks its own security policy.
-func browse(t testing.TB, link string) *tab {
+func (b browser) browse(t testing.TB, link string) *session {
 	t.Helper()
-	harness.NeedPrograms(t, "chromium")
-	program, _ := exec.LookPath("chromium")
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program),
-		chromedp.DisableGPU, chromedp.WindowSize(1360, 900),
-		chromedp.StartTimeout(harness.Patience), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-background-networking", true),
-		chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("disable-sync", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
-	ctx, stopBrowser := chromedp.NewExecAllocator(context.Background(), options...)
-	ctx, closeTab := chromedp.NewContext(ctx)
-	messages, heard := chromedp.Console(ctx), make(chan struct{})
-	go func() {
-		defer close(heard)
-		for message, err := range messages {
-			// Refusals and outages are tested on purpose.
-			if text := fmt.Sprint(message); err == nil && !strings.Contains(text, "Failed to load resource") {
-				t.Errorf("the console says: %s", text)
-			}
-		}
-	}()
-	t.Cleanup(func() {
-		closeTab()
-		stopBrowser()
-		<-heard
-	})
-	b := &tab{t, ctx}
-	b.do(chromedp.Navigate(link))
-	b.shows("#link", "Live")
-	return b
+	s := b.open(t)
+	s.load(link)
+	t.Cleanup(s.checkErrors)
+	return s
 }
 
-func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
-	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, harness.Patience)
-	defer cancel()
-	if err := chromedp.Do(ctx, steps...); err != nil {
-		b.t.Fatal(err)
+func (s *session) load(link string) {
+	s.t.Helper()
+	s.post("/url", `{"url": %s}`, quoted(link))
+	s.shows("#link", "Live")
+	evaluate[bool](s, `['error', 'unhandledrejection', 'securitypolicyviolation'].every(name => addEventListener(name, event => {
+		sessionStorage.errors = (sessionStorage.errors ?? '') + (event.message ?? event.reason ?? event.violatedDirective);
+	}) ?? true)`)
+}
+
+func (s *session) checkErrors() {
+	if errors := evaluate[string](s, `sessionStorage.errors ?? ''`); errors != "" {
+		s.t.Errorf("the page threw: %s", errors)
 	}
 }
 
 // until waits for a JavaScript expression to hold.
-func (b *tab) until(format string, args ...any) {
-	b.t.Helper()
+func (s *session) until(format string, args ...any) {
+	s.t.Helper()
 	condition := fmt.Sprintf(format, args...)
 	deadline := time.Now().Add(harness.Patience)
-	for ; !evaluate[bool](b, "Boolean("+condition+")"); time.Sleep(10 * time.Millisecond) {
+	for ; !evaluate[bool](s, "Boolean("+condition+")"); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			b.t.Fatalf("gave up waiting for %s; the page says:\n%s",
-				condition, evaluate[string](b, `document.body.innerText.replace(/\s+/g, ' ')`))
+			s.t.Fatalf("gave up waiting for %s; the page says:\n%.3000s", condition, s.text("body"))
 		}
 	}
 }
 
-func evaluate[T any](b *tab, expression string) T {
-	b.t.Helper()
-	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
-	if err != nil {
-		b.t.Fatalf("%s: %v", expression, err)
+// text is that of an element, with each run of white space taken as one space.
+func (s *session) text(selector string) string {
+	s.t.Helper()
+	return evaluate[string](s, fmt.Sprintf(`document.querySelector(%q)?.innerText.replace(/\s+/g, ' ') ?? ''`, selector))
+}
+
+// shows waits until a visible element holds some text, spaced in the same way.
+func (s *session) shows(selector, text string) {
+	s.t.Helper()
+	s.until(`[...document.querySelectorAll(%q)].some(e => e.checkVisibility() && e.innerText.replace(/\s+/g, ' ').includes(%s))`,
+		selector, quoted(text))
+}
+
+// lacks fails if an element holds some text now.
+func (s *session) lacks(selector, text string) {
+	s.t.Helper()
+	if got := s.text(selector); strings.Contains(got, text) {
+		s.t.Errorf("%s has %q: %s", selector, text, got)
 	}
-	return value
 }
 
-// shows waits until a visible element holds some text, with each run of white space taken as one space.
-func (b *tab) shows(selector, text string) {
-	b.t.Helper()
-	b.until(`[...document.querySelectorAll(%q)].some(e => e.checkVisibility() && e.innerText.replace(/\s+/g, ' ').includes(%q))`,
-		selector, text)
+func (s *session) count(selector string, n int) {
+	s.t.Helper()
+	s.until(`document.querySelectorAll(%q).length === %d`, selector, n)
 }
 
-func (b *tab) click(selector string) {
-	b.t.Helper()
-	b.until(`document.querySelector(%q)?.checkVisibility()`, selector)
-	b.do(chromedp.Click(chromedp.CSS(selector)))
+// point moves a pointer of some kind onto an element, and presses it so many times.
+func (s *session) point(kind, selector string, presses int) {
+	s.t.Helper()
+	s.until(`document.querySelector(%q)?.checkVisibility()`, selector)
+	at := evaluate[[2]int](s, fmt.Sprintf(`(async () => {
+		document.querySelector(%q).scrollIntoView({block: 'nearest'});
+		await new Promise(requestAnimationFrame);
+		const box = document.querySelector(%[1]q).getClientRects()[0];
+		return [box.x + box.width / 2, box.y + box.height / 2].map(Math.round);
+	})()`, selector))
+	const press = `, {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}, {"type": "pause", "duration": 150}`
+	s.post("/actions", `{"actions": [{"type": "pointer", "id": %q, "parameters": {"pointerType": %[1]q}, `+
+		`"actions": [{"type": "pointerMove", "x": %d, "y": %d}%s]}]}`, kind, at[0], at[1], strings.Repeat(press, presses))
 }
 
-func (b *tab) press(keys string) {
-	b.t.Helper()
-	b.do(chromedp.KeyEvent(keys))
+// click is one that never counts as the second of a double one.
+func (s *session) click(selector string) {
+	s.t.Helper()
+	s.point("mouse", selector, 1)
+	command[*struct{}](s, "DELETE", "/actions", "")
 }
 
-// search presses the slash. Unlike a keyboard, press would also type a key that the page has taken.
-func (b *tab) search() {
-	b.t.Helper()
-	evaluate[bool](b, `document.activeElement.dispatchEvent(new KeyboardEvent('keydown', {key: '/', bubbles: true}))`)
-	b.until(`document.activeElement.id === 'search'`)
+// WebDriver's codes for some keys.
+const (
+	enter  = "\ue007"
+	escape = "\ue00c"
+	tabKey = "\ue004"
+)
+
+func (s *session) press(keys string) {
+	s.t.Helper()
+	var actions []string
+	for _, key := range keys {
+		actions = append(actions,
+			fmt.Sprintf(`{"type": "keyDown", "value": %s}, {"type": "keyUp", "value": %[1]s}`, quoted(string(key))))
+	}
+	s.post("/actions", `{"actions": [{"type": "key", "id": "keyboard", "actions": [%s]}]}`, strings.Join(actions, ","))
 }
 
-func (b *tab) visit(page string) {
-	b.t.Helper()
-	evaluate[string](b, fmt.Sprintf("location.hash = %q", "#/"+page))
+// visit goes to a page, and waits until the scripts have seen that.
+func (s *session) visit(page string) {
+	s.t.Helper()
+	evaluate[bool](s, fmt.Sprintf(`location.hash === %q || new Promise(resolve => {
+		addEventListener('hashchange', () => resolve(true), {once: true});
+		location.hash = %[1]q;
+	})`, "#/"+page))
+}
+
+func (s *session) back() {
+	s.t.Helper()
+	s.post("/back", "{}")
 }

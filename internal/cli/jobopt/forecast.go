@@ -57,7 +57,7 @@ func (r *Request) ForecastJob(ctx context.Context, cluster *client.Client) error
 	for _, forecast := range reply.Forecasts {
 		forecast.Id = j.Id
 		if j.PlannedNodes != "" && forecast.Allocation != nil {
-			forecast.StartTime, forecast.Allocation.Nodes = j.StartTime, j.PlannedNodes
+			forecast.StartTime, forecast.Allocation.Nodes, forecast.NoEarlier = j.StartTime, j.PlannedNodes, false
 		}
 	}
 	r.showForecasts(reply)
@@ -80,6 +80,9 @@ func (r *Request) showForecasts(reply *api.SubmitResponse) {
 	for _, j := range reply.Forecasts {
 		c.Sayf("Job %d to start at %s using %d processors on nodes %s in partition %s", j.Id, format.Format(j.StartTime),
 			job.Held(j).Get(job.TresCPU), j.Allocation.GetNodes(), j.Allocation.GetPartition())
+		if j.NoEarlier {
+			c.Notef("it starts no earlier than that, as more jobs are ahead than a forecast can place")
+		}
 	}
 	r.ShowNotes(reply.Notes)
 }

@@ -3,6 +3,7 @@ package web
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"html"
 	"io"
@@ -26,7 +27,7 @@ import (
 var Command = &cli.Command{
 	Name: "web", Summary: "Show the cluster in a browser.",
 	Details: "It serves on loopback, with your rights alone, until `sluice down` or an hour with no page open.\n" +
-		"The link works once. From another machine, forward the port with ssh -L.",
+		"The link works in one browser. From another machine, forward the port with ssh -L.",
 	Options: func() []getopt.Spec { return cli.Specs(options()) },
 	Run:     run,
 }
@@ -37,6 +38,8 @@ var Server = &cli.Command{Name: "web-server", Run: runServer}
 type settings struct {
 	print bool
 	port  uint64
+	// The rest are for a Front.
+	socket, proxy, header string
 }
 
 func options() []cli.Option[settings] {
@@ -53,6 +56,19 @@ func options() []cli.Option[settings] {
 				return nil
 			},
 		},
+		text("socket", "PATH", "serve all users on this unix socket, behind a proxy; needs root and --proxy",
+			func(s *settings) *string { return &s.socket }),
+		text("proxy", "USER", "the user that the proxy runs as, and the only one that is answered",
+			func(s *settings) *string { return &s.proxy }),
+		text("header", "NAME", "the header in which the proxy names the viewer; the default is "+usualHeader,
+			func(s *settings) *string { return &s.header }),
+	}
+}
+
+func text(name, value, help string, field func(*settings) *string) cli.Option[settings] {
+	return cli.Option[settings]{
+		Spec: getopt.Spec{Long: name, Value: value, Help: help},
+		Set:  func(s *settings, value string) error { *field(s) = value; return nil },
 	}
 }
 
@@ -72,6 +88,9 @@ func run(ctx context.Context, c *cli.Call) error {
 		return err
 	} else if h.IsDown() {
 		return fault.Hintf("the cluster was stopped with `sluice down`", "`sluice up` starts it again")
+	}
+	if s.socket+s.proxy+s.header != "" {
+		return serveAll(ctx, c, s, h, cluster.Config)
 	}
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(s.port)})
 	if err != nil {
@@ -132,14 +151,7 @@ func detach(h home.Home, listener *net.TCPListener, secret, cluster string) erro
 		return err
 	}
 	defer socket.Close()
-	server := &exec.Cmd{
-		Path:        program,
-		Args:        []string{"sluice", Server.Name, cluster},
-		Dir:         "/",
-		Env:         append(os.Environ(), home.Variable+"="+h.Dir),
-		ExtraFiles:  []*os.File{socket},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
+	server := serverCommand(program, h, socket, cluster, os.Environ())
 	input, err := server.StdinPipe()
 	if err != nil {
 		return err
@@ -152,6 +164,18 @@ func detach(h home.Home, listener *net.TCPListener, secret, cluster string) erro
 	return err
 }
 
+// serverCommand runs Server. It reads its secret from its input, and has none if that is empty.
+func serverCommand(program string, h home.Home, listener *os.File, cluster string, environment []string) *exec.Cmd {
+	return &exec.Cmd{
+		Path:        program,
+		Args:        []string{"sluice", Server.Name, cluster},
+		Dir:         "/",
+		Env:         append(environment, home.Variable+"="+h.Dir),
+		ExtraFiles:  []*os.File{listener},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+}
+
 func runServer(ctx context.Context, c *cli.Call) error {
 	socket := home.Inherited()
 	listener, err := net.FileListener(socket)
@@ -162,6 +186,9 @@ func runServer(ctx context.Context, c *cli.Call) error {
 	secret, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		return err
+	}
+	if len(secret) == 0 && listener.Addr().Network() != "unix" {
+		return errors.New("`sluice web` ended before it had sent the link's secret")
 	}
 	h, err := home.Find()
 	if err != nil {

@@ -52,7 +52,7 @@ func readFile(ctx context.Context, path string, read *hostpb.LogRead, take takeP
 		return err
 	}
 	for ; ctx.Err() == nil; wait() {
-		if err := readOn(file, at, take); err != nil || !read.Follow {
+		if err := readOn(file, at, read.End, take); err != nil || !read.Follow {
 			return err
 		}
 	}
@@ -87,11 +87,15 @@ func startOf(file *os.File, read *hostpb.LogRead) (*hostpb.LogPosition, error) {
 	if read.LastBytes > 0 {
 		at.Offset = max(at.Offset, int64(info.Size)-read.LastBytes)
 	}
+	if read.End > 0 {
+		at.Offset = min(max(0, read.Start), int64(info.Size))
+	}
 	return at, nil
 }
 
-// readOn reads up to where the file ends now, so that it returns even if the job writes faster. It moves at along.
-func readOn(file *os.File, at *hostpb.LogPosition, take takePart) error {
+// readOn reads up to where the file ends now, so that it returns even if the job writes faster, or up to end if that is
+// sooner and not 0. It moves at along.
+func readOn(file *os.File, at *hostpb.LogPosition, end int64, take takePart) error {
 	info, err := file.Stat()
 	if err != nil {
 		return refusal(err)
@@ -99,9 +103,12 @@ func readOn(file *os.File, at *hostpb.LogPosition, take takePart) error {
 	if info.Size() < at.Offset {
 		at.Offset = 0
 	}
-	buffer := make([]byte, min(partBytes, info.Size()-at.Offset))
-	for at.Offset < info.Size() {
-		n, err := file.ReadAt(buffer, at.Offset)
+	if end <= 0 || end > info.Size() {
+		end = info.Size()
+	}
+	buffer := make([]byte, min(partBytes, max(0, end-at.Offset)))
+	for at.Offset < end {
+		n, err := file.ReadAt(buffer[:min(int64(len(buffer)), end-at.Offset)], at.Offset)
 		switch {
 		case n == 0 && errors.Is(err, io.EOF):
 			return nil

@@ -64,6 +64,21 @@ func (r *Reader) Follow(ctx context.Context, to io.Writer, run *api.Job) error {
 	return nil
 }
 
+// CopyLast is Copy for no more than so many bytes at the log's end.
+func (r *Reader) CopyLast(ctx context.Context, to io.Writer, run *api.Job, bytes int64) error {
+	return r.copy(ctx, to, run, &hostpb.LogRead{LastBytes: bytes})
+}
+
+// CopyRange writes the bytes of a run's log from one offset up to another, or as many of them as it has.
+func (r *Reader) CopyRange(ctx context.Context, to io.Writer, run *api.Job, start, end int64) error {
+	return r.copy(ctx, to, run, &hostpb.LogRead{Start: start, End: end})
+}
+
+// Offset is where in a run's log the reader has come to. While a writer is called, that is the end of what it is given.
+func (r *Reader) Offset(run *api.Job) int64 {
+	return r.positions[job.LogPath(run, r.Stderr)].GetOffset()
+}
+
 // Rewind forgets how far a run's file was copied, as that run empties it.
 func (r *Reader) Rewind(run *api.Job) { delete(r.positions, job.LogPath(run, r.Stderr)) }
 
@@ -72,7 +87,7 @@ func (r *Reader) Rewind(run *api.Job) { delete(r.positions, job.LogPath(run, r.S
 func (r *Reader) lastLines(ctx context.Context, run *api.Job, most int) (lines []string, err error) {
 	const lastBytes = 4 << 10
 	var text bytes.Buffer
-	err = r.copy(ctx, &text, run, &hostpb.LogRead{LastBytes: lastBytes})
+	err = r.CopyLast(ctx, &text, run, lastBytes)
 	for line := range strings.Lines(text.String()) {
 		line = strings.TrimRight(line, " \t\r\n")
 		if line = line[strings.LastIndexByte(line, '\r')+1:]; line != "" {

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
@@ -110,6 +111,36 @@ func (l *Leader) Explain(ctx context.Context, by admit.Actor, id uint32) (*api.E
 	ctx, end := l.Bound(ctx)
 	defer end(nil)
 	return l.planner.Explain(ctx, by.Owner.GetUid(), id)
+}
+
+// Offers says what a user could start now, under the conditions of spec.
+func (l *Leader) Offers(ctx context.Context, by admit.Actor, spec *api.JobSpec) ([]*api.PartitionOffers, error) {
+	spec.Kind = api.JobKind_INTERACTIVE // it needs no script
+	if err := jobspec.CheckRequest(&api.SubmitRequest{Jobs: []*api.JobSpec{spec}}); err != nil {
+		return nil, err
+	}
+	cluster := jobspec.Cluster{Now: time.Now().Unix()}
+	var groups []string
+	l.replica.Read(func(s *state.State) {
+		cluster.Config, cluster.Reservations, groups = s.Config(), s.Reservations(), namedGroups(s)
+	})
+	if len(groups) > 0 {
+		if err := addGroups(by.Owner, groups); err != nil {
+			return nil, err
+		}
+	}
+	complete := func(spec *api.JobSpec) (*api.Job, error) {
+		j, _, err := jobspec.New(spec, by.Caller(), cluster)
+		return j, err
+	}
+	if len(spec.Queueing.GetPartitions()) > 0 { // a name that is wrong is an error, and not a partition with nothing free
+		if _, err := complete(&api.JobSpec{Kind: spec.Kind, Queueing: spec.Queueing}); err != nil {
+			return nil, err
+		}
+	}
+	ctx, end := l.Bound(ctx)
+	defer end(nil)
+	return l.planner.Offers(ctx, sched.Shopper{Owner: by.Owner, Conditions: spec, Complete: complete})
 }
 
 // Diagnose adds the scheduler's figures to d.

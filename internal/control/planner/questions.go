@@ -69,13 +69,7 @@ func (p *Planner) Forecast(ctx context.Context, uid uint32, jobs []*api.Job) (er
 	r := p.questions.open(ctx, uid)
 	defer r.close()
 	for _, j := range jobs {
-		r.takeTurn(func(s *sched.Scheduler, now int64) {
-			start, at, refusal := s.Forecast(j, max(now, j.Queueing.GetBegin()))
-			err = refusal
-			if err == nil {
-				j.Allocation, j.TimeLimit, j.StartTime = start.Allocation, start.TimeLimit, at
-			}
-		})
+		r.takeTurn(func(s *sched.Scheduler, now int64) { err = s.Forecast(j, max(now, j.Queueing.GetBegin())) })
 		if r.err != nil {
 			return r.err
 		}
@@ -84,6 +78,14 @@ func (p *Planner) Forecast(ctx context.Context, uid uint32, jobs []*api.Job) (er
 		}
 	}
 	return nil
+}
+
+// Offers says what one user could start now.
+func (p *Planner) Offers(ctx context.Context, shopper sched.Shopper) ([]*api.PartitionOffers, error) {
+	r := p.questions.open(ctx, shopper.Owner.GetUid())
+	defer r.close()
+	offers := shopper.Offers(r.takeTurn)
+	return offers, r.err
 }
 
 // A request is one call's series of turns.

@@ -11,13 +11,11 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/base/hostlist"
 	"github.com/sluice-hpc/sluice/internal/control/history"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
 // maxExplained bounds the records of one array or heterogeneous job that Why answers for.
@@ -56,9 +54,6 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 		if cause := srv.lastNodeFailure(ctx, j); cause != "" {
 			j.Cause = strings.TrimPrefix(j.Cause+"; its last run failed: "+cause, "; ")
 		}
-		if nodes := srv.failedToPowerUp(cmp.Or(e.Job.GetReason(), j.Reason)); nodes != "" {
-			j.Cause += "; " + nodes + " did not power up within ResumeTimeout"
-		}
 		if trouble := srv.pilotTrouble(); trouble != "" && j.State == api.JobState_PENDING && j.Hold == api.Hold_NOT_HELD {
 			j.Cause = strings.TrimPrefix(j.Cause+"; "+trouble, "; ")
 		}
@@ -66,19 +61,6 @@ func (srv *Server) Why(ctx context.Context, req *api.WhyRequest) (*api.WhyRespon
 		response.Explanations = append(response.Explanations, e)
 	}
 	return response, nil
-}
-
-// failedToPowerUp lists those of the nodes in a job's reason that are down for that.
-func (srv *Server) failedToPowerUp(reason string) (list string) {
-	_, unavailable, found := strings.Cut(reason, sched.UnavailableNodes)
-	if !found {
-		return ""
-	}
-	srv.replica.Read(func(s *state.State) {
-		names, _ := s.FindNodes(unavailable) // if one has just been deleted, the reason is about to change
-		list = hostlist.Fold(slices.DeleteFunc(names, func(name string) bool { return s.Node(name).Reason != node.ResumeFailed }))
-	})
-	return list
 }
 
 // lastNodeFailure is the cause with which a node sent a job back to wait, if one did. Only history has that.
@@ -124,6 +106,14 @@ func (v *viewer) showAll(jobs []*api.Job) (shown []*api.Job) {
 		}
 	}
 	return shown
+}
+
+// GetOffers serves `sluice free`.
+func (srv *Server) GetOffers(ctx context.Context, req *api.GetOffersRequest) (*api.GetOffersResponse, error) {
+	spec := cmp.Or(req.Spec, &api.JobSpec{})
+	srv.vouchForHost(ctx, spec)
+	offers, err := leaderOf(ctx).Offers(ctx, caller(ctx), spec)
+	return &api.GetOffersResponse{Partitions: offers}, err
 }
 
 // ListPriorities serves sprio.

@@ -68,7 +68,9 @@ func (srv *Server) ListRuns(
 				run.Script = []byte(script)
 			}
 		}
-		page.Runs = append(page.Runs, l.showRun(run))
+		shown := l.showRun(run)
+		shown.Changeable = len(filter.Jobs) > 0 && l.Sees(run.Job)
+		page.Runs = append(page.Runs, shown)
 		size += run.SizeVT()
 		if size < runPageBytes {
 			return nil

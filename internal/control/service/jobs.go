@@ -22,11 +22,15 @@ func (srv *Server) Submit(ctx context.Context, req *api.SubmitRequest) (*api.Sub
 }
 
 // vouchForHost replaces a claim to come from another host, since AllocNodes rests on it.
-func vouchForHost(req *api.SubmitRequest, host string) {
-	for _, spec := range req.Jobs {
+func (srv *Server) vouchForHost(ctx context.Context, specs ...*api.JobSpec) {
+	if srv.replica.Config().Mode != api.Mode_SITE {
+		return
+	}
+	from, _ := auth.CallerFrom(ctx)
+	for _, spec := range specs {
 		spec.Program = cmp.Or(spec.Program, &api.Program{})
-		if claimed, _, _ := strings.Cut(spec.Program.SubmitHost, "."); claimed != host {
-			spec.Program.SubmitHost = host
+		if claimed, _, _ := strings.Cut(spec.Program.SubmitHost, "."); claimed != from.Host {
+			spec.Program.SubmitHost = from.Host
 		}
 	}
 }
@@ -66,9 +70,7 @@ func hasKind(req *api.SubmitRequest, kind api.JobKind) bool {
 }
 
 func (srv *Server) submit(ctx context.Context, req *api.SubmitRequest) (*api.SubmitResponse, error) {
-	if from, _ := auth.CallerFrom(ctx); srv.replica.Config().Mode == api.Mode_SITE {
-		vouchForHost(req, from.Host)
-	}
+	srv.vouchForHost(ctx, req.Jobs...)
 	return leaderOf(ctx).Submit(ctx, caller(ctx), req)
 }
 

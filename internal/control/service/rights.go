@@ -47,6 +47,7 @@ var rights = []right{
 	{apiconnect.SchedulingListPrioritiesProcedure, guest},
 	{apiconnect.SchedulingGetDiagnosticsProcedure, guest},
 	{apiconnect.SchedulingWhyProcedure, user},
+	{apiconnect.SchedulingGetOffersProcedure, user},
 	{apiconnect.SiteGetGrantProcedure, user},
 	{apiconnect.TokensGetEndpointProcedure, guest},
 	{apiconnect.TokensGetUserTokenProcedure, user},

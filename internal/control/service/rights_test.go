@@ -57,6 +57,7 @@ var mayCall = map[string]string{
 	"Accounts/ChangeAccounts":     "-uoa",
 	"Scheduling/ListPriorities":   "guoa",
 	"Scheduling/GetDiagnostics":   "guoa",
+	"Scheduling/GetOffers":        "-uoa",
 	"Scheduling/Why":              "-uoa",
 	"Imports/ImportRuns":          "---a",
 	"Imports/ImportUsage":         "---a",

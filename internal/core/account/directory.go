@@ -340,3 +340,13 @@ func (d *Directory) WithInheritedTerms(a *api.Association) *api.Association {
 	e.Limits = slices.CompactFunc(e.Limits, func(a, b *api.Limit) bool { return CompareLimits(a, b) == 0 })
 	return e
 }
+
+// Path lists the accounts from root down to name. An account that has been deleted counts as a child of root.
+func (d *Directory) Path(name string) []string {
+	path := []string{name}
+	for name != Root {
+		name = cmp.Or(d.Account(name).GetParent(), Root)
+		path = slices.Insert(path, 0, name)
+	}
+	return path
+}

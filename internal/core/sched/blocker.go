@@ -199,12 +199,10 @@ func (s *placer) outage(sh *shape) *blocker {
 	return sh.outage
 }
 
-// UnavailableNodes comes before the host list in the reason of a job that needs nodes which are out of service.
-const UnavailableNodes = ", UnavailableNodes:"
-
 // outageOf names nodes that are out of service. When many are, every shape misses the same ones, so the text is shared.
 func (s *placer) outageOf(missing bitset.Set) *blocker {
-	key := missing.Hex(0)
+	asleep := missing.Intersect(s.unwoken)
+	key := missing.Hex(0) + " " + asleep.Hex(0)
 	s.charge(len(missing))
 	if known := s.outages[key]; known != nil {
 		return known
@@ -214,11 +212,15 @@ func (s *placer) outageOf(missing bitset.Set) *blocker {
 	}
 	s.charge(2 * missing.Count())
 	list := s.listOf(missing)
-	s.outages[key] = &blocker{
-		reason: reasonNodeNotAvailable + UnavailableNodes + list,
+	b := &blocker{
+		reason: reasonNodeNotAvailable + ", UnavailableNodes:" + list,
 		cause:  "it needs nodes that are down, drained or not responding: " + list,
 	}
-	return s.outages[key]
+	if !asleep.Empty() {
+		b.cause += "; " + s.listOf(asleep) + " did not power up within ResumeTimeout"
+	}
+	s.outages[key] = b
+	return b
 }
 
 // untimely says whether a job's deadline or reservation rules out a start now.

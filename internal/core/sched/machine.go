@@ -45,6 +45,8 @@ type machine struct {
 	inventory
 	// dormant has the nodes that are not powered up, and asleep those of them that nothing is waking.
 	dormant, asleep bitset.Set
+	// unwoken has those that are down because they did not power up in time.
+	unwoken bitset.Set
 	// service goes up whenever usable changes.
 	service uint64
 }
@@ -386,8 +388,12 @@ func (s *Scheduler) SetReachable(host string, ok bool) {
 func (s *Scheduler) updateService(n *nodeState) {
 	s.notePower(n)
 	usable := node.InService(n.record) && (s.reachable[n.record.Host] || s.dormant.Has(n.index))
-	if usable == s.usable.Has(n.index) {
+	unwoken := !usable && n.record.Reason == node.ResumeFailed
+	if usable == s.usable.Has(n.index) && unwoken == s.unwoken.Has(n.index) {
 		return
+	}
+	if s.unwoken.Remove(n.index); unwoken {
+		s.unwoken.Add(n.index)
 	}
 	if usable {
 		s.usable.Add(n.index)

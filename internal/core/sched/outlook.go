@@ -25,26 +25,35 @@ type outlook struct {
 	at      int64
 	blocker *blocker
 	nodes   []*api.NodeCount
+	// noEarlier says that some jobs ahead were left out, and waitsOut is the last reservation that is in the way.
+	noEarlier bool
+	waitsOut  *advanceReservation
 }
 
-// Forecast says where and when a job would start if it were submitted now. It leaves the queue as it was.
-func (s *Scheduler) Forecast(j *api.Job, now int64) (*storepb.Start, int64, error) {
+// Forecast writes in a job where and when it would start if it were submitted now. It leaves the queue as it was.
+func (s *Scheduler) Forecast(j *api.Job, now int64) error {
 	if _, err := s.Admit(j, now); err != nil {
-		return nil, 0, err
+		return err
 	}
-	trial := job.Copy(j)
-	trial.Id, trial.Component, trial.EligibleTime = cmp.Or(j.Id, topPriority), nil, now
+	trial := asNewcomer(j, now)
 	defer s.tryOut(trial)()
 	o := s.outlookOf(s.waiterOf(trial.Id), now)
 	if o.start != nil {
-		o.start.JobId = j.Id
-		return o.start, o.at, nil
+		j.Allocation, j.TimeLimit, j.StartTime, j.NoEarlier = o.start.Allocation, o.start.TimeLimit, o.at, o.noEarlier
+		return nil
 	}
 	kind := fault.NodesBusy
 	if o.blocker.err != nil {
 		kind = o.blocker.err.Kind
 	}
-	return nil, 0, fault.Hintf(kind, "%s", o.blocker.text())
+	return fault.Hintf(kind, "%s", o.blocker.text())
+}
+
+// asNewcomer returns a copy of a job that stands in the queue as if it had just been submitted.
+func asNewcomer(j *api.Job, now int64) *api.Job {
+	trial := job.Copy(j)
+	trial.Id, trial.Component, trial.EligibleTime = cmp.Or(j.Id, topPriority), nil, now
+	return trial
 }
 
 // tryOut offers a record in the place of any that has its id, until the result is called.
@@ -97,11 +106,68 @@ func (s *Scheduler) outlookIn(cq *classQueue, w *waiter, now int64) outlook {
 		o.start = &storepb.Start{
 			JobId: w.id, Allocation: s.allocate(&a.query, place), TimeLimit: a.limit, Priority: cq.rank.priority,
 		}
-		o.at = a.start
+		o.at, o.noEarlier = a.start, p.forecasts == 0 || p.full()
+		o.waitsOut = s.lastInTheWay(nodesOf(place.picks), a.own, now, a.start)
+		if o.noEarlier {
+			o.at += p.behindTwins(cq, a)
+		}
 	} else if o.blocker == nil {
 		o.blocker = &blocker{cause: "reservations leave no gap that is long enough for it"}
 	}
 	return o
+}
+
+// behindTwins is the least that a job must wait for those of its class that are ahead and have no forecast. They start before
+// it, none sooner than it could without them, and only so many fit in the partition at a time.
+func (p *pass) behindTwins(cq *classQueue, a *attempt) int64 {
+	if len(cq.class.queues) > 1 || a.shortest <= 0 || a.fewestCPUs == 0 {
+		return 0
+	}
+	var twins int64
+	for _, other := range cq.class.waiters {
+		if other == a.waiter {
+			break
+		}
+		if other.job != nil {
+			twins += int64(other.startable) // less those that the pass has started
+		}
+	}
+	for _, c := range p.dueBackfill {
+		if c.queue == cq {
+			twins--
+		}
+	}
+	var together int64
+	for i := range a.suitable.Intersect(p.usable).All() {
+		together += p.nodeStates[i].total[cpuCount] / max(1, a.nodeCPUs)
+	}
+	var cpus int64
+	for _, g := range a.catalogue.groups {
+		cpus += g.capacity[cpuCount] * int64(g.nodes.Intersect(a.suitable).Count())
+	}
+	p.charge(len(cq.class.waiters)/16 + a.suitable.Count())
+	return max(0, twins) / max(1, min(together/int64(a.minNodes), cpus/a.fewestCPUs)) * a.shortest
+}
+
+// lastInTheWay is the reservation that is the last to give up any of some nodes between two times, or nil.
+func (s *placer) lastInTheWay(nodes bitset.Set, own *advanceReservation, now, start int64) (last *advanceReservation) {
+	for _, res := range s.reservations {
+		end := res.lastBefore(now, start).end
+		if res != own && res.Floating == nil && res.nodes.Overlaps(nodes) && end > now &&
+			(last == nil || end > last.lastBefore(now, start).end) {
+			last = res
+		}
+	}
+	return last
+}
+
+// lastBefore is the last occurrence to end between two times, or the zero span.
+func (res *advanceReservation) lastBefore(now, start int64) (last span) {
+	for next := res.at(now); next.end > max(now, last.end) && next.end <= start &&
+		start < now+openEnded/2; next = res.at(next.end) {
+		last = next
+	}
+	return last
 }
 
 // countHindrances counts the nodes that suit an attempt by what keeps it off them.
@@ -207,11 +273,22 @@ func (s *Scheduler) explain(id uint32, now int64) (*api.Explanation, *inquiry) {
 	e.Partition, e.Nodes = o.queue.terms.partition.Name, o.nodes
 	if o.blocker == nil && o.at > now {
 		e.Ahead, e.FirstAhead = s.aheadOf(o.queue, w, now)
-		e.WaitsFor = s.awaited(o.start.Allocation, o.at)
+		if res := o.waitsOut; res != nil {
+			during := res.lastBefore(now, o.at)
+			e.WaitsOut = &api.ReservedTime{Start: during.start, End: during.end, Maintenance: res.Maintenance}
+			if !s.cfg.Jobs.GetPrivate().GetReservations() {
+				e.WaitsOut.Name = res.Name
+			}
+		}
+		// Jobs that end before a reservation does are not what it waits for.
+		e.WaitsFor = s.awaited(o.start.Allocation, e.WaitsOut.GetEnd(), o.at)
 	}
 	if o.blocker == nil || o.blocker.reason == reasonReservation {
 		if o.start != nil && o.at < now+openEnded/2 {
-			e.ExpectedStart, e.ExpectedNodes = o.at, o.start.Allocation.Nodes
+			e.ExpectedStart, e.NoEarlier = o.at, o.noEarlier
+			if !o.noEarlier {
+				e.ExpectedNodes = o.start.Allocation.Nodes
+			}
 		}
 	}
 	if isStandIn(w.job) && o.blocker != nil {
@@ -247,12 +324,12 @@ func (s *Scheduler) aheadOf(own *classQueue, w *waiter, now int64) (n uint64, fi
 	return n, first
 }
 
-// awaited returns the running jobs on an allocation's nodes that are due last, but by a time.
-func (s *Scheduler) awaited(a *api.Allocation, by int64) (jobs []*api.Job) {
+// awaited returns the running jobs on an allocation's nodes that are due last, after one time and by another.
+func (s *Scheduler) awaited(a *api.Allocation, after, by int64) (jobs []*api.Job) {
 	var runs []*run
 	for _, share := range a.Shares {
 		n := s.byName[share.Node]
-		for _, used := range n.usages[:n.dueBy(by)] {
+		for _, used := range n.usages[n.dueBy(after):n.dueBy(by)] {
 			runs = append(runs, used.run)
 		}
 	}

@@ -292,7 +292,7 @@ func (p *pass) consider(c cursor) {
 	if !preempts {
 		p.reclaimParked()
 	}
-	if !reserves && !preempts && !p.explain {
+	if !reserves && !preempts && !p.explain && p.forecasts == 0 {
 		if cannot, behind := p.queueCannotFit(cq); cannot {
 			p.record(cq, verdict{behind: int32(behind)})
 			return

@@ -14,7 +14,9 @@ import (
 )
 
 // forecastDepth is how many jobs beyond those with backfill reservations a forecast allows for. Each costs a sweep of the nodes.
-func (s *Scheduler) forecastDepth(most int) int { return min(most, most*64/max(1, len(s.nodeStates))) }
+func (s *Scheduler) forecastDepth(most int) int {
+	return min(most, max(1, most*64/max(1, len(s.nodeStates))))
+}
 
 // A listing forecasts fewer jobs than a question about one job does.
 const (
@@ -147,7 +149,12 @@ func (s *Scheduler) explainAll(now int64) map[uint32]Standing {
 	}
 	for _, r := range s.memo.backfills {
 		if _, ok := reserved[r.waiter.id]; !ok && r.start != 0 && r.start < now+openEnded/2 {
-			reserved[r.waiter.id] = Standing{Start: r.start, Nodes: s.listOf(r.nodes)}
+			standing := Standing{Start: r.start, Nodes: s.listOf(r.nodes)}
+			own := s.reservationNamed(r.queue.terms.reservationName())
+			if res := s.lastInTheWay(r.nodes, own, now, r.start); res != nil && res.lastBefore(now, r.start).end == r.start {
+				standing.Cause = reservationBlocker(res, max(now, res.lastBefore(now, r.start).start-1)).text()
+			}
+			reserved[r.waiter.id] = standing
 		}
 	}
 	return reserved
@@ -209,7 +216,11 @@ func (v *Standings) Of(j *api.Job) Standing {
 		}
 	}
 	if w, offered := v.waiters.Get(j.Id); offered && (standing.Start != v.now || j.Array != nil) {
+		reserved := standing.Cause
 		standing.Reason, standing.Cause = v.reasonOf(j, w)
+		if standing.Reason == job.ReasonResources || standing.Reason == job.ReasonPriority {
+			standing.Cause = cmp.Or(reserved, standing.Cause) // its start is set by a reservation's end, and by no job's
+		}
 	}
 	return standing
 }

@@ -133,9 +133,17 @@ func (s *Scheduler) startsNow(trial *api.Job, now int64) bool {
 	if _, _, _, err := s.book.NewAdmissions().Admit(trial, w.job); err != nil {
 		return false
 	}
+	return s.plannedStart(trial, now) != nil
+}
+
+// plannedStart is what the next pass would do for a job if it were offered, or nil if that would leave it waiting.
+func (s *Scheduler) plannedStart(trial *api.Job, now int64) *storepb.Start {
 	defer s.tryOut(trial)()
 	p := s.begin(now)
 	p.walk()
 	p.end()
-	return slices.ContainsFunc(p.plan.Starts, func(start *storepb.Start) bool { return start.JobId == trial.Id })
+	if i := slices.IndexFunc(p.plan.Starts, func(start *storepb.Start) bool { return start.JobId == trial.Id }); i >= 0 {
+		return p.plan.Starts[i]
+	}
+	return nil
 }

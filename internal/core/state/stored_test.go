@@ -12,7 +12,8 @@ import (
 )
 
 // listingOnly has the fields of api.Job that only listings or history fill in.
-var listingOnly = []protoreflect.Name{"planned_nodes", "least_nodes", "accrue_time", "planned_sharing", "ran_in_slurm"}
+var listingOnly = []protoreflect.Name{"planned_nodes", "least_nodes", "accrue_time", "planned_sharing", "no_earlier",
+	"ran_in_slurm"}
 
 // distinctValue is a value for a field that no other field of the message gets, where the type allows that.
 func distinctValue(t *testing.T, m protoreflect.Message, field protoreflect.FieldDescriptor) protoreflect.Value {

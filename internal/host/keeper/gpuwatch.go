@@ -241,15 +241,6 @@ func (ls *localStep) meterGPUs() *gpuuse.Meter {
 	return ls.r.k.gpus.use.Open(holder, ls.cgroup.Pids, time.Now())
 }
 
-// stepWithGPUUsage is the step's record, with what its GPUs on this node have done so far.
-func (ls *localStep) stepWithGPUUsage() *api.Step {
-	record := proto.CloneOf(ls.launch.Step)
-	if used := ls.gpuMeter.Usage(); used != nil {
-		record.Usage = &api.Usage{Gpu: used}
-	}
-	return record
-}
-
 // setGPUs sends the latest readings with a heartbeat.
 func (r *reporter) setGPUs(readings []*api.GpuReading) {
 	r.mu.Lock()

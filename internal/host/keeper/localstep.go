@@ -37,8 +37,9 @@ type localStep struct {
 	cgroup *cgroup.Group
 	order  *hostpb.HelperOrder
 	helper *helper
-	// gpuMeter is set just after them.
+	// These are set just after them.
 	gpuMeter *gpuuse.Meter
+	recorder *recorder
 
 	// prepared is set once the helper may fork tasks, and started once it has told of one. Only the goroutine of run uses them.
 	prepared, started bool
@@ -114,6 +115,7 @@ func (ls *localStep) run() *hostpb.NodeEnd {
 	}
 	ls.gpuMeter = ls.meterGPUs()
 	defer ls.gpuMeter.Close()
+	ls.recorder = ls.record()
 	ls.inbox.serve(ls.handle)
 	ended := ls.follow()
 	death := ls.helper.wait()
@@ -122,7 +124,9 @@ func (ls *localStep) run() *hostpb.NodeEnd {
 		ls.killLeftovers()
 		ls.explainDeath(death)
 	}
-	end := ls.nodeEnd(ended, death, ls.cgroup.Close())
+	used := ls.cgroup.Close()
+	ls.recorder.stop(used)
+	end := ls.nodeEnd(ended, death, used)
 	switch {
 	case !end.LaunchFailed, ls.started:
 	case ended == nil && ls.prepared:

@@ -57,7 +57,7 @@ func readProcess(pid int) (process, bool) {
 // status looks at the step's processes on this node, for sstat.
 func (ls *localStep) status() *hostpb.NodeStatus {
 	whole := ls.cgroup.Usage()
-	status := &hostpb.NodeStatus{Step: ls.stepWithGPUUsage(), Node: ls.launch.Share.Node}
+	status := &hostpb.NodeStatus{Step: ls.stepSoFar(), Node: ls.launch.Share.Node}
 	tasks := map[int]int{}
 	for i := range ls.tasks {
 		t := &ls.tasks[i]

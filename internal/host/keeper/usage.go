@@ -30,7 +30,7 @@ func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
 	if used.User+used.System > time.Duration(total.UserMicros+total.SystemMicros)*time.Microsecond {
 		total.UserMicros, total.SystemMicros = used.User.Microseconds(), used.System.Microseconds()
 	}
-	total.Gpu = ls.gpuMeter.Usage()
+	total.Gpu, total.Curve = ls.gpuMeter.Usage(), ls.recorder.soFar()
 	total.PeakMemory = max(used.PeakMemory, total.MaxRss)
 	// The kernel gives the size of a task's largest process, and a task may have had many at once.
 	total.MaxRss = max(total.MaxRss, used.PeakMemory/int64(len(ls.tasks)))
@@ -47,6 +47,9 @@ func addUsage(total, some *api.Usage) {
 	total.MajorFaults += some.GetMajorFaults()
 	total.MaxRead, total.MaxWritten = larger(total.MaxRead, some.GetMaxRead()), larger(total.MaxWritten, some.GetMaxWritten())
 	total.Gpu = job.AddGPUUsage(total.Gpu, some.GetGpu())
+	if some.GetCurve() != nil {
+		total.Curve = job.AddCurves(total.Curve, some.Curve)
+	}
 	if some.GetMaxRss() > total.MaxRss || total.MaxRssNode == "" {
 		total.MaxRss, total.MaxRssNode, total.MaxRssTask = some.GetMaxRss(), some.GetMaxRssNode(), some.GetMaxRssTask()
 	}
@@ -86,4 +89,13 @@ func plural(n int) string {
 		return ""
 	}
 	return "s"
+}
+
+// stepSoFar is the step's record, with its curve and what its GPUs have done on this node.
+func (ls *localStep) stepSoFar() *api.Step {
+	record := proto.CloneOf(ls.launch.Step)
+	if gpu, curve := ls.gpuMeter.Usage(), ls.recorder.soFar(); gpu != nil || curve != nil {
+		record.Usage = &api.Usage{Gpu: gpu, Curve: curve}
+	}
+	return record
 }

@@ -59,7 +59,7 @@ func CopyTo(to, j *api.Job) *api.Job {
 		Exit: j.Exit, DerivedExit: j.DerivedExit, CancelledBy: j.CancelledBy,
 		PreemptTime: j.PreemptTime, Revision: j.Revision, LeastNodes: j.LeastNodes, Requeues: j.Requeues,
 		AccrueTime: j.AccrueTime, Configuring: j.Configuring, Imported: j.Imported, RanInSlurm: j.RanInSlurm,
-		PlannedSharing: j.PlannedSharing,
+		PlannedSharing: j.PlannedSharing, NoEarlier: j.NoEarlier,
 	}
 	return to
 }

@@ -556,7 +556,10 @@ type LogRead struct {
 	// Goes on to send what is added to the file, until the caller hangs up.
 	Follow bool `protobuf:"varint,2,opt,name=follow" json:"follow,omitempty"`
 	// If not 0, only so many bytes at the file's end are wanted.
-	LastBytes     int64 `protobuf:"varint,3,opt,name=last_bytes,json=lastBytes" json:"last_bytes,omitempty"`
+	LastBytes int64 `protobuf:"varint,3,opt,name=last_bytes,json=lastBytes" json:"last_bytes,omitempty"`
+	// If end is not 0, only the bytes from start up to end are wanted.
+	Start         int64 `protobuf:"varint,4,opt,name=start" json:"start,omitempty"`
+	End           int64 `protobuf:"varint,5,opt,name=end" json:"end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -608,6 +611,20 @@ func (x *LogRead) GetFollow() bool {
 func (x *LogRead) GetLastBytes() int64 {
 	if x != nil {
 		return x.LastBytes
+	}
+	return 0
+}
+
+func (x *LogRead) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *LogRead) GetEnd() int64 {
+	if x != nil {
+		return x.End
 	}
 	return 0
 }
@@ -2971,12 +2988,14 @@ const file_step_proto_rawDesc = "" +
 	"\x06job_id\x18\x03 \x01(\rR\x05jobId\"4\n" +
 	"\aAdopted\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\rR\x05jobId\x12\x12\n" +
-	"\x04node\x18\x02 \x01(\tR\x04node\"l\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"\x94\x01\n" +
 	"\aLogRead\x12*\n" +
 	"\x04from\x18\x01 \x01(\v2\x16.sluice.v1.LogPositionR\x04from\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12\x1d\n" +
 	"\n" +
-	"last_bytes\x18\x03 \x01(\x03R\tlastBytes\"Q\n" +
+	"last_bytes\x18\x03 \x01(\x03R\tlastBytes\x12\x14\n" +
+	"\x05start\x18\x04 \x01(\x03R\x05start\x12\x10\n" +
+	"\x03end\x18\x05 \x01(\x03R\x03end\"Q\n" +
 	"\vLogPosition\x12\x14\n" +
 	"\x05inode\x18\x01 \x01(\x04R\x05inode\x12\x14\n" +
 	"\x05birth\x18\x02 \x01(\x03R\x05birth\x12\x16\n" +

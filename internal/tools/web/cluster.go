@@ -2,16 +2,18 @@ package web
 
 import (
 	"net/http"
+	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/model/job"
-	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
+	"github.com/sluice-hpc/sluice/internal/slurm/view/freeview"
 	"github.com/sluice-hpc/sluice/internal/slurm/view/smapview"
 )
 
@@ -24,19 +26,21 @@ type overview struct {
 	// Layout is the one of Layouts that made the sections.
 	Layout  string   `json:"layout"`
 	Layouts []string `json:"layouts"`
+	// Reservations has the present or next occurrence of each.
+	Reservations []band `json:"reservations"`
 }
 
 // group is a partition, or all the nodes.
 type group struct {
-	Name    string     `json:"name"`
-	State   string     `json:"state"`
-	Default bool       `json:"default"`
-	Limit   int64      `json:"limit"`
-	Nodes   view.Tally `json:"nodes"`
-	CPUs    view.Tally `json:"cpus"`
-	GPUs    view.Tally `json:"gpus"`
-	Running int        `json:"running"`
-	Waiting int        `json:"waiting"`
+	Name    string `json:"name"`
+	State   string `json:"state"`
+	Default bool   `json:"default"`
+	Limit   int64  `json:"limit"`
+	Nodes   int    `json:"nodes"`
+	CPUs    int    `json:"cpus"`
+	GPUs    int    `json:"gpus"`
+	Running int    `json:"running"`
+	Waiting int    `json:"waiting"`
 }
 
 // tile is a node on the map.
@@ -50,6 +54,13 @@ type tile struct {
 	GPUs     int    `json:"gpus,omitempty"`
 	UsedGPUs int    `json:"usedGpus,omitempty"`
 	Jobs     uint32 `json:"jobs,omitempty"`
+	// GPUTypes is such as "a100, v100".
+	GPUTypes string `json:"gpuTypes,omitempty"`
+	// Memory is in MiB.
+	Memory     int64 `json:"memory"`
+	UsedMemory int64 `json:"usedMemory,omitempty"`
+	// Reservation is the one that holds it now, or else the next to.
+	Reservation string `json:"reservation,omitempty"`
 	// Job is the newest job on the node. Mine says whether any job on it is the viewer's.
 	Job  string `json:"job,omitempty"`
 	Mine bool   `json:"mine,omitempty"`
@@ -106,6 +117,12 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 		o.Nodes[i], places[n.Spec.Name] = newTile(n), i
 	}
 	o.addRunning(running.Jobs, places)
+	o.Reservations = bands(cluster.Reservations, time.Now().Unix(), 0)
+	for _, b := range slices.Backward(o.Reservations) {
+		for _, n := range cluster.NodesIn(b.Nodes) {
+			o.Nodes[places[n.Spec.Name]].Reservation = b.Name
+		}
+	}
 	for _, count := range waiting.Counts {
 		o.tally(count.Name, func(g *group) { g.Waiting += int(count.Count) })
 	}
@@ -124,16 +141,9 @@ func (p *pages) overview(r *http.Request) (*overview, error) {
 }
 
 func newGroup(nodes []*view.Node) (g group) {
-	g.Nodes, g.CPUs = view.CountNodes(nodes)
 	for _, n := range nodes {
-		all, used := n.GPUs()
-		g.GPUs.Total, g.GPUs.Allocated = g.GPUs.Total+all, g.GPUs.Allocated+used
-		// A GPU is of no use without a CPU beside it.
-		if state := n.State(); state.Unavailable() || state.Base() == node.Allocated {
-			g.GPUs.Other += all - used
-		} else {
-			g.GPUs.Idle += all - used
-		}
+		gpus, _ := n.GPUs()
+		g.Nodes, g.CPUs, g.GPUs = g.Nodes+1, g.CPUs+n.CPUs(), g.GPUs+gpus
 	}
 	return g
 }
@@ -147,6 +157,12 @@ func newTile(n *view.Node) tile {
 		CPUs:     n.CPUs(),
 		UsedCPUs: n.Use.Cpus,
 		Jobs:     n.Use.Jobs,
+		Memory:   n.Spec.MemoryMib, UsedMemory: n.Use.MemoryMib,
+	}
+	for _, g := range n.Spec.Gres {
+		if g.Name == job.GPU && g.Type != "" {
+			t.GPUTypes = strings.TrimPrefix(t.GPUTypes+", "+g.Type, ", ")
+		}
 	}
 	if n.Use.Transit && !n.State().Unavailable() {
 		t.State = "transit"
@@ -179,42 +195,13 @@ func (o *overview) tally(list string, count func(*group)) {
 	}
 }
 
-const curvePoints = 120
-
-// curve is how many CPUs and GPUs jobs held, as means over equal parts of a time.
-type curve struct {
-	From int64                `json:"from"`
-	To   int64                `json:"to"`
-	CPUs [curvePoints]float64 `json:"cpus"`
-	GPUs [curvePoints]float64 `json:"gpus"`
-}
-
-// utilisation covers the last day, or as much of it as had jobs.
-func (p *pages) utilisation(r *http.Request) (*curve, error) {
-	ask := func(window int64) (*api.GetLoadResponse, error) {
-		return fetch.History(p.cluster).GetLoad(r.Context(),
-			&api.GetLoadRequest{Periods: curvePoints, PeriodSeconds: uint32(window / curvePoints)})
-	}
-	window := int64(day)
-	load, err := ask(window)
+// free is what `sluice free` offers. The scheduler tries many jobs for it, so it is a request of its own.
+func (p *pages) free(r *http.Request) ([]freeview.Partition, error) {
+	host, _ := os.Hostname() // with none, a partition that has AllocNodes offers nothing
+	request := &api.GetOffersRequest{Spec: &api.JobSpec{Program: &api.Program{SubmitHost: host}}}
+	answer, err := fetch.Scheduling(p.cluster).GetOffers(r.Context(), request)
 	if err != nil {
 		return nil, err
 	}
-	for _, shorter := range [...]int64{6 * hour, hour, 600, 120} {
-		if load.Start+day-shorter <= load.IdleUntil {
-			window = shorter
-		}
-	}
-	if window < day {
-		if load, err = ask(window); err != nil {
-			return nil, err
-		}
-	}
-	c := &curve{From: load.Start, To: load.Start + window}
-	width := float64(window) / curvePoints
-	for i := range curvePoints {
-		c.CPUs[i] = float64(load.CpuSeconds[i]) / width
-		c.GPUs[i] = float64(load.GpuSeconds[i]) / width
-	}
-	return c, nil
+	return freeview.Partitions(answer), nil
 }

@@ -3,13 +3,13 @@ package web
 import (
 	"crypto/rand"
 	"crypto/subtle"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 )
 
 const (
@@ -24,13 +24,10 @@ const (
 type Guard struct {
 	next            http.Handler
 	prefix, session string
-	idleTimeout     time.Duration
-	idle            *time.Timer
 
 	mu sync.Mutex
 	// secret is empty once it is spent.
 	secret string
-	open   int
 }
 
 // NewSecret makes the secret of a link.
@@ -41,37 +38,51 @@ func Link(address net.Addr, secret string) string {
 	return "http://" + address.String() + "/?" + secretParameter + "=" + secret
 }
 
-// NewGuard wraps a handler. It calls onIdle when no admitted request has been open for so long.
-func NewGuard(secret string, next http.Handler, idleTimeout time.Duration, onIdle func()) *Guard {
+// NewGuard wraps a handler.
+func NewGuard(secret string, next http.Handler) *Guard {
 	prefix := "/" + strings.ToLower(rand.Text())
-	return &Guard{
-		next: http.StripPrefix(prefix, next), prefix: prefix + "/", session: rand.Text(),
-		secret: secret, idleTimeout: idleTimeout, idle: time.AfterFunc(idleTimeout, onIdle),
-	}
+	return &Guard{next: http.StripPrefix(prefix, next), prefix: prefix + "/", session: rand.Text(), secret: secret}
 }
 
-func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	header := w.Header()
+// confine tells the browser to run and load nothing but the server's own files.
+func confine(header http.Header) {
 	header.Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'none'; "+
 		"frame-ancestors 'none'; require-trusted-types-for 'script'")
 	header.Set("Referrer-Policy", "same-origin")
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store")
+}
+
+// A link that has been used must not lead to the pages' path, as whoever has seen the link could then steal the cookie on
+// another port. But the browser that used it has kept the path, in storage that only this port's pages can read.
+const (
+	resumePath = "/resume.js"
+	resume     = `if (localStorage.home) fetch(localStorage.home, {method: "HEAD"})` +
+		`.then(answer => answer.ok && location.replace(localStorage.home + location.hash));`
+	spentPage = `<!doctype html><html lang="en"><title>Sluice</title><script src="` + resumePath + `"></script>` +
+		`<p>A link to Sluice works in one browser. Run <code>sluice web</code> for a new one.`
+)
+
+func (g *Guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	confine(w.Header())
 	switch {
 	case !isLoopback(r.Host):
 		http.Error(w, "Sluice answers only at localhost, 127.0.0.1 and [::1].", http.StatusForbidden)
-	case isForeign(r):
-		http.Error(w, "Sluice does not answer the pages of other sites.", http.StatusForbidden)
+	case isForeign(r), r.Header.Get("Origin") != "" && r.Header.Get("Origin") != "http://"+r.Host:
+		http.Error(w, foreignRefusal, http.StatusForbidden)
 	case r.Method == http.MethodGet && r.URL.Path == "/" && g.spend(r.URL.Query().Get(secretParameter)):
 		http.SetCookie(w,
 			&http.Cookie{Name: cookieName, Value: g.session, Path: g.prefix, HttpOnly: true, SameSite: http.SameSiteLaxMode})
 		http.Redirect(w, r, g.prefix, http.StatusSeeOther)
 	case slices.ContainsFunc(r.CookiesNamed(cookieName), func(c *http.Cookie) bool { return same(c.Value, g.session) }):
-		g.count(1)
-		defer g.count(-1)
 		g.next.ServeHTTP(w, r)
+	case r.URL.Path == resumePath:
+		w.Header().Set("Content-Type", "text/javascript")
+		fmt.Fprint(w, resume)
 	default:
-		http.Error(w, "A link to Sluice works once. Run `sluice web` for a new one.", http.StatusUnauthorized)
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		w.WriteHeader(http.StatusUnauthorized)
+		fmt.Fprint(w, spentPage)
 	}
 }
 
@@ -80,9 +91,11 @@ func isLoopback(host string) bool {
 	return slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, (&url.URL{Host: host}).Hostname())
 }
 
+const foreignRefusal = "Sluice does not answer the pages of other sites."
+
 // isForeign reports whether another origin made the request. It may only send the browser here.
 func isForeign(r *http.Request) bool {
-	if origin := r.Header.Get("Origin"); origin != "" && origin != "http://"+r.Host {
+	if new(http.CrossOriginProtection).Check(r) != nil {
 		return true
 	}
 	visit := r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document"
@@ -99,15 +112,4 @@ func (g *Guard) spend(secret string) bool {
 	}
 	g.secret = ""
 	return true
-}
-
-func (g *Guard) count(change int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.open += change
-	if g.open == 0 {
-		g.idle.Reset(g.idleTimeout)
-	} else {
-		g.idle.Stop()
-	}
 }

@@ -34,8 +34,7 @@ func enter(t *testing.T, guard *Guard) (path, cookie string) {
 }
 
 func TestDoor(t *testing.T) {
-	guard := NewGuard("word", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }),
-		time.Hour, func() {})
+	guard := NewGuard("word", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }))
 	for url, want := range map[string]int{
 		"http://localhost/": 401, "http://localhost/?secret=wore": 401, "http://other.example/?secret=word": 403,
 	} {
@@ -74,8 +73,9 @@ func TestDoor(t *testing.T) {
 func TestOnlyItsUserKeepsTheDoorFromIdling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, idle := time.Now(), make(chan struct{})
-		guard := NewGuard("word", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(3 * time.Hour) }),
-			time.Hour, func() { close(idle) })
+		guard := NewGuard("word",
+			untilIdle(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(3 * time.Hour) }),
+				time.Hour, func() { close(idle) }))
 		path, cookie := enter(t, guard)
 		knock(guard, "GET", "http://localhost"+path, cookie)
 		time.Sleep(time.Minute)

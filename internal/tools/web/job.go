@@ -3,15 +3,17 @@ package web
 import (
 	"cmp"
 	"context"
+	"errors"
+	"math"
 	"net/http"
-	"os"
 	"slices"
-	"strings"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
-	"github.com/sluice-hpc/sluice/internal/client"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/client/stepio"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -27,30 +29,33 @@ const (
 	inspectTimeout = 2 * time.Second
 )
 
-// detail is a job's page.
+// detail is the page of one run of a job.
 type detail struct {
 	*row
-	Now     int64  `json:"now"`
-	Run     uint32 `json:"run"`
-	QOS     string `json:"qos"`
-	Comment string `json:"comment"`
-	Cause   string `json:"cause"`
-	Command string `json:"command"`
-	WorkDir string `json:"workDir"`
-	Transit string `json:"transit"`
-	// Array is the id of its array, if it has one.
-	Array     uint32 `json:"array"`
+	Now int64 `json:"now"`
+	// Why is what the job's record says of it. The scheduler adds to that for a job that waits.
+	Why     whyview.Worded `json:"why"`
+	QOS     string         `json:"qos"`
+	Comment string         `json:"comment"`
+	Command string         `json:"command"`
+	WorkDir string         `json:"workDir"`
+	Transit string         `json:"transit"`
+	// InArray is the id of its array, if it has one.
+	InArray   uint32 `json:"inArray"`
 	MemoryMiB int64  `json:"memoryMib"`
+	// Runs are the job's last runs, with this one among them if it is recent.
+	Runs []*row `json:"runs"`
 	// Logs holds the paths of its output and, if that is apart, its errors.
 	Logs []string `json:"logs"`
 	// Steps are the last of StepCount.
 	Steps     []stepRow `json:"steps"`
 	StepCount int       `json:"stepCount"`
 	// Use is nil if the job has not started, or runs and cannot be asked.
-	Use *seffview.Summary `json:"use"`
-	// Traffic is the last step that left message statistics.
-	Traffic string   `json:"traffic"`
-	Actions []string `json:"actions"`
+	Use   *seffview.Summary `json:"use"`
+	Curve *runCurve         `json:"curve"`
+	// Traffic lists the steps that left message statistics.
+	Traffic []string `json:"traffic"`
+	Actions []action `json:"actions"`
 }
 
 type stepRow struct {
@@ -65,12 +70,6 @@ type stepRow struct {
 	Exit    string `json:"exit"`
 }
 
-func viewer() uint32 { return uint32(os.Getuid()) }
-
-// mayReadFiles reports whether the pages may show j's files: only to its owner and to root. File permissions are not enough,
-// as most output is readable by everyone without its owner having meant that.
-func mayReadFiles(j *api.Job) bool { return viewer() == 0 || viewer() == j.Owner.GetUid() }
-
 func namedJob(r *http.Request) (*api.JobRef, error) {
 	ref, err := job.ParseRef(r.URL.Query().Get("job"))
 	if err != nil {
@@ -79,49 +78,91 @@ func namedJob(r *http.Request) (*api.JobRef, error) {
 	return ref, nil
 }
 
-// find returns the last run of the first job that the request names.
-func (p *pages) find(r *http.Request, steps bool) (*api.JobRun, error) {
+// only returns a record of an array's waiting tasks as that of the ones which ref names, and any other record as it is.
+func only(ref *api.JobRef, j *api.Job) *api.Job {
+	if len(ref.Tasks) == 0 || len(j.Array.GetWaiting()) == 0 {
+		return j
+	}
+	j = job.Copy(j)
+	j.Array = proto.CloneOf(j.Array)
+	named, _ := job.TasksOf(j.Array).Split(ref.Tasks)
+	if j.Array.Waiting = named; named.Count() == 1 {
+		j.Array.Waiting, j.Array.TaskId = nil, named[0].First
+	}
+	return j
+}
+
+// find returns the run that the request names, or else the last, of the first job that it names. It also returns all that
+// job's runs. With whole, they have their steps and scripts.
+func (p *pages) find(r *http.Request, whole bool) (found *api.JobRun, all []*api.JobRun, err error) {
 	ref, err := namedJob(r)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	request := &api.ListRunsRequest{Filter: &api.JobFilter{Jobs: []*api.JobRef{ref}}, Steps: steps}
-	for page, err := range client.Stream(r.Context(), fetch.History(p.cluster).ListRuns, request) {
-		if err != nil {
-			return nil, err
-		} else if len(page.Runs) > 0 {
-			return page.Runs[0], nil
+	wanted, err := number(r, "run", -1, 0, math.MaxUint32)
+	if err != nil {
+		return nil, nil, err
+	}
+	enough := errors.New("enough")
+	query := &api.ListRunsRequest{Steps: whole, Scripts: whole, Duplicates: true}
+	err = fetch.Named(r.Context(), p.cluster, ref, query, func(run *api.JobRun, _ int64) error {
+		switch {
+		case !job.Names(ref, run.Job):
+			return nil
+		case len(all) > 0 && all[0].Job.Id != run.Job.Id:
+			return enough
 		}
+		run.Job = only(ref, run.Job)
+		if all = append(all, run); wanted < 0 || int64(run.Job.Run) == wanted {
+			found = run
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, enough) {
+		return nil, nil, err
+	} else if found == nil {
+		return nil, nil, fault.Hintf(fault.InvalidJob, "job %s has had no run %d", job.RefText(ref), wanted+1)
 	}
-	return nil, fault.Hintf(fault.InvalidJob, "neither the queue nor the history has job %s", job.RefText(ref))
+	return found, all, nil
+}
+
+func clock() whyview.Clock {
+	now := time.Now()
+	times, _ := units.NewTimeFormat("", now) // the default cannot fail
+	return whyview.Clock{Now: now.Unix(), Times: times}
 }
 
 func (p *pages) job(r *http.Request) (*detail, error) {
-	run, err := p.find(r, true)
+	run, all, err := p.find(r, true)
 	if err != nil {
 		return nil, err
 	}
-	j, now := run.Job, time.Now()
-	program := j.GetProgram()
+	j, now := run.Job, clock()
+	program, queue := j.GetProgram(), &view.Queue{Now: now.Now}
 	d := &detail{
-		row:       newRow(j, &view.Queue{Now: now.Unix()}),
-		Now:       now.Unix(),
-		Run:       j.Run,
+		row:       newRow(j, queue),
+		Now:       now.Now,
+		Why:       whyview.Word(&api.Explanation{Job: j}, now),
 		QOS:       j.Queueing.GetQos(),
 		Comment:   j.Queueing.GetComment(),
-		Cause:     view.Cause(j),
 		Command:   cmp.Or(program.GetSubmitLine(), program.GetCommand()),
 		WorkDir:   program.GetWorkDir(),
 		Transit:   j.Allocation.GetTransitNodes(),
-		Array:     j.Array.GetJobId(),
+		InArray:   j.Array.GetJobId(),
 		MemoryMiB: cmp.Or(job.Held(j).Get(job.TresMemory), job.Requested(j.Resources).Get(job.TresMemory)),
 		Logs:      logs(j),
 		StepCount: len(run.Steps),
-		Traffic:   lastTraffic(run),
-		Actions:   actionsFor(j),
+		Traffic:   trafficSteps(run),
+	}
+	if d.Rerun = j.Run < all[len(all)-1].Job.Run; !d.Rerun && run.Changeable {
+		// History keeps the script of a job that completed only if the site says so.
+		d.Actions = slices.DeleteFunc(actionsFor(j), func(a action) bool { return a == repeat && len(run.Script) == 0 })
+	}
+	for _, other := range all[max(0, len(all)-pageRows):] {
+		d.Runs = append(d.Runs, newRow(other.Job, queue))
 	}
 	if j.Allocation != nil && (!job.Active(j) || p.addLiveUsage(r.Context(), run)) {
-		d.Use = new(seffview.Summarise(run, d.Now))
+		d.Use, d.Curve = new(seffview.Summarise(run, d.Now)), curveOf(run, d.Now)
 	}
 	for _, s := range run.Steps[max(0, len(run.Steps)-maxSteps):] {
 		shown := stepRow{
@@ -144,17 +185,16 @@ func (p *pages) job(r *http.Request) (*detail, error) {
 
 // why returns what `sluice why` says. That makes the scheduler try several changes to the job, so it is a request of its
 // own, which the page repeats seldom.
-func (p *pages) why(r *http.Request) ([]string, error) {
+func (p *pages) why(r *http.Request) (*whyview.Worded, error) {
 	ref, err := namedJob(r)
 	if err != nil {
 		return nil, err
 	}
-	service := fetch.Scheduling(p.cluster)
-	answer, err := service.Why(r.Context(), &api.WhyRequest{Job: ref})
-	if len(answer.GetExplanations()) == 0 {
+	answer, err := fetch.Scheduling(p.cluster).Why(r.Context(), &api.WhyRequest{Job: ref})
+	if err != nil {
 		return nil, err
 	}
-	return whyview.Lines(answer.Explanations[0], time.Now()), nil
+	return new(whyview.Word(answer.Explanations[0], clock())), nil
 }
 
 // addLiveUsage asks the job's nodes what its running steps have used so far, and reports whether they said.
@@ -171,83 +211,12 @@ func (p *pages) addLiveUsage(ctx context.Context, run *api.JobRun) bool {
 			peaks += task.PeakRss
 		}
 		u.PeakMemory += cmp.Or(n.PeakMemory, peaks)
+		u.Curve = job.AddCurves(u.Curve, n.Step.Usage.GetCurve())
+		u.Gpu = job.AddGPUUsage(u.Gpu, n.Step.Usage.GetGpu())
 		used[n.Step.Id] = u
 	}
 	for _, s := range run.Steps {
 		s.Usage = cmp.Or(used[s.Id], s.Usage)
 	}
 	return err == nil
-}
-
-func logs(j *api.Job) (paths []string) {
-	for _, stderr := range [...]bool{false, true} {
-		if path := job.LogPath(j, stderr); path != "" && !slices.Contains(paths, path) {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
-// log streams a job's output file. The path comes from the job's record and never from the request,
-// so a page cannot name any other file.
-func (p *pages) log(w http.ResponseWriter, r *http.Request) error {
-	run, err := p.find(r, false)
-	if err != nil {
-		return err
-	}
-	paths := logs(run.Job)
-	switch {
-	case !mayReadFiles(run.Job):
-		return fault.Hintf(fault.AccessDenied, "the log is shown to %s, whose job it is", run.Job.Owner.GetUser())
-	case len(paths) == 0:
-		return fault.Hintf(fault.BadRequest, "the job has no log")
-	}
-	i, err := number(r, "file", 0, 0, int64(len(paths)-1))
-	if err != nil {
-		return err
-	}
-	return Tail(w, r, paths[i])
-}
-
-// actionsFor lists what suits a job's state. Whether the viewer may do it is for the controller to say.
-func actionsFor(j *api.Job) (names []string) {
-	switch waits := j.State == api.JobState_PENDING; {
-	case waits && j.Hold == api.Hold_NOT_HELD:
-		names = append(names, "hold")
-	case waits:
-		names = append(names, "release")
-	case j.Kind == api.JobKind_BATCH && j.Queueing.GetRequeue() != api.Choice_NO && !j.Completing:
-		names = append(names, "requeue")
-	}
-	if j.State == api.JobState_PENDING || job.Active(j) {
-		names = append(names, "cancel")
-	}
-	return names
-}
-
-func (p *pages) act(r *http.Request) (*api.JobResults, error) {
-	ref, err := namedJob(r)
-	if err != nil {
-		return nil, err
-	}
-	filter := &api.JobFilter{Jobs: []*api.JobRef{ref}}
-	var results *api.JobResults
-	switch name := r.URL.Query().Get("action"); name {
-	case "cancel":
-		results, err = p.cluster.Sluice().Cancel(r.Context(), &api.CancelRequest{Filter: filter})
-	case "hold", "release", "requeue":
-		action := api.JobAction(api.JobAction_value[strings.ToUpper(name)])
-		results, err = p.cluster.Sluice().ControlJobs(r.Context(), &api.ControlJobsRequest{Filter: filter, Action: action})
-		faults := results.GetFaults()
-		if name == "requeue" && len(faults) > 0 && faults[0].Fault.GetMessage() == string(fault.InvalidJob) {
-			results = &api.JobResults{Changed: 1} // only history has the job
-			_, err = p.cluster.Sluice().Retry(r.Context(), &api.RetryRequest{Job: ref, All: true})
-		}
-	default:
-		err = fault.Hintf(fault.BadRequest, "the actions are cancel, hold, release and requeue")
-	}
-	if len(results.GetFaults()) > 0 {
-		err = fault.FromProto(results.Faults[0].Fault)
-	}
-	return results, err
 }

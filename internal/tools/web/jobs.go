@@ -2,14 +2,21 @@ package web
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"math"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
+	"github.com/sluice-hpc/sluice/internal/model/job"
+	"github.com/sluice-hpc/sluice/internal/slurm/format"
+	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
 const (
@@ -30,80 +37,100 @@ type jobPage struct {
 	// States counts, by state, the jobs that pass every filter except the one on state.
 	States     map[string]int `json:"states"`
 	Partitions []string       `json:"partitions"`
-}
-
-// sortKey is the value that a row is sorted by. It is copied out of the row, since following pointers makes a sort slow.
-type sortKey struct {
-	number int64
-	text   string
-}
-
-func sortKeys(now int64) map[string]func(*row) sortKey {
-	return map[string]func(*row) sortKey{
-		"id":        func(r *row) sortKey { return sortKey{number: r.place} },
-		"name":      func(r *row) sortKey { return sortKey{text: r.Name} },
-		"user":      func(r *row) sortKey { return sortKey{text: r.User} },
-		"partition": func(r *row) sortKey { return sortKey{text: r.Partition} },
-		"state":     func(r *row) sortKey { return sortKey{text: r.State} },
-		"nodes":     func(r *row) sortKey { return sortKey{number: r.Nodes} },
-		"cpus":      func(r *row) sortKey { return sortKey{number: r.CPUs} },
-		"gpus":      func(r *row) sortKey { return sortKey{number: int64(r.GPUs * 1000)} },
-		"elapsed":   func(r *row) sortKey { return sortKey{number: r.elapsed(now)} },
-		"start":     func(r *row) sortKey { return sortKey{number: cmp.Or(r.Start, math.MaxInt64)} },
-		"end":       func(r *row) sortKey { return sortKey{number: r.End} },
-		// Running jobs come first, then the waiting ones by priority.
-		"turn": func(r *row) sortKey {
-			if r.running != nil {
-				return sortKey{number: math.MinInt64}
-			}
-			return sortKey{number: -int64(r.Priority)}
-		},
-	}
+	// For the timeline: the jobs that it leaves out, as they have no forecast or one past its range.
+	Unplanned int `json:"unplanned"`
+	Beyond    int `json:"beyond"`
 }
 
 func (p *pages) jobs(r *http.Request) (*jobPage, error) {
-	query, now := r.URL.Query(), time.Now().Unix()
+	query := r.URL.Query()
 	window, err := number(r, "window", day, 1, maxWindow)
 	if err != nil {
 		return nil, err
 	}
+	var rows []*row
+	if query.Get("view") == "history" {
+		rows, err = p.history(r.Context(), window)
+	} else {
+		rows, err = p.queue(r.Context())
+	}
+	if err != nil {
+		return nil, err
+	}
+	page := &jobPage{Now: time.Now().Unix()}
+	rows = filterOf(query).apply(rows, page)
+	if query.Get("view") == "timeline" {
+		rows = slices.DeleteFunc(rows, func(r *row) bool {
+			planned := r.Start != 0 && r.Start <= page.Now+window
+			switch {
+			case r.Start == 0:
+				page.Unplanned += r.Tasks
+			case !planned:
+				page.Beyond += r.Tasks
+			default:
+				page.Unplanned += r.Tasks - 1 // an array's forecast is that of its next task
+			}
+			return !planned
+		})
+	}
+	return page, page.fill(r, rows)
+}
+
+// fill gives a page those of some rows that the request's sort and page number come to.
+func (page *jobPage) fill(r *http.Request, rows []*row) error {
 	wanted, err := number(r, "page", 1, 1, math.MaxInt32)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	by, descending := strings.CutPrefix(cmp.Or(query.Get("sort"), "turn"), "-")
-	keys := sortKeys(now)
+	by, descending := strings.CutPrefix(cmp.Or(r.URL.Query().Get("sort"), "turn"), "-")
+	keys := sortKeys(page.Now)
 	if keys[by] == nil {
-		return nil, fault.Unknown(fault.BadRequest, "column", by, slices.Sorted(maps.Keys(keys)))
+		return fault.Unknown(fault.BadRequest, "column", by, slices.Sorted(maps.Keys(keys)))
 	}
-	var rows []*row
-	switch query.Get("view") {
-	case "history":
-		rows, err = p.history(r.Context(), window)
-	case "timeline":
-		rows, err = p.queue(r.Context())
-		rows = slices.DeleteFunc(rows, func(r *row) bool { return r.Start == 0 })
-	default:
-		rows, err = p.queue(r.Context())
+	page.Rows, page.Size, page.Total = []row{}, pageRows, len(rows)
+	page.Page = min(int(wanted), max(1, (len(rows)+pageRows-1)/pageRows))
+	for _, e := range firstInOrder(rows, page.Page*pageRows, keys[by], descending)[(page.Page-1)*pageRows:] {
+		page.Rows = append(page.Rows, e.row.at(page.Now))
 	}
+	return nil
+}
+
+// named returns the jobs that an id names, wherever they are. A list cannot find them all: a task may be within its array's
+// row, and a job may have just left the queue.
+func (p *pages) named(r *http.Request) ([]*row, error) {
+	const most = 5
+	ref, err := namedJob(r)
 	if err != nil {
 		return nil, err
 	}
-	page := &jobPage{Rows: []row{}, Size: pageRows, Now: now}
-	f := filter{
-		words:     strings.Fields(strings.ToLower(query.Get("q"))),
-		user:      query.Get("user"),
-		partition: query.Get("partition"),
-		node:      query.Get("node"),
-		state:     query.Get("state"),
+	rows, enough := []*row{}, errors.New("enough")
+	err = fetch.Named(r.Context(), p.cluster, ref, &api.ListRunsRequest{}, func(run *api.JobRun, now int64) error {
+		shown := newRow(only(ref, run.Job), &view.Queue{Now: now})
+		if a := run.Job.Array; job.IsPlain(ref) && a.GetJobId() == ref.Id {
+			shown.Ref, shown.Label, shown.Array, shown.State = job.RefText(ref), job.RefText(ref), ref.Id, ""
+			rows = []*row{shown}
+			return enough
+		}
+		if rows = append(rows, shown); len(rows) == most {
+			return enough
+		}
+		return nil
+	})
+	if errors.Is(err, enough) || fault.Is(err, fault.InvalidJob) {
+		err = nil
 	}
-	rows = f.apply(rows, page)
-	page.Total = len(rows)
-	page.Page = min(int(wanted), max(1, (len(rows)+pageRows-1)/pageRows))
-	for _, e := range firstInOrder(rows, page.Page*pageRows, keys[by], descending)[(page.Page-1)*pageRows:] {
-		page.Rows = append(page.Rows, e.row.at(now))
+	return rows, err
+}
+
+// rerun stands for a state in the filter and the counts. It takes the runs that others have followed out of their own states,
+// so that a task that failed and then completed counts once.
+const rerun = "RERUN"
+
+func filterOf(query url.Values) filter {
+	return filter{
+		words: strings.Fields(strings.ToLower(query.Get("q"))),
+		user:  query.Get("user"), partition: query.Get("partition"), node: query.Get("node"), state: query.Get("state"),
 	}
-	return page, nil
 }
 
 // filter keeps the rows that match each of its parts that is not empty.
@@ -121,8 +148,9 @@ func (f filter) apply(rows []*row, page *jobPage) []*row {
 		if !f.matches(r) {
 			return true
 		}
-		page.States[r.State] += r.Tasks
-		return f.state != "" && r.State != f.state
+		state := format.Either(r.Rerun, rerun, r.State)
+		page.States[state] += r.Tasks
+		return f.state != "" && state != f.state
 	})
 	for list := range lists {
 		page.Partitions = append(page.Partitions, strings.Split(list, ",")...)
@@ -139,8 +167,10 @@ func (f filter) matches(r *row) bool {
 	}
 	for _, word := range f.words {
 		has := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
-		if !strings.HasPrefix(r.Label, word) &&
-			!slices.ContainsFunc([]string{r.Name, r.User, r.Account, r.Partition, r.Reason, r.Where}, has) {
+		// A number alone is rather a job's id than a part of a node's name.
+		inNodes := strings.Trim(word, "0123456789") != "" && has(r.Where)
+		if !strings.HasPrefix(r.Label, word) && !inNodes &&
+			!slices.ContainsFunc([]string{r.Name, r.User, r.Account, r.Partition, r.Reason}, has) {
 			return false
 		}
 	}
@@ -154,46 +184,4 @@ func (r *row) runsOn(node string) bool {
 		}
 	}
 	return false
-}
-
-// entry is a row with all that orders it.
-type entry struct {
-	sortKey
-	place int64
-	row   *row
-}
-
-// compare breaks ties by id, so that pages do not overlap.
-func (a entry) compare(b entry) int {
-	switch {
-	case a.number != b.number:
-		return cmp.Compare(a.number, b.number)
-	case a.text != b.text:
-		return strings.Compare(a.text, b.text)
-	case a.place != b.place:
-		return cmp.Compare(a.place, b.place)
-	}
-	return cmp.Compare(a.row.key.run, b.row.key.run)
-}
-
-// firstInOrder returns the first n rows of a sort. Sorting a whole long queue for its first page is slow, so it keeps only
-// the best n so far, and skips any row that comes after the last of them.
-func firstInOrder(rows []*row, n int, key func(*row) sortKey, descending bool) []entry {
-	order := entry.compare
-	if descending {
-		order = func(a, b entry) int { return b.compare(a) }
-	}
-	var kept []entry
-	trimmed := false
-	for _, r := range rows {
-		if e := (entry{key(r), r.place, r}); !trimmed || order(e, kept[n-1]) < 0 {
-			kept = append(kept, e)
-		}
-		if len(kept) == 4*n {
-			slices.SortFunc(kept, order)
-			kept, trimmed = kept[:n], true
-		}
-	}
-	slices.SortFunc(kept, order)
-	return kept[:min(n, len(kept))]
 }

@@ -49,6 +49,8 @@ type mirror struct {
 	// past has every run that ended after pastFrom, unless that is 0. It is never nil.
 	past     map[runKey]*row
 	pastFrom int64
+	// lastRuns has the latest run of each job that is known to have had more than one.
+	lastRuns map[uint32]uint32
 	// gapFrom, unless it is 0, is the time from which past may lack some runs.
 	gapFrom int64
 	// missed, unless nil, collects the changes that come during a listing.
@@ -64,7 +66,17 @@ type mirror struct {
 }
 
 func newMirror(cluster *client.Client) *mirror {
-	return &mirror{cluster: cluster, stale: make(chan struct{}, 1), past: map[runKey]*row{}, changed: make(chan struct{})}
+	return &mirror{
+		cluster: cluster, stale: make(chan struct{}, 1), past: map[runKey]*row{}, lastRuns: map[uint32]uint32{},
+		changed: make(chan struct{}),
+	}
+}
+
+// noteRun keeps lastRuns. The caller holds the lock.
+func (m *mirror) noteRun(key runKey) {
+	if key.run > m.lastRuns[key.id] {
+		m.lastRuns[key.id] = key.run
+	}
 }
 
 // change runs f under the lock, and wakes everything that waits for a change.
@@ -147,6 +159,7 @@ func receive[Req, Res any](
 
 // apply files a job's new row under live or past. The caller holds the lock.
 func (m *mirror) apply(r *row, now int64) {
+	m.noteRun(r.key)
 	if m.missed != nil {
 		m.missed = append(m.missed, r)
 	}
@@ -157,7 +170,7 @@ func (m *mirror) apply(r *row, now int64) {
 	if r.running == nil && !r.waits() {
 		delete(m.live, r.key.id)
 		if len(m.past) >= 2*maxPast {
-			m.past, m.pastFrom = map[runKey]*row{}, 0
+			m.past, m.pastFrom, m.lastRuns = map[runKey]*row{}, 0, map[uint32]uint32{}
 		}
 		m.past[r.key] = r
 	} else if m.live != nil {
@@ -210,6 +223,9 @@ func (m *mirror) relist(ctx context.Context) error {
 			return
 		}
 		m.live = live
+		for _, r := range live {
+			m.noteRun(r.key)
+		}
 		for _, r := range missed {
 			m.apply(r, q.Now)
 		}
@@ -289,14 +305,21 @@ func (m *mirror) history(ctx context.Context, window int64) (rows []*row, err er
 			return nil, err
 		}
 		for _, r := range loaded {
+			m.noteRun(r.key)
 			m.past[r.key] = r
 		}
 		m.pastFrom = min(from, cmp.Or(m.pastFrom, from))
 	}
+	rows = make([]*row, 0, len(m.past))
 	for _, r := range m.past {
-		if r.End >= from {
-			rows = append(rows, r)
+		if r.End < from {
+			continue
 		}
+		if r.key.run < m.lastRuns[r.key.id] {
+			marked := *r
+			marked.Rerun, r = true, &marked
+		}
+		rows = append(rows, r)
 	}
 	return rows, nil
 }

@@ -6,88 +6,106 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"os"
 	"strconv"
-	"time"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/client/joblog"
 )
 
-// eventPace joins a burst of changes into one event.
-const eventPace = 100 * time.Millisecond
-
 // pages answers the browser. Its methods are spread over files by page.
-type pages struct{ *mirror }
+type pages struct {
+	*mirror
+	shared sharedAnswers
+	pulse  pulse
+}
+
+func viewer() uint32 { return uint32(os.Getuid()) }
 
 func (p *pages) handler(cluster string) http.Handler {
 	mux := http.NewServeMux()
 	me, _ := users.ByID(viewer())
-	Mount(mux, cluster, me.Name)
+	mount(mux, cluster, me.Name)
 	mux.HandleFunc("GET /data/events", p.events)
-	mux.Handle("GET /data/cluster", answer(p, p.overview))
-	mux.Handle("GET /data/load", answer(p, p.utilisation))
-	mux.Handle("GET /data/jobs", answer(p, p.jobs))
-	mux.Handle("GET /data/usage", answer(p, p.usage))
-	mux.Handle("GET /data/job", answer(p, p.job))
-	mux.Handle("GET /data/why", answer(p, p.why))
-	mux.Handle("GET /data/traffic", answer(p, p.traffic))
-	mux.Handle("POST /data/act", answer(p, p.act))
-	mux.HandleFunc("GET /data/log", func(w http.ResponseWriter, r *http.Request) {
-		if err := p.log(w, r); err != nil {
-			refuse(w, err)
-		}
-	})
+	mux.Handle("GET /data/cluster", shared(p, p.overview))
+	mux.Handle("GET /data/free", shared(p, p.free))
+	mux.Handle("GET /data/load", shared(p, p.utilisation))
+	mux.Handle("GET /data/reservations", shared(p, p.reservations))
+	mux.Handle("GET /data/node", shared(p, p.node))
+	mux.Handle("GET /data/usage", shared(p, p.usage))
+	mux.Handle("GET /data/job", shared(p, p.job))
+	mux.Handle("GET /data/named", shared(p, p.named))
+	mux.Handle("GET /data/array", shared(p, p.array))
+	mux.Handle("GET /data/why", shared(p, p.why))
+	mux.Handle("GET /data/traffic", shared(p, p.traffic))
+	mux.Handle("GET /data/jobs", direct(p, p.jobs))
+	mux.Handle("POST /data/act", direct(p, p.act))
+	mux.Handle("GET /data/log", p.unlessAway(p.log))
 	return mux
 }
 
-// answer serves a page's data as JSON. While the controller is away it fails at once, since a call would retry for long.
-func answer[T any](p *pages, page func(*http.Request) (T, error)) http.HandlerFunc {
+// unlessAway fails at once while the controller is away, since a call would retry for long.
+func (p *pages) unlessAway(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		var data T
+		w.Header().Set("Content-Type", "application/json")
 		_, err := p.status()
 		if err == nil {
-			data, err = page(r)
+			err = serve(w, r)
 		}
 		if err != nil {
 			refuse(w, err)
-			return
 		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(data) // the browser has gone
 	}
 }
 
+// direct serves data that is worked out for each request.
+func direct[T any](p *pages, page func(*http.Request) (T, error)) http.HandlerFunc {
+	return p.unlessAway(func(w http.ResponseWriter, r *http.Request) error {
+		data, err := page(r)
+		if err == nil {
+			_ = json.NewEncoder(w).Encode(data) // the browser has gone
+		}
+		return err
+	})
+}
+
+// shared serves data that comes from the controller. The header Ask-Again marks an old answer, and is in milliseconds.
+func shared[T any](p *pages, page func(*http.Request) (T, error)) http.HandlerFunc {
+	return p.unlessAway(func(w http.ResponseWriter, r *http.Request) error {
+		changed, _ := p.status()
+		body, again, err := p.shared.get(r, changed, func(r *http.Request) ([]byte, error) {
+			data, err := page(r)
+			if err != nil {
+				return nil, err
+			}
+			return json.Marshal(data)
+		})
+		if again > 0 {
+			w.Header().Set("Ask-Again", fmt.Sprint(again.Milliseconds()+1))
+		}
+		if err == nil {
+			_, _ = w.Write(body) // the browser has gone
+		}
+		return err
+	})
+}
+
 func refuse(w http.ResponseWriter, err error) {
-	status := http.StatusBadRequest
+	status, refusal := http.StatusBadRequest, fault.From(err)
 	switch {
 	case fault.Is(err, fault.Unreachable):
 		status = http.StatusServiceUnavailable
 	case fault.Is(err, fault.AccessDenied), errors.Is(err, fs.ErrPermission):
 		status = http.StatusForbidden
-	case fault.Is(err, fault.InvalidJob), errors.Is(err, fs.ErrNotExist):
+	case fault.Is(err, fault.InvalidJob), fault.Is(err, fault.InvalidNode), fault.Is(err, joblog.Missing):
 		status = http.StatusNotFound
 	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(fault.From(err).Proto()) // the browser has gone
-}
-
-// events tells a page when to fetch its data again, and whether the controller answers.
-func (p *pages) events(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "text/event-stream")
-	for {
-		changed, outage := p.status()
-		fmt.Fprintf(w, "retry: 1000\ndata: {\"up\":%t}\n\n", outage == nil)
-		if http.NewResponseController(w).Flush() != nil {
-			return
-		}
-		time.Sleep(eventPace)
-		select {
-		case <-changed:
-		case <-r.Context().Done():
-			return
-		}
+	if unread, ok := errors.AsType[*joblog.Error](err); ok {
+		refusal = fault.New(fault.Kind(unread.Error()))
 	}
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(refusal.Proto()) // the browser has gone
 }
 
 // number reads a parameter that lies within bounds, or returns usual if there is none.

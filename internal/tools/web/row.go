@@ -1,6 +1,7 @@
 package web
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -10,8 +11,12 @@ import (
 
 // row is what lists show of a job. It does not change once it is made.
 type row struct {
-	// Ref names the job in links and actions.
-	Ref       string `json:"ref"`
+	// Ref names the job in links. Array is the id of its array if the row stands for that, and not for one task.
+	Ref   string `json:"ref"`
+	Array uint32 `json:"array,omitempty"`
+	// Run counts from 0. Rerun marks a run that another has followed.
+	Run       uint32 `json:"run"`
+	Rerun     bool   `json:"rerun,omitempty"`
 	Label     string `json:"label"`
 	Name      string `json:"name"`
 	User      string `json:"user"`
@@ -19,7 +24,7 @@ type row struct {
 	Partition string `json:"partition"`
 	State     string `json:"state"`
 	Reason    string `json:"reason"`
-	// NodesOrReason holds its nodes, or those that are planned for it.
+	// Where holds its nodes, or those that are planned for it.
 	Where     string  `json:"where"`
 	Nodes     int64   `json:"nodes"`
 	CPUs      int64   `json:"cpus"`
@@ -46,7 +51,8 @@ type runKey struct{ id, run uint32 }
 func newRow(record *api.Job, q *view.Queue) *row {
 	j := view.Job{Job: record, Queue: q}
 	r := &row{
-		Ref:       job.RefText(j.Ref()),
+		Ref:       job.RefText(job.RefTo(record)),
+		Run:       j.Run,
 		Label:     job.Label(record),
 		Name:      j.Name,
 		User:      j.Owner.GetUser(),
@@ -76,6 +82,12 @@ func newRow(record *api.Job, q *view.Queue) *row {
 		r.running = record
 	} else if job.Ended(record) {
 		r.Exit = job.ExitText(j.Exit)
+	}
+	if job.Ended(record) && j.Allocation == nil {
+		r.Start, r.Exit = 0, "" // it never ran
+	}
+	if r.Tasks > 1 {
+		r.Ref, r.Array = fmt.Sprint(j.Array.JobId), j.Array.JobId
 	}
 	return r
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/client/fetch"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/tools/traffic"
 )
@@ -25,32 +26,35 @@ type heatMap struct {
 	Ranks int       `json:"ranks"`
 	Span  int       `json:"span"`
 	Bytes [][]int64 `json:"bytes"`
+	// Collectives counts the calls of each, over all ranks. Their messages are the library's own, and not in Bytes.
+	Collectives map[string]int64 `json:"collectives"`
 }
 
 func trafficFile(j *api.Job, step string) string {
 	return filepath.Join(j.Program.GetWorkDir(), traffic.FileName(fmt.Sprint(j.Id), step))
 }
 
-func lastTraffic(run *api.JobRun) string {
-	if !mayReadFiles(run.Job) {
-		return ""
+// trafficSteps lists those of a run's last steps that have left statistics.
+func trafficSteps(run *api.JobRun) (steps []string) {
+	if fetch.CheckOwner(run.Job) != nil {
+		return nil
 	}
-	for _, s := range slices.Backward(run.Steps[max(0, len(run.Steps)-maxSteps):]) {
+	for _, s := range run.Steps[max(0, len(run.Steps)-maxSteps):] {
 		info, err := os.Stat(trafficFile(run.Job, job.StepLabel(s.Id)))
 		if err == nil && info.Mode().IsRegular() && s.EndTime != 0 {
-			return job.StepLabel(s.Id)
+			steps = append(steps, job.StepLabel(s.Id))
 		}
 	}
-	return ""
+	return steps
 }
 
 func (p *pages) traffic(r *http.Request) (*heatMap, error) {
-	run, err := p.find(r, true)
+	run, _, err := p.find(r, true)
 	if err != nil {
 		return nil, err
 	}
-	step := lastTraffic(run)
-	if step == "" {
+	step := r.URL.Query().Get("step")
+	if !slices.Contains(trafficSteps(run), step) {
 		return nil, fault.Hintf("No message statistics", "a step run with srun --traffic saves them")
 	}
 	file, err := os.OpenFile(trafficFile(run.Job, step), os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -67,6 +71,10 @@ func (p *pages) traffic(r *http.Request) (*heatMap, error) {
 	h.Bytes = slices.Collect(slices.Chunk(make([]int64, side*side), side))
 	for _, f := range statistics.Flows {
 		h.Bytes[f.From/h.Span][f.To/h.Span] += f.Bytes
+	}
+	h.Collectives = map[string]int64{}
+	for _, c := range statistics.Collectives {
+		h.Collectives[c.Name] += c.Calls
 	}
 	return h, nil
 }

@@ -130,7 +130,7 @@ func (r *Report) eachRun(visit func(j *api.Job, ran int64)) error {
 // sizedUnder returns the account in whose line an account's jobs count: the nearest ancestor that Accounts= names,
 // or else root. Under FlatView each account has its own line.
 func (r *Report) sizedUnder(name string) string {
-	path := r.path(name)
+	path := r.Directory.Path(name)
 	for _, above := range slices.Backward(path) {
 		if r.Flat || slices.Contains(r.Accounts, above) {
 			return above

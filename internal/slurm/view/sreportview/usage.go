@@ -86,21 +86,11 @@ func (l *line) add(other *line) {
 	}
 }
 
-// path lists the accounts from root down to name. An account that has been deleted counts as a child of root.
-func (r *Report) path(name string) []string {
-	path := []string{name}
-	for name != account.Root {
-		name = cmp.Or(r.Directory.Account(name).GetParent(), account.Root)
-		path = slices.Insert(path, 0, name)
-	}
-	return path
-}
-
 func (r *Report) byAccount() error {
 	lines, sums := r.userLines(), map[string]*line{}
 	named := func(name string) bool { return slices.Contains(r.Accounts, name) }
 	for _, l := range lines {
-		path := r.path(l.account)
+		path := r.Directory.Path(l.account)
 		for depth, name := range path {
 			if len(r.Accounts) > 0 && !slices.ContainsFunc(path[:depth+1], named) {
 				continue
@@ -116,7 +106,7 @@ func (r *Report) byAccount() error {
 		lines = slices.AppendSeq(lines, maps.Values(sums))
 	}
 	slices.SortFunc(lines, func(a, b *line) int {
-		return cmp.Or(slices.Compare(r.path(a.account), r.path(b.account)), cmp.Compare(a.user, b.user))
+		return cmp.Or(slices.Compare(r.Directory.Path(a.account), r.Directory.Path(b.account)), cmp.Compare(a.user, b.user))
 	})
 	return r.writeLines("Cluster/Account/User Utilization", "Cluster,Accounts,Login,Proper", lines)
 }
@@ -182,4 +172,9 @@ func (r *Report) writeLines(title, columns string, lines []*line) error {
 	r.banner(title, true, r.usageUnit())
 	layout.Write(r.Out, cells, !r.NoHeader)
 	return nil
+}
+
+// AccountPaths returns a function that lists the accounts under which a report counts an account's usage, from root down.
+func AccountPaths(book *api.AccountBook) func(name string) []string {
+	return account.NewDirectory(book).Path
 }

@@ -1,12 +1,10 @@
-// Package whyview puts the scheduler's explanation of a job into words, for `sluice why` and the web pages.
+// Package whyview puts the scheduler's explanation of a job into words, once for `sluice why` and the web pages.
 package whyview
 
 import (
+	"cmp"
 	"fmt"
-	"io"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/units"
@@ -15,204 +13,165 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/view"
 )
 
-// Writer writes explanations, with a blank line between them.
-type Writer struct {
-	to    io.Writer
-	now   int64
-	times units.TimeFormat
-	begun bool
+// Worded is an explanation in words, still in its parts, so that a page can lay them out and link the jobs.
+type Worded struct {
+	// Headline says why the job waits, or else where it runs or how it ended.
+	Headline string `json:"headline"`
+	Facts    []Fact `json:"facts"`
+	// DependsOn names the first of the jobs that it depends on.
+	DependsOn []string `json:"dependsOn"`
+	// Each of the remedies would start it now.
+	Remedies []Remedy `json:"remedies"`
 }
 
-// NewWriter returns a Writer that counts durations from now.
-func NewWriter(to io.Writer, now time.Time, times units.TimeFormat) *Writer {
-	return &Writer{to: to, now: now.Unix(), times: times}
+// A Fact is one line under the headline. Jobs are those that its text names.
+type Fact struct {
+	Label string   `json:"label"`
+	Text  string   `json:"text"`
+	Jobs  []string `json:"jobs"`
 }
 
-// Omitted says how many parts of a heterogeneous job were not explained.
-func (w *Writer) Omitted(id uint32, parts uint64) {
-	w.linef("Not shown: %s of job %d.", format.Counted(parts, "other part"), id)
+// A Remedy is a change to a request, as an option of sbatch and as the command that makes it.
+type Remedy struct {
+	Option  string `json:"option"`
+	Command string `json:"command"`
 }
 
-func (w *Writer) linef(text string, args ...any) {
-	format.Linef(w.to, text, args...)
+// A Clock says how to word times.
+type Clock struct {
+	Now   int64
+	Times units.TimeFormat
 }
 
-// Begin sets what follows apart from any explanation before it.
-func (w *Writer) Begin() {
-	if w.begun {
-		w.linef("")
+type wording struct {
+	Worded
+	Clock
+}
+
+func (w *wording) factf(label string, about []*api.Job, pattern string, args ...any) {
+	fact := Fact{Label: label, Text: fmt.Sprintf(pattern, args...)}
+	for _, j := range about {
+		fact.Jobs = append(fact.Jobs, job.RefText(job.RefTo(j)))
 	}
-	w.begun = true
+	w.Facts = append(w.Facts, fact)
 }
 
-// Explain says why one job waits, or else where it runs or how it ended.
-func (w *Writer) Explain(e *api.Explanation) {
-	w.Begin()
-	j := e.Job
-	name := fmt.Sprintf("Job %s (%s)", job.Label(j), j.Name)
-	switch {
-	case j.State == api.JobState_PENDING && j.Reason == "":
-		w.linef("%s is about to start.", name)
-	case j.State == api.JobState_PENDING:
-		w.linef("%s waits (%s)%s.", name, j.Reason, clause(view.Cause(j)))
+// Word words the explanation of one job.
+func Word(e *api.Explanation, clock Clock) Worded {
+	const mostDependencies = 20
+	w, j := &wording{Clock: clock}, e.Job
+	w.Headline = fmt.Sprintf("Job %s (%s) %s.", job.Label(j), j.Name, w.predicate(j))
+	if j.State == api.JobState_PENDING && j.Reason != "" || job.AwaitsNodes(j) {
 		w.details(e)
-	case j.Configuring:
-		w.linef("%s has %s, and has waited for %s for nodes to power up.",
-			name, j.Allocation.Nodes, units.Compact(job.Elapsed(j, w.now)))
-	case job.AwaitsNodes(j):
-		w.linef("%s is running on %s, and waits ahead of the queue to replace %s%s.",
-			name, j.Allocation.Nodes, job.VacantNodes(j.Allocation), clause(j.Cause))
-		w.details(e)
-	case job.Active(j):
-		w.linef("%s is %s on %s, and has run for %s%s.", name, strings.ToLower(job.StateName(j.State)),
-			j.Allocation.GetNodes(), units.Compact(job.Elapsed(j, w.now)), clause(j.Cause))
-	case job.Stopped(j.State):
-		w.linef("%s ended as %s at %s%s.", name, job.StateName(j.State), w.times.Format(j.EndTime), clause(j.Cause))
-	default:
-		w.linef("%s ended as %s at %s, with exit code %s%s.",
-			name, job.StateName(j.State), w.times.Format(j.EndTime), job.ExitText(j.Exit), clause(j.Cause))
+	}
+	for _, c := range j.Dependency.GetConditions() {
+		if c.JobId != 0 && len(w.DependsOn) < mostDependencies {
+			w.DependsOn = append(w.DependsOn, strings.TrimSuffix(job.ConditionTarget(c), "_*"))
+		}
 	}
 	w.resizes(j)
 	w.requeues(j)
-	w.warning(j)
+	// A job may have got its --signal, or died of it, at another time than it asked for.
+	if note := job.WarningNote(j); note != "" && j.State != api.JobState_COMPLETED {
+		w.factf("Signal", nil, "%s", note)
+	}
+	return w.Worded
+}
+
+func (w *wording) predicate(j *api.Job) string {
+	elapsed := units.Compact(job.Elapsed(j, w.Now))
+	switch {
+	case j.State == api.JobState_PENDING && j.Reason == "":
+		return "is about to start"
+	case j.State == api.JobState_PENDING:
+		return fmt.Sprintf("waits (%s)%s", j.Reason, clause(view.Cause(j)))
+	case j.Configuring:
+		return fmt.Sprintf("has %s, and has waited for %s for nodes to power up", j.Allocation.Nodes, elapsed)
+	case job.AwaitsNodes(j):
+		return fmt.Sprintf("is running on %s, and waits ahead of the queue to replace %s%s",
+			j.Allocation.Nodes, job.VacantNodes(j.Allocation), clause(j.Cause))
+	case job.Active(j):
+		return fmt.Sprintf("is %s on %s, and has run for %s%s",
+			strings.ToLower(job.StateName(j.State)), j.Allocation.GetNodes(), elapsed, clause(j.Cause))
+	case job.Stopped(j.State):
+		return fmt.Sprintf("ended as %s at %s%s", job.StateName(j.State), w.Times.Format(j.EndTime), clause(j.Cause))
+	}
+	return fmt.Sprintf("ended as %s at %s, with exit code %s%s",
+		job.StateName(j.State), w.Times.Format(j.EndTime), job.ExitText(j.Exit), clause(j.Cause))
 }
 
 // resizes names a job's spares, and says how its allocation has changed of late.
-func (w *Writer) resizes(j *api.Job) {
+func (w *wording) resizes(j *api.Job) {
 	if spares := job.Spares(j.Allocation); spares != "" && job.Active(j) {
-		w.linef("  Spares:   %s", spares)
+		w.factf("Spares", nil, "%s", spares)
 	}
 	const most = 5
 	resizes := j.Allocation.GetResizes()
 	for _, z := range resizes[max(0, len(resizes)-most):] {
-		w.linef("  Resized:  %s: %s", w.times.Format(z.Time), z.Cause)
+		w.factf("Resized", nil, "%s: %s", w.Times.Format(z.Time), z.Cause)
 	}
 }
 
 // requeues says how many of its automatic runs a job has had, and which nodes that keeps it off.
-func (w *Writer) requeues(j *api.Job) {
+func (w *wording) requeues(j *api.Job) {
 	if so := j.Requeues.GetRetries(); so > 0 {
 		avoided := j.Resources.GetAvoidedNodes()
-		w.linef("  Retries:  %d of %d used%s", so, j.Queueing.GetRetries(),
+		w.factf("Retries", nil, "%d of %d used%s", so, j.Queueing.GetRetries(),
 			format.Either(avoided == "", "", "; it stays off "+avoided+", where it failed"))
 	}
 	if so := j.Requeues.GetAtLimit(); so > 0 {
-		w.linef("  Requeues: %d of %d used at its time limit", so, j.Queueing.GetLimitRequeues())
-	}
-}
-
-// warning names the --signal of a job that may have got it, or died of it, at another time than it asked for.
-func (w *Writer) warning(j *api.Job) {
-	if note := job.WarningNote(j); note != "" && j.State != api.JobState_COMPLETED {
-		w.linef("  Signal:   %s", note)
+		w.factf("Requeues", nil, "%d of %d used at its time limit", so, j.Queueing.GetLimitRequeues())
 	}
 }
 
 func clause(cause string) string { return format.Either(cause == "", "", ": "+cause) }
 
-func (w *Writer) details(e *api.Explanation) {
+func (w *wording) details(e *api.Explanation) {
 	j := e.Job
 	if e.Partition != "" && j.State == api.JobState_PENDING {
-		w.linef("  Needs:    %s in partition %s", needs(j), e.Partition)
+		w.factf("Needs", nil, "%s in partition %s", needs(j), e.Partition)
 	}
 	if len(e.Nodes) > 0 {
-		w.linef("  Nodes:    %s", nodeSummary(e.Nodes))
+		w.factf("Nodes", nil, "%s", nodeSummary(e.Nodes))
 	}
 	if e.Ahead > 0 {
-		w.linef("  Ahead:    %s%s",
+		w.factf("Ahead", e.FirstAhead, "%s%s",
 			format.Counted(e.Ahead, "job"), format.Either(len(e.FirstAhead) == 0, "", ", led by "+w.jobs(e.FirstAhead)))
 	}
+	if r := e.WaitsOut; r != nil {
+		w.factf("Reserved", nil, "%s holds its nodes from %s to %s%s", cmp.Or(r.Name, "a reservation"),
+			w.Times.Format(r.Start), w.Times.Format(r.End), format.Either(r.Maintenance, ", for maintenance", ""))
+	}
 	if len(e.WaitsFor) > 0 {
-		w.linef("  Running:  %s", w.jobs(e.WaitsFor))
+		w.factf("Running", e.WaitsFor, "%s", w.jobs(e.WaitsFor))
 	}
-	switch start := e.ExpectedStart; {
-	case start != 0:
-		w.linef("  Start:    %s (in %s) on %s, if jobs run to their time limits",
-			w.times.Format(start), units.Compact(max(0, start-w.now)), e.ExpectedNodes)
+	switch {
+	case e.ExpectedStart != 0:
+		w.factf("Start", nil, "%s, if jobs run to their time limits", w.Start(e.ExpectedStart, e.ExpectedNodes, e.NoEarlier))
 	case len(e.WaitsFor) > 0:
-		w.linef("  Start:    unknown, because jobs with no time limit are in its way")
-	}
-	if len(e.Suggestions) > 0 {
-		w.linef("Any one of these would start it now:")
-	}
-	width := 0
-	for _, s := range e.Suggestions {
-		width = max(width, len(s.Option))
+		w.factf("Start", nil, "unknown, because jobs with no time limit are in its way")
 	}
 	for _, s := range e.Suggestions {
-		w.linef("  %-*s  scontrol update JobId=%d %s", width, s.Option, j.Id, s.Setting)
+		w.Remedies = append(w.Remedies, Remedy{s.Option, fmt.Sprintf("scontrol update JobId=%d %s", j.Id, s.Setting)})
 	}
 }
 
-func needs(j *api.Job) string {
-	r := j.Resources
-	asked := job.Requested(r)
-	parts := []string{format.Counted(asked.Get(job.TresCPU), "CPU")}
-	if memory := asked.Get(job.TresMemory); memory > 0 {
-		parts = append(parts, units.Memory(memory)+" of memory")
-	}
-	if at := slices.IndexFunc(job.Gres(r), func(g *api.GresRequest) bool { return g.Fraction != nil }); at >= 0 {
-		gpus := format.Either(job.GPUs(r) == 1, "a GPU", "a GPU, "+format.Int(job.GPUs(r))+" times")
-		parts = append(parts, job.FractionText(job.Gres(r)[at].Fraction)+" of "+gpus)
-	} else if gpus := job.GPUs(r); gpus > 0 {
-		parts = append(parts, format.Counted(gpus, "GPU"))
-	}
-	text := strings.Join(parts, ", ")
-	if whole := r.GetSharing() == api.Sharing_SHARING_EXCLUSIVE; r.GetMinNodes() > 0 || whole {
-		text += " on " + format.Counted(job.MinNodes(r), format.Either(whole, "whole node", "node"))
-	}
-	if j.TimeLimit <= 0 {
-		return text + " with no time limit"
-	}
-	return text + " for " + units.Compact(j.TimeLimit)
+// Start words a forecast.
+func (c Clock) Start(start int64, nodes string, noEarlier bool) string {
+	when := fmt.Sprintf("%s (in %s)", c.Times.Format(start), units.Compact(max(0, start-c.Now)))
+	return format.Either(noEarlier, "no earlier than "+when, when+" on "+nodes)
 }
 
-var hindrances = [...]string{
-	api.Hindrance_HINDRANCE_NONE:           "with room now",
-	api.Hindrance_HINDRANCE_OUT_OF_SERVICE: "out of service",
-	api.Hindrance_HINDRANCE_RESERVED:       "held by a reservation",
-	api.Hindrance_HINDRANCE_CPUS:           "short of free CPUs",
-	api.Hindrance_HINDRANCE_MEMORY:         "short of free memory",
-	api.Hindrance_HINDRANCE_GRES:           "short of free GPUs or other resources",
-	api.Hindrance_HINDRANCE_OTHER_USER:     "kept for one user",
-	api.Hindrance_HINDRANCE_PROMISED:       "kept for jobs that are ahead",
-	api.Hindrance_HINDRANCE_SOCKET:         "short of free CPUs on the sockets that it may use",
-	api.Hindrance_HINDRANCE_NEIGHBOURS:     "in a block or under a switch that other jobs use",
-}
-
-// nodeSummary says how many nodes could take the job, and what keeps each of them from it now.
-func nodeSummary(counts []*api.NodeCount) string {
-	var parts []string
-	var total uint32
-	for _, c := range counts {
-		words := c.Hindrance.String()
-		if uint(c.Hindrance) < uint(len(hindrances)) {
-			words = hindrances[c.Hindrance]
-		}
-		parts = append(parts, fmt.Sprintf("%d %s", c.Count, words))
-		total += c.Count
-	}
-	return fmt.Sprintf("%d could take it: %s", total, strings.Join(parts, ", "))
-}
-
-func (w *Writer) jobs(jobs []*api.Job) string {
+func (w *wording) jobs(jobs []*api.Job) string {
 	var parts []string
 	for _, j := range jobs {
 		about := j.Owner.GetUser()
 		if due := job.Due(j); job.Allocated(j) && due != 0 {
-			about += ", up to " + units.Compact(max(0, due-w.now)) + " left"
+			about += ", up to " + units.Compact(max(0, due-w.Now)) + " left"
 		} else if job.Allocated(j) {
 			about += ", no time limit"
 		}
 		parts = append(parts, fmt.Sprintf("%s (%s)", job.Label(j), about))
 	}
 	return strings.Join(parts, ", ")
-}
-
-// Lines is what `sluice why` prints of one explanation.
-func Lines(e *api.Explanation, now time.Time) []string {
-	var text strings.Builder
-	times, _ := units.NewTimeFormat("", now) // the default cannot fail
-	NewWriter(&text, now, times).Explain(e)
-	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
 }

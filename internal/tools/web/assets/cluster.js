@@ -1,74 +1,180 @@
-// The cluster's page: what is free, the map, the partitions, and utilisation over time.
+// The cluster's page: what the viewer could start now, the map, the reservations, and utilisation over time.
 
+import {Aside, get, href} from './calls.js';
+import {chart} from './chart.js';
 import {h} from './dom.js';
-import {count, limit, moment, percent, share, title} from './format.js';
-import {nodeMap, legend} from './map.js';
-import {card, choices, empty, get, heading, href, meter, redraw, stat, table, tipped, words} from './parts.js';
+import {count, duration, limit, mebibytes, percent, title} from './format.js';
+import {legend, nodeMap} from './map.js';
+import {card, choices, empty, heading, meter, nodeLink, note, nothing, reservations, stat, table} from './parts.js';
 
-/** The curve moves with time, so it is fetched apart, once a point of it has passed. */
-let curve, curveError, fetching = false;
+/** @type {Aside<PartitionOffers[]>} */
+const offers = new Aside('free', 1000);
+/** @type {Aside<Load>} */
+const load = new Aside('load', 4000);
 
-async function loadCurve() {
-  if (fetching || performance.now() < curve?.due) return;
-  fetching = true;
-  try {
-    [curve, curveError] = [await get('load'), null];
-    curve.due = performance.now() + 1000 * Math.min(60, (curve.to - curve.from) / curve.cpus.length);
-  } catch (error) {
-    curveError = error;
-  }
-  fetching = false;
-  redraw();
-}
-
+/** @type {Page<Overview>} */
 export const cluster = {
-  load({layout}) {
-    loadCurve();
-    return get('cluster', {layout});
+  async load({layout}) {
+    const overview = await get('cluster', {layout});
+    offers.want();
+    load.want();
+    return overview;
   },
-  tick: loadCurve,
+  ages: () => true,
   view: data => [
     heading(document.body.dataset.cluster),
-    h('.stats', free('Free CPUs', data.whole.cpus), data.whole.gpus.Total > 0 && free('Free GPUs', data.whole.gpus), free('Idle nodes', data.whole.nodes),
-      jobs('Running', data.whole.running, 'RUNNING'), jobs('Waiting', data.whole.waiting, 'PENDING')),
-    card('Nodes', [legend(data.nodes), data.layouts?.length > 1 && choices('layout', data.layout, data.layouts.map(name => [name, title(name)]))],
-      data.sections.length ? nodeMap(data) : empty('No nodes to show', 'This site keeps its nodes private, or has none in a partition.')),
-    h('.pair', card('Partitions', null, partitions(data)), card('Utilisation', keyOf(data.whole), chart(data.whole))),
+    h(
+      '.stats',
+      best(offers.value ?? []),
+      jobs('Running', data.whole.running, 'RUNNING'),
+      jobs('Waiting', data.whole.waiting, 'PENDING'),
+    ),
+    card('What you can start now', h('span.muted', 'As one job, and as ', h('code', 'sluice free'), ' says'), partitions(data)),
+    card(
+      'Nodes',
+      [
+        legend(data.nodes),
+        data.layouts &&
+          data.layouts.length > 1 &&
+          choices(
+            'layout',
+            data.layout,
+            data.layouts.map(name => [name, title(name)]),
+          ),
+      ],
+      data.sections.length
+        ? nodeMap(data)
+        : empty('No nodes to show', 'This site keeps its nodes private, or has none in a partition.'),
+      outOfService(data.nodes),
+    ),
+    reservations(data.reservations),
+    card(
+      'Utilisation',
+      h(
+        '.legend',
+        kinds(data.whole).map(([kind, label]) => h('span', h('i', {class: kind}), label)),
+      ),
+      utilisation(data.whole),
+    ),
   ],
 };
 
-const free = (name, tally) => stat(name, count(tally.Idle), `of ${count(tally.Total)}`,
-  h('.gauge.whole', meter(tally.Allocated, tally.Total, tally.Other), h('span.muted', `${percent(tally.Allocated, tally.Total)} in use`)));
+/** @param {Offer} offer */
+const gpuName = offer => (offer.type ? `${offer.type} GPUs` : 'GPUs');
 
-const jobs = (name, n, state) => stat(name, count(n), n === 1 ? 'job' : 'jobs', h('a.more', {href: href('queue', {state})}, 'Show in the queue'));
+/** @param {Offer} offer */
+const lasting = offer => (offer.time_limit < 0 ? 'for any time' : `for up to ${duration(offer.time_limit)}`);
 
-const room = tally => tally.Total ? h('.gauge', meter(tally.Allocated, tally.Total, tally.Other), h('span', count(tally.Idle), h('span.muted', ` / ${count(tally.Total)}`))) : h('span.muted', '–');
+/** The best offer of CPUs, and of each type of GPU. Partitions may overlap, so their offers cannot be added. @param {PartitionOffers[]} all */
+function best(all) {
+  const named = all.flatMap(p => [{name: 'CPUs', offer: p.cpus, p}, ...p.gpus.map(offer => ({name: gpuName(offer), offer, p}))]);
+  return [...Map.groupBy(named, one => one.name).values()].map(group => {
+    const {name, offer, p} = group.reduce((a, b) => ((b.offer.free - a.offer.free || b.offer.total - a.offer.total) > 0 ? b : a));
+    return stat(
+      `Free ${name}`,
+      count(offer.free),
+      `of ${count(offer.total)}`,
+      h('span.muted.more', offer.free ? `in ${p.name}, ${lasting(offer)}` : 'None for you now'),
+    );
+  });
+}
 
-const partitions = data => table([
-  {name: 'Name', cell: p => [h('a.row-link', {href: href('queue', {partition: p.name})}, p.name), p.default && h('span.tag', 'default'), p.state !== 'UP' && h('span.tag.bad', p.state.toLowerCase())]},
-  {name: 'Free CPUs', cell: p => room(p.cpus)},
-  data.whole.gpus.Total > 0 && {name: 'Free GPUs', cell: p => room(p.gpus)},
-  {name: 'Running', class: 'number', cell: p => count(p.running)},
-  {name: 'Waiting', class: 'number', cell: p => count(p.waiting)},
-  {name: 'Time', class: 'number muted', cell: p => limit(p.limit)},
-].filter(Boolean), data.partitions);
+/** @param {string} name @param {number} n @param {string} state */
+const jobs = (name, n, state) =>
+  stat(name, count(n), n === 1 ? 'job' : 'jobs', h('a.more', {href: href('queue', {state})}, 'Show in the queue'));
 
-const series = whole => [['cpus', 'CPUs'], ['gpus', 'GPUs']].filter(([kind]) => whole[kind].Total > 0);
+/** @param {Offer} offer @param {(n: number) => string} say */
+const room = (offer, say) =>
+  h(
+    '.offer',
+    {title: offer.options && `sbatch ${offer.options}`},
+    meter(offer.free, offer.total),
+    h(
+      'span',
+      h('b', say(offer.free)),
+      h('span.muted', ` of ${say(offer.total)}`),
+      offer.type && ` ${offer.type}`,
+      offer.free > 0 && offer.time_limit > 0 && h('span.muted', `, ${duration(offer.time_limit)}`),
+    ),
+  );
 
-const keyOf = whole => h('.legend', series(whole).map(([kind, label]) => h('span', h('i', {class: kind}), label)));
-
-function chart(whole) {
-  if (!curve) return curveError ? empty('No history', words(curveError)) : h('.loading', h('i'));
-  const points = curve.cpus.length, at = part => curve.from + part * (curve.to - curve.from);
-  const time = part => moment(at(part), curve.to - curve.from < 3600);
-  const line = kind => curve[kind].map((n, i) => `${i ? 'L' : 'M'}${i} ${100 - Math.min(100, share(n, whole[kind].Total))}h1`).join('');
-  const tip = event => {
-    const box = event.currentTarget.getBoundingClientRect(), i = Math.max(0, Math.min(points - 1, Math.floor(points * (event.clientX - box.left) / box.width)));
-    return [time(i / points), ...series(whole).map(([kind, label]) => `${count(Math.round(curve[kind][i]))} ${label} (${percent(curve[kind][i], whole[kind].Total)})`)];
+/** @param {Overview} data */
+function partitions(data) {
+  /** @param {Group} group @param {(p: PartitionOffers) => Child} show */
+  const offered = (group, show) => {
+    const p = offers.value?.find(one => one.name === group.name);
+    return p ? show(p) : h('span.muted', offers.value || offers.error ? '–' : '…');
   };
-  return h('.chart', h('.axis.y', ['100%', '50%', '0'].map(label => h('span', label))),
-    h('svg', {viewBox: `0 0 ${points} 100`, preserveAspectRatio: 'none', role: 'img', 'aria-label': 'The share of the cluster that jobs held, over time', ...tipped(tip)},
-      [0, 50, 100].map(y => h('line', {x2: points, y1: y, y2: y})),
-      series(whole).map(([kind]) => [h('path.area', {class: kind, d: `${line(kind)}V100H0Z`}), h('path', {class: kind, d: line(kind)})])),
-    h('.axis.x', [time(0), time(0.25), time(0.5), time(0.75), 'now'].map(label => h('span', label))));
+  /** @param {Group} p */
+  const name = p => [
+    h('a.row-link', {href: href('queue', {partition: p.name})}, p.name),
+    p.default && h('span.tag', 'default'),
+    p.state !== 'UP' && h('span.tag.bad', p.state.toLowerCase()),
+    offers.value?.map(one => one.name === p.name && one.cause !== '' && h('p.muted.cause', `Nothing starts now: ${one.cause}.`)),
+  ];
+  return [
+    h(
+      '.stacked',
+      table(
+        [
+          {name: 'Partition', class: 'wrap', cell: name},
+          data.whole.gpus > 0 && {
+            name: 'GPUs',
+            cell: group => offered(group, p => (p.gpus.length ? p.gpus.map(offer => room(offer, n => count(n))) : nothing())),
+          },
+          {name: 'CPUs', cell: group => offered(group, p => room(p.cpus, count))},
+          {name: 'Memory on a node', cell: group => offered(group, p => room(p.memory_mib, mebibytes))},
+          {name: 'Running', class: 'number extra', cell: p => count(p.running)},
+          {name: 'Waiting', class: 'number extra', cell: p => count(p.waiting)},
+          {name: 'Longest job', class: 'number muted extra', cell: p => limit(p.limit)},
+        ],
+        data.partitions,
+      ),
+    ),
+    offers.error !== '' && note(offers.error),
+  ];
+}
+
+/** @param {Tile[]} nodes */
+function outOfService(nodes) {
+  const most = 8;
+  const all = nodes.filter(node => node.reason);
+  return (
+    all.length > 0 &&
+    h(
+      'ul.reasons',
+      all.slice(0, most).map(node => h('li', nodeLink(node.name), ` ${node.state}: ${node.reason}`)),
+      all.length > most && h('li', h('a', {href: href('nodes', {sort: '-reason'})}, `${count(all.length - most)} more`)),
+    )
+  );
+}
+
+/** @type {['cpus' | 'gpus', string][]} */
+const resources = [
+  ['cpus', 'CPUs'],
+  ['gpus', 'GPUs'],
+];
+
+/** @param {Group} whole */
+const kinds = whole => resources.filter(([kind]) => whole[kind] > 0);
+
+/** @param {Group} whole */
+function utilisation(whole) {
+  const curve = load.value;
+  if (!curve) return load.error ? empty('No history', load.error) : h('.loading', h('i'));
+  const times = Array.from(
+    {length: curve.cpus.length + 1},
+    (_, i) => curve.from + (i * (curve.to - curve.from)) / curve.cpus.length,
+  );
+  return chart(
+    'The share of the cluster that jobs held, over time',
+    times,
+    kinds(whole).map(([kind, label]) => ({
+      kind,
+      values: curve[kind],
+      most: whole[kind],
+      say: n => `${count(Math.round(n))} ${label} (${percent(n, whole[kind])})`,
+    })),
+    ['100%', '50%', '0'],
+  );
 }

@@ -1,85 +1,137 @@
-// What the pages share: addresses, calls, and small pieces of a page.
+// Small pieces of a page.
 
+import {changed, href} from './calls.js';
 import {h} from './dom.js';
-import {count, share, title} from './format.js';
+import {count, moment, share, title} from './format.js';
 
-export const me = document.body.dataset.user;
+export const me = document.body.dataset.user ?? '';
 
-const query = params => new URLSearchParams(Object.entries(params).filter(([, value]) => value)).toString();
-
-/** The page and its parameters, which live in the address so that it can be kept and shared. */
-export function route() {
-  const [, name, rest] = location.hash.match(/^#?\/?([^?]*)\??(.*)/);
-  return {name: name || 'cluster', params: Object.fromEntries(new URLSearchParams(rest))};
-}
-
-export const href = (name, params = {}) => `#/${name}${query(params) && '?'}${query(params)}`;
-
-/** This page with other parameters, from its first row. */
-export const changed = changes => href(route().name, {...route().params, page: '', ...changes});
-
-export class Refusal extends Error {
-  constructor(status, {message, hints}) {
-    super(message);
-    Object.assign(this, {status, hints: hints ?? []});
-  }
-}
-
-export async function request(name, params, options) {
-  const response = await fetch(`data/${name}?${query(params)}`, options);
-  if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({message: response.statusText})));
-  return response;
-}
-
-export const get = async (name, params = {}, options = {}) => (await request(name, params, options)).json();
-
-export const words = error => [error.message, ...error.hints ?? []].join(': ');
-
-const tones = {RUNNING: 'good', COMPLETING: 'good', PENDING: 'wait', SUSPENDED: 'wait', COMPLETED: 'done', CANCELLED: 'off', REQUEUED: 'off'};
+/** @type {Record<string, string>} */
+const tones = {
+  RUNNING: 'good',
+  COMPLETING: 'good',
+  PENDING: 'wait',
+  SUSPENDED: 'wait',
+  COMPLETED: 'done',
+  CANCELLED: 'off',
+  REQUEUED: 'off',
+};
+/** @param {string} state */
 export const tone = state => tones[state] ?? 'bad';
+/** @param {string} state */
 export const badge = state => h('span.badge', {class: tone(state)}, title(state));
 
-export const jobLink = row => h('a.row-link', {href: href('job', {job: row.ref}), title: row.label}, row.label);
+/** The address of a row's array, or of its run. A job's last run is followed into the next. @param {Row} row */
+export const pageOf = row =>
+  row.array ? href('array', {job: row.array}) : href('job', {job: row.ref, run: row.rerun ? row.run : ''});
+/** @param {Row} row */
+export const jobLink = row => h('a.row-link', {href: pageOf(row), title: row.label}, row.label);
+/** @param {string} name */
+export const nodeLink = name => h('a.row-link', {href: href('node', {node: name})}, name);
 
+/** @param {string} text */
+export const clipped = text => h('span.clip', {title: text}, text);
+export const nothing = () => h('span.muted', '–');
+
+/** @param {Child} text @param {...Child} rest */
 export const heading = (text, ...rest) => h('.heading', h('h1', text), rest);
 
-export const card = (name, aside, ...body) => h('section.card', h('header', h('h2', name), aside), body);
+/** @param {string} name @param {Child} aside @param {...Child} body */
+export const card = (name, aside, ...body) => h('section.card', {key: name}, h('header', h('h2', name), aside), body);
 
-export const empty = (headline, ...advice) => h('.empty', h('h3', headline), h('p.muted', advice));
+/** @param {string} headline @param {...Child} advice */
+export const empty = (headline, ...advice) => h('.empty', h('h2', headline), h('p.muted', advice));
 
-export const stat = (name, value, note, ...rest) => h('section.card.stat', h('h2', name), h('p', h('b', value), ' ', h('span.muted', note)), rest);
+/** @param {...Child} text */
+export const note = (...text) => h('p.note.muted', text);
 
-export const meter = (part, whole, other = 0) => h('.meter', {'aria-hidden': true},
-  h('i', {style: `width:${share(part, whole)}%`}), h('i.other', {style: `width:${share(other, whole)}%`}));
+/** @param {string} name @param {string} value @param {string} remark @param {...Child} rest */
+export const stat = (name, value, remark, ...rest) =>
+  h('section.card.stat', h('h2', name), h('p', h('b', value), ' ', h('span.muted', remark)), rest);
 
-/** Links that set one parameter. Each choice is [value, label, count]. */
-export const choices = (name, current, all) => h('.choices', {role: 'group', 'aria-label': name}, all.map(([value, label, n]) =>
-  h('a', {href: changed({[name]: value}), 'aria-current': String(value) === String(current)}, label, n != null && h('span.muted', count(n)))));
+/** @param {number} part @param {number} whole */
+export const meter = (part, whole) => h('.meter', {'aria-hidden': true}, h('i', {style: `width:${share(part, whole)}%`}));
 
-/** Each column is {name, cell, class, sort}; one with `sort` has a heading that sorts by it. */
-export function table(columns, rows, sorted) {
-  const head = column => {
-    const up = sorted === column.sort, down = sorted === `-${column.sort}`;
-    if (!column.sort) return h('th', {class: column.class, scope: 'col'}, column.name);
-    return h('th', {class: column.class, scope: 'col', 'aria-sort': up ? 'ascending' : down ? 'descending' : null},
-      h('a', {href: changed({sort: up ? `-${column.sort}` : column.sort})}, column.name));
+/** Named values, without those that are empty. @param {Record<string, Child>} values */
+export const facts = values =>
+  h(
+    'dl.facts',
+    Object.entries(values).map(([name, value]) => Boolean(value) && [h('dt', name), h('dd', value)]),
+  );
+
+/**
+ * Links that set one parameter.
+ * @param {string} name @param {string | number} current @param {[value: string | number, label: string, count?: number][]} all
+ */
+export const choices = (name, current, all) =>
+  h(
+    '.choices',
+    {role: 'group', 'aria-label': title(name)},
+    all.map(([value, label, n]) =>
+      h(
+        'a',
+        {key: value, href: changed({[name]: value}), 'aria-current': String(value) === String(current)},
+        label,
+        n !== undefined && h('span.muted', count(n)),
+      ),
+    ),
+  );
+
+/**
+ * @template T
+ * @param {(Column<T> | false)[]} maybe @param {T[]} rows
+ * @param {{key?: (row: T) => string, sorted?: string}} [options] key keeps a row's element, and so its focus, as others come and go
+ */
+export function table(maybe, rows, {key, sorted} = {}) {
+  const columns = maybe.filter(column => column !== false);
+  /** @param {Column<T>} column */
+  const head = ({name, sort, class: kind}) => {
+    if (!sort) return h('th', {class: kind, scope: 'col'}, name);
+    const order = {[sort]: 'ascending', [`-${sort}`]: 'descending'}[sorted ?? ''];
+    return h(
+      'th',
+      {class: kind, scope: 'col', 'aria-sort': order},
+      h('a', {href: changed({sort: sorted === sort ? `-${sort}` : sort})}, name),
+    );
   };
-  return h('.scroll', h('table', h('thead', h('tr', columns.map(head))),
-    h('tbody', rows.map(row => h('tr', columns.map(column => h('td', {class: column.class}, column.cell(row))))))));
+  /** @param {T} row */
+  const line = row =>
+    h(
+      'tr',
+      {key: key?.(row)},
+      columns.map(column => h('td', {class: column.class, 'data-name': column.name}, column.cell(row))),
+    );
+  return h('.scroll', h('table', h('thead', h('tr', columns.map(head))), h('tbody', rows.map(line))));
 }
 
-export function showTip(event, lines) {
-  const tip = document.getElementById('tip');
-  tip.hidden = !lines;
-  if (!lines) return;
-  tip.textContent = lines.filter(Boolean).join('\n');
-  tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
-  tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 8)}px`;
+/** @param {{page: number, size: number, total: number}} list */
+export function pager({page, size, total}) {
+  /** @param {string} id @param {number} to @param {string} label */
+  const turn = (id, to, label) =>
+    to >= 1 && (to - 1) * size < total && h('a.button', {key: id, id, href: changed({page: to})}, label);
+  return h(
+    'footer',
+    h('span.muted', `${count((page - 1) * size + 1)}–${count(Math.min(total, page * size))} of ${count(total)}`),
+    h('.buttons', turn('previous', page - 1, 'Previous'), turn('next', page + 1, 'Next')),
+  );
 }
 
-/** The properties of an element that has a tip. `lines` is given the pointer's event. */
-export const tipped = lines => ({onpointermove: event => showTip(event, lines(event)), onpointerleave: () => showTip()});
+/** @param {Band} band */
+export const during = band => `${moment(band.start)} ${band.end ? `to ${moment(band.end)}` : 'onward'}`;
 
-/** Asks for the page to be fetched and drawn again, or only drawn. */
-export const refresh = () => dispatchEvent(new Event('refresh'));
-export const redraw = () => dispatchEvent(new Event('redraw'));
+/** @param {Band[]} bands */
+export const reservations = bands =>
+  bands.length > 0 &&
+  card(
+    'Reservations',
+    null,
+    table(
+      [
+        {name: 'Name', cell: band => [h('b', band.name), band.maintenance && h('span.tag', 'maintenance')]},
+        {name: 'When', class: 'wrap', cell: during},
+        {name: 'Nodes', class: 'wrap', cell: band => band.nodes || nothing()},
+        {name: 'For', class: 'wrap extra', cell: band => band.for || nothing()},
+      ],
+      bands,
+    ),
+  );
