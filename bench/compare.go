@@ -7,24 +7,29 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"syscall"
 )
 
 // compare prints a Markdown table. The first system is Sluice, and Slurm is given the better figure of the others.
-func compare(systems []*system, only *regexp.Regexp) (err error) {
+// The clusters are started by whoever runs the benchmark, and the commands that are timed by user, unless that is nil.
+func compare(systems []*system, user *syscall.Credential, only *regexp.Regexp) (err error) {
 	for _, s := range systems {
 		if err := s.start(); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
-		defer func() { err = errors.Join(err, s.down()) }()
+		s.user = user
+		s.give(s.dir)
+		defer func() {
+			s.user = nil
+			err = errors.Join(err, s.down())
+		}()
 	}
 	fmt.Println("| Measure | Sluice | Slurm | Ratio |\n|---|---:|---:|---:|")
 	for _, m := range measures {
-		if !only.MatchString(m.name) {
+		if !only.MatchString(m.name) || !m.suits(systems[0]) {
 			continue
 		}
-		figures, err := m.takeTurns(slices.DeleteFunc(slices.Clone(systems), func(s *system) bool {
-			return m.accounting && !s.accounting || m.restd && s.restd == nil
-		}))
+		figures, err := m.takeTurns(slices.DeleteFunc(slices.Clone(systems), func(s *system) bool { return !m.suits(s) }))
 		switch {
 		case err != nil:
 			return fmt.Errorf("%s: %w", m.name, err)
@@ -36,6 +41,10 @@ func compare(systems []*system, only *regexp.Regexp) (err error) {
 		}
 	}
 	return nil
+}
+
+func (m measure) suits(s *system) bool {
+	return (s.accounting || !m.accounting) && (s.restd != nil || !m.restd) && (!s.oneNode || !m.nodes)
 }
 
 // takeTurns returns a figure for each system. They alternate, so that a slow spell of the machine falls on all.

@@ -15,7 +15,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"syscall"
 )
+
+// daemonUser is the uid and gid of an ordinary user that every Linux has.
+const daemonUser = 1
 
 func main() {
 	log.SetFlags(0)
@@ -33,13 +37,14 @@ func main() {
 	growth := flag.Bool("growth", false,
 		"time every kind of request at two sizes instead, beside another user's commands; needs root")
 	year := flag.String("history", "", "measure a history of five million jobs instead, which is kept in this `file`")
+	site := flag.Bool("site", false, "time a site of this one host, with its real agent, in place of emulated nodes; needs root")
 	flag.Parse()
-	if err := run(*withSlurm, *only, *scale, *growth, *year); err != nil {
+	if err := run(*withSlurm, *site, *only, *scale, *growth, *year); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(withSlurm bool, only string, scale, growth bool, year string) error {
+func run(withSlurm, site bool, only string, scale, growth bool, year string) error {
 	pattern, err := regexp.Compile(only)
 	if err != nil {
 		return err
@@ -62,11 +67,20 @@ func run(withSlurm bool, only string, scale, growth bool, year string) error {
 	if year != "" {
 		return measureYear(dir, bin, year)
 	}
-	systems := []*system{sluice(dir, bin, "bench/bench.conf")}
+	// Root's jobs need no change of user, so root starts a cluster that all can use, and one of them is timed.
+	var user *syscall.Credential
+	var options []string
+	if os.Geteuid() == 0 {
+		user, options = &syscall.Credential{Uid: daemonUser, Gid: daemonUser}, []string{"--multi-user"}
+	}
+	systems := []*system{sluice(dir, bin, "bench/bench.conf", options...)}
+	if site {
+		systems[0].becomeSite()
+	}
 	if withSlurm {
 		systems = append(systems, slurm(dir, false), slurm(dir, true))
 	}
-	return compare(systems, pattern)
+	return compare(systems, user, pattern)
 }
 
 func build(bin string) error {

@@ -40,8 +40,8 @@ type measure struct {
 	unit unit
 	// queued is how many jobs wait meanwhile.
 	queued int
-	// accounting and restd say what a system must have to take part.
-	accounting, restd bool
+	// accounting, restd and nodes say what a system must have to take part.
+	accounting, restd, nodes bool
 	// rounds is how often the systems take turns at it, if more than once.
 	rounds int
 	take   func(*system) float64
@@ -66,7 +66,7 @@ var measures = []measure{
 	{name: "`sbatch` until the job's first command runs", take: firstCommand},
 	{name: "`srun true`", rounds: 5, take: launch(9, "true")},
 	{name: "`srun true` inside an allocation", rounds: 5, take: inAllocation(repeated(9, "srun", "true"))},
-	{name: "`srun -N4 -n32 true`", rounds: 3, take: launch(5, "-N4", "-n32", "true")},
+	{name: "`srun -N4 -n32 true`", nodes: true, rounds: 3, take: launch(5, "-N4", "-n32", "true")},
 	{name: "a link of an `afterok` chain", take: chain},
 	{name: "one `sinfo`", rounds: 15, take: repeated(15, "sinfo")},
 	{name: "one `sbatch`", rounds: 15, take: repeated(15, "sbatch", "--hold", "--wrap", "true")},
@@ -74,7 +74,7 @@ var measures = []measure{
 	{name: "`sacctmgr show assoc`", accounting: true, take: repeated(11, "sacctmgr", "show", "assoc")},
 	{name: "`sshare -a`", accounting: true, rounds: 9, take: repeated(9, "sshare", "-a")},
 	{name: "`sreport cluster utilization`", accounting: true, take: repeated(11, "sreport", "cluster", "utilization")},
-	{name: "a step of 1,000 tasks", rounds: 3, take: launch(1, "-N8", "-n1000", "--overcommit", "true")},
+	{name: "a step of 1,000 tasks", nodes: true, rounds: 3, take: launch(1, "-N8", "-n1000", "--overcommit", "true")},
 	{name: "1 GB through `srun`'s output", take: launch(1, "head", "-c", "1000000000", "/dev/zero")},
 	{name: "a key's echo under `srun --pty`", rounds: 3, take: echo},
 	{name: "`sbcast` of 100 MB", rounds: 3, take: inAllocation(broadcast)},
@@ -127,6 +127,7 @@ func newSignal(s *system) signal {
 	path := filepath.Join(s.dir, "signal")
 	_ = os.Remove(path) // if one is left, Mkfifo says so
 	s.check(syscall.Mkfifo(path, 0o600))
+	s.give(path)
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	s.check(err)
 	return signal{file, s}
@@ -196,7 +197,8 @@ func history(options ...string) func(*system) float64 {
 func echo(s *system) float64 {
 	defer s.settle()
 	cmd := s.command("srun", "--pty", "sh", "-c", "stty raw -echo; printf @; exec dd bs=1 count=201 status=none")
-	terminal, err := pty.Start(cmd)
+	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setctty = true, true
+	terminal, err := pty.StartWithAttrs(cmd, nil, cmd.SysProcAttr)
 	if s.check(err); err != nil {
 		return 0
 	}
@@ -219,7 +221,7 @@ func echo(s *system) float64 {
 
 func broadcast(s *system) float64 {
 	source := filepath.Join(s.dir, "source")
-	s.check(os.WriteFile(source, make([]byte, 100_000_000), 0o600))
+	s.check(os.WriteFile(source, make([]byte, 100_000_000), 0o644))
 	return repeated(1, "sbcast", "-f", source, filepath.Join(s.dir, "copy"))(s)
 }
 

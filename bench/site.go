@@ -88,9 +88,9 @@ func (s *stage) found(controllers, agents int, wrapper []string) *benchSite {
 	return b
 }
 
-func (b *benchSite) freeAddress() string {
+func (s *system) freeAddress() string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if b.check(err); err != nil {
+	if s.check(err); err != nil {
 		return ""
 	}
 	defer listener.Close()

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -27,20 +28,24 @@ type system struct {
 	// restd returns where slurmrestd's API is, and what else curl needs to reach it. It is nil for a system that has none.
 	restd      func() (url string, options []string)
 	accounting bool
-	err        error
+	// oneNode says that it has only this machine's CPUs.
+	oneNode bool
+	// user, unless nil, runs its commands.
+	user *syscall.Credential
+	err  error
 }
 
-func sluice(top, bin, config string) *system {
+func sluice(top, bin, config string, options ...string) *system {
 	s := &system{name: "Sluice", bin: bin, dir: filepath.Join(top, "sluice"), accounting: true}
 	s.env = []string{"SLUICE_HOME=" + filepath.Join(top, "home")}
 	s.up = func() error {
 		path, err := filepath.Abs(config)
-		s.output("sluice", "up", "--emulate", "--config", path, "--api", "0")
+		s.output("sluice", append([]string{"up", "--emulate", "--config", path, "--api", "0"}, options...)...)
 		return errors.Join(err, s.err)
 	}
 	s.restd = func() (string, []string) {
 		certificate := filepath.Join(s.dir, "api.pem")
-		s.check(os.WriteFile(certificate, []byte(s.output("sluice", "api", "--certificate")), 0o600))
+		s.check(os.WriteFile(certificate, []byte(s.output("sluice", "api", "--certificate")), 0o644))
 		return s.output("sluice", "api"), []string{"--cacert", certificate}
 	}
 	s.down = func() error { return s.command("sluice", "down", "--cancel").Run() }
@@ -149,7 +154,15 @@ func (s *system) command(name string, args ...string) *exec.Cmd {
 	}
 	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.Env = s.dir, slices.Concat(os.Environ(), s.env, []string{"PATH=" + s.bin + ":" + os.Getenv("PATH")})
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.user}
 	return cmd
+}
+
+// give hands a file to the user who runs the commands.
+func (s *system) give(path string) {
+	if s.user != nil {
+		s.check(os.Chown(path, int(s.user.Uid), int(s.user.Gid)))
+	}
 }
 
 func (s *system) output(name string, args ...string) string {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
@@ -37,7 +38,10 @@ type mark struct {
 
 const movedMark = "[moved to Sluice]"
 
-var markPattern = regexp.MustCompile(`\[moving to Sluice: (\w+) (\d+) (\d+)\]$|` + regexp.QuoteMeta(movedMark) + `$`)
+// The patterns are compiled when they are first needed, or every command would wait for that.
+var markPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\[moving to Sluice: (\w+) (\d+) (\d+)\]$|` + regexp.QuoteMeta(movedMark) + `$`)
+})
 
 func (m mark) String() string {
 	return format.Either(m.moved, movedMark, fmt.Sprintf("[moving to Sluice: %v %d %d]", m.hold, m.eligible, m.accruing))
@@ -45,7 +49,7 @@ func (m mark) String() string {
 
 // mark returns the job's mark, or if it has none the one that it would get.
 func (q *queued) mark() (_ mark, marked bool) {
-	if found := markPattern.FindStringSubmatch(q.AdminComment); found != nil {
+	if found := markPattern().FindStringSubmatch(q.AdminComment); found != nil {
 		return mark{api.Hold(api.Hold_value[found[1]]), amountIn(found[2]), amountIn(found[3]), found[0] == movedMark}, true
 	}
 	m := mark{eligible: q.Eligible.Number, accruing: q.Accruing.Number}
@@ -59,7 +63,7 @@ func (q *queued) marked() bool { _, marked := q.mark(); return marked }
 
 func (q *queued) moved() bool { m, _ := q.mark(); return m.moved }
 
-func (q *queued) unmarkedComment() string { return markPattern.ReplaceAllString(q.AdminComment, "") }
+func (q *queued) unmarkedComment() string { return markPattern().ReplaceAllString(q.AdminComment, "") }
 
 // A move is one import's work on the waiting jobs.
 type move struct {
@@ -292,9 +296,9 @@ func (m *move) confirm(ctx context.Context, f family, change bool) error {
 	return nil
 }
 
-var dependencyStatus = regexp.MustCompile(`\(\w+\)|_\*`)
+var dependencyStatus = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\(\w+\)|_\*`) })
 
 // dependency returns the job's as sbatch takes it. Slurm adds how each condition stands, and a star to a whole array.
-func (q *queued) dependency() string { return dependencyStatus.ReplaceAllString(q.Dependency, "") }
+func (q *queued) dependency() string { return dependencyStatus().ReplaceAllString(q.Dependency, "") }
 
 func uts(t int64) string { return "uts" + strconv.FormatInt(t, 10) }
