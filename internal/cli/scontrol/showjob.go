@@ -64,9 +64,7 @@ func (s *session) showJobs(ctx context.Context, args []string) error {
 	if s.Given("verbose") {
 		s.say("last_update_time=Unknown, records=%d", len(q.Jobs))
 	}
-	for _, j := range q.Jobs {
-		scontrolview.Job(j, s.details).Write(s.Out, s.oneLine)
-	}
+	scontrolview.WriteJobs(s.Out, q.Jobs, s.details, s.oneLine)
 	if len(args) > 0 && len(q.Jobs) == 1 && q.Jobs[0].Cause != "" && !s.quiet {
 		s.Notef("%s", q.Jobs[0].Cause)
 	}

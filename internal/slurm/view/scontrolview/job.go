@@ -15,7 +15,9 @@ import (
 )
 
 // Job describes a job. details adds what it holds on each node, and its derived exit code.
-func Job(j view.Job, details bool) (r Record) {
+func Job(j view.Job, details bool) Record {
+	const usualLines = 40
+	r := make(Record, 0, usualLines)
 	r.describeJob(j)
 	if details {
 		r.add("DerivedExitCode=%s", job.ExitText(j.DerivedExit))

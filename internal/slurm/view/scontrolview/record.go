@@ -5,7 +5,6 @@ package scontrolview
 import (
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/sluice-hpc/sluice/internal/base/printable"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
@@ -30,9 +29,12 @@ func pair(key, value string) string { return format.Either(value == "", "", " "+
 
 // Write writes the record with a blank line after it or, for --oneliner, on one line.
 func (r Record) Write(w io.Writer, oneLine bool) {
+	between, end := "\n   ", "\n\n"
 	if oneLine {
-		fmt.Fprintln(w, strings.Join(r, " "))
-	} else {
-		fmt.Fprint(w, strings.Join(r, "\n   "), "\n\n")
+		between, end = " ", "\n"
+	}
+	for i, line := range r {
+		_, _ = io.WriteString(w, line) // the command reports a failure when it ends
+		_, _ = io.WriteString(w, format.Either(i+1 < len(r), between, end))
 	}
 }
