@@ -102,8 +102,8 @@ func (b *benchSite) run(name string, args ...string) {
 		return
 	}
 	line := slices.Concat(b.wrapper, []string{filepath.Join(b.bin, "sluice"), "controller", "--api", "off"}, args)
-	if len(args) > 0 {
-		// A host joins under its host name, and keeps that.
+	if name != "home" {
+		// A host joins under its host name, and must keep that.
 		line = append([]string{"unshare", "--uts", "sh", "-c", `hostname "$0" && exec "$@"`, name}, line...)
 	}
 	cmd := exec.Command(line[0], line[1:]...)

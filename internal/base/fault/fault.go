@@ -71,6 +71,14 @@ func (e *Error) Hintf(format string, args ...any) *Error {
 	return e
 }
 
+// Cause is the one line that says most of a refusal: its first hint, or else its kind.
+func (e *Error) Cause() string {
+	if len(e.Hints) > 0 {
+		return e.Hints[0]
+	}
+	return string(e.Kind)
+}
+
 // After adds a line to the preface.
 func (e *Error) After(line string) *Error {
 	e.Preface = append(e.Preface, line)

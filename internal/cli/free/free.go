@@ -117,8 +117,7 @@ func forecasts(ctx context.Context, cluster *client.Client, spec *api.JobSpec, i
 		case fault.Is(err, fault.Unreachable):
 			return nil, err
 		case err != nil:
-			refusal := fault.From(err)
-			all = append(all, forecast{Partition: p.Name, Refusal: append(refusal.Hints, string(refusal.Kind))[0]})
+			all = append(all, forecast{Partition: p.Name, Refusal: fault.From(err).Cause()})
 		default:
 			j := reply.Forecasts[0]
 			all = append(all, forecast{p.Name, j.StartTime, j.NoEarlier,

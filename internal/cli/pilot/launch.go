@@ -1,7 +1,6 @@
 package pilot
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/internal/base/program"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/slurm/outer"
 )
@@ -24,7 +24,7 @@ const endMargin = 10 * time.Second
 
 func (o *orders) endBy(end time.Time) {
 	if at := end.Add(-endMargin).Unix(); !end.IsZero() {
-		o.Until = min(cmp.Or(o.Until, at), at)
+		o.Until = units.Earliest(o.Until, at)
 	}
 }
 

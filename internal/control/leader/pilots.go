@@ -3,6 +3,7 @@ package leader
 import (
 	"time"
 
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 )
@@ -31,7 +32,7 @@ func (l *Leader) runDismissals() {
 			waiting := map[string]int64{}
 			for _, m := range s.Site().GetMembers() {
 				if m.Dynamic && s.Host(m.Name) == nil {
-					if waiting[m.Name] = state.Earliest(joined[m.Name], now); waiting[m.Name]+helloPatience <= now {
+					if waiting[m.Name] = units.Earliest(joined[m.Name], now); waiting[m.Name]+helloPatience <= now {
 						mute = append(mute, m.Name)
 					}
 				}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/control/hooks"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
 	"github.com/sluice-hpc/sluice/internal/core/power"
@@ -30,7 +31,7 @@ func (p *powerSaver) plannedByNode() map[string]int64 {
 	if starts := p.planned.Load(); starts != nil {
 		for _, start := range *starts {
 			for _, name := range start.Nodes {
-				first[name] = state.Earliest(first[name], start.At)
+				first[name] = units.Earliest(first[name], start.At)
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -24,7 +25,7 @@ func Dismissals(s *state.State, now int64) (hosts []string, next int64) {
 	}
 	reached := func(at int64) bool {
 		if at > now {
-			next = state.Earliest(next, at)
+			next = units.Earliest(next, at)
 		}
 		return at <= now
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -159,7 +160,7 @@ func DueReboots(s *state.State, now int64, isController func(s *state.State, hos
 		case n.Reboot.Issued+timeout <= now:
 			due.TimeOut = append(due.TimeOut, n.Spec.Name)
 		default:
-			due.Next = state.Earliest(due.Next, n.Reboot.Issued+timeout)
+			due.Next = units.Earliest(due.Next, n.Reboot.Issued+timeout)
 		}
 	}
 	emulated := s.Config().Mode == api.Mode_EMULATED

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -83,7 +84,7 @@ func (w *reservationWatch) due(list []*api.Reservation) (at int64) {
 	}
 	for _, r := range list {
 		if next := min(reservation.Expiry(r), w.purgeTime(r)); next < reservation.Forever {
-			at = state.Earliest(at, next)
+			at = units.Earliest(at, next)
 		}
 	}
 	return at

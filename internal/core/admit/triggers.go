@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/hostlist"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -153,7 +154,7 @@ func (b *batch) tendTriggers() {
 
 func (l *triggerLook) reached(at int64) bool {
 	if at > l.now {
-		l.next = state.Earliest(l.next, at)
+		l.next = units.Earliest(l.next, at)
 	}
 	return at <= l.now
 }
@@ -253,7 +254,7 @@ func (l *triggerLook) isTrueOf(t *api.Trigger, n *api.Node) bool {
 // followAutomation notes when an entry has given the crontabs or the triggers something to do.
 func (q *Queue) followAutomation(s *state.State, effects *state.Effects) {
 	if len(s.Triggers()) > 0 && (effects.Automated || len(effects.Nodes)+len(effects.Changes) > 0) {
-		q.triggersAt = state.Earliest(q.triggersAt, q.triggersLooked+1)
+		q.triggersAt = units.Earliest(q.triggersAt, q.triggersLooked+1)
 	}
 	q.cronEnded = q.cronEnded || len(s.Crontabs()) > 0 && slices.ContainsFunc(effects.Changes, func(c state.Change) bool {
 		return c.New.Queueing.GetCron() != "" && job.Ended(c.New)

@@ -3,6 +3,7 @@ package admit
 import (
 	"slices"
 
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -27,14 +28,14 @@ func (q *Queue) Due(s *state.State) (at int64) {
 	if !q.Idle() || !s.Settled() || len(s.Stages()) > 0 || excessEnded(s) > 0 || q.cronEnded {
 		return 1
 	}
-	at = state.Earliest(s.NextAlarm(), q.triggersAt)
+	at = units.Earliest(s.NextAlarm(), q.triggersAt)
 	for ended := range s.Ended {
 		if age := minAge(s); age > 0 {
-			at = state.Earliest(at, ended+age+forgetSlack)
+			at = units.Earliest(at, ended+age+forgetSlack)
 		}
 		break
 	}
-	return state.Earliest(at, q.watch.due(s.Reservations()))
+	return units.Earliest(at, q.watch.due(s.Reservations()))
 }
 
 func minAge(s *state.State) int64 { return max(0, s.Config().Jobs.GetMinAge()) }

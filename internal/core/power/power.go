@@ -15,6 +15,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/node"
 )
 
@@ -46,7 +47,7 @@ func (d *Due) Any() bool { return len(d.Resume)+len(d.Suspend)+len(d.Asleep)+len
 // reached reports whether a time has come, and otherwise notes it as one to look again at.
 func (d *Due) reached(at, now int64) bool {
 	if at > now {
-		d.Next = min(cmp.Or(d.Next, at), at)
+		d.Next = units.Earliest(d.Next, at)
 	}
 	return at <= now
 }
@@ -166,7 +167,7 @@ const minute = 60
 
 func (a *allowance) count(issued, now int64) {
 	if issued+minute > now {
-		a.used, a.oldest = a.used+1, min(cmp.Or(a.oldest, issued), issued)
+		a.used, a.oldest = a.used+1, units.Earliest(a.oldest, issued)
 	}
 }
 

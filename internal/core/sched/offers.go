@@ -203,8 +203,7 @@ func (f *fitting) cause(r *api.Resources) (cause string) {
 	f.turn(func(s *Scheduler, now int64) {
 		trial, err := f.trial(s, r, cmp.Or(f.Conditions.Queueing.GetTimeLimit(), minute), now)
 		if err != nil {
-			refusal := fault.From(err)
-			cause = append(refusal.Hints, string(refusal.Kind))[0]
+			cause = fault.From(err).Cause()
 			return
 		}
 		defer s.tryOut(trial)()

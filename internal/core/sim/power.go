@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/power"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -74,7 +75,7 @@ func newPowerSaving(r *replay, cfg *api.Config) *powerSaving {
 	return p
 }
 
-func (p *powerSaving) lookAt(t int64) { p.due = min(cmp.Or(p.due, t), t) }
+func (p *powerSaving) lookAt(t int64) { p.due = units.Earliest(p.due, t) }
 
 func (p *powerSaving) move(n *simulatedNode, to api.PowerState) {
 	n.Node.Node = node.Copy(n.Node.Node)
@@ -139,7 +140,7 @@ func (p *powerSaving) boot() {
 func (p *powerSaving) tend() (more bool) {
 	if starts := p.scheduler.PlannedStarts(); !slices.Equal(starts, p.planned) {
 		p.markPlanned(p.planned, func(*simulatedNode, int64) int64 { return 0 })
-		p.markPlanned(starts, func(n *simulatedNode, at int64) int64 { return min(cmp.Or(n.Planned, at), at) })
+		p.markPlanned(starts, func(n *simulatedNode, at int64) int64 { return units.Earliest(n.Planned, at) })
 		p.planned, p.due = starts, p.now
 	}
 	if p.due == 0 || p.due > p.now {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -219,7 +220,7 @@ func (r *replay) planAndSavePower() (wake int64) {
 	for more := true; more; more = r.power.tend() {
 		wake = r.plan()
 	}
-	return min(cmp.Or(wake, r.power.due), cmp.Or(r.power.due, wake))
+	return units.Earliest(wake, r.power.due)
 }
 
 // plan starts all that can start, and returns when to plan again.

@@ -4,6 +4,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
@@ -124,22 +125,14 @@ func alarm(r record) (at int64) {
 	case !r.pending():
 		return 0
 	}
-	at = Earliest(job.LastStart(j.Queueing), r.run.GetSurelyOver())
+	at = units.Earliest(job.LastStart(j.Queueing), r.run.GetSurelyOver())
 	if j.Reason == job.ReasonBeginTime {
-		at = Earliest(at, j.Queueing.Begin)
+		at = units.Earliest(at, j.Queueing.Begin)
 	}
 	for _, c := range j.Dependency.GetConditions() {
-		at = Earliest(at, c.MetAt)
+		at = units.Earliest(at, c.MetAt)
 	}
 	return at
-}
-
-// Earliest is the earlier of two times, where 0 is never.
-func Earliest(a, b int64) int64 {
-	if a == 0 || b != 0 && b < a {
-		return b
-	}
-	return a
 }
 
 // ringAlarms passes over those that an earlier entry has rung, of which a million may still wait for their review.

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/units"
 	"github.com/sluice-hpc/sluice/internal/core/ledger"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -92,7 +93,7 @@ func (s *State) endPart(r record, e *storepb.Ending) {
 }
 
 func (s *State) writeOutcome(j *api.Job, e *storepb.Ending) {
-	j.State, j.Cause, j.CancelledBy, j.EndTime = e.State, e.Cause, e.CancelledBy, Earliest(e.At, s.now)
+	j.State, j.Cause, j.CancelledBy, j.EndTime = e.State, e.Cause, e.CancelledBy, units.Earliest(e.At, s.now)
 	if e.Exit != nil {
 		j.Exit = e.Exit
 	}
@@ -113,7 +114,7 @@ func (s *State) endWaiting(r record, e *storepb.Ending) {
 // stopRun settles the outcome of a run. Marking it as completing is what has its hosts end it.
 func (s *State) stopRun(r record, e *storepb.Ending) {
 	if r.job.State == api.JobState_SUSPENDED {
-		r.job.SuspendedFor += max(0, Earliest(e.At, s.now)-r.job.SuspendTime)
+		r.job.SuspendedFor += max(0, units.Earliest(e.At, s.now)-r.job.SuspendTime)
 	}
 	s.writeOutcome(r.job, e)
 	r.job.Completing = true
