@@ -149,27 +149,6 @@ func (p *pass) behindTwins(cq *classQueue, a *attempt) int64 {
 	return max(0, twins) / max(1, min(together/int64(a.minNodes), cpus/a.fewestCPUs)) * a.shortest
 }
 
-// lastInTheWay is the reservation that is the last to give up any of some nodes between two times, or nil.
-func (s *placer) lastInTheWay(nodes bitset.Set, own *advanceReservation, now, start int64) (last *advanceReservation) {
-	for _, res := range s.reservations {
-		end := res.lastBefore(now, start).end
-		if res != own && res.Floating == nil && res.nodes.Overlaps(nodes) && end > now &&
-			(last == nil || end > last.lastBefore(now, start).end) {
-			last = res
-		}
-	}
-	return last
-}
-
-// lastBefore is the last occurrence to end between two times, or the zero span.
-func (res *advanceReservation) lastBefore(now, start int64) (last span) {
-	for next := res.at(now); next.end > max(now, last.end) && next.end <= start &&
-		start < now+openEnded/2; next = res.at(next.end) {
-		last = next
-	}
-	return last
-}
-
 // countHindrances counts the nodes that suit an attempt by what keeps it off them.
 func (p *pass) countHindrances(a *attempt) (counts []*api.NodeCount) {
 	a.span = spanFrom(p.now, a.shortest)
