@@ -86,7 +86,7 @@ func (l *Leader) editReservation(req *api.ChangeRequest) (*api.Reservation, erro
 func (l *Leader) ReservationsFor(by admit.Actor, list []*api.Reservation) (theirs []*api.Reservation, err error) {
 	var groups []string
 	l.replica.Read(func(s *state.State) { groups = namedGroups(s) })
-	if len(groups) > 0 && by.Role >= storepb.Role_ROLE_USER {
+	if by.Role >= storepb.Role_ROLE_USER {
 		err = addGroups(by.Owner, groups)
 	}
 	l.replica.Read(func(s *state.State) {

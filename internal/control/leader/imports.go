@@ -197,10 +197,8 @@ func (l *Leader) importedOwner(by admit.Actor, req *api.ImportJobRequest) (*api.
 		return nil, err
 	}
 	var groups []string
-	if l.replica.Read(func(s *state.State) { groups = namedGroups(s) }); len(groups) > 0 {
-		err = addGroups(owner, groups)
-	}
-	return owner, err
+	l.replica.Read(func(s *state.State) { groups = namedGroups(s) })
+	return owner, addGroups(owner, groups)
 }
 
 // ResolveDependencies tells the imported jobs that wait how the jobs which they depend on have ended.

@@ -35,10 +35,8 @@ func (l *Leader) Submit(ctx context.Context, by admit.Actor, req *api.SubmitRequ
 	var cfg *api.Config
 	var groups []string
 	l.replica.Read(func(s *state.State) { cfg, groups = s.Config(), namedGroups(s) })
-	if len(groups) > 0 {
-		if err := addGroups(by.Owner, groups); err != nil {
-			return nil, err
-		}
+	if err := addGroups(by.Owner, groups); err != nil {
+		return nil, err
 	}
 	call := admit.NewCall(by, "submit", req)
 	if !jobsubmit.Wanted(cfg) {

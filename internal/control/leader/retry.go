@@ -40,10 +40,8 @@ func (l *Leader) Retry(ctx context.Context, by admit.Actor, req *api.RetryReques
 	if err := l.checkRoom(req.SizeVT(), len(past.Runs)); err != nil {
 		return nil, err
 	}
-	if len(f.groups) > 0 {
-		if err := addGroups(by.Owner, f.groups); err != nil {
-			return nil, err
-		}
+	if err := addGroups(by.Owner, f.groups); err != nil {
+		return nil, err
 	}
 	plugins := l.pluginCall(by.Owner)
 	if err := l.vetRetry(ctx, plugins, req, past.Runs); err != nil {

@@ -124,10 +124,8 @@ func (l *Leader) Offers(ctx context.Context, by admit.Actor, spec *api.JobSpec) 
 	l.replica.Read(func(s *state.State) {
 		cluster.Config, cluster.Reservations, groups = s.Config(), s.Reservations(), namedGroups(s)
 	})
-	if len(groups) > 0 {
-		if err := addGroups(by.Owner, groups); err != nil {
-			return nil, err
-		}
+	if err := addGroups(by.Owner, groups); err != nil {
+		return nil, err
 	}
 	complete := func(spec *api.JobSpec) (*api.Job, error) {
 		j, _, err := jobspec.New(spec, by.Caller(), cluster)

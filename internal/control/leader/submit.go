@@ -39,7 +39,7 @@ func (l *Leader) outcomes(specs ...*api.JobSpec) (admit.Outcomes, error) {
 	return outcomes, nil
 }
 
-// namedGroups lists the groups that some rule names. Looking a user's groups up can be slow, so it is done only if there are any.
+// namedGroups lists the groups that some rule names.
 func namedGroups(s *state.State) (names []string) {
 	for _, p := range s.Config().Partitions {
 		names = append(names, p.AllowGroups...)
@@ -53,7 +53,11 @@ func namedGroups(s *state.State) (names []string) {
 }
 
 // addGroups gives an owner's groups by the system's names for them, and also by any others that the rules use.
+// Looking them up can be slow, so it does nothing if no rule names a group.
 func addGroups(owner *api.Owner, named []string) error {
+	if len(named) == 0 {
+		return nil
+	}
 	gids, err := users.Groups(owner.Uid)
 	if err != nil {
 		return fault.Hintf(fault.InvalidUser, "the controller cannot look up the groups of %s: %v", owner.User, err)
