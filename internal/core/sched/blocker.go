@@ -124,8 +124,10 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 		stated = max(stated, ceilDiv(count(sh.Tasks), cmp.Or(count(sh.TasksPerNode), unbounded)))
 	}
 	// Slurm checks the limits that it enforces before it looks at any node.
-	tooManyCPUs := s.cfg.Jobs.GetEnforcePartitionLimits() != api.LimitEnforcement_ENFORCE_NO && sh.exceedsPartitionCPUs()
-	if sh.largest.tasks > 0 && stated > size && sh.minNodes > size && !tooManyCPUs {
+	tooManyCPUs := func() bool {
+		return s.cfg.Jobs.GetEnforcePartitionLimits() != api.LimitEnforcement_ENFORCE_NO && sh.exceedsPartitionCPUs()
+	}
+	if sh.largest.tasks > 0 && stated > size && sh.minNodes > size && !tooManyCPUs() {
 		return s.awaitPilot(limitBlocker(reasonPartitionConfig, badNodeCount,
 			"the job asks for %d nodes, and partition %s has %d", sh.minNodes, p.Name, size))
 	}
@@ -138,7 +140,7 @@ func (s *placer) blockerOf(sh *shape) *blocker {
 			err.Kind, err.Preface = step.TooManyCPUs, nil
 			return s.awaitPilot(&blocker{reason: reasonPartitionConfig, err: err, severity: overLimit})
 		}
-		if tooManyCPUs {
+		if tooManyCPUs() {
 			err.Kind, err.Preface = step.TooManyCPUs, nil
 		}
 		return s.awaitPilot(&blocker{reason: reasonBadConstraints, err: err, severity: impossible})
@@ -201,8 +203,8 @@ func (s *placer) outage(sh *shape) *blocker {
 
 // outageOf names nodes that are out of service. When many are, every shape misses the same ones, so the text is shared.
 func (s *placer) outageOf(missing bitset.Set) *blocker {
-	asleep := missing.Intersect(s.unwoken)
-	key := missing.Hex(0) + " " + asleep.Hex(0)
+	unwoken := missing.Intersect(s.unwoken)
+	key := missing.Hex(0) + " " + unwoken.Hex(0)
 	s.charge(len(missing))
 	if known := s.outages[key]; known != nil {
 		return known
@@ -216,8 +218,8 @@ func (s *placer) outageOf(missing bitset.Set) *blocker {
 		reason: reasonNodeNotAvailable + ", UnavailableNodes:" + list,
 		cause:  "it needs nodes that are down, drained or not responding: " + list,
 	}
-	if !asleep.Empty() {
-		b.cause += "; " + s.listOf(asleep) + " did not power up within ResumeTimeout"
+	if !unwoken.Empty() {
+		b.cause += "; " + s.listOf(unwoken) + " did not power up within ResumeTimeout"
 	}
 	s.outages[key] = b
 	return b

@@ -137,16 +137,15 @@ func (p *pass) behindTwins(cq *classQueue, a *attempt) int64 {
 			twins--
 		}
 	}
-	var together int64
-	for i := range a.suitable.Intersect(p.usable).All() {
-		together += p.nodeStates[i].total[cpuCount] / max(1, a.nodeCPUs)
-	}
-	var cpus int64
+	// parts is how many of the job's parts on one node the cluster has room for.
+	var parts, cpus int64
 	for _, g := range a.catalogue.groups {
-		cpus += g.capacity[cpuCount] * int64(g.nodes.Intersect(a.suitable).Count())
+		suitable := g.nodes.Intersect(a.suitable)
+		parts += g.capacity[cpuCount] / max(1, a.nodeCPUs) * int64(suitable.Intersect(p.usable).Count())
+		cpus += g.capacity[cpuCount] * int64(suitable.Count())
 	}
 	p.charge(len(cq.class.waiters)/16 + a.suitable.Count())
-	return max(0, twins) / max(1, min(together/int64(a.minNodes), cpus/a.fewestCPUs)) * a.shortest
+	return max(0, twins) / max(1, min(parts/int64(a.minNodes), cpus/a.fewestCPUs)) * a.shortest
 }
 
 // countHindrances counts the nodes that suit an attempt by what keeps it off them.
