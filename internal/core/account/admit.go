@@ -61,7 +61,7 @@ func (b *Book) talliesOf(j *api.Job) []tallyKey {
 	if !isLive(j) {
 		return nil
 	}
-	return b.class(classOf(j, firstPartition(j))).tallies
+	return b.class(countedAs(j)).tallies
 }
 
 // Admit checks a job whose partitions are filled in, and returns the account and the QOS, or list of them, that it has.
@@ -81,7 +81,7 @@ func (a *Admissions) Admit(j, old *api.Job) (account, qos string, notes []string
 	}
 	var blocks []*Block
 	for i := range len(choices) * len(partitions) {
-		k := classKey{Key{account, user, partitions[i%len(partitions)]}, choices[i/len(partitions)]}
+		k := classKey{Key: Key{account, user, partitions[i%len(partitions)]}, qos: choices[i/len(partitions)]}
 		if block := a.overSubmitted(b.class(k), j, old); block != nil {
 			return "", "", nil, block.refusal()
 		}
@@ -90,7 +90,7 @@ func (a *Admissions) Admit(j, old *api.Job) (account, qos string, notes []string
 		}
 	}
 	if len(blocks) == len(choices)*len(partitions) {
-		if b.class(classKey{Key{account, user, partitions[0]}, choices[0]}).denies {
+		if b.class(classKey{Key: Key{account, user, partitions[0]}, qos: choices[0]}).denies {
 			return "", "", nil, blocks[0].refusal()
 		}
 		notes = append(notes, blocks[0].note())

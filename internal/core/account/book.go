@@ -223,7 +223,7 @@ func (b *Book) count(j *api.Job, sign, now int64) {
 	if !isLive(j) {
 		return
 	}
-	k := classOf(j, firstPartition(j))
+	k := countedAs(j)
 	c, jobs := b.class(k), sign*int64(job.Count(j))
 	var meters []meter
 	if job.Active(j) {
@@ -268,7 +268,9 @@ func (b *Book) liveTally(k classKey) *tally {
 
 func (b *Book) markLive(k classKey, sign int) {
 	b.liveByAccount.mark(k.Account, k, sign)
-	b.liveByQOS.mark(k.qos, k, sign)
+	for _, qos := range k.everyQOS() {
+		b.liveByQOS.mark(qos, k, sign)
+	}
 }
 
 func (b *Book) dropIfIdle(k tallyKey, t *tally) {

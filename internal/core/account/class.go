@@ -24,15 +24,32 @@ type policy struct {
 type classKey struct {
 	Key
 	qos string
+	// allQOS and allPartitions are set only in the key under which a job is counted while it waits with a list of either.
+	allQOS, allPartitions string
 }
 
-// classOf counts a job that waits with a list of QOS under the first of them.
+// classOf takes the first QOS of a job that has a list of them.
 func classOf(j *api.Job, partition string) classKey {
-	return classKey{Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partition}, job.FirstChoice(j.Queueing.GetQos())}
+	return classKey{Key: Key{j.Queueing.GetAccount(), j.Owner.GetUser(), partition}, qos: job.FirstChoice(j.Queueing.GetQos())}
 }
+
+// countedAs is the class that a live job is counted in. One that waits with several QOS or partitions may run under any, so
+// it counts against the limits on submitted jobs of all. Otherwise to name a second would be a way around the first's.
+func countedAs(j *api.Job) classKey {
+	partitions, qos := partitionsOf(j), j.Queueing.GetQos()
+	k := classOf(j, partitions[0])
+	if j.State == api.JobState_PENDING && (len(partitions) > 1 || qos != k.qos) {
+		k.allQOS, k.allPartitions = qos, strings.Join(partitions, ",")
+	}
+	return k
+}
+
+// everyQOS lists those that a class's jobs name.
+func (k classKey) everyQOS() []string { return job.Choices(cmp.Or(k.allQOS, k.qos)) }
 
 func (k classKey) compare(o classKey) int {
-	return cmp.Or(k.Compare(o.Key), strings.Compare(k.qos, o.qos))
+	return cmp.Or(k.Compare(o.Key), strings.Compare(k.qos, o.qos),
+		strings.Compare(k.allQOS, o.allQOS), strings.Compare(k.allPartitions, o.allPartitions))
 }
 
 func partitionsOf(j *api.Job) []string {
@@ -42,7 +59,7 @@ func partitionsOf(j *api.Job) []string {
 	return []string{""}
 }
 
-// firstPartition is where a job counts: the partition that it runs in, or the first of those that it waits in.
+// firstPartition is the partition that a job runs in, or the first of those that it waits in.
 func firstPartition(j *api.Job) string { return partitionsOf(j)[0] }
 
 // charges says where the jobs of a class are counted, and how dearly.
@@ -122,7 +139,29 @@ func (p policy) charges(k classKey) charges {
 	for a := range p.dir.Lineage(p.payer(k)) {
 		c.tallies = append(c.tallies, tallyKey{Key: KeyOf(a)})
 	}
+	if k.allQOS != "" || k.allPartitions != "" {
+		c.tallies = p.talliesOfChoices(k)
+	}
 	return c
+}
+
+// talliesOfChoices has, once each, the tallies of every QOS and partition that a class waits with.
+func (p policy) talliesOfChoices(k classKey) (tallies []tallyKey) {
+	seen := map[tallyKey]bool{}
+	add := func(partition, qos string) {
+		for _, key := range p.charges(classKey{Key: Key{k.Account, k.User, partition}, qos: qos}).tallies {
+			if !seen[key] {
+				seen[key], tallies = true, append(tallies, key)
+			}
+		}
+	}
+	for _, qos := range k.everyQOS() {
+		add(k.Partition, qos)
+	}
+	for partition := range strings.SplitSeq(k.allPartitions, ",") {
+		add(partition, k.qos)
+	}
+	return tallies
 }
 
 // countedScopes says which tallies a QOS needs. Those of each user and account are kept only while a limit goes by them.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -42,8 +43,9 @@ func inUse(what string, jobs int64) error {
 // liveUnder yields the live classes that a user's association could govern.
 func (b *Book) liveUnder(a Key) iter.Seq[classKey] {
 	return func(yield func(classKey) bool) {
-		for k := range b.liveByAccount.from(a.Account, classKey{Key: a}) {
-			if k.User != a.User || a.Partition != "" && k.Partition != a.Partition || !yield(k) {
+		for k := range b.liveByAccount.from(a.Account, classKey{Key: Key{Account: a.Account, User: a.User}}) {
+			governed := a.Partition == "" || k.Partition == a.Partition || job.HasChoice(k.allPartitions, a.Partition)
+			if k.User != a.User || governed && !yield(k) {
 				return
 			}
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 	. "github.com/sluice-hpc/sluice/internal/core/account/accounttest"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 )
 
 func TestCloneIsIndependent(t *testing.T) {
@@ -54,6 +55,32 @@ func TestUpdateCountsWhereTheJobGoes(t *testing.T) {
 		_, _, _, err := admissions.Admit(moved, old)
 		Contains(t, Explain(err), want)
 		admissions.Add(moved, old)
+	}
+}
+
+// To name a second QOS or partition is no way around its limit on submitted jobs, also if the limit comes later.
+func TestAListCountsAgainstEachOfItsChoices(t *testing.T) {
+	withQOS, withPartition := Waiting("u", "a", 1), Waiting("u", "a", 1)
+	withQOS.Queueing.Qos, withPartition.Queueing.Partitions = "normal,cap", []string{"p", "capped"}
+	for _, j := range []*api.Job{withQOS, withPartition} {
+		b := NewBook(t, "add qos cap; add account a QOS=normal,cap MaxSubmit=4; add user u account=a")
+		next := func() string {
+			_, _, _, err := b.NewAdmissions().Admit(j, nil)
+			return Explain(err)
+		}
+		b.Observe(nil, j, 1)
+		b.Observe(nil, j, 1)
+		Contains(t, next(), "") // the account counts each once
+		Change(t, b, "modify qos cap set MaxSubmitJobsPerUser=2")
+		Contains(t, next(), "QOSMaxSubmitJobPerUserLimit")
+
+		// One that has started counts only under what it runs with.
+		b.Observe(j, Started(job.Choosing(j, "normal", ""), "n1", 2), 2)
+		Contains(t, next(), "")
+		ahead := b.NewAdmissions()
+		ahead.Add(j, nil)
+		_, _, _, err := ahead.Admit(j, nil)
+		Contains(t, Explain(err), "QOSMaxSubmitJobPerUserLimit")
 	}
 }
 

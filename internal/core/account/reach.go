@@ -68,7 +68,7 @@ func (b *Book) reachOf(r *storepb.AccountRecords, next *Directory) reach {
 
 // mayBindLiveJobs reports whether an association, which need not exist yet, may govern live jobs or lie above one that does.
 func (b *Book) mayBindLiveJobs(k Key) bool {
-	// A waiting job is counted in only the first of its partitions, so any partition will do.
+	// A job may move to another of the partitions that it named, so any partition will do.
 	for range b.liveUnder(Key{Account: k.Account, User: k.User}) {
 		return true
 	}
