@@ -109,10 +109,12 @@ const (
 	rowBackfill = "A job that fits behind one that waits"
 	rowChoice   = "Which of several equal nodes"
 	rowSpared   = "`--core-spec` and `--thread-spec`"
+	rowBound    = "`--gres-flags=enforce-binding`"
 	rowIdle     = "A reservation's setting that can have no effect"
 )
 
 var departures = []departure{
+	{rowBound, []condition{asks(`enforce-binding`)}, facts(heldCPUs)},
 	{rowTwice, []condition{threaded, script(` -c1\b`), not(asks(` -n\d|--ntasks-per-node`))}, facts(taskCount)},
 	{rowTooMuch, []condition{slurmSays(`create step.*nodes are busy`), sluiceSays(`create step`)},
 		regexp.MustCompile(`^- .*create step.*nodes are busy|^\+ .*create step`)},
