@@ -1344,7 +1344,9 @@ type UpdateJobsRequest struct {
 	// ArrayTaskThrottle.
 	MaxRunning *uint32 `protobuf:"varint,5,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
 	// Sets the time limit of a running job by when it is to end.
-	EndTime       int64 `protobuf:"varint,6,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
+	EndTime int64 `protobuf:"varint,6,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
+	// Also holds each job, or if false releases it. A job that refuses either change gets neither.
+	Hold          *bool `protobuf:"varint,7,opt,name=hold" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1419,6 +1421,13 @@ func (x *UpdateJobsRequest) GetEndTime() int64 {
 		return x.EndTime
 	}
 	return 0
+}
+
+func (x *UpdateJobsRequest) GetHold() bool {
+	if x != nil && x.Hold != nil {
+		return *x.Hold
+	}
+	return false
 }
 
 type RetryRequest struct {
@@ -2145,10 +2154,12 @@ func (x *RebootOptions) GetNext() AfterReboot {
 
 // scontrol create, update or delete. The controller reads the settings.
 type ChangeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Verb          ChangeVerb             `protobuf:"varint,1,opt,name=verb,enum=sluice.v1.ChangeVerb" json:"verb,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
-	Settings      []*Setting             `protobuf:"bytes,3,rep,name=settings" json:"settings,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Verb     ChangeVerb             `protobuf:"varint,1,opt,name=verb,enum=sluice.v1.ChangeVerb" json:"verb,omitempty"`
+	Name     string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Settings []*Setting             `protobuf:"bytes,3,rep,name=settings" json:"settings,omitempty"`
+	// Further partitions or reservations, each named once. All the changes are made, or none is.
+	Further       []*FurtherChange `protobuf:"bytes,4,rep,name=further" json:"further,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2204,9 +2215,76 @@ func (x *ChangeRequest) GetSettings() []*Setting {
 	return nil
 }
 
+func (x *ChangeRequest) GetFurther() []*FurtherChange {
+	if x != nil {
+		return x.Further
+	}
+	return nil
+}
+
+type FurtherChange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Verb          ChangeVerb             `protobuf:"varint,1,opt,name=verb,enum=sluice.v1.ChangeVerb" json:"verb,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Settings      []*Setting             `protobuf:"bytes,3,rep,name=settings" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FurtherChange) Reset() {
+	*x = FurtherChange{}
+	mi := &file_service_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FurtherChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FurtherChange) ProtoMessage() {}
+
+func (x *FurtherChange) ProtoReflect() protoreflect.Message {
+	mi := &file_service_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FurtherChange.ProtoReflect.Descriptor instead.
+func (*FurtherChange) Descriptor() ([]byte, []int) {
+	return file_service_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *FurtherChange) GetVerb() ChangeVerb {
+	if x != nil {
+		return x.Verb
+	}
+	return ChangeVerb_CREATE
+}
+
+func (x *FurtherChange) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FurtherChange) GetSettings() []*Setting {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
 type ChangeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of a reservation that was created without one.
+	// Of a reservation that was created without one. After further changes, each one's, with commas between them.
 	Name          string   `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	Notes         []string `protobuf:"bytes,2,rep,name=notes" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2215,7 +2293,7 @@ type ChangeResponse struct {
 
 func (x *ChangeResponse) Reset() {
 	*x = ChangeResponse{}
-	mi := &file_service_proto_msgTypes[31]
+	mi := &file_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2227,7 +2305,7 @@ func (x *ChangeResponse) String() string {
 func (*ChangeResponse) ProtoMessage() {}
 
 func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[31]
+	mi := &file_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2240,7 +2318,7 @@ func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeResponse.ProtoReflect.Descriptor instead.
 func (*ChangeResponse) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{31}
+	return file_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ChangeResponse) GetName() string {
@@ -2267,7 +2345,7 @@ type ReconfigureRequest struct {
 
 func (x *ReconfigureRequest) Reset() {
 	*x = ReconfigureRequest{}
-	mi := &file_service_proto_msgTypes[32]
+	mi := &file_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2357,7 @@ func (x *ReconfigureRequest) String() string {
 func (*ReconfigureRequest) ProtoMessage() {}
 
 func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_service_proto_msgTypes[32]
+	mi := &file_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2370,7 @@ func (x *ReconfigureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReconfigureRequest.ProtoReflect.Descriptor instead.
 func (*ReconfigureRequest) Descriptor() ([]byte, []int) {
-	return file_service_proto_rawDescGZIP(), []int{32}
+	return file_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReconfigureRequest) GetIfChanged() bool {
@@ -2371,7 +2449,7 @@ const file_service_proto_rawDesc = "" +
 	"\x0fstep_time_limit\x18\x05 \x01(\x03R\rstepTimeLimit\"p\n" +
 	"\x12ControlJobsRequest\x12,\n" +
 	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\x12,\n" +
-	"\x06action\x18\x02 \x01(\x0e2\x14.sluice.v1.JobActionR\x06action\"\xf0\x01\n" +
+	"\x06action\x18\x02 \x01(\x0e2\x14.sluice.v1.JobActionR\x06action\"\x8b\x02\n" +
 	"\x11UpdateJobsRequest\x12,\n" +
 	"\x06filter\x18\x01 \x01(\v2\x14.sluice.v1.JobFilterR\x06filter\x12&\n" +
 	"\x04spec\x18\x02 \x01(\v2\x12.sluice.v1.JobSpecR\x04spec\x12\x16\n" +
@@ -2379,7 +2457,8 @@ const file_service_proto_rawDesc = "" +
 	"\x11time_limit_change\x18\x04 \x01(\x03R\x0ftimeLimitChange\x12&\n" +
 	"\vmax_running\x18\x05 \x01(\rB\x05\xaa\x01\x02\b\x01R\n" +
 	"maxRunning\x12\x19\n" +
-	"\bend_time\x18\x06 \x01(\x03R\aendTime\"\xc0\x01\n" +
+	"\bend_time\x18\x06 \x01(\x03R\aendTime\x12\x19\n" +
+	"\x04hold\x18\a \x01(\bB\x05\xaa\x01\x02\b\x01R\x04hold\"\xc0\x01\n" +
 	"\fRetryRequest\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x11.sluice.v1.JobRefR\x03job\x12\x10\n" +
 	"\x03all\x18\x02 \x01(\bR\x03all\x12&\n" +
@@ -2436,8 +2515,13 @@ const file_service_proto_rawDesc = "" +
 	"\rRebootOptions\x12\x12\n" +
 	"\x04asap\x18\x01 \x01(\bR\x04asap\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\x12*\n" +
-	"\x04next\x18\x03 \x01(\x0e2\x16.sluice.v1.AfterRebootR\x04next\"~\n" +
+	"\x04next\x18\x03 \x01(\x0e2\x16.sluice.v1.AfterRebootR\x04next\"\xb2\x01\n" +
 	"\rChangeRequest\x12)\n" +
+	"\x04verb\x18\x01 \x01(\x0e2\x15.sluice.v1.ChangeVerbR\x04verb\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
+	"\bsettings\x18\x03 \x03(\v2\x12.sluice.v1.SettingR\bsettings\x122\n" +
+	"\afurther\x18\x04 \x03(\v2\x18.sluice.v1.FurtherChangeR\afurther\"~\n" +
+	"\rFurtherChange\x12)\n" +
 	"\x04verb\x18\x01 \x01(\x0e2\x15.sluice.v1.ChangeVerbR\x04verb\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12.\n" +
 	"\bsettings\x18\x03 \x03(\v2\x12.sluice.v1.SettingR\bsettings\":\n" +
@@ -2527,7 +2611,7 @@ func file_service_proto_rawDescGZIP() []byte {
 }
 
 var file_service_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_service_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_service_proto_goTypes = []any{
 	(JobAction)(0),               // 0: sluice.v1.JobAction
 	(NodeAction)(0),              // 1: sluice.v1.NodeAction
@@ -2564,110 +2648,114 @@ var file_service_proto_goTypes = []any{
 	(*UpdateNodesRequest)(nil),   // 32: sluice.v1.UpdateNodesRequest
 	(*RebootOptions)(nil),        // 33: sluice.v1.RebootOptions
 	(*ChangeRequest)(nil),        // 34: sluice.v1.ChangeRequest
-	(*ChangeResponse)(nil),       // 35: sluice.v1.ChangeResponse
-	(*ReconfigureRequest)(nil),   // 36: sluice.v1.ReconfigureRequest
-	(*JobSpec)(nil),              // 37: sluice.v1.JobSpec
-	(*Crontab)(nil),              // 38: sluice.v1.Crontab
-	(*Job)(nil),                  // 39: sluice.v1.Job
-	(*Config)(nil),               // 40: sluice.v1.Config
-	(*Exit)(nil),                 // 41: sluice.v1.Exit
-	(JobState)(0),                // 42: sluice.v1.JobState
-	(*JobFilter)(nil),            // 43: sluice.v1.JobFilter
-	(*JobList)(nil),              // 44: sluice.v1.JobList
-	(*Step)(nil),                 // 45: sluice.v1.Step
-	(*Count)(nil),                // 46: sluice.v1.Count
-	(*JobRef)(nil),               // 47: sluice.v1.JobRef
-	(*Fault)(nil),                // 48: sluice.v1.Fault
-	(*Node)(nil),                 // 49: sluice.v1.Node
-	(*Host)(nil),                 // 50: sluice.v1.Host
-	(*Reservation)(nil),          // 51: sluice.v1.Reservation
-	(AfterReboot)(0),             // 52: sluice.v1.AfterReboot
-	(*Setting)(nil),              // 53: sluice.v1.Setting
+	(*FurtherChange)(nil),        // 35: sluice.v1.FurtherChange
+	(*ChangeResponse)(nil),       // 36: sluice.v1.ChangeResponse
+	(*ReconfigureRequest)(nil),   // 37: sluice.v1.ReconfigureRequest
+	(*JobSpec)(nil),              // 38: sluice.v1.JobSpec
+	(*Crontab)(nil),              // 39: sluice.v1.Crontab
+	(*Job)(nil),                  // 40: sluice.v1.Job
+	(*Config)(nil),               // 41: sluice.v1.Config
+	(*Exit)(nil),                 // 42: sluice.v1.Exit
+	(JobState)(0),                // 43: sluice.v1.JobState
+	(*JobFilter)(nil),            // 44: sluice.v1.JobFilter
+	(*JobList)(nil),              // 45: sluice.v1.JobList
+	(*Step)(nil),                 // 46: sluice.v1.Step
+	(*Count)(nil),                // 47: sluice.v1.Count
+	(*JobRef)(nil),               // 48: sluice.v1.JobRef
+	(*Fault)(nil),                // 49: sluice.v1.Fault
+	(*Node)(nil),                 // 50: sluice.v1.Node
+	(*Host)(nil),                 // 51: sluice.v1.Host
+	(*Reservation)(nil),          // 52: sluice.v1.Reservation
+	(AfterReboot)(0),             // 53: sluice.v1.AfterReboot
+	(*Setting)(nil),              // 54: sluice.v1.Setting
 }
 var file_service_proto_depIdxs = []int32{
-	37, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
-	38, // 1: sluice.v1.SubmitRequest.crontab:type_name -> sluice.v1.Crontab
-	39, // 2: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
+	38, // 0: sluice.v1.SubmitRequest.jobs:type_name -> sluice.v1.JobSpec
+	39, // 1: sluice.v1.SubmitRequest.crontab:type_name -> sluice.v1.Crontab
+	40, // 2: sluice.v1.SubmitResponse.forecasts:type_name -> sluice.v1.Job
 	5,  // 3: sluice.v1.AllocateRequest.submit:type_name -> sluice.v1.SubmitRequest
-	39, // 4: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
-	40, // 5: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
-	41, // 6: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
-	42, // 7: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
-	41, // 8: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
-	43, // 9: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	44, // 10: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
-	45, // 11: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
-	43, // 12: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	43, // 13: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
-	46, // 14: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
-	47, // 15: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
-	43, // 16: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
-	43, // 17: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	40, // 4: sluice.v1.AllocateResponse.jobs:type_name -> sluice.v1.Job
+	41, // 5: sluice.v1.AllocateResponse.config:type_name -> sluice.v1.Config
+	42, // 6: sluice.v1.ReleaseRequest.exit:type_name -> sluice.v1.Exit
+	43, // 7: sluice.v1.WaitResponse.state:type_name -> sluice.v1.JobState
+	42, // 8: sluice.v1.WaitResponse.exit:type_name -> sluice.v1.Exit
+	44, // 9: sluice.v1.ListJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	45, // 10: sluice.v1.ListJobsResponse.jobs:type_name -> sluice.v1.JobList
+	46, // 11: sluice.v1.ListJobsResponse.steps:type_name -> sluice.v1.Step
+	44, // 12: sluice.v1.WatchJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	44, // 13: sluice.v1.GetJobCountsRequest.filter:type_name -> sluice.v1.JobFilter
+	47, // 14: sluice.v1.GetJobCountsResponse.counts:type_name -> sluice.v1.Count
+	48, // 15: sluice.v1.GetScriptRequest.job:type_name -> sluice.v1.JobRef
+	44, // 16: sluice.v1.CancelRequest.filter:type_name -> sluice.v1.JobFilter
+	44, // 17: sluice.v1.SignalJobsRequest.filter:type_name -> sluice.v1.JobFilter
 	3,  // 18: sluice.v1.SignalJobsRequest.target:type_name -> sluice.v1.SignalTarget
-	43, // 19: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	44, // 19: sluice.v1.ControlJobsRequest.filter:type_name -> sluice.v1.JobFilter
 	0,  // 20: sluice.v1.ControlJobsRequest.action:type_name -> sluice.v1.JobAction
-	43, // 21: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
-	37, // 22: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
-	47, // 23: sluice.v1.RetryRequest.job:type_name -> sluice.v1.JobRef
-	37, // 24: sluice.v1.RetryRequest.spec:type_name -> sluice.v1.JobSpec
-	47, // 25: sluice.v1.RetryResponse.job:type_name -> sluice.v1.JobRef
+	44, // 21: sluice.v1.UpdateJobsRequest.filter:type_name -> sluice.v1.JobFilter
+	38, // 22: sluice.v1.UpdateJobsRequest.spec:type_name -> sluice.v1.JobSpec
+	48, // 23: sluice.v1.RetryRequest.job:type_name -> sluice.v1.JobRef
+	38, // 24: sluice.v1.RetryRequest.spec:type_name -> sluice.v1.JobSpec
+	48, // 25: sluice.v1.RetryResponse.job:type_name -> sluice.v1.JobRef
 	27, // 26: sluice.v1.JobResults.faults:type_name -> sluice.v1.JobFault
-	48, // 27: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
-	40, // 28: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
-	49, // 29: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
-	50, // 30: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
-	51, // 31: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
-	46, // 32: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
+	49, // 27: sluice.v1.JobFault.fault:type_name -> sluice.v1.Fault
+	41, // 28: sluice.v1.Cluster.config:type_name -> sluice.v1.Config
+	50, // 29: sluice.v1.Cluster.nodes:type_name -> sluice.v1.Node
+	51, // 30: sluice.v1.Cluster.hosts:type_name -> sluice.v1.Host
+	52, // 31: sluice.v1.Cluster.reservations:type_name -> sluice.v1.Reservation
+	47, // 32: sluice.v1.Cluster.licenses_used:type_name -> sluice.v1.Count
 	1,  // 33: sluice.v1.UpdateNodesRequest.action:type_name -> sluice.v1.NodeAction
 	33, // 34: sluice.v1.UpdateNodesRequest.reboot:type_name -> sluice.v1.RebootOptions
-	52, // 35: sluice.v1.RebootOptions.next:type_name -> sluice.v1.AfterReboot
+	53, // 35: sluice.v1.RebootOptions.next:type_name -> sluice.v1.AfterReboot
 	2,  // 36: sluice.v1.ChangeRequest.verb:type_name -> sluice.v1.ChangeVerb
-	53, // 37: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
-	5,  // 38: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
-	7,  // 39: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
-	9,  // 40: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
-	11, // 41: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
-	13, // 42: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
-	15, // 43: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
-	16, // 44: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
-	18, // 45: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
-	20, // 46: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
-	21, // 47: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
-	22, // 48: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
-	23, // 49: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
-	24, // 50: sluice.v1.Sluice.Retry:input_type -> sluice.v1.RetryRequest
-	28, // 51: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
-	30, // 52: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
-	32, // 53: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
-	34, // 54: sluice.v1.Sluice.ChangeNode:input_type -> sluice.v1.ChangeRequest
-	34, // 55: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
-	34, // 56: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
-	36, // 57: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
-	6,  // 58: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
-	8,  // 59: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
-	10, // 60: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
-	12, // 61: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
-	14, // 62: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
-	44, // 63: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
-	17, // 64: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
-	19, // 65: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
-	26, // 66: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
-	26, // 67: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
-	26, // 68: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
-	26, // 69: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
-	25, // 70: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
-	29, // 71: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
-	31, // 72: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
-	4,  // 73: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
-	35, // 74: sluice.v1.Sluice.ChangeNode:output_type -> sluice.v1.ChangeResponse
-	35, // 75: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
-	35, // 76: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
-	35, // 77: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
-	58, // [58:78] is the sub-list for method output_type
-	38, // [38:58] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	54, // 37: sluice.v1.ChangeRequest.settings:type_name -> sluice.v1.Setting
+	35, // 38: sluice.v1.ChangeRequest.further:type_name -> sluice.v1.FurtherChange
+	2,  // 39: sluice.v1.FurtherChange.verb:type_name -> sluice.v1.ChangeVerb
+	54, // 40: sluice.v1.FurtherChange.settings:type_name -> sluice.v1.Setting
+	5,  // 41: sluice.v1.Sluice.Submit:input_type -> sluice.v1.SubmitRequest
+	7,  // 42: sluice.v1.Sluice.Allocate:input_type -> sluice.v1.AllocateRequest
+	9,  // 43: sluice.v1.Sluice.Release:input_type -> sluice.v1.ReleaseRequest
+	11, // 44: sluice.v1.Sluice.Wait:input_type -> sluice.v1.WaitRequest
+	13, // 45: sluice.v1.Sluice.ListJobs:input_type -> sluice.v1.ListJobsRequest
+	15, // 46: sluice.v1.Sluice.WatchJobs:input_type -> sluice.v1.WatchJobsRequest
+	16, // 47: sluice.v1.Sluice.GetJobCounts:input_type -> sluice.v1.GetJobCountsRequest
+	18, // 48: sluice.v1.Sluice.GetScript:input_type -> sluice.v1.GetScriptRequest
+	20, // 49: sluice.v1.Sluice.Cancel:input_type -> sluice.v1.CancelRequest
+	21, // 50: sluice.v1.Sluice.SignalJobs:input_type -> sluice.v1.SignalJobsRequest
+	22, // 51: sluice.v1.Sluice.ControlJobs:input_type -> sluice.v1.ControlJobsRequest
+	23, // 52: sluice.v1.Sluice.UpdateJobs:input_type -> sluice.v1.UpdateJobsRequest
+	24, // 53: sluice.v1.Sluice.Retry:input_type -> sluice.v1.RetryRequest
+	28, // 54: sluice.v1.Sluice.GetCluster:input_type -> sluice.v1.GetClusterRequest
+	30, // 55: sluice.v1.Sluice.WatchCluster:input_type -> sluice.v1.WatchClusterRequest
+	32, // 56: sluice.v1.Sluice.UpdateNodes:input_type -> sluice.v1.UpdateNodesRequest
+	34, // 57: sluice.v1.Sluice.ChangeNode:input_type -> sluice.v1.ChangeRequest
+	34, // 58: sluice.v1.Sluice.ChangePartition:input_type -> sluice.v1.ChangeRequest
+	34, // 59: sluice.v1.Sluice.ChangeReservation:input_type -> sluice.v1.ChangeRequest
+	37, // 60: sluice.v1.Sluice.Reconfigure:input_type -> sluice.v1.ReconfigureRequest
+	6,  // 61: sluice.v1.Sluice.Submit:output_type -> sluice.v1.SubmitResponse
+	8,  // 62: sluice.v1.Sluice.Allocate:output_type -> sluice.v1.AllocateResponse
+	10, // 63: sluice.v1.Sluice.Release:output_type -> sluice.v1.ReleaseResponse
+	12, // 64: sluice.v1.Sluice.Wait:output_type -> sluice.v1.WaitResponse
+	14, // 65: sluice.v1.Sluice.ListJobs:output_type -> sluice.v1.ListJobsResponse
+	45, // 66: sluice.v1.Sluice.WatchJobs:output_type -> sluice.v1.JobList
+	17, // 67: sluice.v1.Sluice.GetJobCounts:output_type -> sluice.v1.GetJobCountsResponse
+	19, // 68: sluice.v1.Sluice.GetScript:output_type -> sluice.v1.GetScriptResponse
+	26, // 69: sluice.v1.Sluice.Cancel:output_type -> sluice.v1.JobResults
+	26, // 70: sluice.v1.Sluice.SignalJobs:output_type -> sluice.v1.JobResults
+	26, // 71: sluice.v1.Sluice.ControlJobs:output_type -> sluice.v1.JobResults
+	26, // 72: sluice.v1.Sluice.UpdateJobs:output_type -> sluice.v1.JobResults
+	25, // 73: sluice.v1.Sluice.Retry:output_type -> sluice.v1.RetryResponse
+	29, // 74: sluice.v1.Sluice.GetCluster:output_type -> sluice.v1.Cluster
+	31, // 75: sluice.v1.Sluice.WatchCluster:output_type -> sluice.v1.ClusterChanged
+	4,  // 76: sluice.v1.Sluice.UpdateNodes:output_type -> sluice.v1.Done
+	36, // 77: sluice.v1.Sluice.ChangeNode:output_type -> sluice.v1.ChangeResponse
+	36, // 78: sluice.v1.Sluice.ChangePartition:output_type -> sluice.v1.ChangeResponse
+	36, // 79: sluice.v1.Sluice.ChangeReservation:output_type -> sluice.v1.ChangeResponse
+	36, // 80: sluice.v1.Sluice.Reconfigure:output_type -> sluice.v1.ChangeResponse
+	61, // [61:81] is the sub-list for method output_type
+	41, // [41:61] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_service_proto_init() }
@@ -2686,7 +2774,7 @@ func file_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_service_proto_rawDesc), len(file_service_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

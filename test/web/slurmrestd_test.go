@@ -72,6 +72,28 @@ func TestSlurmrestd(t *testing.T) {
 			"422\nroot",
 		},
 		{
+			"so do partitions",
+			`two() { echo '{"partitions": [{"name": "a"}, {"name": "b", "nodes": {"configured": "'$1'"}}]}'; }
+			for node in none n1; do verdict $S/partitions --json "$(two $node)" | cut -c1-3; sinfo -ho %R | xargs; done`,
+			"422\np\n200\np a b",
+		},
+		{
+			"and reservations, which are checked against each other",
+			`one() { echo '{"users": ["root"], "node_list": ["n1"], "duration": 60, "start_time": '$((4000000000 + $1))'}'; }
+			for later in 60 3600; do
+				rest $S/reservations --json '{"reservations": ['"$(one 0), $(one $later)]}" | jq -c '[.reservations[]?.name]'
+				scontrol -o show reservation | grep -c Nodes=n1 || true
+			done; sacctmgr -nP show transactions Action='Add Reservations' format=Where`,
+			"[]\n0\n[\"root_1\",\"root_2\"]\n2\nroot_1\nroot_2",
+		},
+		{
+			"and a job's fields and its hold",
+			`scontrol hold 2; (become username=daemon; verdict $S/job/2 --json '{"name": "new", "hold": false}' | cut -c1-3)
+			squeue -hj 2 -o '%j %r'; scontrol update JobId=2 StartTime=now+1day
+			verdict $S/job/2 --json '{"name": "new", "hold": false}'; squeue -hj 2 -o '%j %r'`,
+			"422\napi JobHeldAdmin\n200 []\nnew BeginTime",
+		},
+		{
 			"what is read can be sent back",
 			`sacctmgr -i add qos q MaxTRESPU=cpu=2,mem=1G MaxWall=90 Flags=DenyOnLimit >/dev/null; rest $D/qos/q >q
 			sacctmgr -i modify qos q set MaxTRESPU=node=1 MaxJobsPU=3 MaxWall=-1 >/dev/null; verdict $D/qos --json @q

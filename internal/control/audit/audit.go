@@ -5,7 +5,6 @@
 package audit
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 )
 
 // A record is made while the state's lock is held, and is kept for ever. So it is cut to so many bytes of each text, and names.
@@ -30,8 +30,10 @@ func Describe(method string, request any, result *storepb.Result, others admit.O
 	var list []*api.Transaction
 	if change, ok := request.(*api.AccountChange); ok {
 		list = describeAccounts(change, result.GetAccounts())
+	} else if change, ok := request.(*api.ChangeRequest); ok {
+		list = describeChanges(method, change, result)
 	} else if t := describeJobs(request); t == nil {
-		list = append(list, describeCluster(method, request, result))
+		list = append(list, describeCluster(method, request))
 	} else if len(others.Users) > 0 {
 		t.Users, t.Accounts = slices.Clone(others.Users), slices.Clone(others.Accounts)
 		list = append(list, t)
@@ -53,17 +55,23 @@ var changeVerbs = map[api.ChangeVerb]string{
 	api.ChangeVerb_CREATE: "Add", api.ChangeVerb_UPDATE: "Modify", api.ChangeVerb_DELETE: "Remove",
 }
 
-func describeCluster(method string, request any, result *storepb.Result) *api.Transaction {
+func describeChanges(method string, req *api.ChangeRequest, result *storepb.Result) (list []*api.Transaction) {
+	names := keyvalue.Names(req, result.GetName())
+	for i, change := range keyvalue.Changes(req) {
+		var words []string
+		for _, s := range change.Settings[:min(len(change.Settings), maxNames)] {
+			words = append(words, s.GetKey()+"="+cut(s.GetValue()))
+		}
+		action := changeVerbs[change.Verb] + " " + strings.TrimPrefix(method, "Change") + "s"
+		list = append(list, &api.Transaction{Action: action, Where: names[i], Info: strings.Join(words, " ")})
+	}
+	return list
+}
+
+func describeCluster(method string, request any) *api.Transaction {
 	switch req := request.(type) {
 	case *api.UpdateNodesRequest:
 		return &api.Transaction{Action: "Modify Nodes", Where: req.Nodes, Info: fields(req.ProtoReflect(), "nodes")}
-	case *api.ChangeRequest:
-		var words []string
-		for _, s := range req.Settings[:min(len(req.Settings), maxNames)] {
-			words = append(words, s.GetKey()+"="+cut(s.GetValue()))
-		}
-		action := changeVerbs[req.Verb] + " " + strings.TrimPrefix(method, "Change") + "s"
-		return &api.Transaction{Action: action, Where: cmp.Or(req.Name, result.GetName()), Info: strings.Join(words, " ")}
 	case *api.GetUserTokenRequest:
 		t := &api.Transaction{Action: "Add User Token", Where: req.User, Info: fmt.Sprint("life=", req.Life)}
 		if req.User != "" {

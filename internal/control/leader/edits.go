@@ -14,8 +14,27 @@ import (
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 	"github.com/sluice-hpc/sluice/internal/slurm/conf"
+	"github.com/sluice-hpc/sluice/internal/slurm/keyvalue"
 	"github.com/sluice-hpc/sluice/internal/slurm/resedit"
 )
+
+// maxChanges is how many partitions or reservations one request may change.
+const maxChanges = 1000
+
+// eachChange splits a request. Each change is worked out from the stored record, so a second would undo the first.
+func eachChange(req *api.ChangeRequest) ([]*api.ChangeRequest, error) {
+	if len(req.Further) >= maxChanges {
+		return nil, fault.Hintf(fault.TooLarge, "a request may change %d records", maxChanges)
+	}
+	all, seen := keyvalue.Changes(req), map[string]bool{}
+	for _, change := range all {
+		if change.Name != "" && seen[change.Name] {
+			return nil, fault.Hintf(fault.BadRequest, "the request changes %q twice", change.Name)
+		}
+		seen[change.Name] = true
+	}
+	return all, nil
+}
 
 // editPartition returns the partition that a request makes, and notes about its settings.
 func (l *Leader) editPartition(req *api.ChangeRequest) (*api.Partition, []string, error) {
@@ -53,9 +72,9 @@ func (l *Leader) editPartition(req *api.ChangeRequest) (*api.Partition, []string
 	return p, notes, nil
 }
 
-// editReservation returns the reservation that a request makes. To delete one, or to be told that there is none,
-// its name is enough.
-func (l *Leader) editReservation(req *api.ChangeRequest) (*api.Reservation, error) {
+// editReservation returns the reservation that a change makes, after the earlier ones of its request. To delete one, or to be
+// told that there is none, its name is enough.
+func (l *Leader) editReservation(req *api.ChangeRequest, earlier []admit.ReservationChange) (*api.Reservation, error) {
 	r, editable := &api.Reservation{Name: req.Name}, req.Verb == api.ChangeVerb_CREATE
 	l.replica.Read(func(s *state.State) {
 		for _, old := range s.Reservations() {
@@ -79,7 +98,7 @@ func (l *Leader) editReservation(req *api.ChangeRequest) (*api.Reservation, erro
 	if err != nil {
 		return nil, err
 	}
-	return d.Reservation, d.ChooseHoldings(cfg, l.pick)
+	return d.Reservation, d.ChooseHoldings(cfg, l.pickAfter(earlier))
 }
 
 // ReservationsFor returns those of some reservations that are for a user.

@@ -13,6 +13,9 @@ import (
 
 // ChangeNodes creates dynamic nodes by scontrol's settings, or deletes them.
 func (l *Leader) ChangeNodes(by admit.Actor, req *api.ChangeRequest) (*api.ChangeResponse, error) {
+	if len(req.Further) > 0 {
+		return nil, fault.Hintf(fault.BadRequest, "a request makes one change to nodes, which may name many")
+	}
 	call := admit.NewCall(by, "node", req)
 	switch req.Verb {
 	case api.ChangeVerb_DELETE:

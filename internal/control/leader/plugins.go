@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/admit"
+	"github.com/sluice-hpc/sluice/internal/core/sched"
 	"github.com/sluice-hpc/sluice/internal/core/state"
 	"github.com/sluice-hpc/sluice/internal/model/jobenv"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
@@ -51,6 +52,32 @@ func (l *Leader) vetSubmission(
 	return req, jobspec.CheckRequest(req)
 }
 
+// trialsPatience is how long the plugins may take over one `sluice free`. It makes dozens of trials, and everyone's submissions
+// share the script.
+const trialsPatience = 8 * time.Second
+
+// vettedOffers takes each job that a shopper tries through the plugins, as `sbatch --test-only` would.
+func (l *Leader) vettedOffers(ctx context.Context, by admit.Actor, shopper sched.Shopper) ([]*api.PartitionOffers, error) {
+	var spent time.Duration
+	tooSlow := fault.Hintf(fault.TooLarge, "the site's submit plugins are too slow for so many trials; name one partition")
+	shopper.Vet = func(spec *api.JobSpec) (*api.JobSpec, error) {
+		if spent > trialsPatience {
+			return nil, tooSlow
+		}
+		began, trial := time.Now(), &api.SubmitRequest{Jobs: []*api.JobSpec{spec}, TestOnly: true}
+		req, err := l.vetSubmission(ctx, l.pluginCall(by.Owner), by, trial)
+		if spent += time.Since(began); err != nil {
+			return nil, err
+		}
+		return req.Jobs[0], nil
+	}
+	offers, err := l.planner.Offers(ctx, shopper)
+	if spent > trialsPatience {
+		return nil, tooSlow
+	}
+	return offers, err
+}
+
 // vetChange has the plugins look at each job that a call is to change, if there are any. The result gathers their messages.
 func (l *Leader) vetChange(
 	call *admit.Call, vet func(*jobsubmit.Call, *api.Job) (*api.UpdateJobsRequest, error),
@@ -75,6 +102,11 @@ func (l *Leader) vetUpdate(call *admit.Call, req *api.UpdateJobsRequest) (*jobsu
 		return &jobsubmit.Call{}, nil //nolint:nilerr // admission refuses it for each job, for a lack of rights
 	}
 	return l.vetChange(call, func(c *jobsubmit.Call, j *api.Job) (*api.UpdateJobsRequest, error) {
+		if req.Hold != nil {
+			if err := l.plugins.Hold(l.ctx, c, j, *req.Hold); err != nil {
+				return nil, err
+			}
+		}
 		vetted, err := l.plugins.Update(l.ctx, c, j, req)
 		if err != nil || vetted == req {
 			return nil, err

@@ -179,7 +179,7 @@ func (l *Leader) UpdateNodes(by admit.Actor, req *api.UpdateNodesRequest) error 
 	return err
 }
 
-// ChangePartition creates, updates or deletes a partition by scontrol's settings.
+// ChangePartition creates, updates or deletes partitions by scontrol's settings.
 func (l *Leader) ChangePartition(by admit.Actor, req *api.ChangeRequest) (*api.ChangeResponse, error) {
 	l.editing.Lock()
 	defer l.editing.Unlock()
@@ -187,15 +187,24 @@ func (l *Leader) ChangePartition(by admit.Actor, req *api.ChangeRequest) (*api.C
 	if earlier, err := l.answer(call); earlier != nil || err != nil {
 		return &api.ChangeResponse{}, err
 	}
-	p, notes, err := l.editPartition(req)
+	requests, err := eachChange(req)
 	if err != nil {
 		return nil, err
 	}
-	_, err = l.ask(admit.ChangePartition(call, req.Verb, p))
+	var changes []admit.PartitionChange
+	var notes []string
+	for _, one := range requests {
+		p, more, err := l.editPartition(one)
+		if err != nil {
+			return nil, err
+		}
+		changes, notes = append(changes, admit.PartitionChange{Verb: one.Verb, Partition: p}), append(notes, more...)
+	}
+	_, err = l.ask(admit.ChangePartitions(call, changes...))
 	return &api.ChangeResponse{Notes: notes}, err
 }
 
-// ChangeReservation creates, updates or deletes a reservation by scontrol's settings.
+// ChangeReservation creates, updates or deletes reservations by scontrol's settings.
 func (l *Leader) ChangeReservation(by admit.Actor, req *api.ChangeRequest) (*api.ChangeResponse, error) {
 	l.editing.Lock()
 	defer l.editing.Unlock()
@@ -203,14 +212,22 @@ func (l *Leader) ChangeReservation(by admit.Actor, req *api.ChangeRequest) (*api
 	if earlier, err := l.answer(call); earlier != nil || err != nil {
 		return &api.ChangeResponse{Name: earlier.GetName()}, err
 	}
-	if err := l.mayChangeReservation(by, req); err != nil {
-		return nil, err
-	}
-	r, err := l.editReservation(req)
+	requests, err := eachChange(req)
 	if err != nil {
 		return nil, err
 	}
-	result, err := l.ask(admit.ChangeReservation(call, req.Verb, r))
+	var changes []admit.ReservationChange
+	for _, one := range requests {
+		if err := l.mayChangeReservation(by, one); err != nil {
+			return nil, err
+		}
+		r, err := l.editReservation(one, changes)
+		if err != nil {
+			return nil, err
+		}
+		changes = append(changes, admit.ReservationChange{Verb: one.Verb, Reservation: r})
+	}
+	result, err := l.ask(admit.ChangeReservations(call, changes...))
 	return &api.ChangeResponse{Name: result.GetName()}, err
 }
 

@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/model/reservation"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
+	"github.com/sluice-hpc/sluice/internal/slurm/jobsubmit"
+	"github.com/sluice-hpc/sluice/internal/slurm/resedit"
 )
 
 // newPlanner connects a planner to the state, the log and the pause.
@@ -115,7 +118,9 @@ func (l *Leader) Explain(ctx context.Context, by admit.Actor, id uint32) (*api.E
 
 // Offers says what a user could start now, under the conditions of spec.
 func (l *Leader) Offers(ctx context.Context, by admit.Actor, spec *api.JobSpec) ([]*api.PartitionOffers, error) {
-	spec.Kind = api.JobKind_INTERACTIVE // it needs no script
+	// The offers are options for sbatch, and a site's plugins may treat other jobs differently.
+	spec.Kind, spec.Script, spec.Program = api.JobKind_BATCH, []byte("#!/bin/sh\n"), cmp.Or(spec.Program, &api.Program{})
+	spec.Program.WorkDir = cmp.Or(spec.Program.WorkDir, "/")
 	if err := jobspec.CheckRequest(&api.SubmitRequest{Jobs: []*api.JobSpec{spec}}); err != nil {
 		return nil, err
 	}
@@ -127,18 +132,24 @@ func (l *Leader) Offers(ctx context.Context, by admit.Actor, spec *api.JobSpec) 
 	if err := addGroups(by.Owner, groups); err != nil {
 		return nil, err
 	}
+	caller := by.Caller()
+	caller.Vetted = jobsubmit.Wanted(cluster.Config)
 	complete := func(spec *api.JobSpec) (*api.Job, error) {
-		j, _, err := jobspec.New(spec, by.Caller(), cluster)
+		j, _, err := jobspec.New(spec, caller, cluster)
 		return j, err
 	}
 	if len(spec.Queueing.GetPartitions()) > 0 { // a name that is wrong is an error, and not a partition with nothing free
-		if _, err := complete(&api.JobSpec{Kind: spec.Kind, Queueing: spec.Queueing}); err != nil {
+		if _, err := complete(&api.JobSpec{Kind: api.JobKind_INTERACTIVE, Queueing: spec.Queueing}); err != nil {
 			return nil, err
 		}
 	}
 	ctx, end := l.Bound(ctx)
 	defer end(nil)
-	return l.planner.Offers(ctx, sched.Shopper{Owner: by.Owner, Conditions: spec, Complete: complete})
+	shopper := sched.Shopper{Owner: by.Owner, Conditions: spec, Complete: complete}
+	if caller.Vetted {
+		return l.vettedOffers(ctx, by, shopper)
+	}
+	return l.planner.Offers(ctx, shopper)
 }
 
 // Diagnose adds the scheduler's figures to d.
@@ -167,14 +178,16 @@ func (l *Leader) trial(
 	return tried, result.Notes, nil
 }
 
-// pick chooses what a reservation holds.
-func (l *Leader) pick(r *api.Reservation, wanted reservation.Wanted) (string, []*api.Share, error) {
-	var cfg *api.Config
-	var nodes []*api.Node
-	var reservations []*api.Reservation
-	var running []*api.Job
-	l.replica.Read(func(s *state.State) {
-		cfg, nodes, reservations, running = s.ConfigWithDynamicNodes(), s.NodeRecords(), s.Reservations(), s.Allocated()
-	})
-	return sched.NewPicker(cfg, nodes, reservations, running).Pick(r, wanted)
+// pickAfter chooses what a reservation holds, as if some changes had been made to the others.
+func (l *Leader) pickAfter(changes []admit.ReservationChange) resedit.Pick {
+	return func(r *api.Reservation, wanted reservation.Wanted) (string, []*api.Share, error) {
+		var cfg *api.Config
+		var nodes []*api.Node
+		var reservations []*api.Reservation
+		var running []*api.Job
+		l.replica.Read(func(s *state.State) {
+			cfg, nodes, reservations, running = s.ConfigWithDynamicNodes(), s.NodeRecords(), s.Reservations(), s.Allocated()
+		})
+		return sched.NewPicker(cfg, nodes, admit.ReservationsAfter(reservations, changes), running).Pick(r, wanted)
+	}
 }

@@ -95,7 +95,8 @@ var commentFields = []string{"queueing.comment", "queueing.admin_comment", "queu
 
 func checkOnlyComments(host string, req *api.UpdateJobsRequest) error {
 	other := func(field string) bool { return !slices.Contains(commentFields, field) }
-	more := slices.ContainsFunc(req.Fields, other) || req.TimeLimitChange != 0 || req.EndTime != 0 || req.MaxRunning != nil
+	more := slices.ContainsFunc(req.Fields, other) || req.TimeLimitChange != 0 || req.EndTime != 0 ||
+		req.MaxRunning != nil || req.Hold != nil
 	if host != "" && more {
 		return fault.Hintf(fault.InvalidUser, "%s is not an admin host, so root can only comment on its jobs from there", host)
 	}

@@ -1,7 +1,6 @@
 package slurmrest
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -229,7 +228,7 @@ func (c *call) changePartitions() (document, error) {
 	exists := func(name string) bool {
 		return slices.ContainsFunc(all.Partitions, func(p *view.Partition) bool { return p.Name == name })
 	}
-	_, err = c.changeEach(c.body.get("partitions").records, exists, c.sluice().ChangePartition,
+	_, err = c.changeAll(c.body.get("partitions").records, exists, c.sluice().ChangePartition,
 		func(fields values, _ bool) ([]string, error) { return partitionWords(fields) })
 	return document{}, err
 }
@@ -307,7 +306,7 @@ func (c *call) reserve(reservations []values) (document, error) {
 	exists := func(name string) bool {
 		return slices.ContainsFunc(all.Reservations, func(r *api.Reservation) bool { return r.Name == name })
 	}
-	names, err := c.changeEach(reservations, exists, c.sluice().ChangeReservation, reservationWords)
+	names, err := c.changeAll(reservations, exists, c.sluice().ChangeReservation, reservationWords)
 	return reserved(names), err
 }
 
@@ -316,39 +315,33 @@ func (c *call) deleteReservation() (document, error) {
 	return document{}, err
 }
 
-// changeEach creates or updates partitions or reservations, and returns their names. All are read before any is sent, but the
-// controller takes one at a time, so after a refusal a warning names those that stand.
-func (c *call) changeEach(
+// changeAll creates or updates partitions or reservations, all or none, and returns their names.
+func (c *call) changeAll(
 	all []values, exists func(name string) bool, send func(context.Context, *api.ChangeRequest) (*api.ChangeResponse, error),
 	spell func(fields values, create bool) ([]string, error),
 ) (names []string, _ error) {
-	const maxRecords = 1000
-	if len(all) == 0 || len(all) > maxRecords {
-		return nil, fault.Hintf(badQuery, "a request changes from 1 to %d records", maxRecords)
+	if len(all) == 0 {
+		return nil, fault.Hintf(badQuery, "the request has no record")
 	}
-	requests := make([]*api.ChangeRequest, len(all))
+	changes := make([]*api.FurtherChange, len(all))
 	for i, fields := range all {
 		name := fields.get("name").text()
 		verb := format.Either(exists(name), api.ChangeVerb_UPDATE, api.ChangeVerb_CREATE)
-		requests[i] = &api.ChangeRequest{Name: name, Verb: verb}
+		changes[i] = &api.FurtherChange{Name: name, Verb: verb}
 		words, err := spell(fields, !exists(name))
 		if err == nil {
-			requests[i].Settings, err = keyvalue.Settings(words)
+			changes[i].Settings, err = keyvalue.Settings(words)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	for _, request := range requests {
-		answer, err := send(c.ctx, request)
-		if err != nil && len(names) > 0 {
-			c.warnf("", "these were changed before the refusal: %s", strings.Join(names, ", "))
-		}
-		if err != nil {
-			return nil, err
-		}
-		c.note(answer.Notes)
-		names = append(names, cmp.Or(answer.Name, request.Name))
+	first := changes[0]
+	request := &api.ChangeRequest{Verb: first.Verb, Name: first.Name, Settings: first.Settings, Further: changes[1:]}
+	answer, err := send(c.ctx, request)
+	if err != nil {
+		return nil, err
 	}
-	return names, nil
+	c.note(answer.Notes)
+	return keyvalue.Names(request, answer.Name), nil
 }

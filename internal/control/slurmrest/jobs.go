@@ -92,7 +92,6 @@ func (c *call) getJobStates() (document, error) {
 	return jobStates(jobs), err
 }
 
-// updateJob changes the fields first, so that a job is released only as it was asked to be.
 func (c *call) updateJob() (none document, _ error) {
 	filter, err := jobFilter(c.operand)
 	if err != nil {
@@ -107,30 +106,34 @@ func (c *call) updateJob() (none document, _ error) {
 	} else if nodes != "" {
 		words = append(words, "NumNodes="+nodes)
 	}
-	results := &api.JobResults{}
-	if len(words) > 0 {
-		request, err := options.Update(words, c.now)
-		if err != nil {
-			return none, err
-		}
-		request.Filter = filter
-		if results, err = c.sluice().UpdateJobs(c.ctx, request); err != nil {
-			return none, err
-		}
-		c.note(results.Notes)
+	results, err := c.changeJobs(filter, words, c.body.get("hold"))
+	if err != nil {
+		return none, err
 	}
-	if hold := c.body.get("hold"); hold.given() && len(results.Faults) == 0 {
-		action := format.Either(hold.on(), api.JobAction_HOLD, api.JobAction_RELEASE)
-		if results, err = c.sluice().ControlJobs(c.ctx, &api.ControlJobsRequest{Filter: filter, Action: action}); err != nil {
-			return none, err
-		}
-	} else if len(words) == 0 {
-		return none, fault.Hintf(badQuery, "the request has no field that can be changed")
-	}
+	c.note(results.Notes)
 	if len(results.Faults) > 0 {
 		c.fail(fault.FromProto(results.Faults[0].Fault))
 	}
 	return slurmjson.ValueOf("results", outcomes(results)), nil
+}
+
+// changeJobs sets fields by scontrol's words, and holds or releases, as one change.
+func (c *call) changeJobs(filter *api.JobFilter, words []string, hold value) (*api.JobResults, error) {
+	if len(words) == 0 && !hold.given() {
+		return nil, fault.Hintf(badQuery, "the request has no field that can be changed")
+	}
+	if len(words) == 0 {
+		action := format.Either(hold.on(), api.JobAction_HOLD, api.JobAction_RELEASE)
+		return c.sluice().ControlJobs(c.ctx, &api.ControlJobsRequest{Filter: filter, Action: action})
+	}
+	request, err := options.Update(words, c.now)
+	if err != nil {
+		return nil, err
+	}
+	if request.Filter = filter; hold.given() {
+		request.Hold = new(hold.on())
+	}
+	return c.sluice().UpdateJobs(c.ctx, request)
 }
 
 // leadingID returns the number that a job's label begins with.

@@ -159,33 +159,48 @@ func sameHardware(a, b *api.NodeSpec) bool {
 		x.GetThreadsPerCore() == y.GetThreadsPerCore() && sameGres(a, b)
 }
 
-// ChangePartition makes a request to create, replace or delete a partition.
-func ChangePartition(call Call, verb api.ChangeVerb, p *api.Partition) *Request {
+// A PartitionChange creates, replaces or deletes a partition.
+type PartitionChange struct {
+	Verb      api.ChangeVerb
+	Partition *api.Partition
+}
+
+// ChangePartitions makes a request for changes to different partitions. If one is refused, none is made.
+func ChangePartitions(call Call, changes ...PartitionChange) *Request {
 	return changeCluster(call, func(t *turn) error {
-		if err := t.checkPartition(verb, p); err != nil {
-			return err
-		}
-		was := t.state.Partition(p.Name)
-		p.ClosedByOperator = p.State != api.PartitionState_PARTITION_UP && (p.State != was.GetState() || was.ClosedByOperator)
-		var list []*api.Partition
-		for _, other := range t.state.Config().Partitions {
-			switch {
-			case other.Name == p.Name && verb == api.ChangeVerb_DELETE:
-				continue
-			case other.Name == p.Name:
-				other = p
-			case other.Default && p.Default:
-				other = proto.CloneOf(other)
-				other.Default = false
+		list := t.state.Config().Partitions
+		for _, c := range changes {
+			p := c.Partition
+			if err := t.checkPartition(c.Verb, p); err != nil {
+				return err
 			}
-			list = append(list, other)
-		}
-		if verb == api.ChangeVerb_CREATE {
-			list = append(list, p)
+			was := t.state.Partition(p.Name)
+			p.ClosedByOperator = p.State != api.PartitionState_PARTITION_UP && (p.State != was.GetState() || was.ClosedByOperator)
+			list = c.appliedTo(list)
 		}
 		t.add(&storepb.Action{Kind: &storepb.Action_Partitions{Partitions: &storepb.Partitions{Partitions: list}}})
 		return nil
 	})
+}
+
+func (c PartitionChange) appliedTo(before []*api.Partition) (list []*api.Partition) {
+	p := c.Partition
+	for _, other := range before {
+		switch {
+		case other.Name == p.Name && c.Verb == api.ChangeVerb_DELETE:
+			continue
+		case other.Name == p.Name:
+			other = p
+		case other.Default && p.Default:
+			other = proto.CloneOf(other)
+			other.Default = false
+		}
+		list = append(list, other)
+	}
+	if c.Verb == api.ChangeVerb_CREATE {
+		list = append(list, p)
+	}
+	return list
 }
 
 // checkPartition also writes the partition's nodes as a plain host list.

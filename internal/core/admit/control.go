@@ -79,11 +79,7 @@ func Control(call Call, req *api.ControlJobsRequest, read Read) (*Request, error
 	v := verb{denied: fault.AccessDenied, itemises: true}
 	switch req.Action {
 	case api.JobAction_HOLD:
-		hold := api.Hold_HELD_BY_USER
-		if call.operator() {
-			hold = api.Hold_HELD_BY_ADMIN
-		}
-		v.denied, v.edit = fault.InvalidUser, setHold(hold)
+		v.denied, v.edit = fault.InvalidUser, setHold(call.hold())
 	case api.JobAction_USER_HOLD:
 		v.denied, v.edit = fault.InvalidUser, setHold(api.Hold_HELD_BY_USER)
 	case api.JobAction_RELEASE:
@@ -106,6 +102,14 @@ func Control(call Call, req *api.ControlJobsRequest, read Read) (*Request, error
 		return nil, err
 	}
 	return editJobs(call, targets, v), nil
+}
+
+// hold is the kind that an actor puts on a job.
+func (a Actor) hold() api.Hold {
+	if a.operator() {
+		return api.Hold_HELD_BY_ADMIN
+	}
+	return api.Hold_HELD_BY_USER
 }
 
 // setHold holds or releases. A hold on a running job takes effect if it is requeued.

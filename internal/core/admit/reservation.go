@@ -50,37 +50,66 @@ func reservationAction(change *storepb.ReservationChange) *storepb.Action {
 	return &storepb.Action{Kind: &storepb.Action_Reservations{Reservations: change}}
 }
 
-// ChangeReservation makes a request to create, replace or delete a reservation.
-func ChangeReservation(call Call, verb api.ChangeVerb, r *api.Reservation) *Request {
+// A ReservationChange creates, replaces or deletes a reservation.
+type ReservationChange struct {
+	Verb        api.ChangeVerb
+	Reservation *api.Reservation
+}
+
+// ReservationsAfter returns the reservations that some changes would leave.
+func ReservationsAfter(before []*api.Reservation, changes []ReservationChange) (list []*api.Reservation) {
+	changed := map[string]bool{}
+	for _, c := range changes {
+		if changed[c.Reservation.Name] = true; c.Verb != api.ChangeVerb_DELETE {
+			list = append(list, c.Reservation)
+		}
+	}
+	return append(slices.DeleteFunc(slices.Clone(before), func(r *api.Reservation) bool { return changed[r.Name] }), list...)
+}
+
+// ChangeReservations makes a request for changes to different reservations. If one is refused, none is made.
+func ChangeReservations(call Call, changes ...ReservationChange) *Request {
 	return inOneTurn(call, phaseAlone, func(t *turn) error {
-		change := &storepb.ReservationChange{Put: []*api.Reservation{r}}
-		var err error
-		switch exists := t.reserved().byName[r.Name] != nil; {
-		case verb == api.ChangeVerb_CREATE && strings.Contains(r.Name, ","):
-			return fault.Hintf(fault.InvalidReservation, "a name cannot have a comma, as --reservation takes a list")
-		case verb == api.ChangeVerb_CREATE && exists:
-			return fault.Hintf("Duplicate reservation name", "there already is a reservation %q", r.Name)
-		case verb != api.ChangeVerb_CREATE && !exists:
-			var names []string
-			for _, other := range t.state.Reservations() {
-				names = append(names, other.Name)
+		action := &storepb.ReservationChange{}
+		var names []string
+		for i, c := range changes {
+			r := c.Reservation
+			if err := t.checkReservationChange(c, ReservationsAfter(t.state.Reservations(), changes[:i])); err != nil {
+				return err
 			}
-			return fault.Unknown(fault.InvalidReservation, "reservation", r.Name, names)
-		case verb == api.ChangeVerb_DELETE:
-			change, err = &storepb.ReservationChange{Remove: []string{r.Name}}, t.checkUnused(r.Name)
-		default:
-			err = t.checkReservation(r)
+			if r.Name == "" {
+				r.Name = t.reservationName(r, changes)
+			}
+			if names = append(names, r.Name); c.Verb == api.ChangeVerb_DELETE {
+				action.Remove = append(action.Remove, r.Name)
+			} else {
+				action.Put = append(action.Put, r)
+			}
 		}
-		if err != nil {
-			return err
-		}
-		if r.Name == "" {
-			r.Name = t.reservationName(r)
-		}
-		t.request.Result.Name = r.Name
-		t.add(reservationAction(change))
+		t.request.Result.Name = strings.Join(names, ",")
+		t.add(reservationAction(action))
 		return nil
 	})
+}
+
+// checkReservationChange judges a change, given the reservations that there are by then.
+func (b *batch) checkReservationChange(c ReservationChange, all []*api.Reservation) error {
+	r := c.Reservation
+	switch exists := b.reserved().byName[r.Name] != nil; {
+	case c.Verb == api.ChangeVerb_CREATE && strings.Contains(r.Name, ","):
+		return fault.Hintf(fault.InvalidReservation, "a name cannot have a comma, as --reservation takes a list")
+	case c.Verb == api.ChangeVerb_CREATE && exists:
+		return fault.Hintf("Duplicate reservation name", "there already is a reservation %q", r.Name)
+	case c.Verb != api.ChangeVerb_CREATE && !exists:
+		var names []string
+		for _, other := range all {
+			names = append(names, other.Name)
+		}
+		return fault.Unknown(fault.InvalidReservation, "reservation", r.Name, names)
+	case c.Verb == api.ChangeVerb_DELETE:
+		return b.checkUnused(r.Name)
+	}
+	return b.checkReservation(r, all)
 }
 
 func (b *batch) checkUnused(name string) error {
@@ -120,17 +149,19 @@ func accessLists(r *api.Reservation) []string {
 	return slices.Concat(r.Accounts, r.Users, r.Groups, r.Qos, r.AllowedPartitions)
 }
 
-func (b *batch) reservationName(r *api.Reservation) string {
+func (b *batch) reservationName(r *api.Reservation, changes []ReservationChange) string {
 	stem := strings.TrimPrefix(accessLists(r)[0], "-")
 	for n := 1; ; n++ {
-		if name := fmt.Sprintf("%s_%d", stem, n); b.reserved().byName[name] == nil {
+		name := fmt.Sprintf("%s_%d", stem, n)
+		taken := func(c ReservationChange) bool { return c.Reservation.Name == name }
+		if b.reserved().byName[name] == nil && !slices.ContainsFunc(changes, taken) {
 			return name
 		}
 	}
 }
 
 // checkReservation also writes the reservation's nodes as a plain host list.
-func (b *batch) checkReservation(r *api.Reservation) error {
+func (b *batch) checkReservation(r *api.Reservation, all []*api.Reservation) error {
 	switch {
 	case r.End <= max(r.Start, b.now):
 		return fault.Hintf("Invalid time specified", "a reservation must end after it starts, and in the future")
@@ -145,7 +176,7 @@ func (b *batch) checkReservation(r *api.Reservation) error {
 		return err
 	}
 	r.Nodes = hostlist.Fold(names)
-	if other := b.overlapping(r, names); other != nil {
+	if other := overlapping(r, names, all); other != nil {
 		return fault.Hintf("Requested reservation overlaps with another reservation",
 			"%s has some of the nodes then; Flags=OVERLAP allows it", other.Name)
 	}
@@ -168,7 +199,7 @@ func (b *batch) checkReservation(r *api.Reservation) error {
 }
 
 // overlapping returns a reservation that has some of what r holds at one of r's times, unless one of the two may share.
-func (b *batch) overlapping(r *api.Reservation, names []string) *api.Reservation {
+func overlapping(r *api.Reservation, names []string, all []*api.Reservation) *api.Reservation {
 	if r.Overlap || r.Maintenance {
 		return nil
 	}
@@ -176,7 +207,7 @@ func (b *batch) overlapping(r *api.Reservation, names []string) *api.Reservation
 	for _, name := range names {
 		own[name] = true
 	}
-	for _, other := range b.state.Reservations() {
+	for _, other := range all {
 		both := func(name string) bool {
 			return own[name] && reservation.Collide(reservation.ShareOn(r, name), reservation.ShareOn(other, name), nil)
 		}

@@ -94,6 +94,10 @@ func (u *update) edit(t *editTurn, old *api.Job) (*storepb.JobEdit, error) {
 	if err != nil {
 		return nil, err
 	}
+	holding, err := u.holdOrRelease(t, old)
+	if err != nil {
+		return nil, err
+	}
 	less, rest, err := jobspec.SplitReduction(old, req)
 	if err != nil {
 		return nil, err
@@ -131,13 +135,26 @@ func (u *update) edit(t *editTurn, old *api.Job) (*storepb.JobEdit, error) {
 	if less != nil {
 		edit.Transition = shrink(less, t.by().Owner.GetUser())
 	}
-	if j.Hold != old.Hold {
+	if holding != nil {
+		edit.Hold, edit.LastRunOver = holding.Hold, holding.LastRunOver
+	} else if j.Hold != old.Hold {
 		edit.Hold = &j.Hold
 	}
 	if limit := u.req.MaxRunning; limit != nil && *limit != old.Array.MaxRunning && t.edited[job.Family(old)] == nil {
 		edit.MaxRunning = proto.Uint32(*limit) // once is enough: the limit is the whole array's
 	}
 	return edit, nil
+}
+
+// holdOrRelease returns nil unless the update asks for one of those.
+func (u *update) holdOrRelease(t *editTurn, j *api.Job) (*storepb.JobEdit, error) {
+	switch {
+	case u.req.Hold == nil:
+		return nil, nil
+	case *u.req.Hold:
+		return setHold(t.by().hold())(t, j)
+	}
+	return setHold(api.Hold_NOT_HELD)(t, j)
 }
 
 // admitWithOtherParts refuses an update that takes the sum of a heterogeneous job's parts over a limit.

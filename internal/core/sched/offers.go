@@ -23,6 +23,8 @@ type Shopper struct {
 	Owner *api.Owner
 	// Conditions are those of api.GetOffersRequest.
 	Conditions *api.JobSpec
+	// Vet takes a request through the site's submit plugins, if there are any. It may be slow, so it is called between turns.
+	Vet func(*api.JobSpec) (*api.JobSpec, error)
 	// Complete makes a job of the shopper's, as a submission would.
 	Complete func(*api.JobSpec) (*api.Job, error)
 }
@@ -137,11 +139,9 @@ func (f *fitting) fit(offer *api.Offer, base *api.Resources, ask func(*api.Resou
 	starts := func(n, limit int64) (granted int64) {
 		r := proto.CloneOf(base)
 		ask(r, n)
-		f.turn(func(s *Scheduler, now int64) {
-			if trial, err := f.trial(s, r, limit, now); err == nil {
-				if start := s.plannedStart(trial, now); start != nil {
-					granted = cmp.Or(start.TimeLimit, -1)
-				}
+		_ = f.try(r, limit, func(s *Scheduler, trial *api.Job, now int64) { // what is refused is granted nothing
+			if start := s.plannedStart(trial, now); start != nil {
+				granted = cmp.Or(start.TimeLimit, -1)
 			}
 		})
 		return granted
@@ -151,12 +151,10 @@ func (f *fitting) fit(offer *api.Offer, base *api.Resources, ask func(*api.Resou
 		return
 	}
 	var longest int64
-	f.turn(func(s *Scheduler, now int64) {
-		if trial, err := f.trial(s, base, minute, now); err == nil {
-			t := terms{partition: s.partitions[f.partition], who: trial}
-			s.readBook(&t)
-			longest = t.longest()
-		}
+	_ = f.try(base, minute, func(s *Scheduler, trial *api.Job, _ int64) { // if it is refused, no longest is known
+		t := terms{partition: s.partitions[f.partition], who: trial}
+		s.readBook(&t)
+		longest = t.longest()
 	})
 	// A reservation that the job runs in may cut its time short.
 	if offer.TimeLimit = starts(offer.Free, cmp.Or(longest, -1)); offer.TimeLimit != 0 {
@@ -175,19 +173,44 @@ func largestThat(most int64, passes func(int64) bool) int64 {
 	return int64(sort.Search(int(most-1), func(i int) bool { return !passes(int64(i) + 1) }))
 }
 
-// trial returns the job that a request would become, or its refusal.
-func (f *fitting) trial(s *Scheduler, r *api.Resources, limit, now int64) (*api.Job, error) {
+// try takes a turn to look at the job that a request would become, or returns its refusal.
+func (f *fitting) try(r *api.Resources, limit int64, look func(s *Scheduler, trial *api.Job, now int64)) (err error) {
 	q := proto.CloneOf(cmp.Or(f.Conditions.Queueing, &api.Queueing{}))
 	q.Partitions, q.TimeLimit, q.TimeMin, q.Begin, q.Deadline = []string{f.partition}, limit, 0, 0, 0
 	if r.MemoryBasis == api.MemoryBasis_MEMORY_PER_GPU && len(r.Gres) == 0 || r.CpusPerGpu > 0 && len(r.Gres) == 0 {
 		r = nil // these are valid only beside a GPU
 	}
-	j, err := f.Complete(&api.JobSpec{Kind: f.Conditions.Kind, Resources: r, Queueing: q, Program: f.Conditions.Program})
+	c := f.Conditions
+	spec := &api.JobSpec{Kind: c.Kind, Name: c.Name, Script: c.Script, Resources: r, Queueing: q, Program: c.Program}
+	if f.Vet != nil {
+		if spec, err = f.Vet(spec); err != nil {
+			return err
+		}
+		if sent := spec.Queueing.GetPartitions(); !slices.Contains(sent, f.partition) {
+			return fault.Hintf(fault.PartitionUnavailable, "the site sends such a job to %s",
+				cmp.Or(strings.Join(sent, ","), "the default partition"))
+		}
+		spec.Queueing.Partitions = []string{f.partition}
+	}
+	f.turn(func(s *Scheduler, now int64) {
+		var trial *api.Job
+		if trial, err = f.admit(s, spec, now); err == nil {
+			look(s, trial, now)
+		}
+	})
+	return err
+}
+
+func (f *fitting) admit(s *Scheduler, spec *api.JobSpec, now int64) (*api.Job, error) {
+	j, err := f.Complete(spec)
 	if err != nil {
 		return nil, err
 	}
 	if j.Queueing.Partitions[0] != f.partition || s.partitions[f.partition] == nil {
 		return nil, fault.Hintf(fault.PartitionUnavailable, "partition %s takes no new jobs", f.partition)
+	}
+	if j.Hold != api.Hold_NOT_HELD {
+		return nil, fault.Hintf(job.IsHeld, "the site holds such a job")
 	}
 	if j.Queueing.Account, j.Queueing.Qos, _, err = s.book.NewAdmissions().Admit(j, nil); err != nil {
 		return nil, err
@@ -200,12 +223,7 @@ func (f *fitting) trial(s *Scheduler, r *api.Resources, limit, now int64) (*api.
 
 // cause says why the least job does not start now.
 func (f *fitting) cause(r *api.Resources) (cause string) {
-	f.turn(func(s *Scheduler, now int64) {
-		trial, err := f.trial(s, r, cmp.Or(f.Conditions.Queueing.GetTimeLimit(), minute), now)
-		if err != nil {
-			cause = fault.From(err).Cause()
-			return
-		}
+	err := f.try(r, cmp.Or(f.Conditions.Queueing.GetTimeLimit(), minute), func(s *Scheduler, trial *api.Job, now int64) {
 		defer s.tryOut(trial)()
 		switch o := s.outlookOf(s.waiterOf(trial.Id), now); {
 		case o.blocker != nil:
@@ -218,5 +236,8 @@ func (f *fitting) cause(r *api.Resources) (cause string) {
 			cause = "its nodes are busy"
 		}
 	})
+	if err != nil {
+		return fault.From(err).Cause()
+	}
 	return cause
 }

@@ -121,7 +121,8 @@ func configureCommand(cfg *api.Config) *command {
 
 func reservationCommand(verb api.ChangeVerb, r *api.Reservation) *command {
 	return simple(root, func(by admit.Actor) *admit.Request {
-		return admit.ChangeReservation(admit.NewCall(by, "reservation", r), verb, proto.CloneOf(r))
+		change := admit.ReservationChange{Verb: verb, Reservation: proto.CloneOf(r)}
+		return admit.ChangeReservations(admit.NewCall(by, "reservation", r), change)
 	})
 }
 

@@ -86,7 +86,8 @@ func (w *world) changePartition() {
 	p.Nodes = pick(w, "ALL", "n0", "n[1-2]")
 	p.State = pick(w, api.PartitionState_PARTITION_UP, api.PartitionState_PARTITION_UP, api.PartitionState_PARTITION_DOWN)
 	w.request(simple(root, func(by admit.Actor) *admit.Request {
-		return admit.ChangePartition(admit.NewCall(by, "partition", p), verb, proto.CloneOf(p))
+		change := admit.PartitionChange{Verb: verb, Partition: proto.CloneOf(p)}
+		return admit.ChangePartitions(admit.NewCall(by, "partition", p), change)
 	}), nil)
 }
 
@@ -99,7 +100,8 @@ func (w *world) mendConfig() bool {
 	// A partition that was closed outlasts a reconfiguration.
 	if p := w.ampleConfig().Partitions[1]; err == nil && w.Partition(p.Name).GetClosedByOperator() {
 		w.must(simple(root, func(by admit.Actor) *admit.Request {
-			return admit.ChangePartition(admit.NewCall(by, "partition", p), api.ChangeVerb_UPDATE, proto.CloneOf(p))
+			change := admit.PartitionChange{Verb: api.ChangeVerb_UPDATE, Partition: proto.CloneOf(p)}
+			return admit.ChangePartitions(admit.NewCall(by, "partition", p), change)
 		}))
 	}
 	return err == nil

@@ -62,3 +62,24 @@ const Aborted = "Request aborted"
 func InvalidInput(word string, more ...string) error {
 	return &Error{append([]string{"Invalid input: " + word, Aborted}, more...)}
 }
+
+// Changes lists a request's own change and its further ones, each as a request of its own.
+func Changes(req *api.ChangeRequest) []*api.ChangeRequest {
+	all := []*api.ChangeRequest{{Verb: req.Verb, Name: req.Name, Settings: req.Settings}}
+	for _, change := range req.Further {
+		all = append(all, &api.ChangeRequest{Verb: change.GetVerb(), Name: change.GetName(), Settings: change.GetSettings()})
+	}
+	return all
+}
+
+// Names gives the name of each of a request's changes. reply is the name in its answer, which has those that were made up.
+func Names(req *api.ChangeRequest, reply string) (names []string) {
+	given := strings.Split(reply, ",")
+	for i, change := range Changes(req) {
+		if change.Name == "" && i < len(given) {
+			change.Name = given[i]
+		}
+		names = append(names, change.Name)
+	}
+	return names
+}
