@@ -20,6 +20,7 @@ var scenarios = []struct {
 	{"million arrays", func(s *stage) { million(s, arrayJobs) }},
 	{"agents 2000", func(s *stage) { reconnection(s, 3, 2000) }},
 	{"agents 10000", func(s *stage) { reconnection(s, 1, 10_000) }},
+	{"wide job", wideJob},
 	{"throughput 1", func(s *stage) { throughput(s, 1, nil) }},
 	{"throughput 3", func(s *stage) { throughput(s, 3, nil) }},
 	{"slow disk 1", func(s *stage) { throughput(s, 1, slowDisk) }},

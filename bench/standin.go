@@ -117,3 +117,10 @@ func (l *standInLink) next() *hostpb.Report {
 	}
 	return nil
 }
+
+// idle reports whether the host has no run.
+func (k *standIn) idle() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.runs) == 0
+}

@@ -63,9 +63,9 @@ type Leader struct {
 	// epoch, index and hostTimeout are copied from the state, so that heartbeats and acknowledgements do not need its lock.
 	epoch, index uint64
 	hostTimeout  time.Duration
-	// grants holds those of the running jobs, as of the site's record grantsFor.
-	grants    map[uint32]grant
-	grantsFor *storepb.SiteRecord
+	// briefs holds those of the running jobs, as of the site's record briefsFor.
+	briefs    map[uint32]*brief
+	briefsFor *storepb.SiteRecord
 	// waiters holds those who wait for a change to a job or its family, by that id.
 	waiters map[uint32][]chan struct{}
 	changes changeLog

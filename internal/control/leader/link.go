@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -93,7 +92,7 @@ func (l *Leader) serveHost(ctx context.Context, name string, link Link) error {
 		return err
 	}
 	s := &session{name: name, began: time.Now(), end: end, featureLevel: hello.FeatureLevel, strays: map[runID]bool{}}
-	s.firstRelease = strings.HasPrefix(hello.Host.Version, "0.1.")
+	s.firstRelease = ofFirstRelease(hello.Host)
 	s.outbox.due = make(chan struct{}, 1)
 	var err error
 	l.replica.Read(func(st *state.State) { err = l.connect(st, s, hello) })
@@ -167,14 +166,14 @@ func (l *Leader) connect(st *state.State, s *session, hello *hostpb.Hello) error
 			delete(s.strays, known)
 			l.notePrologPassed(st, st.Job(id))
 			run := st.Run(id, s.name, false)
-			first.add(run, false, l.grantFor(st, run.Job))
+			first.add(run, false, l.briefOf(st, run))
 		} else {
 			unknown = append(unknown, id)
 		}
 	}
 	for _, id := range unknown {
 		if l.beginProlog(st, st.Job(id)); !l.inProlog(st.Job(id)) {
-			l.sendRun(st, s, id, true)
+			l.sendRun(st, s, st.Run(id, s.name, false), true)
 		}
 	}
 	l.tellScheduler(s.name)

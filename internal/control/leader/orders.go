@@ -1,9 +1,6 @@
 package leader
 
 import (
-	"slices"
-	"sync"
-
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/state"
@@ -18,41 +15,15 @@ func (l *Leader) draft(s *session, bytes int) *draft {
 	return d
 }
 
-// grant is signed once for all the hosts of a run.
-type grant struct {
-	allocation *api.Allocation
-	signed     func() []byte
-}
-
-// needsGrant reports whether a run has hosts that call one another, or an earlier run whose grant they
-// must refuse. Other callers get theirs from the leader. Signing would be the largest cost of a small job.
-func needsGrant(j *api.Job) bool {
-	elsewhere := func(share *api.Share) bool { return share.Host != job.FirstHost(j) }
-	return j.Run > 0 || slices.ContainsFunc(j.Allocation.GetShares(), elsewhere)
-}
-
-// grantFor returns what signs the grant of a job's run, or nil if it needs none.
-func (l *Leader) grantFor(st *state.State, j *api.Job) func() []byte {
-	if l.sign == nil || !needsGrant(j) {
-		return nil
+// sendRun orders a run as it stands, which is given as the state has it. With launch, the host does not have it yet.
+func (l *Leader) sendRun(st *state.State, s *session, run *hostpb.Run, launch bool) {
+	own := &hostpb.Run{Job: run.Job, Components: run.Components, CpuBind: run.CpuBind}
+	b, shares := l.briefOf(st, run), len(run.Job.Allocation.GetShares())
+	first := b == nil || s.name == b.firstHost
+	if !first {
+		shares = min(shares, groupHosts)
 	}
-	// A grant has the hosts' addresses, so all are dropped when one of those may have changed.
-	if site := st.Site(); site != l.grantsFor {
-		l.grants, l.grantsFor = map[uint32]grant{}, site
-	}
-	g := l.grants[j.Id]
-	if g.allocation != j.Allocation {
-		g = grant{j.Allocation, sync.OnceValue(func() []byte { return l.sign(j) })}
-		l.grants[j.Id] = g
-	}
-	return g.signed
-}
-
-// sendRun orders a run as it stands. With launch, the host does not have it yet.
-func (l *Leader) sendRun(st *state.State, s *session, id uint32, launch bool) {
-	run := st.Run(id, s.name, false)
-	needsPayload := launch && job.Active(run.Job) && s.name == job.FirstHost(run.Job)
-	l.draft(s, runBytes+shareBytes*len(run.Job.Allocation.GetShares())).add(run, needsPayload, l.grantFor(st, run.Job))
+	l.draft(s, runBytes+shareBytes*shares).add(own, launch && first && job.Active(run.Job), b)
 }
 
 // endOf returns the order to end a run. Each host has the allocation already, and a wide job's is large.
@@ -67,7 +38,7 @@ func (l *Leader) order(st *state.State, change state.Change) {
 	old, j := change.Old, change.New
 	launch := replica.Started(change)
 	if !job.Allocated(j) {
-		delete(l.grants, j.Id)
+		delete(l.briefs, j.Id)
 	}
 	if !launch && (!job.Allocated(j) || j.Configuring || sameForHosts(old, j)) {
 		return
@@ -81,9 +52,9 @@ func (l *Leader) order(st *state.State, change state.Change) {
 }
 
 func (l *Leader) orderHosts(st *state.State, j *api.Job, launch bool) {
-	var ending *hostpb.Run
+	run := st.Run(j.Id, "", false)
 	if j.Completing {
-		ending = endOf(j)
+		run = endOf(j)
 	}
 	for _, name := range st.Awaited(j.Id) {
 		switch h := l.hosts[name]; {
@@ -91,10 +62,10 @@ func (l *Leader) orderHosts(st *state.State, j *api.Job, launch bool) {
 		case h.session.outbox.stuck():
 			l.log.Warn("a host takes no orders, so its link is closed", "host", name)
 			l.hangUp(name)
-		case ending != nil:
-			l.draft(h.session, runBytes).add(ending, false, nil)
+		case j.Completing:
+			l.draft(h.session, runBytes).add(run, false, nil)
 		default:
-			l.sendRun(st, h.session, j.Id, launch)
+			l.sendRun(st, h.session, run, launch)
 		}
 	}
 }

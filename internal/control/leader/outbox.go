@@ -41,8 +41,8 @@ type outbox struct {
 type draft struct {
 	order *hostpb.Order
 	bytes int
-	// grants holds what signs some of the order's runs, and launches those that need their script and environment.
-	grants   map[*hostpb.Run]func() []byte
+	// briefs holds those of some of the order's runs, and launches the runs that need their script and environment.
+	briefs   map[*hostpb.Run]*brief
 	launches map[*hostpb.Run]bool
 }
 
@@ -76,17 +76,17 @@ func (o *outbox) full() bool { return o.bytes > outboxBytes }
 
 func (o *outbox) stuck() bool { return o.full() && time.Since(o.moved) > outboxPatience }
 
-// add puts a run in the draft. grant is nil if it needs none.
-func (d *draft) add(run *hostpb.Run, launch bool, grant func() []byte) {
+// add puts a run in the draft. b is nil if it needs no brief.
+func (d *draft) add(run *hostpb.Run, launch bool, b *brief) {
 	d.order.Runs = append(d.order.Runs, run)
 	if d.launches == nil {
-		d.launches, d.grants = map[*hostpb.Run]bool{}, map[*hostpb.Run]func() []byte{}
+		d.launches, d.briefs = map[*hostpb.Run]bool{}, map[*hostpb.Run]*brief{}
 	}
 	if launch {
 		d.launches[run] = true
 	}
-	if grant != nil {
-		d.grants[run] = grant
+	if b != nil {
+		d.briefs[run] = b
 	}
 }
 
@@ -129,8 +129,8 @@ func (l *Leader) send(s *session, d *draft, link Link) error {
 			l.replica.Read(func(st *state.State) { order.Runs = d.withPayloads(st, s.name, order.Runs) })
 		}
 		for i, run := range order.Runs {
-			if sign := d.grants[unsent[i]]; sign != nil {
-				run.Grant = sign()
+			if b := d.briefs[unsent[i]]; b != nil {
+				b.tailor(run, s)
 			}
 			if s.firstRelease && len(run.Script) > 0 && run.Job.Program.GetContainer() != nil {
 				run.Script = []byte(noContainers)

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/control/leader"
 	"github.com/sluice-hpc/sluice/internal/control/replica"
 	"github.com/sluice-hpc/sluice/internal/core/state"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
@@ -115,11 +116,15 @@ func Grant(r *replica.Replica, j *api.Job) []byte {
 	r.Read(func(s *state.State) {
 		authority = s.Site().Authority
 		hosts := map[string]*hostpb.GrantHost{}
-		for _, share := range j.Allocation.GetShares() {
-			if hosts[share.Host] == nil {
-				hosts[share.Host] = &hostpb.GrantHost{Name: share.Host, Address: s.Member(share.Host).GetAddress()}
-				grant.Hosts = append(grant.Hosts, hosts[share.Host])
+		add := func(name string) {
+			if hosts[name] == nil {
+				hosts[name] = &hostpb.GrantHost{Name: name, Address: s.Member(name).GetAddress()}
+				grant.Hosts = append(grant.Hosts, hosts[name])
 			}
+		}
+		add(job.FirstHost(j))
+		for _, share := range j.Allocation.GetShares() {
+			add(share.Host)
 			hosts[share.Host].Nodes = append(hosts[share.Host].Nodes, share.Node)
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
@@ -54,6 +55,12 @@ func (k *Keeper) serveAgent(conn *wire.Conn, successor bool) {
 		order := &hostpb.Order{}
 		if err := conn.Receive(order); err != nil {
 			return
+		}
+		for _, ordered := range order.Runs {
+			if err := step.FillIn(ordered); err != nil {
+				slog.Warn("dropping a link whose order makes no sense", "error", err)
+				return
+			}
 		}
 		if current := k.applyOrder(conn, order); !current {
 			return

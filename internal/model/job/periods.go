@@ -85,12 +85,30 @@ func before(a *api.Allocation) *api.Allocation {
 
 // withShares returns an allocation of other shares, which has the rest of its parts in common with a.
 func withShares(a *api.Allocation, shares []*api.Share) *api.Allocation {
+	other := shallowCopy(a)
+	other.Shares, other.Nodes = shares, NodeList(shares)
+	return other
+}
+
+// WithoutNodes returns an allocation like a, or nil, that lacks all that it says of single nodes.
+func WithoutNodes(a *api.Allocation) *api.Allocation {
+	if a == nil {
+		return nil
+	}
+	other := shallowCopy(a)
+	other.Shares, other.Leaving, other.Vacancies, other.Resizes, other.TransitNodes = nil, nil, nil, nil, ""
+	for _, z := range a.Resizes {
+		other.Resizes = append(other.Resizes, &api.Resize{Time: z.Time, SuspendedFor: z.SuspendedFor, Cause: z.Cause})
+	}
+	return other
+}
+
+func shallowCopy(a *api.Allocation) *api.Allocation {
 	other := &api.Allocation{}
 	to := other.ProtoReflect()
 	a.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		to.Set(field, value)
 		return true
 	})
-	other.Shares, other.Nodes = shares, NodeList(shares)
 	return other
 }

@@ -120,17 +120,17 @@ func (l *Ledger) blockers(j *api.Job) string {
 // A job that names no number of tasks gets one for each cpus_per_task.
 func TasksPerNode(j *api.Job) []int {
 	shares := j.Allocation.GetShares()
-	counts := make([]int, len(shares))
+	counts, placed := make([]int, len(shares)), slices.ContainsFunc(shares, outlined)
 	for i, share := range shares {
 		counts[i] = int(share.Tasks)
 		if !StatesTasks(j.Resources) {
 			counts[i] = max(1, int(share.UsableCpus/max(1, j.Resources.GetCpusPerTask())))
 		}
 	}
-	if len(shares) > 1 && StatesTasks(j.Resources) {
-		placed, _ := new(Ledger).Admit(j, &hostpb.StepSpec{OwnJob: true, Resources: j.Resources}, false)
-		if len(placed) == len(counts) {
-			for i, share := range placed {
+	if len(shares) > 1 && StatesTasks(j.Resources) && !placed {
+		all, _ := new(Ledger).Admit(j, &hostpb.StepSpec{OwnJob: true, Resources: j.Resources}, false)
+		if len(all) == len(counts) {
+			for i, share := range all {
 				counts[i] = len(share.Tasks)
 			}
 		}

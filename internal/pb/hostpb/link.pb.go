@@ -160,12 +160,18 @@ type Run struct {
 	Environment []string `protobuf:"bytes,3,rep,name=environment" json:"environment,omitempty"`
 	// All the parts of a heterogeneous job, in order.
 	Components []*api.Job `protobuf:"bytes,4,rep,name=components" json:"components,omitempty"`
-	// Signed by the controller: lets the run's hosts call one another. A first run on one host has none.
+	// Signed by the controller: lets the run's hosts call one another. A first run on one host has none. The first host's names
+	// them all, and another's only the first and a few.
 	Grant []byte `protobuf:"bytes,5,opt,name=grant" json:"grant,omitempty"`
 	// Goes with script.
 	Limits []*api.ResourceLimit `protobuf:"bytes,6,rep,name=limits" json:"limits,omitempty"`
 	// What the job's nodes, its partition or the cluster have for steps with no --cpu-bind.
-	CpuBind       api.CpuBinding `protobuf:"varint,15,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
+	CpuBind api.CpuBinding `protobuf:"varint,15,opt,name=cpu_bind,json=cpuBind,enum=sluice.v1.CpuBinding" json:"cpu_bind,omitempty"`
+	// If there are any, job and then each of components has one, and its allocation has only a few of its shares: those of this
+	// host and of the first node among them. The first host is sent them all.
+	Outlines []*Outline `protobuf:"bytes,16,rep,name=outlines" json:"outlines,omitempty"`
+	// For the first host: another has a keeper of release 0.1.0, which takes a step from the first host alone, and passes none on.
+	Flat          bool `protobuf:"varint,17,opt,name=flat" json:"flat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +255,152 @@ func (x *Run) GetCpuBind() api.CpuBinding {
 	return api.CpuBinding(0)
 }
 
+func (x *Run) GetOutlines() []*Outline {
+	if x != nil {
+		return x.Outlines
+	}
+	return nil
+}
+
+func (x *Run) GetFlat() bool {
+	if x != nil {
+		return x.Flat
+	}
+	return false
+}
+
+// What a job's variables say of all its shares.
+type Outline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Their nodes in order, if Allocation.nodes does not give that.
+	Nodes         string         `protobuf:"bytes,1,opt,name=nodes" json:"nodes,omitempty"`
+	Shares        []*AlikeShares `protobuf:"bytes,2,rep,name=shares" json:"shares,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outline) Reset() {
+	*x = Outline{}
+	mi := &file_link_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outline) ProtoMessage() {}
+
+func (x *Outline) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outline.ProtoReflect.Descriptor instead.
+func (*Outline) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Outline) GetNodes() string {
+	if x != nil {
+		return x.Nodes
+	}
+	return ""
+}
+
+func (x *Outline) GetShares() []*AlikeShares {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+// Shares in a row that are alike in these respects.
+type AlikeShares struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Count      uint32                 `protobuf:"varint,1,opt,name=count" json:"count,omitempty"`
+	UsableCpus uint32                 `protobuf:"varint,2,opt,name=usable_cpus,json=usableCpus" json:"usable_cpus,omitempty"`
+	// What a step of all the job's tasks puts on each.
+	Tasks         uint32 `protobuf:"varint,3,opt,name=tasks" json:"tasks,omitempty"`
+	Spare         bool   `protobuf:"varint,4,opt,name=spare" json:"spare,omitempty"`
+	Lost          bool   `protobuf:"varint,5,opt,name=lost" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AlikeShares) Reset() {
+	*x = AlikeShares{}
+	mi := &file_link_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AlikeShares) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AlikeShares) ProtoMessage() {}
+
+func (x *AlikeShares) ProtoReflect() protoreflect.Message {
+	mi := &file_link_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AlikeShares.ProtoReflect.Descriptor instead.
+func (*AlikeShares) Descriptor() ([]byte, []int) {
+	return file_link_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AlikeShares) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *AlikeShares) GetUsableCpus() uint32 {
+	if x != nil {
+		return x.UsableCpus
+	}
+	return 0
+}
+
+func (x *AlikeShares) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *AlikeShares) GetSpare() bool {
+	if x != nil {
+		return x.Spare
+	}
+	return false
+}
+
+func (x *AlikeShares) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
 // Has a keeper run the --notify command of a job that has ended.
 type Notification struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -261,7 +413,7 @@ type Notification struct {
 
 func (x *Notification) Reset() {
 	*x = Notification{}
-	mi := &file_link_proto_msgTypes[2]
+	mi := &file_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -273,7 +425,7 @@ func (x *Notification) String() string {
 func (*Notification) ProtoMessage() {}
 
 func (x *Notification) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[2]
+	mi := &file_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -286,7 +438,7 @@ func (x *Notification) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notification.ProtoReflect.Descriptor instead.
 func (*Notification) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{2}
+	return file_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Notification) GetJob() *api.Job {
@@ -324,7 +476,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_link_proto_msgTypes[3]
+	mi := &file_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +488,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[3]
+	mi := &file_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +501,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{3}
+	return file_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Signal) GetJobId() uint32 {
@@ -431,7 +583,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_link_proto_msgTypes[4]
+	mi := &file_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +595,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[4]
+	mi := &file_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +608,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{4}
+	return file_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Report) GetHello() *Hello {
@@ -539,7 +691,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_link_proto_msgTypes[5]
+	mi := &file_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +703,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[5]
+	mi := &file_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +716,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{5}
+	return file_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Hello) GetWireVersion() uint32 {
@@ -621,7 +773,7 @@ type LastReports struct {
 
 func (x *LastReports) Reset() {
 	*x = LastReports{}
-	mi := &file_link_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +785,7 @@ func (x *LastReports) String() string {
 func (*LastReports) ProtoMessage() {}
 
 func (x *LastReports) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[6]
+	mi := &file_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +798,7 @@ func (x *LastReports) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastReports.ProtoReflect.Descriptor instead.
 func (*LastReports) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{6}
+	return file_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LastReports) GetReports() []*Report {
@@ -673,7 +825,7 @@ type RunId struct {
 
 func (x *RunId) Reset() {
 	*x = RunId{}
-	mi := &file_link_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +837,7 @@ func (x *RunId) String() string {
 func (*RunId) ProtoMessage() {}
 
 func (x *RunId) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[7]
+	mi := &file_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +850,7 @@ func (x *RunId) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunId.ProtoReflect.Descriptor instead.
 func (*RunId) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{7}
+	return file_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RunId) GetJobId() uint32 {
@@ -743,7 +895,7 @@ type RunEnd struct {
 
 func (x *RunEnd) Reset() {
 	*x = RunEnd{}
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -755,7 +907,7 @@ func (x *RunEnd) String() string {
 func (*RunEnd) ProtoMessage() {}
 
 func (x *RunEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[8]
+	mi := &file_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -768,7 +920,7 @@ func (x *RunEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunEnd.ProtoReflect.Descriptor instead.
 func (*RunEnd) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{8}
+	return file_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RunEnd) GetId() *RunId {
@@ -852,7 +1004,7 @@ type NodeCleared struct {
 
 func (x *NodeCleared) Reset() {
 	*x = NodeCleared{}
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1016,7 @@ func (x *NodeCleared) String() string {
 func (*NodeCleared) ProtoMessage() {}
 
 func (x *NodeCleared) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[9]
+	mi := &file_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1029,7 @@ func (x *NodeCleared) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeCleared.ProtoReflect.Descriptor instead.
 func (*NodeCleared) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{9}
+	return file_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *NodeCleared) GetId() *RunId {
@@ -905,7 +1057,7 @@ type MemoryUse struct {
 
 func (x *MemoryUse) Reset() {
 	*x = MemoryUse{}
-	mi := &file_link_proto_msgTypes[10]
+	mi := &file_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1069,7 @@ func (x *MemoryUse) String() string {
 func (*MemoryUse) ProtoMessage() {}
 
 func (x *MemoryUse) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[10]
+	mi := &file_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1082,7 @@ func (x *MemoryUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryUse.ProtoReflect.Descriptor instead.
 func (*MemoryUse) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{10}
+	return file_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MemoryUse) GetId() *RunId {
@@ -961,7 +1113,7 @@ type Trouble struct {
 
 func (x *Trouble) Reset() {
 	*x = Trouble{}
-	mi := &file_link_proto_msgTypes[11]
+	mi := &file_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1125,7 @@ func (x *Trouble) String() string {
 func (*Trouble) ProtoMessage() {}
 
 func (x *Trouble) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[11]
+	mi := &file_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1138,7 @@ func (x *Trouble) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Trouble.ProtoReflect.Descriptor instead.
 func (*Trouble) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{11}
+	return file_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Trouble) GetNode() string {
@@ -1028,7 +1180,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_link_proto_msgTypes[12]
+	mi := &file_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1192,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_link_proto_msgTypes[12]
+	mi := &file_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1205,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_link_proto_rawDescGZIP(), []int{12}
+	return file_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Health) GetTroubles() []string {
@@ -1080,7 +1232,7 @@ const file_link_proto_rawDesc = "" +
 	"\facknowledged\x18\a \x01(\x04R\facknowledged\x12.\n" +
 	"\btroubles\x18\f \x03(\v2\x12.sluice.v1.TroubleR\btroubles\x12=\n" +
 	"\rnotifications\x18\r \x03(\v2\x17.sluice.v1.NotificationR\rnotifications\x12\x16\n" +
-	"\x06reboot\x18\x0e \x01(\x03R\x06reboot\"\x8b\x02\n" +
+	"\x06reboot\x18\x0e \x01(\x03R\x06reboot\"\xcf\x02\n" +
 	"\x03Run\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12\x16\n" +
 	"\x06script\x18\x02 \x01(\fR\x06script\x12 \n" +
@@ -1090,7 +1242,19 @@ const file_link_proto_rawDesc = "" +
 	"components\x12\x14\n" +
 	"\x05grant\x18\x05 \x01(\fR\x05grant\x120\n" +
 	"\x06limits\x18\x06 \x03(\v2\x18.sluice.v1.ResourceLimitR\x06limits\x120\n" +
-	"\bcpu_bind\x18\x0f \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\"R\n" +
+	"\bcpu_bind\x18\x0f \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\x12.\n" +
+	"\boutlines\x18\x10 \x03(\v2\x12.sluice.v1.OutlineR\boutlines\x12\x12\n" +
+	"\x04flat\x18\x11 \x01(\bR\x04flat\"O\n" +
+	"\aOutline\x12\x14\n" +
+	"\x05nodes\x18\x01 \x01(\tR\x05nodes\x12.\n" +
+	"\x06shares\x18\x02 \x03(\v2\x16.sluice.v1.AlikeSharesR\x06shares\"\x84\x01\n" +
+	"\vAlikeShares\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\rR\x05count\x12\x1f\n" +
+	"\vusable_cpus\x18\x02 \x01(\rR\n" +
+	"usableCpus\x12\x14\n" +
+	"\x05tasks\x18\x03 \x01(\rR\x05tasks\x12\x14\n" +
+	"\x05spare\x18\x04 \x01(\bR\x05spare\x12\x12\n" +
+	"\x04lost\x18\x05 \x01(\bR\x04lost\"R\n" +
 	"\fNotification\x12 \n" +
 	"\x03job\x18\x01 \x01(\v2\x0e.sluice.v1.JobR\x03job\x12 \n" +
 	"\venvironment\x18\x02 \x03(\tR\venvironment\"\xe7\x01\n" +
@@ -1164,68 +1328,72 @@ func file_link_proto_rawDescGZIP() []byte {
 	return file_link_proto_rawDescData
 }
 
-var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_link_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_link_proto_goTypes = []any{
 	(*Order)(nil),             // 0: sluice.v1.Order
 	(*Run)(nil),               // 1: sluice.v1.Run
-	(*Notification)(nil),      // 2: sluice.v1.Notification
-	(*Signal)(nil),            // 3: sluice.v1.Signal
-	(*Report)(nil),            // 4: sluice.v1.Report
-	(*Hello)(nil),             // 5: sluice.v1.Hello
-	(*LastReports)(nil),       // 6: sluice.v1.LastReports
-	(*RunId)(nil),             // 7: sluice.v1.RunId
-	(*RunEnd)(nil),            // 8: sluice.v1.RunEnd
-	(*NodeCleared)(nil),       // 9: sluice.v1.NodeCleared
-	(*MemoryUse)(nil),         // 10: sluice.v1.MemoryUse
-	(*Trouble)(nil),           // 11: sluice.v1.Trouble
-	(*Health)(nil),            // 12: sluice.v1.Health
-	(*api.Config)(nil),        // 13: sluice.v1.Config
-	(*api.Job)(nil),           // 14: sluice.v1.Job
-	(*api.ResourceLimit)(nil), // 15: sluice.v1.ResourceLimit
-	(api.CpuBinding)(0),       // 16: sluice.v1.CpuBinding
-	(api.SignalTarget)(0),     // 17: sluice.v1.SignalTarget
-	(*api.Step)(nil),          // 18: sluice.v1.Step
-	(*api.Vitals)(nil),        // 19: sluice.v1.Vitals
-	(*api.Host)(nil),          // 20: sluice.v1.Host
-	(*api.Dynamic)(nil),       // 21: sluice.v1.Dynamic
-	(api.JobState)(0),         // 22: sluice.v1.JobState
-	(*api.Exit)(nil),          // 23: sluice.v1.Exit
+	(*Outline)(nil),           // 2: sluice.v1.Outline
+	(*AlikeShares)(nil),       // 3: sluice.v1.AlikeShares
+	(*Notification)(nil),      // 4: sluice.v1.Notification
+	(*Signal)(nil),            // 5: sluice.v1.Signal
+	(*Report)(nil),            // 6: sluice.v1.Report
+	(*Hello)(nil),             // 7: sluice.v1.Hello
+	(*LastReports)(nil),       // 8: sluice.v1.LastReports
+	(*RunId)(nil),             // 9: sluice.v1.RunId
+	(*RunEnd)(nil),            // 10: sluice.v1.RunEnd
+	(*NodeCleared)(nil),       // 11: sluice.v1.NodeCleared
+	(*MemoryUse)(nil),         // 12: sluice.v1.MemoryUse
+	(*Trouble)(nil),           // 13: sluice.v1.Trouble
+	(*Health)(nil),            // 14: sluice.v1.Health
+	(*api.Config)(nil),        // 15: sluice.v1.Config
+	(*api.Job)(nil),           // 16: sluice.v1.Job
+	(*api.ResourceLimit)(nil), // 17: sluice.v1.ResourceLimit
+	(api.CpuBinding)(0),       // 18: sluice.v1.CpuBinding
+	(api.SignalTarget)(0),     // 19: sluice.v1.SignalTarget
+	(*api.Step)(nil),          // 20: sluice.v1.Step
+	(*api.Vitals)(nil),        // 21: sluice.v1.Vitals
+	(*api.Host)(nil),          // 22: sluice.v1.Host
+	(*api.Dynamic)(nil),       // 23: sluice.v1.Dynamic
+	(api.JobState)(0),         // 24: sluice.v1.JobState
+	(*api.Exit)(nil),          // 25: sluice.v1.Exit
 }
 var file_link_proto_depIdxs = []int32{
-	13, // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
+	15, // 0: sluice.v1.Order.config:type_name -> sluice.v1.Config
 	1,  // 1: sluice.v1.Order.runs:type_name -> sluice.v1.Run
-	3,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
-	11, // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
-	2,  // 4: sluice.v1.Order.notifications:type_name -> sluice.v1.Notification
-	14, // 5: sluice.v1.Run.job:type_name -> sluice.v1.Job
-	14, // 6: sluice.v1.Run.components:type_name -> sluice.v1.Job
-	15, // 7: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
-	16, // 8: sluice.v1.Run.cpu_bind:type_name -> sluice.v1.CpuBinding
-	14, // 9: sluice.v1.Notification.job:type_name -> sluice.v1.Job
-	17, // 10: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
-	5,  // 11: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
-	18, // 12: sluice.v1.Report.steps:type_name -> sluice.v1.Step
-	8,  // 13: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
-	11, // 14: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
-	19, // 15: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
-	7,  // 16: sluice.v1.Report.notified:type_name -> sluice.v1.RunId
-	9,  // 17: sluice.v1.Report.cleared:type_name -> sluice.v1.NodeCleared
-	10, // 18: sluice.v1.Report.memory:type_name -> sluice.v1.MemoryUse
-	20, // 19: sluice.v1.Hello.host:type_name -> sluice.v1.Host
-	7,  // 20: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
-	21, // 21: sluice.v1.Hello.node:type_name -> sluice.v1.Dynamic
-	4,  // 22: sluice.v1.LastReports.reports:type_name -> sluice.v1.Report
-	7,  // 23: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
-	22, // 24: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
-	23, // 25: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
-	11, // 26: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
-	7,  // 27: sluice.v1.NodeCleared.id:type_name -> sluice.v1.RunId
-	7,  // 28: sluice.v1.MemoryUse.id:type_name -> sluice.v1.RunId
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	5,  // 2: sluice.v1.Order.signals:type_name -> sluice.v1.Signal
+	13, // 3: sluice.v1.Order.troubles:type_name -> sluice.v1.Trouble
+	4,  // 4: sluice.v1.Order.notifications:type_name -> sluice.v1.Notification
+	16, // 5: sluice.v1.Run.job:type_name -> sluice.v1.Job
+	16, // 6: sluice.v1.Run.components:type_name -> sluice.v1.Job
+	17, // 7: sluice.v1.Run.limits:type_name -> sluice.v1.ResourceLimit
+	18, // 8: sluice.v1.Run.cpu_bind:type_name -> sluice.v1.CpuBinding
+	2,  // 9: sluice.v1.Run.outlines:type_name -> sluice.v1.Outline
+	3,  // 10: sluice.v1.Outline.shares:type_name -> sluice.v1.AlikeShares
+	16, // 11: sluice.v1.Notification.job:type_name -> sluice.v1.Job
+	19, // 12: sluice.v1.Signal.target:type_name -> sluice.v1.SignalTarget
+	7,  // 13: sluice.v1.Report.hello:type_name -> sluice.v1.Hello
+	20, // 14: sluice.v1.Report.steps:type_name -> sluice.v1.Step
+	10, // 15: sluice.v1.Report.ends:type_name -> sluice.v1.RunEnd
+	13, // 16: sluice.v1.Report.troubles:type_name -> sluice.v1.Trouble
+	21, // 17: sluice.v1.Report.vitals:type_name -> sluice.v1.Vitals
+	9,  // 18: sluice.v1.Report.notified:type_name -> sluice.v1.RunId
+	11, // 19: sluice.v1.Report.cleared:type_name -> sluice.v1.NodeCleared
+	12, // 20: sluice.v1.Report.memory:type_name -> sluice.v1.MemoryUse
+	22, // 21: sluice.v1.Hello.host:type_name -> sluice.v1.Host
+	9,  // 22: sluice.v1.Hello.runs:type_name -> sluice.v1.RunId
+	23, // 23: sluice.v1.Hello.node:type_name -> sluice.v1.Dynamic
+	6,  // 24: sluice.v1.LastReports.reports:type_name -> sluice.v1.Report
+	9,  // 25: sluice.v1.RunEnd.id:type_name -> sluice.v1.RunId
+	24, // 26: sluice.v1.RunEnd.state:type_name -> sluice.v1.JobState
+	25, // 27: sluice.v1.RunEnd.exit:type_name -> sluice.v1.Exit
+	13, // 28: sluice.v1.RunEnd.trouble:type_name -> sluice.v1.Trouble
+	9,  // 29: sluice.v1.NodeCleared.id:type_name -> sluice.v1.RunId
+	9,  // 30: sluice.v1.MemoryUse.id:type_name -> sluice.v1.RunId
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_link_proto_init() }
@@ -1239,7 +1407,7 @@ func file_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_link_proto_rawDesc), len(file_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
