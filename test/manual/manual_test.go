@@ -1,7 +1,8 @@
-// Package manual checks that the manual's sessions print what it says, and that its links lead somewhere.
+// Package manual checks that the manual's sessions print what it says, that its other examples work, and that its links lead somewhere.
 package manual
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -39,36 +40,49 @@ func shows(output, want string) bool {
 	return regexp.MustCompile("(?s)^" + pattern + "$").MatchString(tidy(output))
 }
 
-// pagesWithSessions each have their console blocks typed, in order, on a cluster of their own.
-var pagesWithSessions = []string{
-	"accounts.md", "automation.md", "compatibility.md", "configuration.md", "farm.md", "first-jobs.md", "from-slurm.md",
-	"gpus.md",
-	"hooks.md", "jobs.md", "limits.md", "personal.md", "queue.md", "scheduling.md", "steps.md", "watching.md",
+// pages returns the README and the manual, by their paths from the top of the repository.
+func pages() []string {
+	paths, _ := fs.Glob(os.DirFS(harness.Root()), "docs/*.md")
+	return append(paths, "README.md")
 }
 
+// newCluster returns one whose folder has what the manual's reader finds at the top of the source.
+func newCluster(t *testing.T) *harness.Cluster {
+	c := harness.New(t)
+	c.Run(`cp -r "$1/examples" .; ln -s "$1/test" .`, harness.Root())
+	return c
+}
+
+// TestSessions types each page's console blocks, in order, on a cluster of its own.
 func TestSessions(t *testing.T) {
-	for _, page := range pagesWithSessions {
-		t.Run(page, func(t *testing.T) {
+	for _, page := range pages() {
+		blocks := session.FindAllStringSubmatch(read(t, filepath.Join(harness.Root(), page)), -1)
+		if len(blocks) == 0 {
+			continue
+		}
+		t.Run(filepath.Base(page), func(t *testing.T) {
 			t.Parallel()
-			c := harness.New(t)
-			c.Run(`ln -s "$1/examples" "$1/test" .`, harness.Root())
-			blocks := session.FindAllStringSubmatch(read(t, filepath.Join(harness.Root(), "docs", page)), -1)
-			if len(blocks) == 0 {
-				t.Fatal("it has no session")
+			c := newCluster(t)
+			if page == "README.md" {
+				c.Run("srun hostname") // as the block before its session has
 			}
 			for _, block := range blocks {
-				for _, exchange := range prompt.Split(block[1], -1)[1:] {
-					command, want, _ := strings.Cut(exchange, "\n")
-					for deadline := time.Now().Add(harness.Patience); ; time.Sleep(20 * time.Millisecond) {
-						if got := c.Run("exec 2>&1; " + command); shows(got, want) {
-							break
-						} else if !looks.MatchString(command) || time.Now().After(deadline) {
-							t.Fatalf("$ %s\n%s\nThe manual has:\n%s", command, got, want)
-						}
-					}
-				}
+				typeSession(t, c, block[1])
 			}
 		})
+	}
+}
+
+func typeSession(t *testing.T, c *harness.Cluster, session string) {
+	for _, exchange := range prompt.Split(session, -1)[1:] {
+		command, want, _ := strings.Cut(exchange, "\n")
+		for deadline := time.Now().Add(harness.Patience); ; time.Sleep(20 * time.Millisecond) {
+			if got := c.Run("exec 2>&1; " + command); shows(got, want) {
+				break
+			} else if !looks.MatchString(command) || time.Now().After(deadline) {
+				t.Fatalf("$ %s\n%s\nThe manual has:\n%s", command, got, want)
+			}
+		}
 	}
 }
 

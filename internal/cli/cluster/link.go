@@ -12,7 +12,7 @@ import (
 // Link returns `sluice link`. all lists the commands, of which Slurm's each get a link.
 func Link(all func() []*cli.Command) *cli.Command {
 	return &cli.Command{
-		Name: "link", Summary: "Make sbatch, srun and the rest in a folder, as links to this program.", Operands: "FOLDER",
+		Name: "link", Summary: "Make sluice, sbatch, srun and the rest in a folder, as links to this program.", Operands: "FOLDER",
 		Run: func(_ context.Context, c *cli.Call) error {
 			operands, err := parseOperands(c, nil, &struct{}{}, 1)
 			if err != nil {
@@ -40,6 +40,11 @@ func link(dir string, commands []*cli.Command) error {
 			return fmt.Errorf("%s is another program; remove it, or choose another folder", path)
 		}
 		paths = append(paths, path)
+	}
+	// The manual and the hints say `sluice`, and the program may be in a folder that is not on the PATH.
+	own := filepath.Join(dir, "sluice")
+	if info, err := os.Lstat(own); err != nil || info.Mode().Type() == os.ModeSymlink {
+		paths = append(paths, own)
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
