@@ -95,19 +95,41 @@ func (s *session) count(selector string, n int) {
 	s.until(`document.querySelectorAll(%q).length === %d`, selector, n)
 }
 
+// aim returns where an element is. A page grows as its parts arrive, so the element may have moved by the time of the press.
+// A press that begins or ends elsewhere is therefore kept from the page, and sets aim.missed.
+const aim = `(async selector => {
+	document.querySelector(selector).scrollIntoView({block: 'nearest'});
+	await new Promise(requestAnimationFrame);
+	window.aim?.abort();
+	const aim = window.aim = new AbortController();
+	let hit = false;
+	for (const type of ['pointerdown', 'mousedown', 'pointerup', 'mouseup', 'click']) {
+		addEventListener(type, event => {
+			aim.missed ||= !hit && !event.target.closest(selector);
+			hit ||= type === 'click';
+			if (!aim.missed) return;
+			event.preventDefault();
+			event.stopImmediatePropagation();
+		}, {capture: true, signal: aim.signal});
+	}
+	const box = document.querySelector(selector).getClientRects()[0];
+	return [box.x + box.width / 2, box.y + box.height / 2].map(Math.round);
+})(%q)`
+
 // point moves a pointer of some kind onto an element, and presses it so many times.
 func (s *session) point(kind, selector string, presses int) {
 	s.t.Helper()
-	s.until(`document.querySelector(%q)?.checkVisibility()`, selector)
-	at := evaluate[[2]int](s, fmt.Sprintf(`(async () => {
-		document.querySelector(%q).scrollIntoView({block: 'nearest'});
-		await new Promise(requestAnimationFrame);
-		const box = document.querySelector(%[1]q).getClientRects()[0];
-		return [box.x + box.width / 2, box.y + box.height / 2].map(Math.round);
-	})()`, selector))
 	const press = `, {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}, {"type": "pause", "duration": 150}`
-	s.post("/actions", `{"actions": [{"type": "pointer", "id": %q, "parameters": {"pointerType": %[1]q}, `+
-		`"actions": [{"type": "pointerMove", "x": %d, "y": %d}%s]}]}`, kind, at[0], at[1], strings.Repeat(press, presses))
+	for range 5 {
+		s.until(`document.querySelector(%q)?.checkVisibility()`, selector)
+		at := evaluate[[2]int](s, fmt.Sprintf(aim, selector))
+		s.post("/actions", `{"actions": [{"type": "pointer", "id": %q, "parameters": {"pointerType": %[1]q}, `+
+			`"actions": [{"type": "pointerMove", "x": %d, "y": %d}%s]}]}`, kind, at[0], at[1], strings.Repeat(press, presses))
+		if !evaluate[bool](s, `(window.aim?.abort(), Boolean(window.aim?.missed))`) {
+			return
+		}
+	}
+	s.t.Fatalf("%s cannot be pressed: something covers it, or it keeps moving", selector)
 }
 
 // click is one that never counts as the second of a double one.

@@ -201,14 +201,16 @@ func logsChartsAndTraffic(t *testing.T, browse func(string) *session) {
 	b.shows("#log", "1000 1001")
 	b.count("#curves .chart", 2)
 
-	c.Run(`touch stop; sluice wait 100001
-		printf 'sluice-traffic 1 2\npair 0 1 3 4096\nend\n' >traffic-100001.0.txt
-		printf 'sluice-traffic 1 2\ncollective 0 Allreduce 4\ncollective 1 Allreduce 4\nend\n' >traffic-100001.1.txt`)
+	// As those of real steps are, the statistics are there before the job ends.
+	c.Run(`printf 'sluice-traffic 1 2\npair 0 1 3 4096\nend\n' >traffic-100001.0.txt
+		printf 'sluice-traffic 1 2\ncollective 0 Allreduce 4\ncollective 1 Allreduce 4\nend\n' >traffic-100001.1.txt
+		touch stop; sluice wait 100001`)
 	b.press("1")
 	b.visit("job?job=100001")
 	b.shows("#state", "Completed")
 	// The script kept up to one CPU busy, and history has kept that.
 	b.until(`/At most (0\.[1-9]|1|1\.\d)\.$/.test(document.querySelector('#curves svg')?.ariaLabel)`)
+	b.shows("#log", "4999 5000")
 	b.shows(".card", "only collective calls")
 	b.shows(".facts", "Allreduce 8 calls")
 	b.click(`a[href$="step=0"]`)

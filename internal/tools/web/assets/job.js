@@ -24,7 +24,8 @@ export const job = {
     const data = await get('job', {job: params.job, run: params.run});
     // With the reason among its parameters, it is asked again at once when that changes.
     if (waits(data)) why.want({job: data.ref, reason: data.reason, start: data.start});
-    wantTraffic(data, params);
+    // The viewer may have chosen another step while this was on its way.
+    if (route().params.job === params.job) wantTraffic(data, route().params);
     if (data.logs && route().params.job === params.job && !document.hidden) followLog(data, params);
     // The log comes a moment after the start, and no event tells of it.
     if (data.state === 'RUNNING' && data.elapsed < 3) setTimeout(refresh, 1000);
