@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-hpc/sluice/internal/cli/pilot"
 	"github.com/sluice-hpc/sluice/internal/cli/ps"
 	"github.com/sluice-hpc/sluice/internal/cli/pvm"
+	"github.com/sluice-hpc/sluice/internal/cli/resident"
 	"github.com/sluice-hpc/sluice/internal/cli/retry"
 	"github.com/sluice-hpc/sluice/internal/cli/sacct"
 	"github.com/sluice-hpc/sluice/internal/cli/sacctmgr"
@@ -69,7 +70,7 @@ func commands() []*cli.Command {
 		// Started by Sluice itself.
 		cluster.Daemon, keep.Command(commands), sbcast.Receive, notify.Command, pilot.Node,
 		farm.Worker, pvm.Master, pvm.Shell, web.Server, x11.Tunnel, x11.Listen,
-		logs.Read, ssh.Shell, ssh.Server, ssh.Login,
+		logs.Read, ssh.Shell, ssh.Server, ssh.Login, resident.Command(pick),
 		// Started by a node's sshd.
 		ssh.PAM, ssh.Session,
 

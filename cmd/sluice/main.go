@@ -14,15 +14,17 @@ import (
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/cli"
 	"github.com/sluice-hpc/sluice/internal/cli/pilot"
+	"github.com/sluice-hpc/sluice/internal/cli/resident"
 	"github.com/sluice-hpc/sluice/internal/slurm/getopt"
 	"github.com/sluice-hpc/sluice/internal/slurm/outer"
 )
 
 func main() {
-	command, args := pick(filepath.Base(os.Args[0]), os.Args[1:])
+	command, args := pick(os.Args)
 	if command != pilot.Command && command != pilot.Node && outer.InSlurm() {
 		outer.Leave()
 	}
+	resident.StartIfWorthwhile(command)
 	os.Exit(cli.Run(context.Background(), command, args))
 }
 
@@ -36,7 +38,8 @@ func find(name string) *cli.Command {
 
 // pick chooses the command by the name that the program was run under, as with a link called squeue, or else by the
 // first argument. An unknown name goes to help, which suggests a near one.
-func pick(program string, args []string) (*cli.Command, []string) {
+func pick(argv []string) (*cli.Command, []string) {
+	program, args := filepath.Base(argv[0]), argv[1:]
 	if command := find(program); command != nil && command.Slurm {
 		return command, args
 	}

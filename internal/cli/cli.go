@@ -33,6 +33,8 @@ type Command struct {
 	Slurm bool
 	// Query marks a command that only lists things. See Call.BeginQuery.
 	Query bool
+	// Scripted marks another short command that scripts run in loops. It and a query may run in a resident.
+	Scripted bool
 	// Summary is one line. If it is empty, `sluice help` leaves the command out.
 	Summary string
 	// Operands follows "[OPTIONS]" in the usage line.

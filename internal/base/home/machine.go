@@ -108,3 +108,13 @@ func runDirOf(uid uint32) string {
 	}
 	return userRunDir + strconv.FormatUint(uint64(uid), 10)
 }
+
+// OpenRecentCommands opens the file in which this user's commands count themselves (package resident).
+func OpenRecentCommands() (*os.File, error) {
+	own := Home{Owner: uint32(os.Geteuid())}
+	dir := runDirOf(own.Owner)
+	if err := own.ownDir(dir, 0o711); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(filepath.Join(dir, "recent-commands"), os.O_RDWR|os.O_CREATE, 0o600)
+}

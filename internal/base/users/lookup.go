@@ -115,6 +115,13 @@ func cached(q query, lookup func() ([]string, error)) ([]string, error) {
 	return a.get()
 }
 
+// Forget has every later question asked afresh.
+func Forget() {
+	cache.Lock()
+	defer cache.Unlock()
+	clear(cache.answers)
+}
+
 func forgetIfFound(q query) {
 	cache.Lock()
 	defer cache.Unlock()

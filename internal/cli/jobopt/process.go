@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
+	"github.com/sluice-hpc/sluice/internal/client/front"
 	"github.com/sluice-hpc/sluice/internal/model/jobspec"
 	"github.com/sluice-hpc/sluice/internal/slurm/options"
 )
@@ -54,7 +55,12 @@ func (process) ReadText(path string) ([]byte, error) { return ReadText(path) }
 func (process) ReadExportFile(name string) (_ []byte, err error) {
 	var file *os.File
 	if fd, notNumber := strconv.ParseUint(name, 10, 16); notNumber == nil {
-		file = os.NewFile(uintptr(fd), "descriptor "+name)
+		// The descriptor itself is not ours to close.
+		own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return nil, fmt.Errorf("descriptor %s: %w", name, err)
+		}
+		file = os.NewFile(uintptr(own), "descriptor "+name)
 	} else if file, err = os.Open(name); err != nil {
 		return nil, err
 	}
@@ -111,9 +117,7 @@ func umask() uint32 {
 // currentLimits returns the soft limits that the user's shell has.
 func currentLimits(resources []int32) (limits []*api.ResourceLimit) {
 	if slices.Contains(resources, unix.RLIMIT_NOFILE) {
-		// Go raises the limit on open files at start-up, and puts the shell's back
-		// only on the way into an exec. This one fails, and leaves it restored.
-		_ = syscall.Exec("", nil, nil)
+		front.RestoreFileLimit()
 	}
 	for _, resource := range resources {
 		var limit unix.Rlimit

@@ -25,7 +25,8 @@ import (
 
 // Command is sacctmgr.
 var Command = &cli.Command{
-	Name: "sacctmgr", Slurm: true, Summary: "Show and change accounts, users and QOS.", Operands: "[COMMAND]",
+	Name: "sacctmgr", Slurm: true, Scripted: true,
+	Summary: "Show and change accounts, users and QOS.", Operands: "[COMMAND]",
 	Details: `Commands, which are read from standard input if none is given:
   show account|user|association|qos|cluster|tres [NAME] [KEY=VALUE...] [withassoc] [format=FIELD,...]
   show event [Nodes=NAMES] [Start=TIME] [End=TIME] [All_Time] [format=FIELD,...]

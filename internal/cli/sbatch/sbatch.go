@@ -17,6 +17,7 @@ import (
 var Command = &cli.Command{
 	Name:     "sbatch",
 	Slurm:    true,
+	Scripted: true,
 	Summary:  "Submit a batch script.",
 	Operands: "[: OPTIONS]... [SCRIPT [ARGUMENTS]]",
 	Details: `With no SCRIPT and no --wrap, the script is read from standard input. Its #SBATCH lines, up to the

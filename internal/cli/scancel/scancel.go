@@ -28,6 +28,7 @@ import (
 var Command = &cli.Command{
 	Name:     "scancel",
 	Slurm:    true,
+	Scripted: true,
 	Summary:  "Cancel jobs or steps, or send them a signal.",
 	Operands: "[JOB[_TASK][.STEP]...]",
 	Details:  "It acts on the jobs that match all that is given.",

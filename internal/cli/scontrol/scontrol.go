@@ -22,6 +22,7 @@ import (
 var Command = &cli.Command{
 	Name:     "scontrol",
 	Slurm:    true,
+	Scripted: true,
 	Summary:  "Show or change jobs, nodes, partitions and reservations.",
 	Operands: "[COMMAND]",
 	Details: `Commands, which may be abbreviated; with none, they are read from standard input:
