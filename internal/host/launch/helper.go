@@ -28,8 +28,8 @@ func Command(label string, restraints Restraints, keeper, stderr *os.File) spawn
 	return spawn.Task{
 		// This is the keeper's own program, even if an upgrade has replaced the file.
 		Path: "/proc/self/exe", Argv: []string{programName, label},
-		// One thread waits for the tasks. More than one beside it would only cost memory.
-		Env:   []string{"GOMAXPROCS=2", restraints.variable()},
+		// A helper mostly waits. With a second processor, threads would wake each other for every message.
+		Env:   []string{"GOMAXPROCS=1", restraints.variable()},
 		Files: []*os.File{stderr, stderr, stderr, keeper},
 	}
 }
@@ -74,7 +74,7 @@ func serve() error {
 	return s.obey()
 }
 
-// spareThreads covers two that run goroutines, one that waits for the tasks, one for the streams, and one in a slow write.
+// spareThreads covers one that runs goroutines, one that waits for the tasks, one for the streams, and two in slow system calls.
 const spareThreads = 5
 
 // startSpareThreads has the runtime start now the threads that it would otherwise start when it first needs them. By then a
