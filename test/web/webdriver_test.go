@@ -54,7 +54,8 @@ type session struct {
 	url     string
 }
 
-func (b browser) open(t testing.TB) *session {
+// startDriver returns the driver's address, or "" if it has exited.
+func (b browser) startDriver(t testing.TB) (url string) {
 	t.Helper()
 	words := b.driver()
 	harness.NeedPrograms(t, words[0])
@@ -69,16 +70,30 @@ func (b browser) open(t testing.TB) *session {
 	t.Cleanup(func() {
 		_, _, _ = syscall.Kill(-driver.Process.Pid, syscall.SIGKILL), driver.Wait(), os.RemoveAll(home)
 	})
-	s, lines := &session{t: t, browser: b.name}, bufio.NewScanner(out)
-	for s.url == "" && lines.Scan() {
+	lines := bufio.NewScanner(out)
+	for url == "" && lines.Scan() {
+		t.Log(lines.Text())
 		if port := b.listening.FindStringSubmatch(lines.Text()); port != nil {
-			s.url = "http://127.0.0.1:" + port[1] + "/session"
+			url = "http://127.0.0.1:" + port[1] + "/session"
 		}
 	}
 	go func() {
 		for lines.Scan() { // or the driver would wait for its output to be read
 		}
 	}()
+	return url
+}
+
+func (b browser) open(t testing.TB) *session {
+	t.Helper()
+	s := &session{t: t, browser: b.name}
+	// chromedriver picks a port that is free for IPv6, and exits if that is taken for IPv4.
+	for tries := 0; s.url == ""; tries++ {
+		if tries == 5 {
+			t.Fatalf("the driver of %s does not start", b.name)
+		}
+		s.url = b.startDriver(t)
+	}
 	s.url += "/" +
 		command[struct{ SessionID string }](s, "POST", "", `{"capabilities": {"alwaysMatch": %s}}`, b.capabilities).SessionID
 	t.Cleanup(func() { command[json.RawMessage](s, "DELETE", "", "") })
