@@ -183,7 +183,8 @@ func (f AssocFilter) describeAssociations(
 		r.add("ParentAccount=%s DefAssoc=%s", format.Either(a.User == "", d.Parent(a).GetAccount(), ""),
 			format.Either(d.User(a.User).GetDefaultAccount() == a.Account, "Yes", "No"))
 		first, second := v.groupJobs(u, standing)
-		r = append(r, first, second)
+		r.add("%s", first)
+		r.add("%s", second)
 		r.describeGroupTres(v, u, standing)
 		r.add("MaxJobs=%s MaxJobsAccrue=%s MaxSubmitJobs=%s MaxWallPJ=%s",
 			v.countIfSet(api.LimitKind_MAX_JOBS, u.running), v.countIfSet(api.LimitKind_MAX_JOBS_ACCRUE, u.accruing),
@@ -238,7 +239,7 @@ func (f AssocFilter) Write(w io.Writer, answer *api.GetAccountsResponse, jobs []
 		if len(records) > 0 && selects(f.Sections, kind) {
 			fmt.Fprintf(w, "\n%s Records\n\n", title)
 			for _, r := range records {
-				fmt.Fprintln(w, strings.Join(r, format.Either(oneLine, " ", "\n    ")))
+				r.join(w, format.Either(oneLine, " ", "\n    "), "\n")
 			}
 		}
 	}

@@ -3,6 +3,7 @@
 package scontrolview
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 
@@ -10,11 +11,17 @@ import (
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
-// Record is the lines that describe one job, step, node, partition or reservation.
-type Record []string
+// Record is the lines that describe one job, step, node, partition or reservation. Each ends with a newline.
+type Record []byte
+
+// usualSize holds a job's record.
+const usualSize = 1280
 
 func (r *Record) add(line string, args ...any) {
-	*r = append(*r, printable.Text(fmt.Sprintf(line, args...)))
+	if *r == nil {
+		*r = make(Record, 0, usualSize)
+	}
+	*r = append(printable.Tail(fmt.Appendf(*r, line, args...), len(*r)), '\n')
 }
 
 // addIf adds KEY=value, unless value is empty.
@@ -29,12 +36,18 @@ func pair(key, value string) string { return format.Either(value == "", "", " "+
 
 // Write writes the record with a blank line after it or, for --oneliner, on one line.
 func (r Record) Write(w io.Writer, oneLine bool) {
-	between, end := "\n   ", "\n\n"
 	if oneLine {
-		between, end = " ", "\n"
+		r.join(w, " ", "\n")
+	} else {
+		r.join(w, "\n   ", "\n\n")
 	}
-	for i, line := range r {
-		_, _ = io.WriteString(w, line) // the command reports a failure when it ends
-		_, _ = io.WriteString(w, format.Either(i+1 < len(r), between, end))
+}
+
+func (r Record) join(w io.Writer, between, end string) {
+	for rest := []byte(r); len(rest) > 0; {
+		var line []byte
+		line, rest, _ = bytes.Cut(rest, []byte("\n"))
+		_, _ = w.Write(line) // the command reports a failure when it ends
+		_, _ = io.WriteString(w, format.Either(len(rest) > 0, between, end))
 	}
 }
