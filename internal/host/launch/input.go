@@ -4,6 +4,7 @@ import (
 	"os"
 	"sync/atomic"
 
+	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
@@ -17,7 +18,16 @@ type piece struct {
 	end     uint64
 	readers atomic.Int32
 	next    *piece
+	// reported says that srun is to be told once all have taken it.
+	reported bool
 }
+
+// srun is told of input that has been taken after so many pieces or bytes, which are far below its window. To tell it of each key
+// that is typed would wake three processes, just when they are needed for the key's echo.
+const (
+	piecesPerReport = step.StdinPieces / 64
+	bytesPerReport  = step.StdinWindow / 64
+)
 
 func newPiece() *piece { return &piece{filled: make(chan struct{})} }
 
@@ -42,6 +52,9 @@ func (s *streams) feed(data []byte) {
 	next := s.unfilled
 	s.unfilled = newPiece()
 	next.data, next.end, next.next = data, s.fed, s.unfilled
+	if s.unreported++; s.unreported >= piecesPerReport || s.fed-s.reported >= bytesPerReport {
+		next.reported, s.unreported, s.reported = true, 0, s.fed
+	}
 	next.readers.Store(s.inputs + 1)
 	close(next.filled)
 	s.taken(next)
@@ -49,7 +62,7 @@ func (s *streams) feed(data []byte) {
 
 func (s *streams) taken(next *piece) {
 	left := next.readers.Add(-1)
-	if left == 0 && len(next.data) > 0 {
+	if left == 0 && next.reported {
 		s.step.emit(&hostpb.StepEvent{Event: &hostpb.StepEvent_StdinTaken{StdinTaken: next.end}})
 	}
 }

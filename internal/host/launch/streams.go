@@ -36,6 +36,9 @@ type streams struct {
 	inputs   int32
 	fed      uint64
 	unfilled *piece
+	// reported is the offset after the last piece that is to be reported, and unreported counts the pieces since.
+	reported   uint64
+	unreported int
 }
 
 func (s *streams) init(of *nodeStep) {
