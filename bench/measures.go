@@ -70,6 +70,8 @@ var measures = []measure{
 	{name: "a link of an `afterok` chain", take: chain},
 	{name: "one `sinfo`", rounds: 15, take: repeated(15, "sinfo")},
 	{name: "one `sbatch`", rounds: 15, take: repeated(15, "sbatch", "--hold", "--wrap", "true")},
+	{name: "one `sinfo`, with no resident", rounds: 9, take: alone(repeated(15, "sinfo"))},
+	{name: "one `sbatch`, with no resident", rounds: 9, take: alone(repeated(15, "sbatch", "--hold", "--wrap", "true"))},
 	{name: "`scontrol show node`", rounds: 9, take: repeated(15, "scontrol", "show", "node")},
 	{name: "`sacctmgr show assoc`", accounting: true, take: repeated(11, "sacctmgr", "show", "assoc")},
 	{name: "`sshare -a`", accounting: true, rounds: 9, take: repeated(9, "sshare", "-a")},
@@ -93,6 +95,16 @@ func middle(figures []float64) float64 { return slices.Sorted(slices.Values(figu
 
 func repeated(samples int, name string, args ...string) func(*system) float64 {
 	return func(s *system) float64 { return median(samples, func() float64 { return s.time(name, args...) }) }
+}
+
+// alone times what a command takes that is not one of a series.
+func alone(take func(*system) float64) func(*system) float64 {
+	return func(s *system) float64 {
+		env := s.env
+		defer func() { s.env = env }()
+		s.env = append(slices.Clip(env), "SLUICE_RESIDENT=no")
+		return take(s)
+	}
 }
 
 func launch(samples int, args ...string) func(*system) float64 {
