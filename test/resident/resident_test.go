@@ -59,6 +59,14 @@ func TestOnlyASeriesHasOneAndItLeaves(t *testing.T) {
 		"none after two", "none unwanted", "none in a job", "gone")
 }
 
+func TestItLeavesWithTheCluster(t *testing.T) {
+	// The commands in between would keep it from being idle.
+	inSession(t, `
+		handed sinfo; pid=$(resident | tail -1)
+		await 'sluice down >out; sinfo >out; [[ ! -e /proc/$pid/exe ]]'; ((SECONDS < 50)) && echo before its lifetime`,
+		"before its lifetime")
+}
+
 func TestOutputAndStatusAreTheCommands(t *testing.T) {
 	inSession(t, `
 		sbatch -Q -H --wrap true

@@ -104,6 +104,9 @@ func (r *resident) attend(ctx context.Context, conn *net.UnixConn, pid int) []by
 		return declined
 	}
 	command, args := r.pick(argv)
+	if command.Name == "down" {
+		r.retire() // whoever stops Sluice expects none of it to be left, and may be about to overwrite the program
+	}
 	if !suits(command) {
 		return declined
 	}
@@ -134,13 +137,14 @@ func (r *resident) attend(ctx context.Context, conn *net.UnixConn, pid int) []by
 
 // runFor runs a command, and dies if the caller does meanwhile, as the command would have.
 func runFor(ctx context.Context, caller *net.UnixConn, command *cli.Command, args []string) int {
-	ctx, ended := context.WithCancel(ctx)
-	defer ended()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// Whichever comes first excludes the other, so that a caller's death cannot end the next caller's command.
+	var end sync.Once
+	defer end.Do(func() {})
 	go func() {
 		_, _ = caller.Read(make([]byte, 1)) // nothing more comes but its end
-		if ctx.Err() == nil {
-			os.Exit(1)
-		}
+		end.Do(func() { os.Exit(1) })
 	}()
 	return cli.Run(ctx, command, args)
 }

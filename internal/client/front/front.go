@@ -67,7 +67,8 @@ func init() {
 		return
 	}
 	files := inherited()
-	if files != nil && poll(socket, pollIn, &syscall.Timespec{Nsec: patience}) != 0 && receive(socket)[0] == Ready {
+	// If we have been held up, the resident may have said Declined as well by now.
+	if files != nil && poll(socket, pollIn, &syscall.Timespec{Nsec: patience}) != 0 && receive(socket) == [2]byte{Ready} {
 		handOver(socket, files)
 	}
 }
