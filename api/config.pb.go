@@ -3273,7 +3273,9 @@ type LaunchPolicy struct {
 	// JobAcctGatherParams=OverMemoryKill: memory is limited whatever cgroup.conf says, and a step that exceeds it ends.
 	OverMemoryKill bool `protobuf:"varint,57,opt,name=over_memory_kill,json=overMemoryKill" json:"over_memory_kill,omitempty"`
 	// UsePAM: tasks get the limits of their host's limits.conf.
-	UsePam        bool `protobuf:"varint,70,opt,name=use_pam,json=usePam" json:"use_pam,omitempty"`
+	UsePam bool `protobuf:"varint,70,opt,name=use_pam,json=usePam" json:"use_pam,omitempty"`
+	// TreeWidth: to how many others a keeper passes a step. 0 is the default.
+	TreeWidth     uint32 `protobuf:"varint,71,opt,name=tree_width,json=treeWidth" json:"tree_width,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3481,6 +3483,13 @@ func (x *LaunchPolicy) GetUsePam() bool {
 		return x.UsePam
 	}
 	return false
+}
+
+func (x *LaunchPolicy) GetTreeWidth() uint32 {
+	if x != nil {
+		return x.TreeWidth
+	}
+	return 0
 }
 
 // What cgroup.conf says. With nothing set, a job is held to exactly what it was given.
@@ -4470,7 +4479,7 @@ const file_config_proto_rawDesc = "" +
 	"\ftrack_wckeys\x18\t \x01(\bR\vtrackWckeys\x12%\n" +
 	"\x0eenforce_wckeys\x18\n" +
 	" \x01(\bR\renforceWckeys\x12\x12\n" +
-	"\x04safe\x18\v \x01(\bR\x04safe\"\xc0\a\n" +
+	"\x04safe\x18\v \x01(\bR\x04safe\"\xdf\a\n" +
 	"\fLaunchPolicy\x12\x1b\n" +
 	"\tkill_wait\x18\x01 \x01(\x03R\bkillWait\x12\x1b\n" +
 	"\twait_time\x18\x02 \x01(\x03R\bwaitTime\x12'\n" +
@@ -4500,7 +4509,9 @@ const file_config_proto_rawDesc = "" +
 	"\room_kill_step\x187 \x01(\bR\voomKillStep\x120\n" +
 	"\bcpu_bind\x188 \x01(\x0e2\x15.sluice.v1.CpuBindingR\acpuBind\x12(\n" +
 	"\x10over_memory_kill\x189 \x01(\bR\x0eoverMemoryKill\x12\x17\n" +
-	"\ause_pam\x18F \x01(\bR\x06usePam\"\xc5\x02\n" +
+	"\ause_pam\x18F \x01(\bR\x06usePam\x12\x1d\n" +
+	"\n" +
+	"tree_width\x18G \x01(\rR\ttreeWidth\"\xc5\x02\n" +
 	"\fCgroupPolicy\x12/\n" +
 	"\x13unconstrained_cores\x18\x01 \x01(\bR\x12unconstrainedCores\x123\n" +
 	"\x15unconstrained_devices\x18\x02 \x01(\bR\x14unconstrainedDevices\x121\n" +

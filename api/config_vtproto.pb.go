@@ -2681,6 +2681,13 @@ func (m *LaunchPolicy) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.TreeWidth != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.TreeWidth))
+		i--
+		dAtA[i] = 0x4
+		i--
+		dAtA[i] = 0xb8
+	}
 	if m.UsePam {
 		i--
 		if m.UsePam {
@@ -4737,6 +4744,9 @@ func (m *LaunchPolicy) SizeVT() (n int) {
 	}
 	if m.UsePam {
 		n += 3
+	}
+	if m.TreeWidth != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.TreeWidth))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -12430,6 +12440,25 @@ func (m *LaunchPolicy) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			m.UsePam = bool(v != 0)
+		case 71:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field TreeWidth", wireType)
+			}
+			m.TreeWidth = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.TreeWidth |= uint32(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])

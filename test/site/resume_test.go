@@ -44,6 +44,7 @@ func train(t testing.TB) (c *cluster, id string) {
 	first := l.boot("c1").found("")
 	first.run(`sed -i 's/n\[1-3\]/n[1-5]/' "$SLUICE_HOME/slurm.conf"`)
 	first.configure("ReturnToService=2")
+	first.configure("TreeWidth=1") // so the hosts that fail have others below them
 	c = l.around(first, 1, 5)
 	c.login.await("5", "sinfo -h -t idle -o %D")
 	first.configure("SlurmdTimeout=3")

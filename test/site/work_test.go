@@ -28,6 +28,7 @@ mpicc.openmpi -o sum sum.c`
 func TestJobsSpanHosts(t *testing.T) {
 	harness.NeedPrograms(t, "mpicc.openmpi", "script")
 	c := newCluster(t, 3, 3)
+	c.c[0].configure("TreeWidth=1")
 	s := c.stream()
 	c.login.expect("n[1-3]", "sinfo -h -o %N -t idle,mix")
 	for _, user := range []string{alice, bob} {

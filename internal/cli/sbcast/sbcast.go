@@ -33,7 +33,7 @@ var Receive = &cli.Command{Name: bcast.ReceiveCommand, Run: receive}
 
 func broadcastOptions() []cli.Option[bcast.Options] {
 	tuning := func(spec getopt.Spec) cli.Option[bcast.Options] {
-		spec.Absent = "the file is streamed as it is, to all hosts at once"
+		spec.Absent = "the file is streamed as it is, through the tree that TreeWidth sets"
 		return cli.Option[bcast.Options]{Spec: spec}
 	}
 	return []cli.Option[bcast.Options]{

@@ -101,7 +101,7 @@ func (r *run) inspect(ref *hostpb.StepRef, take func(*hostpb.NodeStatus)) error 
 			answer := make(chan *hostpb.NodeStatus, 1)
 			asked, answers = append(asked, n), append(answers, answer)
 			n.statusWaiters = append(n.statusWaiters, answer)
-			n.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Inspect{Inspect: true}})
+			n.send(&hostpb.StepInput{Input: &hostpb.StepInput_Inspect{Inspect: true}})
 		}
 	}
 	r.mu.Lock()

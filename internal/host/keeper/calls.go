@@ -34,20 +34,22 @@ type caller struct {
 	relayed bool
 	// job, if not 0, is the only one that the caller may ask about.
 	job uint32
+	// run is the one that another keeper's grant is for.
+	run uint32
 	// log, if set, is a file that the caller may read, and all that they may do.
 	log *hostpb.LogFile
 }
 
 func callerOf(remote *hostpb.RemoteCaller) caller {
 	if remote.Uid == nil {
-		return caller{uid: ^uint32(0), peer: remote.Host, relayed: true, job: remote.JobId, log: remote.Log}
+		return caller{uid: ^uint32(0), peer: remote.Host, relayed: true, job: remote.JobId, run: remote.Run, log: remote.Log}
 	}
 	return caller{uid: *remote.Uid, operator: remote.Operator, relayed: !remote.Local, job: remote.JobId, log: remote.Log}
 }
 
 func (c caller) proto() *hostpb.RemoteCaller {
 	if c.peer != "" {
-		return &hostpb.RemoteCaller{Host: c.peer, JobId: c.job}
+		return &hostpb.RemoteCaller{Host: c.peer, JobId: c.job, Run: c.run}
 	}
 	return &hostpb.RemoteCaller{Uid: &c.uid, Operator: c.operator, Local: !c.relayed, JobId: c.job}
 }
@@ -214,6 +216,11 @@ func resume(s *session, conn *wire.Conn) {
 		return
 	}
 	s.Attach(conn)
+	s.wake()
+}
+
+// wake ends the wait for a reconnection, once there has been one or the link is closed.
+func (s *session) wake() {
 	select {
 	case s.reconnected <- struct{}{}:
 	default:
@@ -279,8 +286,11 @@ func (k *Keeper) locate(who caller, call *hostpb.KeeperCall) location {
 		k.mu.Lock()
 		r, end, arrival, stage := k.latest[jobID], k.ended(jobID), k.arrival, k.stage
 		inheritedRun, inherited := k.inheritance.jobs[jobID]
+		far, adoptable := k.farBranches[branchOf(launch)]
 		k.mu.Unlock()
 		switch {
+		case adoptable: // though the run may have ended here, the manager has yet to hear how the tasks did
+			return location{run: far.run}
 		case r != nil && r.id.run >= atLeast:
 			return location{run: r}
 		case inherited && inheritedRun >= atLeast:
@@ -319,12 +329,13 @@ func (r *run) controlledBy(who caller) bool {
 	return who.uid == r.owner.GetUid() || who.uid == 0 && who.operator
 }
 
-// checkCaller lets a job's owner and operators call on its first node, and that node's keeper on the others. They may also
-// inspect any node from its own host.
+// checkCaller lets a job's owner and operators call on its first node, and inspect any node from its own host. It lets the first
+// node's keeper call on the others, and any keeper with a grant for this run pass that call on.
 func (r *run) checkCaller(who caller, call *hostpb.KeeperCall) error {
 	switch {
 	case who.peer != "":
-		if who.peer != r.firstHost {
+		relays := call.GetLaunch().GetManager() == r.firstHost && who.job == r.id.job && who.run == r.id.run
+		if who.peer != r.firstHost && !relays || r.firstHost == r.k.Host {
 			return fault.Hintf(fault.AccessDenied, "%s does not manage the steps of job %d", who.peer, r.id.job)
 		}
 	case who.uid != r.owner.GetUid() && !who.operator:

@@ -46,6 +46,15 @@
 // or requeued, and a complete order that lacks the run. The first cause is the one that is reported. A host that cannot
 // start a run halts it as well, and drains its node until a check passes (blame.go, health.go, checks.go).
 //
+// # Wide steps
+//
+// If the first host called every other, a wide step's launch, input and MPI messages would all leave through its one link. So it
+// calls at most TreeWidth, and hands each a share of the rest to call in turn (fan.go). A narrow step is such a tree of depth
+// one. A keeper in the middle only passes messages on, and sums up how far the nodes below it have read (branch.go). Every
+// decision stays with the first host, which also mends the tree when a host in it fails (tree.go).
+//
+// # Restarts
+//
 // The keeper keeps no state on disk. If it dies, the next one kills what it left, and says Hello with a new incarnation, from
 // which the leader knows that the runs are lost. succession.go tells how an upgrade avoids that, and limits.go what bounds
 // the keeper's memory.

@@ -73,6 +73,8 @@ type Keeper struct {
 	epoch, index uint64
 	// links holds the sessions that a caller may reconnect to.
 	links map[linkID]*session
+	// farBranches holds the nodes here of other hosts' steps that their manager may yet adopt.
+	farBranches map[branchID]farBranch
 	// queuedForHelpers counts, by uid, the bytes that wait for each user's helpers to read them.
 	queuedForHelpers map[uint32]*atomic.Int64
 	// open holds what each user has open, and calls counts all connections, the agent's too.
@@ -110,7 +112,7 @@ func New(opts Options) (*Keeper, error) {
 		},
 		runs: map[runID]*run{}, latest: map[uint32]*run{}, arrival: make(chan struct{}),
 		recentEnds: [2]map[uint32]*hostpb.RunEnd{{}, {}}, links: map[linkID]*session{}, open: map[uint32]openCalls{},
-		queuedForHelpers: map[uint32]*atomic.Int64{}, stopHealth: func() {},
+		queuedForHelpers: map[uint32]*atomic.Int64{}, farBranches: map[branchID]farBranch{}, stopHealth: func() {},
 	}
 	k.health.faults, k.health.streaks = map[string]*hostFault{}, map[string]streak{}
 	k.config.Store(k.newConfig(&api.Config{}))

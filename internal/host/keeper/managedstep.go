@@ -38,7 +38,9 @@ type managedStep struct {
 	shares []*hostpb.StepShare
 	world  *hostpb.StepWorld
 	nodes  []*stepNode
-	began  time.Time
+	// tree leads to those of the nodes that other hosts have. It is nil if there are none.
+	tree  *tree
+	began time.Time
 	// nodesLeft counts the nodes that have not ended.
 	nodesLeft int
 	over      bool
@@ -64,38 +66,54 @@ type managedStep struct {
 // stepNode is one node of a managedStep.
 type stepNode struct {
 	name string
-	// inbox leads to the node's localStep.
-	inbox *queue[*hostpb.StepInput]
-	// hangUp closes the link to the node's keeper. It is nil for a node of this host.
-	hangUp func()
+	// inbox leads to the localStep of a node of this host, and remote to that of any other.
+	inbox  *queue[*hostpb.StepInput]
+	remote *remoteNode
 	ended  bool
-	// taken is how many bytes of input all its tasks have taken.
+	// taken is how many bytes of input all its tasks have taken, for a node of this host.
 	taken uint64
 	// statusWaiters are the calls of sstat that wait for the node's status.
 	statusWaiters []chan *hostpb.NodeStatus
 }
 
+func (n *stepNode) send(input *hostpb.StepInput) {
+	if n.remote != nil {
+		n.remote.send(input)
+	} else {
+		n.inbox.push(input)
+	}
+}
+
+func (n *stepNode) flooded() bool { return n.inbox != nil && n.inbox.length() > maxQueuedInputs }
+
 // start starts a localStep on each of the step's nodes.
 func (m *managedStep) start(world *hostpb.StepWorld) {
-	r := m.r
+	r, cfg := m.r, m.r.k.config.Load()
 	m.world, m.nodesLeft = world, len(m.shares)
-	hosts, address := hostsOf(r.job), r.k.config.Load().address()
+	common := &hostpb.NodeLaunch{Spec: m.spec, Step: m.record, World: world, Address: cfg.address()}
+	if !r.flat {
+		common.TreeWidth = cmp.Or(cfg.policy.TreeWidth, step.DefaultTreeWidth)
+	}
+	hosts := hostsOf(r.job)
+	var elsewhere []*hostpb.TreeNode
 	for i, share := range m.shares {
-		launch := &hostpb.NodeLaunch{
-			Spec: m.spec, Step: m.record, Share: share, World: world, Node: world.FirstNode + uint32(i), Address: address,
-		}
-		n := &stepNode{name: share.Node}
+		n, at := &stepNode{name: share.Node}, &hostpb.TreeNode{Node: world.FirstNode + uint32(i), Share: share}
 		m.nodes = append(m.nodes, n)
-		emit := func(event *hostpb.StepEvent) {
+		// A node that the job has just lost has no host. It is started here, where it fails with the right words.
+		if host := hosts[share.Node]; host != r.k.Host && host != "" {
+			elsewhere = append(elsewhere, at)
+			continue
+		}
+		n.inbox = &r.startLocalStep(launchOf(common, at), func(event *hostpb.StepEvent) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			m.fromNode(n, launch.Node, event)
-		}
-		// A node that the job has just lost has no host. It is started here, where it fails with the right words.
-		if host := hosts[share.Node]; host == r.k.Host || host == "" {
-			n.inbox = &r.startLocalStep(launch, emit).inbox
-		} else {
-			n.inbox, n.hangUp = r.startRemoteStep(launch, emit)
+			m.fromNode(n, at.Node, event)
+		}).inbox
+	}
+	if len(elsewhere) > 0 {
+		m.tree = newTree(&fan{lock: &r.mu, dial: r.k.DialNode, grant: r.grant, common: common}, r.k.Host, elsewhere, m)
+		for _, at := range elsewhere {
+			m.nodeAt(at.Node).remote = m.tree.nodes[at.Node]
 		}
 	}
 	m.began = time.Now()
@@ -138,10 +156,18 @@ func (m *managedStep) after(delay time.Duration, fn func()) {
 
 func (m *managedStep) broadcast(input *hostpb.StepInput) {
 	for _, n := range m.nodes {
-		if !n.ended {
+		if !n.ended && n.inbox != nil {
 			n.inbox.push(input)
 		}
 	}
+	if m.tree != nil {
+		m.tree.broadcast(input)
+	}
+}
+
+// flooded reports whether too many inputs wait for nodes that are slow to start.
+func (m *managedStep) flooded() bool {
+	return slices.ContainsFunc(m.nodes, (*stepNode).flooded) || m.tree != nil && m.tree.flooded()
 }
 
 // nodeAt returns the node at an index of StepWorld.Nodes, or nil if that one belongs to another part of a heterogeneous job.
@@ -179,11 +205,16 @@ func (m *managedStep) fromSrun(input *hostpb.StepInput) {
 			})
 		}
 	case *hostpb.StepInput_Consumed, *hostpb.StepInput_Pmi:
+		flooded := false
 		if n := m.nodeAt(input.Node); n != nil {
-			n.inbox.push(input)
-			if !n.ended && m.srun.Backlog() > maxBacklog || n.inbox.length() > maxQueuedInputs {
-				m.srun.Close()
-			}
+			n.send(input)
+			flooded = !n.ended && m.srun.Backlog() > maxBacklog || n.flooded() || n.remote != nil && n.remote.flooded()
+		} else if input.Node == step.AllNodes && input.GetPmi() != nil {
+			m.broadcast(input)
+			flooded = m.flooded()
+		}
+		if flooded {
+			m.srun.Close()
 		}
 	default:
 		m.fromTerminal(m.srun, input)
@@ -200,8 +231,7 @@ func (m *managedStep) fromTerminal(s *session, input *hostpb.StepInput) {
 		return
 	}
 	m.broadcast(input)
-	flooded := func(n *stepNode) bool { return n.inbox.length() > maxQueuedInputs }
-	if m.input.Exceeds(2) || slices.ContainsFunc(m.nodes, flooded) {
+	if m.input.Exceeds(2) || m.flooded() {
 		s.Close()
 	}
 }
@@ -236,8 +266,11 @@ func (m *managedStep) srunGone() {
 // fromNode takes an event from one of the step's nodes.
 func (m *managedStep) fromNode(n *stepNode, index uint32, event *hostpb.StepEvent) {
 	if pmi, ok := event.Event.(*hostpb.StepEvent_Pmi); ok {
+		input := &hostpb.StepInput{Input: &hostpb.StepInput_Pmi{Pmi: pmi.Pmi}}
 		if to := m.nodeAt(event.Node); to != nil {
-			to.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Pmi{Pmi: pmi.Pmi}})
+			to.send(input)
+		} else if event.Node == step.AllNodes && len(m.nodes) == len(m.world.Nodes) {
+			m.broadcast(input)
 		} else {
 			m.tellSrun(event) // it is for another part of a heterogeneous job, which only srun can reach
 		}
@@ -246,7 +279,7 @@ func (m *managedStep) fromNode(n *stepNode, index uint32, event *hostpb.StepEven
 	if image := event.GetImage(); image != nil {
 		if to := m.nodeAt(event.Node); to != nil {
 			image.From = index
-			to.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Image{Image: image}})
+			to.send(&hostpb.StepInput{Input: &hostpb.StepInput_Image{Image: image}})
 		}
 		return
 	}
@@ -266,7 +299,7 @@ func (m *managedStep) fromNode(n *stepNode, index uint32, event *hostpb.StepEven
 		n.taken = e.StdinTaken
 		m.countTaken()
 	case *hostpb.StepEvent_Stopping:
-		if n.hangUp != nil && e.Stopping.GetDueTo() == dueTo(api.JobState_NODE_FAIL) {
+		if n.remote != nil && e.Stopping.GetDueTo() == dueTo(api.JobState_NODE_FAIL) {
 			m.r.peerFailure = clip(e.Stopping.Cause)
 			m.suspect(n.name)
 		}
@@ -284,11 +317,22 @@ func (m *managedStep) fromNode(n *stepNode, index uint32, event *hostpb.StepEven
 	}
 }
 
+// fromTree implements treeOwner.
+func (m *managedStep) fromTree(index uint32, event *hostpb.StepEvent) {
+	m.fromNode(m.nodeAt(index), index, event)
+}
+
 // countTaken tells srun how much input the slowest node has taken, so that it may send more.
 func (m *managedStep) countTaken() {
 	taken := m.input.Sent
+	if m.tree != nil && taken > m.input.Taken {
+		taken = min(taken, m.tree.progress().taken)
+	}
 	for _, n := range m.nodes {
-		if !n.ended {
+		if taken <= m.input.Taken {
+			return
+		}
+		if !n.ended && n.remote == nil {
 			taken = min(taken, n.taken)
 		}
 	}
@@ -349,12 +393,23 @@ func (m *managedStep) nodeEnded(n *stepNode, end *hostpb.NodeEnd) {
 	}
 }
 
-// abandonNode stops waiting for a node of another host, and counts it as lost.
-func (m *managedStep) abandonNode(i int, cause string) {
-	if n := m.nodes[i]; !n.ended && n.hangUp != nil {
-		n.hangUp()
-		m.fromNode(n, m.world.FirstNode+uint32(i), lostEvent(cause))
+// abandonSilentNodes gives up on the other hosts' nodes that have not ended some time after KillWait. Those that were cut off by
+// a silent one above them have been told to stop only since they were adopted, so they get as long again.
+func (m *managedStep) abandonSilentNodes() {
+	if m.tree == nil {
+		return
 	}
+	adoptions := m.tree.adoptions
+	m.after(m.r.k.config.Load().killWait()+abandonDelay-answerTime-time.Second, func() {
+		m.tree.broadcast(&hostpb.StepInput{Input: &hostpb.StepInput_Probe{Probe: true}})
+		m.after(answerTime+time.Second, func() {
+			if m.tree.adoptions > adoptions {
+				m.abandonSilentNodes()
+			} else {
+				m.tree.abandonAll(func(node string) string { return "the keeper of " + node + " does not answer" })
+			}
+		})
+	})
 }
 
 func lostEvent(cause string) *hostpb.StepEvent {
@@ -366,11 +421,7 @@ func (m *managedStep) halt(stop *hostpb.StepStop) {
 	if m.stop == nil {
 		m.stop = stop
 		m.tellSrun(&hostpb.StepEvent{Event: &hostpb.StepEvent_Stopping{Stopping: stop}})
-		m.after(m.r.k.config.Load().killWait()+abandonDelay, func() {
-			for i, n := range m.nodes {
-				m.abandonNode(i, "the keeper of "+n.name+" does not answer")
-			}
-		})
+		m.abandonSilentNodes()
 	}
 	if m.world == nil { // no task has started, so no node will report an end
 		m.exit = &api.Exit{Signal: uint32(syscall.SIGKILL)}
@@ -410,10 +461,8 @@ func (m *managedStep) finish() {
 		s.Send(last)
 		s.Finish()
 	}
-	for _, n := range m.nodes {
-		if n.hangUp != nil {
-			n.inbox.push(nil) // ends the link in good order
-		}
+	if m.tree != nil {
+		m.tree.close()
 	}
 	if m.dequeued != nil {
 		m.dequeued()

@@ -1,116 +1,111 @@
 package keeper
 
 import (
-	"context"
-	"fmt"
-	"math"
-	"net"
+	"bytes"
 	"slices"
-	"time"
 
-	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/model/step"
-	"github.com/sluice-hpc/sluice/internal/net/wire"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
-// startRemoteStep starts a localStep on another host. Pushing nil into inbox ends the link in good order, and hangUp ends it at
-// once.
-func (r *run) startRemoteStep(
-	launch *hostpb.NodeLaunch, emit func(*hostpb.StepEvent),
-) (inbox *queue[*hostpb.StepInput], hangUp func()) {
-	ctx, hangUp := context.WithCancel(context.Background())
-	inbox = &queue[*hostpb.StepInput]{}
-	node := launch.Share.Node
-	dial := func(ctx context.Context) (net.Conn, error) {
-		r.mu.Lock()
-		grant := r.grant // it is replaced when the authority is rotated
-		r.mu.Unlock()
-		return r.k.DialNode(ctx, grant, node)
+// setGrant takes a new grant, as when the authority is rotated or the job resized.
+func (r *run) setGrant(grant []byte) {
+	if bytes.Equal(grant, r.grant) {
+		return
 	}
-	go func() {
-		defer hangUp()
-		// While the link is down we cannot tell whether the tasks still run. So once they have started, we try to reconnect
-		// until the controller declares their node failed.
-		started := false
-		persist := func(down time.Duration) bool { return started || down < longRunWait }
-		link, err := wire.Call(ctx, dial, &hostpb.KeeperCall{Purpose: &hostpb.KeeperCall_Launch{Launch: launch}}, persist)
-		if err != nil {
-			emit(lostEvent(fmt.Sprintf("cannot reach %s: %v", node, err)))
-			return
+	r.grant = grant
+	for _, m := range r.steps {
+		if m.tree != nil {
+			m.tree.setGrant(grant)
 		}
-		started = true
-		inbox.serve(func(input *hostpb.StepInput) {
-			switch {
-			case input == nil:
-				link.Finish()
-				time.AfterFunc(abandonDelay, hangUp)
-			case link.Backlog() > maxBacklog:
-				hangUp()
-			default:
-				link.Send(input)
-			}
-		})
-		for {
-			event := &hostpb.StepEvent{}
-			if err := link.Receive(event); err != nil {
-				event = lostEvent("the keeper of " + node + " went away")
-			} else if refusal := event.GetRefused(); refusal != nil {
-				event = lostEvent(fmt.Sprintf("%s refused the step: %s", node, refusal.Message))
-			}
-			lost := event.GetNodeEnd().GetLost()
-			emit(event)
-			if lost {
-				return
-			}
-		}
-	}()
-	return inbox, hangUp
+	}
 }
 
-// abandonPeers stops waiting for other hosts, which kill their tasks when the links close.
+// abandonPeers stops waiting for other hosts, which kill their tasks.
 func (r *run) abandonPeers(cause string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, m := range r.steps {
-		for i := range m.nodes {
-			m.abandonNode(i, cause)
+		if m.tree != nil {
+			m.tree.abandonAll(func(string) string { return cause })
 		}
 	}
 }
 
+// branchID names one node of a step.
+type branchID struct {
+	run  runID
+	step int32
+	node uint32
+}
+
+func branchOf(launch *hostpb.NodeLaunch) branchID {
+	s := launch.GetStep()
+	return branchID{runID{s.GetJobId(), s.GetRun()}, s.GetId(), launch.GetNode()}
+}
+
+// farBranch is a branch that is not next to the manager at first. It may outlive the keeper's knowledge of its run.
+type farBranch struct {
+	*branch
+	run *run
+}
+
 // serveLocalStep runs a node's tasks for the keeper that manages their step, and kills them if that keeper goes away.
 func (r *run) serveLocalStep(s *session, launch *hostpb.NodeLaunch) error {
-	r.mu.Lock()
-	var ls *localStep
-	var err error
-	switch {
-	case r.end != nil || r.id.run != launch.Step.Run:
-		err = fault.New(fault.AlreadyDone)
-	case !r.validLaunch(launch):
-		err = fault.New(fault.BadRequest)
-	default:
-		n := &stepNode{name: launch.Share.Node}
-		ls = r.startLocalStep(launch, func(event *hostpb.StepEvent) {
-			r.notePeerEvent(n, event)
-			s.Send(event)
-		})
-		n.inbox, r.peerSteps[n] = &ls.inbox, launch.Step.Id
-	}
-	r.mu.Unlock()
+	b, err := r.branchFor(s, launch)
 	if err != nil {
 		return err
 	}
 	s.keepWaiting = func() bool { return !closed(r.halted) }
-	receiveAll(s.Link, ls.inbox.push)
-	// The link has ended, so the tasks must not wait for credit to send their output.
-	ls.inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Consumed{Consumed: math.MaxUint32}})
-	if !closed(r.halted) {
-		ls.inbox.push(stopInput(&hostpb.StepStop{State: api.JobState_CANCELLED, Silent: true}))
+	if last := b.serve(s); !last || launch.Manager == "" {
+		return nil
+	}
+	r.k.mu.Lock()
+	defer r.k.mu.Unlock()
+	delete(r.k.farBranches, branchOf(launch))
+	if b.disturbed() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.spent[branchOf(launch)] = true
 	}
 	return nil
+}
+
+// branchFor starts a node's tasks or, if the manager calls about ones that have started, puts them on its link.
+func (r *run) branchFor(s *session, launch *hostpb.NodeLaunch) (*branch, error) {
+	id, fromManager := branchOf(launch), s.caller.peer == r.firstHost
+	r.k.mu.Lock()
+	defer r.k.mu.Unlock()
+	if far, started := r.k.farBranches[id]; started {
+		if !fromManager || !far.adopt(s) {
+			return nil, fault.New(fault.AlreadyDone)
+		}
+		return far.branch, nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.end != nil || r.id.run != launch.Step.Run || r.spent[id]:
+		return nil, fault.New(fault.AlreadyDone)
+	case !r.validLaunch(launch):
+		return nil, fault.New(fault.BadRequest)
+	}
+	n := &stepNode{name: launch.Share.Node}
+	b := newBranch(s, fromManager, launch, r.k.DialNode, r.halted,
+		func(own *hostpb.NodeLaunch, emit func(*hostpb.StepEvent)) *queue[*hostpb.StepInput] {
+			n.inbox = &r.startLocalStep(own, func(event *hostpb.StepEvent) {
+				r.notePeerEvent(n, event)
+				emit(event)
+			}).inbox
+			return n.inbox
+		})
+	r.peerSteps[n] = launch.Step.Id
+	if launch.Manager != "" {
+		r.k.farBranches[id] = farBranch{b, r}
+	}
+	return b, nil
 }
 
 // notePeerEvent answers this host's own inspections of a step that another keeper manages.
@@ -138,6 +133,8 @@ func (r *run) validLaunch(launch *hostpb.NodeLaunch) bool {
 	case len(own.Tasks) == 0, len(own.Tasks) > step.MaxTasksPerNode:
 		return false
 	case slices.Max(own.Tasks) >= launch.Step.Tasks, launch.Step.Tasks > maxWorld:
+		return false
+	case len(launch.Below) > 0 && launch.TreeWidth == 0:
 		return false
 	}
 	usable := bitset.Set(own.Usable)

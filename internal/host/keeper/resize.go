@@ -178,12 +178,12 @@ func (m *managedStep) dropNodes(failed map[string]bool) {
 		case !departed:
 		case m.world == nil: // it will fail to start there
 			m.nodeFailed = m.nodeFailed || hasFailed
-		case m.nodes[i].ended:
-		case !hasFailed:
-			m.after(m.r.k.config.Load().killWait()+abandonDelay, func() { m.abandonNode(i, stop.Cause) })
-		case m.nodes[i].hangUp != nil:
-			m.abandonNode(i, stop.Cause)
-		default:
+		case m.nodes[i].remote != nil && hasFailed:
+			m.nodes[i].remote.abandon(stop.Cause)
+		case m.nodes[i].remote != nil:
+			m.nodes[i].remote.bypass()
+			m.after(m.r.k.config.Load().killWait()+abandonDelay, func() { m.nodes[i].remote.abandon(stop.Cause) })
+		case hasFailed && !m.nodes[i].ended:
 			m.nodeFailed = true
 			m.halt(stop)
 		}

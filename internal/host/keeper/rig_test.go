@@ -34,7 +34,14 @@ type rig struct {
 	hosts  map[string]*testHost
 
 	mu      sync.Mutex
-	tunnels []net.Conn
+	tunnels []tunnel
+	// silent holds the hosts that are cut off from the others.
+	silent map[string]bool
+}
+
+type tunnel struct {
+	net.Conn
+	from, to string
 }
 
 type testHost struct {
@@ -59,7 +66,7 @@ func newRig(t *testing.T, policy *api.LaunchPolicy, names ...string) *rig {
 			Cluster: "test" + rand.Text(), Host: name,
 			Machine: machine, Bin: g.path(name + "/bin"), Spool: g.path(name + "/spool"),
 			DialNode: func(_ context.Context, _ []byte, node string) (net.Conn, error) {
-				return g.tunnel(node, &hostpb.RemoteCaller{Host: name})
+				return g.tunnel(node, &hostpb.RemoteCaller{Host: name, JobId: 7})
 			},
 		})
 		if err != nil {
@@ -108,6 +115,11 @@ func (g *rig) connect(name string) {
 
 // tunnel joins a caller to a host's keeper through two relays.
 func (g *rig) tunnel(host string, who *hostpb.RemoteCaller) (net.Conn, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.silent[host] || g.silent[who.Host] {
+		return nil, errors.New("no route to host")
+	}
 	far, err := net.Dial("unix", g.hosts[host].socket)
 	if err != nil {
 		return nil, err
@@ -120,9 +132,7 @@ func (g *rig) tunnel(host string, who *hostpb.RemoteCaller) (net.Conn, error) {
 	left, right := net.Pipe()
 	go wire.Relay(near, left)
 	go wire.Relay(far, right)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.tunnels = append(g.tunnels, left)
+	g.tunnels = append(g.tunnels, tunnel{left, who.Host, host})
 	return own, nil
 }
 
@@ -134,6 +144,21 @@ func (g *rig) cutTunnels() {
 		conn.Close()
 	}
 	g.tunnels = nil
+}
+
+// silence does what a cut cable does.
+func (g *rig) silence(hosts ...string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.silent = map[string]bool{}
+	for _, host := range hosts {
+		g.silent[host] = true
+	}
+	for _, conn := range g.tunnels {
+		if g.silent[conn.from] || g.silent[conn.to] {
+			conn.Close()
+		}
+	}
 }
 
 func (g *rig) order(host string, order *hostpb.Order) {

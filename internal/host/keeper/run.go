@@ -61,7 +61,9 @@ type run struct {
 	job        *api.Job
 	components []*api.Job
 	// grant, which the leader signed, lets us call the keepers of the run's other hosts.
-	grant    []byte
+	grant []byte
+	// flat is set if one of those is of release 0.1.0, or was when the run began.
+	flat     bool
 	clock    clock
 	warnings warnings
 	// nodes are the job's nodes here. cleared has those that have left it, and clearing counts those that are not clear yet.
@@ -73,6 +75,8 @@ type run struct {
 	localSteps map[*localStep]struct{}
 	// peerSteps holds the nodes here of steps that another host manages, each with its step's id.
 	peerSteps map[*stepNode]int32
+	// spent holds those that have ended here and for which a second launch may still be on its way.
+	spent map[branchID]bool
 	// connections are those to this host's sshd that the job has adopted.
 	connections []*connection
 	// end is set when the run is halted.
@@ -102,7 +106,7 @@ func newRun(k *Keeper, ordered *hostpb.Run) *run {
 		k: k, id: runID{j.GetId(), j.GetRun()}, owner: j.GetOwner(), job: j, cpuBind: ordered.CpuBind,
 		ready: make(chan struct{}), halted: make(chan struct{}), nextInternal: firstInternal,
 		cgroups: map[string]*cgroup.Group{}, localSteps: map[*localStep]struct{}{}, steps: map[int32]*managedStep{},
-		peerSteps: map[*stepNode]int32{}, nodes: map[string]*runNode{},
+		peerSteps: map[*stepNode]int32{}, spent: map[branchID]bool{}, nodes: map[string]*runNode{},
 	}
 	if j != nil {
 		r.firstHost = job.FirstHost(j)
@@ -212,8 +216,9 @@ func (r *run) update(ordered *hostpb.Run) {
 		r.components = ordered.Components
 	}
 	if len(ordered.Grant) > 0 {
-		r.grant = ordered.Grant
+		r.setGrant(ordered.Grant)
 	}
+	r.flat = r.flat || ordered.Flat
 	r.warnOfPreemption()
 	if j.Completing || !job.Active(j) {
 		// A job whose script or command has ended leaves no message in the steps that it abandons.
@@ -403,7 +408,7 @@ func (r *run) notify(message string) {
 	for id, m := range r.steps {
 		shown := (id == job.BatchStep || r.job.Kind != api.JobKind_BATCH) && m.spec.Kind != hostpb.StepKind_STEP_INTERNAL
 		if shown && len(m.nodes) > 0 && !m.nodes[0].ended {
-			m.nodes[0].inbox.push(&hostpb.StepInput{Input: &hostpb.StepInput_Notice{Notice: message}})
+			m.nodes[0].send(&hostpb.StepInput{Input: &hostpb.StepInput_Notice{Notice: message}})
 		}
 	}
 }

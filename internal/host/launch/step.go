@@ -294,13 +294,18 @@ func (s *nodeStep) offerMPI() (err error) {
 	for _, t := range s.tasks {
 		cpusOfRank[t.rank] = t.order.Cpus
 	}
+	send := func(to uint32, message []byte) {
+		s.emit(&hostpb.StepEvent{Node: to, Event: &hostpb.StepEvent_Pmi{Pmi: message}})
+	}
+	var sendAll func([]byte)
+	if s.launch.TreeWidth > 0 {
+		sendAll = func(message []byte) { send(step.AllNodes, message) }
+	}
 	s.mpi, err = pmi.NewServer(s.order.ClusterId).NewStep(pmi.Config{
 		JobID: world.JobId, StepID: uint32(world.StepId), Scratch: s.order.ShmDir,
 		Nodes: world.Nodes, NodeOfRank: nodeOfRank, Node: int(s.launch.Node), CPUsOfRank: cpusOfRank,
 		Emulated: s.order.Emulated, Oversubscribed: s.order.Oversubscribed, Descriptor: s.spec.Pmi2,
-		Send: func(to int, message []byte) {
-			s.emit(&hostpb.StepEvent{Node: uint32(to), Event: &hostpb.StepEvent_Pmi{Pmi: message}})
-		},
+		Send: func(to int, message []byte) { send(uint32(to), message) }, SendAll: sendAll,
 		Abort: func(rank, code int, message string) {
 			cause := fmt.Sprintf("task %d aborted the step: %s", rank, cmp.Or(message, "MPI_Abort"))
 			s.abort(&api.Exit{Code: uint32(code)}, cause)

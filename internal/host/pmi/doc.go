@@ -12,7 +12,8 @@
 //     (owner.go), and believes only the step's user.
 //  2. Each publishes its address, and enters the fence.
 //  3. Once both of its ranks are in, each node sends "arrived" to node 0. That waits for both nodes, and sends both "release".
-//     These messages (exchange.go) travel on the step's own links, through Config.Send and Step.Deliver.
+//     These messages (exchange.go) travel on the step's own links, through Config.Send and Step.Deliver. The release
+//     is sent once, by Config.SendAll, and copied on its way down the step's tree.
 //  4. Rank 0 asks for rank 3's address. Under PMI it came with the release. Under PMIx node 0 fetches it from node 1 now.
 //
 // A rank that dies would leave the others waiting for ever, so the Step then asks for the whole step to be aborted. It also

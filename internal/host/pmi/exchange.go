@@ -43,7 +43,10 @@ type fenceID struct {
 }
 
 type fence struct {
-	nodes    []int
+	// nodes is nil for a fence of all ranks. parties counts the nodes, and first is the one that gathers them.
+	nodes          []int
+	first, parties int
+
 	members  int // on this node
 	arrived  rounds[func(id int)]
 	reported [][]func(id int) // rounds that wait for the release
@@ -111,6 +114,28 @@ func (st *Step) send(m message, nodes ...int) {
 	}
 }
 
+// sendAll sends a message to every node, this one too.
+func (st *Step) sendAll(m message) {
+	m.Version, m.From = messageVersion, st.Node
+	if len(st.Nodes) > 1 {
+		encoded, _ := json.Marshal(m) // it holds nothing that cannot be encoded
+		st.sendToOthers(encoded)
+	}
+	st.receive(m)
+}
+
+func (st *Step) sendToOthers(encoded []byte) {
+	if st.SendAll != nil {
+		st.SendAll(encoded)
+		return
+	}
+	for node := range st.Nodes {
+		if node != st.Node {
+			st.Send(node, encoded)
+		}
+	}
+}
+
 // Deliver takes a message that another node's Step sent to this one.
 func (st *Step) Deliver(encoded []byte) error {
 	var m message
@@ -122,6 +147,9 @@ func (st *Step) Deliver(encoded []byte) error {
 	}
 	if m.From < 0 || m.From >= len(st.Nodes) || !st.hasRanks(m.Rank) || !st.hasRanks(m.Fence.Ranks...) {
 		return errors.New("MPI wire-up message names a node or rank outside the step")
+	}
+	if m.From == st.Node {
+		return nil
 	}
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -179,11 +207,7 @@ func (st *Step) rankGone(number int) {
 	}
 	st.gone = &number
 	if st.Node == 0 {
-		others := make([]int, len(st.Nodes)-1)
-		for i := range others {
-			others[i] = i + 1
-		}
-		st.send(message{Kind: kindGone, Rank: number}, others...)
+		st.sendAll(message{Kind: kindGone, Rank: number})
 	}
 	st.abortIfStranded()
 }
@@ -201,21 +225,19 @@ func (st *Step) fenceFor(id fenceID) *fence {
 	if f := st.fences[id.key()]; f != nil {
 		return f
 	}
-	nodes := slices.Clone(st.NodeOfRank)
+	f := &fence{arrived: rounds[func(int)]{}, reports: rounds[[]pair]{}, members: len(st.local), parties: len(st.Nodes)}
 	if len(id.Ranks) > 0 {
-		nodes = nodes[:0]
+		f.members = 0
 		for _, number := range id.Ranks {
-			nodes = append(nodes, st.NodeOfRank[number])
+			f.nodes = append(f.nodes, st.NodeOfRank[number])
+			if st.ranks[number] != nil {
+				f.members++
+			}
 		}
+		slices.Sort(f.nodes)
+		f.nodes = slices.Clone(slices.Compact(f.nodes))
+		f.first, f.parties = f.nodes[0], len(f.nodes)
 	}
-	f := &fence{arrived: rounds[func(int)]{}, reports: rounds[[]pair]{}}
-	for _, node := range nodes {
-		if node == st.Node {
-			f.members++
-		}
-	}
-	slices.Sort(nodes)
-	f.nodes = slices.Clone(slices.Compact(nodes))
 	put(&st.fences, id.key(), f)
 	return f
 }
@@ -236,18 +258,23 @@ func (r *rank) enterFence(id fenceID, done func(groupID int)) {
 	if len(id.Ranks) == 0 {
 		m.Keys, st.newKeys = st.newKeys, nil
 	}
-	st.send(m, f.nodes[0])
+	st.send(m, f.first)
 }
 
 func (st *Step) nodeArrived(m message) {
 	f := st.fenceFor(m.Fence)
-	round := f.reports.add(m.From, m.Keys, len(f.nodes))
+	round := f.reports.add(m.From, m.Keys, f.parties)
 	if round == nil {
 		return
 	}
 	st.groups++
 	groupID := st.groups*len(st.Nodes) + st.Node // no other node can make the same
-	st.send(message{Kind: kindRelease, Fence: m.Fence, Keys: slices.Concat(round...), GroupID: groupID}, f.nodes...)
+	release := message{Kind: kindRelease, Fence: m.Fence, Keys: slices.Concat(round...), GroupID: groupID}
+	if len(m.Fence.Ranks) == 0 {
+		st.sendAll(release)
+	} else {
+		st.send(release, f.nodes...)
+	}
 }
 
 func (st *Step) release(m message) {

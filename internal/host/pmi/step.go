@@ -30,6 +30,9 @@ type Config struct {
 	// Send carries a message, in order, to another node's Step.Deliver. It must not
 	// block, nor call Deliver itself.
 	Send func(node int, message []byte)
+	// SendAll, if set, is Send for all the nodes at once. This one may get the message too. Such messages keep their order among
+	// themselves.
+	SendAll func(message []byte)
 	// Abort asks, at most once, that the whole step be ended with an exit code from 0 to 255.
 	// The rank's request is answered when Abort returns.
 	Abort func(rank, code int, message string)

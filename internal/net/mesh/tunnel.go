@@ -177,7 +177,7 @@ func (t *Tunnels) admit(w http.ResponseWriter, r *http.Request) (net.Conn, error
 		return nil, unavailable(fmt.Errorf("the keeper of %s: %w", id.Name, err))
 	}
 	caller := &hostpb.RemoteCaller{
-		Uid: request.Uid, Operator: request.Operator, Host: from.Name, JobId: grant.JobId, Log: grant.Log,
+		Uid: request.Uid, Operator: request.Operator, Host: from.Name, JobId: grant.JobId, Run: grant.Run, Log: grant.Log,
 	}
 	preface := &hostpb.KeeperCall{WireVersion: api.WireVersion, Purpose: &hostpb.KeeperCall_Relayed{Relayed: caller}}
 	if err := wire.New(keeper).Send(preface); err != nil {

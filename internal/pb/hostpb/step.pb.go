@@ -294,7 +294,7 @@ type KeeperCall_Inspect struct {
 }
 
 type KeeperCall_Launch struct {
-	// From the keeper that manages the step.
+	// From the keeper that manages the step, or from one above this in the step's tree.
 	Launch *NodeLaunch `protobuf:"bytes,7,opt,name=launch,oneof"`
 }
 
@@ -357,7 +357,9 @@ type RemoteCaller struct {
 	// The caller is on this host after all, and its call comes through the keeper's successor.
 	Local bool `protobuf:"varint,5,opt,name=local" json:"local,omitempty"`
 	// If set, the caller may read this file and do nothing else.
-	Log           *LogFile `protobuf:"bytes,6,opt,name=log" json:"log,omitempty"`
+	Log *LogFile `protobuf:"bytes,6,opt,name=log" json:"log,omitempty"`
+	// The run that the caller's grant is for.
+	Run           uint32 `protobuf:"varint,7,opt,name=run" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +434,13 @@ func (x *RemoteCaller) GetLog() *LogFile {
 		return x.Log
 	}
 	return nil
+}
+
+func (x *RemoteCaller) GetRun() uint32 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
 }
 
 // Asks for a place in one of a user's jobs on this host, for a connection to its sshd.
@@ -1483,7 +1492,14 @@ type NodeLaunch struct {
 	// The node's index in world.nodes.
 	Node uint32 `protobuf:"varint,5,opt,name=node" json:"node,omitempty"`
 	// The IP address of the job's first node.
-	Address       string `protobuf:"bytes,6,opt,name=address" json:"address,omitempty"`
+	Address string `protobuf:"bytes,6,opt,name=address" json:"address,omitempty"`
+	// How many keepers each calls at most. It is 0 if one of the job's is of release 0.1.0, and the manager then calls them all.
+	TreeWidth uint32 `protobuf:"varint,7,opt,name=tree_width,json=treeWidth" json:"tree_width,omitempty"`
+	// The nodes to which this one passes the step on, in order, and the grant with which it calls them.
+	Below []*TreeNode `protobuf:"bytes,8,rep,name=below" json:"below,omitempty"`
+	Grant []byte      `protobuf:"bytes,9,opt,name=grant" json:"grant,omitempty"`
+	// The host that manages the step, if the node is not among those that it calls at first.
+	Manager       string `protobuf:"bytes,10,opt,name=manager" json:"manager,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1560,10 +1576,93 @@ func (x *NodeLaunch) GetAddress() string {
 	return ""
 }
 
+func (x *NodeLaunch) GetTreeWidth() uint32 {
+	if x != nil {
+		return x.TreeWidth
+	}
+	return 0
+}
+
+func (x *NodeLaunch) GetBelow() []*TreeNode {
+	if x != nil {
+		return x.Below
+	}
+	return nil
+}
+
+func (x *NodeLaunch) GetGrant() []byte {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+func (x *NodeLaunch) GetManager() string {
+	if x != nil {
+		return x.Manager
+	}
+	return ""
+}
+
+type TreeNode struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An index into StepWorld.nodes.
+	Node          uint32     `protobuf:"varint,1,opt,name=node" json:"node,omitempty"`
+	Share         *StepShare `protobuf:"bytes,2,opt,name=share" json:"share,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TreeNode) Reset() {
+	*x = TreeNode{}
+	mi := &file_step_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TreeNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TreeNode) ProtoMessage() {}
+
+func (x *TreeNode) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TreeNode.ProtoReflect.Descriptor instead.
+func (*TreeNode) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *TreeNode) GetNode() uint32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *TreeNode) GetShare() *StepShare {
+	if x != nil {
+		return x.Share
+	}
+	return nil
+}
+
 type StepInput struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For consumed and pmi: an index into StepWorld.nodes.
+	// The index in StepWorld.nodes of the node that it is for, or step.AllNodes. srun sets it only for consumed and pmi.
 	Node uint32 `protobuf:"varint,1,opt,name=node" json:"node,omitempty"`
+	// Counts the inputs for that node, or those for all, where they may have to be sent again. Otherwise it is 0.
+	Sequence uint64 `protobuf:"varint,16,opt,name=sequence" json:"sequence,omitempty"`
 	// Types that are valid to be assigned to Input:
 	//
 	//	*StepInput_Start
@@ -1577,6 +1676,12 @@ type StepInput struct {
 	//	*StepInput_Inspect
 	//	*StepInput_Notice
 	//	*StepInput_Image
+	//	*StepInput_Received
+	//	*StepInput_Resend
+	//	*StepInput_Unlink
+	//	*StepInput_Grant
+	//	*StepInput_Probe
+	//	*StepInput_Over
 	Input         isStepInput_Input `protobuf_oneof:"input"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1584,7 +1689,7 @@ type StepInput struct {
 
 func (x *StepInput) Reset() {
 	*x = StepInput{}
-	mi := &file_step_proto_msgTypes[14]
+	mi := &file_step_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1596,7 +1701,7 @@ func (x *StepInput) String() string {
 func (*StepInput) ProtoMessage() {}
 
 func (x *StepInput) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[14]
+	mi := &file_step_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1609,12 +1714,19 @@ func (x *StepInput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepInput.ProtoReflect.Descriptor instead.
 func (*StepInput) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{14}
+	return file_step_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StepInput) GetNode() uint32 {
 	if x != nil {
 		return x.Node
+	}
+	return 0
+}
+
+func (x *StepInput) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
 	}
 	return 0
 }
@@ -1725,6 +1837,60 @@ func (x *StepInput) GetImage() *ImageMessage {
 	return nil
 }
 
+func (x *StepInput) GetReceived() uint64 {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_Received); ok {
+			return x.Received
+		}
+	}
+	return 0
+}
+
+func (x *StepInput) GetResend() bool {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_Resend); ok {
+			return x.Resend
+		}
+	}
+	return false
+}
+
+func (x *StepInput) GetUnlink() uint32 {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_Unlink); ok {
+			return x.Unlink
+		}
+	}
+	return 0
+}
+
+func (x *StepInput) GetGrant() []byte {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_Grant); ok {
+			return x.Grant
+		}
+	}
+	return nil
+}
+
+func (x *StepInput) GetProbe() bool {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_Probe); ok {
+			return x.Probe
+		}
+	}
+	return false
+}
+
+func (x *StepInput) GetOver() bool {
+	if x != nil {
+		if x, ok := x.Input.(*StepInput_Over); ok {
+			return x.Over
+		}
+	}
+	return false
+}
+
 type isStepInput_Input interface {
 	isStepInput_Input()
 }
@@ -1779,6 +1945,36 @@ type StepInput_Image struct {
 	Image *ImageMessage `protobuf:"bytes,15,opt,name=image,oneof"`
 }
 
+type StepInput_Received struct {
+	// The rest are between keepers. The manager has the node's events up to this number.
+	Received uint64 `protobuf:"varint,17,opt,name=received,oneof"`
+}
+
+type StepInput_Resend struct {
+	// The node has another way to the manager now, and is to send again all that has not been received.
+	Resend bool `protobuf:"varint,18,opt,name=resend,oneof"`
+}
+
+type StepInput_Unlink struct {
+	// The node is to drop its link to this one below it.
+	Unlink uint32 `protobuf:"varint,19,opt,name=unlink,oneof"`
+}
+
+type StepInput_Grant struct {
+	// Replaces NodeLaunch.grant.
+	Grant []byte `protobuf:"bytes,20,opt,name=grant,oneof"`
+}
+
+type StepInput_Probe struct {
+	// Does nothing, but a node that has others below it must answer.
+	Probe bool `protobuf:"varint,21,opt,name=probe,oneof"`
+}
+
+type StepInput_Over struct {
+	// The manager wants no more of the node.
+	Over bool `protobuf:"varint,22,opt,name=over,oneof"`
+}
+
 func (*StepInput_Start) isStepInput_Input() {}
 
 func (*StepInput_Stdin) isStepInput_Input() {}
@@ -1800,6 +1996,18 @@ func (*StepInput_Inspect) isStepInput_Input() {}
 func (*StepInput_Notice) isStepInput_Input() {}
 
 func (*StepInput_Image) isStepInput_Input() {}
+
+func (*StepInput_Received) isStepInput_Input() {}
+
+func (*StepInput_Resend) isStepInput_Input() {}
+
+func (*StepInput_Unlink) isStepInput_Input() {}
+
+func (*StepInput_Grant) isStepInput_Input() {}
+
+func (*StepInput_Probe) isStepInput_Input() {}
+
+func (*StepInput_Over) isStepInput_Input() {}
 
 // Ends a step before its tasks do.
 type StepStop struct {
@@ -1823,7 +2031,7 @@ type StepStop struct {
 
 func (x *StepStop) Reset() {
 	*x = StepStop{}
-	mi := &file_step_proto_msgTypes[15]
+	mi := &file_step_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1835,7 +2043,7 @@ func (x *StepStop) String() string {
 func (*StepStop) ProtoMessage() {}
 
 func (x *StepStop) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[15]
+	mi := &file_step_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1848,7 +2056,7 @@ func (x *StepStop) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepStop.ProtoReflect.Descriptor instead.
 func (*StepStop) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{15}
+	return file_step_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StepStop) GetState() api.JobState {
@@ -1902,7 +2110,7 @@ func (x *StepStop) GetSignal() int32 {
 
 type StepEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// An index into StepWorld.nodes: where the event comes from, or for pmi and image where it goes.
+	// An index into StepWorld.nodes: where the event comes from, or for pmi and image where it goes, perhaps step.AllNodes.
 	Node uint32 `protobuf:"varint,1,opt,name=node" json:"node,omitempty"`
 	// Types that are valid to be assigned to Event:
 	//
@@ -1920,14 +2128,20 @@ type StepEvent struct {
 	//	*StepEvent_Image
 	//	*StepEvent_Log
 	//	*StepEvent_Adopted
-	Event         isStepEvent_Event `protobuf_oneof:"event"`
+	//	*StepEvent_Received
+	//	*StepEvent_Trouble
+	Event isStepEvent_Event `protobuf_oneof:"event"`
+	// Absent if the event is from the keeper at the other end of the link, and is never sent again.
+	Origin *EventOrigin `protobuf:"bytes,17,opt,name=origin" json:"origin,omitempty"`
+	// Between keepers, beside stdin_taken. Both hold for the sender and all below it, which have the inputs for all up to this number.
+	Heard         uint64 `protobuf:"varint,18,opt,name=heard" json:"heard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StepEvent) Reset() {
 	*x = StepEvent{}
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2153,7 @@ func (x *StepEvent) String() string {
 func (*StepEvent) ProtoMessage() {}
 
 func (x *StepEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[16]
+	mi := &file_step_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2166,7 @@ func (x *StepEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepEvent.ProtoReflect.Descriptor instead.
 func (*StepEvent) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{16}
+	return file_step_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StepEvent) GetNode() uint32 {
@@ -2095,6 +2309,38 @@ func (x *StepEvent) GetAdopted() *Adopted {
 	return nil
 }
 
+func (x *StepEvent) GetReceived() uint64 {
+	if x != nil {
+		if x, ok := x.Event.(*StepEvent_Received); ok {
+			return x.Received
+		}
+	}
+	return 0
+}
+
+func (x *StepEvent) GetTrouble() *LinkTrouble {
+	if x != nil {
+		if x, ok := x.Event.(*StepEvent_Trouble); ok {
+			return x.Trouble
+		}
+	}
+	return nil
+}
+
+func (x *StepEvent) GetOrigin() *EventOrigin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+func (x *StepEvent) GetHeard() uint64 {
+	if x != nil {
+		return x.Heard
+	}
+	return 0
+}
+
 type isStepEvent_Event interface {
 	isStepEvent_Event()
 }
@@ -2159,6 +2405,15 @@ type StepEvent_Adopted struct {
 	Adopted *Adopted `protobuf:"bytes,30,opt,name=adopted,oneof"`
 }
 
+type StepEvent_Received struct {
+	// Between keepers. The node has the inputs for itself up to this number.
+	Received uint64 `protobuf:"varint,19,opt,name=received,oneof"`
+}
+
+type StepEvent_Trouble struct {
+	Trouble *LinkTrouble `protobuf:"bytes,20,opt,name=trouble,oneof"`
+}
+
 func (*StepEvent_Refused) isStepEvent_Event() {}
 
 func (*StepEvent_Waiting) isStepEvent_Event() {}
@@ -2187,6 +2442,118 @@ func (*StepEvent_Log) isStepEvent_Event() {}
 
 func (*StepEvent_Adopted) isStepEvent_Event() {}
 
+func (*StepEvent_Received) isStepEvent_Event() {}
+
+func (*StepEvent_Trouble) isStepEvent_Event() {}
+
+type EventOrigin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An index into StepWorld.nodes.
+	Node uint32 `protobuf:"varint,1,opt,name=node" json:"node,omitempty"`
+	// Counts that node's events; 0 for received.
+	Sequence      uint64 `protobuf:"varint,2,opt,name=sequence" json:"sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EventOrigin) Reset() {
+	*x = EventOrigin{}
+	mi := &file_step_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EventOrigin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EventOrigin) ProtoMessage() {}
+
+func (x *EventOrigin) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EventOrigin.ProtoReflect.Descriptor instead.
+func (*EventOrigin) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *EventOrigin) GetNode() uint32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *EventOrigin) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+// Tells the manager of a step that a node just below the sender does not answer.
+type LinkTrouble struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  uint32                 `protobuf:"varint,1,opt,name=node" json:"node,omitempty"`
+	// Why the link has ended. If this is empty it has not, and the node is only silent.
+	Cause         string `protobuf:"bytes,2,opt,name=cause" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LinkTrouble) Reset() {
+	*x = LinkTrouble{}
+	mi := &file_step_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LinkTrouble) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LinkTrouble) ProtoMessage() {}
+
+func (x *LinkTrouble) ProtoReflect() protoreflect.Message {
+	mi := &file_step_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LinkTrouble.ProtoReflect.Descriptor instead.
+func (*LinkTrouble) Descriptor() ([]byte, []int) {
+	return file_step_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *LinkTrouble) GetNode() uint32 {
+	if x != nil {
+		return x.Node
+	}
+	return 0
+}
+
+func (x *LinkTrouble) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
 // From one node of a step to another, so that only the first of them has to call the registry.
 type ImageMessage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2207,7 +2574,7 @@ type ImageMessage struct {
 
 func (x *ImageMessage) Reset() {
 	*x = ImageMessage{}
-	mi := &file_step_proto_msgTypes[17]
+	mi := &file_step_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2586,7 @@ func (x *ImageMessage) String() string {
 func (*ImageMessage) ProtoMessage() {}
 
 func (x *ImageMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[17]
+	mi := &file_step_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2599,7 @@ func (x *ImageMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageMessage.ProtoReflect.Descriptor instead.
 func (*ImageMessage) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{17}
+	return file_step_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ImageMessage) GetFrom() uint32 {
@@ -2358,7 +2725,7 @@ type ImageDescription struct {
 
 func (x *ImageDescription) Reset() {
 	*x = ImageDescription{}
-	mi := &file_step_proto_msgTypes[18]
+	mi := &file_step_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2370,7 +2737,7 @@ func (x *ImageDescription) String() string {
 func (*ImageDescription) ProtoMessage() {}
 
 func (x *ImageDescription) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[18]
+	mi := &file_step_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2383,7 +2750,7 @@ func (x *ImageDescription) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageDescription.ProtoReflect.Descriptor instead.
 func (*ImageDescription) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{18}
+	return file_step_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ImageDescription) GetManifest() []byte {
@@ -2412,7 +2779,7 @@ type LayerPiece struct {
 
 func (x *LayerPiece) Reset() {
 	*x = LayerPiece{}
-	mi := &file_step_proto_msgTypes[19]
+	mi := &file_step_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2791,7 @@ func (x *LayerPiece) String() string {
 func (*LayerPiece) ProtoMessage() {}
 
 func (x *LayerPiece) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[19]
+	mi := &file_step_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2804,7 @@ func (x *LayerPiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayerPiece.ProtoReflect.Descriptor instead.
 func (*LayerPiece) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{19}
+	return file_step_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *LayerPiece) GetLayer() uint32 {
@@ -2474,7 +2841,7 @@ type TaskOutput struct {
 
 func (x *TaskOutput) Reset() {
 	*x = TaskOutput{}
-	mi := &file_step_proto_msgTypes[20]
+	mi := &file_step_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2486,7 +2853,7 @@ func (x *TaskOutput) String() string {
 func (*TaskOutput) ProtoMessage() {}
 
 func (x *TaskOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[20]
+	mi := &file_step_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2499,7 +2866,7 @@ func (x *TaskOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskOutput.ProtoReflect.Descriptor instead.
 func (*TaskOutput) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{20}
+	return file_step_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TaskOutput) GetRank() uint32 {
@@ -2542,7 +2909,7 @@ type TaskExit struct {
 
 func (x *TaskExit) Reset() {
 	*x = TaskExit{}
-	mi := &file_step_proto_msgTypes[21]
+	mi := &file_step_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2554,7 +2921,7 @@ func (x *TaskExit) String() string {
 func (*TaskExit) ProtoMessage() {}
 
 func (x *TaskExit) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[21]
+	mi := &file_step_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2567,7 +2934,7 @@ func (x *TaskExit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskExit.ProtoReflect.Descriptor instead.
 func (*TaskExit) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{21}
+	return file_step_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TaskExit) GetRank() uint32 {
@@ -2613,7 +2980,7 @@ type NodeEnd struct {
 
 func (x *NodeEnd) Reset() {
 	*x = NodeEnd{}
-	mi := &file_step_proto_msgTypes[22]
+	mi := &file_step_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2625,7 +2992,7 @@ func (x *NodeEnd) String() string {
 func (*NodeEnd) ProtoMessage() {}
 
 func (x *NodeEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[22]
+	mi := &file_step_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2638,7 +3005,7 @@ func (x *NodeEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeEnd.ProtoReflect.Descriptor instead.
 func (*NodeEnd) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{22}
+	return file_step_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *NodeEnd) GetUsage() *api.Usage {
@@ -2690,7 +3057,7 @@ type NodeStatus struct {
 
 func (x *NodeStatus) Reset() {
 	*x = NodeStatus{}
-	mi := &file_step_proto_msgTypes[23]
+	mi := &file_step_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2702,7 +3069,7 @@ func (x *NodeStatus) String() string {
 func (*NodeStatus) ProtoMessage() {}
 
 func (x *NodeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[23]
+	mi := &file_step_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2715,7 +3082,7 @@ func (x *NodeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStatus.ProtoReflect.Descriptor instead.
 func (*NodeStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{23}
+	return file_step_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *NodeStatus) GetStep() *api.Step {
@@ -2771,7 +3138,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_step_proto_msgTypes[24]
+	mi := &file_step_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2783,7 +3150,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[24]
+	mi := &file_step_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2796,7 +3163,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{24}
+	return file_step_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TaskStatus) GetRank() uint32 {
@@ -2873,7 +3240,7 @@ type ProcessStatus struct {
 
 func (x *ProcessStatus) Reset() {
 	*x = ProcessStatus{}
-	mi := &file_step_proto_msgTypes[25]
+	mi := &file_step_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2885,7 +3252,7 @@ func (x *ProcessStatus) String() string {
 func (*ProcessStatus) ProtoMessage() {}
 
 func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_step_proto_msgTypes[25]
+	mi := &file_step_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2898,7 +3265,7 @@ func (x *ProcessStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessStatus.ProtoReflect.Descriptor instead.
 func (*ProcessStatus) Descriptor() ([]byte, []int) {
-	return file_step_proto_rawDescGZIP(), []int{25}
+	return file_step_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ProcessStatus) GetPid() uint32 {
@@ -2974,14 +3341,15 @@ const file_step_proto_rawDesc = "" +
 	"\x05adopt\x18\x1e \x01(\v2\x13.sluice.v1.AdoptionH\x00R\x05adopt\x12\x17\n" +
 	"\alink_id\x18\b \x01(\tR\x06linkId\x12\x16\n" +
 	"\x06resume\x18\t \x01(\bR\x06resumeB\t\n" +
-	"\apurpose\"\xaa\x01\n" +
+	"\apurpose\"\xbc\x01\n" +
 	"\fRemoteCaller\x12\x17\n" +
 	"\x03uid\x18\x01 \x01(\rB\x05\xaa\x01\x02\b\x01R\x03uid\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\bR\boperator\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x12\x15\n" +
 	"\x06job_id\x18\x04 \x01(\rR\x05jobId\x12\x14\n" +
 	"\x05local\x18\x05 \x01(\bR\x05local\x12$\n" +
-	"\x03log\x18\x06 \x01(\v2\x12.sluice.v1.LogFileR\x03log\"E\n" +
+	"\x03log\x18\x06 \x01(\v2\x12.sluice.v1.LogFileR\x03log\x12\x10\n" +
+	"\x03run\x18\a \x01(\rR\x03run\"E\n" +
 	"\bAdoption\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x15\n" +
@@ -3081,7 +3449,7 @@ const file_step_proto_rawDesc = "" +
 	"\n" +
 	"first_node\x18\x05 \x01(\rR\tfirstNode\x12\x1d\n" +
 	"\n" +
-	"first_rank\x18\x06 \x01(\rR\tfirstRank\"\xe0\x01\n" +
+	"first_rank\x18\x06 \x01(\rR\tfirstRank\"\xda\x02\n" +
 	"\n" +
 	"NodeLaunch\x12'\n" +
 	"\x04spec\x18\x01 \x01(\v2\x13.sluice.v1.StepSpecR\x04spec\x12#\n" +
@@ -3089,9 +3457,19 @@ const file_step_proto_rawDesc = "" +
 	"\x05share\x18\x03 \x01(\v2\x14.sluice.v1.StepShareR\x05share\x12*\n" +
 	"\x05world\x18\x04 \x01(\v2\x14.sluice.v1.StepWorldR\x05world\x12\x12\n" +
 	"\x04node\x18\x05 \x01(\rR\x04node\x12\x18\n" +
-	"\aaddress\x18\x06 \x01(\tR\aaddress\"\xa2\x03\n" +
+	"\aaddress\x18\x06 \x01(\tR\aaddress\x12\x1d\n" +
+	"\n" +
+	"tree_width\x18\a \x01(\rR\ttreeWidth\x12)\n" +
+	"\x05below\x18\b \x03(\v2\x13.sluice.v1.TreeNodeR\x05below\x12\x14\n" +
+	"\x05grant\x18\t \x01(\fR\x05grant\x12\x18\n" +
+	"\amanager\x18\n" +
+	" \x01(\tR\amanager\"J\n" +
+	"\bTreeNode\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\x12*\n" +
+	"\x05share\x18\x02 \x01(\v2\x14.sluice.v1.StepShareR\x05share\"\xd6\x04\n" +
 	"\tStepInput\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\x12\x1a\n" +
+	"\bsequence\x18\x10 \x01(\x04R\bsequence\x12,\n" +
 	"\x05start\x18\x02 \x01(\v2\x14.sluice.v1.StepWorldH\x00R\x05start\x12\x16\n" +
 	"\x05stdin\x18\x03 \x01(\fH\x00R\x05stdin\x12\x1c\n" +
 	"\bconsumed\x18\x04 \x01(\rH\x00R\bconsumed\x12\x18\n" +
@@ -3103,7 +3481,13 @@ const file_step_proto_rawDesc = "" +
 	"\x03pmi\x18\b \x01(\fH\x00R\x03pmi\x12\x1a\n" +
 	"\ainspect\x18\t \x01(\bH\x00R\ainspect\x12\x18\n" +
 	"\x06notice\x18\v \x01(\tH\x00R\x06notice\x12/\n" +
-	"\x05image\x18\x0f \x01(\v2\x17.sluice.v1.ImageMessageH\x00R\x05imageB\a\n" +
+	"\x05image\x18\x0f \x01(\v2\x17.sluice.v1.ImageMessageH\x00R\x05image\x12\x1c\n" +
+	"\breceived\x18\x11 \x01(\x04H\x00R\breceived\x12\x18\n" +
+	"\x06resend\x18\x12 \x01(\bH\x00R\x06resend\x12\x18\n" +
+	"\x06unlink\x18\x13 \x01(\rH\x00R\x06unlink\x12\x16\n" +
+	"\x05grant\x18\x14 \x01(\fH\x00R\x05grant\x12\x16\n" +
+	"\x05probe\x18\x15 \x01(\bH\x00R\x05probe\x12\x14\n" +
+	"\x04over\x18\x16 \x01(\bH\x00R\x04overB\a\n" +
 	"\x05input\"\xd3\x01\n" +
 	"\bStepStop\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.sluice.v1.JobStateR\x05state\x12\x1a\n" +
@@ -3112,7 +3496,7 @@ const file_step_proto_rawDesc = "" +
 	"\x05cause\x18\x04 \x01(\tR\x05cause\x12#\n" +
 	"\x04exit\x18\x05 \x01(\v2\x0f.sluice.v1.ExitR\x04exit\x12\x16\n" +
 	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x16\n" +
-	"\x06signal\x18\a \x01(\x05R\x06signal\"\x95\x05\n" +
+	"\x06signal\x18\a \x01(\x05R\x06signal\"\xad\x06\n" +
 	"\tStepEvent\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\rR\x04node\x12,\n" +
 	"\arefused\x18\x02 \x01(\v2\x10.sluice.v1.FaultH\x00R\arefused\x12,\n" +
@@ -3130,8 +3514,18 @@ const file_step_proto_rawDesc = "" +
 	"\x03end\x18\f \x01(\v2\x0f.sluice.v1.StepH\x00R\x03end\x12/\n" +
 	"\x05image\x18\x10 \x01(\v2\x17.sluice.v1.ImageMessageH\x00R\x05image\x12&\n" +
 	"\x03log\x18\x0e \x01(\v2\x12.sluice.v1.LogPartH\x00R\x03log\x12.\n" +
-	"\aadopted\x18\x1e \x01(\v2\x12.sluice.v1.AdoptedH\x00R\aadoptedB\a\n" +
-	"\x05event\"\x8b\x02\n" +
+	"\aadopted\x18\x1e \x01(\v2\x12.sluice.v1.AdoptedH\x00R\aadopted\x12\x1c\n" +
+	"\breceived\x18\x13 \x01(\x04H\x00R\breceived\x122\n" +
+	"\atrouble\x18\x14 \x01(\v2\x16.sluice.v1.LinkTroubleH\x00R\atrouble\x12.\n" +
+	"\x06origin\x18\x11 \x01(\v2\x16.sluice.v1.EventOriginR\x06origin\x12\x14\n" +
+	"\x05heard\x18\x12 \x01(\x04R\x05heardB\a\n" +
+	"\x05event\"=\n" +
+	"\vEventOrigin\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\x12\x1a\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\"7\n" +
+	"\vLinkTrouble\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\rR\x04node\x12\x14\n" +
+	"\x05cause\x18\x02 \x01(\tR\x05cause\"\x8b\x02\n" +
 	"\fImageMessage\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\rR\x04from\x12\x12\n" +
 	"\x03ask\x18\x02 \x01(\bH\x00R\x03ask\x12?\n" +
@@ -3217,7 +3611,7 @@ func file_step_proto_rawDescGZIP() []byte {
 }
 
 var file_step_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_step_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_step_proto_goTypes = []any{
 	(StepKind)(0),            // 0: sluice.v1.StepKind
 	(*KeeperCall)(nil),       // 1: sluice.v1.KeeperCall
@@ -3234,29 +3628,32 @@ var file_step_proto_goTypes = []any{
 	(*StepAllocation)(nil),   // 12: sluice.v1.StepAllocation
 	(*StepWorld)(nil),        // 13: sluice.v1.StepWorld
 	(*NodeLaunch)(nil),       // 14: sluice.v1.NodeLaunch
-	(*StepInput)(nil),        // 15: sluice.v1.StepInput
-	(*StepStop)(nil),         // 16: sluice.v1.StepStop
-	(*StepEvent)(nil),        // 17: sluice.v1.StepEvent
-	(*ImageMessage)(nil),     // 18: sluice.v1.ImageMessage
-	(*ImageDescription)(nil), // 19: sluice.v1.ImageDescription
-	(*LayerPiece)(nil),       // 20: sluice.v1.LayerPiece
-	(*TaskOutput)(nil),       // 21: sluice.v1.TaskOutput
-	(*TaskExit)(nil),         // 22: sluice.v1.TaskExit
-	(*NodeEnd)(nil),          // 23: sluice.v1.NodeEnd
-	(*NodeStatus)(nil),       // 24: sluice.v1.NodeStatus
-	(*TaskStatus)(nil),       // 25: sluice.v1.TaskStatus
-	(*ProcessStatus)(nil),    // 26: sluice.v1.ProcessStatus
-	(*LogFile)(nil),          // 27: sluice.v1.LogFile
-	(*api.Resources)(nil),    // 28: sluice.v1.Resources
-	(*api.Program)(nil),      // 29: sluice.v1.Program
-	(api.Choice)(0),          // 30: sluice.v1.Choice
-	(*api.GresShare)(nil),    // 31: sluice.v1.GresShare
-	(*api.Step)(nil),         // 32: sluice.v1.Step
-	(*api.Job)(nil),          // 33: sluice.v1.Job
-	(api.JobState)(0),        // 34: sluice.v1.JobState
-	(*api.Exit)(nil),         // 35: sluice.v1.Exit
-	(*api.Fault)(nil),        // 36: sluice.v1.Fault
-	(*api.Usage)(nil),        // 37: sluice.v1.Usage
+	(*TreeNode)(nil),         // 15: sluice.v1.TreeNode
+	(*StepInput)(nil),        // 16: sluice.v1.StepInput
+	(*StepStop)(nil),         // 17: sluice.v1.StepStop
+	(*StepEvent)(nil),        // 18: sluice.v1.StepEvent
+	(*EventOrigin)(nil),      // 19: sluice.v1.EventOrigin
+	(*LinkTrouble)(nil),      // 20: sluice.v1.LinkTrouble
+	(*ImageMessage)(nil),     // 21: sluice.v1.ImageMessage
+	(*ImageDescription)(nil), // 22: sluice.v1.ImageDescription
+	(*LayerPiece)(nil),       // 23: sluice.v1.LayerPiece
+	(*TaskOutput)(nil),       // 24: sluice.v1.TaskOutput
+	(*TaskExit)(nil),         // 25: sluice.v1.TaskExit
+	(*NodeEnd)(nil),          // 26: sluice.v1.NodeEnd
+	(*NodeStatus)(nil),       // 27: sluice.v1.NodeStatus
+	(*TaskStatus)(nil),       // 28: sluice.v1.TaskStatus
+	(*ProcessStatus)(nil),    // 29: sluice.v1.ProcessStatus
+	(*LogFile)(nil),          // 30: sluice.v1.LogFile
+	(*api.Resources)(nil),    // 31: sluice.v1.Resources
+	(*api.Program)(nil),      // 32: sluice.v1.Program
+	(api.Choice)(0),          // 33: sluice.v1.Choice
+	(*api.GresShare)(nil),    // 34: sluice.v1.GresShare
+	(*api.Step)(nil),         // 35: sluice.v1.Step
+	(*api.Job)(nil),          // 36: sluice.v1.Job
+	(api.JobState)(0),        // 37: sluice.v1.JobState
+	(*api.Exit)(nil),         // 38: sluice.v1.Exit
+	(*api.Fault)(nil),        // 39: sluice.v1.Fault
+	(*api.Usage)(nil),        // 40: sluice.v1.Usage
 }
 var file_step_proto_depIdxs = []int32{
 	2,  // 0: sluice.v1.KeeperCall.relayed:type_name -> sluice.v1.RemoteCaller
@@ -3267,54 +3664,58 @@ var file_step_proto_depIdxs = []int32{
 	5,  // 5: sluice.v1.KeeperCall.read_log:type_name -> sluice.v1.LogRead
 	8,  // 6: sluice.v1.KeeperCall.await_steps:type_name -> sluice.v1.StepRef
 	3,  // 7: sluice.v1.KeeperCall.adopt:type_name -> sluice.v1.Adoption
-	27, // 8: sluice.v1.RemoteCaller.log:type_name -> sluice.v1.LogFile
+	30, // 8: sluice.v1.RemoteCaller.log:type_name -> sluice.v1.LogFile
 	6,  // 9: sluice.v1.LogRead.from:type_name -> sluice.v1.LogPosition
 	6,  // 10: sluice.v1.LogPart.next:type_name -> sluice.v1.LogPosition
-	28, // 11: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
+	31, // 11: sluice.v1.StepSpec.resources:type_name -> sluice.v1.Resources
 	0,  // 12: sluice.v1.StepSpec.kind:type_name -> sluice.v1.StepKind
-	29, // 13: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
+	32, // 13: sluice.v1.StepSpec.program:type_name -> sluice.v1.Program
 	10, // 14: sluice.v1.StepSpec.terminal:type_name -> sluice.v1.WindowSize
-	30, // 15: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
-	31, // 16: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
-	32, // 17: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
+	33, // 15: sluice.v1.StepSpec.kill_on_bad_exit:type_name -> sluice.v1.Choice
+	34, // 16: sluice.v1.StepShare.gres:type_name -> sluice.v1.GresShare
+	35, // 17: sluice.v1.StepAllocation.step:type_name -> sluice.v1.Step
 	11, // 18: sluice.v1.StepAllocation.shares:type_name -> sluice.v1.StepShare
-	33, // 19: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
+	36, // 19: sluice.v1.StepAllocation.job:type_name -> sluice.v1.Job
 	13, // 20: sluice.v1.StepAllocation.world:type_name -> sluice.v1.StepWorld
 	9,  // 21: sluice.v1.NodeLaunch.spec:type_name -> sluice.v1.StepSpec
-	32, // 22: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
+	35, // 22: sluice.v1.NodeLaunch.step:type_name -> sluice.v1.Step
 	11, // 23: sluice.v1.NodeLaunch.share:type_name -> sluice.v1.StepShare
 	13, // 24: sluice.v1.NodeLaunch.world:type_name -> sluice.v1.StepWorld
-	13, // 25: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
-	10, // 26: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
-	16, // 27: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
-	18, // 28: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
-	34, // 29: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
-	35, // 30: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
-	36, // 31: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
-	36, // 32: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
-	12, // 33: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
-	21, // 34: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
-	22, // 35: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
-	16, // 36: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
-	24, // 37: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
-	23, // 38: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
-	32, // 39: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
-	18, // 40: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
-	7,  // 41: sluice.v1.StepEvent.log:type_name -> sluice.v1.LogPart
-	4,  // 42: sluice.v1.StepEvent.adopted:type_name -> sluice.v1.Adopted
-	19, // 43: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
-	20, // 44: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
-	20, // 45: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
-	35, // 46: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
-	37, // 47: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
-	32, // 48: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
-	25, // 49: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
-	26, // 50: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	15, // 25: sluice.v1.NodeLaunch.below:type_name -> sluice.v1.TreeNode
+	11, // 26: sluice.v1.TreeNode.share:type_name -> sluice.v1.StepShare
+	13, // 27: sluice.v1.StepInput.start:type_name -> sluice.v1.StepWorld
+	10, // 28: sluice.v1.StepInput.resize:type_name -> sluice.v1.WindowSize
+	17, // 29: sluice.v1.StepInput.stop:type_name -> sluice.v1.StepStop
+	21, // 30: sluice.v1.StepInput.image:type_name -> sluice.v1.ImageMessage
+	37, // 31: sluice.v1.StepStop.state:type_name -> sluice.v1.JobState
+	38, // 32: sluice.v1.StepStop.exit:type_name -> sluice.v1.Exit
+	39, // 33: sluice.v1.StepEvent.refused:type_name -> sluice.v1.Fault
+	39, // 34: sluice.v1.StepEvent.waiting:type_name -> sluice.v1.Fault
+	12, // 35: sluice.v1.StepEvent.allocated:type_name -> sluice.v1.StepAllocation
+	24, // 36: sluice.v1.StepEvent.output:type_name -> sluice.v1.TaskOutput
+	25, // 37: sluice.v1.StepEvent.exit:type_name -> sluice.v1.TaskExit
+	17, // 38: sluice.v1.StepEvent.stopping:type_name -> sluice.v1.StepStop
+	27, // 39: sluice.v1.StepEvent.status:type_name -> sluice.v1.NodeStatus
+	26, // 40: sluice.v1.StepEvent.node_end:type_name -> sluice.v1.NodeEnd
+	35, // 41: sluice.v1.StepEvent.end:type_name -> sluice.v1.Step
+	21, // 42: sluice.v1.StepEvent.image:type_name -> sluice.v1.ImageMessage
+	7,  // 43: sluice.v1.StepEvent.log:type_name -> sluice.v1.LogPart
+	4,  // 44: sluice.v1.StepEvent.adopted:type_name -> sluice.v1.Adopted
+	20, // 45: sluice.v1.StepEvent.trouble:type_name -> sluice.v1.LinkTrouble
+	19, // 46: sluice.v1.StepEvent.origin:type_name -> sluice.v1.EventOrigin
+	22, // 47: sluice.v1.ImageMessage.description:type_name -> sluice.v1.ImageDescription
+	23, // 48: sluice.v1.ImageMessage.read:type_name -> sluice.v1.LayerPiece
+	23, // 49: sluice.v1.ImageMessage.data:type_name -> sluice.v1.LayerPiece
+	38, // 50: sluice.v1.TaskExit.exit:type_name -> sluice.v1.Exit
+	40, // 51: sluice.v1.NodeEnd.usage:type_name -> sluice.v1.Usage
+	35, // 52: sluice.v1.NodeStatus.step:type_name -> sluice.v1.Step
+	28, // 53: sluice.v1.NodeStatus.tasks:type_name -> sluice.v1.TaskStatus
+	29, // 54: sluice.v1.NodeStatus.processes:type_name -> sluice.v1.ProcessStatus
+	55, // [55:55] is the sub-list for method output_type
+	55, // [55:55] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_step_proto_init() }
@@ -3336,7 +3737,7 @@ func file_step_proto_init() {
 		(*KeeperCall_AwaitSteps)(nil),
 		(*KeeperCall_Adopt)(nil),
 	}
-	file_step_proto_msgTypes[14].OneofWrappers = []any{
+	file_step_proto_msgTypes[15].OneofWrappers = []any{
 		(*StepInput_Start)(nil),
 		(*StepInput_Stdin)(nil),
 		(*StepInput_Consumed)(nil),
@@ -3348,8 +3749,14 @@ func file_step_proto_init() {
 		(*StepInput_Inspect)(nil),
 		(*StepInput_Notice)(nil),
 		(*StepInput_Image)(nil),
+		(*StepInput_Received)(nil),
+		(*StepInput_Resend)(nil),
+		(*StepInput_Unlink)(nil),
+		(*StepInput_Grant)(nil),
+		(*StepInput_Probe)(nil),
+		(*StepInput_Over)(nil),
 	}
-	file_step_proto_msgTypes[16].OneofWrappers = []any{
+	file_step_proto_msgTypes[17].OneofWrappers = []any{
 		(*StepEvent_Refused)(nil),
 		(*StepEvent_Waiting)(nil),
 		(*StepEvent_Allocated)(nil),
@@ -3364,8 +3771,10 @@ func file_step_proto_init() {
 		(*StepEvent_Image)(nil),
 		(*StepEvent_Log)(nil),
 		(*StepEvent_Adopted)(nil),
+		(*StepEvent_Received)(nil),
+		(*StepEvent_Trouble)(nil),
 	}
-	file_step_proto_msgTypes[17].OneofWrappers = []any{
+	file_step_proto_msgTypes[20].OneofWrappers = []any{
 		(*ImageMessage_Ask)(nil),
 		(*ImageMessage_Description)(nil),
 		(*ImageMessage_Read)(nil),
@@ -3379,7 +3788,7 @@ func file_step_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_step_proto_rawDesc), len(file_step_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

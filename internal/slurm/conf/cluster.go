@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/model/node"
+	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/slurm/format"
 )
 
@@ -398,6 +399,11 @@ func parseRetention(text string) (int64, error) {
 	return int64(n) * hours * 3600, nil
 }
 
+func treeWidth(field *uint32) value {
+	const widest = 65533 // as in Slurm
+	return value{between(field, 1, widest).set, func() string { return formatWhole(cmp.Or(*field, step.DefaultTreeWidth)) }}
+}
+
 func launchKeys(p *api.LaunchPolicy) []key {
 	return []key{
 		{"KillWait", seconds(&p.KillWait)},
@@ -419,6 +425,7 @@ func launchKeys(p *api.LaunchPolicy) []key {
 		{"PropagateResourceLimitsExcept", resourceLimits(&p.UnpropagatedLimits, true)},
 		{"UsePam", yesNo(&p.UsePam)},
 		{"VSizeFactor", between(&p.AddressSpacePercent, 0, math.MaxUint16)},
+		{"TreeWidth", treeWidth(&p.TreeWidth)},
 		{"TmpFS", verbatim(&p.TmpDir)},
 		{"NamespaceType JobContainerType", namespaceType(&p.PrivateFolders)},
 		{"JobFileAppend", boolean(&p.AppendOutput, "0", "1")},

@@ -37,7 +37,7 @@ func ignoredKeys() []key {
 			"JobAcctGatherFrequency DefaultStorageHost DefaultStorageLoc DefaultStoragePass DefaultStoragePort " +
 			"DefaultStorageType DefaultStorageUser", needless(recorded)},
 		{"SlurmctldHost SlurmctldAddr SlurmctldPort SlurmdPort ControlMachine ControlAddr BackupController BackupAddr " +
-			"SlurmctldTimeout SrunPortRange MpiParams CommunicationParameters MessageTimeout TCPTimeout TreeWidth RoutePlugin " +
+			"SlurmctldTimeout SrunPortRange MpiParams CommunicationParameters MessageTimeout TCPTimeout RoutePlugin " +
 			"EioTimeout EpilogMsgTime KeepAliveTime MsgAggregationParams", needless(joined)},
 		{"AuthType AuthInfo AuthAltTypes AuthAltParameters CredType CryptoType HashPlugin TLSType TLSParameters " +
 			"CertgenType CertgenParameters CertmgrType CertmgrParameters JobCredentialPrivateKey " +

@@ -60,7 +60,7 @@ func facts() []option[string] {
 		{"TLSType", "tls/sluice"},
 		{"AccountingStorageHost JobCompHost", "localhost"},
 		{"AccountingStoragePort JobCompPort SlurmdPort MaxDBDMsgs EioTimeout GroupUpdateForce PropagatePrioProcess " +
-			"SlurmSchedLogLevel TreeWidth", "0"},
+			"SlurmSchedLogLevel", "0"},
 		{"AcctGatherNodeFreq BatchStartTimeout CompleteWait GroupUpdateTime InactiveLimit SchedulerTimeSlice", "0 sec"},
 		{"EpilogMsgTime", "0 usec"},
 		{"ResvOverRun", "0 min"},
