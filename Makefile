@@ -5,7 +5,7 @@ NFPM := go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.46.3
 
 export CGO_ENABLED := 0
 # The packages hold Go's own HTTP and TLS code, so they need its latest security fixes.
-export GOTOOLCHAIN := go1.26.10
+export GOTOOLCHAIN := go1.27.3
 
 .PHONY: dist manual $(ARCHES)
 
