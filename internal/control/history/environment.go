@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"time"
@@ -17,10 +18,19 @@ import (
 
 // A retry needs the job's environment, which may hold secrets. So one is kept only for a job whose last run did not complete,
 // only for a while, and in tables of its own that no listing reads.
+//
+// A row of environments refers to each of its two parts. A small part, such as the one variable that sets a job of a sweep
+// apart, is its own reference: to file a million of those under their hashes would take longer than to write their runs.
+// Any other is in variables, and its reference is its hash.
 const environmentTables = `
 CREATE TABLE environments (id INTEGER PRIMARY KEY, run INTEGER, ended INTEGER, common BLOB, own BLOB);
-CREATE INDEX environments_by_end ON environments (ended);
 CREATE TABLE variables (hash BLOB PRIMARY KEY, data BLOB)`
+
+// smallPart is the most bytes of a part that is its own reference.
+const smallPart = 128
+
+// references are to the two parts of an environment. One that is as long as a hash is a hash.
+type references [2]string
 
 // environmentFormat is the first that has those tables.
 const environmentFormat = 2
@@ -29,9 +39,9 @@ const environmentFormat = 2
 const defaultEnvironmentRetention = 7 * 24 * 3600
 
 // Environment returns a job's environment in two parts, each an encoded storepb.Environment. Many jobs may have the first in
-// common. Runs with the same environment should have the same pointer to one of these, which is then called once for a batch of
-// them.
-type Environment func() [2][]byte
+// common, and it is hashed once if they return the same slice. Runs with the same environment should have the same pointer to
+// one of these, which is then called once for an array's. No two are called at once.
+type Environment func() (common, own []byte)
 
 // RetainEnvironments has environments erased once their jobs ended that many seconds ago. It takes the values of
 // AccountingPolicy.environment_retention.
@@ -84,7 +94,7 @@ func (s *Store) eraseAfter(delay time.Duration) {
 // eraseEnvironments leaves no trace in the files of the environments of jobs that ended before a time.
 //
 // To delete a row is not enough. secure_delete zeroes it, but not the copies that were left in the gaps of pages as it moved
-// among them. So the rows that stay are set apart while all the table's pages are freed, and the write-ahead log is then emptied.
+// among them. So the rows that stay are set apart while all the tables' pages are freed, and the write-ahead log is then emptied.
 func (db *database) eraseEnvironments(before int64) error {
 	if db.version < environmentFormat {
 		return nil
@@ -96,12 +106,11 @@ func (db *database) eraseEnvironments(before int64) error {
 	if due > 0 {
 		db.erasedInLog = true
 		err = db.change(func() error {
-			if err := db.run("DELETE FROM environments WHERE ended < ?", number(before)); err != nil {
-				return err
-			}
-			return db.Exec(`CREATE TABLE staying AS SELECT * FROM variables
+			return db.Exec(fmt.Sprintf(`CREATE TABLE staying AS SELECT * FROM environments WHERE ended >= %d;
+				DELETE FROM environments; INSERT INTO environments SELECT * FROM staying; DROP TABLE staying;
+				CREATE TABLE staying AS SELECT * FROM variables
 					WHERE hash IN (SELECT common FROM environments UNION SELECT own FROM environments);
-				DELETE FROM variables; INSERT INTO variables SELECT * FROM staying; DROP TABLE staying`)
+				DELETE FROM variables; INSERT INTO variables SELECT * FROM staying; DROP TABLE staying`, before))
 		})
 	}
 	if err != nil || !db.erasedInLog {
@@ -126,51 +135,73 @@ func eraseEnvironmentsIn(path string) error {
 }
 
 // keepEnvironment stores a run's environment in place of any earlier run's. A run that has none leaves that one to be erased.
-func (b *batch) keepEnvironment(j *api.Job, environment *Environment) error {
+func (b *batch) keepEnvironment(j *api.Job, environment *Environment) (err error) {
 	if environment == nil {
 		if j.Run == 0 {
 			return nil
 		}
 		return b.db.run("UPDATE environments SET ended = 0 WHERE id = ? AND run < ?", number(j.Id), number(j.Run))
 	}
-	hashes, stored := b.environments[environment]
+	refs, stored := b.environments[environment]
 	if !stored {
-		for i, part := range (*environment)() {
-			hashes[i] = sha256.Sum256(part)
-			b.rows.encoded += int64(len(part))
-			if err := b.db.run("INSERT OR IGNORE INTO variables VALUES (?, ?)", blob(hashes[i][:]), blob(part)); err != nil {
+		common, own := (*environment)()
+		for i, part := range [...][]byte{common, own} {
+			if refs[i], err = b.keepVariables(part); err != nil {
 				return err
 			}
 		}
-		b.environments[environment] = hashes
+		if j.Array != nil {
+			b.environments[environment] = refs
+		}
 	}
+	b.rows.encoded += int64(len(refs[0]) + len(refs[1]))
 	const sql = `INSERT INTO environments VALUES (?1, ?2, ?3, ?4, ?5)
 		ON CONFLICT DO UPDATE SET run = ?2, ended = ?3, common = ?4, own = ?5 WHERE run < ?2`
-	return b.db.run(sql, number(j.Id), number(j.Run), number(j.EndTime), blob(hashes[0][:]), blob(hashes[1][:]))
+	return b.db.run(sql, number(j.Id), number(j.Run), number(j.EndTime), blob([]byte(refs[0])), blob([]byte(refs[1])))
 }
 
-// environmentOf returns the hashes of the parts of a run's environment, if that is kept and its job ended no sooner than oldest.
-func (db *database) environmentOf(j *api.Job, oldest int64) (hashes [2]hash, kept bool, err error) {
+// keepVariables stores a part of an environment if it is not small, and returns its reference.
+func (b *batch) keepVariables(part []byte) (reference string, err error) {
+	if len(part) <= smallPart && len(part) != sha256.Size {
+		return string(part), nil
+	}
+	if reference, stored := b.variables[&part[0]]; stored {
+		return reference, nil
+	}
+	sum := sha256.Sum256(part)
+	b.variables[&part[0]] = string(sum[:])
+	b.rows.encoded += int64(len(part))
+	return string(sum[:]), b.db.run("INSERT OR IGNORE INTO variables VALUES (?, ?)", blob(sum[:]), blob(part))
+}
+
+// environmentOf finds a run's environment, if that is kept and its job ended no sooner than oldest.
+func (db *database) environmentOf(j *api.Job, oldest int64) (refs references, kept bool, err error) {
 	if version, err := db.integer("PRAGMA user_version"); err != nil || version < environmentFormat {
-		return hashes, false, err
+		return refs, false, err
 	}
 	err = db.each("SELECT common, own FROM environments WHERE id = ? AND run = ? AND ended >= ?", func(s *sqlite3.Stmt) error {
-		copy(hashes[0][:], s.ColumnRawBlob(0))
-		copy(hashes[1][:], s.ColumnRawBlob(1))
-		kept = true
+		refs, kept = references{string(s.ColumnRawBlob(0)), string(s.ColumnRawBlob(1))}, true
 		return nil
 	}, number(j.Id), number(j.Run), number(oldest))
-	return hashes, kept, err
+	return refs, kept, err
 }
 
 // variablesOf returns the encoded parts of an environment, or none if it has been erased meanwhile.
-func (db *database) variablesOf(hashes [2]hash) (parts [][]byte, err error) {
-	const sql = "SELECT common.data, own.data FROM variables common, variables own WHERE common.hash = ? AND own.hash = ?"
-	err = db.each(sql, func(s *sqlite3.Stmt) error {
-		parts = [][]byte{s.ColumnBlob(0, nil), s.ColumnBlob(1, nil)}
-		return nil
-	}, blob(hashes[0][:]), blob(hashes[1][:]))
-	return parts, err
+func (db *database) variablesOf(refs references) (parts [][]byte, err error) {
+	for i, reference := range refs {
+		if len(reference) != sha256.Size {
+			parts = append(parts, []byte(reference))
+			continue
+		}
+		err := db.each("SELECT data FROM variables WHERE hash = ?", func(s *sqlite3.Stmt) error {
+			parts = append(parts, s.ColumnBlob(0, nil))
+			return nil
+		}, blob([]byte(reference)))
+		if err != nil || len(parts) == i {
+			return nil, err
+		}
+	}
+	return parts, nil
 }
 
 // Payloads passes take the script and the environment of each of some ended runs, or nil for one that is not kept.
@@ -180,7 +211,7 @@ func (s *Store) Payloads(ctx context.Context, jobs []*api.Job, take func(i int, 
 	oldest := s.oldestEnvironment()
 	s.mu.Unlock()
 	return s.read(ctx, func(db *database) error {
-		r := payloadReader{db, map[string]*string{}, map[[2]hash]*storepb.Environment{}}
+		r := payloadReader{db, map[string]*string{}, map[references]*storepb.Environment{}}
 		for i, j := range jobs {
 			script, err := r.script(j)
 			if err != nil {
@@ -200,7 +231,7 @@ func (s *Store) Payloads(ctx context.Context, jobs []*api.Job, take func(i int, 
 type payloadReader struct {
 	db           *database
 	scripts      map[string]*string
-	environments map[[2]hash]*storepb.Environment
+	environments map[references]*storepb.Environment
 }
 
 func (r payloadReader) script(j *api.Job) (script *string, err error) {
@@ -220,15 +251,15 @@ func (r payloadReader) script(j *api.Job) (script *string, err error) {
 }
 
 func (r payloadReader) environment(j *api.Job, oldest int64) (*storepb.Environment, error) {
-	hashes, kept, err := r.db.environmentOf(j, oldest)
-	if env := r.environments[hashes]; !kept || env != nil {
+	refs, kept, err := r.db.environmentOf(j, oldest)
+	if env := r.environments[refs]; !kept || env != nil {
 		return env, err
 	}
-	parts, err := r.db.variablesOf(hashes)
+	parts, err := r.db.variablesOf(refs)
 	if err != nil || parts == nil {
 		return nil, err
 	}
 	env := &storepb.Environment{}
-	r.environments[hashes] = env
+	r.environments[refs] = env
 	return env, proto.Unmarshal(append(parts[0], parts[1]...), env) // joined messages are their merger
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,12 +17,28 @@ import (
 )
 
 func environmentWith(common, own string) *Environment {
-	return new(Environment(func() (parts [2][]byte) {
-		for i, variable := range []string{common, own} {
-			parts[i], _ = proto.Marshal(&storepb.Environment{Variables: []string{variable}})
+	encode := func(variable string) []byte {
+		part, _ := proto.Marshal(&storepb.Environment{Variables: []string{variable}})
+		return part
+	}
+	return new(Environment(func() (_, _ []byte) { return encode(common), encode(own) }))
+}
+
+// A part is kept in its job's row or under its hash, by its size. One as long as a hash must not be taken for one.
+func TestEnvironmentsOfEverySizeAreKeptAndErased(t *testing.T) {
+	s, now := open(t), time.Now().Unix()
+	s.RetainEnvironments(0)
+	for id := uint32(1); id < 2*smallPart; id++ {
+		j, variable := ran(id, 1000, now, now), "SECRET="+strings.Repeat("x", int(id))
+		s.Add(uint64(id), []Run{{Job: j, Environment: environmentWith(variable, variable+"y")}}, nil)
+		if got := variablesOf(t, s, j); !slices.Equal(got, []string{variable, variable + "y"}) {
+			t.Fatalf("job %d has %q", id, got)
 		}
-		return parts
-	}))
+	}
+	must(t, s.write(func(db *database) error { return db.eraseEnvironments(now + 1) }))
+	if filesHold(t, s.path, "SECRET") {
+		t.Error("an environment has outlived its time")
+	}
 }
 
 // filesHold reports whether a database, or its write-ahead log, has some text anywhere.

@@ -76,11 +76,11 @@ func (x *exporter) runs() error {
 }
 
 func (x *exporter) environment(j *api.Job) ([][]byte, error) {
-	hashes, kept, err := x.db.environmentOf(j, 1)
+	refs, kept, err := x.db.environmentOf(j, 1)
 	if !kept {
 		return nil, err
 	}
-	return x.db.variablesOf(hashes)
+	return x.db.variablesOf(refs)
 }
 
 // table sends the rows after a key. fill completes an entry from a row, and returns the row's key.
@@ -114,7 +114,7 @@ func (s *Store) Import(page *hostpb.HistoryPage) error {
 		if e.GetJob() != nil || e.GetStep() != nil || e.GetEvent() != nil || e.GetTransaction() != nil || e.GetAmended() != nil {
 			run := Run{Job: e.Job, Script: e.Script}
 			if len(e.Environment) == 2 {
-				run.Environment = new(Environment(func() [2][]byte { return [2][]byte(e.Environment) }))
+				run.Environment = new(Environment(func() (_, _ []byte) { return e.Environment[0], e.Environment[1] }))
 			}
 			entries = append(entries, entry{e.Index, run, e.Step, e.Event, e.Transaction, e.Amended, e.Amendment})
 		}

@@ -68,8 +68,9 @@ type batch struct {
 	usage   map[bucket]int64
 	load    load
 	demand  demand
-	// environments has the hashes of the parts of those that have been stored.
-	environments map[*Environment][2]hash
+	// environments has those of arrays that have been stored, and variables the parts, by their first bytes.
+	environments map[*Environment]references
+	variables    map[*byte]string
 }
 
 type script struct {
@@ -81,7 +82,7 @@ type script struct {
 // insert stops after the entry with which it passes a number of bytes, and returns how many it took.
 func (db *database) insert(entries []entry, bytes int64) (taken int, err error) {
 	b := batch{db: db, rows: newRowWriter(db), scripts: map[*byte]*script{}, usage: map[bucket]int64{}, load: load{}}
-	b.environments, b.demand = map[*Environment][2]hash{}, newDemand()
+	b.environments, b.variables, b.demand = map[*Environment]references{}, map[*byte]string{}, newDemand()
 	for ; taken < len(entries) && b.rows.encoded <= bytes; taken++ {
 		switch e := entries[taken]; {
 		case e.step != nil:

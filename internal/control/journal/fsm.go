@@ -10,7 +10,7 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// A snapshot is due when replaying the log would take twice as long as loading the last snapshot did. Both are measured in
+// A snapshot is due when replaying the log would take half as long as loading the last snapshot did. Both are measured in
 // bytes of snapshot that take as long to load.
 const (
 	// entryCost is what an entry costs besides its data.
@@ -59,7 +59,7 @@ func (f *fsm[R]) ApplyBatch(logs []*raft.Log) []any {
 		return responses
 	}
 	f.progress.record(applyingEntry, 0)
-	if f.replay.Load() > max(minReplay, 2*f.load.Load()) {
+	if f.replay.Load() > max(minReplay, f.load.Load()/2) {
 		signal(f.due)
 	}
 	return responses

@@ -16,12 +16,16 @@ const (
 	habitInterval = 10
 	// habitsPerPlan keeps a plan's habits to about a megabyte.
 	habitsPerPlan = 20_000
+	// dropDelay is how long a pass is put off while a long queue is being cancelled. Each of those entries takes away the jobs
+	// that had the backfill reservations, and to work out new ones every time would cost more than the cancelling does.
+	dropDelay = 50 * time.Millisecond
 )
 
 // passes is the scheduler that decides what starts.
 type passes struct {
 	mirror
-	due chan struct{}
+	// due asks for a pass now, and dueSoon for one after dropDelay.
+	due, dueSoon chan struct{}
 	// planned is the index that the last pass was made at, once its plan has been applied.
 	planned atomic.Uint64
 	figures atomic.Pointer[api.Diagnostics]
@@ -32,7 +36,7 @@ type passes struct {
 }
 
 func (ps *passes) init(p *Planner) {
-	ps.planner, ps.due = p, make(chan struct{}, 1)
+	ps.planner, ps.due, ps.dueSoon = p, make(chan struct{}, 1), make(chan struct{}, 1)
 	ps.figures.Store(&api.Diagnostics{})
 }
 
@@ -53,13 +57,20 @@ func (p *Planner) Diagnose(d *api.Diagnostics) {
 func (p *Planner) runPasses(ctx context.Context) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for {
+	for soon := (<-chan time.Time)(nil); ; {
 		select {
 		case <-ctx.Done():
 			return
+		case <-p.passes.dueSoon:
+			if soon == nil {
+				soon = time.After(dropDelay)
+			}
+			continue
+		case <-soon:
 		case <-p.passes.due:
 		case <-timer.C:
 		}
+		soon = nil
 		timer.Stop()
 		if wake := p.pass(ctx); wake != 0 {
 			timer.Reset(time.Until(time.Unix(wake, 0)))

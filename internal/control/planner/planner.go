@@ -18,12 +18,14 @@ import (
 	"iter"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/sched"
+	"github.com/sluice-hpc/sluice/internal/model/job"
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -68,6 +70,14 @@ type JobChange struct {
 	Old, New *api.Job
 	// Startable is how many copies of New may start: 0 if it is held, blocked or not waiting, and more than 1 for an array.
 	Startable int
+}
+
+// dropsManyJobs reports whether all that an update does is to end many waiting jobs.
+func (u *Update) dropsManyJobs() bool {
+	const many = 100
+	return len(u.Jobs) >= many && u.size() == len(u.Jobs) && !slices.ContainsFunc(u.Jobs, func(c JobChange) bool {
+		return c.Old == nil || c.Old.State != api.JobState_PENDING || !job.Ended(c.New)
+	})
 }
 
 type reachability struct {
@@ -126,10 +136,15 @@ func (p *Planner) Feed(u *Update) {
 	p.passes.inbox.put(u)
 	backlog := p.standings.inbox.put(u)
 	p.questions.inbox.put(u)
-	if u.size() > 0 {
-		p.RequestPass()
-		p.standings.noteChange(backlog)
+	if u.size() == 0 {
+		return
 	}
+	if u.dropsManyJobs() {
+		nudge(p.passes.dueSoon)
+	} else {
+		p.RequestPass()
+	}
+	p.standings.noteChange(backlog)
 }
 
 // SetReachable says whether jobs may start on a host. At first they may start on none.

@@ -179,6 +179,31 @@ func TestAListingSeesTheCallersOwnJob(t *testing.T) {
 	}
 }
 
+func TestAJobStartsOnceALongQueueBeforeItIsCancelled(t *testing.T) {
+	c := newCluster(t)
+	c.wantStart(c.submit(1, 1).Id)
+	first := c.submit(500, 2)
+	c.lock.Lock()
+	last := jobOf(1)
+	last.Id, last.TimeLimit = 1000, 100*3600 // too long to be backfilled
+	c.put(last)
+	index := c.index
+	c.lock.Unlock()
+	for c.Planned() < index {
+		runtime.Gosched()
+	}
+	c.lock.Lock()
+	var cancelled []*api.Job
+	for id := first.Id; id <= c.lastID; id++ {
+		j := job.Copy(c.jobs[id])
+		j.State = api.JobState_CANCELLED
+		cancelled = append(cancelled, j)
+	}
+	c.put(cancelled...)
+	c.lock.Unlock()
+	c.wantStart(last.Id)
+}
+
 func TestAStuckCommitHoldsUpNobodyAndTheBacklogIsBounded(t *testing.T) {
 	c := newCluster(t)
 	c.wantStart(c.submit(1, 1).Id)

@@ -98,7 +98,8 @@ func (r *Replica) apply(index uint64, entry *storepb.Entry) (Applied, error) {
 // forHistory adds what a retry needs to the runs of jobs that did not complete. It copies a script once, however many have it.
 func forHistory(ended []state.EndedRun, policy *api.AccountingPolicy) []history.Run {
 	runs := make([]history.Run, len(ended))
-	scripts, environments := map[*string][]byte{}, map[state.Payload]*history.Environment{}
+	scripts, ofArrays := map[*string][]byte{}, map[state.Payload]*history.Environment{}
+	var splitter state.Splitter
 	for i, run := range ended {
 		runs[i] = history.Run{Job: run.Job, Whole: run.WithCommandLine}
 		script, unfinished := run.Payload.Script(), run.Last && run.Job.State != api.JobState_COMPLETED
@@ -109,23 +110,19 @@ func forHistory(ended []state.EndedRun, policy *api.AccountingPolicy) []history.
 			scripts[script] = []byte(*script)
 		}
 		runs[i].Script = scripts[script]
-		if unfinished && policy.GetEnvironmentRetention() >= 0 {
-			if environments[run.Payload] == nil {
-				environments[run.Payload] = environmentOf(run.Payload)
-			}
-			runs[i].Environment = environments[run.Payload]
+		if !unfinished || policy.GetEnvironmentRetention() < 0 {
+			continue
+		}
+		payload := run.Payload
+		environment := ofArrays[payload]
+		if environment == nil {
+			environment = new(history.Environment(func() (common, own []byte) { return splitter.Split(payload) }))
+		}
+		if runs[i].Environment = environment; run.Job.Array != nil {
+			ofArrays[payload] = environment
 		}
 	}
 	return runs
-}
-
-func environmentOf(payload state.Payload) *history.Environment {
-	return new(history.Environment(func() (parts [2][]byte) {
-		common, own := payload.SplitEnvironment()
-		parts[0], _ = proto.Marshal(common) // an Environment has nothing that can fail
-		parts[1], _ = proto.Marshal(own)
-		return parts
-	}))
 }
 
 func (r *Replica) retain(policy *api.AccountingPolicy) {

@@ -11,6 +11,7 @@ import (
 const (
 	bytesPerUnit      = 2048
 	conditionsPerUnit = 16
+	dropsPerUnit      = 4
 )
 
 // batch is what one entry has decided so far.

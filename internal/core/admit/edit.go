@@ -119,7 +119,15 @@ func (e *editor) editOne(t *editTurn, whole, named *api.Job) error {
 	t.request.others.Note(t.by(), whole)
 	t.spend(len(whole.Allocation.GetShares()) / conditionsPerUnit)
 	e.changed++
+	if isPlainDrop(whole, edit) && e.changed%dropsPerUnit != 0 {
+		t.spend(-1) // its visit was counted as a whole unit
+	}
 	return nil
+}
+
+// isPlainDrop reports whether an edit ends one job that only waits, which is the least work that any does.
+func isPlainDrop(j *api.Job, edit *storepb.JobEdit) bool {
+	return edit.GetEnd() != nil && j.State == api.JobState_PENDING && j.Array == nil && j.Dependency == nil && j.Component == nil
 }
 
 // coordinates reports whether the caller coordinates a job's account, and so may cancel, hold and requeue it.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
@@ -63,10 +64,35 @@ func NewCall(by Actor, procedure string, request proto.Message) Call {
 		return Call{Actor: by}
 	}
 	key := sha256.Sum256(append(binary.BigEndian.AppendUint32(nil, by.Owner.GetUid()), by.Key...))
-	encoded, _ := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte(procedure), request) // it has just been decoded
-	digest := sha256.Sum256(encoded)
+	digest := digestOf(procedure, request)
 	const size = len(state.ReceiptKey{})
 	return Call{Actor: by, key: state.ReceiptKey(key[:size]), digest: digest[:size]}
+}
+
+func digestOf(procedure string, request proto.Message) (digest [sha256.Size]byte) {
+	// Encoding cannot fail, as the request has just been decoded.
+	submission, ok := request.(*api.SubmitRequest)
+	if !ok || len(submission.Jobs) < 2 {
+		encoded, _ := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte(procedure), request)
+		return sha256.Sum256(encoded)
+	}
+	// A submission may be megabytes, so its jobs are encoded one at a time. They hold no map, whose order would vary.
+	rest := submission.ProtoReflect().New()
+	submission.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		if field.Name() != "jobs" {
+			rest.Set(field, value)
+		}
+		return true
+	})
+	hash, head := sha256.New(), digestOf(procedure, rest.Interface())
+	hash.Write(head[:])
+	var buffer []byte
+	for _, spec := range submission.Jobs {
+		buffer, _ = api.Append(buffer[:0], spec)
+		buffer = binary.BigEndian.AppendUint64(buffer, uint64(len(buffer)))
+		hash.Write(buffer)
+	}
+	return [sha256.Size]byte(hash.Sum(nil))
 }
 
 // Answer returns what the call was answered if it was made before, or else nil. It refuses a key that another request used.

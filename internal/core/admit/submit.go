@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/base/bitset"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/core/account"
 	"github.com/sluice-hpc/sluice/internal/core/state"
@@ -237,20 +238,46 @@ func (p *part) add(j *api.Job, spec *api.JobSpec) (size int) {
 		list.Scripts = append(list.Scripts, spec.Script)
 		size += len(spec.Script)
 	}
-	env := &storepb.Environment{Variables: jobspec.Environment(spec), Limits: spec.Program.GetLimits()}
-	if n := len(list.Environments); n == 0 || !sameEnvironment(list.Environments[n-1], env) {
+	var alike bool
+	if n := len(list.Environments); n > 0 {
+		stored.Variation, alike = variationOf(spec, list.Environments[n-1])
+	}
+	if !alike {
+		env := &storepb.Environment{Variables: jobspec.Environment(spec), Limits: spec.Program.GetLimits()}
 		list.Environments = append(list.Environments, env)
 	}
 	// Shared or not, each job's variables are looked through when it is queued.
-	for _, variable := range env.Variables {
+	for _, variable := range spec.Environment {
 		size += len(variable)
 	}
 	stored.Script, stored.Environment = uint32(len(list.Scripts)), uint32(len(list.Environments))
 	return size
 }
 
-func sameEnvironment(a, b *storepb.Environment) bool {
-	return slices.Equal(a.Variables, b.Variables) && slices.EqualFunc(a.Limits, b.Limits, state.SameLimit)
+// variationOf encodes how a job's environment differs from base, if that is only in the values of a few variables.
+// The jobs of a sweep differ so, and their whole environments would be nine tenths of the log.
+func variationOf(spec *api.JobSpec, base *storepb.Environment) (encoded []byte, alike bool) {
+	if len(spec.Environment) != len(base.Variables) ||
+		!slices.EqualFunc(spec.Program.GetLimits(), base.Limits, state.SameLimit) {
+		return nil, false
+	}
+	var added []string
+	var dropped bitset.Set
+	for i, variable := range spec.Environment {
+		if variable == base.Variables[i] {
+			continue
+		}
+		if 2*len(added) >= len(base.Variables) || jobspec.VariableName(variable) != jobspec.VariableName(base.Variables[i]) {
+			return nil, false
+		}
+		added = append(added, variable)
+		dropped.Add(i)
+	}
+	if added != nil {
+		// A Variation has nothing that can fail.
+		encoded, _ = proto.Marshal(&storepb.Variation{AddedVariables: added, DroppedVariables: dropped})
+	}
+	return encoded, true
 }
 
 func (p *part) decision() *storepb.Submit {

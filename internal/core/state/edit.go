@@ -72,7 +72,7 @@ func (s *State) change(r record, edit *storepb.JobEdit, all *storepb.JobEdits) {
 func (s *State) transition(r record, edit *storepb.JobEdit) {
 	switch t := edit.Transition.(type) {
 	case *storepb.JobEdit_End:
-		s.endJob(r, t.End)
+		s.endOwn(r, t.End)
 	case *storepb.JobEdit_Suspend:
 		if t.Suspend && r.job.State == api.JobState_RUNNING && !r.job.Configuring {
 			s.suspend(r)

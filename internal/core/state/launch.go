@@ -1,7 +1,10 @@
 package state
 
 import (
-	"github.com/sluice-hpc/sluice/internal/base/bitset"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sluice-hpc/sluice/internal/pb/storepb"
 )
 
@@ -28,14 +31,23 @@ func (p Payload) Environment() *storepb.Environment {
 	return &storepb.Environment{Variables: p.p.variables(), Limits: p.p.base.limits}
 }
 
-// SplitEnvironment returns the environment of a job that has a script in two parts, of which the jobs of a sweep share the first.
-func (p Payload) SplitEnvironment() (common, own *storepb.Environment) {
+// A Splitter encodes environments in two parts, of which the jobs of a sweep share the first. Each is a storepb.Environment.
+// It is not safe for concurrent use.
+type Splitter struct {
+	// common is the last first part, which was base less the variables at the positions in dropped.
+	common  []byte
+	base    *environment
+	dropped []uint64
+}
+
+// Split is for a job that has a script. Where common is as it was the last time, it is the same slice.
+func (s *Splitter) Split(p Payload) (common, own []byte) {
 	variation, base := p.p.variation(), p.p.base
-	common = &storepb.Environment{Limits: base.limits}
-	for i, variable := range base.variables {
-		if !bitset.Set(variation.DroppedVariables).Has(i) {
-			common.Variables = append(common.Variables, variable)
-		}
+	if base != s.base || !slices.Equal(variation.DroppedVariables, s.dropped) {
+		s.base, s.dropped = base, variation.DroppedVariables
+		kept := appendVaried(nil, base.variables, &storepb.Variation{DroppedVariables: s.dropped})
+		s.common, _ = proto.Marshal(&storepb.Environment{Variables: kept, Limits: base.limits}) // it has nothing that can fail
 	}
-	return common, &storepb.Environment{Variables: variation.AddedVariables}
+	own, _ = proto.Marshal(&storepb.Environment{Variables: variation.AddedVariables})
+	return s.common, own
 }

@@ -35,8 +35,8 @@ type payload struct {
 
 // pack makes the payload of a batch job whose Program is its own. It moves the command line there, so
 // that the jobs of a sweep can share one Program while they wait. An array's tasks do anyway.
-func (p *sharedParts) pack(j *api.Job, script []byte, env *storepb.Environment) *payload {
-	base, own := p.difference(j.Owner.Uid, env.Variables, env.Limits)
+func (p *sharedParts) pack(j *api.Job, script []byte, variables []string, limits []*api.ResourceLimit) *payload {
+	base, own := p.difference(j.Owner.Uid, variables, limits)
 	if j.Array == nil {
 		own.Arguments, own.SubmitLine = j.Program.Arguments, j.Program.SubmitLine
 		j.Program.Arguments, j.Program.SubmitLine = nil, ""
@@ -92,8 +92,12 @@ func (p *payload) scriptText() string {
 
 func (p *payload) variables() []string {
 	own := p.variation()
-	variables := make([]string, 0, len(p.base.variables)+len(own.AddedVariables))
-	for i, variable := range p.base.variables {
+	return appendVaried(make([]string, 0, len(p.base.variables)+len(own.AddedVariables)), p.base.variables, own)
+}
+
+// appendVaried appends the variables that a variation makes of a base.
+func appendVaried(variables, base []string, own *storepb.Variation) []string {
+	for i, variable := range base {
 		if !bitset.Set(own.DroppedVariables).Has(i) {
 			variables = append(variables, variable)
 		}

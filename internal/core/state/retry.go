@@ -39,7 +39,8 @@ func (s *State) retry(retry *storepb.Retry) error {
 		s.beginNextRun(j)
 		if key := [2]uint32{list.Jobs[i].Script, list.Jobs[i].Environment}; key[0] > 0 {
 			if payloads[key] == nil || j.Array == nil {
-				payloads[key] = s.shared.pack(j, list.Scripts[key[0]-1], list.Environments[key[1]-1])
+				env := list.Environments[key[1]-1]
+				payloads[key] = s.shared.pack(j, list.Scripts[key[0]-1], env.Variables, env.Limits)
 			}
 			r.payload = payloads[key]
 		}

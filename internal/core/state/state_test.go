@@ -221,6 +221,49 @@ func TestRestoreRunsNothingAgain(t *testing.T) {
 	}
 }
 
+func TestTheLogHoldsOnlyHowASweepsEnvironmentsDiffer(t *testing.T) {
+	c := newCluster(t, testConfig(2))
+	cases := []struct{ given, want string }{
+		{"A=1 B=1 C=1", "A=1 B=1 C=1"}, {"A=1 B=2 C=1", "A=1 B=2 C=1"}, {"A=1 B=1 C=1", "A=1 B=1 C=1"},
+		{"A=3 B=1 C=3", "A=3 B=1 C=3"}, {"A=1 B=1 A=4", "A=4 B=1"}, {"B=5 A=4", "A=4 B=5"}, {"B=5 D=4", "B=5 D=4"},
+	}
+	var specs []*api.JobSpec
+	for _, each := range cases {
+		specs = append(specs, batch(func(s *api.JobSpec) { s.Environment = strings.Fields(each.given) }))
+	}
+	queue := admit.NewQueue(admit.DefaultWork)
+	queue.Add(admit.Submit(admit.Call{Actor: root}, &api.SubmitRequest{Jobs: specs}, nil))
+	entry := queue.Next(c.State, epoch0, func() bool { return false }).Entry
+	if stored := entry.Decisions[0].Actions[0].GetSubmit().Jobs.Environments; len(stored) != 3 {
+		t.Errorf("the entry has these environments whole: %v", stored)
+	}
+	c.commit(entry)
+	c.schedule()
+	for i, each := range cases {
+		got := slices.Sorted(slices.Values(c.Run(uint32(i+1), c.Job(uint32(i+1)).Allocation.Shares[0].Host, true).Environment))
+		if strings.Join(got, " ") != each.want {
+			t.Errorf("job %d has %q, want %q", i+1, got, each.want)
+		}
+	}
+}
+
+func TestAKeyIsTiedToAllOfASubmission(t *testing.T) {
+	c, by := newCluster(t, testConfig(1)), admit.Actor{Owner: owner(1), Key: "key"}
+	req := &api.SubmitRequest{Jobs: []*api.JobSpec{batch(), batch()}}
+	c.must(simple(by, func(by admit.Actor) *admit.Request { return admit.Submit(admit.NewCall(by, "submit", req), req, nil) }))
+	if answer, err := admit.NewCall(by, "submit", req).Answer(c.State); answer.GetJobCount() != 2 {
+		t.Errorf("a repeat is told %v, %v", answer, err)
+	}
+	for _, other := range []*api.SubmitRequest{
+		{Jobs: req.Jobs, Heterogeneous: true}, {Jobs: req.Jobs[:1]},
+		{Jobs: []*api.JobSpec{batch(), batch(func(s *api.JobSpec) { s.Name = "other" })}},
+	} {
+		if _, err := admit.NewCall(by, "submit", other).Answer(c.State); err == nil {
+			t.Errorf("taken for a repeat: %v", other)
+		}
+	}
+}
+
 func TestEnvironmentsSurviveSharing(t *testing.T) {
 	c := newCluster(t, testConfig(1))
 	environments := [][]string{{"A=1", "B=2", "C=3"}, {"A=1", "C=4"}, {"X=\xff"}, nil}

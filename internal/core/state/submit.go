@@ -16,6 +16,7 @@ func (s *State) submit(submit *storepb.Submit) error {
 	if err != nil {
 		return err
 	}
+	var variables []string
 	for i, j := range jobs {
 		Number(j, submit.FirstId+uint32(i))
 		if j.Id == 0 || j.Id >= s.nextID || s.Job(j.Id) != nil {
@@ -24,7 +25,12 @@ func (s *State) submit(submit *storepb.Submit) error {
 		r, stored := record{job: j}, list.Jobs[i]
 		j.Program = proto.CloneOf(j.Program)
 		if stored.Script > 0 {
-			r.payload = s.shared.pack(j, list.Scripts[stored.Script-1], list.Environments[stored.Environment-1])
+			env, own := list.Environments[stored.Environment-1], &storepb.Variation{}
+			if err := proto.Unmarshal(stored.Variation, own); err != nil {
+				return err
+			}
+			variables = appendVaried(variables[:0], env.Variables, own)
+			r.payload = s.shared.pack(j, list.Scripts[stored.Script-1], variables, env.Limits)
 		}
 		s.shared.adopt(j)
 		j.Program = s.shared.program(j.Program)

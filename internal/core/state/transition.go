@@ -61,9 +61,12 @@ func EndsAlone(j *api.Job, e *storepb.Ending) bool {
 }
 
 // endJob ends a job or its run, or has it wait again, from whatever state it is in.
-func (s *State) endJob(r record, e *storepb.Ending) {
+func (s *State) endJob(r record, e *storepb.Ending) { s.endOwn(r.edit(), e) }
+
+// endOwn is endJob for a record that is the caller's own.
+func (s *State) endOwn(r record, e *storepb.Ending) {
 	alone := EndsAlone(r.job, e)
-	s.endPart(r.edit(), e)
+	s.endPart(r, e)
 	if alone {
 		return
 	}

@@ -81,21 +81,22 @@ func Environment(spec *api.JobSpec) []string {
 	}
 	last := make(map[string]int, len(variables))
 	for i, variable := range variables {
-		last[variableName(variable)] = i
+		last[VariableName(variable)] = i
 	}
 	if len(last) == len(variables) {
 		return variables
 	}
 	kept := make([]string, 0, len(last))
 	for i, variable := range variables {
-		if last[variableName(variable)] == i {
+		if last[VariableName(variable)] == i {
 			kept = append(kept, variable)
 		}
 	}
 	return kept
 }
 
-func variableName(variable string) string {
+// VariableName returns the NAME of NAME=value.
+func VariableName(variable string) string {
 	name, _, _ := strings.Cut(variable, "=")
 	return name
 }

@@ -1,11 +1,13 @@
 package jobspec
 
 import (
+	"bytes"
 	"cmp"
 	"math"
 	"slices"
-	"strings"
+	"sync"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -34,37 +36,60 @@ const (
 
 // checkValues refuses a field whose value means nothing, whatever the rest of the job says. A part may be missing.
 func checkValues(spec *api.JobSpec) error {
-	if path, problem := malformed(spec.ProtoReflect()); problem != "" {
+	buffer := encodings.Get().(*[]byte)
+	defer encodings.Put(buffer)
+	*buffer, _ = api.Append((*buffer)[:0], spec) // a JobSpec has nothing that can fail
+	if path, problem := malformed(*buffer, spec.ProtoReflect().Descriptor()); problem != "" {
 		return fault.Hintf(fault.BadRequest, "%s %s", path, problem)
 	}
 	return cmp.Or(
 		checkResourceValues(spec.GetResources()), checkQueueingValues(spec.GetQueueing()), checkProgramValues(spec.GetProgram()))
 }
 
+// encodings holds buffers for checkValues.
+var encodings = sync.Pool{New: func() any { return new([]byte) }}
+
 // malformed finds a field that holds an enum unknown to the schema, or a NUL, which would cut short an argument,
-// a path or a variable. It goes by the schema, so a new field is covered at once.
-func malformed(m protoreflect.Message) (path, problem string) {
-	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		if field.IsList() {
-			for i := 0; i < value.List().Len() && problem == ""; i++ {
-				path, problem = malformedValue(field, value.List().Get(i))
-			}
-		} else {
+// a path or a variable. It goes by the schema, so a new field is covered at once. It reads the message's encoding,
+// since to ask for each of a job's hundred fields by reflection takes as long as all the rest of admitting it.
+func malformed(encoded []byte, of protoreflect.MessageDescriptor) (path, problem string) {
+	var field protoreflect.FieldDescriptor
+	for len(encoded) > 0 && problem == "" {
+		number, wireType, tagSize := protowire.ConsumeTag(encoded)
+		size := protowire.ConsumeFieldValue(number, wireType, encoded[max(0, tagSize):])
+		if tagSize < 0 || size < 0 {
+			return string(of.Name()), "has a damaged field"
+		}
+		value := encoded[tagSize : tagSize+size]
+		if encoded = encoded[tagSize+size:]; wireType == protowire.BytesType {
+			value, _ = protowire.ConsumeBytes(value)
+		}
+		if field == nil || field.Number() != number {
+			field = of.Fields().ByNumber(number)
+		}
+		if field != nil {
 			path, problem = malformedValue(field, value)
 		}
-		return problem == ""
-	})
+	}
 	return path, problem
 }
 
-func malformedValue(field protoreflect.FieldDescriptor, value protoreflect.Value) (path, problem string) {
-	switch kind := field.Kind(); {
-	case kind == protoreflect.StringKind && strings.IndexByte(value.String(), 0) >= 0:
-		return string(field.Name()), "holds a NUL character"
-	case kind == protoreflect.EnumKind && field.Enum().Values().ByNumber(value.Enum()) == nil:
-		return string(field.Name()), "is not a value of " + string(field.Enum().Name())
-	case kind == protoreflect.MessageKind:
-		if path, problem = malformed(value.Message()); problem != "" {
+func malformedValue(field protoreflect.FieldDescriptor, value []byte) (path, problem string) {
+	switch field.Kind() {
+	case protoreflect.StringKind:
+		if bytes.IndexByte(value, 0) >= 0 {
+			return string(field.Name()), "holds a NUL character"
+		}
+	case protoreflect.EnumKind:
+		for len(value) > 0 { // a list has them one after another
+			number, size := protowire.ConsumeVarint(value)
+			if size < 0 || field.Enum().Values().ByNumber(protoreflect.EnumNumber(number)) == nil {
+				return string(field.Name()), "is not a value of " + string(field.Enum().Name())
+			}
+			value = value[size:]
+		}
+	case protoreflect.MessageKind:
+		if path, problem = malformed(value, field.Message()); problem != "" {
 			return string(field.Name()) + "." + path, problem
 		}
 	}

@@ -317,7 +317,7 @@ type Job struct {
 	// Positions in Jobs.scripts and Jobs.environments, from 1. Both are 0 for a job that has no script.
 	Script      uint32 `protobuf:"varint,28,opt,name=script" json:"script,omitempty"`
 	Environment uint32 `protobuf:"varint,29,opt,name=environment" json:"environment,omitempty"`
-	// In a snapshot: an encoded Variation.
+	// An encoded Variation. In a Submit it has only variables, and an entry of any other kind has none.
 	Variation []byte `protobuf:"bytes,30,opt,name=variation" json:"variation,omitempty"`
 	// In a snapshot: set while a host may have processes of the job.
 	RunState *RunState     `protobuf:"bytes,31,opt,name=run_state,json=runState" json:"run_state,omitempty"`
