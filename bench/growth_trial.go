@@ -19,7 +19,7 @@ type trial struct {
 	*system
 	n      int
 	stage  *stage
-	cgroup memoryCgroup
+	cgroup cgroup
 	// site is set if the cluster is one, and not emulated.
 	site *benchSite
 	// daemon is the controller's pid.

@@ -21,6 +21,7 @@ var scenarios = []struct {
 	{"agents 2000", func(s *stage) { reconnection(s, 3, 2000) }},
 	{"agents 10000", func(s *stage) { reconnection(s, 1, 10_000) }},
 	{"wide job", wideJob},
+	{"starved", func(s *stage) { starvation(s, 20_000, 25) }},
 	{"throughput 1", func(s *stage) { throughput(s, 1, nil) }},
 	{"throughput 3", func(s *stage) { throughput(s, 3, nil) }},
 	{"slow disk 1", func(s *stage) { throughput(s, 1, slowDisk) }},

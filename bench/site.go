@@ -31,7 +31,10 @@ var slowDisk = []string{
 	"--inject=fsync,fdatasync:delay_exit=5ms",
 }
 
-const patience = 2 * time.Minute
+const patience = 10 * time.Minute
+
+// hostTimeout is the site's SlurmdTimeout.
+const hostTimeout = 30 * time.Second
 
 var silent = slog.New(slog.DiscardHandler)
 
@@ -49,8 +52,8 @@ type benchSite struct {
 
 func (s *stage) found(controllers, agents int, wrapper []string) *benchSite {
 	b := &benchSite{
-		system: s.add(emulated(agents) + "SlurmdTimeout=30\nReturnToService=0\n"), wrapper: wrapper,
-		controllers: map[string]*exec.Cmd{},
+		system:  s.add(emulated(agents) + fmt.Sprintf("SlurmdTimeout=%.0f\nReturnToService=0\n", hostTimeout.Seconds())),
+		wrapper: wrapper, controllers: map[string]*exec.Cmd{},
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	b.ctx, b.address = ctx, b.freeAddress()
@@ -211,8 +214,7 @@ func reconnection(s *stage, controllers, agents int) {
 	b.submit("--wait", "-N1000", "--wrap", "true")
 	timed("a job on 1,000 of them starts and ends")
 
-	b.submit("-J", lasting, "-a", fmt.Sprint("1-", agents), "--exclusive", "--wrap", "true")
-	b.await("the jobs", func() bool { return b.count("-t", "R") == agents })
+	b.occupy()
 	names := slices.Collect(maps.Keys(b.controllers))
 	if controllers > 1 {
 		leader := b.status().GetLeader()
@@ -233,13 +235,53 @@ func reconnection(s *stage, controllers, agents int) {
 	}
 	b.awaitLinks(began)
 	timed("from SIGKILL of all until all are linked")
+	b.sayHarm()
+}
+
+// occupy gives each agent a job that lasts.
+func (b *benchSite) occupy() {
+	b.submit("-J", lasting, "-a", fmt.Sprint("1-", len(b.keepers)), "--exclusive", "--wrap", "true")
+	b.await("the jobs", func() bool { return b.count("-t", "R") == len(b.keepers) })
+}
+
+// sayHarm says what has become of the nodes, and of the jobs from occupy.
+func (b *benchSite) sayHarm() {
 	down := strings.Fields(b.output("sinfo", "-hN", "-t", "down,drain,no_respond", "-o", "%N"))
-	b.say("nodes marked down, and jobs lost", "%d, %d", len(down), agents-b.count("-t", "R"))
+	b.say("nodes marked down, and jobs lost", "%d, %d", len(down), len(b.keepers)-b.count("-t", "R"))
 	var most float64
 	for _, cmd := range b.controllers {
 		most = max(most, b.kilobytes(cmd.Process.Pid, "status", "VmHWM"))
 	}
 	b.say("the leader's peak memory", "%s", size.format(most))
+}
+
+// starvation kills the controller of agents that each have a job, and starts it again with a percentage of one core.
+func starvation(s *stage, agents, percent int) {
+	// Each agent takes a descriptor here and in the controller.
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
+		agents = int(min(uint64(agents), files.Max-200))
+	}
+	b := s.found(1, agents, nil)
+	b.occupy()
+	limit, err := newCPUCgroup(percent)
+	if b.check(err); err != nil {
+		return
+	}
+	down := b.down
+	b.down = func() error { return errors.Join(down(), limit.remove()) }
+	b.stop("home")
+	began := time.Now()
+	b.wrapper = limit.wrapper()
+	b.run("home")
+	b.awaitLinks(began)
+	b.say(fmt.Sprintf("until %d are linked, on %d%% of a core", agents, percent), "%s", seconds.format(time.Since(began).Seconds()))
+	linked := time.Now()
+	time.Sleep(2 * hostTimeout)
+	relinked := slices.DeleteFunc(slices.Clone(b.keepers), func(k *standIn) bool { return k.answeredAt().Before(linked) })
+	b.say("links dropped in the next minute", "%d", len(relinked))
+	b.say("one sbatch", "%s", seconds.format(b.time("sbatch", "-H", "--wrap", "true")))
+	b.sayHarm()
 }
 
 // throughput times jobs from submission to history, on 200 hosts whose jobs end as they start.

@@ -268,7 +268,7 @@ func (m *member) control() error {
 	log.Self, log.Network, log.Join = journal.Member{Name: m.host, Address: m.settings.Address}, network, true
 	err := m.openController(controller.Options{
 		Replica: replica.Options{Journal: log, FetchHistory: m.controllers.FetchHistory},
-		Site:    true,
+		Site:    true, LastBehind: m.id.LastBehind,
 		Reload: func() (*api.Config, []string, error) {
 			return nil, nil, errors.New("at a site, an agent reads the file")
 		},
@@ -290,7 +290,9 @@ func (m *member) control() error {
 		}
 	}
 	m.network.Handle(rpc.RaftPath, network)
-	m.network.Handle("/", m.controller.Server.NetworkHandler(m.ctx, m.controllers.Learn))
+	handler := m.controller.Server.NetworkHandler(m.ctx, m.controllers.Learn)
+	m.network.Handle("/", handler)
+	m.controllers.SetOwn(m.settings.Address, handler)
 	if !m.controller.Members.Votes() {
 		go m.controller.Enlist(m.ctx, m.controllers.Enlist) //nolint:errcheck // it tries until the daemon ends
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/internal/control/leader"
@@ -28,8 +29,9 @@ type Options struct {
 	Reload service.Reload
 	// Commands is how the site's hooks find our commands.
 	Commands jobenv.Cluster
-	// LastReports is as for leader.Options.
+	// LastReports and LastBehind are as for leader.Options.
 	LastReports func(host string) *hostpb.LastReports
+	LastBehind  func() time.Time
 }
 
 // Controller is the parts of one controller, joined.
@@ -49,6 +51,7 @@ func Open(options Options) (*Controller, error) {
 	}
 	log := cmp.Or(options.Replica.Log, slog.New(slog.DiscardHandler))
 	leading := leader.Options{Paused: options.Paused, Commands: options.Commands, LastReports: options.LastReports, Log: log}
+	leading.LastBehind = options.LastBehind
 	if options.Site || options.LastReports != nil {
 		leading.Sign = func(j *api.Job) []byte { return membership.Grant(r, j) }
 	}

@@ -110,6 +110,30 @@ func TestTheLogAndItsCacheAreBoundedInBytes(t *testing.T) {
 	eventually(t, "the follower has the snapshot", func() bool { return follower.machine.bytes.Load() == total })
 }
 
+func TestAFollowerStoresAnEntryWhileTheLeaderDoes(t *testing.T) {
+	leader := startPeer(t, "a", nil, false)
+	follower := startPeer(t, "b", leader, false)
+	propose(t, leader.Journal, 10)
+	eventually(t, "the follower has caught up", func() bool { return follower.machine.applied.Load() == 1 })
+	last, logs := leader.raft.LastIndex(), leader.folder.logs
+	logs.slow.Store(true)
+	stalledDisk, err := logs.db.Begin(true)
+	must(t, err)
+	defer stalledDisk.Rollback() //nolint:errcheck // only a failure leaves it open
+	answer := make(chan error, 1)
+	go func() {
+		_, err := leader.Propose(make([]byte, 10))
+		answer <- err
+	}()
+	eventually(t, "the follower has the entry", func() bool { return follower.raft.LastIndex() > last })
+	if len(answer) > 0 || leader.raft.CommitIndex() > last || follower.raft.CommitIndex() > last {
+		t.Error("an entry that only the follower has was committed")
+	}
+	must(t, stalledDisk.Rollback())
+	must(t, <-answer)
+	eventually(t, "the follower has applied it", func() bool { return follower.machine.applied.Load() == 2 })
+}
+
 func TestALearnerDoesNotConfirmALeader(t *testing.T) {
 	leader := startPeer(t, "a", nil, false)
 	startPeer(t, "learner", leader, true)

@@ -2,8 +2,9 @@
 // state machine. Consensus is hashicorp/raft's, and the entries are kept in bbolt.
 //
 // Around those two, the package sees to what they leave out: damage to any stored byte is found at the start (inspect.go),
-// a full disk does not cost the leader its place (space.go), replication is bounded in bytes (transport.go), old entries
-// are erased (erase.go), and an operator can read and mend a log that will not apply (offline.go).
+// a full disk does not cost the leader its place (space.go), replication is bounded in bytes (transport.go), the
+// controllers write an entry at the same time (ahead.go), old entries are erased (erase.go),
+// and an operator can read and mend a log that will not apply (offline.go).
 package journal
 
 import (
@@ -163,14 +164,17 @@ func repeats() func(hclog.Level, string, ...any) bool {
 }
 
 func (j *Journal[R]) start(o Options, config *raft.Config) (err error) {
+	logs, snapshots := j.folder.logs, j.folder.snapshots
 	var transport raft.Transport
+	var entries raft.LogStore = logs
 	if o.Network == nil {
 		_, transport = raft.NewInmemTransport(raft.ServerAddress(o.Self.Address))
 	} else {
 		j.peers = newTransport(o.Network, config.Logger)
-		transport = j.peers
+		ahead := &sendingAhead{logStore: logs, peers: j.peers, self: o.Self}
+		defer func() { ahead.raft.Store(j.raft) }()
+		transport, entries = j.peers, ahead
 	}
-	logs, snapshots := j.folder.logs, j.folder.snapshots
 	if !o.Join {
 		err := raft.BootstrapCluster(config, logs, logs, snapshots, transport, o.Self.alone())
 		if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
@@ -180,7 +184,7 @@ func (j *Journal[R]) start(o Options, config *raft.Config) (err error) {
 	if err := mark(o.Dir); err != nil {
 		return err
 	}
-	if j.raft, err = raft.NewRaft(config, j.fsm, logs, logs, snapshots, transport); err != nil {
+	if j.raft, err = raft.NewRaft(config, j.fsm, entries, logs, snapshots, transport); err != nil {
 		return err
 	}
 	logs.running.Store(true)

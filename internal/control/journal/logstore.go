@@ -28,6 +28,8 @@ type logStore struct {
 	running, stalled atomic.Bool
 	// zeroed is set while no deleted entry can be in a free page.
 	zeroed atomic.Bool
+	// slow is set while entries take longer than slowWrite to store.
+	slow atomic.Bool
 }
 
 // openLogStore takes over a file that has been inspected.

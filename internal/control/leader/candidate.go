@@ -28,7 +28,9 @@ type Options struct {
 	Commands jobenv.Cluster
 	// LastReports returns what a pilot's host reported while there was no leader, or nil. It is nil where there are no pilots.
 	LastReports func(host string) *hostpb.LastReports
-	Log         *slog.Logger
+	// LastBehind, if set, returns when this controller was last too busy to read what hosts sent it.
+	LastBehind func() time.Time
+	Log        *slog.Logger
 }
 
 // Candidate is a controller as one that may lead. It makes a Leader for each term that it wins,

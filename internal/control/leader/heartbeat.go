@@ -67,21 +67,32 @@ func (l *Leader) Abandon(name string) {
 
 // overdue reports whether a host whose timeout fired is to blame for its silence.
 func (l *Leader) overdue(name string) bool {
+	fired := time.Now()
+	var behind time.Time
+	if l.lastBehind != nil {
+		behind = l.lastBehind()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.hosts[name] == nil {
+	h := l.hosts[name]
+	if h == nil {
 		return false // it has left the cluster
 	}
-	late := time.Since(l.hosts[name].deadline)
-	if late > stall {
+	late := fired.Sub(h.deadline)
+	switch {
+	case late < 0:
+		return false // it was heard in the meantime
+	case late > stall:
 		l.log.Warn("this controller stood still, so every host gets its whole timeout again", "for_at_least", late)
-		for other := range l.hosts {
-			l.expect(other)
-		}
-		return false
+	case behind.After(h.deadline.Add(-l.hostTimeout)):
+		l.log.Warn("this controller has been too busy to hear its hosts, so each gets its whole timeout again")
+	default:
+		return true
 	}
-	// The host may have been heard while this waited for the lock.
-	return late >= 0
+	for other := range l.hosts {
+		l.expect(other)
+	}
+	return false
 }
 
 // WithVitals replaces each of the hosts by a copy with its latest load and memory and the state of its link, which only the

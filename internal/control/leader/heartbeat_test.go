@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"context"
 	"log/slog"
 	"testing"
 	"testing/synctest"
@@ -8,6 +9,29 @@ import (
 
 	"github.com/sluice-hpc/sluice/api"
 )
+
+func TestNoHostIsBlamedWhileTheControllerIsBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const timeout = 30 * time.Second
+		ended, end := context.WithCancel(t.Context())
+		end() // so that the hosts' own timers do nothing
+		var behind time.Time
+		l := &Leader{log: slog.New(slog.DiscardHandler), ctx: ended, hostTimeout: timeout, hosts: map[string]*host{}}
+		l.lastBehind = func() time.Time { return behind }
+		l.expect("waiting")
+		for range 3 {
+			behind = time.Now().Add(time.Second)
+			time.Sleep(timeout)
+			if l.overdue("waiting") {
+				t.Fatal("a host was blamed for a time in which it could not be heard")
+			}
+		}
+		time.Sleep(timeout)
+		if !l.overdue("waiting") {
+			t.Error("a host was not blamed for a whole timeout in which the controller kept up")
+		}
+	})
+}
 
 func TestNoHostIsBlamedForTheControllersStall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -50,6 +50,7 @@ type Leader struct {
 	// pilotsChanged says that a pilot may be due to be dismissed.
 	pilotsChanged chan struct{}
 	lastReports   func(host string) *hostpb.LastReports
+	lastBehind    func() time.Time
 	// editing is held while a partition or a reservation is read, changed and proposed whole; editingAccounts likewise.
 	editing, editingAccounts sync.Mutex
 	// importing is held from looking an imported id up until what is new has been committed.
@@ -83,7 +84,7 @@ func newLeader(ctx context.Context, c *Candidate) *Leader {
 	l.plugins, l.hooks, l.prologs = newPlugins(c.options), l.newHooks(c.options), map[runID]*prolog{}
 	l.planner, l.notificationsChanged = l.newPlanner(), make(chan struct{}, 1)
 	l.rebootsChanged, l.power.changed, l.pilotsChanged = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
-	l.lastReports = c.options.LastReports
+	l.lastReports, l.lastBehind = c.options.LastReports, c.options.LastBehind
 	l.admission.queue, l.admission.due = admit.NewQueue(admit.DefaultWork), make(chan struct{}, 1)
 	l.replicaChecks = replicaChecks{changed: make(chan struct{}, 1), joined: make(chan struct{}, 1)}
 	return l

@@ -1,12 +1,14 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 
 	"connectrpc.com/connect"
 
+	"github.com/sluice-hpc/sluice/api"
 	"github.com/sluice-hpc/sluice/api/apiconnect"
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/base/users"
@@ -24,17 +26,26 @@ const maxKeyBytes = 128
 // gate stands before every handler: it checks leadership and rights, keeps the audit trail, and puts errors in the wire's form.
 type gate struct{ server *Server }
 
+// commits reports whether a request can only succeed by a commit. That proves the leader's place as Verify does, so it need not
+// first wait for the followers too. A refusal proves nothing, and stands only if the leader is confirmed afterwards.
+func commits(procedure string, request any) bool {
+	submission, ok := request.(*api.SubmitRequest)
+	return ok && procedure == apiconnect.SluiceSubmitProcedure && !submission.TestOnly
+}
+
 func (g gate) enter(ctx context.Context, procedure string, header http.Header, request any) (context.Context, error) {
 	from, ok := auth.CallerFrom(ctx)
 	if !ok {
 		return nil, fault.New(fault.AccessDenied)
 	}
-	if err := g.server.replica.Journal().Verify(); err != nil {
-		return nil, err
+	if !commits(procedure, request) {
+		if err := g.server.replica.Journal().Verify(); err != nil {
+			return nil, err
+		}
 	}
 	l, err := g.server.candidate.Leader()
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(g.server.replica.Journal().Verify(), err) // which may say why
 	}
 	// Under a number in place of their name, a user would lose their account, its limits and their rights.
 	entry, err := users.Lookup(from.UID)
@@ -60,6 +71,9 @@ func (g gate) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (response connect.AnyResponse, err error) {
 		if ctx, err = g.enter(ctx, request.Spec().Procedure, request.Header(), request.Any()); err == nil {
 			response, err = next(ctx, request)
+		}
+		if err != nil && commits(request.Spec().Procedure, request.Any()) && !errors.Is(err, journal.ErrNotLeader) {
+			err = cmp.Or(g.server.replica.Journal().Verify(), err)
 		}
 		// A user's token changes no state, so its record needs an entry of its own. It is withheld unless that is committed.
 		if err == nil && request.Spec().Procedure == apiconnect.TokensGetUserTokenProcedure {

@@ -110,11 +110,13 @@ func (h *Host) openController(ctx context.Context, id *mesh.Identity, routes *ht
 	reload := func() (*api.Config, []string, error) {
 		return nil, nil, errors.New("at a site, an agent reads the file")
 	}
-	c, err := controller.Open(controller.Options{Replica: options, Site: true, Reload: reload})
+	c, err := controller.Open(controller.Options{Replica: options, Site: true, Reload: reload, LastBehind: id.LastBehind})
 	h.site.must(err)
 	h.controller = c
 	routes.Handle(rpc.RaftPath, network)
-	routes.Handle("/", c.Server.NetworkHandler(ctx, controllers.Learn))
+	handler := c.Server.NetworkHandler(ctx, controllers.Learn)
+	routes.Handle("/", handler)
+	controllers.SetOwn(h.Address(), handler)
 	if !c.Members.Votes() {
 		workers.Go(func() { _ = c.Enlist(ctx, controllers.Enlist) }) // only the end of ctx stops it
 	}

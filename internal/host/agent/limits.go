@@ -20,12 +20,16 @@ const (
 	MaxConnections = 4096
 	// maxWorking is the number past which a request waits its turn.
 	maxWorking = 64
+	// maxSubmitting is the same for submissions of up to smallSubmission bytes, which are counted apart. They spend their time
+	// waiting for a commit, and the more share one, the more a slow disk can take.
+	maxSubmitting   = 256
+	smallSubmission = 64 << 10
 )
 
 // user is what a user's open connections share.
 type user struct {
-	connections int
-	working     chan struct{}
+	connections         int
+	working, submitting chan struct{}
 }
 
 type userKey struct{}
@@ -77,7 +81,7 @@ func (l *userListener) enter(uid uint32) *user {
 	}
 	u := l.users[uid]
 	if u == nil {
-		u = &user{working: make(chan struct{}, maxWorking)}
+		u = &user{working: make(chan struct{}, maxWorking), submitting: make(chan struct{}, maxSubmitting)}
 		l.users[uid] = u
 	}
 	if u.connections == l.limit {
@@ -103,11 +107,15 @@ var longLived = []string{
 	apiconnect.SluiceWatchJobsProcedure, apiconnect.SluiceWatchClusterProcedure, rpc.TunnelPath,
 }
 
-// takeTurns holds each user to maxWorking requests at a time.
+// takeTurns holds each user to maxWorking requests, and maxSubmitting small submissions, at a time.
 func takeTurns(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !slices.Contains(longLived, r.URL.Path) {
-			working := r.Context().Value(userKey{}).(*user).working
+			u := r.Context().Value(userKey{}).(*user)
+			working := u.working
+			if r.URL.Path == apiconnect.SluiceSubmitProcedure && r.ContentLength > 0 && r.ContentLength <= smallSubmission {
+				working = u.submitting
+			}
 			select {
 			case working <- struct{}{}:
 				defer func() { <-working }()

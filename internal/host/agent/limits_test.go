@@ -50,6 +50,31 @@ func TestTooManyConnectionsAreRefusedWithTheLimit(t *testing.T) {
 	}
 }
 
+func TestSmallSubmissionsAreCountedApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := &userListener{limit: MaxConnections}
+		working, release := make(chan struct{}, 1000), make(chan struct{})
+		defer close(release)
+		call := func(procedure string, bytes int) {
+			ctx, body := context.WithValue(t.Context(), userKey{}, d.enter(1)), strings.NewReader(strings.Repeat("x", bytes))
+			takeTurns(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+				working <- struct{}{}
+				<-release
+			})).ServeHTTP(nil, httptest.NewRequestWithContext(ctx, http.MethodPost, procedure, body))
+		}
+		for range maxSubmitting + 1 {
+			go call(apiconnect.SluiceSubmitProcedure, 100)
+		}
+		synctest.Wait()
+		go call(apiconnect.SluiceListJobsProcedure, 100)
+		go call(apiconnect.SluiceSubmitProcedure, smallSubmission+1)
+		synctest.Wait()
+		if len(working) != maxSubmitting+2 {
+			t.Errorf("%d requests are being served, want %d", len(working), maxSubmitting+2)
+		}
+	})
+}
+
 func TestAFloodHoldsUpOnlyItsOwnUser(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &userListener{limit: MaxConnections}

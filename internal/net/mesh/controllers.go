@@ -8,13 +8,17 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-hpc/sluice/internal/base/fault"
 	"github.com/sluice-hpc/sluice/internal/net/auth"
@@ -26,6 +30,31 @@ import (
 // electionWait is how long a call waits here for an election, before its client is told to try again.
 const electionWait = time.Second
 
+// A controller that is short of CPU answers late. To hang up on it would only add a handshake to its load, so a host is patient
+// with the process. It is not with the network: the controller's kernel acknowledges at once, however busy that is.
+const (
+	networkPatience   = 15 * time.Second
+	pingInterval      = 30 * time.Second
+	pingPatience      = time.Minute
+	handshakePatience = 5 * time.Minute
+	// hastyPatience is for the handshake of a call that another controller could answer as well.
+	hastyPatience = 10 * time.Second
+)
+
+func controllerDialer() *net.Dialer {
+	return &net.Dialer{
+		Timeout: dialTimeout,
+		// Three probes of a quiet connection fit in networkPatience.
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 9 * time.Second, Interval: 2 * time.Second, Count: 3},
+		Control: func(_, _ string, socket syscall.RawConn) error {
+			return socket.Control(func(fd uintptr) {
+				// Where this is refused, the pings remain.
+				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(networkPatience.Milliseconds()))
+			})
+		},
+	}
+}
+
 // Controllers is a host's view of the controllers, and of which one leads.
 //
 // A host could ask a controller who leads, and keep to the answer until a call fails. But a leader that is cut off says
@@ -36,6 +65,8 @@ type Controllers struct {
 	log   *slog.Logger
 	ctx   context.Context
 	seeds []string
+	// own is this host's controller, if it has one.
+	own atomic.Pointer[ownController]
 
 	mu        sync.Mutex
 	byAddress map[string]*controller
@@ -103,7 +134,7 @@ func (c *Controllers) Learn(roster *hostpb.Roster) {
 		if c.byAddress[address] == nil {
 			ctx, drop := context.WithCancel(c.ctx)
 			r := newController(address, c.id.clientTLS(isController))
-			r.drop = drop
+			r.drop, r.transport.TLSHandshakeTimeout = drop, handshakePatience
 			c.byAddress[address] = r
 			go c.follow(ctx, r)
 		}
@@ -113,9 +144,9 @@ func (c *Controllers) Learn(roster *hostpb.Roster) {
 
 func newController(address string, config *tls.Config) *controller {
 	r := &controller{address: address, transport: &http.Transport{
-		TLSClientConfig: config, DialContext: dialer().DialContext, TLSHandshakeTimeout: 10 * time.Second,
+		TLSClientConfig: config, DialContext: controllerDialer().DialContext, TLSHandshakeTimeout: hastyPatience,
 		ForceAttemptHTTP2: true, DisableCompression: true,
-		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second},
+		HTTP2: &http.HTTP2Config{SendPingTimeout: pingInterval, PingTimeout: pingPatience},
 	}}
 	r.hosts = hostpbconnect.NewHostsClient(r, "https://"+address, connect.WithAcceptCompression("gzip", nil, nil))
 	return r

@@ -47,6 +47,7 @@ type Identity struct {
 	certificate atomic.Pointer[tls.Certificate]
 	// rotated tells KeepCertified that the authority has been replaced.
 	rotated chan struct{}
+	backlog *backlog
 
 	mu     sync.Mutex
 	roster *hostpb.Roster
@@ -120,6 +121,7 @@ func storeRoster(h home.Home, roster *hostpb.Roster) error {
 // Load reads what Store kept.
 func Load(h home.Home) (*Identity, error) {
 	id := &Identity{home: h, roster: &hostpb.Roster{}, trusted: map[string]*trust{}, rotated: make(chan struct{}, 1)}
+	id.backlog = newBacklog()
 	pair, err := id.loadCertificate()
 	if err != nil {
 		return nil, err

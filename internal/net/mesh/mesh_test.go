@@ -89,14 +89,17 @@ func TestARevokedHostIsToldSo(t *testing.T) {
 
 func TestAHostNamesTheCallerWhateverTheRequestSays(t *testing.T) {
 	t.Parallel()
-	user := sitetest.New(t, oneNode).As(1)
-	ctx, call := connect.NewClientContext(t.Context())
-	call.RequestHeader().Set("Sluice-User", "2:2")
-	if _, err := user.Sluice.Submit(ctx, &api.SubmitRequest{Jobs: []*api.JobSpec{sitetest.Job()}}); err != nil {
-		t.Fatal(err)
-	}
-	if jobs := user.Jobs(nil); len(jobs) != 1 || jobs[0].Owner.Uid != 1 {
-		t.Errorf("the queue holds %v", jobs)
+	site := sitetest.New(t, oneNode)
+	// The leader's own host has no relay between.
+	for i, user := range []*sitetest.Client{site.As(1), site.Controllers[0].As(1)} {
+		ctx, call := connect.NewClientContext(t.Context())
+		call.RequestHeader().Set("Sluice-User", "2:2")
+		if _, err := user.Sluice.Submit(ctx, &api.SubmitRequest{Jobs: []*api.JobSpec{sitetest.Job()}}); err != nil {
+			t.Fatal(err)
+		}
+		if jobs := user.Jobs(nil); len(jobs) != i+1 || jobs[i].Owner.Uid != 1 {
+			t.Errorf("the queue holds %v", jobs)
+		}
 	}
 }
 

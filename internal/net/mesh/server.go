@@ -49,18 +49,20 @@ func (id *Identity) Serve(listener net.Listener, handler http.Handler, log *slog
 	server := &http.Server{
 		Handler: rpc.CheckWireVersion(id.authenticate(handler)), ReadHeaderTimeout: anonymousTimeout, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 1 << 14, SendPingTimeout: 30 * time.Second},
+		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 1 << 14, SendPingTimeout: 2 * pingInterval, PingTimeout: 2 * pingPatience},
 		TLSConfig: &tls.Config{
 			MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 			// The certificate is checked with the first request, as a failed handshake could not say why.
 			ClientAuth:     tls.RequestClientCert,
 			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return id.certificate.Load(), nil },
+
+			GetConfigForClient: id.backlog.takeTurn,
 		},
 		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
 			return context.WithValue(ctx, peerKey{}, &peer{})
 		},
 	}
-	go server.ServeTLS(listener, "", "") //nolint:errcheck // it ends when the server is closed
+	go server.ServeTLS(callerListener{listener, id.backlog}, "", "") //nolint:errcheck // it ends when the server is closed
 	return server
 }
 
@@ -112,7 +114,7 @@ func (id *Identity) authenticate(next http.Handler) http.Handler {
 		stop := context.AfterFunc(trusted, cancel)
 		defer stop()
 		if user != "" {
-			caller := auth.Caller{Host: p.host.Name, Roles: p.host.Roles, Relayed: true}
+			caller := vouchedBy(p.host)
 			if _, err := fmt.Sscanf(user, "%d:%d", &caller.UID, &caller.GID); err != nil {
 				refuse(w, r, connect.CodeInvalidArgument, fault.Hintf(fault.BadRequest, "%s is UID:GID", userHeader))
 				return
@@ -121,6 +123,11 @@ func (id *Identity) authenticate(next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
+}
+
+// vouchedBy returns a caller, so far with no ids, for whom a host vouches.
+func vouchedBy(host *auth.Host) auth.Caller {
+	return auth.Caller{Host: host.Name, Roles: host.Roles, Relayed: true}
 }
 
 // refuse answers a request with an error, in the form that its caller expects.
