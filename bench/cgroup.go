@@ -26,7 +26,8 @@ func newCgroup(controller string, v1Limits, v2Limits []string) (c cgroup, err er
 	if err != nil {
 		return c, err
 	}
-	parent, limits := "", v2Limits
+	var parent string
+	limits := v2Limits
 	if v1 := regexp.MustCompile(`(?m)^\d+:` + controller + `(?:,\w+)?:(.*)`).FindSubmatch(own); v1 != nil {
 		parent, limits, c.v1 = controller+string(v1[1]), v1Limits, true
 	} else if v2 := regexp.MustCompile(`(?m)^0::(.*)`).FindSubmatch(own); v2 != nil {
@@ -54,7 +55,8 @@ func newMemoryCgroup(bytes int64) (cgroup, error) {
 
 // newCPUCgroup gives a percentage of one core, over the kernel's usual period of 100 ms.
 func newCPUCgroup(percent int) (cgroup, error) {
-	return newCgroup("cpu", []string{fmt.Sprint("cpu.cfs_quota_us=", 1000*percent)}, []string{fmt.Sprint("cpu.max=", 1000*percent)})
+	quota := fmt.Sprint(1000 * percent)
+	return newCgroup("cpu", []string{"cpu.cfs_quota_us=" + quota}, []string{"cpu.max=" + quota})
 }
 
 // wrapper is the start of a command line that runs the rest in the cgroup.

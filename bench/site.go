@@ -275,8 +275,9 @@ func starvation(s *stage, agents, percent int) {
 	b.wrapper = limit.wrapper()
 	b.run("home")
 	b.awaitLinks(began)
-	b.say(fmt.Sprintf("until %d are linked, on %d%% of a core", agents, percent), "%s", seconds.format(time.Since(began).Seconds()))
 	linked := time.Now()
+	b.say(fmt.Sprintf("until %d are linked, on %d%% of a core", agents, percent), "%s",
+		seconds.format(linked.Sub(began).Seconds()))
 	time.Sleep(2 * hostTimeout)
 	relinked := slices.DeleteFunc(slices.Clone(b.keepers), func(k *standIn) bool { return k.answeredAt().Before(linked) })
 	b.say("links dropped in the next minute", "%d", len(relinked))

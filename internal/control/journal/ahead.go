@@ -11,7 +11,7 @@ import (
 
 // Raft has the leader store an entry before it sends it to anyone, so a commit waits for two disks in turn. The protocol does
 // not need that: an entry may be sent at once, as long as the leader does not count itself among those that have it until it has.
-// So here a copy goes to the followers while the leader writes. Raft knows nothing of it, and sends the entry as usual afterwards.
+// So here a copy goes to the followers while the leader writes. Raft knows nothing of it, and then sends the entry as usual.
 // A follower that has it by then answers without writing, and one that refused or missed the copy is no worse off.
 //
 // If the leader's write fails, Raft steps down, so that no other entry can get the same index and term.

@@ -240,7 +240,7 @@ func TestTheLogHoldsOnlyHowASweepsEnvironmentsDiffer(t *testing.T) {
 	c.commit(entry)
 	c.schedule()
 	for i, each := range cases {
-		got := slices.Sorted(slices.Values(c.Run(uint32(i+1), c.Job(uint32(i+1)).Allocation.Shares[0].Host, true).Environment))
+		got := slices.Sorted(slices.Values(c.Run(uint32(i+1), c.Job(uint32(i + 1)).Allocation.Shares[0].Host, true).Environment))
 		if strings.Join(got, " ") != each.want {
 			t.Errorf("job %d has %q, want %q", i+1, got, each.want)
 		}

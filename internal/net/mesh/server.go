@@ -49,7 +49,9 @@ func (id *Identity) Serve(listener net.Listener, handler http.Handler, log *slog
 	server := &http.Server{
 		Handler: rpc.CheckWireVersion(id.authenticate(handler)), ReadHeaderTimeout: anonymousTimeout, IdleTimeout: time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 1 << 14, SendPingTimeout: 2 * pingInterval, PingTimeout: 2 * pingPatience},
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: 1 << 14, SendPingTimeout: 2 * pingInterval, PingTimeout: 2 * pingPatience,
+		},
 		TLSConfig: &tls.Config{
 			MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 			// The certificate is checked with the first request, as a failed handshake could not say why.
