@@ -118,3 +118,27 @@ func TestABackupOfTheFirstRelease(t *testing.T) {
 	controller.refuses("root", "SLUICE_HOME=$PWD/other "+harness.FirstRelease(t)+" restore new.tar", "has format 2")
 	c.finishOld(running, waiting)
 }
+
+func TestStepsSpanKeepersOfBothReleases(t *testing.T) {
+	l := newLab(t)
+	l.Install(harness.FirstRelease(t))
+	c := l.around(l.boot("c1").found(""), 1, 3)
+	const steps = "echo in | srun sh -c 'read word; echo $word $SLURM_JOB_NUM_NODES $(hostname)' | sort | xargs"
+	const want = "in 3 n1 in 3 n2 in 3 n3"
+	old := c.submit("-N3 -o old.out", "touch up; "+until("go")+steps)
+	c.awaitFile("up")
+
+	c.Install(harness.ThisRelease(t))
+	for _, h := range []*host{c.c[0], c.login, c.n[0], c.n[2]} {
+		h.stop(syscall.SIGTERM)
+		h.start()
+	}
+	c.n[0].awaitKeepers(2)
+	c.n[2].awaitKeepers(2)
+	// n2 would be the one to pass a step on to n3, which its release cannot do.
+	c.c[0].configure("TreeWidth=1")
+	c.awaitEnd(c.submit("-N3 -o new.out", steps), "COMPLETED|0:0")
+	c.Run("touch go")
+	c.awaitEnd(old, "COMPLETED|0:0")
+	c.login.expect(want+"\n"+want, "cat old.out new.out")
+}
