@@ -5,8 +5,12 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice-hpc/sluice/internal/model/step"
+	"github.com/sluice-hpc/sluice/internal/base/heap"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
+
+// longInput is how many bytes of input make enough garbage for the collector to be worth pacing.
+const longInput = 1 << 20
 
 // piece is some input that all the node's tasks are sent. An empty one is the end of the input. The pieces form one list, which
 // each task follows at its own pace, so a task that reads slowly or not at all holds up no other.
@@ -48,7 +52,9 @@ func (s *streams) addInput(file *os.File) {
 }
 
 func (s *streams) feed(data []byte) {
-	s.fed += uint64(len(data))
+	if s.fed += uint64(len(data)); s.fed > longInput {
+		heap.Pace()
+	}
 	next := s.unfilled
 	s.unfilled = newPiece()
 	next.data, next.end, next.next = data, s.fed, s.unfilled

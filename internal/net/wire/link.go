@@ -53,6 +53,8 @@ type Link struct {
 	// written is the number of the next frame to write.
 	written   uint32
 	keptBytes int
+	// writing holds, for each write in progress, the number of its first frame.
+	writing map[*Conn]uint32
 	// received counts the peer's frames, and acked those of them that we have acknowledged.
 	received, acked  uint32
 	unackedBytes     int
@@ -63,7 +65,7 @@ type Link struct {
 // NewLink starts a link on conn. If the connection breaks, Receive calls reconnect, which
 // may be nil. That should call Attach, or wait for another goroutine to, and report success.
 func NewLink(conn *Conn, reconnect func() bool) *Link {
-	l := &Link{reconnect: reconnect, conn: conn, synced: true}
+	l := &Link{reconnect: reconnect, conn: conn, synced: true, writing: map[*Conn]uint32{}}
 	l.changed.L = &l.mu
 	go l.write(conn)
 	return l
@@ -206,8 +208,10 @@ func (l *Link) acknowledge(conn *Conn, word uint32) bool {
 	if n > l.written-l.first {
 		return false
 	}
-	for _, frame := range l.kept[:n] {
-		l.keptBytes -= len(frame)
+	for i, frame := range l.kept[:n] {
+		if l.keptBytes -= len(frame); !l.mayBeWriting(l.first + uint32(i)) {
+			recycle(frame)
+		}
 	}
 	clear(l.kept[:n])
 	l.kept, l.first = l.kept[n:], l.first+n
@@ -219,6 +223,16 @@ func (l *Link) acknowledge(conn *Conn, word uint32) bool {
 	return true
 }
 
+// mayBeWriting reports whether a write in progress may still read a frame. A peer can acknowledge one that it has not had.
+func (l *Link) mayBeWriting(number uint32) bool {
+	for _, first := range l.writing {
+		if int32(number-first) >= 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // write serves one connection. Every batch begins with an acknowledgement.
 func (l *Link) write(conn *Conn) {
 	l.mu.Lock()
@@ -228,7 +242,7 @@ func (l *Link) write(conn *Conn) {
 		l.acked, l.unackedBytes = l.received, 0
 		last := l.synced && l.finished
 		if l.synced {
-			batch = append(batch, l.kept[l.written-l.first:]...)
+			batch, l.writing[conn] = append(batch, l.kept[l.written-l.first:]...), l.written
 			l.written = l.first + uint32(len(l.kept))
 		}
 		if last {
@@ -237,6 +251,7 @@ func (l *Link) write(conn *Conn) {
 		l.mu.Unlock()
 		_, err := batch.WriteTo(conn.Conn)
 		l.mu.Lock()
+		delete(l.writing, conn)
 		if err != nil || last {
 			return // the reader learns of a break, once it has read all that came before
 		}

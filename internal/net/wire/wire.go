@@ -60,6 +60,7 @@ func (c *Conn) Send(message api.Message) error {
 	frame, err := encode(message)
 	if err == nil {
 		_, err = c.Write(frame)
+		recycle(frame)
 	}
 	return err
 }
@@ -100,12 +101,33 @@ func (c *Conn) Skip() error {
 	return err
 }
 
+// bulkFrame has room for the largest piece of a step's input or output.
+type bulkFrame [257 << 10]byte
+
+// bulkFrames spares a long stream new memory for each piece, which takes longer to clear and collect than the piece to copy.
+var bulkFrames = sync.Pool{New: func() any { return new(bulkFrame) }}
+
+func newFrame(size int) []byte {
+	if room := len(bulkFrame{}); size > room/2 && size <= room {
+		return bulkFrames.Get().(*bulkFrame)[:size]
+	}
+	return make([]byte, size)
+}
+
+// recycle takes back a frame that nothing uses any more.
+func recycle(frame []byte) {
+	if cap(frame) == len(bulkFrame{}) {
+		bulkFrames.Put((*bulkFrame)(frame[:cap(frame)]))
+	}
+}
+
 func encode(message api.Message) ([]byte, error) {
-	frame, err := api.Append(make([]byte, headerSize), message)
-	size := len(frame) - headerSize
+	size := message.SizeVT()
 	if size > MaxFrame {
 		return nil, fmt.Errorf("%w: %d bytes, above %d", ErrTooLarge, size, MaxFrame)
 	}
+	frame := newFrame(headerSize + size)
+	_, err := message.MarshalToSizedBufferVT(frame[headerSize:])
 	binary.BigEndian.PutUint32(frame, uint32(size))
 	return frame, err
 }

@@ -84,7 +84,7 @@ func Send(ctx context.Context, cluster *client.Client, source, dest string, o Op
 
 // Receive stores the file that arrives on from. details is the argument that Send gave ReceiveCommand.
 // It returns the destination as the user named it, which is empty if details did not come from Send.
-func Receive(details string, from io.Reader) (dest string, err error) {
+func Receive(details string, from *os.File) (dest string, err error) {
 	t := &transfer{}
 	if err := json.Unmarshal([]byte(details), t); err != nil {
 		return "", err
@@ -141,7 +141,7 @@ func (t *transfer) step(ctx context.Context, cluster *client.Client, id string) 
 	return spec, nil
 }
 
-func (t *transfer) store(from io.Reader) error {
+func (t *transfer) store(from *os.File) error {
 	dest := string(t.Dest)
 	if info, err := os.Stat(dest); err == nil && info.IsDir() {
 		dest += "/" + string(t.Base)
@@ -156,7 +156,7 @@ func (t *transfer) store(from io.Reader) error {
 		return err
 	}
 	defer os.Remove(partial)
-	written, err := io.Copy(file, from)
+	written, err := fill(file, from, t.Size)
 	if err = errors.Join(err, file.Close()); err != nil {
 		return err
 	}
