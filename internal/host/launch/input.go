@@ -4,8 +4,8 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/base/heap"
+	"github.com/sluice-hpc/sluice/internal/model/step"
 	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 

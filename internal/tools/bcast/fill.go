@@ -29,7 +29,7 @@ func fill(file, pipe *os.File, size int64) (written int64, err error) {
 		case n == 0:
 			return written, nil
 		default:
-			written += int64(n)
+			written += n
 		}
 	}
 }
