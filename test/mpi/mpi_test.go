@@ -127,6 +127,12 @@ func TestSeveralProgramsInOneStep(t *testing.T) {
 		lib.Build(t, example("hello.c")))
 }
 
+func TestThePartsOfAHeterogeneousJobAreOneProgram(t *testing.T) {
+	mpitest.Each(t, func(t *testing.T, lib mpitest.Library) {
+		expect(t, cluster(t, lib.Env...), heard(3), `srun -N1 -n1 "$1" : -N1 -n2 "$1"`+inOrder, lib.Build(t, example("hello.c")))
+	})
+}
+
 func TestPi(t *testing.T) {
 	const acrossNodes, pi = `srun --nodes=2 --ntasks=3 "$@"`, "3 processes: 3.14159"
 	mpitest.Each(t, func(t *testing.T, lib mpitest.Library) {
