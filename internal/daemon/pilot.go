@@ -182,8 +182,11 @@ func (p *pilot) serveQueue() (why, err error) {
 func (p *pilot) relay(ctx context.Context, keeper agent.Link) error {
 	link := p.runs.Watch(keeper)
 	if p.controllers.CheckLeader() != nil {
-		go p.keepReports(link)
-		p.seekQueue(ctx)
+		// The keeper keeps one link, and of two that were opened close together it may close the later.
+		linked, closed := context.WithCancel(ctx)
+		defer closed()
+		go func() { p.keepReports(link); closed() }()
+		p.seekQueue(linked)
 		return nil //nolint:nilerr // having no queue is no failure, and the next link finds it
 	}
 	err := p.controllers.RelayLink(ctx, acknowledged{link, p}, p.Node)

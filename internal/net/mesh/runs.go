@@ -1,11 +1,12 @@
 package mesh
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/sluice-hpc/sluice/internal/base/home"
 	"github.com/sluice-hpc/sluice/internal/model/job"
@@ -68,36 +69,69 @@ func (r Runs) forget(id uint32) {
 	_, _ = os.Remove(first), os.Remove(other)
 }
 
+func (r Runs) keepOnly(jobs map[uint32]bool) {
+	for _, id := range r.Jobs() {
+		if !jobs[id] {
+			r.forget(id)
+		}
+	}
+}
+
 // Watch returns a link that writes a run's file when its order passes, and removes it when its end does.
-func (r Runs) Watch(link Link) Link { return watched{link, r} }
+func (r Runs) Watch(link Link) Link {
+	return &watched{Link: link, runs: r, ended: map[runID]uint64{}}
+}
 
 type watched struct {
 	Link
 	runs Runs
+
+	mu sync.Mutex
+	// ended has the sequence number of each report of an end that the leader has yet to acknowledge. Until then it may order
+	// the run again, as it does on each new link, and nothing would remove a note that was written for that order.
+	ended map[runID]uint64
 }
 
-func (w watched) Send(order *hostpb.Order) error {
+type runID struct{ job, run uint32 }
+
+func (w *watched) Send(order *hostpb.Order) error {
+	w.follow(order)
+	return w.Link.Send(order)
+}
+
+func (w *watched) follow(order *hostpb.Order) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if order.Complete {
 		ordered := map[uint32]bool{}
 		for _, run := range order.Runs {
 			ordered[run.Job.Id] = true
 		}
-		for _, id := range slices.DeleteFunc(w.runs.Jobs(), func(id uint32) bool { return ordered[id] }) {
-			w.runs.forget(id)
-		}
+		w.runs.keepOnly(ordered)
 	}
 	for _, run := range order.Runs {
-		// A run that is ending here may have been reported already, and then nothing would remove its note.
-		if job.Active(run.Job) && job.ShareOnHost(run.Job.Allocation, w.runs.Host) != nil {
+		// One that the leader is ending may have been reported, and acknowledged, already.
+		_, over := w.ended[runID{run.Job.Id, run.Job.Run}]
+		if !over && job.Active(run.Job) && job.ShareOnHost(run.Job.Allocation, w.runs.Host) != nil {
 			_ = w.runs.note(run) // without a note, the leader is asked
 		}
 	}
-	return w.Link.Send(order)
+	maps.DeleteFunc(w.ended, func(_ runID, sequence uint64) bool { return sequence <= order.Acknowledged })
 }
 
-func (w watched) Recv() (*hostpb.Report, error) {
+func (w *watched) Recv() (*hostpb.Report, error) {
 	report, err := w.Link.Recv()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if hello := report.GetHello(); hello != nil { // an order may have been lost with the last link
+		has := map[uint32]bool{}
+		for _, id := range hello.Runs {
+			has[id.JobId] = true
+		}
+		w.runs.keepOnly(has)
+	}
 	for _, end := range report.GetEnds() {
+		w.ended[runID{end.Id.GetJobId(), end.Id.GetRun()}] = report.Sequence
 		w.runs.forget(end.Id.GetJobId())
 	}
 	return report, err
