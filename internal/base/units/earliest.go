@@ -7,3 +7,11 @@ func Earliest(a, b int64) int64 {
 	}
 	return a
 }
+
+// Reached reports whether a time has come. If not, it brings next forward to that time, so that the caller looks again then.
+func Reached(at, now int64, next *int64) bool {
+	if at > now {
+		*next = Earliest(*next, at)
+	}
+	return at <= now
+}

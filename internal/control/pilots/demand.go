@@ -26,17 +26,16 @@ type view struct {
 	config *api.Config
 	book   *account.Book
 	jobs   iter.Seq2[*api.Job, int]
-	// nodes and hosts are by pilot. silent has the hosts that do not answer, of pilots that are jobs of the outer Slurm.
-	nodes         map[string][]*api.Node
-	hosts, silent map[string][]string
+	// nodes and silent are by pilot. silent has the hosts that do not answer, of pilots that are jobs of the outer Slurm.
+	nodes  map[string][]*api.Node
+	silent map[string][]string
 	// fresh says that some job has waited for too short a time to count, and took is how long the counting took.
 	fresh bool
 	took  time.Duration
 }
 
 func (s *Supervisor) view() *view {
-	v := &view{now: time.Now().Unix(), nodes: map[string][]*api.Node{}, hosts: map[string][]string{},
-		silent: map[string][]string{}}
+	v := &view{now: time.Now().Unix(), nodes: map[string][]*api.Node{}, silent: map[string][]string{}}
 	var nodes []*api.Node
 	s.Replica.Read(func(st *state.State) {
 		v.index, v.config, nodes = st.Index(), st.Config(), st.NodeRecords()
@@ -46,12 +45,21 @@ func (s *Supervisor) view() *view {
 	})
 	for _, n := range nodes {
 		id := n.Dynamic.GetPilot().GetId()
-		v.nodes[id], v.hosts[id] = append(v.nodes[id], n), append(v.hosts[id], n.Host)
+		v.nodes[id] = append(v.nodes[id], n)
 		if n.Silent && isSlurmJob(id) {
 			v.silent[id] = append(v.silent[id], n.Host)
 		}
 	}
 	return v
+}
+
+func (v *view) hosts() (all []string) {
+	for _, nodes := range v.nodes {
+		for _, n := range nodes {
+			all = append(all, n.Host)
+		}
+	}
+	return all
 }
 
 // A model is what the last pilot that was submitted turned out to bring. The options cannot say: a node's size is the outer

@@ -197,7 +197,7 @@ func (s *Supervisor) Stop(ctx context.Context, cancel bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = true
-	if hosts := slices.Concat(slices.Collect(maps.Values(s.view().hosts))...); cancel && len(hosts) > 0 {
+	if hosts := s.view().hosts(); cancel && len(hosts) > 0 {
 		s.dismiss(hosts)
 		pause(ctx, time.Second) // they learn of it by being refused
 	}

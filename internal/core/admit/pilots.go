@@ -23,12 +23,7 @@ func Dismissals(s *state.State, now int64) (hosts []string, next int64) {
 		busy     bool
 		lastBusy int64
 	}
-	reached := func(at int64) bool {
-		if at > now {
-			next = units.Earliest(next, at)
-		}
-		return at <= now
-	}
+	reached := func(at int64) bool { return units.Reached(at, now, &next) }
 	pilots := map[string]*pilot{}
 	for n, lastBusy := range s.EachNode {
 		record := n.Dynamic.GetPilot()

@@ -152,12 +152,7 @@ func (b *batch) tendTriggers() {
 	}
 }
 
-func (l *triggerLook) reached(at int64) bool {
-	if at > l.now {
-		l.next = units.Earliest(l.next, at)
-	}
-	return at <= l.now
-}
+func (l *triggerLook) reached(at int64) bool { return units.Reached(at, l.now, &l.next) }
 
 func (l *triggerLook) atJob(t *api.Trigger, over bool) {
 	j := l.state.Job(t.JobId)

@@ -44,13 +44,7 @@ type Due struct {
 // Any reports whether there is anything to do.
 func (d *Due) Any() bool { return len(d.Resume)+len(d.Suspend)+len(d.Asleep)+len(d.Failed) > 0 }
 
-// reached reports whether a time has come, and otherwise notes it as one to look again at.
-func (d *Due) reached(at, now int64) bool {
-	if at > now {
-		d.Next = units.Earliest(d.Next, at)
-	}
-	return at <= now
-}
+func (d *Due) reached(at, now int64) bool { return units.Reached(at, now, &d.Next) }
 
 // Decide looks at every node.
 func (p *Policy) Decide(nodes iter.Seq[Node], now int64) (due Due) {

@@ -369,7 +369,7 @@ func (m *managedStep) nodeEnded(n *stepNode, end *hostpb.NodeEnd) {
 	n.ended = true
 	n.answer(nil)
 	m.nodesLeft--
-	addUsage(&m.usage, end.GetUsage())
+	job.AddUsage(&m.usage, end.GetUsage())
 	if end.GetLost() {
 		m.suspect(n.name)
 	}

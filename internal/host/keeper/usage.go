@@ -23,7 +23,7 @@ func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
 			own.MaxRssNode, own.MaxRssTask = ls.launch.Share.Node, uint32(ls.tasks[i].rank)
 			own.MaxRead = &api.TaskAmount{Bytes: own.ReadBytes, Node: own.MaxRssNode, Task: own.MaxRssTask}
 			own.MaxWritten = &api.TaskAmount{Bytes: own.WrittenBytes, Node: own.MaxRssNode, Task: own.MaxRssTask}
-			addUsage(total, own)
+			job.AddUsage(total, own)
 		}
 	}
 	// The cgroup counts processes that nobody waited for too. Without cgroups, the tasks' own figures may be the fuller.
@@ -35,31 +35,6 @@ func (ls *localStep) usage(used cgroup.Usage) *api.Usage {
 	// The kernel gives the size of a task's largest process, and a task may have had many at once.
 	total.MaxRss = max(total.MaxRss, used.PeakMemory/int64(len(ls.tasks)))
 	return total
-}
-
-// addUsage counts what some of a step's tasks consumed into the total.
-func addUsage(total, some *api.Usage) {
-	total.UserMicros += some.GetUserMicros()
-	total.SystemMicros += some.GetSystemMicros()
-	total.PeakMemory += some.GetPeakMemory()
-	total.ReadBytes += some.GetReadBytes()
-	total.WrittenBytes += some.GetWrittenBytes()
-	total.MajorFaults += some.GetMajorFaults()
-	total.MaxRead, total.MaxWritten = larger(total.MaxRead, some.GetMaxRead()), larger(total.MaxWritten, some.GetMaxWritten())
-	total.Gpu = job.AddGPUUsage(total.Gpu, some.GetGpu())
-	if some.GetCurve() != nil {
-		total.Curve = job.AddCurves(total.Curve, some.Curve)
-	}
-	if some.GetMaxRss() > total.MaxRss || total.MaxRssNode == "" {
-		total.MaxRss, total.MaxRssNode, total.MaxRssTask = some.GetMaxRss(), some.GetMaxRssNode(), some.GetMaxRssTask()
-	}
-}
-
-func larger(a, b *api.TaskAmount) *api.TaskAmount {
-	if a == nil || b.GetBytes() > a.Bytes {
-		return b
-	}
-	return a
 }
 
 // lastNotice is what the step's output ends with if it ran into a limit.

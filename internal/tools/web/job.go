@@ -204,16 +204,14 @@ func (p *pages) addLiveUsage(ctx context.Context, run *api.JobRun) bool {
 	nodes, err := stepio.Inspect(ctx, p.cluster.DialJob, &hostpb.StepRef{JobId: run.Job.Id})
 	used := map[int32]*api.Usage{}
 	for _, n := range nodes {
-		u := cmp.Or(used[n.Step.Id], &api.Usage{})
-		var peaks int64
+		own := &api.Usage{Curve: n.Step.Usage.GetCurve(), Gpu: n.Step.Usage.GetGpu()}
 		for _, task := range n.Tasks {
-			u.UserMicros += task.CpuMicros
-			peaks += task.PeakRss
+			own.UserMicros += task.CpuMicros
+			own.PeakMemory += task.PeakRss
 		}
-		u.PeakMemory += cmp.Or(n.PeakMemory, peaks)
-		u.Curve = job.AddCurves(u.Curve, n.Step.Usage.GetCurve())
-		u.Gpu = job.AddGPUUsage(u.Gpu, n.Step.Usage.GetGpu())
-		used[n.Step.Id] = u
+		own.PeakMemory = cmp.Or(n.PeakMemory, own.PeakMemory)
+		used[n.Step.Id] = cmp.Or(used[n.Step.Id], &api.Usage{})
+		job.AddUsage(used[n.Step.Id], own)
 	}
 	for _, s := range run.Steps {
 		s.Usage = cmp.Or(used[s.Id], s.Usage)
