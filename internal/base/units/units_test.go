@@ -145,6 +145,8 @@ func FuzzParse(f *testing.F) {
 	for _, seed := range []string{"2-03:04:05", "3GB", "now+1hour", "2095-03-04T05:06:07", "0102-4:00 PM", "%-d %T"} {
 		f.Add(seed)
 	}
+	f.Add("1h30m")
+	f.Add("1.5GiB")
 	f.Fuzz(func(t *testing.T, text string) {
 		if seconds, err := ParseSeconds(text); err == nil {
 			if back, err := ParseSeconds(Compact(seconds)); back != seconds {

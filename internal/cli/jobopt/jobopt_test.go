@@ -211,6 +211,8 @@ func FuzzArguments(f *testing.F) {
 	for _, seed := range []string{
 		"-N2-4 -n8 --mem=1G a", "--gres=gpu:a:1 -m plane=2 : --het-group=0-1 b",
 		"--signal=B:USR1@5 -B 1:*:2 --export='a',b", "-w n[1-3] -m arbitrary –pty",
+		"--gpus=0.25 --gpu-mem=1.5G --mem-update=20@10 --retries=3 --segment=2 --mem-bind=local --spare-nodes=1",
+		"--container-image=r#a:1 --container-mounts=a:b:ro+rprivate,tmpfs --container-env=A,B --requeue=expedite",
 	} {
 		f.Add(seed)
 	}

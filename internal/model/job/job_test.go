@@ -122,6 +122,7 @@ func TestPackSendsSharedPartsOnce(t *testing.T) {
 
 func FuzzParseRefs(f *testing.F) {
 	f.Add("7,8_[1,3-9:2],9+1.batch 10_*")
+	f.Add("s3N5KQ8W00000T.0")
 	f.Fuzz(func(t *testing.T, text string) {
 		refs, _ := ParseRefs(text)
 		for _, ref := range refs {

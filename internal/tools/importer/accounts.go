@@ -215,7 +215,7 @@ func usageIn(record map[string]string) *api.DecayedUsage {
 		u = &api.DecayedUsage{Qos: qos}
 	}
 	add := func(tres, amount string, seconds float64) {
-		if n, _ := strconv.ParseFloat(amount, 64); n > 0 {
+		if n, _ := strconv.ParseFloat(amount, 64); n > 0 && n < 1<<63 {
 			u.Seconds = append(u.Seconds, &api.Weight{Tres: tres, Weight: n * seconds})
 		}
 	}

@@ -118,6 +118,9 @@ func amountIn(text string) int64 {
 	if letter := text[len(number):]; letter != "" {
 		n *= math.Pow(1024, float64(1+strings.Index("KMGTP", letter)))
 	}
+	if !(n >= 0 && n < 1<<62) { // as Slurm's "no value" is not
+		return 0
+	}
 	return int64(n)
 }
 
@@ -196,6 +199,9 @@ func allocationIn(r row, held job.Tres) (*api.Allocation, error) {
 	for i, name := range nodes {
 		part := func(total int64) int64 { return (total + int64(len(nodes)-1-i)) / int64(len(nodes)) }
 		cpus := part(held.Get(job.TresCPU))
+		if cpus > math.MaxUint16 { // a damaged record has 4294967294, and a share has a bit for each
+			cpus = 0
+		}
 		share := &api.Share{
 			Node: name, Cpus: bitset.Range(0, int(cpus)), UsableCpus: uint32(cpus),
 			MemoryMib: part(held.Get(job.TresMemory) >> 20),
@@ -251,12 +257,7 @@ func mergeSteps(step, part *api.Step) {
 	step.Tasks, step.Cpus, step.MemoryMib = step.Tasks+part.Tasks, step.Cpus+part.Cpus, step.MemoryMib+part.MemoryMib
 	step.Gres, step.Exit, step.EndTime = append(step.Gres, part.Gres...), job.Worse(step.Exit, part.Exit),
 		max(step.EndTime, part.EndTime)
-	u, more := step.Usage, part.Usage
-	u.UserMicros, u.SystemMicros = u.UserMicros+more.UserMicros, u.SystemMicros+more.SystemMicros
-	u.ReadBytes, u.WrittenBytes = u.ReadBytes+more.ReadBytes, u.WrittenBytes+more.WrittenBytes
-	if u.PeakMemory += more.PeakMemory; more.MaxRss > u.MaxRss {
-		u.MaxRss, u.MaxRssNode, u.MaxRssTask = more.MaxRss, more.MaxRssNode, more.MaxRssTask
-	}
+	job.AddUsage(step.Usage, part.Usage)
 }
 
 func usageOfStep(r row) *api.Usage {
