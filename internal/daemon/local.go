@@ -201,7 +201,7 @@ func (l *local) load() (config *api.Config, notes []string, err error) {
 	return config, notes, nil
 }
 
-// detect makes the configuration from the machine, and from a file of overrides if that exists.
+// detect makes the configuration from the machine, and from a file of overrides and those beside it, if any exists.
 func (l *local) detect(overrides string) (*api.Config, []string, error) {
 	machine, err := hardware.Local()
 	if err != nil {
@@ -212,7 +212,11 @@ func (l *local) detect(overrides string) (*api.Config, []string, error) {
 	if l.settings.MultiUser {
 		conf.Share(config)
 	}
-	if _, err := os.Lstat(overrides); errors.Is(err, os.ErrNotExist) {
+	exists := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(filepath.Dir(overrides), name))
+		return !errors.Is(err, os.ErrNotExist)
+	}
+	if !exists(filepath.Base(overrides)) && !exists("gres.conf") && !exists("cgroup.conf") {
 		return config, nil, nil
 	}
 	config, warnings, err := conf.Override(config, machine, overrides)

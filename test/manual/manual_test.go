@@ -1,4 +1,5 @@
-// Package manual checks that the manual's sessions print what it says, that its other examples work, and that its links lead somewhere.
+// Package manual checks that the manual's sessions print what it says, that its other examples work, and that its links
+// lead somewhere.
 package manual
 
 import (

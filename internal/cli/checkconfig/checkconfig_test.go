@@ -36,7 +36,7 @@ PARTITION  STATE  TIMELIMIT  NODES  NODELIST
 main*      up     1:30:00    2      n[1-2]
 
 Not needed:
-  slurm.conf:2: SlurmdPort is not needed: hosts find each other through ` + "`sluice init` and `sluice agent --join`" + `
+  slurm.conf:2: SlurmdPort is not needed: hosts find each other through ` + "`sluice init` and `sluice join`" + `
 
 Warnings:
   slurm.conf:3: power saving has no effect: it needs both SuspendProgram and ResumeProgram

@@ -12,7 +12,8 @@ import (
 // Link returns `sluice link`. all lists the commands, of which Slurm's each get a link.
 func Link(all func() []*cli.Command) *cli.Command {
 	return &cli.Command{
-		Name: "link", Summary: "Make sluice, sbatch, srun and the rest in a folder, as links to this program.", Operands: "FOLDER",
+		Name: "link", Summary: "Make sluice, sbatch, srun and the rest in a folder, as links to this program.",
+		Operands: "FOLDER",
 		Run: func(_ context.Context, c *cli.Call) error {
 			operands, err := parseOperands(c, nil, &struct{}{}, 1)
 			if err != nil {

@@ -169,7 +169,7 @@ func viewOptions() []option {
 		opt("expand-patterns", 0, "", "fill in StdIn, StdOut and StdErr", cli.Flag(func(o *options) *bool { return &o.Expand })),
 		opt("batch-script", 'B', "", "print the scripts of the jobs in -j",
 			cli.Flag(func(o *options) *bool { return &o.query.Scripts })),
-		{Spec: getopt.Spec{Long: "env-vars", Absent: "history keeps no environments, as they often hold secrets", Refused: true}},
+		{Spec: getopt.Spec{Long: "env-vars", Absent: "no command shows environments, which often hold secrets", Refused: true}},
 		opt("verbose", 'v', "", "say which window of time is used", cli.Flag(func(o *options) *bool { return &o.verbose })),
 	}
 }

@@ -77,16 +77,17 @@ func clusterKeys(c *api.Config) []key {
 			set:  whole(&c.MaxNodes).set,
 			show: func() string { return formatWhole(cmp.Or(c.MaxNodes, node.MaxNodes)) },
 		}},
-		{"SlurmctldParameters SlurmstepdParameters", controllerParameters(c.Jobs, power)},
+		{"SlurmctldParameters SlurmstepdParameters", controllerParameters(c.Jobs, c.Scheduling, power)},
 	}, powerKeys(power),
 		jobKeys(c.Jobs), resourceKeys(c.Jobs.Defaults), schedulingKeys(c.Scheduling, c.Jobs),
 		priorityKeys(c.Priority), accountingKeys(c.Accounting), launchKeys(c.Launch), taskKeys(c.Launch), hookKeys(c.Hooks))
 }
 
-func controllerParameters(j *api.JobPolicy, power *api.PowerPolicy) value {
+func controllerParameters(j *api.JobPolicy, s *api.SchedulingPolicy, power *api.PowerPolicy) value {
 	return flags([]key{
 		{"enable_expedited_requeue", flag(&j.ExpeditedRequeue)},
 		{"idle_on_node_suspend", flag(&power.IdleOnSuspend)},
+		{"preempt_send_user_signal", flag(&s.SendUserSignal).unlisted()}, // the older place of PreemptParameters=send_user_signal
 		{"enable_configless", needless("agents get their configuration from the controller")},
 		{"enable_stepmgr", needless("steps are always managed on the job's first node")},
 		{"cloud_dns cloud_reg_addrs", needless("a host is called at the address from which it joined")},
@@ -211,6 +212,8 @@ func schedulerParameters(s *api.SchedulingPolicy, j *api.JobPolicy) value {
 		{"kill_invalid_depend", flag(&j.KillInvalidDependents).unlisted()},
 		{"requeue_delay", requeueDelay(&j.RequeueDelay)},
 		{"requeue_on_resume_failure", needless("a job whose node fails to power up always waits again")},
+		{"nohold_on_prolog_fail", needless("a job whose Prolog fails tries another node")},
+		{"enable_user_top", needless("every user may run `scontrol top`")},
 		{"max_array_tasks max_script_size max_submit_line_size", refused("Sluice has no such setting")},
 	}, value{set: func(item string) error {
 		for _, prefix := range []string{

@@ -19,6 +19,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -124,7 +126,10 @@ func (l *loader) overrides() bool { return l.detected != nil || l.config.Pilots 
 func (l *loader) loadCluster(path string) {
 	lines := map[string][]line{}
 	var globals []pair
-	all := l.read(path)
+	var all []line
+	if _, err := os.Lstat(path); l.detected == nil || !errors.Is(err, fs.ErrNotExist) { // the files beside it may be all there is
+		all = l.read(path)
+	}
 	if len(all) == 0 && len(l.errs) == 0 && !l.overrides() {
 		l.fail(Position{File: path}, "the file has no settings")
 	}

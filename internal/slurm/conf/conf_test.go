@@ -330,3 +330,9 @@ func TestWeightsArePerUnit(t *testing.T) {
 		t.Error(w)
 	}
 }
+
+func TestTheOlderPlaceOfSendUserSignal(t *testing.T) {
+	if c := mustLoad(t, "SlurmctldParameters=preempt_send_user_signal"); !c.Scheduling.SendUserSignal {
+		t.Error("it has no effect")
+	}
+}

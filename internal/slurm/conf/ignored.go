@@ -8,7 +8,7 @@ const (
 	obsolete  = "it is outdated, in Slurm too"
 	contained = "jobs are always bound and contained"
 	recorded  = "history and accounts are built in"
-	joined    = "hosts find each other through `sluice init` and `sluice agent --join`"
+	joined    = "hosts find each other through `sluice init` and `sluice join`"
 )
 
 // ignoredKeys are the keys of slurm.conf that Sluice knows and does not honour.
@@ -65,15 +65,17 @@ func ignoredKeys() []key {
 			unsupported("Sluice has only jobcomp/filetxt and jobcomp/script, which do not use it"),
 		},
 		{"AcctGatherNodeFreq AcctGatherEnergyType AcctGatherInterconnectType AcctGatherInfinibandType AcctGatherFilesystemType",
-			unsupported("Sluice records CPU time and memory alone", "0")},
+			unsupported("Sluice measures the energy of GPUs alone, and no network or file system", "0")},
 		{"SrunProlog SrunEpilog ResvProlog ResvEpilog UnkillableStepProgram " +
 			"SlurmctldPrimaryOnProg SlurmctldPrimaryOffProg CliFilterPlugins CliFilterParameters",
 			unsupported("Sluice does not run this hook")},
 		{"PrologTimeout EpilogTimeout HealthCheckTimeout", unsupported("PrologEpilogTimeout bounds every hook")},
 		{
 			"PrologFlags",
-			flags([]key{{"Alloc Contain", needless("the prolog runs, and containment begins, when a job is given its nodes")}},
-				unsupported(lacking)).unlisted(),
+			flags([]key{
+				{"Alloc Contain", needless("the prolog runs, and containment begins, when a job is given its nodes")},
+				{"X11", needless("--x11 always works")},
+			}, unsupported(lacking)).unlisted(),
 		},
 		{"HealthCheckNodeState", unsupported("the check runs on every node", "ANY")},
 		{"ScronParameters", unsupported("scrontab is always on, and scancel treats its jobs as any other", "enable")},

@@ -39,7 +39,7 @@ func absentOptions() []*option {
 		copying    = "--bcast copies the program alone, as it is"
 	)
 	return []*option{
-		noted(all, "--acctg-freq=LIST", "usage is measured exactly, not sampled").in("*_ACCTG_FREQ"),
+		noted(all, "--acctg-freq=LIST", "each node chooses how often it measures").in("*_ACCTG_FREQ"),
 		noted(Srun, "--accel-bind=LIST", "use --gpu-bind"),
 		refused(all, "--bb=SPEC", buffers).in("*_BURST_BUFFER"),
 		refused(all, "--bbf=FILE", buffers),
@@ -70,6 +70,6 @@ func absentOptions() []*option {
 		noted(all, "--resv-ports[=N]", "no ports are reserved, and MPI needs none").in("SLURM_RESV_PORTS"),
 		noted(Srun, "--slurmd-debug=LEVEL", "there is no slurmd"),
 		noted(Srun, "-T --threads=N", "srun talks to one node, which fans out").in("SLURM_THREADS"),
-		noted(Srun, "--wait-for-children", "a task ends when its first process does"),
+		refused(Srun, "--wait-for-children", "a task ends with its first process, and its children are then killed; use `wait`"),
 	}
 }

@@ -219,7 +219,8 @@ func (e *editor) setLimits(limits *[]*api.Limit, kind api.LimitKind, text string
 			values[l.Tres] = max(0, values[l.Tres]-l.Value)
 		}
 		if !e.cfg.Accounting.GetEnforceLimits() {
-			e.note("limits take effect only with AccountingStorageEnforce=limits in slurm.conf")
+			e.note("limits take effect only with AccountingStorageEnforce=limits in slurm.conf, " +
+				"under which every user needs an account")
 		}
 	}
 	*limits = slices.DeleteFunc(*limits, func(l *api.Limit) bool { return l.Kind == kind })

@@ -236,6 +236,19 @@ func scriptFields() format.Fields[row] {
 		format.Text("WorkDir", 'Z', "WORK_DIR", func(j row) string { return j.Program.WorkDir }),
 		format.Text("AllocNodes", 0, "ALLOC_NODES", func(j row) string { return j.Program.SubmitHost }),
 		format.Count("AllocSID", 0, "ALLOC_SID", func(j row) uint32 { return j.Program.SessionId }),
+		format.Text("CoreSpec", 'X', "CORE_SPEC", func(j row) string {
+			if threads := j.Resources.GetThreadSpec(); threads > 0 {
+				return format.Int(threads) + " Threads"
+			}
+			return format.Either(job.SparesCPUs(j.Resources), format.Int(j.Resources.GetCoreSpec()), "N/A")
+		}),
+		format.Text("CronJob", 0, "CRON_JOB", func(j row) string {
+			return format.Either(j.Queueing.GetCron() != "", "Yes", "No")
+		}),
+		format.Text("ResizeTime", 0, "RESIZE_TIME", func(j row) string { return j.Queue.Time(j.ResizeTime(), "N/A") }),
+		format.Text("SegmentSize", 0, "SEGMENT_SIZE", func(j row) string {
+			return format.IntOr(j.Resources.GetSegment(), "N/A")
+		}),
 		file("StdIn", "STDIN", 0), file("StdOut", "STDOUT", 1), file("StdErr", "STDERR", 2),
 	}
 }
@@ -252,15 +265,6 @@ func AbsentFields() format.Fields[row] {
 		fixed("ClusterFeature", 0, "CLUSTER_FEATURES", "(null)"),
 		fixed("ContainerID", 0, "CONTAINERID", "(null)"),
 		fixed("ContainerType", 0, "CONTAINER_TYPE", "(null)"),
-		format.Text("CoreSpec", 'X', "CORE_SPEC", func(j row) string {
-			if threads := j.Resources.GetThreadSpec(); threads > 0 {
-				return format.Int(threads) + " Threads"
-			}
-			return format.Either(job.SparesCPUs(j.Resources), format.Int(j.Resources.GetCoreSpec()), "N/A")
-		}),
-		format.Text("CronJob", 0, "CRON_JOB", func(j row) string {
-			return format.Either(j.Queueing.GetCron() != "", "Yes", "No")
-		}),
 		fixed("DelayBoot", 0, "DELAY_BOOT", "0:00"),
 		fixed("MCSLabel", 0, "MCSLABEL", "(null)"),
 		fixed("Network", 0, "NETWORK", "(null)"),
@@ -269,10 +273,6 @@ func AbsentFields() format.Fields[row] {
 		fixed("OriginRaw", 0, "ORIGIN_RAW", "NA"),
 		fixed("Profile", 0, "PROFILE", "NotSet"),
 		fixed("Reboot", 0, "REBOOT", "0"),
-		format.Text("ResizeTime", 0, "RESIZE_TIME", func(j row) string { return j.Queue.Time(j.ResizeTime(), "N/A") }),
-		format.Text("SegmentSize", 0, "SEGMENT_SIZE", func(j row) string {
-			return format.IntOr(j.Resources.GetSegment(), "N/A")
-		}),
 		fixed("SiblingsActive", 0, "ACTIVE_SIBLINGS", "NA"),
 		fixed("SiblingsActiveRaw", 0, "ACTIVE_SIBLINGS_RAW", "NA"),
 		fixed("SiblingsViable", 0, "VIABLE_SIBLINGS", "NA"),
