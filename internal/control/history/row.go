@@ -63,10 +63,12 @@ func newRowWriter(db *database) *rowWriter {
 
 // encode leaves a row's record in w.record, with its large fields stored as parts. If it is inserted, call use.
 func (w *rowWriter) encode(row *storepb.HistoryRow) (err error) {
-	if row.Job != nil {
-		row.Job, row.Shared, err = share(w, row.Job, w.jobFields)
-	} else {
+	switch {
+	case row.Job == nil:
 		row.Step, row.Shared, err = share(w, row.Step, w.stepFields)
+	// Most jobs are small as a whole. An array's tasks are not measured, as that would go through their large fields each time.
+	case row.Job.Array != nil || row.Job.SizeVT() >= largeBytes:
+		row.Job, row.Shared, err = share(w, row.Job, w.jobFields)
 	}
 	if err != nil {
 		return err

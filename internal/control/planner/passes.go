@@ -18,7 +18,7 @@ const (
 	habitsPerPlan = 20_000
 	// dropDelay is how long a pass is put off while a long queue is being cancelled. Each of those entries takes away the jobs
 	// that had the backfill reservations, and to work out new ones every time would cost more than the cancelling does.
-	dropDelay = 50 * time.Millisecond
+	dropDelay = 250 * time.Millisecond
 )
 
 // passes is the scheduler that decides what starts.
