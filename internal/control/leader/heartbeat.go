@@ -40,6 +40,15 @@ func (l *Leader) expect(name string) *host {
 	return h
 }
 
+// checkPace has lastBehind look whether the controller keeps up, at most once in a while. If it looked only when a timeout fired,
+// it would miss a shortage that had just ended, and left a host's report still on its way. The leader's lock is held.
+func (l *Leader) checkPace() {
+	if l.lastBehind != nil && time.Since(l.paceChecked) > stall {
+		l.paceChecked = time.Now()
+		go l.lastBehind()
+	}
+}
+
 func (l *Leader) giveUp(name string) {
 	if l.ctx.Err() == nil && l.overdue(name) {
 		l.Abandon(name)

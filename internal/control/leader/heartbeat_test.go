@@ -3,11 +3,13 @@ package leader
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
+	"github.com/sluice-hpc/sluice/internal/pb/hostpb"
 )
 
 func TestNoHostIsBlamedWhileTheControllerIsBehind(t *testing.T) {
@@ -29,6 +31,22 @@ func TestNoHostIsBlamedWhileTheControllerIsBehind(t *testing.T) {
 		time.Sleep(timeout)
 		if !l.overdue("waiting") {
 			t.Error("a host was not blamed for a whole timeout in which the controller kept up")
+		}
+	})
+}
+
+func TestReportsHaveTheControllerCheckItsPace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var checks atomic.Int32
+		l := &Leader{hosts: map[string]*host{}, lastBehind: func() (never time.Time) { checks.Add(1); return never }}
+		for range 3 {
+			for range 100 {
+				l.hear(t.Context(), "n1", &hostpb.Report{})
+			}
+			time.Sleep(2 * stall)
+		}
+		if checks.Load() != 3 {
+			t.Errorf("three bursts of reports caused %d checks", checks.Load())
 		}
 	})
 }

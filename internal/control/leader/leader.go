@@ -64,6 +64,8 @@ type Leader struct {
 	// epoch, index and hostTimeout are copied from the state, so that heartbeats and acknowledgements do not need its lock.
 	epoch, index uint64
 	hostTimeout  time.Duration
+	// paceChecked is when checkPace last acted.
+	paceChecked time.Time
 	// briefs holds those of the running jobs, as of the site's record briefsFor.
 	briefs    map[uint32]*brief
 	briefsFor *storepb.SiteRecord

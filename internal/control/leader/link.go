@@ -135,6 +135,7 @@ func (l *Leader) hear(ctx context.Context, name string, report *hostpb.Report) {
 	if ctx.Err() != nil {
 		return
 	}
+	l.checkPace()
 	h := l.expect(name)
 	if h.heard = time.Now(); report.Vitals != nil {
 		h.vitals, report.Vitals = report.Vitals, nil
