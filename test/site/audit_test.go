@@ -20,6 +20,7 @@ const listHistory = "SLURM_TIME_FORMAT=%s sacct -a -nPD -S now-1day -o "
 type run struct {
 	// id is the job's id and its count of restarts, as the ledger has them.
 	id, state  string
+	comment    string
 	hosts      []string
 	start, end time.Time
 }
@@ -33,13 +34,14 @@ func (c *campaign) history() map[string]map[string][]run {
 		unix, _ := strconv.ParseInt(text, 10, 64) // a job that never started has a word here
 		return time.Unix(unix, 0)
 	}
-	for line := range strings.Lines(c.c[0].run(listHistory + "jobname,jobidraw,restarts,state,nodelist,start,end -X")) {
+	for line := range strings.Lines(c.c[0].run(listHistory + "jobname,jobidraw,restarts,state,nodelist,start,end,comment -X")) {
 		f := strings.Split(strings.TrimSpace(line), "|")
 		hosts, _ := hostlist.Expand(f[4]) // and here too
 		if jobs[f[0]] == nil {
 			jobs[f[0]] = map[string][]run{}
 		}
-		jobs[f[0]][f[1]] = append(jobs[f[0]][f[1]], run{f[1] + " " + f[2], strings.Fields(f[3])[0], hosts, at(f[5]), at(f[6])})
+		r := run{f[1] + " " + f[2], strings.Fields(f[3])[0], f[7], hosts, at(f[5]), at(f[6])}
+		jobs[f[0]][f[1]] = append(jobs[f[0]][f[1]], r)
 	}
 	return jobs
 }
@@ -67,7 +69,7 @@ func (c *campaign) harmed(r run) bool {
 // audit checks that no job is stuck, and compares what the commands were told, what ran, and what history holds.
 func (c *campaign) audit(submissions []submission) {
 	c.login.await("", "squeue -h")
-	c.login.await("n[1-3]", "sinfo -h -o %N -t idle")
+	c.login.await("n[1-3]", "sinfo -h -o %N -t idle -n n[1-3]")
 	c.noteSilences()
 	ledger := map[string]int{}
 	for line := range strings.SplitSeq(c.Run("cat ledger"), "\n") {
@@ -76,6 +78,7 @@ func (c *campaign) audit(submissions []submission) {
 		}
 	}
 	history, tally := c.history(), map[string]int{}
+	c.auditHooks(submissions, history)
 	for _, s := range submissions {
 		jobs := history[s.jobName]
 		delete(history, s.jobName)
@@ -98,12 +101,12 @@ func (c *campaign) audit(submissions []submission) {
 		c.t.Errorf("nobody submitted %v, and history lacks %v", history, ledger)
 	}
 	c.t.Logf("%d commands; runs: %v", len(submissions), tally)
-	c.checkReplicas()
 }
 
 // judge says what is wrong with the outcome of a submission, if anything.
 func (c *campaign) judge(s submission, jobs map[string][]run, ledger map[string]int) string {
-	if len(jobs) == 0 && s.err != nil && strings.Contains(s.err.Error(), string(fault.Unreachable)) {
+	says := func(kind fault.Kind) bool { return s.err != nil && strings.Contains(s.err.Error(), string(kind)) }
+	if len(jobs) == 0 && (says(fault.Unreachable) || says(fault.DiskFull)) {
 		return ""
 	}
 	if len(jobs) != s.jobs {
@@ -120,6 +123,7 @@ func (c *campaign) judge(s submission, jobs map[string][]run, ledger map[string]
 			case r.state == "COMPLETED" && s.name != "live" && ledger["ended "+r.id] == 0:
 				return "lost: the ledger has no end of " + r.id
 			case r.state == "COMPLETED", r.state == "CANCELLED" && s.name == "cancelled" && last:
+			case r.state == "FAILED" && s.name == "retried" && i == 0 && !last:
 			case !c.harmed(r):
 				return "lost: no fault explains the end of " + r.id
 			}
@@ -163,14 +167,20 @@ func (c *campaign) holdings() map[string]int {
 	return held
 }
 
+func (l *lab) awaitNoJobProcess() {
+	l.t.Helper()
+	l.Await("", `find /proc/[0-9]*/cwd -maxdepth 0 -lname "$PWD" -printf '%h\n' 2>/dev/null |
+		xargs -I{} grep -lsz ^SLURM_JOB_ID= {}/environ || true`)
+}
+
 // checkForLeaks looks for what jobs left behind: processes, cgroups, files and descriptors.
 func (c *campaign) checkForLeaks(before map[string]int) {
 	// These cover pools of idle connections.
 	const spare = 16
-	c.Await("", `find /proc/[0-9]*/cwd -maxdepth 0 -lname "$PWD" -printf '%h\n' 2>/dev/null |
-		xargs -I{} grep -lsz ^SLURM_JOB_ID= {}/environ || true`)
+	c.awaitNoJobProcess()
 	for _, h := range c.n {
 		h.awaitKeepers(1)
+		h.await("", "find scratch -mindepth 2")
 		h.await("", fmt.Sprintf("cd %s; find runs spool -type f; find . -name 'keeper.sock.*'", h.folder().RunDir))
 		// Only the live keeper has cgroups, and no more than its pool for four CPUs.
 		cgroups := fmt.Sprintf(`keeper=%d

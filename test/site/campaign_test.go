@@ -5,13 +5,17 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/sluice-hpc/sluice/internal/base/home"
+	"github.com/sluice-hpc/sluice/test/harness"
 )
 
 var (
-	faultCount = flag.Int("faults", 8, "how many faults TestCampaign causes")
+	faultCount = flag.Int("faults", 8, "how many faults each campaign causes")
 	faultSeed  = flag.Uint64("seed", 1, "which faults those are")
 )
 
@@ -21,7 +25,7 @@ const silence = 6 * time.Second
 // campaign breaks a cluster at random.
 type campaign struct {
 	*cluster
-	random *rand.Rand
+	dice
 	// harms are the only faults for which a job may lose its run.
 	harms []harm
 }
@@ -31,6 +35,11 @@ type harm struct {
 	host     string
 	from, to time.Time
 }
+
+// dice choose the faults, and their moments.
+type dice struct{ random *rand.Rand }
+
+func newDice() dice { return dice{rand.New(rand.NewPCG(*faultSeed, 0))} }
 
 // A breakage does its damage, and returns what mends it. Its weight is how often it is picked.
 type breakage struct {
@@ -69,23 +78,72 @@ var breakages = []breakage{
 	{"part the leader from its followers alone", 2, func(c *campaign) func() { return c.presumedLeader().mute(c.c...) }},
 }
 
-// TestCampaign kills and partitions three controllers and their hosts under load. The full campaign is
+// laterBreakages are those that release 0.1.0 was not built to survive.
+var laterBreakages = []breakage{
+	{"reboot a node", 2, func(c *campaign) func() { return c.reboot(c.pick(c.n[1:]), syscall.SIGKILL) }},
+	{"shut a node down", 2, func(c *campaign) func() { return c.reboot(c.pick(c.n[1:]), syscall.SIGTERM) }},
+	{"fill the leader's disk", 2, func(c *campaign) func() { return c.presumedLeader().fillDisk() }},
+	{"fill a controller's disk", 1, func(c *campaign) func() { return c.pick(c.c).fillDisk() }},
+}
+
+// TestCampaign breaks three controllers and their hosts under ordinary users' jobs. It begins with release 0.1.0, and upgrades
+// after a quarter of the faults. The full campaign is
 //
-//	go test -v ./test/site -run Campaign -timeout 2h -faults 500
+//	go test -v ./test/site -run Campaign -timeout 4h -faults 1000
 func TestCampaign(t *testing.T) {
-	c := &campaign{cluster: newCluster(t, 3, 3), random: rand.New(rand.NewPCG(*faultSeed, 0))}
-	c.c[0].configure("SlurmdTimeout=" + seconds(silence))
+	harness.NeedPrograms(t, "runc", "lua5.4")
+	c := newCampaign(t)
 	before := c.holdings()
 	load := c.load()
+	early := *faultCount / 4
+	c.strike(load, early, nil, breakages)
+	c.upgrade()
+	c.addFeatures(load)
+	// However short the campaign, it has each of the later kinds once.
+	c.strike(load, *faultCount-early, laterBreakages[:3], slices.Concat(breakages, laterBreakages))
+	load.flows()
+	load.awaitEachKind()
+	load.stop()
+	c.audit(load.submissions)
+	c.checkForLeaks(before)
+	c.checkReplicas()
+}
+
+// newCampaign returns a site of release 0.1.0, whose controllers and nodes have disks of their own.
+func newCampaign(t *testing.T) *campaign {
+	l := newLab(t)
+	l.Install(harness.FirstRelease(t))
+	l.Run("mkdir scratch")
+	l.prepare = func(h *host) {
+		h.run(`mount -t tmpfs -o mode=755 cache /var/cache; mount -t tmpfs -o mode=1777 scratch scratch`)
+		if strings.HasPrefix(h.name, "c") {
+			h.run(`mkdir "$SLUICE_HOME"; mount -t tmpfs -o size=` + diskSize + `,mode=711 state "$SLUICE_HOME"`)
+		}
+	}
+	first := l.boot("c1").found("")
+	first.run(`sed -i 's/^NodeName=.*/& Gres=gpu:1/; s/Nodes=ALL/Nodes=n[1-3]/' "$SLUICE_HOME/slurm.conf"`)
+	first.configure("GresTypes=gpu TmpFS=$PWD/scratch SlurmdTimeout=" + seconds(silence))
+	return &campaign{cluster: l.around(first, 3, 3), dice: newDice()}
+}
+
+// strike causes so many faults: the first ones in order, and the rest from all at random.
+func (c *campaign) strike(load *load, count int, first, all []breakage) {
+	var urn []breakage
+	for _, b := range all {
+		urn = append(urn, slices.Repeat([]breakage{b}, b.weight)...)
+	}
 	tally := map[string]int{}
-	for caused := 0; caused < *faultCount && !t.Failed(); {
+	for caused := 0; caused < count && !c.t.Failed(); {
 		// One fault in three comes while another lasts.
 		var mends []func()
-		for range min(1+c.random.IntN(4)/3, *faultCount-caused) {
-			b := c.next()
+		for range min(1+c.random.IntN(4)/3, count-caused) {
+			b := urn[c.random.IntN(len(urn))]
+			if caused < len(first) {
+				b = first[caused]
+			}
 			caused++
 			tally[b.name]++
-			t.Logf("%s fault %d: %s", time.Now().Format("15:04:05.000"), caused, b.name)
+			c.t.Logf("%s fault %d: %s", time.Now().Format("15:04:05.000"), caused, b.name)
 			mends = append(mends, b.cause(c))
 			c.pause(2 * time.Second)
 		}
@@ -99,26 +157,28 @@ func TestCampaign(t *testing.T) {
 		c.pause(500 * time.Millisecond)
 	}
 	for _, name := range slices.Sorted(maps.Keys(tally)) {
-		t.Logf("%4d times: %s", tally[name], name)
+		c.t.Logf("%4d times: %s", tally[name], name)
 	}
-	load.flows()
-	load.stop()
-	c.audit(load.submissions)
-	c.checkForLeaks(before)
 }
 
-func (c *campaign) next() breakage {
-	var urn []breakage
-	for _, b := range breakages {
-		urn = append(urn, slices.Repeat([]breakage{b}, b.weight)...)
+// upgrade follows docs/upgrading.md, under load.
+func (c *campaign) upgrade() {
+	c.t.Logf("%s upgrade from 0.1.0", time.Now().Format("15:04:05.000"))
+	for _, h := range c.c {
+		h.stop(syscall.SIGTERM)
 	}
-	return urn[c.random.IntN(len(urn))]
+	c.Install(harness.ThisRelease(c.t))
+	for _, h := range c.all() {
+		h.reinstall()
+	}
+	c.awaitControllers()
+	c.login.await("7", `sluice hosts -l | grep -cE " up .*$(sluice version | cut -d' ' -f2)$| leader "`)
 }
 
 // pause waits for nothing: it moves the next event to a different point of the work.
-func (c *campaign) pause(most time.Duration) { time.Sleep(time.Duration(c.random.Int64N(int64(most)))) }
+func (d dice) pause(most time.Duration) { time.Sleep(time.Duration(d.random.Int64N(int64(most)))) }
 
-func (c *campaign) pick(hosts []*host) *host { return hosts[c.random.IntN(len(hosts))] }
+func (d dice) pick(hosts []*host) *host { return hosts[d.random.IntN(len(hosts))] }
 
 func (c *cluster) all() []*host { return slices.Concat(c.c, c.n, []*host{c.login}) }
 
@@ -160,4 +220,35 @@ func (c *campaign) killKeeper(h *host, withAgent bool) (mend func()) {
 		// Until the leader hears of the death, it may send more runs there.
 		c.harms = append(c.harms, harm{h.name, from, time.Now().Add(silence)})
 	}
+}
+
+// reboot takes a host down: in order with SIGTERM, or as a power cut would with SIGKILL.
+func (c *campaign) reboot(h *host, signal syscall.Signal) (mend func()) {
+	from := time.Now()
+	if pid := h.folder().KeeperPid(); pid != 0 && signal == syscall.SIGTERM {
+		c.must(home.End(pid, signal))
+	}
+	h.powerOff()
+	return func() {
+		h.comeBack()
+		c.harms = append(c.harms, harm{h.name, from, time.Now().Add(silence)})
+	}
+}
+
+// powerOff kills every process of the host's, but for the one that holds its namespaces.
+func (h *host) powerOff() {
+	h.kill()
+	h.Await("", `host=$(readlink /proc/$1/ns/uts); test "$host" != "$(readlink /proc/self/ns/uts)"
+		for p in $(find /proc/[0-9]*/ns/uts -maxdepth 0 -lname "${host//[][]/?}" 2>/dev/null | cut -d/ -f3 | grep -vx "$1"); do
+			echo $p; kill -KILL $p || true
+		done`, h.holder)
+}
+
+const diskSize = "4g"
+
+// fillDisk shrinks a controller's disk to what it holds, and takes the rest.
+func (h *host) fillDisk() (mend func()) {
+	h.run(`cd "$SLUICE_HOME"; until mount -o remount,size=$(($(df --output=used . | tail -1) + 1024))k "$PWD"; do :; done
+		cat /dev/zero >>filler || true`)
+	return func() { h.run(`cd "$SLUICE_HOME"; rm -f filler; mount -o remount,size=` + diskSize + ` "$PWD"`) }
 }

@@ -31,6 +31,8 @@ type lab struct {
 	// hub is the process whose namespace holds the switch.
 	hub   string
 	hosts map[string]*host
+	// prepare, if it is set, is called for each new host.
+	prepare func(*host)
 }
 
 type host struct {
@@ -91,6 +93,9 @@ func (l *lab) boot(name string) *host {
 	h.run(fmt.Sprintf("echo %s >/proc/sys/kernel/hostname; ip link set lo up; ip address add %s/24 dev eth0; ip link set eth0 up",
 		name, h.address))
 	l.t.Cleanup(h.shutDown)
+	if l.prepare != nil {
+		l.prepare(h)
+	}
 	return h
 }
 

@@ -3,6 +3,7 @@ package site
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,6 +31,9 @@ type workload struct {
 	rest  time.Duration
 }
 
+// hooked says that every job of the workload comes after the site's hooks.
+func (w workload) hooked() bool { return slices.Contains(laterWorkloads, w) }
+
 const sbatch = "sbatch --parsable -J $name -o out/%j --open-mode=append "
 
 // talk runs a step on two hosts, and checks that all its output arrives, once and in order.
@@ -45,6 +49,15 @@ var workloads = []workload{
 	{"cancelled", bob, "id=$(" + sbatch + "work sleep 600); sleep 0.3; scancel $id", 1, false, time.Second},
 }
 
+// laterWorkloads use what release 0.1.0 lacks.
+var laterWorkloads = []workload{
+	{"fraction", alice, sbatch + "--wait -a 1-3 -w n2 --gpus=0.5 work ./half-gpu", 3, true, time.Second},
+	{"container", bob, sbatch + "--wait work srun --container-image=./image.tar grep -q inside /etc/image", 1, true, time.Second},
+	{"retried", alice, sbatch + "--wait --retries=3 --notify='echo $SLUICE_JOB >>notified' work printenv SLURM_RESTART_COUNT",
+		1, true, time.Second},
+	{"woken", bob, sbatch + "--wait -p sleepy work true", 1, true, 3 * time.Second},
+}
+
 // submission is one run of a workload's command.
 type submission struct {
 	workload
@@ -55,7 +68,9 @@ type submission struct {
 // load keeps every workload going.
 type load struct {
 	*cluster
-	stop func()
+	ctx     context.Context
+	running sync.WaitGroup
+	stop    func()
 	// accepted is when the latest quick job that was accepted had been sent.
 	accepted atomic.Pointer[time.Time]
 
@@ -66,23 +81,27 @@ type load struct {
 func (c *cluster) load() *load {
 	c.Run(`mkdir -m 777 locks out; printf %s "$1" >work; install -m 666 /dev/null ledger`, work)
 	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	l := &load{cluster: c, stop: func() { cancel(); running.Wait() }}
+	l := &load{cluster: c, ctx: ctx}
+	l.stop = func() { cancel(); l.running.Wait() }
 	c.t.Cleanup(l.stop)
 	l.accepted.Store(&time.Time{})
-	for _, w := range workloads {
-		running.Go(func() {
-			for i := 0; ctx.Err() == nil; i++ {
+	l.add(workloads)
+	l.flows()
+	return l
+}
+
+func (l *load) add(more []workload) {
+	for _, w := range more {
+		l.running.Go(func() {
+			for i := 0; l.ctx.Err() == nil; i++ {
 				l.one(submission{workload: w, jobName: fmt.Sprint(w.name, i)})
 				select {
 				case <-time.After(w.rest):
-				case <-ctx.Done():
+				case <-l.ctx.Done():
 				}
 			}
 		})
 	}
-	l.flows()
-	return l
 }
 
 func (l *load) one(s submission) {
@@ -102,6 +121,24 @@ func (l *load) flows() {
 	for now := time.Now(); l.accepted.Load().Before(now); time.Sleep(10 * time.Millisecond) {
 		if time.Since(now) > harness.Patience {
 			l.t.Fatal("no job is accepted, though every fault was mended")
+		}
+	}
+}
+
+// awaitEachKind returns once every workload has succeeded, so that none passes the audit by having been refused throughout.
+func (l *load) awaitEachKind() {
+	l.t.Helper()
+	for _, w := range slices.Concat(workloads, laterWorkloads) {
+		succeeded := func() bool {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			return slices.ContainsFunc(l.submissions, func(s submission) bool { return s.workload == w && s.err == nil })
+		}
+		for began := time.Now(); !succeeded(); time.Sleep(10 * time.Millisecond) {
+			if time.Since(began) > harness.Patience {
+				l.t.Errorf("the workload %s never succeeds", w.name)
+				return
+			}
 		}
 	}
 }

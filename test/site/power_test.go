@@ -25,10 +25,10 @@ END
 printf '#!/bin/sh\necho $1 >>%s/failed\n' "$PWD" >resume-failed
 chmod +x resume suspend resume-failed; touch resumed suspended; chmod a+w resumed suspended`
 
-// savePower hands a cluster's compute hosts over to those scripts.
-func (c *cluster) savePower(settings string) {
+// savePower hands some compute hosts over to those scripts.
+func (c *cluster) savePower(hosts []*host, settings string) {
 	c.Run(powerScripts)
-	for _, h := range c.n {
+	for _, h := range hosts {
 		inside := fmt.Sprintf("setsid nsenter -t %s -n -u -m env SLUICE_HOME=%s ", h.holder, h.home)
 		c.Run(`echo "$2" >$1.on; echo "$3" >$1.off`, h.name, inside+"sluice agent", inside+"sluice down --cancel")
 		c.t.Cleanup(func() { _, _ = h.tryAs("root", "rm -f "+h.name+".slow; sluice down --cancel") })
@@ -48,7 +48,7 @@ func (c *cluster) awaitStates(want string) {
 func TestPowerSaving(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3, 3)
-	c.savePower("SuspendTime=2 SuspendTimeout=2 ResumeTimeout=15")
+	c.savePower(c.n, "SuspendTime=2 SuspendTimeout=2 ResumeTimeout=15")
 	c.awaitStates("idle~ idle~ idle~")
 	c.login.expect("n1 n2 n3", "sort suspended | xargs")
 
@@ -102,7 +102,7 @@ func TestCloudNodes(t *testing.T) {
 	admin.run(`(umask 077; sluice token --rejoin --roles compute --hosts 'cloud[1-2]' >token)
 		echo 'NodeName=cloud[1-2] CPUs=2 RealMemory=500 State=CLOUD Features=rented
 		PartitionName=burst Nodes=cloud[1-2] PowerDownOnIdle=YES' >>"$SLUICE_HOME/slurm.conf"`)
-	c.savePower("SuspendTimeout=1 ResumeTimeout=60")
+	c.savePower(c.n, "SuspendTimeout=1 ResumeTimeout=60")
 	c.Run(`sed -i "s|$| --join $1 --token-file $PWD/token|" cloud1.on
 		sed -i '1i scontrol update NodeName=cloud1 InstanceId=i-7' cloud1.on
 		echo "rm -r $2" >>cloud1.off`, admin.address, cloud.home)

@@ -7,7 +7,7 @@ func (h *host) comeBack() {
 	h.t.Helper()
 	h.kill()
 	h.killKeeper()
-	h.run(`id=$(mktemp -p .); cat /proc/sys/kernel/random/uuid >$id; mount --bind $id /proc/sys/kernel/random/boot_id; rm -r ` +
+	h.run(`id=$(mktemp -p .); cat /proc/sys/kernel/random/uuid >$id; mount --bind $id /proc/sys/kernel/random/boot_id; rm -rf ` +
 		h.folder().RunDir)
 	h.start()
 }
