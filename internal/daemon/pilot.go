@@ -187,7 +187,7 @@ func (p *pilot) relay(ctx context.Context, keeper agent.Link) error {
 		defer closed()
 		go func() { p.keepReports(link); closed() }()
 		p.seekQueue(linked)
-		return nil //nolint:nilerr // having no queue is no failure, and the next link finds it
+		return nil // having no queue is no failure, and the next link finds it
 	}
 	err := p.controllers.RelayLink(ctx, acknowledged{link, p}, p.Node)
 	switch {
@@ -196,7 +196,7 @@ func (p *pilot) relay(ctx context.Context, keeper agent.Link) error {
 	case fault.Is(err, fault.InvalidNode), fault.Is(err, admit.NodeTableFull):
 		p.end(fault.From(err))
 	case err == nil, fault.Is(err, leader.ClosedLink), p.ctx.Err() != nil:
-		return nil //nolint:nilerr // the next link says whether it was dismissed
+		return nil // the next link says whether it was dismissed
 	default:
 		return err
 	}
