@@ -3,12 +3,8 @@ package hooks
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/sluice-hpc/sluice/api"
@@ -50,61 +46,6 @@ func (r *Runner) commitCompletions(index uint64) error {
 		}
 	}
 	return r.Commit(&storepb.HooksDone{Completion: index})
-}
-
-// completionFile is the file of jobcomp/filetxt. It is opened for each line, so it can be rotated at any time.
-type completionFile struct {
-	// written counts the lines at the file's end, while runs are handled that an earlier leader may have written.
-	written map[string]int
-}
-
-// tailBytes holds more lines than a leader can have written and not committed.
-const tailBytes = 16 << 20
-
-func (f *completionFile) append(path, line string, inherited bool) (err error) {
-	if !inherited {
-		f.written = nil
-	} else if f.written == nil {
-		if f.written, err = lastLines(path); err != nil {
-			return err
-		}
-	}
-	if f.written[line] > 0 {
-		f.written[line]--
-		return nil
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
-	if err != nil {
-		return err
-	}
-	written, err := file.WriteString(line)
-	if end, seekErr := file.Seek(0, io.SeekCurrent); err != nil && written > 0 && seekErr == nil {
-		err = errors.Join(err, file.Truncate(end-int64(written))) // a full disk must not leave half a line
-	}
-	return errors.Join(err, file.Close())
-}
-
-func lastLines(path string) (map[string]int, error) {
-	lines := map[string]int{}
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
-		return lines, nil
-	} else if err != nil {
-		return nil, err
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	tail, err := io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-tailBytes), tailBytes))
-	if err != nil {
-		return nil, err
-	}
-	for line := range strings.Lines(string(tail)) {
-		lines[line]++
-	}
-	return lines, nil
 }
 
 // completedState is as Slurm has it, where a job that is requeued is already waiting again.
