@@ -189,11 +189,10 @@ func (c *campaign) checkForLeaks(before map[string]int) {
 			awk -v own="/$keeper-" '!index($0, own) || NR > 64' || true`, h.folder().KeeperPid(), h.name)
 		h.await("", cgroups)
 	}
-	// The first controller led when they were counted, and any may lead now, with a link to every host.
-	for _, h := range c.c[1:] {
-		for _, role := range []string{" controller", " agent"} {
-			before[h.name+role] = before[c.c[0].name+role]
-		}
+	// The leader has a link to every host. The first controller led when they were counted, and another may now.
+	first, leader := c.c[0].name, c.leader().name
+	for _, role := range []string{" controller", " agent"} {
+		before[first+role], before[leader+role] = before[leader+role], before[first+role]
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Second) {
 		var leaks []string
