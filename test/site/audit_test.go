@@ -151,14 +151,20 @@ func (c *campaign) checkReplicas() {
 	}
 }
 
-// holdings counts the descriptors of each daemon and keeper, but for those of cgroups that are kept for the next job.
+// holdings counts the descriptors of each daemon and keeper, but for those of cgroups that are kept for the next job, and
+// the three files of each of history's connections: one that writes, and two that are kept for the next query.
 func (c *campaign) holdings() map[string]int {
 	held := map[string]int{}
 	for _, h := range c.all() {
 		for _, p := range h.status().Processes {
 			descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", p.Pid))
+			ofHistory := 3 * 3
 			held[h.name+" "+p.Role] = len(slices.DeleteFunc(descriptors, func(path string) bool {
 				target, _ := os.Readlink(path)
+				if strings.Contains(target, "/history.db") {
+					ofHistory--
+					return ofHistory >= 0
+				}
 				_, gone := os.Stat(target)
 				return strings.HasPrefix(target, "/sys/fs/cgroup/") && gone == nil
 			}))
@@ -204,6 +210,10 @@ func (c *campaign) checkForLeaks(before map[string]int) {
 		if len(leaks) == 0 {
 			return
 		} else if time.Now().After(deadline) {
+			for _, h := range c.all() {
+				c.t.Logf("%s holds:\n%s", h.name, h.run(`for pid in $(sluice status --json | jq '.processes[].pid' | uniq); do
+					readlink /proc/$pid/fd/* | sed 's/:\[.*//' | sort | uniq -c; done; ss -Htn`))
+			}
 			c.t.Fatalf("leaked: %v", leaks)
 		}
 	}
